@@ -1,0 +1,1 @@
+export { Random, randomKey } from "./random.js";
