@@ -1,0 +1,105 @@
+// Streams a file, gzipped or not, as bytes or as lines of text.
+
+import { createReadStream, existsSync } from "node:fs";
+import { dirname } from "node:path";
+import { pipeline } from "node:stream";
+import { createGunzip } from "node:zlib";
+import { UsageError } from "../errors.js";
+import { limits } from "./limits.js";
+
+/** Small enough that the cells cut from a block die young, which the garbage collector does for free. */
+const textBlockBytes = 2 ** 16;
+
+/** Yields a file's content in blocks of at most `blockBytes`. A name that ends in .gz is decompressed. */
+export async function* readBytes(path: string, blockBytes: number): AsyncGenerator<Buffer, void> {
+  const file = createReadStream(path, { highWaterMark: blockBytes });
+  try {
+    // A failed pipeline destroys its last stream, so the error arrives here and the callback has nothing to do.
+    yield* /\.gz$/i.test(path) ? pipeline(file, createGunzip({ chunkSize: blockBytes }), () => {}) : file;
+  } catch (error) {
+    throw new UsageError(`${path}: ${explain(error as NodeJS.ErrnoException, path)}`, { cause: error });
+  }
+}
+
+function explain({ code, message }: NodeJS.ErrnoException, path: string): string {
+  switch (code) {
+    case "ENOENT":
+      return existsSync(dirname(path)) ? "no such file" : `there is no folder ${dirname(path)}`;
+    case "EISDIR":
+      return "expected a file, found a folder";
+    case "Z_BUF_ERROR":
+      return "the gzip data is cut short";
+    case "Z_DATA_ERROR":
+      return `the file is damaged, or is not gzip data (${message})`;
+    default:
+      return message;
+  }
+}
+
+export interface TextBlock {
+  /** Whole lines, each ending in "\n" however the file ended it. */
+  text: string;
+  /** The number of the first line, from 1. */
+  line: number;
+  last: boolean;
+}
+
+/** Yields a UTF-8 file in blocks of whole lines. */
+export async function* readText(path: string): AsyncGenerator<TextBlock> {
+  const decoder = new TextDecoder("utf-8", { fatal: true });
+  let line = 1;
+  let unfinished = "";
+  let afterReturn = false;
+
+  const decode = (bytes?: Buffer): string => {
+    try {
+      return decoder.decode(bytes, { stream: bytes !== undefined });
+    } catch (cause) {
+      const advice = "save the file as UTF-8, or end its name in .gz if it is gzipped";
+      throw new UsageError(`${path}: expected UTF-8 text, found other bytes at or after line ${line}; ${advice}`, {
+        cause,
+      });
+    }
+  };
+
+  for await (const bytes of readBytes(path, textBlockBytes)) {
+    const raw = decode(bytes);
+    // A block may end between the two characters of "\r\n".
+    const text: string = raw.slice(afterReturn && raw.startsWith("\n") ? 1 : 0).replace(/\r\n?/g, "\n");
+    afterReturn = raw.endsWith("\r");
+    const end = text.lastIndexOf("\n") + 1;
+    if (unfinished.length + (end ? text.indexOf("\n") : text.length) > limits.lineLength) {
+      throw new UsageError(
+        `${path}, line ${line}: the line is longer than the limit of ${limits.lineLength} characters`,
+      );
+    }
+    if (end) {
+      yield { text: unfinished + text.slice(0, end), line, last: false };
+      line += countLineBreaks(text);
+      unfinished = "";
+    }
+    unfinished += text.slice(end);
+  }
+  yield { text: `${unfinished}${decode()}\n`, line, last: true };
+}
+
+/** Yields the lines that are not blank, a block at a time, with the number of each. */
+export async function* readLines(path: string): AsyncGenerator<{ texts: string[]; lines: number[] }> {
+  for await (const block of readText(path)) {
+    const texts: string[] = [];
+    const lines: number[] = [];
+    for (const [offset, text] of block.text.split("\n").entries()) {
+      const trimmed = text.trim();
+      if (trimmed === "") continue;
+      texts.push(trimmed);
+      lines.push(block.line + offset);
+    }
+    if (texts.length > 0) yield { texts, lines };
+  }
+}
+
+export function countLineBreaks(text: string): number {
+  let count = 0;
+  for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) count++;
+  return count;
+}

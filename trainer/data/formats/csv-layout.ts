@@ -1,0 +1,120 @@
+// Works out from a CSV file's first rows how it was saved: its delimiter, title, header and decimal mark.
+
+import { UsageError } from "../../errors.js";
+import { describe, parseNumber, type DecimalMark } from "../cells.js";
+import type { CsvOptions } from "./csv.js";
+import { foldName, type Table } from "./format.js";
+
+export const sampleLines = 50;
+
+type Sample = readonly (readonly string[])[];
+
+export interface Layout {
+  table: Table;
+  /** The number of rows above the data. */
+  firstRow: number;
+}
+
+export function isBlank(cell: string): boolean {
+  return cell.trim() === "";
+}
+
+/** The delimiter that cuts the most rows to one width. Commas lose a tie to tabs and semicolons, as in `0,5;1,5`. */
+export function chooseDelimiter(split: (delimiter: string) => Sample): string {
+  let best = { delimiter: ",", count: 0 };
+  for (const delimiter of ["\t", ";", ",", "|"]) {
+    const { count } = commonestWidth(split(delimiter).filter((row) => row.length > 1));
+    if (count > best.count) best = { delimiter, count };
+  }
+  return best.delimiter;
+}
+
+export function findLayout(
+  source: string,
+  { rows, lines }: { rows: Sample; lines: readonly number[] },
+  options: CsvOptions,
+  wanted: readonly string[],
+): Layout {
+  const sample = rows.slice(0, sampleLines);
+  const hasHeader = options.header ?? true;
+  const titles = hasHeader ? findHeader(sample, wanted) : countTitles(sample);
+  const firstRow = hasHeader ? titles + 1 : titles;
+  const body = sample.slice(firstRow);
+  const decimal = options.decimal ?? (options.delimiter === "," ? "." : chooseDecimal(body));
+
+  const notes = sample.slice(0, titles).map((row, index) => {
+    const title = row.filter((cell) => !isBlank(cell)).join(" ");
+    return `${source}, line ${lines[index]}: skipped the title ${describe(title)}`;
+  });
+  if (decimal === "," && !options.decimal) notes.push(`${source}: read commas in numbers as decimal marks`);
+  if (!hasHeader) return { table: { source, width: commonestWidth(body).width, decimal, notes }, firstRow };
+
+  const header = sample[titles].map((name) => name.trim());
+  if (options.header === undefined && looksLikeData(header, wanted, decimal)) {
+    throw new UsageError(
+      `${source}, line ${lines[titles]}: expected column names, found numbers; ` +
+        "set data.header to false if this line is data, or to true if it is the header",
+    );
+  }
+  const width = widthUnder(header, body);
+  return { table: { source, names: header.slice(0, width), width, decimal, notes }, firstRow };
+}
+
+/** Of equally common widths, the first. */
+function commonestWidth(rows: Sample): { width: number; count: number } {
+  const counts = new Map<number, number>();
+  for (const { length } of rows) counts.set(length, (counts.get(length) ?? 0) + 1);
+  let best = { width: 0, count: 0 };
+  for (const [width, count] of counts) if (count > best.count) best = { width, count };
+  return best;
+}
+
+function countFilled(row: readonly string[]): number {
+  return row.filter((cell) => !isBlank(cell)).length;
+}
+
+function countWanted(row: readonly string[], wanted: readonly string[]): number {
+  const names = new Set(row.map(foldName));
+  return wanted.filter((name) => Number.isNaN(parseNumber(name)) && names.has(foldName(name))).length;
+}
+
+/** The header is the first row with the most wanted names or, if none has any, the first that is mostly filled. */
+function findHeader(sample: Sample, wanted: readonly string[]): number {
+  const scores = sample.map((row) => countWanted(row, wanted));
+  const best = Math.max(...scores);
+  if (best > 0) return scores.indexOf(best);
+  const { width } = commonestWidth(sample);
+  const mostlyFilled = (row: readonly string[]): boolean => countFilled(row) + (isBlank(row[0]) ? 1 : 0) > width / 2;
+  return Math.max(0, sample.findIndex(mostlyFilled));
+}
+
+/** With no header to go by, a title is a lone cell of text above a wider table. */
+function countTitles(sample: Sample): number {
+  const isTitle = (row: readonly string[]): boolean =>
+    row.length !== 2 && countFilled(row) === 1 && !isBlank(row[0]) && !/^[\s\d.,;+-]*$/.test(row[0]);
+  const firstRow = sample.findIndex((row) => !isTitle(row));
+  return firstRow > 0 && commonestWidth(sample.slice(firstRow)).width > 1 ? firstRow : 0;
+}
+
+/** Taking a row of data for the header would silently lose it. */
+function looksLikeData(header: readonly string[], wanted: readonly string[], decimal: DecimalMark): boolean {
+  return countWanted(header, wanted) === 0 && header.some((name) => !Number.isNaN(parseNumber(name, decimal)));
+}
+
+/** The header's width, unless either it or every row has a trailing delimiter that the other lacks. */
+function widthUnder(header: readonly string[], body: Sample): number {
+  const { width, count } = commonestWidth(body);
+  const shared = Math.min(width, header.length);
+  const onlyBlanksDiffer = [header, ...body].every((row) => row.slice(shared).every(isBlank));
+  return count > 0 && count === body.length && onlyBlanksDiffer ? width : header.length;
+}
+
+/** A comma is the decimal mark if some number has one that cannot be grouping thousands, and none has a point. */
+function chooseDecimal(body: Sample): DecimalMark {
+  const cells = body.flat().map((cell) => cell.trim());
+  const hasPoint = cells.some((cell) => cell.includes(".") && !Number.isNaN(parseNumber(cell)));
+  const hasComma = cells.some(
+    (cell) => cell.includes(",") && !Number.isNaN(parseNumber(cell, ",")) && !/^[+-]?[1-9]\d{0,2},\d{3}$/.test(cell),
+  );
+  return hasComma && !hasPoint ? "," : ".";
+}

@@ -1,0 +1,61 @@
+// The table of formats, and the job's `data` section.
+
+import { z } from "zod";
+import { UsageError } from "../../errors.js";
+import { csvSchema, readCsv } from "./csv.js";
+import { dirField, type Chunk, type Format } from "./format.js";
+import { idxSchema, readIdx } from "./idx.js";
+import { jsonlSchema, readJsonl } from "./jsonl.js";
+import { libsvmSchema, readLibsvm } from "./libsvm.js";
+
+const randomSchema = z.strictObject({
+  format: z.literal("random").describe("Seeded rows that fit the inputs, for timing and for trying a model."),
+  dir: dirField,
+  rows: z.int().positive().describe("The number of rows to make."),
+});
+
+export const dataSchema = z
+  .discriminatedUnion("format", [csvSchema, jsonlSchema, idxSchema, libsvmSchema, randomSchema])
+  .describe("Where the rows come from.");
+export type DataOptions = z.output<typeof dataSchema>;
+
+/** A path, or a path for each input. */
+export type Files = string | Record<string, string>;
+
+type OptionsByFormat = { [Options in DataOptions as Options["format"]]: Options };
+
+const formats: { [Name in keyof OptionsByFormat]: Format<OptionsByFormat[Name], Files> } = {
+  csv: fromOneFile(readCsv),
+  jsonl: fromOneFile(readJsonl),
+  libsvm: fromOneFile(readLibsvm),
+  idx: readIdx,
+  random: () => {
+    throw new UsageError("data.format is random, so the job does not say how to read a file");
+  },
+};
+
+function fromOneFile<Options extends DataOptions>(format: Format<Options, string>): Format<Options, Files> {
+  return (file, options, wanted) => {
+    if (typeof file === "string") return format(file, options, wanted);
+    throw new UsageError(`${options.format} data is one file, not a file for each input`);
+  };
+}
+
+/** Streams `file` in the job's format. It yields a row at least, or throws. */
+export async function* readChunks<Name extends keyof OptionsByFormat>(
+  file: Files,
+  options: OptionsByFormat[Name] & { format: Name },
+  wanted: readonly string[],
+): AsyncGenerator<Chunk> {
+  const format: Format<OptionsByFormat[Name], Files> = formats[options.format];
+  let empty = true;
+  for await (const chunk of format(file, options, wanted)) {
+    empty = false;
+    yield chunk;
+  }
+  if (empty) throw new UsageError(`${nameOf(file)}: the file has no rows`);
+}
+
+export function nameOf(file: Files): string {
+  return typeof file === "string" ? file : Object.values(file).join(" and ");
+}

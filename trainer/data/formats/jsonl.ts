@@ -1,0 +1,64 @@
+// Reads JSON Lines: an object on each line, whose keys are the columns.
+
+import { z } from "zod";
+import { UsageError } from "../../errors.js";
+import { describe, type Cell } from "../cells.js";
+import { readLines } from "../files.js";
+import { fileFields, type Chunk } from "./format.js";
+
+export const jsonlSchema = z.strictObject({
+  format: z.literal("jsonl").describe("JSON Lines: an object on each line, whose keys are the columns."),
+  ...fileFields,
+});
+
+export async function* readJsonl(path: string, _options: unknown, wanted: readonly string[]): AsyncGenerator<Chunk> {
+  let known: string[] | undefined;
+  for await (const { texts, lines } of readLines(path)) {
+    const locate = (row: number): string => `${path}, line ${lines[row]}`;
+    const objects = texts.map((text, row) => parseObject(text, locate(row)));
+    const names = (known ??= [
+      ...new Set([...Object.keys(objects[0]), ...wanted.filter((name) => objects.some((o) => Object.hasOwn(o, name)))]),
+    ]);
+    const rows = objects.map((object, row) =>
+      names.map((name) => {
+        const cell = Object.hasOwn(object, name) ? object[name] : undefined;
+        return Number.isInteger(cell) && !Number.isSafeInteger(cell) ? sourceOf(texts[row], name) : cell;
+      }),
+    );
+    const text = (row: number, column: number): string => {
+      const cell = rows[row][column] ?? "";
+      return typeof cell === "string" ? cell : sourceOf(texts[row], names[column]);
+    };
+    yield { table: { source: path, names, width: names.length }, rows, locate, text };
+  }
+}
+
+function parseObject(text: string, place: string): Record<string, Cell> {
+  let value: Cell;
+  try {
+    value = JSON.parse(text) as Cell;
+  } catch (cause) {
+    const reason = (cause as SyntaxError).message;
+    throw new UsageError(`${place}: expected one whole JSON object, found ${describe(text)} (${reason})`, { cause });
+  }
+  if (typeof value === "object" && value !== null && !Array.isArray(value)) return value as Record<string, Cell>;
+  throw new UsageError(`${place}: expected one JSON object on each line, found ${describe(value)}`);
+}
+
+/** The text of a member of a valid JSON object. `JSON.parse` rounds integers past 2⁵³ and forgets their digits. */
+function sourceOf(object: string, key: string): string {
+  let source = "";
+  let depth = 0;
+  let keyStart = 1;
+  let colon = 0;
+  for (const { 0: token, index } of object.matchAll(/"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\]:,]/g)) {
+    if (depth === 1 && token === ":") colon = index;
+    if (depth === 1 && (token === "," || token === "}")) {
+      if (JSON.parse(object.slice(keyStart, colon)) === key) source = object.slice(colon + 1, index).trim();
+      keyStart = index + 1;
+    }
+    if (token === "{" || token === "[") depth++;
+    if (token === "}" || token === "]") depth--;
+  }
+  return source;
+}

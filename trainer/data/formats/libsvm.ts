@@ -1,0 +1,61 @@
+// Reads LIBSVM text: on each line a label, then index:value pairs.
+
+import { z } from "zod";
+import { UsageError } from "../../errors.js";
+import { describe, parseNumber, SparseCell } from "../cells.js";
+import { readLines } from "../files.js";
+import { fileFields, type Chunk, type Table } from "./format.js";
+
+export const libsvmSchema = z.strictObject({
+  format: z.literal("libsvm").describe("Lines of a label and index:value pairs: the columns `label` and `features`."),
+  ...fileFields,
+});
+
+export async function* readLibsvm(path: string): AsyncGenerator<Chunk> {
+  const table: Table = { source: path, names: ["label", "features"], width: 2 };
+  for await (const block of readLines(path)) {
+    const lines = block.lines.filter((_, index) => !block.texts[index].startsWith("#"));
+    const texts = block.texts.filter((text) => !text.startsWith("#"));
+    const locate = (row: number): string => `${path}, line ${lines[row]}`;
+    const rows = texts.map((text, row) => parseLine(text, locate(row)));
+    const text = (row: number, column: number): string => {
+      const { label = "", pairs } = splitLine(texts[row]);
+      return column === 0 ? label : pairs.join(" ");
+    };
+    if (rows.length > 0) yield { table, rows, locate, text };
+  }
+}
+
+/** A line may lack its label. Its comment and the query id of a ranking file are dropped. */
+function splitLine(text: string): { label?: string; pairs: string[] } {
+  const pairs = text.split("#", 1)[0].trimEnd().split(/\s+/);
+  const label = pairs[0].includes(":") ? undefined : pairs.shift();
+  if (pairs.at(0)?.startsWith("qid:")) pairs.shift();
+  return { label, pairs };
+}
+
+function parseLine(text: string, place: string): [label: string | undefined, features: SparseCell] {
+  const { label, pairs } = splitLine(text);
+  const refuse = (column: string, expected: string, found: string): UsageError =>
+    new UsageError(`${place}, column "${column}": expected ${expected}, found ${describe(found)}`);
+  if (label !== undefined && Number.isNaN(parseNumber(label))) throw refuse("label", "a number", label);
+
+  const indices: number[] = [];
+  const values: number[] = [];
+  let ascending = true;
+  for (const pair of pairs) {
+    const colon = pair.indexOf(":");
+    const value = /^\d+:/.test(pair) ? parseNumber(pair.slice(colon + 1)) : NaN;
+    if (Number.isNaN(value)) throw refuse("features", "index:number", pair);
+    const index = Number(pair.slice(0, colon));
+    ascending &&= index > (indices.at(-1) ?? -1);
+    indices.push(index);
+    values.push(value);
+  }
+  if (!ascending) {
+    const seen = new Set<number>();
+    const repeat = indices.findIndex((index) => seen.size === seen.add(index).size);
+    if (repeat >= 0) throw refuse("features", `index ${indices[repeat]} only once`, pairs[repeat]);
+  }
+  return [label, new SparseCell(indices, values)];
+}

@@ -1,0 +1,7 @@
+// The data layer: formats turn files into rows of cells, and input types turn cells into numbers.
+
+export { dataSchema, type DataOptions } from "./formats/index.js";
+export { encodingSchema, inputSchema } from "./inputs/index.js";
+export type { Encoding, InputEncoding, InputOptions, Values } from "./inputs/index.js";
+export { loadData, type LoadedData } from "./load.js";
+export { readRows, type DataSpec, type Rows } from "./read.js";

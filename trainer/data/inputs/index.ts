@@ -1,0 +1,45 @@
+// The table of input types, the entries of a job's `inputs`, and what training learns about them.
+
+import { z } from "zod";
+import type { Column } from "../columns.js";
+import { classEncodingSchema, classInput, classSchema } from "./class.js";
+import { denseEncodingSchema, denseInput, denseSchema } from "./dense.js";
+import type { InputType, Values } from "./input.js";
+
+export type { Values } from "./input.js";
+
+export const inputSchema = z
+  .discriminatedUnion("type", [denseSchema, classSchema])
+  .describe("How columns of the data become numbers.");
+export type InputOptions = z.output<typeof inputSchema>;
+
+const inputEncodingSchema = z.discriminatedUnion("type", [denseEncodingSchema, classEncodingSchema]);
+export type InputEncoding = z.output<typeof inputEncodingSchema>;
+
+export const encodingSchema = z.record(z.string(), inputEncodingSchema);
+/** What training learned about each input. It is plain JSON, and enough, with the job, to read any later file. */
+export type Encoding = z.output<typeof encodingSchema>;
+
+const inputTypes: {
+  [Type in InputOptions["type"]]: InputType<InputOptions & { type: Type }, InputEncoding & { type: Type }>;
+} = { dense: denseInput, class: classInput };
+
+/** The type of an input. The caller must give it only options and encodings of that type. */
+export function typeOf({ type }: InputOptions | InputEncoding): InputType<InputOptions, InputEncoding> {
+  return inputTypes[type];
+}
+
+/** The columns that an input reads, which by default is the one of its own name. */
+export function columnsOf(name: string, options: InputOptions): Column[] {
+  return [("columns" in options ? options.columns : undefined) ?? options.column ?? name].flat();
+}
+
+export function rowBytesOf(encoding: InputEncoding): number {
+  const { ArrayType, size } = typeOf(encoding).storage(encoding);
+  return ArrayType.BYTES_PER_ELEMENT * size;
+}
+
+export function allocate(encoding: InputEncoding, count: number): Values {
+  const { ArrayType, size } = typeOf(encoding).storage(encoding);
+  return new ArrayType(count * size);
+}

@@ -1,0 +1,161 @@
+// Joins a format to the input types: walks a file's rows to learn an encoding, or to encode them by one.
+
+import { UsageError } from "../errors.js";
+import { CellError, describe, type Row } from "./cells.js";
+import { ColumnFinder, namesIn, type Column, type Placement } from "./columns.js";
+import type { Chunk, Table } from "./formats/format.js";
+import { readChunks, type DataOptions, type Files } from "./formats/index.js";
+import { allocate, columnsOf, rowBytesOf, typeOf } from "./inputs/index.js";
+import type { Encoding, InputEncoding, InputOptions, Values } from "./inputs/index.js";
+import type { Binding, Encoder, Learner } from "./inputs/input.js";
+
+/** The part of a job that says how to read data. */
+export interface DataSpec {
+  data: DataOptions;
+  inputs: Record<string, InputOptions>;
+}
+
+export interface Rows {
+  count: number;
+  /** Row-major, by input name: for a dense input, of its encoding's `dtype`; for a class input, class numbers. */
+  values: Record<string, Values>;
+}
+
+/** Encoded rows come in pieces of about this size, since a short sparse line can become a very long row. */
+const pieceBytes = 2 ** 24;
+
+/** Reads as much of the training file as the inputs need. `count` is its number of rows, if they needed all. */
+export async function learnEncoding(spec: DataSpec, file: Files): Promise<{ encoding: Encoding; count?: number }> {
+  const inputs = Object.entries(spec.inputs);
+  const wanted = namesIn(inputs.flatMap(([name, options]) => columnsOf(name, options)));
+  let learners: { name: string; placement: Placement; learner: Learner<InputEncoding> }[] | undefined;
+  let curious: Learner<InputEncoding>[] = [];
+  let count = 0;
+
+  for await (const chunk of readChunks(file, spec.data, wanted)) {
+    if (!learners) {
+      const finder = new ColumnFinder(chunk.table);
+      learners = inputs.map(([name, options]) => {
+        const columns = finder.expand(columnsOf(name, options));
+        const learner = typeOf(options).learner(bind(name, options, chunk.table, columns));
+        return { name, placement: finder.place(columns), learner };
+      });
+      curious = learners.map(({ learner }) => learner);
+    }
+    visitRows(chunk, 0, chunk.rows.length, (row) => {
+      curious = curious.filter((learner) => learner.observe(row));
+    });
+    count += chunk.rows.length;
+    if (curious.length === 0) break;
+  }
+  const entries = (learners ?? []).map(({ name, placement, learner }) => [name, { ...learner.finish(), placement }]);
+  return { encoding: Object.fromEntries(entries) as Encoding, count: curious.length > 0 ? count : undefined };
+}
+
+/** The encoding of one of the job's inputs. */
+export function encodingOf(spec: DataSpec, encoding: Encoding, name: string): InputEncoding {
+  if (Object.hasOwn(spec.inputs, name) && encoding[name]?.type === spec.inputs[name].type) return encoding[name];
+  throw new UsageError(`inputs.${name}: the model was not trained with an input of this name and type`);
+}
+
+/** Encodes the rows of one file. */
+export class FileEncoder {
+  readonly table: Table;
+  readonly rowBytes: number;
+  readonly #inputs: { name: string; encoding: InputEncoding; encoder: Encoder }[];
+  readonly #kept: number[];
+
+  constructor(spec: DataSpec, encoding: Encoding, table: Table, { inputs, keep = [] }: Selection) {
+    const finder = new ColumnFinder(table);
+    const placementsOf = (names: readonly string[]): Placement[] =>
+      names.flatMap((name) => encoding[name].placement ?? []);
+    const read = placementsOf(inputs);
+    const unread = placementsOf(Object.keys(encoding).filter((name) => !inputs.includes(name)));
+    this.table = table;
+    this.#kept = keep.map((column) => finder.find(column));
+    this.#inputs = inputs.map((name) => {
+      const [options, learned] = [spec.inputs[name], encoding[name]];
+      const columns = learned.placement
+        ? finder.recall(learned.placement, read, unread)
+        : finder.expand(columnsOf(name, options));
+      return {
+        name,
+        encoding: learned,
+        encoder: typeOf(options).encoder(bind(name, options, table, columns), learned),
+      };
+    });
+    this.rowBytes = this.#inputs.reduce((sum, input) => sum + rowBytesOf(input.encoding), 0);
+  }
+
+  *encode(chunk: Chunk): Generator<Rows & { kept: string[][] }> {
+    const step = Math.ceil(pieceBytes / Math.max(1, this.rowBytes));
+    for (let start = 0; start < chunk.rows.length; start += step) {
+      const count = Math.min(step, chunk.rows.length - start);
+      const arrays = this.#inputs.map(({ encoding }) => allocate(encoding, count));
+      const kept: string[][] = [];
+      visitRows(chunk, start, start + count, (row, index) => {
+        this.#inputs.forEach(({ encoder }, input) => encoder.encode(row, arrays[input], index - start));
+        kept.push(this.#kept.map((column) => chunk.text(index, column)));
+      });
+      yield { count, values: Object.fromEntries(this.#inputs.map(({ name }, input) => [name, arrays[input]])), kept };
+    }
+  }
+
+  /** After the last chunk: lines for the user about the file. */
+  review(role: "train" | "test"): string[] {
+    return [...(this.table.notes ?? []), ...this.#inputs.flatMap(({ encoder }) => encoder.review(role))];
+  }
+}
+
+interface Selection {
+  /** The inputs to read. The file may lack the columns of the others. */
+  inputs: readonly string[];
+  /** Columns to return as text: names, or numbers from 0. */
+  keep?: readonly string[];
+}
+
+/** Streams a file's chunks, each with the one encoder of that file. */
+export async function* openFile(
+  spec: DataSpec,
+  encoding: Encoding,
+  file: Files,
+  selection: Selection,
+): AsyncGenerator<[Chunk, FileEncoder]> {
+  const columns = selection.inputs.flatMap(
+    (name): Column[] => encodingOf(spec, encoding, name).placement?.columns ?? columnsOf(name, spec.inputs[name]),
+  );
+  let encoder: FileEncoder | undefined;
+  for await (const chunk of readChunks(file, spec.data, namesIn([...columns, ...(selection.keep ?? [])]))) {
+    yield [chunk, (encoder ??= new FileEncoder(spec, encoding, chunk.table, selection))];
+  }
+}
+
+/**
+ * Streams one file in order, in pieces of bounded size. `kept[row][i]` is the text of column `keep[i]`. For IDX,
+ * `file` is a path for each input, or just the path if one input is read.
+ */
+export async function* readRows(
+  spec: DataSpec,
+  encoding: Encoding,
+  file: Files,
+  selection: Selection,
+): AsyncIterable<Rows & { kept: string[][] }> {
+  for await (const [chunk, encoder] of openFile(spec, encoding, file, selection)) yield* encoder.encode(chunk);
+}
+
+function bind(name: string, options: InputOptions, table: Table, columns: number[]): Binding<InputOptions> {
+  return { name, options, columns, source: table.source, decimal: table.decimal ?? "." };
+}
+
+/** Visits rows `start` to `end` − 1, and gives any fault in a cell its place in the file. */
+function visitRows(chunk: Chunk, start: number, end: number, visit: (row: Row, index: number) => void): void {
+  let index = start;
+  try {
+    for (; index < end; index++) visit(chunk.rows[index], index);
+  } catch (error) {
+    if (!(error instanceof CellError)) throw error;
+    const name = chunk.table.names?.[error.column];
+    const column = name ? describe(name) : error.column;
+    throw new UsageError(`${chunk.locate(index, error.column)}, column ${column}: ${error.message}`, { cause: error });
+  }
+}
