@@ -1,0 +1,23 @@
+// Generates the TypeScript types of proto/*.proto.
+import { existsSync, readdirSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { root, runTool } from "./tools.mjs";
+
+/** The options must match those with which the files are loaded at run time, or the types would lie. */
+const LOADER_OPTIONS = ["--longs=Number", "--enums=String", "--defaults", "--oneofs"];
+
+export function generateProtoTypes() {
+  const folder = join(root, "proto");
+  const files = (existsSync(folder) ? readdirSync(folder) : []).filter((name) => name.endsWith(".proto"));
+  rmSync(join(folder, "generated"), { recursive: true, force: true });
+  if (files.length === 0) return;
+  runTool("@grpc/proto-loader", "proto-loader-gen-types", [
+    ...files,
+    ...LOADER_OPTIONS,
+    "--grpcLib=@grpc/grpc-js",
+    "--importFileExtension=.js",
+    "--includeComments",
+    "--includeDirs=proto",
+    "--outDir=proto/generated",
+  ]);
+}

@@ -1,0 +1,34 @@
+// Looks once, before any test, for the outside programs that some tests need.
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+import type { TestProject } from "vitest/node";
+
+declare module "vitest" {
+  export interface ProvidedContext {
+    programs: { webGpu: boolean; plainWebGpu: boolean };
+  }
+}
+
+const ASK_FOR_ADAPTER = `
+  const { create } = await import("webgpu");
+  const gpu = create([]);
+  process.exit((await gpu.requestAdapter()) ? 0 : 1);
+`;
+
+/** Asks in a child process, because a broken driver may crash or hang whoever loads it. */
+function hasAdapter(env: NodeJS.ProcessEnv): Promise<boolean> {
+  const options = { cwd: import.meta.dirname, env: { ...process.env, ...env }, timeout: 30_000 };
+  return promisify(execFile)(process.execPath, ["--input-type=module", "--eval", ASK_FOR_ADAPTER], options).then(
+    () => true,
+    () => false,
+  );
+}
+
+export default async function findPrograms(project: TestProject): Promise<void> {
+  const plainDriver = process.env.SCULL_TEST_PLAIN_ICD;
+  const [webGpu, plainWebGpu] = await Promise.all([
+    hasAdapter({}),
+    plainDriver ? hasAdapter({ VK_DRIVER_FILES: plainDriver }) : false,
+  ]);
+  project.provide("programs", { webGpu, plainWebGpu });
+}

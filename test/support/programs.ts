@@ -1,0 +1,29 @@
+// Suites that need an outside program: skipped by name where it is missing, except in CI, where they fail.
+import { describe, inject, test } from "vitest";
+
+type Describe = (name: string, body: () => void) => void;
+
+/** A `describe` for suites that need `program`. Their bodies do not run without it. */
+export function describeWith(program: string, found: boolean): Describe {
+  return (name, body) => {
+    if (found) return void describe(name, body);
+    test(`${name} (needs ${program})`, ({ skip }) => {
+      if (process.env.CI) throw new Error(`CI must have ${program}, but it is missing`);
+      process.stderr.write(`Skipped "${name}": it needs ${program}\n`);
+      skip();
+    });
+  };
+}
+
+const { webGpu, plainWebGpu } = inject("programs");
+
+export const describeWithWebGpu: Describe = describeWith("a WebGPU adapter", webGpu);
+
+/** For suites that start processes with `plainWebGpuEnv`. */
+export const describeWithPlainWebGpu: Describe = describeWith(
+  "SwiftShader, with its ICD file named in SCULL_TEST_PLAIN_ICD",
+  plainWebGpu,
+);
+
+/** The environment of a process whose only adapter is SwiftShader, which has no f16 and no subgroup matrices. */
+export const plainWebGpuEnv: NodeJS.ProcessEnv = { ...process.env, VK_DRIVER_FILES: process.env.SCULL_TEST_PLAIN_ICD };
