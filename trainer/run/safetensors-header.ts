@@ -1,0 +1,109 @@
+// The head of a safetensors file: a 64-bit length, then JSON that gives each tensor's type, shape and place in the data.
+import { z } from "zod";
+import { UsageError } from "../errors.js";
+
+export const LENGTH_BYTES = 8;
+/** The format's own limit. */
+export const MAX_HEADER_BYTES = 100_000_000;
+
+const METADATA = "__metadata__";
+const CHECKSUM = "scull.crc32";
+/** Our headers all open alike, so the checksum has a fixed place. It is computed with zeros there. */
+const OPENING = `{"${METADATA}":{"${CHECKSUM}":"`;
+export const CHECKSUM_OFFSET = LENGTH_BYTES + OPENING.length;
+export const formatChecksum = (crc: number): string => crc.toString(16).padStart(8, "0");
+
+// prettier-ignore
+const BITS = {
+  F4: 4, F6_E2M3: 6, F6_E3M2: 6, BOOL: 8, U8: 8, I8: 8, F8_E4M3: 8, F8_E5M2: 8, F8_E8M0: 8,
+  U16: 16, I16: 16, F16: 16, BF16: 16, U32: 32, I32: 32, F32: 32, U64: 64, I64: 64, F64: 64, C64: 64,
+};
+
+const count = z.int().nonnegative();
+const entrySchema = z.object({
+  dtype: z.enum(Object.keys(BITS) as (keyof typeof BITS)[]),
+  shape: z.array(count),
+  data_offsets: z.tuple([count, count]),
+});
+const metadataSchema = z.record(z.string(), z.string()).nullish();
+
+export interface Header {
+  metadata: Record<string, string>;
+  checksum: string | undefined;
+  /** In the order of their data. Offsets count bytes from the header's end. */
+  entries: Map<string, { dtype: string; shape: number[]; start: number; end: number }>;
+}
+
+export const elementCount = (shape: readonly number[]): number => shape.reduce((a, b) => a * b, 1);
+
+/** All that comes before the data of these F32 tensors, padded so that the data is aligned. */
+export function encodeHeader(
+  tensors: readonly { name: string; shape: readonly number[] }[],
+  metadata: Record<string, string>,
+): Buffer {
+  if (Object.hasOwn(metadata, CHECKSUM)) throw new Error(`the metadata key "${CHECKSUM}" is reserved`);
+  const member = (key: string, value: unknown): string => `,${JSON.stringify(key)}:${JSON.stringify(value)}`;
+  let json = `${OPENING}${formatChecksum(0)}"`;
+  for (const [key, value] of Object.entries(metadata)) json += member(key, value);
+  json += "}";
+  const taken = new Set([METADATA]);
+  let offset = 0;
+  for (const { name, shape } of tensors) {
+    if (taken.has(name)) throw new Error(`the tensor name "${name}" is already taken`);
+    taken.add(name);
+    const end = offset + elementCount(shape) * Float32Array.BYTES_PER_ELEMENT;
+    json += member(name, { dtype: "F32", shape, data_offsets: [offset, end] });
+    offset = end;
+  }
+  json += "}";
+
+  const length = Math.ceil(Buffer.byteLength(json) / 8) * 8;
+  if (length > MAX_HEADER_BYTES) throw new Error(`a header of ${length} bytes exceeds ${MAX_HEADER_BYTES}`);
+  const head = Buffer.alloc(LENGTH_BYTES + length, " ");
+  head.writeBigUInt64LE(BigInt(length));
+  head.write(json, LENGTH_BYTES);
+  return head;
+}
+
+export const malformed = (file: string, reason: string): UsageError =>
+  new UsageError(`${file}: not a valid safetensors file: ${reason}`);
+
+/** Reads a header's JSON, and checks that its tensors fill the `dataBytes` after it exactly. */
+export function decodeHeader(file: string, json: string, dataBytes: number): Header {
+  const check = <T>(schema: z.ZodType<T>, name: string, value: unknown): T => {
+    const { data, error } = schema.safeParse(value);
+    if (error) throw malformed(file, `${[name, ...error.issues[0].path].join(": ")}: ${error.issues[0].message}`);
+    return data;
+  };
+  const { [METADATA]: rawMetadata, ...tensors } = parseObject(file, json);
+  const { [CHECKSUM]: checksum, ...metadata } = check(metadataSchema, METADATA, rawMetadata) ?? {};
+
+  const entries = Object.entries(tensors).map(([name, value]) => {
+    const { dtype, shape, data_offsets } = check(entrySchema, name, value);
+    const [start, end] = data_offsets;
+    const bytes = (elementCount(shape) * BITS[dtype]) / 8;
+    if (end - start !== bytes) {
+      throw malformed(file, `${name}: ${dtype} [${shape.join(", ")}] takes ${bytes} bytes, but it has ${end - start}`);
+    }
+    return [name, { dtype, shape, start, end }] as const;
+  });
+  entries.sort(([, a], [, b]) => a.start - b.start || a.end - b.end);
+
+  let offset = 0;
+  for (const [name, { start, end }] of entries) {
+    if (start !== offset) throw malformed(file, `${name}: expected its data at byte ${offset}, found it at ${start}`);
+    offset = end;
+  }
+  if (offset > dataBytes) throw malformed(file, `it is cut short, with ${dataBytes} of ${offset} bytes of data`);
+  if (offset < dataBytes) throw malformed(file, `${dataBytes - offset} bytes follow the last tensor`);
+  return { metadata, checksum, entries: new Map(entries) };
+}
+
+function parseObject(file: string, json: string): Record<string, unknown> {
+  try {
+    if (json.trimStart().startsWith("{")) return JSON.parse(json) as Record<string, unknown>;
+  } catch {
+    // Reported below.
+  }
+  throw malformed(file, "its header is not a JSON object");
+}

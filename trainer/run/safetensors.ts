@@ -1,0 +1,146 @@
+// Writes and reads safetensors files a chunk at a time. Ours carry a CRC-32 of their header and data.
+import { type FileHandle, open } from "node:fs/promises";
+import { crc32 } from "node:zlib";
+import { UsageError } from "../errors.js";
+import { blameFile, regularFileSize } from "../system-errors.js";
+import { replaceFile } from "./atomic.js";
+import {
+  CHECKSUM_OFFSET,
+  decodeHeader,
+  elementCount,
+  encodeHeader,
+  formatChecksum,
+  type Header,
+  LENGTH_BYTES,
+  malformed,
+  MAX_HEADER_BYTES,
+} from "./safetensors-header.js";
+
+const CHUNK_BYTES = 1 << 20;
+
+export interface TensorSource {
+  name: string;
+  shape: readonly number[];
+  /** The values in row-major order. A chunk's memory may be reused once the next is asked for. */
+  chunks(): AsyncIterable<Float32Array> | Iterable<Float32Array>;
+}
+
+/** Writes F32 tensors to `file`, which is replaced whole or not at all. */
+export async function writeTensors(
+  file: string,
+  tensors: readonly TensorSource[],
+  metadata: Record<string, string>,
+): Promise<void> {
+  const head = encodeHeader(tensors, metadata);
+  await replaceFile(file, async (handle) => {
+    let crc = crc32(head);
+    await handle.appendFile(head);
+    for (const tensor of tensors) {
+      const expected = elementCount(tensor.shape);
+      let found = 0;
+      for await (const chunk of tensor.chunks()) {
+        found += chunk.length;
+        if (found > expected) break;
+        // zlib takes an empty array's null pointer as a request to start again.
+        if (chunk.length === 0) continue;
+        const bytes = new Uint8Array(chunk.buffer, chunk.byteOffset, chunk.byteLength);
+        crc = crc32(bytes, crc);
+        await handle.appendFile(bytes);
+      }
+      if (found !== expected) throw new Error(`${file}: ${tensor.name}: expected ${expected} values, found ${found}`);
+    }
+    await handle.write(formatChecksum(crc), CHECKSUM_OFFSET);
+  });
+}
+
+/** An open safetensors file, ours or another program's. Close it when done. */
+export class TensorFile {
+  /** As given to `writeTensors`, so without the checksum. */
+  readonly metadata: Record<string, string>;
+  /** In the order of their data. */
+  readonly tensors: Map<string, { dtype: string; shape: number[] }>;
+  /** Whether `verify` has anything to check; other programs write no checksum. */
+  readonly hasChecksum: boolean;
+  readonly #file: string;
+  readonly #handle: FileHandle;
+  readonly #header: Header;
+  readonly #dataStart: number;
+  readonly #size: number;
+
+  private constructor(file: string, handle: FileHandle, header: Header, dataStart: number, size: number) {
+    this.metadata = header.metadata;
+    this.tensors = new Map([...header.entries].map(([name, { dtype, shape }]) => [name, { dtype, shape }]));
+    this.hasChecksum = header.checksum !== undefined;
+    this.#file = file;
+    this.#handle = handle;
+    this.#header = header;
+    this.#dataStart = dataStart;
+    this.#size = size;
+  }
+
+  /** Reads and checks the header, and none of the data. */
+  static async open(file: string): Promise<TensorFile> {
+    await regularFileSize(file, "a safetensors file");
+    const handle = await open(file, "r").catch(blameFile(file));
+    try {
+      // Measured through the handle, since a writer may have replaced the file in the meantime.
+      const { size } = await handle.stat();
+      const length = (await readExactly(file, handle, 0, LENGTH_BYTES)).readBigUInt64LE();
+      if (length > MAX_HEADER_BYTES) {
+        throw malformed(file, `it claims a header of ${length} bytes, and the limit is ${MAX_HEADER_BYTES}`);
+      }
+      const dataStart = LENGTH_BYTES + Number(length);
+      const json = (await readExactly(file, handle, LENGTH_BYTES, dataStart)).toString();
+      return new TensorFile(file, handle, decodeHeader(file, json, size - dataStart), dataStart, size);
+    } catch (error) {
+      await handle.close();
+      throw error;
+    }
+  }
+
+  /** The values of an F32 tensor, in chunks of at most 1 MiB that the caller may keep. */
+  async *chunks(name: string): AsyncIterable<Float32Array> {
+    const entry = this.#header.entries.get(name);
+    if (!entry) throw new UsageError(`${this.#file}: has no tensor "${name}"`);
+    if (entry.dtype !== "F32") {
+      throw new UsageError(`${this.#file}: ${name}: expected F32, found ${entry.dtype}; save it as 32-bit floats`);
+    }
+    for await (const bytes of this.#read(this.#dataStart + entry.start, this.#dataStart + entry.end)) {
+      yield new Float32Array(bytes.buffer);
+    }
+  }
+
+  /** Reads the whole file, and fails unless it is what `writeTensors` wrote. */
+  async verify(): Promise<void> {
+    if (!this.hasChecksum) throw new UsageError(`${this.#file}: has no checksum: it is damaged, or not from scull`);
+    let crc: number | undefined;
+    for await (const bytes of this.#read(0, this.#size)) {
+      if (crc === undefined) bytes.write(formatChecksum(0), CHECKSUM_OFFSET);
+      crc = crc32(bytes, crc);
+    }
+    if (formatChecksum(crc ?? 0) !== this.#header.checksum) {
+      throw new UsageError(`${this.#file}: is damaged: its contents do not match its checksum`);
+    }
+  }
+
+  close(): Promise<void> {
+    return this.#handle.close();
+  }
+
+  async *#read(start: number, end: number): AsyncIterable<Buffer> {
+    for (let at = start; at < end; at += CHUNK_BYTES) {
+      yield await readExactly(this.#file, this.#handle, at, Math.min(at + CHUNK_BYTES, end));
+    }
+  }
+}
+
+/** Bytes `start` to `end` of a file, in memory of their own. */
+async function readExactly(file: string, handle: FileHandle, start: number, end: number): Promise<Buffer> {
+  const bytes = Buffer.allocUnsafeSlow(end - start);
+  for (let filled = 0; filled < bytes.length;) {
+    const { bytesRead } = await handle.read(bytes, filled, bytes.length - filled, start + filled);
+    if (bytesRead === 0) throw malformed(file, `it is cut short, at byte ${start + filled}`);
+    filled += bytesRead;
+  }
+  return bytes;
+}
