@@ -1,4 +1,4 @@
-/** Finds the name that a user most likely meant, for "did you mean" in error messages. */
+// Finds the name that a user most likely meant, for "did you mean" in error messages.
 import { distance } from "fastest-levenshtein";
 
 /**
