@@ -52,6 +52,7 @@ describe("a job file", () => {
   test.each([
     ["YAML", "job.yaml", JOB],
     ["a BOM and CRLF", "job.yml", `\uFEFF${JOB.replaceAll("\n", "\r\n")}`],
+    ["CR alone", "job.yaml", JOB.replaceAll("\n", "\r")],
     ["a YAML 1.1 directive", "job.yaml", `%YAML 1.1\n---\n${JOB}`],
     ["JSON on one line", "job.json", JSON.stringify(VALUE)],
     ["JSON indented with tabs", "job.json", `\uFEFF${JSON.stringify(VALUE, null, "\t")}`],
@@ -92,7 +93,8 @@ describe("a job file", () => {
     ["train: { warmup: 2 }", "1:10: train.warmup: exceeds passes"],
     ["dir: 2024", "1:1: dir: expected text, found 2024; to make it text, put it in quotes"],
     ["dir: a\ntrain: {}\n'dir': b", '3:1: the key "dir" is repeated; its first use is on line 1'],
-    ["train:\n\tpasses: 2", "2:1: indented with a tab; use spaces"],
+    ["train:\n\tpasses: 2\n\twarmup: 1\ndir: a", "2:1: indented with a tab; use spaces"],
+    ["dir:\u00A0a\ntrain: {}", '1:1: expected "key: value", with an ordinary space after the colon'],
     ["dir: a\n---\ndir: b", '2:1: expected one job, found a second after "---"'],
     ["dir: *.csv", "1:6: *.csv names no anchor; quote text that starts with *"],
     ["dir: !env HOME", "1:6: Unresolved tag: !env"],

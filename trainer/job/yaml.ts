@@ -23,6 +23,7 @@ const REWORDED: Partial<Record<YAMLError["code"], string>> = {
   TAB_AS_INDENT: "indented with a tab; use spaces",
   MULTIPLE_DOCS: 'expected one job, found a second after "---"',
   NON_STRING_KEY: "expected a name as the key",
+  MULTILINE_IMPLICIT_KEY: 'expected "key: value", with an ordinary space after the colon',
   RESOURCE_EXHAUSTION: TOO_DEEP,
   BLOCK_AS_IMPLICIT_KEY: 'a mapping cannot start here; check the indentation, or quote text that holds ": "',
 };
@@ -46,7 +47,7 @@ interface SyntaxFault {
 /** `place` words a position for the start of an error. */
 export function parseYaml(text: string, place: (position?: Position) => string): ParsedYaml {
   const lineCounter = new LineCounter();
-  const document = parseDocument(text, {
+  const document = parseDocument(text.replace(/\r\n?/g, "\n"), {
     lineCounter,
     schema: "core",
     merge: true,
@@ -55,12 +56,11 @@ export function parseYaml(text: string, place: (position?: Position) => string):
     // The parser's own check takes quadratic time, and names neither the key nor its first use.
     uniqueKeys: false,
   });
-  // A warning is a tag or directive that would be ignored.
-  const errors = [...document.errors, ...document.warnings];
-  const faults =
-    errors.length > 0
-      ? errors.map(({ pos, code, message }) => ({ offset: pos[0], message: REWORDED[code] ?? message }))
-      : checkStructure(document, lineCounter);
+  // Errors after the first mostly follow from it. A warning is a tag or directive that would be ignored.
+  const [error] = [...document.errors, ...document.warnings];
+  const faults = error
+    ? [{ offset: error.pos[0], message: REWORDED[error.code] ?? error.message }]
+    : checkStructure(document, lineCounter);
   if (faults.length > 0) {
     throw listFaults(faults.map(({ offset, message }) => `${place(lineCounter.linePos(offset))}: ${message}`));
   }
