@@ -1,5 +1,7 @@
 // Cells, the values that formats hand to input types, and the reading of one as a number or as text.
 
+import { parseFormatted, parseNumber, type DecimalMark } from "./numerals.js";
+
 export type NumberArray = Uint8Array | Int8Array | Int16Array | Int32Array | Float32Array | Float64Array;
 
 /** A row-major array from a binary file. */
@@ -21,7 +23,6 @@ export class SparseCell {
 /** Text, a JSON value, or one of the classes above. `undefined` is a value that the row lacks. */
 export type Cell = string | number | boolean | null | undefined | object;
 export type Row = readonly Cell[];
-export type DecimalMark = "." | ",";
 
 /** A fault in one cell. Whoever walks the rows adds the file, line and column. */
 export class CellError extends Error {
@@ -48,29 +49,16 @@ export function describe(cell: Cell): string {
   return Array.isArray(cell) ? `a list of ${cell.length}` : "an object";
 }
 
-/** Stricter than `Number`, which also takes blanks, hexadecimal and "Infinity". */
-const numeral = /^\s*[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?\s*$/i;
-
-/** The number that `text` writes in decimal, or NaN. */
-export function parseNumber(text: string, decimal: DecimalMark = "."): number {
-  if (decimal === ",") return text.includes(".") ? NaN : parseNumber(text.replace(",", "."));
-  return numeral.test(text) ? Number(text) : NaN;
-}
-
 /** The number in a cell, with true and false as 1 and 0, or NaN. */
 export function numberIn(cell: Cell, decimal: DecimalMark): number {
+  if (typeof cell === "number") return cell;
   if (typeof cell === "string") {
     const value = parseNumber(cell, decimal);
-    return Number.isNaN(value) ? (truthValues.get(cell.trim().toLowerCase()) ?? NaN) : value;
+    return Number.isNaN(value) ? parseFormatted(cell, decimal) : value;
   }
-  if (typeof cell === "number" || typeof cell === "boolean") return Number(cell);
+  if (typeof cell === "boolean") return Number(cell);
   return cell instanceof ArrayCell && cell.values.length === 1 ? cell.values[0] : NaN;
 }
-
-const truthValues = new Map([
-  ["false", 0],
-  ["true", 1],
-]);
 
 /** The text of a cell that holds a single value, without the spaces around it. */
 export function textIn(cell: Cell): string | undefined {

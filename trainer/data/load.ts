@@ -3,9 +3,9 @@
 import { resolve } from "node:path";
 import { crc32 } from "node:zlib";
 import { Random } from "../../compute/index.js";
-import { nameOf, type Files } from "./formats/index.js";
-import { allocate, rowBytesOf, typeOf, type Encoding, type Values } from "./inputs/index.js";
-import { checkHeldBytes } from "./limits.js";
+import type { Files } from "./formats/index.js";
+import { allocate, rowBytesOf, typeOf, type Encoding } from "./inputs/index.js";
+import { checkHeldBytes, limits } from "./limits.js";
 import { encodingOf, learnEncoding, openFile, type DataSpec, type FileEncoder, type Rows } from "./read.js";
 
 export interface LoadedData {
@@ -31,8 +31,7 @@ export async function loadData(spec: DataSpec, options: { seed: number; encoding
     typeof file === "string" ? resolve(data.dir, file) : mapValues(file, (path) => resolve(data.dir, path));
   const trainFile = locate(data.train);
   const { encoding, count } = options.encoding ? { encoding: options.encoding } : await learnEncoding(spec, trainFile);
-  checkHeldBytes(nameOf(trainFile), count ?? 0, rowBytesOfAll(spec, encoding));
-  const train = await loadFile(spec, encoding, trainFile, "train");
+  const train = await loadFile(spec, encoding, trainFile, "train", count);
   const test = data.test === undefined ? undefined : await loadFile(spec, encoding, locate(data.test), "test");
   const notes = [...train.notes, ...(test?.notes ?? [])];
   return { encoding, train: train.rows, test: test?.rows, notes, digest: digestOf(train.rows) };
@@ -43,41 +42,41 @@ async function loadFile(
   encoding: Encoding,
   file: Files,
   role: "train" | "test",
+  expectedCount = 0,
 ): Promise<{ rows: Rows; notes: string[] }> {
-  const pieces: Rows["values"][] = [];
+  let values: Rows["values"] = {};
   let count = 0;
+  let capacity = 0;
   let reader: FileEncoder | undefined;
   for await (const [chunk, encoder] of openFile(spec, encoding, file, { inputs: Object.keys(spec.inputs) })) {
     reader = encoder;
-    count += chunk.rows.length;
-    checkHeldBytes(chunk.table.source, chunk.table.count ?? count, encoder.rowBytes);
-    for (const { values } of encoder.encode(chunk)) pieces.push(values);
-  }
-  const notes = reader?.review(role) ?? [];
-  const values = mapValues(spec.inputs, (_, name): Values => {
-    const whole = allocate(encoding[name], count);
-    let offset = 0;
-    for (const { [name]: piece } of pieces) {
-      whole.set(piece, offset);
-      offset += piece.length;
+    const needed = Math.max(count + chunk.rows.length, chunk.table.count ?? expectedCount);
+    if (needed > capacity) {
+      checkHeldBytes(chunk.table.source, needed, encoder.rowBytes);
+      capacity = Math.max(needed, Math.min(2 * capacity, Math.floor(limits.heldBytes / encoder.rowBytes)));
+      const grown = encoder.allocate(capacity);
+      for (const [name, array] of Object.entries(values)) grown[name].set(array);
+      values = grown;
     }
-    return whole;
-  });
-  return { rows: { count, values }, notes };
+    encoder.encode(chunk, 0, chunk.rows.length, values, count);
+    count += chunk.rows.length;
+  }
+  if (count < capacity) values = mapValues(values, (array) => array.slice(0, (array.length / capacity) * count));
+  return { rows: { count, values }, notes: reader?.review(role) ?? [] };
 }
 
 function makeRandomRows(spec: DataSpec, encoding: Encoding, count: number, seed: number): Rows {
-  checkHeldBytes("data.rows", count, rowBytesOfAll(spec, encoding));
+  const rowBytes = Object.keys(spec.inputs).reduce(
+    (sum, name) => sum + rowBytesOf(encodingOf(spec, encoding, name)),
+    0,
+  );
+  checkHeldBytes("data.rows", count, rowBytes);
   const values = mapValues(spec.inputs, (input, name) => {
     const array = allocate(encoding[name], count);
     typeOf(input).randomize(array, encoding[name], new Random(seed, "data", name));
     return array;
   });
   return { count, values };
-}
-
-function rowBytesOfAll(spec: DataSpec, encoding: Encoding): number {
-  return Object.keys(spec.inputs).reduce((sum, name) => sum + rowBytesOf(encodingOf(spec, encoding, name)), 0);
 }
 
 function digestOf({ count, values }: Rows): string {

@@ -87,18 +87,21 @@ export class FileEncoder {
     this.rowBytes = this.#inputs.reduce((sum, input) => sum + rowBytesOf(input.encoding), 0);
   }
 
-  *encode(chunk: Chunk): Generator<Rows & { kept: string[][] }> {
-    const step = Math.ceil(pieceBytes / Math.max(1, this.rowBytes));
-    for (let start = 0; start < chunk.rows.length; start += step) {
-      const count = Math.min(step, chunk.rows.length - start);
-      const arrays = this.#inputs.map(({ encoding }) => allocate(encoding, count));
-      const kept: string[][] = [];
-      visitRows(chunk, start, start + count, (row, index) => {
-        this.#inputs.forEach(({ encoder }, input) => encoder.encode(row, arrays[input], index - start));
-        kept.push(this.#kept.map((column) => chunk.text(index, column)));
-      });
-      yield { count, values: Object.fromEntries(this.#inputs.map(({ name }, input) => [name, arrays[input]])), kept };
-    }
+  /** Encodes rows `start` to `end` − 1 of `chunk` into `values`, from row number `first`. */
+  encode(chunk: Chunk, start: number, end: number, values: Rows["values"], first: number): void {
+    visitRows(chunk, start, end, (row, index) => {
+      for (const { name, encoder } of this.#inputs) encoder.encode(row, values[name], first + index - start);
+    });
+  }
+
+  /** Zeroed room for `count` rows. */
+  allocate(count: number): Rows["values"] {
+    return Object.fromEntries(this.#inputs.map(({ name, encoding }) => [name, allocate(encoding, count)]));
+  }
+
+  /** The text of the kept columns in one row. */
+  keep(chunk: Chunk, row: number): string[] {
+    return this.#kept.map((column) => chunk.text(row, column));
   }
 
   /** After the last chunk: lines for the user about the file. */
@@ -140,7 +143,15 @@ export async function* readRows(
   file: Files,
   selection: Selection,
 ): AsyncIterable<Rows & { kept: string[][] }> {
-  for await (const [chunk, encoder] of openFile(spec, encoding, file, selection)) yield* encoder.encode(chunk);
+  for await (const [chunk, encoder] of openFile(spec, encoding, file, selection)) {
+    const step = Math.ceil(pieceBytes / Math.max(1, encoder.rowBytes));
+    for (let start = 0; start < chunk.rows.length; start += step) {
+      const count = Math.min(step, chunk.rows.length - start);
+      const values = encoder.allocate(count);
+      encoder.encode(chunk, start, start + count, values, 0);
+      yield { count, values, kept: Array.from({ length: count }, (_, row) => encoder.keep(chunk, start + row)) };
+    }
+  }
 }
 
 function bind(name: string, options: InputOptions, table: Table, columns: number[]): Binding<InputOptions> {

@@ -1,8 +1,10 @@
 // Works out from a CSV file's first rows how it was saved: its delimiter, title, header and decimal mark.
 
 import { UsageError } from "../../errors.js";
-import { describe, parseNumber, type DecimalMark } from "../cells.js";
+import { describe } from "../cells.js";
+import { ambiguousNumeral, parseFormatted, parseNumber, type DecimalMark } from "../numerals.js";
 import type { CsvOptions } from "./csv.js";
+import { isBlank, splitRows, type Field, type Split } from "./csv-rows.js";
 import { foldName, type Table } from "./format.js";
 
 export const sampleLines = 50;
@@ -15,15 +17,12 @@ export interface Layout {
   firstRow: number;
 }
 
-export function isBlank(cell: string): boolean {
-  return cell.trim() === "";
-}
-
 /** The delimiter that cuts the most rows to one width. Commas lose a tie to tabs and semicolons, as in `0,5;1,5`. */
-export function chooseDelimiter(split: (delimiter: string) => Sample): string {
+export function chooseDelimiter(text: string): string {
   let best = { delimiter: ",", count: 0 };
-  for (const delimiter of ["\t", ";", ",", "|"]) {
-    const { count } = commonestWidth(split(delimiter).filter((row) => row.length > 1));
+  for (const delimiter of ["\t", ";", ",", "|"].filter((candidate) => text.includes(candidate))) {
+    const sample = splitRows(text, delimiter, 1, sampleLines).rows.slice(0, sampleLines);
+    const { count } = commonestWidth(sample.filter((row) => row.length > 1));
     if (count > best.count) best = { delimiter, count };
   }
   return best.delimiter;
@@ -31,11 +30,11 @@ export function chooseDelimiter(split: (delimiter: string) => Sample): string {
 
 export function findLayout(
   source: string,
-  { rows, lines }: { rows: Sample; lines: readonly number[] },
+  { rows, lines }: Split,
   options: CsvOptions,
   wanted: readonly string[],
 ): Layout {
-  const sample = rows.slice(0, sampleLines);
+  const sample = rows.slice(0, sampleLines).map((row) => row.map(String));
   const hasHeader = options.header ?? true;
   const titles = hasHeader ? findHeader(sample, wanted) : countTitles(sample);
   const firstRow = hasHeader ? titles + 1 : titles;
@@ -61,7 +60,7 @@ export function findLayout(
 }
 
 /** Of equally common widths, the first. */
-function commonestWidth(rows: Sample): { width: number; count: number } {
+function commonestWidth(rows: readonly (readonly Field[])[]): { width: number; count: number } {
   const counts = new Map<number, number>();
   for (const { length } of rows) counts.set(length, (counts.get(length) ?? 0) + 1);
   let best = { width: 0, count: 0 };
@@ -88,10 +87,13 @@ function findHeader(sample: Sample, wanted: readonly string[]): number {
   return Math.max(0, sample.findIndex(mostlyFilled));
 }
 
-/** With no header to go by, a title is a lone cell of text above a wider table. */
+/** With no header to go by, a title is a lone cell of text above a wider table, or Excel's `sep=;`. */
 function countTitles(sample: Sample): number {
   const isTitle = (row: readonly string[]): boolean =>
-    row.length !== 2 && countFilled(row) === 1 && !isBlank(row[0]) && !/^[\s\d.,;+-]*$/.test(row[0]);
+    (row.length !== 2 || row[0] === "sep=") &&
+    countFilled(row) === 1 &&
+    !isBlank(row[0]) &&
+    !/^[\s\d.,;+-]*$/.test(row[0]);
   const firstRow = sample.findIndex((row) => !isTitle(row));
   return firstRow > 0 && commonestWidth(sample.slice(firstRow)).width > 1 ? firstRow : 0;
 }
@@ -109,12 +111,10 @@ function widthUnder(header: readonly string[], body: Sample): number {
   return count > 0 && count === body.length && onlyBlanksDiffer ? width : header.length;
 }
 
-/** A comma is the decimal mark if some number has one that cannot be grouping thousands, and none has a point. */
+/** A comma is the decimal mark if some number can only be read so, and none can only be read with a point. */
 function chooseDecimal(body: Sample): DecimalMark {
-  const cells = body.flat().map((cell) => cell.trim());
-  const hasPoint = cells.some((cell) => cell.includes(".") && !Number.isNaN(parseNumber(cell)));
-  const hasComma = cells.some(
-    (cell) => cell.includes(",") && !Number.isNaN(parseNumber(cell, ",")) && !/^[+-]?[1-9]\d{0,2},\d{3}$/.test(cell),
-  );
-  return hasComma && !hasPoint ? "," : ".";
+  const cells = body.flat().filter((cell) => !ambiguousNumeral.test(cell.trim()));
+  const isUsed = (mark: DecimalMark): boolean =>
+    cells.some((cell) => cell.includes(mark) && !Number.isNaN(parseFormatted(cell, mark)));
+  return isUsed(",") && !isUsed(".") ? "," : ".";
 }

@@ -1,12 +1,11 @@
 // Reads delimited text, with quoted fields that may hold delimiters and line breaks.
 
-import type { ParseResult, Parser } from "papaparse";
-import { createRequire } from "node:module";
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { countLineBreaks, readText } from "../files.js";
 import { limits } from "../limits.js";
-import { chooseDelimiter, findLayout, isBlank, sampleLines, type Layout } from "./csv-layout.js";
+import { chooseDelimiter, findLayout, sampleLines, type Layout } from "./csv-layout.js";
+import { splitRows } from "./csv-rows.js";
 import { fileFields, type Chunk } from "./format.js";
 
 export const csvSchema = z.strictObject({
@@ -38,7 +37,7 @@ export async function* readCsv(path: string, options: CsvOptions, wanted: readon
     const quoteStaysOpen = layout && pending.length > text.length && !text.includes('"');
     if (mayWait && quoteStaysOpen) continue;
 
-    delimiter ??= chooseDelimiter((candidate) => splitRows(pending, candidate, line, sampleLines).rows);
+    delimiter ??= chooseDelimiter(pending);
     const split = splitRows(pending, delimiter, line);
     if (split.misquoted || (split.rest && (last || split.rest.length > limits.lineLength))) {
       const cause = split.misquoted
@@ -60,48 +59,6 @@ export async function* readCsv(path: string, options: CsvOptions, wanted: readon
       const expected = `${table.width} cells separated by ${JSON.stringify(delimiter)}`;
       throw new UsageError(`${locate(ragged)}: expected ${expected}, found ${rows[ragged].length}`);
     }
-    if (rows.length > 0) yield { table, rows, locate, text: (row, column) => rows[row][column].trim() };
+    if (rows.length > 0) yield { table, rows, locate, text: (row, column) => String(rows[row][column]).trim() };
   }
-}
-
-interface Split {
-  /** The rows that are not blank, and the line on which each starts. */
-  rows: string[][];
-  lines: number[];
-  /** The text from the first row that a quote leaves unfinished, and its line. */
-  rest: string;
-  nextLine: number;
-  /** Whether the row at `nextLine` has a stray quote. */
-  misquoted: boolean;
-}
-
-/** Cuts whole lines, of which the first has the number `line`, into rows. */
-function splitRows(text: string, delimiter: string, line: number, preview?: number): Split {
-  const quoted = text.includes('"');
-  const input = quoted ? dropSpacesBeforeQuotes(text, delimiter) : text;
-  const parser = createParser(delimiter, preview);
-  const { data, errors, meta } = parser.parse(input, 0, true) as ParseResult<string[]>;
-  const split: Split = { rows: [], lines: [], rest: input.slice(meta.cursor), nextLine: line, misquoted: false };
-  split.misquoted = errors.length > 0;
-  for (const row of data.slice(0, errors.at(0)?.row)) {
-    if (!row.every(isBlank)) {
-      split.rows.push(row);
-      split.lines.push(split.nextLine);
-    }
-    split.nextLine += quoted ? row.reduce((lines, cell) => lines + countLineBreaks(cell), 1) : 1;
-  }
-  return split;
-}
-
-/** Papa Parse is loaded on first use, and by `require`: `import` would first scan its source for exports. */
-function createParser(delimiter: string, preview?: number): Parser {
-  const papa = createRequire(import.meta.url)("papaparse") as { Parser: typeof Parser };
-  return new papa.Parser({ delimiter, newline: "\n", preview });
-}
-
-/** Papa Parse honours a quote only as a cell's first character, but people write `1, "a, b"`. */
-function dropSpacesBeforeQuotes(text: string, delimiter: string): string {
-  if (delimiter === " " || !text.includes(' "')) return text;
-  const escaped = `\\u${delimiter.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return text.replace(new RegExp(`(^|[\\n${escaped}]) *((?:"[^"]*"?)+)`, "g"), "$1$2");
 }

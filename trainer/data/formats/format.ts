@@ -1,7 +1,8 @@
 // What a format is: a stream of rows of cells that knows nothing of what the cells will become.
 
 import { z } from "zod";
-import type { DecimalMark, Row } from "../cells.js";
+import type { Row } from "../cells.js";
+import type { DecimalMark } from "../numerals.js";
 
 /** What holds for every row of a file. */
 export interface Table {

@@ -56,6 +56,6 @@ export async function* readChunks<Name extends keyof OptionsByFormat>(
   if (empty) throw new UsageError(`${nameOf(file)}: the file has no rows`);
 }
 
-export function nameOf(file: Files): string {
+function nameOf(file: Files): string {
   return typeof file === "string" ? file : Object.values(file).join(" and ");
 }

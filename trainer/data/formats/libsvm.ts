@@ -2,8 +2,9 @@
 
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
-import { describe, parseNumber, SparseCell } from "../cells.js";
+import { describe, SparseCell } from "../cells.js";
 import { readLines } from "../files.js";
+import { parseNumber } from "../numerals.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 
 export const libsvmSchema = z.strictObject({
@@ -28,7 +29,7 @@ export async function* readLibsvm(path: string): AsyncGenerator<Chunk> {
 
 /** A line may lack its label. Its comment and the query id of a ranking file are dropped. */
 function splitLine(text: string): { label?: string; pairs: string[] } {
-  const pairs = text.split("#", 1)[0].trimEnd().split(/\s+/);
+  const pairs = (text.includes("#") ? text.slice(0, text.indexOf("#")).trimEnd() : text).split(/\s+/);
   const label = pairs[0].includes(":") ? undefined : pairs.shift();
   if (pairs.at(0)?.startsWith("qid:")) pairs.shift();
   return { label, pairs };
@@ -45,9 +46,9 @@ function parseLine(text: string, place: string): [label: string | undefined, fea
   let ascending = true;
   for (const pair of pairs) {
     const colon = pair.indexOf(":");
-    const value = /^\d+:/.test(pair) ? parseNumber(pair.slice(colon + 1)) : NaN;
-    if (Number.isNaN(value)) throw refuse("features", "index:number", pair);
-    const index = Number(pair.slice(0, colon));
+    const index = colon < 0 ? NaN : parseNumber(pair.slice(0, colon));
+    const value = parseNumber(pair.slice(colon + 1));
+    if (!Number.isInteger(index) || index < 0 || Number.isNaN(value)) throw refuse("features", "index:number", pair);
     ascending &&= index > (indices.at(-1) ?? -1);
     indices.push(index);
     values.push(value);

@@ -2,9 +2,11 @@
 
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
-import { CellError, describe, parseNumber, textIn, type Row } from "../cells.js";
+import { CellError, describe, textIn, type Row } from "../cells.js";
 import { columnSchema, placementSchema } from "../columns.js";
+import { foldName } from "../formats/format.js";
 import { limits } from "../limits.js";
+import { parseNumber } from "../numerals.js";
 import type { Binding, Encoder, InputType, Learner } from "./input.js";
 
 const labelSchema = z.union([z.string().min(1), z.number(), z.boolean()]);
@@ -108,7 +110,9 @@ function encoder(binding: Binding<Options>, { classes }: Encoding): Encoder {
         const rule = positives ? `; positive is ${list(positives.map(describe))}` : "";
         throw new UsageError(`${source}: expected two classes or more in input "${name}", found only ${counts}${rule}`);
       }
-      return positives ? [`${name} in the ${role === "train" ? "training" : "test"} data: ${counts}`] : [];
+      if (positives) return [`${name} in the ${role === "train" ? "training" : "test"} data: ${counts}`];
+      const alike = role === "train" ? findLookalikes(classes) : [];
+      return alike.length > 0 ? [`${name}: these look alike, but are separate classes: ${list(alike)}`] : [];
     },
   };
 }
@@ -133,6 +137,17 @@ function keyOf(label: string): string {
   if (/^(?:true|false)$/i.test(label)) return label.toLowerCase();
   const number = parseNumber(label);
   return Number.isFinite(number) ? String(number) : label.normalize();
+}
+
+/** Pairs of labels that differ only in letter case, width, invisible characters or a final full stop. */
+function findLookalikes(labels: readonly string[]): string[] {
+  const seen = new Map<string, string>();
+  return labels.flatMap((label) => {
+    const look = foldName(label).replace(/[\s\p{C}]|\.$/gu, "");
+    const twin = seen.get(look);
+    seen.set(look, label);
+    return twin === undefined ? [] : `${describe(twin)} and ${describe(label)}`;
+  });
 }
 
 function list(items: readonly string[], most = 20): string {

@@ -141,7 +141,8 @@ function pairLearner({ name, options, source, columns }: Binding<Options>): Lear
   return {
     observe(row) {
       const { indices, values } = row[column] as SparseCell;
-      for (const [entry, index] of indices.entries()) {
+      for (let entry = 0; entry < indices.length; entry++) {
+        const index = indices[entry];
         if (index >= limits.rowSize) throw new CellError(column, `an index below ${limits.rowSize}`, String(index));
         lowest = Math.min(lowest, index);
         highest = Math.max(highest, index);

@@ -1,7 +1,8 @@
 // What an input type is: a way to learn an encoding from training rows, and to turn cells into numbers by it.
 
 import type { Random } from "../../../compute/index.js";
-import type { DecimalMark, Row } from "../cells.js";
+import type { Row } from "../cells.js";
+import type { DecimalMark } from "../numerals.js";
 
 export type Values = Float32Array | Uint8Array | Uint32Array;
 

@@ -1,8 +1,8 @@
 // Takes the numbers of a dense input out of a row, whether they lie in columns, lists, an array or index:value pairs.
 
-import { ArrayCell, CellError, describe, numberIn, parseNumber, SparseCell } from "../cells.js";
-import type { Cell, DecimalMark, Row } from "../cells.js";
+import { ArrayCell, CellError, describe, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
 import { limits } from "../limits.js";
+import { parseNumber, type DecimalMark } from "../numerals.js";
 
 /** How the numbers of one row are laid out in the output. */
 export interface NumberLayout {
@@ -45,24 +45,20 @@ export function numberChecker(
     if (bytes ? value === (value & 0xff) : Number.isFinite(Math.fround(value))) return value;
     if (Number.isNaN(value)) throw new CellError(column, "a number", describe(cell), adviseOn(cell, decimal));
     const expected = bytes ? "a whole number from 0 to 255" : "a number within float32's range, ±3.4e38";
-    throw new CellError(column, expected, describe(textOrSelf(cell)));
+    throw new CellError(column, expected, String(value));
   };
-}
-
-function textOrSelf(cell: Cell): Cell {
-  return cell instanceof ArrayCell ? cell.values[0] : cell;
 }
 
 function adviseOn(cell: Cell, decimal: DecimalMark): string | undefined {
   if (typeof cell !== "string" || Number.isNaN(parseNumber(cell.replace(/[.,]/g, "")))) return undefined;
-  return `the decimal mark is "${decimal}" (in CSV, data.decimal sets it), and thousands cannot be grouped`;
+  return `the decimal mark is "${decimal}": change it with data.decimal (in CSV), or write numbers without grouping thousands`;
 }
 
 export function numberReader(columns: readonly number[], decimal: DecimalMark, layout: NumberLayout): NumberReader {
   const check = numberChecker(layout.dtype, decimal);
   if (columns.length > 1) {
     return (row, output, offset) => {
-      for (const column of columns) output[offset++] = check(row[column], column);
+      for (let at = 0; at < columns.length; at++) output[offset + at] = check(row[columns[at]], columns[at]);
     };
   }
 
@@ -71,7 +67,8 @@ export function numberReader(columns: readonly number[], decimal: DecimalMark, l
   const size = sizeOf(shape);
 
   function readPairs({ indices, values }: SparseCell, output: Output, offset: number): void {
-    for (const [entry, index] of indices.entries()) {
+    for (let entry = 0; entry < indices.length; entry++) {
+      const index = indices[entry];
       if (index < firstIndex || index >= firstIndex + size) {
         const advice = "the range is fixed in training, by the input's `shape` and `firstIndex` or else by the data";
         throw new CellError(column, `an index from ${firstIndex} to ${firstIndex + size - 1}`, String(index), advice);
