@@ -1,0 +1,69 @@
+// Writes data files to a temporary folder, and reads them back through the data layer.
+
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { afterAll, expect } from "vitest";
+import { dataSchema, encodingSchema, inputSchema, loadData, readRows } from "../../dist/trainer/data/index.js";
+import type { DataSpec, Encoding, LoadedData, Rows } from "../../dist/trainer/data/index.js";
+import { UsageError } from "../../dist/trainer/errors.js";
+
+export const heartScale = fileURLToPath(new URL("../fixtures/data/heart_scale", import.meta.url));
+
+export const folder = mkdtempSync(join(tmpdir(), "scull-data-"));
+afterAll(() => rmSync(folder, { recursive: true }));
+
+let written = 0;
+
+export function write(content: string | Uint8Array, extension = ".txt"): string {
+  const path = join(folder, `${written++}${extension}`);
+  writeFileSync(path, content);
+  return path;
+}
+
+export type Inputs = Record<string, object>;
+
+export interface Loaded extends LoadedData {
+  spec: DataSpec;
+}
+
+export async function load(
+  data: object,
+  inputs: Inputs,
+  options: { seed?: number; encoding?: Encoding } = {},
+): Promise<Loaded> {
+  const spec: DataSpec = {
+    data: dataSchema.parse(data),
+    inputs: Object.fromEntries(Object.entries(inputs).map(([name, input]) => [name, inputSchema.parse(input)])),
+  };
+  return { spec, ...(await loadData(spec, { seed: 1, ...options })) };
+}
+
+export function plain({ values }: Rows): Record<string, number[]> {
+  return Object.fromEntries(Object.entries(values).map(([name, array]) => [name, [...array]]));
+}
+
+/** Reads a later file as prediction does: with an encoding that was saved as JSON. */
+export async function reread(
+  { spec, encoding }: Loaded,
+  file: string | Record<string, string>,
+  inputs: string[],
+  keep?: string[],
+): Promise<{ values: Record<string, number[]>; kept: string[][] }> {
+  const stored = encodingSchema.parse(JSON.parse(JSON.stringify(encoding)));
+  const pieces = [];
+  for await (const piece of readRows(spec, stored, file, { inputs, keep })) pieces.push(piece);
+  const numbers = pieces.map(plain);
+  return {
+    values: Object.fromEntries(inputs.map((name) => [name, numbers.flatMap((piece) => piece[name])])),
+    kept: pieces.flatMap(({ kept }) => kept),
+  };
+}
+
+/** The message of the UsageError that `reading` must end in. */
+export async function refusal(reading: Promise<unknown>): Promise<string> {
+  const error: unknown = await reading.catch((thrown: unknown) => thrown);
+  expect(error).toBeInstanceOf(UsageError);
+  return (error as UsageError).message;
+}
