@@ -1,1 +1,16 @@
+export { ceilDiv, product, range, roundUp } from "./arithmetic.js";
+export { errorAgainstJudge, TOLERANCE } from "./comparison.js";
+export type { Device, HostArray, Program } from "./device.js";
+export { gradients } from "./graph/autodiff.js";
+export { convolve, type Pair, patches, type Sweep } from "./graph/convolution.js";
+export * from "./graph/elementwise.js";
+export * from "./graph/functions.js";
+export { LOWEST } from "./graph/operations.js";
+export * from "./graph/primitives.js";
+export { assign, type Assignment, labelled, type Shape, type Tensor, Variable } from "./graph/tensor.js";
+export * from "./graph/views.js";
+export { judge } from "./judge.js";
+export type { Precision } from "./lowering/kernel.js";
+export { OutOfMemoryError } from "./lowering/memory.js";
+export { type DeviceChoice, deviceChoices, openDevice } from "./open.js";
 export { Random, randomKey } from "./random.js";

@@ -1,0 +1,31 @@
+// What the rest of scull knows of a back end.
+
+import type { Assignment, Variable } from "./graph/tensor.js";
+import type { Precision } from "./lowering/kernel.js";
+
+/** Host data for a variable, in the variable's own storage type. */
+export type HostArray = Float32Array | Uint32Array | Uint8Array;
+
+export interface Program {
+  /** Resolves when the next command may be given. The work may still be under way; commands take effect in order. */
+  run(): Promise<void>;
+}
+
+export interface Device {
+  readonly kind: "cpu" | "webgpu";
+  /** The hardware, in words for the user. */
+  readonly description: string;
+  readonly maxBufferBytes: number;
+  readonly precisions: readonly Precision[];
+
+  /** Gives variables their memory, as `compile` does for those that its program uses. */
+  allocate(variables: readonly Variable[]): Promise<void>;
+  compile(assignments: readonly Assignment[], precision?: Precision): Promise<Program>;
+  /** Copies `data` into a variable from element `offset` on. The caller may reuse `data` at once. */
+  write(variable: Variable, data: HostArray, offset?: number): void;
+  /** A copy of an f32 variable's elements, once all earlier commands are done. */
+  read(variable: Variable, offset?: number, count?: number): Promise<Float32Array>;
+  /** Resolves when all earlier commands are done. */
+  finish(): Promise<void>;
+  close(): Promise<void>;
+}

@@ -1,0 +1,75 @@
+// Reverse-mode differentiation. A gradient is more graph, so it is fused and planned with everything else.
+
+import { add, div, equal, less, mul, neg, where } from "./elementwise.js";
+import { argmax, places } from "./functions.js";
+import type { Operation } from "./operations.js";
+import { constant, inner } from "./primitives.js";
+import { dependencyOrder, labelled, type Tensor } from "./tensor.js";
+import { broadcast, transpose } from "./views.js";
+
+/** From the gradient of y = operation(...inputs), that of each input. One that is left out is zero. */
+type Derivative = (gradient: Tensor, y: Tensor, ...inputs: Tensor[]) => (Tensor | undefined)[];
+
+const none: Derivative = () => [];
+
+const derivatives: Record<Operation, Derivative> = {
+  add: (g) => [g, g],
+  sub: (g) => [g, neg(g)],
+  mul: (g, _, a, b) => [mul(g, b), mul(g, a)],
+  div: (g, y, _, b) => [div(g, b), neg(div(mul(g, y), b))],
+  max: (g, _, a, b) => [where(less(a, b), 0, g), where(less(a, b), g, 0)],
+  abs: (g, _, x) => [where(less(x, 0), neg(g), where(less(0, x), g, 0))],
+  exp: (g, y) => [mul(g, y)],
+  log: (g, _, x) => [div(g, x)],
+  sqrt: (g, y) => [div(g, mul(y, 2))],
+  where: (g, _, condition) => [undefined, where(condition, g, 0), where(condition, 0, g)],
+  less: none,
+  equal: none,
+  isFinite: none,
+  addWords: none,
+  hash: none,
+  toFloat: none,
+};
+
+function pull(y: Tensor, gradient: Tensor): (Tensor | undefined)[] {
+  if (y.adjoint) return y.adjoint.pull(gradient);
+  const { primitive } = y;
+  const [a, b] = y.inputs;
+  switch (primitive.kind) {
+    case "elementwise":
+      return derivatives[primitive.operation](gradient, y, ...y.inputs);
+    case "contiguous":
+      return [gradient];
+    case "inner":
+      return [inner(gradient, transpose(b)), inner(transpose(gradient), transpose(a))];
+    case "reduce":
+      if (primitive.reducer === "add") return [broadcast(gradient, a.shape)];
+      return [where(equal(places(a, primitive.axes), argmax(a, primitive.axes, y)), gradient, 0)];
+    default:
+      return [];
+  }
+}
+
+const sourcesOf = (tensor: Tensor): readonly Tensor[] => tensor.adjoint?.sources ?? tensor.inputs;
+
+/** The gradient of the sum of `output`'s elements with respect to each of `parameters`. */
+export function gradients(output: Tensor, parameters: readonly Tensor[]): Tensor[] {
+  const order = dependencyOrder([output], sourcesOf);
+  const wanted = new Set(parameters);
+  for (const tensor of order) if (sourcesOf(tensor).some((source) => wanted.has(source))) wanted.add(tensor);
+
+  const found = new Map([[output, broadcast(constant(1), output.shape)]]);
+  for (const tensor of order.toReversed()) {
+    const gradient = found.get(tensor);
+    const sources = sourcesOf(tensor);
+    if (!gradient || !sources.some((source) => wanted.has(source))) continue;
+    labelled(tensor.label, () => {
+      for (const [i, part] of pull(tensor, gradient).entries()) {
+        if (!part || !wanted.has(sources[i])) continue;
+        const earlier = found.get(sources[i]);
+        found.set(sources[i], earlier ? add(earlier, part) : part);
+      }
+    });
+  }
+  return parameters.map((parameter) => found.get(parameter) ?? broadcast(constant(0), parameter.shape));
+}

@@ -1,0 +1,40 @@
+// Element-wise arithmetic. Operands broadcast as in NumPy, and a number stands for a constant.
+
+import { range } from "../arithmetic.js";
+import { type Operation, operations } from "./operations.js";
+import { constant } from "./primitives.js";
+import { Tensor } from "./tensor.js";
+import { broadcast } from "./views.js";
+
+export type Operand = Tensor | number;
+
+function apply(operation: Operation, ...operands: Operand[]): Tensor {
+  const { takes, gives } = operations[operation];
+  const tensors = operands.map((x) => (typeof x === "number" ? constant(x, takes) : x));
+  if (tensors.some((x) => x.dtype !== takes)) throw new Error(`${operation} takes ${takes}`);
+  const rank = Math.max(...tensors.map((x) => x.shape.length));
+  const shape = range(rank).map((axis) => Math.max(...tensors.map((x) => x.shape.at(axis - rank) ?? 1)));
+  const inputs = tensors.map((x) => broadcast(x, shape));
+  return new Tensor({ kind: "elementwise", operation }, inputs, shape, gives);
+}
+
+export const add = (a: Operand, b: Operand): Tensor => apply("add", a, b);
+export const sub = (a: Operand, b: Operand): Tensor => apply("sub", a, b);
+export const mul = (a: Operand, b: Operand): Tensor => apply("mul", a, b);
+export const div = (a: Operand, b: Operand): Tensor => apply("div", a, b);
+export const max = (a: Operand, b: Operand): Tensor => apply("max", a, b);
+export const abs = (x: Operand): Tensor => apply("abs", x);
+export const exp = (x: Operand): Tensor => apply("exp", x);
+export const log = (x: Operand): Tensor => apply("log", x);
+export const sqrt = (x: Operand): Tensor => apply("sqrt", x);
+export const less = (a: Operand, b: Operand): Tensor => apply("less", a, b);
+export const equal = (a: Operand, b: Operand): Tensor => apply("equal", a, b);
+export const isFinite = (x: Operand): Tensor => apply("isFinite", x);
+export const where = (condition: Operand, a: Operand, b: Operand): Tensor => apply("where", condition, a, b);
+export const addWords = (a: Operand, b: Operand): Tensor => apply("addWords", a, b);
+export const hash = (key: Operand, counter: Operand): Tensor => apply("hash", key, counter);
+export const toFloat = (x: Operand): Tensor => apply("toFloat", x);
+
+export const neg = (x: Operand): Tensor => mul(x, -1);
+export const square = (x: Operand): Tensor => mul(x, x);
+export const min = (a: Operand, b: Operand): Tensor => where(less(b, a), b, a);

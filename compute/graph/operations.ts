@@ -1,0 +1,49 @@
+// The scalar operations that every formula is made of, with their meaning in float64. Each back end has a table with
+// the same keys, so one that lacks an operation does not compile.
+
+import { hashWords } from "../random.js";
+
+/** The type of a value. Conditions are f32, with 0 for false and 1 for true. */
+export type DType = "f32" | "u32";
+
+/** The type of an element in memory. u8 and f16 read as f32. */
+export type Storage = DType | "u8" | "f16";
+
+export const bytesPerElement: Record<Storage, number> = { f32: 4, u32: 4, f16: 2, u8: 1 };
+
+/** The lowest finite f32. It stands in for −∞, which WGSL cannot spell. */
+export const LOWEST = -3.4028234663852886e38;
+
+interface Definition {
+  readonly takes: DType;
+  readonly gives: DType;
+  readonly evaluate: (a: number, b: number, c: number) => number;
+}
+
+const real = (evaluate: Definition["evaluate"]): Definition => ({ takes: "f32", gives: "f32", evaluate });
+
+export const operations = {
+  add: real((a, b) => a + b),
+  sub: real((a, b) => a - b),
+  mul: real((a, b) => a * b),
+  div: real((a, b) => a / b),
+  max: real((a, b) => Math.max(a, b)),
+  abs: real((a) => Math.abs(a)),
+  exp: real((a) => Math.exp(a)),
+  log: real((a) => Math.log(a)),
+  sqrt: real((a) => Math.sqrt(a)),
+  less: real((a, b) => Number(a < b)),
+  equal: real((a, b) => Number(a === b)),
+  isFinite: real((a) => Number(Number.isFinite(Math.fround(a)))),
+  where: real((condition, a, b) => (condition === 0 ? b : a)),
+  addWords: { takes: "u32", gives: "u32", evaluate: (a, b) => (a + b) >>> 0 },
+  hash: { takes: "u32", gives: "u32", evaluate: hashWords },
+  toFloat: { takes: "u32", gives: "f32", evaluate: (a) => a },
+} as const satisfies Record<string, Definition>;
+
+export type Operation = keyof typeof operations;
+
+/** The operations that can reduce an axis, each with the value that it starts from. */
+export const identities = { add: 0, max: LOWEST } as const;
+
+export type Reducer = keyof typeof identities;

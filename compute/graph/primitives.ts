@@ -1,0 +1,43 @@
+// The primitives that need no other: constants, reductions and the matrix product.
+
+import type { DType, Reducer } from "./operations.js";
+import { Tensor } from "./tensor.js";
+
+export function constant(value: number, dtype: DType = "f32"): Tensor {
+  return new Tensor({ kind: "constant", value }, [], [], dtype);
+}
+
+/** The u32 numbers 0 to `size` − 1. */
+export function iota(size: number): Tensor {
+  return new Tensor({ kind: "iota" }, [], [size], "u32");
+}
+
+function reduce(reducer: Reducer, x: Tensor, along: readonly number[]): Tensor {
+  const axes = along.filter((axis) => x.shape[axis] !== 1).toSorted((a, b) => a - b);
+  if (axes.length === 0) return x;
+  const shape = x.shape.map((size, axis) => (axes.includes(axis) ? 1 : size));
+  return new Tensor({ kind: "reduce", reducer, axes }, [x], shape, "f32");
+}
+
+/** Sums along `axes` (by default all), which stay with size 1. */
+export function sum(x: Tensor, axes: readonly number[] = [...x.shape.keys()]): Tensor {
+  return reduce("add", x, axes);
+}
+
+/** The largest value along `axes`, which stay with size 1. Of equal values, the first takes the gradient. */
+export function largest(x: Tensor, axes: readonly number[]): Tensor {
+  return reduce("max", x, axes);
+}
+
+/** a [m, k] and b [n, k] give a·bᵀ [m, n]. */
+export function inner(a: Tensor, b: Tensor): Tensor {
+  if (a.shape.length !== 2 || b.shape.length !== 2 || a.shape[1] !== b.shape[1]) {
+    throw new Error(`[${a.shape.join()}] and [${b.shape.join()}] have no inner product`);
+  }
+  return new Tensor({ kind: "inner" }, [a, b], [a.shape[0], b.shape[0]], "f32");
+}
+
+/** Lays a view out in memory, for one that will be read many times in its new order. */
+export function contiguous(x: Tensor): Tensor {
+  return new Tensor({ kind: "contiguous" }, [x], x.shape, x.dtype);
+}

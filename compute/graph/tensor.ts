@@ -1,0 +1,107 @@
+// The graph's node: an immutable description of a value with a static shape. Nothing is computed until a device
+// compiles a list of assignments.
+
+import { product } from "../arithmetic.js";
+import type { Index } from "./indexing.js";
+import type { DType, Operation, Reducer, Storage } from "./operations.js";
+
+export type Shape = readonly number[];
+
+export type Primitive =
+  | { readonly kind: "variable" }
+  | { readonly kind: "constant"; readonly value: number }
+  /** 0, 1, 2, ... along its one axis. */
+  | { readonly kind: "iota" }
+  | { readonly kind: "elementwise"; readonly operation: Operation }
+  /** Reads its input at `locate(position)`. With a `fill`, that may lie outside the input, and reads as the fill. */
+  | { readonly kind: "view"; readonly locate: (position: readonly Index[]) => Index[]; readonly fill?: number }
+  /** The same value, which must be laid out in memory in its own order. */
+  | { readonly kind: "contiguous" }
+  /** The reduced axes stay, with size 1. */
+  | { readonly kind: "reduce"; readonly reducer: Reducer; readonly axes: readonly number[] }
+  /** a [m, k] and b [n, k] give a·bᵀ [m, n]. */
+  | { readonly kind: "inner" };
+
+/** A derivative that replaces the primitive's own: `pull` maps a gradient to one for each of `sources`. */
+export interface Adjoint {
+  readonly sources: readonly Tensor[];
+  readonly pull: (gradient: Tensor) => Tensor[];
+}
+
+let currentLabel = "";
+
+/** Labels every tensor that `build` makes, so that an error can name the layer that it belongs to. */
+export function labelled<T>(label: string, build: () => T): T {
+  const outer = currentLabel;
+  currentLabel = label;
+  try {
+    return build();
+  } finally {
+    currentLabel = outer;
+  }
+}
+
+export class Tensor {
+  readonly size: number;
+  readonly label = currentLabel;
+
+  constructor(
+    readonly primitive: Primitive,
+    readonly inputs: readonly Tensor[],
+    readonly shape: Shape,
+    readonly dtype: DType,
+    readonly adjoint?: Adjoint,
+  ) {
+    if (!shape.every((size) => Number.isInteger(size) && size > 0)) throw new Error(`[${shape.join()}] is not a shape`);
+    this.size = product(shape);
+  }
+
+  get storage(): Storage {
+    return this.dtype;
+  }
+}
+
+/** Memory that outlives a program: weights, optimizer state, a batch. It starts as zeros on each device. */
+export class Variable extends Tensor {
+  readonly #storage: Storage;
+
+  constructor(shape: Shape, storage: Storage = "f32") {
+    super({ kind: "variable" }, [], shape, storage === "u32" ? "u32" : "f32");
+    this.#storage = storage;
+  }
+
+  override get storage(): Storage {
+    return this.#storage;
+  }
+}
+
+/** A write to a run of a variable's elements. A program's assignments all read the values from before it ran. */
+export interface Assignment {
+  readonly target: Variable;
+  readonly offset: number;
+  readonly value: Tensor;
+}
+
+export function assign(target: Variable, value: Tensor, offset = 0): Assignment {
+  if (value.dtype !== target.dtype || offset + value.size > target.size) {
+    throw new Error(`${value.size} ${value.dtype} at ${offset} do not fit in ${target.size} ${target.dtype}`);
+  }
+  return { target, offset, value };
+}
+
+/** `roots` and all that they depend on, each after its own inputs. */
+export function dependencyOrder(
+  roots: readonly Tensor[],
+  inputsOf: (tensor: Tensor) => readonly Tensor[] = (tensor) => tensor.inputs,
+): Tensor[] {
+  const order = new Set<Tensor>();
+  // A deep network would overflow the call stack, so the walk keeps its own.
+  const stack = roots.toReversed();
+  while (stack.length > 0) {
+    const tensor = stack[stack.length - 1];
+    const waiting = inputsOf(tensor).find((input) => !order.has(input));
+    if (waiting) stack.push(waiting);
+    else order.add(stack.pop()!);
+  }
+  return [...order];
+}

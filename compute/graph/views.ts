@@ -1,0 +1,109 @@
+// Views move no data: each says where to read its input, and how a gradient flows back.
+
+import { ceilDiv, product } from "../arithmetic.js";
+import { flatten, Index, unflatten } from "./indexing.js";
+import { sum } from "./primitives.js";
+import { type Adjoint, type Shape, Tensor } from "./tensor.js";
+
+interface ViewRule {
+  readonly locate: (position: readonly Index[]) => Index[];
+  readonly pull: (gradient: Tensor) => Tensor;
+  readonly fill?: number;
+}
+
+function view(x: Tensor, shape: Shape, { locate, pull, fill }: ViewRule): Tensor {
+  const adjoint: Adjoint = { sources: [x], pull: (gradient) => [pull(gradient)] };
+  return new Tensor({ kind: "view", locate, fill }, [x], shape, x.dtype, adjoint);
+}
+
+const sameShape = (a: Shape, b: Shape): boolean => a.length === b.length && a.every((size, axis) => size === b[axis]);
+
+/** `value`, differentiated by `pull` in place of the formula that computes it. */
+export function withGradient(value: Tensor, sources: readonly Tensor[], pull: Adjoint["pull"]): Tensor {
+  const identity = { kind: "view", locate: (position: readonly Index[]) => [...position] } as const;
+  return new Tensor(identity, [value], value.shape, value.dtype, { sources, pull });
+}
+
+export function stopGradient(x: Tensor): Tensor {
+  return withGradient(x, [], () => []);
+}
+
+export function reshape(x: Tensor, shape: Shape): Tensor {
+  if (product(shape) !== x.size) throw new Error(`cannot reshape [${x.shape.join()}] to [${shape.join()}]`);
+  if (sameShape(x.shape, shape)) return x;
+  return view(x, shape, {
+    locate: (position) => unflatten(flatten(position, shape), x.shape),
+    pull: (gradient) => reshape(gradient, x.shape),
+  });
+}
+
+/** Axis `i` of the result is axis `order[i]` of `x`. */
+export function transpose(x: Tensor, order: readonly number[] = [1, 0]): Tensor {
+  const inverse = order.map((_, axis) => order.indexOf(axis));
+  const shape = order.map((axis) => x.shape[axis]);
+  return view(x, shape, {
+    locate: (position) => inverse.map((axis) => position[axis]),
+    pull: (gradient) => transpose(gradient, inverse),
+  });
+}
+
+/** Repeats `x` along its axes of size 1, and along new leading axes. */
+export function broadcast(x: Tensor, shape: Shape): Tensor {
+  if (sameShape(x.shape, shape)) return x;
+  const added = shape.length - x.shape.length;
+  if (added < 0 || x.shape.some((size, axis) => size !== 1 && size !== shape[added + axis])) {
+    throw new Error(`cannot broadcast [${x.shape.join()}] to [${shape.join()}]`);
+  }
+  const repeated = [...shape.keys()].filter((axis) => axis < added || x.shape[axis - added] === 1);
+  return view(x, shape, {
+    locate: (position) => x.shape.map((size, axis) => (size === 1 ? Index.constant(0) : position[added + axis])),
+    pull: (gradient) => reshape(sum(gradient, repeated), x.shape),
+  });
+}
+
+/** Adds `fill` at both ends of an axis. A negative amount cuts instead. */
+export function pad(x: Tensor, axis: number, before: number, after: number, fill = 0): Tensor {
+  if (before === 0 && after === 0) return x;
+  return view(x, x.shape.with(axis, before + x.shape[axis] + after), {
+    locate: (position) => position.with(axis, position[axis].plus(-before)),
+    pull: (gradient) => pad(gradient, axis, -before, -after),
+    fill: before > 0 || after > 0 ? fill : undefined,
+  });
+}
+
+export function slice(x: Tensor, axis: number, start: number, size: number): Tensor {
+  return pad(x, axis, -start, start + size - x.shape[axis]);
+}
+
+export function flip(x: Tensor, axis: number): Tensor {
+  return view(x, x.shape, {
+    locate: (position) => position.with(axis, position[axis].times(-1).plus(x.shape[axis] - 1)),
+    pull: (gradient) => flip(gradient, axis),
+  });
+}
+
+/** Replaces an axis with two: the windows that fit in it, `stride` apart, and the `size` places of each. */
+export function windows(x: Tensor, axis: number, size: number, stride: number): Tensor {
+  const count = Math.floor((x.shape[axis] - size) / stride) + 1;
+  return view(x, x.shape.toSpliced(axis, 1, count, size), {
+    locate: (position) => position.toSpliced(axis, 2, position[axis].times(stride).plus(position[axis + 1])),
+    pull: (gradient) => fold(gradient, axis, stride, x.shape),
+  });
+}
+
+/** Adds windows back where they came from. Each place gathers from those that cover it, so no writes collide. */
+function fold(x: Tensor, axis: number, stride: number, shape: Shape): Tensor {
+  const size = x.shape[axis + 1];
+  const covering = view(x, shape.toSpliced(axis + 1, 0, ceilDiv(size, stride)), {
+    locate: (position) => {
+      const [place, back] = position.slice(axis);
+      const window = place.div(stride).plus(back.times(-1));
+      return position.toSpliced(axis, 2, window, place.mod(stride).plus(back.times(stride)));
+    },
+    pull: () => {
+      throw new Error("windows have no second derivative");
+    },
+    fill: 0,
+  });
+  return reshape(sum(covering, [axis + 1]), shape);
+}

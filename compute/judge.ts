@@ -1,0 +1,73 @@
+// The judge: the graph evaluated one node at a time in float64. It is slow and plain on purpose, and shares no
+// lowering, fusion or schedule with the back ends that it checks.
+
+import { Index } from "./graph/indexing.js";
+import { identities, operations } from "./graph/operations.js";
+import { dependencyOrder, type Shape, type Tensor } from "./graph/tensor.js";
+
+/** The values of `outputs`, given those of the variables. A variable that is not given holds zeros. */
+export function judge(outputs: readonly Tensor[], variables: ReadonlyMap<Tensor, ArrayLike<number>>): Float64Array[] {
+  const values = new Map<Tensor, Float64Array>();
+  for (const tensor of dependencyOrder(outputs)) {
+    const inputs = tensor.inputs.map((input) => values.get(input)!);
+    const result = new Float64Array(tensor.size);
+    if (tensor.primitive.kind === "variable") result.set(variables.get(tensor) ?? []);
+    else evaluate(tensor, inputs, result);
+    values.set(tensor, result);
+  }
+  return outputs.map((output) => values.get(output)!);
+}
+
+function evaluate({ primitive, shape, inputs }: Tensor, [a, b = a, c = a]: Float64Array[], result: Float64Array): void {
+  switch (primitive.kind) {
+    case "variable":
+      return;
+    case "constant":
+      return void result.fill(primitive.value);
+    case "iota":
+      return result.forEach((_, i) => (result[i] = i));
+    case "contiguous":
+      return result.set(a);
+    case "elementwise": {
+      const operation: (a: number, b: number, c: number) => number = operations[primitive.operation].evaluate;
+      for (let i = 0; i < result.length; i++) result[i] = operation(a[i], b[i], c[i]);
+      return;
+    }
+    case "view": {
+      const source = inputs[0].shape;
+      const located = primitive.locate(shape.map((size, axis) => Index.axis(String(axis), size)));
+      return forEachPosition(shape, (position, i) => {
+        let flat = 0;
+        for (let axis = 0; axis < source.length; axis++) {
+          const place = located[axis].evaluate(position);
+          flat = place >= 0 && place < source[axis] ? flat * source[axis] + place : NaN;
+        }
+        result[i] = Number.isNaN(flat) ? (primitive.fill ?? NaN) : a[flat];
+      });
+    }
+    case "reduce":
+      result.fill(identities[primitive.reducer]);
+      return forEachPosition(inputs[0].shape, (position, i) => {
+        const flat = shape.reduce((at, size, axis) => at * size + (position[axis] % size), 0);
+        result[flat] = operations[primitive.reducer].evaluate(result[flat], a[i], 0);
+      });
+    case "inner": {
+      const depth = inputs[0].shape[1];
+      return forEachPosition(shape, ({ 0: row, 1: column }, i) => {
+        let total = 0;
+        for (let k = 0; k < depth; k++) total += a[row * depth + k] * b[column * depth + k];
+        result[i] = total;
+      });
+    }
+  }
+}
+
+function forEachPosition(shape: Shape, visit: (position: Record<string, number>, flat: number) => void): void {
+  const position: Record<string, number> = {};
+  let flat = 0;
+  const walk = (axis: number): void => {
+    if (axis === shape.length) return visit(position, flat++);
+    for (position[axis] = 0; position[axis] < shape[axis]; position[axis]++) walk(axis + 1);
+  };
+  walk(0);
+}

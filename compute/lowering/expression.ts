@@ -1,0 +1,103 @@
+// Scalar expressions: what a kernel computes for one element. The back ends print them as WGSL or Wasm.
+
+import type { Index } from "../graph/indexing.js";
+import { bytesPerElement, type DType, type Operation, operations } from "../graph/operations.js";
+import type { Reducer, Storage } from "../graph/operations.js";
+
+/** A flat array on the device: a variable, or a temporary that one kernel leaves for others. */
+export interface Buffer {
+  readonly size: number;
+  readonly storage: Storage;
+  readonly label: string;
+}
+
+export const byteLength = (buffer: Buffer): number => buffer.size * bytesPerElement[buffer.storage];
+
+/** An element of a buffer. The index is in range for every value of its axes, so no access needs a guard. */
+export interface Access {
+  readonly buffer: Buffer;
+  readonly index: Index;
+}
+
+export type Load = { readonly kind: "load" } & Access;
+
+/** `body` reduced along the kernel's DEPTH axis. */
+export interface Reduction {
+  readonly kind: "reduction";
+  readonly reducer: Reducer;
+  readonly body: Expression;
+}
+
+export type Expression =
+  | { readonly kind: "constant"; readonly value: number; readonly dtype: DType }
+  | { readonly kind: "index"; readonly index: Index }
+  /** Whether 0 ≤ index < size. */
+  | { readonly kind: "inside"; readonly index: Index; readonly size: number }
+  | { readonly kind: "apply"; readonly operation: Operation; readonly operands: readonly Expression[] }
+  /** This element of the kernel's matrix product. */
+  | { readonly kind: "product" }
+  | Load
+  | Reduction;
+
+export const literal = (value: number, dtype: DType = "f32"): Expression => ({ kind: "constant", value, dtype });
+
+export const load = (buffer: Buffer, index: Index): Expression => ({ kind: "load", buffer, index });
+
+export function indexValue(index: Index): Expression {
+  return index.isConstant ? literal(index.offset, "u32") : { kind: "index", index };
+}
+
+export function inside(index: Index, size: number): Expression {
+  if (index.isInside(size)) return literal(1);
+  return index.max < 0 || index.min >= size ? literal(0) : { kind: "inside", index, size };
+}
+
+/** Applies an operation, folding what is known already. */
+export function apply(operation: Operation, ...operands: Expression[]): Expression {
+  const known = operands.map((operand) => (operand.kind === "constant" ? operand.value : undefined));
+  const [a, b, c] = known;
+  if (operation === "where" && a !== undefined) return operands[a === 0 ? 2 : 1];
+  if (known.every((value) => value !== undefined)) {
+    const value = operations[operation].evaluate(a!, b!, c!);
+    if (Number.isFinite(Math.fround(value))) return literal(value, operations[operation].gives);
+  }
+  const neutral = operation === "add" || operation === "sub" ? 0 : operation === "mul" || operation === "div" ? 1 : NaN;
+  if (b === neutral) return operands[0];
+  if (a === neutral && (operation === "add" || operation === "mul")) return operands[1];
+  return { kind: "apply", operation, operands };
+}
+
+/** Every distinct part of `roots`, each after its own operands. */
+export function partsOf(roots: readonly Expression[]): Expression[] {
+  const parts = new Set<Expression>();
+  const visit = (expression: Expression): void => {
+    if (parts.has(expression)) return;
+    if (expression.kind === "apply") expression.operands.forEach(visit);
+    if (expression.kind === "reduction") visit(expression.body);
+    parts.add(expression);
+  };
+  roots.forEach(visit);
+  return [...parts];
+}
+
+export const loadsOf = (roots: readonly Expression[]): Load[] => partsOf(roots).filter((part) => part.kind === "load");
+
+/** Rebuilds `roots` with each leaf replaced, keeping shared parts shared. */
+export function replaceLeaves(roots: readonly Expression[], replace: (leaf: Expression) => Expression): Expression[] {
+  const rebuilt = new Map<Expression, Expression>();
+  const renew = (part: Expression): Expression => rebuilt.get(part)!;
+  for (const part of partsOf(roots)) {
+    if (part.kind === "apply") rebuilt.set(part, apply(part.operation, ...part.operands.map(renew)));
+    else if (part.kind === "reduction") rebuilt.set(part, { ...part, body: renew(part.body) });
+    else rebuilt.set(part, replace(part));
+  }
+  return roots.map(renew);
+}
+
+export function substitute(roots: readonly Expression[], axes: Readonly<Record<string, Index>>): Expression[] {
+  return replaceLeaves(roots, (leaf) => {
+    if (leaf.kind === "load") return load(leaf.buffer, leaf.index.substitute(axes));
+    if (leaf.kind === "index") return indexValue(leaf.index.substitute(axes));
+    return leaf.kind === "inside" ? inside(leaf.index.substitute(axes), leaf.size) : leaf;
+  });
+}

@@ -1,0 +1,111 @@
+// The three kinds of kernel: all that a back end sees of the graph, and what lowering asks of it in return.
+
+import { Index } from "../graph/indexing.js";
+import { type Access, type Buffer, type Expression, loadsOf, partsOf, type Reduction } from "./expression.js";
+import { substitute } from "./expression.js";
+
+/** The axis over a kernel's output elements. */
+export const ELEMENT = "element";
+/** The axis that a reduction or a matrix product sums along. */
+export const DEPTH = "depth";
+/** The other axis of a matrix operand. */
+export const ROW = "row";
+
+export interface Store extends Access {
+  readonly value: Expression;
+}
+
+/** For each of `size` elements, a kernel evaluates all its stores' values and then writes them. */
+interface Elements {
+  readonly size: number;
+  readonly stores: readonly Store[];
+}
+
+export interface MapKernel extends Elements {
+  readonly kind: "map";
+}
+
+export interface ReduceKernel extends Elements {
+  readonly kind: "reduce";
+  readonly depth: number;
+}
+
+/** Element (r, k) of a matrix lies at row(r) + depth(k): true of any mix of reshapes, transposes and windows. */
+export interface Matrix {
+  readonly buffer: Buffer;
+  readonly row: Index;
+  readonly depth: Index;
+}
+
+export interface ProductShape {
+  readonly m: number;
+  readonly n: number;
+  readonly k: number;
+}
+
+/** a [m, k] times b [n, k] transposed. Its elements are [parts, m, n], each part summing `chunk` of the depth. */
+export interface MatmulKernel extends Elements, ProductShape {
+  readonly kind: "matmul";
+  readonly chunk: number;
+  readonly a: Matrix;
+  readonly b: Matrix;
+}
+
+export type Kernel = MapKernel | ReduceKernel | MatmulKernel;
+
+/** `mixed` rounds the operands of matrix products to f16. Sums and everything else stay f32. */
+export type Precision = "f32" | "mixed";
+
+/** A back end's limits and preferences. They fix the order of sums, so they may depend on shapes but not on timing. */
+export interface Target {
+  readonly maxBuffersPerKernel: number;
+  /** How much of a product's depth one part should sum. */
+  productChunk(shape: ProductShape, precision: Precision): number;
+  /** Roughly how much of a reduction's depth one part should take. */
+  reductionChunk(size: number, depth: number): number;
+}
+
+export const valuesOf = (stores: readonly Store[]): Expression[] => stores.map((store) => store.value);
+
+export function reductionsOf(stores: readonly Store[]): Reduction[] {
+  return partsOf(valuesOf(stores)).filter((part) => part.kind === "reduction");
+}
+
+export function readsOf(kernel: Kernel): Set<Buffer> {
+  const operands = kernel.kind === "matmul" ? [kernel.a, kernel.b] : [];
+  return new Set([...operands, ...loadsOf(valuesOf(kernel.stores))].map((access) => access.buffer));
+}
+
+export function buffersOf(kernel: Kernel): Set<Buffer> {
+  return new Set([...readsOf(kernel), ...kernel.stores.map((store) => store.buffer)]);
+}
+
+/** The stores for the element at `position`, an index over a back end's own axes. */
+export function storesAt(stores: readonly Store[], position: Index): Store[] {
+  const axes = { [ELEMENT]: position };
+  const values = substitute(valuesOf(stores), axes);
+  return stores.map(({ buffer, index }, i) => ({ buffer, index: index.substitute(axes), value: values[i] }));
+}
+
+/** The length of the aligned runs of elements within which the kernel's indices advance evenly. */
+export function elementRun({ size, stores }: Kernel): number {
+  return partsOf(valuesOf(stores)).reduce(
+    (run, part) => ("index" in part ? part.index.runAlong(ELEMENT, run) : run),
+    size,
+  );
+}
+
+/** The length of the aligned runs along `axis` that `index` keeps next to each other in memory. */
+export function contiguousRun(index: Index, axis: string, size: number): number {
+  const run = index.runAlong(axis, size);
+  const position = Index.axis("run", size / run)
+    .times(run)
+    .plus(Index.axis("step", run));
+  return index.substitute({ [axis]: position }).strideAlong("step") === 1 ? run : 1;
+}
+
+/** Whether a reduction's largest input is contiguous along the depth, rather than from one element to the next. */
+export function reducesAlongMemory(kernel: ReduceKernel): boolean {
+  const loads = loadsOf(reductionsOf(kernel.stores)).toSorted((a, b) => b.buffer.size - a.buffer.size);
+  return kernel.size === 1 || (loads.length > 0 && contiguousRun(loads[0].index, DEPTH, kernel.depth) > 1);
+}

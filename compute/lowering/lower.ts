@@ -1,0 +1,24 @@
+// From assignments to the kernels that carry them out, in order.
+
+import { contiguous } from "../graph/primitives.js";
+import { type Assignment, dependencyOrder, labelled, Variable } from "../graph/tensor.js";
+import { fuse } from "./fusion.js";
+import type { Kernel, Precision, Target } from "./kernel.js";
+import { placeInMemory } from "./placement.js";
+import { Translation } from "./translation.js";
+
+/**
+ * Every value is first computed into a temporary, and only then are the variables overwritten, so each assignment
+ * sees the old values. Fusion removes the temporaries wherever writing in place comes to the same.
+ */
+export function lower(assignments: readonly Assignment[], target: Target, precision: Precision): Kernel[] {
+  const results = assignments.map(({ value }) =>
+    value instanceof Variable ? labelled(value.label, () => contiguous(value)) : value,
+  );
+  const order = dependencyOrder(results);
+  const stored = placeInMemory(order, results, target.maxBuffersPerKernel - 1);
+  const translation = new Translation(stored, target, precision);
+  for (const tensor of order) if (stored.has(tensor) && !(tensor instanceof Variable)) translation.add(tensor);
+  assignments.forEach(({ target: variable, offset }, i) => translation.copy(results[i], variable, offset));
+  return fuse(translation.kernels, target.maxBuffersPerKernel);
+}

@@ -1,0 +1,132 @@
+// The CPU back end: kernels assembled as Wasm SIMD, over one memory that all threads share.
+
+import { availableParallelism, totalmem } from "node:os";
+import { ceilDiv, roundUp } from "../arithmetic.js";
+import type { Device, HostArray, Program } from "../device.js";
+import type { Index } from "../graph/indexing.js";
+import type { Assignment, Variable } from "../graph/tensor.js";
+import { type Buffer, partsOf } from "../lowering/expression.js";
+import {
+  contiguousRun,
+  DEPTH,
+  type Kernel,
+  type Matrix,
+  type Precision,
+  ROW,
+  type Target,
+  valuesOf,
+} from "../lowering/kernel.js";
+import { lower } from "../lowering/lower.js";
+import { mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
+import { reductionChunk, spansFunction } from "./elementwise.js";
+import { chooseBlock, MICRO_COLUMNS, type Operand, productChunk, SCRATCH_BYTES, taskCount } from "./matmul.js";
+import type { Step } from "./runner.js";
+import { assemble, MAX_PAGES, PAGE_BYTES } from "./runtime.js";
+import { ThreadPool } from "./threads.js";
+
+const TARGET: Target = { maxBuffersPerKernel: 32, productChunk, reductionChunk };
+
+/** Allocations start on a cache line, and have a spare one after them for reads of whole vectors past their end. */
+const CACHE_LINE = 64;
+
+/** The fewest scalar operations that are worth handing to another thread. */
+const TASK_WORK = 1 << 15;
+
+export class CpuDevice implements Device {
+  readonly kind = "cpu";
+  readonly description: string;
+  readonly maxBufferBytes = Math.min(MAX_PAGES * PAGE_BYTES, totalmem());
+  readonly precisions: readonly Precision[] = ["f32"];
+  readonly #heap = new WebAssembly.Memory({ initial: 1, maximum: MAX_PAGES, shared: true });
+  #used = 0;
+  readonly #memory = new MemoryPlan((bytes, label) => this.#take(bytes, label));
+  readonly #pool: ThreadPool;
+  /** The last program asked to run. Programs share temporaries, so each waits for the one before. */
+  #running: Promise<void> = Promise.resolve();
+
+  constructor(private readonly threads: number = availableParallelism()) {
+    this.description = `WebAssembly SIMD on ${threads} ${threads === 1 ? "thread" : "threads"}`;
+    this.#pool = new ThreadPool(this.#heap, threads, this.#take(threads * SCRATCH_BYTES, "scratch memory"));
+  }
+
+  allocate(variables: readonly Variable[]): Promise<void> {
+    return this.#memory.reserve(variables);
+  }
+
+  async compile(assignments: readonly Assignment[], precision: Precision = "f32"): Promise<Program> {
+    if (!this.precisions.includes(precision)) throw new Error("the CPU computes in f32 only");
+    const kernels = lower(assignments, TARGET, precision);
+    const addressOf = await this.#memory.place(kernels);
+    const run = this.#pool.load({
+      module: assemble(kernels.map((kernel, i) => spansFunction(String(i), kernel, addressOf))),
+      steps: kernels.map((kernel) => this.#step(kernel, addressOf)),
+    });
+    return { run: () => (this.#running = this.#running.then(run)) };
+  }
+
+  write(variable: Variable, data: HostArray, offset = 0): void {
+    const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+    const size = data.BYTES_PER_ELEMENT;
+    new Uint8Array(this.#heap.buffer, this.#memory.find(variable), variable.size * size).set(bytes, offset * size);
+  }
+
+  async read(variable: Variable, offset = 0, count = variable.size - offset): Promise<Float32Array> {
+    await this.#running;
+    return new Float32Array(this.#heap.buffer, this.#memory.find(variable) + offset * 4, count).slice();
+  }
+
+  finish(): Promise<void> {
+    return this.#running;
+  }
+
+  close(): Promise<void> {
+    return this.#pool.close();
+  }
+
+  #step(kernel: Kernel, addressOf: (buffer: Buffer) => number): Step {
+    if (kernel.kind === "matmul") {
+      const { m, n, k, chunk } = kernel;
+      const [a, b] = [this.#operand(kernel.a, m, k, addressOf), this.#operand(kernel.b, n, k, addressOf)];
+      const product = { m, n, k, chunk, block: chooseBlock(kernel, this.threads), a, b };
+      return { tasks: taskCount(product), product };
+    }
+    const { size } = kernel;
+    const work = partsOf(valuesOf(kernel.stores)).length * (kernel.kind === "reduce" ? kernel.depth : 1);
+    const share = Math.max(ceilDiv(TASK_WORK, work), ceilDiv(size, 4 * this.threads));
+    const grain = roundUp(share, share < 16 ? 4 : 16);
+    return { tasks: ceilDiv(size, grain), size, grain };
+  }
+
+  #operand({ buffer, row, depth }: Matrix, rows: number, k: number, addressOf: (buffer: Buffer) => number): Operand {
+    /** Padded with its last entry, so that a ragged panel reads valid memory. */
+    const table = (index: Index, axis: string, size: number): number => {
+      const address = this.#take(4 * (size + MICRO_COLUMNS), buffer.label);
+      const offsets = new Int32Array(this.#heap.buffer, address, size + MICRO_COLUMNS);
+      const position = { [axis]: 0 };
+      for (let i = 0; i < offsets.length; i++) {
+        position[axis] = Math.min(i, size - 1);
+        offsets[i] = 4 * index.evaluate(position);
+      }
+      return address;
+    };
+    return {
+      address: addressOf(buffer),
+      rowTable: table(row, ROW, rows),
+      depthTable: table(depth, DEPTH, k),
+      rowRun: contiguousRun(row, ROW, rows),
+      depthRun: contiguousRun(depth, DEPTH, k),
+    };
+  }
+
+  #take(bytes: number, label: string): number {
+    const address = this.#used;
+    const end = address + roundUp(bytes, CACHE_LINE) + CACHE_LINE;
+    if (end > this.maxBufferBytes) {
+      const left = `${mebibytes(this.maxBufferBytes - address)} of its ${mebibytes(this.maxBufferBytes)}`;
+      throw new OutOfMemoryError(label, bytes, `the CPU back end has only ${left} left`);
+    }
+    this.#heap.grow(ceilDiv(end, PAGE_BYTES) - this.#heap.buffer.byteLength / PAGE_BYTES);
+    this.#used = end;
+    return address;
+  }
+}

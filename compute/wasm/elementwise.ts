@@ -1,0 +1,71 @@
+// The loop nest around a kernel's stores: maps, reductions and the epilogues of matrix products all run through it.
+
+import { ceilDiv } from "../arithmetic.js";
+import { Index } from "../graph/indexing.js";
+import type { Buffer } from "../lowering/expression.js";
+import { elementRun, type Kernel, reducesAlongMemory, storesAt } from "../lowering/kernel.js";
+import { advance, get, int, repeat, set } from "./runtime.js";
+import { type FunctionContext, INNER, Scope } from "./scope.js";
+
+/**
+ * Computes `rows` spans of `length` elements, the first at `start` and each `stride` after the last. For an epilogue,
+ * `products` is the address of the first span's products, and the next span's are `productStride` bytes on.
+ */
+export type Spans = (
+  start: number,
+  length: number,
+  rows: number,
+  stride: number,
+  products: number,
+  productStride: number,
+) => void;
+
+/** Splits only what has too few outputs to share among threads, into parts that fit the first cache. */
+export function reductionChunk(size: number, depth: number): number {
+  if (depth <= 1024) return depth;
+  return Math.max(128, ceilDiv(8192, size));
+}
+
+/** The text of a function of type `Spans`, exported as `name`. */
+export function spansFunction(name: string, kernel: Kernel, addressOf: (buffer: Buffer) => number): string {
+  const run = elementRun(kernel);
+  const element = Index.axis("outer", kernel.size / run)
+    .times(run)
+    .plus(Index.axis(INNER, run));
+  const stores = storesAt(kernel.stores, element);
+  const lanesAlongDepth = kernel.kind === "reduce" && reducesAlongMemory(kernel);
+  const context: FunctionContext = {
+    locals: [],
+    addressOf,
+    depth: kernel.kind === "reduce" ? kernel.depth : 0,
+    lanesAlongDepth,
+  };
+  const invariant = new Scope(context);
+  const perRun = new Scope(context, invariant, "outer");
+  const alongRun = (width: 1 | 4): string => {
+    const scope = new Scope(context, perRun, INNER, width);
+    scope.store(stores);
+    const next = advance(INNER, int(width)) + (kernel.kind === "matmul" ? advance("product", int(4 * width)) : "");
+    return repeat(`(i32.le_u (i32.add ${get(INNER)} ${int(width)}) ${get("stop")})`, `${scope.toString()} ${next}`);
+  };
+  const loops = [run >= 4 && !lanesAlongDepth ? alongRun(4) : "", alongRun(1)];
+
+  const declare = (kind: string, names: string): string =>
+    names.replaceAll(/\w+/g, (local) => `(${kind} $${local} i32)`);
+  return `(func (export "${name}") ${declare("param", "start length rows stride products productStride")}
+${declare("local", `outer ${INNER} depth left stop product`)} ${context.locals.join(" ")}
+${invariant.toString()}
+(loop $rows
+  ${set("outer", `(i32.div_u ${get("start")} ${int(run)})`)}
+  ${set(INNER, `(i32.rem_u ${get("start")} ${int(run)})`)}
+  ${set("left", `(i32.add ${get("length")} ${get(INNER)})`)}
+  ${set("product", get("products"))}
+  (loop $runs
+    ${set("stop", `(select ${get("left")} ${int(run)} (i32.lt_u ${get("left")} ${int(run)}))`)}
+    ${perRun.toString()}
+    ${loops.join("\n")}
+    ${advance("outer", int(1))} ${set(INNER, int(0))}
+    (br_if $runs (local.tee $left (i32.sub ${get("left")} ${get("stop")}))))
+  ${advance("start", get("stride"))} ${advance("products", get("productStride"))}
+  (br_if $rows (local.tee $rows (i32.sub ${get("rows")} ${int(1)})))))`;
+}

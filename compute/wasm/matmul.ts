@@ -1,0 +1,170 @@
+// The CPU's matrix product: the loops over cache-sized blocks, around the microkernels. Operands are read through
+// tables of offsets, so a convolution's patches are copied straight from the image, a strip at a time.
+
+import { ceilDiv, roundUp } from "../arithmetic.js";
+import type { ProductShape } from "../lowering/kernel.js";
+import type { Spans } from "./elementwise.js";
+import type { Microkernels } from "./microkernels.js";
+
+/**
+ * The block of sums kept in registers: 8 vectors. V8 issues a step's loads before its arithmetic, so all 6 are live
+ * too, and any larger block spills on x64. This one already keeps both multipliers busy.
+ */
+export const MICRO_ROWS = 4;
+export const MICRO_COLUMNS = 8;
+
+/** A is copied a strip at a time, which stays in the first cache while B's panels stream from the second. */
+export const STRIP_ROWS = 32;
+export const BLOCK_DEPTH = 256;
+/** Bytes between a strip's lines, where those are rows or depths. The spare vector takes a copy's overrun. */
+export const ROW_LINE_BYTES = BLOCK_DEPTH * 4 + 16;
+export const DEPTH_LINE_BYTES = STRIP_ROWS * 4 + 16;
+/** Bytes in a panel of B: [BLOCK_DEPTH, MICRO_COLUMNS]. */
+export const PANEL_BYTES = BLOCK_DEPTH * MICRO_COLUMNS * 4;
+
+const BLOCK_ROWS = 256;
+const BLOCK_COLUMNS = 128;
+
+const STRIP_BYTES = Math.max(STRIP_ROWS * ROW_LINE_BYTES, BLOCK_DEPTH * DEPTH_LINE_BYTES);
+const PANELS_BYTES = (BLOCK_COLUMNS / MICRO_COLUMNS) * PANEL_BYTES;
+/** Each thread's own memory: a strip of A, a block of B, and a block of sums. */
+export const SCRATCH_BYTES = STRIP_BYTES + PANELS_BYTES + BLOCK_ROWS * (BLOCK_COLUMNS * 4 + 16);
+
+/** An operand's address, its tables of byte offsets, and how many neighbours along each axis are adjacent. */
+export interface Operand {
+  readonly address: number;
+  readonly rowTable: number;
+  readonly depthTable: number;
+  readonly rowRun: number;
+  readonly depthRun: number;
+}
+
+/** The part of the product that one task computes. */
+export interface Block {
+  readonly rows: number;
+  readonly columns: number;
+}
+
+export interface Product extends ProductShape {
+  readonly chunk: number;
+  readonly block: Block;
+  readonly a: Operand;
+  readonly b: Operand;
+}
+
+/** Splits a long depth where the outputs alone are too few to share, whatever the number of threads. */
+export function productChunk({ m, n, k }: ProductShape): number {
+  const parts = Math.min(Math.floor(64 / (ceilDiv(m, BLOCK_ROWS) * ceilDiv(n, BLOCK_COLUMNS))), Math.floor(k / 1024));
+  return parts > 1 ? roundUp(ceilDiv(k, parts), BLOCK_DEPTH) : k;
+}
+
+export function taskCount({ m, n, k, chunk, block }: Omit<Product, "a" | "b">): number {
+  return ceilDiv(k, chunk) * ceilDiv(m, block.rows) * ceilDiv(n, block.columns);
+}
+
+/** The block that finishes soonest on `threads`: larger ones copy less, smaller ones share out more evenly. */
+export function chooseBlock(shape: ProductShape & { chunk: number }, threads: number): Block {
+  const even = (size: number, most: number, unit: number): number => roundUp(ceilDiv(size, ceilDiv(size, most)), unit);
+  const blocks = [1, 2, 4, 8, 16].flatMap((down) =>
+    [1, 2, 4].map((across) => ({
+      rows: even(shape.m, BLOCK_ROWS / down, MICRO_ROWS),
+      columns: even(shape.n, BLOCK_COLUMNS / across, MICRO_COLUMNS),
+    })),
+  );
+  // Copying an element takes about as long as this many multiply-adds.
+  const copy = 6;
+  const cost = (block: Block): number =>
+    ceilDiv(taskCount({ ...shape, block }), threads) *
+    (block.rows * block.columns + copy * (block.rows + block.columns));
+  return blocks.reduce((best, block) => (cost(block) < cost(best) ? block : best));
+}
+
+export function multiplyBlock(
+  product: Product,
+  task: number,
+  scratch: number,
+  micro: Microkernels,
+  epilogue: Spans,
+): void {
+  const { m, n, k, chunk, block, a, b } = product;
+  const [down, across] = [ceilDiv(m, block.rows), ceilDiv(n, block.columns)];
+  const part = Math.floor(task / (down * across));
+  const top = (Math.floor(task / across) % down) * block.rows;
+  const left = (task % across) * block.columns;
+  const [rows, columns] = [Math.min(block.rows, m - top), Math.min(block.columns, n - left)];
+  const panels = scratch + STRIP_BYTES;
+  const sums = panels + PANELS_BYTES;
+  const sumStride = block.columns * 4 + 16;
+  const panelCount = ceilDiv(columns, MICRO_COLUMNS);
+  const linesAreRows = a.depthRun >= a.rowRun || a.depthRun >= STRIP_ROWS;
+  const multiply = linesAreRows ? micro.multiplyRows : micro.multiplyDepths;
+
+  const [start, end] = [part * chunk, Math.min(k, (part + 1) * chunk)];
+  for (let first = start; first < end; first += BLOCK_DEPTH) {
+    const depth = Math.min(BLOCK_DEPTH, end - first);
+    for (let i = 0; i < panelCount; i++) {
+      const column = left + i * MICRO_COLUMNS;
+      fillPanel(micro, panels + i * PANEL_BYTES, b, column, Math.min(MICRO_COLUMNS, n - column), first, depth);
+    }
+    for (let row = 0; row < rows; row += STRIP_ROWS) {
+      const count = Math.min(STRIP_ROWS, rows - row);
+      fillStrip(micro, scratch, a, linesAreRows, top + row, count, first, depth);
+      multiply(sums + row * sumStride, sumStride, scratch, count, panels, panelCount, depth, Number(first > start));
+    }
+  }
+  epilogue((part * m + top) * n + left, columns, rows, n, sums, sumStride);
+}
+
+function fillStrip(
+  micro: Microkernels,
+  to: number,
+  a: Operand,
+  linesAreRows: boolean,
+  row: number,
+  rows: number,
+  first: number,
+  depth: number,
+): void {
+  const [rowTable, depthTable] = [a.rowTable + 4 * row, a.depthTable + 4 * first];
+  if (!linesAreRows) {
+    micro.copyLines(
+      to,
+      DEPTH_LINE_BYTES,
+      a.address,
+      depthTable,
+      depth,
+      rowTable,
+      rows,
+      a.rowRun - (row % a.rowRun),
+      a.rowRun,
+    );
+  } else if (a.depthRun > 1) {
+    micro.copyLines(
+      to,
+      ROW_LINE_BYTES,
+      a.address,
+      rowTable,
+      rows,
+      depthTable,
+      depth,
+      a.depthRun - (first % a.depthRun),
+      a.depthRun,
+    );
+  } else {
+    micro.gatherLines(to, ROW_LINE_BYTES, a.address, rowTable, rows, depthTable, depth);
+  }
+}
+
+function fillPanel(
+  micro: Microkernels,
+  to: number,
+  b: Operand,
+  column: number,
+  columns: number,
+  first: number,
+  depth: number,
+): void {
+  const isAdjacent = (column % b.rowRun) + columns <= b.rowRun;
+  const fill = isAdjacent ? micro.copyPanel : b.depthRun % 4 === 0 ? micro.transposePanel : micro.gatherPanel;
+  fill(to, b.address, b.depthTable + 4 * first, depth, b.rowTable + 4 * column);
+}

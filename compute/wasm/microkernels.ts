@@ -1,0 +1,198 @@
+// The inner loops of the CPU's matrix product: copying operands into cache-sized blocks, and multiplying those.
+
+import { range } from "../arithmetic.js";
+import { DEPTH_LINE_BYTES, MICRO_COLUMNS, MICRO_ROWS, PANEL_BYTES, ROW_LINE_BYTES } from "./matmul.js";
+import { advance, assemble, get, int, repeat, set } from "./runtime.js";
+
+/** All arguments are byte addresses or counts. A table holds a byte offset for each row or depth of an operand. */
+export interface Microkernels {
+  /** Copies lines of an operand into A's strip, in runs: `run` elements are adjacent, and the first run has `head`. */
+  copyLines(
+    to: number,
+    lineBytes: number,
+    from: number,
+    lineTable: number,
+    lines: number,
+    table: number,
+    length: number,
+    head: number,
+    run: number,
+  ): void;
+  /** As `copyLines`, one element at a time. */
+  gatherLines(
+    to: number,
+    lineBytes: number,
+    from: number,
+    lineTable: number,
+    lines: number,
+    table: number,
+    length: number,
+  ): void;
+  /** Fills a panel of B from 8 columns that are adjacent in memory. */
+  copyPanel: FillPanel;
+  /** The same, from 8 columns whose depths are adjacent in fours. */
+  transposePanel: FillPanel;
+  /** The same, from any 8 columns. */
+  gatherPanel: FillPanel;
+  /** sums (+)= A·B for a strip of A whose lines are rows, and `panels` panels of B. */
+  multiplyRows: Multiply;
+  /** The same, for an A whose lines are depths. */
+  multiplyDepths: Multiply;
+}
+
+type FillPanel = (to: number, from: number, depthTable: number, depth: number, columnTable: number) => void;
+type Multiply = (
+  sums: number,
+  sumStride: number,
+  a: number,
+  rows: number,
+  b: number,
+  panels: number,
+  depth: number,
+  resume: number,
+) => void;
+
+const each = (count: number, line: (i: number) => string): string => range(count).map(line).join("\n");
+const plus = (a: string, b: string): string => `(i32.add ${a} ${b})`;
+const countDown = (name: string, by = 1): string => `(br_if 0 (local.tee $${name} (i32.sub ${get(name)} ${int(by)})))`;
+
+function define(
+  name: keyof Microkernels,
+  parameters: string,
+  locals: { i32: string; v128?: string },
+  body: string,
+): string {
+  const declare = (kind: string, names: string, type: string): string =>
+    names.replaceAll(/\w+/g, (n) => `(${kind} $${n} ${type})`);
+  const declarations = declare("local", locals.i32, "i32") + declare("local", locals.v128 ?? "", "v128");
+  return `(func (export "${name}") ${declare("param", parameters, "i32")} ${declarations} ${body})`;
+}
+
+const forEachLine = (body: string): string => `(loop
+  ${set("line", plus(get("from"), `(i32.load ${get("lineTable")})`))}
+  ${set("at", int(0))}
+  ${body}
+  ${advance("to", get("lineBytes"))} ${advance("lineTable", int(4))} ${countDown("lines")})`;
+const inBytes = (...names: string[]): string =>
+  names.map((name) => set(name, `(i32.shl ${get(name)} ${int(2)})`)).join(" ");
+const source = plus(get("line"), `(i32.load ${plus(get("table"), get("at"))})`);
+const before = (end: string): string => `(i32.lt_u ${get("at")} ${get(end)})`;
+
+// A run is copied in whole vectors; what spills past its end is overwritten by the next.
+const copyLines = define(
+  "copyLines",
+  "to lineBytes from lineTable lines table length head run",
+  { i32: "line at stop shift" },
+  inBytes("length", "head", "run") +
+    forEachLine(`${set("stop", get("head"))}
+    (loop
+      ${set("stop", `(select ${get("stop")} ${get("length")} (i32.lt_u ${get("stop")} ${get("length")}))`)}
+      ${set("shift", `(i32.sub ${source} ${get("at")})`)}
+      (loop
+        (v128.store ${plus(get("to"), get("at"))} (v128.load ${plus(get("shift"), get("at"))}))
+        ${advance("at", int(16))} (br_if 0 ${before("stop")}))
+      ${set("at", get("stop"))} ${advance("stop", get("run"))} (br_if 0 ${before("length")}))`),
+);
+
+const gatherLines = define(
+  "gatherLines",
+  "to lineBytes from lineTable lines table length",
+  { i32: "line at" },
+  inBytes("length") +
+    forEachLine(
+      repeat(
+        before("length"),
+        `(i32.store ${plus(get("to"), get("at"))} (i32.load ${source})) ${advance("at", int(4))}`,
+      ),
+    ),
+);
+
+const columns = range(MICRO_COLUMNS).map((i) => `column${i}`);
+const loadColumns = each(MICRO_COLUMNS, (i) =>
+  set(columns[i], plus(get("from"), `(i32.load offset=${4 * i} ${get("columnTable")})`)),
+);
+const forEachDepth = (step: number, body: string): string => `(loop
+  ${set("at", `(i32.load ${get("depthTable")})`)}
+  ${body}
+  ${advance("to", int(step * MICRO_COLUMNS * 4))} ${advance("depthTable", int(step * 4))} ${countDown("depth", step)})`;
+
+const copyPanel = define(
+  "copyPanel",
+  "to from depthTable depth columnTable",
+  { i32: "at" },
+  advance("from", `(i32.load ${get("columnTable")})`) +
+    forEachDepth(
+      1,
+      each(
+        2,
+        (i) =>
+          `(v128.store offset=${16 * i} ${get("to")} (v128.load offset=${16 * i} ${plus(get("from"), get("at"))}))`,
+      ),
+    ),
+);
+
+const gatherPanel = define(
+  "gatherPanel",
+  "to from depthTable depth columnTable",
+  { i32: `at ${columns.join(" ")}` },
+  loadColumns +
+    forEachDepth(
+      1,
+      each(
+        MICRO_COLUMNS,
+        (i) => `(i32.store offset=${4 * i} ${get("to")} (i32.load ${plus(get(columns[i]), get("at"))}))`,
+      ),
+    ),
+);
+
+function shuffle(a: string, b: string, lanes: readonly number[]): string {
+  return `(i8x16.shuffle ${lanes.flatMap((lane) => range(4).map((byte) => lane * 4 + byte)).join(" ")} ${get(a)} ${get(b)})`;
+}
+
+const transposeSquare = (half: number): string => `
+  ${each(4, (i) => set(`x${i}`, `(v128.load ${plus(get(columns[half * 4 + i]), get("at"))})`))}
+  ${each(4, (i) => set(`y${i}`, shuffle(`x${i & 2}`, `x${(i & 2) + 1}`, i & 1 ? [2, 6, 3, 7] : [0, 4, 1, 5])))}
+  ${each(4, (i) => `(v128.store offset=${32 * i + 16 * half} ${get("to")} ${shuffle(`y${i >> 1}`, `y${2 + (i >> 1)}`, i & 1 ? [2, 3, 6, 7] : [0, 1, 4, 5])})`)}`;
+
+const transposePanel = define(
+  "transposePanel",
+  "to from depthTable depth columnTable",
+  { i32: `at ${columns.join(" ")}`, v128: "x0 x1 x2 x3 y0 y1 y2 y3" },
+  loadColumns + forEachDepth(4, each(2, transposeSquare)),
+);
+
+function multiply(name: keyof Microkernels, rowBytes: number, depthBytes: number): string {
+  const sumRow = (row: number): string => plus(get("at"), `(i32.mul ${get("sumStride")} ${int(row)})`);
+  const eachSum = (line: (sum: string, address: string) => string): string =>
+    each(MICRO_ROWS * 2, (i) => line(`sum${i}`, `offset=${16 * (i % 2)} ${sumRow(i >> 1)}`));
+  const row = (r: number): string =>
+    set("x", `(v128.load32_splat offset=${r * rowBytes} ${get("left")})`) +
+    each(2, (c) =>
+      set(`sum${r * 2 + c}`, `(f32x4.relaxed_madd ${get("x")} ${get(`y${c}`)} ${get(`sum${r * 2 + c}`)})`),
+    );
+  return define(
+    name,
+    "sums sumStride a rows b panels depth resume",
+    { i32: "left right count at panel panelsLeft", v128: `x y0 y1 ${each(MICRO_ROWS * 2, (i) => `sum${i}`)}` },
+    `(loop
+      ${set("at", get("sums"))} ${set("panel", get("b"))} ${set("panelsLeft", get("panels"))}
+      (loop
+        (if ${get("resume")}
+          (then ${eachSum((sum, address) => set(sum, `(v128.load ${address})`))})
+          (else ${eachSum((sum) => set(sum, "(v128.const i32x4 0 0 0 0)"))}))
+        ${set("left", get("a"))} ${set("right", get("panel"))} ${set("count", get("depth"))}
+        (loop
+          ${each(2, (c) => set(`y${c}`, `(v128.load offset=${16 * c} ${get("right")})`))}
+          ${each(MICRO_ROWS, row)}
+          ${advance("left", int(depthBytes))} ${advance("right", int(MICRO_COLUMNS * 4))} ${countDown("count")})
+        ${eachSum((sum, address) => `(v128.store ${address} ${get(sum)})`)}
+        ${advance("at", int(MICRO_COLUMNS * 4))} ${advance("panel", int(PANEL_BYTES))} ${countDown("panelsLeft")})
+      ${set("at", get("sums"))} ${set("sums", sumRow(MICRO_ROWS))} ${advance("a", int(MICRO_ROWS * rowBytes))}
+      (br_if 0 (i32.gt_s (local.tee $rows (i32.sub ${get("rows")} ${int(MICRO_ROWS)})) ${int(0)})))`,
+  );
+}
+
+export function assembleMicrokernels(): WebAssembly.Module {
+  const products = [multiply("multiplyRows", ROW_LINE_BYTES, 4), multiply("multiplyDepths", 4, DEPTH_LINE_BYTES)];
+  return assemble([copyLines, gatherLines, copyPanel, gatherPanel, transposePanel, ...products]);
+}

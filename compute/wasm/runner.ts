@@ -1,0 +1,93 @@
+// One thread's share of the work. The main thread posts a step on a shared board, and every thread, the main one too,
+// claims its tasks until none is left. Which thread computes a task changes no bit of the result.
+
+import type { Spans } from "./elementwise.js";
+import { multiplyBlock, type Product } from "./matmul.js";
+import type { Microkernels } from "./microkernels.js";
+
+/** A kernel cut into tasks: blocks of a product, or spans of `grain` elements. */
+export type Step = { readonly tasks: number } & (
+  { readonly product: Product } | { readonly size: number; readonly grain: number }
+);
+
+/** A program as threads exchange it. Step `i` has its code exported under the name `i`. */
+export interface Executable {
+  readonly module: WebAssembly.Module;
+  readonly steps: readonly Step[];
+}
+
+export interface RunnerSetup {
+  readonly memory: WebAssembly.Memory;
+  readonly microkernels: WebAssembly.Module;
+  readonly board: Int32Array;
+  readonly scratch: number;
+}
+
+// The board's fields. The two counters have a cache line each.
+export const UNCLAIMED = 0;
+export const UNFINISHED = 16;
+export const STEP = 32;
+export const FAILED = 33;
+export const BOARD_BYTES = 192;
+
+/** Polls before a thread sleeps: about 0.1 ms, longer than the gap between steps and shorter than waking takes. */
+const SPINS = 50_000;
+
+/** Returns once `board[field]` may no longer be `value`. */
+export function awaitChange(board: Int32Array, field: number, value: number): void {
+  for (let spin = 0; spin < SPINS; spin++) if (Atomics.load(board, field) !== value) return;
+  Atomics.wait(board, field, value);
+}
+
+export class Runner {
+  /** The steps of every program loaded so far, in order. */
+  readonly #steps: ((task: number) => void)[] = [];
+  readonly #micro: Microkernels;
+
+  constructor(private readonly setup: RunnerSetup) {
+    this.#micro = this.#instantiate(setup.microkernels) as unknown as Microkernels;
+  }
+
+  get stepCount(): number {
+    return this.#steps.length;
+  }
+
+  load({ module, steps }: Executable): void {
+    const exports = this.#instantiate(module);
+    for (const [i, step] of steps.entries()) {
+      const spans = exports[i] as Spans;
+      this.#steps.push(
+        "product" in step
+          ? (task) => multiplyBlock(step.product, task, this.setup.scratch, this.#micro, spans)
+          : (task) => spans(task * step.grain, Math.min(step.grain, step.size - task * step.grain), 1, 0, 0, 0),
+      );
+    }
+  }
+
+  runTask(step: number, task: number): void {
+    this.#steps[step](task);
+  }
+
+  /** Works until no task is unclaimed. `fetch` must load the next program that this runner lacks. */
+  work(fetch?: () => void): void {
+    const { board } = this.setup;
+    for (let left = Atomics.load(board, UNCLAIMED); left > 0; left = Atomics.load(board, UNCLAIMED)) {
+      if (Atomics.compareExchange(board, UNCLAIMED, left, left - 1) !== left) continue;
+      try {
+        // Read only after the claim: the step cannot change while one of its tasks is unfinished.
+        const step = Atomics.load(board, STEP);
+        while (step >= this.#steps.length) fetch!();
+        this.runTask(step, left - 1);
+      } catch (error) {
+        Atomics.store(board, FAILED, 1);
+        throw error;
+      } finally {
+        if (Atomics.sub(board, UNFINISHED, 1) === 1) Atomics.notify(board, UNFINISHED);
+      }
+    }
+  }
+
+  #instantiate(module: WebAssembly.Module): WebAssembly.Exports {
+    return new WebAssembly.Instance(module, { device: { memory: this.setup.memory } }).exports;
+  }
+}

@@ -1,0 +1,76 @@
+// Wasm text that every module shares, and the assembler.
+
+import { setFlagsFromString } from "node:v8";
+import compile from "watr/compile";
+
+/** A Wasm memory cannot pass 4 GiB. */
+export const MAX_PAGES = 65536;
+export const PAGE_BYTES = 65536;
+
+export const splat = (value: number): string => `(v128.const f32x4 ${`${Math.fround(value)} `.repeat(4)})`;
+export const splatWord = (value: number): string => `(v128.const i32x4 ${`${value | 0} `.repeat(4)})`;
+export const get = (name: string): string => `(local.get $${name})`;
+export const set = (name: string, value: string): string => `(local.set $${name} ${value})`;
+export const int = (value: number): string => `(i32.const ${value | 0})`;
+export const advance = (name: string, by: string): string => set(name, `(i32.add ${get(name)} ${by})`);
+
+/** `while (condition) body`, tested at the foot so that each turn takes one branch. */
+export const repeat = (condition: string, body: string): string =>
+  `(if ${condition} (then (loop ${body} (br_if 0 ${condition}))))`;
+
+/** Horner's rule, from the highest coefficient. */
+const polynomial = (x: string, coefficients: readonly number[]): string =>
+  coefficients.map(splat).reduce((tail, next) => `(f32x4.add (f32x4.mul ${tail} ${x}) ${next})`);
+
+const [x, n] = [get("x"), get("n")];
+const powerOfTwo = (exponent: string): string => `(i32x4.shl (i32x4.add ${exponent} ${splatWord(127)}) ${int(23)})`;
+const LN2_HIGH = 0.693359375;
+const LN2_LOW = Math.LN2 - LN2_HIGH;
+const mixWord = (shift: number, factor: number): string =>
+  set("x", `(i32x4.mul (v128.xor ${x} (i32x4.shr_u ${x} ${int(shift)})) ${splatWord(factor)})`);
+
+export const FUNCTIONS = {
+  // e^x = 2^n · e^r with |r| ≤ ln(2)/2. The power is applied in halves, so that it overflows and underflows as e^x does.
+  exp: `(func $exp (param $x v128) (result v128) (local $n v128) (local $half v128)
+    ${set("x", `(f32x4.pmax (f32x4.pmin ${x} ${splat(90)}) ${splat(-105)})`)}
+    ${set("n", `(f32x4.nearest (f32x4.mul ${x} ${splat(Math.LOG2E)}))`)}
+    ${set("x", `(f32x4.sub (f32x4.sub ${x} (f32x4.mul ${n} ${splat(LN2_HIGH)})) (f32x4.mul ${n} ${splat(LN2_LOW)}))`)}
+    ${set("n", `(i32x4.trunc_sat_f32x4_s ${n})`)}
+    ${set("half", `(i32x4.shr_s ${n} ${int(1)})`)}
+    (f32x4.mul
+      (f32x4.mul ${polynomial(x, [1 / 5040, 1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1])} ${powerOfTwo(get("half"))})
+      ${powerOfTwo(`(i32x4.sub ${n} ${get("half")})`)}))`,
+
+  // x = 2^n · m with m in [√½, √2), and log m = 2·atanh(s) with s = (m − 1)/(m + 1).
+  log: `(func $log (param $x v128) (result v128) (local $n v128) (local $s v128) (local $z v128)
+    ${set("n", `(i32x4.shr_s (i32x4.sub ${x} ${splat(Math.SQRT1_2)}) ${int(23)})`)}
+    ${set("s", `(i32x4.sub ${x} (i32x4.shl ${n} ${int(23)}))`)}
+    ${set("s", `(f32x4.div (f32x4.sub ${get("s")} ${splat(1)}) (f32x4.add ${get("s")} ${splat(1)}))`)}
+    ${set("z", `(f32x4.mul ${get("s")} ${get("s")})`)}
+    (v128.bitselect
+      (f32x4.add
+        (f32x4.mul (f32x4.convert_i32x4_s ${n}) ${splat(Math.LN2)})
+        (f32x4.mul ${get("s")} ${polynomial(get("z"), [2 / 9, 2 / 7, 2 / 5, 2 / 3, 2])}))
+      ;; Outside the positive finite numbers: −∞ at 0, ∞ at ∞, and NaN elsewhere.
+      (f32x4.sub (f32x4.sqrt ${x}) (f32x4.div ${splat(1)} (f32x4.abs ${x})))
+      (v128.and (f32x4.gt ${x} ${splat(0)}) (f32x4.lt ${x} ${splatWord(0x7f800000)}))))`,
+
+  hash: `(func $hash (param $x v128) (param $n v128) (result v128)
+    ${set("x", `(v128.xor ${x} (i32x4.mul (i32x4.add ${n} ${splatWord(1)}) ${splatWord(0x9e3779b9)}))`)}
+    ${mixWord(16, 0x7feb352d)}
+    ${mixWord(15, 0x846ca68b)}
+    (v128.xor ${x} (i32x4.shr_u ${x} ${int(16)})))`,
+};
+
+// Kernels are long loops, which V8 never moves from its baseline compiler to the optimizing one in mid-call.
+setFlagsFromString("--no-liftoff");
+// Fused multiply-add is standard from Node 22 on.
+if (Number.parseInt(process.versions.node) < 22) setFlagsFromString("--experimental-wasm-relaxed-simd");
+
+/** A module of `functions` over the device's shared memory. */
+export function assemble(functions: readonly string[]): WebAssembly.Module {
+  const called = Object.entries(FUNCTIONS).filter(([name]) => functions.some((text) => text.includes(`call $${name}`)));
+  const memory = `(import "device" "memory" (memory 1 ${MAX_PAGES} shared))`;
+  const text = `(module ${memory} ${[...functions, ...called.map(([, definition]) => definition)].join("\n")})`;
+  return new WebAssembly.Module(compile(text) as Uint8Array<ArrayBuffer>);
+}

@@ -1,0 +1,236 @@
+// Writes scalar expressions as Wasm SIMD. Every value is a vector of four lanes, and goes in the outermost loop that
+// has all the axes it depends on. A lone element uses the same instructions as four, so it gets the same bits.
+
+import { range } from "../arithmetic.js";
+import { type Atom, Index } from "../graph/indexing.js";
+import { bytesPerElement, identities, type Operation } from "../graph/operations.js";
+import type { Access, Buffer, Expression, Reduction } from "../lowering/expression.js";
+import { DEPTH, type Store } from "../lowering/kernel.js";
+import { advance, get, int, repeat, set, splat, splatWord } from "./runtime.js";
+
+/** The axis along a run of neighbouring elements. */
+export const INNER = "inner";
+
+/** Each gives all ones in the lanes where it holds. */
+const conditions = {
+  less: (a, b) => `(f32x4.lt ${a} ${b})`,
+  equal: (a, b) => `(f32x4.eq ${a} ${b})`,
+  isFinite: (a) => `(f32x4.lt (f32x4.abs ${a}) ${splatWord(0x7f800000)})`,
+} satisfies Partial<Record<Operation, (a: string, b: string) => string>>;
+
+const formulas: Record<Exclude<Operation, keyof typeof conditions | "where">, (a: string, b: string) => string> = {
+  add: (a, b) => `(f32x4.add ${a} ${b})`,
+  sub: (a, b) => `(f32x4.sub ${a} ${b})`,
+  mul: (a, b) => `(f32x4.mul ${a} ${b})`,
+  div: (a, b) => `(f32x4.div ${a} ${b})`,
+  max: (a, b) => `(f32x4.pmax ${a} ${b})`,
+  abs: (a) => `(f32x4.abs ${a})`,
+  exp: (a) => `(call $exp ${a})`,
+  log: (a) => `(call $log ${a})`,
+  sqrt: (a) => `(f32x4.sqrt ${a})`,
+  addWords: (a, b) => `(i32x4.add ${a} ${b})`,
+  hash: (key, counter) => `(call $hash ${key} ${counter})`,
+  toFloat: (a) => `(f32x4.convert_i32x4_u ${a})`,
+};
+
+const isCondition = (operation: Operation): operation is keyof typeof conditions => operation in conditions;
+
+/** What all the scopes of one function share. */
+export interface FunctionContext {
+  readonly locals: string[];
+  readonly addressOf: (buffer: Buffer) => number;
+  /** The length of the kernel's reductions, and whether their lanes lie along it rather than across elements. */
+  readonly depth: number;
+  readonly lanesAlongDepth: boolean;
+}
+
+const axesCache = new WeakMap<Expression, ReadonlySet<string>>();
+
+function axesOf(expression: Expression): ReadonlySet<string> {
+  if ("index" in expression) return expression.index.axes;
+  if (expression.kind === "constant") return new Set();
+  // These two are computed where the element is, whatever their indices have simplified to.
+  if (expression.kind !== "apply") return new Set([INNER]);
+  if (!axesCache.has(expression))
+    axesCache.set(expression, new Set(expression.operands.flatMap((x) => [...axesOf(x)])));
+  return axesCache.get(expression)!;
+}
+
+/** The body of a loop over `axis`, which is the Wasm local of that name. */
+export class Scope {
+  readonly #lines: string[] = [];
+  readonly #names = new Map<string, string>();
+  readonly #values = new Map<Expression, string>();
+  /** The axis along which lanes differ, if any. */
+  readonly #lanes: string | undefined;
+
+  constructor(
+    private readonly context: FunctionContext,
+    private readonly parent?: Scope,
+    private readonly axis?: string,
+    width: 1 | 4 = 1,
+  ) {
+    this.#lanes = width === 4 ? axis : parent && parent.#lanes;
+  }
+
+  toString(): string {
+    return this.#lines.join("\n");
+  }
+
+  /** Evaluates every value before writing any, since a kernel may overwrite what it reads. */
+  store(stores: readonly Store[]): void {
+    const values = stores.map(({ value }) => this.#value(value));
+    for (const [i, store] of stores.entries()) {
+      const instruction = this.#lanes ? "v128.store" : "v128.store32_lane 0";
+      this.#lines.push(`(${instruction} ${this.#address(store)} ${values[i]})`);
+    }
+  }
+
+  #home(axes: ReadonlySet<string>): Scope {
+    return !this.parent || axes.has(this.axis!) ? this : this.parent.#home(axes);
+  }
+
+  #local(type: "i32" | "v128"): string {
+    const name = `v${this.context.locals.length}`;
+    this.context.locals.push(`(local $${name} ${type})`);
+    return name;
+  }
+
+  #name(type: "i32" | "v128", code: string): string {
+    if (!this.#names.has(code)) {
+      const name = this.#local(type);
+      this.#lines.push(set(name, code));
+      this.#names.set(code, get(name));
+    }
+    return this.#names.get(code)!;
+  }
+
+  #index(index: Index): string {
+    if (index.isConstant) return int(index.offset);
+    const home = this.#home(index.axes);
+    const [moving, fixed] = index.partition(home.axis!);
+    const terms = moving.terms.map(({ atom, scale }) => `(i32.mul ${home.#atom(atom)} ${int(scale)})`);
+    const code = terms.reduce((sum, term) => `(i32.add ${sum} ${term})`, home.#index(fixed));
+    return home.#name("i32", code);
+  }
+
+  #atom(atom: Atom): string {
+    if (atom.kind === "axis") return get(atom.key);
+    const of = this.#index(atom.of);
+    if (atom.kind === "clamp") {
+      const outside = `(select ${int(0)} ${int(atom.max)} (i32.lt_s ${of} ${int(0)}))`;
+      return this.#name("i32", `(select ${of} ${outside} (i32.le_u ${of} ${int(atom.max)}))`);
+    }
+    const quotient = atom.divisor === 1 ? of : this.#name("i32", `(i32.div_u ${of} ${int(atom.divisor)})`);
+    return atom.radix === Infinity ? quotient : this.#name("i32", `(i32.rem_u ${quotient} ${int(atom.radix)})`);
+  }
+
+  #address({ buffer, index }: Access): string {
+    return this.#index(index.times(bytesPerElement[buffer.storage]).plus(this.context.addressOf(buffer)));
+  }
+
+  /** `index` in each lane, or only the first where they are all alike. */
+  #byLane(index: Index): Index[] {
+    const lanes = this.#lanes;
+    if (!lanes || !index.axes.has(lanes)) return [index];
+    const axis = axisIn(index, lanes)!;
+    return range(4).map((lane) => index.substitute({ [lanes]: axis.plus(lane) }));
+  }
+
+  #integers(index: Index): string {
+    const [first, ...others] = this.#byLane(index).map((lane) => this.#index(lane));
+    return others.reduce(
+      (vector, next, i) => `(i32x4.replace_lane ${i + 1} ${vector} ${next})`,
+      `(i32x4.splat ${first})`,
+    );
+  }
+
+  #load({ buffer, index }: Access): string {
+    const lanes = this.#byLane(index);
+    const isRun = lanes.length === 4 && index.strideAlong(this.#lanes!) === 1;
+    const [first, ...others] = (isRun ? [index] : lanes).map((lane) => this.#address({ buffer, index: lane }));
+    const gather = (bits: number, start: string): string =>
+      others.reduce((vector, address, i) => `(v128.load${bits}_lane ${i + 1} ${address} ${vector})`, start);
+    if (buffer.storage !== "u8") return isRun ? `(v128.load ${first})` : gather(32, `(v128.load32_splat ${first})`);
+    const bytes = isRun ? `(v128.load32_zero ${first})` : gather(8, `(v128.load8_splat ${first})`);
+    return `(f32x4.convert_i32x4_s (i32x4.extend_low_i16x8_u (i16x8.extend_low_i8x16_u ${bytes})))`;
+  }
+
+  #value(expression: Expression): string {
+    const home = this.#home(axesOf(expression));
+    if (!home.#values.has(expression)) home.#values.set(expression, home.#name("v128", home.#write(expression)));
+    return home.#values.get(expression)!;
+  }
+
+  #write(expression: Expression): string {
+    switch (expression.kind) {
+      case "constant":
+        return expression.dtype === "u32" ? splatWord(expression.value) : splat(expression.value);
+      case "index":
+        return this.#integers(expression.index);
+      case "load":
+        return this.#load(expression);
+      case "product":
+        return `(v128.load ${get("product")})`;
+      case "reduction":
+        return this.#reduce(expression);
+      case "inside":
+        return `(v128.and ${this.#mask(expression)} ${splat(1)})`;
+      case "apply": {
+        const { operation, operands } = expression;
+        if (isCondition(operation)) return `(v128.and ${this.#mask(expression)} ${splat(1)})`;
+        if (operation === "where") return this.#select(operands);
+        const [a, b] = operands.map((operand) => this.#value(operand));
+        return formulas[operation](a, b);
+      }
+    }
+  }
+
+  #select([condition, a, b]: readonly Expression[]): string {
+    if (b.kind === "constant" && b.value === 0) return `(v128.and ${this.#value(a)} ${this.#mask(condition)})`;
+    return `(v128.bitselect ${this.#value(a)} ${this.#value(b)} ${this.#mask(condition)})`;
+  }
+
+  #mask(condition: Expression): string {
+    const home = this.#home(axesOf(condition));
+    if (condition.kind === "inside") {
+      return home.#name("v128", `(i32x4.lt_u ${home.#integers(condition.index)} ${splatWord(condition.size)})`);
+    }
+    if (condition.kind === "apply" && isCondition(condition.operation)) {
+      const [a, b] = condition.operands.map((operand) => home.#value(operand));
+      return home.#name("v128", conditions[condition.operation](a, b));
+    }
+    return home.#name("v128", `(f32x4.ne ${home.#value(condition)} ${splat(0)})`);
+  }
+
+  #reduce({ reducer, body }: Reduction): string {
+    const { depth, lanesAlongDepth } = this.context;
+    const total = this.#local("v128");
+    const combine = (value: string): string => set(total, formulas[reducer](get(total), value));
+    const loop = (end: number, width: 1 | 4): string => {
+      const scope = new Scope(this.context, this, DEPTH, width);
+      const step = combine(scope.#value(body));
+      return repeat(
+        `(i32.lt_u ${get(DEPTH)} ${int(end)})`,
+        `${scope.toString()} ${step} ${advance(DEPTH, int(width))}`,
+      );
+    };
+    const swap = (lanes: number[]): string => {
+      const bytes = lanes.flatMap((lane) => range(4).map((byte) => lane * 4 + byte));
+      return combine(`(i8x16.shuffle ${bytes.join(" ")} ${get(total)} ${get(total)})`);
+    };
+    const inFours = lanesAlongDepth ? [loop(depth - (depth % 4), 4), swap([2, 3, 0, 1]), swap([1, 0, 3, 2])] : [];
+    const inOnes = lanesAlongDepth && depth % 4 === 0 ? "" : loop(depth, 1);
+    this.#lines.push(set(total, splat(identities[reducer])), set(DEPTH, int(0)), ...inFours, inOnes);
+    return get(total);
+  }
+}
+
+function axisIn(index: Index, name: string): Index | undefined {
+  for (const { atom } of index.terms) {
+    const found =
+      atom.kind !== "axis" ? axisIn(atom.of, name) : atom.key === name ? Index.axis(name, atom.max + 1) : undefined;
+    if (found) return found;
+  }
+  return undefined;
+}

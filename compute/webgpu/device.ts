@@ -1,0 +1,112 @@
+// The WebGPU back end. Compiling makes every buffer, pipeline and bind group, so running only records dispatches.
+
+import { ceilDiv } from "../arithmetic.js";
+import type { Device, HostArray, Program } from "../device.js";
+import type { Assignment, Variable } from "../graph/tensor.js";
+import type { Buffer } from "../lowering/expression.js";
+import type { Kernel, Precision } from "../lowering/kernel.js";
+import { lower } from "../lowering/lower.js";
+import { mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
+import { type FoundAdapter, MATRIX_FEATURES } from "./adapter.js";
+import { type Dispatch, Queue } from "./queue.js";
+import { Schedule } from "./schedule.js";
+import { GRID_WIDTH } from "./wgsl.js";
+
+const RAISED_LIMITS = [
+  "maxBufferSize",
+  "maxStorageBufferBindingSize",
+  "maxStorageBuffersPerShaderStage",
+  "maxComputeWorkgroupStorageSize",
+] as const;
+
+export class WebGpuDevice implements Device {
+  readonly kind = "webgpu";
+  readonly description: string;
+  readonly maxBufferBytes: number;
+  readonly precisions: readonly Precision[];
+  readonly #queue: Queue;
+  readonly #schedule: Schedule;
+  readonly #memory = new MemoryPlan((bytes, label) => this.#createBuffer(bytes, label));
+  readonly #pipelines = new Map<string, Promise<GPUComputePipeline>>();
+
+  static async open(found: FoundAdapter): Promise<WebGpuDevice> {
+    const { adapter, matrices } = found;
+    const device = await adapter.requestDevice({
+      requiredFeatures: (matrices ? MATRIX_FEATURES : []) as GPUFeatureName[],
+      requiredLimits: Object.fromEntries(RAISED_LIMITS.map((limit) => [limit, adapter.limits[limit]])),
+    });
+    return new WebGpuDevice(found, device);
+  }
+
+  private constructor(
+    readonly found: FoundAdapter,
+    private readonly device: GPUDevice,
+  ) {
+    const { info } = found.adapter;
+    const { limits } = device;
+    this.description = `${info.device} (${info.description}${found.isSoftware ? ", software" : ""})`;
+    this.maxBufferBytes = Math.min(limits.maxBufferSize, limits.maxStorageBufferBindingSize);
+    this.precisions = found.matrices ? ["f32", "mixed"] : ["f32"];
+    this.#queue = new Queue(device);
+    this.#schedule = new Schedule(limits.maxStorageBuffersPerShaderStage, found.matrices);
+  }
+
+  allocate(variables: readonly Variable[]): Promise<void> {
+    return this.#memory.reserve(variables);
+  }
+
+  async compile(assignments: readonly Assignment[], precision: Precision = "f32"): Promise<Program> {
+    if (!this.precisions.includes(precision)) throw new Error(`${this.description} has no f16 subgroup matrices`);
+    const kernels = lower(assignments, this.#schedule, precision);
+    const locate = await this.#memory.place(kernels);
+    const dispatches = await Promise.all(kernels.map((kernel) => this.#prepare(kernel, locate)));
+    return { run: () => this.#queue.dispatch(dispatches) };
+  }
+
+  write(variable: Variable, data: HostArray, offset = 0): void {
+    this.#queue.write(this.#memory.find(variable), offset * data.BYTES_PER_ELEMENT, data);
+  }
+
+  async read(variable: Variable, offset = 0, count = variable.size - offset): Promise<Float32Array> {
+    const values = new Float32Array(count);
+    await this.#queue.read(this.#memory.find(variable), offset * 4, new Uint8Array(values.buffer));
+    return values;
+  }
+
+  finish(): Promise<void> {
+    return this.#queue.finish();
+  }
+
+  async close(): Promise<void> {
+    // Dawn crashes if a device goes while it still has callbacks to make.
+    await this.#queue.finish().catch(() => {});
+    this.device.destroy();
+  }
+
+  async #prepare(kernel: Kernel, locate: (buffer: Buffer) => GPUBuffer): Promise<Dispatch> {
+    const { code, buffers, workgroups } = this.#schedule.shader(kernel);
+    if (!this.#pipelines.has(code)) {
+      const module = this.device.createShaderModule({ code });
+      this.#pipelines.set(code, this.device.createComputePipelineAsync({ layout: "auto", compute: { module } }));
+    }
+    const pipeline = await this.#pipelines.get(code)!;
+    const entries = buffers.map((buffer, binding) => ({ binding, resource: { buffer: locate(buffer) } }));
+    return {
+      pipeline,
+      bindings: this.device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries }),
+      grid: [Math.min(workgroups, GRID_WIDTH), ceilDiv(workgroups, GRID_WIDTH)],
+      work: kernel.size * (kernel.kind === "matmul" ? kernel.chunk : kernel.kind === "reduce" ? kernel.depth : 1),
+    };
+  }
+
+  async #createBuffer(size: number, label: string): Promise<GPUBuffer> {
+    if (size > this.maxBufferBytes) {
+      throw new OutOfMemoryError(label, size, `this adapter binds at most ${mebibytes(this.maxBufferBytes)}`);
+    }
+    this.device.pushErrorScope("out-of-memory");
+    const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+    const buffer = this.device.createBuffer({ size, usage, label });
+    if (await this.device.popErrorScope()) throw new OutOfMemoryError(label, size, "the GPU's memory is full");
+    return buffer;
+  }
+}
