@@ -1,0 +1,149 @@
+// Dense parameters as one flat vector of blocks. A block belongs to one parameter and one server, and the cut depends
+// on neither the device nor the number of servers, so sums taken block by block are the same on any of them.
+
+import {
+  assign,
+  type Assignment,
+  ceilDiv,
+  type Device,
+  joinArrays,
+  labelled,
+  product,
+  reshape,
+} from "../compute/index.js";
+import { type Shape, slice, type Tensor, Variable } from "../compute/index.js";
+
+export const BLOCK_SIZE = 1024;
+
+/** A run of elements of the flat vector. */
+export interface Span {
+  readonly offset: number;
+  readonly size: number;
+}
+
+export interface ParameterShape {
+  readonly name: string;
+  readonly shape: Shape;
+}
+
+export type PlacedParameter = ParameterShape & Span;
+
+const wholeBlocks = (size: number): number => ceilDiv(size, BLOCK_SIZE) * BLOCK_SIZE;
+
+/** Where each parameter lies. The rest of its last block is zeros, which no update rule moves. */
+export class ParameterLayout {
+  readonly parameters: readonly PlacedParameter[];
+  readonly size: number = 0;
+
+  constructor(parameters: readonly ParameterShape[]) {
+    const placed: PlacedParameter[] = [];
+    for (const { name, shape } of parameters) {
+      placed.push({ name, shape, offset: this.size, size: product(shape) });
+      this.size += wholeBlocks(product(shape));
+    }
+    this.parameters = placed;
+  }
+
+  get blocks(): number {
+    return this.size / BLOCK_SIZE;
+  }
+
+  ownerOf(block: number): PlacedParameter {
+    return this.parameters.findLast(({ offset }) => offset <= block * BLOCK_SIZE)!;
+  }
+
+  /** The blocks that one of `count` servers owns: an even share, which may be none. */
+  shard(index: number, count: number): Span {
+    const edge = (i: number): number => ceilDiv(this.blocks * i, count) * BLOCK_SIZE;
+    return { offset: edge(index), size: edge(index + 1) - edge(index) };
+  }
+}
+
+export function overlap(a: Span, b: Span): Span {
+  const offset = Math.max(a.offset, b.offset);
+  return { offset, size: Math.max(0, Math.min(a.offset + a.size, b.offset + b.size) - offset) };
+}
+
+/** Cuts a span into pieces of `size`, the last of which may be shorter. */
+export function* piecesOf(span: Span, size: number): Generator<Span> {
+  for (let done = 0; done < span.size; done += size)
+    yield { offset: span.offset + done, size: Math.min(size, span.size - done) };
+}
+
+export interface Arena extends Span {
+  readonly variable: Variable;
+}
+
+/** A span of the flat vector on a device, in as few arenas as its limit on a buffer allows. */
+export class BlockVector {
+  private constructor(
+    readonly device: Device,
+    readonly arenas: readonly Arena[],
+  ) {}
+
+  /** No parameter's part of `span` is cut between arenas, so a layer can read it as one tensor. */
+  static async allocate(
+    device: Device,
+    layout: ParameterLayout,
+    span: Span = layout.shard(0, 1),
+  ): Promise<BlockVector> {
+    const groups: (Span & { largest: PlacedParameter })[] = [];
+    for (const parameter of layout.parameters) {
+      const part = overlap(span, { offset: parameter.offset, size: wholeBlocks(parameter.size) });
+      if (part.size === 0) continue;
+      const last = groups.at(-1);
+      if (last && (last.size + part.size) * 4 <= device.maxBufferBytes) {
+        const largest = parameter.size > last.largest.size ? parameter : last.largest;
+        groups[groups.length - 1] = { offset: last.offset, size: last.size + part.size, largest };
+      } else groups.push({ ...part, largest: parameter });
+    }
+    return BlockVector.#of(device, groups, (i) => `parameter ${groups[i].largest.name}`);
+  }
+
+  static async #of(device: Device, spans: readonly Span[], label: (i: number) => string): Promise<BlockVector> {
+    const arenas = spans.map(({ offset, size }, i) => ({
+      offset,
+      size,
+      variable: labelled(label(i), () => new Variable([size])),
+    }));
+    await device.allocate(arenas.map((arena) => arena.variable));
+    return new BlockVector(device, arenas);
+  }
+
+  /** A vector of zeros with the same arenas. */
+  twin(): Promise<BlockVector> {
+    return BlockVector.#of(this.device, this.arenas, (i) => this.arenas[i].variable.label);
+  }
+
+  view(parameter: PlacedParameter): Tensor {
+    const { variable, offset } = this.#arenaOf(parameter);
+    return reshape(slice(variable, 0, parameter.offset - offset, parameter.size), parameter.shape);
+  }
+
+  assign(parameter: PlacedParameter, value: Tensor): Assignment {
+    const { variable, offset } = this.#arenaOf(parameter);
+    return assign(variable, value, parameter.offset - offset);
+  }
+
+  write(offset: number, values: Float32Array): void {
+    for (const [arena, part] of this.#parts({ offset, size: values.length })) {
+      const start = part.offset - offset;
+      this.device.write(arena.variable, values.subarray(start, start + part.size), part.offset - arena.offset);
+    }
+  }
+
+  async read(span: Span): Promise<Float32Array> {
+    const reads = this.#parts(span).map(([arena, part]) =>
+      this.device.read(arena.variable, part.offset - arena.offset, part.size),
+    );
+    return joinArrays(await Promise.all(reads));
+  }
+
+  #arenaOf({ offset }: Span): Arena {
+    return this.arenas.findLast((arena) => arena.offset <= offset)!;
+  }
+
+  #parts(span: Span): (readonly [Arena, Span])[] {
+    return this.arenas.map((arena) => [arena, overlap(arena, span)] as const).filter(([, part]) => part.size > 0);
+  }
+}

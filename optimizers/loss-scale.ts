@@ -1,0 +1,35 @@
+// Dynamic loss scaling for mixed precision. The cost is multiplied by the scale so that small gradients survive f16.
+// An overflow skips the step and halves the scale, and a long calm doubles it. All of this happens on the device.
+
+import { add, assign, type Assignment, concatenate, type Device, less, max, min, mul } from "../compute/index.js";
+import { type Precision, slice, type Tensor, Variable, where } from "../compute/index.js";
+
+const FIRST_SCALE = 2 ** 16;
+const LARGEST_SCALE = 2 ** 24;
+const CALM_STEPS = 2000;
+
+export class LossScale {
+  /** The scale, and the steps since it last changed. */
+  readonly state = new Variable([2]);
+  readonly scale: Tensor = slice(this.state, 0, 0, 1);
+
+  private constructor(private readonly precision: Precision) {}
+
+  /** In f32 the scale is 1 for ever. */
+  static async allocate(device: Device, precision: Precision): Promise<LossScale> {
+    const created = new LossScale(precision);
+    await device.allocate([created.state]);
+    device.write(created.state, Float32Array.of(precision === "mixed" ? FIRST_SCALE : 1, 0));
+    return created;
+  }
+
+  /** Follows a step whose gradient was `finite` or not. */
+  adapt(finite: Tensor): Assignment[] {
+    if (this.precision === "f32") return [];
+    const calm = where(finite, add(slice(this.state, 0, 1, 1), 1), 0);
+    const patient = less(calm, CALM_STEPS);
+    const raised = where(patient, this.scale, min(mul(this.scale, 2), LARGEST_SCALE));
+    const scale = where(finite, raised, max(mul(this.scale, 0.5), 1));
+    return [assign(this.state, concatenate([scale, where(patient, calm, 0)], 0))];
+  }
+}

@@ -1,0 +1,130 @@
+// Applies a rule to a span of the weights, with clipping, loss scaling and the refusal of gradients that are not finite.
+// A step is `measure` and then `apply`; between them, the owners of other spans may supply their blocks' norms.
+
+import * as t from "../compute/index.js";
+import { BLOCK_SIZE, type BlockVector, type ParameterLayout } from "./blocks.js";
+import type { LossScale } from "./loss-scale.js";
+import { type OptimizerOptions, type Rule, ruleFor } from "./rules.js";
+import { type Clock, rateFactor } from "./schedules.js";
+
+/** Training has left the finite numbers. The weights are still those from before the step that is named. */
+export class DivergenceError extends Error {
+  override readonly name = "DivergenceError";
+
+  constructor(what: string, step: number) {
+    super(`${what} is not finite at step ${step}; try a lower learningRate, clipNorm, or scaling the inputs`);
+  }
+}
+
+/** What an optimizer works on. `weights` and `gradients` may hold only a span of the layout. */
+export interface Trainable {
+  readonly layout: ParameterLayout;
+  readonly weights: BlockVector;
+  readonly gradients: BlockVector;
+  readonly lossScale: LossScale;
+}
+
+/** State below this is stored as zero: an idle weight's would decay into the subnormals, where CPUs crawl. */
+const NEGLIGIBLE = 1e-35;
+
+export class Optimizer {
+  /** The squared norm of every block of the whole gradient. `measure` fills in this span's. */
+  readonly squares: t.Variable;
+  /** The weights, as "weight", and each of the rule's slots. */
+  readonly vectors = new Map<string, BlockVector>();
+  readonly #device: t.Device;
+  readonly #rule: Rule;
+  /** The step's number from 1, then the rule's scalars. */
+  readonly #scalars: t.Variable;
+  /** The number of the first step that was refused, or 0, and the first block at fault. Once set, nothing moves. */
+  readonly #fault = new t.Variable([2]);
+  #measure!: t.Program;
+  #apply!: t.Program;
+
+  static async compile(options: OptimizerOptions, trainable: Trainable): Promise<Optimizer> {
+    const optimizer = new Optimizer(options, trainable);
+    const { weights } = trainable;
+    optimizer.vectors.set("weight", weights);
+    for (const slot of optimizer.#rule.slots) optimizer.vectors.set(slot, await weights.twin());
+    optimizer.#measure = await weights.device.compile(optimizer.#measurement());
+    optimizer.#apply = await weights.device.compile(optimizer.#application());
+    return optimizer;
+  }
+
+  private constructor(
+    private readonly options: OptimizerOptions,
+    private readonly trainable: Trainable,
+  ) {
+    this.#device = trainable.weights.device;
+    this.#rule = ruleFor(options);
+    this.squares = new t.Variable([trainable.layout.blocks]);
+    this.#scalars = new t.Variable([1 + this.#scalarNames.length]);
+  }
+
+  setClock(clock: Clock): void {
+    const scalars = this.#rule.scalars(
+      this.options.learningRate * rateFactor(this.options.schedule, clock),
+      clock.step + 1,
+    );
+    this.#device.write(this.#scalars, Float32Array.of(clock.step + 1, ...Object.values(scalars)));
+  }
+
+  measure(): Promise<void> {
+    return this.#measure.run();
+  }
+
+  apply(): Promise<void> {
+    return this.#apply.run();
+  }
+
+  /** Throws a DivergenceError if any step so far was refused. This waits for the device. */
+  async check(): Promise<void> {
+    const [step, block] = await this.#device.read(this.#fault);
+    if (step > 0) throw new DivergenceError(`the gradient of ${this.trainable.layout.ownerOf(block).name}`, step);
+  }
+
+  get #scalarNames(): string[] {
+    return Object.keys(this.#rule.scalars(0, 1));
+  }
+
+  #measurement(): t.Assignment[] {
+    return this.trainable.gradients.arenas.map(({ variable, offset, size }) => {
+      const blocks = t.reshape(variable, [size / BLOCK_SIZE, BLOCK_SIZE]);
+      return t.assign(this.squares, t.sum(t.square(blocks), [1]), offset / BLOCK_SIZE);
+    });
+  }
+
+  #application(): t.Assignment[] {
+    const { lossScale, gradients } = this.trainable;
+    const { clipNorm } = this.options;
+    const at = (variable: t.Variable, i: number): t.Tensor => t.slice(variable, 0, i, 1);
+    const total = t.sum(this.squares);
+    const finite = t.isFinite(total);
+    const sound = t.equal(at(this.#fault, 0), 0);
+    const unscale = t.div(1, lossScale.scale);
+    // The 1e-6 is PyTorch's.
+    const clip = clipNorm === undefined ? 1 : t.min(t.div(clipNorm, t.add(t.mul(t.sqrt(total), unscale), 1e-6)), 1);
+    // Stored, so that the variables they come from can be overwritten without waiting for every weight.
+    const [factor, proceed] = [t.mul(unscale, clip), t.mul(finite, sound)].map(t.contiguous);
+    const scalars = Object.fromEntries(this.#scalarNames.map((name, i) => [name, at(this.#scalars, i + 1)]));
+
+    const updates = gradients.arenas.flatMap(({ variable: gradient }, i) =>
+      t.labelled(gradient.label, () => {
+        const old = Object.fromEntries([...this.vectors].map(([name, vector]) => [name, vector.arenas[i].variable]));
+        const updated = this.#rule.update({ ...old, ...scalars, gradient: t.mul(gradient, factor) });
+        return Object.entries(updated).map(([name, value]) => {
+          const flushed = name === "weight" ? value : t.where(t.less(t.abs(value), NEGLIGIBLE), 0, value);
+          return t.assign(old[name], t.where(proceed, flushed, old[name]));
+        });
+      }),
+    );
+
+    // An overflow is only a fault once the scale can fall no further.
+    const isFault = t.mul(sound, t.where(finite, 0, t.equal(lossScale.scale, 1)));
+    const worst = t.argmax(t.where(t.isFinite(this.squares), this.squares, -t.LOWEST), [0]);
+    const record = [at(this.#scalars, 0), worst].map((value, i) =>
+      t.assign(this.#fault, t.where(isFault, value, at(this.#fault, i)), i),
+    );
+    return [...updates, ...record, ...lossScale.adapt(finite)];
+  }
+}
