@@ -1,0 +1,71 @@
+// What a layer is: its options, their checks and its description in one declaration, and a formula. A layer names no
+// device and has no backward code.
+
+import { z } from "zod";
+import type { Random, Shape, Tensor } from "../../compute/index.js";
+import { type Activation, activations } from "../activations.js";
+import type { Refuse } from "../errors.js";
+
+/** Gives the next of a parameter's first values. */
+export type Initializer = (random: Random) => number;
+
+export const filledWith =
+  (value: number): Initializer =>
+  () =>
+    value;
+
+/** Uniform on ±1/√fanIn, as PyTorch starts both weights and biases. */
+export const scaledUniform =
+  (fanIn: number): Initializer =>
+  (random) =>
+    (2 * random.uniform() - 1) / Math.sqrt(fanIn);
+
+/** What a layer may ask of the network that it is part of. */
+export interface LayerContext {
+  readonly training: boolean;
+  /** [rows]: 1 for the rows that hold data and 0 for those that pad a short batch, and the number of the first kind. */
+  readonly present: Tensor;
+  readonly rowCount: Tensor;
+  /** A tensor that the optimizer trains, named LAYER.NAME. */
+  parameter(name: string, shape: Shape, initializer: Initializer): Tensor;
+  /** A tensor that is saved with the weights, and that training replaces with `next(old)` after each batch. */
+  statistic(name: string, shape: Shape, initializer: Initializer, next?: (old: Tensor) => Tensor): Tensor;
+  /** Uniform on [0, 1], by seed, step, layer and place in the global batch, whoever computes that row. */
+  noise(shape: Shape): Tensor;
+  readonly refuse: Refuse;
+}
+
+export const count = z
+  .int()
+  .positive()
+  .max(2 ** 31);
+
+const common = {
+  input: z
+    .union([z.string(), z.array(z.string()).min(1)])
+    .optional()
+    .describe("Earlier layers or inputs. By default, the layer before."),
+  activation: z.enum(Object.keys(activations) as Activation[]).optional(),
+};
+
+type Schema<Type extends string, Options extends z.ZodRawShape> = z.ZodObject<
+  { type: z.ZodLiteral<Type> } & typeof common & Options,
+  z.core.$strict
+>;
+
+export interface Definition<Type extends string, Options extends z.ZodRawShape> {
+  readonly type: Type;
+  readonly description: string;
+  readonly options: Options;
+  /** Whether it takes a list of inputs rather than exactly one. */
+  readonly joins?: boolean;
+  build(inputs: Tensor[], options: z.output<z.ZodObject<Options>>, layer: LayerContext): Tensor;
+}
+
+export function defineLayer<const Type extends string, Options extends z.ZodRawShape>(
+  definition: Definition<Type, Options>,
+): Definition<Type, Options> & { readonly schema: Schema<Type, Options> } {
+  const { type, options, description } = definition;
+  const schema = z.strictObject({ type: z.literal(type), ...common, ...options }).describe(description);
+  return { ...definition, schema: schema as Schema<Type, Options> };
+}
