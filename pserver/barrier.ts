@@ -1,0 +1,46 @@
+// A meeting of all trainers, once for each step.
+
+import { range } from "../compute/index.js";
+import { awaitOthers, Deferred, nameTrainers, type Patience } from "./waiting.js";
+
+interface Round<Value, Result> {
+  readonly step: number;
+  readonly values: Map<number, Value>;
+  readonly full: Deferred<void>;
+  readonly result: Promise<Result>;
+}
+
+/** Takes a value from each trainer and gives all of them one result. Arriving twice counts once. */
+export class Barrier<Value, Result> {
+  #round?: Round<Value, Result>;
+
+  /** `conclude` gets the values in rank order. */
+  constructor(
+    private readonly trainers: number,
+    private readonly patience: Patience,
+    private readonly conclude: (values: Value[]) => Result | Promise<Result>,
+  ) {}
+
+  arrive(step: number, trainer: number, value: Value): Promise<Result> {
+    const round = this.#round?.step === step ? this.#round : this.#open(step);
+    if (!round.values.has(trainer)) round.values.set(trainer, value);
+    if (round.values.size === this.trainers) round.full.resolve();
+    return round.result;
+  }
+
+  /** Ends the wait, if there is one, and so its timers. */
+  cancel(error: Error): void {
+    this.#round?.full.reject(error);
+  }
+
+  #open(step: number): Round<Value, Result> {
+    const ranks = range(this.trainers);
+    const values = new Map<number, Value>();
+    const full = new Deferred<void>();
+    const missing = (): string => `${nameTrainers(ranks.filter((rank) => !values.has(rank)))} at step ${step + 1}`;
+    const result = awaitOthers(full.promise, missing, this.patience).then(() =>
+      this.conclude(ranks.map((rank) => values.get(rank)!)),
+    );
+    return (this.#round = { step, values, full, result });
+  }
+}

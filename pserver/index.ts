@@ -1,0 +1,6 @@
+export { ParameterClient } from "./client.js";
+export { LocalUpdater } from "./local-updater.js";
+export { MAX_TRAINERS } from "./membership.js";
+export { RemoteUpdater } from "./remote-updater.js";
+export { serve } from "./server.js";
+export type { Intent, StatePiece, TrainerUpdater } from "./updater.js";

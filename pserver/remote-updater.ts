@@ -1,0 +1,96 @@
+// The updater of a trainer whose optimizer is on parameter servers: it pushes gradients and pulls weights.
+
+import { joinArrays } from "../compute/index.js";
+import { type Clock, overlap, piecesOf, type Span, type Trainable } from "../optimizers/index.js";
+import type { Stamp } from "../proto/index.js";
+import { PIECE_SIZE, toFloats } from "../rpc/index.js";
+import type { ParameterClient } from "./client.js";
+import type { Connection } from "./connection.js";
+import { type Intent, ParameterUpdater, type StatePiece, type TrainerUpdater } from "./updater.js";
+
+export class RemoteUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> implements TrainerUpdater {
+  readonly #shards: readonly { server: Connection; span: Span }[];
+
+  /** `clock` is where training starts. */
+  constructor(
+    private readonly client: ParameterClient,
+    private readonly step: Trainable,
+    private clock: Clock,
+  ) {
+    super();
+    this.#shards = client.connections.map((server, i, all) => ({ server, span: step.layout.shard(i, all.length) }));
+  }
+
+  async start(state?: AsyncIterable<StatePiece>): Promise<void> {
+    if (state) {
+      for await (const { vector, offset, values } of state) {
+        await this.#across({ offset, size: values.length }, (server, part) => {
+          const start = part.offset - offset;
+          return server.write(this.#stamp, {
+            vector,
+            offset: part.offset,
+            values: values.subarray(start, start + part.size),
+          });
+        });
+      }
+      const lossScale = await this.step.weights.device.read(this.step.lossScale.state);
+      await Promise.all(this.#shards.map(({ server }) => server.start(this.#stamp, lossScale)));
+    }
+    await this.#pull(new Float32Array());
+  }
+
+  async startBatch(clock: Clock): Promise<void> {
+    this.clock = clock;
+  }
+
+  async update({ slice }: { slice: number }): Promise<void> {
+    const { layout, gradients } = this.step;
+    await this.#across({ offset: 0, size: layout.size }, (server, shard) =>
+      server.push(this.#stamp, slice, piecesOf(shard, PIECE_SIZE), (span) => gradients.read(span)),
+    );
+  }
+
+  async finishBatch(wish: Intent): Promise<Intent> {
+    const replies = await Promise.all(
+      this.#shards.map(({ server }) => server.finishBatch(this.#stamp, this.clock.pass, wish)),
+    );
+    this.clock = { ...this.clock, step: this.clock.step + 1 };
+    await this.#pull(joinArrays(replies.map((reply) => reply.squares)));
+    return replies[0].intent;
+  }
+
+  async read(vector: string, span: Span): Promise<Float32Array> {
+    return joinArrays(await this.#across(span, (server, part) => server.read(this.#stamp, vector, part)));
+  }
+
+  sum(value: number): Promise<number> {
+    return this.#shards[0].server.sum(this.#stamp, value);
+  }
+
+  /** The servers refuse an update as it is made, which fails `finishBatch`. */
+  check(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  get #stamp(): Stamp {
+    const { job, trainer } = this.client.enrolment;
+    return { job, trainer, step: this.clock.step };
+  }
+
+  /** Calls each server that owns part of `span`, all at once. */
+  #across<T>(span: Span, call: (server: Connection, part: Span) => Promise<T>): Promise<T[]> {
+    const parts = this.#shards.map(({ server, span: owned }) => ({ server, part: overlap(span, owned) }));
+    return Promise.all(parts.filter(({ part }) => part.size > 0).map(({ server, part }) => call(server, part)));
+  }
+
+  async #pull(squares: Float32Array): Promise<void> {
+    const { weights, lossScale } = this.step;
+    const pulls = this.#shards.map(({ server }, shard) =>
+      server.pull(this.#stamp, squares, ({ piece, lossScale: scale }) => {
+        if (piece) weights.write(piece.offset, toFloats(piece.values));
+        if (scale && shard === 0) weights.device.write(lossScale.state, Float32Array.from(scale.state));
+      }),
+    );
+    await Promise.all(pulls);
+  }
+}

@@ -1,0 +1,49 @@
+// ParameterUpdater: the one seam between a loop that makes gradients and the place where updates happen.
+
+import type { Clock, Span } from "../optimizers/index.js";
+
+/** What should follow a step, from the weakest wish to the strongest. */
+export const intents = ["CONTINUE", "CHECKPOINT", "STOP"] as const;
+export type Intent = (typeof intents)[number];
+
+/** Part of a vector: "weight", or one of the optimizer's slots. */
+export interface StatePiece {
+  readonly vector: string;
+  readonly offset: number;
+  readonly values: Float32Array;
+}
+
+/** Calls come in the order of this list, with `update` once for each gradient of a batch. */
+export abstract class ParameterUpdater<Gradient, Verdict, Outcome> {
+  startPass(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  abstract startBatch(clock: Clock): Promise<void>;
+  /** When this resolves, the gradient's memory may be used again. */
+  abstract update(gradient: Gradient): Promise<void>;
+  /** When this resolves, the weights are those of the next batch. */
+  abstract finishBatch(verdict: Verdict): Promise<Outcome>;
+
+  /** Whether the pass was accepted, as it always is by an optimizer that updates after every batch. */
+  finishPass(): Promise<boolean> {
+    return Promise.resolve(true);
+  }
+
+  /** Part of a vector, between batches. */
+  abstract read(vector: string, span: Span): Promise<Float32Array>;
+}
+
+/**
+ * What a trainer's pass loop holds, whether the optimizer is here or on servers. `update` is told which slice's
+ * gradient the training step has just left on the device. `finishBatch` takes this trainer's wish, and returns the
+ * intent that all trainers then share.
+ */
+export interface TrainerUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> {
+  /** Brings the weights to their first values. Trainer 0 gives `state`; what it leaves out is zero. */
+  start(state?: AsyncIterable<StatePiece>): Promise<void>;
+  /** The sum of one number from every trainer. All must call it after the same step. */
+  sum(value: number): Promise<number>;
+  /** Throws if an update has been refused. */
+  check(): Promise<void>;
+}
