@@ -6,6 +6,14 @@ import type { Precision } from "./lowering/kernel.js";
 /** Host data for a variable, in the variable's own storage type. */
 export type HostArray = Float32Array | Uint32Array | Uint8Array;
 
+/** One array of all the values of `parts`, which is the part itself if there is only one. */
+export function joinArrays(parts: readonly Float32Array[]): Float32Array {
+  if (parts.length === 1) return parts[0];
+  const whole = new Float32Array(parts.reduce((length, part) => length + part.length, 0));
+  parts.reduce((start, part) => (whole.set(part, start), start + part.length), 0);
+  return whole;
+}
+
 export interface Program {
   /** Resolves when the next command may be given. The work may still be under way; commands take effect in order. */
   run(): Promise<void>;

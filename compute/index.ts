@@ -1,6 +1,6 @@
 export { ceilDiv, product, range, roundUp } from "./arithmetic.js";
 export { errorAgainstJudge, TOLERANCE } from "./comparison.js";
-export type { Device, HostArray, Program } from "./device.js";
+export { type Device, type HostArray, joinArrays, type Program } from "./device.js";
 export { gradients } from "./graph/autodiff.js";
 export { convolve, type Pair, patches, type Sweep } from "./graph/convolution.js";
 export * from "./graph/elementwise.js";

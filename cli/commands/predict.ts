@@ -1,0 +1,90 @@
+// `scull predict` and `scull test`: the uses of a saved model.
+
+import { existsSync } from "node:fs";
+import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
+import { type DataFiles, Model, replaceFile, UsageError } from "../../trainer/index.js";
+import { commonFlags, pathFlag, withDevice } from "../flags.js";
+import { formatScores, nameDevice, printJson } from "../output.js";
+import { asCsv, asJsonLines } from "../predictions.js";
+
+type ModelFlags = InferredOptionTypes<typeof commonFlags> & { dir: string; file: string[] | undefined };
+
+const withModelFlags = (command: Argv): Argv<ModelFlags> =>
+  command
+    .positional("dir", { type: "string", demandOption: true, describe: "A run's folder" })
+    .positional("file", {
+      type: "string",
+      array: true,
+      describe: "A data file in the job's format; for IDX, INPUT=FILE for each input",
+    })
+    .options(commonFlags);
+
+function filesOf(given: readonly string[]): DataFiles {
+  if (given.length === 1 && (existsSync(given[0]) || !given[0].includes("="))) return given[0];
+  const pairs = given.map((text) => {
+    const [, input, file] = /^([^=]+)=(.+)$/.exec(text) ?? [];
+    if (!file) throw new UsageError(`expected one file, or INPUT=FILE for each input, found "${text}"`);
+    return [input, file];
+  });
+  return Object.fromEntries(pairs) as DataFiles;
+}
+
+function withModel(flags: ModelFlags, use: (model: Model) => Promise<void>): Promise<void> {
+  return withDevice(flags, async (device) => {
+    const model = await Model.load(flags.dir, device);
+    console.error(`Using ${nameDevice(device)}`);
+    await use(model);
+  });
+}
+
+export const test: CommandModule<object, ModelFlags> = {
+  command: "test <dir> [file..]",
+  describe: "Score a saved model, by default on its job's test data",
+  builder: (command) => withModelFlags(command).example("$0 test run holdout.csv", ""),
+  handler: (flags) =>
+    withModel(flags, async (model) => {
+      const scores = await model.test(flags.file?.length ? filesOf(flags.file) : undefined);
+      if (flags.json) printJson({ event: "done", test: scores });
+      else console.log(`test: ${formatScores(scores)}`);
+    }),
+};
+
+const predictFlags = {
+  keep: {
+    type: "string",
+    array: true,
+    requiresArg: true,
+    describe: "Columns to copy: names, or numbers from 0, with commas between them",
+  },
+  out: pathFlag("out", "Write to this file rather than to standard output"),
+  overwrite: { type: "boolean", describe: "Replace the file in --out" },
+} as const;
+
+export const predict: CommandModule<object, ModelFlags & InferredOptionTypes<typeof predictFlags>> = {
+  command: "predict <dir> <file..>",
+  describe: "Write a saved model's prediction for each row of a file, as CSV",
+  builder: (command) =>
+    withModelFlags(command).options(predictFlags).example("$0 predict run new.csv --keep id --out scores.csv", ""),
+  handler(flags) {
+    const { out } = flags;
+    if (out !== undefined && existsSync(out) && !flags.overwrite)
+      throw new UsageError(`${out} exists. Give --overwrite to replace it`);
+    const keep = (flags.keep ?? []).flatMap((list) => list.split(","));
+    return withModel(flags, async (model) => {
+      const predictions = model.predict(filesOf(flags.file!), keep);
+      const text = flags.json ? asJsonLines(predictions, keep) : asCsv(predictions, keep, model.classes);
+      if (out !== undefined) {
+        return replaceFile(out, async (handle) => {
+          for await (const lines of text) await handle.appendFile(lines);
+        });
+      }
+      for await (const lines of text) {
+        const error = await new Promise<NodeJS.ErrnoException | null | undefined>((written) =>
+          process.stdout.write(lines, written),
+        );
+        if (error?.code === "EPIPE") return;
+        if (error) throw error;
+      }
+    });
+  },
+};

@@ -1,0 +1,51 @@
+// `scull pserver`.
+
+import type { CommandModule, InferredOptionTypes } from "yargs";
+import { serve } from "../../pserver/index.js";
+import { formatAddress, isLoopback, parseAddress } from "../../rpc/index.js";
+import { UsageError } from "../../trainer/index.js";
+import { commonFlags, countFlag, deviceFlag, flag, withDevice } from "../flags.js";
+import { nameDevice, printJson } from "../output.js";
+
+const DEFAULT_TIMEOUT_SECONDS = 600;
+
+const flags = {
+  listen: {
+    ...flag("listen", "HOST:PORT to listen on; port 0 takes a free one", "HOST:PORT", parseAddress),
+    demandOption: true,
+  },
+  insecure: { type: "boolean", describe: "Allow an address beyond loopback, with no encryption or authentication" },
+  timeout: countFlag(
+    "timeout",
+    `Seconds to wait for the trainers to join (default: ${DEFAULT_TIMEOUT_SECONDS})`,
+    1,
+    1_000_000,
+  ),
+  ...commonFlags,
+  device: deviceFlag("device", "Where to apply the optimizer (default: cpu)"),
+} as const;
+
+export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> = {
+  command: "pserver",
+  describe: "Be a parameter server for one job",
+  builder: (command) => command.options(flags).example("$0 pserver --listen 127.0.0.1:7164", ""),
+  async handler({ listen, insecure, timeout = DEFAULT_TIMEOUT_SECONDS, device = "cpu", threads, json }) {
+    if (!isLoopback(listen) && !insecure) {
+      throw new UsageError(
+        `${formatAddress(listen)} is not a loopback address. Anyone who can reach it could read and change the weights; give --insecure to allow that`,
+      );
+    }
+    const onWait = (message: string): void => (json ? printJson({ event: "note", message }) : console.log(message));
+    await withDevice({ device, threads }, async (opened) => {
+      const server = await serve(listen, opened, { timeoutSeconds: timeout, onWait }).catch((error: Error) => {
+        throw new Error(`cannot listen on ${formatAddress(listen)}: ${error.message}`);
+      });
+      const address = formatAddress(server.address);
+      if (json) printJson({ event: "listening", address, device: opened.kind, pid: process.pid });
+      else console.log(`Listening on ${address}\nUsing ${nameDevice(opened)}`);
+      await server.done;
+      if (json) printJson({ event: "done" });
+      else console.log("The job is done");
+    });
+  },
+};

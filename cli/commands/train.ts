@@ -1,0 +1,121 @@
+// `scull train` and `scull time`.
+
+import { randomBytes } from "node:crypto";
+import { join, parse } from "node:path";
+import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
+import { MAX_TRAINERS } from "../../pserver/index.js";
+import {
+  type Override,
+  parseOverride,
+  type RunEvent,
+  runJob,
+  type RunRequest,
+  UsageError,
+} from "../../trainer/index.js";
+import { addressesFlag, commonFlags, countFlag, deviceFlag, pathFlag } from "../flags.js";
+import { printJson } from "../output.js";
+import { RunDisplay } from "../progress.js";
+
+const runFlags = {
+  set: { type: "string", array: true, requiresArg: true, describe: "Change a key of the job: path=value" },
+  init: pathFlag("init", "Start from a safetensors file's weights, or from an earlier run's folder"),
+  trainers: countFlag("trainers", "The number of trainers", 1, MAX_TRAINERS),
+  pservers: countFlag("pservers", "The number of parameter servers to start", 0, MAX_TRAINERS),
+  "pserver-device": deviceFlag("pserver-device", "Where those servers compute (default: cpu)"),
+  connect: addressesFlag("connect", "Be one trainer, with servers that run at HOST:PORT,..."),
+  rank: countFlag("rank", "Which trainer to be, from 0", 0, MAX_TRAINERS - 1),
+  ...commonFlags,
+} as const;
+
+const folderFlags = {
+  out: pathFlag("out", "The run's folder (default: a new one under runs/)"),
+  resume: { type: "boolean", describe: "Continue the run in --out from its checkpoint" },
+  overwrite: { type: "boolean", describe: "Replace the run in --out" },
+} as const;
+
+type RunFlags = InferredOptionTypes<typeof runFlags> & { job: string };
+type TrainFlags = RunFlags & InferredOptionTypes<typeof folderFlags>;
+
+const withRunFlags = (command: Argv): Argv<RunFlags> =>
+  command
+    .positional("job", { type: "string", demandOption: true, describe: "A YAML, JSON or JavaScript file" })
+    .options(runFlags);
+
+export const train: CommandModule<object, TrainFlags> = {
+  command: "train <job>",
+  describe: "Train a model",
+  builder: (command) =>
+    withRunFlags(command)
+      .options(folderFlags)
+      .example("$0 train job.yaml --trainers 2 --pservers 2", "")
+      .example("$0 train job.yaml --out run --resume --set train.passes=20", ""),
+  handler: (flags) => run({ ...requestOf(flags), out: folderOf(flags) }, flags),
+};
+
+export const time: CommandModule<object, RunFlags> = {
+  command: "time <job>",
+  describe: "Measure the time of a training step",
+  builder: (command) => withRunFlags(command).example("$0 time job.yaml --set train.precision=mixed", ""),
+  handler: (flags) => run(requestOf(flags), flags),
+};
+
+function requestOf(flags: RunFlags): RunRequest {
+  const { connect, rank } = flags;
+  if ((connect === undefined) !== (rank === undefined))
+    throw new UsageError("--connect and --rank must be given together");
+  if (connect && (flags.pservers ?? connect.length) !== connect.length) {
+    throw new UsageError(`--pservers: expected the ${connect.length} of --connect, found ${flags.pservers}`);
+  }
+  const counts = (["trainers", "pservers"] as const).flatMap((key): Override[] =>
+    flags[key] === undefined ? [] : [{ path: ["cluster", key], value: flags[key], flag: `--${key} ${flags[key]}` }],
+  );
+  return {
+    jobFile: flags.job,
+    overrides: [...(flags.set ?? []).map(parseOverride), ...counts],
+    device: flags.device ?? "auto",
+    threads: flags.threads,
+    serverDevice: flags["pserver-device"],
+    init: flags.init,
+    join: connect && { servers: connect, rank: rank! },
+  };
+}
+
+function folderOf({ job, out, resume, overwrite, rank }: TrainFlags): RunRequest["out"] {
+  if (resume && overwrite) throw new UsageError("--resume and --overwrite exclude each other");
+  if (resume && out === undefined && !rank)
+    throw new UsageError("--resume needs --out, the folder of the run to continue");
+  const stamp = new Date().toISOString().slice(0, 19).replaceAll(/[-:]/g, "").replace("T", "-");
+  const path = out ?? join("runs", `${parse(job).name}-${stamp}-${randomBytes(2).toString("hex")}`);
+  return { path, reuse: resume ? "resume" : overwrite ? "overwrite" : "refuse" };
+}
+
+/** The exit code of a process that Ctrl-C has stopped, by the shells' convention. */
+const INTERRUPTED = 130;
+
+/** Under npm, one Ctrl-C arrives twice: from the terminal, and passed on. */
+const ECHO_MS = 500;
+
+async function run(request: RunRequest, { json }: RunFlags): Promise<void> {
+  const display = json ? undefined : await RunDisplay.open();
+  const report = (event: RunEvent): void => {
+    if (event.event === "stopped") process.exitCode = INTERRUPTED;
+    if (display) display.show(event);
+    else printJson(event);
+  };
+
+  const stop = new AbortController();
+  let askedAt = 0;
+  const interrupt = (): void => {
+    if (stop.signal.aborted) return performance.now() - askedAt > ECHO_MS ? process.exit(INTERRUPTED) : undefined;
+    askedAt = performance.now();
+    report({ event: "note", message: "Stopping after this step. Ctrl-C again stops at once, at the last checkpoint." });
+    stop.abort();
+  };
+  // Timing has nothing to save, so a signal may simply end it.
+  if (request.out) process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
+  try {
+    await runJob(request, { report, signal: stop.signal });
+  } finally {
+    display?.close();
+  }
+}

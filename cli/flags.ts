@@ -1,0 +1,66 @@
+// Flags that several commands share, and the checks on their values. A flag given twice takes its last value.
+
+import type { Options } from "yargs";
+import { type Device, type DeviceChoice, deviceChoices, openDevice } from "../compute/index.js";
+import { type Address, parseAddress } from "../rpc/index.js";
+import { UsageError } from "../trainer/index.js";
+
+type Repeated = string | string[];
+
+/** A flag that takes one value, which `parse` returns as undefined if it is not `expected`. */
+export function flag<T>(
+  name: string,
+  describe: string,
+  expected: string,
+  parse: (text: string) => T | undefined,
+): Options & { coerce: (given: Repeated) => T } {
+  const coerce = (given: Repeated): T => {
+    const text = [given].flat().at(-1)!;
+    const value = parse(text);
+    if (value === undefined) throw new UsageError(`--${name}: expected ${expected}, found "${text}"`);
+    return value;
+  };
+  return { type: "string", requiresArg: true, describe, coerce };
+}
+
+type Flag<T> = ReturnType<typeof flag<T>>;
+
+export const pathFlag = (name: string, describe: string): Flag<string> =>
+  flag(name, describe, "a path", (text) => text || undefined);
+
+export function countFlag(name: string, describe: string, least: number, most: number): Flag<number> {
+  const parse = (text: string): number | undefined =>
+    /^\d+$/.test(text) && +text >= least && +text <= most ? +text : undefined;
+  return flag(name, describe, `a whole number from ${least} to ${most}`, parse);
+}
+
+export function deviceFlag(name: string, describe: string): Flag<DeviceChoice> {
+  return flag(name, `${describe}: ${deviceChoices.join(", ")}`, `one of ${deviceChoices.join(", ")}`, (text) =>
+    deviceChoices.find((choice) => choice === text),
+  );
+}
+
+export function addressesFlag(name: string, describe: string): Flag<Address[]> {
+  return flag(name, describe, "HOST:PORT, or several with commas between them", (text) => {
+    const addresses = text.split(",").map((part) => parseAddress(part.trim()));
+    return addresses.every((address) => address !== undefined) ? addresses : undefined;
+  });
+}
+
+export const commonFlags = {
+  device: deviceFlag("device", "Where to compute (auto takes a hardware GPU, else the CPU)"),
+  threads: countFlag("threads", "Threads of the CPU back end (default: one for each core)", 1, 256),
+  json: { type: "boolean", describe: "Print JSON lines alone on standard output" },
+} as const;
+
+export async function withDevice(
+  flags: { device?: DeviceChoice; threads?: number },
+  use: (device: Device) => Promise<void>,
+): Promise<void> {
+  const device = await openDevice(flags.device ?? "auto", flags);
+  try {
+    await use(device);
+  } finally {
+    await device.close();
+  }
+}

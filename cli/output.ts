@@ -1,0 +1,30 @@
+// Words and numbers as the commands print them.
+
+import type { Device } from "../compute/index.js";
+import type { Scores } from "../gradientmachine/index.js";
+
+export const printJson = (event: { event: string } & Record<string, unknown>): void =>
+  console.log(JSON.stringify(event));
+
+export const plural = (count: number, noun: string, nouns = `${noun}s`): string =>
+  `${count.toLocaleString("en")} ${count === 1 ? noun : nouns}`;
+
+export const nameDevice = ({ kind, description }: Pick<Device, "kind" | "description">): string =>
+  `${kind === "cpu" ? "the CPU" : "WebGPU"}: ${description}`;
+
+export const formatNumber = (value: number): string => value.toPrecision(4);
+
+export function formatScores(scores: Scores): string {
+  return Object.entries(scores)
+    .map(([name, score]) => `${name} ${score === null ? "undefined" : formatNumber(score)}`)
+    .join(", ");
+}
+
+/** The shortest decimal that reads back as the same f32. */
+export function shortest(value: number): number {
+  for (let digits = 6; digits < 9; digits++) {
+    const rounded = Number(value.toPrecision(digits));
+    if (Math.fround(rounded) === value) return rounded;
+  }
+  return Number(value.toPrecision(9));
+}

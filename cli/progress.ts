@@ -1,0 +1,82 @@
+// Shows a run to a person: a line for each pass, and between them a bar on a terminal or an occasional line elsewhere.
+
+import type { SingleBar } from "cli-progress";
+import type { RunEvent } from "../trainer/index.js";
+import { formatNumber, formatScores, nameDevice, plural } from "./output.js";
+
+const PLAIN_PROGRESS_MS = 30_000;
+
+export class RunDisplay {
+  #passes = 0;
+  #lastLine = performance.now();
+
+  static async open(): Promise<RunDisplay> {
+    if (!process.stdout.isTTY) return new RunDisplay();
+    const { SingleBar, Presets } = await import("cli-progress");
+    const format = "pass {pass} {bar} {value}/{total} batches, {eta_formatted} left";
+    return new RunDisplay(
+      new SingleBar(
+        { format, stream: process.stdout, clearOnComplete: true, linewrap: true, barsize: 30 },
+        Presets.shades_classic,
+      ),
+    );
+  }
+
+  private constructor(private readonly bar?: SingleBar) {}
+
+  show(event: RunEvent): void {
+    if (event.event === "progress") return this.#advance(event);
+    if (event.event === "start") this.#passes = event.passes;
+    const text = this.#describe(event);
+    if (text) this.say(text);
+  }
+
+  say(text: string): void {
+    this.close();
+    console.log(text);
+    this.#lastLine = performance.now();
+  }
+
+  /** Takes the bar off the screen. */
+  close(): void {
+    this.bar?.stop();
+  }
+
+  #advance({ pass, batch, batches }: RunEvent & { event: "progress" }): void {
+    const label = `${pass}/${this.#passes}`;
+    if (this.bar?.isActive) this.bar.update(batch);
+    else if (this.bar) this.bar.start(batches, batch, { pass: label });
+    else if (performance.now() - this.#lastLine > PLAIN_PROGRESS_MS)
+      this.say(`pass ${label}: ${batch}/${batches} batches`);
+  }
+
+  #describe(event: RunEvent): string | undefined {
+    switch (event.event) {
+      case "note":
+        return event.message;
+      case "start": {
+        const count = (role: string): number => event.processes.filter((process) => process.role === role).length;
+        const cluster =
+          count("pserver") > 0
+            ? `, with ${plural(count("trainer"), "trainer")} and ${plural(count("pserver"), "server")}`
+            : "";
+        const from = event.step > 0 ? `, from step ${event.step}` : "";
+        const device = nameDevice({ kind: event.device, description: event.hardware });
+        return `Training ${plural(event.weights, "weight")} on ${plural(event.rows, "row")}${cluster}${from}\nUsing ${device}`;
+      }
+      case "pass":
+        return `pass ${event.pass}/${this.#passes}: cost ${formatNumber(event.cost)} (${event.seconds.toFixed(2)} s)`;
+      case "stopped":
+        return `Stopped after step ${event.step}.${event.out ? ` To continue, run the same command with --out ${event.out} --resume` : ""}`;
+      case "done":
+        return [event.test && `test: ${formatScores(event.test)}`, event.out ? `Saved in ${event.out}` : "Done"]
+          .filter(Boolean)
+          .join("\n");
+      case "time":
+        return `${formatNumber(event.msPerStep)} ms a step, ${plural(Math.round(event.rowsPerSecond), "row")} a second`;
+      case "progress":
+      case "checkpoint":
+        return undefined;
+    }
+  }
+}

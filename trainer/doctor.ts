@@ -1,0 +1,57 @@
+// Checks a device against the float64 judge, on a sample of every kind of kernel that training uses.
+
+import * as t from "../compute/index.js";
+
+export interface Finding {
+  readonly check: string;
+  readonly precision: t.Precision;
+  /** Relative to the largest right value. */
+  readonly error: number;
+  readonly tolerance: number;
+  readonly passed: boolean;
+}
+
+const input = (...shape: number[]): t.Variable => new t.Variable(shape);
+
+const withGradients = (y: t.Tensor, ...inputs: t.Tensor[]): t.Tensor[] => [
+  y,
+  ...t.gradients(t.mul(y, input(...y.shape)), inputs),
+];
+
+const SWEEP: t.Sweep = { stride: [2, 1], padding: [1, 1] };
+
+const products: Record<string, () => t.Tensor[]> = {
+  "matrix product"() {
+    const [a, b] = [input(72, 1096), input(136, 1096)];
+    return withGradients(t.inner(a, b), a, b);
+  },
+  convolution() {
+    const [images, weight] = [input(3, 11, 9, 5), input(12, 5, 3, 3)];
+    return withGradients(t.convolve(images, weight, SWEEP), images, weight);
+  },
+};
+
+const others: Record<string, () => t.Tensor[]> = {
+  pooling() {
+    const x = input(4, 17, 16, 16);
+    return withGradients(t.largest(t.patches(x, [3, 3], SWEEP, t.LOWEST), [3, 4]), x);
+  },
+  activations() {
+    const x = input(1031);
+    return [t.relu, t.tanh, t.sigmoid, t.softplus].flatMap((f) => withGradients(f(t.mul(x, 3)), x));
+  },
+  "sums and softmax"() {
+    const x = input(301, 77);
+    return [t.sum(t.square(x)), t.sum(x, [0]), ...withGradients(t.logSoftmax(x, 1), x)];
+  },
+  "bytes and random numbers": () => [t.div(new t.Variable([999], "u8"), 255), t.toFloat(t.hash(1, t.iota(999)))],
+};
+
+export async function* examine(device: t.Device): AsyncGenerator<Finding> {
+  for (const precision of device.precisions) {
+    for (const [check, build] of Object.entries(precision === "f32" ? { ...products, ...others } : products)) {
+      const [error, tolerance] = [await t.errorAgainstJudge(device, build(), precision), t.TOLERANCE[precision]];
+      yield { check, precision, error, tolerance, passed: error < tolerance };
+    }
+  }
+}

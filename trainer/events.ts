@@ -1,0 +1,47 @@
+// What a run tells whoever started it. With `--json` these are printed as they are.
+
+import type { Scores } from "../gradientmachine/index.js";
+
+export interface ProcessInfo {
+  readonly role: "trainer" | "pserver";
+  readonly index: number;
+  readonly pid: number;
+}
+
+export type RunEvent =
+  | { readonly event: "note"; readonly message: string }
+  /** Just before the first step. `step` and `pass` count those done already, by a run that is resumed. */
+  | {
+      readonly event: "start";
+      readonly device: "cpu" | "webgpu";
+      readonly hardware: string;
+      readonly processes: readonly ProcessInfo[];
+      readonly weights: number;
+      readonly rows: number;
+      readonly passes: number;
+      readonly pass: number;
+      readonly step: number;
+      readonly out?: string;
+    }
+  /** At most ten a second. `pass` counts from 1, and `batch` of its `batches` are done. */
+  | {
+      readonly event: "progress";
+      readonly pass: number;
+      readonly batch: number;
+      readonly batches: number;
+      readonly step: number;
+    }
+  /** `cost` is the mean over the pass's rows, as they were met. */
+  | {
+      readonly event: "pass";
+      readonly pass: number;
+      readonly cost: number;
+      readonly step: number;
+      readonly seconds: number;
+    }
+  | { readonly event: "checkpoint"; readonly step: number }
+  | { readonly event: "stopped"; readonly step: number; readonly out?: string }
+  | { readonly event: "done"; readonly step: number; readonly test?: Scores; readonly out?: string }
+  | { readonly event: "time"; readonly msPerStep: number; readonly rowsPerSecond: number };
+
+export type Report = (event: RunEvent) => void;

@@ -1,0 +1,34 @@
+// What makes two jobs the same training, wherever each runs.
+
+import { createHash } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
+import type { LoadedData } from "../data/index.js";
+import { isMapping } from "./fault.js";
+import type { Job } from "./schema.js";
+
+/** A job without the settings that change no weight. */
+function essence({ cluster: _cluster, init: _init, ...job }: Job): object {
+  const { checkpointEvery: _checkpointEvery, ...train } = job.train;
+  return { ...job, data: { ...job.data, dir: "" }, train, layerOrder: Object.keys(job.layers) };
+}
+
+/** Equal for trainers that may work together. Each may keep its copy of the data where it likes. */
+export function fingerprint(job: Job, { encoding, digest }: LoadedData): string {
+  const identity = [{ ...essence(job), data: undefined }, encoding, digest];
+  return createHash("sha256").update(JSON.stringify(identity)).digest("base64url").slice(0, 16);
+}
+
+export interface Change {
+  readonly path: readonly string[];
+  readonly from: unknown;
+  readonly to: unknown;
+}
+
+/** The differences that would make `next` another training than `first`. The number of passes is not one. */
+export function changesBetween(first: Job, next: Job): Change[] {
+  const compare = (from: unknown, to: unknown, path: string[]): Change[] => {
+    if (!isMapping(from) || !isMapping(to)) return isDeepStrictEqual(from, to) ? [] : [{ path, from, to }];
+    return Object.keys({ ...from, ...to }).flatMap((key) => compare(from[key], to[key], [...path, key]));
+  };
+  return compare(essence(first), essence({ ...next, train: { ...next.train, passes: first.train.passes } }), []);
+}

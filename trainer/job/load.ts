@@ -1,0 +1,46 @@
+// From a job file and the command line's overrides to a checked job, and from that to its network.
+
+import { dirname, resolve } from "node:path";
+import { type InputSpec, ModelError, Network } from "../../gradientmachine/index.js";
+import type { Encoding } from "../data/index.js";
+import { nearest } from "../nearest.js";
+import { type JobDocument, type Override, readJobDocument } from "./document.js";
+import { isMapping } from "./fault.js";
+import { type Job, jobSchema } from "./schema.js";
+
+/** Makes `data.dir` absolute. A path in the file starts at the file; one on the command line, at the current folder. */
+export async function loadJob(file: string, overrides: readonly Override[]): Promise<JobDocument<Job>> {
+  const fromHere = (value: unknown): unknown => {
+    if (isMapping(value)) return Object.fromEntries(Object.entries(value).map(([key, path]) => [key, fromHere(path)]));
+    return typeof value === "string" || typeof value === "number" ? resolve(String(value)) : value;
+  };
+  const anchored = overrides.map((override) => {
+    const [section, key] = override.path;
+    return section === "data" && ["dir", "train", "test"].includes(key)
+      ? { ...override, value: fromHere(override.value) }
+      : override;
+  });
+  const document = await readJobDocument(file, anchored, jobSchema);
+  document.value.data.dir = resolve(dirname(file), document.value.data.dir);
+  return document;
+}
+
+export function networkOf(job: Job, encoding: Encoding): Network {
+  const inputs = Object.entries(job.inputs).map(([name, options]): [string, InputSpec] => {
+    const learned = encoding[name];
+    if (learned.type === "class") return [name, { type: "class", classes: learned.classes.length }];
+    return [name, { ...learned, divideBy: options.type === "dense" ? options.divideBy : 1 }];
+  });
+  return new Network(Object.fromEntries(inputs), job);
+}
+
+/** As `networkOf`, blaming a fault on its line of the job file. */
+export function checkedNetworkOf(document: JobDocument<Job>, encoding: Encoding): Network {
+  try {
+    return networkOf(document.value, encoding);
+  } catch (error) {
+    if (!(error instanceof ModelError)) throw error;
+    const suggestion = error.unknown && nearest(error.unknown.found, error.unknown.choices);
+    throw document.error(error.path, error.message + (suggestion ? `; did you mean "${suggestion}"?` : ""));
+  }
+}

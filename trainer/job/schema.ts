@@ -1,0 +1,74 @@
+// A job: data, inputs, a model, an optimizer, and how and where to train.
+
+import { z } from "zod";
+import { modelShape, nameSchema } from "../../gradientmachine/index.js";
+import { optimizerSchema } from "../../optimizers/index.js";
+import { MAX_TRAINERS } from "../../pserver/index.js";
+import { dataSchema, inputSchema } from "../data/index.js";
+
+const trainSchema = z.strictObject({
+  passes: z.int().positive().default(1),
+  batchSize: z
+    .int()
+    .positive()
+    .max(2 ** 24)
+    .default(32)
+    .describe("The rows in a step, over all trainers."),
+  shuffle: z.boolean().default(true),
+  seed: z.int().default(0),
+  precision: z.enum(["f32", "mixed"]).default("f32"),
+  checkpointEvery: z.int().positive().optional().describe("In steps. By default, each pass and every 10 minutes."),
+});
+
+const clusterSchema = z
+  .strictObject({
+    trainers: z.int().positive().max(MAX_TRAINERS).default(1),
+    pservers: z
+      .int()
+      .min(0)
+      .max(MAX_TRAINERS)
+      .optional()
+      .describe("By default, none for one trainer and one for more."),
+    slices: z
+      .int()
+      .positive()
+      .max(MAX_TRAINERS)
+      .optional()
+      .describe("By default, the number of trainers that the run starts with."),
+    restarts: z
+      .literal(0, "expected 0: a run does not yet recover from a death, but `--resume` continues it")
+      .default(0),
+    mode: z.enum(["sync"]).default("sync"),
+    wire: z.enum(["f32"]).default("f32"),
+    timeout: z
+      .number()
+      .positive()
+      .max(86_400)
+      .default(300)
+      .describe("The most seconds that a process waits for another."),
+  })
+  .refine(({ trainers, pservers }) => trainers === 1 || pservers !== 0, {
+    path: ["pservers"],
+    error: "expected at least 1 for several trainers",
+  });
+
+const initSchema = z.strictObject({
+  unused: z.array(z.string()).default([]).describe("Tensors or layers of the --init file that the model may lack."),
+  fresh: z.array(z.string()).default([]).describe("Tensors or layers of the model that the --init file may lack."),
+});
+
+export const jobSchema = z.strictObject({
+  data: dataSchema,
+  inputs: z.record(nameSchema, inputSchema),
+  ...modelShape,
+  optimizer: optimizerSchema,
+  train: trainSchema.prefault({}),
+  cluster: clusterSchema.prefault({}),
+  init: initSchema.prefault({}),
+});
+
+export type Job = z.output<typeof jobSchema>;
+
+export function serverCount({ cluster }: Job): number {
+  return cluster.pservers ?? (cluster.trainers > 1 ? 1 : 0);
+}

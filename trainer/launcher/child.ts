@@ -1,0 +1,50 @@
+// The entry point of a process that the launcher starts. Its role is its argument, so that it can load only what that
+// needs, and do so while the launcher is still busy.
+
+import { UsageError } from "../errors.js";
+import type { Order, Reply } from "./messages.js";
+
+const reply = (message: Reply): Promise<unknown> => new Promise((sent) => process.send!(message, sent));
+
+const stop = new AbortController();
+const firstOrder = new Promise<Order>((resolve) => {
+  process.on("message", (order: Order) => (order.kind === "stop" ? stop.abort() : resolve(order)));
+});
+// Ctrl-C reaches the whole process group. The launcher then stops the run in order.
+process.on("SIGINT", () => {});
+process.on("disconnect", () => process.exit(1));
+
+async function beServer(): Promise<void> {
+  const [{ openDevice }, { serve }] = await Promise.all([
+    import("../../compute/index.js"),
+    import("../../pserver/index.js"),
+  ]);
+  const order = (await firstOrder) as Order & { kind: "serve" };
+  const device = await openDevice(order.device, order);
+  try {
+    const { address, done } = await serve({ host: "127.0.0.1", port: 0 }, device, order);
+    await Promise.all([reply({ kind: "listening", address }), done]);
+  } finally {
+    await device.close();
+  }
+}
+
+async function beTrainer(): Promise<void> {
+  const [{ loadJob }, { runTrainer }] = await Promise.all([import("../job/load.js"), import("../session.js")]);
+  const { request } = (await firstOrder) as Order & { kind: "train" };
+  const document = await loadJob(request.jobFile, request.overrides);
+  let sent: Promise<unknown> | undefined;
+  await runTrainer(request, document, {
+    signal: stop.signal,
+    report: (event) => (sent = reply({ kind: "event", event })),
+  });
+  await sent;
+}
+
+try {
+  await (process.argv[2] === "pserver" ? beServer() : beTrainer());
+  process.exit(0);
+} catch (error) {
+  await reply({ kind: "failed", message: (error as Error).message, isUsage: error instanceof UsageError });
+  process.exit(1);
+}

@@ -1,0 +1,122 @@
+// Runs a whole cluster on this machine: it starts the servers and trainers, speaks for them, and outlives them all.
+
+import { type ChildProcess, fork } from "node:child_process";
+import { availableParallelism } from "node:os";
+import { setTimeout } from "node:timers/promises";
+import { range } from "../../compute/index.js";
+import type { Address } from "../../rpc/index.js";
+import { UsageError } from "../errors.js";
+import type { ProcessInfo, RunEvent } from "../events.js";
+import { type Job, serverCount } from "../job/schema.js";
+import type { RunRequest } from "../preparation.js";
+import type { Observer } from "../session.js";
+import type { Order, Reply } from "./messages.js";
+
+/** After a failure, the others get this long to notice it and let go of the run's folder. */
+const GRACE_MS = 3000;
+const STDERR_TAIL = 2000;
+
+/** `isDeath` marks a process that ended without a word, which is the cause of whatever the others report. */
+interface Casualty {
+  readonly error: Error;
+  readonly isDeath: boolean;
+}
+
+class Child {
+  readonly info: ProcessInfo;
+  readonly listening: Promise<Address>;
+  /** Resolves when the process is gone, with what went wrong if anything did. */
+  readonly ended: Promise<Casualty | undefined>;
+  readonly #process: ChildProcess;
+
+  constructor(role: ProcessInfo["role"], index: number, onEvent: (event: RunEvent) => void) {
+    // GPU drivers are chatty, so a child's own output is shown only if it crashes.
+    const child = fork(new URL("./child.js", import.meta.url), [role], { stdio: ["ignore", "ignore", "pipe", "ipc"] });
+    this.#process = child;
+    this.info = { role, index, pid: child.pid! };
+    let stderr = "";
+    child.stderr!.setEncoding("utf8").on("data", (text: string) => (stderr = (stderr + text).slice(-STDERR_TAIL)));
+
+    let reported: Error | undefined;
+    this.listening = new Promise((resolve) => {
+      child.on("message", (reply: Reply) => {
+        if (reply.kind === "listening") resolve(reply.address);
+        else if (reply.kind === "event") onEvent(reply.event);
+        else reported = reply.isUsage ? new UsageError(reply.message) : new Error(reply.message);
+      });
+    });
+    this.ended = new Promise((resolve) => {
+      child.on("error", (error) =>
+        resolve({ error: new Error(`${role} ${index} could not start: ${error.message}`), isDeath: true }),
+      );
+      child.on("close", (code, signal) => {
+        if (reported || code === 0) return resolve(reported && { error: reported, isDeath: false });
+        const death = `${role} ${index} (pid ${child.pid}) died ${signal ? `of ${signal}` : `with exit code ${code}`}`;
+        const lastWords = signal === "SIGKILL" || signal === "SIGTERM" ? "" : stderr;
+        resolve({ error: new Error(lastWords + death), isDeath: true });
+      });
+    });
+  }
+
+  /** An order to a child that is gone is dropped; `ended` tells of that. */
+  order(order: Order): void {
+    this.#process.send(order, () => {});
+  }
+
+  kill(): void {
+    this.#process.kill("SIGKILL");
+  }
+}
+
+export async function launch(request: RunRequest, job: Job, { report, signal }: Observer): Promise<void> {
+  const relay = (event: RunEvent): void =>
+    report(event.event === "start" ? { ...event, processes: children.map(({ info }) => info) } : event);
+  const servers = range(serverCount(job)).map((index) => new Child("pserver", index, () => {}));
+  const trainers = range(job.cluster.trainers).map((rank) => new Child("trainer", rank, rank === 0 ? relay : () => {}));
+  const children: Child[] = [...trainers, ...servers];
+
+  // Trainers compute while servers wait, and the reverse, so each group shares all the cores.
+  const threadsFor = (group: readonly Child[]): number =>
+    request.threads ?? Math.max(1, Math.floor(availableParallelism() / group.length));
+  for (const server of servers) {
+    server.order({
+      kind: "serve",
+      device: request.serverDevice ?? "cpu",
+      threads: threadsFor(servers),
+      timeoutSeconds: job.cluster.timeout,
+    });
+  }
+  void Promise.all(servers.map((server) => server.listening)).then((addresses) => {
+    for (const [rank, trainer] of trainers.entries()) {
+      trainer.order({
+        kind: "train",
+        request: { ...request, threads: threadsFor(trainers), join: { servers: addresses, rank } },
+      });
+    }
+  });
+  const stop = (): void => trainers[0].order({ kind: "stop" });
+  if (signal?.aborted) stop();
+  signal?.addEventListener("abort", stop);
+  try {
+    await supervise(children);
+  } finally {
+    signal?.removeEventListener("abort", stop);
+  }
+}
+
+/** Resolves when all have ended well. Otherwise it ends the rest, and throws the cause rather than an echo of it. */
+async function supervise(children: readonly Child[]): Promise<void> {
+  const casualties: Casualty[] = [];
+  const firstCasualty = new Promise<void>((resolve) => {
+    for (const { ended } of children) void ended.then((casualty) => casualty && (casualties.push(casualty), resolve()));
+  });
+  const allEnded = Promise.all(children.map((child) => child.ended));
+  await Promise.race([allEnded, firstCasualty.then(() => setTimeout(GRACE_MS, undefined, { ref: false }))]);
+  const cause =
+    casualties.find(({ isDeath }) => isDeath) ??
+    casualties.find(({ error }) => error instanceof UsageError) ??
+    casualties.at(0);
+  for (const child of children) child.kill();
+  await allEnded;
+  if (cause) throw cause.error;
+}

@@ -1,0 +1,16 @@
+// What a launcher and its children say to each other.
+
+import type { DeviceChoice } from "../../compute/index.js";
+import type { Address } from "../../rpc/index.js";
+import type { RunEvent } from "../events.js";
+import type { RunRequest } from "../preparation.js";
+
+export type Order =
+  | { readonly kind: "serve"; readonly device: DeviceChoice; readonly threads: number; readonly timeoutSeconds: number }
+  | { readonly kind: "train"; readonly request: RunRequest }
+  | { readonly kind: "stop" };
+
+export type Reply =
+  | { readonly kind: "listening"; readonly address: Address }
+  | { readonly kind: "event"; readonly event: RunEvent }
+  | { readonly kind: "failed"; readonly message: string; readonly isUsage: boolean };

@@ -1,0 +1,65 @@
+// Everything that can be read and checked before a device is opened or a process started.
+
+import { existsSync } from "node:fs";
+import type { DeviceChoice } from "../compute/index.js";
+import type { Network } from "../gradientmachine/index.js";
+import type { Address } from "../rpc/index.js";
+import { loadData, type LoadedData } from "./data/index.js";
+import { UsageError } from "./errors.js";
+import type { JobDocument, Override } from "./job/document.js";
+import { checkedNetworkOf } from "./job/load.js";
+import type { Job } from "./job/schema.js";
+import { type Reuse, RunFolder } from "./run/folder.js";
+import { checkTensors, FRESH, initFrom, type Origin, resumeFrom } from "./run/origin.js";
+
+/** What the user asked for. It is plain data, so that a launcher can hand it to its children. */
+export interface RunRequest {
+  readonly jobFile: string;
+  readonly overrides: readonly Override[];
+  readonly device: DeviceChoice;
+  readonly threads?: number;
+  /** Where a training run goes. Without it, steps are timed and nothing is saved. */
+  readonly out?: { readonly path: string; readonly reuse: Reuse };
+  readonly init?: string;
+  /** Makes this process one trainer of several, with servers that are started elsewhere. */
+  readonly join?: { readonly servers: readonly Address[]; readonly rank: number };
+  /** The device of the servers that a launcher starts. */
+  readonly serverDevice?: DeviceChoice;
+}
+
+export interface Preparation {
+  readonly job: Job;
+  readonly data: LoadedData;
+  readonly network: Network;
+  /** The caller closes its tensors. */
+  readonly origin: Origin;
+  readonly notes: readonly string[];
+}
+
+export async function prepare(request: RunRequest, document: JobDocument<Job>): Promise<Preparation> {
+  const job = document.value;
+  const origin = await findOrigin(request, document);
+  try {
+    const data = await loadData(job, { seed: job.train.seed, encoding: origin.encoding });
+    if (origin.digest !== undefined && origin.digest !== data.digest) {
+      throw new UsageError(
+        "the training data has changed, so --resume cannot continue this run. To go on from it with new data, give its folder to --init",
+      );
+    }
+    const network = checkedNetworkOf(document, data.encoding);
+    const notes = [...data.notes, ...network.warnings, ...origin.notes, ...(await checkTensors(origin, network, job))];
+    return { job, data, network, origin, notes };
+  } catch (error) {
+    await origin.tensors?.close();
+    throw error;
+  }
+}
+
+async function findOrigin({ out, init, join }: RunRequest, document: JobDocument<Job>): Promise<Origin> {
+  if (out?.reuse === "resume") {
+    const folder = new RunFolder(out.path);
+    // Only trainer 0 needs the folder. The others, perhaps on other machines, get their state through the servers.
+    if (!join?.rank || existsSync(folder.fileOf("checkpoint"))) return resumeFrom(folder, document);
+  }
+  return init === undefined ? FRESH : initFrom(init, document.value);
+}

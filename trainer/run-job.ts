@@ -1,0 +1,19 @@
+// Runs a job as its request says: here alone, as one trainer of a cluster, or as a whole cluster on this machine.
+
+import { loadJob } from "./job/load.js";
+import { serverCount } from "./job/schema.js";
+import { launch } from "./launcher/launch.js";
+import { prepare, type RunRequest } from "./preparation.js";
+import { RunFolder } from "./run/folder.js";
+import { type Observer, runTrainer } from "./session.js";
+
+export async function runJob(request: RunRequest, observer: Observer): Promise<void> {
+  const document = await loadJob(request.jobFile, request.overrides);
+  if (request.join || serverCount(document.value) === 0) return runTrainer(request, document, observer);
+
+  // Whatever the trainers would refuse is refused here, once, before any of them starts.
+  if (request.out) await new RunFolder(request.out.path).check(request.out.reuse);
+  const { origin } = await prepare(request, document);
+  await origin.tensors?.close();
+  return launch(request, document.value, observer);
+}

@@ -1,0 +1,72 @@
+// A run's folder: which files it holds, and when a run may write to it.
+
+import { appendFileSync, existsSync } from "node:fs";
+import { mkdir, readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { UsageError } from "../errors.js";
+import type { RunEvent } from "../events.js";
+import type { Job } from "../job/schema.js";
+import { blameFile } from "../system-errors.js";
+import { replaceFile } from "./atomic.js";
+import { assertUnlocked, type FolderLock, lockFolder } from "./lock.js";
+import { fileNameOf, type Kind } from "./saved.js";
+
+/** What to do about an earlier run in the folder. */
+export type Reuse = "refuse" | "resume" | "overwrite";
+
+const JOB_FILE = "resolved-job.json";
+const METRICS_FILE = "metrics.jsonl";
+
+export class RunFolder {
+  constructor(readonly path: string) {}
+
+  fileOf(kind: Kind): string {
+    return join(this.path, fileNameOf(kind));
+  }
+
+  /** Fails as `claim` would, but changes nothing. */
+  async check(reuse: Reuse): Promise<void> {
+    await assertUnlocked(this.path);
+    this.#checkContents(reuse);
+  }
+
+  /** Makes and locks the folder. */
+  async claim(reuse: Reuse): Promise<FolderLock> {
+    await mkdir(this.path, { recursive: true }).catch(blameFile(this.path));
+    const lock = await lockFolder(this.path);
+    try {
+      this.#checkContents(reuse);
+      return lock;
+    } catch (error) {
+      await lock.release();
+      throw error;
+    }
+  }
+
+  /** Writes the job, and cuts the metrics back to the `passes` that the checkpoint holds. */
+  async begin(job: Job, passes: number): Promise<void> {
+    const file = join(this.path, METRICS_FILE);
+    const lines = existsSync(file) ? (await readFile(file, "utf8")).match(/^\{"event":"pass".*\}\n/gm) : null;
+    await replaceFile(file, (handle) => handle.writeFile(lines?.slice(0, passes).join("") ?? ""));
+    await replaceFile(join(this.path, JOB_FILE), (handle) => handle.writeFile(`${JSON.stringify(job, null, 2)}\n`));
+  }
+
+  /** Keeps the events that are results. */
+  record(event: RunEvent): void {
+    if (event.event === "pass" || event.event === "done")
+      appendFileSync(join(this.path, METRICS_FILE), `${JSON.stringify(event)}\n`);
+  }
+
+  #checkContents(reuse: Reuse): void {
+    const found = [fileNameOf("checkpoint"), fileNameOf("model"), METRICS_FILE, JOB_FILE].find((name) =>
+      existsSync(join(this.path, name)),
+    );
+    if (reuse === "refuse" && found) {
+      throw new UsageError(
+        `${this.path} holds an earlier run (${found}). Give --resume to continue it, --overwrite to replace it, or another --out`,
+      );
+    }
+    if (reuse === "resume" && found !== fileNameOf("checkpoint"))
+      throw new UsageError(`${this.path} has no checkpoint to resume from`);
+  }
+}

@@ -1,0 +1,67 @@
+// The two files that hold a run's tensors: the model and the checkpoint. Each is one safetensors file whose metadata
+// holds all else that is needed to use it, so replacing it is atomic.
+
+import { z } from "zod";
+import { encodingSchema } from "../data/index.js";
+import { UsageError } from "../errors.js";
+import { jobSchema } from "../job/schema.js";
+import { TensorFile, type TensorSource, writeTensors } from "./safetensors.js";
+
+const FORMAT_VERSION = 1;
+
+const modelSchema = z.object({ job: jobSchema, encoding: encodingSchema });
+
+const checkpointSchema = modelSchema.extend({
+  digest: z.string(),
+  slices: z.int().positive(),
+  position: z.object({ step: z.int().min(0), pass: z.int().min(0), batch: z.int().min(0) }),
+  /** The summed cost of the batches done of the next pass. JSON writes one that overflowed as null. */
+  passCost: z.number().catch(Infinity),
+  lossScale: z.array(z.number()).length(2),
+});
+
+const schemas = { model: modelSchema, checkpoint: checkpointSchema };
+
+export type Kind = keyof typeof schemas;
+export type Facts<K extends Kind> = z.output<(typeof schemas)[K]>;
+
+export interface Saved<K extends Kind> {
+  readonly facts: Facts<K>;
+  readonly tensors: TensorFile;
+}
+
+export const fileNameOf = (kind: Kind): string => `${kind}.safetensors`;
+
+/** The name under which a checkpoint keeps one of a parameter's vectors. No parameter's own name has two dots. */
+export const tensorName = (parameter: string, vector: string): string =>
+  vector === "weight" ? parameter : `${parameter}.${vector}`;
+
+export function save<K extends Kind>(
+  file: string,
+  kind: K,
+  facts: Facts<K>,
+  tensors: readonly TensorSource[],
+): Promise<void> {
+  return writeTensors(file, tensors, {
+    "scull.version": String(FORMAT_VERSION),
+    [`scull.${kind}`]: JSON.stringify(facts),
+  });
+}
+
+/** Opens a file and checks all of it against its checksum. The caller closes `tensors`. */
+export async function openSaved<K extends Kind>(file: string, kind: K): Promise<Saved<K>> {
+  const tensors = await TensorFile.open(file);
+  try {
+    const { "scull.version": version, [`scull.${kind}`]: text } = tensors.metadata;
+    if (Number(version) > FORMAT_VERSION)
+      throw new UsageError(`${file}: has format version ${version}, and needs a newer scull`);
+    await tensors.verify();
+    const parsed = text === undefined ? undefined : schemas[kind].safeParse(JSON.parse(text));
+    if (!parsed?.success)
+      throw new UsageError(`${file}: is not a scull ${kind}${parsed ? `\n${z.prettifyError(parsed.error)}` : ""}`);
+    return { facts: parsed.data as Facts<K>, tensors };
+  } catch (error) {
+    await tensors.close();
+    throw error;
+  }
+}

@@ -1,0 +1,206 @@
+// One trainer process from start to end: it opens a device, joins its servers if it has any, and trains or times.
+
+import { type Device, openDevice } from "../compute/index.js";
+import { evaluate, GradientMachine } from "../gradientmachine/index.js";
+import { DivergenceError, ruleFor } from "../optimizers/index.js";
+import { LocalUpdater, ParameterClient, RemoteUpdater } from "../pserver/index.js";
+import { Refusal } from "../rpc/index.js";
+import { BatchBuffer } from "./batches.js";
+import { UsageError } from "./errors.js";
+import type { Report } from "./events.js";
+import type { JobDocument } from "./job/document.js";
+import { fingerprint } from "./job/identity.js";
+import type { Job } from "./job/schema.js";
+import { runPasses } from "./passes.js";
+import { type Preparation, prepare, type RunRequest } from "./preparation.js";
+import { RunFolder } from "./run/folder.js";
+import { save } from "./run/saved.js";
+import { currentState, firstState, loadStatistics } from "./run/state.js";
+import { timeSteps } from "./timing.js";
+import { type Position, sliceCapacity, Trainer } from "./trainer.js";
+
+export interface Observer {
+  readonly report: Report;
+  /** Asks for a stop, after a checkpoint of the step under way. */
+  readonly signal?: AbortSignal;
+}
+
+export async function runTrainer(request: RunRequest, document: JobDocument<Job>, observer: Observer): Promise<void> {
+  const rank = request.join?.rank ?? 0;
+  const { trainers } = document.value.cluster;
+  if (rank >= trainers)
+    throw new UsageError(`--rank: expected a number below the ${trainers} of --trainers, found ${rank}`);
+  const folder = request.out && rank === 0 ? new RunFolder(request.out.path) : undefined;
+  await folder?.check(request.out!.reuse);
+  const preparation = await prepare(request, document);
+  const cleanUps = [async () => preparation.origin.tensors?.close()];
+  try {
+    const device = await openDevice(request.device, request);
+    cleanUps.push(() => device.close());
+    if (!device.precisions.includes(preparation.job.train.precision)) {
+      throw document.error(
+        ["train", "precision"],
+        `mixed needs a GPU with f16 subgroup matrices, but the device is ${device.description}`,
+      );
+    }
+    const machine = await GradientMachine.create(preparation.network, device);
+    const lock = await folder?.claim(request.out!.reuse);
+    cleanUps.push(async () => lock?.release());
+    await new Session(request, preparation, machine, observer, folder).run();
+  } finally {
+    for (const cleanUp of cleanUps.toReversed()) await cleanUp();
+  }
+}
+
+class Session {
+  readonly #job: Job;
+  readonly #device: Device;
+  readonly #rank: number;
+  readonly #slots: readonly string[];
+
+  /** Only trainer 0 of a training run has a `folder`. */
+  constructor(
+    private readonly request: RunRequest,
+    private readonly preparation: Preparation,
+    private readonly machine: GradientMachine,
+    private readonly observer: Observer,
+    private readonly folder?: RunFolder,
+  ) {
+    this.#job = preparation.job;
+    this.#device = machine.device;
+    this.#rank = request.join?.rank ?? 0;
+    this.#slots = ruleFor(this.#job.optimizer).slots;
+  }
+
+  readonly #report: Report = (event) => {
+    this.folder?.record(event);
+    this.observer.report(event);
+  };
+
+  async run(): Promise<void> {
+    for (const message of this.preparation.notes) this.#report({ event: "note", message });
+    const { trainer, isFinished } = await this.#inCluster(async (slices, position, client) => {
+      const trainer = await this.#assemble(slices, position, client);
+      return { trainer, isFinished: await (this.request.out ? this.#train(trainer) : this.#time(trainer)) };
+    });
+    const { step } = trainer.position;
+    if (!isFinished) this.#report({ event: "stopped", step, out: this.folder?.path });
+    else if (this.folder) await this.#conclude(trainer, this.folder);
+    else if (this.request.out) this.#report({ event: "done", step });
+  }
+
+  /** Does `work` alone, or as a member of the servers' job, where trainer 0 decides the slices and the position. */
+  async #inCluster<T>(work: (slices: number, position: Position, client?: ParameterClient) => Promise<T>): Promise<T> {
+    const { data, network, origin } = this.preparation;
+    const { cluster, optimizer, train } = this.#job;
+    const slices = cluster.slices ?? origin.slices ?? cluster.trainers;
+    if (!this.request.join) return work(slices, origin.position);
+
+    const parameters = network.parameters.map(({ name, shape }) => ({ name, shape: [...shape] }));
+    const plan = {
+      parameters,
+      optimizer: JSON.stringify(optimizer),
+      mixedPrecision: train.precision === "mixed",
+      slices,
+      ...origin.position,
+    };
+    const enrolment = {
+      servers: this.request.join.servers,
+      job: fingerprint(this.#job, data),
+      trainer: this.#rank,
+      trainers: cluster.trainers,
+      plan: this.#rank === 0 ? plan : undefined,
+      timeoutSeconds: cluster.timeout,
+      onWait: (message: string) => this.#report({ event: "note", message }),
+    };
+    return ParameterClient.attend(enrolment, (client, { slices, step, pass, batch }) =>
+      work(slices, { step, pass, batch }, client),
+    ).catch((error: unknown) => Promise.reject(error instanceof Refusal ? new UsageError(error.message) : error));
+  }
+
+  async #assemble(slices: number, position: Position, client?: ParameterClient): Promise<Trainer> {
+    const { data, network, origin } = this.preparation;
+    const { train, optimizer, cluster } = this.#job;
+    const step = await this.machine.compileTraining({ ...train, rows: sliceCapacity(this.#job, data.train, slices) });
+    const updater = client
+      ? new RemoteUpdater(client, step, position)
+      : await LocalUpdater.create(optimizer, step, slices);
+
+    const source = { tensors: origin.tensors, seed: train.seed };
+    await loadStatistics(this.machine, source);
+    if (origin.lossScale) this.#device.write(step.lossScale.state, Float32Array.from(origin.lossScale));
+    await updater.start(
+      this.#rank === 0 ? firstState(network, origin.hasOptimizerState ? this.#slots : [], source) : undefined,
+    );
+    // Windows cannot replace a checkpoint that is still open.
+    await origin.tensors?.close();
+    return new Trainer(
+      this.#job,
+      data.train,
+      { rank: this.#rank, trainers: cluster.trainers, slices },
+      step,
+      updater,
+      position,
+    );
+  }
+
+  async #train(trainer: Trainer): Promise<boolean> {
+    const { folder } = this;
+    const { passCost } = this.preparation.origin;
+    const checkpoint = folder && ((cost: number) => this.#checkpoint(trainer, folder, cost));
+    // From here on there is always a checkpoint to resume from, and it is this run's.
+    if (this.request.out?.reuse !== "resume") await checkpoint?.(passCost);
+    await folder?.begin(this.#job, trainer.position.pass);
+    this.#announce(trainer);
+    return runPasses(trainer, this.#job, { report: this.#report, signal: this.observer.signal, passCost, checkpoint });
+  }
+
+  async #time(trainer: Trainer): Promise<boolean> {
+    this.#announce(trainer);
+    const msPerStep = await timeSteps(trainer);
+    const rowsPerStep = trainer.data.count / trainer.batchesPerPass;
+    if (msPerStep !== undefined)
+      this.#report({ event: "time", msPerStep, rowsPerSecond: (1000 * rowsPerStep) / msPerStep });
+    return true;
+  }
+
+  #announce({ position, data }: Trainer): void {
+    this.#report({
+      event: "start",
+      device: this.#device.kind,
+      hardware: this.#device.description,
+      processes: [{ role: "trainer", index: this.#rank, pid: process.pid }],
+      weights: this.preparation.network.layout.parameters.reduce((count, { size }) => count + size, 0),
+      rows: data.count,
+      passes: this.#job.train.passes,
+      pass: position.pass,
+      step: position.step,
+      out: this.folder?.path,
+    });
+  }
+
+  async #checkpoint(
+    { position, share, updater, training }: Trainer,
+    folder: RunFolder,
+    passCost: number,
+  ): Promise<void> {
+    const { encoding, digest } = this.preparation.data;
+    const lossScale = [...(await this.#device.read(training.lossScale.state))];
+    const facts = { job: this.#job, encoding, digest, slices: share.slices, position, passCost, lossScale };
+    const tensors = currentState(this.machine, position.step, {
+      slots: this.#slots,
+      read: (slot, span) => updater.read(slot, span),
+    });
+    await save(folder.fileOf("checkpoint"), "checkpoint", facts, tensors);
+    this.#report({ event: "checkpoint", step: position.step });
+  }
+
+  async #conclude({ position: { step }, share, data }: Trainer, folder: RunFolder): Promise<void> {
+    const { test: rows, encoding } = this.preparation.data;
+    const capacity = sliceCapacity(this.#job, data, share.slices);
+    const test = rows && (await evaluate(this.machine, capacity, new BatchBuffer(capacity).inOrder(rows)));
+    if (test && !Number.isFinite(test.cost)) throw new DivergenceError("the cost on the test data", step);
+    await save(folder.fileOf("model"), "model", { job: this.#job, encoding }, currentState(this.machine, step));
+    this.#report({ event: "done", step, test, out: folder.path });
+  }
+}

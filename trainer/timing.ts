@@ -1,0 +1,36 @@
+// Times steps of the real training path: each gathers and uploads a batch, and the clock stops when the device has.
+
+import type { Intent } from "../pserver/index.js";
+import type { Trainer } from "./trainer.js";
+
+const WARM_UP_MS = 500;
+const WINDOW_MS = 200;
+const WINDOWS = 5;
+
+/** The median milliseconds a step, over several windows. Trainers other than 0 only keep step, and return nothing. */
+export async function timeSteps(trainer: Trainer): Promise<number | undefined> {
+  const step = async (wish: Intent): Promise<Intent> => {
+    if (trainer.isPassOver) trainer.nextPass();
+    return trainer.step(wish);
+  };
+  if (trainer.share.rank > 0) {
+    while ((await step("CONTINUE")) !== "STOP");
+    return undefined;
+  }
+
+  const time = async (steps: number): Promise<number> => {
+    const began = performance.now();
+    for (let i = 0; i < steps; i++) await step("CONTINUE");
+    await trainer.training.weights.device.finish();
+    return (performance.now() - began) / steps;
+  };
+  let estimate = await time(1);
+  for (const began = performance.now(); performance.now() - began < WARM_UP_MS;)
+    estimate = await time(Math.ceil(WINDOW_MS / 4 / estimate));
+  const windows: number[] = [];
+  while (windows.length < WINDOWS) windows.push(await time(Math.ceil(WINDOW_MS / estimate)));
+  await step("STOP");
+  // A step that is refused does less work, so a job that diverges has no time.
+  await trainer.updater.check();
+  return windows.toSorted((a, b) => a - b)[WINDOWS >> 1];
+}
