@@ -6,9 +6,9 @@ import { type Address, formatAddress } from "./address.js";
 import { grpc } from "./library.js";
 
 const OPTIONS: ChannelOptions = {
-  // A peer that freezes, or whose machine vanishes, closes no socket. Pings find it within 13 s.
+  // A peer that freezes, or whose machine vanishes, closes no socket. Pings find it within 12 s.
   "grpc.keepalive_time_ms": 2000,
-  "grpc.keepalive_timeout_ms": 11_000,
+  "grpc.keepalive_timeout_ms": 10_000,
   "grpc.initial_reconnect_backoff_ms": 50,
   "grpc.max_reconnect_backoff_ms": 1000,
   // Tensors travel in pieces of 1 MiB, so this limits only the list of block norms: 4 Gi weights.
