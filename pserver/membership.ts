@@ -20,37 +20,38 @@ export class Membership {
   readonly assembled = new Deferred<Join>();
   /** Resolves when all have left again. */
   readonly dispersed = new Deferred<void>();
-  readonly #members = new Map<number, Member>();
+  /** In order of arrival. Until trainer 0 comes, several may claim one rank. */
+  readonly #members = new Set<Member>();
   #isAssembled = false;
 
+  get isAssembled(): boolean {
+    return this.#isAssembled;
+  }
+
+  /** Trainer 0's request. Without it there is no job yet, and no telling who is a stray. */
+  get chief(): Join | undefined {
+    return this.#joins.find(({ trainer }) => trainer === 0);
+  }
+
   get missing(): number[] {
-    const [anyone] = this.#members.values();
-    const { trainers } = (this.#members.get(0) ?? anyone)?.join ?? { trainers: 1 };
-    return range(trainers).filter((rank) => !this.#members.has(rank));
+    const joins = this.#joins;
+    const { trainers } = this.chief ?? joins.at(0) ?? { trainers: 1 };
+    return range(trainers).filter((rank) => !joins.some(({ trainer }) => trainer === rank));
   }
 
   has(member: Member): boolean {
-    return this.#members.get(member.join.trainer) === member;
+    return this.#members.has(member);
   }
 
   add(member: Member): void {
-    const { trainer, trainers, shard, shards, plan } = member.join;
-    if (trainer >= trainers || trainers > MAX_TRAINERS || shard >= shards || (trainer === 0 && !plan)) {
-      return member.dismiss(new Refusal("the request to join is malformed"));
-    }
-    if (this.#isAssembled || this.#members.has(trainer)) {
-      return member.dismiss(
-        new Refusal(
-          `it is serving a job that has ${this.#isAssembled ? "all its trainers" : `a trainer ${trainer}`} already`,
-        ),
-      );
-    }
-    this.#members.set(trainer, member);
-    const chief = this.#members.get(0)?.join;
-    for (const other of chief ? this.#members.values() : []) {
-      const fault = disagreement(other.join, chief!);
+    const refusal = this.#objection(member.join);
+    if (refusal) return member.dismiss(new Refusal(refusal));
+    this.#members.add(member);
+    const { chief } = this;
+    for (const other of this.#members) {
+      const fault = chief && disagreement(other.join, chief);
       if (!fault) continue;
-      this.#members.delete(other.join.trainer);
+      this.#members.delete(other);
       other.dismiss(new Refusal(fault));
     }
     const { missing } = this;
@@ -60,17 +61,31 @@ export class Membership {
   }
 
   remove(member: Member): void {
-    this.#members.delete(member.join.trainer);
-    if (this.#isAssembled && this.#members.size === 0) this.dispersed.resolve();
+    this.#members.delete(member);
+    if (!this.#isAssembled) this.notifyAll({ missing: this.missing });
+    else if (this.#members.size === 0) this.dispersed.resolve();
   }
 
   notifyAll(notice: Notice): void {
-    for (const member of this.#members.values()) member.notify(notice);
+    for (const member of this.#members) member.notify(notice);
   }
 
   dismissAll(error: Error): void {
-    for (const member of this.#members.values()) member.dismiss(error);
+    for (const member of this.#members) member.dismiss(error);
     this.#members.clear();
+  }
+
+  get #joins(): Join[] {
+    return Array.from(this.#members, ({ join }) => join);
+  }
+
+  #objection(join: Join): string | undefined {
+    const { trainer, trainers, shard, shards, plan } = join;
+    if (trainer >= trainers || trainers > MAX_TRAINERS || shard >= shards || (trainer === 0 && !plan))
+      return "the request to join is malformed";
+    if (this.#isAssembled) return "it is serving a job that has all its trainers already";
+    const isTwin = (other: Join): boolean => other.trainer === trainer && (trainer === 0 || !disagreement(join, other));
+    return this.#joins.some(isTwin) ? `it is serving a job that has a trainer ${trainer} already` : undefined;
   }
 }
 

@@ -106,9 +106,13 @@ class Service {
     let member: Member | undefined;
     const dismiss = (error: Error): void => void call.emit("error", statusOf(error));
     const depart = (failure: string): void => {
-      if (!member || !this.#membership.has(member)) return;
-      if (failure) return void this.#failure.set(new Error(failure));
-      this.#membership.remove(member);
+      const membership = this.#membership;
+      if (!member || !membership.has(member)) return;
+      if (failure && membership.chief) return void this.#failure.set(new Error(failure));
+      // Another server has turned it away, and its place here can no longer be filled.
+      if (membership.isAssembled && !this.#shard?.hasStarted)
+        return void this.#failure.set(new Error(`trainer ${member.join.trainer} left before training began`));
+      membership.remove(member);
       call.end();
     };
     call.on("data", ({ join, leave }: ReceivedPresence) => {

@@ -48,15 +48,19 @@ export class Shard {
     });
   }
 
+  get hasStarted(): boolean {
+    return this.#phase !== "loading";
+  }
+
   write(stamp: Stamp | null, piece: StatePiece): void {
     this.#expect(stamp);
-    if (this.#phase !== "loading") throw new Refusal("training has started");
+    if (this.hasStarted) throw new Refusal("training has started");
     this.updater.write(piece);
   }
 
   start(stamp: Stamp | null, lossScale: readonly number[]): void {
     this.#expect(stamp);
-    if (this.#phase !== "loading") return;
+    if (this.hasStarted) return;
     const { state } = this.updater.lossScale;
     if (lossScale.length !== state.size) throw new Refusal(`a loss scale has ${state.size} numbers`);
     this.device.write(state, Float32Array.from(lossScale));
