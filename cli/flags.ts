@@ -41,9 +41,10 @@ export function deviceFlag(name: string, describe: string): Flag<DeviceChoice> {
 }
 
 export function addressesFlag(name: string, describe: string): Flag<Address[]> {
-  return flag(name, describe, "HOST:PORT, or several with commas between them", (text) => {
-    const addresses = text.split(",").map((part) => parseAddress(part.trim()));
-    return addresses.every((address) => address !== undefined) ? addresses : undefined;
+  return flag(name, describe, "HOST:PORT, or several different ones with commas between them", (text) => {
+    const parts = text.split(",").map((part) => part.trim());
+    const addresses = [...new Set(parts)].flatMap((part) => parseAddress(part) ?? []);
+    return addresses.length === parts.length ? addresses : undefined;
   });
 }
 

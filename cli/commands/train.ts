@@ -98,6 +98,8 @@ const ECHO_MS = 500;
 async function run(request: RunRequest, { json }: RunFlags): Promise<void> {
   const display = json ? undefined : await RunDisplay.open();
   const report = (event: RunEvent): void => {
+    // Before the first step, and in timing, there is nothing to save, so a signal simply ends the process.
+    if (event.event === "start" && request.out) process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
     if (event.event === "stopped") process.exitCode = INTERRUPTED;
     if (display) display.show(event);
     else printJson(event);
@@ -111,8 +113,6 @@ async function run(request: RunRequest, { json }: RunFlags): Promise<void> {
     report({ event: "note", message: "Stopping after this step. Ctrl-C again stops at once, at the last checkpoint." });
     stop.abort();
   };
-  // Timing has nothing to save, so a signal may simply end it.
-  if (request.out) process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
   try {
     await runJob(request, { report, signal: stop.signal });
   } finally {
