@@ -12,8 +12,8 @@ import type { RunRequest } from "../preparation.js";
 import type { Observer } from "../session.js";
 import type { Order, Reply } from "./messages.js";
 
-/** After a failure, the others get this long to notice it and let go of the run's folder. */
-const GRACE_MS = 3000;
+/** Once the run is over, well or not, the children get this long to notice it and let go of the run's folder. */
+const GRACE_MS = 1500;
 const STDERR_TAIL = 2000;
 
 /** `isDeath` marks a process that ended without a word, which is the cause of whatever the others report. */
@@ -98,20 +98,21 @@ export async function launch(request: RunRequest, job: Job, { report, signal }: 
   if (signal?.aborted) stop();
   signal?.addEventListener("abort", stop);
   try {
-    await supervise(children);
+    await supervise(children, trainers[0]);
   } finally {
     signal?.removeEventListener("abort", stop);
   }
 }
 
-/** Resolves when all have ended well. Otherwise it ends the rest, and throws the cause rather than an echo of it. */
-async function supervise(children: readonly Child[]): Promise<void> {
+/** Resolves when all are gone and `chief` has finished. After a failure, it throws the cause rather than an echo of it. */
+async function supervise(children: readonly Child[], chief: Child): Promise<void> {
   const casualties: Casualty[] = [];
   const firstCasualty = new Promise<void>((resolve) => {
     for (const { ended } of children) void ended.then((casualty) => casualty && (casualties.push(casualty), resolve()));
   });
   const allEnded = Promise.all(children.map((child) => child.ended));
-  await Promise.race([allEnded, firstCasualty.then(() => setTimeout(GRACE_MS, undefined, { ref: false }))]);
+  const over = Promise.race([firstCasualty, chief.ended]);
+  await Promise.race([allEnded, over.then(() => setTimeout(GRACE_MS, undefined, { ref: false }))]);
   const cause =
     casualties.find(({ isDeath }) => isDeath) ??
     casualties.find(({ error }) => error instanceof UsageError) ??
