@@ -9,8 +9,7 @@ import { UsageError } from "./errors.js";
 import { networkOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { RunFolder } from "./run/folder.js";
-import { openSaved } from "./run/saved.js";
-import { firstState, loadStatistics } from "./run/state.js";
+import { allFinite, firstState, loadStatistics } from "./run/state.js";
 
 /** A data file, or for IDX a file for each input. */
 export type DataFiles = string | Record<string, string>;
@@ -32,15 +31,15 @@ export class Model {
   readonly classes?: readonly string[];
   readonly #rows: number;
 
-  static async load(folder: string, device: Device): Promise<Model> {
-    const file = new RunFolder(folder).fileOf("model");
-    const { facts, tensors } = await openSaved(file, "model");
+  static async load(path: string, device: Device): Promise<Model> {
+    const folder = new RunFolder(path);
+    const { facts, tensors } = await folder.openModel();
     try {
       const network = networkOf(facts.job, facts.encoding);
       const missing = [...network.parameters, ...network.statistics].find(
         ({ name, shape }) => tensors.tensors.get(name)?.shape.join() !== shape.join(),
       );
-      if (missing) throw new UsageError(`${file}: lacks ${missing.name}`);
+      if (missing) throw new UsageError(`${folder.fileOf("model")}: lacks ${missing.name}`);
       const machine = await GradientMachine.create(network, device);
       for await (const { offset, values } of firstState(network, [], { tensors, seed: 0 }))
         machine.weights.write(offset, values);
@@ -58,25 +57,30 @@ export class Model {
   ) {
     const label = encoding[job.cost.label];
     this.classes = label.type === "class" ? label.classes : undefined;
-    this.#rows = Math.min(MAX_BATCH, Math.ceil(job.train.batchSize / job.cluster.trainers));
+    this.#rows = Math.min(MAX_BATCH, Math.ceil(job.train.batchSize / (job.cluster.slices ?? job.cluster.trainers)));
   }
 
   /** Scores `files`, which by default are the job's test data. */
-  test(files: DataFiles = this.#testFiles()): Promise<Scores> {
+  async test(files: DataFiles = this.#testFiles()): Promise<Scores> {
     const inputs = [...new Set([...this.machine.network.features, this.job.cost.label])];
-    return evaluate(this.machine, this.#rows, this.#batches(files, inputs, []));
+    const scores = await evaluate(this.machine, this.#rows, this.#batches(files, inputs, []));
+    if (!Number.isFinite(scores.cost)) throw overflow(files, "the cost");
+    return scores;
   }
 
   /** A prediction for each row of `files`, in order, a batch at a time. The rows need no label. */
   async *predict(files: DataFiles, keep: readonly string[] = []): AsyncGenerator<Prediction[]> {
     const forward = await compilePrediction(this.machine, this.#rows);
+    let done = 0;
     for await (const batch of this.#batches(files, this.machine.network.features, keep)) {
       const values = await forward(batch);
       const width = values.length / batch.rows;
       yield batch.kept.map((kept, row) => {
         const output = values.subarray(row * width, (row + 1) * width);
+        if (!allFinite(output)) throw overflow(files, `the prediction for row ${done + row + 1}`);
         return { output, label: this.classes?.[output.indexOf(output.reduce((a, b) => Math.max(a, b)))], kept };
       });
+      done += batch.rows;
     }
   }
 
@@ -99,4 +103,9 @@ export class Model {
     if (typeof data.test === "string") return resolve(data.dir, data.test);
     return Object.fromEntries(Object.entries(data.test).map(([input, file]) => [input, resolve(data.dir, file)]));
   }
+}
+
+function overflow(files: DataFiles, what: string): UsageError {
+  const name = typeof files === "string" ? files : Object.values(files).join(" and ");
+  return new UsageError(`${name}: ${what} is not finite; look for values far larger than those of the training data`);
 }

@@ -12,8 +12,6 @@ export interface PassLoop {
   readonly report: Report;
   /** Asks for a checkpoint and a stop after the step under way. */
   readonly signal?: AbortSignal;
-  /** The summed cost of the batches done of the first pass, by a run that is resumed. */
-  readonly passCost: number;
   /** Saves the state at the trainer's position. The other trainers wait for it at their next step. */
   readonly checkpoint?: (passCost: number) => Promise<void>;
 }
@@ -21,7 +19,7 @@ export interface PassLoop {
 /** Returns whether all passes were done. Either way, the last step is in a checkpoint. */
 export async function runPasses(trainer: Trainer, { train }: Job, loop: PassLoop): Promise<boolean> {
   const { updater, batchesPerPass: batches } = trainer;
-  let { passCost } = loop;
+  let passCost = 0;
   let [passBegan, lastCheckpoint, lastProgress] = [performance.now(), performance.now(), 0];
 
   const wish = (): Intent => {

@@ -17,7 +17,7 @@ import { RunFolder } from "./run/folder.js";
 import { save } from "./run/saved.js";
 import { currentState, firstState, loadStatistics } from "./run/state.js";
 import { timeSteps } from "./timing.js";
-import { type Position, sliceCapacity, Trainer } from "./trainer.js";
+import { type Position, type Share, sliceCapacity, Trainer } from "./trainer.js";
 
 export interface Observer {
   readonly report: Report;
@@ -141,18 +141,18 @@ class Session {
       step,
       updater,
       position,
+      this.#rank === 0 ? origin.passCost : 0,
     );
   }
 
   async #train(trainer: Trainer): Promise<boolean> {
     const { folder } = this;
-    const { passCost } = this.preparation.origin;
     const checkpoint = folder && ((cost: number) => this.#checkpoint(trainer, folder, cost));
     // From here on there is always a checkpoint to resume from, and it is this run's.
-    if (this.request.out?.reuse !== "resume") await checkpoint?.(passCost);
-    await folder?.begin(this.#job, trainer.position.pass);
+    if (this.request.out?.reuse !== "resume") await checkpoint?.(0);
+    await folder?.begin(this.#resolved(trainer.share), trainer.position.pass);
     this.#announce(trainer);
-    return runPasses(trainer, this.#job, { report: this.#report, signal: this.observer.signal, passCost, checkpoint });
+    return runPasses(trainer, this.#job, { report: this.#report, signal: this.observer.signal, checkpoint });
   }
 
   async #time(trainer: Trainer): Promise<boolean> {
@@ -164,7 +164,16 @@ class Session {
     return true;
   }
 
-  #announce({ position, data }: Trainer): void {
+  /** The job as it is saved, with the slices on which its bits depend. */
+  #resolved({ slices }: Share): Job {
+    return { ...this.#job, cluster: { ...this.#job.cluster, slices } };
+  }
+
+  #announce({ position, data, share: { slices, trainers } }: Trainer): void {
+    if (slices < trainers) {
+      const message = `Only ${slices} of the ${trainers} trainers will have work, since the run's cluster.slices is ${slices}`;
+      this.#report({ event: "note", message });
+    }
     this.#report({
       event: "start",
       device: this.#device.kind,
@@ -186,7 +195,7 @@ class Session {
   ): Promise<void> {
     const { encoding, digest } = this.preparation.data;
     const lossScale = [...(await this.#device.read(training.lossScale.state))];
-    const facts = { job: this.#job, encoding, digest, slices: share.slices, position, passCost, lossScale };
+    const facts = { job: this.#resolved(share), encoding, digest, slices: share.slices, position, passCost, lossScale };
     const tensors = currentState(this.machine, position.step, {
       slots: this.#slots,
       read: (slot, span) => updater.read(slot, span),
@@ -200,7 +209,8 @@ class Session {
     const capacity = sliceCapacity(this.#job, data, share.slices);
     const test = rows && (await evaluate(this.machine, capacity, new BatchBuffer(capacity).inOrder(rows)));
     if (test && !Number.isFinite(test.cost)) throw new DivergenceError("the cost on the test data", step);
-    await save(folder.fileOf("model"), "model", { job: this.#job, encoding }, currentState(this.machine, step));
+    const facts = { job: this.#resolved(share), encoding };
+    await save(folder.fileOf("model"), "model", facts, currentState(this.machine, step));
     this.#report({ event: "done", step, test, out: folder.path });
   }
 }

@@ -31,8 +31,9 @@ export class Trainer {
   readonly batchesPerPass: number;
   readonly #buffer: BatchBuffer;
   #order?: Uint32Array;
-  #cost = 0;
+  #cost: number;
 
+  /** `cost` counts towards the first `takeCost`: a resumed run's, for the batches done of its pass. */
   constructor(
     private readonly job: Job,
     readonly data: Rows,
@@ -40,7 +41,9 @@ export class Trainer {
     readonly training: TrainingStep,
     readonly updater: TrainerUpdater,
     public position: Position,
+    cost: number,
   ) {
+    this.#cost = cost;
     this.batchesPerPass = ceilDiv(data.count, job.train.batchSize);
     this.#buffer = new BatchBuffer(sliceCapacity(job, data, share.slices));
   }

@@ -18,7 +18,7 @@ export async function replaceFile(file: string, write: (handle: FileHandle) => P
     } finally {
       await handle.close();
     }
-    await rename(draft, file);
+    await rename(draft, file).catch(blameFile(file));
   } catch (error) {
     await rm(draft, { force: true });
     // The system's message for a full disk names no file.

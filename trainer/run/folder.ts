@@ -1,7 +1,7 @@
 // A run's folder: which files it holds, and when a run may write to it.
 
 import { appendFileSync, existsSync } from "node:fs";
-import { mkdir, readFile } from "node:fs/promises";
+import { mkdir, readFile, rmdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { UsageError } from "../errors.js";
 import type { RunEvent } from "../events.js";
@@ -9,7 +9,7 @@ import type { Job } from "../job/schema.js";
 import { blameFile } from "../system-errors.js";
 import { replaceFile } from "./atomic.js";
 import { assertUnlocked, type FolderLock, lockFolder } from "./lock.js";
-import { fileNameOf, type Kind } from "./saved.js";
+import { fileNameOf, type Kind, openSaved, type Saved } from "./saved.js";
 
 /** What to do about an earlier run in the folder. */
 export type Reuse = "refuse" | "resume" | "overwrite";
@@ -24,23 +24,33 @@ export class RunFolder {
     return join(this.path, fileNameOf(kind));
   }
 
+  /** The caller closes its tensors. */
+  async openModel(): Promise<Saved<"model">> {
+    await this.#checkIsNoFile();
+    const file = this.fileOf("model");
+    if (!existsSync(file) && existsSync(this.fileOf("checkpoint")))
+      throw new UsageError(`${this.path} has no model, since its run has not finished. Give --resume to continue it`);
+    return openSaved(file, "model");
+  }
+
   /** Fails as `claim` would, but changes nothing. */
   async check(reuse: Reuse): Promise<void> {
+    await this.#checkIsNoFile();
     await assertUnlocked(this.path);
     this.#checkContents(reuse);
   }
 
-  /** Makes and locks the folder. */
+  /** Makes and locks the folder. If it is made here and never written to, releasing it removes it again. */
   async claim(reuse: Reuse): Promise<FolderLock> {
-    await mkdir(this.path, { recursive: true }).catch(blameFile(this.path));
+    const made = await mkdir(this.path, { recursive: true }).catch(blameFile(this.path));
     const lock = await lockFolder(this.path);
     try {
       this.#checkContents(reuse);
-      return lock;
     } catch (error) {
       await lock.release();
       throw error;
     }
+    return made ? { release: () => lock.release().then(() => rmdir(this.path).catch(() => {})) } : lock;
   }
 
   /** Writes the job, and cuts the metrics back to the `passes` that the checkpoint holds. */
@@ -55,6 +65,11 @@ export class RunFolder {
   record(event: RunEvent): void {
     if (event.event === "pass" || event.event === "done")
       appendFileSync(join(this.path, METRICS_FILE), `${JSON.stringify(event)}\n`);
+  }
+
+  async #checkIsNoFile(): Promise<void> {
+    if (existsSync(this.path) && !(await stat(this.path)).isDirectory())
+      throw new UsageError(`${this.path}: expected a run's folder, found a file`);
   }
 
   #checkContents(reuse: Reuse): void {

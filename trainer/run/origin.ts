@@ -69,11 +69,13 @@ export async function initFrom(path: string, job: Job): Promise<Origin> {
     };
   }
   const { facts, tensors } = await openSaved(checkpoint, "checkpoint");
-  const kept = { ...FRESH, tensors, file: checkpoint, encoding: facts.encoding };
+  const { step, pass } = facts.position;
+  const notes = pass < facts.job.train.passes ? [`${path} has not finished; using its checkpoint of step ${step}`] : [];
+  const kept = { ...FRESH, tensors, file: checkpoint, encoding: facts.encoding, notes };
   const { type } = facts.job.optimizer;
   if (type !== job.optimizer.type)
-    return { ...kept, notes: [`${path} was trained with ${type}, so the optimizer starts afresh`] };
-  return { ...kept, hasOptimizerState: true, position: { ...FRESH.position, step: facts.position.step } };
+    return { ...kept, notes: [...notes, `${path} was trained with ${type}, so the optimizer starts afresh`] };
+  return { ...kept, hasOptimizerState: true, position: { ...FRESH.position, step } };
 }
 
 /** Compares the origin's tensors with the network's, and returns notes on those that the job excuses. */
