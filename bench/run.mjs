@@ -1,0 +1,72 @@
+// Times scull beside PyTorch, where that is installed, in one run on one machine.
+//   npm run bench -- [--device auto|webgpu|cpu] [--python PROGRAM] [matmul|MODEL]...
+import { spawnSync } from "node:child_process";
+import { readdirSync } from "node:fs";
+import { parse } from "node:path";
+import { fileURLToPath } from "node:url";
+import { parseArgs } from "node:util";
+
+const { values: flags, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { device: { type: "string", default: "auto" }, python: { type: "string", default: "python3" } },
+});
+const here = (path) => fileURLToPath(new URL(path, import.meta.url));
+const known = ["matmul", ...readdirSync(here("jobs")).map((file) => parse(file).name)];
+const unknown = positionals.find((name) => !known.includes(name));
+if (unknown) throw new Error(`expected some of ${known.join(", ")}, found ${unknown}`);
+const chosen = positionals.length > 0 ? positionals : known;
+
+function jsonLines(program, ...args) {
+  const { status, stdout, stderr, error } = spawnSync(program, args, { encoding: "utf8", timeout: 900_000 });
+  if (status !== 0) throw new Error(`${[program, ...args].join(" ")} failed: ${error?.message ?? stderr}`);
+  return stdout
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
+}
+const scull = (...args) =>
+  jsonLines(process.execPath, here("../dist/cli/main.js"), ...args, "--device", flags.device, "--json");
+
+// A device that gives wrong results has no speed worth knowing, and `doctor` fails on one.
+const [{ device, hardware, precisions }] = scull("doctor");
+const peerDevice = device === "cpu" ? "cpu" : "cuda";
+const probe = `import torch; torch.zeros(1, device="${peerDevice}"); print(torch.__version__, "with", torch.get_num_threads(), "threads")`;
+const peer = spawnSync(flags.python, ["-c", probe], { encoding: "utf8", timeout: 120_000 });
+const torch = (script, ...args) =>
+  peer.status === 0 ? jsonLines(flags.python, here(script), peerDevice, ...args) : [];
+console.log(`scull on ${hardware}`);
+console.log(
+  peer.status === 0
+    ? `PyTorch ${peer.stdout.trim()}, on ${peerDevice}`
+    : `${flags.python} has no PyTorch for ${peerDevice}`,
+);
+
+const round = (value) => (value ? Number(value.toPrecision(3)) : "");
+
+if (chosen.includes("matmul")) {
+  const side = device === "cpu" ? "1024" : "4096";
+  const theirs = torch("torch_matmul.py", side);
+  const rows = jsonLines(process.execPath, here("matmul.mjs"), flags.device, side).map(({ precision, teraflops }) => {
+    const peerRate = theirs.find((line) => line.precision === precision)?.teraflops;
+    return [precision, { scull: round(teraflops), PyTorch: round(peerRate), ratio: round(teraflops / peerRate) }];
+  });
+  console.log(`\nA ${side}³ product, in TFLOP/s`);
+  console.table(Object.fromEntries(rows));
+}
+
+const steps = chosen
+  .filter((name) => name !== "matmul")
+  .map((model) => {
+    const ours = precisions.map((precision) => {
+      const events = scull("time", here(`jobs/${model}.yaml`), "--set", `train.precision=${precision}`);
+      return [`scull ${precision}`, events.find(({ event }) => event === "time").msPerStep];
+    });
+    const theirs = torch("torch_step.py", model).map(({ mode, msPerStep }) => [`PyTorch ${mode}`, msPerStep]);
+    const times = Object.fromEntries([...ours, ...theirs]);
+    times["eager ÷ scull f32"] = times["PyTorch eager"] / times["scull f32"];
+    return [model, Object.fromEntries(Object.entries(times).map(([column, value]) => [column, round(value)]))];
+  });
+if (steps.length > 0) {
+  console.log("\nMilliseconds a step");
+  console.table(Object.fromEntries(steps));
+}
