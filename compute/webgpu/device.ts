@@ -48,7 +48,7 @@ export class WebGpuDevice implements Device {
     this.maxBufferBytes = Math.min(limits.maxBufferSize, limits.maxStorageBufferBindingSize);
     this.precisions = found.matrices ? ["f32", "mixed"] : ["f32"];
     this.#queue = new Queue(device);
-    this.#schedule = new Schedule(limits.maxStorageBuffersPerShaderStage, found.matrices);
+    this.#schedule = new Schedule(limits, found);
   }
 
   allocate(variables: readonly Variable[]): Promise<void> {

@@ -1,7 +1,7 @@
 // What both matrix-product shaders share: a workgroup walks along the depth, staging a slab of each operand in
 // workgroup memory while the next is already on its way into registers, and ends in the kernel's fused epilogue.
 
-import { ceilDiv, range } from "../arithmetic.js";
+import { ceilDiv, range, roundUp } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import { replaceLeaves } from "../lowering/expression.js";
 import { contiguousRun, DEPTH, type MatmulKernel, type Matrix, ROW, valuesOf } from "../lowering/kernel.js";
@@ -12,7 +12,12 @@ export interface Tile {
   readonly rows: number;
   readonly columns: number;
   readonly depth: number;
+  /** Keeps loops from being unrolled, which takes a software driver seconds for each shader. */
+  readonly rolled?: boolean;
 }
+
+/** A loop's bound. The grid has one layer, so `grid.z` is a zero that no compiler can see. */
+export const bound = (limit: number, { rolled }: Tile): string => (rolled ? `${limit}u + grid.z` : `${limit}u`);
 
 /** An operand's slab, moved in vectors that lie the way its memory does, so that no load is scattered. */
 export class Slab {
@@ -26,7 +31,8 @@ export class Slab {
   constructor(
     readonly name: "a" | "b",
     private readonly matrix: Matrix,
-    private readonly extent: { rows: number; depth: number },
+    /** The operand's size, and the depth that the workgroups sweep, which is whole slabs and whole parts. */
+    private readonly extent: { rows: number; depth: number; swept: number },
     readonly rows: number,
     readonly depth: number,
   ) {
@@ -53,16 +59,15 @@ export class Slab {
     const { buffer } = this.matrix;
     const source = shader.declare(buffer, this.#direct ? this.type : buffer.storage);
     const [lineCount, length] = this.#lengths;
-    const ragged = { rows: this.extent.rows % this.rows !== 0, depth: this.extent.depth % this.depth !== 0 };
-    const [raggedLines, raggedLength] = this.alongDepth ? [ragged.rows, ragged.depth] : [ragged.depth, ragged.rows];
-    const upTo = (name: string, count: number, tile: number, clamped: boolean): Index =>
-      clamped ? Index.axis(name, count + tile).clamp(count) : Index.axis(name, count);
-
+    const { rows, depth, swept } = this.extent;
+    const [sweptLines, sweptLength] = this.alongDepth
+      ? [roundUp(rows, this.rows), swept]
+      : [swept, roundUp(rows, this.rows)];
     const block = new Block(shader);
-    const line = upTo("line", lineCount, this.lineCount, raggedLines);
-    const vector = upTo("vector", ceilDiv(length, this.width), this.lineLength, raggedLength);
+    const line = Index.axis("line", sweptLines).clamp(lineCount);
+    const vector = Index.axis("vector", sweptLength / this.width).clamp(ceilDiv(length, this.width));
     const masked = (value: string, zero: string, along: string): string =>
-      ragged.depth ? `select(${zero}, ${value}, ${this.alongDepth ? along : "line"} < ${this.extent.depth}u)` : value;
+      swept > depth ? `select(${zero}, ${value}, ${this.alongDepth ? along : "line"} < ${depth}u)` : value;
     const element = (lane: number): string => {
       const address = this.#address(line, vector.times(4).plus(lane).clamp(length));
       return masked(`${source}[${block.index(address)}]`, `${buffer.storage}()`, `vector * 4u + ${lane}u`);
@@ -94,10 +99,11 @@ export class Slab {
   }
 }
 
-export function slabsOf({ a, b, m, n, k }: MatmulKernel, tile: Tile): [Slab, Slab] {
+export function slabsOf({ a, b, m, n, k, chunk }: MatmulKernel, tile: Tile): [Slab, Slab] {
+  const swept = ceilDiv(k, chunk) * roundUp(chunk, tile.depth);
   return [
-    new Slab("a", a, { rows: m, depth: k }, tile.rows, tile.depth),
-    new Slab("b", b, { rows: n, depth: k }, tile.columns, tile.depth),
+    new Slab("a", a, { rows: m, depth: k, swept }, tile.rows, tile.depth),
+    new Slab("b", b, { rows: n, depth: k, swept }, tile.columns, tile.depth),
   ];
 }
 
@@ -142,18 +148,19 @@ export function stagedShader(kernel: MatmulKernel, tile: Tile, slabs: readonly S
     lines(ceilDiv(slab.lineCount * slab.lineLength, how.threads), (i) => `var next_${slab.name}${i}: ${slab.type};`),
   );
 
+  // Every part takes the same number of turns: a loop whose bounds are constants ran 1.4 times as fast on an H200.
+  const lastSlab = roundUp(chunk, tile.depth) - tile.depth;
   const main = `let part = group / ${down * across}u;
 let firstRow = group / ${across}u % ${down}u * ${tile.rows}u;
 let firstColumn = group % ${across}u * ${tile.columns}u;
-let start = part * ${chunk}u;
-let end = min(start + ${chunk}u, ${k}u);
+let start = ${parts > 1 ? `part * ${chunk}u` : "0u"};
 ${how.setUp}
 ${registers.join("\n")}
 ${fetch("start")}
-for (var depth = start; depth < end; depth += ${tile.depth}u) {
+for (var depth = 0u; depth <= ${bound(lastSlab, tile)}; depth += ${tile.depth}u) {
 ${eachVector((slab, register) => `slab_${slab.name}[${how.layout(slab).slot}] = ${register};`)}
 workgroupBarrier();
-let ahead = select(depth, depth + ${tile.depth}u, depth + ${tile.depth}u < end);
+let ahead = start + min(depth + ${tile.depth}u, ${lastSlab}u);
 ${fetch("ahead")}
 ${how.accumulate}
 workgroupBarrier();

@@ -13,6 +13,16 @@ export interface SubgroupTile extends Tile {
 /** Sixteen spare bytes on each line move the next one to other banks. */
 const strideOf = (slab: Slab): number => slab.lineLength + 8 / slab.width;
 
+export function fitsLimits(
+  tile: SubgroupTile,
+  { side, subgroupSize }: SubgroupMatrices,
+  limits: GPUSupportedLimits,
+): boolean {
+  const subgroups = tile.subgroups[0] * tile.subgroups[1];
+  const bytes = 2 * (tile.rows + tile.columns) * (tile.depth + 8) + 4 * subgroups * side * side;
+  return bytes <= limits.maxComputeWorkgroupStorageSize && subgroups * subgroupSize <= limits.maxComputeWorkgroupSizeX;
+}
+
 export function subgroupMatmulShader(kernel: MatmulKernel, tile: SubgroupTile, matrices: SubgroupMatrices): Shader {
   const { side, subgroupSize } = matrices;
   const [a, b] = slabsOf(kernel, tile);
@@ -36,30 +46,33 @@ ${lines(width / side, (x) => read(b, x, step))}
 ${eachSum((sum, y, x) => `${sum} = subgroupMatrixMultiplyAccumulate(a${y}, b${x}, ${sum});`)}
 }`;
 
-  // A matrix's elements belong to no thread in particular, so they reach the epilogue through workgroup memory, one
-  // strip of matrices at a time.
-  const strip = side * width;
-  const unload = (y: number): string => `
-${lines(width / side, (x) => `subgroupMatrixStore<row_major>(&results, team * ${strip}u + ${x * side}u, sum${y}_${x}, ${width}u);`)}
+  // A matrix's elements belong to no thread in particular, so each passes through workgroup memory to the epilogue.
+  const quads = (side * side) / 4;
+  const unload = (sum: string, y: number, x: number): string => `
+subgroupMatrixStore<row_major>(&results, team * ${quads}u, ${sum}, ${side / 4}u);
 workgroupBarrier();
-for (var i = thread % ${subgroupSize}u * 4u; i < ${strip}u; i += ${subgroupSize * 4}u) {
-  let at = team * ${strip}u + i;
-  let values = vec4f(results[at], results[at + 1u], results[at + 2u], results[at + 3u]);
-  finish(part, firstRow + top + ${y * side}u + i / ${width}u, firstColumn + left + i % ${width}u, values);
-}
+${lines(
+  Math.ceil(quads / subgroupSize),
+  (i) => `{
+  let quad = thread % ${subgroupSize}u + ${i * subgroupSize}u;
+  let row = firstRow + top + ${y * side}u + quad / ${side / 4}u;
+  let column = firstColumn + left + ${x * side}u + quad % ${side / 4}u * 4u;
+  if (quad < ${quads}u) { finish(part, row, column, results[team * ${quads}u + quad]); }
+}`,
+)}
 workgroupBarrier();`;
 
   return stagedShader(kernel, tile, [a, b], {
     threads: down * across * subgroupSize,
     enable: `enable subgroups; enable chromium_experimental_subgroup_matrix;
 diagnostic(off, chromium.subgroup_matrix_uniformity);`,
-    globals: `var<workgroup> results: array<f32, ${down * across * strip}>;`,
+    globals: `var<workgroup> results: array<vec4f, ${down * across * quads}>;`,
     layout: (slab) => ({ size: slab.lineCount * strideOf(slab), slot: `line * ${strideOf(slab)}u + vector` }),
     setUp: `let team = thread / ${subgroupSize}u;
 let top = team / ${across}u * ${height}u;
 let left = team % ${across}u * ${width}u;
 ${eachSum((sum) => `var ${sum} = subgroup_matrix_result<f32, ${side}, ${side}>();`)}`,
     accumulate: lines(tile.depth / side, multiplyStep),
-    conclude: lines(height / side, unload),
+    conclude: eachSum(unload),
   });
 }

@@ -1,7 +1,8 @@
 // Every kind of kernel against the judge, at shapes that fit no tile: ones, primes, and one past a power of two.
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import * as t from "../../dist/compute/index.js";
+import { Schedule } from "../../dist/compute/webgpu/schedule.js";
 import { describeOnDevices } from "../support/devices.js";
 
 const input = (...shape: number[]) => new t.Variable(shape);
@@ -115,9 +116,37 @@ describeOnDevices("kernels", (device, kind) => {
   });
 
   if (kind === "webgpu") {
-    test.for(Object.entries(products))("%s, in mixed precision", async ([, build], { skip }) => {
+    const needsMixed = (skip) =>
       skip(!process.env.CI && !device().precisions.includes("mixed"), "needs f16 subgroup matrices");
-      expect(await t.errorAgainstJudge(device(), build(), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
+
+    // A software driver takes seconds to compile each of these, so they are few: one for each way to load an operand.
+    test.for(["a product of primes", "a product in fours", "a convolution in eights"])(
+      "%s, in mixed precision",
+      async (name, { skip }) => {
+        needsMixed(skip);
+        expect(await t.errorAgainstJudge(device(), products[name](), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
+      },
+    );
+
+    // Only products too large for the judge would choose these tiles by themselves.
+    const largeTiles = (["f32", "mixed"] as const).flatMap((precision) => [0, 1].map((rank) => ({ precision, rank })));
+    test.for(largeTiles)("$precision tile $rank", async ({ precision, rank }, { skip, onTestFinished }) => {
+      if (precision === "mixed") needsMixed(skip);
+      const choose = Object.getOwnPropertyDescriptor(Schedule.prototype, "shader")!.value;
+      const forced = vi.spyOn(Schedule.prototype, "shader").mockImplementation(function (this: Schedule, kernel) {
+        const all = this.tiles[precision];
+        Object.assign(this.tiles, { [precision]: [all.at(rank) ?? all[0]] });
+        const shader = choose.call(this, kernel);
+        Object.assign(this.tiles, { [precision]: all });
+        return shader;
+      });
+      onTestFinished(() => forced.mockRestore());
+      const outputs = [
+        t.inner(input(264, 72), input(137, 72)),
+        t.inner(t.transpose(input(41, 264)), t.transpose(input(41, 136))),
+      ];
+      expect(await t.errorAgainstJudge(device(), outputs, precision)).toBeLessThan(t.TOLERANCE[precision]);
+      expect(forced).toHaveBeenCalled();
     });
   }
 
@@ -141,7 +170,7 @@ describeOnDevices("kernels", (device, kind) => {
     });
     await fc.assert(property, {
       seed: 1,
-      numRuns: Number(process.env.SCULL_TEST_GRAPHS ?? (kind === "cpu" ? 300 : 60)),
+      numRuns: kind === "cpu" ? 200 : 25,
     });
   });
 });

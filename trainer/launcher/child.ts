@@ -36,7 +36,7 @@ async function beTrainer(): Promise<void> {
   let sent: Promise<unknown> | undefined;
   await runTrainer(request, document, {
     signal: stop.signal,
-    report: (event) => (sent = reply({ kind: "event", event })),
+    report: (event) => void (sent = reply({ kind: "event", event })),
   });
   await sent;
 }
