@@ -6,6 +6,9 @@ import { formatNumber, formatScores, nameDevice, plural } from "./output.js";
 
 const PLAIN_PROGRESS_MS = 30_000;
 
+/** What the words around the bar may take. In a narrow terminal, the bar gives way to them. */
+const WORDS_COLUMNS = 50;
+
 export class RunDisplay {
   #passes = 0;
   #lastLine = performance.now();
@@ -14,9 +17,10 @@ export class RunDisplay {
     if (!process.stdout.isTTY) return new RunDisplay();
     const { SingleBar, Presets } = await import("cli-progress");
     const format = "pass {pass} {bar} {value}/{total} batches, {eta_formatted} left";
+    const barsize = Math.max(5, Math.min(30, process.stdout.columns - WORDS_COLUMNS));
     return new RunDisplay(
       new SingleBar(
-        { format, stream: process.stdout, clearOnComplete: true, linewrap: true, barsize: 30 },
+        { format, stream: process.stdout, clearOnComplete: true, linewrap: true, barsize },
         Presets.shades_classic,
       ),
     );
