@@ -1,0 +1,154 @@
+// A server, spoken to by gRPC alone: what a late, repeated or misdirected message does to its job.
+import { on } from "node:events";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { parameterServer } from "../../dist/proto/index.js";
+import { connect, replyTo, toBytes, toFloats } from "../../dist/rpc/index.js";
+import { serveHere } from "./support.js";
+
+const SIZE = 1024;
+const FAILED_PRECONDITION = 9;
+
+const plan = {
+  parameters: [{ name: "out.weight", shape: [SIZE] }],
+  optimizer: JSON.stringify({ type: "sgd", learningRate: 1 }),
+  slices: 2,
+};
+
+const filled = (value: number) => ({ offset: 0, values: toBytes(new Float32Array(SIZE).fill(value)) });
+
+async function dial() {
+  const { address, done } = await serveHere();
+  const client: any = connect(address, parameterServer());
+  onTestFinished(() => client.close());
+
+  function join(changes: object) {
+    const stream = client.attend();
+    const notices = on(stream, "data");
+    stream.on("error", () => {});
+    stream.write({ join: { job: "ours", trainers: 2, shards: 1, timeoutSeconds: 50, plan, ...changes } });
+    const notice = async () => (await notices.next()).value[0];
+    return {
+      notice,
+      async admission() {
+        while (!(await notice()).plan);
+      },
+      leave: (failure = "") => stream.write({ leave: { failure } }),
+      closed: new Promise((resolve) => stream.on("status", resolve)),
+    };
+  }
+
+  return {
+    done,
+    join,
+    call: (method: string, request: object) => replyTo<any>((reply) => client[method](request, reply)),
+    push: (stamp: object, slice: number, value: number) =>
+      replyTo((reply) => client.push(reply).end({ stamp, slice, piece: filled(value) })),
+    /** The distinct values of the weights. */
+    async pull(stamp: object, squares?: Buffer) {
+      const replies: any[] = await client.pull({ stamp, squares }).toArray();
+      return [...new Set(replies.flatMap(({ piece }) => (piece ? [...toFloats(piece.values)] : [])))];
+    },
+  };
+}
+
+const at = (step: number, trainer = 0) => ({ job: "ours", trainer, step });
+
+/** A job of two trainers, whose weights are all 100. */
+async function startJob() {
+  const server = await dial();
+  const members = [0, 1].map((trainer) => server.join({ trainer }));
+  await Promise.all(members.map((member) => member.admission()));
+  await server.call("write", { stamp: at(0), vector: "weight", piece: filled(100) });
+  await server.call("start", { stamp: at(0), lossScale: [1, 0] });
+  return {
+    ...server,
+    async finishBatch(step: number): Promise<Buffer> {
+      const replies = await Promise.all([0, 1].map((rank) => server.call("finishBatch", { stamp: at(step, rank) })));
+      return replies[0].squares;
+    },
+    async end() {
+      for (const member of members) member.leave();
+      await server.done;
+    },
+  };
+}
+
+describe("in a running job", () => {
+  test("a message that is repeated counts once", async () => {
+    const job = await startJob();
+    for (const slice of [1, 1, 0, 0, 1]) await job.push(at(0, slice), slice, slice === 0 ? 1 : 10);
+    const squares = await job.finishBatch(0);
+    await job.push(at(0), 0, 1);
+    expect(await job.finishBatch(0)).toEqual(squares);
+    expect([await job.pull(at(1), squares), await job.pull(at(1), squares)]).toEqual([[89], [89]]);
+    await job.end();
+  });
+
+  test.each([
+    ["another job", { ...at(1), job: "theirs" }, "the call is from another job"],
+    ["a rank that the job lacks", at(1, 2), "the call is from another job"],
+    ["an earlier step", at(0), "the call is for step 1, but the job is at step 2"],
+    ["a later step", at(2), "the call is for step 3, but the job is at step 2"],
+  ])("a call from %s is refused, and changes nothing", async (_, stamp, details) => {
+    const job = await startJob();
+    const step = async (number: number) => {
+      for (const slice of [0, 1]) await job.push(at(number, slice), slice, 1);
+      return job.pull(at(number + 1), await job.finishBatch(number));
+    };
+    expect(await step(0)).toEqual([98]);
+    for (const call of [
+      () => job.push(stamp, 0, 50),
+      () => job.call("write", { stamp, vector: "weight", piece: filled(0) }),
+      () => job.call("start", { stamp, lossScale: [2, 0] }),
+      () => job.call("read", { stamp, vector: "weight", size: 1 }),
+      () => job.call("finishBatch", { stamp, wish: "STOP" }),
+      () => job.call("sum", { stamp, value: 1 }),
+      () => job.pull(stamp, toBytes(Float32Array.of(1))),
+    ]) {
+      await expect(call()).rejects.toMatchObject({ code: FAILED_PRECONDITION, details });
+    }
+    expect(await step(1)).toEqual([96]);
+    await job.end();
+  });
+
+  test("a trainer that comes late is turned away", async () => {
+    const job = await startJob();
+    await expect(job.join({ trainer: 1 }).admission()).rejects.toThrow("has all its trainers already");
+    expect(await job.pull(at(0))).toEqual([100]);
+    await job.end();
+  });
+});
+
+describe("while trainers join", () => {
+  test.each([
+    [{ job: "theirs" }, "trainer 0 has another job"],
+    [{ trainers: 3 }, "trainer 0 expects 2 trainers, not 3"],
+    [{ shard: 1, shards: 2 }, "trainer 0 lists the servers in another order or number"],
+  ])("a stray with %o that comes first does not take a member's place", async (changes, reason) => {
+    const server = await dial();
+    const stray = server.join({ trainer: 1, ...changes });
+    await stray.notice();
+    const member = server.join({ trainer: 1 });
+    expect((await member.notice()).missing).toContain(0);
+    await Promise.all([server.join({ trainer: 0 }).admission(), member.admission()]);
+    await expect(stray.admission()).rejects.toThrow(reason);
+  });
+
+  test("a stray that gives up before trainer 0 comes does not fail the job", async () => {
+    const server = await dial();
+    const stray = server.join({ trainer: 1, job: "theirs" });
+    stray.leave("gave up");
+    await stray.closed;
+    const admissions = [0, 1].map((trainer) => server.join({ trainer }).admission());
+    await expect(Promise.all(admissions)).resolves.toHaveLength(2);
+  });
+
+  test("a member that another server turned away is not waited for", async () => {
+    const server = await dial();
+    const members = [0, 1].map((trainer) => server.join({ trainer }));
+    await Promise.all(members.map((member) => member.admission()));
+    members[1].leave();
+    await expect(members[0].notice()).rejects.toThrow("trainer 1 left before training began");
+    await expect(server.done).rejects.toThrow("trainer 1 left before training began");
+  });
+});

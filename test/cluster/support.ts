@@ -1,0 +1,47 @@
+// Servers for the cluster tests, and a look at processes that are not the test's own children.
+import { once } from "node:events";
+import { readFile } from "node:fs/promises";
+import { type AddressInfo, createServer } from "node:net";
+import { onTestFinished } from "vitest";
+import { openDevice } from "../../dist/compute/index.js";
+import { serve } from "../../dist/pserver/index.js";
+import type { Command, Workspace } from "../support/cli.js";
+
+/** Starts `scull pserver` on ports of the system's choice. `connect` is the value for a trainer's --connect. */
+export async function startServers(work: Workspace, count: number): Promise<{ servers: Command[]; connect: string }> {
+  const servers = Array.from({ length: count }, () => work.scull("pserver --listen 127.0.0.1:0 --json"));
+  const events = await Promise.all(servers.map((server) => server.event("listening")));
+  return { servers, connect: events.map(({ address }) => address).join() };
+}
+
+/** A server inside the test's own process. */
+export async function serveHere() {
+  const device = await openDevice("cpu", { threads: 1 });
+  onTestFinished(() => device.close());
+  const server = await serve({ host: "127.0.0.1", port: 0 }, device, { timeoutSeconds: 50 });
+  server.done.catch(() => {});
+  return server;
+}
+
+/** Loopback addresses that are the test's own until `release`, and where no call is ever answered. */
+export async function reserveAddresses(count: number): Promise<{ addresses: string[]; release(): Promise<unknown> }> {
+  const holders = Array.from({ length: count }, () => createServer((socket) => socket.destroy()));
+  await Promise.all(holders.map((holder) => once(holder.listen(0, "127.0.0.1"), "listening")));
+  return {
+    addresses: holders.map((holder) => `127.0.0.1:${(holder.address() as AddressInfo).port}`),
+    release: () => Promise.all(holders.map((holder) => once(holder.close(), "close"))),
+  };
+}
+
+/** The processes that still run. An orphan that has ended may never be reaped, and Linux then marks it Z. */
+export async function survivors(processes: { pid: number }[]): Promise<number[]> {
+  const running = [];
+  for (const { pid } of processes) {
+    const status = await readFile(`/proc/${pid}/status`, "utf8").catch(() => "");
+    try {
+      process.kill(pid, 0);
+      if (!/^State:\s+Z/m.test(status)) running.push(pid);
+    } catch {}
+  }
+  return running;
+}

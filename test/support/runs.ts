@@ -1,0 +1,117 @@
+// Tiny jobs, runs of them inside the test's own process, and the tensors that runs leave.
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { parseOverride, runJob, type RunRequest } from "../../dist/trainer/index.js";
+import { TensorFile } from "../../dist/trainer/run/safetensors.js";
+import { type Kind, openSaved } from "../../dist/trainer/run/saved.js";
+import type { Event, Workspace } from "./cli.js";
+
+/** 50 steps with every kind of state: Adam's moments, decay, a schedule, clipping, dropout and a shuffle. */
+export const HEART_JOB = `data: { format: libsvm, train: heart_scale, test: heart_scale }
+inputs:
+  features: { type: dense }
+  label: { type: class }
+layers:
+  hidden: { type: fc, input: features, size: 200, activation: tanh }
+  drop: { type: dropout, rate: 0.3 }
+  out: { type: fc, size: 1 }
+cost: { type: logistic, label: label }
+evaluators: [accuracy, auc]
+optimizer:
+  type: adam
+  learningRate: 0.01
+  weightDecay: 0.01
+  clipNorm: 1
+  schedule: { type: step, every: 3, factor: 0.9 }
+train: { passes: 5, batchSize: 28 }
+`;
+
+/** Logistic regression: 13 weights and a bias. */
+export const LINEAR_JOB = `data: { format: libsvm, train: heart_scale, test: heart_scale }
+inputs:
+  features: { type: dense }
+  label: { type: class }
+layers:
+  out: { type: fc, input: features, size: 1 }
+cost: { type: logistic, label: label }
+optimizer: { type: sgd, learningRate: 0.1 }
+train: { passes: 2, batchSize: 28 }
+`;
+
+export const heartFiles = {
+  "job.yaml": HEART_JOB,
+  "linear.yaml": LINEAR_JOB,
+  heart_scale: readFileSync(join(import.meta.dirname, "../fixtures/data/heart_scale"), "utf8"),
+};
+
+export const ENDLESS = "--set train.passes=1000000";
+
+interface Options extends Pick<RunRequest, "init" | "join"> {
+  job?: string;
+  set?: string[];
+  reuse?: "resume" | "overwrite";
+}
+
+/** As `scull train`, without the second that a new process takes. Paths are within `workspace`. */
+export async function trainHere(workspace: Workspace, out: string, options: Options = {}): Promise<Event[]> {
+  const { job = "job.yaml", set = [], reuse = "refuse", init, join } = options;
+  const events: Event[] = [];
+  await runJob(
+    {
+      jobFile: workspace.path(job),
+      overrides: set.map(parseOverride),
+      device: "cpu",
+      threads: 1,
+      out: { path: workspace.path(out), reuse },
+      init: init && workspace.path(init),
+      join,
+    },
+    { report: (event) => events.push(event) },
+  );
+  return events;
+}
+
+/** What a run's model or checkpoint says of itself, once its checksum has been checked. */
+export async function factsOf<K extends Kind>(folder: string, kind: K) {
+  const { facts, tensors } = await openSaved(join(folder, `${kind}.safetensors`), kind);
+  await tensors.close();
+  return facts;
+}
+
+/** Every value in a run's model or checkpoint, as bytes. */
+async function valuesOf(folder: string, kind: Kind): Promise<Buffer> {
+  const file = await TensorFile.open(join(folder, `${kind}.safetensors`));
+  const chunks: Uint8Array[] = [];
+  for (const name of file.tensors.keys()) {
+    for await (const chunk of file.chunks(name)) chunks.push(new Uint8Array(chunk.buffer));
+  }
+  await file.close();
+  return Buffer.concat(chunks);
+}
+
+/** Whether two runs have the same bits in their weights and in their optimizers' state. */
+export async function areIdentical(first: string, second: string): Promise<boolean> {
+  const isSame = async (kind: Kind) => (await valuesOf(first, kind)).equals(await valuesOf(second, kind));
+  return (await isSame("model")) && (await isSame("checkpoint"));
+}
+
+/** The largest difference between two runs' weights. */
+export async function distance(first: string, second: string): Promise<number> {
+  const weightsOf = async (folder: string) => new Float32Array(new Uint8Array(await valuesOf(folder, "model")).buffer);
+  const [a, b] = await Promise.all([first, second].map(weightsOf));
+  return a.length === b.length ? a.reduce((most, value, i) => Math.max(most, Math.abs(value - b[i])), 0) : Infinity;
+}
+
+export function metricsOf(folder: string): Event[] {
+  const lines = readFileSync(join(folder, "metrics.jsonl"), "utf8").trimEnd().split("\n");
+  return lines.map((line) => JSON.parse(line));
+}
+
+/** Resumes `out` here to the end of the pass that it is in, and compares it with a run that was never stopped. */
+export async function resumesAsUnbroken(workspace: Workspace, out: string, options: Options = {}): Promise<boolean> {
+  const { position, slices } = await factsOf(workspace.path(out), "checkpoint");
+  const set = [...(options.set ?? []), `train.passes=${position.pass + 1}`];
+  await trainHere(workspace, out, { ...options, set, reuse: "resume" });
+  await trainHere(workspace, `${out}-unbroken`, { ...options, set: [...set, `cluster.slices=${slices}`] });
+  return areIdentical(workspace.path(out), workspace.path(`${out}-unbroken`));
+}
