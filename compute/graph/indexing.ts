@@ -18,19 +18,21 @@ export interface Term {
 
 /** offset + Σ scale · atom, always in simplest form. */
 export class Index {
-  readonly key: string;
   readonly min: number;
   readonly max: number;
-  readonly axes: ReadonlySet<string>;
+  // Most indices are steps on the way to another, and are never asked for these.
+  #key?: string;
+  #axes?: ReadonlySet<string>;
 
   private constructor(
     readonly terms: readonly Term[],
     readonly offset: number,
   ) {
-    this.key = [...terms.map(({ atom, scale }) => `${scale}*${atom.key}`), offset].join("+");
-    this.min = terms.reduce((sum, { atom, scale }) => sum + Math.min(0, scale * atom.max), offset);
-    this.max = terms.reduce((sum, { atom, scale }) => sum + Math.max(0, scale * atom.max), offset);
-    this.axes = new Set(terms.flatMap(({ atom }) => axesOfAtom(atom)));
+    this.min = this.max = offset;
+    for (const { atom, scale } of terms) {
+      if (scale < 0) this.min += scale * atom.max;
+      else this.max += scale * atom.max;
+    }
   }
 
   static constant(value: number): Index {
@@ -51,21 +53,32 @@ export class Index {
     return Index.#joinDigits(live, offset) ?? new Index(live, offset);
   }
 
+  get key(): string {
+    return (this.#key ??= this.terms.reduce((key, { atom, scale }) => `${key}${scale}*${atom.key}+`, "") + this.offset);
+  }
+
+  get axes(): ReadonlySet<string> {
+    return (this.#axes ??= new Set(this.terms.flatMap(({ atom }) => axesOfAtom(atom))));
+  }
+
   get isConstant(): boolean {
     return this.terms.length === 0;
   }
 
   plus(other: Index | number): Index {
     if (typeof other === "number") return new Index(this.terms, this.offset + other);
+    if (other.isConstant) return this.plus(other.offset);
+    if (this.isConstant) return other.plus(this.offset);
     return Index.sum([...this.terms, ...other.terms], this.offset + other.offset);
   }
 
   times(factor: number): Index {
     const terms = this.terms.map(({ atom, scale }) => ({ atom, scale: scale * factor }));
-    return Index.sum(terms, this.offset * factor);
+    return factor === 0 ? Index.constant(0) : new Index(terms, this.offset * factor);
   }
 
   div(divisor: number): Index {
+    if (divisor === 1) return this;
     const [quotient, rest] = this.#split(divisor);
     if (rest.max < divisor) return quotient;
     const factored = rest.#factor(divisor);
@@ -146,7 +159,7 @@ export class Index {
   }
 
   static #atom(atom: Atom): Index {
-    return Index.sum([{ atom, scale: 1 }], 0);
+    return new Index(atom.max > 0 ? [{ atom, scale: 1 }] : [], 0);
   }
 
   static #digit(of: Index, divisor: number, radix: number): Index {

@@ -48,7 +48,10 @@ export function spansFunction(name: string, kernel: Kernel, addressOf: (buffer: 
     const next = advance(INNER, int(width)) + (kernel.kind === "matmul" ? advance("product", int(4 * width)) : "");
     return repeat(`(i32.le_u (i32.add ${get(INNER)} ${int(width)}) ${get("stop")})`, `${scope.toString()} ${next}`);
   };
-  const loops = [run >= 4 && !lanesAlongDepth ? alongRun(4) : "", alongRun(1)];
+  const inFours = run >= 4 && !lanesAlongDepth;
+  // Tasks start at multiples of four, as do a product's rows if their length is one.
+  const hasRemainders = run % 4 !== 0 || (kernel.kind === "matmul" && kernel.n % 4 !== 0);
+  const loops = [inFours ? alongRun(4) : "", !inFours || hasRemainders ? alongRun(1) : ""];
 
   const declare = (kind: string, names: string): string =>
     names.replaceAll(/\w+/g, (local) => `(${kind} $${local} i32)`);

@@ -109,7 +109,9 @@ export class Scope {
     if (index.isConstant) return int(index.offset);
     const home = this.#home(index.axes);
     const [moving, fixed] = index.partition(home.axis!);
-    const terms = moving.terms.map(({ atom, scale }) => `(i32.mul ${home.#atom(atom)} ${int(scale)})`);
+    const terms = moving.terms.map(({ atom, scale }) =>
+      scale === 1 ? home.#atom(atom) : `(i32.mul ${home.#atom(atom)} ${int(scale)})`,
+    );
     const code = terms.reduce((sum, term) => `(i32.add ${sum} ${term})`, home.#index(fixed));
     return home.#name("i32", code);
   }
