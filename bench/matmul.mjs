@@ -31,6 +31,8 @@ for (const precision of device.precisions) {
   const result = new Variable([side, side]);
   const product = inner(await operand(a, precision), transpose(await operand(b, precision)));
   const program = await device.compile([assign(result, product)], precision);
+  // An idle GPU takes a second or so of work to raise its clock.
+  for (const began = performance.now(); performance.now() - began < 2000;) await milliseconds(program, 2);
   const repeats = Math.ceil(30 / (await milliseconds(program, 2)));
   const times = [];
   while (times.length < 5) times.push(await milliseconds(program, repeats));

@@ -23,7 +23,9 @@ def milliseconds(a, b, repeats):
 
 for precision, dtype in [("f32", torch.float32), ("mixed", torch.float16)][: 2 if device == "cuda" else 1]:
     a, b = (torch.randn(side, side, device=device, dtype=dtype) for _ in range(2))
-    milliseconds(a, b, 1)
+    warm = time.perf_counter() + 2
+    while time.perf_counter() < warm:
+        milliseconds(a, b, 2)
     repeats = math.ceil(30 / milliseconds(a, b, 2))
     median = statistics.median(milliseconds(a, b, repeats) for _ in range(5))
     print(json.dumps({"precision": precision, "teraflops": 2 * side**3 / median / 1e9}))
