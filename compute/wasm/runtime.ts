@@ -42,9 +42,12 @@ export const FUNCTIONS = {
       ${powerOfTwo(`(i32x4.sub ${n} ${get("half")})`)}))`,
 
   // x = 2^n · m with m in [√½, √2), and log m = 2·atanh(s) with s = (m − 1)/(m + 1).
-  log: `(func $log (param $x v128) (result v128) (local $n v128) (local $s v128) (local $z v128)
-    ${set("n", `(i32x4.shr_s (i32x4.sub ${x} ${splat(Math.SQRT1_2)}) ${int(23)})`)}
-    ${set("s", `(i32x4.sub ${x} (i32x4.shl ${n} ${int(23)}))`)}
+  log: `(func $log (param $x v128) (result v128) (local $n v128) (local $s v128) (local $z v128) (local $subnormal v128)
+    ${set("subnormal", `(f32x4.lt ${x} ${splat(2 ** -126)})`)}
+    ${set("s", `(v128.bitselect (f32x4.mul ${x} ${splat(2 ** 23)}) ${x} ${get("subnormal")})`)}
+    ${set("n", `(i32x4.shr_s (i32x4.sub ${get("s")} ${splat(Math.SQRT1_2)}) ${int(23)})`)}
+    ${set("s", `(i32x4.sub ${get("s")} (i32x4.shl ${n} ${int(23)}))`)}
+    ${set("n", `(i32x4.sub ${n} (v128.and ${get("subnormal")} ${splatWord(23)}))`)}
     ${set("s", `(f32x4.div (f32x4.sub ${get("s")} ${splat(1)}) (f32x4.add ${get("s")} ${splat(1)}))`)}
     ${set("z", `(f32x4.mul ${get("s")} ${get("s")})`)}
     (v128.bitselect
