@@ -35,7 +35,7 @@ function areaUnderCurve(pairs: Float32Array): number | undefined {
   const scoresOf = (label: number): Float32Array =>
     pairs.filter((_, i) => i % 2 === 0 && pairs[i + 1] === label).toSorted();
   const [negatives, positives] = [scoresOf(0), scoresOf(1)];
-  if (negatives.length === 0 || positives.length === 0) return undefined;
+  if (negatives.length === 0 || positives.length === 0 || pairs.some(Number.isNaN)) return undefined;
   let [below, notAbove, wins] = [0, 0, 0];
   for (const score of positives) {
     while (negatives[below] < score) below++;
