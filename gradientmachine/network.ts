@@ -126,7 +126,9 @@ export class Network {
     const needed = this.cost.outputSize(size) ?? refuse("type", `${type} cannot be used here: ${held}`);
     if (output.shape[1] !== needed) {
       const message = `expected an output of [${needed}] for ${type}, since ${held}, found ${describeRow(output)}`;
-      throw new ModelError(["layers", this.#output, "size"], message);
+      // Other layers have no `size`, or mean their window by it.
+      const option = this.model.layers[this.#output].type === "fc" ? ["size"] : [];
+      throw new ModelError(["layers", this.#output, ...option], message);
     }
 
     const { classifier } = this.cost;
