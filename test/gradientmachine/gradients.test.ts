@@ -1,0 +1,155 @@
+// Every layer, activation and cost: autodiff against finite differences in float64, and then each back end's compiled
+// training step against that gradient.
+import { describe, expect, test } from "vitest";
+import * as t from "../../dist/compute/index.js";
+import { activations } from "../../dist/gradientmachine/activations.js";
+import { costs } from "../../dist/gradientmachine/costs.js";
+import { Feed } from "../../dist/gradientmachine/feed.js";
+import type { Network } from "../../dist/gradientmachine/index.js";
+import { layerSchema } from "../../dist/gradientmachine/layers/index.js";
+import { describeOnDevices } from "../support/devices.js";
+import { classes, dense, machineWith, type Model, networkOf, normals, randomRows, relativeError } from "./support.js";
+
+/** A layer with no weights follows one that has some, whose gradient must pass through it. */
+const models: Record<string, Model> = {
+  "fc, add and dropout": {
+    inputs: { x: dense(3), label: classes(3) },
+    layers: {
+      first: { type: "fc", size: 5, activation: "tanh" },
+      second: { type: "fc", size: 5, bias: false, activation: "relu" },
+      sum: { type: "add", input: ["first", "second", "first"] },
+      drop: { type: "dropout", rate: 0.3 },
+      out: { type: "fc", size: 3 },
+    },
+    cost: "crossEntropy",
+  },
+  "oblong convolutions, strided and padded past their size": {
+    inputs: { image: { type: "dense", shape: [2, 5, 4], dtype: "uint8", divideBy: 255 }, label: dense(2, 2, 3) },
+    layers: {
+      first: { type: "conv", filters: 3, size: [2, 3], padding: [0, 1], activation: "sigmoid" },
+      second: { type: "conv", filters: 2, size: [3, 1], stride: [2, 3], padding: 2, bias: false },
+      pool: { type: "avgPool", size: [2, 1], stride: 1, activation: "softmax" },
+    },
+    cost: "squaredError",
+  },
+  "overlapping and gapped pools, joined with a vector": {
+    inputs: { image: dense(1, 5, 6), extra: dense(2), label: classes(2) },
+    layers: {
+      conv: { type: "conv", input: "image", filters: 2, size: 1 },
+      peak: { type: "maxPool", size: [3, 2], stride: [2, 1], padding: 1 },
+      mean: { type: "avgPool", size: 2, stride: [1, 3], padding: [1, 0] },
+      sparse: { type: "maxPool", input: "conv", size: [1, 2], stride: 3 },
+      all: { type: "concat", input: ["mean", "extra", "sparse"] },
+      out: { type: "fc", size: 1 },
+    },
+    cost: "logistic",
+  },
+  "batchNorm of channels and of features": {
+    inputs: { image: dense(2, 3, 2), label: dense(3) },
+    layers: {
+      conv: { type: "conv", filters: 3, size: 2, activation: "tanh" },
+      channels: { type: "batchNorm", epsilon: 0.1 },
+      drop: { type: "dropout", rate: 0.2 },
+      fc: { type: "fc", size: 3, activation: "softmax" },
+      features: { type: "batchNorm", momentum: 1, epsilon: 0.01 },
+    },
+    cost: "squaredError",
+  },
+};
+
+const [ROWS, FEWER_ROWS] = [5, 3];
+const SEED = 7;
+/** A slice from the middle of a larger batch. */
+const POSITION = { step: 4, firstRow: 2, batchRows: 11 };
+
+const weightsOf = ({ layout }: Network) =>
+  Object.fromEntries(layout.parameters.map(({ name, size }) => [name, normals(size, name).map((x) => x / 2)]));
+
+/** A slice's share of the batch's mean cost, in float64 and in a graph with no room for any other row. */
+function exactly(network: Network, rows: number) {
+  const feed = new Feed(network.inputs, rows);
+  const parameters = new Map(network.parameters.map(({ name, shape }) => [name, new t.Variable(shape)]));
+  const output = network.output(feed, {
+    training: true,
+    seed: SEED,
+    parameter: ({ name }) => parameters.get(name)!,
+    statistic: ({ shape }) => new t.Variable(shape),
+  });
+  const cost = t.div(t.sum(network.cost.perRow(output, network.label(feed))), POSITION.batchRows);
+
+  const first = weightsOf(network);
+  const values = new Map<t.Tensor, ArrayLike<number>>();
+  const weights = [...parameters].map(([name, variable]) => {
+    values.set(variable, Float64Array.from(first[name]));
+    return values.get(variable) as Float64Array;
+  });
+  const recorder = { write: (variable, data) => void values.set(variable, data) } as t.Device;
+  feed.write(recorder, { values: randomRows(network, rows), rows }, POSITION);
+  return {
+    weights,
+    cost: () => t.judge([cost], values)[0][0],
+    gradients: t.judge(t.gradients(cost, [...parameters.values()]), values),
+  };
+}
+
+test("the table has every layer, activation and cost", () => {
+  const layers = Object.values(models).flatMap((model) => Object.values(model.layers));
+  const types = layerSchema.options.map((schema) => schema.shape.type.value);
+  expect(new Set(layers.map(({ type }) => type))).toEqual(new Set(types));
+  expect(new Set(layers.flatMap(({ activation }) => activation ?? []))).toEqual(new Set(Object.keys(activations)));
+  expect(new Set(Object.values(models).map(({ cost }) => cost))).toEqual(new Set(Object.keys(costs)));
+});
+
+describe("finite differences", () => {
+  test.for(Object.entries(models))("%s", ([, model]) => {
+    const STEP = 1e-5;
+    const network = networkOf(model);
+    const { weights, cost, gradients } = exactly(network, ROWS);
+    for (const [p, values] of weights.entries()) {
+      const slopes = values.map((value, i) => {
+        const [above, below] = [STEP, -STEP].map((nudge) => ((values[i] = value + nudge), cost()));
+        values[i] = value;
+        return (above - below) / (2 * STEP);
+      });
+      expect(relativeError(gradients[p], slopes), network.parameters[p].name).toBeLessThan(1e-6);
+    }
+  });
+});
+
+async function expectStepToMatch(device: t.Device, model: Model, precision: t.Precision) {
+  const network = networkOf(model);
+  const machine = await machineWith(network, device, weightsOf(network));
+  const step = await machine.compileTraining({ rows: ROWS, precision, seed: SEED });
+  const [scale] = await device.read(step.lossScale.state);
+  // The rows that a short batch leaves over hold data too, which must count for nothing.
+  const values = randomRows(network, ROWS);
+
+  for (const rows of [ROWS, FEWER_ROWS]) {
+    const expected = exactly(network, rows);
+    await step.run({ values, rows }, POSITION);
+    const cost = (await step.takeCost()) / POSITION.batchRows;
+    expect(relativeError([cost], [expected.cost()]), `the cost of ${rows} rows`).toBeLessThan(t.TOLERANCE[precision]);
+    for (const [p, parameter] of network.layout.parameters.entries()) {
+      const found = (await step.gradients.read(parameter)).map((value) => value / scale);
+      const error = relativeError(found, expected.gradients[p]);
+      expect(error, `${parameter.name} from ${rows} rows`).toBeLessThan(t.TOLERANCE[precision]);
+    }
+  }
+
+  await step.run({ values, rows: 0 }, POSITION);
+  const ofNoRows = [await step.takeCost(), ...(await step.gradients.read(network.layout.shard(0, 1)))];
+  expect(ofNoRows.filter((value) => value !== 0)).toEqual([]);
+}
+
+describeOnDevices("the training step", (device, kind) => {
+  test.for(Object.entries(models))("%s", ([, model]) => expectStepToMatch(device(), model, "f32"));
+
+  if (kind === "webgpu") {
+    test("mixed precision gives the gradient times the loss scale", ({ skip }) => {
+      skip(!process.env.CI && !device().precisions.includes("mixed"), "needs f16 subgroup matrices");
+      const inputs = { x: dense(3), label: classes(3) };
+      const model = { inputs, layers: { out: { type: "fc", size: 3 } }, cost: "crossEntropy" };
+      return expectStepToMatch(device(), model, "mixed");
+    });
+  }
+});

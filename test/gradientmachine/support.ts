@@ -1,0 +1,53 @@
+// Small models, seeded values for them, and their training step on a device.
+import { z } from "zod";
+import * as t from "../../dist/compute/index.js";
+import { type Batch, GradientMachine, type InputSpec, modelShape, Network } from "../../dist/gradientmachine/index.js";
+
+export const dense = (...shape: number[]): InputSpec => ({ type: "dense", shape, dtype: "float32", divideBy: 1 });
+export const classes = (count: number): InputSpec => ({ type: "class", classes: count });
+
+export interface Model {
+  inputs: Record<string, InputSpec>;
+  layers: Record<string, { type: string; [option: string]: unknown }>;
+  /** The cost's type, which reads the input `label`, or all its options. */
+  cost: string | object;
+  evaluators?: string[];
+}
+
+export function networkOf({ inputs, cost, ...rest }: Model): Network {
+  const model = { ...rest, cost: typeof cost === "string" ? { type: cost, label: "label" } : cost };
+  return new Network(inputs, z.object(modelShape).parse(model));
+}
+
+export const normals = (size: number, ...seed: string[]) => {
+  const random = new t.Random(...seed);
+  return Float32Array.from({ length: size }, () => random.normal());
+};
+
+/** Values for every input of `rows` rows. Fewer rows are the first of more. */
+export function randomRows({ inputs }: Network, rows: number): Batch["values"] {
+  const values = Object.entries(inputs).map(([name, input]) => {
+    const random = new t.Random(name);
+    if (input.type === "class") return [name, Uint32Array.from({ length: rows }, () => random.below(input.classes))];
+    const length = rows * t.product(input.shape);
+    return [
+      name,
+      input.dtype === "uint8" ? Uint8Array.from({ length }, () => random.below(256)) : normals(length, name),
+    ];
+  });
+  return Object.fromEntries(values);
+}
+
+export async function machineWith(network: Network, device: t.Device, tensors: Record<string, ArrayLike<number>>) {
+  const machine = await GradientMachine.create(network, device);
+  for (const { name, offset } of network.layout.parameters)
+    machine.weights.write(offset, Float32Array.from(tensors[name]));
+  for (const [name, variable] of machine.statistics) device.write(variable, Float32Array.from(tensors[name] ?? []));
+  return machine;
+}
+
+/** The largest difference, relative to the largest expected value. NaN if either has one. */
+export function relativeError(found: ArrayLike<number>, expected: ArrayLike<number>): number {
+  const differences = Array.from(expected, (value, i) => Math.abs(value - found[i]));
+  return Math.max(...differences) / Math.max(...Array.from(expected, Math.abs));
+}
