@@ -1,0 +1,54 @@
+// What lowering promises about speed, counted in kernels and not in seconds.
+import { expect, test } from "vitest";
+import * as t from "../../dist/compute/index.js";
+import { buffersOf, type Target } from "../../dist/compute/lowering/kernel.js";
+import { lower } from "../../dist/compute/lowering/lower.js";
+import { optimizerSchema, ruleFor } from "../../dist/optimizers/index.js";
+
+/** WebGPU's least limit on buffers, and no split sums. */
+const target: Target = { maxBuffersPerKernel: 8, productChunk: ({ k }) => k, reductionChunk: (_, depth) => depth };
+
+const input = (...shape: number[]) => new t.Variable(shape);
+const kernelsOf = (...outputs: t.Tensor[]) =>
+  lower(
+    outputs.map((output) => t.assign(new t.Variable(output.shape), output)),
+    target,
+    "f32",
+  );
+const temporariesOf = (kernels: ReturnType<typeof lower>) =>
+  [...new Set(kernels.flatMap((kernel) => [...buffersOf(kernel)]))].filter((buffer) => !(buffer instanceof t.Variable));
+
+test("an fc with its bias and relu is one kernel, with no temporary", () => {
+  const kernels = kernelsOf(t.relu(t.add(t.inner(input(32, 100), input(50, 100)), input(50))));
+  expect([kernels.map(({ kind }) => kind), temporariesOf(kernels)]).toEqual([["matmul"], []]);
+});
+
+test("a chain of views and formulas is one kernel", () => {
+  const viewed = t.pad(t.reshape(t.transpose(input(12, 10)), [4, 30]), 1, 2, 1);
+  expect(kernelsOf(t.sum(t.exp(t.mul(viewed, input(33))), [1])).map(({ kind }) => kind)).toEqual(["reduce"]);
+});
+
+test("an Adam update is one pass, in place", () => {
+  const rule = ruleFor(optimizerSchema.parse({ type: "adamW" }));
+  const state = Object.fromEntries(["weight", ...rule.slots].map((name) => [name, input(4096)]));
+  const all = input(Object.keys(rule.scalars(1, 1)).length);
+  const scalars = Object.keys(rule.scalars(1, 1)).map((name, i) => [name, t.slice(all, 0, i, 1)]);
+  const updated = rule.update({ ...state, ...Object.fromEntries(scalars), gradient: input(4096) });
+  const assignments = Object.entries(updated).map(([name, value]) => t.assign(state[name], value));
+  const kernels = lower(assignments, target, "f32");
+  expect([kernels.map(({ stores }) => stores.length), temporariesOf(kernels)]).toEqual([[3], []]);
+});
+
+test("a convolution and its gradients are three products, and never copy out the patches", () => {
+  const [images, weight] = [input(4, 16, 16, 8), input(8, 8, 5, 5)];
+  const y = t.convolve(images, weight, { stride: [1, 1], padding: [2, 2] });
+  const kernels = kernelsOf(y, ...t.gradients(t.mul(y, input(...y.shape)), [images, weight]));
+  expect(kernels.filter(({ kind }) => kind === "matmul")).toHaveLength(3);
+  expect(Math.max(...temporariesOf(kernels).map(({ size }) => size))).toBeLessThan(2 * images.size);
+});
+
+test("fusion stops at the limit on buffers", () => {
+  const terms = t.range(30).map(() => input(6, 6));
+  const kernels = kernelsOf(terms.reduce((total, x) => t.add(total, x), t.inner(input(6, 9), input(6, 9))));
+  expect(Math.max(...kernels.map((kernel) => buffersOf(kernel).size))).toBe(target.maxBuffersPerKernel);
+});
