@@ -9,6 +9,14 @@ import { foldName, type Table } from "./formats/format.js";
 export const columnSchema = z.union([z.string(), z.int().nonnegative()]);
 export type Column = z.output<typeof columnSchema>;
 
+export const columnField = columnSchema
+  .optional()
+  .describe("The column's name, or its number from 0. By default the input's name.");
+export const columnsField = z
+  .union([z.array(columnSchema).min(1), columnSchema])
+  .optional()
+  .describe("Columns of one number each: names, numbers from 0, and inclusive ranges such as 0..63.");
+
 /** Where training found an input, so that later files are read alike. */
 export const placementSchema = z.strictObject({
   /** Names where the training file had them, since a later file may order its columns in another way. */

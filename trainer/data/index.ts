@@ -2,6 +2,8 @@
 
 export { dataSchema, type DataOptions } from "./formats/index.js";
 export { encodingSchema, inputSchema } from "./inputs/index.js";
-export type { Encoding, InputEncoding, InputOptions, Values } from "./inputs/index.js";
+export type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
+export type { Bound, Bounds } from "./inputs/input.js";
 export { loadData, type LoadedData } from "./load.js";
-export { readRows, type DataSpec, type Rows } from "./read.js";
+export { readRows, type DataSpec } from "./read.js";
+export type { Rows, Sequences, Values } from "./store.js";

@@ -1,7 +1,5 @@
 // The sizes past which data is refused, so that a wrong file fails quickly and does not exhaust memory.
 
-import { UsageError } from "../errors.js";
-
 export const limits = {
   /** Characters in a line, or in a CSV row with quoted line breaks. */
   lineLength: 2 ** 24,
@@ -11,15 +9,13 @@ export const limits = {
   rowSize: 2 ** 24,
   /** Distinct values of a class input. */
   classes: 2 ** 20,
+  /** Every id is below this. */
+  ids: 2 ** 32,
+  /** Tokens in a sequence, unless the job gives `maxLength`. */
+  sequenceLength: 10_000,
+  /** Distinct tokens that are counted in the training data, and those of them that are kept. */
+  distinctTokens: 2 ** 22,
+  vocabulary: 2 ** 20,
   /** Encoded bytes of a file that is held in memory. */
   heldBytes: 2 ** 31,
 } as const;
-
-/** Refuses to hold `count` rows of `source` if they are too large. */
-export function checkHeldBytes(source: string, count: number, rowBytes: number): void {
-  if (count * rowBytes <= limits.heldBytes) return;
-  throw new UsageError(
-    `${source}: ${count} rows of ${rowBytes} bytes exceed the limit of ${limits.heldBytes / 2 ** 30} GiB held in memory; ` +
-      "use fewer rows or columns, or dtype: uint8",
-  );
-}

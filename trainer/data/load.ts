@@ -4,9 +4,10 @@ import { resolve } from "node:path";
 import { crc32 } from "node:zlib";
 import { Random } from "../../compute/index.js";
 import type { Files } from "./formats/index.js";
-import { allocate, rowBytesOf, typeOf, type Encoding } from "./inputs/index.js";
-import { checkHeldBytes, limits } from "./limits.js";
-import { encodingOf, learnEncoding, openFile, type DataSpec, type FileEncoder, type Rows } from "./read.js";
+import { typeOf, type Encoding, type InputOptions } from "./inputs/index.js";
+import type { Bounds, Input, Role } from "./inputs/input.js";
+import { learnEncoding, openFile, storesFor, type DataSpec, type FileEncoder } from "./read.js";
+import { checkHeldBytes, finishRows, reserveRows, rowBytesOf, type Rows } from "./store.js";
 
 export interface LoadedData {
   encoding: Encoding;
@@ -18,21 +19,24 @@ export interface LoadedData {
   digest: string;
 }
 
+interface LoadOptions {
+  seed: number;
+  encoding?: Encoding;
+  bounds?: Bounds;
+}
+
 /** Reads `data.train` and `data.test` whole. The encoding is learned from the training data, unless one is given. */
-export async function loadData(spec: DataSpec, options: { seed: number; encoding?: Encoding }): Promise<LoadedData> {
+export async function loadData(spec: DataSpec, options: LoadOptions): Promise<LoadedData> {
   const { data } = spec;
-  if (data.format === "random") {
-    const encoding = options.encoding ?? mapValues(spec.inputs, (input, name) => typeOf(input).assume(name, input));
-    const train = makeRandomRows(spec, encoding, data.rows, options.seed);
-    return { encoding, train, notes: [], digest: digestOf(train) };
-  }
+  if (data.format === "random") return makeRandomData(spec, data.rows, options);
 
   const locate = (file: Files): Files =>
     typeof file === "string" ? resolve(data.dir, file) : mapValues(file, (path) => resolve(data.dir, path));
   const trainFile = locate(data.train);
   const { encoding, count } = options.encoding ? { encoding: options.encoding } : await learnEncoding(spec, trainFile);
-  const train = await loadFile(spec, encoding, trainFile, "train", count);
-  const test = data.test === undefined ? undefined : await loadFile(spec, encoding, locate(data.test), "test");
+  const train = await loadFile(spec, encoding, trainFile, "train", options.bounds, count);
+  const test =
+    data.test === undefined ? undefined : await loadFile(spec, encoding, locate(data.test), "test", options.bounds);
   const notes = [...train.notes, ...(test?.notes ?? [])];
   return { encoding, train: train.rows, test: test?.rows, notes, digest: digestOf(train.rows) };
 }
@@ -41,47 +45,47 @@ async function loadFile(
   spec: DataSpec,
   encoding: Encoding,
   file: Files,
-  role: "train" | "test",
+  role: Role,
+  bounds?: Bounds,
   expectedCount = 0,
 ): Promise<{ rows: Rows; notes: string[] }> {
-  let values: Rows["values"] = {};
+  const inputs = Object.keys(spec.inputs);
+  const stores = storesFor(spec, encoding, inputs);
   let count = 0;
-  let capacity = 0;
   let reader: FileEncoder | undefined;
-  for await (const [chunk, encoder] of openFile(spec, encoding, file, { inputs: Object.keys(spec.inputs) })) {
+  for await (const [chunk, encoder] of openFile(spec, encoding, file, { inputs, bounds })) {
     reader = encoder;
-    const needed = Math.max(count + chunk.rows.length, chunk.table.count ?? expectedCount);
-    if (needed > capacity) {
-      checkHeldBytes(chunk.table.source, needed, encoder.rowBytes);
-      capacity = Math.max(needed, Math.min(2 * capacity, Math.floor(limits.heldBytes / encoder.rowBytes)));
-      const grown = encoder.allocate(capacity);
-      for (const [name, array] of Object.entries(values)) grown[name].set(array);
-      values = grown;
-    }
-    encoder.encode(chunk, 0, chunk.rows.length, values, count);
     count += chunk.rows.length;
+    reserveRows(chunk.table.source, stores, Math.max(count, chunk.table.count ?? expectedCount));
+    encoder.encode(chunk, 0, chunk.rows.length, stores);
   }
-  if (count < capacity) values = mapValues(values, (array) => array.slice(0, (array.length / capacity) * count));
-  return { rows: { count, values }, notes: reader?.review(role) ?? [] };
+  return { rows: finishRows(stores, count), notes: reader?.review(role) ?? [] };
 }
 
-function makeRandomRows(spec: DataSpec, encoding: Encoding, count: number, seed: number): Rows {
-  const rowBytes = Object.keys(spec.inputs).reduce(
-    (sum, name) => sum + rowBytesOf(encodingOf(spec, encoding, name)),
-    0,
-  );
-  checkHeldBytes("data.rows", count, rowBytes);
-  const values = mapValues(spec.inputs, (input, name) => {
-    const array = allocate(encoding[name], count);
-    typeOf(input).randomize(array, encoding[name], new Random(seed, "data", name));
-    return array;
-  });
-  return { count, values };
+function makeRandomData(spec: DataSpec, count: number, { seed, bounds, encoding: given }: LoadOptions): LoadedData {
+  const inputs = mapValues(spec.inputs, (options, name): Input<InputOptions> => ({
+    name,
+    options,
+    bound: bounds?.[name],
+  }));
+  const encoding = given ?? mapValues(inputs, (input) => typeOf(input.options).assume(input));
+  const stores = storesFor(spec, encoding, Object.keys(inputs));
+  checkHeldBytes("data.rows", count, rowBytesOf(stores));
+  for (const [name, store] of Object.entries(stores)) {
+    const values = store.add(store.rowSize, count);
+    typeOf(encoding[name]).randomize(values, encoding[name], new Random(seed, "data", name), inputs[name]);
+  }
+  const train = finishRows(stores, count);
+  return { encoding, train, notes: [], digest: digestOf(train) };
 }
 
 function digestOf({ count, values }: Rows): string {
-  const names = Object.keys(values).toSorted();
-  const checksum = names.reduce((sum, name) => crc32(values[name], crc32(name, sum)), 0);
+  let checksum = 0;
+  for (const name of Object.keys(values).toSorted()) {
+    const held = values[name];
+    for (const part of "starts" in held ? [name, held.starts, held.ids] : [name, held])
+      checksum = crc32(part, checksum);
+  }
   return `${count}-${checksum.toString(16).padStart(8, "0")}`;
 }
 

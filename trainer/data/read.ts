@@ -5,20 +5,15 @@ import { CellError, describe, type Row } from "./cells.js";
 import { ColumnFinder, namesIn, type Column, type Placement } from "./columns.js";
 import type { Chunk, Table } from "./formats/format.js";
 import { readChunks, type DataOptions, type Files } from "./formats/index.js";
-import { allocate, columnsOf, rowBytesOf, typeOf } from "./inputs/index.js";
-import type { Encoding, InputEncoding, InputOptions, Values } from "./inputs/index.js";
-import type { Binding, Encoder, Learner } from "./inputs/input.js";
+import { columnsOf, typeOf } from "./inputs/index.js";
+import type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
+import type { Binding, Bound, Bounds, Encoder, Learner, Role } from "./inputs/input.js";
+import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
 
 /** The part of a job that says how to read data. */
 export interface DataSpec {
   data: DataOptions;
   inputs: Record<string, InputOptions>;
-}
-
-export interface Rows {
-  count: number;
-  /** Row-major, by input name: for a dense input, of its encoding's `dtype`; for a class input, class numbers. */
-  values: Record<string, Values>;
 }
 
 /** Encoded rows come in pieces of about this size, since a short sparse line can become a very long row. */
@@ -53,19 +48,28 @@ export async function learnEncoding(spec: DataSpec, file: Files): Promise<{ enco
 }
 
 /** The encoding of one of the job's inputs. */
-export function encodingOf(spec: DataSpec, encoding: Encoding, name: string): InputEncoding {
+function encodingOf(spec: DataSpec, encoding: Encoding, name: string): InputEncoding {
   if (Object.hasOwn(spec.inputs, name) && encoding[name]?.type === spec.inputs[name].type) return encoding[name];
   throw new UsageError(`inputs.${name}: the model was not trained with an input of this name and type`);
+}
+
+/** An empty store for each of the `inputs`. */
+export function storesFor(spec: DataSpec, encoding: Encoding, inputs: readonly string[]): Stores {
+  return Object.fromEntries(
+    inputs.map((name) => {
+      const learned = encodingOf(spec, encoding, name);
+      return [name, typeOf(learned).store(spec.inputs[name], learned)];
+    }),
+  );
 }
 
 /** Encodes the rows of one file. */
 export class FileEncoder {
   readonly table: Table;
-  readonly rowBytes: number;
-  readonly #inputs: { name: string; encoding: InputEncoding; encoder: Encoder }[];
+  readonly #inputs: { name: string; encoder: Encoder }[];
   readonly #kept: number[];
 
-  constructor(spec: DataSpec, encoding: Encoding, table: Table, { inputs, keep = [] }: Selection) {
+  constructor(spec: DataSpec, encoding: Encoding, table: Table, { inputs, keep = [], bounds }: Selection) {
     const finder = new ColumnFinder(table);
     const placementsOf = (names: readonly string[]): Placement[] =>
       names.flatMap((name) => encoding[name].placement ?? []);
@@ -78,25 +82,15 @@ export class FileEncoder {
       const columns = learned.placement
         ? finder.recall(learned.placement, read, unread)
         : finder.expand(columnsOf(name, options));
-      return {
-        name,
-        encoding: learned,
-        encoder: typeOf(options).encoder(bind(name, options, table, columns), learned),
-      };
-    });
-    this.rowBytes = this.#inputs.reduce((sum, input) => sum + rowBytesOf(input.encoding), 0);
-  }
-
-  /** Encodes rows `start` to `end` − 1 of `chunk` into `values`, from row number `first`. */
-  encode(chunk: Chunk, start: number, end: number, values: Rows["values"], first: number): void {
-    visitRows(chunk, start, end, (row, index) => {
-      for (const { name, encoder } of this.#inputs) encoder.encode(row, values[name], first + index - start);
+      return { name, encoder: typeOf(options).encoder(bind(name, options, table, columns, bounds?.[name]), learned) };
     });
   }
 
-  /** Zeroed room for `count` rows. */
-  allocate(count: number): Rows["values"] {
-    return Object.fromEntries(this.#inputs.map(({ name, encoding }) => [name, allocate(encoding, count)]));
+  /** Adds rows `start` to `end` − 1 of `chunk` to `stores`. */
+  encode(chunk: Chunk, start: number, end: number, stores: Stores): void {
+    visitRows(chunk, start, end, (row) => {
+      for (const { name, encoder } of this.#inputs) encoder.encode(row, stores[name]);
+    });
   }
 
   /** The text of the kept columns in one row. */
@@ -105,7 +99,7 @@ export class FileEncoder {
   }
 
   /** After the last chunk: lines for the user about the file. */
-  review(role: "train" | "test"): string[] {
+  review(role: Role): string[] {
     return [...(this.table.notes ?? []), ...this.#inputs.flatMap(({ encoder }) => encoder.review(role))];
   }
 }
@@ -115,6 +109,7 @@ interface Selection {
   inputs: readonly string[];
   /** Columns to return as text: names, or numbers from 0. */
   keep?: readonly string[];
+  bounds?: Bounds;
 }
 
 /** Streams a file's chunks, each with the one encoder of that file. */
@@ -143,26 +138,35 @@ export async function* readRows(
   file: Files,
   selection: Selection,
 ): AsyncIterable<Rows & { kept: string[][] }> {
+  const emptyStores = (): Stores => storesFor(spec, encoding, selection.inputs);
+  const step = Math.ceil(pieceBytes / Math.max(1, rowBytesOf(emptyStores())));
   for await (const [chunk, encoder] of openFile(spec, encoding, file, selection)) {
-    const step = Math.ceil(pieceBytes / Math.max(1, encoder.rowBytes));
     for (let start = 0; start < chunk.rows.length; start += step) {
       const count = Math.min(step, chunk.rows.length - start);
-      const values = encoder.allocate(count);
-      encoder.encode(chunk, start, start + count, values, 0);
-      yield { count, values, kept: Array.from({ length: count }, (_, row) => encoder.keep(chunk, start + row)) };
+      const stores = emptyStores();
+      for (const store of Object.values(stores)) store.reserve(count);
+      encoder.encode(chunk, start, start + count, stores);
+      const kept = Array.from({ length: count }, (_, row) => encoder.keep(chunk, start + row));
+      yield { ...finishRows(stores, count), kept };
     }
   }
 }
 
-function bind(name: string, options: InputOptions, table: Table, columns: number[]): Binding<InputOptions> {
-  return { name, options, columns, source: table.source, decimal: table.decimal ?? "." };
+function bind(
+  name: string,
+  options: InputOptions,
+  table: Table,
+  columns: number[],
+  bound?: Bound,
+): Binding<InputOptions> {
+  return { name, options, bound, columns, source: table.source, decimal: table.decimal ?? "." };
 }
 
 /** Visits rows `start` to `end` − 1, and gives any fault in a cell its place in the file. */
-function visitRows(chunk: Chunk, start: number, end: number, visit: (row: Row, index: number) => void): void {
+function visitRows(chunk: Chunk, start: number, end: number, visit: (row: Row) => void): void {
   let index = start;
   try {
-    for (; index < end; index++) visit(chunk.rows[index], index);
+    for (; index < end; index++) visit(chunk.rows[index]);
   } catch (error) {
     if (!(error instanceof CellError)) throw error;
     const name = chunk.table.names?.[error.column];

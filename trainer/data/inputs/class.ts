@@ -3,18 +3,20 @@
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { CellError, describe, textIn, type Row } from "../cells.js";
-import { columnSchema, placementSchema } from "../columns.js";
+import { columnField, placementSchema } from "../columns.js";
 import { foldName } from "../formats/format.js";
 import { limits } from "../limits.js";
 import { parseNumber } from "../numerals.js";
-import type { Binding, Encoder, InputType, Learner } from "./input.js";
+import { FixedStore } from "../store.js";
+import { roleNames, soleColumn } from "./input.js";
+import type { Binding, Encoder, Input, InputType, Learner } from "./input.js";
 
 const labelSchema = z.union([z.string().min(1), z.number(), z.boolean()]);
 
 export const classSchema = z
   .strictObject({
     type: z.literal("class").describe("A label: one of a fixed set of values."),
-    column: columnSchema.optional().describe("The column's name, or its number from 0. By default the input's name."),
+    column: columnField,
     classes: z
       .int()
       .min(2)
@@ -44,13 +46,13 @@ export const classInput: InputType<Options, Encoding> = {
   learner,
   encoder,
   assume,
-  storage: () => ({ ArrayType: Uint32Array, size: 1 }),
+  store: () => new FixedStore(Uint32Array, 1),
   randomize(values, { classes }, random) {
     for (let row = 0; row < values.length; row++) values[row] = random.below(classes.length);
   },
 };
 
-function assume(name: string, options: Options): Encoding {
+function assume({ name, options }: Input<Options>): Encoding {
   const positives = positivesOf(options);
   if (positives) return { type: "class", classes: nameSides([], positives) };
   if (!options.classes) throw new UsageError(`inputs.${name}: random data needs the number of \`classes\``);
@@ -58,9 +60,9 @@ function assume(name: string, options: Options): Encoding {
 }
 
 function learner(binding: Binding<Options>): Learner<Encoding> {
-  const { name, options } = binding;
+  const { options } = binding;
   const positives = positivesOf(options);
-  if (options.classes && !positives) return { observe: () => false, finish: () => assume(name, options) };
+  if (options.classes && !positives) return { observe: () => false, finish: () => assume(binding) };
 
   const tally = new Tally(binding);
   return {
@@ -96,11 +98,11 @@ function encoder(binding: Binding<Options>, { classes }: Encoding): Encoder {
   }
 
   return {
-    encode(row, values, index) {
+    encode(row, store) {
       const { key, text } = tally.add(row);
       const number = classOf(key);
       if (number === undefined) throw refuse(describe(text));
-      values[index] = number;
+      store.add()[0] = number;
     },
     review(role) {
       const labels = tally.sorted();
@@ -110,7 +112,7 @@ function encoder(binding: Binding<Options>, { classes }: Encoding): Encoder {
         const rule = positives ? `; positive is ${list(positives.map(describe))}` : "";
         throw new UsageError(`${source}: expected two classes or more in input "${name}", found only ${counts}${rule}`);
       }
-      if (positives) return [`${name} in the ${role === "train" ? "training" : "test"} data: ${counts}`];
+      if (positives) return [`${name} in the ${roleNames[role]}: ${counts}`];
       const alike = role === "train" ? findLookalikes(classes) : [];
       return alike.length > 0 ? [`${name}: these look alike, but are separate classes: ${list(alike)}`] : [];
     },
@@ -167,9 +169,8 @@ class Tally {
   readonly #byText = new Map<string, Label>();
   readonly #byKey = new Map<string, Label>();
 
-  constructor({ name, columns }: Binding<Options>) {
-    if (columns.length > 1) throw new UsageError(`inputs.${name}: expected one column, found ${columns.length}`);
-    this.#column = columns[0];
+  constructor(binding: Binding<Options>) {
+    this.#column = soleColumn(binding);
   }
 
   add(row: Row): Label {

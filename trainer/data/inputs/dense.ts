@@ -3,16 +3,13 @@
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { ArrayCell, CellError, SparseCell, type Row } from "../cells.js";
-import { columnSchema, placementSchema } from "../columns.js";
+import { columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
+import { FixedStore } from "../store.js";
 import type { Binding, Encoder, InputType, Learner } from "./input.js";
 import { Moments } from "./moments.js";
-import { numberChecker, numberReader, shapeOf, sizeOf } from "./numbers.js";
+import { learnShape, numberChecker, numberReader, shapeSchema, sizeOf } from "./numbers.js";
 
-const shapeSchema = z
-  .array(z.int().positive())
-  .min(1)
-  .refine((shape) => sizeOf(shape) <= limits.rowSize, `a row holds at most ${limits.rowSize} numbers`);
 const dtypeSchema = z.enum(["float32", "uint8"]);
 const firstIndexSchema = z.literal([0, 1]);
 
@@ -22,11 +19,8 @@ export const denseSchema = z
     shape: shapeSchema
       .optional()
       .describe("The shape of one row, such as [channels, height, width]. By default that of the data."),
-    column: columnSchema.optional().describe("The column's name, or its number from 0. By default the input's name."),
-    columns: z
-      .union([z.array(columnSchema).min(1), columnSchema])
-      .optional()
-      .describe("Columns of one number each: names, numbers from 0, and inclusive ranges such as 0..63."),
+    column: columnField,
+    columns: columnsField,
     dtype: dtypeSchema
       .default("float32")
       .describe("How rows are held and sent to the device. uint8 takes whole numbers from 0 to 255."),
@@ -82,11 +76,12 @@ export const denseInput: InputType<Options, Encoding> = {
     };
   },
   encoder,
-  assume(name, { shape, dtype }) {
+  assume({ name, options: { shape, dtype } }) {
     if (!shape) throw new UsageError(`inputs.${name}: random data needs a \`shape\``);
     return { type: "dense", shape, dtype };
   },
-  storage: ({ shape, dtype }) => ({ ArrayType: dtype === "uint8" ? Uint8Array : Float32Array, size: sizeOf(shape) }),
+  store: (_options, { shape, dtype }) =>
+    new FixedStore<Uint8Array | Float32Array>(dtype === "uint8" ? Uint8Array : Float32Array, sizeOf(shape)),
   randomize(values, { dtype }, random) {
     if (dtype === "float32") {
       for (let index = 0; index < values.length; index++) values[index] = random.normal();
@@ -102,27 +97,21 @@ export const denseInput: InputType<Options, Encoding> = {
 /** Learns from columns, lists or arrays, whose first row shows the shape. */
 function arrayLearner({ name, options, columns, decimal }: Binding<Options>, first: Row): Learner<Encoding> {
   const cell = first[columns[0]];
-  const found = columns.length > 1 ? [columns.length] : shapeOf(cell, columns[0]);
-  const shape = options.shape ?? (found.length > 0 ? [...found] : [1]);
+  const shape = learnShape(name, options.shape, columns, first);
   const size = sizeOf(shape);
-  if (columns.length > 1 && size !== columns.length) {
-    const expected = `${size} columns for shape [${shape.join(", ")}]`;
-    throw new UsageError(`inputs.${name}: expected ${expected}, found ${columns.length}`);
-  }
-  if (size > limits.rowSize) throw new CellError(columns[0], `at most ${limits.rowSize} numbers`, String(size));
   if (!options.standardize) {
     const holdsBytes = columns.length === 1 && cell instanceof ArrayCell && cell.values instanceof Uint8Array;
     const dtype = holdsBytes ? "uint8" : options.dtype;
     return { observe: () => false, finish: () => ({ type: "dense", shape, dtype }) };
   }
 
-  const read = numberReader(columns, decimal, { shape, dtype: "float32" });
+  const read = numberReader(columns, numberChecker("float32", decimal), { shape });
   const numbers = new Float64Array(size);
   const moments = new Moments();
   let rows = 0;
   return {
     observe(row) {
-      read(row, numbers, 0);
+      read(row, numbers);
       for (let index = 0; index < size; index++) moments.add(index, numbers[index]);
       rows++;
       return true;
@@ -166,25 +155,26 @@ function pairLearner({ name, options, source, columns }: Binding<Options>): Lear
 function encoder({ name, columns, decimal }: Binding<Options>, encoding: Encoding): Encoder {
   const { shape, firstIndex, mean, deviation } = encoding;
   const size = sizeOf(shape);
-  const read = numberReader(columns, decimal, encoding);
+  const read = numberReader(columns, numberChecker(encoding.dtype, decimal), encoding);
   const review: Encoder["review"] = (role) =>
     role === "train" && firstIndex !== undefined
       ? [`${name}: ${size} features, with the indices ${firstIndex} to ${firstIndex + size - 1}`]
       : [];
-  if (!mean || !deviation) return { encode: (row, values, index) => read(row, values, index * size), review };
+  if (!mean || !deviation) return { encode: (row, store) => read(row, store.add()), review };
 
   // Centring comes before rounding to float32, which would lose the differences between large numbers such as times.
   const numbers = new Float64Array(size);
   return {
-    encode(row, values, index) {
-      read(row, numbers.fill(0), 0);
+    encode(row, store) {
+      read(row, numbers.fill(0));
+      const values = store.add();
       for (let feature = 0; feature < size; feature++) {
         const value = Math.fround((numbers[feature] - mean[feature]) / deviation[feature]);
         if (!Number.isFinite(value)) {
           const expected = "a number that float32 can hold once standardized";
           throw new CellError(columns.at(feature) ?? columns[0], expected, String(numbers[feature]));
         }
-        values[index * size + feature] = value;
+        values[feature] = value;
       }
     },
     review,

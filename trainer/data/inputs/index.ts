@@ -4,16 +4,21 @@ import { z } from "zod";
 import type { Column } from "../columns.js";
 import { classEncodingSchema, classInput, classSchema } from "./class.js";
 import { denseEncodingSchema, denseInput, denseSchema } from "./dense.js";
-import type { InputType, Values } from "./input.js";
-
-export type { Values } from "./input.js";
+import { idsEncodingSchema, idsInput, idsSchema } from "./ids.js";
+import type { InputType } from "./input.js";
+import { textEncodingSchema, textInput, textSchema } from "./text.js";
 
 export const inputSchema = z
-  .discriminatedUnion("type", [denseSchema, classSchema])
+  .discriminatedUnion("type", [denseSchema, classSchema, idsSchema, textSchema])
   .describe("How columns of the data become numbers.");
 export type InputOptions = z.output<typeof inputSchema>;
 
-const inputEncodingSchema = z.discriminatedUnion("type", [denseEncodingSchema, classEncodingSchema]);
+const inputEncodingSchema = z.discriminatedUnion("type", [
+  denseEncodingSchema,
+  classEncodingSchema,
+  idsEncodingSchema,
+  textEncodingSchema,
+]);
 export type InputEncoding = z.output<typeof inputEncodingSchema>;
 
 export const encodingSchema = z.record(z.string(), inputEncodingSchema);
@@ -22,7 +27,7 @@ export type Encoding = z.output<typeof encodingSchema>;
 
 const inputTypes: {
   [Type in InputOptions["type"]]: InputType<InputOptions & { type: Type }, InputEncoding & { type: Type }>;
-} = { dense: denseInput, class: classInput };
+} = { dense: denseInput, class: classInput, ids: idsInput, text: textInput };
 
 /** The type of an input. The caller must give it only options and encodings of that type. */
 export function typeOf({ type }: InputOptions | InputEncoding): InputType<InputOptions, InputEncoding> {
@@ -32,14 +37,4 @@ export function typeOf({ type }: InputOptions | InputEncoding): InputType<InputO
 /** The columns that an input reads, which by default is the one of its own name. */
 export function columnsOf(name: string, options: InputOptions): Column[] {
   return [("columns" in options ? options.columns : undefined) ?? options.column ?? name].flat();
-}
-
-export function rowBytesOf(encoding: InputEncoding): number {
-  const { ArrayType, size } = typeOf(encoding).storage(encoding);
-  return ArrayType.BYTES_PER_ELEMENT * size;
-}
-
-export function allocate(encoding: InputEncoding, count: number): Values {
-  const { ArrayType, size } = typeOf(encoding).storage(encoding);
-  return new ArrayType(count * size);
 }

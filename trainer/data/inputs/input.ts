@@ -1,15 +1,32 @@
 // What an input type is: a way to learn an encoding from training rows, and to turn cells into numbers by it.
 
 import type { Random } from "../../../compute/index.js";
+import { UsageError } from "../../errors.js";
 import type { Row } from "../cells.js";
 import type { DecimalMark } from "../numerals.js";
+import type { Store, Values } from "../store.js";
 
-export type Values = Float32Array | Uint8Array | Uint32Array;
+/** A limit that the model sets on an input's ids. */
+export interface Bound {
+  below: number;
+  /** For messages, such as "the rows of layer embed". */
+  why: string;
+}
 
-/** An input of the job, and where its cells are in one file. */
-export interface Binding<Options> {
+/** By input name. */
+export type Bounds = Record<string, Bound>;
+
+export const roleNames = { train: "training data", test: "test data" };
+export type Role = keyof typeof roleNames;
+
+export interface Input<Options> {
   name: string;
   options: Options;
+  bound?: Bound;
+}
+
+/** An input of the job, and where its cells are in one file. */
+export interface Binding<Options> extends Input<Options> {
   /** The file's path, for messages. */
   source: string;
   columns: readonly number[];
@@ -23,24 +40,25 @@ export interface Learner<Encoding> {
 }
 
 export interface Encoder {
-  /** Writes `row` as row number `index` of `values`. Throws CellError. */
-  encode(row: Row, values: Values, index: number): void;
+  /** Adds `row` to `store`. Throws CellError. */
+  encode(row: Row, store: Store): void;
   /** Once a file is encoded: lines for the user about it. Throws UsageError if the file cannot serve its role. */
-  review(role: "train" | "test"): string[];
-}
-
-export interface Storage {
-  ArrayType: { new (length: number): Values; readonly BYTES_PER_ELEMENT: number };
-  /** Values in a row. */
-  size: number;
+  review(role: Role): string[];
 }
 
 export interface InputType<Options, Encoding> {
   learner(binding: Binding<Options>): Learner<Encoding>;
   /** The encoding that follows from the job alone, for random data. Throws UsageError if the job says too little. */
-  assume(name: string, options: Options): Encoding;
-  storage(encoding: Encoding): Storage;
+  assume(input: Input<Options>): Encoding;
+  /** An empty store for rows of the encoding. */
+  store(options: Options, encoding: Encoding): Store;
   encoder(binding: Binding<Options>, encoding: Encoding): Encoder;
   /** Fills `values` with rows that fit the encoding. */
-  randomize(values: Values, encoding: Encoding, random: Random): void;
+  randomize(values: Values, encoding: Encoding, random: Random, input: Input<Options>): void;
+}
+
+/** The column of an input that reads just one. */
+export function soleColumn({ name, columns }: Binding<unknown>): number {
+  if (columns.length > 1) throw new UsageError(`inputs.${name}: expected one column, found ${columns.length}`);
+  return columns[0];
 }

@@ -1,28 +1,57 @@
-// Takes the numbers of a dense input out of a row, whether they lie in columns, lists, an array or index:value pairs.
+// Takes the numbers of an input out of a row, whether they lie in columns, lists, an array or index:value pairs.
 
+import { z } from "zod";
+import { UsageError } from "../../errors.js";
 import { ArrayCell, CellError, describe, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
 import { limits } from "../limits.js";
 import { parseNumber, type DecimalMark } from "../numerals.js";
 
+export const shapeSchema = z
+  .array(z.int().positive())
+  .min(1)
+  .refine((shape) => sizeOf(shape) <= limits.rowSize, `a row holds at most ${limits.rowSize} numbers`);
+
 /** How the numbers of one row are laid out in the output. */
 export interface NumberLayout {
   shape: readonly number[];
-  dtype: "float32" | "uint8";
   /** The LIBSVM index of the first number. */
   firstIndex?: number;
+  /** Whether a byte can fail the check. If not, arrays of bytes are copied whole. */
+  checkBytes?: boolean;
 }
 
 type Output = Float64Array | Float32Array | Uint8Array | Uint32Array;
 
-/** Writes a row's numbers into `output` from `offset`, where it must find zeros. Throws CellError. */
-export type NumberReader = (row: Row, output: Output, offset: number) => void;
+/** Writes a row's numbers into `output`, where it must find zeros. Throws CellError. */
+export type NumberReader = (row: Row, output: Output) => void;
+
+/** Returns a cell's number. Throws CellError. */
+export type NumberCheck = (cell: Cell, column: number) => number;
 
 export function sizeOf(shape: readonly number[]): number {
   return shape.reduce((a, b) => a * b, 1);
 }
 
+/** The shape of an input's rows: the one that the job gives, or else that of the first row. */
+export function learnShape(
+  name: string,
+  given: number[] | undefined,
+  columns: readonly number[],
+  first: Row,
+): number[] {
+  const found = columns.length > 1 ? [columns.length] : shapeOf(first[columns[0]], columns[0]);
+  const shape = given ?? (found.length > 0 ? [...found] : [1]);
+  const size = sizeOf(shape);
+  if (columns.length > 1 && size !== columns.length) {
+    const expected = `${size} columns for shape [${shape.join(", ")}]`;
+    throw new UsageError(`inputs.${name}: expected ${expected}, found ${columns.length}`);
+  }
+  if (size > limits.rowSize) throw new CellError(columns[0], `at most ${limits.rowSize} numbers`, String(size));
+  return shape;
+}
+
 /** The shape of the numbers in a cell. That of nested lists is taken from the first at each level. */
-export function shapeOf(cell: Cell, column: number): readonly number[] {
+function shapeOf(cell: Cell, column: number): readonly number[] {
   if (cell instanceof ArrayCell) return cell.shape;
   const shape: number[] = [];
   for (let list = cell; Array.isArray(list); list = list[0] as Cell) {
@@ -34,11 +63,8 @@ export function shapeOf(cell: Cell, column: number): readonly number[] {
   return shape;
 }
 
-/** Makes a check that returns a cell's number, if it is one that `dtype` can hold. */
-export function numberChecker(
-  dtype: NumberLayout["dtype"],
-  decimal: DecimalMark,
-): (cell: Cell, column: number) => number {
+/** Accepts the numbers that `dtype` can hold. */
+export function numberChecker(dtype: "float32" | "uint8", decimal: DecimalMark): NumberCheck {
   const bytes = dtype === "uint8";
   return (cell, column) => {
     const value = numberIn(cell, decimal);
@@ -54,26 +80,25 @@ function adviseOn(cell: Cell, decimal: DecimalMark): string | undefined {
   return `the decimal mark is "${decimal}": change it with data.decimal (in CSV), or write numbers without grouping thousands`;
 }
 
-export function numberReader(columns: readonly number[], decimal: DecimalMark, layout: NumberLayout): NumberReader {
-  const check = numberChecker(layout.dtype, decimal);
+export function numberReader(columns: readonly number[], check: NumberCheck, layout: NumberLayout): NumberReader {
   if (columns.length > 1) {
-    return (row, output, offset) => {
-      for (let at = 0; at < columns.length; at++) output[offset + at] = check(row[columns[at]], columns[at]);
+    return (row, output) => {
+      for (let at = 0; at < columns.length; at++) output[at] = check(row[columns[at]], columns[at]);
     };
   }
 
   const [column] = columns;
-  const { shape, firstIndex = 0 } = layout;
+  const { shape, firstIndex = 0, checkBytes } = layout;
   const size = sizeOf(shape);
 
-  function readPairs({ indices, values }: SparseCell, output: Output, offset: number): void {
+  function readPairs({ indices, values }: SparseCell, output: Output): void {
     for (let entry = 0; entry < indices.length; entry++) {
       const index = indices[entry];
       if (index < firstIndex || index >= firstIndex + size) {
         const advice = "the range is fixed in training, by the input's `shape` and `firstIndex` or else by the data";
         throw new CellError(column, `an index from ${firstIndex} to ${firstIndex + size - 1}`, String(index), advice);
       }
-      output[offset + index - firstIndex] = check(values[entry], column);
+      output[index - firstIndex] = check(values[entry], column);
     }
   }
 
@@ -91,9 +116,9 @@ export function numberReader(columns: readonly number[], decimal: DecimalMark, l
   }
 
   let accepted: readonly number[] | undefined;
-  return (row, output, offset) => {
+  return (row, output) => {
     const cell = row[column];
-    if (cell instanceof SparseCell) return readPairs(cell, output, offset);
+    if (cell instanceof SparseCell) return readPairs(cell, output);
     const found = shapeOf(cell, column);
     if (found !== accepted && !fits(found, shape)) {
       const description =
@@ -101,9 +126,9 @@ export function numberReader(columns: readonly number[], decimal: DecimalMark, l
       throw new CellError(column, `numbers of shape [${shape.join(", ")}]`, description);
     }
     accepted = found;
-    if (!(cell instanceof ArrayCell)) readLists(cell, found, 0, output, offset);
-    else if (cell.values instanceof Uint8Array) output.set(cell.values, offset);
-    else for (const value of cell.values) output[offset++] = check(value, column);
+    if (!(cell instanceof ArrayCell)) readLists(cell, found, 0, output, 0);
+    else if (cell.values instanceof Uint8Array && !checkBytes) output.set(cell.values);
+    else for (let at = 0; at < size; at++) output[at] = check(cell.values[at], column);
   };
 }
 

@@ -1,0 +1,181 @@
+// The `ids` input: whole numbers that pick rows of an embedding, either as many in every row or a sequence.
+
+import { z } from "zod";
+import { UsageError } from "../../errors.js";
+import { ArrayCell, CellError, describe, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
+import { columnField, columnsField, placementSchema } from "../columns.js";
+import { limits } from "../limits.js";
+import { FixedStore, SequenceStore } from "../store.js";
+import { soleColumn, type Binding, type Encoder, type Input, type InputType, type Learner } from "./input.js";
+import { cutter, maxLengthField } from "./length.js";
+import { learnShape, numberReader, shapeSchema, sizeOf, type NumberCheck, type NumberReader } from "./numbers.js";
+
+const belowSchema = z.int().positive().max(limits.ids);
+
+export const idsSchema = z
+  .strictObject({
+    type: z.literal("ids").describe("Whole numbers from 0, for an embedding to look up."),
+    column: columnField,
+    columns: columnsField,
+    shape: shapeSchema.optional().describe("The shape of one row's ids. By default that of the data."),
+    sequence: z.boolean().optional().describe("Each row is a list of ids, of any length from 1."),
+    maxLength: maxLengthField,
+    below: belowSchema.optional().describe("Every id, in any file, must be less than this."),
+  })
+  .refine(({ column, columns }) => column === undefined || columns === undefined, {
+    path: ["columns"],
+    message: "give `column` or `columns`, not both",
+  })
+  .refine(({ sequence, columns }) => !sequence || columns === undefined, {
+    path: ["columns"],
+    message: "a sequence lies in one `column`",
+  })
+  .refine(({ sequence, shape }) => !sequence || shape === undefined, {
+    path: ["shape"],
+    message: "a sequence has no fixed shape; limit its length with `maxLength`",
+  })
+  .refine(({ sequence, maxLength }) => sequence || maxLength === undefined, {
+    path: ["maxLength"],
+    message: "`maxLength` needs `sequence: true`",
+  });
+type Options = z.output<typeof idsSchema>;
+
+const encodingFields = {
+  type: z.literal("ids"),
+  /** The job's `below`, or else one more than the largest training id, which does not limit later files. */
+  below: belowSchema,
+  placement: placementSchema.optional(),
+};
+export const idsEncodingSchema = z.discriminatedUnion("sequence", [
+  z.strictObject({ ...encodingFields, sequence: z.literal(false).optional(), shape: shapeSchema }),
+  z.strictObject({ ...encodingFields, sequence: z.literal(true) }),
+]);
+type Encoding = z.output<typeof idsEncodingSchema>;
+
+export const idsInput: InputType<Options, Encoding> = {
+  learner: (binding) => (binding.options.sequence ? sequenceLearner(binding) : fixedLearner(binding)),
+  encoder,
+  assume,
+  store: ({ maxLength }, encoding) =>
+    encoding.sequence ? new SequenceStore(maxLength) : new FixedStore(Uint32Array, sizeOf(encoding.shape)),
+  randomize(values, _encoding, random, input) {
+    const { below } = assume(input);
+    for (let index = 0; index < values.length; index++) values[index] = random.below(below);
+  },
+};
+
+function assume({ name, options, bound }: Input<Options>): Encoding {
+  const { sequence, maxLength, shape, below = bound?.below } = options;
+  const refuse = (need: string): UsageError => new UsageError(`inputs.${name}: random data needs ${need}`);
+  if (below === undefined) throw refuse("`below`, the number of different ids");
+  if (bound && below > bound.below) throw refuse(`a \`below\` of at most ${bound.below} (${bound.why}), not ${below}`);
+  if (sequence && maxLength) return { type: "ids", sequence, below };
+  if (shape) return { type: "ids", shape, below };
+  throw refuse(sequence ? "a `maxLength`" : "a `shape`");
+}
+
+function fixedLearner(binding: Binding<Options>): Learner<Encoding> {
+  const { name, options, columns } = binding;
+  let shape: number[];
+  let read: NumberReader;
+  let ids: Uint32Array;
+  let largest = 0;
+  return {
+    observe(row) {
+      shape ??= learnShape(name, options.shape, columns, row);
+      read ??= fixedReader(binding, shape);
+      read(row, (ids ??= new Uint32Array(sizeOf(shape))));
+      for (const id of ids) largest = Math.max(largest, id);
+      return options.below === undefined;
+    },
+    finish: () => ({ type: "ids", shape, below: options.below ?? largest + 1 }),
+  };
+}
+
+function sequenceLearner(binding: Binding<Options>): Learner<Encoding> {
+  const { below } = binding.options;
+  const read = sequenceReader(binding);
+  let largest = 0;
+  return {
+    observe(row) {
+      for (const id of read(row)) largest = Math.max(largest, id);
+      return below === undefined;
+    },
+    finish: () => ({ type: "ids", sequence: true, below: below ?? largest + 1 }),
+  };
+}
+
+function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
+  if (!encoding.sequence) {
+    const read = fixedReader(binding, encoding.shape);
+    return { encode: (row, store) => read(row, store.add()), review: () => [] };
+  }
+  const read = sequenceReader(binding);
+  const { cut, review } = cutter(binding);
+  return {
+    encode(row, store) {
+      const ids = cut(read(row));
+      store.add(ids.length).set(ids);
+    },
+    review,
+  };
+}
+
+function fixedReader(binding: Binding<Options>, shape: readonly number[]): NumberReader {
+  const [column] = binding.columns;
+  const read = numberReader(binding.columns, idChecker(binding), { shape, checkBytes: true });
+  return (row, output) => {
+    if (row[column] instanceof SparseCell) throw new CellError(column, "ids", describe(row[column]));
+    read(row, output);
+  };
+}
+
+function sequenceReader(binding: Binding<Options>): (row: Row) => number[] {
+  const column = soleColumn(binding);
+  const check = idChecker(binding);
+  return (row) => {
+    const items = itemsIn(row[column]);
+    if (items.length === 0) throw new CellError(column, "one id or more", describe(row[column]));
+    return items.map((item) => check(item, column));
+  };
+}
+
+function itemsIn(cell: Cell): Cell[] {
+  if (typeof cell === "string") return cell.match(/\S+/g) ?? [];
+  if (cell instanceof ArrayCell && cell.shape.length <= 1) return [...cell.values];
+  return Array.isArray(cell) ? (cell as Cell[]) : [cell];
+}
+
+/** No grouped thousands, since "7 250" may be two ids, and no exponent, behind which a spreadsheet rounds. */
+const idNumeral = /^\s*\+?\d+(?:\.00?)?\s*$/;
+
+function idIn(cell: Cell): number {
+  if (typeof cell === "string") return idNumeral.test(cell) ? Number(cell) : NaN;
+  return typeof cell === "boolean" ? NaN : numberIn(cell, ".");
+}
+
+function idChecker({ name, options, bound }: Input<Options>): NumberCheck {
+  const own = options.below
+    ? { below: options.below, why: `inputs.${name}.below` }
+    : { below: limits.ids, why: "ids have 32 bits" };
+  const { below, why } = bound && bound.below < own.below ? bound : own;
+  return (cell, column) => {
+    const id = idIn(cell);
+    if (!Number.isInteger(id) || id < 0) {
+      throw new CellError(column, "an id, a whole number from 0", describe(cell), adviseOn(cell, options));
+    }
+    if (id >= below) throw new CellError(column, `an id below ${below} (${why})`, textOf(cell, id));
+    return id;
+  };
+}
+
+/** The digits as written, which past 2⁵³ are not those of `id`. */
+function textOf(cell: Cell, id: number): string {
+  return typeof cell === "string" && !Number.isSafeInteger(id) ? describe(cell) : String(id);
+}
+
+function adviseOn(cell: Cell, { sequence }: Options): string | undefined {
+  if (typeof cell !== "string") return undefined;
+  if (sequence) return /[,;[]/.test(cell) ? "put only spaces between the ids in a cell" : undefined;
+  return /\d\s+\d/.test(cell) ? "for a list of ids in a cell, set `sequence: true`" : undefined;
+}

@@ -1,0 +1,138 @@
+// Holds encoded rows in typed arrays that grow as a file is read.
+
+import { UsageError } from "../errors.js";
+import { limits } from "./limits.js";
+
+export type Values = Float32Array | Uint8Array | Uint32Array;
+
+/** Rows of differing lengths, end to end. No row is empty. */
+export interface Sequences {
+  ids: Uint32Array;
+  /** Row i is `ids` from `starts[i]` up to `starts[i + 1]`. */
+  starts: Uint32Array;
+}
+
+export interface Rows {
+  count: number;
+  /** By input name. Values are row-major: for a dense input, of its encoding's `dtype`; otherwise ids or class numbers. */
+  values: Record<string, Values | Sequences>;
+}
+
+/** The rows of one input. */
+export interface Store {
+  /** The values in a row, or the most that a sequence may have. */
+  readonly rowSize: number;
+  readonly bytesPerValue: number;
+  /** Appends `count` zeroed rows of `length`, and returns them for filling before the next call. */
+  add(length?: number, count?: number): Values;
+  /** The bytes in use once there are `count` rows, or as many of them as can be foreseen. */
+  bytesAt(count: number): number;
+  reserve(count: number): void;
+  finish(): Values | Sequences;
+}
+
+interface ArrayType<T extends Values> {
+  new (length: number): T;
+  readonly BYTES_PER_ELEMENT: number;
+}
+
+export class FixedStore<T extends Values> implements Store {
+  readonly bytesPerValue: number;
+  readonly #ArrayType: ArrayType<T>;
+  #values: T;
+  #length = 0;
+
+  constructor(
+    ArrayType: ArrayType<T>,
+    readonly rowSize: number,
+  ) {
+    this.bytesPerValue = ArrayType.BYTES_PER_ELEMENT;
+    this.#ArrayType = ArrayType;
+    this.#values = new ArrayType(0);
+  }
+
+  get length(): number {
+    return this.#length;
+  }
+
+  add(length = this.rowSize, count = 1): T {
+    const start = this.#length;
+    this.#length += length * count;
+    this.#grow(this.#length);
+    return this.#values.subarray(start, this.#length) as T;
+  }
+
+  bytesAt(count: number): number {
+    return count * this.rowSize * this.bytesPerValue;
+  }
+
+  reserve(count: number): void {
+    this.#grow(count * this.rowSize);
+  }
+
+  finish(): T {
+    return this.#length < this.#values.length ? (this.#values.slice(0, this.#length) as T) : this.#values;
+  }
+
+  #grow(length: number): void {
+    if (length <= this.#values.length) return;
+    const doubled = Math.min(2 * this.#values.length, limits.heldBytes / this.bytesPerValue);
+    const grown = new this.#ArrayType(Math.max(length, doubled));
+    grown.set(this.#values);
+    this.#values = grown;
+  }
+}
+
+export class SequenceStore implements Store {
+  readonly bytesPerValue = Uint32Array.BYTES_PER_ELEMENT;
+  readonly #ids = new FixedStore(Uint32Array, 1);
+  readonly #starts = new FixedStore(Uint32Array, 1);
+
+  constructor(readonly rowSize: number = limits.sequenceLength) {
+    this.#starts.add();
+  }
+
+  add(length = this.rowSize, count = 1): Uint32Array {
+    const ends = this.#starts.add(1, count);
+    for (let row = 0; row < count; row++) ends[row] = this.#ids.length + (row + 1) * length;
+    return this.#ids.add(length, count);
+  }
+
+  bytesAt(count: number): number {
+    return this.#ids.bytesAt(this.#ids.length) + this.#starts.bytesAt(count + 1);
+  }
+
+  reserve(count: number): void {
+    this.#starts.reserve(count + 1);
+  }
+
+  finish(): Sequences {
+    return { ids: this.#ids.finish(), starts: this.#starts.finish() };
+  }
+}
+
+export type Stores = Record<string, Store>;
+
+/** The most bytes that one row of all the inputs can take. */
+export function rowBytesOf(stores: Stores): number {
+  return Object.values(stores).reduce((sum, { rowSize, bytesPerValue }) => sum + rowSize * bytesPerValue, 0);
+}
+
+/** Makes room for `count` rows of `source` in all, unless they are too large to hold. */
+export function reserveRows(source: string, stores: Stores, count: number): void {
+  const bytes = Object.values(stores).reduce((sum, store) => sum + store.bytesAt(count), 0);
+  checkHeldBytes(source, count, Math.ceil(bytes / count));
+  for (const store of Object.values(stores)) store.reserve(count);
+}
+
+export function checkHeldBytes(source: string, count: number, rowBytes: number): void {
+  if (count * rowBytes <= limits.heldBytes) return;
+  throw new UsageError(
+    `${source}: ${count} rows of ${rowBytes} bytes exceed the limit of ${limits.heldBytes / 2 ** 30} GiB held in memory; ` +
+      "use fewer rows or columns, dtype: uint8, or a lower maxLength",
+  );
+}
+
+export function finishRows(stores: Stores, count: number): Rows {
+  return { count, values: Object.fromEntries(Object.entries(stores).map(([name, store]) => [name, store.finish()])) };
+}
