@@ -98,6 +98,10 @@ test.each([
   [{ type: "dense", column: 0, columns: [1] }, "columns"],
   [{ type: "dense", shape: [65536, 65536] }, "shape"],
   [{ type: "class", classes: 3, positive: "a" }, "classes"],
+  [{ type: "ids", sequence: true, columns: [0, 1] }, "columns"],
+  [{ type: "ids", sequence: true, shape: [2] }, "shape"],
+  [{ type: "ids", maxLength: 2 }, "maxLength"],
+  [{ type: "ids", below: 2 ** 32 + 1 }, "below"],
 ])("the options %j are refused", (options, field) => {
   expect(inputSchema.safeParse(options).error?.issues.map(({ path }) => path)).toEqual([[field]]);
 });

@@ -15,7 +15,7 @@ test("a long file is held whole, in arrays of its exact size", async () => {
   const numbers = Array.from({ length: 50_001 }, (_, row) => row);
   const { train } = await load({ format: "csv", train: write(`x\n${numbers.join("\n")}`) }, { x: inputs.x });
   expect(plain(train).x).toEqual(numbers);
-  expect(train.values.x.buffer.byteLength).toBe(4 * numbers.length);
+  expect((train.values.x as Float32Array).buffer.byteLength).toBe(4 * numbers.length);
 });
 
 test("a given encoding is used, not learned again", async () => {

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, expect } from "vitest";
 import { dataSchema, encodingSchema, inputSchema, loadData, readRows } from "../../dist/trainer/data/index.js";
-import type { DataSpec, Encoding, LoadedData, Rows } from "../../dist/trainer/data/index.js";
+import type { Bounds, DataSpec, Encoding, LoadedData, Rows, Sequences } from "../../dist/trainer/data/index.js";
 import { UsageError } from "../../dist/trainer/errors.js";
 
 export const heartScale = fileURLToPath(new URL("../fixtures/data/heart_scale", import.meta.url));
@@ -31,7 +31,7 @@ export interface Loaded extends LoadedData {
 export async function load(
   data: object,
   inputs: Inputs,
-  options: { seed?: number; encoding?: Encoding } = {},
+  options: { seed?: number; encoding?: Encoding; bounds?: Bounds } = {},
 ): Promise<Loaded> {
   const spec: DataSpec = {
     data: dataSchema.parse(data),
@@ -40,8 +40,18 @@ export async function load(
   return { spec, ...(await loadData(spec, { seed: 1, ...options })) };
 }
 
+/** The numbers of each input, with sequences end to end. */
 export function plain({ values }: Rows): Record<string, number[]> {
-  return Object.fromEntries(Object.entries(values).map(([name, array]) => [name, [...array]]));
+  return Object.fromEntries(
+    Object.entries(values).map(([name, held]) => [name, [...("ids" in held ? held.ids : held)]]),
+  );
+}
+
+/** Each row of a sequence input. */
+export function sequences({ count, values }: Rows, name: string): number[][] {
+  const { ids, starts } = values[name] as Sequences;
+  expect([starts.length, starts.at(-1)]).toEqual([count + 1, ids.length]);
+  return Array.from({ length: count }, (_, row) => [...ids.subarray(starts[row], starts[row + 1])]);
 }
 
 /** Reads a later file as prediction does: with an encoding that was saved as JSON. */

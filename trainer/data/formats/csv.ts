@@ -37,7 +37,7 @@ export async function* readCsv(path: string, options: CsvOptions, wanted: readon
     const quoteStaysOpen = layout && pending.length > text.length && !text.includes('"');
     if (mayWait && quoteStaysOpen) continue;
 
-    delimiter ??= chooseDelimiter(pending);
+    delimiter ??= chooseDelimiter(pending, wanted);
     const split = splitRows(pending, delimiter, line);
     if (split.misquoted || (split.rest && (last || split.rest.length > limits.lineLength))) {
       const cause = split.misquoted

@@ -48,10 +48,10 @@ export const textInput: InputType<Options, Encoding> = {
 /** No text is cut into this token. */
 const unknownToken = "<unknown>";
 
-/** A combining mark stays with the character before it. */
+/** A combining mark stays with the character before it. An unbounded run would overflow the matcher's stack. */
 const tokenPatterns: Record<Options["tokens"], RegExp> = {
-  words: /[\p{L}\p{N}][\p{L}\p{N}\p{M}]*/gu,
-  characters: /.\p{M}*/gsu,
+  words: /[\p{L}\p{N}][\p{L}\p{N}\p{M}]{0,999}/gu,
+  characters: /.\p{M}{0,999}/gsu,
 };
 
 function refuseRandom({ name }: Input<Options>): never {
