@@ -1,7 +1,7 @@
 // When one process dies, the others end soon and say which it was, and the run can be resumed.
 import { describe, expect, test } from "vitest";
 import { type Command, Workspace } from "../support/cli.js";
-import { ENDLESS, heartFiles, resumesAsUnbroken } from "../support/runs.js";
+import { ENDLESS, heartFiles, resumesAsUnbroken, trainHere } from "../support/runs.js";
 import { startServers, survivors } from "./support.js";
 
 const PROMISED_MS = 15_000;
@@ -32,6 +32,12 @@ describe("in a cluster that one command started", () => {
     expect(performance.now() - began).toBeLessThan(PROMISED_MS);
     expect(await survivors(processes)).toEqual([]);
     expect(await resumesAsUnbroken(work, out)).toBe(true);
+  });
+
+  test("a server that does not listen in time is given up on, by name", async () => {
+    await expect(trainHere(work, "deaf", { set: ["cluster.pservers=1", "cluster.timeout=0.001"] })).rejects.toThrow(
+      "gave up after 0.001 s of waiting for pserver 0 to listen",
+    );
   });
 
   test("the death of the launcher leaves no orphan", async () => {

@@ -28,14 +28,14 @@ test("100 steps on two servers and 100 on three are 200 in one process", async (
   expect(passCosts("halves")).toEqual(passCosts("whole").map((cost) => expect.closeTo(cost, 5)));
 });
 
-test.runIf(hasSignals)("Ctrl-C and SIGKILL within a pass lose nothing, on any trainers and servers", async () => {
+test.runIf(hasSignals)("Ctrl-C, SIGTERM and SIGKILL within a pass lose nothing, on any cluster", async () => {
   const train = (flags: string): Command => work.scull(`train long.yaml --json --out chain ${ENDLESS} ${flags}`);
   const savedStep = async (): Promise<number> => (await factsOf(work.path("chain"), "checkpoint")).position.step;
 
-  async function interrupt(command: Command): Promise<number> {
+  async function interrupt(command: Command, signal: NodeJS.Signals): Promise<number> {
     const { processes, step: from } = await command.event("start");
     await command.event("progress");
-    command.signalGroup("SIGINT");
+    command.signalGroup(signal);
     expect(await command.fails(130)).toBe("");
     const { step } = await command.event("stopped");
     expect(step).toBeGreaterThan(from);
@@ -45,7 +45,7 @@ test.runIf(hasSignals)("Ctrl-C and SIGKILL within a pass lose nothing, on any tr
     return step;
   }
 
-  const first = await interrupt(train("--trainers 2 --pservers 2"));
+  const first = await interrupt(train("--trainers 2 --pservers 2"), "SIGINT");
   expect(first).toBeLessThan(LONG_PASS_STEPS);
 
   const killed = train("--resume --trainers 3 --pservers 1 --set train.checkpointEvery=7");
@@ -57,7 +57,8 @@ test.runIf(hasSignals)("Ctrl-C and SIGKILL within a pass lose nothing, on any tr
   await expect.poll(() => survivors(processes), { timeout: 15_000 }).toEqual([]);
   expect((await savedStep()) % 7).toBe(0);
 
-  await interrupt(train("--resume"));
+  await interrupt(train("--resume --pservers 1"), "SIGTERM");
+  await interrupt(train("--resume"), "SIGINT");
   expect(await resumesAsUnbroken(work, "chain", { job: "long.yaml" })).toBe(true);
   expect((await factsOf(work.path("chain"), "model")).job.cluster.slices).toBe(2);
   expect(passCosts("chain")).toEqual(passCosts("chain-unbroken").map((cost) => expect.closeTo(cost, 5)));

@@ -10,8 +10,8 @@ const stop = new AbortController();
 const firstOrder = new Promise<Order>((resolve) => {
   process.on("message", (order: Order) => (order.kind === "stop" ? stop.abort() : resolve(order)));
 });
-// Ctrl-C reaches the whole process group. The launcher then stops the run in order.
-process.on("SIGINT", () => {});
+// Ctrl-C, and a service manager's SIGTERM, reach the whole process group. The launcher then stops the run in order.
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => {});
 process.on("disconnect", () => process.exit(1));
 
 async function beServer(): Promise<void> {

@@ -2,7 +2,7 @@
 
 import { type ChildProcess, fork } from "node:child_process";
 import { availableParallelism } from "node:os";
-import { setTimeout } from "node:timers/promises";
+import { setTimeout as sleep } from "node:timers/promises";
 import { range } from "../../compute/index.js";
 import type { Address } from "../../rpc/index.js";
 import { UsageError } from "../errors.js";
@@ -24,10 +24,11 @@ interface Casualty {
 
 class Child {
   readonly info: ProcessInfo;
-  readonly listening: Promise<Address>;
   /** Resolves when the process is gone, with what went wrong if anything did. */
   readonly ended: Promise<Casualty | undefined>;
   readonly #process: ChildProcess;
+  readonly #listening: Promise<Address>;
+  #failure?: Error;
 
   constructor(role: ProcessInfo["role"], index: number, onEvent: (event: RunEvent) => void) {
     // GPU drivers are chatty, so a child's own output is shown only if it crashes.
@@ -37,12 +38,11 @@ class Child {
     let stderr = "";
     child.stderr!.setEncoding("utf8").on("data", (text: string) => (stderr = (stderr + text).slice(-STDERR_TAIL)));
 
-    let reported: Error | undefined;
-    this.listening = new Promise((resolve) => {
+    this.#listening = new Promise((resolve) => {
       child.on("message", (reply: Reply) => {
         if (reply.kind === "listening") resolve(reply.address);
         else if (reply.kind === "event") onEvent(reply.event);
-        else reported = reply.isUsage ? new UsageError(reply.message) : new Error(reply.message);
+        else this.#failure ??= reply.isUsage ? new UsageError(reply.message) : new Error(reply.message);
       });
     });
     this.ended = new Promise((resolve) => {
@@ -50,7 +50,7 @@ class Child {
         resolve({ error: new Error(`${role} ${index} could not start: ${error.message}`), isDeath: true }),
       );
       child.on("close", (code, signal) => {
-        if (reported || code === 0) return resolve(reported && { error: reported, isDeath: false });
+        if (this.#failure || code === 0) return resolve(this.#failure && { error: this.#failure, isDeath: false });
         const death = `${role} ${index} (pid ${child.pid}) died ${signal ? `of ${signal}` : `with exit code ${code}`}`;
         const lastWords = signal === "SIGKILL" || signal === "SIGTERM" ? "" : stderr;
         resolve({ error: new Error(lastWords + death), isDeath: true });
@@ -61,6 +61,17 @@ class Child {
   /** An order to a child that is gone is dropped; `ended` tells of that. */
   order(order: Order): void {
     this.#process.send(order, () => {});
+  }
+
+  /** Resolves once the server listens. One that does not in time is killed, and `ended` tells of that. */
+  serve(order: Order & { kind: "serve" }): Promise<Address> {
+    this.order(order);
+    const { role, index } = this.info;
+    const deadline = setTimeout(() => {
+      this.#failure ??= new Error(`gave up after ${order.timeoutSeconds} s of waiting for ${role} ${index} to listen`);
+      this.kill();
+    }, order.timeoutSeconds * 1000).unref();
+    return this.#listening.finally(() => clearTimeout(deadline));
   }
 
   kill(): void {
@@ -78,15 +89,15 @@ export async function launch(request: RunRequest, job: Job, { report, signal }: 
   // Trainers compute while servers wait, and the reverse, so each group shares all the cores.
   const threadsFor = (group: readonly Child[]): number =>
     request.threads ?? Math.max(1, Math.floor(availableParallelism() / group.length));
-  for (const server of servers) {
-    server.order({
+  const listening = servers.map((server) =>
+    server.serve({
       kind: "serve",
       device: request.serverDevice ?? "cpu",
       threads: threadsFor(servers),
       timeoutSeconds: job.cluster.timeout,
-    });
-  }
-  void Promise.all(servers.map((server) => server.listening)).then((addresses) => {
+    }),
+  );
+  void Promise.all(listening).then((addresses) => {
     for (const [rank, trainer] of trainers.entries()) {
       trainer.order({
         kind: "train",
@@ -112,7 +123,7 @@ async function supervise(children: readonly Child[], chief: Child): Promise<void
   });
   const allEnded = Promise.all(children.map((child) => child.ended));
   const over = Promise.race([firstCasualty, chief.ended]);
-  await Promise.race([allEnded, over.then(() => setTimeout(GRACE_MS, undefined, { ref: false }))]);
+  await Promise.race([allEnded, over.then(() => sleep(GRACE_MS, undefined, { ref: false }))]);
   const cause =
     casualties.find(({ isDeath }) => isDeath) ??
     casualties.find(({ error }) => error instanceof UsageError) ??
