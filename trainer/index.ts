@@ -6,3 +6,4 @@ export { type DataFiles, Model, type Prediction } from "./model.js";
 export type { RunRequest } from "./preparation.js";
 export { replaceFile } from "./run/atomic.js";
 export { runJob } from "./run-job.js";
+export { blameFile } from "./system-errors.js";

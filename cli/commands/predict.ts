@@ -2,8 +2,9 @@
 
 import { existsSync } from "node:fs";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
-import { type DataFiles, Model, replaceFile, UsageError } from "../../trainer/index.js";
+import { type DataFiles, Model, UsageError } from "../../trainer/index.js";
 import { commonFlags, pathFlag, withDevice } from "../flags.js";
+import { writeOutFile } from "../out-file.js";
 import { formatScores, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines } from "../predictions.js";
 
@@ -73,11 +74,7 @@ export const predict: CommandModule<object, ModelFlags & InferredOptionTypes<typ
     return withModel(flags, async (model) => {
       const predictions = model.predict(filesOf(flags.file!), keep);
       const text = flags.json ? asJsonLines(predictions, keep) : asCsv(predictions, keep, model.classes);
-      if (out !== undefined) {
-        return replaceFile(out, async (handle) => {
-          for await (const lines of text) await handle.appendFile(lines);
-        });
-      }
+      if (out !== undefined) return writeOutFile(out, text);
       for await (const lines of text) {
         const error = await new Promise<NodeJS.ErrnoException | null | undefined>((written) =>
           process.stdout.write(lines, written),

@@ -15,10 +15,11 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
     return typeof value === "string" || typeof value === "number" ? resolve(String(value)) : value;
   };
   const anchored = overrides.map((override) => {
-    const [section, key] = override.path;
-    return section === "data" && ["dir", "train", "test"].includes(key)
-      ? { ...override, value: fromHere(override.value) }
-      : override;
+    const { path, value } = override;
+    if (path[0] !== "data") return override;
+    if (path.length === 1 && isMapping(value))
+      return { ...override, value: { ...value, dir: fromHere(value.dir ?? ".") } };
+    return ["dir", "train", "test"].includes(path[1]) ? { ...override, value: fromHere(value) } : override;
   });
   const document = await readJobDocument(file, anchored, jobSchema);
   document.value.data.dir = resolve(dirname(file), document.value.data.dir);
