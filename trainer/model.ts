@@ -61,7 +61,7 @@ export class Model {
   }
 
   /** Scores `files`, which by default are the job's test data. */
-  async test(files: DataFiles = this.#testFiles()): Promise<Scores> {
+  async test(files: DataFiles = testFilesOf(this.job)): Promise<Scores> {
     const inputs = [...new Set([...this.machine.network.features, this.job.cost.label])];
     const scores = await evaluate(this.machine, this.#rows, this.#batches(files, inputs, []));
     if (!Number.isFinite(scores.cost)) throw overflow(files, "the cost");
@@ -95,17 +95,16 @@ export class Model {
       for (const batch of buffer.inOrder(rows)) yield { ...batch, kept: rows.kept.slice(first, (first += batch.rows)) };
     }
   }
-
-  #testFiles(): DataFiles {
-    const { data } = this.job;
-    if (data.format === "random" || data.test === undefined)
-      throw new UsageError("the job has no data.test, so name a file to test on");
-    if (typeof data.test === "string") return resolve(data.dir, data.test);
-    return Object.fromEntries(Object.entries(data.test).map(([input, file]) => [input, resolve(data.dir, file)]));
-  }
 }
 
-function overflow(files: DataFiles, what: string): UsageError {
+export function testFilesOf({ data }: Job): DataFiles {
+  if (data.format === "random" || data.test === undefined)
+    throw new UsageError("the job has no data.test, so name a file to test on");
+  if (typeof data.test === "string") return resolve(data.dir, data.test);
+  return Object.fromEntries(Object.entries(data.test).map(([input, file]) => [input, resolve(data.dir, file)]));
+}
+
+export function overflow(files: DataFiles, what: string): UsageError {
   const name = typeof files === "string" ? files : Object.values(files).join(" and ");
   return new UsageError(`${name}: ${what} is not finite; look for values far larger than those of the training data`);
 }

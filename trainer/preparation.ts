@@ -9,8 +9,9 @@ import { UsageError } from "./errors.js";
 import type { JobDocument, Override } from "./job/document.js";
 import { checkedNetworkOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
+import { fitOrigin } from "./run/fit.js";
 import { type Reuse, RunFolder } from "./run/folder.js";
-import { checkTensors, FRESH, initFrom, type Origin, resumeFrom } from "./run/origin.js";
+import { FRESH, initFrom, type Origin, resumeFrom } from "./run/origin.js";
 
 /** What the user asked for. It is plain data, so that a launcher can hand it to its children. */
 export interface RunRequest {
@@ -47,8 +48,8 @@ export async function prepare(request: RunRequest, document: JobDocument<Job>): 
       );
     }
     const network = checkedNetworkOf(document, data.encoding);
-    const notes = [...data.notes, ...network.warnings, ...origin.notes, ...(await checkTensors(origin, network, job))];
-    return { job, data, network, origin, notes };
+    const fitted = await fitOrigin(origin, network, job);
+    return { job, data, network, origin: fitted, notes: [...data.notes, ...network.warnings, ...fitted.notes] };
   } catch (error) {
     await origin.tensors?.close();
     throw error;
@@ -59,7 +60,11 @@ async function findOrigin({ out, init, join }: RunRequest, document: JobDocument
   if (out?.reuse === "resume") {
     const folder = new RunFolder(out.path);
     // Only trainer 0 needs the folder. The others, perhaps on other machines, get their state through the servers.
-    if (!join?.rank || existsSync(folder.fileOf("checkpoint"))) return resumeFrom(folder, document);
+    if (!join?.rank || existsSync(folder.fileOf("checkpoint"))) {
+      const origin = await resumeFrom(folder, document);
+      const ignored = init === undefined ? [] : ["--init is ignored, since --resume continues from the checkpoint"];
+      return { ...origin, notes: [...ignored, ...origin.notes] };
+    }
   }
-  return init === undefined ? FRESH : initFrom(init, document.value);
+  return init === undefined ? FRESH : initFrom(init, document);
 }

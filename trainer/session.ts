@@ -2,7 +2,7 @@
 
 import { type Device, openDevice } from "../compute/index.js";
 import { evaluate, GradientMachine } from "../gradientmachine/index.js";
-import { DivergenceError, ruleFor } from "../optimizers/index.js";
+import { ruleFor } from "../optimizers/index.js";
 import { LocalUpdater, ParameterClient, RemoteUpdater } from "../pserver/index.js";
 import { Refusal } from "../rpc/index.js";
 import { BatchBuffer } from "./batches.js";
@@ -11,6 +11,7 @@ import type { Report } from "./events.js";
 import type { JobDocument } from "./job/document.js";
 import { fingerprint } from "./job/identity.js";
 import type { Job } from "./job/schema.js";
+import { overflow, testFilesOf } from "./model.js";
 import { runPasses } from "./passes.js";
 import { type Preparation, prepare, type RunRequest } from "./preparation.js";
 import { RunFolder } from "./run/folder.js";
@@ -31,10 +32,12 @@ export async function runTrainer(request: RunRequest, document: JobDocument<Job>
   if (rank >= trainers)
     throw new UsageError(`--rank: expected a number below the ${trainers} of --trainers, found ${rank}`);
   const folder = request.out && rank === 0 ? new RunFolder(request.out.path) : undefined;
-  await folder?.check(request.out!.reuse);
-  const preparation = await prepare(request, document);
-  const cleanUps = [async () => preparation.origin.tensors?.close()];
+  // A checkpoint is read under the lock, so that no other run can replace it meanwhile. A new folder is made last.
+  let lock = await folder?.claimIfPresent(request.out!.reuse);
+  const cleanUps = [async () => lock?.release()];
   try {
+    const preparation = await prepare(request, document);
+    cleanUps.push(async () => preparation.origin.tensors?.close());
     const device = await openDevice(request.device, request);
     cleanUps.push(() => device.close());
     if (!device.precisions.includes(preparation.job.train.precision)) {
@@ -44,8 +47,7 @@ export async function runTrainer(request: RunRequest, document: JobDocument<Job>
       );
     }
     const machine = await GradientMachine.create(preparation.network, device);
-    const lock = await folder?.claim(request.out!.reuse);
-    cleanUps.push(async () => lock?.release());
+    lock ??= await folder?.claim(request.out!.reuse);
     await new Session(request, preparation, machine, observer, folder).run();
   } finally {
     for (const cleanUp of cleanUps.toReversed()) await cleanUp();
@@ -206,11 +208,18 @@ class Session {
 
   async #conclude({ position: { step }, share, data }: Trainer, folder: RunFolder): Promise<void> {
     const { test: rows, encoding } = this.preparation.data;
+    await save(
+      folder.fileOf("model"),
+      "model",
+      { job: this.#resolved(share), encoding },
+      currentState(this.machine, step),
+    );
     const capacity = sliceCapacity(this.#job, data, share.slices);
     const test = rows && (await evaluate(this.machine, capacity, new BatchBuffer(capacity).inOrder(rows)));
-    if (test && !Number.isFinite(test.cost)) throw new DivergenceError("the cost on the test data", step);
-    const facts = { job: this.#resolved(share), encoding };
-    await save(folder.fileOf("model"), "model", facts, currentState(this.machine, step));
+    if (test && !Number.isFinite(test.cost)) {
+      this.#report({ event: "note", message: `The model is saved in ${folder.path}, but could not be tested` });
+      throw overflow(testFilesOf(this.#job), "the cost");
+    }
     this.#report({ event: "done", step, test, out: folder.path });
   }
 }

@@ -1,6 +1,7 @@
 // A run's folder: no flag and no second run destroys a result in silence, and a damaged file is never used.
 import { cpSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { TensorFile } from "../../dist/trainer/run/safetensors.js";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, ENDLESS, HEART_JOB, heartFiles, metricsOf, trainHere } from "../support/runs.js";
 
@@ -80,9 +81,31 @@ describe.concurrent("--resume", () => {
     expect(await areIdentical(work.path("moved"), work.path("first"))).toBe(true);
   });
 
+  test("says that it ignores --init, and that other slices give other bits", async () => {
+    copyOfFirst("noted");
+    const notesOn = async (options: { init?: string; set: string[] }): Promise<string> =>
+      (await trainHere(work, "noted", { ...options, reuse: "resume" })).map(({ message }) => message).join("\n");
+    expect(await notesOn({ set: ["cluster.slices=1"] })).not.toMatch(/--init|slices/);
+    const notes = await notesOn({ init: "absent", set: ["cluster.slices=2"] });
+    expect(notes).toContain("--init is ignored");
+    expect(notes).toContain("cluster.slices changes from 1 to 2, so the bits will differ");
+  });
+
   test("never starts afresh", async () => {
     await expect(trainHere(work, "absent", { reuse: "resume" })).rejects.toThrow("has no checkpoint to resume from");
   });
+});
+
+test("--resume holds the lock from before it reads the checkpoint", async () => {
+  copyOfFirst("contested");
+  const resume = (passes: number) => trainHere(work, "contested", { reuse: "resume", set: [`train.passes=${passes}`] });
+  const spy = vi.spyOn(TensorFile, "open").mockImplementationOnce(async (file) => {
+    await expect(resume(7)).rejects.toThrow(`in use by process ${process.pid}`);
+    return TensorFile.open(file);
+  });
+  onTestFinished(() => spy.mockRestore());
+  expect((await resume(6)).at(-1)).toMatchObject({ event: "done", step: 60 });
+  expect(spy).toHaveBeenCalledWith(work.path("contested", "checkpoint.safetensors"));
 });
 
 test.concurrent.each([

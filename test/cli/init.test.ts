@@ -1,4 +1,5 @@
 // --init: starting from a file of weights, or going on from an earlier run.
+import { cpSync, rmSync } from "node:fs";
 import { beforeAll, expect, test } from "vitest";
 import { writeTensors } from "../../dist/trainer/run/safetensors.js";
 import { type Event, Workspace } from "../support/cli.js";
@@ -66,4 +67,42 @@ test.concurrent("a run that has not finished has no model, and --init says so of
   expect(await work.scull("test diverged").fails(2)).toContain("diverged has no model, since its run has not finished");
   const notes = notesOf(await trainHere(work, "again", { init: "diverged" }));
   expect(notes).toContain("has not finished; using its checkpoint of step 0");
+});
+
+test.concurrent.each(["checkpoint", "model"])("a folder's %s refuses other inputs, by name and line", async (kind) => {
+  const init = `${kind}-only`;
+  cpSync(work.path("first", `${kind}.safetensors`), work.path(init, `${kind}.safetensors`));
+  work.write(`${init}/job.yaml`, HEART_JOB.replace("type: class", 'type: class, positive: "-1"'));
+  const run = trainHere(work, "inverted", { job: `${init}/job.yaml`, init, set: ["inputs.features.standardize=true"] });
+  await expect(run).rejects.toThrow(
+    /job\.yaml:4:\d+: inputs\.label\.positive: --init .* cannot change this from nothing/,
+  );
+  await expect(run).rejects.toThrow(/inputs\.features\.standardize: --init .* cannot change this from \w+ to true/);
+});
+
+test.concurrent("a fresh parameter starts the optimizer afresh, as if only the weights were given", async () => {
+  const options = { job: "renamed.yaml", set: ["init.unused=[out]", "init.fresh=[head]", "train.passes=1"] };
+  const events = await trainHere(work, "new-head", { ...options, init: "first" });
+  expect(notesOf(events)).toContain("Some parameters are fresh, so the optimizer starts afresh");
+  expect(events.find(({ event }) => event === "start")!.step).toBe(0);
+  await trainHere(work, "new-head-from-file", { ...options, init: MODEL });
+  expect(await areIdentical(work.path("new-head"), work.path("new-head-from-file"))).toBe(true);
+});
+
+test.concurrent("a model beside an unfinished checkpoint is refused, and each way out works", async () => {
+  cpSync(work.path("first"), work.path("both"), { recursive: true });
+  const failed = trainHere(work, "both", { set: ["optimizer.learningRate=1e38"], reuse: "overwrite" });
+  await expect(failed).rejects.toThrow("is not finite");
+  await expect(trainHere(work, "which", { init: "both" })).rejects.toThrow(
+    /model\.safetensors, .* at step 0, .*checkpoint\.safetensors\. Give --init either file/,
+  );
+
+  async function distanceFrom(init: string): Promise<number> {
+    await trainHere(work, "chosen", { init, set: ["optimizer.learningRate=0", "train.passes=1"], reuse: "overwrite" });
+    return distance(work.path("chosen"), work.path("first"));
+  }
+  expect(await distanceFrom("both/model.safetensors")).toBe(0);
+  expect(await distanceFrom("both/checkpoint.safetensors")).toBeGreaterThan(0);
+  rmSync(work.path("both", "checkpoint.safetensors"));
+  expect(await distanceFrom("both")).toBe(0);
 });

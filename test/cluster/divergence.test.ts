@@ -44,3 +44,16 @@ test.concurrent.each([
   expect((await factsOf(work.path(out), "checkpoint")).position.step).toBe(2);
   expect(existsSync(work.path(out, "model.safetensors"))).toBe(false);
 });
+
+test.concurrent("test data that overflows is named, and costs neither the model nor the run", async () => {
+  work.write("calm.csv", "x,y\n1,1\n2,1\n");
+  work.write("calm-copy.csv", "x,y\n1,1\n2,1\n");
+  const train = (data: string, test: string, reuse?: "resume") => {
+    const set = [`data.train=${work.path(data)}`, `data.test=${work.path(test)}`];
+    return trainHere(work, "untested", { job: "spike.yaml", set, reuse });
+  };
+  await expect(train("calm.csv", "spike.csv")).rejects.toThrow(`${work.path("spike.csv")}: the cost is not finite`);
+  expect(existsSync(work.path("untested", "model.safetensors"))).toBe(true);
+  const events = await train("calm-copy.csv", "calm.csv", "resume");
+  expect(events.at(-1)).toMatchObject({ event: "done", step: 1, test: { cost: expect.any(Number) } });
+});

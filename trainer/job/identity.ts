@@ -6,10 +6,11 @@ import type { LoadedData } from "../data/index.js";
 import { isMapping } from "./fault.js";
 import type { Job } from "./schema.js";
 
-/** A job without the settings that change no weight. */
+/** A job without the settings that change no weight, nor the training data's path: its digest stands for it. */
 function essence({ cluster: _cluster, init: _init, ...job }: Job): object {
   const { checkpointEvery: _checkpointEvery, ...train } = job.train;
-  return { ...job, data: { ...job.data, dir: "" }, train, layerOrder: Object.keys(job.layers) };
+  const data = { ...job.data, dir: undefined, train: undefined, test: undefined };
+  return { ...job, data, train, layerOrder: Object.keys(job.layers) };
 }
 
 /** Equal for trainers that may work together. Each may keep its copy of the data where it likes. */

@@ -53,6 +53,12 @@ export class RunFolder {
     return made ? { release: () => lock.release().then(() => rmdir(this.path).catch(() => {})) } : lock;
   }
 
+  /** As `claim` if the folder exists, and otherwise as `check`. */
+  async claimIfPresent(reuse: Reuse): Promise<FolderLock | undefined> {
+    await this.check(reuse);
+    return existsSync(this.path) ? this.claim(reuse) : undefined;
+  }
+
   /** Writes the job, and cuts the metrics back to the `passes` that the checkpoint holds. */
   async begin(job: Job, passes: number): Promise<void> {
     const file = join(this.path, METRICS_FILE);

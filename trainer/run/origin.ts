@@ -2,19 +2,17 @@
 
 import { existsSync } from "node:fs";
 import { stat } from "node:fs/promises";
-import type { Network } from "../../gradientmachine/index.js";
 import type { Encoding } from "../data/index.js";
 import { UsageError } from "../errors.js";
 import type { JobDocument } from "../job/document.js";
 import { listFaults } from "../job/fault.js";
-import { changesBetween } from "../job/identity.js";
+import { type Change, changesBetween } from "../job/identity.js";
 import type { Job } from "../job/schema.js";
 import { blameFile } from "../system-errors.js";
 import type { Position } from "../trainer.js";
 import { RunFolder } from "./folder.js";
 import { TensorFile } from "./safetensors.js";
 import { openSaved } from "./saved.js";
-import { allFinite } from "./state.js";
 
 export interface Origin {
   /** The file that first values come from, open, and its path. */
@@ -37,82 +35,76 @@ export const FRESH: Origin = { position: { step: 0, pass: 0, batch: 0 }, passCos
 export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>): Promise<Origin> {
   const file = folder.fileOf("checkpoint");
   const { facts, tensors } = await openSaved(file, "checkpoint");
-  const show = (value: unknown): string => JSON.stringify(value) ?? "nothing";
-  const faults = changesBetween(facts.job, document.value).map(({ path, from, to }) =>
-    document.error(path, `--resume cannot change this from ${show(from)} to ${show(to)}`),
-  );
+  const { train, cluster } = document.value;
+  const faults = refusals("--resume", changesBetween(facts.job, document.value), document);
   const begun = facts.position.pass + Math.sign(facts.position.batch);
-  if (document.value.train.passes < begun)
-    faults.push(document.error(["train", "passes"], `expected at least ${begun}, which the run has reached`));
-  if (faults.length === 0) return { ...facts, tensors, file, hasOptimizerState: true, notes: [] };
-  await tensors.close();
-  throw listFaults(faults.map((fault) => fault.message));
+  if (train.passes < begun)
+    faults.push(document.error(["train", "passes"], `expected at least ${begun}, which the run has reached`).message);
+  await refuseIfAny(faults, tensors);
+
+  const { slices = facts.slices } = cluster;
+  const resliced = `cluster.slices changes from ${facts.slices} to ${slices}, so the bits will differ from an unbroken run's`;
+  return { ...facts, tensors, file, hasOptimizerState: true, notes: slices === facts.slices ? [] : [resliced] };
 }
 
 /** `path` is a safetensors file, or an earlier run's folder. */
-export async function initFrom(path: string, job: Job): Promise<Origin> {
+export async function initFrom(path: string, document: JobDocument<Job>): Promise<Origin> {
   if (!(await stat(path).catch(blameFile(path))).isDirectory()) {
     const tensors = await TensorFile.open(path);
     if (tensors.hasChecksum) await tensors.verify();
     return { ...FRESH, tensors, file: path };
   }
-  const folder = new RunFolder(path);
+  const { job, origin } = await lastStateOf(new RunFolder(path));
+  // The encoding that is kept was learned for the earlier run's inputs, and would misread any others.
+  const changes = changesBetween(job, document.value).filter((change) => change.path[0] === "inputs");
+  await refuseIfAny(refusals(`--init ${path}`, changes, document), origin.tensors);
+  const { type } = job.optimizer;
+  return type === document.value.optimizer.type
+    ? origin
+    : withFreshOptimizer(origin, `${path} was trained with ${type}`);
+}
+
+/** The step count goes with the optimizer's state, since rules such as Adam's correct that state by it. */
+export function withFreshOptimizer(origin: Origin, reason: string): Origin {
+  if (!origin.hasOptimizerState) return origin;
+  const notes = [...origin.notes, `${reason}, so the optimizer starts afresh`];
+  return { ...origin, hasOptimizerState: false, position: FRESH.position, notes };
+}
+
+/** Where an earlier run ended, and its job. */
+async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origin }> {
   const [checkpoint, model] = [folder.fileOf("checkpoint"), folder.fileOf("model")];
   if (!existsSync(checkpoint)) {
     const { facts, tensors } = await openSaved(model, "model");
-    return {
-      ...FRESH,
-      tensors,
-      file: model,
-      encoding: facts.encoding,
-      notes: [`${path} has no checkpoint, so the optimizer starts afresh`],
-    };
+    const notes = [`${folder.path} has no checkpoint, so the optimizer starts afresh`];
+    return { job: facts.job, origin: { ...FRESH, tensors, file: model, encoding: facts.encoding, notes } };
   }
   const { facts, tensors } = await openSaved(checkpoint, "checkpoint");
+  const { job, encoding } = facts;
   const { step, pass } = facts.position;
-  const notes = pass < facts.job.train.passes ? [`${path} has not finished; using its checkpoint of step ${step}`] : [];
-  const kept = { ...FRESH, tensors, file: checkpoint, encoding: facts.encoding, notes };
-  const { type } = facts.job.optimizer;
-  if (type !== job.optimizer.type)
-    return { ...kept, notes: [...notes, `${path} was trained with ${type}, so the optimizer starts afresh`] };
-  return { ...kept, hasOptimizerState: true, position: { ...FRESH.position, step } };
+  const isFinished = pass === job.train.passes;
+  if (!isFinished && existsSync(model)) {
+    await tensors.close();
+    throw new UsageError(
+      `${folder.path} holds both a finished model, ${model}, and a later run that ended early at step ${step}, ${checkpoint}. ` +
+        "Give --init either file for its weights alone, or move the other out of the folder to keep the classes and scalers too",
+    );
+  }
+  const notes = isFinished ? [] : [`${folder.path} has not finished; using its checkpoint of step ${step}`];
+  const position = { ...FRESH.position, step };
+  return { job, origin: { ...FRESH, tensors, file: checkpoint, encoding, hasOptimizerState: true, position, notes } };
 }
 
-/** Compares the origin's tensors with the network's, and returns notes on those that the job excuses. */
-export async function checkTensors(
-  { tensors, file, encoding }: Origin,
-  network: Network,
-  { init }: Job,
-): Promise<string[]> {
-  if (!tensors) return [];
-  const wanted = [...network.parameters, ...network.statistics];
-  for (const { name, shape } of wanted.filter((spec) => tensors.tensors.has(spec.name))) {
-    const found = tensors.tensors.get(name)!.shape;
-    if (found.join() !== shape.join())
-      throw new UsageError(`${file}: ${name}: expected the shape [${shape.join(", ")}], found [${found.join(", ")}]`);
-    for await (const values of tensors.chunks(name)) {
-      if (!allFinite(values)) throw new UsageError(`${file}: ${name}: holds a value that is not finite`);
-    }
-  }
-  // A run's optimizer state is no part of its model, and PyTorch's batch counter is of no use here.
-  const isExtra = (name: string): boolean =>
-    (encoding !== undefined && name.split(".").length > 2) || name.endsWith(".num_batches_tracked");
-  const mismatches = {
-    unused: [...tensors.tensors.keys()].filter((name) => !isExtra(name) && !wanted.some((spec) => spec.name === name)),
-    fresh: wanted.map((spec) => spec.name).filter((name) => !tensors.tensors.has(name)),
-  };
-  const [faults, notes]: string[][] = [[], []];
-  for (const [key, wording] of [
-    ["unused", "has tensors that the model lacks"],
-    ["fresh", "lacks tensors of the model"],
-  ] as const) {
-    const unexcused = mismatches[key].filter(
-      (name) => !init[key].some((excused) => name === excused || name.startsWith(`${excused}.`)),
-    );
-    if (unexcused.length > 0)
-      faults.push(`${file} ${wording}: ${unexcused.join(", ")}. If that is meant, list them in the job's init.${key}`);
-    else if (mismatches[key].length > 0) notes.push(`${file} ${wording}: ${mismatches[key].join(", ")}`);
-  }
-  if (faults.length > 0) throw listFaults(faults);
-  return notes;
+function refusals(flag: string, changes: readonly Change[], document: JobDocument<Job>): string[] {
+  const show = (value: unknown): string => JSON.stringify(value) ?? "nothing";
+  return changes.map(
+    ({ path, from, to }) =>
+      document.error(path, `${flag} cannot change this from ${show(from)} to ${show(to)}`).message,
+  );
+}
+
+async function refuseIfAny(faults: readonly string[], tensors?: TensorFile): Promise<void> {
+  if (faults.length === 0) return;
+  await tensors?.close();
+  throw listFaults(faults);
 }

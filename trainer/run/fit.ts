@@ -1,0 +1,47 @@
+// Fits the tensors that a run starts from to its network.
+
+import type { Network } from "../../gradientmachine/index.js";
+import { UsageError } from "../errors.js";
+import { listFaults } from "../job/fault.js";
+import type { Job } from "../job/schema.js";
+import { type Origin, withFreshOptimizer } from "./origin.js";
+import { allFinite } from "./state.js";
+
+/** Refuses the differences that the job does not excuse, and returns the origin with notes on those that it does. */
+export async function fitOrigin(origin: Origin, network: Network, { init }: Job): Promise<Origin> {
+  const { tensors, file } = origin;
+  if (!tensors) return origin;
+  const wanted = [...network.parameters, ...network.statistics];
+  for (const { name, shape } of wanted.filter((spec) => tensors.tensors.has(spec.name))) {
+    const found = tensors.tensors.get(name)!.shape;
+    if (found.join() !== shape.join())
+      throw new UsageError(`${file}: ${name}: expected the shape [${shape.join(", ")}], found [${found.join(", ")}]`);
+    for await (const values of tensors.chunks(name)) {
+      if (!allFinite(values)) throw new UsageError(`${file}: ${name}: holds a value that is not finite`);
+    }
+  }
+  // A run's optimizer state is no part of its model, and PyTorch's batch counter is of no use here.
+  const isExtra = (name: string): boolean =>
+    ("scull.checkpoint" in tensors.metadata && name.split(".").length > 2) || name.endsWith(".num_batches_tracked");
+  const mismatches = {
+    unused: [...tensors.tensors.keys()].filter((name) => !isExtra(name) && !wanted.some((spec) => spec.name === name)),
+    fresh: wanted.map((spec) => spec.name).filter((name) => !tensors.tensors.has(name)),
+  };
+  const [faults, notes]: string[][] = [[], []];
+  for (const [key, wording] of [
+    ["unused", "has tensors that the model lacks"],
+    ["fresh", "lacks tensors of the model"],
+  ] as const) {
+    const unexcused = mismatches[key].filter(
+      (name) => !init[key].some((excused) => name === excused || name.startsWith(`${excused}.`)),
+    );
+    if (unexcused.length > 0)
+      faults.push(`${file} ${wording}: ${unexcused.join(", ")}. If that is meant, list them in the job's init.${key}`);
+    else if (mismatches[key].length > 0) notes.push(`${file} ${wording}: ${mismatches[key].join(", ")}`);
+  }
+  if (faults.length > 0) throw listFaults(faults);
+
+  const fitted = { ...origin, notes: [...origin.notes, ...notes] };
+  const hasAllParameters = network.parameters.every(({ name }) => tensors.tensors.has(name));
+  return hasAllParameters ? fitted : withFreshOptimizer(fitted, "Some parameters are fresh");
+}
