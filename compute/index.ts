@@ -5,6 +5,8 @@ export { gradients } from "./graph/autodiff.js";
 export { convolve, type Pair, patches, type Sweep } from "./graph/convolution.js";
 export * from "./graph/elementwise.js";
 export * from "./graph/functions.js";
+export { gather, groupIds, type Grouping } from "./graph/lookup.js";
+export { recur } from "./graph/loop.js";
 export { LOWEST } from "./graph/operations.js";
 export * from "./graph/primitives.js";
 export { assign, type Assignment, labelled, type Shape, type Tensor, Variable } from "./graph/tensor.js";

@@ -8,19 +8,34 @@ import { dependencyOrder, type Shape, type Tensor } from "./graph/tensor.js";
 /** The values of `outputs`, given those of the variables. A variable that is not given holds zeros. */
 export function judge(outputs: readonly Tensor[], variables: ReadonlyMap<Tensor, ArrayLike<number>>): Float64Array[] {
   const values = new Map<Tensor, Float64Array>();
-  for (const tensor of dependencyOrder(outputs)) {
+  const compute = (tensor: Tensor): void => {
     const inputs = tensor.inputs.map((input) => values.get(input)!);
     const result = new Float64Array(tensor.size);
     if (tensor.primitive.kind === "variable") result.set(variables.get(tensor) ?? []);
+    else if (tensor.primitive.kind === "previous") delay(tensor, values, result);
     else evaluate(tensor, inputs, result);
     values.set(tensor, result);
+  };
+  for (const tensor of dependencyOrder(outputs)) {
+    const { loop } = tensor;
+    if (!loop) compute(tensor);
+    // Each turn over the whole stack settles one more step.
+    else if (tensor === loop.body[0]) for (let turn = 0; turn < loop.steps; turn++) loop.body.forEach(compute);
   }
   return outputs.map((output) => values.get(output)!);
+}
+
+function delay(state: Tensor, values: ReadonlyMap<Tensor, Float64Array>, result: Float64Array): void {
+  const { steps, reverse, previous, next } = state.loop!;
+  const known = values.get(next[previous.indexOf(state)]);
+  const step = state.size / steps;
+  if (known) result.set(reverse ? known.subarray(step) : known.subarray(0, state.size - step), reverse ? 0 : step);
 }
 
 function evaluate({ primitive, shape, inputs }: Tensor, [a, b = a, c = a]: Float64Array[], result: Float64Array): void {
   switch (primitive.kind) {
     case "variable":
+    case "previous":
       return;
     case "constant":
       return void result.fill(primitive.value);
@@ -50,6 +65,14 @@ function evaluate({ primitive, shape, inputs }: Tensor, [a, b = a, c = a]: Float
       return forEachPosition(inputs[0].shape, (position, i) => {
         const flat = shape.reduce((at, size, axis) => at * size + (position[axis] % size), 0);
         result[flat] = operations[primitive.reducer].evaluate(result[flat], a[i], 0);
+      });
+    case "gather":
+      return forEachPosition(shape, ({ 0: row, 1: column }, i) => {
+        result[i] = a[Math.min(b[row], inputs[0].shape[0] - 1) * shape[1] + column];
+      });
+    case "segmentSum":
+      return forEachPosition(shape, ({ 0: id, 1: column }, i) => {
+        for (let j = c[id]; j < c[id + 1]; j++) result[i] += a[b[j] * shape[1] + column];
       });
     case "inner": {
       const depth = inputs[0].shape[1];

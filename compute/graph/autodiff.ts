@@ -2,9 +2,10 @@
 
 import { add, div, equal, less, mul, neg, where } from "./elementwise.js";
 import { argmax, places } from "./functions.js";
+import { recur } from "./loop.js";
 import type { Operation } from "./operations.js";
 import { constant, inner } from "./primitives.js";
-import { dependencyOrder, labelled, type Tensor } from "./tensor.js";
+import { dependencyOrder, labelled, type Loop, type Tensor } from "./tensor.js";
 import { broadcast, transpose } from "./views.js";
 
 /** From the gradient of y = operation(...inputs), that of each input. One that is left out is zero. */
@@ -56,20 +57,37 @@ const sourcesOf = (tensor: Tensor): readonly Tensor[] => tensor.adjoint?.sources
 export function gradients(output: Tensor, parameters: readonly Tensor[]): Tensor[] {
   const order = dependencyOrder([output], sourcesOf);
   const wanted = new Set(parameters);
-  for (const tensor of order) if (sourcesOf(tensor).some((source) => wanted.has(source))) wanted.add(tensor);
+  for (const tensor of order) {
+    if (!sourcesOf(tensor).some((source) => wanted.has(source))) continue;
+    for (const reached of tensor.loop?.body ?? [tensor]) wanted.add(reached);
+  }
 
   const found = new Map([[output, broadcast(constant(1), output.shape)]]);
-  for (const tensor of order.toReversed()) {
-    const gradient = found.get(tensor);
-    const sources = sourcesOf(tensor);
-    if (!gradient || !sources.some((source) => wanted.has(source))) continue;
-    labelled(tensor.label, () => {
-      for (const [i, part] of pull(tensor, gradient).entries()) {
-        if (!part || !wanted.has(sources[i])) continue;
-        const earlier = found.get(sources[i]);
-        found.set(sources[i], earlier ? add(earlier, part) : part);
-      }
+  const gradientOf = (tensor: Tensor): Tensor => found.get(tensor) ?? broadcast(constant(0), tensor.shape);
+  const receive = (tensor: Tensor, part: Tensor): void => {
+    const earlier = found.get(tensor);
+    found.set(tensor, earlier ? add(earlier, part) : part);
+  };
+  const passOn = (tensor: Tensor): void => {
+    const [gradient, sources] = [found.get(tensor), sourcesOf(tensor)];
+    if (!gradient || !sources.some((source) => wanted.has(source))) return;
+    for (const [i, part] of pull(tensor, gradient).entries())
+      if (part && wanted.has(sources[i])) receive(sources[i], part);
+  };
+  // A loop's gradient is a loop the other way, whose states are the gradients of the first one's.
+  const passThrough = ({ steps, reverse, previous, next, body }: Loop): void => {
+    const shapes = previous.map((state) => state.shape);
+    recur({ steps, reverse: !reverse }, shapes, (fromLater) => {
+      next.forEach((state, i) => receive(state, fromLater[i]));
+      body.toReversed().forEach(passOn);
+      return previous.map(gradientOf);
     });
+  };
+
+  for (const tensor of order.toReversed()) {
+    const { loop } = tensor;
+    if (!loop) labelled(tensor.label, () => passOn(tensor));
+    else if (tensor === loop.body.at(-1) && wanted.has(tensor)) labelled(tensor.label, () => passThrough(loop));
   }
-  return parameters.map((parameter) => found.get(parameter) ?? broadcast(constant(0), parameter.shape));
+  return parameters.map(gradientOf);
 }

@@ -20,7 +20,25 @@ export type Primitive =
   /** The reduced axes stay, with size 1. */
   | { readonly kind: "reduce"; readonly reducer: Reducer; readonly axes: readonly number[] }
   /** a [m, k] and b [n, k] give a·bᵀ [m, n]. */
-  | { readonly kind: "inner" };
+  | { readonly kind: "inner" }
+  /** Rows of a table by id, and the sums of rows by id: see lookup.ts. */
+  | { readonly kind: "gather" }
+  | { readonly kind: "segmentSum" }
+  /** A loop's state as it was one step earlier. */
+  | { readonly kind: "previous" };
+
+export interface Timeline {
+  readonly steps: number;
+  /** Whether the last step comes first. */
+  readonly reverse: boolean;
+}
+
+/** previous[i] at one step is next[i] at the step before. `body` is all on a path between them, inputs first. */
+export interface Loop extends Timeline {
+  readonly previous: readonly Tensor[];
+  readonly next: readonly Tensor[];
+  readonly body: readonly Tensor[];
+}
 
 /** A derivative that replaces the primitive's own: `pull` maps a gradient to one for each of `sources`. */
 export interface Adjoint {
@@ -44,6 +62,8 @@ export function labelled<T>(label: string, build: () => T): T {
 export class Tensor {
   readonly size: number;
   readonly label = currentLabel;
+  /** The loop whose body this is part of. It is set once, when that loop is closed. */
+  loop?: Loop;
 
   constructor(
     readonly primitive: Primitive,
@@ -89,7 +109,7 @@ export function assign(target: Variable, value: Tensor, offset = 0): Assignment 
   return { target, offset, value };
 }
 
-/** `roots` and all that they depend on, each after its own inputs. */
+/** `roots` and all that they depend on, each after its own inputs. A loop's body stays together. */
 export function dependencyOrder(
   roots: readonly Tensor[],
   inputsOf: (tensor: Tensor) => readonly Tensor[] = (tensor) => tensor.inputs,
@@ -99,9 +119,15 @@ export function dependencyOrder(
   const stack = roots.toReversed();
   while (stack.length > 0) {
     const tensor = stack[stack.length - 1];
-    const waiting = inputsOf(tensor).find((input) => !order.has(input));
+    const group = tensor.loop?.body ?? [tensor];
+    const waiting = group
+      .flatMap(inputsOf)
+      .find((input) => !order.has(input) && !(input.loop && input.loop === tensor.loop));
     if (waiting) stack.push(waiting);
-    else order.add(stack.pop()!);
+    else {
+      stack.pop();
+      for (const member of group) order.add(member);
+    }
   }
   return [...order];
 }

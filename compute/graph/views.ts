@@ -18,10 +18,16 @@ function view(x: Tensor, shape: Shape, { locate, pull, fill }: ViewRule): Tensor
 
 const sameShape = (a: Shape, b: Shape): boolean => a.length === b.length && a.every((size, axis) => size === b[axis]);
 
+const IN_PLACE = { kind: "view", locate: (position: readonly Index[]) => [...position] } as const;
+
 /** `value`, differentiated by `pull` in place of the formula that computes it. */
 export function withGradient(value: Tensor, sources: readonly Tensor[], pull: Adjoint["pull"]): Tensor {
-  const identity = { kind: "view", locate: (position: readonly Index[]) => [...position] } as const;
-  return new Tensor(identity, [value], value.shape, value.dtype, { sources, pull });
+  return new Tensor(IN_PLACE, [value], value.shape, value.dtype, { sources, pull });
+}
+
+/** The same value, as a node of its own. */
+export function identity(x: Tensor): Tensor {
+  return withGradient(x, [x], (gradient) => [gradient]);
 }
 
 export function stopGradient(x: Tensor): Tensor {

@@ -9,6 +9,8 @@ export interface Buffer {
   readonly size: number;
   readonly storage: Storage;
   readonly label: string;
+  /** Holds a loop's state, which one step writes and the next reads. */
+  readonly isCarried?: boolean;
 }
 
 export const byteLength = (buffer: Buffer): number => buffer.size * bytesPerElement[buffer.storage];
@@ -19,7 +21,22 @@ export interface Access {
   readonly index: Index;
 }
 
-export type Load = { readonly kind: "load" } & Access;
+/** A part of an address that is data: `row` (a u32, taken as `last` if it is more) times `stride`. */
+export interface Lookup {
+  readonly row: Expression;
+  readonly last: number;
+  readonly stride: number;
+}
+
+export type Load = { readonly kind: "load"; readonly lookup?: Lookup } & Access;
+
+/** The sum of `body` as the SEGMENT axis runs from `from` up to `to`, which are data. */
+export interface Segment {
+  readonly kind: "segment";
+  readonly from: Expression;
+  readonly to: Expression;
+  readonly body: Expression;
+}
 
 /** `body` reduced along the kernel's DEPTH axis. */
 export interface Reduction {
@@ -37,11 +54,12 @@ export type Expression =
   /** This element of the kernel's matrix product. */
   | { readonly kind: "product" }
   | Load
+  | Segment
   | Reduction;
 
 export const literal = (value: number, dtype: DType = "f32"): Expression => ({ kind: "constant", value, dtype });
 
-export const load = (buffer: Buffer, index: Index): Expression => ({ kind: "load", buffer, index });
+export const load = (buffer: Buffer, index: Index): Load => ({ kind: "load", buffer, index });
 
 export function indexValue(index: Index): Expression {
   return index.isConstant ? literal(index.offset, "u32") : { kind: "index", index };
@@ -67,13 +85,19 @@ export function apply(operation: Operation, ...operands: Expression[]): Expressi
   return { kind: "apply", operation, operands };
 }
 
+export function operandsOf(expression: Expression): readonly Expression[] {
+  if (expression.kind === "apply") return expression.operands;
+  if (expression.kind === "reduction") return [expression.body];
+  if (expression.kind === "segment") return [expression.from, expression.to, expression.body];
+  return expression.kind === "load" && expression.lookup ? [expression.lookup.row] : [];
+}
+
 /** Every distinct part of `roots`, each after its own operands. */
 export function partsOf(roots: readonly Expression[]): Expression[] {
   const parts = new Set<Expression>();
   const visit = (expression: Expression): void => {
     if (parts.has(expression)) return;
-    if (expression.kind === "apply") expression.operands.forEach(visit);
-    if (expression.kind === "reduction") visit(expression.body);
+    operandsOf(expression).forEach(visit);
     parts.add(expression);
   };
   roots.forEach(visit);
@@ -89,6 +113,10 @@ export function replaceLeaves(roots: readonly Expression[], replace: (leaf: Expr
   for (const part of partsOf(roots)) {
     if (part.kind === "apply") rebuilt.set(part, apply(part.operation, ...part.operands.map(renew)));
     else if (part.kind === "reduction") rebuilt.set(part, { ...part, body: renew(part.body) });
+    else if (part.kind === "segment")
+      rebuilt.set(part, { ...part, from: renew(part.from), to: renew(part.to), body: renew(part.body) });
+    else if (part.kind === "load" && part.lookup)
+      rebuilt.set(part, replace({ ...part, lookup: { ...part.lookup, row: renew(part.lookup.row) } }));
     else rebuilt.set(part, replace(part));
   }
   return roots.map(renew);
@@ -96,7 +124,7 @@ export function replaceLeaves(roots: readonly Expression[], replace: (leaf: Expr
 
 export function substitute(roots: readonly Expression[], axes: Readonly<Record<string, Index>>): Expression[] {
   return replaceLeaves(roots, (leaf) => {
-    if (leaf.kind === "load") return load(leaf.buffer, leaf.index.substitute(axes));
+    if (leaf.kind === "load") return { ...leaf, index: leaf.index.substitute(axes) };
     if (leaf.kind === "index") return indexValue(leaf.index.substitute(axes));
     return leaf.kind === "inside" ? inside(leaf.index.substitute(axes), leaf.size) : leaf;
   });

@@ -1,6 +1,7 @@
 // Merges kernels that visit the same elements. A consumer becomes its producer's epilogue, siblings that read the same
 // memory share one pass over it, and a temporary that no other kernel reads is never written.
 
+import type { Index } from "../graph/indexing.js";
 import { Variable } from "../graph/tensor.js";
 import { type Access, type Buffer, loadsOf, replaceLeaves } from "./expression.js";
 import { buffersOf, type Kernel, readsOf, reductionsOf, type Store, valuesOf } from "./kernel.js";
@@ -24,7 +25,7 @@ export function fuse(kernels: readonly Kernel[], maxBuffers: number): Kernel[] {
       if (!fits(guest, host.kernel) || !(fed.length > 0 || areSiblings(guest, host.kernel))) return false;
       if (!isElementwise(guest, fed) || !isElementwise(host.kernel, guest.stores)) return false;
 
-      const spent = fed.filter((store) => readers.get(store.buffer) === 1);
+      const spent = fed.filter(({ buffer }) => readers.get(buffer) === 1 && !buffer.isCarried);
       const kept = host.kernel.stores.filter((store) => !spent.includes(store));
       const kernel = { ...host.kernel, stores: [...kept, ...inline(guest.stores, fed)] };
       if (bindingsOf(kernel) > maxBuffers) return false;
@@ -38,7 +39,7 @@ export function fuse(kernels: readonly Kernel[], maxBuffers: number): Kernel[] {
 }
 
 function fits(guest: Kernel, host: Kernel): boolean {
-  if (guest.size !== host.size) return false;
+  if (guest.size !== host.size || guest.loop !== host.loop) return false;
   return guest.kind === "map" || (guest.kind === "reduce" && host.kind === "reduce" && guest.depth === host.depth);
 }
 
@@ -49,21 +50,29 @@ function areSiblings(guest: Kernel, host: Kernel): boolean {
   return guest.size === 1 || [...readsOf(guest)].some((buffer) => buffer.size >= guest.size && shared.has(buffer));
 }
 
-/** Whether each element of `kernel` reads, of the buffers in `writes`, only what that same element writes. */
+/** Whether each element of `kernel` reads, of the buffers in `writes`, only what it writes itself or nobody does. */
 function isElementwise(kernel: Kernel, writes: readonly Access[]): boolean {
   const matrices = kernel.kind === "matmul" ? [kernel.a, kernel.b] : [];
   const sweeping = [...matrices, ...loadsOf(reductionsOf(kernel.stores))];
   const loads = loadsOf(valuesOf(kernel.stores));
+  const isSameOrApart = (read: Index, write: Index): boolean => {
+    const gap = read.plus(write.times(-1));
+    return gap.isConstant && (gap.offset === 0 || Math.abs(gap.offset) >= kernel.size);
+  };
   return writes.every(
     ({ buffer, index }) =>
       sweeping.every((read) => read.buffer !== buffer) &&
-      loads.every((read) => read.buffer !== buffer || read.index.key === index.key),
+      loads.every((read) => read.buffer !== buffer || (!read.lookup && isSameOrApart(read.index, index))),
   );
 }
 
 function inline(stores: readonly Store[], producers: readonly Store[]): Store[] {
   const values = replaceLeaves(valuesOf(stores), (leaf) => {
-    return (leaf.kind === "load" && producers.find((store) => store.buffer === leaf.buffer)?.value) || leaf;
+    return (
+      (leaf.kind === "load" &&
+        producers.find(({ buffer, index }) => buffer === leaf.buffer && index.key === leaf.index.key)?.value) ||
+      leaf
+    );
   });
   return stores.map((store, i) => ({ ...store, value: values[i] }));
 }
@@ -79,7 +88,9 @@ function withoutDeadKernels(kernels: readonly Kernel[]): Kernel[] {
   const needed = new Set<Buffer>();
   const live: Kernel[] = [];
   for (const kernel of kernels.toReversed()) {
-    const stores = kernel.stores.filter(({ buffer }) => buffer instanceof Variable || needed.has(buffer));
+    const stores = kernel.stores.filter(
+      ({ buffer }) => buffer instanceof Variable || buffer.isCarried || needed.has(buffer),
+    );
     if (stores.length === 0) continue;
     live.unshift({ ...kernel, stores });
     for (const buffer of readsOf(live[0])) needed.add(buffer);

@@ -1,6 +1,8 @@
 // The three kinds of kernel: all that a back end sees of the graph, and what lowering asks of it in return.
 
+import { range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
+import type { Timeline } from "../graph/tensor.js";
 import { type Access, type Buffer, type Expression, loadsOf, partsOf, type Reduction } from "./expression.js";
 import { substitute } from "./expression.js";
 
@@ -10,6 +12,10 @@ export const ELEMENT = "element";
 export const DEPTH = "depth";
 /** The other axis of a matrix operand. */
 export const ROW = "row";
+/** The axis along a segment, whose bounds are data. */
+export const SEGMENT = "segment";
+/** The step of a loop, which is given to a kernel each time that it runs. */
+export const TIME = "time";
 
 export interface Store extends Access {
   readonly value: Expression;
@@ -19,6 +25,8 @@ export interface Store extends Access {
 interface Elements {
   readonly size: number;
   readonly stores: readonly Store[];
+  /** Neighbouring kernels with the same loop run in turn for each of its steps. */
+  readonly loop?: Timeline;
 }
 
 export interface MapKernel extends Elements {
@@ -30,9 +38,10 @@ export interface ReduceKernel extends Elements {
   readonly depth: number;
 }
 
-/** Element (r, k) of a matrix lies at row(r) + depth(k): true of any mix of reshapes, transposes and windows. */
+/** Element (r, k) of a matrix lies at start(time) + row(r) + depth(k): true of any mix of reshapes, transposes and windows. */
 export interface Matrix {
   readonly buffer: Buffer;
+  readonly start: Index;
   readonly row: Index;
   readonly depth: Index;
 }
@@ -78,6 +87,17 @@ export function readsOf(kernel: Kernel): Set<Buffer> {
 
 export function buffersOf(kernel: Kernel): Set<Buffer> {
   return new Set([...readsOf(kernel), ...kernel.stores.map((store) => store.buffer)]);
+}
+
+/** Each run of a kernel, in order, with loops written out. */
+export function runsOf(kernels: readonly Kernel[]): { kernel: number; time: number }[] {
+  return kernels.flatMap(({ loop }, first) => {
+    if (!loop) return [{ kernel: first, time: 0 }];
+    if (kernels[first - 1]?.loop === loop) return [];
+    const body = range(kernels.length).filter((kernel) => kernels[kernel].loop === loop);
+    const times = loop.reverse ? range(loop.steps).toReversed() : range(loop.steps);
+    return times.flatMap((time) => body.map((kernel) => ({ kernel, time })));
+  });
 }
 
 /** The stores for the element at `position`, an index over a back end's own axes. */

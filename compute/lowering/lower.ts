@@ -18,7 +18,7 @@ export function lower(assignments: readonly Assignment[], target: Target, precis
   const order = dependencyOrder(results);
   const stored = placeInMemory(order, results, target.maxBuffersPerKernel - 1);
   const translation = new Translation(stored, target, precision);
-  for (const tensor of order) if (stored.has(tensor) && !(tensor instanceof Variable)) translation.add(tensor);
+  for (const tensor of order) if (stored.has(tensor)) translation.add(tensor);
   assignments.forEach(({ target: variable, offset }, i) => translation.copy(results[i], variable, offset));
   return fuse(translation.kernels, target.maxBuffersPerKernel);
 }

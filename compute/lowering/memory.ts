@@ -42,7 +42,10 @@ export class MemoryPlan<Allocation> {
 
   /** Finds memory for every buffer of a program. */
   async place(kernels: readonly Kernel[]): Promise<(buffer: Buffer) => Allocation> {
-    const uses = kernels.map((kernel) => [...buffersOf(kernel)]);
+    // Whatever a loop touches is in use from its first kernel to its last.
+    const together = (kernel: Kernel): Kernel[] =>
+      kernel.loop ? kernels.filter(({ loop }) => loop === kernel.loop) : [kernel];
+    const uses = kernels.map((kernel) => [...new Set(together(kernel).flatMap((member) => [...buffersOf(member)]))]);
     await this.reserve(uses.flat().filter((buffer) => buffer instanceof Variable));
     const lastUse = new Map(uses.flatMap((buffers, step) => buffers.map((buffer) => [buffer, step] as const)));
     const placed = new Map(this.#variables);

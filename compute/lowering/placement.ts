@@ -1,8 +1,8 @@
 // Decides which tensors get a place in memory. Every other one is recomputed inside the kernels that read it.
 
 import { flatten, Index } from "../graph/indexing.js";
-import { type Tensor, Variable } from "../graph/tensor.js";
-import { DEPTH, type Matrix, ROW } from "./kernel.js";
+import type { Tensor } from "../graph/tensor.js";
+import { DEPTH, type Matrix, ROW, TIME } from "./kernel.js";
 
 /** A reduction of at most this many values is written out as a formula, and so fuses like any other. */
 export const UNROLL_LIMIT = 16;
@@ -12,29 +12,52 @@ export function depthOf(tensor: Tensor): number {
   return tensor.primitive.kind === "reduce" ? tensor.inputs[0].size / tensor.size : 1;
 }
 
-/** Follows a matrix operand's views down to the deepest tensor that still holds it at row(r) + depth(k). */
-export function asMatrix(operand: Tensor): Matrix & { buffer: Tensor } {
-  const deepest = (tensor: Tensor, position: Index[]): (Matrix & { buffer: Tensor }) | undefined => {
+type PlacedMatrix = Matrix & { readonly buffer: Tensor };
+
+/**
+ * Follows a matrix's views down to the deepest tensor that still holds it as a sum of offsets, one for each axis, and
+ * that `accepts` allows. Its rows are those of one of `steps`.
+ */
+function asMatrix(
+  matrix: Tensor,
+  steps: number,
+  accepts: (placed: PlacedMatrix) => boolean = () => true,
+): PlacedMatrix {
+  const deepest = (tensor: Tensor, position: Index[]): PlacedMatrix | undefined => {
     const { primitive } = tensor;
-    if (primitive.kind === "view" && primitive.fill === undefined) {
+    // A loop keeps its states itself, so there is nothing to see through one.
+    if (primitive.kind === "view" && primitive.fill === undefined && !tensor.loop?.next.includes(tensor)) {
       const below = deepest(tensor.inputs[0], primitive.locate(position));
       if (below) return below;
     }
-    const [depth, row] = flatten(position, tensor.shape).partition(DEPTH);
-    return depth.axes.has(ROW) ? undefined : { buffer: tensor, row, depth };
+    const [depth, rest] = flatten(position, tensor.shape).partition(DEPTH);
+    const [start, row] = rest.partition(TIME);
+    const placed = { buffer: tensor, start, row, depth };
+    return depth.axes.size <= 1 && start.axes.size <= 1 && accepts(placed) ? placed : undefined;
   };
-  return deepest(operand, [Index.axis(ROW, operand.shape[0]), Index.axis(DEPTH, operand.shape[1])])!;
+  const rows = matrix.shape[0] / steps;
+  const row = Index.axis(TIME, steps).times(rows).plus(Index.axis(ROW, rows));
+  return deepest(matrix, [row, Index.axis(DEPTH, matrix.shape[1])])!;
 }
 
-const needsOwnKernel = (tensor: Tensor): boolean =>
-  tensor.primitive.kind === "inner" || tensor.primitive.kind === "contiguous" || depthOf(tensor) > UNROLL_LIMIT;
+/** The inputs that `tensor` addresses as matrices, and that must therefore be in memory. They come first. */
+export function matricesOf({ primitive, inputs: [a, b], loop }: Tensor): PlacedMatrix[] {
+  if (primitive.kind === "gather" || primitive.kind === "segmentSum") {
+    return [asMatrix(a, 1, ({ row }) => (row.strideAlong(ROW) ?? -1) >= 0)];
+  }
+  if (primitive.kind !== "inner") return [];
+  if (loop && b.loop === loop) throw new Error("in a loop, only a product's first operand may depend on the state");
+  return [asMatrix(a, loop?.steps ?? 1), asMatrix(b, 1)];
+}
+
+const mustBeStored = (tensor: Tensor): boolean =>
+  ["variable", "inner", "contiguous", "segmentSum", "previous"].includes(tensor.primitive.kind) ||
+  depthOf(tensor) > UNROLL_LIMIT ||
+  (tensor.loop?.next.includes(tensor) ?? false);
 
 /** `order` lists `results` and all they depend on, inputs first. A kernel may read up to `maxReads` buffers. */
 export function placeInMemory(order: readonly Tensor[], results: readonly Tensor[], maxReads: number): Set<Tensor> {
-  const stored = new Set([
-    ...results,
-    ...order.filter((tensor) => tensor instanceof Variable || needsOwnKernel(tensor)),
-  ]);
+  const stored = new Set([...results, ...order.filter(mustBeStored)]);
   storeRepeatedWork(order, stored);
   limitReads(order, stored, maxReads);
   return stored;
@@ -54,10 +77,10 @@ function storeRepeatedWork(order: readonly Tensor[], stored: Set<Tensor>): void 
     const demand = evaluations.get(tensor) ?? 0;
     if (tensor.primitive.kind !== "view" && !free.has(tensor) && demand >= 2 * tensor.size) stored.add(tensor);
     const reads = (stored.has(tensor) ? tensor.size : demand) * depthOf(tensor);
-    for (const input of tensor.inputs) {
-      if (tensor.primitive.kind === "inner") stored.add(asMatrix(input).buffer);
-      else evaluations.set(input, (evaluations.get(input) ?? 0) + reads);
-    }
+    const matrices = matricesOf(tensor);
+    for (const { buffer } of matrices) stored.add(buffer);
+    for (const input of tensor.inputs.slice(matrices.length))
+      evaluations.set(input, (evaluations.get(input) ?? 0) + reads);
   }
 }
 

@@ -4,17 +4,29 @@
 import { ceilDiv, range } from "../arithmetic.js";
 import { flatten, Index, unflatten } from "../graph/indexing.js";
 import { identities, type Reducer } from "../graph/operations.js";
-import type { Tensor } from "../graph/tensor.js";
-import { apply, type Buffer, type Expression, indexValue, inside, literal, load } from "./expression.js";
-import { DEPTH, ELEMENT, type Kernel, type Matrix, type Precision, type Store, type Target } from "./kernel.js";
-import { asMatrix, depthOf, UNROLL_LIMIT } from "./placement.js";
+import type { Loop, Tensor } from "../graph/tensor.js";
+import { apply, type Buffer, type Expression, indexValue, inside, literal, type Load, load } from "./expression.js";
+import { DEPTH, ELEMENT, type Kernel, type Matrix, type Precision, ROW, SEGMENT, type Target, TIME } from "./kernel.js";
+import { depthOf, matricesOf, UNROLL_LIMIT } from "./placement.js";
 
 /** The value at `step` along the depth of the reduction that gives output `element`. */
 type Summand = (element: Index, step: Index) => Expression;
 
+/** What one run of a kernel writes: `size` elements of `buffer`, from `start` on. */
+interface Output {
+  readonly buffer: Buffer;
+  readonly start: Index;
+  readonly size: number;
+  readonly loop?: Loop;
+}
+
+const whole = (buffer: Buffer, loop?: Loop): Output => ({ buffer, start: Index.constant(0), size: buffer.size, loop });
+
 export class Translation {
   readonly kernels: Kernel[] = [];
-  readonly #halves = new Map<Buffer, Buffer>();
+  readonly #converted = new Map<Buffer, Buffer>();
+  /** Where the states of loops lie. Any other stored tensor is its own buffer. */
+  readonly #homes = new Map<Tensor, { buffer: Buffer; offset: number }>();
   readonly #inlined = new Map<Tensor, Map<string, Expression>>();
 
   constructor(
@@ -25,79 +37,112 @@ export class Translation {
 
   /** Appends the kernels that compute `tensor`, whose stored inputs must have been added already. */
   add(tensor: Tensor): void {
-    const { primitive } = tensor;
+    const { primitive, loop } = tensor;
+    if (primitive.kind === "variable") return;
+    if (primitive.kind === "previous") return this.#beginState(tensor, loop!);
+    const size = tensor.size / (loop?.steps ?? 1);
+    const first = Index.axis(TIME, loop?.steps ?? 1).times(size);
+    const { buffer, offset } = this.#homeOf(tensor);
+    const output = { buffer, start: first.plus(offset), size, loop };
+    const place = (element: Index): Index[] => unflatten(first.plus(element), tensor.shape);
+
     this.#inlined.clear();
-    if (primitive.kind === "inner") this.#multiply(tensor);
-    else if (primitive.kind !== "reduce") this.#map(tensor, (i) => this.#formula(tensor, unflatten(i, tensor.shape)));
-    else {
-      const summand: Summand = (i, step) => this.#summand(tensor, primitive.axes, unflatten(i, tensor.shape), step);
-      this.#reduce(tensor, primitive.reducer, depthOf(tensor), summand);
-    }
+    if (primitive.kind === "inner") this.#multiply(output, tensor);
+    else if (primitive.kind !== "reduce") this.#map(output, (i) => this.#formula(tensor, place(i)));
+    else
+      this.#reduce(output, primitive.reducer, depthOf(tensor), (i, step) =>
+        this.#summand(tensor, primitive.axes, place(i), step),
+      );
   }
 
-  /** Appends a kernel that copies all of `source` into `destination` from `offset` on. */
-  copy(source: Buffer, destination: Buffer, offset: number): void {
-    const element = Index.axis(ELEMENT, source.size);
-    const store = { buffer: destination, index: element.plus(offset), value: load(source, element) };
-    this.kernels.push({ kind: "map", size: source.size, stores: [store] });
+  /** Appends a kernel that copies all of a stored tensor into `destination` from `offset` on. */
+  copy(source: Tensor, destination: Buffer, offset: number): void {
+    this.#map({ buffer: destination, start: Index.constant(offset), size: source.size }, (i) => this.#load(source, i));
   }
 
-  #map(output: Buffer, value: (element: Index) => Expression): void {
-    this.kernels.push({ kind: "map", size: output.size, stores: fill(output, value) });
+  /** A state's buffer has a slot of zeros and then one for each step, so `previous` and `next` are one slot apart. */
+  #beginState(state: Tensor, { steps, reverse, previous, next }: Loop): void {
+    const size = state.size / steps;
+    const buffer: Buffer = { size: state.size + size, storage: "f32", label: state.label, isCarried: true };
+    this.#homes.set(state, { buffer, offset: reverse ? size : 0 });
+    this.#homes.set(next[previous.indexOf(state)], { buffer, offset: reverse ? 0 : size });
+    this.#map({ buffer, start: Index.constant(reverse ? state.size : 0), size }, () => literal(0));
   }
 
-  #reduce(output: Buffer, reducer: Reducer, depth: number, summand: Summand): void {
+  #homeOf(tensor: Tensor): { buffer: Buffer; offset: number } {
+    return this.#homes.get(tensor) ?? { buffer: tensor, offset: 0 };
+  }
+
+  #load(tensor: Tensor, index: Index): Load {
+    const { buffer, offset } = this.#homeOf(tensor);
+    return load(buffer, index.plus(offset));
+  }
+
+  #map(output: Output, value: (element: Index) => Expression): void {
+    this.kernels.push({ kind: "map", ...fill(output, value) });
+  }
+
+  #reduce(output: Output, reducer: Reducer, depth: number, summand: Summand): void {
     if (depth <= UNROLL_LIMIT) return this.#map(output, (i) => unroll(reducer, depth, (step) => summand(i, step)));
     const chunk = evenChunk(depth, this.target.reductionChunk(output.size, depth));
     const step = Index.axis(DEPTH, chunk);
-    this.#inParts(output, reducer, ceilDiv(depth, chunk), (parts) => {
-      const stores = fill(parts, (i) => {
-        const along = i.div(output.size).times(chunk).plus(step);
-        const value = summand(i.mod(output.size), along.clamp(depth));
-        return {
-          kind: "reduction",
-          reducer,
-          body: apply("where", inside(along, depth), value, literal(identities[reducer])),
-        };
-      });
-      return { kind: "reduce", size: parts.size, depth: chunk, stores };
-    });
+    const part = (i: Index): Expression => {
+      const along = i.div(output.size).times(chunk).plus(step);
+      const value = summand(i.mod(output.size), along.clamp(depth));
+      return {
+        kind: "reduction",
+        reducer,
+        body: apply("where", inside(along, depth), value, literal(identities[reducer])),
+      };
+    };
+    this.#inParts(output, reducer, ceilDiv(depth, chunk), (parts) => ({
+      kind: "reduce",
+      depth: chunk,
+      ...fill(parts, part),
+    }));
   }
 
-  #multiply(output: Tensor): void {
-    const [a, b] = output.inputs.map((operand) => this.#atPrecision(asMatrix(operand)));
-    const shape = { m: output.shape[0], n: output.shape[1], k: output.inputs[0].shape[1] };
-    const chunk = this.target.productChunk(shape, this.precision);
-    this.#inParts(output, "add", ceilDiv(shape.k, chunk), (parts) => {
-      return {
-        kind: "matmul",
-        ...shape,
-        chunk,
-        a,
-        b,
-        size: parts.size,
-        stores: fill(parts, () => ({ kind: "product" })),
-      };
+  #multiply(output: Output, product: Tensor): void {
+    // One step's product is too small to repay a dispatch that rounds its state.
+    const precision = output.loop ? "f32" : this.precision;
+    const [a, b] = matricesOf(product).map((matrix) => this.#operand(matrix, precision));
+    const [n, k] = product.inputs[1].shape;
+    const shape = { m: output.size / n, n, k };
+    const chunk = this.target.productChunk(shape, precision);
+    this.#inParts(output, "add", ceilDiv(k, chunk), (parts) => {
+      return { kind: "matmul", ...shape, chunk, a, b, ...fill(parts, () => ({ kind: "product" })) };
     });
   }
 
   /** Has `kernelFor` fill [count, output.size], and reduces that to `output`. */
-  #inParts(output: Buffer, reducer: Reducer, count: number, kernelFor: (parts: Buffer) => Kernel): void {
+  #inParts(output: Output, reducer: Reducer, count: number, kernelFor: (parts: Output) => Kernel): void {
     if (count === 1) return void this.kernels.push(kernelFor(output));
-    const parts: Buffer = { size: count * output.size, storage: "f32", label: output.label };
-    this.kernels.push(kernelFor(parts));
+    const parts: Buffer = { size: count * output.size, storage: "f32", label: output.buffer.label };
+    this.kernels.push(kernelFor(whole(parts, output.loop)));
     this.#reduce(output, reducer, count, (i, part) => load(parts, part.times(output.size).plus(i)));
   }
 
-  #atPrecision(matrix: Matrix): Matrix {
-    const { buffer } = matrix;
-    const storage = this.precision === "mixed" ? "f16" : "f32";
-    if (buffer.storage === storage) return matrix;
-    if (!this.#halves.has(buffer)) {
-      this.#halves.set(buffer, { size: buffer.size, storage, label: buffer.label });
-      this.copy(buffer, this.#halves.get(buffer)!, 0);
+  #operand(matrix: Matrix & { buffer: Tensor }, precision: Precision): Matrix {
+    const { buffer, offset } = this.#homeOf(matrix.buffer);
+    const storage = precision === "mixed" ? "f16" : "f32";
+    if (buffer.storage !== storage && this.#converted.get(buffer)?.storage !== storage) {
+      const converted: Buffer = { size: buffer.size, storage, label: buffer.label };
+      this.#converted.set(buffer, converted);
+      this.#map(whole(converted), (i) => load(buffer, i));
     }
-    return { ...matrix, buffer: this.#halves.get(buffer)! };
+    return {
+      ...matrix,
+      buffer: buffer.storage === storage ? buffer : this.#converted.get(buffer)!,
+      start: matrix.start.plus(offset),
+    };
+  }
+
+  /** Element `column` of the row of `tensor`'s first input that `row` names. */
+  #lookUp(tensor: Tensor, row: Expression, column: Index): Expression {
+    const [table] = matricesOf(tensor);
+    const index = table.depth.substitute({ [DEPTH]: column }).plus(table.row.offset);
+    const lookup = { row, last: tensor.inputs[0].shape[0] - 1, stride: table.row.strideAlong(ROW)! };
+    return { ...this.#load(table.buffer, index), lookup };
   }
 
   #read(tensor: Tensor, position: readonly Index[]): Expression {
@@ -105,7 +150,7 @@ export class Translation {
     const known = this.#inlined.get(tensor) ?? new Map<string, Expression>();
     this.#inlined.set(tensor, known);
     if (!known.has(flat.key)) {
-      known.set(flat.key, this.stored.has(tensor) ? load(tensor, flat) : this.#formula(tensor, position));
+      known.set(flat.key, this.stored.has(tensor) ? this.#load(tensor, flat) : this.#formula(tensor, position));
     }
     return known.get(flat.key)!;
   }
@@ -135,7 +180,16 @@ export class Translation {
           this.#read(source, nearest),
         );
       }
+      case "gather":
+        return this.#lookUp(tensor, this.#read(inputs[1], unflatten(position[0], inputs[1].shape)), position[1]);
+      case "segmentSum": {
+        const [, order, starts] = inputs;
+        const [from, to] = [0, 1].map((end) => this.#read(starts, [position[0].plus(end)]));
+        const row = this.#read(order, [Index.axis(SEGMENT, order.size)]);
+        return { kind: "segment", from, to, body: this.#lookUp(tensor, row, position[1]) };
+      }
       case "variable":
+      case "previous":
       case "inner":
         throw new Error(`a ${primitive.kind} has no formula`);
     }
@@ -149,9 +203,12 @@ export class Translation {
   }
 }
 
-function fill(buffer: Buffer, value: (element: Index) => Expression): Store[] {
-  const index = Index.axis(ELEMENT, buffer.size);
-  return [{ buffer, index, value: value(index) }];
+function fill(
+  { buffer, start, size, loop }: Output,
+  value: (element: Index) => Expression,
+): Pick<Kernel, "size" | "loop" | "stores"> {
+  const element = Index.axis(ELEMENT, size);
+  return { size, loop, stores: [{ buffer, index: start.plus(element), value: value(element) }] };
 }
 
 function unroll(reducer: Reducer, depth: number, value: (step: Index) => Expression): Expression {

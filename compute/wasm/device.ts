@@ -13,7 +13,9 @@ import {
   type Matrix,
   type Precision,
   ROW,
+  runsOf,
   type Target,
+  TIME,
   valuesOf,
 } from "../lowering/kernel.js";
 import { lower } from "../lowering/lower.js";
@@ -57,9 +59,10 @@ export class CpuDevice implements Device {
     if (!this.precisions.includes(precision)) throw new Error("the CPU computes in f32 only");
     const kernels = lower(assignments, TARGET, precision);
     const addressOf = await this.#memory.place(kernels);
+    const planned = kernels.map((kernel, i) => this.#plan(kernel, i, addressOf));
     const run = this.#pool.load({
       module: assemble(kernels.map((kernel, i) => spansFunction(String(i), kernel, addressOf))),
-      steps: kernels.map((kernel) => this.#step(kernel, addressOf)),
+      steps: runsOf(kernels).map(({ kernel, time }) => planned[kernel](time)),
     });
     return { run: () => (this.#running = this.#running.then(run)) };
   }
@@ -83,21 +86,31 @@ export class CpuDevice implements Device {
     return this.#pool.close();
   }
 
-  #step(kernel: Kernel, addressOf: (buffer: Buffer) => number): Step {
+  #plan(kernel: Kernel, number: number, addressOf: (buffer: Buffer) => number): (time: number) => Step {
     if (kernel.kind === "matmul") {
       const { m, n, k, chunk } = kernel;
       const [a, b] = [this.#operand(kernel.a, m, k, addressOf), this.#operand(kernel.b, n, k, addressOf)];
-      const product = { m, n, k, chunk, block: chooseBlock(kernel, this.threads), a, b };
-      return { tasks: taskCount(product), product };
+      const shape = { m, n, k, chunk, block: chooseBlock(kernel, this.threads) };
+      return (time) => ({
+        kernel: number,
+        time,
+        tasks: taskCount(shape),
+        product: { ...shape, a: a(time), b: b(time) },
+      });
     }
     const { size } = kernel;
     const work = partsOf(valuesOf(kernel.stores)).length * (kernel.kind === "reduce" ? kernel.depth : 1);
     const share = Math.max(ceilDiv(TASK_WORK, work), ceilDiv(size, 4 * this.threads));
     const grain = roundUp(share, share < 16 ? 4 : 16);
-    return { tasks: ceilDiv(size, grain), size, grain };
+    return (time) => ({ kernel: number, time, tasks: ceilDiv(size, grain), size, grain });
   }
 
-  #operand({ buffer, row, depth }: Matrix, rows: number, k: number, addressOf: (buffer: Buffer) => number): Operand {
+  #operand(
+    { buffer, start, row, depth }: Matrix,
+    rows: number,
+    k: number,
+    addressOf: (buffer: Buffer) => number,
+  ): (time: number) => Operand {
     /** Padded with its last entry, so that a ragged panel reads valid memory. */
     const table = (index: Index, axis: string, size: number): number => {
       const address = this.#take(4 * (size + MICRO_COLUMNS), buffer.label);
@@ -109,13 +122,13 @@ export class CpuDevice implements Device {
       }
       return address;
     };
-    return {
-      address: addressOf(buffer),
+    const layout = {
       rowTable: table(row, ROW, rows),
       depthTable: table(depth, DEPTH, k),
       rowRun: contiguousRun(row, ROW, rows),
       depthRun: contiguousRun(depth, DEPTH, k),
     };
+    return (time) => ({ ...layout, address: addressOf(buffer) + 4 * start.evaluate({ [TIME]: time }) });
   }
 
   #take(bytes: number, label: string): number {

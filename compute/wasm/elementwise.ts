@@ -3,15 +3,16 @@
 import { ceilDiv } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import type { Buffer } from "../lowering/expression.js";
-import { elementRun, type Kernel, reducesAlongMemory, storesAt } from "../lowering/kernel.js";
+import { DEPTH, elementRun, type Kernel, reducesAlongMemory, storesAt, TIME } from "../lowering/kernel.js";
 import { advance, get, int, repeat, set } from "./runtime.js";
-import { type FunctionContext, INNER, Scope } from "./scope.js";
+import { type FunctionContext, INNER, lanesAgree, Scope } from "./scope.js";
 
 /**
  * Computes `rows` spans of `length` elements, the first at `start` and each `stride` after the last. For an epilogue,
  * `products` is the address of the first span's products, and the next span's are `productStride` bytes on.
  */
 export type Spans = (
+  time: number,
   start: number,
   length: number,
   rows: number,
@@ -33,14 +34,14 @@ export function spansFunction(name: string, kernel: Kernel, addressOf: (buffer: 
     .times(run)
     .plus(Index.axis(INNER, run));
   const stores = storesAt(kernel.stores, element);
-  const lanesAlongDepth = kernel.kind === "reduce" && reducesAlongMemory(kernel);
+  const lanesAlongDepth = kernel.kind === "reduce" && reducesAlongMemory(kernel) && lanesAgree(stores, DEPTH);
   const context: FunctionContext = {
     locals: [],
     addressOf,
     depth: kernel.kind === "reduce" ? kernel.depth : 0,
     lanesAlongDepth,
   };
-  const invariant = new Scope(context);
+  const invariant = new Scope(context, undefined, TIME);
   const perRun = new Scope(context, invariant, "outer");
   const alongRun = (width: 1 | 4): string => {
     const scope = new Scope(context, perRun, INNER, width);
@@ -48,15 +49,15 @@ export function spansFunction(name: string, kernel: Kernel, addressOf: (buffer: 
     const next = advance(INNER, int(width)) + (kernel.kind === "matmul" ? advance("product", int(4 * width)) : "");
     return repeat(`(i32.le_u (i32.add ${get(INNER)} ${int(width)}) ${get("stop")})`, `${scope.toString()} ${next}`);
   };
-  const inFours = run >= 4 && !lanesAlongDepth;
+  const inFours = run >= 4 && !lanesAlongDepth && lanesAgree(stores, INNER);
   // Tasks start at multiples of four, as do a product's rows if their length is one.
   const hasRemainders = run % 4 !== 0 || (kernel.kind === "matmul" && kernel.n % 4 !== 0);
   const loops = [inFours ? alongRun(4) : "", !inFours || hasRemainders ? alongRun(1) : ""];
 
   const declare = (kind: string, names: string): string =>
     names.replaceAll(/\w+/g, (local) => `(${kind} $${local} i32)`);
-  return `(func (export "${name}") ${declare("param", "start length rows stride products productStride")}
-${declare("local", `outer ${INNER} depth left stop product`)} ${context.locals.join(" ")}
+  return `(func (export "${name}") ${declare("param", "time start length rows stride products productStride")}
+${declare("local", `outer ${INNER} depth segment left stop product`)} ${context.locals.join(" ")}
 ${invariant.toString()}
 (loop $rows
   ${set("outer", `(i32.div_u ${get("start")} ${int(run)})`)}

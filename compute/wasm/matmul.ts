@@ -81,6 +81,7 @@ export function chooseBlock(shape: ProductShape & { chunk: number }, threads: nu
 
 export function multiplyBlock(
   product: Product,
+  time: number,
   task: number,
   scratch: number,
   micro: Microkernels,
@@ -112,7 +113,7 @@ export function multiplyBlock(
       multiply(sums + row * sumStride, sumStride, scratch, count, panels, panelCount, depth, Number(first > start));
     }
   }
-  epilogue((part * m + top) * n + left, columns, rows, n, sums, sumStride);
+  epilogue(time, (part * m + top) * n + left, columns, rows, n, sums, sumStride);
 }
 
 function fillStrip(

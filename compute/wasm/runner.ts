@@ -5,12 +5,12 @@ import type { Spans } from "./elementwise.js";
 import { multiplyBlock, type Product } from "./matmul.js";
 import type { Microkernels } from "./microkernels.js";
 
-/** A kernel cut into tasks: blocks of a product, or spans of `grain` elements. */
-export type Step = { readonly tasks: number } & (
+/** One run of a kernel, cut into tasks: blocks of a product, or spans of `grain` elements. */
+export type Step = { readonly kernel: number; readonly time: number; readonly tasks: number } & (
   { readonly product: Product } | { readonly size: number; readonly grain: number }
 );
 
-/** A program as threads exchange it. Step `i` has its code exported under the name `i`. */
+/** A program as threads exchange it. Each kernel's code is exported under its number. */
 export interface Executable {
   readonly module: WebAssembly.Module;
   readonly steps: readonly Step[];
@@ -54,12 +54,13 @@ export class Runner {
 
   load({ module, steps }: Executable): void {
     const exports = this.#instantiate(module);
-    for (const [i, step] of steps.entries()) {
-      const spans = exports[i] as Spans;
+    for (const step of steps) {
+      const spans = exports[step.kernel] as Spans;
       this.#steps.push(
         "product" in step
-          ? (task) => multiplyBlock(step.product, task, this.setup.scratch, this.#micro, spans)
-          : (task) => spans(task * step.grain, Math.min(step.grain, step.size - task * step.grain), 1, 0, 0, 0),
+          ? (task) => multiplyBlock(step.product, step.time, task, this.setup.scratch, this.#micro, spans)
+          : (task) =>
+              spans(step.time, task * step.grain, Math.min(step.grain, step.size - task * step.grain), 1, 0, 0, 0),
       );
     }
   }

@@ -4,8 +4,9 @@
 import { range } from "../arithmetic.js";
 import { type Atom, Index } from "../graph/indexing.js";
 import { bytesPerElement, identities, type Operation } from "../graph/operations.js";
-import type { Access, Buffer, Expression, Reduction } from "../lowering/expression.js";
-import { DEPTH, type Store } from "../lowering/kernel.js";
+import type { Access, Buffer, Expression, Load, Reduction, Segment } from "../lowering/expression.js";
+import { operandsOf, partsOf } from "../lowering/expression.js";
+import { DEPTH, SEGMENT, type Store, valuesOf } from "../lowering/kernel.js";
 import { advance, get, int, repeat, set, splat, splatWord } from "./runtime.js";
 
 /** The axis along a run of neighbouring elements. */
@@ -47,13 +48,23 @@ export interface FunctionContext {
 const axesCache = new WeakMap<Expression, ReadonlySet<string>>();
 
 function axesOf(expression: Expression): ReadonlySet<string> {
-  if ("index" in expression) return expression.index.axes;
-  if (expression.kind === "constant") return new Set();
   // These two are computed where the element is, whatever their indices have simplified to.
-  if (expression.kind !== "apply") return new Set([INNER]);
-  if (!axesCache.has(expression))
-    axesCache.set(expression, new Set(expression.operands.flatMap((x) => [...axesOf(x)])));
+  if (expression.kind === "product" || expression.kind === "reduction") return new Set([INNER]);
+  if (!axesCache.has(expression)) {
+    const own = "index" in expression ? expression.index.axes : [];
+    const axes = new Set([...own, ...operandsOf(expression).flatMap((operand) => [...axesOf(operand)])]);
+    if (expression.kind === "segment") axes.delete(SEGMENT);
+    axesCache.set(expression, axes);
+  }
   return axesCache.get(expression)!;
+}
+
+/** Whether four neighbours share all the data that addresses and loops depend on, as they must to share a vector. */
+export function lanesAgree(stores: readonly Store[], axis: string): boolean {
+  return partsOf(valuesOf(stores)).every((part) => {
+    const steering = part.kind === "segment" ? [part.from, part.to] : part.kind === "load" ? operandsOf(part) : [];
+    return steering.every((value) => !axesOf(value).has(axis));
+  });
 }
 
 /** The body of a loop over `axis`, which is the Wasm local of that name. */
@@ -66,8 +77,8 @@ export class Scope {
 
   constructor(
     private readonly context: FunctionContext,
-    private readonly parent?: Scope,
-    private readonly axis?: string,
+    private readonly parent: Scope | undefined,
+    private readonly axis: string,
     width: 1 | 4 = 1,
   ) {
     this.#lanes = width === 4 ? axis : parent && parent.#lanes;
@@ -87,7 +98,7 @@ export class Scope {
   }
 
   #home(axes: ReadonlySet<string>): Scope {
-    return !this.parent || axes.has(this.axis!) ? this : this.parent.#home(axes);
+    return !this.parent || axes.has(this.axis) ? this : this.parent.#home(axes);
   }
 
   #local(type: "i32" | "v128"): string {
@@ -108,7 +119,7 @@ export class Scope {
   #index(index: Index): string {
     if (index.isConstant) return int(index.offset);
     const home = this.#home(index.axes);
-    const [moving, fixed] = index.partition(home.axis!);
+    const [moving, fixed] = index.partition(home.axis);
     const terms = moving.terms.map(({ atom, scale }) =>
       scale === 1 ? home.#atom(atom) : `(i32.mul ${home.#atom(atom)} ${int(scale)})`,
     );
@@ -147,10 +158,20 @@ export class Scope {
     );
   }
 
-  #load({ buffer, index }: Access): string {
+  #word(value: Expression): string {
+    return `(i32x4.extract_lane 0 ${this.#value(value)})`;
+  }
+
+  #load({ buffer, index, lookup }: Load): string {
+    const shifted = (address: string): string => {
+      if (!lookup) return address;
+      const row = `(i32x4.extract_lane 0 (i32x4.min_u ${this.#value(lookup.row)} ${splatWord(lookup.last)}))`;
+      const bytes = `(i32.mul ${row} ${int(lookup.stride * bytesPerElement[buffer.storage])})`;
+      return `(i32.add ${address} ${this.#home(axesOf(lookup.row)).#name("i32", bytes)})`;
+    };
     const lanes = this.#byLane(index);
     const isRun = lanes.length === 4 && index.strideAlong(this.#lanes!) === 1;
-    const [first, ...others] = (isRun ? [index] : lanes).map((lane) => this.#address({ buffer, index: lane }));
+    const [first, ...others] = (isRun ? [index] : lanes).map((lane) => shifted(this.#address({ buffer, index: lane })));
     const gather = (bits: number, start: string): string =>
       others.reduce((vector, address, i) => `(v128.load${bits}_lane ${i + 1} ${address} ${vector})`, start);
     if (buffer.storage !== "u8") return isRun ? `(v128.load ${first})` : gather(32, `(v128.load32_splat ${first})`);
@@ -176,6 +197,8 @@ export class Scope {
         return `(v128.load ${get("product")})`;
       case "reduction":
         return this.#reduce(expression);
+      case "segment":
+        return this.#segment(expression);
       case "inside":
         return `(v128.and ${this.#mask(expression)} ${splat(1)})`;
       case "apply": {
@@ -203,6 +226,16 @@ export class Scope {
       return home.#name("v128", conditions[condition.operation](a, b));
     }
     return home.#name("v128", `(f32x4.ne ${home.#value(condition)} ${splat(0)})`);
+  }
+
+  #segment({ from, to, body }: Segment): string {
+    const total = this.#local("v128");
+    const turn = new Scope(this.context, this, SEGMENT);
+    const step = set(total, formulas.add(get(total), turn.#value(body)));
+    const [first, isInside] = [this.#word(from), `(i32.lt_u ${get(SEGMENT)} ${this.#word(to)})`];
+    const loop = repeat(isInside, `${turn.toString()} ${step} ${advance(SEGMENT, int(1))}`);
+    this.#lines.push(set(total, splat(0)), set(SEGMENT, first), loop);
+    return get(total);
   }
 
   #reduce({ reducer, body }: Reduction): string {

@@ -4,7 +4,7 @@ import { ceilDiv } from "../arithmetic.js";
 import type { Device, HostArray, Program } from "../device.js";
 import type { Assignment, Variable } from "../graph/tensor.js";
 import type { Buffer } from "../lowering/expression.js";
-import type { Kernel, Precision } from "../lowering/kernel.js";
+import { type Kernel, type Precision, runsOf } from "../lowering/kernel.js";
 import { lower } from "../lowering/lower.js";
 import { mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
 import { type FoundAdapter, MATRIX_FEATURES } from "./adapter.js";
@@ -28,6 +28,9 @@ export class WebGpuDevice implements Device {
   readonly #schedule: Schedule;
   readonly #memory = new MemoryPlan((bytes, label) => this.#createBuffer(bytes, label));
   readonly #pipelines = new Map<string, Promise<GPUComputePipeline>>();
+
+  /** The uniform that holds each step of a loop. */
+  readonly #times: GPUBuffer[] = [];
 
   static async open(found: FoundAdapter): Promise<WebGpuDevice> {
     const { adapter, matrices } = found;
@@ -59,7 +62,8 @@ export class WebGpuDevice implements Device {
     if (!this.precisions.includes(precision)) throw new Error(`${this.description} has no f16 subgroup matrices`);
     const kernels = lower(assignments, this.#schedule, precision);
     const locate = await this.#memory.place(kernels);
-    const dispatches = await Promise.all(kernels.map((kernel) => this.#prepare(kernel, locate)));
+    const prepared = await Promise.all(kernels.map((kernel) => this.#prepare(kernel, locate)));
+    const dispatches = runsOf(kernels).map(({ kernel, time }) => prepared[kernel](time));
     return { run: () => this.#queue.dispatch(dispatches) };
   }
 
@@ -83,20 +87,32 @@ export class WebGpuDevice implements Device {
     this.device.destroy();
   }
 
-  async #prepare(kernel: Kernel, locate: (buffer: Buffer) => GPUBuffer): Promise<Dispatch> {
-    const { code, buffers, workgroups } = this.#schedule.shader(kernel);
+  async #prepare(kernel: Kernel, locate: (buffer: Buffer) => GPUBuffer): Promise<(time: number) => Dispatch> {
+    const { code, buffers, workgroups, readsTime } = this.#schedule.shader(kernel);
     if (!this.#pipelines.has(code)) {
       const module = this.device.createShaderModule({ code });
       this.#pipelines.set(code, this.device.createComputePipelineAsync({ layout: "auto", compute: { module } }));
     }
     const pipeline = await this.#pipelines.get(code)!;
-    const entries = buffers.map((buffer, binding) => ({ binding, resource: { buffer: locate(buffer) } }));
-    return {
-      pipeline,
-      bindings: this.device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries }),
-      grid: [Math.min(workgroups, GRID_WIDTH), ceilDiv(workgroups, GRID_WIDTH)],
-      work: kernel.size * (kernel.kind === "matmul" ? kernel.chunk : kernel.kind === "reduce" ? kernel.depth : 1),
+    const layout = pipeline.getBindGroupLayout(0);
+    const grid = [Math.min(workgroups, GRID_WIDTH), ceilDiv(workgroups, GRID_WIDTH)] as const;
+    const work = kernel.size * (kernel.kind === "matmul" ? kernel.chunk : kernel.kind === "reduce" ? kernel.depth : 1);
+    return (time) => {
+      const bound = [...buffers.map(locate), ...(readsTime ? [this.#timeBuffer(time)] : [])];
+      const entries = bound.map((buffer, binding) => ({ binding, resource: { buffer } }));
+      return { pipeline, bindings: this.device.createBindGroup({ layout, entries }), grid, work };
     };
+  }
+
+  #timeBuffer(time: number): GPUBuffer {
+    if (!this.#times[time]) {
+      this.#times[time] = this.device.createBuffer({
+        size: 16,
+        usage: GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST,
+      });
+      this.#queue.write(this.#times[time], 0, Uint32Array.of(time));
+    }
+    return this.#times[time];
   }
 
   async #createBuffer(size: number, label: string): Promise<GPUBuffer> {

@@ -87,7 +87,8 @@ export class Slab {
 
   #address(line: Index, along: Index): Index {
     const [row, depth] = this.alongDepth ? [line, along] : [along, line];
-    return this.matrix.row.substitute({ [ROW]: row }).plus(this.matrix.depth.substitute({ [DEPTH]: depth }));
+    const { matrix } = this;
+    return matrix.start.plus(matrix.row.substitute({ [ROW]: row })).plus(matrix.depth.substitute({ [DEPTH]: depth }));
   }
 
   #isAligned(width: number): boolean {

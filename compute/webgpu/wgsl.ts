@@ -3,14 +3,16 @@
 import { range } from "../arithmetic.js";
 import type { Atom, Index } from "../graph/indexing.js";
 import type { Operation } from "../graph/operations.js";
-import { type Access, type Buffer, type Expression, loadsOf } from "../lowering/expression.js";
-import { type Store, storesAt, valuesOf } from "../lowering/kernel.js";
+import { type Access, type Buffer, type Expression, type Load, loadsOf, type Segment } from "../lowering/expression.js";
+import { SEGMENT, type Store, storesAt, TIME, valuesOf } from "../lowering/kernel.js";
 
 /** A compiled kernel: its code, the buffer for each binding, and how many workgroups run it. */
 export interface Shader {
   readonly code: string;
   readonly buffers: readonly Buffer[];
   readonly workgroups: number;
+  /** Whether one more binding follows: a uniform that holds the loop's step. */
+  readonly readsTime: boolean;
 }
 
 export const lines = (count: number, line: (i: number) => string): string => range(count).map(line).join("\n");
@@ -62,9 +64,11 @@ export class ShaderBuilder {
   /** Binds the buffers of the stores for one element, or for four neighbours: as vectors, where all uses line up. */
   constructor(lanes: readonly (readonly Store[])[]) {
     const stores = lanes.flat();
-    const accesses: Access[] = [...stores, ...loadsOf(valuesOf(stores))];
+    const accesses: (Access & Pick<Load, "lookup">)[] = [...stores, ...loadsOf(valuesOf(stores))];
+    const isAligned = ({ index, lookup }: (typeof accesses)[number]): boolean =>
+      index.mod(4).isConstant && (lookup?.stride ?? 0) % 4 === 0;
     for (const buffer of new Set(accesses.map((access) => access.buffer))) {
-      const aligned = accesses.every((access) => access.buffer !== buffer || access.index.mod(4).isConstant);
+      const aligned = accesses.every((access) => access.buffer !== buffer || isAligned(access));
       const whole = lanes[0].every((store) => store.buffer !== buffer || store.index.mod(4).offset === 0);
       const width = buffer.storage === "u8" || (lanes.length === 4 && aligned && whole) ? 4 : 1;
       const written = stores.some((store) => store.buffer === buffer);
@@ -89,8 +93,10 @@ export class ShaderBuilder {
   /** `main` sees `group` and `thread`, the numbers of its workgroup and of its place within it. */
   build(parts: { workgroups: number; threads: number; main: string; enable?: string; globals?: string }): Shader {
     const { workgroups, threads, main, enable = "", globals = "" } = parts;
+    const readsTime = new RegExp(`\\b${TIME}\\b`).test(globals + main);
     const code = `${this.#buffers.some((buffer) => buffer.storage === "f16") ? "enable f16;" : ""}${enable}
 ${this.#declarations.join("\n")}
+${readsTime ? `@group(0) @binding(${this.#buffers.length}) var<uniform> ${TIME}: u32;` : ""}
 ${HASH}
 ${globals}
 @compute @workgroup_size(${threads})
@@ -99,7 +105,7 @@ let group = grid.x + grid.y * ${GRID_WIDTH}u;
 ${workgroups > GRID_WIDTH ? `if (group >= ${workgroups}u) { return; }` : ""}
 ${main}
 }`;
-    return { code, buffers: this.#buffers, workgroups };
+    return { code, buffers: this.#buffers, workgroups, readsTime };
   }
 }
 
@@ -179,15 +185,28 @@ export class Block {
       }
       case "load":
         return this.#load(expression);
+      case "segment":
+        return this.#segment(expression);
       case "product":
       case "reduction":
         return this.supplied(expression);
     }
   }
 
-  #load({ buffer, index }: Access): string {
+  #segment({ from, to, body }: Segment): string {
+    const [first, end] = [this.value(from), this.value(to)];
+    const total = `segment${this.#lines.length}`;
+    const turn = new Block(this.shader);
+    const term = turn.value(body);
+    this.#lines.push(`var ${total} = 0f;
+for (var ${SEGMENT} = ${first}; ${SEGMENT} < ${end}; ${SEGMENT}++) {\n${turn.toString()}\n${total} += ${term};\n}`);
+    return total;
+  }
+
+  #load({ buffer, index, lookup }: Load): string {
     const { name, width } = this.shader.binding(buffer);
-    const entry = this.#name(`${name}[${this.index(index.div(width))}]`);
+    const row = lookup ? ` + min(${this.value(lookup.row)}, ${lookup.last}u) * ${lookup.stride / width}u` : "";
+    const entry = this.#name(`${name}[${this.index(index.div(width))}${row}]`);
     if (buffer.storage === "u8") return `f32((${entry} >> (8u * ${this.index(index.mod(4))})) & 255u)`;
     const element = width === 1 ? entry : `${entry}[${index.mod(width).offset}]`;
     return buffer.storage === "f16" ? `f32(${element})` : element;

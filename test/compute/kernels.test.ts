@@ -46,6 +46,16 @@ function formulas(size: number) {
   ];
 }
 
+/** Two coupled states, one of them through a product, as in an LSTM. */
+function recurrence(steps: number, rows: number, size: number, reverse: boolean) {
+  const [x, w] = [input(steps * rows, size), input(size, size)];
+  const [a, b] = t.recur({ steps, reverse }, [x.shape, x.shape], ([h, c]) => {
+    const cell = t.add(t.mul(c, 0.5), t.tanh(t.add(x, t.inner(h, t.mul(w, size ** -0.5)))));
+    return [t.sub(cell, t.mean(cell, [1])), cell];
+  });
+  return withGradients(t.mul(a, b), x, w);
+}
+
 const products = {
   "a product of ones": () => product(1, 1, 1),
   "a product of primes": () => product(13, 7, 31),
@@ -71,6 +81,14 @@ const products = {
 };
 
 const others = {
+  "a loop of one step": () => recurrence(1, 3, 2, false),
+  "a loop in reverse": () => recurrence(5, 3, 7, true),
+  "a loop whose sums are split": () => recurrence(3, 4, 132, false),
+  "a loop with a state that nothing reads, and one that feeds another loop": () => {
+    const x = input(12, 5);
+    const [sums] = t.recur({ steps: 4, reverse: false }, [x.shape, x.shape], ([sum]) => [t.add(sum, x), x]);
+    return withGradients(t.recur({ steps: 4, reverse: true }, [x.shape], ([h]) => [t.tanh(t.add(h, sums))])[0], x);
+  },
   "formulas of one element": () => formulas(1),
   "formulas of a prime length": () => formulas(1031),
   "formulas in vectors": () => formulas(20000),
