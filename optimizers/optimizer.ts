@@ -4,7 +4,8 @@
 import * as t from "../compute/index.js";
 import { BLOCK_SIZE, type BlockVector, type ParameterLayout } from "./blocks.js";
 import type { LossScale } from "./loss-scale.js";
-import { type OptimizerOptions, type Rule, ruleFor } from "./rules.js";
+import type { OptimizerOptions } from "./options.js";
+import { type Rule, ruleFor } from "./rules.js";
 import { type Clock, rateFactor } from "./schedules.js";
 
 /** Training has left the finite numbers. The weights are still those from before the step that is named. */
@@ -111,8 +112,14 @@ export class Optimizer {
     const updates = gradients.arenas.flatMap(({ variable: gradient }, i) =>
       t.labelled(gradient.label, () => {
         const old = Object.fromEntries([...this.vectors].map(([name, vector]) => [name, vector.arenas[i].variable]));
-        const updated = this.#rule.update({ ...old, ...scalars, gradient: t.mul(gradient, factor) });
-        return Object.entries(updated).map(([name, value]) => {
+        const updated = this.#rule.update({
+          ...old,
+          ...scalars,
+          weight: old.weight,
+          direction: t.mul(gradient, factor),
+        });
+        return Object.keys(old).map((name) => {
+          const value = updated[name]!;
           const flushed = name === "weight" ? value : t.where(t.less(t.abs(value), NEGLIGIBLE), 0, value);
           return t.assign(old[name], t.where(proceed, flushed, old[name]));
         });

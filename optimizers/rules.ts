@@ -1,113 +1,166 @@
-// The update rules, with PyTorch's formulas and defaults. A rule is a graph over one element, so the same one runs in
-// a lone trainer and on a server, on either device.
+// The update rules, with PyTorch's formulas. A rule is a chain of transforms, each a graph over one element, that turns
+// a gradient into a step. So the same rule runs in a lone trainer and on a server, on either device.
 
-import { z } from "zod";
-import { add, div, mul, sqrt, square, sub, type Tensor } from "../compute/index.js";
-import { scheduleSchema } from "./schedules.js";
+import { abs, add, div, max, min, mul, neg, sqrt, square, sub, type Tensor } from "../compute/index.js";
+import type { OptimizerOptions, OptionsOf } from "./options.js";
+
+/** What one step of a rule sees and changes, by name: "weight", "direction" (at first the gradient), slots and scalars. */
+type Values<Name extends string = string> = Record<"weight" | "direction" | Name, Tensor>;
 
 export interface Rule<Slot extends string = string, Scalar extends string = string> {
-  /** The state kept for each weight, which starts at zero. */
+  /** The state kept for each weight, which starts at zero. Checkpoints use these names. */
   readonly slots: readonly Slot[];
   /** Numbers that change from step to step, worked out in float64 on the host. The first update has `count` 1. */
   scalars(rate: number, count: number): Record<Scalar, number>;
-  update(now: Record<"weight" | "gradient" | Slot | Scalar, Tensor>): Record<"weight" | Slot, Tensor>;
+  /** The values that it changes. */
+  update(now: Values<Slot | Scalar>): Partial<Values<Slot>>;
 }
 
-const fraction = z.number().min(0).lt(1);
+function transform<Slot extends string = never, Scalar extends string = never>(
+  parts: Pick<Rule<Slot, Scalar>, "update"> & Partial<Rule<Slot, Scalar>>,
+): Rule {
+  return { slots: [], scalars: () => ({}), ...parts };
+}
 
-const shared = (defaults: { weightDecay: number }) => ({
-  learningRate: z.number().min(0).default(0.001),
-  weightDecay: z.number().min(0).default(defaults.weightDecay),
-  clipNorm: z.number().positive().optional().describe("Scales the whole gradient down to at most this L2 norm."),
-  schedule: scheduleSchema.optional(),
-});
-
-const moments = {
-  beta1: fraction.default(0.9),
-  beta2: fraction.default(0.999),
-  epsilon: z.number().min(1e-30).default(1e-8),
-};
-
-const sgdSchema = z
-  .strictObject({
-    type: z.literal("sgd"),
-    ...shared({ weightDecay: 0 }),
-    momentum: fraction.default(0),
-    nesterov: z.boolean().default(false),
-  })
-  .refine(({ nesterov, momentum }) => !nesterov || momentum > 0, {
-    path: ["nesterov"],
-    error: "expected a `momentum` above 0 with it",
-  });
-const adamSchema = z.strictObject({ type: z.literal("adam"), ...shared({ weightDecay: 0 }), ...moments });
-const adamWSchema = z.strictObject({ type: z.literal("adamW"), ...shared({ weightDecay: 0.01 }), ...moments });
-
-export const optimizerSchema = z.discriminatedUnion("type", [sgdSchema, adamSchema, adamWSchema]);
-export type OptimizerOptions = z.output<typeof optimizerSchema>;
-
-function descent(): Rule<never, "rate"> {
+function chain(...links: readonly (Rule | false)[]): Rule {
+  const rules = links.filter((link) => link !== false);
   return {
-    slots: [],
-    scalars: (rate) => ({ rate }),
-    update: ({ weight, gradient, rate }) => ({ weight: sub(weight, mul(rate, gradient)) }),
+    slots: rules.flatMap((rule) => rule.slots),
+    scalars: (rate, count) => Object.fromEntries(rules.flatMap((rule) => Object.entries(rule.scalars(rate, count)))),
+    update: (now) => rules.reduce((values, rule) => Object.assign({}, values, rule.update(values)), now),
   };
 }
 
-function descentWithMomentum({ momentum, nesterov }: z.output<typeof sgdSchema>): Rule<"velocity", "rate"> {
-  return {
-    slots: ["velocity"],
-    scalars: (rate) => ({ rate }),
-    update({ weight, gradient, velocity, rate }) {
-      velocity = add(mul(velocity, momentum), gradient);
-      const direction = nesterov ? add(gradient, mul(velocity, momentum)) : velocity;
-      return { weight: sub(weight, mul(rate, direction)), velocity };
-    },
-  };
-}
+const blend = (old: Tensor, value: Tensor, keep: number): Tensor => add(mul(old, keep), mul(value, 1 - keep));
+const clamp = (x: Tensor, limit: Tensor | number): Tensor => max(min(x, limit), neg(limit));
 
-/** Kingma and Ba, 2015. */
-function adam({
-  beta1,
-  beta2,
-  epsilon,
-}: Record<keyof typeof moments, number>): Rule<"mean" | "variance", "stepSize" | "correction"> {
-  return {
-    slots: ["mean", "variance"],
-    scalars: (rate, count) => ({
-      stepSize: rate / (1 - beta1 ** count),
-      correction: 1 / Math.sqrt(1 - beta2 ** count),
-    }),
-    update({ weight, gradient, mean, variance, stepSize, correction }) {
-      mean = add(mul(mean, beta1), mul(gradient, 1 - beta1));
-      variance = add(mul(variance, beta2), mul(square(gradient), 1 - beta2));
-      const direction = div(mean, add(mul(sqrt(variance), correction), epsilon));
-      return { weight: sub(weight, mul(stepSize, direction)), mean, variance };
-    },
-  };
-}
+const clipValues = (limit: number): Rule =>
+  transform({ update: ({ direction }) => ({ direction: clamp(direction, limit) }) });
 
 /** L2 regularisation: the decay joins the gradient, and so passes through the rule's state. */
-function withL2(rule: Rule, decay: number): Rule {
-  if (decay === 0) return rule;
-  return { ...rule, update: (now) => rule.update({ ...now, gradient: add(now.gradient, mul(now.weight, decay)) }) };
-}
+const addDecay = (decay: number): Rule =>
+  transform({ update: ({ direction, weight }) => ({ direction: add(direction, mul(weight, decay)) }) });
 
-/** The weight shrinks apart from the rule (Loshchilov and Hutter, 2019). */
-function withDecoupledDecay(rule: Rule, decay: number): Rule {
-  return {
-    slots: rule.slots,
-    scalars: (rate, count) => ({ ...rule.scalars(rate, count), shrink: 1 - rate * decay }),
-    update: (now) => rule.update({ ...now, weight: mul(now.weight, now.shrink) }),
-  };
+/** The weight shrinks apart from the gradient (Loshchilov and Hutter, 2019). */
+const shrinkWeights = (decay: number): Rule =>
+  transform({
+    scalars: (rate) => ({ shrink: 1 - rate * decay }),
+    update: ({ weight, shrink }) => ({ weight: mul(weight, shrink) }),
+  });
+
+const descend = transform({
+  scalars: (rate) => ({ rate }),
+  update: ({ weight, direction, rate }) => ({ weight: sub(weight, mul(rate, direction)) }),
+});
+
+/** L1 regularisation by soft thresholding, which gives exact zeros. */
+const threshold = (l1: number): Rule =>
+  transform({
+    scalars: (rate) => ({ pull: rate * l1 }),
+    update: ({ weight, pull }) => ({ weight: sub(weight, clamp(weight, pull)) }),
+  });
+
+const gatherMomentum = (momentum: number, nesterov = false): Rule =>
+  transform({
+    slots: ["velocity"],
+    update({ direction, velocity }) {
+      velocity = add(mul(velocity, momentum), direction);
+      return { velocity, direction: nesterov ? add(direction, mul(velocity, momentum)) : velocity };
+    },
+  });
+
+/** Kingma and Ba, 2015, as is Adamax. */
+const adam = ({ beta1, beta2, epsilon }: OptionsOf<"adam" | "adamW">): Rule =>
+  transform({
+    slots: ["mean", "variance"],
+    scalars: (_, count) => ({ unbiasMean: 1 / (1 - beta1 ** count), unbiasRoot: 1 / Math.sqrt(1 - beta2 ** count) }),
+    update({ direction, mean, variance, unbiasMean, unbiasRoot }) {
+      [mean, variance] = [blend(mean, direction, beta1), blend(variance, square(direction), beta2)];
+      return { mean, variance, direction: div(mul(mean, unbiasMean), add(mul(sqrt(variance), unbiasRoot), epsilon)) };
+    },
+  });
+
+const adamax = ({ beta1, beta2, epsilon }: OptionsOf<"adamax">): Rule =>
+  transform({
+    slots: ["mean", "peak"],
+    scalars: (_, count) => ({ unbiasMean: 1 / (1 - beta1 ** count) }),
+    update({ direction, mean, peak, unbiasMean }) {
+      [mean, peak] = [blend(mean, direction, beta1), max(mul(peak, beta2), add(abs(direction), epsilon))];
+      return { mean, peak, direction: div(mul(mean, unbiasMean), peak) };
+    },
+  });
+
+/** Duchi, Hazan and Singer, 2011. */
+const adagrad = ({ initialAccumulator, epsilon }: OptionsOf<"adagrad">): Rule =>
+  transform({
+    slots: ["squares"],
+    update({ direction, squares }) {
+      squares = add(squares, square(direction));
+      return { squares, direction: div(direction, add(sqrt(add(squares, initialAccumulator)), epsilon)) };
+    },
+  });
+
+/** Paddle's: the first square counts in full, and epsilon lies under the root. */
+const decayedAdagrad = ({ rho, epsilon }: OptionsOf<"decayedAdagrad">): Rule =>
+  transform({
+    slots: ["variance"],
+    scalars: (_, count) => ({ share: count === 1 ? 1 : 1 - rho }),
+    update({ direction, variance, share }) {
+      variance = add(mul(variance, rho), mul(square(direction), share));
+      return { variance, direction: div(direction, sqrt(add(variance, epsilon))) };
+    },
+  });
+
+/** Zeiler, 2012. */
+const adadelta = ({ rho, epsilon }: OptionsOf<"adadelta">): Rule =>
+  transform({
+    slots: ["variance", "moves"],
+    update({ direction, variance, moves }) {
+      variance = blend(variance, square(direction), rho);
+      direction = mul(direction, sqrt(div(add(moves, epsilon), add(variance, epsilon))));
+      return { variance, direction, moves: blend(moves, square(direction), rho) };
+    },
+  });
+
+const rmsprop = ({ alpha, epsilon, centered }: OptionsOf<"rmsprop">): Rule =>
+  transform({
+    slots: centered ? ["variance", "mean"] : ["variance"],
+    update(now) {
+      const variance = blend(now.variance, square(now.direction), alpha);
+      const mean = centered ? blend(now.mean, now.direction, alpha) : undefined;
+      // Rounding can take the difference below zero.
+      const spread = mean ? max(sub(variance, square(mean)), 0) : variance;
+      return { variance, mean, direction: div(now.direction, add(sqrt(spread), epsilon)) };
+    },
+  });
+
+function directionFor(options: OptimizerOptions): Rule | false {
+  switch (options.type) {
+    case "sgd":
+      return options.momentum > 0 && gatherMomentum(options.momentum, options.nesterov);
+    case "adam":
+    case "adamW":
+      return adam(options);
+    case "adamax":
+      return adamax(options);
+    case "adagrad":
+      return adagrad(options);
+    case "decayedAdagrad":
+      return decayedAdagrad(options);
+    case "adadelta":
+      return adadelta(options);
+    case "rmsprop":
+      return chain(rmsprop(options), options.momentum > 0 && gatherMomentum(options.momentum));
+  }
 }
 
 export function ruleFor(options: OptimizerOptions): Rule {
-  switch (options.type) {
-    case "sgd":
-      return withL2(options.momentum > 0 ? descentWithMomentum(options) : descent(), options.weightDecay);
-    case "adam":
-      return withL2(adam(options), options.weightDecay);
-    case "adamW":
-      return withDecoupledDecay(adam(options), options.weightDecay);
-  }
+  const { type, clipValue, weightDecay, l1 } = options;
+  return chain(
+    clipValue !== undefined && clipValues(clipValue),
+    weightDecay > 0 && (type === "adamW" ? shrinkWeights : addDecay)(weightDecay),
+    directionFor(options),
+    descend,
+    l1 > 0 && threshold(l1),
+  );
 }

@@ -8,18 +8,64 @@ export interface Clock {
   readonly pass: number;
 }
 
+const shared = {
+  unit: z.enum(["pass", "step"]).default("pass").describe("What the schedule's time counts."),
+  warmup: z.int().min(0).default(0).describe("Steps over which the rate first rises evenly to the schedule's."),
+};
+const every = z.int().positive();
+const factor = z.number().positive().default(0.1);
+const fall = {
+  over: z.int().positive().describe("The time at which the rate reaches its floor."),
+  floor: z.number().min(0).default(0).describe("The last rate, as a fraction of the first."),
+};
+
 export const scheduleSchema = z.discriminatedUnion("type", [
-  z
-    .strictObject({
-      type: z.literal("step"),
-      every: z.int().positive().describe("How many passes or steps lie between two changes."),
-      unit: z.enum(["pass", "step"]).default("pass"),
-      factor: z.number().positive().default(0.1).describe("What each change multiplies the rate by."),
-    })
-    .describe("Multiplies the rate by a factor at regular intervals, as PyTorch's StepLR does."),
+  z.strictObject({ type: z.literal("constant"), ...shared }),
+  z.strictObject({ type: z.literal("step"), ...shared, every, factor }),
+  z.strictObject({ type: z.literal("exponential"), ...shared, every: every.default(1), factor }),
+  z.strictObject({
+    type: z.literal("inverse"),
+    ...shared,
+    decay: z.number().positive(),
+    power: z.number().positive().default(1),
+  }),
+  z.strictObject({ type: z.literal("polynomial"), ...shared, ...fall, power: z.number().positive().default(1) }),
+  z.strictObject({ type: z.literal("cosine"), ...shared, ...fall }),
+  z.strictObject({
+    type: z.literal("manual"),
+    ...shared,
+    from: z
+      .record(z.string().regex(/^(0|[1-9]\d*)$/, "expected a whole number"), z.number().min(0))
+      .describe("From each time on, what the rate is multiplied by."),
+  }),
 ]);
 
+type Schedule = z.output<typeof scheduleSchema>;
+
+function factorAt(schedule: Schedule, time: number): number {
+  switch (schedule.type) {
+    case "constant":
+      return 1;
+    case "step":
+      return schedule.factor ** Math.floor(time / schedule.every);
+    case "exponential":
+      return schedule.factor ** (time / schedule.every);
+    case "inverse":
+      return (1 + schedule.decay * time) ** -schedule.power;
+    case "polynomial":
+    case "cosine": {
+      const done = Math.min(1, time / schedule.over);
+      const left = schedule.type === "cosine" ? (1 + Math.cos(Math.PI * done)) / 2 : (1 - done) ** schedule.power;
+      return schedule.floor + (1 - schedule.floor) * left;
+    }
+    case "manual":
+      // Keys that are whole numbers are always listed in rising order.
+      return Object.entries(schedule.from).findLast(([start]) => Number(start) <= time)?.[1] ?? 1;
+  }
+}
+
 /** What the learning rate is multiplied by at `clock`. */
-export function rateFactor(schedule: z.output<typeof scheduleSchema> | undefined, clock: Clock): number {
-  return schedule ? schedule.factor ** Math.floor(clock[schedule.unit] / schedule.every) : 1;
+export function rateFactor(schedule: Schedule | undefined, clock: Clock): number {
+  if (!schedule) return 1;
+  return Math.min(1, (clock.step + 1) / schedule.warmup) * factorAt(schedule, clock[schedule.unit]);
 }
