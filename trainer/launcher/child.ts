@@ -11,7 +11,7 @@ const firstOrder = new Promise<Order>((resolve) => {
   process.on("message", (order: Order) => (order.kind === "stop" ? stop.abort() : resolve(order)));
 });
 // Ctrl-C, and a service manager's SIGTERM, reach the whole process group. The launcher then stops the run in order.
-for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => {});
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => void reply({ kind: "signalled", signal }));
 process.on("disconnect", () => process.exit(1));
 
 async function beServer(): Promise<void> {

@@ -26,6 +26,8 @@ class Child {
   readonly info: ProcessInfo;
   /** Resolves when the process is gone, with what went wrong if anything did. */
   readonly ended: Promise<Casualty | undefined>;
+  /** Resolves, with words for it, if the process is asked to end. */
+  readonly signalled: Promise<string>;
   readonly #process: ChildProcess;
   readonly #listening: Promise<Address>;
   #failure?: Error;
@@ -42,7 +44,12 @@ class Child {
       child.on("message", (reply: Reply) => {
         if (reply.kind === "listening") resolve(reply.address);
         else if (reply.kind === "event") onEvent(reply.event);
-        else this.#failure ??= reply.isUsage ? new UsageError(reply.message) : new Error(reply.message);
+        else if (reply.kind === "failed") this.#failure ??= reply.isUsage ? new UsageError(reply.message) : new Error(reply.message);
+      });
+    });
+    this.signalled = new Promise((resolve) => {
+      child.on("message", (reply: Reply) => {
+        if (reply.kind === "signalled") resolve(`${role} ${index} (pid ${child.pid}) was sent ${reply.signal}`);
       });
     });
     this.ended = new Promise((resolve) => {
@@ -108,8 +115,12 @@ export async function launch(request: RunRequest, job: Job, { report, signal }: 
   const stop = (): void => trainers[0].order({ kind: "stop" });
   if (signal?.aborted) stop();
   signal?.addEventListener("abort", stop);
+  let interference: string | undefined;
+  void Promise.race(children.map((child) => child.signalled)).then((words) => ((interference = words), stop()));
   try {
     await supervise(children, trainers[0]);
+    // A signal to one child alone also stops the run in order, but it is not what the user of this command asked for.
+    if (interference && !signal?.aborted) throw new Error(interference);
   } finally {
     signal?.removeEventListener("abort", stop);
   }

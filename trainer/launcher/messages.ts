@@ -13,4 +13,5 @@ export type Order =
 export type Reply =
   | { readonly kind: "listening"; readonly address: Address }
   | { readonly kind: "event"; readonly event: RunEvent }
+  | { readonly kind: "signalled"; readonly signal: string }
   | { readonly kind: "failed"; readonly message: string; readonly isUsage: boolean };
