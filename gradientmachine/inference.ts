@@ -2,7 +2,7 @@
 
 import { joinArrays, softmax } from "../compute/index.js";
 import { meanOf } from "./evaluators.js";
-import type { Batch } from "./feed.js";
+import type { Batch } from "./batch.js";
 import type { GradientMachine } from "./machine.js";
 
 /** The mean cost, as `cost`, and each evaluator's score. One that has no meaning on these rows is null. */
@@ -16,7 +16,7 @@ export async function evaluate(
 ): Promise<Scores> {
   const { network } = machine;
   const { cost, evaluators } = network;
-  const forward = await machine.compileForward(rows, (output, feed) => {
+  const forward = machine.forward(rows, (output, feed) => {
     const label = network.label(feed);
     const observed = [...evaluators.values()].map((evaluator) =>
       evaluator.observe(cost.classifier!.logits(output), label),
@@ -32,13 +32,8 @@ export async function evaluate(
 }
 
 /** Returns a function that gives each row's output, one after another: for a classifier, each class's probability. */
-export async function compilePrediction(
-  machine: GradientMachine,
-  rows: number,
-): Promise<(batch: Batch) => Promise<Float32Array>> {
+export function predictor(machine: GradientMachine, rows: number): (batch: Batch) => Promise<Float32Array> {
   const { classifier } = machine.network.cost;
-  const forward = await machine.compileForward(rows, (output) => [
-    classifier ? softmax(classifier.logits(output), 1) : output,
-  ]);
+  const forward = machine.forward(rows, (output) => [classifier ? softmax(classifier.logits(output), 1) : output]);
   return async (batch) => (await forward(batch))[0];
 }

@@ -2,7 +2,8 @@
 
 import * as t from "../compute/index.js";
 import { BlockVector, LossScale, type PlacedParameter, type Trainable } from "../optimizers/index.js";
-import { type Batch, Feed, type SlicePosition } from "./feed.js";
+import { type Batch, longestIn, type SlicePosition } from "./batch.js";
+import { Feed } from "./feed.js";
 import type { Bindings, Network } from "./network.js";
 
 /** Forward and backward over one slice of a batch. */
@@ -15,6 +16,8 @@ export interface TrainingStep extends Trainable {
 
 /** Runs a batch forward, and returns for each of some tensors the values of the batch's rows. */
 export type ForwardStep = (batch: Batch) => Promise<Float32Array[]>;
+
+const FEWEST_STEPS = 8;
 
 export class GradientMachine {
   readonly #placed: ReadonlyMap<string, PlacedParameter>;
@@ -36,52 +39,55 @@ export class GradientMachine {
     this.#placed = new Map(network.layout.parameters.map((parameter) => [parameter.name, parameter]));
   }
 
-  /** `rows` is the most that a slice may have. */
-  async compileTraining(options: { rows: number; precision: t.Precision; seed: number }): Promise<TrainingStep> {
+  /** `rows` is the most that a slice may have, and `longest` the most tokens in a sequence. */
+  async compileTraining(options: {
+    rows: number;
+    longest?: number;
+    precision: t.Precision;
+    seed: number;
+  }): Promise<TrainingStep> {
     const { network, device, weights } = this;
     const { layout } = network;
-    const feed = new Feed(network.inputs, options.rows);
+    const { rows, longest = 0, precision, seed } = options;
     const gradients = await weights.twin();
-    const lossScale = await LossScale.allocate(device, options.precision);
-
-    const views = new Map(layout.parameters.map((parameter) => [parameter.name, weights.view(parameter)]));
-    const refreshed: t.Assignment[] = [];
-    const output = network.output(feed, {
-      training: true,
-      seed: options.seed,
-      parameter: ({ name }) => views.get(name)!,
-      statistic: ({ name }, next) => {
-        const old = this.statistics.get(name)!;
-        const value = next?.(old) ?? old;
-        // Only slice 0 counts, so the result does not depend on how many slices this trainer computes.
-        refreshed.push(t.assign(old, t.where(t.mul(feed.isFirstSlice, t.isFinite(value)), value, old)));
-        return old;
-      },
-    });
-    const cost = t.labelled("the cost", () => {
-      const perRow = network.cost.perRow(output, network.label(feed));
-      return t.sum(t.where(feed.present, t.reshape(perRow, [options.rows]), 0));
-    });
-    const derivatives = t.gradients(t.mul(cost, t.div(lossScale.scale, feed.batchRows)), [...views.values()]);
+    const lossScale = await LossScale.allocate(device, precision);
     const costs = new t.Variable([1]);
-    const program = await device.compile(
-      [
-        ...layout.parameters.map((parameter, i) => gradients.assign(parameter, derivatives[i])),
-        ...refreshed,
-        t.assign(costs, t.add(costs, cost)),
-      ],
-      options.precision,
-    );
-    await device.allocate(feed.variables);
+
+    const programFor = this.#bySteps(rows, longest, async (feed) => {
+      const views = new Map(layout.parameters.map((parameter) => [parameter.name, weights.view(parameter)]));
+      const refreshed: t.Assignment[] = [];
+      const output = network.output(feed, {
+        training: true,
+        seed,
+        parameter: ({ name }) => views.get(name)!,
+        statistic: ({ name }, next) => {
+          const old = this.statistics.get(name)!;
+          const value = next?.(old) ?? old;
+          // Only slice 0 counts, so the result does not depend on how many slices this trainer computes.
+          refreshed.push(t.assign(old, t.where(t.mul(feed.isFirstSlice, t.isFinite(value)), value, old)));
+          return old;
+        },
+      });
+      const cost = t.labelled("the cost", () => {
+        const perRow = network.cost.perRow(output, network.label(feed));
+        return t.sum(t.where(feed.rows.present, t.reshape(perRow, [rows]), 0));
+      });
+      const derivatives = t.gradients(t.mul(cost, t.div(lossScale.scale, feed.batchRows)), [...views.values()]);
+      const stored = layout.parameters.map((parameter, i) => gradients.assign(parameter, derivatives[i]));
+      return device.compile([...stored, ...refreshed, t.assign(costs, t.add(costs, cost))], precision);
+    });
+    // The largest comes first, so that too little memory shows at once, and the smaller ones can share its own.
+    await programFor(longest);
 
     return {
       layout,
       weights,
       gradients,
       lossScale,
-      run(slice, position) {
+      async run(slice, position) {
+        const [feed, program] = await programFor(longestIn(slice));
         feed.write(device, slice, position);
-        return program.run();
+        await program.run();
       },
       async takeCost() {
         const [total] = await device.read(costs);
@@ -92,23 +98,42 @@ export class GradientMachine {
   }
 
   /** `observe` derives what is wanted, each [rows, width], from the output. It runs in f32, whatever training did. */
-  async compileForward(rows: number, observe: (output: t.Tensor, feed: Feed) => t.Tensor[]): Promise<ForwardStep> {
+  forward(rows: number, observe: (output: t.Tensor, feed: Feed) => t.Tensor[]): ForwardStep {
     const { device, network } = this;
-    const feed = new Feed(network.inputs, rows);
     const bindings: Bindings = {
       training: false,
       seed: 0,
       parameter: ({ name }) => this.weights.view(this.#placed.get(name)!),
       statistic: ({ name }) => this.statistics.get(name)!,
     };
-    const observed = observe(network.output(feed, bindings), feed);
-    const results = observed.map(({ shape }) => new t.Variable(shape));
-    const program = await device.compile(observed.map((value, i) => t.assign(results[i], value)));
-    await device.allocate(feed.variables);
+    const programFor = this.#bySteps(rows, Infinity, async (feed) => {
+      const observed = observe(network.output(feed, bindings), feed);
+      const results = observed.map(({ shape }) => new t.Variable(shape));
+      return { results, program: await device.compile(observed.map((value, i) => t.assign(results[i], value))) };
+    });
     return async (batch) => {
+      const [feed, { program, results }] = await programFor(longestIn(batch));
       feed.write(device, batch);
       await program.run();
       return Promise.all(results.map((result) => device.read(result, 0, batch.rows * result.shape[1])));
+    };
+  }
+
+  /** Compiles when first asked for a length. Lengths round up to a power of two or to `most`, so programs stay few. */
+  #bySteps<Compiled>(
+    rows: number,
+    most: number,
+    compile: (feed: Feed) => Promise<Compiled>,
+  ): (length: number) => Promise<[Feed, Compiled]> {
+    const compiled = new Map<number, [Feed, Compiled]>();
+    return async (length) => {
+      const steps = Math.min(Math.max(1, most), Math.max(FEWEST_STEPS, 2 ** Math.ceil(Math.log2(length))));
+      if (!compiled.has(steps)) {
+        const feed = new Feed(this.network.inputs, rows, steps);
+        compiled.set(steps, [feed, await compile(feed)]);
+        await this.device.allocate(feed.variables);
+      }
+      return compiled.get(steps)!;
     };
   }
 }

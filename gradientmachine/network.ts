@@ -3,10 +3,11 @@
 import { z } from "zod";
 import * as t from "../compute/index.js";
 import { ParameterLayout, type ParameterShape } from "../optimizers/index.js";
+import type { InputSpec } from "./batch.js";
 import { type Cost, costs, costSchema } from "./costs.js";
 import { ModelError, refusing } from "./errors.js";
 import { type Evaluator, evaluators, evaluatorSchema } from "./evaluators.js";
-import { Feed, type InputSpec } from "./feed.js";
+import { Feed } from "./feed.js";
 import { buildLayer, type Initializer, type LayerContext, layerSchema } from "./layers/index.js";
 import { describeRow, flattenRows } from "./rows.js";
 
@@ -52,6 +53,8 @@ export class Network {
   constructor(
     readonly inputs: Readonly<Record<string, InputSpec>>,
     private readonly model: ModelOptions,
+    /** The rows in a slice of training, which some layers need enough of. */
+    sliceRows = 2,
   ) {
     const names = Object.keys(model.layers);
     this.cost = costs[model.cost.type];
@@ -71,56 +74,82 @@ export class Network {
       parameter: declare(this.parameters),
       statistic: declare(this.statistics),
     };
-    this.#checkObjective(this.output(new Feed(inputs, 1), bindings));
+    this.#checkObjective(this.output(new Feed(inputs, sliceRows), bindings));
     if (this.parameters.length === 0) throw new ModelError(["layers"], "expected a layer with weights to train");
     this.layout = new ParameterLayout(this.parameters);
+  }
+
+  /** The embeddings, each with the input whose ids it must hold. */
+  get tables(): { layer: string; input: string; rows: number }[] {
+    return [...this.#sources]
+      .filter(([, [input]]) => this.inputs[input]?.type === "ids")
+      .map(([layer, [input]]) => ({
+        layer,
+        input,
+        rows: this.parameters.find(({ name }) => name === `${layer}.weight`)!.shape[0],
+      }));
   }
 
   /** The output that the cost judges, [rows, size]. */
   output(feed: Feed, bindings: Bindings): t.Tensor {
     const values = new Map(this.features.map((name) => [name, feed.input(name)]));
     for (const [name, options] of Object.entries(this.model.layers)) {
+      const inputs = this.#sources.get(name)!.map((source) => values.get(source)!);
+      const [{ items, ids }] = inputs;
       const layer: LayerContext = {
         training: bindings.training,
-        present: feed.present,
-        rowCount: feed.rowCount,
+        present: items.present,
+        count: items.count,
+        sequence: items.sequence,
+        ids,
         parameter: (part, shape, initializer) => bindings.parameter({ name: `${name}.${part}`, shape, initializer }),
         statistic: (part, shape, initializer, next) =>
           bindings.statistic({ name: `${name}.${part}`, shape, initializer }, next),
-        noise: (shape) => feed.noise(t.randomKey(bindings.seed, "noise", name), shape),
+        noise: (shape) => items.noise(t.randomKey(bindings.seed, "noise", name), shape),
         refuse: refusing("layers", name),
       };
-      const inputs = this.#sources.get(name)!.map((source) => values.get(source)!);
       values.set(
         name,
-        t.labelled(`layer ${name}`, () => buildLayer(inputs, options, layer)),
+        t.labelled(`layer ${name}`, () => buildLayer(inputs, options, layer, feed.rows)),
       );
     }
-    return t.labelled(`layer ${this.#output}`, () => flattenRows(values.get(this.#output)!));
+    const { tensor, items } = values.get(this.#output)!;
+    if (items.sequence)
+      throw new ModelError(
+        ["layers", this.#output],
+        "expected an output for each row, found a sequence; add a sequencePool",
+      );
+    return t.labelled(`layer ${this.#output}`, () => flattenRows(tensor));
   }
 
   label(feed: Feed): t.Tensor {
-    return flattenRows(feed.input(this.model.cost.label));
+    return flattenRows(feed.input(this.model.cost.label).tensor);
   }
 
   #resolveSources(name: string, earlier: readonly string[]): string[] {
     const path = ["layers", name, "input"];
     if (Object.hasOwn(this.inputs, name)) throw new ModelError(["layers", name], "an input has this name too");
-    const dense = Object.keys(this.inputs).filter((input) => this.inputs[input].type === "dense");
-    const features = dense.filter((input) => input !== this.model.cost.label);
+    const readable = Object.keys(this.inputs).filter((input) => this.inputs[input].type !== "class");
+    const features = readable.filter((input) => input !== this.model.cost.label);
     const input = this.model.layers[name].input ?? earlier.at(-1) ?? (features.length === 1 ? features[0] : undefined);
     if (input === undefined) throw new ModelError(path, "expected the first layer to name its input");
     return [input]
       .flat()
-      .map((source) => refer(path, source, [...dense, ...earlier], "a dense input or an earlier layer"));
+      .map((source) =>
+        refer(path, source, [...readable, ...earlier], "an input that is not a class, or an earlier layer"),
+      );
   }
 
   #checkObjective(output: t.Tensor): void {
     const { type, label: labelName } = this.model.cost;
     const label = this.inputs[labelName];
     const refuse = refusing("cost");
-    if (label.type !== this.cost.label)
-      refuse("label", `expected a ${this.cost.label} input for ${type}, found a ${label.type} one`);
+    if (label.type !== this.cost.label) {
+      return refuse(
+        "label",
+        `expected a ${this.cost.label} input for ${type}, found ${label.type === "ids" ? "ids" : `a ${label.type} one`}`,
+      );
+    }
     const size = label.type === "class" ? label.classes : t.product(label.shape);
     const held = `${labelName} has ${size} ${label.type === "class" ? "classes" : "values"}`;
     const needed = this.cost.outputSize(size) ?? refuse("type", `${type} cannot be used here: ${held}`);

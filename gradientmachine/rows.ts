@@ -1,7 +1,26 @@
 // How a batch's rows lie in a tensor. Jobs, files and weights put a row's channels first, as PyTorch does; between
-// layers they come last, where kernels want them. The first axis is always the rows.
+// layers they come last, where kernels want them. The first axis is always the rows or, for a sequence, its tokens.
 
 import { contiguous, range, reshape, type Shape, type Tensor, transpose } from "../compute/index.js";
+
+/** What the first axis of a layer's tensors counts: rows, or tokens, time step by time step, as [steps · rows]. */
+export interface Items {
+  /** 1 for each item that holds data and 0 for each that pads, and the number of the first kind. */
+  readonly present: Tensor;
+  readonly count: Tensor;
+  /** Uniform on [0, 1], by key, training step and place in the global batch, whoever computes that row. */
+  noise(key: number, shape: Shape): Tensor;
+  /** For tokens: the input that they come from, and each row's length, [rows]. */
+  readonly sequence?: { readonly input: string; readonly steps: number; readonly lengths: Tensor };
+}
+
+/** An input, or a layer's output. */
+export interface Value {
+  readonly tensor: Tensor;
+  readonly items: Items;
+  /** For ids: a bound on them, and the row of a table for each. */
+  readonly ids?: { readonly below: number; readonly lookUp: (table: Tensor) => Tensor };
+}
 
 /** [rows, C, ...rest] → [rows, ...rest, C]. */
 export function channelsLast(x: Tensor): Tensor {

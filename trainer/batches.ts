@@ -1,27 +1,22 @@
 // Cuts rows into batches and slices. The order of rows depends only on the seed and the pass.
 
 import { ceilDiv, type HostArray, type Random } from "../compute/index.js";
-import type { Batch } from "../gradientmachine/index.js";
+import type { Batch, Sequences } from "../gradientmachine/index.js";
 import type { Rows } from "./data/index.js";
 
 /** Copies chosen rows into arrays with room for `capacity`, which it uses again for each batch. */
 export class BatchBuffer {
-  readonly #values: Record<string, HostArray> = {};
+  readonly #arrays: Record<string, HostArray> = {};
 
   constructor(private readonly capacity: number) {}
 
-  fill(source: Rows, rows: ArrayLike<number>): Batch {
+  fill(source: Rows, rows: Uint32Array): Batch {
+    const values: Record<string, HostArray | Sequences> = {};
     for (const [name, from] of Object.entries(source.values)) {
-      const width = from.length / source.count;
-      const to = (this.#values[name] ??= new (from.constructor as new (length: number) => HostArray)(
-        this.capacity * width,
-      ));
-      if (width === 1) for (let i = 0; i < rows.length; i++) to[i] = from[rows[i]];
-      else
-        for (let i = 0; i < rows.length; i++) to.set(from.subarray(rows[i] * width, (rows[i] + 1) * width), i * width);
-      to.fill(0, rows.length * width);
+      values[name] =
+        "starts" in from ? chooseSequences(from, rows) : this.#choose(name, from, from.length / source.count, rows);
     }
-    return { values: this.#values, rows: rows.length };
+    return { values, rows: rows.length };
   }
 
   /** All of `source` in order. Each batch is good until the next is asked for. */
@@ -30,6 +25,23 @@ export class BatchBuffer {
     for (let first = 0; first < source.count; first += this.capacity)
       yield this.fill(source, order.subarray(first, first + this.capacity));
   }
+
+  #choose(name: string, from: HostArray, width: number, rows: Uint32Array): HostArray {
+    const to = (this.#arrays[name] ??= new (from.constructor as new (length: number) => HostArray)(
+      this.capacity * width,
+    ));
+    if (width === 1) rows.forEach((row, i) => (to[i] = from[row]));
+    else rows.forEach((row, i) => to.set(from.subarray(row * width, (row + 1) * width), i * width));
+    return to.fill(0, rows.length * width);
+  }
+}
+
+function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
+  const starts = new Uint32Array(rows.length + 1);
+  rows.forEach((row, i) => (starts[i + 1] = starts[i] + from.starts[row + 1] - from.starts[row]));
+  const ids = new Uint32Array(starts[rows.length]);
+  rows.forEach((row, i) => ids.set(from.ids.subarray(from.starts[row], from.starts[row + 1]), starts[i]));
+  return { ids, starts };
 }
 
 /** The numbers below `count`: in order, or shuffled by `random`. */

@@ -2,11 +2,11 @@
 
 import { resolve } from "node:path";
 import type { Device } from "../compute/index.js";
-import { type Batch, compilePrediction, evaluate, GradientMachine, type Scores } from "../gradientmachine/index.js";
+import { type Batch, evaluate, GradientMachine, predictor, type Scores } from "../gradientmachine/index.js";
 import { BatchBuffer } from "./batches.js";
 import { type Encoding, readRows } from "./data/index.js";
 import { UsageError } from "./errors.js";
-import { networkOf } from "./job/load.js";
+import { idBounds, networkOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { RunFolder } from "./run/folder.js";
 import { allFinite, firstState, loadStatistics } from "./run/state.js";
@@ -70,7 +70,7 @@ export class Model {
 
   /** A prediction for each row of `files`, in order, a batch at a time. The rows need no label. */
   async *predict(files: DataFiles, keep: readonly string[] = []): AsyncGenerator<Prediction[]> {
-    const forward = await compilePrediction(this.machine, this.#rows);
+    const forward = predictor(this.machine, this.#rows);
     let done = 0;
     for await (const batch of this.#batches(files, this.machine.network.features, keep)) {
       const values = await forward(batch);
@@ -90,7 +90,11 @@ export class Model {
     keep: readonly string[],
   ): AsyncGenerator<Batch & { kept: string[][] }> {
     const buffer = new BatchBuffer(this.#rows);
-    for await (const rows of readRows(this.job, this.encoding, files, { inputs, keep })) {
+    for await (const rows of readRows(this.job, this.encoding, files, {
+      inputs,
+      keep,
+      bounds: idBounds(this.machine.network),
+    })) {
       let first = 0;
       for (const batch of buffer.inOrder(rows)) yield { ...batch, kept: rows.kept.slice(first, (first += batch.rows)) };
     }

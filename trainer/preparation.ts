@@ -4,14 +4,15 @@ import { existsSync } from "node:fs";
 import type { DeviceChoice } from "../compute/index.js";
 import type { Network } from "../gradientmachine/index.js";
 import type { Address } from "../rpc/index.js";
-import { loadData, type LoadedData } from "./data/index.js";
+import { type Bounds, loadData, type LoadedData } from "./data/index.js";
 import { UsageError } from "./errors.js";
 import type { JobDocument, Override } from "./job/document.js";
-import { checkedNetworkOf } from "./job/load.js";
+import { checkedNetworkOf, idBounds } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { fitOrigin } from "./run/fit.js";
 import { type Reuse, RunFolder } from "./run/folder.js";
 import { FRESH, initFrom, type Origin, resumeFrom } from "./run/origin.js";
+import { sliceCapacity } from "./trainer.js";
 
 /** What the user asked for. It is plain data, so that a launcher can hand it to its children. */
 export interface RunRequest {
@@ -32,6 +33,7 @@ export interface Preparation {
   readonly job: Job;
   readonly data: LoadedData;
   readonly network: Network;
+  readonly slices: number;
   /** The caller closes its tensors. */
   readonly origin: Origin;
   readonly notes: readonly string[];
@@ -47,13 +49,24 @@ export async function prepare(request: RunRequest, document: JobDocument<Job>): 
         "the training data has changed, so --resume cannot continue this run. To go on from it with new data, give its folder to --init",
       );
     }
-    const network = checkedNetworkOf(document, data.encoding);
+    const slices = job.cluster.slices ?? origin.slices ?? job.cluster.trainers;
+    const network = checkedNetworkOf(document, data.encoding, sliceCapacity(job, data.train, slices));
+    await checkTestIds(job, data, idBounds(network));
     const fitted = await fitOrigin(origin, network, job);
-    return { job, data, network, origin: fitted, notes: [...data.notes, ...network.warnings, ...fitted.notes] };
+    return { job, data, network, slices, origin: fitted, notes: [...data.notes, ...network.warnings, ...fitted.notes] };
   } catch (error) {
     await origin.tensors?.close();
     throw error;
   }
+}
+
+/** Tables are sized after the data is read. Only a reader can name a line, so a fault is found by reading again. */
+async function checkTestIds(job: Job, { test, encoding }: LoadedData, bounds: Bounds): Promise<void> {
+  const isOutside = Object.entries(bounds).some(([input, { below }]) => {
+    const values = test?.values[input] ?? [];
+    return ("ids" in values ? values.ids : values).some((id) => id >= below);
+  });
+  if (isOutside) await loadData(job, { seed: job.train.seed, encoding, bounds });
 }
 
 async function findOrigin({ out, init, join }: RunRequest, document: JobDocument<Job>): Promise<Origin> {

@@ -1,8 +1,8 @@
 // One trainer process from start to end: it opens a device, joins its servers if it has any, and trains or times.
 
 import { type Device, openDevice } from "../compute/index.js";
-import { evaluate, GradientMachine } from "../gradientmachine/index.js";
 import { ruleFor } from "../optimizers/index.js";
+import { evaluate, GradientMachine, longestIn } from "../gradientmachine/index.js";
 import { LocalUpdater, ParameterClient, RemoteUpdater } from "../pserver/index.js";
 import { Refusal } from "../rpc/index.js";
 import { BatchBuffer } from "./batches.js";
@@ -93,9 +93,8 @@ class Session {
 
   /** Does `work` alone, or as a member of the servers' job, where trainer 0 decides the slices and the position. */
   async #inCluster<T>(work: (slices: number, position: Position, client?: ParameterClient) => Promise<T>): Promise<T> {
-    const { data, network, origin } = this.preparation;
+    const { data, network, origin, slices } = this.preparation;
     const { cluster, optimizer, train } = this.#job;
-    const slices = cluster.slices ?? origin.slices ?? cluster.trainers;
     if (!this.request.join) return work(slices, origin.position);
 
     const parameters = network.parameters.map(({ name, shape }) => ({ name, shape: [...shape] }));
@@ -123,7 +122,11 @@ class Session {
   async #assemble(slices: number, position: Position, client?: ParameterClient): Promise<Trainer> {
     const { data, network, origin } = this.preparation;
     const { train, optimizer, cluster } = this.#job;
-    const step = await this.machine.compileTraining({ ...train, rows: sliceCapacity(this.#job, data.train, slices) });
+    const step = await this.machine.compileTraining({
+      ...train,
+      longest: longestIn(data.train),
+      rows: sliceCapacity(this.#job, data.train, slices),
+    });
     const updater = client
       ? new RemoteUpdater(client, step, position)
       : await LocalUpdater.create(optimizer, step, slices);

@@ -50,8 +50,10 @@ ${lines(4, (step) => eachSum((sum, y, row, x) => `${sum} = fma(vec4f(${left(y, r
     layout: quadLayout,
     setUp: `let y = thread / ${across}u; let x = thread % ${across}u;\n${eachSum((sum) => `var ${sum} = vec4f();`)}`,
     accumulate,
-    conclude: eachSum((sum, y, row, x) => {
-      return `finish(part, firstRow + y * 4u + ${y * down * 4 + row}u, firstColumn + x * 4u + ${x * across * 4}u, ${sum});`;
-    }),
+    conclude: `var sums = array(${eachSum((sum) => `${sum},`)});
+for (var i = 0u; i < ${bound(blocksDown * 4 * blocksAcross, tile)}; i++) {
+  let row = i / ${blocksAcross}u;
+  finish(grid, part, firstRow + (y + row / 4u * ${down}u) * 4u + row % 4u, firstColumn + (x + i % ${blocksAcross}u * ${across}u) * 4u, sums[i]);
+}`,
   });
 }

@@ -117,14 +117,14 @@ export interface Multiplication {
   layout(slab: Slab): { size: number; slot: string };
   readonly setUp: string;
   readonly accumulate: string;
-  /** Calls `finish(part, row, column, values)` for each four columns, counted from `firstRow` and `firstColumn`. */
+  /** Calls `finish(grid, part, row, column, values)` for each four columns, counted from `firstRow` and `firstColumn`. */
   readonly conclude: string;
 }
 
 export function stagedShader(kernel: MatmulKernel, tile: Tile, slabs: readonly Slab[], how: Multiplication): Shader {
   const { m, n, k, chunk } = kernel;
   const [down, across, parts] = [ceilDiv(m, tile.rows), ceilDiv(n, tile.columns), ceilDiv(k, chunk)];
-  const { shader, finish } = epilogue(kernel, parts);
+  const { shader, finish } = epilogue(kernel, tile, parts);
 
   /** A statement for each vector of a slab that this thread moves, with `line` and `vector` in scope. */
   const eachVector = (statement: (slab: Slab, register: string) => string): string => {
@@ -174,7 +174,11 @@ ${how.conclude}`;
   return shader.build({ workgroups: parts * down * across, threads: how.threads, enable: how.enable, globals, main });
 }
 
-function epilogue({ m, n, stores }: MatmulKernel, parts: number): { shader: ShaderBuilder; finish: string } {
+function epilogue(
+  { m, n, stores }: MatmulKernel,
+  tile: Tile,
+  parts: number,
+): { shader: ShaderBuilder; finish: string } {
   const width = n % 4 === 0 ? 4 : 1;
   const row = Index.axis("row", parts * m);
   const first = row.times(n).plus(Index.axis("item", n / width).times(width));
@@ -187,9 +191,11 @@ function epilogue({ m, n, stores }: MatmulKernel, parts: number): { shader: Shad
   const body = new Block(shader, (product) => `values[lane + ${products.findIndex((known) => known === product)}u]`);
   body.store(lanes);
   const finish = `fn store(row: u32, item: u32, lane: u32, values: vec4f) {\n${body.toString()}\n}
-fn finish(part: u32, row: u32, column: u32, values: vec4f) {
+fn finish(grid: vec3u, part: u32, row: u32, column: u32, values: vec4f) {
 if (row >= ${m}u) { return; }
-${lines(4 / width, (i) => `if (column + ${i}u < ${n}u) { store(part * ${m}u + row, column / ${width}u + ${i}u, ${i}u, values); }`)}
+for (var lane = 0u; lane < ${bound(4 / width, tile)}; lane++) {
+  if (column + lane < ${n}u) { store(part * ${m}u + row, column / ${width}u + lane, lane, values); }
+}
 }`;
   return { shader, finish };
 }

@@ -21,7 +21,7 @@ export const add = defineLayer({
   type: "add",
   description: "The sum of inputs of one shape.",
   options: {},
-  joins: true,
+  takes: "several",
   build(inputs, _, layer) {
     const shapes = inputs.map(describeRow);
     if (new Set(shapes).size > 1) layer.refuse("input", `expected inputs of one shape, found ${shapes.join(" and ")}`);
@@ -33,7 +33,7 @@ export const concat = defineLayer({
   type: "concat",
   description: "Each input's row flattened, one after another.",
   options: {},
-  joins: true,
+  takes: "several",
   build: (inputs) => t.concatenate(inputs.map(flattenRows), 1),
 });
 
@@ -51,15 +51,23 @@ export const batchNorm = defineLayer({
   options: { momentum: z.number().min(0).max(1).default(0.1), epsilon: z.number().positive().default(1e-5) },
   build([x], { momentum, epsilon }, layer) {
     const shape = x.shape.slice(-1);
+    if (layer.training && x.size === shape[0] && !layer.sequence) {
+      layer.refuse(
+        "type",
+        "batchNorm needs more than one row in a slice; raise train.batchSize, or use fewer trainers",
+      );
+    }
     const present = perRow(layer.present, x);
-    const samples = t.mul(layer.rowCount, t.product(x.shape.slice(1, -1)));
+    const samples = t.mul(layer.count, t.product(x.shape.slice(1, -1)));
     const average = (values: t.Tensor): t.Tensor =>
       t.div(t.reshape(t.sum(t.where(present, values, 0), t.range(x.shape.length - 1)), shape), t.max(samples, 1));
     const batchMean = average(x);
     const batchVariance = average(t.square(t.sub(x, batchMean)));
     const unbiased = t.mul(batchVariance, t.div(samples, t.max(t.sub(samples, 1), 1)));
 
-    const towards = (value: t.Tensor) => (old: t.Tensor) => t.add(t.mul(old, 1 - momentum), t.mul(value, momentum));
+    const towards = (value: t.Tensor) => (old: t.Tensor) =>
+      // One value, as a short last batch may have, says nothing of the variance.
+      t.where(t.less(samples, 2), old, t.add(t.mul(old, 1 - momentum), t.mul(value, momentum)));
     const runningMean = layer.statistic("running_mean", shape, filledWith(0), towards(batchMean));
     const runningVariance = layer.statistic("running_var", shape, filledWith(1), towards(unbiased));
     const [mean, variance] = layer.training ? [batchMean, batchVariance] : [runningMean, runningVariance];

@@ -5,6 +5,7 @@ import { z } from "zod";
 import type { Random, Shape, Tensor } from "../../compute/index.js";
 import { type Activation, activations } from "../activations.js";
 import type { Refuse } from "../errors.js";
+import type { Items, Value } from "../rows.js";
 
 /** Gives the next of a parameter's first values. */
 export type Initializer = (random: Random) => number;
@@ -20,12 +21,16 @@ export const scaledUniform =
   (random) =>
     (2 * random.uniform() - 1) / Math.sqrt(fanIn);
 
+export const standardNormal: Initializer = (random) => random.normal();
+
 /** What a layer may ask of the network that it is part of. */
 export interface LayerContext {
   readonly training: boolean;
-  /** [rows]: 1 for the rows that hold data and 0 for those that pad a short batch, and the number of the first kind. */
-  readonly present: Tensor;
-  readonly rowCount: Tensor;
+  /** These describe the first axis of the layer's inputs. */
+  readonly present: Items["present"];
+  readonly count: Items["count"];
+  readonly sequence: Items["sequence"];
+  readonly ids: Value["ids"];
   /** A tensor that the optimizer trains, named LAYER.NAME. */
   parameter(name: string, shape: Shape, initializer: Initializer): Tensor;
   /** A tensor that is saved with the weights, and that training replaces with `next(old)` after each batch. */
@@ -53,12 +58,17 @@ type Schema<Type extends string, Options extends z.ZodRawShape> = z.ZodObject<
   z.core.$strict
 >;
 
-export interface Definition<Type extends string, Options extends z.ZodRawShape> {
+/** What a layer takes and gives. By default it takes one input of numbers, and treats a token as it does a row. */
+export interface Signature {
+  readonly takes?: "several" | "ids" | "sequence";
+  /** Whether it gives one row for each sequence. */
+  readonly pools?: boolean;
+}
+
+export interface Definition<Type extends string, Options extends z.ZodRawShape> extends Signature {
   readonly type: Type;
   readonly description: string;
   readonly options: Options;
-  /** Whether it takes a list of inputs rather than exactly one. */
-  readonly joins?: boolean;
   build(inputs: Tensor[], options: z.output<z.ZodObject<Options>>, layer: LayerContext): Tensor;
 }
 

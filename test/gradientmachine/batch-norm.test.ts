@@ -1,7 +1,7 @@
 // Batch normalisation's running statistics: what moves them, and that inference uses them.
 import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
-import { compilePrediction } from "../../dist/gradientmachine/index.js";
+import { predictor } from "../../dist/gradientmachine/index.js";
 import { describeOnDevices } from "../support/devices.js";
 import { dense, machineWith, networkOf, normals, relativeError } from "./support.js";
 
@@ -50,7 +50,7 @@ describeOnDevices("batchNorm", (device) => {
   });
 
   test("normalises by the running statistics outside training", async () => {
-    const predict = await compilePrediction(await machineWith(network, device(), tensors), ROWS);
+    const predict = predictor(await machineWith(network, device(), tensors), ROWS);
     const expected = Array.from(x, (value, i) => {
       const [weight, bias, mean, variance] = Object.values(first).map((byChannel) => byChannel[channelOf(i)]);
       return ((value - mean) / Math.sqrt(variance + EPSILON)) * weight + bias;

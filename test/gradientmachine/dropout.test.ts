@@ -2,7 +2,7 @@
 // that bias is 2·y²/WIDTH.
 import { beforeAll, expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
-import { compilePrediction } from "../../dist/gradientmachine/index.js";
+import { predictor } from "../../dist/gradientmachine/index.js";
 import { describeOnDevices } from "../support/devices.js";
 import { dense, machineWith, networkOf, relativeError } from "./support.js";
 
@@ -59,7 +59,7 @@ describeOnDevices("dropout", (device) => {
   });
 
   test("does nothing outside training", async () => {
-    const predict = await compilePrediction(await machineOf(), ROWS);
+    const predict = predictor(await machineOf(), ROWS);
     expect(new Set(await predict({ values, rows: ROWS }))).toEqual(new Set([1]));
   });
 });

@@ -8,7 +8,19 @@ import { Feed } from "../../dist/gradientmachine/feed.js";
 import type { Network } from "../../dist/gradientmachine/index.js";
 import { layerSchema } from "../../dist/gradientmachine/layers/index.js";
 import { describeOnDevices } from "../support/devices.js";
-import { classes, dense, machineWith, type Model, networkOf, normals, randomRows, relativeError } from "./support.js";
+import {
+  classes,
+  dense,
+  LENGTHS,
+  machineWith,
+  type Model,
+  networkOf,
+  normals,
+  randomRows,
+  relativeError,
+} from "./support.js";
+
+const POOLS = ["max", "mean", "sum", "first", "last"];
 
 /** A layer with no weights follows one that has some, whose gradient must pass through it. */
 const models: Record<string, Model> = {
@@ -55,6 +67,31 @@ const models: Record<string, Model> = {
     },
     cost: "squaredError",
   },
+  "an LSTM both ways, dropout of tokens, and every pool": {
+    inputs: { words: { type: "ids", below: 4 }, label: classes(2) },
+    layers: {
+      embed: { type: "embedding", size: 2, rows: 5 },
+      drop: { type: "dropout", rate: 0.2 },
+      lstm: { type: "lstm", size: 1, bidirectional: true, peepholes: true },
+      ...Object.fromEntries(POOLS.map((mode) => [mode, { type: "sequencePool", input: "lstm", mode }])),
+      all: { type: "concat", input: POOLS },
+      out: { type: "fc", size: 1 },
+    },
+    cost: "logistic",
+  },
+  "a GRU in reverse under an RNN, beside ids in slots": {
+    inputs: { words: { type: "ids", below: 3 }, slots: { type: "ids", below: 2, count: 3 }, label: dense(5) },
+    layers: {
+      embed: { type: "embedding", input: "words", size: 4 },
+      norm: { type: "batchNorm", epsilon: 0.1 },
+      gru: { type: "gru", size: 2, reverse: true },
+      rnn: { type: "rnn", size: 2, bias: false },
+      last: { type: "sequencePool", mode: "last" },
+      fixed: { type: "embedding", input: "slots", size: 1 },
+      all: { type: "concat", input: ["last", "fixed"] },
+    },
+    cost: "squaredError",
+  },
 };
 
 const [ROWS, FEWER_ROWS] = [5, 3];
@@ -65,9 +102,9 @@ const POSITION = { step: 4, firstRow: 2, batchRows: 11 };
 const weightsOf = ({ layout }: Network) =>
   Object.fromEntries(layout.parameters.map(({ name, size }) => [name, normals(size, name).map((x) => x / 2)]));
 
-/** A slice's share of the batch's mean cost, in float64 and in a graph with no room for any other row. */
+/** A slice's share of the batch's mean cost, in float64 and in a graph with no room for any other row or token. */
 function exactly(network: Network, rows: number) {
-  const feed = new Feed(network.inputs, rows);
+  const feed = new Feed(network.inputs, rows, Math.max(...LENGTHS.slice(0, rows)));
   const parameters = new Map(network.parameters.map(({ name, shape }) => [name, new t.Variable(shape)]));
   const output = network.output(feed, {
     training: true,
@@ -76,6 +113,8 @@ function exactly(network: Network, rows: number) {
     statistic: ({ shape }) => new t.Variable(shape),
   });
   const cost = t.div(t.sum(network.cost.perRow(output, network.label(feed))), POSITION.batchRows);
+
+  const gradients = t.gradients(cost, [...parameters.values()]);
 
   const first = weightsOf(network);
   const values = new Map<t.Tensor, ArrayLike<number>>();
@@ -88,7 +127,7 @@ function exactly(network: Network, rows: number) {
   return {
     weights,
     cost: () => t.judge([cost], values)[0][0],
-    gradients: t.judge(t.gradients(cost, [...parameters.values()]), values),
+    gradients: t.judge(gradients, values),
   };
 }
 
@@ -119,7 +158,7 @@ describe("finite differences", () => {
 async function expectStepToMatch(device: t.Device, model: Model, precision: t.Precision) {
   const network = networkOf(model);
   const machine = await machineWith(network, device, weightsOf(network));
-  const step = await machine.compileTraining({ rows: ROWS, precision, seed: SEED });
+  const step = await machine.compileTraining({ rows: ROWS, longest: 5, precision, seed: SEED });
   const [scale] = await device.read(step.lossScale.state);
   // The rows that a short batch leaves over hold data too, which must count for nothing.
   const values = randomRows(network, ROWS);

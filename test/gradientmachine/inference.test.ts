@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { evaluators } from "../../dist/gradientmachine/evaluators.js";
-import { compilePrediction, evaluate } from "../../dist/gradientmachine/index.js";
+import { predictor, evaluate } from "../../dist/gradientmachine/index.js";
 import { describeOnDevices } from "../support/devices.js";
 import { classes, dense, machineWith, networkOf, relativeError } from "./support.js";
 
@@ -110,7 +110,7 @@ describeOnDevices("inference", (device) => {
     ["crossEntropy", threeClasses, logProbabilities.flat().map(Math.exp)],
     ["logistic", [Math.log(3), -1e30, 1e30].map((logit): Row => [[logit], 0]), [0.25, 0.75, 1, 0, 0, 1]],
   ] as const)("a %s model predicts each class's probability", async ([, rows, expected]) => {
-    const predict = await compilePrediction(await passThrough(device(), rows[0][0].length), BATCH);
+    const predict = predictor(await passThrough(device(), rows[0][0].length), BATCH);
     const found: number[] = [];
     for (const batch of batchesOf(rows)) found.push(...(await predict(batch)));
     expect(found).toHaveLength(expected.length);

@@ -24,11 +24,22 @@ export const normals = (size: number, ...seed: string[]) => {
   return Float32Array.from({ length: size }, () => random.normal());
 };
 
+/** Of the sequences in successive rows. */
+export const LENGTHS = [2, 1, 3, 4, 2];
+
 /** Values for every input of `rows` rows. Fewer rows are the first of more. */
 export function randomRows({ inputs }: Network, rows: number): Batch["values"] {
   const values = Object.entries(inputs).map(([name, input]) => {
     const random = new t.Random(name);
     if (input.type === "class") return [name, Uint32Array.from({ length: rows }, () => random.below(input.classes))];
+    if (input.type === "ids") {
+      const id = () => random.below(input.below);
+      if (input.count) return [name, Uint32Array.from({ length: rows * input.count }, id)];
+      const starts = Uint32Array.from({ length: rows + 1 }, (_, row) =>
+        LENGTHS.slice(0, row).reduce((a, b) => a + b, 0),
+      );
+      return [name, { starts, ids: Uint32Array.from({ length: starts[rows] }, id) }];
+    }
     const length = rows * t.product(input.shape);
     return [
       name,

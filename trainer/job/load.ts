@@ -1,8 +1,9 @@
 // From a job file and the command line's overrides to a checked job, and from that to its network.
 
 import { dirname, resolve } from "node:path";
+import { product } from "../../compute/index.js";
 import { type InputSpec, ModelError, Network } from "../../gradientmachine/index.js";
-import type { Encoding } from "../data/index.js";
+import type { Bounds, Encoding } from "../data/index.js";
 import { nearest } from "../nearest.js";
 import { type JobDocument, type Override, readJobDocument } from "./document.js";
 import { isMapping } from "./fault.js";
@@ -26,19 +27,33 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
   return document;
 }
 
-export function networkOf(job: Job, encoding: Encoding): Network {
+export function networkOf(job: Job, encoding: Encoding, sliceRows?: number): Network {
   const inputs = Object.entries(job.inputs).map(([name, options]): [string, InputSpec] => {
     const learned = encoding[name];
     if (learned.type === "class") return [name, { type: "class", classes: learned.classes.length }];
+    if (learned.type === "text") return [name, { type: "ids", below: learned.vocabulary.length }];
+    if (learned.type === "ids")
+      return [
+        name,
+        { type: "ids", below: learned.below, count: "shape" in learned ? product(learned.shape) : undefined },
+      ];
     return [name, { ...learned, divideBy: options.type === "dense" ? options.divideBy : 1 }];
   });
-  return new Network(Object.fromEntries(inputs), job);
+  return new Network(Object.fromEntries(inputs), job, sliceRows);
+}
+
+/** For each input that embeddings read, the bound that their tables set on its ids. */
+export function idBounds(network: Network): Bounds {
+  const tables = network.tables.toSorted((a, b) => b.rows - a.rows);
+  return Object.fromEntries(
+    tables.map(({ input, layer, rows }) => [input, { below: rows, why: `the rows of layer ${layer}` }]),
+  );
 }
 
 /** As `networkOf`, blaming a fault on its line of the job file. */
-export function checkedNetworkOf(document: JobDocument<Job>, encoding: Encoding): Network {
+export function checkedNetworkOf(document: JobDocument<Job>, encoding: Encoding, sliceRows: number): Network {
   try {
-    return networkOf(document.value, encoding);
+    return networkOf(document.value, encoding, sliceRows);
   } catch (error) {
     if (!(error instanceof ModelError)) throw error;
     const suggestion = error.unknown && nearest(error.unknown.found, error.unknown.choices);

@@ -1,0 +1,38 @@
+// A model's inputs, and a batch of them on the host.
+
+import type { HostArray, Shape } from "../compute/index.js";
+
+export type InputSpec =
+  | { readonly type: "dense"; readonly shape: Shape; readonly dtype: "float32" | "uint8"; readonly divideBy: number }
+  | { readonly type: "class"; readonly classes: number }
+  /** `count` ids a row or, without it, a sequence of any length. Training's ids are all below `below`. */
+  | { readonly type: "ids"; readonly below: number; readonly count?: number };
+
+/** Row i is ids[starts[i]] up to ids[starts[i + 1]]. */
+export interface Sequences {
+  readonly ids: Uint32Array;
+  readonly starts: Uint32Array;
+}
+
+export interface Batch {
+  /** By input name. Arrays are row-major, with room for a full batch; their rows past `rows` must be finite. */
+  readonly values: Readonly<Record<string, HostArray | Sequences>>;
+  readonly rows: number;
+}
+
+/** Where a slice stands in training: its step, its first row's place in the global batch, and that batch's size. */
+export interface SlicePosition {
+  readonly step: number;
+  readonly firstRow: number;
+  readonly batchRows: number;
+}
+
+/** The length of the longest sequence, or 0 if there is none. */
+export function longestIn({ values }: Pick<Batch, "values">): number {
+  let longest = 0;
+  for (const input of Object.values(values)) {
+    if (!("starts" in input)) continue;
+    for (let i = 1; i < input.starts.length; i++) longest = Math.max(longest, input.starts[i] - input.starts[i - 1]);
+  }
+  return longest;
+}
