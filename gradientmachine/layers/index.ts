@@ -37,8 +37,8 @@ export function buildLayer(inputs: readonly Value[], options: LayerOptions, laye
 
 function checkInputs(inputs: readonly Value[], { takes }: Signature, refuse: Refuse): void {
   const expect = (isMet: boolean, expected: string): void => {
- if (!isMet) refuse("input", `expected ${expected}`);
-};
+    if (!isMet) refuse("input", `expected ${expected}`);
+  };
   const kinds = inputs.map(({ items: { sequence } }) => (sequence ? `the tokens of ${sequence.input}` : "rows"));
   expect(
     takes === "several" || inputs.length === 1,

@@ -44,7 +44,8 @@ class Child {
       child.on("message", (reply: Reply) => {
         if (reply.kind === "listening") resolve(reply.address);
         else if (reply.kind === "event") onEvent(reply.event);
-        else if (reply.kind === "failed") this.#failure ??= reply.isUsage ? new UsageError(reply.message) : new Error(reply.message);
+        else if (reply.kind === "failed")
+          this.#failure ??= reply.isUsage ? new UsageError(reply.message) : new Error(reply.message);
       });
     });
     this.signalled = new Promise((resolve) => {

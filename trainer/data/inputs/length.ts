@@ -14,8 +14,8 @@ export const maxLengthField = z
 
 export interface Cutter {
   /** The tokens of a row that are kept. Throws CellError. */
-  cut<Token>(tokens: Token[]): Token[];
-  review(role: Role): string[];
+  readonly cut: <Token>(tokens: Token[]) => Token[];
+  readonly review: (role: Role) => string[];
 }
 
 export function cutter(binding: Binding<{ maxLength?: number }>): Cutter {
