@@ -3,15 +3,31 @@
 import type { HostArray, Shape } from "../compute/index.js";
 
 export type InputSpec =
-  | { readonly type: "dense"; readonly shape: Shape; readonly dtype: "float32" | "uint8"; readonly divideBy: number }
-  | { readonly type: "class"; readonly classes: number }
+  | {
+      readonly type: "dense";
+      /** Of a row or, for a sequence, of each token. */
+      readonly shape: Shape;
+      readonly dtype: "float32" | "uint8";
+      readonly divideBy: number;
+      /** For each channel, after the division: what is subtracted, and what the rest is divided by. */
+      readonly normalize?: { readonly mean: readonly number[]; readonly deviation: readonly number[] };
+      readonly sequence?: boolean;
+    }
+  | { readonly type: "class"; readonly classes: number; readonly sequence?: boolean }
   /** `count` ids a row or, without it, a sequence of any length. Training's ids are all below `below`. */
-  | { readonly type: "ids"; readonly below: number; readonly count?: number };
+  | {
+      readonly type: "ids";
+      readonly below: number;
+      readonly count?: number;
+      /** The id that closes every sequence that was not cut short. */
+      readonly end?: number;
+    };
 
-/** Row i is ids[starts[i]] up to ids[starts[i + 1]]. */
+/** Row i is tokens starts[i] up to starts[i + 1], and a token is `width` of the values. */
 export interface Sequences {
-  readonly ids: Uint32Array;
+  readonly values: HostArray;
   readonly starts: Uint32Array;
+  readonly width: number;
 }
 
 export interface Batch {

@@ -69,7 +69,7 @@ export class Feed {
       );
     }
     return this.#ids([this.steps * this.capacity, 1], below, this.#tokens(name), (batch, places) => {
-      const { ids, starts } = batch.values[name] as Sequences;
+      const { values: ids, starts } = batch.values[name] as Sequences;
       for (let row = 0; row < batch.rows; row++) {
         for (let i = starts[row]; i < starts[row + 1]; i++) places[(i - starts[row]) * this.capacity + row] = ids[i];
       }

@@ -1,9 +1,10 @@
-// Prints "N passed, N failed" from a vitest JSON report, and exits with 1 unless all is well.
-// Usage: node scripts/test-summary.mjs REPORT [FAILED_STAGE]...
-import { existsSync, readFileSync } from "node:fs";
+// Prints "N passed, N failed" from vitest's JSON reports, and exits with 1 unless all is well.
+// Usage: node scripts/test-summary.mjs FOLDER_OF_REPORTS [FAILED_STAGE]...
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 
-const [reportFile, ...failedStages] = process.argv.slice(2);
-const suites = existsSync(reportFile) ? JSON.parse(readFileSync(reportFile, "utf8")).testResults : [];
+const [folder, ...failedStages] = process.argv.slice(2);
+const suites = readdirSync(folder).flatMap((file) => JSON.parse(readFileSync(join(folder, file), "utf8")).testResults);
 const count = (tests, status) => tests.filter((test) => test.status === status).length;
 
 const tests = suites.flatMap((suite) => suite.assertionResults);
@@ -14,8 +15,8 @@ const brokenSuites = suites.filter(
   (suite) => suite.status === "failed" && count(suite.assertionResults, "failed") === 0,
 );
 const failedInReport = failedTests + brokenSuites.length;
-// The test stage counts only when the report does not explain its failure, as after a worker's crash.
-const stages = failedStages.filter((stage) => stage !== "test" || failedInReport === 0);
+// A test stage counts only when the reports do not explain its failure, as after a worker's crash.
+const stages = failedStages.filter((stage) => !stage.startsWith("test") || failedInReport === 0);
 const failed = failedInReport + stages.length || (passed === 0 ? 1 : 0);
 
 for (const suite of brokenSuites) console.log(`Broken suite: ${suite.name}`);

@@ -71,6 +71,6 @@ test.each([
   ["there is no report", undefined, [], "0 passed, 1 failed", 1],
 ])("CI's last line is true when %s", (_, testResults, failedStages, lastLine, exitCode) => {
   const folder = scratchFolder(testResults && { "report.json": JSON.stringify({ testResults }) });
-  const { status, stdout } = runNode(folder, "scripts/test-summary.mjs", ["report.json", ...failedStages]);
+  const { status, stdout } = runNode(folder, "scripts/test-summary.mjs", [".", ...failedStages]);
   expect([stdout.trimEnd().split("\n").at(-1), status]).toEqual([lastLine, exitCode]);
 });

@@ -39,9 +39,12 @@ export class BatchBuffer {
 function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
   const starts = new Uint32Array(rows.length + 1);
   rows.forEach((row, i) => (starts[i + 1] = starts[i] + from.starts[row + 1] - from.starts[row]));
-  const ids = new Uint32Array(starts[rows.length]);
-  rows.forEach((row, i) => ids.set(from.ids.subarray(from.starts[row], from.starts[row + 1]), starts[i]));
-  return { ids, starts };
+  const { width } = from;
+  const values = new (from.values.constructor as new (length: number) => HostArray)(starts[rows.length] * width);
+  rows.forEach((row, i) =>
+    values.set(from.values.subarray(from.starts[row] * width, from.starts[row + 1] * width), starts[i] * width),
+  );
+  return { values, starts, width };
 }
 
 /** The numbers below `count`: in order, or shuffled by `random`. */

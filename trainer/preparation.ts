@@ -64,7 +64,7 @@ export async function prepare(request: RunRequest, document: JobDocument<Job>): 
 async function checkTestIds(job: Job, { test, encoding }: LoadedData, bounds: Bounds): Promise<void> {
   const isOutside = Object.entries(bounds).some(([input, { below }]) => {
     const values = test?.values[input] ?? [];
-    return ("ids" in values ? values.ids : values).some((id) => id >= below);
+    return ("starts" in values ? values.values : values).some((id) => id >= below);
   });
   if (isOutside) await loadData(job, { seed: job.train.seed, encoding, bounds });
 }

@@ -35,13 +35,14 @@ export function buildLayer(inputs: readonly Value[], options: LayerOptions, laye
   };
 }
 
-function checkInputs(inputs: readonly Value[], { takes }: Signature, refuse: Refuse): void {
+function checkInputs(inputs: readonly Value[], { takes, inputs: names }: Signature, refuse: Refuse): void {
   const expect = (isMet: boolean, expected: string): void => {
     if (!isMet) refuse("input", `expected ${expected}`);
   };
   const kinds = inputs.map(({ items: { sequence } }) => (sequence ? `the tokens of ${sequence.input}` : "rows"));
+  expect(!names || inputs.length === names.length, `the inputs [${names?.join(", ")}], found ${inputs.length}`);
   expect(
-    takes === "several" || inputs.length === 1,
+    takes === "several" || names !== undefined || inputs.length === 1,
     `one input, found ${inputs.length}; join them first with concat or add`,
   );
   expect(takes !== "ids" || inputs[0].ids !== undefined, "an ids or text input, found numbers");

@@ -61,6 +61,8 @@ type Schema<Type extends string, Options extends z.ZodRawShape> = z.ZodObject<
 /** What a layer takes and gives. By default it takes one input of numbers, and treats a token as it does a row. */
 export interface Signature {
   readonly takes?: "several" | "ids" | "sequence";
+  /** For a layer of a fixed number of inputs, more than one: what each is, in order. */
+  readonly inputs?: readonly string[];
   /** Whether it gives one row for each sequence. */
   readonly pools?: boolean;
 }
@@ -68,6 +70,8 @@ export interface Signature {
 export interface Definition<Type extends string, Options extends z.ZodRawShape> extends Signature {
   readonly type: Type;
   readonly description: string;
+  /** The names of its parameters and statistics, for the docs. */
+  readonly tensors?: string;
   readonly options: Options;
   build(inputs: Tensor[], options: z.output<z.ZodObject<Options>>, layer: LayerContext): Tensor;
 }

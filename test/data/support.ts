@@ -43,13 +43,13 @@ export async function load(
 /** The numbers of each input, with sequences end to end. */
 export function plain({ values }: Rows): Record<string, number[]> {
   return Object.fromEntries(
-    Object.entries(values).map(([name, held]) => [name, [...("ids" in held ? held.ids : held)]]),
+    Object.entries(values).map(([name, held]) => [name, [...("starts" in held ? held.values : held)]]),
   );
 }
 
 /** Each row of a sequence input. */
 export function sequences({ count, values }: Rows, name: string): number[][] {
-  const { ids, starts } = values[name] as Sequences;
+  const { values: ids, starts } = values[name] as Sequences;
   expect([starts.length, starts.at(-1)]).toEqual([count + 1, ids.length]);
   return Array.from({ length: count }, (_, row) => [...ids.subarray(starts[row], starts[row + 1])]);
 }

@@ -17,7 +17,7 @@ const weights = Object.fromEntries(network.layout.parameters.map(({ name, size }
 function batchOf(...lengths: number[]) {
   const ids = Uint32Array.from(lengths.flatMap((length) => Array.from({ length }, (_, i) => (i * i + length) % 9)));
   const starts = Uint32Array.from([0, ...lengths.map((_, row) => lengths.slice(0, row + 1).reduce((a, b) => a + b))]);
-  return { values: { words: { ids, starts }, label: new Uint32Array(2) }, rows: lengths.length };
+  return { values: { words: { values: ids, starts, width: 1 }, label: new Uint32Array(2) }, rows: lengths.length };
 }
 
 describeOnDevices("sequences", (device, kind) => {

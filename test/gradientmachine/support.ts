@@ -38,7 +38,7 @@ export function randomRows({ inputs }: Network, rows: number): Batch["values"] {
       const starts = Uint32Array.from({ length: rows + 1 }, (_, row) =>
         LENGTHS.slice(0, row).reduce((a, b) => a + b, 0),
       );
-      return [name, { starts, ids: Uint32Array.from({ length: starts[rows] }, id) }];
+      return [name, { starts, width: 1, values: Uint32Array.from({ length: starts[rows] }, id) }];
     }
     const length = rows * t.product(input.shape);
     return [

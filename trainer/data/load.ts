@@ -83,7 +83,7 @@ function digestOf({ count, values }: Rows): string {
   let checksum = 0;
   for (const name of Object.keys(values).toSorted()) {
     const held = values[name];
-    for (const part of "starts" in held ? [name, held.starts, held.ids] : [name, held])
+    for (const part of "starts" in held ? [name, held.starts, held.values] : [name, held])
       checksum = crc32(part, checksum);
   }
   return `${count}-${checksum.toString(16).padStart(8, "0")}`;

@@ -7,9 +7,11 @@ export type Values = Float32Array | Uint8Array | Uint32Array;
 
 /** Rows of differing lengths, end to end. No row is empty. */
 export interface Sequences {
-  ids: Uint32Array;
-  /** Row i is `ids` from `starts[i]` up to `starts[i + 1]`. */
+  values: Values;
+  /** Row i is the tokens from `starts[i]` up to `starts[i + 1]`. */
   starts: Uint32Array;
+  /** The values in a token. */
+  width: number;
 }
 
 export interface Rows {
@@ -107,7 +109,7 @@ export class SequenceStore implements Store {
   }
 
   finish(): Sequences {
-    return { ids: this.#ids.finish(), starts: this.#starts.finish() };
+    return { values: this.#ids.finish(), starts: this.#starts.finish(), width: 1 };
   }
 }
 

@@ -1,9 +1,8 @@
 // From a job file and the command line's overrides to a checked job, and from that to its network.
 
 import { dirname, resolve } from "node:path";
-import { product } from "../../compute/index.js";
-import { type InputSpec, ModelError, Network } from "../../gradientmachine/index.js";
-import type { Bounds, Encoding } from "../data/index.js";
+import { ModelError, Network } from "../../gradientmachine/index.js";
+import { type Bounds, type Encoding, specOf } from "../data/index.js";
 import { nearest } from "../nearest.js";
 import { type JobDocument, type Override, readJobDocument } from "./document.js";
 import { isMapping } from "./fault.js";
@@ -28,17 +27,7 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
 }
 
 export function networkOf(job: Job, encoding: Encoding, sliceRows?: number): Network {
-  const inputs = Object.entries(job.inputs).map(([name, options]): [string, InputSpec] => {
-    const learned = encoding[name];
-    if (learned.type === "class") return [name, { type: "class", classes: learned.classes.length }];
-    if (learned.type === "text") return [name, { type: "ids", below: learned.vocabulary.length }];
-    if (learned.type === "ids")
-      return [
-        name,
-        { type: "ids", below: learned.below, count: "shape" in learned ? product(learned.shape) : undefined },
-      ];
-    return [name, { ...learned, divideBy: options.type === "dense" ? options.divideBy : 1 }];
-  });
+  const inputs = Object.entries(job.inputs).map(([name, options]) => [name, specOf(options, encoding[name])] as const);
   return new Network(Object.fromEntries(inputs), job, sliceRows);
 }
 

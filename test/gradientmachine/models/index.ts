@@ -1,0 +1,4 @@
+// The small models that between them hold every layer, activation and cost.
+import { models as core } from "./core.js";
+
+export const models = { ...core };
