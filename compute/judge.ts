@@ -75,8 +75,10 @@ function evaluate({ primitive, shape, inputs }: Tensor, [a, b = a, c = a]: Float
         for (let j = c[id]; j < c[id + 1]; j++) result[i] += a[b[j] * shape[1] + column];
       });
     case "inner": {
-      const depth = inputs[0].shape[1];
-      return forEachPosition(shape, ({ 0: row, 1: column }, i) => {
+      const [[m, n], depth] = [shape.slice(-2), inputs[0].shape.at(-1)!];
+      return result.forEach((_, i) => {
+        const row = Math.floor(i / n);
+        const column = Math.floor(row / m) * n + (i % n);
         let total = 0;
         for (let k = 0; k < depth; k++) total += a[row * depth + k] * b[column * depth + k];
         result[i] = total;

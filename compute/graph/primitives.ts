@@ -29,12 +29,13 @@ export function largest(x: Tensor, axes: readonly number[]): Tensor {
   return reduce("max", x, axes);
 }
 
-/** a [m, k] and b [n, k] give a·bᵀ [m, n]. */
+/** a [m, k] and b [n, k] give a·bᵀ [m, n]; a [batch, m, k] and b [batch, n, k] give [batch, m, n]. */
 export function inner(a: Tensor, b: Tensor): Tensor {
-  if (a.shape.length !== 2 || b.shape.length !== 2 || a.shape[1] !== b.shape[1]) {
+  const [left, right] = [a, b].map(({ shape }) => shape.toSpliced(-2, 1).join());
+  if (![2, 3].includes(a.shape.length) || a.shape.length !== b.shape.length || left !== right) {
     throw new Error(`[${a.shape.join()}] and [${b.shape.join()}] have no inner product`);
   }
-  return new Tensor({ kind: "inner" }, [a, b], [a.shape[0], b.shape[0]], "f32");
+  return new Tensor({ kind: "inner" }, [a, b], a.shape.with(-1, b.shape.at(-2)!), "f32");
 }
 
 /** Lays a view out in memory, for one that will be read many times in its new order. */

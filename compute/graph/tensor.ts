@@ -19,7 +19,7 @@ export type Primitive =
   | { readonly kind: "contiguous" }
   /** The reduced axes stay, with size 1. */
   | { readonly kind: "reduce"; readonly reducer: Reducer; readonly axes: readonly number[] }
-  /** a [m, k] and b [n, k] give a·bᵀ [m, n]. */
+  /** a [m, k] and b [n, k] give a·bᵀ [m, n], or a batch of those along one more axis in front. */
   | { readonly kind: "inner" }
   /** Rows of a table by id, and the sums of rows by id: see lookup.ts. */
   | { readonly kind: "gather" }

@@ -12,6 +12,8 @@ export const ELEMENT = "element";
 export const DEPTH = "depth";
 /** The other axis of a matrix operand. */
 export const ROW = "row";
+/** The axis over the products of a batch. */
+export const BATCH = "batch";
 /** The axis along a segment, whose bounds are data. */
 export const SEGMENT = "segment";
 /** The step of a loop, which is given to a kernel each time that it runs. */
@@ -38,7 +40,7 @@ export interface ReduceKernel extends Elements {
   readonly depth: number;
 }
 
-/** Element (r, k) of a matrix lies at start(time) + row(r) + depth(k): true of any mix of reshapes, transposes and windows. */
+/** Element (r, k) lies at start(time, batch) + row(r) + depth(k): true of any mix of reshapes, transposes and windows. */
 export interface Matrix {
   readonly buffer: Buffer;
   readonly start: Index;
@@ -47,12 +49,13 @@ export interface Matrix {
 }
 
 export interface ProductShape {
+  readonly batch: number;
   readonly m: number;
   readonly n: number;
   readonly k: number;
 }
 
-/** a [m, k] times b [n, k] transposed. Its elements are [parts, m, n], each part summing `chunk` of the depth. */
+/** a [m, k] times b [n, k] transposed. Its elements are [parts, batch, m, n], each part summing `chunk` of the depth. */
 export interface MatmulKernel extends Elements, ProductShape {
   readonly kind: "matmul";
   readonly chunk: number;

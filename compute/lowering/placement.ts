@@ -2,7 +2,7 @@
 
 import { flatten, Index } from "../graph/indexing.js";
 import type { Tensor } from "../graph/tensor.js";
-import { DEPTH, type Matrix, ROW, TIME } from "./kernel.js";
+import { BATCH, DEPTH, type Matrix, ROW, TIME } from "./kernel.js";
 
 /** A reduction of at most this many values is written out as a formula, and so fuses like any other. */
 export const UNROLL_LIMIT = 16;
@@ -16,7 +16,7 @@ type PlacedMatrix = Matrix & { readonly buffer: Tensor };
 
 /**
  * Follows a matrix's views down to the deepest tensor that still holds it as a sum of offsets, one for each axis, and
- * that `accepts` allows. Its rows are those of one of `steps`.
+ * that `accepts` allows. Its first axis stacks `steps`.
  */
 function asMatrix(
   matrix: Tensor,
@@ -31,13 +31,14 @@ function asMatrix(
       if (below) return below;
     }
     const [depth, rest] = flatten(position, tensor.shape).partition(DEPTH);
-    const [start, row] = rest.partition(TIME);
-    const placed = { buffer: tensor, start, row, depth };
-    return depth.axes.size <= 1 && start.axes.size <= 1 && accepts(placed) ? placed : undefined;
+    const [timed, untimed] = rest.partition(TIME);
+    const [batched, row] = untimed.partition(BATCH);
+    const placed = { buffer: tensor, start: timed.plus(batched), row, depth };
+    return depth.axes.size <= 1 && !placed.start.axes.has(ROW) && accepts(placed) ? placed : undefined;
   };
-  const rows = matrix.shape[0] / steps;
-  const row = Index.axis(TIME, steps).times(rows).plus(Index.axis(ROW, rows));
-  return deepest(matrix, [row, Index.axis(DEPTH, matrix.shape[1])])!;
+  const shape = matrix.shape.with(0, matrix.shape[0] / steps);
+  const position = [BATCH, ROW, DEPTH].slice(-shape.length).map((axis, i) => Index.axis(axis, shape[i]));
+  return deepest(matrix, position.with(0, position[0].plus(Index.axis(TIME, steps).times(shape[0]))))!;
 }
 
 /** The inputs that `tensor` addresses as matrices, and that must therefore be in memory. They come first. */
@@ -46,6 +47,7 @@ export function matricesOf({ primitive, inputs: [a, b], loop }: Tensor): PlacedM
     return [asMatrix(a, 1, ({ row }) => (row.strideAlong(ROW) ?? -1) >= 0)];
   }
   if (primitive.kind !== "inner") return [];
+  if (a.shape.length === 3) return [a, b].map((operand) => asMatrix(operand, loop?.steps ?? 1));
   if (loop && b.loop === loop) throw new Error("in a loop, only a product's first operand may depend on the state");
   return [asMatrix(a, loop?.steps ?? 1), asMatrix(b, 1)];
 }

@@ -106,8 +106,9 @@ export class Translation {
     // One step's product is too small to repay a dispatch that rounds its state.
     const precision = output.loop ? "f32" : this.precision;
     const [a, b] = matricesOf(product).map((matrix) => this.#operand(matrix, precision));
-    const [n, k] = product.inputs[1].shape;
-    const shape = { m: output.size / n, n, k };
+    const [n, k] = product.inputs[1].shape.slice(-2);
+    const m = product.shape.length === 3 ? product.shape[1] : output.size / n;
+    const shape = { batch: output.size / (m * n), m, n, k };
     const chunk = this.target.productChunk(shape, precision);
     this.#inParts(output, "add", ceilDiv(k, chunk), (parts) => {
       return { kind: "matmul", ...shape, chunk, a, b, ...fill(parts, () => ({ kind: "product" })) };

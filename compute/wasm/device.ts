@@ -1,12 +1,13 @@
 // The CPU back end: kernels assembled as Wasm SIMD, over one memory that all threads share.
 
 import { availableParallelism, totalmem } from "node:os";
-import { ceilDiv, roundUp } from "../arithmetic.js";
+import { ceilDiv, range, roundUp } from "../arithmetic.js";
 import type { Device, HostArray, Program } from "../device.js";
 import type { Index } from "../graph/indexing.js";
-import type { Assignment, Variable } from "../graph/tensor.js";
+import type { Assignment, Shape, Variable } from "../graph/tensor.js";
 import { type Buffer, partsOf } from "../lowering/expression.js";
 import {
+  BATCH,
   contiguousRun,
   DEPTH,
   type Kernel,
@@ -88,9 +89,12 @@ export class CpuDevice implements Device {
 
   #plan(kernel: Kernel, number: number, addressOf: (buffer: Buffer) => number): (time: number) => Step {
     if (kernel.kind === "matmul") {
-      const { m, n, k, chunk } = kernel;
-      const [a, b] = [this.#operand(kernel.a, m, k, addressOf), this.#operand(kernel.b, n, k, addressOf)];
-      const shape = { m, n, k, chunk, block: chooseBlock(kernel, this.threads) };
+      const { batch, m, n, k, chunk } = kernel;
+      const [a, b] = [
+        this.#operand(kernel.a, [batch, m, k], addressOf),
+        this.#operand(kernel.b, [batch, n, k], addressOf),
+      ];
+      const shape = { batch, m, n, k, chunk, block: chooseBlock(kernel, this.threads) };
       return (time) => ({
         kernel: number,
         time,
@@ -107,8 +111,7 @@ export class CpuDevice implements Device {
 
   #operand(
     { buffer, start, row, depth }: Matrix,
-    rows: number,
-    k: number,
+    [batch, rows, k]: Shape,
     addressOf: (buffer: Buffer) => number,
   ): (time: number) => Operand {
     /** Padded with its last entry, so that a ragged panel reads valid memory. */
@@ -128,7 +131,10 @@ export class CpuDevice implements Device {
       rowRun: contiguousRun(row, ROW, rows),
       depthRun: contiguousRun(depth, DEPTH, k),
     };
-    return (time) => ({ ...layout, address: addressOf(buffer) + 4 * start.evaluate({ [TIME]: time }) });
+    return (time) => ({
+      ...layout,
+      addresses: range(batch).map((i) => addressOf(buffer) + 4 * start.evaluate({ [TIME]: time, [BATCH]: i })),
+    });
   }
 
   #take(bytes: number, label: string): number {

@@ -30,9 +30,9 @@ const PANELS_BYTES = (BLOCK_COLUMNS / MICRO_COLUMNS) * PANEL_BYTES;
 /** Each thread's own memory: a strip of A, a block of B, and a block of sums. */
 export const SCRATCH_BYTES = STRIP_BYTES + PANELS_BYTES + BLOCK_ROWS * (BLOCK_COLUMNS * 4 + 16);
 
-/** An operand's address, its tables of byte offsets, and how many neighbours along each axis are adjacent. */
+/** An operand's address in each product, its tables of byte offsets, and how many neighbours along each axis are adjacent. */
 export interface Operand {
-  readonly address: number;
+  readonly addresses: readonly number[];
   readonly rowTable: number;
   readonly depthTable: number;
   readonly rowRun: number;
@@ -53,13 +53,14 @@ export interface Product extends ProductShape {
 }
 
 /** Splits a long depth where the outputs alone are too few to share, whatever the number of threads. */
-export function productChunk({ m, n, k }: ProductShape): number {
-  const parts = Math.min(Math.floor(64 / (ceilDiv(m, BLOCK_ROWS) * ceilDiv(n, BLOCK_COLUMNS))), Math.floor(k / 1024));
+export function productChunk({ batch, m, n, k }: ProductShape): number {
+  const blocks = batch * ceilDiv(m, BLOCK_ROWS) * ceilDiv(n, BLOCK_COLUMNS);
+  const parts = Math.min(Math.floor(64 / blocks), Math.floor(k / 1024));
   return parts > 1 ? roundUp(ceilDiv(k, parts), BLOCK_DEPTH) : k;
 }
 
-export function taskCount({ m, n, k, chunk, block }: Omit<Product, "a" | "b">): number {
-  return ceilDiv(k, chunk) * ceilDiv(m, block.rows) * ceilDiv(n, block.columns);
+export function taskCount({ batch, m, n, k, chunk, block }: Omit<Product, "a" | "b">): number {
+  return ceilDiv(k, chunk) * batch * ceilDiv(m, block.rows) * ceilDiv(n, block.columns);
 }
 
 /** The block that finishes soonest on `threads`: larger ones copy less, smaller ones share out more evenly. */
@@ -87,9 +88,10 @@ export function multiplyBlock(
   micro: Microkernels,
   epilogue: Spans,
 ): void {
-  const { m, n, k, chunk, block, a, b } = product;
+  const { batch, m, n, k, chunk, block, a, b } = product;
   const [down, across] = [ceilDiv(m, block.rows), ceilDiv(n, block.columns)];
-  const part = Math.floor(task / (down * across));
+  const sheet = Math.floor(task / (down * across));
+  const [part, member] = [Math.floor(sheet / batch), sheet % batch];
   const top = (Math.floor(task / across) % down) * block.rows;
   const left = (task % across) * block.columns;
   const [rows, columns] = [Math.min(block.rows, m - top), Math.min(block.columns, n - left)];
@@ -105,21 +107,31 @@ export function multiplyBlock(
     const depth = Math.min(BLOCK_DEPTH, end - first);
     for (let i = 0; i < panelCount; i++) {
       const column = left + i * MICRO_COLUMNS;
-      fillPanel(micro, panels + i * PANEL_BYTES, b, column, Math.min(MICRO_COLUMNS, n - column), first, depth);
+      fillPanel(
+        micro,
+        panels + i * PANEL_BYTES,
+        b,
+        b.addresses[member],
+        column,
+        Math.min(MICRO_COLUMNS, n - column),
+        first,
+        depth,
+      );
     }
     for (let row = 0; row < rows; row += STRIP_ROWS) {
       const count = Math.min(STRIP_ROWS, rows - row);
-      fillStrip(micro, scratch, a, linesAreRows, top + row, count, first, depth);
+      fillStrip(micro, scratch, a, a.addresses[member], linesAreRows, top + row, count, first, depth);
       multiply(sums + row * sumStride, sumStride, scratch, count, panels, panelCount, depth, Number(first > start));
     }
   }
-  epilogue(time, (part * m + top) * n + left, columns, rows, n, sums, sumStride);
+  epilogue(time, (sheet * m + top) * n + left, columns, rows, n, sums, sumStride);
 }
 
 function fillStrip(
   micro: Microkernels,
   to: number,
   a: Operand,
+  from: number,
   linesAreRows: boolean,
   row: number,
   rows: number,
@@ -131,7 +143,7 @@ function fillStrip(
     micro.copyLines(
       to,
       DEPTH_LINE_BYTES,
-      a.address,
+      from,
       depthTable,
       depth,
       rowTable,
@@ -143,7 +155,7 @@ function fillStrip(
     micro.copyLines(
       to,
       ROW_LINE_BYTES,
-      a.address,
+      from,
       rowTable,
       rows,
       depthTable,
@@ -152,7 +164,7 @@ function fillStrip(
       a.depthRun,
     );
   } else {
-    micro.gatherLines(to, ROW_LINE_BYTES, a.address, rowTable, rows, depthTable, depth);
+    micro.gatherLines(to, ROW_LINE_BYTES, from, rowTable, rows, depthTable, depth);
   }
 }
 
@@ -160,6 +172,7 @@ function fillPanel(
   micro: Microkernels,
   to: number,
   b: Operand,
+  from: number,
   column: number,
   columns: number,
   first: number,
@@ -167,5 +180,5 @@ function fillPanel(
 ): void {
   const isAdjacent = (column % b.rowRun) + columns <= b.rowRun;
   const fill = isAdjacent ? micro.copyPanel : b.depthRun % 4 === 0 ? micro.transposePanel : micro.gatherPanel;
-  fill(to, b.address, b.depthTable + 4 * first, depth, b.rowTable + 4 * column);
+  fill(to, from, b.depthTable + 4 * first, depth, b.rowTable + 4 * column);
 }

@@ -53,7 +53,7 @@ ${lines(4, (step) => eachSum((sum, y, row, x) => `${sum} = fma(vec4f(${left(y, r
     conclude: `var sums = array(${eachSum((sum) => `${sum},`)});
 for (var i = 0u; i < ${bound(blocksDown * 4 * blocksAcross, tile)}; i++) {
   let row = i / ${blocksAcross}u;
-  finish(grid, part, firstRow + (y + row / 4u * ${down}u) * 4u + row % 4u, firstColumn + (x + i % ${blocksAcross}u * ${across}u) * 4u, sums[i]);
+  finish(grid, sheet, firstRow + (y + row / 4u * ${down}u) * 4u + row % 4u, firstColumn + (x + i % ${blocksAcross}u * ${across}u) * 4u, sums[i]);
 }`,
   });
 }

@@ -35,11 +35,11 @@ const MULTIPROCESSORS = 132;
 const SPLIT_MICROSECONDS = 4;
 const MICROSECONDS_PER_PARTIAL = 4e-6;
 
-function microseconds({ m, n, k }: ProductShape, tile: Tile & Speed, chunk: number): number {
+function microseconds({ batch, m, n, k }: ProductShape, tile: Tile & Speed, chunk: number): number {
   const parts = ceilDiv(k, chunk);
-  const waves = ceilDiv(parts * ceilDiv(m, tile.rows) * ceilDiv(n, tile.columns), MULTIPROCESSORS);
+  const waves = ceilDiv(parts * batch * ceilDiv(m, tile.rows) * ceilDiv(n, tile.columns), MULTIPROCESSORS);
   const slab = Math.max(tile.latency, (waves * tile.rows * tile.columns * tile.depth) / tile.rate);
-  const split = parts > 1 ? SPLIT_MICROSECONDS + parts * m * n * MICROSECONDS_PER_PARTIAL : 0;
+  const split = parts > 1 ? SPLIT_MICROSECONDS + parts * batch * m * n * MICROSECONDS_PER_PARTIAL : 0;
   return ceilDiv(chunk, tile.depth) * slab + split;
 }
 

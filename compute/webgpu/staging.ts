@@ -4,7 +4,7 @@
 import { ceilDiv, range, roundUp } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import { replaceLeaves } from "../lowering/expression.js";
-import { contiguousRun, DEPTH, type MatmulKernel, type Matrix, ROW, valuesOf } from "../lowering/kernel.js";
+import { BATCH, contiguousRun, DEPTH, type MatmulKernel, type Matrix, ROW, valuesOf } from "../lowering/kernel.js";
 import { Block, lanesAt, lines, type Shader, ShaderBuilder } from "./wgsl.js";
 
 /** The part of the product that one workgroup computes, and how much depth it stages at a time. */
@@ -117,14 +117,14 @@ export interface Multiplication {
   layout(slab: Slab): { size: number; slot: string };
   readonly setUp: string;
   readonly accumulate: string;
-  /** Calls `finish(grid, part, row, column, values)` for each four columns, counted from `firstRow` and `firstColumn`. */
+  /** Calls `finish(grid, sheet, row, column, values)` for each four columns, counted from `firstRow` and `firstColumn`. */
   readonly conclude: string;
 }
 
 export function stagedShader(kernel: MatmulKernel, tile: Tile, slabs: readonly Slab[], how: Multiplication): Shader {
-  const { m, n, k, chunk } = kernel;
+  const { batch, m, n, k, chunk } = kernel;
   const [down, across, parts] = [ceilDiv(m, tile.rows), ceilDiv(n, tile.columns), ceilDiv(k, chunk)];
-  const { shader, finish } = epilogue(kernel, tile, parts);
+  const { shader, finish } = epilogue(kernel, tile, parts * batch);
 
   /** A statement for each vector of a slab that this thread moves, with `line` and `vector` in scope. */
   const eachVector = (statement: (slab: Slab, register: string) => string): string => {
@@ -151,10 +151,11 @@ export function stagedShader(kernel: MatmulKernel, tile: Tile, slabs: readonly S
 
   // Every part takes the same number of turns: a loop whose bounds are constants ran 1.4 times as fast on an H200.
   const lastSlab = roundUp(chunk, tile.depth) - tile.depth;
-  const main = `let part = group / ${down * across}u;
+  const main = `let sheet = group / ${down * across}u;
+${BATCH} = sheet % ${batch}u;
 let firstRow = group / ${across}u % ${down}u * ${tile.rows}u;
 let firstColumn = group % ${across}u * ${tile.columns}u;
-let start = ${parts > 1 ? `part * ${chunk}u` : "0u"};
+let start = ${parts > 1 ? `sheet / ${batch}u * ${chunk}u` : "0u"};
 ${how.setUp}
 ${registers.join("\n")}
 ${fetch("start")}
@@ -170,17 +171,30 @@ ${how.conclude}`;
   const arrays = slabs.map(
     (slab) => `var<workgroup> slab_${slab.name}: array<${slab.type}, ${how.layout(slab).size}>;`,
   );
-  const globals = [...arrays, ...slabs.map((slab) => slab.loader(shader)), finish, how.globals].join("\n");
-  return shader.build({ workgroups: parts * down * across, threads: how.threads, enable: how.enable, globals, main });
+  const globals = [
+    `var<private> ${BATCH}: u32;`,
+    ...arrays,
+    ...slabs.map((slab) => slab.loader(shader)),
+    finish,
+    how.globals,
+  ].join("\n");
+  return shader.build({
+    workgroups: parts * batch * down * across,
+    threads: how.threads,
+    enable: how.enable,
+    globals,
+    main,
+  });
 }
 
+/** The kernel's elements are `sheets` of m × n: one for each part of each product. */
 function epilogue(
   { m, n, stores }: MatmulKernel,
   tile: Tile,
-  parts: number,
+  sheets: number,
 ): { shader: ShaderBuilder; finish: string } {
   const width = n % 4 === 0 ? 4 : 1;
-  const row = Index.axis("row", parts * m);
+  const row = Index.axis("row", sheets * m);
   const first = row.times(n).plus(Index.axis("item", n / width).times(width));
   const products = range(width).map(() => ({ kind: "product" }) as const);
   const lanes = lanesAt(stores, first, width).map((lane, i) => {
@@ -191,10 +205,10 @@ function epilogue(
   const body = new Block(shader, (product) => `values[lane + ${products.findIndex((known) => known === product)}u]`);
   body.store(lanes);
   const finish = `fn store(row: u32, item: u32, lane: u32, values: vec4f) {\n${body.toString()}\n}
-fn finish(grid: vec3u, part: u32, row: u32, column: u32, values: vec4f) {
+fn finish(grid: vec3u, sheet: u32, row: u32, column: u32, values: vec4f) {
 if (row >= ${m}u) { return; }
 for (var lane = 0u; lane < ${bound(4 / width, tile)}; lane++) {
-  if (column + lane < ${n}u) { store(part * ${m}u + row, column / ${width}u + lane, lane, values); }
+  if (column + lane < ${n}u) { store(sheet * ${m}u + row, column / ${width}u + lane, lane, values); }
 }
 }`;
   return { shader, finish };

@@ -57,7 +57,7 @@ ${lines(
   let quad = thread % ${subgroupSize}u + ${i * subgroupSize}u;
   let row = firstRow + top + ${y * side}u + quad / ${side / 4}u;
   let column = firstColumn + left + ${x * side}u + quad % ${side / 4}u * 4u;
-  if (quad < ${quads}u) { finish(grid, part, row, column, results[team * ${quads}u + quad]); }
+  if (quad < ${quads}u) { finish(grid, sheet, row, column, results[team * ${quads}u + quad]); }
 }`,
 )}
 workgroupBarrier();`;

@@ -33,8 +33,8 @@ test("an Adam update is one pass, in place", () => {
   const state = Object.fromEntries(["weight", ...rule.slots].map((name) => [name, input(4096)]));
   const all = input(Object.keys(rule.scalars(1, 1)).length);
   const scalars = Object.keys(rule.scalars(1, 1)).map((name, i) => [name, t.slice(all, 0, i, 1)]);
-  const updated = rule.update({ ...state, ...Object.fromEntries(scalars), gradient: input(4096) });
-  const assignments = Object.entries(updated).map(([name, value]) => t.assign(state[name], value));
+  const updated = rule.update({ ...state, ...Object.fromEntries(scalars), direction: input(4096) });
+  const assignments = Object.keys(state).map((name) => t.assign(state[name], updated[name]!));
   const kernels = lower(assignments, target, "f32");
   expect([kernels.map(({ stores }) => stores.length), temporariesOf(kernels)]).toEqual([[3], []]);
 });

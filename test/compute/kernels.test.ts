@@ -63,6 +63,15 @@ const products = {
   "a product in fours": () => product(68, 132, 260),
   "a product in eights": () => product(256, 136, 72),
   "a product with a long, ragged depth": () => product(5, 3, 9001),
+  "a batch of products, each with a long depth": () => {
+    const [a, b] = [input(3, 5, 2050), input(3, 7, 2050)];
+    return withGradients(t.inner(a, b), a, b);
+  },
+  "a batch of products between interleaved heads": () => {
+    const x = input(36, 2, 3, 8);
+    const heads = t.reshape(t.transpose(x, [1, 2, 0, 3]), [6, 36, 8]);
+    return withGradients(t.inner(heads, t.flip(heads, 0)), x);
+  },
   "a product of a product": () => {
     const [x, w] = [input(9, 12), input(12, 12)];
     return withGradients(t.inner(t.tanh(t.inner(t.mul(x, 0.1), w)), w), x, w);
@@ -88,6 +97,14 @@ const others = {
     const x = input(12, 5);
     const [sums] = t.recur({ steps: 4, reverse: false }, [x.shape, x.shape], ([sum]) => [t.add(sum, x), x]);
     return withGradients(t.recur({ steps: 4, reverse: true }, [x.shape], ([h]) => [t.tanh(t.add(h, sums))])[0], x);
+  },
+  "a loop around a batch of products": () => {
+    const [x, w] = [input(3 * 2, 4, 5), input(3 * 2, 5, 5)];
+    return withGradients(
+      t.recur({ steps: 3, reverse: false }, [x.shape], ([h]) => [t.tanh(t.add(x, t.inner(h, w)))])[0],
+      x,
+      w,
+    );
   },
   "formulas of one element": () => formulas(1),
   "formulas of a prime length": () => formulas(1031),
@@ -138,13 +155,15 @@ describeOnDevices("kernels", (device, kind) => {
       skip(!process.env.CI && !device().precisions.includes("mixed"), "needs f16 subgroup matrices");
 
     // A software driver takes seconds to compile each of these, so they are few: one for each way to load an operand.
-    test.for(["a product of primes", "a product in fours", "a convolution in eights"])(
-      "%s, in mixed precision",
-      async (name, { skip }) => {
-        needsMixed(skip);
-        expect(await t.errorAgainstJudge(device(), products[name](), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
-      },
-    );
+    test.for([
+      "a product of primes",
+      "a product in fours",
+      "a convolution in eights",
+      "a batch of products between interleaved heads",
+    ])("%s, in mixed precision", async (name, { skip }) => {
+      needsMixed(skip);
+      expect(await t.errorAgainstJudge(device(), products[name](), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
+    });
 
     // Only products too large for the judge would choose these tiles by themselves.
     const largeTiles = (["f32", "mixed"] as const).flatMap((precision) => [0, 1].map((rank) => ({ precision, rank })));
