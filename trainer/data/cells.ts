@@ -10,6 +10,13 @@ export class ArrayCell {
     readonly shape: readonly number[],
     readonly values: NumberArray,
   ) {}
+
+  /** The arrays along the first axis, which share this one's memory. */
+  slices(): ArrayCell[] {
+    const [length, ...shape] = this.shape;
+    const size = this.values.length / length;
+    return Array.from({ length }, (_, at) => new ArrayCell(shape, this.values.subarray(at * size, (at + 1) * size)));
+  }
 }
 
 /** A vector given by its entries, with indices as the file wrote them. */
@@ -20,12 +27,20 @@ export class SparseCell {
   ) {}
 }
 
+/** A stretch of a longer text, so that the white space at its ends is part of it. */
+export class ExcerptCell {
+  constructor(readonly text: string) {}
+}
+
 /** Text, a JSON value, or one of the classes above. `undefined` is a value that the row lacks. */
 export type Cell = string | number | boolean | null | undefined | object;
 export type Row = readonly Cell[];
 
 /** A fault in one cell. Whoever walks the rows adds the file, line and column. */
 export class CellError extends Error {
+  /** In a cell that is a list, the place of the item at fault. */
+  item?: number;
+
   constructor(
     readonly column: number,
     expected: string,
@@ -45,6 +60,7 @@ export function describe(cell: Cell): string {
   }
   if (cell === null || typeof cell !== "object") return String(cell);
   if (cell instanceof ArrayCell) return `an array of shape [${cell.shape.join(", ")}]`;
+  if (cell instanceof ExcerptCell) return describe(cell.text);
   if (cell instanceof SparseCell) return "index:value pairs";
   return Array.isArray(cell) ? `a list of ${cell.length}` : "an object";
 }
@@ -60,9 +76,35 @@ export function numberIn(cell: Cell, decimal: DecimalMark): number {
   return cell instanceof ArrayCell && cell.values.length === 1 ? cell.values[0] : NaN;
 }
 
+/** Whether a cell says that its number is not known. */
+export function isMissing(cell: Cell): boolean {
+  if (typeof cell === "string") return /^(?:#?n\/a|na|nan|null|none|\?)?$/i.test(cell.trim());
+  return cell === undefined || cell === null || Number.isNaN(cell);
+}
+
 /** The text of a cell that holds a single value, without the spaces around it. */
 export function textIn(cell: Cell): string | undefined {
   if (typeof cell === "string") return cell.trim();
   if (typeof cell === "number" || typeof cell === "boolean") return String(cell);
+  if (cell instanceof ExcerptCell) return cell.text;
   return cell instanceof ArrayCell && cell.values.length === 1 ? String(cell.values[0]) : undefined;
+}
+
+/** The items of a list, the slices along an array's first axis, or the pieces of a text between its spaces. */
+export function itemsIn(cell: Cell): readonly Cell[] {
+  if (typeof cell === "string" || cell instanceof ExcerptCell) return textIn(cell)!.match(/\S+/g) ?? [];
+  if (!(cell instanceof ArrayCell)) return Array.isArray(cell) ? (cell as Cell[]) : [cell];
+  return cell.shape.length > 1 ? cell.slices() : [...cell.values];
+}
+
+/** As `items.map`, and a fault remembers which item it was found in. */
+export function mapItems<Item, Result>(items: readonly Item[], map: (item: Item, at: number) => Result): Result[] {
+  const results: Result[] = [];
+  try {
+    for (const item of items) results.push(map(item, results.length));
+  } catch (error) {
+    if (error instanceof CellError) error.item = results.length;
+    throw error;
+  }
+  return results;
 }

@@ -171,6 +171,8 @@ function visitRows(chunk: Chunk, start: number, end: number, visit: (row: Row) =
     if (!(error instanceof CellError)) throw error;
     const name = chunk.table.names?.[error.column];
     const column = name ? describe(name) : error.column;
-    throw new UsageError(`${chunk.locate(index, error.column)}, column ${column}: ${error.message}`, { cause: error });
+    throw new UsageError(`${chunk.locate(index, error.column, error.item)}, column ${column}: ${error.message}`, {
+      cause: error,
+    });
   }
 }

@@ -25,7 +25,7 @@ export interface Store {
   /** The values in a row, or the most that a sequence may have. */
   readonly rowSize: number;
   readonly bytesPerValue: number;
-  /** Appends `count` zeroed rows of `length`, and returns them for filling before the next call. */
+  /** Appends `count` zeroed rows of `length` values, and returns them for filling before the next call. */
   add(length?: number, count?: number): Values;
   /** The bytes in use once there are `count` rows, or as many of them as can be foreseen. */
   bytesAt(count: number): number;
@@ -86,22 +86,31 @@ export class FixedStore<T extends Values> implements Store {
 }
 
 export class SequenceStore implements Store {
-  readonly bytesPerValue = Uint32Array.BYTES_PER_ELEMENT;
-  readonly #ids = new FixedStore(Uint32Array, 1);
+  readonly rowSize: number;
+  readonly bytesPerValue: number;
+  readonly #values: FixedStore<Values>;
   readonly #starts = new FixedStore(Uint32Array, 1);
 
-  constructor(readonly rowSize: number = limits.sequenceLength) {
+  /** Holds rows of at most `maxLength` tokens, each of `width` values. */
+  constructor(
+    maxLength: number = limits.sequenceLength,
+    ArrayType: ArrayType<Values> = Uint32Array,
+    readonly width = 1,
+  ) {
+    this.rowSize = maxLength * width;
+    this.bytesPerValue = ArrayType.BYTES_PER_ELEMENT;
+    this.#values = new FixedStore(ArrayType, 1);
     this.#starts.add();
   }
 
-  add(length = this.rowSize, count = 1): Uint32Array {
+  add(length = this.rowSize, count = 1): Values {
     const ends = this.#starts.add(1, count);
-    for (let row = 0; row < count; row++) ends[row] = this.#ids.length + (row + 1) * length;
-    return this.#ids.add(length, count);
+    for (let row = 0; row < count; row++) ends[row] = (this.#values.length + (row + 1) * length) / this.width;
+    return this.#values.add(length, count);
   }
 
   bytesAt(count: number): number {
-    return this.#ids.bytesAt(this.#ids.length) + this.#starts.bytesAt(count + 1);
+    return this.#values.bytesAt(this.#values.length) + this.#starts.bytesAt(count + 1);
   }
 
   reserve(count: number): void {
@@ -109,7 +118,7 @@ export class SequenceStore implements Store {
   }
 
   finish(): Sequences {
-    return { values: this.#ids.finish(), starts: this.#starts.finish(), width: 1 };
+    return { values: this.#values.finish(), starts: this.#starts.finish(), width: this.width };
   }
 }
 

@@ -22,8 +22,8 @@ export interface Table {
 export interface Chunk {
   table: Table;
   rows: readonly Row[];
-  /** Where a cell is, such as "train.csv, line 7". */
-  locate(row: number, column: number): string;
+  /** Where a cell is, such as "train.csv, line 7", or one item of a cell that is a list. */
+  locate(row: number, column: number, item?: number): string;
   /** A cell as the file wrote it. */
   text(row: number, column: number): string;
 }

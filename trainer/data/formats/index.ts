@@ -2,11 +2,13 @@
 
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
+import { conllSchema, readConll } from "./conll.js";
 import { csvSchema, readCsv } from "./csv.js";
 import { dirField, type Chunk, type Format } from "./format.js";
 import { idxSchema, readIdx } from "./idx.js";
 import { jsonlSchema, readJsonl } from "./jsonl.js";
 import { libsvmSchema, readLibsvm } from "./libsvm.js";
+import { plainTextSchema, readPlainText } from "./text.js";
 
 const randomSchema = z.strictObject({
   format: z.literal("random").describe("Seeded rows that fit the inputs, for timing and for trying a model."),
@@ -15,7 +17,15 @@ const randomSchema = z.strictObject({
 });
 
 export const dataSchema = z
-  .discriminatedUnion("format", [csvSchema, jsonlSchema, idxSchema, libsvmSchema, randomSchema])
+  .discriminatedUnion("format", [
+    csvSchema,
+    jsonlSchema,
+    idxSchema,
+    libsvmSchema,
+    conllSchema,
+    plainTextSchema,
+    randomSchema,
+  ])
   .describe("Where the rows come from.");
 export type DataOptions = z.output<typeof dataSchema>;
 
@@ -28,6 +38,8 @@ const formats: { [Name in keyof OptionsByFormat]: Format<OptionsByFormat[Name], 
   csv: fromOneFile(readCsv),
   jsonl: fromOneFile(readJsonl),
   libsvm: fromOneFile(readLibsvm),
+  conll: fromOneFile(readConll),
+  text: fromOneFile(readPlainText),
   idx: readIdx,
   random: () => {
     throw new UsageError("data.format is random, so the job does not say how to read a file");

@@ -1,15 +1,15 @@
-// The `class` input: one label a row, encoded as the number of its class.
+// The `class` input: a label for each row, a label for each token, or a set of labels for each row.
 
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
-import { CellError, describe, textIn, type Row } from "../cells.js";
+import { CellError, describe, itemsIn, mapItems, type Cell, type Row } from "../cells.js";
 import { columnField, placementSchema } from "../columns.js";
-import { foldName } from "../formats/format.js";
 import { limits } from "../limits.js";
-import { parseNumber } from "../numerals.js";
-import { FixedStore } from "../store.js";
+import { FixedStore, SequenceStore } from "../store.js";
 import { roleNames, soleColumn } from "./input.js";
 import type { Binding, Encoder, Input, InputType, Learner } from "./input.js";
+import { findLookalikes, keyOf, Tally } from "./labels.js";
+import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength, type Cutter } from "./length.js";
 
 const labelSchema = z.union([z.string().min(1), z.number(), z.boolean()]);
 
@@ -27,11 +27,31 @@ export const classSchema = z
       .union([labelSchema, z.array(labelSchema).min(1)])
       .optional()
       .describe("The value or values of the positive class. Every other value is negative."),
+    sequence: z.boolean().optional().describe("Each row is a list with a label for each token."),
+    maxLength: maxLengthField,
+    multiple: z
+      .boolean()
+      .optional()
+      .describe("Each row has any number of labels, and becomes a 0 or 1 for each class."),
+    separator: z
+      .string()
+      .min(1)
+      .optional()
+      .describe("What stands between the labels in a cell of text. By default white space."),
   })
   .refine(({ classes = 2, positive }) => positive === undefined || classes === 2, {
     path: ["classes"],
     message: "an input with `positive` has two classes",
-  });
+  })
+  .refine(({ multiple, sequence, positive }) => !multiple || (!sequence && positive === undefined), {
+    path: ["multiple"],
+    message: "`multiple` excludes `sequence` and `positive`",
+  })
+  .refine(({ multiple, sequence, separator }) => multiple || sequence || separator === undefined, {
+    path: ["separator"],
+    message: "`separator` needs `sequence: true` or `multiple: true`",
+  })
+  .check(maxLengthNeedsSequence);
 type Options = z.output<typeof classSchema>;
 
 export const classEncodingSchema = z.strictObject({
@@ -46,28 +66,40 @@ export const classInput: InputType<Options, Encoding> = {
   learner,
   encoder,
   assume,
-  store: () => new FixedStore(Uint32Array, 1),
-  randomize(values, { classes }, random) {
-    for (let row = 0; row < values.length; row++) values[row] = random.below(classes.length);
+  store({ sequence, maxLength, multiple }, { classes }) {
+    if (sequence) return new SequenceStore(maxLength);
+    return multiple ? new FixedStore(Uint8Array, classes.length) : new FixedStore(Uint32Array, 1);
+  },
+  randomize(values, { classes }, random, { options }) {
+    const choices = options.multiple ? 2 : classes.length;
+    for (let index = 0; index < values.length; index++) values[index] = random.below(choices);
   },
 };
 
-function assume({ name, options }: Input<Options>): Encoding {
+function assume(input: Input<Options>): Encoding {
+  const { name, options } = input;
+  requireMaxLength(input);
   const positives = positivesOf(options);
   if (positives) return { type: "class", classes: nameSides([], positives) };
   if (!options.classes) throw new UsageError(`inputs.${name}: random data needs the number of \`classes\``);
-  return { type: "class", classes: Array.from({ length: options.classes }, (_, number) => String(number)) };
+  return numbered(options.classes);
+}
+
+function numbered(classes: number): Encoding {
+  return { type: "class", classes: Array.from({ length: classes }, (_, number) => String(number)) };
 }
 
 function learner(binding: Binding<Options>): Learner<Encoding> {
   const { options } = binding;
+  const { classes } = options;
   const positives = positivesOf(options);
-  if (options.classes && !positives) return { observe: () => false, finish: () => assume(binding) };
+  if (classes && !positives) return { observe: () => false, finish: () => numbered(classes) };
 
-  const tally = new Tally(binding);
+  const tally = new Tally(soleColumn(binding));
+  const labelsIn = labelReader(binding, cutter(binding));
   return {
     observe(row) {
-      tally.add(row);
+      mapItems(labelsIn(row), (cell) => tally.add(cell));
       return true;
     },
     finish() {
@@ -87,7 +119,9 @@ function encoder(binding: Binding<Options>, { classes }: Encoding): Encoder {
   const isPositive = positives && matcher(positives);
   const numbers = new Map(classes.map((label, number) => [keyOf(label), number]));
   const classOf = (key: string): number | undefined => (isPositive ? Number(isPositive(key)) : numbers.get(key));
-  const tally = new Tally(binding);
+  const tally = new Tally(soleColumn(binding));
+  const lengths = cutter(binding);
+  const labelsIn = labelReader(binding, lengths);
 
   function refuse(found: string): CellError {
     if (!options.classes) {
@@ -97,12 +131,21 @@ function encoder(binding: Binding<Options>, { classes }: Encoding): Encoder {
     return new CellError(columns[0], `a class number from 0 to ${classes.length - 1}`, found, advice);
   }
 
+  function numberOf(cell: Cell): number {
+    const { key, text } = tally.add(cell);
+    const number = classOf(key);
+    if (number === undefined) throw refuse(describe(text));
+    return number;
+  }
+
   return {
     encode(row, store) {
-      const { key, text } = tally.add(row);
-      const number = classOf(key);
-      if (number === undefined) throw refuse(describe(text));
-      store.add()[0] = number;
+      const found = mapItems(labelsIn(row), numberOf);
+      const values = options.multiple ? store.add() : store.add(found.length);
+      for (let at = 0; at < found.length; at++) {
+        if (options.multiple) values[found[at]] = 1;
+        else values[at] = found[at];
+      }
     },
     review(role) {
       const labels = tally.sorted();
@@ -110,12 +153,47 @@ function encoder(binding: Binding<Options>, { classes }: Encoding): Encoder {
       const counts = list(labels.map(({ key, text, count }) => `${describe(text)} × ${count}${side(key)}`));
       if (role === "train" && new Set(labels.map(({ key }) => classOf(key))).size < 2) {
         const rule = positives ? `; positive is ${list(positives.map(describe))}` : "";
-        throw new UsageError(`${source}: expected two classes or more in input "${name}", found only ${counts}${rule}`);
+        const found = counts ? `only ${counts}` : "none";
+        throw new UsageError(`${source}: expected two classes or more in input "${name}", found ${found}${rule}`);
       }
-      if (positives) return [`${name} in the ${roleNames[role]}: ${counts}`];
-      const alike = role === "train" ? findLookalikes(classes) : [];
-      return alike.length > 0 ? [`${name}: these look alike, but are separate classes: ${list(alike)}`] : [];
+      const alike = role === "train" && !positives ? findLookalikes(classes) : [];
+      return [
+        ...(positives || options.multiple ? [`${name} in the ${roleNames[role]}: ${counts || "no labels"}`] : []),
+        ...(alike.length > 0 ? [`${name}: these look alike, but are separate classes: ${list(alike)}`] : []),
+        ...lengths.review(role),
+      ];
     },
+  };
+}
+
+/** The labels of a row, each as a cell. */
+function labelReader(binding: Binding<Options>, { cut }: Cutter): (row: Row) => readonly Cell[] {
+  const { sequence, multiple, separator } = binding.options;
+  const column = soleColumn(binding);
+  // A comma may stand alone in a sequence, as the tag of a comma.
+  const otherSeparator = multiple ? /[,;|]/ : /[\p{L}\p{N}][,;|]/u;
+
+  function split(text: string): readonly Cell[] {
+    const refuse = (advice: string): CellError =>
+      new CellError(
+        column,
+        `labels with ${separator ? JSON.stringify(separator) : "spaces"} between them`,
+        describe(text),
+        advice,
+      );
+    if (/^\[(?:['"].*|[\d\s,]*)\]$/s.test(text)) throw refuse("write them without brackets and quotes");
+    if (separator) return text.split(separator).filter((label) => label.trim() !== "");
+    if (otherSeparator.test(text)) throw refuse("say what stands between labels with `separator`");
+    return itemsIn(text);
+  }
+  const listed = (cell: Cell): readonly Cell[] =>
+    typeof cell === "string" ? split(cell.trim()) : cell === null ? [] : itemsIn(cell);
+
+  if (!sequence) return (row) => (multiple ? listed(row[column]) : [row[column]]);
+  return (row) => {
+    const labels = listed(row[column]);
+    if (labels.length === 0) throw new CellError(column, "one label or more", describe(row[column]));
+    return cut(labels);
   };
 }
 
@@ -133,70 +211,6 @@ function nameSides(negatives: readonly string[], positives: readonly string[]): 
   return [negatives.length === 1 ? negatives[0] : `not ${positive}`, positive];
 }
 
-/** Spellings of one value share a key: "+1", "1" and "1.0"; "TRUE" and "true"; composed and decomposed accents. */
-function keyOf(label: string): string {
-  if (/^[+-]?\d+$/.test(label)) return String(BigInt(label));
-  if (/^(?:true|false)$/i.test(label)) return label.toLowerCase();
-  const number = parseNumber(label);
-  return Number.isFinite(number) ? String(number) : label.normalize();
-}
-
-/** Pairs of labels that differ only in letter case, width, invisible characters or a final full stop. */
-function findLookalikes(labels: readonly string[]): string[] {
-  const seen = new Map<string, string>();
-  return labels.flatMap((label) => {
-    const look = foldName(label).replace(/[\s\p{C}]|\.$/gu, "");
-    const twin = seen.get(look);
-    seen.set(look, label);
-    return twin === undefined ? [] : `${describe(twin)} and ${describe(label)}`;
-  });
-}
-
 function list(items: readonly string[], most = 20): string {
   return items.slice(0, most).join(", ") + (items.length > most ? ` and ${items.length - most} more` : "");
-}
-
-interface Label {
-  key: string;
-  /** The first spelling met. */
-  text: string;
-  count: number;
-}
-
-/** Counts the labels in a column. */
-class Tally {
-  readonly #column: number;
-  readonly #byText = new Map<string, Label>();
-  readonly #byKey = new Map<string, Label>();
-
-  constructor(binding: Binding<Options>) {
-    this.#column = soleColumn(binding);
-  }
-
-  add(row: Row): Label {
-    const cell = row[this.#column];
-    const text = textIn(cell);
-    if (!text) throw new CellError(this.#column, "a label", describe(cell));
-    const label = this.#byText.get(text) ?? this.#register(text);
-    label.count++;
-    return label;
-  }
-
-  /** In order of value if all are numbers, and otherwise of text, whatever the locale. */
-  sorted(): Label[] {
-    const labels = [...this.#byKey.values()].toSorted((a, b) => (a.key < b.key ? -1 : 1));
-    const numeric = labels.every(({ key }) => Number.isFinite(parseNumber(key)));
-    return numeric ? labels.toSorted((a, b) => Number(a.key) - Number(b.key)) : labels;
-  }
-
-  #register(text: string): Label {
-    if (this.#byText.size === limits.classes) {
-      throw new CellError(this.#column, `at most ${limits.classes} distinct labels`, "more");
-    }
-    const key = keyOf(text);
-    const label = this.#byKey.get(key) ?? { key, text, count: 0 };
-    this.#byKey.set(key, label);
-    this.#byText.set(text, label);
-    return label;
-  }
 }

@@ -1,14 +1,16 @@
-// The `dense` input: the same number of numbers in every row.
+// The `dense` input: the same number of numbers in every row, or in every frame of a sequence.
 
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
-import { ArrayCell, CellError, SparseCell, type Row } from "../cells.js";
+import { ArrayCell, CellError, describe, itemsIn, mapItems, SparseCell, type Cell, type Row } from "../cells.js";
 import { columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
-import { FixedStore } from "../store.js";
+import { FixedStore, SequenceStore } from "../store.js";
 import type { Binding, Encoder, InputType, Learner } from "./input.js";
+import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength, type Cutter } from "./length.js";
+import { Filler, fillField } from "./missing.js";
 import { Moments } from "./moments.js";
-import { learnShape, numberChecker, numberReader, shapeSchema, sizeOf } from "./numbers.js";
+import { learnShape, numberChecker, shapeSchema, sizeOf, type NumberReader } from "./numbers.js";
 
 const dtypeSchema = z.enum(["float32", "uint8"]);
 const firstIndexSchema = z.literal([0, 1]);
@@ -18,7 +20,7 @@ export const denseSchema = z
     type: z.literal("dense").describe("A fixed number of numbers."),
     shape: shapeSchema
       .optional()
-      .describe("The shape of one row, such as [channels, height, width]. By default that of the data."),
+      .describe("The shape of one row or frame, such as [channels, height, width]. By default that of the data."),
     column: columnField,
     columns: columnsField,
     dtype: dtypeSchema
@@ -29,6 +31,9 @@ export const denseSchema = z
       .boolean()
       .default(false)
       .describe("Gives each feature a mean of 0 and a deviation of 1 over the training data."),
+    fill: fillField,
+    sequence: z.boolean().optional().describe("Each row is a list of frames, of any length from 1."),
+    maxLength: maxLengthField,
     firstIndex: firstIndexSchema
       .optional()
       .describe("The LIBSVM index of the first feature. By default it is learned from the training data."),
@@ -44,7 +49,12 @@ export const denseSchema = z
   .refine(({ standardize, dtype }) => !standardize || dtype !== "uint8", {
     path: ["dtype"],
     message: "uint8 cannot hold the fractions that `standardize` makes",
-  });
+  })
+  .refine(({ fill = 0, dtype }) => dtype !== "uint8" || (fill !== "mean" && fill === (fill & 0xff)), {
+    path: ["fill"],
+    message: "expected a whole number from 0 to 255, which uint8 can hold",
+  })
+  .check(maxLengthNeedsSequence);
 type Options = z.output<typeof denseSchema>;
 
 export const denseEncodingSchema = z
@@ -54,6 +64,8 @@ export const denseEncodingSchema = z
     /** The type of the encoded values in every file, which is uint8 also if the training file held bytes. */
     dtype: dtypeSchema,
     firstIndex: firstIndexSchema.optional(),
+    /** For `fill: mean`, what stands in for each missing feature. */
+    fill: z.array(z.number()).optional(),
     mean: z.array(z.number()).optional(),
     deviation: z.array(z.number().positive()).optional(),
     placement: placementSchema.optional(),
@@ -61,27 +73,37 @@ export const denseEncodingSchema = z
   .refine(
     ({ shape, mean, deviation }) => mean?.length === deviation?.length && (!mean || mean.length === sizeOf(shape)),
     "expected a mean and a deviation for every feature, or for none",
-  );
+  )
+  .refine(({ shape, fill }) => !fill || fill.length === sizeOf(shape), "expected a fill for every feature");
 type Encoding = z.output<typeof denseEncodingSchema>;
 
 export const denseInput: InputType<Options, Encoding> = {
   learner(binding) {
+    const framesOf = binding.options.sequence && frameReader(binding, cutter(binding));
     let chosen: Learner<Encoding>;
+    function observe(row: Row): boolean {
+      chosen ??= row[binding.columns[0]] instanceof SparseCell ? pairLearner(binding) : arrayLearner(binding, row);
+      return chosen.observe(row);
+    }
     return {
-      observe(row) {
-        chosen ??= row[binding.columns[0]] instanceof SparseCell ? pairLearner(binding) : arrayLearner(binding, row);
-        return chosen.observe(row);
-      },
+      observe: framesOf ? (row) => mapItems(framesOf(row), observe).includes(true) : observe,
       finish: () => chosen.finish(),
     };
   },
   encoder,
-  assume({ name, options: { shape, dtype } }) {
-    if (!shape) throw new UsageError(`inputs.${name}: random data needs a \`shape\``);
+  assume(input) {
+    const { shape, dtype } = input.options;
+    if (!shape) throw new UsageError(`inputs.${input.name}: random data needs a \`shape\``);
+    requireMaxLength(input);
     return { type: "dense", shape, dtype };
   },
-  store: (_options, { shape, dtype }) =>
-    new FixedStore<Uint8Array | Float32Array>(dtype === "uint8" ? Uint8Array : Float32Array, sizeOf(shape)),
+  store({ sequence, maxLength }, { shape, dtype }) {
+    const ArrayType = dtype === "uint8" ? Uint8Array : Float32Array;
+    const size = sizeOf(shape);
+    return sequence
+      ? new SequenceStore(maxLength, ArrayType, size)
+      : new FixedStore<Uint8Array | Float32Array>(ArrayType, size);
+  },
   randomize(values, { dtype }, random) {
     if (dtype === "float32") {
       for (let index = 0; index < values.length; index++) values[index] = random.normal();
@@ -94,29 +116,59 @@ export const denseInput: InputType<Options, Encoding> = {
   },
 };
 
+/** Cuts a row into a row for each frame, so that a frame is read just as a whole row is. */
+function frameReader({ columns }: Binding<Options>, { cut }: Cutter): (row: Row) => Row[] {
+  return (row) => {
+    const lists = columns.map((column) => itemsIn(row[column]));
+    const { length } = lists[0];
+    if (length === 0 || lists[0][0] instanceof SparseCell) {
+      throw new CellError(columns[0], "a list of one frame or more", describe(row[columns[0]]));
+    }
+    const odd = lists.findIndex((list) => list.length !== length);
+    if (odd >= 0) {
+      throw new CellError(columns[odd], `${length} numbers, as in the input's first column`, String(lists[odd].length));
+    }
+    return cut(lists[0]).map((_, step) => {
+      const frame: Cell[] = [];
+      columns.forEach((column, at) => (frame[column] = lists[at][step]));
+      return frame;
+    });
+  };
+}
+
 /** Learns from columns, lists or arrays, whose first row shows the shape. */
-function arrayLearner({ name, options, columns, decimal }: Binding<Options>, first: Row): Learner<Encoding> {
+function arrayLearner(binding: Binding<Options>, first: Row): Learner<Encoding> {
+  const { name, options, source, columns } = binding;
   const cell = first[columns[0]];
   const shape = learnShape(name, options.shape, columns, first);
   const size = sizeOf(shape);
-  if (!options.standardize) {
+  if (!options.standardize && options.fill !== "mean") {
     const holdsBytes = columns.length === 1 && cell instanceof ArrayCell && cell.values instanceof Uint8Array;
-    const dtype = holdsBytes ? "uint8" : options.dtype;
+    const dtype = holdsBytes && options.fill === undefined ? "uint8" : options.dtype;
     return { observe: () => false, finish: () => ({ type: "dense", shape, dtype }) };
   }
 
-  const read = numberReader(columns, numberChecker("float32", decimal), { shape });
+  const { read } = new Filler(binding, { shape, dtype: "float32" });
   const numbers = new Float64Array(size);
   const moments = new Moments();
   let rows = 0;
   return {
     observe(row) {
       read(row, numbers);
-      for (let index = 0; index < size; index++) moments.add(index, numbers[index]);
+      for (let index = 0; index < size; index++) if (!Number.isNaN(numbers[index])) moments.add(index, numbers[index]);
       rows++;
       return true;
     },
-    finish: () => ({ type: "dense", shape, dtype: "float32", ...moments.summarize(rows, 0, size) }),
+    finish() {
+      const fill = options.fill === "mean" ? moments.means(size) : undefined;
+      const empty = fill?.findIndex(Number.isNaN) ?? -1;
+      if (empty >= 0) {
+        const cause = `feature ${empty} of input "${name}" (counting from 0) is missing in every row`;
+        throw new UsageError(`${source}: ${cause}, so it has no mean; leave it out, or give \`fill\` a number`);
+      }
+      const statistics = options.standardize ? moments.summarize(rows, 0, size, fill) : {};
+      return { type: "dense", shape, dtype: "float32", ...(fill && { fill }), ...statistics };
+    },
   };
 }
 
@@ -152,31 +204,46 @@ function pairLearner({ name, options, source, columns }: Binding<Options>): Lear
   };
 }
 
-function encoder({ name, columns, decimal }: Binding<Options>, encoding: Encoding): Encoder {
-  const { shape, firstIndex, mean, deviation } = encoding;
+function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
+  const { name, options, columns } = binding;
+  const { shape, firstIndex } = encoding;
   const size = sizeOf(shape);
-  const read = numberReader(columns, numberChecker(encoding.dtype, decimal), encoding);
-  const review: Encoder["review"] = (role) =>
-    role === "train" && firstIndex !== undefined
+  const filler = new Filler(binding, encoding);
+  const read = standardizing(filler.read, encoding, columns);
+  const lengths = cutter(binding);
+  const review: Encoder["review"] = (role) => [
+    ...(role === "train" && firstIndex !== undefined
       ? [`${name}: ${size} features, with the indices ${firstIndex} to ${firstIndex + size - 1}`]
-      : [];
-  if (!mean || !deviation) return { encode: (row, store) => read(row, store.add()), review };
+      : []),
+    ...filler.review(role),
+    ...lengths.review(role),
+  ];
+  if (!options.sequence) return { encode: (row, store) => read(row, store.add()), review };
 
-  // Centring comes before rounding to float32, which would lose the differences between large numbers such as times.
-  const numbers = new Float64Array(size);
+  const framesOf = frameReader(binding, lengths);
   return {
     encode(row, store) {
-      read(row, numbers.fill(0));
-      const values = store.add();
-      for (let feature = 0; feature < size; feature++) {
-        const value = Math.fround((numbers[feature] - mean[feature]) / deviation[feature]);
-        if (!Number.isFinite(value)) {
-          const expected = "a number that float32 can hold once standardized";
-          throw new CellError(columns.at(feature) ?? columns[0], expected, String(numbers[feature]));
-        }
-        values[feature] = value;
-      }
+      const frames = framesOf(row);
+      const values = store.add(frames.length * size);
+      mapItems(frames, (frame, step) => read(frame, values.subarray(step * size, (step + 1) * size)));
     },
     review,
+  };
+}
+
+function standardizing(read: NumberReader, { mean, deviation }: Encoding, columns: readonly number[]): NumberReader {
+  if (!mean || !deviation) return read;
+  // Centring comes before rounding to float32, which would lose the differences between large numbers such as times.
+  const numbers = new Float64Array(mean.length);
+  return (row, output) => {
+    read(row, numbers.fill(0));
+    for (let feature = 0; feature < numbers.length; feature++) {
+      const value = Math.fround((numbers[feature] - mean[feature]) / deviation[feature]);
+      if (!Number.isFinite(value)) {
+        const expected = "a number that float32 can hold once standardized";
+        throw new CellError(columns.at(feature) ?? columns[0], expected, String(numbers[feature]));
+      }
+      output[feature] = value;
+    }
   };
 }

@@ -2,12 +2,12 @@
 
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
-import { ArrayCell, CellError, describe, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
+import { CellError, describe, itemsIn, mapItems, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
 import { columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
 import { FixedStore, SequenceStore } from "../store.js";
 import { soleColumn, type Binding, type Encoder, type Input, type InputType, type Learner } from "./input.js";
-import { cutter, maxLengthField } from "./length.js";
+import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength } from "./length.js";
 import { learnShape, numberReader, shapeSchema, sizeOf, type NumberCheck, type NumberReader } from "./numbers.js";
 
 const belowSchema = z.int().positive().max(limits.ids);
@@ -34,10 +34,7 @@ export const idsSchema = z
     path: ["shape"],
     message: "a sequence has no fixed shape; limit its length with `maxLength`",
   })
-  .refine(({ sequence, maxLength }) => sequence || maxLength === undefined, {
-    path: ["maxLength"],
-    message: "`maxLength` needs `sequence: true`",
-  });
+  .check(maxLengthNeedsSequence);
 type Options = z.output<typeof idsSchema>;
 
 const encodingFields = {
@@ -65,13 +62,14 @@ export const idsInput: InputType<Options, Encoding> = {
 };
 
 function assume({ name, options, bound }: Input<Options>): Encoding {
-  const { sequence, maxLength, shape, below = bound?.below } = options;
+  const { sequence, shape, below = bound?.below } = options;
   const refuse = (need: string): UsageError => new UsageError(`inputs.${name}: random data needs ${need}`);
   if (below === undefined) throw refuse("`below`, the number of different ids");
   if (bound && below > bound.below) throw refuse(`a \`below\` of at most ${bound.below} (${bound.why}), not ${below}`);
-  if (sequence && maxLength) return { type: "ids", sequence, below };
+  requireMaxLength({ name, options });
+  if (sequence) return { type: "ids", sequence, below };
   if (shape) return { type: "ids", shape, below };
-  throw refuse(sequence ? "a `maxLength`" : "a `shape`");
+  throw refuse("a `shape`");
 }
 
 function fixedLearner(binding: Binding<Options>): Learner<Encoding> {
@@ -136,14 +134,8 @@ function sequenceReader(binding: Binding<Options>): (row: Row) => number[] {
   return (row) => {
     const items = itemsIn(row[column]);
     if (items.length === 0) throw new CellError(column, "one id or more", describe(row[column]));
-    return items.map((item) => check(item, column));
+    return mapItems(items, (item) => check(item, column));
   };
-}
-
-function itemsIn(cell: Cell): Cell[] {
-  if (typeof cell === "string") return cell.match(/\S+/g) ?? [];
-  if (cell instanceof ArrayCell && cell.shape.length <= 1) return [...cell.values];
-  return Array.isArray(cell) ? (cell as Cell[]) : [cell];
 }
 
 /** No grouped thousands, since "7 250" may be two ids, and no exponent, behind which a spreadsheet rounds. */

@@ -1,9 +1,10 @@
 // The length of a sequence: cut to `maxLength` if the job gives one, and otherwise refused past a limit.
 
 import { z } from "zod";
+import { UsageError } from "../../errors.js";
 import { CellError } from "../cells.js";
 import { limits } from "../limits.js";
-import { roleNames, soleColumn, type Binding, type Role } from "./input.js";
+import { roleNames, type Binding, type Input, type Role } from "./input.js";
 
 export const maxLengthField = z
   .int()
@@ -12,15 +13,30 @@ export const maxLengthField = z
   .optional()
   .describe(`Keeps this many tokens from the start of each row. Without it, a row may have ${limits.sequenceLength}.`);
 
+interface LengthOptions {
+  sequence?: boolean;
+  maxLength?: number;
+}
+
+export const maxLengthNeedsSequence = z.refine<LengthOptions>(
+  ({ sequence, maxLength }) => sequence || maxLength === undefined,
+  { path: ["maxLength"], message: "`maxLength` needs `sequence: true`" },
+);
+
+/** Every random sequence has the length `maxLength`. */
+export function requireMaxLength({ name, options }: Input<LengthOptions>): void {
+  if (options.sequence && !options.maxLength) throw new UsageError(`inputs.${name}: random data needs a \`maxLength\``);
+}
+
 export interface Cutter {
   /** The tokens of a row that are kept. Throws CellError. */
-  readonly cut: <Token>(tokens: Token[]) => Token[];
+  readonly cut: <Token>(tokens: readonly Token[]) => readonly Token[];
   readonly review: (role: Role) => string[];
 }
 
-export function cutter(binding: Binding<{ maxLength?: number }>): Cutter {
+export function cutter(binding: Binding<LengthOptions>): Cutter {
   const { maxLength } = binding.options;
-  const column = soleColumn(binding);
+  const [column] = binding.columns;
   let [rows, cutRows] = [0, 0];
   return {
     cut(tokens) {

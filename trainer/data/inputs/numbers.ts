@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
-import { ArrayCell, CellError, describe, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
+import { ArrayCell, CellError, describe, isMissing, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
 import { limits } from "../limits.js";
 import { parseNumber, type DecimalMark } from "../numerals.js";
 
@@ -76,6 +76,7 @@ export function numberChecker(dtype: "float32" | "uint8", decimal: DecimalMark):
 }
 
 function adviseOn(cell: Cell, decimal: DecimalMark): string | undefined {
+  if (isMissing(cell)) return "to accept missing numbers, give the input a `fill`";
   if (typeof cell !== "string" || Number.isNaN(parseNumber(cell.replace(/[.,]/g, "")))) return undefined;
   return `the decimal mark is "${decimal}": change it with data.decimal (in CSV), or write numbers without grouping thousands`;
 }

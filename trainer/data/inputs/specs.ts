@@ -5,15 +5,26 @@ import type { InputSpec } from "../../../gradientmachine/index.js";
 import type { InputEncoding, InputOptions } from "./index.js";
 
 export function specOf(options: InputOptions, learned: InputEncoding): InputSpec {
+  const sequence = "sequence" in options ? options.sequence : undefined;
   switch (learned.type) {
-    case "class":
-      return { type: "class", classes: learned.classes.length };
+    case "class": {
+      const classes = learned.classes.length;
+      if ("multiple" in options && options.multiple)
+        return { type: "dense", shape: [classes], dtype: "uint8", divideBy: 1 };
+      return { type: "class", classes, sequence };
+    }
     case "text":
-      return { type: "ids", below: learned.vocabulary.length };
+      return { type: "ids", below: learned.vocabulary.length, end: learned.end };
     case "ids":
       return { type: "ids", below: learned.below, count: "shape" in learned ? product(learned.shape) : undefined };
     case "dense":
-      return { ...learned, divideBy: options.type === "dense" ? options.divideBy : 1 };
+      return {
+        type: "dense",
+        shape: learned.shape,
+        dtype: learned.dtype,
+        divideBy: "divideBy" in options ? options.divideBy : 1,
+        sequence,
+      };
   }
 }
 

@@ -2,22 +2,23 @@
 
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
-import { CellError, describe, textIn, type Row } from "../cells.js";
+import { CellError, describe, mapItems, textIn, type Cell, type Row } from "../cells.js";
 import { columnField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
 import { SequenceStore } from "../store.js";
+import { tokenKindSchema, tokenNames, tokenPatterns } from "../tokens.js";
 import { roleNames, soleColumn } from "./input.js";
 import type { Binding, Encoder, Input, InputType, Learner } from "./input.js";
-import { cutter, maxLengthField } from "./length.js";
+import { cutter, maxLengthField, type Cutter } from "./length.js";
 
 export const textSchema = z.strictObject({
   type: z.literal("text").describe("Text, as a sequence of ids for an embedding to look up."),
   column: columnField,
-  tokens: z
-    .enum(["words", "characters"])
+  tokens: tokenKindSchema
     .default("words")
-    .describe("Runs of letters and digits, or single characters with spaces and punctuation among them."),
+    .describe("Runs of letters and digits, all that stands between spaces, or single characters. A list is not cut."),
   lowercase: z.boolean().default(true).describe("Whether text is lower-cased first."),
+  end: z.boolean().optional().describe("Adds an end token to every text that `maxLength` does not cut short."),
   maxLength: maxLengthField,
   minCount: z.int().positive().default(1).describe("Tokens that are rarer in the training data count as unknown."),
   maxWords: z
@@ -33,6 +34,8 @@ export const textEncodingSchema = z.strictObject({
   type: z.literal("text"),
   /** The token of each id. Id 0 stands for all unknown ones. */
   vocabulary: z.array(z.string()).min(2),
+  /** The id of the end token, which is the last. */
+  end: z.int().positive().optional(),
   placement: placementSchema.optional(),
 });
 type Encoding = z.output<typeof textEncodingSchema>;
@@ -45,38 +48,45 @@ export const textInput: InputType<Options, Encoding> = {
   randomize: (_values, _encoding, _random, input) => refuseRandom(input),
 };
 
-/** No text is cut into this token. */
+/** Only names: a text that spells one of them out gets an ordinary id for it. */
 const unknownToken = "<unknown>";
-
-/** A combining mark stays with the character before it. An unbounded run would overflow the matcher's stack. */
-const tokenPatterns: Record<Options["tokens"], RegExp> = {
-  words: /[\p{L}\p{N}][\p{L}\p{N}\p{M}]{0,999}/gu,
-  characters: /.\p{M}{0,999}/gsu,
-};
+const endToken = "<end>";
 
 function refuseRandom({ name }: Input<Options>): never {
   throw new UsageError(`inputs.${name}: random data has no text; use \`type: ids\` with \`sequence: true\``);
 }
 
-function tokenizer(binding: Binding<Options>): (row: Row) => string[] {
-  const { tokens, lowercase } = binding.options;
+/** A row's tokens as they are kept. `ends` says whether the end token follows them. */
+function tokenizer(
+  binding: Binding<Options>,
+  { cut }: Cutter,
+): (row: Row) => { tokens: readonly string[]; ends: boolean } {
+  const { tokens: kind, lowercase, end = false } = binding.options;
   const column = soleColumn(binding);
+  function clean(cell: Cell, text = textIn(cell)): string {
+    if (text === undefined) throw new CellError(column, "text", describe(cell));
+    return (lowercase ? text.toLowerCase() : text).normalize();
+  }
   return (row) => {
-    const text = textIn(row[column]);
-    if (text === undefined) throw new CellError(column, "text", describe(row[column]));
-    return (lowercase ? text.toLowerCase() : text).normalize().match(tokenPatterns[tokens]) ?? [];
+    const cell = row[column];
+    const all: string[] = Array.isArray(cell)
+      ? mapItems(cell as Cell[], (item) => (typeof item === "string" ? clean(item, item) : clean(item)))
+      : (clean(cell).match(tokenPatterns[kind]) ?? []);
+    const kept = cut(end ? [...all, endToken] : all);
+    const ends = kept.length > all.length;
+    return { tokens: ends ? all : kept, ends };
   };
 }
 
 function learner(binding: Binding<Options>): Learner<Encoding> {
   const { name, options, source, columns } = binding;
-  const { tokens, minCount, maxWords } = options;
-  const tokenize = tokenizer(binding);
-  const { cut } = cutter(binding);
+  const { minCount, maxWords } = options;
+  const tokens = tokenNames[options.tokens];
+  const tokenize = tokenizer(binding, cutter(binding));
   const counts = new Map<string, number>();
   return {
     observe(row) {
-      for (const token of cut(tokenize(row))) counts.set(token, (counts.get(token) ?? 0) + 1);
+      for (const token of tokenize(row).tokens) counts.set(token, (counts.get(token) ?? 0) + 1);
       if (counts.size <= limits.distinctTokens) return true;
       throw new CellError(columns[0], `at most ${limits.distinctTokens} distinct ${tokens} in the file`, "more");
     },
@@ -94,32 +104,36 @@ function learner(binding: Binding<Options>): Learner<Encoding> {
         const expected = `a vocabulary of at most ${limits.vocabulary} ${tokens} in input "${name}"`;
         throw new UsageError(`${source}: expected ${expected}, found ${kept.length}; set \`minCount\` or \`maxWords\``);
       }
-      return { type: "text", vocabulary: [unknownToken, ...kept] };
+      const vocabulary = [unknownToken, ...kept];
+      if (!options.end) return { type: "text", vocabulary };
+      return { type: "text", vocabulary: [...vocabulary, endToken], end: vocabulary.length };
     },
   };
 }
 
-function encoder(binding: Binding<Options>, { vocabulary }: Encoding): Encoder {
+function encoder(binding: Binding<Options>, { vocabulary, end }: Encoding): Encoder {
   const { name, options } = binding;
-  const tokenize = tokenizer(binding);
-  const { cut, review } = cutter(binding);
-  const idOf = new Map(vocabulary.map((token, id) => [token, id]));
+  const lengths = cutter(binding);
+  const tokenize = tokenizer(binding, lengths);
+  const idOf = new Map(vocabulary.slice(1, end).map((token, at) => [token, at + 1]));
+  const unit = tokenNames[options.tokens];
   let [total, unknown] = [0, 0];
   return {
     encode(row, store) {
-      const tokens = cut(tokenize(row));
-      const ids = store.add(Math.max(1, tokens.length));
+      const { tokens, ends } = tokenize(row);
+      const ids = store.add(Math.max(1, tokens.length + Number(ends)));
       for (let at = 0; at < tokens.length; at++) ids[at] = idOf.get(tokens[at]) ?? 0;
+      if (ends) ids[tokens.length] = end!;
       for (const id of ids) if (id === 0) unknown++;
       total += ids.length;
     },
     review(role) {
-      const size = `${name}: a vocabulary of ${vocabulary.length - 1} ${options.tokens}, and one id for all others`;
-      const share = `${unknown} of ${total} ${options.tokens} (${((100 * unknown) / total).toFixed(1)}%) are unknown`;
+      const size = `${name}: a vocabulary of ${idOf.size} ${unit}, and one id for all others`;
+      const share = `${unknown} of ${total} ${unit} (${((100 * unknown) / total).toFixed(1)}%) are unknown`;
       return [
         ...(role === "train" ? [size] : []),
         ...(role === "test" || unknown > 0 ? [`${name} in the ${roleNames[role]}: ${share}`] : []),
-        ...review(role),
+        ...lengths.review(role),
       ];
     },
   };
