@@ -2,7 +2,7 @@ export { ceilDiv, product, range, roundUp } from "./arithmetic.js";
 export { errorAgainstJudge, TOLERANCE } from "./comparison.js";
 export { type Device, type HostArray, joinArrays, type Program } from "./device.js";
 export { gradients } from "./graph/autodiff.js";
-export { convolve, type Pair, patches, type Sweep } from "./graph/convolution.js";
+export { convolve, convolveTransposed, type Pair, patches, type Sweep } from "./graph/convolution.js";
 export * from "./graph/elementwise.js";
 export * from "./graph/functions.js";
 export { gather, groupIds, type Grouping } from "./graph/lookup.js";

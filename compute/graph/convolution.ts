@@ -2,9 +2,10 @@
 // product as it stands, and every kernel can vectorise along them. Patches are views: none is ever copied out.
 
 import { ceilDiv } from "../arithmetic.js";
-import { contiguous, inner } from "./primitives.js";
-import type { Tensor } from "./tensor.js";
-import { flip, pad, reshape, slice, transpose, windows, withGradient } from "./views.js";
+import { mul } from "./elementwise.js";
+import { contiguous, inner, sum } from "./primitives.js";
+import type { Shape, Tensor } from "./tensor.js";
+import { flip, interleave, pad, reshape, slice, transpose, windows, withGradient } from "./views.js";
 
 /** Height, then width. */
 export type Pair = readonly [number, number];
@@ -12,73 +13,128 @@ export type Pair = readonly [number, number];
 export interface Sweep {
   readonly stride: Pair;
   readonly padding: Pair;
+  /** The distance between a window's taps. */
+  readonly dilation?: Pair;
+  /** Channels and filters are each cut into this many runs, and a filter reads only its own run. */
+  readonly groups?: number;
 }
 
-const DENSE: Sweep = { stride: [1, 1], padding: [0, 0] };
+const ONES: Pair = [1, 1];
 
 /** [N, H, W, C] → [N, OH, OW, KH, KW, C]. */
-export function patches(images: Tensor, size: Pair, { stride, padding }: Sweep, fill = 0): Tensor {
+export function patches(images: Tensor, size: Pair, { stride, padding, dilation = ONES }: Sweep, fill = 0): Tensor {
   const padded = pad(pad(images, 1, padding[0], padding[0], fill), 2, padding[1], padding[1], fill);
-  const swept = windows(windows(padded, 2, size[1], stride[1]), 1, size[0], stride[0]);
+  const swept = [1, 0].reduce((x, axis) => windows(x, 1 + axis, size[axis], stride[axis], dilation[axis]), padded);
   return transpose(swept, [0, 1, 3, 2, 4, 5]);
 }
 
-/** Cross-correlates images [N, H, W, C] with PyTorch's weight [F, C, KH, KW], giving [N, OH, OW, F]. */
+/** Cross-correlates images [N, H, W, C] with PyTorch's weight [F, C / groups, KH, KW], giving [N, OH, OW, F]. */
 export function convolve(images: Tensor, weight: Tensor, sweep: Sweep): Tensor {
-  const { output, matrix } = correlate(images, transpose(weight, [2, 3, 1, 0]), sweep);
-  const [filters, channels, height, width] = weight.shape;
-  return withGradient(output, [images, weight], (gradient) => {
-    const byFilter = transpose(reshape(gradient, [matrix.shape[0], filters]));
-    const taps = reshape(inner(transpose(matrix), byFilter), [height, width, channels, filters]);
-    return [imageGradient(gradient, weight, images, sweep), transpose(taps, [3, 2, 0, 1])];
+  const swept = patches(images, windowOf(weight), sweep);
+  const { groups = 1 } = sweep;
+  if (groups > 1 && weight.shape[1] === 1) return depthwise(swept, weight);
+  return withGradient(correlate(swept, tapsOf(weight, groups)), [images, weight], (gradient) => [
+    scatter(gradient, weight, [images.shape[1], images.shape[2]], sweep),
+    weightGradient(swept, gradient, weight.shape, groups),
+  ]);
+}
+
+/** The adjoint of `convolve` on images of `size`: [N, OH, OW, F] → [N, H, W, C]. */
+export function convolveTransposed(x: Tensor, weight: Tensor, size: Pair, sweep: Sweep): Tensor {
+  const { groups = 1 } = sweep;
+  return withGradient(scatter(x, weight, size, sweep), [x, weight], (gradient) => {
+    const swept = patches(gradient, windowOf(weight), sweep);
+    return [correlate(swept, tapsOf(weight, groups)), weightGradient(swept, x, weight.shape, groups)];
   });
 }
 
-/** With taps [KH, KW, C, F]. Also returns the patches as a matrix [N·OH·OW, KH·KW·C]. */
-function correlate(images: Tensor, taps: Tensor, sweep: Sweep): { output: Tensor; matrix: Tensor } {
-  const [height, width, channels, filters] = taps.shape;
-  const depth = height * width * channels;
-  const swept = patches(images, [height, width], sweep);
-  const matrix = reshape(swept, [swept.size / depth, depth]);
-  const product = inner(matrix, transpose(contiguous(reshape(taps, [depth, filters]))));
-  return { output: reshape(product, [...swept.shape.slice(0, 3), filters]), matrix };
+const windowOf = ({ shape }: Tensor): Pair => [shape[2], shape[3]];
+
+/** PyTorch's weight as [G, KH, KW, C / G, F / G]. */
+function tapsOf(weight: Tensor, groups: number): Tensor {
+  const [filters, ...filter] = weight.shape;
+  return transpose(reshape(weight, [groups, filters / groups, ...filter]), [0, 3, 4, 2, 1]);
+}
+
+/** Each group's patches as a matrix, [G, N·OH·OW, KH·KW·C / G]. */
+function unfold(swept: Tensor, groups: number): Tensor {
+  const [rows, down, across, height, width, channels] = swept.shape;
+  const [places, area, share] = [rows * down * across, height * width, channels / groups];
+  return reshape(transpose(reshape(swept, [places, area, groups, share]), [2, 0, 1, 3]), [
+    groups,
+    places,
+    area * share,
+  ]);
+}
+
+const swapped = (matrices: Tensor): Tensor => transpose(matrices, [0, 2, 1]);
+const only = (matrices: Tensor): Tensor => reshape(matrices, matrices.shape.slice(1));
+
+function correlate(swept: Tensor, taps: Tensor): Tensor {
+  const [groups, height, width, channels, filters] = taps.shape;
+  const matrices = contiguous(reshape(taps, [groups, height * width * channels, filters]));
+  const [a, b] = [unfold(swept, groups), swapped(matrices)];
+  // A lone product keeps the rows as its first axis, which is where a loop stacks its steps.
+  const product = groups === 1 ? inner(only(a), only(b)) : transpose(inner(a, b), [1, 0, 2]);
+  return reshape(product, [...swept.shape.slice(0, 3), groups * filters]);
+}
+
+function weightGradient(swept: Tensor, gradient: Tensor, shape: Shape, groups: number): Tensor {
+  const [filters, channels, height, width] = shape;
+  const byFilter = transpose(reshape(gradient, [gradient.size / filters, groups, filters / groups]), [1, 2, 0]);
+  const taps = inner(swapped(unfold(swept, groups)), byFilter);
+  return reshape(transpose(reshape(taps, [groups, height, width, channels, filters / groups]), [0, 4, 3, 1, 2]), shape);
+}
+
+/** With one channel for each filter, a product would have nothing to reuse. */
+function depthwise(swept: Tensor, weight: Tensor): Tensor {
+  const [filters, , height, width] = weight.shape;
+  const channels = swept.shape[5];
+  const taps = contiguous(reshape(transpose(weight, [2, 3, 1, 0]), [height, width, channels, filters / channels]));
+  return reshape(sum(mul(reshape(swept, [...swept.shape, 1]), taps), [3, 4]), [...swept.shape.slice(0, 3), filters]);
 }
 
 /**
- * Along one axis, padded place q·stride + phase receives Σⱼ gradient[q − j] · weight[j·stride + phase]. That is a
- * dense convolution with the phases as extra output channels, so a stride costs no multiplications by zero.
+ * Along one axis, padded place q·stride + phase receives Σⱼ x[q − j] · weight[j·stride + phase]. That is a dense
+ * convolution with the phases as extra output channels, so a stride costs no multiplications by zero. Dilated taps
+ * do not fall into phases, so there the zeros are put in.
  */
-function imageGradient(gradient: Tensor, weight: Tensor, images: Tensor, { stride, padding }: Sweep): Tensor {
-  const [filters, channels] = weight.shape;
-  const [y, x] = [0, 1].map((axis) => {
-    const reach = ceilDiv(weight.shape[2 + axis], stride[axis]);
-    const first = Math.floor(padding[axis] / stride[axis]);
-    const end = ceilDiv(padding[axis] + images.shape[1 + axis], stride[axis]);
-    gradient = pad(gradient, 1 + axis, reach - 1 - first, end - gradient.shape[1 + axis]);
-    weight = pad(weight, 2 + axis, 0, reach * stride[axis] - weight.shape[2 + axis]);
-    return { reach, phases: stride[axis], count: end - first, skip: padding[axis] % stride[axis] };
+function scatter(x: Tensor, weight: Tensor, size: Pair, sweep: Sweep): Tensor {
+  const { stride, padding, dilation = ONES, groups = 1 } = sweep;
+  const [rows, filters, channels] = [x.shape[0], weight.shape[0] / groups, weight.shape[1]];
+  const [down, across] = [0, 1].map((axis) => {
+    const phases = dilation[axis] === 1 ? stride[axis] : 1;
+    const reach = ceilDiv(weight.shape[2 + axis], phases);
+    const first = Math.floor(padding[axis] / phases);
+    const end = ceilDiv(padding[axis] + size[axis], phases);
+    x = interleave(x, 1 + axis, stride[axis] / phases);
+    x = pad(x, 1 + axis, (reach - 1) * dilation[axis] - first, end - x.shape[1 + axis]);
+    weight = pad(weight, 2 + axis, 0, reach * phases - weight.shape[2 + axis]);
+    return { reach, phases, count: end - first, skip: padding[axis] % phases };
   });
-  const byPhase = flip(flip(reshape(weight, [filters, channels, y.reach, y.phases, x.reach, x.phases]), 2), 4);
-  const taps = reshape(transpose(byPhase, [2, 4, 0, 3, 5, 1]), [
-    y.reach,
-    x.reach,
+  const byPhase = reshape(weight, [groups, filters, channels, down.reach, down.phases, across.reach, across.phases]);
+  const taps = reshape(transpose(flip(flip(byPhase, 3), 5), [0, 3, 5, 1, 4, 6, 2]), [
+    groups,
+    down.reach,
+    across.reach,
     filters,
-    y.phases * x.phases * channels,
+    down.phases * across.phases * channels,
   ]);
-  const [rows, height, width] = images.shape;
-  const phased = reshape(correlate(gradient, taps, DENSE).output, [
+  const swept = patches(x, [down.reach, across.reach], { stride: ONES, padding: [0, 0], dilation });
+  const phased = reshape(correlate(swept, taps), [
     rows,
-    y.count,
-    x.count,
-    y.phases,
-    x.phases,
+    down.count,
+    across.count,
+    groups,
+    down.phases,
+    across.phases,
     channels,
   ]);
-  const woven = reshape(transpose(phased, [0, 1, 3, 2, 4, 5]), [
+  const woven = reshape(transpose(phased, [0, 1, 4, 2, 5, 3, 6]), [
     rows,
-    y.count * y.phases,
-    x.count * x.phases,
-    channels,
+    down.count * down.phases,
+    across.count * across.phases,
+    groups * channels,
   ]);
-  return slice(slice(woven, 1, y.skip, height), 2, x.skip, width);
+  return slice(slice(woven, 1, down.skip, size[0]), 2, across.skip, size[1]);
 }

@@ -1,5 +1,5 @@
-// Functions composed of primitives. Where one states its own gradient, that form reads only the output (so the input
-// need not be kept) and stays finite for any finite input.
+// Functions composed of primitives. Where one states its own gradient, that form stays finite for any finite input and,
+// if it can, reads only the output, so that the input need not be kept.
 
 import { product } from "../arithmetic.js";
 import {
@@ -14,6 +14,8 @@ import {
   min,
   mul,
   neg,
+  type Operand,
+  sqrt,
   square,
   sub,
   toFloat,
@@ -21,7 +23,7 @@ import {
 } from "./elementwise.js";
 import { iota, largest, sum } from "./primitives.js";
 import type { Tensor } from "./tensor.js";
-import { pad, reshape, stopGradient, withGradient } from "./views.js";
+import { broadcast, pad, reshape, stopGradient, withGradient } from "./views.js";
 
 /** e^x is finite in f32 up to here. */
 const EXP_LIMIT = 88;
@@ -29,6 +31,19 @@ const EXP_LIMIT = 88;
 export function relu(x: Tensor): Tensor {
   const y = max(x, 0);
   return withGradient(y, [x], (gradient) => [where(less(0, y), gradient, 0)]);
+}
+
+export function leakyRelu(x: Tensor, slope: Operand): Tensor {
+  return where(less(0, x), x, mul(x, slope));
+}
+
+export function elu(x: Tensor): Tensor {
+  const y = where(less(0, x), x, sub(exp(min(x, 0)), 1));
+  return withGradient(y, [x], (gradient) => [mul(gradient, add(min(y, 0), 1))]);
+}
+
+export function clamp(x: Operand, least: number, most: number): Tensor {
+  return min(max(x, least), most);
 }
 
 export function sigmoid(x: Tensor): Tensor {
@@ -40,10 +55,7 @@ export function sigmoid(x: Tensor): Tensor {
 export function tanh(x: Tensor): Tensor {
   const squared = square(x);
   // Near 0 the exponential form cancels; there the Taylor series is good to 1e-9.
-  const series = [62 / 2835, -17 / 315, 2 / 15, -1 / 3].reduce(
-    (tail, term) => mul(add(tail, term), squared),
-    mul(0, 0),
-  );
+  const series = powerSeries(squared, [62 / 2835, -17 / 315, 2 / 15, -1 / 3]);
   const far = sub(1, div(2, add(exp(min(mul(x, 2), EXP_LIMIT / 2)), 1)));
   const y = where(less(squared, 0.04), mul(x, add(1, series)), far);
   return withGradient(y, [x], (gradient) => [mul(gradient, sub(1, square(y)))]);
@@ -53,6 +65,42 @@ export function tanh(x: Tensor): Tensor {
 export function softplus(x: Tensor): Tensor {
   const y = add(max(x, 0), log(add(1, exp(neg(abs(x))))));
   return withGradient(y, [x], (gradient) => [mul(gradient, sigmoid(x))]);
+}
+
+/** x·P(X ≤ x) for an X that is symmetric about 0, from P(X > z) and the density at z = |x|. Both vanish by `limit`. */
+function selfGated(x: Tensor, limit: number, tailAt: (z: Tensor) => [tail: Tensor, density: Tensor]): Tensor {
+  const z = min(abs(x), limit);
+  const [tail, density] = tailAt(z);
+  return withGradient(sub(max(x, 0), mul(z, tail)), [x], (gradient) => {
+    const leftSlope = sub(tail, mul(z, density));
+    return [mul(gradient, where(less(x, 0), leftSlope, sub(1, leftSlope)))];
+  });
+}
+
+export function silu(x: Tensor): Tensor {
+  return selfGated(x, 80, (z) => {
+    const tail = div(1, add(1, exp(z)));
+    return [tail, mul(tail, sub(1, tail))];
+  });
+}
+
+/** P(X > z)·e^(z²/2) for a standard normal X, in powers 9 to 1 of 3/(3 + z): a minimax fit on [0, 13], within 4e-8. */
+const NORMAL_TAIL = [
+  -0.0234330458, 0.132777581, -0.2776938828, 0.2260900314, -0.0581447647, 0.1218765473, 0.1119367533, 0.1336395067,
+  0.1329512921,
+];
+
+/** x·Φ(x): the exact form, not the one with tanh. */
+export function gelu(x: Tensor): Tensor {
+  return selfGated(x, 13, (z) => {
+    const bell = exp(mul(square(z), -0.5));
+    return [mul(bell, powerSeries(div(3, add(z, 3)), NORMAL_TAIL)), mul(bell, 1 / Math.sqrt(2 * Math.PI))];
+  });
+}
+
+/** A polynomial with no constant term, from its highest coefficient down. */
+function powerSeries(x: Tensor, [highest, ...rest]: readonly number[]): Tensor {
+  return rest.reduce((total, coefficient) => mul(add(total, coefficient), x), mul(x, highest));
 }
 
 export function logSoftmax(x: Tensor, axis: number): Tensor {
@@ -66,6 +114,12 @@ export function softmax(x: Tensor, axis: number): Tensor {
 
 export function mean(x: Tensor, axes: readonly number[]): Tensor {
   return div(sum(x, axes), product(axes.map((axis) => x.shape[axis])));
+}
+
+/** The Euclidean length along `axes`. Where that is 0, so is its gradient. */
+export function norm(x: Tensor, axes: readonly number[]): Tensor {
+  const y = sqrt(sum(square(x), axes));
+  return withGradient(y, [x], (gradient) => [mul(gradient, div(x, where(y, y, 1)))]);
 }
 
 /** Each element's row-major place among `axes`, shaped to broadcast against `x`. */
@@ -88,4 +142,10 @@ export function concatenate(parts: readonly Tensor[], axis: number): Tensor {
     return pad(part, axis, start, total - end);
   });
   return placed.reduce((a, b) => add(a, b));
+}
+
+/** `times` copies of `x`, end to end along an axis. */
+export function tile(x: Tensor, axis: number, times: number): Tensor {
+  const copies = broadcast(reshape(x, x.shape.toSpliced(axis, 0, 1)), x.shape.toSpliced(axis, 0, times));
+  return reshape(copies, x.shape.with(axis, x.shape[axis] * times));
 }

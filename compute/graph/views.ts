@@ -88,8 +88,19 @@ export function flip(x: Tensor, axis: number): Tensor {
   });
 }
 
-/** Replaces an axis with two: the windows that fit in it, `stride` apart, and the `size` places of each. */
-export function windows(x: Tensor, axis: number, size: number, stride: number): Tensor {
+/** Follows each place of an axis with zeros, so that the places lie `step` apart. */
+export function interleave(x: Tensor, axis: number, step: number): Tensor {
+  if (step === 1) return x;
+  const spaced = pad(reshape(x, x.shape.toSpliced(axis + 1, 0, 1)), axis + 1, 0, step - 1);
+  return reshape(spaced, x.shape.with(axis, x.shape[axis] * step));
+}
+
+/** Replaces an axis with two: the windows that fit in it, `stride` apart, and their `size` taps, `dilation` apart. */
+export function windows(x: Tensor, axis: number, size: number, stride: number, dilation = 1): Tensor {
+  if (dilation > 1) {
+    const spans = windows(x, axis, (size - 1) * dilation + 1, stride);
+    return reshape(windows(spans, axis + 1, 1, dilation), spans.shape.with(axis + 1, size));
+  }
   const count = Math.floor((x.shape[axis] - size) / stride) + 1;
   return view(x, x.shape.toSpliced(axis, 1, count, size), {
     locate: (position) => position.toSpliced(axis, 2, position[axis].times(stride).plus(position[axis + 1])),

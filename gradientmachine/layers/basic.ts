@@ -1,14 +1,19 @@
-// Layers for rows of any shape.
+// Learned maps of a row, and dropout.
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { describeRow, flattenRows, perRow } from "../rows.js";
+import { flattenRows } from "../rows.js";
+import { bias, channelAxis } from "./common.js";
 import { count, defineLayer, filledWith, scaledUniform } from "./layer.js";
+
+const outputs = count.describe("The number of outputs.");
+const perChannel = z.boolean().default(false).describe("Learns one for each feature or channel, not one for all.");
 
 export const fc = defineLayer({
   type: "fc",
   description: "Fully connected: x·Wᵀ + b, on each row flattened.",
-  options: { size: count.describe("The number of outputs."), bias: z.boolean().default(true) },
+  tensors: "weight, bias",
+  options: { size: outputs, bias },
   build([input], { size, bias }, layer) {
     const x = flattenRows(input);
     const start = scaledUniform(x.shape[1]);
@@ -17,24 +22,71 @@ export const fc = defineLayer({
   },
 });
 
-export const add = defineLayer({
-  type: "add",
-  description: "The sum of inputs of one shape.",
-  options: {},
-  takes: "several",
-  build(inputs, _, layer) {
-    const shapes = inputs.map(describeRow);
-    if (new Set(shapes).size > 1) layer.refuse("input", `expected inputs of one shape, found ${shapes.join(" and ")}`);
-    return inputs.reduce((a, b) => t.add(a, b));
+export const tensor = defineLayer({
+  type: "tensor",
+  description: "Bilinear: output k is a·Wₖ·bᵀ + biasₖ, on rows flattened.",
+  inputs: ["a", "b"],
+  tensors: "weight, bias",
+  options: { size: outputs, bias },
+  build(inputs, { size, bias }, layer) {
+    const [a, b] = inputs.map(flattenRows);
+    const [[rows, m], [, n]] = [a.shape, b.shape];
+    const start = scaledUniform(m);
+    const weight = t.reshape(layer.parameter("weight", [size, m, n], start), [size * m, n]);
+    const terms = t.mul(t.reshape(t.inner(b, weight), [rows, size, m]), t.reshape(a, [rows, 1, m]));
+    const y = t.reshape(t.sum(terms, [2]), [rows, size]);
+    return bias ? t.add(y, layer.parameter("bias", [size], start)) : y;
   },
 });
 
-export const concat = defineLayer({
-  type: "concat",
-  description: "Each input's row flattened, one after another.",
-  options: {},
-  takes: "several",
-  build: (inputs) => t.concatenate(inputs.map(flattenRows), 1),
+export const factorizationMachine = defineLayer({
+  type: "factorizationMachine",
+  description: "The sum of ⟨vᵢ, vⱼ⟩·xᵢ·xⱼ over all pairs of features, where vᵢ is column i of the weight.",
+  tensors: "weight",
+  options: { factors: count.describe("The length of each feature's vector.") },
+  build([input], { factors }, layer) {
+    const x = flattenRows(input);
+    const weight = layer.parameter("weight", [factors, x.shape[1]], scaledUniform(x.shape[1]));
+    const allPairs = t.sum(t.square(t.inner(x, weight)), [1]);
+    const selfPairs = t.sum(t.mul(t.square(x), t.sum(t.square(weight), [0])), [1]);
+    return t.mul(t.sub(allPairs, selfPairs), 0.5);
+  },
+});
+
+export const scaleShift = defineLayer({
+  type: "scaleShift",
+  description: "w·x + b, with a learned w that starts at 1 and b that starts at 0.",
+  tensors: "weight, bias",
+  options: { perChannel, bias },
+  build([x], { perChannel, bias }, layer) {
+    const shape = perChannel ? x.shape.slice(-1) : [1];
+    const y = t.mul(x, layer.parameter("weight", shape, filledWith(1)));
+    return bias ? t.add(y, layer.parameter("bias", shape, filledWith(0))) : y;
+  },
+});
+
+export const prelu = defineLayer({
+  type: "prelu",
+  description: "x if positive, else x times a learned slope.",
+  tensors: "weight",
+  options: { perChannel, slope: z.number().default(0.25).describe("The slope's first value.") },
+  build: ([x], { perChannel, slope }, layer) =>
+    t.leakyRelu(x, layer.parameter("weight", perChannel ? x.shape.slice(-1) : [1], filledWith(slope))),
+});
+
+export const maxout = defineLayer({
+  type: "maxout",
+  description: "The largest of each run of neighbouring features or channels.",
+  options: { pieces: count.describe("The length of a run.") },
+  build([x], { pieces }, layer) {
+    const axis = channelAxis(x);
+    const runs = x.shape[axis] / pieces;
+    if (!Number.isInteger(runs)) {
+      layer.refuse("pieces", `expected a divisor of the ${x.shape[axis]} features or channels, found ${pieces}`);
+    }
+    const shape = x.shape.with(axis, runs);
+    return t.reshape(t.largest(t.reshape(x, [...shape, pieces]), [axis + 1]), shape);
+  },
 });
 
 export const dropout = defineLayer({
@@ -43,35 +95,4 @@ export const dropout = defineLayer({
   options: { rate: z.number().min(0).lt(1).default(0.5) },
   build: ([x], { rate }, layer) =>
     layer.training ? t.where(t.less(layer.noise(x.shape), rate), 0, t.mul(x, 1 / (1 - rate))) : x,
-});
-
-export const batchNorm = defineLayer({
-  type: "batchNorm",
-  description: "Normalises each feature or channel: by the batch in training, and by running averages otherwise.",
-  options: { momentum: z.number().min(0).max(1).default(0.1), epsilon: z.number().positive().default(1e-5) },
-  build([x], { momentum, epsilon }, layer) {
-    const shape = x.shape.slice(-1);
-    if (layer.training && x.size === shape[0] && !layer.sequence) {
-      layer.refuse(
-        "type",
-        "batchNorm needs more than one row in a slice; raise train.batchSize, or use fewer trainers",
-      );
-    }
-    const present = perRow(layer.present, x);
-    const samples = t.mul(layer.count, t.product(x.shape.slice(1, -1)));
-    const average = (values: t.Tensor): t.Tensor =>
-      t.div(t.reshape(t.sum(t.where(present, values, 0), t.range(x.shape.length - 1)), shape), t.max(samples, 1));
-    const batchMean = average(x);
-    const batchVariance = average(t.square(t.sub(x, batchMean)));
-    const unbiased = t.mul(batchVariance, t.div(samples, t.max(t.sub(samples, 1), 1)));
-
-    const towards = (value: t.Tensor) => (old: t.Tensor) =>
-      // One value, as a short last batch may have, says nothing of the variance.
-      t.where(t.less(samples, 2), old, t.add(t.mul(old, 1 - momentum), t.mul(value, momentum)));
-    const runningMean = layer.statistic("running_mean", shape, filledWith(0), towards(batchMean));
-    const runningVariance = layer.statistic("running_var", shape, filledWith(1), towards(unbiased));
-    const [mean, variance] = layer.training ? [batchMean, batchVariance] : [runningMean, runningVariance];
-    const gain = t.div(layer.parameter("weight", shape, filledWith(1)), t.sqrt(t.add(variance, epsilon)));
-    return t.where(present, t.add(t.mul(t.sub(x, mean), gain), layer.parameter("bias", shape, filledWith(0))), 0);
-  },
 });

@@ -1,76 +1,174 @@
-// Layers that sweep a window over images, which arrive as [rows, H, W, C].
+// Layers that make images from images, which arrive as [rows, H, W, C].
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { describeRow } from "../rows.js";
+import { perRow } from "../rows.js";
+import { bias, eachAxis, expectToFit, extent, imageSize, margin, padding, pair, windowSize } from "./common.js";
 import { count, defineLayer, type LayerContext, scaledUniform } from "./layer.js";
 
-/** One number for both directions, or [height, width]. */
-type Extent = number | t.Pair;
+const filterOptions = {
+  filters: count.describe("The number of output channels."),
+  size: windowSize,
+  stride: extent(count).default(1),
+  padding,
+  dilation: extent(count).default(1).describe("The distance between a window's taps."),
+  groups: count.default(1).describe("Cuts channels and filters into this many runs, each convolved apart."),
+  bias,
+};
 
-const extent = (number: z.ZodInt) => z.union([number, z.tuple([number, number])]);
-const pair = (value: Extent): t.Pair => (typeof value === "number" ? [value, value] : value);
-
-const size = extent(count).describe("The window's side, or its [height, width].");
-const padding = extent(
-  z
-    .int()
-    .min(0)
-    .max(2 ** 16),
-).default(0);
-
+/** `span` is the window's size with its gaps. */
 function sweepOver(
   x: t.Tensor,
-  options: Record<"size" | "stride" | "padding", Extent>,
+  options: z.output<z.ZodObject<typeof filterOptions>>,
   layer: LayerContext,
-): t.Sweep & { size: t.Pair } {
-  if (x.shape.length !== 4)
-    layer.refuse("input", `expected an image, [channels, height, width], found ${describeRow(x)}`);
-  const sweep = { size: pair(options.size), stride: pair(options.stride), padding: pair(options.padding) };
-  const room = sweep.padding.map((margin, axis) => x.shape[1 + axis] + 2 * margin);
-  if (sweep.size.some((side, axis) => side > room[axis])) {
-    layer.refuse(
-      "size",
-      `expected a window that fits the padded input, ${room.join(" × ")}, found ${sweep.size.join(" × ")}`,
-    );
+): Required<t.Sweep> & Record<"input" | "size" | "span", t.Pair> {
+  const input = imageSize(x, layer);
+  const { filters, groups } = options;
+  if (x.shape[3] % groups !== 0 || filters % groups !== 0) {
+    layer.refuse("groups", `expected a divisor of the ${x.shape[3]} channels and ${filters} filters, found ${groups}`);
   }
-  return sweep;
+  const [size, stride, padding, dilation] = [options.size, options.stride, options.padding, options.dilation].map(pair);
+  const span = eachAxis((axis) => (size[axis] - 1) * dilation[axis] + 1);
+  return { input, size, span, stride, padding, dilation, groups };
 }
 
 export const conv = defineLayer({
   type: "conv",
   description: "Two-dimensional convolution.",
-  options: {
-    filters: count.describe("The number of output channels."),
-    size,
-    stride: extent(count).default(1),
-    padding,
-    bias: z.boolean().default(true),
-  },
+  tensors: "weight, bias",
+  options: filterOptions,
   build([x], options, layer) {
     const sweep = sweepOver(x, options, layer);
-    const filter = [x.shape[3], ...sweep.size];
+    const room = eachAxis((axis) => sweep.input[axis] + 2 * sweep.padding[axis]);
+    expectToFit(sweep.span, room, layer);
+    const filter = [x.shape[3] / sweep.groups, ...sweep.size];
     const start = scaledUniform(t.product(filter));
     const y = t.convolve(x, layer.parameter("weight", [options.filters, ...filter], start), sweep);
     return options.bias ? t.add(y, layer.parameter("bias", [options.filters], start)) : y;
   },
 });
 
-function definePool<const Type extends string>(type: Type, description: string, reduce: typeof t.mean, fill: number) {
-  return defineLayer({
-    type,
-    description,
-    options: { size, stride: extent(count).optional().describe("By default, the size."), padding },
-    build([x], options, layer) {
-      const sweep = sweepOver(x, { ...options, stride: options.stride ?? options.size }, layer);
-      if (sweep.padding.some((margin, axis) => 2 * margin > sweep.size[axis])) {
-        layer.refuse("padding", `expected at most half of the window, ${sweep.size.join(" × ")}`);
-      }
-      const pooled = reduce(t.patches(x, sweep.size, sweep, fill), [3, 4]);
-      return t.reshape(pooled, pooled.shape.toSpliced(3, 2));
-    },
-  });
+export const convTranspose = defineLayer({
+  type: "convTranspose",
+  description: "Transposed convolution: from the shape of a `conv`'s output back to that of its input.",
+  tensors: "weight, bias",
+  options: {
+    ...filterOptions,
+    padding: padding.describe("Cut from each side of the output."),
+    outputPadding: padding.describe("Added to the output's bottom and right. It is less than the stride."),
+  },
+  build([x], options, layer) {
+    const sweep = sweepOver(x, options, layer);
+    const { input, span, stride, padding } = sweep;
+    const extra = pair(options.outputPadding);
+    if (extra.some((amount, axis) => amount >= stride[axis])) {
+      layer.refuse("outputPadding", `expected less than the stride, ${stride.join(" × ")}, found ${extra.join(" × ")}`);
+    }
+    const whole = eachAxis((axis) => (input[axis] - 1) * stride[axis] + span[axis] + extra[axis]);
+    const size = eachAxis((axis) => whole[axis] - 2 * padding[axis]);
+    if (Math.min(...size) < 1) {
+      layer.refuse("padding", `expected less than half of ${whole.join(" × ")}, found ${padding.join(" × ")}`);
+    }
+    const filter = [options.filters / sweep.groups, ...sweep.size];
+    const start = scaledUniform(t.product(filter));
+    const y = t.convolveTransposed(x, layer.parameter("weight", [x.shape[3], ...filter], start), size, sweep);
+    return options.bias ? t.add(y, layer.parameter("bias", [options.filters], start)) : y;
+  },
+});
+
+export const bilinearResize = defineLayer({
+  type: "bilinearResize",
+  description: "Resizes an image by bilinear interpolation, without antialiasing.",
+  options: {
+    size: extent(count).describe("The output's size."),
+    alignCorners: z.boolean().default(false).describe("Lines up the corner pixels' centres, not their outer edges."),
+  },
+  build([images], { size, alignCorners }, layer) {
+    imageSize(images, layer);
+    return pair(size).reduce((x, side, axis) => resample(x, 1 + axis, side, alignCorners), images);
+  },
+});
+
+/** Linear interpolation along an axis, as a product with each input's share in each output. */
+function resample(x: t.Tensor, axis: number, size: number, alignCorners: boolean): t.Tensor {
+  const before = x.shape[axis];
+  if (size === before) return x;
+  const place = t.reshape(t.toFloat(t.iota(size)), [size, 1]);
+  const source = alignCorners
+    ? t.mul(place, (before - 1) / Math.max(1, size - 1))
+    : t.sub(t.mul(t.add(place, 0.5), before / size), 0.5);
+  const shares = t.max(t.sub(1, t.abs(t.sub(t.clamp(source, 0, before - 1), t.toFloat(t.iota(before))))), 0);
+  const others = x.shape.toSpliced(axis, 1);
+  const lines = t.transpose(x, [...t.range(4).toSpliced(axis, 1), axis]);
+  const product = t.inner(t.reshape(lines, [t.product(others), before]), shares);
+  return t.transpose(t.reshape(product, [...others, size]), t.range(3).toSpliced(axis, 0, 3));
 }
 
-export const maxPool = definePool("maxPool", "The largest value in each window.", t.largest, t.LOWEST);
-export const avgPool = definePool("avgPool", "The mean of each window, with padding counted as zeros.", t.mean, 0);
+const ends = padding.describe("One amount for both ends, or [before, after].");
+
+export const pad = defineLayer({
+  type: "pad",
+  description: "Surrounds an image with a constant.",
+  options: { channels: ends, height: ends, width: ends, value: z.number().default(0) },
+  build([images], { channels, height, width, value }, layer) {
+    imageSize(images, layer);
+    return [height, width, channels].reduce((x, amounts, axis) => t.pad(x, 1 + axis, ...pair(amounts), value), images);
+  },
+});
+
+/** The top and left of a window in the middle of `room`. */
+const centred = (size: t.Pair, room: t.Pair): t.Pair => eachAxis((axis) => (room[axis] - size[axis]) >> 1);
+
+const cut = (x: t.Tensor, offset: t.Pair, size: t.Pair): t.Tensor =>
+  t.slice(t.slice(x, 1, offset[0], size[0]), 2, offset[1], size[1]);
+
+export const crop = defineLayer({
+  type: "crop",
+  description: "A window of an image.",
+  options: {
+    size: windowSize,
+    offset: extent(margin).optional().describe("Its top and left. By default it is centred, rounding down."),
+  },
+  build([x], options, layer) {
+    const [room, size] = [imageSize(x, layer), pair(options.size)];
+    expectToFit(size, room, layer);
+    const offset = pair(options.offset ?? centred(size, room));
+    const most = eachAxis((axis) => room[axis] - size[axis]);
+    if (offset.some((place, axis) => place > most[axis])) {
+      layer.refuse("offset", `expected at most [${most.join(", ")}], found [${offset.join(", ")}]`);
+    }
+    return cut(x, offset, size);
+  },
+});
+
+export const augment = defineLayer({
+  type: "augment",
+  description: "In training, crops each image at a random place and may mirror it. Otherwise it crops the centre.",
+  options: {
+    size: extent(count).optional().describe("The output's size. By default, the input's."),
+    padding: padding.describe("Zeros added on each side before cropping."),
+    flip: z.boolean().default(true).describe("Whether half of the images are mirrored, left to right."),
+  },
+  build([images], options, layer) {
+    const input = imageSize(images, layer);
+    const size = pair(options.size ?? input);
+    const padded = pair(options.padding).reduce((x, amount, axis) => t.pad(x, 1 + axis, amount, amount), images);
+    const room = imageSize(padded, layer);
+    expectToFit(size, room, layer);
+    if (!layer.training) return cut(padded, centred(size, room), size);
+
+    const draws = layer.noise([images.shape[0], 3]);
+    const [top, left, coin] = t.range(3).map((i) => t.slice(draws, 1, i, 1));
+    const cropped = pickWindow(pickWindow(padded, 1, size[0], top), 2, size[1], left);
+    return options.flip ? t.where(perRow(t.less(coin, 0.5), cropped), t.flip(cropped, 2), cropped) : cropped;
+  },
+});
+
+/** For each row, the window along an axis that its `draw` from [0, 1] picks. */
+function pickWindow(x: t.Tensor, axis: number, size: number, draw: t.Tensor): t.Tensor {
+  const all = t.windows(x, axis, size, 1);
+  const choices = all.shape[axis];
+  const [point, place] = [perRow(t.min(t.mul(draw, choices), choices - 0.5), all), t.places(all, [axis])];
+  const isPicked = t.sub(t.less(point, t.add(place, 1)), t.less(point, place));
+  return t.reshape(t.sum(t.where(isPicked, all, 0), [axis]), x.shape.with(axis, size));
+}

@@ -5,15 +5,28 @@ import type { Tensor } from "../../compute/index.js";
 import { activations } from "../activations.js";
 import type { Refuse } from "../errors.js";
 import type { Items, Value } from "../rows.js";
+import * as arithmetic from "./arithmetic.js";
 import * as basic from "./basic.js";
 import * as images from "./images.js";
 import type { LayerContext, Signature } from "./layer.js";
+import * as normalization from "./normalization.js";
+import * as pooling from "./pooling.js";
 import * as recurrent from "./recurrent.js";
 import * as sequences from "./sequences.js";
+import * as shapes from "./shapes.js";
 
 export type { Initializer, LayerContext } from "./layer.js";
 
-const catalogue = { ...basic, ...images, ...sequences, ...recurrent };
+const catalogue = {
+  ...basic,
+  ...normalization,
+  ...arithmetic,
+  ...shapes,
+  ...images,
+  ...pooling,
+  ...sequences,
+  ...recurrent,
+};
 const [first, ...others] = Object.values(catalogue).map((layer) => layer.schema);
 
 export const layerSchema = z.discriminatedUnion("type", [first, ...others]);

@@ -1,4 +1,5 @@
 // The small models that between them hold every layer, activation and cost.
+import { models as catalogue } from "./catalogue.js";
 import { models as core } from "./core.js";
 
-export const models = { ...core };
+export const models = { ...core, ...catalogue };

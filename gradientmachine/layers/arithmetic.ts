@@ -1,0 +1,216 @@
+// Arithmetic on rows. Each formula and its gradient are finite on a row of zeros, such as those that pad a batch.
+
+import { z } from "zod";
+import * as t from "../../compute/index.js";
+import { describeRow, flattenRows, perRow } from "../rows.js";
+import { expectOneShape, rowSize } from "./common.js";
+import { count, defineLayer, filledWith, type LayerContext } from "./layer.js";
+
+/** The first input, of one value in each row, shaped to broadcast against `x`. */
+function scalar(first: t.Tensor, x: t.Tensor, layer: LayerContext): t.Tensor {
+  if (rowSize(first) !== 1) layer.refuse("input", `expected a first input of [1], found ${describeRow(first)}`);
+  return perRow(first, x);
+}
+
+/** Inputs of one shape, flattened. */
+function alike(inputs: readonly t.Tensor[], layer: LayerContext): t.Tensor[] {
+  expectOneShape(inputs, layer);
+  return inputs.map(flattenRows);
+}
+
+export const add = defineLayer({
+  type: "add",
+  description: "The sum of inputs of one shape.",
+  takes: "several",
+  tensors: "bias",
+  options: { bias: z.boolean().default(false).describe("Whether to add a learned bias for each feature or channel.") },
+  build(inputs, { bias }, layer) {
+    expectOneShape(inputs, layer);
+    const y = inputs.reduce((a, b) => t.add(a, b));
+    return bias ? t.add(y, layer.parameter("bias", y.shape.slice(-1), filledWith(0))) : y;
+  },
+});
+
+export const multiply = defineLayer({
+  type: "multiply",
+  description: "The element-wise product of inputs of one shape.",
+  takes: "several",
+  options: {},
+  build(inputs, _, layer) {
+    expectOneShape(inputs, layer);
+    return inputs.reduce((a, b) => t.mul(a, b));
+  },
+});
+
+export const slopeIntercept = defineLayer({
+  type: "slopeIntercept",
+  description: "slope·x + intercept.",
+  options: { slope: z.number().default(1), intercept: z.number().default(0) },
+  build: ([x], { slope, intercept }) => t.add(t.mul(x, slope), intercept),
+});
+
+export const clip = defineLayer({
+  type: "clip",
+  description: "Each value limited to [min, max]. One of the two may be left out.",
+  options: { min: z.number().optional(), max: z.number().optional() },
+  build([x], options, layer) {
+    if (options.min === undefined && options.max === undefined) layer.refuse("type", "expected a min, a max or both");
+    const { min = t.LOWEST, max = -t.LOWEST } = options;
+    if (max < min) layer.refuse("max", `expected at least the min, ${min}, found ${max}`);
+    return t.clamp(x, min, max);
+  },
+});
+
+export const scaling = defineLayer({
+  type: "scaling",
+  description: "weight·x, with one weight in each row.",
+  inputs: ["weight", "x"],
+  options: {},
+  build: ([weight, x], _, layer) => t.mul(scalar(weight, x, layer), x),
+});
+
+export const interpolation = defineLayer({
+  type: "interpolation",
+  description: "weight·a + (1 − weight)·b, with one weight in each row.",
+  inputs: ["weight", "a", "b"],
+  options: {},
+  build([weight, a, b], _, layer) {
+    expectOneShape([a, b], layer);
+    return t.add(b, t.mul(scalar(weight, a, layer), t.sub(a, b)));
+  },
+});
+
+export const power = defineLayer({
+  type: "power",
+  description: "x^exponent where x is positive and 0 elsewhere, with one exponent in each row.",
+  inputs: ["exponent", "x"],
+  options: {},
+  build([exponent, x], _, layer) {
+    const isPositive = t.less(0, x);
+    return t.where(isPositive, t.exp(t.mul(scalar(exponent, x, layer), t.log(t.where(isPositive, x, 1)))), 0);
+  },
+});
+
+export const multiplex = defineLayer({
+  type: "multiplex",
+  description:
+    "Each row from one of several inputs of one shape. The first input holds one value, which chooses the " +
+    "nearest-numbered of the others, counted from 0.",
+  takes: "several",
+  options: {},
+  build([selector, ...choices], _, layer) {
+    if (choices.length < 2) {
+      layer.refuse("input", `expected a selector and at least 2 inputs to choose from, found ${choices.length}`);
+    }
+    expectOneShape(choices, layer);
+    const chosen = scalar(selector, choices[0], layer);
+    return choices.reduce((earlier, choice, i) => t.where(t.less(chosen, i - 0.5), earlier, choice));
+  },
+});
+
+export const dotProd = defineLayer({
+  type: "dotProd",
+  description: "The dot product of two rows of one shape.",
+  inputs: ["a", "b"],
+  options: {},
+  build(inputs, _, layer) {
+    const [a, b] = alike(inputs, layer);
+    return t.sum(t.mul(a, b), [1]);
+  },
+});
+
+export const l2Distance = defineLayer({
+  type: "l2Distance",
+  description: "The Euclidean distance between two rows of one shape.",
+  inputs: ["a", "b"],
+  options: {},
+  build(inputs, _, layer) {
+    const [a, b] = alike(inputs, layer);
+    return t.norm(t.sub(a, b), [1]);
+  },
+});
+
+export const cosSim = defineLayer({
+  type: "cosSim",
+  description: "The cosine of the angle between a and b. A length below 1e-8 counts as 1e-8.",
+  inputs: ["a", "b"],
+  options: {
+    scale: z.number().default(1).describe("Multiplies the result."),
+    size: count.default(1).describe("The number of vectors in b, one after another. Each gives an output."),
+  },
+  build([a, b], { scale, size }, layer) {
+    const [rows, width] = [a.shape[0], rowSize(a)];
+    if (rowSize(b) !== size * width) {
+      layer.refuse("input", `expected a second input of ${size * width} values, found ${describeRow(b)}`);
+    }
+    const directions = (x: t.Tensor, number: number): t.Tensor => {
+      const vectors = t.reshape(flattenRows(x), [rows, number, width]);
+      return t.div(vectors, t.max(t.norm(vectors, [2]), 1e-8));
+    };
+    return t.mul(t.reshape(t.sum(t.mul(directions(a, 1), directions(b, size)), [2]), [rows, size]), scale);
+  },
+});
+
+export const outProd = defineLayer({
+  type: "outProd",
+  description: "The outer product of two rows, flattened: a₀·b, a₁·b and so on.",
+  inputs: ["a", "b"],
+  options: {},
+  build(inputs) {
+    const [a, b] = inputs.map(flattenRows);
+    const [[rows, m], [, n]] = [a.shape, b.shape];
+    return t.reshape(t.mul(t.reshape(a, [rows, m, 1]), t.reshape(b, [rows, 1, n])), [rows, m * n]);
+  },
+});
+
+export const linearComb = defineLayer({
+  type: "linearComb",
+  description: "The weighted sum of vectors that lie one after another in a row, one for each weight.",
+  inputs: ["weights", "vectors"],
+  options: {},
+  build(inputs, _, layer) {
+    const [weights, vectors] = inputs.map(flattenRows);
+    const [rows, terms] = weights.shape;
+    const width = vectors.shape[1] / terms;
+    if (!Number.isInteger(width)) {
+      layer.refuse("input", `expected ${terms} vectors of one length, found ${vectors.shape[1]} values`);
+    }
+    const weighted = t.mul(t.reshape(weights, [rows, terms, 1]), t.reshape(vectors, [rows, terms, width]));
+    return t.reshape(t.sum(weighted, [1]), [rows, width]);
+  },
+});
+
+export const convShift = defineLayer({
+  type: "convShift",
+  description: "Circular correlation: output i is Σⱼ x[i + j]·kernel[j], with j counted from the kernel's middle.",
+  inputs: ["x", "kernel"],
+  options: {},
+  build(inputs, _, layer) {
+    const [x, kernel] = inputs.map(flattenRows);
+    const [[rows, width], [, taps]] = [x.shape, kernel.shape];
+    if (taps % 2 === 0 || taps > width) {
+      layer.refuse("input", `expected a kernel of an odd length, at most ${width}, found ${taps}`);
+    }
+    const wrapped = t.slice(t.tile(x, 1, 3), 1, width - (taps - 1) / 2, width + taps - 1);
+    return t.reshape(t.sum(t.mul(t.windows(wrapped, 1, taps, 1), t.reshape(kernel, [rows, 1, taps])), [2]), x.shape);
+  },
+});
+
+export const maxId = defineLayer({
+  type: "maxId",
+  description: "The place of a row's first largest value, as a number. It passes no gradient.",
+  options: {},
+  build: ([x]) => t.argmax(flattenRows(x), [1]),
+});
+
+export const samplingId = defineLayer({
+  type: "samplingId",
+  description: "A place drawn in proportion to a row's values, as a number. It passes no gradient.",
+  options: {},
+  build([input], _, layer) {
+    const odds = flattenRows(input);
+    // Of independent exponential clocks, each rings first in proportion to its rate.
+    const waits = t.max(t.neg(t.log(t.max(layer.noise(odds.shape), 2 ** -32))), 2 ** -24);
+    return t.argmax(t.div(odds, waits), [1]);
+  },
+});

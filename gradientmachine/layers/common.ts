@@ -1,0 +1,46 @@
+// Options and checks that several families of layers share.
+
+import { z } from "zod";
+import * as t from "../../compute/index.js";
+import { describeRow } from "../rows.js";
+import { count, type LayerContext } from "./layer.js";
+
+export const bias = z.boolean().default(true).describe("Whether to add a learned bias.");
+
+/** One number for both of two things, or one for each. */
+export type Extent = number | t.Pair;
+
+export const extent = (number: z.ZodInt): z.ZodType<Extent, Extent> => z.union([number, z.tuple([number, number])]);
+export const pair = (value: Extent): t.Pair => (typeof value === "number" ? [value, value] : value);
+export const eachAxis = (value: (axis: number) => number): t.Pair => [value(0), value(1)];
+
+export const margin = z
+  .int()
+  .min(0)
+  .max(2 ** 16);
+export const windowSize = extent(count).describe("The window's size.");
+export const padding = extent(margin).default(0).describe("Added on each side.");
+
+/** Of features or channels. */
+export const channelAxis = (x: t.Tensor): number => x.shape.length - 1;
+export const rowAxes = (x: t.Tensor): number[] => t.range(x.shape.length).slice(1);
+export const rowSize = (x: t.Tensor): number => x.size / x.shape[0];
+
+/** The height and width of `x`, which must be images. */
+export function imageSize(x: t.Tensor, layer: LayerContext): t.Pair {
+  if (x.shape.length !== 4) {
+    layer.refuse("input", `expected an image, [channels, height, width], found ${describeRow(x)}`);
+  }
+  return [x.shape[1], x.shape[2]];
+}
+
+export function expectToFit(window: t.Pair, room: t.Pair, layer: LayerContext): void {
+  if (window.every((side, axis) => side <= room[axis])) return;
+  const [expected, found] = [room.join(" × "), window.join(" × ")];
+  layer.refuse("size", `expected a window that fits the padded input, ${expected}, found ${found}`);
+}
+
+export function expectOneShape(inputs: readonly t.Tensor[], layer: LayerContext): void {
+  const shapes = inputs.map(describeRow);
+  if (new Set(shapes).size > 1) layer.refuse("input", `expected inputs of one shape, found ${shapes.join(" and ")}`);
+}

@@ -1,0 +1,94 @@
+// Layers that rescale their input by its own statistics.
+
+import { z } from "zod";
+import * as t from "../../compute/index.js";
+import { perRow } from "../rows.js";
+import { bias, channelAxis, rowAxes } from "./common.js";
+import { count, defineLayer, filledWith } from "./layer.js";
+
+const epsilon = z.number().positive().default(1e-5).describe("Added to the variance.");
+
+export const batchNorm = defineLayer({
+  type: "batchNorm",
+  description:
+    "Normalises each feature or channel: by the batch in training, and by running averages otherwise. " +
+    "It needs more than one value for each channel in a slice.",
+  tensors: "weight, bias, running_mean, running_var",
+  options: {
+    momentum: z.number().min(0).max(1).default(0.1).describe("The share of a batch in the running averages."),
+    epsilon,
+  },
+  build([x], { momentum, epsilon }, layer) {
+    const shape = x.shape.slice(-1);
+    if (layer.training && x.size === shape[0] && !layer.sequence) {
+      layer.refuse(
+        "type",
+        "batchNorm needs more than one row in a slice; raise train.batchSize, or use fewer trainers",
+      );
+    }
+    const present = perRow(layer.present, x);
+    const samples = t.mul(layer.count, t.product(x.shape.slice(1, -1)));
+    const average = (values: t.Tensor): t.Tensor =>
+      t.div(t.reshape(t.sum(t.where(present, values, 0), t.range(x.shape.length - 1)), shape), t.max(samples, 1));
+    const batchMean = average(x);
+    const batchVariance = average(t.square(t.sub(x, batchMean)));
+    const unbiased = t.mul(batchVariance, t.div(samples, t.max(t.sub(samples, 1), 1)));
+
+    const towards = (value: t.Tensor) => (old: t.Tensor) =>
+      // One value, as a short last batch may have, says nothing of the variance.
+      t.where(t.less(samples, 2), old, t.add(t.mul(old, 1 - momentum), t.mul(value, momentum)));
+    const runningMean = layer.statistic("running_mean", shape, filledWith(0), towards(batchMean));
+    const runningVariance = layer.statistic("running_var", shape, filledWith(1), towards(unbiased));
+    const [mean, variance] = layer.training ? [batchMean, batchVariance] : [runningMean, runningVariance];
+    const gain = t.div(layer.parameter("weight", shape, filledWith(1)), t.sqrt(t.add(variance, epsilon)));
+    return t.where(present, t.add(t.mul(t.sub(x, mean), gain), layer.parameter("bias", shape, filledWith(0))), 0);
+  },
+});
+
+export const layerNorm = defineLayer({
+  type: "layerNorm",
+  description: "Normalises a row's features, or the channels at each place of an image.",
+  tensors: "weight, bias",
+  options: { epsilon, bias },
+  build([x], { epsilon, bias }, layer) {
+    const [axes, shape] = [[channelAxis(x)], x.shape.slice(-1)];
+    const centred = t.sub(x, t.mean(x, axes));
+    const precision = t.div(1, t.sqrt(t.add(t.mean(t.square(centred), axes), epsilon)));
+    const y = t.mul(t.mul(centred, precision), layer.parameter("weight", shape, filledWith(1)));
+    return bias ? t.add(y, layer.parameter("bias", shape, filledWith(0))) : y;
+  },
+});
+
+export const localResponseNorm = defineLayer({
+  type: "localResponseNorm",
+  description: "x·(k + alpha·m)^−beta, where m is the mean of x² over neighbouring channels.",
+  options: {
+    size: count.max(2 ** 16).describe("The channels in a neighbourhood. Those past the ends count as zeros."),
+    alpha: z.number().min(0).default(1e-4),
+    beta: z.number().min(0).default(0.75),
+    k: z.number().positive().default(1),
+  },
+  build([x], { size, alpha, beta, k }) {
+    const axis = channelAxis(x);
+    const neighbours = t.windows(t.pad(t.square(x), axis, size >> 1, (size - 1) >> 1), axis, size, 1);
+    const energy = t.reshape(t.mean(neighbours, [axis + 1]), x.shape);
+    return t.mul(x, t.exp(t.mul(t.log(t.add(t.mul(energy, alpha), k)), -beta)));
+  },
+});
+
+export const rowL2Norm = defineLayer({
+  type: "rowL2Norm",
+  description: "Each row divided by its Euclidean length, or by 1e-12 if that is more.",
+  options: {},
+  build: ([x]) => t.div(x, t.max(t.norm(x, rowAxes(x)), 1e-12)),
+});
+
+export const sumToOneNorm = defineLayer({
+  type: "sumToOneNorm",
+  description: "Each row divided by its sum. A row whose sum is 0 stays as it is.",
+  options: {},
+  build([x]) {
+    const total = t.sum(x, rowAxes(x));
+    return t.div(x, t.where(total, total, 1));
+  },
+});

@@ -1,0 +1,13 @@
+// PyTorch's values and gradients on WebGPU, where each matrix product takes a while to compile.
+import { afterAll, beforeAll, test } from "vitest";
+import { type Device, openDevice } from "../../../dist/compute/index.js";
+import { describeWithWebGpu } from "../../support/programs.js";
+import { expectAsRecorded, recordings } from "./support.js";
+
+describeWithWebGpu("on webgpu", () => {
+  let device: Device;
+  beforeAll(async () => void (device = await openDevice("webgpu")));
+  afterAll(() => device.close());
+
+  test.for(recordings)("%s", ([, recording]) => expectAsRecorded(recording, device));
+});
