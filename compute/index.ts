@@ -15,4 +15,4 @@ export { judge } from "./judge.js";
 export type { Precision } from "./lowering/kernel.js";
 export { OutOfMemoryError } from "./lowering/memory.js";
 export { type DeviceChoice, deviceChoices, openDevice } from "./open.js";
-export { Random, randomKey } from "./random.js";
+export { hashWords, Random, randomKey } from "./random.js";

@@ -23,6 +23,16 @@ export type InputSpec =
       readonly end?: number;
     };
 
+/** What a model demands of every row. `why` is for messages, such as "the rows of layer embed". */
+export type Constraint = { readonly input: string; readonly why: string } & (
+  | { readonly below: number }
+  | { readonly atLeast: number }
+  /** Another sequence, with as many tokens. */
+  | { readonly sameLengthAs: string }
+  /** Another sequence, with a token for each of this one's and for each of its adjacent repeats. */
+  | { readonly alignsWithin: string }
+);
+
 /** Row i is tokens starts[i] up to starts[i + 1], and a token is `width` of the values. */
 export interface Sequences {
   readonly values: HostArray;

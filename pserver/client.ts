@@ -52,6 +52,12 @@ export class ParameterClient {
     });
   }
 
+  /** The sums of a list of numbers from every trainer. All must call it at the same step, and only once there. */
+  sum(step: number, values: readonly number[]): Promise<number[]> {
+    const { job, trainer } = this.enrolment;
+    return this.connections[0].sum({ job, trainer, step }, [...values]);
+  }
+
   async #admission(): Promise<Plan> {
     const plans = this.#failure.guard(Promise.all(this.connections.map(({ admitted }) => admitted.promise)));
     const missing = (): string => [...new Set(this.connections.flatMap((connection) => connection.missing))].join(", ");

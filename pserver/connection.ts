@@ -74,9 +74,9 @@ export class Connection {
     return this.#call(this.#client.pull({ stamp, squares: toBytes(squares) }, this.#options).forEach(receive));
   }
 
-  async sum(stamp: Stamp, value: number): Promise<number> {
-    const reply = replyTo<{ total: number }>((done) => this.#client.sum({ stamp, value }, this.#options, done));
-    return (await this.#call(reply)).total;
+  async sum(stamp: Stamp, values: number[]): Promise<number[]> {
+    const reply = replyTo<{ totals: number[] }>((done) => this.#client.sum({ stamp, values }, this.#options, done));
+    return (await this.#call(reply)).totals;
   }
 
   /** Tells the server that this trainer is done, or why the job has failed. `closed` follows. */

@@ -55,8 +55,8 @@ export class LocalUpdater extends ParameterUpdater<{ slice: number }, Intent, In
     return this.optimizer.vectors.get(vector)!.read(span);
   }
 
-  sum(value: number): Promise<number> {
-    return Promise.resolve(value);
+  sum(values: readonly number[]): Promise<number[]> {
+    return Promise.resolve([...values]);
   }
 
   check(): Promise<void> {

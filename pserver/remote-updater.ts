@@ -63,8 +63,8 @@ export class RemoteUpdater extends ParameterUpdater<{ slice: number }, Intent, I
     return joinArrays(await this.#across(span, (server, part) => server.read(this.#stamp, vector, part)));
   }
 
-  sum(value: number): Promise<number> {
-    return this.#shards[0].server.sum(this.#stamp, value);
+  sum(values: readonly number[]): Promise<number[]> {
+    return this.client.sum(this.clock.step, values);
   }
 
   /** The servers refuse an update as it is made, which fails `finishBatch`. */

@@ -69,7 +69,7 @@ class Service {
       }),
     ),
     Sum: replying(({ request }) =>
-      this.#serve(async (shard) => ({ total: await shard.sum(request.stamp, request.value) })),
+      this.#serve(async (shard) => ({ totals: await shard.sum(request.stamp, request.values) })),
     ),
   };
 

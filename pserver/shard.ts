@@ -17,7 +17,7 @@ export class Shard {
   /** Resolves when the weights are those that `#step` starts from. */
   #current: Promise<void> = this.#started.promise;
   readonly #batchEnd: Barrier<FinishBatchRequest, { intent: Intent; squares: Buffer }>;
-  readonly #sum: Barrier<number, number>;
+  readonly #sum: Barrier<number[], number[]>;
 
   static async create(device: Device, chief: Join, plan: Plan, patience: Patience): Promise<Shard> {
     const layout = new ParameterLayout(plan.parameters);
@@ -39,7 +39,11 @@ export class Shard {
     patience: Patience,
   ) {
     this.#step = step;
-    this.#sum = new Barrier(chief.trainers, patience, (values) => values.reduce((a, b) => a + b));
+    this.#sum = new Barrier(chief.trainers, patience, (lists) => {
+      if (lists.some(({ length }) => length !== lists[0].length))
+        throw new Error("the trainers gave lists of different lengths to sum");
+      return lists.reduce((totals, list) => totals.map((total, i) => total + list[i]));
+    });
     this.#batchEnd = new Barrier(chief.trainers, patience, async (requests) => {
       await updater.startBatch({ step: this.#step, pass: requests[0].pass });
       const squares = toBytes(await updater.measure());
@@ -105,8 +109,8 @@ export class Shard {
     }
   }
 
-  sum(stamp: Stamp | null, value: number): Promise<number> {
-    return this.#sum.arrive(this.#step, this.#expect(stamp), value);
+  sum(stamp: Stamp | null, values: number[]): Promise<number[]> {
+    return this.#sum.arrive(this.#step, this.#expect(stamp), values);
   }
 
   cancel(error: Error): void {

@@ -42,8 +42,8 @@ export abstract class ParameterUpdater<Gradient, Verdict, Outcome> {
 export interface TrainerUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> {
   /** Brings the weights to their first values. Trainer 0 gives `state`; what it leaves out is zero. */
   start(state?: AsyncIterable<StatePiece>): Promise<void>;
-  /** The sum of one number from every trainer. All must call it after the same step. */
-  sum(value: number): Promise<number>;
+  /** The sums of a list of numbers from every trainer. All must call it after the same step. */
+  sum(values: readonly number[]): Promise<number[]>;
   /** Throws if an update has been refused. */
   check(): Promise<void>;
 }

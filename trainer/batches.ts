@@ -1,17 +1,88 @@
-// Cuts rows into batches and slices. The order of rows depends only on the seed and the pass.
+// Cuts a pass into batches and slices, and copies a slice's rows out for the device.
 
-import { ceilDiv, type HostArray, type Random } from "../compute/index.js";
-import type { Batch, Sequences } from "../gradientmachine/index.js";
-import type { Rows } from "./data/index.js";
+import { ceilDiv, range } from "../compute/index.js";
+import type { Batch } from "../gradientmachine/index.js";
+import { arrayLike, chooseSequences, chooseValues, rowOrder } from "./data/index.js";
+import type { Rows, Sequences, Values } from "./data/index.js";
+
+/** This trainer computes slices rank, rank + trainers, and so on. */
+export interface Share {
+  readonly rank: number;
+  readonly trainers: number;
+  readonly slices: number;
+}
+
+/** One trainer's part in a batch. */
+export interface BatchCut {
+  /** The places to pick in the trainer's dataset: the whole batch, unless the data is split. */
+  readonly first: number;
+  readonly end: number;
+  /** The rows in the batch, over all trainers. */
+  readonly batchRows: number;
+  /** Each is the picked rows `from` to `to` − 1, and starts at row `firstRow` of the whole batch. */
+  readonly slices: readonly { slice: number; from: number; to: number; firstRow: number }[];
+}
+
+export interface PassPlan {
+  /** The rows in a pass, over all trainers. */
+  readonly rows: number;
+  readonly batches: number;
+  /** The most rows in a slice. */
+  readonly capacity: number;
+  cut(batch: number): BatchCut;
+}
+
+export const sliceCapacity = (rows: number, batchSize: number, slices: number): number =>
+  ceilDiv(Math.min(batchSize, rows), slices);
+
+/** For trainers that all hold the same `rows`. Slices differ in size by at most one, and slice 0 is never empty. */
+export function sharedPlan(rows: number, batchSize: number, { rank, trainers, slices }: Share): PassPlan {
+  const own = range(slices).filter((slice) => slice % trainers === rank);
+  return {
+    rows,
+    batches: ceilDiv(rows, batchSize),
+    capacity: sliceCapacity(rows, batchSize, slices),
+    cut(batch) {
+      const first = batch * batchSize;
+      const batchRows = Math.min(batchSize, rows - first);
+      const edge = (slice: number): number => ceilDiv(slice * batchRows, slices);
+      const cuts = own.map((slice) => ({ slice, from: edge(slice), to: edge(slice + 1), firstRow: edge(slice) }));
+      return { first, end: first + batchRows, batchRows, slices: cuts };
+    },
+  };
+}
+
+/**
+ * For trainers that each hold their own rows, `counts` by rank. All the rows are dealt to the batches like cards, one
+ * trainer's after another's, so every batch and every trainer's part of it is within a row of its even share.
+ */
+export function splitPlan(counts: readonly number[], batchSize: number, rank: number): PassPlan {
+  const rowsBefore = (trainer: number): number => counts.slice(0, trainer).reduce((a, b) => a + b, 0);
+  const [start, stop, rows] = [rank, rank + 1, counts.length].map(rowsBefore);
+  const batches = ceilDiv(rows, batchSize);
+  /** How many of the first `dealt` rows go to batches before `batch`. */
+  const before = (batch: number, dealt: number): number =>
+    Math.floor(dealt / batches) * batch + Math.min(dealt % batches, batch);
+  return {
+    rows,
+    batches,
+    capacity: ceilDiv(Math.max(...counts), batches),
+    cut(batch) {
+      const [first, end] = [batch, batch + 1].map((edge) => before(edge, stop) - before(edge, start));
+      const [firstRow, batchRows] = [start, rows].map((dealt) => before(batch + 1, dealt) - before(batch, dealt));
+      return { first, end, batchRows, slices: [{ slice: rank, from: 0, to: end - first, firstRow }] };
+    },
+  };
+}
 
 /** Copies chosen rows into arrays with room for `capacity`, which it uses again for each batch. */
 export class BatchBuffer {
-  readonly #arrays: Record<string, HostArray> = {};
+  readonly #arrays: Record<string, Values> = {};
 
   constructor(private readonly capacity: number) {}
 
   fill(source: Rows, rows: Uint32Array): Batch {
-    const values: Record<string, HostArray | Sequences> = {};
+    const values: Record<string, Values | Sequences> = {};
     for (const [name, from] of Object.entries(source.values)) {
       values[name] =
         "starts" in from ? chooseSequences(from, rows) : this.#choose(name, from, from.length / source.count, rows);
@@ -26,39 +97,13 @@ export class BatchBuffer {
       yield this.fill(source, order.subarray(first, first + this.capacity));
   }
 
-  #choose(name: string, from: HostArray, width: number, rows: Uint32Array): HostArray {
-    const to = (this.#arrays[name] ??= new (from.constructor as new (length: number) => HostArray)(
-      this.capacity * width,
-    ));
-    if (width === 1) rows.forEach((row, i) => (to[i] = from[row]));
-    else rows.forEach((row, i) => to.set(from.subarray(row * width, (row + 1) * width), i * width));
-    return to.fill(0, rows.length * width);
+  /** As `inOrder`, for a dataset's `pieces()`. */
+  async *through(pieces: AsyncIterable<Rows>): AsyncGenerator<Batch> {
+    for await (const piece of pieces) yield* this.inOrder(piece);
   }
-}
 
-function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
-  const starts = new Uint32Array(rows.length + 1);
-  rows.forEach((row, i) => (starts[i + 1] = starts[i] + from.starts[row + 1] - from.starts[row]));
-  const { width } = from;
-  const values = new (from.values.constructor as new (length: number) => HostArray)(starts[rows.length] * width);
-  rows.forEach((row, i) =>
-    values.set(from.values.subarray(from.starts[row] * width, from.starts[row + 1] * width), starts[i] * width),
-  );
-  return { values, starts, width };
-}
-
-/** The numbers below `count`: in order, or shuffled by `random`. */
-export function rowOrder(count: number, random?: Random): Uint32Array {
-  const order = new Uint32Array(count);
-  for (let i = 0; i < count; i++) {
-    const j = random ? random.below(i + 1) : i;
-    order[i] = order[j];
-    order[j] = i;
+  #choose(name: string, from: Values, width: number, rows: Uint32Array): Values {
+    const to = (this.#arrays[name] ??= arrayLike(from, this.capacity * width));
+    return chooseValues(from, width, rows, to).fill(0, rows.length * width);
   }
-  return order;
-}
-
-/** Where a slice starts in a batch of `rows`. Sizes differ by at most one, and slice 0 is never empty. */
-export function sliceStart(slice: number, slices: number, rows: number): number {
-  return ceilDiv(slice * rows, slices);
 }

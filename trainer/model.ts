@@ -1,18 +1,17 @@
 // A saved model, loaded on a device to test or to predict.
 
-import { resolve } from "node:path";
 import type { Device } from "../compute/index.js";
 import { type Batch, evaluate, GradientMachine, predictor, type Scores } from "../gradientmachine/index.js";
 import { BatchBuffer } from "./batches.js";
-import { type Encoding, readRows } from "./data/index.js";
+import { type Encoding, type FileSet, nameOf, readRows, resolveFiles } from "./data/index.js";
 import { UsageError } from "./errors.js";
-import { idBounds, networkOf } from "./job/load.js";
+import { constraintsOf, networkOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { RunFolder } from "./run/folder.js";
 import { allFinite, firstState, loadStatistics } from "./run/state.js";
 
-/** A data file, or for IDX a file for each input. */
-export type DataFiles = string | Record<string, string>;
+/** A path or pattern, for IDX a path for each input, or a list of either. */
+export type DataFiles = FileSet;
 
 export interface Prediction {
   /** For a classifier, the probability of each class. */
@@ -93,7 +92,7 @@ export class Model {
     for await (const rows of readRows(this.job, this.encoding, files, {
       inputs,
       keep,
-      bounds: idBounds(this.machine.network),
+      constraints: constraintsOf(this.machine.network),
     })) {
       let first = 0;
       for (const batch of buffer.inOrder(rows)) yield { ...batch, kept: rows.kept.slice(first, (first += batch.rows)) };
@@ -104,11 +103,11 @@ export class Model {
 export function testFilesOf({ data }: Job): DataFiles {
   if (data.format === "random" || data.test === undefined)
     throw new UsageError("the job has no data.test, so name a file to test on");
-  if (typeof data.test === "string") return resolve(data.dir, data.test);
-  return Object.fromEntries(Object.entries(data.test).map(([input, file]) => [input, resolve(data.dir, file)]));
+  return resolveFiles(data.dir, data.test);
 }
 
 export function overflow(files: DataFiles, what: string): UsageError {
-  const name = typeof files === "string" ? files : Object.values(files).join(" and ");
-  return new UsageError(`${name}: ${what} is not finite; look for values far larger than those of the training data`);
+  return new UsageError(
+    `${nameOf(files)}: ${what} is not finite; look for values far larger than those of the training data`,
+  );
 }

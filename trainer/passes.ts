@@ -18,7 +18,8 @@ export interface PassLoop {
 
 /** Returns whether all passes were done. Either way, the last step is in a checkpoint. */
 export async function runPasses(trainer: Trainer, { train }: Job, loop: PassLoop): Promise<boolean> {
-  const { updater, batchesPerPass: batches } = trainer;
+  const { updater } = trainer;
+  const { rows, batches } = trainer.plan;
   let passCost = 0;
   let [passBegan, lastCheckpoint, lastProgress] = [performance.now(), performance.now(), 0];
 
@@ -45,7 +46,7 @@ export async function runPasses(trainer: Trainer, { train }: Job, loop: PassLoop
     if (trainer.isPassOver) {
       await updater.finishPass();
       const seconds = (performance.now() - passBegan) / 1000;
-      loop.report({ event: "pass", pass: pass + 1, cost: passCost / trainer.data.count, step, seconds });
+      loop.report({ event: "pass", pass: pass + 1, cost: passCost / rows, step, seconds });
       trainer.nextPass();
       [passCost, passBegan] = [0, performance.now()];
     }

@@ -2,17 +2,18 @@
 
 import { existsSync } from "node:fs";
 import type { DeviceChoice } from "../compute/index.js";
-import type { Network } from "../gradientmachine/index.js";
+import type { Constraint, Network } from "../gradientmachine/index.js";
 import type { Address } from "../rpc/index.js";
-import { type Bounds, loadData, type LoadedData } from "./data/index.js";
+import { sliceCapacity } from "./batches.js";
+import { type Encoding, loadData, type LoadedData } from "./data/index.js";
 import { UsageError } from "./errors.js";
 import type { JobDocument, Override } from "./job/document.js";
-import { checkedNetworkOf, idBounds } from "./job/load.js";
+import { checkedNetworkOf, constraintsOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { fitOrigin } from "./run/fit.js";
 import { type Reuse, RunFolder } from "./run/folder.js";
 import { FRESH, initFrom, type Origin, resumeFrom } from "./run/origin.js";
-import { sliceCapacity } from "./trainer.js";
+import { checkSplit, isSplit } from "./split.js";
 
 /** What the user asked for. It is plain data, so that a launcher can hand it to its children. */
 export interface RunRequest {
@@ -31,6 +32,7 @@ export interface RunRequest {
 
 export interface Preparation {
   readonly job: Job;
+  /** The caller closes it. */
   readonly data: LoadedData;
   readonly network: Network;
   readonly slices: number;
@@ -42,31 +44,32 @@ export interface Preparation {
 export async function prepare(request: RunRequest, document: JobDocument<Job>): Promise<Preparation> {
   const job = document.value;
   const origin = await findOrigin(request, document);
+  let data: LoadedData | undefined;
   try {
-    const data = await loadData(job, { seed: job.train.seed, encoding: origin.encoding });
-    if (origin.digest !== undefined && origin.digest !== data.digest) {
-      throw new UsageError(
-        "the training data has changed, so --resume cannot continue this run. To go on from it with new data, give its folder to --init",
-      );
-    }
-    const slices = job.cluster.slices ?? origin.slices ?? job.cluster.trainers;
-    const network = checkedNetworkOf(document, data.encoding, sliceCapacity(job, data.train, slices));
-    await checkTestIds(job, data, idBounds(network));
+    checkSplit(document, origin);
+    const { trainers, slices = origin.slices ?? trainers } = job.cluster;
+    const { seed, batchSize } = job.train;
+    const part = isSplit(job) ? { rank: request.join?.rank ?? 0, trainers } : undefined;
+    const networkFor = (encoding: Encoding, rows = batchSize): Network =>
+      checkedNetworkOf(document, encoding, sliceCapacity(rows, batchSize, slices));
+    const constrain = (encoding: Encoding): Constraint[] => constraintsOf(networkFor(encoding));
+    data = await loadData(job, { seed, encoding: origin.encoding, constrain, part });
+    if (!part) checkDigest(origin, data.digest);
+    const network = networkFor(data.encoding, part ? undefined : data.train.count);
     const fitted = await fitOrigin(origin, network, job);
     return { job, data, network, slices, origin: fitted, notes: [...data.notes, ...network.warnings, ...fitted.notes] };
   } catch (error) {
     await origin.tensors?.close();
+    await data?.close();
     throw error;
   }
 }
 
-/** Tables are sized after the data is read. Only a reader can name a line, so a fault is found by reading again. */
-async function checkTestIds(job: Job, { test, encoding }: LoadedData, bounds: Bounds): Promise<void> {
-  const isOutside = Object.entries(bounds).some(([input, { below }]) => {
-    const values = test?.values[input] ?? [];
-    return ("starts" in values ? values.values : values).some((id) => id >= below);
-  });
-  if (isOutside) await loadData(job, { seed: job.train.seed, encoding, bounds });
+export function checkDigest(origin: Origin, digest: string): void {
+  if (origin.digest === undefined || origin.digest === digest) return;
+  throw new UsageError(
+    "the training data has changed, so --resume cannot continue this run. To go on from it with new data, give its folder to --init",
+  );
 }
 
 async function findOrigin({ out, init, join }: RunRequest, document: JobDocument<Job>): Promise<Origin> {

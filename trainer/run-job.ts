@@ -13,7 +13,8 @@ export async function runJob(request: RunRequest, observer: Observer): Promise<v
 
   // Whatever the trainers would refuse is refused here, once, before any of them starts.
   if (request.out) await new RunFolder(request.out.path).check(request.out.reuse);
-  const { origin } = await prepare(request, document);
+  const { origin, data } = await prepare(request, document);
   await origin.tensors?.close();
+  await data.close();
   return launch(request, document.value, observer);
 }

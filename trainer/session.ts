@@ -2,10 +2,10 @@
 
 import { type Device, openDevice } from "../compute/index.js";
 import { ruleFor } from "../optimizers/index.js";
-import { evaluate, GradientMachine, longestIn } from "../gradientmachine/index.js";
+import { evaluate, GradientMachine } from "../gradientmachine/index.js";
 import { LocalUpdater, ParameterClient, RemoteUpdater } from "../pserver/index.js";
 import { Refusal } from "../rpc/index.js";
-import { BatchBuffer } from "./batches.js";
+import { BatchBuffer, type PassPlan, type Share, sharedPlan, splitPlan } from "./batches.js";
 import { UsageError } from "./errors.js";
 import type { Report } from "./events.js";
 import type { JobDocument } from "./job/document.js";
@@ -13,12 +13,13 @@ import { fingerprint } from "./job/identity.js";
 import type { Job } from "./job/schema.js";
 import { overflow, testFilesOf } from "./model.js";
 import { runPasses } from "./passes.js";
-import { type Preparation, prepare, type RunRequest } from "./preparation.js";
+import { checkDigest, type Preparation, prepare, type RunRequest } from "./preparation.js";
 import { RunFolder } from "./run/folder.js";
 import { save } from "./run/saved.js";
 import { currentState, firstState, loadStatistics } from "./run/state.js";
+import { isSplit, takeCensus } from "./split.js";
 import { timeSteps } from "./timing.js";
-import { type Position, type Share, sliceCapacity, Trainer } from "./trainer.js";
+import { type Position, Trainer } from "./trainer.js";
 
 export interface Observer {
   readonly report: Report;
@@ -37,7 +38,10 @@ export async function runTrainer(request: RunRequest, document: JobDocument<Job>
   const cleanUps = [async () => lock?.release()];
   try {
     const preparation = await prepare(request, document);
-    cleanUps.push(async () => preparation.origin.tensors?.close());
+    cleanUps.push(
+      async () => preparation.origin.tensors?.close(),
+      () => preparation.data.close(),
+    );
     const device = await openDevice(request.device, request);
     cleanUps.push(() => device.close());
     if (!device.precisions.includes(preparation.job.train.precision)) {
@@ -59,6 +63,8 @@ class Session {
   readonly #device: Device;
   readonly #rank: number;
   readonly #slots: readonly string[];
+  /** Stands for the training rows of all trainers. */
+  #digest: string;
 
   /** Only trainer 0 of a training run has a `folder`. */
   constructor(
@@ -72,6 +78,7 @@ class Session {
     this.#device = machine.device;
     this.#rank = request.join?.rank ?? 0;
     this.#slots = ruleFor(this.#job.optimizer).slots;
+    this.#digest = preparation.data.digest;
   }
 
   readonly #report: Report = (event) => {
@@ -81,6 +88,14 @@ class Session {
 
   async run(): Promise<void> {
     for (const message of this.preparation.notes) this.#report({ event: "note", message });
+    const { badRows } = this.preparation.data;
+    if (badRows.length > 0) {
+      const listed = this.folder ? `, listed in ${this.folder.badRowsFile}` : "";
+      this.#report({
+        event: "note",
+        message: `Bad rows skipped: ${badRows.length}${listed}. The first: ${badRows[0]}`,
+      });
+    }
     const { trainer, isFinished } = await this.#inCluster(async (slices, position, client) => {
       const trainer = await this.#assemble(slices, position, client);
       return { trainer, isFinished: await (this.request.out ? this.#train(trainer) : this.#time(trainer)) };
@@ -122,11 +137,9 @@ class Session {
   async #assemble(slices: number, position: Position, client?: ParameterClient): Promise<Trainer> {
     const { data, network, origin } = this.preparation;
     const { train, optimizer, cluster } = this.#job;
-    const step = await this.machine.compileTraining({
-      ...train,
-      longest: longestIn(data.train),
-      rows: sliceCapacity(this.#job, data.train, slices),
-    });
+    const share = { rank: this.#rank, trainers: cluster.trainers, slices };
+    const plan = await this.#planPass(share, position, client);
+    const step = await this.machine.compileTraining({ ...train, longest: data.train.longest, rows: plan.capacity });
     const updater = client
       ? new RemoteUpdater(client, step, position)
       : await LocalUpdater.create(optimizer, step, slices);
@@ -142,12 +155,27 @@ class Session {
     return new Trainer(
       this.#job,
       data.train,
-      { rank: this.#rank, trainers: cluster.trainers, slices },
+      plan,
+      share,
       step,
       updater,
       position,
       this.#rank === 0 ? origin.passCost : 0,
     );
+  }
+
+  async #planPass(share: Share, { step }: Position, client?: ParameterClient): Promise<PassPlan> {
+    const { data, origin } = this.preparation;
+    const { batchSize } = this.#job.train;
+    if (!isSplit(this.#job)) return sharedPlan(data.train.count, batchSize, share);
+    const { counts, digest } = await takeCensus(data.train, share.rank, share.trainers, (own) =>
+      client!.sum(step, own),
+    );
+    if (counts.every((count) => count === 0)) throw new UsageError("data.train: the files have no rows");
+    checkDigest(origin, digest);
+    this.#digest = digest;
+    this.#report({ event: "note", message: `The trainers hold ${counts.join(", ")} rows` });
+    return splitPlan(counts, batchSize, share.rank);
   }
 
   async #train(trainer: Trainer): Promise<boolean> {
@@ -156,6 +184,7 @@ class Session {
     // From here on there is always a checkpoint to resume from, and it is this run's.
     if (this.request.out?.reuse !== "resume") await checkpoint?.(0);
     await folder?.begin(this.#resolved(trainer.share), trainer.position.pass);
+    await folder?.recordBadRows(this.preparation.data.badRows);
     this.#announce(trainer);
     return runPasses(trainer, this.#job, { report: this.#report, signal: this.observer.signal, checkpoint });
   }
@@ -163,7 +192,7 @@ class Session {
   async #time(trainer: Trainer): Promise<boolean> {
     this.#announce(trainer);
     const msPerStep = await timeSteps(trainer);
-    const rowsPerStep = trainer.data.count / trainer.batchesPerPass;
+    const rowsPerStep = trainer.plan.rows / trainer.plan.batches;
     if (msPerStep !== undefined)
       this.#report({ event: "time", msPerStep, rowsPerSecond: (1000 * rowsPerStep) / msPerStep });
     return true;
@@ -174,7 +203,7 @@ class Session {
     return { ...this.#job, cluster: { ...this.#job.cluster, slices } };
   }
 
-  #announce({ position, data, share: { slices, trainers } }: Trainer): void {
+  #announce({ position, plan, share: { slices, trainers } }: Trainer): void {
     if (slices < trainers) {
       const message = `Only ${slices} of the ${trainers} trainers will have work, since the run's cluster.slices is ${slices}`;
       this.#report({ event: "note", message });
@@ -185,7 +214,7 @@ class Session {
       hardware: this.#device.description,
       processes: [{ role: "trainer", index: this.#rank, pid: process.pid }],
       weights: this.preparation.network.layout.parameters.reduce((count, { size }) => count + size, 0),
-      rows: data.count,
+      rows: plan.rows,
       passes: this.#job.train.passes,
       pass: position.pass,
       step: position.step,
@@ -198,7 +227,7 @@ class Session {
     folder: RunFolder,
     passCost: number,
   ): Promise<void> {
-    const { encoding, digest } = this.preparation.data;
+    const [{ encoding }, digest] = [this.preparation.data, this.#digest];
     const lossScale = [...(await this.#device.read(training.lossScale.state))];
     const facts = { job: this.#resolved(share), encoding, digest, slices: share.slices, position, passCost, lossScale };
     const tensors = currentState(this.machine, position.step, {
@@ -209,7 +238,7 @@ class Session {
     this.#report({ event: "checkpoint", step: position.step });
   }
 
-  async #conclude({ position: { step }, share, data }: Trainer, folder: RunFolder): Promise<void> {
+  async #conclude({ position: { step }, share, plan: { capacity } }: Trainer, folder: RunFolder): Promise<void> {
     const { test: rows, encoding } = this.preparation.data;
     await save(
       folder.fileOf("model"),
@@ -217,8 +246,7 @@ class Session {
       { job: this.#resolved(share), encoding },
       currentState(this.machine, step),
     );
-    const capacity = sliceCapacity(this.#job, data, share.slices);
-    const test = rows && (await evaluate(this.machine, capacity, new BatchBuffer(capacity).inOrder(rows)));
+    const test = rows && (await evaluate(this.machine, capacity, new BatchBuffer(capacity).through(rows.pieces())));
     if (test && !Number.isFinite(test.cost)) {
       this.#report({ event: "note", message: `The model is saved in ${folder.path}, but could not be tested` });
       throw overflow(testFilesOf(this.#job), "the cost");

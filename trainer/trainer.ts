@@ -1,10 +1,9 @@
 // One trainer's steps: its slices of each batch go forward and backward, and their gradients to the updater.
 
-import { ceilDiv, Random } from "../compute/index.js";
 import type { TrainingStep } from "../gradientmachine/index.js";
 import type { Intent, TrainerUpdater } from "../pserver/index.js";
-import { BatchBuffer, rowOrder, sliceStart } from "./batches.js";
-import type { Rows } from "./data/index.js";
+import { BatchBuffer, type PassPlan, type Share } from "./batches.js";
+import type { Dataset } from "./data/index.js";
 import type { Job } from "./job/schema.js";
 
 /** The steps and passes done, and the batches done of the next pass. */
@@ -14,29 +13,18 @@ export interface Position {
   readonly batch: number;
 }
 
-/** This trainer computes slices rank, rank + trainers, and so on. */
-export interface Share {
-  readonly rank: number;
-  readonly trainers: number;
-  readonly slices: number;
-}
-
 /** How often the device is asked for its cost and faults. Asking waits for it; not asking lets an f32 sum grow long. */
 const STEPS_BETWEEN_READS = 128;
 
-export const sliceCapacity = (job: Job, data: Rows, slices: number): number =>
-  ceilDiv(Math.min(job.train.batchSize, data.count), slices);
-
 export class Trainer {
-  readonly batchesPerPass: number;
   readonly #buffer: BatchBuffer;
-  #order?: Uint32Array;
   #cost: number;
 
   /** `cost` counts towards the first `takeCost`: a resumed run's, for the batches done of its pass. */
   constructor(
     private readonly job: Job,
-    readonly data: Rows,
+    readonly data: Dataset,
+    readonly plan: PassPlan,
     readonly share: Share,
     readonly training: TrainingStep,
     readonly updater: TrainerUpdater,
@@ -44,30 +32,23 @@ export class Trainer {
     cost: number,
   ) {
     this.#cost = cost;
-    this.batchesPerPass = ceilDiv(data.count, job.train.batchSize);
-    this.#buffer = new BatchBuffer(sliceCapacity(job, data, share.slices));
+    this.#buffer = new BatchBuffer(plan.capacity);
   }
 
   get isPassOver(): boolean {
-    return this.position.batch === this.batchesPerPass;
+    return this.position.batch === this.plan.batches;
   }
 
   /** Trains on the next batch, and returns what all trainers have agreed should follow. */
   async step(wish: Intent): Promise<Intent> {
     const { step, pass, batch } = this.position;
-    const { batchSize, shuffle, seed } = this.job.train;
-    const { rank, trainers, slices } = this.share;
-    this.#order ??= rowOrder(this.data.count, shuffle ? new Random(seed, "shuffle", pass) : undefined);
-    const rows = this.#order.subarray(batch * batchSize, (batch + 1) * batchSize);
+    const { shuffle, seed } = this.job.train;
+    const { first, end, batchRows, slices } = this.plan.cut(batch);
+    const { source, rows } = await this.data.pick(shuffle ? { seed, pass } : undefined, first, end);
 
     await this.updater.startBatch({ step, pass });
-    for (let slice = rank; slice < slices; slice += trainers) {
-      const [firstRow, end] = [slice, slice + 1].map((edge) => sliceStart(edge, slices, rows.length));
-      await this.training.run(this.#buffer.fill(this.data, rows.subarray(firstRow, end)), {
-        step,
-        firstRow,
-        batchRows: rows.length,
-      });
+    for (const { slice, from, to, firstRow } of slices) {
+      await this.training.run(this.#buffer.fill(source, rows.subarray(from, to)), { step, firstRow, batchRows });
       await this.updater.update({ slice });
     }
     const intent = await this.updater.finishBatch(wish);
@@ -80,7 +61,6 @@ export class Trainer {
   /** Moves on from a pass that is over. */
   nextPass(): void {
     this.position = { step: this.position.step, pass: this.position.pass + 1, batch: 0 };
-    this.#order = undefined;
   }
 
   /** The summed cost of all trainers' rows since the last call. All must call it after the same step. */
@@ -88,7 +68,8 @@ export class Trainer {
     await this.#readDevice();
     const own = this.#cost;
     this.#cost = 0;
-    return this.updater.sum(own);
+    const [total] = await this.updater.sum([own]);
+    return total;
   }
 
   async #readDevice(): Promise<void> {

@@ -16,15 +16,16 @@ const withModelFlags = (command: Argv): Argv<ModelFlags> =>
     .positional("file", {
       type: "string",
       array: true,
-      describe: "A data file in the job's format; for IDX, INPUT=FILE for each input",
+      describe: "Data files or patterns in the job's format; for IDX, INPUT=FILE for each input",
     })
     .options(commonFlags);
 
+/** An argument is INPUT=FILE unless it exists, or looks like a path or pattern with a folder such as `day=1`. */
 function filesOf(given: readonly string[]): DataFiles {
-  if (given.length === 1 && (existsSync(given[0]) || !given[0].includes("="))) return given[0];
+  if (given.every((text) => existsSync(text) || !/^[^=./\\]+=[^*]+$/.test(text))) return given;
   const pairs = given.map((text) => {
     const [, input, file] = /^([^=]+)=(.+)$/.exec(text) ?? [];
-    if (!file) throw new UsageError(`expected one file, or INPUT=FILE for each input, found "${text}"`);
+    if (!file) throw new UsageError(`expected files, or INPUT=FILE for each input, found "${text}"`);
     return [input, file];
   });
   return Object.fromEntries(pairs) as DataFiles;

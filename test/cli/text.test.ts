@@ -46,7 +46,7 @@ test("an id in the test data that the table lacks is refused before training, wi
 });
 
 test("batchNorm refuses slices of one row", async () => {
-  expect(await work.scull("train ids.yaml --out ids --trainers 2").fails(2)).toMatch(
+  expect(await work.scull("train ids.yaml --out ids --trainers 2 --set data.test=null").fails(2)).toMatch(
     /ids\.yaml:5:.*more than one row in a slice/,
   );
 });

@@ -102,7 +102,7 @@ describe("in a running job", () => {
       () => job.call("start", { stamp, lossScale: [2, 0] }),
       () => job.call("read", { stamp, vector: "weight", size: 1 }),
       () => job.call("finishBatch", { stamp, wish: "STOP" }),
-      () => job.call("sum", { stamp, value: 1 }),
+      () => job.call("sum", { stamp, values: [1] }),
       () => job.pull(stamp, toBytes(Float32Array.of(1))),
     ]) {
       await expect(call()).rejects.toMatchObject({ code: FAILED_PRECONDITION, details });

@@ -1,14 +1,15 @@
 import { describe, expect, test } from "vitest";
-import { readRows, type Bounds } from "../../dist/trainer/data/index.js";
+import { readRows } from "../../dist/trainer/data/index.js";
 import { load, plain, refusal, reread, sequences, write, type Loaded } from "./support.js";
 
-const bounds: Bounds = { x: { below: 5, why: "the rows of layer embed" } };
+const constraints = [{ input: "x", below: 5, why: "the rows of layer embed" }];
+const bounded = { constrain: () => constraints };
 
 /** Loads ids from the column `x` of CSV files with these cells. */
-function column(options: object, train: string[], later?: string[], modelBounds?: Bounds): Promise<Loaded> {
+function column(options: object, train: string[], later?: string[], model = {}): Promise<Loaded> {
   const file = (cells: string[]): string => write(`x,y\n${cells.map((cell) => `"${cell}",a\n`).join("")}`);
   const data = { format: "csv", train: file(train), test: later && file(later) };
-  return load(data, { x: { type: "ids", ...options } }, { bounds: modelBounds });
+  return load(data, { x: { type: "ids", ...options } }, model);
 }
 
 describe("a fixed number of ids", () => {
@@ -25,7 +26,7 @@ describe("a fixed number of ids", () => {
 
   test("is checked in an array of bytes too", async () => {
     const train = { x: write(Uint8Array.of(0, 0, 8, 1, 0, 0, 0, 2, 4, 5)) };
-    const message = await refusal(load({ format: "idx", train }, { x: { type: "ids" } }, { bounds }));
+    const message = await refusal(load({ format: "idx", train }, { x: { type: "ids" } }, bounded));
     expect(message).toContain('row 2, column "x": expected an id below 5');
   });
 
@@ -83,10 +84,10 @@ describe.each([false, true])("with sequence: %s", (sequence) => {
   test("the lower of `below` and the model's bound limits every file", async () => {
     const byOption = 'line 3, column "x": expected an id below 3 (inputs.x.below), found 3';
     const byModel = 'line 3, column "x": expected an id below 5 (the rows of layer embed), found 5';
-    expect(await refusal(column({ sequence, below: 3 }, ["1"], ["2", "3"], bounds))).toContain(byOption);
-    expect(await refusal(column({ sequence, below: 9 }, ["4", "5"], undefined, bounds))).toContain(byModel);
+    expect(await refusal(column({ sequence, below: 3 }, ["1"], ["2", "3"], bounded))).toContain(byOption);
+    expect(await refusal(column({ sequence, below: 9 }, ["4", "5"], undefined, bounded))).toContain(byModel);
     const { spec, encoding } = await column({ sequence }, ["1"]);
-    const pieces = readRows(spec, encoding, write("x\n4\n5\n"), { inputs: ["x"], bounds });
+    const pieces = readRows(spec, encoding, write("x\n4\n5\n"), { inputs: ["x"], constraints });
     expect(await refusal(pieces[Symbol.asyncIterator]().next())).toContain(byModel);
   });
 });
@@ -94,9 +95,12 @@ describe.each([false, true])("with sequence: %s", (sequence) => {
 describe("random ids", () => {
   const data = { format: "random", rows: 50 };
 
-  test("fill the shape or `maxLength`, below `below` or the model's bound", async () => {
-    const inputs = { x: { type: "ids", shape: [3] }, y: { type: "ids", sequence: true, maxLength: 4, below: 2 } };
-    const { train } = await load(data, inputs, { bounds });
+  test("fill the shape or `maxLength`, below `below`", async () => {
+    const inputs = {
+      x: { type: "ids", shape: [3], below: 5 },
+      y: { type: "ids", sequence: true, maxLength: 4, below: 2 },
+    };
+    const { train } = await load(data, inputs, bounded);
     expect(plain(train).x).toHaveLength(150);
     expect([new Set(plain(train).x), new Set(plain(train).y)]).toEqual([new Set([0, 1, 2, 3, 4]), new Set([0, 1])]);
     expect(sequences(train, "y").map(({ length }) => length)).toEqual(Array(50).fill(4));
@@ -104,12 +108,12 @@ describe("random ids", () => {
 
   test.each([
     [{ y: { type: "ids", shape: [1] } }, "needs `below`"],
-    [{ x: { type: "ids" } }, "needs a `shape`"],
-    [{ x: { type: "ids", sequence: true } }, "needs a `maxLength`"],
-    [{ x: { type: "ids", shape: [1], below: 6 } }, "at most 5 (the rows of layer embed), not 6"],
-    [{ x: { type: "ids", sequence: true, maxLength: 2 ** 24 } }, "limit of 2 GiB"],
+    [{ x: { type: "ids", below: 5 } }, "needs a `shape`"],
+    [{ x: { type: "ids", sequence: true, below: 5 } }, "needs a `maxLength`"],
+    [{ x: { type: "ids", shape: [1], below: 6 } }, "below 5 (the rows of layer embed), but the random data has 5"],
+    [{ x: { type: "ids", sequence: true, below: 5, maxLength: 2 ** 24 } }, "limit of 2 GiB"],
     [{ x: { type: "text" } }, "random data has no text"],
   ])("refuse %j", async (inputs, message) => {
-    expect(await refusal(load(data, inputs, { bounds }))).toContain(message);
+    expect(await refusal(load(data, inputs, bounded))).toContain(message);
   });
 });

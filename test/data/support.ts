@@ -6,7 +6,9 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, expect } from "vitest";
 import { dataSchema, encodingSchema, inputSchema, loadData, readRows } from "../../dist/trainer/data/index.js";
-import type { Bounds, DataSpec, Encoding, LoadedData, Rows, Sequences } from "../../dist/trainer/data/index.js";
+import type { Dataset, DataSpec, FileSet, LoadedData, Rows, Sequences } from "../../dist/trainer/data/index.js";
+import { joinRows } from "../../dist/trainer/data/rows.js";
+import type { LoadOptions } from "../../dist/trainer/data/load.js";
 import { UsageError } from "../../dist/trainer/errors.js";
 
 export const heartScale = fileURLToPath(new URL("../fixtures/data/heart_scale", import.meta.url));
@@ -24,20 +26,34 @@ export function write(content: string | Uint8Array, extension = ".txt"): string 
 
 export type Inputs = Record<string, object>;
 
-export interface Loaded extends LoadedData {
+export interface Loaded extends Omit<LoadedData, "train" | "validation" | "test"> {
   spec: DataSpec;
+  train: Rows;
+  validation?: Rows;
+  test?: Rows;
 }
 
-export async function load(
-  data: object,
-  inputs: Inputs,
-  options: { seed?: number; encoding?: Encoding; bounds?: Bounds } = {},
-): Promise<Loaded> {
-  const spec: DataSpec = {
+export function specOf(data: object, inputs: Inputs): DataSpec {
+  return {
     data: dataSchema.parse(data),
     inputs: Object.fromEntries(Object.entries(inputs).map(([name, input]) => [name, inputSchema.parse(input)])),
   };
-  return { spec, ...(await loadData(spec, { seed: 1, ...options })) };
+}
+
+async function rowsOf(dataset?: Dataset): Promise<Rows | undefined> {
+  if (!dataset) return undefined;
+  const pieces: Rows[] = [];
+  for await (const piece of dataset.pieces()) pieces.push(structuredClone(piece));
+  return pieces.length > 0 ? joinRows(pieces) : { count: 0, values: {} };
+}
+
+/** Loads data, and gathers each dataset's rows. */
+export async function load(data: object, inputs: Inputs, options: Partial<LoadOptions> = {}): Promise<Loaded> {
+  const spec = specOf(data, inputs);
+  const loaded = await loadData(spec, { seed: 1, ...options });
+  const [train, validation, test] = await Promise.all([loaded.train, loaded.validation, loaded.test].map(rowsOf));
+  await loaded.close();
+  return { spec, ...loaded, train: train!, validation, test };
 }
 
 /** The numbers of each input, with sequences end to end. */
@@ -57,7 +73,7 @@ export function sequences({ count, values }: Rows, name: string): number[][] {
 /** Reads a later file as prediction does: with an encoding that was saved as JSON. */
 export async function reread(
   { spec, encoding }: Loaded,
-  file: string | Record<string, string>,
+  file: FileSet,
   inputs: string[],
   keep?: string[],
 ): Promise<{ values: Record<string, number[]>; kept: string[][] }> {

@@ -1,14 +1,19 @@
-// Joins a format to the input types: walks a file's rows to learn an encoding, or to encode them by one.
+// Joins the formats to the input types: encodes the rows of files by an encoding.
 
+import type { Constraint } from "../../gradientmachine/index.js";
 import { UsageError } from "../errors.js";
-import { CellError, describe, type Row } from "./cells.js";
+import { BadRows } from "./bad-rows.js";
+import { CellError } from "./cells.js";
 import { ColumnFinder, namesIn, type Column, type Placement } from "./columns.js";
-import type { Chunk, Table } from "./formats/format.js";
-import { readChunks, type DataOptions, type Files } from "./formats/index.js";
+import { breachesIn } from "./constraints.js";
+import type { Table } from "./formats/format.js";
+import type { DataOptions, Files } from "./formats/index.js";
 import { columnsOf, typeOf } from "./inputs/index.js";
 import type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
-import type { Binding, Bound, Bounds, Encoder, Learner, Role } from "./inputs/input.js";
+import type { Binding, Encoder, Role } from "./inputs/input.js";
+import { listFiles, type FileSet } from "./paths.js";
 import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
+import { noRowsIn, walk, type Stretch } from "./walk.js";
 
 /** The part of a job that says how to read data. */
 export interface DataSpec {
@@ -16,36 +21,18 @@ export interface DataSpec {
   inputs: Record<string, InputOptions>;
 }
 
-/** Encoded rows come in pieces of about this size, since a short sparse line can become a very long row. */
-const pieceBytes = 2 ** 24;
-
-/** Reads as much of the training file as the inputs need. `count` is its number of rows, if they needed all. */
-export async function learnEncoding(spec: DataSpec, file: Files): Promise<{ encoding: Encoding; count?: number }> {
-  const inputs = Object.entries(spec.inputs);
-  const wanted = namesIn(inputs.flatMap(([name, options]) => columnsOf(name, options)));
-  let learners: { name: string; placement: Placement; learner: Learner<InputEncoding> }[] | undefined;
-  let curious: Learner<InputEncoding>[] = [];
-  let count = 0;
-
-  for await (const chunk of readChunks(file, spec.data, wanted)) {
-    if (!learners) {
-      const finder = new ColumnFinder(chunk.table);
-      learners = inputs.map(([name, options]) => {
-        const columns = finder.expand(columnsOf(name, options));
-        const learner = typeOf(options).learner(bind(name, options, chunk.table, columns));
-        return { name, placement: finder.place(columns), learner };
-      });
-      curious = learners.map(({ learner }) => learner);
-    }
-    visitRows(chunk, 0, chunk.rows.length, (row) => {
-      curious = curious.filter((learner) => learner.observe(row));
-    });
-    count += chunk.rows.length;
-    if (curious.length === 0) break;
-  }
-  const entries = (learners ?? []).map(({ name, placement, learner }) => [name, { ...learner.finish(), placement }]);
-  return { encoding: Object.fromEntries(entries) as Encoding, count: curious.length > 0 ? count : undefined };
+export interface Selection {
+  /** The inputs to read. A file may lack the columns of the others. */
+  inputs: readonly string[];
+  /** Columns to return as text: names, or numbers from 0. */
+  keep?: readonly string[];
+  constraints?: readonly Constraint[];
+  /** Without it, a bad row is an error. */
+  badRows?: BadRows;
 }
+
+/** Encoded rows come in pieces of about this size at most, since a short sparse line can become a very long row. */
+const pieceBytes = 2 ** 24;
 
 /** The encoding of one of the job's inputs. */
 function encodingOf(spec: DataSpec, encoding: Encoding, name: string): InputEncoding {
@@ -63,116 +50,120 @@ export function storesFor(spec: DataSpec, encoding: Encoding, inputs: readonly s
   );
 }
 
-/** Encodes the rows of one file. */
-export class FileEncoder {
-  readonly table: Table;
-  readonly #inputs: { name: string; encoder: Encoder }[];
-  readonly #kept: number[];
-
-  constructor(spec: DataSpec, encoding: Encoding, table: Table, { inputs, keep = [], bounds }: Selection) {
-    const finder = new ColumnFinder(table);
-    const placementsOf = (names: readonly string[]): Placement[] =>
-      names.flatMap((name) => encoding[name].placement ?? []);
-    const read = placementsOf(inputs);
-    const unread = placementsOf(Object.keys(encoding).filter((name) => !inputs.includes(name)));
-    this.table = table;
-    this.#kept = keep.map((column) => finder.find(column));
-    this.#inputs = inputs.map((name) => {
-      const [options, learned] = [spec.inputs[name], encoding[name]];
-      const columns = learned.placement
-        ? finder.recall(learned.placement, read, unread)
-        : finder.expand(columnsOf(name, options));
-      return { name, encoder: typeOf(options).encoder(bind(name, options, table, columns, bounds?.[name]), learned) };
-    });
-  }
-
-  /** Adds rows `start` to `end` − 1 of `chunk` to `stores`. */
-  encode(chunk: Chunk, start: number, end: number, stores: Stores): void {
-    visitRows(chunk, start, end, (row) => {
-      for (const { name, encoder } of this.#inputs) encoder.encode(row, stores[name]);
-    });
-  }
-
-  /** The text of the kept columns in one row. */
-  keep(chunk: Chunk, row: number): string[] {
-    return this.#kept.map((column) => chunk.text(row, column));
-  }
-
-  /** After the last chunk: lines for the user about the file. */
-  review(role: Role): string[] {
-    return [...(this.table.notes ?? []), ...this.#inputs.flatMap(({ encoder }) => encoder.review(role))];
-  }
+export function bind(name: string, options: InputOptions, table: Table, columns: number[]): Binding<InputOptions> {
+  return { name, options, columns, source: table.source, decimal: table.decimal ?? "." };
 }
 
-interface Selection {
-  /** The inputs to read. The file may lack the columns of the others. */
-  inputs: readonly string[];
-  /** Columns to return as text: names, or numbers from 0. */
-  keep?: readonly string[];
-  bounds?: Bounds;
-}
-
-/** Streams a file's chunks, each with the one encoder of that file. */
-export async function* openFile(
+/** Walks `files` with a group of columns for each input that is selected, and then one of the columns to keep. */
+export function walkEncoded(
   spec: DataSpec,
   encoding: Encoding,
-  file: Files,
-  selection: Selection,
-): AsyncGenerator<[Chunk, FileEncoder]> {
-  const columns = selection.inputs.flatMap(
+  files: readonly Files[],
+  { inputs, keep = [], badRows = new BadRows() }: Selection,
+  notes?: string[],
+): AsyncGenerator<Stretch> {
+  const named = inputs.flatMap(
     (name): Column[] => encodingOf(spec, encoding, name).placement?.columns ?? columnsOf(name, spec.inputs[name]),
   );
-  let encoder: FileEncoder | undefined;
-  for await (const chunk of readChunks(file, spec.data, namesIn([...columns, ...(selection.keep ?? [])]))) {
-    yield [chunk, (encoder ??= new FileEncoder(spec, encoding, chunk.table, selection))];
+  const placementsOf = (names: readonly string[]): Placement[] =>
+    names.flatMap((name) => encoding[name].placement ?? []);
+  const read = placementsOf(inputs);
+  const unread = placementsOf(Object.keys(encoding).filter((name) => !inputs.includes(name)));
+  const columnsIn = (table: Table): number[][] => {
+    const finder = new ColumnFinder(table);
+    const kept = keep.map((column) => finder.find(column));
+    const groups = inputs.map((name) => {
+      const { placement } = encoding[name];
+      return placement ? finder.recall(placement, read, unread) : finder.expand(columnsOf(name, spec.inputs[name]));
+    });
+    return [...groups, kept];
+  };
+  return walk({ data: spec.data, files, badRows, wanted: namesIn([...named, ...keep]), columnsIn, notes });
+}
+
+/** Encoded rows, and their indices in the chunk that they came from. */
+export type Piece = Rows & { readonly indices: readonly number[] };
+
+/** Encodes rows of the stretches of one `walkEncoded`. */
+export class RowEncoder {
+  readonly #pieceRows: number;
+  /** Encoders count what they see, so where rows may be skipped, a second set tries each row first. */
+  readonly #scout?: RowEncoder;
+  #encoders?: Encoder[];
+
+  constructor(
+    private readonly spec: DataSpec,
+    private readonly encoding: Encoding,
+    private readonly selection: Selection,
+  ) {
+    this.#pieceRows = Math.ceil(pieceBytes / Math.max(1, rowBytesOf(storesFor(spec, encoding, selection.inputs))));
+    if (selection.badRows?.limit) this.#scout = new RowEncoder(spec, encoding, { ...selection, badRows: undefined });
+  }
+
+  /** The good ones of `rows`, in pieces of bounded size. */
+  *encode(stretch: Stretch, rows: readonly number[]): Generator<Piece> {
+    for (let start = 0; start < rows.length; start += this.#pieceRows) {
+      const some = rows.slice(start, start + this.#pieceRows);
+      const piece = this.#encode(stretch, this.#scout ? this.#scout.#encode(stretch, some).indices : some);
+      if (piece.count > 0) yield piece;
+    }
+  }
+
+  /** After the last row: lines for the user about them all. */
+  review(role: Role): string[] {
+    return this.#encoders?.flatMap((encoder) => encoder.review(role)) ?? [];
+  }
+
+  /** Starts again without any rows that prove bad, since they may have left part of themselves in the stores. */
+  #encode(stretch: Stretch, indices: readonly number[]): Piece {
+    const { spec, encoding } = this;
+    const { inputs, constraints = [] } = this.selection;
+    const encoders = (this.#encoders ??= inputs.map((name, i) => {
+      const binding = bind(name, spec.inputs[name], stretch.chunk.table, stretch.columns[i]);
+      return typeOf(binding.options).encoder(binding, encoding[name]);
+    }));
+    const byName = storesFor(spec, encoding, inputs);
+    const stores = inputs.map((name) => byName[name]);
+    for (const store of stores) store.reserve(indices.length);
+    const good = stretch.visit(indices, (row) => {
+      for (let i = 0; i < encoders.length; i++) encoders[i].encode(row, stores[i]);
+    });
+    if (good.length < indices.length) return this.#encode(stretch, good);
+
+    const rows = finishRows(byName, indices.length);
+    const breaching = new Set<number>();
+    for (const { row, input, offset, expected, found } of breachesIn(rows, constraints)) {
+      const columns = stretch.columns[inputs.indexOf(input)];
+      stretch.reject(indices[row], new CellError(columns.at(offset) ?? columns[0], expected, found));
+      breaching.add(row);
+    }
+    if (breaching.size === 0) return { ...rows, indices };
+    return this.#encode(
+      stretch,
+      indices.filter((_, row) => !breaching.has(row)),
+    );
   }
 }
 
 /**
- * Streams one file in order, in pieces of bounded size. `kept[row][i]` is the text of column `keep[i]`. For IDX,
- * `file` is a path for each input, or just the path if one input is read.
+ * Streams files in order, in pieces of bounded size. `kept[row][i]` is the text of column `keep[i]`. For IDX,
+ * a file is a path for each input, or just the path if one input is read.
  */
 export async function* readRows(
   spec: DataSpec,
   encoding: Encoding,
-  file: Files,
+  set: FileSet,
   selection: Selection,
 ): AsyncIterable<Rows & { kept: string[][] }> {
-  const emptyStores = (): Stores => storesFor(spec, encoding, selection.inputs);
-  const step = Math.ceil(pieceBytes / Math.max(1, rowBytesOf(emptyStores())));
-  for await (const [chunk, encoder] of openFile(spec, encoding, file, selection)) {
-    for (let start = 0; start < chunk.rows.length; start += step) {
-      const count = Math.min(step, chunk.rows.length - start);
-      const stores = emptyStores();
-      for (const store of Object.values(stores)) store.reserve(count);
-      encoder.encode(chunk, start, start + count, stores);
-      const kept = Array.from({ length: count }, (_, row) => encoder.keep(chunk, start + row));
-      yield { ...finishRows(stores, count), kept };
+  const files = await listFiles(set);
+  const encoder = new RowEncoder(spec, encoding, selection);
+  let isEmpty = true;
+  for await (const stretch of walkEncoded(spec, encoding, files, selection)) {
+    const keep = stretch.columns.at(-1)!;
+    for (const { indices, ...rows } of encoder.encode(stretch, stretch.rows)) {
+      isEmpty = false;
+      yield { ...rows, kept: indices.map((row) => keep.map((column) => stretch.chunk.text(row, column))) };
     }
   }
-}
-
-function bind(
-  name: string,
-  options: InputOptions,
-  table: Table,
-  columns: number[],
-  bound?: Bound,
-): Binding<InputOptions> {
-  return { name, options, bound, columns, source: table.source, decimal: table.decimal ?? "." };
-}
-
-/** Visits rows `start` to `end` − 1, and gives any fault in a cell its place in the file. */
-function visitRows(chunk: Chunk, start: number, end: number, visit: (row: Row) => void): void {
-  let index = start;
-  try {
-    for (; index < end; index++) visit(chunk.rows[index]);
-  } catch (error) {
-    if (!(error instanceof CellError)) throw error;
-    const name = chunk.table.names?.[error.column];
-    const column = name ? describe(name) : error.column;
-    throw new UsageError(`${chunk.locate(index, error.column, error.item)}, column ${column}: ${error.message}`, {
-      cause: error,
-    });
-  }
+  if (isEmpty) throw noRowsIn(files, selection.badRows ?? new BadRows());
 }

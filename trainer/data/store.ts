@@ -129,13 +129,6 @@ export function rowBytesOf(stores: Stores): number {
   return Object.values(stores).reduce((sum, { rowSize, bytesPerValue }) => sum + rowSize * bytesPerValue, 0);
 }
 
-/** Makes room for `count` rows of `source` in all, unless they are too large to hold. */
-export function reserveRows(source: string, stores: Stores, count: number): void {
-  const bytes = Object.values(stores).reduce((sum, store) => sum + store.bytesAt(count), 0);
-  checkHeldBytes(source, count, Math.ceil(bytes / count));
-  for (const store of Object.values(stores)) store.reserve(count);
-}
-
 export function checkHeldBytes(source: string, count: number, rowBytes: number): void {
   if (count * rowBytes <= limits.heldBytes) return;
   throw new UsageError(

@@ -9,7 +9,14 @@ import type { Job } from "./schema.js";
 /** A job without the settings that change no weight, nor the training data's path: its digest stands for it. */
 function essence({ cluster: _cluster, init: _init, ...job }: Job): object {
   const { checkpointEvery: _checkpointEvery, ...train } = job.train;
-  const data = { ...job.data, dir: undefined, train: undefined, test: undefined };
+  const data = {
+    ...job.data,
+    dir: undefined,
+    train: undefined,
+    validation: undefined,
+    test: undefined,
+    maxBadRows: undefined,
+  };
   return { ...job, data, train, layerOrder: Object.keys(job.layers) };
 }
 

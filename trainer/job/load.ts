@@ -1,8 +1,8 @@
 // From a job file and the command line's overrides to a checked job, and from that to its network.
 
 import { dirname, resolve } from "node:path";
-import { ModelError, Network } from "../../gradientmachine/index.js";
-import { type Bounds, type Encoding, specOf } from "../data/index.js";
+import { type Constraint, ModelError, Network } from "../../gradientmachine/index.js";
+import { type Encoding, specOf } from "../data/index.js";
 import { nearest } from "../nearest.js";
 import { type JobDocument, type Override, readJobDocument } from "./document.js";
 import { isMapping } from "./fault.js";
@@ -11,6 +11,7 @@ import { type Job, jobSchema } from "./schema.js";
 /** Makes `data.dir` absolute. A path in the file starts at the file; one on the command line, at the current folder. */
 export async function loadJob(file: string, overrides: readonly Override[]): Promise<JobDocument<Job>> {
   const fromHere = (value: unknown): unknown => {
+    if (Array.isArray(value)) return value.map(fromHere);
     if (isMapping(value)) return Object.fromEntries(Object.entries(value).map(([key, path]) => [key, fromHere(path)]));
     return typeof value === "string" || typeof value === "number" ? resolve(String(value)) : value;
   };
@@ -19,7 +20,10 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
     if (path[0] !== "data") return override;
     if (path.length === 1 && isMapping(value))
       return { ...override, value: { ...value, dir: fromHere(value.dir ?? ".") } };
-    return ["dir", "train", "test"].includes(path[1]) ? { ...override, value: fromHere(value) } : override;
+    if (path[1] === "validation" && typeof value === "number") return override;
+    return ["dir", "train", "validation", "test"].includes(path[1])
+      ? { ...override, value: fromHere(value) }
+      : override;
   });
   const document = await readJobDocument(file, anchored, jobSchema);
   document.value.data.dir = resolve(dirname(file), document.value.data.dir);
@@ -31,12 +35,9 @@ export function networkOf(job: Job, encoding: Encoding, sliceRows?: number): Net
   return new Network(Object.fromEntries(inputs), job, sliceRows);
 }
 
-/** For each input that embeddings read, the bound that their tables set on its ids. */
-export function idBounds(network: Network): Bounds {
-  const tables = network.tables.toSorted((a, b) => b.rows - a.rows);
-  return Object.fromEntries(
-    tables.map(({ input, layer, rows }) => [input, { below: rows, why: `the rows of layer ${layer}` }]),
-  );
+/** What the network demands of every row. */
+export function constraintsOf(network: Network): Constraint[] {
+  return network.tables.map(({ input, layer, rows }) => ({ input, below: rows, why: `the rows of layer ${layer}` }));
 }
 
 /** As `networkOf`, blaming a fault on its line of the job file. */

@@ -1,7 +1,7 @@
 // A run's folder: which files it holds, and when a run may write to it.
 
 import { appendFileSync, existsSync } from "node:fs";
-import { mkdir, readFile, rmdir, stat } from "node:fs/promises";
+import { mkdir, readFile, rm, rmdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { UsageError } from "../errors.js";
 import type { RunEvent } from "../events.js";
@@ -22,6 +22,10 @@ export class RunFolder {
 
   fileOf(kind: Kind): string {
     return join(this.path, fileNameOf(kind));
+  }
+
+  get badRowsFile(): string {
+    return join(this.path, "bad-rows.txt");
   }
 
   /** The caller closes its tensors. */
@@ -65,6 +69,12 @@ export class RunFolder {
     const lines = existsSync(file) ? (await readFile(file, "utf8")).match(/^\{"event":"pass".*\}\n/gm) : null;
     await replaceFile(file, (handle) => handle.writeFile(lines?.slice(0, passes).join("") ?? ""));
     await replaceFile(join(this.path, JOB_FILE), (handle) => handle.writeFile(`${JSON.stringify(job, null, 2)}\n`));
+  }
+
+  /** Replaces any earlier run's record. */
+  recordBadRows(faults: readonly string[]): Promise<void> {
+    if (faults.length === 0) return rm(this.badRowsFile, { force: true });
+    return replaceFile(this.badRowsFile, (handle) => handle.writeFile(`${faults.join("\n")}\n`));
   }
 
   /** Keeps the events that are results. */

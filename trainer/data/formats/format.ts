@@ -18,10 +18,12 @@ export interface Table {
   notes?: readonly string[];
 }
 
-/** One or more consecutive rows, each with `table.width` cells or more. */
+/** Consecutive rows, each with `table.width` cells or more. */
 export interface Chunk {
   table: Table;
   rows: readonly Row[];
+  /** The place and cause of each row among these that could not be cut into cells, and is left out. */
+  faults?: readonly string[];
   /** Where a cell is, such as "train.csv, line 7", or one item of a cell that is a list. */
   locate(row: number, column: number, item?: number): string;
   /** A cell as the file wrote it. */
@@ -43,9 +45,34 @@ export const pathSchema = z.string().min(1);
 
 export const dirField = pathSchema.default(".").describe("The folder of the data files, relative to the job file.");
 
-/** The fields of a format whose rows come from one file. */
-export const fileFields = {
-  dir: dirField,
-  train: pathSchema.describe("The training file. A name that ends in .gz is decompressed."),
-  test: pathSchema.optional().describe("The test file."),
-};
+const fractionSchema = z.number().gt(0).lt(1);
+
+/** The fields of a format that reads files, where `file` is what gives it one run of rows. */
+function fieldsFor<File extends z.ZodType>(file: File) {
+  const files = z.union([file, z.array(file).min(1)]);
+  return {
+    dir: dirField,
+    train: files.describe("The training files: a path or pattern, or a list. A name that ends in .gz is decompressed."),
+    validation: z
+      .union([files, fractionSchema])
+      .optional()
+      .describe("The validation files, or the fraction of the training rows to hold out."),
+    test: files.optional().describe("The test files."),
+    split: z
+      .enum(["batches", "files"])
+      .default("batches")
+      .describe("What trainers divide: each batch, of data that all hold, or the training files."),
+    maxBadRows: z
+      .int()
+      .min(0)
+      .max(1_000_000)
+      .default(0)
+      .describe("How many bad rows may be skipped, in the training, validation and test data together."),
+  };
+}
+
+/** The fields of a format whose rows come from one path at a time. */
+export const fileFields = fieldsFor(pathSchema);
+
+/** The fields of a format that has a file for each input, by the input's name. */
+export const filePerInputFields = fieldsFor(z.record(z.string(), pathSchema));

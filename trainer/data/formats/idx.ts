@@ -5,15 +5,11 @@ import { UsageError } from "../../errors.js";
 import { ArrayCell, type NumberArray } from "../cells.js";
 import { readBytes } from "../files.js";
 import { limits } from "../limits.js";
-import { dirField, pathSchema, type Chunk, type Table } from "./format.js";
-
-const filesSchema = z.record(z.string(), pathSchema);
+import { filePerInputFields, type Chunk, type Table } from "./format.js";
 
 export const idxSchema = z.strictObject({
   format: z.literal("idx").describe("The binary arrays of MNIST, with a file for each input."),
-  dir: dirField,
-  train: filesSchema.describe("The training file of each input, by the input's name."),
-  test: filesSchema.optional().describe("The test file of each input, by the input's name."),
+  ...filePerInputFields,
 });
 
 const blockBytes = 2 ** 20;

@@ -53,21 +53,12 @@ function fromOneFile<Options extends DataOptions>(format: Format<Options, string
   };
 }
 
-/** Streams `file` in the job's format. It yields a row at least, or throws. */
-export async function* readChunks<Name extends keyof OptionsByFormat>(
+/** Streams `file` in the job's format. */
+export function readChunks<Name extends keyof OptionsByFormat>(
   file: Files,
   options: OptionsByFormat[Name] & { format: Name },
   wanted: readonly string[],
-): AsyncGenerator<Chunk> {
+): AsyncIterable<Chunk> {
   const format: Format<OptionsByFormat[Name], Files> = formats[options.format];
-  let empty = true;
-  for await (const chunk of format(file, options, wanted)) {
-    empty = false;
-    yield chunk;
-  }
-  if (empty) throw new UsageError(`${nameOf(file)}: the file has no rows`);
-}
-
-function nameOf(file: Files): string {
-  return typeof file === "string" ? file : Object.values(file).join(" and ");
+  return format(file, options, wanted);
 }

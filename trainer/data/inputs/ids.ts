@@ -61,11 +61,10 @@ export const idsInput: InputType<Options, Encoding> = {
   },
 };
 
-function assume({ name, options, bound }: Input<Options>): Encoding {
-  const { sequence, shape, below = bound?.below } = options;
+function assume({ name, options }: Input<Options>): Encoding {
+  const { sequence, shape, below } = options;
   const refuse = (need: string): UsageError => new UsageError(`inputs.${name}: random data needs ${need}`);
   if (below === undefined) throw refuse("`below`, the number of different ids");
-  if (bound && below > bound.below) throw refuse(`a \`below\` of at most ${bound.below} (${bound.why}), not ${below}`);
   requireMaxLength({ name, options });
   if (sequence) return { type: "ids", sequence, below };
   if (shape) return { type: "ids", shape, below };
@@ -146,11 +145,10 @@ function idIn(cell: Cell): number {
   return typeof cell === "boolean" ? NaN : numberIn(cell, ".");
 }
 
-function idChecker({ name, options, bound }: Input<Options>): NumberCheck {
-  const own = options.below
+function idChecker({ name, options }: Input<Options>): NumberCheck {
+  const { below, why } = options.below
     ? { below: options.below, why: `inputs.${name}.below` }
     : { below: limits.ids, why: "ids have 32 bits" };
-  const { below, why } = bound && bound.below < own.below ? bound : own;
   return (cell, column) => {
     const id = idIn(cell);
     if (!Number.isInteger(id) || id < 0) {

@@ -6,23 +6,17 @@ import type { Row } from "../cells.js";
 import type { DecimalMark } from "../numerals.js";
 import type { Store, Values } from "../store.js";
 
-/** A limit that the model sets on an input's ids. */
-export interface Bound {
-  below: number;
-  /** For messages, such as "the rows of layer embed". */
-  why: string;
-}
-
-/** By input name. */
-export type Bounds = Record<string, Bound>;
-
-export const roleNames = { train: "training data", test: "test data" };
+export const roleNames = {
+  train: "training data",
+  part: "training files of this trainer",
+  validation: "validation data",
+  test: "test data",
+};
 export type Role = keyof typeof roleNames;
 
 export interface Input<Options> {
   name: string;
   options: Options;
-  bound?: Bound;
 }
 
 /** An input of the job, and where its cells are in one file. */

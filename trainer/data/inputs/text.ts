@@ -132,7 +132,9 @@ function encoder(binding: Binding<Options>, { vocabulary, end }: Encoding): Enco
       const share = `${unknown} of ${total} ${unit} (${((100 * unknown) / total).toFixed(1)}%) are unknown`;
       return [
         ...(role === "train" ? [size] : []),
-        ...(role === "test" || unknown > 0 ? [`${name} in the ${roleNames[role]}: ${share}`] : []),
+        ...(role === "test" || role === "validation" || unknown > 0
+          ? [`${name} in the ${roleNames[role]}: ${share}`]
+          : []),
         ...lengths.review(role),
       ];
     },

@@ -1,0 +1,48 @@
+// From the paths and patterns that a user gives to the files that they stand for.
+
+import { existsSync } from "node:fs";
+import { dirname, relative, resolve, sep } from "node:path";
+import { UsageError } from "../errors.js";
+import type { Files } from "./formats/index.js";
+
+/** A path or pattern, a path for each input, or a list of either. */
+export type FileSet = Files | readonly Files[];
+
+/** Makes every path of `set` start at `dir`. */
+export function resolveFiles(dir: string, set: FileSet): Files[] {
+  return [set]
+    .flat()
+    .map((file) =>
+      typeof file === "string"
+        ? resolve(dir, file)
+        : Object.fromEntries(Object.entries(file).map(([input, path]) => [input, resolve(dir, path)])),
+    );
+}
+
+/** The files of `set` in its order, with each pattern replaced by its matches. */
+export async function listFiles(set: FileSet): Promise<Files[]> {
+  const lists = await Promise.all(
+    [set].flat().map(async (file) => (typeof file === "string" ? matchesOf(file) : [file])),
+  );
+  return lists.flat();
+}
+
+/** What exists is taken as written, so a file or folder may have a name like `data [old]`. */
+async function matchesOf(path: string): Promise<string[]> {
+  if (existsSync(path)) return [path];
+  let cwd = resolve(path);
+  while (!existsSync(cwd) && cwd !== dirname(cwd)) cwd = dirname(cwd);
+  const pattern = relative(cwd, path).replaceAll(sep, "/");
+  const { glob, isDynamicPattern } = await import("tinyglobby");
+  if (!isDynamicPattern(pattern)) return [path];
+  const matches = await glob(pattern, { cwd, onlyFiles: false, expandDirectories: false });
+  if (matches.length === 0) throw new UsageError(`${path}: no file has this name or matches it as a pattern`);
+  return matches.toSorted().map((match) => resolve(cwd, match));
+}
+
+/** For messages. */
+export function nameOf(set: FileSet): string {
+  const [first, ...others] = [set].flat();
+  const name = typeof first === "string" ? first : Object.values(first).join(" and ");
+  return others.length > 0 ? `${name} and ${others.length} more` : name;
+}

@@ -1,0 +1,35 @@
+// Makes seeded rows that fit a job's inputs.
+
+import { Random } from "../../compute/index.js";
+import type { Constraint } from "../../gradientmachine/index.js";
+import { UsageError } from "../errors.js";
+import { breachesIn } from "./constraints.js";
+import { typeOf, type Encoding } from "./inputs/index.js";
+import { storesFor, type DataSpec } from "./read.js";
+import { checkHeldBytes, finishRows, rowBytesOf, type Rows } from "./store.js";
+
+export function assumeEncoding({ inputs }: DataSpec): Encoding {
+  return Object.fromEntries(
+    Object.entries(inputs).map(([name, options]) => [name, typeOf(options).assume({ name, options })]),
+  );
+}
+
+export function randomRows(
+  spec: DataSpec,
+  encoding: Encoding,
+  count: number,
+  seed: number,
+  constraints: readonly Constraint[],
+): Rows {
+  const stores = storesFor(spec, encoding, Object.keys(spec.inputs));
+  checkHeldBytes("data.rows", count, rowBytesOf(stores));
+  for (const [name, store] of Object.entries(stores)) {
+    const values = store.add(store.rowSize, count);
+    const input = { name, options: spec.inputs[name] };
+    typeOf(encoding[name]).randomize(values, encoding[name], new Random(seed, "data", name), input);
+  }
+  const rows = finishRows(stores, count);
+  for (const { input, expected, found } of breachesIn(rows, constraints))
+    throw new UsageError(`inputs.${input}: the model expects ${expected}, but the random data has ${found}`);
+  return rows;
+}

@@ -1,0 +1,74 @@
+// Orders, measures and joins encoded rows.
+
+import type { Random } from "../../compute/index.js";
+import type { Rows, Sequences, Values } from "./store.js";
+
+/** The numbers below `count`: in order, or shuffled by `random`. */
+export function rowOrder(count: number, random?: Random): Uint32Array {
+  const order = new Uint32Array(count);
+  for (let i = 0; i < count; i++) {
+    const j = random ? random.below(i + 1) : i;
+    order[i] = order[j];
+    order[j] = i;
+  }
+  return order;
+}
+
+/** Zeros, of the same type as `model`. */
+export function arrayLike<T extends ArrayBufferView>(model: T, length: number): T {
+  return new (model.constructor as new (length: number) => T)(length);
+}
+
+/** The bytes of the values, and four for the length of each sequence. */
+export function bytesOf({ count, values }: Rows): number {
+  return Object.values(values).reduce(
+    (sum, held) => sum + ("starts" in held ? held.values.byteLength + 4 * count : held.byteLength),
+    0,
+  );
+}
+
+/** One or more pieces of the same inputs, end to end. */
+export function joinRows(pieces: readonly Rows[]): Rows {
+  if (pieces.length === 1) return pieces[0];
+  const count = pieces.reduce((sum, piece) => sum + piece.count, 0);
+  const join = (name: string): Values | Sequences => {
+    const parts = pieces.map(({ values }) => values[name]);
+    return "starts" in parts[0] ? joinSequences(parts as Sequences[], count) : joinValues(parts as Values[]);
+  };
+  return { count, values: Object.fromEntries(Object.keys(pieces[0].values).map((name) => [name, join(name)])) };
+}
+
+function joinValues(parts: readonly Values[]): Values {
+  const length = parts.reduce((sum, part) => sum + part.length, 0);
+  const joined = arrayLike(parts[0], length);
+  parts.reduce((offset, part) => (joined.set(part, offset), offset + part.length), 0);
+  return joined;
+}
+
+function joinSequences(parts: readonly Sequences[], count: number): Sequences {
+  const starts = new Uint32Array(count + 1);
+  let row = 0;
+  for (const part of parts) {
+    const offset = starts[row];
+    for (let at = 1; at < part.starts.length; at++) starts[++row] = offset + part.starts[at];
+  }
+  return { values: joinValues(parts.map(({ values }) => values)), starts, width: parts[0].width };
+}
+
+export function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
+  const starts = new Uint32Array(rows.length + 1);
+  rows.forEach((row, i) => (starts[i + 1] = starts[i] + from.starts[row + 1] - from.starts[row]));
+  const { width } = from;
+  const values = arrayLike(from.values, starts[rows.length] * width);
+  rows.forEach((row, i) =>
+    values.set(from.values.subarray(from.starts[row] * width, from.starts[row + 1] * width), starts[i] * width),
+  );
+  return { values, starts, width };
+}
+
+/** Copies `rows` of `width` values to the start of `to`. */
+export function chooseValues(from: Values, width: number, rows: Uint32Array, to: Values): Values {
+  if (width === 1) rows.forEach((row, i) => (to[i] = from[row]));
+  else rows.forEach((row, i) => to.set(from.subarray(row * width, (row + 1) * width), i * width));
+  return to;
+}

@@ -1,0 +1,113 @@
+// Walks the rows of several files as if they were all in the first, and gives a fault in a cell its place.
+
+import { UsageError } from "../errors.js";
+import type { BadRows } from "./bad-rows.js";
+import { CellError, describe, type Cell, type Row } from "./cells.js";
+import type { Chunk, Table } from "./formats/format.js";
+import { readChunks, type DataOptions, type Files } from "./formats/index.js";
+import { nameOf } from "./paths.js";
+
+export interface Route {
+  readonly data: DataOptions;
+  readonly files: readonly Files[];
+  readonly badRows: BadRows;
+  /** The names that `columnsIn` will look for. */
+  readonly wanted: readonly string[];
+  /** The positions in one file of the groups of columns that are read. */
+  columnsIn(table: Table): number[][];
+  /** Gets lines for the user on how each file was read. */
+  readonly notes?: string[];
+}
+
+/** Consecutive rows of one file, with their cells where the first file has them. */
+export class Stretch {
+  /** The indices in `chunk` of the rows that are not known to be bad. */
+  readonly rows: number[] = [];
+
+  /** `file` is an index into the route's files, and `offset` the number of that file's rows before these. */
+  constructor(
+    private readonly route: Route,
+    readonly chunk: Chunk,
+    readonly columns: readonly number[][],
+    readonly file: number,
+    readonly offset: number,
+  ) {
+    const bad = route.badRows.in(nameOf(route.files[file]));
+    for (let row = 0; row < chunk.rows.length; row++) if (bad.size === 0 || !bad.has(offset + row)) this.rows.push(row);
+  }
+
+  /** Visits `rows`, and returns those in which `visit` found no fault. */
+  visit(rows: readonly number[], visit: (row: Row, index: number) => void): number[] {
+    return rows.filter((index) => {
+      try {
+        visit(this.chunk.rows[index], index);
+        return true;
+      } catch (error) {
+        if (!(error instanceof CellError)) throw error;
+        this.reject(index, error);
+        return false;
+      }
+    });
+  }
+
+  /** Throws if the job allows no more bad rows. */
+  reject(row: number, { column, item, message }: CellError): void {
+    const name = this.chunk.table.names?.[column];
+    const fault = `${this.chunk.locate(row, column, item)}, column ${name ? describe(name) : column}: ${message}`;
+    this.route.badRows.add(nameOf(this.route.files[this.file]), this.offset + row, fault);
+  }
+}
+
+export async function* walk(route: Route): AsyncGenerator<Stretch> {
+  const { data, files, badRows, wanted, notes } = route;
+  let first: { table: Table; columns: number[][] } | undefined;
+  for (const [index, file] of files.entries()) {
+    let align: ((chunk: Chunk) => Chunk) | undefined;
+    let offset = 0;
+    for await (const chunk of readChunks(file, data, wanted)) {
+      for (const fault of chunk.faults ?? []) badRows.add(nameOf(file), fault, fault);
+      if (chunk.rows.length === 0) continue;
+      const { table } = chunk;
+      if (!align) {
+        const columns = route.columnsIn(table);
+        first ??= { table, columns };
+        checkDecimals(first.table, table);
+        const source = files.length > 1 ? nameOf(files) : table.source;
+        align = aligner({ ...first.table, source }, first.columns.flat(), columns.flat());
+        notes?.push(...(table.notes ?? []));
+      }
+      yield new Stretch(route, align(chunk), first!.columns, index, offset);
+      offset += chunk.rows.length;
+    }
+    // Programs that write a table in parts often leave some empty.
+    if (offset === 0) notes?.push(`${nameOf(file)}: the file has no rows`);
+  }
+}
+
+export function noRowsIn(files: readonly Files[], badRows: BadRows): UsageError {
+  const besides = files.some((file) => badRows.in(nameOf(file)).size > 0)
+    ? ` but bad ones, such as\n${badRows.record.at(-1)}`
+    : "";
+  return new UsageError(`${nameOf(files)}: ${files.length > 1 ? "the files have" : "the file has"} no rows${besides}`);
+}
+
+function checkDecimals(first: Table, later: Table): void {
+  if (first.decimal === later.decimal) return;
+  throw new UsageError(
+    `${later.source}: the decimal mark seems to be "${later.decimal}", but "${first.decimal}" in ${first.source}; ` +
+      "set data.decimal, and write numbers alike in all the files",
+  );
+}
+
+/** Moves the cells at the positions `from` to the positions `to`, which they have in `table`. */
+function aligner(table: Table, to: readonly number[], from: readonly number[]): (chunk: Chunk) => Chunk {
+  if (to.every((column, at) => column === from[at])) return (chunk) => ({ ...chunk, table });
+  const sources = Array<number>(table.width).fill(from[0]);
+  to.forEach((column, at) => (sources[column] = from[at]));
+  return (chunk) => ({
+    table,
+    rows: chunk.rows.map((row) => sources.map((source): Cell => row[source])),
+    locate: (row, column, item) => chunk.locate(row, sources[column], item),
+    text: (row, column) => chunk.text(row, sources[column]),
+  });
+}
