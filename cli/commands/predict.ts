@@ -16,7 +16,7 @@ const withModelFlags = (command: Argv): Argv<ModelFlags> =>
     .positional("file", {
       type: "string",
       array: true,
-      describe: "Data files or patterns in the job's format; for IDX, INPUT=FILE for each input",
+      describe: "Data files or patterns in the job's format; for IDX and npy, INPUT=FILE for each input",
     })
     .options(commonFlags);
 

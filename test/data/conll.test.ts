@@ -1,8 +1,7 @@
-import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
-import { load, refusal, reread, sequences, write, type Loaded } from "./support.js";
+import { fixture, load, refusal, reread, sequences, write, type Loaded } from "./support.js";
 
-const atis = fileURLToPath(new URL("../fixtures/data/atis.conllu", import.meta.url));
+const atis = fixture("atis.conllu");
 
 function tagged(train: string, words: string | number, tags: string | number, later?: string): Promise<Loaded> {
   const inputs = { words: { type: "text", column: words }, tags: { type: "class", sequence: true, column: tags } };

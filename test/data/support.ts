@@ -93,3 +93,8 @@ export async function refusal(reading: Promise<unknown>): Promise<string> {
   expect(error).toBeInstanceOf(UsageError);
   return (error as UsageError).message;
 }
+
+/** The path of a file or folder in test/fixtures/data. */
+export function fixture(name: string): string {
+  return fileURLToPath(new URL(`../fixtures/data/${name}`, import.meta.url));
+}

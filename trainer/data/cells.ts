@@ -2,7 +2,8 @@
 
 import { parseFormatted, parseNumber, type DecimalMark } from "./numerals.js";
 
-export type NumberArray = Uint8Array | Int8Array | Int16Array | Int32Array | Float32Array | Float64Array;
+export type NumberArray =
+  Uint8Array | Uint16Array | Uint32Array | Int8Array | Int16Array | Int32Array | Float32Array | Float64Array;
 
 /** A row-major array from a binary file. */
 export class ArrayCell {

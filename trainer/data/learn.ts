@@ -1,7 +1,7 @@
 // Learns an encoding from the training files.
 
 import type { BadRows } from "./bad-rows.js";
-import { ColumnFinder, namesIn, type Placement } from "./columns.js";
+import { ColumnFinder, type Placement } from "./columns.js";
 import type { Table } from "./formats/format.js";
 import type { Files } from "./formats/index.js";
 import type { HoldOut } from "./hold-out.js";
@@ -24,7 +24,7 @@ export async function learnEncoding(
   holdOut?: HoldOut,
 ): Promise<Learned> {
   const inputs = Object.entries(spec.inputs);
-  const wanted = namesIn(inputs.flatMap(([name, options]) => columnsOf(name, options)));
+  const wanted = inputs.flatMap(([name, options]) => columnsOf(name, options));
   let placements: Placement[] | undefined;
   const columnsIn = (table: Table): number[][] => {
     const finder = new ColumnFinder(table);

@@ -16,6 +16,10 @@ export const limits = {
   /** Distinct tokens that are counted in the training data, and those of them that are kept. */
   distinctTokens: 2 ** 22,
   vocabulary: 2 ** 20,
+  /** Levels of folders within a folder of data. */
+  folderDepth: 32,
+  /** Values in the wanted columns of one Parquet row group, which is decoded whole. */
+  rowGroupValues: 2 ** 27,
   /** Encoded bytes of a file that is held in memory. */
   heldBytes: 2 ** 31,
 } as const;

@@ -4,7 +4,7 @@ import type { Constraint } from "../../gradientmachine/index.js";
 import { UsageError } from "../errors.js";
 import { BadRows } from "./bad-rows.js";
 import { CellError } from "./cells.js";
-import { ColumnFinder, namesIn, type Column, type Placement } from "./columns.js";
+import { ColumnFinder, type Column, type Placement } from "./columns.js";
 import { breachesIn } from "./constraints.js";
 import type { Table } from "./formats/format.js";
 import type { DataOptions, Files } from "./formats/index.js";
@@ -78,7 +78,7 @@ export function walkEncoded(
     });
     return [...groups, kept];
   };
-  return walk({ data: spec.data, files, badRows, wanted: namesIn([...named, ...keep]), columnsIn, notes });
+  return walk({ data: spec.data, files, badRows, wanted: [...named, ...keep], columnsIn, notes });
 }
 
 /** Encoded rows, and their indices in the chunk that they came from. */

@@ -3,6 +3,7 @@
 import { UsageError } from "../errors.js";
 import type { BadRows } from "./bad-rows.js";
 import { CellError, describe, type Cell, type Row } from "./cells.js";
+import type { Column } from "./columns.js";
 import type { Chunk, Table } from "./formats/format.js";
 import { readChunks, type DataOptions, type Files } from "./formats/index.js";
 import { nameOf } from "./paths.js";
@@ -11,8 +12,8 @@ export interface Route {
   readonly data: DataOptions;
   readonly files: readonly Files[];
   readonly badRows: BadRows;
-  /** The names that `columnsIn` will look for. */
-  readonly wanted: readonly string[];
+  /** The columns that `columnsIn` will look for. */
+  readonly wanted: readonly Column[];
   /** The positions in one file of the groups of columns that are read. */
   columnsIn(table: Table): number[][];
   /** Gets lines for the user on how each file was read. */

@@ -32,9 +32,14 @@ export interface Chunk {
 
 /**
  * Streams `file` in order, in chunks of bounded size. `wanted` holds the column names that the caller will look for;
- * a format may use them to find its header, or to leave other columns unread.
+ * a format may use them to find its header. `columns` are all that will be read, with numbers and ranges among them.
  */
-export type Format<Options, File> = (file: File, options: Options, wanted: readonly string[]) => AsyncIterable<Chunk>;
+export type Format<Options, File> = (
+  file: File,
+  options: Options,
+  wanted: readonly string[],
+  columns: readonly (string | number)[],
+) => AsyncIterable<Chunk>;
 
 /** Names that differ only in letter case, Unicode form or the spaces around them fold to the same text. */
 export function foldName(name: string): string {

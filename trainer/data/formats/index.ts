@@ -2,12 +2,15 @@
 
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
+import { namesIn, type Column } from "../columns.js";
 import { conllSchema, readConll } from "./conll.js";
 import { csvSchema, readCsv } from "./csv.js";
 import { dirField, type Chunk, type Format } from "./format.js";
 import { idxSchema, readIdx } from "./idx.js";
 import { jsonlSchema, readJsonl } from "./jsonl.js";
 import { libsvmSchema, readLibsvm } from "./libsvm.js";
+import { npySchema, readNpy } from "./npy.js";
+import { parquetSchema, readParquet } from "./parquet.js";
 import { plainTextSchema, readPlainText } from "./text.js";
 
 const randomSchema = z.strictObject({
@@ -24,6 +27,8 @@ export const dataSchema = z
     libsvmSchema,
     conllSchema,
     plainTextSchema,
+    npySchema,
+    parquetSchema,
     randomSchema,
   ])
   .describe("Where the rows come from.");
@@ -40,15 +45,17 @@ const formats: { [Name in keyof OptionsByFormat]: Format<OptionsByFormat[Name], 
   libsvm: fromOneFile(readLibsvm),
   conll: fromOneFile(readConll),
   text: fromOneFile(readPlainText),
+  parquet: fromOneFile(readParquet),
   idx: readIdx,
+  npy: readNpy,
   random: () => {
     throw new UsageError("data.format is random, so the job does not say how to read a file");
   },
 };
 
 function fromOneFile<Options extends DataOptions>(format: Format<Options, string>): Format<Options, Files> {
-  return (file, options, wanted) => {
-    if (typeof file === "string") return format(file, options, wanted);
+  return (file, options, wanted, columns) => {
+    if (typeof file === "string") return format(file, options, wanted, columns);
     throw new UsageError(`${options.format} data is one file, not a file for each input`);
   };
 }
@@ -57,8 +64,8 @@ function fromOneFile<Options extends DataOptions>(format: Format<Options, string
 export function readChunks<Name extends keyof OptionsByFormat>(
   file: Files,
   options: OptionsByFormat[Name] & { format: Name },
-  wanted: readonly string[],
+  columns: readonly Column[],
 ): AsyncIterable<Chunk> {
   const format: Format<OptionsByFormat[Name], Files> = formats[options.format];
-  return format(file, options, wanted);
+  return format(file, options, namesIn(columns), columns);
 }

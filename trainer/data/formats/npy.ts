@@ -1,0 +1,74 @@
+// Reads NumPy's .npy: a header that is a Python dictionary, then one array.
+
+import { z } from "zod";
+import { UsageError } from "../../errors.js";
+import { elementsOf, readArrays } from "./arrays.js";
+import type { ArrayHeader, ByteStream, ElementType } from "./arrays.js";
+import { filePerInputFields, type Format } from "./format.js";
+
+export const npySchema = z.strictObject({
+  format: z.literal("npy").describe("NumPy's arrays, with a file for each input."),
+  ...filePerInputFields,
+});
+
+export const readNpy: Format<unknown, string | Record<string, string>> = (files, _options, wanted) =>
+  readArrays(files, wanted, { noun: "a .npy file", readHeader });
+
+const maxHeaderBytes = 2 ** 16;
+
+async function readHeader(stream: ByteStream): Promise<ArrayHeader> {
+  const refuse = (cause: string): UsageError => new UsageError(`${stream.path}: ${cause}`);
+  const start = await stream.read(8);
+  if (start?.toString("latin1", 0, 6) !== "\x93NUMPY") {
+    throw refuse("expected the header of a .npy file; if it is an .npz archive, unzip it and name the files inside");
+  }
+  const lengthBytes = start[6] === 1 ? 2 : 4;
+  const length = (await stream.read(lengthBytes))?.readUIntLE(0, lengthBytes) ?? Infinity;
+  const header = length <= maxHeaderBytes ? ((await stream.read(length))?.toString() ?? "") : "";
+
+  const [, order, type] = /'descr': *(?:'([<>|=])(\w+)|\[)/.exec(header) ?? [];
+  const [, fortran] = /'fortran_order': *(True|False)/.exec(header) ?? [];
+  const [, lengths] = /'shape': *\(([\d, L]*)\)/.exec(header) ?? [];
+  if (!fortran || lengths === undefined) throw refuse("the .npy header is damaged or cut short");
+
+  const element = elementTypeOf(type, stream.path);
+  if (!element) {
+    const found = type === undefined ? "records" : type === "O" ? "Python objects" : `the type ${type}`;
+    throw refuse(`expected an array of real numbers or booleans, found ${found}; convert it with astype("float32")`);
+  }
+  const shape = lengths.match(/\d+/g)?.map(Number);
+  if (!shape) throw refuse("expected an array with an axis of rows, found a single number");
+  if (fortran === "True") {
+    throw refuse("the array is in Fortran order, so its rows cannot be streamed; save numpy.ascontiguousarray(array)");
+  }
+  return { shape, element, isBigEndian: order === ">" };
+}
+
+function elementTypeOf(type: string, path: string): ElementType | undefined {
+  function exactly(value: bigint): number {
+    if (Number.isSafeInteger(Number(value))) return Number(value);
+    throw new UsageError(
+      `${path}: expected integers below 2⁵³, found ${value}; to round them, save the array as floats`,
+    );
+  }
+  return new Map<string, ElementType>([
+    ["b1", elementsOf(Uint8Array)],
+    ["u1", elementsOf(Uint8Array)],
+    ["u2", elementsOf(Uint16Array)],
+    ["u4", elementsOf(Uint32Array)],
+    ["u8", { bytes: 8, decode: (buffer) => Float64Array.from(new BigUint64Array(buffer), exactly) }],
+    ["i1", elementsOf(Int8Array)],
+    ["i2", elementsOf(Int16Array)],
+    ["i4", elementsOf(Int32Array)],
+    ["i8", { bytes: 8, decode: (buffer) => Float64Array.from(new BigInt64Array(buffer), exactly) }],
+    ["f2", { bytes: 2, decode: (buffer) => Float32Array.from(new Uint16Array(buffer), fromHalf) }],
+    ["f4", elementsOf(Float32Array)],
+    ["f8", elementsOf(Float64Array)],
+  ]).get(type);
+}
+
+function fromHalf(bits: number): number {
+  const [sign, exponent, fraction] = [bits >> 15 ? -1 : 1, (bits >> 10) & 31, bits & 1023];
+  if (exponent === 31) return fraction ? NaN : sign * Infinity;
+  return sign * (exponent ? (1024 + fraction) * 2 ** (exponent - 25) : fraction * 2 ** -24);
+}
