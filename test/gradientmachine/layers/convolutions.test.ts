@@ -68,3 +68,16 @@ test.for(["conv", "convTranspose"])("%s and both its gradients", async (type) =>
   });
   await fc.assert(property, { seed: 1, numRuns: 30 });
 });
+
+test("a recurrence may convolve its state, but not in groups", async () => {
+  const recurrence = (groups: number) => {
+    const [x, weight] = [new t.Variable([6, 2, 2, 4]), new t.Variable([4, 4 / groups, 1, 1])];
+    const step = ([state]: t.Tensor[]) => [
+      t.add(x, t.convolve(state, weight, { stride: [1, 1], padding: [0, 0], groups })),
+    ];
+    const [y] = t.recur({ steps: 2, reverse: false }, [x.shape], step);
+    return [y, ...t.gradients(t.square(y), [x, weight])];
+  };
+  expect(await t.errorAgainstJudge(cpu, recurrence(1))).toBeLessThan(t.TOLERANCE.f32);
+  expect(() => recurrence(2)).toThrow("cannot read the state of a recurrence");
+});
