@@ -1,6 +1,8 @@
 import fc from "fast-check";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
+import { splitUnquoted } from "../../dist/trainer/data/formats/csv-unquoted.js";
+import { parseNumber } from "../../dist/trainer/data/numerals.js";
 import { load, plain, refusal, reread, write, type Inputs, type Loaded } from "./support.js";
 
 const named = { x: { type: "dense", columns: ["width", "mass"] }, label: { type: "class", column: "kind" } };
@@ -157,4 +159,20 @@ test("any text and any float32 survive a round trip", async () => {
     });
   });
   await fc.assert(property, { seed: 1, numRuns: 60 });
+});
+
+test("a number that is read in place is the one that its text writes, and gives that text back", () => {
+  const cell = fc.oneof(
+    fc.stringMatching(/^-?[0-9]{0,9}(\.0{0,7}[0-9]{0,9})?$/),
+    fc.string({ unit: fc.constantFrom(..."0019.-e ") }),
+  );
+  const property = fc.property(fc.array(cell, { minLength: 1 }), (cells) => {
+    const [row] = splitUnquoted(`${cells.join(",")}\n`, ",", true);
+    expect(row.map(String)).toEqual(cells);
+    const numbers = cells.map((text) => (text.trim() === "" ? NaN : Number(text)));
+    expect(cells.map((text) => parseNumber(text))).toEqual(numbers);
+    expect(row.map((field) => (typeof field === "number" ? field : parseNumber(field)))).toEqual(numbers);
+  });
+  fc.assert(property, { seed: 1, numRuns: 300 });
+  expect(splitUnquoted("-12.5,0.000001,7\n", ",", true)).toEqual([[-12.5, 1e-6, 7]]);
 });

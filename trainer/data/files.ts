@@ -83,8 +83,14 @@ export async function* readText(path: string): AsyncGenerator<TextBlock> {
   yield { text: `${unfinished}${decode()}\n`, line, last: true };
 }
 
-/** Yields the lines that are not blank, a block at a time, with the number of each. */
-export async function* readLines(path: string): AsyncGenerator<{ texts: string[]; lines: number[] }> {
+export interface Lines {
+  texts: string[];
+  /** The number of each, from 1. */
+  lines: number[];
+}
+
+/** Yields the lines that are not blank, a block at a time. */
+export async function* readLines(path: string): AsyncGenerator<Lines> {
   for await (const block of readText(path)) {
     const texts: string[] = [];
     const lines: number[] = [];
@@ -96,6 +102,25 @@ export async function* readLines(path: string): AsyncGenerator<{ texts: string[]
     }
     if (texts.length > 0) yield { texts, lines };
   }
+}
+
+/** The lines that `parse` takes, each with its result, and the message of the UsageError that it throws for each other. */
+export function parseLines<T>(
+  block: Lines,
+  parse: (text: string, line: number) => T,
+): Lines & { parsed: T[]; faults: string[] } {
+  const [texts, lines, parsed, faults]: [string[], number[], T[], string[]] = [[], [], [], []];
+  for (const [at, text] of block.texts.entries()) {
+    try {
+      parsed.push(parse(text, block.lines[at]));
+      texts.push(text);
+      lines.push(block.lines[at]);
+    } catch (error) {
+      if (!(error instanceof UsageError)) throw error;
+      faults.push(error.message);
+    }
+  }
+  return { texts, lines, parsed, faults };
 }
 
 export function countLineBreaks(text: string): number {

@@ -139,13 +139,13 @@ class Loader {
     const notes: string[] = [];
     for await (const stretch of walkEncoded(spec, encoding, read, selection, notes)) {
       const isHeldOut = this.#holdOut?.(stretch);
-      for (const piece of kept.encoder.encode(
+      for (const { rows } of kept.encoder.encode(
         stretch,
         isHeldOut ? stretch.rows.filter((row) => !isHeldOut(row)) : stretch.rows,
       ))
-        if (!readsAll || isOwn(stretch.file)) await kept.collector.add(piece);
-      for (const piece of heldOut.encoder.encode(stretch, isHeldOut ? stretch.rows.filter(isHeldOut) : []))
-        await heldOut.collector.add(piece);
+        if (!readsAll || isOwn(stretch.file)) await kept.collector.add(rows);
+      for (const { rows } of heldOut.encoder.encode(stretch, isHeldOut ? stretch.rows.filter(isHeldOut) : []))
+        await heldOut.collector.add(rows);
     }
     if (trainers === 1 && kept.collector.count === 0) throw noRowsIn(files, this.#badRows);
     if (this.#holdOut && heldOut.collector.count === 0)
@@ -160,7 +160,7 @@ class Loader {
     const encoder = new RowEncoder(this.spec, encoding, selection);
     const collector = new Collector(nameOf(files));
     for await (const stretch of walkEncoded(this.spec, encoding, files, selection, notes))
-      for (const piece of encoder.encode(stretch, stretch.rows)) await collector.add(piece);
+      for (const { rows } of encoder.encode(stretch, stretch.rows)) await collector.add(rows);
     if (collector.count === 0) throw noRowsIn(files, this.#badRows);
     notes.push(...encoder.review(role));
     return collector.finish();

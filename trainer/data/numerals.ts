@@ -5,17 +5,30 @@ export type DecimalMark = "." | ",";
 /** Stricter than `Number`, which also takes blanks, hexadecimal and "Infinity". */
 const numeral = /^\s*[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?\s*$/i;
 
+/** A double holds so many digits and any power of ten below, so their quotient is rounded once, as `Number` rounds. */
+export const EXACT_DIGITS = 15;
+export const powersOfTen = Float64Array.from({ length: EXACT_DIGITS + 1 }, (_, power) => Number(`1e${power}`));
+
 /** The number that `text` writes in plain or scientific notation, or NaN. */
 export function parseNumber(text: string, decimal: DecimalMark = "."): number {
-  // Short whole numbers, such as pixels and indices, are most of what is read.
-  let whole = 0;
-  let length = 0;
-  for (; length < text.length && length < 9; length++) {
-    const digit = text.charCodeAt(length) - 48;
-    if (digit < 0 || digit > 9) break;
-    whole = whole * 10 + digit;
+  // Short plain numbers are most of what is read.
+  if (text.length <= EXACT_DIGITS) {
+    const mark = decimal.charCodeAt(0);
+    const start = text.startsWith("-") ? 1 : 0;
+    let digits = 0;
+    let point = -1;
+    let at = start;
+    for (; at < text.length; at++) {
+      const code = text.charCodeAt(at);
+      if (code >= 48 && code <= 57) digits = digits * 10 + (code - 48);
+      else if (code === mark && point < 0 && at > start) point = at;
+      else break;
+    }
+    if (at === text.length && at > start) {
+      const size = point < 0 ? digits : digits / powersOfTen[at - point - 1];
+      return start ? -size : size;
+    }
   }
-  if (length > 0 && length === text.length) return whole;
 
   if (decimal === ",") return text.includes(".") ? NaN : parseNumber(text.replace(",", "."));
   return numeral.test(text) ? Number(text) : NaN;

@@ -82,7 +82,10 @@ export function walkEncoded(
 }
 
 /** Encoded rows, and their indices in the chunk that they came from. */
-export type Piece = Rows & { readonly indices: readonly number[] };
+export interface Piece {
+  readonly rows: Rows;
+  readonly indices: readonly number[];
+}
 
 /** Encodes rows of the stretches of one `walkEncoded`. */
 export class RowEncoder {
@@ -105,7 +108,7 @@ export class RowEncoder {
     for (let start = 0; start < rows.length; start += this.#pieceRows) {
       const some = rows.slice(start, start + this.#pieceRows);
       const piece = this.#encode(stretch, this.#scout ? this.#scout.#encode(stretch, some).indices : some);
-      if (piece.count > 0) yield piece;
+      if (piece.rows.count > 0) yield piece;
     }
   }
 
@@ -137,7 +140,7 @@ export class RowEncoder {
       stretch.reject(indices[row], new CellError(columns.at(offset) ?? columns[0], expected, found));
       breaching.add(row);
     }
-    if (breaching.size === 0) return { ...rows, indices };
+    if (breaching.size === 0) return { rows, indices };
     return this.#encode(
       stretch,
       indices.filter((_, row) => !breaching.has(row)),
@@ -160,7 +163,7 @@ export async function* readRows(
   let isEmpty = true;
   for await (const stretch of walkEncoded(spec, encoding, files, selection)) {
     const keep = stretch.columns.at(-1)!;
-    for (const { indices, ...rows } of encoder.encode(stretch, stretch.rows)) {
+    for (const { rows, indices } of encoder.encode(stretch, stretch.rows)) {
       isEmpty = false;
       yield { ...rows, kept: indices.map((row) => keep.map((column) => stretch.chunk.text(row, column))) };
     }

@@ -3,8 +3,8 @@
 import { UsageError } from "../../errors.js";
 import { describe } from "../cells.js";
 import { ambiguousNumeral, parseFormatted, parseNumber, type DecimalMark } from "../numerals.js";
-import type { CsvOptions } from "./csv.js";
-import { isBlank, splitRows, type Field, type Split } from "./csv-rows.js";
+import { isBlank, splitRows, type Split } from "./csv-rows.js";
+import type { Field } from "./csv-unquoted.js";
 import { foldName, type Table } from "./format.js";
 
 export const sampleLines = 50;
@@ -23,7 +23,7 @@ export function chooseDelimiter(text: string, wanted: readonly string[]): string
   if (countWanted(text.split("\n", 1), wanted) > 0) return ",";
   let best = { delimiter: ",", count: 0 };
   for (const delimiter of ["\t", ";", ",", "|"].filter((candidate) => text.includes(candidate))) {
-    const sample = splitRows(text, delimiter, 1, sampleLines).rows.slice(0, sampleLines);
+    const sample = splitRows(text, { delimiter, quotes: true }, 1, { enough: sampleLines }).rows.slice(0, sampleLines);
     const { count } = commonestWidth(sample.filter((row) => row.length > 1));
     if (count > best.count) best = { delimiter, count };
   }
@@ -32,8 +32,8 @@ export function chooseDelimiter(text: string, wanted: readonly string[]): string
 
 export function findLayout(
   source: string,
-  { rows, lines }: Split,
-  options: CsvOptions,
+  { rows, lines }: Pick<Split, "rows" | "lines">,
+  options: { delimiter: string; header?: boolean; decimal?: DecimalMark },
   wanted: readonly string[],
 ): Layout {
   const sample = rows.slice(0, sampleLines).map((row) => row.map(String));

@@ -3,15 +3,21 @@
 import { createRequire } from "node:module";
 import type { ParseResult, Parser } from "papaparse";
 import { countLineBreaks } from "../files.js";
+import { splitUnquoted, type Field } from "./csv-unquoted.js";
 
-/** A cell's text or, where `String` gives that text back, its whole number. */
-export type Field = string | number;
+export interface Dialect {
+  delimiter: string;
+  /** Whether a quote that starts a cell opens it. With "paired", only if it closes before the next delimiter. */
+  quotes: boolean | "paired";
+  /** Whether a point is known to be the decimal mark. */
+  hasPoints?: boolean;
+}
 
 export interface Split {
   /** The rows that are not blank, and the line on which each starts. */
   rows: Field[][];
   lines: number[];
-  /** The text from the first row that a quote leaves unfinished, and its line. */
+  /** The text from the first row that is unfinished or misquoted, and its line. */
   rest: string;
   nextLine: number;
   /** Whether the row at `nextLine` has a stray quote. */
@@ -22,47 +28,76 @@ export function isBlank(cell: Field): boolean {
   return typeof cell === "string" && cell.trim() === "";
 }
 
-/** Cuts whole lines, of which the first has the number `line`, into rows. It may stop after `enough`. */
-export function splitRows(text: string, delimiter: string, line: number, enough?: number): Split {
-  const quoted = text.includes('"');
-  const { rows, rest, misquoted } =
-    delimiter === "," && holdsWholeNumbers(text) ? splitWholeNumbers(text) : splitText(text, delimiter, enough);
-  const split: Split = { rows: [], lines: [], rest, nextLine: line, misquoted };
+interface Extent {
+  /** Whether the file ends with this text. */
+  last?: boolean;
+  /** The rows after which it may stop. */
+  enough?: number;
+}
+
+/** Cuts whole lines, of which the first has the number `line`, into rows. */
+export function splitRows(text: string, dialect: Dialect, line: number, { last, enough }: Extent = {}): Split {
+  const { delimiter, quotes, hasPoints = false } = dialect;
+  const isQuoted = quotes !== false && text.includes('"');
+  const { rows, misquoted = false } = !isQuoted
+    ? { rows: splitUnquoted(text, delimiter, hasPoints) }
+    : quotes === "paired"
+      ? { rows: splitPaired(text, delimiter, last) }
+      : splitQuoted(text, delimiter, enough);
+
+  const isLineARow = !isQuoted || rows.length === countLineBreaks(text);
+  const split: Split = { rows: [], lines: [], rest: "", nextLine: line, misquoted };
   for (const row of rows) {
     if (!row.every(isBlank)) {
       split.rows.push(row);
       split.lines.push(split.nextLine);
     }
-    split.nextLine += quoted ? countLineBreaks(row.join("")) + 1 : 1;
+    split.nextLine++;
+    if (!isLineARow) for (const cell of row) split.nextLine += countLineBreaks(cell as string);
   }
+  if (!isLineARow) split.rest = dropLines(text, split.nextLine - line);
   return split;
 }
 
-type Rows = Pick<Split, "rows" | "rest" | "misquoted">;
-
-function splitText(text: string, delimiter: string, enough?: number): Rows {
-  // `import` would load Papa Parse for every job, and first scan its source for exports.
-  const papa = createRequire(import.meta.url)("papaparse") as { Parser: typeof Parser };
-  const input = dropSpacesBeforeQuotes(text, delimiter);
-  const parser = new papa.Parser({ delimiter, newline: "\n", preview: enough });
-  const { data, errors, meta } = parser.parse(input, 0, true) as ParseResult<string[]>;
-  return { rows: data.slice(0, errors.at(0)?.row), rest: input.slice(meta.cursor), misquoted: errors.length > 0 };
+export function dropLines(text: string, count: number): string {
+  let start = 0;
+  for (let line = 0; line < count; line++) start = text.indexOf("\n", start) + 1;
+  return text.slice(start);
 }
+
+let papa: { Parser: typeof Parser } | undefined;
+
+function splitQuoted(text: string, delimiter: string, enough?: number): { rows: Field[][]; misquoted?: boolean } {
+  // `import` would load Papa Parse for every job, and first scan its source for exports.
+  papa ??= createRequire(import.meta.url)("papaparse") as { Parser: typeof Parser };
+  const parser = new papa.Parser({ delimiter, newline: "\n", preview: enough });
+  const { data, errors } = parser.parse(dropSpacesBeforeQuotes(text, delimiter), 0, true) as ParseResult<string[]>;
+  return { rows: data.slice(0, errors.at(0)?.row), misquoted: errors.length > 0 };
+}
+
+const escape = (delimiter: string): string => `\\u${delimiter.charCodeAt(0).toString(16).padStart(4, "0")}`;
 
 /** Papa Parse honours a quote only as a cell's first character, but people write `1, "a, b"`. */
 function dropSpacesBeforeQuotes(text: string, delimiter: string): string {
   if (delimiter === " " || !text.includes(' "')) return text;
-  const escaped = `\\u${delimiter.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return text.replace(new RegExp(`(^|[\\n${escaped}]) *((?:"[^"]*"?)+)`, "g"), "$1$2");
+  return text.replace(new RegExp(`(^|[\\n${escape(delimiter)}]) *((?:"[^"]*"?)+)`, "g"), "$1$2");
 }
 
-/** Whether every cell is a number that prints as it is written. The length bounds the pattern's backtracking stack. */
-function holdsWholeNumbers(text: string): boolean {
-  return text.length < 2 ** 20 && /^(?:(?:(?:0|[1-9]\d{0,14}),)*(?:0|[1-9]\d{0,14})\n)+$/.test(text);
-}
-
-/** Lines of whole numbers, such as pixels, are nearly JSON, whose parser makes no string for each cell. */
-function splitWholeNumbers(text: string): Rows {
-  const rows = JSON.parse(`[[${text.slice(0, -1).replaceAll("\n", "],[")}]]`) as number[][];
-  return { rows, rest: "", misquoted: false };
+/**
+ * Unquotes the cells that a spreadsheet could have quoted, and takes every other quote as text. Since no cell reaches
+ * over a delimiter, stray quotes on two lines cannot join them into one good row.
+ */
+function splitPaired(text: string, delimiter: string, last?: boolean): string[][] {
+  const mark = escape(delimiter);
+  const inner = `[^"${mark}]*(?:""[^"${mark}]*)*`;
+  const cells = new RegExp(`(?: *"(${inner})(?:" *|${last ? "(?!)" : "$"})|([^\\n${mark}]*))([\\n${mark}]|$)`, "gy");
+  const rows: string[][] = [];
+  let row: string[] = [];
+  for (const [, quoted, plain, end] of text.matchAll(cells)) {
+    row.push(plain ?? quoted.replaceAll('""', '"'));
+    if (end !== "\n") continue;
+    rows.push(row);
+    row = [];
+  }
+  return rows;
 }

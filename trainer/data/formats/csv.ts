@@ -5,27 +5,45 @@ import { UsageError } from "../../errors.js";
 import { countLineBreaks, readText } from "../files.js";
 import { limits } from "../limits.js";
 import { chooseDelimiter, findLayout, sampleLines, type Layout } from "./csv-layout.js";
-import { splitRows } from "./csv-rows.js";
-import { fileFields, type Chunk } from "./format.js";
+import { dropLines, splitRows, type Dialect, type Split } from "./csv-rows.js";
+import { fileFields, type Chunk, type Table } from "./format.js";
+
+const tableFields = {
+  ...fileFields,
+  header: z.boolean().optional().describe("Whether a row of column names comes first. By default one does."),
+  decimal: z
+    .enum([".", ","])
+    .optional()
+    .describe("The decimal mark. By default a point, unless the first rows can only mean a comma."),
+};
 
 export const csvSchema = z.strictObject({
   format: z.literal("csv").describe("Text with a row on each line and a delimiter between cells."),
-  ...fileFields,
-  header: z.boolean().optional().describe("Whether a row of column names comes first. By default one does."),
+  ...tableFields,
   delimiter: z
     .string()
     .regex(/^[^"\r\n]$/, 'expected one character other than a quote or line break; write a tab as "\\t"')
     .optional()
     .describe("The character between cells. By default a comma, semicolon, tab or bar, whichever the file uses."),
-  decimal: z
-    .enum([".", ","])
-    .optional()
-    .describe("The decimal mark. By default a point, unless the first rows can only mean a comma."),
 });
-export type CsvOptions = z.output<typeof csvSchema>;
 
-export async function* readCsv(path: string, options: CsvOptions, wanted: readonly string[]): AsyncGenerator<Chunk> {
-  let { delimiter } = options;
+export const tsvSchema = z.strictObject({
+  format: z
+    .literal("tsv")
+    .describe("Text with a row on each line and tabs between cells, in which quotes may be stray."),
+  ...tableFields,
+  quotes: z
+    .boolean()
+    .optional()
+    .describe(
+      "Whether cells are quoted as in CSV, or never. By default one is if it is wholly in quotes and has no tab.",
+    ),
+});
+
+type Options = z.output<typeof csvSchema | typeof tsvSchema>;
+
+export async function* readCsv(path: string, options: Options, wanted: readonly string[]): AsyncGenerator<Chunk> {
+  let dialect: Dialect | undefined;
   let layout: Layout | undefined;
   let pending = "";
   let line = 1;
@@ -35,30 +53,64 @@ export async function* readCsv(path: string, options: CsvOptions, wanted: readon
     const mayWait = !last && pending.length <= limits.lineLength;
     if (mayWait && !layout && countLineBreaks(pending) < sampleLines) continue;
     const quoteStaysOpen = layout && pending.length > text.length && !text.includes('"');
-    if (mayWait && quoteStaysOpen) continue;
+    if (mayWait && quoteStaysOpen && dialect!.quotes === true) continue;
 
-    delimiter ??= chooseDelimiter(pending, wanted);
-    const split = splitRows(pending, delimiter, line);
-    if (split.misquoted || (split.rest && (last || split.rest.length > limits.lineLength))) {
-      const cause = split.misquoted
-        ? "text follows a closing quote"
-        : `a quote is not closed ${last ? "by the end of the file" : `within ${limits.lineLength} characters`}`;
-      throw new UsageError(`${path}, line ${split.nextLine}: ${cause}; inside a quoted cell, write a quote twice`);
-    }
-    pending = split.rest;
-    line = split.nextLine;
-    if (split.rows.length === 0) continue;
+    dialect ??=
+      options.format === "tsv"
+        ? { delimiter: "\t", quotes: options.quotes ?? "paired" }
+        : { delimiter: options.delimiter ?? chooseDelimiter(pending, wanted), quotes: true };
+    const { delimiter } = dialect;
+    for (let isCutShort = true; isCutShort;) {
+      const split = splitRows(pending, dialect, line, { last });
+      const fault = quoteFault(path, split, last);
+      isCutShort = fault !== undefined;
+      pending = dropLines(split.rest, Number(isCutShort));
+      line = split.nextLine + Number(isCutShort);
 
-    const start = layout ? 0 : (layout = findLayout(path, split, { ...options, delimiter }, wanted)).firstRow;
-    const rows = split.rows.slice(start);
-    const lines = split.lines.slice(start);
-    const locate = (row: number): string => `${path}, line ${lines[row]}`;
-    const { table } = layout;
-    const ragged = rows.findIndex((row) => row.length !== table.width);
-    if (ragged >= 0) {
-      const expected = `${table.width} cells separated by ${JSON.stringify(delimiter)}`;
-      throw new UsageError(`${locate(ragged)}: expected ${expected}, found ${rows[ragged].length}`);
+      if (!layout && split.rows.length === 0) {
+        // What is broken may be the header, which cannot be skipped.
+        if (fault) throw new UsageError(fault);
+        break;
+      }
+      const start = layout ? 0 : (layout = findLayout(path, split, { ...options, delimiter }, wanted)).firstRow;
+      dialect.hasPoints = layout.table.decimal === ".";
+      const chunk = chunkOf(layout.table, split, start, dialect);
+      yield fault ? { ...chunk, faults: [...chunk.faults, fault] } : chunk;
     }
-    if (rows.length > 0) yield { table, rows, locate, text: (row, column) => String(rows[row][column]).trim() };
   }
+}
+
+/** What is wrong with the row at which `split` stopped, unless more text may yet finish it. */
+function quoteFault(path: string, { misquoted, rest, nextLine }: Split, last: boolean): string | undefined {
+  if (!misquoted && !(rest && (last || rest.length > limits.lineLength))) return undefined;
+  const cause = misquoted
+    ? "text follows a closing quote"
+    : `a quote is not closed ${last ? "by the end of the file" : `within ${limits.lineLength} characters`}`;
+  return `${path}, line ${nextLine}: ${cause}; inside a quoted cell, write a quote twice`;
+}
+
+/** The rows of `split` from `start` on, without those of another width. */
+function chunkOf(
+  table: Table,
+  split: Split,
+  start: number,
+  { delimiter, quotes }: Dialect,
+): Chunk & { faults: string[] } {
+  const [rows, lines, faults]: [Split["rows"], number[], string[]] = [[], [], []];
+  for (let at = start; at < split.rows.length; at++) {
+    const row = split.rows[at];
+    if (row.length === table.width) {
+      rows.push(row);
+      lines.push(split.lines[at]);
+    } else {
+      const expected = `${table.width} cells separated by ${JSON.stringify(delimiter)}`;
+      const advice =
+        quotes === "paired" && /["\n]/.test(row.join())
+          ? "; set data.quotes to true if quoted cells hold tabs, or to false if no cell is quoted"
+          : "";
+      faults.push(`${table.source}, line ${split.lines[at]}: expected ${expected}, found ${row.length}${advice}`);
+    }
+  }
+  const locate = (row: number): string => `${table.source}, line ${lines[row]}`;
+  return { table, rows, faults, locate, text: (row, column) => String(rows[row][column]).trim() };
 }

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { namesIn, type Column } from "../columns.js";
 import { conllSchema, readConll } from "./conll.js";
-import { csvSchema, readCsv } from "./csv.js";
+import { csvSchema, readCsv, tsvSchema } from "./csv.js";
 import { dirField, type Chunk, type Format } from "./format.js";
 import { idxSchema, readIdx } from "./idx.js";
 import { jsonlSchema, readJsonl } from "./jsonl.js";
@@ -22,6 +22,7 @@ const randomSchema = z.strictObject({
 export const dataSchema = z
   .discriminatedUnion("format", [
     csvSchema,
+    tsvSchema,
     jsonlSchema,
     idxSchema,
     libsvmSchema,
@@ -41,6 +42,7 @@ type OptionsByFormat = { [Options in DataOptions as Options["format"]]: Options 
 
 const formats: { [Name in keyof OptionsByFormat]: Format<OptionsByFormat[Name], Files> } = {
   csv: fromOneFile(readCsv),
+  tsv: fromOneFile(readCsv),
   jsonl: fromOneFile(readJsonl),
   libsvm: fromOneFile(readLibsvm),
   conll: fromOneFile(readConll),

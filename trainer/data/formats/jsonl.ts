@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { describe, type Cell } from "../cells.js";
-import { readLines } from "../files.js";
+import { parseLines, readLines } from "../files.js";
 import { fileFields, type Chunk } from "./format.js";
 
 export const jsonlSchema = z.strictObject({
@@ -13,12 +13,19 @@ export const jsonlSchema = z.strictObject({
 
 export async function* readJsonl(path: string, _options: unknown, wanted: readonly string[]): AsyncGenerator<Chunk> {
   let known: string[] | undefined;
-  for await (const { texts, lines } of readLines(path)) {
+  for await (const block of readLines(path)) {
+    const {
+      texts,
+      lines,
+      parsed: objects,
+      faults,
+    } = parseLines(block, (text, line) => parseObject(text, `${path}, line ${line}`));
     const locate = (row: number): string => `${path}, line ${lines[row]}`;
-    const objects = texts.map((text, row) => parseObject(text, locate(row)));
-    const names = (known ??= [
-      ...new Set([...Object.keys(objects[0]), ...wanted.filter((name) => objects.some((o) => Object.hasOwn(o, name)))]),
-    ]);
+    if (!known && objects.length > 0) {
+      const present = wanted.filter((name) => objects.some((object) => Object.hasOwn(object, name)));
+      known = [...new Set([...Object.keys(objects[0]), ...present])];
+    }
+    const names = known ?? [];
     const rows = objects.map((object, row) =>
       names.map((name) => {
         const cell = Object.hasOwn(object, name) ? object[name] : undefined;
@@ -29,7 +36,7 @@ export async function* readJsonl(path: string, _options: unknown, wanted: readon
       const cell = rows[row][column] ?? "";
       return typeof cell === "string" ? cell : sourceOf(texts[row], names[column]);
     };
-    yield { table: { source: path, names, width: names.length }, rows, locate, text };
+    yield { table: { source: path, names, width: names.length }, rows, faults, locate, text };
   }
 }
 

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { describe, SparseCell } from "../cells.js";
-import { readLines } from "../files.js";
+import { parseLines, readLines } from "../files.js";
 import { parseNumber } from "../numerals.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 
@@ -15,15 +15,21 @@ export const libsvmSchema = z.strictObject({
 export async function* readLibsvm(path: string): AsyncGenerator<Chunk> {
   const table: Table = { source: path, names: ["label", "features"], width: 2 };
   for await (const block of readLines(path)) {
-    const lines = block.lines.filter((_, index) => !block.texts[index].startsWith("#"));
-    const texts = block.texts.filter((text) => !text.startsWith("#"));
+    const isRow = (_: unknown, index: number): boolean => !block.texts[index].startsWith("#");
+    const {
+      texts,
+      lines,
+      parsed: rows,
+      faults,
+    } = parseLines({ texts: block.texts.filter(isRow), lines: block.lines.filter(isRow) }, (text, line) =>
+      parseLine(text, `${path}, line ${line}`),
+    );
     const locate = (row: number): string => `${path}, line ${lines[row]}`;
-    const rows = texts.map((text, row) => parseLine(text, locate(row)));
     const text = (row: number, column: number): string => {
       const { label = "", pairs } = splitLine(texts[row]);
       return column === 0 ? label : pairs.join(" ");
     };
-    if (rows.length > 0) yield { table, rows, locate, text };
+    yield { table, rows, faults, locate, text };
   }
 }
 
