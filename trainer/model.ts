@@ -5,7 +5,7 @@ import { type Batch, evaluate, GradientMachine, predictor, type Scores } from ".
 import { BatchBuffer } from "./batches.js";
 import { type Encoding, type FileSet, nameOf, readRows, resolveFiles } from "./data/index.js";
 import { UsageError } from "./errors.js";
-import { constraintsOf, networkOf } from "./job/load.js";
+import { constraintsOf, networkOf, withReaderOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { RunFolder } from "./run/folder.js";
 import { allFinite, firstState, loadStatistics } from "./run/state.js";
@@ -30,7 +30,8 @@ export class Model {
   readonly classes?: readonly string[];
   readonly #rows: number;
 
-  static async load(path: string, device: Device): Promise<Model> {
+  /** `readerFile` is a module job, whose `data.reader` is to read the model's files. */
+  static async load(path: string, device: Device, readerFile?: string): Promise<Model> {
     const folder = new RunFolder(path);
     const { facts, tensors } = await folder.openModel();
     try {
@@ -43,7 +44,8 @@ export class Model {
       for await (const { offset, values } of firstState(network, [], { tensors, seed: 0 }))
         machine.weights.write(offset, values);
       await loadStatistics(machine, { tensors, seed: 0 });
-      return new Model(facts.job, facts.encoding, machine);
+      const job = readerFile === undefined ? facts.job : await withReaderOf(readerFile, facts.job);
+      return new Model(job, facts.encoding, machine);
     } finally {
       await tensors.close();
     }
@@ -103,6 +105,8 @@ export class Model {
 export function testFilesOf({ data }: Job): DataFiles {
   if (data.format === "random" || data.test === undefined)
     throw new UsageError("the job has no data.test, so name a file to test on");
+  if (data.format === "reader" && !data.reader)
+    throw new UsageError("data.test needs the job's reader, which is not saved: name the job with --reader");
   return resolveFiles(data.dir, data.test);
 }
 

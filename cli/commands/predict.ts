@@ -8,7 +8,12 @@ import { writeOutFile } from "../out-file.js";
 import { formatScores, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines } from "../predictions.js";
 
-type ModelFlags = InferredOptionTypes<typeof commonFlags> & { dir: string; file: string[] | undefined };
+const modelFlags = {
+  ...commonFlags,
+  reader: pathFlag("reader", "A module job, whose data.reader reads the files"),
+} as const;
+
+type ModelFlags = InferredOptionTypes<typeof modelFlags> & { dir: string; file: string[] | undefined };
 
 const withModelFlags = (command: Argv): Argv<ModelFlags> =>
   command
@@ -18,7 +23,7 @@ const withModelFlags = (command: Argv): Argv<ModelFlags> =>
       array: true,
       describe: "Data files or patterns in the job's format; for IDX and npy, INPUT=FILE for each input",
     })
-    .options(commonFlags);
+    .options(modelFlags);
 
 /** An argument is INPUT=FILE unless it exists, or looks like a path or pattern with a folder such as `day=1`. */
 function filesOf(given: readonly string[]): DataFiles {
@@ -33,7 +38,7 @@ function filesOf(given: readonly string[]): DataFiles {
 
 function withModel(flags: ModelFlags, use: (model: Model) => Promise<void>): Promise<void> {
   return withDevice(flags, async (device) => {
-    const model = await Model.load(flags.dir, device);
+    const model = await Model.load(flags.dir, device, flags.reader);
     console.error(`Using ${nameDevice(device)}`);
     await use(model);
   });

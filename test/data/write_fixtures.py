@@ -11,6 +11,7 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
 
 ROOT = pathlib.Path(__file__).parent.parent / "fixtures" / "data" / "written"
 
@@ -69,7 +70,46 @@ def tables(folder):
     pq.write_table(rows, folder / "vast.parquet", row_group_size=2**21, max_rows_per_page=2**21, compression="zstd", **small)
 
 
+def photos(folder):
+    # 32 wide and 16 high: red and green above, blue and white below.
+    colours = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [255, 255, 255]]], "u1")
+    flag = Image.fromarray(colours.repeat(8, 0).repeat(16, 1))
+    fine = {"quality": 95, "subsampling": 0}
+    flag.save(folder / "flag.png")
+    flag.save(folder / "flag.jpg", **fine)
+    flag.save(folder / "flag.webp", lossless=True)
+    flag.save(folder / "progressive.jpg", progressive=True, **fine)
+    flag.convert("CMYK").save(folder / "cmyk.jpg", **fine)
+    flag.quantize(4).save(folder / "palette.png")
+    flag.resize((8, 4)).save(folder / "flag.bmp")
+
+    turns = Image.Transpose
+    stored = [turns.FLIP_LEFT_RIGHT, turns.ROTATE_180, turns.FLIP_TOP_BOTTOM, turns.TRANSPOSE, turns.ROTATE_90, turns.TRANSVERSE, turns.ROTATE_270]
+    for orientation, turn in enumerate(stored, 2):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        flag.transpose(turn).save(folder / f"orientation-{orientation}.jpg", exif=exif, **fine)
+
+    # The white quarter is transparent black.
+    clear = np.array(flag.convert("RGBA"))
+    clear[8:, 16:] = 0
+    Image.fromarray(clear).save(folder / "alpha.png")
+    Image.fromarray(clear).quantize(4).save(folder / "palette-alpha.png")
+
+    greys = np.array([[0, 64], [128, 255]], "u1").repeat(8, 0).repeat(16, 1)
+    Image.fromarray(greys).save(folder / "grey.png")
+    Image.fromarray(greys).save(folder / "grey.jpg", quality=95)
+    Image.fromarray(greys.astype("u2") * 257).save(folder / "grey-16.png")
+    Image.fromarray(np.dstack([np.where(greys == 255, 0, greys), np.where(greys == 255, 0, 255)]).astype("u1")).save(folder / "grey-alpha.png")
+
+    # Stripes one pixel wide, which a resize that only samples would not turn into grey.
+    Image.fromarray(np.tile(np.array([0, 255], "u1"), (99, 50))[:, :99]).save(folder / "stripes.png")
+    noise = np.random.default_rng(1).integers(0, 256, (48, 48, 3), "u1")
+    Image.fromarray(noise).save(folder / "noise.jpg")
+    Image.new("1", (2**14, 2**13 + 1)).save(folder / "vast.png", optimize=True)
+
+
 shutil.rmtree(ROOT, ignore_errors=True)
-for write in [arrays, tables]:
+for write in [arrays, tables, photos]:
     (ROOT / write.__name__).mkdir(parents=True)
     write(ROOT / write.__name__)

@@ -20,6 +20,13 @@ export const limits = {
   folderDepth: 32,
   /** Values in the wanted columns of one Parquet row group, which is decoded whole. */
   rowGroupValues: 2 ** 27,
+  /** The size of a photo, and of its file. */
+  imagePixels: 2 ** 27,
+  imageBytes: 2 ** 28,
+  /** Rows that `data.groupBy` joins into one. */
+  groupRows: 2 ** 16,
+  /** The wait for the next row from a job's own reader. */
+  readerSeconds: 300,
   /** Encoded bytes of a file that is held in memory. */
   heldBytes: 2 ** 31,
 } as const;

@@ -6,6 +6,7 @@ import { BadRows } from "./bad-rows.js";
 import { CellError } from "./cells.js";
 import { ColumnFinder, type Column, type Placement } from "./columns.js";
 import { breachesIn } from "./constraints.js";
+import { fetchFiles } from "./fetch.js";
 import type { Table } from "./formats/format.js";
 import type { DataOptions, Files } from "./formats/index.js";
 import { columnsOf, typeOf } from "./inputs/index.js";
@@ -78,7 +79,12 @@ export function walkEncoded(
     });
     return [...groups, kept];
   };
-  return walk({ data: spec.data, files, badRows, wanted: [...named, ...keep], columnsIn, notes });
+  const route = { data: spec.data, files, badRows, wanted: [...named, ...keep], columnsIn, notes };
+  const fetching = inputs.flatMap((name, group) => {
+    const fetcher = typeOf(encoding[name]).fetcher?.(spec.inputs[name], encoding[name]);
+    return fetcher ? { name, group, fetcher } : [];
+  });
+  return fetching.length > 0 ? fetchFiles(walk(route), route, fetching) : walk(route);
 }
 
 /** Encoded rows, and their indices in the chunk that they came from. */

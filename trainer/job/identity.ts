@@ -16,6 +16,7 @@ function essence({ cluster: _cluster, init: _init, ...job }: Job): object {
     validation: undefined,
     test: undefined,
     maxBadRows: undefined,
+    reader: undefined,
   };
   return { ...job, data, train, layerOrder: Object.keys(job.layers) };
 }

@@ -3,6 +3,7 @@
 import { dirname, resolve } from "node:path";
 import { type Constraint, ModelError, Network } from "../../gradientmachine/index.js";
 import { type Encoding, specOf } from "../data/index.js";
+import { UsageError } from "../errors.js";
 import { nearest } from "../nearest.js";
 import { type JobDocument, type Override, readJobDocument } from "./document.js";
 import { isMapping } from "./fault.js";
@@ -26,8 +27,21 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
       : override;
   });
   const document = await readJobDocument(file, anchored, jobSchema);
-  document.value.data.dir = resolve(dirname(file), document.value.data.dir);
+  const { data } = document.value;
+  // Only a saved job may lack it.
+  if (data.format === "reader" && !data.reader)
+    throw document.error(["data", "reader"], "expected a function, in a job that is a JavaScript module");
+  data.dir = resolve(dirname(file), data.dir);
   return document;
+}
+
+/** A saved job holds no code. This gives it back its reader, from a module that the user has named. */
+export async function withReaderOf(file: string, saved: Job): Promise<Job> {
+  if (saved.data.format !== "reader")
+    throw new UsageError(`--reader ${file}: the model was trained on ${saved.data.format} data, with no reader`);
+  const { data } = (await loadJob(file, [])).value;
+  if (data.format !== "reader") throw new UsageError(`--reader ${file}: the job has no data.reader`);
+  return { ...saved, data: { ...saved.data, reader: data.reader } };
 }
 
 export function networkOf(job: Job, encoding: Encoding, sliceRows?: number): Network {

@@ -7,9 +7,11 @@ import { limits } from "../limits.js";
 import { chooseDelimiter, findLayout, sampleLines, type Layout } from "./csv-layout.js";
 import { dropLines, splitRows, type Dialect, type Split } from "./csv-rows.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
+import { groupByField } from "./groups.js";
 
 const tableFields = {
   ...fileFields,
+  groupBy: groupByField,
   header: z.boolean().optional().describe("Whether a row of column names comes first. By default one does."),
   decimal: z
     .enum([".", ","])

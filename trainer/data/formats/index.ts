@@ -6,11 +6,14 @@ import { namesIn, type Column } from "../columns.js";
 import { conllSchema, readConll } from "./conll.js";
 import { csvSchema, readCsv, tsvSchema } from "./csv.js";
 import { dirField, type Chunk, type Format } from "./format.js";
+import { groupRows } from "./groups.js";
 import { idxSchema, readIdx } from "./idx.js";
+import { imagesSchema, readImages } from "./images.js";
 import { jsonlSchema, readJsonl } from "./jsonl.js";
 import { libsvmSchema, readLibsvm } from "./libsvm.js";
 import { npySchema, readNpy } from "./npy.js";
 import { parquetSchema, readParquet } from "./parquet.js";
+import { readByReader, readerSchema } from "./reader.js";
 import { plainTextSchema, readPlainText } from "./text.js";
 
 const randomSchema = z.strictObject({
@@ -30,6 +33,8 @@ export const dataSchema = z
     plainTextSchema,
     npySchema,
     parquetSchema,
+    imagesSchema,
+    readerSchema,
     randomSchema,
   ])
   .describe("Where the rows come from.");
@@ -48,6 +53,8 @@ const formats: { [Name in keyof OptionsByFormat]: Format<OptionsByFormat[Name], 
   conll: fromOneFile(readConll),
   text: fromOneFile(readPlainText),
   parquet: fromOneFile(readParquet),
+  images: fromOneFile(readImages),
+  reader: fromOneFile(readByReader),
   idx: readIdx,
   npy: readNpy,
   random: () => {
@@ -69,5 +76,8 @@ export function readChunks<Name extends keyof OptionsByFormat>(
   columns: readonly Column[],
 ): AsyncIterable<Chunk> {
   const format: Format<OptionsByFormat[Name], Files> = formats[options.format];
-  return format(file, options, namesIn(columns), columns);
+  const { groupBy } = options as { groupBy?: Column };
+  if (groupBy === undefined) return format(file, options, namesIn(columns), columns);
+  const wanted = [...columns, groupBy];
+  return groupRows(format(file, options, namesIn(wanted), wanted), groupBy);
 }

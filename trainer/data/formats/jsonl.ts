@@ -5,10 +5,12 @@ import { UsageError } from "../../errors.js";
 import { describe, type Cell } from "../cells.js";
 import { parseLines, readLines } from "../files.js";
 import { fileFields, type Chunk } from "./format.js";
+import { groupByField } from "./groups.js";
 
 export const jsonlSchema = z.strictObject({
   format: z.literal("jsonl").describe("JSON Lines: an object on each line, whose keys are the columns."),
   ...fileFields,
+  groupBy: groupByField,
 });
 
 export async function* readJsonl(path: string, _options: unknown, wanted: readonly string[]): AsyncGenerator<Chunk> {

@@ -6,14 +6,18 @@ import { describe, SparseCell } from "../cells.js";
 import { parseLines, readLines } from "../files.js";
 import { parseNumber } from "../numerals.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
+import { groupByField } from "./groups.js";
 
 export const libsvmSchema = z.strictObject({
-  format: z.literal("libsvm").describe("Lines of a label and index:value pairs: the columns `label` and `features`."),
+  format: z
+    .literal("libsvm")
+    .describe("Lines of a label and index:value pairs: the columns `label`, `features` and `qid`."),
   ...fileFields,
+  groupBy: groupByField,
 });
 
 export async function* readLibsvm(path: string): AsyncGenerator<Chunk> {
-  const table: Table = { source: path, names: ["label", "features"], width: 2 };
+  const table: Table = { source: path, names: ["label", "features", "qid"], width: 3 };
   for await (const block of readLines(path)) {
     const isRow = (_: unknown, index: number): boolean => !block.texts[index].startsWith("#");
     const {
@@ -26,23 +30,23 @@ export async function* readLibsvm(path: string): AsyncGenerator<Chunk> {
     );
     const locate = (row: number): string => `${path}, line ${lines[row]}`;
     const text = (row: number, column: number): string => {
-      const { label = "", pairs } = splitLine(texts[row]);
-      return column === 0 ? label : pairs.join(" ");
+      const { label = "", pairs, qid = "" } = splitLine(texts[row]);
+      return column === 1 ? pairs.join(" ") : column === 0 ? label : qid;
     };
     yield { table, rows, faults, locate, text };
   }
 }
 
-/** A line may lack its label. Its comment and the query id of a ranking file are dropped. */
-function splitLine(text: string): { label?: string; pairs: string[] } {
+/** A line may lack its label, and the query id that a ranking file has. Its comment is dropped. */
+function splitLine(text: string): { label?: string; pairs: string[]; qid?: string } {
   const pairs = (text.includes("#") ? text.slice(0, text.indexOf("#")).trimEnd() : text).split(/\s+/);
   const label = pairs[0].includes(":") ? undefined : pairs.shift();
-  if (pairs.at(0)?.startsWith("qid:")) pairs.shift();
-  return { label, pairs };
+  const qid = pairs.at(0)?.startsWith("qid:") ? pairs.shift()!.slice("qid:".length) : undefined;
+  return { label, pairs, qid };
 }
 
-function parseLine(text: string, place: string): [label: string | undefined, features: SparseCell] {
-  const { label, pairs } = splitLine(text);
+function parseLine(text: string, place: string): [label: string | undefined, features: SparseCell, qid?: string] {
+  const { label, pairs, qid } = splitLine(text);
   const refuse = (column: string, expected: string, found: string): UsageError =>
     new UsageError(`${place}, column "${column}": expected ${expected}, found ${describe(found)}`);
   if (label !== undefined && Number.isNaN(parseNumber(label))) throw refuse("label", "a number", label);
@@ -64,5 +68,5 @@ function parseLine(text: string, place: string): [label: string | undefined, fea
     const repeat = indices.findIndex((index) => seen.size === seen.add(index).size);
     if (repeat >= 0) throw refuse("features", `index ${indices[repeat]} only once`, pairs[repeat]);
   }
-  return [label, new SparseCell(indices, values)];
+  return [label, new SparseCell(indices, values), qid];
 }

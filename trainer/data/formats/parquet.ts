@@ -9,11 +9,13 @@ import { ColumnFinder, type Column } from "../columns.js";
 import { limits } from "../limits.js";
 import { listFolder, type Listed } from "./folders.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
+import { groupByField } from "./groups.js";
 import { cellOf, chunkWeight, textOf, weightOf } from "./values.js";
 
 export const parquetSchema = z.strictObject({
   format: z.literal("parquet").describe("A Parquet file, or a folder of them, whose key=value folders are columns."),
   ...fileFields,
+  groupBy: groupByField,
 });
 
 /** The columns of a folder are those of its first file. */

@@ -74,6 +74,11 @@ export const classInput: InputType<Options, Encoding> = {
     const choices = options.multiple ? 2 : classes.length;
     for (let index = 0; index < values.length; index++) values[index] = random.below(choices);
   },
+  spec: ({ sequence, multiple }, { classes }) =>
+    multiple
+      ? { type: "dense", shape: [classes.length], dtype: "uint8", divideBy: 1 }
+      : { type: "class", classes: classes.length, sequence },
+  spelling: (_options, { classes }) => ({ names: classes, separator: " " }),
 };
 
 function assume(input: Input<Options>): Encoding {

@@ -1,11 +1,12 @@
 // The `dense` input: the same number of numbers in every row, or in every frame of a sequence.
 
 import { z } from "zod";
+import type { Random } from "../../../compute/index.js";
 import { UsageError } from "../../errors.js";
 import { ArrayCell, CellError, describe, itemsIn, mapItems, SparseCell, type Cell, type Row } from "../cells.js";
 import { columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
-import { FixedStore, SequenceStore } from "../store.js";
+import { FixedStore, SequenceStore, type Values } from "../store.js";
 import type { Binding, Encoder, InputType, Learner } from "./input.js";
 import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength, type Cutter } from "./length.js";
 import { Filler, fillField } from "./missing.js";
@@ -105,23 +106,25 @@ export const denseInput: InputType<Options, Encoding> = {
       : new FixedStore<Uint8Array | Float32Array>(ArrayType, size);
   },
   randomize(values, { dtype }, random) {
-    if (dtype === "float32") {
-      for (let index = 0; index < values.length; index++) values[index] = random.normal();
-      return;
-    }
-    // Four bytes a draw: a batch of images has tens of millions.
-    const words = new Uint32Array(values.buffer, values.byteOffset, Math.floor(values.length / 4));
-    for (let index = 0; index < words.length; index++) words[index] = random.below(2 ** 32);
-    for (let index = words.byteLength; index < values.length; index++) values[index] = random.below(256);
+    if (dtype === "uint8") randomBytes(values, random);
+    else for (let index = 0; index < values.length; index++) values[index] = random.normal();
   },
+  spec: ({ divideBy, sequence }, { shape, dtype }) => ({ type: "dense", shape, dtype, divideBy, sequence }),
 };
+
+/** Four bytes a draw: a batch of images has tens of millions. */
+export function randomBytes(values: Values, random: Random): void {
+  const words = new Uint32Array(values.buffer, values.byteOffset, Math.floor(values.length / 4));
+  for (let index = 0; index < words.length; index++) words[index] = random.below(2 ** 32);
+  for (let index = words.byteLength; index < values.length; index++) values[index] = random.below(256);
+}
 
 /** Cuts a row into a row for each frame, so that a frame is read just as a whole row is. */
 function frameReader({ columns }: Binding<Options>, { cut }: Cutter): (row: Row) => Row[] {
   return (row) => {
     const lists = columns.map((column) => itemsIn(row[column]));
     const { length } = lists[0];
-    if (length === 0 || lists[0][0] instanceof SparseCell) {
+    if (length === 0 || row[columns[0]] instanceof SparseCell) {
       throw new CellError(columns[0], "a list of one frame or more", describe(row[columns[0]]));
     }
     const odd = lists.findIndex((list) => list.length !== length);

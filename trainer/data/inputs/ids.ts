@@ -59,6 +59,11 @@ export const idsInput: InputType<Options, Encoding> = {
     const { below } = assume(input);
     for (let index = 0; index < values.length; index++) values[index] = random.below(below);
   },
+  spec: (_options, encoding) => ({
+    type: "ids",
+    below: encoding.below,
+    count: encoding.sequence ? undefined : sizeOf(encoding.shape),
+  }),
 };
 
 function assume({ name, options }: Input<Options>): Encoding {

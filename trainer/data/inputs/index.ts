@@ -5,11 +5,12 @@ import type { Column } from "../columns.js";
 import { classEncodingSchema, classInput, classSchema } from "./class.js";
 import { denseEncodingSchema, denseInput, denseSchema } from "./dense.js";
 import { idsEncodingSchema, idsInput, idsSchema } from "./ids.js";
+import { imageEncodingSchema, imageInput, imageSchema } from "./image.js";
 import type { InputType } from "./input.js";
 import { textEncodingSchema, textInput, textSchema } from "./text.js";
 
 export const inputSchema = z
-  .discriminatedUnion("type", [denseSchema, classSchema, idsSchema, textSchema])
+  .discriminatedUnion("type", [denseSchema, classSchema, idsSchema, textSchema, imageSchema])
   .describe("How columns of the data become numbers.");
 export type InputOptions = z.output<typeof inputSchema>;
 
@@ -18,6 +19,7 @@ const inputEncodingSchema = z.discriminatedUnion("type", [
   classEncodingSchema,
   idsEncodingSchema,
   textEncodingSchema,
+  imageEncodingSchema,
 ]);
 export type InputEncoding = z.output<typeof inputEncodingSchema>;
 
@@ -27,7 +29,7 @@ export type Encoding = z.output<typeof encodingSchema>;
 
 const inputTypes: {
   [Type in InputOptions["type"]]: InputType<InputOptions & { type: Type }, InputEncoding & { type: Type }>;
-} = { dense: denseInput, class: classInput, ids: idsInput, text: textInput };
+} = { dense: denseInput, class: classInput, ids: idsInput, text: textInput, image: imageInput };
 
 /** The type of an input. The caller must give it only options and encodings of that type. */
 export function typeOf({ type }: InputOptions | InputEncoding): InputType<InputOptions, InputEncoding> {

@@ -1,6 +1,7 @@
 // What an input type is: a way to learn an encoding from training rows, and to turn cells into numbers by it.
 
 import type { Random } from "../../../compute/index.js";
+import type { InputSpec } from "../../../gradientmachine/index.js";
 import { UsageError } from "../../errors.js";
 import type { Row } from "../cells.js";
 import type { DecimalMark } from "../numerals.js";
@@ -40,15 +41,34 @@ export interface Encoder {
   review(role: Role): string[];
 }
 
+/** Reads the files that an input's cells name. */
+export interface Fetcher {
+  /** The size of what it makes of each. */
+  readonly bytes: number;
+  /** Throws CellError. */
+  fetch(path: string, column: number): Promise<Uint8Array>;
+}
+
+export interface Spelling {
+  /** The text of each class or token, by its number. */
+  readonly names: readonly string[];
+  /** What goes between the tokens of a sequence. */
+  readonly separator: string;
+}
+
 export interface InputType<Options, Encoding> {
   learner(binding: Binding<Options>): Learner<Encoding>;
   /** The encoding that follows from the job alone, for random data. Throws UsageError if the job says too little. */
   assume(input: Input<Options>): Encoding;
   /** An empty store for rows of the encoding. */
   store(options: Options, encoding: Encoding): Store;
+  /** For an input whose cells are paths. Its encoder takes the result from `fetchedIn`. */
+  fetcher?(options: Options, encoding: Encoding): Fetcher;
   encoder(binding: Binding<Options>, encoding: Encoding): Encoder;
   /** Fills `values` with rows that fit the encoding. */
   randomize(values: Values, encoding: Encoding, random: Random, input: Input<Options>): void;
+  spec(options: Options, encoding: Encoding): InputSpec;
+  spelling?(options: Options, encoding: Encoding): Spelling;
 }
 
 /** The column of an input that reads just one. */

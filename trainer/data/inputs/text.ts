@@ -46,6 +46,8 @@ export const textInput: InputType<Options, Encoding> = {
   assume: refuseRandom,
   store: ({ maxLength }) => new SequenceStore(maxLength),
   randomize: (_values, _encoding, _random, input) => refuseRandom(input),
+  spec: (_options, { vocabulary, end }) => ({ type: "ids", below: vocabulary.length, end }),
+  spelling: ({ tokens }, { vocabulary }) => ({ names: vocabulary, separator: tokens === "characters" ? "" : " " }),
 };
 
 /** Only names: a text that spells one of them out gets an ordinary id for it. */

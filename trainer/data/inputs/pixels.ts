@@ -1,0 +1,54 @@
+// Decodes and resizes a photo. Only a job that reads photos loads this file and its library.
+
+import { readFile } from "node:fs/promises";
+import sharp from "sharp";
+import { blameFile, regularFileSize } from "../../system-errors.js";
+import { CellError } from "../cells.js";
+import { limits } from "../limits.js";
+
+// No image is decoded twice.
+sharp.cache(false);
+
+const fits = { crop: "cover", pad: "contain", stretch: "fill" } as const;
+
+/** The image upright and in sRGB, on white where it is transparent. Throws CellError. */
+export async function readPixels(
+  path: string,
+  column: number,
+  [channels, height, width]: readonly number[],
+  fit: keyof typeof fits,
+): Promise<Uint8Array> {
+  const refuse = (error: Error): never => {
+    throw new CellError(column, "an image", `a file that cannot be read: ${error.message.split("\n")[0]}`);
+  };
+  const size = await regularFileSize(path, "a file").catch(refuse);
+  if (size > limits.imageBytes) throw new CellError(column, `at most ${limits.imageBytes} bytes`, `${size} in ${path}`);
+  if (size === 0) throw new CellError(column, "an image", `an empty file, ${path}`);
+  const bytes = await readFile(path).catch(blameFile(path)).catch(refuse);
+  const broken = ({ message }: Error): never => refuse(new Error(`${path}: ${message}`));
+
+  // Cameras and editors write much that the decoder warns of and yet reads well.
+  const image = sharp(bytes, { failOn: "error", autoOrient: true, limitInputPixels: false });
+  const header = await image.metadata().catch(broken);
+  if (header.width * header.height > limits.imagePixels) {
+    throw new CellError(
+      column,
+      `at most ${limits.imagePixels} pixels`,
+      `${header.width} × ${header.height} in ${path}`,
+    );
+  }
+  const interleaved = await image
+    .flatten({ background: "white" })
+    .resize(width, height, { fit: fits[fit], background: "black", fastShrinkOnLoad: false })
+    .toColourspace(channels === 1 ? "b-w" : "srgb")
+    .raw()
+    .toBuffer()
+    .catch(broken);
+
+  const area = height * width;
+  const planar = new Uint8Array(channels * area);
+  for (let channel = 0; channel < channels; channel++) {
+    for (let at = 0; at < area; at++) planar[channel * area + at] = interleaved[at * channels + channel];
+  }
+  return planar;
+}
