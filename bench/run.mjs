@@ -1,5 +1,5 @@
 // Times scull beside PyTorch, where that is installed, in one run on one machine.
-//   npm run bench -- [--device auto|webgpu|cpu] [--python PROGRAM] [matmul|MODEL]...
+//   npm run bench -- [--device auto|webgpu|cpu] [--python PROGRAM] [matmul|data|MODEL]...
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { parse } from "node:path";
@@ -11,7 +11,7 @@ const { values: flags, positionals } = parseArgs({
   options: { device: { type: "string", default: "auto" }, python: { type: "string", default: "python3" } },
 });
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
-const known = ["matmul", ...readdirSync(here("jobs")).map((file) => parse(file).name)];
+const known = ["matmul", "data", ...readdirSync(here("jobs")).map((file) => parse(file).name)];
 const unknown = positionals.find((name) => !known.includes(name));
 if (unknown) throw new Error(`expected some of ${known.join(", ")}, found ${unknown}`);
 const chosen = positionals.length > 0 ? positionals : known;
@@ -54,8 +54,22 @@ if (chosen.includes("matmul")) {
   console.table(Object.fromEntries(rows));
 }
 
+if (chosen.includes("data")) {
+  const rows = jsonLines(process.execPath, here("data.mjs")).map(({ name, megabytes, rows, seconds, cpuSeconds }) => [
+    name,
+    {
+      MB: round(megabytes),
+      "rows/s": round(rows / seconds),
+      "MB/s": round(megabytes / seconds),
+      "MB/s of CPU time": round(megabytes / cpuSeconds),
+    },
+  ]);
+  console.log("\nFrom files to encoded rows, learning included");
+  console.table(Object.fromEntries(rows));
+}
+
 const steps = chosen
-  .filter((name) => name !== "matmul")
+  .filter((name) => name !== "matmul" && name !== "data")
   .map((model) => {
     const ours = precisions.map((precision) => {
       const events = scull("time", here(`jobs/${model}.yaml`), "--set", `train.precision=${precision}`);

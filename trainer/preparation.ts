@@ -5,7 +5,7 @@ import type { DeviceChoice } from "../compute/index.js";
 import type { Constraint, Network } from "../gradientmachine/index.js";
 import type { Address } from "../rpc/index.js";
 import { sliceCapacity } from "./batches.js";
-import { type Encoding, loadData, type LoadedData } from "./data/index.js";
+import { type Encoding, type Handover, loadData, type LoadedData, takeOver } from "./data/index.js";
 import { UsageError } from "./errors.js";
 import type { JobDocument, Override } from "./job/document.js";
 import { checkedNetworkOf, constraintsOf } from "./job/load.js";
@@ -28,6 +28,8 @@ export interface RunRequest {
   readonly join?: { readonly servers: readonly Address[]; readonly rank: number };
   /** The device of the servers that a launcher starts. */
   readonly serverDevice?: DeviceChoice;
+  /** The data that the launcher has read, in the scratch file that this process has inherited as `fd`. */
+  readonly inherited?: { readonly handover: Handover; readonly fd: number };
 }
 
 export interface Preparation {
@@ -53,7 +55,10 @@ export async function prepare(request: RunRequest, document: JobDocument<Job>): 
     const networkFor = (encoding: Encoding, rows = batchSize): Network =>
       checkedNetworkOf(document, encoding, sliceCapacity(rows, batchSize, slices));
     const constrain = (encoding: Encoding): Constraint[] => constraintsOf(networkFor(encoding));
-    data = await loadData(job, { seed, encoding: origin.encoding, constrain, part });
+    const { inherited } = request;
+    data = inherited
+      ? await takeOver(inherited.handover, inherited.fd)
+      : await loadData(job, { seed, encoding: origin.encoding, constrain, part });
     if (!part) checkDigest(origin, data.digest);
     const network = networkFor(data.encoding, part ? undefined : data.train.count);
     const fitted = await fitOrigin(origin, network, job);

@@ -1,7 +1,9 @@
 // Runs a job as its request says: here alone, as one trainer of a cluster, or as a whole cluster on this machine.
 
+import { handOver } from "./data/index.js";
+import type { JobDocument } from "./job/document.js";
 import { loadJob } from "./job/load.js";
-import { serverCount } from "./job/schema.js";
+import { type Job, serverCount } from "./job/schema.js";
 import { launch } from "./launcher/launch.js";
 import { prepare, type RunRequest } from "./preparation.js";
 import { RunFolder } from "./run/folder.js";
@@ -13,8 +15,17 @@ export async function runJob(request: RunRequest, observer: Observer): Promise<v
 
   // Whatever the trainers would refuse is refused here, once, before any of them starts.
   if (request.out) await new RunFolder(request.out.path).check(request.out.reuse);
+  const read = await prepareForOthers(request, document);
+  try {
+    return await launch(request, document.value, observer, read && { handover: read.handover, fd: read.scratch.fd });
+  } finally {
+    await read?.scratch.close();
+  }
+}
+
+/** Keeps none of the rows in memory. */
+async function prepareForOthers(request: RunRequest, document: JobDocument<Job>): ReturnType<typeof handOver> {
   const { origin, data } = await prepare(request, document);
   await origin.tensors?.close();
-  await data.close();
-  return launch(request, document.value, observer);
+  return handOver(data).catch((error: unknown) => data.close().then(() => Promise.reject(error)));
 }

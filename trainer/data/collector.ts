@@ -1,25 +1,41 @@
-// Gathers pieces of encoded rows into a dataset.
+// Gathers pieces of encoded rows into a dataset: in memory while they fit, and otherwise in a scratch file.
 
+import { BlockWriter } from "./blocks.js";
 import { HeldDataset, type Dataset } from "./dataset.js";
 import { bytesOf, joinRows } from "./rows.js";
-import { checkHeldBytes, type Rows } from "./store.js";
+import type { Scratch } from "./scratch.js";
+import type { Rows } from "./store.js";
+import { StreamedDataset, streamingSizes } from "./streamed.js";
+
+/** Where the datasets of a job may lie. */
+export interface Space {
+  /** For each dataset. */
+  readonly memoryBytes: number;
+  readonly scratch: Scratch;
+}
 
 export class Collector {
   count = 0;
   #bytes = 0;
   readonly #pieces: Rows[] = [];
+  #writer?: BlockWriter;
 
-  constructor(private readonly source: string) {}
+  constructor(private readonly space: Space) {}
 
   async add(piece: Rows): Promise<void> {
+    const { memoryBytes, scratch } = this.space;
     this.count += piece.count;
     this.#bytes += bytesOf(piece);
-    checkHeldBytes(this.source, this.count, Math.ceil(this.#bytes / this.count));
     this.#pieces.push(piece);
+    if (this.#bytes <= memoryBytes) return;
+    this.#writer ??= new BlockWriter(scratch, streamingSizes(memoryBytes).blockBytes);
+    for (const rows of this.#pieces.splice(0)) await this.#writer.add(rows);
   }
 
   /** There must have been a row. */
   async finish(): Promise<Dataset> {
-    return new HeldDataset(joinRows(this.#pieces.splice(0)));
+    const { memoryBytes, scratch } = this.space;
+    if (!this.#writer) return new HeldDataset(joinRows(this.#pieces.splice(0)));
+    return new StreamedDataset(scratch, await this.#writer.finish(), streamingSizes(memoryBytes).windowBytes);
   }
 }

@@ -43,7 +43,7 @@ export class HeldDataset implements Dataset {
   #latest?: { order: Order; rows: Uint32Array };
 
   constructor(
-    private readonly source: Rows,
+    readonly source: Rows,
     readonly count = source.count,
   ) {
     this.longest = longestIn(source);

@@ -3,6 +3,7 @@
 export { BadRows } from "./bad-rows.js";
 export { digestOf, type Dataset, type Order, type Picked } from "./dataset.js";
 export { dataSchema, type DataOptions } from "./formats/index.js";
+export { handOver, takeOver, type Handover } from "./handover.js";
 export { encodingSchema, inputSchema } from "./inputs/index.js";
 export type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
 export { specOf, type Spelling, spellingOf } from "./inputs/specs.js";

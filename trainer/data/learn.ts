@@ -12,8 +12,8 @@ import { noRowsIn, walk } from "./walk.js";
 
 export interface Learned {
   readonly encoding: Encoding;
-  /** Whether the inputs needed to see every row. */
-  readonly isFromAllRows: boolean;
+  /** The training rows, if the inputs needed to see them all. */
+  readonly count?: number;
 }
 
 /** Reads as much as the inputs need. */
@@ -56,7 +56,7 @@ export async function learnEncoding(
   if (isSpoiled) return learnEncoding(spec, files, badRows, holdOut);
   if (count === 0) throw noRowsIn(files, badRows);
   const entries = learners!.map((learner, i) => [inputs[i][0], { ...learner.finish(), placement: placements![i] }]);
-  return { encoding: Object.fromEntries(entries) as Encoding, isFromAllRows: curious.length > 0 };
+  return { encoding: Object.fromEntries(entries) as Encoding, count: curious.length > 0 ? count : undefined };
 }
 
 /** Held-out rows shape no scaler or vocabulary. But a rare class, id or index must not be refused for being held out. */

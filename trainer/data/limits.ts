@@ -27,6 +27,6 @@ export const limits = {
   groupRows: 2 ** 16,
   /** The wait for the next row from a job's own reader. */
   readerSeconds: 300,
-  /** Encoded bytes of a file that is held in memory. */
+  /** Encoded bytes of random data, which is held in memory. */
   heldBytes: 2 ** 31,
 } as const;

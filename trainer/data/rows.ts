@@ -1,4 +1,4 @@
-// Orders, measures and joins encoded rows.
+// Orders, measures, cuts and joins encoded rows.
 
 import type { Random } from "../../compute/index.js";
 import type { Rows, Sequences, Values } from "./store.js";
@@ -31,11 +31,10 @@ export function bytesOf({ count, values }: Rows): number {
 export function joinRows(pieces: readonly Rows[]): Rows {
   if (pieces.length === 1) return pieces[0];
   const count = pieces.reduce((sum, piece) => sum + piece.count, 0);
-  const join = (name: string): Values | Sequences => {
+  return mapInputs(pieces[0], count, (first, name) => {
     const parts = pieces.map(({ values }) => values[name]);
-    return "starts" in parts[0] ? joinSequences(parts as Sequences[], count) : joinValues(parts as Values[]);
-  };
-  return { count, values: Object.fromEntries(Object.keys(pieces[0].values).map((name) => [name, join(name)])) };
+    return "starts" in first ? joinSequences(parts as Sequences[], count) : joinValues(parts as Values[]);
+  });
 }
 
 function joinValues(parts: readonly Values[]): Values {
@@ -71,4 +70,35 @@ export function chooseValues(from: Values, width: number, rows: Uint32Array, to:
   if (width === 1) rows.forEach((row, i) => (to[i] = from[row]));
   else rows.forEach((row, i) => to.set(from.subarray(row * width, (row + 1) * width), i * width));
   return to;
+}
+
+/** A copy of some `rows`, in their order. */
+export function chooseRows(source: Rows, rows: Uint32Array): Rows {
+  return mapInputs(source, rows.length, (from) => {
+    if ("starts" in from) return chooseSequences(from, rows);
+    const width = from.length / source.count;
+    return chooseValues(from, width, rows, arrayLike(from, rows.length * width));
+  });
+}
+
+/** The rows `first` to `end` − 1, which share their values with `source`. */
+export function sliceRows(source: Rows, first: number, end: number): Rows {
+  return mapInputs(source, end - first, (from) => {
+    if (!("starts" in from))
+      return from.subarray(first * (from.length / source.count), end * (from.length / source.count));
+    const { values, starts, width } = from;
+    return {
+      values: values.subarray(starts[first] * width, starts[end] * width),
+      starts: starts.subarray(first, end + 1).map((start) => start - starts[first]),
+      width,
+    };
+  });
+}
+
+function mapInputs(
+  { values }: Rows,
+  count: number,
+  map: (held: Values | Sequences, name: string) => Values | Sequences,
+): Rows {
+  return { count, values: Object.fromEntries(Object.entries(values).map(([name, held]) => [name, map(held, name)])) };
 }

@@ -17,6 +17,7 @@ function essence({ cluster: _cluster, init: _init, ...job }: Job): object {
     test: undefined,
     maxBadRows: undefined,
     reader: undefined,
+    scratch: undefined,
   };
   return { ...job, data, train, layerOrder: Object.keys(job.layers) };
 }

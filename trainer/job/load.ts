@@ -9,7 +9,7 @@ import { type JobDocument, type Override, readJobDocument } from "./document.js"
 import { isMapping } from "./fault.js";
 import { type Job, jobSchema } from "./schema.js";
 
-/** Makes `data.dir` absolute. A path in the file starts at the file; one on the command line, at the current folder. */
+/** Makes `data.dir` and `data.scratch` absolute. A path in the file starts at the file; one on the command line, at the current folder. */
 export async function loadJob(file: string, overrides: readonly Override[]): Promise<JobDocument<Job>> {
   const fromHere = (value: unknown): unknown => {
     if (Array.isArray(value)) return value.map(fromHere);
@@ -20,9 +20,16 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
     const { path, value } = override;
     if (path[0] !== "data") return override;
     if (path.length === 1 && isMapping(value))
-      return { ...override, value: { ...value, dir: fromHere(value.dir ?? ".") } };
+      return {
+        ...override,
+        value: {
+          ...value,
+          dir: fromHere(value.dir ?? "."),
+          ...("scratch" in value && { scratch: fromHere(value.scratch) }),
+        },
+      };
     if (path[1] === "validation" && typeof value === "number") return override;
-    return ["dir", "train", "validation", "test"].includes(path[1])
+    return ["dir", "scratch", "train", "validation", "test"].includes(path[1])
       ? { ...override, value: fromHere(value) }
       : override;
   });
@@ -32,6 +39,7 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
   if (data.format === "reader" && !data.reader)
     throw document.error(["data", "reader"], "expected a function, in a job that is a JavaScript module");
   data.dir = resolve(dirname(file), data.dir);
+  if ("scratch" in data) data.scratch &&= resolve(dirname(file), data.scratch);
   return document;
 }
 

@@ -10,11 +10,14 @@ import type { ProcessInfo, RunEvent } from "../events.js";
 import { type Job, serverCount } from "../job/schema.js";
 import type { RunRequest } from "../preparation.js";
 import type { Observer } from "../session.js";
+import { isSplit } from "../split.js";
 import type { Order, Reply } from "./messages.js";
 
 /** Once the run is over, well or not, the children get this long to notice it and let go of the run's folder. */
 const GRACE_MS = 1500;
 const STDERR_TAIL = 2000;
+/** The descriptor that follows a child's three streams and its channel. */
+const INHERITED_FD = 4;
 
 /** `isDeath` marks a process that ended without a word, which is the cause of whatever the others report. */
 interface Casualty {
@@ -32,9 +35,16 @@ class Child {
   readonly #listening: Promise<Address>;
   #failure?: Error;
 
-  constructor(role: ProcessInfo["role"], index: number, onEvent: (event: RunEvent) => void) {
+  constructor(
+    role: ProcessInfo["role"],
+    index: number,
+    onEvent: (event: RunEvent) => void,
+    files: readonly number[] = [],
+  ) {
     // GPU drivers are chatty, so a child's own output is shown only if it crashes.
-    const child = fork(new URL("./child.js", import.meta.url), [role], { stdio: ["ignore", "ignore", "pipe", "ipc"] });
+    const child = fork(new URL("./child.js", import.meta.url), [role], {
+      stdio: ["ignore", "ignore", "pipe", "ipc", ...files],
+    });
     this.#process = child;
     this.info = { role, index, pid: child.pid! };
     let stderr = "";
@@ -87,11 +97,20 @@ class Child {
   }
 }
 
-export async function launch(request: RunRequest, job: Job, { report, signal }: Observer): Promise<void> {
+/** `data` is what the launcher has read, which if the files are split is only trainer 0's. */
+export async function launch(
+  request: RunRequest,
+  job: Job,
+  { report, signal }: Observer,
+  data?: RunRequest["inherited"],
+): Promise<void> {
   const relay = (event: RunEvent): void =>
     report(event.event === "start" ? { ...event, processes: children.map(({ info }) => info) } : event);
   const servers = range(serverCount(job)).map((index) => new Child("pserver", index, () => {}));
-  const trainers = range(job.cluster.trainers).map((rank) => new Child("trainer", rank, rank === 0 ? relay : () => {}));
+  const heir = (rank: number): boolean => data !== undefined && (rank === 0 || !isSplit(job));
+  const trainers = range(job.cluster.trainers).map(
+    (rank) => new Child("trainer", rank, rank === 0 ? relay : () => {}, heir(rank) ? [data!.fd] : []),
+  );
   const children: Child[] = [...trainers, ...servers];
 
   // Trainers compute while servers wait, and the reverse, so each group shares all the cores.
@@ -107,9 +126,10 @@ export async function launch(request: RunRequest, job: Job, { report, signal }: 
   );
   void Promise.all(listening).then((addresses) => {
     for (const [rank, trainer] of trainers.entries()) {
+      const inherited = heir(rank) ? { handover: data!.handover, fd: INHERITED_FD } : undefined;
       trainer.order({
         kind: "train",
-        request: { ...request, threads: threadsFor(trainers), join: { servers: addresses, rank } },
+        request: { ...request, threads: threadsFor(trainers), join: { servers: addresses, rank }, inherited },
       });
     }
   });

@@ -73,6 +73,15 @@ function fieldsFor<File extends z.ZodType>(file: File) {
       .max(1_000_000)
       .default(0)
       .describe("How many bad rows may be skipped, in the training, validation and test data together."),
+    memoryMiB: z
+      .number()
+      .min(0.001)
+      .max(2048)
+      .default(256)
+      .describe("Training, validation or test data that is larger than this once encoded streams from a scratch file."),
+    scratch: pathSchema
+      .optional()
+      .describe("The folder of that file, relative to the job file. By default the system's temporary folder."),
   };
 }
 

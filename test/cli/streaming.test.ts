@@ -1,0 +1,41 @@
+// Whole runs on data that streams, or that has bad rows.
+import { readFileSync } from "node:fs";
+import { expect, test } from "vitest";
+import { parseOverride, runJob } from "../../dist/trainer/index.js";
+import { Workspace } from "../support/cli.js";
+import { areIdentical, factsOf, HEART_JOB, heartFiles, resumesAsUnbroken, trainHere } from "../support/runs.js";
+
+const work = new Workspace({
+  ...heartFiles,
+  "job.yaml": HEART_JOB.replace("test: heart_scale", "test: heart_scale, memoryMiB: 0.004"),
+  dirty: `+1 1:x\n${heartFiles.heart_scale}oops\n`,
+});
+
+test("a streamed run that stops in the middle of a pass resumes bit for bit", async () => {
+  const stop = new AbortController();
+  const request = { jobFile: work.path("job.yaml"), device: "cpu", threads: 1 } as const;
+  await runJob(
+    {
+      ...request,
+      overrides: [parseOverride("train.checkpointEvery=1")],
+      out: { path: work.path("cut"), reuse: "refuse" },
+    },
+    { signal: stop.signal, report: (event) => event.event === "checkpoint" && event.step === 13 && stop.abort() },
+  );
+  expect((await factsOf(work.path("cut"), "checkpoint")).position).toMatchObject({ pass: 1, batch: 4 });
+  expect(await resumesAsUnbroken(work, "cut")).toBe(true);
+});
+
+test("bad rows are listed in the run's folder, and the launcher's trainers get the rest from it", async () => {
+  const run = work.scull(
+    "train job.yaml --json --out dirty-run --trainers 2 --set data.train=dirty --set data.maxBadRows=2",
+  );
+  await trainHere(work, "clean", { set: ["cluster.slices=2"] });
+  await run.succeeds();
+  await run.event("note", ({ message }) => /^Bad rows skipped: 2, listed in .*bad-rows.txt/.test(message));
+  await run.event("note", ({ message }) => message.startsWith("The training data streams"));
+  expect(readFileSync(work.path("dirty-run", "bad-rows.txt"), "utf8")).toMatch(
+    /^.*dirty, line 1, column "features": .*"1:x"\n.*dirty, line 272, column "label": .*"oops"\n$/,
+  );
+  expect(await areIdentical(work.path("dirty-run"), work.path("clean"))).toBe(true);
+});
