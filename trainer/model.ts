@@ -3,7 +3,7 @@
 import type { Device } from "../compute/index.js";
 import { type Batch, evaluate, GradientMachine, predictor, type Scores } from "../gradientmachine/index.js";
 import { BatchBuffer } from "./batches.js";
-import { type Encoding, type FileSet, nameOf, readRows, resolveFiles } from "./data/index.js";
+import { BadRows, type Encoding, type FileSet, nameOf, readRows, resolveFiles } from "./data/index.js";
 import { UsageError } from "./errors.js";
 import { constraintsOf, networkOf, withReaderOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
@@ -61,10 +61,12 @@ export class Model {
     this.#rows = Math.min(MAX_BATCH, Math.ceil(job.train.batchSize / (job.cluster.slices ?? job.cluster.trainers)));
   }
 
-  /** Scores `files`, which by default are the job's test data. */
-  async test(files: DataFiles = testFilesOf(this.job)): Promise<Scores> {
+  /** Scores `files`, which by default are the job's test data. `onSkip` hears of the bad rows that the job allows. */
+  async test(files: DataFiles = testFilesOf(this.job), onSkip?: (fault: string) => void): Promise<Scores> {
+    const badRows = new BadRows("maxBadRows" in this.job.data ? this.job.data.maxBadRows : 0);
     const inputs = [...new Set([...this.machine.network.features, this.job.cost.label])];
-    const scores = await evaluate(this.machine, this.#rows, this.#batches(files, inputs, []));
+    const scores = await evaluate(this.machine, this.#rows, this.#batches(files, inputs, [], badRows));
+    for (const fault of badRows.record) onSkip?.(fault);
     if (!Number.isFinite(scores.cost)) throw overflow(files, "the cost");
     return scores;
   }
@@ -89,11 +91,13 @@ export class Model {
     files: DataFiles,
     inputs: readonly string[],
     keep: readonly string[],
+    badRows?: BadRows,
   ): AsyncGenerator<Batch & { kept: string[][] }> {
     const buffer = new BatchBuffer(this.#rows);
     for await (const rows of readRows(this.job, this.encoding, files, {
       inputs,
       keep,
+      badRows,
       constraints: constraintsOf(this.machine.network),
     })) {
       let first = 0;

@@ -50,7 +50,9 @@ export const test: CommandModule<object, ModelFlags> = {
   builder: (command) => withModelFlags(command).example("$0 test run holdout.csv", ""),
   handler: (flags) =>
     withModel(flags, async (model) => {
-      const scores = await model.test(flags.file?.length ? filesOf(flags.file) : undefined);
+      const scores = await model.test(flags.file?.length ? filesOf(flags.file) : undefined, (fault) =>
+        console.error(`Skipped ${fault}`),
+      );
       if (flags.json) printJson({ event: "done", test: scores });
       else console.log(`test: ${formatScores(scores)}`);
     }),

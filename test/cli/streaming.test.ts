@@ -37,5 +37,7 @@ test("bad rows are listed in the run's folder, and the launcher's trainers get t
   expect(readFileSync(work.path("dirty-run", "bad-rows.txt"), "utf8")).toMatch(
     /^.*dirty, line 1, column "features": .*"1:x"\n.*dirty, line 272, column "label": .*"oops"\n$/,
   );
+  const { stderr } = await work.scull("test dirty-run heart_* dirty").succeeds();
+  expect(stderr).toMatch(/Skipped dirty, line 1,.*\nSkipped dirty, line 272,/);
   expect(await areIdentical(work.path("dirty-run"), work.path("clean"))).toBe(true);
 });

@@ -1,7 +1,8 @@
 import fc from "fast-check";
 import { gzipSync } from "node:zlib";
+import papa from "papaparse";
 import { describe, expect, test } from "vitest";
-import { splitUnquoted } from "../../dist/trainer/data/formats/csv-unquoted.js";
+import { splitSimple } from "../../dist/trainer/data/formats/csv-simple.js";
 import { parseNumber } from "../../dist/trainer/data/numerals.js";
 import { load, plain, refusal, reread, write, type Inputs, type Loaded } from "./support.js";
 
@@ -161,18 +162,34 @@ test("any text and any float32 survive a round trip", async () => {
   await fc.assert(property, { seed: 1, numRuns: 60 });
 });
 
+const simple = { delimiter: ",", hasQuotes: true, hasPoints: true };
+
+test("text that passes for simple is cut as Papa Parse cuts it", () => {
+  const piece = fc.constantFrom("1", "-", "é", "Ĭ", " ", ",", ",", "\n", '"', ',"a,b",');
+  let simpleTexts = 0;
+  const property = fc.property(fc.string({ unit: piece }), (text) => {
+    const rows = splitSimple(`${text}\n`, simple)?.map((row) => row.map(String));
+    if (!rows) return;
+    simpleTexts++;
+    const { data, errors } = papa.parse(`x\n${text}\n`, { delimiter: ",", newline: "\n" });
+    expect([rows, errors]).toEqual([data.slice(1, -1), []]);
+  });
+  fc.assert(property, { seed: 1, numRuns: 500 });
+  expect(simpleTexts).toBeGreaterThan(250);
+});
+
 test("a number that is read in place is the one that its text writes, and gives that text back", () => {
   const cell = fc.oneof(
     fc.stringMatching(/^-?[0-9]{0,9}(\.0{0,7}[0-9]{0,9})?$/),
     fc.string({ unit: fc.constantFrom(..."0019.-e ") }),
   );
   const property = fc.property(fc.array(cell, { minLength: 1 }), (cells) => {
-    const [row] = splitUnquoted(`${cells.join(",")}\n`, ",", true);
+    const [row] = splitSimple(`${cells.join(",")}\n`, simple)!;
     expect(row.map(String)).toEqual(cells);
     const numbers = cells.map((text) => (text.trim() === "" ? NaN : Number(text)));
     expect(cells.map((text) => parseNumber(text))).toEqual(numbers);
     expect(row.map((field) => (typeof field === "number" ? field : parseNumber(field)))).toEqual(numbers);
   });
   fc.assert(property, { seed: 1, numRuns: 300 });
-  expect(splitUnquoted("-12.5,0.000001,7\n", ",", true)).toEqual([[-12.5, 1e-6, 7]]);
+  expect(splitSimple("-12.5,0.000001,7\n", simple)).toEqual([[-12.5, 1e-6, 7]]);
 });

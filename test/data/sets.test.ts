@@ -68,6 +68,44 @@ describe("several files", () => {
   });
 });
 
+describe("classes that are guessed from the first rows", () => {
+  // Each file is a stretch, and 32 of those make the guess.
+  const first = Array.from({ length: 40 }, (_, x) => write(`x,label\n${x},${x % 2 ? "b" : "c"}\n`));
+  const withLast = (row: string, options = {}, label = {}) =>
+    load(
+      { format: "csv", train: [...first, write(`x,label\n${row}\n`)], ...options },
+      { ...inputs, label: { type: "class", ...label } },
+    );
+
+  test.each([
+    ["9,b", {}, ["b", "c"], 0],
+    ["9,a", {}, ["a", "b", "c"], 0],
+    ["9,a", { positive: "b" }, ["not b", "b"], 0],
+  ])("end as those of all the rows, if the last is %s and the input %j", async (row, label, classes, last) => {
+    const { encoding, train, badRows } = await withLast(row, { maxBadRows: 1 }, label);
+    expect([encoding.label, train.count, plain(train).label.at(-1), badRows]).toMatchObject([
+      { classes },
+      41,
+      last,
+      [],
+    ]);
+  });
+
+  test("hide no bad row", async () => {
+    expect(await refusal(withLast("no,a"))).toContain('line 2, column "x"');
+    expect((await withLast("no,a", { maxBadRows: 1 })).encoding.label).toMatchObject({ classes: ["b", "c"] });
+  });
+
+  test("spare the later files a second reading", async () => {
+    const opened: string[] = [];
+    function* reader(file: string) {
+      yield { x: opened.push(file), label: first.indexOf(file) % 2 };
+    }
+    await load({ format: "reader", reader, train: first }, inputs);
+    expect(opened).toEqual([...first.slice(0, 32), ...first]);
+  });
+});
+
 describe("a validation fraction", () => {
   const numbers = Array.from({ length: 100 }, (_, row) => row);
   const file = (some: number[]): string => write(`x,label\n${some.map((x) => `${x},w${x}\n`).join("")}`);

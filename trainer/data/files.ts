@@ -1,5 +1,6 @@
 // Streams a file, gzipped or not, as bytes or as lines of text.
 
+import { isUtf8 } from "node:buffer";
 import { createReadStream, existsSync } from "node:fs";
 import { dirname } from "node:path";
 import { pipeline } from "node:stream";
@@ -9,6 +10,12 @@ import { limits } from "./limits.js";
 
 /** Small enough that the cells cut from a block die young, which the garbage collector does for free. */
 const textBlockBytes = 2 ** 16;
+/** Each read costs a trip to another thread. */
+const readSize = 2 ** 20;
+
+const byteOrderMark = Buffer.from("\ufeff");
+const LINE_FEED = 10;
+const CARRIAGE_RETURN = 13;
 
 /** Yields a file's content in blocks of at most `blockBytes`. A name that ends in .gz is decompressed. */
 export async function* readBytes(path: string, blockBytes: number): AsyncGenerator<Buffer, void> {
@@ -46,41 +53,42 @@ export interface TextBlock {
 
 /** Yields a UTF-8 file in blocks of whole lines. */
 export async function* readText(path: string): AsyncGenerator<TextBlock> {
-  const decoder = new TextDecoder("utf-8", { fatal: true });
   let line = 1;
-  let unfinished = "";
   let afterReturn = false;
+  let unfinished: Buffer[] = [];
+  let unfinishedBytes = 0;
 
-  const decode = (bytes?: Buffer): string => {
-    try {
-      return decoder.decode(bytes, { stream: bytes !== undefined });
-    } catch (cause) {
+  /** No character has a line break among its bytes, so whole lines decode by themselves, to a flat string. */
+  const finish = (end: Buffer, last: boolean): TextBlock => {
+    const bytes = Buffer.concat([...unfinished, end]);
+    if (!isUtf8(bytes)) {
       const advice = "save the file as UTF-8, or end its name in .gz if it is gzipped";
-      throw new UsageError(`${path}: expected UTF-8 text, found other bytes at or after line ${line}; ${advice}`, {
-        cause,
-      });
+      throw new UsageError(`${path}: expected UTF-8 text, found other bytes at or after line ${line}; ${advice}`);
     }
+    // A block may end between the two characters of "\r\n".
+    const skipped =
+      line === 1 && bytes.subarray(0, 3).equals(byteOrderMark) ? 3 : Number(afterReturn && bytes[0] === LINE_FEED);
+    const raw = bytes.toString("utf8", skipped);
+    const block = { text: raw.includes("\r") ? raw.replace(/\r\n?/g, "\n") : raw, line, last };
+    line += countLineBreaks(block.text);
+    afterReturn = bytes.at(-1) === CARRIAGE_RETURN;
+    [unfinished, unfinishedBytes] = [[], 0];
+    return block;
   };
 
-  for await (const bytes of readBytes(path, textBlockBytes)) {
-    const raw = decode(bytes);
-    // A block may end between the two characters of "\r\n".
-    const text: string = raw.slice(afterReturn && raw.startsWith("\n") ? 1 : 0).replace(/\r\n?/g, "\n");
-    afterReturn = raw.endsWith("\r");
-    const end = text.lastIndexOf("\n") + 1;
-    if (unfinished.length + (end ? text.indexOf("\n") : text.length) > limits.lineLength) {
-      throw new UsageError(
-        `${path}, line ${line}: the line is longer than the limit of ${limits.lineLength} characters`,
-      );
+  for await (const read of readBytes(path, readSize)) {
+    for (let start = 0; start < read.length; start += textBlockBytes) {
+      const bytes = read.subarray(start, start + textBlockBytes);
+      const breaks = [LINE_FEED, CARRIAGE_RETURN].filter((byte) => bytes.includes(byte));
+      if (unfinishedBytes + Math.min(bytes.length, ...breaks.map((byte) => bytes.indexOf(byte))) > limits.lineLength)
+        throw new UsageError(`${path}, line ${line}: the line is longer than the limit of ${limits.lineLength} bytes`);
+      const end = Math.max(0, ...breaks.map((byte) => bytes.lastIndexOf(byte) + 1));
+      if (end > 0) yield finish(bytes.subarray(0, end), false);
+      unfinished.push(bytes.subarray(end));
+      unfinishedBytes += bytes.length - end;
     }
-    if (end) {
-      yield { text: unfinished + text.slice(0, end), line, last: false };
-      line += countLineBreaks(text);
-      unfinished = "";
-    }
-    unfinished += text.slice(end);
   }
-  yield { text: `${unfinished}${decode()}\n`, line, last: true };
+  yield finish(Buffer.of(LINE_FEED), true);
 }
 
 export interface Lines {

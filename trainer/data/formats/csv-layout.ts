@@ -4,7 +4,7 @@ import { UsageError } from "../../errors.js";
 import { describe } from "../cells.js";
 import { ambiguousNumeral, parseFormatted, parseNumber, type DecimalMark } from "../numerals.js";
 import { isBlank, splitRows, type Split } from "./csv-rows.js";
-import type { Field } from "./csv-unquoted.js";
+import type { Field } from "./csv-simple.js";
 import { foldName, type Table } from "./format.js";
 
 export const sampleLines = 50;

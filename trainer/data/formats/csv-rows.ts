@@ -3,7 +3,7 @@
 import { createRequire } from "node:module";
 import type { ParseResult, Parser } from "papaparse";
 import { countLineBreaks } from "../files.js";
-import { splitUnquoted, type Field } from "./csv-unquoted.js";
+import { splitSimple, type Field } from "./csv-simple.js";
 
 export interface Dialect {
   delimiter: string;
@@ -38,17 +38,19 @@ interface Extent {
 /** Cuts whole lines, of which the first has the number `line`, into rows. */
 export function splitRows(text: string, dialect: Dialect, line: number, { last, enough }: Extent = {}): Split {
   const { delimiter, quotes, hasPoints = false } = dialect;
-  const isQuoted = quotes !== false && text.includes('"');
-  const { rows, misquoted = false } = !isQuoted
-    ? { rows: splitUnquoted(text, delimiter, hasPoints) }
-    : quotes === "paired"
+  const hasQuotes = quotes !== false && text.includes('"');
+  const isPaired = hasQuotes && quotes === "paired";
+  const simple = isPaired ? undefined : splitSimple(text, { delimiter, hasQuotes, hasPoints });
+  const { rows, misquoted = false } = simple
+    ? { rows: simple }
+    : isPaired
       ? { rows: splitPaired(text, delimiter, last) }
       : splitQuoted(text, delimiter, enough);
 
-  const isLineARow = !isQuoted || rows.length === countLineBreaks(text);
+  const isLineARow = simple !== undefined || rows.length === countLineBreaks(text);
   const split: Split = { rows: [], lines: [], rest: "", nextLine: line, misquoted };
   for (const row of rows) {
-    if (!row.every(isBlank)) {
+    if (typeof row[0] === "number" || !row.every(isBlank)) {
       split.rows.push(row);
       split.lines.push(split.nextLine);
     }

@@ -1,0 +1,139 @@
+// Reads the training files: settles on an encoding, and gives this trainer's rows and any that are held out.
+
+import { isDeepStrictEqual } from "node:util";
+import type { Constraint } from "../../gradientmachine/index.js";
+import { UsageError } from "../errors.js";
+import { BadRows } from "./bad-rows.js";
+import { Collector, type Space } from "./collector.js";
+import { HeldDataset, type Dataset } from "./dataset.js";
+import type { Files } from "./formats/index.js";
+import type { HoldOut } from "./hold-out.js";
+import type { Encoding } from "./inputs/index.js";
+import { learnEncoding, Lesson, type Learned } from "./learn.js";
+import { nameOf } from "./paths.js";
+import { RowEncoder, storesFor, walkEncoded, type DataSpec } from "./read.js";
+import { finishRows, SequenceStore } from "./store.js";
+import { noRowsIn } from "./walk.js";
+
+/** Which of several trainers this is, where each holds its own files. */
+export interface Part {
+  readonly rank: number;
+  readonly trainers: number;
+}
+
+export interface TrainingSource {
+  readonly spec: DataSpec;
+  readonly files: readonly Files[];
+  readonly part: Part;
+  readonly holdOut?: HoldOut;
+  readonly badRows: BadRows;
+  readonly space: Space;
+  readonly constrain: (encoding: Encoding) => readonly Constraint[];
+}
+
+export interface Training {
+  readonly encoding: Encoding;
+  readonly constraints: readonly Constraint[];
+  readonly train: Dataset;
+  readonly validation?: Dataset;
+  readonly notes: string[];
+}
+
+export async function readTraining(source: TrainingSource, given?: Encoding): Promise<Training> {
+  const { spec, files, badRows, holdOut, space, constrain } = source;
+  if (given) return encode(source, { encoding: given }, constrain(given));
+
+  const learn = (mayGuess = false): Promise<Learned> => learnEncoding(spec, files, { badRows, holdOut, mayGuess });
+  let learned = await learn(true);
+  if (learned.isGuess) {
+    const training = await tryGuess(source, learned);
+    if (training) return training;
+    await space.scratch.close();
+    learned = await learn();
+  }
+
+  // Some rows prove bad only as they are encoded. If the encoding is another without them, all is encoded again.
+  for (;;) {
+    const { encoding } = learned;
+    const known = badRows.record.length;
+    let constraints: readonly Constraint[] = [];
+    let misfit: Error | undefined;
+    try {
+      constraints = constrain(encoding);
+    } catch (error) {
+      // The model may fit once a bad row, such as a second header, no longer adds a class.
+      if (badRows.limit === 0) throw error;
+      misfit = error as Error;
+    }
+    const training = await encode(source, learned, constraints);
+    if (badRows.record.length > known) learned = await learn();
+    if (isDeepStrictEqual(learned.encoding, encoding)) return misfit ? Promise.reject(misfit) : training;
+    await space.scratch.close();
+  }
+}
+
+/** Encodes and learns in one reading. Any refusal may be the guess's fault, and is left for a careful reading to judge. */
+async function tryGuess(source: TrainingSource, guess: Learned): Promise<Training | undefined> {
+  const lesson = new Lesson(source.spec, source.holdOut);
+  try {
+    const training = await encode(
+      { ...source, badRows: new BadRows() },
+      guess,
+      source.constrain(guess.encoding),
+      lesson,
+    );
+    const encoding = lesson.finish(Object.keys(source.spec.inputs).map((name) => guess.encoding[name].placement));
+    return isDeepStrictEqual(encoding, guess.encoding) ? training : undefined;
+  } catch (error) {
+    if (error instanceof UsageError) return undefined;
+    throw error;
+  }
+}
+
+async function encode(
+  { spec, files, part: { rank, trainers }, holdOut, badRows, space }: TrainingSource,
+  { encoding, count }: Learned,
+  constraints: readonly Constraint[],
+  lesson?: Lesson,
+): Promise<Training> {
+  const selection = { inputs: Object.keys(spec.inputs), constraints, badRows };
+  if (trainers === 1 && count !== undefined) {
+    // A small sparse file can come to terabytes.
+    const stores = Object.values(storesFor(spec, encoding, selection.inputs));
+    const bytes = stores.reduce((sum, store) => sum + store.bytesAt(count), 0);
+    if (bytes > space.memoryBytes) await space.scratch.checkRoom(bytes, `${nameOf(files)}: ${count} rows`);
+  }
+
+  const isOwn = (file: number): boolean => file % trainers === rank;
+  // Every trainer must come to the same encoding, validation rows and bad rows.
+  const readsAll = trainers === 1 || count !== undefined || holdOut !== undefined || badRows.limit > 0;
+  const read = readsAll ? files : files.filter((_, file) => isOwn(file));
+  const [kept, heldOut] = [0, 1].map(() => ({
+    encoder: new RowEncoder(spec, encoding, selection),
+    collector: new Collector(space),
+  }));
+  const notes: string[] = [];
+  for await (const stretch of walkEncoded(spec, encoding, read, selection, notes)) {
+    lesson?.observe(stretch);
+    const isHeldOut = holdOut?.(stretch);
+    const training = isHeldOut ? stretch.rows.filter((row) => !isHeldOut(row)) : stretch.rows;
+    for (const { rows } of kept.encoder.encode(stretch, training))
+      if (!readsAll || isOwn(stretch.file)) await kept.collector.add(rows);
+    for (const { rows } of heldOut.encoder.encode(stretch, isHeldOut ? stretch.rows.filter(isHeldOut) : []))
+      await heldOut.collector.add(rows);
+  }
+
+  if (trainers === 1 && kept.collector.count === 0) throw noRowsIn(files, badRows);
+  if (holdOut && heldOut.collector.count === 0)
+    throw new UsageError(`data.validation: ${nameOf(files)} has too few rows for this fraction to hold any out`);
+  notes.push(...kept.encoder.review(readsAll ? "train" : "part"), ...heldOut.encoder.review("validation"));
+  const train = kept.collector.count > 0 ? await kept.collector.finish() : emptyDataset(spec, encoding);
+  const validation = holdOut && (await heldOut.collector.finish());
+  return { encoding, constraints, train, validation, notes };
+}
+
+function emptyDataset(spec: DataSpec, encoding: Encoding): Dataset {
+  const stores = storesFor(spec, encoding, Object.keys(spec.inputs));
+  for (const store of Object.values(stores)) store.add(store instanceof SequenceStore ? store.width : store.rowSize);
+  return new HeldDataset(finishRows(stores, 1), 0);
+}
