@@ -45,6 +45,11 @@ test.each(["zstd", "snappy", "gzip"])("every kind of column is read from two row
   ]);
 });
 
+test("a column's pages are joined in order", async () => {
+  const { train } = await parquet(written("pages.parquet"), { x: { type: "dense", columns: "a..c", fill: 25 } });
+  expect(plain(train).x).toEqual(Array.from({ length: 120 }, (_, at) => Math.floor(at / 3)));
+});
+
 test("files from Impala, parquet-mr and parquet-cpp", async () => {
   const impala = fixture("parquet/alltypes_plain.parquet");
   const loaded = await parquet(impala, x([0, "BIGINT_COL"]));
@@ -91,6 +96,17 @@ test("a column that is not wanted is not read", async () => {
   const damaged = write(readFileSync(written("zstd.parquet")).fill(0xff, 4, 40));
   expect(plain((await parquet(damaged, x("fresh"))).train).x).toEqual([1, 0, 1]);
   expect(await refusal(parquet(damaged, x("id")))).toContain('rows 1 to 2, column "id": the data is damaged');
+});
+
+test("damage to the footer is harmless or is refused", async () => {
+  const bytes = readFileSync(written("snappy.parquet"));
+  const footer = bytes.length - 8 - bytes.readUInt32LE(bytes.length - 8);
+  let refusals = 0;
+  for (let at = footer; at < bytes.length; at += 11) {
+    const reading = parquet(write(bytes.with(at, bytes[at] ^ 0x40)), x(["id", "fresh"]));
+    await reading.catch(async () => (await refusal(reading), refusals++));
+  }
+  expect(refusals).toBeGreaterThan(10);
 });
 
 test.each([

@@ -61,6 +61,9 @@ def tables(folder):
     for codec in ["zstd", "snappy", "gzip"]:
         pq.write_table(table, folder / f"{codec}.parquet", compression=codec, row_group_size=2, flavor="spark", **small)
 
+    counts = pa.table({"a": np.arange(40, dtype="f4"), "b": np.arange(40), "c": [None if i == 25 else i for i in range(40)]})
+    pq.write_table(counts, folder / "pages.parquet", use_dictionary=["b"], data_page_size=30, write_batch_size=3, **small)
+
     sales = pa.table({"x": [1.0, 2.0, 3.0, 4.0], "year": [2021, 2020, 2020, 2020], "city": ["Oslo", None, "a/b: é", "Oslo"]})
     pq.write_to_dataset(sales, folder / "sales", ["year", "city"], basename_template="part-{i}.parquet", compression="zstd")
 

@@ -45,30 +45,47 @@ async function readHeader(stream: ByteStream): Promise<ArrayHeader> {
 }
 
 function elementTypeOf(type: string, path: string): ElementType | undefined {
-  function exactly(value: bigint): number {
-    if (Number.isSafeInteger(Number(value))) return Number(value);
-    throw new UsageError(
-      `${path}: expected integers below 2⁵³, found ${value}; to round them, save the array as floats`,
-    );
-  }
+  /** From the high and low word of each, since bigints are many times slower. */
+  const longs = (Words: typeof Int32Array | typeof Uint32Array): ElementType => ({
+    bytes: 8,
+    decode(buffer) {
+      const [highs, lows] = [new Words(buffer), new Uint32Array(buffer)];
+      const values = new Float64Array(buffer.byteLength / 8);
+      for (let at = 0; at < values.length; at++) {
+        values[at] = highs[2 * at + 1] * 2 ** 32 + lows[2 * at];
+        if (Number.isSafeInteger(values[at])) continue;
+        const found = (BigInt(highs[2 * at + 1]) << 32n) + BigInt(lows[2 * at]);
+        throw new UsageError(
+          `${path}: expected integers below 2⁵³, found ${found}; to round them, save the array as floats`,
+        );
+      }
+      return values;
+    },
+  });
   return new Map<string, ElementType>([
     ["b1", elementsOf(Uint8Array)],
     ["u1", elementsOf(Uint8Array)],
     ["u2", elementsOf(Uint16Array)],
     ["u4", elementsOf(Uint32Array)],
-    ["u8", { bytes: 8, decode: (buffer) => Float64Array.from(new BigUint64Array(buffer), exactly) }],
+    ["u8", longs(Uint32Array)],
     ["i1", elementsOf(Int8Array)],
     ["i2", elementsOf(Int16Array)],
     ["i4", elementsOf(Int32Array)],
-    ["i8", { bytes: 8, decode: (buffer) => Float64Array.from(new BigInt64Array(buffer), exactly) }],
-    ["f2", { bytes: 2, decode: (buffer) => Float32Array.from(new Uint16Array(buffer), fromHalf) }],
+    ["i8", longs(Int32Array)],
+    ["f2", { bytes: 2, decode: fromHalves }],
     ["f4", elementsOf(Float32Array)],
     ["f8", elementsOf(Float64Array)],
   ]).get(type);
 }
 
-function fromHalf(bits: number): number {
-  const [sign, exponent, fraction] = [bits >> 15 ? -1 : 1, (bits >> 10) & 31, bits & 1023];
-  if (exponent === 31) return fraction ? NaN : sign * Infinity;
-  return sign * (exponent ? (1024 + fraction) * 2 ** (exponent - 25) : fraction * 2 ** -24);
+/** The worth of a half's last bit, by its exponent. */
+const halfSteps = Array.from({ length: 31 }, (_, exponent) => 2 ** (Math.max(exponent, 1) - 25));
+
+function fromHalves(buffer: ArrayBuffer): Float32Array {
+  return new Float32Array(new Uint16Array(buffer)).map((bits) => {
+    const exponent = (bits >> 10) & 31;
+    const fraction = bits & 1023;
+    const size = exponent === 31 ? (fraction ? NaN : Infinity) : (fraction + (exponent && 1024)) * halfSteps[exponent];
+    return bits >> 15 ? -size : size;
+  });
 }

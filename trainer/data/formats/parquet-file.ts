@@ -1,12 +1,13 @@
 // One Parquet file, read a row group at a time. Only a job that reads Parquet loads this file and its libraries.
 
-import { asyncBufferFromFile, parquetMetadataAsync, parquetScan, parquetSchema } from "hyparquet";
-import type { FileMetaData, ParquetScan } from "hyparquet";
+import { asyncBufferFromFile, parquetMetadataAsync, parquetRead, parquetSchema } from "hyparquet";
+import type { AsyncBuffer, DecodedArray, FileMetaData } from "hyparquet";
 import { compressors } from "hyparquet-compressors";
 import { UsageError } from "../../errors.js";
 import { limits } from "../limits.js";
 
-export interface RowGroup {
+/** Consecutive rows. */
+export interface Run {
   /** The number of its first row in the file, from 0. */
   first: number;
   count: number;
@@ -17,13 +18,45 @@ export interface RowGroup {
 /** A date reads as it does in the name of a partition's folder. */
 const parsers = { dateFromDays: (days: number): string => new Date(days * 86_400_000).toISOString().split("T")[0] };
 
+/** A damaged footer may point anywhere. The library reads ahead, where nothing would catch a failure. */
+function clamped(file: AsyncBuffer): AsyncBuffer {
+  const { byteLength } = file;
+  return {
+    byteLength,
+    slice: (start, end = byteLength) =>
+      start >= 0 && start < end && end <= byteLength ? file.slice(start, end) : new ArrayBuffer(0),
+  };
+}
+
+/** Cuts `count` rows wherever a page of any column ends. Joining the pages would take longer than decoding them. */
+function* runsOf(first: number, count: number, columns: DecodedArray[][]): Generator<Run> {
+  const cursors = columns.map((pages) => ({ pages, offset: 0 }));
+  for (let done = 0; done < count;) {
+    const length = cursors.reduce(
+      (least, { pages, offset }) => Math.min(least, pages[0].length - offset),
+      count - done,
+    );
+    yield {
+      first: first + done,
+      count: length,
+      values: cursors.map(({ pages, offset }) => pages[0].slice(offset, offset + length)),
+    };
+    done += length;
+    for (const cursor of cursors) {
+      cursor.offset = (cursor.offset + length) % cursor.pages[0].length;
+      if (cursor.offset === 0) cursor.pages.shift();
+    }
+  }
+}
+
 export class ParquetFile {
   static async open(path: string): Promise<ParquetFile> {
     try {
-      const file = await asyncBufferFromFile(path);
-      const metadata: FileMetaData = await parquetMetadataAsync(file);
+      const file = clamped(await asyncBufferFromFile(path));
+      const metadata = await parquetMetadataAsync(file);
       const names = parquetSchema(metadata).children.map(({ element }) => element.name);
-      return new ParquetFile(path, names, await parquetScan({ file, metadata, compressors, parsers }));
+      if (names.some((name) => typeof name !== "string")) throw new Error("a column has no name");
+      return new ParquetFile(path, names, { file, metadata });
     } catch (cause) {
       throw new UsageError(`${path}: expected a whole Parquet file (${(cause as Error).message})`, { cause });
     }
@@ -32,12 +65,12 @@ export class ParquetFile {
   private constructor(
     private readonly path: string,
     readonly names: readonly string[],
-    private readonly scan: ParquetScan,
+    private readonly source: { file: AsyncBuffer; metadata: FileMetaData },
   ) {}
 
-  async *rowGroups(columns: readonly string[]): AsyncGenerator<RowGroup> {
+  async *read(columns: readonly string[]): AsyncGenerator<Run> {
     let first = 0;
-    for (const group of this.scan.metadata.row_groups) {
+    for (const group of this.source.metadata.row_groups) {
       const count = Number(group.num_rows);
       const size = group.columns
         .flatMap(({ meta_data: chunk }) => (chunk && columns.includes(chunk.path_in_schema[0]) ? chunk : []))
@@ -48,18 +81,28 @@ export class ParquetFile {
           `${this.path}: expected ${expected}, found ${size}; write the file with smaller row groups`,
         );
       }
-      const values: ArrayLike<unknown>[] = [];
-      for (const column of columns) values.push(await this.#readColumn(column, first, count));
-      yield { first, count, values };
+      const pages: DecodedArray[][] = [];
+      for (const column of columns) pages.push(await this.#readPages(column, first, count));
+      yield* runsOf(first, count, pages);
       first += count;
     }
   }
 
-  async #readColumn(column: string, first: number, count: number): Promise<ArrayLike<unknown>> {
+  async #readPages(column: string, first: number, count: number): Promise<DecodedArray[]> {
     try {
-      const values = await this.scan.readColumn({ column, rowStart: first, rowEnd: first + count });
-      if (values.length !== count) throw new Error(`found ${values.length} values`);
-      return values;
+      const pages: DecodedArray[] = [];
+      await parquetRead({
+        ...this.source,
+        compressors,
+        parsers,
+        columns: [column],
+        rowStart: first,
+        rowEnd: first + count,
+        onChunk: ({ columnData }) => pages.push(columnData),
+      });
+      const found = pages.reduce((sum, { length }) => sum + length, 0);
+      if (found !== count) throw new Error(`found ${found} values`);
+      return pages.filter(({ length }) => length > 0);
     } catch (cause) {
       const place = `${this.path}, rows ${first + 1} to ${first + count}, column ${JSON.stringify(column)}`;
       throw new UsageError(`${place}: the data is damaged, or of an unknown kind (${(cause as Error).message})`, {

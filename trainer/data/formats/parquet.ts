@@ -51,7 +51,7 @@ export async function* readParquet(
 
     const stored = wanted.filter(({ name }) => !partition.has(name));
     const template = table.names!.map((name): Cell => partition.get(name));
-    for await (const { first, count, values } of file.rowGroups(stored.map(({ name }) => name))) {
+    for await (const { first, count, values } of file.read(stored.map(({ name }) => name))) {
       for (let next = 0; next < count;) {
         const start = first + next;
         const rows: Cell[][] = [];
