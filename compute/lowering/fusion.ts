@@ -1,10 +1,15 @@
 // Merges kernels that visit the same elements. A consumer becomes its producer's epilogue, siblings that read the same
 // memory share one pass over it, and a temporary that no other kernel reads is never written.
 
-import type { Index } from "../graph/indexing.js";
+import { gcd, range } from "../arithmetic.js";
+import { Index } from "../graph/indexing.js";
 import { Variable } from "../graph/tensor.js";
 import { type Access, type Buffer, loadsOf, replaceLeaves } from "./expression.js";
-import { buffersOf, type Kernel, readsOf, reductionsOf, type Store, valuesOf } from "./kernel.js";
+import { buffersOf, ELEMENT, elementRun, type Kernel, readsOf, reductionsOf, type Store } from "./kernel.js";
+import { storesAt, valuesOf } from "./kernel.js";
+
+/** The most elements of a kernel that one element of another may take on: an LSTM's four gates. */
+const MAX_FOLD = 4;
 
 /** `kernels` must be in dependency order, with those that write variables last. */
 export function fuse(kernels: readonly Kernel[], maxBuffers: number): Kernel[] {
@@ -13,29 +18,48 @@ export function fuse(kernels: readonly Kernel[], maxBuffers: number): Kernel[] {
     readers.set(buffer, (readers.get(buffer) ?? 0) + 1);
 
   const fused: { kernel: Kernel; reads: Set<Buffer> }[] = [];
-  for (const guest of kernels) {
-    const reads = readsOf(guest);
+  for (const next of kernels) {
+    const reads = readsOf(next);
     const feeds = (host: Kernel): Store[] => host.stores.filter((store) => reads.has(store.buffer));
-    // The guest may run no earlier than its producers, nor than the last reader of a variable that it overwrites.
+    // A guest may run no earlier than its producers, nor than the last reader of a variable that it overwrites.
     const earliest = fused.findLastIndex(
-      (host) => feeds(host.kernel).length > 0 || guest.stores.some((store) => host.reads.has(store.buffer)),
+      (earlier) => feeds(earlier.kernel).length > 0 || next.stores.some((store) => earlier.reads.has(store.buffer)),
     );
-    const joined = fused.slice(Math.max(earliest, 0)).some((host) => {
-      const fed = feeds(host.kernel);
-      if (!fits(guest, host.kernel) || !(fed.length > 0 || areSiblings(guest, host.kernel))) return false;
-      if (!isElementwise(guest, fed) || !isElementwise(host.kernel, guest.stores)) return false;
+    const joined = fused.slice(Math.max(earliest, 0)).some((earlier) => {
+      const isFed = feeds(earlier.kernel).length > 0;
+      const [host, guest] = isFed ? [foldTo(next, earlier.kernel), foldTo(earlier.kernel, next)] : [earlier.kernel, next];
+      if (!fits(guest, host) || !(isFed || areSiblings(guest, host))) return false;
+      const fed = feeds(host);
+      if (!isElementwise(guest, fed) || !isElementwise(host, guest.stores)) return false;
 
       const spent = fed.filter(({ buffer }) => readers.get(buffer) === 1 && !buffer.isCarried);
-      const kept = host.kernel.stores.filter((store) => !spent.includes(store));
-      const kernel = { ...host.kernel, stores: [...kept, ...inline(guest.stores, fed)] };
+      const kept = host.stores.filter((store) => !spent.includes(store));
+      const kernel = { ...host, stores: [...kept, ...inline(guest.stores, fed)] };
       if (bindingsOf(kernel) > maxBuffers) return false;
-      for (const { buffer } of fed) readers.set(buffer, readers.get(buffer)! - 1);
-      Object.assign(host, { kernel, reads: readsOf(kernel) });
+      for (const buffer of new Set(fed.map((store) => store.buffer))) readers.set(buffer, readers.get(buffer)! - 1);
+      Object.assign(earlier, { kernel, reads: readsOf(kernel) });
       return true;
     });
-    if (!joined) fused.push({ kernel: guest, reads });
+    if (!joined) fused.push({ kernel: next, reads });
   }
   return withoutDeadKernels(fused.map(({ kernel }) => kernel));
+}
+
+/**
+ * In a loop, where a dispatch costs more than its work, a map over [rows, gates, width] may join one over
+ * [rows, width]: each element then computes all its gates. Any other `kernel` is returned as it is.
+ */
+function foldTo(small: Kernel, kernel: Kernel): Kernel {
+  const gates = kernel.size / small.size;
+  const isFoldable = kernel.kind === "map" && kernel.loop && Number.isInteger(gates) && gates > 1 && gates <= MAX_FOLD;
+  if (!isFoldable) return kernel;
+  const width = gcd(elementRun(small), elementRun(kernel));
+  // Back ends store neighbouring elements side by side.
+  if (width === 1) return kernel;
+  const element = Index.axis(ELEMENT, small.size);
+  const first = element.div(width).times(gates * width).plus(element.mod(width));
+  const stores = range(gates).flatMap((gate) => storesAt(kernel.stores, first.plus(gate * width)));
+  return { ...kernel, size: small.size, stores };
 }
 
 function fits(guest: Kernel, host: Kernel): boolean {
@@ -55,14 +79,16 @@ function isElementwise(kernel: Kernel, writes: readonly Access[]): boolean {
   const matrices = kernel.kind === "matmul" ? [kernel.a, kernel.b] : [];
   const sweeping = [...matrices, ...loadsOf(reductionsOf(kernel.stores))];
   const loads = loadsOf(valuesOf(kernel.stores));
-  const isSameOrApart = (read: Index, write: Index): boolean => {
+  const isApart = (read: Index, write: Index): boolean => {
     const gap = read.plus(write.times(-1));
-    return gap.isConstant && (gap.offset === 0 || Math.abs(gap.offset) >= kernel.size);
+    return gap.isConstant && Math.abs(gap.offset) > write.partition(ELEMENT)[0].max;
   };
-  return writes.every(
-    ({ buffer, index }) =>
-      sweeping.every((read) => read.buffer !== buffer) &&
-      loads.every((read) => read.buffer !== buffer || (!read.lookup && isSameOrApart(read.index, index))),
+  const to = ({ buffer }: Access): Index[] => writes.filter((write) => write.buffer === buffer).map(({ index }) => index);
+  const isOwnOrNobodys = (read: Access): boolean =>
+    to(read).some(({ key }) => key === read.index.key) || to(read).every((write) => isApart(read.index, write));
+  return (
+    [...sweeping, ...loads.filter((read) => read.lookup)].every(({ buffer }) => writes.every((write) => write.buffer !== buffer)) &&
+    loads.every(isOwnOrNobodys)
   );
 }
 

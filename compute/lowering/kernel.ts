@@ -112,7 +112,7 @@ export function storesAt(stores: readonly Store[], position: Index): Store[] {
 
 /** The length of the aligned runs of elements within which the kernel's indices advance evenly. */
 export function elementRun({ size, stores }: Kernel): number {
-  return partsOf(valuesOf(stores)).reduce(
+  return [...stores, ...partsOf(valuesOf(stores))].reduce(
     (run, part) => ("index" in part ? part.index.runAlong(ELEMENT, run) : run),
     size,
   );

@@ -45,15 +45,18 @@ ${read(b, blocksAcross, "x", across)}
 ${lines(4, (step) => eachSum((sum, y, row, x) => `${sum} = fma(vec4f(${left(y, row, step)}), ${right(x, step)}, ${sum});`))}
 }`;
 
+  const finish = (row: string, block: string, sum: string): string =>
+    `finish(grid, sheet, firstRow + (y + ${row} / 4u * ${down}u) * 4u + ${row} % 4u, firstColumn + (x + ${block} * ${across}u) * 4u, ${sum});`;
+
   return stagedShader(kernel, tile, [a, b], {
     threads: down * across,
     layout: quadLayout,
     setUp: `let y = thread / ${across}u; let x = thread % ${across}u;\n${eachSum((sum) => `var ${sum} = vec4f();`)}`,
     accumulate,
-    conclude: `var sums = array(${eachSum((sum) => `${sum},`)});
+    // On an H200, the loop's array takes a fifth off the speed of the whole product.
+    conclude: !tile.rolled ? eachSum((sum, y, row, x) => finish(`${y * 4 + row}u`, `${x}u`, sum)) : `var sums = array(${eachSum((sum) => `${sum},`)});
 for (var i = 0u; i < ${bound(blocksDown * 4 * blocksAcross, tile)}; i++) {
-  let row = i / ${blocksAcross}u;
-  finish(grid, sheet, firstRow + (y + row / 4u * ${down}u) * 4u + row % 4u, firstColumn + (x + i % ${blocksAcross}u * ${across}u) * 4u, sums[i]);
+  ${finish(`(i / ${blocksAcross}u)`, `(i % ${blocksAcross}u)`, "sums[i]")}
 }`,
   });
 }
