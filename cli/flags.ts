@@ -1,6 +1,6 @@
 // Flags that several commands share, and the checks on their values. A flag given twice takes its last value.
 
-import type { Options } from "yargs";
+import type { Argv, Options } from "yargs";
 import { type Device, type DeviceChoice, deviceChoices, openDevice } from "../compute/index.js";
 import { type Address, parseAddress } from "../rpc/index.js";
 import { UsageError } from "../trainer/index.js";
@@ -53,6 +53,14 @@ export const commonFlags = {
   threads: countFlag("threads", "Threads of the CPU back end (default: one for each core)", 1, 256),
   json: { type: "boolean", describe: "Print JSON lines alone on standard output" },
 } as const;
+
+export const jobFlags = {
+  set: { type: "string", array: true, requiresArg: true, describe: "Change a key of the job: path=value" },
+  init: pathFlag("init", "Start from a safetensors file's weights, or from an earlier run's folder"),
+} as const;
+
+export const withJob = (command: Argv): Argv<{ job: string }> =>
+  command.positional("job", { type: "string", demandOption: true, describe: "A YAML, JSON or JavaScript file" });
 
 export async function withDevice(
   flags: { device?: DeviceChoice; threads?: number },

@@ -4,6 +4,7 @@
 import { createRequire } from "node:module";
 import yargs from "yargs";
 import { UsageError } from "../trainer/index.js";
+import { checkgrad } from "./commands/checkgrad.js";
 import { doctor } from "./commands/doctor.js";
 import { predict, test } from "./commands/predict.js";
 import { pserver } from "./commands/pserver.js";
@@ -25,6 +26,7 @@ try {
     .command(pserver)
     .command(test)
     .command(predict)
+    .command(checkgrad)
     .command(doctor)
     .demandCommand(1, "name a command")
     .recommendCommands()

@@ -6,25 +6,43 @@ import { shortest } from "./output.js";
 /** What a spreadsheet would run as a formula. A plain signed number is safe, and must stay a number. */
 const FORMULA = /^(?![+-](?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?$)[=+\-@\t\r]/i;
 
-/** The kept columns, then `prediction` and `p_CLASS` for each class, or the values of a model that is no classifier. */
+const numbersOf = (output: Prediction["output"]): number[] | number[][] =>
+  Array.isArray(output) ? output.map((token) => Array.from(token, shortest)) : Array.from(output, shortest);
+
+/** The names and the cells of one prediction's columns. Every row of a model has the same names. */
+function columnsOf(
+  { output, label, logProbability }: Prediction,
+  classes?: readonly string[],
+): [() => string[], unknown[]] {
+  const text =
+    typeof label === "string"
+      ? label
+      : label?.some((name) => /\s/.test(name))
+        ? JSON.stringify(label)
+        : label?.join(" ");
+  if (logProbability !== undefined)
+    return [() => ["prediction", "logProbability"], [text, shortest(Math.fround(logProbability))]];
+  if (Array.isArray(output)) return [() => ["prediction"], [text ?? JSON.stringify(numbersOf(output))]];
+  const values = Array.from(output, shortest);
+  if (text !== undefined)
+    return [() => ["prediction", ...values.map((_, i) => `p_${classes?.[i] ?? i}`)], [text, ...values]];
+  return [() => (values.length === 1 ? ["prediction"] : values.map((_, i) => `prediction_${i}`)), values];
+}
+
 export async function* asCsv(
   batches: AsyncIterable<Prediction[]>,
   keep: readonly string[],
   classes?: readonly string[],
 ): AsyncGenerator<string> {
   const { default: papa } = await import("papaparse");
-  const lines = (rows: unknown[][]): string => `${papa.unparse(rows, { newline: "\n", escapeFormulae: FORMULA })}\n`;
+  // An empty cell is quoted, or a row of just that one would be a blank line, which readers skip.
+  const options = { newline: "\n", escapeFormulae: FORMULA, quotes: (cell: unknown) => cell === "" };
+  const lines = (rows: unknown[][]): string => `${papa.unparse(rows, options)}\n`;
   let hasHeader = false;
   for await (const batch of batches) {
-    const { length } = batch[0].output;
-    if (!hasHeader) {
-      const values = length === 1 ? ["prediction"] : Array.from({ length }, (_, i) => `prediction_${i}`);
-      yield lines([[...keep, ...(classes ? ["prediction", ...classes.map((name) => `p_${name}`)] : values)]]);
-    }
+    if (!hasHeader) yield lines([[...keep, ...columnsOf(batch[0], classes)[0]()]]);
     hasHeader = true;
-    yield lines(
-      batch.map(({ kept, label, output }) => [...kept, ...(classes ? [label] : []), ...Array.from(output, shortest)]),
-    );
+    yield lines(batch.map((prediction) => [...prediction.kept, ...columnsOf(prediction, classes)[1]]));
   }
 }
 
@@ -33,10 +51,16 @@ export async function* asJsonLines(
   keep: readonly string[],
 ): AsyncGenerator<string> {
   for await (const batch of batches) {
-    const lines = batch.map(({ kept, label, output }) => {
+    const lines = batch.map(({ kept, output, ...rest }) => {
       const columns = keep.length > 0 ? Object.fromEntries(keep.map((name, i) => [name, kept[i]])) : undefined;
-      return `${JSON.stringify({ event: "prediction", output: Array.from(output, shortest), label, kept: columns })}\n`;
+      return `${JSON.stringify({ event: "prediction", output: numbersOf(output), ...rest, kept: columns })}\n`;
     });
     yield lines.join("");
   }
+}
+
+/** Each prompt and what follows it. */
+export async function* asText(batches: AsyncIterable<Prediction[]>, separator: string): AsyncGenerator<string> {
+  for await (const batch of batches)
+    yield batch.map(({ kept, label }) => `${[kept[0], label].filter(Boolean).join(separator)}\n`).join("");
 }

@@ -69,11 +69,15 @@ export class RunDisplay {
         return `Training ${plural(event.weights, "weight")} on ${plural(event.rows, "row")}${cluster}${from}\nUsing ${device}`;
       }
       case "pass":
-        return `pass ${event.pass}/${this.#passes}: cost ${formatNumber(event.cost)} (${event.seconds.toFixed(2)} s)`;
+        return `pass ${event.pass}/${this.#passes}: cost ${formatNumber(event.cost)} (${event.seconds.toFixed(2)} s)${event.validation ? `; validation: ${formatScores(event.validation)}` : ""}`;
       case "stopped":
         return `Stopped after step ${event.step}.${event.out ? ` To continue, run the same command with --out ${event.out} --resume` : ""}`;
       case "done":
-        return [event.test && `test: ${formatScores(event.test)}`, event.out ? `Saved in ${event.out}` : "Done"]
+        return [
+          event.bestPass && `Keeping pass ${event.bestPass}, the best`,
+          event.test && `test: ${formatScores(event.test)}`,
+          event.out ? `Saved in ${event.out}` : "Done",
+        ]
           .filter(Boolean)
           .join("\n");
       case "time":

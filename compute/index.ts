@@ -6,7 +6,7 @@ export { convolve, convolveTransposed, type Pair, patches, type Sweep } from "./
 export * from "./graph/elementwise.js";
 export * from "./graph/functions.js";
 export { gather, groupIds, type Grouping } from "./graph/lookup.js";
-export { recur } from "./graph/loop.js";
+export { LoopError, recur } from "./graph/loop.js";
 export { LOWEST } from "./graph/operations.js";
 export * from "./graph/primitives.js";
 export { assign, type Assignment, labelled, type Shape, type Tensor, Variable } from "./graph/tensor.js";

@@ -13,7 +13,12 @@ export type InputSpec =
       readonly normalize?: { readonly mean: readonly number[]; readonly deviation: readonly number[] };
       readonly sequence?: boolean;
     }
-  | { readonly type: "class"; readonly classes: number; readonly sequence?: boolean }
+  | {
+      readonly type: "class";
+      readonly classes: number;
+      readonly names?: readonly string[];
+      readonly sequence?: boolean;
+    }
   /** `count` ids a row or, without it, a sequence of any length. Training's ids are all below `below`. */
   | {
       readonly type: "ids";
@@ -27,6 +32,8 @@ export type InputSpec =
 export type Constraint = { readonly input: string; readonly why: string } & (
   | { readonly below: number }
   | { readonly atLeast: number }
+  /** The most tokens in a sequence. */
+  | { readonly longest: number }
   /** Another sequence, with as many tokens. */
   | { readonly sameLengthAs: string }
   /** Another sequence, with a token for each of this one's and for each of its adjacent repeats. */
@@ -51,6 +58,12 @@ export interface SlicePosition {
   readonly step: number;
   readonly firstRow: number;
   readonly batchRows: number;
+  /** What each cost is divided by, for a network that `weighsRows`. */
+  readonly totals?: readonly number[];
+}
+
+export function isSequence(spec: InputSpec): boolean {
+  return spec.type === "ids" ? spec.count === undefined : spec.sequence === true;
 }
 
 /** The length of the longest sequence, or 0 if there is none. */

@@ -1,9 +1,13 @@
+import type { z } from "zod";
+
+export type Path = readonly (string | number)[];
+
 /** A model that cannot be built. `path` leads to the key of the job that is at fault. */
 export class ModelError extends Error {
   override readonly name = "ModelError";
 
   constructor(
-    readonly path: readonly (string | number)[],
+    readonly path: Path,
     message: string,
     /** For a name that refers to nothing: what was written, and what could have been. */
     readonly unknown?: { readonly found: string; readonly choices: readonly string[] },
@@ -12,10 +16,29 @@ export class ModelError extends Error {
   }
 }
 
+/** A part of a job that could only be checked once its arguments were filled in. */
+export class MisfitError extends ModelError {
+  constructor(
+    path: Path,
+    readonly schema: z.ZodType,
+    readonly value: unknown,
+    error: z.ZodError,
+  ) {
+    super(path, error.issues[0].message);
+  }
+}
+
+/** `found`, if it is one of `choices`, which are `kind`. */
+export function refer(path: Path, found: string, choices: readonly string[], kind: string): string {
+  if (choices.includes(found)) return found;
+  const listed = choices.length <= 20 ? ` (${choices.join(", ")})` : "";
+  throw new ModelError(path, `expected ${kind}${listed}, found "${found}"`, { found, choices });
+}
+
 /** Reports a fault in one of the options of the part that is being built. */
 export type Refuse = (option: string, message: string) => never;
 
-export function refusing(...path: readonly (string | number)[]): Refuse {
+export function refusing(...path: Path): Refuse {
   return (option, message) => {
     throw new ModelError([...path, option], message);
   };

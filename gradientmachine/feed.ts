@@ -2,17 +2,22 @@
 // a smaller batch fills the first of them, and the rest are masked.
 
 import * as t from "../compute/index.js";
-import type { Batch, InputSpec, Sequences, SlicePosition } from "./batch.js";
-import { channelsLast, type Items, type Value } from "./rows.js";
+import { type Batch, type InputSpec, isSequence, type Sequences, type SlicePosition } from "./batch.js";
+import type { Column } from "./evaluators/index.js";
+import { channelsLast, type Ids, type Items, type Value } from "./rows.js";
 
 /** Marks a place that holds no id. It reads some row, and gives it no gradient. */
 const NO_ID = 2 ** 32 - 1;
+
+type Contents<Array = t.HostArray> = (batch: Batch, position: SlicePosition) => Array;
 
 export class Feed {
   readonly #position = new t.Variable([4], "u32");
   readonly #values = new Map<string, Value>();
   /** Each variable's contents for a batch. Later ones may use what earlier ones have worked out. */
-  readonly #uploads = new Map<t.Variable, (batch: Batch) => t.HostArray>();
+  readonly #uploads = new Map<t.Variable, Contents>();
+  /** Those that are the same for every batch, and have yet to be written. */
+  readonly #constants = new Map<t.Variable, () => Float32Array>();
   readonly batchRows = t.toFloat(this.#word(3));
   readonly isFirstSlice = t.equal(t.toFloat(this.#word(2)), 0);
   readonly rows: Items;
@@ -26,95 +31,148 @@ export class Feed {
     this.rows = {
       count,
       present: t.less(t.toFloat(t.iota(capacity)), count),
-      noise: (key, shape) => this.#noise(key, 1, shape),
+      noise: (key, shape) => uniform(this.#rowKeys(key), shape),
     };
   }
 
   get variables(): t.Variable[] {
-    return [this.#position, ...this.#uploads.keys()];
+    return [this.#position, ...this.#uploads.keys(), ...this.#constants.keys()];
   }
 
-  /** A dense input with its channels last, class numbers as [rows, 1], or ids. */
+  /** A dense input with its channels last, or ids, as classes are too. */
   input(name: string): Value {
-    if (!this.#values.has(name))
-      this.#values.set(
-        name,
-        t.labelled(`input ${name}`, () => this.#declare(name)),
-      );
-    return this.#values.get(name)!;
+    const value = this.#values.get(name) ?? t.labelled(`input ${name}`, () => this.#declare(name));
+    this.#values.set(name, value);
+    return value;
+  }
+
+  /** The whole batch's total for the cost of this number. Where that is zero so are the losses, and 1 will do. */
+  total(cost: number): t.Tensor {
+    return this.#upload([1], "f32", (_, { totals }) => Float32Array.of(totals![cost] || 1));
+  }
+
+  constant(shape: t.Shape, value: (i: number) => number): t.Tensor {
+    const variable = new t.Variable(shape);
+    this.#constants.set(variable, () => Float32Array.from({ length: variable.size }, (_, i) => value(i)));
+    return variable;
+  }
+
+  /** Ids [1, count] that are drawn anew for each step, and are the same for all its slices. */
+  draw(key: number, count: number, draw: (random: t.Random) => number): Ids {
+    return this.#ids([1, count], (ids, _, { step }) => {
+      const random = new t.Random(key, step);
+      for (let i = 0; i < count; i++) ids[i] = draw(random);
+    });
   }
 
   /** Uploads what the graph has asked for. */
-  write(device: t.Device, batch: Batch, position?: SlicePosition): void {
-    const { step = 0, firstRow = 0, batchRows = batch.rows } = position ?? {};
-    device.write(this.#position, Uint32Array.of(batch.rows, step, firstRow, batchRows));
-    for (const [variable, contents] of this.#uploads) device.write(variable, contents(batch));
+  write(device: t.Device, batch: Batch, position: SlicePosition): void {
+    device.write(this.#position, Uint32Array.of(batch.rows, position.step, position.firstRow, position.batchRows));
+    for (const [variable, contents] of this.#uploads) device.write(variable, contents(batch, position));
+    for (const [variable, contents] of this.#constants) device.write(variable, contents());
+    this.#constants.clear();
+  }
+
+  /** The batch's part of a result [items, width], row by row. Its items are rows, or the tokens of `input`. */
+  async read(device: t.Device, result: t.Variable, { values, rows }: Batch, input?: string): Promise<Column> {
+    const [, width] = result.shape;
+    if (input === undefined)
+      return { values: await device.read(result, 0, rows * width), starts: Uint32Array.from(t.range(rows + 1)), width };
+    const starts = (values[input] as Sequences).starts.slice(0, rows + 1);
+    const [padded, packed] = [await device.read(result), new Float32Array(starts[rows] * width)];
+    this.#eachToken(starts, rows, (token, item) =>
+      packed.set(padded.subarray(item * width, (item + 1) * width), token * width),
+    );
+    return { values: packed, starts, width };
+  }
+
+  /** Visits each token of a batch, with its place among the items, which go step by step. */
+  #eachToken(starts: Uint32Array, rows: number, visit: (token: number, item: number) => void): void {
+    for (let row = 0; row < rows; row++) {
+      for (let token = starts[row]; token < starts[row + 1]; token++)
+        visit(token, (token - starts[row]) * this.capacity + row);
+    }
   }
 
   #declare(name: string): Value {
     const spec = this.inputs[name];
-    const asGiven = (batch: Batch): t.HostArray => batch.values[name] as t.HostArray;
-    if (spec.type === "class")
-      return { tensor: t.toFloat(this.#upload([this.capacity, 1], "u32", asGiven)), items: this.rows };
-    if (spec.type === "dense") {
-      const tensor = channelsLast(
-        this.#upload([this.capacity, ...spec.shape], spec.dtype === "uint8" ? "u8" : "f32", asGiven),
-      );
-      return { tensor: t.div(tensor, spec.divideBy), items: this.rows };
+    const items = isSequence(spec) ? this.#tokens(name) : this.rows;
+    const count = items.present.size;
+    /** Copies the batch's values to their items' places. */
+    const place = (to: t.HostArray, { values, rows }: Batch): t.HostArray => {
+      const from = values[name];
+      const width = to.length / count;
+      if (!("starts" in from)) to.set(from.subarray(0, rows * width));
+      else
+        this.#eachToken(from.starts, rows, (token, item) => {
+          for (let i = 0; i < width; i++) to[item * width + i] = from.values[token * width + i];
+        });
+      return to;
+    };
+
+    if (spec.type !== "dense") {
+      const [below, width = 1] = spec.type === "class" ? [spec.classes] : [spec.below, spec.count];
+      const ids = this.#ids([count, width], place);
+      return { tensor: ids.numbers, items, ids: { ...ids, input: name, below } };
     }
-    const { count, below } = spec;
-    if (count !== undefined) {
-      return this.#ids([this.capacity, count], below, this.rows, (batch, ids) =>
-        ids.set(asGiven(batch).subarray(0, batch.rows * count)),
-      );
-    }
-    return this.#ids([this.steps * this.capacity, 1], below, this.#tokens(name), (batch, places) => {
-      const { values: ids, starts } = batch.values[name] as Sequences;
-      for (let row = 0; row < batch.rows; row++) {
-        for (let i = starts[row]; i < starts[row + 1]; i++) places[(i - starts[row]) * this.capacity + row] = ids[i];
-      }
+    const shape = [count, ...spec.shape];
+    let room: t.HostArray | undefined;
+    const raw = this.#upload(shape, spec.dtype === "uint8" ? "u8" : "f32", (batch) => {
+      if (!items.sequence) return batch.values[name] as t.HostArray;
+      room ??= new (spec.dtype === "uint8" ? Uint8Array : Float32Array)(t.product(shape));
+      return place(room.fill(0), batch);
     });
+    const tensor = t.div(channelsLast(raw), spec.divideBy);
+    if (!spec.normalize) return { tensor, items };
+    const [mean, deviation] = [spec.normalize.mean, spec.normalize.deviation].map((byChannel) =>
+      this.constant([byChannel.length], (i) => byChannel[i]),
+    );
+    return { tensor: t.div(t.sub(tensor, mean), deviation), items };
   }
 
-  #ids(shape: t.Shape, below: number, items: Items, place: (batch: Batch, ids: Uint32Array) => void): Value {
+  #ids(shape: t.Shape, place: (ids: Uint32Array, batch: Batch, position: SlicePosition) => unknown): Ids {
     const ids = new Uint32Array(t.product(shape));
-    const tensor = this.#upload(shape, "u32", (batch) => (place(batch, ids.fill(NO_ID)), ids));
+    const words = this.#upload(shape, "u32", (batch, position) => (place(ids.fill(NO_ID), batch, position), ids));
     const grouping = (rows: number): t.Grouping<t.Tensor> => {
       let grouped: t.Grouping<Uint32Array>;
       const order = this.#upload([ids.length], "u32", () => (grouped = t.groupIds(ids, rows)).order);
       return { order, starts: this.#upload([rows + 1], "u32", () => grouped.starts) };
     };
     return {
-      tensor,
-      items,
-      ids: { below, lookUp: (table) => t.gather(table, tensor, () => grouping(table.shape[0])) },
+      numbers: t.toFloat(words),
+      lookUp: (table) => t.gather(table, words, () => grouping(table.shape[0])),
+      derive: (count, from) =>
+        this.#ids([shape[0], shape[1] * count], (derived) =>
+          ids.forEach((id, at) => {
+            if (id !== NO_ID) for (let i = 0; i < count; i++) derived[at * count + i] = from(id, i) ?? NO_ID;
+          }),
+        ),
     };
   }
 
-  #tokens(name: string): Items {
+  #tokens(input: string): Items {
     const { steps, capacity } = this;
     const lengths = this.#upload([capacity], "f32", ({ values, rows }) => {
-      const { starts } = values[name] as Sequences;
+      const { starts } = values[input] as Sequences;
       return Float32Array.from({ length: capacity }, (_, row) => (row < rows ? starts[row + 1] - starts[row] : 0));
     });
-    const time = t.reshape(t.toFloat(t.iota(steps)), [steps, 1]);
+    const step = t.reshape(t.toFloat(t.iota(steps)), [steps, 1]);
+    const column = (x: t.Tensor): t.Tensor => t.reshape(t.broadcast(x, [steps, capacity]), [steps * capacity, 1]);
+    const [time, isFirst, isLast] = [step, t.equal(step, 0), t.equal(step, t.sub(lengths, 1))].map(column);
     return {
       count: t.sum(lengths),
-      present: t.reshape(t.less(time, lengths), [steps * capacity]),
-      noise: (key, shape) => this.#noise(key, steps, shape),
-      sequence: { input: name, steps, lengths },
+      present: t.reshape(t.less(step, lengths), [steps * capacity]),
+      // A token's key does not depend on how far its batch is padded.
+      noise: (key, shape) => uniform(t.hash(this.#rowKeys(key), t.reshape(t.iota(steps), [steps, 1])), shape),
+      sequence: { input, steps, lengths, time, isFirst, isLast },
     };
   }
 
-  /** A value's counter is its step in time and its place there, so it does not depend on how far a batch is padded. */
-  #noise(key: number, steps: number, shape: t.Shape): t.Tensor {
-    const width = t.product(shape.slice(1));
-    const row = t.addWords(t.reshape(t.iota(this.capacity), [this.capacity, 1]), this.#word(2));
-    const words = t.hash(t.hash(t.hash(key, this.#word(1)), row), t.reshape(t.iota(steps * width), [steps, 1, width]));
-    return t.reshape(t.mul(t.toFloat(words), 2 ** -32), shape);
+  #rowKeys(key: number): t.Tensor {
+    return t.hash(t.hash(key, this.#word(1)), t.addWords(t.iota(this.capacity), this.#word(2)));
   }
 
-  #upload(shape: t.Shape, storage: "f32" | "u32" | "u8", contents: (batch: Batch) => t.HostArray): t.Variable {
+  #upload(shape: t.Shape, storage: "f32" | "u32" | "u8", contents: Contents): t.Variable {
     const variable = new t.Variable(shape, storage);
     this.#uploads.set(variable, contents);
     return variable;
@@ -123,4 +181,10 @@ export class Feed {
   #word(i: number): t.Tensor {
     return t.slice(this.#position, 0, i, 1);
   }
+}
+
+/** From a key for each item. */
+function uniform(keys: t.Tensor, shape: t.Shape): t.Tensor {
+  const words = t.hash(t.reshape(keys, [keys.size, 1]), t.iota(t.product(shape) / keys.size));
+  return t.reshape(t.mul(t.toFloat(words), 2 ** -32), shape);
 }

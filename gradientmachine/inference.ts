@@ -1,39 +1,129 @@
 // Testing and predicting: the two uses of a trained network.
 
-import { joinArrays, softmax } from "../compute/index.js";
-import { meanOf } from "./evaluators.js";
-import type { Batch } from "./batch.js";
-import type { GradientMachine } from "./machine.js";
+import * as t from "../compute/index.js";
+import { type Batch, isSequence } from "./batch.js";
+import { collapse } from "./costs/index.js";
+import { type Column, rowsOf, sumOf } from "./evaluators/index.js";
+import type { ForwardStep, GradientMachine } from "./machine.js";
+import type { Network } from "./network.js";
+import { byStep, type Value } from "./rows.js";
 
-/** The mean cost, as `cost`, and each evaluator's score. One that has no meaning on these rows is null. */
+/** The cost, as `cost`, and each evaluator's score. One that has no meaning on these rows is null. */
 export type Scores = Record<string, number | null>;
 
-/** Scores the rows of `batches`, each of at most `rows`. */
-export async function evaluate(
-  machine: GradientMachine,
-  rows: number,
-  batches: AsyncIterable<Batch> | Iterable<Batch>,
-): Promise<Scores> {
-  const { network } = machine;
-  const { cost, evaluators } = network;
-  const forward = machine.forward(rows, (output, feed) => {
-    const label = network.label(feed);
-    const observed = [...evaluators.values()].map((evaluator) =>
-      evaluator.observe(cost.classifier!.logits(output), label),
-    );
-    return [cost.perRow(output, label), ...observed];
+type Batches = AsyncIterable<Batch> | Iterable<Batch>;
+
+/** Returns a function that scores all the rows of some batches, each of at most `rows`. */
+export function scorer(machine: GradientMachine, rows: number): (batches: Batches) => Promise<Scores> {
+  const { objectives, evaluators } = machine.network;
+  // Each objective's losses, then for each evaluator what it observes and its label.
+  const forward = machine.forward(rows, undefined, (graph) => {
+    const verdicts = objectives.map((objective) => objective.read(graph));
+    const evidence = evaluators.flatMap(({ objective, definition, options }): Value[] => {
+      const [verdict, label] = [verdicts[objectives.indexOf(objective)], objective.labelIn(graph)];
+      return [{ tensor: definition.observe(verdict, label.tensor, options)!, items: verdict.items }, label];
+    });
+    return [
+      ...verdicts.map((verdict, i) => ({ tensor: objectives[i].losses(graph, verdict), items: verdict.items })),
+      ...evidence,
+    ];
   });
-  const seen: Float32Array[][] = [];
-  for await (const batch of batches) seen.push(await forward(batch));
-  const scorers = [["cost", { score: meanOf }] as const, ...evaluators];
-  return Object.fromEntries(
-    scorers.map(([name, scorer], i) => [name, scorer.score(joinArrays(seen.map((parts) => parts[i]))) ?? null]),
-  );
+  return (batches) => score(machine.network, forward, batches);
 }
 
-/** Returns a function that gives each row's output, one after another: for a classifier, each class's probability. */
-export function predictor(machine: GradientMachine, rows: number): (batch: Batch) => Promise<Float32Array> {
-  const { classifier } = machine.network.cost;
-  const forward = machine.forward(rows, (output) => [classifier ? softmax(classifier.logits(output), 1) : output]);
-  return async (batch) => (await forward(batch))[0];
+async function score({ objectives, evaluators }: Network, forward: ForwardStep, batches: Batches): Promise<Scores> {
+  const costs = objectives.map(() => ({ sum: 0, total: 0 }));
+  const seen = evaluators.map(() => ({ observed: [] as Column[], label: [] as Column[], groups: [] as number[] }));
+  let done = 0;
+  for await (const batch of batches) {
+    const columns = await forward(batch, done);
+    for (const [i, cost] of costs.entries()) {
+      cost.sum += sumOf(columns[i].values);
+      cost.total += objectives[i].total(batch.values, t.range(batch.rows));
+    }
+    for (const [i, { options }] of evaluators.entries()) {
+      const [observed, label] = columns.slice(costs.length + 2 * i);
+      seen[i].observed.push(observed);
+      seen[i].label.push(label);
+      const keys =
+        "group" in options && options.group !== undefined ? (batch.values[options.group] as t.HostArray) : [];
+      for (let row = 0; row < Math.min(batch.rows, keys.length); row++) seen[i].groups.push(keys[row]);
+    }
+    done += batch.rows;
+  }
+
+  const scores = evaluators.map(({ name, objective: { label: spec, size, cost }, definition, options }, i) => {
+    const [observed, label] = [joined(seen[i].observed), joined(seen[i].label)];
+    const byRow = (): number[] => rowsOf(observed).flatMap((tokens, row) => Array.from(tokens, () => row));
+    const groups = seen[i].groups.length > 0 ? seen[i].groups : isSequence(spec) ? byRow() : undefined;
+    const names = spec.type === "class" ? spec.names : undefined;
+    const value = definition.score({ observed, label, groups, size, names, isAligned: cost.aligns }, options);
+    return [name, value === undefined || Number.isNaN(value) ? null : value] as const;
+  });
+  const cost = sumOf(costs.map(({ sum, total }, i) => (objectives[i].options.weight * sum) / (total || 1)));
+  return { cost, ...Object.fromEntries(scores) };
+}
+
+function joined(parts: readonly Column[]): Column {
+  const starts = [0];
+  for (const part of parts) {
+    const before = starts.at(-1)!;
+    for (const end of part.starts.subarray(1)) starts.push(before + end);
+  }
+  return {
+    values: t.joinArrays(parts.map(({ values }) => values)),
+    starts: Uint32Array.from(starts),
+    width: parts[0]?.width ?? 1,
+  };
+}
+
+/** One row's result. */
+export interface Outcome {
+  /** Its values or, for a sequence, each token's. For a classifier, these are the classes' probabilities. */
+  readonly output: Float32Array | Float32Array[];
+  /** Its class; for a sequence, its classes; for labels that each hold or not, those that do. */
+  readonly choice?: number | number[];
+}
+
+/** Returns a function that gives each row's prediction, or the output of one `layer`. */
+export function predictor(
+  machine: GradientMachine,
+  rows: number,
+  layer?: string,
+): (batch: Batch, firstRow?: number) => Promise<Outcome[]> {
+  const [objective] = machine.network.objectives;
+  let isOfTokens = false;
+  const forward = machine.forward(rows, layer === undefined ? objective.layers : [layer], (graph) => {
+    const read = (): Value[] => {
+      const { output, choice, symbols, items } = objective.read(graph);
+      return [output, choice ?? symbols].flatMap((tensor) => (tensor ? { tensor, items } : []));
+    };
+    const values = layer === undefined ? read() : [graph.value(layer)];
+    isOfTokens = values[0].items.sequence !== undefined;
+    return values;
+  });
+  return async (batch, firstRow) => {
+    const [outputs, choices] = await forward(batch, firstRow);
+    const chosen = choices && rowsOf(choices);
+    return rowsOf(outputs).map((values, row) => {
+      if (!isOfTokens && layer === undefined && objective.options.type === "multiLabel")
+        return { output: values, choice: t.range(values.length).filter((label) => values[label] > 0.5) };
+      if (!isOfTokens) return { output: values, choice: chosen?.[row][0] };
+      const { width } = outputs;
+      const output = t.range(values.length / width).map((token) => values.subarray(token * width, (token + 1) * width));
+      return { output, choice: chosen && (objective.cost.aligns ? collapse(chosen[row]) : [...chosen[row]]) };
+    });
+  };
+}
+
+/** For a network that generates: a function that gives the log probabilities at the last token of each row's label. */
+export function lastTokenPredictor(machine: GradientMachine, rows: number): (batch: Batch) => Promise<Float32Array[]> {
+  const [objective] = machine.network.objectives;
+  const forward = machine.forward(rows, objective.layers, (graph) => {
+    const { logProbabilities, items } = objective.read(graph);
+    const sequence = items.sequence!;
+    const last = t.sum(byStep(t.where(sequence.isLast, logProbabilities!, 0), sequence), [0]);
+    return [{ tensor: t.reshape(last, last.shape.slice(1)), items: graph.feed.rows }];
+  });
+  return async (batch) => rowsOf((await forward(batch))[0]);
 }

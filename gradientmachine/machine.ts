@@ -3,19 +3,23 @@
 import * as t from "../compute/index.js";
 import { BlockVector, LossScale, type PlacedParameter, type Trainable } from "../optimizers/index.js";
 import { type Batch, longestIn, type SlicePosition } from "./batch.js";
+import type { Column } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
-import type { Bindings, Network } from "./network.js";
+import type { Graph } from "./graph.js";
+import type { Network } from "./network.js";
+import { flattenRows, type Value } from "./rows.js";
 
 /** Forward and backward over one slice of a batch. */
 export interface TrainingStep extends Trainable {
+  readonly network: Network;
   /** Leaves in `gradients` the slice's share of the global batch's mean gradient, times the loss scale. */
   run(slice: Batch, position: SlicePosition): Promise<void>;
-  /** The summed cost of the rows since the last call. This waits for the device. */
+  /** The cost of each batch since the last call, times its rows, summed over these slices. This waits for the device. */
   takeCost(): Promise<number>;
 }
 
-/** Runs a batch forward, and returns for each of some tensors the values of the batch's rows. */
-export type ForwardStep = (batch: Batch) => Promise<Float32Array[]>;
+/** Runs a batch forward, and returns some values of its rows. Noise depends on `firstRow`, its place in the file. */
+export type ForwardStep = (batch: Batch, firstRow?: number) => Promise<Column[]>;
 
 const FEWEST_STEPS = 8;
 
@@ -39,6 +43,13 @@ export class GradientMachine {
     this.#placed = new Map(network.layout.parameters.map((parameter) => [parameter.name, parameter]));
   }
 
+  /** Sets a parameter or a statistic, from element `first` on. */
+  write(name: string, values: Float32Array, first = 0): void {
+    const statistic = this.statistics.get(name);
+    if (statistic) this.device.write(statistic, values, first);
+    else this.weights.write(this.#placed.get(name)!.offset + first, values);
+  }
+
   /** `rows` is the most that a slice may have, and `longest` the most tokens in a sequence. */
   async compileTraining(options: {
     rows: number;
@@ -56,22 +67,18 @@ export class GradientMachine {
     const programFor = this.#bySteps(rows, longest, async (feed) => {
       const views = new Map(layout.parameters.map((parameter) => [parameter.name, weights.view(parameter)]));
       const refreshed: t.Assignment[] = [];
-      const output = network.output(feed, {
+      const graph = network.graph(feed, {
         training: true,
         seed,
-        parameter: ({ name }) => views.get(name)!,
-        statistic: ({ name }, next) => {
+        find: (name) => views.get(name) ?? this.statistics.get(name)!,
+        refresh: (name, next) => {
           const old = this.statistics.get(name)!;
-          const value = next?.(old) ?? old;
+          const value = next(old);
           // Only slice 0 counts, so the result does not depend on how many slices this trainer computes.
           refreshed.push(t.assign(old, t.where(t.mul(feed.isFirstSlice, t.isFinite(value)), value, old)));
-          return old;
         },
       });
-      const cost = t.labelled("the cost", () => {
-        const perRow = network.cost.perRow(output, network.label(feed));
-        return t.sum(t.where(feed.rows.present, t.reshape(perRow, [rows]), 0));
-      });
+      const cost = network.summedCost(graph);
       const derivatives = t.gradients(t.mul(cost, t.div(lossScale.scale, feed.batchRows)), [...views.values()]);
       const stored = layout.parameters.map((parameter, i) => gradients.assign(parameter, derivatives[i]));
       return device.compile([...stored, ...refreshed, t.assign(costs, t.add(costs, cost))], precision);
@@ -80,6 +87,7 @@ export class GradientMachine {
     await programFor(longest);
 
     return {
+      network,
       layout,
       weights,
       gradients,
@@ -97,25 +105,24 @@ export class GradientMachine {
     };
   }
 
-  /** `observe` derives what is wanted, each [rows, width], from the output. It runs in f32, whatever training did. */
-  forward(rows: number, observe: (output: t.Tensor, feed: Feed) => t.Tensor[]): ForwardStep {
+  /** `observe` derives what is wanted from a graph of `layers`. It runs in f32, whatever training did. */
+  forward(rows: number, layers: readonly string[] | undefined, observe: (graph: Graph) => Value[]): ForwardStep {
     const { device, network } = this;
-    const bindings: Bindings = {
-      training: false,
-      seed: 0,
-      parameter: ({ name }) => this.weights.view(this.#placed.get(name)!),
-      statistic: ({ name }) => this.statistics.get(name)!,
-    };
+    const find = (name: string): t.Tensor => this.statistics.get(name) ?? this.weights.view(this.#placed.get(name)!);
     const programFor = this.#bySteps(rows, Infinity, async (feed) => {
-      const observed = observe(network.output(feed, bindings), feed);
-      const results = observed.map(({ shape }) => new t.Variable(shape));
-      return { results, program: await device.compile(observed.map((value, i) => t.assign(results[i], value))) };
+      const observed = observe(network.graph(feed, { training: false, seed: 0, find }, layers));
+      const flat = observed.map(({ tensor }) => flattenRows(tensor));
+      const results = observed.map(({ items }, i) => ({
+        variable: new t.Variable(flat[i].shape),
+        input: items.sequence?.input,
+      }));
+      return { results, program: await device.compile(flat.map((value, i) => t.assign(results[i].variable, value))) };
     });
-    return async (batch) => {
+    return async (batch, firstRow = 0) => {
       const [feed, { program, results }] = await programFor(longestIn(batch));
-      feed.write(device, batch);
+      feed.write(device, batch, { step: 0, firstRow, batchRows: batch.rows });
       await program.run();
-      return Promise.all(results.map((result) => device.read(result, 0, batch.rows * result.shape[1])));
+      return Promise.all(results.map(({ variable, input }) => feed.read(device, variable, batch, input)));
     };
   }
 

@@ -1,178 +1,218 @@
-// A model's layers wired together. Making a Network checks the model and finds its parameters, with no device.
+// A model: its layers, costs and evaluators. Making a Network checks them and finds their tensors, with no device.
 
 import { z } from "zod";
 import * as t from "../compute/index.js";
-import { ParameterLayout, type ParameterShape } from "../optimizers/index.js";
-import type { InputSpec } from "./batch.js";
-import { type Cost, costs, costSchema } from "./costs.js";
-import { ModelError, refusing } from "./errors.js";
-import { type Evaluator, evaluators, evaluatorSchema } from "./evaluators.js";
+import { ParameterLayout, treatmentSchema } from "../optimizers/index.js";
+import { type Batch, type Constraint, type InputSpec, isSequence } from "./batch.js";
+import { costSchema } from "./costs/index.js";
+import { ModelError, refer } from "./errors.js";
+import { type Evaluator, evaluatorOf, evaluatorSchema } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
-import { buildLayer, type Initializer, type LayerContext, layerSchema } from "./layers/index.js";
-import { describeRow, flattenRows } from "./rows.js";
-
-/** JavaScript would move a key that is a whole number to the front, and a dot would blur LAYER.weight. */
-export const nameSchema = z.string().regex(/^(?!\d+$)[^.]+$/, "expected a name that has no dot and is not a number");
+import { type Bindings, Graph, type TensorSpec } from "./graph.js";
+import { blockDefinitionSchema } from "./layers/composites.js";
+import { layersSchema } from "./layers/index.js";
+import { nameSchema } from "./layers/layer.js";
+import { Objective, type Verdict } from "./objective.js";
+import { ParameterRules, parametersSchema } from "./parameters.js";
+import { reachOf } from "./reach.js";
+import { Wiring } from "./wiring.js";
 
 /** The keys of a job that describe its model. */
 export const modelShape = {
-  layers: z
-    .record(nameSchema, layerSchema)
-    .refine((layers) => Object.keys(layers).length > 0, "expected at least one layer"),
-  cost: costSchema,
+  blocks: z.record(nameSchema, blockDefinitionSchema).default({}),
+  layers: layersSchema,
+  parameters: parametersSchema,
+  cost: z.union([costSchema, z.array(costSchema).min(1)]),
   evaluators: z.array(evaluatorSchema).default([]),
 };
 export type ModelOptions = z.output<z.ZodObject<typeof modelShape>>;
 
-/** A tensor that is saved with the model. */
-export interface TensorSpec extends ParameterShape {
-  readonly initializer: Initializer;
-}
-
-/** Where a graph finds the model's tensors. */
-export interface Bindings {
+/** Where a graph finds the model's tensors, by the name of the one that owns the values. */
+export interface Tensors {
   readonly training: boolean;
   readonly seed: number;
-  parameter(spec: TensorSpec): t.Tensor;
-  statistic(spec: TensorSpec, next?: (old: t.Tensor) => t.Tensor): t.Tensor;
+  find(name: string): t.Tensor;
+  /** Told what should replace a statistic after each batch. */
+  refresh?(name: string, next: (old: t.Tensor) => t.Tensor): void;
 }
 
+/** Enough to tell a layer that mixes time steps from one that does not. */
+const TRIAL_STEPS = 3;
+
 export class Network {
-  readonly parameters: TensorSpec[] = [];
-  readonly statistics: TensorSpec[] = [];
+  /** The tensors that the optimizer trains, in the order of `layout`. */
+  readonly parameters: readonly TensorSpec[];
+  /** Those that each trainer keeps for itself: running statistics, and frozen parameters. */
+  readonly statistics: readonly TensorSpec[];
+  /** Those of the `statistics` that never change. */
+  readonly frozen: readonly TensorSpec[];
   readonly layout: ParameterLayout;
-  readonly cost: Cost;
-  readonly evaluators: ReadonlyMap<string, Evaluator>;
+  /** The first is the one that predicts. */
+  readonly objectives: readonly Objective[];
+  readonly evaluators: readonly (Evaluator & { readonly objective: Objective })[];
+  readonly constraints: Constraint[] = [];
   /** Things that are allowed but seldom meant. */
   readonly warnings: string[] = [];
-  /** The inputs that layers read: all that a prediction needs. */
-  readonly features: string[];
-  readonly #sources = new Map<string, string[]>();
-  readonly #output: string;
+  /** Whether the first cost's label is an input too, of which the output sees only earlier tokens. */
+  readonly generates: boolean;
+  readonly #wiring: Wiring;
+  readonly #rules: ParameterRules;
 
   constructor(
     readonly inputs: Readonly<Record<string, InputSpec>>,
-    private readonly model: ModelOptions,
+    model: ModelOptions,
     /** The rows in a slice of training, which some layers need enough of. */
     sliceRows = 2,
   ) {
-    const names = Object.keys(model.layers);
-    this.cost = costs[model.cost.type];
-    this.evaluators = new Map(model.evaluators.map((name) => [name, evaluators[name]]));
-    refer(["cost", "label"], model.cost.label, Object.keys(inputs), "an input");
-    this.#output = refer(["cost", "input"], model.cost.input ?? names.at(-1)!, names, "a layer");
-    for (const [i, name] of names.entries()) this.#sources.set(name, this.#resolveSources(name, names.slice(0, i)));
-    const used = new Set([this.#output, ...[...this.#sources.values()].flat()]);
-    const unused = names.find((name) => !used.has(name));
-    if (unused) throw new ModelError(["layers", unused], "neither the cost nor a later layer reads this layer");
-    this.features = Object.keys(inputs).filter((name) => used.has(name));
+    const costs = [model.cost].flat();
+    const labels = new Set(costs.map(({ label }) => label));
+    const readable = Object.keys(inputs).filter(
+      (name) => !labels.has(name) || inputs[name].type === "dense" || isSequence(inputs[name]),
+    );
+    const features = readable.filter(
+      (name) => inputs[name].type !== "class" && !costs.some(({ rowWeight }) => rowWeight === name),
+    );
+    const likely = features.length > 1 ? features.filter((name) => !labels.has(name)) : features;
+    this.#wiring = new Wiring(model.layers, model.blocks, readable, likely.length === 1 ? likely[0] : undefined);
+    this.#rules = new ParameterRules(model.parameters);
 
-    const declare = (list: TensorSpec[]) => (spec: TensorSpec) => (list.push(spec), new t.Variable(spec.shape));
-    const bindings = {
-      training: true,
-      seed: 0,
-      parameter: declare(this.parameters),
-      statistic: declare(this.statistics),
-    };
-    this.#checkObjective(this.output(new Feed(inputs, sliceRows), bindings));
+    this.objectives = costs.map(
+      (cost, i) => new Objective(cost, Array.isArray(model.cost) ? ["cost", i] : ["cost"], inputs, this.#wiring),
+    );
+    this.#wiring.checkUse(this.objectives.flatMap(({ layers }) => layers));
+    const names = this.objectives.map(({ name }) => name);
+    this.evaluators = model.evaluators.map(evaluatorOf).map((evaluator, i) => {
+      const cost = refer(["evaluators", i, "cost"], evaluator.options.cost ?? names[0], names, "the name of a cost");
+      return { ...evaluator, objective: this.objectives[names.indexOf(cost)] };
+    });
+
+    const { parameters, statistics } = this.#tryOut(sliceRows);
+    const isFrozen = ({ name }: TensorSpec): boolean => this.#rules.optionsOf(name).frozen === true;
+    this.parameters = parameters.filter((spec) => !isFrozen(spec));
+    this.statistics = [...statistics, ...parameters.filter(isFrozen)];
+    this.frozen = this.statistics.filter(isFrozen);
     if (this.parameters.length === 0) throw new ModelError(["layers"], "expected a layer with weights to train");
-    this.layout = new ParameterLayout(this.parameters);
+    this.layout = new ParameterLayout(
+      this.parameters.map((spec) => ({ ...spec, treatment: treatmentSchema.parse(this.#rules.optionsOf(spec.name)) })),
+    );
+    this.generates = this.objectives.map((objective) => this.#review(objective))[0];
   }
 
-  /** The embeddings, each with the input whose ids it must hold. */
-  get tables(): { layer: string; input: string; rows: number }[] {
-    return [...this.#sources]
-      .filter(([, [input]]) => this.inputs[input]?.type === "ids")
-      .map(([layer, [input]]) => ({
-        layer,
-        input,
-        rows: this.parameters.find(({ name }) => name === `${layer}.weight`)!.shape[0],
-      }));
+  /** Every layer's name, and those of further outputs and memories. */
+  get layers(): string[] {
+    return this.#wiring.names;
   }
 
-  /** The output that the cost judges, [rows, size]. */
-  output(feed: Feed, bindings: Bindings): t.Tensor {
-    const values = new Map(this.features.map((name) => [name, feed.input(name)]));
-    for (const [name, options] of Object.entries(this.model.layers)) {
-      const inputs = this.#sources.get(name)!.map((source) => values.get(source)!);
-      const [{ items, ids }] = inputs;
-      const layer: LayerContext = {
-        training: bindings.training,
-        present: items.present,
-        count: items.count,
-        sequence: items.sequence,
-        ids,
-        parameter: (part, shape, initializer) => bindings.parameter({ name: `${name}.${part}`, shape, initializer }),
-        statistic: (part, shape, initializer, next) =>
-          bindings.statistic({ name: `${name}.${part}`, shape, initializer }, next),
-        noise: (shape) => items.noise(t.randomKey(bindings.seed, "noise", name), shape),
-        refuse: refusing("layers", name),
-      };
-      values.set(
-        name,
-        t.labelled(`layer ${name}`, () => buildLayer(inputs, options, layer, feed.rows)),
+  /** Whether a step needs the `totals` of its whole batch. */
+  get weighsRows(): boolean {
+    return this.objectives.some((objective) => objective.weighsRows);
+  }
+
+  /** What each cost of some `rows` of `values` is divided by. */
+  totals(values: Batch["values"], rows: Iterable<number>): number[] {
+    return this.objectives.map((objective) => objective.total(values, rows));
+  }
+
+  /** The inputs that `layers` read: by default, all that a prediction needs. */
+  featuresOf(layers: readonly string[] = this.objectives[0].layers): string[] {
+    const used = this.#wiring.ancestry(layers);
+    return Object.keys(this.inputs).filter((name) => used.has(name));
+  }
+
+  /** The inputs that the costs and the evaluators need. */
+  get scoredInputs(): string[] {
+    const groups = this.evaluators.flatMap(({ options }) => ("group" in options && options.group) || []);
+    return [
+      ...new Set([
+        ...this.objectives.flatMap(({ layers, targets }) => [...this.featuresOf(layers), ...targets]),
+        ...groups,
+      ]),
+    ];
+  }
+
+  /** A graph of `layers`, which by default are those that the costs judge. */
+  graph(feed: Feed, tensors: Tensors, layers?: readonly string[]): Graph {
+    const { training, seed } = tensors;
+    const find = ({ name }: TensorSpec): t.Tensor => tensors.find(this.#rules.ownerOf(name));
+    const statistic: Bindings["statistic"] = (spec, next) => {
+      if (next && this.#rules.ownerOf(spec.name) === spec.name) tensors.refresh?.(spec.name, next);
+      return find(spec);
+    };
+    return this.#graph(feed, { training, seed, parameter: find, statistic }, layers);
+  }
+
+  /** The slice's share of the batch's cost, times the batch's rows. */
+  summedCost(graph: Graph): t.Tensor {
+    const { feed } = graph;
+    const parts = this.objectives.map((objective, i) => {
+      const sum = t.mul(t.sum(objective.losses(graph, objective.read(graph))), objective.options.weight);
+      return objective.weighsRows ? t.mul(sum, t.div(feed.batchRows, feed.total(i))) : sum;
+    });
+    return parts.reduce((a, b) => t.add(a, b));
+  }
+
+  #graph(
+    feed: Feed,
+    bindings: Omit<Bindings, "isFrozen">,
+    layers: readonly string[] = this.objectives.flatMap((objective) => objective.layers),
+  ): Graph {
+    const isFrozen = (layer: string): boolean => this.#rules.optionsOf(layer).frozen === true;
+    return new Graph(this.#wiring.nodes, this.#wiring.ancestry(layers), feed, { ...bindings, isFrozen });
+  }
+
+  /** Builds a graph that is never run, for its faults, its constraints and the tensors that it asks for. */
+  #tryOut(rows: number): Record<"parameters" | "statistics", TensorSpec[]> {
+    const [parameters, statistics]: TensorSpec[][] = [[], []];
+    const declare = (list: TensorSpec[]) => (spec: TensorSpec) => (list.push(spec), new t.Variable(spec.shape));
+    const bindings = { training: true, seed: 0, parameter: declare(parameters), statistic: declare(statistics) };
+    const graph = this.#graph(new Feed(this.inputs, rows, TRIAL_STEPS), bindings);
+    const owners = new Set(this.layers);
+    for (const objective of this.objectives) {
+      const [{ name, path }, before] = [objective, parameters.length];
+      const verdict = objective.read(graph);
+      if (parameters.length > before && owners.size === owners.add(name).size)
+        throw new ModelError(path, `a layer or another cost is named ${name} too; give this cost a \`name\``);
+      this.constraints.push(...objective.constraints(verdict.items));
+      this.#checkEvaluators(objective, verdict, objective.labelIn(graph).tensor);
+    }
+    this.constraints.push(...graph.constraints);
+    this.#rules.check([...parameters, ...statistics]);
+
+    const own = (specs: TensorSpec[]): TensorSpec[] => specs.filter(({ name }) => this.#rules.ownerOf(name) === name);
+    return {
+      parameters: own(parameters).map((spec) => ({ ...spec, initializer: this.#rules.initializerOf(spec) })),
+      statistics: own(statistics),
+    };
+  }
+
+  #checkEvaluators(objective: Objective, verdict: Verdict, label: t.Tensor): void {
+    for (const [i, evaluator] of this.evaluators.entries()) {
+      if (evaluator.objective !== objective) continue;
+      const { name, options, definition } = evaluator;
+      const path = ["evaluators", i];
+      if (name === "cost" || this.evaluators.findIndex((other) => other.name === name) < i)
+        throw new ModelError(path, `another score is named ${name} too; give this one a \`name\``);
+      if (!definition.observe(verdict, label, options) || (definition.ofSequences && !verdict.items.sequence))
+        throw new ModelError(path, `${options.type} needs ${definition.needs}, but ${objective.summary}`);
+      const keys = Object.keys(this.inputs).filter((input) => isKey(this.inputs[input]) && !verdict.items.sequence);
+      if ("group" in options && options.group !== undefined)
+        refer([...path, "group"], options.group, keys, "an input of one class or id for each scored row");
+    }
+  }
+
+  /** Adds warnings, and returns whether the objective's output sees only earlier tokens of its label. */
+  #review({ options: { type, label }, cost, layers: [layer] }: Objective): boolean {
+    if (cost.applies && this.#wiring.nodeOf(layer).options.activation === cost.applies)
+      this.warnings.push(`${type} applies ${cost.applies} itself, so layer ${layer} should not`);
+    if (!isSequence(this.inputs[label])) return false;
+    const reach = reachOf(this.#wiring.nodes, label, layer);
+    if (reach.some(([from, to]) => from <= 0 && to >= 0))
+      this.warnings.push(
+        `layer ${layer} can see the token of ${label} that it should predict; a delay layer would hide it`,
       );
-    }
-    const { tensor, items } = values.get(this.#output)!;
-    if (items.sequence)
-      throw new ModelError(
-        ["layers", this.#output],
-        "expected an output for each row, found a sequence; add a sequencePool",
-      );
-    return t.labelled(`layer ${this.#output}`, () => flattenRows(tensor));
-  }
-
-  label(feed: Feed): t.Tensor {
-    return flattenRows(feed.input(this.model.cost.label).tensor);
-  }
-
-  #resolveSources(name: string, earlier: readonly string[]): string[] {
-    const path = ["layers", name, "input"];
-    if (Object.hasOwn(this.inputs, name)) throw new ModelError(["layers", name], "an input has this name too");
-    const readable = Object.keys(this.inputs).filter((input) => this.inputs[input].type !== "class");
-    const features = readable.filter((input) => input !== this.model.cost.label);
-    const input = this.model.layers[name].input ?? earlier.at(-1) ?? (features.length === 1 ? features[0] : undefined);
-    if (input === undefined) throw new ModelError(path, "expected the first layer to name its input");
-    return [input]
-      .flat()
-      .map((source) =>
-        refer(path, source, [...readable, ...earlier], "an input that is not a class, or an earlier layer"),
-      );
-  }
-
-  #checkObjective(output: t.Tensor): void {
-    const { type, label: labelName } = this.model.cost;
-    const label = this.inputs[labelName];
-    const refuse = refusing("cost");
-    if (label.type !== this.cost.label) {
-      return refuse(
-        "label",
-        `expected a ${this.cost.label} input for ${type}, found ${label.type === "ids" ? "ids" : `a ${label.type} one`}`,
-      );
-    }
-    const size = label.type === "class" ? label.classes : t.product(label.shape);
-    const held = `${labelName} has ${size} ${label.type === "class" ? "classes" : "values"}`;
-    const needed = this.cost.outputSize(size) ?? refuse("type", `${type} cannot be used here: ${held}`);
-    if (output.shape[1] !== needed) {
-      const message = `expected an output of [${needed}] for ${type}, since ${held}, found ${describeRow(output)}`;
-      // Other layers have no `size`, or mean their window by it.
-      const option = this.model.layers[this.#output].type === "fc" ? ["size"] : [];
-      throw new ModelError(["layers", this.#output, ...option], message);
-    }
-
-    const { classifier } = this.cost;
-    if (classifier && this.model.layers[this.#output].activation === classifier.applies) {
-      this.warnings.push(`${type} applies ${classifier.applies} itself, so layer ${this.#output} should not`);
-    }
-    for (const [i, name] of this.model.evaluators.entries()) {
-      const { classes = size } = this.evaluators.get(name)!;
-      if (!classifier) throw new ModelError(["evaluators", i], `${name} needs a classifier, but the cost is ${type}`);
-      if (classes !== size) throw new ModelError(["evaluators", i], `${name} needs ${classes} classes, but ${held}`);
-    }
+    return cost.label === "class" && !cost.perSequence && reach.length > 0 && reach.every(([, to]) => to < 0);
   }
 }
 
-function refer(path: readonly string[], found: string, choices: readonly string[], kind: string): string {
-  if (choices.includes(found)) return found;
-  throw new ModelError(path, `expected ${kind} (${choices.join(", ")}), found "${found}"`, { found, choices });
-}
+const isKey = (spec: InputSpec): boolean =>
+  spec.type === "ids" ? spec.count === 1 : spec.type === "class" && !spec.sequence;

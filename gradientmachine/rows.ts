@@ -1,7 +1,19 @@
 // How a batch's rows lie in a tensor. Jobs, files and weights put a row's channels first, as PyTorch does; between
 // layers they come last, where kernels want them. The first axis is always the rows or, for a sequence, its tokens.
 
-import { contiguous, range, reshape, type Shape, type Tensor, transpose } from "../compute/index.js";
+import { broadcast, contiguous, range, reshape, type Shape, type Tensor, transpose } from "../compute/index.js";
+
+/** The time axis of a sequence input, which every layer that keeps its tokens shares. */
+export interface Sequence {
+  readonly input: string;
+  readonly steps: number;
+  /** [rows]. */
+  readonly lengths: Tensor;
+  /** Each is [steps · rows, 1]: a token's place in its row, and whether it is the row's first or last. */
+  readonly time: Tensor;
+  readonly isFirst: Tensor;
+  readonly isLast: Tensor;
+}
 
 /** What the first axis of a layer's tensors counts: rows, or tokens, time step by time step, as [steps · rows]. */
 export interface Items {
@@ -10,16 +22,39 @@ export interface Items {
   readonly count: Tensor;
   /** Uniform on [0, 1], by key, training step and place in the global batch, whoever computes that row. */
   noise(key: number, shape: Shape): Tensor;
-  /** For tokens: the input that they come from, and each row's length, [rows]. */
-  readonly sequence?: { readonly input: string; readonly steps: number; readonly lengths: Tensor };
+  readonly sequence?: Sequence;
+}
+
+/** Whole numbers that the host knows, and so can group for the gradient of a table. */
+export interface Ids {
+  /** As numbers, [items, count]. Where there is none, it is larger than any. */
+  readonly numbers: Tensor;
+  /** The row of `table` for each, [items · count, width]. */
+  readonly lookUp: (table: Tensor) => Tensor;
+  /** For each id, `count` others that follow from it. Undefined is no id. */
+  readonly derive: (count: number, from: (id: number, i: number) => number | undefined) => Ids;
 }
 
 /** An input, or a layer's output. */
 export interface Value {
   readonly tensor: Tensor;
   readonly items: Items;
-  /** For ids: a bound on them, and the row of a table for each. */
-  readonly ids?: { readonly below: number; readonly lookUp: (table: Tensor) => Tensor };
+  readonly ids?: Ids & { readonly input: string; readonly below: number };
+}
+
+/** [rows, ...] → [steps · rows, ...], the same for every token of a row. */
+export function overTime(x: Tensor, { steps }: Sequence): Tensor {
+  return reshape(broadcast(x, [steps, ...x.shape]), x.shape.with(0, steps * x.shape[0]));
+}
+
+/** [steps · rows, ...] → [steps, rows, ...]. */
+export function byStep(x: Tensor, { steps }: Sequence): Tensor {
+  return reshape(x, x.shape.toSpliced(0, 1, steps, x.shape[0] / steps));
+}
+
+/** The inverse of `byStep`. */
+export function asTokens(x: Tensor): Tensor {
+  return reshape(x, x.shape.toSpliced(0, 2, x.shape[0] * x.shape[1]));
 }
 
 /** [rows, C, ...rest] → [rows, ...rest, C]. */
@@ -41,7 +76,7 @@ export function describeRow({ shape }: { shape: Shape }): string {
 }
 
 /** Shapes a value for each row, [rows], to broadcast against `x`. */
-export function perRow(values: Tensor, x: Tensor): Tensor {
+export function perRow(values: Tensor, x: { shape: Shape }): Tensor {
   return reshape(
     values,
     x.shape.map((size, axis) => (axis === 0 ? size : 1)),

@@ -12,6 +12,7 @@ import {
   reshape,
 } from "../compute/index.js";
 import { type Shape, slice, type Tensor, Variable } from "../compute/index.js";
+import type { Treatment } from "./treatment.js";
 
 export const BLOCK_SIZE = 1024;
 
@@ -24,6 +25,7 @@ export interface Span {
 export interface ParameterShape {
   readonly name: string;
   readonly shape: Shape;
+  readonly treatment?: Treatment;
 }
 
 export type PlacedParameter = ParameterShape & Span;
@@ -37,8 +39,8 @@ export class ParameterLayout {
 
   constructor(parameters: readonly ParameterShape[]) {
     const placed: PlacedParameter[] = [];
-    for (const { name, shape } of parameters) {
-      placed.push({ name, shape, offset: this.size, size: product(shape) });
+    for (const { name, shape, treatment } of parameters) {
+      placed.push({ name, shape, treatment, offset: this.size, size: product(shape) });
       this.size += wholeBlocks(product(shape));
     }
     this.parameters = placed;

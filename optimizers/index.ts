@@ -3,5 +3,6 @@ export type { ParameterShape, PlacedParameter, Span } from "./blocks.js";
 export { LossScale } from "./loss-scale.js";
 export { DivergenceError, Optimizer, type Trainable } from "./optimizer.js";
 export { type OptimizerOptions, optimizerSchema } from "./options.js";
-export { ruleFor } from "./rules.js";
+export { AVERAGES, ruleFor } from "./rules.js";
 export type { Clock } from "./schedules.js";
+export { prune, treatmentSchema, treatmentShape } from "./treatment.js";

@@ -2,10 +2,10 @@
 // A step is `measure` and then `apply`; between them, the owners of other spans may supply their blocks' norms.
 
 import * as t from "../compute/index.js";
-import { BLOCK_SIZE, type BlockVector, type ParameterLayout } from "./blocks.js";
+import { BLOCK_SIZE, type BlockVector, type ParameterLayout, type Span } from "./blocks.js";
 import type { LossScale } from "./loss-scale.js";
 import type { OptimizerOptions } from "./options.js";
-import { type Rule, ruleFor } from "./rules.js";
+import { type Rule, ruleFor, type Settings, settingsOf } from "./rules.js";
 import { type Clock, rateFactor } from "./schedules.js";
 
 /** Training has left the finite numbers. The weights are still those from before the step that is named. */
@@ -35,7 +35,7 @@ export class Optimizer {
   readonly vectors = new Map<string, BlockVector>();
   readonly #device: t.Device;
   readonly #rule: Rule;
-  /** The step's number from 1, then the rule's scalars. */
+  /** The step's number from 1, the rate, then the rule's scalars. */
   readonly #scalars: t.Variable;
   /** The number of the first step that was refused, or 0, and the first block at fault. Once set, nothing moves. */
   readonly #fault = new t.Variable([2]);
@@ -48,7 +48,7 @@ export class Optimizer {
     optimizer.vectors.set("weight", weights);
     for (const slot of optimizer.#rule.slots) optimizer.vectors.set(slot, await weights.twin());
     optimizer.#measure = await weights.device.compile(optimizer.#measurement());
-    optimizer.#apply = await weights.device.compile(optimizer.#application());
+    optimizer.#apply = await weights.device.compile(optimizer.#application(await optimizer.#settings()));
     return optimizer;
   }
 
@@ -57,17 +57,14 @@ export class Optimizer {
     private readonly trainable: Trainable,
   ) {
     this.#device = trainable.weights.device;
-    this.#rule = ruleFor(options);
+    this.#rule = ruleFor(options, trainable.layout.parameters);
     this.squares = new t.Variable([trainable.layout.blocks]);
     this.#scalars = new t.Variable([1 + this.#scalarNames.length]);
   }
 
   setClock(clock: Clock): void {
-    const scalars = this.#rule.scalars(
-      this.options.learningRate * rateFactor(this.options.schedule, clock),
-      clock.step + 1,
-    );
-    this.#device.write(this.#scalars, Float32Array.of(clock.step + 1, ...Object.values(scalars)));
+    const [count, rate] = [clock.step + 1, this.options.learningRate * rateFactor(this.options.schedule, clock)];
+    this.#device.write(this.#scalars, Float32Array.of(count, rate, ...Object.values(this.#rule.scalars(count))));
   }
 
   measure(): Promise<void> {
@@ -85,17 +82,43 @@ export class Optimizer {
   }
 
   get #scalarNames(): string[] {
-    return Object.keys(this.#rule.scalars(0, 1));
+    return ["rate", ...Object.keys(this.#rule.scalars(1))];
+  }
+
+  /** The settings of each weight of a span. One that all parameters share is a constant, and needs no memory. */
+  async #settings(): Promise<(span: Span) => Settings<t.Tensor>> {
+    const { layout } = this.trainable;
+    const setting = async (key: keyof Settings): Promise<(span: Span) => t.Tensor> => {
+      const values = layout.parameters.map((parameter) => settingsOf(this.options, parameter)[key]);
+      if (new Set(values).size === 1) return () => t.constant(values[0]);
+      const [byBlock, contents] = [new t.Variable([layout.blocks, 1]), new Float32Array(layout.blocks)];
+      for (const [i, { offset }] of layout.parameters.entries()) contents.fill(values[i], offset / BLOCK_SIZE);
+      await this.#device.allocate([byBlock]);
+      this.#device.write(byBlock, contents);
+      return ({ offset, size }) => {
+        const own = t.slice(byBlock, 0, offset / BLOCK_SIZE, size / BLOCK_SIZE);
+        return t.reshape(t.broadcast(own, [size / BLOCK_SIZE, BLOCK_SIZE]), [size]);
+      };
+    };
+    const [scale, decay, l1] = [await setting("learningRateScale"), await setting("weightDecay"), await setting("l1")];
+    return (span) => ({ learningRateScale: scale(span), weightDecay: decay(span), l1: l1(span) });
+  }
+
+  /** One arena's gradient. That of a pruned weight counts for nothing, not even in the norm. */
+  #gradient(arena: number): t.Tensor {
+    const { variable } = this.trainable.gradients.arenas[arena];
+    const pruned = this.vectors.get("pruned")?.arenas[arena].variable;
+    return pruned ? t.where(pruned, 0, variable) : variable;
   }
 
   #measurement(): t.Assignment[] {
-    return this.trainable.gradients.arenas.map(({ variable, offset, size }) => {
-      const blocks = t.reshape(variable, [size / BLOCK_SIZE, BLOCK_SIZE]);
+    return this.trainable.gradients.arenas.map(({ offset, size }, i) => {
+      const blocks = t.reshape(this.#gradient(i), [size / BLOCK_SIZE, BLOCK_SIZE]);
       return t.assign(this.squares, t.sum(t.square(blocks), [1]), offset / BLOCK_SIZE);
     });
   }
 
-  #application(): t.Assignment[] {
+  #application(settingsIn: (span: Span) => Settings<t.Tensor>): t.Assignment[] {
     const { lossScale, gradients } = this.trainable;
     const { clipNorm } = this.options;
     const at = (variable: t.Variable, i: number): t.Tensor => t.slice(variable, 0, i, 1);
@@ -109,20 +132,21 @@ export class Optimizer {
     const [factor, proceed] = [t.mul(unscale, clip), t.mul(finite, sound)].map(t.contiguous);
     const scalars = Object.fromEntries(this.#scalarNames.map((name, i) => [name, at(this.#scalars, i + 1)]));
 
-    const updates = gradients.arenas.flatMap(({ variable: gradient }, i) =>
-      t.labelled(gradient.label, () => {
+    const updates = gradients.arenas.flatMap((arena, i) =>
+      t.labelled(arena.variable.label, () => {
         const old = Object.fromEntries([...this.vectors].map(([name, vector]) => [name, vector.arenas[i].variable]));
-        const updated = this.#rule.update({
-          ...old,
-          ...scalars,
-          weight: old.weight,
-          direction: t.mul(gradient, factor),
-        });
-        return Object.keys(old).map((name) => {
-          const value = updated[name]!;
-          const flushed = name === "weight" ? value : t.where(t.less(t.abs(value), NEGLIGIBLE), 0, value);
-          return t.assign(old[name], t.where(proceed, flushed, old[name]));
-        });
+        const direction = t.mul(this.#gradient(i), factor);
+        const updated = this.#rule.update(
+          { ...old, ...scalars, weight: old.weight, rate: scalars.rate, direction },
+          settingsIn(arena),
+        );
+        return Object.keys(old)
+          .filter((name) => updated[name] !== old[name])
+          .map((name) => {
+            const value = updated[name]!;
+            const flushed = name === "weight" ? value : t.where(t.less(t.abs(value), NEGLIGIBLE), 0, value);
+            return t.assign(old[name], t.where(proceed, flushed, old[name]));
+          });
       }),
     );
 

@@ -1,6 +1,7 @@
 // The job's `optimizer`, with PyTorch's defaults.
 
 import { z } from "zod";
+import { averageSchema } from "./averaging.js";
 import { scheduleSchema } from "./schedules.js";
 
 const fraction = z.number().min(0).lt(1);
@@ -25,6 +26,7 @@ function optimizer<const Type extends string, Own extends z.ZodRawShape>(
     clipNorm: z.number().positive().optional().describe("Scales the whole gradient down to at most this L2 norm."),
     clipValue: z.number().positive().optional().describe("Then limits each of its elements to plus or minus this."),
     schedule: scheduleSchema.optional(),
+    average: averageSchema.optional(),
     ...own,
   });
 }

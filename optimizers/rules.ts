@@ -1,19 +1,32 @@
 // The update rules, with PyTorch's formulas. A rule is a chain of transforms, each a graph over one element, that turns
 // a gradient into a step. So the same rule runs in a lone trainer and on a server, on either device.
 
-import { abs, add, div, max, min, mul, neg, sqrt, square, sub, type Tensor } from "../compute/index.js";
+import { abs, add, div, max, min, mul, neg, sqrt, square, sub, type Tensor, where } from "../compute/index.js";
+import { windowsOf } from "./averaging.js";
+import type { ParameterShape } from "./blocks.js";
 import type { OptimizerOptions, OptionsOf } from "./options.js";
 
-/** What one step of a rule sees and changes, by name: "weight", "direction" (at first the gradient), slots and scalars. */
-type Values<Name extends string = string> = Record<"weight" | "direction" | Name, Tensor>;
+/** The options that may differ from one parameter to the next. */
+export type Settings<Value = number> = Record<"learningRateScale" | "weightDecay" | "l1", Value>;
+
+export function settingsOf({ weightDecay, l1 }: OptimizerOptions, { treatment }: ParameterShape): Settings {
+  return {
+    learningRateScale: treatment?.learningRateScale ?? 1,
+    weightDecay: treatment?.weightDecay ?? weightDecay,
+    l1: treatment?.l1 ?? l1,
+  };
+}
+
+/** What one step of a rule sees and changes: the weight, its direction (at first the gradient), slots and scalars. */
+type Values<Name extends string = string> = Record<"weight" | "direction" | "rate" | Name, Tensor>;
 
 export interface Rule<Slot extends string = string, Scalar extends string = string> {
-  /** The state kept for each weight, which starts at zero. Checkpoints use these names. */
+  /** The state kept for each weight. It starts at zero, but for `AVERAGES` and "pruned". Checkpoints use these names. */
   readonly slots: readonly Slot[];
   /** Numbers that change from step to step, worked out in float64 on the host. The first update has `count` 1. */
-  scalars(rate: number, count: number): Record<Scalar, number>;
+  scalars(count: number): Record<Scalar, number>;
   /** The values that it changes. */
-  update(now: Values<Slot | Scalar>): Partial<Values<Slot>>;
+  update(now: Values<Slot | Scalar>, settings: Settings<Tensor>): Partial<Values<Slot>>;
 }
 
 function transform<Slot extends string = never, Scalar extends string = never>(
@@ -26,8 +39,9 @@ function chain(...links: readonly (Rule | false)[]): Rule {
   const rules = links.filter((link) => link !== false);
   return {
     slots: rules.flatMap((rule) => rule.slots),
-    scalars: (rate, count) => Object.fromEntries(rules.flatMap((rule) => Object.entries(rule.scalars(rate, count)))),
-    update: (now) => rules.reduce((values, rule) => Object.assign({}, values, rule.update(values)), now),
+    scalars: (count) => Object.fromEntries(rules.flatMap((rule) => Object.entries(rule.scalars(count)))),
+    update: (now, settings) =>
+      rules.reduce((values, rule) => Object.assign({}, values, rule.update(values, settings)), now),
   };
 }
 
@@ -37,28 +51,57 @@ const clamp = (x: Tensor, limit: Tensor | number): Tensor => max(min(x, limit), 
 const clipValues = (limit: number): Rule =>
   transform({ update: ({ direction }) => ({ direction: clamp(direction, limit) }) });
 
+const scaleRate = transform({ update: ({ rate }, { learningRateScale }) => ({ rate: mul(rate, learningRateScale) }) });
+
 /** L2 regularisation: the decay joins the gradient, and so passes through the rule's state. */
-const addDecay = (decay: number): Rule =>
-  transform({ update: ({ direction, weight }) => ({ direction: add(direction, mul(weight, decay)) }) });
-
-/** The weight shrinks apart from the gradient (Loshchilov and Hutter, 2019). */
-const shrinkWeights = (decay: number): Rule =>
-  transform({
-    scalars: (rate) => ({ shrink: 1 - rate * decay }),
-    update: ({ weight, shrink }) => ({ weight: mul(weight, shrink) }),
-  });
-
-const descend = transform({
-  scalars: (rate) => ({ rate }),
-  update: ({ weight, direction, rate }) => ({ weight: sub(weight, mul(rate, direction)) }),
+const addDecay = transform({
+  update: ({ direction, weight }, { weightDecay }) => ({ direction: add(direction, mul(weight, weightDecay)) }),
 });
 
+/** The weight shrinks apart from the gradient (Loshchilov and Hutter, 2019). */
+const shrinkWeights = transform({
+  update: ({ weight, rate }, { weightDecay }) => ({ weight: mul(weight, sub(1, mul(rate, weightDecay))) }),
+});
+
+const descend = transform({ update: ({ weight, direction, rate }) => ({ weight: sub(weight, mul(rate, direction)) }) });
+
 /** L1 regularisation by soft thresholding, which gives exact zeros. */
-const threshold = (l1: number): Rule =>
-  transform({
-    scalars: (rate) => ({ pull: rate * l1 }),
-    update: ({ weight, pull }) => ({ weight: sub(weight, clamp(weight, pull)) }),
+const threshold = transform({
+  update: ({ weight, rate }, { l1 }) => ({ weight: sub(weight, clamp(weight, mul(rate, l1))) }),
+});
+
+/** "pruned" is 1 for each weight that is held at zero. State from before it was pruned must not move it either. */
+const holdPruned = transform({
+  slots: ["pruned"],
+  update: ({ weight, pruned }) => ({ weight: where(pruned, 0, weight) }),
+});
+
+/** The slots that start as copies of the weights. The first is the averaged model. */
+export const AVERAGES = ["average", "recent"] as const;
+
+function averageWeights(options: NonNullable<OptimizerOptions["average"]>): Rule {
+  const towards = (mean: Tensor, weight: Tensor, share: Tensor): Tensor => add(mean, mul(sub(weight, mean), share));
+  if ("decay" in options) {
+    return transform({
+      slots: ["average"],
+      scalars: (count) => ({ ofAverage: count === 1 ? 1 : 1 - options.decay }),
+      update: ({ weight, average, ofAverage }) => ({ average: towards(average, weight, ofAverage) }),
+    });
+  }
+  const windowsAt = windowsOf(options);
+  // "recent" is the mean of the open window, and "average" that of both.
+  return transform({
+    slots: AVERAGES,
+    scalars(count) {
+      const { closed, open, isFull } = windowsAt(count);
+      return { ofRecent: 1 / open, ofAverage: 1 / (closed + open), isFull: Number(isFull) };
+    },
+    update({ weight, average, recent, ofRecent, ofAverage, isFull }) {
+      recent = towards(recent, weight, ofRecent);
+      return { recent, average: where(isFull, recent, towards(average, weight, ofAverage)) };
+    },
   });
+}
 
 const gatherMomentum = (momentum: number, nesterov = false): Rule =>
   transform({
@@ -73,7 +116,7 @@ const gatherMomentum = (momentum: number, nesterov = false): Rule =>
 const adam = ({ beta1, beta2, epsilon }: OptionsOf<"adam" | "adamW">): Rule =>
   transform({
     slots: ["mean", "variance"],
-    scalars: (_, count) => ({ unbiasMean: 1 / (1 - beta1 ** count), unbiasRoot: 1 / Math.sqrt(1 - beta2 ** count) }),
+    scalars: (count) => ({ unbiasMean: 1 / (1 - beta1 ** count), unbiasRoot: 1 / Math.sqrt(1 - beta2 ** count) }),
     update({ direction, mean, variance, unbiasMean, unbiasRoot }) {
       [mean, variance] = [blend(mean, direction, beta1), blend(variance, square(direction), beta2)];
       return { mean, variance, direction: div(mul(mean, unbiasMean), add(mul(sqrt(variance), unbiasRoot), epsilon)) };
@@ -83,7 +126,7 @@ const adam = ({ beta1, beta2, epsilon }: OptionsOf<"adam" | "adamW">): Rule =>
 const adamax = ({ beta1, beta2, epsilon }: OptionsOf<"adamax">): Rule =>
   transform({
     slots: ["mean", "peak"],
-    scalars: (_, count) => ({ unbiasMean: 1 / (1 - beta1 ** count) }),
+    scalars: (count) => ({ unbiasMean: 1 / (1 - beta1 ** count) }),
     update({ direction, mean, peak, unbiasMean }) {
       [mean, peak] = [blend(mean, direction, beta1), max(mul(peak, beta2), add(abs(direction), epsilon))];
       return { mean, peak, direction: div(mul(mean, unbiasMean), peak) };
@@ -104,7 +147,7 @@ const adagrad = ({ initialAccumulator, epsilon }: OptionsOf<"adagrad">): Rule =>
 const decayedAdagrad = ({ rho, epsilon }: OptionsOf<"decayedAdagrad">): Rule =>
   transform({
     slots: ["variance"],
-    scalars: (_, count) => ({ share: count === 1 ? 1 : 1 - rho }),
+    scalars: (count) => ({ share: count === 1 ? 1 : 1 - rho }),
     update({ direction, variance, share }) {
       variance = add(mul(variance, rho), mul(square(direction), share));
       return { variance, direction: div(direction, sqrt(add(variance, epsilon))) };
@@ -154,13 +197,17 @@ function directionFor(options: OptimizerOptions): Rule | false {
   }
 }
 
-export function ruleFor(options: OptimizerOptions): Rule {
-  const { type, clipValue, weightDecay, l1 } = options;
+export function ruleFor(options: OptimizerOptions, parameters: readonly ParameterShape[]): Rule {
+  const { type, clipValue, average } = options;
+  const settings = parameters.map((parameter) => settingsOf(options, parameter));
   return chain(
+    settings.some(({ learningRateScale }) => learningRateScale !== 1) && scaleRate,
     clipValue !== undefined && clipValues(clipValue),
-    weightDecay > 0 && (type === "adamW" ? shrinkWeights : addDecay)(weightDecay),
+    settings.some(({ weightDecay }) => weightDecay > 0) && (type === "adamW" ? shrinkWeights : addDecay),
     directionFor(options),
     descend,
-    l1 > 0 && threshold(l1),
+    settings.some(({ l1 }) => l1 > 0) && threshold,
+    parameters.some(({ treatment }) => treatment?.prune) && holdPruned,
+    average !== undefined && averageWeights(average),
   );
 }

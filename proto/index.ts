@@ -14,6 +14,7 @@ export type { Presence, Presence__Output as ReceivedPresence } from "./generated
 export type { PullReply, PullReply__Output as ReceivedPullReply } from "./generated/scull/v1/PullReply.js";
 export type { PushRequest__Output as PushRequest } from "./generated/scull/v1/PushRequest.js";
 export type { Stamp__Output as Stamp } from "./generated/scull/v1/Stamp.js";
+export type { SumRequest__Output as SumRequest } from "./generated/scull/v1/SumRequest.js";
 
 /** Loads on first use, since a trainer that is alone never needs it. */
 export function parameterServer(): ParameterServerDefinition {

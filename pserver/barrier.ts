@@ -1,10 +1,11 @@
-// A meeting of all trainers, once for each step.
+// A meeting of all trainers, held again and again.
 
 import { range } from "../compute/index.js";
+import { Refusal } from "../rpc/index.js";
 import { awaitOthers, Deferred, nameTrainers, type Patience } from "./waiting.js";
 
 interface Round<Value, Result> {
-  readonly step: number;
+  readonly turn: number;
   readonly values: Map<number, Value>;
   readonly full: Deferred<void>;
   readonly result: Promise<Result>;
@@ -21,8 +22,10 @@ export class Barrier<Value, Result> {
     private readonly conclude: (values: Value[]) => Result | Promise<Result>,
   ) {}
 
-  arrive(step: number, trainer: number, value: Value): Promise<Result> {
-    const round = this.#round?.step === step ? this.#round : this.#open(step);
+  /** `turn` tells this meeting from those before it, and `step` is for messages. */
+  arrive(turn: number, step: number, trainer: number, value: Value): Promise<Result> {
+    if (turn < (this.#round?.turn ?? 0)) throw new Refusal("the call is for a meeting that is over");
+    const round = this.#round?.turn === turn ? this.#round : this.#open(turn, step);
     if (!round.values.has(trainer)) round.values.set(trainer, value);
     if (round.values.size === this.trainers) round.full.resolve();
     return round.result;
@@ -33,7 +36,7 @@ export class Barrier<Value, Result> {
     this.#round?.full.reject(error);
   }
 
-  #open(step: number): Round<Value, Result> {
+  #open(turn: number, step: number): Round<Value, Result> {
     const ranks = range(this.trainers);
     const values = new Map<number, Value>();
     const full = new Deferred<void>();
@@ -41,6 +44,6 @@ export class Barrier<Value, Result> {
     const result = awaitOthers(full.promise, missing, this.patience).then(() =>
       this.conclude(ranks.map((rank) => values.get(rank)!)),
     );
-    return (this.#round = { step, values, full, result });
+    return (this.#round = { turn, values, full, result });
   }
 }

@@ -22,6 +22,7 @@ const FAREWELL_MS = 1500;
 export class ParameterClient {
   readonly connections: readonly Connection[];
   readonly #failure = new Failure();
+  #sums = 0;
 
   /**
    * Joins the job, waits for all its trainers, does `work` with trainer 0's plan, and leaves. A failure anywhere in the
@@ -52,10 +53,10 @@ export class ParameterClient {
     });
   }
 
-  /** The sums of a list of numbers from every trainer. All must call it at the same step, and only once there. */
+  /** The sums of a list of numbers from every trainer. All must make the same calls, at the same steps. */
   sum(step: number, values: readonly number[]): Promise<number[]> {
     const { job, trainer } = this.enrolment;
-    return this.connections[0].sum({ job, trainer, step }, [...values]);
+    return this.connections[0].sum({ stamp: { job, trainer, step }, values: [...values], turn: this.#sums++ });
   }
 
   async #admission(): Promise<Plan> {

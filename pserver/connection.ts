@@ -3,7 +3,7 @@
 import type { CallOptions, ClientDuplexStream } from "@grpc/grpc-js";
 import type { Span } from "../optimizers/index.js";
 import { type Join, parameterServer, type ParameterServerClient, type Plan, type Presence } from "../proto/index.js";
-import type { ReceivedNotice, ReceivedPullReply, Stamp } from "../proto/index.js";
+import type { ReceivedNotice, ReceivedPullReply, Stamp, SumRequest } from "../proto/index.js";
 import { type Address, connect, errorFrom, formatAddress, replyTo, send, toBytes, toFloats } from "../rpc/index.js";
 import type { Intent, StatePiece } from "./updater.js";
 import { Deferred, type Failure, nameTrainers } from "./waiting.js";
@@ -74,8 +74,8 @@ export class Connection {
     return this.#call(this.#client.pull({ stamp, squares: toBytes(squares) }, this.#options).forEach(receive));
   }
 
-  async sum(stamp: Stamp, values: number[]): Promise<number[]> {
-    const reply = replyTo<{ totals: number[] }>((done) => this.#client.sum({ stamp, values }, this.#options, done));
+  async sum(request: SumRequest): Promise<number[]> {
+    const reply = replyTo<{ totals: number[] }>((done) => this.#client.sum(request, this.#options, done));
     return (await this.#call(reply)).totals;
   }
 

@@ -1,7 +1,7 @@
 // The updater of a trainer that is alone. The optimizer runs on the trainer's device, in the same submission as the
 // step, with no wire and no readback.
 
-import { add, assign, type Program } from "../compute/index.js";
+import { add, assign, type Program, type Variable } from "../compute/index.js";
 import {
   type BlockVector,
   type Clock,
@@ -16,6 +16,8 @@ import { type Intent, ParameterUpdater, type StatePiece, type TrainerUpdater } f
 type Accumulation = readonly [first: Program, later: Program];
 
 export class LocalUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> implements TrainerUpdater {
+  #exchange?: Program;
+
   static async create(options: OptimizerOptions, step: Trainable, slices: number): Promise<LocalUpdater> {
     if (slices === 1) return new LocalUpdater(await Optimizer.compile(options, step));
     const total = await step.gradients.twin();
@@ -59,13 +61,30 @@ export class LocalUpdater extends ParameterUpdater<{ slice: number }, Intent, In
     return Promise.resolve([...values]);
   }
 
+  /** The weights and their average change places, so no third copy is needed. */
+  async apply(): Promise<void> {
+    const [weights, average] = ["weight", "average"].map((name) => this.optimizer.vectors.get(name)!);
+    this.#exchange ??= await weights.device.compile(
+      pairsOf(weights, average).flatMap(([a, b]) => [assign(a, b), assign(b, a)]),
+    );
+    await this.#exchange.run();
+  }
+
+  restore(): Promise<void> {
+    return this.apply();
+  }
+
   check(): Promise<void> {
     return this.optimizer.check();
   }
 }
 
+function pairsOf(a: BlockVector, b: BlockVector): [Variable, Variable][] {
+  return a.arenas.map(({ variable }, i) => [variable, b.arenas[i].variable]);
+}
+
 async function accumulation(slice: BlockVector, total: BlockVector): Promise<Accumulation> {
-  const pairs = total.arenas.map(({ variable }, i) => [variable, slice.arenas[i].variable] as const);
+  const pairs = pairsOf(total, slice);
   return [
     await total.device.compile(pairs.map(([sum, part]) => assign(sum, part))),
     await total.device.compile(pairs.map(([sum, part]) => assign(sum, add(sum, part)))),

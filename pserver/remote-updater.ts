@@ -67,6 +67,16 @@ export class RemoteUpdater extends ParameterUpdater<{ slice: number }, Intent, I
     return this.client.sum(this.clock.step, values);
   }
 
+  async apply(): Promise<void> {
+    const { layout, weights } = this.step;
+    for (const piece of piecesOf({ offset: 0, size: layout.size }, PIECE_SIZE))
+      weights.write(piece.offset, await this.read("average", piece));
+  }
+
+  restore(): Promise<void> {
+    return this.#pull(new Float32Array());
+  }
+
   /** The servers refuse an update as it is made, which fails `finishBatch`. */
   check(): Promise<void> {
     return Promise.resolve();

@@ -68,9 +68,7 @@ class Service {
         return shard.weights();
       }),
     ),
-    Sum: replying(({ request }) =>
-      this.#serve(async (shard) => ({ totals: await shard.sum(request.stamp, request.values) })),
-    ),
+    Sum: replying(({ request }) => this.#serve(async (shard) => ({ totals: await shard.sum(request) }))),
   };
 
   async run(): Promise<void> {

@@ -1,8 +1,8 @@
 // One server's part of a running job: the step that it is at, and the order in which calls may move it on.
 
 import type { Device } from "../compute/index.js";
-import { optimizerSchema, ParameterLayout, piecesOf, type Span } from "../optimizers/index.js";
-import type { FinishBatchRequest, Join, Plan, PullReply, Stamp } from "../proto/index.js";
+import { optimizerSchema, ParameterLayout, piecesOf, type Span, treatmentSchema } from "../optimizers/index.js";
+import type { FinishBatchRequest, Join, Plan, PullReply, Stamp, SumRequest } from "../proto/index.js";
 import { PIECE_SIZE, Refusal, toBytes } from "../rpc/index.js";
 import { Barrier } from "./barrier.js";
 import { type GradientPiece, SyncUpdater } from "./sync-updater.js";
@@ -20,7 +20,12 @@ export class Shard {
   readonly #sum: Barrier<number[], number[]>;
 
   static async create(device: Device, chief: Join, plan: Plan, patience: Patience): Promise<Shard> {
-    const layout = new ParameterLayout(plan.parameters);
+    const layout = new ParameterLayout(
+      plan.parameters.map((parameter) => ({
+        ...parameter,
+        treatment: treatmentSchema.parse(JSON.parse(parameter.treatment || "{}")),
+      })),
+    );
     const updater = await SyncUpdater.create(device, {
       layout,
       span: layout.shard(chief.shard, chief.shards),
@@ -86,7 +91,7 @@ export class Shard {
 
   async finishBatch(request: FinishBatchRequest): Promise<{ intent: Intent; squares: Buffer }> {
     await this.#current;
-    return this.#batchEnd.arrive(this.#step, this.#expect(request.stamp), request);
+    return this.#batchEnd.arrive(this.#step, this.#step, this.#expect(request.stamp), request);
   }
 
   /** Applies the step before the stamped one, unless another trainer's call has. Resolves when that is done. */
@@ -109,8 +114,8 @@ export class Shard {
     }
   }
 
-  sum(stamp: Stamp | null, values: number[]): Promise<number[]> {
-    return this.#sum.arrive(this.#step, this.#expect(stamp), values);
+  sum({ stamp, values, turn }: SumRequest): Promise<number[]> {
+    return this.#sum.arrive(turn, this.#step, this.#expect(stamp), values);
   }
 
   cancel(error: Error): void {

@@ -42,8 +42,11 @@ export abstract class ParameterUpdater<Gradient, Verdict, Outcome> {
 export interface TrainerUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> {
   /** Brings the weights to their first values. Trainer 0 gives `state`; what it leaves out is zero. */
   start(state?: AsyncIterable<StatePiece>): Promise<void>;
-  /** The sums of a list of numbers from every trainer. All must call it after the same step. */
+  /** The sums of a list of numbers from every trainer. All must make the same calls, after the same steps. */
   sum(values: readonly number[]): Promise<number[]>;
+  /** Between batches: puts the averaged weights in place of this trainer's own, until `restore`. */
+  apply(): Promise<void>;
+  restore(): Promise<void>;
   /** Throws if an update has been refused. */
   check(): Promise<void>;
 }

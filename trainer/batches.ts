@@ -5,7 +5,7 @@ import type { Batch } from "../gradientmachine/index.js";
 import { arrayLike, chooseSequences, chooseValues, rowOrder } from "./data/index.js";
 import type { Rows, Sequences, Values } from "./data/index.js";
 
-/** This trainer computes slices rank, rank + trainers, and so on. */
+/** This trainer computes slices rank, rank + trainers, and so on. Accumulation multiplies a batch's rows and its slices. */
 export interface Share {
   readonly rank: number;
   readonly trainers: number;
@@ -29,6 +29,8 @@ export interface PassPlan {
   readonly batches: number;
   /** The most rows in a slice. */
   readonly capacity: number;
+  /** Whether other trainers hold rows of a batch that this one does not. */
+  readonly isSplit: boolean;
   cut(batch: number): BatchCut;
 }
 
@@ -42,6 +44,7 @@ export function sharedPlan(rows: number, batchSize: number, { rank, trainers, sl
     rows,
     batches: ceilDiv(rows, batchSize),
     capacity: sliceCapacity(rows, batchSize, slices),
+    isSplit: false,
     cut(batch) {
       const first = batch * batchSize;
       const batchRows = Math.min(batchSize, rows - first);
@@ -56,7 +59,8 @@ export function sharedPlan(rows: number, batchSize: number, { rank, trainers, sl
  * For trainers that each hold their own rows, `counts` by rank. All the rows are dealt to the batches like cards, one
  * trainer's after another's, so every batch and every trainer's part of it is within a row of its even share.
  */
-export function splitPlan(counts: readonly number[], batchSize: number, rank: number): PassPlan {
+export function splitPlan(counts: readonly number[], batchSize: number, { rank, trainers, slices }: Share): PassPlan {
+  const parts = slices / trainers;
   const rowsBefore = (trainer: number): number => counts.slice(0, trainer).reduce((a, b) => a + b, 0);
   const [start, stop, rows] = [rank, rank + 1, counts.length].map(rowsBefore);
   const batches = ceilDiv(rows, batchSize);
@@ -66,11 +70,19 @@ export function splitPlan(counts: readonly number[], batchSize: number, rank: nu
   return {
     rows,
     batches,
-    capacity: ceilDiv(Math.max(...counts), batches),
+    capacity: ceilDiv(Math.max(...counts), batches * parts),
+    isSplit: true,
     cut(batch) {
       const [first, end] = [batch, batch + 1].map((edge) => before(edge, stop) - before(edge, start));
       const [firstRow, batchRows] = [start, rows].map((dealt) => before(batch + 1, dealt) - before(batch, dealt));
-      return { first, end, batchRows, slices: [{ slice: rank, from: 0, to: end - first, firstRow }] };
+      const edge = (part: number): number => ceilDiv(part * (end - first), parts);
+      const cuts = range(parts).map((part) => ({
+        slice: rank + part * trainers,
+        from: edge(part),
+        to: edge(part + 1),
+        firstRow: firstRow + edge(part),
+      }));
+      return { first, end, batchRows, slices: cuts };
     },
   };
 }

@@ -38,10 +38,18 @@ export type RunEvent =
       readonly cost: number;
       readonly step: number;
       readonly seconds: number;
+      readonly validation?: Scores;
     }
   | { readonly event: "checkpoint"; readonly step: number }
   | { readonly event: "stopped"; readonly step: number; readonly out?: string }
-  | { readonly event: "done"; readonly step: number; readonly test?: Scores; readonly out?: string }
+  /** `bestPass` is the one whose weights were saved and tested, if the job chooses. */
+  | {
+      readonly event: "done";
+      readonly step: number;
+      readonly bestPass?: number;
+      readonly test?: Scores;
+      readonly out?: string;
+    }
   | { readonly event: "time"; readonly msPerStep: number; readonly rowsPerSecond: number };
 
 export type Report = (event: RunEvent) => void;

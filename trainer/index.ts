@@ -1,3 +1,4 @@
+export { checkJob } from "./checkgrad.js";
 export { examine } from "./doctor.js";
 export { UsageError } from "./errors.js";
 export type { RunEvent } from "./events.js";

@@ -1,34 +1,71 @@
 // A saved model, loaded on a device to test or to predict.
 
-import type { Device } from "../compute/index.js";
-import { type Batch, evaluate, GradientMachine, predictor, type Scores } from "../gradientmachine/index.js";
+import { type Device, range } from "../compute/index.js";
+import {
+  type GenerationOptions,
+  GradientMachine,
+  isSequence,
+  type Outcome,
+  predictor,
+  scorer,
+  type Scores,
+} from "../gradientmachine/index.js";
 import { BatchBuffer } from "./batches.js";
-import { BadRows, type Encoding, type FileSet, nameOf, readRows, resolveFiles } from "./data/index.js";
+import {
+  BadRows,
+  dataSchema,
+  type DataSpec,
+  type Encoding,
+  type FileSet,
+  nameOf,
+  readRows,
+  resolveFiles,
+} from "./data/index.js";
+import { type Rows, type Selection, type Sequences, sliceRows, type Spelling, spellingOf } from "./data/index.js";
 import { UsageError } from "./errors.js";
-import { constraintsOf, networkOf, withReaderOf } from "./job/load.js";
+import { Generator } from "./generation.js";
+import { networkOf, withReaderOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
+import { nearest } from "./nearest.js";
 import { RunFolder } from "./run/folder.js";
-import { allFinite, firstState, loadStatistics } from "./run/state.js";
+import type { Facts } from "./run/saved.js";
+import { allFinite, loadTensors } from "./run/state.js";
 
 /** A path or pattern, for IDX a path for each input, or a list of either. */
 export type DataFiles = FileSet;
 
 export interface Prediction {
-  /** For a classifier, the probability of each class. */
-  readonly output: Float32Array;
-  /** The likeliest class. */
-  readonly label?: string;
+  /** A row's values, or each token's: for a classifier, the classes' probabilities. For a generated text, its ids. */
+  readonly output: Outcome["output"];
+  /** The likeliest class or the generated text; a list for a sequence of labels, or for the labels that hold. */
+  readonly label?: string | readonly string[];
+  /** Of a generated text. */
+  readonly logProbability?: number;
   /** The text of the columns that were asked for. */
   readonly kept: readonly string[];
 }
+
+export interface PredictOptions {
+  readonly keep?: readonly string[];
+  /** The layer whose output is wanted in place of the prediction. */
+  readonly layer?: string;
+  /** Changes to the job's `generate`. */
+  readonly generate?: Partial<GenerationOptions>;
+}
+
+type KeptRows = Rows & { kept: string[][] };
 
 /** Large enough to keep a device busy, and never larger than the slices that the model was trained with. */
 const MAX_BATCH = 256;
 
 export class Model {
-  /** The names of a classifier's classes, in the order of its output. */
+  /** The names of the classes, for a model that gives each row a probability for each. */
   readonly classes?: readonly string[];
-  readonly #rows: number;
+  /** What stands between the tokens of a generated text. */
+  readonly separator: string;
+  readonly #job: Job;
+  readonly #spelling?: Spelling;
+  readonly #capacity: number;
 
   /** `readerFile` is a module job, whose `data.reader` is to read the model's files. */
   static async load(path: string, device: Device, readerFile?: string): Promise<Model> {
@@ -36,73 +73,151 @@ export class Model {
     const { facts, tensors } = await folder.openModel();
     try {
       const network = networkOf(facts.job, facts.encoding);
-      const missing = [...network.parameters, ...network.statistics].find(
-        ({ name, shape }) => tensors.tensors.get(name)?.shape.join() !== shape.join(),
-      );
+      const specs = [...network.parameters, ...network.statistics];
+      const missing = specs.find(({ name, shape }) => tensors.tensors.get(name)?.shape.join() !== shape.join());
       if (missing) throw new UsageError(`${folder.fileOf("model")}: lacks ${missing.name}`);
       const machine = await GradientMachine.create(network, device);
-      for await (const { offset, values } of firstState(network, [], { tensors, seed: 0 }))
-        machine.weights.write(offset, values);
-      await loadStatistics(machine, { tensors, seed: 0 });
+      await loadTensors(machine, specs, { tensors, seed: 0 });
       const job = readerFile === undefined ? facts.job : await withReaderOf(readerFile, facts.job);
-      return new Model(job, facts.encoding, machine);
+      return new Model({ ...facts, job }, machine);
     } finally {
       await tensors.close();
     }
   }
 
   private constructor(
-    private readonly job: Job,
-    private readonly encoding: Encoding,
+    private readonly facts: Facts<"model">,
     private readonly machine: GradientMachine,
   ) {
-    const label = encoding[job.cost.label];
-    this.classes = label.type === "class" ? label.classes : undefined;
-    this.#rows = Math.min(MAX_BATCH, Math.ceil(job.train.batchSize / (job.cluster.slices ?? job.cluster.trainers)));
+    const { inputs, train, cluster } = (this.#job = facts.job);
+    const [{ options, label }] = machine.network.objectives;
+    this.#spelling = spellingOf(inputs[options.label], facts.encoding[options.label]);
+    this.separator = this.#spelling?.separator ?? " ";
+    this.classes = isSequence(label) ? undefined : this.#spelling?.names;
+    this.#capacity = Math.min(MAX_BATCH, Math.ceil(train.batchSize / (cluster.slices ?? cluster.trainers)));
   }
 
   /** Scores `files`, which by default are the job's test data. `onSkip` hears of the bad rows that the job allows. */
-  async test(files: DataFiles = testFilesOf(this.job), onSkip?: (fault: string) => void): Promise<Scores> {
-    const badRows = new BadRows("maxBadRows" in this.job.data ? this.job.data.maxBadRows : 0);
-    const inputs = [...new Set([...this.machine.network.features, this.job.cost.label])];
-    const scores = await evaluate(this.machine, this.#rows, this.#batches(files, inputs, [], badRows));
+  async test(files: DataFiles = testFilesOf(this.#job), onSkip?: (fault: string) => void): Promise<Scores> {
+    const { data } = this.#job;
+    const badRows = new BadRows("maxBadRows" in data ? data.maxBadRows : 0);
+    const pieces = this.#read(files, { inputs: this.machine.network.scoredInputs, badRows });
+    const scores = await scorer(this.machine, this.#capacity)(new BatchBuffer(this.#capacity).through(pieces));
     for (const fault of badRows.record) onSkip?.(fault);
     if (!Number.isFinite(scores.cost)) throw overflow(files, "the cost");
     return scores;
   }
 
   /** A prediction for each row of `files`, in order, a batch at a time. The rows need no label. */
-  async *predict(files: DataFiles, keep: readonly string[] = []): AsyncGenerator<Prediction[]> {
-    const forward = predictor(this.machine, this.#rows);
-    let done = 0;
-    for await (const batch of this.#batches(files, this.machine.network.features, keep)) {
-      const values = await forward(batch);
-      const width = values.length / batch.rows;
-      yield batch.kept.map((kept, row) => {
-        const output = values.subarray(row * width, (row + 1) * width);
-        if (!allFinite(output)) throw overflow(files, `the prediction for row ${done + row + 1}`);
-        return { output, label: this.classes?.[output.indexOf(output.reduce((a, b) => Math.max(a, b)))], kept };
+  predict(files: DataFiles, { keep, layer, generate = {} }: PredictOptions = {}): AsyncIterable<Prediction[]> {
+    if (layer !== undefined) this.#checkLayer(layer);
+    if (layer === undefined && this.machine.network.generates)
+      return this.#generate(this.#job, this.facts.encoding, files, keep, generate);
+    const [option] = Object.keys(generate);
+    if (option)
+      throw new UsageError(
+        `${option} is for generating, which needs a model that predicts the next token of its own input`,
+      );
+    return this.#forward(files, keep, layer);
+  }
+
+  /** What follows each of `prompts`, for a model that reads nothing but the text that it predicts. */
+  continue(prompts: readonly string[], generate: Partial<GenerationOptions> = {}): AsyncIterable<Prediction[]> {
+    const { network } = this.machine;
+    const [input, ...others] = network.featuresOf();
+    if (!network.generates || others.length > 0)
+      throw new UsageError("a prompt needs a model that reads only the text that it predicts; give this one a file");
+    const data = dataSchema.parse({
+      format: "reader",
+      train: "prompt",
+      reader: () => prompts.map((prompt) => ({ prompt })),
+    });
+    const inputs = { [input]: { ...this.#job.inputs[input], column: "prompt" } };
+    return this.#generate(
+      { data, inputs },
+      { [input]: { ...this.facts.encoding[input], placement: undefined } },
+      "prompt",
+      ["prompt"],
+      generate,
+    );
+  }
+
+  async *#forward(files: DataFiles, keep?: readonly string[], layer?: string): AsyncGenerator<Prediction[]> {
+    const { network } = this.machine;
+    const [forward, buffer] = [predictor(this.machine, this.#capacity, layer), new BatchBuffer(this.#capacity)];
+    const pieces = this.#read(files, { inputs: network.featuresOf(layer === undefined ? undefined : [layer]), keep });
+    for await (const [rows, first] of inBatches(pieces, this.#capacity)) {
+      const outcomes = await forward(buffer.fill(rows, Uint32Array.from(range(rows.count))), first);
+      yield outcomes.map(({ output, choice }, row) => {
+        if (![output].flat().every(allFinite)) throw overflow(files, `the prediction for row ${first + row + 1}`);
+        const label = typeof choice === "number" ? this.#name(choice) : choice?.map((id) => this.#name(id));
+        return { output, label, kept: rows.kept[row] };
       });
-      done += batch.rows;
     }
   }
 
-  async *#batches(
+  async *#generate(
+    spec: DataSpec,
+    encoding: Encoding,
     files: DataFiles,
-    inputs: readonly string[],
-    keep: readonly string[],
-    badRows?: BadRows,
-  ): AsyncGenerator<Batch & { kept: string[][] }> {
-    const buffer = new BatchBuffer(this.#rows);
-    for await (const rows of readRows(this.job, this.encoding, files, {
-      inputs,
-      keep,
-      badRows,
-      constraints: constraintsOf(this.machine.network),
-    })) {
-      let first = 0;
-      for (const batch of buffer.inOrder(rows)) yield { ...batch, kept: rows.kept.slice(first, (first += batch.rows)) };
+    keep: readonly string[] | undefined,
+    changes: Partial<GenerationOptions>,
+  ): AsyncGenerator<Prediction[]> {
+    const generator = new Generator(this.machine, this.#capacity, this.facts.longest, {
+      ...this.#job.generate,
+      ...changes,
+    });
+    const { input, conditions, end } = generator;
+    // A prompt is read whole. A text is given an end, which is then dropped, so that an empty one has no unknown word.
+    const options = spec.inputs[input];
+    const whole = { ...options, maxLength: undefined, ...(options.type === "text" && { end: true }) };
+    const constraints = this.machine.network.constraints.filter((limit) => limit.input !== input || "below" in limit);
+    const selection = { inputs: conditions.length > 0 ? conditions : [input], keep, constraints };
+    const pieces = readRows({ ...spec, inputs: { ...spec.inputs, [input]: whole } }, encoding, files, selection);
+
+    for await (const [rows, first] of inBatches(pieces, this.#capacity)) {
+      const prompts = rows.values[input] as Sequences | undefined;
+      const promptOf = (row: number): Iterable<number> =>
+        prompts?.values.subarray(prompts.starts[row], prompts.starts[row + 1] - Number(options.type === "text")) ?? [];
+      yield (await generator.run(rows, first, promptOf)).map(({ tokens, logProbability }, row) => {
+        if (!Number.isFinite(logProbability)) throw overflow(files, `the prediction for row ${first + row + 1}`);
+        const ids = tokens.filter((id) => id !== end);
+        const label = ids.map((id) => this.#name(id)).join(this.separator);
+        return { output: Float32Array.from(ids), label, logProbability, kept: rows.kept[row] };
+      });
     }
+  }
+
+  #name(id: number): string {
+    return this.#spelling?.names[id] ?? String(id);
+  }
+
+  #checkLayer(layer: string): void {
+    const { layers } = this.machine.network;
+    if (layers.includes(layer)) return;
+    const meant = nearest(layer, layers);
+    throw new UsageError(
+      `the model has no layer "${layer}"; ${meant ? `did you mean "${meant}"?` : `it has ${layers.join(", ")}`}`,
+    );
+  }
+
+  #read(files: DataFiles, selection: Selection): AsyncIterable<KeptRows> {
+    return readRows(this.#job, this.facts.encoding, files, {
+      ...selection,
+      constraints: this.machine.network.constraints,
+    });
+  }
+}
+
+/** Each batch, with the place of its first row among all. */
+async function* inBatches(pieces: AsyncIterable<KeptRows>, capacity: number): AsyncGenerator<[KeptRows, number]> {
+  let done = 0;
+  for await (const piece of pieces) {
+    for (let first = 0; first < piece.count; first += capacity) {
+      const end = Math.min(first + capacity, piece.count);
+      yield [{ ...sliceRows(piece, first, end), kept: piece.kept.slice(first, end) }, done + first];
+    }
+    done += piece.count;
   }
 }
 

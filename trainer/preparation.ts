@@ -8,12 +8,13 @@ import { sliceCapacity } from "./batches.js";
 import { type Encoding, type Handover, loadData, type LoadedData, takeOver } from "./data/index.js";
 import { UsageError } from "./errors.js";
 import type { JobDocument, Override } from "./job/document.js";
-import { checkedNetworkOf, constraintsOf } from "./job/load.js";
+import { checkedNetworkOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { fitOrigin } from "./run/fit.js";
 import { type Reuse, RunFolder } from "./run/folder.js";
 import { FRESH, initFrom, type Origin, resumeFrom } from "./run/origin.js";
 import { checkSplit, isSplit } from "./split.js";
+import { checkCriterion } from "./validation.js";
 
 /** What the user asked for. It is plain data, so that a launcher can hand it to its children. */
 export interface RunRequest {
@@ -50,17 +51,18 @@ export async function prepare(request: RunRequest, document: JobDocument<Job>): 
   try {
     checkSplit(document, origin);
     const { trainers, slices = origin.slices ?? trainers } = job.cluster;
-    const { seed, batchSize } = job.train;
+    const { seed, batchSize, accumulate } = job.train;
     const part = isSplit(job) ? { rank: request.join?.rank ?? 0, trainers } : undefined;
-    const networkFor = (encoding: Encoding, rows = batchSize): Network =>
-      checkedNetworkOf(document, encoding, sliceCapacity(rows, batchSize, slices));
-    const constrain = (encoding: Encoding): Constraint[] => constraintsOf(networkFor(encoding));
+    const networkFor = (encoding: Encoding, rows = Infinity): Network =>
+      checkedNetworkOf(document, encoding, sliceCapacity(rows, batchSize * accumulate, slices * accumulate));
+    const constrain = (encoding: Encoding): Constraint[] => networkFor(encoding).constraints;
     const { inherited } = request;
     data = inherited
       ? await takeOver(inherited.handover, inherited.fd)
       : await loadData(job, { seed, encoding: origin.encoding, constrain, part });
     if (!part) checkDigest(origin, data.digest);
     const network = networkFor(data.encoding, part ? undefined : data.train.count);
+    checkCriterion(document, network, origin, data.validation);
     const fitted = await fitOrigin(origin, network, job);
     return { job, data, network, slices, origin: fitted, notes: [...data.notes, ...network.warnings, ...fitted.notes] };
   } catch (error) {

@@ -2,24 +2,25 @@
 
 import { type Device, openDevice } from "../compute/index.js";
 import { ruleFor } from "../optimizers/index.js";
-import { evaluate, GradientMachine } from "../gradientmachine/index.js";
-import { LocalUpdater, ParameterClient, RemoteUpdater } from "../pserver/index.js";
-import { Refusal } from "../rpc/index.js";
+import { GradientMachine, scorer, type Scores } from "../gradientmachine/index.js";
+import { LocalUpdater, type ParameterClient, RemoteUpdater } from "../pserver/index.js";
 import { BatchBuffer, type PassPlan, type Share, sharedPlan, splitPlan } from "./batches.js";
+import type { Dataset } from "./data/index.js";
+import { enrol, type Terms } from "./enrolment.js";
 import { UsageError } from "./errors.js";
 import type { Report } from "./events.js";
 import type { JobDocument } from "./job/document.js";
-import { fingerprint } from "./job/identity.js";
 import type { Job } from "./job/schema.js";
 import { overflow, testFilesOf } from "./model.js";
 import { runPasses } from "./passes.js";
 import { checkDigest, type Preparation, prepare, type RunRequest } from "./preparation.js";
 import { RunFolder } from "./run/folder.js";
-import { save } from "./run/saved.js";
-import { currentState, firstState, loadStatistics } from "./run/state.js";
+import { type Facts, save } from "./run/saved.js";
+import { currentState, firstState, loadTensors, type Source } from "./run/state.js";
 import { isSplit, takeCensus } from "./split.js";
 import { timeSteps } from "./timing.js";
 import { type Position, Trainer } from "./trainer.js";
+import { Validation } from "./validation.js";
 
 export interface Observer {
   readonly report: Report;
@@ -65,6 +66,8 @@ class Session {
   readonly #slots: readonly string[];
   /** Stands for the training rows of all trainers. */
   #digest: string;
+  #score!: (rows: Dataset) => Promise<Scores>;
+  #validation?: Validation;
 
   /** Only trainer 0 of a training run has a `folder`. */
   constructor(
@@ -77,7 +80,7 @@ class Session {
     this.#job = preparation.job;
     this.#device = machine.device;
     this.#rank = request.join?.rank ?? 0;
-    this.#slots = ruleFor(this.#job.optimizer).slots;
+    this.#slots = ruleFor(this.#job.optimizer, preparation.network.layout.parameters).slots;
     this.#digest = preparation.data.digest;
   }
 
@@ -96,60 +99,53 @@ class Session {
         message: `Bad rows skipped: ${badRows.length}${listed}. The first: ${badRows[0]}`,
       });
     }
-    const { trainer, isFinished } = await this.#inCluster(async (slices, position, client) => {
-      const trainer = await this.#assemble(slices, position, client);
+    const { network, origin, slices } = this.preparation;
+    await loadTensors(
+      this.machine,
+      network.statistics.filter((spec) => !network.frozen.includes(spec)),
+      this.#source,
+    );
+    const frozen = await loadTensors(this.machine, network.frozen, this.#source);
+    const work = async (terms: Terms): Promise<{ trainer: Trainer; isFinished: boolean }> => {
+      const trainer = await this.#assemble(terms);
       return { trainer, isFinished: await (this.request.out ? this.#train(trainer) : this.#time(trainer)) };
-    });
+    };
+    const { join } = this.request;
+    const { trainer, isFinished } = await (join
+      ? enrol(this.preparation, { ...join, frozen }, this.#report, work)
+      : work({ slices, position: origin.position }));
     const { step } = trainer.position;
     if (!isFinished) this.#report({ event: "stopped", step, out: this.folder?.path });
     else if (this.folder) await this.#conclude(trainer, this.folder);
     else if (this.request.out) this.#report({ event: "done", step });
   }
 
-  /** Does `work` alone, or as a member of the servers' job, where trainer 0 decides the slices and the position. */
-  async #inCluster<T>(work: (slices: number, position: Position, client?: ParameterClient) => Promise<T>): Promise<T> {
-    const { data, network, origin, slices } = this.preparation;
-    const { cluster, optimizer, train } = this.#job;
-    if (!this.request.join) return work(slices, origin.position);
-
-    const parameters = network.parameters.map(({ name, shape }) => ({ name, shape: [...shape] }));
-    const plan = {
-      parameters,
-      optimizer: JSON.stringify(optimizer),
-      mixedPrecision: train.precision === "mixed",
-      slices,
-      ...origin.position,
-    };
-    const enrolment = {
-      servers: this.request.join.servers,
-      job: fingerprint(this.#job, data),
-      trainer: this.#rank,
-      trainers: cluster.trainers,
-      plan: this.#rank === 0 ? plan : undefined,
-      timeoutSeconds: cluster.timeout,
-      onWait: (message: string) => this.#report({ event: "note", message }),
-    };
-    return ParameterClient.attend(enrolment, (client, { slices, step, pass, batch }) =>
-      work(slices, { step, pass, batch }, client),
-    ).catch((error: unknown) => Promise.reject(error instanceof Refusal ? new UsageError(error.message) : error));
+  get #source(): Source {
+    return { tensors: this.preparation.origin.tensors, seed: this.#job.train.seed };
   }
 
-  async #assemble(slices: number, position: Position, client?: ParameterClient): Promise<Trainer> {
+  async #assemble({ slices, position, client }: Terms): Promise<Trainer> {
     const { data, network, origin } = this.preparation;
     const { train, optimizer, cluster } = this.#job;
-    const share = { rank: this.#rank, trainers: cluster.trainers, slices };
+    const share = { rank: this.#rank, trainers: cluster.trainers, slices: slices * train.accumulate };
     const plan = await this.#planPass(share, position, client);
     const step = await this.machine.compileTraining({ ...train, longest: data.train.longest, rows: plan.capacity });
     const updater = client
       ? new RemoteUpdater(client, step, position)
-      : await LocalUpdater.create(optimizer, step, slices);
+      : await LocalUpdater.create(optimizer, step, share.slices);
 
-    const source = { tensors: origin.tensors, seed: train.seed };
-    await loadStatistics(this.machine, source);
+    const [score, buffer] = [scorer(this.machine, plan.capacity), new BatchBuffer(plan.capacity)];
+    this.#score = (rows) => score(buffer.through(rows.pieces()));
+    if (this.folder && data.validation)
+      this.#validation = new Validation(this.#job, data.validation, this.machine, this.#score);
+    await this.#validation?.resume(origin);
+
     if (origin.lossScale) this.#device.write(step.lossScale.state, Float32Array.from(origin.lossScale));
-    await updater.start(
-      this.#rank === 0 ? firstState(network, origin.hasOptimizerState ? this.#slots : [], source) : undefined,
+    // A new run prunes anew, so that it may prune more than the one that it starts from.
+    const kept = this.#slots.filter(
+      (slot) => origin.hasOptimizerState && (slot !== "pruned" || this.request.out?.reuse === "resume"),
     );
+    await updater.start(this.#rank === 0 ? firstState(network, { all: this.#slots, kept }, this.#source) : undefined);
     // Windows cannot replace a checkpoint that is still open.
     await origin.tensors?.close();
     return new Trainer(
@@ -166,7 +162,7 @@ class Session {
 
   async #planPass(share: Share, { step }: Position, client?: ParameterClient): Promise<PassPlan> {
     const { data, origin } = this.preparation;
-    const { batchSize } = this.#job.train;
+    const batchSize = this.#job.train.batchSize * this.#job.train.accumulate;
     if (!isSplit(this.#job)) return sharedPlan(data.train.count, batchSize, share);
     const { counts, digest } = await takeCensus(data.train, share.rank, share.trainers, (own) =>
       client!.sum(step, own),
@@ -175,7 +171,7 @@ class Session {
     checkDigest(origin, digest);
     this.#digest = digest;
     this.#report({ event: "note", message: `The trainers hold ${counts.join(", ")} rows` });
-    return splitPlan(counts, batchSize, share.rank);
+    return splitPlan(counts, batchSize, share);
   }
 
   async #train(trainer: Trainer): Promise<boolean> {
@@ -186,7 +182,25 @@ class Session {
     await folder?.begin(this.#resolved(trainer.share), trainer.position.pass);
     await folder?.recordBadRows(this.preparation.data.badRows);
     this.#announce(trainer);
-    return runPasses(trainer, this.#job, { report: this.#report, signal: this.observer.signal, checkpoint });
+
+    const [{ updater }, validation, averages] = [trainer, this.#validation, this.#job.optimizer.average !== undefined];
+    const validate = async (): Promise<Scores> => {
+      if (averages) await updater.apply();
+      const scores = await validation!.judge(trainer.position.pass, trainer.position.step);
+      if (averages) await updater.restore();
+      return scores;
+    };
+    const judging = validation && { validate, best: () => validation.best };
+    const isFinished = await runPasses(trainer, this.#job, {
+      report: this.#report,
+      signal: this.observer.signal,
+      checkpoint,
+      ...judging,
+    });
+    // The weights to save must be fetched while there are still servers.
+    if (isFinished && validation?.best) validation.install();
+    else if (isFinished && folder && averages) await updater.apply();
+    return isFinished;
   }
 
   async #time(trainer: Trainer): Promise<boolean> {
@@ -200,12 +214,17 @@ class Session {
 
   /** The job as it is saved, with the slices on which its bits depend. */
   #resolved({ slices }: Share): Job {
-    return { ...this.#job, cluster: { ...this.#job.cluster, slices } };
+    return { ...this.#job, cluster: { ...this.#job.cluster, slices: slices / this.#job.train.accumulate } };
+  }
+
+  #factsOf(share: Share): Facts<"model"> {
+    const { encoding, train } = this.preparation.data;
+    return { job: this.#resolved(share), encoding, longest: train.longest };
   }
 
   #announce({ position, plan, share: { slices, trainers } }: Trainer): void {
     if (slices < trainers) {
-      const message = `Only ${slices} of the ${trainers} trainers will have work, since the run's cluster.slices is ${slices}`;
+      const message = `Only ${slices} of the ${trainers} trainers will have work, since the run's cluster.slices is ${slices / this.#job.train.accumulate}`;
       this.#report({ event: "note", message });
     }
     this.#report({
@@ -227,30 +246,33 @@ class Session {
     folder: RunFolder,
     passCost: number,
   ): Promise<void> {
-    const [{ encoding }, digest] = [this.preparation.data, this.#digest];
+    const model = this.#factsOf(share);
     const lossScale = [...(await this.#device.read(training.lossScale.state))];
-    const facts = { job: this.#resolved(share), encoding, digest, slices: share.slices, position, passCost, lossScale };
+    const facts = {
+      ...model,
+      digest: this.#digest,
+      slices: model.job.cluster.slices!,
+      position,
+      passCost,
+      lossScale,
+      best: this.#validation?.best,
+    };
     const tensors = currentState(this.machine, position.step, {
       slots: this.#slots,
       read: (slot, span) => updater.read(slot, span),
     });
-    await save(folder.fileOf("checkpoint"), "checkpoint", facts, tensors);
+    await save(folder.fileOf("checkpoint"), "checkpoint", facts, [...tensors, ...(this.#validation?.tensors ?? [])]);
     this.#report({ event: "checkpoint", step: position.step });
   }
 
-  async #conclude({ position: { step }, share, plan: { capacity } }: Trainer, folder: RunFolder): Promise<void> {
-    const { test: rows, encoding } = this.preparation.data;
-    await save(
-      folder.fileOf("model"),
-      "model",
-      { job: this.#resolved(share), encoding },
-      currentState(this.machine, step),
-    );
-    const test = rows && (await evaluate(this.machine, capacity, new BatchBuffer(capacity).through(rows.pieces())));
+  async #conclude({ position: { step }, share }: Trainer, folder: RunFolder): Promise<void> {
+    const { test: rows } = this.preparation.data;
+    await save(folder.fileOf("model"), "model", this.#factsOf(share), currentState(this.machine, step));
+    const test = rows && (await this.#score(rows));
     if (test && !Number.isFinite(test.cost)) {
       this.#report({ event: "note", message: `The model is saved in ${folder.path}, but could not be tested` });
       throw overflow(testFilesOf(this.#job), "the cost");
     }
-    this.#report({ event: "done", step, test, out: folder.path });
+    this.#report({ event: "done", step, bestPass: this.#validation?.best?.pass, test, out: folder.path });
   }
 }

@@ -3,7 +3,7 @@
 import type { TrainingStep } from "../gradientmachine/index.js";
 import type { Intent, TrainerUpdater } from "../pserver/index.js";
 import { BatchBuffer, type PassPlan, type Share } from "./batches.js";
-import type { Dataset } from "./data/index.js";
+import type { Dataset, Rows } from "./data/index.js";
 import type { Job } from "./job/schema.js";
 
 /** The steps and passes done, and the batches done of the next pass. */
@@ -45,10 +45,16 @@ export class Trainer {
     const { shuffle, seed } = this.job.train;
     const { first, end, batchRows, slices } = this.plan.cut(batch);
     const { source, rows } = await this.data.pick(shuffle ? { seed, pass } : undefined, first, end);
+    const totals = await this.#totals(source, rows);
 
     await this.updater.startBatch({ step, pass });
     for (const { slice, from, to, firstRow } of slices) {
-      await this.training.run(this.#buffer.fill(source, rows.subarray(from, to)), { step, firstRow, batchRows });
+      await this.training.run(this.#buffer.fill(source, rows.subarray(from, to)), {
+        step,
+        firstRow,
+        batchRows,
+        totals,
+      });
       await this.updater.update({ slice });
     }
     const intent = await this.updater.finishBatch(wish);
@@ -70,6 +76,14 @@ export class Trainer {
     this.#cost = 0;
     const [total] = await this.updater.sum([own]);
     return total;
+  }
+
+  /** What the costs of the whole batch are divided by, where that is not its rows. */
+  async #totals({ values }: Rows, rows: Uint32Array): Promise<number[] | undefined> {
+    const { network } = this.training;
+    if (!network.weighsRows) return undefined;
+    const own = network.totals(values, rows);
+    return this.plan.isSplit ? this.updater.sum(own) : own;
   }
 
   async #readDevice(): Promise<void> {

@@ -3,10 +3,10 @@
 import { existsSync } from "node:fs";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
 import { type DataFiles, Model, UsageError } from "../../trainer/index.js";
-import { commonFlags, pathFlag, withDevice } from "../flags.js";
+import { commonFlags, countFlag, flag, pathFlag, withDevice } from "../flags.js";
 import { writeOutFile } from "../out-file.js";
 import { formatScores, nameDevice, printJson } from "../output.js";
-import { asCsv, asJsonLines } from "../predictions.js";
+import { asCsv, asJsonLines, asText } from "../predictions.js";
 
 const modelFlags = {
   ...commonFlags,
@@ -65,23 +65,45 @@ const predictFlags = {
     requiresArg: true,
     describe: "Columns to copy: names, or numbers from 0, with commas between them",
   },
+  layer: flag("layer", "Give this layer's output in place of the prediction", "a name", (text) => text || undefined),
+  prompt: { type: "string", array: true, requiresArg: true, describe: "Continue this text, in place of a file's rows" },
+  beam: countFlag("beam", "In generating: the sequences that the search keeps", 1, 256),
+  temperature: flag("temperature", "In generating: above 0, sample rather than search", "a number from 0", (text) =>
+    /^(\d+\.?\d*|\.\d+)$/.test(text) ? +text : undefined,
+  ),
+  "max-length": countFlag("max-length", "In generating: the most tokens to add", 1, 100_000),
+  seed: countFlag("seed", "In generating: the seed for sampling", 0, 2 ** 32),
   out: pathFlag("out", "Write to this file rather than to standard output"),
   overwrite: { type: "boolean", describe: "Replace the file in --out" },
 } as const;
 
 export const predict: CommandModule<object, ModelFlags & InferredOptionTypes<typeof predictFlags>> = {
-  command: "predict <dir> <file..>",
+  command: "predict <dir> [file..]",
   describe: "Write a saved model's prediction for each row of a file, as CSV",
   builder: (command) =>
-    withModelFlags(command).options(predictFlags).example("$0 predict run new.csv --keep id --out scores.csv", ""),
+    withModelFlags(command)
+      .options(predictFlags)
+      .example("$0 predict run new.csv --keep id --out scores.csv", "")
+      .example('$0 predict run --prompt "Once upon" --temperature 0.8', ""),
   handler(flags) {
-    const { out } = flags;
+    const { out, prompt, layer, beam, temperature, seed, "max-length": maxLength } = flags;
+    if (Boolean(flags.file?.length) === Boolean(prompt)) throw new UsageError("expected either a file or --prompt");
+    if (prompt && (layer ?? flags.keep)) throw new UsageError("--layer and --keep are for a file, not for --prompt");
+    const given = Object.entries({ beam, temperature, seed, maxLength }).filter(([, value]) => value !== undefined);
+    // A beam that is asked for holds over the job's temperature.
+    const generate = { ...(beam && { beam, temperature: 0 }), ...Object.fromEntries(given) };
     if (out !== undefined && existsSync(out) && !flags.overwrite)
       throw new UsageError(`${out} exists. Give --overwrite to replace it`);
-    const keep = (flags.keep ?? []).flatMap((list) => list.split(","));
+    const keep = (prompt ? ["prompt"] : (flags.keep ?? [])).flatMap((list) => list.split(","));
     return withModel(flags, async (model) => {
-      const predictions = model.predict(filesOf(flags.file!), keep);
-      const text = flags.json ? asJsonLines(predictions, keep) : asCsv(predictions, keep, model.classes);
+      const predictions = prompt
+        ? model.continue(prompt, generate)
+        : model.predict(filesOf(flags.file!), { keep, layer, generate });
+      const text = flags.json
+        ? asJsonLines(predictions, keep)
+        : prompt
+          ? asText(predictions, model.separator)
+          : asCsv(predictions, keep, model.classes);
       if (out !== undefined) return writeOutFile(out, text);
       for await (const lines of text) {
         const error = await new Promise<NodeJS.ErrnoException | null | undefined>((written) =>

@@ -12,13 +12,12 @@ import {
   type RunRequest,
   UsageError,
 } from "../../trainer/index.js";
-import { addressesFlag, commonFlags, countFlag, deviceFlag, pathFlag } from "../flags.js";
+import { addressesFlag, commonFlags, countFlag, deviceFlag, jobFlags, pathFlag, withJob } from "../flags.js";
 import { printJson } from "../output.js";
 import { RunDisplay } from "../progress.js";
 
 const runFlags = {
-  set: { type: "string", array: true, requiresArg: true, describe: "Change a key of the job: path=value" },
-  init: pathFlag("init", "Start from a safetensors file's weights, or from an earlier run's folder"),
+  ...jobFlags,
   trainers: countFlag("trainers", "The number of trainers", 1, MAX_TRAINERS),
   pservers: countFlag("pservers", "The number of parameter servers to start", 0, MAX_TRAINERS),
   "pserver-device": deviceFlag("pserver-device", "Where those servers compute (default: cpu)"),
@@ -36,10 +35,7 @@ const folderFlags = {
 type RunFlags = InferredOptionTypes<typeof runFlags> & { job: string };
 type TrainFlags = RunFlags & InferredOptionTypes<typeof folderFlags>;
 
-const withRunFlags = (command: Argv): Argv<RunFlags> =>
-  command
-    .positional("job", { type: "string", demandOption: true, describe: "A YAML, JSON or JavaScript file" })
-    .options(runFlags);
+const withRunFlags = (command: Argv): Argv<RunFlags> => withJob(command).options(runFlags);
 
 export const train: CommandModule<object, TrainFlags> = {
   command: "train <job>",

@@ -4,7 +4,7 @@
 import { ceilDiv } from "../arithmetic.js";
 import { mul } from "./elementwise.js";
 import { contiguous, inner, sum } from "./primitives.js";
-import { dependencyOrder, type Shape, type Tensor } from "./tensor.js";
+import { type Shape, type Tensor } from "./tensor.js";
 import { flip, interleave, pad, reshape, slice, transpose, windows, withGradient } from "./views.js";
 
 /** Height, then width. */
@@ -74,10 +74,6 @@ function correlate(swept: Tensor, taps: Tensor): Tensor {
   const [groups, height, width, channels, filters] = taps.shape;
   const matrices = contiguous(reshape(taps, [groups, height * width * channels, filters]));
   const [a, b] = [unfold(swept, groups), swapped(matrices)];
-  // A loop stacks its steps along the first axis, where a lone product has the rows but a batch has the groups.
-  if (groups > 1 && dependencyOrder([swept]).some(({ primitive, loop }) => primitive.kind === "previous" && !loop)) {
-    throw new Error("a convolution in groups cannot read the state of a recurrence");
-  }
   const product = groups === 1 ? inner(only(a), only(b)) : transpose(inner(a, b), [1, 0, 2]);
   return reshape(product, [...swept.shape.slice(0, 3), groups * filters]);
 }

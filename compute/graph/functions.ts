@@ -21,6 +21,7 @@ import {
   toFloat,
   where,
 } from "./elementwise.js";
+import { LOWEST } from "./operations.js";
 import { iota, largest, sum } from "./primitives.js";
 import type { Tensor } from "./tensor.js";
 import { broadcast, pad, reshape, stopGradient, withGradient } from "./views.js";
@@ -110,6 +111,20 @@ export function logSoftmax(x: Tensor, axis: number): Tensor {
 
 export function softmax(x: Tensor, axis: number): Tensor {
   return exp(logSoftmax(x, axis));
+}
+
+/** Over the places that are `allowed`, and zero elsewhere, even if none is. */
+export function maskedSoftmax(x: Tensor, allowed: Tensor, axis: number): Tensor {
+  const peak = largest(where(allowed, x, LOWEST), [axis]);
+  const odds = where(allowed, exp(min(sub(x, peak), 0)), 0);
+  const y = div(odds, max(sum(odds, [axis]), 1));
+  return withGradient(y, [x], (gradient) => [mul(y, sub(gradient, sum(mul(gradient, y), [axis])))]);
+}
+
+/** log Σ eˣ along `axis`, which stays with size 1. */
+export function logSumExp(x: Tensor, axis: number): Tensor {
+  const peak = stopGradient(largest(x, [axis]));
+  return add(peak, log(sum(exp(sub(x, peak)), [axis])));
 }
 
 export function mean(x: Tensor, axes: readonly number[]): Tensor {

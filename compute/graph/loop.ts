@@ -2,8 +2,19 @@
 // has to keep each step's rows to themselves. Lowering then runs the tensors that lie on the cycle one step at a time,
 // and everything else, such as the products for inputs and for weight gradients, once for all steps.
 
+import { product } from "../arithmetic.js";
+import { flatten, Index, unflatten } from "./indexing.js";
 import { dependencyOrder, type Loop, type Shape, Tensor, type Timeline } from "./tensor.js";
 import { identity } from "./views.js";
+
+/** A body that cannot run one step at a time. `label` is that of the tensor at fault. */
+export class LoopError extends Error {
+  override readonly name = "LoopError";
+
+  constructor(readonly label: string) {
+    super(`${label || "a tensor"} mixes the steps of a loop`);
+  }
+}
 
 /**
  * Each of `shapes` is a state, [steps · rows, ...]. `advance` gets every step's previous states, which are zeros for
@@ -26,9 +37,29 @@ export function recur(
   }
   const loop: Loop = { steps: timeline.steps, reverse: timeline.reverse, previous, next, body: [...body] };
   for (const tensor of body) {
-    if (tensor.loop) throw new Error("loops cannot be nested");
-    if (tensor.size % loop.steps !== 0) throw new Error("every tensor of a loop's body must stack its steps");
+    if (tensor.loop || !keepsStepsApart(tensor, loop.steps, body)) throw new LoopError(tensor.label);
     tensor.loop = loop;
   }
   return next;
+}
+
+/** Whether each step's part of `tensor` comes from the same step's part of those of its inputs that are in `body`. */
+function keepsStepsApart({ primitive, inputs, shape, size }: Tensor, steps: number, body: Set<Tensor>): boolean {
+  if (size % steps !== 0) return false;
+  const [source, other] = inputs;
+  switch (primitive.kind) {
+    case "view": {
+      if (!body.has(source)) return true;
+      const time = Index.axis("time", steps);
+      const position = unflatten(time.times(size / steps).plus(Index.axis("element", size / steps)), shape);
+      const located = primitive.locate(position).map((index, axis) => index.clamp(source.shape[axis]));
+      return flatten(located, source.shape).partition("time")[0].key === time.times(source.size / steps).key;
+    }
+    case "reduce":
+      return product(shape.slice(0, primitive.axes[0])) % steps === 0;
+    case "inner":
+      return shape[0] % steps === 0 && (shape.length === 3 || !body.has(other));
+    default:
+      return true;
+  }
 }

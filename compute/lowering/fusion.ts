@@ -27,7 +27,9 @@ export function fuse(kernels: readonly Kernel[], maxBuffers: number): Kernel[] {
     );
     const joined = fused.slice(Math.max(earliest, 0)).some((earlier) => {
       const isFed = feeds(earlier.kernel).length > 0;
-      const [host, guest] = isFed ? [foldTo(next, earlier.kernel), foldTo(earlier.kernel, next)] : [earlier.kernel, next];
+      const [host, guest] = isFed
+        ? [foldTo(next, earlier.kernel), foldTo(earlier.kernel, next)]
+        : [earlier.kernel, next];
       if (!fits(guest, host) || !(isFed || areSiblings(guest, host))) return false;
       const fed = feeds(host);
       if (!isElementwise(guest, fed) || !isElementwise(host, guest.stores)) return false;
@@ -57,7 +59,10 @@ function foldTo(small: Kernel, kernel: Kernel): Kernel {
   // Back ends store neighbouring elements side by side.
   if (width === 1) return kernel;
   const element = Index.axis(ELEMENT, small.size);
-  const first = element.div(width).times(gates * width).plus(element.mod(width));
+  const first = element
+    .div(width)
+    .times(gates * width)
+    .plus(element.mod(width));
   const stores = range(gates).flatMap((gate) => storesAt(kernel.stores, first.plus(gate * width)));
   return { ...kernel, size: small.size, stores };
 }
@@ -83,12 +88,14 @@ function isElementwise(kernel: Kernel, writes: readonly Access[]): boolean {
     const gap = read.plus(write.times(-1));
     return gap.isConstant && Math.abs(gap.offset) > write.partition(ELEMENT)[0].max;
   };
-  const to = ({ buffer }: Access): Index[] => writes.filter((write) => write.buffer === buffer).map(({ index }) => index);
+  const to = ({ buffer }: Access): Index[] =>
+    writes.filter((write) => write.buffer === buffer).map(({ index }) => index);
   const isOwnOrNobodys = (read: Access): boolean =>
     to(read).some(({ key }) => key === read.index.key) || to(read).every((write) => isApart(read.index, write));
   return (
-    [...sweeping, ...loads.filter((read) => read.lookup)].every(({ buffer }) => writes.every((write) => write.buffer !== buffer)) &&
-    loads.every(isOwnOrNobodys)
+    [...sweeping, ...loads.filter((read) => read.lookup)].every(({ buffer }) =>
+      writes.every((write) => write.buffer !== buffer),
+    ) && loads.every(isOwnOrNobodys)
   );
 }
 

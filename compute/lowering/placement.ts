@@ -48,7 +48,6 @@ export function matricesOf({ primitive, inputs: [a, b], loop }: Tensor): PlacedM
   }
   if (primitive.kind !== "inner") return [];
   if (a.shape.length === 3) return [a, b].map((operand) => asMatrix(operand, loop?.steps ?? 1));
-  if (loop && b.loop === loop) throw new Error("in a loop, only a product's first operand may depend on the state");
   return [asMatrix(a, loop?.steps ?? 1), asMatrix(b, 1)];
 }
 

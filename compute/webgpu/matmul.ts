@@ -54,7 +54,9 @@ ${lines(4, (step) => eachSum((sum, y, row, x) => `${sum} = fma(vec4f(${left(y, r
     setUp: `let y = thread / ${across}u; let x = thread % ${across}u;\n${eachSum((sum) => `var ${sum} = vec4f();`)}`,
     accumulate,
     // On an H200, the loop's array takes a fifth off the speed of the whole product.
-    conclude: !tile.rolled ? eachSum((sum, y, row, x) => finish(`${y * 4 + row}u`, `${x}u`, sum)) : `var sums = array(${eachSum((sum) => `${sum},`)});
+    conclude: !tile.rolled
+      ? eachSum((sum, y, row, x) => finish(`${y * 4 + row}u`, `${x}u`, sum))
+      : `var sums = array(${eachSum((sum) => `${sum},`)});
 for (var i = 0u; i < ${bound(blocksDown * 4 * blocksAcross, tile)}; i++) {
   ${finish(`(i / ${blocksAcross}u)`, `(i % ${blocksAcross}u)`, "sums[i]")}
 }`,

@@ -95,8 +95,9 @@ export const multiplex = defineLayer({
   type: "multiplex",
   description:
     "Each row from one of several inputs of one shape. The first input holds one value, which chooses the " +
-    "nearest-numbered of the others, counted from 0.",
+    "nearest-numbered of the others, counted from 0. It may be a class or an id.",
   takes: "several",
+  takesIds: [0],
   options: {},
   build([selector, ...choices], _, layer) {
     if (choices.length < 2) {

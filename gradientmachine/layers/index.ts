@@ -2,13 +2,12 @@
 
 import { z } from "zod";
 import type { Tensor } from "../../compute/index.js";
-import { activations } from "../activations.js";
-import type { Refuse } from "../errors.js";
-import type { Items, Value } from "../rows.js";
 import * as arithmetic from "./arithmetic.js";
+import * as attention from "./attention.js";
 import * as basic from "./basic.js";
+import { type BlockOptions, blockSchema, type GroupOptions, groupSchema } from "./composites.js";
 import * as images from "./images.js";
-import type { LayerContext, Signature } from "./layer.js";
+import { type LayerContext, nameSchema, type Signature } from "./layer.js";
 import * as normalization from "./normalization.js";
 import * as pooling from "./pooling.js";
 import * as recurrent from "./recurrent.js";
@@ -26,40 +25,28 @@ const catalogue = {
   ...pooling,
   ...sequences,
   ...recurrent,
+  ...attention,
 };
 const [first, ...others] = Object.values(catalogue).map((layer) => layer.schema);
 
-export const layerSchema = z.discriminatedUnion("type", [first, ...others]);
-export type LayerOptions = z.output<typeof layerSchema>;
-
-/** `rows` are the batch's own items, to which a pool returns. */
-export function buildLayer(inputs: readonly Value[], options: LayerOptions, layer: LayerContext, rows: Items): Value {
-  const definition: Signature & { build(inputs: Tensor[], options: object, layer: LayerContext): Tensor } =
-    catalogue[options.type];
-  checkInputs(inputs, definition, layer.refuse);
-  const output = definition.build(
-    inputs.map(({ tensor }) => tensor),
-    options,
-    layer,
-  );
-  return {
-    tensor: options.activation ? activations[options.activation](output) : output,
-    items: definition.pools ? rows : inputs[0].items,
-  };
+/** A layer that is a formula. The other two kinds hold layers, and `wiring.ts` takes them apart. */
+export type FormulaOptions = z.output<typeof first>;
+export type LayerOptions = FormulaOptions | BlockOptions | GroupOptions<Layers>;
+export interface Layers {
+  readonly [name: string]: LayerOptions;
 }
 
-function checkInputs(inputs: readonly Value[], { takes, inputs: names }: Signature, refuse: Refuse): void {
-  const expect = (isMet: boolean, expected: string): void => {
-    if (!isMet) refuse("input", `expected ${expected}`);
-  };
-  const kinds = inputs.map(({ items: { sequence } }) => (sequence ? `the tokens of ${sequence.input}` : "rows"));
-  expect(!names || inputs.length === names.length, `the inputs [${names?.join(", ")}], found ${inputs.length}`);
-  expect(
-    takes === "several" || names !== undefined || inputs.length === 1,
-    `one input, found ${inputs.length}; join them first with concat or add`,
-  );
-  expect(takes !== "ids" || inputs[0].ids !== undefined, "an ids or text input, found numbers");
-  expect(takes === "ids" || inputs.every(({ ids }) => !ids), "numbers, found ids; put an embedding between");
-  expect(takes !== "sequence" || kinds[0] !== "rows", "a sequence, found rows");
-  expect(new Set(kinds).size === 1, `inputs of one kind, found ${kinds.join(" and ")}`);
-}
+export const layerSchema = z.discriminatedUnion("type", [
+  first,
+  ...others,
+  blockSchema,
+  groupSchema(z.lazy(() => layersSchema)),
+]);
+
+export const layersSchema: z.ZodType<Layers> = z
+  .record(nameSchema, layerSchema)
+  .refine((layers) => Object.keys(layers).length > 0, "expected at least one layer");
+
+type Formula = Signature & { build(inputs: Tensor[], options: object, layer: LayerContext): Tensor };
+
+export const definitionOf = ({ type }: FormulaOptions): Formula => catalogue[type];

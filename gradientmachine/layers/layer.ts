@@ -4,6 +4,7 @@
 import { z } from "zod";
 import type { Random, Shape, Tensor } from "../../compute/index.js";
 import { type Activation, activations } from "../activations.js";
+import type { Constraint } from "../batch.js";
 import type { Refuse } from "../errors.js";
 import type { Items, Value } from "../rows.js";
 
@@ -25,18 +26,27 @@ export const standardNormal: Initializer = (random) => random.normal();
 
 /** What a layer may ask of the network that it is part of. */
 export interface LayerContext {
+  readonly name: string;
   readonly training: boolean;
-  /** These describe the first axis of the layer's inputs. */
+  /** Whether the job has frozen this layer, whose statistics then stay as they are too. */
+  readonly frozen: boolean;
+  readonly inputs: readonly Value[];
+  /** These describe the first axis of the layer's first input. */
   readonly present: Items["present"];
   readonly count: Items["count"];
   readonly sequence: Items["sequence"];
-  readonly ids: Value["ids"];
   /** A tensor that the optimizer trains, named LAYER.NAME. */
   parameter(name: string, shape: Shape, initializer: Initializer): Tensor;
   /** A tensor that is saved with the weights, and that training replaces with `next(old)` after each batch. */
   statistic(name: string, shape: Shape, initializer: Initializer, next?: (old: Tensor) => Tensor): Tensor;
   /** Uniform on [0, 1], by seed, step, layer and place in the global batch, whoever computes that row. */
   noise(shape: Shape): Tensor;
+  /** Numbers that the host works out once. */
+  constant(shape: Shape, value: (i: number) => number): Tensor;
+  /** Gives one of the declared `outputs`. */
+  output(name: string, value: Tensor): void;
+  /** Has the data checked. */
+  demand(constraint: Constraint): void;
   readonly refuse: Refuse;
 }
 
@@ -45,7 +55,10 @@ export const count = z
   .positive()
   .max(2 ** 31);
 
-const common = {
+/** JavaScript would move a key that is a whole number to the front, and a dot would blur LAYER.weight. */
+export const nameSchema = z.string().regex(/^(?!\d+$)[^.]+$/, "expected a name that has no dot and is not a number");
+
+export const common = {
   input: z
     .union([z.string(), z.array(z.string()).min(1)])
     .optional()
@@ -58,16 +71,32 @@ type Schema<Type extends string, Options extends z.ZodRawShape> = z.ZodObject<
   z.core.$strict
 >;
 
-/** What a layer takes and gives. By default it takes one input of numbers, and treats a token as it does a row. */
-export interface Signature {
-  readonly takes?: "several" | "ids" | "sequence";
+/** The tokens that one output token depends on, as inclusive ranges of offsets in time. */
+export type Reach = readonly (readonly [number, number])[];
+
+export const EVERY_TOKEN: Reach = [[-Infinity, Infinity]];
+
+/**
+ * What a layer takes and gives. By default it takes one input of numbers, and treats a token as it does a row. Rows
+ * that meet a sequence are repeated for each of its tokens, unless the layer takes its inputs `apart`.
+ */
+export interface Signature<Options = object> {
+  readonly takes?: "several" | "ids" | "sequence" | "apart";
   /** For a layer of a fixed number of inputs, more than one: what each is, in order. */
   readonly inputs?: readonly string[];
+  /** Those of them that may be ids, which arrive as numbers. */
+  readonly takesIds?: readonly number[];
   /** Whether it gives one row for each sequence. */
   readonly pools?: boolean;
+  /** Further outputs, which later layers read as LAYER.NAME. */
+  readonly outputs?: readonly string[];
+  /** For a layer that looks along a sequence: how far, in its input of this number. */
+  reach?(options: Options, input: number): Reach;
 }
 
-export interface Definition<Type extends string, Options extends z.ZodRawShape> extends Signature {
+export interface Definition<Type extends string, Options extends z.ZodRawShape> extends Signature<
+  z.output<z.ZodObject<Options>>
+> {
   readonly type: Type;
   readonly description: string;
   /** The names of its parameters and statistics, for the docs. */

@@ -20,7 +20,8 @@ export const batchNorm = defineLayer({
   },
   build([x], { momentum, epsilon }, layer) {
     const shape = x.shape.slice(-1);
-    if (layer.training && x.size === shape[0] && !layer.sequence) {
+    const learns = layer.training && !layer.frozen;
+    if (learns && x.size === shape[0] && !layer.sequence) {
       layer.refuse(
         "type",
         "batchNorm needs more than one row in a slice; raise train.batchSize, or use fewer trainers",
@@ -39,7 +40,7 @@ export const batchNorm = defineLayer({
       t.where(t.less(samples, 2), old, t.add(t.mul(old, 1 - momentum), t.mul(value, momentum)));
     const runningMean = layer.statistic("running_mean", shape, filledWith(0), towards(batchMean));
     const runningVariance = layer.statistic("running_var", shape, filledWith(1), towards(unbiased));
-    const [mean, variance] = layer.training ? [batchMean, batchVariance] : [runningMean, runningVariance];
+    const [mean, variance] = learns ? [batchMean, batchVariance] : [runningMean, runningVariance];
     const gain = t.div(layer.parameter("weight", shape, filledWith(1)), t.sqrt(t.add(variance, epsilon)));
     return t.where(present, t.add(t.mul(t.sub(x, mean), gain), layer.parameter("bias", shape, filledWith(0))), 0);
   },

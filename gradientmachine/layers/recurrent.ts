@@ -1,22 +1,21 @@
-// Recurrent layers, with PyTorch's formulas, order of gates and tensor names. Each is a cell: one step's formula.
+// Recurrent layers, with PyTorch's formulas, order of gates and tensor names. Each cell, one step's formula, makes two
+// layers: one that sweeps a sequence, and one that is a step of a recurrent group.
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { count, defineLayer, type LayerContext, scaledUniform } from "./layer.js";
+import { activations } from "../activations.js";
+import { describeRow, flattenRows } from "../rows.js";
+import { bias } from "./common.js";
+import { count, defineLayer, type LayerContext, type Reach, scaledUniform } from "./layer.js";
 
-const sweepOptions = {
-  size: count.describe("The size of the state, and of each direction's output."),
-  reverse: z.boolean().default(false).describe("Reads each sequence from its end."),
-  bidirectional: z.boolean().default(false).describe("Reads it both ways, and joins the outputs."),
-  bias: z.boolean().default(true),
-};
-
-/** All are [tokens, size]. Each gate has a part from the input and one from the first state, which is the output. */
 interface CellInputs {
-  readonly fromInput: t.Tensor[];
-  readonly fromState: t.Tensor[];
-  readonly states: t.Tensor[];
-  /** A further parameter of this direction, [size]. */
+  /** All gates' parts from the input and from the first state, which is the output: [tokens, gates · size]. */
+  readonly fromInput: t.Tensor;
+  readonly fromState: t.Tensor;
+  /** Cuts one of those into its gates. These and the states are [tokens, size]. */
+  readonly gatesOf: (all: t.Tensor) => t.Tensor[];
+  readonly states: readonly t.Tensor[];
+  /** A further parameter, [size]. */
   readonly vector: (name: string) => t.Tensor;
 }
 
@@ -26,101 +25,157 @@ interface Cell {
   advance(inputs: CellInputs): t.Tensor[];
 }
 
-function sweep(
-  x: t.Tensor,
-  options: z.output<z.ZodObject<typeof sweepOptions>>,
-  layer: LayerContext,
+const nonlinearity = z.enum(["tanh", "relu"]).default("tanh");
+const peepholes = z.boolean().default(false).describe("Lets the gates see the cell, as Paddle's do.");
+
+const rnnCell = (options: { nonlinearity: "tanh" | "relu" }): Cell => ({
+  gates: 1,
+  states: 1,
+  advance: ({ fromInput, fromState }) => [activations[options.nonlinearity](t.add(fromInput, fromState))],
+});
+
+const lstmCell = (options: { peepholes: boolean }): Cell => ({
+  gates: 4,
+  states: 2,
+  advance({ fromInput, fromState, gatesOf, states: [, cell], vector }) {
+    const [input, forget, candidate, output] = gatesOf(t.add(fromInput, fromState));
+    const open = (gate: t.Tensor, seen: t.Tensor, name: string): t.Tensor =>
+      t.sigmoid(options.peepholes ? t.add(gate, t.mul(seen, vector(name))) : gate);
+    const kept = t.mul(open(forget, cell, "weight_cf"), cell);
+    const next = t.add(kept, t.mul(open(input, cell, "weight_ci"), t.tanh(candidate)));
+    return [t.mul(open(output, next, "weight_co"), t.tanh(next)), next];
+  },
+});
+
+const gruCell: Cell = {
+  gates: 3,
+  states: 1,
+  advance({ fromInput, fromState, gatesOf, states: [state] }) {
+    const [x, h] = [fromInput, fromState].map(gatesOf);
+    const [reset, update] = [0, 1].map((gate) => t.sigmoid(t.add(x[gate], h[gate])));
+    const candidate = t.tanh(t.add(x[2], t.mul(reset, h[2])));
+    return [t.add(candidate, t.mul(update, t.sub(state, candidate)))];
+  },
+};
+
+/** The states after `x`. The names of the cell's tensors end in `suffix`. */
+function advance(
   cell: Cell,
-): t.Tensor {
-  const { size, bias, bidirectional } = options;
+  [x, ...states]: readonly t.Tensor[],
+  hasBias: boolean,
+  layer: LayerContext,
+  suffix = "",
+): t.Tensor[] {
+  const [tokens, size] = states[0].shape;
+  if (states.some(({ shape }) => shape.length !== 2 || shape[1] !== size))
+    layer.refuse("input", `expected flat states of one size, found ${states.map(describeRow).join(" and ")}`);
+  const parameter = (name: string, ...shape: number[]): t.Tensor =>
+    layer.parameter(name + suffix, shape, scaledUniform(size));
+  const project = (from: t.Tensor, side: "ih" | "hh"): t.Tensor => {
+    const product = t.inner(from, parameter(`weight_${side}`, cell.gates * size, from.shape[1]));
+    return hasBias ? t.add(product, parameter(`bias_${side}`, cell.gates * size)) : product;
+  };
+  const gatesOf = (all: t.Tensor): t.Tensor[] => {
+    const gates = t.reshape(all, [tokens, cell.gates, size]);
+    return t.range(cell.gates).map((gate) => t.reshape(t.slice(gates, 1, gate, 1), [tokens, size]));
+  };
+  const [fromInput, fromState] = [project(flattenRows(x), "ih"), project(states[0], "hh")];
+  return cell.advance({ fromInput, fromState, gatesOf, states, vector: (name) => parameter(name, size) });
+}
+
+const sweepOptions = {
+  size: count.describe("The size of the state, and of each direction's output."),
+  reverse: z.boolean().default(false).describe("Reads each sequence from its end."),
+  bidirectional: z
+    .boolean()
+    .default(false)
+    .describe("Reads it both ways, with more tensors that end in `_reverse`, and joins the outputs."),
+  bias,
+};
+type SweepOptions = z.output<z.ZodObject<typeof sweepOptions>>;
+
+const sweeps = {
+  takes: "sequence",
+  tensors: "weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0",
+  reach: ({ reverse, bidirectional }: SweepOptions): Reach => [
+    [reverse ? 0 : -Infinity, reverse || bidirectional ? Infinity : 0],
+  ],
+} as const;
+
+function sweep(cell: Cell, x: t.Tensor, options: SweepOptions, layer: LayerContext): t.Tensor {
+  const { size, bidirectional } = options;
   if (bidirectional && options.reverse) layer.refuse("reverse", "a bidirectional layer reads both ways already");
   const [tokens] = x.shape;
   const present = t.reshape(layer.present, [tokens, 1]);
-
-  const direction = (reverse: boolean, suffix: string): t.Tensor => {
-    const parameter = (name: string, ...shape: number[]): t.Tensor =>
-      layer.parameter(`${name}_l0${suffix}`, shape, scaledUniform(size));
-    const project = (from: t.Tensor, side: "ih" | "hh"): t.Tensor[] => {
-      const product = t.inner(from, parameter(`weight_${side}`, cell.gates * size, from.shape[1]));
-      const gates = t.reshape(bias ? t.add(product, parameter(`bias_${side}`, cell.gates * size)) : product, [
-        tokens,
-        cell.gates,
-        size,
-      ]);
-      return t.range(cell.gates).map((gate) => t.reshape(t.slice(gates, 1, gate, 1), [tokens, size]));
-    };
-    const fromInput = project(x, "ih");
-    const shapes = t.range(cell.states).map(() => [tokens, size]);
-    const [output] = t.recur({ steps: layer.sequence!.steps, reverse }, shapes, (states) => {
-      const next = cell.advance({
-        fromInput,
-        fromState: project(states[0], "hh"),
-        states,
-        vector: (name) => parameter(name, size),
-      });
-      // Padding follows a sequence, so a state that is zero there is also the right start for reading in reverse.
-      return next.map((state) => t.where(present, state, 0));
-    });
-    return output;
-  };
-  if (!bidirectional) return direction(options.reverse, "");
-  const both = [direction(false, ""), direction(true, "_reverse")].map((output) =>
-    t.reshape(output, [tokens, 1, size]),
+  const shapes = t.range(cell.states).map(() => [tokens, size]);
+  // Padding follows a sequence, so a state that is zero there is also the right start for reading in reverse.
+  const direction = (reverse: boolean, suffix: string): t.Tensor =>
+    t.recur({ steps: layer.sequence!.steps, reverse }, shapes, (states) =>
+      advance(cell, [x, ...states], options.bias, layer, suffix).map((state) => t.where(present, state, 0)),
+    )[0];
+  if (!bidirectional) return direction(options.reverse, "_l0");
+  const both = [direction(false, "_l0"), direction(true, "_l0_reverse")];
+  return t.reshape(
+    t.concatenate(
+      both.map((output) => t.reshape(output, [tokens, 1, size])),
+      1,
+    ),
+    [tokens, 2 * size],
   );
-  return t.reshape(t.concatenate(both, 1), [tokens, 2 * size]);
 }
 
 export const rnn = defineLayer({
+  ...sweeps,
   type: "rnn",
-  description: "Elman's recurrent layer.",
-  options: { ...sweepOptions, nonlinearity: z.enum(["tanh", "relu"]).default("tanh") },
-  takes: "sequence",
-  build: ([x], options, layer) =>
-    sweep(x, options, layer, {
-      gates: 1,
-      states: 1,
-      advance: ({ fromInput, fromState }) => [
-        (options.nonlinearity === "relu" ? t.relu : t.tanh)(t.add(fromInput[0], fromState[0])),
-      ],
-    }),
+  description: "Elman's recurrent layer, which gives each token's state.",
+  options: { ...sweepOptions, nonlinearity },
+  build: ([x], options, layer) => sweep(rnnCell(options), x, options, layer),
 });
 
 export const lstm = defineLayer({
+  ...sweeps,
   type: "lstm",
-  description: "Long short-term memory.",
-  options: {
-    ...sweepOptions,
-    peepholes: z.boolean().default(false).describe("Lets the gates see the cell, as Paddle's do."),
-  },
-  takes: "sequence",
-  build: ([x], options, layer) =>
-    sweep(x, options, layer, {
-      gates: 4,
-      states: 2,
-      advance({ fromInput, fromState, states: [, cell], vector }) {
-        const [input, forget, candidate, output] = fromInput.map((part, gate) => t.add(part, fromState[gate]));
-        const open = (gate: t.Tensor, seen: t.Tensor, name: string): t.Tensor =>
-          t.sigmoid(options.peepholes ? t.add(gate, t.mul(seen, vector(name))) : gate);
-        const kept = t.mul(open(forget, cell, "weight_cf"), cell);
-        const next = t.add(kept, t.mul(open(input, cell, "weight_ci"), t.tanh(candidate)));
-        return [t.mul(open(output, next, "weight_co"), t.tanh(next)), next];
-      },
-    }),
+  description: "Long short-term memory. Peepholes add `weight_ci_l0`, `weight_cf_l0` and `weight_co_l0`.",
+  options: { ...sweepOptions, peepholes },
+  build: ([x], options, layer) => sweep(lstmCell(options), x, options, layer),
 });
 
 export const gru = defineLayer({
+  ...sweeps,
   type: "gru",
   description: "Gated recurrent unit.",
   options: sweepOptions,
-  takes: "sequence",
-  build: ([x], options, layer) =>
-    sweep(x, options, layer, {
-      gates: 3,
-      states: 1,
-      advance({ fromInput, fromState, states: [state] }) {
-        const [reset, update] = [0, 1].map((gate) => t.sigmoid(t.add(fromInput[gate], fromState[gate])));
-        const candidate = t.tanh(t.add(fromInput[2], t.mul(reset, fromState[2])));
-        return [t.add(candidate, t.mul(update, t.sub(state, candidate)))];
-      },
-    }),
+  build: ([x], options, layer) => sweep(gruCell, x, options, layer),
+});
+
+const steps = { inputs: ["x", "state"], tensors: "weight_ih, weight_hh, bias_ih, bias_hh" };
+
+export const rnnStep = defineLayer({
+  ...steps,
+  type: "rnnStep",
+  description: "One step of `rnn`, for a recurrent group.",
+  options: { bias, nonlinearity },
+  build: (inputs, options, layer) => advance(rnnCell(options), inputs, options.bias, layer)[0],
+});
+
+export const lstmStep = defineLayer({
+  ...steps,
+  type: "lstmStep",
+  description: "One step of `lstm`, for a recurrent group. The new cell is LAYER.cell.",
+  inputs: ["x", "state", "cell"],
+  outputs: ["cell"],
+  options: { bias, peepholes },
+  build(inputs, options, layer) {
+    const [state, cell] = advance(lstmCell(options), inputs, options.bias, layer);
+    layer.output("cell", cell);
+    return state;
+  },
+});
+
+export const gruStep = defineLayer({
+  ...steps,
+  type: "gruStep",
+  description: "One step of `gru`, for a recurrent group.",
+  options: { bias },
+  build: (inputs, options, layer) => advance(gruCell, inputs, options.bias, layer)[0],
 });

@@ -1,47 +1,160 @@
-// Layers that make sequences from ids, and rows from sequences. A sequence's tokens are [steps · rows, features].
+// Layers that make sequences from ids, look along them, and make rows from them. Tokens are [steps · rows, features].
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { count, defineLayer, standardNormal } from "./layer.js";
+import { asTokens, byStep, describeRow, flattenRows, perRow } from "../rows.js";
+import { bias, margin } from "./common.js";
+import { count, defineLayer, EVERY_TOKEN, type LayerContext, scaledUniform, standardNormal } from "./layer.js";
 
 export const embedding = defineLayer({
   type: "embedding",
   description: "A learned vector for each id. A row with several ids gets their vectors one after another.",
+  takes: "ids",
+  tensors: "weight",
   options: {
     size: count.describe("The length of a vector."),
     rows: count.optional().describe("By default, as many as the input has ids."),
   },
-  takes: "ids",
-  build([ids], { size, rows }, layer) {
-    const { below, lookUp } = layer.ids!;
-    if (rows !== undefined && rows < below)
-      layer.refuse("rows", `expected at least ${below}, for the input's ids, found ${rows}`);
-    const vectors = lookUp(layer.parameter("weight", [rows ?? below, size], standardNormal));
+  build([ids], options, layer) {
+    const { input, below, lookUp } = layer.inputs[0].ids!;
+    const { size, rows = below } = options;
+    if (rows < below) layer.refuse("rows", `expected at least ${below}, for the input's ids, found ${rows}`);
+    layer.demand({ input, below: rows, why: `the rows of layer ${layer.name}` });
+    const vectors = lookUp(layer.parameter("weight", [rows, size], standardNormal));
     return t.reshape(vectors, [ids.shape[0], ids.shape[1] * size]);
   },
+});
+
+export const positions = defineLayer({
+  type: "positions",
+  description: "Adds to each token a vector for its place: sines and cosines (Vaswani and others, 2017), or learned.",
+  takes: "sequence",
+  tensors: "weight, if learned",
+  options: {
+    learned: count.optional().describe("Learns a vector for this many places, and refuses longer sequences."),
+  },
+  build([tokens], { learned }, layer) {
+    const x = flattenRows(tokens);
+    const [{ input, steps }, width] = [layer.sequence!, x.shape[1]];
+    const wave = (i: number): number => {
+      const [place, feature] = [Math.floor(i / width), i % width];
+      return (feature % 2 ? Math.cos : Math.sin)(place / 10_000 ** ((feature - (feature % 2)) / width));
+    };
+    if (learned) layer.demand({ input, longest: learned, why: `the places of layer ${layer.name}` });
+    const table = learned
+      ? t.slice(layer.parameter("weight", [learned, width], standardNormal), 0, 0, steps)
+      : layer.constant([steps, width], wave);
+    return asTokens(t.add(byStep(x, layer.sequence!), t.reshape(table, [steps, 1, width])));
+  },
+});
+
+/** [steps, rows, features], with zeros past the end of each sequence. */
+function masked(tokens: t.Tensor, layer: LayerContext): t.Tensor {
+  const x = flattenRows(tokens);
+  return byStep(t.where(perRow(layer.present, x), x, 0), layer.sequence!);
+}
+
+/** Each token's neighbour `offset` places on. */
+const shifted = (x: t.Tensor, offset: number): t.Tensor => asTokens(t.pad(x, 0, -offset, offset));
+
+export const delay = defineLayer({
+  type: "delay",
+  description: "Gives each token the one before it, and the first zeros. It lets a model predict its own input.",
+  takes: "sequence",
+  options: { by: count.default(1).describe("The number of places.") },
+  reach: ({ by }) => [[-by, -by]],
+  build: ([x], { by }, layer) => shifted(masked(x, layer), -by),
+});
+
+export const context = defineLayer({
+  type: "context",
+  description: "Each token's neighbours, one after another. Those beyond the sequence are zeros.",
+  takes: "sequence",
+  options: { offsets: z.array(z.int()).min(1).max(256).describe("Their places, such as [-1, 0, 1].") },
+  reach: ({ offsets }) => offsets.map((offset) => [offset, offset]),
+  build([tokens], { offsets }, layer) {
+    const x = masked(tokens, layer);
+    const neighbours = offsets.map((offset) => t.reshape(shifted(x, offset), [tokens.shape[0], 1, x.shape[2]]));
+    return t.reshape(t.concatenate(neighbours, 1), [tokens.shape[0], offsets.length * x.shape[2]]);
+  },
+});
+
+/** How many places before and after a token its window covers. */
+function margins(options: { size: number; dilation: number; causal: boolean }): t.Pair {
+  const span = (options.size - 1) * options.dilation;
+  return options.causal ? [span, 0] : [Math.floor(span / 2), Math.ceil(span / 2)];
+}
+
+export const conv1d = defineLayer({
+  type: "conv1d",
+  description: 'Convolution along a sequence, which keeps its length, as padding "same" does.',
+  takes: "sequence",
+  tensors: "weight, bias",
+  options: {
+    filters: count.describe("The number of output features."),
+    size: margin.min(1).describe("The tokens in the window."),
+    dilation: margin.min(1).default(1).describe("The distance between them."),
+    causal: z.boolean().default(false).describe("Ends the window at each token, rather than centring it there."),
+    bias,
+  },
+  reach: (options) => [[-margins(options)[0], margins(options)[1]]],
+  build([tokens], options, layer) {
+    const { filters, size, dilation } = options;
+    const x = masked(tokens, layer);
+    const start = scaledUniform(x.shape[2] * size);
+    const weight = layer.parameter("weight", [filters, x.shape[2], size], start);
+    // Time is the height of one image, and the rows are its width.
+    const image = t.pad(t.reshape(x, [1, ...x.shape]), 1, ...margins(options));
+    const sweep = { stride: [1, 1], padding: [0, 0], dilation: [dilation, 1] } as const;
+    const y = t.reshape(t.convolve(image, t.reshape(weight, [...weight.shape, 1]), sweep), [tokens.shape[0], filters]);
+    return options.bias ? t.add(y, layer.parameter("bias", [filters], start)) : y;
+  },
+});
+
+export const sequenceSoftmax = defineLayer({
+  type: "sequenceSoftmax",
+  description: "Softmax of each feature over the tokens of its sequence.",
+  takes: "sequence",
+  options: {},
+  reach: () => EVERY_TOKEN,
+  build: ([x], _, layer) =>
+    asTokens(t.maskedSoftmax(byStep(x, layer.sequence!), byStep(perRow(layer.present, x), layer.sequence!), 0)),
 });
 
 export const sequencePool = defineLayer({
   type: "sequencePool",
   description: "One row from each sequence.",
-  options: { mode: z.enum(["max", "mean", "sum", "first", "last"]) },
   takes: "sequence",
   pools: true,
+  options: { mode: z.enum(["max", "mean", "sum", "first", "last"]) },
   build([tokens], { mode }, layer) {
-    const { steps } = layer.sequence!;
-    const [rows, width] = [tokens.shape[0] / steps, tokens.shape[1]];
-    const x = t.reshape(tokens, [steps, rows, width]);
-    const present = t.reshape(layer.present, [steps, rows, 1]);
-    const lengths = t.reshape(layer.sequence!.lengths, [rows, 1]);
-    const total = (chosen: t.Tensor): t.Tensor => t.sum(t.where(chosen, x, 0), [0]);
+    const sequence = layer.sequence!;
+    const x = byStep(tokens, sequence);
+    const only = (chosen: t.Tensor, otherwise = 0): t.Tensor =>
+      t.where(byStep(perRow(chosen, tokens), sequence), x, otherwise);
+    const lengths = perRow(sequence.lengths, { shape: x.shape.slice(1) });
     const pools = {
       // A row that only pads the batch has no tokens, and must still be finite.
-      max: () => t.where(lengths, t.largest(t.where(present, x, t.LOWEST), [0]), 0),
-      mean: () => t.div(total(present), t.max(lengths, 1)),
-      sum: () => total(present),
+      max: () => t.where(lengths, t.largest(only(layer.present, t.LOWEST), [0]), 0),
+      mean: () => t.div(t.sum(only(layer.present), [0]), t.max(lengths, 1)),
+      sum: () => t.sum(only(layer.present), [0]),
       first: () => t.slice(x, 0, 0, 1),
-      last: () => total(t.equal(t.places(x, [0]), t.sub(lengths, 1))),
+      last: () => t.sum(only(sequence.isLast), [0]),
     };
-    return t.reshape(pools[mode](), [rows, width]);
+    return t.reshape(pools[mode](), x.shape.slice(1));
+  },
+});
+
+export const expand = defineLayer({
+  type: "expand",
+  description: "Repeats a row for each token of a sequence. A layer of several inputs does this by itself.",
+  inputs: ["row", "like"],
+  takesIds: [1],
+  options: {},
+  reach: (_, input) => (input === 0 ? EVERY_TOKEN : []),
+  build([row, like], _, layer) {
+    if (!layer.sequence)
+      layer.refuse("input", `expected a sequence as the second input, found rows of ${describeRow(like)}`);
+    return row;
   },
 });

@@ -46,7 +46,7 @@ test.concurrent("a trainer of another job and a second of one rank are refused, 
   await waitsFor(stranger, "trainer 0");
 
   const members = [trainer(0, connect, "--out strays"), twins.find((twin) => twin !== refused)!, ...servers];
-  expect(await stranger.fails(2)).toContain("trainer 0 has another job or other training data");
+  expect(await stranger.fails(2)).toContain("trainer 0 has another job, other training data");
   await Promise.all(members.map((command) => command.succeeds()));
   expect(await areIdentical(work.path("strays"), work.path("two-slices"))).toBe(true);
 });

@@ -16,7 +16,7 @@ const dealt = Array.from({ length: 34 }, (_, batch) => [
 ]).flat();
 
 function rangeOf(rank: number, batch: number): [number, number] {
-  const { first, end } = splitPlan(counts, 50, rank).cut(batch);
+  const { first, end } = splitPlan(counts, 50, { rank, trainers: 3, slices: 3 }).cut(batch);
   return [first, end];
 }
 
@@ -34,7 +34,7 @@ const work = new Workspace({
 test("every row is in one batch of a pass, and batches and shares are even", () => {
   const someRows = fc.array(fc.nat(60), { minLength: 1, maxLength: 5 }).filter((all) => all.some(Boolean));
   const property = fc.property(someRows, fc.integer({ min: 1, max: 40 }), (all, batchSize) => {
-    const plans = all.map((_, rank) => splitPlan(all, batchSize, rank));
+    const plans = all.map((_, rank) => splitPlan(all, batchSize, { rank, trainers: all.length, slices: all.length }));
     const [{ rows: total, batches, capacity }] = plans;
     const done = all.map(() => 0);
     for (let batch = 0; batch < batches; batch++) {

@@ -29,11 +29,14 @@ test("a chain of views and formulas is one kernel", () => {
 });
 
 test("an Adam update is one pass, in place", () => {
-  const rule = ruleFor(optimizerSchema.parse({ type: "adamW" }));
+  const rule = ruleFor(optimizerSchema.parse({ type: "adamW" }), [{ name: "w", shape: [4096] }]);
   const state = Object.fromEntries(["weight", ...rule.slots].map((name) => [name, input(4096)]));
-  const all = input(Object.keys(rule.scalars(1, 1)).length);
-  const scalars = Object.keys(rule.scalars(1, 1)).map((name, i) => [name, t.slice(all, 0, i, 1)]);
-  const updated = rule.update({ ...state, ...Object.fromEntries(scalars), direction: input(4096) });
+  const all = input(3);
+  const scalars = ["rate", ...Object.keys(rule.scalars(1))].map((name, i) => [name, t.slice(all, 0, i, 1)]);
+  const updated = rule.update(
+    { ...state, ...Object.fromEntries(scalars), direction: input(4096) },
+    { weightDecay: t.constant(0.01) },
+  );
   const assignments = Object.keys(state).map((name) => t.assign(state[name], updated[name]!));
   const kernels = lower(assignments, target, "f32");
   expect([kernels.map(({ stores }) => stores.length), temporariesOf(kernels)]).toEqual([[3], []]);

@@ -16,7 +16,7 @@ test("a label for each token comes from a list or from a cell with spaces", asyn
   const loaded = await cells({ ...tags, maxLength: 3 }, [["V", "N"], " N  , V X", "N"]);
   expect(names(loaded)).toEqual([",", "N", "V"]);
   expect(sequences(loaded.train, "x")).toEqual([[2, 1], [1, 0, 2], [1]]);
-  expect(spec(loaded)).toEqual({ type: "class", classes: 3, sequence: true });
+  expect(spec(loaded)).toEqual({ type: "class", classes: 3, names: [",", "N", "V"], sequence: true });
   expect(loaded.notes).toEqual(["x in the training data: cut 1 of 3 rows to maxLength, 3"]);
   expect((await reread(loaded, file(["V V"]), ["x"])).values.x).toEqual([2, 2]);
 });

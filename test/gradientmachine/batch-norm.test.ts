@@ -1,9 +1,8 @@
 // Batch normalisation's running statistics: what moves them, and that inference uses them.
 import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
-import { predictor } from "../../dist/gradientmachine/index.js";
 import { describeOnDevices } from "../support/devices.js";
-import { dense, machineWith, networkOf, normals, relativeError } from "./support.js";
+import { dense, machineWith, networkOf, normals, outputsOf, relativeError } from "./support.js";
 
 const [ROWS, CHANNELS, PLACES] = [4, 2, 6];
 const [MOMENTUM, EPSILON] = [0.25, 0.5];
@@ -50,7 +49,7 @@ describeOnDevices("batchNorm", (device) => {
   });
 
   test("normalises by the running statistics outside training", async () => {
-    const predict = predictor(await machineWith(network, device(), tensors), ROWS);
+    const predict = outputsOf(await machineWith(network, device(), tensors), ROWS);
     const expected = Array.from(x, (value, i) => {
       const [weight, bias, mean, variance] = Object.values(first).map((byChannel) => byChannel[channelOf(i)]);
       return ((value - mean) / Math.sqrt(variance + EPSILON)) * weight + bias;

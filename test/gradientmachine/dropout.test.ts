@@ -2,9 +2,8 @@
 // that bias is 2·y²/WIDTH.
 import { beforeAll, expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
-import { predictor } from "../../dist/gradientmachine/index.js";
 import { describeOnDevices } from "../support/devices.js";
-import { dense, machineWith, networkOf, relativeError } from "./support.js";
+import { dense, machineWith, networkOf, outputsOf, relativeError } from "./support.js";
 
 const [WIDTH, ROWS, RATE] = [4096, 3, 0.2];
 
@@ -59,7 +58,7 @@ describeOnDevices("dropout", (device) => {
   });
 
   test("does nothing outside training", async () => {
-    const predict = predictor(await machineOf(), ROWS);
+    const predict = outputsOf(await machineOf(), ROWS);
     expect(new Set(await predict({ values, rows: ROWS }))).toEqual(new Set([1]));
   });
 });

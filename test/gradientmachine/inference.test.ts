@@ -2,10 +2,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
-import { evaluators } from "../../dist/gradientmachine/evaluators.js";
-import { predictor, evaluate } from "../../dist/gradientmachine/index.js";
+import { auc } from "../../dist/gradientmachine/evaluators/ranking.js";
+import { scorer } from "../../dist/gradientmachine/index.js";
 import { describeOnDevices } from "../support/devices.js";
-import { classes, dense, machineWith, networkOf, relativeError } from "./support.js";
+import { classes, dense, machineWith, networkOf, outputsOf, relativeError } from "./support.js";
 
 type Row = [logits: number[], label: number];
 
@@ -42,20 +42,35 @@ function aucByPairs(rows: [score: number, label: number][]) {
   return wins.length > 0 ? mean(wins) : undefined;
 }
 
+function aucOf(rows: number[][]) {
+  const [observed, label] = [0, 1].map((i) => ({
+    values: Float32Array.from(rows, (row) => row[i]),
+    starts: new Uint32Array(),
+    width: 1,
+  }));
+  return auc.score({ observed, label, size: 2 }, {});
+}
+
 test("AUC is the share of pairs in the right order, a tie counting half", () => {
   const rows = fc.array(fc.tuple(fc.integer({ min: -4, max: 4 }), fc.nat(1)), { maxLength: 40 });
   const property = fc.property(rows, (pairs) => {
-    expect(evaluators.auc.score(Float32Array.from(pairs.flat()))).toBe(aucByPairs(pairs));
+    expect(aucOf(pairs)).toBe(aucByPairs(pairs));
   });
   fc.assert(property, { seed: 1, numRuns: 300 });
 });
 
 test("AUC is undefined if a score is not a number", () => {
-  expect(evaluators.auc.score(Float32Array.of(1, 0, NaN, 1, 2, 1))).toBeUndefined();
+  expect(
+    aucOf([
+      [1, 0],
+      [NaN, 1],
+      [2, 1],
+    ]),
+  ).toBeUndefined();
 });
 
 describeOnDevices("inference", (device) => {
-  const score = async (rows: Row[]) => evaluate(await passThrough(device(), rows[0][0].length), BATCH, batchesOf(rows));
+  const score = async (rows: Row[]) => scorer(await passThrough(device(), rows[0][0].length), BATCH)(batchesOf(rows));
   const labels = [0, 1, 1, 0, 0, 1, 0, 0, 1, 0, 1];
 
   test.for(
@@ -66,11 +81,11 @@ describeOnDevices("inference", (device) => {
       "that are huge": [1, -7, 8, -2, 9, 4, -3, 5, 10, -6, 11].map((x) => x * 1e30),
     }),
   )("scores logits %s over all batches at once", async ([, logits]) => {
-    const { cost, accuracy, auc } = await score(logits.map((logit, i) => [[logit], labels[i]]));
+    const { cost, accuracy, auc: found } = await score(logits.map((logit, i) => [[logit], labels[i]]));
     const losses = logits.map((x, i) => Math.max(x, 0) - x * labels[i] + Math.log1p(Math.exp(-Math.abs(x))));
     expect(relativeError([cost!], [mean(losses)])).toBeLessThan(1e-6);
     expect(accuracy).toBe(mean(logits.map((logit, i) => Number(Number(logit > 0) === labels[i]))));
-    expect(auc).toBe(aucByPairs(logits.map((logit, i) => [logit, labels[i]])));
+    expect(found).toBe(aucByPairs(logits.map((logit, i) => [logit, labels[i]])));
   });
 
   test("the AUC of one class is null", async () => {
@@ -110,7 +125,7 @@ describeOnDevices("inference", (device) => {
     ["crossEntropy", threeClasses, logProbabilities.flat().map(Math.exp)],
     ["logistic", [Math.log(3), -1e30, 1e30].map((logit): Row => [[logit], 0]), [0.25, 0.75, 1, 0, 0, 1]],
   ] as const)("a %s model predicts each class's probability", async ([, rows, expected]) => {
-    const predict = predictor(await passThrough(device(), rows[0][0].length), BATCH);
+    const predict = outputsOf(await passThrough(device(), rows[0][0].length), BATCH);
     const found: number[] = [];
     for (const batch of batchesOf(rows)) found.push(...(await predict(batch)));
     expect(found).toHaveLength(expected.length);

@@ -30,7 +30,7 @@ test("tensors have PyTorch's names, shapes and first values", () => {
 
 test("a prediction needs only the inputs that layers read", () => {
   const inputs = { ...sound.inputs, spare: dense(1) };
-  expect(networkOf({ ...sound, inputs, layers: { out: { ...out, input: "x" } } }).features).toEqual(["x"]);
+  expect(networkOf({ ...sound, inputs, layers: { out: { ...out, input: "x" } } }).featuresOf()).toEqual(["x"]);
 });
 
 test("an activation that the cost applies again draws a warning", () => {
@@ -51,7 +51,7 @@ const faults: [path: string, message: string, change: Partial<Model>][] = [
     { layers: { out: { ...out, size: 4 } } },
   ],
   ["layers.pool", "found [8]", { layers: { a: { type: "batchNorm" }, pool: { type: "maxPool", size: 2 } } }],
-  ["layers.x", "an input has this name too", { layers: { x: out } }],
+  ["layers.x", "an input or an earlier layer has this name too", { layers: { x: out } }],
   ["layers.a", "neither the cost nor a later layer reads", { layers: { a: out, out: { ...out, input: "x" } } }],
   ["layers.a.input", 'an earlier layer (x), found "out"', before({ ...out, input: "out" })],
   ["layers.a.input", 'an earlier layer (x), found "label"', before({ ...out, input: "label" })],
@@ -66,7 +66,11 @@ const faults: [path: string, message: string, change: Partial<Model>][] = [
     "a layer with weights",
     { inputs: { x: dense(3), label: classes(3) }, layers: { a: { type: "dropout" } } },
   ],
-  ["evaluators.1", "auc needs 2 classes, but label has 3", { evaluators: ["accuracy", "auc"] }],
+  [
+    "evaluators.1",
+    "auc needs 2 classes, or one score for each row or token, but the cost is crossEntropy, and label has 3",
+    { evaluators: ["accuracy", "auc"] },
+  ],
   [
     "evaluators.0",
     "accuracy needs a classifier",

@@ -1,8 +1,7 @@
 // Sequences of every length: how many programs they need, and that neither padding nor neighbours change a row.
 import { expect, test, vi } from "vitest";
-import { predictor } from "../../dist/gradientmachine/index.js";
 import { describeOnDevices } from "../support/devices.js";
-import { classes, dense, machineWith, networkOf, normals, relativeError } from "./support.js";
+import { classes, dense, machineWith, networkOf, normals, outputsOf, relativeError } from "./support.js";
 
 const inputs = { words: { type: "ids", below: 9 }, x: dense(2), label: classes(3) } as const;
 const embed = { type: "embedding", input: "words", size: 3 };
@@ -22,7 +21,7 @@ function batchOf(...lengths: number[]) {
 
 describeOnDevices("sequences", (device, kind) => {
   test("a row's output is the same however far its batch is padded", async () => {
-    const predict = predictor(await machineWith(network, device(), weights), 2);
+    const predict = outputsOf(await machineWith(network, device(), weights), 2);
     const [alone, padded] = [await predict(batchOf(3)), await predict(batchOf(3, 20))];
     expect(relativeError(padded.subarray(0, 3), alone)).toBeLessThan(1e-6);
     expect(relativeError(padded.subarray(3), alone)).toBeGreaterThan(1e-3);
@@ -43,11 +42,10 @@ describeOnDevices("sequences", (device, kind) => {
 
 test.for<[string, Record<string, { type: string; [option: string]: unknown }>]>([
   ["found ids; put an embedding between", { out: { type: "fc", input: "words", size: 3 } }],
-  ["expected an ids or text input", { embed: { ...embed, input: "x" } }],
+  ["expected an ids, text or class input", { embed: { ...embed, input: "x" } }],
   ["expected at least 9, for the input's ids, found 8", { embed: { ...embed, rows: 8 }, pool }],
   ["expected a sequence, found rows", { rnn: { type: "lstm", input: "x", size: 3 } }],
   ["add a sequencePool", { embed }],
-  ["found the tokens of words and rows", { embed, both: { type: "concat", input: ["embed", "x"] } }],
 ])("a wrong model is refused: %s", ([message, layers]) => {
   expect(() => networkOf({ inputs, layers, cost: "crossEntropy" })).toThrow(message);
 });

@@ -1,17 +1,30 @@
 // Small models, seeded values for them, and their training step on a device.
 import { z } from "zod";
 import * as t from "../../dist/compute/index.js";
-import { type Batch, GradientMachine, type InputSpec, modelShape, Network } from "../../dist/gradientmachine/index.js";
+import {
+  type Batch,
+  GradientMachine,
+  type InputSpec,
+  isSequence,
+  modelShape,
+  Network,
+  predictor,
+} from "../../dist/gradientmachine/index.js";
 
 export const dense = (...shape: number[]): InputSpec => ({ type: "dense", shape, dtype: "float32", divideBy: 1 });
 export const classes = (count: number): InputSpec => ({ type: "class", classes: count });
+export const frames = (...shape: number[]) => ({ ...dense(...shape), sequence: true }) as InputSpec;
+export const tags = (count: number): InputSpec => ({ type: "class", classes: count, sequence: true });
+export const words = (count: number): InputSpec => ({ type: "ids", below: count });
 
 export interface Model {
   inputs: Record<string, InputSpec>;
   layers: Record<string, { type: string; [option: string]: unknown }>;
   /** The cost's type, which reads the input `label`, or all its options. */
   cost: string | object;
-  evaluators?: string[];
+  evaluators?: (string | object)[];
+  blocks?: object;
+  parameters?: object;
 }
 
 export function networkOf({ inputs, cost, ...rest }: Model): Network {
@@ -24,27 +37,25 @@ export const normals = (size: number, ...seed: string[]) => {
   return Float32Array.from({ length: size }, () => random.normal());
 };
 
-/** Of the sequences in successive rows. */
+/** Of the sequences in successive rows. An input named `short` has others. */
 export const LENGTHS = [2, 1, 3, 4, 2];
+const SHORT_LENGTHS = [1, 1, 2, 2, 1];
 
 /** Values for every input of `rows` rows. Fewer rows are the first of more. */
 export function randomRows({ inputs }: Network, rows: number): Batch["values"] {
   const values = Object.entries(inputs).map(([name, input]) => {
     const random = new t.Random(name);
-    if (input.type === "class") return [name, Uint32Array.from({ length: rows }, () => random.below(input.classes))];
-    if (input.type === "ids") {
-      const id = () => random.below(input.below);
-      if (input.count) return [name, Uint32Array.from({ length: rows * input.count }, id)];
-      const starts = Uint32Array.from({ length: rows + 1 }, (_, row) =>
-        LENGTHS.slice(0, row).reduce((a, b) => a + b, 0),
-      );
-      return [name, { starts, width: 1, values: Uint32Array.from({ length: starts[rows] }, id) }];
-    }
-    const length = rows * t.product(input.shape);
-    return [
-      name,
-      input.dtype === "uint8" ? Uint8Array.from({ length }, () => random.below(256)) : normals(length, name),
-    ];
+    const lengths = name === "short" ? SHORT_LENGTHS : LENGTHS;
+    const starts = Uint32Array.from({ length: rows + 1 }, (_, row) => lengths.slice(0, row).reduce((a, b) => a + b, 0));
+    const width = input.type === "dense" ? t.product(input.shape) : input.type === "ids" ? (input.count ?? 1) : 1;
+    const length = width * (isSequence(input) ? starts[rows] : rows);
+    const values =
+      input.type !== "dense"
+        ? Uint32Array.from({ length }, () => random.below(input.type === "ids" ? input.below : input.classes))
+        : input.dtype === "uint8"
+          ? Uint8Array.from({ length }, () => random.below(256))
+          : normals(length, name);
+    return [name, isSequence(input) ? { values, starts, width } : values];
   });
   return Object.fromEntries(values);
 }
@@ -55,6 +66,12 @@ export async function machineWith(network: Network, device: t.Device, tensors: R
     machine.weights.write(offset, Float32Array.from(tensors[name]));
   for (const [name, variable] of machine.statistics) device.write(variable, Float32Array.from(tensors[name] ?? []));
   return machine;
+}
+
+/** Returns a function that gives the outputs of a batch's rows, end to end. */
+export function outputsOf(machine: GradientMachine, rows: number, layer?: string) {
+  const predict = predictor(machine, rows, layer);
+  return async (batch: Batch) => t.joinArrays((await predict(batch)).flatMap(({ output }) => output));
 }
 
 /** The largest difference, relative to the largest expected value. NaN if either has one. */

@@ -21,6 +21,13 @@ export function* breachesIn(rows: Rows, constraints: readonly Constraint[]): Gen
       yield* valuesOutside(rows, input, -Infinity, constraint.below, `an id below ${constraint.below} (${why})`);
     } else if ("atLeast" in constraint) {
       yield* valuesOutside(rows, input, constraint.atLeast, Infinity, `at least ${constraint.atLeast} (${why})`);
+    } else if ("longest" in constraint) {
+      const { starts } = rows.values[input] as Sequences;
+      const expected = `at most ${constraint.longest} tokens (${why})`;
+      for (let row = 0; row < rows.count; row++) {
+        const length = starts[row + 1] - starts[row];
+        if (length > constraint.longest) yield { row, input, offset: 0, expected, found: String(length) };
+      }
     } else {
       const other = "sameLengthAs" in constraint ? constraint.sameLengthAs : constraint.alignsWithin;
       if (Object.hasOwn(rows.values, other)) yield* lengthsAmiss(rows, constraint, other);

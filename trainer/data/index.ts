@@ -9,6 +9,6 @@ export type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
 export { specOf, type Spelling, spellingOf } from "./inputs/specs.js";
 export { loadData, type LoadedData } from "./load.js";
 export { nameOf, resolveFiles, type FileSet } from "./paths.js";
-export { readRows, type DataSpec } from "./read.js";
-export { arrayLike, chooseSequences, chooseValues, rowOrder } from "./rows.js";
+export { readRows, type DataSpec, type Selection } from "./read.js";
+export { arrayLike, chooseSequences, chooseValues, rowOrder, sliceRows } from "./rows.js";
 export type { Rows, Sequences, Values } from "./store.js";

@@ -7,7 +7,7 @@ import { isMapping } from "./fault.js";
 import type { Job } from "./schema.js";
 
 /** A job without the settings that change no weight, nor the training data's path: its digest stands for it. */
-function essence({ cluster: _cluster, init: _init, ...job }: Job): object {
+function essence({ cluster: _cluster, init: _init, generate: _generate, ...job }: Job): object {
   const { checkpointEvery: _checkpointEvery, ...train } = job.train;
   const data = {
     ...job.data,
@@ -19,12 +19,25 @@ function essence({ cluster: _cluster, init: _init, ...job }: Job): object {
     reader: undefined,
     scratch: undefined,
   };
-  return { ...job, data, train, layerOrder: Object.keys(job.layers) };
+  return { ...job, data, train, order: orderOf(job) };
+}
+
+/** The keys of the mappings whose order matters: a layer reads the one before it, and later `parameters` win. */
+function orderOf({ layers, blocks, parameters }: Pick<Job, "layers" | "blocks" | "parameters">): string[] {
+  const namesIn = (mapping: object): string[] =>
+    Object.entries(mapping).flatMap(([name, layer]) => [
+      name,
+      ...(isMapping(layer) && isMapping(layer.step) ? namesIn(layer.step) : []),
+    ]);
+  return [
+    ...[layers, ...Object.values(blocks).map((block) => block.layers)].flatMap(namesIn),
+    ...Object.keys(parameters),
+  ];
 }
 
 /** Equal for trainers that may work together. Each may keep its copy of the data where it likes. */
-export function fingerprint(job: Job, { encoding, digest }: LoadedData): string {
-  const identity = [{ ...essence(job), data: undefined }, encoding, digest];
+export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: number): string {
+  const identity = [{ ...essence(job), data: undefined }, encoding, digest, frozen];
   return createHash("sha256").update(JSON.stringify(identity)).digest("base64url").slice(0, 16);
 }
 

@@ -1,13 +1,14 @@
 // From a job file and the command line's overrides to a checked job, and from that to its network.
 
 import { dirname, resolve } from "node:path";
-import { type Constraint, ModelError, Network } from "../../gradientmachine/index.js";
+import { MisfitError, ModelError, Network } from "../../gradientmachine/index.js";
 import { type Encoding, specOf } from "../data/index.js";
 import { UsageError } from "../errors.js";
 import { nearest } from "../nearest.js";
 import { type JobDocument, type Override, readJobDocument } from "./document.js";
-import { isMapping } from "./fault.js";
+import { isMapping, listFaults } from "./fault.js";
 import { type Job, jobSchema } from "./schema.js";
+import { validate } from "./validate.js";
 
 /** Makes `data.dir` and `data.scratch` absolute. A path in the file starts at the file; one on the command line, at the current folder. */
 export async function loadJob(file: string, overrides: readonly Override[]): Promise<JobDocument<Job>> {
@@ -57,17 +58,17 @@ export function networkOf(job: Job, encoding: Encoding, sliceRows?: number): Net
   return new Network(Object.fromEntries(inputs), job, sliceRows);
 }
 
-/** What the network demands of every row. */
-export function constraintsOf(network: Network): Constraint[] {
-  return network.tables.map(({ input, layer, rows }) => ({ input, below: rows, why: `the rows of layer ${layer}` }));
-}
-
 /** As `networkOf`, blaming a fault on its line of the job file. */
 export function checkedNetworkOf(document: JobDocument<Job>, encoding: Encoding, sliceRows: number): Network {
   try {
     return networkOf(document.value, encoding, sliceRows);
   } catch (error) {
     if (!(error instanceof ModelError)) throw error;
+    const result = error instanceof MisfitError ? validate(error.schema, error.value) : undefined;
+    if (result && "faults" in result)
+      throw listFaults(
+        result.faults.map(({ path, message }) => document.error([...error.path, ...path], message).message),
+      );
     const suggestion = error.unknown && nearest(error.unknown.found, error.unknown.choices);
     throw document.error(error.path, error.message + (suggestion ? `; did you mean "${suggestion}"?` : ""));
   }

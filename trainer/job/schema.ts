@@ -1,7 +1,7 @@
 // A job: data, inputs, a model, an optimizer, and how and where to train.
 
 import { z } from "zod";
-import { modelShape, nameSchema } from "../../gradientmachine/index.js";
+import { generationSchema, modelShape, nameSchema } from "../../gradientmachine/index.js";
 import { optimizerSchema } from "../../optimizers/index.js";
 import { MAX_TRAINERS } from "../../pserver/index.js";
 import { dataSchema, inputSchema } from "../data/index.js";
@@ -13,11 +13,18 @@ const trainSchema = z.strictObject({
     .positive()
     .max(2 ** 24)
     .default(32)
-    .describe("The rows in a step, over all trainers."),
+    .describe("The rows in a batch, over all trainers."),
+  accumulate: z.int().positive().max(1024).default(1).describe("The batches whose gradients make one step."),
   shuffle: z.boolean().default(true),
   seed: z.int().default(0),
   precision: z.enum(["f32", "mixed"]).default("f32"),
   checkpointEvery: z.int().positive().optional().describe("In steps. By default, each pass and every 10 minutes."),
+  best: z
+    .string()
+    .optional()
+    .describe("Saves the pass that is best by this score on `data.validation`: cost, or an evaluator."),
+  patience: z.int().positive().optional().describe("Stops after this many passes that are no better than the best."),
+  minImprovement: z.number().min(0).default(0).describe("By how much a pass must beat the best."),
 });
 
 const clusterSchema = z
@@ -65,9 +72,15 @@ export const jobSchema = z.strictObject({
   train: trainSchema.prefault({}),
   cluster: clusterSchema.prefault({}),
   init: initSchema.prefault({}),
+  generate: generationSchema.prefault({}),
 });
 
 export type Job = z.output<typeof jobSchema>;
+
+/** Whether a run that has done `passes` has waited long enough for a better one than `best`. */
+export function hasStalled({ train }: Job, passes: number, best?: { pass: number }): boolean {
+  return passes - (best?.pass ?? 0) >= (train.patience ?? Infinity);
+}
 
 export function serverCount({ cluster }: Job): number {
   return cluster.pservers ?? (cluster.trainers > 1 ? 1 : 0);

@@ -21,8 +21,9 @@ export async function fitOrigin(origin: Origin, network: Network, { init }: Job)
     }
   }
   // A run's optimizer state is no part of its model, and PyTorch's batch counter is of no use here.
-  const isExtra = (name: string): boolean =>
-    ("scull.checkpoint" in tensors.metadata && name.split(".").length > 2) || name.endsWith(".num_batches_tracked");
+  const isState = (name: string): boolean =>
+    "scull.checkpoint" in tensors.metadata && tensors.tensors.has(name.replace(/\.[^.]*$|^[^.]*$/, ""));
+  const isExtra = (name: string): boolean => isState(name) || name.endsWith(".num_batches_tracked");
   const mismatches = {
     unused: [...tensors.tensors.keys()].filter((name) => !isExtra(name) && !wanted.some((spec) => spec.name === name)),
     fresh: wanted.map((spec) => spec.name).filter((name) => !tensors.tensors.has(name)),

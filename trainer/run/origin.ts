@@ -7,12 +7,12 @@ import { UsageError } from "../errors.js";
 import type { JobDocument } from "../job/document.js";
 import { listFaults } from "../job/fault.js";
 import { type Change, changesBetween } from "../job/identity.js";
-import type { Job } from "../job/schema.js";
+import { hasStalled, type Job } from "../job/schema.js";
 import { blameFile } from "../system-errors.js";
 import type { Position } from "../trainer.js";
 import { RunFolder } from "./folder.js";
 import { TensorFile } from "./safetensors.js";
-import { openSaved } from "./saved.js";
+import { type Best, openSaved } from "./saved.js";
 
 export interface Origin {
   /** The file that first values come from, open, and its path. */
@@ -25,6 +25,7 @@ export interface Origin {
   readonly digest?: string;
   readonly slices?: number;
   readonly lossScale?: readonly number[];
+  readonly best?: Best;
   readonly position: Position;
   readonly passCost: number;
   readonly notes: readonly string[];
@@ -82,7 +83,7 @@ async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origi
   const { facts, tensors } = await openSaved(checkpoint, "checkpoint");
   const { job, encoding } = facts;
   const { step, pass } = facts.position;
-  const isFinished = pass === job.train.passes;
+  const isFinished = pass === job.train.passes || hasStalled(job, pass, facts.best);
   if (!isFinished && existsSync(model)) {
     await tensors.close();
     throw new UsageError(

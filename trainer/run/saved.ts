@@ -9,7 +9,16 @@ import { TensorFile, type TensorSource, writeTensors } from "./safetensors.js";
 
 const FORMAT_VERSION = 1;
 
-const modelSchema = z.object({ job: jobSchema, encoding: encodingSchema });
+const modelSchema = z.object({
+  job: jobSchema,
+  encoding: encodingSchema,
+  /** The most tokens in a sequence of the training data. */
+  longest: z.int().min(0).default(0),
+});
+
+/** The pass, from 1, with the best score so far, and the digest of the validation data that gave it. */
+const bestSchema = z.object({ pass: z.int().positive(), score: z.number(), digest: z.string() });
+export type Best = z.output<typeof bestSchema>;
 
 const checkpointSchema = modelSchema.extend({
   digest: z.string(),
@@ -18,6 +27,7 @@ const checkpointSchema = modelSchema.extend({
   /** The summed cost of the batches done of the next pass. JSON writes one that overflowed as null. */
   passCost: z.number().catch(Infinity),
   lossScale: z.array(z.number()).length(2),
+  best: bestSchema.optional(),
 });
 
 const schemas = { model: modelSchema, checkpoint: checkpointSchema };
@@ -32,7 +42,7 @@ export interface Saved<K extends Kind> {
 
 export const fileNameOf = (kind: Kind): string => `${kind}.safetensors`;
 
-/** The name under which a checkpoint keeps one of a parameter's vectors. No parameter's own name has two dots. */
+/** The name under which a checkpoint keeps one of a tensor's vectors: a slot of the optimizer, or "best". */
 export const tensorName = (parameter: string, vector: string): string =>
   vector === "weight" ? parameter : `${parameter}.${vector}`;
 

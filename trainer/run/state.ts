@@ -1,8 +1,9 @@
 // Moves a model's tensors between files and the device or servers, a piece at a time, so that none is copied whole.
 
+import { crc32 } from "node:zlib";
 import { joinArrays, product, Random } from "../../compute/index.js";
 import type { GradientMachine, Network, TensorSpec } from "../../gradientmachine/index.js";
-import { DivergenceError, piecesOf, type Span } from "../../optimizers/index.js";
+import { AVERAGES, DivergenceError, piecesOf, prune, type Span } from "../../optimizers/index.js";
 import type { StatePiece } from "../../pserver/index.js";
 import { PIECE_SIZE } from "../../rpc/index.js";
 import type { TensorFile, TensorSource } from "./safetensors.js";
@@ -12,6 +13,12 @@ import { tensorName } from "./saved.js";
 export interface Source {
   readonly tensors?: TensorFile;
   readonly seed: number;
+}
+
+/** The optimizer's slots, and those of them that are taken from the file if it has them. */
+export interface Slots {
+  readonly all: readonly string[];
+  readonly kept: readonly string[];
 }
 
 async function* valuesOf(
@@ -27,17 +34,32 @@ async function* valuesOf(
   }
 }
 
-/** The weights, and those of the optimizer's `slots` that the file has. */
-export async function* firstState(
-  network: Network,
-  slots: readonly string[],
+/** A parameter's first weights and optimizer state, by vector. What is left out is zero. */
+async function* vectorsOf(
+  spec: TensorSpec,
+  share: number | undefined,
+  slots: Slots,
   source: Source,
-): AsyncGenerator<StatePiece> {
+): AsyncGenerator<[string, AsyncIterable<Float32Array> | Iterable<Float32Array>]> {
+  const saved = slots.kept.filter((slot) => source.tensors?.tensors.has(tensorName(spec.name, slot)));
+  for (const slot of saved) yield [slot, source.tensors!.chunks(tensorName(spec.name, slot))];
+
+  let weights: () => AsyncIterable<Float32Array> | Iterable<Float32Array> = () => valuesOf(spec, source);
+  if (share && !saved.includes("pruned")) {
+    const whole = await gathered(valuesOf(spec, source));
+    yield ["pruned", inPieces(prune(whole, share))];
+    weights = () => inPieces(whole);
+  }
+  const copies = AVERAGES.filter((slot) => slots.all.includes(slot) && !saved.includes(slot));
+  for (const vector of ["weight", ...copies]) yield [vector, weights()];
+}
+
+export async function* firstState(network: Network, slots: Slots, source: Source): AsyncGenerator<StatePiece> {
   for (const [i, spec] of network.parameters.entries()) {
-    const saved = slots.filter((slot) => source.tensors?.tensors.has(tensorName(spec.name, slot)));
-    for (const vector of ["weight", ...saved]) {
-      let { offset } = network.layout.parameters[i];
-      for await (const values of valuesOf({ ...spec, name: tensorName(spec.name, vector) }, source)) {
+    const placed = network.layout.parameters[i];
+    for await (const [vector, pieces] of vectorsOf(spec, placed.treatment?.prune, slots, source)) {
+      let { offset } = placed;
+      for await (const values of pieces) {
         yield { vector, offset, values };
         offset += values.length;
       }
@@ -45,12 +67,33 @@ export async function* firstState(
   }
 }
 
-export async function loadStatistics(machine: GradientMachine, source: Source): Promise<void> {
-  for (const spec of machine.network.statistics) {
-    const pieces: Float32Array[] = [];
-    for await (const values of valuesOf(spec, source)) pieces.push(values);
-    machine.device.write(machine.statistics.get(spec.name)!, joinArrays(pieces));
+/** Gives the machine some of its tensors, and returns a checksum of them. */
+export async function loadTensors(
+  machine: GradientMachine,
+  specs: readonly TensorSpec[],
+  source: Source,
+): Promise<number> {
+  let checksum = 0;
+  for (const spec of specs) {
+    let done = 0;
+    for await (const values of valuesOf(spec, source)) {
+      machine.write(spec.name, values, done);
+      [done, checksum] = [done + values.length, crc32(values, checksum)];
+    }
   }
+  return checksum;
+}
+
+export async function gathered(pieces: AsyncIterable<Float32Array> | Iterable<Float32Array>): Promise<Float32Array> {
+  const all: Float32Array[] = [];
+  for await (const values of pieces) all.push(values);
+  return joinArrays(all);
+}
+
+function inPieces(values: Float32Array): Float32Array[] {
+  return Array.from(piecesOf({ offset: 0, size: values.length }, PIECE_SIZE), ({ offset, size }) =>
+    values.subarray(offset, offset + size),
+  );
 }
 
 /** The machine's weights and statistics, and the `slots` that `optimizer` holds. Reading a value that is not finite throws. */

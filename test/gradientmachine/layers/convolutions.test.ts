@@ -79,5 +79,5 @@ test("a recurrence may convolve its state, but not in groups", async () => {
     return [y, ...t.gradients(t.square(y), [x, weight])];
   };
   expect(await t.errorAgainstJudge(cpu, recurrence(1))).toBeLessThan(t.TOLERANCE.f32);
-  expect(() => recurrence(2)).toThrow("cannot read the state of a recurrence");
+  expect(() => recurrence(2)).toThrow(t.LoopError);
 });

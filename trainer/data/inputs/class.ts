@@ -77,7 +77,7 @@ export const classInput: InputType<Options, Encoding> = {
   spec: ({ sequence, multiple }, { classes }) =>
     multiple
       ? { type: "dense", shape: [classes.length], dtype: "uint8", divideBy: 1 }
-      : { type: "class", classes: classes.length, sequence },
+      : { type: "class", classes: classes.length, names: classes, sequence },
   spelling: (_options, { classes }) => ({ names: classes, separator: " " }),
 };
 

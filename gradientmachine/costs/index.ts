@@ -1,0 +1,22 @@
+// The catalogue of costs.
+
+import { z } from "zod";
+import type { Tensor } from "../../compute/index.js";
+import type { CostContext, CostSignature, Reading } from "./cost.js";
+import * as pointwise from "./pointwise.js";
+import * as ranking from "./ranking.js";
+import * as sampled from "./sampled.js";
+import { crf, ctc } from "./structured.js";
+
+export { pick, type Reading } from "./cost.js";
+export { collapse } from "./structured.js";
+
+const catalogue = { ...pointwise, ...ranking, ...sampled, crf, ctc };
+const [first, ...others] = Object.values(catalogue).map((cost) => cost.schema);
+
+export const costSchema = z.discriminatedUnion("type", [first, ...others]);
+export type CostOptions = z.output<typeof costSchema>;
+
+export type Cost = CostSignature & { read(outputs: Tensor[], options: object, cost: CostContext): Reading };
+
+export const costOf = ({ type }: CostOptions): Cost => catalogue[type];

@@ -1,0 +1,101 @@
+// Costs that judge each row, or each token, by itself.
+
+import { z } from "zod";
+import * as t from "../../compute/index.js";
+import { classWeights, type CostContext, defineCost, logisticLoss, type Reading, readLogits } from "./cost.js";
+
+export const crossEntropy = defineCost({
+  type: "crossEntropy",
+  description: "−log softmax(output)[label], of a logit for each class.",
+  label: "class",
+  applies: "softmax",
+  options: { classWeights },
+  read([logits], _, cost) {
+    cost.expectSize(cost.size);
+    return readLogits(logits);
+  },
+});
+
+export const logistic = defineCost({
+  type: "logistic",
+  description: "Cross entropy of two classes, from one logit, which is the second's.",
+  label: "class",
+  applies: "sigmoid",
+  options: { classWeights },
+  read([logit], _, cost) {
+    cost.expectLabelSize(2);
+    cost.expectSize(1);
+    return { ...readLogits(t.pad(logit, 1, 1, 0)), loss: (label) => logisticLoss(logit, label.tensor) };
+  },
+});
+
+export const modifiedHuber = defineCost({
+  type: "modifiedHuber",
+  description: "For two classes, with a = ±output: −4a below −1, (1 − a)² below 1, else 0 (Zhang, 2004).",
+  label: "class",
+  options: { classWeights },
+  read([score], _, cost) {
+    cost.expectLabelSize(2);
+    cost.expectSize(1);
+    const second = t.min(t.max(t.mul(t.add(score, 1), 0.5), 0), 1);
+    return {
+      score,
+      output: t.concatenate([t.sub(1, second), second], 1),
+      choice: t.less(0, score),
+      loss(label) {
+        const margin = t.where(label.tensor, score, t.neg(score));
+        return t.where(t.less(margin, -1), t.mul(margin, -4), t.square(t.relu(t.sub(1, t.max(margin, -1)))));
+      },
+    };
+  },
+});
+
+export const multiLabel = defineCost({
+  type: "multiLabel",
+  description: "The mean over labels of binary cross entropy, from a logit for each. A label is 0, 1 or in between.",
+  label: "dense",
+  applies: "sigmoid",
+  options: {},
+  read([logits], _, cost) {
+    cost.expectSize(cost.size);
+    const loss: Reading["loss"] = (label) => t.mean(t.sub(t.softplus(logits), t.mul(logits, label.tensor)), [1]);
+    return { loss, output: t.sigmoid(logits), marks: logits };
+  },
+});
+
+/** The mean over the label's values of a `penalty` on each error. */
+function regression(output: t.Tensor, cost: CostContext, penalty: (error: t.Tensor) => t.Tensor): Reading {
+  cost.expectSize(cost.size);
+  const loss: Reading["loss"] = (label) => t.mean(penalty(t.sub(output, label.tensor)), [1]);
+  return { loss, output, estimates: output, score: cost.size === 1 ? output : undefined };
+}
+
+function huberPenalty(error: t.Tensor, delta: number): t.Tensor {
+  const near = t.min(t.abs(error), delta);
+  return t.mul(near, t.sub(t.abs(error), t.mul(near, 0.5)));
+}
+
+export const squaredError = defineCost({
+  type: "squaredError",
+  description: "The mean of the squared errors.",
+  label: "dense",
+  options: {},
+  read: ([output], _, cost) => regression(output, cost, t.square),
+});
+
+export const huber = defineCost({
+  type: "huber",
+  description: "The mean of e²/2 for errors e within `delta`, and of delta·(abs(e) − delta/2) for the rest.",
+  label: "dense",
+  options: { delta: z.number().positive().default(1) },
+  read: ([output], { delta }, cost) => regression(output, cost, (error) => huberPenalty(error, delta)),
+});
+
+export const smoothL1 = defineCost({
+  type: "smoothL1",
+  description: "`huber` with a delta of `beta`, divided by `beta`. With 0, the mean absolute error.",
+  label: "dense",
+  options: { beta: z.number().min(0).default(1) },
+  read: ([output], { beta }, cost) =>
+    regression(output, cost, (error) => (beta > 0 ? t.div(huberPenalty(error, beta), beta) : t.abs(error))),
+});

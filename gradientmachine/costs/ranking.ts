@@ -1,0 +1,71 @@
+// Costs for learning to rank. What they compare lies within one row, so no slice ever needs another's rows.
+
+import * as t from "../../compute/index.js";
+import { count } from "../layers/layer.js";
+import { byStep } from "../rows.js";
+import { defineCost } from "./cost.js";
+
+export const rank = defineCost({
+  type: "rank",
+  description:
+    "RankNet's, on a pair's two scores. The label is 1 if the left should rank higher, 0 if the right, or in between. " +
+    "The prediction is the probability of the first.",
+  label: "dense",
+  inputs: ["left", "right"],
+  options: {},
+  read([left, right], _, cost) {
+    cost.expectLabelSize(1);
+    cost.expectSize(1);
+    const lead = t.sub(left, right);
+    return {
+      output: t.sigmoid(lead),
+      marks: lead,
+      score: lead,
+      loss: (label) => t.sub(t.softplus(lead), t.mul(lead, label.tensor)),
+    };
+  },
+});
+
+export const lambda = defineCost({
+  type: "lambda",
+  description:
+    "LambdaRank's (Burges, 2010). A row is a query, and its tokens are documents, each with a score and a relevance. " +
+    "Each pair's logistic loss is weighted by how much swapping the two would change the NDCG.",
+  label: "dense",
+  perSequence: "rows",
+  options: { cutoff: count.optional().describe("The places that NDCG counts. By default, all.") },
+  read([score], { cutoff = 2 ** 31 }, cost) {
+    cost.expectLabelSize(1);
+    cost.expectSize(1);
+    const sequence = cost.sequence!;
+    const { steps } = sequence;
+    // Pairs are [steps, steps, rows]: a document, and the other one.
+    const own = (x: t.Tensor): t.Tensor => t.reshape(x, [steps, 1, x.size / steps]);
+    const other = (x: t.Tensor): t.Tensor => t.reshape(x, [1, steps, x.size / steps]);
+    const isPair = t.mul(own(cost.present), other(cost.present));
+    const time = byStep(sequence.time, sequence);
+
+    /** 1 / log₂(2 + place) in the order of `keys`, where the earlier of equals comes first. */
+    const discountsBy = (keys: t.Tensor): t.Tensor => {
+      const isBehind = t.where(
+        t.equal(own(keys), other(keys)),
+        t.less(other(time), own(time)),
+        t.less(own(keys), other(keys)),
+      );
+      const place = t.sum(t.mul(isPair, isBehind), [1]);
+      return t.where(t.less(place, cutoff), t.div(Math.LN2, t.log(t.add(place, 2))), 0);
+    };
+    return {
+      score,
+      output: score,
+      loss({ tensor: relevance }) {
+        const gain = t.mul(own(cost.present), t.sub(t.exp(t.mul(own(relevance), Math.LN2)), 1));
+        const ideal = t.max(t.sum(t.mul(gain, discountsBy(relevance)), [0]), 1e-10);
+        const discount = discountsBy(score);
+        const change = t.div(t.mul(t.relu(t.sub(gain, other(gain))), t.abs(t.sub(discount, other(discount)))), ideal);
+        const pairs = t.mul(t.mul(isPair, change), t.softplus(t.sub(other(score), own(score))));
+        return t.reshape(t.sum(pairs, [1]), score.shape);
+      },
+    };
+  },
+});

@@ -1,0 +1,99 @@
+// Costs over very many classes. Each holds the last layer's weights itself, and trains only a few of their rows a step.
+
+import { z } from "zod";
+import * as t from "../../compute/index.js";
+import { count, scaledUniform } from "../layers/layer.js";
+import type { Ids } from "../rows.js";
+import { type CostContext, defineCost, logisticLoss, readLogits } from "./cost.js";
+
+/** A linear layer of `size` outputs, of which some can be computed alone. */
+function outputs(x: t.Tensor, size: number, cost: CostContext) {
+  const [items, width] = x.shape;
+  const weight = cost.parameter("weight", [size, width], scaledUniform(width));
+  const bias = cost.parameter("bias", [size], scaledUniform(width));
+  const biasAt = (ids: Ids): t.Tensor => t.reshape(ids.lookUp(t.reshape(bias, [size, 1])), ids.numbers.shape);
+  return {
+    all: t.add(t.inner(x, weight), bias),
+    /** For ids [1, count], which all items share. */
+    shared: (ids: Ids): t.Tensor => t.add(t.inner(x, ids.lookUp(weight)), biasAt(ids)),
+    /** For ids [items, count]. */
+    own(ids: Ids): t.Tensor {
+      const rows = t.reshape(ids.lookUp(weight), [...ids.numbers.shape, width]);
+      return t.add(t.reshape(t.sum(t.mul(rows, t.reshape(x, [items, 1, width])), [2]), ids.numbers.shape), biasAt(ids));
+    },
+  };
+}
+
+export const nce = defineCost({
+  type: "nce",
+  description:
+    "Noise-contrastive estimation (Gutmann and Hyvärinen, 2010): tells the label from classes drawn at random for each " +
+    "step. Outside training it is `crossEntropy` over all classes. Its tensors are `weight` and `bias`.",
+  label: "class",
+  options: {
+    samples: count
+      .max(2 ** 16)
+      .default(10)
+      .describe("The classes drawn."),
+    noise: z
+      .enum(["uniform", "zipf"])
+      .default("uniform")
+      .describe("`zipf` favours low numbers, as a text's common words have."),
+  },
+  read([x], { samples, noise }, cost) {
+    const { size } = cost;
+    const layer = outputs(x, size, cost);
+    const reading = readLogits(layer.all);
+    if (!cost.training) return reading;
+
+    const draw = (random: t.Random): number =>
+      noise === "uniform" ? random.below(size) : Math.floor(Math.expm1(random.uniform() * Math.log1p(size)));
+    const chance = (id: number): number =>
+      noise === "uniform" ? 1 / size : Math.log1p(1 / (id + 1)) / Math.log1p(size);
+    const logCounts = cost.constant([size, 1], (id) => Math.log(samples * chance(id)));
+    const against = (logits: t.Tensor, ids: Ids): t.Tensor =>
+      t.sub(logits, t.reshape(ids.lookUp(logCounts), ids.numbers.shape));
+    return {
+      ...reading,
+      loss({ ids }) {
+        const drawn = cost.draw(samples, draw);
+        const ofNoise = t.sum(logisticLoss(against(layer.shared(drawn), drawn), 0), [1]);
+        return t.add(logisticLoss(against(layer.own(ids!), ids!), 1), ofNoise);
+      },
+    };
+  },
+});
+
+export const hsigmoid = defineCost({
+  type: "hsigmoid",
+  description:
+    "Hierarchical sigmoid (Morin and Bengio, 2005): a class is a path of binary choices through a complete tree. " +
+    "Its tensors are `weight` and `bias`.",
+  label: "class",
+  options: {},
+  read([x], _, cost) {
+    // As in a heap: node n, counted from 1, has the children 2n and 2n + 1, and class c is the leaf size + c.
+    const { size } = cost;
+    const depth = Math.floor(Math.log2(2 * size - 1));
+    const layer = outputs(x, size - 1, cost);
+
+    const levels = [t.broadcast(t.constant(0), [x.shape[0], 1])];
+    for (let first = 1; levels.length <= depth; first *= 2) {
+      const [above, logits] = [levels.at(-1)!, t.slice(layer.all, 1, first - 1, first)].map((row) =>
+        t.reshape(row, [...row.shape, 1]),
+      );
+      levels.push(t.reshape(t.sub(above, logisticLoss(logits, t.toFloat(t.iota(2)))), [x.shape[0], 2 * first]));
+    }
+    const leaves = t.slice(t.concatenate(levels.slice(-2), 1), 1, size - 2 ** (depth - 1), size);
+    return {
+      ...readLogits(leaves),
+      loss({ ids }) {
+        const nodes = ids!.derive(depth, (id, i) =>
+          (size + id) >> (i + 1) ? ((size + id) >> (i + 1)) - 1 : undefined,
+        );
+        const turns = ids!.derive(depth, (id, i) => ((size + id) >> i) & 1);
+        return t.sum(t.where(t.less(nodes.numbers, size), logisticLoss(layer.own(nodes), turns.numbers), 0), [1]);
+      },
+    };
+  },
+});

@@ -1,0 +1,79 @@
+// What an evaluator is. A graph observes a few numbers for each row or token, and the score is worked out over all of
+// them at once, so it does not depend on how they were batched.
+
+import { z } from "zod";
+import type { Tensor } from "../../compute/index.js";
+import type { Reading } from "../costs/index.js";
+
+/** The values of all rows. Row i is the items starts[i] up to starts[i + 1], and an item is `width` values. */
+export interface Column {
+  readonly values: Float32Array;
+  readonly starts: Uint32Array;
+  readonly width: number;
+}
+
+export interface Evidence {
+  readonly observed: Column;
+  readonly label: Column;
+  /** For each item: its `group` input, or else the row of a token. Without these, all items are one group. */
+  readonly groups?: ArrayLike<number>;
+  /** The label's classes or values, and the names of its classes. */
+  readonly size: number;
+  readonly names?: readonly string[];
+  /** Whether what is observed are CTC's symbols. */
+  readonly isAligned?: boolean;
+}
+
+const common = {
+  name: z.string().optional().describe("The name of its score. By default, the type."),
+  cost: z.string().optional().describe("The name of the cost whose output it judges. By default, the first."),
+};
+
+export interface Definition<Type extends string, Options> {
+  readonly type: Type;
+  readonly description: string;
+  /** What the cost must be, in words, if `observe` finds nothing. */
+  readonly needs: string;
+  readonly ofSequences?: boolean;
+  /** Which scores are better, if that is a direction. */
+  readonly better?: "higher" | "lower";
+  /** [items, width], or undefined if this is not for such a cost. */
+  observe(reading: Reading, label: Tensor, options: Options): Tensor | undefined;
+  /** Undefined where the score has no meaning. */
+  score(evidence: Evidence, options: Options): number | undefined;
+}
+
+type Schema<Type extends string, Options extends z.ZodRawShape> = z.ZodObject<
+  { type: z.ZodLiteral<Type> } & typeof common & Options,
+  z.core.$strict
+>;
+
+export function defineEvaluator<const Type extends string, Options extends z.ZodRawShape>(
+  definition: Definition<Type, z.output<z.ZodObject<Options>>> & { readonly options: Options },
+): typeof definition & { readonly schema: Schema<Type, Options> } {
+  const { type, options, description } = definition;
+  const schema = z.strictObject({ type: z.literal(type), ...common, ...options }).describe(description);
+  return { ...definition, schema: schema as Schema<Type, Options> };
+}
+
+export const sumOf = (values: ArrayLike<number> & Iterable<number>): number => {
+  let sum = 0;
+  for (const value of values) sum += value;
+  return sum;
+};
+
+export const ratio = (part: number, whole: number): number | undefined => (whole > 0 ? part / whole : undefined);
+export const meanOf = ({ observed: { values } }: Evidence): number | undefined => ratio(sumOf(values), values.length);
+
+export function rowsOf({ values, starts, width }: Column): Float32Array[] {
+  return Array.from(starts.subarray(1), (end, row) => values.subarray(starts[row] * width, end * width));
+}
+
+/** For one class. */
+export interface Tally {
+  right: number;
+  predicted: number;
+  actual: number;
+}
+
+export const f1Of = ({ right, predicted, actual }: Tally): number | undefined => ratio(2 * right, predicted + actual);

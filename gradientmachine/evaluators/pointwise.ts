@@ -1,0 +1,144 @@
+// Evaluators that count each row, or each token, by itself.
+
+import { z } from "zod";
+import * as t from "../../compute/index.js";
+import { pick, type Reading } from "../costs/index.js";
+import { count } from "../layers/layer.js";
+import { defineEvaluator, type Evidence, f1Of, meanOf, ratio, sumOf, type Tally } from "./evaluator.js";
+
+const PROBABILITIES = "a cost that gives each class a probability";
+
+export const accuracy = defineEvaluator({
+  type: "accuracy",
+  description: "The share of rows or tokens whose predicted class is the label.",
+  needs: "a classifier",
+  better: "higher",
+  options: {},
+  observe: ({ choice }, label) => choice && t.equal(choice, label),
+  score: meanOf,
+});
+
+export const topK = defineEvaluator({
+  type: "topK",
+  description: "The share whose label is among the `k` likeliest classes. Its score is named top5 and so on.",
+  needs: PROBABILITIES,
+  better: "higher",
+  options: { k: count.default(5) },
+  observe({ logProbabilities: all }, label, { k }) {
+    if (!all) return undefined;
+    const own = pick(all, label);
+    return t.less(t.sum(t.where(t.equal(all, own), t.less(t.places(all, [1]), label), t.less(own, all)), [1]), k);
+  },
+  score: meanOf,
+});
+
+function surprise({ logProbabilities, marks }: Reading, label: t.Tensor): t.Tensor | undefined {
+  if (marks) return t.mean(t.sub(t.softplus(marks), t.mul(marks, label)), [1]);
+  return logProbabilities && t.neg(pick(logProbabilities, label));
+}
+
+export const logLoss = defineEvaluator({
+  type: "logLoss",
+  description: "The mean of −ln p(label), with no weights.",
+  needs: PROBABILITIES,
+  better: "lower",
+  options: {},
+  observe: surprise,
+  score: meanOf,
+});
+
+export const perplexity = defineEvaluator({
+  type: "perplexity",
+  description: "e to the power of `logLoss`.",
+  needs: PROBABILITIES,
+  better: "lower",
+  options: {},
+  observe: surprise,
+  score: (evidence) => Math.exp(meanOf(evidence) ?? NaN),
+});
+
+export const calibration = defineEvaluator({
+  type: "calibration",
+  description: "The positives that are predicted, as a sum of probabilities, over those that there are. 1 is right.",
+  needs: "2 classes, or multiLabel",
+  options: {},
+  observe: ({ output, marks, choice, score }) => (marks ? output : choice && score && t.slice(output, 1, 1, 1)),
+  score: ({ observed, label }) => ratio(sumOf(observed.values), sumOf(label.values)),
+});
+
+export const rmse = defineEvaluator({
+  type: "rmse",
+  description: "The root of the mean squared error.",
+  needs: "a regression",
+  better: "lower",
+  options: {},
+  observe: ({ estimates }, label) => estimates && t.mean(t.square(t.sub(estimates, label)), [1]),
+  score: (evidence) => Math.sqrt(meanOf(evidence) ?? NaN),
+});
+
+function tallies({ observed, label, size }: Evidence, isMultiple: boolean): Tally[] {
+  const all = t.range(size).map(() => ({ right: 0, predicted: 0, actual: 0 }));
+  observed.values.forEach((found, i) => {
+    const expected = label.values[i];
+    if (!isMultiple) {
+      all[found].predicted++;
+      all[expected].actual++;
+      all[found].right += Number(found === expected);
+    } else {
+      const [tally, holds] = [all[i % size], Number(expected > 0.5)];
+      tally.predicted += found;
+      tally.actual += holds;
+      tally.right += found * holds;
+    }
+  });
+  return all;
+}
+
+function defineByTally<const Type extends string>(
+  type: Type,
+  description: string,
+  measure: (tally: Tally) => number | undefined,
+) {
+  return defineEvaluator({
+    type,
+    description: `${description} For two classes it is the second's, and for more their average.`,
+    needs: "a classifier, or multiLabel",
+    better: "higher",
+    options: {
+      average: z
+        .enum(["macro", "micro", "weighted"])
+        .optional()
+        .describe(
+          "`macro`, the default, is over the classes that occur or are predicted; `weighted` is by their rows.",
+        ),
+    },
+    observe: ({ choice, marks }) => choice ?? (marks && t.less(0, marks)),
+    score(evidence, { average }) {
+      if (evidence.observed.values.some((found) => !(found < Math.max(2, evidence.size)))) return undefined;
+      const isMultiple = evidence.observed.width === evidence.size;
+      const all = tallies(evidence, isMultiple);
+      if (!average && !isMultiple && all.length === 2) return measure(all[1]);
+      const total = (count: (tally: Tally) => number): number => sumOf(all.map(count));
+      if (average === "micro")
+        return measure({
+          right: total((a) => a.right),
+          predicted: total((a) => a.predicted),
+          actual: total((a) => a.actual),
+        });
+      const weight = ({ predicted, actual }: Tally): number =>
+        average === "weighted" ? actual : Math.sign(predicted + actual);
+      return ratio(
+        total((tally) => weight(tally) * (measure(tally) ?? 0)),
+        total(weight),
+      );
+    },
+  });
+}
+
+export const precision = defineByTally("precision", "The share of a class's predictions that are right.", (a) =>
+  ratio(a.right, a.predicted),
+);
+export const recall = defineByTally("recall", "The share of a class's rows that are found.", (a) =>
+  ratio(a.right, a.actual),
+);
+export const f1 = defineByTally("f1", "The harmonic mean of precision and recall.", f1Of);

@@ -1,0 +1,162 @@
+// One graph of a model: each layer's formula, applied to the values of a feed and the tensors of some bindings.
+
+import * as t from "../compute/index.js";
+import { activations } from "./activations.js";
+import type { Constraint } from "./batch.js";
+import { ModelError, type Path, type Refuse, refusing } from "./errors.js";
+import type { Feed } from "./feed.js";
+import { definitionOf, type Initializer, type LayerContext } from "./layers/index.js";
+import type { Signature } from "./layers/layer.js";
+import { describeRow, type Items, overTime, perRow, type Value } from "./rows.js";
+import type { Formula, Group, Memory, Node } from "./wiring.js";
+
+/** A tensor that is saved with the model. */
+export interface TensorSpec {
+  readonly name: string;
+  readonly shape: t.Shape;
+  readonly initializer: Initializer;
+}
+
+/** Where a graph finds the model's tensors. */
+export interface Bindings {
+  readonly training: boolean;
+  readonly seed: number;
+  isFrozen(layer: string): boolean;
+  parameter(spec: TensorSpec): t.Tensor;
+  statistic(spec: TensorSpec, next?: (old: t.Tensor) => t.Tensor): t.Tensor;
+}
+
+export class Graph {
+  /** What the layers so far demand of the data. */
+  readonly constraints: Constraint[] = [];
+  readonly #values = new Map<string, Value>();
+
+  /** Builds those of `nodes` that are `wanted`, which must hold all that they depend on. */
+  constructor(
+    nodes: readonly Node[],
+    private readonly wanted: ReadonlySet<string>,
+    readonly feed: Feed,
+    private readonly bindings: Bindings,
+  ) {
+    this.#build(nodes);
+  }
+
+  /** Of a layer or an input. */
+  value(name: string): Value {
+    return this.#values.get(name) ?? this.feed.input(name);
+  }
+
+  /** For a layer, or a cost with tensors of its own, that the job declares at `path`. */
+  contextFor(name: string, path: Path, inputs: readonly Value[]): LayerContext & { readonly key: number } {
+    const { bindings, feed } = this;
+    const [{ items }] = inputs;
+    const [key, frozen] = [t.randomKey(bindings.seed, "noise", name), bindings.isFrozen(name)];
+    const named = (part: string): string => `${name}.${part}`;
+    return {
+      ...items,
+      name,
+      key,
+      frozen,
+      inputs,
+      sequence: items.sequence,
+      training: bindings.training,
+      parameter: (part, shape, initializer) => bindings.parameter({ name: named(part), shape, initializer }),
+      statistic: (part, shape, initializer, next) =>
+        bindings.statistic({ name: named(part), shape, initializer }, frozen ? undefined : next),
+      noise: (shape) => items.noise(key, shape),
+      constant: (shape, value) => feed.constant(shape, value),
+      output: (part, tensor) => this.#values.set(named(part), { tensor, items }),
+      demand: (constraint) => this.constraints.push(constraint),
+      refuse: refusing(...path),
+    };
+  }
+
+  /** Puts values on the same items: the tokens of the first sequence among them, if there is one. */
+  together(values: readonly Value[], why: string): Value[] {
+    const { items } = values.find((value) => value.items.sequence) ?? values[0];
+    const { sequence } = items;
+    return values.map((value) => {
+      const own = value.items.sequence;
+      if (own && own.input !== sequence!.input)
+        this.constraints.push({ input: own.input, sameLengthAs: sequence!.input, why });
+      return { ...value, items, tensor: sequence && !own ? overTime(value.tensor, sequence) : value.tensor };
+    });
+  }
+
+  #build(nodes: readonly Node[]): void {
+    for (const node of nodes.filter(({ name }) => this.wanted.has(name))) {
+      t.labelled(`layer ${node.name}`, () => {
+        const { tensor, items } = "step" in node ? this.#group(node) : this.#formula(node);
+        const { activation } = node.options;
+        this.#values.set(node.name, { tensor: activation ? activations[activation](tensor) : tensor, items });
+      });
+    }
+  }
+
+  #formula({ name, path, sources, options }: Formula): Value {
+    const definition = definitionOf(options);
+    const given = sources.map((source) => this.value(source));
+    checkInputs(given, definition, refusing(...path));
+    const inputs = definition.takes === "apart" ? given : this.together(given, `layer ${name} reads both`);
+    const tensors = inputs.map(({ tensor }) => tensor);
+    const tensor = definition.build(tensors, options, this.contextFor(name, path, inputs));
+    return { tensor, items: definition.pools ? this.feed.rows : inputs[0].items };
+  }
+
+  /** The step's layers are built once, over all tokens. The loop finds which of their tensors must wait for a memory. */
+  #group(group: Group): Value {
+    const { name, path, sources, options, step } = group;
+    const { items } = this.together(
+      sources.map((source) => this.value(source)),
+      `layer ${name} reads both`,
+    )[0];
+    const { sequence } = items;
+    if (!sequence) throw new ModelError([...path, "input"], "expected a sequence, found rows");
+    const memories = group.memories.filter((memory) => this.wanted.has(memory.name));
+    const begins = options.reverse ? sequence.isLast : sequence.isFirst;
+
+    const advance = (previous: t.Tensor[]): t.Tensor[] => {
+      for (const [i, memory] of memories.entries()) {
+        const start = memory.start && overTime(this.#remembered(memory, "start", this.feed.rows), sequence);
+        this.#values.set(memory.name, { tensor: start ? t.where(begins, start, previous[i]) : previous[i], items });
+      }
+      this.#build(step);
+      const next = memories.map((memory) => this.#remembered(memory, "of", items));
+      return next.map((state) => t.where(perRow(items.present, state), state, 0));
+    };
+    try {
+      const shapes = memories.map(({ size }) => [items.present.size, size]);
+      if (memories.length === 0) advance([]);
+      else t.recur({ steps: sequence.steps, reverse: options.reverse }, shapes, advance);
+    } catch (error) {
+      if (!(error instanceof t.LoopError)) throw error;
+      const culprit = step.find((node) => error.label === `layer ${node.name}`) ?? group;
+      throw new ModelError(culprit.path, "this layer works across tokens, so it cannot read what depends on a memory");
+    }
+    return this.value(group.output);
+  }
+
+  #remembered(memory: Memory, option: "of" | "start", expected: Items): t.Tensor {
+    const { tensor, items } = this.value(memory[option]!);
+    const describe = ({ sequence }: Items, row: string): string =>
+      `${row} for each ${sequence ? `token of ${sequence.input}` : "row"}`;
+    const [wanted, found] = [describe(expected, `[${memory.size}]`), describe(items, describeRow(tensor))];
+    if (wanted !== found) throw new ModelError([...memory.path, option], `expected ${wanted}, found ${found}`);
+    return tensor;
+  }
+}
+
+function checkInputs(inputs: readonly Value[], { takes, takesIds, inputs: names }: Signature, refuse: Refuse): void {
+  const expect = (isMet: boolean, expected: string): void => {
+    if (!isMet) refuse("input", `expected ${expected}`);
+  };
+  const { length } = inputs;
+  if (names) expect(length === names.length, `the inputs [${names.join(", ")}], found ${length}`);
+  else expect(takes === "several" || length === 1, `one input, found ${length}; join them first with concat or add`);
+  expect(takes !== "ids" || inputs[0].ids !== undefined, "an ids, text or class input, found numbers");
+  expect(
+    inputs.every(({ ids }, i) => !ids || takes === "ids" || takesIds?.includes(i)),
+    "numbers, found ids; put an embedding between",
+  );
+  expect(takes !== "sequence" || inputs[0].items.sequence !== undefined, "a sequence, found rows");
+}

@@ -1,0 +1,124 @@
+// Attention: each query takes a weighted mean of a sequence's tokens.
+
+import { z } from "zod";
+import * as t from "../../compute/index.js";
+import { byStep, describeRow, flattenRows, type Value } from "../rows.js";
+import { bias } from "./common.js";
+import { count, defineLayer, EVERY_TOKEN, filledWith, type LayerContext, scaledUniform } from "./layer.js";
+
+/** Queries as [steps, rows, features], where rows have one step. */
+function stacked({ tensor, items: { sequence } }: Value): t.Tensor {
+  const x = flattenRows(tensor);
+  return sequence ? byStep(x, sequence) : t.reshape(x, [1, ...x.shape]);
+}
+
+/** Whether each token of the sequence that is attended to is there, [rows, tokens]. */
+function visible({ tensor, items: { sequence, present } }: Value, layer: LayerContext): t.Tensor {
+  if (!sequence) layer.refuse("input", `expected a sequence to attend to, found rows of ${describeRow(tensor)}`);
+  return t.transpose(byStep(present, sequence));
+}
+
+/** x·Wᵀ along the last of three axes. */
+function project(x: t.Tensor, weight: t.Tensor, offset?: t.Tensor): t.Tensor {
+  const product = t.inner(t.reshape(x, [x.shape[0] * x.shape[1], x.shape[2]]), weight);
+  return t.reshape(offset ? t.add(product, offset) : product, x.shape.with(2, weight.shape[0]));
+}
+
+const attends = (_: object, input: number) => (input === 0 ? ([[0, 0]] as const) : EVERY_TOKEN);
+
+export const attention = defineLayer({
+  type: "attention",
+  description:
+    "The mean of a sequence's tokens x, weighted by the softmax of v·tanh(Wq·query + Wk·x) (Bahdanau and others, 2015). " +
+    "The query may be a row, a sequence, or a memory of a recurrent group.",
+  takes: "apart",
+  inputs: ["query", "sequence"],
+  tensors: "query_weight, key_weight, score_weight",
+  options: { size: count.describe("The size of the hidden layer that scores a pair.") },
+  reach: attends,
+  build([query], { size }, layer) {
+    const mask = visible(layer.inputs[1], layer);
+    const [queries, keys] = layer.inputs.map(stacked);
+    const weight = (name: string, x: t.Tensor): t.Tensor =>
+      layer.parameter(`${name}_weight`, [size, x.shape[2]], scaledUniform(x.shape[2]));
+    // Pairs are [steps, rows, tokens, features]. They are formulas, not products, since a step has one query a row.
+    const byRow = (x: t.Tensor): t.Tensor => t.transpose(x, [1, 0, 2]);
+    const asked = t.reshape(project(queries, weight("query", queries)), [...queries.shape.slice(0, 2), 1, size]);
+    const hidden = t.tanh(t.add(asked, byRow(project(keys, weight("key", keys)))));
+    const scores = t.sum(t.mul(hidden, layer.parameter("score_weight", [size], scaledUniform(size))), [3]);
+    const shares = t.maskedSoftmax(scores, t.reshape(mask, [...mask.shape, 1]), 2);
+    return t.reshape(t.sum(t.mul(shares, byRow(keys)), [2]), [query.shape[0], keys.shape[2]]);
+  },
+});
+
+const headOptions = {
+  heads: count.default(1).describe("It must divide the number of features."),
+  dropout: z.number().min(0).lt(1).default(0).describe("In training, the share of attention weights that are zeroed."),
+  bias,
+};
+const HEAD_TENSORS = "in_proj_weight, in_proj_bias, out_proj.weight, out_proj.bias";
+
+/** PyTorch's MultiheadAttention. */
+function multihead(
+  [query, source]: readonly Value[],
+  options: z.output<z.ZodObject<typeof headOptions>> & { causal?: boolean },
+  layer: LayerContext,
+): t.Tensor {
+  const { heads, dropout } = options;
+  const mask = visible(source, layer);
+  const [queries, keys] = [query, source].map(stacked);
+  const [[steps, rows, width], [tokens]] = [queries.shape, keys.shape];
+  if (keys.shape[2] !== width)
+    layer.refuse("input", `expected inputs of one size, found ${width} and ${keys.shape[2]}`);
+  if (width % heads !== 0) layer.refuse("heads", `expected a divisor of the ${width} features, found ${heads}`);
+  const depth = width / heads;
+
+  // Xavier's bound, √(6 / (fanIn + fanOut)).
+  const weight = layer.parameter("in_proj_weight", [3 * width, width], scaledUniform((4 * width) / 6));
+  const offset = (name: string, size: number): t.Tensor | undefined =>
+    options.bias ? layer.parameter(name, [size], filledWith(0)) : undefined;
+  const offsets = offset("in_proj_bias", 3 * width);
+  /** `parts` of the three projections, from `first` on, each [rows · heads, tokens, depth]. */
+  const split = (x: t.Tensor, first: number, parts: number): t.Tensor[] => {
+    const part = (whole: t.Tensor): t.Tensor => t.slice(whole, 0, first * width, parts * width);
+    const all = t.reshape(project(x, part(weight), offsets && part(offsets)), [x.shape[0], rows, parts, heads, depth]);
+    const byHead = (i: number): t.Tensor => t.transpose(t.slice(all, 2, i, 1), [2, 1, 3, 0, 4]);
+    return t.range(parts).map((i) => t.reshape(byHead(i), [rows * heads, x.shape[0], depth]));
+  };
+  const [q, k, v] = query === source ? split(queries, 0, 3) : [...split(queries, 0, 1), ...split(keys, 1, 2)];
+
+  const scores = t.reshape(t.mul(t.inner(q, k), depth ** -0.5), [rows, heads, steps, tokens]);
+  const present = t.reshape(mask, [rows, 1, 1, tokens]);
+  const allowed = options.causal ? t.where(t.less(t.places(scores, [2]), t.places(scores, [3])), 0, present) : present;
+  let shares = t.maskedSoftmax(scores, allowed, 3);
+  if (layer.training && dropout > 0) {
+    // With the tokens before the heads, a pair's noise does not depend on how far the batch is padded.
+    const noise = t.reshape(layer.noise([steps * rows, tokens, heads]), [steps, rows, tokens, heads]);
+    shares = t.where(t.less(t.transpose(noise, [1, 3, 0, 2]), dropout), 0, t.mul(shares, 1 / (1 - dropout)));
+  }
+  const mixed = t.inner(t.reshape(shares, [rows * heads, steps, tokens]), t.transpose(v, [0, 2, 1]));
+  const joined = t.reshape(t.transpose(t.reshape(mixed, [rows, heads, steps, depth]), [2, 0, 1, 3]), queries.shape);
+  const outWeight = layer.parameter("out_proj.weight", [width, width], scaledUniform(width));
+  return t.reshape(project(joined, outWeight, offset("out_proj.bias", width)), [steps * rows, width]);
+}
+
+export const selfAttention = defineLayer({
+  type: "selfAttention",
+  description: "Multi-head attention of each token to those of its own sequence (Vaswani and others, 2017).",
+  takes: "sequence",
+  tensors: HEAD_TENSORS,
+  options: { ...headOptions, causal: z.boolean().default(false).describe("Hides later tokens from each.") },
+  reach: ({ causal }) => [[-Infinity, causal ? 0 : Infinity]],
+  build: (_, options, layer) => multihead([layer.inputs[0], layer.inputs[0]], options, layer),
+});
+
+export const crossAttention = defineLayer({
+  type: "crossAttention",
+  description: "Multi-head attention of a row, or of each token of a sequence, to another sequence.",
+  takes: "apart",
+  inputs: ["query", "sequence"],
+  tensors: HEAD_TENSORS,
+  options: headOptions,
+  reach: attends,
+  build: (_, options, layer) => multihead(layer.inputs, options, layer),
+});

@@ -1,0 +1,182 @@
+// One of a job's costs, tied to its layers and its label. It is a weighted sum divided by a total that the host knows
+// before backward, so that slices only have to add.
+
+import * as t from "../compute/index.js";
+import { type Batch, type Constraint, type InputSpec, isSequence, type Sequences } from "./batch.js";
+import { type Cost, costOf, type CostOptions, pick, type Reading } from "./costs/index.js";
+import { ModelError, type Path, refer, type Refuse, refusing } from "./errors.js";
+import type { Graph } from "./graph.js";
+import { describeRow, flattenRows, type Items, perRow, type Value } from "./rows.js";
+import type { Wiring } from "./wiring.js";
+
+/** A reading, with the items that it has a row for. */
+export type Verdict = Reading & { readonly items: Items };
+
+export class Objective {
+  readonly name: string;
+  readonly cost: Cost;
+  readonly label: InputSpec;
+  /** The label's classes, or its values. */
+  readonly size: number;
+  readonly layers: readonly string[];
+  readonly #classWeights?: readonly number[];
+  readonly #refuse: Refuse;
+
+  constructor(
+    readonly options: CostOptions,
+    readonly path: Path,
+    private readonly inputs: Readonly<Record<string, InputSpec>>,
+    private readonly wiring: Wiring,
+  ) {
+    const { type, label, rowWeight, input = wiring.nodes.at(-1)!.name } = options;
+    const refuse: Refuse = (this.#refuse = refusing(...path));
+    this.name = options.name ?? type;
+    this.cost = costOf(options);
+    this.label = inputs[refer([...path, "label"], label, Object.keys(inputs), "an input")];
+    this.layers = [input].flat().map((name) => refer([...path, "input"], name, wiring.names, "a layer"));
+    const { inputs: roles = ["layer"] } = this.cost;
+    if (this.layers.length !== roles.length)
+      refuse("input", `expected [${roles.join(", ")}], found ${this.layers.length}`);
+
+    const spec = this.label;
+    const isClass = spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1);
+    if (this.cost.label === "class" ? !isClass : spec.type !== "dense")
+      refuse(
+        "label",
+        `expected a ${this.cost.label} input for ${type}, found ${spec.type === "ids" ? "ids" : `a ${spec.type} one`}`,
+      );
+    this.size = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
+    if (isClass && this.size < 2) refuse("label", `expected at least 2 classes, but ${this.#held}`);
+
+    this.#classWeights = "classWeights" in options ? options.classWeights : undefined;
+    if (this.#classWeights && this.#classWeights.length !== this.size)
+      refuse("classWeights", `expected ${this.size}, since ${this.#held}, found ${this.#classWeights.length}`);
+    const weights =
+      rowWeight === undefined
+        ? undefined
+        : inputs[refer([...path, "rowWeight"], rowWeight, Object.keys(inputs), "an input")];
+    if (weights && (weights.type !== "dense" || weights.sequence || t.product(weights.shape) !== 1))
+      refuse("rowWeight", "expected a dense input of one value a row");
+  }
+
+  /** The inputs that its loss needs besides the model's output. */
+  get targets(): string[] {
+    const { label, rowWeight } = this.options;
+    return rowWeight === undefined ? [label] : [label, rowWeight];
+  }
+
+  /** Whether its total is other than the number of rows. */
+  get weighsRows(): boolean {
+    return this.#countsTokens || this.#classWeights !== undefined || this.options.rowWeight !== undefined;
+  }
+
+  /** For messages. */
+  get summary(): string {
+    return `the cost is ${this.options.type}, and ${this.#held}`;
+  }
+
+  get #countsTokens(): boolean {
+    return isSequence(this.label) && this.cost.perSequence !== "rows";
+  }
+
+  get #held(): string {
+    return `${this.options.label} has ${this.size} ${this.label.type === "dense" ? "values" : "classes"}`;
+  }
+
+  /** This needs no label. */
+  read(graph: Graph): Verdict {
+    const { type } = this.options;
+    const values = graph.together(
+      this.layers.map((name) => graph.value(name)),
+      `${type} compares them`,
+    );
+    const [{ items }] = values;
+    this.#checkItems(items);
+    return t.labelled(`the cost ${this.name}`, () => {
+      const outputs = values.map(({ tensor }) => flattenRows(tensor));
+      const context = graph.contextFor(this.name, this.path, values);
+      const reading = this.cost.read(outputs, this.options, {
+        ...context,
+        size: this.size,
+        draw: (count, draw) => graph.feed.draw(context.key, count, draw),
+        expectLabelSize: (size) =>
+          size === this.size || this.#refuse("type", `${type} cannot be used here: ${this.#held}`),
+        expectSize: (size) => {
+          const wrong = outputs.findIndex(({ shape }) => shape[1] !== size);
+          if (wrong < 0) return;
+          const message = `expected an output of [${size}] for ${type}, since ${this.#held}, found ${describeRow(outputs[wrong])}`;
+          const { path, options } = this.wiring.nodeOf(this.layers[wrong]);
+          // Other layers have no `size`, or mean their window by it.
+          throw new ModelError(options.type === "fc" ? [...path, "size"] : path, message);
+        },
+      });
+      return { ...reading, items };
+    });
+  }
+
+  labelIn(graph: Graph): Value {
+    const label = graph.value(this.options.label);
+    return { ...label, tensor: flattenRows(label.tensor) };
+  }
+
+  /** Each item's weighted loss, [items, 1], which is zero for padding. */
+  losses(graph: Graph, { items, ...reading }: Verdict): t.Tensor {
+    return t.labelled(`the cost ${this.name}`, () => {
+      const [label, classWeights, { rowWeight }] = [this.labelIn(graph), this.#classWeights, this.options];
+      let losses = reading.loss(label);
+      if (classWeights) {
+        const weights = graph.feed.constant([1, this.size], (i) => classWeights[i]);
+        losses = t.mul(losses, pick(weights, label.tensor));
+      }
+      if (rowWeight !== undefined) {
+        const [, weights] = graph.together([{ tensor: losses, items }, graph.value(rowWeight)], "");
+        losses = t.mul(losses, t.reshape(weights.tensor, losses.shape));
+      }
+      return t.where(perRow(items.present, losses), losses, 0);
+    });
+  }
+
+  /** What the summed losses of some `rows` of `values` are divided by. */
+  total(values: Batch["values"], rows: Iterable<number>): number {
+    const { label, rowWeight } = this.options;
+    const [labels, classWeights] = [values[label], this.#classWeights];
+    const weighItems = (row: number): number => {
+      if (!this.#countsTokens) return classWeights?.[(labels as t.HostArray)[row]] ?? 1;
+      const { values: classes, starts } = labels as Sequences;
+      if (!classWeights) return starts[row + 1] - starts[row];
+      return (classes.subarray(starts[row], starts[row + 1]) as Uint32Array).reduce(
+        (sum, id) => sum + classWeights[id],
+        0,
+      );
+    };
+    const spec = rowWeight === undefined ? undefined : this.inputs[rowWeight];
+    const weighRow = (row: number): number =>
+      spec?.type === "dense" ? (values[rowWeight!] as t.HostArray)[row] / spec.divideBy : 1;
+    let total = 0;
+    for (const row of rows) total += weighRow(row) * weighItems(row);
+    return total;
+  }
+
+  constraints({ sequence }: Items): Constraint[] {
+    const { type, label: input, rowWeight } = this.options;
+    const why = `the label of ${type}`;
+    const found: Constraint[] = this.label.type === "ids" ? [{ input, below: this.size, why }] : [];
+    if (rowWeight !== undefined) found.push({ input: rowWeight, atLeast: 0, why: "a row's weight" });
+    if (!sequence || sequence.input === input) return found;
+    return [
+      ...found,
+      this.cost.aligns ? { input, alignsWithin: sequence.input, why } : { input, sameLengthAs: sequence.input, why },
+    ];
+  }
+
+  #checkItems({ sequence }: Items): void {
+    const { type, label } = this.options;
+    if (this.cost.perSequence && !isSequence(this.label))
+      this.#refuse("label", `expected a sequence for ${type}; give ${label} \`sequence: true\``);
+    if (isSequence(this.label) === (sequence !== undefined)) return;
+    const message = sequence
+      ? `expected an output for each row, as ${label} is, found a sequence; add a sequencePool`
+      : `expected an output for each token, since ${label} is a sequence, found one for each row`;
+    throw new ModelError(this.wiring.nodeOf(this.layers[0]).path, message);
+  }
+}

@@ -1,0 +1,47 @@
+// Which tokens of a sequence a layer's output can see. A model that predicts its own input must not see the token that
+// it predicts, and one that sees only earlier tokens can generate.
+
+import { definitionOf } from "./layers/index.js";
+import { EVERY_TOKEN, type Reach } from "./layers/layer.js";
+import type { Node } from "./wiring.js";
+
+const OWN_TOKEN: Reach = [[0, 0]];
+
+/** The offsets of the tokens of `input` that a token of `output` depends on. */
+export function reachOf(nodes: readonly Node[], input: string, output: string): Reach {
+  const seen = new Map([[input, OWN_TOKEN]]);
+  const at = (name?: string): Reach => (name === undefined ? [] : (seen.get(name) ?? []));
+  const visit = (node: Node): void => {
+    if ("step" in node) {
+      const earlier: Reach = [node.options.reverse ? [1, Infinity] : [-Infinity, -1]];
+      // One memory may feed another, so each turn settles at least one more.
+      for (let turn = 0; turn <= node.memories.length; turn++) {
+        for (const { name, of, start } of node.memories) seen.set(name, [...compose(at(of), earlier), ...at(start)]);
+        node.step.forEach(visit);
+      }
+      seen.set(node.name, at(node.output));
+      return;
+    }
+    const definition = definitionOf(node.options);
+    const own = (i: number): Reach =>
+      definition.pools ? EVERY_TOKEN : (definition.reach?.(node.options, i) ?? OWN_TOKEN);
+    const reach = merged(node.sources.flatMap((source, i) => compose(at(source), own(i))));
+    for (const name of [node.name, ...(definition.outputs ?? []).map((part) => `${node.name}.${part}`)])
+      seen.set(name, reach);
+  };
+  nodes.forEach(visit);
+  return at(output);
+}
+
+const compose = (a: Reach, b: Reach): Reach =>
+  a.flatMap(([from, to]) => b.map(([low, high]) => [from + low, to + high]));
+
+function merged(ranges: Reach): Reach {
+  const result: [number, number][] = [];
+  for (const [from, to] of ranges.toSorted(([a], [b]) => Number(a > b) - Number(a < b))) {
+    const last = result.at(-1);
+    if (last && from <= last[1] + 1) last[1] = Math.max(last[1], to);
+    else result.push([from, to]);
+  }
+  return result;
+}

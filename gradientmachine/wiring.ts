@@ -1,0 +1,211 @@
+// Resolves what each layer reads, and writes blocks out, so that a model is a list of nodes with full names.
+
+import { ModelError, MisfitError, type Path, refer } from "./errors.js";
+import type { BlockDefinition, BlockOptions, GroupOptions } from "./layers/composites.js";
+import { definitionOf, type FormulaOptions, type Layers, layersSchema } from "./layers/index.js";
+
+interface Wired {
+  readonly name: string;
+  /** Where the job declares it. */
+  readonly path: Path;
+  /** The full names of inputs, nodes, memories and further outputs. */
+  readonly sources: readonly string[];
+}
+
+export interface Formula extends Wired {
+  readonly options: FormulaOptions;
+}
+
+export interface Memory {
+  readonly name: string;
+  readonly path: Path;
+  readonly size: number;
+  readonly of: string;
+  readonly start?: string;
+}
+
+export interface Group extends Wired {
+  readonly options: GroupOptions<Layers>;
+  readonly memories: readonly Memory[];
+  readonly step: readonly Node[];
+  readonly output: string;
+}
+
+export type Node = Formula | Group;
+
+/** A list of layers in the job, and what its names mean. */
+interface Scope {
+  readonly prefix: string;
+  readonly path: Path;
+  /** From a name as written to the full one. */
+  readonly names: Map<string, string>;
+  /** The blocks that may be used. A block may use only those defined before it, so none can hold itself. */
+  readonly blocks: readonly string[];
+}
+
+const MAX_LAYERS = 10_000;
+
+export class Wiring {
+  readonly nodes: readonly Node[];
+  /** The names of all that a node gives, with the names that each directly depends on. */
+  readonly #sources = new Map<string, readonly string[]>();
+  /** The nodes and memories, each of which must be read. */
+  readonly #declared: Wired[] = [];
+
+  /** Layers may read the `inputs`, and the first by default reads `first`. */
+  constructor(
+    layers: Layers,
+    private readonly blocks: Readonly<Record<string, BlockDefinition>>,
+    inputs: readonly string[],
+    first?: string,
+  ) {
+    const names = new Map(inputs.map((name) => [name, name]));
+    this.nodes = this.#wire(layers, { prefix: "", path: ["layers"], names, blocks: Object.keys(blocks) }, first);
+  }
+
+  get names(): string[] {
+    return [...this.#sources.keys()];
+  }
+
+  /** The node that gives `name`, or the group that holds it. */
+  nodeOf(name: string): Node {
+    return (
+      this.nodes.find((node) => node.name === name) ?? this.nodes.find((node) => name.startsWith(`${node.name}.`))!
+    );
+  }
+
+  /** `names`, and all that they depend on. */
+  ancestry(names: readonly string[]): Set<string> {
+    const found = new Set(names);
+    for (const name of found) for (const source of this.#sources.get(name) ?? []) found.add(source);
+    return found;
+  }
+
+  /** Refuses a layer that none of `outputs` depends on. */
+  checkUse(outputs: readonly string[]): void {
+    const used = this.ancestry(outputs);
+    const unused = this.#declared.findLast(({ name }) => !used.has(name));
+    if (unused) throw new ModelError(unused.path, "neither the cost nor a later layer reads this layer");
+  }
+
+  #wire(layers: Layers, scope: Scope, previous?: string): Node[] {
+    return Object.entries(layers).flatMap(([own, options]): Node[] => {
+      const [name, path] = [scope.prefix + own, [...scope.path, own]];
+      if (scope.names.has(own)) throw new ModelError(path, "an input or an earlier layer has this name too");
+      if (this.#sources.size > MAX_LAYERS) throw new ModelError(path, `expected at most ${MAX_LAYERS} layers in all`);
+      if ((options.input ?? previous) === undefined)
+        throw new ModelError([...path, "input"], "expected the first layer to name its input");
+      const written = [options.input ?? []].flat().map((source) => resolve([...path, "input"], source, scope));
+      const wired = { name, path, sources: options.input === undefined ? [previous!] : written };
+
+      const nodes =
+        options.type === "block"
+          ? this.#expand(wired, options, scope)
+          : [options.type === "recurrentGroup" ? this.#group(wired, options, scope) : this.#formula(wired, options)];
+      const node = nodes.at(-1)!;
+      const inside = this.names.filter((other) => other.startsWith(`${node.name}.`));
+      for (const full of [name, ...inside]) scope.names.set(own + full.slice(name.length), full);
+      previous = name;
+      return nodes;
+    });
+  }
+
+  #formula(wired: Wired, options: FormulaOptions): Formula {
+    this.#declare(wired, wired.sources);
+    for (const output of definitionOf(options).outputs ?? [])
+      this.#sources.set(`${wired.name}.${output}`, [wired.name]);
+    return { ...wired, options };
+  }
+
+  #expand(wired: Wired, options: BlockOptions, outer: Scope): Node[] {
+    const { path } = wired;
+    const block = refer([...path, "block"], options.block, outer.blocks, "a block that is defined earlier");
+    const { inputs } = this.blocks[block];
+    if (wired.sources.length !== inputs.length) {
+      const message = `expected the inputs [${inputs.join(", ")}] of block ${block}, found ${wired.sources.length}`;
+      throw new ModelError([...path, "input"], message);
+    }
+    const layers = instantiate(block, this.blocks[block], options.with, [...path, "with"]);
+    const copies = options.repeat ? Array.from({ length: options.repeat }, (_, i) => `${i}.`) : [""];
+
+    let [flowing] = wired.sources;
+    const nodes = copies.flatMap((copy) => {
+      const scope = {
+        prefix: `${wired.name}.${copy}`,
+        path: ["blocks", block, "layers"],
+        names: new Map(inputs.map((input, i) => [input, i === 0 ? flowing : wired.sources[i]])),
+        blocks: outer.blocks.slice(0, outer.blocks.indexOf(block)),
+      };
+      const inner = this.#wire(layers, scope, flowing);
+      flowing = inner.at(-1)!.name;
+      return inner;
+    });
+    // The sum of one input carries the block's own name and activation.
+    const result = { type: "add", bias: false, activation: options.activation } as const;
+    return [...nodes, this.#formula({ ...wired, sources: [flowing] }, result)];
+  }
+
+  #group(wired: Wired, options: GroupOptions<Layers>, outer: Scope): Group {
+    const [prefix, path] = [`${wired.name}.`, wired.path];
+    const scope = { ...outer, prefix, path: [...path, "step"], names: new Map(outer.names) };
+    for (const own of Object.keys(options.memories)) {
+      if (scope.names.has(own)) throw new ModelError([...path, "memories", own], "an earlier layer has this name too");
+      scope.names.set(own, prefix + own);
+    }
+    const known = new Set(scope.names.keys());
+    const step = this.#wire(options.step, scope, wired.sources[0]);
+    const inStep = (at: Path, name: string): string =>
+      prefix +
+      refer(
+        at,
+        name,
+        [...scope.names.keys()].filter((other) => !known.has(other)),
+        "a layer of the step",
+      );
+
+    const memories = Object.entries(options.memories).map(([own, { of, size, start }]): Memory => {
+      const at = [...path, "memories", own];
+      const memory = { name: prefix + own, path: at, size, of: inStep([...at, "of"], of) };
+      return { ...memory, start: start && resolve([...at, "start"], start, outer) };
+    });
+    const output = options.output ? inStep([...path, "output"], options.output) : step.at(-1)!.name;
+    for (const memory of memories)
+      this.#declare({ ...memory, sources: [] }, [memory.of, ...(memory.start ? [memory.start] : [])]);
+    // Whoever reads a part of the group needs all of it to run.
+    for (const name of this.names.filter((other) => other.startsWith(prefix)))
+      this.#sources.set(name, [...this.#sources.get(name)!, wired.name]);
+    this.#declare(wired, [...wired.sources, output]);
+    return { ...wired, options, memories, step, output };
+  }
+
+  #declare(wired: Wired, sources: readonly string[]): void {
+    this.#declared.push(wired);
+    this.#sources.set(wired.name, sources);
+  }
+}
+
+function resolve(path: Path, name: string, { names }: Scope): string {
+  return names.get(name) ?? refer(path, name, [...names.keys()], "an input that is not a label, or an earlier layer");
+}
+
+/** A block's layers, with each $NAME replaced by its argument. */
+function instantiate(name: string, block: BlockDefinition, given: BlockOptions["with"], at: Path): Layers {
+  const values = new Map(Object.entries({ ...block.defaults, ...given }));
+  const used = new Set<string>();
+  const fill = (value: unknown): unknown => {
+    if (Array.isArray(value)) return value.map(fill);
+    if (typeof value === "object" && value !== null)
+      return Object.fromEntries(Object.entries(value).map(([key, part]) => [key, fill(part)]));
+    if (typeof value !== "string" || !value.startsWith("$")) return value;
+    used.add(value.slice(1));
+    return values.get(value.slice(1));
+  };
+  const layers = fill(block.layers);
+  for (const argument of Object.keys(given)) refer([...at, argument], argument, [...used], `an argument of ${name}`);
+  const missing = [...used].find((argument) => !values.has(argument));
+  if (missing !== undefined) throw new ModelError(at, `expected a value for ${missing}, an argument of block ${name}`);
+
+  const parsed = layersSchema.safeParse(layers);
+  if (!parsed.success) throw new MisfitError(["blocks", name, "layers"], layersSchema, layers, parsed.error);
+  return parsed.data;
+}

@@ -1,0 +1,213 @@
+// Every kind of kernel against the judge, at shapes that fit no tile: ones, primes, and one past a power of two.
+import fc from "fast-check";
+import { expect, test, vi } from "vitest";
+import * as t from "../../dist/compute/index.js";
+import { Schedule } from "../../dist/compute/webgpu/schedule.js";
+import type { Kind } from "../support/devices.js";
+
+const input = (...shape: number[]) => new t.Variable(shape);
+
+/** A value, and its gradients under a random weighting of its elements. */
+function withGradients(y: t.Tensor, ...inputs: t.Tensor[]) {
+  return [y, ...t.gradients(t.mul(y, input(...y.shape)), inputs)];
+}
+
+function product(m: number, n: number, k: number) {
+  const [a, b] = [input(m, k), input(n, k)];
+  return withGradients(t.add(t.inner(a, b), input(n)), a, b);
+}
+
+function convolution([rows, height, width, channels], [filters, kh, kw], stride, padding) {
+  const [images, weight] = [input(rows, height, width, channels), input(filters, channels, kh, kw)];
+  return withGradients(t.convolve(images, weight, { stride, padding }), images, weight);
+}
+
+function pools(shape: number[], size, stride, padding) {
+  const x = input(...shape);
+  const peak = t.largest(t.patches(x, size, { stride, padding }, t.LOWEST), [3, 4]);
+  return [...withGradients(peak, x), ...withGradients(t.mean(t.patches(x, size, { stride, padding }), [3, 4]), x)];
+}
+
+function reductions(shape: number[], axes: number[]) {
+  const x = input(...shape);
+  return [t.sum(t.square(x), axes), t.argmax(x, axes), ...withGradients(t.largest(x, axes), x)];
+}
+
+function formulas(size: number) {
+  const [a, b] = [input(size), input(size)];
+  const positive = t.add(t.abs(a), 0.01);
+  const words = t.hash(new t.Variable([1], "u32"), t.addWords(t.iota(size), 7));
+  return [
+    ...[t.relu, t.tanh, t.sigmoid, t.softplus, t.exp].flatMap((f) => withGradients(f(t.mul(a, 3)), a)),
+    ...[t.log, t.sqrt].flatMap((f) => withGradients(f(positive), a)),
+    ...withGradients(t.div(t.min(a, b), t.max(positive, b)), a, b),
+    t.toFloat(words),
+    t.div(new t.Variable([size], "u8"), 255),
+  ];
+}
+
+/** Two coupled states, one of them through a product, as in an LSTM. */
+function recurrence(steps: number, rows: number, size: number, reverse: boolean) {
+  const [x, w] = [input(steps * rows, size), input(size, size)];
+  const [a, b] = t.recur({ steps, reverse }, [x.shape, x.shape], ([h, c]) => {
+    const cell = t.add(t.mul(c, 0.5), t.tanh(t.add(x, t.inner(h, t.mul(w, size ** -0.5)))));
+    return [t.sub(cell, t.mean(cell, [1])), cell];
+  });
+  return withGradients(t.mul(a, b), x, w);
+}
+
+const products = {
+  "a product of ones": () => product(1, 1, 1),
+  "a product of primes": () => product(13, 7, 31),
+  "a product one past its tiles": () => product(129, 65, 33),
+  "a product in fours": () => product(68, 132, 260),
+  "a product in eights": () => product(256, 136, 72),
+  "a product with a long, ragged depth": () => product(5, 3, 9001),
+  "a batch of products, each with a long depth": () => {
+    const [a, b] = [input(3, 5, 2050), input(3, 7, 2050)];
+    return withGradients(t.inner(a, b), a, b);
+  },
+  "a batch of products between interleaved heads": () => {
+    const x = input(36, 2, 3, 8);
+    const heads = t.reshape(t.transpose(x, [1, 2, 0, 3]), [6, 36, 8]);
+    return withGradients(t.inner(heads, t.flip(heads, 0)), x);
+  },
+  "a product of a product": () => {
+    const [x, w] = [input(9, 12), input(12, 12)];
+    return withGradients(t.inner(t.tanh(t.inner(t.mul(x, 0.1), w)), w), x, w);
+  },
+  "a product with itself, a broadcast and a reshape that no table can hold": () => {
+    const x = input(6, 10);
+    const tangled = t.reshape(t.transpose(x), [6, 10]);
+    return [t.inner(x, x), t.inner(t.broadcast(input(10), [4, 10]), tangled), ...t.gradients(t.inner(x, tangled), [x])];
+  },
+  "a convolution of one pixel": () => convolution([1, 1, 1, 1], [1, 1, 1], [1, 1], [0, 0]),
+  "a padded convolution": () => convolution([3, 9, 11, 3], [5, 3, 3], [1, 1], [1, 1]),
+  "a convolution in eights": () => convolution([4, 10, 10, 8], [16, 5, 5], [1, 1], [2, 2]),
+  "a strided convolution that leaves pixels out": () => convolution([2, 12, 13, 4], [7, 3, 2], [2, 3], [1, 0]),
+  "a convolution padded past its size": () => convolution([2, 5, 4, 2], [3, 2, 1], [3, 1], [4, 2]),
+  "a convolution with many patches": () => convolution([9, 28, 28, 1], [6, 3, 3], [1, 1], [0, 0]),
+};
+
+const others = {
+  "a loop of one step": () => recurrence(1, 3, 2, false),
+  "a loop in reverse": () => recurrence(5, 3, 7, true),
+  "a loop whose sums are split": () => recurrence(3, 4, 132, false),
+  "a loop with a state that nothing reads, and one that feeds another loop": () => {
+    const x = input(12, 5);
+    const [sums] = t.recur({ steps: 4, reverse: false }, [x.shape, x.shape], ([sum]) => [t.add(sum, x), x]);
+    return withGradients(t.recur({ steps: 4, reverse: true }, [x.shape], ([h]) => [t.tanh(t.add(h, sums))])[0], x);
+  },
+  "a loop around a batch of products": () => {
+    const [x, w] = [input(3 * 2, 4, 5), input(3 * 2, 5, 5)];
+    return withGradients(
+      t.recur({ steps: 3, reverse: false }, [x.shape], ([h]) => [t.tanh(t.add(x, t.inner(h, w)))])[0],
+      x,
+      w,
+    );
+  },
+  "formulas of one element": () => formulas(1),
+  "formulas of a prime length": () => formulas(1031),
+  "formulas in vectors": () => formulas(20000),
+  "sums of rows": () => reductions([7, 301], [1]),
+  "sums of columns": () => reductions([301, 7], [0]),
+  "sums of many columns": () => reductions([19, 8200], [0]),
+  "a long sum of a prime length": () => reductions([40009], [0]),
+  "long sums of columns": () => reductions([5003, 12], [0]),
+  "sums around an axis": () => reductions([5, 6, 9], [0, 2]),
+  "short sums": () => reductions([33, 10], [1]),
+  softmax: () => [3, 77].flatMap((size) => ((x) => withGradients(t.softmax(t.mul(x, 4), 1), x))(input(5, size))),
+  "pools that overlap": () => pools([3, 9, 11, 5], [3, 3], [2, 2], [1, 1]),
+  "pools with gaps": () => pools([2, 8, 7, 4], [2, 1], [3, 2], [0, 0]),
+  "pools in vectors": () => pools([8, 16, 16, 32], [2, 2], [2, 2], [0, 0]),
+  "pools too wide to unroll": () => pools([2, 7, 7, 3], [5, 5], [1, 1], [2, 2]),
+  "more inputs than a kernel can bind": () => {
+    const parts = t.range(40).map((i) => input(3, 1 + (i % 5)));
+    return withGradients(t.concatenate(parts, 1), ...parts.slice(0, 3));
+  },
+};
+
+/** Steps of a random graph. Each takes a tensor, a second one of the same shape, and two arbitrary numbers. */
+const steps: ((x: t.Tensor, other: t.Tensor, i: number, j: number) => t.Tensor)[] = [
+  (x, other) => t.add(x, other),
+  (x, other) => t.mul(t.tanh(x), other),
+  (x, _, i) =>
+    t.transpose(
+      x,
+      [...x.shape.keys()].map((axis) => (axis + i) % x.shape.length),
+    ),
+  (x, _, i) => ((rows) => t.reshape(x, [rows, x.size / rows]))(t.range(i + 2).findLast((d) => x.size % d === 0)!),
+  (x, _, i, j) => t.pad(x, i % x.shape.length, j % 3, i % 4),
+  (x, _, i) => t.flip(x, i % x.shape.length),
+  (x, _, i, j) => t.windows(x, i % x.shape.length, 1 + (j % Math.min(3, x.shape[i % x.shape.length])), 1 + (i % 3)),
+  (x, _, i) => t.sub(x, t.mean(t.square(x), [i % x.shape.length])),
+  (x, _, i) => t.sum(x, [i % x.shape.length]),
+  (x, _, i) => t.inner(t.reshape(x, [x.size / x.shape.at(-1)!, x.shape.at(-1)!]), input(1 + i, x.shape.at(-1)!)),
+];
+
+export function testKernels(device: () => t.Device, kind: Kind) {
+  test.for(Object.entries({ ...products, ...others }))("%s", async ([, build]) => {
+    expect(await t.errorAgainstJudge(device(), build())).toBeLessThan(t.TOLERANCE.f32);
+  });
+
+  if (kind === "webgpu") {
+    const needsMixed = (skip) =>
+      skip(!process.env.CI && !device().precisions.includes("mixed"), "needs f16 subgroup matrices");
+
+    // A software driver takes seconds to compile each of these, so they are few: one for each way to load an operand.
+    test.for([
+      "a product of primes",
+      "a product in fours",
+      "a convolution in eights",
+      "a batch of products between interleaved heads",
+    ])("%s, in mixed precision", async (name, { skip }) => {
+      needsMixed(skip);
+      expect(await t.errorAgainstJudge(device(), products[name](), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
+    });
+
+    // Only products too large for the judge would choose these tiles by themselves.
+    const largeTiles = (["f32", "mixed"] as const).flatMap((precision) => [0, 1].map((rank) => ({ precision, rank })));
+    test.for(largeTiles)("$precision tile $rank", async ({ precision, rank }, { skip, onTestFinished }) => {
+      if (precision === "mixed") needsMixed(skip);
+      const choose = Object.getOwnPropertyDescriptor(Schedule.prototype, "shader")!.value;
+      const forced = vi.spyOn(Schedule.prototype, "shader").mockImplementation(function (this: Schedule, kernel) {
+        const all = this.tiles[precision];
+        Object.assign(this.tiles, { [precision]: [all.at(rank) ?? all[0]] });
+        const shader = choose.call(this, kernel);
+        Object.assign(this.tiles, { [precision]: all });
+        return shader;
+      });
+      onTestFinished(() => forced.mockRestore());
+      const outputs = [
+        t.inner(input(264, 72), input(137, 72)),
+        t.inner(t.transpose(input(41, 264)), t.transpose(input(41, 136))),
+      ];
+      expect(await t.errorAgainstJudge(device(), outputs, precision)).toBeLessThan(t.TOLERANCE[precision]);
+      expect(forced).toHaveBeenCalled();
+    });
+  }
+
+  test("random graphs and their gradients", async () => {
+    const shape = fc.array(fc.integer({ min: 1, max: 9 }), { minLength: 1, maxLength: 3 });
+    const recipe = fc.array(fc.tuple(fc.constantFrom(...steps.keys()), fc.nat(20), fc.nat(20)), {
+      minLength: 2,
+      maxLength: 7,
+    });
+    const property = fc.asyncProperty(shape, recipe, async (start, chosen) => {
+      const x = input(...start);
+      const made: t.Tensor[] = [x];
+      for (const [step, i, j] of chosen) {
+        const last = made.at(-1)!;
+        const other = made.find((tensor) => tensor.size === last.size)!;
+        made.push(steps[step](last, t.reshape(other, last.shape), i, j));
+      }
+      // Adding noise keeps an output that cancels to nothing from making its rounding look large.
+      const outputs = withGradients(made.at(-1)!, x).map((y) => t.add(y, input(...y.shape)));
+      expect(await t.errorAgainstJudge(device(), outputs)).toBeLessThan(t.TOLERANCE.f32);
+    });
+    await fc.assert(property, {
+      seed: 1,
+      numRuns: kind === "cpu" ? 200 : 25,
+    });
+  });
+}

@@ -1,0 +1,33 @@
+// Checks a job's gradients on its first batch.
+
+import type { Device } from "../compute/index.js";
+import { checkGradients, type GradientCheck, GradientMachine, longestIn } from "../gradientmachine/index.js";
+import { BatchBuffer, sliceCapacity } from "./batches.js";
+import { loadJob } from "./job/load.js";
+import { prepare, type RunRequest } from "./preparation.js";
+import { loadTensors } from "./run/state.js";
+
+export async function* checkJob(request: RunRequest, device: Device): AsyncGenerator<GradientCheck> {
+  const { job, data, network, origin, slices } = await prepare(
+    request,
+    await loadJob(request.jobFile, request.overrides),
+  );
+  try {
+    const { seed, batchSize } = job.train;
+    const machine = await GradientMachine.create(network, device);
+    await loadTensors(machine, [...network.parameters, ...network.statistics], { tensors: origin.tensors, seed });
+    const count = sliceCapacity(data.train.count, batchSize, slices);
+    const { source, rows } = await data.train.pick({ seed, pass: 0 }, 0, count);
+    const batch = new BatchBuffer(count).fill(source, rows);
+    const step = await machine.compileTraining({ rows: count, longest: longestIn(batch), precision: "f32", seed });
+    yield* checkGradients(step, batch, {
+      step: 0,
+      firstRow: 0,
+      batchRows: count,
+      totals: network.totals(source.values, rows),
+    });
+  } finally {
+    await origin.tensors?.close();
+    await data.close();
+  }
+}
