@@ -1,4 +1,4 @@
-// The catalogue of layers and the job's JSON Schema, as the declarations in dist/ describe them.
+// The catalogue of layers, costs and evaluators, and the job's JSON Schema, as the declarations in dist/ describe them.
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
@@ -8,15 +8,23 @@ import { activations } from "../dist/gradientmachine/activations.js";
 import { jobSchema } from "../dist/trainer/job/schema.js";
 import { root } from "./tools.mjs";
 
-/** The options that every layer takes. */
-const COMMON = ["input", "activation"];
+/** The options that every layer, cost and evaluator takes. */
+const COMMON = {
+  layers: ["input", "activation"],
+  costs: ["label", "input", "weight", "rowWeight", "name"],
+  evaluators: ["name", "cost"],
+};
 
 /** Each file's path and text. */
 export async function generatedFiles() {
   // Draft 7 is the newest that all editors read.
   const schema = { title: "A scull job", ...z.toJSONSchema(jobSchema, { io: "input", target: "draft-7" }) };
-  const layers = layersOf(schema);
-  const page = await catalogue(layers);
+  const { layers, costs, evaluators } = typesIn(schema);
+  const page = catalogue(
+    await declared("layers", layers),
+    await declared("costs", costs),
+    await declared("evaluators", evaluators),
+  );
   shareCommonOptions(schema, layers);
   const files = { "docs/layers.md": page, "job.schema.json": JSON.stringify(schema) };
   const style = await resolveConfig(import.meta.filename);
@@ -25,18 +33,24 @@ export async function generatedFiles() {
   );
 }
 
-/** A schema that contains itself is written once, and referred to. */
-function layersOf(job) {
+/** The schema of each type of layer, cost and evaluator. One that contains itself is written once, and referred to. */
+function typesIn(job) {
   const resolve = (part) => {
     const reference = part.$ref ?? part.allOf?.[0].$ref;
     return reference ? resolve(job.definitions[reference.split("/").at(-1)]) : part;
   };
   const branches = (part) => (part.oneOf ?? part.anyOf)?.map(resolve).flatMap(branches) ?? [part];
-  return branches(resolve(resolve(job.properties.layers).additionalProperties));
+  const types = (part) => branches(resolve(part)).filter(({ properties }) => properties);
+  const { layers, cost, evaluators } = job.properties;
+  return {
+    layers: types(resolve(layers).additionalProperties),
+    costs: types(cost),
+    evaluators: types(resolve(evaluators).items),
+  };
 }
 
 function shareCommonOptions(job, layers) {
-  for (const name of COMMON) {
+  for (const name of COMMON.layers) {
     const option = layers[0].properties[name];
     job.definitions = { ...job.definitions, [name]: option };
     for (const { properties } of layers) {
@@ -45,67 +59,91 @@ function shareCommonOptions(job, layers) {
   }
 }
 
-/** By type. A layer's family is the file that exports it. */
-async function declarations() {
+/** Each of `schemas` with its declaration in `folder`. Its family is the file that exports it. */
+async function declared(folder, schemas) {
   const found = new Map();
-  for (const file of readdirSync(join(root, "gradientmachine/layers"))) {
+  for (const file of readdirSync(join(root, "gradientmachine", folder))) {
     const stem = file.replace(/\.ts$/, "");
     const family = stem[0].toUpperCase() + stem.slice(1).replaceAll("-", " ");
-    for (const [name, layer] of Object.entries(await import(`../dist/gradientmachine/layers/${stem}.js`))) {
-      if (layer.type === name) found.set(name, { ...layer, family });
+    for (const [name, part] of Object.entries(await import(`../dist/gradientmachine/${folder}/${stem}.js`))) {
+      if (part.type === name) found.set(name, { ...part, family });
     }
   }
-  return found;
+  return schemas.map((schema) => {
+    const type = schema.properties.type.const;
+    const own = Object.keys(schema.properties).filter((name) => name !== "type" && !COMMON[folder].includes(name));
+    return { family: "Others", ...found.get(type), type, schema, own };
+  });
 }
 
 const code = (text) => `\`${text}\``;
 const sentences = (...parts) => parts.filter(Boolean).join(" ");
+const links = (parts) => parts.map(({ type }) => `[${type}](#${type.toLowerCase()})`).join(", ");
+const table = (heads, rows) => [heads, heads.map(() => "-"), ...rows].map((row) => `|${row.join("|")}|`).join("\n");
 
-async function catalogue(schemas) {
-  const declared = await declarations();
-  const families = new Map();
-  for (const schema of schemas) {
-    const type = schema.properties.type.const;
-    const { family = "Others", ...layer } = declared.get(type) ?? {};
-    families.set(family, [...(families.get(family) ?? []), { ...layer, type, schema }]);
-  }
-  const link = ({ type }) => `[${type}](#${type.toLowerCase()})`;
-  const table = (heads, rows) => [heads, heads.map(() => "-"), ...rows].map((row) => `|${row.join("|")}|`).join("\n");
+function catalogue(layers, costs, evaluators) {
+  const families = [...new Set(layers.map(({ family }) => family))].map((name) => [
+    name,
+    layers.filter(({ family }) => family === name),
+  ]);
   return [
     "<!-- Written by `npm run docs` from the declarations in gradientmachine/. -->",
     "# Layers",
     "Every layer also takes `input` and `activation`, as [Jobs](jobs.md#layers) describes. It has one input unless it\n" +
       "says otherwise. An option of an image that is a pair is `[height, width]`, and one number stands for both.",
-    [...families].map(([family, layers]) => `- **${family}:** ${layers.map(link).join(", ")}`).join("\n"),
+    [...families, ["Costs", costs], ["Evaluators", evaluators]]
+      .map(([family, parts]) => `- **${family}:** ${links(parts)}`)
+      .join("\n"),
     "## Activations",
     table(
       ["Name", "Gives"],
       Object.entries(activations).map(([name, { description = "" }]) => [code(name), description]),
     ),
-    ...[...families].flatMap(([family, layers]) => [`## ${family}`, ...layers.flatMap(entry)]),
+    ...families.flatMap(([family, parts]) => [`## ${family}`, ...parts.flatMap(entry(aboutLayer))]),
+    "## Costs",
+    "A cost is a mean over the rows of the batch or, if its label is a sequence, over the tokens. With weights, it is\n" +
+      "divided by their sum. Every cost takes:",
+    optionList(costs[0].schema, COMMON.costs),
+    ...costs.flatMap(entry(aboutCost)),
+    "## Evaluators",
+    "A score is worked out over all rows at once, and weights play no part in it. Where it has no meaning, such as a\n" +
+      "ratio to zero, it is undefined (`null` in JSON). A type alone stands for its defaults. Every evaluator takes:",
+    optionList(evaluators[0].schema, COMMON.evaluators),
+    ...evaluators.flatMap(entry(aboutEvaluator)),
   ].join("\n\n");
 }
 
 const TAKES = { several: "Takes a list of inputs.", ids: "Takes ids.", sequence: "Takes a sequence." };
 
-function entry({ type, takes, inputs, tensors, schema: { description, properties, required } }) {
-  const options = Object.entries(properties).filter(([name]) => name !== "type" && !COMMON.includes(name));
-  const line = ([name, option]) => {
+const aboutLayer = ({ takes, inputs, tensors }) =>
+  sentences(
+    TAKES[takes],
+    inputs && `Inputs: ${code(`[${inputs.join(", ")}]`)}.`,
+    tensors && `Tensors: ${tensors.replaceAll("`", "").replaceAll(/(?<=^|, )\w+(?=,|$)/g, code)}.`,
+  );
+
+const aboutCost = ({ label, perSequence, ...rest }) =>
+  sentences(`Label: a ${label} ${perSequence ? "sequence" : "input"}.`, aboutLayer(rest));
+
+const aboutEvaluator = ({ needs, better }) =>
+  sentences(`Needs ${needs}.`, better && `${better === "higher" ? "Higher" : "Lower"} is better.`);
+
+const entry = (about) => (part) => [
+  `### ${part.type}`,
+  part.schema.description,
+  about(part),
+  optionList(part.schema, part.own),
+];
+
+function optionList({ properties, required }, names) {
+  const line = (name) => {
+    const option = properties[name];
     const value = typeof option.default === "object" ? JSON.stringify(option.default) : option.default;
     const stated = value !== undefined && `default ${code(value)}`;
     const status = required.includes(name) ? "required" : stated || "optional";
     return sentences(`- ${code(name)}: ${kindOf(option)}; ${status}.`, option.description);
   };
-  return [
-    `### ${type}`,
-    description,
-    sentences(
-      TAKES[takes],
-      inputs && `Inputs: ${code(`[${inputs.join(", ")}]`)}.`,
-      tensors && `Tensors: ${tensors.replaceAll("`", "").replaceAll(/(?<=^|, )\w+(?=,|$)/g, code)}.`,
-    ),
-    options.map(line).join("\n"),
-  ];
+  return names.map(line).join("\n");
 }
 
 const KINDS = { integer: "whole number", number: "number", boolean: "true or false", string: "text", array: "list" };
