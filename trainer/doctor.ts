@@ -44,6 +44,14 @@ const others: Record<string, () => t.Tensor[]> = {
     const x = input(301, 77);
     return [t.sum(t.square(x)), t.sum(x, [0]), ...withGradients(t.logSoftmax(x, 1), x)];
   },
+  recurrence() {
+    const [x, weight] = [input(5 * 6, 2 * 36), input(2 * 36, 36)];
+    const [states] = t.recur({ steps: 5, reverse: false }, [[5 * 6, 36]], ([state]) => {
+      const gates = t.add(x, t.mul(t.inner(state, weight), 0.2));
+      return [t.mul(t.sigmoid(t.slice(gates, 1, 0, 36)), t.tanh(t.slice(gates, 1, 36, 36)))];
+    });
+    return withGradients(states, x, weight);
+  },
   "bytes and random numbers": () => [t.div(new t.Variable([999], "u8"), 255), t.toFloat(t.hash(1, t.iota(999)))],
 };
 

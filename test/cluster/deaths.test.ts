@@ -1,7 +1,7 @@
 // When one process dies, the others end soon and say which it was, and the run can be resumed.
 import { describe, expect, test } from "vitest";
-import { type Command, Workspace } from "../support/cli.js";
-import { ENDLESS, heartFiles, resumesAsUnbroken, trainHere } from "../support/runs.js";
+import { type Command, hasSignals, Workspace } from "../support/cli.js";
+import { ENDLESS, factsOf, heartFiles, resumesAsUnbroken, trainHere } from "../support/runs.js";
 import { startServers, survivors } from "./support.js";
 
 const PROMISED_MS = 15_000;
@@ -32,6 +32,15 @@ describe("in a cluster that one command started", () => {
     expect(performance.now() - began).toBeLessThan(PROMISED_MS);
     expect(await survivors(processes)).toEqual([]);
     expect(await resumesAsUnbroken(work, out)).toBe(true);
+  });
+
+  test.runIf(hasSignals)("a signal to one child stops the run in order, as a failure that names it", async () => {
+    const { launcher, processes } = await launch("signalled");
+    const { pid } = processes.find(({ role }) => role === "pserver")!;
+    process.kill(pid, "SIGTERM");
+    expect(await launcher.fails(1)).toContain(`pserver 0 (pid ${pid}) was sent SIGTERM`);
+    const { step } = await launcher.event("stopped");
+    expect((await factsOf(work.path("signalled"), "checkpoint")).position.step).toBe(step);
   });
 
   test("a server that does not listen in time is given up on, by name", async () => {

@@ -21,10 +21,10 @@ function rangeOf(rank: number, batch: number): [number, number] {
 }
 
 const work = new Workspace({
-  "job.yaml": LINEAR_JOB.replace(/^data.*/, "data: { format: libsvm, train: part-*, split: files }").replace(
-    "batchSize: 28",
-    "batchSize: 50, shuffle: false",
-  ),
+  // With class weights, a batch's divisor depends on rows that only another trainer holds.
+  "job.yaml": LINEAR_JOB.replace(/^data.*/, "data: { format: libsvm, train: part-*, split: files }")
+    .replace("label: label", "label: label, classWeights: [1, 3]")
+    .replace("batchSize: 28", "batchSize: 50, shuffle: false"),
   "part-0": rows.slice(0, 1000).join(""),
   "part-1": rows.slice(1000).join(""),
   "part-2": "",

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { parseOverride, runJob, type RunRequest } from "../../dist/trainer/index.js";
 import { TensorFile } from "../../dist/trainer/run/safetensors.js";
 import { type Kind, openSaved } from "../../dist/trainer/run/saved.js";
+import { gathered } from "../../dist/trainer/run/state.js";
 import type { Event, Workspace } from "./cli.js";
 
 /** 50 steps with every kind of state: Adam's moments, decay, a schedule, clipping, dropout and a shuffle. */
@@ -47,6 +48,9 @@ export const heartFiles = {
 export const ENDLESS = "--set train.passes=1000000";
 
 interface Options extends Pick<RunRequest, "init" | "join"> {
+  device?: "cpu" | "webgpu";
+  /** Called with each event as it comes. */
+  watch?: (event: Event) => void;
   job?: string;
   set?: string[];
   reuse?: "resume" | "overwrite";
@@ -54,19 +58,19 @@ interface Options extends Pick<RunRequest, "init" | "join"> {
 
 /** As `scull train`, without the second that a new process takes. Paths are within `workspace`. */
 export async function trainHere(workspace: Workspace, out: string, options: Options = {}): Promise<Event[]> {
-  const { job = "job.yaml", set = [], reuse = "refuse", init, join } = options;
+  const { job = "job.yaml", set = [], reuse = "refuse", device = "cpu", init, join, watch } = options;
   const events: Event[] = [];
   await runJob(
     {
       jobFile: workspace.path(job),
       overrides: set.map(parseOverride),
-      device: "cpu",
+      device,
       threads: 1,
       out: { path: workspace.path(out), reuse },
       init: init && workspace.path(init),
       join,
     },
-    { report: (event) => events.push(event) },
+    { report: (event) => (events.push(event), watch?.(event)) },
   );
   return events;
 }
@@ -78,15 +82,20 @@ export async function factsOf<K extends Kind>(folder: string, kind: K) {
   return facts;
 }
 
-/** Every value in a run's model or checkpoint, as bytes. */
-async function valuesOf(folder: string, kind: Kind): Promise<Buffer> {
+/** The tensors of a run's model or checkpoint, by name. */
+export async function tensorsOf(folder: string, kind: Kind = "model"): Promise<Record<string, Float32Array>> {
   const file = await TensorFile.open(join(folder, `${kind}.safetensors`));
-  const chunks: Uint8Array[] = [];
-  for (const name of file.tensors.keys()) {
-    for await (const chunk of file.chunks(name)) chunks.push(new Uint8Array(chunk.buffer));
-  }
+  const tensors: Record<string, Float32Array> = {};
+  for (const name of file.tensors.keys()) tensors[name] = await gathered(file.chunks(name));
   await file.close();
-  return Buffer.concat(chunks);
+  return tensors;
+}
+
+async function valuesOf(folder: string, kind: Kind): Promise<Buffer> {
+  const tensors = Object.values(await tensorsOf(folder, kind));
+  return Buffer.concat(
+    tensors.map(({ buffer, byteOffset, byteLength }) => Buffer.from(buffer, byteOffset, byteLength)),
+  );
 }
 
 /** Whether two runs have the same bits in their weights and in their optimizers' state. */
