@@ -31,7 +31,7 @@ export type InputSpec =
 /** What a model demands of every row. `why` is for messages, such as "the rows of layer embed". */
 export type Constraint = { readonly input: string; readonly why: string } & (
   | { readonly below: number }
-  | { readonly atLeast: number }
+  | { readonly atLeast: number; readonly atMost?: number }
   /** The most tokens in a sequence. */
   | { readonly longest: number }
   /** Another sequence, with as many tokens. */

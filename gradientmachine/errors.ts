@@ -31,7 +31,7 @@ export class MisfitError extends ModelError {
 /** `found`, if it is one of `choices`, which are `kind`. */
 export function refer(path: Path, found: string, choices: readonly string[], kind: string): string {
   if (choices.includes(found)) return found;
-  const listed = choices.length <= 20 ? ` (${choices.join(", ")})` : "";
+  const listed = choices.length <= 20 ? ` (${choices.join(", ") || "there is none"})` : "";
   throw new ModelError(path, `expected ${kind}${listed}, found "${found}"`, { found, choices });
 }
 

@@ -21,7 +21,7 @@ export interface TensorSpec {
 export interface Bindings {
   readonly training: boolean;
   readonly seed: number;
-  isFrozen(layer: string): boolean;
+  isFrozen(tensor: string): boolean;
   parameter(spec: TensorSpec): t.Tensor;
   statistic(spec: TensorSpec, next?: (old: t.Tensor) => t.Tensor): t.Tensor;
 }
@@ -50,24 +50,24 @@ export class Graph {
   contextFor(name: string, path: Path, inputs: readonly Value[]): LayerContext & { readonly key: number } {
     const { bindings, feed } = this;
     const [{ items }] = inputs;
-    const [key, frozen] = [t.randomKey(bindings.seed, "noise", name), bindings.isFrozen(name)];
+    const key = t.randomKey(bindings.seed, "noise", name);
     const named = (part: string): string => `${name}.${part}`;
     return {
       ...items,
       name,
       key,
-      frozen,
       inputs,
       sequence: items.sequence,
       training: bindings.training,
       parameter: (part, shape, initializer) => bindings.parameter({ name: named(part), shape, initializer }),
       statistic: (part, shape, initializer, next) =>
-        bindings.statistic({ name: named(part), shape, initializer }, frozen ? undefined : next),
+        bindings.statistic({ name: named(part), shape, initializer }, next),
+      isFrozen: (part) => bindings.isFrozen(named(part)),
       noise: (shape) => items.noise(key, shape),
       constant: (shape, value) => feed.constant(shape, value),
       output: (part, tensor) => this.#values.set(named(part), { tensor, items }),
       demand: (constraint) => this.constraints.push(constraint),
-      refuse: refusing(...path),
+      refuse: refusingFor(name, path),
     };
   }
 
@@ -96,7 +96,7 @@ export class Graph {
   #formula({ name, path, sources, options }: Formula): Value {
     const definition = definitionOf(options);
     const given = sources.map((source) => this.value(source));
-    checkInputs(given, definition, refusing(...path));
+    checkInputs(given, definition, refusingFor(name, path));
     const inputs = definition.takes === "apart" ? given : this.together(given, `layer ${name} reads both`);
     const tensors = inputs.map(({ tensor }) => tensor);
     const tensor = definition.build(tensors, options, this.contextFor(name, path, inputs));
@@ -130,20 +130,26 @@ export class Graph {
       else t.recur({ steps: sequence.steps, reverse: options.reverse }, shapes, advance);
     } catch (error) {
       if (!(error instanceof t.LoopError)) throw error;
-      const culprit = step.find((node) => error.label === `layer ${node.name}`) ?? group;
+      const culprit = step.find((node) => `${error.label}.`.startsWith(`layer ${node.name}.`)) ?? group;
       throw new ModelError(culprit.path, "this layer works across tokens, so it cannot read what depends on a memory");
     }
     return this.value(group.output);
   }
 
   #remembered(memory: Memory, option: "of" | "start", expected: Items): t.Tensor {
-    const { tensor, items } = this.value(memory[option]!);
-    const describe = ({ sequence }: Items, row: string): string =>
-      `${row} for each ${sequence ? `token of ${sequence.input}` : "row"}`;
-    const [wanted, found] = [describe(expected, `[${memory.size}]`), describe(items, describeRow(tensor))];
+    const value = this.value(memory[option]!);
+    const describe = ({ sequence }: Items, row: string): string => `${row} for each ${sequence ? "token" : "row"}`;
+    const wanted = describe(expected, `[${memory.size}]`);
+    const found = describe(value.items, value.ids ? "ids" : describeRow(value.tensor));
     if (wanted !== found) throw new ModelError([...memory.path, option], `expected ${wanted}, found ${found}`);
-    return tensor;
+    return this.together([{ ...value, items: expected }, value], `${memory.name} remembers it`)[1].tensor;
   }
+}
+
+/** One line of a block stands for many layers, so its faults name the one. */
+function refusingFor(name: string, path: Path): Refuse {
+  const where = path[0] === "blocks" ? ` (in layer ${name})` : "";
+  return (option, message) => refusing(...path)(option, message + where);
 }
 
 function checkInputs(inputs: readonly Value[], { takes, takesIds, inputs: names }: Signature, refuse: Refuse): void {

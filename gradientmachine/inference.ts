@@ -52,14 +52,15 @@ async function score({ objectives, evaluators }: Network, forward: ForwardStep, 
     done += batch.rows;
   }
 
-  const scores = evaluators.map(({ name, objective: { label: spec, size, cost }, definition, options }, i) => {
-    const [observed, label] = [joined(seen[i].observed), joined(seen[i].label)];
-    const byRow = (): number[] => rowsOf(observed).flatMap((tokens, row) => Array.from(tokens, () => row));
-    const groups = seen[i].groups.length > 0 ? seen[i].groups : isSequence(spec) ? byRow() : undefined;
-    const names = spec.type === "class" ? spec.names : undefined;
-    const value = definition.score({ observed, label, groups, size, names, isAligned: cost.aligns }, options);
-    return [name, value === undefined || Number.isNaN(value) ? null : value] as const;
-  });
+  const scores = evaluators.map(
+    ({ name, objective: { label: spec, size, classNames: names, cost }, definition, options }, i) => {
+      const [observed, label] = [joined(seen[i].observed), joined(seen[i].label)];
+      const byRow = (): number[] => rowsOf(observed).flatMap((tokens, row) => Array.from(tokens, () => row));
+      const groups = seen[i].groups.length > 0 ? seen[i].groups : isSequence(spec) ? byRow() : undefined;
+      const value = definition.score({ observed, label, groups, size, names, isAligned: cost.aligns }, options);
+      return [name, value === undefined || Number.isNaN(value) ? null : value] as const;
+    },
+  );
   const cost = sumOf(costs.map(({ sum, total }, i) => (objectives[i].options.weight * sum) / (total || 1)));
   return { cost, ...Object.fromEntries(scores) };
 }

@@ -4,7 +4,7 @@ import { z } from "zod";
 import * as t from "../compute/index.js";
 import { ParameterLayout, treatmentSchema } from "../optimizers/index.js";
 import { type Batch, type Constraint, type InputSpec, isSequence } from "./batch.js";
-import { costSchema } from "./costs/index.js";
+import { type CostOptions, costSchema } from "./costs/index.js";
 import { ModelError, refer } from "./errors.js";
 import { type Evaluator, evaluatorOf, evaluatorSchema } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
@@ -69,29 +69,31 @@ export class Network {
     const readable = Object.keys(inputs).filter(
       (name) => !labels.has(name) || inputs[name].type === "dense" || isSequence(inputs[name]),
     );
-    const features = readable.filter(
-      (name) => inputs[name].type !== "class" && !costs.some(({ rowWeight }) => rowWeight === name),
-    );
-    const likely = features.length > 1 ? features.filter((name) => !labels.has(name)) : features;
-    this.#wiring = new Wiring(model.layers, model.blocks, readable, likely.length === 1 ? likely[0] : undefined);
+    this.#wiring = new Wiring(model.layers, model.blocks, readable, firstInput(inputs, costs, readable));
     this.#rules = new ParameterRules(model.parameters);
 
     this.objectives = costs.map(
       (cost, i) => new Objective(cost, Array.isArray(model.cost) ? ["cost", i] : ["cost"], inputs, this.#wiring),
     );
+    if (costs.every(({ weight }) => weight === 0))
+      throw new ModelError([...this.objectives[0].path, "weight"], "expected a cost with a weight above 0");
     this.#wiring.checkUse(this.objectives.flatMap(({ layers }) => layers));
     const names = this.objectives.map(({ name }) => name);
     this.evaluators = model.evaluators.map(evaluatorOf).map((evaluator, i) => {
-      const cost = refer(["evaluators", i, "cost"], evaluator.options.cost ?? names[0], names, "the name of a cost");
-      return { ...evaluator, objective: this.objectives[names.indexOf(cost)] };
+      const [{ cost }, path] = [evaluator.options, ["evaluators", i, "cost"]];
+      const chosen = cost === undefined ? 0 : names.indexOf(refer(path, cost, names, "the name of a cost"));
+      if (cost !== undefined && names.lastIndexOf(cost) > chosen)
+        throw new ModelError(path, `several costs are named ${cost}; give each its own \`name\``);
+      return { ...evaluator, objective: this.objectives[chosen] };
     });
 
     const { parameters, statistics } = this.#tryOut(sliceRows);
-    const isFrozen = ({ name }: TensorSpec): boolean => this.#rules.optionsOf(name).frozen === true;
+    const isFrozen = ({ name }: TensorSpec): boolean => this.#rules.isFrozen(name);
     this.parameters = parameters.filter((spec) => !isFrozen(spec));
     this.statistics = [...statistics, ...parameters.filter(isFrozen)];
     this.frozen = this.statistics.filter(isFrozen);
-    if (this.parameters.length === 0) throw new ModelError(["layers"], "expected a layer with weights to train");
+    if (parameters.length === 0) throw new ModelError(["layers"], "expected a layer with weights to train");
+    if (this.parameters.length === 0) throw new ModelError(["parameters"], "expected a tensor that is not frozen");
     this.layout = new ParameterLayout(
       this.parameters.map((spec) => ({ ...spec, treatment: treatmentSchema.parse(this.#rules.optionsOf(spec.name)) })),
     );
@@ -135,7 +137,8 @@ export class Network {
     const { training, seed } = tensors;
     const find = ({ name }: TensorSpec): t.Tensor => tensors.find(this.#rules.ownerOf(name));
     const statistic: Bindings["statistic"] = (spec, next) => {
-      if (next && this.#rules.ownerOf(spec.name) === spec.name) tensors.refresh?.(spec.name, next);
+      const changes = this.#rules.ownerOf(spec.name) === spec.name && !this.#rules.isFrozen(spec.name);
+      if (next && changes) tensors.refresh?.(spec.name, next);
       return find(spec);
     };
     return this.#graph(feed, { training, seed, parameter: find, statistic }, layers);
@@ -156,7 +159,7 @@ export class Network {
     bindings: Omit<Bindings, "isFrozen">,
     layers: readonly string[] = this.objectives.flatMap((objective) => objective.layers),
   ): Graph {
-    const isFrozen = (layer: string): boolean => this.#rules.optionsOf(layer).frozen === true;
+    const isFrozen = (tensor: string): boolean => this.#rules.isFrozen(tensor);
     return new Graph(this.#wiring.nodes, this.#wiring.ancestry(layers), feed, { ...bindings, isFrozen });
   }
 
@@ -176,7 +179,7 @@ export class Network {
       this.#checkEvaluators(objective, verdict, objective.labelIn(graph).tensor);
     }
     this.constraints.push(...graph.constraints);
-    this.#rules.check([...parameters, ...statistics]);
+    this.#rules.check(parameters, statistics);
 
     const own = (specs: TensorSpec[]): TensorSpec[] => specs.filter(({ name }) => this.#rules.ownerOf(name) === name);
     return {
@@ -192,11 +195,14 @@ export class Network {
       const path = ["evaluators", i];
       if (name === "cost" || this.evaluators.findIndex((other) => other.name === name) < i)
         throw new ModelError(path, `another score is named ${name} too; give this one a \`name\``);
-      if (!definition.observe(verdict, label, options) || (definition.ofSequences && !verdict.items.sequence))
+      const suits = definition.suits?.({ size: objective.size, names: objective.classNames }, options) ?? true;
+      if (!suits || !definition.observe(verdict, label, options) || (definition.ofSequences && !verdict.items.sequence))
         throw new ModelError(path, `${options.type} needs ${definition.needs}, but ${objective.summary}`);
-      const keys = Object.keys(this.inputs).filter((input) => isKey(this.inputs[input]) && !verdict.items.sequence);
-      if ("group" in options && options.group !== undefined)
-        refer([...path, "group"], options.group, keys, "an input of one class or id for each scored row");
+      if (!("group" in options) || options.group === undefined) continue;
+      if (verdict.items.sequence)
+        throw new ModelError([...path, "group"], "expected no group, since the tokens of each row are one already");
+      const keys = Object.keys(this.inputs).filter((input) => isKey(this.inputs[input]));
+      refer([...path, "group"], options.group, keys, "an input of one class or id for each row");
     }
   }
 
@@ -212,6 +218,18 @@ export class Network {
       );
     return cost.label === "class" && !cost.perSequence && reach.length > 0 && reach.every(([, to]) => to < 0);
   }
+}
+
+/** The only one of the `readable` inputs that a first layer could mean. It is a label only if there is nothing else. */
+function firstInput(inputs: Network["inputs"], costs: readonly CostOptions[], readable: string[]): string | undefined {
+  const labels = costs.map(({ label }) => label);
+  const others = Object.keys(inputs).filter(
+    (name) => !labels.includes(name) && !costs.some(({ rowWeight }) => rowWeight === name),
+  );
+  const likely = (others.length > 0 ? others : readable.filter((name) => labels.includes(name))).filter(
+    (name) => inputs[name].type !== "class",
+  );
+  return likely.length === 1 ? likely[0] : undefined;
 }
 
 const isKey = (spec: InputSpec): boolean =>

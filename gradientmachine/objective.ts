@@ -12,6 +12,12 @@ import type { Wiring } from "./wiring.js";
 /** A reading, with the items that it has a row for. */
 export type Verdict = Reading & { readonly items: Items };
 
+const KINDS = {
+  class: "a class input",
+  dense: "a dense input (or classes with `multiple`)",
+  ids: "ids or text",
+};
+
 export class Objective {
   readonly name: string;
   readonly cost: Cost;
@@ -41,10 +47,7 @@ export class Objective {
     const spec = this.label;
     const isClass = spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1);
     if (this.cost.label === "class" ? !isClass : spec.type !== "dense")
-      refuse(
-        "label",
-        `expected a ${this.cost.label} input for ${type}, found ${spec.type === "ids" ? "ids" : `a ${spec.type} one`}`,
-      );
+      refuse("label", `expected ${KINDS[this.cost.label]} for ${type}, found ${KINDS[spec.type]}`);
     this.size = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
     if (isClass && this.size < 2) refuse("label", `expected at least 2 classes, but ${this.#held}`);
 
@@ -70,6 +73,10 @@ export class Objective {
     return this.#countsTokens || this.#classWeights !== undefined || this.options.rowWeight !== undefined;
   }
 
+  get classNames(): readonly string[] | undefined {
+    return this.label.type === "class" ? this.label.names : undefined;
+  }
+
   /** For messages. */
   get summary(): string {
     return `the cost is ${this.options.type}, and ${this.#held}`;
@@ -80,7 +87,8 @@ export class Objective {
   }
 
   get #held(): string {
-    return `${this.options.label} has ${this.size} ${this.label.type === "dense" ? "values" : "classes"}`;
+    const [one, several] = this.label.type === "dense" ? ["value", "values"] : ["class", "classes"];
+    return `${this.options.label} has ${this.size} ${this.size === 1 ? one : several}`;
   }
 
   /** This needs no label. */
@@ -101,10 +109,11 @@ export class Objective {
         draw: (count, draw) => graph.feed.draw(context.key, count, draw),
         expectLabelSize: (size) =>
           size === this.size || this.#refuse("type", `${type} cannot be used here: ${this.#held}`),
-        expectSize: (size) => {
+        expectSize: (size, besides) => {
           const wrong = outputs.findIndex(({ shape }) => shape[1] !== size);
           if (wrong < 0) return;
-          const message = `expected an output of [${size}] for ${type}, since ${this.#held}, found ${describeRow(outputs[wrong])}`;
+          const why = besides ? `${this.#held} besides ${besides}` : this.#held;
+          const message = `expected an output of [${size}] for ${type}, since ${why}, found ${describeRow(outputs[wrong])}`;
           const { path, options } = this.wiring.nodeOf(this.layers[wrong]);
           // Other layers have no `size`, or mean their window by it.
           throw new ModelError(options.type === "fc" ? [...path, "size"] : path, message);
@@ -161,6 +170,9 @@ export class Objective {
     const { type, label: input, rowWeight } = this.options;
     const why = `the label of ${type}`;
     const found: Constraint[] = this.label.type === "ids" ? [{ input, below: this.size, why }] : [];
+    const { labelsUpTo } = this.cost;
+    if (labelsUpTo !== undefined && this.label.type === "dense")
+      found.push({ input, atLeast: 0, atMost: labelsUpTo * this.label.divideBy, why });
     if (rowWeight !== undefined) found.push({ input: rowWeight, atLeast: 0, why: "a row's weight" });
     if (!sequence || sequence.input === input) return found;
     return [

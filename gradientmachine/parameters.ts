@@ -1,7 +1,7 @@
 // The job's `parameters`: how particular tensors start and are trained.
 
 import { z } from "zod";
-import { product } from "../compute/index.js";
+import { product, type Shape } from "../compute/index.js";
 import { treatmentShape } from "../optimizers/index.js";
 import { ModelError, refer } from "./errors.js";
 import type { TensorSpec } from "./graph.js";
@@ -12,13 +12,15 @@ const spread = z.number().min(0);
 const initializerSchema = z.discriminatedUnion("type", [
   z.strictObject({ type: z.literal("constant"), value: z.number().default(0) }),
   z.strictObject({ type: z.literal("normal"), mean: z.number().default(0), deviation: spread.default(1) }),
-  z.strictObject({ type: z.literal("uniform"), low: z.number().default(0), high: z.number().default(1) }),
+  z
+    .strictObject({ type: z.literal("uniform"), low: z.number().default(0), high: z.number().default(1) })
+    .refine(({ low, high }) => low <= high, "expected low to be at most high, which is 1 by default"),
   z
     .strictObject({ type: z.literal("xavier"), gain: spread.default(1) })
-    .describe("Uniform on ±gain·√(6 / (fanIn + fanOut))."),
+    .describe("Uniform on ±gain·√(6 / (fanIn + fanOut)). It leaves vectors, such as biases, as they are."),
   z
     .strictObject({ type: z.literal("kaiming"), gain: spread.default(Math.SQRT2) })
-    .describe("Normal, with a deviation of gain / √fanIn."),
+    .describe("Normal, with a deviation of gain / √fanIn. It leaves vectors, such as biases, as they are."),
 ]);
 
 const optionsSchema = z.strictObject({
@@ -34,6 +36,10 @@ export const parametersSchema = z
   .default({})
   .describe("By the name of a tensor, a layer or a block, in which * stands for any text. Later entries win.");
 
+/** A vector has no fan-in. */
+const initializes = ({ initializer }: Options, shape: Shape): boolean =>
+  initializer !== undefined && (shape.length > 1 || !["xavier", "kaiming"].includes(initializer.type));
+
 export class ParameterRules {
   readonly #rules: { key: string; pattern: RegExp; options: Options }[];
 
@@ -44,9 +50,12 @@ export class ParameterRules {
     });
   }
 
-  /** For a tensor or a layer. */
   optionsOf(name: string): Options {
     return this.#rules.reduce((all, { pattern, options }) => (pattern.test(name) ? { ...all, ...options } : all), {});
+  }
+
+  isFrozen(name: string): boolean {
+    return this.optionsOf(this.ownerOf(name)).frozen === true;
   }
 
   /** The tensor that stands in for `name`, which is mostly itself. */
@@ -56,7 +65,8 @@ export class ParameterRules {
   }
 
   initializerOf({ name, shape, initializer }: TensorSpec): Initializer {
-    const chosen = this.optionsOf(name).initializer;
+    const chosen = this.#rules.findLast(({ pattern, options }) => pattern.test(name) && initializes(options, shape))
+      ?.options.initializer;
     const [fanIn, fanOut] = [product(shape.slice(1)), shape[0] * product(shape.slice(2))];
     switch (chosen?.type) {
       case undefined:
@@ -74,26 +84,57 @@ export class ParameterRules {
     }
   }
 
-  /** Refuses an entry that names none of the model's `tensors`, or that shares what cannot be shared. */
-  check(tensors: readonly TensorSpec[]): void {
+  /** Refuses an entry that names none of the model's tensors, shares what cannot be shared, or would change nothing. */
+  check(parameters: readonly TensorSpec[], statistics: readonly TensorSpec[]): void {
+    const tensors = [...parameters, ...statistics];
     const names = tensors.map(({ name }) => name);
     const layers = new Set(names.map((name) => name.slice(0, name.lastIndexOf("."))));
     for (const { key, pattern } of this.#rules) {
       if (!names.some((name) => pattern.test(name)))
         refer(["parameters", key], key, [...layers, ...names], "a tensor, or a layer that has one");
     }
-    const own = tensors.filter(({ name }) => this.ownerOf(name) === name);
-    for (const { name, shape } of tensors.filter((tensor) => !own.includes(tensor))) {
+    this.#checkSharing(parameters, "parameter");
+    this.#checkSharing(statistics, "statistic");
+
+    for (const { key, pattern, options } of this.#rules) {
+      const obstacle = (option: string, tensor: TensorSpec): string | undefined => {
+        const owner = this.ownerOf(tensor.name);
+        if (option === "sameAs")
+          return tensor.name.replace(pattern, () => options.sameAs!) === tensor.name
+            ? "would be the same as itself"
+            : undefined;
+        if (owner !== tensor.name) return `has the values of ${owner}; set this there`;
+        if (option !== "frozen" && statistics.includes(tensor))
+          return "is a statistic, which can only be frozen or shared";
+        return option === "initializer" && !initializes(options, tensor.shape)
+          ? "is a vector, which has no fan-in"
+          : undefined;
+      };
+      const named = tensors.filter(({ name }) => pattern.test(name));
+      const idle = Object.keys(options).find((option) => named.every((tensor) => obstacle(option, tensor)));
+      if (idle)
+        throw new ModelError(
+          ["parameters", key, idle],
+          `this would change nothing, since ${named[0].name} ${obstacle(idle, named[0])}`,
+        );
+    }
+  }
+
+  #checkSharing(tensors: readonly TensorSpec[], kind: string): void {
+    const shapes = new Map(tensors.map(({ name, shape }) => [name, shape.join(", ")]));
+    const names = [...shapes.keys()];
+    for (const [name, shape] of shapes) {
+      const owner = this.ownerOf(name);
+      if (owner === name) continue;
       const path = ["parameters", this.#sharing(name)!.key, "sameAs"];
-      const owner = refer(
-        path,
-        this.ownerOf(name),
-        own.map((tensor) => tensor.name),
-        `a tensor of its own for ${name}`,
-      );
-      const other = own.find((tensor) => tensor.name === owner)!.shape;
-      if (other.join() !== shape.join())
-        throw new ModelError(path, `${name} is [${shape.join(", ")}], but ${owner} is [${other.join(", ")}]`);
+      refer(path, owner, names, `a ${kind} for ${name}`);
+      if (this.ownerOf(owner) !== owner)
+        throw new ModelError(
+          path,
+          `expected a tensor with its own values, but ${owner} has those of ${this.ownerOf(owner)}`,
+        );
+      if (shapes.get(owner) !== shape)
+        throw new ModelError(path, `${name} is [${shape}], but ${owner} is [${shapes.get(owner)}]`);
     }
   }
 

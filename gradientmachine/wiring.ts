@@ -49,6 +49,8 @@ export class Wiring {
   readonly nodes: readonly Node[];
   /** The names of all that a node gives, with the names that each directly depends on. */
   readonly #sources = new Map<string, readonly string[]>();
+  /** The same names, in order, so that those inside a layer are a run. */
+  readonly names: string[] = [];
   /** The nodes and memories, each of which must be read. */
   readonly #declared: Wired[] = [];
 
@@ -61,10 +63,6 @@ export class Wiring {
   ) {
     const names = new Map(inputs.map((name) => [name, name]));
     this.nodes = this.#wire(layers, { prefix: "", path: ["layers"], names, blocks: Object.keys(blocks) }, first);
-  }
-
-  get names(): string[] {
-    return [...this.#sources.keys()];
   }
 
   /** The node that gives `name`, or the group that holds it. */
@@ -92,7 +90,9 @@ export class Wiring {
     return Object.entries(layers).flatMap(([own, options]): Node[] => {
       const [name, path] = [scope.prefix + own, [...scope.path, own]];
       if (scope.names.has(own)) throw new ModelError(path, "an input or an earlier layer has this name too");
-      if (this.#sources.size > MAX_LAYERS) throw new ModelError(path, `expected at most ${MAX_LAYERS} layers in all`);
+      const before = this.names.length;
+      if (before > MAX_LAYERS)
+        throw new ModelError(["layers", name.split(".")[0]], `expected at most ${MAX_LAYERS} layers in all`);
       if ((options.input ?? previous) === undefined)
         throw new ModelError([...path, "input"], "expected the first layer to name its input");
       const written = [options.input ?? []].flat().map((source) => resolve([...path, "input"], source, scope));
@@ -102,9 +102,7 @@ export class Wiring {
         options.type === "block"
           ? this.#expand(wired, options, scope)
           : [options.type === "recurrentGroup" ? this.#group(wired, options, scope) : this.#formula(wired, options)];
-      const node = nodes.at(-1)!;
-      const inside = this.names.filter((other) => other.startsWith(`${node.name}.`));
-      for (const full of [name, ...inside]) scope.names.set(own + full.slice(name.length), full);
+      for (const full of this.names.slice(before)) scope.names.set(own + full.slice(name.length), full);
       previous = name;
       return nodes;
     });
@@ -112,14 +110,17 @@ export class Wiring {
 
   #formula(wired: Wired, options: FormulaOptions): Formula {
     this.#declare(wired, wired.sources);
-    for (const output of definitionOf(options).outputs ?? [])
-      this.#sources.set(`${wired.name}.${output}`, [wired.name]);
+    for (const output of definitionOf(options).outputs ?? []) this.#name(`${wired.name}.${output}`, [wired.name]);
     return { ...wired, options };
   }
 
   #expand(wired: Wired, options: BlockOptions, outer: Scope): Node[] {
     const { path } = wired;
-    const block = refer([...path, "block"], options.block, outer.blocks, "a block that is defined earlier");
+    const block = refer([...path, "block"], options.block, Object.keys(this.blocks), "one of the job's blocks");
+    if (!outer.blocks.includes(block)) {
+      const message = `expected a block that is defined before this one, so that none holds itself, found "${block}"`;
+      throw new ModelError([...path, "block"], message);
+    }
     const { inputs } = this.blocks[block];
     if (wired.sources.length !== inputs.length) {
       const message = `expected the inputs [${inputs.join(", ")}] of block ${block}, found ${wired.sources.length}`;
@@ -152,7 +153,7 @@ export class Wiring {
       if (scope.names.has(own)) throw new ModelError([...path, "memories", own], "an earlier layer has this name too");
       scope.names.set(own, prefix + own);
     }
-    const known = new Set(scope.names.keys());
+    const [known, before] = [new Set(scope.names.keys()), this.names.length];
     const step = this.#wire(options.step, scope, wired.sources[0]);
     const inStep = (at: Path, name: string): string =>
       prefix +
@@ -172,15 +173,19 @@ export class Wiring {
     for (const memory of memories)
       this.#declare({ ...memory, sources: [] }, [memory.of, ...(memory.start ? [memory.start] : [])]);
     // Whoever reads a part of the group needs all of it to run.
-    for (const name of this.names.filter((other) => other.startsWith(prefix)))
-      this.#sources.set(name, [...this.#sources.get(name)!, wired.name]);
+    for (const name of this.names.slice(before)) this.#sources.set(name, [...this.#sources.get(name)!, wired.name]);
     this.#declare(wired, [...wired.sources, output]);
     return { ...wired, options, memories, step, output };
   }
 
   #declare(wired: Wired, sources: readonly string[]): void {
     this.#declared.push(wired);
-    this.#sources.set(wired.name, sources);
+    this.#name(wired.name, sources);
+  }
+
+  #name(name: string, sources: readonly string[]): void {
+    this.names.push(name);
+    this.#sources.set(name, sources);
   }
 }
 
@@ -201,7 +206,11 @@ function instantiate(name: string, block: BlockDefinition, given: BlockOptions["
     return values.get(value.slice(1));
   };
   const layers = fill(block.layers);
-  for (const argument of Object.keys(given)) refer([...at, argument], argument, [...used], `an argument of ${name}`);
+  const expectArguments = (some: object, ...path: Path): void => {
+    for (const key of Object.keys(some)) refer([...path, key], key, [...used], `an argument of ${name}`);
+  };
+  expectArguments(block.defaults, "blocks", name, "defaults");
+  expectArguments(given, ...at);
   const missing = [...used].find((argument) => !values.has(argument));
   if (missing !== undefined) throw new ModelError(at, `expected a value for ${missing}, an argument of block ${name}`);
 

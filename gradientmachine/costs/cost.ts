@@ -28,8 +28,8 @@ export interface Reading {
 export interface CostContext extends LayerContext {
   /** The label's classes, or its values. */
   readonly size: number;
-  /** Refuses an output of another size. */
-  expectSize(size: number): void;
+  /** Refuses an output of another size. `besides` is what it holds that the label does not. */
+  expectSize(size: number, besides?: string): void;
   expectLabelSize(size: number): void;
   /** The same ids for every slice of a step. */
   draw(count: number, draw: (random: t.Random) => number): Ids;
@@ -37,6 +37,8 @@ export interface CostContext extends LayerContext {
 
 export interface CostSignature {
   readonly label: "class" | "dense";
+  /** The largest value of a dense label that is never negative. */
+  readonly labelsUpTo?: number;
   /** The layers that it compares, if more than one. */
   readonly inputs?: readonly string[];
   /** Needs sequences, and is then a mean over their `tokens` or `rows`. Others are a mean over the output's items. */
@@ -47,7 +49,11 @@ export interface CostSignature {
   readonly applies?: Activation;
 }
 
-export const classWeights = z.array(z.number().min(0)).optional().describe("One for each class, in order.");
+export const classWeights = z
+  .array(z.number().min(0))
+  .refine((weights) => weights.some((weight) => weight > 0), "expected a weight above 0")
+  .optional()
+  .describe("One for each class, in order.");
 
 const common = {
   label: z.string().describe("The input that holds the right answers."),

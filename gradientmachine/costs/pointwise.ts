@@ -54,12 +54,13 @@ export const multiLabel = defineCost({
   type: "multiLabel",
   description: "The mean over labels of binary cross entropy, from a logit for each. A label is 0, 1 or in between.",
   label: "dense",
+  labelsUpTo: 1,
   applies: "sigmoid",
   options: {},
   read([logits], _, cost) {
     cost.expectSize(cost.size);
     const loss: Reading["loss"] = (label) => t.mean(t.sub(t.softplus(logits), t.mul(logits, label.tensor)), [1]);
-    return { loss, output: t.sigmoid(logits), marks: logits };
+    return { loss, output: t.sigmoid(logits), marks: logits, score: cost.size === 1 ? logits : undefined };
   },
 });
 

@@ -11,6 +11,7 @@ export const rank = defineCost({
     "RankNet's, on a pair's two scores. The label is 1 if the left should rank higher, 0 if the right, or in between. " +
     "The prediction is the probability of the first.",
   label: "dense",
+  labelsUpTo: 1,
   inputs: ["left", "right"],
   options: {},
   read([left, right], _, cost) {
@@ -29,9 +30,12 @@ export const rank = defineCost({
 export const lambda = defineCost({
   type: "lambda",
   description:
-    "LambdaRank's (Burges, 2010). A row is a query, and its tokens are documents, each with a score and a relevance. " +
-    "Each pair's logistic loss is weighted by how much swapping the two would change the NDCG.",
+    "LambdaRank's (Burges, 2010). A row is a query, and its tokens are documents, each with a score and a relevance " +
+    "from 0 to 100. Each pair's logistic loss is weighted by how much swapping the two would change the NDCG. " +
+    "The mean is over queries.",
   label: "dense",
+  // Gains of 2^relevance, and their sums, must stay within float32.
+  labelsUpTo: 100,
   perSequence: "rows",
   options: { cutoff: count.optional().describe("The places that NDCG counts. By default, all.") },
   read([score], { cutoff = 2 ** 31 }, cost) {

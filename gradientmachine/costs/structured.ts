@@ -84,14 +84,15 @@ export const ctc = defineCost({
   type: "ctc",
   description:
     "Connectionist temporal classification (Graves and others, 2006), on logits for the blank and then each class at " +
-    "each frame. A row's loss is divided by its label's length. It predicts each frame's likeliest symbol, less repeats and blanks.",
+    "each frame. A row's loss is divided by its label's length, and the mean is over rows. A row with too few frames for its " +
+    "label is a bad row. It predicts each frame's likeliest symbol, less repeats and blanks.",
   label: "class",
   perSequence: "rows",
   aligns: true,
   applies: "softmax",
   options: {},
   read([logits], _, cost) {
-    cost.expectSize(cost.size + 1);
+    cost.expectSize(cost.size + 1, "the blank");
     const frames = cost.sequence!;
     const logProbabilities = t.logSoftmax(logits, 1);
     return {

@@ -32,11 +32,13 @@ const common = {
 export interface Definition<Type extends string, Options> {
   readonly type: Type;
   readonly description: string;
-  /** What the cost must be, in words, if `observe` finds nothing. */
+  /** What the cost must be, in words, if `observe` finds nothing or the label does not `suit`. */
   readonly needs: string;
   readonly ofSequences?: boolean;
   /** Which scores are better, if that is a direction. */
   readonly better?: "higher" | "lower";
+  /** False for a label that would give the same score to every model. */
+  suits?(label: Pick<Evidence, "size" | "names">, options: Options): boolean;
   /** [items, width], or undefined if this is not for such a cost. */
   observe(reading: Reading, label: Tensor, options: Options): Tensor | undefined;
   /** Undefined where the score has no meaning. */

@@ -21,9 +21,10 @@ export const accuracy = defineEvaluator({
 export const topK = defineEvaluator({
   type: "topK",
   description: "The share whose label is among the `k` likeliest classes. Its score is named top5 and so on.",
-  needs: PROBABILITIES,
+  needs: `${PROBABILITIES}, and more than k classes`,
   better: "higher",
   options: { k: count.default(5) },
+  suits: ({ size }, { k }) => k < size,
   observe({ logProbabilities: all }, label, { k }) {
     if (!all) return undefined;
     const own = pick(all, label);
@@ -117,7 +118,7 @@ function defineByTally<const Type extends string>(
       if (evidence.observed.values.some((found) => !(found < Math.max(2, evidence.size)))) return undefined;
       const isMultiple = evidence.observed.width === evidence.size;
       const all = tallies(evidence, isMultiple);
-      if (!average && !isMultiple && all.length === 2) return measure(all[1]);
+      if (!average && all.length === (isMultiple ? 1 : 2)) return measure(all.at(-1)!);
       const total = (count: (tally: Tally) => number): number => sumOf(all.map(count));
       if (average === "micro")
         return measure({

@@ -73,14 +73,16 @@ export const auc = defineEvaluator({
 
 export const pnpair = defineEvaluator({
   type: "pnpair",
-  description: "Within groups, the pairs that are scored in their labels' order over those in the other order.",
+  description:
+    "Within groups, the pairs that are scored in their labels' order over those in the other order, or over 1 if " +
+    "there are none. Tied scores count as neither.",
   needs: SCORES,
   better: "higher",
   options: { group },
   observe: ({ score }) => score,
   score(evidence) {
-    const { agree, disagree } = pairsIn(evidence);
-    return ratio(agree, disagree);
+    const { agree, disagree, tied } = pairsIn(evidence);
+    return agree + disagree + tied > 0 ? agree / Math.max(1, disagree) : undefined;
   },
 });
 
@@ -94,6 +96,7 @@ export const ndcg = defineEvaluator({
   observe: ({ score }) => score,
   score(evidence, { cutoff = Infinity }) {
     const [scores, labels] = [evidence.observed.values, evidence.label.values];
+    if (scores.some(Number.isNaN)) return undefined;
     const gainBy = (keys: Float32Array, items: Uint32Array): number => {
       // Of equal scores the worse comes first, so that a constant model gains nothing from the file's order.
       const sorted = items.toSorted((a, b) => keys[b] - keys[a] || labels[a] - labels[b]);

@@ -4,7 +4,10 @@ import { range } from "../../compute/index.js";
 import { collapse } from "../costs/index.js";
 import { defineEvaluator, f1Of, ratio, rowsOf, sumOf } from "./evaluator.js";
 
-/** Each chunk, as "first end kind". A tag is O, or one of B, I, E, S, L and U with an optional -KIND. */
+/** A tag within a chunk: its place there, and the chunk's kind if it has one. */
+const TAG = /^([BIESLU])(?:[-_](.+))?$/;
+
+/** Each chunk, as "first end kind". */
 function chunksOf(tags: readonly string[]): string[] {
   const chunks: string[] = [];
   let open: { first: number; kind: string } | undefined;
@@ -13,7 +16,7 @@ function chunksOf(tags: readonly string[]): string[] {
     open = undefined;
   };
   for (const [i, tag] of tags.entries()) {
-    const [, place, kind = ""] = /^([BIESLU])(?:[-_](.+))?$/.exec(tag) ?? [];
+    const [, place, kind = ""] = TAG.exec(tag) ?? [];
     if (!place || "BSU".includes(place) || kind !== open?.kind) close(i);
     if (place) open ??= { first: i, kind };
     if (place && "ESLU".includes(place)) close(i + 1);
@@ -26,10 +29,11 @@ export const chunkF1 = defineEvaluator({
   type: "chunkF1",
   description:
     "The F1 of whole chunks, as CoNLL scores them. Tags are IOB, IOE, IOBES or BILOU, such as B-PER; any other is outside.",
-  needs: "a classifier of tokens",
+  needs: "a classifier of tokens, with tags such as B-PER",
   ofSequences: true,
   better: "higher",
   options: {},
+  suits: ({ names = [] }) => names.some((name) => TAG.test(name)),
   observe: ({ choice }) => choice,
   score({ observed, label, names = [] }) {
     const tally = { right: 0, predicted: 0, actual: 0 };

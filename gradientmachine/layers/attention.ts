@@ -114,7 +114,9 @@ export const selfAttention = defineLayer({
 
 export const crossAttention = defineLayer({
   type: "crossAttention",
-  description: "Multi-head attention of a row, or of each token of a sequence, to another sequence.",
+  description:
+    "Multi-head attention of a row, or of each token of a sequence, to another sequence. For the memory of a " +
+    "recurrent group, use `attention`.",
   takes: "apart",
   inputs: ["query", "sequence"],
   tensors: HEAD_TENSORS,

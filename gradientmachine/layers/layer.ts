@@ -28,8 +28,6 @@ export const standardNormal: Initializer = (random) => random.normal();
 export interface LayerContext {
   readonly name: string;
   readonly training: boolean;
-  /** Whether the job has frozen this layer, whose statistics then stay as they are too. */
-  readonly frozen: boolean;
   readonly inputs: readonly Value[];
   /** These describe the first axis of the layer's first input. */
   readonly present: Items["present"];
@@ -39,6 +37,8 @@ export interface LayerContext {
   parameter(name: string, shape: Shape, initializer: Initializer): Tensor;
   /** A tensor that is saved with the weights, and that training replaces with `next(old)` after each batch. */
   statistic(name: string, shape: Shape, initializer: Initializer, next?: (old: Tensor) => Tensor): Tensor;
+  /** Whether the job keeps this tensor of the layer as it starts. */
+  isFrozen(name: string): boolean;
   /** Uniform on [0, 1], by seed, step, layer and place in the global batch, whoever computes that row. */
   noise(shape: Shape): Tensor;
   /** Numbers that the host works out once. */

@@ -20,7 +20,7 @@ export const batchNorm = defineLayer({
   },
   build([x], { momentum, epsilon }, layer) {
     const shape = x.shape.slice(-1);
-    const learns = layer.training && !layer.frozen;
+    const learns = layer.training && !(layer.isFrozen("running_mean") && layer.isFrozen("running_var"));
     if (learns && x.size === shape[0] && !layer.sequence) {
       layer.refuse(
         "type",

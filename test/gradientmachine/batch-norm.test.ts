@@ -2,17 +2,28 @@
 import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { describeOnDevices } from "../support/devices.js";
-import { dense, machineWith, networkOf, normals, outputsOf, relativeError } from "./support.js";
+import {
+  chunks,
+  scoresOf,
+  trainingOn,
+  dense,
+  machineWith,
+  networkOf,
+  normals,
+  outputsOf,
+  relativeError,
+} from "./support.js";
 
 const [ROWS, CHANNELS, PLACES] = [4, 2, 6];
 const [MOMENTUM, EPSILON] = [0.25, 0.5];
 const first = { weight: [2, -1], bias: [0.5, 3], running_mean: [1, -2], running_var: [4, 0.25] };
 
-const network = networkOf({
+const model = {
   inputs: { x: dense(CHANNELS, 2, 3), label: dense(CHANNELS, 2, 3) },
   layers: { norm: { type: "batchNorm", momentum: MOMENTUM, epsilon: EPSILON } },
   cost: "squaredError",
-});
+};
+const network = networkOf(model);
 const tensors = Object.fromEntries(Object.entries(first).map(([name, values]) => [`norm.${name}`, values]));
 const channelOf = (i: number) => Math.floor(i / PLACES) % CHANNELS;
 /** So far from 0 that the mean of the squares less the square of the mean would lose the variance. */
@@ -47,6 +58,19 @@ describeOnDevices("batchNorm", (device) => {
     const batch = { values: { ...values, x: x.map(() => 3e38) }, rows: ROWS };
     expect(await statisticsAfter(batch, 0)).toEqual([first.running_mean, first.running_var]);
   });
+
+  test.for(["norm", "norm.*", "*.running_*"])(
+    "trains by its running statistics, and keeps them, if %s is frozen",
+    async (key) => {
+      const layers = { ...model.layers, out: { type: "scaleShift", bias: false } };
+      const frozen = networkOf({ ...model, layers, parameters: { [key]: { frozen: true } } });
+      const machine = await machineWith(frozen, device(), { ...tensors, "out.weight": [1] });
+      const rows = chunks([...x], CHANNELS * PLACES).map((row) => ({ x: row, label: row.map(() => 0) }));
+      const { cost } = await trainingOn(machine, rows);
+      expect(relativeError([cost], [(await scoresOf(machine, rows)).cost!])).toBeLessThan(1e-6);
+      expect([...(await device().read(machine.statistics.get("norm.running_mean")!))]).toEqual(first.running_mean);
+    },
+  );
 
   test("normalises by the running statistics outside training", async () => {
     const predict = outputsOf(await machineWith(network, device(), tensors), ROWS);

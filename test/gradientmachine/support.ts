@@ -1,4 +1,5 @@
 // Small models, seeded values for them, and their training step on a device.
+import { expect } from "vitest";
 import { z } from "zod";
 import * as t from "../../dist/compute/index.js";
 import {
@@ -6,9 +7,11 @@ import {
   GradientMachine,
   type InputSpec,
   isSequence,
+  longestIn,
   modelShape,
   Network,
   predictor,
+  scorer,
 } from "../../dist/gradientmachine/index.js";
 
 export const dense = (...shape: number[]): InputSpec => ({ type: "dense", shape, dtype: "float32", divideBy: 1 });
@@ -60,6 +63,51 @@ export function randomRows({ inputs }: Network, rows: number): Batch["values"] {
   return Object.fromEntries(values);
 }
 
+/** By input: a number, a row's numbers, or a sequence of either. */
+export type Row = Record<string, number | number[] | number[][]>;
+
+/** A batch with room for `room` rows. What it leaves over holds the first row, which must count for nothing. */
+export function batchOf({ inputs }: Network, rows: Row[], room = rows.length): Batch {
+  const values = Object.entries(inputs).map(([name, input]) => {
+    const Values = input.type === "dense" ? Float32Array : Uint32Array;
+    const flat = (some: Row[]) => Values.from(some.flatMap((row) => [row[name]].flat(2)));
+    if (!isSequence(input)) return [name, flat(t.range(room).map((i) => rows[i] ?? rows[0]))];
+    const width = input.type === "dense" ? t.product(input.shape) : 1;
+    const starts = Uint32Array.from({ length: rows.length + 1 }, (_, i) => flat(rows.slice(0, i)).length / width);
+    return [name, { values: flat(rows), starts, width }];
+  });
+  return { values: Object.fromEntries(values), rows: rows.length };
+}
+
+export const chunks = <T>(items: T[], size: number): T[][] =>
+  t.range(Math.ceil(items.length / size)).map((i) => items.slice(i * size, (i + 1) * size));
+
+export const sum = (values: number[]) => values.reduce((a, b) => a + b, 0);
+export const mean = (values: number[]) => sum(values) / values.length;
+
+export const scoresOf = (machine: GradientMachine, rows: Row[], batchSize = 2) =>
+  scorer(machine, batchSize)(chunks(rows, batchSize).map((some) => batchOf(machine.network, some, batchSize)));
+
+/** The cost of one batch in training and its gradients by name, added up over slices of two rows. */
+export async function trainingOn(machine: GradientMachine, rows: Row[], step = 0) {
+  const { network } = machine;
+  const whole = batchOf(network, rows);
+  const compiled = await machine.compileTraining({ rows: 2, longest: longestIn(whole), precision: "f32", seed: 0 });
+  const totals = network.totals(whole.values, t.range(rows.length));
+  const gradients: Record<string, number[]> = {};
+  for (const [i, slice] of chunks(rows, 2).entries()) {
+    await compiled.run(batchOf(network, slice, 2), { step, firstRow: 2 * i, batchRows: rows.length, totals });
+    for (const parameter of network.layout.parameters) {
+      const before = gradients[parameter.name];
+      gradients[parameter.name] = Array.from(
+        await compiled.gradients.read(parameter),
+        (x, j) => x + (before?.[j] ?? 0),
+      );
+    }
+  }
+  return { cost: (await compiled.takeCost()) / rows.length, gradients };
+}
+
 export async function machineWith(network: Network, device: t.Device, tensors: Record<string, ArrayLike<number>>) {
   const machine = await GradientMachine.create(network, device);
   for (const { name, offset } of network.layout.parameters)
@@ -78,4 +126,19 @@ export function outputsOf(machine: GradientMachine, rows: number, layer?: string
 export function relativeError(found: ArrayLike<number>, expected: ArrayLike<number>): number {
   const differences = Array.from(expected, (value, i) => Math.abs(value - found[i]));
   return Math.max(...differences) / Math.max(...Array.from(expected, Math.abs));
+}
+
+/** A model whose cost reads the input `x` as it is. `tensors` are the cost's own. */
+export function directly(
+  device: t.Device,
+  model: Omit<Model, "layers">,
+  tensors: Record<string, ArrayLike<number>> = {},
+) {
+  const network = networkOf({ ...model, layers: { out: { type: "scaleShift", input: "x", bias: false } } });
+  return machineWith(network, device, { "out.weight": [1], ...tensors });
+}
+
+export function expectClose(found: ArrayLike<number>, expected: ArrayLike<number>, what?: string) {
+  expect(found, what).toHaveLength(expected.length);
+  expect(relativeError(found, expected), what).toBeLessThan(t.TOLERANCE.f32);
 }

@@ -18,9 +18,11 @@ export function* breachesIn(rows: Rows, constraints: readonly Constraint[]): Gen
     const { input, why } = constraint;
     if (!Object.hasOwn(rows.values, input)) continue;
     if ("below" in constraint) {
-      yield* valuesOutside(rows, input, -Infinity, constraint.below, `an id below ${constraint.below} (${why})`);
+      yield* valuesOutside(rows, input, -Infinity, constraint.below - 1, `an id below ${constraint.below} (${why})`);
     } else if ("atLeast" in constraint) {
-      yield* valuesOutside(rows, input, constraint.atLeast, Infinity, `at least ${constraint.atLeast} (${why})`);
+      const { atLeast, atMost = Infinity } = constraint;
+      const range = atMost === Infinity ? `at least ${atLeast}` : `a number from ${atLeast} to ${atMost}`;
+      yield* valuesOutside(rows, input, atLeast, atMost, `${range} (${why})`);
     } else if ("longest" in constraint) {
       const { starts } = rows.values[input] as Sequences;
       const expected = `at most ${constraint.longest} tokens (${why})`;
@@ -35,7 +37,7 @@ export function* breachesIn(rows: Rows, constraints: readonly Constraint[]): Gen
   }
 }
 
-function* valuesOutside(rows: Rows, input: string, least: number, below: number, expected: string): Generator<Breach> {
+function* valuesOutside(rows: Rows, input: string, least: number, most: number, expected: string): Generator<Breach> {
   const held = rows.values[input];
   const values = "starts" in held ? held.values : held;
   const startOf = (row: number): number =>
@@ -43,7 +45,7 @@ function* valuesOutside(rows: Rows, input: string, least: number, below: number,
   for (let row = 0; row < rows.count; row++) {
     const [start, end] = [startOf(row), startOf(row + 1)];
     let at = start;
-    while (at < end && values[at] >= least && values[at] < below) at++;
+    while (at < end && values[at] >= least && values[at] <= most) at++;
     if (at === end) continue;
     const found = values instanceof Float32Array ? Number(values[at].toPrecision(7)) : values[at];
     yield { row, input, offset: at - start, expected, found: String(found) };

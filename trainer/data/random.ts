@@ -27,6 +27,10 @@ export function randomRows(
     const values = store.add(store.rowSize, count);
     const input = { name, options: spec.inputs[name] };
     typeOf(encoding[name]).randomize(values, encoding[name], new Random(seed, "data", name), input);
+    for (const range of constraints) {
+      if (range.input !== name || !("atLeast" in range)) continue;
+      values.forEach((value, i) => (values[i] = Math.min(Math.max(value, range.atLeast), range.atMost ?? Infinity)));
+    }
   }
   const rows = finishRows(stores, count);
   for (const { input, expected, found } of breachesIn(rows, constraints))

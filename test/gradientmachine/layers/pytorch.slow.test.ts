@@ -2,6 +2,7 @@
 import { afterAll, beforeAll, test } from "vitest";
 import { type Device, openDevice } from "../../../dist/compute/index.js";
 import { describeWithWebGpu } from "../../support/programs.js";
+import { expectModelAsRecorded, recordedModels } from "./models.js";
 import { expectAsRecorded, recordings } from "./support.js";
 
 describeWithWebGpu("on webgpu", () => {
@@ -10,4 +11,5 @@ describeWithWebGpu("on webgpu", () => {
   afterAll(() => device.close());
 
   test.for(recordings)("%s", ([, recording]) => expectAsRecorded(recording, device));
+  test.for(recordedModels)("%s", ([, model]) => expectModelAsRecorded(model, device));
 });

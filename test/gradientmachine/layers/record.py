@@ -1,4 +1,4 @@
-"""Records the values and gradients of PyTorch's layers: python record.py writes recorded.json."""
+"""Records the values and gradients of PyTorch's layers, and of whole models: python record.py writes recorded.json."""
 
 import json
 import math
@@ -18,6 +18,10 @@ def wave(shape, key):
     return (2 * torch.sin(i * i * 0.37 + i * key)).float().double().reshape(shape)
 
 
+def listed(x):
+    return [float(f"{value:.8g}") for value in x.flatten().tolist()]
+
+
 def case(options, function, *shapes):
     inputs = [wave([ROWS, *shape], 1 + i).requires_grad_() for i, shape in enumerate(shapes)]
     named = dict(function.named_parameters()) if isinstance(function, nn.Module) else {}
@@ -25,7 +29,6 @@ def case(options, function, *shapes):
         parameter.data = wave(parameter.shape, len(name) + 10)
     output = function(*inputs)
     (output * wave(output.shape, 0.5)).sum().backward()
-    listed = lambda x: [float(f"{value:.8g}") for value in x.flatten().tolist()]
     return {
         "options": options,
         "inputs": shapes,
@@ -134,4 +137,213 @@ CASES = [
     case({"type": "transpose"}, lambda x: x.mT, [2, 3, 4]),
 ]
 
-(Path(__file__).parent / "recorded.json").write_text(json.dumps(CASES) + "\n")
+
+class Scale(nn.Module):
+    """Gives an input parameters, through which a cost's gradient shows."""
+
+    def __init__(self, size):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.empty(size)), nn.Parameter(torch.empty(size))
+
+    def forward(self, x):
+        return x * self.weight + self.bias
+
+
+def dense(size, lengths=None):
+    """An input's declaration, and a function from its name to its rows."""
+    spec = {"type": "dense", "shape": [size], **({"lengths": lengths} if lengths else {})}
+    return spec, lambda name: wave([sum(lengths), size], key(name)).split(lengths) if lengths else wave([3, size], key(name))
+
+
+def given(rows, **spec):
+    dtype = torch.float64 if spec["type"] == "dense" else torch.int64
+    tensors = [torch.tensor(row, dtype=dtype) for row in rows]
+    return {**spec, "rows": rows}, lambda _: tensors if spec.get("sequence") else torch.stack(tensors)
+
+
+def key(name):
+    return sum(name.encode()) % 97
+
+
+def model(title, job, modules, function, **inputs):
+    """A model of three rows. `function` gives its cost and, if that is worth recording, its last layer's output."""
+    named = {f"{layer}.{name}": x for layer, module in modules.items() for name, x in module.named_parameters()}
+    for name, parameter in named.items():
+        parameter.data = wave(parameter.shape, key(name)) / 2
+    cost, output = function(*modules.values(), **{name: rows(name) for name, (_, rows) in inputs.items()})
+    cost.backward()
+    return {
+        "title": title,
+        "inputs": {name: spec for name, (spec, _) in inputs.items()},
+        "job": job,
+        "cost": listed(cost)[0],
+        **({} if output is None else {"output": listed(output)}),
+        "gradients": {name: listed(x.grad) for name, x in named.items()},
+    }
+
+
+LENGTHS = [3, 1, 4]
+
+
+def network(title, job, modules, function, size, lengths=LENGTHS, **inputs):
+    """`function` sees one row at a time, so PyTorch needs neither padding nor masks."""
+
+    def whole(*modules, label, **values):
+        output = torch.cat([function(*modules, **{name: x[row] for name, x in values.items()}).view(-1, size) for row in range(3)])
+        return F.mse_loss(output, torch.cat(label) if lengths else label), output
+
+    return model(title, {**job, "cost": "squaredError"}, modules, whole, label=dense(size, lengths), **inputs)
+
+
+def layer(options, module, function, size, lengths=LENGTHS, **inputs):
+    job = {"layers": {"a": {**options, "input": list(inputs)}}}
+    return network(json.dumps(options), job, {"a": module}, function, size, lengths, **inputs)
+
+
+def self_attention(heads, causal=False, bias=True):
+    options = {"type": "selfAttention", "heads": heads, "causal": causal, "bias": bias}
+    attend = lambda a, x: a(x, x, x, attn_mask=later(x) if causal else None)[0]
+    return layer(options, nn.MultiheadAttention(4, heads, bias=bias), attend, 4, x=dense(4, LENGTHS))
+
+
+def later(x):
+    return nn.Transformer.generate_square_subsequent_mask(len(x), dtype=x.dtype)
+
+
+def cross_attention(lengths):
+    attend = lambda a, x, y: a(x.view(-1, 4), y, y)[0]
+    inputs = {"x": dense(4, lengths), "y": dense(4, [2, 5, 1])}
+    case = layer({"type": "crossAttention", "heads": 2}, nn.MultiheadAttention(4, 2), attend, 4, lengths, **inputs)
+    return {**case, "title": f"crossAttention of {'tokens' if lengths else 'rows'}"}
+
+
+def sweep(name, kind, **rest):
+    size = 4 if rest.get("bidirectional") else 2
+    return layer({"type": name, "size": 2, **rest}, kind(3, 2, **rest), lambda a, x: a(x)[0], size, x=dense(3, LENGTHS))
+
+
+def cell(name, kind, **rest):
+    return layer({"type": name, **rest}, kind(3, 2, **rest), lambda a, x, h: a(x, h), 2, None, x=dense(3), h=dense(2))
+
+
+ENCODER = {
+    "norm1": {"type": "layerNorm"},
+    "self_attn": {"type": "selfAttention", "heads": "$heads", "causal": True},
+    "attended": {"type": "add", "input": ["input", "self_attn"]},
+    "norm2": {"type": "layerNorm"},
+    "linear1": {"type": "fc", "size": 3, "activation": "gelu"},
+    "linear2": {"type": "fc", "size": 4},
+    "sum": {"type": "add", "input": ["attended", "linear2"]},
+}
+
+
+def transform(embed, places, stack, words):
+    x = embed(words) + places.weight[: len(words)]
+    for block in stack:
+        x = block(x, later(x))
+    return x
+
+
+def cost(options, size, function, lengths=None, **inputs):
+    def whole(out, x, **values):
+        return function([out(row) for row in x] if lengths else out(x), **values), None
+
+    costs = [{"label": "label", **one} for one in (options if isinstance(options, list) else [options])]
+    job = {"layers": {"out": {"type": "scaleShift", "input": "x", "perChannel": True}}, "cost": costs}
+    title = json.dumps(options) + (f" on {lengths} tokens" if lengths else "")
+    return model(title, job, {"out": Scale(size)}, whole, x=dense(size, lengths), **inputs)
+
+
+def weighted(losses, weights):
+    return (losses.view(len(weights), -1).mean(1) * weights.flatten()).sum() / weights.sum()
+
+
+def weighted_tokens(y, label, w):
+    y, w, label = torch.cat(y), w.flatten().repeat_interleave(torch.tensor(LENGTHS)), torch.cat(label)
+    return weighted(F.cross_entropy(y, label, reduction="none"), w * BY_CLASS[label])
+
+
+def ctc(y, label, reduction="mean"):
+    frames, lengths = (torch.tensor([len(row) for row in rows]) for rows in (y, label))
+    return F.ctc_loss(nn.utils.rnn.pad_sequence(y).log_softmax(2), torch.cat(label) + 1, frames, lengths, reduction=reduction)
+
+
+BY_CLASS = torch.tensor([0.5, 2, 3.0])
+CLASS = given([2, 0, 1], type="class", classes=3)
+BINARY = given([1, 0, 1], type="class", classes=2)
+TAGS = given([[2, 0, 0], [1], [1, 2, 1, 0]], type="class", classes=3, sequence=True)
+MARKS = given([[1, 0, 0.25], [0, 0, 0], [1, 1, 0]], type="dense", shape=[3])
+WEIGHTS = given([[0.5], [3], [1.25]], type="dense", shape=[1])
+spelling = lambda *rows: given(list(rows), type="class", classes=3, sequence=True)
+logistic = F.binary_cross_entropy_with_logits
+
+MODELS = [
+    self_attention(1, bias=False),
+    self_attention(2),
+    self_attention(2, causal=True),
+    cross_attention(LENGTHS),
+    cross_attention(None),
+    layer({"type": "layerNorm"}, nn.LayerNorm(3), lambda a, x: a(x), 3, x=dense(3, LENGTHS)),
+    layer({"type": "conv1d", "filters": 2, "size": 2, "dilation": 3}, nn.Conv1d(3, 2, 2, dilation=3), lambda a, x: a(F.pad(x.T, (1, 2))).T.contiguous(), 2, x=dense(3, LENGTHS)),
+    sweep("rnn", nn.RNN, nonlinearity="relu"),
+    sweep("lstm", nn.LSTM, bidirectional=True),
+    sweep("gru", nn.GRU, bias=False),
+    cell("rnnStep", nn.RNNCell),
+    cell("gruStep", nn.GRUCell),
+    network(
+        "lstmStep, with its cell",
+        {"layers": {"a": {"type": "lstmStep", "input": ["x", "h", "c"]}, "both": {"type": "concat", "input": ["a", "a.cell"]}}},
+        {"a": nn.LSTMCell(3, 2)},
+        lambda a, x, h, c: torch.cat(a(x, (h, c))),
+        4, None, x=dense(3), h=dense(2), c=dense(2),
+    ),
+    network(
+        "a transformer of two blocks",
+        {
+            "blocks": {"encoder": {"layers": ENCODER}},
+            "layers": {
+                "embed": {"type": "embedding", "input": "words", "size": 4},
+                "places": {"type": "positions", "learned": 4},
+                "stack": {"type": "block", "block": "encoder", "with": {"heads": 2}, "repeat": 2},
+            },
+        },
+        {
+            "embed": nn.Embedding(3, 4),
+            "places": nn.Embedding(4, 4),
+            "stack": nn.ModuleList(nn.TransformerEncoderLayer(4, 2, 3, 0, "gelu", norm_first=True) for _ in range(2)),
+        },
+        transform,
+        4, words=TAGS,
+    ),
+    cost({"type": "crossEntropy"}, 3, lambda y, label: F.cross_entropy(y, label), label=CLASS),
+    cost({"type": "crossEntropy", "classWeights": BY_CLASS.tolist()}, 3, lambda y, label: F.cross_entropy(y, label, BY_CLASS), label=CLASS),
+    cost({"type": "crossEntropy"}, 3, lambda y, label: F.cross_entropy(torch.cat(y), torch.cat(label)), LENGTHS, label=TAGS),
+    cost({"type": "crossEntropy", "classWeights": BY_CLASS.tolist(), "rowWeight": "w"}, 3, weighted_tokens, LENGTHS, label=TAGS, w=WEIGHTS),
+    cost({"type": "logistic"}, 1, lambda y, label: logistic(y[:, 0], label.double()), label=BINARY),
+    cost({"type": "logistic", "classWeights": [0.5, 2]}, 1, lambda y, label: F.cross_entropy(F.pad(y, (1, 0)), label, BY_CLASS[:2]), label=BINARY),
+    cost({"type": "multiLabel", "rowWeight": "w"}, 3, lambda y, label, w: weighted(logistic(y, label, reduction="none"), w), label=MARKS, w=WEIGHTS),
+    cost({"type": "huber", "delta": 1.5}, 5, lambda y, label: F.huber_loss(y, label, delta=1.5), label=dense(5)),
+    cost({"type": "smoothL1", "beta": 1.5}, 5, lambda y, label: F.smooth_l1_loss(y, label, beta=1.5), label=dense(5)),
+    cost({"type": "smoothL1", "beta": 0}, 2, lambda y, label: F.l1_loss(torch.cat(y), torch.cat(label)), LENGTHS, label=dense(2, LENGTHS)),
+    cost(
+        [
+            {"type": "squaredError", "label": "target", "weight": 0.25},
+            {"type": "crossEntropy", "classWeights": BY_CLASS.tolist(), "weight": 3},
+            {"type": "multiLabel", "label": "marks", "rowWeight": "w"},
+        ],
+        3,
+        lambda y, target, label, marks, w: F.mse_loss(y, target) / 4 + 3 * F.cross_entropy(y, label, BY_CLASS) + weighted(logistic(y, marks, reduction="none"), w),
+        target=dense(3), label=CLASS, marks=MARKS, w=WEIGHTS,
+    ),
+    cost({"type": "ctc"}, 4, ctc, [11, 2, 7], label=spelling([0, 1, 1, 2, 0], [2], [1, 1, 1])),
+    # Each row has just enough frames, so only one alignment.
+    cost({"type": "ctc"}, 4, ctc, [1, 5, 3], label=spelling([1], [0, 0, 0], [2, 0, 2])),
+    cost(
+        {"type": "ctc", "rowWeight": "w"},
+        4,
+        lambda y, label, w: weighted(ctc(y, label, "none") / torch.tensor([2, 1, 3]), w),
+        [4, 6, 5], label=spelling([0, 0], [2], [1, 0, 1]), w=WEIGHTS,
+    ),
+]
+
+(Path(__file__).parent / "recorded.json").write_text(json.dumps({"layers": CASES, "models": MODELS}) + "\n")

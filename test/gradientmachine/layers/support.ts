@@ -50,7 +50,7 @@ export async function run(outputs: t.Tensor[], values: Values, device?: t.Device
 export const wave = (size: number, key: number) =>
   Float32Array.from({ length: size }, (_, i) => 2 * Math.sin((i + 1) ** 2 * 0.37 + (i + 1) * key));
 
-export const recordings = recorded.map((recording) => [JSON.stringify(recording.options), recording] as const);
+export const recordings = recorded.layers.map((recording) => [JSON.stringify(recording.options), recording] as const);
 
 /** A layer's output, then the gradients of its inputs and parameters; and the values from which PyTorch began. */
 export function replay({ options, inputs: rowShapes }: { options: Options; inputs: number[][] }) {
@@ -66,7 +66,7 @@ export function replay({ options, inputs: rowShapes }: { options: Options; input
   return { ...layer, slope, values, results };
 }
 
-export async function expectAsRecorded(recording: (typeof recorded)[number], device?: t.Device) {
+export async function expectAsRecorded(recording: (typeof recorded.layers)[number], device?: t.Device) {
   const { shape, parameters, values, results } = replay(recording);
   expect(shape).toEqual(recording.output);
   expect(Object.fromEntries([...parameters].map(([name, x]) => [name, x.shape]))).toEqual(recording.parameters);
