@@ -9,6 +9,8 @@ const FORMULA = /^(?![+-](?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?$)[=+\-@\t\r]/i;
 const numbersOf = (output: Prediction["output"]): number[] | number[][] =>
   Array.isArray(output) ? output.map((token) => Array.from(token, shortest)) : Array.from(output, shortest);
 
+const rounded = (value: number): number => shortest(Math.fround(value));
+
 /** The names and the cells of one prediction's columns. Every row of a model has the same names. */
 function columnsOf(
   { output, label, logProbability }: Prediction,
@@ -20,8 +22,7 @@ function columnsOf(
       : label?.some((name) => /\s/.test(name))
         ? JSON.stringify(label)
         : label?.join(" ");
-  if (logProbability !== undefined)
-    return [() => ["prediction", "logProbability"], [text, shortest(Math.fround(logProbability))]];
+  if (logProbability !== undefined) return [() => ["prediction", "logProbability"], [text, rounded(logProbability)]];
   if (Array.isArray(output)) return [() => ["prediction"], [text ?? JSON.stringify(numbersOf(output))]];
   const values = Array.from(output, shortest);
   if (text !== undefined)
@@ -51,9 +52,15 @@ export async function* asJsonLines(
   keep: readonly string[],
 ): AsyncGenerator<string> {
   for await (const batch of batches) {
-    const lines = batch.map(({ kept, output, ...rest }) => {
+    const lines = batch.map(({ kept, output, label, tokens, logProbability }) => {
       const columns = keep.length > 0 ? Object.fromEntries(keep.map((name, i) => [name, kept[i]])) : undefined;
-      return `${JSON.stringify({ event: "prediction", output: numbersOf(output), ...rest, kept: columns })}\n`;
+      const fields = {
+        output: numbersOf(output),
+        label,
+        tokens,
+        logProbability: logProbability && rounded(logProbability),
+      };
+      return `${JSON.stringify({ event: "prediction", ...fields, kept: columns })}\n`;
     });
     yield lines.join("");
   }
@@ -62,5 +69,7 @@ export async function* asJsonLines(
 /** Each prompt and what follows it. */
 export async function* asText(batches: AsyncIterable<Prediction[]>, separator: string): AsyncGenerator<string> {
   for await (const batch of batches)
-    yield batch.map(({ kept, label }) => `${[kept[0], label].filter(Boolean).join(separator)}\n`).join("");
+    yield batch
+      .map(({ kept: [prompt], label }) => `${prompt}${label && /\S$/.test(prompt) ? separator : ""}${String(label)}\n`)
+      .join("");
 }

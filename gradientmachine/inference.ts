@@ -84,6 +84,8 @@ export interface Outcome {
   readonly output: Float32Array | Float32Array[];
   /** Its class; for a sequence, its classes; for labels that each hold or not, those that do. */
   readonly choice?: number | number[];
+  /** For a sequence, the input whose tokens these are. */
+  readonly along?: string;
 }
 
 /** Returns a function that gives each row's prediction, or the output of one `layer`. */
@@ -93,26 +95,26 @@ export function predictor(
   layer?: string,
 ): (batch: Batch, firstRow?: number) => Promise<Outcome[]> {
   const [objective] = machine.network.objectives;
-  let isOfTokens = false;
+  let along: string | undefined;
   const forward = machine.forward(rows, layer === undefined ? objective.layers : [layer], (graph) => {
     const read = (): Value[] => {
       const { output, choice, symbols, items } = objective.read(graph);
       return [output, choice ?? symbols].flatMap((tensor) => (tensor ? { tensor, items } : []));
     };
     const values = layer === undefined ? read() : [graph.value(layer)];
-    isOfTokens = values[0].items.sequence !== undefined;
+    along = values[0].items.sequence?.input;
     return values;
   });
   return async (batch, firstRow) => {
     const [outputs, choices] = await forward(batch, firstRow);
     const chosen = choices && rowsOf(choices);
     return rowsOf(outputs).map((values, row) => {
-      if (!isOfTokens && layer === undefined && objective.options.type === "multiLabel")
+      if (!along && layer === undefined && objective.options.type === "multiLabel")
         return { output: values, choice: t.range(values.length).filter((label) => values[label] > 0.5) };
-      if (!isOfTokens) return { output: values, choice: chosen?.[row][0] };
+      if (!along) return { output: values, choice: chosen?.[row][0] };
       const { width } = outputs;
       const output = t.range(values.length / width).map((token) => values.subarray(token * width, (token + 1) * width));
-      return { output, choice: chosen && (objective.cost.aligns ? collapse(chosen[row]) : [...chosen[row]]) };
+      return { output, along, choice: chosen && (objective.cost.aligns ? collapse(chosen[row]) : [...chosen[row]]) };
     });
   };
 }

@@ -85,9 +85,6 @@ function sample(from: Hypothesis, scores: Float32Array, temperature: number, ran
   let total = 0;
   const cumulative = Array.from(scores, (score) => (total += Math.exp((score - peak) / temperature)));
   const drawn = random.uniform() * total;
-  return extended(
-    from,
-    cumulative.findIndex((sum) => sum > drawn),
-    scores,
-  );
+  // Scores that are not finite still give a real token, and show in its log probability.
+  return extended(from, cumulative.findLastIndex((sum) => sum <= drawn) + 1, scores);
 }

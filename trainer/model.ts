@@ -16,6 +16,7 @@ import {
   dataSchema,
   type DataSpec,
   type Encoding,
+  ExcerptCell,
   type FileSet,
   nameOf,
   readRows,
@@ -23,7 +24,7 @@ import {
 } from "./data/index.js";
 import { type Rows, type Selection, type Sequences, sliceRows, type Spelling, spellingOf } from "./data/index.js";
 import { UsageError } from "./errors.js";
-import { Generator } from "./generation.js";
+import { generationWith, Generator } from "./generation.js";
 import { networkOf, withReaderOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { nearest } from "./nearest.js";
@@ -39,6 +40,8 @@ export interface Prediction {
   readonly output: Outcome["output"];
   /** The likeliest class or the generated text; a list for a sequence of labels, or for the labels that hold. */
   readonly label?: string | readonly string[];
+  /** The text that each token's values are for, as the vocabulary spells it. */
+  readonly tokens?: readonly string[];
   /** Of a generated text. */
   readonly logProbability?: number;
   /** The text of the columns that were asked for. */
@@ -114,10 +117,12 @@ export class Model {
     if (layer === undefined && this.machine.network.generates)
       return this.#generate(this.#job, this.facts.encoding, files, keep, generate);
     const [option] = Object.keys(generate);
-    if (option)
-      throw new UsageError(
-        `${option} is for generating, which needs a model that predicts the next token of its own input`,
-      );
+    if (option) {
+      const flag = option.replace(/[A-Z]/, (capital) => `-${capital.toLowerCase()}`);
+      const why =
+        layer === undefined ? "which needs a model that predicts the next token of its own input" : "not for --layer";
+      throw new UsageError(`--${flag} is for generating, ${why}`);
+    }
     return this.#forward(files, keep, layer);
   }
 
@@ -130,9 +135,9 @@ export class Model {
     const data = dataSchema.parse({
       format: "reader",
       train: "prompt",
-      reader: () => prompts.map((prompt) => ({ prompt })),
+      reader: () => prompts.map((prompt) => ({ prompt, text: new ExcerptCell(prompt) })),
     });
-    const inputs = { [input]: { ...this.#job.inputs[input], column: "prompt" } };
+    const inputs = { [input]: { ...this.#job.inputs[input], column: "text" } };
     return this.#generate(
       { data, inputs },
       { [input]: { ...this.facts.encoding[input], placement: undefined } },
@@ -148,10 +153,10 @@ export class Model {
     const pieces = this.#read(files, { inputs: network.featuresOf(layer === undefined ? undefined : [layer]), keep });
     for await (const [rows, first] of inBatches(pieces, this.#capacity)) {
       const outcomes = await forward(buffer.fill(rows, Uint32Array.from(range(rows.count))), first);
-      yield outcomes.map(({ output, choice }, row) => {
+      yield outcomes.map(({ output, choice, along }, row) => {
         if (![output].flat().every(allFinite)) throw overflow(files, `the prediction for row ${first + row + 1}`);
         const label = typeof choice === "number" ? this.#name(choice) : choice?.map((id) => this.#name(id));
-        return { output, label, kept: rows.kept[row] };
+        return { output, label, tokens: this.#tokensOf(rows, row, along), kept: rows.kept[row] };
       });
     }
   }
@@ -163,10 +168,8 @@ export class Model {
     keep: readonly string[] | undefined,
     changes: Partial<GenerationOptions>,
   ): AsyncGenerator<Prediction[]> {
-    const generator = new Generator(this.machine, this.#capacity, this.facts.longest, {
-      ...this.#job.generate,
-      ...changes,
-    });
+    const settings = generationWith(this.#job.generate, changes);
+    const generator = new Generator(this.machine, this.#capacity, this.facts.longest, settings);
     const { input, conditions, end } = generator;
     // A prompt is read whole. A text is given an end, which is then dropped, so that an empty one has no unknown word.
     const options = spec.inputs[input];
@@ -190,6 +193,13 @@ export class Model {
 
   #name(id: number): string {
     return this.#spelling?.names[id] ?? String(id);
+  }
+
+  #tokensOf(rows: Rows, row: number, input?: string): string[] | undefined {
+    const encoding = input === undefined ? undefined : this.facts.encoding[input];
+    if (encoding?.type !== "text") return undefined;
+    const { values, starts } = rows.values[input!] as Sequences;
+    return Array.from(values.subarray(starts[row], starts[row + 1]), (id) => encoding.vocabulary[id]);
   }
 
   #checkLayer(layer: string): void {

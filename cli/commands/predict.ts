@@ -90,8 +90,7 @@ export const predict: CommandModule<object, ModelFlags & InferredOptionTypes<typ
     if (Boolean(flags.file?.length) === Boolean(prompt)) throw new UsageError("expected either a file or --prompt");
     if (prompt && (layer ?? flags.keep)) throw new UsageError("--layer and --keep are for a file, not for --prompt");
     const given = Object.entries({ beam, temperature, seed, maxLength }).filter(([, value]) => value !== undefined);
-    // A beam that is asked for holds over the job's temperature.
-    const generate = { ...(beam && { beam, temperature: 0 }), ...Object.fromEntries(given) };
+    const generate = Object.fromEntries(given);
     if (out !== undefined && existsSync(out) && !flags.overwrite)
       throw new UsageError(`${out} exists. Give --overwrite to replace it`);
     const keep = (prompt ? ["prompt"] : (flags.keep ?? [])).flatMap((list) => list.split(","));

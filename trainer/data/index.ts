@@ -1,6 +1,7 @@
 // The data layer: formats turn files into rows of cells, and input types turn cells into numbers.
 
 export { BadRows } from "./bad-rows.js";
+export { ExcerptCell } from "./cells.js";
 export { digestOf, type Dataset, type Order, type Picked } from "./dataset.js";
 export { dataSchema, type DataOptions } from "./formats/index.js";
 export { handOver, takeOver, type Handover } from "./handover.js";
