@@ -69,6 +69,12 @@ test("a broken LIBSVM line does not widen the features", async () => {
   expect(plain((await load(data, { features: { type: "dense" } })).train).features).toEqual([5, 0, 0, 6]);
 });
 
+test("a broken CoNLL sentence is skipped whole", async () => {
+  const data = { format: "conll", train: write("1 X\n\n2 X\n3\n\n4 X\n"), maxBadRows: 1 };
+  const { train, badRows } = await load(data, { ids: { type: "ids", column: 0, sequence: true } });
+  expect([plain(train).ids, badRows]).toEqual([[1, 4], [expect.stringContaining("line 4: expected 2 columns")]]);
+});
+
 test("a model that fits no better without the bad rows is refused for that", async () => {
   const train = write(`label,words,scaled,x,id\n${good.join("\n")}\nc,fox,1,1,1\n${badCells[1]}`);
   await expect(load({ format: "csv", train, maxBadRows: 9 }, inputs, { constrain })).rejects.toThrow("two classes");

@@ -56,6 +56,7 @@ test.each([
   ["1,NaN,pear", 'line 5, column "mass": expected a number, found "NaN"'],
   ["Infinity,1,pear", 'line 5, column "width": expected a number, found "Infinity"'],
   ["0x10,1,pear", 'found "0x10"'],
+  ["0b1,1,pear", 'found "0b1"'],
   ["10²,1,pear", 'found "10²"'],
   ["1e39,1,pear", "expected a number within float32's range"],
   ['"1,250",1,pear', "data.decimal"],
@@ -83,6 +84,17 @@ test("a quoted cell may span many blocks", async () => {
 test("a row of numbers is not silently taken for the header", async () => {
   expect(await refusal(csv(body, numbered))).toContain("set data.header to false");
   expect((await csv(`0,1,2\n${body}`, numbered, { header: true })).train.count).toBe(3);
+});
+
+test("a row of text that is taken for the header is reported, unless the job names its columns", async () => {
+  const notes = async (column: unknown, options = {}) =>
+    (await csv("pear,ripe\nplum,raw\nfig,ripe\n", { label: { type: "class", column } }, options)).notes;
+  expect(await notes(1)).toEqual([expect.stringContaining('line 1: took "pear,ripe" for the header')]);
+  expect([await notes("ripe"), await notes(1, { header: true })]).toEqual([[], []]);
+});
+
+test("commas in a TSV file are named as the cause", async () => {
+  expect(await refusal(csv(clean, named, { format: "tsv" }))).toContain("check data.format");
 });
 
 test("an ambiguous comma is read as the job says", async () => {

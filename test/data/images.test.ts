@@ -106,8 +106,17 @@ test("each class has a folder, and files come in one order", async () => {
   const flat = album({ "new.png": "flag.png" });
   expect((await reread(loaded, flat, ["image"])).values.image).toEqual(again.values.image.slice(-12));
   expect(await refusal(reread(loaded, flat, ["image", "label"]))).toContain(
-    'new.png, column "label": expected a label',
+    'new.png, column "label": expected a class of the training data',
   );
+});
+
+test("a pattern's matches have the classes of their folders, and a loose photo among class folders has none", async () => {
+  const root = album({ "a/1.png": "flag.png", "b/1.png": "grey.png", "b/2.png": "grey.png" });
+  const labels = async (train: string) =>
+    plain((await load({ format: "images", dir: root, train }, { label: { type: "class" } })).train).label;
+  for (const train of [".", "*", "*/*.png", "**"]) expect(await labels(train)).toEqual([0, 1, 1]);
+  cpSync(photo("flag.png"), join(root, "loose.png"));
+  expect(await refusal(labels("."))).toContain('loose.png, column "label": expected a label');
 });
 
 test("a column of paths starts at its own file, and a broken photo is a bad row", async () => {

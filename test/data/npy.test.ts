@@ -22,6 +22,7 @@ test.each([
   ["npy/10-float16.npy", [181, 89, 22, 19, 217, 22, 85, 97, 81, 156]],
   ["npy/10-float32.npy", [86, 46, 10, 148, 133, 86, 103, 118, 62, 49]],
   ["npy/10-int64.npy", [178, 229, 62, 38, 126, 231, 43, 30, 103, 112]],
+  ["written/arrays/fortran.npy", Array.from({ length: 24 }, (_, at) => at)],
   ["written/arrays/bool.npy", [1, 0]],
   ["written/arrays/version-2.npy", [1.5, 2.5]],
   ["written/arrays/half.npy", [2 ** -24, -0.5, 65504, 9]],
@@ -40,7 +41,6 @@ test("a row's first axis is time in a sequence, and labels come from a second fi
 });
 
 test.each([
-  ["fortran.npy", "ascontiguousarray"],
   ["objects.npy", "found Python objects"],
   ["strings.npy", "found the type U1"],
   ["records.npy", "found records"],
@@ -52,6 +52,18 @@ test.each([
   const found = await refusal(npy(written(name)));
   expect(found).toContain(written(name));
   expect(found).toContain(message);
+});
+
+test("an array in Fortran order may span chunks, up to a limit", async () => {
+  const fortran = (rows: number, values: number[]): string => {
+    const header = `{'descr': '<f4', 'fortran_order': True, 'shape': (${rows}, 2), }\n`;
+    const start = Buffer.from(`\x93NUMPY\x01\0${String.fromCharCode(header.length)}\0${header}`, "latin1");
+    return write(Buffer.concat([start, new Uint8Array(Float32Array.from(values).buffer)]));
+  };
+  const rows = Array.from({ length: 5000 }, (_, row) => row);
+  const { train } = await npy(fortran(5000, [...rows, ...rows.map((row) => row + 0.5)]));
+  expect(plain(train).x.join()).toBe(rows.map((row) => [row, row + 0.5]).join());
+  expect(await refusal(npy(fortran(2 ** 27 + 1, [])))).toContain("ascontiguousarray");
 });
 
 test("a file that is cut short anywhere is refused", async () => {

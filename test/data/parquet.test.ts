@@ -76,6 +76,8 @@ test("partition folders are columns, and Spark's other files are ignored", async
   }
   const loaded = await parquet(sales, x(["x", "year"]));
   expect(plain(loaded.train).x).toEqual([4, 2020, 2, 2020, 3, 2020, 1, 2021]);
+  for (const pattern of ["*", "**", "year=*/*/*.parquet"])
+    expect((await parquet(join(sales, pattern), x(["x", "year"]))).digest).toBe(loaded.digest);
   expect((await reread(loaded, sales, ["x"], ["city"])).kept.flat()).toEqual(["Oslo", "", "a/b: é", "Oslo"]);
   expect(await refusal(parquet(sales, { city: { type: "class" } }))).toMatch(
     /PARTITION__.part-0.parquet, row 1, .*found null/,

@@ -25,6 +25,10 @@ describe("several files", () => {
     ["*.csv", [1, 3, 2]],
     ["**/*.csv", [1, 3, 2, 4]],
     [
+      ["day=1/**", "B.csv"],
+      [4, 1],
+    ],
+    [
       ["day=*/*.csv", "empty.csv", "a.csv"],
       [4, 2],
     ],
@@ -47,6 +51,8 @@ describe("several files", () => {
   test.each([
     [["a.csv", "*.tsv"], "*.tsv: no file has this name or matches it"],
     [["B.csv", "bad/late.txt"], 'late.txt, line 3, column "x": expected a number'],
+    [["bad/late.txt", "absent.csv"], "absent.csv: no such file"],
+    ["bad", `give the pattern ${join(dir, "bad", "*")}`],
     [["empty.csv", "empty.csv"], "empty.csv and 1 more: the files have no rows"],
     [["B.csv", write("x;label\n0,5;b\n")], "set data.decimal"],
   ])("%j are refused", async (train, message) => {

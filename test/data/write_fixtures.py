@@ -23,7 +23,7 @@ def arrays(folder):
             np.save(folder / f"{kind}-{name}.npy", values.astype(order + kind))
     np.save(folder / "bool.npy", np.array([True, False]))
     np.save(folder / "half.npy", np.array([2**-24, -0.5, 65504, np.nan], "f2"))
-    np.save(folder / "fortran.npy", np.asfortranarray(np.ones((2, 3))))
+    np.save(folder / "fortran.npy", np.asfortranarray(np.arange(24, dtype="f4").reshape(2, 3, 4)))
     np.save(folder / "objects.npy", np.array([[1], [1, 2]], object))
     np.save(folder / "strings.npy", np.array(["a", "b"]))
     np.save(folder / "records.npy", np.zeros(2, [("a", "f4"), ("b", "f4")]))

@@ -94,7 +94,10 @@ describe("a job file", () => {
     ["dir: 2024", "1:1: dir: expected text, found 2024; to make it text, put it in quotes"],
     ["dir: a\ntrain: {}\n'dir': b", '3:1: the key "dir" is repeated; its first use is on line 1'],
     ["train:\n\tpasses: 2\n\twarmup: 1\ndir: a", "2:1: indented with a tab; use spaces"],
-    ["dir:\u00A0a\ntrain: {}", '1:1: expected "key: value", with an ordinary space after the colon'],
+    ...["dir:\u00A0a\ntrain: {}", '// a note\n{ "dir": "a" }'].map((text) => [
+      text,
+      '1:1: expected "key: value", with an ordinary space after the colon, or a comment after "#"',
+    ]),
     ["dir: a\n---\ndir: b", '2:1: expected one job, found a second after "---"'],
     ["dir: *.csv", "1:6: *.csv names no anchor; quote text that starts with *"],
     ["dir: !env HOME", "1:6: Unresolved tag: !env"],

@@ -56,8 +56,8 @@ export class CellError extends Error {
 export function describe(cell: Cell): string {
   if (cell === undefined) return "nothing";
   if (typeof cell === "string") {
-    if (cell.trim() === "") return "an empty cell";
-    return JSON.stringify(cell.length > 60 ? `${cell.slice(0, 60)}…` : cell.trim());
+    const text = cell.trim();
+    return text === "" ? "an empty cell" : JSON.stringify(text.length > 60 ? `${text.slice(0, 60)}…` : text);
   }
   if (cell === null || typeof cell !== "object") return String(cell);
   if (cell instanceof ArrayCell) return `an array of shape [${cell.shape.join(", ")}]`;

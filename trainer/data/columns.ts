@@ -112,6 +112,8 @@ export class ColumnFinder {
   #suggest(column: string): string {
     const { names, width } = this.#table;
     if (!names) return `the file has no header, so give the input a column number from 0 to ${width - 1}`;
+    if (width === 1 && /[,;\t|]/.test(names[0]))
+      return `the only column is ${describe(names[0])}, so check data.format and data.delimiter`;
     const guess = nearest(column, names);
     if (guess !== undefined) return `did you mean ${describe(guess)}?`;
     return `the columns are ${names.slice(0, 12).map(describe).join(", ")}${names.length > 12 ? ", …" : ""}`;

@@ -64,6 +64,8 @@ export class Lesson {
 
 export interface Learned {
   readonly encoding: Encoding;
+  /** Lines for the user on how the files were read, with only the job to go by. */
+  readonly notes?: readonly string[];
   /** The training rows that were read, if the inputs would have had more. */
   readonly count?: number;
   /** Whether there were more, which may yet show the encoding to be wrong. */
@@ -94,8 +96,9 @@ export async function learnEncoding(
   };
 
   const lesson = new Lesson(spec, holdOut);
+  const notes: string[] = [];
   let [stretches, isGuess] = [0, false];
-  for await (const stretch of walk({ data: spec.data, files, badRows, wanted: named.flat(), columnsIn })) {
+  for await (const stretch of walk({ data: spec.data, files, badRows, wanted: named.flat(), columnsIn, notes })) {
     lesson.observe(stretch);
     const { curious } = lesson;
     if (curious.length === 0) break;
@@ -104,7 +107,8 @@ export async function learnEncoding(
   }
   if (lesson.isSpoiled) return learnEncoding(spec, files, options);
   if (lesson.count === 0) throw noRowsIn(files, badRows);
-  return { encoding: lesson.finish(placements!), count: lesson.curious.length > 0 ? lesson.count : undefined, isGuess };
+  const count = lesson.curious.length > 0 ? lesson.count : undefined;
+  return { encoding: lesson.finish(placements!), notes, count, isGuess };
 }
 
 /** Held-out rows shape no scaler or vocabulary. But a rare class, id or index must not be refused for being held out. */

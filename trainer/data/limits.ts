@@ -1,7 +1,7 @@
 // The sizes past which data is refused, so that a wrong file fails quickly and does not exhaust memory.
 
 export const limits = {
-  /** Bytes in a line, and characters in a row of several lines. */
+  /** Characters in a line, or in a row of several lines. */
   lineLength: 2 ** 24,
   /** Levels of lists within lists. */
   nesting: 8,
@@ -20,6 +20,8 @@ export const limits = {
   folderDepth: 32,
   /** Values in the wanted columns of one Parquet row group, which is decoded whole. */
   rowGroupValues: 2 ** 27,
+  /** A NumPy array in Fortran order, which is read whole. */
+  columnMajorBytes: 2 ** 30,
   /** The size of a photo, and of its file. */
   imagePixels: 2 ** 27,
   imageBytes: 2 ** 28,

@@ -8,12 +8,12 @@ import type { DataOptions, Files } from "./formats/index.js";
 import { holdOut } from "./hold-out.js";
 import type { Encoding } from "./inputs/index.js";
 import { roleNames, type Role } from "./inputs/input.js";
-import { listFiles, resolveFiles, type FileSet } from "./paths.js";
+import { checkExist, listFiles, resolveFiles, type FileSet } from "./paths.js";
 import { assumeEncoding, randomRows } from "./random.js";
 import { RowEncoder, walkEncoded, type DataSpec } from "./read.js";
 import { inMiB, Scratch } from "./scratch.js";
 import { StreamedDataset } from "./streamed.js";
-import { readTraining, type Part } from "./training.js";
+import { isOwn, readTraining, type Part } from "./training.js";
 import { noRowsIn } from "./walk.js";
 
 export interface LoadedData {
@@ -73,12 +73,11 @@ async function loadFiles(
   space: Space,
 ): Promise<LoadedData> {
   const { data } = spec;
-  // A pattern that matches nothing is found before hours go into the training files.
-  const list = (set: FileSet): Promise<Files[]> => listFiles(resolveFiles(data.dir, set));
+  const list = (set: FileSet = []): Promise<Files[]> => listFiles(resolveFiles(data.dir, set));
   const files = await list(data.train);
-  const validationFiles =
-    typeof data.validation === "number" ? undefined : data.validation && (await list(data.validation));
-  const testFiles = data.test && (await list(data.test));
+  const validationFiles = typeof data.validation === "number" ? [] : await list(data.validation);
+  const testFiles = await list(data.test);
+  checkExist([...files.filter((_, file) => isOwn(part, file)), ...validationFiles, ...testFiles]);
 
   const badRows = new BadRows(data.maxBadRows);
   const fraction = typeof data.validation === "number" ? holdOut(data.validation, seed) : undefined;
@@ -94,8 +93,8 @@ async function loadFiles(
     notes.push(...encoder.review(role));
     return collector.finish();
   }
-  const validation = validationFiles ? await read(validationFiles, "validation") : training.validation;
-  const test = testFiles ? await read(testFiles, "test") : undefined;
+  const validation = validationFiles.length > 0 ? await read(validationFiles, "validation") : training.validation;
+  const test = testFiles.length > 0 ? await read(testFiles, "test") : undefined;
 
   for (const [role, dataset] of Object.entries({ train, validation, test })) {
     if (!(dataset instanceof StreamedDataset)) continue;

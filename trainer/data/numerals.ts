@@ -2,8 +2,8 @@
 
 export type DecimalMark = "." | ",";
 
-/** Stricter than `Number`, which also takes blanks, hexadecimal and "Infinity". */
-const numeral = /^\s*[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?\s*$/i;
+/** What `Number` takes, and no table means as a number: blanks, other bases and "Infinity". */
+const notANumeral = /^\s*(?:$|0[box]|[+-]?i)/i;
 
 /** A double holds so many digits and any power of ten below, so their quotient is rounded once, as `Number` rounds. */
 export const EXACT_DIGITS = 15;
@@ -31,7 +31,7 @@ export function parseNumber(text: string, decimal: DecimalMark = "."): number {
   }
 
   if (decimal === ",") return text.includes(".") ? NaN : parseNumber(text.replace(",", "."));
-  return numeral.test(text) ? Number(text) : NaN;
+  return notANumeral.test(text) ? NaN : Number(text);
 }
 
 const groupedThousands = /^[+-]?[1-9]\d{0,2}([ ,.'’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?$/;

@@ -27,6 +27,16 @@ export async function listFiles(set: FileSet): Promise<Files[]> {
   return lists.flat();
 }
 
+/** So that a missing file is found before hours go into those before it. */
+export function checkExist(files: readonly Files[]): void {
+  const paths = files.flatMap((file) => (typeof file === "string" ? file : Object.values(file)));
+  const absent = paths.find((path) => !existsSync(path));
+  if (absent === undefined) return;
+  throw new UsageError(
+    `${absent}: ${existsSync(dirname(absent)) ? "no such file" : `there is no folder ${dirname(absent)}`}`,
+  );
+}
+
 /** What exists is taken as written, so a file or folder may have a name like `data [old]`. */
 async function matchesOf(path: string): Promise<string[]> {
   if (existsSync(path)) return [path];
@@ -35,9 +45,14 @@ async function matchesOf(path: string): Promise<string[]> {
   const pattern = relative(cwd, path).replaceAll(sep, "/");
   const { glob, isDynamicPattern } = await import("tinyglobby");
   if (!isDynamicPattern(pattern)) return [path];
-  const matches = await glob(pattern, { cwd, onlyFiles: false, expandDirectories: false });
+  // Spark leaves these beside the parts that it writes.
+  const ignore = ["**/_SUCCESS", "**/_temporary/**"];
+  const matches = await glob(pattern, { cwd, onlyFiles: false, expandDirectories: false, ignore });
   if (matches.length === 0) throw new UsageError(`${path}: no file has this name or matches it as a pattern`);
-  return matches.toSorted().map((match) => resolve(cwd, match));
+  const paths = matches.toSorted().map((match) => resolve(cwd, match));
+  // `**` matches a folder and also what is in it, which must not be read twice.
+  const parents = new Set(paths.map((match) => dirname(match)));
+  return paths.filter((match) => !parents.has(match));
 }
 
 /** For messages. */

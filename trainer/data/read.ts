@@ -12,7 +12,7 @@ import type { DataOptions, Files } from "./formats/index.js";
 import { columnsOf, typeOf } from "./inputs/index.js";
 import type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
 import type { Binding, Encoder, Role } from "./inputs/input.js";
-import { listFiles, type FileSet } from "./paths.js";
+import { checkExist, listFiles, type FileSet } from "./paths.js";
 import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
 import { noRowsIn, walk, type Stretch } from "./walk.js";
 
@@ -165,6 +165,7 @@ export async function* readRows(
   selection: Selection,
 ): AsyncIterable<Rows & { kept: string[][] }> {
   const files = await listFiles(set);
+  checkExist(files);
   const encoder = new RowEncoder(spec, encoding, selection);
   let isEmpty = true;
   for await (const stretch of walkEncoded(spec, encoding, files, selection)) {

@@ -21,6 +21,11 @@ export interface Part {
   readonly trainers: number;
 }
 
+/** `file` is an index into the training files. */
+export function isOwn({ rank, trainers }: Part, file: number): boolean {
+  return file % trainers === rank;
+}
+
 export interface TrainingSource {
   readonly spec: DataSpec;
   readonly files: readonly Files[];
@@ -91,11 +96,12 @@ async function tryGuess(source: TrainingSource, guess: Learned): Promise<Trainin
 }
 
 async function encode(
-  { spec, files, part: { rank, trainers }, holdOut, badRows, space }: TrainingSource,
-  { encoding, count }: Learned,
+  { spec, files, part, holdOut, badRows, space }: TrainingSource,
+  { encoding, count, notes: earlier = [] }: Learned,
   constraints: readonly Constraint[],
   lesson?: Lesson,
 ): Promise<Training> {
+  const { trainers } = part;
   const selection = { inputs: Object.keys(spec.inputs), constraints, badRows };
   if (trainers === 1 && count !== undefined) {
     // A small sparse file can come to terabytes.
@@ -104,21 +110,20 @@ async function encode(
     if (bytes > space.memoryBytes) await space.scratch.checkRoom(bytes, `${nameOf(files)}: ${count} rows`);
   }
 
-  const isOwn = (file: number): boolean => file % trainers === rank;
   // Every trainer must come to the same encoding, validation rows and bad rows.
   const readsAll = trainers === 1 || count !== undefined || holdOut !== undefined || badRows.limit > 0;
-  const read = readsAll ? files : files.filter((_, file) => isOwn(file));
+  const read = readsAll ? files : files.filter((_, file) => isOwn(part, file));
   const [kept, heldOut] = [0, 1].map(() => ({
     encoder: new RowEncoder(spec, encoding, selection),
     collector: new Collector(space),
   }));
-  const notes: string[] = [];
+  const notes = [...earlier];
   for await (const stretch of walkEncoded(spec, encoding, read, selection, notes)) {
     lesson?.observe(stretch);
     const isHeldOut = holdOut?.(stretch);
     const training = isHeldOut ? stretch.rows.filter((row) => !isHeldOut(row)) : stretch.rows;
     for (const { rows } of kept.encoder.encode(stretch, training))
-      if (!readsAll || isOwn(stretch.file)) await kept.collector.add(rows);
+      if (!readsAll || isOwn(part, stretch.file)) await kept.collector.add(rows);
     for (const { rows } of heldOut.encoder.encode(stretch, isHeldOut ? stretch.rows.filter(isHeldOut) : []))
       await heldOut.collector.add(rows);
   }
@@ -129,7 +134,7 @@ async function encode(
   notes.push(...kept.encoder.review(readsAll ? "train" : "part"), ...heldOut.encoder.review("validation"));
   const train = kept.collector.count > 0 ? await kept.collector.finish() : emptyDataset(spec, encoding);
   const validation = holdOut && (await heldOut.collector.finish());
-  return { encoding, constraints, train, validation, notes };
+  return { encoding, constraints, train, validation, notes: [...new Set(notes)] };
 }
 
 function emptyDataset(spec: DataSpec, encoding: Encoding): Dataset {

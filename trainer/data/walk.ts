@@ -61,6 +61,7 @@ export class Stretch {
 
 export async function* walk(route: Route): AsyncGenerator<Stretch> {
   const { data, files, badRows, wanted, notes } = route;
+  const all = nameOf(files);
   let first: { table: Table; columns: number[][] } | undefined;
   for (const [index, file] of files.entries()) {
     let align: ((chunk: Chunk) => Chunk) | undefined;
@@ -73,7 +74,7 @@ export async function* walk(route: Route): AsyncGenerator<Stretch> {
         const columns = route.columnsIn(table);
         first ??= { table, columns };
         checkDecimals(first.table, table);
-        const source = files.length > 1 ? nameOf(files) : table.source;
+        const source = files.length > 1 ? all : table.source;
         align = aligner({ ...first.table, source }, first.columns.flat(), columns.flat());
         notes?.push(...(table.notes ?? []));
       }

@@ -23,7 +23,7 @@ const REWORDED: Partial<Record<YAMLError["code"], string>> = {
   TAB_AS_INDENT: "indented with a tab; use spaces",
   MULTIPLE_DOCS: 'expected one job, found a second after "---"',
   NON_STRING_KEY: "expected a name as the key",
-  MULTILINE_IMPLICIT_KEY: 'expected "key: value", with an ordinary space after the colon',
+  MULTILINE_IMPLICIT_KEY: 'expected "key: value", with an ordinary space after the colon, or a comment after "#"',
   RESOURCE_EXHAUSTION: TOO_DEEP,
   BLOCK_AS_IMPLICIT_KEY: 'a mapping cannot start here; check the indentation, or quote text that holds ": "',
 };

@@ -1,9 +1,11 @@
-// Reads binary formats that have a file for each column, holding one row-major array whose first axis is the rows.
+// Reads binary formats that have a file for each column, holding one array whose first axis is the rows.
 
+import { range } from "../../../compute/index.js";
 import { UsageError } from "../../errors.js";
 import { ArrayCell, type NumberArray } from "../cells.js";
 import { readBytes } from "../files.js";
 import { limits } from "../limits.js";
+import { arrayLike } from "../rows.js";
 import type { Chunk, Table } from "./format.js";
 
 const blockBytes = 2 ** 20;
@@ -27,6 +29,8 @@ export interface ArrayHeader {
   shape: readonly number[];
   element: ElementType;
   isBigEndian: boolean;
+  /** Whether the first axis varies fastest, as in the arrays that pandas gives. */
+  isColumnMajor?: boolean;
 }
 
 export interface ArrayFormat {
@@ -52,7 +56,7 @@ export async function* readArrays(
       throw new UsageError(`${paths[odd]}: expected ${count} rows, as in ${paths[0]}, found ${arrays[odd].count}`);
     }
 
-    const table: Table = { source: paths.join(" and "), names: wanted, width: wanted.length, count };
+    const table: Table = { source: paths.join(" and "), names: wanted, width: wanted.length };
     const widest = Math.max(...arrays.map(({ rowBytes }) => rowBytes));
     const step = Math.min(Math.ceil(blockBytes / widest), maxChunkRows);
     for (let first = 0; first < count; first += step) {
@@ -95,7 +99,13 @@ interface OpenArray {
   read(rows: number): Promise<ArrayCell[]>;
 }
 
-function openArray(stream: ByteStream, { shape: [count, ...shape], element, isBigEndian }: ArrayHeader): OpenArray {
+function openArray(stream: ByteStream, header: ArrayHeader): OpenArray {
+  const {
+    shape: [count, ...shape],
+    element,
+    isBigEndian,
+    isColumnMajor,
+  } = header;
   const { path } = stream;
   const size = shape.reduce((a, b) => a * b, 1);
   if (!(size >= 1 && size <= limits.rowSize)) {
@@ -103,15 +113,44 @@ function openArray(stream: ByteStream, { shape: [count, ...shape], element, isBi
   }
 
   const rowBytes = size * element.bytes;
-  async function read(rows: number): Promise<ArrayCell[]> {
+  async function numbersOf(rows: number): Promise<NumberArray> {
     const bytes = await stream.read(rows * rowBytes);
     if (!bytes) throw new UsageError(`${path}: the file is cut short of the ${count} rows in its header`);
     if (isBigEndian && element.bytes === 2) bytes.swap16();
     if (isBigEndian && element.bytes === 4) bytes.swap32();
     if (isBigEndian && element.bytes === 8) bytes.swap64();
-    return new ArrayCell([rows, ...shape], element.decode(bytes.buffer)).slices();
+    return element.decode(bytes.buffer);
   }
-  return { count, rowBytes, read };
+  if (isColumnMajor && count * rowBytes > limits.columnMajorBytes) {
+    const cause = `an array in Fortran order is read whole, and may have at most ${limits.columnMajorBytes} bytes`;
+    throw new UsageError(`${path}: ${cause}; save numpy.ascontiguousarray(array)`);
+  }
+  const next = isColumnMajor ? transposing(() => numbersOf(count), count, shape) : numbersOf;
+  return { count, rowBytes, read: async (rows) => new ArrayCell([rows, ...shape], await next(rows)).slices() };
+}
+
+/** Gives the next rows of a column-major array, in row-major order. */
+function transposing(
+  readAll: () => Promise<NumberArray>,
+  count: number,
+  shape: readonly number[],
+): (rows: number) => Promise<NumberArray> {
+  /** Where each number of the first row lies. */
+  let offsets = [0];
+  for (const length of shape) {
+    const stride = count * offsets.length;
+    offsets = offsets.flatMap((offset) => range(length).map((index) => offset + index * stride));
+  }
+  let all: NumberArray | undefined;
+  let first = 0;
+  return async (rows) => {
+    all ??= await readAll();
+    const numbers = arrayLike(all, rows * offsets.length);
+    for (let at = 0; at < offsets.length; at++)
+      for (let row = 0; row < rows; row++) numbers[row * offsets.length + at] = all[offsets[at] + first + row];
+    first += rows;
+    return numbers;
+  };
 }
 
 /** Hands out a file's bytes in pieces of any length. */
@@ -120,7 +159,7 @@ export class ByteStream {
   #block: Buffer = Buffer.alloc(0);
 
   constructor(readonly path: string) {
-    this.#blocks = readBytes(path, blockBytes);
+    this.#blocks = readBytes(path);
   }
 
   /** The next `length` bytes, alone in their ArrayBuffer, or nothing if fewer are left. */

@@ -3,6 +3,7 @@
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { describe } from "../cells.js";
+import { parseEach } from "../files.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 import { readParagraphs, type Paragraph } from "./paragraphs.js";
 
@@ -37,15 +38,13 @@ export async function* readConll(path: string): AsyncGenerator<Chunk> {
     waiting.push(...paragraphs);
     const known = (layout ??= findLayout(path, paragraphs));
     if (!known) continue;
-    const sentences = waiting
-      .splice(0)
-      .map((paragraph) => parseSentence(paragraph, known))
-      .filter(({ tokens }) => tokens.length > 0);
-    if (sentences.length === 0) continue;
+    const { parsed, faults } = parseEach(waiting.splice(0), (paragraph) => parseSentence(paragraph, known));
+    const sentences = parsed.filter(({ tokens }) => tokens.length > 0);
     const rows = sentences.map(({ tokens }) => tokens[0].map((_, column) => tokens.map((cells) => cells[column])));
     yield {
       table: known.table,
       rows,
+      faults,
       locate: (row, _column, item = 0) => `${path}, line ${sentences[row].lines[item]}`,
       text: (row, column) => rows[row][column].join(" "),
     };

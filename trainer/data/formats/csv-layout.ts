@@ -57,6 +57,12 @@ export function findLayout(
         "set data.header to false if this line is data, or to true if it is the header",
     );
   }
+  if (options.header === undefined && countWanted(header, wanted) === 0) {
+    const advice = "set data.header to false if it is data";
+    notes.push(
+      `${source}, line ${lines[titles]}: took ${describe(header.join(options.delimiter))} for the header; ${advice}`,
+    );
+  }
   const width = widthUnder(header, body);
   return { table: { source, names: header.slice(0, width), width, decimal, notes }, firstRow };
 }

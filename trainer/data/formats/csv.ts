@@ -49,13 +49,14 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
   let layout: Layout | undefined;
   let pending = "";
   let line = 1;
+  let unsplit = 0;
 
   for await (const { text, last } of readText(path)) {
     pending += text;
     const mayWait = !last && pending.length <= limits.lineLength;
     if (mayWait && !layout && countLineBreaks(pending) < sampleLines) continue;
-    const quoteStaysOpen = layout && pending.length > text.length && !text.includes('"');
-    if (mayWait && quoteStaysOpen && dialect!.quotes === true) continue;
+    // A row that stays unfinished is tried again when its text has doubled, not for every block.
+    if (mayWait && pending.length < 2 * unsplit) continue;
 
     dialect ??=
       options.format === "tsv"
@@ -68,6 +69,7 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
       isCutShort = fault !== undefined;
       pending = dropLines(split.rest, Number(isCutShort));
       line = split.nextLine + Number(isCutShort);
+      unsplit = pending.length;
 
       if (!layout && split.rows.length === 0) {
         // What is broken may be the header, which cannot be skipped.

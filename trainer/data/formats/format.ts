@@ -11,8 +11,6 @@ export interface Table {
   /** The columns' names, if the file has them. */
   names?: readonly string[];
   width: number;
-  /** The number of rows, if the file states it. */
-  count?: number;
   decimal?: DecimalMark;
   /** Lines for the user on how the file was read. */
   notes?: readonly string[];

@@ -21,7 +21,7 @@ export async function* groupRows(chunks: AsyncIterable<Chunk>, by: Column): Asyn
   for await (const chunk of chunks) {
     const closed: Group[] = [];
     for (let row = 0; row < chunk.rows.length; row++) {
-      layout ??= { table: { ...chunk.table, count: undefined }, keyColumn: new ColumnFinder(chunk.table).find(by) };
+      layout ??= { table: chunk.table, keyColumn: new ColumnFinder(chunk.table).find(by) };
       const { keyColumn } = layout;
       const key = chunk.text(row, keyColumn);
       const refuse = (cause: string): UsageError => new UsageError(`${chunk.locate(row, keyColumn)}: ${cause}`);

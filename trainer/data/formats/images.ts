@@ -1,6 +1,6 @@
 // Reads a folder of photos, in which each class has a folder of its own. It gives paths, which an input then opens.
 
-import { relative, resolve } from "node:path";
+import { basename, dirname, relative, resolve } from "node:path";
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { listFolder } from "./folders.js";
@@ -29,11 +29,14 @@ export async function* readImages(root: string): AsyncGenerator<Chunk> {
     .slice(0, 1)
     .map((path) => `${root}: skipped ${skipped.length} hidden or not images, such as ${relative(root, path)}`);
   const table: Table = { source: root, names: ["image", "label", "file"], width: 3, notes };
+  // Among class folders, a loose photo has no class.
+  const isFlat = files.every(({ names }) => names.length === 1);
+  const ownLabel = isFlat ? basename(dirname(resolve(files[0].path))).normalize() : undefined;
   for (let first = 0; first < files.length; first += chunkRows) {
     const some = files.slice(first, first + chunkRows);
     const rows = some.map(({ path, names }) => [
       resolve(path),
-      names.length > 1 ? names[0] : undefined,
+      names.length > 1 ? names[0] : ownLabel,
       names.join("/"),
     ]);
     yield { table, rows, locate: (row) => some[row].path, text: (row, column) => rows[row][column] ?? "" };

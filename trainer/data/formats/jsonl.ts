@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { describe, type Cell } from "../cells.js";
-import { parseLines, readLines } from "../files.js";
+import { parseEach, readLines } from "../files.js";
 import { fileFields, type Chunk } from "./format.js";
 import { groupByField } from "./groups.js";
 
@@ -16,13 +16,13 @@ export const jsonlSchema = z.strictObject({
 export async function* readJsonl(path: string, _options: unknown, wanted: readonly string[]): AsyncGenerator<Chunk> {
   let known: string[] | undefined;
   for await (const block of readLines(path)) {
-    const {
-      texts,
-      lines,
-      parsed: objects,
-      faults,
-    } = parseLines(block, (text, line) => parseObject(text, `${path}, line ${line}`));
-    const locate = (row: number): string => `${path}, line ${lines[row]}`;
+    const { parsed, faults } = parseEach(block, ({ text, line }) => ({
+      text,
+      line,
+      object: parseObject(text, `${path}, line ${line}`),
+    }));
+    const objects = parsed.map(({ object }) => object);
+    const locate = (row: number): string => `${path}, line ${parsed[row].line}`;
     if (!known && objects.length > 0) {
       const present = wanted.filter((name) => objects.some((object) => Object.hasOwn(object, name)));
       known = [...new Set([...Object.keys(objects[0]), ...present])];
@@ -31,12 +31,12 @@ export async function* readJsonl(path: string, _options: unknown, wanted: readon
     const rows = objects.map((object, row) =>
       names.map((name) => {
         const cell = Object.hasOwn(object, name) ? object[name] : undefined;
-        return Number.isInteger(cell) && !Number.isSafeInteger(cell) ? sourceOf(texts[row], name) : cell;
+        return Number.isInteger(cell) && !Number.isSafeInteger(cell) ? sourceOf(parsed[row].text, name) : cell;
       }),
     );
     const text = (row: number, column: number): string => {
       const cell = rows[row][column] ?? "";
-      return typeof cell === "string" ? cell : sourceOf(texts[row], names[column]);
+      return typeof cell === "string" ? cell : sourceOf(parsed[row].text, names[column]);
     };
     yield { table: { source: path, names, width: names.length }, rows, faults, locate, text };
   }

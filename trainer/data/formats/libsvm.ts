@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { describe, SparseCell } from "../cells.js";
-import { parseLines, readLines } from "../files.js";
+import { parseEach, readLines } from "../files.js";
 import { parseNumber } from "../numerals.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
@@ -19,18 +19,14 @@ export const libsvmSchema = z.strictObject({
 export async function* readLibsvm(path: string): AsyncGenerator<Chunk> {
   const table: Table = { source: path, names: ["label", "features", "qid"], width: 3 };
   for await (const block of readLines(path)) {
-    const isRow = (_: unknown, index: number): boolean => !block.texts[index].startsWith("#");
-    const {
-      texts,
-      lines,
-      parsed: rows,
-      faults,
-    } = parseLines({ texts: block.texts.filter(isRow), lines: block.lines.filter(isRow) }, (text, line) =>
-      parseLine(text, `${path}, line ${line}`),
+    const { parsed, faults } = parseEach(
+      block.filter(({ text }) => !text.startsWith("#")),
+      ({ text, line }) => ({ text, line, cells: parseLine(text, `${path}, line ${line}`) }),
     );
-    const locate = (row: number): string => `${path}, line ${lines[row]}`;
+    const rows = parsed.map(({ cells }) => cells);
+    const locate = (row: number): string => `${path}, line ${parsed[row].line}`;
     const text = (row: number, column: number): string => {
-      const { label = "", pairs, qid = "" } = splitLine(texts[row]);
+      const { label = "", pairs, qid = "" } = splitLine(parsed[row].text);
       return column === 1 ? pairs.join(" ") : column === 0 ? label : qid;
     };
     yield { table, rows, faults, locate, text };

@@ -38,10 +38,7 @@ async function readHeader(stream: ByteStream): Promise<ArrayHeader> {
   }
   const shape = lengths.match(/\d+/g)?.map(Number);
   if (!shape) throw refuse("expected an array with an axis of rows, found a single number");
-  if (fortran === "True") {
-    throw refuse("the array is in Fortran order, so its rows cannot be streamed; save numpy.ascontiguousarray(array)");
-  }
-  return { shape, element, isBigEndian: order === ">" };
+  return { shape, element, isBigEndian: order === ">", isColumnMajor: fortran === "True" };
 }
 
 function elementTypeOf(type: string, path: string): ElementType | undefined {

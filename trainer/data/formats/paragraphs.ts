@@ -14,12 +14,12 @@ export interface Paragraph {
 export async function* readParagraphs(path: string, noun: string): AsyncGenerator<Paragraph[]> {
   let open: Paragraph | undefined;
   let length = 0;
-  for await (const { texts, lines } of readLines(path)) {
+  for await (const lines of readLines(path)) {
     const closed: Paragraph[] = [];
-    for (const [at, text] of texts.entries()) {
-      if (!open || lines[at] > open.line + open.texts.length) {
+    for (const { text, line } of lines) {
+      if (!open || line > open.line + open.texts.length) {
         if (open) closed.push(open);
-        open = { line: lines[at], texts: [] };
+        open = { line, texts: [] };
         length = 0;
       }
       open.texts.push(text);

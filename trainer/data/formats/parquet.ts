@@ -1,13 +1,13 @@
 // Reads Parquet: one file, or a folder of them as Spark and Hive write it, whose key=value folders are columns too.
 
-import { basename } from "node:path";
+import { basename, dirname, resolve, sep } from "node:path";
 import { unescape } from "node:querystring";
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { ArrayCell, describe, type Cell } from "../cells.js";
 import { ColumnFinder, type Column } from "../columns.js";
 import { limits } from "../limits.js";
-import { listFolder, type Listed } from "./folders.js";
+import { listFolder } from "./folders.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
 import { cellOf, chunkWeight, textOf, weightOf } from "./values.js";
@@ -40,16 +40,15 @@ export async function* readParquet(
   if (files.length === 0) throw new UsageError(`${root}: the folder has no Parquet files`);
 
   let layout: Layout | undefined;
-  for (const listed of files) {
-    const { path } = listed;
+  for (const { path } of files) {
     const file = await ParquetFile.open(path);
-    const partition = partitionOf(listed);
+    const partition = partitionOf(path);
     const names = [...new Set([...file.names, ...partition.keys()])];
     const { table, wanted } = (layout ??= layOut(root, names, columns));
     const absent = wanted.find(({ name }) => !names.includes(name));
     if (absent) throw new UsageError(`${path}: there is no column ${describe(absent.name)}, as ${files[0].path} has`);
 
-    const stored = wanted.filter(({ name }) => !partition.has(name));
+    const stored = wanted.filter(({ name }) => file.names.includes(name));
     const template = table.names!.map((name): Cell => partition.get(name));
     for await (const { first, count, values } of file.read(stored.map(({ name }) => name))) {
       for (let next = 0; next < count;) {
@@ -87,8 +86,10 @@ function isHidden(name: string): boolean {
   return name.startsWith(".") || (name.startsWith("_") && !name.includes("="));
 }
 
-function partitionOf({ names }: Listed): Map<string, string | null> {
-  const pairs = names.slice(0, -1).map((folder) => /^([^=]+)=(.*)$/s.exec(folder));
+/** The whole path counts, so that a pattern or one partition's folder gives the same columns as the table's folder. */
+function partitionOf(path: string): Map<string, string | null> {
+  const folders = dirname(resolve(path)).normalize().split(sep);
+  const pairs = folders.map((folder) => /^([^=]+)=(.*)$/s.exec(folder));
   return new Map(
     pairs
       .filter((pair) => pair !== null)

@@ -64,7 +64,7 @@ async function* readPassages(path: string, { row, window, stride, tokens }: Opti
       yield paragraphs.map(({ texts, line }) => ({ text: texts.join("\n"), line }));
     }
   } else {
-    for await (const { texts, lines } of readLines(path)) yield texts.map((text, at) => ({ text, line: lines[at] }));
+    yield* readLines(path);
   }
 }
 

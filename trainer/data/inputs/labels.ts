@@ -7,7 +7,8 @@ import { parseNumber } from "../numerals.js";
 
 /** Spellings of one value share a key: "+1", "1" and "1.0"; "TRUE" and "true"; composed and decomposed accents. */
 export function keyOf(label: string): string {
-  if (/^[+-]?\d+$/.test(label)) return String(BigInt(label));
+  // Whole numbers keep every digit.
+  if (/^[+-]?\d+$/.test(label)) return label.replace(/^\+?(-?)0*/, "$1").replace(/^-?$/, "0");
   if (/^(?:true|false)$/i.test(label)) return label.toLowerCase();
   const number = parseNumber(label);
   return Number.isFinite(number) ? String(number) : label.normalize();
@@ -44,7 +45,8 @@ export class Tally {
   add(cell: Cell): Label {
     const text = textIn(cell);
     if (!text) throw new CellError(this.#column, "a label", describe(cell));
-    const label = this.#byText.get(text) ?? this.#register(text);
+    // A cell shares its memory with a whole block of the file, so a copy is kept.
+    const label = this.#byText.get(text) ?? this.#register(structuredClone(text));
     label.count++;
     return label;
   }
