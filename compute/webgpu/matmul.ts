@@ -1,7 +1,7 @@
 // The f32 matrix product, in plain WebGPU. Each thread keeps a few 4 × 4 blocks of the result in registers.
 
 import type { MatmulKernel } from "../lowering/kernel.js";
-import { bound, type Slab, slabsOf, stagedShader, type Tile } from "./staging.js";
+import { repeat, type Slab, slabsOf, stagedShader, type Tile } from "./staging.js";
 import { lines, type Shader } from "./wgsl.js";
 
 export interface RegisterTile extends Tile {
@@ -39,26 +39,20 @@ export function matmulShader(kernel: MatmulKernel, tile: RegisterTile): Shader {
     a.alongDepth ? `a${y * 4 + row}[${step}]` : `a${y * 4 + step}[${row}]`;
   const right = (x: number, step: number): string =>
     b.alongDepth ? `vec4f(${[0, 1, 2, 3].map((i) => `b${x * 4 + i}[${step}]`).join(", ")})` : `b${x * 4 + step}`;
-  const accumulate = `for (var quad = 0u; quad < ${bound(tile.depth / 4, tile)}; quad++) {
-${read(a, blocksDown, "y", down)}
+  const multiplyQuad = `${read(a, blocksDown, "y", down)}
 ${read(b, blocksAcross, "x", across)}
-${lines(4, (step) => eachSum((sum, y, row, x) => `${sum} = fma(vec4f(${left(y, row, step)}), ${right(x, step)}, ${sum});`))}
-}`;
+${lines(4, (step) => eachSum((sum, y, row, x) => `${sum} = fma(vec4f(${left(y, row, step)}), ${right(x, step)}, ${sum});`))}`;
 
-  const finish = (row: string, block: string, sum: string): string =>
-    `finish(grid, sheet, firstRow + (y + ${row} / 4u * ${down}u) * 4u + ${row} % 4u, firstColumn + (x + ${block} * ${across}u) * 4u, ${sum});`;
+  const finishSum = `let row = i / ${blocksAcross}u;
+let column = firstColumn + (x + i % ${blocksAcross}u * ${across}u) * 4u;
+finish(grid, sheet, firstRow + (y + row / 4u * ${down}u) * 4u + row % 4u, column, sums[i]);`;
 
   return stagedShader(kernel, tile, [a, b], {
     threads: down * across,
     layout: quadLayout,
     setUp: `let y = thread / ${across}u; let x = thread % ${across}u;\n${eachSum((sum) => `var ${sum} = vec4f();`)}`,
-    accumulate,
-    // On an H200, the loop's array takes a fifth off the speed of the whole product.
-    conclude: !tile.rolled
-      ? eachSum((sum, y, row, x) => finish(`${y * 4 + row}u`, `${x}u`, sum))
-      : `var sums = array(${eachSum((sum) => `${sum},`)});
-for (var i = 0u; i < ${bound(blocksDown * 4 * blocksAcross, tile)}; i++) {
-  ${finish(`(i / ${blocksAcross}u)`, `(i % ${blocksAcross}u)`, "sums[i]")}
-}`,
+    accumulate: repeat("quad", tile.depth / 4, tile, multiplyQuad),
+    conclude: `let sums = array(${eachSum((sum) => `${sum},`)});
+${repeat("i", blocksDown * 4 * blocksAcross, tile, finishSum)}`,
   });
 }

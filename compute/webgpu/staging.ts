@@ -17,7 +17,13 @@ export interface Tile {
 }
 
 /** A loop's bound. The grid has one layer, so `grid.z` is a zero that no compiler can see. */
-export const bound = (limit: number, { rolled }: Tile): string => (rolled ? `${limit}u + grid.z` : `${limit}u`);
+const bound = (limit: number, { rolled }: Tile): string => (rolled ? `${limit}u + grid.z` : `${limit}u`);
+
+/** `body` for each `counter` below `count`. Writing it out, which a driver may not, is a fifth faster on an H200. */
+export function repeat(counter: string, count: number, tile: Tile, body: string): string {
+  if (!tile.rolled) return lines(count, (i) => `{\nconst ${counter} = ${i}u;\n${body}\n}`);
+  return `for (var ${counter} = 0u; ${counter} < ${bound(count, tile)}; ${counter}++) {\n${body}\n}`;
+}
 
 /** An operand's slab, moved in vectors that lie the way its memory does, so that no load is scattered. */
 export class Slab {
@@ -204,12 +210,13 @@ function epilogue(
   const shader = new ShaderBuilder(lanes);
   const body = new Block(shader, (product) => `values[lane + ${products.findIndex((known) => known === product)}u]`);
   body.store(lanes);
+  const rowGuard = m % tile.rows === 0 ? "" : `if (row >= ${m}u) { return; }`;
+  const columnGuard = n % tile.columns === 0 ? "" : `if (column + lane < ${n}u)`;
+  const store = `${columnGuard} { store(sheet * ${m}u + row, column / ${width}u + lane, lane, values); }`;
   const finish = `fn store(row: u32, item: u32, lane: u32, values: vec4f) {\n${body.toString()}\n}
 fn finish(grid: vec3u, sheet: u32, row: u32, column: u32, values: vec4f) {
-if (row >= ${m}u) { return; }
-for (var lane = 0u; lane < ${bound(4 / width, tile)}; lane++) {
-  if (column + lane < ${n}u) { store(sheet * ${m}u + row, column / ${width}u + lane, lane, values); }
-}
+${rowGuard}
+${repeat("lane", 4 / width, tile, store)}
 }`;
   return { shader, finish };
 }

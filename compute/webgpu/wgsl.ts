@@ -101,7 +101,7 @@ ${HASH}
 ${globals}
 @compute @workgroup_size(${threads})
 fn main(@builtin(workgroup_id) grid: vec3u, @builtin(local_invocation_index) thread: u32) {
-let group = grid.x + grid.y * ${GRID_WIDTH}u;
+let group = ${workgroups > GRID_WIDTH ? `grid.x + grid.y * ${GRID_WIDTH}u` : "grid.x"};
 ${workgroups > GRID_WIDTH ? `if (group >= ${workgroups}u) { return; }` : ""}
 ${main}
 }`;

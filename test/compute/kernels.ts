@@ -165,14 +165,14 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       expect(await t.errorAgainstJudge(device(), products[name](), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
     });
 
-    // Only products too large for the judge would choose these tiles by themselves.
+    // Only products too large for the judge would choose these tiles by themselves. Those in f32 are also unrolled.
     const largeTiles = (["f32", "mixed"] as const).flatMap((precision) => [0, 1].map((rank) => ({ precision, rank })));
     test.for(largeTiles)("$precision tile $rank", async ({ precision, rank }, { skip, onTestFinished }) => {
       if (precision === "mixed") needsMixed(skip);
       const choose = Object.getOwnPropertyDescriptor(Schedule.prototype, "shader")!.value;
       const forced = vi.spyOn(Schedule.prototype, "shader").mockImplementation(function (this: Schedule, kernel) {
         const all = this.tiles[precision];
-        Object.assign(this.tiles, { [precision]: [all.at(rank) ?? all[0]] });
+        Object.assign(this.tiles, { [precision]: [{ ...(all.at(rank) ?? all[0]), rolled: precision === "mixed" }] });
         const shader = choose.call(this, kernel);
         Object.assign(this.tiles, { [precision]: all });
         return shader;
