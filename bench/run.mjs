@@ -60,6 +60,7 @@ if (chosen.includes("data")) {
     {
       MB: round(megabytes),
       "rows/s": round(rows / seconds),
+      "rows/s of CPU time": round(rows / cpuSeconds),
       "MB/s": round(megabytes / seconds),
       "MB/s of CPU time": round(megabytes / cpuSeconds),
     },

@@ -100,12 +100,11 @@ export function itemsIn(cell: Cell): readonly Cell[] {
 
 /** As `items.map`, and a fault remembers which item it was found in. */
 export function mapItems<Item, Result>(items: readonly Item[], map: (item: Item, at: number) => Result): Result[] {
-  const results: Result[] = [];
+  let reached = 0;
   try {
-    for (const item of items) results.push(map(item, results.length));
+    return items.map((item, at) => map(item, (reached = at)));
   } catch (error) {
-    if (error instanceof CellError) error.item = results.length;
+    if (error instanceof CellError) error.item = reached;
     throw error;
   }
-  return results;
 }

@@ -63,7 +63,8 @@ export async function* readText(path: string): AsyncGenerator<TextBlock> {
     for (let start = 0; start < bytes.length; start += textBlockBytes) {
       const raw = decode(bytes.subarray(start, start + textBlockBytes));
       // A block may end between the two characters of "\r\n".
-      const text = raw.slice(Number(afterReturn && raw.startsWith("\n"))).replace(/\r\n?/g, "\n");
+      let text = afterReturn && raw.startsWith("\n") ? raw.slice(1) : raw;
+      if (text.includes("\r")) text = text.replace(/\r\n?/g, "\n");
       afterReturn = raw.endsWith("\r");
       const end = text.lastIndexOf("\n") + 1;
       if (unfinished.length + (end > 0 ? text.indexOf("\n") : text.length) > limits.lineLength) {

@@ -5,8 +5,9 @@ import type { Constraint } from "../../gradientmachine/index.js";
 import { UsageError } from "../errors.js";
 import { breachesIn } from "./constraints.js";
 import { typeOf, type Encoding } from "./inputs/index.js";
+import { limits } from "./limits.js";
 import { storesFor, type DataSpec } from "./read.js";
-import { checkHeldBytes, finishRows, rowBytesOf, type Rows } from "./store.js";
+import { finishRows, rowBytesOf, type Rows } from "./store.js";
 
 export function assumeEncoding({ inputs }: DataSpec): Encoding {
   return Object.fromEntries(
@@ -22,7 +23,13 @@ export function randomRows(
   constraints: readonly Constraint[],
 ): Rows {
   const stores = storesFor(spec, encoding, Object.keys(spec.inputs));
-  checkHeldBytes("data.rows", count, rowBytesOf(stores));
+  const rowBytes = rowBytesOf(stores);
+  if (count * rowBytes > limits.heldBytes) {
+    throw new UsageError(
+      `data.rows: ${count} rows of ${rowBytes} bytes exceed the limit of ${limits.heldBytes / 2 ** 30} GiB held in memory; ` +
+        "use fewer rows or columns, dtype: uint8, or a lower maxLength",
+    );
+  }
   for (const [name, store] of Object.entries(stores)) {
     const values = store.add(store.rowSize, count);
     const input = { name, options: spec.inputs[name] };

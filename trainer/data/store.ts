@@ -1,6 +1,5 @@
 // Holds encoded rows in typed arrays that grow as a file is read.
 
-import { UsageError } from "../errors.js";
 import { limits } from "./limits.js";
 
 export type Values = Float32Array | Uint8Array | Uint32Array;
@@ -27,6 +26,8 @@ export interface Store {
   readonly bytesPerValue: number;
   /** Appends `count` zeroed rows of `length` values, and returns them for filling before the next call. */
   add(length?: number, count?: number): Values;
+  /** Appends one row. For a short one this is several times as fast as `add`. */
+  push(values: ArrayLike<number>): void;
   /** The bytes in use once there are `count` rows, or as many of them as can be foreseen. */
   bytesAt(count: number): number;
   reserve(count: number): void;
@@ -64,6 +65,13 @@ export class FixedStore<T extends Values> implements Store {
     return this.#values.subarray(start, this.#length) as T;
   }
 
+  push(values: ArrayLike<number>): void {
+    const start = this.#length;
+    this.#grow((this.#length += values.length));
+    if (values.length > 16) this.#values.set(values, start);
+    else for (let at = 0; at < values.length; at++) this.#values[start + at] = values[at];
+  }
+
   bytesAt(count: number): number {
     return count * this.rowSize * this.bytesPerValue;
   }
@@ -78,8 +86,7 @@ export class FixedStore<T extends Values> implements Store {
 
   #grow(length: number): void {
     if (length <= this.#values.length) return;
-    const doubled = Math.min(2 * this.#values.length, limits.heldBytes / this.bytesPerValue);
-    const grown = new this.#ArrayType(Math.max(length, doubled));
+    const grown = new this.#ArrayType(Math.max(length, 2 * this.#values.length));
     grown.set(this.#values);
     this.#values = grown;
   }
@@ -109,6 +116,11 @@ export class SequenceStore implements Store {
     return this.#values.add(length, count);
   }
 
+  push(values: ArrayLike<number>): void {
+    this.#values.push(values);
+    this.#starts.push([this.#values.length / this.width]);
+  }
+
   bytesAt(count: number): number {
     return this.#values.bytesAt(this.#values.length) + this.#starts.bytesAt(count + 1);
   }
@@ -127,14 +139,6 @@ export type Stores = Record<string, Store>;
 /** The most bytes that one row of all the inputs can take. */
 export function rowBytesOf(stores: Stores): number {
   return Object.values(stores).reduce((sum, { rowSize, bytesPerValue }) => sum + rowSize * bytesPerValue, 0);
-}
-
-export function checkHeldBytes(source: string, count: number, rowBytes: number): void {
-  if (count * rowBytes <= limits.heldBytes) return;
-  throw new UsageError(
-    `${source}: ${count} rows of ${rowBytes} bytes exceed the limit of ${limits.heldBytes / 2 ** 30} GiB held in memory; ` +
-      "use fewer rows or columns, dtype: uint8, or a lower maxLength",
-  );
 }
 
 export function finishRows(stores: Stores, count: number): Rows {

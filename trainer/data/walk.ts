@@ -23,7 +23,7 @@ export interface Route {
 /** Consecutive rows of one file, with their cells where the first file has them. */
 export class Stretch {
   /** The indices in `chunk` of the rows that are not known to be bad. */
-  readonly rows: number[] = [];
+  readonly rows: readonly number[];
 
   /** `file` is an index into the route's files, and `offset` the number of that file's rows before these. */
   constructor(
@@ -34,21 +34,23 @@ export class Stretch {
     readonly offset: number,
   ) {
     const bad = route.badRows.in(nameOf(route.files[file]));
-    for (let row = 0; row < chunk.rows.length; row++) if (bad.size === 0 || !bad.has(offset + row)) this.rows.push(row);
+    const all = chunk.rows.map((_, row) => row);
+    this.rows = bad.size > 0 ? all.filter((row) => !bad.has(offset + row)) : all;
   }
 
   /** Visits `rows`, and returns those in which `visit` found no fault. */
-  visit(rows: readonly number[], visit: (row: Row, index: number) => void): number[] {
-    return rows.filter((index) => {
+  visit(rows: readonly number[], visit: (row: Row, index: number) => void): readonly number[] {
+    const bad = new Set<number>();
+    for (const index of rows) {
       try {
         visit(this.chunk.rows[index], index);
-        return true;
       } catch (error) {
         if (!(error instanceof CellError)) throw error;
         this.reject(index, error);
-        return false;
+        bad.add(index);
       }
-    });
+    }
+    return bad.size > 0 ? rows.filter((index) => !bad.has(index)) : rows;
   }
 
   /** Throws if the job allows no more bad rows. */

@@ -3,7 +3,7 @@
 import { UsageError } from "../../errors.js";
 import { describe } from "../cells.js";
 import { ambiguousNumeral, parseFormatted, parseNumber, type DecimalMark } from "../numerals.js";
-import { isBlank, splitRows, type Split } from "./csv-rows.js";
+import { isBlank, splitRows, type Numbered } from "./csv-rows.js";
 import type { Field } from "./csv-simple.js";
 import { foldName, type Table } from "./format.js";
 
@@ -32,7 +32,7 @@ export function chooseDelimiter(text: string, wanted: readonly string[]): string
 
 export function findLayout(
   source: string,
-  { rows, lines }: Pick<Split, "rows" | "lines">,
+  { rows, lines }: Numbered,
   options: { delimiter: string; header?: boolean; decimal?: DecimalMark },
   wanted: readonly string[],
 ): Layout {

@@ -13,10 +13,14 @@ export interface Dialect {
   hasPoints?: boolean;
 }
 
-export interface Split {
-  /** The rows that are not blank, and the line on which each starts. */
+/** Rows, and the line on which each starts. */
+export interface Numbered {
   rows: Field[][];
   lines: number[];
+}
+
+/** Has no blank rows. */
+export interface Split extends Numbered {
   /** The text from the first row that is unfinished or misquoted, and its line. */
   rest: string;
   nextLine: number;
@@ -48,17 +52,20 @@ export function splitRows(text: string, dialect: Dialect, line: number, { last, 
       : splitQuoted(text, delimiter, enough);
 
   const isLineARow = simple !== undefined || rows.length === countLineBreaks(text);
-  const split: Split = { rows: [], lines: [], rest: "", nextLine: line, misquoted };
-  for (const row of rows) {
-    if (typeof row[0] === "number" || !row.every(isBlank)) {
-      split.rows.push(row);
-      split.lines.push(split.nextLine);
-    }
-    split.nextLine++;
-    if (!isLineARow) for (const cell of row) split.nextLine += countLineBreaks(cell as string);
-  }
-  if (!isLineARow) split.rest = dropLines(text, split.nextLine - line);
-  return split;
+  let nextLine = line;
+  const lines = rows.map((row) => {
+    const first = nextLine++;
+    if (!isLineARow) for (const cell of row) nextLine += countLineBreaks(cell as string);
+    return first;
+  });
+  const rest = isLineARow ? "" : dropLines(text, nextLine - line);
+  return { ...keepRows({ rows, lines }, (row) => !row.every(isBlank)), rest, nextLine, misquoted };
+}
+
+/** Mostly all are kept, and then nothing is copied. */
+export function keepRows({ rows, lines }: Numbered, isKept: (row: Field[]) => boolean): Numbered {
+  if (rows.every(isKept)) return { rows, lines };
+  return { rows: rows.filter(isKept), lines: lines.filter((_, at) => isKept(rows[at])) };
 }
 
 export function dropLines(text: string, count: number): string {

@@ -5,7 +5,7 @@ import { UsageError } from "../../errors.js";
 import { countLineBreaks, readText } from "../files.js";
 import { limits } from "../limits.js";
 import { chooseDelimiter, findLayout, sampleLines, type Layout } from "./csv-layout.js";
-import { dropLines, splitRows, type Dialect, type Split } from "./csv-rows.js";
+import { dropLines, keepRows, splitRows, type Dialect, type Numbered, type Split } from "./csv-rows.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
 
@@ -78,7 +78,7 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
       }
       const start = layout ? 0 : (layout = findLayout(path, split, { ...options, delimiter }, wanted)).firstRow;
       dialect.hasPoints = layout.table.decimal === ".";
-      const chunk = chunkOf(layout.table, split, start, dialect);
+      const chunk = chunkOf(layout.table, { rows: split.rows.slice(start), lines: split.lines.slice(start) }, dialect);
       yield fault ? { ...chunk, faults: [...chunk.faults, fault] } : chunk;
     }
   }
@@ -93,28 +93,18 @@ function quoteFault(path: string, { misquoted, rest, nextLine }: Split, last: bo
   return `${path}, line ${nextLine}: ${cause}; inside a quoted cell, write a quote twice`;
 }
 
-/** The rows of `split` from `start` on, without those of another width. */
-function chunkOf(
-  table: Table,
-  split: Split,
-  start: number,
-  { delimiter, quotes }: Dialect,
-): Chunk & { faults: string[] } {
-  const [rows, lines, faults]: [Split["rows"], number[], string[]] = [[], [], []];
-  for (let at = start; at < split.rows.length; at++) {
-    const row = split.rows[at];
-    if (row.length === table.width) {
-      rows.push(row);
-      lines.push(split.lines[at]);
-    } else {
-      const expected = `${table.width} cells separated by ${JSON.stringify(delimiter)}`;
-      const advice =
-        quotes === "paired" && /["\n]/.test(row.join())
-          ? "; set data.quotes to true if quoted cells hold tabs, or to false if no cell is quoted"
-          : "";
-      faults.push(`${table.source}, line ${split.lines[at]}: expected ${expected}, found ${row.length}${advice}`);
-    }
-  }
+/** Rows of another width than the table's are its faults. */
+function chunkOf(table: Table, all: Numbered, { delimiter, quotes }: Dialect): Chunk & { faults: string[] } {
+  const { rows, lines } = keepRows(all, (row) => row.length === table.width);
+  const odd = keepRows(all, (row) => row.length !== table.width);
+  const expected = `${table.width} cells separated by ${JSON.stringify(delimiter)}`;
+  const faults = odd.rows.map((row, at) => {
+    const advice =
+      quotes === "paired" && /["\n]/.test(row.join())
+        ? "; set data.quotes to true if quoted cells hold tabs, or to false if no cell is quoted"
+        : "";
+    return `${table.source}, line ${odd.lines[at]}: expected ${expected}, found ${row.length}${advice}`;
+  });
   const locate = (row: number): string => `${table.source}, line ${lines[row]}`;
   return { table, rows, faults, locate, text: (row, column) => String(rows[row][column]).trim() };
 }

@@ -101,10 +101,12 @@ function learner(binding: Binding<Options>): Learner<Encoding> {
   if (classes && !positives) return { observe: () => false, finish: () => numbered(classes) };
 
   const tally = new Tally(soleColumn(binding));
+  const add = (cell: Cell): unknown => tally.add(cell);
   const labelsIn = labelReader(binding, cutter(binding));
   return {
     observe(row) {
-      mapItems(labelsIn(row), (cell) => tally.add(cell));
+      if (labelsIn) mapItems(labelsIn(row), add);
+      else add(row[binding.columns[0]]);
       return true;
     },
     finish() {
@@ -145,12 +147,11 @@ function encoder(binding: Binding<Options>, { classes }: Encoding): Encoder {
 
   return {
     encode(row, store) {
+      if (!labelsIn) return store.push([numberOf(row[columns[0]])]);
       const found = mapItems(labelsIn(row), numberOf);
-      const values = options.multiple ? store.add() : store.add(found.length);
-      for (let at = 0; at < found.length; at++) {
-        if (options.multiple) values[found[at]] = 1;
-        else values[at] = found[at];
-      }
+      if (!options.multiple) return store.push(found);
+      const flags = store.add();
+      for (const number of found) flags[number] = 1;
     },
     review(role) {
       const labels = tally.sorted();
@@ -171,9 +172,10 @@ function encoder(binding: Binding<Options>, { classes }: Encoding): Encoder {
   };
 }
 
-/** The labels of a row, each as a cell. */
-function labelReader(binding: Binding<Options>, { cut }: Cutter): (row: Row) => readonly Cell[] {
+/** The labels of a row, each as a cell, for an input that may have several. */
+function labelReader(binding: Binding<Options>, { cut }: Cutter): ((row: Row) => readonly Cell[]) | undefined {
   const { sequence, multiple, separator } = binding.options;
+  if (!sequence && !multiple) return undefined;
   const column = soleColumn(binding);
   // A comma may stand alone in a sequence, as the tag of a comma.
   const otherSeparator = multiple ? /[,;|]/ : /[\p{L}\p{N}][,;|]/u;
@@ -194,7 +196,7 @@ function labelReader(binding: Binding<Options>, { cut }: Cutter): (row: Row) => 
   const listed = (cell: Cell): readonly Cell[] =>
     typeof cell === "string" ? split(cell.trim()) : cell === null ? [] : itemsIn(cell);
 
-  if (!sequence) return (row) => (multiple ? listed(row[column]) : [row[column]]);
+  if (multiple) return (row) => listed(row[column]);
   return (row) => {
     const labels = listed(row[column]);
     if (labels.length === 0) throw new CellError(column, "one label or more", describe(row[column]));

@@ -221,7 +221,10 @@ function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
     ...filler.review(role),
     ...lengths.review(role),
   ];
-  if (!options.sequence) return { encode: (row, store) => read(row, store.add()), review };
+  if (!options.sequence) {
+    const numbers = encoding.dtype === "uint8" ? new Uint8Array(size) : new Float32Array(size);
+    return { encode: (row, store) => (read(row, numbers), store.push(numbers)), review };
+  }
 
   const framesOf = frameReader(binding, lengths);
   return {
@@ -239,7 +242,7 @@ function standardizing(read: NumberReader, { mean, deviation }: Encoding, column
   // Centring comes before rounding to float32, which would lose the differences between large numbers such as times.
   const numbers = new Float64Array(mean.length);
   return (row, output) => {
-    read(row, numbers.fill(0));
+    read(row, numbers);
     for (let feature = 0; feature < numbers.length; feature++) {
       const value = Math.fround((numbers[feature] - mean[feature]) / deviation[feature]);
       if (!Number.isFinite(value)) {

@@ -110,17 +110,12 @@ function sequenceLearner(binding: Binding<Options>): Learner<Encoding> {
 function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   if (!encoding.sequence) {
     const read = fixedReader(binding, encoding.shape);
-    return { encode: (row, store) => read(row, store.add()), review: () => [] };
+    const ids = new Uint32Array(sizeOf(encoding.shape));
+    return { encode: (row, store) => (read(row, ids), store.push(ids)), review: () => [] };
   }
   const read = sequenceReader(binding);
   const { cut, review } = cutter(binding);
-  return {
-    encode(row, store) {
-      const ids = cut(read(row));
-      store.add(ids.length).set(ids);
-    },
-    review,
-  };
+  return { encode: (row, store) => store.push(cut(read(row))), review };
 }
 
 function fixedReader(binding: Binding<Options>, shape: readonly number[]): NumberReader {

@@ -65,13 +65,7 @@ export const imageInput: InputType<Options, Encoding> = {
     bytes: sizeOf(shape),
     fetch: async (path, column) => (await import("./pixels.js")).readPixels(path, column, shape, fit),
   }),
-  encoder: ({ name }) => ({
-    encode(row, store) {
-      const pixels = fetchedIn(row, name);
-      store.add().set(pixels);
-    },
-    review: () => [],
-  }),
+  encoder: ({ name }) => ({ encode: (row, store) => store.push(fetchedIn(row, name)), review: () => [] }),
   randomize: (values, _encoding, random) => randomBytes(values, random),
   spec({ mean, deviation }, { shape }) {
     const each = (given: number | number[]): number[] =>

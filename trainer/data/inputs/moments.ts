@@ -1,18 +1,25 @@
 // The mean and standard deviation of each feature, in one pass, by Welford's method.
 
 export class Moments {
-  readonly #features: ({ count: number; mean: number; squares: number } | undefined)[] = [];
+  /** For each feature in turn: its count, its mean, and its sum of squared deviations. */
+  #sums = new Float64Array(0);
 
   add(index: number, value: number): void {
-    const feature = (this.#features[index] ??= { count: 0, mean: 0, squares: 0 });
-    const delta = value - feature.mean;
-    feature.mean += delta / ++feature.count;
-    feature.squares += delta * (value - feature.mean);
+    const at = 3 * index;
+    if (at >= this.#sums.length) {
+      const grown = new Float64Array(2 * at + 3);
+      grown.set(this.#sums);
+      this.#sums = grown;
+    }
+    const sums = this.#sums;
+    const delta = value - sums[at + 1];
+    sums[at + 1] += delta / ++sums[at];
+    sums[at + 2] += delta * (value - sums[at + 1]);
   }
 
   /** The mean of the values that each of the first `size` features was given, or NaN if it had none. */
   means(size: number): number[] {
-    return Array.from({ length: size }, (_, index) => this.#features[index]?.mean ?? NaN);
+    return Array.from({ length: size }, (_, index) => (this.#sums[3 * index] > 0 ? this.#sums[3 * index + 1] : NaN));
   }
 
   /**
@@ -27,7 +34,7 @@ export class Moments {
   ): { mean: number[]; deviation: number[] } {
     const summary = { mean: [] as number[], deviation: [] as number[] };
     for (let index = first; index < first + size; index++) {
-      const { count, mean, squares } = this.#features[index] ?? { count: 0, mean: 0, squares: 0 };
+      const [count = 0, mean = 0, squares = 0] = this.#sums.subarray(3 * index, 3 * index + 3);
       const share = count / rows;
       const absent = fill?.[index] ?? 0;
       summary.mean.push(absent + (mean - absent) * share);

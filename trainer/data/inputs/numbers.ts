@@ -22,7 +22,7 @@ export interface NumberLayout {
 
 type Output = Float64Array | Float32Array | Uint8Array | Uint32Array;
 
-/** Writes a row's numbers into `output`, where it must find zeros. Throws CellError. */
+/** Writes a row's numbers over all of `output`. Throws CellError. */
 export type NumberReader = (row: Row, output: Output) => void;
 
 /** Returns a cell's number. Throws CellError. */
@@ -93,6 +93,7 @@ export function numberReader(columns: readonly number[], check: NumberCheck, lay
   const size = sizeOf(shape);
 
   function readPairs({ indices, values }: SparseCell, output: Output): void {
+    output.fill(0);
     for (let entry = 0; entry < indices.length; entry++) {
       const index = indices[entry];
       if (index < firstIndex || index >= firstIndex + size) {
