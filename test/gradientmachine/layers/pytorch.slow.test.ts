@@ -11,5 +11,7 @@ describeWithWebGpu("on webgpu", () => {
   afterAll(() => device.close());
 
   test.for(recordings)("%s", ([, recording]) => expectAsRecorded(recording, device));
-  test.for(recordedModels)("%s", ([, model]) => expectModelAsRecorded(model, device));
+  // The other layers' steps are compared with the judge's in gradients.slow.test.ts.
+  const models = recordedModels.filter(([title, { output }]) => !output || /"causal": true|layerNorm/.test(title));
+  test.for(models)("%s", ([, model]) => expectModelAsRecorded(model, device));
 });
