@@ -11,17 +11,7 @@ import {
   type Scores,
 } from "../gradientmachine/index.js";
 import { BatchBuffer } from "./batches.js";
-import {
-  BadRows,
-  dataSchema,
-  type DataSpec,
-  type Encoding,
-  ExcerptCell,
-  type FileSet,
-  nameOf,
-  readRows,
-  resolveFiles,
-} from "./data/index.js";
+import { BadRows, type DataSpec, encodePrompts, type FileSet, nameOf, readRows, resolveFiles } from "./data/index.js";
 import { type Rows, type Selection, type Sequences, sliceRows, type Spelling, spellingOf } from "./data/index.js";
 import { UsageError } from "./errors.js";
 import { generationWith, Generator } from "./generation.js";
@@ -57,6 +47,7 @@ export interface PredictOptions {
 }
 
 type KeptRows = Rows & { kept: string[][] };
+type Pieces = AsyncIterable<KeptRows> | Iterable<KeptRows>;
 
 /** Large enough to keep a device busy, and never larger than the slices that the model was trained with. */
 const MAX_BATCH = 256;
@@ -115,7 +106,9 @@ export class Model {
   predict(files: DataFiles, { keep, layer, generate = {} }: PredictOptions = {}): AsyncIterable<Prediction[]> {
     if (layer !== undefined) this.#checkLayer(layer);
     if (layer === undefined && this.machine.network.generates)
-      return this.#generate(this.#job, this.facts.encoding, files, keep, generate);
+      return this.#generate(files, generate, (spec, selection) =>
+        readRows(spec, this.facts.encoding, files, { ...selection, keep }),
+      );
     const [option] = Object.keys(generate);
     if (option) {
       const flag = option.replace(/[A-Z]/, (capital) => `-${capital.toLowerCase()}`);
@@ -129,22 +122,11 @@ export class Model {
   /** What follows each of `prompts`, for a model that reads nothing but the text that it predicts. */
   continue(prompts: readonly string[], generate: Partial<GenerationOptions> = {}): AsyncIterable<Prediction[]> {
     const { network } = this.machine;
-    const [input, ...others] = network.featuresOf();
-    if (!network.generates || others.length > 0)
+    if (!network.generates || network.featuresOf().length > 1)
       throw new UsageError("a prompt needs a model that reads only the text that it predicts; give this one a file");
-    const data = dataSchema.parse({
-      format: "reader",
-      train: "prompt",
-      reader: () => prompts.map((prompt) => ({ prompt, text: new ExcerptCell(prompt) })),
-    });
-    const inputs = { [input]: { ...this.#job.inputs[input], column: "text" } };
-    return this.#generate(
-      { data, inputs },
-      { [input]: { ...this.facts.encoding[input], placement: undefined } },
-      "prompt",
-      ["prompt"],
-      generate,
-    );
+    return this.#generate("--prompt", generate, (spec, selection) => [
+      encodePrompts(spec, this.facts.encoding, prompts, selection),
+    ]);
   }
 
   async *#forward(files: DataFiles, keep?: readonly string[], layer?: string): AsyncGenerator<Prediction[]> {
@@ -162,21 +144,20 @@ export class Model {
   }
 
   async *#generate(
-    spec: DataSpec,
-    encoding: Encoding,
     files: DataFiles,
-    keep: readonly string[] | undefined,
     changes: Partial<GenerationOptions>,
+    read: (spec: DataSpec, selection: Selection) => Pieces,
   ): AsyncGenerator<Prediction[]> {
     const settings = generationWith(this.#job.generate, changes);
     const generator = new Generator(this.machine, this.#capacity, this.facts.longest, settings);
     const { input, conditions, end } = generator;
     // A prompt is read whole. A text is given an end, which is then dropped, so that an empty one has no unknown word.
-    const options = spec.inputs[input];
+    const { data, inputs } = this.#job;
+    const options = inputs[input];
     const whole = { ...options, maxLength: undefined, ...(options.type === "text" && { end: true }) };
     const constraints = this.machine.network.constraints.filter((limit) => limit.input !== input || "below" in limit);
-    const selection = { inputs: conditions.length > 0 ? conditions : [input], keep, constraints };
-    const pieces = readRows({ ...spec, inputs: { ...spec.inputs, [input]: whole } }, encoding, files, selection);
+    const selection = { inputs: conditions.length > 0 ? conditions : [input], constraints };
+    const pieces = read({ data, inputs: { ...inputs, [input]: whole } }, selection);
 
     for await (const [rows, first] of inBatches(pieces, this.#capacity)) {
       const prompts = rows.values[input] as Sequences | undefined;
@@ -220,7 +201,7 @@ export class Model {
 }
 
 /** Each batch, with the place of its first row among all. */
-async function* inBatches(pieces: AsyncIterable<KeptRows>, capacity: number): AsyncGenerator<[KeptRows, number]> {
+async function* inBatches(pieces: Pieces, capacity: number): AsyncGenerator<[KeptRows, number]> {
   let done = 0;
   for await (const piece of pieces) {
     for (let first = 0; first < piece.count; first += capacity) {

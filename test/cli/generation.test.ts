@@ -46,6 +46,13 @@ const work = new Workspace({
     "crossEntropy",
     { generate: { temperature: 100, maxLength: 4 } },
   ),
+  "ids.txt": "0 1 2 0 1 2\n",
+  "ids.json": job(
+    { format: "text", train: "ids.txt" },
+    { text: { type: "ids", sequence: true } },
+    { embed: embedding("text", 3), delay, out: fc(3) },
+    "crossEntropy",
+  ),
   "pairs.csv": "from,to\ncat,le chat\ndog,le chien\nbye,=salut\n",
   "sources.csv": `id,from\n${Array.from({ length: 23 }, (_, i) => `${i},${["dog", "bye", "cat"][i % 3]}\n`).join("")}`,
   "pairs.json": job(
@@ -86,7 +93,7 @@ const work = new Workspace({
 });
 
 beforeAll(async () => {
-  for (const name of ["letters", "count", "pairs", "tags", "chained", "marks"])
+  for (const name of ["letters", "count", "ids", "pairs", "tags", "chained", "marks"])
     await trainHere(work, name, { job: `${name}.json` });
 });
 
@@ -134,6 +141,20 @@ describe.concurrent("generating", () => {
   test("the space that ends a prompt is part of it", async () => {
     const predictions = await here("letters", (model) => model.continue(["a", "a ", "az"]));
     expect(predictions.map(({ label }) => label)).toEqual([" x", "x", ""]);
+  });
+
+  test("continues ids, and refuses one that the model lacks", async () => {
+    const after = (...prompts: string[]) => here("ids", (model) => model.continue(prompts, { maxLength: 3 }));
+    expect((await after("0 1"))[0].label).toBe("2 0 1");
+    await expect(after("0", "1 3")).rejects.toThrow("prompt 2: expected an id below 3");
+    await expect(after("one")).rejects.toThrow("prompt 1: expected");
+  });
+
+  test("each row of a file is a prompt", async () => {
+    work.write("starts.txt", "three\nthree one\n");
+    const generate = { temperature: 0 };
+    const predictions = await here("count", (model) => model.predict(work.path("starts.txt"), { generate }));
+    expect(predictions.map(({ label }) => label)).toEqual(["one two three one", "two three one two"]);
   });
 
   test("a seed repeats its samples, and another gives others", async () => {

@@ -1,7 +1,6 @@
 // The data layer: formats turn files into rows of cells, and input types turn cells into numbers.
 
 export { BadRows } from "./bad-rows.js";
-export { ExcerptCell } from "./cells.js";
 export { digestOf, type Dataset, type Order, type Picked } from "./dataset.js";
 export { dataSchema, type DataOptions } from "./formats/index.js";
 export { handOver, takeOver, type Handover } from "./handover.js";
@@ -10,6 +9,7 @@ export type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
 export { specOf, type Spelling, spellingOf } from "./inputs/specs.js";
 export { loadData, type LoadedData } from "./load.js";
 export { nameOf, resolveFiles, type FileSet } from "./paths.js";
+export { encodePrompts } from "./prompts.js";
 export { readRows, type DataSpec, type Selection } from "./read.js";
 export { arrayLike, chooseSequences, chooseValues, rowOrder, sliceRows } from "./rows.js";
 export type { Rows, Sequences, Values } from "./store.js";

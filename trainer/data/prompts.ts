@@ -1,0 +1,33 @@
+// Encodes texts that come from the command line rather than from a file.
+
+import { UsageError } from "../errors.js";
+import { CellError, ExcerptCell } from "./cells.js";
+import { breachesIn } from "./constraints.js";
+import { typeOf, type Encoding } from "./inputs/index.js";
+import { bind, storesFor, type DataSpec, type Selection } from "./read.js";
+import { finishRows, type Rows } from "./store.js";
+
+/** A row of the one selected input for each prompt, which is kept as its only column. Spaces at its ends count. */
+export function encodePrompts(
+  spec: DataSpec,
+  encoding: Encoding,
+  prompts: readonly string[],
+  { inputs: [input], constraints = [] }: Selection,
+): Rows & { kept: string[][] } {
+  const fault = (row: number, { message }: CellError): UsageError => new UsageError(`prompt ${row + 1}: ${message}`);
+  const binding = bind(input, spec.inputs[input], { source: "prompt", width: 1 }, [0]);
+  const encoder = typeOf(binding.options).encoder(binding, encoding[input]);
+  const stores = storesFor(spec, encoding, [input]);
+  stores[input].reserve(prompts.length);
+  for (const [row, prompt] of prompts.entries()) {
+    try {
+      encoder.encode([new ExcerptCell(prompt)], stores[input]);
+    } catch (error) {
+      throw error instanceof CellError ? fault(row, error) : error;
+    }
+  }
+  const rows = finishRows(stores, prompts.length);
+  const [breach] = breachesIn(rows, constraints);
+  if (breach) throw fault(breach.row, new CellError(0, breach.expected, breach.found));
+  return { ...rows, kept: prompts.map((prompt) => [prompt]) };
+}
