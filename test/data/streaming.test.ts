@@ -96,6 +96,11 @@ describe("a shuffled pass", async () => {
   });
 });
 
+test("data that is only scored streams from a quarter of the size", async () => {
+  const { notes } = await load({ ...streaming, test: train, memoryMiB: 1 }, inputs);
+  expect(notes).toEqual([expect.stringContaining("The test data streams")]);
+});
+
 test("a scratch folder that cannot be used is named, but only if it is needed", async () => {
   const absent = { ...streaming, scratch: join(folder, "absent") };
   expect(await refusal(load(absent, inputs))).toContain(

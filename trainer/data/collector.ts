@@ -7,11 +7,15 @@ import type { Scratch } from "./scratch.js";
 import type { Rows } from "./store.js";
 import { StreamedDataset, streamingSizes } from "./streamed.js";
 
-/** Where the datasets of a job may lie. */
+/** Where a dataset may lie. */
 export interface Space {
-  /** For each dataset. */
   readonly memoryBytes: number;
   readonly scratch: Scratch;
+}
+
+/** Rows that are only scored are read in order, so they gain little from memory. */
+export function forScoring({ memoryBytes, scratch }: Space): Space {
+  return { memoryBytes: memoryBytes / 4, scratch };
 }
 
 export class Collector {

@@ -6,7 +6,7 @@ import { HeldDataset, type Dataset } from "./dataset.js";
 import { withClose, type LoadedData } from "./load.js";
 import { bytesOf, sliceRows } from "./rows.js";
 import { Scratch } from "./scratch.js";
-import { StreamedDataset, streamingSizes } from "./streamed.js";
+import { StreamedDataset } from "./streamed.js";
 
 /** Less data than this is read again from its files, so that a small job needs no disk. */
 const LEAST_BYTES = 2 ** 23;
@@ -14,13 +14,13 @@ const BLOCK_BYTES = 2 ** 20;
 
 interface Stored {
   readonly index: BlockIndex;
-  readonly isHeld: boolean;
+  /** For a dataset that streams. */
+  readonly windowBytes?: number;
 }
 
 /** Plain JSON. With the scratch file, it is all that `loadData` found. */
 export interface Handover extends Pick<LoadedData, "encoding" | "notes" | "badRows" | "digest"> {
   readonly folder: string;
-  readonly memoryBytes: number;
   readonly train: Stored;
   readonly validation?: Stored;
   readonly test?: Stored;
@@ -28,53 +28,42 @@ export interface Handover extends Pick<LoadedData, "encoding" | "notes" | "badRo
 
 /** Puts all of `data` in its scratch file, if that is worth while, so that the caller need keep only that. */
 export async function handOver(data: LoadedData): Promise<{ handover: Handover; scratch: Scratch } | undefined> {
-  const { encoding, notes, badRows, digest, space } = data;
+  const { encoding, notes, badRows, digest, scratch } = data;
   const datasets = [data.train, data.validation, data.test];
   const isLarge = (dataset?: Dataset): boolean =>
     dataset instanceof StreamedDataset || (dataset instanceof HeldDataset && bytesOf(dataset.source) >= LEAST_BYTES);
-  if (!space || data.train.count === 0 || !datasets.some(isLarge)) return undefined;
+  if (!scratch || data.train.count === 0 || !datasets.some(isLarge)) return undefined;
 
-  const { scratch, memoryBytes } = space;
   const stored: (Stored | undefined)[] = [];
   for (const dataset of datasets) stored.push(dataset && (await store(dataset, scratch)));
   const [train, validation, test] = stored;
-  const handover = {
-    encoding,
-    notes,
-    badRows,
-    digest,
-    folder: scratch.folder,
-    memoryBytes,
-    train: train!,
-    validation,
-    test,
-  };
+  const handover = { encoding, notes, badRows, digest, folder: scratch.folder, train: train!, validation, test };
   return { handover, scratch };
 }
 
 async function store(dataset: Dataset, scratch: Scratch): Promise<Stored> {
-  if (dataset instanceof StreamedDataset) return { index: dataset.index, isHeld: false };
+  if (dataset instanceof StreamedDataset) return { index: dataset.index, windowBytes: dataset.windowBytes };
   const writer = new BlockWriter(scratch, BLOCK_BYTES);
   for await (const rows of dataset.pieces()) {
     const step = Math.ceil((rows.count * BLOCK_BYTES) / bytesOf(rows));
     for (let first = 0; first < rows.count; first += step)
       await writer.add(sliceRows(rows, first, Math.min(first + step, rows.count)));
   }
-  return { index: await writer.finish(), isHeld: true };
+  return { index: await writer.finish() };
 }
 
 /** In a process that has inherited the scratch file as `fd`. */
-export async function takeOver({ folder, memoryBytes, ...handover }: Handover, fd: number): Promise<LoadedData> {
+export async function takeOver({ folder, ...handover }: Handover, fd: number): Promise<LoadedData> {
   const scratch = new Scratch(folder, fd);
-  const open = async ({ index, isHeld }: Stored): Promise<Dataset> =>
-    isHeld
+  const open = async ({ index, windowBytes }: Stored): Promise<Dataset> =>
+    windowBytes === undefined
       ? new HeldDataset(await readBlocks(scratch, index, range(index.counts.length)))
-      : new StreamedDataset(scratch, index, streamingSizes(memoryBytes).windowBytes);
+      : new StreamedDataset(scratch, index, windowBytes);
   return withClose({
     ...handover,
     train: await open(handover.train),
     validation: handover.validation && (await open(handover.validation)),
     test: handover.test && (await open(handover.test)),
-    space: { scratch, memoryBytes },
+    scratch,
   });
 }

@@ -2,7 +2,7 @@
 
 import type { Constraint } from "../../gradientmachine/index.js";
 import { BadRows } from "./bad-rows.js";
-import { Collector, type Space } from "./collector.js";
+import { Collector, forScoring, type Space } from "./collector.js";
 import { digestOf, HeldDataset, type Dataset } from "./dataset.js";
 import type { DataOptions, Files } from "./formats/index.js";
 import { holdOut } from "./hold-out.js";
@@ -29,7 +29,7 @@ export interface LoadedData {
   /** Equal in trainers that may work together: it stands for the training rows or, if they are split, the files' number. */
   digest: string;
   /** Absent for random data. */
-  space?: Space;
+  scratch?: Scratch;
   /** Lets go of all the datasets, and of the scratch file. */
   close(): Promise<void>;
 }
@@ -62,7 +62,7 @@ export async function loadData(spec: DataSpec, options: LoadOptions): Promise<Lo
 
 export function withClose(data: Omit<LoadedData, "close">): LoadedData {
   const close = async (): Promise<void> => {
-    for (const part of [data.train, data.validation, data.test, data.space?.scratch]) await part?.close();
+    for (const part of [data.train, data.validation, data.test, data.scratch]) await part?.close();
   };
   return { ...data, close };
 }
@@ -86,7 +86,7 @@ async function loadFiles(
 
   const selection = { inputs: Object.keys(spec.inputs), constraints, badRows };
   async function read(some: readonly Files[], role: Role): Promise<Dataset> {
-    const [encoder, collector] = [new RowEncoder(spec, encoding, selection), new Collector(space)];
+    const [encoder, collector] = [new RowEncoder(spec, encoding, selection), new Collector(forScoring(space))];
     for await (const stretch of walkEncoded(spec, encoding, some, selection, notes))
       for (const { rows } of encoder.encode(stretch, stretch.rows)) await collector.add(rows);
     if (collector.count === 0) throw noRowsIn(some, badRows);
@@ -102,5 +102,14 @@ async function loadFiles(
     notes.push(`The ${roleNames[role as Role]} streams from ${size} of scratch space in ${space.scratch.folder}`);
   }
   const digest = part.trainers > 1 ? `${files.length} files` : digestOf(train);
-  return withClose({ encoding, train, validation, test, notes, badRows: badRows.record, digest, space });
+  return withClose({
+    encoding,
+    train,
+    validation,
+    test,
+    notes,
+    badRows: badRows.record,
+    digest,
+    scratch: space.scratch,
+  });
 }

@@ -45,7 +45,7 @@ export class StreamedDataset implements Dataset {
   constructor(
     private readonly scratch: Scratch,
     readonly index: BlockIndex,
-    windowBytes: number,
+    readonly windowBytes: number,
   ) {
     this.count = index.counts.reduce((a, b) => a + b);
     this.longest = index.longest;

@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Constraint } from "../../gradientmachine/index.js";
 import { UsageError } from "../errors.js";
 import { BadRows } from "./bad-rows.js";
-import { Collector, type Space } from "./collector.js";
+import { Collector, forScoring, type Space } from "./collector.js";
 import { HeldDataset, type Dataset } from "./dataset.js";
 import type { Files } from "./formats/index.js";
 import type { HoldOut } from "./hold-out.js";
@@ -113,9 +113,9 @@ async function encode(
   // Every trainer must come to the same encoding, validation rows and bad rows.
   const readsAll = trainers === 1 || count !== undefined || holdOut !== undefined || badRows.limit > 0;
   const read = readsAll ? files : files.filter((_, file) => isOwn(part, file));
-  const [kept, heldOut] = [0, 1].map(() => ({
+  const [kept, heldOut] = [space, forScoring(space)].map((room) => ({
     encoder: new RowEncoder(spec, encoding, selection),
-    collector: new Collector(space),
+    collector: new Collector(room),
   }));
   const notes = [...earlier];
   for await (const stretch of walkEncoded(spec, encoding, read, selection, notes)) {

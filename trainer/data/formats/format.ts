@@ -76,7 +76,7 @@ function fieldsFor<File extends z.ZodType>(file: File) {
       .min(0.001)
       .max(2048)
       .default(256)
-      .describe("Training, validation or test data that is larger than this once encoded streams from a scratch file."),
+      .describe("Larger training data, once encoded, streams from a scratch file. So does other data past a quarter."),
     scratch: pathSchema
       .optional()
       .describe("The folder of that file, relative to the job file. By default the system's temporary folder."),
