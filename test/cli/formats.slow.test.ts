@@ -1,8 +1,9 @@
-// Photos and a job's own reader, from files through training to predictions.
+// Photos, spreadsheets and a job's own reader, from files through training to predictions.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Workspace } from "../support/cli.js";
+import { areIdentical } from "../support/runs.js";
 
 const photo = (name: string): Buffer =>
   readFileSync(join(import.meta.dirname, "../fixtures/data/written/photos", name));
@@ -24,6 +25,13 @@ const work = new Workspace({
     inputs: { image: { type: "image", size: 4 }, label: { type: "class" } },
     ...model,
   }),
+  "clean.csv": "x,note,label\n0.5,a,no\n-2,b,yes\n3,c,no\n",
+  "saved.csv": '\ufeffSales in May;;\r\n\r\nX;Note;LABEL\r\n 0,5 ;"a\r\nb"; no\r\n;;\r\n-2;b;yes \r\n3;c;no',
+  "table.json": JSON.stringify({
+    data: { format: "csv", train: "clean.csv" },
+    inputs: { x: { type: "dense", standardize: true }, label: { type: "class" } },
+    ...model,
+  }),
   "signs.txt": "-2 -1 1 2",
   "rows.jsonl": '{"x": 5}\n{"x": -5}',
   "signs.mjs": `import { readFileSync } from "node:fs";
@@ -42,6 +50,12 @@ async function labels(line: string): Promise<unknown[]> {
   await command.succeeds();
   return command.events.map(({ label }) => label);
 }
+
+test("a table as a spreadsheet saves it gives the clean file's weights", async () => {
+  await work.scull("train table.json --out clean-run").succeeds();
+  await work.scull("train table.json --out saved-run --set data.train=saved.csv").succeeds();
+  expect(await areIdentical(work.path("saved-run"), work.path("clean-run"))).toBe(true);
+});
 
 test("a model of photos predicts for a flat folder", async () => {
   await work.scull("train photos.json --out photo-run").succeeds();

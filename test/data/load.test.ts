@@ -1,3 +1,4 @@
+import { devNull } from "node:os";
 import { basename, join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
@@ -50,6 +51,10 @@ describe.each(["csv", "jsonl", "libsvm"])("%s refuses", (format) => {
     expect(message).toContain(train);
     expect(message).toContain(cause);
   });
+});
+
+test.skipIf(process.platform === "win32")("what cannot be read twice is refused", async () => {
+  expect(await refusal(load({ format: "csv", train: devNull }, inputs))).toContain("found a pipe or device");
 });
 
 describe("random data", () => {

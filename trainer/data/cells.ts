@@ -91,6 +91,11 @@ export function textIn(cell: Cell): string | undefined {
   return cell instanceof ArrayCell && cell.values.length === 1 ? String(cell.values[0]) : undefined;
 }
 
+/** A copy of text that is to be kept. As cut from a cell, it would hold a whole block of the file in memory. */
+export function detached(text: string): string {
+  return structuredClone(text);
+}
+
 /** The items of a list, the slices along an array's first axis, or the pieces of a text between its spaces. */
 export function itemsIn(cell: Cell): readonly Cell[] {
   if (typeof cell === "string" || cell instanceof ExcerptCell) return textIn(cell)!.match(/\S+/g) ?? [];

@@ -17,6 +17,11 @@ export const columnsField = z
   .optional()
   .describe("Columns of one number each: names, numbers from 0, and inclusive ranges such as 0..63.");
 
+export const columnExcludesColumns = z.refine<{ column?: unknown; columns?: unknown }>(
+  ({ column, columns }) => column === undefined || columns === undefined,
+  { path: ["columns"], message: "give `column` or `columns`, not both" },
+);
+
 /** Where training found an input, so that later files are read alike. */
 export const placementSchema = z.strictObject({
   /** Names where the training file had them, since a later file may order its columns in another way. */

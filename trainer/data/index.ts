@@ -1,11 +1,11 @@
 // The data layer: formats turn files into rows of cells, and input types turn cells into numbers.
 
 export { BadRows } from "./bad-rows.js";
-export { digestOf, type Dataset, type Order, type Picked } from "./dataset.js";
-export { dataSchema, type DataOptions } from "./formats/index.js";
+export { digestOf, type Dataset, type Order } from "./dataset.js";
+export { dataSchema } from "./formats/index.js";
 export { handOver, takeOver, type Handover } from "./handover.js";
 export { encodingSchema, inputSchema } from "./inputs/index.js";
-export type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
+export type { Encoding } from "./inputs/index.js";
 export { specOf, type Spelling, spellingOf } from "./inputs/specs.js";
 export { loadData, type LoadedData } from "./load.js";
 export { nameOf, resolveFiles, type FileSet } from "./paths.js";

@@ -8,7 +8,7 @@ import type { DataOptions, Files } from "./formats/index.js";
 import { holdOut } from "./hold-out.js";
 import type { Encoding } from "./inputs/index.js";
 import { roleNames, type Role } from "./inputs/input.js";
-import { checkExist, listFiles, resolveFiles, type FileSet } from "./paths.js";
+import { checkRereadable, listFiles, resolveFiles, type FileSet } from "./paths.js";
 import { assumeEncoding, randomRows } from "./random.js";
 import { RowEncoder, walkEncoded, type DataSpec } from "./read.js";
 import { inMiB, Scratch } from "./scratch.js";
@@ -77,7 +77,7 @@ async function loadFiles(
   const files = await list(data.train);
   const validationFiles = typeof data.validation === "number" ? [] : await list(data.validation);
   const testFiles = await list(data.test);
-  checkExist([...files.filter((_, file) => isOwn(part, file)), ...validationFiles, ...testFiles]);
+  checkRereadable([...files.filter((_, file) => isOwn(part, file)), ...validationFiles, ...testFiles]);
 
   const badRows = new BadRows(data.maxBadRows);
   const fraction = typeof data.validation === "number" ? holdOut(data.validation, seed) : undefined;

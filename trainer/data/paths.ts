@@ -1,6 +1,6 @@
 // From the paths and patterns that a user gives to the files that they stand for.
 
-import { existsSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { dirname, relative, resolve, sep } from "node:path";
 import { UsageError } from "../errors.js";
 import type { Files } from "./formats/index.js";
@@ -27,14 +27,26 @@ export async function listFiles(set: FileSet): Promise<Files[]> {
   return lists.flat();
 }
 
+const pathsOf = (files: readonly Files[]): string[] =>
+  files.flatMap((file) => (typeof file === "string" ? file : Object.values(file)));
+
 /** So that a missing file is found before hours go into those before it. */
 export function checkExist(files: readonly Files[]): void {
-  const paths = files.flatMap((file) => (typeof file === "string" ? file : Object.values(file)));
-  const absent = paths.find((path) => !existsSync(path));
+  const absent = pathsOf(files).find((path) => !existsSync(path));
   if (absent === undefined) return;
   throw new UsageError(
     `${absent}: ${existsSync(dirname(absent)) ? "no such file" : `there is no folder ${dirname(absent)}`}`,
   );
+}
+
+/** A pipe would give a second reading only what the first had left. */
+export function checkRereadable(files: readonly Files[]): void {
+  checkExist(files);
+  for (const path of pathsOf(files)) {
+    const stats = statSync(path);
+    if (stats.isFile() || stats.isDirectory()) continue;
+    throw new UsageError(`${path}: expected a file, found a pipe or device, which training cannot read twice`);
+  }
 }
 
 /** What exists is taken as written, so a file or folder may have a name like `data [old]`. */

@@ -44,7 +44,7 @@ export function foldName(name: string): string {
   return name.normalize("NFKC").trim().toLowerCase();
 }
 
-export const pathSchema = z.string().min(1);
+const pathSchema = z.string().min(1);
 
 export const dirField = pathSchema.default(".").describe("The folder of the data files, relative to the job file.");
 

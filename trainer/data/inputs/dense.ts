@@ -4,7 +4,7 @@ import { z } from "zod";
 import type { Random } from "../../../compute/index.js";
 import { UsageError } from "../../errors.js";
 import { ArrayCell, CellError, describe, itemsIn, mapItems, SparseCell, type Cell, type Row } from "../cells.js";
-import { columnField, columnsField, placementSchema } from "../columns.js";
+import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
 import { FixedStore, SequenceStore, type Values } from "../store.js";
 import type { Binding, Encoder, InputType, Learner } from "./input.js";
@@ -39,10 +39,7 @@ export const denseSchema = z
       .optional()
       .describe("The LIBSVM index of the first feature. By default it is learned from the training data."),
   })
-  .refine(({ column, columns }) => column === undefined || columns === undefined, {
-    path: ["columns"],
-    message: "give `column` or `columns`, not both",
-  })
+  .check(columnExcludesColumns)
   .refine(({ standardize, divideBy }) => !standardize || divideBy === 1, {
     path: ["divideBy"],
     message: "`standardize` already sets the scale; give it or `divideBy`, not both",

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
 import { CellError, describe, itemsIn, mapItems, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
-import { columnField, columnsField, placementSchema } from "../columns.js";
+import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
 import { FixedStore, SequenceStore } from "../store.js";
 import { soleColumn, type Binding, type Encoder, type Input, type InputType, type Learner } from "./input.js";
@@ -22,10 +22,7 @@ export const idsSchema = z
     maxLength: maxLengthField,
     below: belowSchema.optional().describe("Every id, in any file, must be less than this."),
   })
-  .refine(({ column, columns }) => column === undefined || columns === undefined, {
-    path: ["columns"],
-    message: "give `column` or `columns`, not both",
-  })
+  .check(columnExcludesColumns)
   .refine(({ sequence, columns }) => !sequence || columns === undefined, {
     path: ["columns"],
     message: "a sequence lies in one `column`",

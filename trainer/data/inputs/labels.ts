@@ -1,6 +1,6 @@
 // Labels as text: which spellings are one label, and how often each occurs.
 
-import { CellError, describe, textIn, type Cell } from "../cells.js";
+import { CellError, describe, detached, textIn, type Cell } from "../cells.js";
 import { foldName } from "../formats/format.js";
 import { limits } from "../limits.js";
 import { parseNumber } from "../numerals.js";
@@ -45,8 +45,7 @@ export class Tally {
   add(cell: Cell): Label {
     const text = textIn(cell);
     if (!text) throw new CellError(this.#column, "a label", describe(cell));
-    // A cell shares its memory with a whole block of the file, so a copy is kept.
-    const label = this.#byText.get(text) ?? this.#register(structuredClone(text));
+    const label = this.#byText.get(text) ?? this.#register(detached(text));
     label.count++;
     return label;
   }

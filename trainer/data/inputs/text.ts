@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
-import { CellError, describe, mapItems, textIn, type Cell, type Row } from "../cells.js";
+import { CellError, describe, detached, mapItems, textIn, type Cell, type Row } from "../cells.js";
 import { columnField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
 import { SequenceStore } from "../store.js";
@@ -88,7 +88,10 @@ function learner(binding: Binding<Options>): Learner<Encoding> {
   const counts = new Map<string, number>();
   return {
     observe(row) {
-      for (const token of tokenize(row).tokens) counts.set(token, (counts.get(token) ?? 0) + 1);
+      for (const token of tokenize(row).tokens) {
+        const count = counts.get(token) ?? 0;
+        counts.set(count > 0 ? token : detached(token), count + 1);
+      }
       if (counts.size <= limits.distinctTokens) return true;
       throw new CellError(columns[0], `at most ${limits.distinctTokens} distinct ${tokens} in the file`, "more");
     },
