@@ -19,8 +19,7 @@ export interface Program {
   run(): Promise<void>;
 }
 
-export interface Device {
-  readonly kind: "cpu" | "webgpu";
+interface Compiler {
   /** The hardware, in words for the user. */
   readonly description: string;
   readonly maxBufferBytes: number;
@@ -37,3 +36,30 @@ export interface Device {
   finish(): Promise<void>;
   close(): Promise<void>;
 }
+
+// The rest is for the few kernels that no graph can say, such as a hash table's.
+
+export interface HostDevice extends Compiler {
+  readonly kind: "cpu";
+  /** A variable's own memory. It may be touched once `finish` has resolved, until the next program runs. */
+  wordsOf(variable: Variable): Uint32Array;
+}
+
+/** WGSL whose binding i is `variables[i]`. A grid of more than `GRID_WIDTH` workgroups is folded into rows of that many. */
+export interface RawShader {
+  readonly code: string;
+  readonly variables: readonly Variable[];
+}
+
+export const GRID_WIDTH = 65535;
+
+export interface ShaderDevice extends Compiler {
+  readonly kind: "webgpu";
+  readonly maxStorageBuffers: number;
+  /** As `Program.run`. A shader is compiled and bound when it is first seen. */
+  dispatch(shader: RawShader, workgroups: number): Promise<void>;
+  /** Frees variables that no later command will use. */
+  release(variables: readonly Variable[]): void;
+}
+
+export type Device = HostDevice | ShaderDevice;

@@ -1,6 +1,7 @@
 export { ceilDiv, product, range, roundUp } from "./arithmetic.js";
 export { errorAgainstJudge, TOLERANCE } from "./comparison.js";
-export { type Device, type HostArray, joinArrays, type Program } from "./device.js";
+export { GRID_WIDTH, joinArrays } from "./device.js";
+export type { Device, HostArray, HostDevice, Program, RawShader, ShaderDevice } from "./device.js";
 export { gradients } from "./graph/autodiff.js";
 export { convolve, convolveTransposed, type Pair, patches, type Sweep } from "./graph/convolution.js";
 export * from "./graph/elementwise.js";
@@ -13,6 +14,6 @@ export { assign, type Assignment, labelled, type Shape, type Tensor, Variable } 
 export * from "./graph/views.js";
 export { judge } from "./judge.js";
 export type { Precision } from "./lowering/kernel.js";
-export { OutOfMemoryError } from "./lowering/memory.js";
+export { mebibytes, OutOfMemoryError } from "./lowering/memory.js";
 export { type DeviceChoice, deviceChoices, openDevice } from "./open.js";
-export { hashWords, Random, randomKey } from "./random.js";
+export { HASH_WGSL, hashWords, Random, randomKey } from "./random.js";

@@ -40,6 +40,13 @@ export class MemoryPlan<Allocation> {
     return allocation;
   }
 
+  /** Returns a variable's allocation, if it has one, for the caller to free. */
+  forget(variable: Variable): Allocation | undefined {
+    const allocation = this.#variables.get(variable);
+    this.#variables.delete(variable);
+    return allocation;
+  }
+
   /** Finds memory for every buffer of a program. */
   async place(kernels: readonly Kernel[]): Promise<(buffer: Buffer) => Allocation> {
     // Whatever a loop touches is in use from its first kernel to its last.

@@ -2,7 +2,7 @@
 
 import { availableParallelism, totalmem } from "node:os";
 import { ceilDiv, range, roundUp } from "../arithmetic.js";
-import type { Device, HostArray, Program } from "../device.js";
+import type { HostArray, HostDevice, Program } from "../device.js";
 import type { Index } from "../graph/indexing.js";
 import type { Assignment, Shape, Variable } from "../graph/tensor.js";
 import { type Buffer, partsOf } from "../lowering/expression.js";
@@ -35,7 +35,7 @@ const CACHE_LINE = 64;
 /** The fewest scalar operations that are worth handing to another thread. */
 const TASK_WORK = 1 << 15;
 
-export class CpuDevice implements Device {
+export class CpuDevice implements HostDevice {
   readonly kind = "cpu";
   readonly description: string;
   readonly maxBufferBytes = Math.min(MAX_PAGES * PAGE_BYTES, totalmem());
@@ -77,6 +77,10 @@ export class CpuDevice implements Device {
   async read(variable: Variable, offset = 0, count = variable.size - offset): Promise<Float32Array> {
     await this.#running;
     return new Float32Array(this.#heap.buffer, this.#memory.find(variable) + offset * 4, count).slice();
+  }
+
+  wordsOf(variable: Variable): Uint32Array {
+    return new Uint32Array(this.#heap.buffer, this.#memory.find(variable), variable.size);
   }
 
   finish(): Promise<void> {

@@ -1,7 +1,7 @@
 // The WebGPU back end. Compiling makes every buffer, pipeline and bind group, so running only records dispatches.
 
 import { ceilDiv } from "../arithmetic.js";
-import type { Device, HostArray, Program } from "../device.js";
+import { GRID_WIDTH, type HostArray, type Program, type RawShader, type ShaderDevice } from "../device.js";
 import type { Assignment, Variable } from "../graph/tensor.js";
 import type { Buffer } from "../lowering/expression.js";
 import { type Kernel, type Precision, runsOf } from "../lowering/kernel.js";
@@ -10,7 +10,6 @@ import { mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
 import { type FoundAdapter, MATRIX_FEATURES } from "./adapter.js";
 import { type Dispatch, Queue } from "./queue.js";
 import { Schedule } from "./schedule.js";
-import { GRID_WIDTH } from "./wgsl.js";
 
 const RAISED_LIMITS = [
   "maxBufferSize",
@@ -19,16 +18,22 @@ const RAISED_LIMITS = [
   "maxComputeWorkgroupStorageSize",
 ] as const;
 
-export class WebGpuDevice implements Device {
+const gridOf = (workgroups: number): Dispatch["grid"] => [
+  Math.min(workgroups, GRID_WIDTH),
+  ceilDiv(workgroups, GRID_WIDTH),
+];
+
+export class WebGpuDevice implements ShaderDevice {
   readonly kind = "webgpu";
   readonly description: string;
   readonly maxBufferBytes: number;
+  readonly maxStorageBuffers: number;
   readonly precisions: readonly Precision[];
   readonly #queue: Queue;
   readonly #schedule: Schedule;
   readonly #memory = new MemoryPlan((bytes, label) => this.#createBuffer(bytes, label));
   readonly #pipelines = new Map<string, Promise<GPUComputePipeline>>();
-
+  readonly #rawShaders = new WeakMap<RawShader, Pick<Dispatch, "pipeline" | "bindings">>();
   /** The uniform that holds each step of a loop. */
   readonly #times: GPUBuffer[] = [];
 
@@ -49,6 +54,7 @@ export class WebGpuDevice implements Device {
     const { limits } = device;
     this.description = `${info.device} (${info.description}${found.isSoftware ? ", software" : ""})`;
     this.maxBufferBytes = Math.min(limits.maxBufferSize, limits.maxStorageBufferBindingSize);
+    this.maxStorageBuffers = limits.maxStorageBuffersPerShaderStage;
     this.precisions = found.matrices ? ["f32", "mixed"] : ["f32"];
     this.#queue = new Queue(device);
     this.#schedule = new Schedule(limits, found);
@@ -65,6 +71,20 @@ export class WebGpuDevice implements Device {
     const prepared = await Promise.all(kernels.map((kernel) => this.#prepare(kernel, locate)));
     const dispatches = runsOf(kernels).map(({ kernel, time }) => prepared[kernel](time));
     return { run: () => this.#queue.dispatch(dispatches) };
+  }
+
+  async dispatch(shader: RawShader, workgroups: number): Promise<void> {
+    if (!this.#rawShaders.has(shader)) {
+      const pipeline = await this.#pipelineOf(shader.code);
+      const buffers = shader.variables.map((variable) => this.#memory.find(variable));
+      this.#rawShaders.set(shader, { pipeline, bindings: this.#bind(pipeline, buffers) });
+    }
+    await this.#queue.dispatch([{ ...this.#rawShaders.get(shader)!, grid: gridOf(workgroups), work: workgroups }]);
+  }
+
+  release(variables: readonly Variable[]): void {
+    for (const buffer of variables.map((variable) => this.#memory.forget(variable)))
+      if (buffer) this.#queue.destroy(buffer);
   }
 
   write(variable: Variable, data: HostArray, offset = 0): void {
@@ -89,19 +109,25 @@ export class WebGpuDevice implements Device {
 
   async #prepare(kernel: Kernel, locate: (buffer: Buffer) => GPUBuffer): Promise<(time: number) => Dispatch> {
     const { code, buffers, workgroups, readsTime } = this.#schedule.shader(kernel);
+    const [pipeline, grid] = [await this.#pipelineOf(code), gridOf(workgroups)];
+    const work = kernel.size * (kernel.kind === "matmul" ? kernel.chunk : kernel.kind === "reduce" ? kernel.depth : 1);
+    return (time) => {
+      const bound = [...buffers.map(locate), ...(readsTime ? [this.#timeBuffer(time)] : [])];
+      return { pipeline, bindings: this.#bind(pipeline, bound), grid, work };
+    };
+  }
+
+  #pipelineOf(code: string): Promise<GPUComputePipeline> {
     if (!this.#pipelines.has(code)) {
       const module = this.device.createShaderModule({ code });
       this.#pipelines.set(code, this.device.createComputePipelineAsync({ layout: "auto", compute: { module } }));
     }
-    const pipeline = await this.#pipelines.get(code)!;
-    const layout = pipeline.getBindGroupLayout(0);
-    const grid = [Math.min(workgroups, GRID_WIDTH), ceilDiv(workgroups, GRID_WIDTH)] as const;
-    const work = kernel.size * (kernel.kind === "matmul" ? kernel.chunk : kernel.kind === "reduce" ? kernel.depth : 1);
-    return (time) => {
-      const bound = [...buffers.map(locate), ...(readsTime ? [this.#timeBuffer(time)] : [])];
-      const entries = bound.map((buffer, binding) => ({ binding, resource: { buffer } }));
-      return { pipeline, bindings: this.device.createBindGroup({ layout, entries }), grid, work };
-    };
+    return this.#pipelines.get(code)!;
+  }
+
+  #bind(pipeline: GPUComputePipeline, buffers: readonly GPUBuffer[]): GPUBindGroup {
+    const entries = buffers.map((buffer, binding) => ({ binding, resource: { buffer } }));
+    return this.device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries });
   }
 
   #timeBuffer(time: number): GPUBuffer {
@@ -120,7 +146,7 @@ export class WebGpuDevice implements Device {
       throw new OutOfMemoryError(label, size, `this adapter binds at most ${mebibytes(this.maxBufferBytes)}`);
     }
     this.device.pushErrorScope("out-of-memory");
-    const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+    const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
     const buffer = this.device.createBuffer({ size, usage, label });
     if (await this.device.popErrorScope()) throw new OutOfMemoryError(label, size, "the GPU's memory is full");
     return buffer;

@@ -67,6 +67,12 @@ export class Queue {
     this.#staging.push(staging);
   }
 
+  /** Work that has been recorded keeps its buffers, but only once it is submitted. */
+  destroy(buffer: GPUBuffer): void {
+    this.#submit();
+    buffer.destroy();
+  }
+
   async finish(): Promise<void> {
     this.#submit();
     this.#inFlight.length = 0;

@@ -1,9 +1,11 @@
 // Prints indices and scalar expressions as WGSL, and declares the buffers that they touch.
 
 import { range } from "../arithmetic.js";
+import { GRID_WIDTH } from "../device.js";
 import type { Atom, Index } from "../graph/indexing.js";
 import type { Operation } from "../graph/operations.js";
 import { type Access, type Buffer, type Expression, type Load, loadsOf, type Segment } from "../lowering/expression.js";
+import { HASH_WGSL } from "../random.js";
 import { SEGMENT, type Store, storesAt, TIME, valuesOf } from "../lowering/kernel.js";
 
 /** A compiled kernel: its code, the buffer for each binding, and how many workgroups run it. */
@@ -38,16 +40,6 @@ const formulas: Record<Operation, (a: string, b: string, c: string) => string> =
 };
 
 export const formula = (operation: Operation, a: string, b = "", c = ""): string => formulas[operation](a, b, c);
-
-const HASH = `fn hash(key: u32, counter: u32) -> u32 {
-  var x = key ^ ((counter + 1u) * 0x9e3779b9u);
-  x = (x ^ (x >> 16u)) * 0x7feb352du;
-  x = (x ^ (x >> 15u)) * 0x846ca68bu;
-  return x ^ (x >> 16u);
-}`;
-
-/** The most workgroups that WebGPU takes along one dimension. A longer grid is folded into two. */
-export const GRID_WIDTH = 65535;
 
 export interface Binding {
   readonly name: string;
@@ -97,7 +89,7 @@ export class ShaderBuilder {
     const code = `${this.#buffers.some((buffer) => buffer.storage === "f16") ? "enable f16;" : ""}${enable}
 ${this.#declarations.join("\n")}
 ${readsTime ? `@group(0) @binding(${this.#buffers.length}) var<uniform> ${TIME}: u32;` : ""}
-${HASH}
+${HASH_WGSL}
 ${globals}
 @compute @workgroup_size(${threads})
 fn main(@builtin(workgroup_id) grid: vec3u, @builtin(local_invocation_index) thread: u32) {

@@ -1,0 +1,229 @@
+// The index in host memory.
+
+import type { HostDevice } from "../../compute/index.js";
+import { type Entries, FROM_BATCH, type KeyBatch, type KeyIndex, type Scoring } from "../backend.js";
+import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, NONE, placeOf } from "../keys.js";
+import { checkFits } from "./rows.js";
+
+const LARGEST = 2 ** 32 - 1;
+
+/** Positive if pair i of `a` is the larger number, and negative if pair j of `b` is. */
+const compare = (a: Uint32Array, i: number, b: Uint32Array, j: number): number =>
+  a[2 * i + 1] - b[2 * j + 1] || a[2 * i] - b[2 * j];
+
+function copyPair(to: Uint32Array, i: number, from: Uint32Array, j: number): void {
+  to[2 * i] = from[2 * j];
+  to[2 * i + 1] = from[2 * j + 1];
+}
+
+/** Adds pair j of `from` to pair i of `to`, as `scoring` counts. An epoch is not added, but replaced. */
+function addCount(to: Uint32Array, i: number, from: Uint32Array, j: number, scoring: Scoring): void {
+  const low = to[2 * i] + from[2 * j];
+  const high = scoring === "count" ? to[2 * i + 1] + from[2 * j + 1] + Number(low > LARGEST) : from[2 * j + 1];
+  const overflows = (scoring === "count" ? high : low) > LARGEST;
+  to[2 * i] = overflows ? LARGEST : low;
+  to[2 * i + 1] = Math.min(high, LARGEST);
+}
+
+/** The distinct keys of a batch, with the score and the last copy of each. */
+interface Merged extends Entries {
+  readonly last: Int32Array;
+  /** Each key that is missing links to another of its bucket, by number plus 1. */
+  readonly next: Int32Array;
+  readonly buckets: number[];
+}
+
+export class CpuKeyIndex implements KeyIndex {
+  #digests: Uint8Array;
+  #digestWords: Int32Array;
+  #keys: Uint32Array;
+  #scores: Uint32Array;
+  /** For each bucket, the first link to its newcomers. */
+  readonly #heads: Int32Array;
+  /** For each slot of the bucket in hand, the newcomer that holds it, or −1. */
+  readonly #holders = new Int32Array(BUCKET_SIZE);
+  #merged?: Merged;
+  #size = 0;
+  #evictedCount = 0;
+
+  constructor(
+    private readonly device: HostDevice,
+    private readonly buckets: Buckets,
+    label: string,
+  ) {
+    const slots = buckets.count * BUCKET_SIZE;
+    checkFits(label, 17 * slots);
+    this.#digests = new Uint8Array(slots);
+    this.#digestWords = new Int32Array(this.#digests.buffer);
+    this.#keys = new Uint32Array(2 * slots);
+    this.#scores = new Uint32Array(2 * slots);
+    this.#heads = new Int32Array(buckets.count);
+  }
+
+  async locate(batch: KeyBatch, withScores: boolean): Promise<void> {
+    const { keys, scores, slots } = await this.#open(batch);
+    for (let i = 0; i < batch.count; i++) {
+      slots[i] = this.#slotOf(keys[2 * i], keys[2 * i + 1]);
+      if (withScores && slots[i] !== NONE) copyPair(scores, i, this.#scores, slots[i]);
+    }
+  }
+
+  async touch(batch: KeyBatch, scoring: Scoring, inserts: boolean): Promise<void> {
+    const { slots, ...given } = await this.#open(batch);
+    const merged = (this.#merged = merge(given, batch, scoring));
+    const { keys, scores, last, next, buckets } = merged;
+    slots.fill(NONE, 0, batch.count);
+    for (let i = 0; i < last.length; i++) {
+      const slot = (slots[last[i]] = this.#slotOf(keys[2 * i], keys[2 * i + 1]));
+      if (slot === NONE) {
+        if (!inserts) continue;
+        const bucket = this.#bucketOf(placeOf(keys[2 * i], keys[2 * i + 1]));
+        if (this.#heads[bucket] === 0) buckets.push(bucket);
+        next[i] = this.#heads[bucket];
+        this.#heads[bucket] = i + 1;
+      } else if (scoring === "count" || scoring === "epochCount") addCount(this.#scores, slot, scores, i, scoring);
+      else if (scoring !== "keep") copyPair(this.#scores, slot, scores, i);
+    }
+  }
+
+  async admit(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void> {
+    const [{ slots }, out] = [await this.#open(batch), evicted && (await this.#open(evicted))];
+    const merged = this.#merged!;
+    const { keys, scores, last, next } = merged;
+    const [holders, residents] = [this.#holders, { keys: this.#keys, scores: this.#scores }];
+    const evict = (from: Entries, i: number, source: number): void => {
+      if (!out) return;
+      copyPair(out.keys, this.#evictedCount, from.keys, i);
+      copyPair(out.scores, this.#evictedCount, from.scores, i);
+      out.slots[this.#evictedCount++] = source;
+    };
+    const place = (i: number, slot: number): void => {
+      const holder = holders[slot % BUCKET_SIZE];
+      if (holder >= 0) slots[last[holder]] = NONE;
+      else if (this.#digests[slot] === 0) this.#size++;
+      else evict(residents, slot, slot);
+      this.#digests[slot] = digestOf(placeOf(keys[2 * i], keys[2 * i + 1]), keys[2 * i + 1]);
+      copyPair(this.#keys, slot, keys, i);
+      copyPair(this.#scores, slot, scores, i);
+      holders[slot % BUCKET_SIZE] = i;
+      slots[last[i]] = slot;
+    };
+    const outranks = (i: number, slot: number): boolean =>
+      (compare(scores, i, this.#scores, slot) ||
+        (holders[slot % BUCKET_SIZE] < 0 ? 1 : compare(keys, i, this.#keys, slot))) > 0;
+
+    slots.fill(NONE, 0, batch.count);
+    this.#evictedCount = 0;
+    for (const bucket of merged.buckets) {
+      const head = this.#heads[bucket] - 1;
+      this.#heads[bucket] = 0;
+      holders.fill(-1);
+      let [best, weakest, isTaken] = [head, NONE, false];
+      for (let i = head; i >= 0; i = next[i] - 1) {
+        if ((compare(scores, i, scores, best) || compare(keys, i, keys, best)) > 0) best = i;
+        if (weakest === NONE) weakest = this.#weakestOf(bucket);
+        if (this.#digests[weakest] !== 0 && !outranks(i, weakest)) continue;
+        place(i, weakest);
+        [weakest, isTaken] = [NONE, true];
+      }
+      if (!isTaken && scoring === "count") place(best, weakest);
+      for (let i = head; i >= 0; i = next[i] - 1) if (slots[last[i]] === NONE) evict(merged, i, FROM_BATCH + last[i]);
+    }
+  }
+
+  evictedCount(): Promise<number> {
+    return Promise.resolve(this.#evictedCount);
+  }
+
+  async vacate(batch: KeyBatch): Promise<void> {
+    const { slots } = await this.#open(batch);
+    for (const slot of slots.subarray(0, batch.count)) {
+      if (slot === NONE || this.#digests[slot] === 0) continue;
+      this.#digests[slot] = 0;
+      this.#size--;
+    }
+  }
+
+  read(first: number, count: number): Promise<Entries & { digests: Uint8Array }> {
+    const [keys, scores] = [this.#keys, this.#scores].map((pairs) => pairs.subarray(2 * first, 2 * (first + count)));
+    return Promise.resolve({ keys, scores, digests: this.#digests.subarray(first, first + count) });
+  }
+
+  size(): Promise<number> {
+    return Promise.resolve(this.#size);
+  }
+
+  release(): void {
+    this.#digests = new Uint8Array();
+    this.#digestWords = new Int32Array();
+    this.#keys = this.#scores = new Uint32Array();
+  }
+
+  async #open(batch: KeyBatch): Promise<Entries & { slots: Uint32Array }> {
+    await this.device.finish();
+    const [keys, scores, slots] = [batch.keys, batch.scores, batch.slots].map((part) => this.device.wordsOf(part));
+    return { keys, scores, slots };
+  }
+
+  #bucketOf(place: number): number {
+    return (place % this.buckets.total) - this.buckets.first;
+  }
+
+  #slotOf(low: number, high: number): number {
+    const place = placeOf(low, high);
+    const [start, digest] = [this.#bucketOf(place) * BUCKET_SIZE, digestOf(place, high)];
+    for (let slot = this.#seek(digest, start, start); slot !== NONE; slot = this.#seek(digest, start, slot + 1))
+      if (this.#keys[2 * slot] === low && this.#keys[2 * slot + 1] === high) return slot;
+    return NONE;
+  }
+
+  /** The first slot with `digest`, from `from` on in the bucket that begins at `start`. It looks at four at a time. */
+  #seek(digest: number, start: number, from: number): number {
+    const [words, pattern] = [this.#digestWords, Math.imul(digest, 0x01010101)];
+    for (let word = from >>> 2; word < (start + BUCKET_SIZE) >>> 2; word++) {
+      const differences = words[word] ^ pattern;
+      if (((differences - 0x01010101) & ~differences & 0x80808080) === 0) continue;
+      for (let slot = Math.max(from, 4 * word); slot < 4 * word + 4; slot++)
+        if (this.#digests[slot] === digest) return slot;
+    }
+    return NONE;
+  }
+
+  /** A free slot, or else that of the lowest entry. */
+  #weakestOf(bucket: number): number {
+    const start = bucket * BUCKET_SIZE;
+    const free = this.#seek(0, start, start);
+    if (free !== NONE) return free;
+    const [keys, scores, holders] = [this.#keys, this.#scores, this.#holders];
+    let weakest = start;
+    for (let slot = start + 1; slot < start + BUCKET_SIZE; slot++) {
+      const order =
+        compare(scores, slot, scores, weakest) ||
+        Number(holders[slot - start] >= 0) - Number(holders[weakest - start] >= 0) ||
+        compare(keys, slot, keys, weakest);
+      if (order < 0) weakest = slot;
+    }
+    return weakest;
+  }
+}
+
+function merge(given: Entries, { count, clock }: KeyBatch, scoring: Scoring): Merged {
+  const distinct = new DistinctKeys(count);
+  const [scores, last] = [new Uint32Array(2 * count), new Int32Array(count)];
+  const own = new Uint32Array(BigUint64Array.of(clock).buffer);
+  for (let copy = 0; copy < count; copy++) {
+    const i = distinct.add(given.keys[2 * copy], given.keys[2 * copy + 1]);
+    last[i] = copy;
+    if (scoring === "epochCount") own[0] = given.scores[2 * copy];
+    else if (scoring !== "clock") copyPair(own, 0, given.scores, copy);
+    if (scoring === "count" || scoring === "epochCount") addCount(scores, i, own, 0, scoring);
+    else copyPair(scores, i, own, 0);
+  }
+  return {
+    keys: distinct.keys,
+    scores,
+    last: last.subarray(0, distinct.count),
+    next: new Int32Array(distinct.count),
+    buckets: [],
+  };
+}

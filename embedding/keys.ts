@@ -1,0 +1,75 @@
+// Keys and scores have 64 bits. Here they are pairs of 32-bit words, the low one first, as in a BigUint64Array.
+
+import { ceilDiv, hashWords } from "../compute/index.js";
+
+/** A key never leaves its bucket, so every operation's work is bounded at any load. */
+export const BUCKET_SIZE = 128;
+
+/** In place of a slot. */
+export const NONE = 2 ** 32 - 1;
+
+/** A run of a table's buckets. */
+export interface Buckets {
+  readonly first: number;
+  readonly count: number;
+  /** Those of the whole table. */
+  readonly total: number;
+}
+
+export const bucketsFor = (capacity: number): number => ceilDiv(capacity, BUCKET_SIZE);
+
+/** Modulo the number of buckets, this is the key's. */
+export const placeOf = (low: number, high: number): number => hashWords(hashWords(0, high), low);
+
+/** A byte that rules out most other keys of the bucket. It is never 0, which marks a free slot, so no key is reserved. */
+export const digestOf = (place: number, high: number): number => 1 + (hashWords(place, high) % 255);
+
+export const wordsOf = (values: BigUint64Array): Uint32Array =>
+  new Uint32Array(values.buffer, values.byteOffset, 2 * values.length);
+
+export const longsOf = (words: Uint32Array): BigUint64Array =>
+  new BigUint64Array(words.buffer, words.byteOffset, words.length / 2);
+
+/** The items `chosen` of an array whose items are `width` long. */
+export function pick<T extends Uint32Array | Float32Array>(from: T, width: number, chosen: ArrayLike<number>): T {
+  const to = new (from.constructor as new (length: number) => T)(chosen.length * width);
+  for (let i = 0; i < chosen.length; i++)
+    for (let j = 0; j < width; j++) to[i * width + j] = from[chosen[i] * width + j];
+  return to;
+}
+
+/** Numbers the distinct keys among at most `room`, in order of first appearance. */
+export class DistinctKeys {
+  readonly keys: Uint32Array;
+  count = 0;
+  /** Open addressing: a key's number plus 1, or 0. */
+  readonly #cells: Int32Array;
+  readonly #shift: number;
+
+  constructor(room: number) {
+    const bits = Math.ceil(Math.log2(Math.max(2, 2 * room)));
+    this.keys = new Uint32Array(2 * room);
+    this.#cells = new Int32Array(2 ** bits);
+    this.#shift = 32 - bits;
+  }
+
+  clear(): void {
+    this.count = 0;
+    this.#cells.fill(0);
+  }
+
+  add(low: number, high: number): number {
+    const { keys } = this;
+    const cells = this.#cells;
+    for (let cell = hashWords(high, low) >>> this.#shift; ; cell = (cell + 1) & (cells.length - 1)) {
+      const number = cells[cell] - 1;
+      if (number < 0) {
+        keys[2 * this.count] = low;
+        keys[2 * this.count + 1] = high;
+        cells[cell] = ++this.count;
+        return this.count - 1;
+      }
+      if (keys[2 * number] === low && keys[2 * number + 1] === high) return number;
+    }
+  }
+}

@@ -1,0 +1,123 @@
+// A hash table of fixed capacity, or one shard of it, whose calls take batches that are on its device.
+
+import { type Device, range } from "../compute/index.js";
+import { type Entries, KeyBatch, type KeyIndex, type Rows, type Scoring } from "./backend.js";
+import { CpuKeyIndex } from "./cpu/key-index.js";
+import { CpuRows } from "./cpu/rows.js";
+import { BUCKET_SIZE, type Buckets, pick } from "./keys.js";
+import { GpuKeyIndex } from "./webgpu/key-index.js";
+import { GpuRows } from "./webgpu/rows.js";
+
+/** The most slots on one device. */
+export const MAX_CAPACITY = 2 ** 30;
+
+/** Zeros. `label` names them if they do not fit. */
+export async function allocateRows(device: Device, count: number, width: number, label: string): Promise<Rows> {
+  return device.kind === "cpu"
+    ? CpuRows.create(device, count, width, label)
+    : GpuRows.create(device, count, width, label);
+}
+
+/** Calls must not overlap, and their keys must belong to its buckets. Results are the same on every device. */
+export class DeviceTable {
+  /** For each batch that has evicted: where the entries go, and its values as rows. */
+  readonly #spills = new Map<KeyBatch, { evicted: KeyBatch; refused: Rows }>();
+
+  static async create(device: Device, buckets: Buckets, width: number, label: string): Promise<DeviceTable> {
+    const index =
+      device.kind === "cpu"
+        ? new CpuKeyIndex(device, buckets, label)
+        : await GpuKeyIndex.create(device, buckets, label);
+    const rows = await allocateRows(device, buckets.count * BUCKET_SIZE, width, label).catch(
+      (error: unknown) => (index.release(), Promise.reject(error)),
+    );
+    return new DeviceTable(device, buckets, label, index, rows);
+  }
+
+  private constructor(
+    private readonly device: Device,
+    readonly buckets: Buckets,
+    private readonly label: string,
+    private readonly index: KeyIndex,
+    private readonly rows: Rows,
+  ) {}
+
+  /** Sets each key's slot, which is NONE if it is absent. */
+  contains(batch: KeyBatch): Promise<void> {
+    return this.index.locate(batch, false);
+  }
+
+  /** As `contains`, and gives the keys that are present their values. It changes no score. */
+  async find(batch: KeyBatch, withScores = false): Promise<void> {
+    await this.index.locate(batch, withScores);
+    await this.rows.read(batch);
+  }
+
+  /** Passes over the keys that are absent. */
+  async assign(batch: KeyBatch, scoring: Scoring, withValues = true): Promise<void> {
+    await this.index.touch(batch, scoring, false);
+    if (withValues) await this.rows.write(batch);
+  }
+
+  insertOrAssign(batch: KeyBatch, scoring: Scoring): Promise<void> {
+    return this.#insert(batch, scoring);
+  }
+
+  /** Returns a batch whose first `evictedCount()` places hold the entries that were put out or refused. */
+  async insertAndEvict(batch: KeyBatch, scoring: Scoring): Promise<KeyBatch> {
+    if (!this.#spills.has(batch)) {
+      const { device } = this;
+      const evicted = await KeyBatch.allocate(device, batch.room, batch.width, this.label);
+      const refused = device.kind === "cpu" ? CpuRows.of(device, batch) : GpuRows.of(device, batch);
+      this.#spills.set(batch, { evicted, refused });
+    }
+    const { evicted, refused } = this.#spills.get(batch)!;
+    evicted.begin(batch.count);
+    await this.#insert(batch, scoring, evicted);
+    await refused.read(evicted);
+    return evicted;
+  }
+
+  evictedCount(): Promise<number> {
+    return this.index.evictedCount();
+  }
+
+  async erase(batch: KeyBatch): Promise<void> {
+    await this.index.locate(batch, false);
+    await this.index.vacate(batch);
+  }
+
+  /** The entries of some of its buckets, counted from its first: by bucket and then by key, whatever their slots. */
+  async entries(first: number, count: number): Promise<Entries> {
+    const { digests, keys, scores } = await this.index.read(first * BUCKET_SIZE, count * BUCKET_SIZE);
+    const byKey = (a: number, b: number): number => keys[2 * a + 1] - keys[2 * b + 1] || keys[2 * a] - keys[2 * b];
+    const slots: number[] = [];
+    for (const bucket of range(count)) {
+      const live: number[] = [];
+      for (let slot = bucket * BUCKET_SIZE; slot < (bucket + 1) * BUCKET_SIZE; slot++)
+        if (digests[slot]) live.push(slot);
+      slots.push(...live.sort(byKey));
+    }
+    return { keys: pick(keys, 2, slots), scores: pick(scores, 2, slots) };
+  }
+
+  size(): Promise<number> {
+    return this.index.size();
+  }
+
+  release(): void {
+    this.index.release();
+    this.rows.release();
+    if (this.device.kind === "webgpu")
+      this.device.release([...this.#spills.values()].flatMap(({ evicted }) => evicted.variables));
+  }
+
+  /** Residents are written first, so one that this very batch puts out leaves with its new value. */
+  async #insert(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void> {
+    await this.index.touch(batch, scoring, true);
+    await this.rows.write(batch);
+    await this.index.admit(batch, scoring, evicted);
+    if (evicted) await this.rows.read(evicted);
+    await this.rows.write(batch);
+  }
+}
