@@ -20,7 +20,9 @@ function lint(files: Record<string, string>): string[] {
 }
 
 test("a folder imports only from lower ones, and only through their index", () => {
-  const order = "cli trainer pserver collective gradientmachine optimizers embedding compute rpc proto".split(" ");
+  const order = "cli trainer pserver collective gradientmachine optimizers embedding compute files rpc proto".split(
+    " ",
+  );
   const files: Record<string, string> = {};
   const expected = [];
   for (const from of order) {

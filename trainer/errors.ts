@@ -1,4 +1,1 @@
-/** A wrong job, flag or data file: something that the user can mend. The message names the place and the cause. */
-export class UsageError extends Error {
-  override readonly name = "UsageError";
-}
+export { UsageError } from "../files/index.js";

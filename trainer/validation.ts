@@ -7,7 +7,7 @@ import type { JobDocument } from "./job/document.js";
 import type { Job } from "./job/schema.js";
 import { nearest } from "./nearest.js";
 import type { Origin } from "./run/origin.js";
-import type { TensorSource } from "./run/safetensors.js";
+import type { TensorSource } from "../files/index.js";
 import { type Best, tensorName } from "./run/saved.js";
 import { currentState, gathered } from "./run/state.js";
 

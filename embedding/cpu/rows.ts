@@ -48,12 +48,12 @@ export class CpuRows implements Rows {
   async #copy(batch: KeyBatch, writes: boolean): Promise<void> {
     await this.device.finish();
     const [slots, values] = [this.device.wordsOf(batch.slots), this.device.wordsOf(batch.values)];
-    const [{ pages, pageRows, first, count }, { width }] = [this, batch];
+    const { width } = batch;
     for (let i = 0; i < batch.count; i++) {
-      const row = slots[i] - first;
-      if (row < 0 || row >= count) continue;
-      const page = pages[Math.floor(row / pageRows)];
-      const stored = (row % pageRows) * width;
+      const row = slots[i] - this.first;
+      if (row < 0 || row >= this.count) continue;
+      const page = this.pages[Math.floor(row / this.pageRows)];
+      const stored = (row % this.pageRows) * width;
       if (writes) for (let j = 0; j < width; j++) page[stored + j] = values[i * width + j];
       else for (let j = 0; j < width; j++) values[i * width + j] = page[stored + j];
     }

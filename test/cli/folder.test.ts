@@ -1,7 +1,7 @@
 // A run's folder: no flag and no second run destroys a result in silence, and a damaged file is never used.
 import { cpSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { TensorFile } from "../../dist/trainer/run/safetensors.js";
+import { TensorFile } from "../../dist/files/index.js";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, ENDLESS, HEART_JOB, heartFiles, metricsOf, trainHere } from "../support/runs.js";
 

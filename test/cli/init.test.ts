@@ -1,7 +1,7 @@
 // --init: starting from a file of weights, or going on from an earlier run.
 import { cpSync, rmSync } from "node:fs";
 import { beforeAll, expect, test } from "vitest";
-import { writeTensors } from "../../dist/trainer/run/safetensors.js";
+import { writeTensors } from "../../dist/files/index.js";
 import { type Event, Workspace } from "../support/cli.js";
 import { areIdentical, distance, factsOf, HEART_JOB, heartFiles, trainHere } from "../support/runs.js";
 

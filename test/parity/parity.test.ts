@@ -4,7 +4,7 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { describe, expect, test } from "vitest";
-import { TensorFile } from "../../dist/trainer/run/safetensors.js";
+import { TensorFile } from "../../dist/files/index.js";
 import { describeWithPlainWebGpu, describeWithWebGpu, plainWebGpuEnv } from "../support/programs.js";
 import { scratchFolder } from "../support/scratch.js";
 

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { parseOverride, runJob, type RunRequest } from "../../dist/trainer/index.js";
-import { TensorFile } from "../../dist/trainer/run/safetensors.js";
+import { TensorFile } from "../../dist/files/index.js";
 import { type Kind, openSaved } from "../../dist/trainer/run/saved.js";
 import { gathered } from "../../dist/trainer/run/state.js";
 import type { Event, Workspace } from "./cli.js";

@@ -7,7 +7,7 @@ import { UsageError } from "../errors.js";
 import type { RunEvent } from "../events.js";
 import type { Job } from "../job/schema.js";
 import { blameFile } from "../system-errors.js";
-import { replaceFile } from "./atomic.js";
+import { replaceFile } from "../../files/index.js";
 import { assertUnlocked, type FolderLock, lockFolder } from "./lock.js";
 import { fileNameOf, type Kind, openSaved, type Saved } from "./saved.js";
 

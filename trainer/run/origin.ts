@@ -11,7 +11,7 @@ import { hasStalled, type Job } from "../job/schema.js";
 import { blameFile } from "../system-errors.js";
 import type { Position } from "../trainer.js";
 import { RunFolder } from "./folder.js";
-import { TensorFile } from "./safetensors.js";
+import { TensorFile } from "../../files/index.js";
 import { type Best, openSaved } from "./saved.js";
 
 export interface Origin {

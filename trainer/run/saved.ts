@@ -5,7 +5,7 @@ import { z } from "zod";
 import { encodingSchema } from "../data/index.js";
 import { UsageError } from "../errors.js";
 import { jobSchema } from "../job/schema.js";
-import { TensorFile, type TensorSource, writeTensors } from "./safetensors.js";
+import { TensorFile, type TensorSource, writeTensors } from "../../files/index.js";
 
 const FORMAT_VERSION = 1;
 

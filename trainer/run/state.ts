@@ -6,7 +6,7 @@ import type { GradientMachine, Network, TensorSpec } from "../../gradientmachine
 import { AVERAGES, DivergenceError, piecesOf, prune, type Span } from "../../optimizers/index.js";
 import type { StatePiece } from "../../pserver/index.js";
 import { PIECE_SIZE } from "../../rpc/index.js";
-import type { TensorFile, TensorSource } from "./safetensors.js";
+import type { TensorFile, TensorSource } from "../../files/index.js";
 import { tensorName } from "./saved.js";
 
 /** Where first values come from: a file's tensors where it has them, and otherwise the layers' initializers. */
@@ -101,13 +101,13 @@ export function currentState(
   machine: GradientMachine,
   step: number,
   optimizer?: { slots: readonly string[]; read(vector: string, span: Span): Promise<Float32Array> },
-): TensorSource[] {
+): TensorSource<Float32Array>[] {
   const source = (
     name: string,
     shape: readonly number[],
     offset: number,
     read: (span: Span) => Promise<Float32Array>,
-  ): TensorSource => ({
+  ): TensorSource<Float32Array> => ({
     name,
     shape,
     async *chunks() {

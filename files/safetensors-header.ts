@@ -1,6 +1,6 @@
 // The head of a safetensors file: a 64-bit length, then JSON that gives each tensor's type, shape and place in the data.
 import { z } from "zod";
-import { UsageError } from "../errors.js";
+import { UsageError } from "./errors.js";
 
 export const LENGTH_BYTES = 8;
 /** The format's own limit. */
@@ -36,11 +36,17 @@ export interface Header {
 
 export const elementCount = (shape: readonly number[]): number => shape.reduce((a, b) => a * b, 1);
 
-/** All that comes before the data of these F32 tensors, padded so that the data is aligned. */
-export function encodeHeader(
-  tensors: readonly { name: string; shape: readonly number[] }[],
-  metadata: Record<string, string>,
-): Buffer {
+export interface TensorType {
+  readonly name: string;
+  readonly shape: readonly number[];
+  /** By default, F32. */
+  readonly dtype?: "F32" | "U64" | "U8";
+}
+
+export const bytesPerElement = ({ dtype = "F32" }: Pick<TensorType, "dtype">): number => BITS[dtype] / 8;
+
+/** All that comes before the data of these tensors, padded to a multiple of 8 bytes. */
+export function encodeHeader(tensors: readonly TensorType[], metadata: Record<string, string>): Buffer {
   if (Object.hasOwn(metadata, CHECKSUM)) throw new Error(`the metadata key "${CHECKSUM}" is reserved`);
   const member = (key: string, value: unknown): string => `,${JSON.stringify(key)}:${JSON.stringify(value)}`;
   let json = `${OPENING}${formatChecksum(0)}"`;
@@ -48,11 +54,11 @@ export function encodeHeader(
   json += "}";
   const taken = new Set([METADATA]);
   let offset = 0;
-  for (const { name, shape } of tensors) {
+  for (const { name, shape, dtype = "F32" } of tensors) {
     if (taken.has(name)) throw new Error(`the tensor name "${name}" is already taken`);
     taken.add(name);
-    const end = offset + elementCount(shape) * Float32Array.BYTES_PER_ELEMENT;
-    json += member(name, { dtype: "F32", shape, data_offsets: [offset, end] });
+    const end = offset + elementCount(shape) * bytesPerElement({ dtype });
+    json += member(name, { dtype, shape, data_offsets: [offset, end] });
     offset = end;
   }
   json += "}";

@@ -3,9 +3,9 @@ import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { UsageError } from "../../dist/trainer/errors.js";
-import { TensorFile, type TensorSource, writeTensors } from "../../dist/trainer/run/safetensors.js";
+import { TensorFile, type TensorSource, writeTensors } from "../../dist/files/index.js";
 import { scratchFolder } from "../support/scratch.js";
-import { importRun, startChild } from "./child.js";
+import { importRun, startChild } from "../run/child.js";
 
 const PYTORCH_FILE = join(import.meta.dirname, "../fixtures/safetensors/multi_layer.safetensors");
 

@@ -1,10 +1,11 @@
 // Writes and reads safetensors files a chunk at a time. Ours carry a CRC-32 of their header and data.
 import { type FileHandle, open } from "node:fs/promises";
 import { crc32 } from "node:zlib";
-import { UsageError } from "../errors.js";
-import { blameFile, regularFileSize } from "../system-errors.js";
+import { UsageError } from "./errors.js";
+import { blameFile, regularFileSize } from "./system-errors.js";
 import { replaceFile } from "./atomic.js";
 import {
+  bytesPerElement,
   CHECKSUM_OFFSET,
   decodeHeader,
   elementCount,
@@ -14,23 +15,23 @@ import {
   LENGTH_BYTES,
   malformed,
   MAX_HEADER_BYTES,
+  type TensorType,
 } from "./safetensors-header.js";
 
 const CHUNK_BYTES = 1 << 20;
 
-export interface TensorSource {
-  name: string;
-  shape: readonly number[];
+export interface TensorSource<Chunk extends ArrayBufferView = ArrayBufferView> extends TensorType {
   /** The values in row-major order. A chunk's memory may be reused once the next is asked for. */
-  chunks(): AsyncIterable<Float32Array> | Iterable<Float32Array>;
+  chunks(): AsyncIterable<Chunk> | Iterable<Chunk>;
 }
 
-/** Writes F32 tensors to `file`, which is replaced whole or not at all. */
+/** Writes tensors to `file`, which is replaced whole or not at all. Wider types go first, so that all are aligned. */
 export async function writeTensors(
   file: string,
   tensors: readonly TensorSource[],
   metadata: Record<string, string>,
 ): Promise<void> {
+  tensors = tensors.toSorted((a, b) => bytesPerElement(b) - bytesPerElement(a));
   const head = encodeHeader(tensors, metadata);
   await replaceFile(file, async (handle) => {
     let crc = crc32(head);
@@ -39,10 +40,10 @@ export async function writeTensors(
       const expected = elementCount(tensor.shape);
       let found = 0;
       for await (const chunk of tensor.chunks()) {
-        found += chunk.length;
+        found += chunk.byteLength / bytesPerElement(tensor);
         if (found > expected) break;
         // zlib takes an empty array's null pointer as a request to start again.
-        if (chunk.length === 0) continue;
+        if (chunk.byteLength === 0) continue;
         const bytes = new Uint8Array(chunk.buffer, chunk.byteOffset, chunk.byteLength);
         crc = crc32(bytes, crc);
         await handle.appendFile(bytes);
@@ -100,14 +101,15 @@ export class TensorFile {
 
   /** The values of an F32 tensor, in chunks of at most 1 MiB that the caller may keep. */
   async *chunks(name: string): AsyncIterable<Float32Array> {
-    const entry = this.#header.entries.get(name);
-    if (!entry) throw new UsageError(`${this.#file}: has no tensor "${name}"`);
-    if (entry.dtype !== "F32") {
-      throw new UsageError(`${this.#file}: ${name}: expected F32, found ${entry.dtype}; save it as 32-bit floats`);
-    }
-    for await (const bytes of this.#read(this.#dataStart + entry.start, this.#dataStart + entry.end)) {
-      yield new Float32Array(bytes.buffer);
-    }
+    const { start, end } = this.#entry(name, "F32");
+    for await (const bytes of this.#read(start, end)) yield new Float32Array(bytes.buffer);
+  }
+
+  /** The bytes of a tensor's elements from `first` on: `count` of them, or as many as there are. */
+  async slice(name: string, dtype: TensorType["dtype"], first = 0, count = Infinity): Promise<ArrayBuffer> {
+    const { start, end } = this.#entry(name, dtype);
+    const at = (element: number): number => Math.min(end, start + element * bytesPerElement({ dtype }));
+    return (await readExactly(this.#file, this.#handle, at(first), at(first + count))).buffer as ArrayBuffer;
   }
 
   /** Reads the whole file, and fails unless it is what `writeTensors` wrote. */
@@ -125,6 +127,14 @@ export class TensorFile {
 
   close(): Promise<void> {
     return this.#handle.close();
+  }
+
+  #entry(name: string, dtype: TensorType["dtype"]): { start: number; end: number } {
+    const entry = this.#header.entries.get(name);
+    if (!entry) throw new UsageError(`${this.#file}: has no tensor "${name}"`);
+    if (entry.dtype === dtype) return { start: this.#dataStart + entry.start, end: this.#dataStart + entry.end };
+    const advice = dtype === "F32" ? "; save it as 32-bit floats" : "";
+    throw new UsageError(`${this.#file}: ${name}: expected ${dtype}, found ${entry.dtype}${advice}`);
   }
 
   async *#read(start: number, end: number): AsyncIterable<Buffer> {

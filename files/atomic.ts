@@ -1,7 +1,7 @@
 // Writes files that are complete or absent, whenever the process or the machine stops.
 import { type FileHandle, open, rename, rm } from "node:fs/promises";
 import { dirname } from "node:path";
-import { blameFile, hasCode } from "../system-errors.js";
+import { blameFile, hasCode } from "./system-errors.js";
 
 /**
  * Replaces `file` with what `write` puts in the handle. The old file stays until the new one is whole and on disk.
