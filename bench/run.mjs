@@ -1,5 +1,5 @@
 // Times scull beside PyTorch, where that is installed, in one run on one machine.
-//   npm run bench -- [--device auto|webgpu|cpu] [--python PROGRAM] [matmul|data|MODEL]...
+//   npm run bench -- [--device auto|webgpu|cpu] [--python PROGRAM] [--capacity SLOTS] [matmul|data|table|MODEL]...
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { parse } from "node:path";
@@ -8,10 +8,15 @@ import { parseArgs } from "node:util";
 
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
-  options: { device: { type: "string", default: "auto" }, python: { type: "string", default: "python3" } },
+  options: {
+    device: { type: "string", default: "auto" },
+    python: { type: "string", default: "python3" },
+    capacity: { type: "string" },
+  },
 });
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
-const known = ["matmul", "data", ...readdirSync(here("jobs")).map((file) => parse(file).name)];
+const models = readdirSync(here("jobs")).map((file) => parse(file).name);
+const known = ["matmul", "data", "table", ...models];
 const unknown = positionals.find((name) => !known.includes(name));
 if (unknown) throw new Error(`expected some of ${known.join(", ")}, found ${unknown}`);
 const chosen = positionals.length > 0 ? positionals : known;
@@ -69,8 +74,21 @@ if (chosen.includes("data")) {
   console.table(Object.fromEntries(rows));
 }
 
+if (chosen.includes("table")) {
+  const lines = jsonLines(
+    process.execPath,
+    here("table.mjs"),
+    flags.device,
+    ...(flags.capacity ? [flags.capacity] : []),
+  );
+  const rows = {};
+  for (const { call, dim, load, rate } of lines) (rows[`dim ${dim}, load ${load}`] ??= {})[call] = round(rate);
+  console.log(`\nA hash table of ${lines[0].capacity} slots, ${lines[0].keys} keys a call, in 2^30 keys/s`);
+  console.table(rows);
+}
+
 const steps = chosen
-  .filter((name) => name !== "matmul" && name !== "data")
+  .filter((name) => models.includes(name))
   .map((model) => {
     const ours = precisions.map((precision) => {
       const events = scull("time", here(`jobs/${model}.yaml`), "--set", `train.precision=${precision}`);
