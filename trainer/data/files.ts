@@ -12,6 +12,9 @@ const textBlockBytes = 2 ** 16;
 /** Each read costs a trip to another thread. */
 const readSize = 2 ** 20;
 
+const LINE_FEED = 10;
+const CARRIAGE_RETURN = 13;
+
 /** Yields a file's content in blocks. A name that ends in .gz is decompressed. */
 export async function* readBytes(path: string): AsyncGenerator<Buffer, void> {
   const file = createReadStream(path, { highWaterMark: readSize });
@@ -46,40 +49,44 @@ export interface TextBlock {
 
 /** Yields a UTF-8 file in blocks of whole lines. */
 export async function* readText(path: string): AsyncGenerator<TextBlock> {
-  const decoder = new TextDecoder("utf-8", { fatal: true });
   let line = 1;
-  const decode = (bytes?: Buffer): string => {
-    try {
-      return decoder.decode(bytes, { stream: bytes !== undefined });
-    } catch {
-      const advice = "save the file as UTF-8, or end its name in .gz if it is gzipped";
-      throw new UsageError(`${path}: expected UTF-8 text, found other bytes at or after line ${line}; ${advice}`);
-    }
+  let afterReturn = false;
+  let unfinished: Buffer[] = [];
+  let unfinishedBytes = 0;
+
+  /** Whole lines decode by themselves, four times as fast as a stream does. */
+  const finish = (end: Buffer, last: boolean): TextBlock => {
+    const raw = decode(Buffer.concat([...unfinished, end]), path, line);
+    // A block may end between the two characters of "\r\n".
+    const text = afterReturn && raw.startsWith("\n") ? raw.slice(1) : raw;
+    const block = { text: text.includes("\r") ? text.replace(/\r\n?/g, "\n") : text, line, last };
+    line += countLineBreaks(block.text);
+    [afterReturn, unfinished, unfinishedBytes] = [raw.endsWith("\r"), [], 0];
+    return block;
   };
 
-  let unfinished = "";
-  let afterReturn = false;
-  for await (const bytes of readBytes(path)) {
-    for (let start = 0; start < bytes.length; start += textBlockBytes) {
-      const raw = decode(bytes.subarray(start, start + textBlockBytes));
-      // A block may end between the two characters of "\r\n".
-      let text = afterReturn && raw.startsWith("\n") ? raw.slice(1) : raw;
-      if (text.includes("\r")) text = text.replace(/\r\n?/g, "\n");
-      afterReturn = raw.endsWith("\r");
-      const end = text.lastIndexOf("\n") + 1;
-      if (unfinished.length + (end > 0 ? text.indexOf("\n") : text.length) > limits.lineLength) {
-        const cause = `the line is longer than the limit of ${limits.lineLength} characters`;
-        throw new UsageError(`${path}, line ${line}: ${cause}`);
-      }
-      if (end > 0) {
-        yield { text: unfinished + text.slice(0, end), line, last: false };
-        line += countLineBreaks(text);
-        unfinished = "";
-      }
-      unfinished += text.slice(end);
+  for await (const read of readBytes(path)) {
+    for (let start = 0; start < read.length; start += textBlockBytes) {
+      const bytes = read.subarray(start, start + textBlockBytes);
+      const breaks = [LINE_FEED, CARRIAGE_RETURN].filter((byte) => bytes.includes(byte));
+      if (unfinishedBytes + Math.min(bytes.length, ...breaks.map((byte) => bytes.indexOf(byte))) > limits.lineLength)
+        throw new UsageError(`${path}, line ${line}: the line is longer than the limit of ${limits.lineLength} bytes`);
+      const end = Math.max(0, ...breaks.map((byte) => bytes.lastIndexOf(byte) + 1));
+      if (end > 0) yield finish(bytes.subarray(0, end), false);
+      unfinished.push(bytes.subarray(end));
+      unfinishedBytes += bytes.length - end;
     }
   }
-  yield { text: `${unfinished}${decode()}\n`, line, last: true };
+  yield finish(Buffer.of(LINE_FEED), true);
+}
+
+function decode(bytes: Buffer, path: string, line: number): string {
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    const advice = "save the file as UTF-8, or end its name in .gz if it is gzipped";
+    throw new UsageError(`${path}: expected UTF-8 text, found other bytes at or after line ${line}; ${advice}`);
+  }
 }
 
 export interface Line {

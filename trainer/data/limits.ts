@@ -1,7 +1,7 @@
 // The sizes past which data is refused, so that a wrong file fails quickly and does not exhaust memory.
 
 export const limits = {
-  /** Characters in a line, or in a row of several lines. */
+  /** Bytes in a line, and characters in a row of several lines. */
   lineLength: 2 ** 24,
   /** Levels of lists within lists. */
   nesting: 8,

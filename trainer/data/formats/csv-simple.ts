@@ -32,10 +32,10 @@ export function splitSimple(text: string, { delimiter, hasQuotes, hasPoints }: S
   const mark = delimiter.charCodeAt(0);
 
   const rows: Field[][] = [];
-  // Copying a row of the likely length is much faster than growing one.
-  let blank: Field[] = [""];
+  // Making a row of the likely length is much faster than growing one.
+  let likelyWidth = 1;
   for (let at = 0; at < text.length;) {
-    const row = blank.slice();
+    const row = Array<Field>(likelyWidth);
     let width = 0;
     let code: number;
     do {
@@ -77,10 +77,7 @@ export function splitSimple(text: string, { delimiter, hasQuotes, hasPoints }: S
       }
       at++;
     } while (code !== NEWLINE);
-    if (width !== blank.length) {
-      row.length = width;
-      blank = row.map(() => "");
-    }
+    if (width !== likelyWidth) row.length = likelyWidth = width;
     rows.push(row);
   }
   return rows;
