@@ -79,6 +79,8 @@ export interface KeyIndex {
   /** What some slots hold. Those whose digest is 0 are free. */
   read(first: number, count: number): Promise<Entries & { digests: Uint8Array }>;
   size(): Promise<number>;
+  /** Frees every slot. */
+  clear(): void;
   release(): void;
 }
 

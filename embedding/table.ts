@@ -21,7 +21,7 @@ export async function allocateRows(device: Device, count: number, width: number,
 /** Calls must not overlap, and their keys must belong to its buckets. Results are the same on every device. */
 export class DeviceTable {
   /** For each batch that has evicted: where the entries go, and its values as rows. */
-  readonly #spills = new Map<KeyBatch, { evicted: KeyBatch; refused: Rows }>();
+  readonly #spills = new Map<KeyBatch, { evicted: KeyBatch; refused: Rows; isOwn: boolean }>();
 
   static async create(device: Device, buckets: Buckets, width: number, label: string): Promise<DeviceTable> {
     const index =
@@ -63,13 +63,16 @@ export class DeviceTable {
     return this.#insert(batch, scoring);
   }
 
-  /** Returns a batch whose first `evictedCount()` places hold the entries that were put out or refused. */
-  async insertAndEvict(batch: KeyBatch, scoring: Scoring): Promise<KeyBatch> {
+  /**
+   * Returns a batch whose first `evictedCount()` places hold the entries that were put out or refused. That is `into`,
+   * if given, which must be of the same size and always come with this batch.
+   */
+  async insertAndEvict(batch: KeyBatch, scoring: Scoring, into?: KeyBatch): Promise<KeyBatch> {
     if (!this.#spills.has(batch)) {
       const { device } = this;
-      const evicted = await KeyBatch.allocate(device, batch.room, batch.width, this.label);
+      const evicted = into ?? (await KeyBatch.allocate(device, batch.room, batch.width, this.label));
       const refused = device.kind === "cpu" ? CpuRows.of(device, batch) : GpuRows.of(device, batch);
-      this.#spills.set(batch, { evicted, refused });
+      this.#spills.set(batch, { evicted, refused, isOwn: !into });
     }
     const { evicted, refused } = this.#spills.get(batch)!;
     evicted.begin(batch.count);
@@ -105,11 +108,15 @@ export class DeviceTable {
     return this.index.size();
   }
 
+  clear(): void {
+    this.index.clear();
+  }
+
   release(): void {
     this.index.release();
     this.rows.release();
     if (this.device.kind === "webgpu")
-      this.device.release([...this.#spills.values()].flatMap(({ evicted }) => evicted.variables));
+      this.device.release([...this.#spills.values()].flatMap(({ evicted, isOwn }) => (isOwn ? evicted.variables : [])));
   }
 
   /** Residents are written first, so one that this very batch puts out leaves with its new value. */

@@ -153,6 +153,11 @@ export class CpuKeyIndex implements KeyIndex {
     return Promise.resolve(this.#size);
   }
 
+  clear(): void {
+    this.#digests.fill(0);
+    this.#size = 0;
+  }
+
   release(): void {
     this.#digests = new Uint8Array();
     this.#digestWords = new Int32Array();

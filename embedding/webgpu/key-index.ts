@@ -163,6 +163,11 @@ const EVICTED = ${buckets.count + 1}u;`;
     return (await readWords(this.device, this.#heads, this.buckets.count, 1))[0];
   }
 
+  clear(): void {
+    this.device.write(this.#digests, new Uint32Array(this.#digests.size));
+    this.device.write(this.#heads, Uint32Array.of(0), this.buckets.count);
+  }
+
   release(): void {
     const scratch = [...this.#scratch.values()].flatMap(({ cells, links, victims }) => [cells, links, victims]);
     this.device.release([...this.#variables, ...scratch]);

@@ -1,0 +1,82 @@
+// Two tables as one. The far one takes what the near one puts out or refuses, and a key is in only one of them.
+
+import { longsOf, pick } from "../keys.js";
+import {
+  type Items,
+  lastCopies,
+  LITERALLY,
+  type Lookup,
+  pickItems,
+  placesWhere,
+  type Rule,
+  type Store,
+  type WholeItems,
+} from "./store.js";
+
+const COUNT_BITS = { count: 64, epochCount: 32 };
+
+export class TieredTable implements Store {
+  constructor(
+    private readonly near: Store,
+    private readonly far: Store,
+    private readonly dim: number,
+  ) {}
+
+  async contains(keys: Uint32Array): Promise<Uint8Array> {
+    const [near, far] = [await this.near.contains(keys), await this.far.contains(keys)];
+    return near.map((flag, i) => flag | far[i]);
+  }
+
+  async find(keys: Uint32Array): Promise<Lookup> {
+    const { dim } = this;
+    const lookup = await this.near.find(keys);
+    const missed = placesWhere(lookup.found.length, (i) => !lookup.found[i]);
+    const { found, scores, values } = await this.far.find(pick(keys, 2, missed));
+    for (const [i, place] of missed.entries()) {
+      lookup.found[place] = found[i];
+      lookup.scores.set(scores.subarray(2 * i, 2 * i + 2), 2 * place);
+      lookup.values.set(values.subarray(i * dim, (i + 1) * dim), place * dim);
+    }
+    return lookup;
+  }
+
+  /** An insert of the keys that are present, with whatever is not given taken from their entries. */
+  async assign({ keys, scores, values }: Items, rule: Rule): Promise<void> {
+    const [old, keeps] = [await this.find(keys), rule.scoring === "keep"];
+    const items = { keys, scores: keeps ? old.scores : scores, values: values ?? old.values };
+    const present = placesWhere(old.found.length, (i) => old.found[i] === 1);
+    await this.insertOrAssign(pickItems(items, this.dim, present), keeps ? LITERALLY : rule);
+  }
+
+  async insertOrAssign(items: Items, rule: Rule): Promise<void> {
+    await this.far.insertOrAssign(await this.#offer(items, rule), LITERALLY);
+  }
+
+  async insertAndEvict(items: Items, rule: Rule): Promise<WholeItems> {
+    return this.far.insertAndEvict(await this.#offer(items, rule), LITERALLY);
+  }
+
+  async erase(keys: Uint32Array): Promise<void> {
+    await this.near.erase(keys);
+    await this.far.erase(keys);
+  }
+
+  /** Returns what the near table does not keep. The far one lets go only afterwards, so a failure loses nothing. */
+  async #offer(items: Items, rule: Rule): Promise<WholeItems> {
+    const losers = await this.near.insertAndEvict({ ...items, scores: await this.#withFarCounts(items, rule) }, rule);
+    await this.far.erase(items.keys);
+    return losers;
+  }
+
+  /** To the near table a far key is new, so one of its copies brings its count along. */
+  async #withFarCounts({ keys, scores }: Items, { scoring }: Rule): Promise<Uint32Array | undefined> {
+    if (scoring !== "count" && scoring !== "epochCount") return scores;
+    const [old, last, sums] = [await this.far.find(keys), lastCopies(keys), scores!.slice()];
+    const [counts, oldCounts, most] = [longsOf(sums), longsOf(old.scores), 2n ** BigInt(COUNT_BITS[scoring]) - 1n];
+    for (const i of placesWhere(last.length, (place) => old.found[place] === 1 && last[place] === place)) {
+      const sum = (counts[i] & most) + (oldCounts[i] & most);
+      counts[i] = sum < most ? sum : most;
+    }
+    return sums;
+  }
+}
