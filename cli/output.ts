@@ -28,3 +28,8 @@ export function shortest(value: number): number {
   }
   return Number(value.toPrecision(9));
 }
+
+export function formatUnknown(shares: Readonly<Record<string, number>>): string {
+  const parts = Object.entries(shares).map(([column, share]) => `${column} ${formatNumber(100 * share)}%`);
+  return `Unknown ids, by column: ${parts.join(", ")}`;
+}

@@ -2,7 +2,7 @@
 
 import type { SingleBar } from "cli-progress";
 import type { RunEvent } from "../trainer/index.js";
-import { formatNumber, formatScores, nameDevice, plural } from "./output.js";
+import { formatNumber, formatScores, formatUnknown, nameDevice, plural } from "./output.js";
 
 const PLAIN_PROGRESS_MS = 30_000;
 
@@ -76,9 +76,17 @@ export class RunDisplay {
         return [
           event.bestPass && `Keeping pass ${event.bestPass}, the best`,
           event.test && `test: ${formatScores(event.test)}`,
+          event.unknown && formatUnknown(event.unknown),
           event.out ? `Saved in ${event.out}` : "Done",
         ]
           .filter(Boolean)
+          .join("\n");
+      case "table":
+        return event.shards
+          .map(({ rows, bytes, requests }, i, { length }) => {
+            const usage = `${plural(rows, "row")}, ${formatNumber(bytes / 2 ** 20)} MiB, ${plural(requests, "request")}`;
+            return `${event.name}${length > 1 ? ` on pserver ${i}` : ""}: ${usage}`;
+          })
           .join("\n");
       case "time":
         return `${formatNumber(event.msPerStep)} ms a step, ${plural(Math.round(event.rowsPerSecond), "row")} a second`;

@@ -24,6 +24,8 @@ export type InputSpec =
       readonly type: "ids";
       readonly below: number;
       readonly count?: number;
+      /** Set if each id is a 64-bit key, of two words, and `below` means nothing: the names of their columns. */
+      readonly keyColumns?: readonly string[];
       /** The id that closes every sequence that was not cut short. */
       readonly end?: number;
     };

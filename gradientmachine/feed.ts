@@ -2,9 +2,11 @@
 // a smaller batch fills the first of them, and the rest are masked.
 
 import * as t from "../compute/index.js";
+import type { Lookup } from "../optimizers/index.js";
 import { type Batch, type InputSpec, isSequence, type Sequences, type SlicePosition } from "./batch.js";
 import type { Column } from "./evaluators/index.js";
 import { channelsLast, type Ids, type Items, type Value } from "./rows.js";
+import { Selection } from "./selection.js";
 
 /** Marks a place that holds no id. It reads some row, and gives it no gradient. */
 const NO_ID = 2 ** 32 - 1;
@@ -18,6 +20,8 @@ export class Feed {
   readonly #uploads = new Map<t.Variable, Contents>();
   /** Those that are the same for every batch, and have yet to be written. */
   readonly #constants = new Map<t.Variable, () => Float32Array>();
+  /** By input: its distinct ids, and its ids as numbers among those. */
+  readonly #selections = new Map<string, { selection: Selection; ids: Ids }>();
   readonly batchRows = t.toFloat(this.#word(3));
   readonly isFirstSlice = t.equal(t.toFloat(this.#word(2)), 0);
   readonly rows: Items;
@@ -36,7 +40,29 @@ export class Feed {
   }
 
   get variables(): t.Variable[] {
-    return [this.#position, ...this.#uploads.keys(), ...this.#constants.keys()];
+    return [
+      this.#position,
+      ...this.#uploads.keys(),
+      ...this.#constants.keys(),
+      ...this.lookups.map(({ rows }) => rows),
+    ];
+  }
+
+  get selections(): Selection[] {
+    return Array.from(this.#selections.values(), ({ selection }) => selection);
+  }
+
+  get lookups(): Lookup[] {
+    return this.selections.flatMap(({ lookups }) => lookups);
+  }
+
+  /** A row of `table` for each id of `input`. The graph holds only the distinct ones, which are pulled for each batch. */
+  lookUp(input: string, table: string, size: number, isTrained: boolean): t.Tensor {
+    const { selection, ids } = this.#selections.get(input) ?? this.#select(input);
+    const variable = (): t.Variable => new t.Variable([ids.numbers.size, size]);
+    const [rows, none] = [variable(), new Uint32Array()];
+    selection.lookups.push({ table, keys: none, counts: none, rows, gradient: isTrained ? variable() : undefined });
+    return ids.lookUp(rows);
   }
 
   /** A dense input with its channels last, or ids, as classes are too. */
@@ -98,21 +124,13 @@ export class Feed {
     const spec = this.inputs[name];
     const items = isSequence(spec) ? this.#tokens(name) : this.rows;
     const count = items.present.size;
-    /** Copies the batch's values to their items' places. */
-    const place = (to: t.HostArray, { values, rows }: Batch): t.HostArray => {
-      const from = values[name];
-      const width = to.length / count;
-      if (!("starts" in from)) to.set(from.subarray(0, rows * width));
-      else
-        this.#eachToken(from.starts, rows, (token, item) => {
-          for (let i = 0; i < width; i++) to[item * width + i] = from.values[token * width + i];
-        });
-      return to;
-    };
+    const place = (to: t.HostArray, batch: Batch): t.HostArray =>
+      this.#place(to, count, batch.values[name], batch.rows);
 
     if (spec.type !== "dense") {
-      const [below, width = 1] = spec.type === "class" ? [spec.classes] : [spec.below, spec.count];
-      const ids = this.#ids([count, width], place);
+      const [below, width = 1] =
+        spec.type === "class" ? [spec.classes] : [spec.keyColumns ? Infinity : spec.below, spec.count];
+      const ids = this.#ids([count, width], below === Infinity ? () => {} : place);
       return { tensor: ids.numbers, items, ids: { ...ids, input: name, below } };
     }
     const shape = [count, ...spec.shape];
@@ -128,6 +146,32 @@ export class Feed {
       this.constant([byChannel.length], (i) => byChannel[i]),
     );
     return { tensor: t.div(t.sub(tensor, mean), deviation), items };
+  }
+
+  /** Copies the values of a batch's `rows` to their places among `count` items. */
+  #place(to: t.HostArray, count: number, from: t.HostArray | Sequences, rows: number): t.HostArray {
+    const width = to.length / count;
+    if (!("starts" in from)) to.set(from.subarray(0, rows * width));
+    else
+      this.#eachToken(from.starts, rows, (token, item) => {
+        for (let i = 0; i < width; i++) to[item * width + i] = from.values[token * width + i];
+      });
+    return to;
+  }
+
+  #select(input: string): { selection: Selection; ids: Ids } {
+    const [spec, { shape, size }] = [this.inputs[input], this.input(input).tensor];
+    const keyColumns = spec.type === "ids" ? spec.keyColumns : undefined;
+    const selection = new Selection(size, keyColumns ?? [input], keyColumns !== undefined);
+    const ids = this.#ids(shape, (to, { values: { [input]: from }, rows }) => {
+      const numbered =
+        "starts" in from
+          ? { ...from, values: selection.select(from.values as Uint32Array, from.starts[rows]) }
+          : selection.select(from as Uint32Array, rows * shape[1]);
+      this.#place(to, shape[0], numbered, rows);
+    });
+    this.#selections.set(input, { selection, ids });
+    return { selection, ids };
   }
 
   #ids(shape: t.Shape, place: (ids: Uint32Array, batch: Batch, position: SlicePosition) => unknown): Ids {

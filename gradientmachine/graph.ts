@@ -6,7 +6,7 @@ import type { Constraint } from "./batch.js";
 import { ModelError, type Path, type Refuse, refusing } from "./errors.js";
 import type { Feed } from "./feed.js";
 import { definitionOf, type Initializer, type LayerContext } from "./layers/index.js";
-import type { Signature } from "./layers/layer.js";
+import type { Signature, TableStorage } from "./layers/layer.js";
 import { describeRow, type Items, overTime, perRow, type Value } from "./rows.js";
 import type { Formula, Group, Memory, Node } from "./wiring.js";
 
@@ -17,12 +17,21 @@ export interface TensorSpec {
   readonly initializer: Initializer;
 }
 
+/** A tensor that is read and trained only in the rows that a batch uses. A hash table's shape has its capacity. */
+export interface TableSpec extends TensorSpec {
+  readonly storage: TableStorage;
+  /** Those whose ids it is asked for. */
+  readonly inputs: readonly string[];
+}
+
 /** Where a graph finds the model's tensors. */
 export interface Bindings {
   readonly training: boolean;
   readonly seed: number;
   isFrozen(tensor: string): boolean;
   parameter(spec: TensorSpec): t.Tensor;
+  /** The name of the table that holds its rows. */
+  table(spec: TableSpec): string;
   statistic(spec: TensorSpec, next?: (old: t.Tensor) => t.Tensor): t.Tensor;
 }
 
@@ -62,6 +71,12 @@ export class Graph {
       parameter: (part, shape, initializer) => bindings.parameter({ name: named(part), shape, initializer }),
       statistic: (part, shape, initializer, next) =>
         bindings.statistic({ name: named(part), shape, initializer }, next),
+      lookUp(part, storage, initializer) {
+        const shape = [storage.capacity ?? storage.rows!, storage.size];
+        const { input } = inputs[0].ids!;
+        const table = bindings.table({ name: named(part), shape, initializer, storage, inputs: [input] });
+        return feed.lookUp(input, table, storage.size, bindings.training && !bindings.isFrozen(table));
+      },
       isFrozen: (part) => bindings.isFrozen(named(part)),
       noise: (shape) => items.noise(key, shape),
       constant: (shape, value) => feed.constant(shape, value),
@@ -100,7 +115,7 @@ export class Graph {
     const inputs = definition.takes === "apart" ? given : this.together(given, `layer ${name} reads both`);
     const tensors = inputs.map(({ tensor }) => tensor);
     const tensor = definition.build(tensors, options, this.contextFor(name, path, inputs));
-    return { tensor, items: definition.pools ? this.feed.rows : inputs[0].items };
+    return { tensor, items: definition.pools?.(options) ? this.feed.rows : inputs[0].items };
   }
 
   /** The step's layers are built once, over all tokens. The loop finds which of their tensors must wait for a memory. */
@@ -163,6 +178,10 @@ function checkInputs(inputs: readonly Value[], { takes, takesIds, inputs: names 
   expect(
     inputs.every(({ ids }, i) => !ids || takes === "ids" || takesIds?.includes(i)),
     "numbers, found ids; put an embedding between",
+  );
+  expect(
+    takes === "ids" || inputs.every(({ ids }) => ids?.below !== Infinity),
+    "small ids, found keys, which only an embedding with a `capacity` can read",
   );
   expect(takes !== "sequence" || inputs[0].items.sequence !== undefined, "a sequence, found rows");
 }

@@ -1,9 +1,9 @@
 export { type Batch, type Constraint, type InputSpec, isSequence, longestIn, type Sequences } from "./batch.js";
 export { checkGradients, type GradientCheck } from "./checkgrad.js";
 export { MisfitError, ModelError } from "./errors.js";
-export type { TensorSpec } from "./graph.js";
+export type { TableSpec, TensorSpec } from "./graph.js";
 export { lastTokenPredictor, type Outcome, predictor, scorer, type Scores } from "./inference.js";
 export { nameSchema } from "./layers/layer.js";
 export { GradientMachine, type TrainingStep } from "./machine.js";
-export { modelShape, Network } from "./network.js";
+export { hashedInputs, type InputKinds, modelShape, Network } from "./network.js";
 export { generate, type GenerationOptions, generationSchema, type Hypothesis } from "./search.js";

@@ -31,7 +31,11 @@ export function scorer(machine: GradientMachine, rows: number): (batches: Batche
   return (batches) => score(machine.network, forward, batches);
 }
 
-async function score({ objectives, evaluators }: Network, forward: ForwardStep, batches: Batches): Promise<Scores> {
+async function score(
+  { inputs, objectives, evaluators }: Network,
+  forward: ForwardStep,
+  batches: Batches,
+): Promise<Scores> {
   const costs = objectives.map(() => ({ sum: 0, total: 0 }));
   const seen = evaluators.map(() => ({ observed: [] as Column[], label: [] as Column[], groups: [] as number[] }));
   let done = 0;
@@ -45,9 +49,13 @@ async function score({ objectives, evaluators }: Network, forward: ForwardStep, 
       const [observed, label] = columns.slice(costs.length + 2 * i);
       seen[i].observed.push(observed);
       seen[i].label.push(label);
-      const keys =
-        "group" in options && options.group !== undefined ? (batch.values[options.group] as t.HostArray) : [];
-      for (let row = 0; row < Math.min(batch.rows, keys.length); row++) seen[i].groups.push(keys[row]);
+      const group = "group" in options ? options.group : undefined;
+      if (group === undefined) continue;
+      const [spec, ids] = [inputs[group], batch.values[group] as t.HostArray];
+      // A number holds 53 of a key's bits, which is plenty to tell groups apart.
+      const isKey = spec.type === "ids" && spec.keyColumns;
+      for (let row = 0; row < batch.rows; row++)
+        seen[i].groups.push(isKey ? ids[2 * row] + (t.hashWords(0, ids[2 * row + 1]) >>> 11) * 2 ** 32 : ids[row]);
     }
     done += batch.rows;
   }

@@ -1,18 +1,21 @@
 // A network's tensors on a device, and the programs compiled over them.
 
 import * as t from "../compute/index.js";
-import { BlockVector, LossScale, type PlacedParameter, type Trainable } from "../optimizers/index.js";
+import { BlockVector, type Lookup, LossScale, type PlacedParameter, type Trainable } from "../optimizers/index.js";
 import { type Batch, longestIn, type SlicePosition } from "./batch.js";
 import type { Column } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
 import type { Graph } from "./graph.js";
 import type { Network } from "./network.js";
 import { flattenRows, type Value } from "./rows.js";
+import type { Unknown } from "./selection.js";
 
 /** Forward and backward over one slice of a batch. */
 export interface TrainingStep extends Trainable {
   readonly network: Network;
-  /** Leaves in `gradients` the slice's share of the global batch's mean gradient, times the loss scale. */
+  /** Those of the slice that ran last. */
+  readonly lookups: readonly Lookup[];
+  /** Leaves in `gradients` and in the lookups the slice's share of the global batch's mean gradient, times the loss scale. */
   run(slice: Batch, position: SlicePosition): Promise<void>;
   /** The cost of each batch since the last call, times its rows, summed over these slices. This waits for the device. */
   takeCost(): Promise<number>;
@@ -21,9 +24,15 @@ export interface TrainingStep extends Trainable {
 /** Runs a batch forward, and returns some values of its rows. Noise depends on `firstRow`, its place in the file. */
 export type ForwardStep = (batch: Batch, firstRow?: number) => Promise<Column[]>;
 
+/** Fills a lookup's rows. Outside training, it returns which keys have one. */
+export type Pull = (lookup: Lookup, training: boolean) => Promise<Uint8Array | undefined>;
+
 const FEWEST_STEPS = 8;
 
 export class GradientMachine {
+  /** The way to the network's sparse tables, wherever they are. It must be set before a network that has any runs. */
+  pull!: Pull;
+  #unknown: Unknown = new Map();
   readonly #placed: ReadonlyMap<string, PlacedParameter>;
 
   static async create(network: Network, device: t.Device): Promise<GradientMachine> {
@@ -79,22 +88,30 @@ export class GradientMachine {
         },
       });
       const cost = network.summedCost(graph);
-      const derivatives = t.gradients(t.mul(cost, t.div(lossScale.scale, feed.batchRows)), [...views.values()]);
-      const stored = layout.parameters.map((parameter, i) => gradients.assign(parameter, derivatives[i]));
+      const trained = feed.lookups.filter(({ gradient }) => gradient);
+      const sources = [...views.values(), ...trained.map((lookup) => lookup.rows)];
+      const derivatives = t.gradients(t.mul(cost, t.div(lossScale.scale, feed.batchRows)), sources);
+      const stored = [
+        ...layout.parameters.map((parameter, i) => gradients.assign(parameter, derivatives[i])),
+        ...trained.map(({ gradient }, i) => t.assign(gradient!, derivatives[views.size + i])),
+      ];
       return device.compile([...stored, ...refreshed, t.assign(costs, t.add(costs, cost))], precision);
     });
     // The largest comes first, so that too little memory shows at once, and the smaller ones can share its own.
-    await programFor(longest);
+    const [largest] = await programFor(longest);
 
-    return {
+    const step = {
       network,
+      lookups: largest.lookups,
       layout,
       weights,
       gradients,
       lossScale,
-      async run(slice, position) {
+      run: async (slice: Batch, position: SlicePosition) => {
         const [feed, program] = await programFor(longestIn(slice));
         feed.write(device, slice, position);
+        step.lookups = feed.lookups;
+        for (const lookup of step.lookups) await this.pull(lookup, true);
         await program.run();
       },
       async takeCost() {
@@ -103,6 +120,14 @@ export class GradientMachine {
         return total;
       },
     };
+    return step;
+  }
+
+  /** For each column that a hash table has read outside training since the last call, the share of ids that it lacked. */
+  takeUnknown(): Record<string, number> | undefined {
+    const shares = Array.from(this.#unknown, ([column, { seen, unknown }]) => [column, unknown / (seen || 1)] as const);
+    this.#unknown = new Map();
+    return shares.length > 0 ? Object.fromEntries(shares) : undefined;
   }
 
   /** `observe` derives what is wanted from a graph of `layers`. It runs in f32, whatever training did. */
@@ -121,6 +146,13 @@ export class GradientMachine {
     return async (batch, firstRow = 0) => {
       const [feed, { program, results }] = await programFor(longestIn(batch));
       feed.write(device, batch, { step: 0, firstRow, batchRows: batch.rows });
+      for (const selection of feed.selections) {
+        for (const lookup of selection.lookups) {
+          const found = (await this.pull(lookup, false))!;
+          if (network.layout.tables.some(({ name, capacity }) => name === lookup.table && capacity))
+            selection.tally(found, this.#unknown);
+        }
+      }
       await program.run();
       return Promise.all(results.map(({ variable, input }) => feed.read(device, variable, batch, input)));
     };

@@ -8,14 +8,14 @@ import { type CostOptions, costSchema } from "./costs/index.js";
 import { ModelError, refer } from "./errors.js";
 import { type Evaluator, evaluatorOf, evaluatorSchema } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
-import { type Bindings, Graph, type TensorSpec } from "./graph.js";
+import { type Bindings, Graph, type TableSpec, type TensorSpec } from "./graph.js";
 import { blockDefinitionSchema } from "./layers/composites.js";
 import { layersSchema } from "./layers/index.js";
 import { nameSchema } from "./layers/layer.js";
 import { Objective, type Verdict } from "./objective.js";
 import { ParameterRules, parametersSchema } from "./parameters.js";
 import { reachOf } from "./reach.js";
-import { Wiring } from "./wiring.js";
+import { type Node, Wiring } from "./wiring.js";
 
 /** The keys of a job that describe its model. */
 export const modelShape = {
@@ -46,6 +46,8 @@ export class Network {
   readonly statistics: readonly TensorSpec[];
   /** Those of the `statistics` that never change. */
   readonly frozen: readonly TensorSpec[];
+  /** In the order of the layout's. */
+  readonly tables: readonly TableSpec[];
   readonly layout: ParameterLayout;
   /** The first is the one that predicts. */
   readonly objectives: readonly Objective[];
@@ -65,11 +67,10 @@ export class Network {
     sliceRows = 2,
   ) {
     const costs = [model.cost].flat();
-    const labels = new Set(costs.map(({ label }) => label));
-    const readable = Object.keys(inputs).filter(
-      (name) => !labels.has(name) || inputs[name].type === "dense" || isSequence(inputs[name]),
+    const kinds = Object.entries(inputs).map(
+      ([name, spec]) => [name, { ...spec, sequence: isSequence(spec) }] as const,
     );
-    this.#wiring = new Wiring(model.layers, model.blocks, readable, firstInput(inputs, costs, readable));
+    this.#wiring = wire(model, Object.fromEntries(kinds));
     this.#rules = new ParameterRules(model.parameters);
 
     this.objectives = costs.map(
@@ -87,15 +88,19 @@ export class Network {
       return { ...evaluator, objective: this.objectives[chosen] };
     });
 
-    const { parameters, statistics } = this.#tryOut(sliceRows);
+    const { parameters, statistics, tables } = this.#tryOut(sliceRows);
     const isFrozen = ({ name }: TensorSpec): boolean => this.#rules.isFrozen(name);
     this.parameters = parameters.filter((spec) => !isFrozen(spec));
     this.statistics = [...statistics, ...parameters.filter(isFrozen)];
     this.frozen = this.statistics.filter(isFrozen);
-    if (parameters.length === 0) throw new ModelError(["layers"], "expected a layer with weights to train");
-    if (this.parameters.length === 0) throw new ModelError(["parameters"], "expected a tensor that is not frozen");
+    this.tables = tables;
+    if (parameters.length + tables.length === 0)
+      throw new ModelError(["layers"], "expected a layer with weights to train");
+    if ([...parameters, ...tables].every(isFrozen))
+      throw new ModelError(["parameters"], "expected a tensor that is not frozen");
     this.layout = new ParameterLayout(
       this.parameters.map((spec) => ({ ...spec, treatment: treatmentSchema.parse(this.#rules.optionsOf(spec.name)) })),
+      tables.map((spec) => this.#rules.shapeOf(spec)),
     );
     this.generates = this.objectives.map((objective) => this.#review(objective))[0];
   }
@@ -141,7 +146,8 @@ export class Network {
       if (next && changes) tensors.refresh?.(spec.name, next);
       return find(spec);
     };
-    return this.#graph(feed, { training, seed, parameter: find, statistic }, layers);
+    const table = ({ name }: TableSpec): string => this.#rules.ownerOf(name);
+    return this.#graph(feed, { training, seed, parameter: find, statistic, table }, layers);
   }
 
   /** The slice's share of the batch's cost, times the batch's rows. */
@@ -164,10 +170,12 @@ export class Network {
   }
 
   /** Builds a graph that is never run, for its faults, its constraints and the tensors that it asks for. */
-  #tryOut(rows: number): Record<"parameters" | "statistics", TensorSpec[]> {
+  #tryOut(rows: number): Record<"parameters" | "statistics", TensorSpec[]> & { tables: TableSpec[] } {
     const [parameters, statistics]: TensorSpec[][] = [[], []];
     const declare = (list: TensorSpec[]) => (spec: TensorSpec) => (list.push(spec), new t.Variable(spec.shape));
-    const bindings = { training: true, seed: 0, parameter: declare(parameters), statistic: declare(statistics) };
+    const tables: TableSpec[] = [];
+    const table = (spec: TableSpec): string => (tables.push(spec), spec.name);
+    const bindings = { training: true, seed: 0, table, parameter: declare(parameters), statistic: declare(statistics) };
     const graph = this.#graph(new Feed(this.inputs, rows, TRIAL_STEPS), bindings);
     const owners = new Set(this.layers);
     for (const objective of this.objectives) {
@@ -179,12 +187,16 @@ export class Network {
       this.#checkEvaluators(objective, verdict, objective.labelIn(graph).tensor);
     }
     this.constraints.push(...graph.constraints);
-    this.#rules.check(parameters, statistics);
+    this.#rules.check(parameters, statistics, tables);
 
-    const own = (specs: TensorSpec[]): TensorSpec[] => specs.filter(({ name }) => this.#rules.ownerOf(name) === name);
+    const isOwn = ({ name }: TensorSpec): boolean => this.#rules.ownerOf(name) === name;
+    const initialized = <Spec extends TensorSpec>(specs: Spec[]): Spec[] =>
+      specs.filter(isOwn).map((spec) => ({ ...spec, initializer: this.#rules.initializerOf(spec) }));
+    const usesOf = ({ name }: TableSpec): TableSpec[] => tables.filter((use) => this.#rules.ownerOf(use.name) === name);
     return {
-      parameters: own(parameters).map((spec) => ({ ...spec, initializer: this.#rules.initializerOf(spec) })),
-      statistics: own(statistics),
+      parameters: initialized(parameters),
+      statistics: statistics.filter(isOwn),
+      tables: initialized(tables).map((spec) => ({ ...spec, inputs: usesOf(spec).flatMap(({ inputs }) => inputs) })),
     };
   }
 
@@ -220,8 +232,32 @@ export class Network {
   }
 }
 
+/** As much as is known of each input before any data is read. */
+export type InputKinds = Readonly<Record<string, { type: InputSpec["type"]; sequence?: boolean }>>;
+
+function wire(model: ModelOptions, inputs: InputKinds): Wiring {
+  const costs = [model.cost].flat();
+  const readable = Object.keys(inputs).filter(
+    (name) => !costs.some(({ label }) => label === name) || inputs[name].type === "dense" || inputs[name].sequence,
+  );
+  return new Wiring(model.layers, model.blocks, readable, firstInput(inputs, costs, readable));
+}
+
+/** The inputs that a hash table reads, whose ids may therefore be any 64-bit number or text. */
+export function hashedInputs(model: ModelOptions, inputs: InputKinds): string[] {
+  const readIn = (node: Node): readonly string[] =>
+    "step" in node
+      ? node.step.flatMap(readIn)
+      : "capacity" in node.options && node.options.capacity
+        ? node.sources
+        : [];
+  return wire(model, inputs)
+    .nodes.flatMap(readIn)
+    .filter((name) => Object.hasOwn(inputs, name));
+}
+
 /** The only one of the `readable` inputs that a first layer could mean. It is a label only if there is nothing else. */
-function firstInput(inputs: Network["inputs"], costs: readonly CostOptions[], readable: string[]): string | undefined {
+function firstInput(inputs: InputKinds, costs: readonly CostOptions[], readable: string[]): string | undefined {
   const labels = costs.map(({ label }) => label);
   const others = Object.keys(inputs).filter(
     (name) => !labels.includes(name) && !costs.some(({ rowWeight }) => rowWeight === name),

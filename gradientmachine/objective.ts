@@ -45,7 +45,7 @@ export class Objective {
       refuse("input", `expected [${roles.join(", ")}], found ${this.layers.length}`);
 
     const spec = this.label;
-    const isClass = spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1);
+    const isClass = spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1 && !spec.keyColumns);
     if (this.cost.label === "class" ? !isClass : spec.type !== "dense")
       refuse("label", `expected ${KINDS[this.cost.label]} for ${type}, found ${KINDS[spec.type]}`);
     this.size = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;

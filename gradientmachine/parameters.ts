@@ -2,19 +2,14 @@
 
 import { z } from "zod";
 import { product, type Shape } from "../compute/index.js";
-import { treatmentShape } from "../optimizers/index.js";
+import { distributionSchema, optimizerSchema, spread, type TableShape } from "../optimizers/index.js";
+import { treatmentSchema, treatmentShape } from "../optimizers/index.js";
 import { ModelError, refer } from "./errors.js";
-import type { TensorSpec } from "./graph.js";
+import type { TableSpec, TensorSpec } from "./graph.js";
 import type { Initializer } from "./layers/index.js";
 
-const spread = z.number().min(0);
-
 const initializerSchema = z.discriminatedUnion("type", [
-  z.strictObject({ type: z.literal("constant"), value: z.number().default(0) }),
-  z.strictObject({ type: z.literal("normal"), mean: z.number().default(0), deviation: spread.default(1) }),
-  z
-    .strictObject({ type: z.literal("uniform"), low: z.number().default(0), high: z.number().default(1) })
-    .refine(({ low, high }) => low <= high, "expected low to be at most high, which is 1 by default"),
+  ...distributionSchema.options,
   z
     .strictObject({ type: z.literal("xavier"), gain: spread.default(1) })
     .describe("Uniform on ±gain·√(6 / (fanIn + fanOut)). It leaves vectors, such as biases, as they are."),
@@ -26,6 +21,7 @@ const initializerSchema = z.discriminatedUnion("type", [
 const optionsSchema = z.strictObject({
   ...treatmentShape,
   initializer: initializerSchema.optional(),
+  optimizer: optimizerSchema.optional().describe("For a sparse table, in place of the job's."),
   frozen: z.boolean().optional().describe("Leaves it as it starts."),
   sameAs: z.string().optional().describe("Another tensor or layer, whose values this one uses in place of its own."),
 });
@@ -84,17 +80,36 @@ export class ParameterRules {
     }
   }
 
+  shapeOf({ name, storage }: TableSpec): TableShape {
+    const { initializer, frozen, optimizer, ...options } = this.optionsOf(name);
+    const refuse = (option: keyof Options, message: string): never => {
+      const { key } = this.#rules.findLast((rule) => rule.pattern.test(name) && option in rule.options)!;
+      throw new ModelError(["parameters", key, option], `${name} is a sparse table, ${message}`);
+    };
+    if (options.prune) refuse("prune", "which cannot be pruned");
+    if (optimizer?.average) refuse("optimizer", "which cannot be averaged");
+    if (optimizer?.clipNorm) refuse("optimizer", "whose norm is clipped with all others, by the job's optimizer");
+    const first = storage.capacity && initializer ? distributionSchema.safeParse(initializer) : undefined;
+    if (first?.error) refuse("initializer", "whose rows may be constant, normal or uniform");
+    return { name, ...storage, first: first?.data, frozen, treatment: treatmentSchema.parse(options), optimizer };
+  }
+
   /** Refuses an entry that names none of the model's tensors, shares what cannot be shared, or would change nothing. */
-  check(parameters: readonly TensorSpec[], statistics: readonly TensorSpec[]): void {
-    const tensors = [...parameters, ...statistics];
+  check(parameters: readonly TensorSpec[], statistics: readonly TensorSpec[], tables: readonly TableSpec[]): void {
+    const tensors = [...parameters, ...statistics, ...tables];
     const names = tensors.map(({ name }) => name);
     const layers = new Set(names.map((name) => name.slice(0, name.lastIndexOf("."))));
     for (const { key, pattern } of this.#rules) {
       if (!names.some((name) => pattern.test(name)))
         refer(["parameters", key], key, [...layers, ...names], "a tensor, or a layer that has one");
     }
-    this.#checkSharing(parameters, "parameter");
+    this.#checkSharing(parameters, "dense parameter");
     this.#checkSharing(statistics, "statistic");
+    const [hashed, arrays] = [true, false].map((side) =>
+      tables.filter(({ storage }) => (storage.rows === undefined) === side),
+    );
+    this.#checkSharing(hashed, "hash table");
+    this.#checkSharing(arrays, "sparse table with `rows`");
 
     for (const { key, pattern, options } of this.#rules) {
       const obstacle = (option: string, tensor: TensorSpec): string | undefined => {
@@ -106,6 +121,7 @@ export class ParameterRules {
         if (owner !== tensor.name) return `has the values of ${owner}; set this there`;
         if (option !== "frozen" && statistics.includes(tensor))
           return "is a statistic, which can only be frozen or shared";
+        if (option === "optimizer" && !("storage" in tensor)) return "is not a sparse table";
         return option === "initializer" && !initializes(options, tensor.shape)
           ? "is a vector, which has no fan-in"
           : undefined;

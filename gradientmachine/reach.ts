@@ -24,7 +24,7 @@ export function reachOf(nodes: readonly Node[], input: string, output: string): 
     }
     const definition = definitionOf(node.options);
     const own = (i: number): Reach =>
-      definition.pools ? EVERY_TOKEN : (definition.reach?.(node.options, i) ?? OWN_TOKEN);
+      definition.pools?.(node.options) ? EVERY_TOKEN : (definition.reach?.(node.options, i) ?? OWN_TOKEN);
     const reach = merged(node.sources.flatMap((source, i) => compose(at(source), own(i))));
     for (const name of [node.name, ...(definition.outputs ?? []).map((part) => `${node.name}.${part}`)])
       seen.set(name, reach);

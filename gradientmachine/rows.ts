@@ -39,6 +39,7 @@ export interface Ids {
 export interface Value {
   readonly tensor: Tensor;
   readonly items: Items;
+  /** For 64-bit keys, `below` is infinite, and only a hash table can read them. */
   readonly ids?: Ids & { readonly input: string; readonly below: number };
 }
 

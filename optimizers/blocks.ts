@@ -12,6 +12,7 @@ import {
   reshape,
 } from "../compute/index.js";
 import { type Shape, slice, type Tensor, Variable } from "../compute/index.js";
+import type { TableShape } from "./tables/shape.js";
 import type { Treatment } from "./treatment.js";
 
 export const BLOCK_SIZE = 1024;
@@ -32,12 +33,15 @@ export type PlacedParameter = ParameterShape & Span;
 
 const wholeBlocks = (size: number): number => ceilDiv(size, BLOCK_SIZE) * BLOCK_SIZE;
 
-/** Where each parameter lies. The rest of its last block is zeros, which no update rule moves. */
+/** Where each dense parameter lies. The rest of its last block is zeros, which no update rule moves. */
 export class ParameterLayout {
   readonly parameters: readonly PlacedParameter[];
   readonly size: number = 0;
 
-  constructor(parameters: readonly ParameterShape[]) {
+  constructor(
+    parameters: readonly ParameterShape[],
+    readonly tables: readonly TableShape[] = [],
+  ) {
     const placed: PlacedParameter[] = [];
     for (const { name, shape, treatment } of parameters) {
       placed.push({ name, shape, treatment, offset: this.size, size: product(shape) });
@@ -50,8 +54,13 @@ export class ParameterLayout {
     return this.size / BLOCK_SIZE;
   }
 
-  ownerOf(block: number): PlacedParameter {
-    return this.parameters.findLast(({ offset }) => offset <= block * BLOCK_SIZE)!;
+  /** A gradient's norm is taken in this many parts: each block, and then each table. */
+  get parts(): number {
+    return this.blocks + this.tables.length;
+  }
+
+  ownerOf(part: number): { name: string } {
+    return this.tables[part - this.blocks] ?? this.parameters.findLast(({ offset }) => offset <= part * BLOCK_SIZE)!;
   }
 
   /** The blocks that one of `count` servers owns: an even share, which may be none. */

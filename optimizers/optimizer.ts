@@ -5,7 +5,7 @@ import * as t from "../compute/index.js";
 import { BLOCK_SIZE, type BlockVector, type ParameterLayout, type Span } from "./blocks.js";
 import type { LossScale } from "./loss-scale.js";
 import type { OptimizerOptions } from "./options.js";
-import { type Rule, ruleFor, type Settings, settingsOf } from "./rules.js";
+import { flushed, type Rule, ruleFor, type Settings, settingsOf } from "./rules.js";
 import { type Clock, rateFactor } from "./schedules.js";
 
 /** Training has left the finite numbers. The weights are still those from before the step that is named. */
@@ -25,12 +25,11 @@ export interface Trainable {
   readonly lossScale: LossScale;
 }
 
-/** State below this is stored as zero: an idle weight's would decay into the subnormals, where CPUs crawl. */
-const NEGLIGIBLE = 1e-35;
-
 export class Optimizer {
-  /** The squared norm of every block of the whole gradient. `measure` fills in this span's. */
+  /** The squared norm of every part of the whole gradient. `measure` fills in this span's blocks. */
   readonly squares: t.Variable;
+  /** For tables, after `apply`: what multiplies the gradient, and whether the step was taken. */
+  readonly verdict = new t.Variable([2]);
   /** The weights, as "weight", and each of the rule's slots. */
   readonly vectors = new Map<string, BlockVector>();
   readonly #device: t.Device;
@@ -58,7 +57,7 @@ export class Optimizer {
   ) {
     this.#device = trainable.weights.device;
     this.#rule = ruleFor(options, trainable.layout.parameters);
-    this.squares = new t.Variable([trainable.layout.blocks]);
+    this.squares = new t.Variable([trainable.layout.parts]);
     this.#scalars = new t.Variable([1 + this.#scalarNames.length]);
   }
 
@@ -90,7 +89,7 @@ export class Optimizer {
     const { layout } = this.trainable;
     const setting = async (key: keyof Settings): Promise<(span: Span) => t.Tensor> => {
       const values = layout.parameters.map((parameter) => settingsOf(this.options, parameter)[key]);
-      if (new Set(values).size === 1) return () => t.constant(values[0]);
+      if (new Set(values).size <= 1) return () => t.constant(values[0]);
       const [byBlock, contents] = [new t.Variable([layout.blocks, 1]), new Float32Array(layout.blocks)];
       for (const [i, { offset }] of layout.parameters.entries()) contents.fill(values[i], offset / BLOCK_SIZE);
       await this.#device.allocate([byBlock]);
@@ -142,11 +141,7 @@ export class Optimizer {
         );
         return Object.keys(old)
           .filter((name) => updated[name] !== old[name])
-          .map((name) => {
-            const value = updated[name]!;
-            const flushed = name === "weight" ? value : t.where(t.less(t.abs(value), NEGLIGIBLE), 0, value);
-            return t.assign(old[name], t.where(proceed, flushed, old[name]));
-          });
+          .map((name) => t.assign(old[name], t.where(proceed, flushed(name, updated[name]!), old[name])));
       }),
     );
 
@@ -156,6 +151,7 @@ export class Optimizer {
     const record = [at(this.#scalars, 0), worst].map((value, i) =>
       t.assign(this.#fault, t.where(isFault, value, at(this.#fault, i)), i),
     );
-    return [...updates, ...record, ...lossScale.adapt(finite)];
+    const verdict = [factor, proceed].map((value, i) => t.assign(this.verdict, value, i));
+    return [...updates, ...record, ...verdict, ...lossScale.adapt(finite)];
   }
 }

@@ -40,6 +40,7 @@ export const optimizerSchema = z.discriminatedUnion("type", [
   optimizer("adamW", 0.001, moments, 0.01),
   optimizer("adamax", 0.002, moments),
   optimizer("adagrad", 0.01, { initialAccumulator: z.number().min(0).default(0), epsilon: epsilon(1e-10) }),
+  optimizer("ftrl", 0.01, { initialAccumulator: z.number().min(0).default(0), beta: epsilon(1e-10) }),
   optimizer("decayedAdagrad", 0.01, { rho: fraction.default(0.95), epsilon: epsilon(1e-6) }),
   optimizer("adadelta", 1, { rho: fraction.default(0.9), epsilon: epsilon(1e-6) }),
   optimizer("rmsprop", 0.01, {

@@ -1,15 +1,19 @@
 // The update rules, with PyTorch's formulas. A rule is a chain of transforms, each a graph over one element, that turns
 // a gradient into a step. So the same rule runs in a lone trainer and on a server, on either device.
 
-import { abs, add, div, max, min, mul, neg, sqrt, square, sub, type Tensor, where } from "../compute/index.js";
+import { abs, add, div, less, max, min, mul, neg, sqrt, square, sub, type Tensor, where } from "../compute/index.js";
 import { windowsOf } from "./averaging.js";
-import type { ParameterShape } from "./blocks.js";
 import type { OptimizerOptions, OptionsOf } from "./options.js";
+import type { Treatment } from "./treatment.js";
+
+interface Treated {
+  readonly treatment?: Treatment;
+}
 
 /** The options that may differ from one parameter to the next. */
 export type Settings<Value = number> = Record<"learningRateScale" | "weightDecay" | "l1", Value>;
 
-export function settingsOf({ weightDecay, l1 }: OptimizerOptions, { treatment }: ParameterShape): Settings {
+export function settingsOf({ weightDecay, l1 }: OptimizerOptions, { treatment }: Treated): Settings {
   return {
     learningRateScale: treatment?.learningRateScale ?? 1,
     weightDecay: treatment?.weightDecay ?? weightDecay,
@@ -48,6 +52,15 @@ function chain(...links: readonly (Rule | false)[]): Rule {
 const blend = (old: Tensor, value: Tensor, keep: number): Tensor => add(mul(old, keep), mul(value, 1 - keep));
 const clamp = (x: Tensor, limit: Tensor | number): Tensor => max(min(x, limit), neg(limit));
 
+export const softThreshold = (x: Tensor, by: Tensor): Tensor => sub(x, clamp(x, by));
+
+/** State below this is stored as zero: an idle weight's would decay into the subnormals, where CPUs crawl. */
+const NEGLIGIBLE = 1e-35;
+
+/** What is stored of a vector's new value. */
+export const flushed = (vector: string, value: Tensor): Tensor =>
+  vector === "weight" ? value : where(less(abs(value), NEGLIGIBLE), 0, value);
+
 const clipValues = (limit: number): Rule =>
   transform({ update: ({ direction }) => ({ direction: clamp(direction, limit) }) });
 
@@ -67,7 +80,7 @@ const descend = transform({ update: ({ weight, direction, rate }) => ({ weight: 
 
 /** L1 regularisation by soft thresholding, which gives exact zeros. */
 const threshold = transform({
-  update: ({ weight, rate }, { l1 }) => ({ weight: sub(weight, clamp(weight, mul(rate, l1))) }),
+  update: ({ weight, rate }, { l1 }) => ({ weight: softThreshold(weight, mul(rate, l1)) }),
 });
 
 /** "pruned" is 1 for each weight that is held at zero. State from before it was pruned must not move it either. */
@@ -143,6 +156,27 @@ const adagrad = ({ initialAccumulator, epsilon }: OptionsOf<"adagrad">): Rule =>
     },
   });
 
+/**
+ * FTRL-Proximal (McMahan and others, 2013), which solves for the weight with both regularisers. "linear" is their z
+ * times the rate, so that the rate may change, or be zero.
+ */
+const ftrl = ({ initialAccumulator, beta }: OptionsOf<"ftrl">): Rule =>
+  transform({
+    slots: ["squares", "linear"],
+    update({ weight, direction, rate, squares: old, linear }, { weightDecay, l1 }) {
+      const squares = add(old, square(direction));
+      const [before, root] = [old, squares].map((sum) => add(sqrt(add(sum, initialAccumulator)), beta));
+      // Until its first gradient, a weight is where it began, not at zero.
+      linear = where(old, linear, neg(mul(before, weight)));
+      linear = sub(add(linear, mul(rate, direction)), mul(sub(root, before), weight));
+      return {
+        squares,
+        linear,
+        weight: div(softThreshold(neg(linear), mul(rate, l1)), add(root, mul(rate, weightDecay))),
+      };
+    },
+  });
+
 /** Paddle's: the first square counts in full, and epsilon lies under the root. */
 const decayedAdagrad = ({ rho, epsilon }: OptionsOf<"decayedAdagrad">): Rule =>
   transform({
@@ -177,7 +211,7 @@ const rmsprop = ({ alpha, epsilon, centered }: OptionsOf<"rmsprop">): Rule =>
     },
   });
 
-function directionFor(options: OptimizerOptions): Rule | false {
+function directionFor(options: Exclude<OptimizerOptions, { type: "ftrl" }>): Rule | false {
   switch (options.type) {
     case "sgd":
       return options.momentum > 0 && gatherMomentum(options.momentum, options.nesterov);
@@ -197,16 +231,20 @@ function directionFor(options: OptimizerOptions): Rule | false {
   }
 }
 
-export function ruleFor(options: OptimizerOptions, parameters: readonly ParameterShape[]): Rule {
+export function ruleFor(options: OptimizerOptions, parameters: readonly Treated[]): Rule {
   const { type, clipValue, average } = options;
   const settings = parameters.map((parameter) => settingsOf(options, parameter));
   return chain(
     settings.some(({ learningRateScale }) => learningRateScale !== 1) && scaleRate,
     clipValue !== undefined && clipValues(clipValue),
-    settings.some(({ weightDecay }) => weightDecay > 0) && (type === "adamW" ? shrinkWeights : addDecay),
-    directionFor(options),
-    descend,
-    settings.some(({ l1 }) => l1 > 0) && threshold,
+    options.type === "ftrl"
+      ? ftrl(options)
+      : chain(
+          settings.some(({ weightDecay }) => weightDecay > 0) && (type === "adamW" ? shrinkWeights : addDecay),
+          directionFor(options),
+          descend,
+          settings.some(({ l1 }) => l1 > 0) && threshold,
+        ),
     parameters.some(({ treatment }) => treatment?.prune) && holdPruned,
     average !== undefined && averageWeights(average),
   );

@@ -9,6 +9,17 @@ export const treatmentShape = {
   prune: z.number().min(0).lt(1).optional().describe("This share of its first weights, the smallest, stay at zero."),
 };
 
+export const spread = z.number().min(0);
+
+/** Ways to draw first values that need no shape. */
+export const distributionSchema = z.discriminatedUnion("type", [
+  z.strictObject({ type: z.literal("constant"), value: z.number().default(0) }),
+  z.strictObject({ type: z.literal("normal"), mean: z.number().default(0), deviation: spread.default(1) }),
+  z
+    .strictObject({ type: z.literal("uniform"), low: z.number().default(0), high: z.number().default(1) })
+    .refine(({ low, high }) => low <= high, "expected low to be at most high, which is 1 by default"),
+]);
+
 /** Parsing drops any other key. */
 export const treatmentSchema = z.object(treatmentShape);
 export type Treatment = z.output<typeof treatmentSchema>;

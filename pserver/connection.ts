@@ -3,6 +3,14 @@
 import type { CallOptions, ClientDuplexStream } from "@grpc/grpc-js";
 import type { Span } from "../optimizers/index.js";
 import { type Join, parameterServer, type ParameterServerClient, type Plan, type Presence } from "../proto/index.js";
+import type {
+  CountRowsReply,
+  CountRowsRequest,
+  FinishBatchReply,
+  ListRowsReply,
+  ListRowsRequest,
+} from "../proto/index.js";
+import type { PullRowsReply, PullRowsRequest, PushRowsRequest, WriteRowsRequest } from "../proto/index.js";
 import type { ReceivedNotice, ReceivedPullReply, Stamp, SumRequest } from "../proto/index.js";
 import { type Address, connect, errorFrom, formatAddress, replyTo, send, toBytes, toFloats } from "../rpc/index.js";
 import type { Intent, StatePiece } from "./updater.js";
@@ -62,16 +70,32 @@ export class Connection {
     return this.#call(replyTo((done) => send(this.#client.push(this.#options, done), requests()).catch(done)));
   }
 
-  async finishBatch(stamp: Stamp, pass: number, wish: Intent): Promise<{ intent: Intent; squares: Float32Array }> {
-    const reply = replyTo<{ intent: Intent; squares: Buffer }>((done) =>
-      this.#client.finishBatch({ stamp, pass, wish }, this.#options, done),
-    );
-    const { intent, squares } = await this.#call(reply);
-    return { intent, squares: toFloats(squares) };
+  finishBatch(stamp: Stamp, pass: number, wish: Intent): Promise<FinishBatchReply> {
+    return this.#call(replyTo((done) => this.#client.finishBatch({ stamp, pass, wish }, this.#options, done)));
   }
 
   pull(stamp: Stamp, squares: Float32Array, receive: (reply: ReceivedPullReply) => void): Promise<void> {
     return this.#call(this.#client.pull({ stamp, squares: toBytes(squares) }, this.#options).forEach(receive));
+  }
+
+  pullRows(request: Partial<PullRowsRequest>): Promise<PullRowsReply> {
+    return this.#call(replyTo((done) => this.#client.pullRows(request, this.#options, done)));
+  }
+
+  pushRows(request: PushRowsRequest): Promise<unknown> {
+    return this.#call(replyTo((done) => this.#client.pushRows(request, this.#options, done)));
+  }
+
+  writeRows(request: WriteRowsRequest): Promise<unknown> {
+    return this.#call(replyTo((done) => this.#client.writeRows(request, this.#options, done)));
+  }
+
+  listRows(request: ListRowsRequest): Promise<ListRowsReply> {
+    return this.#call(replyTo((done) => this.#client.listRows(request, this.#options, done)));
+  }
+
+  countRows(request: CountRowsRequest): Promise<CountRowsReply> {
+    return this.#call(replyTo((done) => this.#client.countRows(request, this.#options, done)));
   }
 
   async sum(request: SumRequest): Promise<number[]> {

@@ -5,29 +5,33 @@ import { add, assign, type Program, type Variable } from "../compute/index.js";
 import {
   type BlockVector,
   type Clock,
+  type Lookup,
   Optimizer,
-  type OptimizerOptions,
   type Span,
-  type Trainable,
+  type TableSettings,
+  totalOf,
 } from "../optimizers/index.js";
-import { type Intent, ParameterUpdater, type StatePiece, type TrainerUpdater } from "./updater.js";
+import { gradientOf, LocalTables } from "./tables.js";
+import { type Intent, ParameterUpdater, type StatePiece, type Step, type TrainerUpdater } from "./updater.js";
 
 /** Programs that start a sum with the first slice's gradient, and add a later one's to it. */
 type Accumulation = readonly [first: Program, later: Program];
 
 export class LocalUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> implements TrainerUpdater {
   #exchange?: Program;
+  #clock!: Clock;
 
-  static async create(options: OptimizerOptions, step: Trainable, slices: number): Promise<LocalUpdater> {
-    if (slices === 1) return new LocalUpdater(await Optimizer.compile(options, step));
+  static async create(settings: TableSettings, step: Step, slices: number): Promise<LocalUpdater> {
+    const tables = await LocalTables.create(step.weights.device, step.layout.tables, settings);
+    if (slices === 1) return new LocalUpdater(step, tables, await Optimizer.compile(settings.optimizer, step));
     const total = await step.gradients.twin();
-    return new LocalUpdater(
-      await Optimizer.compile(options, { ...step, gradients: total }),
-      await accumulation(step.gradients, total),
-    );
+    const optimizer = await Optimizer.compile(settings.optimizer, { ...step, gradients: total });
+    return new LocalUpdater(step, tables, optimizer, await accumulation(step.gradients, total));
   }
 
   private constructor(
+    private readonly step: Step,
+    readonly tables: LocalTables,
     private readonly optimizer: Optimizer,
     private readonly accumulate?: Accumulation,
   ) {
@@ -40,16 +44,24 @@ export class LocalUpdater extends ParameterUpdater<{ slice: number }, Intent, In
   }
 
   async startBatch(clock: Clock): Promise<void> {
+    this.#clock = clock;
     this.optimizer.setClock(clock);
   }
 
   async update({ slice }: { slice: number }): Promise<void> {
     await this.accumulate?.[slice === 0 ? 0 : 1].run();
+    const { lookups, weights } = this.step;
+    for (const [use, lookup] of lookups.entries()) {
+      if (lookup.gradient && !this.#staysOnDevice(lookup))
+        this.tables.add(lookup.table, slice * lookups.length + use, 0, await gradientOf(weights.device, lookup));
+    }
   }
 
   async finishBatch(wish: Intent): Promise<Intent> {
     await this.optimizer.measure();
+    await this.#measureTables();
     await this.optimizer.apply();
+    await this.tables.apply(this.#clock, this.optimizer.verdict);
     return wish;
   }
 
@@ -76,6 +88,23 @@ export class LocalUpdater extends ParameterUpdater<{ slice: number }, Intent, In
 
   check(): Promise<void> {
     return this.optimizer.check();
+  }
+
+  /** A GPU keeps a table's only gradient. Any other is added and measured as a server would, to the bit. */
+  #staysOnDevice(lookup: Lookup): boolean {
+    const { lookups, weights } = this.step;
+    const isOnly = !this.accumulate && lookups.every((other) => other === lookup || other.table !== lookup.table);
+    return isOnly && weights.device.kind === "webgpu" && this.tables.byName.get(lookup.table)!.admitsAll;
+  }
+
+  async #measureTables(): Promise<void> {
+    const [{ layout, lookups, weights }, { squares }] = [this.step, this.optimizer];
+    for (const [i, { name, frozen }] of layout.tables.entries()) {
+      if (frozen) continue;
+      const lookup = lookups.find(({ table }) => table === name)!;
+      if (this.#staysOnDevice(lookup)) await this.tables.measureInPlace(lookup, squares, layout.blocks + i);
+      else weights.device.write(squares, Float32Array.of(totalOf([this.tables.measure(name)])), layout.blocks + i);
+    }
   }
 }
 

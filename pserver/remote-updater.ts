@@ -1,24 +1,31 @@
 // The updater of a trainer whose optimizer is on parameter servers: it pushes gradients and pulls weights.
 
 import { joinArrays } from "../compute/index.js";
-import { type Clock, overlap, piecesOf, type Span, type Trainable } from "../optimizers/index.js";
+import { type Clock, EXPONENTS, type OptimizerOptions, overlap, piecesOf, type Span } from "../optimizers/index.js";
+import { storesOf, totalOf } from "../optimizers/index.js";
 import type { Stamp } from "../proto/index.js";
 import { PIECE_SIZE, toFloats } from "../rpc/index.js";
 import type { ParameterClient } from "./client.js";
 import type { Connection } from "./connection.js";
-import { type Intent, ParameterUpdater, type StatePiece, type TrainerUpdater } from "./updater.js";
+import { RemoteTables } from "./remote-tables.js";
+import { gradientOf } from "./tables.js";
+import { type Intent, ParameterUpdater, type StatePiece, type Step, type TrainerUpdater } from "./updater.js";
 
 export class RemoteUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> implements TrainerUpdater {
+  readonly tables: RemoteTables;
   readonly #shards: readonly { server: Connection; span: Span }[];
 
   /** `clock` is where training starts. */
   constructor(
     private readonly client: ParameterClient,
-    private readonly step: Trainable,
+    private readonly step: Step,
+    optimizer: OptimizerOptions,
     private clock: Clock,
   ) {
     super();
     this.#shards = client.connections.map((server, i, all) => ({ server, span: step.layout.shard(i, all.length) }));
+    const stores = step.layout.tables.flatMap((table) => storesOf(table, optimizer));
+    this.tables = new RemoteTables(client.connections, stores, step.weights.device, () => this.#stamp);
   }
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {
@@ -44,10 +51,15 @@ export class RemoteUpdater extends ParameterUpdater<{ slice: number }, Intent, I
   }
 
   async update({ slice }: { slice: number }): Promise<void> {
-    const { layout, gradients } = this.step;
-    await this.#across({ offset: 0, size: layout.size }, (server, shard) =>
+    const { layout, gradients, lookups } = this.step;
+    const sparse = lookups.map(async (lookup, use) => {
+      if (lookup.gradient)
+        await this.tables.push(lookup.table, slice * lookups.length + use, await gradientOf(gradients.device, lookup));
+    });
+    const dense = this.#across({ offset: 0, size: layout.size }, (server, shard) =>
       server.push(this.#stamp, slice, piecesOf(shard, PIECE_SIZE), (span) => gradients.read(span)),
     );
+    await Promise.all([dense, ...sparse]);
   }
 
   async finishBatch(wish: Intent): Promise<Intent> {
@@ -55,7 +67,10 @@ export class RemoteUpdater extends ParameterUpdater<{ slice: number }, Intent, I
       this.#shards.map(({ server }) => server.finishBatch(this.#stamp, this.clock.pass, wish)),
     );
     this.clock = { ...this.clock, step: this.clock.step + 1 };
-    await this.#pull(joinArrays(replies.map((reply) => reply.squares)));
+    const ofTables = Float32Array.from(this.step.layout.tables, (_, i) =>
+      totalOf(replies.map(({ tableSquares }) => tableSquares.slice(i * EXPONENTS))),
+    );
+    await this.#pull(joinArrays([...replies.map(({ squares }) => toFloats(squares)), ofTables]));
     return replies[0].intent;
   }
 

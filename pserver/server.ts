@@ -1,7 +1,7 @@
 // A parameter server: it starts empty, serves one job, and ends with it.
 
 import { setTimeout } from "node:timers/promises";
-import type { ServerDuplexStream } from "@grpc/grpc-js";
+import type { handleUnaryCall, ServerDuplexStream } from "@grpc/grpc-js";
 import type { Device } from "../compute/index.js";
 import {
   type Notice,
@@ -10,10 +10,12 @@ import {
   type Piece,
   type PushRequest,
   type ReceivedPresence,
+  type Stamp,
 } from "../proto/index.js";
 import { type Address, listen, Refusal, replying, statusOf, streaming, toBytes, toFloats } from "../rpc/index.js";
 import { type Member, Membership } from "./membership.js";
 import { Shard } from "./shard.js";
+import type { TableRequests } from "./table-requests.js";
 import { awaitOthers, Failure, nameTrainers, type Patience } from "./waiting.js";
 
 export interface RunningServer {
@@ -68,6 +70,13 @@ class Service {
         return shard.weights();
       }),
     ),
+    PullRows: this.#aboutTables((tables, request) => tables.pull(request, request.stamp!.step)),
+    PushRows: this.#aboutTables((tables, request) => (tables.push(request), {})),
+    WriteRows: replying(({ request }) =>
+      this.#serve(async (shard) => (await shard.tablesToLoad(request.stamp).write(request), {})),
+    ),
+    ListRows: this.#aboutTables((tables, request) => tables.list(request)),
+    CountRows: this.#aboutTables((tables, { store }) => tables.usage(store)),
     Sum: replying(({ request }) => this.#serve(async (shard) => ({ totals: await shard.sum(request) }))),
   };
 
@@ -98,6 +107,14 @@ class Service {
     } catch (error) {
       throw error instanceof Refusal ? error : this.#failure.set(error as Error);
     }
+  }
+
+  #aboutTables<Request extends { stamp: Stamp | null }, Reply>(
+    answer: (tables: TableRequests, request: Request) => Reply | Promise<Reply>,
+  ): handleUnaryCall<Request, Reply> {
+    return replying(({ request }) =>
+      this.#serve(async (shard) => answer(await shard.tablesAt(request.stamp), request)),
+    );
   }
 
   #attend(call: ServerDuplexStream<ReceivedPresence, Notice>): void {

@@ -1,12 +1,14 @@
 // One server's part of a running job: the step that it is at, and the order in which calls may move it on.
 
 import type { Device } from "../compute/index.js";
-import { optimizerSchema, ParameterLayout, piecesOf, type Span, treatmentSchema } from "../optimizers/index.js";
-import type { FinishBatchRequest, Join, Plan, PullReply, Stamp, SumRequest } from "../proto/index.js";
+import { optimizerSchema, ParameterLayout, piecesOf, type Span } from "../optimizers/index.js";
+import { tableShapeSchema, treatmentSchema } from "../optimizers/index.js";
+import type { FinishBatchReply, FinishBatchRequest, Join, Plan, PullReply, Stamp, SumRequest } from "../proto/index.js";
 import { PIECE_SIZE, Refusal, toBytes } from "../rpc/index.js";
 import { Barrier } from "./barrier.js";
 import { type GradientPiece, SyncUpdater } from "./sync-updater.js";
-import { type Intent, intents, type StatePiece } from "./updater.js";
+import { TableRequests } from "./table-requests.js";
+import { intents, type StatePiece } from "./updater.js";
 import { Deferred, type Patience } from "./waiting.js";
 
 export class Shard {
@@ -16,7 +18,8 @@ export class Shard {
   readonly #started = new Deferred<void>();
   /** Resolves when the weights are those that `#step` starts from. */
   #current: Promise<void> = this.#started.promise;
-  readonly #batchEnd: Barrier<FinishBatchRequest, { intent: Intent; squares: Buffer }>;
+  readonly #batchEnd: Barrier<FinishBatchRequest, FinishBatchReply>;
+  readonly #tables: TableRequests;
   readonly #sum: Barrier<number[], number[]>;
 
   static async create(device: Device, chief: Join, plan: Plan, patience: Patience): Promise<Shard> {
@@ -25,11 +28,15 @@ export class Shard {
         ...parameter,
         treatment: treatmentSchema.parse(JSON.parse(parameter.treatment || "{}")),
       })),
+      plan.tables.map((table) => tableShapeSchema.parse(JSON.parse(table))),
     );
     const updater = await SyncUpdater.create(device, {
       layout,
       span: layout.shard(chief.shard, chief.shards),
       optimizer: optimizerSchema.parse(JSON.parse(plan.optimizer)),
+      shard: { index: chief.shard, count: chief.shards },
+      seed: plan.seed,
+      earlierSteps: plan.earlierSteps,
       precision: plan.mixedPrecision ? "mixed" : "f32",
       slices: plan.slices,
     });
@@ -44,6 +51,7 @@ export class Shard {
     patience: Patience,
   ) {
     this.#step = step;
+    this.#tables = new TableRequests(updater.tables, updater.plan.shard);
     this.#sum = new Barrier(chief.trainers, patience, (lists) => {
       if (lists.some(({ length }) => length !== lists[0].length))
         throw new Error("the trainers gave lists of different lengths to sum");
@@ -53,7 +61,8 @@ export class Shard {
       await updater.startBatch({ step: this.#step, pass: requests[0].pass });
       const squares = toBytes(await updater.measure());
       this.#phase = "measured";
-      return { intent: intents.findLast((intent) => requests.some(({ wish }) => wish === intent))!, squares };
+      const intent = intents.findLast((strongest) => requests.some(({ wish }) => wish === strongest))!;
+      return { intent, squares, tableSquares: updater.measureTables() };
     });
   }
 
@@ -62,9 +71,20 @@ export class Shard {
   }
 
   write(stamp: Stamp | null, piece: StatePiece): void {
-    this.#expect(stamp);
-    if (this.hasStarted) throw new Refusal("training has started");
+    this.#expectLoading(stamp);
     this.updater.write(piece);
+  }
+
+  tablesToLoad(stamp: Stamp | null): TableRequests {
+    this.#expectLoading(stamp);
+    return this.#tables;
+  }
+
+  /** Resolves when they are those that the stamped step starts from. */
+  async tablesAt(stamp: Stamp | null): Promise<TableRequests> {
+    await this.#current;
+    this.#expect(stamp);
+    return this.#tables;
   }
 
   start(stamp: Stamp | null, lossScale: readonly number[]): void {
@@ -89,7 +109,7 @@ export class Shard {
     await this.updater.update(gradient);
   }
 
-  async finishBatch(request: FinishBatchRequest): Promise<{ intent: Intent; squares: Buffer }> {
+  async finishBatch(request: FinishBatchRequest): Promise<FinishBatchReply> {
     await this.#current;
     return this.#batchEnd.arrive(this.#step, this.#step, this.#expect(request.stamp), request);
   }
@@ -98,7 +118,8 @@ export class Shard {
   advance(stamp: Stamp | null, squares: Float32Array): Promise<void> {
     if (this.#phase === "measured" && stamp?.step === this.#step + 1) {
       this.#expect({ ...stamp, step: this.#step });
-      if (squares.length !== this.updater.plan.layout.blocks) throw new Refusal("a norm is needed for every block");
+      if (squares.length !== this.updater.plan.layout.parts)
+        throw new Refusal("a norm is needed for every block and table");
       this.#step++;
       this.#phase = "gathering";
       this.#current = this.updater.finishBatch(squares);
@@ -121,6 +142,11 @@ export class Shard {
   cancel(error: Error): void {
     this.#batchEnd.cancel(error);
     this.#sum.cancel(error);
+  }
+
+  #expectLoading(stamp: Stamp | null): void {
+    this.#expect(stamp);
+    if (this.hasStarted) throw new Refusal("training has started");
   }
 
   /** Returns the rank of a trainer of this job that is at this step. */

@@ -2,22 +2,16 @@
 // order whatever the order of arrival, and applies the optimizer once.
 
 import { ceilDiv, type Device, type Precision } from "../compute/index.js";
-import {
-  BLOCK_SIZE,
-  BlockVector,
-  type Clock,
-  LossScale,
-  Optimizer,
-  type OptimizerOptions,
-} from "../optimizers/index.js";
-import { overlap, type ParameterLayout, type Span, type Trainable } from "../optimizers/index.js";
+import { BLOCK_SIZE, BlockVector, type Clock, LossScale, Optimizer, type ShardNumber } from "../optimizers/index.js";
+import { overlap, type ParameterLayout, type Span, type TableSettings, type Trainable } from "../optimizers/index.js";
 import { PIECE_SIZE, Refusal } from "../rpc/index.js";
+import { LocalTables } from "./tables.js";
 import { ParameterUpdater, type StatePiece } from "./updater.js";
 
-export interface ShardPlan {
+export interface ShardPlan extends TableSettings {
   readonly layout: ParameterLayout;
   readonly span: Span;
-  readonly optimizer: OptimizerOptions;
+  readonly shard: ShardNumber;
   readonly precision: Precision;
   readonly slices: number;
 }
@@ -35,15 +29,17 @@ interface PartialSum {
   readonly early: Map<number, Float32Array>;
 }
 
-/** `finishBatch` takes the squared norms of all the job's blocks, which come from every shard's `measure`. */
+/** `finishBatch` takes the squared norms of all the job's blocks and tables, which come from every shard's `measure`. */
 export class SyncUpdater extends ParameterUpdater<GradientPiece, Float32Array, void> {
   readonly #sums = new Map<number, PartialSum>();
+  #clock!: Clock;
 
   static async create(device: Device, plan: ShardPlan): Promise<SyncUpdater> {
     const weights = await BlockVector.allocate(device, plan.layout, plan.span);
     const lossScale = await LossScale.allocate(device, plan.precision);
     const shard = { layout: plan.layout, weights, gradients: await weights.twin(), lossScale };
-    return new SyncUpdater(device, plan, shard, await Optimizer.compile(plan.optimizer, shard));
+    const tables = await LocalTables.create(device, plan.layout.tables, plan, plan.shard);
+    return new SyncUpdater(device, plan, shard, await Optimizer.compile(plan.optimizer, shard), tables);
   }
 
   private constructor(
@@ -51,6 +47,7 @@ export class SyncUpdater extends ParameterUpdater<GradientPiece, Float32Array, v
     readonly plan: ShardPlan,
     private readonly shard: Trainable,
     private readonly optimizer: Optimizer,
+    readonly tables: LocalTables,
   ) {
     super();
   }
@@ -60,6 +57,7 @@ export class SyncUpdater extends ParameterUpdater<GradientPiece, Float32Array, v
   }
 
   async startBatch(clock: Clock): Promise<void> {
+    this.#clock = clock;
     this.optimizer.setClock(clock);
   }
 
@@ -97,11 +95,17 @@ export class SyncUpdater extends ParameterUpdater<GradientPiece, Float32Array, v
     return this.device.read(this.optimizer.squares, span.offset / BLOCK_SIZE, span.size / BLOCK_SIZE);
   }
 
+  /** Each table's `squaresOf`, end to end. */
+  measureTables(): number[] {
+    return this.plan.layout.tables.flatMap(({ name }) => Array.from(this.tables.measure(name)));
+  }
+
   async finishBatch(squares: Float32Array): Promise<void> {
     this.device.write(this.optimizer.squares, squares);
     this.#sums.clear();
     await this.optimizer.apply();
     await this.optimizer.check();
+    await this.tables.apply(this.#clock, this.optimizer.verdict);
   }
 
   read(vector: string, span: Span): Promise<Float32Array> {

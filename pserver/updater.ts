@@ -1,6 +1,7 @@
 // ParameterUpdater: the one seam between a loop that makes gradients and the place where updates happen.
 
-import type { Clock, Span } from "../optimizers/index.js";
+import type { Clock, Lookup, Span, Trainable } from "../optimizers/index.js";
+import type { Tables } from "./tables.js";
 
 /** What should follow a step, from the weakest wish to the strongest. */
 export const intents = ["CONTINUE", "CHECKPOINT", "STOP"] as const;
@@ -11,6 +12,11 @@ export interface StatePiece {
   readonly vector: string;
   readonly offset: number;
   readonly values: Float32Array;
+}
+
+/** What a trainer's updater trains. `lookups` are those of the slice that ran last, in the same order for each. */
+export interface Step extends Trainable {
+  readonly lookups: readonly Lookup[];
 }
 
 /** Calls come in the order of this list, with `update` once for each gradient of a batch. */
@@ -40,7 +46,8 @@ export abstract class ParameterUpdater<Gradient, Verdict, Outcome> {
  * intent that all trainers then share.
  */
 export interface TrainerUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> {
-  /** Brings the weights to their first values. Trainer 0 gives `state`; what it leaves out is zero. */
+  readonly tables: Tables;
+  /** Brings the weights to their first values. Trainer 0 gives `state`, after any rows of tables; what it leaves out is zero. */
   start(state?: AsyncIterable<StatePiece>): Promise<void>;
   /** The sums of a list of numbers from every trainer. All must make the same calls, after the same steps. */
   sum(values: readonly number[]): Promise<number[]>;

@@ -1,16 +1,21 @@
-// Tensors on the wire: raw f32, in pieces.
+// Tensors on the wire: raw f32 or 32-bit words, in pieces.
 
 import { Refusal } from "./calls.js";
 
 /** The most elements in one message. Loopback throughput peaks near 1 MiB. */
 export const PIECE_SIZE = 1 << 18;
 
-export function toBytes(values: Float32Array): Buffer {
+export function toBytes(values: ArrayBufferView): Buffer {
   return Buffer.from(values.buffer, values.byteOffset, values.byteLength);
 }
 
-export function toFloats(bytes: Uint8Array): Float32Array {
-  if (bytes.length % 4 !== 0) throw new Refusal(`${bytes.length} bytes are not a whole number of f32`);
+export function toWords(bytes: Uint8Array): Uint32Array {
+  if (bytes.length % 4 !== 0) throw new Refusal(`${bytes.length} bytes are not a whole number of f32 or words`);
   const aligned = bytes.byteOffset % 4 === 0 ? bytes : new Uint8Array(bytes);
-  return new Float32Array(aligned.buffer, aligned.byteOffset, aligned.length / 4);
+  return new Uint32Array(aligned.buffer, aligned.byteOffset, aligned.length / 4);
+}
+
+export function toFloats(bytes: Uint8Array): Float32Array {
+  const { buffer, byteOffset, length } = toWords(bytes);
+  return new Float32Array(buffer, byteOffset, length);
 }

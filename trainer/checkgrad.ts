@@ -6,6 +6,7 @@ import { BatchBuffer, sliceCapacity } from "./batches.js";
 import { loadJob } from "./job/load.js";
 import { prepare, type RunRequest } from "./preparation.js";
 import { loadTensors } from "./run/state.js";
+import { serveTables } from "./run/tables.js";
 
 export async function* checkJob(request: RunRequest, device: Device): AsyncGenerator<GradientCheck> {
   const { job, data, network, origin, slices } = await prepare(
@@ -16,6 +17,7 @@ export async function* checkJob(request: RunRequest, device: Device): AsyncGener
     const { seed, batchSize } = job.train;
     const machine = await GradientMachine.create(network, device);
     await loadTensors(machine, [...network.parameters, ...network.statistics], { tensors: origin.tensors, seed });
+    await serveTables(machine, job, { tensors: origin.tensors, seed }, false);
     const count = sliceCapacity(data.train.count, batchSize, slices);
     const { source, rows } = await data.train.pick({ seed, pass: 0 }, 0, count);
     const batch = new BatchBuffer(count).fill(source, rows);

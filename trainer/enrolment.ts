@@ -32,6 +32,9 @@ export function enrol<T>(
     optimizer: JSON.stringify(optimizer),
     mixedPrecision: train.precision === "mixed",
     slices: slices * train.accumulate,
+    tables: network.layout.tables.map((table) => JSON.stringify(table)),
+    seed: train.seed,
+    earlierSteps: origin.earlierSteps,
     ...origin.position,
   };
   const enrolment = {

@@ -1,6 +1,7 @@
 // What a run tells whoever started it. With `--json` these are printed as they are.
 
 import type { Scores } from "../gradientmachine/index.js";
+import type { Usage } from "../pserver/index.js";
 
 export interface ProcessInfo {
   readonly role: "trainer" | "pserver";
@@ -42,12 +43,18 @@ export type RunEvent =
     }
   | { readonly event: "checkpoint"; readonly step: number }
   | { readonly event: "stopped"; readonly step: number; readonly out?: string }
-  /** `bestPass` is the one whose weights were saved and tested, if the job chooses. */
+  /** When training ends: a sparse table on each server, or in the one process. */
+  | { readonly event: "table"; readonly name: string; readonly shards: readonly Usage[] }
+  /**
+   * `bestPass` is the one whose weights were saved and tested, if the job chooses. `unknown` is, for each column that a
+   * hash table reads, the share of the test data's ids that it lacks.
+   */
   | {
       readonly event: "done";
       readonly step: number;
       readonly bestPass?: number;
       readonly test?: Scores;
+      readonly unknown?: Readonly<Record<string, number>>;
       readonly out?: string;
     }
   | { readonly event: "time"; readonly msPerStep: number; readonly rowsPerSecond: number };

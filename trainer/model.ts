@@ -1,6 +1,7 @@
 // A saved model, loaded on a device to test or to predict.
 
 import { type Device, range } from "../compute/index.js";
+import type { TensorFile } from "../files/index.js";
 import {
   type GenerationOptions,
   GradientMachine,
@@ -21,6 +22,7 @@ import { nearest } from "./nearest.js";
 import { RunFolder } from "./run/folder.js";
 import type { Facts } from "./run/saved.js";
 import { allFinite, loadTensors } from "./run/state.js";
+import { serveTables, shapeIn } from "./run/tables.js";
 
 /** A path or pattern, for IDX a path for each input, or a list of either. */
 export type DataFiles = FileSet;
@@ -67,11 +69,12 @@ export class Model {
     const { facts, tensors } = await folder.openModel();
     try {
       const network = networkOf(facts.job, facts.encoding);
-      const specs = [...network.parameters, ...network.statistics];
-      const missing = specs.find(({ name, shape }) => tensors.tensors.get(name)?.shape.join() !== shape.join());
+      const missing = [...network.parameters, ...network.statistics, ...network.tables].find(
+        (spec) => tensors.tensors.get(spec.name)?.shape.join() !== shapeIn(tensors, spec).join(),
+      );
       if (missing) throw new UsageError(`${folder.fileOf("model")}: lacks ${missing.name}`);
       const machine = await GradientMachine.create(network, device);
-      await loadTensors(machine, specs, { tensors, seed: 0 });
+      await loadModel(machine, facts.job, tensors);
       const job = readerFile === undefined ? facts.job : await withReaderOf(readerFile, facts.job);
       return new Model({ ...facts, job }, machine);
     } finally {
@@ -100,6 +103,11 @@ export class Model {
     for (const fault of badRows.record) onSkip?.(fault);
     if (!Number.isFinite(scores.cost)) throw overflow(files, "the cost");
     return scores;
+  }
+
+  /** For each column that a hash table has read since the last call, the share of its ids that have no row. */
+  takeUnknown(): Record<string, number> | undefined {
+    return this.machine.takeUnknown();
   }
 
   /** A prediction for each row of `files`, in order, a batch at a time. The rows need no label. */
@@ -198,6 +206,12 @@ export class Model {
       constraints: this.machine.network.constraints,
     });
   }
+}
+
+export async function loadModel(machine: GradientMachine, job: Job, tensors: TensorFile): Promise<void> {
+  const [{ parameters, statistics }, source] = [machine.network, { tensors, seed: 0 }];
+  await loadTensors(machine, [...parameters, ...statistics], source);
+  await serveTables(machine, job, source);
 }
 
 /** Each batch, with the place of its first row among all. */

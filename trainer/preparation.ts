@@ -64,7 +64,11 @@ export async function prepare(request: RunRequest, document: JobDocument<Job>): 
     const network = networkFor(data.encoding, part ? undefined : data.train.count);
     checkCriterion(document, network, origin, data.validation);
     const fitted = await fitOrigin(origin, network, job);
-    return { job, data, network, slices, origin: fitted, notes: [...data.notes, ...network.warnings, ...fitted.notes] };
+    const unaveraged = job.optimizer.average
+      ? network.tables.map(({ name }) => `${name} is sparse, so it is not averaged`)
+      : [];
+    const notes = [...data.notes, ...network.warnings, ...unaveraged, ...fitted.notes];
+    return { job, data, network, slices, origin: fitted, notes };
   } catch (error) {
     await origin.tensors?.close();
     await data?.close();

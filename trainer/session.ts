@@ -1,7 +1,6 @@
 // One trainer process from start to end: it opens a device, joins its servers if it has any, and trains or times.
 
-import { type Device, openDevice } from "../compute/index.js";
-import { ruleFor } from "../optimizers/index.js";
+import { type Device, openDevice, product } from "../compute/index.js";
 import { GradientMachine, scorer, type Scores } from "../gradientmachine/index.js";
 import { LocalUpdater, type ParameterClient, RemoteUpdater } from "../pserver/index.js";
 import { BatchBuffer, type PassPlan, type Share, sharedPlan, splitPlan } from "./batches.js";
@@ -11,12 +10,13 @@ import { UsageError } from "./errors.js";
 import type { Report } from "./events.js";
 import type { JobDocument } from "./job/document.js";
 import type { Job } from "./job/schema.js";
-import { overflow, testFilesOf } from "./model.js";
+import { Keeper } from "./keeper.js";
+import { loadModel, overflow, testFilesOf } from "./model.js";
 import { runPasses } from "./passes.js";
 import { checkDigest, type Preparation, prepare, type RunRequest } from "./preparation.js";
 import { RunFolder } from "./run/folder.js";
 import { type Facts, save } from "./run/saved.js";
-import { currentState, firstState, loadTensors, type Source } from "./run/state.js";
+import { loadTensors, type Source } from "./run/state.js";
 import { isSplit, takeCensus } from "./split.js";
 import { timeSteps } from "./timing.js";
 import { type Position, Trainer } from "./trainer.js";
@@ -63,10 +63,11 @@ class Session {
   readonly #job: Job;
   readonly #device: Device;
   readonly #rank: number;
-  readonly #slots: readonly string[];
   /** Stands for the training rows of all trainers. */
   #digest: string;
   #score!: (rows: Dataset) => Promise<Scores>;
+  /** Only trainer 0 has these. */
+  #keeper?: Keeper;
   #validation?: Validation;
 
   /** Only trainer 0 of a training run has a `folder`. */
@@ -80,7 +81,6 @@ class Session {
     this.#job = preparation.job;
     this.#device = machine.device;
     this.#rank = request.join?.rank ?? 0;
-    this.#slots = ruleFor(this.#job.optimizer, preparation.network.layout.parameters).slots;
     this.#digest = preparation.data.digest;
   }
 
@@ -106,18 +106,18 @@ class Session {
       this.#source,
     );
     const frozen = await loadTensors(this.machine, network.frozen, this.#source);
-    const work = async (terms: Terms): Promise<{ trainer: Trainer; isFinished: boolean }> => {
+    const work = async (terms: Terms): Promise<void> => {
       const trainer = await this.#assemble(terms);
-      return { trainer, isFinished: await (this.request.out ? this.#train(trainer) : this.#time(trainer)) };
+      const isFinished = await (this.request.out ? this.#train(trainer) : this.#time(trainer));
+      const { step } = trainer.position;
+      if (!isFinished) this.#report({ event: "stopped", step, out: this.folder?.path });
+      else if (this.folder) await this.#conclude(trainer, this.folder);
+      else if (this.request.out) this.#report({ event: "done", step });
     };
     const { join } = this.request;
-    const { trainer, isFinished } = await (join
+    await (join
       ? enrol(this.preparation, { ...join, frozen }, this.#report, work)
       : work({ slices, position: origin.position }));
-    const { step } = trainer.position;
-    if (!isFinished) this.#report({ event: "stopped", step, out: this.folder?.path });
-    else if (this.folder) await this.#conclude(trainer, this.folder);
-    else if (this.request.out) this.#report({ event: "done", step });
   }
 
   get #source(): Source {
@@ -131,33 +131,29 @@ class Session {
     const plan = await this.#planPass(share, position, client);
     const step = await this.machine.compileTraining({ ...train, longest: data.train.longest, rows: plan.capacity });
     const updater = client
-      ? new RemoteUpdater(client, step, position)
-      : await LocalUpdater.create(optimizer, step, share.slices);
+      ? new RemoteUpdater(client, step, optimizer, position)
+      : await LocalUpdater.create(
+          { optimizer, seed: train.seed, earlierSteps: origin.earlierSteps },
+          step,
+          share.slices,
+        );
 
     const [score, buffer] = [scorer(this.machine, plan.capacity), new BatchBuffer(plan.capacity)];
     this.#score = (rows) => score(buffer.through(rows.pieces()));
     if (this.folder && data.validation)
-      this.#validation = new Validation(this.#job, data.validation, this.machine, this.#score);
+      this.#validation = new Validation(this.#job, data.validation, network, this.#score);
     await this.#validation?.resume(origin);
 
     if (origin.lossScale) this.#device.write(step.lossScale.state, Float32Array.from(origin.lossScale));
-    // A new run prunes anew, so that it may prune more than the one that it starts from.
-    const kept = this.#slots.filter(
-      (slot) => origin.hasOptimizerState && (slot !== "pruned" || this.request.out?.reuse === "resume"),
-    );
-    await updater.start(this.#rank === 0 ? firstState(network, { all: this.#slots, kept }, this.#source) : undefined);
+    if (this.#rank === 0) this.#keeper = new Keeper(this.preparation, this.machine, updater);
+    const notes = await (this.#keeper?.start(this.request.out?.reuse === "resume") ?? updater.start());
+    for (const message of notes ?? []) this.#report({ event: "note", message });
     // Windows cannot replace a checkpoint that is still open.
     await origin.tensors?.close();
-    return new Trainer(
-      this.#job,
-      data.train,
-      plan,
-      share,
-      step,
-      updater,
-      position,
-      this.#rank === 0 ? origin.passCost : 0,
-    );
+    const cost = this.#rank === 0 ? origin.passCost : 0;
+    const trainer = new Trainer(this.#job, data.train, plan, share, step, updater, position, cost);
+    this.machine.pull = (lookup, training) => updater.tables.pull(lookup, trainer.position, training);
+    return trainer;
   }
 
   async #planPass(share: Share, { step }: Position, client?: ParameterClient): Promise<PassPlan> {
@@ -186,21 +182,19 @@ class Session {
     const [{ updater }, validation, averages] = [trainer, this.#validation, this.#job.optimizer.average !== undefined];
     const validate = async (): Promise<Scores> => {
       if (averages) await updater.apply();
-      const scores = await validation!.judge(trainer.position.pass, trainer.position.step);
+      const scores = await validation!.judge(trainer.position.pass, () =>
+        this.#keeper!.tensors("model", trainer.position),
+      );
       if (averages) await updater.restore();
       return scores;
     };
     const judging = validation && { validate, best: () => validation.best };
-    const isFinished = await runPasses(trainer, this.#job, {
+    return runPasses(trainer, this.#job, {
       report: this.#report,
       signal: this.observer.signal,
       checkpoint,
       ...judging,
     });
-    // The weights to save must be fetched while there are still servers.
-    if (isFinished && validation?.best) validation.install();
-    else if (isFinished && folder && averages) await updater.apply();
-    return isFinished;
   }
 
   async #time(trainer: Trainer): Promise<boolean> {
@@ -223,6 +217,7 @@ class Session {
   }
 
   #announce({ position, plan, share: { slices, trainers } }: Trainer): void {
+    const { network } = this.preparation;
     if (slices < trainers) {
       const message = `Only ${slices} of the ${trainers} trainers will have work, since the run's cluster.slices is ${slices / this.#job.train.accumulate}`;
       this.#report({ event: "note", message });
@@ -232,7 +227,7 @@ class Session {
       device: this.#device.kind,
       hardware: this.#device.description,
       processes: [{ role: "trainer", index: this.#rank, pid: process.pid }],
-      weights: this.preparation.network.layout.parameters.reduce((count, { size }) => count + size, 0),
+      weights: [...network.parameters, ...network.tables].reduce((count, { shape }) => count + product(shape), 0),
       rows: plan.rows,
       passes: this.#job.train.passes,
       pass: position.pass,
@@ -241,11 +236,7 @@ class Session {
     });
   }
 
-  async #checkpoint(
-    { position, share, updater, training }: Trainer,
-    folder: RunFolder,
-    passCost: number,
-  ): Promise<void> {
+  async #checkpoint({ position, share, training }: Trainer, folder: RunFolder, passCost: number): Promise<void> {
     const model = this.#factsOf(share);
     const lossScale = [...(await this.#device.read(training.lossScale.state))];
     const facts = {
@@ -253,26 +244,37 @@ class Session {
       digest: this.#digest,
       slices: model.job.cluster.slices!,
       position,
+      earlierSteps: this.preparation.origin.earlierSteps,
       passCost,
       lossScale,
       best: this.#validation?.best,
     };
-    const tensors = currentState(this.machine, position.step, {
-      slots: this.#slots,
-      read: (slot, span) => updater.read(slot, span),
-    });
+    const tensors = await this.#keeper!.tensors("checkpoint", position);
     await save(folder.fileOf("checkpoint"), "checkpoint", facts, [...tensors, ...(this.#validation?.tensors ?? [])]);
     this.#report({ event: "checkpoint", step: position.step });
   }
 
-  async #conclude({ position: { step }, share }: Trainer, folder: RunFolder): Promise<void> {
-    const { test: rows } = this.preparation.data;
-    await save(folder.fileOf("model"), "model", this.#factsOf(share), currentState(this.machine, step));
-    const test = rows && (await this.#score(rows));
+  /** The servers are still there, since they may hold tables. */
+  async #conclude({ position, share, updater }: Trainer, folder: RunFolder): Promise<void> {
+    const [{ network, data }, best] = [this.preparation, this.#validation?.best];
+    for (const { name } of network.tables)
+      this.#report({ event: "table", name, shards: await updater.tables.usage(name) });
+    if (this.#job.optimizer.average) await updater.apply();
+    const last = await this.#keeper!.tensors("model", position);
+    await save(folder.fileOf("model"), "model", this.#factsOf(share), this.#validation?.bestOf(last) ?? last);
+    if (best && data.test) {
+      if (updater instanceof LocalUpdater) updater.tables.release();
+      const { tensors } = await folder.openModel();
+      await loadModel(this.machine, this.#job, tensors).finally(() => tensors.close());
+    }
+
+    this.machine.takeUnknown();
+    const test = data.test && (await this.#score(data.test));
     if (test && !Number.isFinite(test.cost)) {
       this.#report({ event: "note", message: `The model is saved in ${folder.path}, but could not be tested` });
       throw overflow(testFilesOf(this.#job), "the cost");
     }
-    this.#report({ event: "done", step, bestPass: this.#validation?.best?.pass, test, out: folder.path });
+    const unknown = this.machine.takeUnknown();
+    this.#report({ event: "done", step: position.step, bestPass: best?.pass, test, unknown, out: folder.path });
   }
 }

@@ -1,15 +1,20 @@
 // Scores the validation data after each pass, and keeps the weights of the best one.
 
-import type { GradientMachine, Network, Scores, TensorSpec } from "../gradientmachine/index.js";
+import { product } from "../compute/index.js";
+import type { TensorSource } from "../files/index.js";
+import type { Network, Scores } from "../gradientmachine/index.js";
+import { piecesOf } from "../optimizers/index.js";
+import { PIECE_SIZE } from "../rpc/index.js";
 import { type Dataset, digestOf } from "./data/index.js";
 import { UsageError } from "./errors.js";
 import type { JobDocument } from "./job/document.js";
 import type { Job } from "./job/schema.js";
 import { nearest } from "./nearest.js";
 import type { Origin } from "./run/origin.js";
-import type { TensorSource } from "../files/index.js";
-import { type Best, tensorName } from "./run/saved.js";
-import { currentState, gathered } from "./run/state.js";
+import type { Best } from "./run/saved.js";
+
+/** Ends the names of the best pass's tensors in a checkpoint. */
+const BEST = ".best";
 
 /** The name of the score that chooses the best pass, if the job asks for one. */
 function criterionOf({ train }: Job): string | undefined {
@@ -45,55 +50,64 @@ export function checkCriterion(document: JobDocument<Job>, network: Network, ori
     );
 }
 
+/** A tensor on the host. */
+const held = ({ name, shape, dtype }: Omit<TensorSource, "chunks">, chunks: ArrayBufferView[]): TensorSource => ({
+  name,
+  shape,
+  dtype,
+  chunks: () => chunks,
+});
+
 export class Validation {
   best?: Best;
-  /** The best pass's tensors, on the host. */
-  readonly #kept = new Map<string, Float32Array>();
-  readonly #changing: readonly TensorSpec[];
+  /** The best pass's model, but for what is frozen. */
+  #kept: TensorSource[] = [];
 
   constructor(
     private readonly job: Job,
     private readonly rows: Dataset,
-    private readonly machine: GradientMachine,
+    private readonly network: Network,
     private readonly score: (rows: Dataset) => Promise<Scores>,
-  ) {
-    const { parameters, statistics, frozen } = machine.network;
-    this.#changing = [...parameters, ...statistics.filter((spec) => !frozen.includes(spec))];
-  }
+  ) {}
 
   async resume({ best, tensors }: Origin): Promise<void> {
     this.best = best;
-    for (const { name } of best ? this.#changing : [])
-      this.#kept.set(name, await gathered(tensors!.chunks(tensorName(name, "best"))));
+    for (const [saved, { shape, dtype }] of best ? tensors!.tensors : []) {
+      if (!saved.endsWith(BEST)) continue;
+      const type = { name: saved.slice(0, -BEST.length), shape, dtype: dtype as TensorSource["dtype"] };
+      const chunks: ArrayBufferView[] = [];
+      for (const { offset, size } of piecesOf({ offset: 0, size: product(shape) }, PIECE_SIZE))
+        chunks.push(new Uint8Array(await tensors!.slice(saved, type.dtype, offset, size)));
+      this.#kept.push(held(type, chunks));
+    }
   }
 
-  /** Scores the machine's weights, which are those after `pass` and `step`. */
-  async judge(pass: number, step: number): Promise<Scores> {
+  /** Scores the machine's weights, which are those after `pass`, and which `model` gives. */
+  async judge(pass: number, model: () => Promise<TensorSource[]>): Promise<Scores> {
     const scores = await this.score(this.rows);
     const criterion = criterionOf(this.job);
     const score = criterion === undefined ? null : scores[criterion];
     if (score === null || !Number.isFinite(score)) return scores;
-    const gain = this.best ? directionsOf(this.machine.network).get(criterion!)! * (score - this.best.score) : Infinity;
+    const gain = this.best ? directionsOf(this.network).get(criterion!)! * (score - this.best.score) : Infinity;
     if (gain <= this.job.train.minImprovement) return scores;
 
-    this.best = { pass, score, digest: digestOf(this.rows) };
-    for (const tensor of currentState(this.machine, step))
-      if (this.#changing.some(({ name }) => name === tensor.name))
-        this.#kept.set(tensor.name, await gathered(tensor.chunks()));
+    [this.best, this.#kept] = [{ pass, score, digest: digestOf(this.rows) }, []];
+    for (const tensor of await model()) {
+      if (this.network.frozen.some(({ name }) => name === tensor.name)) continue;
+      const chunks: ArrayBufferView[] = [];
+      for await (const chunk of tensor.chunks()) chunks.push(chunk);
+      this.#kept.push(held(tensor, chunks));
+    }
     return scores;
   }
 
   /** For a checkpoint. */
   get tensors(): TensorSource[] {
-    return (this.best ? this.#changing : []).map(({ name, shape }) => ({
-      name: tensorName(name, "best"),
-      shape,
-      chunks: () => [this.#kept.get(name)!],
-    }));
+    return this.#kept.map((tensor) => ({ ...tensor, name: tensor.name + BEST }));
   }
 
-  /** Gives the machine the best pass's weights. */
-  install(): void {
-    for (const [name, values] of this.#kept) this.machine.write(name, values);
+  /** `model`, as it was after the best pass. */
+  bestOf(model: readonly TensorSource[]): TensorSource[] {
+    return model.map((tensor) => this.#kept.find(({ name }) => name === tensor.name) ?? tensor);
   }
 }

@@ -5,7 +5,7 @@ import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
 import { type DataFiles, Model, UsageError } from "../../trainer/index.js";
 import { commonFlags, countFlag, flag, pathFlag, withDevice } from "../flags.js";
 import { writeOutFile } from "../out-file.js";
-import { formatScores, nameDevice, printJson } from "../output.js";
+import { formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines, asText } from "../predictions.js";
 
 const modelFlags = {
@@ -41,6 +41,8 @@ function withModel(flags: ModelFlags, use: (model: Model) => Promise<void>): Pro
     const model = await Model.load(flags.dir, device, flags.reader);
     console.error(`Using ${nameDevice(device)}`);
     await use(model);
+    const unknown = model.takeUnknown();
+    if (unknown) console.error(formatUnknown(unknown));
   });
 }
 
@@ -53,7 +55,7 @@ export const test: CommandModule<object, ModelFlags> = {
       const scores = await model.test(flags.file?.length ? filesOf(flags.file) : undefined, (fault) =>
         console.error(`Skipped ${fault}`),
       );
-      if (flags.json) printJson({ event: "done", test: scores });
+      if (flags.json) printJson({ event: "done", test: scores, unknown: model.takeUnknown() });
       else console.log(`test: ${formatScores(scores)}`);
     }),
 };

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { describeRow } from "../rows.js";
+import { byStep, describeRow, perRow } from "../rows.js";
 import { count, type LayerContext } from "./layer.js";
 
 export const bias = z.boolean().default(true).describe("Whether to add a learned bias.");
@@ -43,4 +43,26 @@ export function expectToFit(window: t.Pair, room: t.Pair, layer: LayerContext): 
 export function expectOneShape(inputs: readonly t.Tensor[], layer: LayerContext): void {
   const shapes = inputs.map(describeRow);
   if (new Set(shapes).size > 1) layer.refuse("input", `expected inputs of one shape, found ${shapes.join(" and ")}`);
+}
+
+/** One row from each sequence. */
+export function poolTokens(
+  tokens: t.Tensor,
+  mode: "max" | "mean" | "sum" | "first" | "last",
+  layer: LayerContext,
+): t.Tensor {
+  const sequence = layer.sequence!;
+  const x = byStep(tokens, sequence);
+  const only = (chosen: t.Tensor, otherwise = 0): t.Tensor =>
+    t.where(byStep(perRow(chosen, tokens), sequence), x, otherwise);
+  const lengths = perRow(sequence.lengths, { shape: x.shape.slice(1) });
+  const pools = {
+    // A row that only pads the batch has no tokens, and must still be finite.
+    max: () => t.where(lengths, t.largest(only(layer.present, t.LOWEST), [0]), 0),
+    mean: () => t.div(t.sum(only(layer.present), [0]), t.max(lengths, 1)),
+    sum: () => t.sum(only(layer.present), [0]),
+    first: () => t.slice(x, 0, 0, 1),
+    last: () => t.sum(only(sequence.isLast), [0]),
+  };
+  return t.reshape(pools[mode](), x.shape.slice(1));
 }

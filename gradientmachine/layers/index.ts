@@ -6,6 +6,7 @@ import * as arithmetic from "./arithmetic.js";
 import * as attention from "./attention.js";
 import * as basic from "./basic.js";
 import { type BlockOptions, blockSchema, type GroupOptions, groupSchema } from "./composites.js";
+import * as embedding from "./embedding.js";
 import * as images from "./images.js";
 import { type LayerContext, nameSchema, type Signature } from "./layer.js";
 import * as normalization from "./normalization.js";
@@ -18,6 +19,7 @@ export type { Initializer, LayerContext } from "./layer.js";
 
 const catalogue = {
   ...basic,
+  ...embedding,
   ...normalization,
   ...arithmetic,
   ...shapes,

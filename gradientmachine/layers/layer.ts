@@ -3,6 +3,7 @@
 
 import { z } from "zod";
 import type { Random, Shape, Tensor } from "../../compute/index.js";
+import type { hashingShape, TableShape } from "../../optimizers/index.js";
 import { type Activation, activations } from "../activations.js";
 import type { Constraint } from "../batch.js";
 import type { Refuse } from "../errors.js";
@@ -24,6 +25,8 @@ export const scaledUniform =
 
 export const standardNormal: Initializer = (random) => random.normal();
 
+export type TableStorage = Pick<TableShape, "size" | "rows" | keyof typeof hashingShape>;
+
 /** What a layer may ask of the network that it is part of. */
 export interface LayerContext {
   readonly name: string;
@@ -37,6 +40,8 @@ export interface LayerContext {
   parameter(name: string, shape: Shape, initializer: Initializer): Tensor;
   /** A tensor that is saved with the weights, and that training replaces with `next(old)` after each batch. */
   statistic(name: string, shape: Shape, initializer: Initializer, next?: (old: Tensor) => Tensor): Tensor;
+  /** A row for each id of the first input, [items · count, size], from a sparse table named LAYER.NAME. */
+  lookUp(name: string, storage: TableStorage, initializer: Initializer): Tensor;
   /** Whether the job keeps this tensor of the layer as it starts. */
   isFrozen(name: string): boolean;
   /** Uniform on [0, 1], by seed, step, layer and place in the global batch, whoever computes that row. */
@@ -87,7 +92,7 @@ export interface Signature<Options = object> {
   /** Those of them that may be ids, which arrive as numbers. */
   readonly takesIds?: readonly number[];
   /** Whether it gives one row for each sequence. */
-  readonly pools?: boolean;
+  pools?(options: Options): boolean;
   /** Further outputs, which later layers read as LAYER.NAME. */
   readonly outputs?: readonly string[];
   /** For a layer that looks along a sequence: how far, in its input of this number. */

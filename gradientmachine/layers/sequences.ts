@@ -1,29 +1,10 @@
-// Layers that make sequences from ids, look along them, and make rows from them. Tokens are [steps · rows, features].
+// Layers that look along sequences, and make rows from them. Tokens are [steps · rows, features].
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { asTokens, byStep, describeRow, flattenRows, perRow } from "../rows.js";
-import { bias, margin } from "./common.js";
+import { bias, margin, poolTokens } from "./common.js";
 import { count, defineLayer, EVERY_TOKEN, type LayerContext, scaledUniform, standardNormal } from "./layer.js";
-
-export const embedding = defineLayer({
-  type: "embedding",
-  description: "A learned vector for each id. A row with several ids gets their vectors one after another.",
-  takes: "ids",
-  tensors: "weight",
-  options: {
-    size: count.describe("The length of a vector."),
-    rows: count.optional().describe("By default, as many as the input has ids."),
-  },
-  build([ids], options, layer) {
-    const { input, below, lookUp } = layer.inputs[0].ids!;
-    const { size, rows = below } = options;
-    if (rows < below) layer.refuse("rows", `expected at least ${below}, for the input's ids, found ${rows}`);
-    layer.demand({ input, below: rows, why: `the rows of layer ${layer.name}` });
-    const vectors = lookUp(layer.parameter("weight", [rows, size], standardNormal));
-    return t.reshape(vectors, [ids.shape[0], ids.shape[1] * size]);
-  },
-});
 
 export const positions = defineLayer({
   type: "positions",
@@ -125,24 +106,9 @@ export const sequencePool = defineLayer({
   type: "sequencePool",
   description: "One row from each sequence.",
   takes: "sequence",
-  pools: true,
+  pools: () => true,
   options: { mode: z.enum(["max", "mean", "sum", "first", "last"]) },
-  build([tokens], { mode }, layer) {
-    const sequence = layer.sequence!;
-    const x = byStep(tokens, sequence);
-    const only = (chosen: t.Tensor, otherwise = 0): t.Tensor =>
-      t.where(byStep(perRow(chosen, tokens), sequence), x, otherwise);
-    const lengths = perRow(sequence.lengths, { shape: x.shape.slice(1) });
-    const pools = {
-      // A row that only pads the batch has no tokens, and must still be finite.
-      max: () => t.where(lengths, t.largest(only(layer.present, t.LOWEST), [0]), 0),
-      mean: () => t.div(t.sum(only(layer.present), [0]), t.max(lengths, 1)),
-      sum: () => t.sum(only(layer.present), [0]),
-      first: () => t.slice(x, 0, 0, 1),
-      last: () => t.sum(only(sequence.isLast), [0]),
-    };
-    return t.reshape(pools[mode](), x.shape.slice(1));
-  },
+  build: ([tokens], { mode }, layer) => poolTokens(tokens, mode, layer),
 });
 
 export const expand = defineLayer({

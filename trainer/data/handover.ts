@@ -19,7 +19,7 @@ interface Stored {
 }
 
 /** Plain JSON. With the scratch file, it is all that `loadData` found. */
-export interface Handover extends Pick<LoadedData, "encoding" | "notes" | "badRows" | "digest"> {
+export interface Handover extends Pick<LoadedData, "encoding" | "notes" | "ids" | "badRows" | "digest"> {
   readonly folder: string;
   readonly train: Stored;
   readonly validation?: Stored;
@@ -28,7 +28,7 @@ export interface Handover extends Pick<LoadedData, "encoding" | "notes" | "badRo
 
 /** Puts all of `data` in its scratch file, if that is worth while, so that the caller need keep only that. */
 export async function handOver(data: LoadedData): Promise<{ handover: Handover; scratch: Scratch } | undefined> {
-  const { encoding, notes, badRows, digest, scratch } = data;
+  const { encoding, notes, ids, badRows, digest, scratch } = data;
   const datasets = [data.train, data.validation, data.test];
   const isLarge = (dataset?: Dataset): boolean =>
     dataset instanceof StreamedDataset || (dataset instanceof HeldDataset && bytesOf(dataset.source) >= LEAST_BYTES);
@@ -37,7 +37,7 @@ export async function handOver(data: LoadedData): Promise<{ handover: Handover; 
   const stored: (Stored | undefined)[] = [];
   for (const dataset of datasets) stored.push(dataset && (await store(dataset, scratch)));
   const [train, validation, test] = stored;
-  const handover = { encoding, notes, badRows, digest, folder: scratch.folder, train: train!, validation, test };
+  const handover = { encoding, notes, ids, badRows, digest, folder: scratch.folder, train: train!, validation, test };
   return { handover, scratch };
 }
 

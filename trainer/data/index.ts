@@ -6,6 +6,8 @@ export { dataSchema } from "./formats/index.js";
 export { handOver, takeOver, type Handover } from "./handover.js";
 export { encodingSchema, inputSchema } from "./inputs/index.js";
 export type { Encoding } from "./inputs/index.js";
+export { writeKey } from "./inputs/keys.js";
+export { limits } from "./limits.js";
 export { specOf, type Spelling, spellingOf } from "./inputs/specs.js";
 export { loadData, type LoadedData } from "./load.js";
 export { nameOf, resolveFiles, type FileSet } from "./paths.js";

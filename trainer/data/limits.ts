@@ -11,6 +11,8 @@ export const limits = {
   classes: 2 ** 20,
   /** Every id is below this. */
   ids: 2 ** 32,
+  /** Ids of a hash table whose text is kept with the model. */
+  keyTexts: 2 ** 20,
   /** Tokens in a sequence, unless the job gives `maxLength`. */
   sequenceLength: 10_000,
   /** Distinct tokens that are counted in the training data, and those of them that are kept. */

@@ -24,6 +24,8 @@ export interface LoadedData {
   test?: Dataset;
   /** Lines for the user, such as the value counts of a label. */
   notes: string[];
+  /** For each input of keys, and each of its columns: the training data's ids that their keys do not spell. */
+  ids: Record<string, string[][]>;
   /** The place and cause of each row that was skipped. */
   badRows: readonly string[];
   /** Equal in trainers that may work together: it stands for the training rows or, if they are split, the files' number. */
@@ -49,7 +51,7 @@ export async function loadData(spec: DataSpec, options: LoadOptions): Promise<Lo
   if (data.format === "random") {
     const { seed, encoding = assumeEncoding(spec), constrain } = options;
     const train = new HeldDataset(randomRows(spec, encoding, data.rows, seed, constrain?.(encoding) ?? []));
-    return withClose({ encoding, train, notes: [], badRows: [], digest: digestOf(train) });
+    return withClose({ encoding, train, notes: [], ids: {}, badRows: [], digest: digestOf(train) });
   }
   const space = { memoryBytes: data.memoryMiB * 2 ** 20, scratch: new Scratch(data.scratch) };
   try {
@@ -108,6 +110,7 @@ async function loadFiles(
     validation,
     test,
     notes,
+    ids: training.ids,
     badRows: badRows.record,
     digest,
     scratch: space.scratch,

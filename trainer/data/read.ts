@@ -123,6 +123,13 @@ export class RowEncoder {
     return this.#encoders?.flatMap((encoder) => encoder.review(role)) ?? [];
   }
 
+  /** The `ids` of the encoders that have them, by input. */
+  get ids(): Record<string, string[][]> {
+    return Object.fromEntries(
+      this.#encoders?.flatMap(({ ids }, i) => (ids ? [[this.selection.inputs[i], ids]] : [])) ?? [],
+    );
+  }
+
   /** Starts again without any rows that prove bad, since they may have left part of themselves in the stores. */
   #encode(stretch: Stretch, indices: readonly number[]): Piece {
     const { spec, encoding } = this;

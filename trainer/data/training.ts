@@ -42,6 +42,7 @@ export interface Training {
   readonly train: Dataset;
   readonly validation?: Dataset;
   readonly notes: string[];
+  readonly ids: Record<string, string[][]>;
 }
 
 export async function readTraining(source: TrainingSource, given?: Encoding): Promise<Training> {
@@ -134,7 +135,7 @@ async function encode(
   notes.push(...kept.encoder.review(readsAll ? "train" : "part"), ...heldOut.encoder.review("validation"));
   const train = kept.collector.count > 0 ? await kept.collector.finish() : emptyDataset(spec, encoding);
   const validation = holdOut && (await heldOut.collector.finish());
-  return { encoding, constraints, train, validation, notes: [...new Set(notes)] };
+  return { encoding, constraints, train, validation, ids: kept.encoder.ids, notes: [...new Set(notes)] };
 }
 
 function emptyDataset(spec: DataSpec, encoding: Encoding): Dataset {

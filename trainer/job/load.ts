@@ -1,7 +1,7 @@
 // From a job file and the command line's overrides to a checked job, and from that to its network.
 
 import { dirname, resolve } from "node:path";
-import { MisfitError, ModelError, Network } from "../../gradientmachine/index.js";
+import { hashedInputs, type InputKinds, MisfitError, ModelError, Network } from "../../gradientmachine/index.js";
 import { type Encoding, specOf } from "../data/index.js";
 import { UsageError } from "../errors.js";
 import { nearest } from "../nearest.js";
@@ -41,7 +41,25 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
     throw document.error(["data", "reader"], "expected a function, in a job that is a JavaScript module");
   data.dir = resolve(dirname(file), data.dir);
   if ("scratch" in data) data.scratch &&= resolve(dirname(file), data.scratch);
+  settleKeys(document);
   return document;
+}
+
+/** Says which `ids` inputs hold keys, which the readers must know before there is a network. */
+function settleKeys(document: JobDocument<Job>): void {
+  const { inputs } = document.value;
+  const kindOf = (options: Job["inputs"][string]): InputKinds[string] => {
+    if (options.type === "text") return { type: "ids", sequence: true };
+    return options.type === "image" || (options.type === "class" && options.multiple) ? { type: "dense" } : options;
+  };
+  const kinds = Object.fromEntries(Object.entries(inputs).map(([name, options]) => [name, kindOf(options)]));
+  const hashed = blaming(document, () => hashedInputs(document.value, kinds));
+  for (const [name, options] of Object.entries(inputs)) {
+    if (options.type !== "ids") continue;
+    if (hashed.includes(name)) options.keys ??= true;
+    if (options.sharedKeys === false && !options.keys)
+      throw document.error(["inputs", name, "sharedKeys"], "only the keys of a hash table can be kept apart by column");
+  }
 }
 
 /** A saved job holds no code. This gives it back its reader, from a module that the user has named. */
@@ -60,8 +78,12 @@ export function networkOf(job: Job, encoding: Encoding, sliceRows?: number): Net
 
 /** As `networkOf`, blaming a fault on its line of the job file. */
 export function checkedNetworkOf(document: JobDocument<Job>, encoding: Encoding, sliceRows: number): Network {
+  return blaming(document, () => networkOf(document.value, encoding, sliceRows));
+}
+
+function blaming<T>(document: JobDocument<Job>, build: () => T): T {
   try {
-    return networkOf(document.value, encoding, sliceRows);
+    return build();
   } catch (error) {
     if (!(error instanceof ModelError)) throw error;
     const result = error instanceof MisfitError ? validate(error.schema, error.value) : undefined;

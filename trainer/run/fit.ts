@@ -5,24 +5,31 @@ import { UsageError } from "../errors.js";
 import { listFaults } from "../job/fault.js";
 import type { Job } from "../job/schema.js";
 import { type Origin, withFreshOptimizer } from "./origin.js";
+import { tensorName } from "./saved.js";
 import { allFinite } from "./state.js";
+import { isHashed, shapeIn } from "./tables.js";
 
 /** Refuses the differences that the job does not excuse, and returns the origin with notes on those that it does. */
 export async function fitOrigin(origin: Origin, network: Network, { init }: Job): Promise<Origin> {
   const { tensors, file } = origin;
   if (!tensors) return origin;
-  const wanted = [...network.parameters, ...network.statistics];
-  for (const { name, shape } of wanted.filter((spec) => tensors.tensors.has(spec.name))) {
-    const found = tensors.tensors.get(name)!.shape;
+  const wanted = [...network.parameters, ...network.statistics, ...network.tables];
+  for (const spec of wanted.filter(({ name }) => tensors.tensors.has(name))) {
+    const { name } = spec;
+    const [shape, found] = [shapeIn(tensors, spec), tensors.tensors.get(name)!.shape];
+    if (tensors.tensors.has(tensorName(name, "keys")) && !isHashed(spec))
+      throw new UsageError(`${file}: ${name}: is a hash table, so its layer needs a \`capacity\``);
     if (found.join() !== shape.join())
       throw new UsageError(`${file}: ${name}: expected the shape [${shape.join(", ")}], found [${found.join(", ")}]`);
     for await (const values of tensors.chunks(name)) {
       if (!allFinite(values)) throw new UsageError(`${file}: ${name}: holds a value that is not finite`);
     }
   }
-  // A run's optimizer state is no part of its model, and PyTorch's batch counter is of no use here.
+  // A tensor's keys and optimizer state go with it, and PyTorch's batch counter is of no use here.
+  const isOurs = "scull.version" in tensors.metadata;
   const isState = (name: string): boolean =>
-    "scull.checkpoint" in tensors.metadata && tensors.tensors.has(name.replace(/\.[^.]*$|^[^.]*$/, ""));
+    (isOurs || name.endsWith(".keys")) &&
+    [...name.matchAll(/\./g)].some(({ index }) => tensors.tensors.has(name.slice(0, index)));
   const isExtra = (name: string): boolean => isState(name) || name.endsWith(".num_batches_tracked");
   const mismatches = {
     unused: [...tensors.tensors.keys()].filter((name) => !isExtra(name) && !wanted.some((spec) => spec.name === name)),

@@ -27,11 +27,13 @@ export interface Origin {
   readonly lossScale?: readonly number[];
   readonly best?: Best;
   readonly position: Position;
+  /** The steps that its tables had taken before step 0. */
+  readonly earlierSteps: number;
   readonly passCost: number;
   readonly notes: readonly string[];
 }
 
-export const FRESH: Origin = { position: { step: 0, pass: 0, batch: 0 }, passCost: 0, notes: [] };
+export const FRESH: Origin = { position: { step: 0, pass: 0, batch: 0 }, earlierSteps: 0, passCost: 0, notes: [] };
 
 export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>): Promise<Origin> {
   const file = folder.fileOf("checkpoint");
@@ -69,7 +71,8 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
 export function withFreshOptimizer(origin: Origin, reason: string): Origin {
   if (!origin.hasOptimizerState) return origin;
   const notes = [...origin.notes, `${reason}, so the optimizer starts afresh`];
-  return { ...origin, hasOptimizerState: false, position: FRESH.position, notes };
+  const earlierSteps = origin.earlierSteps + origin.position.step;
+  return { ...origin, hasOptimizerState: false, earlierSteps, position: FRESH.position, notes };
 }
 
 /** Where an earlier run ended, and its job. */
@@ -81,7 +84,7 @@ async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origi
     return { job: facts.job, origin: { ...FRESH, tensors, file: model, encoding: facts.encoding, notes } };
   }
   const { facts, tensors } = await openSaved(checkpoint, "checkpoint");
-  const { job, encoding } = facts;
+  const { job, encoding, earlierSteps } = facts;
   const { step, pass } = facts.position;
   const isFinished = pass === job.train.passes || hasStalled(job, pass, facts.best);
   if (!isFinished && existsSync(model)) {
@@ -93,7 +96,10 @@ async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origi
   }
   const notes = isFinished ? [] : [`${folder.path} has not finished; using its checkpoint of step ${step}`];
   const position = { ...FRESH.position, step };
-  return { job, origin: { ...FRESH, tensors, file: checkpoint, encoding, hasOptimizerState: true, position, notes } };
+  return {
+    job,
+    origin: { ...FRESH, tensors, file: checkpoint, encoding, hasOptimizerState: true, position, earlierSteps, notes },
+  };
 }
 
 function refusals(flag: string, changes: readonly Change[], document: JobDocument<Job>): string[] {

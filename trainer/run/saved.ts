@@ -28,6 +28,8 @@ const checkpointSchema = modelSchema.extend({
   passCost: z.number().catch(Infinity),
   lossScale: z.array(z.number()).length(2),
   best: bestSchema.optional(),
+  /** The steps that the tables had taken before step 0. */
+  earlierSteps: z.int().min(0).default(0),
 });
 
 const schemas = { model: modelSchema, checkpoint: checkpointSchema };

@@ -1,4 +1,4 @@
-// The `ids` input: whole numbers that pick rows of an embedding, either as many in every row or a sequence.
+// The `ids` input: whole numbers or keys that pick rows of an embedding, either as many in every row or a sequence.
 
 import { z } from "zod";
 import { UsageError } from "../../errors.js";
@@ -7,6 +7,7 @@ import { columnExcludesColumns, columnField, columnsField, placementSchema } fro
 import { limits } from "../limits.js";
 import { FixedStore, SequenceStore } from "../store.js";
 import { soleColumn, type Binding, type Encoder, type Input, type InputType, type Learner } from "./input.js";
+import { keyEncoder } from "./keys.js";
 import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength } from "./length.js";
 import { learnShape, numberReader, shapeSchema, sizeOf, type NumberCheck, type NumberReader } from "./numbers.js";
 
@@ -21,6 +22,13 @@ export const idsSchema = z
     sequence: z.boolean().optional().describe("Each row is a list of ids, of any length from 1."),
     maxLength: maxLengthField,
     below: belowSchema.optional().describe("Every id, in any file, must be less than this."),
+    keys: z
+      .boolean()
+      .optional()
+      .describe(
+        "Ids may be any 64-bit number or text. By default, they may if an embedding with a `capacity` reads them.",
+      ),
+    sharedKeys: z.boolean().optional().describe("An id is the same key in every column."),
   })
   .check(columnExcludesColumns)
   .refine(({ sequence, columns }) => !sequence || columns === undefined, {
@@ -38,6 +46,7 @@ const encodingFields = {
   type: z.literal("ids"),
   /** The job's `below`, or else one more than the largest training id, which does not limit later files. */
   below: belowSchema,
+  keys: z.literal(true).optional(),
   placement: placementSchema.optional(),
 };
 export const idsEncodingSchema = z.discriminatedUnion("sequence", [
@@ -47,30 +56,48 @@ export const idsEncodingSchema = z.discriminatedUnion("sequence", [
 type Encoding = z.output<typeof idsEncodingSchema>;
 
 export const idsInput: InputType<Options, Encoding> = {
-  learner: (binding) => (binding.options.sequence ? sequenceLearner(binding) : fixedLearner(binding)),
+  learner: (binding) =>
+    (binding.options.keys ? keyLearner : binding.options.sequence ? sequenceLearner : fixedLearner)(binding),
   encoder,
   assume,
   store: ({ maxLength }, encoding) =>
-    encoding.sequence ? new SequenceStore(maxLength) : new FixedStore(Uint32Array, sizeOf(encoding.shape)),
-  randomize(values, _encoding, random, input) {
+    encoding.sequence
+      ? new SequenceStore(maxLength, Uint32Array, wordsIn(encoding))
+      : new FixedStore(Uint32Array, wordsIn(encoding) * sizeOf(encoding.shape)),
+  randomize(values, encoding, random, input) {
     const { below } = assume(input);
-    for (let index = 0; index < values.length; index++) values[index] = random.below(below);
+    for (let index = 0; index < values.length; index += wordsIn(encoding)) values[index] = random.below(below);
   },
   spec: (_options, encoding) => ({
     type: "ids",
     below: encoding.below,
     count: encoding.sequence ? undefined : sizeOf(encoding.shape),
+    keyColumns: encoding.keys && (encoding.placement?.columns.map(String) ?? ["ids"]),
   }),
 };
 
+const wordsIn = ({ keys }: Encoding): number => (keys ? 2 : 1);
+
 function assume({ name, options }: Input<Options>): Encoding {
   const { sequence, shape, below } = options;
+  const keys = options.keys || undefined;
   const refuse = (need: string): UsageError => new UsageError(`inputs.${name}: random data needs ${need}`);
   if (below === undefined) throw refuse("`below`, the number of different ids");
   requireMaxLength({ name, options });
-  if (sequence) return { type: "ids", sequence, below };
-  if (shape) return { type: "ids", shape, below };
+  if (sequence) return { type: "ids", sequence, below, keys };
+  if (shape) return { type: "ids", shape, below, keys };
   throw refuse("a `shape`");
+}
+
+/** Keys have no range to learn. */
+function keyLearner({ name, options, columns }: Binding<Options>): Learner<Encoding> {
+  if (options.below) throw new UsageError(`inputs.${name}.below: the keys of a hash table have no bound`);
+  let shape: number[];
+  const common = { type: "ids", keys: true, below: limits.ids } as const;
+  return {
+    observe: (row) => (options.sequence || (shape = learnShape(name, options.shape, columns, row)), false),
+    finish: () => (options.sequence ? { ...common, sequence: true } : { ...common, shape }),
+  };
 }
 
 function fixedLearner(binding: Binding<Options>): Learner<Encoding> {
@@ -105,6 +132,7 @@ function sequenceLearner(binding: Binding<Options>): Learner<Encoding> {
 }
 
 function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
+  if (encoding.keys) return keyEncoder(binding, encoding.sequence ? undefined : encoding.shape);
   if (!encoding.sequence) {
     const read = fixedReader(binding, encoding.shape);
     const ids = new Uint32Array(sizeOf(encoding.shape));
@@ -163,6 +191,7 @@ function textOf(cell: Cell, id: number): string {
 
 function adviseOn(cell: Cell, { sequence }: Options): string | undefined {
   if (typeof cell !== "string") return undefined;
+  if (/^\s*\p{L}/u.test(cell)) return "for ids that are text, give their embedding a `capacity`";
   if (sequence) return /[,;[]/.test(cell) ? "put only spaces between the ids in a cell" : undefined;
   return /\d\s+\d/.test(cell) ? "for a list of ids in a cell, set `sequence: true`" : undefined;
 }

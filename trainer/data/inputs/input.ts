@@ -39,6 +39,8 @@ export interface Encoder {
   encode(row: Row, store: Store): void;
   /** Once a file is encoded: lines for the user about it. Throws UsageError if the file cannot serve its role. */
   review(role: Role): string[];
+  /** For keys: by column, the distinct ids so far that their keys do not spell. */
+  readonly ids?: string[][];
 }
 
 /** Reads the files that an input's cells name. */

@@ -1,0 +1,55 @@
+// The distinct ids of one input in a batch, which are all that a sparse table is asked for.
+
+import { DistinctKeys } from "../embedding/index.js";
+import type { Lookup } from "../optimizers/index.js";
+
+/** For each column, how many ids were read outside training, and how many of those had no row. */
+export type Unknown = Map<string, { seen: number; unknown: number }>;
+
+export class Selection {
+  readonly lookups: Lookup[] = [];
+  readonly #distinct: DistinctKeys;
+  readonly #counts: Uint32Array;
+  /** Each id's number among the distinct ones, in the batch's own order. */
+  readonly #numbers: Uint32Array;
+  #count = 0;
+
+  /** A batch has at most `most` ids, which go round the `columns`. */
+  constructor(
+    most: number,
+    private readonly columns: readonly string[],
+    private readonly isWide: boolean,
+  ) {
+    this.#distinct = new DistinctKeys(most);
+    this.#counts = new Uint32Array(most);
+    this.#numbers = new Uint32Array(most);
+  }
+
+  /** Gives the lookups the distinct ones among `count` of the `ids`, and returns each id's number among those. */
+  select(ids: Uint32Array, count: number): Uint32Array {
+    const [distinct, counts, numbers] = [this.#distinct, this.#counts.fill(0), this.#numbers];
+    distinct.clear();
+    for (let i = 0; i < count; i++) {
+      numbers[i] = this.isWide ? distinct.add(ids[2 * i], ids[2 * i + 1]) : distinct.add(ids[i], 0);
+      counts[numbers[i]]++;
+    }
+    this.#count = count;
+    for (const lookup of this.lookups) {
+      lookup.keys = distinct.keys.subarray(0, 2 * distinct.count);
+      lookup.counts = counts.subarray(0, distinct.count);
+    }
+    return numbers;
+  }
+
+  /** `found` says which of the distinct ids have a row. */
+  tally(found: Uint8Array, into: Unknown): void {
+    const tallies = this.columns.map(
+      (column) => into.get(column) ?? into.set(column, { seen: 0, unknown: 0 }).get(column)!,
+    );
+    for (let i = 0; i < this.#count; i++) {
+      const tally = tallies[i % tallies.length];
+      tally.seen++;
+      tally.unknown += 1 - found[this.#numbers[i]];
+    }
+  }
+}

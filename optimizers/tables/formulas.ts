@@ -1,0 +1,100 @@
+// What becomes of a batch of a table's rows, as graphs: how they read, and how a step changes them.
+
+import * as t from "../../compute/index.js";
+import type { KeyBatch } from "../../embedding/index.js";
+import type { OptimizerOptions } from "../options.js";
+import { flushed, type Rule, ruleFor, settingsOf, softThreshold } from "../rules.js";
+import { type Clock, rateFactor } from "../schedules.js";
+import { isLazy, type TableShape } from "./shape.js";
+import type { Store } from "./store.js";
+
+const FIRST_ROWS = { type: "normal", mean: 0, deviation: 0.05 } as const;
+
+export class RowFormulas {
+  /** The values of `scalarsAt`. */
+  readonly scalars: t.Variable;
+  readonly #rule: Rule;
+  readonly #named: Record<string, t.Tensor>;
+
+  constructor(
+    private readonly table: TableShape,
+    private readonly options: OptimizerOptions,
+    private readonly store: Store,
+    private readonly seed: number,
+  ) {
+    this.#rule = ruleFor(options, [table]);
+    const names = Object.keys(this.scalarsAt({ step: 0, pass: 0 }, 0));
+    this.scalars = new t.Variable([names.length]);
+    this.#named = Object.fromEntries(names.map((name, i) => [name, t.slice(this.scalars, 0, i, 1)]));
+  }
+
+  /** `age` counts the table's steps so far. A step that a row misses takes `logKept` and `shrinkage` from it. */
+  scalarsAt(clock: Clock, age: number): Record<string, number> {
+    const { learningRateScale, weightDecay, l1 } = settingsOf(this.options, this.table);
+    const rate = this.options.learningRate * rateFactor(this.options.schedule, clock);
+    const logKept = Math.log1p(-Math.min(rate * learningRateScale * weightDecay, 1 - 1e-9));
+    return { age, rate, logKept, shrinkage: rate * learningRateScale * l1, ...this.#rule.scalars(clock.step + 1) };
+  }
+
+  /** The weights as they are now. A key with no row reads as its first row if `isNew`, and otherwise as zeros. */
+  weights(batch: KeyBatch, isNew: boolean): t.Tensor {
+    let weight = this.#vector(batch, "weight");
+    if (isLazy(this.table, this.options)) {
+      const { age, logKept, shrinkage } = this.#named;
+      const missed = t.sub(age, this.#vector(batch, "lastStep"));
+      weight = softThreshold(t.mul(weight, t.exp(t.mul(missed, logKept))), t.mul(missed, shrinkage));
+    }
+    return this.#ifFound(batch, weight, () => (isNew ? this.#firstRows(batch) : 0));
+  }
+
+  /** The whole rows after a step. `verdict` is the gradient's factor, and whether the step is taken. */
+  updated(batch: KeyBatch, gradient: t.Tensor, verdict: t.Tensor): t.Tensor {
+    const [factor, proceed] = [0, 1].map((i) => t.slice(verdict, 0, i, 1));
+    const state = this.#rule.slots.map(
+      (slot) => [slot, this.#ifFound(batch, this.#vector(batch, slot), () => 0)] as const,
+    );
+    const old: Record<string, t.Tensor> = { weight: this.weights(batch, true), ...Object.fromEntries(state) };
+    const { learningRateScale, weightDecay, l1 } = settingsOf(this.options, this.table);
+    const next = this.#rule.update(
+      { ...old, ...this.#named, weight: old.weight, rate: this.#named.rate, direction: t.mul(gradient, factor) },
+      { learningRateScale: t.constant(learningRateScale), weightDecay: t.constant(weightDecay), l1: t.constant(l1) },
+    );
+    const parts = [...this.store.shape.vectors.keys()].map((name) =>
+      name === "lastStep"
+        ? t.broadcast(t.add(this.#named.age, 1), [batch.room, 1])
+        : t.where(proceed, flushed(name, next[name]!), old[name]),
+    );
+    return t.concatenate(parts, 1);
+  }
+
+  #vector({ values }: KeyBatch, name: string): t.Tensor {
+    return t.slice(values, 1, ...this.store.spanOf(name));
+  }
+
+  #ifFound({ slots, room }: KeyBatch, stored: t.Tensor, otherwise: () => t.Operand): t.Tensor {
+    if (this.table.capacity === undefined) return stored;
+    return t.where(t.less(t.reshape(t.toFloat(slots), [room, 1]), 2 ** 31), stored, otherwise());
+  }
+
+  /** They follow from the seed, the table's name and the key, so a row need not exist to be read. */
+  #firstRows({ keys }: KeyBatch): t.Operand {
+    const { name, size, first = FIRST_ROWS } = this.table;
+    if (first.type === "constant") return first.value;
+    const uniform = (stream: number): t.Tensor => {
+      const key = t.hash(
+        t.hash(t.randomKey(this.seed, "initial", name, stream), t.slice(keys, 1, 1, 1)),
+        t.slice(keys, 1, 0, 1),
+      );
+      return t.mul(t.add(t.toFloat(t.hash(key, t.iota(size))), 0.5), 2 ** -32);
+    };
+    if (first.type === "uniform") return t.add(t.mul(uniform(0), first.high - first.low), first.low);
+    // Box and Muller's transform, with the sine of a half turn as its Taylor series.
+    const angle = t.mul(t.sub(uniform(1), 0.5), Math.PI);
+    const series = [72, 42, 20, 6].reduce<t.Operand>(
+      (tail, by) => t.sub(1, t.mul(tail, t.div(t.square(angle), by))),
+      1,
+    );
+    const radius = t.sqrt(t.abs(t.mul(t.log(uniform(0)), 2)));
+    return t.add(t.mul(t.mul(radius, t.mul(angle, series)), first.deviation), first.mean);
+  }
+}

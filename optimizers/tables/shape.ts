@@ -1,0 +1,104 @@
+// What a sparse table is, and how it is cut among servers. Neither its buckets nor their order depend on that cut.
+
+import { z } from "zod";
+import { ceilDiv, hashWords, type Variable } from "../../compute/index.js";
+import { type Buckets, bucketsFor, MAX_CAPACITY, placeOf } from "../../embedding/index.js";
+import { type OptimizerOptions, optimizerSchema } from "../options.js";
+import { ruleFor, settingsOf } from "../rules.js";
+import { distributionSchema, treatmentSchema } from "../treatment.js";
+
+export const hashingShape = {
+  capacity: z
+    .int()
+    .positive()
+    .max(MAX_CAPACITY)
+    .optional()
+    .describe("Makes it a hash table of this many rows, for 64-bit or text ids."),
+  evict: z
+    .enum(["lru", "lfu"])
+    .optional()
+    .describe("Which row a full table gives up: that used longest ago, by default, or least often."),
+  admitAfter: z.int().positive().max(1e6).optional().describe("Gives an id a row once it has occurred this often."),
+  expireAfter: z.int().positive().optional().describe("Drops a row that has gone unused for this many steps."),
+};
+
+/** A hash table if it has a `capacity`, and otherwise an array of `rows`. */
+export const tableShapeSchema = z.object({
+  name: z.string(),
+  size: z.int().positive(),
+  rows: z.int().positive().optional(),
+  ...hashingShape,
+  /** Of a hash table's new rows. */
+  first: distributionSchema.optional(),
+  frozen: z.boolean().optional(),
+  treatment: treatmentSchema.optional(),
+  /** In place of the job's. */
+  optimizer: optimizerSchema.optional(),
+});
+export type TableShape = z.output<typeof tableShapeSchema>;
+
+/** The distinct keys of one use of a table in one slice, with room on the device for their rows. */
+export interface Lookup {
+  readonly table: string;
+  /** Two words each, and how often each occurs. */
+  keys: Uint32Array;
+  counts: Uint32Array;
+  /** Each is [room, size]. Past the last key, the gradient is zero. */
+  readonly rows: Variable;
+  readonly gradient?: Variable;
+}
+
+/** Keys with a row each. A table is one store, or two if it counts the keys that it has yet to admit. */
+export interface StoreShape {
+  readonly name: string;
+  readonly rows?: number;
+  readonly capacity?: number;
+  /** The parts of a row, in order, with their widths. */
+  readonly vectors: ReadonlyMap<string, number>;
+}
+
+export const widthOf = ({ vectors }: StoreShape): number => [...vectors.values()].reduce((a, b) => a + b);
+
+/** Tables are never averaged. */
+export const optimizerOf = (table: TableShape, common: OptimizerOptions): OptimizerOptions => ({
+  ...(table.optimizer ?? common),
+  average: undefined,
+});
+
+/** Whether rows are regularised for the steps that they miss. FTRL needs no such thing. */
+export function isLazy(table: TableShape, options: OptimizerOptions): boolean {
+  const { weightDecay, l1 } = settingsOf(options, table);
+  return !table.frozen && options.type !== "ftrl" && weightDecay + l1 > 0;
+}
+
+export function storesOf(table: TableShape, common: OptimizerOptions): StoreShape[] {
+  const { name, size, rows, capacity, frozen, admitAfter = 1, expireAfter } = table;
+  const options = optimizerOf(table, common);
+  const vectors = new Map(["weight", ...(frozen ? [] : ruleFor(options, [table]).slots)].map((part) => [part, size]));
+  if (isLazy(table, options) || (expireAfter && !frozen)) vectors.set("lastStep", 1);
+  const candidates = { name: `${name}.candidates`, capacity, vectors: new Map([["count", 1]]) };
+  return [{ name, rows, capacity, vectors }, ...(admitAfter > 1 && !frozen ? [candidates] : [])];
+}
+
+/** One of `count` servers. */
+export interface ShardNumber {
+  readonly index: number;
+  readonly count: number;
+}
+
+/** An even run of the buckets, which may be none. */
+export function bucketsOf(capacity: number, { index, count }: ShardNumber): Buckets {
+  const total = bucketsFor(capacity);
+  const edge = (shard: number): number => ceilDiv(total * shard, count);
+  return { first: edge(index), count: edge(index + 1) - edge(index), total };
+}
+
+/** An array deals each run of `shards` ids to all shards, from a random one on, so no pattern of ids favours any. */
+export function ownerOf(
+  { capacity }: Pick<StoreShape, "capacity">,
+  shards: number,
+): (low: number, high: number) => number {
+  if (capacity === undefined) return (id) => (id + hashWords(0, Math.floor(id / shards))) % shards;
+  const total = bucketsFor(capacity);
+  return (low, high) => Math.floor(((placeOf(low, high) % total) * shards) / total);
+}

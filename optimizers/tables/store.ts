@@ -1,0 +1,146 @@
+// One shard of a store on a device: a hash table, or an array whose keys are its rows' numbers.
+
+import { ceilDiv, type Device } from "../../compute/index.js";
+import { allocateRows, BUCKET_SIZE, DeviceTable, type Entries, KeyBatch, NONE } from "../../embedding/index.js";
+import { readWords, type Rows, type Scoring } from "../../embedding/index.js";
+import { bucketsOf, type ShardNumber, type StoreShape, widthOf } from "./shape.js";
+
+/** The buckets that are listed at a time. Their keys and scores take at most 1 MiB. */
+const PAGE_BUCKETS = 512;
+
+export const roomFor = (count: number): number => Math.max(256, 2 ** Math.ceil(Math.log2(count)));
+
+export interface Found {
+  readonly values: Float32Array;
+  /** 1 for each key that has a row. */
+  readonly found: Uint8Array;
+}
+
+export class Store {
+  readonly width: number;
+  readonly #batches = new Map<number, KeyBatch>();
+
+  static async create(device: Device, shape: StoreShape, shard: ShardNumber): Promise<Store> {
+    const [width, label] = [widthOf(shape), `table ${shape.name}`];
+    if (shape.capacity === undefined)
+      return new Store(
+        device,
+        shape,
+        shard,
+        await allocateRows(device, ceilDiv(shape.rows!, shard.count), width, label),
+      );
+    const buckets = bucketsOf(shape.capacity, shard);
+    // No key comes to a shard that has no buckets, but a device cannot allocate nothing.
+    const table = await DeviceTable.create(device, { ...buckets, count: Math.max(1, buckets.count) }, width, label);
+    return new Store(device, shape, shard, table);
+  }
+
+  private constructor(
+    private readonly device: Device,
+    readonly shape: StoreShape,
+    private readonly shard: ShardNumber,
+    private readonly held: DeviceTable | Rows,
+  ) {
+    this.width = widthOf(shape);
+  }
+
+  async batchOf(room: number): Promise<KeyBatch> {
+    if (!this.#batches.has(room))
+      this.#batches.set(room, await KeyBatch.allocate(this.device, room, this.width, `table ${this.shape.name}`));
+    return this.#batches.get(room)!;
+  }
+
+  /** Starts a call on `keys`, and gives the batch the rows of those that have one. */
+  async find(batch: KeyBatch, keys: Uint32Array, clock = 0n): Promise<void> {
+    this.#begin(batch, keys, clock);
+    await (this.held instanceof DeviceTable ? this.held.find(batch) : this.held.read(batch));
+  }
+
+  /** Stores the batch's values under the keys of its call. */
+  insert(batch: KeyBatch, scoring: Scoring): Promise<void> {
+    return this.held instanceof DeviceTable ? this.held.insertOrAssign(batch, scoring) : this.held.write(batch);
+  }
+
+  /** After `find`. */
+  async foundIn(batch: KeyBatch): Promise<Uint8Array> {
+    const found = new Uint8Array(batch.count).fill(1);
+    if (!(this.held instanceof DeviceTable)) return found;
+    const slots = await readWords(this.device, batch.slots, 0, batch.count);
+    for (let i = 0; i < slots.length; i++) if (slots[i] === NONE) found[i] = 0;
+    return found;
+  }
+
+  /** One vector of each key's row, or zeros. */
+  async read(vector: string, keys: Uint32Array): Promise<Found> {
+    const batch = await this.batchOf(roomFor(keys.length / 2));
+    await this.find(batch, keys);
+    const [found, rows] = [
+      await this.foundIn(batch),
+      await this.device.read(batch.values, 0, batch.count * this.width),
+    ];
+    const [start, size] = this.spanOf(vector);
+    const values = new Float32Array(batch.count * size);
+    for (let i = 0; i < batch.count; i++)
+      if (found[i]) for (let j = 0; j < size; j++) values[i * size + j] = rows[i * this.width + start + j];
+    return { values, found };
+  }
+
+  /** Whole rows, with these very scores. */
+  async write({ keys, scores }: Entries, rows: Float32Array): Promise<void> {
+    const batch = await this.batchOf(roomFor(keys.length / 2));
+    this.#begin(batch, keys);
+    this.device.write(batch.scores, scores);
+    this.device.write(batch.values, rows);
+    await this.insert(batch, "given");
+  }
+
+  async erase(keys: Uint32Array): Promise<void> {
+    const batch = await this.batchOf(roomFor(keys.length / 2));
+    this.#begin(batch, keys);
+    await (this.held as DeviceTable).erase(batch);
+  }
+
+  /** A hash table lists its entries in this many pieces, and an array in none. */
+  get pages(): number {
+    return this.held instanceof DeviceTable ? ceilDiv(this.held.buckets.count, PAGE_BUCKETS) : 0;
+  }
+
+  entriesOn(page: number): Promise<Entries> {
+    const table = this.held as DeviceTable;
+    return table.entries(page * PAGE_BUCKETS, Math.min(PAGE_BUCKETS, table.buckets.count - page * PAGE_BUCKETS));
+  }
+
+  async *entries(): AsyncGenerator<Entries> {
+    for (let page = 0; page < this.pages; page++) yield await this.entriesOn(page);
+  }
+
+  /** Its rows, and the bytes that it has set aside. */
+  async usage(): Promise<{ rows: number; bytes: number }> {
+    if (this.held instanceof DeviceTable)
+      return { rows: await this.held.size(), bytes: this.held.buckets.count * BUCKET_SIZE * (17 + 4 * this.width) };
+    const rows = ceilDiv(this.shape.rows!, this.shard.count);
+    return { rows, bytes: 4 * rows * this.width };
+  }
+
+  /** Where a vector lies in a row. */
+  spanOf(vector: string): [start: number, size: number] {
+    const parts = [...this.shape.vectors];
+    const before = parts.slice(
+      0,
+      parts.findIndex(([name]) => name === vector),
+    );
+    return [before.reduce((sum, [, size]) => sum + size, 0), this.shape.vectors.get(vector)!];
+  }
+
+  release(): void {
+    this.held.release();
+  }
+
+  #begin(batch: KeyBatch, keys: Uint32Array, clock = 0n): void {
+    batch.begin(keys.length / 2, clock);
+    if (this.held instanceof DeviceTable) return this.device.write(batch.keys, keys);
+    const slots = new Uint32Array(batch.count);
+    for (let i = 0; i < slots.length; i++) slots[i] = keys[2 * i] / this.shard.count;
+    this.device.write(batch.slots, slots);
+  }
+}

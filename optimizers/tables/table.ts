@@ -1,0 +1,176 @@
+// One shard of a table in training. Reading never changes it. A step finds its keys' rows, puts them through the rule
+// and inserts them again, so optimizer state lives beside its row, and a key that has no row starts with none.
+
+import * as t from "../../compute/index.js";
+import { type KeyBatch, pick } from "../../embedding/index.js";
+import type { OptimizerOptions } from "../options.js";
+import type { Clock } from "../schedules.js";
+import { RowFormulas } from "./formulas.js";
+import type { SparseGradient } from "./gradient.js";
+import { type Lookup, optimizerOf, type ShardNumber, storesOf, type TableShape } from "./shape.js";
+import { type Found, roomFor, Store } from "./store.js";
+
+/** What all the tables of a job have in common. */
+export interface TableSettings {
+  readonly optimizer: OptimizerOptions;
+  readonly seed: number;
+  /** The steps that the tables had taken before the job's step 0. */
+  readonly earlierSteps: number;
+}
+
+/** Expired rows are looked for this many times in the span that a row may idle. */
+const SWEEPS = 4;
+
+/** Calls must not overlap. */
+export class SparseTable {
+  readonly #formulas: RowFormulas;
+  readonly #programs = new WeakMap<Lookup, Map<string, t.Program>>();
+  /** For keys that come from the host, by room. */
+  readonly #lookups = new Map<number, Lookup>();
+  #clock?: Clock;
+
+  static async create(
+    device: t.Device,
+    shape: TableShape,
+    settings: TableSettings,
+    shard: ShardNumber,
+  ): Promise<SparseTable> {
+    const stores: Store[] = [];
+    for (const store of storesOf(shape, settings.optimizer)) stores.push(await Store.create(device, store, shard));
+    const table = new SparseTable(device, shape, settings, stores);
+    await device.allocate([table.#formulas.scalars]);
+    return table;
+  }
+
+  /** The first of the `stores` holds the rows, and any second the counts of keys that have yet to be admitted. */
+  private constructor(
+    private readonly device: t.Device,
+    readonly shape: TableShape,
+    private readonly settings: TableSettings,
+    readonly stores: readonly Store[],
+  ) {
+    this.#formulas = new RowFormulas(shape, optimizerOf(shape, settings.optimizer), stores[0], settings.seed);
+  }
+
+  /** Whether `apply` can take a gradient that the host has not seen. */
+  get admitsAll(): boolean {
+    return this.stores.length === 1;
+  }
+
+  /** Fills the lookup's rows. Outside training, it returns which keys have one. */
+  async pull(lookup: Lookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
+    const batch = await this.#find(lookup, clock);
+    const isNew = training && this.admitsAll && !this.shape.frozen;
+    await this.#run(lookup, `pull ${isNew}`, () => t.assign(lookup.rows, this.#formulas.weights(batch, isNew)));
+    return training ? undefined : this.stores[0].foundIn(batch);
+  }
+
+  /** As `pull`, for the host. */
+  async read(keys: Uint32Array, clock: Clock, training: boolean): Promise<Found> {
+    const lookup = await this.#lookupOf(keys, new Uint32Array());
+    const found = (await this.pull(lookup, clock, training)) ?? new Uint8Array();
+    return { found, values: await this.device.read(lookup.rows, 0, (keys.length / 2) * this.shape.size) };
+  }
+
+  /** Puts the squared norm of the lookup's gradient into element `at` of `squares`. */
+  measure(lookup: Lookup, squares: t.Variable, at: number): Promise<void> {
+    return this.#run(lookup, "measure", () => t.assign(squares, t.sum(t.square(lookup.gradient!)), at));
+  }
+
+  /** Takes the step of `clock`, with a whole batch's gradient. `verdict` is the optimizer's. */
+  async apply(gradient: Lookup | SparseGradient, clock: Clock, verdict: t.Variable): Promise<void> {
+    const age = this.settings.earlierSteps + clock.step + 1;
+    const lookup = "rows" in gradient ? gradient : await this.#upload(await this.#admitted(gradient, age));
+    if (lookup.keys.length > 0) {
+      const batch = await this.#find(lookup, clock, BigInt(age));
+      await this.#run(lookup, "update", () =>
+        t.assign(batch.values, this.#formulas.updated(batch, lookup.gradient!, verdict)),
+      );
+      const isCounted = this.shape.evict === "lfu";
+      if (isCounted) this.device.write(batch.scores, widened(lookup.counts));
+      await this.stores[0].insert(batch, isCounted ? "count" : "clock");
+    }
+    const { expireAfter } = this.shape;
+    if (expireAfter && age % t.ceilDiv(expireAfter, SWEEPS) === 0) await this.#dropUnusedSince(age - expireAfter);
+  }
+
+  async #find(lookup: Lookup, clock: Clock, score = 0n): Promise<KeyBatch> {
+    if (clock.step !== this.#clock?.step || clock.pass !== this.#clock.pass) {
+      const scalars = this.#formulas.scalarsAt(clock, this.settings.earlierSteps + clock.step);
+      this.device.write(this.#formulas.scalars, Float32Array.from(Object.values(scalars)));
+      this.#clock = clock;
+    }
+    const batch = await this.stores[0].batchOf(lookup.rows.shape[0]);
+    await this.stores[0].find(batch, lookup.keys, score);
+    return batch;
+  }
+
+  async #run(lookup: Lookup, name: string, build: () => t.Assignment): Promise<void> {
+    const programs = this.#programs.get(lookup) ?? new Map<string, t.Program>();
+    this.#programs.set(lookup, programs);
+    if (!programs.has(name))
+      programs.set(name, await this.device.compile([t.labelled(`table ${this.shape.name}`, build)]));
+    await programs.get(name)!.run();
+  }
+
+  async #lookupOf(keys: Uint32Array, counts: Uint32Array): Promise<Lookup> {
+    const [room, { name, size }] = [roomFor(keys.length / 2), this.shape];
+    if (!this.#lookups.has(room)) {
+      const [rows, gradient] = t.labelled(`table ${name}`, () => [0, 1].map(() => new t.Variable([room, size])));
+      await this.device.allocate([rows, gradient]);
+      this.#lookups.set(room, { table: name, keys, counts, rows, gradient });
+    }
+    return Object.assign(this.#lookups.get(room)!, { keys, counts });
+  }
+
+  async #upload({ keys, counts, values }: SparseGradient): Promise<Lookup> {
+    const lookup = await this.#lookupOf(keys, counts);
+    this.device.write(lookup.gradient!, values);
+    return lookup;
+  }
+
+  /** The part of a gradient whose keys have a row or have now earned one. The others are counted, in a table of their own. */
+  async #admitted(gradient: SparseGradient, age: number): Promise<SparseGradient> {
+    if (this.admitsAll) return gradient;
+    const [{ keys, counts, values }, [store, candidates]] = [gradient, this.stores];
+    const [{ found }, earlier] = [await store.read("weight", keys), await candidates.read("count", keys)];
+    const totals = earlier.values.map((count, i) => count + counts[i]);
+    const isIn = (i: number): boolean => found[i] === 1 || totals[i] >= this.shape.admitAfter!;
+    const [taken, waiting] = [true, false].map((side) => t.range(counts.length).filter((i) => isIn(i) === side));
+
+    await candidates.erase(
+      pick(
+        keys,
+        2,
+        taken.filter((i) => earlier.found[i]),
+      ),
+    );
+    const scores = new Uint32Array(new BigUint64Array(waiting.length).fill(BigInt(age)).buffer);
+    await candidates.write({ keys: pick(keys, 2, waiting), scores }, pick(totals, 1, waiting));
+    return {
+      keys: pick(keys, 2, taken),
+      counts: pick(Uint32Array.from(totals), 1, taken),
+      values: pick(values, this.shape.size, taken),
+    };
+  }
+
+  async #dropUnusedSince(age: number): Promise<void> {
+    const [store] = this.stores;
+    for await (const { keys } of store.entries()) {
+      const { values: lastSteps } = await store.read("lastStep", keys);
+      await store.erase(
+        pick(
+          keys,
+          2,
+          t.range(lastSteps.length).filter((i) => lastSteps[i] <= age),
+        ),
+      );
+    }
+  }
+}
+
+function widened(counts: Uint32Array): Uint32Array {
+  const scores = new Uint32Array(2 * counts.length);
+  for (let i = 0; i < counts.length; i++) scores[2 * i] = counts[i];
+  return scores;
+}
