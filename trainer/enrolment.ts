@@ -1,8 +1,8 @@
 // A trainer's way into a cluster whose servers are running.
 
+import { UsageError } from "../files/index.js";
 import { ParameterClient } from "../pserver/index.js";
 import { type Address, Refusal } from "../rpc/index.js";
-import { UsageError } from "./errors.js";
 import type { Report } from "./events.js";
 import { fingerprint } from "./job/identity.js";
 import type { Preparation } from "./preparation.js";

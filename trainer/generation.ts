@@ -1,6 +1,7 @@
 // Continues sequences with a model that predicts its own next token: a translation, or the text after a prompt.
 
 import { Random, range } from "../compute/index.js";
+import { UsageError } from "../files/index.js";
 import {
   generate,
   type GenerationOptions,
@@ -10,7 +11,6 @@ import {
 } from "../gradientmachine/index.js";
 import { BatchBuffer } from "./batches.js";
 import type { Rows, Sequences } from "./data/index.js";
-import { UsageError } from "./errors.js";
 
 /** The job's options, changed by flags. A beam that is asked for holds over the job's temperature. */
 export function generationWith(job: GenerationOptions, flags: Partial<GenerationOptions>): GenerationOptions {

@@ -1,7 +1,7 @@
 // A saved model, loaded on a device to test or to predict.
 
 import { type Device, range } from "../compute/index.js";
-import type { TensorFile } from "../files/index.js";
+import { type TensorFile, UsageError } from "../files/index.js";
 import {
   type GenerationOptions,
   GradientMachine,
@@ -14,7 +14,6 @@ import {
 import { BatchBuffer } from "./batches.js";
 import { BadRows, type DataSpec, encodePrompts, type FileSet, nameOf, readRows, resolveFiles } from "./data/index.js";
 import { type Rows, type Selection, type Sequences, sliceRows, type Spelling, spellingOf } from "./data/index.js";
-import { UsageError } from "./errors.js";
 import { generationWith, Generator } from "./generation.js";
 import { networkOf, withReaderOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";

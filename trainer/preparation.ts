@@ -2,11 +2,11 @@
 
 import { existsSync } from "node:fs";
 import type { DeviceChoice } from "../compute/index.js";
+import { UsageError } from "../files/index.js";
 import type { Constraint, Network } from "../gradientmachine/index.js";
 import type { Address } from "../rpc/index.js";
 import { sliceCapacity } from "./batches.js";
 import { type Encoding, type Handover, loadData, type LoadedData, takeOver } from "./data/index.js";
-import { UsageError } from "./errors.js";
 import type { JobDocument, Override } from "./job/document.js";
 import { checkedNetworkOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";

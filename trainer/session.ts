@@ -1,12 +1,12 @@
 // One trainer process from start to end: it opens a device, joins its servers if it has any, and trains or times.
 
 import { type Device, openDevice, product } from "../compute/index.js";
+import { UsageError } from "../files/index.js";
 import { GradientMachine, scorer, type Scores } from "../gradientmachine/index.js";
 import { LocalUpdater, type ParameterClient, RemoteUpdater } from "../pserver/index.js";
 import { BatchBuffer, type PassPlan, type Share, sharedPlan, splitPlan } from "./batches.js";
 import type { Dataset } from "./data/index.js";
 import { enrol, type Terms } from "./enrolment.js";
-import { UsageError } from "./errors.js";
 import type { Report } from "./events.js";
 import type { JobDocument } from "./job/document.js";
 import type { Job } from "./job/schema.js";

@@ -1,12 +1,11 @@
 // Scores the validation data after each pass, and keeps the weights of the best one.
 
 import { product } from "../compute/index.js";
-import type { TensorSource } from "../files/index.js";
+import { type TensorSource, UsageError } from "../files/index.js";
 import type { Network, Scores } from "../gradientmachine/index.js";
 import { piecesOf } from "../optimizers/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
 import { type Dataset, digestOf } from "./data/index.js";
-import { UsageError } from "./errors.js";
 import type { JobDocument } from "./job/document.js";
 import type { Job } from "./job/schema.js";
 import { nearest } from "./nearest.js";

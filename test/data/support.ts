@@ -5,11 +5,11 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, expect } from "vitest";
+import { UsageError } from "../../dist/files/index.js";
 import { dataSchema, encodingSchema, inputSchema, loadData, readRows } from "../../dist/trainer/data/index.js";
 import type { Dataset, DataSpec, FileSet, LoadedData, Rows, Sequences } from "../../dist/trainer/data/index.js";
 import { joinRows } from "../../dist/trainer/data/rows.js";
 import type { LoadOptions } from "../../dist/trainer/data/load.js";
-import { UsageError } from "../../dist/trainer/errors.js";
 
 export const heartScale = fileURLToPath(new URL("../fixtures/data/heart_scale", import.meta.url));
 

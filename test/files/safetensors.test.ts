@@ -2,8 +2,7 @@
 import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { UsageError } from "../../dist/trainer/errors.js";
-import { TensorFile, type TensorSource, writeTensors } from "../../dist/files/index.js";
+import { TensorFile, type TensorSource, UsageError, writeTensors } from "../../dist/files/index.js";
 import { scratchFolder } from "../support/scratch.js";
 import { importRun, startChild } from "../run/child.js";
 

@@ -2,7 +2,7 @@
 import { join, sep } from "node:path";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { UsageError } from "../../dist/trainer/errors.js";
+import { UsageError } from "../../dist/files/index.js";
 import { parseOverride, readJobDocument } from "../../dist/trainer/job/document.js";
 import { scratchFolder } from "../support/scratch.js";
 

@@ -3,7 +3,7 @@ import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { UsageError } from "../../dist/trainer/errors.js";
+import { UsageError } from "../../dist/files/index.js";
 import { assertUnlocked, lockFolder } from "../../dist/trainer/run/lock.js";
 import { scratchFolder } from "../support/scratch.js";
 import { type Child, importRun, startChild } from "./child.js";

@@ -1,6 +1,6 @@
 // Counts and records the rows that are skipped, up to the job's limit.
 
-import { UsageError } from "../errors.js";
+import { UsageError } from "../../files/index.js";
 
 export class BadRows {
   /** The place and cause of each, in the order found. */

@@ -1,7 +1,7 @@
 // Finds the columns that a job names, by name, number or range, in a file.
 
 import { z } from "zod";
-import { UsageError } from "../errors.js";
+import { UsageError } from "../../files/index.js";
 import { nearest } from "../nearest.js";
 import { describe } from "./cells.js";
 import { foldName, type Table } from "./formats/format.js";

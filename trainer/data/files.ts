@@ -4,7 +4,7 @@ import { createReadStream } from "node:fs";
 import { join } from "node:path";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
-import { UsageError } from "../errors.js";
+import { UsageError } from "../../files/index.js";
 import { limits } from "./limits.js";
 
 /** Small enough that the cells cut from a block die young, which the garbage collector does for free. */

@@ -2,7 +2,7 @@
 
 import { existsSync, statSync } from "node:fs";
 import { dirname, relative, resolve, sep } from "node:path";
-import { UsageError } from "../errors.js";
+import { UsageError } from "../../files/index.js";
 import type { Files } from "./formats/index.js";
 
 /** A path or pattern, a path for each input, or a list of either. */

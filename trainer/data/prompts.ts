@@ -1,6 +1,6 @@
 // Encodes texts that come from the command line rather than from a file.
 
-import { UsageError } from "../errors.js";
+import { UsageError } from "../../files/index.js";
 import { CellError, ExcerptCell } from "./cells.js";
 import { breachesIn } from "./constraints.js";
 import { typeOf, type Encoding } from "./inputs/index.js";

@@ -1,8 +1,8 @@
 // Makes seeded rows that fit a job's inputs.
 
 import { Random } from "../../compute/index.js";
+import { UsageError } from "../../files/index.js";
 import type { Constraint } from "../../gradientmachine/index.js";
-import { UsageError } from "../errors.js";
 import { breachesIn } from "./constraints.js";
 import { typeOf, type Encoding } from "./inputs/index.js";
 import { limits } from "./limits.js";

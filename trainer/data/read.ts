@@ -1,7 +1,7 @@
 // Joins the formats to the input types: encodes the rows of files by an encoding.
 
+import { UsageError } from "../../files/index.js";
 import type { Constraint } from "../../gradientmachine/index.js";
-import { UsageError } from "../errors.js";
 import { BadRows } from "./bad-rows.js";
 import { CellError } from "./cells.js";
 import { ColumnFinder, type Column, type Placement } from "./columns.js";

@@ -6,8 +6,7 @@ import { statfs } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { UsageError } from "../errors.js";
-import { blameFile, hasCode } from "../system-errors.js";
+import { blameFile, hasCode, UsageError } from "../../files/index.js";
 
 const [readv, write, close] = [promisify(fs.readv), promisify(fs.write), promisify(fs.close)];
 

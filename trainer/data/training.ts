@@ -1,8 +1,8 @@
 // Reads the training files: settles on an encoding, and gives this trainer's rows and any that are held out.
 
 import { isDeepStrictEqual } from "node:util";
+import { UsageError } from "../../files/index.js";
 import type { Constraint } from "../../gradientmachine/index.js";
-import { UsageError } from "../errors.js";
 import { BadRows } from "./bad-rows.js";
 import { Collector, forScoring, type Space } from "./collector.js";
 import { HeldDataset, type Dataset } from "./dataset.js";

@@ -1,6 +1,6 @@
 // Walks the rows of several files as if they were all in the first, and gives a fault in a cell its place.
 
-import { UsageError } from "../errors.js";
+import { UsageError } from "../../files/index.js";
 import type { BadRows } from "./bad-rows.js";
 import { CellError, describe, type Cell, type Row } from "./cells.js";
 import type { Column } from "./columns.js";

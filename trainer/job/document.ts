@@ -1,6 +1,6 @@
 // Reads a job file, applies the command line's overrides and checks the result, blaming each fault on its line or flag.
 import type { z } from "zod";
-import { UsageError } from "../errors.js";
+import { UsageError } from "../../files/index.js";
 import { type Fault, faultLine, listFaults, type Path, startsWith } from "./fault.js";
 import { applyOverride, type Override } from "./overrides.js";
 import { placeIn, readJobSource } from "./source.js";

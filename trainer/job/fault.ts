@@ -1,5 +1,5 @@
 // What is wrong with a job and where, and the words in which its values are shown.
-import { UsageError } from "../errors.js";
+import { UsageError } from "../../files/index.js";
 
 export type Path = readonly PropertyKey[];
 

@@ -1,9 +1,9 @@
 // From a job file and the command line's overrides to a checked job, and from that to its network.
 
 import { dirname, resolve } from "node:path";
+import { UsageError } from "../../files/index.js";
 import { hashedInputs, type InputKinds, MisfitError, ModelError, Network } from "../../gradientmachine/index.js";
 import { type Encoding, specOf } from "../data/index.js";
-import { UsageError } from "../errors.js";
 import { nearest } from "../nearest.js";
 import { type JobDocument, type Override, readJobDocument } from "./document.js";
 import { isMapping, listFaults } from "./fault.js";

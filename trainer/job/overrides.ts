@@ -1,6 +1,6 @@
 // Changes to a job from the command line: `--set a.b=value`, and the flags that stand for one.
 import { isScalar, parseDocument } from "yaml";
-import { UsageError } from "../errors.js";
+import { UsageError } from "../../files/index.js";
 import { nearest } from "../nearest.js";
 import { faultLine, isMapping, type Path, show } from "./fault.js";
 import { plainCopy } from "./plain.js";

@@ -2,8 +2,7 @@
 import { readFile } from "node:fs/promises";
 import { extname } from "node:path";
 import { pathToFileURL } from "node:url";
-import { UsageError } from "../errors.js";
-import { blameFile, regularFileSize } from "../system-errors.js";
+import { blameFile, regularFileSize, UsageError } from "../../files/index.js";
 import { faultLine, isMapping, type Path, show } from "./fault.js";
 import { plainCopy } from "./plain.js";
 import { parseYaml, type Position } from "./yaml.js";

@@ -12,7 +12,7 @@ import {
   visit,
   type YAMLError,
 } from "yaml";
-import { UsageError } from "../errors.js";
+import { UsageError } from "../../files/index.js";
 import { listFaults, type Path, show } from "./fault.js";
 import { MAX_DEPTH, TOO_DEEP } from "./plain.js";
 

@@ -1,7 +1,7 @@
 // The entry point of a process that the launcher starts. Its role is its argument, so that it can load only what that
 // needs, and do so while the launcher is still busy.
 
-import { UsageError } from "../errors.js";
+import { UsageError } from "../../files/index.js";
 import type { Order, Reply } from "./messages.js";
 
 const reply = (message: Reply): Promise<unknown> => new Promise((sent) => process.send!(message, sent));

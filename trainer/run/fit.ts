@@ -1,7 +1,7 @@
 // Fits the tensors that a run starts from to its network.
 
+import { UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
-import { UsageError } from "../errors.js";
 import { listFaults } from "../job/fault.js";
 import type { Job } from "../job/schema.js";
 import { type Origin, withFreshOptimizer } from "./origin.js";

@@ -3,11 +3,9 @@
 import { appendFileSync, existsSync } from "node:fs";
 import { mkdir, readFile, rm, rmdir, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { UsageError } from "../errors.js";
+import { blameFile, replaceFile, UsageError } from "../../files/index.js";
 import type { RunEvent } from "../events.js";
 import type { Job } from "../job/schema.js";
-import { blameFile } from "../system-errors.js";
-import { replaceFile } from "../../files/index.js";
 import { assertUnlocked, type FolderLock, lockFolder } from "./lock.js";
 import { fileNameOf, type Kind, openSaved, type Saved } from "./saved.js";
 

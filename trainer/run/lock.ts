@@ -5,8 +5,7 @@ import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import { UsageError } from "../errors.js";
-import { blameFile, hasCode } from "../system-errors.js";
+import { blameFile, hasCode, UsageError } from "../../files/index.js";
 
 /** The start time tells apart processes that had the same pid, as they do when a container restarts. */
 const holderSchema = z.object({ pid: z.int32().positive(), host: z.string(), startedMs: z.number() });

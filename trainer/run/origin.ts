@@ -2,16 +2,14 @@
 
 import { existsSync } from "node:fs";
 import { stat } from "node:fs/promises";
+import { blameFile, TensorFile, UsageError } from "../../files/index.js";
 import type { Encoding } from "../data/index.js";
-import { UsageError } from "../errors.js";
 import type { JobDocument } from "../job/document.js";
 import { listFaults } from "../job/fault.js";
 import { type Change, changesBetween } from "../job/identity.js";
 import { hasStalled, type Job } from "../job/schema.js";
-import { blameFile } from "../system-errors.js";
 import type { Position } from "../trainer.js";
 import { RunFolder } from "./folder.js";
-import { TensorFile } from "../../files/index.js";
 import { type Best, openSaved } from "./saved.js";
 
 export interface Origin {

@@ -2,10 +2,9 @@
 // holds all else that is needed to use it, so replacing it is atomic.
 
 import { z } from "zod";
+import { TensorFile, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
 import { encodingSchema } from "../data/index.js";
-import { UsageError } from "../errors.js";
 import { jobSchema } from "../job/schema.js";
-import { TensorFile, type TensorSource, writeTensors } from "../../files/index.js";
 
 const FORMAT_VERSION = 1;
 

@@ -1,7 +1,7 @@
 // Reads binary formats that have a file for each column, holding one array whose first axis is the rows.
 
 import { range } from "../../../compute/index.js";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { ArrayCell, type NumberArray } from "../cells.js";
 import { readBytes } from "../files.js";
 import { limits } from "../limits.js";

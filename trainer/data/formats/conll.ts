@@ -1,7 +1,7 @@
 // Reads CoNLL columns: a token on each line, and a blank line after each sentence. A sentence is a row of lists.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { describe } from "../cells.js";
 import { parseEach } from "../files.js";
 import { fileFields, type Chunk, type Table } from "./format.js";

@@ -1,6 +1,6 @@
 // Works out from a CSV file's first rows how it was saved: its delimiter, title, header and decimal mark.
 
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { describe } from "../cells.js";
 import { ambiguousNumeral, parseFormatted, parseNumber, type DecimalMark } from "../numerals.js";
 import { isBlank, splitRows, type Numbered } from "./csv-rows.js";

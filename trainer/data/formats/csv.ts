@@ -1,7 +1,7 @@
 // Reads delimited text, with quoted fields that may hold delimiters and line breaks.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { countLineBreaks, readText } from "../files.js";
 import { limits } from "../limits.js";
 import { chooseDelimiter, findLayout, sampleLines, type Layout } from "./csv-layout.js";

@@ -2,8 +2,7 @@
 
 import { readdir, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { UsageError } from "../../errors.js";
-import { blameFile } from "../../system-errors.js";
+import { blameFile, UsageError } from "../../../files/index.js";
 import { limits } from "../limits.js";
 
 export interface Listed {

@@ -1,6 +1,6 @@
 // Joins consecutive rows that agree in one column, such as a query's documents, into one row of lists.
 
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { describe } from "../cells.js";
 import { ColumnFinder, columnSchema, type Column } from "../columns.js";
 import { limits } from "../limits.js";

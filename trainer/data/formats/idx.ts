@@ -1,7 +1,7 @@
 // Reads IDX, the format of MNIST: a short header, then one big-endian array.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { elementsOf, readArrays } from "./arrays.js";
 import type { ArrayHeader, ByteStream, ElementType } from "./arrays.js";
 import { filePerInputFields, type Format } from "./format.js";

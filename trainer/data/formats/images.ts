@@ -2,7 +2,7 @@
 
 import { basename, dirname, relative, resolve } from "node:path";
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { listFolder } from "./folders.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 

@@ -1,7 +1,7 @@
 // The table of formats, and the job's `data` section.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { namesIn, type Column } from "../columns.js";
 import { conllSchema, readConll } from "./conll.js";
 import { csvSchema, readCsv, tsvSchema } from "./csv.js";

@@ -1,7 +1,7 @@
 // Reads JSON Lines: an object on each line, whose keys are the columns.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { describe, type Cell } from "../cells.js";
 import { parseEach, readLines } from "../files.js";
 import { fileFields, type Chunk } from "./format.js";

@@ -1,7 +1,7 @@
 // Reads LIBSVM text: on each line a label, then index:value pairs.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { describe, SparseCell } from "../cells.js";
 import { parseEach, readLines } from "../files.js";
 import { parseNumber } from "../numerals.js";

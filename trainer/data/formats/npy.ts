@@ -1,7 +1,7 @@
 // Reads NumPy's .npy: a header that is a Python dictionary, then one array.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { elementsOf, readArrays } from "./arrays.js";
 import type { ArrayHeader, ByteStream, ElementType } from "./arrays.js";
 import { filePerInputFields, type Format } from "./format.js";

@@ -1,6 +1,6 @@
 // Streams a text file as paragraphs: runs of lines with blank lines between them.
 
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { readLines } from "../files.js";
 import { limits } from "../limits.js";
 

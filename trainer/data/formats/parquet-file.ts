@@ -3,7 +3,7 @@
 import { asyncBufferFromFile, parquetMetadataAsync, parquetRead, parquetSchema } from "hyparquet";
 import type { AsyncBuffer, DecodedArray, FileMetaData } from "hyparquet";
 import { compressors } from "hyparquet-compressors";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { limits } from "../limits.js";
 
 /** Consecutive rows. */

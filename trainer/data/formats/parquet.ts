@@ -3,7 +3,7 @@
 import { basename, dirname, resolve, sep } from "node:path";
 import { unescape } from "node:querystring";
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { ArrayCell, describe, type Cell } from "../cells.js";
 import { ColumnFinder, type Column } from "../columns.js";
 import { limits } from "../limits.js";

@@ -1,7 +1,7 @@
 // Reads the rows that a function in a module job yields. A saved model holds no code, and reads JSON Lines instead.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { describe, type Cell } from "../cells.js";
 import { limits } from "../limits.js";
 import { fileFields, type Chunk, type Table } from "./format.js";

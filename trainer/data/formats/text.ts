@@ -2,7 +2,7 @@
 
 import { basename } from "node:path";
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { ExcerptCell, textIn } from "../cells.js";
 import { countLineBreaks, readLines, readText } from "../files.js";
 import { limits } from "../limits.js";

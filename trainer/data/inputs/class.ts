@@ -1,7 +1,7 @@
 // The `class` input: a label for each row, a label for each token, or a set of labels for each row.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { CellError, describe, itemsIn, mapItems, type Cell, type Row } from "../cells.js";
 import { columnField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import type { Random } from "../../../compute/index.js";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { ArrayCell, CellError, describe, itemsIn, mapItems, SparseCell, type Cell, type Row } from "../cells.js";
 import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";

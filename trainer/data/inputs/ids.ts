@@ -1,7 +1,7 @@
 // The `ids` input: whole numbers or keys that pick rows of an embedding, either as many in every row or a sequence.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { CellError, describe, itemsIn, mapItems, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
 import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";

@@ -1,8 +1,8 @@
 // What an input type is: a way to learn an encoding from training rows, and to turn cells into numbers by it.
 
 import type { Random } from "../../../compute/index.js";
+import { UsageError } from "../../../files/index.js";
 import type { InputSpec } from "../../../gradientmachine/index.js";
-import { UsageError } from "../../errors.js";
 import type { Row } from "../cells.js";
 import type { DecimalMark } from "../numerals.js";
 import type { Store, Values } from "../store.js";

@@ -1,7 +1,7 @@
 // The length of a sequence: cut to `maxLength` if the job gives one, and otherwise refused past a limit.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { CellError } from "../cells.js";
 import { limits } from "../limits.js";
 import { roleNames, type Binding, type Input, type Role } from "./input.js";

@@ -1,7 +1,7 @@
 // Takes the numbers of an input out of a row, whether they lie in columns, lists, an array or index:value pairs.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { ArrayCell, CellError, describe, isMissing, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
 import { limits } from "../limits.js";
 import { parseNumber, type DecimalMark } from "../numerals.js";

@@ -2,7 +2,7 @@
 
 import { readFile } from "node:fs/promises";
 import sharp from "sharp";
-import { blameFile, regularFileSize } from "../../system-errors.js";
+import { blameFile, regularFileSize } from "../../../files/index.js";
 import { CellError } from "../cells.js";
 import { limits } from "../limits.js";
 

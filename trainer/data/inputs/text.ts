@@ -1,7 +1,7 @@
 // The `text` input: a sequence of words or characters, numbered by a vocabulary from the training data.
 
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../../files/index.js";
 import { CellError, describe, detached, mapItems, textIn, type Cell, type Row } from "../cells.js";
 import { columnField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";

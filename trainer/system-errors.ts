@@ -1,1 +1,0 @@
-export { blameFile, hasCode, regularFileSize } from "../files/index.js";
