@@ -152,3 +152,41 @@ describe("while trainers join", () => {
     await expect(server.done).rejects.toThrow("trainer 1 left before training began");
   });
 });
+
+test("a call about rows that do not fit a table is refused, and a repeated push counts once", async () => {
+  const server = await dial();
+  const tables = [JSON.stringify({ name: "table", size: 1, rows: 4 })];
+  await server.join({ trainers: 1, plan: { ...plan, parameters: [], slices: 1, tables } }).admission();
+  await server.call("start", { stamp: at(0), lossScale: [1, 0] });
+  const keysOf = (...ids: bigint[]) => toBytes(BigUint64Array.from(ids));
+  const push = {
+    stamp: at(0),
+    table: "table",
+    keys: keysOf(3n),
+    counts: toBytes(Uint32Array.of(1)),
+    values: toBytes(Float32Array.of(5)),
+  };
+  const pull = { stamp: at(0), store: "table", keys: keysOf(3n, 0n) };
+
+  for (const [method, request, reason] of [
+    ["pushRows", { ...push, table: "other" }, 'a table "other"'],
+    ["pushRows", { ...push, keys: keysOf(4n) }, "not in this shard"],
+    ["pushRows", { ...push, values: Buffer.alloc(8) }, "needs a count above 0 and 1 values"],
+    ["pushRows", { ...push, stamp: at(1) }, "the job is at step 1"],
+    ["pullRows", { ...pull, keys: keysOf(2n ** 32n) }, "not in this shard"],
+    ["pullRows", { ...pull, keys: Buffer.alloc(1 << 20) }, "expected at most"],
+    ["pullRows", { ...pull, vector: "mean" }, 'has no "mean"'],
+    ["listRows", pull, "has no page 0"],
+    ["writeRows", pull, "training has started"],
+  ] as const)
+    await expect(server.call(method, request)).rejects.toMatchObject({
+      code: FAILED_PRECONDITION,
+      details: expect.stringContaining(reason),
+    });
+
+  await Promise.all([server.call("pushRows", push), server.call("pushRows", push)]);
+  const { tableSquares } = await server.call("finishBatch", { stamp: at(0) });
+  expect(tableSquares.filter(Boolean)).toEqual([25]);
+  await server.pull(at(1), toBytes(Float32Array.of(25)));
+  expect([...toFloats((await server.call("pullRows", { ...pull, stamp: at(1) })).values)]).toEqual([-5, 0]);
+});

@@ -50,6 +50,27 @@ describeOnDevices("update rules", (device) => {
     expect(found).toEqual([1.25, -2.25, 0, 0]);
   });
 
+  test("ftrl follows its paper's algorithm, exact zeros included", async () => {
+    const [learningRate, beta, l1, weightDecay] = [0.5, 1, 0.75, 0.25];
+    const steps = [
+      [2, 0.5, -1],
+      [1, 0.125, 3],
+      [-0.5, -0.25, 0.5],
+    ];
+    const expected = [0, 1, 2].map((i) => {
+      let [z, n, w] = [0, 0, 0];
+      for (const { [i]: g } of steps) {
+        z += g - ((Math.sqrt(n + g * g) - Math.sqrt(n)) / learningRate) * w;
+        n += g * g;
+        w = Math.abs(z) <= l1 ? 0 : -(z - Math.sign(z) * l1) / ((beta + Math.sqrt(n)) / learningRate + weightDecay);
+      }
+      return w;
+    });
+    const found = await descend(device(), { type: "ftrl", learningRate, beta, l1, weightDecay }, [0, 0, 0], steps);
+    expect(found).toEqual(near(expected));
+    expect(found.map((weight) => weight === 0)).toEqual([false, true, false]);
+  });
+
   test("the inverse schedule", async () => {
     const options = { type: "sgd", learningRate: 1, schedule: { type: "inverse", unit: "step", decay: 3, power: 0.5 } };
     expect(await descend(device(), options, [0], [[1], [1]])).toEqual(near([-1.5]));

@@ -1,5 +1,6 @@
 // Tiny jobs, runs of them inside the test's own process, and the tensors that runs leave.
 import { readFileSync } from "node:fs";
+import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { parseOverride, runJob, type RunRequest } from "../../dist/trainer/index.js";
 import { TensorFile } from "../../dist/files/index.js";
@@ -82,20 +83,18 @@ export async function factsOf<K extends Kind>(folder: string, kind: K) {
   return facts;
 }
 
-/** The tensors of a run's model or checkpoint, by name. */
+/** The f32 tensors of a run's model or checkpoint, by name. */
 export async function tensorsOf(folder: string, kind: Kind = "model"): Promise<Record<string, Float32Array>> {
   const file = await TensorFile.open(join(folder, `${kind}.safetensors`));
   const tensors: Record<string, Float32Array> = {};
-  for (const name of file.tensors.keys()) tensors[name] = await gathered(file.chunks(name));
+  for (const [name, { dtype }] of file.tensors) if (dtype === "F32") tensors[name] = await gathered(file.chunks(name));
   await file.close();
   return tensors;
 }
 
 async function valuesOf(folder: string, kind: Kind): Promise<Buffer> {
-  const tensors = Object.values(await tensorsOf(folder, kind));
-  return Buffer.concat(
-    tensors.map(({ buffer, byteOffset, byteLength }) => Buffer.from(buffer, byteOffset, byteLength)),
-  );
+  const bytes = await readFile(join(folder, `${kind}.safetensors`));
+  return bytes.subarray(8 + Number(bytes.readBigUInt64LE()));
 }
 
 /** Whether two runs have the same bits in their weights and in their optimizers' state. */
@@ -106,7 +105,7 @@ export async function areIdentical(first: string, second: string): Promise<boole
 
 /** The largest difference between two runs' weights. */
 export async function distance(first: string, second: string): Promise<number> {
-  const weightsOf = async (folder: string) => new Float32Array(new Uint8Array(await valuesOf(folder, "model")).buffer);
+  const weightsOf = async (folder: string) => gathered(Object.values(await tensorsOf(folder)));
   const [a, b] = await Promise.all([first, second].map(weightsOf));
   return a.length === b.length ? a.reduce((most, value, i) => Math.max(most, Math.abs(value - b[i])), 0) : Infinity;
 }
