@@ -6,28 +6,36 @@ import { shortest } from "./output.js";
 /** What a spreadsheet would run as a formula. A plain signed number is safe, and must stay a number. */
 const FORMULA = /^(?![+-](?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?$)[=+\-@\t\r]/i;
 
+function decimalsOf(values: Float32Array): number[] {
+  const decimals: number[] = [];
+  for (let i = 0; i < values.length; i++) decimals.push(shortest(values[i]));
+  return decimals;
+}
+
 const numbersOf = (output: Prediction["output"]): number[] | number[][] =>
-  Array.isArray(output) ? output.map((token) => Array.from(token, shortest)) : Array.from(output, shortest);
+  Array.isArray(output) ? output.map(decimalsOf) : decimalsOf(output);
 
 const rounded = (value: number): number => shortest(Math.fround(value));
 
-/** The names and the cells of one prediction's columns. Every row of a model has the same names. */
-function columnsOf(
-  { output, label, logProbability }: Prediction,
-  classes?: readonly string[],
-): [() => string[], unknown[]] {
+/** Every row of a model has the same names. */
+function namesOf({ output, label, logProbability }: Prediction, classes?: readonly string[]): string[] {
+  if (logProbability !== undefined) return ["prediction", "logProbability"];
+  if (Array.isArray(output)) return ["prediction"];
+  if (label !== undefined) return ["prediction", ...Array.from(output, (_, i) => `p_${classes?.[i] ?? i}`)];
+  return output.length === 1 ? ["prediction"] : Array.from(output, (_, i) => `prediction_${i}`);
+}
+
+/** A prediction's cells: those of text, and after them those of numbers. */
+function cellsOf({ kept, output, label, logProbability }: Prediction): [readonly string[], number[]] {
   const text =
     typeof label === "string"
       ? label
       : label?.some((name) => /\s/.test(name))
         ? JSON.stringify(label)
         : label?.join(" ");
-  if (logProbability !== undefined) return [() => ["prediction", "logProbability"], [text, rounded(logProbability)]];
-  if (Array.isArray(output)) return [() => ["prediction"], [text ?? JSON.stringify(numbersOf(output))]];
-  const values = Array.from(output, shortest);
-  if (text !== undefined)
-    return [() => ["prediction", ...values.map((_, i) => `p_${classes?.[i] ?? i}`)], [text, ...values]];
-  return [() => (values.length === 1 ? ["prediction"] : values.map((_, i) => `prediction_${i}`)), values];
+  if (logProbability !== undefined) return [[...kept, text!], [rounded(logProbability)]];
+  if (Array.isArray(output)) return [[...kept, text ?? JSON.stringify(numbersOf(output))], []];
+  return [text === undefined ? kept : [...kept, text], decimalsOf(output)];
 }
 
 export async function* asCsv(
@@ -37,13 +45,17 @@ export async function* asCsv(
 ): AsyncGenerator<string> {
   const { default: papa } = await import("papaparse");
   // An empty cell is quoted, or a row of just that one would be a blank line, which readers skip.
-  const options = { newline: "\n", escapeFormulae: FORMULA, quotes: (cell: unknown) => cell === "" };
-  const lines = (rows: unknown[][]): string => `${papa.unparse(rows, options)}\n`;
+  const options = { escapeFormulae: FORMULA, quotes: (cell: unknown) => cell === "" };
+  // Numbers need no quoting, and are written several times as fast without the check for it.
+  const line = (texts: readonly string[], numbers: readonly number[] = []): string => {
+    const [left, right] = [papa.unparse([texts], options), JSON.stringify(numbers).slice(1, -1)];
+    return `${left}${left && right ? "," : ""}${right}\n`;
+  };
   let hasHeader = false;
   for await (const batch of batches) {
-    if (!hasHeader) yield lines([[...keep, ...columnsOf(batch[0], classes)[0]()]]);
+    if (!hasHeader) yield line([...keep, ...namesOf(batch[0], classes)]);
     hasHeader = true;
-    yield lines(batch.map((prediction) => [...prediction.kept, ...columnsOf(prediction, classes)[1]]));
+    yield batch.map((prediction) => line(...cellsOf(prediction))).join("");
   }
 }
 

@@ -143,7 +143,8 @@ export class Model {
     for await (const [rows, first] of inBatches(pieces, this.#capacity)) {
       const outcomes = await forward(buffer.fill(rows, Uint32Array.from(range(rows.count))), first);
       yield outcomes.map(({ output, choice, along }, row) => {
-        if (![output].flat().every(allFinite)) throw overflow(files, `the prediction for row ${first + row + 1}`);
+        if (!(Array.isArray(output) ? output.every(allFinite) : allFinite(output)))
+          throw overflow(files, `the prediction for row ${first + row + 1}`);
         const label = typeof choice === "number" ? this.#name(choice) : choice?.map((id) => this.#name(id));
         return { output, label, tokens: this.#tokensOf(rows, row, along), kept: rows.kept[row] };
       });
