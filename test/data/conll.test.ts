@@ -51,6 +51,14 @@ test("a sentence may span the blocks in which a file is read, and prediction nee
   expect((await reread(loaded, write("b\n#\n\na\n"), ["words"])).values.words).toEqual([2, 0, 1]);
 });
 
+test("after training on CoNLL-U, a word on each line will do for prediction, and nothing less exact", async () => {
+  const loaded = await tagged(write(universal(["1", "a", "X"], ["2", "b", "Y"])), "form", "upos");
+  expect((await reread(loaded, write("b\n#\n\na\n"), ["words"])).values.words).toEqual([2, 0, 1]);
+  const expected = `expected the training file's 10 columns, with "form" among them, found`;
+  expect(await refusal(reread(loaded, write("1 b\n2 a\n"), ["words"]))).toContain(`${expected} 2 with no names`);
+  expect(await refusal(reread(loaded, write("b\n"), ["words", "tags"]))).toContain(`${expected} 1 with no names`);
+});
+
 test("a fault is found on its token's own line", async () => {
   const train = write("a X\nb Y\n");
   expect(await refusal(tagged(train, 0, 1, write("a X\n\n# id = 2\na X\nb Z\n")))).toMatch(/line 5, column 1: .*"Z"/);

@@ -86,14 +86,20 @@ export class ColumnFinder {
 
   /**
    * The positions of an input that training found at `placement`. Numbered columns need a file as wide as the
-   * training file, or one that lacks just the columns of the `unread` inputs.
+   * training file, or one that lacks just the columns of the `unread` inputs. A lone nameless column is the one that is read.
    */
   recall(placement: Placement, read: readonly Placement[], unread: readonly Placement[]): number[] {
-    const { source, width } = this.#table;
+    const { source, width, names } = this.#table;
+    const needed = new Set(read.flatMap(({ columns }) => columns));
+    if (!names && width === 1 && needed.size === 1) return placement.columns.map(() => 0);
+    const named = placement.columns.find((column) => typeof column === "string");
+    if (!names && named !== undefined) {
+      const expected = `the training file's ${placement.width} columns, with ${describe(named)} among them`;
+      throw new UsageError(`${source}: expected ${expected}, found ${width} with no names`);
+    }
     if (width === placement.width || placement.columns.every((column) => typeof column === "string")) {
       return placement.columns.map((column) => this.find(column));
     }
-    const needed = new Set(read.flatMap(({ columns }) => columns));
     const absent = [...new Set(unread.flatMap(({ columns }) => columns))].filter((column) => !needed.has(column));
     const mismatch = `${source}: expected ${placement.width} columns, as in the training file, found ${width}`;
     if (width !== placement.width - absent.length || !absent.every((column) => typeof column === "number")) {
@@ -116,7 +122,7 @@ export class ColumnFinder {
 
   #suggest(column: string): string {
     const { names, width } = this.#table;
-    if (!names) return `the file has no header, so give the input a column number from 0 to ${width - 1}`;
+    if (!names) return `the file has no header, so give a column number from 0 to ${width - 1}`;
     if (width === 1 && /[,;\t|]/.test(names[0]))
       return `the only column is ${describe(names[0])}, so check data.format and data.delimiter`;
     const guess = nearest(column, names);
