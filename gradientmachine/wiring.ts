@@ -53,6 +53,7 @@ export class Wiring {
   readonly names: string[] = [];
   /** The nodes and memories, each of which must be read. */
   readonly #declared: Wired[] = [];
+  readonly #usedBlocks = new Set<string>();
 
   /** Layers may read the `inputs`, and the first by default reads `first`. */
   constructor(
@@ -79,8 +80,10 @@ export class Wiring {
     return found;
   }
 
-  /** Refuses a layer that none of `outputs` depends on. */
+  /** Refuses a layer that none of `outputs` depends on, and a block with no use, which nothing has checked. */
   checkUse(outputs: readonly string[]): void {
+    const idle = Object.keys(this.blocks).findLast((block) => !this.#usedBlocks.has(block));
+    if (idle !== undefined) throw new ModelError(["blocks", idle], "no layer uses this block");
     const used = this.ancestry(outputs);
     const unused = this.#declared.findLast(({ name }) => !used.has(name));
     if (unused) throw new ModelError(unused.path, "neither the cost nor a later layer reads this layer");
@@ -121,6 +124,7 @@ export class Wiring {
       const message = `expected a block that is defined before this one, so that none holds itself, found "${block}"`;
       throw new ModelError([...path, "block"], message);
     }
+    this.#usedBlocks.add(block);
     const { inputs } = this.blocks[block];
     if (wired.sources.length !== inputs.length) {
       const message = `expected the inputs [${inputs.join(", ")}] of block ${block}, found ${wired.sources.length}`;

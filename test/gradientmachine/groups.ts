@@ -108,10 +108,10 @@ export function testGroups(device: () => t.Device) {
       { type: "gru" },
       group({ s: { type: "block", block: "cell", input: ["x", "h"] } }, { h: state("s") }),
     ],
-  ])("%s has the built-in layer's outputs and gradients", async ([, builtIn, layers]) => {
+  ])("%s has the built-in layer's outputs and gradients", async ([name, builtIn, layers]) => {
     const blocks = { cell: { inputs: ["a", "b"], layers: { gru: { type: "gruStep", input: ["a", "b"] } } } };
     const [spelt, whole] = [
-      await machineOf(layers, blocks),
+      await machineOf(layers, name.endsWith("block") ? blocks : {}),
       await machineOf({ a: { ...builtIn, input: "x", size: 2 } }),
     ];
     expectClose(await outputs(spelt), await outputs(whole));

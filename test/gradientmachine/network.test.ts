@@ -153,6 +153,7 @@ const faults: [path: string, message: string, change: Partial<Model>][] = [
     ),
   ],
   ["layers.a.block", "blocks (there is none)", before({ type: "block", block: "b" })],
+  ["blocks.b", "no layer uses this block", { blocks: { b: { layers: { c: { type: "fcc" } } } } }],
   [
     "blocks.b.layers.again.block",
     "so that none holds itself",
