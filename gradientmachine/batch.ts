@@ -28,6 +28,8 @@ export type InputSpec =
       readonly keyColumns?: readonly string[];
       /** The id that closes every sequence that was not cut short. */
       readonly end?: number;
+      /** Whether lower ids are commoner, as a vocabulary's are. */
+      readonly isRanked?: boolean;
     };
 
 /** What a model demands of every row. `why` is for messages, such as "the rows of layer embed". */

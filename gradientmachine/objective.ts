@@ -106,6 +106,7 @@ export class Objective {
       const reading = this.cost.read(outputs, this.options, {
         ...context,
         size: this.size,
+        isRanked: this.label.type === "ids" && this.label.isRanked === true,
         draw: (count, draw) => graph.feed.draw(context.key, count, draw),
         expectLabelSize: (size) =>
           size === this.size || this.#refuse("type", `${type} cannot be used here: ${this.#held}`),

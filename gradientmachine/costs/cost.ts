@@ -28,6 +28,8 @@ export interface Reading {
 export interface CostContext extends LayerContext {
   /** The label's classes, or its values. */
   readonly size: number;
+  /** Whether its lower classes are commoner. */
+  readonly isRanked: boolean;
   /** Refuses an output of another size. `besides` is what it holds that the label does not. */
   expectSize(size: number, besides?: string): void;
   expectLabelSize(size: number): void;

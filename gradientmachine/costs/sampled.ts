@@ -28,7 +28,8 @@ export const nce = defineCost({
   type: "nce",
   description:
     "Noise-contrastive estimation (Gutmann and Hyvärinen, 2010): tells the label from classes drawn at random for each " +
-    "step. Outside training it is `crossEntropy` over all classes. Its tensors are `weight` and `bias`.",
+    "step. A class's logit is a linear layer's output plus the log of its chance of being drawn. Outside training it is " +
+    "`crossEntropy` over all classes. Its tensors are `weight` and `bias`.",
   label: "class",
   options: {
     samples: count
@@ -37,29 +38,33 @@ export const nce = defineCost({
       .describe("The classes drawn."),
     noise: z
       .enum(["uniform", "zipf"])
-      .default("uniform")
-      .describe("`zipf` favours low numbers, as a text's common words have."),
+      .optional()
+      .describe("`zipf` favours low numbers, as a text's common words have. It is the default for a `text` label."),
   },
-  read([x], { samples, noise }, cost) {
+  read([x], options, cost) {
     const { size } = cost;
+    const { samples, noise = cost.isRanked ? "zipf" : "uniform" } = options;
     const layer = outputs(x, size, cost);
-    const reading = readLogits(layer.all);
+    const chance = (id: number): number =>
+      noise === "uniform" ? 1 / size : Math.log1p(1 / (id + 1)) / Math.log1p(size);
+    // The layer learns how a class differs from the noise. Were that left to the bias, a class that is seldom drawn
+    // would start at, and decay to, a logit of 0: a probability of 1.
+    const reading = readLogits(
+      t.add(
+        layer.all,
+        cost.constant([size], (id) => Math.log(chance(id))),
+      ),
+    );
     if (!cost.training) return reading;
 
     const draw = (random: t.Random): number =>
       noise === "uniform" ? random.below(size) : Math.floor(Math.expm1(random.uniform() * Math.log1p(size)));
-    const chance = (id: number): number =>
-      noise === "uniform" ? 1 / size : Math.log1p(1 / (id + 1)) / Math.log1p(size);
-    const logCounts = cost.constant([size, 1], (id) => Math.log(samples * chance(id)));
-    const against = (logits: t.Tensor, ids: Ids): t.Tensor =>
-      t.sub(logits, t.reshape(ids.lookUp(logCounts), ids.numbers.shape));
+    const lossOf = (logits: t.Tensor, isLabel: number): t.Tensor =>
+      logisticLoss(t.sub(logits, Math.log(samples)), isLabel);
     return {
       ...reading,
-      loss({ ids }) {
-        const drawn = cost.draw(samples, draw);
-        const ofNoise = t.sum(logisticLoss(against(layer.shared(drawn), drawn), 0), [1]);
-        return t.add(logisticLoss(against(layer.own(ids!), ids!), 1), ofNoise);
-      },
+      loss: ({ ids }) =>
+        t.add(lossOf(layer.own(ids!), 1), t.sum(lossOf(layer.shared(cost.draw(samples, draw)), 0), [1])),
     };
   },
 });

@@ -64,7 +64,7 @@ test("the end token closes each text that is whole, and is not the word <end>", 
   const loaded = await cells({ type: "text", tokens: "spaces", end: true, maxLength: 3 }, ["a! <end>", "", "a! a! a!"]);
   expect(names(loaded)).toEqual(["<unknown>", "a!", "<end>", "<end>"]);
   expect(sequences(loaded.train, "x")).toEqual([[1, 2, 3], [3], [1, 1, 1]]);
-  expect(spec(loaded)).toEqual({ type: "ids", below: 4, end: 3 });
+  expect(spec(loaded)).toEqual({ type: "ids", below: 4, end: 3, isRanked: true });
   expect((await reread(loaded, file(["b"]), ["x"])).values.x).toEqual([0, 3]);
 });
 

@@ -107,7 +107,7 @@ export function testCosts(device: () => t.Device) {
     const rows = matrix(3, 2, "x").map((x, i) => ({ x, label: [3, 0, 3][i] }));
     const model = { inputs: { x: dense(2), label: classes(4) }, cost: { type: "nce", label: "label", samples, noise } };
     const machine = await directly(device(), model, { "nce.weight": weight.flat(), "nce.bias": bias });
-    const logits = (x: number[]) => weight.map((row, id) => dot(x, row) + bias[id]);
+    const logits = (x: number[]) => weight.map((row, id) => dot(x, row) + bias[id] + Math.log(chances[id]));
     const isData = (x: number[], id: number) => 1 / (1 + (samples * chances[id]) / Math.exp(logits(x)[id]));
 
     // The bias's gradient shows how often each class was drawn. It is whole only if both slices had the same draws.
@@ -126,6 +126,17 @@ export function testCosts(device: () => t.Device) {
     expect((await trainingOn(machine, rows, 1)).cost).not.toBe(cost);
     const exact = mean(rows.map(({ x, label }) => -Math.log(shares(logits(x))[label])));
     expectClose([(await scoresOf(machine, rows)).cost!], [exact]);
+  });
+
+  test("nce with no weights predicts its noise, which for a text is Zipf's", async () => {
+    const label = { type: "ids", below: 3, count: 1, isRanked: true } as const;
+    const zeros = { "nce.weight": [0, 0, 0], "nce.bias": [0, 0, 0] };
+    const machine = await directly(device(), { inputs: { x: dense(1), label }, cost: "nce" }, zeros);
+    const [{ output }] = await predictions(machine, [{ x: [1], label: [0] }]);
+    expectClose(
+      output as Float32Array,
+      [2 / 1, 3 / 2, 4 / 3].map((x) => Math.log(x) / Math.log(4)),
+    );
   });
 
   test("rank is the cross entropy of the chance that the left comes first", async () => {

@@ -46,7 +46,7 @@ export const textInput: InputType<Options, Encoding> = {
   assume: refuseRandom,
   store: ({ maxLength }) => new SequenceStore(maxLength),
   randomize: (_values, _encoding, _random, input) => refuseRandom(input),
-  spec: (_options, { vocabulary, end }) => ({ type: "ids", below: vocabulary.length, end }),
+  spec: (_options, { vocabulary, end }) => ({ type: "ids", below: vocabulary.length, end, isRanked: true }),
   spelling: ({ tokens }, { vocabulary }) => ({ names: vocabulary, separator: tokens === "characters" ? "" : " " }),
 };
 
