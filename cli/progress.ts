@@ -1,17 +1,20 @@
 // Shows a run to a person: a line for each pass, and between them a bar on a terminal or an occasional line elsewhere.
 
+import { basename } from "node:path";
 import type { SingleBar } from "cli-progress";
 import type { RunEvent } from "../trainer/index.js";
 import { formatNumber, formatScores, formatUnknown, nameDevice, plural } from "./output.js";
 
 const PLAIN_PROGRESS_MS = 30_000;
+const ERASE_LINE = "\r\x1b[K";
 
 /** What the words around the bar may take. In a narrow terminal, the bar gives way to them. */
 const WORDS_COLUMNS = 50;
 
 export class RunDisplay {
   #passes = 0;
-  #lastLine = performance.now();
+  #lastLine = -Infinity;
+  #isReading = false;
 
   static async open(): Promise<RunDisplay> {
     if (!process.stdout.isTTY) return new RunDisplay();
@@ -30,6 +33,7 @@ export class RunDisplay {
 
   show(event: RunEvent): void {
     if (event.event === "progress") return this.#advance(event);
+    if (event.event === "reading") return this.#read(event);
     if (event.event === "start") this.#passes = event.passes;
     const text = this.#describe(event);
     if (text) this.say(text);
@@ -44,6 +48,15 @@ export class RunDisplay {
   /** Takes the bar off the screen. */
   close(): void {
     this.bar?.stop();
+    if (this.#isReading) process.stdout.write(ERASE_LINE);
+    this.#isReading = false;
+  }
+
+  #read({ file, rows }: RunEvent & { event: "reading" }): void {
+    const text = `Reading ${basename(file)}: ${plural(rows, "row")}`;
+    this.#isReading = process.stdout.isTTY;
+    if (this.#isReading) process.stdout.write(ERASE_LINE + text.slice(0, (process.stdout.columns || Infinity) - 1));
+    else if (performance.now() - this.#lastLine > PLAIN_PROGRESS_MS) this.say(text);
   }
 
   #advance({ pass, batch, batches }: RunEvent & { event: "progress" }): void {
@@ -90,6 +103,7 @@ export class RunDisplay {
           .join("\n");
       case "time":
         return `${formatNumber(event.msPerStep)} ms a step, ${plural(Math.round(event.rowsPerSecond), "row")} a second`;
+      case "reading":
       case "progress":
       case "checkpoint":
         return undefined;

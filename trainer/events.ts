@@ -11,6 +11,8 @@ export interface ProcessInfo {
 
 export type RunEvent =
   | { readonly event: "note"; readonly message: string }
+  /** Each second, if the data takes longer than two to read. `rows` start again with each reading of each file. */
+  | { readonly event: "reading"; readonly file: string; readonly rows: number }
   /** Just before the first step. `step` and `pass` count those done already, by a run that is resumed. */
   | {
       readonly event: "start";

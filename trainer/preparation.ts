@@ -7,6 +7,7 @@ import type { Constraint, Network } from "../gradientmachine/index.js";
 import type { Address } from "../rpc/index.js";
 import { sliceCapacity } from "./batches.js";
 import { type Encoding, type Handover, loadData, type LoadedData, takeOver } from "./data/index.js";
+import type { Report } from "./events.js";
 import type { JobDocument, Override } from "./job/document.js";
 import { checkedNetworkOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
@@ -44,7 +45,7 @@ export interface Preparation {
   readonly notes: readonly string[];
 }
 
-export async function prepare(request: RunRequest, document: JobDocument<Job>): Promise<Preparation> {
+export async function prepare(request: RunRequest, document: JobDocument<Job>, report?: Report): Promise<Preparation> {
   const job = document.value;
   const origin = await findOrigin(request, document);
   let data: LoadedData | undefined;
@@ -59,7 +60,7 @@ export async function prepare(request: RunRequest, document: JobDocument<Job>): 
     const { inherited } = request;
     data = inherited
       ? await takeOver(inherited.handover, inherited.fd)
-      : await loadData(job, { seed, encoding: origin.encoding, constrain, part });
+      : await loadData(job, { seed, encoding: origin.encoding, constrain, part, onRead: report && reporting(report) });
     if (!part) checkDigest(origin, data.digest);
     const network = networkFor(data.encoding, part ? undefined : data.train.count);
     checkCriterion(document, network, origin, data.validation);
@@ -74,6 +75,17 @@ export async function prepare(request: RunRequest, document: JobDocument<Job>): 
     await data?.close();
     throw error;
   }
+}
+
+const [FIRST_READING_MS, READING_INTERVAL_MS] = [2000, 1000];
+
+function reporting(report: Report): (file: string, rows: number) => void {
+  let due = performance.now() + FIRST_READING_MS;
+  return (file, rows) => {
+    if (performance.now() < due) return;
+    due = performance.now() + READING_INTERVAL_MS;
+    report({ event: "reading", file, rows });
+  };
 }
 
 export function checkDigest(origin: Origin, digest: string): void {

@@ -15,7 +15,7 @@ export async function runJob(request: RunRequest, observer: Observer): Promise<v
 
   // Whatever the trainers would refuse is refused here, once, before any of them starts.
   if (request.out) await new RunFolder(request.out.path).check(request.out.reuse);
-  const read = await prepareForOthers(request, document);
+  const read = await prepareForOthers(request, document, observer);
   try {
     return await launch(request, document.value, observer, read && { handover: read.handover, fd: read.scratch.fd });
   } finally {
@@ -24,8 +24,12 @@ export async function runJob(request: RunRequest, observer: Observer): Promise<v
 }
 
 /** Keeps none of the rows in memory. */
-async function prepareForOthers(request: RunRequest, document: JobDocument<Job>): ReturnType<typeof handOver> {
-  const { origin, data } = await prepare(request, document);
+async function prepareForOthers(
+  request: RunRequest,
+  document: JobDocument<Job>,
+  { report }: Observer,
+): ReturnType<typeof handOver> {
+  const { origin, data } = await prepare(request, document, report);
   await origin.tensors?.close();
   return handOver(data).catch((error: unknown) => data.close().then(() => Promise.reject(error)));
 }

@@ -38,7 +38,7 @@ export async function runTrainer(request: RunRequest, document: JobDocument<Job>
   let lock = await folder?.claimIfPresent(request.out!.reuse);
   const cleanUps = [async () => lock?.release()];
   try {
-    const preparation = await prepare(request, document);
+    const preparation = await prepare(request, document, observer.report);
     cleanUps.push(
       async () => preparation.origin.tensors?.close(),
       () => preparation.data.close(),

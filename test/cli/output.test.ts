@@ -45,6 +45,28 @@ describe.concurrent("on the CPU", () => {
     ]);
   });
 
+  test.each(["", "--trainers 2"])("train %s says that it is reading data that is slow to come", async (flags) => {
+    const name = `slow${flags.length}`;
+    work.write(
+      `${name}.mjs`,
+      `let wait = 2100;
+      async function* reader() {
+        await new Promise((resolve) => setTimeout(resolve, wait));
+        wait = 0;
+        yield* [{ x: 0, y: 0 }, { x: 1, y: 1 }];
+      }
+      export default {
+        data: { format: "reader", reader, train: "heart_scale" },
+        inputs: { x: { type: "dense" }, y: { type: "dense" } },
+        layers: { out: { type: "fc", size: 1 } },
+        cost: { type: "squaredError", label: "y" },
+        optimizer: { type: "sgd" },
+      };`,
+    );
+    const { stdout } = await work.scull(`train ${name}.mjs --out ${name} ${flags}`).succeeds();
+    expect(stdout).toMatch(/^Reading heart_scale: \d rows?\nTraining/);
+  });
+
   test.each(["", "--trainers 2"])("time %s gives the time of a step", async (flags) => {
     const command = work.scull(`time job.yaml --json ${flags}`);
     await command.succeeds();

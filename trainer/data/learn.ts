@@ -8,7 +8,7 @@ import type { HoldOut } from "./hold-out.js";
 import { columnsOf, typeOf, type Encoding, type InputEncoding, type InputOptions } from "./inputs/index.js";
 import type { Learner } from "./inputs/input.js";
 import { bind, type DataSpec } from "./read.js";
-import { noRowsIn, walk, type Stretch } from "./walk.js";
+import { noRowsIn, walk, type OnRead, type Stretch } from "./walk.js";
 
 interface Pupil {
   readonly options: InputOptions;
@@ -82,9 +82,9 @@ const STRETCHES_BEFORE_GUESS = 32;
 export async function learnEncoding(
   spec: DataSpec,
   files: readonly Files[],
-  options: { badRows: BadRows; holdOut?: HoldOut; mayGuess?: boolean },
+  options: { badRows: BadRows; holdOut?: HoldOut; mayGuess?: boolean; onRead?: OnRead },
 ): Promise<Learned> {
-  const { badRows, holdOut, mayGuess } = options;
+  const { badRows, holdOut, mayGuess, onRead } = options;
   const named = Object.entries(spec.inputs).map(([name, input]) => columnsOf(name, input));
   let placements: Placement[] | undefined;
   const columnsIn = (table: Table): number[][] => {
@@ -98,7 +98,8 @@ export async function learnEncoding(
   const lesson = new Lesson(spec, holdOut);
   const notes: string[] = [];
   let [stretches, isGuess] = [0, false];
-  for await (const stretch of walk({ data: spec.data, files, badRows, wanted: named.flat(), columnsIn, notes })) {
+  const route = { data: spec.data, files, badRows, wanted: named.flat(), columnsIn, notes, onRead };
+  for await (const stretch of walk(route)) {
     lesson.observe(stretch);
     const { curious } = lesson;
     if (curious.length === 0) break;

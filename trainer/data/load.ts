@@ -14,7 +14,7 @@ import { RowEncoder, walkEncoded, type DataSpec } from "./read.js";
 import { inMiB, Scratch } from "./scratch.js";
 import { StreamedDataset } from "./streamed.js";
 import { isOwn, readTraining, type Part } from "./training.js";
-import { noRowsIn } from "./walk.js";
+import { noRowsIn, type OnRead } from "./walk.js";
 
 export interface LoadedData {
   encoding: Encoding;
@@ -44,6 +44,7 @@ export interface LoadOptions {
   constrain?: (encoding: Encoding) => readonly Constraint[];
   /** By default, all the training files are this process's. */
   part?: Part;
+  onRead?: OnRead;
 }
 
 export async function loadData(spec: DataSpec, options: LoadOptions): Promise<LoadedData> {
@@ -71,7 +72,7 @@ export function withClose(data: Omit<LoadedData, "close">): LoadedData {
 
 async function loadFiles(
   spec: DataSpec & { data: Exclude<DataOptions, { format: "random" }> },
-  { seed, encoding: given, constrain = () => [], part = { rank: 0, trainers: 1 } }: LoadOptions,
+  { seed, encoding: given, constrain = () => [], part = { rank: 0, trainers: 1 }, onRead }: LoadOptions,
   space: Space,
 ): Promise<LoadedData> {
   const { data } = spec;
@@ -83,10 +84,13 @@ async function loadFiles(
 
   const badRows = new BadRows(data.maxBadRows);
   const fraction = typeof data.validation === "number" ? holdOut(data.validation, seed) : undefined;
-  const training = await readTraining({ spec, files, part, holdOut: fraction, badRows, space, constrain }, given);
+  const training = await readTraining(
+    { spec, files, part, holdOut: fraction, badRows, space, constrain, onRead },
+    given,
+  );
   const { encoding, constraints, train, notes } = training;
 
-  const selection = { inputs: Object.keys(spec.inputs), constraints, badRows };
+  const selection = { inputs: Object.keys(spec.inputs), constraints, badRows, onRead };
   async function read(some: readonly Files[], role: Role): Promise<Dataset> {
     const [encoder, collector] = [new RowEncoder(spec, encoding, selection), new Collector(forScoring(space))];
     for await (const stretch of walkEncoded(spec, encoding, some, selection, notes))

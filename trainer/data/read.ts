@@ -14,7 +14,7 @@ import type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
 import type { Binding, Encoder, Role } from "./inputs/input.js";
 import { checkExist, listFiles, type FileSet } from "./paths.js";
 import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
-import { noRowsIn, walk, type Stretch } from "./walk.js";
+import { noRowsIn, walk, type OnRead, type Stretch } from "./walk.js";
 
 /** The part of a job that says how to read data. */
 export interface DataSpec {
@@ -30,6 +30,7 @@ export interface Selection {
   constraints?: readonly Constraint[];
   /** Without it, a bad row is an error. */
   badRows?: BadRows;
+  onRead?: OnRead;
 }
 
 /** Encoded rows come in pieces of about this size at most, since a short sparse line can become a very long row. */
@@ -60,7 +61,7 @@ export function walkEncoded(
   spec: DataSpec,
   encoding: Encoding,
   files: readonly Files[],
-  { inputs, keep = [], badRows = new BadRows() }: Selection,
+  { inputs, keep = [], badRows = new BadRows(), onRead }: Selection,
   notes?: string[],
 ): AsyncGenerator<Stretch> {
   const named = inputs.flatMap(
@@ -79,7 +80,7 @@ export function walkEncoded(
     });
     return [...groups, kept];
   };
-  const route = { data: spec.data, files, badRows, wanted: [...named, ...keep], columnsIn, notes };
+  const route = { data: spec.data, files, badRows, wanted: [...named, ...keep], columnsIn, notes, onRead };
   const fetching = inputs.flatMap((name, group) => {
     const fetcher = typeOf(encoding[name]).fetcher?.(spec.inputs[name], encoding[name]);
     return fetcher ? { name, group, fetcher } : [];

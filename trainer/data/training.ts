@@ -13,7 +13,7 @@ import { learnEncoding, Lesson, type Learned } from "./learn.js";
 import { nameOf } from "./paths.js";
 import { RowEncoder, storesFor, walkEncoded, type DataSpec } from "./read.js";
 import { finishRows, SequenceStore } from "./store.js";
-import { noRowsIn } from "./walk.js";
+import { noRowsIn, type OnRead } from "./walk.js";
 
 /** Which of several trainers this is, where each holds its own files. */
 export interface Part {
@@ -34,6 +34,7 @@ export interface TrainingSource {
   readonly badRows: BadRows;
   readonly space: Space;
   readonly constrain: (encoding: Encoding) => readonly Constraint[];
+  readonly onRead?: OnRead;
 }
 
 export interface Training {
@@ -46,10 +47,11 @@ export interface Training {
 }
 
 export async function readTraining(source: TrainingSource, given?: Encoding): Promise<Training> {
-  const { spec, files, badRows, holdOut, space, constrain } = source;
+  const { spec, files, badRows, holdOut, space, constrain, onRead } = source;
   if (given) return encode(source, { encoding: given }, constrain(given));
 
-  const learn = (mayGuess = false): Promise<Learned> => learnEncoding(spec, files, { badRows, holdOut, mayGuess });
+  const learn = (mayGuess = false): Promise<Learned> =>
+    learnEncoding(spec, files, { badRows, holdOut, mayGuess, onRead });
   let learned = await learn(true);
   if (learned.isGuess) {
     const training = await tryGuess(source, learned);
@@ -97,13 +99,13 @@ async function tryGuess(source: TrainingSource, guess: Learned): Promise<Trainin
 }
 
 async function encode(
-  { spec, files, part, holdOut, badRows, space }: TrainingSource,
+  { spec, files, part, holdOut, badRows, space, onRead }: TrainingSource,
   { encoding, count, notes: earlier = [] }: Learned,
   constraints: readonly Constraint[],
   lesson?: Lesson,
 ): Promise<Training> {
   const { trainers } = part;
-  const selection = { inputs: Object.keys(spec.inputs), constraints, badRows };
+  const selection = { inputs: Object.keys(spec.inputs), constraints, badRows, onRead };
   if (trainers === 1 && count !== undefined) {
     // A small sparse file can come to terabytes.
     const stores = Object.values(storesFor(spec, encoding, selection.inputs));

@@ -8,6 +8,9 @@ import type { Chunk, Table } from "./formats/format.js";
 import { readChunks, type DataOptions, type Files } from "./formats/index.js";
 import { nameOf } from "./paths.js";
 
+/** Hears, many times a second, how many rows of a file have been read so far. */
+export type OnRead = (file: string, rows: number) => void;
+
 export interface Route {
   readonly data: DataOptions;
   readonly files: readonly Files[];
@@ -18,6 +21,7 @@ export interface Route {
   columnsIn(table: Table): number[][];
   /** Gets lines for the user on how each file was read. */
   readonly notes?: string[];
+  readonly onRead?: OnRead;
 }
 
 /** Consecutive rows of one file, with their cells where the first file has them. */
@@ -82,6 +86,7 @@ export async function* walk(route: Route): AsyncGenerator<Stretch> {
       }
       yield new Stretch(route, align(chunk), first!.columns, index, offset);
       offset += chunk.rows.length;
+      route.onRead?.(nameOf(file), offset);
     }
     // Programs that write a table in parts often leave some empty.
     if (offset === 0) notes?.push(`${nameOf(file)}: the file has no rows`);
