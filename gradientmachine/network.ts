@@ -98,6 +98,8 @@ export class Network {
       throw new ModelError(["layers"], "expected a layer with weights to train");
     if ([...parameters, ...tables].every(isFrozen))
       throw new ModelError(["parameters"], "expected a tensor that is not frozen");
+    for (const { name } of parameters.filter(isFrozen))
+      if (this.#rules.optionsOf(name).prune) this.warnings.push(`${name} is frozen, so it is not pruned`);
     this.layout = new ParameterLayout(
       this.parameters.map((spec) => ({ ...spec, treatment: treatmentSchema.parse(this.#rules.optionsOf(spec.name)) })),
       tables.map((spec) => this.#rules.shapeOf(spec)),

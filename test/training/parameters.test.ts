@@ -1,4 +1,5 @@
 // The job's `parameters`, model averaging and accumulation, each against runs that do not use it.
+import { basename } from "node:path";
 import { expect, test } from "vitest";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, distance, heartFiles, tensorsOf, trainHere } from "../support/runs.js";
@@ -71,6 +72,19 @@ test("pruning keeps the smallest first weights at zero, and trains the rest", as
   const largestPruned = before.map(Math.abs).sort()[Math.round(169 * 0.75) - 1];
   expect(Array.from(after, (value) => value === 0)).toEqual(Array.from(before, (x) => Math.abs(x) <= largestPruned));
   expect(after.filter((value, i) => value === before[i])).toHaveLength(0);
+});
+
+test.for(["{decay: 0.9}", "{window: 1}"])("pruning an earlier run prunes its average %s too", async (average) => {
+  const set = [`optimizer.average=${average}`];
+  const [earlier, out] = [basename(await folderAfter(...set)), `run-${runs++}`];
+  await trainHere(work, out, { init: earlier, set: [...set, "parameters={second.weight: {prune: 0.75}}"] });
+  const { "second.weight": saved } = await tensorsOf(work.path(out));
+  expect(saved.filter((value) => value === 0)).toHaveLength(Math.round(169 * 0.75));
+});
+
+test("a frozen tensor is said not to be pruned", async () => {
+  const events = await trainHere(work, "fixed", { set: ["parameters={first.weight: {prune: 0.5, frozen: true}}"] });
+  expect(events).toContainEqual({ event: "note", message: "first.weight is frozen, so it is not pruned" });
 });
 
 test("the saved model is the mean of recent weights, which training itself never sees", async () => {

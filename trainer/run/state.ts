@@ -42,13 +42,20 @@ async function* vectorsOf(
   source: Source,
 ): AsyncGenerator<[string, AsyncIterable<Float32Array> | Iterable<Float32Array>]> {
   const saved = slots.kept.filter((slot) => source.tensors?.tensors.has(tensorName(spec.name, slot)));
-  for (const slot of saved) yield [slot, source.tensors!.chunks(tensorName(spec.name, slot))];
-
   let weights: () => AsyncIterable<Float32Array> | Iterable<Float32Array> = () => valuesOf(spec, source);
+  let pruned: Float32Array | undefined;
   if (share && !saved.includes("pruned")) {
     const whole = await gathered(valuesOf(spec, source));
-    yield ["pruned", inPieces(prune(whole, share))];
+    pruned = prune(whole, share);
+    yield ["pruned", inPieces(pruned)];
     weights = () => inPieces(whole);
+  }
+  for (const slot of saved) {
+    const values = source.tensors!.chunks(tensorName(spec.name, slot));
+    // A mean of earlier weights would only fade towards the new zeros.
+    if (pruned && AVERAGES.some((average) => average === slot))
+      yield [slot, inPieces((await gathered(values)).map((value, i) => (pruned[i] ? 0 : value)))];
+    else yield [slot, values];
   }
   const copies = AVERAGES.filter((slot) => slots.all.includes(slot) && !saved.includes(slot));
   for (const vector of ["weight", ...copies]) yield [vector, weights()];
