@@ -89,6 +89,14 @@ test.concurrent("a fresh parameter starts the optimizer afresh, as if only the w
   expect(await areIdentical(work.path("new-head"), work.path("new-head-from-file"))).toBe(true);
 });
 
+test.concurrent("so does one that was frozen, since it has no optimizer state", async () => {
+  await trainHere(work, "frozen", { job: "steady.yaml", set: ["parameters.hidden.frozen=true"] });
+  const events = await trainHere(work, "thawed", { job: "steady.yaml", init: "frozen" });
+  expect(notesOf(events)).toContain("hidden.weight was frozen, so the optimizer starts afresh");
+  await trainHere(work, "thawed-from-file", { job: "steady.yaml", init: "frozen/model.safetensors" });
+  expect(await areIdentical(work.path("thawed"), work.path("thawed-from-file"))).toBe(true);
+});
+
 test.concurrent("a model beside an unfinished checkpoint is refused, and each way out works", async () => {
   cpSync(work.path("first"), work.path("both"), { recursive: true });
   const failed = trainHere(work, "both", { set: ["optimizer.learningRate=1e38"], reuse: "overwrite" });

@@ -1,6 +1,6 @@
 // The best pass and early stopping, on a model that soon overfits.
 import { expect, test } from "vitest";
-import { Workspace } from "../support/cli.js";
+import { type Event, Workspace } from "../support/cli.js";
 import { areIdentical, distance, heartFiles, metricsOf, trainHere } from "../support/runs.js";
 
 const JOB = `data: { format: libsvm, train: heart_scale, validation: 0.3, test: heart_scale }
@@ -38,6 +38,8 @@ cluster: { slices: 2 }
 const work = new Workspace({ ...heartFiles, "job.yaml": JOB, "everything.yaml": EVERYTHING });
 const scoresOf = (out: string, name: string): number[] =>
   metricsOf(work.path(out)).flatMap(({ event, validation }) => (event === "pass" ? [validation[name]] : []));
+const notesWith = (word: string) => (events: Event[]) =>
+  events.flatMap(({ event, message }) => (event === "note" && message.includes(word) ? [message] : []));
 const bestPassOf = (out: string): number => metricsOf(work.path(out)).at(-1)!.bestPass;
 
 test.for([
@@ -63,6 +65,11 @@ test("a run stops `patience` passes after its best, and stays stopped", async ()
 
   await trainHere(work, "demanding", { set: ["train.patience=2", "train.minImprovement=10"] });
   expect([bestPassOf("demanding"), scoresOf("demanding", "cost").length]).toEqual([1, 3]);
+
+  const [note] = await trainHere(work, "further", { init: "demanding", set: ["train.passes=1"] }).then(
+    notesWith("best"),
+  );
+  expect(note).toContain("saved pass 1, its best, but this run goes on from its last, pass 3");
 });
 
 test.for([

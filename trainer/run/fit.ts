@@ -50,6 +50,8 @@ export async function fitOrigin(origin: Origin, network: Network, { init }: Job)
   if (faults.length > 0) throw listFaults(faults);
 
   const fitted = { ...origin, notes: [...origin.notes, ...notes] };
-  const hasAllParameters = network.parameters.every(({ name }) => tensors.tensors.has(name));
-  return hasAllParameters ? fitted : withFreshOptimizer(fitted, "Some parameters are fresh");
+  if (network.parameters.some(({ name }) => !tensors.tensors.has(name)))
+    return withFreshOptimizer(fitted, "Some parameters are fresh");
+  const thawed = network.parameters.find(({ name }) => origin.frozen?.includes(name));
+  return thawed ? withFreshOptimizer(fitted, `${thawed.name} was frozen`) : fitted;
 }

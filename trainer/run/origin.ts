@@ -7,6 +7,7 @@ import type { Encoding } from "../data/index.js";
 import type { JobDocument } from "../job/document.js";
 import { listFaults } from "../job/fault.js";
 import { type Change, changesBetween } from "../job/identity.js";
+import { networkOf } from "../job/load.js";
 import { hasStalled, type Job } from "../job/schema.js";
 import type { Position } from "../trainer.js";
 import { RunFolder } from "./folder.js";
@@ -18,6 +19,8 @@ export interface Origin {
   readonly file?: string;
   /** Whether that file's optimizer state is this job's to use. */
   readonly hasOptimizerState?: boolean;
+  /** The tensors that were frozen, and so have no such state. */
+  readonly frozen?: readonly string[];
   readonly encoding?: Encoding;
   /** What the training data must be, for a run that is resumed. */
   readonly digest?: string;
@@ -93,10 +96,26 @@ async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origi
     );
   }
   const notes = isFinished ? [] : [`${folder.path} has not finished; using its checkpoint of step ${step}`];
+  if (isFinished && facts.best && facts.best.pass < pass)
+    notes.push(
+      `${folder.path} saved pass ${facts.best.pass}, its best, but this run goes on from its last, pass ${pass}. ` +
+        `To start from the best, give --init a folder that holds only ${model}`,
+    );
   const position = { ...FRESH.position, step };
+  const frozen = networkOf(job, encoding).frozen.map(({ name }) => name);
   return {
     job,
-    origin: { ...FRESH, tensors, file: checkpoint, encoding, hasOptimizerState: true, position, earlierSteps, notes },
+    origin: {
+      ...FRESH,
+      tensors,
+      file: checkpoint,
+      encoding,
+      hasOptimizerState: true,
+      frozen,
+      position,
+      earlierSteps,
+      notes,
+    },
   };
 }
 
