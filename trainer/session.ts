@@ -259,6 +259,7 @@ class Session {
     const [{ network, data }, best] = [this.preparation, this.#validation?.best];
     for (const { name } of network.tables)
       this.#report({ event: "table", name, shards: await updater.tables.usage(name) });
+    for (const message of this.#validation?.notes ?? []) this.#report({ event: "note", message });
     if (this.#job.optimizer.average) await updater.apply();
     const last = await this.#keeper!.tensors("model", position);
     await save(folder.fileOf("model"), "model", this.#factsOf(share), this.#validation?.bestOf(last) ?? last);

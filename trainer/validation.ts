@@ -32,6 +32,8 @@ function directionsOf({ evaluators }: Network): Map<string, number> {
 /** Refuses a job whose best pass could not be told. */
 export function checkCriterion(document: JobDocument<Job>, network: Network, origin: Origin, rows?: Dataset): void {
   const criterion = criterionOf(document.value);
+  if (criterion === undefined && document.value.train.minImprovement > 0)
+    throw document.error(["train", "minImprovement"], "needs train.best or train.patience");
   if (criterion === undefined) return;
   const path = ["train", document.value.train.best ? "best" : "patience"];
   if (!rows) throw document.error(path, "needs data.validation: files, or a fraction of the training data");
@@ -98,6 +100,14 @@ export class Validation {
       this.#kept.push(held(tensor, chunks));
     }
     return scores;
+  }
+
+  /** For the user, when training ends. */
+  get notes(): string[] {
+    const criterion = criterionOf(this.job);
+    return criterion === undefined || this.best
+      ? []
+      : [`No pass had a value for ${criterion} on the validation data, so the last is saved`];
   }
 
   /** For a checkpoint. */

@@ -75,8 +75,17 @@ test("a run stops `patience` passes after its best, and stays stopped", async ()
 test.for([
   [["train.best=acu"], 'expected one of the job\'s scores (cost, auc), found "acu"'],
   [["train.patience=1", "data.validation=null"], "needs data.validation"],
+  [["train.minImprovement=0.1"], "needs train.best or train.patience"],
 ] as const)("%s is refused", async ([set, message]) => {
   await expect(trainHere(work, "refused", { set: [...set] })).rejects.toThrow(message);
+});
+
+test("a score that never has a value chooses no pass, and the run says so", async () => {
+  work.write("one-class", "+1 1:1\n+1 2:1\n");
+  const set = [`data.validation=${work.path("one-class")}`, "train.best=auc", "train.passes=2"];
+  expect(await trainHere(work, "unscored", { set }).then(notesWith("auc"))).toEqual([
+    "No pass had a value for auc on the validation data, so the last is saved",
+  ]);
 });
 
 test("with every option, a cluster that resumes past the best pass ends with the bits of one process", async () => {
