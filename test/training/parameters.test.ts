@@ -1,6 +1,8 @@
 // The job's `parameters`, model averaging and accumulation, each against runs that do not use it.
 import { basename } from "node:path";
 import { expect, test } from "vitest";
+import { parseOverride } from "../../dist/trainer/index.js";
+import { loadJob } from "../../dist/trainer/job/load.js";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, distance, heartFiles, tensorsOf, trainHere } from "../support/runs.js";
 
@@ -104,6 +106,26 @@ test("the saved model is the mean of recent weights, which training itself never
     expect([...(await tensorsOf(folder))["out.weight"]]).toEqual(expected);
     expect((await tensorsOf(folder, "checkpoint"))["out.weight"]).toEqual(history[steps - 1]);
   }
+});
+
+test("--set reaches an entry whose name has dots", async () => {
+  const set = [
+    "out.weight.prune=0.5",
+    "out.weight.l1=1",
+    "out.weight.l1=null",
+    "*.bias={frozen: true}",
+    "first.bias.l1=1",
+  ];
+  set.push("first.bias=null", "out.weight.initializer.type=xavier", "norm.frozen=true");
+  const { value } = await loadJob(
+    work.path("job.yaml"),
+    set.map((text) => parseOverride(`parameters.${text}`)),
+  );
+  expect(value.parameters).toEqual({
+    "out.weight": { prune: 0.5, initializer: { type: "xavier", gain: 1 } },
+    "*.bias": { frozen: true },
+    norm: { frozen: true },
+  });
 });
 
 test("four accumulated batches are one batch of four slices", async () => {

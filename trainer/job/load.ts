@@ -2,7 +2,14 @@
 
 import { dirname, resolve } from "node:path";
 import { UsageError } from "../../files/index.js";
-import { hashedInputs, type InputKinds, MisfitError, ModelError, Network } from "../../gradientmachine/index.js";
+import {
+  hashedInputs,
+  type InputKinds,
+  MisfitError,
+  ModelError,
+  modelShape,
+  Network,
+} from "../../gradientmachine/index.js";
 import { type Encoding, specOf } from "../data/index.js";
 import { nearest } from "../nearest.js";
 import { type JobDocument, type Override, readJobDocument } from "./document.js";
@@ -19,6 +26,7 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
   };
   const anchored = overrides.map((override) => {
     const { path, value } = override;
+    if (path[0] === "parameters") return withWholeName(override);
     if (path[0] !== "data") return override;
     if (path.length === 1 && isMapping(value))
       return {
@@ -43,6 +51,15 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
   if ("scratch" in data) data.scratch &&= resolve(dirname(file), data.scratch);
   settleKeys(document);
   return document;
+}
+
+/** A key of `parameters` may hold dots, as in `--set parameters.out.weight.prune=0.5`. It runs up to the option. */
+function withWholeName(override: Override): Override {
+  const [{ path, value }, options] = [override, modelShape.parameters.unwrap().valueType.shape];
+  const nested = path.findIndex((key, i) => i > 1 && (key === "initializer" || key === "optimizer"));
+  const isEntry = isMapping(value) || (value === null && !Object.hasOwn(options, path.at(-1)!));
+  const end = nested > 0 ? nested : path.length - Number(!isEntry);
+  return end > 2 ? { ...override, path: [path[0], path.slice(1, end).join("."), ...path.slice(end)] } : override;
 }
 
 /** Says which `ids` inputs hold keys, which the readers must know before there is a network. */
