@@ -24,7 +24,7 @@ export const batchNorm = defineLayer({
     if (learns && x.size === shape[0] && !layer.sequence) {
       layer.refuse(
         "type",
-        "batchNorm needs more than one row in a slice; raise train.batchSize, or use fewer trainers",
+        "batchNorm needs more than one row in a slice; raise train.batchSize, lower train.accumulate, or use fewer trainers",
       );
     }
     const present = perRow(layer.present, x);
