@@ -10,7 +10,15 @@ export { gather, groupIds, type Grouping } from "./graph/lookup.js";
 export { LoopError, recur } from "./graph/loop.js";
 export { LOWEST } from "./graph/operations.js";
 export * from "./graph/primitives.js";
-export { assign, type Assignment, labelled, type Shape, type Tensor, Variable } from "./graph/tensor.js";
+export {
+  assign,
+  type Assignment,
+  dependencyOrder,
+  labelled,
+  type Shape,
+  type Tensor,
+  Variable,
+} from "./graph/tensor.js";
 export * from "./graph/views.js";
 export { judge } from "./judge.js";
 export type { Precision } from "./lowering/kernel.js";

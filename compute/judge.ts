@@ -32,7 +32,11 @@ function delay(state: Tensor, values: ReadonlyMap<Tensor, Float64Array>, result:
   if (known) result.set(reverse ? known.subarray(step) : known.subarray(0, state.size - step), reverse ? 0 : step);
 }
 
-function evaluate({ primitive, shape, inputs }: Tensor, [a, b = a, c = a]: Float64Array[], result: Float64Array): void {
+function evaluate(
+  { primitive, shape, inputs }: Tensor,
+  [a, b = a, c = a, d = a]: Float64Array[],
+  result: Float64Array,
+): void {
   switch (primitive.kind) {
     case "variable":
     case "previous":
@@ -72,7 +76,7 @@ function evaluate({ primitive, shape, inputs }: Tensor, [a, b = a, c = a]: Float
       });
     case "segmentSum":
       return forEachPosition(shape, ({ 0: id, 1: column }, i) => {
-        for (let j = c[id]; j < c[id + 1]; j++) result[i] += a[b[j] * shape[1] + column];
+        for (let j = c[id]; j < d[id]; j++) result[i] += a[b[j] * shape[1] + column];
       });
     case "inner": {
       const [[m, n], depth] = [shape.slice(-2), inputs[0].shape.at(-1)!];

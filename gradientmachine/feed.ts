@@ -2,7 +2,7 @@
 // a smaller batch fills the first of them, and the rest are masked.
 
 import * as t from "../compute/index.js";
-import type { Lookup } from "../optimizers/index.js";
+import type { Lookup, TableShape } from "../optimizers/index.js";
 import { type Batch, type InputSpec, isSequence, type Sequences, type SlicePosition } from "./batch.js";
 import type { Column } from "./evaluators/index.js";
 import { channelsLast, type Ids, type Items, type Value } from "./rows.js";
@@ -22,6 +22,9 @@ export class Feed {
   readonly #constants = new Map<t.Variable, () => Float32Array>();
   /** By input: its distinct ids, and its ids as numbers among those. */
   readonly #selections = new Map<string, { selection: Selection; ids: Ids }>();
+  /** The lookups that take an input's ids as they are. */
+  readonly #ungrouped = new Map<Lookup, string>();
+  #unread = new Set<t.Tensor>();
   readonly batchRows = t.toFloat(this.#word(3));
   readonly isFirstSlice = t.equal(t.toFloat(this.#word(2)), 0);
   readonly rows: Items;
@@ -30,6 +33,8 @@ export class Feed {
     private readonly inputs: Readonly<Record<string, InputSpec>>,
     readonly capacity: number,
     private readonly steps = 1,
+    /** The tables whose whole gradient this one slice gives, on a GPU. */
+    private readonly whole: readonly TableShape[] = [],
   ) {
     const count = t.toFloat(this.#word(0));
     this.rows = {
@@ -53,15 +58,29 @@ export class Feed {
   }
 
   get lookups(): Lookup[] {
-    return this.selections.flatMap(({ lookups }) => lookups);
+    return [...this.selections.flatMap(({ lookups }) => lookups), ...this.#ungrouped.keys()];
   }
 
-  /** A row of `table` for each id of `input`. The graph holds only the distinct ones, which are pulled for each batch. */
+  /** A row of `table` for each id of `input`. The graph holds only the rows in use, which are pulled for each batch. */
   lookUp(input: string, table: string, size: number, isTrained: boolean): t.Tensor {
+    const { tensor, items, ids: given } = this.input(input);
+    const [whole, none] = [this.whole.find(({ name }) => name === table), new Uint32Array()];
+    const [rows, gradient] = [0, 1].map(() => new t.Variable([tensor.size, size]));
+    const lookup = {
+      table,
+      keys: none,
+      counts: none,
+      rows,
+      gradient: isTrained ? gradient : undefined,
+      isWhole: Boolean(whole),
+    };
+    if (whole && isTrained && !items.sequence && (given!.below === Infinity) === (whole.capacity !== undefined)) {
+      const [order, starts, ends] = [2, 1, 1].map((times) => new t.Variable([times * tensor.size], "u32"));
+      this.#ungrouped.set({ ...lookup, groups: { order, starts, ends } }, input);
+      return t.gather(rows, t.iota(tensor.size), () => ({ order, starts, ends }));
+    }
     const { selection, ids } = this.#selections.get(input) ?? this.#select(input);
-    const variable = (): t.Variable => new t.Variable([ids.numbers.size, size]);
-    const [rows, none] = [variable(), new Uint32Array()];
-    selection.lookups.push({ table, keys: none, counts: none, rows, gradient: isTrained ? variable() : undefined });
+    selection.lookups.push(lookup);
     return ids.lookUp(rows);
   }
 
@@ -91,10 +110,23 @@ export class Feed {
     });
   }
 
+  /** Spares the uploads that a program does not read. */
+  keepFor(program: readonly t.Assignment[]): void {
+    const read = new Set(t.dependencyOrder(program.map(({ value }) => value)));
+    this.#unread = new Set([...this.#uploads.keys()].filter((variable) => !read.has(variable)));
+  }
+
   /** Uploads what the graph has asked for. */
   write(device: t.Device, batch: Batch, position: SlicePosition): void {
     device.write(this.#position, Uint32Array.of(batch.rows, position.step, position.firstRow, position.batchRows));
-    for (const [variable, contents] of this.#uploads) device.write(variable, contents(batch, position));
+    for (const [variable, contents] of this.#uploads) {
+      const values = contents(batch, position);
+      if (!this.#unread.has(variable)) device.write(variable, values);
+    }
+    for (const [lookup, input] of this.#ungrouped) {
+      const ids = batch.values[input] as Uint32Array;
+      lookup.keys = ids.subarray(0, batch.rows * this.#wordsInRow(input));
+    }
     for (const [variable, contents] of this.#constants) device.write(variable, contents());
     this.#constants.clear();
   }
@@ -159,6 +191,11 @@ export class Feed {
     return to;
   }
 
+  #wordsInRow(input: string): number {
+    const { tensor, ids } = this.input(input);
+    return tensor.shape[1] * (ids!.below === Infinity ? 2 : 1);
+  }
+
   #select(input: string): { selection: Selection; ids: Ids } {
     const [spec, { shape, size }] = [this.inputs[input], this.input(input).tensor];
     const keyColumns = spec.type === "ids" ? spec.keyColumns : undefined;
@@ -178,9 +215,10 @@ export class Feed {
     const ids = new Uint32Array(t.product(shape));
     const words = this.#upload(shape, "u32", (batch, position) => (place(ids.fill(NO_ID), batch, position), ids));
     const grouping = (rows: number): t.Grouping<t.Tensor> => {
-      let grouped: t.Grouping<Uint32Array>;
+      let grouped: ReturnType<typeof t.groupIds>;
       const order = this.#upload([ids.length], "u32", () => (grouped = t.groupIds(ids, rows)).order);
-      return { order, starts: this.#upload([rows + 1], "u32", () => grouped.starts) };
+      const bounds = this.#upload([rows + 1], "u32", () => grouped.starts);
+      return { order, starts: t.slice(bounds, 0, 0, rows), ends: t.slice(bounds, 0, 1, rows) };
     };
     return {
       numbers: t.toFloat(words),

@@ -1,7 +1,14 @@
 // A network's tensors on a device, and the programs compiled over them.
 
 import * as t from "../compute/index.js";
-import { BlockVector, type Lookup, LossScale, type PlacedParameter, type Trainable } from "../optimizers/index.js";
+import {
+  BlockVector,
+  type Lookup,
+  LossScale,
+  type PlacedParameter,
+  type TableShape,
+  type Trainable,
+} from "../optimizers/index.js";
 import { type Batch, longestIn, type SlicePosition } from "./batch.js";
 import type { Column } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
@@ -59,12 +66,13 @@ export class GradientMachine {
     else this.weights.write(this.#placed.get(name)!.offset + first, values);
   }
 
-  /** `rows` is the most that a slice may have, and `longest` the most tokens in a sequence. */
+  /** `rows` is the most that a slice may have, and `longest` the most tokens in a sequence. `isAlone` says that a step has no other slice and no server. */
   async compileTraining(options: {
     rows: number;
     longest?: number;
     precision: t.Precision;
     seed: number;
+    isAlone?: boolean;
   }): Promise<TrainingStep> {
     const { network, device, weights } = this;
     const { layout } = network;
@@ -73,7 +81,12 @@ export class GradientMachine {
     const lossScale = await LossScale.allocate(device, precision);
     const costs = new t.Variable([1]);
 
-    const programFor = this.#bySteps(rows, longest, async (feed) => {
+    // The host must see the keys of a table that counts before it admits, or that several layers share.
+    const whole = layout.tables.filter(
+      ({ admitAfter = 1 }, i) =>
+        options.isAlone && device.kind === "webgpu" && admitAfter === 1 && network.tables[i].inputs.length === 1,
+    );
+    const programFor = this.#bySteps(rows, longest, whole, async (feed) => {
       const views = new Map(layout.parameters.map((parameter) => [parameter.name, weights.view(parameter)]));
       const refreshed: t.Assignment[] = [];
       const graph = network.graph(feed, {
@@ -95,7 +108,9 @@ export class GradientMachine {
         ...layout.parameters.map((parameter, i) => gradients.assign(parameter, derivatives[i])),
         ...trained.map(({ gradient }, i) => t.assign(gradient!, derivatives[views.size + i])),
       ];
-      return device.compile([...stored, ...refreshed, t.assign(costs, t.add(costs, cost))], precision);
+      const program = [...stored, ...refreshed, t.assign(costs, t.add(costs, cost))];
+      feed.keepFor(program);
+      return device.compile(program, precision);
     });
     // The largest comes first, so that too little memory shows at once, and the smaller ones can share its own.
     const [largest] = await programFor(longest);
@@ -134,7 +149,7 @@ export class GradientMachine {
   forward(rows: number, layers: readonly string[] | undefined, observe: (graph: Graph) => Value[]): ForwardStep {
     const { device, network } = this;
     const find = (name: string): t.Tensor => this.statistics.get(name) ?? this.weights.view(this.#placed.get(name)!);
-    const programFor = this.#bySteps(rows, Infinity, async (feed) => {
+    const programFor = this.#bySteps(rows, Infinity, [], async (feed) => {
       const observed = observe(network.graph(feed, { training: false, seed: 0, find }, layers));
       const flat = observed.map(({ tensor }) => flattenRows(tensor));
       const results = observed.map(({ items }, i) => ({
@@ -162,13 +177,14 @@ export class GradientMachine {
   #bySteps<Compiled>(
     rows: number,
     most: number,
+    whole: readonly TableShape[],
     compile: (feed: Feed) => Promise<Compiled>,
   ): (length: number) => Promise<[Feed, Compiled]> {
     const compiled = new Map<number, [Feed, Compiled]>();
     return async (length) => {
       const steps = Math.min(Math.max(1, most), Math.max(FEWEST_STEPS, 2 ** Math.ceil(Math.log2(length))));
       if (!compiled.has(steps)) {
-        const feed = new Feed(this.network.inputs, rows, steps);
+        const feed = new Feed(this.network.inputs, rows, steps, whole);
         compiled.set(steps, [feed, await compile(feed)]);
         await this.device.allocate(feed.variables);
       }

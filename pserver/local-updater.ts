@@ -5,7 +5,6 @@ import { add, assign, type Program, type Variable } from "../compute/index.js";
 import {
   type BlockVector,
   type Clock,
-  type Lookup,
   Optimizer,
   type Span,
   type TableSettings,
@@ -52,7 +51,7 @@ export class LocalUpdater extends ParameterUpdater<{ slice: number }, Intent, In
     await this.accumulate?.[slice === 0 ? 0 : 1].run();
     const { lookups, weights } = this.step;
     for (const [use, lookup] of lookups.entries()) {
-      if (lookup.gradient && !this.#staysOnDevice(lookup))
+      if (lookup.gradient && !lookup.isWhole)
         this.tables.add(lookup.table, slice * lookups.length + use, 0, await gradientOf(weights.device, lookup));
     }
   }
@@ -90,19 +89,13 @@ export class LocalUpdater extends ParameterUpdater<{ slice: number }, Intent, In
     return this.optimizer.check();
   }
 
-  /** A GPU keeps a table's only gradient. Any other is added and measured as a server would, to the bit. */
-  #staysOnDevice(lookup: Lookup): boolean {
-    const { lookups, weights } = this.step;
-    const isOnly = !this.accumulate && lookups.every((other) => other === lookup || other.table !== lookup.table);
-    return isOnly && weights.device.kind === "webgpu" && this.tables.byName.get(lookup.table)!.admitsAll;
-  }
-
+  /** A gradient that is not whole is added and measured as a server would, to the bit. */
   async #measureTables(): Promise<void> {
     const [{ layout, lookups, weights }, { squares }] = [this.step, this.optimizer];
     for (const [i, { name, frozen }] of layout.tables.entries()) {
       if (frozen) continue;
       const lookup = lookups.find(({ table }) => table === name)!;
-      if (this.#staysOnDevice(lookup)) await this.tables.measureInPlace(lookup, squares, layout.blocks + i);
+      if (lookup.isWhole) await this.tables.measureInPlace(lookup, squares, layout.blocks + i);
       else weights.device.write(squares, Float32Array.of(totalOf([this.tables.measure(name)])), layout.blocks + i);
     }
   }

@@ -129,7 +129,13 @@ class Session {
     const { train, optimizer, cluster } = this.#job;
     const share = { rank: this.#rank, trainers: cluster.trainers, slices: slices * train.accumulate };
     const plan = await this.#planPass(share, position, client);
-    const step = await this.machine.compileTraining({ ...train, longest: data.train.longest, rows: plan.capacity });
+    const isAlone = !client && share.slices === 1;
+    const step = await this.machine.compileTraining({
+      ...train,
+      isAlone,
+      longest: data.train.longest,
+      rows: plan.capacity,
+    });
     const updater = client
       ? new RemoteUpdater(client, step, optimizer, position)
       : await LocalUpdater.create(

@@ -184,8 +184,8 @@ export class Translation {
       case "gather":
         return this.#lookUp(tensor, this.#read(inputs[1], unflatten(position[0], inputs[1].shape)), position[1]);
       case "segmentSum": {
-        const [, order, starts] = inputs;
-        const [from, to] = [0, 1].map((end) => this.#read(starts, [position[0].plus(end)]));
+        const [, order, ...bounds] = inputs;
+        const [from, to] = bounds.map((bound) => this.#read(bound, [position[0]]));
         const row = this.#read(order, [Index.axis(SEGMENT, order.size)]);
         return { kind: "segment", from, to, body: this.#lookUp(tensor, row, position[1]) };
       }

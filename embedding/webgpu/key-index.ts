@@ -10,7 +10,7 @@
 import { HASH_WGSL, labelled, range, type ShaderDevice, Variable } from "../../compute/index.js";
 import { type Entries, FROM_BATCH, type KeyBatch, type KeyIndex, readWords, type Scoring } from "../backend.js";
 import { BUCKET_SIZE, type Buckets } from "../keys.js";
-import { reads, Shaders, type Source, writes } from "./shader.js";
+import { claiming, reads, Shaders, type Source, writes } from "./shader.js";
 
 interface Scratch {
   /** Open addressing. A cell holds its key's last copy plus 1, or 0; counts lie after all cells, three words each. */
@@ -189,7 +189,7 @@ const EVICTED = ${buckets.count + 1}u;`;
     return this.#scratch.get(batch)!;
   }
 
-  /** Leaves each copy's cell in its slot. A swap that fails for no reason is tried again, which waits for nobody. */
+  /** Leaves each copy's cell in its slot. */
   #claim(batch: KeyBatch, { cells, links, cellCount }: Scratch, scoring: Scoring): Source {
     const count = `let sums = ${cellCount}u + 3u * cell;
       let own = vec2u(given[i].x, ${scoring === "count" ? "given[i].y" : "0u"});
@@ -204,15 +204,7 @@ const EVICTED = ${buckets.count + 1}u;`;
         links: scoring === "given" && writes(links, "Link"),
       },
       functions: `${this.#hashing}\n${LINK}`,
-      main: `let key = keys[i];
-        var cell = hash(key.y, key.x) % ${cellCount}u;
-        loop {
-          let swap = atomicCompareExchangeWeak(&cells[cell], 0u, i + 1u);
-          if (swap.exchanged) { break; }
-          if (swap.old_value == 0u) { continue; }
-          if (all(keys[swap.old_value - 1u] == key)) { atomicMax(&cells[cell], i + 1u); break; }
-          cell = (cell + 1u) % ${cellCount}u;
-        }
+      main: `${claiming(cellCount)}
         slots[i] = cell;
         ${isCount(scoring) ? count : scoring === "given" ? "links[i].score = given[i];" : ""}`,
     };

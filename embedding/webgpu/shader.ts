@@ -22,23 +22,47 @@ export interface Source {
   readonly functions?: string;
   /** Sees the item's number `i`, the `header`, and `part`, which is below `parts`. */
   readonly main: string;
+  /** Whether it also runs for the places past the batch's count. */
+  readonly coversRoom?: boolean;
 }
 
+/**
+ * Finds `cell`, the one of `count` zeroed `cells` that all copies of `keys[i]` share, and which will hold the last of
+ * them plus 1. A swap that fails for no reason is tried again, which waits for nobody.
+ */
+export const claiming = (count: number): string => `let key = keys[i];
+  var cell = hash(vec2u(key).y, vec2u(key).x) % ${count}u;
+  loop {
+    let swap = atomicCompareExchangeWeak(&cells[cell], 0u, i + 1u);
+    if (swap.exchanged) { break; }
+    if (swap.old_value == 0u) { continue; }
+    if (all(keys[swap.old_value - 1u] == key)) { atomicMax(&cells[cell], i + 1u); break; }
+    cell = (cell + 1u) % ${count}u;
+  }`;
+
+type Assembled = RawShader & Pick<Source, "coversRoom">;
+
 export class Shaders {
-  readonly #known = new WeakMap<KeyBatch, Map<string, RawShader>>();
+  readonly #known = new WeakMap<KeyBatch, Map<string, Assembled>>();
 
   constructor(private readonly device: ShaderDevice) {}
 
   /** `name` tells apart all that `write` may give for one batch. Each item gets `parts` threads. */
   run(batch: KeyBatch, name: string, write: () => Source, parts = 1): Promise<void> {
-    const known = this.#known.get(batch) ?? new Map<string, RawShader>();
+    const known = this.#known.get(batch) ?? new Map<string, Assembled>();
     this.#known.set(batch, known);
     if (!known.has(name)) known.set(name, assemble(batch, write(), parts));
-    return this.device.dispatch(known.get(name)!, Math.max(1, ceilDiv(batch.count * parts, THREADS)));
+    const shader = known.get(name)!;
+    const items = shader.coversRoom ? batch.room : batch.count;
+    return this.device.dispatch(shader, Math.max(1, ceilDiv(items * parts, THREADS)));
   }
 }
 
-function assemble({ header }: KeyBatch, { bindings, functions = "", main }: Source, parts: number): RawShader {
+function assemble(
+  { header, room }: KeyBatch,
+  { bindings, functions = "", main, coversRoom }: Source,
+  parts: number,
+): Assembled {
   const used = Object.entries(bindings).flatMap(([name, binding]) => (binding ? { name, ...binding } : []));
   const declarations = used.map(
     ({ name, type, isWritten }, i) =>
@@ -54,8 +78,8 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
   let thread = id.x + id.y * ${GRID_WIDTH * THREADS}u;
   let i = thread / ${parts}u;
   let part = thread % ${parts}u;
-  if (i >= header.count) { return; }
+  if (i >= ${coversRoom ? `${room}u` : "header.count"}) { return; }
   ${main}
 }`;
-  return { code, variables: [header, ...used.map(({ variable }) => variable)] };
+  return { code, coversRoom, variables: [header, ...used.map(({ variable }) => variable)] };
 }

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { ceilDiv, hashWords, type Variable } from "../../compute/index.js";
-import { type Buckets, bucketsFor, MAX_CAPACITY, placeOf } from "../../embedding/index.js";
+import { type Buckets, bucketsFor, type KeyGroups, MAX_CAPACITY, placeOf } from "../../embedding/index.js";
 import { type OptimizerOptions, optimizerSchema } from "../options.js";
 import { ruleFor, settingsOf } from "../rules.js";
 import { distributionSchema, treatmentSchema } from "../treatment.js";
@@ -46,6 +46,13 @@ export interface Lookup {
   /** Each is [room, size]. Past the last key, the gradient is zero. */
   readonly rows: Variable;
   readonly gradient?: Variable;
+  /** Whether that is the table's whole gradient, which can therefore stay on the GPU. */
+  readonly isWhole?: boolean;
+  /**
+   * If set, the keys are the batch's own ids, repeats and all, of one word each for an array. Each gets a row, the
+   * table groups them here, and the last copy of each gets the gradient of all.
+   */
+  readonly groups?: KeyGroups;
 }
 
 /** Keys with a row each. A table is one store, or two if it counts the keys that it has yet to admit. */

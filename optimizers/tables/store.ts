@@ -56,6 +56,13 @@ export class Store {
     await (this.held instanceof DeviceTable ? this.held.find(batch) : this.held.read(batch));
   }
 
+  /** As `find`, for an array that is whole here and ids of one word. */
+  async findIds(batch: KeyBatch, ids: Uint32Array): Promise<void> {
+    batch.begin(ids.length);
+    this.device.write(batch.slots, ids);
+    await (this.held as Rows).read(batch);
+  }
+
   /** Stores the batch's values under the keys of its call. */
   insert(batch: KeyBatch, scoring: Scoring): Promise<void> {
     return this.held instanceof DeviceTable ? this.held.insertOrAssign(batch, scoring) : this.held.write(batch);

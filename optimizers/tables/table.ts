@@ -2,7 +2,7 @@
 // and inserts them again, so optimizer state lives beside its row, and a key that has no row starts with none.
 
 import * as t from "../../compute/index.js";
-import { type KeyBatch, pick } from "../../embedding/index.js";
+import { Grouper, type KeyBatch, pick } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
 import type { Clock } from "../schedules.js";
 import { RowFormulas } from "./formulas.js";
@@ -27,6 +27,7 @@ export class SparseTable {
   readonly #programs = new WeakMap<Lookup, Map<string, t.Program>>();
   /** For keys that come from the host, by room. */
   readonly #lookups = new Map<number, Lookup>();
+  readonly #groupers = new WeakMap<Lookup, Grouper>();
   #clock?: Clock;
 
   static async create(
@@ -52,15 +53,14 @@ export class SparseTable {
     this.#formulas = new RowFormulas(shape, optimizerOf(shape, settings.optimizer), stores[0], settings.seed);
   }
 
-  /** Whether `apply` can take a gradient that the host has not seen. */
-  get admitsAll(): boolean {
+  get #admitsAll(): boolean {
     return this.stores.length === 1;
   }
 
   /** Fills the lookup's rows. Outside training, it returns which keys have one. */
   async pull(lookup: Lookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
     const batch = await this.#find(lookup, clock);
-    const isNew = training && this.admitsAll && !this.shape.frozen;
+    const isNew = training && this.#admitsAll && !this.shape.frozen;
     await this.#run(lookup, `pull ${isNew}`, () => t.assign(lookup.rows, this.#formulas.weights(batch, isNew)));
     return training ? undefined : this.stores[0].foundIn(batch);
   }
@@ -77,31 +77,40 @@ export class SparseTable {
     return this.#run(lookup, "measure", () => t.assign(squares, t.sum(t.square(lookup.gradient!)), at));
   }
 
-  /** Takes the step of `clock`, with a whole batch's gradient. `verdict` is the optimizer's. */
+  /** Takes the step of `clock`, with a whole batch's gradient: one from the host, or that of the last `pull`. `verdict` is the optimizer's. */
   async apply(gradient: Lookup | SparseGradient, clock: Clock, verdict: t.Variable): Promise<void> {
     const age = this.settings.earlierSteps + clock.step + 1;
     const lookup = "rows" in gradient ? gradient : await this.#upload(await this.#admitted(gradient, age));
     if (lookup.keys.length > 0) {
-      const batch = await this.#find(lookup, clock, BigInt(age));
+      const batch = await (lookup === gradient
+        ? this.stores[0].batchOf(lookup.rows.shape[0])
+        : this.#find(lookup, clock));
       await this.#run(lookup, "update", () =>
         t.assign(batch.values, this.#formulas.updated(batch, lookup.gradient!, verdict)),
       );
       const isCounted = this.shape.evict === "lfu";
-      if (isCounted) this.device.write(batch.scores, widened(lookup.counts));
+      if (isCounted)
+        this.device.write(batch.scores, widened(lookup.groups ? new Uint32Array(batch.count).fill(1) : lookup.counts));
       await this.stores[0].insert(batch, isCounted ? "count" : "clock");
     }
     const { expireAfter } = this.shape;
     if (expireAfter && age % t.ceilDiv(expireAfter, SWEEPS) === 0) await this.#dropUnusedSince(age - expireAfter);
   }
 
-  async #find(lookup: Lookup, clock: Clock, score = 0n): Promise<KeyBatch> {
+  async #find(lookup: Lookup, clock: Clock): Promise<KeyBatch> {
+    const [[store], age] = [this.stores, this.settings.earlierSteps + clock.step];
     if (clock.step !== this.#clock?.step || clock.pass !== this.#clock.pass) {
-      const scalars = this.#formulas.scalarsAt(clock, this.settings.earlierSteps + clock.step);
+      const scalars = this.#formulas.scalarsAt(clock, age);
       this.device.write(this.#formulas.scalars, Float32Array.from(Object.values(scalars)));
       this.#clock = clock;
     }
-    const batch = await this.stores[0].batchOf(lookup.rows.shape[0]);
-    await this.stores[0].find(batch, lookup.keys, score);
+    const [{ keys, groups }, batch] = [lookup, await store.batchOf(lookup.rows.shape[0])];
+    const isArray = this.shape.capacity === undefined;
+    await (groups && isArray ? store.findIds(batch, keys) : store.find(batch, keys, BigInt(age + 1)));
+    if (groups && this.device.kind === "webgpu") {
+      if (!this.#groupers.has(lookup)) this.#groupers.set(lookup, new Grouper(this.device, batch, groups, isArray));
+      await this.#groupers.get(lookup)!.run();
+    }
     return batch;
   }
 
@@ -131,7 +140,7 @@ export class SparseTable {
 
   /** The part of a gradient whose keys have a row or have now earned one. The others are counted, in a table of their own. */
   async #admitted(gradient: SparseGradient, age: number): Promise<SparseGradient> {
-    if (this.admitsAll) return gradient;
+    if (this.#admitsAll) return gradient;
     const [{ keys, counts, values }, [store, candidates]] = [gradient, this.stores];
     const [{ found }, earlier] = [await store.read("weight", keys), await candidates.read("count", keys)];
     const totals = earlier.values.map((count, i) => count + counts[i]);

@@ -84,7 +84,18 @@ function testHashTables(device: "cpu" | "webgpu"): void {
   });
 }
 describe("on the CPU", () => testHashTables("cpu"));
-describeWithWebGpu("on WebGPU", () => testHashTables("webgpu"));
+describeWithWebGpu("on WebGPU", () => {
+  testHashTables("webgpu");
+
+  test.for(["sparse: true", "capacity: 128, evict: lfu"])(
+    "with %s, ids that the GPU groups train as the host's",
+    async (options) => {
+      const set = [embed(options), "optimizer.clipNorm=0.1", ...over(days, 100)];
+      const [gpu, cpu] = [await train(set, { device: "webgpu" }), await train(set)];
+      expect(await distance(gpu, cpu)).toBeLessThan(1e-5);
+    },
+  );
+});
 
 describe("a hash table", () => {
   test("draws new rows from N(0, 0.05²), by key and seed", async () => {

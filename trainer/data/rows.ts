@@ -67,8 +67,12 @@ export function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
 
 /** Copies `rows` of `width` values to the start of `to`. */
 export function chooseValues(from: Values, width: number, rows: Uint32Array, to: Values): Values {
-  if (width === 1) rows.forEach((row, i) => (to[i] = from[row]));
-  else rows.forEach((row, i) => to.set(from.subarray(row * width, (row + 1) * width), i * width));
+  for (let i = 0; i < rows.length; i++) {
+    const start = rows[i] * width;
+    // Making a view costs as much as copying several dozen values.
+    if (width > 64) to.set(from.subarray(start, start + width), i * width);
+    else for (let j = 0; j < width; j++) to[i * width + j] = from[start + j];
+  }
   return to;
 }
 
