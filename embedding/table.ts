@@ -93,14 +93,25 @@ export class DeviceTable {
   /** The entries of some of its buckets, counted from its first: by bucket and then by key, whatever their slots. */
   async entries(first: number, count: number): Promise<Entries> {
     const { digests, keys, scores } = await this.index.read(first * BUCKET_SIZE, count * BUCKET_SIZE);
-    const byKey = (a: number, b: number): number => keys[2 * a + 1] - keys[2 * b + 1] || keys[2 * a] - keys[2 * b];
-    const slots: number[] = [];
+    const order = new Uint32Array(count * BUCKET_SIZE);
+    let end = 0;
     for (const bucket of range(count)) {
-      const live: number[] = [];
-      for (let slot = bucket * BUCKET_SIZE; slot < (bucket + 1) * BUCKET_SIZE; slot++)
-        if (digests[slot]) live.push(slot);
-      slots.push(...live.sort(byKey));
+      const start = end;
+      for (let slot = bucket * BUCKET_SIZE; slot < (bucket + 1) * BUCKET_SIZE; slot++) {
+        if (!digests[slot]) continue;
+        // An insertion sort, which on so few keys is faster than calling a comparator.
+        const low = keys[2 * slot];
+        const high = keys[2 * slot + 1];
+        let at = end++;
+        for (; at > start; at--) {
+          const other = order[at - 1];
+          if (keys[2 * other + 1] === high ? keys[2 * other] < low : keys[2 * other + 1] < high) break;
+          order[at] = other;
+        }
+        order[at] = slot;
+      }
     }
+    const slots = order.subarray(0, end);
     return { keys: pick(keys, 2, slots), scores: pick(scores, 2, slots) };
   }
 

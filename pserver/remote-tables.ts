@@ -19,6 +19,15 @@ import type { Tables, Usage, View } from "./tables.js";
 /** With its key and its score or count, a row takes up to four more words. */
 export const rowsInPiece = (width: number): number => Math.floor(PIECE_SIZE / (width + 4));
 
+/** For each shard, the numbers of its keys, in order. */
+function dealt(keys: Uint32Array, shards: number, owner: (low: number, high: number) => number): Uint32Array[] {
+  const [owners, counts] = [new Uint32Array(keys.length / 2), new Uint32Array(shards)];
+  for (let i = 0; i < owners.length; i++) counts[(owners[i] = owner(keys[2 * i], keys[2 * i + 1]))]++;
+  const owned = Array.from(counts, (count) => new Uint32Array(count));
+  for (let i = owners.length - 1; i >= 0; i--) owned[owners[i]][--counts[owners[i]]] = i;
+  return owned;
+}
+
 export class RemoteTables implements Tables {
   readonly #stores: ReadonlyMap<string, StoreShape>;
 
@@ -39,7 +48,9 @@ export class RemoteTables implements Tables {
 
   async read(store: string, view: View, keys: Uint32Array): Promise<Found> {
     const width = this.#stores.get(store)!.vectors.get("vector" in view ? view.vector : "weight")!;
-    const [values, found] = [new Float32Array((keys.length / 2) * width), new Uint8Array(keys.length / 2)];
+    const count = keys.length / 2;
+    const empty = (): Found => ({ values: new Float32Array(count * width), found: new Uint8Array(count) });
+    let all: Found | undefined;
     const what = "vector" in view ? view : { training: view.training, pass: view.clock.pass };
     await this.#deal(store, keys, width, async (server, chosen) => {
       const reply = await server.pullRows({
@@ -49,12 +60,14 @@ export class RemoteTables implements Tables {
         ...what,
       });
       const rows = toFloats(reply.values);
+      if (chosen.length === count) return void (all = { values: rows, found: reply.found });
+      const { values, found } = (all ??= empty());
       for (let i = 0; i < chosen.length; i++) {
         found[chosen[i]] = reply.found[i];
         for (let j = 0; j < width; j++) values[chosen[i] * width + j] = rows[i * width + j];
       }
     });
-    return { values, found };
+    return all ?? empty();
   }
 
   write(store: string, { keys, scores }: Entries, rows: Float32Array): Promise<void> {
@@ -103,14 +116,12 @@ export class RemoteTables implements Tables {
     store: string,
     keys: Uint32Array,
     width: number,
-    call: (server: Connection, chosen: readonly number[], piece: number) => Promise<unknown>,
+    call: (server: Connection, chosen: Uint32Array, piece: number) => Promise<unknown>,
   ): Promise<void> {
     const [owner, most] = [ownerOf(this.#stores.get(store)!, this.servers.length), rowsInPiece(width)];
-    const owned = this.servers.map((): number[] => []);
-    for (let i = 0; i < keys.length / 2; i++) owned[owner(keys[2 * i], keys[2 * i + 1])].push(i);
-    const calls = owned.map(async (chosen, shard) => {
+    const calls = dealt(keys, this.servers.length, owner).map(async (chosen, shard) => {
       for (const piece of range(ceilDiv(chosen.length, most)))
-        await call(this.servers[shard], chosen.slice(piece * most, (piece + 1) * most), piece);
+        await call(this.servers[shard], chosen.subarray(piece * most, (piece + 1) * most), piece);
     });
     await Promise.all(calls);
   }

@@ -5,7 +5,7 @@ import { Random, type Shape } from "../../compute/index.js";
 import type { Entries } from "../../embedding/index.js";
 import type { TensorFile, TensorSource } from "../../files/index.js";
 import type { GradientMachine, TableSpec, TensorSpec } from "../../gradientmachine/index.js";
-import { type Clock, DivergenceError, piecesOf, type StoreShape, storesOf } from "../../optimizers/index.js";
+import { type Clock, DivergenceError, piecesOf, type Span, type StoreShape, storesOf } from "../../optimizers/index.js";
 import { type TableShape, widthOf } from "../../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../../pserver/index.js";
 import type { Job } from "../job/schema.js";
@@ -16,10 +16,30 @@ import { allFinite, type Source } from "./state.js";
 const scoresOf = (table: TableShape, store: StoreShape): string => (store.name === table.name && table.evict) || "lru";
 
 /** The keys `offset` to `offset + size` − 1, as an array has them. */
-function counting({ offset, size }: { offset: number; size: number }): Entries {
+function counting({ offset, size }: Span): Entries {
   const keys = new Uint32Array(2 * size);
   for (let i = 0; i < size; i++) keys[2 * i] = offset + i;
   return { keys, scores: new Uint32Array(2 * size) };
+}
+
+function partOf({ keys, scores }: Entries, { offset, size }: Span): Entries {
+  const [start, end] = [2 * offset, 2 * (offset + size)];
+  return { keys: keys.subarray(start, end), scores: scores.subarray(start, end) };
+}
+
+/** Starts on each item before it gives the result of the one before, so a server works while the file is written. */
+async function* mapAhead<T, U>(items: AsyncIterable<T>, of: (item: T) => Promise<U> | U): AsyncGenerator<U> {
+  const begun: Promise<U>[] = [];
+  try {
+    for await (const item of items) {
+      const result = Promise.resolve(of(item));
+      result.catch(() => {});
+      if (begun.push(result) > 1) yield await begun.shift()!;
+    }
+    if (begun.length > 0) yield await begun[0];
+  } finally {
+    await Promise.allSettled(begun);
+  }
 }
 
 export async function rowsIn(tables: Tables, store: string): Promise<number> {
@@ -37,19 +57,19 @@ export async function tableTensors(
   const sources: TensorSource[] = [];
   for (const store of storesOf(kind === "model" ? { ...table, frozen: true } : table, job.optimizer)) {
     const count = store.rows ?? (await rowsIn(tables, store.name));
+    const spansOf = (size: number): Iterable<Span> => piecesOf({ offset: 0, size }, rowsInPiece(widthOf(store)));
     async function* pieces(): AsyncGenerator<Entries> {
-      if (store.capacity) yield* tables.entries(store.name);
-      else for (const span of piecesOf({ offset: 0, size: count }, rowsInPiece(widthOf(store)))) yield counting(span);
+      if (!store.capacity) for (const span of spansOf(count)) yield counting(span);
+      else
+        for await (const page of tables.entries(store.name))
+          yield* Array.from(spansOf(page.keys.length / 2), (span) => partOf(page, span));
     }
     const add = (
       vector: string,
       type: Pick<TensorSource, "shape" | "dtype">,
       of: (piece: Entries) => Promise<ArrayBufferView> | ArrayBufferView,
     ): void => {
-      async function* chunks(): AsyncGenerator<ArrayBufferView> {
-        for await (const piece of pieces()) yield await of(piece);
-      }
-      sources.push({ name: tensorName(store.name, vector), ...type, chunks });
+      sources.push({ name: tensorName(store.name, vector), ...type, chunks: () => mapAhead(pieces(), of) });
     };
 
     for (const [vector, width] of store.vectors) {
