@@ -22,7 +22,7 @@ function expectEqual(what, found, expected) {
   if (String(found) !== String(expected)) throw new Error(`${what}: expected ${expected}, found ${found}`);
 }
 
-/** Keys that fill the table have a high word of 0, and a timed call's new ones 1. */
+/** Keys that fill the table have a high word of 0, and a timed call's new ones 1, and the warm-up's 2. */
 function writeKeys(batch, place, length, low, high) {
   for (let i = 0; i < length; i++) {
     words[2 * i] = low + i;
@@ -36,12 +36,23 @@ async function measure(dim) {
   const table = await DeviceTable.create(device, { first: 0, count: buckets, total: buckets }, dim, "the table");
   const input = await KeyBatch.allocate(device, count, dim, "the input");
   const output = await KeyBatch.allocate(device, count, dim, "the output");
+  const absent = await KeyBatch.allocate(device, count, 1, "the warm-up");
+  writeKeys(absent, 0, count, 0, 2);
+  absent.begin(count);
   // Written once, so a key's value tells the place that it last had in the input.
   const values = new Float32Array(count * dim);
   for (let i = 0; i < values.length; i++) values[i] = 1 + (i % 16_777_213);
   device.write(input.values, values);
   const zeros = new Float32Array(dim);
   let [filled, clock] = [0, 0n];
+
+  /** A GPU lowers its clock while the host makes keys and checks results, and takes seconds of work to raise it. */
+  async function warmUp(milliseconds) {
+    for (const began = performance.now(); isHardware && performance.now() - began < milliseconds;) {
+      for (let i = 0; i < 50; i++) await table.contains(absent);
+      await device.finish();
+    }
+  }
 
   async function insertLatest() {
     writeKeys(input, 0, count, filled - count, 0);
@@ -70,6 +81,7 @@ async function measure(dim) {
     }
     for (const i of samples) device.write(output.values, zeros, i * dim);
     const [batch, before] = [call === "find" ? output : input, await table.size()];
+    await warmUp(50);
     await device.finish();
 
     const began = performance.now();
@@ -101,6 +113,8 @@ async function measure(dim) {
   }
 
   for (const load of [0.5, 0.75, 1]) {
+    await fill(load);
+    await warmUp(load === 0.5 ? 3000 : 500);
     for (const call of ["find", "insertOrAssign", "insertAndEvict"]) {
       const times = [];
       while (times.length < 3) times.push(await fill(load).then(() => seconds(call)));
@@ -109,7 +123,7 @@ async function measure(dim) {
     }
   }
   table.release();
-  if (device.kind === "webgpu") device.release([...input.variables, ...output.variables]);
+  if (device.kind === "webgpu") device.release([input, output, absent].flatMap(({ variables }) => variables));
   await device.finish();
 }
 

@@ -3,7 +3,8 @@
 import type { Intent } from "../pserver/index.js";
 import type { Trainer } from "./trainer.js";
 
-const WARM_UP_MS = 500;
+/** An idle GPU takes seconds of work to raise its clock. */
+const WARM_UP_MS = { cpu: 500, webgpu: 3000 };
 const WINDOW_MS = 200;
 const WINDOWS = 5;
 
@@ -18,14 +19,15 @@ export async function timeSteps(trainer: Trainer): Promise<number | undefined> {
     return undefined;
   }
 
+  const { device } = trainer.training.weights;
   const time = async (steps: number): Promise<number> => {
     const began = performance.now();
     for (let i = 0; i < steps; i++) await step("CONTINUE");
-    await trainer.training.weights.device.finish();
+    await device.finish();
     return (performance.now() - began) / steps;
   };
   let estimate = await time(1);
-  for (const began = performance.now(); performance.now() - began < WARM_UP_MS;)
+  for (const began = performance.now(); performance.now() - began < WARM_UP_MS[device.kind];)
     estimate = await time(Math.ceil(WINDOW_MS / 4 / estimate));
   const windows: number[] = [];
   while (windows.length < WINDOWS) windows.push(await time(Math.ceil(WINDOW_MS / estimate)));

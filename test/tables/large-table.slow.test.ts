@@ -8,7 +8,7 @@ import { parseAddress } from "../../dist/rpc/index.js";
 import { openSaved } from "../../dist/trainer/run/saved.js";
 import { Workspace } from "../support/cli.js";
 import { trainHere } from "../support/runs.js";
-import { startServers } from "./support.js";
+import { startServers } from "../cluster/support.js";
 
 const [ROWS, SIZE] = [38_200, 16_384];
 const BYTES = 4 * ROWS * SIZE;
