@@ -6,6 +6,7 @@ import { promisify } from "node:util";
 import { gunzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { Workspace } from "./support/cli.js";
+import { ratings } from "./tables/support.js";
 
 const work = new Workspace();
 cpSync(join(import.meta.dirname, "../examples"), work.path(), { recursive: true });
@@ -86,9 +87,19 @@ describe.concurrent("examples", { timeout: 600_000 }, () => {
     expect((await train("intents", 1)).accuracy).toBeGreaterThan(0.6);
   });
 
+  test("wide-and-deep: beats logistic regression", async () => {
+    expect((await train("wide-and-deep", 2)).auc).toBeGreaterThan(0.91);
+  });
+
+  test("recommender: learns made-up ratings better than any sum of two biases can", async () => {
+    work.write("ratings.csv", ratings(10_000, "example"));
+    expect(numbersIn(await node("recommender/split.mjs ratings.csv recommender"))).toEqual([8000, 2000]);
+    expect((await train("recommender", 3)).rmse).toBeLessThan(0.4);
+  });
+
   test("the table has a row for every example", () => {
     const folders = readdirSync(work.path(), { withFileTypes: true }).filter((entry) => entry.isDirectory());
-    const listed = readFileSync(work.path("README.md"), "utf8").match(/(?<=^\| \[)\w+/gm)!;
+    const listed = readFileSync(work.path("README.md"), "utf8").match(/(?<=^\| \[)[\w-]+/gm)!;
     expect(listed.toSorted()).toEqual(
       folders
         .map(({ name }) => name)

@@ -4,6 +4,9 @@ import { ceilDiv, labelled, range, type ShaderDevice, Variable } from "../../com
 import { FROM_BATCH, type KeyBatch, type Rows } from "../backend.js";
 import { reads, Shaders, type Source, writes } from "./shader.js";
 
+/** Scattered reads over 16 GiB in one dispatch took an H200 ten times as long as in two dispatches of 8 GiB. */
+const DISPATCH_BYTES = 2 ** 33;
+
 export class GpuRows implements Rows {
   readonly #shaders: Shaders;
 
@@ -41,11 +44,12 @@ export class GpuRows implements Rows {
     this.device.release(this.pages);
   }
 
-  /** Neighbouring threads move one row, 16 bytes each if it divides. A dispatch binds as many pages as it can. */
+  /** Neighbouring threads move one row, 16 bytes each if it divides. Each dispatch takes a group of pages. */
   async #copy(batch: KeyBatch, direction: "read" | "write"): Promise<void> {
     const [type, parts] = batch.width % 4 === 0 ? ["vec4u", batch.width / 4] : ["u32", batch.width];
     const [ofPages, ofBatch] = direction === "read" ? [reads, writes] : [writes, reads];
-    const group = this.device.maxStorageBuffers - 2;
+    const { maxStorageBuffers, maxBufferBytes } = this.device;
+    const group = Math.min(maxStorageBuffers - 2, Math.max(1, Math.floor(DISPATCH_BYTES / maxBufferBytes)));
     for (let start = 0; start < this.pages.length; start += group) {
       const source = (): Source => {
         const [pages, pageRows] = [this.pages.slice(start, start + group), this.pages[0].shape[0]];

@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { TensorFile, type TensorSource, UsageError, writeTensors } from "../../dist/files/index.js";
 import { scratchFolder } from "../support/scratch.js";
-import { importRun, startChild } from "../run/child.js";
+import { importing, startChild } from "../support/child.js";
 
 const PYTORCH_FILE = join(import.meta.dirname, "../fixtures/safetensors/multi_layer.safetensors");
 
@@ -153,7 +153,7 @@ describe("the old file stays", () => {
 
   /** A program that writes 4 MiB of a tensor, then runs `midway`, then writes the rest. */
   const writer = (file: string, midway: string): string => `
-    const { writeTensors } = ${importRun("safetensors")};
+    const { writeTensors } = ${importing("files/index")};
     async function* chunks() { yield new Float32Array(1 << 20); ${midway}; yield new Float32Array(1 << 20); }
     await writeTensors(${JSON.stringify(file)}, [{ name: "w", shape: [2 << 20], chunks }], {})
       .catch((error) => console.log(error.message));`;

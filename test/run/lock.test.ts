@@ -6,12 +6,12 @@ import { expect, test } from "vitest";
 import { UsageError } from "../../dist/files/index.js";
 import { assertUnlocked, lockFolder } from "../../dist/trainer/run/lock.js";
 import { scratchFolder } from "../support/scratch.js";
-import { type Child, importRun, startChild } from "./child.js";
+import { type Child, importing, startChild } from "../support/child.js";
 
 /** A process that tries to lock each folder that it is sent, and keeps what it gets. */
 async function startLocker(): Promise<Child & { lock(dir: string): Promise<string | undefined> }> {
   const child = startChild(`
-    const { lockFolder } = ${importRun("lock")};
+    const { lockFolder } = ${importing("trainer/run/lock")};
     const { createInterface } = await import("node:readline");
     console.log("ready");
     for await (const dir of createInterface(process.stdin)) {
@@ -80,7 +80,7 @@ test("a lock left by an earlier process with this pid is taken over", async () =
 test.runIf(process.platform === "linux")("a killed holder that nobody has reaped counts as dead", async () => {
   const dir = scratchFolder();
   // The shell starts the holder and then becomes `sleep`, which never reaps it.
-  const code = `await (${importRun("lock")}).lockFolder(${JSON.stringify(dir)}); console.log(process.pid); process.kill(process.pid, "SIGKILL");`;
+  const code = `await (${importing("trainer/run/lock")}).lockFolder(${JSON.stringify(dir)}); console.log(process.pid); process.kill(process.pid, "SIGKILL");`;
   const pid = await startChild(code, ["sh", "-c", '"$@" & exec sleep 60', "sh"]).line();
   await expect.poll(() => readFileSync(`/proc/${pid}/status`, "utf8"), { timeout: 30_000 }).toContain("zombie");
   await expect(lockFolder(dir)).resolves.toHaveProperty("release");

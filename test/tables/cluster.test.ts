@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { range } from "../../dist/compute/index.js";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, metricsOf, trainHere } from "../support/runs.js";
-import { clicks, csv, JOB, rowsOf } from "./support.js";
+import { aucOf, clicks, csv, JOB, rowsOf } from "./support.js";
 
 const held = clicks(500, 5000, "test");
 
@@ -59,12 +59,9 @@ describe("tables that evict", () => {
   test("give a model that predicts as it tested, with no server, and only if it is whole", async () => {
     const predict = work.scull("predict cluster test.csv --json");
     const { stderr } = await predict.succeeds();
-    const [negatives, positives] = ["0", "1"].map((label) =>
-      predict.events.filter((_, row) => held[row].endsWith(`,${label}\n`)).map(({ output }) => output[1]),
-    );
-    const wins = positives.flatMap((high) => negatives.map((low) => Math.sign(high - low) / 2 + 0.5));
+    const chances = predict.events.map(({ output }) => output[1]);
     const { test: scores, unknown } = metricsOf(work.path("cluster")).at(-1)!;
-    expect(wins.reduce((a, b) => a + b) / wins.length).toBeCloseTo(scores.auc, 4);
+    expect(aucOf(chances, held)).toBeCloseTo(scores.auc, 4);
     expect(Object.keys(unknown)).toEqual(["user", "item"]);
     expect(stderr).toContain(`Unknown ids, by column: user ${(100 * unknown.user).toFixed(2)}%`);
 

@@ -15,6 +15,23 @@ export function clicks(rows: number, ids: number, seed = "clicks"): string[] {
 
 export const csv = (rows: readonly string[]) => `user,item,click\n${rows.join("")}`;
 
+/** By comparing every click with every other row. */
+export function aucOf(scores: readonly number[], rows: readonly string[]): number {
+  const [negatives, positives] = ["0", "1"].map((label) => scores.filter((_, i) => rows[i].endsWith(`,${label}\n`)));
+  const wins = positives.flatMap((high) => negatives.map((low) => Math.sign(high - low) / 2 + 0.5));
+  return wins.reduce((a, b) => a + b) / wins.length;
+}
+
+/** With MovieLens's columns. The user, the film and their match each move a rating by a half, up or down. */
+export function ratings(count: number, seed: string): string {
+  const random = new Random(seed);
+  const rows = range(count).map(() => {
+    const [user, film] = [60, 80].map((ids) => Math.floor(ids * random.uniform()));
+    return `${user},${1000 * film},${2 + (user % 2) + (film % 2) + (((user ^ film) >> 1) & 1)}\n`;
+  });
+  return `userId,movieId,rating\n${rows.join("")}`;
+}
+
 export const JOB = `data: { format: csv, train: clicks.csv }
 inputs:
   slots: { type: ids, columns: [user, item], sharedKeys: true }

@@ -11,9 +11,9 @@ export interface Child {
   kill(): Promise<void>;
 }
 
-/** Source text that imports a module of dist/trainer/run/. */
-export const importRun = (name: string): string =>
-  `await import(${JSON.stringify(new URL(`../../dist/trainer/run/${name}.js`, import.meta.url))})`;
+/** Source text that imports a module of dist/. */
+export const importing = (name: string): string =>
+  `await import(${JSON.stringify(new URL(`../../dist/${name}.js`, import.meta.url))})`;
 
 /** Starts Node on `code`, through the command `wrapper` if there is one. The child ends with the test at the latest. */
 export function startChild(code: string, wrapper: string[] = []): Child {
