@@ -43,7 +43,8 @@ interface Scope {
   readonly blocks: readonly string[];
 }
 
-const MAX_LAYERS = 10_000;
+/** The time to compile a step grows with the square of their number. */
+const MAX_LAYERS = 2000;
 
 export class Wiring {
   readonly nodes: readonly Node[];

@@ -104,6 +104,14 @@ export function partsOf(roots: readonly Expression[]): Expression[] {
   return [...parts];
 }
 
+/** The length of the longest chain of operands in `roots`. */
+export function nestingOf(roots: readonly Expression[]): number {
+  const nesting = new Map<Expression, number>();
+  const deepest = (parts: readonly Expression[]): number => Math.max(0, ...parts.map((part) => nesting.get(part)!));
+  for (const part of partsOf(roots)) nesting.set(part, 1 + deepest(operandsOf(part)));
+  return deepest(roots);
+}
+
 export const loadsOf = (roots: readonly Expression[]): Load[] => partsOf(roots).filter((part) => part.kind === "load");
 
 /** Rebuilds `roots` with each leaf replaced, keeping shared parts shared. */

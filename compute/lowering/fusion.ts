@@ -4,12 +4,18 @@
 import { gcd, range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import { Variable } from "../graph/tensor.js";
-import { type Access, type Buffer, loadsOf, replaceLeaves } from "./expression.js";
+import { type Access, type Buffer, loadsOf, nestingOf, replaceLeaves } from "./expression.js";
 import { buffersOf, ELEMENT, elementRun, type Kernel, readsOf, reductionsOf, type Store } from "./kernel.js";
 import { storesAt, valuesOf } from "./kernel.js";
+import { NESTING_LIMIT } from "./placement.js";
 
 /** The most elements of a kernel that one element of another may take on: an LSTM's four gates. */
 const MAX_FOLD = 4;
+
+interface Reading {
+  readonly kernel: Kernel;
+  readonly reads: Set<Buffer>;
+}
 
 /** `kernels` must be in dependency order, with those that write variables last. */
 export function fuse(kernels: readonly Kernel[], maxBuffers: number): Kernel[] {
@@ -17,7 +23,7 @@ export function fuse(kernels: readonly Kernel[], maxBuffers: number): Kernel[] {
   for (const buffer of kernels.flatMap((kernel) => [...readsOf(kernel)]))
     readers.set(buffer, (readers.get(buffer) ?? 0) + 1);
 
-  const fused: { kernel: Kernel; reads: Set<Buffer> }[] = [];
+  const fused: Reading[] = [];
   for (const next of kernels) {
     const reads = readsOf(next);
     const feeds = (host: Kernel): Store[] => host.stores.filter((store) => reads.has(store.buffer));
@@ -30,14 +36,14 @@ export function fuse(kernels: readonly Kernel[], maxBuffers: number): Kernel[] {
       const [host, guest] = isFed
         ? [foldTo(next, earlier.kernel), foldTo(earlier.kernel, next)]
         : [earlier.kernel, next];
-      if (!fits(guest, host) || !(isFed || areSiblings(guest, host))) return false;
+      if (!fits(guest, host) || !(isFed || areSiblings({ kernel: next, reads }, earlier))) return false;
       const fed = feeds(host);
       if (!isElementwise(guest, fed) || !isElementwise(host, guest.stores)) return false;
 
       const spent = fed.filter(({ buffer }) => readers.get(buffer) === 1 && !buffer.isCarried);
       const kept = host.stores.filter((store) => !spent.includes(store));
       const kernel = { ...host, stores: [...kept, ...inline(guest.stores, fed)] };
-      if (bindingsOf(kernel) > maxBuffers) return false;
+      if (bindingsOf(kernel) > maxBuffers || nestingOf(valuesOf(kernel.stores)) > 2 * NESTING_LIMIT) return false;
       for (const buffer of new Set(fed.map((store) => store.buffer))) readers.set(buffer, readers.get(buffer)! - 1);
       Object.assign(earlier, { kernel, reads: readsOf(kernel) });
       return true;
@@ -73,10 +79,9 @@ function fits(guest: Kernel, host: Kernel): boolean {
 }
 
 /** Independent kernels gain from merging when they read the same large buffer, or are too small to be worth a launch. */
-function areSiblings(guest: Kernel, host: Kernel): boolean {
-  if (guest.kind !== host.kind) return false;
-  const shared = readsOf(host);
-  return guest.size === 1 || [...readsOf(guest)].some((buffer) => buffer.size >= guest.size && shared.has(buffer));
+function areSiblings({ kernel, reads }: Reading, host: Reading): boolean {
+  if (kernel.kind !== host.kernel.kind) return false;
+  return kernel.size === 1 || [...reads].some((buffer) => buffer.size >= kernel.size && host.reads.has(buffer));
 }
 
 /** Whether each element of `kernel` reads, of the buffers in `writes`, only what it writes itself or nobody does. */

@@ -7,6 +7,9 @@ import { BATCH, DEPTH, type Matrix, ROW, TIME } from "./kernel.js";
 /** A reduction of at most this many values is written out as a formula, and so fuses like any other. */
 export const UNROLL_LIMIT = 16;
 
+/** The longest chain of formulas that is inlined. Expressions are walked by recursion, here and in shader compilers. */
+export const NESTING_LIMIT = 200;
+
 /** How many elements of its input each element of `tensor` reads. */
 export function depthOf(tensor: Tensor): number {
   return tensor.primitive.kind === "reduce" ? tensor.inputs[0].size / tensor.size : 1;
@@ -60,6 +63,7 @@ const mustBeStored = (tensor: Tensor): boolean =>
 export function placeInMemory(order: readonly Tensor[], results: readonly Tensor[], maxReads: number): Set<Tensor> {
   const stored = new Set([...results, ...order.filter(mustBeStored)]);
   storeRepeatedWork(order, stored);
+  limitNesting(order, stored);
   limitReads(order, stored, maxReads);
   return stored;
 }
@@ -82,6 +86,15 @@ function storeRepeatedWork(order: readonly Tensor[], stored: Set<Tensor>): void 
     for (const { buffer } of matrices) stored.add(buffer);
     for (const input of tensor.inputs.slice(matrices.length))
       evaluations.set(input, (evaluations.get(input) ?? 0) + reads);
+  }
+}
+
+function limitNesting(order: readonly Tensor[], stored: Set<Tensor>): void {
+  const nesting = new Map<Tensor, number>();
+  for (const tensor of order) {
+    const own = 1 + Math.max(0, ...tensor.inputs.map((input) => (stored.has(input) ? 0 : nesting.get(input)!)));
+    if (own >= NESTING_LIMIT && tensor.primitive.kind !== "view") stored.add(tensor);
+    nesting.set(tensor, own);
   }
 }
 

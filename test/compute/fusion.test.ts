@@ -1,6 +1,7 @@
 // What lowering promises about speed, counted in kernels and not in seconds.
 import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
+import { nestingOf } from "../../dist/compute/lowering/expression.js";
 import { buffersOf, type Target } from "../../dist/compute/lowering/kernel.js";
 import { lower } from "../../dist/compute/lowering/lower.js";
 import { optimizerSchema, ruleFor } from "../../dist/optimizers/index.js";
@@ -54,4 +55,11 @@ test("fusion stops at the limit on buffers", () => {
   const terms = t.range(30).map(() => input(6, 6));
   const kernels = kernelsOf(terms.reduce((total, x) => t.add(total, x), t.inner(input(6, 9), input(6, 9))));
   expect(Math.max(...kernels.map((kernel) => buffersOf(kernel).size))).toBe(target.maxBuffersPerKernel);
+});
+
+test("a very long chain of formulas is cut into kernels that a compiler can walk", () => {
+  const factor = input(8);
+  const kernels = kernelsOf(t.range(10_000).reduce((x) => t.add(t.mul(x, factor), 1), input(8) as t.Tensor));
+  expect(kernels.length).toBeLessThan(200);
+  for (const { stores } of kernels) expect(nestingOf(stores.map(({ value }) => value))).toBeLessThanOrEqual(400);
 });
