@@ -171,7 +171,7 @@ const faults: [path: string, message: string, change: Partial<Model>][] = [
   ],
   [
     "layers.a",
-    "at most 10000 layers",
+    "at most 2000 layers",
     {
       blocks: { one: { layers: { out } }, many: { layers: { c: { type: "block", block: "one", repeat: 1000 } } } },
       ...before({ type: "block", block: "many", repeat: 1000 }),
