@@ -30,7 +30,7 @@ const flags = (set: string[]) => set.map((change) => `--set ${change.replaceAll(
 test.for([
   ["adagrad", "{type: adagrad, learningRate: 0.1, initialAccumulator: 0.001}"],
   ["adam", "{type: adam, learningRate: 0.01, epsilon: 0.000001}"],
-  ["decay", "{type: sgd, learningRate: 1, weightDecay: 0.01}"],
+  ["decay", "{type: adagrad, learningRate: 0.1, initialAccumulator: 0.001, weightDecay: 0.01}"],
 ])("with %s, two towers learn on 2 trainers and 2 servers what they learn alone", async ([name, optimizer]) => {
   const set = [`optimizer=${optimizer}`, "train.passes=3"];
   const alone = (await trainHere(work, name, { job: "towers.yaml", set })).at(-1)!;
