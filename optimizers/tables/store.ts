@@ -8,6 +8,9 @@ import { bucketsOf, type ShardNumber, type StoreShape, widthOf } from "./shape.j
 /** The buckets that are listed at a time. Their keys and scores take at most 1 MiB. */
 const PAGE_BUCKETS = 512;
 
+/** Reading or erasing any number of keys takes batches of about this many values, which every device can bind. */
+const BATCH_VALUES = 2 ** 22;
+
 export const roomFor = (count: number): number => Math.max(256, 2 ** Math.ceil(Math.log2(count)));
 
 export interface Found {
@@ -79,16 +82,18 @@ export class Store {
 
   /** One vector of each key's row, or zeros. */
   async read(vector: string, keys: Uint32Array): Promise<Found> {
-    const batch = await this.batchOf(roomFor(keys.length / 2));
-    await this.find(batch, keys);
-    const [found, rows] = [
-      await this.foundIn(batch),
-      await this.device.read(batch.values, 0, batch.count * this.width),
-    ];
-    const [start, size] = this.spanOf(vector);
-    const values = new Float32Array(batch.count * size);
-    for (let i = 0; i < batch.count; i++)
-      if (found[i]) for (let j = 0; j < size; j++) values[i * size + j] = rows[i * this.width + start + j];
+    const [[start, size], count] = [this.spanOf(vector), keys.length / 2];
+    const [values, found] = [new Float32Array(count * size), new Uint8Array(count)];
+    for (const [first, some] of this.#inPieces(keys)) {
+      const batch = await this.batchOf(roomFor(some.length / 2));
+      await this.find(batch, some);
+      found.set(await this.foundIn(batch), first);
+      const rows = await this.device.read(batch.values, 0, batch.count * this.width);
+      for (let i = 0; i < batch.count; i++) {
+        if (!found[first + i]) continue;
+        for (let j = 0; j < size; j++) values[(first + i) * size + j] = rows[i * this.width + start + j];
+      }
+    }
     return { values, found };
   }
 
@@ -102,9 +107,11 @@ export class Store {
   }
 
   async erase(keys: Uint32Array): Promise<void> {
-    const batch = await this.batchOf(roomFor(keys.length / 2));
-    this.#begin(batch, keys);
-    await (this.held as DeviceTable).erase(batch);
+    for (const [, some] of this.#inPieces(keys)) {
+      const batch = await this.batchOf(roomFor(some.length / 2));
+      this.#begin(batch, some);
+      await (this.held as DeviceTable).erase(batch);
+    }
   }
 
   /** A hash table lists its entries in this many pieces, and an array in none. */
@@ -141,6 +148,13 @@ export class Store {
 
   release(): void {
     this.held.release();
+  }
+
+  /** Each with the number of its first key. */
+  *#inPieces(keys: Uint32Array): Generator<[first: number, keys: Uint32Array]> {
+    const most = roomFor(BATCH_VALUES / this.width);
+    for (let first = 0; 2 * first < keys.length; first += most)
+      yield [first, keys.subarray(2 * first, 2 * (first + most))];
   }
 
   #begin(batch: KeyBatch, keys: Uint32Array, clock = 0n): void {
