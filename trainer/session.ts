@@ -121,7 +121,7 @@ class Session {
   }
 
   get #source(): Source {
-    return { tensors: this.preparation.origin.tensors, seed: this.#job.train.seed };
+    return { ...this.preparation.origin, seed: this.#job.train.seed };
   }
 
   async #assemble({ slices, position, client }: Terms): Promise<Trainer> {

@@ -5,7 +5,7 @@ import type { KeyBatch } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
 import { flushed, type Rule, ruleFor, settingsOf, softThreshold } from "../rules.js";
 import { type Clock, rateFactor } from "../schedules.js";
-import { isLazy, type TableShape } from "./shape.js";
+import { isLazy, missedStepAt, type TableShape } from "./shape.js";
 import type { Store } from "./store.js";
 
 const FIRST_ROWS = { type: "normal", mean: 0, deviation: 0.05 } as const;
@@ -28,12 +28,10 @@ export class RowFormulas {
     this.#named = Object.fromEntries(names.map((name, i) => [name, t.slice(this.scalars, 0, i, 1)]));
   }
 
-  /** `age` counts the table's steps so far. A step that a row misses takes `logKept` and `shrinkage` from it. */
+  /** `age` counts the table's steps so far. */
   scalarsAt(clock: Clock, age: number): Record<string, number> {
-    const { learningRateScale, weightDecay, l1 } = settingsOf(this.options, this.table);
     const rate = this.options.learningRate * rateFactor(this.options.schedule, clock);
-    const logKept = Math.log1p(-Math.min(rate * learningRateScale * weightDecay, 1 - 1e-9));
-    return { age, rate, logKept, shrinkage: rate * learningRateScale * l1, ...this.#rule.scalars(clock.step + 1) };
+    return { age, rate, ...missedStepAt(clock, this.table, this.options), ...this.#rule.scalars(clock.step + 1) };
   }
 
   /** The weights as they are now. A key with no row reads as its first row if `isNew`, and otherwise as zeros. */

@@ -5,6 +5,7 @@ import { ceilDiv, hashWords, type Variable } from "../../compute/index.js";
 import { type Buckets, bucketsFor, type KeyGroups, MAX_CAPACITY, placeOf } from "../../embedding/index.js";
 import { type OptimizerOptions, optimizerSchema } from "../options.js";
 import { ruleFor, settingsOf } from "../rules.js";
+import { type Clock, rateFactor } from "../schedules.js";
 import { distributionSchema, treatmentSchema } from "../treatment.js";
 
 export const hashingShape = {
@@ -72,10 +73,28 @@ export const optimizerOf = (table: TableShape, common: OptimizerOptions): Optimi
   average: undefined,
 });
 
-/** Whether rows are regularised for the steps that they miss. FTRL needs no such thing. */
-export function isLazy(table: TableShape, options: OptimizerOptions): boolean {
+/** The regularisation that rows get for the steps that they miss. FTRL needs no such thing. */
+export function lazinessOf(table: TableShape, options: OptimizerOptions): { weightDecay: number; l1: number } {
   const { weightDecay, l1 } = settingsOf(options, table);
-  return !table.frozen && options.type !== "ftrl" && weightDecay + l1 > 0;
+  return table.frozen || options.type === "ftrl" ? { weightDecay: 0, l1: 0 } : { weightDecay, l1 };
+}
+
+export function isLazy(table: TableShape, options: OptimizerOptions): boolean {
+  const { weightDecay, l1 } = lazinessOf(table, options);
+  return weightDecay + l1 > 0;
+}
+
+/** A step that a row misses multiplies it by exp(`logKept`), and moves it `shrinkage` towards zero. */
+export interface MissedStep {
+  readonly logKept: number;
+  readonly shrinkage: number;
+}
+
+export function missedStepAt(clock: Clock, table: TableShape, options: OptimizerOptions): MissedStep {
+  const { weightDecay, l1 } = lazinessOf(table, options);
+  const rate =
+    options.learningRate * rateFactor(options.schedule, clock) * settingsOf(options, table).learningRateScale;
+  return { logKept: Math.log1p(-Math.min(rate * weightDecay, 1 - 1e-9)), shrinkage: rate * l1 };
 }
 
 export function storesOf(table: TableShape, common: OptimizerOptions): StoreShape[] {

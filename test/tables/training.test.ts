@@ -1,4 +1,5 @@
 // Sparse tables in one process, against dense embeddings and sums done by hand.
+import { basename } from "node:path";
 import { describe, expect, test } from "vitest";
 import { range } from "../../dist/compute/index.js";
 import { Workspace } from "../support/cli.js";
@@ -95,6 +96,44 @@ describeWithWebGpu("on WebGPU", () => {
       expect(await distance(gpu, cpu)).toBeLessThan(1e-5);
     },
   );
+});
+
+describe("a run that starts from a checkpoint whose rows have yet to be regularised", () => {
+  const lazy = "optimizer={type: sgd, learningRate: 0.5, weightDecay: 0.1, l1: 0.001}";
+  const still = "optimizer={type: sgd, learningRate: 0}";
+  const frozen = "parameters={embed: {frozen: true}}";
+
+  test.for([
+    ["frozen", "capacity: 512", [embed("capacity: 512"), lazy, frozen]],
+    ["not regularised", "capacity: 512", [embed("capacity: 512"), still]],
+    ["dense", "sparse: true", [still]],
+    ["dense and frozen", "sparse: true", [lazy, frozen]],
+  ] as const)("gives a table that is now %s the earlier model's rows", async ([, options, set]) => {
+    const init = `run-${runs}`;
+    const expected = await tensorsOf(await train([embed(options), lazy]));
+    const found = await tensorsOf(await train([...set], { init }));
+    expect([...found["embed.weight"]]).toEqual(near(expected["embed.weight"]));
+  });
+
+  test("does not regularise rows for the steps before it began to", async () => {
+    const init = `run-${runs}`;
+    const table = embed("capacity: 512, expireAfter: 999");
+    const before = await rowsOf(await train([table]));
+    const decay = "optimizer={type: sgd, learningRate: 0.5, weightDecay: 0.5}";
+    const after = await rowsOf(await train([table, decay, ...over(twice([900, 900]), 2)], { init }));
+    for (const [key, row] of before) expect(after.get(key)).toEqual(near(row.map((x) => 0.75 * x)));
+  });
+
+  test("given as a file, trains as from the model, and new ids take the rows of old ones", async () => {
+    const set = [embed("capacity: 128"), "optimizer={type: sgd, learningRate: 0.5, weightDecay: 0.1}"];
+    const init = await train([...set, ...over(twice(range(128)), 16)]);
+    const from = async (kind: string) =>
+      rowsOf(await train([...set, ...over(twice([127, 900]), 2)], { init: `${basename(init)}/${kind}.safetensors` }));
+    const [found, expected] = [await from("checkpoint"), await from("model")];
+    expect([...found.keys()]).toEqual([...expected.keys()]);
+    for (const [key, row] of expected) expect(found.get(key)).toEqual(near(row));
+    expect(found.has(900n)).toBe(true);
+  });
 });
 
 describe("a hash table", () => {

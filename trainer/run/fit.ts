@@ -4,14 +4,15 @@ import { UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
 import { listFaults } from "../job/fault.js";
 import type { Job } from "../job/schema.js";
+import { arrearsOf } from "./arrears.js";
 import { type Origin, withFreshOptimizer } from "./origin.js";
 import { tensorName } from "./saved.js";
 import { allFinite } from "./state.js";
 import { isHashed, shapeIn } from "./tables.js";
 
 /** Refuses the differences that the job does not excuse, and returns the origin with notes on those that it does. */
-export async function fitOrigin(origin: Origin, network: Network, { init }: Job): Promise<Origin> {
-  const { tensors, file } = origin;
+export async function fitOrigin(origin: Origin, network: Network, { init, optimizer }: Job): Promise<Origin> {
+  const { tensors, file, earlierTables } = origin;
   if (!tensors) return origin;
   const wanted = [...network.parameters, ...network.statistics, ...network.tables];
   for (const spec of wanted.filter(({ name }) => tensors.tensors.has(name))) {
@@ -49,7 +50,9 @@ export async function fitOrigin(origin: Origin, network: Network, { init }: Job)
   }
   if (faults.length > 0) throw listFaults(faults);
 
-  const fitted = { ...origin, notes: [...origin.notes, ...notes] };
+  const { tables } = network.layout;
+  const arrears = earlierTables && arrearsOf(earlierTables, { tables, optimizer }, tensors);
+  const fitted = { ...origin, arrears, notes: [...origin.notes, ...notes] };
   if (network.parameters.some(({ name }) => !tensors.tensors.has(name)))
     return withFreshOptimizer(fitted, "Some parameters are fresh");
   const thawed = network.parameters.find(({ name }) => origin.frozen?.includes(name));

@@ -10,8 +10,9 @@ import { type Change, changesBetween } from "../job/identity.js";
 import { networkOf } from "../job/load.js";
 import { hasStalled, type Job } from "../job/schema.js";
 import type { Position } from "../trainer.js";
+import type { Arrears, EarlierTables } from "./arrears.js";
 import { RunFolder } from "./folder.js";
-import { type Best, openSaved } from "./saved.js";
+import { type Best, type Facts, factsIn, openSaved } from "./saved.js";
 
 export interface Origin {
   /** The file that first values come from, open, and its path. */
@@ -21,6 +22,9 @@ export interface Origin {
   readonly hasOptimizerState?: boolean;
   /** The tensors that were frozen, and so have no such state. */
   readonly frozen?: readonly string[];
+  /** If the file is another run's checkpoint. */
+  readonly earlierTables?: EarlierTables;
+  readonly arrears?: Arrears;
   readonly encoding?: Encoding;
   /** What the training data must be, for a run that is resumed. */
   readonly digest?: string;
@@ -53,11 +57,7 @@ export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>):
 
 /** `path` is a safetensors file, or an earlier run's folder. */
 export async function initFrom(path: string, document: JobDocument<Job>): Promise<Origin> {
-  if (!(await stat(path).catch(blameFile(path))).isDirectory()) {
-    const tensors = await TensorFile.open(path);
-    if (tensors.hasChecksum) await tensors.verify();
-    return { ...FRESH, tensors, file: path };
-  }
+  if (!(await stat(path).catch(blameFile(path))).isDirectory()) return weightsOf(path);
   const { job, origin } = await lastStateOf(new RunFolder(path));
   // The encoding that is kept was learned for the earlier run's inputs, and would misread any others.
   const changes = changesBetween(job, document.value).filter((change) => change.path[0] === "inputs");
@@ -66,6 +66,20 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
   return type === document.value.optimizer.type
     ? origin
     : withFreshOptimizer(origin, `${path} was trained with ${type}`);
+}
+
+/** A checkpoint's tables keep their clock, since their scores and last steps count by it. */
+async function weightsOf(file: string): Promise<Origin> {
+  const tensors = await TensorFile.open(file);
+  if (tensors.hasChecksum) await tensors.verify();
+  if (!("scull.checkpoint" in tensors.metadata)) return { ...FRESH, tensors, file };
+  const earlierTables = tablesOf(factsIn(file, tensors, "checkpoint"));
+  return { ...FRESH, tensors, file, earlierTables, earlierSteps: earlierTables.age };
+}
+
+function tablesOf({ job, encoding, position, earlierSteps }: Facts<"checkpoint">): EarlierTables {
+  const { tables } = networkOf(job, encoding).layout;
+  return { tables, optimizer: job.optimizer, clock: position, age: earlierSteps + position.step };
 }
 
 /** The step count goes with the optimizer's state, since rules such as Adam's correct that state by it. */
@@ -112,6 +126,7 @@ async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origi
       encoding,
       hasOptimizerState: true,
       frozen,
+      earlierTables: tablesOf(facts),
       position,
       earlierSteps,
       notes,

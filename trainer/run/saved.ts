@@ -59,18 +59,23 @@ export function save<K extends Kind>(
   });
 }
 
+export function factsIn<K extends Kind>(file: string, { metadata }: TensorFile, kind: K): Facts<K> {
+  const text = metadata[`scull.${kind}`];
+  const parsed = text === undefined ? undefined : schemas[kind].safeParse(JSON.parse(text));
+  if (!parsed?.success)
+    throw new UsageError(`${file}: is not a scull ${kind}${parsed ? `\n${z.prettifyError(parsed.error)}` : ""}`);
+  return parsed.data as Facts<K>;
+}
+
 /** Opens a file and checks all of it against its checksum. The caller closes `tensors`. */
 export async function openSaved<K extends Kind>(file: string, kind: K): Promise<Saved<K>> {
   const tensors = await TensorFile.open(file);
   try {
-    const { "scull.version": version, [`scull.${kind}`]: text } = tensors.metadata;
+    const version = tensors.metadata["scull.version"];
     if (Number(version) > FORMAT_VERSION)
       throw new UsageError(`${file}: has format version ${version}, and needs a newer scull`);
     await tensors.verify();
-    const parsed = text === undefined ? undefined : schemas[kind].safeParse(JSON.parse(text));
-    if (!parsed?.success)
-      throw new UsageError(`${file}: is not a scull ${kind}${parsed ? `\n${z.prettifyError(parsed.error)}` : ""}`);
-    return { facts: parsed.data as Facts<K>, tensors };
+    return { facts: factsIn(file, tensors, kind), tensors };
   } catch (error) {
     await tensors.close();
     throw error;

@@ -7,11 +7,13 @@ import { AVERAGES, DivergenceError, piecesOf, prune, type Span } from "../../opt
 import type { StatePiece } from "../../pserver/index.js";
 import { PIECE_SIZE } from "../../rpc/index.js";
 import type { TensorFile, TensorSource } from "../../files/index.js";
+import { type Arrears, settle } from "./arrears.js";
 import { tensorName } from "./saved.js";
 
 /** Where first values come from: a file's tensors where it has them, and otherwise the layers' initializers. */
 export interface Source {
   readonly tensors?: TensorFile;
+  readonly arrears?: Arrears;
   readonly seed: number;
 }
 
@@ -21,11 +23,16 @@ export interface Slots {
   readonly kept: readonly string[];
 }
 
-async function* valuesOf(
-  { name, shape, initializer }: TensorSpec,
-  { tensors, seed }: Source,
-): AsyncGenerator<Float32Array> {
-  if (tensors?.tensors.has(name)) return yield* tensors.chunks(name);
+async function* valuesOf({ name, shape, initializer }: TensorSpec, source: Source): AsyncGenerator<Float32Array> {
+  const { tensors, seed } = source;
+  if (tensors?.tensors.has(name)) {
+    let offset = 0;
+    for await (const values of tensors.chunks(name)) {
+      yield await settle(values, name, offset, source);
+      offset += values.length;
+    }
+    return;
+  }
   const random = new Random(seed, "initial", name);
   for (const { size } of piecesOf({ offset: 0, size: product(shape) }, PIECE_SIZE)) {
     const values = new Float32Array(size);

@@ -9,6 +9,7 @@ import { type Clock, DivergenceError, piecesOf, type Span, type StoreShape, stor
 import { type TableShape, widthOf } from "../../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../../pserver/index.js";
 import type { Job } from "../job/schema.js";
+import { settle } from "./arrears.js";
 import { type Kind, tensorName } from "./saved.js";
 import { allFinite, type Source } from "./state.js";
 
@@ -118,7 +119,9 @@ export async function loadTable(
     const has = (vector: string): boolean => file?.tensors.has(tensorName(store.name, vector)) ?? false;
     const slots = vectors.slice(1).filter((vector) => vector !== "lastStep");
     const isKept = (vector: string): boolean =>
-      has(vector) && (!slots.includes(vector) || (source.hasOptimizerState === true && slots.every(has)));
+      slots.includes(vector)
+        ? source.hasOptimizerState === true && slots.every(has)
+        : has(vector) && !(vector === "lastStep" && source.arrears?.has(store.name));
     const count = store.rows ?? file?.tensors.get(tensorName(store.name, vectors[0]))?.shape[0] ?? 0;
 
     for (const span of piecesOf({ offset: 0, size: count }, rowsInPiece(width))) {
@@ -127,9 +130,11 @@ export async function loadTable(
       const rows = new Float32Array(span.size * width);
       let start = 0;
       for (const [vector, size] of store.vectors) {
-        const values = new Float32Array(
+        let values: Float32Array = new Float32Array(
           isKept(vector) ? await read(vector, "F32", size) : new ArrayBuffer(4 * span.size * size),
         );
+        if (isKept(vector) && vector === "weight")
+          values = await settle(values, store.name, span.offset * size, source);
         if (!isKept(vector) && vector === "weight")
           for (let i = 0; i < values.length; i++) values[i] = spec.initializer(random);
         if (!isKept(vector) && vector === "lastStep") values.fill(age);
