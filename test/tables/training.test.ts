@@ -242,6 +242,23 @@ describe("a hash table", () => {
     expect((await keysOf(work.path("smaller"))).slice(-3)).toEqual([199, 900, 901]);
   });
 
+  test.for([
+    ["{optimizer: {type: adam}}", "embed.weight was trained with adam"],
+    ["{frozen: true}", "embed.weight was frozen"],
+  ])("that was %s takes no state into another rule, and the run says so", async ([earlier, reason]) => {
+    const init = `run-${runs}`;
+    await train([embed("capacity: 128"), `parameters={embed: ${earlier}}`]);
+    const set = [
+      embed("capacity: 128"),
+      "parameters={embed: {optimizer: {type: rmsprop}}}",
+      ...over(twice([900, 900]), 2),
+    ];
+    const events = await trainHere(work, `${init}-next`, { set, init });
+    expect(events.map(({ message }) => message)).toContain(`${reason}, so the optimizer starts afresh`);
+    const state = await rowsOf(work.path(`${init}-next`), "checkpoint", ".variance");
+    expect([...state].filter(([, row]) => row.some(Boolean)).map(([key]) => key)).toEqual([900n]);
+  });
+
   test("is saved and tested as it was after the best pass, also across a resume", async () => {
     const set = [
       embed("capacity: 4096"),

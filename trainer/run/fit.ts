@@ -2,6 +2,7 @@
 
 import { UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
+import { optimizerOf } from "../../optimizers/index.js";
 import { listFaults } from "../job/fault.js";
 import type { Job } from "../job/schema.js";
 import { arrearsOf } from "./arrears.js";
@@ -53,8 +54,16 @@ export async function fitOrigin(origin: Origin, network: Network, { init, optimi
   const { tables } = network.layout;
   const arrears = earlierTables && arrearsOf(earlierTables, { tables, optimizer }, tensors);
   const fitted = { ...origin, arrears, notes: [...origin.notes, ...notes] };
-  if (network.parameters.some(({ name }) => !tensors.tensors.has(name)))
+  const trained = [...network.parameters, ...tables.filter(({ frozen }) => !frozen)];
+  if (trained.some(({ name }) => !tensors.tensors.has(name)))
     return withFreshOptimizer(fitted, "Some parameters are fresh");
-  const thawed = network.parameters.find(({ name }) => origin.frozen?.includes(name));
-  return thawed ? withFreshOptimizer(fitted, `${thawed.name} was frozen`) : fitted;
+  const thawed = trained.find(({ name }) => origin.frozen?.includes(name));
+  if (thawed) return withFreshOptimizer(fitted, `${thawed.name} was frozen`);
+  for (const earlier of earlierTables?.tables ?? []) {
+    const { type } = optimizerOf(earlier, earlierTables!.optimizer);
+    const table = tables.find(({ name }) => name === earlier.name);
+    if (trained.some(({ name }) => name === earlier.name) && type !== (table?.optimizer ?? optimizer).type)
+      return withFreshOptimizer(fitted, `${earlier.name} was trained with ${type}`);
+  }
+  return fitted;
 }

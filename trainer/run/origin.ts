@@ -116,7 +116,9 @@ async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origi
         `To start from the best, give --init a folder that holds only ${model}`,
     );
   const position = { ...FRESH.position, step };
-  const frozen = networkOf(job, encoding).frozen.map(({ name }) => name);
+  const earlierTables = tablesOf(facts);
+  const frozenTables = earlierTables.tables.filter((table) => table.frozen);
+  const frozen = [...networkOf(job, encoding).frozen, ...frozenTables].map(({ name }) => name);
   return {
     job,
     origin: {
@@ -126,7 +128,7 @@ async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origi
       encoding,
       hasOptimizerState: true,
       frozen,
-      earlierTables: tablesOf(facts),
+      earlierTables,
       position,
       earlierSteps,
       notes,
