@@ -317,10 +317,19 @@ test.for([
   await expect(train([...set])).rejects.toThrow(message);
 });
 
-test("an id that a spreadsheet has rounded is refused, with its line", async () => {
-  await expect(train([embed("capacity: 9"), ...over(["1,2,0\n", "3,1.23457E+15,1\n"], 2)])).rejects.toThrow(
-    /line 3, column "item": expected an id with all its digits/,
-  );
+test.for(["1.23457E+15", "1E+15", "-1.23457E+15", "1.2345678901234568e+17"])(
+  "the rounded id %s is refused, with its line",
+  async (id) => {
+    await expect(train([embed("capacity: 9"), ...over(["1,2,0\n", `3,${id},1\n`], 2)])).rejects.toThrow(
+      /line 3, column "item": expected an id with all its digits/,
+    );
+  },
+);
+
+test("an id is the same however its accents or a whole number's point are written", async () => {
+  const rows = ["caf\u00e9,cafe\u0301,0\n", "-1,-1.0,1\n", "12e45,-1.5,1\n"];
+  const ids = await idsOf(await train([embed("capacity: 9"), ...over(rows, 3)]));
+  expect(ids.map(({ id }) => id).sort()).toEqual(["-1", "-1.5", "12e45", "caf\u00e9"]);
 });
 
 test("a table's gradient that is not finite is named, and never saved", async () => {

@@ -17,7 +17,9 @@ interface Options {
 
 /** With no leading zero, since 007 may be another id than 7. Tables with gaps often turn 7 into 7.0. */
 const NUMERAL = /^(0|[1-9]\d{0,19})(?:\.00?)?$/;
-const ROUNDED = /^\d[.,]\d+E\+\d+$/;
+const NEGATIVE = /^(-[1-9]\d*)\.00?$/;
+/** As spreadsheets and data frames write a long number that they hold as a float. */
+const ROUNDED = /^-?\d(?:[.,]\d+)?e\+\d+$/i;
 
 /** Writes the key of `id` in key space `space` at `words[at]`. Returns whether that key is the id itself. */
 export function writeKey(id: string | number, space: number, words: Uint32Array, at: number): boolean {
@@ -43,13 +45,23 @@ export function writeKey(id: string | number, space: number, words: Uint32Array,
 /** A missing value is the id "". */
 function idIn(cell: Cell, column: number): string | number {
   if (typeof cell === "number" && Math.abs(cell) > Number.MAX_SAFE_INTEGER)
-    throw new CellError(column, "an id with all its digits", String(cell), "in a list, write ids past 2⁵³ in quotes");
+    throw new CellError(
+      column,
+      "an id with all its digits",
+      String(cell),
+      "past 2⁵³, store ids as text or, in Parquet, as 64-bit integers",
+    );
   if (Number.isInteger(cell) && (cell as number) >= 0) return cell as number;
   const text = textIn(cell ?? "");
   if (text === undefined) throw new CellError(column, "an id, a number or text", describe(cell));
   if (ROUNDED.test(text))
-    throw new CellError(column, "an id with all its digits", describe(cell), "a spreadsheet has rounded it");
-  return text;
+    throw new CellError(
+      column,
+      "an id with all its digits",
+      describe(cell),
+      "a spreadsheet or a column of floats has rounded it",
+    );
+  return NEGATIVE.exec(text)?.[1] ?? text.normalize();
 }
 
 /** `shape` is that of a row that is no sequence. */
