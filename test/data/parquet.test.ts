@@ -1,5 +1,6 @@
 import { cpSync, mkdirSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { parquetWriteBuffer } from "hyparquet-writer";
 import { expect, test } from "vitest";
 import {
   fixture,
@@ -98,6 +99,12 @@ test("a column that is not wanted is not read", async () => {
   const damaged = write(readFileSync(written("zstd.parquet")).fill(0xff, 4, 40));
   expect(plain((await parquet(damaged, x("fresh"))).train).x).toEqual([1, 0, 1]);
   expect(await refusal(parquet(damaged, x("id")))).toContain('rows 1 to 2, column "id": the data is damaged');
+});
+
+test("bytes that are not UTF-8 are refused, since different ones would read alike", async () => {
+  const data = [Uint8Array.of(0xff, 1), Uint8Array.of(0xfe, 1)];
+  const path = write(Buffer.from(parquetWriteBuffer({ columnData: [{ name: "id", data, type: "BYTE_ARRAY" }] })));
+  expect(await refusal(parquet(path, { id: { type: "ids", keys: true } }))).toMatch(/column "id": .*utf-8/);
 });
 
 test("damage to the footer is harmless or is refused", async () => {

@@ -15,8 +15,14 @@ export interface Run {
   values: ArrayLike<unknown>[];
 }
 
-/** A date reads as it does in the name of a partition's folder. */
-const parsers = { dateFromDays: (days: number): string => new Date(days * 86_400_000).toISOString().split("T")[0] };
+const utf8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
+
+const parsers = {
+  /** A date reads as it does in the name of a partition's folder. */
+  dateFromDays: (days: number): string => new Date(days * 86_400_000).toISOString().split("T")[0],
+  /** The library replaces bytes that are not UTF-8, which would make different binary ids the same. */
+  stringFromBytes: (bytes: Uint8Array): string => bytes && utf8.decode(bytes),
+};
 
 /** A damaged footer may point anywhere. The library reads ahead, where nothing would catch a failure. */
 function clamped(file: AsyncBuffer): AsyncBuffer {
