@@ -37,6 +37,8 @@ export const savedOptionsSchema = z.strictObject({
 });
 const allSchema = savedOptionsSchema.extend({ device: z.enum(deviceChoices) }).partial();
 
+const newOptionsSchema = allSchema.extend(savedOptionsSchema.pick({ dim: true, capacity: true }).shape);
+
 export const loadOptionsSchema = allSchema.omit({ dim: true, evict: true });
 export const epochSchema = z.uint32();
 
@@ -47,7 +49,7 @@ export function check<T>(schema: z.ZodType<T>, name: string, value: unknown): T 
 }
 
 export function resolveOptions(options: HashTableOptions): Options {
-  const given = check(allSchema.required({ dim: true, capacity: true }), "options", options);
+  const given = check(newOptionsSchema, "options", options);
   const { dim, capacity, maxCapacity = capacity, maxLoadFactor = 0.5 } = given;
   const { hostCapacity = 0, evict = "lru", device = "auto" } = given;
   if (maxCapacity < capacity)

@@ -87,7 +87,7 @@ test("a write brings a row back from the host tier, and a read does not", async 
 });
 
 test.for<[object, string]>([
-  [{ dim: undefined }, "options.dim"],
+  [{ dim: undefined }, "options.dim: Invalid input: expected number, received undefined"],
   [{ dim: 0 }, "options.dim"],
   [{ dim: 65_537 }, "options.dim"],
   [{ capacity: 1.5 }, "options.capacity"],
