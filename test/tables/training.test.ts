@@ -246,8 +246,9 @@ describe("a hash table", () => {
     ["{optimizer: {type: adam}}", "embed.weight was trained with adam"],
     ["{frozen: true}", "embed.weight was frozen"],
   ])("that was %s takes no state into another rule, and the run says so", async ([earlier, reason]) => {
-    const init = `run-${runs}`;
-    await train([embed("capacity: 128"), `parameters={embed: ${earlier}}`]);
+    const [first, init] = [`run-${runs}/model.safetensors`, `run-${runs + 1}`];
+    await train([embed("capacity: 128")]);
+    await train([embed("capacity: 128"), `parameters={embed: ${earlier}}`], { init: first });
     const set = [
       embed("capacity: 128"),
       "parameters={embed: {optimizer: {type: rmsprop}}}",
@@ -311,6 +312,7 @@ test.for([
   ],
   [[embed("capacity: 9"), "parameters={embed: {initializer: {type: xavier}}}"], "constant, normal or uniform"],
   [["parameters={out: {optimizer: {type: sgd}}}"], "out.weight is not a sparse table"],
+  [[embed("capacity: 9"), "parameters={embed: {frozen: true}}"], "a frozen hash table gets no rows"],
   [["inputs.slots.keys=true"], "expected a `capacity`, since slots holds 64-bit keys"],
   [[embed("capacity: 1073741824"), "layers.embed.size=16384"], "table embed.weight needs"],
 ] as const)("%s is refused", async ([set, message]) => {
@@ -330,6 +332,14 @@ test("an id is the same however its accents or a whole number's point are writte
   const rows = ["caf\u00e9,cafe\u0301,0\n", "-1,-1.0,1\n", "12e45,-1.5,1\n"];
   const ids = await idsOf(await train([embed("capacity: 9"), ...over(rows, 3)]));
   expect(ids.map(({ id }) => id).sort()).toEqual(["-1", "-1.5", "12e45", "caf\u00e9"]);
+});
+
+test("an array does not go on as a hash table, and the error speaks of what the job says", async () => {
+  const init = `run-${runs}`;
+  await train([embed("sparse: true")]);
+  await expect(train([embed("capacity: 128")], { init })).rejects.toThrow(
+    /inputs.slots: --init .* cannot change whether a hash table, with a `capacity`, reads this/,
+  );
 });
 
 test("a table's gradient that is not finite is named, and never saved", async () => {

@@ -14,6 +14,9 @@ import { isHashed, shapeIn } from "./tables.js";
 /** Refuses the differences that the job does not excuse, and returns the origin with notes on those that it does. */
 export async function fitOrigin(origin: Origin, network: Network, { init, optimizer }: Job): Promise<Origin> {
   const { tensors, file, earlierTables } = origin;
+  const { tables } = network.layout;
+  const empty = tables.find(({ name, frozen, capacity }) => frozen && capacity && !tensors?.tensors.has(name));
+  if (empty) throw new UsageError(`${empty.name}: a frozen hash table gets no rows, unless --init gives it some`);
   if (!tensors) return origin;
   const wanted = [...network.parameters, ...network.statistics, ...network.tables];
   for (const spec of wanted.filter(({ name }) => tensors.tensors.has(name))) {
@@ -51,7 +54,6 @@ export async function fitOrigin(origin: Origin, network: Network, { init, optimi
   }
   if (faults.length > 0) throw listFaults(faults);
 
-  const { tables } = network.layout;
   const arrears = earlierTables && arrearsOf(earlierTables, { tables, optimizer }, tensors);
   const fitted = { ...origin, arrears, notes: [...origin.notes, ...notes] };
   const trained = [...network.parameters, ...tables.filter(({ frozen }) => !frozen)];

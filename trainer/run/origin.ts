@@ -138,10 +138,14 @@ async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origi
 
 function refusals(flag: string, changes: readonly Change[], document: JobDocument<Job>): string[] {
   const show = (value: unknown): string => JSON.stringify(value) ?? "nothing";
-  return changes.map(
-    ({ path, from, to }) =>
-      document.error(path, `${flag} cannot change this from ${show(from)} to ${show(to)}`).message,
-  );
+  return changes.map(({ path, from, to }) => {
+    // Few jobs write `keys`: it follows from a layer's `capacity`.
+    const isKeys = path.length === 3 && path[0] === "inputs" && path[2] === "keys";
+    const fault = isKeys
+      ? document.error(path.slice(0, 2), `${flag} cannot change whether a hash table, with a \`capacity\`, reads this`)
+      : document.error(path, `${flag} cannot change this from ${show(from)} to ${show(to)}`);
+    return fault.message;
+  });
 }
 
 async function refuseIfAny(faults: readonly string[], tensors?: TensorFile): Promise<void> {
