@@ -1,7 +1,7 @@
 // Flags that several commands share, and the checks on their values. A flag given twice takes its last value.
 
 import type { Argv, Options } from "yargs";
-import { type Device, type DeviceChoice, deviceChoices, openDevice } from "../compute/index.js";
+import { chooseAdapters, type Device, type DeviceChoice, deviceChoices, openDevice } from "../compute/index.js";
 import { type Address, parseAddress } from "../rpc/index.js";
 import { UsageError } from "../trainer/index.js";
 
@@ -48,8 +48,26 @@ export function addressesFlag(name: string, describe: string): Flag<Address[]> {
   });
 }
 
+const parseIndex = (text: string): number | undefined => (/^\d+$/.test(text) ? +text : undefined);
+
+export const adaptersFlag = flag(
+  "adapter",
+  "The adapters that the trainers take in turn: N,... as doctor lists them (default: every hardware GPU)",
+  "a number that scull doctor lists, or several with commas between them",
+  (text) => {
+    const indices = text.split(",").map((part) => parseIndex(part.trim()));
+    return indices.every((index) => index !== undefined) ? indices : undefined;
+  },
+);
+
 export const commonFlags = {
   device: deviceFlag("device", "Where to compute (auto takes a hardware GPU, else the CPU)"),
+  adapter: flag(
+    "adapter",
+    "The adapter to compute on, by its number in doctor's list",
+    "one number that scull doctor lists",
+    parseIndex,
+  ),
   threads: countFlag("threads", "Threads of the CPU back end (default: one for each core)", 1, 256),
   json: { type: "boolean", describe: "Print JSON lines alone on standard output" },
 } as const;
@@ -63,10 +81,11 @@ export const withJob = (command: Argv): Argv<{ job: string }> =>
   command.positional("job", { type: "string", demandOption: true, describe: "A YAML, JSON or JavaScript file" });
 
 export async function withDevice(
-  flags: { device?: DeviceChoice; threads?: number },
+  { device: choice = "auto", adapter: index, threads }: { device?: DeviceChoice; adapter?: number; threads?: number },
   use: (device: Device) => Promise<void>,
 ): Promise<void> {
-  const device = await openDevice(flags.device ?? "auto", flags);
+  const [adapter] = index === undefined ? [] : await chooseAdapters(choice, [index]);
+  const device = await openDevice(choice, { threads, adapter });
   try {
     await use(device);
   } finally {

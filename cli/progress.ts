@@ -79,7 +79,10 @@ export class RunDisplay {
             : "";
         const from = event.step > 0 ? `, from step ${event.step}` : "";
         const device = nameDevice({ kind: event.device, description: event.hardware });
-        return `Training ${plural(event.weights, "weight")} on ${plural(event.rows, "row")}${cluster}${from}\nUsing ${device}`;
+        const adapters = event.processes.flatMap(({ adapter }) => adapter ?? []);
+        const spread =
+          new Set(adapters).size > 1 ? ` for trainer 0. The trainers have adapters ${adapters.join(", ")}` : "";
+        return `Training ${plural(event.weights, "weight")} on ${plural(event.rows, "row")}${cluster}${from}\nUsing ${device}${spread}`;
       }
       case "pass":
         return `pass ${event.pass}/${this.#passes}: cost ${formatNumber(event.cost)} (${event.seconds.toFixed(2)} s)${event.validation ? `; validation: ${formatScores(event.validation)}` : ""}`;

@@ -3,6 +3,11 @@
 import type { Assignment, Variable } from "./graph/tensor.js";
 import type { Precision } from "./lowering/kernel.js";
 
+export const deviceChoices = ["auto", "webgpu", "cpu"] as const;
+
+/** `webgpu` takes any adapter, a software one too; `auto` takes a hardware adapter, else the CPU. */
+export type DeviceChoice = (typeof deviceChoices)[number];
+
 /** Host data for a variable, in the variable's own storage type. */
 export type HostArray = Float32Array | Uint32Array | Uint8Array;
 

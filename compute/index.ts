@@ -1,6 +1,7 @@
+export { type Adapter, chooseAdapters, describeAdapters, listAdapters } from "./adapters.js";
 export { ceilDiv, product, range, roundUp } from "./arithmetic.js";
 export { errorAgainstJudge, TOLERANCE } from "./comparison.js";
-export { GRID_WIDTH, joinArrays } from "./device.js";
+export { type DeviceChoice, deviceChoices, GRID_WIDTH, joinArrays } from "./device.js";
 export type { Device, HostArray, HostDevice, Program, RawShader, ShaderDevice } from "./device.js";
 export { gradients } from "./graph/autodiff.js";
 export { convolve, convolveTransposed, type Pair, patches, type Sweep } from "./graph/convolution.js";
@@ -23,5 +24,5 @@ export * from "./graph/views.js";
 export { judge } from "./judge.js";
 export type { Precision } from "./lowering/kernel.js";
 export { mebibytes, OutOfMemoryError } from "./lowering/memory.js";
-export { type DeviceChoice, deviceChoices, openDevice } from "./open.js";
+export { openDevice } from "./open.js";
 export { HASH_WGSL, hashWords, Random, randomKey } from "./random.js";

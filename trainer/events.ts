@@ -7,6 +7,8 @@ export interface ProcessInfo {
   readonly role: "trainer" | "pserver";
   readonly index: number;
   readonly pid: number;
+  /** The number of a trainer's adapter, if it was given one. */
+  readonly adapter?: number;
 }
 
 export type RunEvent =

@@ -1,7 +1,7 @@
 // Everything that can be read and checked before a device is opened or a process started.
 
 import { existsSync } from "node:fs";
-import type { DeviceChoice } from "../compute/index.js";
+import type { Adapter, DeviceChoice } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import type { Constraint, Network } from "../gradientmachine/index.js";
 import type { Address } from "../rpc/index.js";
@@ -23,6 +23,10 @@ export interface RunRequest {
   readonly overrides: readonly Override[];
   readonly device: DeviceChoice;
   readonly threads?: number;
+  /** The numbers of the adapters that the trainers take in turn. */
+  readonly adapters?: readonly number[];
+  /** The one that has fallen to this trainer. */
+  readonly adapter?: Adapter;
   /** Where a training run goes. Without it, steps are timed and nothing is saved. */
   readonly out?: { readonly path: string; readonly reuse: Reuse };
   readonly init?: string;

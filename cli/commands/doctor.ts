@@ -1,19 +1,23 @@
 // `scull doctor`.
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
+import { describeAdapters, listAdapters } from "../../compute/index.js";
 import { examine } from "../../trainer/index.js";
 import { commonFlags, withDevice } from "../flags.js";
 import { nameDevice, printJson } from "../output.js";
 
 export const doctor: CommandModule<object, InferredOptionTypes<typeof commonFlags>> = {
   command: "doctor",
-  describe: "Name the device, and check its results against float64",
+  describe: "List the adapters, name the device, and check its results against float64",
   builder: (command) => command.options(commonFlags).example("$0 doctor --device webgpu", ""),
   handler: (flags) =>
     withDevice(flags, async (device) => {
       const { kind, description, precisions, maxBufferBytes } = device;
-      if (flags.json) printJson({ event: "device", device: kind, hardware: description, precisions, maxBufferBytes });
+      const adapters = flags.device === "cpu" ? undefined : await listAdapters();
+      if (flags.json)
+        printJson({ event: "device", device: kind, hardware: description, precisions, maxBufferBytes, adapters });
       else {
+        if (adapters) console.log(describeAdapters(adapters));
         console.log(`Using ${nameDevice(device)}`);
         if (kind === "cpu" && flags.device !== "cpu")
           console.log("No hardware GPU was found; --device webgpu tries a software one too");

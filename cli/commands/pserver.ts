@@ -29,14 +29,15 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
   command: "pserver",
   describe: "Be a parameter server for one job",
   builder: (command) => command.options(flags).example("$0 pserver --listen 127.0.0.1:7164", ""),
-  async handler({ listen, insecure, timeout = DEFAULT_TIMEOUT_SECONDS, device = "cpu", threads, json }) {
+  async handler({ listen, insecure, timeout = DEFAULT_TIMEOUT_SECONDS, device, adapter, threads, json }) {
     if (!isLoopback(listen) && !insecure) {
       throw new UsageError(
         `${formatAddress(listen)} is not a loopback address. Anyone who can reach it could read and change the weights; give --insecure to allow that`,
       );
     }
     const onWait = (message: string): void => (json ? printJson({ event: "note", message }) : console.log(message));
-    await withDevice({ device, threads }, async (opened) => {
+    device ??= adapter === undefined ? "cpu" : "webgpu";
+    await withDevice({ device, adapter, threads }, async (opened) => {
       const server = await serve(listen, opened, { timeoutSeconds: timeout, onWait }).catch((error: Error) => {
         throw new Error(`cannot listen on ${formatAddress(listen)}: ${error.message}`);
       });

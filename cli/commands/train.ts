@@ -12,7 +12,16 @@ import {
   type RunRequest,
   UsageError,
 } from "../../trainer/index.js";
-import { addressesFlag, commonFlags, countFlag, deviceFlag, jobFlags, pathFlag, withJob } from "../flags.js";
+import {
+  adaptersFlag,
+  addressesFlag,
+  commonFlags,
+  countFlag,
+  deviceFlag,
+  jobFlags,
+  pathFlag,
+  withJob,
+} from "../flags.js";
 import { printJson } from "../output.js";
 import { RunDisplay } from "../progress.js";
 
@@ -24,6 +33,7 @@ const runFlags = {
   connect: addressesFlag("connect", "Be one trainer, with servers that run at HOST:PORT,..."),
   rank: countFlag("rank", "Which trainer to be, from 0", 0, MAX_TRAINERS - 1),
   ...commonFlags,
+  adapter: adaptersFlag,
 } as const;
 
 const folderFlags = {
@@ -69,6 +79,7 @@ function requestOf(flags: RunFlags): RunRequest {
     jobFile: flags.job,
     overrides: [...(flags.set ?? []).map(parseOverride), ...counts],
     device: flags.device ?? "auto",
+    adapters: flags.adapter,
     threads: flags.threads,
     serverDevice: flags["pserver-device"],
     init: flags.init,

@@ -33,18 +33,40 @@ const TOGGLES = [
   "disable_workgroup_init",
 ];
 
-export async function findAdapter(): Promise<FoundAdapter | { reason: string }> {
+/** Narrows Dawn's search, which ends at the first adapter left. Dawn itself cannot tell two of one name apart. */
+export interface Selector {
+  /** Any part of the adapter's name. */
+  readonly name?: string;
+  /** As in 0000:3b:00.0. Mesa's device-select layer, if it is installed and finds a GPU there, hides all others. */
+  readonly pci?: string;
+}
+
+/** Rejects, with Dawn's list of the adapters, if none has the name. */
+export async function findAdapter({ name, pci }: Selector = {}): Promise<FoundAdapter | { reason: string }> {
   let gpu: GPU;
   try {
     const { create, globals } = await import("webgpu");
     Object.assign(globalThis, globals);
-    gpu = create([`enable-dawn-features=${TOGGLES.join()}`]);
+    gpu = create([`enable-dawn-features=${TOGGLES.join()}`, ...(name ? [`adapter=${name}`] : [])]);
   } catch (error) {
     return { reason: `Dawn does not load on this system (${(error as Error).message})` };
   }
-  const adapter = await gpu.requestAdapter({ powerPreference: "high-performance" });
+  const adapter = await confinedTo(pci, () => gpu.requestAdapter({ powerPreference: "high-performance" }));
   if (!adapter) return { reason: "no adapter was found; check the GPU's driver, or use --device cpu" };
   return { gpu, adapter, isSoftware: adapter.info.isFallbackAdapter, matrices: subgroupMatricesOf(adapter) };
+}
+
+/** The layer reads its variable as Dawn searches. It is then put back, since child processes would inherit it. */
+async function confinedTo<T>(pci: string | undefined, search: () => Promise<T>): Promise<T> {
+  if (!pci) return search();
+  const before = process.env.DRI_PRIME;
+  process.env.DRI_PRIME = `pci-${pci.replaceAll(/[:.]/g, "_")}!`;
+  try {
+    return await search();
+  } finally {
+    if (before === undefined) delete process.env.DRI_PRIME;
+    else process.env.DRI_PRIME = before;
+  }
 }
 
 function subgroupMatricesOf({ features, info }: GPUAdapter): SubgroupMatrices | undefined {

@@ -5,7 +5,7 @@ import type { TestProject } from "vitest/node";
 
 declare module "vitest" {
   export interface ProvidedContext {
-    programs: { webGpu: boolean; plainWebGpu: boolean };
+    programs: { webGpu: boolean; plainWebGpu: boolean; compiler: boolean };
   }
 }
 
@@ -26,9 +26,13 @@ function hasAdapter(env: NodeJS.ProcessEnv): Promise<boolean> {
 
 export default async function findPrograms(project: TestProject): Promise<void> {
   const plainDriver = process.env.SCULL_TEST_PLAIN_ICD;
-  const [webGpu, plainWebGpu] = await Promise.all([
+  const [webGpu, plainWebGpu, compiler] = await Promise.all([
     hasAdapter({}),
     plainDriver ? hasAdapter({ VK_DRIVER_FILES: plainDriver }) : false,
+    promisify(execFile)("cc", ["--version"], { timeout: 30_000 }).then(
+      () => true,
+      () => false,
+    ),
   ]);
-  project.provide("programs", { webGpu, plainWebGpu });
+  project.provide("programs", { webGpu, plainWebGpu, compiler });
 }

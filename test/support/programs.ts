@@ -15,7 +15,7 @@ export function describeWith(program: string, found: boolean): Describe {
   };
 }
 
-const { webGpu, plainWebGpu } = inject("programs");
+const { webGpu, plainWebGpu, compiler } = inject("programs");
 
 export const describeWithWebGpu: Describe = describeWith("a WebGPU adapter", webGpu);
 
@@ -27,3 +27,15 @@ export const describeWithPlainWebGpu: Describe = describeWith(
 
 /** The environment of a process whose only adapter is SwiftShader, which has no f16 and no subgroup matrices. */
 export const plainWebGpuEnv: NodeJS.ProcessEnv = { ...process.env, VK_DRIVER_FILES: process.env.SCULL_TEST_PLAIN_ICD };
+
+const hasTwoDrivers = webGpu && plainWebGpu && /lvp_icd[^:]*$/.test(process.env.VK_DRIVER_FILES ?? "");
+
+export const describeWithTwoDrivers: Describe = describeWith(
+  "lavapipe's ICD file in VK_DRIVER_FILES, and SwiftShader's in SCULL_TEST_PLAIN_ICD",
+  hasTwoDrivers,
+);
+
+export const describeWithPosingGpus: Describe = describeWith(
+  "a C compiler, lavapipe and SwiftShader",
+  hasTwoDrivers && compiler,
+);

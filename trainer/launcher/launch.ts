@@ -8,6 +8,7 @@ import { UsageError } from "../../files/index.js";
 import type { Address } from "../../rpc/index.js";
 import type { ProcessInfo, RunEvent } from "../events.js";
 import { type Job, serverCount } from "../job/schema.js";
+import type { Placement } from "../placement.js";
 import type { RunRequest } from "../preparation.js";
 import type { Observer } from "../session.js";
 import { isSplit } from "../split.js";
@@ -101,6 +102,7 @@ class Child {
 export async function launch(
   request: RunRequest,
   job: Job,
+  placement: Placement,
   { report, signal }: Observer,
   data?: RunRequest["inherited"],
 ): Promise<void> {
@@ -129,7 +131,13 @@ export async function launch(
       const inherited = heir(rank) ? { handover: data!.handover, fd: INHERITED_FD } : undefined;
       trainer.order({
         kind: "train",
-        request: { ...request, threads: threadsFor(trainers), join: { servers: addresses, rank }, inherited },
+        request: {
+          ...request,
+          ...placement.forRank(rank),
+          threads: threadsFor(trainers),
+          join: { servers: addresses, rank },
+          inherited,
+        },
       });
     }
   });
