@@ -73,10 +73,8 @@ export class RunDisplay {
         return event.message;
       case "start": {
         const count = (role: string): number => event.processes.filter((process) => process.role === role).length;
-        const cluster =
-          count("pserver") > 0
-            ? `, with ${plural(count("trainer"), "trainer")} and ${plural(count("pserver"), "server")}`
-            : "";
+        const servers = count("pserver") > 0 ? ` and ${plural(count("pserver"), "server")}` : "";
+        const cluster = event.processes.length > 1 ? `, with ${plural(count("trainer"), "trainer")}${servers}` : "";
         const from = event.step > 0 ? `, from step ${event.step}` : "";
         const device = nameDevice({ kind: event.device, description: event.hardware });
         const adapters = event.processes.flatMap(({ adapter }) => adapter ?? []);
@@ -85,7 +83,7 @@ export class RunDisplay {
         return `Training ${plural(event.weights, "weight")} on ${plural(event.rows, "row")}${cluster}${from}\nUsing ${device}${spread}`;
       }
       case "pass":
-        return `pass ${event.pass}/${this.#passes}: cost ${formatNumber(event.cost)} (${event.seconds.toFixed(2)} s)${event.validation ? `; validation: ${formatScores(event.validation)}` : ""}`;
+        return `pass ${event.pass}/${this.#passes}: cost ${formatNumber(event.cost)} (${event.seconds.toFixed(2)} s${event.discarded ? `, ${plural(event.discarded, "late gradient")} discarded` : ""})${event.validation ? `; validation: ${formatScores(event.validation)}` : ""}`;
       case "stopped":
         return `Stopped after step ${event.step}.${event.out ? ` To continue, run the same command with --out ${event.out} --resume` : ""}`;
       case "done":

@@ -1,7 +1,7 @@
 // What the rest of scull knows of a back end.
 
 import type { Assignment, Variable } from "./graph/tensor.js";
-import type { Precision } from "./lowering/kernel.js";
+import type { Mark, Precision } from "./lowering/kernel.js";
 
 export const deviceChoices = ["auto", "webgpu", "cpu"] as const;
 
@@ -20,8 +20,11 @@ export function joinArrays(parts: readonly Float32Array[]): Float32Array {
 }
 
 export interface Program {
-  /** Resolves when the next command may be given. The work may still be under way; commands take effect in order. */
-  run(): Promise<void>;
+  /**
+   * Resolves when the next command may be given. The work may still be under way; commands take effect in order.
+   * `reached` is told of each of its marks in turn, as soon as a read would give that mark's last values.
+   */
+  run(reached?: (mark: number) => void): Promise<void>;
 }
 
 interface Compiler {
@@ -32,7 +35,7 @@ interface Compiler {
 
   /** Gives variables their memory, as `compile` does for those that its program uses. */
   allocate(variables: readonly Variable[]): Promise<void>;
-  compile(assignments: readonly Assignment[], precision?: Precision): Promise<Program>;
+  compile(assignments: readonly Assignment[], precision?: Precision, marks?: readonly Mark[]): Promise<Program>;
   /** Copies `data` into a variable from element `offset` on. The caller may reuse `data` at once. */
   write(variable: Variable, data: HostArray, offset?: number): void;
   /** A copy of an f32 variable's elements, once all earlier commands are done. */
@@ -61,6 +64,8 @@ export const GRID_WIDTH = 65535;
 export interface ShaderDevice extends Compiler {
   readonly kind: "webgpu";
   readonly maxStorageBuffers: number;
+  /** As `read`, into memory that the caller has. */
+  readInto(variable: Variable, offset: number, values: Float32Array): Promise<void>;
   /** As `Program.run`. A shader is compiled and bound when it is first seen. */
   dispatch(shader: RawShader, workgroups: number): Promise<void>;
   /** Frees variables that no later command will use. */

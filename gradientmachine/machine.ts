@@ -22,8 +22,11 @@ export interface TrainingStep extends Trainable {
   readonly network: Network;
   /** Those of the slice that ran last. */
   readonly lookups: readonly Lookup[];
-  /** Leaves in `gradients` and in the lookups the slice's share of the global batch's mean gradient, times the loss scale. */
-  run(slice: Batch, position: SlicePosition): Promise<void>;
+  /**
+   * Leaves in `gradients` and in the lookups the slice's share of the global batch's mean gradient, times the loss scale.
+   * If the step was compiled `inBuckets`, `finished` is told of each of the layout's as soon as it can be read.
+   */
+  run(slice: Batch, position: SlicePosition, finished?: (bucket: number) => void): Promise<void>;
   /** The cost of each batch since the last call, times its rows, summed over these slices. This waits for the device. */
   takeCost(): Promise<number>;
 }
@@ -73,6 +76,7 @@ export class GradientMachine {
     precision: t.Precision;
     seed: number;
     isAlone?: boolean;
+    inBuckets?: boolean;
   }): Promise<TrainingStep> {
     const { network, device, weights } = this;
     const { layout } = network;
@@ -80,6 +84,12 @@ export class GradientMachine {
     const gradients = await weights.twin();
     const lossScale = await LossScale.allocate(device, precision);
     const costs = new t.Variable([1]);
+
+    const marks = (options.inBuckets ? layout.buckets : []).map((bucket) =>
+      gradients
+        .partsOf(bucket)
+        .map(([{ variable, offset }, part]) => ({ buffer: variable, offset: part.offset - offset, size: part.size })),
+    );
 
     // The host must see the keys of a table that counts before it admits, or that several layers share.
     const whole = layout.tables.filter(
@@ -104,13 +114,16 @@ export class GradientMachine {
       const trained = feed.lookups.filter(({ gradient }) => gradient);
       const sources = [...views.values(), ...trained.map((lookup) => lookup.rows)];
       const derivatives = t.gradients(t.mul(cost, t.div(lossScale.scale, feed.batchRows)), sources);
-      const stored = [
-        ...layout.parameters.map((parameter, i) => gradients.assign(parameter, derivatives[i])),
+      const dense = layout.parameters.map((parameter, i) => gradients.assign(parameter, derivatives[i]));
+      const program = [
+        // Values are computed in the order in which they are assigned.
+        ...(options.inBuckets ? dense.toReversed() : dense),
         ...trained.map(({ gradient }, i) => t.assign(gradient!, derivatives[views.size + i])),
+        ...refreshed,
+        t.assign(costs, t.add(costs, cost)),
       ];
-      const program = [...stored, ...refreshed, t.assign(costs, t.add(costs, cost))];
       feed.keepFor(program);
-      return device.compile(program, precision);
+      return device.compile(program, precision, marks);
     });
     // The largest comes first, so that too little memory shows at once, and the smaller ones can share its own.
     const [largest] = await programFor(longest);
@@ -122,12 +135,12 @@ export class GradientMachine {
       weights,
       gradients,
       lossScale,
-      run: async (slice: Batch, position: SlicePosition) => {
+      run: async (slice: Batch, position: SlicePosition, finished?: (bucket: number) => void) => {
         const [feed, program] = await programFor(longestIn(slice));
         feed.write(device, slice, position);
         step.lookups = feed.lookups;
         for (const lookup of step.lookups) await this.pull(lookup, true);
-        await program.run();
+        await program.run(finished);
       },
       async takeCost() {
         const [total] = await device.read(costs);

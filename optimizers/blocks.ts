@@ -17,6 +17,9 @@ import type { Treatment } from "./treatment.js";
 
 export const BLOCK_SIZE = 1024;
 
+/** A gradient leaves its device in buckets of this many values, while backward goes on. */
+const BUCKET_SIZE = 1 << 20;
+
 /** A run of elements of the flat vector. */
 export interface Span {
   readonly offset: number;
@@ -57,6 +60,11 @@ export class ParameterLayout {
   /** A gradient's norm is taken in this many parts: each block, and then each table. */
   get parts(): number {
     return this.blocks + this.tables.length;
+  }
+
+  /** In the order in which backward finishes them: the last layer's first. */
+  get buckets(): Span[] {
+    return [...piecesOf({ offset: 0, size: this.size }, BUCKET_SIZE)].reverse();
   }
 
   ownerOf(part: number): { name: string } {
@@ -137,24 +145,25 @@ export class BlockVector {
   }
 
   write(offset: number, values: Float32Array): void {
-    for (const [arena, part] of this.#parts({ offset, size: values.length })) {
+    for (const [arena, part] of this.partsOf({ offset, size: values.length })) {
       const start = part.offset - offset;
       this.device.write(arena.variable, values.subarray(start, start + part.size), part.offset - arena.offset);
     }
   }
 
   async read(span: Span): Promise<Float32Array> {
-    const reads = this.#parts(span).map(([arena, part]) =>
+    const reads = this.partsOf(span).map(([arena, part]) =>
       this.device.read(arena.variable, part.offset - arena.offset, part.size),
     );
     return joinArrays(await Promise.all(reads));
   }
 
-  #arenaOf({ offset }: Span): Arena {
-    return this.arenas.findLast((arena) => arena.offset <= offset)!;
+  /** The arenas that hold some of `span`, each with that part. */
+  partsOf(span: Span): (readonly [Arena, Span])[] {
+    return this.arenas.map((arena) => [arena, overlap(arena, span)] as const).filter(([, part]) => part.size > 0);
   }
 
-  #parts(span: Span): (readonly [Arena, Span])[] {
-    return this.arenas.map((arena) => [arena, overlap(arena, span)] as const).filter(([, part]) => part.size > 0);
+  #arenaOf({ offset }: Span): Arena {
+    return this.arenas.findLast((arena) => arena.offset <= offset)!;
   }
 }

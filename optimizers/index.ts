@@ -2,6 +2,7 @@ export { BLOCK_SIZE, BlockVector, overlap, ParameterLayout, piecesOf } from "./b
 export type { ParameterShape, PlacedParameter, Span } from "./blocks.js";
 export { LossScale } from "./loss-scale.js";
 export { DivergenceError, Optimizer, type Trainable } from "./optimizer.js";
+export { Mirror } from "./mirror.js";
 export { type OptimizerOptions, optimizerSchema } from "./options.js";
 export { AVERAGES, ruleFor } from "./rules.js";
 export type { Clock } from "./schedules.js";

@@ -23,6 +23,8 @@ export interface Trainable {
   readonly weights: BlockVector;
   readonly gradients: BlockVector;
   readonly lossScale: LossScale;
+  /** Multiplies the gradient, to make one share of a batch's count as a whole batch's. */
+  readonly gain?: number;
 }
 
 export class Optimizer {
@@ -57,7 +59,7 @@ export class Optimizer {
   ) {
     this.#device = trainable.weights.device;
     this.#rule = ruleFor(options, trainable.layout.parameters);
-    this.squares = new t.Variable([trainable.layout.parts]);
+    this.squares = new t.Variable([Math.max(1, trainable.layout.parts)]);
     this.#scalars = new t.Variable([1 + this.#scalarNames.length]);
   }
 
@@ -118,13 +120,13 @@ export class Optimizer {
   }
 
   #application(settingsIn: (span: Span) => Settings<t.Tensor>): t.Assignment[] {
-    const { lossScale, gradients } = this.trainable;
+    const { lossScale, gradients, gain = 1 } = this.trainable;
     const { clipNorm } = this.options;
     const at = (variable: t.Variable, i: number): t.Tensor => t.slice(variable, 0, i, 1);
     const total = t.sum(this.squares);
     const finite = t.isFinite(total);
     const sound = t.equal(at(this.#fault, 0), 0);
-    const unscale = t.div(1, lossScale.scale);
+    const unscale = t.div(gain, lossScale.scale);
     // The 1e-6 is PyTorch's.
     const clip = clipNorm === undefined ? 1 : t.min(t.div(clipNorm, t.add(t.mul(t.sqrt(total), unscale), 1e-6)), 1);
     // Stored, so that the variables they come from can be overwritten without waiting for every weight.

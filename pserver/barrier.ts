@@ -1,8 +1,11 @@
 // A meeting of all trainers, held again and again.
 
 import { range } from "../compute/index.js";
-import { Refusal } from "../rpc/index.js";
-import { awaitOthers, Deferred, nameTrainers, type Patience } from "./waiting.js";
+import { Deferred, Refusal } from "../rpc/index.js";
+import { nameTrainers } from "./membership.js";
+
+/** As `work`, unless the job fails or its timeout passes, whose error then names who is `missing`. */
+export type Wait = <T>(work: Promise<T>, missing: () => string) => Promise<T>;
 
 interface Round<Value, Result> {
   readonly turn: number;
@@ -18,7 +21,7 @@ export class Barrier<Value, Result> {
   /** `conclude` gets the values in rank order. */
   constructor(
     private readonly trainers: number,
-    private readonly patience: Patience,
+    private readonly wait: Wait,
     private readonly conclude: (values: Value[]) => Result | Promise<Result>,
   ) {}
 
@@ -31,19 +34,12 @@ export class Barrier<Value, Result> {
     return round.result;
   }
 
-  /** Ends the wait, if there is one, and so its timers. */
-  cancel(error: Error): void {
-    this.#round?.full.reject(error);
-  }
-
   #open(turn: number, step: number): Round<Value, Result> {
     const ranks = range(this.trainers);
     const values = new Map<number, Value>();
     const full = new Deferred<void>();
     const missing = (): string => `${nameTrainers(ranks.filter((rank) => !values.has(rank)))} at step ${step + 1}`;
-    const result = awaitOthers(full.promise, missing, this.patience).then(() =>
-      this.conclude(ranks.map((rank) => values.get(rank)!)),
-    );
+    const result = this.wait(full.promise, missing).then(() => this.conclude(ranks.map((rank) => values.get(rank)!)));
     return (this.#round = { turn, values, full, result });
   }
 }

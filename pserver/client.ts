@@ -1,10 +1,20 @@
 // A trainer's place in a cluster: its connections to all the servers, which succeed or fail as one.
 
 import { setTimeout } from "node:timers/promises";
-import type { Plan } from "../proto/index.js";
-import { type Address, Refusal } from "../rpc/index.js";
+import type { Plan, SentPlan, Stamp } from "../proto/index.js";
+import { range } from "../compute/index.js";
+import {
+  type Address,
+  awaitOthers,
+  type Carrier,
+  Failure,
+  Http2Carrier,
+  type Patience,
+  Refusal,
+} from "../rpc/index.js";
+import { ThreadCarrier, toBytes, toFloats } from "../rpc/index.js";
 import { Connection } from "./connection.js";
-import { awaitOthers, Failure, type Patience } from "./waiting.js";
+import type { Team } from "./updater.js";
 
 export interface Enrolment extends Patience {
   readonly servers: readonly Address[];
@@ -13,13 +23,18 @@ export interface Enrolment extends Patience {
   readonly trainer: number;
   readonly trainers: number;
   /** From trainer 0 only. */
-  readonly plan?: Plan;
+  readonly plan?: SentPlan;
+  /** The most that may carry dense vectors, beside this one. */
+  readonly threads: number;
 }
 
 /** How long a trainer that is leaving waits for the servers to take note. */
 const FAREWELL_MS = 1500;
 
-export class ParameterClient {
+export class ParameterClient implements Team {
+  /** The step that the servers are at. */
+  step = 0;
+  readonly #carriers: readonly Carrier[];
   readonly connections: readonly Connection[];
   readonly #failure = new Failure();
   #sums = 0;
@@ -34,7 +49,7 @@ export class ParameterClient {
     let isAdmitted = false;
     try {
       const plan = await client.#admission();
-      isAdmitted = true;
+      [isAdmitted, client.step] = [true, plan.step];
       return await client.#failure.guard(work(client, plan));
     } catch (error) {
       // A trainer that was turned away was never part of the job, and must not fail it.
@@ -47,16 +62,29 @@ export class ParameterClient {
 
   private constructor(readonly enrolment: Enrolment) {
     const { servers, job, trainer, trainers, timeoutSeconds, plan = null } = enrolment;
+    const [near, threads] = [new Http2Carrier(), range(Math.min(enrolment.threads, servers.length))];
+    const others = threads.map(() => new ThreadCarrier());
+    this.#carriers = [near, ...others];
     this.connections = servers.map((address, shard) => {
       const join = { job, trainer, trainers, shard, shards: servers.length, timeoutSeconds, plan };
-      return new Connection(address, join, this.#failure);
+      return new Connection(address, join, this.#failure, { near, far: others[shard % others.length] ?? near });
     });
   }
 
-  /** The sums of a list of numbers from every trainer. All must make the same calls, at the same steps. */
-  sum(step: number, values: readonly number[]): Promise<number[]> {
-    const { job, trainer } = this.enrolment;
-    return this.connections[0].sum({ stamp: { job, trainer, step }, values: [...values], turn: this.#sums++ });
+  get stamp(): Stamp {
+    return { job: this.enrolment.job, trainer: this.enrolment.trainer, step: this.step };
+  }
+
+  async sum(terms: readonly number[]): Promise<number[]> {
+    return (await this.connections[0].call("Sum", { stamp: this.stamp, terms: [...terms], turn: this.#sums++ })).totals;
+  }
+
+  hand(taker: number, values: Float32Array): Promise<unknown> {
+    return this.connections[0].call("Hand", { stamp: this.stamp, taker, values: toBytes(values) });
+  }
+
+  async take(giver: number): Promise<Float32Array> {
+    return toFloats((await this.connections[0].call("Take", { stamp: this.stamp, giver })).values);
   }
 
   async #admission(): Promise<Plan> {
@@ -75,5 +103,6 @@ export class ParameterClient {
     const farewell = Promise.all(this.connections.map(({ closed }) => closed.promise));
     await Promise.race([farewell, setTimeout(FAREWELL_MS, undefined, { ref: false })]);
     for (const connection of this.connections) connection.close();
+    for (const carrier of this.#carriers) carrier.close();
   }
 }

@@ -1,20 +1,15 @@
 // A trainer's link to one server: its membership there, and the calls of a step.
 
-import type { CallOptions, ClientDuplexStream } from "@grpc/grpc-js";
-import type { Span } from "../optimizers/index.js";
-import { type Join, parameterServer, type ParameterServerClient, type Plan, type Presence } from "../proto/index.js";
-import type {
-  CountRowsReply,
-  CountRowsRequest,
-  FinishBatchReply,
-  ListRowsReply,
-  ListRowsRequest,
-} from "../proto/index.js";
-import type { PullRowsReply, PullRowsRequest, PushRowsRequest, WriteRowsRequest } from "../proto/index.js";
-import type { ReceivedNotice, ReceivedPullReply, Stamp, SumRequest } from "../proto/index.js";
-import { type Address, connect, errorFrom, formatAddress, replyTo, send, toBytes, toFloats } from "../rpc/index.js";
-import type { Intent, StatePiece } from "./updater.js";
-import { Deferred, type Failure, nameTrainers } from "./waiting.js";
+import type { ClientDuplexStream } from "@grpc/grpc-js";
+import { type Join, type Notice, type ParameterServerClient, type ParameterServerDefinition } from "../proto/index.js";
+import { type Plan, type SentJoin, type SentPresence, services } from "../proto/index.js";
+import { type Address, type Carrier, complete, connect, Deferred, errorFrom, type Failure } from "../rpc/index.js";
+import { formatAddress, type Method, open } from "../rpc/index.js";
+import { nameTrainers } from "./membership.js";
+
+type Name = keyof ParameterServerDefinition;
+type Request<N extends Name> = Parameters<ParameterServerDefinition[N]["requestSerialize"]>[0];
+type Reply<N extends Name> = ReturnType<ParameterServerDefinition[N]["responseDeserialize"]>;
 
 /** A call's deadline falls this long after the server's own, whose error can name who was missing. */
 const GRACE_SECONDS = 10;
@@ -28,79 +23,34 @@ export class Connection {
   missing: string[];
   readonly #name: string;
   readonly #client: ParameterServerClient;
-  #membership?: ClientDuplexStream<Presence, ReceivedNotice>;
+  #membership?: ClientDuplexStream<SentPresence, Notice>;
 
+  /** `near` carries calls on this thread, and `far` those that stream a dense vector. */
   constructor(
-    address: Address,
-    private readonly join: Join,
+    private readonly address: Address,
+    private readonly join: Omit<Join, "plan"> & Pick<SentJoin, "plan">,
     private readonly failure: Failure,
+    private readonly carriers: { near: Carrier; far: Carrier },
   ) {
     this.#name = `pserver ${join.shard} at ${formatAddress(address)}`;
     this.missing = [this.#name];
-    this.#client = connect(address, parameterServer()) as ParameterServerClient;
+    this.#client = connect(address, services().ParameterServer) as ParameterServerClient;
     this.#client.waitForReady(Infinity, (unreachable) => (unreachable ? undefined : this.#attend()));
   }
 
-  write(stamp: Stamp, { vector, offset, values }: StatePiece): Promise<unknown> {
-    const request = { stamp, vector, piece: { offset, values: toBytes(values) } };
-    return this.#call(replyTo((done) => this.#client.write(request, this.#options, done)));
+  async call<N extends Name>(name: N, request: Request<N>): Promise<Reply<N>> {
+    let only: Reply<N> | undefined;
+    await this.#complete(this.carriers.near, name, [request], (reply) => (only = reply));
+    return only!;
   }
 
-  start(stamp: Stamp, lossScale: Float32Array): Promise<unknown> {
-    return this.#call(replyTo((done) => this.#client.start({ stamp, lossScale: [...lossScale] }, this.#options, done)));
-  }
-
-  async read(stamp: Stamp, vector: string, span: Span): Promise<Float32Array> {
-    const reply = replyTo<{ values: Buffer }>((done) =>
-      this.#client.read({ stamp, vector, ...span }, this.#options, done),
-    );
-    return toFloats((await this.#call(reply)).values);
-  }
-
-  push(
-    stamp: Stamp,
-    slice: number,
-    spans: Iterable<Span>,
-    read: (span: Span) => Promise<Float32Array>,
-  ): Promise<unknown> {
-    async function* requests(): AsyncGenerator<unknown> {
-      for (const span of spans)
-        yield { stamp, slice, piece: { offset: span.offset, values: toBytes(await read(span)) } };
-    }
-    return this.#call(replyTo((done) => send(this.#client.push(this.#options, done), requests()).catch(done)));
-  }
-
-  finishBatch(stamp: Stamp, pass: number, wish: Intent): Promise<FinishBatchReply> {
-    return this.#call(replyTo((done) => this.#client.finishBatch({ stamp, pass, wish }, this.#options, done)));
-  }
-
-  pull(stamp: Stamp, squares: Float32Array, receive: (reply: ReceivedPullReply) => void): Promise<void> {
-    return this.#call(this.#client.pull({ stamp, squares: toBytes(squares) }, this.#options).forEach(receive));
-  }
-
-  pullRows(request: Partial<PullRowsRequest>): Promise<PullRowsReply> {
-    return this.#call(replyTo((done) => this.#client.pullRows(request, this.#options, done)));
-  }
-
-  pushRows(request: PushRowsRequest): Promise<unknown> {
-    return this.#call(replyTo((done) => this.#client.pushRows(request, this.#options, done)));
-  }
-
-  writeRows(request: WriteRowsRequest): Promise<unknown> {
-    return this.#call(replyTo((done) => this.#client.writeRows(request, this.#options, done)));
-  }
-
-  listRows(request: ListRowsRequest): Promise<ListRowsReply> {
-    return this.#call(replyTo((done) => this.#client.listRows(request, this.#options, done)));
-  }
-
-  countRows(request: CountRowsRequest): Promise<CountRowsReply> {
-    return this.#call(replyTo((done) => this.#client.countRows(request, this.#options, done)));
-  }
-
-  async sum(request: SumRequest): Promise<number[]> {
-    const reply = replyTo<{ totals: number[] }>((done) => this.#client.sum(request, this.#options, done));
-    return (await this.#call(reply)).totals;
+  /** A reply's bytes are good until `receive` returns. */
+  stream<N extends Name>(
+    name: N,
+    requests: Iterable<Request<N>> | AsyncIterable<Request<N>>,
+    receive: (reply: Reply<N>) => void = () => {},
+  ): Promise<void> {
+    return this.#complete(this.carriers.far, name, requests, receive);
   }
 
   /** Tells the server that this trainer is done, or why the job has failed. `closed` follows. */
@@ -114,14 +64,10 @@ export class Connection {
     this.#client.close();
   }
 
-  get #options(): CallOptions {
-    return { deadline: Date.now() + (this.join.timeoutSeconds + GRACE_SECONDS) * 1000 };
-  }
-
   #attend(): void {
     const membership = (this.#membership = this.#client.attend());
     membership.write({ join: this.join });
-    membership.on("data", ({ missing, plan }: ReceivedNotice) => {
+    membership.on("data", ({ missing, plan }: Notice) => {
       this.missing = missing.map((rank) => nameTrainers([rank]));
       if (plan) this.admitted.resolve(plan);
     });
@@ -132,9 +78,16 @@ export class Connection {
     });
   }
 
-  #call<Reply>(reply: Promise<Reply>): Promise<Reply> {
+  #complete<N extends Name>(
+    carrier: Carrier,
+    name: N,
+    requests: Iterable<Request<N>> | AsyncIterable<Request<N>>,
+    receive: (reply: Reply<N>) => void,
+  ): Promise<void> {
+    const stream = open(carrier, this.address, services().ParameterServer[name] as Method<Request<N>, Reply<N>>);
+    const done = complete(stream, this.join.timeoutSeconds + GRACE_SECONDS, requests, receive);
     return this.failure.guard(
-      reply.catch((error: unknown) => Promise.reject(this.failure.set(errorFrom(this.#name, error)))),
+      done.catch((error: unknown) => Promise.reject(this.failure.set(errorFrom(this.#name, error)))),
     );
   }
 }

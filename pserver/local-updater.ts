@@ -1,80 +1,85 @@
-// The updater of a trainer that is alone. The optimizer runs on the trainer's device, in the same submission as the
-// step, with no wire and no readback.
+// Updaters whose dense optimizer runs on the trainer's own device. Alone, it needs no wire and no readback.
 
 import { add, assign, type Program, type Variable } from "../compute/index.js";
-import {
-  type BlockVector,
-  type Clock,
-  Optimizer,
-  type Span,
-  type TableSettings,
-  totalOf,
-} from "../optimizers/index.js";
-import { gradientOf, LocalTables } from "./tables.js";
-import { type Intent, ParameterUpdater, type StatePiece, type Step, type TrainerUpdater } from "./updater.js";
+import { type BlockVector, Optimizer, type OptimizerOptions } from "../optimizers/index.js";
+import type { Span, TableSettings } from "../optimizers/index.js";
+import { gradientsOf, TableGradients } from "./table-gradients.js";
+import { LocalTables, type Tables } from "./tables.js";
+import { type BatchClock, type Intent, ParameterUpdater, type StatePiece, type Step } from "./updater.js";
+import type { TrainerUpdater, Vector } from "./updater.js";
 
-/** Programs that start a sum with the first slice's gradient, and add a later one's to it. */
-type Accumulation = readonly [first: Program, later: Program];
+export interface OwnOptimizer {
+  readonly optimizer: Optimizer;
+  /** Programs that start a sum with the first slice's gradient, and add a later one's to it. */
+  readonly accumulate?: readonly [first: Program, later: Program];
+}
 
-export class LocalUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> implements TrainerUpdater {
+/** For the sum of `slices` of the step's gradients, times `gain`. */
+export async function ownOptimizer(
+  options: OptimizerOptions,
+  step: Step,
+  slices: number,
+  gain = 1,
+): Promise<OwnOptimizer> {
+  const gradients = slices > 1 ? await step.gradients.twin() : step.gradients;
+  const optimizer = await Optimizer.compile(options, { ...step, gradients, gain });
+  if (slices <= 1) return { optimizer };
+  const [{ device }, pairs] = [gradients, pairsOf(gradients, step.gradients)];
+  const first = await device.compile(pairs.map(([sum, part]) => assign(sum, part)));
+  return {
+    optimizer,
+    accumulate: [first, await device.compile(pairs.map(([sum, part]) => assign(sum, add(sum, part))))],
+  };
+}
+
+export function pairsOf(a: BlockVector, b: BlockVector): [Variable, Variable][] {
+  return a.arenas.map(({ variable }, i) => [variable, b.arenas[i].variable]);
+}
+
+export abstract class DeviceUpdater
+  extends ParameterUpdater<{ slice: number }, Intent, Intent>
+  implements TrainerUpdater
+{
+  abstract readonly tables: Tables;
+  readonly own = new Map<string, Vector>();
+  protected readonly optimizer: Optimizer;
+  protected clock!: BatchClock;
+  protected sparse = new TableGradients();
+  readonly #accumulate: OwnOptimizer["accumulate"];
+  #slices = 0;
   #exchange?: Program;
-  #clock!: Clock;
 
-  static async create(settings: TableSettings, step: Step, slices: number): Promise<LocalUpdater> {
-    const tables = await LocalTables.create(step.weights.device, step.layout.tables, settings);
-    if (slices === 1) return new LocalUpdater(step, tables, await Optimizer.compile(settings.optimizer, step));
-    const total = await step.gradients.twin();
-    const optimizer = await Optimizer.compile(settings.optimizer, { ...step, gradients: total });
-    return new LocalUpdater(step, tables, optimizer, await accumulation(step.gradients, total));
-  }
-
-  private constructor(
-    private readonly step: Step,
-    readonly tables: LocalTables,
-    private readonly optimizer: Optimizer,
-    private readonly accumulate?: Accumulation,
+  protected constructor(
+    protected readonly step: Step,
+    { optimizer, accumulate }: OwnOptimizer,
   ) {
     super();
+    [this.optimizer, this.#accumulate] = [optimizer, accumulate];
   }
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {
-    for await (const { vector, offset, values } of state ?? [])
-      this.optimizer.vectors.get(vector)!.write(offset, values);
+    for await (const piece of state ?? []) this.write(piece);
   }
 
-  async startBatch(clock: Clock): Promise<void> {
-    this.#clock = clock;
+  async startBatch(clock: BatchClock): Promise<void> {
+    [this.clock, this.sparse, this.#slices] = [clock, new TableGradients(), 0];
     this.optimizer.setClock(clock);
   }
 
   async update({ slice }: { slice: number }): Promise<void> {
-    await this.accumulate?.[slice === 0 ? 0 : 1].run();
-    const { lookups, weights } = this.step;
-    for (const [use, lookup] of lookups.entries()) {
-      if (lookup.gradient && !lookup.isWhole)
-        this.tables.add(lookup.table, slice * lookups.length + use, 0, await gradientOf(weights.device, lookup));
-    }
-  }
-
-  async finishBatch(wish: Intent): Promise<Intent> {
-    await this.optimizer.measure();
-    await this.#measureTables();
-    await this.optimizer.apply();
-    await this.tables.apply(this.#clock, this.optimizer.verdict);
-    return wish;
+    await this.#accumulate?.[this.#slices++ === 0 ? 0 : 1].run();
+    this.sparse.addAll(await gradientsOf(this.step, slice));
   }
 
   read(vector: string, span: Span): Promise<Float32Array> {
     return this.optimizer.vectors.get(vector)!.read(span);
   }
 
-  sum(values: readonly number[]): Promise<number[]> {
-    return Promise.resolve([...values]);
-  }
-
   /** The weights and their average change places, so no third copy is needed. */
   async apply(): Promise<void> {
-    const [weights, average] = ["weight", "average"].map((name) => this.optimizer.vectors.get(name)!);
+    const { weights } = this.step;
+    const average = this.optimizer.vectors.get("average");
+    if (!average) return;
     this.#exchange ??= await weights.device.compile(
       pairsOf(weights, average).flatMap(([a, b]) => [assign(a, b), assign(b, a)]),
     );
@@ -89,26 +94,55 @@ export class LocalUpdater extends ParameterUpdater<{ slice: number }, Intent, In
     return this.optimizer.check();
   }
 
-  /** A gradient that is not whole is added and measured as a server would, to the bit. */
-  async #measureTables(): Promise<void> {
-    const [{ layout, lookups, weights }, { squares }] = [this.step, this.optimizer];
-    for (const [i, { name, frozen }] of layout.tables.entries()) {
-      if (frozen) continue;
-      const lookup = lookups.find(({ table }) => table === name)!;
-      if (lookup.isWhole) await this.tables.measureInPlace(lookup, squares, layout.blocks + i);
-      else weights.device.write(squares, Float32Array.of(totalOf([this.tables.measure(name)])), layout.blocks + i);
+  protected write({ vector, offset, values }: StatePiece): void {
+    this.optimizer.vectors.get(vector)!.write(offset, values);
+  }
+
+  /** Takes the dense step, given the squared norm of each table's gradient that is not on the device. */
+  protected async applyDense(ofTables: ArrayLike<number | undefined>): Promise<void> {
+    const { layout, weights } = this.step;
+    await this.optimizer.measure();
+    for (const [i, squares] of Array.from(ofTables).entries())
+      if (squares !== undefined)
+        weights.device.write(this.optimizer.squares, Float32Array.of(squares), layout.blocks + i);
+    await this.optimizer.apply();
+  }
+
+  /** Takes the whole step. A gradient on the host is added and measured as a server would, to the bit. */
+  protected async applyAll(tables: LocalTables): Promise<void> {
+    const { layout, lookups } = this.step;
+    const ofTables: (number | undefined)[] = [];
+    for (const [i, shape] of layout.tables.entries()) {
+      if (shape.frozen) continue;
+      tables.count(shape.name);
+      const lookup = lookups.find(({ table, isWhole }) => table === shape.name && isWhole);
+      if (!lookup) ofTables[i] = this.sparse.total(shape);
+      else {
+        this.sparse.sums.set(shape.name, lookup);
+        await tables.byName.get(shape.name)!.measure(lookup, this.optimizer.squares, layout.blocks + i);
+      }
     }
+    await this.applyDense(ofTables);
+    await tables.apply(this.sparse, this.clock, this.optimizer.verdict);
   }
 }
 
-function pairsOf(a: BlockVector, b: BlockVector): [Variable, Variable][] {
-  return a.arenas.map(({ variable }, i) => [variable, b.arenas[i].variable]);
-}
+export class LocalUpdater extends DeviceUpdater {
+  static async create(settings: TableSettings, step: Step, slices: number): Promise<LocalUpdater> {
+    const tables = await LocalTables.create(step.weights.device, step.layout.tables, settings);
+    return new LocalUpdater(step, await ownOptimizer(settings.optimizer, step, slices), tables);
+  }
 
-async function accumulation(slice: BlockVector, total: BlockVector): Promise<Accumulation> {
-  const pairs = pairsOf(total, slice);
-  return [
-    await total.device.compile(pairs.map(([sum, part]) => assign(sum, part))),
-    await total.device.compile(pairs.map(([sum, part]) => assign(sum, add(sum, part)))),
-  ];
+  private constructor(
+    step: Step,
+    optimizer: OwnOptimizer,
+    readonly tables: LocalTables,
+  ) {
+    super(step, optimizer);
+  }
+
+  async finishBatch(wish: Intent): Promise<Intent> {
+    await this.applyAll(this.tables);
+    return wish;
+  }
 }

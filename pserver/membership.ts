@@ -2,15 +2,16 @@
 // disagrees with it is turned away without harm to the rest.
 
 import { range } from "../compute/index.js";
-import type { Join, Notice } from "../proto/index.js";
-import { Refusal } from "../rpc/index.js";
-import { Deferred } from "./waiting.js";
+import type { Join, SentNotice } from "../proto/index.js";
+import { Deferred, Refusal } from "../rpc/index.js";
 
 export const MAX_TRAINERS = 1024;
 
+export const nameTrainers = (ranks: readonly number[]): string => ranks.map((rank) => `trainer ${rank}`).join(", ");
+
 export interface Member {
   readonly join: Join;
-  notify(notice: Notice): void;
+  notify(notice: SentNotice): void;
   /** Ends its stream with an error. */
   dismiss(error: Error): void;
 }
@@ -66,7 +67,7 @@ export class Membership {
     else if (this.#members.size === 0) this.dispersed.resolve();
   }
 
-  notifyAll(notice: Notice): void {
+  notifyAll(notice: SentNotice): void {
     for (const member of this.#members) member.notify(notice);
   }
 

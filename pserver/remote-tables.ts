@@ -53,7 +53,7 @@ export class RemoteTables implements Tables {
     let all: Found | undefined;
     const what = "vector" in view ? view : { training: view.training, pass: view.clock.pass };
     await this.#deal(store, keys, width, async (server, chosen) => {
-      const reply = await server.pullRows({
+      const reply = await server.call("PullRows", {
         stamp: this.stamp(),
         store,
         keys: toBytes(pick(keys, 2, chosen)),
@@ -73,11 +73,11 @@ export class RemoteTables implements Tables {
   write(store: string, { keys, scores }: Entries, rows: Float32Array): Promise<void> {
     const width = widthOf(this.#stores.get(store)!);
     return this.#deal(store, keys, width, (server, chosen) =>
-      server.writeRows({
+      server.call("WriteRows", {
         stamp: this.stamp(),
         store,
         entries: { keys: toBytes(pick(keys, 2, chosen)), scores: toBytes(pick(scores, 2, chosen)) },
-        rows: toBytes(pick(rows, width, chosen)),
+        values: toBytes(pick(rows, width, chosen)),
       }),
     );
   }
@@ -85,7 +85,7 @@ export class RemoteTables implements Tables {
   push(table: string, place: number, { keys, counts, values }: SparseGradient): Promise<void> {
     const size = this.#stores.get(table)!.vectors.get("weight")!;
     return this.#deal(table, keys, size, (server, chosen, piece) =>
-      server.pushRows({
+      server.call("PushRows", {
         stamp: this.stamp(),
         table,
         place,
@@ -100,7 +100,7 @@ export class RemoteTables implements Tables {
   async *entries(store: string): AsyncGenerator<Entries> {
     for (const server of this.servers) {
       for (let page = 0; ; page++) {
-        const { entries, isLast } = await server.listRows({ stamp: this.stamp(), store, page });
+        const { entries, isLast } = await server.call("ListRows", { stamp: this.stamp(), store, page });
         yield { keys: toWords(entries!.keys), scores: toWords(entries!.scores) };
         if (isLast) break;
       }
@@ -108,7 +108,7 @@ export class RemoteTables implements Tables {
   }
 
   usage(store: string): Promise<Usage[]> {
-    return Promise.all(this.servers.map((server) => server.countRows({ stamp: this.stamp(), store })));
+    return Promise.all(this.servers.map((server) => server.call("CountRows", { stamp: this.stamp(), store })));
   }
 
   /** Calls all servers at once, and each for one piece at a time, with the numbers of the keys in it. */

@@ -1,95 +1,78 @@
-// The updater of a trainer whose optimizer is on parameter servers: it pushes gradients and pulls weights.
+// The updaters of a trainer whose optimizer is on parameter servers: they push gradients and pull weights.
 
 import { joinArrays } from "../compute/index.js";
-import { type Clock, EXPONENTS, type OptimizerOptions, overlap, piecesOf, type Span } from "../optimizers/index.js";
-import { storesOf, totalOf } from "../optimizers/index.js";
-import type { Stamp } from "../proto/index.js";
-import { PIECE_SIZE, toFloats } from "../rpc/index.js";
+import { type Clock, Mirror, type OptimizerOptions, type Span } from "../optimizers/index.js";
+import type { SentClaimRequest, Task } from "../proto/index.js";
+import { toBytes } from "../rpc/index.js";
 import type { ParameterClient } from "./client.js";
-import type { Connection } from "./connection.js";
-import { RemoteTables } from "./remote-tables.js";
-import { gradientOf } from "./tables.js";
+import type { RemoteTables } from "./remote-tables.js";
+import { type Measures, type Push, Servers } from "./servers.js";
+import { gradientsOf } from "./table-gradients.js";
 import { type Intent, ParameterUpdater, type StatePiece, type Step, type TrainerUpdater } from "./updater.js";
+import type { Vector } from "./updater.js";
+import type { WireType } from "./wire.js";
 
+const squaresIn = ({ ofBlocks, ofTables }: Measures): Buffer => toBytes(joinArrays([ofBlocks, ofTables]));
+
+/** In step with the other trainers. */
 export class RemoteUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> implements TrainerUpdater {
   readonly tables: RemoteTables;
-  readonly #shards: readonly { server: Connection; span: Span }[];
+  own: ReadonlyMap<string, Vector>;
+  protected readonly servers: Servers;
+  protected clock!: Clock;
+  /** Whether this trainer's weights are the servers' own between batches. */
+  protected isExact: boolean;
+  readonly #gradients: Mirror;
+  #push?: Push;
 
-  /** `clock` is where training starts. */
   constructor(
-    private readonly client: ParameterClient,
-    private readonly step: Step,
-    optimizer: OptimizerOptions,
-    private clock: Clock,
+    client: ParameterClient,
+    protected readonly step: Step,
+    private readonly settings: { optimizer: OptimizerOptions; wire: WireType },
   ) {
     super();
-    this.#shards = client.connections.map((server, i, all) => ({ server, span: step.layout.shard(i, all.length) }));
-    const stores = step.layout.tables.flatMap((table) => storesOf(table, optimizer));
-    this.tables = new RemoteTables(client.connections, stores, step.weights.device, () => this.#stamp);
+    this.servers = new Servers(client, step.layout, step.weights, settings);
+    [this.tables, this.own, this.isExact] = [this.servers.tables, this.servers.wire.own, settings.wire === "f32"];
+    this.#gradients = new Mirror(step.gradients);
   }
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {
-    if (state) {
-      for await (const { vector, offset, values } of state) {
-        await this.#across({ offset, size: values.length }, (server, part) => {
-          const start = part.offset - offset;
-          return server.write(this.#stamp, {
-            vector,
-            offset: part.offset,
-            values: values.subarray(start, start + part.size),
-          });
-        });
-      }
-      const lossScale = await this.step.weights.device.read(this.step.lossScale.state);
-      await Promise.all(this.#shards.map(({ server }) => server.start(this.#stamp, lossScale)));
-    }
-    await this.#pull(new Float32Array());
+    for await (const piece of state ?? []) await this.servers.write(piece);
+    if (state) await this.servers.start(await this.lossScale());
+    this.setLossScale(await this.servers.pull());
   }
 
   async startBatch(clock: Clock): Promise<void> {
     this.clock = clock;
   }
 
+  offer(slice: number, bucket: number): void {
+    (this.#push ??= this.servers.push(slice, this.#gradients)).offer(bucket);
+  }
+
   async update({ slice }: { slice: number }): Promise<void> {
-    const { layout, gradients, lookups } = this.step;
-    const sparse = lookups.map(async (lookup, use) => {
-      if (lookup.gradient)
-        await this.tables.push(lookup.table, slice * lookups.length + use, await gradientOf(gradients.device, lookup));
-    });
-    const dense = this.#across({ offset: 0, size: layout.size }, (server, shard) =>
-      server.push(this.#stamp, slice, piecesOf(shard, PIECE_SIZE), (span) => gradients.read(span)),
-    );
-    await Promise.all([dense, ...sparse]);
+    const dense = this.#push ?? this.servers.push(slice, this.#gradients);
+    this.#push = undefined;
+    await Promise.all([dense.finish(), gradientsOf(this.step, slice).then((rows) => this.servers.pushRows(rows))]);
   }
 
   async finishBatch(wish: Intent): Promise<Intent> {
-    const replies = await Promise.all(
-      this.#shards.map(({ server }) => server.finishBatch(this.#stamp, this.clock.pass, wish)),
-    );
-    this.clock = { ...this.clock, step: this.clock.step + 1 };
-    const ofTables = Float32Array.from(this.step.layout.tables, (_, i) =>
-      totalOf(replies.map(({ tableSquares }) => tableSquares.slice(i * EXPONENTS))),
-    );
-    await this.#pull(joinArrays([...replies.map(({ squares }) => toFloats(squares)), ofTables]));
-    return replies[0].intent;
+    const measures = await this.servers.finishBatch({ pass: this.clock.pass, wish });
+    this.setLossScale(await this.servers.pull({ squares: squaresIn(measures) }, this.clock.step + 1));
+    return measures.intent;
   }
 
-  async read(vector: string, span: Span): Promise<Float32Array> {
-    return joinArrays(await this.#across(span, (server, part) => server.read(this.#stamp, vector, part)));
-  }
-
-  sum(values: readonly number[]): Promise<number[]> {
-    return this.client.sum(this.clock.step, values);
+  read(vector: string, span: Span): Promise<Float32Array> {
+    return vector === "weight" && this.isExact ? this.step.weights.read(span) : this.servers.read(vector, span);
   }
 
   async apply(): Promise<void> {
-    const { layout, weights } = this.step;
-    for (const piece of piecesOf({ offset: 0, size: layout.size }, PIECE_SIZE))
-      weights.write(piece.offset, await this.read("average", piece));
+    if (this.settings.optimizer.average) await this.servers.copy("average", this.step.weights);
+    else if (!this.isExact) await this.servers.copy("weight", this.step.weights);
   }
 
-  restore(): Promise<void> {
-    return this.#pull(new Float32Array());
+  async restore(): Promise<void> {
+    if (this.settings.optimizer.average || !this.isExact) await this.servers.pull();
   }
 
   /** The servers refuse an update as it is made, which fails `finishBatch`. */
@@ -97,25 +80,45 @@ export class RemoteUpdater extends ParameterUpdater<{ slice: number }, Intent, I
     return Promise.resolve();
   }
 
-  get #stamp(): Stamp {
-    const { job, trainer } = this.client.enrolment;
-    return { job, trainer, step: this.clock.step };
+  protected lossScale(): Promise<Float32Array> {
+    return this.step.weights.device.read(this.step.lossScale.state);
   }
 
-  /** Calls each server that owns part of `span`, all at once. */
-  #across<T>(span: Span, call: (server: Connection, part: Span) => Promise<T>): Promise<T[]> {
-    const parts = this.#shards.map(({ server, span: owned }) => ({ server, part: overlap(span, owned) }));
-    return Promise.all(parts.filter(({ part }) => part.size > 0).map(({ server, part }) => call(server, part)));
+  protected setLossScale(values: Float32Array): void {
+    this.step.weights.device.write(this.step.lossScale.state, values);
+  }
+}
+
+/** At its own pace, on the batches that it claims. Such a run cannot be repeated, so it saves no state of its own. */
+export class TaskUpdater extends RemoteUpdater {
+  override own = new Map<string, Vector>();
+  protected override isExact = false;
+  /** That of the batch's rows, which must be set before `finishBatch`. */
+  cost = 0;
+
+  claim(request: Omit<SentClaimRequest, "stamp">): Promise<Task> {
+    const { connections, stamp } = this.servers.client;
+    return connections[0].call("Claim", { ...request, stamp });
   }
 
-  async #pull(squares: Float32Array): Promise<void> {
-    const { weights, lossScale } = this.step;
-    const pulls = this.#shards.map(({ server }, shard) =>
-      server.pull(this.#stamp, squares, ({ piece, lossScale: scale }) => {
-        if (piece) weights.write(piece.offset, toFloats(piece.values));
-        if (scale && shard === 0) weights.device.write(lossScale.state, Float32Array.from(scale.state));
-      }),
-    );
-    await Promise.all(pulls);
+  override async start(state?: AsyncIterable<StatePiece>): Promise<void> {
+    if (state) await super.start(state);
+  }
+
+  override async startBatch(clock: Clock): Promise<void> {
+    this.clock = clock;
+    await this.servers.pull();
+  }
+
+  /** Wishes go with claims. */
+  override async finishBatch(): Promise<Intent> {
+    const measures = await this.servers.finishBatch({ pass: this.clock.pass, cost: this.cost });
+    const [squares, lossScale] = [measures.isDiscarded ? undefined : squaresIn(measures), await this.lossScale()];
+    this.setLossScale(await this.servers.pull({ squares, lossScale: [...lossScale], omitsWeights: true }));
+    return "CONTINUE";
+  }
+
+  override restore(): Promise<void> {
+    return Promise.resolve();
   }
 }

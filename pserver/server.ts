@@ -1,22 +1,31 @@
 // A parameter server: it starts empty, serves one job, and ends with it.
 
 import { setTimeout } from "node:timers/promises";
-import type { handleUnaryCall, ServerDuplexStream } from "@grpc/grpc-js";
+import type { ServerDuplexStream } from "@grpc/grpc-js";
 import type { Device } from "../compute/index.js";
 import {
-  type Notice,
-  parameterServer,
-  type ParameterServerHandlers,
-  type Piece,
-  type PushRequest,
-  type ReceivedPresence,
+  type ParameterServerDefinition,
+  type Presence,
+  type SentNotice,
+  services,
   type Stamp,
 } from "../proto/index.js";
-import { type Address, listen, Refusal, replying, statusOf, streaming, toBytes, toFloats } from "../rpc/index.js";
-import { type Member, Membership } from "./membership.js";
-import { Shard } from "./shard.js";
+import {
+  type Address,
+  awaitOthers,
+  Failure,
+  type Handler,
+  type Handlers,
+  listen,
+  type Patience,
+} from "../rpc/index.js";
+import { Refusal, replying, requestOf, statusOf, toBytes, toFloats } from "../rpc/index.js";
+import { AsyncShard } from "./async-shard.js";
+import type { Wait } from "./barrier.js";
+import { type Member, Membership, nameTrainers } from "./membership.js";
+import type { Shard } from "./shard.js";
+import { SyncShard } from "./sync-shard.js";
 import type { TableRequests } from "./table-requests.js";
-import { awaitOthers, Failure, nameTrainers, type Patience } from "./waiting.js";
 
 export interface RunningServer {
   readonly address: Address;
@@ -30,7 +39,7 @@ const LINGER_MS = 1000;
 /** `patience` is for trainers to join. After that, the job's own timeout holds. */
 export async function serve(address: Address, device: Device, patience: Patience): Promise<RunningServer> {
   const service = new Service(device, patience);
-  const listener = await listen(address, parameterServer(), service.handlers);
+  const listener = await listen(address, services().ParameterServer, { Attend: service.attend }, service.handlers);
   const done = service.run().finally(() => listener.close());
   return { address: listener.address, done };
 }
@@ -45,39 +54,39 @@ class Service {
     private readonly patience: Patience,
   ) {}
 
-  readonly handlers: ParameterServerHandlers = {
-    Attend: (call) => this.#attend(call),
-    Write: replying(({ request: { stamp, vector, piece } }) =>
-      this.#serve((shard) => (shard.write(stamp, { vector, ...decode(piece) }), {})),
+  readonly handlers: Handlers<Omit<ParameterServerDefinition, "Attend">> = {
+    Write: this.#answering((shard, { stamp, vector, offset, values }) =>
+      shard.write(stamp, { vector, offset, values: toFloats(values) }),
     ),
-    Start: replying(({ request }) => this.#serve((shard) => (shard.start(request.stamp, request.lossScale), {}))),
-    Read: replying(({ request: { stamp, vector, offset, size } }) =>
-      this.#serve(async (shard) => ({ offset, values: toBytes(await shard.read(stamp, vector, { offset, size })) })),
-    ),
-    Push: replying(async (call) => {
-      // Destroying the stream at an error would lose the status that says why.
-      for await (const { stamp, slice, piece } of call.iterator({
-        destroyOnReturn: false,
-      }) as AsyncIterable<PushRequest>) {
-        await this.#serve((shard) => shard.push(stamp, { slice, ...decode(piece) }));
+    Start: this.#answering((shard, { stamp, lossScale }) => shard.start(stamp, lossScale)),
+    Read: this.#answering(async (shard, { stamp, vector, offset, size }) => ({
+      offset,
+      values: toBytes(await shard.read(stamp, vector, { offset, size })),
+    })),
+    Push: async (call) => {
+      for (;;) {
+        const request = await call.read();
+        if (!request) return call.write({});
+        await this.#serve((shard) => shard.push(request));
       }
-      return {};
-    }),
-    FinishBatch: replying(({ request }) => this.#serve((shard) => shard.finishBatch(request))),
-    Pull: streaming(({ request }) =>
-      this.#serve(async (shard) => {
-        await shard.advance(request.stamp, toFloats(request.squares));
-        return shard.weights();
-      }),
-    ),
-    PullRows: this.#aboutTables((tables, request) => tables.pull(request, request.stamp!.step)),
-    PushRows: this.#aboutTables((tables, request) => (tables.push(request), {})),
-    WriteRows: replying(({ request }) =>
-      this.#serve(async (shard) => (await shard.tablesToLoad(request.stamp).write(request), {})),
-    ),
+    },
+    FinishBatch: this.#answering((shard, request) => shard.finishBatch(request)),
+    Pull: async (call) => {
+      const request = await requestOf(call);
+      await this.#serve(async (shard) => {
+        await call.write({ lossScale: await shard.advance(request) });
+        if (!request.omitsWeights) for await (const piece of shard.weights()) await call.write(piece);
+      });
+    },
+    PullRows: this.#aboutTables((tables, request, shard) => tables.pull(request, shard.step)),
+    PushRows: this.#answering((shard, request) => shard.pushRows(request)),
+    WriteRows: this.#answering((shard, request) => shard.tablesToLoad(request.stamp).write(request)),
     ListRows: this.#aboutTables((tables, request) => tables.list(request)),
     CountRows: this.#aboutTables((tables, { store }) => tables.usage(store)),
-    Sum: replying(({ request }) => this.#serve(async (shard) => ({ totals: await shard.sum(request) }))),
+    Sum: this.#answering(async (shard, request) => ({ totals: await shard.sum(request) })),
+    Hand: this.#answering((shard, request) => shard.hand(request)),
+    Take: this.#answering(async (shard, request) => ({ values: await shard.take(request) })),
+    Claim: this.#answering((shard, request) => shard.claim(request)),
   };
 
   async run(): Promise<void> {
@@ -86,13 +95,14 @@ class Service {
       const assembled = this.#failure.guard(membership.assembled.promise);
       const chief = await awaitOthers(assembled, () => nameTrainers(membership.missing), this.patience);
       const patience = { timeoutSeconds: chief.timeoutSeconds };
-      this.#shard = await this.#failure.guard(Shard.create(this.device, chief, chief.plan!, patience));
+      const wait: Wait = (work, missing) => awaitOthers(this.#failure.guard(work), missing, patience);
+      const shard: Promise<Shard> = (chief.plan!.lag ? AsyncShard : SyncShard).create(this.device, chief, wait);
+      this.#shard = await this.#failure.guard(shard);
       membership.notifyAll({ plan: chief.plan });
       await this.#failure.guard(membership.dispersed.promise);
     } catch (error) {
       const cause = this.#failure.set(error as Error);
       membership.dismissAll(cause);
-      this.#shard?.cancel(cause);
       await setTimeout(LINGER_MS);
       throw cause;
     }
@@ -109,15 +119,20 @@ class Service {
     }
   }
 
-  #aboutTables<Request extends { stamp: Stamp | null }, Reply>(
-    answer: (tables: TableRequests, request: Request) => Reply | Promise<Reply>,
-  ): handleUnaryCall<Request, Reply> {
-    return replying(({ request }) =>
-      this.#serve(async (shard) => answer(await shard.tablesAt(request.stamp), request)),
-    );
+  /** An answer of nothing is an empty reply. */
+  #answering<Request, Reply>(
+    answer: (shard: Shard, request: Request) => Reply | void | Promise<Reply | void>,
+  ): Handler<Request, Reply> {
+    return replying(async (request) => (await this.#serve((shard) => answer(shard, request))) ?? ({} as Reply));
   }
 
-  #attend(call: ServerDuplexStream<ReceivedPresence, Notice>): void {
+  #aboutTables<Request extends { stamp: Stamp | null }, Reply>(
+    answer: (tables: TableRequests, request: Request, shard: Shard) => Promise<Reply>,
+  ): Handler<Request, Reply> {
+    return this.#answering(async (shard, request) => answer(await shard.tablesAt(request.stamp), request, shard));
+  }
+
+  readonly attend = (call: ServerDuplexStream<Presence, SentNotice>): void => {
     let member: Member | undefined;
     const dismiss = (error: Error): void => void call.emit("error", statusOf(error));
     const depart = (failure: string): void => {
@@ -130,7 +145,7 @@ class Service {
       membership.remove(member);
       call.end();
     };
-    call.on("data", ({ join, leave }: ReceivedPresence) => {
+    call.on("data", ({ join, leave }: Presence) => {
       if (leave) return depart(leave.failure);
       if (this.#failure.error) return dismiss(this.#failure.error);
       if (member || !join) return;
@@ -138,10 +153,5 @@ class Service {
       this.#membership.add(member);
     });
     call.on("cancelled", () => depart(`trainer ${member?.join.trainer} was lost`));
-  }
-}
-
-function decode(piece: Piece | null): { offset: number; values: Float32Array } {
-  if (!piece) throw new Refusal("the call has no piece");
-  return { offset: piece.offset, values: toFloats(piece.values) };
+  };
 }

@@ -1,73 +1,48 @@
-// One server's part of a running job: the step that it is at, and the order in which calls may move it on.
+// One server's part of a running job: the calls that are the same however it takes its steps.
 
-import type { Device } from "../compute/index.js";
-import { optimizerSchema, ParameterLayout, piecesOf, type Span } from "../optimizers/index.js";
-import { tableShapeSchema, treatmentSchema } from "../optimizers/index.js";
-import type { FinishBatchReply, FinishBatchRequest, Join, Plan, PullReply, Stamp, SumRequest } from "../proto/index.js";
-import { PIECE_SIZE, Refusal, toBytes } from "../rpc/index.js";
-import { Barrier } from "./barrier.js";
-import { type GradientPiece, SyncUpdater } from "./sync-updater.js";
+import type { Span } from "../optimizers/index.js";
+import type { ClaimRequest, FinishBatchRequest, HandRequest, Join, PullRequest, PushRequest } from "../proto/index.js";
+import type { PushRowsRequest, SentFinishBatchReply, SentPullReply, SentTask, Stamp } from "../proto/index.js";
+import type { SumRequest, TakeRequest } from "../proto/index.js";
+import { Deferred, PIECE_SIZE, Refusal } from "../rpc/index.js";
+import { Barrier, type Wait } from "./barrier.js";
+import type { ShardUpdater } from "./shard-updater.js";
 import { TableRequests } from "./table-requests.js";
-import { intents, type StatePiece } from "./updater.js";
-import { Deferred, type Patience } from "./waiting.js";
+import type { StatePiece } from "./updater.js";
+import { piecesIn } from "./wire.js";
 
-export class Shard {
+export abstract class Shard {
   /** The steps applied so far, or being applied. */
-  #step: number;
-  #phase: "loading" | "gathering" | "measured" = "loading";
+  step: number;
+  hasStarted = false;
   readonly #started = new Deferred<void>();
-  /** Resolves when the weights are those that `#step` starts from. */
-  #current: Promise<void> = this.#started.promise;
-  readonly #batchEnd: Barrier<FinishBatchRequest, FinishBatchReply>;
+  /** Resolves when the weights are those that `step` starts from. */
+  protected current: Promise<unknown> = this.#started.promise;
   readonly #tables: TableRequests;
   readonly #sum: Barrier<number[], number[]>;
+  /** By giver and taker. */
+  readonly #parcels = new Map<string, { values: Deferred<Uint8Array>; taken: Deferred<void> }>();
 
-  static async create(device: Device, chief: Join, plan: Plan, patience: Patience): Promise<Shard> {
-    const layout = new ParameterLayout(
-      plan.parameters.map((parameter) => ({
-        ...parameter,
-        treatment: treatmentSchema.parse(JSON.parse(parameter.treatment || "{}")),
-      })),
-      plan.tables.map((table) => tableShapeSchema.parse(JSON.parse(table))),
-    );
-    const updater = await SyncUpdater.create(device, {
-      layout,
-      span: layout.shard(chief.shard, chief.shards),
-      optimizer: optimizerSchema.parse(JSON.parse(plan.optimizer)),
-      shard: { index: chief.shard, count: chief.shards },
-      seed: plan.seed,
-      earlierSteps: plan.earlierSteps,
-      precision: plan.mixedPrecision ? "mixed" : "f32",
-      slices: plan.slices,
-    });
-    return new Shard(device, chief, plan.step, updater, patience);
-  }
-
-  private constructor(
-    private readonly device: Device,
-    private readonly chief: Join,
-    step: number,
-    private readonly updater: SyncUpdater,
-    patience: Patience,
+  protected constructor(
+    protected readonly chief: Join,
+    protected readonly updater: ShardUpdater,
+    private readonly wait: Wait,
   ) {
-    this.#step = step;
-    this.#tables = new TableRequests(updater.tables, updater.plan.shard);
-    this.#sum = new Barrier(chief.trainers, patience, (lists) => {
+    this.step = chief.plan!.step;
+    this.#tables = new TableRequests(updater.holdings.tables, { index: chief.shard, count: chief.shards });
+    this.#sum = new Barrier(chief.trainers, wait, (lists) => {
       if (lists.some(({ length }) => length !== lists[0].length))
         throw new Error("the trainers gave lists of different lengths to sum");
       return lists.reduce((totals, list) => totals.map((total, i) => total + list[i]));
     });
-    this.#batchEnd = new Barrier(chief.trainers, patience, async (requests) => {
-      await updater.startBatch({ step: this.#step, pass: requests[0].pass });
-      const squares = toBytes(await updater.measure());
-      this.#phase = "measured";
-      const intent = intents.findLast((strongest) => requests.some(({ wish }) => wish === strongest))!;
-      return { intent, squares, tableSquares: updater.measureTables() };
-    });
   }
 
-  get hasStarted(): boolean {
-    return this.#phase !== "loading";
+  abstract finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply>;
+  /** Applies the step that has been finished, unless an earlier call has. Resolves after that, with the loss scale. */
+  abstract advance(request: PullRequest): Promise<number[]>;
+
+  claim(_request: ClaimRequest): Promise<SentTask> {
+    throw new Refusal("only the first server of an asynchronous job has tasks");
   }
 
   write(stamp: Stamp | null, piece: StatePiece): void {
@@ -82,79 +57,88 @@ export class Shard {
 
   /** Resolves when they are those that the stamped step starts from. */
   async tablesAt(stamp: Stamp | null): Promise<TableRequests> {
-    await this.#current;
-    this.#expect(stamp);
+    await this.current;
+    this.expect(stamp);
     return this.#tables;
   }
 
   start(stamp: Stamp | null, lossScale: readonly number[]): void {
-    this.#expect(stamp);
+    this.expect(stamp);
     if (this.hasStarted) return;
-    const { state } = this.updater.lossScale;
-    if (lossScale.length !== state.size) throw new Refusal(`a loss scale has ${state.size} numbers`);
-    this.device.write(state, Float32Array.from(lossScale));
-    this.#phase = "gathering";
+    this.setLossScale(lossScale);
+    this.hasStarted = true;
     this.#started.resolve();
   }
 
   async read(stamp: Stamp | null, vector: string, span: Span): Promise<Float32Array> {
-    this.#expect(stamp);
-    await this.#current;
+    this.expect(stamp);
+    await this.current;
     return this.updater.read(vector, span);
   }
 
-  async push(stamp: Stamp | null, gradient: GradientPiece): Promise<void> {
-    await this.#current;
-    this.#expect(stamp);
-    await this.updater.update(gradient);
+  async push(request: PushRequest): Promise<void> {
+    await this.current;
+    await this.updater.update({ ...request, trainer: this.expect(request.stamp) });
   }
 
-  async finishBatch(request: FinishBatchRequest): Promise<FinishBatchReply> {
-    await this.#current;
-    return this.#batchEnd.arrive(this.#step, this.#step, this.#expect(request.stamp), request);
+  async pushRows(request: PushRowsRequest): Promise<void> {
+    (await this.tablesAt(request.stamp)).push(request, this.updater.sumFor(request.stamp!.trainer).tables);
   }
 
-  /** Applies the step before the stamped one, unless another trainer's call has. Resolves when that is done. */
-  advance(stamp: Stamp | null, squares: Float32Array): Promise<void> {
-    if (this.#phase === "measured" && stamp?.step === this.#step + 1) {
-      this.#expect({ ...stamp, step: this.#step });
-      if (squares.length !== this.updater.plan.layout.parts)
-        throw new Refusal("a norm is needed for every block and table");
-      this.#step++;
-      this.#phase = "gathering";
-      this.#current = this.updater.finishBatch(squares);
-    }
-    this.#expect(stamp);
-    return this.#current;
+  /** Each piece is good until the next is asked for. */
+  async *weights(): AsyncGenerator<SentPullReply> {
+    const { span, weights, wire } = this.updater.holdings;
+    const room = wire.room(Math.min(span.size, PIECE_SIZE));
+    for (const piece of piecesIn(span))
+      yield { offset: piece.offset, values: wire.encodeWeights(await weights.download(piece), room) };
   }
 
-  async *weights(): AsyncGenerator<PullReply> {
-    yield { lossScale: { state: [...(await this.device.read(this.updater.lossScale.state))] } };
-    for (const span of piecesOf(this.updater.plan.span, PIECE_SIZE)) {
-      yield { piece: { offset: span.offset, values: toBytes(await this.updater.read("weight", span)) } };
-    }
+  sum({ stamp, terms, turn }: SumRequest): Promise<number[]> {
+    return this.#sum.arrive(turn, this.step, this.expect(stamp), terms);
   }
 
-  sum({ stamp, values, turn }: SumRequest): Promise<number[]> {
-    return this.#sum.arrive(turn, this.#step, this.#expect(stamp), values);
+  hand({ stamp, taker, values }: HandRequest): Promise<void> {
+    const parcel = this.#parcel(this.expect(stamp), taker);
+    parcel.values.resolve(values);
+    return this.wait(parcel.taken.promise, () => `trainer ${taker}`);
   }
 
-  cancel(error: Error): void {
-    this.#batchEnd.cancel(error);
-    this.#sum.cancel(error);
+  async take({ stamp, giver }: TakeRequest): Promise<Uint8Array> {
+    const taker = this.expect(stamp);
+    const parcel = this.#parcel(giver, taker);
+    const values = await this.wait(parcel.values.promise, () => `trainer ${giver}`);
+    this.#parcels.delete(`${giver} ${taker}`);
+    parcel.taken.resolve();
+    return values;
+  }
+
+  /** Returns the rank of a trainer of this job. */
+  protected expect(stamp: Stamp | null): number {
+    if (stamp?.job !== this.chief.job || stamp.trainer >= this.chief.trainers)
+      throw new Refusal("the call is from another job");
+    return stamp.trainer;
+  }
+
+  protected async lossScale(): Promise<number[]> {
+    const { device, lossScale } = this.updater.holdings;
+    return [...(await device.read(lossScale.state))];
+  }
+
+  protected setLossScale(values: readonly number[]): void {
+    const { device, lossScale } = this.updater.holdings;
+    if (values.length !== lossScale.state.size) throw new Refusal(`a loss scale has ${lossScale.state.size} numbers`);
+    device.write(lossScale.state, Float32Array.from(values));
+  }
+
+  #parcel(giver: number, taker: number): { values: Deferred<Uint8Array>; taken: Deferred<void> } {
+    if (Math.max(giver, taker) >= this.chief.trainers) throw new Refusal("the job has no such trainer");
+    const key = `${giver} ${taker}`;
+    if (!this.#parcels.has(key)) this.#parcels.set(key, { values: new Deferred(), taken: new Deferred() });
+    return this.#parcels.get(key)!;
   }
 
   #expectLoading(stamp: Stamp | null): void {
-    this.#expect(stamp);
+    this.expect(stamp);
     if (this.hasStarted) throw new Refusal("training has started");
-  }
-
-  /** Returns the rank of a trainer of this job that is at this step. */
-  #expect(stamp: Stamp | null): number {
-    if (stamp?.job !== this.chief.job || stamp.trainer >= this.chief.trainers)
-      throw new Refusal("the call is from another job");
-    if (stamp.step !== this.#step)
-      throw new Refusal(`the call is for step ${stamp.step + 1}, but the job is at step ${this.#step + 1}`);
-    return stamp.trainer;
   }
 }

@@ -5,6 +5,7 @@ import type { ListRowsReply, ListRowsRequest, PullRowsReply, PullRowsRequest } f
 import type { PushRowsRequest, WriteRowsRequest } from "../proto/index.js";
 import { Refusal, toBytes, toFloats, toWords } from "../rpc/index.js";
 import { rowsInPiece } from "./remote-tables.js";
+import type { TableGradients } from "./table-gradients.js";
 import type { LocalTables, Usage } from "./tables.js";
 
 const MAX_PIECES = 1 << 16;
@@ -27,7 +28,7 @@ export class TableRequests {
     return { values: toBytes(values), found: toBytes(found) };
   }
 
-  push({ table, place, piece, ...sent }: PushRowsRequest): void {
+  push({ table, place, piece, ...sent }: PushRowsRequest, into: TableGradients): void {
     const { size, frozen } = this.tables.byName.get(table)?.shape ?? { frozen: true };
     if (frozen || piece >= MAX_PIECES) throw new Refusal(`there is no piece ${piece} of a table "${table}" to train`);
     const [keys, counts, values] = [
@@ -37,10 +38,11 @@ export class TableRequests {
     ];
     if (2 * counts.length !== keys.length || values.length !== counts.length * size! || counts.includes(0))
       throw new Refusal(`each key of ${table} needs a count above 0 and ${size} values`);
-    this.tables.add(table, place, piece, { keys, counts, values });
+    this.tables.count(table);
+    into.add(table, place, piece, { keys, counts, values });
   }
 
-  write({ store: name, entries, rows: bytes }: WriteRowsRequest): Promise<void> {
+  write({ store: name, entries, values: bytes }: WriteRowsRequest): Promise<void> {
     const store = this.#store(name);
     if (!entries) throw new Refusal("the call has no entries");
     const [keys, scores, rows] = [

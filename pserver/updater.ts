@@ -7,6 +7,8 @@ import type { Tables } from "./tables.js";
 export const intents = ["CONTINUE", "CHECKPOINT", "STOP"] as const;
 export type Intent = (typeof intents)[number];
 
+export const strongestOf = (wishes: readonly Intent[]): Intent => intents.findLast((wish) => wishes.includes(wish))!;
+
 /** Part of a vector: "weight", or one of the optimizer's slots. */
 export interface StatePiece {
   readonly vector: string;
@@ -40,6 +42,27 @@ export abstract class ParameterUpdater<Gradient, Verdict, Outcome> {
   abstract read(vector: string, span: Span): Promise<Float32Array>;
 }
 
+/** How trainers reach one another. */
+export interface Team {
+  /** The sums of a list of numbers from every trainer. All must make the same calls, after the same steps. */
+  sum(terms: readonly number[]): Promise<number[]>;
+  /** At most a piece, for the taker's next `take`. */
+  hand(taker: number, values: Float32Array): Promise<unknown>;
+  take(giver: number, count: number): Promise<Float32Array>;
+}
+
+/** As long as the layout. */
+export interface Vector {
+  read(span: Span): Promise<Float32Array>;
+  write(offset: number, values: Float32Array): void;
+}
+
+/** With the batch's number in its pass, and whether it ends that. */
+export interface BatchClock extends Clock {
+  readonly batch: number;
+  readonly isLast: boolean;
+}
+
 /**
  * What a trainer's pass loop holds, whether the optimizer is here or on servers. `update` is told which slice's
  * gradient the training step has just left on the device. `finishBatch` takes this trainer's wish, and returns the
@@ -47,11 +70,14 @@ export abstract class ParameterUpdater<Gradient, Verdict, Outcome> {
  */
 export interface TrainerUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> {
   readonly tables: Tables;
+  /** By name, the state in which this trainer differs from the others, and that a checkpoint must therefore gather. */
+  readonly own: ReadonlyMap<string, Vector>;
   /** Brings the weights to their first values. Trainer 0 gives `state`, after any rows of tables; what it leaves out is zero. */
   start(state?: AsyncIterable<StatePiece>): Promise<void>;
-  /** The sums of a list of numbers from every trainer. All must make the same calls, after the same steps. */
-  sum(values: readonly number[]): Promise<number[]>;
-  /** Between batches: puts the averaged weights in place of this trainer's own, until `restore`. */
+  startBatch(clock: BatchClock): Promise<void>;
+  /** Before `update`, it may be offered the layout's buckets in order, while backward goes on. */
+  offer?(slice: number, bucket: number): void;
+  /** Between batches: puts the model's weights in place of this trainer's, if they are others, until `restore`. */
   apply(): Promise<void>;
   restore(): Promise<void>;
   /** Throws if an update has been refused. */

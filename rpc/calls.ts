@@ -1,61 +1,105 @@
-// gRPC's callbacks and streams as promises.
+// Calls of a .proto service, in typed messages, over any carrier.
 
-import type { Writable } from "node:stream";
-import type { sendUnaryData, ServiceError, StatusObject } from "@grpc/grpc-js";
-import { grpc } from "./library.js";
+import type { MethodDefinition } from "@grpc/proto-loader";
+import type { Address } from "./address.js";
+import type { Carrier } from "./carrier.js";
+import type { Exchange } from "./exchange.js";
+import { toBytes } from "./floats.js";
+import { Code, Refusal } from "./status.js";
 
-/** A call that was turned away and changed nothing. */
-export class Refusal extends Error {
-  override readonly name = "Refusal";
+/** One side of a call. A message's bytes are good until the next `read`. */
+export interface Messages<Sent, Received> {
+  write(message: Sent): Promise<void>;
+  read(): Promise<Received | undefined>;
 }
 
-/** How a handler's error reaches its caller. */
-export function statusOf(error: unknown): Pick<StatusObject, "code" | "details"> {
-  const { status } = grpc();
-  return {
-    code: error instanceof Refusal ? status.FAILED_PRECONDITION : status.ABORTED,
-    details: (error as Error).message,
-  };
+export type Method<Request = unknown, Reply = unknown> = Pick<
+  MethodDefinition<Request, never, never, Reply>,
+  "path" | "requestSerialize" | "responseDeserialize"
+>;
+
+/** Returning ends the call well, and throwing gives its status. */
+export type Handler<Request, Reply> = (call: Messages<Reply, Request>) => Promise<void>;
+
+export type Handlers<Service> = {
+  readonly [Name in keyof Service]: Service[Name] extends {
+    requestDeserialize(bytes: Buffer): infer Request;
+    responseSerialize(reply: infer Reply): Buffer;
+  }
+    ? Handler<Request, Reply>
+    : never;
+};
+
+/** Every message that holds a tensor has it in `bytes values = 15`. Fields may come in any order, so it is not copied. */
+const VALUES_TAG = (15 << 3) | 2;
+
+function partsOf<Message>(message: Message, serialize: (message: Message) => Buffer): Uint8Array[] {
+  const { values, ...rest } = message as { values?: unknown };
+  if (!(values instanceof Uint8Array)) return [serialize(message)];
+  const field = [VALUES_TAG];
+  let { length } = values;
+  for (; length > 127; length >>>= 7) field.push((length & 127) | 128);
+  return [serialize(rest as Message), Uint8Array.of(...field, length), values];
 }
 
-/** The error that a handler threw, or one that blames `peer` if the call never reached a handler's end. */
-export function errorFrom(peer: string, error: unknown): Error {
-  const { status } = grpc();
-  const { code, details } = error as Partial<ServiceError>;
-  if (details === undefined) return error as Error;
-  if (code === status.FAILED_PRECONDITION) return new Refusal(`${peer} refused: ${details}`);
-  if (code === status.ABORTED) return new Error(details);
-  return new Error(`${peer} ${code === status.DEADLINE_EXCEEDED ? "did not answer in time" : `was lost (${details})`}`);
+export class Stream<Sent, Received> implements Messages<Sent, Received> {
+  constructor(
+    readonly exchange: Exchange,
+    private readonly serialize: (message: Sent) => Buffer,
+    private readonly deserialize: (bytes: Buffer) => Received,
+  ) {}
+
+  write(message: Sent): Promise<void> {
+    return this.exchange.write(partsOf(message, this.serialize));
+  }
+
+  async read(): Promise<Received | undefined> {
+    const bytes = await this.exchange.read();
+    try {
+      return bytes && this.deserialize(toBytes(bytes));
+    } catch (error) {
+      throw new Refusal(`a message is malformed: ${(error as Error).message}`);
+    }
+  }
 }
 
-/** A handler with one reply. */
-export function replying<Call, Reply>(
-  handle: (call: Call) => Promise<Reply>,
-): (call: Call, reply: sendUnaryData<Reply>) => void {
-  return (call, reply) =>
-    void handle(call).then(
-      (value) => reply(null, value),
-      (error: unknown) => reply(statusOf(error)),
-    );
+export function open<Request, Reply>(
+  carrier: Carrier,
+  address: Address,
+  { path, requestSerialize, responseDeserialize }: Method<Request, Reply>,
+): Stream<Request, Reply> {
+  return new Stream(carrier.call(address, path), requestSerialize, responseDeserialize);
 }
 
-/** A handler with a stream of replies. */
-export function streaming<Call extends Writable>(
-  handle: (call: Call) => Promise<AsyncIterable<unknown>>,
-): (call: Call) => void {
-  return (call) =>
-    void handle(call)
-      .then((replies) => send(call, replies))
-      .catch((error: unknown) => call.emit("error", statusOf(error)));
+/** Makes a whole call within `seconds`: sends all of `requests`, and then gives each reply to `receive`. */
+export async function complete<Request, Reply>(
+  stream: Stream<Request, Reply>,
+  seconds: number,
+  requests: Iterable<Request> | AsyncIterable<Request>,
+  receive: (reply: Reply) => void,
+): Promise<void> {
+  const { exchange } = stream;
+  const timer = setTimeout(
+    () => exchange.cancel({ code: Code.DEADLINE_EXCEEDED, details: "" }),
+    seconds * 1000,
+  ).unref();
+  try {
+    for await (const request of requests) await stream.write(request);
+    exchange.end();
+    for (let reply; (reply = await stream.read());) receive(reply);
+  } finally {
+    clearTimeout(timer);
+    exchange.cancel();
+  }
 }
 
-/** Writes each message once the last has been taken, so that a slow reader holds the sender back, then ends. */
-export async function send(stream: Writable, messages: AsyncIterable<unknown>): Promise<void> {
-  for await (const message of messages) await new Promise((taken) => stream.write(message, taken));
-  stream.end();
+export async function requestOf<Request>(call: Messages<never, Request>): Promise<Request> {
+  const request = await call.read();
+  if (!request) throw new Refusal("the call has no request");
+  return request;
 }
 
-/** The reply to the call that `start` makes. */
-export function replyTo<Reply>(start: (done: (error: Error | null, reply?: Reply) => void) => unknown): Promise<Reply> {
-  return new Promise((resolve, reject) => start((error, reply) => (error ? reject(error) : resolve(reply!))));
+/** A handler with one request and one reply. */
+export function replying<Request, Reply>(answer: (request: Request) => Promise<Reply>): Handler<Request, Reply> {
+  return async (call) => call.write(await answer(await requestOf(call)));
 }

@@ -1,6 +1,6 @@
 // Tensors on the wire: raw f32 or 32-bit words, in pieces.
 
-import { Refusal } from "./calls.js";
+import { Refusal } from "./status.js";
 
 /** The most elements in one message. Loopback throughput peaks near 1 MiB. */
 export const PIECE_SIZE = 1 << 18;
@@ -18,4 +18,17 @@ export function toWords(bytes: Uint8Array): Uint32Array {
 export function toFloats(bytes: Uint8Array): Float32Array {
   const { buffer, byteOffset, length } = toWords(bytes);
   return new Float32Array(buffer, byteOffset, length);
+}
+
+/** V8 checks both arrays anew at each turn of a loop, so a turn does four. */
+export function addInto(sum: Float32Array, values: Float32Array): void {
+  const { length } = sum;
+  let i = 0;
+  for (; i + 4 <= length; i += 4) {
+    sum[i] += values[i];
+    sum[i + 1] += values[i + 1];
+    sum[i + 2] += values[i + 2];
+    sum[i + 3] += values[i + 3];
+  }
+  for (; i < length; i++) sum[i] += values[i];
 }

@@ -1,4 +1,10 @@
 export { type Address, formatAddress, isLoopback, parseAddress } from "./address.js";
-export { errorFrom, Refusal, replying, replyTo, send, statusOf, streaming } from "./calls.js";
+export { fromBf16, roundToBf16, toBf16, toBf16WithFeedback } from "./bf16.js";
+export { complete, type Handler, type Handlers, type Method, open, replying, requestOf, Stream } from "./calls.js";
+export { type Carrier, Http2Carrier } from "./carrier.js";
 export { connect, listen, type Listener } from "./channel.js";
-export { PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";
+export type { Exchange } from "./exchange.js";
+export { addInto, PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";
+export { errorFrom, Refusal, statusOf } from "./status.js";
+export { ThreadCarrier, threadsFor } from "./thread-carrier.js";
+export { awaitOthers, Deferred, Failure, type Patience } from "./waiting.js";

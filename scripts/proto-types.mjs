@@ -1,5 +1,5 @@
 // Generates the TypeScript types of proto/*.proto.
-import { existsSync, readdirSync, rmSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { root, runTool } from "./tools.mjs";
 
@@ -20,4 +20,11 @@ export function generateProtoTypes() {
     "--includeDirs=proto",
     "--outDir=proto/generated",
   ]);
+  // A message has its own name as it is received, with every field, and "Sent" before it as it may be written.
+  const lines = files
+    .flatMap((file) => readFileSync(join(folder, file), "utf8").match(/(?<=^message )\w+/gm))
+    .map(
+      (name) => `export type { ${name}__Output as ${name}, ${name} as Sent${name} } from "./scull/v1/${name}.js";\n`,
+    );
+  writeFileSync(join(folder, "generated/messages.ts"), lines.join(""));
 }

@@ -1,52 +1,109 @@
-// A trainer's way into a cluster whose servers are running.
+// A trainer's way into a cluster: to its servers, to the other trainers, or to both.
 
+import { Clique, host } from "../collective/index.js";
 import { UsageError } from "../files/index.js";
-import { ParameterClient } from "../pserver/index.js";
-import { type Address, Refusal } from "../rpc/index.js";
+import { optimizerOf } from "../optimizers/index.js";
+import type { SentPlan } from "../proto/index.js";
+import { centreOptimizer, ParameterClient, PeerTeam, type Team } from "../pserver/index.js";
+import { type Address, formatAddress, isLoopback, Refusal, threadsFor } from "../rpc/index.js";
 import type { Report } from "./events.js";
+import { isAveraging, slicesIn } from "./job/cluster.js";
 import { fingerprint } from "./job/identity.js";
-import type { Preparation } from "./preparation.js";
+import type { Place, Preparation } from "./preparation.js";
 import type { Position } from "./trainer.js";
 
-/** What trainer 0 decides for all, and the way to the servers if there are any. */
+/** What trainer 0 decides for all, and the ways to the others. */
 export interface Terms {
   readonly slices: number;
   readonly position: Position;
+  readonly team: Team;
   readonly client?: ParameterClient;
+  readonly peers?: PeerTeam;
 }
 
-/** Does `work` as a member of the servers' job. `frozen` is a checksum of the tensors that no server sends. */
-export function enrol<T>(
-  { job, data, network, origin, slices }: Preparation,
-  { servers, rank, frozen }: { servers: readonly Address[]; rank: number; frozen: number },
+const noOthers = (): Promise<never> => Promise.reject(new Error("there is no other trainer"));
+export const ALONE: Team = { sum: async (terms) => [...terms], hand: noOthers, take: noOthers };
+
+/** A smaller model's transfers are not worth a thread. */
+const THREADED_WEIGHTS = 1 << 19;
+
+/** Does `work` as a member of the job. `frozen` is a checksum of the tensors that no other process sends. */
+export async function enrol(
+  preparation: Preparation,
+  { servers, rank, rendezvous, frozen }: Place & { frozen: number },
   report: Report,
-  work: (terms: Terms) => Promise<T>,
-): Promise<T> {
-  const { cluster, optimizer, train } = job;
-  const plan = {
-    parameters: network.layout.parameters.map(({ name, shape, treatment }) => ({
-      name,
-      shape: [...shape],
-      treatment: JSON.stringify(treatment),
-    })),
-    optimizer: JSON.stringify(optimizer),
-    mixedPrecision: train.precision === "mixed",
-    slices: slices * train.accumulate,
-    tables: network.layout.tables.map((table) => JSON.stringify(table)),
-    seed: train.seed,
-    earlierSteps: origin.earlierSteps,
-    ...origin.position,
-  };
-  const enrolment = {
-    servers,
-    job: fingerprint(job, data, frozen),
-    trainer: rank,
-    trainers: cluster.trainers,
-    plan: rank === 0 ? plan : undefined,
+  work: (terms: Terms) => Promise<void>,
+): Promise<void> {
+  const { job, data, network, origin } = preparation;
+  const { cluster } = job;
+  const neighbours = isLoopback(rendezvous?.address ?? servers[0]) ? cluster.trainers : 1;
+  const common = {
+    threads: cluster.wireThreads ?? (network.layout.size < THREADED_WEIGHTS ? 0 : threadsFor(neighbours)),
     timeoutSeconds: cluster.timeout,
     onWait: (message: string) => report({ event: "note", message }),
   };
-  return ParameterClient.attend(enrolment, (client, { slices, step, pass, batch }) =>
-    work({ slices: slices / train.accumulate, position: { step, pass, batch }, client }),
-  ).catch((error: unknown) => Promise.reject(error instanceof Refusal ? new UsageError(error.message) : error));
+  const identity = fingerprint(job, data, frozen);
+
+  const amongPeers = async (client?: ParameterClient): Promise<void> => {
+    const { address, token = identity } = rendezvous!;
+    const own = rank === 0 && !rendezvous!.token ? await hostAt(address, cluster.timeout, token) : undefined;
+    let clique: Clique | undefined;
+    try {
+      clique = await Clique.join({ address, token }, rank, cluster.trainers, { ...common, role: "trainer" });
+      const [peers, facts] = [new PeerTeam(clique), { slices: preparation.slices, position: origin.position }];
+      const [terms] = await peers.share("terms", rank === 0 ? { facts, arrays: [] } : undefined);
+      await work({ ...terms.facts, team: peers, peers, client });
+      await clique.close();
+    } catch (error) {
+      await clique?.abort(`trainer ${rank} failed: ${(error as Error).message}`);
+      throw error;
+    } finally {
+      own?.close();
+    }
+  };
+
+  const plan = rank === 0 ? planOf(preparation) : undefined;
+  const enrolment = { ...common, servers, job: identity, trainer: rank, trainers: cluster.trainers, plan };
+  try {
+    if (servers.length === 0) return await amongPeers();
+    await ParameterClient.attend({ ...enrolment, threads: rendezvous ? 0 : common.threads }, (client, given) => {
+      if (rendezvous) return amongPeers(client);
+      const { step, pass, batch } = given;
+      // Where a mode has its own slices, only trainer 0 has a use for the run's.
+      const slices = cluster.mode === "sync" ? given.slices / job.train.accumulate : preparation.slices;
+      return work({ slices, position: { step, pass, batch }, team: client, client });
+    });
+  } catch (error) {
+    throw error instanceof Refusal ? new UsageError(error.message) : error;
+  }
+}
+
+function hostAt(address: Address, seconds: number, token: string): ReturnType<typeof host> {
+  return host(address, seconds, token).catch((error: Error) => {
+    throw new Error(`cannot listen on ${formatAddress(address)}: ${error.message}`);
+  });
+}
+
+/** What the servers are to hold, and how they are to update it. */
+function planOf({ job, network: { layout }, origin, slices }: Preparation): SentPlan {
+  const { cluster, optimizer, train } = job;
+  const averages = isAveraging(cluster);
+  const parameters = (cluster.mode === "allReduce" ? [] : layout.parameters).map(({ name, shape, treatment }) => ({
+    name,
+    shape: [...shape],
+    treatment: averages ? "" : JSON.stringify(treatment),
+  }));
+  const { maxLag = Math.floor(1.5 * cluster.trainers), lagged } = cluster;
+  return {
+    parameters,
+    optimizer: JSON.stringify(averages ? centreOptimizer : optimizer),
+    mixedPrecision: train.precision === "mixed" && !averages,
+    slices: slicesIn(cluster, slices) * (averages ? 1 : train.accumulate),
+    tables: layout.tables.map((table) => JSON.stringify({ ...table, optimizer: optimizerOf(table, optimizer) })),
+    seed: train.seed,
+    earlierSteps: origin.earlierSteps,
+    bf16: cluster.wire === "bf16",
+    lag: cluster.mode === "async" ? { most: maxLag, waits: lagged === "wait" } : undefined,
+    ...origin.position,
+  };
 }

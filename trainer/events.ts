@@ -36,13 +36,14 @@ export type RunEvent =
       readonly batches: number;
       readonly step: number;
     }
-  /** `cost` is the mean over the pass's rows, as they were met. */
+  /** `cost` is the mean over the pass's rows, as they were met. `discarded` counts an async job's late gradients. */
   | {
       readonly event: "pass";
       readonly pass: number;
       readonly cost: number;
       readonly step: number;
       readonly seconds: number;
+      readonly discarded?: number;
       readonly validation?: Scores;
     }
   | { readonly event: "checkpoint"; readonly step: number }

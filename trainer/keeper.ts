@@ -2,7 +2,7 @@
 
 import type { TensorSource } from "../files/index.js";
 import type { GradientMachine } from "../gradientmachine/index.js";
-import { type Clock, ruleFor } from "../optimizers/index.js";
+import type { Clock } from "../optimizers/index.js";
 import type { TrainerUpdater } from "../pserver/index.js";
 import type { Preparation } from "./preparation.js";
 import { KeyTexts } from "./run/key-texts.js";
@@ -11,16 +11,15 @@ import { currentState, firstState } from "./run/state.js";
 import { loadTable, rowsIn, tableTensors } from "./run/tables.js";
 
 export class Keeper {
-  readonly #slots: readonly string[];
   readonly #texts: KeyTexts[] = [];
 
   constructor(
     private readonly preparation: Preparation,
     private readonly machine: GradientMachine,
     private readonly updater: TrainerUpdater,
-  ) {
-    this.#slots = ruleFor(preparation.job.optimizer, preparation.network.layout.parameters).slots;
-  }
+    /** Of the dense optimizer. */
+    private readonly slots: readonly string[],
+  ) {}
 
   /** Starts the updater from the run's origin, and returns notes for the user. */
   async start(isResumed: boolean): Promise<string[]> {
@@ -32,8 +31,8 @@ export class Keeper {
         this.#texts.push(await KeyTexts.gather(network.tables[i], network, job, data, origin.tensors));
     }
     // A new run prunes anew, so that it may prune more than the one that it starts from.
-    const kept = this.#slots.filter((slot) => origin.hasOptimizerState && (slot !== "pruned" || isResumed));
-    await this.updater.start(firstState(network, { all: this.#slots, kept }, source));
+    const kept = this.slots.filter((slot) => origin.hasOptimizerState && (slot !== "pruned" || isResumed));
+    await this.updater.start(firstState(network, { all: this.slots, kept }, source));
 
     const notes: string[] = [];
     for (const { name } of network.layout.tables.filter(({ capacity }) => capacity)) {
@@ -46,7 +45,7 @@ export class Keeper {
   /** What a file of this kind holds, between batches. */
   async tensors(kind: Kind, clock: Clock): Promise<TensorSource[]> {
     const [{ job, network }, { tables }] = [this.preparation, this.updater];
-    const optimizer = { slots: this.#slots, read: this.updater.read.bind(this.updater) };
+    const optimizer = { slots: this.slots, read: this.updater.read.bind(this.updater) };
     const sources: TensorSource[] = currentState(
       this.machine,
       clock.step,

@@ -1,4 +1,4 @@
-// The pass loop. Every trainer runs it in step with the others; only trainer 0 has anywhere to record it.
+// The pass loop. Trainers run it in step with one another; only trainer 0 has anywhere to record it.
 
 import type { Scores } from "../gradientmachine/index.js";
 import type { Intent } from "../pserver/index.js";
@@ -14,9 +14,9 @@ export interface PassLoop {
   readonly report: Report;
   /** Asks for a checkpoint and a stop after the step under way. */
   readonly signal?: AbortSignal;
-  /** Saves the state at the trainer's position. The other trainers wait for it at their next step. */
-  readonly checkpoint?: (passCost: number) => Promise<void>;
-  /** Scores the pass that has just ended. The others wait for this too. */
+  /** This trainer's part in saving the state at its position. */
+  readonly checkpoint: (passCost: number) => Promise<void>;
+  /** Scores the pass that has just ended. The others wait for this at their next step. */
   readonly validate?: () => Promise<Scores>;
   readonly best?: () => Best | undefined;
 }
@@ -27,22 +27,23 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
   const { rows, batches } = trainer.plan;
   let passCost = 0;
   let [passBegan, lastCheckpoint, lastProgress] = [performance.now(), performance.now(), 0];
+  let savedStep = trainer.position.step;
 
+  /** Some modes hear a wish only at a later step, so it lasts until it is met. */
   const wish = (): Intent => {
     if (loop.signal?.aborted) return "STOP";
-    if (!loop.checkpoint) return "CONTINUE";
-    const { step, batch } = trainer.position;
-    const isDue = train.checkpointEvery
-      ? (step + 1) % train.checkpointEvery === 0
-      : batch + 1 === batches || performance.now() - lastCheckpoint > CHECKPOINT_INTERVAL_MS;
-    return isDue ? "CHECKPOINT" : "CONTINUE";
+    const every = train.checkpointEvery;
+    const isDue = every
+      ? Math.floor((trainer.position.step + 1) / every) > Math.floor(savedStep / every)
+      : performance.now() - lastCheckpoint > CHECKPOINT_INTERVAL_MS;
+    return isDue && trainer.share.rank === 0 ? "CHECKPOINT" : "CONTINUE";
   };
 
   /** Only trainer 0 knows the best pass, and tells the others. */
   const isOver = async (): Promise<boolean> => {
     const { pass, batch } = trainer.position;
     if (pass === train.passes || batch > 0 || train.patience === undefined) return pass === train.passes;
-    const [stalled] = await updater.sum([Number(loop.best !== undefined && hasStalled(job, pass, loop.best()))]);
+    const [stalled] = await trainer.team.sum([Number(loop.best !== undefined && hasStalled(job, pass, loop.best()))]);
     if (stalled)
       loop.report({ event: "note", message: `Stopping early: none of the last ${train.patience} passes was the best` });
     return stalled > 0;
@@ -58,8 +59,9 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
       loop.report({ event: "progress", pass: pass + 1, batch, batches, step });
     }
 
-    if (trainer.isPassOver || intent !== "CONTINUE") passCost += await trainer.takeCost();
-    if (trainer.isPassOver) {
+    const { isPassOver } = trainer;
+    if (isPassOver || intent !== "CONTINUE") passCost += await trainer.takeCost();
+    if (isPassOver) {
       await updater.finishPass();
       const seconds = (performance.now() - passBegan) / 1000;
       trainer.nextPass();
@@ -69,15 +71,16 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
         cost: passCost / rows,
         step,
         seconds,
+        discarded: trainer.takeDiscarded(),
         validation: await loop.validate?.(),
       });
       [passCost, passBegan] = [0, performance.now()];
     }
 
     const isFinished = await isOver();
-    if (intent !== "CONTINUE" || isFinished) {
-      await loop.checkpoint?.(passCost);
-      lastCheckpoint = performance.now();
+    if (intent !== "CONTINUE" || isFinished || (isPassOver && !train.checkpointEvery)) {
+      await loop.checkpoint(passCost);
+      [lastCheckpoint, savedStep] = [performance.now(), step];
     }
     if (isFinished || intent === "STOP") return isFinished;
     if (trainer.position.batch === 0) await updater.startPass();

@@ -8,6 +8,7 @@ import type { Address } from "../rpc/index.js";
 import { sliceCapacity } from "./batches.js";
 import { type Encoding, type Handover, loadData, type LoadedData, takeOver } from "./data/index.js";
 import type { Report } from "./events.js";
+import { slicesIn } from "./job/cluster.js";
 import type { JobDocument, Override } from "./job/document.js";
 import { checkedNetworkOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
@@ -16,6 +17,14 @@ import { type Reuse, RunFolder } from "./run/folder.js";
 import { FRESH, initFrom, type Origin, resumeFrom } from "./run/origin.js";
 import { checkSplit, isSplit } from "./split.js";
 import { checkCriterion } from "./validation.js";
+
+/** One trainer's place in a cluster whose other processes are started elsewhere. */
+export interface Place {
+  readonly rank: number;
+  readonly servers: readonly Address[];
+  /** Where the trainers of an all-reduce meet. Without a `token`, trainer 0 listens there. */
+  readonly rendezvous?: { readonly address: Address; readonly token?: string };
+}
 
 /** What the user asked for. It is plain data, so that a launcher can hand it to its children. */
 export interface RunRequest {
@@ -30,8 +39,8 @@ export interface RunRequest {
   /** Where a training run goes. Without it, steps are timed and nothing is saved. */
   readonly out?: { readonly path: string; readonly reuse: Reuse };
   readonly init?: string;
-  /** Makes this process one trainer of several, with servers that are started elsewhere. */
-  readonly join?: { readonly servers: readonly Address[]; readonly rank: number };
+  /** Makes this process one trainer of several, whose other processes are started elsewhere. */
+  readonly join?: Place;
   /** The device of the servers that a launcher starts. */
   readonly serverDevice?: DeviceChoice;
   /** The data that the launcher has read, in the scratch file that this process has inherited as `fd`. */
@@ -59,7 +68,11 @@ export async function prepare(request: RunRequest, document: JobDocument<Job>, r
     const { seed, batchSize, accumulate } = job.train;
     const part = isSplit(job) ? { rank: request.join?.rank ?? 0, trainers } : undefined;
     const networkFor = (encoding: Encoding, rows = Infinity): Network =>
-      checkedNetworkOf(document, encoding, sliceCapacity(rows, batchSize * accumulate, slices * accumulate));
+      checkedNetworkOf(
+        document,
+        encoding,
+        sliceCapacity(rows, batchSize * accumulate, slicesIn(job.cluster, slices) * accumulate),
+      );
     const constrain = (encoding: Encoding): Constraint[] => networkFor(encoding).constraints;
     const { inherited } = request;
     data = inherited

@@ -1,9 +1,10 @@
 // Runs a job as its request says: here alone, as one trainer of a cluster, or as a whole cluster on this machine.
 
 import { handOver } from "./data/index.js";
+import { serverCount } from "./job/cluster.js";
 import type { JobDocument } from "./job/document.js";
 import { loadJob } from "./job/load.js";
-import { type Job, serverCount } from "./job/schema.js";
+import type { Job } from "./job/schema.js";
 import { launch } from "./launcher/launch.js";
 import { Placement } from "./placement.js";
 import { prepare, type RunRequest } from "./preparation.js";
@@ -12,22 +13,21 @@ import { type Observer, runTrainer } from "./session.js";
 
 export async function runJob(request: RunRequest, observer: Observer): Promise<void> {
   const document = await loadJob(request.jobFile, request.overrides);
-  const placement = await Placement.of(request, document.value.cluster.trainers);
-  observer = placement.announcedTo(observer);
-  if (request.join || serverCount(document.value) === 0)
-    return runTrainer({ ...request, ...placement.forRank(request.join?.rank ?? 0) }, document, observer);
+  const { cluster } = document.value;
+  const placing = Placement.of(request, cluster.trainers);
+  if (request.join || cluster.trainers + serverCount(cluster) === 1) {
+    const placement = await placing;
+    const placed = { ...request, ...placement.forRank(request.join?.rank ?? 0) };
+    return runTrainer(placed, document, placement.announcedTo(observer));
+  }
 
-  // Whatever the trainers would refuse is refused here, once, before any of them starts.
+  // Whatever the trainers would refuse is refused here, once, before any of them starts. Adapters are listed meanwhile.
+  placing.catch(() => {});
   if (request.out) await new RunFolder(request.out.path).check(request.out.reuse);
   const read = await prepareForOthers(request, document, observer);
   try {
-    return await launch(
-      request,
-      document.value,
-      placement,
-      observer,
-      read && { handover: read.handover, fd: read.scratch.fd },
-    );
+    const [placement, data] = [await placing, read && { handover: read.handover, fd: read.scratch.fd }];
+    return await launch(request, document.value, placement, placement.announcedTo(observer), data);
   } finally {
     await read?.scratch.close();
   }

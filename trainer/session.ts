@@ -1,13 +1,15 @@
 // One trainer process from start to end: it opens a device, joins its servers if it has any, and trains or times.
 
 import { type Device, openDevice, product } from "../compute/index.js";
-import { UsageError } from "../files/index.js";
+import { type TensorSource, UsageError } from "../files/index.js";
 import { GradientMachine, scorer, type Scores } from "../gradientmachine/index.js";
-import { LocalUpdater, type ParameterClient, RemoteUpdater } from "../pserver/index.js";
+import { ruleFor } from "../optimizers/index.js";
+import { LocalTables, TaskUpdater, type Team } from "../pserver/index.js";
 import { BatchBuffer, type PassPlan, type Share, sharedPlan, splitPlan } from "./batches.js";
 import type { Dataset } from "./data/index.js";
-import { enrol, type Terms } from "./enrolment.js";
+import { ALONE, enrol, type Terms } from "./enrolment.js";
 import type { Report } from "./events.js";
+import { isAveraging } from "./job/cluster.js";
 import type { JobDocument } from "./job/document.js";
 import type { Job } from "./job/schema.js";
 import { Keeper } from "./keeper.js";
@@ -15,11 +17,14 @@ import { loadModel, overflow, testFilesOf } from "./model.js";
 import { runPasses } from "./passes.js";
 import { checkDigest, type Preparation, prepare, type RunRequest } from "./preparation.js";
 import { RunFolder } from "./run/folder.js";
+import { OwnState } from "./run/own-state.js";
 import { type Facts, save } from "./run/saved.js";
 import { loadTensors, type Source } from "./run/state.js";
 import { isSplit, takeCensus } from "./split.js";
+import { TaskTrainer } from "./task-trainer.js";
 import { timeSteps } from "./timing.js";
-import { type Position, Trainer } from "./trainer.js";
+import { Trainer } from "./trainer.js";
+import { shareOf, updaterFor } from "./updaters.js";
 import { Validation } from "./validation.js";
 
 export interface Observer {
@@ -30,9 +35,13 @@ export interface Observer {
 
 export async function runTrainer(request: RunRequest, document: JobDocument<Job>, observer: Observer): Promise<void> {
   const rank = request.join?.rank ?? 0;
-  const { trainers } = document.value.cluster;
+  const { trainers, mode } = document.value.cluster;
   if (rank >= trainers)
     throw new UsageError(`--rank: expected a number below the ${trainers} of --trainers, found ${rank}`);
+  if (request.join && (mode === "allReduce") !== (request.join.rendezvous !== undefined))
+    throw new UsageError(
+      "a trainer with a --rank needs --rendezvous if cluster.mode is allReduce, and otherwise --connect alone",
+    );
   const folder = request.out && rank === 0 ? new RunFolder(request.out.path) : undefined;
   // A checkpoint is read under the lock, so that no other run can replace it meanwhile. A new folder is made last.
   let lock = await folder?.claimIfPresent(request.out!.reuse);
@@ -65,6 +74,9 @@ class Session {
   readonly #rank: number;
   /** Stands for the training rows of all trainers. */
   #digest: string;
+  /** The run's, on which its bits depend. */
+  #slices!: number;
+  #own!: OwnState;
   #score!: (rows: Dataset) => Promise<Scores>;
   /** Only trainer 0 has these. */
   #keeper?: Keeper;
@@ -108,7 +120,7 @@ class Session {
     const frozen = await loadTensors(this.machine, network.frozen, this.#source);
     const work = async (terms: Terms): Promise<void> => {
       const trainer = await this.#assemble(terms);
-      const isFinished = await (this.request.out ? this.#train(trainer) : this.#time(trainer));
+      const isFinished = await this.#takePart(trainer);
       const { step } = trainer.position;
       if (!isFinished) this.#report({ event: "stopped", step, out: this.folder?.path });
       else if (this.folder) await this.#conclude(trainer, this.folder);
@@ -117,32 +129,26 @@ class Session {
     const { join } = this.request;
     await (join
       ? enrol(this.preparation, { ...join, frozen }, this.#report, work)
-      : work({ slices, position: origin.position }));
+      : work({ slices, position: origin.position, team: ALONE }));
   }
 
   get #source(): Source {
     return { ...this.preparation.origin, seed: this.#job.train.seed };
   }
 
-  async #assemble({ slices, position, client }: Terms): Promise<Trainer> {
-    const { data, network, origin } = this.preparation;
+  async #assemble(terms: Terms): Promise<Trainer> {
+    const [{ data, network, origin }, { position, team }] = [this.preparation, terms];
     const { train, optimizer, cluster } = this.#job;
-    const share = { rank: this.#rank, trainers: cluster.trainers, slices: slices * train.accumulate };
-    const plan = await this.#planPass(share, position, client);
-    const isAlone = !client && share.slices === 1;
+    const share = shareOf(this.#job, this.#rank, (this.#slices = terms.slices));
+    const plan = await this.#planPass(share, team);
     const step = await this.machine.compileTraining({
       ...train,
-      isAlone,
+      isAlone: team === ALONE && share.slices === 1,
+      inBuckets: team !== ALONE && !isAveraging(cluster),
       longest: data.train.longest,
       rows: plan.capacity,
     });
-    const updater = client
-      ? new RemoteUpdater(client, step, optimizer, position)
-      : await LocalUpdater.create(
-          { optimizer, seed: train.seed, earlierSteps: origin.earlierSteps },
-          step,
-          share.slices,
-        );
+    const updater = await updaterFor(this.preparation, terms, step, share);
 
     const [score, buffer] = [scorer(this.machine, plan.capacity), new BatchBuffer(plan.capacity)];
     this.#score = (rows) => score(buffer.through(rows.pieces()));
@@ -151,24 +157,31 @@ class Session {
     await this.#validation?.resume(origin);
 
     if (origin.lossScale) this.#device.write(step.lossScale.state, Float32Array.from(origin.lossScale));
-    if (this.#rank === 0) this.#keeper = new Keeper(this.preparation, this.machine, updater);
-    const notes = await (this.#keeper?.start(this.request.out?.reuse === "resume") ?? updater.start());
+    const [{ slots }, isResumed] = [
+      ruleFor(optimizer, network.layout.parameters),
+      this.request.out?.reuse === "resume",
+    ];
+    if (this.#rank === 0) this.#keeper = new Keeper(this.preparation, this.machine, updater, slots);
+    const notes = await (this.#keeper?.start(isResumed) ?? updater.start());
     for (const message of notes ?? []) this.#report({ event: "note", message });
+    this.#own = new OwnState(updater.own, network.layout, team, cluster.trainers, slots);
+    await (this.#rank === 0 ? this.#own.deal(isResumed ? origin.tensors : undefined) : this.#own.receive());
     // Windows cannot replace a checkpoint that is still open.
     await origin.tensors?.close();
     const cost = this.#rank === 0 ? origin.passCost : 0;
-    const trainer = new Trainer(this.#job, data.train, plan, share, step, updater, position, cost);
+    const trainer =
+      updater instanceof TaskUpdater
+        ? new TaskTrainer(this.#job, data.train, plan, share, step, updater, ALONE, position, cost)
+        : new Trainer(this.#job, data.train, plan, share, step, updater, team, position, cost);
     this.machine.pull = (lookup, training) => updater.tables.pull(lookup, trainer.position, training);
     return trainer;
   }
 
-  async #planPass(share: Share, { step }: Position, client?: ParameterClient): Promise<PassPlan> {
+  async #planPass(share: Share, team: Team): Promise<PassPlan> {
     const { data, origin } = this.preparation;
     const batchSize = this.#job.train.batchSize * this.#job.train.accumulate;
     if (!isSplit(this.#job)) return sharedPlan(data.train.count, batchSize, share);
-    const { counts, digest } = await takeCensus(data.train, share.rank, share.trainers, (own) =>
-      client!.sum(step, own),
-    );
+    const { counts, digest } = await takeCensus(data.train, share.rank, share.trainers, (own) => team.sum(own));
     if (counts.every((count) => count === 0)) throw new UsageError("data.train: the files have no rows");
     checkDigest(origin, digest);
     this.#digest = digest;
@@ -176,22 +189,30 @@ class Session {
     return splitPlan(counts, batchSize, share);
   }
 
-  async #train(trainer: Trainer): Promise<boolean> {
+  /** Returns whether the job is finished. */
+  async #takePart(trainer: Trainer): Promise<boolean> {
     const { folder } = this;
-    const checkpoint = folder && ((cost: number) => this.#checkpoint(trainer, folder, cost));
-    // From here on there is always a checkpoint to resume from, and it is this run's.
-    if (this.request.out?.reuse !== "resume") await checkpoint?.(0);
-    await folder?.begin(this.#resolved(trainer.share), trainer.position.pass);
+    // From here on there is always a checkpoint to resume from, and it is this run's. No trainer differs from it yet.
+    if (folder && this.request.out?.reuse !== "resume") await this.#checkpoint(trainer, folder, 0, []);
+    await folder?.begin(this.#facts.job, trainer.position.pass);
     await folder?.recordBadRows(this.preparation.data.badRows);
     this.#announce(trainer);
+    if (trainer instanceof TaskTrainer && this.#rank > 0) return trainer.follow(this.observer.signal);
+    const isFinished = await (this.request.out ? this.#train(trainer) : this.#time(trainer));
+    await trainer.end(isFinished);
+    return isFinished;
+  }
 
-    const [{ updater }, validation, averages] = [trainer, this.#validation, this.#job.optimizer.average !== undefined];
+  #train(trainer: Trainer): Promise<boolean> {
+    const [{ folder }, { updater }, validation] = [this, trainer, this.#validation];
+    const checkpoint = (cost: number): Promise<void> =>
+      folder ? this.#checkpoint(trainer, folder, cost, this.#own.tensors) : this.#own.give();
     const validate = async (): Promise<Scores> => {
-      if (averages) await updater.apply();
+      await updater.apply();
       const scores = await validation!.judge(trainer.position.pass, () =>
         this.#keeper!.tensors("model", trainer.position),
       );
-      if (averages) await updater.restore();
+      await updater.restore();
       return scores;
     };
     const judging = validation && { validate, best: () => validation.best };
@@ -204,22 +225,17 @@ class Session {
   }
 
   async #time(trainer: Trainer): Promise<boolean> {
-    this.#announce(trainer);
-    const msPerStep = await timeSteps(trainer);
+    const { cluster } = this.#job;
+    const msPerStep = await timeSteps(trainer, isAveraging(cluster) ? cluster.period : 1);
     const rowsPerStep = trainer.plan.rows / trainer.plan.batches;
     if (msPerStep !== undefined)
       this.#report({ event: "time", msPerStep, rowsPerSecond: (1000 * rowsPerStep) / msPerStep });
     return true;
   }
 
-  /** The job as it is saved, with the slices on which its bits depend. */
-  #resolved({ slices }: Share): Job {
-    return { ...this.#job, cluster: { ...this.#job.cluster, slices: slices / this.#job.train.accumulate } };
-  }
-
-  #factsOf(share: Share): Facts<"model"> {
-    const { encoding, train } = this.preparation.data;
-    return { job: this.#resolved(share), encoding, longest: train.longest };
+  get #facts(): Facts<"model"> {
+    const [{ encoding, train }, job] = [this.preparation.data, this.#job];
+    return { job: { ...job, cluster: { ...job.cluster, slices: this.#slices } }, encoding, longest: train.longest };
   }
 
   #announce({ position, plan, share: { slices, trainers } }: Trainer): void {
@@ -242,13 +258,17 @@ class Session {
     });
   }
 
-  async #checkpoint({ position, share, training }: Trainer, folder: RunFolder, passCost: number): Promise<void> {
-    const model = this.#factsOf(share);
+  async #checkpoint(
+    { position, training }: Trainer,
+    folder: RunFolder,
+    passCost: number,
+    own: TensorSource[],
+  ): Promise<void> {
     const lossScale = [...(await this.#device.read(training.lossScale.state))];
     const facts = {
-      ...model,
+      ...this.#facts,
       digest: this.#digest,
-      slices: model.job.cluster.slices!,
+      slices: this.#slices,
       position,
       earlierSteps: this.preparation.origin.earlierSteps,
       passCost,
@@ -256,21 +276,25 @@ class Session {
       best: this.#validation?.best,
     };
     const tensors = await this.#keeper!.tensors("checkpoint", position);
-    await save(folder.fileOf("checkpoint"), "checkpoint", facts, [...tensors, ...(this.#validation?.tensors ?? [])]);
+    await save(folder.fileOf("checkpoint"), "checkpoint", facts, [
+      ...tensors,
+      ...own,
+      ...(this.#validation?.tensors ?? []),
+    ]);
     this.#report({ event: "checkpoint", step: position.step });
   }
 
   /** The servers are still there, since they may hold tables. */
-  async #conclude({ position, share, updater }: Trainer, folder: RunFolder): Promise<void> {
+  async #conclude({ position, updater }: Trainer, folder: RunFolder): Promise<void> {
     const [{ network, data }, best] = [this.preparation, this.#validation?.best];
     for (const { name } of network.tables)
       this.#report({ event: "table", name, shards: await updater.tables.usage(name) });
     for (const message of this.#validation?.notes ?? []) this.#report({ event: "note", message });
-    if (this.#job.optimizer.average) await updater.apply();
+    await updater.apply();
     const last = await this.#keeper!.tensors("model", position);
-    await save(folder.fileOf("model"), "model", this.#factsOf(share), this.#validation?.bestOf(last) ?? last);
+    await save(folder.fileOf("model"), "model", this.#facts, this.#validation?.bestOf(last) ?? last);
     if (best && data.test) {
-      if (updater instanceof LocalUpdater) updater.tables.release();
+      if (updater.tables instanceof LocalTables) updater.tables.release();
       const { tensors } = await folder.openModel();
       await loadModel(this.machine, this.#job, tensors).finally(() => tensors.close());
     }

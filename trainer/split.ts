@@ -15,6 +15,8 @@ export function checkSplit(document: JobDocument<Job>, origin: Origin): void {
   const { data, cluster } = document.value;
   if (!("split" in data) || data.split !== "files") return;
   const { trainers, slices = trainers } = cluster;
+  if (cluster.mode === "async" && trainers > 1)
+    throw document.error(["data", "split"], "an async job hands any batch to any trainer, so each needs all the files");
   if (slices !== trainers) {
     const message = `expected ${trainers}, a slice for each trainer, since data.split is files; found ${slices}`;
     throw document.error(["cluster", "slices"], message);

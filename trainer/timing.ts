@@ -1,5 +1,6 @@
 // Times steps of the real training path: each gathers and uploads a batch, and the clock stops when the device has.
 
+import { roundUp } from "../compute/index.js";
 import type { Intent } from "../pserver/index.js";
 import type { Trainer } from "./trainer.js";
 
@@ -8,8 +9,8 @@ const WARM_UP_MS = { cpu: 500, webgpu: 3000 };
 const WINDOW_MS = 200;
 const WINDOWS = 5;
 
-/** The median milliseconds a step, over several windows. Trainers other than 0 only keep step, and return nothing. */
-export async function timeSteps(trainer: Trainer): Promise<number | undefined> {
+/** The median milliseconds a step, over several windows. Each is of whole `period`s. Trainers other than 0 only keep step, and return nothing. */
+export async function timeSteps(trainer: Trainer, period = 1): Promise<number | undefined> {
   const step = async (wish: Intent): Promise<Intent> => {
     if (trainer.isPassOver) trainer.nextPass();
     return trainer.step(wish);
@@ -21,17 +22,17 @@ export async function timeSteps(trainer: Trainer): Promise<number | undefined> {
 
   const { device } = trainer.training.weights;
   const time = async (steps: number): Promise<number> => {
-    const began = performance.now();
-    for (let i = 0; i < steps; i++) await step("CONTINUE");
+    const [began, first] = [performance.now(), trainer.position.step];
+    while (trainer.position.step < first + roundUp(steps, period)) await step("CONTINUE");
     await device.finish();
-    return (performance.now() - began) / steps;
+    return (performance.now() - began) / (trainer.position.step - first);
   };
   let estimate = await time(1);
   for (const began = performance.now(); performance.now() - began < WARM_UP_MS[device.kind];)
     estimate = await time(Math.ceil(WINDOW_MS / 4 / estimate));
   const windows: number[] = [];
   while (windows.length < WINDOWS) windows.push(await time(Math.ceil(WINDOW_MS / estimate)));
-  await step("STOP");
+  while ((await step("STOP")) !== "STOP");
   // A step that is refused does less work, so a job that diverges has no time.
   await trainer.updater.check();
   return windows.toSorted((a, b) => a - b)[WINDOWS >> 1];

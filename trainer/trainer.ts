@@ -1,7 +1,7 @@
 // One trainer's steps: its slices of each batch go forward and backward, and their gradients to the updater.
 
 import type { TrainingStep } from "../gradientmachine/index.js";
-import type { Intent, TrainerUpdater } from "../pserver/index.js";
+import type { Intent, Team, TrainerUpdater } from "../pserver/index.js";
 import { BatchBuffer, type PassPlan, type Share } from "./batches.js";
 import type { Dataset, Rows } from "./data/index.js";
 import type { Job } from "./job/schema.js";
@@ -16,9 +16,8 @@ export interface Position {
 /** How often the device is asked for its cost and faults. Asking waits for it; not asking lets an f32 sum grow long. */
 const STEPS_BETWEEN_READS = 128;
 
-export class Trainer {
+export class Trainer<Updater extends TrainerUpdater = TrainerUpdater> {
   readonly #buffer: BatchBuffer;
-  #cost: number;
 
   /** `cost` counts towards the first `takeCost`: a resumed run's, for the batches done of its pass. */
   constructor(
@@ -27,11 +26,11 @@ export class Trainer {
     readonly plan: PassPlan,
     readonly share: Share,
     readonly training: TrainingStep,
-    readonly updater: TrainerUpdater,
+    readonly updater: Updater,
+    readonly team: Team,
     public position: Position,
-    cost: number,
+    protected cost: number,
   ) {
-    this.#cost = cost;
     this.#buffer = new BatchBuffer(plan.capacity);
   }
 
@@ -42,21 +41,7 @@ export class Trainer {
   /** Trains on the next batch, and returns what all trainers have agreed should follow. */
   async step(wish: Intent): Promise<Intent> {
     const { step, pass, batch } = this.position;
-    const { shuffle, seed } = this.job.train;
-    const { first, end, batchRows, slices } = this.plan.cut(batch);
-    const { source, rows } = await this.data.pick(shuffle ? { seed, pass } : undefined, first, end);
-    const totals = await this.#totals(source, rows);
-
-    await this.updater.startBatch({ step, pass });
-    for (const { slice, from, to, firstRow } of slices) {
-      await this.training.run(this.#buffer.fill(source, rows.subarray(from, to)), {
-        step,
-        firstRow,
-        batchRows,
-        totals,
-      });
-      await this.updater.update({ slice });
-    }
+    await this.compute(this.position);
     const intent = await this.updater.finishBatch(wish);
 
     this.position = { step: step + 1, pass, batch: batch + 1 };
@@ -72,10 +57,37 @@ export class Trainer {
   /** The summed cost of all trainers' rows since the last call. All must call it after the same step. */
   async takeCost(): Promise<number> {
     await this.#readDevice();
-    const own = this.#cost;
-    this.#cost = 0;
-    const [total] = await this.updater.sum([own]);
+    const own = this.cost;
+    this.cost = 0;
+    const [total] = await this.team.sum([own]);
     return total;
+  }
+
+  /** The gradients that came too late since the last call, in a mode where any can. */
+  takeDiscarded(): number | undefined {
+    return undefined;
+  }
+
+  /** Tells any trainers that do not run the pass loop that it is over. */
+  end(_isFinished: boolean): Promise<void> {
+    return Promise.resolve();
+  }
+
+  /** Gives the updater this trainer's slices of a batch. */
+  protected async compute({ step, pass, batch }: Position): Promise<void> {
+    const { shuffle, seed } = this.job.train;
+    const { first, end, batchRows, slices } = this.plan.cut(batch);
+    const { source, rows } = await this.data.pick(shuffle ? { seed, pass } : undefined, first, end);
+    const totals = await this.#totals(source, rows);
+
+    await this.updater.startBatch({ step, pass, batch, isLast: batch + 1 === this.plan.batches });
+    for (const { slice, from, to, firstRow } of slices) {
+      const filled = this.#buffer.fill(source, rows.subarray(from, to));
+      await this.training.run(filled, { step, firstRow, batchRows, totals }, (bucket) =>
+        this.updater.offer?.(slice, bucket),
+      );
+      await this.updater.update({ slice });
+    }
   }
 
   /** What the costs of the whole batch are divided by, where that is not its rows. */
@@ -83,11 +95,11 @@ export class Trainer {
     const { network } = this.training;
     if (!network.weighsRows) return undefined;
     const own = network.totals(values, rows);
-    return this.plan.isSplit ? this.updater.sum(own) : own;
+    return this.plan.isSplit ? this.team.sum(own) : own;
   }
 
   async #readDevice(): Promise<void> {
     await this.updater.check();
-    this.#cost += await this.training.takeCost();
+    this.cost += await this.training.takeCost();
   }
 }

@@ -2,9 +2,8 @@
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { serve } from "../../pserver/index.js";
-import { formatAddress, isLoopback, parseAddress } from "../../rpc/index.js";
-import { UsageError } from "../../trainer/index.js";
-import { commonFlags, countFlag, deviceFlag, flag, withDevice } from "../flags.js";
+import { formatAddress, parseAddress } from "../../rpc/index.js";
+import { commonFlags, countFlag, deviceFlag, expectSafe, flag, withDevice } from "../flags.js";
 import { nameDevice, printJson } from "../output.js";
 
 const DEFAULT_TIMEOUT_SECONDS = 600;
@@ -30,11 +29,7 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
   describe: "Be a parameter server for one job",
   builder: (command) => command.options(flags).example("$0 pserver --listen 127.0.0.1:7164", ""),
   async handler({ listen, insecure, timeout = DEFAULT_TIMEOUT_SECONDS, device, adapter, threads, json }) {
-    if (!isLoopback(listen) && !insecure) {
-      throw new UsageError(
-        `${formatAddress(listen)} is not a loopback address. Anyone who can reach it could read and change the weights; give --insecure to allow that`,
-      );
-    }
+    expectSafe(listen, insecure);
     const onWait = (message: string): void => (json ? printJson({ event: "note", message }) : console.log(message));
     device ??= adapter === undefined ? "cpu" : "webgpu";
     await withDevice({ device, adapter, threads }, async (opened) => {

@@ -4,6 +4,7 @@ import { randomBytes } from "node:crypto";
 import { join, parse } from "node:path";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
 import { MAX_TRAINERS } from "../../pserver/index.js";
+import { parseAddress } from "../../rpc/index.js";
 import {
   type Override,
   parseOverride,
@@ -18,6 +19,8 @@ import {
   commonFlags,
   countFlag,
   deviceFlag,
+  expectSafe,
+  flag,
   jobFlags,
   pathFlag,
   withJob,
@@ -31,6 +34,13 @@ const runFlags = {
   pservers: countFlag("pservers", "The number of parameter servers to start", 0, MAX_TRAINERS),
   "pserver-device": deviceFlag("pserver-device", "Where those servers compute (default: cpu)"),
   connect: addressesFlag("connect", "Be one trainer, with servers that run at HOST:PORT,..."),
+  rendezvous: flag(
+    "rendezvous",
+    "Be one trainer of an all-reduce, whose trainer 0 listens at HOST:PORT",
+    "HOST:PORT",
+    parseAddress,
+  ),
+  insecure: { type: "boolean", describe: "Allow a rendezvous beyond loopback, with no encryption or authentication" },
   rank: countFlag("rank", "Which trainer to be, from 0", 0, MAX_TRAINERS - 1),
   ...commonFlags,
   adapter: adaptersFlag,
@@ -66,10 +76,12 @@ export const time: CommandModule<object, RunFlags> = {
 };
 
 function requestOf(flags: RunFlags): RunRequest {
-  const { connect, rank } = flags;
-  if ((connect === undefined) !== (rank === undefined))
-    throw new UsageError("--connect and --rank must be given together");
-  if (connect && (flags.pservers ?? connect.length) !== connect.length) {
+  const { connect = [], rank, rendezvous } = flags;
+  if ((connect.length === 0 && !rendezvous) !== (rank === undefined))
+    throw new UsageError(`${rendezvous ? "--rendezvous" : "--connect"} and --rank must be given together`);
+  if (rendezvous?.port === 0) throw new UsageError("--rendezvous: expected a port that all trainers know, found 0");
+  if (rendezvous) expectSafe(rendezvous, flags.insecure);
+  if (rank !== undefined && (flags.pservers ?? connect.length) !== connect.length) {
     throw new UsageError(`--pservers: expected the ${connect.length} of --connect, found ${flags.pservers}`);
   }
   const counts = (["trainers", "pservers"] as const).flatMap((key): Override[] =>
@@ -83,7 +95,8 @@ function requestOf(flags: RunFlags): RunRequest {
     threads: flags.threads,
     serverDevice: flags["pserver-device"],
     init: flags.init,
-    join: connect && { servers: connect, rank: rank! },
+    join:
+      rank === undefined ? undefined : { servers: connect, rank, rendezvous: rendezvous && { address: rendezvous } },
   };
 }
 

@@ -103,6 +103,20 @@ export function runsOf(kernels: readonly Kernel[]): { kernel: number; time: numb
   });
 }
 
+/** Runs of elements that a program writes, and that are wanted before it ends. */
+export type Mark = readonly { readonly buffer: Buffer; readonly offset: number; readonly size: number }[];
+
+/** For each mark, how many of `runsOf(kernels)` it takes to finish it and the marks before it. */
+export function stopsOf(kernels: readonly Kernel[], marks: readonly Mark[]): number[] {
+  const runs = runsOf(kernels);
+  let stop = 0;
+  return marks.map((mark) => {
+    const touches = ({ buffer, index }: Store): boolean =>
+      mark.some((run) => run.buffer === buffer && index.max >= run.offset && index.min < run.offset + run.size);
+    return (stop = Math.max(stop, 1 + runs.findLastIndex(({ kernel }) => kernels[kernel].stores.some(touches))));
+  });
+}
+
 /** The stores for the element at `position`, an index over a back end's own axes. */
 export function storesAt(stores: readonly Store[], position: Index): Store[] {
   const axes = { [ELEMENT]: position };

@@ -1,6 +1,7 @@
 // The CPU back end: kernels assembled as Wasm SIMD, over one memory that all threads share.
 
 import { availableParallelism, totalmem } from "node:os";
+import { setImmediate } from "node:timers/promises";
 import { ceilDiv, range, roundUp } from "../arithmetic.js";
 import type { HostArray, HostDevice, Program } from "../device.js";
 import type { Index } from "../graph/indexing.js";
@@ -11,10 +12,12 @@ import {
   contiguousRun,
   DEPTH,
   type Kernel,
+  type Mark,
   type Matrix,
   type Precision,
   ROW,
   runsOf,
+  stopsOf,
   type Target,
   TIME,
   valuesOf,
@@ -56,7 +59,11 @@ export class CpuDevice implements HostDevice {
     return this.#memory.reserve(variables);
   }
 
-  async compile(assignments: readonly Assignment[], precision: Precision = "f32"): Promise<Program> {
+  async compile(
+    assignments: readonly Assignment[],
+    precision: Precision = "f32",
+    marks: readonly Mark[] = [],
+  ): Promise<Program> {
     if (!this.precisions.includes(precision)) throw new Error("the CPU computes in f32 only");
     const kernels = lower(assignments, TARGET, precision);
     const addressOf = await this.#memory.place(kernels);
@@ -65,7 +72,17 @@ export class CpuDevice implements HostDevice {
       module: assemble(kernels.map((kernel, i) => spansFunction(String(i), kernel, addressOf))),
       steps: runsOf(kernels).map(({ kernel, time }) => planned[kernel](time)),
     });
-    return { run: () => (this.#running = this.#running.then(run)) };
+    const stops = stopsOf(kernels, marks);
+    const inStages = async (reached?: (mark: number) => void): Promise<void> => {
+      for (const [i, stop] of stops.entries()) {
+        await run(stops[i - 1] ?? 0, stop);
+        reached?.(i);
+        // Whoever wanted the mark needs the event loop, to send it.
+        await setImmediate();
+      }
+      await run(stops.at(-1) ?? 0);
+    };
+    return { run: (reached) => (this.#running = this.#running.then(() => inStages(reached))) };
   }
 
   write(variable: Variable, data: HostArray, offset = 0): void {

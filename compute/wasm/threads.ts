@@ -28,13 +28,14 @@ export class ThreadPool {
     });
   }
 
-  /** Returns a function that runs the program. Calls to such functions must not overlap. */
-  load(executable: Executable): () => Promise<void> {
+  /** Returns a function that runs some of the steps. Calls to such functions must not overlap. */
+  load(executable: Executable): (start: number, end?: number) => Promise<void> {
     const first = this.#runner.stepCount;
     this.#runner.load(executable);
     for (const worker of this.#workers) worker.postMessage(executable);
-    return async () => {
-      for (const [i, { tasks }] of executable.steps.entries()) {
+    return async (start, end = executable.steps.length) => {
+      for (let i = start; i < end; i++) {
+        const { tasks } = executable.steps[i];
         if (tasks === 1) this.#runner.runTask(first + i, 0);
         else this.#share(first + i, tasks);
         if (performance.now() - this.#lastTurn < TURN_MS) continue;

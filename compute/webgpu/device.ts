@@ -4,7 +4,7 @@ import { ceilDiv } from "../arithmetic.js";
 import { GRID_WIDTH, type HostArray, type Program, type RawShader, type ShaderDevice } from "../device.js";
 import type { Assignment, Variable } from "../graph/tensor.js";
 import type { Buffer } from "../lowering/expression.js";
-import { type Kernel, type Precision, runsOf } from "../lowering/kernel.js";
+import { type Kernel, type Mark, type Precision, runsOf, stopsOf } from "../lowering/kernel.js";
 import { lower } from "../lowering/lower.js";
 import { mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
 import { type FoundAdapter, MATRIX_FEATURES } from "./adapter.js";
@@ -64,13 +64,26 @@ export class WebGpuDevice implements ShaderDevice {
     return this.#memory.reserve(variables);
   }
 
-  async compile(assignments: readonly Assignment[], precision: Precision = "f32"): Promise<Program> {
+  async compile(
+    assignments: readonly Assignment[],
+    precision: Precision = "f32",
+    marks: readonly Mark[] = [],
+  ): Promise<Program> {
     if (!this.precisions.includes(precision)) throw new Error(`${this.description} has no f16 subgroup matrices`);
     const kernels = lower(assignments, this.#schedule, precision);
     const locate = await this.#memory.place(kernels);
     const prepared = await Promise.all(kernels.map((kernel) => this.#prepare(kernel, locate)));
     const dispatches = runsOf(kernels).map(({ kernel, time }) => prepared[kernel](time));
-    return { run: () => this.#queue.dispatch(dispatches) };
+    const stops = stopsOf(kernels, marks);
+    const stages = [0, ...stops].map((start, i) => dispatches.slice(start, stops[i]));
+    return {
+      run: async (reached) => {
+        for (const [i, stage] of stages.entries()) {
+          await this.#queue.dispatch(stage);
+          if (i < marks.length) reached?.(i);
+        }
+      },
+    };
   }
 
   async dispatch(shader: RawShader, workgroups: number): Promise<void> {
@@ -93,8 +106,12 @@ export class WebGpuDevice implements ShaderDevice {
 
   async read(variable: Variable, offset = 0, count = variable.size - offset): Promise<Float32Array> {
     const values = new Float32Array(count);
-    await this.#queue.read(this.#memory.find(variable), offset * 4, new Uint8Array(values.buffer));
+    await this.readInto(variable, offset, values);
     return values;
+  }
+
+  readInto(variable: Variable, offset: number, { buffer, byteOffset, byteLength }: Float32Array): Promise<void> {
+    return this.#queue.read(this.#memory.find(variable), offset * 4, new Uint8Array(buffer, byteOffset, byteLength));
   }
 
   finish(): Promise<void> {

@@ -1,8 +1,8 @@
-// A server, spoken to by gRPC alone: what a late, repeated or misdirected message does to its job.
+// A server, spoken to by a stock grpc-js client: what a late, repeated or misdirected message does to its job.
 import { on } from "node:events";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { parameterServer } from "../../dist/proto/index.js";
-import { connect, replyTo, toBytes, toFloats } from "../../dist/rpc/index.js";
+import { services } from "../../dist/proto/index.js";
+import { connect, toBytes, toFloats } from "../../dist/rpc/index.js";
 import { serveHere } from "./support.js";
 
 const SIZE = 1024;
@@ -16,9 +16,12 @@ const plan = {
 
 const filled = (value: number) => ({ offset: 0, values: toBytes(new Float32Array(SIZE).fill(value)) });
 
+const replyTo = <Reply>(start: (done: (error: Error | null, reply: Reply) => void) => unknown) =>
+  new Promise<Reply>((resolve, reject) => start((error, reply) => (error ? reject(error) : resolve(reply))));
+
 async function dial() {
   const { address, done } = await serveHere();
-  const client: any = connect(address, parameterServer());
+  const client: any = connect(address, services().ParameterServer);
   onTestFinished(() => client.close());
 
   function join(changes: object) {
@@ -42,11 +45,11 @@ async function dial() {
     join,
     call: (method: string, request: object) => replyTo<any>((reply) => client[method](request, reply)),
     push: (stamp: object, slice: number, value: number) =>
-      replyTo((reply) => client.push(reply).end({ stamp, slice, piece: filled(value) })),
+      replyTo((reply) => client.push(reply).end({ stamp, slice, ...filled(value) })),
     /** The distinct values of the weights. */
     async pull(stamp: object, squares?: Buffer) {
       const replies: any[] = await client.pull({ stamp, squares }).toArray();
-      return [...new Set(replies.flatMap(({ piece }) => (piece ? [...toFloats(piece.values)] : [])))];
+      return [...new Set(replies.flatMap(({ values }) => [...toFloats(Buffer.from(values))]))];
     },
   };
 }
@@ -58,7 +61,7 @@ async function startJob() {
   const server = await dial();
   const members = [0, 1].map((trainer) => server.join({ trainer }));
   await Promise.all(members.map((member) => member.admission()));
-  await server.call("write", { stamp: at(0), vector: "weight", piece: filled(100) });
+  await server.call("write", { stamp: at(0), vector: "weight", ...filled(100) });
   await server.call("start", { stamp: at(0), lossScale: [1, 0] });
   return {
     ...server,
@@ -98,11 +101,11 @@ describe("in a running job", () => {
     expect(await step(0)).toEqual([98]);
     for (const call of [
       () => job.push(stamp, 0, 50),
-      () => job.call("write", { stamp, vector: "weight", piece: filled(0) }),
+      () => job.call("write", { stamp, vector: "weight", ...filled(0) }),
       () => job.call("start", { stamp, lossScale: [2, 0] }),
       () => job.call("read", { stamp, vector: "weight", size: 1 }),
       () => job.call("finishBatch", { stamp, wish: "STOP" }),
-      () => job.call("sum", { stamp, values: [1] }),
+      () => job.call("sum", { stamp, terms: [1] }),
       () => job.pull(stamp, toBytes(Float32Array.of(1))),
     ]) {
       await expect(call()).rejects.toMatchObject({ code: FAILED_PRECONDITION, details });

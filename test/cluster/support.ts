@@ -3,9 +3,11 @@ import { once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { type AddressInfo, createServer } from "node:net";
 import { onTestFinished } from "vitest";
-import { openDevice } from "../../dist/compute/index.js";
+import { host } from "../../dist/collective/index.js";
+import { openDevice, range } from "../../dist/compute/index.js";
 import { serve } from "../../dist/pserver/index.js";
-import type { Command, Workspace } from "../support/cli.js";
+import type { Command, Event, Workspace } from "../support/cli.js";
+import { trainHere } from "../support/runs.js";
 
 /** Starts `scull pserver` on ports of the system's choice. `connect` is the value for a trainer's --connect. */
 export async function startServers(work: Workspace, count: number): Promise<{ servers: Command[]; connect: string }> {
@@ -21,6 +23,25 @@ export async function serveHere() {
   const server = await serve({ host: "127.0.0.1", port: 0 }, device, { timeoutSeconds: 50 });
   server.done.catch(() => {});
   return server;
+}
+
+/** A whole cluster inside the test's own process, over real sockets. Returns trainer 0's events. */
+export async function trainTogether(
+  work: Workspace,
+  out: string,
+  { mode, trainers, servers = Number(mode !== "allReduce") }: { mode: string; trainers: number; servers?: number },
+  options: Parameters<typeof trainHere>[2] = {},
+): Promise<Event[]> {
+  const running = await Promise.all(range(servers).map(serveHere));
+  const rendezvous = mode === "allReduce" ? await host({ host: "127.0.0.1", port: 0 }, 50) : undefined;
+  const set = [`cluster.mode=${mode}`, `cluster.trainers=${trainers}`, ...(options.set ?? [])];
+  const runs = range(trainers).map((rank) => {
+    const join = { rank, servers: running.map(({ address }) => address), rendezvous };
+    return trainHere(work, out, { ...options, set, join, watch: rank === 0 ? options.watch : undefined });
+  });
+  const [events] = await Promise.all(runs).finally(() => Promise.allSettled(runs).then(() => rendezvous?.close()));
+  await Promise.all(running.map(({ done }) => done));
+  return events;
 }
 
 /** Loopback addresses that are the test's own until `release`, and where no call is ever answered. */

@@ -52,6 +52,7 @@ interface Options extends Pick<RunRequest, "init" | "join"> {
   device?: "cpu" | "webgpu";
   /** Called with each event as it comes. */
   watch?: (event: Event) => void;
+  signal?: AbortSignal;
   job?: string;
   set?: string[];
   reuse?: "resume" | "overwrite";
@@ -59,7 +60,7 @@ interface Options extends Pick<RunRequest, "init" | "join"> {
 
 /** As `scull train`, without the second that a new process takes. Paths are within `workspace`. */
 export async function trainHere(workspace: Workspace, out: string, options: Options = {}): Promise<Event[]> {
-  const { job = "job.yaml", set = [], reuse = "refuse", device = "cpu", init, join, watch } = options;
+  const { job = "job.yaml", set = [], reuse = "refuse", device = "cpu", init, join, watch, signal } = options;
   const events: Event[] = [];
   await runJob(
     {
@@ -71,7 +72,7 @@ export async function trainHere(workspace: Workspace, out: string, options: Opti
       init: init && workspace.path(init),
       join,
     },
-    { report: (event) => (events.push(event), watch?.(event)) },
+    { report: (event) => (events.push(event), watch?.(event)), signal },
   );
   return events;
 }

@@ -6,7 +6,7 @@ import type { LoadedData } from "../data/index.js";
 import { isMapping } from "./fault.js";
 import type { Job } from "./schema.js";
 
-/** A job without the settings that change no weight, nor the training data's path: its digest stands for it. */
+/** A job without the settings that a resumed run may change, nor the training data's path: its digest stands for it. */
 function essence({ cluster: _cluster, init: _init, generate: _generate, ...job }: Job): object {
   const { checkpointEvery: _checkpointEvery, ...train } = job.train;
   const data = {
@@ -37,7 +37,15 @@ function orderOf({ layers, blocks, parameters }: Pick<Job, "layers" | "blocks" |
 
 /** Equal for trainers that may work together. Each may keep its copy of the data where it likes. */
 export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: number): string {
-  const identity = [{ ...essence(job), data: undefined }, encoding, digest, frozen];
+  const { mode, wire, period, elasticity } = job.cluster;
+  const identity = [
+    { ...essence(job), data: undefined },
+    { mode, wire, period, elasticity },
+    !job.train.checkpointEvery,
+    encoding,
+    digest,
+    frozen,
+  ];
   return createHash("sha256").update(JSON.stringify(identity)).digest("base64url").slice(0, 16);
 }
 

@@ -3,8 +3,8 @@
 import { z } from "zod";
 import { generationSchema, modelShape, nameSchema } from "../../gradientmachine/index.js";
 import { optimizerSchema } from "../../optimizers/index.js";
-import { MAX_TRAINERS } from "../../pserver/index.js";
 import { dataSchema, inputSchema } from "../data/index.js";
+import { clusterSchema } from "./cluster.js";
 
 const trainSchema = z.strictObject({
   passes: z.int().positive().default(1),
@@ -27,38 +27,6 @@ const trainSchema = z.strictObject({
   minImprovement: z.number().min(0).default(0).describe("By how much a pass must beat the best."),
 });
 
-const clusterSchema = z
-  .strictObject({
-    trainers: z.int().positive().max(MAX_TRAINERS).default(1),
-    pservers: z
-      .int()
-      .min(0)
-      .max(MAX_TRAINERS)
-      .optional()
-      .describe("By default, none for one trainer and one for more."),
-    slices: z
-      .int()
-      .positive()
-      .max(MAX_TRAINERS)
-      .optional()
-      .describe("By default, the number of trainers that the run starts with."),
-    restarts: z
-      .literal(0, "expected 0: a run does not yet recover from a death, but `--resume` continues it")
-      .default(0),
-    mode: z.enum(["sync"]).default("sync"),
-    wire: z.enum(["f32"]).default("f32"),
-    timeout: z
-      .number()
-      .positive()
-      .max(86_400)
-      .default(300)
-      .describe("The most seconds that a process waits for another."),
-  })
-  .refine(({ trainers, pservers }) => trainers === 1 || pservers !== 0, {
-    path: ["pservers"],
-    error: "expected at least 1 for several trainers",
-  });
-
 const initSchema = z.strictObject({
   unused: z.array(z.string()).default([]).describe("Tensors or layers of the --init file that the model may lack."),
   fresh: z.array(z.string()).default([]).describe("Tensors or layers of the model that the --init file may lack."),
@@ -80,8 +48,4 @@ export type Job = z.output<typeof jobSchema>;
 /** Whether a run that has done `passes` has waited long enough for a better one than `best`. */
 export function hasStalled({ train }: Job, passes: number, best?: { pass: number }): boolean {
   return passes - (best?.pass ?? 0) >= (train.patience ?? Infinity);
-}
-
-export function serverCount({ cluster }: Job): number {
-  return cluster.pservers ?? (cluster.trainers > 1 ? 1 : 0);
 }

@@ -3,11 +3,13 @@
 import { type ChildProcess, fork } from "node:child_process";
 import { availableParallelism } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
+import { host } from "../../collective/index.js";
 import { range } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import type { Address } from "../../rpc/index.js";
 import type { ProcessInfo, RunEvent } from "../events.js";
-import { type Job, serverCount } from "../job/schema.js";
+import { serverCount } from "../job/cluster.js";
+import type { Job } from "../job/schema.js";
 import type { Placement } from "../placement.js";
 import type { RunRequest } from "../preparation.js";
 import type { Observer } from "../session.js";
@@ -108,7 +110,7 @@ export async function launch(
 ): Promise<void> {
   const relay = (event: RunEvent): void =>
     report(event.event === "start" ? { ...event, processes: children.map(({ info }) => info) } : event);
-  const servers = range(serverCount(job)).map((index) => new Child("pserver", index, () => {}));
+  const servers = range(serverCount(job.cluster)).map((index) => new Child("pserver", index, () => {}));
   const heir = (rank: number): boolean => data !== undefined && (rank === 0 || !isSplit(job));
   const trainers = range(job.cluster.trainers).map(
     (rank) => new Child("trainer", rank, rank === 0 ? relay : () => {}, heir(rank) ? [data!.fd] : []),
@@ -126,6 +128,8 @@ export async function launch(
       timeoutSeconds: job.cluster.timeout,
     }),
   );
+  const meeting = job.cluster.mode === "allReduce" ? await host({ host: "127.0.0.1", port: 0 }, Infinity) : undefined;
+  const rendezvous = meeting && { address: meeting.address, token: meeting.token };
   void Promise.all(listening).then((addresses) => {
     for (const [rank, trainer] of trainers.entries()) {
       const inherited = heir(rank) ? { handover: data!.handover, fd: INHERITED_FD } : undefined;
@@ -135,7 +139,7 @@ export async function launch(
           ...request,
           ...placement.forRank(rank),
           threads: threadsFor(trainers),
-          join: { servers: addresses, rank },
+          join: { servers: addresses, rank, rendezvous },
           inherited,
         },
       });
@@ -151,6 +155,7 @@ export async function launch(
     // A signal to one child alone also stops the run in order, but it is not what the user of this command asked for.
     if (interference && !signal?.aborted) throw new Error(interference);
   } finally {
+    meeting?.close();
     signal?.removeEventListener("abort", stop);
   }
 }

@@ -110,7 +110,7 @@ function inPieces(values: Float32Array): Float32Array[] {
   );
 }
 
-/** The machine's weights and statistics, and the `slots` that `optimizer` holds. Reading a value that is not finite throws. */
+/** The machine's statistics, and its weights or else those that `optimizer` holds with its `slots`. Reading a value that is not finite throws. */
 export function currentState(
   machine: GradientMachine,
   step: number,
@@ -133,7 +133,7 @@ export function currentState(
     },
   });
   const parameters = machine.network.layout.parameters.flatMap(({ name, shape, offset }) => [
-    source(name, shape, offset, (span) => machine.weights.read(span)),
+    source(name, shape, offset, (span) => optimizer?.read("weight", span) ?? machine.weights.read(span)),
     ...(optimizer?.slots ?? []).map((slot) =>
       source(tensorName(name, slot), shape, offset, (span) => optimizer!.read(slot, span)),
     ),

@@ -69,5 +69,3 @@ export async function awaitOthers<T>(
     clearTimeout(reminder);
   }
 }
-
-export const nameTrainers = (ranks: readonly number[]): string => ranks.map((rank) => `trainer ${rank}`).join(", ");

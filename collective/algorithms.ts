@@ -1,0 +1,118 @@
+// The collectives, on bytes. Each result is finished on one rank and then copied, so all ranks get the same bits.
+
+import { ceilDiv, range } from "../compute/index.js";
+import { toBytes } from "../rpc/index.js";
+import { FRAME_BYTES, type Peers } from "./clique.js";
+import type { Combine } from "./elements.js";
+
+/** A tree passes data on in segments of this size, so that its levels work at once. */
+export const SEGMENT_BYTES = 4 * FRAME_BYTES;
+
+/** Part `index` of `count`, which differ by at most one element of `width` bytes. */
+export function blockOf(bytes: Uint8Array, index: number, count: number, width = 1): Uint8Array {
+  const edge = (i: number): number => ceilDiv((bytes.length / width) * i, count) * width;
+  return bytes.subarray(edge(index), edge(index + 1));
+}
+
+export function copy(from: Uint8Array, to: Uint8Array): void {
+  if (from.buffer !== to.buffer || from.byteOffset !== to.byteOffset) to.set(from);
+}
+
+/** Each starts with the next rank, so that not all begin with the same one. */
+export const othersOf = ({ rank, size }: Peers): number[] => range(size - 1).map((i) => (rank + 1 + i) % size);
+
+/** Each block goes once round the ring to be summed, and once more to be copied. */
+export async function ringAllReduce(peers: Peers, data: Uint8Array, width: number, combine: Combine): Promise<void> {
+  const { rank, size } = peers;
+  const block = (step: number): Uint8Array => blockOf(data, (rank + 2 * size - step) % size, size, width);
+  for (const step of range(2 * (size - 1))) {
+    await Promise.all([
+      peers.send((rank + 1) % size, block(step)),
+      peers.receive((rank + size - 1) % size, block(step + 1), step < size - 1 ? combine : undefined),
+    ]);
+  }
+}
+
+/** A `fanOut` of 1 makes a chain. */
+export interface Tree {
+  readonly root: number;
+  readonly fanOut: number;
+}
+
+function familyIn({ root, fanOut }: Tree, { rank, size }: Peers): { parent?: number; children: number[] } {
+  const place = (rank - root + size) % size;
+  const children = range(fanOut).map((i) => place * fanOut + 1 + i);
+  return {
+    parent: place > 0 ? (Math.floor((place - 1) / fanOut) + root) % size : undefined,
+    children: children.filter((child) => child < size).map((child) => (child + root) % size),
+  };
+}
+
+const segmentsOf = (data: Uint8Array): Uint8Array[] =>
+  range(ceilDiv(data.length, SEGMENT_BYTES)).map((i) => data.subarray(i * SEGMENT_BYTES, (i + 1) * SEGMENT_BYTES));
+
+/** Leaves the result in the root's `data`, and partial ones in the others'. */
+export async function treeReduce(peers: Peers, tree: Tree, data: Uint8Array, combine: Combine): Promise<void> {
+  const { parent, children } = familyIn(tree, peers);
+  const sent: Promise<unknown>[] = [];
+  for (const segment of segmentsOf(data)) {
+    for (const child of children) await peers.receive(child, segment, combine);
+    if (parent !== undefined) sent.push(peers.send(parent, segment));
+  }
+  await Promise.all(sent);
+}
+
+export async function treeBroadcast(peers: Peers, tree: Tree, data: Uint8Array): Promise<void> {
+  const { parent, children } = familyIn(tree, peers);
+  const sent: Promise<unknown>[] = [];
+  for (const segment of segmentsOf(data)) {
+    if (parent !== undefined) await peers.receive(parent, segment);
+    sent.push(...children.map((child) => peers.send(child, segment)));
+  }
+  await Promise.all(sent);
+}
+
+type Blocks = (peer: number) => Uint8Array | undefined;
+
+/** Every rank sends each other one its block, if it has one for it, and all at once. */
+export function exchange(peers: Peers, outgoing: Blocks, incoming: Blocks): Promise<unknown> {
+  const [own, place] = [outgoing(peers.rank), incoming(peers.rank)];
+  if (own && place) copy(own, place);
+  const none = new Uint8Array();
+  return Promise.all(
+    othersOf(peers).flatMap((peer) => [
+      peers.send(peer, outgoing(peer) ?? none),
+      peers.receive(peer, incoming(peer) ?? none),
+    ]),
+  );
+}
+
+/** Every rank's numbers, of which each gives as many, end to end. */
+export async function gathered(peers: Peers, own: readonly number[]): Promise<Float64Array> {
+  const [bytes, all] = [toBytes(Float64Array.from(own)), new Float64Array(peers.size * own.length)];
+  await exchange(
+    peers,
+    () => bytes,
+    (peer) => blockOf(toBytes(all), peer, peers.size),
+  );
+  return all;
+}
+
+/** In rank order. `output` may be this rank's own block of `input`. */
+export async function reduceScatter(
+  peers: Peers,
+  input: Uint8Array,
+  output: Uint8Array,
+  combine: Combine,
+): Promise<void> {
+  const { rank, size } = peers;
+  const sent = othersOf(peers).map((peer) => peers.send(peer, blockOf(input, peer, size)));
+  const block = blockOf(input, rank, size);
+  const own = rank > 0 && block.buffer === output.buffer ? new Uint8Array(block) : block;
+  for (const peer of range(size)) {
+    if (peer !== rank) await peers.receive(peer, output, peer > 0 ? combine : undefined);
+    else if (peer > 0) combine(output, own);
+    else copy(own, output);
+  }
+  await Promise.all(sent);
+}

@@ -1,0 +1,325 @@
+// The public face of a clique: NCCL's calls, with their arguments checked.
+
+import { range } from "../compute/index.js";
+import { Deferred, isLoopback, parseAddress, threadsFor } from "../rpc/index.js";
+import { blockOf, copy, exchange, gathered, reduceScatter, ringAllReduce } from "./algorithms.js";
+import { treeBroadcast, treeReduce } from "./algorithms.js";
+import { checkedTimeout, expectWhole, oneOf, operands, overlap, reductionIn, UNUSED } from "./arguments.js";
+import { Clique, type Peers } from "./clique.js";
+import { type Algorithm, algorithmFor, algorithms, fanOutFor } from "./costs.js";
+import { combiner, divide, type ElementType, type Reduction, widthOf } from "./elements.js";
+import type { Data, Operand } from "./operands.js";
+import { formatId, host, MAX_RANKS, parseId } from "./rendezvous.js";
+
+export interface UniqueIdOptions {
+  /** HOST:PORT, at which all ranks can reach this process. By default, a free port on loopback. */
+  readonly listen?: string;
+  /** Allows addresses beyond loopback, with no encryption. */
+  readonly insecure?: boolean;
+  /** The most seconds that meeting, or any one call, may take. By default 300. */
+  readonly timeout?: number;
+}
+
+export interface CommunicatorOptions extends Omit<UniqueIdOptions, "listen"> {
+  /** Worker threads for large transfers, up to 16. By default up to 4, if the machine has the cores. */
+  readonly threads?: number;
+}
+
+export interface TypeOptions {
+  /** Needed for a `Uint16Array`: "f16" or "bf16". */
+  readonly type?: ElementType;
+}
+
+export interface ReduceOptions extends TypeOptions {
+  /** By default "sum". */
+  readonly op?: Reduction;
+}
+
+export interface RootOptions extends TypeOptions {
+  /** By default 0. */
+  readonly root?: number;
+}
+
+export interface OutOptions {
+  /** Takes the result, and leaves `data` as it was. By default the call works in place. */
+  readonly out?: Data;
+}
+
+/** Starts a rendezvous in this process, for one communicator. Hand its id to every rank. */
+export async function createUniqueId(options: UniqueIdOptions = {}): Promise<string> {
+  const { listen = "127.0.0.1:0" } = options;
+  const address = parseAddress(listen);
+  if (!address) throw new TypeError(`listen: expected HOST:PORT, found "${listen}"`);
+  return formatId(await host(address, checkedTimeout(address, options)));
+}
+
+/** One rank of several. All must make the same collectives in the same order. An array is in use until its call resolves. */
+export class Communicator {
+  readonly #clique: Clique;
+  /** The calls of the group that is being written. */
+  #held?: { start: () => Promise<unknown>; done: Deferred<void> }[];
+  #splits = 0;
+  readonly #shrinks = new Map<string, number>();
+
+  /** Resolves when all `size` ranks have joined, in any order. */
+  static async join(id: string, rank: number, size: number, options: CommunicatorOptions = {}): Promise<Communicator> {
+    const parsed = parseId(id);
+    if (!parsed) throw new TypeError(`id: expected one from createUniqueId, found "${id}"`);
+    expectWhole("size", size, 1, MAX_RANKS);
+    expectWhole("rank", rank, 0, size - 1);
+    const { threads = threadsFor(isLoopback(parsed.address) ? size : 1) } = options;
+    expectWhole("threads", threads, 0, 16);
+    const timeoutSeconds = checkedTimeout(parsed.address, options);
+    return new Communicator(await Clique.join(parsed, rank, size, { role: "rank", timeoutSeconds, threads }));
+  }
+
+  /** Every rank, in this one process. */
+  static async all(size: number, options: CommunicatorOptions = {}): Promise<Communicator[]> {
+    expectWhole("size", size, 1, MAX_RANKS);
+    expectWhole("threads", options.threads ?? 0, 0, 16);
+    const address = { host: "127.0.0.1", port: 0 };
+    const rendezvous = await host(address, checkedTimeout(address, options));
+    const ranks = range(size).map((rank) => Communicator.join(formatId(rendezvous), rank, size, options));
+    return Promise.all(ranks).finally(() => rendezvous.close());
+  }
+
+  private constructor(clique: Clique) {
+    this.#clique = clique;
+  }
+
+  get rank(): number {
+    return this.#clique.rank;
+  }
+
+  get size(): number {
+    return this.#clique.size;
+  }
+
+  /** Gives every rank the reduction. `algorithm` overrides the cost model. */
+  allReduce(data: Data, options: ReduceOptions & OutOptions & { readonly algorithm?: Algorithm } = {}): Promise<void> {
+    return this.#call(() => {
+      const [input, output] = operands(data, options.out ?? data, options, 1, 1);
+      const [{ bytes, type }, op] = [output, reductionIn(options)];
+      const algorithm = oneOf("algorithm", options.algorithm ?? algorithmFor(bytes.length, this.size), algorithms);
+      return this.#collective(
+        `allReduce(${input.count} ${type}, ${op}, ${algorithm})`,
+        input,
+        output,
+        async (peers) => {
+          const [tree, combine] = [{ root: 0, fanOut: fanOutFor(bytes.length, this.size) }, combiner(type, op)];
+          copy(input.bytes, bytes);
+          if (algorithm === "ring") await ringAllReduce(peers, bytes, widthOf(type), combine);
+          else await treeReduce(peers, tree, bytes, combine).then(() => treeBroadcast(peers, tree, bytes));
+          if (op === "avg") divide(type, bytes, this.size);
+        },
+      );
+    });
+  }
+
+  /** Gives every rank the root's data. */
+  broadcast(data: Data, options: RootOptions & OutOptions = {}): Promise<void> {
+    return this.#call(() => {
+      const [root, target] = [this.#rootIn(options), options.out ?? data];
+      const [input, output] = operands(root === this.rank ? data : UNUSED, target, options, 1, 1);
+      const { bytes, count, type } = output;
+      return this.#collective(`broadcast(${count} ${type}, root ${root})`, input, output, (peers) => {
+        if (input) copy(input.bytes, bytes);
+        return treeBroadcast(peers, { root, fanOut: fanOutFor(bytes.length, this.size) }, bytes);
+      });
+    });
+  }
+
+  /** Gives the root the reduction, and changes nothing on the others. */
+  reduce(data: Data, options: ReduceOptions & RootOptions & OutOptions = {}): Promise<void> {
+    return this.#call(() => {
+      const [root, op] = [this.#rootIn(options), reductionIn(options)];
+      const [input, output] = operands(data, root === this.rank ? (options.out ?? data) : UNUSED, options, 1, 1);
+      const { count, type } = input;
+      return this.#collective(`reduce(${count} ${type}, ${op}, root ${root})`, input, output, async (peers) => {
+        const bytes = output?.bytes ?? new Uint8Array(input.bytes.length);
+        copy(input.bytes, bytes);
+        await treeReduce(peers, { root, fanOut: fanOutFor(bytes.length, this.size) }, bytes, combiner(type, op));
+        if (output && op === "avg") divide(type, bytes, this.size);
+      });
+    });
+  }
+
+  /** Block i of `out` gets rank i's data, which may be that very block. */
+  allGather(data: Data, out: Data, options: TypeOptions = {}): Promise<void> {
+    return this.#call(() => {
+      const [input, output] = operands(data, out, options, 1, this.size, this.rank);
+      return this.#collective(`allGather(${input.count} ${input.type})`, input, output, (peers) =>
+        exchange(peers, () => input.bytes, this.#blocksOf(output)),
+      );
+    });
+  }
+
+  /** Rank i gets block i of the reduction, taken in rank order. `out` may be that block of its data. */
+  reduceScatter(data: Data, out: Data, options: ReduceOptions = {}): Promise<void> {
+    return this.#call(() => {
+      const [input, output] = operands(data, out, options, this.size, 1, this.rank);
+      const [{ bytes, count, type }, op] = [output, reductionIn(options)];
+      return this.#collective(`reduceScatter(${count} ${type}, ${op})`, input, output, async (peers) => {
+        await reduceScatter(peers, input.bytes, bytes, combiner(type, op));
+        if (op === "avg") divide(type, bytes, this.size);
+      });
+    });
+  }
+
+  /** Block j of rank i's data becomes block i of rank j's. */
+  allToAll(data: Data, options: TypeOptions & OutOptions = {}): Promise<void> {
+    return this.#call(() => {
+      const [input, output] = operands(data, options.out ?? data, options, this.size, this.size);
+      return this.#collective(`allToAll(${input.count} ${input.type})`, input, output, (peers) => {
+        const bytes = overlap(input.bytes, output.bytes) ? new Uint8Array(input.bytes) : input.bytes;
+        return exchange(peers, this.#blocksOf({ bytes }), this.#blocksOf(output));
+      });
+    });
+  }
+
+  /** As `allGather`, to the root alone. The others need no `out`. */
+  gather(data: Data, out: Data | undefined, options: RootOptions = {}): Promise<void> {
+    return this.#call(() => {
+      const root = this.#rootIn(options);
+      const [input, output] = operands(data, root === this.rank ? out : UNUSED, options, 1, this.size, root);
+      return this.#collective(`gather(${input.count} ${input.type}, root ${root})`, input, output, (peers) =>
+        exchange(peers, (peer) => (peer === root ? input.bytes : undefined), this.#blocksOf(output)),
+      );
+    });
+  }
+
+  /** Rank i gets block i of the root's data. The others need no `data`. */
+  scatter(data: Data | undefined, out: Data, options: RootOptions = {}): Promise<void> {
+    return this.#call(() => {
+      const root = this.#rootIn(options);
+      const [input, output] = operands(root === this.rank ? data : UNUSED, out, options, this.size, 1, root);
+      return this.#collective(`scatter(${output.count} ${output.type}, root ${root})`, input, output, (peers) =>
+        exchange(peers, this.#blocksOf(input), (peer) => (peer === root ? output.bytes : undefined)),
+      );
+    });
+  }
+
+  /** Pairs with the peer's next `recv` from this rank, and may wait for it. */
+  send(data: Data, peer: number, options: TypeOptions = {}): Promise<void> {
+    return this.#call(() => {
+      const [input] = operands(data, UNUSED, options, 1, 1);
+      expectWhole("peer", peer, 0, this.size - 1);
+      return () =>
+        this.#clique.direct("send", peer, `${input.count} ${input.type}`, (peers) =>
+          input.download().then(() => peers.send(peer, input.bytes)),
+        );
+    });
+  }
+
+  recv(out: Data, peer: number, options: TypeOptions = {}): Promise<void> {
+    return this.#call(() => {
+      const [, output] = operands(UNUSED, out, options, 1, 1);
+      expectWhole("peer", peer, 0, this.size - 1);
+      return () =>
+        this.#clique.direct("recv", peer, `${output.count} ${output.type}`, (peers) =>
+          peers.receive(peer, output.bytes).then(() => output.upload()),
+        );
+    });
+  }
+
+  /** Resolves once every rank has called it. */
+  barrier(): Promise<void> {
+    return this.#call(() => () => this.#clique.collective("barrier()", (peers) => gathered(peers, [0])));
+  }
+
+  /**
+   * Holds back the calls that `write` makes before it returns, and then starts them together. It resolves when all have.
+   * If `write` throws, none is made. Groups nest.
+   */
+  async group(write: () => void): Promise<void> {
+    const outer = this.#held;
+    const calls = (this.#held = [] as NonNullable<typeof outer>);
+    try {
+      write();
+      if (outer) outer.push(...calls);
+      else for (const { start, done } of calls) start().then(() => done.resolve(), done.reject);
+    } catch (error) {
+      for (const { done } of calls) done.reject(error as Error);
+      throw error;
+    } finally {
+      this.#held = outer;
+    }
+    await Promise.all(calls.map(({ done }) => done.promise));
+  }
+
+  /** Every rank calls it. Those of one colour get a new communicator, ranked by key and then as here; colour −1 gets none. */
+  async split(color: number, key = 0): Promise<Communicator | undefined> {
+    expectWhole("color", color, -1, Number.MAX_SAFE_INTEGER);
+    expectWhole("key", key, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
+    this.#expectNoGroup("split");
+    const name = `split ${++this.#splits} ${color}`;
+    const all = await this.#clique.collective("split()", (peers) => gathered(peers, [color, key]));
+    const ranks = range(this.size).filter((rank) => all[2 * rank] === color);
+    ranks.sort((a, b) => all[2 * a + 1] - all[2 * b + 1]);
+    return color < 0 ? undefined : new Communicator(this.#clique.subset(name, ranks));
+  }
+
+  /** Only the ranks that stay call it, also after a failure. They keep their order. This one must still be closed. */
+  async shrink(excluded: readonly number[]): Promise<Communicator> {
+    for (const rank of excluded) expectWhole("excluded", rank, 0, this.size - 1);
+    if (excluded.includes(this.rank)) throw new RangeError(`excluded: rank ${this.rank} cannot exclude itself`);
+    this.#expectNoGroup("shrink");
+    const ranks = range(this.size).filter((rank) => !excluded.includes(rank));
+    const name = `only ${ranks.join()}`;
+    this.#shrinks.set(name, (this.#shrinks.get(name) ?? 0) + 1);
+    const smaller = new Communicator(this.#clique.subset(`${name} ${this.#shrinks.get(name)}`, ranks));
+    await smaller.barrier().catch((error: unknown) => smaller.close().then(() => Promise.reject(error)));
+    return smaller;
+  }
+
+  /** Fails all calls, on every rank, and closes this one. */
+  abort(reason = "it was aborted"): Promise<void> {
+    return this.#clique.abort(`rank ${this.rank} ended the communicator: ${reason}`);
+  }
+
+  /** Finishes this rank's calls, waits for the others to close, and frees the sockets and threads. */
+  close(): Promise<void> {
+    return this.#clique.close();
+  }
+
+  /** `prepare` checks the arguments. A call that it refuses has no effect, but fails the promise of its group. */
+  #call(prepare: () => () => Promise<unknown>): Promise<void> {
+    let start: () => Promise<unknown>;
+    try {
+      start = prepare();
+    } catch (error) {
+      start = () => Promise.reject(error);
+    }
+    if (!this.#held) return start().then(() => {});
+    const done = new Deferred<void>();
+    this.#held.push({ start, done });
+    return done.promise;
+  }
+
+  #collective(
+    call: string,
+    input: Operand | undefined,
+    output: Operand | undefined,
+    algorithm: (peers: Peers) => Promise<unknown>,
+  ): () => Promise<void> {
+    return () =>
+      this.#clique.collective(call, async (peers) => {
+        await input?.download();
+        await algorithm(peers);
+        await output?.upload();
+      });
+  }
+
+  #blocksOf(operand?: { bytes: Uint8Array }): (peer: number) => Uint8Array | undefined {
+    return (peer) => operand && blockOf(operand.bytes, peer, this.size);
+  }
+
+  #rootIn({ root = 0 }: RootOptions): number {
+    expectWhole("root", root, 0, this.size - 1);
+    return root;
+  }
+
+  #expectNoGroup(name: string): void {
+    if (this.#held) throw new Error(`${name} cannot be part of a group`);
+  }
+}

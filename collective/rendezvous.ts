@@ -1,0 +1,113 @@
+// Where the ranks of a new communicator meet. It has no part in what they do afterwards, so any rank may die.
+
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ServerWritableStream } from "@grpc/grpc-js";
+import { range } from "../compute/index.js";
+import { type MeetReply, type MeetRequest, type RendezvousClient, services, type Whereabouts } from "../proto/index.js";
+import { type Address, awaitOthers, connect, Deferred, errorFrom, formatAddress, listen } from "../rpc/index.js";
+import { parseAddress, type Patience, Refusal, statusOf } from "../rpc/index.js";
+
+/** Each rank has a connection to every other. */
+export const MAX_RANKS = 256;
+const MAX_PORTS = 17;
+/** For the last replies to leave. */
+const LINGER_MS = 1000;
+
+/** A unique id: where its rendezvous listens, and a token that tells its ranks from strays. */
+export interface Id {
+  readonly address: Address;
+  readonly token: string;
+}
+
+export const formatId = ({ address, token }: Id): string => `${formatAddress(address)}/${token}`;
+
+export function parseId(text: string): Id | undefined {
+  const [, place = "", token] = /^([^/]+)\/([\w-]{1,64})$/.exec(text) ?? [];
+  const address = parseAddress(place);
+  return address && { address, token };
+}
+
+export const nameRanks = (ranks: readonly number[], role: string): string =>
+  ranks.map((rank) => `${role} ${rank}`).join(", ");
+
+type Meeting = ServerWritableStream<MeetRequest, Partial<MeetReply>>;
+
+/** Listens until all ranks have met, or for `seconds`. */
+export async function host(
+  address: Address,
+  seconds: number,
+  token: string = randomUUID(),
+): Promise<Id & { close(): void }> {
+  const waiting = new Map<number, Meeting>();
+  let isOver = false;
+
+  const objection = ({ rank, size, ports, token: theirs }: MeetRequest): string | undefined => {
+    const [expected = size] = Array.from(waiting.values(), ({ request }) => request.size);
+    if (theirs !== token) return "it is for another job or communicator";
+    if (rank >= size || size > MAX_RANKS || ports.length === 0 || ports.length > MAX_PORTS)
+      return "the request to meet is malformed";
+    if (isOver) return "all its ranks have met already";
+    if (size !== expected) return `the others expect ${expected} ranks, not ${size}`;
+    return waiting.has(rank) ? `it has a rank ${rank} already` : undefined;
+  };
+  const notify = (size: number): void => {
+    const missing = range(size).filter((rank) => !waiting.has(rank));
+    if (missing.length > 0) return waiting.forEach((call) => call.write({ missing }));
+    const members = range(size).map((rank) => whereaboutsOf(waiting.get(rank)!));
+    for (const call of waiting.values()) call.write({ members }, () => call.end());
+    isOver = true;
+    void sleep(LINGER_MS, undefined, { ref: false }).then(close);
+  };
+  const listener = await listen(address, services().Rendezvous, {
+    Meet(call: Meeting) {
+      const [{ rank, size }, refusal] = [call.request, objection(call.request)];
+      if (refusal) return void call.emit("error", statusOf(new Refusal(refusal)));
+      waiting.set(rank, call);
+      call.on("cancelled", () => isOver || (waiting.delete(rank), notify(size)));
+      notify(size);
+    },
+  });
+  const timer = seconds < Infinity ? setTimeout(close, seconds * 1000 + LINGER_MS) : undefined;
+  function close(): void {
+    clearTimeout(timer);
+    listener.close();
+  }
+  return { address: listener.address, token, close };
+}
+
+/** The address from which a rank called is one at which it can be reached. */
+function whereaboutsOf(call: Meeting): Whereabouts {
+  const peer = call.getPeer();
+  return { host: peer.slice(0, peer.lastIndexOf(":")).replaceAll(/^\[|\]$|^::ffff:/g, ""), ports: call.request.ports };
+}
+
+/** The rendezvous may start later. `role` is the word for a rank. */
+export async function meet(
+  { address, token }: Id,
+  own: Omit<MeetRequest, "token">,
+  patience: Patience & { readonly role: string },
+): Promise<Whereabouts[]> {
+  const name = `the rendezvous at ${formatAddress(address)}`;
+  const [client, members] = [
+    connect(address, services().Rendezvous) as RendezvousClient,
+    new Deferred<Whereabouts[]>(),
+  ];
+  let missing = name;
+  client.waitForReady(Infinity, (unreachable) => {
+    if (unreachable) return;
+    const call = client.meet({ token, ...own });
+    call.on("error", (error) => members.reject(errorFrom(name, error)));
+    call.on("data", (reply: MeetReply) => {
+      missing = nameRanks(reply.missing, patience.role);
+      if (reply.members.length === own.size) members.resolve(reply.members);
+    });
+    void members.promise.catch(() => call.cancel());
+  });
+  try {
+    return await awaitOthers(members.promise, () => missing, patience);
+  } finally {
+    members.reject(new Error("gave up"));
+    client.close();
+  }
+}

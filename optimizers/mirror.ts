@@ -1,0 +1,38 @@
+// A vector as the host sees it. On the CPU that is the device's own memory, so nothing is copied.
+
+import type { BlockVector, Span } from "./blocks.js";
+
+export class Mirror {
+  readonly #values: Float32Array;
+  readonly #first: number;
+
+  constructor(private readonly vector: BlockVector) {
+    const { device, arenas } = vector;
+    const size = arenas.reduce((sum, arena) => sum + arena.size, 0);
+    // The CPU's one memory holds a vector in one arena.
+    const words = device.kind === "cpu" && size > 0 ? device.wordsOf(arenas[0].variable) : new Uint32Array(size);
+    this.#values = new Float32Array(words.buffer, words.byteOffset, size);
+    this.#first = arenas.at(0)?.offset ?? 0;
+  }
+
+  /** What is written here must be uploaded. No program may be using the span. */
+  view({ offset, size }: Span): Float32Array {
+    return this.#values.subarray(offset - this.#first, offset - this.#first + size);
+  }
+
+  /** The view, with what the programs that have run, or the marks that have been reached, left in it. */
+  async download(span: Span): Promise<Float32Array> {
+    const { device } = this.vector;
+    if (device.kind === "webgpu") {
+      const reads = this.vector
+        .partsOf(span)
+        .map(([{ variable, offset }, part]) => device.readInto(variable, part.offset - offset, this.view(part)));
+      await Promise.all(reads);
+    }
+    return this.view(span);
+  }
+
+  upload(span: Span): void {
+    if (this.vector.device.kind === "webgpu") this.vector.write(span.offset, this.view(span));
+  }
+}

@@ -1,0 +1,65 @@
+// A shard that applies each trainer's gradient as it comes. The first also hands out the batches, and decides for all
+// which gradients are too late, so that every shard takes the same steps, if not in the same order.
+
+import type { Device } from "../compute/index.js";
+import type { ClaimRequest, FinishBatchRequest, Join, PullRequest } from "../proto/index.js";
+import type { SentFinishBatchReply, SentTask } from "../proto/index.js";
+import { Refusal, toBytes, toFloats } from "../rpc/index.js";
+import type { Wait } from "./barrier.js";
+import { Dispatcher } from "./dispatcher.js";
+import { AsyncUpdater, holdingsOf } from "./shard-updater.js";
+import { Shard } from "./shard.js";
+
+export class AsyncShard extends Shard {
+  readonly #dispatcher?: Dispatcher;
+  /** For each trainer whose gradient has been measured, its pass. */
+  readonly #measured = new Map<number, number>();
+  #turn: Promise<unknown> = Promise.resolve();
+
+  static async create(device: Device, chief: Join, wait: Wait): Promise<AsyncShard> {
+    return new AsyncShard(chief, new AsyncUpdater(await holdingsOf(device, chief)), wait);
+  }
+
+  private constructor(chief: Join, updater: AsyncUpdater, wait: Wait) {
+    super(chief, updater, wait);
+    if (chief.shard === 0) this.#dispatcher = new Dispatcher(chief.plan!.lag!, this.step, wait);
+  }
+
+  override claim(request: ClaimRequest): Promise<SentTask> {
+    return this.#dispatcher?.claim(this.expect(request.stamp), request) ?? super.claim(request);
+  }
+
+  async finishBatch({ stamp, pass, cost }: FinishBatchRequest): Promise<SentFinishBatchReply> {
+    const trainer = this.expect(stamp);
+    if (this.#dispatcher?.commit(trainer, cost) === false) return { isDiscarded: true };
+    const { squares, tableSquares } = await this.#inTurn(() => this.updater.measure(trainer));
+    this.#measured.set(trainer, pass);
+    return { squares: toBytes(squares), tableSquares };
+  }
+
+  /** Without norms, the trainer's gradient is dropped. */
+  advance({ stamp, squares, lossScale }: PullRequest): Promise<number[]> {
+    const verdict = { trainer: this.expect(stamp), squares: toFloats(squares), ofTables: [] };
+    const { trainer } = verdict;
+    return this.#inTurn(async () => {
+      const pass = this.#measured.get(trainer);
+      if (verdict.squares.length > 0 && pass === undefined) throw new Refusal("the trainer has finished no batch");
+      if (verdict.squares.length > 0) {
+        this.updater.expectFit(verdict);
+        this.setLossScale(lossScale);
+        await this.updater.startBatch({ step: this.step, pass: pass! });
+        await this.updater.finishBatch(verdict);
+        this.step++;
+      }
+      this.#measured.delete(trainer);
+      this.updater.drop(trainer);
+      return verdict.squares.length > 0 ? this.lossScale() : lossScale;
+    });
+  }
+
+  #inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const done = Promise.all([this.current, this.#turn]).then(work);
+    this.#turn = done.catch(() => {});
+    return done;
+  }
+}

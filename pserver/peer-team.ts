@@ -1,0 +1,54 @@
+// Trainers that reach one another directly, with no server between them.
+
+import { type Clique, exchange, gathered } from "../collective/index.js";
+import { range } from "../compute/index.js";
+import { toBytes, toWords } from "../rpc/index.js";
+import type { Team } from "./updater.js";
+
+/** Some JSON, and arrays of 32-bit elements, which arrive as words. */
+export interface Parcel<Facts> {
+  readonly facts: Facts;
+  readonly arrays: readonly (Uint32Array | Float32Array)[];
+}
+
+export class PeerTeam implements Team {
+  constructor(readonly clique: Clique) {}
+
+  /** In rank order. */
+  async sum(terms: readonly number[]): Promise<number[]> {
+    const all = await this.clique.collective(`sum(${terms.length})`, (peers) => gathered(peers, terms));
+    return terms.map((_, i) => range(this.clique.size).reduce((sum, rank) => sum + all[rank * terms.length + i], 0));
+  }
+
+  hand(taker: number, values: Float32Array): Promise<unknown> {
+    return this.clique.direct("send", taker, `${values.length} f32`, (peers) => peers.send(taker, toBytes(values)));
+  }
+
+  async take(giver: number, count: number): Promise<Float32Array> {
+    const values = new Float32Array(count);
+    await this.clique.direct("recv", giver, `${count} f32`, (peers) => peers.receive(giver, toBytes(values)));
+    return values;
+  }
+
+  /** Gives every trainer the parcels of all that have one, in rank order. `topic` names the call in errors. */
+  share<Facts>(topic: string, own?: Parcel<Facts>): Promise<Parcel<Facts>[]> {
+    const head = Buffer.from(own ? JSON.stringify([own.facts, own.arrays.map(({ length }) => length)]) : "");
+    const body = Buffer.concat([...(own?.arrays ?? []).map(toBytes), head]);
+    return this.clique.collective(`share(${topic})`, async (peers) => {
+      const lengths = await gathered(peers, [body.length, head.length]);
+      const bodies = range(peers.size).map((rank) => Buffer.allocUnsafeSlow(lengths[2 * rank]));
+      await exchange(
+        peers,
+        () => body,
+        (rank) => bodies[rank],
+      );
+      return bodies.flatMap((bytes, rank) => (bytes.length > 0 ? unpack<Facts>(bytes, lengths[2 * rank + 1]) : []));
+    });
+  }
+}
+
+function unpack<Facts>(bytes: Buffer, headLength: number): Parcel<Facts> {
+  const [facts, lengths] = JSON.parse(bytes.toString("utf8", bytes.length - headLength)) as [Facts, number[]];
+  let start = 0;
+  return { facts, arrays: lengths.map((length) => toWords(bytes.subarray(start, (start += 4 * length)))) };
+}

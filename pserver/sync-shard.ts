@@ -1,0 +1,51 @@
+// A shard whose trainers take each step together.
+
+import type { Device } from "../compute/index.js";
+import type { FinishBatchRequest, Join, PullRequest, SentFinishBatchReply, Stamp } from "../proto/index.js";
+import { Refusal, toBytes, toFloats } from "../rpc/index.js";
+import { Barrier, type Wait } from "./barrier.js";
+import { holdingsOf, SyncUpdater } from "./shard-updater.js";
+import { Shard } from "./shard.js";
+import { strongestOf } from "./updater.js";
+
+export class SyncShard extends Shard {
+  #isMeasured = false;
+  readonly #batchEnd: Barrier<FinishBatchRequest, SentFinishBatchReply>;
+
+  static async create(device: Device, chief: Join, wait: Wait): Promise<SyncShard> {
+    return new SyncShard(chief, new SyncUpdater(await holdingsOf(device, chief), chief.trainers, wait), wait);
+  }
+
+  private constructor(chief: Join, updater: SyncUpdater, wait: Wait) {
+    super(chief, updater, wait);
+    this.#batchEnd = new Barrier(chief.trainers, wait, async (requests) => {
+      await updater.startBatch({ step: this.step, pass: requests[0].pass });
+      const { squares, tableSquares } = await updater.measure(0);
+      this.#isMeasured = true;
+      return { intent: strongestOf(requests.map(({ wish }) => wish)), squares: toBytes(squares), tableSquares };
+    });
+  }
+
+  async finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply> {
+    await this.current;
+    return this.#batchEnd.arrive(this.step, this.step, this.expect(request.stamp), request);
+  }
+
+  async advance({ stamp, squares, verdict: ofTables }: PullRequest): Promise<number[]> {
+    if (this.#isMeasured && stamp && stamp.step > this.step) {
+      const verdict = { trainer: super.expect(stamp), squares: toFloats(squares), ofTables };
+      this.updater.expectFit(verdict);
+      [this.step, this.#isMeasured] = [stamp.step, false];
+      this.current = this.updater.finishBatch(verdict);
+    }
+    this.expect(stamp);
+    await this.current;
+    return this.lossScale();
+  }
+
+  protected override expect(stamp: Stamp | null): number {
+    const trainer = super.expect(stamp);
+    if (stamp!.step === this.step) return trainer;
+    throw new Refusal(`the call is for step ${stamp!.step + 1}, but the job is at step ${this.step + 1}`);
+  }
+}

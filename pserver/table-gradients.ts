@@ -1,0 +1,54 @@
+// One step's gradients for a job's tables, on the host.
+
+import { type Lookup, merge, type SparseGradient, squaresOf, type TableShape, totalOf } from "../optimizers/index.js";
+import type { Step } from "./updater.js";
+
+export interface PlacedGradient {
+  readonly table: string;
+  /** Gradients are added in this order: by slice, and then by the table's uses in the model. */
+  readonly place: number;
+  readonly gradient: SparseGradient;
+}
+
+/** Copies of those that a slice has just left on the device, but for any that can stay there. */
+export function gradientsOf({ lookups, weights: { device } }: Step, slice: number): Promise<PlacedGradient[]> {
+  const copies = lookups.flatMap(({ table, keys, counts, gradient, isWhole }, use) => {
+    if (!gradient || isWhole) return [];
+    const place = slice * lookups.length + use;
+    const own = { keys: keys.slice(), counts: counts.slice() };
+    const read = device.read(gradient, 0, counts.length * gradient.shape[1]);
+    return read.then((values) => ({ table, place, gradient: { ...own, values } }));
+  });
+  return Promise.all(copies);
+}
+
+export class TableGradients {
+  /** Of the tables that have been measured. A lookup stands for a gradient that has stayed on the device. */
+  readonly sums = new Map<string, Lookup | SparseGradient>();
+  readonly #parts = new Map<string, Map<number, SparseGradient[]>>();
+
+  /** The pieces of one place have no key in common. One that is here already is ignored. */
+  add(table: string, place: number, piece: number, gradient: SparseGradient): void {
+    const parts = this.#parts.get(table) ?? new Map<number, SparseGradient[]>();
+    const pieces = parts.get(place) ?? [];
+    pieces[piece] ??= gradient;
+    this.#parts.set(table, parts.set(place, pieces));
+  }
+
+  addAll(gradients: readonly PlacedGradient[]): void {
+    for (const { table, place, gradient } of gradients) this.add(table, place, 0, gradient);
+  }
+
+  /** Adds up what a table has been given, and returns its `squaresOf`. */
+  measure({ name, size }: TableShape): Float64Array {
+    const parts = [...(this.#parts.get(name) ?? [])].sort(([a], [b]) => a - b).flatMap(([, pieces]) => pieces);
+    const sum = merge(parts, size);
+    this.sums.set(name, sum);
+    return squaresOf(sum, size);
+  }
+
+  /** As `measure`, where there are no other shards: the squared norm. */
+  total(table: TableShape): number {
+    return totalOf([this.measure(table)]);
+  }
+}

@@ -1,0 +1,68 @@
+// Dense values as the job's wire carries them: f32, or bf16.
+
+import type { Span } from "../optimizers/index.js";
+import { fromBf16, PIECE_SIZE, Refusal, toBf16, toBf16WithFeedback, toBytes, toFloats } from "../rpc/index.js";
+import type { Vector } from "./updater.js";
+
+export const wires = ["f32", "bf16"] as const;
+export type WireType = (typeof wires)[number];
+
+/** A span's pieces, cut on one grid so that every sender cuts alike. */
+export function piecesIn({ offset, size }: Span): Span[] {
+  const pieces: Span[] = [];
+  for (let start = offset; start < offset + size; start += pieces.at(-1)!.size)
+    pieces.push({ offset: start, size: Math.min(offset + size - start, PIECE_SIZE - (start % PIECE_SIZE)) });
+  return pieces;
+}
+
+export class Wire {
+  /** The bytes of a value. */
+  readonly width: number;
+  /** For a checkpoint: what rounding has so far kept this trainer from sending. */
+  readonly own = new Map<string, Vector>();
+  readonly #residual: Float32Array;
+  readonly #decoded = new Float32Array(PIECE_SIZE);
+
+  /** `size` is that of the gradients that this process sends. */
+  constructor(
+    readonly type: WireType,
+    size = 0,
+  ) {
+    this.width = type === "bf16" ? 2 : 4;
+    const residual = (this.#residual = new Float32Array(type === "bf16" ? size : 0));
+    if (residual.length === 0) return;
+    this.own.set("residual", {
+      read: async (span) => residual.slice(span.offset, span.offset + span.size),
+      write: (offset, values) => residual.set(values, offset),
+    });
+  }
+
+  /** Memory in which to encode `count` values. */
+  room(count: number): Uint16Array {
+    return new Uint16Array(this.type === "bf16" ? count : 0);
+  }
+
+  encodeWeights(values: Float32Array, room: Uint16Array): Buffer {
+    return toBytes(this.type === "bf16" ? toBf16(values, room) : values);
+  }
+
+  /** `values` start at `offset`. What rounding loses of them is added to the next gradient there. */
+  encodeGradient(values: Float32Array, offset: number, room: Uint16Array): Buffer {
+    if (this.type === "f32") return toBytes(values);
+    return toBytes(toBf16WithFeedback(values, this.#residual.subarray(offset, offset + values.length), room));
+  }
+
+  /** At most a piece, which is good until the next call. */
+  decode(bytes: Uint8Array): Float32Array {
+    return this.type === "f32" ? toFloats(bytes) : this.decodeInto(bytes, this.#decoded);
+  }
+
+  /** Returns the part of `into` that it has filled. */
+  decodeInto(bytes: Uint8Array, into: Float32Array): Float32Array {
+    const count = bytes.length / this.width;
+    if (!Number.isInteger(count) || count > into.length) throw new Refusal(`the bytes are no piece of ${this.type}`);
+    if (this.type === "f32") return (into.set(toFloats(bytes)), into.subarray(0, count));
+    const { buffer, byteOffset } = bytes.byteOffset % 2 === 0 ? bytes : new Uint8Array(bytes);
+    return fromBf16(new Uint16Array(buffer, byteOffset, count), into);
+  }
+}

@@ -1,0 +1,21 @@
+// Node reads a socket into new buffers, which V8 counts but does not hurry to free: after 64 MB of them it collects the
+// whole heap, again and again, and that halves the speed of the wire. They die young, so a minor collection will do.
+
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
+
+const BYTES_BETWEEN_COLLECTIONS = 1 << 22;
+
+let collect: ((options: { type: "minor" }) => void) | undefined;
+let received = 0;
+
+export function noteReceived(bytes: number): void {
+  if ((received += bytes) < BYTES_BETWEEN_COLLECTIONS) return;
+  received = 0;
+  if (!collect) {
+    // The flag gives the function only to contexts that are made after it.
+    setFlagsFromString("--expose-gc");
+    collect = runInNewContext("gc") as NonNullable<typeof collect>;
+  }
+  collect({ type: "minor" });
+}

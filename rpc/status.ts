@@ -1,0 +1,48 @@
+// How errors cross the wire, as gRPC's statuses.
+
+/** Those of gRPC's codes that scull gives. */
+export const Code = {
+  OK: 0,
+  CANCELLED: 1,
+  DEADLINE_EXCEEDED: 4,
+  RESOURCE_EXHAUSTED: 8,
+  FAILED_PRECONDITION: 9,
+  ABORTED: 10,
+  UNIMPLEMENTED: 12,
+  INTERNAL: 13,
+  UNAVAILABLE: 14,
+} as const;
+
+export interface Status {
+  readonly code: number;
+  readonly details: string;
+}
+
+export class StatusError extends Error implements Status {
+  constructor(
+    readonly code: number,
+    readonly details: string,
+  ) {
+    super(details);
+  }
+}
+
+/** A call that was turned away and changed nothing. */
+export class Refusal extends Error {
+  override readonly name = "Refusal";
+}
+
+/** How a handler's error reaches its caller. */
+export function statusOf(error: unknown): Status {
+  const code = error instanceof StatusError ? error.code : Code.ABORTED;
+  return { code: error instanceof Refusal ? Code.FAILED_PRECONDITION : code, details: (error as Error).message };
+}
+
+/** The error that a handler threw, or one that blames `peer` if the call never reached a handler's end. */
+export function errorFrom(peer: string, error: unknown): Error {
+  const { code, details } = error as Partial<Status>;
+  if (details === undefined) return error as Error;
+  if (code === Code.FAILED_PRECONDITION) return new Refusal(`${peer} refused: ${details}`);
+  if (code === Code.ABORTED) return new Error(details);
+  return new Error(`${peer} ${code === Code.DEADLINE_EXCEEDED ? "did not answer in time" : `was lost (${details})`}`);
+}

@@ -1,0 +1,43 @@
+// The worker of a ThreadCarrier.
+
+import { parentPort } from "node:worker_threads";
+import { Http2Carrier } from "./carrier.js";
+import type { Http2Exchange } from "./exchange.js";
+import { statusOf } from "./status.js";
+import type { Command, News } from "./thread-carrier.js";
+
+const carrier = new Http2Carrier();
+/** Until they are cancelled, as each is in the end. `written` keeps their writes in turn. */
+const calls = new Map<number, { exchange: Http2Exchange; written?: Promise<void> }>();
+let accepted = 0;
+
+const tell = (news: News): void => parentPort!.postMessage(news, []);
+
+async function obey(command: Command): Promise<unknown> {
+  if (command.kind === "close") return (carrier.close(), parentPort!.close());
+  if (command.kind === "listen") {
+    return carrier.listen(command.host, (path, exchange) => {
+      calls.set(--accepted, { exchange });
+      tell({ kind: "accepted", call: accepted, path });
+    });
+  }
+  if (command.kind === "call") calls.set(command.call, { exchange: carrier.call(command.address, command.path) });
+  const call = calls.get(command.call);
+  if (!call) return undefined;
+  const { exchange, written = Promise.resolve() } = call;
+  if (command.kind === "read") return exchange.read(command.bytes);
+  if (command.kind === "write") return (call.written = written.then(() => exchange.write([command.bytes])));
+  if (command.kind === "end") return written.then(() => exchange.end(command.status));
+  if (command.kind === "cancel") {
+    calls.delete(command.call);
+    exchange.cancel(command.status);
+  }
+  return undefined;
+}
+
+parentPort!.on("message", ({ ticket, command }: { ticket: number; command: Command }) => {
+  obey(command).then(
+    (value) => tell({ kind: "answer", ticket, value }),
+    (error: unknown) => tell({ kind: "answer", ticket, failure: statusOf(error) }),
+  );
+});

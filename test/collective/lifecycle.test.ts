@@ -1,0 +1,254 @@
+// Joining, groups, splitting and shrinking, and what ranks are told when something goes wrong.
+import { once } from "node:events";
+import { promisify } from "node:util";
+import { Server, ServerCredentials } from "@grpc/grpc-js";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { CollectiveError, Communicator, createUniqueId } from "../../dist/collective/api.js";
+import { meet, parseId } from "../../dist/collective/rendezvous.js";
+import { range } from "../../dist/compute/index.js";
+import { services } from "../../dist/proto/index.js";
+import { connect, Deferred, toBytes, toFloats } from "../../dist/rpc/index.js";
+import { importing, startChild } from "../support/child.js";
+import { hasSignals } from "../support/cli.js";
+import { onEach, ranksOf } from "./support.js";
+
+const failureOf = (work: Promise<unknown>) =>
+  work.then(
+    () => undefined as never,
+    (error) => error as CollectiveError,
+  );
+
+async function sumOfRanks(one: Communicator, own = one.rank): Promise<number> {
+  const data = Float32Array.of(own);
+  return one.allReduce(data).then(() => data[0]);
+}
+
+describe("joining", () => {
+  test("turns away a twin, another size and another token, and the rest go on", async () => {
+    const id = await createUniqueId();
+    const twins = [0, 0].map((rank) => Communicator.join(id, rank, 2));
+    expect((await Promise.race(twins.map(failureOf))).message).toContain("it has a rank 0 already");
+    await expect(Communicator.join(id, 1, 3)).rejects.toThrow("the others expect 2 ranks, not 3");
+    await expect(Communicator.join(`${id}x`, 1, 2)).rejects.toThrow("another job or communicator");
+    const all = await Promise.all([Promise.any(twins), Communicator.join(id, 1, 2)]);
+    expect(await onEach(all, sumOfRanks)).toEqual([1, 1]);
+    await onEach(all, (one) => one.close());
+  });
+
+  test("gives up at its deadline, and names who is missing", async () => {
+    const id = await createUniqueId({ timeout: 5 });
+    await expect(Communicator.join(id, 1, 3, { timeout: 2 })).rejects.toThrow("waiting for rank 0, rank 2");
+  });
+
+  test("needs leave to go beyond loopback", () =>
+    expect(createUniqueId({ listen: "0.0.0.0:0" })).rejects.toThrow("give `insecure`"));
+});
+
+test("a call with wrong arguments is refused, and has no effect", async () => {
+  const [all, data] = [await ranksOf(2), new Float32Array(4)];
+  const one: any = all[0];
+  for (const [call, message] of [
+    [one.allReduce([1, 2]), "data: expected a typed array"],
+    [one.allReduce(undefined), "data: expected a typed array"],
+    [one.allReduce(undefined, { out: data }), "data: expected a typed array"],
+    [one.allGather(data), "out: expected a typed array"],
+    [one.recv(undefined, 1), "out: expected a typed array"],
+    [one.allReduce(new Uint16Array(2)), "type: expected f16 or bf16"],
+    [one.allReduce(data, { op: "mean" }), "op: expected one of sum, prod, min, max, avg"],
+    [one.allReduce(data, { out: new Float64Array(4) }), "out: expected 4 f32, found 4 f64"],
+    [one.allReduce(data.subarray(0, 2), { out: data.subarray(1, 3) }), "out: overlaps data"],
+    [one.allGather(data.subarray(2), data), "not as block 0"],
+    [one.allToAll(data.subarray(1)), "expected a multiple of 2 elements"],
+    [one.gather(data, undefined), "out: expected a typed array"],
+    [one.broadcast(data, { root: 2 }), "root: expected a whole number from 0 to 1"],
+    [one.send(data, -1), "peer: expected"],
+    [one.shrink([0]), "cannot exclude itself"],
+  ].map(([work, words]) => [failureOf(work), words]))
+    expect((await call).message).toContain(message);
+  expect(await onEach(all, sumOfRanks)).toEqual([1, 1]);
+});
+
+test("a barrier holds a rank until all have come", async () => {
+  const [first, second, third] = await ranksOf(3);
+  let passed = 0;
+  const early = [first, second].map((one) => one.barrier().then(() => passed++));
+  await Promise.all([first.send(new Int8Array(1), 1), second.recv(new Int8Array(1), 0)]);
+  expect(passed).toBe(0);
+  await Promise.all([...early, third.barrier()]);
+});
+
+test("groups nest, keep their order, and make no call if they throw", async () => {
+  await onEach(await ranksOf(2), async (one) => {
+    const data = Float32Array.of(one.rank + 1);
+    const abandoned = one.group(() => {
+      if (one.rank === 0) void one.barrier();
+      throw new Error("never mind");
+    });
+    await expect(abandoned).rejects.toThrow("never mind");
+    await one.group(() => {
+      void one.group(() => void one.allReduce(data));
+      void one.allReduce(data, { op: "prod" });
+    });
+    expect(data[0]).toBe(9);
+  });
+});
+
+test("split ranks each colour by key, and leaves the parent usable", async () => {
+  const all = await ranksOf(5);
+  const found = await onEach(all, async (one) => {
+    const child = await one.split(one.rank === 4 ? -1 : one.rank % 2, -one.rank);
+    const sums = await Promise.all([sumOfRanks(one), child && sumOfRanks(child, one.rank)]);
+    await child?.close();
+    return [child?.rank, ...sums];
+  });
+  expect(found).toEqual([
+    [1, 10, 2],
+    [1, 10, 4],
+    [0, 10, 2],
+    [0, 10, 4],
+    [undefined, 10, undefined],
+  ]);
+});
+
+describe("calls that do not match fail on every rank, naming both sides", () => {
+  const data = (count = 6) => new Float32Array(count);
+  test.for<[string, (one: Communicator) => Promise<void>, string]>([
+    ["count", (one) => one.allReduce(data(1 << 20)), "allReduce(1048576 f32, sum, ring)"],
+    ["type", (one) => one.allReduce(new Int32Array(6)), "allReduce(6 i32, sum"],
+    ["reduction", (one) => one.allReduce(data(), { op: "max" }), "allReduce(6 f32, max"],
+    ["kind", (one) => one.barrier(), "barrier()"],
+  ])("by %s", async ([, odd, words]) => {
+    const errors = await onEach(await ranksOf(3), (one) =>
+      failureOf(one.rank === 2 ? odd(one) : one.allReduce(data())),
+    );
+    for (const error of errors) {
+      expect(error).toBeInstanceOf(CollectiveError);
+      expect(error.message).toContain(`rank 2 called ${words}`);
+      expect(error.message).toMatch(/rank [01] called allReduce\(6 f32, sum/);
+    }
+  });
+
+  test.for([0, 1])("by root, even if no rank would read what another sends (%i)", async (shift) => {
+    const errors = await onEach(await ranksOf(2), (one) =>
+      failureOf(one.broadcast(data(), { root: one.rank ^ shift })),
+    );
+    for (const { message } of errors) expect(message).toMatch(/root 0.*root 1|root 1.*root 0/);
+  });
+
+  test("between a send and its recv", async () => {
+    const [first, second] = await ranksOf(2);
+    const sent = first.send(data(5), 1).catch(() => {});
+    await expect(second.recv(data(), 0)).rejects.toThrow("rank 0 sent 5 f32 as message 1, but rank 1 expected 6 f32");
+    await sent;
+  });
+
+  test("or by a rank that has closed", async () => {
+    const [first, second] = await ranksOf(2);
+    const closed = second.close();
+    await expect(first.barrier()).rejects.toThrow("rank 1 closed the communicator, while others made collective 1");
+    await closed;
+  });
+});
+
+test("at a deadline, the error says who has not made the call", async () => {
+  const all = await ranksOf(4, { timeout: 3 });
+  const errors = await onEach(all.slice(0, 3), (one) => failureOf(sumOfRanks(one)));
+  for (const { message, lost } of errors)
+    expect([message, lost]).toEqual([expect.stringMatching(/called by rank 3$/), []]);
+});
+
+test("an abort reaches every rank, with its reason", async () => {
+  const [quitter, ...others] = await ranksOf(4);
+  const errors = onEach(others, (one) => failureOf(one.barrier()));
+  await quitter.abort("no more data");
+  for (const { message } of await errors) expect(message).toBe("rank 0 ended the communicator: no more data");
+});
+
+describe("with a rank in another process", () => {
+  /** That rank is stopped by `signal` after a first all-reduce, and within the next. */
+  async function survive(victim: number, signal: NodeJS.Signals, options: { timeout: number; threads: number }) {
+    const id = await createUniqueId();
+    const child = startChild(`
+      const one = await (${importing("collective/api")}).Communicator.join("${id}", ${victim}, 4, { threads: ${options.threads} });
+      for (const data = new Float32Array(1 << 20); ; console.log("once")) await one.allReduce(data);`);
+    const stopped = child.line().then(() => child.process.kill(signal));
+    const work = async (rank: number) => {
+      const [one, data] = [await Communicator.join(id, rank, 4, options), new Float32Array(1 << 20)];
+      const error = await failureOf(
+        (async () => {
+          for (;;) await one.allReduce(data);
+        })(),
+      );
+      const smaller = await one.shrink(error.lost);
+      await one.close();
+      const outcome = { lost: error.lost, rank: smaller.rank, sum: await sumOfRanks(smaller, rank) };
+      await smaller.close();
+      return outcome;
+    };
+    const outcomes = await Promise.all(
+      range(4)
+        .filter((rank) => rank !== victim)
+        .map(work),
+    );
+    await stopped;
+    expect(outcomes).toEqual(range(3).map((rank) => ({ lost: [victim], rank, sum: 6 - victim })));
+  }
+
+  // The deadline is longer than the test's own, so it is not what finds a death.
+  test.for([
+    [0, 0],
+    [2, 1],
+  ])("the others shrink and go on when rank %i is killed, with %i threads", ([victim, threads]) =>
+    survive(victim, "SIGKILL", { timeout: 600, threads }),
+  );
+
+  test.skipIf(!hasSignals)("and when it freezes", () => survive(1, "SIGSTOP", { timeout: 8, threads: 0 }));
+
+  test("a program ends by itself once it has closed", async () => {
+    const child = startChild(`
+      const all = await (${importing("collective/api")}).Communicator.all(2, { threads: 1 });
+      await Promise.all(all.map((one) => one.allReduce(new Float32Array(1 << 20)).then(() => one.close())));`);
+    expect(await once(child.process, "exit")).toEqual([0, null]);
+  });
+});
+
+test("a rank can be stock grpc-js, as client and as server", async () => {
+  const [id, values, received] = [await createUniqueId(), Float32Array.from(range(100_000)), [] as number[]];
+  const { token } = parseId(id)!;
+  const heard = new Deferred<void>();
+  const Carry = (call: any) =>
+    call.on("data", (frame: any) => {
+      if (frame.values.length === 0) return;
+      for (const value of toFloats(frame.values)) received.push(value);
+      heard.resolve();
+    });
+  const { Rank } = services();
+  const server = new Server();
+  server.addService(Rank, { Carry });
+  const port = await promisify(server.bindAsync.bind(server))("127.0.0.1:0", ServerCredentials.createInsecure());
+  onTestFinished(() => server.forceShutdown());
+  const [ours, [{ host, ports }]] = await Promise.all([
+    Communicator.join(id, 0, 2, { threads: 0 }),
+    meet(parseId(id)!, { rank: 1, size: 2, ports: [port] }, { timeoutSeconds: 30, role: "rank" }),
+  ]);
+  const client: any = connect({ host, port: ports[0] }, Rank);
+  onTestFinished(() => (client.close(), ours.abort()));
+
+  const [stream, call] = [client.carry().on("error", () => {}), { call: "100000 f32", sequence: 1 }];
+  for (const frame of [
+    { route: { communicator: token, sender: 1, channel: "direct" } },
+    call,
+    { ...call, values: toBytes(values) },
+  ])
+    stream.write(frame);
+  const echo = new Float32Array(values.length);
+  await ours.recv(echo, 1);
+  await Promise.all([ours.send(echo, 1), heard.promise]);
+  expect(received.join()).toBe(values.join());
+
+  const stray = client.carry().end({ route: { communicator: "another" } });
+  expect((await once(stray.resume(), "error"))[0]).toMatchObject({
+    code: 9,
+    details: expect.stringContaining("no open communicator"),
+  });
+});

@@ -1,0 +1,57 @@
+// A trainer of an asynchronous job, which computes whatever batch it is handed. Only trainer 0 runs the pass loop: it opens
+// each round of batches, and validates and saves between rounds.
+
+import type { Task } from "../proto/index.js";
+import type { Intent, TaskUpdater } from "../pserver/index.js";
+import { Trainer } from "./trainer.js";
+
+export class TaskTrainer extends Trainer<TaskUpdater> {
+  /** What trainer 0 has claimed, within a round. */
+  #task?: Task;
+  #cost = 0;
+  #discarded = 0;
+
+  /** Meanwhile the others may take any number of steps. */
+  override async step(wish: Intent): Promise<Intent> {
+    const { pass, batch } = this.position;
+    let task = this.#task ?? (await this.updater.claim({ wish, round: { pass, batch, end: this.plan.batches } }));
+    if (task.kind === "batch") task = await this.#carryOut(task, wish);
+    this.position = { step: task.step, pass, batch: task.done };
+    this.#task = task.roundEnd ? undefined : task;
+    this.#cost += task.roundEnd?.cost ?? 0;
+    this.#discarded += task.roundEnd?.discarded ?? 0;
+    return task.roundEnd?.intent ?? "CONTINUE";
+  }
+
+  /** For the other trainers: works until trainer 0 ends the job, and returns whether that is finished. */
+  async follow(signal?: AbortSignal): Promise<boolean> {
+    let task = await this.updater.claim({});
+    while (task.kind === "batch") task = await this.#carryOut(task, signal?.aborted ? "STOP" : "CONTINUE");
+    this.position = { ...this.position, step: task.step };
+    return task.ending === "FINISHED";
+  }
+
+  override async end(isFinished: boolean): Promise<void> {
+    await this.updater.claim({ ending: isFinished ? "FINISHED" : "STOPPED" });
+  }
+
+  override async takeCost(): Promise<number> {
+    const cost = this.#cost + this.cost;
+    [this.#cost, this.cost] = [0, 0];
+    return cost;
+  }
+
+  override takeDiscarded(): number {
+    const count = this.#discarded;
+    this.#discarded = 0;
+    return count;
+  }
+
+  /** Returns the next task. */
+  async #carryOut({ step, pass, batch }: Task, wish: Intent): Promise<Task> {
+    await this.compute({ step, pass, batch: batch! });
+    this.updater.cost = await this.training.takeCost();
+    await this.updater.finishBatch();
+    return this.updater.claim({ wish });
+  }
+}

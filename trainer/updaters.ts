@@ -1,0 +1,31 @@
+// Chooses a trainer's updater by the job's mode.
+
+import type { TrainingStep } from "../gradientmachine/index.js";
+import { AllReduceUpdater, AveragingUpdater, LocalUpdater, RemoteUpdater, TaskUpdater } from "../pserver/index.js";
+import type { TrainerUpdater } from "../pserver/index.js";
+import type { Share } from "./batches.js";
+import type { Terms } from "./enrolment.js";
+import { isAveraging, slicesIn } from "./job/cluster.js";
+import type { Job } from "./job/schema.js";
+import type { Preparation } from "./preparation.js";
+
+/** In an asynchronous job, each trainer computes whole batches. */
+export function shareOf({ cluster, train }: Job, rank: number, slices: number): Share {
+  const place = cluster.mode === "async" ? { rank: 0, trainers: 1 } : { rank, trainers: cluster.trainers };
+  return { ...place, slices: slicesIn(cluster, slices) * train.accumulate };
+}
+
+export async function updaterFor(
+  { job: { cluster, optimizer, train }, origin }: Preparation,
+  { client, peers }: Terms,
+  step: TrainingStep,
+  { slices }: Share,
+): Promise<TrainerUpdater> {
+  const { mode, wire, period } = cluster;
+  const settings = { optimizer, seed: train.seed, earlierSteps: origin.earlierSteps, wire, slices };
+  if (peers) return AllReduceUpdater.create(peers, step, settings, client);
+  if (!client) return LocalUpdater.create(settings, step, slices);
+  if (!isAveraging(cluster)) return new (mode === "async" ? TaskUpdater : RemoteUpdater)(client, step, settings);
+  const elasticity = mode === "elastic" ? cluster.elasticity : undefined;
+  return AveragingUpdater.create(client, step, { ...settings, slices: train.accumulate, period, elasticity });
+}
