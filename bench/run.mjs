@@ -1,5 +1,5 @@
 // Times scull beside PyTorch, where that is installed, in one run on one machine.
-//   npm run bench -- [--device auto|webgpu|cpu] [--python PROGRAM] [--capacity SLOTS] [matmul|data|table|MODEL]...
+//   npm run bench -- [--device auto|webgpu|cpu] [--python PROGRAM] [--capacity SLOTS] [matmul|data|table|collectives|MODEL]...
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { parse } from "node:path";
@@ -16,7 +16,7 @@ const { values: flags, positionals } = parseArgs({
 });
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 const models = readdirSync(here("jobs")).map((file) => parse(file).name);
-const known = ["matmul", "data", "table", ...models];
+const known = ["matmul", "data", "table", "collectives", ...models];
 const unknown = positionals.find((name) => !known.includes(name));
 if (unknown) throw new Error(`expected some of ${known.join(", ")}, found ${unknown}`);
 const chosen = positionals.length > 0 ? positionals : known;
@@ -85,6 +85,21 @@ if (chosen.includes("table")) {
   for (const { call, dim, load, rate } of lines) (rows[`dim ${dim}, load ${load}`] ??= {})[call] = round(rate);
   console.log(`\nA hash table of ${lines[0].capacity} slots, ${lines[0].keys} keys a call, in 2^30 keys/s`);
   console.table(rows);
+}
+
+if (chosen.includes("collectives")) {
+  const sizes = [2 ** 10, 2 ** 20, 2 ** 26].join();
+  const rows = ["2", "4"].flatMap((ranks) => {
+    const theirs = peer.status === 0 ? jsonLines(flags.python, here("torch_allreduce.py"), ranks, sizes) : [];
+    const ours = jsonLines(process.execPath, here("collectives.mjs"), "--ranks", ranks, "--sizes", sizes);
+    return ours.map(({ bytes, ms, algbw, busbw, wrong }, i) => {
+      const figures = { ms, algbw, busbw, "Gloo ms": theirs[i]?.ms, "busbw ÷ Gloo's": busbw / theirs[i]?.busbw };
+      const rounded = Object.entries(figures).map(([column, value]) => [column, round(value)]);
+      return [`${ranks} ranks, ${bytes} bytes`, { ...Object.fromEntries(rounded), wrong }];
+    });
+  });
+  console.log("\nAn all-reduce on loopback, with bandwidths in GB/s");
+  console.table(Object.fromEntries(rows));
 }
 
 const steps = chosen
