@@ -94,7 +94,7 @@ export class Clique {
    */
   collective<T>(call: string, algorithm: (peers: Peers) => Promise<T>): Promise<T> {
     const [next, previous] = [1, this.size - 1].map((step) => (this.rank + step) % this.size);
-    return this.#perform("collective", "collective", call, async (header) => {
+    return this.#perform("collective", { channel: "collective", call }, async (header) => {
       this.#watch.begun = header.sequence;
       this.#watch.check();
       const checks = this.size > 1 ? [this.#announce(next, header), this.#expect(previous, header)] : [];
@@ -109,7 +109,7 @@ export class Clique {
     call: string,
     work: (peers: Peers) => Promise<unknown>,
   ): Promise<unknown> {
-    return this.#perform(`${side} ${peer}`, "direct", call, (header) =>
+    return this.#perform(`${side} ${peer}`, { channel: "direct", call, title: `${side}(${call})` }, (header) =>
       Promise.all([
         side === "send" ? this.#announce(peer, header) : this.#expect(peer, header),
         work(this.#peers(header)),
@@ -140,10 +140,10 @@ export class Clique {
     this.endpoint.release(this.name);
   }
 
+  /** `title` names the call in this rank's own errors. */
   async #perform<T>(
     queue: string,
-    channel: Call["channel"],
-    call: string,
+    { channel, call, title = call }: Pick<Call, "channel" | "call"> & { title?: string },
     work: (header: Call) => Promise<T>,
   ): Promise<T> {
     const [{ role, timeoutSeconds }, watch] = [this.options, this.#watch];
@@ -154,18 +154,14 @@ export class Clique {
       if (watch.failure.error) throw watch.failure.error;
       const header: Call = { channel, call, sequence, awaited: [] };
       const deadline = setTimeout(() => {
-        const awaited =
-          nameRanks(
-            [...new Set(header.awaited)].sort((a, b) => a - b),
-            role,
-          ) || "its device";
-        const words = `${role} ${this.rank} gave up on ${call} after ${timeoutSeconds} s of waiting for ${awaited}`;
+        const awaited = nameRanks(header.awaited, role) || "its device";
+        const words = `${role} ${this.rank} gave up on ${title} after ${timeoutSeconds} s of waiting for ${awaited}`;
         void watch.giveUp(words, channel === "collective");
       }, timeoutSeconds * 1000);
       try {
         return await this.guard(work(header));
       } catch (error) {
-        throw watch.fail(`${role} ${this.rank} failed in ${call}: ${(error as Error).message}`);
+        throw watch.fail(`${role} ${this.rank} failed in ${title}: ${(error as Error).message}`);
       } finally {
         clearTimeout(deadline);
       }

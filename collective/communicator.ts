@@ -9,7 +9,8 @@ import { Clique, type Peers } from "./clique.js";
 import { type Algorithm, algorithmFor, algorithms, fanOutFor } from "./costs.js";
 import { combiner, divide, type ElementType, type Reduction, widthOf } from "./elements.js";
 import type { Data, Operand } from "./operands.js";
-import { formatId, host, MAX_RANKS, parseId } from "./rendezvous.js";
+import { formatId, host, MAX_RANKS, nameRanks, parseId } from "./rendezvous.js";
+import { CollectiveError } from "./watch.js";
 
 export interface UniqueIdOptions {
   /** HOST:PORT, at which all ranks can reach this process. By default, a free port on loopback. */
@@ -259,7 +260,10 @@ export class Communicator {
     return color < 0 ? undefined : new Communicator(this.#clique.subset(name, ranks));
   }
 
-  /** Only the ranks that stay call it, also after a failure. They keep their order. This one must still be closed. */
+  /**
+   * Only the ranks that stay call it, also after a failure. They keep their order. This one must still be closed.
+   * If it fails, the error's `lost` are the ranks to exclude at the next try.
+   */
   async shrink(excluded: readonly number[]): Promise<Communicator> {
     for (const rank of excluded) expectWhole("excluded", rank, 0, this.size - 1);
     if (excluded.includes(this.rank)) throw new RangeError(`excluded: rank ${this.rank} cannot exclude itself`);
@@ -268,8 +272,20 @@ export class Communicator {
     const name = `only ${ranks.join()}`;
     this.#shrinks.set(name, (this.#shrinks.get(name) ?? 0) + 1);
     const smaller = new Communicator(this.#clique.subset(`${name} ${this.#shrinks.get(name)}`, ranks));
-    await smaller.barrier().catch((error: unknown) => smaller.close().then(() => Promise.reject(error)));
-    return smaller;
+    try {
+      await smaller.barrier();
+      return smaller;
+    } catch (error) {
+      await smaller.close();
+      const { message, lost } = error as CollectiveError;
+      const more = lost.map((rank) => ranks[rank]);
+      const cause =
+        more.length > 0
+          ? `${nameRanks(more, "rank")} died, or did not make the same call in time`
+          : `by the new numbers, ${message}`;
+      const all = range(this.size).filter((rank) => excluded.includes(rank) || more.includes(rank));
+      throw new CollectiveError(`shrink([${excluded.join(", ")}]) failed: ${cause}`, all);
+    }
   }
 
   /** Fails all calls, on every rank, and closes this one. */

@@ -28,8 +28,11 @@ export function parseId(text: string): Id | undefined {
   return address && { address, token };
 }
 
-export const nameRanks = (ranks: readonly number[], role: string): string =>
-  ranks.map((rank) => `${role} ${rank}`).join(", ");
+/** Each once, and in order. */
+export function nameRanks(ranks: readonly number[], role: string): string {
+  const distinct = [...new Set(ranks)].sort((a, b) => a - b);
+  return distinct.map((rank) => `${role} ${rank}`).join(", ");
+}
 
 type Meeting = ServerWritableStream<MeetRequest, Partial<MeetReply>>;
 

@@ -3,7 +3,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SentFrame } from "../proto/index.js";
-import { Deferred, Failure } from "../rpc/index.js";
+import { Deferred, Failure, isRefusal } from "../rpc/index.js";
 import type { FrameStream } from "./endpoint.js";
 import { nameRanks } from "./rendezvous.js";
 
@@ -85,16 +85,9 @@ export class Watch {
     await within(ANSWER_MS, Promise.all(asked));
     const lost = this.#others.map(({ rank }) => rank).filter((rank) => !answers.has(rank));
     const behind = [...answers.keys()].filter((rank) => isCollective && answers.get(rank)! < this.begun);
-    const findings = [
-      lost.length > 0 ? `; no answer came from ${nameRanks(lost, this.role)}` : "",
-      behind.length > 0
-        ? `; it has not been called by ${nameRanks(
-            behind.toSorted((a, b) => a - b),
-            this.role,
-          )}`
-        : "",
-    ];
-    this.fail(message + findings.join(""), lost);
+    if (lost.length > 0) message += `; no answer came from ${nameRanks(lost, this.role)}`;
+    if (behind.length > 0) message += `; it has not been called by ${nameRanks(behind, this.role)}`;
+    this.fail(message, lost);
   }
 
   /** Resolves when all the others know that this rank has ended and, unless the communicator has failed, have too. */
@@ -111,7 +104,8 @@ export class Watch {
 
   async #listen(other: Other): Promise<void> {
     const { rank, dialled } = other;
-    for (let news; (news = await dialled.read().catch(() => undefined));) {
+    let breach: unknown;
+    for (let news; (news = await dialled.read().catch((error: unknown) => void (breach = error)));) {
       if (!news.failure && !news.isClosed) {
         other.answer.resolve(news.sequence);
         continue;
@@ -122,7 +116,9 @@ export class Watch {
       return this.check();
     }
     other.informed.resolve();
-    this.fail(`${this.role} ${rank} was lost`, [rank]);
+    // A rank that refuses is alive, but has given this communicator up before this one came to it.
+    if (isRefusal(breach)) this.fail(`${this.role} ${rank} has left the communicator`);
+    else this.fail(`${this.role} ${rank} was lost`, [rank]);
   }
 
   async #inform(answered: Promise<FrameStream>): Promise<void> {

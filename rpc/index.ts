@@ -5,6 +5,6 @@ export { type Carrier, Http2Carrier } from "./carrier.js";
 export { connect, listen, type Listener } from "./channel.js";
 export type { Exchange } from "./exchange.js";
 export { addInto, PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";
-export { errorFrom, Refusal, statusOf } from "./status.js";
+export { errorFrom, isRefusal, Refusal, statusOf } from "./status.js";
 export { ThreadCarrier, threadsFor } from "./thread-carrier.js";
 export { awaitOthers, Deferred, Failure, type Patience } from "./waiting.js";

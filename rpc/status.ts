@@ -32,6 +32,10 @@ export class Refusal extends Error {
   override readonly name = "Refusal";
 }
 
+/** Whether a call failed because its handler threw a `Refusal`. */
+export const isRefusal = (error: unknown): boolean =>
+  (error as Partial<Status> | undefined)?.code === Code.FAILED_PRECONDITION;
+
 /** How a handler's error reaches its caller. */
 export function statusOf(error: unknown): Status {
   const code = error instanceof StatusError ? error.code : Code.ABORTED;
@@ -42,7 +46,7 @@ export function statusOf(error: unknown): Status {
 export function errorFrom(peer: string, error: unknown): Error {
   const { code, details } = error as Partial<Status>;
   if (details === undefined) return error as Error;
-  if (code === Code.FAILED_PRECONDITION) return new Refusal(`${peer} refused: ${details}`);
+  if (isRefusal(error)) return new Refusal(`${peer} refused: ${details}`);
   if (code === Code.ABORTED) return new Error(details);
   return new Error(`${peer} ${code === Code.DEADLINE_EXCEEDED ? "did not answer in time" : `was lost (${details})`}`);
 }

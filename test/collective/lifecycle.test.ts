@@ -157,6 +157,13 @@ test("at a deadline, the error says who has not made the call", async () => {
     expect([message, lost]).toEqual([expect.stringMatching(/called by rank 3$/), []]);
 });
 
+test("at a deadline, a recv says who has not sent", async () => {
+  const [first] = await ranksOf(2, { timeout: 2 });
+  await expect(first.recv(new Int8Array(1), 1)).rejects.toThrow(
+    "gave up on recv(1 i8) after 2 s of waiting for rank 1",
+  );
+});
+
 test("an abort reaches every rank, with its reason", async () => {
   const [quitter, ...others] = await ranksOf(4);
   const errors = onEach(others, (one) => failureOf(one.barrier()));
@@ -201,6 +208,24 @@ describe("with a rank in another process", () => {
   ])("the others shrink and go on when rank %i is killed, with %i threads", ([victim, threads]) =>
     survive(victim, "SIGKILL", { timeout: 600, threads }),
   );
+
+  test("when two die, a shrink that leaves one in says whom to exclude", async () => {
+    const id = await createUniqueId();
+    const victims = [0, 3].map((rank) =>
+      startChild(`await (${importing("collective/api")}).Communicator.join("${id}", ${rank}, 4, { threads: 0 });`),
+    );
+    const all = await Promise.all([1, 2].map((rank) => Communicator.join(id, rank, 4, { threads: 0 })));
+    await Promise.all(victims.map((victim) => victim.kill()));
+    expect(await failureOf(all[0].shrink([0]))).toMatchObject({
+      message: "shrink([0]) failed: rank 3 died, or did not make the same call in time",
+      lost: [0, 3],
+    });
+    // Rank 1 has given that try up by now, but is not lost.
+    expect([[0], [0, 3]]).toContainEqual((await failureOf(all[1].shrink([0]))).lost);
+    const smaller = await onEach(all, (one) => one.shrink([0, 3]));
+    expect(await onEach(smaller, sumOfRanks)).toEqual([1, 1]);
+    await onEach([...all, ...smaller], (one) => one.close());
+  });
 
   test.skipIf(!hasSignals)("and when it freezes", () => survive(1, "SIGSTOP", { timeout: 8, threads: 0 }));
 
