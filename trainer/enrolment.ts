@@ -16,6 +16,8 @@ import type { Position } from "./trainer.js";
 export interface Terms {
   readonly slices: number;
   readonly position: Position;
+  /** The steps that the tables had taken before step 0. */
+  readonly earlierSteps: number;
   readonly team: Team;
   readonly client?: ParameterClient;
   readonly peers?: PeerTeam;
@@ -50,7 +52,8 @@ export async function enrol(
     let clique: Clique | undefined;
     try {
       clique = await Clique.join({ address, token }, rank, cluster.trainers, { ...common, role: "trainer" });
-      const [peers, facts] = [new PeerTeam(clique), { slices: preparation.slices, position: origin.position }];
+      const peers = new PeerTeam(clique);
+      const facts = { slices: preparation.slices, position: origin.position, earlierSteps: origin.earlierSteps };
       const [terms] = await peers.share("terms", rank === 0 ? { facts, arrays: [] } : undefined);
       await work({ ...terms.facts, team: peers, peers, client });
       await clique.close();
@@ -68,10 +71,10 @@ export async function enrol(
     if (servers.length === 0) return await amongPeers();
     await ParameterClient.attend({ ...enrolment, threads: rendezvous ? 0 : common.threads }, (client, given) => {
       if (rendezvous) return amongPeers(client);
-      const { step, pass, batch } = given;
+      const { step, pass, batch, earlierSteps } = given;
       // Where a mode has its own slices, only trainer 0 has a use for the run's.
       const slices = cluster.mode === "sync" ? given.slices / job.train.accumulate : preparation.slices;
-      return work({ slices, position: { step, pass, batch }, team: client, client });
+      return work({ slices, position: { step, pass, batch }, earlierSteps, team: client, client });
     });
   } catch (error) {
     throw error instanceof Refusal ? new UsageError(error.message) : error;

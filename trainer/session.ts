@@ -129,7 +129,7 @@ class Session {
     const { join } = this.request;
     await (join
       ? enrol(this.preparation, { ...join, frozen }, this.#report, work)
-      : work({ slices, position: origin.position, team: ALONE }));
+      : work({ slices, position: origin.position, earlierSteps: origin.earlierSteps, team: ALONE }));
   }
 
   get #source(): Source {
@@ -148,7 +148,7 @@ class Session {
       longest: data.train.longest,
       rows: plan.capacity,
     });
-    const updater = await updaterFor(this.preparation, terms, step, share);
+    const updater = await updaterFor(this.#job, terms, step, share);
 
     const [score, buffer] = [scorer(this.machine, plan.capacity), new BatchBuffer(plan.capacity)];
     this.#score = (rows) => score(buffer.through(rows.pieces()));

@@ -7,7 +7,6 @@ import type { Share } from "./batches.js";
 import type { Terms } from "./enrolment.js";
 import { isAveraging, slicesIn } from "./job/cluster.js";
 import type { Job } from "./job/schema.js";
-import type { Preparation } from "./preparation.js";
 
 /** In an asynchronous job, each trainer computes whole batches. */
 export function shareOf({ cluster, train }: Job, rank: number, slices: number): Share {
@@ -16,13 +15,13 @@ export function shareOf({ cluster, train }: Job, rank: number, slices: number): 
 }
 
 export async function updaterFor(
-  { job: { cluster, optimizer, train }, origin }: Preparation,
-  { client, peers }: Terms,
+  { cluster, optimizer, train }: Job,
+  { client, peers, earlierSteps }: Terms,
   step: TrainingStep,
   { slices }: Share,
 ): Promise<TrainerUpdater> {
   const { mode, wire, period } = cluster;
-  const settings = { optimizer, seed: train.seed, earlierSteps: origin.earlierSteps, wire, slices };
+  const settings = { optimizer, seed: train.seed, earlierSteps, wire, slices };
   if (peers) return AllReduceUpdater.create(peers, step, settings, client);
   if (!client) return LocalUpdater.create(settings, step, slices);
   if (!isAveraging(cluster)) return new (mode === "async" ? TaskUpdater : RemoteUpdater)(client, step, settings);

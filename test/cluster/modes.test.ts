@@ -53,6 +53,14 @@ describe("allReduce gives the bits of one process", () => {
     await run(cluster, set, { ...TABLES, reuse: "resume" }, out);
     expect(await areIdentical((await run(undefined, set, TABLES)).path, path)).toBe(true);
   });
+
+  test("with tables that are older than the run, as only trainer 0 knows", async () => {
+    const [set, cluster] = [[...evicting, "cluster.slices=2"], { mode: "allReduce", trainers: 2 }];
+    const options = { ...TABLES, init: `${(await run(undefined, set, TABLES)).out}/checkpoint.safetensors` };
+    const { out, path } = await run(cluster, [...set, "train.passes=1"], options);
+    await run(cluster, set, { ...TABLES, reuse: "resume" }, out);
+    expect(await areIdentical((await run(undefined, set, options)).path, path)).toBe(true);
+  });
 });
 
 test("so do servers, in buckets and on threads", async () => {

@@ -37,7 +37,9 @@ export async function trainTogether(
   const set = [`cluster.mode=${mode}`, `cluster.trainers=${trainers}`, ...(options.set ?? [])];
   const runs = range(trainers).map((rank) => {
     const join = { rank, servers: running.map(({ address }) => address), rendezvous };
-    return trainHere(work, out, { ...options, set, join, watch: rank === 0 ? options.watch : undefined });
+    // As on other machines, the rest see nothing of trainer 0's folder.
+    const [folder, watch] = rank === 0 ? [out, options.watch] : [`${out}-elsewhere`];
+    return trainHere(work, folder, { ...options, set, join, watch });
   });
   const [events] = await Promise.all(runs).finally(() => Promise.allSettled(runs).then(() => rendezvous?.close()));
   await Promise.all(running.map(({ done }) => done));

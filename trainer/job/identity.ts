@@ -35,6 +35,10 @@ function orderOf({ layers, blocks, parameters }: Pick<Job, "layers" | "blocks" |
   ];
 }
 
+/** An encoding that is read from a checkpoint has its keys in another order than one that is learned from the data. */
+const withSortedKeys = (_key: string, value: unknown): unknown =>
+  isMapping(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
+
 /** Equal for trainers that may work together. Each may keep its copy of the data where it likes. */
 export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: number): string {
   const { mode, wire, period, elasticity } = job.cluster;
@@ -42,7 +46,7 @@ export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: 
     { ...essence(job), data: undefined },
     { mode, wire, period, elasticity },
     !job.train.checkpointEvery,
-    encoding,
+    JSON.stringify(encoding, withSortedKeys),
     digest,
     frozen,
   ];
