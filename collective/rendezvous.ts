@@ -36,17 +36,17 @@ export function nameRanks(ranks: readonly number[], role: string): string {
 
 type Meeting = ServerWritableStream<MeetRequest, Partial<MeetReply>>;
 
-/** Listens until all ranks have met, or for `seconds`. */
+/** Listens until all ranks have met, or for `seconds`. Without a `size`, the first to come decides it. */
 export async function host(
   address: Address,
   seconds: number,
-  token: string = randomUUID(),
+  { token = randomUUID(), size: given }: { token?: string; size?: number } = {},
 ): Promise<Id & { close(): void }> {
   const waiting = new Map<number, Meeting>();
   let isOver = false;
 
   const objection = ({ rank, size, ports, token: theirs }: MeetRequest): string | undefined => {
-    const [expected = size] = Array.from(waiting.values(), ({ request }) => request.size);
+    const [expected = given ?? size] = Array.from(waiting.values(), ({ request }) => request.size);
     if (theirs !== token) return "it is for another job or communicator";
     if (rank >= size || size > MAX_RANKS || ports.length === 0 || ports.length > MAX_PORTS)
       return "the request to meet is malformed";

@@ -94,5 +94,6 @@ function disagreement(join: Join, chief: Join): string | undefined {
   if (join.trainers !== chief.trainers) return `trainer 0 expects ${chief.trainers} trainers, not ${join.trainers}`;
   if (join.shard !== chief.shard || join.shards !== chief.shards)
     return "trainer 0 lists the servers in another order or number";
-  return join.job === chief.job ? undefined : "trainer 0 has another job, other training data or other frozen weights";
+  if (join.job === chief.job) return undefined;
+  return "trainer 0 has another job, other training data or other frozen weights, or another mode, wire or command";
 }

@@ -1,13 +1,13 @@
 // A trainer's way into a cluster: to its servers, to the other trainers, or to both.
 
-import { Clique, host } from "../collective/index.js";
+import { Clique, host, type Id } from "../collective/index.js";
 import { UsageError } from "../files/index.js";
 import { optimizerOf } from "../optimizers/index.js";
 import type { SentPlan } from "../proto/index.js";
 import { centreOptimizer, ParameterClient, PeerTeam, type Team } from "../pserver/index.js";
-import { type Address, formatAddress, isLoopback, Refusal, threadsFor } from "../rpc/index.js";
+import { formatAddress, isLoopback, Refusal, threadsFor } from "../rpc/index.js";
 import type { Report } from "./events.js";
-import { isAveraging, slicesIn } from "./job/cluster.js";
+import { type Cluster, isAveraging, slicesIn } from "./job/cluster.js";
 import { fingerprint } from "./job/identity.js";
 import type { Place, Preparation } from "./preparation.js";
 import type { Position } from "./trainer.js";
@@ -32,7 +32,7 @@ const THREADED_WEIGHTS = 1 << 19;
 /** Does `work` as a member of the job. `frozen` is a checksum of the tensors that no other process sends. */
 export async function enrol(
   preparation: Preparation,
-  { servers, rank, rendezvous, frozen }: Place & { frozen: number },
+  { servers, rank, rendezvous, frozen, isTimed }: Place & { frozen: number; isTimed: boolean },
   report: Report,
   work: (terms: Terms) => Promise<void>,
 ): Promise<void> {
@@ -44,11 +44,11 @@ export async function enrol(
     timeoutSeconds: cluster.timeout,
     onWait: (message: string) => report({ event: "note", message }),
   };
-  const identity = fingerprint(job, data, frozen);
+  const identity = fingerprint(job, data, frozen, isTimed);
 
   const amongPeers = async (client?: ParameterClient): Promise<void> => {
     const { address, token = identity } = rendezvous!;
-    const own = rank === 0 && !rendezvous!.token ? await hostAt(address, cluster.timeout, token) : undefined;
+    const own = rank === 0 && !rendezvous!.token ? await hostAt({ address, token }, cluster) : undefined;
     let clique: Clique | undefined;
     try {
       clique = await Clique.join({ address, token }, rank, cluster.trainers, { ...common, role: "trainer" });
@@ -81,8 +81,8 @@ export async function enrol(
   }
 }
 
-function hostAt(address: Address, seconds: number, token: string): ReturnType<typeof host> {
-  return host(address, seconds, token).catch((error: Error) => {
+function hostAt({ address, token }: Id, { timeout, trainers }: Cluster): ReturnType<typeof host> {
+  return host(address, timeout, { token, size: trainers }).catch((error: Error) => {
     throw new Error(`cannot listen on ${formatAddress(address)}: ${error.message}`);
   });
 }

@@ -128,7 +128,7 @@ class Session {
     };
     const { join } = this.request;
     await (join
-      ? enrol(this.preparation, { ...join, frozen }, this.#report, work)
+      ? enrol(this.preparation, { ...join, frozen, isTimed: !this.request.out }, this.#report, work)
       : work({ slices, position: origin.position, earlierSteps: origin.earlierSteps, team: ALONE }));
   }
 

@@ -40,7 +40,7 @@ const withSortedKeys = (_key: string, value: unknown): unknown =>
   isMapping(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
 
 /** Equal for trainers that may work together. Each may keep its copy of the data where it likes. */
-export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: number): string {
+export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: number, isTimed: boolean): string {
   const { mode, wire, period, elasticity } = job.cluster;
   const identity = [
     { ...essence(job), data: undefined },
@@ -49,6 +49,7 @@ export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: 
     JSON.stringify(encoding, withSortedKeys),
     digest,
     frozen,
+    isTimed,
   ];
   return createHash("sha256").update(JSON.stringify(identity)).digest("base64url").slice(0, 16);
 }
