@@ -69,7 +69,9 @@ export class AveragingUpdater extends DeviceUpdater {
     super(step, optimizer);
     this.tables = servers.tables;
     this.#gradients = new Mirror(step.gradients);
-    for (const [name, vector] of [...this.optimizer.vectors, ...servers.wire.own]) {
+    // Under its own name, since a run may be resumed in a mode whose residual is a gradient, of another scale.
+    for (const [name, vector] of servers.wire.own) this.own.set(`${name}Move`, vector);
+    for (const [name, vector] of this.optimizer.vectors) {
       if (name !== "weight") this.own.set(name, vector);
       else if (settings.elasticity !== undefined) this.own.set("local", vector);
     }

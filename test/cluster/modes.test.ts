@@ -144,6 +144,15 @@ test.for(["sync", "allReduce"])("under %s, a bf16 wire loses nothing of a gradie
   expect([error > 0, error < 1e-4]).toEqual([true, true]);
 });
 
+test("what a bf16 wire owes of a gradient is not paid as a move of the centre", async () => {
+  work.write("uneven.csv", "x,y\n1,1003\n1,3001\n");
+  const set = [`data.train=${work.path("uneven.csv")}`, "cluster.wire=bf16", "optimizer.learningRate=0"];
+  const { out, path } = await run({ mode: "sync", trainers: 2 }, [...set, "train.passes=1"], { job: "two.yaml" });
+  expect((await tensorsOf(path, "checkpoint"))["out.weight.residual.1"][0]).not.toBe(0);
+  await run({ mode: "localSgd", trainers: 2 }, set, { job: "two.yaml", reuse: "resume" }, out);
+  expect((await tensorsOf(path))["out.weight"][0]).toBe(0);
+});
+
 test.for(["allReduce", "async", "localSgd"])("under %s, a gradient that is not finite is named", async (mode) => {
   const set = ["optimizer.learningRate=1e30", "train.passes=9"];
   await expect(run({ mode, trainers: 2 }, set, { job: "two.yaml" })).rejects.toThrow(
