@@ -50,8 +50,7 @@ export class Clique {
   #ending?: Promise<void>;
 
   static async join(id: Id, rank: number, size: number, options: CliqueOptions & { threads: number }): Promise<Clique> {
-    const anywhere = id.address.host.includes(":") ? "::" : "0.0.0.0";
-    const host = isLoopback(id.address) ? (anywhere === "::" ? "::1" : "127.0.0.1") : anywhere;
+    const host = isLoopback(id.address) ? id.address.host : undefined;
     const endpoint = await Endpoint.listen(host, size > 1 ? options.threads : 0, id.token);
     try {
       const members = await meet(id, { rank, size, ports: endpoint.ports }, options);

@@ -16,7 +16,8 @@ export class Endpoint {
   readonly #inboxes = new Map<string, Map<string, Deferred<FrameStream>> | undefined>();
   #users = 0;
 
-  static async listen(host: string, threads: number, token: string): Promise<Endpoint> {
+  /** With no `host`, on every address. */
+  static async listen(host: string | undefined, threads: number, token: string): Promise<Endpoint> {
     const endpoint = new Endpoint(threads, token);
     try {
       const ports = endpoint.#carriers.map((carrier, lane) =>

@@ -6,7 +6,7 @@ import type { ServerWritableStream } from "@grpc/grpc-js";
 import { range } from "../compute/index.js";
 import { type MeetReply, type MeetRequest, type RendezvousClient, services, type Whereabouts } from "../proto/index.js";
 import { type Address, awaitOthers, connect, Deferred, errorFrom, formatAddress, listen } from "../rpc/index.js";
-import { parseAddress, type Patience, Refusal, statusOf } from "../rpc/index.js";
+import { isLoopback, parseAddress, type Patience, Refusal, statusOf } from "../rpc/index.js";
 
 /** Each rank has a connection to every other. */
 export const MAX_RANKS = 256;
@@ -97,13 +97,16 @@ export async function meet(
     new Deferred<Whereabouts[]>(),
   ];
   let missing = name;
+  /** A rank that met over loopback is on the rendezvous's machine, which need not be this one. */
+  const seenFromHere = (member: Whereabouts): Whereabouts =>
+    isLoopback(member) ? { ...member, host: address.host } : member;
   client.waitForReady(Infinity, (unreachable) => {
     if (unreachable) return;
     const call = client.meet({ token, ...own });
     call.on("error", (error) => members.reject(errorFrom(name, error)));
     call.on("data", (reply: MeetReply) => {
       missing = nameRanks(reply.missing, patience.role);
-      if (reply.members.length === own.size) members.resolve(reply.members);
+      if (reply.members.length === own.size) members.resolve(reply.members.map(seenFromHere));
     });
     void members.promise.catch(() => call.cancel());
   });

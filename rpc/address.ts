@@ -17,7 +17,7 @@ export function formatAddress({ host, port }: Address): string {
   return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
-export function isLoopback({ host }: Address): boolean {
+export function isLoopback({ host }: Pick<Address, "host">): boolean {
   const loopback = new BlockList();
   loopback.addSubnet("127.0.0.0", 8);
   loopback.addAddress("::1", "ipv6");

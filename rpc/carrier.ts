@@ -10,8 +10,8 @@ export type Accept = (path: string, exchange: Exchange) => void;
 
 export interface Carrier {
   call(address: Address, path: string): Exchange;
-  /** Returns the port that the system chose. */
-  listen(host: string, accept: Accept): Promise<number>;
+  /** Returns the port that the system chose. With no `host`, it listens on every address. */
+  listen(host: string | undefined, accept: Accept): Promise<number>;
   close(): void;
 }
 
@@ -43,7 +43,7 @@ export class Http2Carrier implements Carrier {
     return new Http2Exchange(stream, "client");
   }
 
-  async listen(host: string, accept: (path: string, exchange: Http2Exchange) => void): Promise<number> {
+  async listen(host: string | undefined, accept: (path: string, exchange: Http2Exchange) => void): Promise<number> {
     const listener = createListener(this.serving(accept));
     this.#listeners.push(listener);
     await once(listener.listen(0, host), "listening");

@@ -21,7 +21,7 @@ export interface Exchange {
   /** Sends `parts` as one message, and resolves when their memory may be used again. If the call has failed, `read` tells. */
   write(parts: readonly Uint8Array[]): Promise<void>;
   /**
-   * The next message, which is good until the next `read`, or nothing after the last. It ends on a multiple of 8 bytes,
+   * The next message, which is good until the next `read` or a `cancel`, or nothing after the last. It ends on a multiple of 8 bytes,
    * so a tensor that is its last field can be viewed where it lies.
    */
   read(): Promise<Uint8Array | undefined>;

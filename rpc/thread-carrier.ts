@@ -12,7 +12,7 @@ import { Deferred } from "./waiting.js";
 /** `call` numbers an exchange: above zero if this thread began it, and below if the worker took it. */
 export type Command =
   | { readonly kind: "close" }
-  | { readonly kind: "listen"; readonly host: string }
+  | { readonly kind: "listen"; readonly host?: string }
   | { readonly kind: "call"; readonly call: number; readonly address: Address; readonly path: string }
   | { readonly kind: "write" | "read"; readonly call: number; readonly bytes: Uint8Array }
   | { readonly kind: "end" | "cancel"; readonly call: number; readonly status?: Status };
@@ -56,7 +56,7 @@ export class ThreadCarrier implements Carrier {
     return new ThreadExchange(this, call);
   }
 
-  listen(host: string, accept: Accept): Promise<number> {
+  listen(host: string | undefined, accept: Accept): Promise<number> {
     this.#accept = accept;
     return this.ask({ kind: "listen", host });
   }
@@ -128,7 +128,13 @@ class ThreadExchange implements Exchange {
   }
 
   cancel(status?: Status): void {
-    void this.carrier.ask({ kind: "cancel", call: this.call, status });
+    const [{ carrier, call }, ahead] = [this, this.#ahead];
+    void carrier.ask({ kind: "cancel", call, status });
+    // Shared memory that is dropped stays until both threads have collected their garbage.
+    const free = (): void => carrier.returnSlot(ahead?.slot);
+    void ahead?.message.then(free, free);
+    carrier.returnSlot(this.#lent);
+    [this.#lent, this.#ahead] = [undefined, undefined];
   }
 
   #fetch(): { slot: Uint8Array; message: Promise<Uint8Array | undefined> } {

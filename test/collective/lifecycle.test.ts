@@ -2,12 +2,13 @@
 import { once } from "node:events";
 import { promisify } from "node:util";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { CollectiveError, Communicator, createUniqueId } from "../../dist/collective/api.js";
+import { Clique } from "../../dist/collective/index.js";
 import { meet, parseId } from "../../dist/collective/rendezvous.js";
 import { range } from "../../dist/compute/index.js";
 import { services } from "../../dist/proto/index.js";
-import { connect, Deferred, toBytes, toFloats } from "../../dist/rpc/index.js";
+import { connect, Deferred, ThreadCarrier, toBytes, toFloats } from "../../dist/rpc/index.js";
 import { importing, startChild } from "../support/child.js";
 import { hasSignals } from "../support/cli.js";
 import { onEach, ranksOf } from "./support.js";
@@ -38,6 +39,18 @@ describe("joining", () => {
   test("gives up at its deadline, and names who is missing", async () => {
     const id = await createUniqueId({ timeout: 5 });
     await expect(Communicator.join(id, 1, 3, { timeout: 2 })).rejects.toThrow("waiting for rank 0, rank 2");
+  });
+
+  test("sends a rank to the rendezvous's machine by the name that it knows, not by that machine's own", async () => {
+    const { address, token } = parseId(await createUniqueId())!;
+    const meetings = ["127.0.0.1", "localhost"].map((host, rank) =>
+      meet(
+        { address: { ...address, host }, token },
+        { rank, size: 2, ports: [1] },
+        { timeoutSeconds: 30, role: "rank" },
+      ),
+    );
+    expect((await Promise.all(meetings)).map(([first]) => first.host)).toEqual(["127.0.0.1", "localhost"]);
   });
 
   test("needs leave to go beyond loopback", () =>
@@ -110,6 +123,21 @@ test("split ranks each colour by key, and leaves the parent usable", async () =>
   ]);
 });
 
+test("communicators that are closed leave their threads' shared memory to the next", async () => {
+  const [all, taken] = [await ranksOf(2, { threads: 1 }), vi.spyOn(ThreadCarrier.prototype, "takeSlot")];
+  onTestFinished(() => taken.mockRestore());
+  await onEach(all, async (one) => {
+    for (const _ of range(20)) {
+      const child = (await one.split(0))!;
+      await child.allReduce(new Float32Array(1 << 17), { algorithm: "ring" });
+      await child.close();
+    }
+  });
+  // Each rank has two for reading and two for writing, and those of the last communicator may not be back yet.
+  expect(taken.mock.results.length).toBeGreaterThan(100);
+  expect(new Set(taken.mock.results.map(({ value }) => value)).size).toBeLessThanOrEqual(16);
+});
+
 describe("calls that do not match fail on every rank, naming both sides", () => {
   const data = (count = 6) => new Float32Array(count);
   test.for<[string, (one: Communicator) => Promise<void>, string]>([
@@ -162,6 +190,18 @@ test("at a deadline, a recv says who has not sent", async () => {
   await expect(first.recv(new Int8Array(1), 1)).rejects.toThrow(
     "gave up on recv(1 i8) after 2 s of waiting for rank 1",
   );
+});
+
+test("a rank that gave a communicator up before another came to it is not taken for lost", async () => {
+  const [id, options] = [parseId(await createUniqueId())!, { role: "rank", timeoutSeconds: 30, threads: 0 }];
+  const [early, late] = await Promise.all([0, 1].map((rank) => Clique.join(id, rank, 2, options)));
+  await early.subset("both", [0, 1]).abort("never mind");
+  const smaller = late.subset("both", [0, 1]);
+  expect(await failureOf(smaller.guard(new Deferred().promise))).toMatchObject({
+    message: "rank 0 has left the communicator",
+    lost: [],
+  });
+  await Promise.all([early, late, smaller].map((clique) => clique.close()));
 });
 
 test("an abort reaches every rank, with its reason", async () => {
