@@ -134,6 +134,9 @@ export class Clique {
 
   async #end(): Promise<void> {
     await this.guard(Promise.all(this.#turns.values())).catch(() => {});
+    // This follows the last send, so a recv that reads it has none to pair with.
+    for (const peer of this.#watch.failure.error ? [] : range(this.size))
+      if (peer !== this.rank) void this.#streamTo(peer, "direct", 0).write({ isClosed: true });
     await this.#watch.end(this.options.timeoutSeconds);
     for (const { exchange } of this.#dialled.values()) exchange.cancel();
     this.endpoint.release(this.name);
@@ -205,10 +208,15 @@ export class Clique {
   }
 
   #sending(peer: number, header: Call, lane: number, use: (stream: FrameStream) => Promise<unknown>): Promise<unknown> {
-    const key = `to ${peer} ${header.channel} ${lane}`;
+    const stream = this.#streamTo(peer, header.channel, lane);
+    return this.#transfer(`to ${peer} ${header.channel} ${lane}`, peer, header, () => use(stream));
+  }
+
+  #streamTo(peer: number, channel: Call["channel"], lane: number): FrameStream {
+    const key = `${peer} ${channel} ${lane}`;
     if (!this.#dialled.has(key))
-      this.#dialled.set(key, this.endpoint.dial(this.members[peer], this.#route(this.rank, header.channel), lane));
-    return this.#transfer(key, peer, header, () => use(this.#dialled.get(key)!));
+      this.#dialled.set(key, this.endpoint.dial(this.members[peer], this.#route(this.rank, channel), lane));
+    return this.#dialled.get(key)!;
   }
 
   #receiving(
@@ -241,10 +249,8 @@ export class Clique {
     if (frame.call === call && frame.sequence === sequence && frame.values.length === length) return frame.values;
     const [theirs, ours] = channel === "direct" ? ["sent", "expected"] : ["called", "called"];
     const noun = channel === "direct" ? "message" : "collective";
-    throw watch.fail(
-      `${role} ${peer} ${theirs} ${frame.call} as ${noun} ${frame.sequence}, ` +
-        `but ${role} ${this.rank} ${ours} ${call} as ${noun} ${sequence}`,
-    );
+    const deed = frame.isClosed ? "closed the communicator" : `${theirs} ${frame.call} as ${noun} ${frame.sequence}`;
+    throw watch.fail(`${role} ${peer} ${deed}, but ${role} ${this.rank} ${ours} ${call} as ${noun} ${sequence}`);
   }
 
   #inTurn<T>(queue: string, work: () => Promise<T>): Promise<T> {

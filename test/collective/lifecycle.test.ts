@@ -170,6 +170,17 @@ describe("calls that do not match fail on every rank, naming both sides", () => 
     await sent;
   });
 
+  test("between a close and a recv, though not one of what was sent before", async () => {
+    const [[first, second], received] = [await ranksOf(2), data(1)];
+    const closed = Promise.all([second.send(Float32Array.of(7), 0), second.close()]);
+    await first.recv(received, 1);
+    expect(received[0]).toBe(7);
+    await expect(first.recv(received, 1)).rejects.toThrow(
+      "rank 1 closed the communicator, but rank 0 expected 1 f32 as message 2",
+    );
+    await closed;
+  });
+
   test("or by a rank that has closed", async () => {
     const [first, second] = await ranksOf(2);
     const closed = second.close();
