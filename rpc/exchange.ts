@@ -77,7 +77,11 @@ export class Http2Exchange implements Exchange {
 
   /** The message goes into `room` if it fits, whose end must be aligned. */
   async read(room = this.#room): Promise<Uint8Array | undefined> {
-    if (!(await this.#fill(this.#prefix))) return undefined;
+    if (!(await this.#fill(this.#prefix))) {
+      // Node keeps a stream, and so this, until a full collection.
+      this.#room = new Uint8Array();
+      return undefined;
+    }
     const length = this.#prefix.readUInt32BE(1);
     if (this.#prefix[0] !== 0) throw new StatusError(Code.UNIMPLEMENTED, "a message is compressed");
     if (length > MAX_MESSAGE_BYTES)
