@@ -1,7 +1,7 @@
 // Neither the size of a model, nor the number of servers, nor the trainers' speed changes a bit.
 import { expect, test, vi } from "vitest";
 import { RemoteUpdater } from "../../dist/pserver/index.js";
-import { Deferred } from "../../dist/pserver/waiting.js";
+import { Deferred } from "../../dist/rpc/index.js";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, heartFiles, trainHere } from "../support/runs.js";
 import { serveHere } from "./support.js";
@@ -40,7 +40,9 @@ test.for([0, 1])("the weights are the same when trainer %i pushes last at every 
   const { update } = RemoteUpdater.prototype;
   const others = { pushed: 0, done: new Deferred<void>(), overtakings: 0 };
   const spy = vi.spyOn(RemoteUpdater.prototype, "update");
-  context.onTestFinished(() => spy.mockRestore());
+  // Otherwise a gradient would leave before `update`.
+  vi.spyOn(RemoteUpdater.prototype, "offer").mockImplementation(() => {});
+  context.onTestFinished(() => void vi.restoreAllMocks());
   spy.mockImplementation(async function (this: RemoteUpdater, gradient) {
     if (gradient.slice === late) {
       await others.done.promise;
