@@ -1,10 +1,14 @@
 // Compiles the source into dist/. Arguments go to tsc.
-import { rmSync } from "node:fs";
+import { chmodSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { generateProtoTypes } from "./proto-types.mjs";
-import { root, runTool } from "./tools.mjs";
+import { readJson, root, runTool } from "./tools.mjs";
+
+const emits = !process.argv.includes("--noEmit");
 
 // What a file that has moved left behind could otherwise still be imported.
-if (!process.argv.includes("--noEmit")) rmSync(join(root, "dist"), { recursive: true, force: true });
+if (emits) rmSync(join(root, "dist"), { recursive: true, force: true });
 generateProtoTypes();
 runTool("typescript", "tsc", process.argv.slice(2));
+// `npm link` does this only once.
+if (emits) chmodSync(join(root, readJson("package.json").bin.scull), 0o755);
