@@ -4,9 +4,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ceilDiv, range } from "../compute/index.js";
 import type { Route, Whereabouts } from "../proto/index.js";
-import { isLoopback, type Patience } from "../rpc/index.js";
+import { isLoopback, nameRanks, type Patience, Turns } from "../rpc/index.js";
 import { Endpoint, type FrameStream } from "./endpoint.js";
-import { type Id, meet, nameRanks } from "./rendezvous.js";
+import { type Id, meet } from "./rendezvous.js";
 import { ANSWER_MS, Watch } from "./watch.js";
 
 /** The bytes in a frame. */
@@ -44,8 +44,8 @@ export class Clique {
   /** The threads that every rank has. */
   readonly #threads: number;
   readonly #dialled = new Map<string, FrameStream>();
-  /** The last work in each queue: of calls, and of each stream's transfers. */
-  readonly #turns = new Map<string, Promise<unknown>>();
+  /** The queues: of calls, and of each stream's transfers. */
+  readonly #turns = new Map<string, Turns>();
   readonly #counts = new Map<string, number>();
   #ending?: Promise<void>;
 
@@ -133,7 +133,7 @@ export class Clique {
   }
 
   async #end(): Promise<void> {
-    await this.guard(Promise.all(this.#turns.values())).catch(() => {});
+    await this.guard(Promise.all(Array.from(this.#turns.values(), ({ last }) => last))).catch(() => {});
     // This follows the last send, so a recv that reads it has none to pair with.
     for (const peer of this.#watch.failure.error ? [] : range(this.size))
       if (peer !== this.rank) void this.#streamTo(peer, "direct", 0).write({ isClosed: true });
@@ -254,12 +254,8 @@ export class Clique {
   }
 
   #inTurn<T>(queue: string, work: () => Promise<T>): Promise<T> {
-    const done = (this.#turns.get(queue) ?? Promise.resolve()).then(work);
-    this.#turns.set(
-      queue,
-      done.catch(() => {}),
-    );
-    return done;
+    if (!this.#turns.has(queue)) this.#turns.set(queue, new Turns());
+    return this.#turns.get(queue)!.take(work);
   }
 
   #route(sender: number, channel: string): Route {

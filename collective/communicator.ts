@@ -1,7 +1,7 @@
 // The public face of a clique: NCCL's calls, with their arguments checked.
 
 import { range } from "../compute/index.js";
-import { Deferred, isLoopback, parseAddress, threadsFor } from "../rpc/index.js";
+import { Deferred, isLoopback, MAX_THREADS, nameRanks, parseAddress, threadsFor } from "../rpc/index.js";
 import { blockOf, copy, exchange, gathered, reduceScatter, ringAllReduce } from "./algorithms.js";
 import { treeBroadcast, treeReduce } from "./algorithms.js";
 import { checkedTimeout, expectWhole, oneOf, operands, overlap, reductionIn, UNUSED } from "./arguments.js";
@@ -9,7 +9,7 @@ import { Clique, type Peers } from "./clique.js";
 import { type Algorithm, algorithmFor, algorithms, fanOutFor } from "./costs.js";
 import { combiner, divide, type ElementType, type Reduction, widthOf } from "./elements.js";
 import type { Data, Operand } from "./operands.js";
-import { formatId, host, MAX_RANKS, nameRanks, parseId } from "./rendezvous.js";
+import { formatId, host, MAX_RANKS, parseId } from "./rendezvous.js";
 import { CollectiveError } from "./watch.js";
 
 export interface UniqueIdOptions {
@@ -69,7 +69,7 @@ export class Communicator {
     expectWhole("size", size, 1, MAX_RANKS);
     expectWhole("rank", rank, 0, size - 1);
     const { threads = threadsFor(isLoopback(parsed.address) ? size : 1) } = options;
-    expectWhole("threads", threads, 0, 16);
+    expectWhole("threads", threads, 0, MAX_THREADS);
     const timeoutSeconds = checkedTimeout(parsed.address, options);
     return new Communicator(await Clique.join(parsed, rank, size, { role: "rank", timeoutSeconds, threads }));
   }
@@ -77,7 +77,7 @@ export class Communicator {
   /** Every rank, in this one process. */
   static async all(size: number, options: CommunicatorOptions = {}): Promise<Communicator[]> {
     expectWhole("size", size, 1, MAX_RANKS);
-    expectWhole("threads", options.threads ?? 0, 0, 16);
+    expectWhole("threads", options.threads ?? 0, 0, MAX_THREADS);
     const address = { host: "127.0.0.1", port: 0 };
     const rendezvous = await host(address, checkedTimeout(address, options));
     const ranks = range(size).map((rank) => Communicator.join(formatId(rendezvous), rank, size, options));

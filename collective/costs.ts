@@ -8,15 +8,15 @@ const HOP_BYTES = 1 << 16;
 export const algorithms = ["ring", "tree"] as const;
 export type Algorithm = (typeof algorithms)[number];
 
-export function ringCost(bytes: number, ranks: number, hop = HOP_BYTES): number {
-  return 2 * (ranks - 1) * (hop + bytes / ranks);
+function ringCost(bytes: number, ranks: number): number {
+  return 2 * (ranks - 1) * (HOP_BYTES + bytes / ranks);
 }
 
 /** One way. The first segment goes through every level, and the others follow at the pace of one. */
-export function treeCost(bytes: number, ranks: number, fanOut: number, hop = HOP_BYTES): number {
+function treeCost(bytes: number, ranks: number, fanOut: number): number {
   const depth = fanOut === 1 ? ranks - 1 : Math.floor(Math.log2(ranks));
   const [first, children] = [Math.min(bytes, SEGMENT_BYTES), Math.min(fanOut, ranks - 1)];
-  return depth * (hop + children * first) + children * (bytes - first);
+  return depth * (HOP_BYTES + children * first) + children * (bytes - first);
 }
 
 export const fanOutFor = (bytes: number, ranks: number): number =>

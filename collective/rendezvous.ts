@@ -6,11 +6,11 @@ import type { ServerWritableStream } from "@grpc/grpc-js";
 import { range } from "../compute/index.js";
 import { type MeetReply, type MeetRequest, type RendezvousClient, services, type Whereabouts } from "../proto/index.js";
 import { type Address, awaitOthers, connect, Deferred, errorFrom, formatAddress, listen } from "../rpc/index.js";
-import { isLoopback, parseAddress, type Patience, Refusal, statusOf } from "../rpc/index.js";
+import { isLoopback, MAX_THREADS, nameRanks, parseAddress, type Patience, Refusal, statusOf } from "../rpc/index.js";
 
 /** Each rank has a connection to every other. */
 export const MAX_RANKS = 256;
-const MAX_PORTS = 17;
+const MAX_PORTS = 1 + MAX_THREADS;
 /** For the last replies to leave. */
 const LINGER_MS = 1000;
 
@@ -26,12 +26,6 @@ export function parseId(text: string): Id | undefined {
   const [, place = "", token] = /^([^/]+)\/([\w-]{1,64})$/.exec(text) ?? [];
   const address = parseAddress(place);
   return address && { address, token };
-}
-
-/** Each once, and in order. */
-export function nameRanks(ranks: readonly number[], role: string): string {
-  const distinct = [...new Set(ranks)].sort((a, b) => a - b);
-  return distinct.map((rank) => `${role} ${rank}`).join(", ");
 }
 
 type Meeting = ServerWritableStream<MeetRequest, Partial<MeetReply>>;

@@ -1,11 +1,9 @@
 // How the ranks of a communicator learn of one another's end. Each hears from every other directly, so a death, a
 // failure or a close reaches all at once, and not only neighbours.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import type { SentFrame } from "../proto/index.js";
-import { Deferred, Failure, isRefusal } from "../rpc/index.js";
+import { Deferred, Failure, isRefusal, nameRanks, within } from "../rpc/index.js";
 import type { FrameStream } from "./endpoint.js";
-import { nameRanks } from "./rendezvous.js";
 
 /** The communicator has failed, on every rank. It can only be shrunk or closed. */
 export class CollectiveError extends Error {
@@ -22,9 +20,6 @@ export class CollectiveError extends Error {
 
 /** How long a rank that is alive may take to answer. */
 export const ANSWER_MS = 1000;
-
-export const within = (milliseconds: number, work: Promise<unknown>): Promise<unknown> =>
-  Promise.race([work, sleep(milliseconds, undefined, { ref: false })]);
 
 interface Other {
   readonly rank: number;

@@ -21,9 +21,6 @@ export interface AllReduceSettings extends TableSettings {
   readonly slices: number;
 }
 
-const floatsOf = (array: ArrayBufferView): Float32Array => toFloats(toBytes(array));
-const wordsOf = (array: ArrayBufferView): Uint32Array => toWords(toBytes(array));
-
 export class AllReduceUpdater extends DeviceUpdater {
   readonly tables: Tables;
   readonly #reducer: Reducer;
@@ -65,15 +62,15 @@ export class AllReduceUpdater extends DeviceUpdater {
     const { team, home, step } = this;
     // Trainer 0 has shared its rows as it loaded them, and now shares none to say so.
     for (let rows: Parcel<string> | undefined; ([rows] = await team.share<string>("rows")), rows;) {
-      const [keys, scores] = rows.arrays.map(wordsOf);
-      await this.tables.write(rows.facts, { keys, scores }, floatsOf(rows.arrays[2]));
+      const [keys, scores] = rows.arrays.map(toWords);
+      await this.tables.write(rows.facts, { keys, scores }, toFloats(rows.arrays[2]));
     }
     await super.start(state);
     if (home instanceof Servers && state) await home.start();
     for (const vector of this.optimizer.vectors.keys()) await this.#broadcast(vector);
     const { device } = step.weights;
     const own = state && { facts: null, arrays: [await device.read(step.lossScale.state)] };
-    device.write(step.lossScale.state, floatsOf((await team.share("lossScale", own))[0].arrays[0]));
+    device.write(step.lossScale.state, toFloats((await team.share("lossScale", own))[0].arrays[0]));
   }
 
   /** Unlike devices round differently, and would otherwise drift apart for ever. */
@@ -136,8 +133,8 @@ export class AllReduceUpdater extends DeviceUpdater {
     });
     for (const { facts, arrays } of parcels) {
       for (const [i, { table, place }] of facts.places.entries()) {
-        const [keys, counts] = arrays.slice(3 * i).map(wordsOf);
-        this.sparse.add(table, place, 0, { keys, counts, values: floatsOf(arrays[3 * i + 2]) });
+        const [keys, counts] = arrays.slice(3 * i, 3 * i + 2).map(toWords);
+        this.sparse.add(table, place, 0, { keys, counts, values: toFloats(arrays[3 * i + 2]) });
       }
     }
     return strongestOf(parcels.map(({ facts }) => facts.wish));

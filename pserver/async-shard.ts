@@ -4,7 +4,7 @@
 import type { Device } from "../compute/index.js";
 import type { ClaimRequest, FinishBatchRequest, Join, PullRequest } from "../proto/index.js";
 import type { SentFinishBatchReply, SentTask } from "../proto/index.js";
-import { Refusal, toBytes, toFloats } from "../rpc/index.js";
+import { Refusal, toBytes, toFloats, Turns } from "../rpc/index.js";
 import type { Wait } from "./barrier.js";
 import { Dispatcher } from "./dispatcher.js";
 import { AsyncUpdater, holdingsOf } from "./shard-updater.js";
@@ -14,7 +14,7 @@ export class AsyncShard extends Shard {
   readonly #dispatcher?: Dispatcher;
   /** For each trainer whose gradient has been measured, its pass. */
   readonly #measured = new Map<number, number>();
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #turns = new Turns();
 
   static async create(device: Device, chief: Join, wait: Wait): Promise<AsyncShard> {
     return new AsyncShard(chief, new AsyncUpdater(await holdingsOf(device, chief)), wait);
@@ -43,23 +43,23 @@ export class AsyncShard extends Shard {
     const { trainer } = verdict;
     return this.#inTurn(async () => {
       const pass = this.#measured.get(trainer);
-      if (verdict.squares.length > 0 && pass === undefined) throw new Refusal("the trainer has finished no batch");
-      if (verdict.squares.length > 0) {
-        this.updater.expectFit(verdict);
-        this.setLossScale(lossScale);
-        await this.updater.startBatch({ step: this.step, pass: pass! });
-        await this.updater.finishBatch(verdict);
-        this.step++;
+      if (verdict.squares.length === 0) {
+        this.#measured.delete(trainer);
+        this.updater.drop(trainer);
+        return lossScale;
       }
+      if (pass === undefined) throw new Refusal("the trainer has finished no batch");
+      this.updater.expectFit(verdict);
+      this.setLossScale(lossScale);
+      await this.updater.startBatch({ step: this.step, pass });
+      await this.updater.finishBatch(verdict);
+      this.step++;
       this.#measured.delete(trainer);
-      this.updater.drop(trainer);
-      return verdict.squares.length > 0 ? this.lossScale() : lossScale;
+      return this.lossScale();
     });
   }
 
   #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const done = Promise.all([this.current, this.#turn]).then(work);
-    this.#turn = done.catch(() => {});
-    return done;
+    return this.#turns.take(() => this.current.then(work));
   }
 }

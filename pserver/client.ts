@@ -1,6 +1,5 @@
 // A trainer's place in a cluster: its connections to all the servers, which succeed or fail as one.
 
-import { setTimeout } from "node:timers/promises";
 import type { Plan, SentPlan, Stamp } from "../proto/index.js";
 import { range } from "../compute/index.js";
 import {
@@ -12,7 +11,7 @@ import {
   type Patience,
   Refusal,
 } from "../rpc/index.js";
-import { ThreadCarrier, toBytes, toFloats } from "../rpc/index.js";
+import { ThreadCarrier, toBytes, toFloats, within } from "../rpc/index.js";
 import { Connection } from "./connection.js";
 import type { Team } from "./updater.js";
 
@@ -101,7 +100,7 @@ export class ParameterClient implements Team {
   async #leave(failure: string): Promise<void> {
     for (const connection of this.connections) connection.leave(failure);
     const farewell = Promise.all(this.connections.map(({ closed }) => closed.promise));
-    await Promise.race([farewell, setTimeout(FAREWELL_MS, undefined, { ref: false })]);
+    await within(FAREWELL_MS, farewell);
     for (const connection of this.connections) connection.close();
     for (const carrier of this.#carriers) carrier.close();
   }

@@ -3,11 +3,11 @@
 
 import { range } from "../compute/index.js";
 import type { Join, SentNotice } from "../proto/index.js";
-import { Deferred, Refusal } from "../rpc/index.js";
+import { Deferred, nameRanks, Refusal } from "../rpc/index.js";
 
 export const MAX_TRAINERS = 1024;
 
-export const nameTrainers = (ranks: readonly number[]): string => ranks.map((rank) => `trainer ${rank}`).join(", ");
+export const nameTrainers = (ranks: readonly number[]): string => nameRanks(ranks, "trainer");
 
 export interface Member {
   readonly join: Join;

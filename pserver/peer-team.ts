@@ -2,13 +2,13 @@
 
 import { type Clique, exchange, gathered } from "../collective/index.js";
 import { range } from "../compute/index.js";
-import { toBytes, toWords } from "../rpc/index.js";
+import { toBytes } from "../rpc/index.js";
 import type { Team } from "./updater.js";
 
-/** Some JSON, and arrays of 32-bit elements, which arrive as words. */
-export interface Parcel<Facts> {
+/** Some JSON, and arrays, which arrive as their bytes. */
+export interface Parcel<Facts, Bytes = Uint8Array> {
   readonly facts: Facts;
-  readonly arrays: readonly (Uint32Array | Float32Array)[];
+  readonly arrays: readonly Bytes[];
 }
 
 export class PeerTeam implements Team {
@@ -31,8 +31,8 @@ export class PeerTeam implements Team {
   }
 
   /** Gives every trainer the parcels of all that have one, in rank order. `topic` names the call in errors. */
-  share<Facts>(topic: string, own?: Parcel<Facts>): Promise<Parcel<Facts>[]> {
-    const head = Buffer.from(own ? JSON.stringify([own.facts, own.arrays.map(({ length }) => length)]) : "");
+  share<Facts>(topic: string, own?: Parcel<Facts, ArrayBufferView>): Promise<Parcel<Facts>[]> {
+    const head = Buffer.from(own ? JSON.stringify([own.facts, own.arrays.map(({ byteLength }) => byteLength)]) : "");
     const body = Buffer.concat([...(own?.arrays ?? []).map(toBytes), head]);
     return this.clique.collective(`share(${topic})`, async (peers) => {
       const lengths = await gathered(peers, [body.length, head.length]);
@@ -50,5 +50,5 @@ export class PeerTeam implements Team {
 function unpack<Facts>(bytes: Buffer, headLength: number): Parcel<Facts> {
   const [facts, lengths] = JSON.parse(bytes.toString("utf8", bytes.length - headLength)) as [Facts, number[]];
   let start = 0;
-  return { facts, arrays: lengths.map((length) => toWords(bytes.subarray(start, (start += 4 * length)))) };
+  return { facts, arrays: lengths.map((length) => bytes.subarray(start, (start += length))) };
 }

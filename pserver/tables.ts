@@ -5,6 +5,7 @@ import type { Entries } from "../embedding/index.js";
 import { type Clock, type Found, type Lookup, type ShardNumber } from "../optimizers/index.js";
 import { SparseTable, type Store } from "../optimizers/index.js";
 import type { TableSettings, TableShape } from "../optimizers/index.js";
+import { Turns } from "../rpc/index.js";
 import type { TableGradients } from "./table-gradients.js";
 
 /** A store's own vectors, or a table's weights as they read in training or in the model. */
@@ -38,7 +39,7 @@ export class LocalTables implements Tables {
   echo?: (store: string, entries: Entries, rows: Float32Array) => Promise<unknown>;
   readonly #stores: ReadonlyMap<string, Store>;
   readonly #requests = new Map<string, number>();
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #turns = new Turns();
 
   static async create(
     device: Device,
@@ -63,12 +64,12 @@ export class LocalTables implements Tables {
 
   pull(lookup: Lookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
     this.count(lookup.table);
-    return this.#inTurn(() => this.byName.get(lookup.table)!.pull(lookup, clock, training));
+    return this.#turns.take(() => this.byName.get(lookup.table)!.pull(lookup, clock, training));
   }
 
   read(store: string, view: View, keys: Uint32Array): Promise<Found> {
     this.count(store);
-    return this.#inTurn(() =>
+    return this.#turns.take(() =>
       "vector" in view
         ? this.#stores.get(store)!.read(view.vector, keys)
         : this.byName.get(store)!.read(keys, view.clock, view.training),
@@ -77,7 +78,7 @@ export class LocalTables implements Tables {
 
   async write(store: string, entries: Entries, rows: Float32Array): Promise<void> {
     await this.echo?.(store, entries, rows);
-    await this.#inTurn(() => this.#stores.get(store)!.write(entries, rows));
+    await this.#turns.take(() => this.#stores.get(store)!.write(entries, rows));
   }
 
   entries(store: string): AsyncIterable<Entries> {
@@ -90,7 +91,7 @@ export class LocalTables implements Tables {
 
   /** Takes a step in each table that is not frozen. All must have been measured. */
   apply({ sums }: TableGradients, clock: Clock, verdict: Variable): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#turns.take(async () => {
       for (const [name, table] of this.byName)
         if (!table.shape.frozen) await table.apply(sums.get(name)!, clock, verdict);
     });
@@ -103,11 +104,5 @@ export class LocalTables implements Tables {
   /** Counts a request. */
   count(store: string): void {
     this.#requests.set(store, (this.#requests.get(store) ?? 0) + 1);
-  }
-
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const done = this.#turn.then(work);
-    this.#turn = done.catch(() => {});
-    return done;
   }
 }

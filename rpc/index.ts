@@ -6,5 +6,5 @@ export { connect, listen, type Listener } from "./channel.js";
 export type { Exchange } from "./exchange.js";
 export { addInto, PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";
 export { errorFrom, isRefusal, Refusal, statusOf } from "./status.js";
-export { ThreadCarrier, threadsFor } from "./thread-carrier.js";
-export { awaitOthers, Deferred, Failure, type Patience } from "./waiting.js";
+export { MAX_THREADS, ThreadCarrier, threadsFor } from "./thread-carrier.js";
+export { awaitOthers, Deferred, Failure, nameRanks, type Patience, Turns, within } from "./waiting.js";

@@ -24,6 +24,9 @@ export type News =
 /** A piece, and room for its other fields. */
 const SLOT_BYTES = (1 << 20) + (1 << 12);
 
+/** The most that a user may ask for. */
+export const MAX_THREADS = 16;
+
 /** One thread moves about 1 GB/s. Each of `processes` on this machine gets up to four, if it has the cores for two. */
 export function threadsFor(processes: number): number {
   const spare = Math.floor(availableParallelism() / processes) - 1;

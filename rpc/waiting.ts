@@ -1,5 +1,7 @@
 // Waiting that ends: a result to be given later, a deadline, and a word to the user while it lasts.
 
+import { setTimeout as sleep } from "node:timers/promises";
+
 /** A promise with its own controls. Nobody need be waiting when it is rejected. */
 export class Deferred<T> {
   resolve!: (value: T | Promise<T>) => void;
@@ -35,6 +37,28 @@ export class Failure {
       void work.then(resolve, reject).finally(() => this.#waiting.delete(reject));
     });
   }
+}
+
+/** Runs each piece of work after the one before, whether or not that has failed. */
+export class Turns {
+  /** Resolves when all the work so far is over. */
+  last: Promise<unknown> = Promise.resolve();
+
+  take<T>(work: () => Promise<T>): Promise<T> {
+    const done = this.last.then(work);
+    this.last = done.catch(() => {});
+    return done;
+  }
+}
+
+/** Waits for `work`, but no longer than this. */
+export const within = (milliseconds: number, work: Promise<unknown>): Promise<unknown> =>
+  Promise.race([work, sleep(milliseconds, undefined, { ref: false })]);
+
+/** Each once, and in order. */
+export function nameRanks(ranks: readonly number[], role: string): string {
+  const distinct = [...new Set(ranks)].sort((a, b) => a - b);
+  return distinct.map((rank) => `${role} ${rank}`).join(", ");
 }
 
 export interface Patience {

@@ -8,7 +8,6 @@ import { Trainer } from "./trainer.js";
 export class TaskTrainer extends Trainer<TaskUpdater> {
   /** What trainer 0 has claimed, within a round. */
   #task?: Task;
-  #cost = 0;
   #discarded = 0;
 
   /** Meanwhile the others may take any number of steps. */
@@ -18,7 +17,7 @@ export class TaskTrainer extends Trainer<TaskUpdater> {
     if (task.kind === "batch") task = await this.#carryOut(task, wish);
     this.position = { step: task.step, pass, batch: task.done };
     this.#task = task.roundEnd ? undefined : task;
-    this.#cost += task.roundEnd?.cost ?? 0;
+    this.cost += task.roundEnd?.cost ?? 0;
     this.#discarded += task.roundEnd?.discarded ?? 0;
     return task.roundEnd?.intent ?? "CONTINUE";
   }
@@ -36,8 +35,8 @@ export class TaskTrainer extends Trainer<TaskUpdater> {
   }
 
   override async takeCost(): Promise<number> {
-    const cost = this.#cost + this.cost;
-    [this.#cost, this.cost] = [0, 0];
+    const { cost } = this;
+    this.cost = 0;
     return cost;
   }
 

@@ -3,6 +3,7 @@
 import { z } from "zod";
 import { MAX_RANKS } from "../../collective/index.js";
 import { MAX_TRAINERS, wires } from "../../pserver/index.js";
+import { MAX_THREADS } from "../../rpc/index.js";
 
 const count = z.int().positive().max(MAX_TRAINERS);
 
@@ -24,7 +25,7 @@ export const clusterSchema = z
     wireThreads: z
       .int()
       .min(0)
-      .max(16)
+      .max(MAX_THREADS)
       .optional()
       .describe("A trainer's threads for large transfers. By default up to 4, if there are cores to spare."),
     period: z.int().positive().default(8).describe("For localSgd and elastic: the steps between exchanges."),

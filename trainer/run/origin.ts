@@ -6,6 +6,7 @@ import { blameFile, TensorFile, UsageError } from "../../files/index.js";
 import type { Encoding } from "../data/index.js";
 import type { JobDocument } from "../job/document.js";
 import { listFaults } from "../job/fault.js";
+import type { Network } from "../../gradientmachine/index.js";
 import { type Change, changesBetween } from "../job/identity.js";
 import { networkOf } from "../job/load.js";
 import { hasStalled, type Job } from "../job/schema.js";
@@ -73,13 +74,13 @@ async function weightsOf(file: string): Promise<Origin> {
   const tensors = await TensorFile.open(file);
   if (tensors.hasChecksum) await tensors.verify();
   if (!("scull.checkpoint" in tensors.metadata)) return { ...FRESH, tensors, file };
-  const earlierTables = tablesOf(factsIn(file, tensors, "checkpoint"));
+  const facts = factsIn(file, tensors, "checkpoint");
+  const earlierTables = tablesOf(facts, networkOf(facts.job, facts.encoding));
   return { ...FRESH, tensors, file, earlierTables, earlierSteps: earlierTables.age };
 }
 
-function tablesOf({ job, encoding, position, earlierSteps }: Facts<"checkpoint">): EarlierTables {
-  const { tables } = networkOf(job, encoding).layout;
-  return { tables, optimizer: job.optimizer, clock: position, age: earlierSteps + position.step };
+function tablesOf({ job, position, earlierSteps }: Facts<"checkpoint">, { layout }: Network): EarlierTables {
+  return { tables: layout.tables, optimizer: job.optimizer, clock: position, age: earlierSteps + position.step };
 }
 
 /** The step count goes with the optimizer's state, since rules such as Adam's correct that state by it. */
@@ -116,9 +117,10 @@ async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origi
         `To start from the best, give --init a folder that holds only ${model}`,
     );
   const position = { ...FRESH.position, step };
-  const earlierTables = tablesOf(facts);
+  const network = networkOf(job, encoding);
+  const earlierTables = tablesOf(facts, network);
   const frozenTables = earlierTables.tables.filter((table) => table.frozen);
-  const frozen = [...networkOf(job, encoding).frozen, ...frozenTables].map(({ name }) => name);
+  const frozen = [...network.frozen, ...frozenTables].map(({ name }) => name);
   return {
     job,
     origin: {
