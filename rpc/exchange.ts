@@ -3,6 +3,7 @@
 
 import { constants, type Http2Stream, type IncomingHttpHeaders, type ServerHttp2Stream } from "node:http2";
 import { unescape } from "node:querystring";
+import { copyInto } from "./floats.js";
 import { noteReceived } from "./garbage.js";
 import { Code, type Status, StatusError } from "./status.js";
 
@@ -133,7 +134,7 @@ export class Http2Exchange implements Exchange {
       const [chunk, wanted] = [this.#chunks[0], into.length - at];
       const part = chunk.length > wanted ? chunk.subarray(0, wanted) : this.#chunks.shift()!;
       if (part !== chunk) this.#chunks[0] = chunk.subarray(wanted);
-      into.set(part, at);
+      copyInto(into, part, at);
       at += part.length;
       this.#backlog -= part.length;
     }

@@ -20,6 +20,11 @@ export function toFloats(bytes: Uint8Array): Float32Array {
   return new Float32Array(buffer, byteOffset, length);
 }
 
+/** As `into.set`, which goes a byte at a time if either is shared memory and the two are not aligned alike. */
+export function copyInto(into: Uint8Array, bytes: Uint8Array, at: number): void {
+  if (bytes.length > 0) Buffer.prototype.fill.call(into, bytes, at, at + bytes.length);
+}
+
 /** V8 checks both arrays anew at each turn of a loop, so a turn does four. */
 export function addInto(sum: Float32Array, values: Float32Array): void {
   const { length } = sum;

@@ -6,6 +6,7 @@ import { Worker } from "node:worker_threads";
 import type { Address } from "./address.js";
 import type { Accept, Carrier } from "./carrier.js";
 import type { Exchange } from "./exchange.js";
+import { copyInto } from "./floats.js";
 import { Code, type Status, StatusError } from "./status.js";
 import { Deferred } from "./waiting.js";
 
@@ -110,7 +111,7 @@ class ThreadExchange implements Exchange {
   write(parts: readonly Uint8Array[]): Promise<void> {
     const [{ carrier, call }, before] = [this, this.#written];
     const slot = carrier.takeSlot(parts.reduce((length, part) => length + part.length, 0));
-    const length = parts.reduce((at, part) => (slot.set(part, at), at + part.length), 0);
+    const length = parts.reduce((at, part) => (copyInto(slot, part, at), at + part.length), 0);
     const free = (): void => carrier.returnSlot(slot);
     this.#written = carrier.ask({ kind: "write", call, bytes: slot.subarray(0, length) }).then(free, free);
     return before;
