@@ -22,7 +22,7 @@ function expectEqual(what, found, expected) {
   if (String(found) !== String(expected)) throw new Error(`${what}: expected ${expected}, found ${found}`);
 }
 
-/** Keys that fill the table have a high word of 0, and a timed call's new ones 1, and the warm-up's 2. */
+/** Keys that fill the table have a high word of 0, and a timed call's new ones 1. */
 function writeKeys(batch, place, length, low, high) {
   for (let i = 0; i < length; i++) {
     words[2 * i] = low + i;
@@ -36,9 +36,7 @@ async function measure(dim) {
   const table = await DeviceTable.create(device, { first: 0, count: buckets, total: buckets }, dim, "the table");
   const input = await KeyBatch.allocate(device, count, dim, "the input");
   const output = await KeyBatch.allocate(device, count, dim, "the output");
-  const absent = await KeyBatch.allocate(device, count, 1, "the warm-up");
-  writeKeys(absent, 0, count, 0, 2);
-  absent.begin(count);
+  const others = await KeyBatch.allocate(device, count, dim, "the warm-up");
   // Written once, so a key's value tells the place that it last had in the input.
   const values = new Float32Array(count * dim);
   for (let i = 0; i < values.length; i++) values[i] = 1 + (i % 16_777_213);
@@ -46,10 +44,15 @@ async function measure(dim) {
   const zeros = new Float32Array(dim);
   let [filled, clock] = [0, 0n];
 
-  /** A GPU lowers its clock while the host makes keys and checks results, and takes seconds of work to raise it. */
+  /**
+   * While the host makes keys and checks results, a GPU lowers its clock, which takes seconds of work to raise. This
+   * finds keys that the timed call lacks, so it leaves that none of its rows in a cache.
+   */
   async function warmUp(milliseconds) {
+    writeKeys(others, 0, count, filled - 2 * count, 0);
+    others.begin(count);
     for (const began = performance.now(); isHardware && performance.now() - began < milliseconds;) {
-      for (let i = 0; i < 50; i++) await table.contains(absent);
+      for (let i = 0; i < 10; i++) await table.find(others);
       await device.finish();
     }
   }
@@ -123,7 +126,7 @@ async function measure(dim) {
     }
   }
   table.release();
-  if (device.kind === "webgpu") device.release([input, output, absent].flatMap(({ variables }) => variables));
+  if (device.kind === "webgpu") device.release([input, output, others].flatMap(({ variables }) => variables));
   await device.finish();
 }
 

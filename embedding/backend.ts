@@ -45,6 +45,12 @@ export class KeyBatch {
     [this.count, this.clock] = [count, clock];
     this.device.write(this.header, new Uint32Array(BigUint64Array.of(BigInt(count), clock).buffer));
   }
+
+  /** Starts it empty, for the device to fill up to `most` places and to count them in the header. */
+  expect(most: number): void {
+    this.begin(0);
+    this.count = most;
+  }
 }
 
 /**

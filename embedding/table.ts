@@ -75,7 +75,7 @@ export class DeviceTable {
       this.#spills.set(batch, { evicted, refused, isOwn: !into });
     }
     const { evicted, refused } = this.#spills.get(batch)!;
-    evicted.begin(batch.count);
+    evicted.expect(batch.count);
     await this.#insert(batch, scoring, evicted);
     await refused.read(evicted);
     return evicted;

@@ -18,6 +18,7 @@ interface Speed {
 
 // The fastest of each size in a sweep on an H200. All fit WebGPU's default limits.
 const REGISTER_TILES: readonly (RegisterTile & Speed)[] = [
+  { rows: 128, columns: 64, depth: 16, blocks: [2, 2], rate: 170e3, latency: 1.3 },
   { rows: 64, columns: 64, depth: 16, blocks: [2, 2], rate: 155e3, latency: 1.2 },
   { rows: 128, columns: 32, depth: 16, blocks: [2, 1], rate: 140e3, latency: 0.8 },
   { rows: 32, columns: 32, depth: 32, blocks: [1, 1], rate: 110e3, latency: 0.65 },

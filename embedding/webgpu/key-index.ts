@@ -62,16 +62,51 @@ fn slotOf(key: vec2u) -> u32 {
   return NONE;
 }`;
 
+/** Scores are bound two to an element, and read a line of cache at a time. Only those that tie have their keys read. */
+const WEAKEST_OF = `fn scoreAt(slot: u32) -> vec2u { return select(scores[slot / 2u].xy, scores[slot / 2u].zw, slot % 2u == 1u); }
+var<private> lowest: vec2u;
+var<private> tied: vec4u;
+fn consider(score: vec2u, lane: u32) {
+  let own = select(vec4u(), vec4u(1u << (lane % 32u)), vec4u(0, 1, 2, 3) == vec4u(lane / 32u));
+  let isLower = less(score, lowest);
+  tied = select(select(tied, tied | own, all(score == lowest)), own, isLower);
+  lowest = select(lowest, score, isLower);
+}
+fn weakestOf(bucket: u32) -> u32 {
+  let start = bucket * ${BUCKET_SIZE}u;
+  lowest = vec2u(NONE);
+  tied = vec4u();
+  for (var lane = 0u; lane < ${BUCKET_SIZE}u; lane += 16u) {
+    ${range(8)
+      .map((i) => `let pair${i} = scores[(start + lane) / 2u + ${i}u];`)
+      .join("\n")}
+    ${range(8)
+      .map((i) => `consider(pair${i}.xy, lane + ${2 * i}u); consider(pair${i}.zw, lane + ${2 * i + 1}u);`)
+      .join("\n")}
+  }
+  var weakest = NONE;
+  for (var word = 0u; word < 4u; word++) {
+    for (var bits = tied[word]; bits != 0u; bits &= bits - 1u) {
+      let slot = start + word * 32u + firstTrailingBit(bits);
+      if (weakest == NONE) { weakest = slot; continue; }
+      let isTie = isNewcomer(slot) == isNewcomer(weakest);
+      if (select(isNewcomer(weakest), less(residents[slot], residents[weakest]), isTie)) { weakest = slot; }
+    }
+  }
+  return weakest;
+}`;
+
 export class GpuKeyIndex implements KeyIndex {
   readonly #digests: Variable;
   readonly #keys: Variable;
   readonly #scores: Variable;
-  /** Each bucket's first newcomer plus 1; then the table's size, and the number of entries evicted. */
+  /** Each bucket's first newcomer plus 1; then the table's size. */
   readonly #heads: Variable;
   readonly #scratch = new Map<KeyBatch, Scratch>();
   readonly #shaders: Shaders;
   /** `placeOf`, `bucketOf` and `digestOf`, as in keys.ts. */
   readonly #hashing: string;
+  #evicted?: KeyBatch;
 
   static async create(device: ShaderDevice, buckets: Buckets, label: string): Promise<GpuKeyIndex> {
     const index = labelled(label, () => new GpuKeyIndex(device, buckets, label));
@@ -88,14 +123,13 @@ export class GpuKeyIndex implements KeyIndex {
     this.#keys = new Variable([slots, 2], "u32");
     this.#scores = new Variable([slots, 2], "u32");
     this.#digests = new Variable([slots / 4], "u32");
-    this.#heads = new Variable([buckets.count + 2], "u32");
+    this.#heads = new Variable([buckets.count + 1], "u32");
     this.#shaders = new Shaders(device);
     this.#hashing = `${HASH_WGSL}
 fn placeOf(key: vec2u) -> u32 { return hash(hash(0u, key.y), key.x); }
 fn bucketOf(key: vec2u) -> u32 { return placeOf(key) % ${buckets.total}u - ${buckets.first}u; }
 fn digestOf(key: vec2u) -> u32 { return 1u + hash(placeOf(key), key.y) % 255u; }
-const SIZE = ${buckets.count}u;
-const EVICTED = ${buckets.count + 1}u;`;
+const SIZE = ${buckets.count}u;`;
   }
 
   locate(batch: KeyBatch, withScores: boolean): Promise<void> {
@@ -127,12 +161,12 @@ const EVICTED = ${buckets.count + 1}u;`;
     await this.#shaders.run(batch, `resolve ${insists}`, () => this.#resolve(batch, scratch, insists));
     await this.#shaders.run(batch, "confirm", () => this.#confirm(batch));
     if (!evicted) return;
-    this.device.write(this.#heads, Uint32Array.of(0), this.buckets.count + 1);
+    this.#evicted = evicted;
     await this.#shaders.run(batch, "pack", () => this.#pack(batch, scratch, evicted));
   }
 
   async evictedCount(): Promise<number> {
-    return (await readWords(this.device, this.#heads, this.buckets.count + 1, 1))[0];
+    return (await readWords(this.device, this.#evicted!.header, 0, 1))[0];
   }
 
   vacate(batch: KeyBatch): Promise<void> {
@@ -263,28 +297,14 @@ const EVICTED = ${buckets.count + 1}u;`;
         victims: writes(victims, "vec4u"),
         digests: writes(this.#digests, "vec4u"),
         residents: writes(this.#keys, "vec2u"),
-        scores: writes(this.#scores, "vec2u"),
+        scores: writes(this.#scores, "vec4u"),
         heads: writes(this.#heads, "atomic<u32>"),
       },
       functions: `${this.#hashing}\n${MATCHES}\n${LINK}\n${LESS}
         var<private> newcomers: vec4u;
         fn isNewcomer(slot: u32) -> bool { return ((newcomers[slot / 32u % 4u] >> (slot % 32u)) & 1u) != 0u; }
 
-        fn weakestOf(bucket: u32) -> u32 {
-          let start = bucket * ${BUCKET_SIZE}u;
-          var lowest = vec2u(NONE);
-          for (var lane = 0u; lane < ${BUCKET_SIZE}u; lane++) {
-            lowest = select(lowest, scores[start + lane], less(scores[start + lane], lowest));
-          }
-          var weakest = NONE;
-          for (var slot = start; slot < start + ${BUCKET_SIZE}u; slot++) {
-            if (any(scores[slot] != lowest)) { continue; }
-            if (weakest == NONE) { weakest = slot; continue; }
-            let isTie = isNewcomer(slot) == isNewcomer(weakest);
-            if (select(isNewcomer(weakest), less(residents[slot], residents[weakest]), isTie)) { weakest = slot; }
-          }
-          return weakest;
-        }
+        ${WEAKEST_OF}
 
         fn outranks(i: u32, score: vec2u, key: vec2u, winsTie: bool) -> bool {
           return select(less(score, links[i].score), winsTie || less(key, keys[i]), all(score == links[i].score));
@@ -292,14 +312,15 @@ const EVICTED = ${buckets.count + 1}u;`;
 
         fn place(i: u32, slot: u32, isFree: bool) {
           if (!isFree && !isNewcomer(slot)) {
-            victims[i] = vec4u(residents[slot], scores[slot]);
+            victims[i] = vec4u(residents[slot], scoreAt(slot));
             links[i].victimSlot = slot;
           }
           let shift = slot % 4u * 8u;
           let word = digests[slot / 16u][slot / 4u % 4u];
           digests[slot / 16u][slot / 4u % 4u] = (word & ~(255u << shift)) | (digestOf(keys[i]) << shift);
           residents[slot] = keys[i];
-          scores[slot] = links[i].score;
+          scores[slot / 2u][slot % 2u * 2u] = links[i].score.x;
+          scores[slot / 2u][slot % 2u * 2u + 1u] = links[i].score.y;
           newcomers[slot / 32u % 4u] |= 1u << (slot % 32u);
           slots[i] = slot;
         }`,
@@ -319,7 +340,7 @@ const EVICTED = ${buckets.count + 1}u;`;
             continue;
           }
           if (weakest == NONE) { weakest = weakestOf(bucket); }
-          if (outranks(j, scores[weakest], residents[weakest], !isNewcomer(weakest))) {
+          if (outranks(j, scoreAt(weakest), residents[weakest], !isNewcomer(weakest))) {
             place(j, weakest, false);
             weakest = NONE;
           }
@@ -347,14 +368,14 @@ const EVICTED = ${buckets.count + 1}u;`;
         slots: reads(batch.slots, "u32"),
         links: reads(links, "Link"),
         victims: reads(victims, "vec4u"),
-        heads: writes(this.#heads, "atomic<u32>"),
+        evictedHeader: writes(evicted.header, "atomic<u32>"),
         evictedKeys: writes(evicted.keys, "vec2u"),
         evictedScores: writes(evicted.scores, "vec2u"),
         sources: writes(evicted.slots, "u32"),
       },
-      functions: `${this.#hashing}\n${LINK}
+      functions: `${LINK}
         fn evict(key: vec2u, score: vec2u, source: u32) {
-          let at = atomicAdd(&heads[EVICTED], 1u);
+          let at = atomicAdd(&evictedHeader[0], 1u);
           evictedKeys[at] = key;
           evictedScores[at] = score;
           sources[at] = source;
