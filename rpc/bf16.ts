@@ -1,6 +1,6 @@
 // bfloat16: the high half of an f32.
 
-import { addInto } from "./floats.js";
+import { addInto } from "./adder.js";
 
 const wordsOf = ({ buffer, byteOffset, length }: Float32Array): Uint32Array =>
   new Uint32Array(buffer, byteOffset, length);

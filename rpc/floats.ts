@@ -24,16 +24,3 @@ export function toFloats(bytes: Uint8Array): Float32Array {
 export function copyInto(into: Uint8Array, bytes: Uint8Array, at: number): void {
   if (bytes.length > 0) Buffer.prototype.fill.call(into, bytes, at, at + bytes.length);
 }
-
-/** V8 checks both arrays anew at each turn of a loop, so a turn does four. */
-export function addInto(sum: Float32Array, values: Float32Array): void {
-  const { length } = sum;
-  let i = 0;
-  for (; i + 4 <= length; i += 4) {
-    sum[i] += values[i];
-    sum[i + 1] += values[i + 1];
-    sum[i + 2] += values[i + 2];
-    sum[i + 3] += values[i + 3];
-  }
-  for (; i < length; i++) sum[i] += values[i];
-}

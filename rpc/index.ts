@@ -4,7 +4,8 @@ export { complete, type Handler, type Handlers, type Method, open, replying, req
 export { type Carrier, Http2Carrier } from "./carrier.js";
 export { connect, listen, type Listener } from "./channel.js";
 export type { Exchange } from "./exchange.js";
-export { addInto, PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";
+export { addInto } from "./adder.js";
+export { PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";
 export { errorFrom, isRefusal, Refusal, statusOf } from "./status.js";
 export { MAX_THREADS, ThreadCarrier, threadsFor } from "./thread-carrier.js";
 export { awaitOthers, Deferred, Failure, nameRanks, type Patience, Turns, within } from "./waiting.js";

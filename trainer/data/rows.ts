@@ -68,10 +68,22 @@ export function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
 /** Copies `rows` of `width` values to the start of `to`. */
 export function chooseValues(from: Values, width: number, rows: Uint32Array, to: Values): Values {
   for (let i = 0; i < rows.length; i++) {
-    const start = rows[i] * width;
+    let source = rows[i] * width;
+    let at = i * width;
+    const end = at + width;
     // Making a view costs as much as copying several dozen values.
-    if (width > 64) to.set(from.subarray(start, start + width), i * width);
-    else for (let j = 0; j < width; j++) to[i * width + j] = from[start + j];
+    if (width > 48) {
+      to.set(from.subarray(source, source + width), at);
+      continue;
+    }
+    // V8 checks both arrays anew at each turn of a loop, so a turn does four.
+    for (; at + 4 <= end; at += 4, source += 4) {
+      to[at] = from[source];
+      to[at + 1] = from[source + 1];
+      to[at + 2] = from[source + 2];
+      to[at + 3] = from[source + 3];
+    }
+    while (at < end) to[at++] = from[source++];
   }
   return to;
 }
