@@ -11,6 +11,7 @@ export { gather, groupIds, type Grouping } from "./graph/lookup.js";
 export { LoopError, recur } from "./graph/loop.js";
 export { LOWEST } from "./graph/operations.js";
 export * from "./graph/primitives.js";
+export { cutIntoRuns, emptySparseMatrix, type SparseMatrix, sparseProduct } from "./graph/sparse.js";
 export {
   assign,
   type Assignment,

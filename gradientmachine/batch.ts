@@ -19,6 +19,8 @@ export type InputSpec =
       readonly names?: readonly string[];
       readonly sequence?: boolean;
     }
+  /** A row is its entries, as `Sequences` of width 2: a feature, ascending within the row, and the bits of its float32. */
+  | { readonly type: "sparse"; readonly size: number; readonly names?: readonly string[] }
   /** `count` ids a row or, without it, a sequence of any length. Training's ids are all below `below`. */
   | {
       readonly type: "ids";
@@ -49,6 +51,8 @@ export interface Sequences {
   readonly values: HostArray;
   readonly starts: Uint32Array;
   readonly width: number;
+  /** Set if they are a sparse input's rows, which are no sequences to the layers. */
+  readonly isSparse?: boolean;
 }
 
 export interface Batch {
@@ -67,15 +71,21 @@ export interface SlicePosition {
 }
 
 export function isSequence(spec: InputSpec): boolean {
-  return spec.type === "ids" ? spec.count === undefined : spec.sequence === true;
+  return spec.type === "ids" ? spec.count === undefined : spec.type !== "sparse" && spec.sequence === true;
 }
 
 /** The length of the longest sequence, or 0 if there is none. */
 export function longestIn({ values }: Pick<Batch, "values">): number {
   let longest = 0;
   for (const input of Object.values(values)) {
-    if (!("starts" in input)) continue;
+    if (!("starts" in input) || input.isSparse) continue;
     for (let i = 1; i < input.starts.length; i++) longest = Math.max(longest, input.starts[i] - input.starts[i - 1]);
   }
   return longest;
+}
+
+/** The entries, in all its rows together, of the sparse input that has most. */
+export function mostEntriesIn({ values, rows }: Batch, inputs: Readonly<Record<string, InputSpec>>): number {
+  const sparse = Object.keys(values).filter((name) => inputs[name]?.type === "sparse");
+  return Math.max(0, ...sparse.map((name) => (values[name] as Sequences).starts[rows]));
 }

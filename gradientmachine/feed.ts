@@ -1,5 +1,5 @@
-// The variables through which a batch reaches the graph. A graph has room for a fixed number of rows and of time steps;
-// a smaller batch fills the first of them, and the rest are masked.
+// The variables through which a batch reaches the graph. A graph has room for a fixed number of rows, time steps and
+// sparse entries; a smaller batch fills the first of them, and the rest are masked.
 
 import * as t from "../compute/index.js";
 import type { Lookup, TableShape } from "../optimizers/index.js";
@@ -7,6 +7,7 @@ import { type Batch, type InputSpec, isSequence, type Sequences, type SlicePosit
 import type { Column } from "./evaluators/index.js";
 import { channelsLast, type Ids, type Items, type Value } from "./rows.js";
 import { Selection } from "./selection.js";
+import { sparseRows } from "./sparse.js";
 
 /** Marks a place that holds no id. It reads some row, and gives it no gradient. */
 const NO_ID = 2 ** 32 - 1;
@@ -35,6 +36,8 @@ export class Feed {
     private readonly steps = 1,
     /** The tables whose whole gradient this one slice gives, on a GPU. */
     private readonly whole: readonly TableShape[] = [],
+    /** The most that a sparse input may have, in all the rows together. */
+    private readonly entries = 1,
   ) {
     const count = t.toFloat(this.#word(0));
     this.rows = {
@@ -159,6 +162,11 @@ export class Feed {
     const place = (to: t.HostArray, batch: Batch): t.HostArray =>
       this.#place(to, count, batch.values[name], batch.rows);
 
+    if (spec.type === "sparse") {
+      const room = { rows: count, features: spec.size, entries: this.entries };
+      const sparse = sparseRows(name, room, (...declared) => this.#upload(...declared));
+      return { tensor: t.broadcast(t.constant(0), [count, spec.size]), items, sparse };
+    }
     if (spec.type !== "dense") {
       const [below, width = 1] =
         spec.type === "class" ? [spec.classes] : [spec.keyColumns ? Infinity : spec.below, spec.count];

@@ -94,7 +94,9 @@ export class Graph {
       const own = value.items.sequence;
       if (own && own.input !== sequence!.input)
         this.constraints.push({ input: own.input, sameLengthAs: sequence!.input, why });
-      return { ...value, items, tensor: sequence && !own ? overTime(value.tensor, sequence) : value.tensor };
+      if (!sequence || own) return { ...value, items };
+      const sparse = value.sparse && { inner: (weight: t.Tensor) => overTime(value.sparse!.inner(weight), sequence) };
+      return { ...value, items, tensor: overTime(value.tensor, sequence), sparse };
     });
   }
 
@@ -111,7 +113,11 @@ export class Graph {
   #formula({ name, path, sources, options }: Formula): Value {
     const definition = definitionOf(options);
     const given = sources.map((source) => this.value(source));
-    checkInputs(given, definition, refusingFor(name, path));
+    const refuse = refusingFor(name, path);
+    const sparse = sources.find((_, i) => given[i].sparse);
+    if (sparse !== undefined && !definition.takesSparse)
+      refuse("input", `${options.type} cannot read the sparse input ${sparse}; put an fc between, or make it dense`);
+    checkInputs(given, definition, refuse);
     const inputs = definition.takes === "apart" ? given : this.together(given, `layer ${name} reads both`);
     const tensors = inputs.map(({ tensor }) => tensor);
     const tensor = definition.build(tensors, options, this.contextFor(name, path, inputs));
@@ -155,7 +161,10 @@ export class Graph {
     const value = this.value(memory[option]!);
     const describe = ({ sequence }: Items, row: string): string => `${row} for each ${sequence ? "token" : "row"}`;
     const wanted = describe(expected, `[${memory.size}]`);
-    const found = describe(value.items, value.ids ? "ids" : describeRow(value.tensor));
+    const found = describe(
+      value.items,
+      value.ids ? "ids" : value.sparse ? "a sparse input" : describeRow(value.tensor),
+    );
     if (wanted !== found) throw new ModelError([...memory.path, option], `expected ${wanted}, found ${found}`);
     return this.together([{ ...value, items: expected }, value], `${memory.name} remembers it`)[1].tensor;
   }

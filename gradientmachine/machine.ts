@@ -9,7 +9,7 @@ import {
   type TableShape,
   type Trainable,
 } from "../optimizers/index.js";
-import { type Batch, longestIn, type SlicePosition } from "./batch.js";
+import { type Batch, longestIn, mostEntriesIn, type SlicePosition } from "./batch.js";
 import type { Column } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
 import type { Graph } from "./graph.js";
@@ -38,6 +38,7 @@ export type ForwardStep = (batch: Batch, firstRow?: number) => Promise<Column[]>
 export type Pull = (lookup: Lookup, training: boolean) => Promise<Uint8Array | undefined>;
 
 const FEWEST_STEPS = 8;
+const FEWEST_ENTRIES = 1024;
 
 export class GradientMachine {
   /** The way to the network's sparse tables, wherever they are. It must be set before a network that has any runs. */
@@ -96,7 +97,7 @@ export class GradientMachine {
       ({ admitAfter = 1 }, i) =>
         options.isAlone && device.kind === "webgpu" && admitAfter === 1 && network.tables[i].inputs.length === 1,
     );
-    const programFor = this.#bySteps(rows, longest, whole, async (feed) => {
+    const programFor = this.#bySize(rows, longest, whole, async (feed) => {
       const views = new Map(layout.parameters.map((parameter) => [parameter.name, weights.view(parameter)]));
       const refreshed: t.Assignment[] = [];
       const graph = network.graph(feed, {
@@ -136,7 +137,7 @@ export class GradientMachine {
       gradients,
       lossScale,
       run: async (slice: Batch, position: SlicePosition, finished?: (bucket: number) => void) => {
-        const [feed, program] = await programFor(longestIn(slice));
+        const [feed, program] = await programFor(longestIn(slice), slice);
         feed.write(device, slice, position);
         step.lookups = feed.lookups;
         for (const lookup of step.lookups) await this.pull(lookup, true);
@@ -162,7 +163,7 @@ export class GradientMachine {
   forward(rows: number, layers: readonly string[] | undefined, observe: (graph: Graph) => Value[]): ForwardStep {
     const { device, network } = this;
     const find = (name: string): t.Tensor => this.statistics.get(name) ?? this.weights.view(this.#placed.get(name)!);
-    const programFor = this.#bySteps(rows, Infinity, [], async (feed) => {
+    const programFor = this.#bySize(rows, Infinity, [], async (feed) => {
       const observed = observe(network.graph(feed, { training: false, seed: 0, find }, layers));
       const flat = observed.map(({ tensor }) => flattenRows(tensor));
       const results = observed.map(({ items }, i) => ({
@@ -172,7 +173,7 @@ export class GradientMachine {
       return { results, program: await device.compile(flat.map((value, i) => t.assign(results[i].variable, value))) };
     });
     return async (batch, firstRow = 0) => {
-      const [feed, { program, results }] = await programFor(longestIn(batch));
+      const [feed, { program, results }] = await programFor(longestIn(batch), batch);
       feed.write(device, batch, { step: 0, firstRow, batchRows: batch.rows });
       for (const selection of feed.selections) {
         for (const lookup of selection.lookups) {
@@ -186,22 +187,29 @@ export class GradientMachine {
     };
   }
 
-  /** Compiles when first asked for a length. Lengths round up to a power of two or to `most`, so programs stay few. */
-  #bySteps<Compiled>(
+  /**
+   * Compiles when first asked for a length, and for as many sparse entries as a batch has. Both round up to a power of
+   * two, or a length to `most`, so programs stay few.
+   */
+  #bySize<Compiled>(
     rows: number,
     most: number,
     whole: readonly TableShape[],
     compile: (feed: Feed) => Promise<Compiled>,
-  ): (length: number) => Promise<[Feed, Compiled]> {
-    const compiled = new Map<number, [Feed, Compiled]>();
-    return async (length) => {
-      const steps = Math.min(Math.max(1, most), Math.max(FEWEST_STEPS, 2 ** Math.ceil(Math.log2(length))));
-      if (!compiled.has(steps)) {
-        const feed = new Feed(this.network.inputs, rows, steps, whole);
-        compiled.set(steps, [feed, await compile(feed)]);
+  ): (length: number, batch?: Batch) => Promise<[Feed, Compiled]> {
+    const compiled = new Map<string, [Feed, Compiled]>();
+    const { inputs } = this.network;
+    const roundUp = (count: number, fewest: number): number => Math.max(fewest, 2 ** Math.ceil(Math.log2(count)));
+    return async (length, batch) => {
+      const steps = Math.min(Math.max(1, most), roundUp(length, FEWEST_STEPS));
+      const entries = roundUp(batch ? mostEntriesIn(batch, inputs) : 0, FEWEST_ENTRIES);
+      const key = `${steps} ${entries}`;
+      if (!compiled.has(key)) {
+        const feed = new Feed(inputs, rows, steps, whole, entries);
+        compiled.set(key, [feed, await compile(feed)]);
         await this.device.allocate(feed.variables);
       }
-      return compiled.get(steps)!;
+      return compiled.get(key)!;
     };
   }
 }

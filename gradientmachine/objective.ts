@@ -16,6 +16,7 @@ const KINDS = {
   class: "a class input",
   dense: "a dense input (or classes with `multiple`)",
   ids: "ids or text",
+  sparse: "a sparse input, which only an fc layer reads",
 };
 
 export class Objective {
@@ -45,9 +46,10 @@ export class Objective {
       refuse("input", `expected [${roles.join(", ")}], found ${this.layers.length}`);
 
     const spec = this.label;
+    const misfit = `expected ${KINDS[this.cost.label]} for ${type}, found ${KINDS[spec.type]}`;
+    if (spec.type === "sparse") refuse("label", misfit);
     const isClass = spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1 && !spec.keyColumns);
-    if (this.cost.label === "class" ? !isClass : spec.type !== "dense")
-      refuse("label", `expected ${KINDS[this.cost.label]} for ${type}, found ${KINDS[spec.type]}`);
+    if (this.cost.label === "class" ? !isClass : spec.type !== "dense") refuse("label", misfit);
     this.size = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
     if (isClass && this.size < 2) refuse("label", `expected at least 2 classes, but ${this.#held}`);
 

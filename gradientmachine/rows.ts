@@ -41,6 +41,8 @@ export interface Value {
   readonly items: Items;
   /** For 64-bit keys, `below` is infinite, and only a hash table can read them. */
   readonly ids?: Ids & { readonly input: string; readonly below: number };
+  /** For a sparse input, whose `tensor` gives only its shape. `inner` is its product with a weight [size, features]. */
+  readonly sparse?: { readonly inner: (weight: Tensor) => Tensor };
 }
 
 /** [rows, ...] → [steps · rows, ...], the same for every token of a row. */

@@ -61,6 +61,7 @@ export class Model {
   readonly #job: Job;
   readonly #spelling?: Spelling;
   readonly #capacity: number;
+  readonly #omissions: string[] = [];
 
   /** `readerFile` is a module job, whose `data.reader` is to read the model's files. */
   static async load(path: string, device: Device, readerFile?: string): Promise<Model> {
@@ -109,12 +110,17 @@ export class Model {
     return this.machine.takeUnknown();
   }
 
+  /** Lines for the user on what was ignored in the files that have been read since the last call. */
+  takeOmissions(): string[] {
+    return this.#omissions.splice(0);
+  }
+
   /** A prediction for each row of `files`, in order, a batch at a time. The rows need no label. */
   predict(files: DataFiles, { keep, layer, generate = {} }: PredictOptions = {}): AsyncIterable<Prediction[]> {
     if (layer !== undefined) this.#checkLayer(layer);
     if (layer === undefined && this.machine.network.generates)
       return this.#generate(files, generate, (spec, selection) =>
-        readRows(spec, this.facts.encoding, files, { ...selection, keep }),
+        readRows(spec, this.facts.encoding, files, { ...selection, keep, omissions: this.#omissions }),
       );
     const [option] = Object.keys(generate);
     if (option) {
@@ -204,6 +210,7 @@ export class Model {
     return readRows(this.#job, this.facts.encoding, files, {
       ...selection,
       constraints: this.machine.network.constraints,
+      omissions: this.#omissions,
     });
   }
 }

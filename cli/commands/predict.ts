@@ -41,6 +41,7 @@ function withModel(flags: ModelFlags, use: (model: Model) => Promise<void>): Pro
     const model = await Model.load(flags.dir, device, flags.reader);
     console.error(`Using ${nameDevice(device)}`);
     await use(model);
+    for (const line of model.takeOmissions()) console.error(line);
     const unknown = model.takeUnknown();
     if (unknown) console.error(formatUnknown(unknown));
   });

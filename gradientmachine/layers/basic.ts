@@ -3,7 +3,7 @@
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { flattenRows } from "../rows.js";
-import { bias, channelAxis } from "./common.js";
+import { bias, channelAxis, rowSize } from "./common.js";
 import { count, defineLayer, filledWith, scaledUniform } from "./layer.js";
 
 const outputs = count.describe("The number of outputs.");
@@ -11,13 +11,24 @@ const perChannel = z.boolean().default(false).describe("Learns one for each feat
 
 export const fc = defineLayer({
   type: "fc",
-  description: "Fully connected: x·Wᵀ + b, on each row flattened.",
+  description:
+    "Fully connected: x·Wᵀ + b, on each row flattened. Several inputs count as one after another, and any may be " +
+    "[sparse](data.md#sparse).",
+  takes: "several",
+  takesSparse: true,
   tensors: "weight, bias",
   options: { size: outputs, bias },
-  build([input], { size, bias }, layer) {
-    const x = flattenRows(input);
-    const start = scaledUniform(x.shape[1]);
-    const y = t.inner(x, layer.parameter("weight", [size, x.shape[1]], start));
+  build(inputs, { size, bias }, layer) {
+    const features = inputs.reduce((sum, x) => sum + rowSize(x), 0);
+    const start = scaledUniform(features);
+    const weight = layer.parameter("weight", [size, features], start);
+    let first = 0;
+    const products = inputs.map((x, i) => {
+      const part = inputs.length === 1 ? weight : t.slice(weight, 1, first, rowSize(x));
+      first += rowSize(x);
+      return layer.inputs[i].sparse?.inner(part) ?? t.inner(flattenRows(x), part);
+    });
+    const y = products.reduce((a, b) => t.add(a, b));
     return bias ? t.add(y, layer.parameter("bias", [size], start)) : y;
   },
 });

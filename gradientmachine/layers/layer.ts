@@ -91,6 +91,8 @@ export interface Signature<Options = object> {
   readonly inputs?: readonly string[];
   /** Those of them that may be ids, which arrive as numbers. */
   readonly takesIds?: readonly number[];
+  /** Whether they may be sparse, which it must then read through their `sparse`. */
+  readonly takesSparse?: boolean;
   /** Whether it gives one row for each sequence. */
   pools?(options: Options): boolean;
   /** Further outputs, which later layers read as LAYER.NAME. */

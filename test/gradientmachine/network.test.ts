@@ -79,7 +79,7 @@ const faults: [path: string, message: string, change: Partial<Model>][] = [
   ["layers.a.input", 'an earlier layer (x), found "out"', before({ ...out, input: "out" })],
   ["layers.a.input", 'an earlier layer (x), found "label"', before({ ...out, input: "label" })],
   ["layers.out.input", "the first layer to name its input", { inputs: { ...sound.inputs, y: dense(1) } }],
-  ["layers.a.input", "one input, found 2", before({ ...out, input: ["x", "x"] })],
+  ["layers.a.input", "one input, found 2", before({ type: "dropout", input: ["x", "x"] })],
   ["layers.b.input", "found [2, 5, 4] and [3]", { layers: { a: out, b: { type: "add", input: ["x", "a"] } } }],
   ["layers.b.input", "[channels, height, width], found [3]", { layers: { a: out, b: { type: "maxPool", size: 1 } } }],
   ["layers.a.size", "input, 7 × 4, found 5 × 5", before({ type: "conv", filters: 1, size: 5, padding: [1, 0] })],

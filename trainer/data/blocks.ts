@@ -16,6 +16,7 @@ interface StoredInput {
   readonly width: number;
   /** For a sequence, the tokens in each block. */
   readonly tokens?: number[];
+  readonly isSparse?: boolean;
 }
 
 /** Where a dataset lies in a scratch file. It is plain JSON. */
@@ -95,7 +96,7 @@ function describeInputs({ count, values }: Rows): StoredInput[] {
     .map((name) => {
       const held = values[name];
       return "starts" in held
-        ? { name, type: typeOf(held.values), width: held.width, tokens: [] }
+        ? { name, type: typeOf(held.values), width: held.width, tokens: [], isSparse: held.isSparse }
         : { name, type: typeOf(held), width: held.length / count };
     });
 }
@@ -130,12 +131,12 @@ export async function readBlocks(scratch: Scratch, index: BlockIndex, blocks: re
   };
 
   const count = total(index.counts);
-  const entries = index.inputs.map(({ name, type, width, tokens }): [string, Values | Sequences] => {
+  const entries = index.inputs.map(({ name, type, width, tokens, isSparse }): [string, Values | Sequences] => {
     const values = new arrayTypes[type](total(tokens ?? index.counts) * width);
     const starts = tokens && new Uint32Array(count + 1);
     if (starts) deal(starts.subarray(1), index.counts, 1);
     deal(values, tokens ?? index.counts, width);
-    return [name, starts ? { values, starts, width } : values];
+    return [name, starts ? { values, starts, width, ...(isSparse && { isSparse }) } : values];
   });
   await Promise.all(blocks.map((block, i) => scratch.read(views[i], index.offsets[block])));
   for (const [, held] of entries)

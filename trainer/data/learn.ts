@@ -36,6 +36,11 @@ export class Lesson {
     return this.#pupils!.flatMap(({ options, isCurious }) => (isCurious ? options : []));
   }
 
+  /** Whether they all expect the rows so far to have shown enough. */
+  get mayGuess(): boolean {
+    return this.#pupils!.every(({ learner, isCurious }) => !isCurious || learner.mayGuess?.());
+  }
+
   /** `stretch` has a group of columns for each input. */
   observe(stretch: Stretch): void {
     const { chunk, columns, rows } = stretch;
@@ -76,8 +81,8 @@ export interface Learned {
 const STRETCHES_BEFORE_GUESS = 32;
 
 /**
- * Reads as much as the inputs need. If it `mayGuess`, and only classes are left to learn, it goes by the first rows,
- * which mostly show them all.
+ * Reads as much as the inputs need. If it `mayGuess`, and only classes and the sizes of sparse inputs are left to learn,
+ * it goes by the first rows.
  */
 export async function learnEncoding(
   spec: DataSpec,
@@ -101,10 +106,9 @@ export async function learnEncoding(
   const route = { data: spec.data, files, badRows, wanted: named.flat(), columnsIn, notes, onRead };
   for await (const stretch of walk(route)) {
     lesson.observe(stretch);
-    const { curious } = lesson;
-    if (curious.length === 0) break;
+    if (lesson.curious.length === 0) break;
     const isTime = mayGuess && ++stretches === STRETCHES_BEFORE_GUESS && badRows.record.length === 0;
-    if (isTime && (isGuess = curious.every(({ type }) => type === "class"))) break;
+    if (isTime && (isGuess = lesson.mayGuess)) break;
   }
   if (lesson.isSpoiled) return learnEncoding(spec, files, options);
   if (lesson.count === 0) throw noRowsIn(files, badRows);
@@ -115,5 +119,5 @@ export async function learnEncoding(
 /** Held-out rows shape no scaler or vocabulary. But a rare class, id or index must not be refused for being held out. */
 function learnsOnlyRange({ data }: DataSpec, options: InputOptions): boolean {
   if (options.type === "dense") return data.format === "libsvm" && !options.standardize && options.fill !== "mean";
-  return options.type === "class" || options.type === "ids";
+  return options.type === "class" || options.type === "ids" || options.type === "sparse";
 }

@@ -7,6 +7,9 @@ export const limits = {
   nesting: 8,
   /** Numbers in one row of one input. */
   rowSize: 2 ** 24,
+  /** Features of a sparse input, and of one whose features have names. */
+  features: 2 ** 26,
+  featureNames: 2 ** 20,
   /** Distinct values of a class input. */
   classes: 2 ** 20,
   /** Every id is below this. */

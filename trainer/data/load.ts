@@ -6,7 +6,7 @@ import { Collector, forScoring, type Space } from "./collector.js";
 import { digestOf, HeldDataset, type Dataset } from "./dataset.js";
 import type { DataOptions, Files } from "./formats/index.js";
 import { holdOut } from "./hold-out.js";
-import type { Encoding } from "./inputs/index.js";
+import { typeOf, type Encoding } from "./inputs/index.js";
 import { roleNames, type Role } from "./inputs/input.js";
 import { checkRereadable, listFiles, resolveFiles, type FileSet } from "./paths.js";
 import { assumeEncoding, randomRows } from "./random.js";
@@ -47,7 +47,8 @@ export interface LoadOptions {
   onRead?: OnRead;
 }
 
-export async function loadData(spec: DataSpec, options: LoadOptions): Promise<LoadedData> {
+export async function loadData(job: DataSpec, options: LoadOptions): Promise<LoadedData> {
+  const spec = options.encoding ? job : await completed(job);
   const { data } = spec;
   if (data.format === "random") {
     const { seed, encoding = assumeEncoding(spec), constrain } = options;
@@ -61,6 +62,13 @@ export async function loadData(spec: DataSpec, options: LoadOptions): Promise<Lo
     await space.scratch.close();
     throw error;
   }
+}
+
+async function completed({ data, inputs }: DataSpec): Promise<DataSpec> {
+  const whole = { ...inputs };
+  for (const [name, options] of Object.entries(inputs))
+    whole[name] = (await typeOf(options).complete?.(options, data.dir)) ?? options;
+  return { data, inputs: whole };
 }
 
 export function withClose(data: Omit<LoadedData, "close">): LoadedData {

@@ -12,7 +12,7 @@ import type { DataOptions, Files } from "./formats/index.js";
 import { columnsOf, typeOf } from "./inputs/index.js";
 import type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
 import type { Binding, Encoder, Role } from "./inputs/input.js";
-import { checkExist, listFiles, type FileSet } from "./paths.js";
+import { checkExist, listFiles, nameOf, type FileSet } from "./paths.js";
 import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
 import { noRowsIn, walk, type OnRead, type Stretch } from "./walk.js";
 
@@ -31,6 +31,8 @@ export interface Selection {
   /** Without it, a bad row is an error. */
   badRows?: BadRows;
   onRead?: OnRead;
+  /** After the last row, `readRows` adds lines for the user on what it ignored. */
+  omissions?: string[];
 }
 
 /** Encoded rows come in pieces of about this size at most, since a short sparse line can become a very long row. */
@@ -53,7 +55,7 @@ export function storesFor(spec: DataSpec, encoding: Encoding, inputs: readonly s
 }
 
 export function bind(name: string, options: InputOptions, table: Table, columns: number[]): Binding<InputOptions> {
-  return { name, options, columns, source: table.source, decimal: table.decimal ?? "." };
+  return { name, options, columns, header: table.names, source: table.source, decimal: table.decimal ?? "." };
 }
 
 /** Walks `files` with a group of columns for each input that is selected, and then one of the columns to keep. */
@@ -124,6 +126,10 @@ export class RowEncoder {
     return this.#encoders?.flatMap((encoder) => encoder.review(role)) ?? [];
   }
 
+  omissions(where: string): string[] {
+    return this.#encoders?.flatMap((encoder) => encoder.omissions?.(where) ?? []) ?? [];
+  }
+
   /** The `ids` of the encoders that have them, by input. */
   get ids(): Record<string, string[][]> {
     return Object.fromEntries(
@@ -184,4 +190,5 @@ export async function* readRows(
     }
   }
   if (isEmpty) throw noRowsIn(files, selection.badRows ?? new BadRows());
+  selection.omissions?.push(...encoder.omissions(nameOf(files)));
 }

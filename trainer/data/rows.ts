@@ -51,7 +51,7 @@ function joinSequences(parts: readonly Sequences[], count: number): Sequences {
     const offset = starts[row];
     for (let at = 1; at < part.starts.length; at++) starts[++row] = offset + part.starts[at];
   }
-  return { values: joinValues(parts.map(({ values }) => values)), starts, width: parts[0].width };
+  return { ...parts[0], values: joinValues(parts.map(({ values }) => values)), starts };
 }
 
 export function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
@@ -62,7 +62,7 @@ export function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
   rows.forEach((row, i) =>
     values.set(from.values.subarray(from.starts[row] * width, from.starts[row + 1] * width), starts[i] * width),
   );
-  return { values, starts, width };
+  return { ...from, values, starts };
 }
 
 /** Copies `rows` of `width` values to the start of `to`. */
@@ -104,9 +104,9 @@ export function sliceRows(source: Rows, first: number, end: number): Rows {
       return from.subarray(first * (from.length / source.count), end * (from.length / source.count));
     const { values, starts, width } = from;
     return {
+      ...from,
       values: values.subarray(starts[first] * width, starts[end] * width),
       starts: starts.subarray(first, end + 1).map((start) => start - starts[first]),
-      width,
     };
   });
 }

@@ -4,13 +4,15 @@ import { limits } from "./limits.js";
 
 export type Values = Float32Array | Uint8Array | Uint32Array;
 
-/** Rows of differing lengths, end to end. No row is empty. */
+/** Rows of differing lengths, end to end. Only a sparse input has empty ones. */
 export interface Sequences {
   values: Values;
   /** Row i is the tokens from `starts[i]` up to `starts[i + 1]`. */
   starts: Uint32Array;
   /** The values in a token. */
   width: number;
+  /** Set if the tokens are a sparse input's entries: a feature, ascending within a row, and the bits of its float32. */
+  isSparse?: boolean;
 }
 
 export interface Rows {
@@ -21,7 +23,7 @@ export interface Rows {
 
 /** The rows of one input. */
 export interface Store {
-  /** The values in a row, or the most that a sequence may have. */
+  /** The values in a row, or the most that a sequence may have. A sparse row may have more. */
   readonly rowSize: number;
   readonly bytesPerValue: number;
   /** Appends `count` zeroed rows of `length` values, and returns them for filling before the next call. */
@@ -131,6 +133,17 @@ export class SequenceStore implements Store {
 
   finish(): Sequences {
     return { values: this.#values.finish(), starts: this.#starts.finish(), width: this.width };
+  }
+}
+
+/** A row's entries take no more memory than the cells that they come from, so only random data needs their number. */
+export class SparseStore extends SequenceStore {
+  constructor(randomEntries: number) {
+    super(randomEntries, Uint32Array, 2);
+  }
+
+  override finish(): Sequences {
+    return { ...super.finish(), isSparse: true };
   }
 }
 

@@ -8,7 +8,7 @@ import { Collector, forScoring, type Space } from "./collector.js";
 import { HeldDataset, type Dataset } from "./dataset.js";
 import type { Files } from "./formats/index.js";
 import type { HoldOut } from "./hold-out.js";
-import type { Encoding } from "./inputs/index.js";
+import { typeOf, type Encoding } from "./inputs/index.js";
 import { learnEncoding, Lesson, type Learned } from "./learn.js";
 import { nameOf } from "./paths.js";
 import { RowEncoder, storesFor, walkEncoded, type DataSpec } from "./read.js";
@@ -83,15 +83,22 @@ export async function readTraining(source: TrainingSource, given?: Encoding): Pr
 /** Encodes and learns in one reading. Any refusal may be the guess's fault, and is left for a careful reading to judge. */
 async function tryGuess(source: TrainingSource, guess: Learned): Promise<Training | undefined> {
   const lesson = new Lesson(source.spec, source.holdOut);
+  const widen = (encoding: Encoding): Encoding =>
+    Object.fromEntries(
+      Object.entries(encoding).map(([name, one]) => [name, typeOf(one).widen?.(source.spec.inputs[name], one) ?? one]),
+    );
   try {
+    const [wide, constraints] = [widen(guess.encoding), source.constrain(guess.encoding)];
     const training = await encode(
       { ...source, badRows: new BadRows() },
-      guess,
-      source.constrain(guess.encoding),
+      { ...guess, encoding: wide },
+      constraints,
       lesson,
     );
     const encoding = lesson.finish(Object.keys(source.spec.inputs).map((name) => guess.encoding[name].placement));
-    return isDeepStrictEqual(encoding, guess.encoding) ? training : undefined;
+    const holds =
+      isDeepStrictEqual(widen(encoding), wide) && isDeepStrictEqual(source.constrain(encoding), constraints);
+    return holds ? { ...training, encoding } : undefined;
   } catch (error) {
     if (error instanceof UsageError) return undefined;
     throw error;

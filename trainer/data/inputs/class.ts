@@ -109,6 +109,8 @@ function learner(binding: Binding<Options>): Learner<Encoding> {
       else add(row[binding.columns[0]]);
       return true;
     },
+    // The first rows mostly show every class.
+    mayGuess: () => true,
     finish() {
       const labels = tally.sorted().map(({ text }) => text);
       if (!positives) return { type: "class", classes: labels };

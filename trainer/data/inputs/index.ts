@@ -7,15 +7,17 @@ import { denseEncodingSchema, denseInput, denseSchema } from "./dense.js";
 import { idsEncodingSchema, idsInput, idsSchema } from "./ids.js";
 import { imageEncodingSchema, imageInput, imageSchema } from "./image.js";
 import type { InputType } from "./input.js";
+import { sparseEncodingSchema, sparseInput, sparseSchema } from "./sparse.js";
 import { textEncodingSchema, textInput, textSchema } from "./text.js";
 
 export const inputSchema = z
-  .discriminatedUnion("type", [denseSchema, classSchema, idsSchema, textSchema, imageSchema])
+  .discriminatedUnion("type", [denseSchema, sparseSchema, classSchema, idsSchema, textSchema, imageSchema])
   .describe("How columns of the data become numbers.");
 export type InputOptions = z.output<typeof inputSchema>;
 
 const inputEncodingSchema = z.discriminatedUnion("type", [
   denseEncodingSchema,
+  sparseEncodingSchema,
   classEncodingSchema,
   idsEncodingSchema,
   textEncodingSchema,
@@ -29,7 +31,7 @@ export type Encoding = z.output<typeof encodingSchema>;
 
 const inputTypes: {
   [Type in InputOptions["type"]]: InputType<InputOptions & { type: Type }, InputEncoding & { type: Type }>;
-} = { dense: denseInput, class: classInput, ids: idsInput, text: textInput, image: imageInput };
+} = { dense: denseInput, sparse: sparseInput, class: classInput, ids: idsInput, text: textInput, image: imageInput };
 
 /** The type of an input. The caller must give it only options and encodings of that type. */
 export function typeOf({ type }: InputOptions | InputEncoding): InputType<InputOptions, InputEncoding> {

@@ -25,12 +25,16 @@ export interface Binding<Options> extends Input<Options> {
   /** The file's path, for messages. */
   source: string;
   columns: readonly number[];
+  /** The names of all the file's columns, if it has them. */
+  header?: readonly string[];
   decimal: DecimalMark;
 }
 
 export interface Learner<Encoding> {
   /** Takes in a training row, and says whether later rows still matter. Throws CellError. */
   observe(row: Row): boolean;
+  /** Whether the encoding so far, once widened, is likely to serve for all later rows. */
+  mayGuess?(): boolean;
   finish(): Encoding;
 }
 
@@ -39,6 +43,8 @@ export interface Encoder {
   encode(row: Row, store: Store): void;
   /** Once a file is encoded: lines for the user about it. Throws UsageError if the file cannot serve its role. */
   review(role: Role): string[];
+  /** Lines for the user on what it has left out of the files, which are `where`. */
+  omissions?(where: string): string[];
   /** For keys: by column, the distinct ids so far that their keys do not spell. */
   readonly ids?: string[][];
 }
@@ -59,7 +65,11 @@ export interface Spelling {
 }
 
 export interface InputType<Options, Encoding> {
+  /** The options with any file that they name, in `dir`, read in. `learner` and `assume` get these. */
+  complete?(options: Options, dir: string): Promise<Options>;
   learner(binding: Binding<Options>): Learner<Encoding>;
+  /** An encoding that gives the same numbers as this one, and has room for what later training rows may add. */
+  widen?(options: Options, encoding: Encoding): Encoding;
   /** The encoding that follows from the job alone, for random data. Throws UsageError if the job says too little. */
   assume(input: Input<Options>): Encoding;
   /** An empty store for rows of the encoding. */
