@@ -82,8 +82,14 @@ export class RunDisplay {
           new Set(adapters).size > 1 ? ` for trainer 0. The trainers have adapters ${adapters.join(", ")}` : "";
         return `Training ${plural(event.weights, "weight")} on ${plural(event.rows, "row")}${cluster}${from}\nUsing ${device}${spread}`;
       }
-      case "pass":
-        return `pass ${event.pass}/${this.#passes}: cost ${formatNumber(event.cost)} (${event.seconds.toFixed(2)} s${event.discarded ? `, ${plural(event.discarded, "late gradient")} discarded` : ""})${event.validation ? `; validation: ${formatScores(event.validation)}` : ""}`;
+      case "pass": {
+        const { pass, cost, objective, seconds, discarded, accepted, validation } = event;
+        const scores = formatScores(objective === undefined ? { cost } : { cost, objective });
+        const late = discarded ? `, ${plural(discarded, "late gradient")} discarded` : "";
+        const verdict =
+          accepted === false ? "; rejected" : validation ? `; validation: ${formatScores(validation)}` : "";
+        return `pass ${pass}/${this.#passes}: ${scores} (${seconds.toFixed(2)} s${late})${verdict}`;
+      }
       case "stopped":
         return `Stopped after step ${event.step}.${event.out ? ` To continue, run the same command with --out ${event.out} --resume` : ""}`;
       case "done":

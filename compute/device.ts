@@ -49,6 +49,7 @@ interface Compiler {
 
 export interface HostDevice extends Compiler {
   readonly kind: "cpu";
+  readonly threads: number;
   /** A variable's own memory. It may be touched once `finish` has resolved, until the next program runs. */
   wordsOf(variable: Variable): Uint32Array;
 }

@@ -1,4 +1,12 @@
-export { type Batch, type Constraint, type InputSpec, isSequence, longestIn, type Sequences } from "./batch.js";
+export {
+  type Batch,
+  type Constraint,
+  type InputSpec,
+  isSequence,
+  longestIn,
+  type Sequences,
+  type SlicePosition,
+} from "./batch.js";
 export { checkGradients, type GradientCheck } from "./checkgrad.js";
 export { MisfitError, ModelError } from "./errors.js";
 export type { TableSpec, TensorSpec } from "./graph.js";

@@ -21,3 +21,11 @@ export type { Lookup, MissedStep, ShardNumber, StoreShape, TableShape } from "./
 export type { Found, Store } from "./tables/store.js";
 export { SparseTable, type TableSettings } from "./tables/table.js";
 export { distributionSchema, prune, spread, treatmentSchema, treatmentShape } from "./treatment.js";
+export { Booster, type BoosterSetup } from "./linear/booster.js";
+export type { Examples, Loss } from "./linear/problem.js";
+export { marginOf, surveyLabels } from "./linear/survey.js";
+export { History, type Operation, OPERATIONS, slotsOf } from "./quasi-newton/history.js";
+export { type Operate, Search, type SearchState, searchStateSchema } from "./quasi-newton/search.js";
+export { isLinear, isQuasiNewton, isSolver, methodSchema, stepRuleOf } from "./solvers.js";
+export type { LinearOptions, Method, QuasiNewtonOptions, Standing } from "./solvers.js";
+export { broadcast, type Sharing, sumOverSlices } from "./slices.js";

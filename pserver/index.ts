@@ -1,12 +1,14 @@
 export { AllReduceUpdater } from "./all-reduce-updater.js";
 export { AveragingUpdater, centreOptimizer } from "./averaging-updater.js";
+export { BoosterUpdater } from "./booster-updater.js";
 export { ParameterClient } from "./client.js";
 export { LocalUpdater } from "./local-updater.js";
 export { MAX_TRAINERS } from "./membership.js";
 export { PeerTeam } from "./peer-team.js";
+export { quasiNewtonUpdater } from "./quasi-newton-updater.js";
 export { rowsInPiece } from "./remote-tables.js";
 export { RemoteUpdater, TaskUpdater } from "./remote-updater.js";
 export { serve } from "./server.js";
 export { LocalTables, type Tables, type Usage, type View } from "./tables.js";
-export type { Intent, StatePiece, Team, TrainerUpdater, Vector } from "./updater.js";
+export type { Intent, SolverProgress, StatePiece, Team, TrainerUpdater, Vector } from "./updater.js";
 export { wires } from "./wire.js";

@@ -83,6 +83,9 @@ class Service {
     WriteRows: this.#answering((shard, request) => shard.tablesToLoad(request.stamp).write(request)),
     ListRows: this.#aboutTables((tables, request) => tables.list(request)),
     CountRows: this.#aboutTables((tables, { store }) => tables.usage(store)),
+    Operate: this.#answering(async (shard, request) => ({
+      results: (await shard.operate(request)).map((blocks) => ({ blocks })),
+    })),
     Sum: this.#answering(async (shard, request) => ({ totals: await shard.sum(request) })),
     Hand: this.#answering((shard, request) => shard.hand(request)),
     Take: this.#answering(async (shard, request) => ({ values: await shard.take(request) })),

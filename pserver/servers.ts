@@ -2,7 +2,7 @@
 
 import { joinArrays } from "../compute/index.js";
 import { type BlockVector, EXPONENTS, type Mirror, type OptimizerOptions, overlap } from "../optimizers/index.js";
-import { type ParameterLayout, piecesOf, type Span, storesOf, totalOf } from "../optimizers/index.js";
+import { type Operation, type ParameterLayout, piecesOf, type Span, storesOf, totalOf } from "../optimizers/index.js";
 import type { SentFinishBatchRequest, SentPullRequest, SentPushRequest } from "../proto/index.js";
 import { Deferred, PIECE_SIZE, toBytes, toFloats } from "../rpc/index.js";
 import type { ParameterClient } from "./client.js";
@@ -32,6 +32,7 @@ export class Servers {
   readonly tables: RemoteTables;
   readonly wire: Wire;
   readonly #shards: readonly { server: Connection; span: Span; room: Uint16Array }[];
+  #turns = 0;
 
   /** `layout` has the dense parameters that the servers hold, and `weights` takes those that they send. */
   constructor(
@@ -130,6 +131,13 @@ export class Servers {
     );
     await Promise.all(pulls);
     return Float32Array.from(lossScale);
+  }
+
+  /** The total of each operation on their history, in the order of the blocks. */
+  async operate(operations: readonly Operation[]): Promise<number[]> {
+    const request = { stamp: this.client.stamp, turn: this.#turns++, operations: [...operations] };
+    const replies = await Promise.all(this.#shards.map(({ server }) => server.call("Operate", request)));
+    return operations.map((_, i) => replies.flatMap(({ results }) => results[i].blocks).reduce((a, b) => a + b, 0));
   }
 
   /** Calls each server that owns part of `span`, all at once. */

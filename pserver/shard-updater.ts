@@ -2,7 +2,8 @@
 
 import type { Device, Precision } from "../compute/index.js";
 import { BLOCK_SIZE, BlockVector, type Clock, LossScale, Mirror, Optimizer, overlap } from "../optimizers/index.js";
-import { optimizerSchema, ParameterLayout, type Span, tableShapeSchema, treatmentSchema } from "../optimizers/index.js";
+import { type Method, methodSchema, ParameterLayout, type Span, stepRuleOf } from "../optimizers/index.js";
+import { tableShapeSchema, treatmentSchema } from "../optimizers/index.js";
 import type { Join } from "../proto/index.js";
 import { PIECE_SIZE, Refusal } from "../rpc/index.js";
 import type { Wait } from "./barrier.js";
@@ -20,6 +21,7 @@ export interface Holdings {
   readonly weights: Mirror;
   readonly gradients: Mirror;
   readonly lossScale: LossScale;
+  readonly method: Method;
   readonly optimizer: Optimizer;
   readonly tables: LocalTables;
 }
@@ -34,7 +36,8 @@ export async function holdingsOf(device: Device, { plan, shard: index, shards: c
     })),
     plan!.tables.map((table) => tableShapeSchema.parse(JSON.parse(table))),
   );
-  const [span, options] = [layout.shard(index, count), optimizerSchema.parse(JSON.parse(plan!.optimizer))];
+  const method = methodSchema.parse(JSON.parse(plan!.optimizer));
+  const [span, options] = [layout.shard(index, count), stepRuleOf(method)];
   const precision: Precision = mixedPrecision ? "mixed" : "f32";
   const weights = await BlockVector.allocate(device, layout, span);
   const [gradients, lossScale] = [await weights.twin(), await LossScale.allocate(device, precision)];
@@ -47,6 +50,7 @@ export async function holdingsOf(device: Device, { plan, shard: index, shards: c
     weights: new Mirror(weights),
     gradients: new Mirror(gradients),
     lossScale,
+    method,
     optimizer: await Optimizer.compile(options, { layout, weights, gradients, lossScale }),
     tables: await LocalTables.create(
       device,

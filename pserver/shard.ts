@@ -3,9 +3,10 @@
 import type { Span } from "../optimizers/index.js";
 import type { ClaimRequest, FinishBatchRequest, HandRequest, Join, PullRequest, PushRequest } from "../proto/index.js";
 import type { PushRowsRequest, SentFinishBatchReply, SentPullReply, SentTask, Stamp } from "../proto/index.js";
-import type { SumRequest, TakeRequest } from "../proto/index.js";
+import type { OperateRequest, SumRequest, TakeRequest } from "../proto/index.js";
 import { Deferred, PIECE_SIZE, Refusal } from "../rpc/index.js";
 import { Barrier, type Wait } from "./barrier.js";
+import { HistoryUpdater } from "./history-updater.js";
 import type { ShardUpdater } from "./shard-updater.js";
 import { TableRequests } from "./table-requests.js";
 import type { StatePiece } from "./updater.js";
@@ -91,6 +92,13 @@ export abstract class Shard {
     const room = wire.room(Math.min(span.size, PIECE_SIZE));
     for (const piece of piecesIn(span))
       yield { offset: piece.offset, values: wire.encodeWeights(await weights.download(piece), room) };
+  }
+
+  async operate({ stamp, turn, operations }: OperateRequest): Promise<number[][]> {
+    await this.current;
+    if (this.expect(stamp) === 0 && this.updater instanceof HistoryUpdater)
+      return this.updater.operate(turn, operations);
+    throw new Refusal("only trainer 0 of a job with lbfgs or owlqn may operate");
   }
 
   sum({ stamp, terms, turn }: SumRequest): Promise<number[]> {

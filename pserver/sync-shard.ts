@@ -1,9 +1,11 @@
 // A shard whose trainers take each step together.
 
 import type { Device } from "../compute/index.js";
+import { isQuasiNewton } from "../optimizers/index.js";
 import type { FinishBatchRequest, Join, PullRequest, SentFinishBatchReply, Stamp } from "../proto/index.js";
 import { Refusal, toBytes, toFloats } from "../rpc/index.js";
 import { Barrier, type Wait } from "./barrier.js";
+import { HistoryUpdater } from "./history-updater.js";
 import { holdingsOf, SyncUpdater } from "./shard-updater.js";
 import { Shard } from "./shard.js";
 import { strongestOf } from "./updater.js";
@@ -13,7 +15,11 @@ export class SyncShard extends Shard {
   readonly #batchEnd: Barrier<FinishBatchRequest, SentFinishBatchReply>;
 
   static async create(device: Device, chief: Join, wait: Wait): Promise<SyncShard> {
-    return new SyncShard(chief, new SyncUpdater(await holdingsOf(device, chief), chief.trainers, wait), wait);
+    const holdings = await holdingsOf(device, chief);
+    const updater = isQuasiNewton(holdings.method)
+      ? new HistoryUpdater(holdings, holdings.method, chief.trainers, wait)
+      : new SyncUpdater(holdings, chief.trainers, wait);
+    return new SyncShard(chief, updater, wait);
   }
 
   private constructor(chief: Join, updater: SyncUpdater, wait: Wait) {

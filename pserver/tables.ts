@@ -52,6 +52,10 @@ export class LocalTables implements Tables {
     return new LocalTables(tables);
   }
 
+  static none(): LocalTables {
+    return new LocalTables(new Map());
+  }
+
   private constructor(readonly byName: ReadonlyMap<string, SparseTable>) {
     this.#stores = new Map(
       [...byName.values()].flatMap(({ stores }) => stores.map((store) => [store.shape.name, store])),

@@ -1,6 +1,6 @@
 // ParameterUpdater: the one seam between a loop that makes gradients and the place where updates happen.
 
-import type { Clock, Lookup, Span, Trainable } from "../optimizers/index.js";
+import type { Clock, Lookup, SearchState, Span, Standing, Trainable } from "../optimizers/index.js";
 import type { Tables } from "./tables.js";
 
 /** What should follow a step, from the weakest wish to the strongest. */
@@ -63,6 +63,15 @@ export interface BatchClock extends Clock {
   readonly isLast: boolean;
 }
 
+/** Where a solver stands, between passes. A checkpoint keeps all but the `standing`. */
+export interface SolverProgress {
+  /** Of the last pass's weights, accepted or not. */
+  readonly standing?: Standing;
+  /** Whether more passes would gain nothing. All trainers agree on it. */
+  readonly isConverged: boolean;
+  readonly search?: SearchState;
+}
+
 /**
  * What a trainer's pass loop holds, whether the optimizer is here or on servers. `update` is told which slice's
  * gradient the training step has just left on the device. `finishBatch` takes this trainer's wish, and returns the
@@ -72,6 +81,8 @@ export interface TrainerUpdater extends ParameterUpdater<{ slice: number }, Inte
   readonly tables: Tables;
   /** By name, the state in which this trainer differs from the others, and that a checkpoint must therefore gather. */
   readonly own: ReadonlyMap<string, Vector>;
+  /** Only an updater that updates once a pass has this. */
+  readonly progress?: SolverProgress;
   /** Brings the weights to their first values. Trainer 0 gives `state`, after any rows of tables; what it leaves out is zero. */
   start(state?: AsyncIterable<StatePiece>): Promise<void>;
   startBatch(clock: BatchClock): Promise<void>;
@@ -82,4 +93,6 @@ export interface TrainerUpdater extends ParameterUpdater<{ slice: number }, Inte
   restore(): Promise<void>;
   /** Throws if an update has been refused. */
   check(): Promise<void>;
+  /** Ends any threads of its own. */
+  close?(): void;
 }

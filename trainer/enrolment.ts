@@ -2,7 +2,7 @@
 
 import { Clique, host, type Id } from "../collective/index.js";
 import { UsageError } from "../files/index.js";
-import { optimizerOf } from "../optimizers/index.js";
+import { isLinear, optimizerOf, stepRuleOf } from "../optimizers/index.js";
 import type { SentPlan } from "../proto/index.js";
 import { centreOptimizer, ParameterClient, PeerTeam, type Team } from "../pserver/index.js";
 import { formatAddress, isLoopback, Refusal, threadsFor } from "../rpc/index.js";
@@ -91,18 +91,22 @@ function hostAt({ address, token }: Id, { timeout, trainers }: Cluster): ReturnT
 function planOf({ job, network: { layout }, origin, slices }: Preparation): SentPlan {
   const { cluster, optimizer, train } = job;
   const averages = isAveraging(cluster);
-  const parameters = (cluster.mode === "allReduce" ? [] : layout.parameters).map(({ name, shape, treatment }) => ({
-    name,
-    shape: [...shape],
-    treatment: averages ? "" : JSON.stringify(treatment),
-  }));
+  const parameters = (cluster.mode === "allReduce" || isLinear(optimizer) ? [] : layout.parameters).map(
+    ({ name, shape, treatment }) => ({
+      name,
+      shape: [...shape],
+      treatment: averages ? "" : JSON.stringify(treatment),
+    }),
+  );
   const { maxLag = Math.floor(1.5 * cluster.trainers), lagged } = cluster;
   return {
     parameters,
     optimizer: JSON.stringify(averages ? centreOptimizer : optimizer),
     mixedPrecision: train.precision === "mixed" && !averages,
     slices: slicesIn(cluster, slices) * (averages ? 1 : train.accumulate),
-    tables: layout.tables.map((table) => JSON.stringify({ ...table, optimizer: optimizerOf(table, optimizer) })),
+    tables: layout.tables.map((table) =>
+      JSON.stringify({ ...table, optimizer: optimizerOf(table, stepRuleOf(optimizer)) }),
+    ),
     seed: train.seed,
     earlierSteps: origin.earlierSteps,
     bf16: cluster.wire === "bf16",

@@ -36,7 +36,10 @@ export type RunEvent =
       readonly batches: number;
       readonly step: number;
     }
-  /** `cost` is the mean over the pass's rows, as they were met. `discarded` counts an async job's late gradients. */
+  /**
+   * `cost` is the mean over the pass's rows, as they were met. `discarded` counts an async job's late gradients. A solver
+   * gives its `objective`, which has the penalties, and whether the pass was `accepted`.
+   */
   | {
       readonly event: "pass";
       readonly pass: number;
@@ -44,6 +47,8 @@ export type RunEvent =
       readonly step: number;
       readonly seconds: number;
       readonly discarded?: number;
+      readonly objective?: number;
+      readonly accepted?: boolean;
       readonly validation?: Scores;
     }
   | { readonly event: "checkpoint"; readonly step: number }

@@ -42,6 +42,10 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
   /** Only trainer 0 knows the best pass, and tells the others. */
   const isOver = async (): Promise<boolean> => {
     const { pass, batch } = trainer.position;
+    if (updater.progress?.isConverged && pass < train.passes) {
+      loop.report({ event: "note", message: `Stopping early: ${job.optimizer.type} has converged` });
+      return true;
+    }
     if (pass === train.passes || batch > 0 || train.patience === undefined) return pass === train.passes;
     const [stalled] = await trainer.team.sum([Number(loop.best !== undefined && hasStalled(job, pass, loop.best()))]);
     if (stalled)
@@ -61,10 +65,9 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
 
     const { isPassOver } = trainer;
     if (isPassOver || intent !== "CONTINUE") passCost += await trainer.takeCost();
+    const isAccepted = isPassOver && (await trainer.finishPass());
     if (isPassOver) {
-      await updater.finishPass();
-      const seconds = (performance.now() - passBegan) / 1000;
-      trainer.nextPass();
+      const [seconds, standing] = [(performance.now() - passBegan) / 1000, updater.progress?.standing];
       loop.report({
         event: "pass",
         pass: pass + 1,
@@ -72,13 +75,14 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
         step,
         seconds,
         discarded: trainer.takeDiscarded(),
-        validation: await loop.validate?.(),
+        ...(standing && { ...standing, accepted: isAccepted }),
+        validation: isAccepted ? await loop.validate?.() : undefined,
       });
       [passCost, passBegan] = [0, performance.now()];
     }
 
     const isFinished = await isOver();
-    if (intent !== "CONTINUE" || isFinished || (isPassOver && !train.checkpointEvery)) {
+    if (intent !== "CONTINUE" || isFinished || (isAccepted && !train.checkpointEvery)) {
       await loop.checkpoint(passCost);
       [lastCheckpoint, savedStep] = [performance.now(), step];
     }

@@ -4,6 +4,7 @@ import { existsSync } from "node:fs";
 import type { Adapter, DeviceChoice } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import type { Constraint, Network } from "../gradientmachine/index.js";
+import { stepRuleOf } from "../optimizers/index.js";
 import type { Address } from "../rpc/index.js";
 import { sliceCapacity } from "./batches.js";
 import { type Encoding, type Handover, loadData, type LoadedData, takeOver } from "./data/index.js";
@@ -12,6 +13,7 @@ import { slicesIn } from "./job/cluster.js";
 import type { JobDocument, Override } from "./job/document.js";
 import { checkedNetworkOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
+import { checkSolver } from "./job/solver.js";
 import { fitOrigin } from "./run/fit.js";
 import { type Reuse, RunFolder } from "./run/folder.js";
 import { FRESH, initFrom, type Origin, resumeFrom } from "./run/origin.js";
@@ -80,9 +82,10 @@ export async function prepare(request: RunRequest, document: JobDocument<Job>, r
       : await loadData(job, { seed, encoding: origin.encoding, constrain, part, onRead: report && reporting(report) });
     if (!part) checkDigest(origin, data.digest);
     const network = networkFor(data.encoding, part ? undefined : data.train.count);
+    checkSolver(document, network);
     checkCriterion(document, network, origin, data.validation);
     const fitted = await fitOrigin(origin, network, job);
-    const unaveraged = job.optimizer.average
+    const unaveraged = stepRuleOf(job.optimizer).average
       ? network.tables.map(({ name }) => `${name} is sparse, so it is not averaged`)
       : [];
     const notes = [...data.notes, ...network.warnings, ...unaveraged, ...fitted.notes];

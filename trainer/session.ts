@@ -3,9 +3,9 @@
 import { type Device, openDevice, product } from "../compute/index.js";
 import { type TensorSource, UsageError } from "../files/index.js";
 import { GradientMachine, scorer, type Scores } from "../gradientmachine/index.js";
-import { ruleFor } from "../optimizers/index.js";
-import { LocalTables, TaskUpdater, type Team } from "../pserver/index.js";
-import { BatchBuffer, type PassPlan, type Share, sharedPlan, splitPlan } from "./batches.js";
+import { LocalTables, type Team } from "../pserver/index.js";
+import { shareOf, slotsIn, stepRowsOf, trainerFor } from "./assembly.js";
+import { BatchBuffer, type PassPlan, type Share, sharedPlan, sliceCapacity, splitPlan } from "./batches.js";
 import type { Dataset } from "./data/index.js";
 import { ALONE, enrol, type Terms } from "./enrolment.js";
 import type { Report } from "./events.js";
@@ -23,8 +23,7 @@ import { loadTensors, type Source } from "./run/state.js";
 import { isSplit, takeCensus } from "./split.js";
 import { TaskTrainer } from "./task-trainer.js";
 import { timeSteps } from "./timing.js";
-import { Trainer } from "./trainer.js";
-import { shareOf, updaterFor } from "./updaters.js";
+import type { Trainer } from "./trainer.js";
 import { Validation } from "./validation.js";
 
 export interface Observer {
@@ -120,7 +119,7 @@ class Session {
     const frozen = await loadTensors(this.machine, network.frozen, this.#source);
     const work = async (terms: Terms): Promise<void> => {
       const trainer = await this.#assemble(terms);
-      const isFinished = await this.#takePart(trainer);
+      const isFinished = await this.#takePart(trainer).finally(() => trainer.updater.close?.());
       const { step } = trainer.position;
       if (!isFinished) this.#report({ event: "stopped", step, out: this.folder?.path });
       else if (this.folder) await this.#conclude(trainer, this.folder);
@@ -137,30 +136,21 @@ class Session {
   }
 
   async #assemble(terms: Terms): Promise<Trainer> {
-    const [{ data, network, origin }, { position, team }] = [this.preparation, terms];
-    const { train, optimizer, cluster } = this.#job;
+    const [{ data, network, origin }, { team }, { train, cluster }] = [this.preparation, terms, this.#job];
     const share = shareOf(this.#job, this.#rank, (this.#slices = terms.slices));
     const plan = await this.#planPass(share, team);
-    const step = await this.machine.compileTraining({
-      ...train,
-      isAlone: team === ALONE && share.slices === 1,
-      inBuckets: team !== ALONE && !isAveraging(cluster),
-      longest: data.train.longest,
-      rows: plan.capacity,
-    });
-    const updater = await updaterFor(this.#job, terms, step, share);
+    const cost = this.#rank === 0 ? origin.passCost : 0;
+    const trainer = await trainerFor(this.preparation, this.machine, terms, { plan, share, cost });
+    const { updater } = trainer;
 
-    const [score, buffer] = [scorer(this.machine, plan.capacity), new BatchBuffer(plan.capacity)];
+    const capacity = Math.min(plan.capacity, sliceCapacity(Infinity, train.batchSize * train.accumulate, share.slices));
+    const [score, buffer] = [scorer(this.machine, capacity), new BatchBuffer(capacity)];
     this.#score = (rows) => score(buffer.through(rows.pieces()));
     if (this.folder && data.validation)
       this.#validation = new Validation(this.#job, data.validation, network, this.#score);
     await this.#validation?.resume(origin);
 
-    if (origin.lossScale) this.#device.write(step.lossScale.state, Float32Array.from(origin.lossScale));
-    const [{ slots }, isResumed] = [
-      ruleFor(optimizer, network.layout.parameters),
-      this.request.out?.reuse === "resume",
-    ];
+    const [slots, isResumed] = [slotsIn(this.preparation), this.request.out?.reuse === "resume"];
     if (this.#rank === 0) this.#keeper = new Keeper(this.preparation, this.machine, updater, slots);
     const notes = await (this.#keeper?.start(isResumed) ?? updater.start());
     for (const message of notes ?? []) this.#report({ event: "note", message });
@@ -168,18 +158,13 @@ class Session {
     await (this.#rank === 0 ? this.#own.deal(isResumed ? origin.tensors : undefined) : this.#own.receive());
     // Windows cannot replace a checkpoint that is still open.
     await origin.tensors?.close();
-    const cost = this.#rank === 0 ? origin.passCost : 0;
-    const trainer =
-      updater instanceof TaskUpdater
-        ? new TaskTrainer(this.#job, data.train, plan, share, step, updater, ALONE, position, cost)
-        : new Trainer(this.#job, data.train, plan, share, step, updater, team, position, cost);
     this.machine.pull = (lookup, training) => updater.tables.pull(lookup, trainer.position, training);
     return trainer;
   }
 
   async #planPass(share: Share, team: Team): Promise<PassPlan> {
     const { data, origin } = this.preparation;
-    const batchSize = this.#job.train.batchSize * this.#job.train.accumulate;
+    const batchSize = stepRowsOf(this.#job);
     if (!isSplit(this.#job)) return sharedPlan(data.train.count, batchSize, share);
     const { counts, digest } = await takeCensus(data.train, share.rank, share.trainers, (own) => team.sum(own));
     if (counts.every((count) => count === 0)) throw new UsageError("data.train: the files have no rows");
@@ -226,7 +211,7 @@ class Session {
 
   async #time(trainer: Trainer): Promise<boolean> {
     const { cluster } = this.#job;
-    const msPerStep = await timeSteps(trainer, isAveraging(cluster) ? cluster.period : 1);
+    const msPerStep = await timeSteps(trainer, this.#device, isAveraging(cluster) ? cluster.period : 1);
     const rowsPerStep = trainer.plan.rows / trainer.plan.batches;
     if (msPerStep !== undefined)
       this.#report({ event: "time", msPerStep, rowsPerSecond: (1000 * rowsPerStep) / msPerStep });
@@ -258,13 +243,8 @@ class Session {
     });
   }
 
-  async #checkpoint(
-    { position, training }: Trainer,
-    folder: RunFolder,
-    passCost: number,
-    own: TensorSource[],
-  ): Promise<void> {
-    const lossScale = [...(await this.#device.read(training.lossScale.state))];
+  async #checkpoint(trainer: Trainer, folder: RunFolder, passCost: number, own: TensorSource[]): Promise<void> {
+    const [{ position, updater }, lossScale] = [trainer, await trainer.lossScale()];
     const facts = {
       ...this.#facts,
       digest: this.#digest,
@@ -274,6 +254,7 @@ class Session {
       passCost,
       lossScale,
       best: this.#validation?.best,
+      solver: updater.progress && { isConverged: updater.progress.isConverged, search: updater.progress.search },
     };
     const tensors = await this.#keeper!.tensors("checkpoint", position);
     await save(folder.fileOf("checkpoint"), "checkpoint", facts, [

@@ -3,9 +3,9 @@
 
 import type { Task } from "../proto/index.js";
 import type { Intent, TaskUpdater } from "../pserver/index.js";
-import { Trainer } from "./trainer.js";
+import { GradientTrainer } from "./gradient-trainer.js";
 
-export class TaskTrainer extends Trainer<TaskUpdater> {
+export class TaskTrainer extends GradientTrainer<TaskUpdater> {
   /** What trainer 0 has claimed, within a round. */
   #task?: Task;
   #discarded = 0;
@@ -49,7 +49,7 @@ export class TaskTrainer extends Trainer<TaskUpdater> {
   /** Returns the next task. */
   async #carryOut({ step, pass, batch }: Task, wish: Intent): Promise<Task> {
     await this.compute({ step, pass, batch: batch! });
-    this.updater.cost = await this.training.takeCost();
+    this.updater.cost = await this.material.training.takeCost();
     await this.updater.finishBatch();
     return this.updater.claim({ wish });
   }

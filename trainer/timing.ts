@@ -1,6 +1,6 @@
 // Times steps of the real training path: each gathers and uploads a batch, and the clock stops when the device has.
 
-import { roundUp } from "../compute/index.js";
+import { type Device, roundUp } from "../compute/index.js";
 import type { Intent } from "../pserver/index.js";
 import type { Trainer } from "./trainer.js";
 
@@ -10,17 +10,18 @@ const WINDOW_MS = 200;
 const WINDOWS = 5;
 
 /** The median milliseconds a step, over several windows. Each is of whole `period`s. Trainers other than 0 only keep step, and return nothing. */
-export async function timeSteps(trainer: Trainer, period = 1): Promise<number | undefined> {
+export async function timeSteps(trainer: Trainer, device: Device, period = 1): Promise<number | undefined> {
   const step = async (wish: Intent): Promise<Intent> => {
-    if (trainer.isPassOver) trainer.nextPass();
-    return trainer.step(wish);
+    if (trainer.position.batch === 0) await trainer.updater.startPass();
+    const intent = await trainer.step(wish);
+    if (trainer.isPassOver) await trainer.finishPass();
+    return intent;
   };
   if (trainer.share.rank > 0) {
     while ((await step("CONTINUE")) !== "STOP");
     return undefined;
   }
 
-  const { device } = trainer.training.weights;
   const time = async (steps: number): Promise<number> => {
     const [began, first] = [performance.now(), trainer.position.step];
     while (trainer.position.step < first + roundUp(steps, period)) await step("CONTINUE");

@@ -50,7 +50,7 @@ export class CpuDevice implements HostDevice {
   /** The last program asked to run. Programs share temporaries, so each waits for the one before. */
   #running: Promise<void> = Promise.resolve();
 
-  constructor(private readonly threads: number = availableParallelism()) {
+  constructor(readonly threads: number = availableParallelism()) {
     this.description = `WebAssembly SIMD on ${threads} ${threads === 1 ? "thread" : "threads"}`;
     this.#pool = new ThreadPool(this.#heap, threads, this.#take(threads * SCRATCH_BYTES, "scratch memory"));
   }

@@ -17,10 +17,17 @@ export const fc = defineLayer({
   takes: "several",
   takesSparse: true,
   tensors: "weight, bias",
-  options: { size: outputs, bias },
-  build(inputs, { size, bias }, layer) {
+  options: {
+    size: outputs,
+    bias,
+    boosted: z
+      .boolean()
+      .optional()
+      .describe("Starts from zeros, and adds the constant `base_margin`. The [linear solvers](linear.md) set it."),
+  },
+  build(inputs, { size, bias, boosted }, layer) {
     const features = inputs.reduce((sum, x) => sum + rowSize(x), 0);
-    const start = scaledUniform(features);
+    const start = boosted ? filledWith(0) : scaledUniform(features);
     const weight = layer.parameter("weight", [size, features], start);
     let first = 0;
     const products = inputs.map((x, i) => {
@@ -28,6 +35,7 @@ export const fc = defineLayer({
       first += rowSize(x);
       return layer.inputs[i].sparse?.inner(part) ?? t.inner(flattenRows(x), part);
     });
+    if (boosted) products.push(layer.statistic("base_margin", [1], start));
     const y = products.reduce((a, b) => t.add(a, b));
     return bias ? t.add(y, layer.parameter("bias", [size], start)) : y;
   },

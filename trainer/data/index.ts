@@ -1,7 +1,7 @@
 // The data layer: formats turn files into rows of cells, and input types turn cells into numbers.
 
 export { BadRows } from "./bad-rows.js";
-export { digestOf, type Dataset, type Order } from "./dataset.js";
+export { digestOf, type Dataset, type Order, type Picked } from "./dataset.js";
 export { dataSchema } from "./formats/index.js";
 export { handOver, takeOver, type Handover } from "./handover.js";
 export { encodingSchema, inputSchema } from "./inputs/index.js";
@@ -13,5 +13,5 @@ export { loadData, type LoadedData } from "./load.js";
 export { nameOf, resolveFiles, type FileSet } from "./paths.js";
 export { encodePrompts } from "./prompts.js";
 export { readRows, type DataSpec, type Selection } from "./read.js";
-export { arrayLike, chooseSequences, chooseValues, rowOrder, sliceRows } from "./rows.js";
+export { arrayLike, chooseSequences, chooseValues, joinRows, rowOrder, sliceRows } from "./rows.js";
 export type { Rows, Sequences, Values } from "./store.js";

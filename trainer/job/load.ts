@@ -15,6 +15,7 @@ import { nearest } from "../nearest.js";
 import { type JobDocument, type Override, readJobDocument } from "./document.js";
 import { isMapping, listFaults } from "./fault.js";
 import { type Job, jobSchema } from "./schema.js";
+import { settleSolver } from "./solver.js";
 import { validate } from "./validate.js";
 
 /** Makes `data.dir` and `data.scratch` absolute. A path in the file starts at the file; one on the command line, at the current folder. */
@@ -50,6 +51,7 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
   data.dir = resolve(dirname(file), data.dir);
   if ("scratch" in data) data.scratch &&= resolve(dirname(file), data.scratch);
   settleKeys(document);
+  settleSolver(document);
   return document;
 }
 

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { generationSchema, modelShape, nameSchema } from "../../gradientmachine/index.js";
-import { optimizerSchema } from "../../optimizers/index.js";
+import { methodSchema } from "../../optimizers/index.js";
 import { dataSchema, inputSchema } from "../data/index.js";
 import { clusterSchema } from "./cluster.js";
 
@@ -36,7 +36,7 @@ export const jobSchema = z.strictObject({
   data: dataSchema,
   inputs: z.record(nameSchema, inputSchema),
   ...modelShape,
-  optimizer: optimizerSchema,
+  optimizer: methodSchema,
   train: trainSchema.prefault({}),
   cluster: clusterSchema.prefault({}),
   init: initSchema.prefault({}),

@@ -2,7 +2,7 @@
 
 import { UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
-import { optimizerOf } from "../../optimizers/index.js";
+import { optimizerOf, stepRuleOf } from "../../optimizers/index.js";
 import { listFaults } from "../job/fault.js";
 import type { Job } from "../job/schema.js";
 import { arrearsOf } from "./arrears.js";
@@ -12,7 +12,8 @@ import { allFinite } from "./state.js";
 import { isHashed, shapeIn } from "./tables.js";
 
 /** Refuses the differences that the job does not excuse, and returns the origin with notes on those that it does. */
-export async function fitOrigin(origin: Origin, network: Network, { init, optimizer }: Job): Promise<Origin> {
+export async function fitOrigin(origin: Origin, network: Network, job: Job): Promise<Origin> {
+  const [{ init }, optimizer] = [job, stepRuleOf(job.optimizer)];
   const { tensors, file, earlierTables } = origin;
   const { tables } = network.layout;
   const empty = tables.find(({ name, frozen, capacity }) => frozen && capacity && !tensors?.tensors.has(name));
@@ -38,7 +39,10 @@ export async function fitOrigin(origin: Origin, network: Network, { init, optimi
   const isExtra = (name: string): boolean => isState(name) || name.endsWith(".num_batches_tracked");
   const mismatches = {
     unused: [...tensors.tensors.keys()].filter((name) => !isExtra(name) && !wanted.some((spec) => spec.name === name)),
-    fresh: wanted.map((spec) => spec.name).filter((name) => !tensors.tensors.has(name)),
+    // A linear solver finds its own base margin.
+    fresh: wanted
+      .map((spec) => spec.name)
+      .filter((name) => !tensors.tensors.has(name) && !name.endsWith(".base_margin")),
   };
   const [faults, notes]: string[][] = [[], []];
   for (const [key, wording] of [

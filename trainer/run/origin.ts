@@ -3,6 +3,8 @@
 import { existsSync } from "node:fs";
 import { stat } from "node:fs/promises";
 import { blameFile, TensorFile, UsageError } from "../../files/index.js";
+import { stepRuleOf } from "../../optimizers/index.js";
+import type { SolverProgress } from "../../pserver/index.js";
 import type { Encoding } from "../data/index.js";
 import type { JobDocument } from "../job/document.js";
 import { listFaults } from "../job/fault.js";
@@ -32,6 +34,7 @@ export interface Origin {
   readonly slices?: number;
   readonly lossScale?: readonly number[];
   readonly best?: Best;
+  readonly solver?: SolverProgress;
   readonly position: Position;
   /** The steps that its tables had taken before step 0. */
   readonly earlierSteps: number;
@@ -80,7 +83,12 @@ async function weightsOf(file: string): Promise<Origin> {
 }
 
 function tablesOf({ job, position, earlierSteps }: Facts<"checkpoint">, { layout }: Network): EarlierTables {
-  return { tables: layout.tables, optimizer: job.optimizer, clock: position, age: earlierSteps + position.step };
+  return {
+    tables: layout.tables,
+    optimizer: stepRuleOf(job.optimizer),
+    clock: position,
+    age: earlierSteps + position.step,
+  };
 }
 
 /** The step count goes with the optimizer's state, since rules such as Adam's correct that state by it. */
@@ -102,7 +110,7 @@ async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origi
   const { facts, tensors } = await openSaved(checkpoint, "checkpoint");
   const { job, encoding, earlierSteps } = facts;
   const { step, pass } = facts.position;
-  const isFinished = pass === job.train.passes || hasStalled(job, pass, facts.best);
+  const isFinished = pass === job.train.passes || hasStalled(job, pass, facts.best) || facts.solver?.isConverged;
   if (!isFinished && existsSync(model)) {
     await tensors.close();
     throw new UsageError(

@@ -3,6 +3,7 @@
 
 import { z } from "zod";
 import { TensorFile, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
+import { searchStateSchema } from "../../optimizers/index.js";
 import { encodingSchema } from "../data/index.js";
 import { jobSchema } from "../job/schema.js";
 
@@ -27,6 +28,7 @@ const checkpointSchema = modelSchema.extend({
   passCost: z.number().catch(Infinity),
   lossScale: z.array(z.number()).length(2),
   best: bestSchema.optional(),
+  solver: z.object({ isConverged: z.boolean(), search: searchStateSchema.optional() }).optional(),
   /** The steps that the tables had taken before step 0. */
   earlierSteps: z.int().min(0).default(0),
 });

@@ -5,7 +5,7 @@ import { Random, type Shape } from "../../compute/index.js";
 import type { Entries } from "../../embedding/index.js";
 import type { TensorFile, TensorSource } from "../../files/index.js";
 import type { GradientMachine, TableSpec, TensorSpec } from "../../gradientmachine/index.js";
-import { type Clock, DivergenceError, piecesOf, type Span, type StoreShape, storesOf } from "../../optimizers/index.js";
+import { stepRuleOf, type Clock, DivergenceError, piecesOf, type Span, type StoreShape, storesOf } from "../../optimizers/index.js";
 import { type TableShape, widthOf } from "../../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../../pserver/index.js";
 import type { Job } from "../job/schema.js";
@@ -56,7 +56,7 @@ export async function tableTensors(
   clock: Clock,
 ): Promise<TensorSource[]> {
   const sources: TensorSource[] = [];
-  for (const store of storesOf(kind === "model" ? { ...table, frozen: true } : table, job.optimizer)) {
+  for (const store of storesOf(kind === "model" ? { ...table, frozen: true } : table, stepRuleOf(job.optimizer))) {
     const count = store.rows ?? (await rowsIn(tables, store.name));
     const spansOf = (size: number): Iterable<Span> => piecesOf({ offset: 0, size }, rowsInPiece(widthOf(store)));
     async function* pieces(): AsyncGenerator<Entries> {
@@ -114,7 +114,7 @@ export async function loadTable(
 ): Promise<void> {
   const { tensors: file, age } = source;
   const random = new Random(source.seed, "initial", table.name);
-  for (const store of storesOf(table, job.optimizer)) {
+  for (const store of storesOf(table, stepRuleOf(job.optimizer))) {
     const [vectors, width] = [[...store.vectors.keys()], widthOf(store)];
     const has = (vector: string): boolean => file?.tensors.has(tensorName(store.name, vector)) ?? false;
     const slots = vectors.slice(1).filter((vector) => vector !== "lastStep");
@@ -154,7 +154,7 @@ export async function loadTable(
 export async function serveTables(machine: GradientMachine, job: Job, source: Source, areFrozen = true): Promise<void> {
   const { layout, tables: specs } = machine.network;
   const shapes = layout.tables.map((table) => (areFrozen ? { ...table, frozen: true } : table));
-  const settings = { optimizer: job.optimizer, seed: source.seed, earlierSteps: 0 };
+  const settings = { optimizer: stepRuleOf(job.optimizer), seed: source.seed, earlierSteps: 0 };
   const tables = await LocalTables.create(machine.device, shapes, settings);
   for (const [i, table] of shapes.entries()) await loadTable(tables, table, specs[i], job, { ...source, age: 0 });
   machine.pull = (lookup, training) => tables.pull(lookup, { step: 0, pass: 0 }, training);

@@ -1,0 +1,214 @@
+// Rounds of coordinate descent. Every trainer holds all the weights, gets the same sums, and so takes the same steps.
+
+import { type Device, range } from "../../compute/index.js";
+import type { LinearOptions, Standing } from "../solvers.js";
+import { Crew } from "./cpu/crew.js";
+import { type Examples, GRAM_BLOCK, gramRow, newtonStep, type Part, type Plan, type Problem } from "./problem.js";
+import { ordersOf } from "./selectors.js";
+import { addUp, type Sharing, sumOverSlices } from "../slices.js";
+import { planFor } from "./survey.js";
+import { GpuPart } from "./webgpu/part.js";
+
+/** A round of shotgun that raises the objective is halved at most this often, and then undone. */
+const MAX_HALVINGS = 8;
+
+export interface BoosterSetup {
+  readonly options: LinearOptions;
+  readonly problem: Problem;
+  readonly hasBias: boolean;
+  /** Of all trainers' rows. */
+  readonly totalWeight: number;
+  /** This trainer's, in order. */
+  readonly slices: readonly Examples[];
+  readonly sharing: Sharing;
+  readonly seed: number;
+  /** Those done already. */
+  readonly rounds: number;
+}
+
+export class Booster {
+  /** Whether the last round has ended the training. */
+  isConverged = false;
+  readonly #problem: Problem;
+  readonly #orders?: Generator<Uint32Array, never>;
+  /** The result of `measure` for the present weights. */
+  #sums!: Float64Array;
+
+  /** Rounds change `weights` in place. */
+  static async open(device: Device, setup: BoosterSetup, weights: Float32Array): Promise<Booster> {
+    const { options, problem, slices, sharing } = setup;
+    const plan = await planFor(options, slices, sharing, problem.features);
+    const crew = device.kind === "cpu" ? new Crew(device.threads) : undefined;
+    const partsOf = async (slice: Examples): Promise<Part[]> => {
+      if (slice.rowWeights.length === 0) return [];
+      return device.kind === "cpu"
+        ? crew!.take(slice, problem, plan)
+        : [await GpuPart.open(device, slice, problem, plan)];
+    };
+    const booster = new Booster(setup, plan, await Promise.all(slices.map(partsOf)), weights, crew);
+    booster.#sums = await booster.#measure();
+    return booster;
+  }
+
+  private constructor(
+    private readonly setup: BoosterSetup,
+    private readonly plan: Plan,
+    /** For each of this trainer's slices. */
+    private readonly parts: readonly (readonly Part[])[],
+    private readonly weights: Float32Array,
+    private readonly crew?: Crew,
+  ) {
+    const { options, problem, seed, rounds } = setup;
+    const { selector } = options;
+    this.#problem = problem;
+    if (selector === "greedy" || selector === "thrifty") return;
+    this.#orders =
+      plan.kind === "shotgun"
+        ? ordersOf(selector, plan.edges.length - 1, 1, seed)
+        : ordersOf(selector, problem.features, problem.groups, seed);
+    for (let round = 0; round < rounds; round++) this.#orders.next();
+  }
+
+  get standing(): Standing {
+    const [{ loss, features, groups, l1, l2 }, { totalWeight }] = [this.#problem, this.setup];
+    let penalty = 0;
+    for (const weight of this.weights.subarray(0, features * groups))
+      penalty += l1 * Math.abs(weight) + (l2 * weight * weight) / 2;
+    // The job's costs are means over the outputs, and its squared error is not halved.
+    const factor = { squared: 2 / groups, logistic: 1 / groups, softmax: 1 }[loss];
+    return { cost: (factor * this.#sums[0]) / totalWeight, objective: (this.#sums[0] + penalty) / totalWeight };
+  }
+
+  async round(): Promise<void> {
+    const { weights } = this;
+    const [before, { objective }] = [weights.slice(), this.standing];
+    this.#sums = await this.#descend();
+
+    let isUndone = false;
+    // Each block lowers a quadratic model of the loss, which far from its centre can be wrong.
+    for (let halvings = 0; this.plan.kind === "shotgun" && !isUndone; halvings++) {
+      if (this.standing.objective <= objective) break;
+      isUndone = halvings === MAX_HALVINGS;
+      weights.set(isUndone ? before : weights.map((weight, i) => (weight + before[i]) / 2));
+      this.#sums = await this.#measure();
+    }
+    const { tolerance } = this.setup.options;
+    this.isConverged =
+      isUndone || (tolerance > 0 && weights.every((weight, i) => Math.abs(weight - before[i]) <= tolerance));
+  }
+
+  close(): void {
+    this.crew?.close();
+  }
+
+  /** The part that has all the rows, if one does, and so needs no exchange. */
+  get #lone(): Part | undefined {
+    const { trainers, slices } = this.setup.sharing;
+    return trainers === 1 && slices === 1 && this.parts[0].length === 1 ? this.parts[0][0] : undefined;
+  }
+
+  async #descend(): Promise<Float64Array> {
+    const [{ features, groups, rate }, { plan, weights }] = [this.#problem, this];
+    const shifts = Float32Array.from(range(groups), (group) => {
+      const step = -this.#sums[1 + 2 * group] / this.#sums[2 + 2 * group];
+      return this.setup.hasBias && Number.isFinite(step) ? rate * step : 0;
+    });
+    shifts.forEach((shift, group) => (weights[features * groups + group] += shift));
+    const order = this.#orders?.next().value;
+    if (this.#lone?.round) return this.#lone.round(weights, shifts, order);
+
+    await this.#tell((part) => part.shift(shifts));
+    if (plan.kind === "ordered") await this.#sweep(order!);
+    else if (plan.kind === "shotgun")
+      for (const block of order!) await this.#fire(plan.edges[block], plan.edges[block + 1]);
+    else if (plan.kind === "thrifty") await this.#sweep(await this.#largestSteps(plan.picks));
+    else for (let pick = 0; pick < plan.picks; pick++) await this.#sweep(await this.#largestSteps(1));
+    return this.#measure();
+  }
+
+  /** Steps each of `order` in turn. Since h is fixed, a block's cross terms tell exactly what each step does to the rest. */
+  async #sweep(order: Uint32Array): Promise<void> {
+    const [problem, { weights }] = [this.#problem, this];
+    if (this.#lone?.sweep) return this.#lone.sweep(weights, order);
+    const { groups, features, rate } = problem;
+    const picks = order.length / groups;
+    for (let first = 0; first < picks; first += GRAM_BLOCK) {
+      const count = Math.min(GRAM_BLOCK, picks - first);
+      const block = new Uint32Array(groups * count).map(
+        (_, i) => order[Math.floor(i / count) * picks + first + (i % count)],
+      );
+      const gram = await this.#sum(groups * gramRow(count), (part) => part.gram(block));
+      const changes = new Float32Array(block.length);
+      block.forEach((feature, i) => {
+        const [group, j] = [Math.floor(i / count), i % count];
+        const [row, at] = [group * gramRow(count) + gramRow(j), group * features + feature];
+        let gradient = gram[row + j + 1];
+        for (let k = 0; k < j; k++) gradient += gram[row + k] * changes[i - j + k];
+        changes[i] = rate * newtonStep(problem, gradient, gram[row + j], weights[at]);
+        weights[at] += changes[i];
+      });
+      await this.#tell((part) => part.patch(block, changes));
+    }
+  }
+
+  /** Moves a block's features together: each by its own Newton step, all shortened to where their quadratic model is least. */
+  async #fire(first: number, end: number): Promise<void> {
+    const [{ groups, features, l1, l2, rate }, { weights }, count] = [this.#problem, this, end - first];
+    const { slopes, steps } = await this.#newtonSteps(first, end);
+    const curvatures = await this.#sum(groups, (part) => part.aim(first, steps));
+    const lengths = Float32Array.from(curvatures, (curvature, group) => {
+      // The L1 penalty is convex, so on the way it falls by at least its share of the whole fall.
+      let fall = 0;
+      for (let j = 0; j < count; j++) {
+        const step = steps[group * count + j];
+        const weight = weights[group * features + first + j];
+        fall -=
+          (slopes[2 * (group * count + j)] + l2 * weight) * step + l1 * (Math.abs(weight + step) - Math.abs(weight));
+        curvature += l2 * step * step;
+      }
+      return fall > 0 ? Math.min(rate, fall / curvature) : 0;
+    });
+    for (const [group, length] of lengths.entries())
+      for (let j = 0; j < count; j++) weights[group * features + first + j] += length * steps[group * count + j];
+    await this.#tell((part) => part.advance(lengths));
+  }
+
+  /** For each group, its `count` features with the largest steps. Of equals, the lowest comes first. */
+  async #largestSteps(count: number): Promise<Uint32Array> {
+    const { groups, features } = this.#problem;
+    const [{ steps }, chosen] = [await this.#newtonSteps(0, features), new Uint32Array(groups * count)];
+    for (const group of range(groups)) {
+      const sizes = steps.subarray(group * features, (group + 1) * features).map(Math.abs);
+      const ranked =
+        count === 1
+          ? [sizes.reduce((best, size, j) => (size > sizes[best] ? j : best), 0)]
+          : range(features).sort((a, b) => sizes[b] - sizes[a]);
+      chosen.set(ranked.slice(0, count), group * count);
+    }
+    return chosen;
+  }
+
+  async #newtonSteps(first: number, end: number): Promise<{ slopes: Float64Array; steps: Float32Array }> {
+    const [problem, count] = [this.#problem, end - first];
+    const slopes = await this.#sum(2 * problem.groups * count, (part) => part.slopes(first, end));
+    const steps = new Float32Array(problem.groups * count);
+    for (let i = 0; i < steps.length; i++) {
+      const weight = this.weights[Math.floor(i / count) * problem.features + first + (i % count)];
+      steps[i] = newtonStep(problem, slopes[2 * i], slopes[2 * i + 1], weight);
+    }
+    return { slopes, steps };
+  }
+
+  #measure(): Promise<Float64Array> {
+    return this.#sum(1 + 2 * this.#problem.groups, (part) => part.measure(this.weights));
+  }
+
+  async #sum(length: number, ask: (part: Part) => Promise<Float64Array>): Promise<Float64Array> {
+    const own = this.parts.map(async (parts) => addUp(await Promise.all(parts.map(ask)), length));
+    return sumOverSlices(this.setup.sharing, await Promise.all(own), length);
+  }
+
+  #tell(order: (part: Part) => Promise<void>): Promise<unknown> {
+    return Promise.all(this.parts.flat().map(order));
+  }
+}

@@ -1,0 +1,89 @@
+// A penalized linear model, as XGBoost's gblinear states it. There are F features and K groups, one for each output.
+// `weights` is K × F, as PyTorch lays them out, and then the K biases.
+
+/** `squared` is half the squared error. It and `logistic` have a label for each group, and `softmax` one class. */
+export type Loss = "squared" | "logistic" | "softmax";
+
+export interface Problem {
+  readonly loss: Loss;
+  readonly features: number;
+  readonly groups: number;
+  /** Added to every margin. */
+  readonly base: number;
+  /** The penalties times the rows' total weight, since losses are summed. */
+  readonly l1: number;
+  readonly l2: number;
+  readonly rate: number;
+  readonly positiveWeight: number;
+}
+
+/** Some rows. */
+export interface Examples {
+  /** Row i is entries starts[i] up to starts[i + 1]. An entry is two words: its feature, and the bits of its f32. */
+  readonly starts: Uint32Array;
+  readonly entries: Uint32Array;
+  readonly labels: Float32Array;
+  readonly rowWeights: Float32Array;
+}
+
+/** The least curvature of a row's loss, and that of a feature below which it is left alone. */
+export const LEAST_CURVATURE = 1e-16;
+export const FLAT = 1e-5;
+
+/** Newton's step for one weight, given its summed gradient and curvature. Under L1 it stops at zero. */
+export function newtonStep({ l1, l2 }: Problem, gradient: number, curvature: number, weight: number): number {
+  if (curvature < FLAT) return 0;
+  const g = gradient + l2 * weight;
+  const h = curvature + l2;
+  return weight - g / h >= 0 ? Math.max(-(g + l1) / h, -weight) : Math.min(-(g - l1) / h, -weight);
+}
+
+/**
+ * Some rows on a device, with each one's gradient g and curvature h for each group. Within a round h stays as `measure`
+ * left it, and g follows the weights along h, so the groups do not affect one another. Every result is a sum over the
+ * rows. Lists of features, and of what belongs to them, hold the same number for each group, one group after another.
+ */
+export interface Part {
+  /** Sets g and h. Returns the loss, and then Σg and Σh for each group. */
+  measure(weights: Float32Array): Promise<Float64Array>;
+  /** Follows a change of the biases. */
+  shift(changes: Float32Array): Promise<void>;
+  /** Σg·x and Σh·x² for each feature from `first` up to `end`. Under shotgun those are one of its blocks. */
+  slopes(first: number, end: number): Promise<Float64Array>;
+
+  /** For the j-th of each group's features: Σh·xⱼ·xₖ for each k up to j, and then Σg·xⱼ. See `gramRow`. */
+  gram(features: Uint32Array): Promise<Float64Array>;
+  /** Follows a change of some weights. */
+  patch(features: Uint32Array, changes: Float32Array): Promise<void>;
+
+  /** Keeps u = X·direction for a block, and returns each group's Σh·u². */
+  aim(first: number, direction: Float32Array): Promise<Float64Array>;
+  /** Follows a change of each group's length times that direction. */
+  advance(lengths: Float32Array): Promise<void>;
+
+  /** For a part that has all the rows: steps each of `order` in turn, in place. */
+  sweep?(weights: Float32Array, order: Uint32Array): void;
+  /** Likewise a whole round, from `shift` to `measure`. There is no `order` if the selector goes by the gradients. */
+  round?(weights: Float32Array, shifts: Float32Array, order?: Uint32Array): Promise<Float64Array>;
+}
+
+/** Where feature j starts in a group's result of `gram`, which is `gramRow(count)` long. */
+export const gramRow = (j: number): number => (j * (j + 3)) / 2;
+
+/** The features that exchange their sums at once, between slices. */
+export const GRAM_BLOCK = 64;
+
+/** How a round goes through the features. */
+export type Plan =
+  | { readonly kind: "ordered" }
+  /** By the size of their steps, which for greedy are found anew before each of the `picks`. */
+  | { readonly kind: "greedy" | "thrifty"; readonly picks: number }
+  /** Block b is the features edges[b] up to edges[b + 1]. An order lists blocks. */
+  | { readonly kind: "shotgun"; readonly edges: readonly number[] };
+
+/** The entries of each feature. */
+export function columnSizes({ entries }: Examples, features: number): Uint32Array {
+  const sizes = new Uint32Array(features);
+  for (let at = 0; at < entries.length; at += 2) sizes[entries[at]]++;
+  return sizes;
+}

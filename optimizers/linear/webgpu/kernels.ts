@@ -1,0 +1,325 @@
+// The linear solver's WGSL. Every sum has a fixed order: threads stride along a list, and then add up in a tree.
+
+import { GRID_WIDTH, range } from "../../../compute/index.js";
+import { FLAT, LEAST_CURVATURE, type Plan, type Problem } from "../problem.js";
+
+export const THREADS = 256;
+
+/** A dispatch of `sweep` ends after this many entries, so that none outlasts a desktop driver's patience. */
+export const SWEEP_WORK = 1 << 21;
+
+/** The type of each buffer's elements. K is for each group, and a cell is an entry with its row in place of its feature. */
+export const BUFFERS = {
+  starts: "u32",
+  entries: "vec2u",
+  columnStarts: "u32",
+  cells: "vec2u",
+  /** Each row's labels, and then its weight. */
+  targets: "f32",
+  weights: "f32",
+  /** [K, rows]: g and h, and shotgun's u. */
+  pairs: "vec2f",
+  moves: "f32",
+  /** Each workgroup's sums over its rows. */
+  partials: "f32",
+  /** [K, the task's features]. A step's sign is dropped for greedy and thrifty, and thrifty marks those used with −1. */
+  slopes: "vec2f",
+  steps: "f32",
+  /** [K]. */
+  lengths: "f32",
+  cursors: "u32",
+  /** [K, picks]. */
+  order: "u32",
+  changes: "f32",
+  gram: "f32",
+  /** [chunks of rows, features], while the cells are sorted. */
+  places: "atomic<u32>",
+} as const;
+export type BufferName = keyof typeof BUFFERS;
+
+export interface Kernel {
+  readonly reads: readonly BufferName[];
+  readonly writes: readonly BufferName[];
+  /** Sees `group`, which numbers the workgroup, `thread`, and `first` and `count`, which are the task. */
+  readonly main: string;
+}
+
+export interface Sizes {
+  readonly rows: number;
+  /** The rows that one workgroup sorts. */
+  readonly chunkRows: number;
+}
+
+const halves = range(Math.log2(THREADS)).map((i) => THREADS >> (i + 1));
+
+/** Every thread gives a value and gets the result. */
+const tree = (name: string, combine: string): string => `fn ${name}(own: vec2f) -> vec2f {
+  held[thread] = own;
+  ${halves.map((half) => `workgroupBarrier(); if (thread < ${half}u) { let a = held[thread]; let b = held[thread + ${half}u]; held[thread] = ${combine}; }`).join("\n")}
+  return workgroupUniformLoad(&held[0]);
+}`;
+
+export function codeOf({ reads, writes, main }: Kernel, problem: Problem, { rows, chunkRows }: Sizes): string {
+  const declare = (name: BufferName, i: number): string =>
+    `@group(0) @binding(${i + 1}) var<storage, ${i < reads.length ? "read" : "read_write"}> ${name}: array<${BUFFERS[name]}>;`;
+  const { features, groups, base, l1, l2, rate, positiveWeight } = problem;
+  const reals = { BASE: base, L1: l1, L2: l2, RATE: rate, POSITIVE: positiveWeight };
+  return `const T = ${THREADS}u; const F = ${features}u; const K = ${groups}u;
+const ROWS = ${rows}u; const CHUNK = ${chunkRows}u; const TEAMS = (ROWS + T - 1u) / T;
+${Object.entries(reals)
+  .map(([name, value]) => `const ${name} = ${Math.fround(value)}f;`)
+  .join(" ")}
+@group(0) @binding(0) var<uniform> task: vec4u;
+${[...reads, ...writes].map(declare).join("\n")}
+var<private> thread: u32;
+var<workgroup> held: array<vec2f, T>;
+var<workgroup> agreed: vec2u;
+${tree("total", "a + b")}
+// Of (size, feature's bits + 2³⁰), which no driver takes for a subnormal number: the largest, and then the lowest.
+${tree("largest", "select(a, b, b.x > a.x || (b.x == a.x && b.y < a.y))")}
+fn agree(value: vec2u) -> vec2u {
+  if (thread == 0u) { agreed = value; }
+  return workgroupUniformLoad(&agreed);
+}
+fn newtonStep(sums: vec2f, weight: f32) -> f32 {
+  if (sums.y < ${FLAT}) { return 0f; }
+  let g = sums.x + L2 * weight;
+  let h = sums.y + L2;
+  return select(min(-(g - L1) / h, -weight), max(-(g + L1) / h, -weight), weight - g / h >= 0f);
+}
+@compute @workgroup_size(T)
+fn main(@builtin(workgroup_id) grid: vec3u, @builtin(local_invocation_index) local: u32) {
+  thread = local;
+  let group = grid.x + grid.y * ${GRID_WIDTH}u;
+  let first = task.x;
+  let count = task.y;
+  ${main}
+}`;
+}
+
+/** `body` for this thread's share of the cells of `feature`, with their `x`, and `at`, their row's place for group `k`. */
+const eachCell = (feature: string, body: string): string =>
+  `for (var i = columnStarts[${feature}] + thread; i < columnStarts[${feature} + 1u]; i += T) {
+    let at = k * ROWS + cells[i].x;
+    let x = bitcast<f32>(cells[i].y);
+    ${body}
+  }`;
+
+const COLUMN_SUMS = `var own = vec2f();
+  ${eachCell("feature", "own += pairs[at] * vec2f(x, x * x);")}
+  let sums = total(own);`;
+
+const FOLLOW = `${eachCell("feature", "pairs[at].x += pairs[at].y * x * change;")}
+  storageBarrier();`;
+
+/** Finds `i`, the first of `list` from `from` up to `to` whose first word is at least `least`. */
+const search = (list: string, from: string, to: string, least: string): string => `var i = ${from};
+  for (var high = ${to}; i < high;) {
+    let middle = (i + high) / 2u;
+    if (${list}[middle].x < ${least}) { i = middle + 1u; } else { high = middle; }
+  }`;
+
+/** A workgroup for each T rows. Threads past the last row work on that one, and must write nothing. */
+const BY_ROW = `if (group >= TEAMS) { return; }
+  let isRow = group * T + thread < ROWS;
+  let row = min(group * T + thread, ROWS - 1u);`;
+
+/** These see `margin`, and leave the row's `label`, `weight`, `prediction`, `curvature` and `loss` for group k. */
+const OWN_LABEL = `let label = targets[row * (K + 1u) + k];
+  let weight = targets[row * (K + 1u) + K] * select(1f, POSITIVE, label == 1f);`;
+const LOSSES = {
+  squared: `${OWN_LABEL}
+    let prediction = margin;
+    let curvature = weight;
+    let loss = (margin - label) * (margin - label) / 2f;`,
+  logistic: `${OWN_LABEL}
+    let small = exp(-abs(margin));
+    let prediction = select(1f, small, margin < 0f) / (1f + small);
+    let curvature = weight * max(prediction * (1f - prediction), ${LEAST_CURVATURE});
+    let loss = max(margin, 0f) - margin * label + log(1f + small);`,
+  softmax: `let label = f32(targets[row * 2u] == f32(k));
+    let weight = targets[row * 2u + 1u];
+    let prediction = exp(margin - most) / spread;
+    let curvature = max(2f * prediction * (1f - prediction) * weight, ${LEAST_CURVATURE});
+    let loss = label * (most + log(spread) - margin);`,
+};
+
+export type KernelName = keyof ReturnType<typeof kernelsFor>;
+
+export function kernelsFor({ loss }: Problem, { kind }: Plan) {
+  const isRanked = kind === "greedy" || kind === "thrifty";
+  return {
+    // A stable counting sort of the entries by feature. No row has a feature twice, so its entries may go at once.
+    tally: {
+      reads: ["starts", "entries"],
+      writes: ["places"],
+      main: `for (var i = starts[min(group * CHUNK + first, ROWS)] + thread; i < starts[min(group * CHUNK + first + count, ROWS)]; i += T) {
+        atomicAdd(&places[group * F + entries[i].x], 1u);
+      }`,
+    },
+    allot: {
+      reads: ["columnStarts"],
+      writes: ["places"],
+      main: `let feature = group * T + thread;
+        if (feature >= F) { return; }
+        var next = columnStarts[feature];
+        for (var chunk = 0u; chunk * CHUNK < ROWS; chunk++) { next += atomicExchange(&places[chunk * F + feature], next); }`,
+    },
+    scatter: {
+      reads: ["starts", "entries"],
+      writes: ["places", "cells"],
+      main: `for (var row = group * CHUNK + first; row < min(group * CHUNK + first + count, ROWS); row++) {
+        for (var i = starts[row] + thread; i < starts[row + 1u]; i += T) {
+          cells[atomicAdd(&places[group * F + entries[i].x], 1u)] = vec2u(row, entries[i].y);
+        }
+        storageBarrier();
+      }`,
+    },
+
+    measure: {
+      reads: ["starts", "entries", "targets", "weights"],
+      writes: ["pairs", "moves", "partials"],
+      main: `${BY_ROW}
+        var most = -3e38f;
+        var spread = 0f;
+        for (var k = 0u; k < K && isRow; k++) {
+          var margin = weights[K * F + k] + BASE;
+          for (var i = starts[row]; i < starts[row + 1u]; i++) { margin += bitcast<f32>(entries[i].y) * weights[k * F + entries[i].x]; }
+          moves[k * ROWS + row] = margin;
+          spread = spread * exp(most - max(most, margin)) + exp(margin - max(most, margin));
+          most = max(most, margin);
+        }
+        var losses = 0f;
+        for (var k = 0u; k < K; k++) {
+          var own = vec2f();
+          if (isRow) {
+            let margin = moves[k * ROWS + row];
+            ${LOSSES[loss]}
+            own = vec2f((prediction - label) * weight, curvature);
+            pairs[k * ROWS + row] = own;
+            losses += weight * loss;
+          }
+          let sums = total(own);
+          if (thread < 2u) { partials[group * (2u * K + 1u) + 1u + 2u * k + thread] = sums[thread]; }
+        }
+        let sums = total(vec2f(losses));
+        if (thread == 0u) { partials[group * (2u * K + 1u)] = sums.x; }`,
+    },
+    /** Along u, or with a task of no features, along the biases. */
+    advance: {
+      reads: ["moves", "lengths"],
+      writes: ["pairs"],
+      main: `${BY_ROW}
+        for (var at = row; at < K * ROWS && isRow; at += ROWS) {
+          pairs[at].x += pairs[at].y * select(moves[at], 1f, count == 0u) * lengths[at / ROWS];
+        }`,
+    },
+    /** A workgroup for each feature of each group. */
+    slopes: {
+      reads: ["columnStarts", "cells", "pairs", "weights"],
+      writes: ["slopes", "steps"],
+      main: `if (group >= K * count) { return; }
+        let k = group / count;
+        let feature = first + group % count;
+        ${COLUMN_SUMS}
+        if (thread > 0u) { return; }
+        slopes[group] = sums;
+        steps[group] = ${isRanked ? "abs" : ""}(newtonStep(sums, weights[k * F + feature]));`,
+    },
+
+    /** A workgroup for each group, which takes its `count` picks in turn and goes on where the last dispatch ended. */
+    sweep: {
+      reads: ["columnStarts", "cells", ...(isRanked ? [] : (["order"] as const))],
+      writes: ["pairs", "weights", "cursors", ...(isRanked ? (["steps"] as const) : [])],
+      main: `let k = group;
+        var pick = agree(vec2u(cursors[k])).x;
+        for (var work = 0u; pick < count && work < ${kind === "greedy" ? 1 : SWEEP_WORK}u; pick++) {
+          ${
+            isRanked
+              ? `var best = vec2f(-1f);
+                for (var j = thread; j < F; j += T) {
+                  if (steps[k * F + j] > best.x) { best = vec2f(steps[k * F + j], bitcast<f32>(j + (1u << 30u))); }
+                }
+                let feature = bitcast<u32>(largest(best).y) % (1u << 30u) % F;
+                work += F;`
+              : "let feature = order[k * count + pick];"
+          }
+          work += T + columnStarts[feature + 1u] - columnStarts[feature];
+          let weight = weights[k * F + feature];
+          storageBarrier();
+          ${COLUMN_SUMS}
+          let change = RATE * newtonStep(sums, weight);
+          if (thread == 0u) { weights[k * F + feature] = weight + change; ${isRanked ? "steps[k * F + feature] = -1f;" : ""} }
+          ${FOLLOW}
+        }
+        if (thread == 0u) { cursors[k] = pick; }`,
+    },
+    /** A workgroup for each pair of a group's `count` features. */
+    gram: {
+      reads: ["columnStarts", "cells", "pairs", "order"],
+      writes: ["gram"],
+      main: `let k = group / count / count;
+        let later = group / count % count;
+        let earlier = group % count;
+        if (k >= K || earlier > later) { return; }
+        let feature = order[k * count + later];
+        let other = order[k * count + earlier];
+        let end = columnStarts[other + 1u];
+        var own = vec2f();
+        ${eachCell(
+          "feature",
+          `let row = cells[i].x;
+          { ${search("cells", "columnStarts[other]", "end", "row")}
+            if (i < end && cells[i].x == row) { own += pairs[at] * vec2f(x, x * bitcast<f32>(cells[i].y)); } }`,
+        )}
+        let sums = total(own);
+        let start = (k * count * (count + 3u) + later * (later + 3u)) / 2u;
+        if (thread == 0u) { gram[start + earlier] = sums.y; }
+        if (thread == 0u && earlier == later) { gram[start + later + 1u] = sums.x; }`,
+    },
+    patch: {
+      reads: ["columnStarts", "cells", "order", "changes"],
+      writes: ["pairs"],
+      main: `let k = group;
+        for (var pick = k * count; pick < (k + 1u) * count; pick++) {
+          let feature = order[pick];
+          let change = changes[pick];
+          ${FOLLOW}
+        }`,
+    },
+
+    aim: {
+      reads: ["starts", "entries", "pairs", "steps"],
+      writes: ["moves", "partials"],
+      main: `${BY_ROW}
+        ${search("entries", "starts[row]", "starts[row + 1u]", "first")}
+        for (var k = 0u; k < K; k++) {
+          var u = 0f;
+          for (var at = i; at < starts[row + 1u] && entries[at].x < first + count && isRow; at++) {
+            u += bitcast<f32>(entries[at].y) * steps[k * count + entries[at].x - first];
+          }
+          if (isRow) { moves[k * ROWS + row] = u; }
+          let sums = total(vec2f(pairs[k * ROWS + row].y * u * u));
+          if (thread == 0u) { partials[group * K + k] = sums.x; }
+        }`,
+    },
+    /** A workgroup for each group finds the length of a block's steps, as the host does between slices, and takes them. */
+    fire: {
+      reads: ["slopes", "steps", "partials"],
+      writes: ["weights", "lengths"],
+      main: `let k = group;
+        var own = vec2f();
+        for (var team = thread; team < TEAMS; team += T) { own.y += partials[team * K + k]; }
+        for (var j = thread; j < count; j += T) {
+          let step = steps[k * count + j];
+          let weight = weights[k * F + first + j];
+          own.x -= (slopes[k * count + j].x + L2 * weight) * step + L1 * (abs(weight + step) - abs(weight));
+          own.y += L2 * step * step;
+        }
+        let sums = total(own);
+        let length = select(0f, min(RATE, sums.x / sums.y), sums.x > 0f);
+        for (var j = thread; j < count; j += T) { weights[k * F + first + j] += length * steps[k * count + j]; }
+        if (thread == 0u) { lengths[k] = length; }`,
+    },
+  } satisfies Record<string, Kernel>;
+}

@@ -1,0 +1,216 @@
+// Some rows on a GPU, both as they came and sorted by feature. If they are all the rows, a round is one submission.
+
+import { ceilDiv, labelled, range, type RawShader, type ShaderDevice, Variable } from "../../../compute/index.js";
+import { columnSizes, type Examples, GRAM_BLOCK, gramRow, type Part, type Plan, type Problem } from "../problem.js";
+import { addUp } from "../../slices.js";
+import { type BufferName, codeOf, type Kernel, type KernelName, kernelsFor, type Sizes } from "./kernels.js";
+import { SWEEP_WORK, THREADS } from "./kernels.js";
+
+/** The sort counts each feature in each chunk of rows: in at most this many words, and a few rows at a time. */
+const SORT_WORDS = 1 << 24;
+const SORT_ROWS = 1 << 10;
+
+/** A kernel's first feature or row, and how many it takes. */
+type Task = readonly [first: number, count: number];
+
+export class GpuPart implements Part {
+  readonly #buffers: Record<BufferName, Variable>;
+  readonly #kernels: Record<KernelName, Kernel>;
+  readonly #sizes: Sizes;
+  readonly #columnStarts: Uint32Array;
+  readonly #tasks = new Map<string, Variable>();
+  readonly #shaders = new Map<string, RawShader>();
+
+  static async open(device: ShaderDevice, examples: Examples, problem: Problem, plan: Plan): Promise<GpuPart> {
+    const part = labelled("a slice of the rows, which cluster.slices can make smaller", () => {
+      return new GpuPart(device, examples, problem, plan);
+    });
+    await device.allocate(Object.values(part.#buffers));
+    await part.#load(examples);
+    // Writing a task ends a submission, so those of a round are written now.
+    for (const task of part.#roundTasks) await part.#taskOf(task);
+    return part;
+  }
+
+  private constructor(
+    private readonly device: ShaderDevice,
+    examples: Examples,
+    private readonly problem: Problem,
+    private readonly plan: Plan,
+  ) {
+    const [{ features, groups }, { starts, entries, labels, rowWeights }] = [problem, examples];
+    const rows = rowWeights.length;
+    const chunks = Math.max(1, Math.min(ceilDiv(rows, SORT_ROWS), Math.floor(SORT_WORDS / features)));
+    this.#sizes = { rows, chunkRows: ceilDiv(rows, chunks) };
+    this.#kernels = kernelsFor(problem, plan);
+    const columnStarts = (this.#columnStarts = new Uint32Array(features + 1));
+    columnSizes(examples, features).forEach((size, j) => (columnStarts[j + 1] = columnStarts[j] + size));
+    const words: Record<BufferName, number> = {
+      starts: starts.length,
+      entries: entries.length,
+      columnStarts: features + 1,
+      cells: entries.length,
+      targets: labels.length + rows,
+      weights: groups * (features + 1),
+      pairs: 2 * groups * rows,
+      moves: groups * rows,
+      partials: this.#teams * (2 * groups + 1),
+      slopes: 2 * groups * features,
+      steps: groups * features,
+      lengths: groups,
+      cursors: groups,
+      order: groups * features,
+      changes: groups * GRAM_BLOCK,
+      gram: groups * gramRow(GRAM_BLOCK),
+      places: chunks * features,
+    };
+    const buffers = Object.entries(words).map(([name, size]) => [name, new Variable([Math.max(2, size)])]);
+    this.#buffers = Object.fromEntries(buffers) as Record<BufferName, Variable>;
+  }
+
+  async measure(weights: Float32Array): Promise<Float64Array> {
+    this.#write({ weights });
+    await this.#run("measure", this.#teams);
+    return this.#totals(1 + 2 * this.problem.groups);
+  }
+
+  shift(changes: Float32Array): Promise<void> {
+    this.#write({ lengths: changes });
+    return this.#run("advance", this.#teams);
+  }
+
+  async slopes(first: number, end: number): Promise<Float64Array> {
+    await this.#slopes([first, end - first]);
+    return Float64Array.from(await this.device.read(this.#buffers.slopes, 0, 2 * this.problem.groups * (end - first)));
+  }
+
+  async gram(features: Uint32Array): Promise<Float64Array> {
+    const { groups } = this.problem;
+    const count = features.length / groups;
+    this.#write({ order: features });
+    await this.#run("gram", groups * count * count, [0, count]);
+    return Float64Array.from(await this.device.read(this.#buffers.gram, 0, groups * gramRow(count)));
+  }
+
+  patch(features: Uint32Array, changes: Float32Array): Promise<void> {
+    this.#write({ order: features, changes });
+    return this.#run("patch", this.problem.groups, [0, features.length / this.problem.groups]);
+  }
+
+  async aim(first: number, direction: Float32Array): Promise<Float64Array> {
+    this.#write({ steps: direction });
+    await this.#run("aim", this.#teams, [first, direction.length / this.problem.groups]);
+    return this.#totals(this.problem.groups);
+  }
+
+  advance(lengths: Float32Array): Promise<void> {
+    this.#write({ lengths });
+    return this.#run("advance", this.#teams, [0, 1]);
+  }
+
+  async round(weights: Float32Array, shifts: Float32Array, order?: Uint32Array): Promise<Float64Array> {
+    const [{ groups }, { plan }] = [this.problem, this];
+    this.#write({ weights, cursors: new Uint32Array(groups), ...(plan.kind === "ordered" && { order }) });
+    await this.shift(shifts);
+    if (plan.kind !== "shotgun") await this.#sweep(order);
+    else for (const block of order!) await this.#fire([plan.edges[block], plan.edges[block + 1] - plan.edges[block]]);
+    await this.#run("measure", this.#teams);
+    const [sums] = await Promise.all([
+      this.#totals(1 + 2 * groups),
+      this.device.readInto(this.#buffers.weights, 0, weights),
+    ]);
+    return sums;
+  }
+
+  get #teams(): number {
+    return ceilDiv(this.#sizes.rows, THREADS);
+  }
+
+  get #roundTasks(): Task[] {
+    const { plan, problem } = this;
+    const own: Task[] =
+      plan.kind === "shotgun"
+        ? plan.edges.slice(1).map((end, block) => [plan.edges[block], end - plan.edges[block]])
+        : [[0, plan.kind === "ordered" ? problem.features : plan.picks]];
+    return [...own, [0, 0], [0, 1], [0, problem.features]];
+  }
+
+  async #load({ starts, entries, labels, rowWeights }: Examples): Promise<void> {
+    const { rows, chunkRows } = this.#sizes;
+    const width = labels.length / rows;
+    const targets = new Float32Array(labels.length + rows);
+    for (let row = 0; row < rows; row++) {
+      for (let i = 0; i < width; i++) targets[row * (width + 1) + i] = labels[row * width + i];
+      targets[row * (width + 1) + width] = rowWeights[row];
+    }
+    this.#write({ starts, entries, targets, columnStarts: this.#columnStarts });
+    const eachRun = async (kernel: KernelName): Promise<void> => {
+      for (let first = 0; first < chunkRows; first += SORT_ROWS)
+        await this.#run(kernel, ceilDiv(rows, chunkRows), [first, Math.min(SORT_ROWS, chunkRows - first)]);
+    };
+    await eachRun("tally");
+    await this.#run("allot", ceilDiv(this.problem.features, THREADS));
+    await eachRun("scatter");
+    this.device.release([this.#buffers.places]);
+  }
+
+  async #sweep(order?: Uint32Array): Promise<void> {
+    const [{ features, groups }, { plan }, starts] = [this.problem, this, this.#columnStarts];
+    const picks = "picks" in plan ? plan.picks : features;
+    // The kernel counts the same work, so these dispatches are enough.
+    const workIn = (picked: Uint32Array): number => picked.reduce((sum, j) => sum + starts[j + 1] - starts[j], 0);
+    const work = order
+      ? Math.max(...range(groups).map((group) => workIn(order.subarray(group * picks, (group + 1) * picks))))
+      : starts[features] + picks * features;
+    const dispatches = plan.kind === "greedy" ? picks : ceilDiv(work + picks * THREADS, SWEEP_WORK);
+    for (let i = 0; i < dispatches; i++) {
+      if (plan.kind === "greedy" || (plan.kind === "thrifty" && i === 0)) await this.#slopes([0, features]);
+      await this.#run("sweep", groups, [0, picks]);
+    }
+  }
+
+  async #fire(block: Task): Promise<void> {
+    await this.#slopes(block);
+    await this.#run("aim", this.#teams, block);
+    await this.#run("fire", this.problem.groups, block);
+    await this.#run("advance", this.#teams, [0, 1]);
+  }
+
+  #slopes(task: Task): Promise<void> {
+    return this.#run("slopes", this.problem.groups * task[1], task);
+  }
+
+  /** Adds up `length` sums from each workgroup of rows. */
+  async #totals(length: number): Promise<Float64Array> {
+    const partials = await this.device.read(this.#buffers.partials, 0, this.#teams * length);
+    return addUp(
+      range(this.#teams).map((team) => partials.subarray(team * length)),
+      length,
+    );
+  }
+
+  #write(contents: Partial<Record<BufferName, Float32Array | Uint32Array>>): void {
+    for (const [name, values] of Object.entries(contents)) this.device.write(this.#buffers[name as BufferName], values);
+  }
+
+  async #run(name: KernelName, workgroups: number, task: Task = [0, 0]): Promise<void> {
+    const key = `${name} ${task.join()}`;
+    if (!this.#shaders.has(key)) {
+      const kernel = this.#kernels[name];
+      const buffers = [...kernel.reads, ...kernel.writes].map((buffer) => this.#buffers[buffer]);
+      const code = codeOf(kernel, this.problem, this.#sizes);
+      this.#shaders.set(key, { code, variables: [await this.#taskOf(task), ...buffers] });
+    }
+    await this.device.dispatch(this.#shaders.get(key)!, workgroups);
+  }
+
+  async #taskOf(task: Task): Promise<Variable> {
+    if (!this.#tasks.has(task.join())) {
+      const variable = new Variable([4], "u32");
+      await this.device.allocate([variable]);
+      this.device.write(variable, Uint32Array.from(task));
+      this.#tasks.set(task.join(), variable);
+    }
+    return this.#tasks.get(task.join())!;
+  }
+}

@@ -1,0 +1,132 @@
+// L-BFGS with a backtracking line search, and under L1 its orthant-wise form, OWL-QN. Each pass over the data is one trial.
+// The vectors may be anywhere: only their dot products come here.
+
+import { z } from "zod";
+import { range } from "../../compute/index.js";
+import type { QuasiNewtonOptions } from "../solvers.js";
+import type { Operation } from "./history.js";
+
+/** With the history's slots, all that a search needs to go on. */
+export const searchStateSchema = z.object({
+  /** Of the latest accepted passes, the newest last. */
+  objectives: z.array(z.number()),
+  /** The numbers of the slots that hold pairs, the newest last. */
+  pairs: z.array(z.int().min(0)),
+  /** Of the next trial, along the direction. */
+  step: z.number(),
+  rejections: z.int().min(0),
+});
+export type SearchState = z.output<typeof searchStateSchema>;
+
+/** Runs operations in order on all shards, and returns the total of each. */
+export type Operate = (operations: readonly Operation[]) => Promise<number[]>;
+
+export interface Judgement {
+  readonly isAccepted: boolean;
+  readonly isConverged: boolean;
+  readonly objective: number;
+}
+
+/** The accepted passes over which `tolerance` is judged. */
+const WINDOW = 5;
+
+const operation = (kind: Operation["kind"], vectors: string[] = [], scalars: number[] = []): Operation => ({
+  kind,
+  vectors,
+  scalars,
+});
+const dot = (a: string, b: string): Operation => operation("DOT", [a, b]);
+const combine = (into: string, a: number, first: string, b = 0, second = first): Operation =>
+  operation("COMBINE", [into, first, second], [a, b]);
+
+export class Search {
+  constructor(
+    private readonly options: QuasiNewtonOptions,
+    private readonly operate: Operate,
+    public state: SearchState = { objectives: [], pairs: [], step: 0, rejections: 0 },
+  ) {}
+
+  /** Sets the weights of the next pass. */
+  async propose(): Promise<void> {
+    await this.operate([operation("PROPOSE", [], [this.state.step])]);
+  }
+
+  /** Takes the pass's mean cost, once its gradient is in place. The first pass is accepted if it is finite. */
+  async judge(cost: number): Promise<Judgement> {
+    const { objectives } = this.state;
+    // The direction is needed again if the pass is rejected, so the move is measured from both its ends.
+    const [penalty, squares, ahead, behind] = await this.operate([
+      operation("PENALIZE"),
+      dot("trialGradient", "trialGradient"),
+      operation("SLOPE", ["trial"]),
+      operation("SLOPE", ["weight"]),
+    ]);
+    const [objective, last = Infinity] = [cost + penalty, objectives.at(-1)];
+    const isLower =
+      objectives.length === 0 || (objective < last && objective <= last + this.options.c1 * (ahead - behind));
+    const isAccepted = Number.isFinite(objective + squares) && isLower;
+    return { isAccepted, objective, isConverged: await (isAccepted ? this.#accept(objective) : this.#reject()) };
+  }
+
+  /** Returns whether the search is over, as does `#reject`. */
+  async #accept(objective: number): Promise<boolean> {
+    const { history, tolerance } = this.options;
+    let { pairs } = this.state;
+    if (this.state.objectives.length > 0) {
+      pairs = pairs.slice(Number(pairs.length === history));
+      const free = range(history).find((pair) => !pairs.includes(pair))!;
+      const [s, y] = [`s${free}`, `y${free}`];
+      const [, , sy, ss, yy] = await this.operate([
+        combine(s, 1, "trial", -1, "weight"),
+        combine(y, 1, "trialGradient", -1, "gradient"),
+        dot(s, y),
+        dot(s, s),
+        dot(y, y),
+      ]);
+      // Where the loss is not convex, a pair may show no curvature to learn from.
+      if (sy > 1e-8 * Math.sqrt(ss * yy)) pairs = [...pairs, free];
+    }
+    await this.operate([combine("weight", 1, "trial"), combine("gradient", 1, "trialGradient")]);
+    const objectives = [...this.state.objectives, objective].slice(-WINDOW - 1);
+    this.state = { ...this.state, objectives };
+    const hasStalled =
+      objectives.length > WINDOW && objectives[0] - objective < WINDOW * tolerance * Math.abs(objective);
+    return !(await this.#aim(pairs)) || hasStalled;
+  }
+
+  async #reject(): Promise<boolean> {
+    const [{ step, rejections, pairs }, { backoff, maxBackoffs }] = [this.state, this.options];
+    this.state = { ...this.state, step: step * backoff, rejections: rejections + 1 };
+    if (rejections < maxBackoffs) return false;
+    return pairs.length === 0 || !(await this.#aim([]));
+  }
+
+  /** The two-loop recursion. Returns whether any way leads down. */
+  async #aim(pairs: number[]): Promise<boolean> {
+    // An operation that changes the direction goes with the next one that reads it.
+    let pending = [operation("STEEPEN")];
+    const ask = async (...questions: Operation[]): Promise<number[]> =>
+      (await this.operate([...pending.splice(0), ...questions])).slice(-questions.length);
+
+    const terms: { s: string; y: string; sy: number; yy: number; alpha: number }[] = [];
+    for (const pair of pairs.toReversed()) {
+      const [s, y] = [`s${pair}`, `y${pair}`];
+      const [along, sy, yy] = await ask(dot(s, "direction"), dot(s, y), dot(y, y));
+      terms.unshift({ s, y, sy, yy, alpha: along / sy });
+      pending = [combine("direction", 1, "direction", -along / sy, y)];
+    }
+    const newest = terms.at(-1);
+    if (newest) pending.push(combine("direction", newest.sy / newest.yy, "direction"));
+    for (const { s, y, sy, alpha } of terms) {
+      const [along] = await ask(dot(y, "direction"));
+      pending = [combine("direction", 1, "direction", alpha - along / sy, s)];
+    }
+    pending.push(operation("ALIGN"));
+    const [slope] = await ask(operation("SLOPE", ["direction"]));
+    const leadsDown = slope < 0 && Number.isFinite(slope);
+    if (!leadsDown && pairs.length > 0) return this.#aim([]);
+    // With nothing known of the curvature, the first trial is of length 1.
+    this.state = { ...this.state, pairs, rejections: 0, step: !leadsDown ? 0 : newest ? 1 : 1 / Math.sqrt(-slope) };
+    return leadsDown;
+  }
+}

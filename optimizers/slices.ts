@@ -1,0 +1,46 @@
+// All the rows of a job, as one trainer sees them: its own slices, and a way to add the others'.
+
+import { range } from "../compute/index.js";
+import { piecesOf } from "./blocks.js";
+
+export interface Sharing {
+  /** This trainer holds slices rank, rank + trainers, and so on. */
+  readonly rank: number;
+  readonly trainers: number;
+  readonly slices: number;
+  /** The sums, in rank order, of a list from every trainer. */
+  sum(terms: readonly number[]): Promise<number[]>;
+}
+
+const TERMS_IN_CALL = 1 << 17;
+
+export function addUp(lists: readonly ArrayLike<number>[], length: number): Float64Array {
+  const total = new Float64Array(length);
+  for (const list of lists) for (let i = 0; i < length; i++) total[i] += list[i];
+  return total;
+}
+
+/** The total of a list from each slice, in slice order, so that it does not depend on who holds which. */
+export async function sumOverSlices(
+  sharing: Sharing,
+  own: readonly ArrayLike<number>[],
+  length: number,
+): Promise<Float64Array> {
+  const { rank, trainers, slices } = sharing;
+  if (trainers === 1) return addUp(own, length);
+  // Where some trainer has several, each slice gets a place of its own, which the others leave zero.
+  const places = slices > trainers ? slices : 1;
+  const terms = new Float64Array(places * length);
+  for (const [i, list] of own.entries()) terms.set(list, ((rank + i * trainers) % places) * length);
+  for (const { offset, size } of piecesOf({ offset: 0, size: terms.length }, TERMS_IN_CALL))
+    terms.set(await sharing.sum(Array.from(terms.subarray(offset, offset + size))), offset);
+  return addUp(
+    range(places).map((place) => terms.subarray(place * length)),
+    length,
+  );
+}
+
+/** Trainer 0's `values`. */
+export function broadcast(sharing: Sharing, values: ArrayLike<number>): Promise<Float64Array> {
+  return sumOverSlices({ ...sharing, slices: 1 }, sharing.rank === 0 ? [values] : [], values.length);
+}

@@ -1,0 +1,214 @@
+// A trainer's updaters for L-BFGS and OWL-QN. Batches only add to the pass's gradient. Trainer 0 leads the search, whose
+// vectors lie on the servers or, if there are none, in its own memory.
+
+import { add, assign, type Program, range } from "../compute/index.js";
+import { type BlockVector, broadcast, DivergenceError, History, Mirror, type Operation } from "../optimizers/index.js";
+import { piecesOf, type QuasiNewtonOptions, Search, type Sharing, type Span } from "../optimizers/index.js";
+import { stepRuleOf, sumOverSlices } from "../optimizers/index.js";
+import { addInto, PIECE_SIZE } from "../rpc/index.js";
+import type { ParameterClient } from "./client.js";
+import { pairsOf } from "./local-updater.js";
+import { Servers } from "./servers.js";
+import { LocalTables } from "./tables.js";
+import { type BatchClock, type Intent, ParameterUpdater, type SolverProgress, type StatePiece } from "./updater.js";
+import type { Step, TrainerUpdater, Vector } from "./updater.js";
+
+/** Its gradients and costs must be shares of the whole pass's, which has `rows`. */
+export interface PassStep extends Step {
+  takeCost(): Promise<number>;
+}
+
+export interface PassSettings {
+  readonly options: QuasiNewtonOptions;
+  readonly sharing: Sharing;
+  readonly rows: number;
+}
+
+/** One slice's part of the pass so far. */
+interface Tally {
+  readonly slice: number;
+  readonly gradient: Mirror;
+  /** The first starts the sum, and the second adds to it. */
+  readonly programs: readonly Program[];
+  cost: number;
+}
+
+export async function quasiNewtonUpdater(
+  step: PassStep,
+  settings: PassSettings,
+  progress: SolverProgress,
+  client?: ParameterClient,
+): Promise<TrainerUpdater> {
+  const [{ rank, trainers, slices }, { device }] = [settings.sharing, step.gradients];
+  const tallies: Tally[] = [];
+  for (const slice of range(slices).filter((any) => any % trainers === rank)) {
+    const sum = await step.gradients.twin();
+    const pairs = pairsOf(sum, step.gradients);
+    const programs = [
+      await device.compile(pairs.map(([total, part]) => assign(total, part))),
+      await device.compile(pairs.map(([total, part]) => assign(total, add(total, part)))),
+    ];
+    tallies.push({ slice, gradient: new Mirror(sum), programs, cost: 0 });
+  }
+  const keep = client ? new RemoteHistory(client, step, settings.options) : new LocalHistory(step, settings.options);
+  return new QuasiNewtonUpdater(step, settings, progress, tallies, keep);
+}
+
+/** Where the search's vectors are. Only trainer 0 loads, reads and operates on them. */
+interface Keep {
+  load(state: AsyncIterable<StatePiece>): Promise<void>;
+  read(vector: string, span: Span): Promise<Float32Array>;
+  operate(operations: readonly Operation[]): Promise<number[]>;
+  /** Gives the device the trial weights. */
+  fetch(): Promise<unknown>;
+  /** Makes all trainers' tallies the trial gradient, and returns what they agree should follow. */
+  deliver(tallies: readonly Tally[], clock: BatchClock, wish: Intent): Promise<Intent>;
+}
+
+class QuasiNewtonUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> implements TrainerUpdater {
+  readonly tables = LocalTables.none();
+  readonly own = new Map<string, Vector>();
+  readonly #search?: Search;
+  #clock!: BatchClock;
+
+  constructor(
+    private readonly step: PassStep,
+    private readonly settings: PassSettings,
+    public progress: SolverProgress,
+    private readonly tallies: readonly Tally[],
+    private readonly keep: Keep,
+  ) {
+    super();
+    if (settings.sharing.rank === 0)
+      this.#search = new Search(settings.options, (operations) => keep.operate(operations), progress.search);
+  }
+
+  async start(state?: AsyncIterable<StatePiece>): Promise<void> {
+    if (state) await this.keep.load(state);
+    const [isConverged] = await broadcast(this.settings.sharing, [Number(this.progress.isConverged)]);
+    this.progress = { ...this.progress, isConverged: isConverged > 0 };
+  }
+
+  override async startPass(): Promise<void> {
+    await this.#search?.propose();
+    await this.settings.sharing.sum([]);
+    await this.keep.fetch();
+    for (const tally of this.tallies) tally.cost = 0;
+  }
+
+  async startBatch(clock: BatchClock): Promise<void> {
+    this.#clock = clock;
+  }
+
+  /** The line search needs more digits of the cost than a sum on the device would keep. */
+  async update({ slice }: { slice: number }): Promise<void> {
+    const tally = this.tallies.find((own) => own.slice === slice)!;
+    await tally.programs[Math.sign(this.#clock.batch)].run();
+    tally.cost += await this.step.takeCost();
+  }
+
+  /** A pass cannot be taken up in the middle, so wishes are heard only at its end. */
+  async finishBatch(wish: Intent): Promise<Intent> {
+    return this.#clock.isLast ? this.keep.deliver(this.tallies, this.#clock, wish) : "CONTINUE";
+  }
+
+  override async finishPass(): Promise<boolean> {
+    const [{ sharing, rows }, search] = [this.settings, this.#search];
+    const costs = this.tallies.map(({ cost }) => [cost / rows]);
+    const [cost] = await sumOverSlices(sharing, costs, 1);
+    const isFirst = search?.state.objectives.length === 0;
+    const own = await search?.judge(cost);
+    if (isFirst && !own!.isAccepted) throw new DivergenceError("the cost of the first weights", this.#clock.step + 1);
+    const verdict = [own?.objective, own?.isAccepted, own?.isConverged].map((value) => Number(value ?? 0));
+    const [objective, isAccepted, isConverged] = await broadcast(sharing, verdict);
+    this.progress = { standing: { cost, objective }, isConverged: isConverged > 0, search: search?.state };
+    return isAccepted > 0;
+  }
+
+  read(vector: string, span: Span): Promise<Float32Array> {
+    return this.keep.read(vector, span);
+  }
+
+  /** The device may hold weights that were rejected. The next pass fetches its own. */
+  async apply(): Promise<void> {
+    for (const piece of piecesOf({ offset: 0, size: this.step.layout.size }, PIECE_SIZE))
+      this.step.weights.write(piece.offset, await this.keep.read("weight", piece));
+  }
+
+  async restore(): Promise<void> {}
+
+  async check(): Promise<void> {}
+}
+
+class LocalHistory implements Keep {
+  readonly #whole: Span;
+  readonly #history: History;
+  readonly #weights: BlockVector;
+
+  constructor({ layout, weights }: Step, options: QuasiNewtonOptions) {
+    [this.#whole, this.#weights] = [layout.shard(0, 1), weights];
+    this.#history = new History(options, layout, this.#whole);
+  }
+
+  async load(state: AsyncIterable<StatePiece>): Promise<void> {
+    for await (const { vector, offset, values } of state) this.#vector(vector).set(values, offset);
+  }
+
+  async read(vector: string, { offset, size }: Span): Promise<Float32Array> {
+    return this.#vector(vector).slice(offset, offset + size);
+  }
+
+  async operate(operations: readonly Operation[]): Promise<number[]> {
+    return operations.map((operation) => this.#history.run(operation).reduce((a, b) => a + b, 0));
+  }
+
+  async fetch(): Promise<void> {
+    this.#weights.write(0, this.#vector("trial"));
+  }
+
+  async deliver(tallies: readonly Tally[], _clock: BatchClock, wish: Intent): Promise<Intent> {
+    const sum = this.#vector("trialGradient");
+    for (const { slice, gradient } of tallies) {
+      const values = await gradient.download(this.#whole);
+      if (slice === 0) sum.set(values);
+      else addInto(sum, values);
+    }
+    return wish;
+  }
+
+  #vector(name: string): Float32Array {
+    return this.#history.vectors.get(name)!;
+  }
+}
+
+class RemoteHistory implements Keep {
+  readonly #servers: Servers;
+
+  constructor(client: ParameterClient, { layout, weights }: Step, options: QuasiNewtonOptions) {
+    this.#servers = new Servers(client, layout, weights, { optimizer: stepRuleOf(options), wire: "f32" });
+  }
+
+  async load(state: AsyncIterable<StatePiece>): Promise<void> {
+    for await (const piece of state) await this.#servers.write(piece);
+    await this.#servers.start();
+  }
+
+  read(vector: string, span: Span): Promise<Float32Array> {
+    return this.#servers.read(vector, span);
+  }
+
+  operate(operations: readonly Operation[]): Promise<number[]> {
+    return this.#servers.operate(operations);
+  }
+
+  fetch(): Promise<unknown> {
+    return this.#servers.pull();
+  }
+
+  async deliver(tallies: readonly Tally[], { step, pass }: BatchClock, wish: Intent): Promise<Intent> {
+    for (const { slice, gradient } of tallies) await this.#servers.push(slice, gradient).finish();
+    const { intent } = await this.#servers.finishBatch({ pass, wish });
+    await this.#servers.pull({ omitsWeights: true }, step + 1);
+    return intent;
+  }
+}

@@ -1,0 +1,100 @@
+// Trainers whose slices of each batch go forward and backward, and whose gradients go to the updater.
+
+import type { SlicePosition, TrainingStep } from "../gradientmachine/index.js";
+import type { TrainerUpdater } from "../pserver/index.js";
+import { BatchBuffer } from "./batches.js";
+import { type Dataset, type Picked, rowOrder } from "./data/index.js";
+import type { Job } from "./job/schema.js";
+import { type Outset, type Position, Trainer } from "./trainer.js";
+
+export interface Material {
+  readonly train: Job["train"];
+  readonly data: Dataset;
+  readonly training: TrainingStep;
+}
+
+/** The mean of which a batch's cost is the whole, or a share. */
+type Mean = Pick<SlicePosition, "batchRows" | "totals">;
+
+export class GradientTrainer<Updater extends TrainerUpdater = TrainerUpdater> extends Trainer<Updater> {
+  readonly #buffer: BatchBuffer;
+
+  constructor(
+    updater: Updater,
+    outset: Outset,
+    protected readonly material: Material,
+  ) {
+    super(updater, outset);
+    this.#buffer = new BatchBuffer(outset.plan.capacity);
+  }
+
+  override async lossScale(): Promise<number[]> {
+    const { weights, lossScale } = this.material.training;
+    return [...(await weights.device.read(lossScale.state))];
+  }
+
+  protected override async compute(position: Position): Promise<void> {
+    const [{ train, data, training }, { step, pass }] = [this.material, this.chanceAt(position)];
+    const { first, end, batchRows, slices } = this.plan.cut(position.batch);
+    const picked = await data.pick(train.shuffle ? { seed: train.seed, pass } : undefined, first, end);
+    const mean = await this.meanOf(picked, batchRows);
+
+    await super.compute(position);
+    for (const { slice, from, to, firstRow } of slices) {
+      const filled = this.#buffer.fill(picked.source, picked.rows.subarray(from, to));
+      await training.run(filled, { step, firstRow, ...mean }, (bucket) => this.updater.offer?.(slice, bucket));
+      await this.updater.update({ slice });
+    }
+  }
+
+  /** What the order of rows and all noise go by. */
+  protected chanceAt(position: Position): Pick<Position, "step" | "pass"> {
+    return position;
+  }
+
+  protected async meanOf({ source, rows }: Picked, batchRows: number): Promise<Mean> {
+    const { network } = this.material.training;
+    return {
+      batchRows,
+      totals: network.weighsRows ? await this.overAll(network.totals(source.values, rows)) : undefined,
+    };
+  }
+
+  /** Adds the totals of the rows that only other trainers hold. */
+  protected async overAll(totals: number[]): Promise<number[]> {
+    return this.plan.isSplit ? this.team.sum(totals) : totals;
+  }
+
+  protected override async readDevice(): Promise<void> {
+    await super.readDevice();
+    this.cost += await this.material.training.takeCost();
+  }
+}
+
+/** For a line search, every pass must be the same function of the weights: one mean over all rows, with the same noise. */
+export class FullPassTrainer extends GradientTrainer {
+  #mean?: Mean;
+
+  /** The totals are taken before any rows are picked, since reading all of a dataset spoils those. */
+  protected override async compute(position: Position): Promise<void> {
+    this.#mean ??= { batchRows: this.plan.rows, totals: await this.#totals() };
+    await super.compute(position);
+  }
+
+  protected override chanceAt({ batch }: Position): Pick<Position, "step" | "pass"> {
+    return { step: batch, pass: 0 };
+  }
+
+  protected override async meanOf(): Promise<Mean> {
+    return this.#mean!;
+  }
+
+  async #totals(): Promise<number[] | undefined> {
+    const { data, training } = this.material;
+    if (!training.network.weighsRows) return undefined;
+    const totals = training.network.objectives.map(() => 0);
+    for await (const { values, count } of data.pieces())
+      training.network.totals(values, rowOrder(count)).forEach((total, i) => (totals[i] += total));
+    return this.overAll(totals);
+  }
+}
