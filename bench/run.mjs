@@ -1,5 +1,5 @@
 // Times scull beside PyTorch, where that is installed, in one run on one machine.
-//   npm run bench -- [--device auto|webgpu|cpu] [--python PROGRAM] [--capacity SLOTS] [matmul|data|table|collectives|MODEL]...
+//   npm run bench -- [--device auto|webgpu|cpu] [--python PROGRAM] [--capacity SLOTS] [matmul|data|table|collectives|linear|MODEL]...
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { parse } from "node:path";
@@ -16,7 +16,7 @@ const { values: flags, positionals } = parseArgs({
 });
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 const models = readdirSync(here("jobs")).map((file) => parse(file).name);
-const known = ["matmul", "data", "table", "collectives", ...models];
+const known = ["matmul", "data", "table", "collectives", "linear", ...models];
 const unknown = positionals.find((name) => !known.includes(name));
 if (unknown) throw new Error(`expected some of ${known.join(", ")}, found ${unknown}`);
 const chosen = positionals.length > 0 ? positionals : known;
@@ -99,6 +99,16 @@ if (chosen.includes("collectives")) {
     });
   });
   console.log("\nAn all-reduce on loopback, with bandwidths in GB/s");
+  console.table(Object.fromEntries(rows));
+}
+
+if (chosen.includes("linear")) {
+  const lines = jsonLines(process.execPath, here("linear.mjs"), "--device", flags.device, "--python", flags.python);
+  const rows = lines.map(({ features, solver, objective, rounds, seconds, solving }) => [
+    `${features} features, ${solver}`,
+    { objective, rounds, seconds: round(seconds), "without reading": round(solving) },
+  ]);
+  console.log("\nLogistic regression on a million rows of 50 entries, to XGBoost's objective after 20 rounds");
   console.table(Object.fromEntries(rows));
 }
 

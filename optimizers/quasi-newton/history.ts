@@ -101,6 +101,7 @@ export class History {
       STEEPEN(from, to, l1) {
         for (let i = from; i < to; i++) direction[i] = -slopeAt(i, l1);
       },
+      // The paper aligns every weight. On a9a, that takes over twice the passes.
       ALIGN(from, to, l1) {
         for (let i = from; i < to && l1 > 0; i++)
           if (weight[i] === 0 && direction[i] * slopeAt(i, l1) >= 0) direction[i] = 0;

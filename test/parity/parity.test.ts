@@ -41,6 +41,8 @@ async function expectParity(name: string, flags: string[], env?: NodeJS.ProcessE
   const events = await scull(["train", job, "--init", init, "--out", out, ...flags], env);
   const [expected, found] = [await load(goal), await load(join(out, "model.safetensors"))];
 
+  // XGBoost keeps its base score outside the weights too.
+  delete found.shapes["out.base_margin"];
   expect(found.shapes).toEqual(expected.shapes);
   for (const [tensor, values] of Object.entries(expected.values)) {
     const differences = values.map((value, i) => Math.abs(value - found.values[tensor][i]));
@@ -61,11 +63,11 @@ describe("on cpu", () => {
 
 describeWithWebGpu("on webgpu", () => {
   // A software driver takes seconds to compile each model.
-  test.for(["mlp", "cnn", "batchnorm"])("%s", (name) => expectParity(name, ["--device", "webgpu"]));
+  test.for(["mlp", "cnn", "batchnorm", "linear"])("%s", (name) => expectParity(name, ["--device", "webgpu"]));
 });
 
 describeWithPlainWebGpu("on WebGPU with no optional feature", () => {
-  test("windows", () => expectParity("windows", ["--device", "webgpu"], plainWebGpuEnv));
+  test.for(["windows", "linear"])("%s", (name) => expectParity(name, ["--device", "webgpu"], plainWebGpuEnv));
 
   test("the doctor finds it sound, in f32 alone", async () => {
     const [device, ...checks] = await scull(["doctor", "--device", "webgpu"], plainWebGpuEnv);
