@@ -10,7 +10,7 @@ const penalties = {
 };
 
 const linearShape = {
-  learningRate: amount,
+  learningRate: amount.describe("The share of each step that is taken. By default 0.5, or for shotgun 1."),
   ...penalties,
   selector: z.enum(["cyclic", "shuffle", "random", "greedy", "thrifty"]).describe("The order of the features."),
   topK: z.int().min(0).describe("For greedy and thrifty: the most features in a round, or 0 for no limit."),
@@ -18,7 +18,7 @@ const linearShape = {
   baseScore: z.number().describe("The prediction before any round. By default, the labels' mean."),
   positiveWeight: amount.describe("Multiplies the loss of rows whose label is 1, but not the total weight."),
 };
-const LINEAR_DEFAULTS = { learningRate: 0.5, l1: 0, l2: 0, selector: "cyclic", topK: 0, tolerance: 0 } as const;
+const LINEAR_DEFAULTS = { l1: 0, l2: 0, selector: "cyclic", topK: 0, tolerance: 0 } as const;
 
 const XGBOOST_NAMES = {
   eta: "learningRate",
@@ -62,6 +62,8 @@ const linearSchema = z
     const options = { ...LINEAR_DEFAULTS, ...Object.fromEntries(settings) } as LinearOptions;
     if (updater === "shotgun") options.type = "shotgun";
     else if (updater && options.type === "shotgun") refuse("updater", 'expected "shotgun", as the type is');
+    // Shotgun shortens its own steps.
+    if (!written.has("learningRate")) options.learningRate = options.type === "shotgun" ? 1 : 0.5;
     const { type, selector, topK, learningRate } = options;
     if (type === "shotgun" && selector !== "cyclic" && selector !== "shuffle")
       refuse(written.get("selector")!, `expected "cyclic" or "shuffle" for shotgun, found "${selector}"`);

@@ -26,6 +26,9 @@ export interface Examples {
   readonly rowWeights: Float32Array;
 }
 
+/** Names the rows if they do not fit a device. */
+export const SLICE = "a slice of the rows (more cluster.slices make each smaller)";
+
 /** The least curvature of a row's loss, and that of a feature below which it is left alone. */
 export const LEAST_CURVATURE = 1e-16;
 export const FLAT = 1e-5;

@@ -7,8 +7,8 @@ import type { Examples } from "../../optimizers/index.js";
 import { type Dataset, joinRows, type Rows, type Sequences, sliceRows, type Values } from "../data/index.js";
 import type { Job } from "../job/schema.js";
 
-/** On the CPU an entry takes three words of one array. */
-const MAX_ENTRIES = 2 ** 29;
+/** An entry is two words of one array. */
+const MAX_ENTRIES = 2 ** 30;
 
 export const widthOf = (spec: InputSpec): number =>
   spec.type === "sparse" ? spec.size : spec.type === "dense" ? product(spec.shape) : 1;

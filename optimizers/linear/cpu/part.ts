@@ -1,23 +1,47 @@
 // Some rows in host memory. Their entries are sorted into bins, and by row within each: a bin is a feature or, under
 // shotgun, a block of them. So every loop runs straight through memory, however short the rows are.
 
-import { range } from "../../../compute/index.js";
-import { type Examples, gramRow, newtonStep, type Part, type Plan, type Problem } from "../problem.js";
+import { ceilDiv, OutOfMemoryError, range, roundUp } from "../../../compute/index.js";
+import { type Examples, gramRow, newtonStep, type Part, type Plan, type Problem, SLICE } from "../problem.js";
+import { CELL_BYTES, type Loops, loopsOver } from "./loops.js";
 import { differentiate } from "./losses.js";
 
-/** A cell is three words: its row, its feature and its value. */
-const CELL = 3;
+const PAGE_BYTES = 1 << 16;
+
+/** Entries pass through this many words of the memory on their way into cells. */
+const PASSAGE = 1 << 16;
+
+/** Arrays of these numbers of words, in one new memory. */
+function allocate<Name extends string>(words: Record<Name, number>): Record<Name, Uint32Array> & { loops: Loops } {
+  const sizes = Object.entries<number>(words);
+  const bytes = sizes.reduce((sum, [, size]) => sum + roundUp(4 * size, 16), 0);
+  if (bytes >= 2 ** 32) throw new OutOfMemoryError(SLICE, bytes, "WebAssembly's memory ends at 4 GiB");
+  const memory = new WebAssembly.Memory({ initial: ceilDiv(bytes, PAGE_BYTES) });
+  let end = 0;
+  const arrays = sizes.map(([name, size]) => {
+    const array = new Uint32Array(memory.buffer, roundUp(end, 16), size);
+    end = endOf(array);
+    return [name, array];
+  });
+  return { ...(Object.fromEntries(arrays) as Record<Name, Uint32Array>), loops: loopsOver(memory) };
+}
+
+const floatsOf = ({ buffer, byteOffset, length }: Uint32Array): Float32Array =>
+  new Float32Array(buffer, byteOffset, length);
+const endOf = ({ byteOffset, byteLength }: ArrayBufferView): number => byteOffset + byteLength;
 
 export class CpuPart implements Part {
-  readonly #cells: Int32Array;
-  readonly #values: Float32Array;
-  /** Each feature's bin, and the word at which each bin starts. */
+  readonly #loops: Loops;
+  /** Each feature's bin, and the address at which each bin starts. */
   readonly #bins: Uint32Array;
   readonly #starts: Uint32Array;
   readonly #targets: Pick<Examples, "labels" | "rowWeights">;
   /** For each group: g and h of each row, and a number for each row, which is its margin or its u. */
   readonly #pairs: Float32Array[];
   readonly #scratch: Float32Array[];
+  /** By feature: what the loops multiply by, and the two sums that they give. */
+  readonly #vector: Float32Array;
+  readonly #sums: Float64Array;
   /** For `gram`: each row's latest link, or 0. */
   #heads?: Int32Array;
 
@@ -26,19 +50,46 @@ export class CpuPart implements Part {
     private readonly problem: Problem,
     plan: Plan,
   ) {
-    const { features, groups } = problem;
-    const edges = plan.kind === "shotgun" ? plan.edges : range(features + 1);
-    const bins = (this.#bins = new Uint32Array(features));
-    for (let bin = 0; bin + 1 < edges.length; bin++) bins.fill(bin, edges[bin], edges[bin + 1]);
-    const next = new Uint32Array(edges.length);
-    for (let at = 0; at < entries.length; at += 2) next[bins[entries[at]] + 1] += CELL;
-    for (let bin = 1; bin < next.length; bin++) next[bin] += next[bin - 1];
+    const [{ features, groups }, rows] = [problem, rowWeights.length];
+    const binCount = plan.kind === "shotgun" ? plan.edges.length - 1 : features;
+    const { loops, passage, bins, next, ends, cells, pairs, scratch, vector, sums } = allocate({
+      passage: PASSAGE,
+      bins: features,
+      next: binCount + 1,
+      ends: rows,
+      pairs: 2 * groups * rows,
+      scratch: groups * rows,
+      vector: features,
+      sums: 4 * features,
+      cells: (entries.length / 2) * (CELL_BYTES / 4),
+    });
+    const byGroup = (all: Uint32Array, each: number): Float32Array[] =>
+      range(groups).map((group) => floatsOf(all.subarray(group * each, (group + 1) * each)));
+    [this.#loops, this.#bins, this.#targets] = [loops, bins, { labels, rowWeights }];
+    [this.#pairs, this.#scratch, this.#vector] = [byGroup(pairs, 2 * rows), byGroup(scratch, rows), floatsOf(vector)];
+    this.#sums = new Float64Array(sums.buffer, sums.byteOffset, 2 * features);
+
+    // A counting sort.
+    for (let bin = 0; bin < binCount; bin++) {
+      if (plan.kind === "shotgun") bins.fill(bin, plan.edges[bin], plan.edges[bin + 1]);
+      else bins[bin] = bin;
+    }
+    const passAll = (visit: (from: number, to: number, first: number) => void): void => {
+      for (let at = 0; at < entries.length; at += PASSAGE) {
+        const some = entries.subarray(at, at + PASSAGE);
+        passage.set(some);
+        visit(passage.byteOffset, passage.byteOffset + some.byteLength, at / 2);
+      }
+    };
+    passAll((from, to) => loops.count(from, to, bins.byteOffset, next.byteOffset + 4));
+    next[0] = cells.byteOffset;
+    for (let bin = 0; bin < binCount; bin++) next[bin + 1] += next[bin];
     this.#starts = next.slice();
-    this.#cells = scatter(starts, entries, bins, next);
-    this.#values = new Float32Array(this.#cells.buffer);
-    this.#targets = { labels, rowWeights };
-    [this.#pairs, this.#scratch] = [2, 1].map((each) =>
-      range(groups).map(() => new Float32Array(each * rowWeights.length)),
+    ends.set(starts.subarray(1));
+    let row = 0;
+    passAll(
+      (from, to, first) =>
+        (row = loops.scatter(from, to, bins.byteOffset, next.byteOffset, ends.byteOffset, first, row)),
     );
   }
 
@@ -46,7 +97,7 @@ export class CpuPart implements Part {
     const { features, groups, base } = this.problem;
     for (const [group, margins] of this.#scratch.entries()) {
       margins.fill(weights[groups * features + group] + base);
-      this.#multiply(0, this.#cells.length, weights, group * features, margins);
+      this.#multiply(0, weights.subarray(group * features, (group + 1) * features), margins);
     }
     return differentiate(this.problem, this.#targets, this.#scratch, this.#pairs);
   }
@@ -57,36 +108,31 @@ export class CpuPart implements Part {
   }
 
   async slopes(first: number, end: number): Promise<Float64Array> {
-    const [cells, values, count] = [this.#cells, this.#values, end - first];
-    const [from, to] = this.#span(first, end);
-    const sums = new Float64Array(2 * count * this.#pairs.length);
+    const own = this.#sums.subarray(2 * first, 2 * end);
+    const all = new Float64Array(own.length * this.#pairs.length);
     for (const [group, pairs] of this.#pairs.entries()) {
-      const offset = group * count - first;
-      for (let at = from; at < to; at += CELL) {
-        const row = 2 * cells[at];
-        const place = 2 * (offset + cells[at + 1]);
-        const x = values[at + 2];
-        sums[place] += pairs[row] * x;
-        sums[place + 1] += pairs[row + 1] * x * x;
-      }
+      own.fill(0);
+      this.#loops.slopes(...this.#span(first, end), pairs.byteOffset, this.#sums.byteOffset);
+      all.set(own, group * own.length);
     }
-    return sums;
+    return all;
   }
 
   /** Each entry is linked to the block's earlier ones in its row, so only pairs that meet cost anything. */
   async gram(features: Uint32Array): Promise<Float64Array> {
-    const [cells, values, count] = [this.#cells, this.#values, features.length / this.#pairs.length];
+    const [{ buffer }, count] = [this.#bins, features.length / this.#pairs.length];
+    const [words, values] = [new Uint32Array(buffer), new Float32Array(buffer)];
     const heads = (this.#heads ??= new Int32Array(this.#targets.rowWeights.length));
     const sums = new Float64Array(this.#pairs.length * gramRow(count));
     for (const [group, pairs] of this.#pairs.entries()) {
       const spans = Array.from(features.subarray(group * count, (group + 1) * count), (j) => this.#span(j, j + 1));
-      // A link is three words too: the one before it, its place in the block, and its cell.
-      const links = new Int32Array(spans.reduce((length, [from, to]) => length + to - from, CELL));
-      let link = CELL;
+      // A link is three words, as a cell is: the link before it, its place in the block, and its cell.
+      const links = new Int32Array(spans.reduce((length, [from, to]) => length + (to - from) / 4, 3));
+      let link = 3;
       for (const [j, [from, to]] of spans.entries()) {
         const start = group * gramRow(count) + gramRow(j);
-        for (let at = from; at < to; at += CELL, link += CELL) {
-          const row = cells[at];
+        for (let at = from / 4; at < to / 4; at += 3, link += 3) {
+          const row = words[at];
           links[link] = heads[row];
           links[link + 1] = j;
           links[link + 2] = at;
@@ -97,7 +143,7 @@ export class CpuPart implements Part {
           sums[start + j + 1] += pairs[2 * row] * values[at + 2];
         }
       }
-      for (link = CELL; link < links.length; link += CELL) heads[cells[links[link + 2]]] = 0;
+      for (link = 3; link < links.length; link += 3) heads[words[links[link + 2]]] = 0;
     }
     return sums;
   }
@@ -108,79 +154,43 @@ export class CpuPart implements Part {
   }
 
   sweep(weights: Float32Array, order: Uint32Array): void {
-    const [cells, values, starts, { problem }] = [this.#cells, this.#values, this.#starts, this];
+    const [starts, sums, { problem }] = [this.#starts, this.#sums, this];
     const count = order.length / problem.groups;
-    for (let i = 0; i < order.length; i++) {
-      const feature = order[i];
+    order.forEach((feature, i) => {
       const group = Math.floor(i / count);
-      const pairs = this.#pairs[group];
-      let gradient = 0;
-      let curvature = 0;
-      for (let at = starts[feature], to = starts[feature + 1]; at < to; at += CELL) {
-        const row = 2 * cells[at];
-        const x = values[at + 2];
-        gradient += pairs[row] * x;
-        curvature += pairs[row + 1] * x * x;
-      }
       const place = group * problem.features + feature;
-      const change = Math.fround(problem.rate * newtonStep(problem, gradient, curvature, weights[place]));
+      this.#loops.column(starts[feature], starts[feature + 1], this.#pairs[group].byteOffset, sums.byteOffset);
+      const change = Math.fround(problem.rate * newtonStep(problem, sums[0], sums[1], weights[place]));
       weights[place] += change;
-      this.#follow(pairs, feature, change);
-    }
+      this.#follow(this.#pairs[group], feature, change);
+    });
   }
 
   async aim(first: number, direction: Float32Array): Promise<Float64Array> {
     const count = direction.length / this.#pairs.length;
-    return Float64Array.from(this.#pairs, (pairs, group) => {
-      const moves = this.#scratch[group].fill(0);
-      this.#multiply(...this.#span(first, first + count), direction, group * count - first, moves);
-      let curvature = 0;
-      for (let row = 0; row < moves.length; row++) curvature += pairs[2 * row + 1] * moves[row] * moves[row];
-      return curvature;
+    return Float64Array.from(this.#scratch, (moves, group) => {
+      this.#multiply(first, direction.subarray(group * count, (group + 1) * count), moves.fill(0));
+      return this.#loops.curvature(moves.byteOffset, endOf(moves), this.#pairs[group].byteOffset);
     });
   }
 
   async advance(lengths: Float32Array): Promise<void> {
-    for (const [group, pairs] of this.#pairs.entries()) {
-      const [moves, length] = [this.#scratch[group], lengths[group]];
-      for (let row = 0; row < moves.length; row++) pairs[2 * row] += pairs[2 * row + 1] * moves[row] * length;
-    }
+    for (const [group, moves] of this.#scratch.entries())
+      this.#loops.advance(moves.byteOffset, endOf(moves), this.#pairs[group].byteOffset, lengths[group]);
   }
 
-  /** The words of the features `first` up to `end`, which must be whole bins. */
+  /** The cells of the features `first` up to `end`, which must be whole bins. */
   #span(first: number, end: number): [from: number, to: number] {
     return [this.#starts[this.#bins[first]], this.#starts[this.#bins[end - 1] + 1]];
   }
 
-  /** Adds each of some cells, times vector[offset + its feature], to its row's sum. */
-  #multiply(from: number, to: number, vector: Float32Array, offset: number, sums: Float32Array): void {
-    const [cells, values] = [this.#cells, this.#values];
-    for (let at = from; at < to; at += CELL) sums[cells[at]] += values[at + 2] * vector[offset + cells[at + 1]];
+  /** Adds to each row's sum its product with `factors`, which are for the features from `first` on. */
+  #multiply(first: number, factors: Float32Array, sums: Float32Array): void {
+    this.#vector.set(factors, first);
+    this.#loops.multiply(...this.#span(first, first + factors.length), this.#vector.byteOffset, sums.byteOffset);
   }
 
   #follow(pairs: Float32Array, feature: number, change: number): void {
-    if (change === 0) return;
-    const cells = this.#cells;
-    const values = this.#values;
-    for (let at = this.#starts[feature], to = this.#starts[feature + 1]; at < to; at += CELL) {
-      const row = 2 * cells[at];
-      pairs[row] += pairs[row + 1] * values[at + 2] * change;
-    }
+    if (change !== 0) this.#loops.follow(this.#starts[feature], this.#starts[feature + 1], pairs.byteOffset, change);
   }
-}
-
-/** The second half of a counting sort. `next` holds each bin's first word, and last the length of all. */
-function scatter(starts: Uint32Array, entries: Uint32Array, bins: Uint32Array, next: Uint32Array): Int32Array {
-  const cells = new Int32Array(next[next.length - 1]);
-  for (let row = 0; row + 1 < starts.length; row++) {
-    for (let at = 2 * starts[row], end = 2 * starts[row + 1]; at < end; at += 2) {
-      const feature = entries[at];
-      const to = next[bins[feature]];
-      next[bins[feature]] = to + CELL;
-      cells[to] = row;
-      cells[to + 1] = feature;
-      cells[to + 2] = entries[at + 1];
-    }
-  }
-  return cells;
 }

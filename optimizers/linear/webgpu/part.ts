@@ -2,6 +2,7 @@
 
 import { ceilDiv, labelled, range, type RawShader, type ShaderDevice, Variable } from "../../../compute/index.js";
 import { columnSizes, type Examples, GRAM_BLOCK, gramRow, type Part, type Plan, type Problem } from "../problem.js";
+import { SLICE } from "../problem.js";
 import { addUp } from "../../slices.js";
 import { type BufferName, codeOf, type Kernel, type KernelName, kernelsFor, type Sizes } from "./kernels.js";
 import { SWEEP_WORK, THREADS } from "./kernels.js";
@@ -22,9 +23,7 @@ export class GpuPart implements Part {
   readonly #shaders = new Map<string, RawShader>();
 
   static async open(device: ShaderDevice, examples: Examples, problem: Problem, plan: Plan): Promise<GpuPart> {
-    const part = labelled("a slice of the rows, which cluster.slices can make smaller", () => {
-      return new GpuPart(device, examples, problem, plan);
-    });
+    const part = labelled(SLICE, () => new GpuPart(device, examples, problem, plan));
     await device.allocate(Object.values(part.#buffers));
     await part.#load(examples);
     // Writing a task ends a submission, so those of a round are written now.

@@ -1,0 +1,99 @@
+// The CPU's inner loops, in WebAssembly, which runs them five times as fast as JavaScript does. Arguments are addresses
+// in bytes. A cell is 12 of them: its row, its feature and its value. A pair is a row's g and h.
+
+import { setFlagsFromString } from "node:v8";
+import compile from "watr/compile";
+
+export const CELL_BYTES = 12;
+
+export interface Loops {
+  /** Adds a cell's bytes to sizes[bins[feature]], for each of some entries. */
+  count(from: number, to: number, bins: number, sizes: number): void;
+  /** Writes each entry's cell at next[bins[feature]], and moves that on. `first` numbers the first entry. Returns the last's row. */
+  scatter(from: number, to: number, bins: number, next: number, ends: number, first: number, row: number): number;
+  /** Adds each cell's value times vector[feature] to sums[row]. */
+  multiply(from: number, to: number, vector: number, sums: number): void;
+  /** Adds each cell's g·x and h·x² to the two f64 of sums[feature]. */
+  slopes(from: number, to: number, pairs: number, sums: number): void;
+  /** Sets the two f64 at `sums` to Σg·x and Σh·x². */
+  column(from: number, to: number, pairs: number, sums: number): void;
+  /** g += h·x·change. */
+  follow(from: number, to: number, pairs: number, change: number): void;
+  /** Over a list of moves u: Σh·u². */
+  curvature(from: number, to: number, pairs: number): number;
+  /** Likewise: g += h·u·length. */
+  advance(from: number, to: number, pairs: number, length: number): void;
+}
+
+const get = (name: string): string => `(local.get $${name})`;
+const plus = (name: string, by: number): string => `(local.tee $${name} (i32.add ${get(name)} (i32.const ${by})))`;
+/** The address of element `index` of an array whose elements have 2^shift bytes. */
+const element = (array: string, index: string, shift: number): string =>
+  `(i32.add ${get(array)} (i32.shl ${index} (i32.const ${shift})))`;
+const addTo = (type: string, address: string, term: string, adder = type): string =>
+  `(local.set $place ${address}) (${type}.store ${get("place")} (${adder}.add (${type}.load ${get("place")}) ${term}))`;
+
+/** `body` for each `at` from its own value up to `to`. */
+const loop = (name: string, signature: string, stride: number, body: string, result = ""): string =>
+  `(func (export "${name}") (param $at i32) (param $to i32) ${signature} (local $place i32) (local $sum v128)
+    (if (i32.lt_u ${get("at")} ${get("to")}) (then (loop ${body} (br_if 0 (i32.lt_u ${plus("at", stride)} ${get("to")})))))
+    ${result})`;
+const words = (...names: string[]): string => names.map((name) => `(param $${name} i32)`).join(" ");
+
+const [FIRST, SECOND] = [0, 4].map((offset) => `(i32.load offset=${offset} ${get("at")})`);
+const VALUE = `(f32.load offset=8 ${get("at")})`;
+const MOVE = `(f32.load ${get("at")})`;
+const ofBin = (array: string): string => element(array, `(i32.load ${element("bins", FIRST, 2)})`, 2);
+const TERMS = `(f64x2.promote_low_f32x4 (f32x4.mul (v128.load64_zero ${element("pairs", FIRST, 3)})
+  (f32x4.replace_lane 0 (f32x4.splat (f32.mul ${VALUE} ${VALUE})) ${VALUE})))`;
+const pushed = (pair: string, factor: string, by: string): string =>
+  addTo("f32", pair, `(f32.mul (f32.mul (f32.load offset=4 ${get("place")}) ${factor}) ${get(by)})`);
+
+const SOURCE = `(module (import "part" "memory" (memory 1))
+  ${loop("count", words("bins", "sizes"), 8, addTo("i32", ofBin("sizes"), `(i32.const ${CELL_BYTES})`))}
+  ${loop(
+    "scatter",
+    `${words("bins", "next", "ends", "entry", "row")} (result i32) (local $cell i32)`,
+    8,
+    `(loop (if (i32.le_u (i32.load ${element("ends", get("row"), 2)}) ${get("entry")}) (then (drop ${plus("row", 1)}) (br 1))))
+    (local.set $cell (i32.load (local.tee $place ${ofBin("next")})))
+    (i32.store ${get("cell")} ${get("row")})
+    (i64.store offset=4 ${get("cell")} (i64.load ${get("at")}))
+    (i32.store ${get("place")} ${plus("cell", CELL_BYTES)})
+    (drop ${plus("entry", 1)})`,
+    get("row"),
+  )}
+  ${loop(
+    "multiply",
+    words("vector", "sums"),
+    CELL_BYTES,
+    addTo("f32", element("sums", FIRST, 2), `(f32.mul ${VALUE} (f32.load ${element("vector", SECOND, 2)}))`),
+  )}
+  ${loop("slopes", words("pairs", "sums"), CELL_BYTES, addTo("v128", element("sums", SECOND, 4), TERMS, "f64x2"))}
+  ${loop(
+    "column",
+    words("pairs", "sums"),
+    CELL_BYTES,
+    `(local.set $sum (f64x2.add ${get("sum")} ${TERMS}))`,
+    `(v128.store ${get("sums")} ${get("sum")})`,
+  )}
+  ${loop("follow", `${words("pairs")} (param $change f32)`, CELL_BYTES, pushed(element("pairs", FIRST, 3), VALUE, "change"))}
+  ${loop(
+    "curvature",
+    `${words("pairs")} (result f64)`,
+    4,
+    `(local.set $sum (f64x2.add ${get("sum")} (f64x2.promote_low_f32x4
+      (f32x4.splat (f32.mul (f32.load offset=4 ${get("pairs")}) (f32.mul ${MOVE} ${MOVE}))))))
+    (drop ${plus("pairs", 8)})`,
+    `(f64x2.extract_lane 0 ${get("sum")})`,
+  )}
+  ${loop("advance", `${words("pairs")} (param $length f32)`, 4, `${pushed(get("pairs"), MOVE, "length")} (drop ${plus("pairs", 8)})`)})`;
+
+let module: WebAssembly.Module | undefined;
+
+export function loopsOver(memory: WebAssembly.Memory): Loops {
+  // V8 never moves a long loop from its baseline compiler to the optimizing one in mid-call.
+  if (!module) setFlagsFromString("--no-liftoff");
+  module ??= new WebAssembly.Module(compile(SOURCE));
+  return new WebAssembly.Instance(module, { part: { memory } }).exports as unknown as Loops;
+}
