@@ -11,7 +11,7 @@ const SOURCE = `(module (memory (export "memory") 1)
       (v128.store (local.get $at) (f32x4.add (v128.load (local.get $at)) (v128.load offset=${CHUNK_BYTES} (local.get $at))))
       (br_if 0 (i32.lt_u (local.tee $at (i32.add (local.get $at) (i32.const 16))) (local.get $end))))))`;
 
-let adder: { add(bytes: number): void; room: Buffer } | undefined;
+let adder: { add: (bytes: number) => void; room: Buffer } | undefined;
 
 export function addInto(sum: Float32Array, values: Float32Array): void {
   if (!adder) {

@@ -144,9 +144,10 @@ const LOSSES = {
     let loss = label * (most + log(spread) - margin);`,
 };
 
-export type KernelName = keyof ReturnType<typeof kernelsFor>;
+export type KernelName =
+  "tally" | "allot" | "scatter" | "measure" | "advance" | "slopes" | "sweep" | "gram" | "patch" | "aim" | "fire";
 
-export function kernelsFor({ loss }: Problem, { kind }: Plan) {
+export function kernelsFor({ loss }: Problem, { kind }: Plan): Record<KernelName, Kernel> {
   const isRanked = kind === "greedy" || kind === "thrifty";
   return {
     // A stable counting sort of the entries by feature. No row has a feature twice, so its entries may go at once.
@@ -321,5 +322,5 @@ export function kernelsFor({ loss }: Problem, { kind }: Plan) {
         for (var j = thread; j < count; j += T) { weights[k * F + first + j] += length * steps[k * count + j]; }
         if (thread == 0u) { lengths[k] = length; }`,
     },
-  } satisfies Record<string, Kernel>;
+  };
 }
