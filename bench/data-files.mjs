@@ -3,12 +3,12 @@ import { closeSync, mkdirSync, openSync, writeFileSync, writeSync } from "node:f
 import { join } from "node:path";
 import { Random } from "../dist/compute/index.js";
 
-const CSV_BYTES = 100e6;
+const TEXT_BYTES = 100e6;
 const label = { type: "class" };
 const names = (count) => Array.from({ length: count }, (_, column) => `x${column}`);
 
 /** Rows of `width` cells and a label. They repeat after a megabyte, which no reader can profit by. */
-export function writeCsv(file, width, cell, bytes = CSV_BYTES) {
+export function writeCsv(file, width, cell, bytes = TEXT_BYTES) {
   const random = new Random(0, "bench");
   let block = "";
   while (block.length < 1e6) block += `${names(width).map(() => cell(random))},class${random.below(10)}\n`;
@@ -25,6 +25,19 @@ const csv = (width, cell, options) => ({
 });
 
 const decimal = (random) => random.normal().toFixed(5);
+
+/** Rows of 50 entries with four digits each, which repeat after a megabyte. */
+const libsvm = (features) => ({
+  data: { format: "libsvm", train: "rows.libsvm" },
+  inputs: { features: { type: "sparse" }, label },
+  write(file) {
+    const random = new Random(0, "bench");
+    const pair = (_, run) => `${(run * features) / 50 + random.below(features / 50)}:${random.uniform().toFixed(4)}`;
+    let block = "";
+    while (block.length < 1e6) block += `${random.below(2)} ${Array.from({ length: 50 }, pair).join(" ")}\n`;
+    writeFileSync(file, block.repeat(Math.ceil(TEXT_BYTES / block.length)));
+  },
+});
 
 /** As Spark writes it by default: Snappy, and columns that may be null. */
 const parquet = (rows, columnsOf, x) => ({
@@ -63,6 +76,7 @@ export const cases = {
   "CSV, 32 doubles in full": csv(32, (random) => random.normal()),
   "CSV, 32 quoted decimals": csv(32, (random) => `"${decimal(random)}"`),
   "CSV, 784 bytes": csv(784, (random) => random.below(256), { dtype: "uint8" }),
+  "LIBSVM, 50 of 100,000 features": libsvm(100_000),
   "Parquet, 32 floats": parquet(
     500_000,
     (column) => names(32).map((name) => ({ name, type: "FLOAT", data: column((random) => random.normal()) })),

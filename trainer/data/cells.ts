@@ -23,8 +23,8 @@ export class ArrayCell {
 /** A vector given by its entries, with indices as the file wrote them. */
 export class SparseCell {
   constructor(
-    readonly indices: readonly number[],
-    readonly values: readonly number[],
+    readonly indices: ArrayLike<number>,
+    readonly values: ArrayLike<number>,
   ) {}
 }
 

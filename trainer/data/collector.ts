@@ -2,7 +2,8 @@
 
 import { BlockWriter } from "./blocks.js";
 import { HeldDataset, type Dataset } from "./dataset.js";
-import { bytesOf, joinRows } from "./rows.js";
+import { Pile } from "./pile.js";
+import { bytesOf, inSlices, joinRows } from "./rows.js";
 import type { Scratch } from "./scratch.js";
 import type { Rows } from "./store.js";
 import { StreamedDataset, streamingSizes } from "./streamed.js";
@@ -18,10 +19,15 @@ export function forScoring({ memoryBytes, scratch }: Space): Space {
   return { memoryBytes: memoryBytes / 4, scratch };
 }
 
+/** Less than this is joined at the end, into arrays of just its size. */
+const PILE_BYTES = 2 ** 23;
+const SLICE_BYTES = 2 ** 20;
+
 export class Collector {
   count = 0;
   #bytes = 0;
   readonly #pieces: Rows[] = [];
+  #pile?: Pile;
   #writer?: BlockWriter;
 
   constructor(private readonly space: Space) {}
@@ -31,7 +37,13 @@ export class Collector {
     this.count += piece.count;
     this.#bytes += bytesOf(piece);
     this.#pieces.push(piece);
-    if (this.#bytes <= memoryBytes) return;
+    if (this.#bytes <= memoryBytes) {
+      if (this.#bytes < PILE_BYTES) return;
+      const rows = joinRows(this.#pieces.splice(0));
+      return (this.#pile ??= new Pile(rows, memoryBytes)).add(rows);
+    }
+    if (this.#pile) this.#pieces.unshift(...inSlices(this.#pile.rows, SLICE_BYTES));
+    this.#pile = undefined;
     this.#writer ??= new BlockWriter(scratch, streamingSizes(memoryBytes).blockBytes);
     for (const rows of this.#pieces.splice(0)) await this.#writer.add(rows);
   }
@@ -39,7 +51,7 @@ export class Collector {
   /** There must have been a row. */
   async finish(): Promise<Dataset> {
     const { memoryBytes, scratch } = this.space;
-    if (!this.#writer) return new HeldDataset(joinRows(this.#pieces.splice(0)));
+    if (!this.#writer) return new HeldDataset(this.#pile?.rows ?? joinRows(this.#pieces.splice(0)));
     return new StreamedDataset(scratch, await this.#writer.finish(), streamingSizes(memoryBytes).windowBytes);
   }
 }

@@ -39,30 +39,24 @@ function explain({ code, message }: NodeJS.ErrnoException, path: string): string
   }
 }
 
-export interface TextBlock {
-  /** Whole lines, each ending in "\n" however the file ended it. */
-  text: string;
-  /** The number of the first line, from 1. */
-  line: number;
-  last: boolean;
-}
-
-/** Yields a UTF-8 file in blocks of whole lines. */
-export async function* readText(path: string): AsyncGenerator<TextBlock> {
-  let line = 1;
+/**
+ * Yields a file in blocks of whole lines, which end in "\n", "\r" or both. The caller counts the lines, and `nextLine`
+ * gives the number of the first that it has yet to see.
+ */
+export async function* readLineBytes(
+  path: string,
+  nextLine: () => number,
+): AsyncGenerator<{ bytes: Buffer; last: boolean }> {
   let afterReturn = false;
   let unfinished: Buffer[] = [];
   let unfinishedBytes = 0;
 
-  /** Whole lines decode by themselves, four times as fast as a stream does. */
-  const finish = (end: Buffer, last: boolean): TextBlock => {
-    const raw = decode(Buffer.concat([...unfinished, end]), path, line);
+  const finish = (end: Buffer, last: boolean): { bytes: Buffer; last: boolean } => {
+    const raw = Buffer.concat([...unfinished, end]);
     // A block may end between the two characters of "\r\n".
-    const text = afterReturn && raw.startsWith("\n") ? raw.slice(1) : raw;
-    const block = { text: text.includes("\r") ? text.replace(/\r\n?/g, "\n") : text, line, last };
-    line += countLineBreaks(block.text);
-    [afterReturn, unfinished, unfinishedBytes] = [raw.endsWith("\r"), [], 0];
-    return block;
+    const bytes = afterReturn && raw[0] === LINE_FEED ? raw.subarray(1) : raw;
+    [afterReturn, unfinished, unfinishedBytes] = [raw.at(-1) === CARRIAGE_RETURN, [], 0];
+    return { bytes, last };
   };
 
   for await (const read of readBytes(path)) {
@@ -70,7 +64,9 @@ export async function* readText(path: string): AsyncGenerator<TextBlock> {
       const bytes = read.subarray(start, start + textBlockBytes);
       const breaks = [LINE_FEED, CARRIAGE_RETURN].filter((byte) => bytes.includes(byte));
       if (unfinishedBytes + Math.min(bytes.length, ...breaks.map((byte) => bytes.indexOf(byte))) > limits.lineLength)
-        throw new UsageError(`${path}, line ${line}: the line is longer than the limit of ${limits.lineLength} bytes`);
+        throw new UsageError(
+          `${path}, line ${nextLine()}: the line is longer than the limit of ${limits.lineLength} bytes`,
+        );
       const end = Math.max(0, ...breaks.map((byte) => bytes.lastIndexOf(byte) + 1));
       if (end > 0) yield finish(bytes.subarray(0, end), false);
       unfinished.push(bytes.subarray(end));
@@ -80,7 +76,26 @@ export async function* readText(path: string): AsyncGenerator<TextBlock> {
   yield finish(Buffer.of(LINE_FEED), true);
 }
 
-function decode(bytes: Buffer, path: string, line: number): string {
+export interface TextBlock {
+  /** Whole lines, each ending in "\n" however the file ended it. */
+  text: string;
+  /** The number of the first line, from 1. */
+  line: number;
+  last: boolean;
+}
+
+/** Yields a UTF-8 file in blocks of whole lines, which decode by themselves four times as fast as a stream does. */
+export async function* readText(path: string): AsyncGenerator<TextBlock> {
+  let line = 1;
+  for await (const { bytes, last } of readLineBytes(path, () => line)) {
+    const raw = decode(bytes, path, line);
+    const block = { text: raw.includes("\r") ? raw.replace(/\r\n?/g, "\n") : raw, line, last };
+    line += countLineBreaks(block.text);
+    yield block;
+  }
+}
+
+export function decode(bytes: Buffer, path: string, line: number): string {
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch {

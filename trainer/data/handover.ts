@@ -4,7 +4,7 @@ import { range } from "../../compute/index.js";
 import { BlockWriter, readBlocks, type BlockIndex } from "./blocks.js";
 import { HeldDataset, type Dataset } from "./dataset.js";
 import { withClose, type LoadedData } from "./load.js";
-import { bytesOf, sliceRows } from "./rows.js";
+import { bytesOf, inSlices } from "./rows.js";
 import { Scratch } from "./scratch.js";
 import { StreamedDataset } from "./streamed.js";
 
@@ -44,11 +44,7 @@ export async function handOver(data: LoadedData): Promise<{ handover: Handover; 
 async function store(dataset: Dataset, scratch: Scratch): Promise<Stored> {
   if (dataset instanceof StreamedDataset) return { index: dataset.index, windowBytes: dataset.windowBytes };
   const writer = new BlockWriter(scratch, BLOCK_BYTES);
-  for await (const rows of dataset.pieces()) {
-    const step = Math.ceil((rows.count * BLOCK_BYTES) / bytesOf(rows));
-    for (let first = 0; first < rows.count; first += step)
-      await writer.add(sliceRows(rows, first, Math.min(first + step, rows.count)));
-  }
+  for await (const rows of dataset.pieces()) for (const slice of inSlices(rows, BLOCK_BYTES)) await writer.add(slice);
   return { index: await writer.finish() };
 }
 

@@ -111,6 +111,13 @@ export function sliceRows(source: Rows, first: number, end: number): Rows {
   });
 }
 
+/** `rows` in slices of about `bytes`. */
+export function* inSlices(rows: Rows, bytes: number): Generator<Rows> {
+  const step = Math.ceil((rows.count * bytes) / bytesOf(rows));
+  for (let first = 0; first < rows.count; first += step)
+    yield sliceRows(rows, first, Math.min(first + step, rows.count));
+}
+
 function mapInputs(
   { values }: Rows,
   count: number,

@@ -60,6 +60,11 @@ export class FixedStore<T extends Values> implements Store {
     return this.#length;
   }
 
+  /** The values so far, where they lie. */
+  get filled(): T {
+    return this.#values.subarray(0, this.#length) as T;
+  }
+
   add(length = this.rowSize, count = 1): T {
     const start = this.#length;
     this.#length += length * count;
@@ -94,11 +99,15 @@ export class FixedStore<T extends Values> implements Store {
   }
 }
 
+/** The most values that room is made for on the strength of a first row. */
+const FORESEEN_VALUES = 2 ** 16;
+
 export class SequenceStore implements Store {
   readonly rowSize: number;
   readonly bytesPerValue: number;
   readonly #values: FixedStore<Values>;
   readonly #starts = new FixedStore(Uint32Array, 1);
+  #reservedRows = 0;
 
   /** Holds rows of at most `maxLength` tokens, each of `width` values. */
   constructor(
@@ -119,6 +128,7 @@ export class SequenceStore implements Store {
   }
 
   push(values: ArrayLike<number>): void {
+    if (this.#values.length === 0) this.#values.reserve(Math.min(values.length * this.#reservedRows, FORESEEN_VALUES));
     this.#values.push(values);
     this.#starts.push([this.#values.length / this.width]);
   }
@@ -128,6 +138,7 @@ export class SequenceStore implements Store {
   }
 
   reserve(count: number): void {
+    this.#reservedRows = count;
     this.#starts.reserve(count + 1);
   }
 

@@ -2,11 +2,12 @@
 
 import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
-import { describe, SparseCell } from "../cells.js";
-import { parseEach, readLines } from "../files.js";
+import { describe, SparseCell, type Row } from "../cells.js";
+import { decode, parseEach, readLineBytes } from "../files.js";
 import { parseNumber } from "../numerals.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
+import { endOfLine, PlainScanner, startOfNextLine } from "./libsvm-plain.js";
 
 export const libsvmSchema = z.strictObject({
   format: z
@@ -18,17 +19,35 @@ export const libsvmSchema = z.strictObject({
 
 export async function* readLibsvm(path: string): AsyncGenerator<Chunk> {
   const table: Table = { source: path, names: ["label", "features", "qid"], width: 3 };
-  for await (const block of readLines(path)) {
-    const { parsed, faults } = parseEach(
-      block.filter(({ text }) => !text.startsWith("#")),
-      ({ text, line }) => ({ text, line, cells: parseLine(text, `${path}, line ${line}`) }),
-    );
-    const rows = parsed.map(({ cells }) => cells);
-    const locate = (row: number): string => `${path}, line ${parsed[row].line}`;
-    const text = (row: number, column: number): string => {
-      const { label = "", pairs, qid = "" } = splitLine(parsed[row].text);
-      return column === 1 ? pairs.join(" ") : column === 0 ? label : qid;
-    };
+  const scanner = new PlainScanner();
+  let line = 1;
+  for await (const { bytes } of readLineBytes(path, () => line)) {
+    const [rows, faults]: [Row[], string[]] = [[], []];
+    const [lines, starts]: number[][] = [[], []];
+    const firstLine = line;
+    const textAt = (start: number): string =>
+      decode(bytes.subarray(start, endOfLine(bytes, start)), path, firstLine).trim();
+
+    for (let start = 0; start < bytes.length; line++) {
+      let row = scanner.scan(bytes, start);
+      const end = row ? scanner.end : endOfLine(bytes, start);
+      const text = row ? "" : textAt(start);
+      if (text !== "" && !text.startsWith("#")) {
+        const careful = parseEach([text], () => parseLine(text, `${path}, line ${line}`));
+        faults.push(...careful.faults);
+        row = careful.parsed.at(0);
+      }
+      if (row) {
+        rows.push(row);
+        lines.push(line);
+        starts.push(start);
+      }
+      start = startOfNextLine(bytes, end);
+    }
+
+    const locate = (row: number): string => `${path}, line ${lines[row]}`;
+    const text = (row: number, column: number): string =>
+      column === 1 ? splitLine(textAt(starts[row])).pairs.join(" ") : ((rows[row][column] as string | undefined) ?? "");
     yield { table, rows, faults, locate, text };
   }
 }

@@ -25,6 +25,24 @@ export class Entries {
     this.#floats[at + 1] = value;
   }
 
+  /** Holds just `pairs`, if their features ascend and are below `size` and their values fit. This is the fast path. */
+  takePlain({ indices, values }: SparseCell, indexFrom: number, size: number): boolean {
+    const count = indices.length;
+    while (2 * count > this.#words.length) this.#grow();
+    const words = this.#words;
+    const floats = this.#floats;
+    let previous = -1;
+    for (let entry = 0; entry < count; entry++) {
+      const feature = indices[entry] - indexFrom;
+      const value = values[entry];
+      if (!(feature > previous && feature < size && Math.abs(value) < 1e38)) return false;
+      words[2 * entry] = previous = feature;
+      floats[2 * entry + 1] = value;
+    }
+    this.count = count;
+    return true;
+  }
+
   /** Puts them in order of feature, and returns a feature that occurs twice, if one does. */
   sort(): number | undefined {
     if (this.#firstOutOfOrder() === undefined) return undefined;
@@ -83,15 +101,6 @@ export function cellReader(column: number, decimal: DecimalMark, features: Featu
     if (feature !== undefined) entries.add(feature, number);
   };
 
-  function addPairs({ indices, values }: SparseCell): void {
-    const { size } = features;
-    for (let entry = 0; entry < indices.length; entry++) {
-      const [feature, value] = [indices[entry] - indexFrom, values[entry]];
-      if (feature >= 0 && feature < size && Math.abs(value) < 1e38) entries.add(feature, value);
-      else add(features.byIndex(indices[entry]), value);
-    }
-  }
-
   function addPair(pair: Cell, expected: string, [index, value, ...rest]: readonly Cell[]): void {
     const isPair = rest.length === 0 && value !== undefined && typeof index !== "object" && isIndex(String(index));
     if (!isPair || Number.isNaN(numberIn(value, decimal))) throw new CellError(column, expected, describe(pair));
@@ -99,8 +108,9 @@ export function cellReader(column: number, decimal: DecimalMark, features: Featu
   }
 
   function addAll(cell: Cell): void {
-    if (cell instanceof SparseCell) addPairs(cell);
-    else if (typeof cell === "string") {
+    if (cell instanceof SparseCell) {
+      for (let at = 0; at < cell.indices.length; at++) add(features.byIndex(cell.indices[at]), cell.values[at]);
+    } else if (typeof cell === "string") {
       for (const pair of itemsIn(cell) as string[]) addPair(pair, "index:number", pair.split(":"));
     } else if (Array.isArray(cell)) {
       for (const pair of cell as Cell[]) addPair(pair, "[index, number]", Array.isArray(pair) ? (pair as Cell[]) : []);
@@ -117,8 +127,10 @@ export function cellReader(column: number, decimal: DecimalMark, features: Featu
   }
 
   return (row) => {
+    const cell = row[column];
+    if (cell instanceof SparseCell && entries.takePlain(cell, indexFrom, features.size)) return entries;
     entries.count = 0;
-    addAll(row[column]);
+    addAll(cell);
     const repeat = entries.sort();
     if (repeat !== undefined) throw new CellError(column, `index ${repeat + indexFrom} only once`, "it twice");
     return entries;

@@ -170,7 +170,9 @@ function learner(binding: Binding<Options>): Learner<Encoding> {
 function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   const { name, options, columns, decimal } = binding;
   let [ignored, first] = [0, ""];
-  const ignore = (what: string): undefined => void (ignored++ === 0 && (first = what));
+  function ignore(what: string): undefined {
+    if (ignored++ === 0) first = what;
+  }
   const read =
     options.columns === undefined
       ? cellReader(soleColumn(binding), decimal, featuresOf(binding, encoding, ignore))
