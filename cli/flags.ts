@@ -55,6 +55,14 @@ export function expectSafe(address: Address, insecure?: boolean): void {
   );
 }
 
+export const etcdFlag = (describe: string): Flag<string> =>
+  flag(
+    "etcd",
+    `${describe}, as http://HOST:PORT/JOB`,
+    "http://HOST:PORT or https://HOST:PORT, and then the job's name",
+    (text) => (/^https?:\/\/[^/@?#\s]+(\/[\w./-]*)?$/.test(text) && URL.canParse(text) ? text : undefined),
+  );
+
 const parseIndex = (text: string): number | undefined => (/^\d+$/.test(text) ? +text : undefined);
 
 export const adaptersFlag = flag(

@@ -90,8 +90,10 @@ export class RunDisplay {
           accepted === false ? "; rejected" : validation ? `; validation: ${formatScores(validation)}` : "";
         return `pass ${pass}/${this.#passes}: ${scores} (${seconds.toFixed(2)} s${late})${verdict}`;
       }
+      case "recovery":
+        return `Recovering: ${event.cause}`;
       case "stopped":
-        return `Stopped after step ${event.step}.${event.out ? ` To continue, run the same command with --out ${event.out} --resume` : ""}`;
+        return `Stopped${event.step === undefined ? "" : ` after step ${event.step}`}.${event.out ? ` To continue, run the same command with --out ${event.out} --resume` : ""}`;
       case "done":
         return [
           event.bestPass && `Keeping pass ${event.bestPass}, the best`,

@@ -4,7 +4,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ceilDiv, range } from "../compute/index.js";
 import type { Route, Whereabouts } from "../proto/index.js";
-import { isLoopback, nameRanks, type Patience, Turns } from "../rpc/index.js";
+import { type Failure, isLoopback, nameRanks, type Patience, Turns } from "../rpc/index.js";
 import { Endpoint, type FrameStream } from "./endpoint.js";
 import { type Id, meet } from "./rendezvous.js";
 import { ANSWER_MS, Watch } from "./watch.js";
@@ -27,6 +27,8 @@ export interface Peers {
 export interface CliqueOptions extends Patience {
   /** The word for a rank in errors. */
   readonly role: string;
+  /** If set, a rank that answers nothing for this long is lost, in a call or not. */
+  readonly leaseSeconds?: number;
 }
 
 /** A call is known by its words, such as "allReduce(8 f32, sum, ring)", and by its number. */
@@ -49,11 +51,21 @@ export class Clique {
   readonly #counts = new Map<string, number>();
   #ending?: Promise<void>;
 
-  static async join(id: Id, rank: number, size: number, options: CliqueOptions & { threads: number }): Promise<Clique> {
+  /** The ranks have `meetingSeconds` to meet, by default the timeout, unless `failure` is set first. */
+  static async join(
+    id: Id,
+    rank: number,
+    size: number,
+    options: CliqueOptions & { threads: number; meetingSeconds?: number; failure?: Failure },
+  ): Promise<Clique> {
     const host = isLoopback(id.address) ? id.address.host : undefined;
     const endpoint = await Endpoint.listen(host, size > 1 ? options.threads : 0, id.token);
     try {
-      const members = await meet(id, { rank, size, ports: endpoint.ports }, options);
+      const members = await meet(
+        id,
+        { rank, size, ports: endpoint.ports },
+        { ...options, timeoutSeconds: options.meetingSeconds ?? options.timeoutSeconds },
+      );
       return new Clique(endpoint, id.token, rank, members, options);
     } catch (error) {
       endpoint.close();
@@ -77,7 +89,7 @@ export class Clique {
       dialled: endpoint.dial(members[peer], this.#route(rank, "control"), 0),
       answered: endpoint.answer(this.#route(peer, "control"), 0),
     }));
-    this.#watch = new Watch(streams, options.role);
+    this.#watch = new Watch(streams, options.role, options.leaseSeconds);
   }
 
   /** A clique of some of these ranks, in this order. Each of them must ask for it, by the same new `name`. */
@@ -122,8 +134,8 @@ export class Clique {
   }
 
   /** Fails the communicator on every rank, and closes it. */
-  abort(reason: string): Promise<void> {
-    this.#watch.fail(reason);
+  abort(reason: string, lost: readonly number[] = []): Promise<void> {
+    this.#watch.fail(reason, lost);
     return this.close();
   }
 

@@ -6,7 +6,16 @@ import type { ServerWritableStream } from "@grpc/grpc-js";
 import { range } from "../compute/index.js";
 import { type MeetReply, type MeetRequest, type RendezvousClient, services, type Whereabouts } from "../proto/index.js";
 import { type Address, awaitOthers, connect, Deferred, errorFrom, formatAddress, listen } from "../rpc/index.js";
-import { isLoopback, MAX_THREADS, nameRanks, parseAddress, type Patience, Refusal, statusOf } from "../rpc/index.js";
+import {
+  type Failure,
+  isLoopback,
+  MAX_THREADS,
+  nameRanks,
+  parseAddress,
+  type Patience,
+  Refusal,
+  statusOf,
+} from "../rpc/index.js";
 
 /** Each rank has a connection to every other. */
 export const MAX_RANKS = 256;
@@ -83,7 +92,7 @@ function whereaboutsOf(call: Meeting): Whereabouts {
 export async function meet(
   { address, token }: Id,
   own: Omit<MeetRequest, "token">,
-  patience: Patience & { readonly role: string },
+  patience: Patience & { readonly role: string; readonly failure?: Failure },
 ): Promise<Whereabouts[]> {
   const name = `the rendezvous at ${formatAddress(address)}`;
   const [client, members] = [
@@ -105,7 +114,7 @@ export async function meet(
     void members.promise.catch(() => call.cancel());
   });
   try {
-    return await awaitOthers(members.promise, () => missing, patience);
+    return await awaitOthers(patience.failure?.guard(members.promise) ?? members.promise, () => missing, patience);
   } finally {
     members.reject(new Error("gave up"));
     client.close();

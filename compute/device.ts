@@ -19,6 +19,11 @@ export function joinArrays(parts: readonly Float32Array[]): Float32Array {
   return whole;
 }
 
+/** The driver has taken the device away, with all its memory. Another may be opened. */
+export class DeviceLostError extends Error {
+  override readonly name = "DeviceLostError";
+}
+
 export interface Program {
   /**
    * Resolves when the next command may be given. The work may still be under way; commands take effect in order.

@@ -3,12 +3,24 @@ import { type FileHandle, open, rename, rm } from "node:fs/promises";
 import { dirname } from "node:path";
 import { blameFile, hasCode } from "./system-errors.js";
 
+/** For a file whose writer may be deposed while it is paused. Its successor deletes all drafts before it reads or writes. */
+export interface Fence {
+  /** Keeps this writer's drafts apart from all others'. */
+  readonly tag: string;
+  /** Throws if it has been deposed. */
+  check(): void;
+}
+
 /**
  * Replaces `file` with what `write` puts in the handle. The old file stays until the new one is whole and on disk.
- * A file has one writer at a time: the draft's name is fixed, so that the next writer clears what a killed one left.
+ * Without a `fence` a file has one writer at a time: the draft's name is fixed, so that the next clears what a killed one left.
  */
-export async function replaceFile(file: string, write: (handle: FileHandle) => Promise<void>): Promise<void> {
-  const draft = `${file}.partial`;
+export async function replaceFile(
+  file: string,
+  write: (handle: FileHandle) => Promise<void>,
+  fence?: Fence,
+): Promise<void> {
+  const draft = `${file}${fence ? `.${fence.tag}` : ""}.partial`;
   await rm(draft, { force: true });
   const handle = await open(draft, "wx").catch(blameFile(file));
   try {
@@ -18,7 +30,9 @@ export async function replaceFile(file: string, write: (handle: FileHandle) => P
     } finally {
       await handle.close();
     }
-    await rename(draft, file).catch(blameFile(file));
+    // If a successor comes after this check, it deletes the draft, and the renaming fails.
+    fence?.check();
+    await rename(draft, file).catch((error: Error) => (fence?.check(), blameFile(file)(error)));
   } catch (error) {
     await rm(draft, { force: true });
     // The system's message for a full disk names no file.

@@ -1,4 +1,4 @@
-export { replaceFile } from "./atomic.js";
+export { type Fence, replaceFile } from "./atomic.js";
 export { UsageError } from "./errors.js";
-export { TensorFile, type TensorSource, writeTensors } from "./safetensors.js";
+export { byteCount, TensorFile, type TensorSource, writeTensors } from "./safetensors.js";
 export { blameFile, hasCode, regularFileSize } from "./system-errors.js";

@@ -3,7 +3,7 @@ import { type FileHandle, open } from "node:fs/promises";
 import { crc32 } from "node:zlib";
 import { UsageError } from "./errors.js";
 import { blameFile, regularFileSize } from "./system-errors.js";
-import { replaceFile } from "./atomic.js";
+import { type Fence, replaceFile } from "./atomic.js";
 import {
   bytesPerElement,
   CHECKSUM_OFFSET,
@@ -30,10 +30,11 @@ export async function writeTensors(
   file: string,
   tensors: readonly TensorSource[],
   metadata: Record<string, string>,
+  fence?: Fence,
 ): Promise<void> {
   tensors = tensors.toSorted((a, b) => bytesPerElement(b) - bytesPerElement(a));
   const head = encodeHeader(tensors, metadata);
-  await replaceFile(file, async (handle) => {
+  const write = async (handle: FileHandle): Promise<void> => {
     let crc = crc32(head);
     await handle.appendFile(head);
     for (const tensor of tensors) {
@@ -51,8 +52,11 @@ export async function writeTensors(
       if (found !== expected) throw new Error(`${file}: ${tensor.name}: expected ${expected} values, found ${found}`);
     }
     await handle.write(formatChecksum(crc), CHECKSUM_OFFSET);
-  });
+  };
+  await replaceFile(file, write, fence);
 }
+
+export const byteCount = (tensor: TensorType): number => elementCount(tensor.shape) * bytesPerElement(tensor);
 
 /** An open safetensors file, ours or another program's. Close it when done. */
 export class TensorFile {

@@ -3,7 +3,7 @@
 
 import type { Device } from "../compute/index.js";
 import type { ClaimRequest, FinishBatchRequest, Join, PullRequest } from "../proto/index.js";
-import type { SentFinishBatchReply, SentTask } from "../proto/index.js";
+import type { SentFinishBatchReply, SentTask, Stamp } from "../proto/index.js";
 import { Refusal, toBytes, toFloats, Turns } from "../rpc/index.js";
 import type { Wait } from "./barrier.js";
 import { Dispatcher } from "./dispatcher.js";
@@ -15,6 +15,7 @@ export class AsyncShard extends Shard {
   /** For each trainer whose gradient has been measured, its pass. */
   readonly #measured = new Map<number, number>();
   readonly #turns = new Turns();
+  readonly #dismissed = new Set<number>();
 
   static async create(device: Device, chief: Join, wait: Wait): Promise<AsyncShard> {
     return new AsyncShard(chief, new AsyncUpdater(await holdingsOf(device, chief)), wait);
@@ -57,6 +58,18 @@ export class AsyncShard extends Shard {
       this.#measured.delete(trainer);
       return this.lossScale();
     });
+  }
+
+  /** Goes on without a trainer, and refuses whatever it sends later. */
+  dismiss(trainer: number): void {
+    this.#dismissed.add(trainer);
+    this.#dispatcher?.release(trainer);
+  }
+
+  protected override expect(stamp: Stamp | null): number {
+    const trainer = super.expect(stamp);
+    if (this.#dismissed.has(trainer)) throw new Refusal(`the job has gone on without trainer ${trainer}`);
+    return trainer;
   }
 
   #inTurn<T>(work: () => Promise<T>): Promise<T> {

@@ -1,13 +1,15 @@
 // A trainer's place in a cluster: its connections to all the servers, which succeed or fail as one.
 
-import type { Plan, SentPlan, Stamp } from "../proto/index.js";
-import { range } from "../compute/index.js";
+import type { Leave, Notice, Plan, SentPlan, Stamp } from "../proto/index.js";
+import { DeviceLostError, range } from "../compute/index.js";
 import {
   type Address,
   awaitOthers,
   type Carrier,
+  Deferred,
   Failure,
   Http2Carrier,
+  Loss,
   type Patience,
   Refusal,
 } from "../rpc/index.js";
@@ -25,6 +27,13 @@ export interface Enrolment extends Patience {
   readonly plan?: SentPlan;
   /** The most that may carry dense vectors, beside this one. */
   readonly threads: number;
+  readonly generation?: number;
+  readonly leaseSeconds?: number;
+  /** For the others to join, if that is not as long as for a step. */
+  readonly admissionSeconds?: number;
+  /** The generation's, if anything else may set it. */
+  readonly failure?: Failure;
+  readonly onNotice?: (notice: Notice) => void;
 }
 
 /** How long a trainer that is leaving waits for the servers to take note. */
@@ -35,7 +44,8 @@ export class ParameterClient implements Team {
   step = 0;
   readonly #carriers: readonly Carrier[];
   readonly connections: readonly Connection[];
-  readonly #failure = new Failure();
+  readonly #failure: Failure;
+  readonly #over = new Deferred<void>();
   #sums = 0;
 
   /**
@@ -44,34 +54,53 @@ export class ParameterClient implements Team {
    */
   static async attend<T>(enrolment: Enrolment, work: (client: ParameterClient, plan: Plan) => Promise<T>): Promise<T> {
     const client = new ParameterClient(enrolment);
-    let failure = "";
-    let isAdmitted = false;
+    let leave: Leave = { failure: "", isLoss: false };
+    let plan: Plan | undefined;
     try {
-      const plan = await client.#admission();
-      [isAdmitted, client.step] = [true, plan.step];
-      return await client.#failure.guard(work(client, plan));
+      plan = await client.#admission();
+      client.step = plan.step;
+      const result = await client.#failure.guard(work(client, plan));
+      // Until trainer 0 has saved the model, a loss may still call for another generation.
+      if (plan.recovery?.restarts && enrolment.trainer > 0) await client.#failure.guard(client.#over.promise);
+      return result;
     } catch (error) {
       // A trainer that was turned away was never part of the job, and must not fail it.
-      if (isAdmitted || !(error instanceof Refusal)) failure = client.#blame(error as Error);
-      throw error;
+      if (!plan && error instanceof Refusal) throw error;
+      // A server that has been replaced, or has gone on without this trainer, refuses its calls.
+      const cause = plan?.recovery?.restarts && error instanceof Refusal ? new Loss(error.message) : (error as Error);
+      leave = {
+        failure: client.#blame(error as Error),
+        isLoss: cause instanceof Loss || cause instanceof DeviceLostError,
+      };
+      client.#failure.set(cause);
+      throw cause;
     } finally {
-      await client.#leave(failure);
+      await client.#leave(leave);
     }
   }
 
   private constructor(readonly enrolment: Enrolment) {
-    const { servers, job, trainer, trainers, timeoutSeconds, plan = null } = enrolment;
+    const { servers, job, trainer, trainers, timeoutSeconds, plan = null, generation = 0, leaseSeconds } = enrolment;
+    this.#failure = enrolment.failure ?? new Failure();
+    const onNotice = (notice: Notice): void => (notice.isOver ? this.#over.resolve() : enrolment.onNotice?.(notice));
     const [near, threads] = [new Http2Carrier(), range(Math.min(enrolment.threads, servers.length))];
     const others = threads.map(() => new ThreadCarrier());
     this.#carriers = [near, ...others];
     this.connections = servers.map((address, shard) => {
-      const join = { job, trainer, trainers, shard, shards: servers.length, timeoutSeconds, plan };
-      return new Connection(address, join, this.#failure, { near, far: others[shard % others.length] ?? near });
+      const join = { job, trainer, trainers, shard, shards: servers.length, timeoutSeconds, plan, generation };
+      return new Connection(
+        address,
+        join,
+        this.#failure,
+        { near, far: others[shard % others.length] ?? near },
+        { leaseSeconds, onNotice },
+      );
     });
   }
 
   get stamp(): Stamp {
-    return { job: this.enrolment.job, trainer: this.enrolment.trainer, step: this.step };
+    const { job, trainer, generation = 0 } = this.enrolment;
+    return { job, trainer, generation, step: this.step };
   }
 
   async sum(terms: readonly number[]): Promise<number[]> {
@@ -89,16 +118,19 @@ export class ParameterClient implements Team {
   async #admission(): Promise<Plan> {
     const plans = this.#failure.guard(Promise.all(this.connections.map(({ admitted }) => admitted.promise)));
     const missing = (): string => [...new Set(this.connections.flatMap((connection) => connection.missing))].join(", ");
-    return (await awaitOthers(plans, missing, this.enrolment))[0];
+    const { onWait, timeoutSeconds, admissionSeconds = timeoutSeconds } = this.enrolment;
+    return (await awaitOthers(plans, missing, { onWait, timeoutSeconds: admissionSeconds }))[0];
   }
 
   /** News from elsewhere is passed on as it came; this trainer's own failure gets its name. */
   #blame(error: Error): string {
-    return error === this.#failure.error ? error.message : `trainer ${this.enrolment.trainer} failed: ${error.message}`;
+    return error === this.#failure.error || error instanceof Loss
+      ? error.message
+      : `trainer ${this.enrolment.trainer} failed: ${error.message}`;
   }
 
-  async #leave(failure: string): Promise<void> {
-    for (const connection of this.connections) connection.leave(failure);
+  async #leave(leave: Leave): Promise<void> {
+    for (const connection of this.connections) connection.leave(leave);
     const farewell = Promise.all(this.connections.map(({ closed }) => closed.promise));
     await within(FAREWELL_MS, farewell);
     for (const connection of this.connections) connection.close();

@@ -1,7 +1,13 @@
 // A trainer's link to one server: its membership there, and the calls of a step.
 
 import type { ClientDuplexStream } from "@grpc/grpc-js";
-import { type Join, type Notice, type ParameterServerClient, type ParameterServerDefinition } from "../proto/index.js";
+import {
+  type Join,
+  type Leave,
+  type Notice,
+  type ParameterServerClient,
+  type ParameterServerDefinition,
+} from "../proto/index.js";
 import { type Plan, type SentJoin, type SentPresence, services } from "../proto/index.js";
 import { type Address, type Carrier, complete, connect, Deferred, errorFrom, type Failure } from "../rpc/index.js";
 import { formatAddress, type Method, open } from "../rpc/index.js";
@@ -31,10 +37,11 @@ export class Connection {
     private readonly join: Omit<Join, "plan"> & Pick<SentJoin, "plan">,
     private readonly failure: Failure,
     private readonly carriers: { near: Carrier; far: Carrier },
+    private readonly watch: { leaseSeconds?: number; onNotice(notice: Notice): void },
   ) {
     this.#name = `pserver ${join.shard} at ${formatAddress(address)}`;
     this.missing = [this.#name];
-    this.#client = connect(address, services().ParameterServer) as ParameterServerClient;
+    this.#client = connect(address, services().ParameterServer, watch) as ParameterServerClient;
     this.#client.waitForReady(Infinity, (unreachable) => (unreachable ? undefined : this.#attend()));
   }
 
@@ -54,8 +61,8 @@ export class Connection {
   }
 
   /** Tells the server that this trainer is done, or why the job has failed. `closed` follows. */
-  leave(failure: string): void {
-    if (this.#membership) this.#membership.write({ leave: { failure } });
+  leave(leave: Leave): void {
+    if (this.#membership) this.#membership.write({ leave });
     else this.closed.resolve();
   }
 
@@ -67,9 +74,10 @@ export class Connection {
   #attend(): void {
     const membership = (this.#membership = this.#client.attend());
     membership.write({ join: this.join });
-    membership.on("data", ({ missing, plan }: Notice) => {
-      this.missing = missing.map((rank) => nameTrainers([rank]));
-      if (plan) this.admitted.resolve(plan);
+    membership.on("data", (notice: Notice) => {
+      this.missing = notice.missing.map((rank) => nameTrainers([rank]));
+      if (notice.plan) this.admitted.resolve(notice.plan);
+      this.watch.onNotice(notice);
     });
     membership.on("error", (error) => this.failure.set(errorFrom(this.#name, error)));
     membership.on("status", () => {

@@ -54,9 +54,7 @@ export class Dispatcher {
     if ((round || ending !== "NONE") && (trainer !== 0 || this.#round))
       throw new Refusal("only trainer 0 opens a round or ends the job, and only between rounds");
     if (round && round.batch >= round.end) throw new Refusal("a round needs a batch");
-    const last = this.#assignments.get(trainer);
-    this.#assignments.delete(trainer);
-    if (last?.isAccepted) [this.#applied, last.round.done] = [this.#applied + 1, last.round.done + 1];
+    this.#settle(trainer);
 
     if (ending !== "NONE") this.#ending = ending;
     if (round) {
@@ -92,6 +90,20 @@ export class Dispatcher {
       this.#accepted++;
     } else if (this.#isLate(assignment) && this.#round) this.#round.discarded++;
     return assignment.isAccepted;
+  }
+
+  /** Hands a lost trainer's batch out again. If its gradient had been accepted, that counts, whichever shards got it. */
+  release(trainer: number): void {
+    this.#settle(trainer);
+    this.#waiting.get(trainer)?.reject(new Refusal("the trainer has left"));
+    this.#waiting.delete(trainer);
+    this.#serve();
+  }
+
+  #settle(trainer: number): void {
+    const last = this.#assignments.get(trainer);
+    this.#assignments.delete(trainer);
+    if (last?.isAccepted) [this.#applied, last.round.done] = [this.#applied + 1, last.round.done + 1];
   }
 
   #isLate({ version }: Assignment): boolean {

@@ -24,6 +24,7 @@ export class Membership {
   /** In order of arrival. Until trainer 0 comes, several may claim one rank. */
   readonly #members = new Set<Member>();
   #isAssembled = false;
+  #wasAttended = false;
 
   get isAssembled(): boolean {
     return this.#isAssembled;
@@ -40,11 +41,21 @@ export class Membership {
     return range(trainers).filter((rank) => !joins.some(({ trainer }) => trainer === rank));
   }
 
+  get ranks(): number[] {
+    return this.#joins.map(({ trainer }) => trainer);
+  }
+
+  /** Whether all that came have gone again, without assembling. */
+  get isDeserted(): boolean {
+    return this.#wasAttended && !this.#isAssembled && this.#members.size === 0;
+  }
+
   has(member: Member): boolean {
     return this.#members.has(member);
   }
 
   add(member: Member): void {
+    this.#wasAttended = true;
     const refusal = this.#objection(member.join);
     if (refusal) return member.dismiss(new Refusal(refusal));
     this.#members.add(member);
@@ -65,6 +76,10 @@ export class Membership {
     this.#members.delete(member);
     if (!this.#isAssembled) this.notifyAll({ missing: this.missing });
     else if (this.#members.size === 0) this.dispersed.resolve();
+  }
+
+  notify(rank: number, notice: SentNotice): void {
+    for (const member of this.#members) if (member.join.trainer === rank) member.notify(notice);
   }
 
   notifyAll(notice: SentNotice): void {

@@ -1,160 +1,228 @@
-// A parameter server: it starts empty, serves one job, and ends with it.
+// A parameter server: it starts empty, serves one job through all its generations, and ends with it.
 
-import { setTimeout } from "node:timers/promises";
-import type { ServerDuplexStream } from "@grpc/grpc-js";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ServerDuplexStream, ServerWritableStream } from "@grpc/grpc-js";
 import type { Device } from "../compute/index.js";
-import {
-  type ParameterServerDefinition,
-  type Presence,
-  type SentNotice,
-  services,
-  type Stamp,
-} from "../proto/index.js";
+import { type Join, type Presence, type SentNotice, type SentSummons, services } from "../proto/index.js";
+import type { Volunteer } from "../proto/index.js";
 import {
   type Address,
   awaitOthers,
-  Failure,
-  type Handler,
-  type Handlers,
+  Deferred,
+  formatAddress,
   listen,
+  Loss,
   type Patience,
+  Refusal,
+  statusOf,
 } from "../rpc/index.js";
-import { Refusal, replying, requestOf, statusOf, toBytes, toFloats } from "../rpc/index.js";
-import { AsyncShard } from "./async-shard.js";
-import type { Wait } from "./barrier.js";
-import { type Member, Membership, nameTrainers } from "./membership.js";
-import type { Shard } from "./shard.js";
-import { SyncShard } from "./sync-shard.js";
-import type { TableRequests } from "./table-requests.js";
+import { Generation } from "./generation.js";
+import { type Member, nameTrainers } from "./membership.js";
+import { type Candidate, Muster } from "./muster.js";
+import { type Serve, stepHandlers } from "./service.js";
+
+/** Its patience is for the first trainers to join. After that, the job's own timeouts hold. */
+export interface ServerOptions extends Patience {
+  /** A trainer that answers no ping for this long is lost. */
+  readonly leaseSeconds?: number;
+}
 
 export interface RunningServer {
   readonly address: Address;
-  /** Resolves when every trainer has finished, and rejects with the cause if the job fails. */
+  readonly device: Pick<Device, "kind" | "description">;
+  /** Resolves when every trainer has finished, and rejects with the cause if the job fails for good. */
   readonly done: Promise<void>;
+  /** Ends it in good order, unless it is training. */
+  retire(): void;
 }
 
 /** A failed server goes on answering with the cause for this long, so that no trainer blames the server itself. */
 const LINGER_MS = 1000;
 
-/** `patience` is for trainers to join. After that, the job's own timeout holds. */
-export async function serve(address: Address, device: Device, patience: Patience): Promise<RunningServer> {
-  const service = new Service(device, patience);
-  const listener = await listen(address, services().ParameterServer, { Attend: service.attend }, service.handlers);
-  const done = service.run().finally(() => listener.close());
-  return { address: listener.address, done };
+/** The most generations that may be assembling at once, and that are remembered once they are over. */
+const MAX_ASSEMBLING = 16;
+const MAX_RETIRED = 1024;
+
+/** Each generation gets a device of its own, so that it frees all the memory of the last, and replaces one that was lost. */
+export async function serve(
+  address: Address,
+  open: () => Promise<Device>,
+  options: ServerOptions,
+): Promise<RunningServer> {
+  const device = await open();
+  const server = new Server(device, open, options);
+  try {
+    const control = { Attend: server.attend, Muster: server.muster };
+    const listener = await listen(address, services().ParameterServer, control, stepHandlers(server.serve), options);
+    const done = server.run().finally(() => (listener.close(), server.close()));
+    return { address: listener.address, device, done, retire: () => server.retire() };
+  } catch (error) {
+    await server.close();
+    throw new Error(`cannot listen on ${formatAddress(address)}: ${(error as Error).message}`, { cause: error });
+  }
 }
 
-class Service {
-  readonly #membership = new Membership();
-  readonly #failure = new Failure();
-  #shard?: Shard;
+class Server {
+  /** Those that have not failed, by their ids. At most one of them has all its trainers, and is running. */
+  readonly #generations = new Map<number, Generation>();
+  readonly #retired = new Set<number>();
+  #running?: Generation;
+  /** The last that ran or failed, which answers late calls with its cause. */
+  #last?: Generation;
+  /** Resolves when one starts to run, or with the end of the job. */
+  #next = new Deferred<Generation | undefined>();
+  #device: Promise<Device>;
+  #isDeviceUsed = false;
+  #failure?: Error;
+  readonly #muster = new Muster({
+    running: () => this.#running,
+    open: (id) => this.#open(id),
+    interrupt: () => this.#generations.get(0)?.abandon("the job is recovering"),
+  });
 
   constructor(
-    private readonly device: Device,
-    private readonly patience: Patience,
-  ) {}
-
-  readonly handlers: Handlers<Omit<ParameterServerDefinition, "Attend">> = {
-    Write: this.#answering((shard, { stamp, vector, offset, values }) =>
-      shard.write(stamp, { vector, offset, values: toFloats(values) }),
-    ),
-    Start: this.#answering((shard, { stamp, lossScale }) => shard.start(stamp, lossScale)),
-    Read: this.#answering(async (shard, { stamp, vector, offset, size }) => ({
-      offset,
-      values: toBytes(await shard.read(stamp, vector, { offset, size })),
-    })),
-    Push: async (call) => {
-      for (;;) {
-        const request = await call.read();
-        if (!request) return call.write({});
-        await this.#serve((shard) => shard.push(request));
-      }
-    },
-    FinishBatch: this.#answering((shard, request) => shard.finishBatch(request)),
-    Pull: async (call) => {
-      const request = await requestOf(call);
-      await this.#serve(async (shard) => {
-        await call.write({ lossScale: await shard.advance(request) });
-        if (!request.omitsWeights) for await (const piece of shard.weights()) await call.write(piece);
-      });
-    },
-    PullRows: this.#aboutTables((tables, request, shard) => tables.pull(request, shard.step)),
-    PushRows: this.#answering((shard, request) => shard.pushRows(request)),
-    WriteRows: this.#answering((shard, request) => shard.tablesToLoad(request.stamp).write(request)),
-    ListRows: this.#aboutTables((tables, request) => tables.list(request)),
-    CountRows: this.#aboutTables((tables, { store }) => tables.usage(store)),
-    Operate: this.#answering(async (shard, request) => ({
-      results: (await shard.operate(request)).map((blocks) => ({ blocks })),
-    })),
-    Sum: this.#answering(async (shard, request) => ({ totals: await shard.sum(request) })),
-    Hand: this.#answering((shard, request) => shard.hand(request)),
-    Take: this.#answering(async (shard, request) => ({ values: await shard.take(request) })),
-    Claim: this.#answering((shard, request) => shard.claim(request)),
-  };
+    device: Device,
+    private readonly openDevice: () => Promise<Device>,
+    private readonly options: ServerOptions,
+  ) {
+    this.#device = Promise.resolve(device);
+  }
 
   async run(): Promise<void> {
-    const membership = this.#membership;
     try {
-      const assembled = this.#failure.guard(membership.assembled.promise);
-      const chief = await awaitOthers(assembled, () => nameTrainers(membership.missing), this.patience);
-      const patience = { timeoutSeconds: chief.timeoutSeconds };
-      const wait: Wait = (work, missing) => awaitOthers(this.#failure.guard(work), missing, patience);
-      const shard: Promise<Shard> = (chief.plan!.lag ? AsyncShard : SyncShard).create(this.device, chief, wait);
-      this.#shard = await this.#failure.guard(shard);
-      membership.notifyAll({ plan: chief.plan });
-      await this.#failure.guard(membership.dispersed.promise);
+      let generation = await awaitOthers(this.#next.promise, () => this.#missing, this.options);
+      while (generation) {
+        const loss = await generation.ended.promise.catch((error: Error) =>
+          error instanceof Loss ? error : Promise.reject(error),
+        );
+        if (!loss) break;
+        this.options.onWait?.(`Recovering: ${loss.message}`);
+        generation = await this.#successor(generation.chief!, loss);
+      }
+      this.#muster.dismissAll(new Refusal("the job is over"));
     } catch (error) {
-      const cause = this.#failure.set(error as Error);
-      membership.dismissAll(cause);
-      await setTimeout(LINGER_MS);
+      const cause = (this.#failure = error as Error);
+      for (const generation of this.#generations.values()) generation.fail(cause);
+      this.#muster.dismissAll(cause);
+      await sleep(LINGER_MS);
       throw cause;
     }
   }
 
-  /** Anything but a refusal that goes wrong in a call fails the whole job. */
-  async #serve<Reply>(handle: (shard: Shard) => Reply | Promise<Reply>): Promise<Reply> {
-    if (this.#failure.error) throw this.#failure.error;
-    if (!this.#shard) throw new Refusal("no job has started");
-    try {
-      return await this.#failure.guard(Promise.resolve(handle(this.#shard)));
-    } catch (error) {
-      throw error instanceof Refusal ? error : this.#failure.set(error as Error);
-    }
+  retire(): void {
+    if (!this.#running) this.#next.resolve(undefined);
   }
 
-  /** An answer of nothing is an empty reply. */
-  #answering<Request, Reply>(
-    answer: (shard: Shard, request: Request) => Reply | void | Promise<Reply | void>,
-  ): Handler<Request, Reply> {
-    return replying(async (request) => (await this.#serve((shard) => answer(shard, request))) ?? ({} as Reply));
+  close(): Promise<void> {
+    return this.#device.then((device) => device.close()).catch(() => {});
   }
 
-  #aboutTables<Request extends { stamp: Stamp | null }, Reply>(
-    answer: (tables: TableRequests, request: Request, shard: Shard) => Promise<Reply>,
-  ): Handler<Request, Reply> {
-    return this.#answering(async (shard, request) => answer(await shard.tablesAt(request.stamp), request, shard));
-  }
+  readonly serve: Serve = async ({ stamp }, handle) => {
+    const generation = this.#running ?? this.#last;
+    if (this.#failure) throw this.#failure;
+    if (!generation) throw new Refusal("no job has started");
+    if ((stamp?.generation ?? 0) !== generation.id) throw new Refusal("the call is from another generation of the job");
+    return generation.serve(handle);
+  };
 
   readonly attend = (call: ServerDuplexStream<Presence, SentNotice>): void => {
-    let member: Member | undefined;
+    let joined: { member: Member; generation: Generation } | undefined;
     const dismiss = (error: Error): void => void call.emit("error", statusOf(error));
-    const depart = (failure: string): void => {
-      const membership = this.#membership;
-      if (!member || !membership.has(member)) return;
-      if (failure && membership.chief) return void this.#failure.set(new Error(failure));
-      // Another server has turned it away, and its place here can no longer be filled.
-      if (membership.isAssembled && !this.#shard?.hasStarted)
-        return void this.#failure.set(new Error(`trainer ${member.join.trainer} left before training began`));
-      membership.remove(member);
+    const depart = (failure: string, isLoss: boolean): void => {
+      if (!joined?.generation.depart(joined.member, { failure, isLoss })) return;
       call.end();
+      this.#muster.review();
     };
     call.on("data", ({ join, leave }: Presence) => {
-      if (leave) return depart(leave.failure);
-      if (this.#failure.error) return dismiss(this.#failure.error);
-      if (member || !join) return;
-      member = { join, notify: (notice) => void call.write(notice), dismiss };
-      this.#membership.add(member);
+      if (leave) return depart(leave.failure, leave.isLoss);
+      if (joined || !join) return;
+      const objection = this.#objection(join);
+      if (objection) return dismiss(objection);
+      const member: Member = { join, notify: (notice) => void call.write(notice), dismiss };
+      joined = { member, generation: this.#generations.get(join.generation) ?? this.#open(join.generation) };
+      joined.generation.membership.add(member);
     });
-    call.on("cancelled", () => depart(`trainer ${member?.join.trainer} was lost`));
+    call.on("cancelled", () => depart(`trainer ${joined?.member.join.trainer} was lost`, true));
   };
+
+  readonly muster = (call: ServerWritableStream<Volunteer, SentSummons>): void => {
+    const candidate: Candidate = {
+      volunteer: call.request,
+      summon: (summons) => void call.write(summons),
+      dismiss: (error) => void call.emit("error", statusOf(error)),
+    };
+    if (this.#failure) return candidate.dismiss(this.#failure);
+    call.on("cancelled", () => this.#muster.remove(candidate));
+    this.#muster.add(candidate);
+  };
+
+  get #missing(): string {
+    const [assembling] = [...this.#generations.values()].slice(-1);
+    return nameTrainers(assembling?.membership.missing ?? [0]);
+  }
+
+  /** A trainer that comes for a job's first generation once that has begun is sent to muster. */
+  #objection({ generation, job }: Join): Error | undefined {
+    if (this.#failure) return this.#failure;
+    const running = this.#running;
+    if (running && running.chief!.job !== job)
+      return new Refusal("it is serving a job that has all its trainers already");
+    if (this.#retired.has(generation) || (generation === 0 && running?.isRecoverable))
+      return new Loss("the job has begun without this trainer");
+    if (running && !running.isRecoverable && generation !== running.id)
+      return new Refusal("it is serving a job that has all its trainers already");
+    if (this.#generations.has(generation) || this.#generations.size < MAX_ASSEMBLING) return undefined;
+    return new Refusal("too many generations are assembling");
+  }
+
+  #open(id: number): Generation {
+    const generation = new Generation(id);
+    this.#generations.set(id, generation);
+    void generation.membership.assembled.promise.then((chief) => this.#begin(generation, chief));
+    generation.ended.promise.catch((error: Error) => this.#end(generation, error));
+    // One that a stray has left empty takes no room.
+    for (const [other, { membership }] of this.#generations)
+      if (other !== id && other !== 0 && membership.isDeserted) this.#generations.delete(other);
+    return generation;
+  }
+
+  /** Its trainers have given up any other, though this server may not have heard of that. */
+  #begin(generation: Generation, chief: Join): void {
+    if (generation.error) return;
+    const next = this.#next;
+    for (const other of this.#generations.values())
+      if (other !== generation) other.abandon("the job has gone on without this trainer");
+    this.#retire(0);
+    if (this.#isDeviceUsed) this.#device = this.close().then(this.openDevice);
+    [this.#running, this.#last, this.#isDeviceUsed] = [generation, generation, true];
+    void generation.run(chief, this.#device);
+    this.#muster.began(generation);
+    next.resolve(generation);
+  }
+
+  #end(generation: Generation, error: Error): void {
+    this.#generations.delete(generation.id);
+    this.#retire(generation.id);
+    if (this.#running === generation) this.#running = undefined;
+    if (this.#running) return;
+    if (error instanceof Loss) this.#muster.broke();
+    else if (!generation.chief) this.#next.reject(error);
+  }
+
+  #retire(id: number): void {
+    if (this.#retired.add(id).size > MAX_RETIRED)
+      this.#retired.delete([...this.#retired].find((other) => other !== 0)!);
+  }
+
+  /** Trainers keep their own deadlines, so this one holds only while none is here. */
+  async #successor({ plan }: Join, loss: Loss): Promise<Generation | undefined> {
+    if (this.#running) return this.#running;
+    const [next, seconds] = [(this.#next = new Deferred()), plan!.recovery!.timeoutSeconds];
+    const deadline = setInterval(() => {
+      const isAttended = [...this.#generations.values()].some(({ membership }) => membership.ranks.length > 0);
+      if (!isAttended && !this.#muster.isBusy)
+        next.reject(new Error(`${loss.message}, and the job did not recover within ${seconds} s`));
+    }, seconds * 1000);
+    return (next.promise as Promise<Generation | undefined>).finally(() => clearInterval(deadline));
+  }
 }

@@ -11,10 +11,14 @@ import { type Exchange, MAX_MESSAGE_BYTES } from "./exchange.js";
 import { grpc } from "./library.js";
 import { Code, StatusError, statusOf } from "./status.js";
 
-const OPTIONS: ChannelOptions = {
-  // A peer that freezes, or whose machine vanishes, closes no socket. Pings find it within 12 s.
-  "grpc.keepalive_time_ms": 2000,
-  "grpc.keepalive_timeout_ms": 10_000,
+/** A peer that freezes, or whose machine vanishes, closes no socket. Pings find it within 1.2 times the lease. */
+export interface Lease {
+  readonly leaseSeconds?: number;
+}
+
+const optionsFor = ({ leaseSeconds = 10 }: Lease): ChannelOptions => ({
+  "grpc.keepalive_time_ms": 200 * leaseSeconds,
+  "grpc.keepalive_timeout_ms": 1000 * leaseSeconds,
   "grpc.initial_reconnect_backoff_ms": 50,
   "grpc.max_reconnect_backoff_ms": 1000,
   "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
@@ -22,7 +26,7 @@ const OPTIONS: ChannelOptions = {
   "grpc.enable_http_proxy": 0,
   "grpc.enable_retries": 0,
   "grpc.enable_channelz": 0,
-};
+});
 
 /** Where the payload of a client's first frame begins: after HTTP/2's preface, and the frame's header. */
 const SETTINGS_START = 24 + 9;
@@ -42,11 +46,12 @@ export async function listen(
   service: ServiceDefinition,
   control: UntypedServiceImplementation,
   handlers: AnyHandlers = {},
+  lease: Lease = {},
 ): Promise<Listener> {
   const { logVerbosity, Server, ServerCredentials, setLogVerbosity } = grpc();
   // Failures are reported to the caller; the library would print them too.
   if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
-  const [server, carrier, sockets] = [new Server(OPTIONS), new Http2Carrier(), new Set<Socket>()];
+  const [server, carrier, sockets] = [new Server(optionsFor(lease)), new Http2Carrier(), new Set<Socket>()];
   // On the wire, every kind of call is a pair of streams.
   const entries = Object.entries(handlers);
   const streams = entries.map(([name]) => [name, { ...service[name], requestStream: true, responseStream: true }]);
@@ -122,7 +127,11 @@ function forLibrary(handler: Handler<never, unknown>): (call: ServerDuplexStream
   };
 }
 
-export function connect(address: Address, service: ServiceDefinition): Client {
+export function connect(address: Address, service: ServiceDefinition, lease: Lease = {}): Client {
   const { credentials, makeClientConstructor } = grpc();
-  return new (makeClientConstructor(service, ""))(formatAddress(address), credentials.createInsecure(), OPTIONS);
+  return new (makeClientConstructor(service, ""))(
+    formatAddress(address),
+    credentials.createInsecure(),
+    optionsFor(lease),
+  );
 }

@@ -6,6 +6,6 @@ export { connect, listen, type Listener } from "./channel.js";
 export type { Exchange } from "./exchange.js";
 export { addInto } from "./adder.js";
 export { PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";
-export { errorFrom, isRefusal, Refusal, statusOf } from "./status.js";
+export { errorFrom, isRefusal, Loss, Refusal, statusOf } from "./status.js";
 export { MAX_THREADS, ThreadCarrier, threadsFor } from "./thread-carrier.js";
 export { awaitOthers, Deferred, Failure, nameRanks, type Patience, Turns, within } from "./waiting.js";

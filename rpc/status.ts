@@ -11,6 +11,7 @@ export const Code = {
   UNIMPLEMENTED: 12,
   INTERNAL: 13,
   UNAVAILABLE: 14,
+  DATA_LOSS: 15,
 } as const;
 
 export interface Status {
@@ -32,13 +33,18 @@ export class Refusal extends Error {
   override readonly name = "Refusal";
 }
 
+/** A process or a connection is gone. Nothing is wrong with the job, which may go on without it. */
+export class Loss extends Error {
+  override readonly name = "Loss";
+}
+
 /** Whether a call failed because its handler threw a `Refusal`. */
 export const isRefusal = (error: unknown): boolean =>
   (error as Partial<Status> | undefined)?.code === Code.FAILED_PRECONDITION;
 
 /** How a handler's error reaches its caller. */
 export function statusOf(error: unknown): Status {
-  const code = error instanceof StatusError ? error.code : Code.ABORTED;
+  const code = error instanceof StatusError ? error.code : error instanceof Loss ? Code.DATA_LOSS : Code.ABORTED;
   return { code: error instanceof Refusal ? Code.FAILED_PRECONDITION : code, details: (error as Error).message };
 }
 
@@ -48,5 +54,6 @@ export function errorFrom(peer: string, error: unknown): Error {
   if (details === undefined) return error as Error;
   if (isRefusal(error)) return new Refusal(`${peer} refused: ${details}`);
   if (code === Code.ABORTED) return new Error(details);
-  return new Error(`${peer} ${code === Code.DEADLINE_EXCEEDED ? "did not answer in time" : `was lost (${details})`}`);
+  if (code === Code.DATA_LOSS) return new Loss(details);
+  return new Loss(`${peer} ${code === Code.DEADLINE_EXCEEDED ? "did not answer in time" : `was lost (${details})`}`);
 }

@@ -4,15 +4,13 @@ import type { Device } from "../compute/index.js";
 import { checkGradients, type GradientCheck, GradientMachine, longestIn } from "../gradientmachine/index.js";
 import { BatchBuffer, sliceCapacity } from "./batches.js";
 import { loadJob } from "./job/load.js";
-import { prepare, type RunRequest } from "./preparation.js";
+import { Preparer, type RunRequest } from "./preparation.js";
 import { loadTensors } from "./run/state.js";
 import { serveTables } from "./run/tables.js";
 
 export async function* checkJob(request: RunRequest, device: Device): AsyncGenerator<GradientCheck> {
-  const { job, data, network, origin, slices } = await prepare(
-    request,
-    await loadJob(request.jobFile, request.overrides),
-  );
+  const preparer = new Preparer(await loadJob(request.jobFile, request.overrides));
+  const { job, data, network, origin, slices } = await preparer.prepare(request);
   try {
     const { seed, batchSize } = job.train;
     const machine = await GradientMachine.create(network, device);
@@ -30,6 +28,6 @@ export async function* checkJob(request: RunRequest, device: Device): AsyncGener
     });
   } finally {
     await origin.tensors?.close();
-    await data.close();
+    await preparer.close();
   }
 }

@@ -1,16 +1,38 @@
 // A trainer's way into a cluster: to its servers, to the other trainers, or to both.
 
-import { Clique, host, type Id } from "../collective/index.js";
+import { Clique, CollectiveError, host, type Id } from "../collective/index.js";
+import { DeviceLostError } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import { isLinear, optimizerOf, stepRuleOf } from "../optimizers/index.js";
-import type { SentPlan } from "../proto/index.js";
+import type { Notice, SentPlan } from "../proto/index.js";
 import { centreOptimizer, ParameterClient, PeerTeam, type Team } from "../pserver/index.js";
-import { formatAddress, isLoopback, Refusal, threadsFor } from "../rpc/index.js";
+import { type Failure, formatAddress, isLoopback, Loss, Refusal, threadsFor } from "../rpc/index.js";
 import type { Report } from "./events.js";
-import { type Cluster, isAveraging, slicesIn } from "./job/cluster.js";
+import { type Cluster, isAveraging, leastTrainersOf, slicesIn } from "./job/cluster.js";
 import { fingerprint } from "./job/identity.js";
 import type { Place, Preparation } from "./preparation.js";
 import type { Position } from "./trainer.js";
+
+/** A trainer's place in one generation of its job. */
+export interface Seat {
+  readonly generation: number;
+  readonly rank: number;
+  readonly trainers: number;
+  /** Those made so far, and those still allowed. */
+  readonly recoveries: number;
+  readonly restarts: number;
+  /** The run's id, if it has none yet or this trainer knows it. `enrolled` is told the one that holds. */
+  readonly run: string;
+  enrolled(run: string): void;
+  /** Ends the generation. */
+  readonly failure: Failure;
+}
+
+/** Whether another generation could mend it. */
+export const isLoss = (error: unknown): error is Error =>
+  error instanceof Loss ||
+  error instanceof DeviceLostError ||
+  (error instanceof CollectiveError && error.lost.length > 0);
 
 /** What trainer 0 decides for all, and the ways to the others. */
 export interface Terms {
@@ -33,7 +55,8 @@ const THREADED_WEIGHTS = 1 << 19;
 export async function enrol(
   preparation: Preparation,
   { servers, rank, rendezvous, frozen, isTimed }: Place & { frozen: number; isTimed: boolean },
-  report: Report,
+  seat: Seat,
+  { report, onNotice }: { report: Report; onNotice: (notice: Notice) => void },
   work: (terms: Terms) => Promise<void>,
 ): Promise<void> {
   const { job, data, network, origin } = preparation;
@@ -42,34 +65,50 @@ export async function enrol(
   const common = {
     threads: cluster.wireThreads ?? (network.layout.size < THREADED_WEIGHTS ? 0 : threadsFor(neighbours)),
     timeoutSeconds: cluster.timeout,
+    leaseSeconds: cluster.lease,
     onWait: (message: string) => report({ event: "note", message }),
   };
-  const identity = fingerprint(job, data, frozen, isTimed);
+  const [identity, { generation, failure }] = [fingerprint(job, data, frozen, isTimed), seat];
+  const admissionSeconds = seat.recoveries > 0 || generation > 0 ? cluster.recoveryTimeout : cluster.timeout;
 
   const amongPeers = async (client?: ParameterClient): Promise<void> => {
     const { address, token = identity } = rendezvous!;
     const own = rank === 0 && !rendezvous!.token ? await hostAt({ address, token }, cluster) : undefined;
     let clique: Clique | undefined;
     try {
-      clique = await Clique.join({ address, token }, rank, cluster.trainers, { ...common, role: "trainer" });
+      const options = { ...common, role: "trainer", meetingSeconds: admissionSeconds, failure };
+      clique = await Clique.join({ address, token }, rank, cluster.trainers, options);
       const peers = new PeerTeam(clique);
       const facts = { slices: preparation.slices, position: origin.position, earlierSteps: origin.earlierSteps };
       const [terms] = await peers.share("terms", rank === 0 ? { facts, arrays: [] } : undefined);
-      await work({ ...terms.facts, team: peers, peers, client });
+      await failure.guard(work({ ...terms.facts, team: peers, peers, client }));
       await clique.close();
     } catch (error) {
-      await clique?.abort(`trainer ${rank} failed: ${(error as Error).message}`);
-      throw error;
+      const { message } = error as Error;
+      await (isLoss(error) ? clique?.abort(message, [rank]) : clique?.abort(`trainer ${rank} failed: ${message}`));
+      throw error instanceof CollectiveError && isLoss(error) ? new Loss(message) : error;
     } finally {
       own?.close();
     }
   };
 
-  const plan = rank === 0 ? planOf(preparation) : undefined;
-  const enrolment = { ...common, servers, job: identity, trainer: rank, trainers: cluster.trainers, plan };
+  const plan = rank === 0 ? planOf(preparation, seat) : undefined;
+  const enrolment = {
+    ...common,
+    servers,
+    job: identity,
+    trainer: rank,
+    trainers: cluster.trainers,
+    plan,
+    generation,
+    failure,
+    admissionSeconds,
+    onNotice,
+  };
   try {
     if (servers.length === 0) return await amongPeers();
     await ParameterClient.attend({ ...enrolment, threads: rendezvous ? 0 : common.threads }, (client, given) => {
+      if (given.recovery) seat.enrolled(given.recovery.run);
       if (rendezvous) return amongPeers(client);
       const { step, pass, batch, earlierSteps } = given;
       // Where a mode has its own slices, only trainer 0 has a use for the run's.
@@ -88,7 +127,7 @@ function hostAt({ address, token }: Id, { timeout, trainers }: Cluster): ReturnT
 }
 
 /** What the servers are to hold, and how they are to update it. */
-function planOf({ job, network: { layout }, origin, slices }: Preparation): SentPlan {
+function planOf({ job, data, network: { layout }, origin, slices }: Preparation, seat: Seat): SentPlan {
   const { cluster, optimizer, train } = job;
   const averages = isAveraging(cluster);
   const parameters = (cluster.mode === "allReduce" || isLinear(optimizer) ? [] : layout.parameters).map(
@@ -112,5 +151,13 @@ function planOf({ job, network: { layout }, origin, slices }: Preparation): Sent
     bf16: cluster.wire === "bf16",
     lag: cluster.mode === "async" ? { most: maxLag, waits: lagged === "wait" } : undefined,
     ...origin.position,
+    recovery: {
+      job: fingerprint(job, data, 0, false),
+      run: origin.run ?? seat.run,
+      recoveries: seat.recoveries,
+      restarts: seat.restarts,
+      timeoutSeconds: cluster.recoveryTimeout,
+      leastTrainers: leastTrainersOf(job),
+    },
   };
 }

@@ -52,7 +52,10 @@ export type RunEvent =
       readonly validation?: Scores;
     }
   | { readonly event: "checkpoint"; readonly step: number }
-  | { readonly event: "stopped"; readonly step: number; readonly out?: string }
+  /** The job goes back to its last checkpoint. Another `start` follows. */
+  | { readonly event: "recovery"; readonly cause: string }
+  /** There is no `step` if it was stopped while it recovered. */
+  | { readonly event: "stopped"; readonly step?: number; readonly out?: string }
   /** When training ends: a sparse table on each server, or in the one process. */
   | { readonly event: "table"; readonly name: string; readonly shards: readonly Usage[] }
   /**

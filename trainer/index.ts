@@ -6,3 +6,6 @@ export { type Override, parseOverride } from "./job/document.js";
 export { type DataFiles, Model, type Prediction } from "./model.js";
 export type { RunRequest } from "./preparation.js";
 export { runJob } from "./run-job.js";
+
+/** Loads etcd's client only when it is wanted. */
+export const etcd = (): Promise<typeof import("./etcd/directory.js")> => import("./etcd/directory.js");

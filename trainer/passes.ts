@@ -2,18 +2,23 @@
 
 import type { Scores } from "../gradientmachine/index.js";
 import type { Intent } from "../pserver/index.js";
+import { Loss } from "../rpc/index.js";
 import type { Report } from "./events.js";
 import { hasStalled, type Job } from "./job/schema.js";
 import type { Best } from "./run/saved.js";
 import type { Trainer } from "./trainer.js";
 
-const CHECKPOINT_INTERVAL_MS = 10 * 60 * 1000;
+const CHECKPOINT_SECONDS = 600;
 const PROGRESS_INTERVAL_MS = 100;
 
 export interface PassLoop {
   readonly report: Report;
   /** Asks for a checkpoint and a stop after the step under way. */
   readonly signal?: AbortSignal;
+  /** If the job can recover: why this trainer would end its generation at a checkpoint, if it would. */
+  readonly reasonToRegroup?: () => string | undefined;
+  /** Throws if training should not go on. */
+  readonly check: () => void;
   /** This trainer's part in saving the state at its position. */
   readonly checkpoint: (passCost: number) => Promise<void>;
   /** Scores the pass that has just ended. The others wait for this at their next step. */
@@ -21,7 +26,7 @@ export interface PassLoop {
   readonly best?: () => Best | undefined;
 }
 
-/** Returns whether training is finished. Either way, the last step is in a checkpoint. */
+/** Returns whether training is finished. Either way, the last step is on its way to a checkpoint. */
 export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Promise<boolean> {
   const [{ train }, { updater }] = [job, trainer];
   const { rows, batches } = trainer.plan;
@@ -32,10 +37,12 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
   /** Some modes hear a wish only at a later step, so it lasts until it is met. */
   const wish = (): Intent => {
     if (loop.signal?.aborted) return "STOP";
-    const every = train.checkpointEvery;
-    const isDue = every
-      ? Math.floor((trainer.position.step + 1) / every) > Math.floor(savedStep / every)
-      : performance.now() - lastCheckpoint > CHECKPOINT_INTERVAL_MS;
+    if (loop.reasonToRegroup?.()) return "CHECKPOINT";
+    const { checkpointEvery: every = Infinity, checkpointSeconds = every < Infinity ? Infinity : CHECKPOINT_SECONDS } =
+      train;
+    const isDue =
+      Math.floor((trainer.position.step + 1) / every) > Math.floor(savedStep / every) ||
+      performance.now() - lastCheckpoint > 1000 * checkpointSeconds;
     return isDue && trainer.share.rank === 0 ? "CHECKPOINT" : "CONTINUE";
   };
 
@@ -56,6 +63,7 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
   if (await isOver()) return true;
   await updater.startPass();
   for (;;) {
+    loop.check();
     const intent = await trainer.step(wish());
     const { step, pass, batch } = trainer.position;
     if (performance.now() - lastProgress > PROGRESS_INTERVAL_MS) {
@@ -87,6 +95,12 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
       [lastCheckpoint, savedStep] = [performance.now(), step];
     }
     if (isFinished || intent === "STOP") return isFinished;
+    // Nobody may leave before trainer 0 has read the whole state, which it has once it comes to this sum.
+    if (intent === "CHECKPOINT" && loop.reasonToRegroup) {
+      const reason = loop.reasonToRegroup();
+      const [wishes] = await trainer.team.sum([Number(reason !== undefined)]);
+      if (wishes > 0) throw new Loss(reason ?? "a trainer is joining or leaving");
+    }
     if (trainer.position.batch === 0) await updater.startPass();
   }
 }

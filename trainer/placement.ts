@@ -14,11 +14,11 @@ export class Placement {
     private readonly notes: readonly string[] = [],
   ) {}
 
-  static async of({ device, adapters: named, join }: RunRequest, trainers: number): Promise<Placement> {
+  static async of({ device, adapters: named, join, etcd }: RunRequest, trainers: number): Promise<Placement> {
     if (named && named.length > trainers)
       throw new UsageError(`--adapter: expected at most one for each trainer (${trainers}), found ${named.length}`);
     if (named) return new Placement(device, await chooseAdapters(device, named));
-    if (device === "cpu" || join || trainers === 1) return new Placement(device);
+    if (device === "cpu" || join || etcd || trainers === 1) return new Placement(device);
 
     const present = await listAdapters();
     const hardware = present.filter(({ software }) => !software);

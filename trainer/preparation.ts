@@ -1,6 +1,5 @@
 // Everything that can be read and checked before a device is opened or a process started.
 
-import { existsSync } from "node:fs";
 import type { Adapter, DeviceChoice } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import type { Constraint, Network } from "../gradientmachine/index.js";
@@ -28,6 +27,14 @@ export interface Place {
   readonly rendezvous?: { readonly address: Address; readonly token?: string };
 }
 
+export interface EtcdPlace {
+  readonly url: string;
+  /** Where this trainer listens if it gets slot 0 of an all-reduce. */
+  readonly rendezvous?: Place["rendezvous"];
+  /** Gives an address from etcd whatever else is needed to reach it. */
+  readonly reach?: (address: Address) => Address;
+}
+
 /** What the user asked for. It is plain data, so that a launcher can hand it to its children. */
 export interface RunRequest {
   readonly jobFile: string;
@@ -40,9 +47,15 @@ export interface RunRequest {
   readonly adapter?: Adapter;
   /** Where a training run goes. Without it, steps are timed and nothing is saved. */
   readonly out?: { readonly path: string; readonly reuse: Reuse };
+  /** Says that a scheduler starts this trainer again: it resumes if it can, and leaves the job to go on when it is stopped. */
+  readonly isSupervised?: boolean;
   readonly init?: string;
   /** Makes this process one trainer of several, whose other processes are started elsewhere. */
   readonly join?: Place;
+  /** Does the same, with a place that etcd gives it. */
+  readonly etcd?: EtcdPlace;
+  /** From a launcher: the id of its run. */
+  readonly launch?: { readonly run: string };
   /** The device of the servers that a launcher starts. */
   readonly serverDevice?: DeviceChoice;
   /** The data that the launcher has read, in the scratch file that this process has inherited as `fd`. */
@@ -51,7 +64,6 @@ export interface RunRequest {
 
 export interface Preparation {
   readonly job: Job;
-  /** The caller closes it. */
   readonly data: LoadedData;
   readonly network: Network;
   readonly slices: number;
@@ -60,40 +72,60 @@ export interface Preparation {
   readonly notes: readonly string[];
 }
 
-export async function prepare(request: RunRequest, document: JobDocument<Job>, report?: Report): Promise<Preparation> {
-  const job = document.value;
-  const origin = await findOrigin(request, document);
-  let data: LoadedData | undefined;
-  try {
-    checkSplit(document, origin);
-    const { trainers, slices = origin.slices ?? trainers } = job.cluster;
-    const { seed, batchSize, accumulate } = job.train;
-    const part = isSplit(job) ? { rank: request.join?.rank ?? 0, trainers } : undefined;
-    const networkFor = (encoding: Encoding, rows = Infinity): Network =>
-      checkedNetworkOf(
-        document,
-        encoding,
-        sliceCapacity(rows, batchSize * accumulate, slicesIn(job.cluster, slices) * accumulate),
-      );
-    const constrain = (encoding: Encoding): Constraint[] => networkFor(encoding).constraints;
-    const { inherited } = request;
-    data = inherited
-      ? await takeOver(inherited.handover, inherited.fd)
-      : await loadData(job, { seed, encoding: origin.encoding, constrain, part, onRead: report && reporting(report) });
-    if (!part) checkDigest(origin, data.digest);
-    const network = networkFor(data.encoding, part ? undefined : data.train.count);
-    checkSolver(document, network);
-    checkCriterion(document, network, origin, data.validation);
-    const fitted = await fitOrigin(origin, network, job);
-    const unaveraged = stepRuleOf(job.optimizer).average
-      ? network.tables.map(({ name }) => `${name} is sparse, so it is not averaged`)
-      : [];
-    const notes = [...data.notes, ...network.warnings, ...unaveraged, ...fitted.notes];
-    return { job, data, network, slices, origin: fitted, notes };
-  } catch (error) {
-    await origin.tensors?.close();
-    await data?.close();
-    throw error;
+/** Prepares each generation of a job, and reads the data only for the first. */
+export class Preparer {
+  #data?: LoadedData;
+
+  constructor(
+    readonly document: JobDocument<Job>,
+    private readonly report?: Report,
+  ) {}
+
+  /** `trainers` are those of this generation, which has the slices of the first. */
+  async prepare(request: RunRequest, trainers = this.document.value.cluster.trainers): Promise<Preparation> {
+    const { document } = this;
+    const job = document.value;
+    const origin = await findOrigin(request, document);
+    try {
+      checkSplit(document, origin);
+      const { slices = origin.slices ?? job.cluster.trainers } = job.cluster;
+      const { seed, batchSize, accumulate } = job.train;
+      const cluster = { ...job.cluster, trainers };
+      const part = isSplit(job) ? { rank: request.join?.rank ?? 0, trainers } : undefined;
+      const networkFor = (encoding: Encoding, rows = Infinity): Network =>
+        checkedNetworkOf(
+          document,
+          encoding,
+          sliceCapacity(rows, batchSize * accumulate, slicesIn(cluster, slices) * accumulate),
+        );
+      const constrain = (encoding: Encoding): Constraint[] => networkFor(encoding).constraints;
+      const [{ inherited }, onRead] = [request, this.report && reporting(this.report)];
+      const data = (this.#data ??= inherited
+        ? await takeOver(inherited.handover, inherited.fd)
+        : await loadData(job, { seed, encoding: origin.encoding, constrain, part, onRead }));
+      if (!part) checkDigest(origin, data.digest);
+      const network = networkFor(data.encoding, part ? undefined : data.train.count);
+      checkSolver(document, network);
+      checkCriterion(document, network, origin, data.validation);
+      const fitted = await fitOrigin(origin, network, job);
+      const unaveraged = stepRuleOf(job.optimizer).average
+        ? network.tables.map(({ name }) => `${name} is sparse, so it is not averaged`)
+        : [];
+      const notes = [...data.notes, ...network.warnings, ...unaveraged, ...fitted.notes];
+      return { job: { ...job, cluster }, data, network, slices, origin: fitted, notes };
+    } catch (error) {
+      await origin.tensors?.close();
+      throw error;
+    }
+  }
+
+  async dataFor(request: RunRequest): Promise<LoadedData> {
+    if (!this.#data) await (await this.prepare(request)).origin.tensors?.close();
+    return this.#data!;
+  }
+
+  async close(): Promise<void> {
+    await this.#data?.close();
   }
 }
 
@@ -119,7 +151,7 @@ async function findOrigin({ out, init, join }: RunRequest, document: JobDocument
   if (out?.reuse === "resume") {
     const folder = new RunFolder(out.path);
     // Only trainer 0 needs the folder. The others, perhaps on other machines, get their state through the servers.
-    if (!join?.rank || existsSync(folder.fileOf("checkpoint"))) {
+    if (!join?.rank || folder.hasCheckpoint) {
       const origin = await resumeFrom(folder, document);
       const ignored = init === undefined ? [] : ["--init is ignored, since --resume continues from the checkpoint"];
       return { ...origin, notes: [...ignored, ...origin.notes] };

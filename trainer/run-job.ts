@@ -1,5 +1,6 @@
 // Runs a job as its request says: here alone, as one trainer of a cluster, or as a whole cluster on this machine.
 
+import { runTrainer } from "./career.js";
 import { handOver } from "./data/index.js";
 import { serverCount } from "./job/cluster.js";
 import type { JobDocument } from "./job/document.js";
@@ -7,15 +8,17 @@ import { loadJob } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { launch } from "./launcher/launch.js";
 import { Placement } from "./placement.js";
-import { prepare, type RunRequest } from "./preparation.js";
+import { Preparer, type RunRequest } from "./preparation.js";
 import { RunFolder } from "./run/folder.js";
-import { type Observer, runTrainer } from "./session.js";
+import type { Observer } from "./session.js";
 
-export async function runJob(request: RunRequest, observer: Observer): Promise<void> {
+export async function runJob(asked: RunRequest, observer: Observer): Promise<void> {
+  const resumes = asked.isSupervised && asked.out?.reuse === "refuse" && new RunFolder(asked.out.path).hasCheckpoint;
+  const request: RunRequest = resumes ? { ...asked, out: { ...asked.out, reuse: "resume" } } : asked;
   const document = await loadJob(request.jobFile, request.overrides);
   const { cluster } = document.value;
   const placing = Placement.of(request, cluster.trainers);
-  if (request.join || cluster.trainers + serverCount(cluster) === 1) {
+  if (request.join || request.etcd || cluster.trainers + serverCount(cluster) === 1) {
     const placement = await placing;
     const placed = { ...request, ...placement.forRank(request.join?.rank ?? 0) };
     return runTrainer(placed, document, placement.announcedTo(observer));
@@ -39,7 +42,7 @@ async function prepareForOthers(
   document: JobDocument<Job>,
   { report }: Observer,
 ): ReturnType<typeof handOver> {
-  const { origin, data } = await prepare(request, document, report);
-  await origin.tensors?.close();
-  return handOver(data).catch((error: unknown) => data.close().then(() => Promise.reject(error)));
+  const preparer = new Preparer(document, report);
+  const read = preparer.dataFor(request).then(handOver);
+  return read.catch((error: unknown) => preparer.close().then(() => Promise.reject(error)));
 }

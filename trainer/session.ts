@@ -1,24 +1,27 @@
-// One trainer process from start to end: it opens a device, joins its servers if it has any, and trains or times.
+// One trainer in one generation of its job: it opens a device, joins its servers if it has any, and trains or times.
 
+import { existsSync } from "node:fs";
 import { type Device, openDevice, product } from "../compute/index.js";
 import { type TensorSource, UsageError } from "../files/index.js";
 import { GradientMachine, scorer, type Scores } from "../gradientmachine/index.js";
+import type { Notice } from "../proto/index.js";
 import { LocalTables, type Team } from "../pserver/index.js";
+import { Loss, within } from "../rpc/index.js";
 import { shareOf, slotsIn, stepRowsOf, trainerFor } from "./assembly.js";
 import { BatchBuffer, type PassPlan, type Share, sharedPlan, sliceCapacity, splitPlan } from "./batches.js";
 import type { Dataset } from "./data/index.js";
-import { ALONE, enrol, type Terms } from "./enrolment.js";
+import { ALONE, enrol, type Seat, type Terms } from "./enrolment.js";
 import type { Report } from "./events.js";
 import { isAveraging } from "./job/cluster.js";
-import type { JobDocument } from "./job/document.js";
 import type { Job } from "./job/schema.js";
 import { Keeper } from "./keeper.js";
 import { loadModel, overflow, testFilesOf } from "./model.js";
 import { runPasses } from "./passes.js";
-import { checkDigest, type Preparation, prepare, type RunRequest } from "./preparation.js";
+import { checkDigest, type Preparation, type Preparer, type RunRequest } from "./preparation.js";
+import { Checkpointer } from "./run/checkpointer.js";
 import { RunFolder } from "./run/folder.js";
 import { OwnState } from "./run/own-state.js";
-import { type Facts, save } from "./run/saved.js";
+import type { Facts } from "./run/saved.js";
 import { loadTensors, type Source } from "./run/state.js";
 import { isSplit, takeCensus } from "./split.js";
 import { TaskTrainer } from "./task-trainer.js";
@@ -32,25 +35,26 @@ export interface Observer {
   readonly signal?: AbortSignal;
 }
 
-export async function runTrainer(request: RunRequest, document: JobDocument<Job>, observer: Observer): Promise<void> {
-  const rank = request.join?.rank ?? 0;
-  const { trainers, mode } = document.value.cluster;
-  if (rank >= trainers)
-    throw new UsageError(`--rank: expected a number below the ${trainers} of --trainers, found ${rank}`);
-  if (request.join && (mode === "allReduce") !== (request.join.rendezvous !== undefined))
-    throw new UsageError(
-      "a trainer with a --rank needs --rendezvous if cluster.mode is allReduce, and otherwise --connect alone",
-    );
-  const folder = request.out && rank === 0 ? new RunFolder(request.out.path) : undefined;
+/** How long work that a failure has overtaken may take to notice it. */
+const WIND_DOWN_MS = 30_000;
+
+export async function runSession(asked: RunRequest, preparer: Preparer, seat: Seat, observer: Observer): Promise<void> {
+  const { document } = preparer;
+  const folder = asked.out && seat.rank === 0 ? new RunFolder(asked.out.path) : undefined;
+  const isRecovery = (await folder?.savedRun()) === seat.run;
+  const request: RunRequest = isRecovery
+    ? { ...asked, out: { ...asked.out!, reuse: "resume" }, init: undefined }
+    : asked;
+  // The job, or its scheduler, has chosen this trainer in place of any that still holds the folder.
+  const seizes = request.join && !request.launch && (isRecovery || request.isSupervised);
+  const claim = (): ReturnType<RunFolder["claim"]> | undefined => folder?.claim(request.out!.reuse, seizes);
   // A checkpoint is read under the lock, so that no other run can replace it meanwhile. A new folder is made last.
-  let lock = await folder?.claimIfPresent(request.out!.reuse);
+  if (!seizes) await folder?.check(request.out!.reuse);
+  let lock = folder && existsSync(folder.path) ? await claim() : undefined;
   const cleanUps = [async () => lock?.release()];
   try {
-    const preparation = await prepare(request, document, observer.report);
-    cleanUps.push(
-      async () => preparation.origin.tensors?.close(),
-      () => preparation.data.close(),
-    );
+    const preparation = await preparer.prepare(request, seat.trainers);
+    cleanUps.push(async () => preparation.origin.tensors?.close());
     const device = await openDevice(request.device, request);
     cleanUps.push(() => device.close());
     if (!device.precisions.includes(preparation.job.train.precision)) {
@@ -60,8 +64,8 @@ export async function runTrainer(request: RunRequest, document: JobDocument<Job>
       );
     }
     const machine = await GradientMachine.create(preparation.network, device);
-    lock ??= await folder?.claim(request.out!.reuse);
-    await new Session(request, preparation, machine, observer, folder).run();
+    lock ??= await claim();
+    await new Session(request, preparation, machine, seat, observer, folder).run();
   } finally {
     for (const cleanUp of cleanUps.toReversed()) await cleanUp();
   }
@@ -80,12 +84,17 @@ class Session {
   /** Only trainer 0 has these. */
   #keeper?: Keeper;
   #validation?: Validation;
+  readonly #checkpointer?: Checkpointer;
+  /** The slot of a trainer that would like to join. */
+  #joining?: number;
+  readonly #lost = new Set<number>();
 
   /** Only trainer 0 of a training run has a `folder`. */
   constructor(
     private readonly request: RunRequest,
     private readonly preparation: Preparation,
     private readonly machine: GradientMachine,
+    private readonly seat: Seat,
     private readonly observer: Observer,
     private readonly folder?: RunFolder,
   ) {
@@ -93,6 +102,9 @@ class Session {
     this.#device = machine.device;
     this.#rank = request.join?.rank ?? 0;
     this.#digest = preparation.data.digest;
+    const { run, file, position } = preparation.origin;
+    const isLast = run !== undefined && file === folder?.fileOf("checkpoint");
+    this.#checkpointer = folder && new Checkpointer(folder, this.#report, isLast ? position.step : undefined);
   }
 
   readonly #report: Report = (event) => {
@@ -102,6 +114,7 @@ class Session {
 
   async run(): Promise<void> {
     for (const message of this.preparation.notes) this.#report({ event: "note", message });
+    if (this.folder) this.seat.enrolled(this.#run);
     const { badRows } = this.preparation.data;
     if (badRows.length > 0) {
       const listed = this.folder ? `, listed in ${this.folder.badRowsFile}` : "";
@@ -117,18 +130,63 @@ class Session {
       this.#source,
     );
     const frozen = await loadTensors(this.machine, network.frozen, this.#source);
-    const work = async (terms: Terms): Promise<void> => {
-      const trainer = await this.#assemble(terms);
-      const isFinished = await this.#takePart(trainer).finally(() => trainer.updater.close?.());
-      const { step } = trainer.position;
-      if (!isFinished) this.#report({ event: "stopped", step, out: this.folder?.path });
-      else if (this.folder) await this.#conclude(trainer, this.folder);
-      else if (this.request.out) this.#report({ event: "done", step });
-    };
-    const { join } = this.request;
-    await (join
-      ? enrol(this.preparation, { ...join, frozen, isTimed: !this.request.out }, this.#report, work)
-      : work({ slices, position: origin.position, earlierSteps: origin.earlierSteps, team: ALONE }));
+    let working: Promise<void> | undefined;
+    const work = (terms: Terms): Promise<void> => (working = this.#work(terms));
+    const [{ join }, { position, earlierSteps }] = [this.request, origin];
+    try {
+      const listeners = { report: this.#report, onNotice: this.#hear };
+      await (join
+        ? enrol(this.preparation, { ...join, frozen, isTimed: !this.request.out }, this.seat, listeners, work)
+        : work({ slices, position, earlierSteps, team: ALONE }));
+    } catch (error) {
+      // The next generation must find the device idle, and whatever checkpoint was whole on disk.
+      this.seat.failure.set(error as Error);
+      if (this.seat.restarts > 0) await within(WIND_DOWN_MS, Promise.allSettled([working]));
+      await within(WIND_DOWN_MS, Promise.allSettled([this.#checkpointer?.flush()]));
+      throw error;
+    }
+  }
+
+  async #work(terms: Terms): Promise<void> {
+    const trainer = await this.#assemble(terms);
+    const isFinished = await this.#takePart(trainer).finally(() => trainer.updater.close?.());
+    await this.#checkpointer?.flush();
+    const { step } = trainer.position;
+    if (!isFinished) this.#report({ event: "stopped", step, out: this.folder?.path });
+    else if (this.folder) await this.#conclude(trainer, this.folder);
+    else if (this.request.out) this.#report({ event: "done", step });
+  }
+
+  readonly #hear = ({ joining, lost }: Notice): void => {
+    this.#joining ??= joining.at(0);
+    for (const rank of lost.filter((one) => !this.#lost.has(one))) {
+      this.#lost.add(rank);
+      this.#report({ event: "note", message: `trainer ${rank} was lost, and the others go on with its batches` });
+    }
+  };
+
+  get #run(): string {
+    return this.preparation.origin.run ?? this.seat.run;
+  }
+
+  /** Whether a stop is of this trainer alone, rather than of the job. */
+  get #leavesAlone(): boolean {
+    return this.request.isSupervised === true && this.request.join !== undefined && this.seat.restarts > 0;
+  }
+
+  #reasonToRegroup(): string | undefined {
+    if (this.#leavesAlone && this.observer.signal?.aborted) return `trainer ${this.#rank} is leaving`;
+    return this.#joining === undefined ? undefined : `trainer ${this.#joining} is joining`;
+  }
+
+  /** Work that needs no other process would not otherwise learn that its generation is over. */
+  #check(): void {
+    if (this.seat.failure.error) throw this.seat.failure.error;
+    this.#checkpointer?.check();
+  }
+
+  async *#checked<Item>(items: AsyncIterable<Item>): AsyncGenerator<Item> {
+    for await (const item of items) yield (this.#check(), item);
   }
 
   get #source(): Source {
@@ -145,7 +203,7 @@ class Session {
 
     const capacity = Math.min(plan.capacity, sliceCapacity(Infinity, train.batchSize * train.accumulate, share.slices));
     const [score, buffer] = [scorer(this.machine, capacity), new BatchBuffer(capacity)];
-    this.#score = (rows) => score(buffer.through(rows.pieces()));
+    this.#score = (rows) => score(this.#checked(buffer.through(rows.pieces())));
     if (this.folder && data.validation)
       this.#validation = new Validation(this.#job, data.validation, network, this.#score);
     await this.#validation?.resume(origin);
@@ -178,20 +236,30 @@ class Session {
   async #takePart(trainer: Trainer): Promise<boolean> {
     const { folder } = this;
     // From here on there is always a checkpoint to resume from, and it is this run's. No trainer differs from it yet.
-    if (folder && this.request.out?.reuse !== "resume") await this.#checkpoint(trainer, folder, 0, []);
+    if (folder && this.request.out?.reuse !== "resume") await this.#checkpoint(trainer, 0, []);
+    await this.#checkpointer?.flush();
     await folder?.begin(this.#facts.job, trainer.position.pass);
     await folder?.recordBadRows(this.preparation.data.badRows);
     this.#announce(trainer);
-    if (trainer instanceof TaskTrainer && this.#rank > 0) return trainer.follow(this.observer.signal);
+    if (trainer instanceof TaskTrainer && this.#rank > 0) return this.#follow(trainer);
     const isFinished = await (this.request.out ? this.#train(trainer) : this.#time(trainer));
     await trainer.end(isFinished);
     return isFinished;
   }
 
+  /** Nobody waits for it, so it may leave at any time. */
+  #follow(trainer: TaskTrainer): Promise<boolean> {
+    return trainer.follow(() => {
+      if (!this.observer.signal?.aborted) return "CONTINUE";
+      if (this.#leavesAlone) throw new Loss(this.#reasonToRegroup());
+      return "STOP";
+    });
+  }
+
   #train(trainer: Trainer): Promise<boolean> {
     const [{ folder }, { updater }, validation] = [this, trainer, this.#validation];
     const checkpoint = (cost: number): Promise<void> =>
-      folder ? this.#checkpoint(trainer, folder, cost, this.#own.tensors) : this.#own.give();
+      folder ? this.#checkpoint(trainer, cost, this.#own.tensors) : this.#own.give();
     const validate = async (): Promise<Scores> => {
       await updater.apply();
       const scores = await validation!.judge(trainer.position.pass, () =>
@@ -203,7 +271,9 @@ class Session {
     const judging = validation && { validate, best: () => validation.best };
     return runPasses(trainer, this.#job, {
       report: this.#report,
-      signal: this.observer.signal,
+      signal: this.#leavesAlone ? undefined : this.observer.signal,
+      reasonToRegroup: this.request.join && this.seat.restarts > 0 ? () => this.#reasonToRegroup() : undefined,
+      check: () => this.#check(),
       checkpoint,
       ...judging,
     });
@@ -243,10 +313,11 @@ class Session {
     });
   }
 
-  async #checkpoint(trainer: Trainer, folder: RunFolder, passCost: number, own: TensorSource[]): Promise<void> {
+  async #checkpoint(trainer: Trainer, passCost: number, own: TensorSource[]): Promise<void> {
     const [{ position, updater }, lossScale] = [trainer, await trainer.lossScale()];
     const facts = {
       ...this.#facts,
+      run: this.#run,
       digest: this.#digest,
       slices: this.#slices,
       position,
@@ -257,12 +328,7 @@ class Session {
       solver: updater.progress && { isConverged: updater.progress.isConverged, search: updater.progress.search },
     };
     const tensors = await this.#keeper!.tensors("checkpoint", position);
-    await save(folder.fileOf("checkpoint"), "checkpoint", facts, [
-      ...tensors,
-      ...own,
-      ...(this.#validation?.tensors ?? []),
-    ]);
-    this.#report({ event: "checkpoint", step: position.step });
+    await this.#checkpointer!.write(facts, [...tensors, ...own, ...(this.#validation?.tensors ?? [])]);
   }
 
   /** The servers are still there, since they may hold tables. */
@@ -273,7 +339,8 @@ class Session {
     for (const message of this.#validation?.notes ?? []) this.#report({ event: "note", message });
     await updater.apply();
     const last = await this.#keeper!.tensors("model", position);
-    await save(folder.fileOf("model"), "model", this.#facts, this.#validation?.bestOf(last) ?? last);
+    await folder.saveModel(this.#facts, this.#validation?.bestOf(last) ?? last);
+    await folder.pruneCheckpoints(0);
     if (best && data.test) {
       if (updater.tables instanceof LocalTables) updater.tables.release();
       const { tensors } = await folder.openModel();

@@ -23,9 +23,9 @@ export class TaskTrainer extends GradientTrainer<TaskUpdater> {
   }
 
   /** For the other trainers: works until trainer 0 ends the job, and returns whether that is finished. */
-  async follow(signal?: AbortSignal): Promise<boolean> {
+  async follow(wish: () => Intent): Promise<boolean> {
     let task = await this.updater.claim({});
-    while (task.kind === "batch") task = await this.#carryOut(task, signal?.aborted ? "STOP" : "CONTINUE");
+    while (task.kind === "batch") task = await this.#carryOut(task, wish());
     this.position = { ...this.position, step: task.step };
     return task.ending === "FINISHED";
   }

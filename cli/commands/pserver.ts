@@ -1,12 +1,16 @@
 // `scull pserver`.
 
+import { hostname } from "node:os";
 import type { CommandModule, InferredOptionTypes } from "yargs";
+import { chooseAdapters, openDevice } from "../../compute/index.js";
 import { serve } from "../../pserver/index.js";
 import { formatAddress, parseAddress } from "../../rpc/index.js";
-import { commonFlags, countFlag, deviceFlag, expectSafe, flag, withDevice } from "../flags.js";
+import { etcd } from "../../trainer/index.js";
+import { commonFlags, countFlag, deviceFlag, etcdFlag, expectSafe, flag } from "../flags.js";
 import { nameDevice, printJson } from "../output.js";
 
 const DEFAULT_TIMEOUT_SECONDS = 600;
+const DEFAULT_LEASE_SECONDS = 10;
 
 const flags = {
   listen: {
@@ -20,6 +24,19 @@ const flags = {
     1,
     1_000_000,
   ),
+  lease: countFlag(
+    "lease",
+    `Seconds after which a silent trainer is lost (default: ${DEFAULT_LEASE_SECONDS})`,
+    1,
+    86_400,
+  ),
+  etcd: etcdFlag("Tell trainers of this server through etcd"),
+  advertise: flag(
+    "advertise",
+    "The host to give etcd (default: that of --listen, or else this machine's name)",
+    "a host",
+    (text) => parseAddress(`${text}:0`)?.host,
+  ),
   ...commonFlags,
   device: deviceFlag("device", "Where to apply the optimizer (default: cpu)"),
 } as const;
@@ -28,20 +45,33 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
   command: "pserver",
   describe: "Be a parameter server for one job",
   builder: (command) => command.options(flags).example("$0 pserver --listen 127.0.0.1:7164", ""),
-  async handler({ listen, insecure, timeout = DEFAULT_TIMEOUT_SECONDS, device, adapter, threads, json }) {
+  async handler({ listen, insecure, timeout = DEFAULT_TIMEOUT_SECONDS, adapter: index, threads, json, ...given }) {
     expectSafe(listen, insecure);
+    const { device = index === undefined ? "cpu" : "webgpu", lease: leaseSeconds = DEFAULT_LEASE_SECONDS } = given;
     const onWait = (message: string): void => (json ? printJson({ event: "note", message }) : console.log(message));
-    device ??= adapter === undefined ? "cpu" : "webgpu";
-    await withDevice({ device, adapter, threads }, async (opened) => {
-      const server = await serve(listen, opened, { timeoutSeconds: timeout, onWait }).catch((error: Error) => {
-        throw new Error(`cannot listen on ${formatAddress(listen)}: ${error.message}`);
-      });
-      const address = formatAddress(server.address);
-      if (json) printJson({ event: "listening", address, device: opened.kind, pid: process.pid });
-      else console.log(`Listening on ${address}\nUsing ${nameDevice(opened)}`);
-      await server.done;
-      if (json) printJson({ event: "done" });
-      else console.log("The job is done");
-    });
+    const [adapter] = index === undefined ? [] : await chooseAdapters(device, [index]);
+    const open = (): ReturnType<typeof openDevice> => openDevice(device, { threads, adapter });
+    const server = await serve(listen, open, { timeoutSeconds: timeout, leaseSeconds, onWait });
+    const address = formatAddress(server.address);
+    if (json) printJson({ event: "listening", address, device: server.device.kind, pid: process.pid });
+    else console.log(`Listening on ${address}\nUsing ${nameDevice(server.device)}`);
+
+    let lastWord = "";
+    const host = given.advertise ?? (["0.0.0.0", "::"].includes(listen.host) ? hostname() : listen.host);
+    const withdraw =
+      given.etcd === undefined
+        ? undefined
+        : (await etcd()).advertise(
+            given.etcd,
+            { host, port: server.address.port },
+            {
+              leaseSeconds,
+              onDone: () => server.retire(),
+              onAway: ({ message }) => void (message !== lastWord && onWait((lastWord = message))),
+            },
+          );
+    await server.done.finally(withdraw);
+    if (json) printJson({ event: "done" });
+    else console.log("The job is done");
   },
 };

@@ -19,6 +19,7 @@ import {
   commonFlags,
   countFlag,
   deviceFlag,
+  etcdFlag,
   expectSafe,
   flag,
   jobFlags,
@@ -42,6 +43,7 @@ const runFlags = {
   ),
   insecure: { type: "boolean", describe: "Allow a rendezvous beyond loopback, with no encryption or authentication" },
   rank: countFlag("rank", "Which trainer to be, from 0", 0, MAX_TRAINERS - 1),
+  etcd: etcdFlag("Be one trainer, with a rank and servers from etcd"),
   ...commonFlags,
   adapter: adaptersFlag,
 } as const;
@@ -50,6 +52,10 @@ const folderFlags = {
   out: pathFlag("out", "The run's folder (default: a new one under runs/)"),
   resume: { type: "boolean", describe: "Continue the run in --out from its checkpoint" },
   overwrite: { type: "boolean", describe: "Replace the run in --out" },
+  supervised: {
+    type: "boolean",
+    describe: "A scheduler restarts this process: resume --out if it can be, and at SIGTERM leave the job to go on",
+  },
 } as const;
 
 type RunFlags = InferredOptionTypes<typeof runFlags> & { job: string };
@@ -65,7 +71,7 @@ export const train: CommandModule<object, TrainFlags> = {
       .options(folderFlags)
       .example("$0 train job.yaml --trainers 2 --pservers 2", "")
       .example("$0 train job.yaml --out run --resume --set train.passes=20", ""),
-  handler: (flags) => run({ ...requestOf(flags), out: folderOf(flags) }, flags),
+  handler: (flags) => run({ ...requestOf(flags), out: folderOf(flags), isSupervised: flags.supervised }, flags),
 };
 
 export const time: CommandModule<object, RunFlags> = {
@@ -76,8 +82,10 @@ export const time: CommandModule<object, RunFlags> = {
 };
 
 function requestOf(flags: RunFlags): RunRequest {
-  const { connect = [], rank, rendezvous } = flags;
-  if ((connect.length === 0 && !rendezvous) !== (rank === undefined))
+  const { connect = [], rank, rendezvous, etcd } = flags;
+  if (etcd && (connect.length > 0 || rank !== undefined))
+    throw new UsageError("--etcd takes the place of --connect and --rank");
+  if (!etcd && (connect.length === 0 && !rendezvous) !== (rank === undefined))
     throw new UsageError(`${rendezvous ? "--rendezvous" : "--connect"} and --rank must be given together`);
   if (rendezvous?.port === 0) throw new UsageError("--rendezvous: expected a port that all trainers know, found 0");
   if (rendezvous) expectSafe(rendezvous, flags.insecure);
@@ -95,12 +103,17 @@ function requestOf(flags: RunFlags): RunRequest {
     threads: flags.threads,
     serverDevice: flags["pserver-device"],
     init: flags.init,
+    etcd: etcd === undefined ? undefined : { url: etcd, rendezvous: rendezvous && { address: rendezvous } },
     join:
       rank === undefined ? undefined : { servers: connect, rank, rendezvous: rendezvous && { address: rendezvous } },
   };
 }
 
-function folderOf({ job, out, resume, overwrite, rank }: TrainFlags): RunRequest["out"] {
+function folderOf({ job, out, resume, overwrite, rank, supervised }: TrainFlags): RunRequest["out"] {
+  if (supervised && (out === undefined || overwrite))
+    throw new UsageError(
+      "--supervised needs --out, and excludes --overwrite, which would start again at every restart",
+    );
   if (resume && overwrite) throw new UsageError("--resume and --overwrite exclude each other");
   if (resume && out === undefined && !rank)
     throw new UsageError("--resume needs --out, the folder of the run to continue");
@@ -119,7 +132,8 @@ async function run(request: RunRequest, { json }: RunFlags): Promise<void> {
   const display = json ? undefined : await RunDisplay.open();
   const report = (event: RunEvent): void => {
     // Before the first step, and in timing, there is nothing to save, so a signal simply ends the process.
-    if (event.event === "start" && request.out) process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
+    if (event.event === "start" && request.out)
+      for (const signal of ["SIGINT", "SIGTERM"]) process.off(signal, interrupt).on(signal, interrupt);
     if (event.event === "stopped") process.exitCode = INTERRUPTED;
     if (display) display.show(event);
     else printJson(event);

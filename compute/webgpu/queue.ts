@@ -1,6 +1,8 @@
 // The order of work on a GPU: dispatches gather into one submission until something needs their results, and the host
 // runs only a little ahead of the device. WebGPU reports faults late and apart from their cause; here they throw.
 
+import { DeviceLostError } from "../device.js";
+
 export interface Dispatch {
   readonly pipeline: GPUComputePipeline;
   readonly bindings: GPUBindGroup;
@@ -23,7 +25,7 @@ export class Queue {
   constructor(private readonly device: GPUDevice) {
     device.onuncapturederror = ({ error }) =>
       (this.#failure ??= new Error(`the GPU refused a command: ${error.message}`));
-    void device.lost.then(({ message }) => (this.#failure ??= new Error(`the GPU was lost: ${message}`)));
+    void device.lost.then(({ message }) => (this.#failure ??= new DeviceLostError(`the GPU was lost: ${message}`)));
   }
 
   async dispatch(dispatches: readonly Dispatch[]): Promise<void> {

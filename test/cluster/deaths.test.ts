@@ -1,4 +1,4 @@
-// When one process dies, the others end soon and say which it was, and the run can be resumed.
+// When one process of a job without restarts dies, the others end soon and say which it was, and the run can be resumed.
 import { describe, expect, test } from "vitest";
 import { type Command, hasSignals, Workspace } from "../support/cli.js";
 import { ENDLESS, factsOf, heartFiles, resumesAsUnbroken, trainHere } from "../support/runs.js";
@@ -9,7 +9,7 @@ const PROMISED_MS = 15_000;
 const work = new Workspace(heartFiles);
 
 /** A checkpoint at every step, so that many deaths fall inside one. */
-const TRAIN = `train job.yaml --json --trainers 2 ${ENDLESS} --set train.checkpointEvery=1`;
+const TRAIN = `train job.yaml --json --trainers 2 ${ENDLESS} --set train.checkpointEvery=1 --set cluster.restarts=0`;
 
 const getsUnderWay = (command: Command) => command.event("checkpoint", ({ step }) => step >= 3);
 

@@ -18,9 +18,9 @@ export async function startServers(work: Workspace, count: number): Promise<{ se
 
 /** A server inside the test's own process. */
 export async function serveHere() {
-  const device = await openDevice("cpu", { threads: 1 });
-  onTestFinished(() => device.close());
-  const server = await serve({ host: "127.0.0.1", port: 0 }, device, { timeoutSeconds: 50 });
+  const open = () => openDevice("cpu", { threads: 1 });
+  const server = await serve({ host: "127.0.0.1", port: 0 }, open, { timeoutSeconds: 50 });
+  onTestFinished(() => server.retire());
   server.done.catch(() => {});
   return server;
 }

@@ -6,6 +6,7 @@ import { MAX_TRAINERS, wires } from "../../pserver/index.js";
 import { MAX_THREADS } from "../../rpc/index.js";
 
 const count = z.int().positive().max(MAX_TRAINERS);
+const seconds = z.number().positive().max(86_400);
 
 export const clusterSchema = z
   .strictObject({
@@ -17,9 +18,20 @@ export const clusterSchema = z
       .optional()
       .describe("By default one, but none for one trainer or for allReduce."),
     slices: count.optional().describe("By default, the number of trainers that the run starts with."),
-    restarts: z
-      .literal(0, "expected 0: a run does not yet recover from a death, but `--resume` continues it")
-      .default(0),
+    restarts: z.int().min(0).max(1e6).default(10).describe("The most recoveries from a lost process or device."),
+    lease: seconds.default(10).describe("The seconds for which a process may answer nothing before it counts as lost."),
+    replaceWithin: z
+      .number()
+      .min(0)
+      .max(86_400)
+      .default(5)
+      .describe("The seconds for which a lost trainer is waited for, before the others take over its slices."),
+    minTrainers: count
+      .optional()
+      .describe("The fewest that go on. By default 1, or all where the result depends on their number."),
+    recoveryTimeout: seconds
+      .default(60)
+      .describe("The most seconds that a recovery waits for a process that it needs."),
     mode: z.enum(["sync", "allReduce", "async", "localSgd", "elastic"]).default("sync"),
     wire: z.enum(wires).default("f32").describe("How dense gradients and weights travel."),
     wireThreads: z
@@ -45,12 +57,7 @@ export const clusterSchema = z
       .enum(["discard", "wait"])
       .default("discard")
       .describe("For async: whether a gradient past `maxLag` is computed again, or the others wait so that none is."),
-    timeout: z
-      .number()
-      .positive()
-      .max(86_400)
-      .default(300)
-      .describe("The most seconds that a process waits for another."),
+    timeout: seconds.default(300).describe("The most seconds that a process waits for another."),
   })
   .refine(({ trainers, pservers, mode }) => trainers === 1 || pservers !== 0 || mode === "allReduce", {
     path: ["pservers"],
@@ -73,4 +80,11 @@ export const isAveraging = ({ mode }: Cluster): boolean => mode === "localSgd" |
 /** The parts into which a batch is cut, in a run of `slices`. */
 export function slicesIn(cluster: Cluster, slices: number): number {
   return cluster.mode === "async" ? 1 : isAveraging(cluster) ? cluster.trainers : slices;
+}
+
+/** The fewest trainers with which a job goes on. Those that hold their own files cannot do without one another. */
+export function leastTrainersOf({ cluster, data }: { cluster: Cluster; data: object }): number {
+  if ("split" in data && data.split === "files") return cluster.trainers;
+  const isBound = isAveraging(cluster) || (cluster.wire === "bf16" && cluster.mode !== "async");
+  return Math.min(cluster.trainers, cluster.minTrainers ?? (isBound ? Infinity : 1));
 }

@@ -8,7 +8,7 @@ import type { Job } from "./schema.js";
 
 /** A job without the settings that a resumed run may change, nor the training data's path: its digest stands for it. */
 function essence({ cluster: _cluster, init: _init, generate: _generate, ...job }: Job): object {
-  const { checkpointEvery: _checkpointEvery, ...train } = job.train;
+  const { checkpointEvery: _every, checkpointSeconds: _seconds, keepCheckpoints: _kept, ...train } = job.train;
   const data = {
     ...job.data,
     dir: undefined,
@@ -46,6 +46,7 @@ export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: 
     { ...essence(job), data: undefined },
     { mode, wire, period, elasticity },
     !job.train.checkpointEvery,
+    job.cluster.restarts,
     JSON.stringify(encoding, withSortedKeys),
     digest,
     frozen,

@@ -19,6 +19,8 @@ const trainSchema = z.strictObject({
   seed: z.int().default(0),
   precision: z.enum(["f32", "mixed"]).default("f32"),
   checkpointEvery: z.int().positive().optional().describe("In steps. By default, each pass and every 10 minutes."),
+  checkpointSeconds: z.number().positive().optional().describe("The most seconds between checkpoints."),
+  keepCheckpoints: z.int().positive().max(1000).default(2).describe("How many of the last a run keeps until it ends."),
   best: z
     .string()
     .optional()

@@ -1,50 +1,102 @@
-// The entry point of a process that the launcher starts. Its role is its argument, so that it can load only what that
-// needs, and do so while the launcher is still busy.
+// A process that the launcher has started, as the launcher sees it.
 
+import { type ChildProcess, fork } from "node:child_process";
 import { UsageError } from "../../files/index.js";
+import type { Address } from "../../rpc/index.js";
+import type { ProcessInfo, RunEvent } from "../events.js";
 import type { Order, Reply } from "./messages.js";
 
-const reply = (message: Reply): Promise<unknown> => new Promise((sent) => process.send!(message, sent));
+const STDERR_TAIL = 2000;
 
-const stop = new AbortController();
-const firstOrder = new Promise<Order>((resolve) => {
-  process.on("message", (order: Order) => (order.kind === "stop" ? stop.abort() : resolve(order)));
-});
-// Ctrl-C, and a service manager's SIGTERM, reach the whole process group. The launcher then stops the run in order.
-for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => void reply({ kind: "signalled", signal }));
-process.on("disconnect", () => process.exit(1));
+/** They are counted rather than timed, so that a launcher which has itself been paused blames nobody. */
+const PULSES_IN_LEASE = 5;
+/** A busy machine may take this many leases to start a process. */
+const STARTING_LEASES = 3;
 
-async function beServer(): Promise<void> {
-  const [{ openDevice }, { serve }] = await Promise.all([
-    import("../../compute/index.js"),
-    import("../../pserver/index.js"),
-  ]);
-  const order = (await firstOrder) as Order & { kind: "serve" };
-  const device = await openDevice(order.device, order);
-  try {
-    const { address, done } = await serve({ host: "127.0.0.1", port: 0 }, device, order);
-    await Promise.all([reply({ kind: "listening", address }), done]);
-  } finally {
-    await device.close();
+export interface Casualty {
+  readonly error: Error;
+  /** A death is an end without a word, and the cause of whatever the others report. It and a loss may be recovered from. */
+  readonly fault: "death" | (Reply & { kind: "failed" })["fault"];
+}
+
+export class Child {
+  readonly info: ProcessInfo;
+  /** Resolves when the process is gone, with what went wrong if anything did. */
+  readonly ended: Promise<Casualty | undefined>;
+  /** Resolves, with words for it, if the process is asked to end. */
+  readonly signalled: Promise<string>;
+  readonly #process: ChildProcess;
+  readonly #listening: Promise<Address>;
+  #casualty?: Casualty;
+
+  constructor(
+    role: ProcessInfo["role"],
+    index: number,
+    leaseSeconds: number,
+    onEvent: (event: RunEvent) => void = () => {},
+    files: readonly number[] = [],
+  ) {
+    const pulseMs = (1000 * leaseSeconds) / PULSES_IN_LEASE;
+    // GPU drivers are chatty, so a child's own output is shown only if it crashes.
+    const child = fork(new URL("./entry.js", import.meta.url), [role, String(pulseMs / 2)], {
+      stdio: ["ignore", "pipe", "pipe", "ipc", ...files],
+    });
+    const name = `${role} ${index} (pid ${child.pid})`;
+    [this.#process, this.info] = [child, { role, index, pid: child.pid! }];
+    let [stderr, pulsesLeft] = ["", STARTING_LEASES * PULSES_IN_LEASE];
+    child.stderr!.setEncoding("utf8").on("data", (text: string) => (stderr = (stderr + text).slice(-STDERR_TAIL)));
+    child.stdout!.on("data", () => (pulsesLeft = PULSES_IN_LEASE));
+    const watch = setInterval(() => {
+      if (pulsesLeft-- === 0) this.#giveUp({ error: new Error(`${name} was lost: it has frozen`), fault: "death" });
+    }, pulseMs).unref();
+
+    const next = <Kind extends Reply["kind"]>(kind: Kind): Promise<Reply & { kind: Kind }> =>
+      new Promise((resolve) =>
+        child.on("message", (reply: Reply & { kind: Kind }) => reply.kind === kind && resolve(reply)),
+      );
+    this.#listening = next("listening").then(({ address }) => address);
+    this.signalled = next("signalled").then(({ signal }) => `${name} was sent ${signal}`);
+    child.on("message", (reply: Reply) => {
+      if (reply.kind === "event") onEvent(reply.event);
+      if (reply.kind !== "failed") return;
+      this.#casualty ??= {
+        error: new (reply.fault === "usage" ? UsageError : Error)(reply.message),
+        fault: reply.fault,
+      };
+    });
+    this.ended = new Promise<Casualty | undefined>((resolve) => {
+      child.on("error", (error) =>
+        resolve({ error: new Error(`${role} ${index} could not start: ${error.message}`), fault: "other" }),
+      );
+      child.on("close", (code, signal) => {
+        if (this.#casualty || code === 0) return resolve(this.#casualty);
+        const lastWords = signal === "SIGKILL" || signal === "SIGTERM" ? "" : stderr;
+        const death = `${name} died ${signal ? `of ${signal}` : `with exit code ${code}`}`;
+        resolve({ error: new Error(lastWords + death), fault: "death" });
+      });
+    }).finally(() => clearInterval(watch));
   }
-}
 
-async function beTrainer(): Promise<void> {
-  const [{ loadJob }, { runTrainer }] = await Promise.all([import("../job/load.js"), import("../session.js")]);
-  const { request } = (await firstOrder) as Order & { kind: "train" };
-  const document = await loadJob(request.jobFile, request.overrides);
-  let sent: Promise<unknown> | undefined;
-  await runTrainer(request, document, {
-    signal: stop.signal,
-    report: (event) => void (sent = reply({ kind: "event", event })),
-  });
-  await sent;
-}
+  /** An order to a child that is gone is dropped; `ended` tells of that. */
+  order(order: Order): void {
+    this.#process.send(order, () => {});
+  }
 
-try {
-  await (process.argv[2] === "pserver" ? beServer() : beTrainer());
-  process.exit(0);
-} catch (error) {
-  await reply({ kind: "failed", message: (error as Error).message, isUsage: error instanceof UsageError });
-  process.exit(1);
+  /** Resolves once the server listens. One that does not in time is killed, and `ended` tells of that. */
+  serve(order: Order & { kind: "serve" }): Promise<Address> {
+    this.order(order);
+    const { role, index } = this.info;
+    const error = new Error(`gave up after ${order.timeoutSeconds} s of waiting for ${role} ${index} to listen`);
+    const deadline = setTimeout(() => this.#giveUp({ error, fault: "other" }), order.timeoutSeconds * 1000).unref();
+    return this.#listening.finally(() => clearTimeout(deadline));
+  }
+
+  kill(): void {
+    this.#process.kill("SIGKILL");
+  }
+
+  #giveUp(casualty: Casualty): void {
+    this.#casualty ??= casualty;
+    this.kill();
+  }
 }

@@ -6,7 +6,13 @@ import type { RunEvent } from "../events.js";
 import type { RunRequest } from "../preparation.js";
 
 export type Order =
-  | { readonly kind: "serve"; readonly device: DeviceChoice; readonly threads: number; readonly timeoutSeconds: number }
+  | {
+      readonly kind: "serve";
+      readonly device: DeviceChoice;
+      readonly threads: number;
+      readonly timeoutSeconds: number;
+      readonly leaseSeconds: number;
+    }
   | { readonly kind: "train"; readonly request: RunRequest }
   | { readonly kind: "stop" };
 
@@ -14,4 +20,4 @@ export type Reply =
   | { readonly kind: "listening"; readonly address: Address }
   | { readonly kind: "event"; readonly event: RunEvent }
   | { readonly kind: "signalled"; readonly signal: string }
-  | { readonly kind: "failed"; readonly message: string; readonly isUsage: boolean };
+  | { readonly kind: "failed"; readonly message: string; readonly fault: "usage" | "loss" | "other" };

@@ -1,13 +1,13 @@
 // A run's folder: which files it holds, and when a run may write to it.
 
 import { appendFileSync, existsSync } from "node:fs";
-import { mkdir, readFile, rm, rmdir, stat } from "node:fs/promises";
+import { link, mkdir, readdir, readFile, rm, rmdir, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { blameFile, replaceFile, UsageError } from "../../files/index.js";
+import { blameFile, replaceFile, TensorFile, type TensorSource, UsageError } from "../../files/index.js";
 import type { RunEvent } from "../events.js";
 import type { Job } from "../job/schema.js";
-import { assertUnlocked, type FolderLock, lockFolder } from "./lock.js";
-import { fileNameOf, type Kind, openSaved, type Saved } from "./saved.js";
+import { assertUnlocked, type FolderLock, lockFolder, seizeFolder } from "./lock.js";
+import { type Facts, factsIn, fileNameOf, type Kind, openSaved, save, type Saved } from "./saved.js";
 
 /** What to do about an earlier run in the folder. */
 export type Reuse = "refuse" | "resume" | "overwrite";
@@ -15,7 +15,11 @@ export type Reuse = "refuse" | "resume" | "overwrite";
 const JOB_FILE = "resolved-job.json";
 const METRICS_FILE = "metrics.jsonl";
 
+const OLDER_CHECKPOINT = /^checkpoint-(\d+)\.safetensors$/;
+
 export class RunFolder {
+  #lock?: FolderLock;
+
   constructor(readonly path: string) {}
 
   fileOf(kind: Kind): string {
@@ -24,6 +28,39 @@ export class RunFolder {
 
   get badRowsFile(): string {
     return join(this.path, "bad-rows.txt");
+  }
+
+  get hasCheckpoint(): boolean {
+    return existsSync(this.fileOf("checkpoint"));
+  }
+
+  get isLocked(): boolean {
+    return existsSync(join(this.path, "lock"));
+  }
+
+  /** The checkpoints before the last, the newest first. */
+  async olderCheckpoints(): Promise<{ file: string; step: number }[]> {
+    const found = (await readdir(this.path).catch(() => [])).flatMap((name) =>
+      OLDER_CHECKPOINT.exec(name) ? [name] : [],
+    );
+    return found
+      .map((name) => ({ file: join(this.path, name), step: Number(OLDER_CHECKPOINT.exec(name)![1]) }))
+      .sort((a, b) => b.step - a.step);
+  }
+
+  /** The id of the run whose checkpoints it holds, if any can be read. */
+  async savedRun(): Promise<string | undefined> {
+    for (const { file } of [{ file: this.fileOf("checkpoint") }, ...(await this.olderCheckpoints())]) {
+      const tensors = await TensorFile.open(file).catch(() => undefined);
+      try {
+        if (tensors) return factsIn(file, tensors, "checkpoint").run;
+      } catch {
+        // Whoever resumes names the damage.
+      } finally {
+        await tensors?.close();
+      }
+    }
+    return undefined;
   }
 
   /** The caller closes its tensors. */
@@ -43,11 +80,14 @@ export class RunFolder {
   }
 
   /** Makes and locks the folder. If it is made here and never written to, releasing it removes it again. */
-  async claim(reuse: Reuse): Promise<FolderLock> {
+  async claim(reuse: Reuse, seizes = false): Promise<Pick<FolderLock, "release">> {
+    await this.#checkIsNoFile();
     const made = await mkdir(this.path, { recursive: true }).catch(blameFile(this.path));
-    const lock = await lockFolder(this.path);
+    const lock = (this.#lock = await (seizes ? seizeFolder : lockFolder)(this.path));
     try {
       this.#checkContents(reuse);
+      for (const name of await readdir(this.path))
+        if (/\.[\da-f]{8}\.partial$/.test(name)) await rm(join(this.path, name), { force: true });
     } catch (error) {
       await lock.release();
       throw error;
@@ -55,30 +95,58 @@ export class RunFolder {
     return made ? { release: () => lock.release().then(() => rmdir(this.path).catch(() => {})) } : lock;
   }
 
-  /** As `claim` if the folder exists, and otherwise as `check`. */
-  async claimIfPresent(reuse: Reuse): Promise<FolderLock | undefined> {
-    await this.check(reuse);
-    return existsSync(this.path) ? this.claim(reuse) : undefined;
+  /** `replaced` is the step of the checkpoint that is there, if that is sound and of this run. It is kept as an older one. */
+  async saveCheckpoint(facts: Facts<"checkpoint">, tensors: readonly TensorSource[], replaced?: number): Promise<void> {
+    const [file, { keepCheckpoints }, { step }] = [this.fileOf("checkpoint"), facts.job.train, facts.position];
+    this.#lock!.check();
+    if (replaced === undefined && (await this.savedRun()) !== facts.run) await this.pruneCheckpoints(0);
+    // Some file systems have no links, and then there are no older checkpoints.
+    if (replaced !== undefined && replaced < step && keepCheckpoints > 1)
+      await link(file, join(this.path, `checkpoint-${replaced}.safetensors`)).catch(() => {});
+    await save(file, "checkpoint", facts, tensors, this.#lock);
+    await this.pruneCheckpoints(keepCheckpoints - 1, step);
+  }
+
+  /** Keeps that many older checkpoints, of those before `step`. */
+  async pruneCheckpoints(count: number, step = Infinity): Promise<void> {
+    const older = await this.olderCheckpoints();
+    const kept = older.filter((checkpoint) => checkpoint.step < step).slice(0, count);
+    this.#lock!.check();
+    for (const checkpoint of older) if (!kept.includes(checkpoint)) await rm(checkpoint.file, { force: true });
+  }
+
+  saveModel(facts: Facts<"model">, tensors: readonly TensorSource[]): Promise<void> {
+    return save(this.fileOf("model"), "model", facts, tensors, this.#lock);
   }
 
   /** Writes the job, and cuts the metrics back to the `passes` that the checkpoint holds. */
   async begin(job: Job, passes: number): Promise<void> {
     const file = join(this.path, METRICS_FILE);
     const lines = existsSync(file) ? (await readFile(file, "utf8")).match(/^\{"event":"pass".*\}\n/gm) : null;
-    await replaceFile(file, (handle) => handle.writeFile(lines?.slice(0, passes).join("") ?? ""));
-    await replaceFile(join(this.path, JOB_FILE), (handle) => handle.writeFile(`${JSON.stringify(job, null, 2)}\n`));
+    await this.#write(file, lines?.slice(0, passes).join("") ?? "");
+    await this.#write(join(this.path, JOB_FILE), `${JSON.stringify(job, null, 2)}\n`);
   }
 
   /** Replaces any earlier run's record. */
   recordBadRows(faults: readonly string[]): Promise<void> {
     if (faults.length === 0) return rm(this.badRowsFile, { force: true });
-    return replaceFile(this.badRowsFile, (handle) => handle.writeFile(`${faults.join("\n")}\n`));
+    return this.#write(this.badRowsFile, `${faults.join("\n")}\n`);
   }
 
   /** Keeps the events that are results. */
   record(event: RunEvent): void {
-    if (event.event === "pass" || event.event === "done")
-      appendFileSync(join(this.path, METRICS_FILE), `${JSON.stringify(event)}\n`);
+    if (event.event !== "pass" && event.event !== "done") return;
+    this.#lock!.check();
+    const file = join(this.path, METRICS_FILE);
+    try {
+      appendFileSync(file, `${JSON.stringify(event)}\n`);
+    } catch (error) {
+      throw new Error(`${file}: cannot be written: ${(error as Error).message}`, { cause: error });
+    }
+  }
+
+  #write(file: string, text: string): Promise<void> {
+    return replaceFile(file, (handle) => handle.writeFile(text), this.#lock);
   }
 
   async #checkIsNoFile(): Promise<void> {

@@ -1,14 +1,22 @@
 // Keeps two runs out of one folder, with a file named `lock` that says which process holds it.
+import { randomBytes } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { open, readFile, rm } from "node:fs/promises";
 import { hostname } from "node:os";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import { blameFile, hasCode, UsageError } from "../../files/index.js";
+import { blameFile, type Fence, hasCode, UsageError } from "../../files/index.js";
+import { Loss } from "../../rpc/index.js";
 
-/** The start time tells apart processes that had the same pid, as they do when a container restarts. */
-const holderSchema = z.object({ pid: z.int32().positive(), host: z.string(), startedMs: z.number() });
+/** The start time tells apart processes that had the same pid, as they do when a container restarts, and the tag their claims. */
+const holderSchema = z.object({
+  pid: z.int32().positive(),
+  host: z.string(),
+  startedMs: z.number(),
+  tag: z.string().optional(),
+});
 type Holder = z.infer<typeof holderSchema>;
 
 const self: Holder = { pid: process.pid, host: hostname(), startedMs: performance.timeOrigin };
@@ -16,7 +24,8 @@ const self: Holder = { pid: process.pid, host: hostname(), startedMs: performanc
 const ATTEMPTS = 20;
 const RETRY_MS = 50;
 
-export interface FolderLock {
+/** Its `check` throws once it has been released or seized. */
+export interface FolderLock extends Fence {
   /** Safe to repeat. */
   release(): Promise<void>;
 }
@@ -26,16 +35,29 @@ export function lockFolder(dir: string): Promise<FolderLock> {
   return acquire(join(dir, "lock"));
 }
 
+/** Locks `dir` whoever holds it, for a process that its job has chosen in that one's place. */
+export async function seizeFolder(dir: string): Promise<FolderLock> {
+  await rm(join(dir, "lock"), { force: true });
+  return lockFolder(dir);
+}
+
 /** Fails as `lockFolder` would, but changes nothing. */
 export async function assertUnlocked(dir: string): Promise<void> {
   await deadHolder(join(dir, "lock"));
 }
 
 async function acquire(file: string): Promise<FolderLock> {
+  const holder = { ...self, tag: randomBytes(4).toString("hex") };
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-    if (await create(file)) {
+    if (await create(file, holder)) {
       let released: Promise<void> | undefined;
-      return { release: () => (released ??= removeIfHeldBy(file, self)) };
+      return {
+        tag: holder.tag,
+        check() {
+          if (!isHeldBy(file, holder)) throw new Loss(`another trainer has taken over ${dirname(file)}`);
+        },
+        release: () => (released ??= removeIfHeldBy(file, holder)),
+      };
     }
     const dead = await deadHolder(file);
     if (!dead) continue;
@@ -47,14 +69,14 @@ async function acquire(file: string): Promise<FolderLock> {
 }
 
 /** Makes the lock, unless there is one. */
-async function create(file: string): Promise<boolean> {
+async function create(file: string, holder: Holder): Promise<boolean> {
   const handle = await open(file, "wx").catch((error: Error) =>
     hasCode(error, "EEXIST") ? null : blameFile(file)(error),
   );
   if (!handle) return false;
   try {
     await handle
-      .writeFile(`${JSON.stringify(self)}\n`)
+      .writeFile(`${JSON.stringify(holder)}\n`)
       .then(() => handle.sync())
       .finally(() => handle.close());
     return true;
@@ -62,6 +84,14 @@ async function create(file: string): Promise<boolean> {
     // A full disk must not leave an empty lock, which nobody could take over.
     await rm(file, { force: true });
     return blameFile(file)(error as Error);
+  }
+}
+
+function isHeldBy(file: string, holder: Holder): boolean {
+  try {
+    return readFileSync(file, "utf8").trimEnd() === JSON.stringify(holder);
+  } catch (error) {
+    return hasCode(error, "ENOENT") ? false : blameFile(file)(error as Error);
   }
 }
 

@@ -15,7 +15,7 @@ import { hasStalled, type Job } from "../job/schema.js";
 import type { Position } from "../trainer.js";
 import type { Arrears, EarlierTables } from "./arrears.js";
 import { RunFolder } from "./folder.js";
-import { type Best, type Facts, factsIn, openSaved } from "./saved.js";
+import { type Best, type Facts, factsIn, openSaved, type Saved } from "./saved.js";
 
 export interface Origin {
   /** The file that first values come from, open, and its path. */
@@ -31,6 +31,7 @@ export interface Origin {
   readonly encoding?: Encoding;
   /** What the training data must be, for a run that is resumed. */
   readonly digest?: string;
+  readonly run?: string;
   readonly slices?: number;
   readonly lossScale?: readonly number[];
   readonly best?: Best;
@@ -45,8 +46,7 @@ export interface Origin {
 export const FRESH: Origin = { position: { step: 0, pass: 0, batch: 0 }, earlierSteps: 0, passCost: 0, notes: [] };
 
 export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>): Promise<Origin> {
-  const file = folder.fileOf("checkpoint");
-  const { facts, tensors } = await openSaved(file, "checkpoint");
+  const { file, facts, tensors, notes } = await lastSoundCheckpoint(folder);
   const { train, cluster } = document.value;
   const faults = refusals("--resume", changesBetween(facts.job, document.value), document);
   const begun = facts.position.pass + Math.sign(facts.position.batch);
@@ -56,7 +56,29 @@ export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>):
 
   const { slices = facts.slices } = cluster;
   const resliced = `cluster.slices changes from ${facts.slices} to ${slices}, so the bits will differ from an unbroken run's`;
-  return { ...facts, tensors, file, hasOptimizerState: true, notes: slices === facts.slices ? [] : [resliced] };
+  return {
+    ...facts,
+    tensors,
+    file,
+    hasOptimizerState: true,
+    notes: slices === facts.slices ? notes : [...notes, resliced],
+  };
+}
+
+/** If none is sound, the fault is that of the last. */
+async function lastSoundCheckpoint(
+  folder: RunFolder,
+): Promise<Saved<"checkpoint"> & { file: string; notes: string[] }> {
+  const last = folder.fileOf("checkpoint");
+  try {
+    return { ...(await openSaved(last, "checkpoint")), file: last, notes: [] };
+  } catch (error) {
+    for (const { file } of error instanceof UsageError ? await folder.olderCheckpoints() : []) {
+      const saved = await openSaved(file, "checkpoint").catch(() => undefined);
+      if (saved) return { ...saved, file, notes: [`${(error as Error).message}. Going on from ${file}`] };
+    }
+    throw error;
+  }
 }
 
 /** `path` is a safetensors file, or an earlier run's folder. */

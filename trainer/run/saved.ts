@@ -2,7 +2,7 @@
 // holds all else that is needed to use it, so replacing it is atomic.
 
 import { z } from "zod";
-import { TensorFile, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
+import { type Fence, TensorFile, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
 import { searchStateSchema } from "../../optimizers/index.js";
 import { encodingSchema } from "../data/index.js";
 import { jobSchema } from "../job/schema.js";
@@ -21,6 +21,8 @@ const bestSchema = z.object({ pass: z.int().positive(), score: z.number(), diges
 export type Best = z.output<typeof bestSchema>;
 
 const checkpointSchema = modelSchema.extend({
+  /** Tells its checkpoints from those of an earlier run in the same folder. */
+  run: z.string().default("0"),
   digest: z.string(),
   slices: z.int().positive(),
   position: z.object({ step: z.int().min(0), pass: z.int().min(0), batch: z.int().min(0) }),
@@ -54,11 +56,17 @@ export function save<K extends Kind>(
   kind: K,
   facts: Facts<K>,
   tensors: readonly TensorSource[],
+  fence?: Fence,
 ): Promise<void> {
-  return writeTensors(file, tensors, {
-    "scull.version": String(FORMAT_VERSION),
-    [`scull.${kind}`]: JSON.stringify(facts),
-  });
+  return writeTensors(
+    file,
+    tensors,
+    {
+      "scull.version": String(FORMAT_VERSION),
+      [`scull.${kind}`]: JSON.stringify(facts),
+    },
+    fence,
+  );
 }
 
 export function factsIn<K extends Kind>(file: string, { metadata }: TensorFile, kind: K): Facts<K> {

@@ -1,5 +1,6 @@
 // Moves a model's tensors between files and the device or servers, a piece at a time, so that none is copied whole.
 
+import { setImmediate } from "node:timers/promises";
 import { crc32 } from "node:zlib";
 import { joinArrays, product, Random } from "../../compute/index.js";
 import type { GradientMachine, Network, TensorSpec } from "../../gradientmachine/index.js";
@@ -37,6 +38,8 @@ async function* valuesOf({ name, shape, initializer }: TensorSpec, source: Sourc
   for (const { size } of piecesOf({ offset: 0, size: product(shape) }, PIECE_SIZE)) {
     const values = new Float32Array(size);
     for (let i = 0; i < size; i++) values[i] = initializer(random);
+    // Drawing a large tensor takes longer than a lease, in which pings must be answered.
+    if (size === PIECE_SIZE) await setImmediate();
     yield values;
   }
 }

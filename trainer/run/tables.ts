@@ -1,11 +1,20 @@
 // Moves sparse tables between files and wherever they live, a piece at a time. A hash table's tensors have a row for
 // each of its keys, in one order.
 
+import { setImmediate } from "node:timers/promises";
 import { Random, type Shape } from "../../compute/index.js";
 import type { Entries } from "../../embedding/index.js";
 import type { TensorFile, TensorSource } from "../../files/index.js";
 import type { GradientMachine, TableSpec, TensorSpec } from "../../gradientmachine/index.js";
-import { stepRuleOf, type Clock, DivergenceError, piecesOf, type Span, type StoreShape, storesOf } from "../../optimizers/index.js";
+import {
+  stepRuleOf,
+  type Clock,
+  DivergenceError,
+  piecesOf,
+  type Span,
+  type StoreShape,
+  storesOf,
+} from "../../optimizers/index.js";
 import { type TableShape, widthOf } from "../../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../../pserver/index.js";
 import type { Job } from "../job/schema.js";
@@ -146,6 +155,8 @@ export async function loadTable(
       if (has("keys")) entries.keys = new Uint32Array(await read("keys", "U64"));
       if (has(scoresOf(table, store))) entries.scores = new Uint32Array(await read(scoresOf(table, store), "U64"));
       await tables.write(store.name, entries, rows);
+      // A large table takes longer than a lease, in which pings must be answered.
+      await setImmediate();
     }
   }
 }

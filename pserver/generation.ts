@@ -1,0 +1,113 @@
+// One attempt at a job, on one server: its trainers, its shard, and the failure that ends both. Nothing of a generation
+// outlives it, so the next starts empty, and whatever comes late from this one finds nobody.
+
+import { type Device, DeviceLostError } from "../compute/index.js";
+import type { Join, Leave } from "../proto/index.js";
+import { awaitOthers, Deferred, Failure, Loss, Refusal } from "../rpc/index.js";
+import { AsyncShard } from "./async-shard.js";
+import type { Wait } from "./barrier.js";
+import { type Member, Membership } from "./membership.js";
+import type { Shard } from "./shard.js";
+import { SyncShard } from "./sync-shard.js";
+
+export class Generation {
+  readonly membership = new Membership();
+  /** Resolves when the job is over and its trainers have left. It rejects with a `Loss` only if another may follow. */
+  readonly ended = new Deferred<void>();
+  shard?: Shard;
+  /** Trainer 0's request, once all have joined. */
+  chief?: Join;
+  readonly #failure = new Failure();
+  /** Whether trainer 0 has left in good order, after which nothing can go wrong. */
+  #isOver = false;
+
+  constructor(readonly id: number) {}
+
+  get error(): Error | undefined {
+    return this.#failure.error;
+  }
+
+  /** One that was mustered is, until its trainer 0 says otherwise. */
+  get isRecoverable(): boolean {
+    const chief = this.chief ?? this.membership.chief;
+    return chief ? (chief.plan!.recovery?.restarts ?? 0) > 0 : this.id !== 0;
+  }
+
+  /** Allocates the shard and admits the trainers, once all have joined. */
+  async run(chief: Join, device: Promise<Device>): Promise<void> {
+    this.chief = chief;
+    const wait: Wait = (work, missing) => awaitOthers(this.#failure.guard(work), missing, chief);
+    try {
+      const shard = device.then<Shard>((opened) =>
+        (chief.plan!.lag ? AsyncShard : SyncShard).create(opened, chief, wait),
+      );
+      this.shard = await this.#failure.guard(shard);
+      this.membership.notifyAll({ plan: chief.plan });
+      await this.#failure.guard(this.membership.dispersed.promise);
+      this.ended.resolve();
+    } catch (error) {
+      this.fail(error as Error);
+    }
+  }
+
+  /** Returns the failure that stands. */
+  fail(error: Error): Error {
+    if (this.error) return this.error;
+    if (!(error instanceof Loss || error instanceof DeviceLostError)) return this.#end(error);
+    return this.#end(this.isRecoverable ? new Loss(error.message) : new Error(error.message));
+  }
+
+  /** Sends its trainers to muster, whatever its plan says. */
+  abandon(reason: string): void {
+    if (!this.error) this.#end(new Loss(reason));
+  }
+
+  /** Anything but a refusal that goes wrong in a call fails the generation. */
+  async serve<Reply>(handle: (shard: Shard) => Reply | Promise<Reply>): Promise<Reply> {
+    if (this.error) throw this.error;
+    if (!this.shard) throw new Refusal("no job has started");
+    try {
+      return await this.#failure.guard(Promise.resolve(handle(this.shard)));
+    } catch (error) {
+      throw error instanceof Refusal ? error : this.fail(error as Error);
+    }
+  }
+
+  /** Returns whether the member's stream is still to be ended. */
+  depart(member: Member, { failure, isLoss }: Leave): boolean {
+    const [{ membership }, { trainer }] = [this, member.join];
+    if (!membership.has(member)) return false;
+    if (failure && membership.chief && !this.#isOver && !(isLoss && this.#goesOnWithout(trainer))) {
+      this.fail(isLoss ? new Loss(failure) : new Error(failure));
+      return false;
+    }
+    // Another server has turned it away, and its place here can no longer be filled.
+    if (membership.isAssembled && !this.shard?.hasStarted) {
+      this.fail(new Loss(`trainer ${trainer} left before training began`));
+      return false;
+    }
+    membership.remove(member);
+    if (trainer === 0 && membership.isAssembled) {
+      this.#isOver = true;
+      membership.notifyAll({ isOver: true });
+    }
+    return true;
+  }
+
+  #end(cause: Error): Error {
+    this.#failure.set(cause);
+    this.membership.dismissAll(cause);
+    this.ended.reject(cause);
+    return cause;
+  }
+
+  /** In an asynchronous job nobody waits for any one trainer, so its batch need only be handed out again. */
+  #goesOnWithout(trainer: number): boolean {
+    const [{ shard }, least = Infinity] = [this, this.chief?.plan!.recovery?.leastTrainers];
+    const goesOn = this.isRecoverable && trainer > 0 && this.membership.ranks.length > least;
+    if (!goesOn || !(shard instanceof AsyncShard) || !shard.hasStarted) return false;
+    shard.dismiss(trainer);
+    this.membership.notify(0, { lost: [trainer] });
+    return true;
+  }
+}

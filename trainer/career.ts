@@ -1,0 +1,176 @@
+// One trainer process through all the generations of its job. When something is lost, every trainer gives its generation
+// up, and those that muster for the next go on from the last checkpoint, with the run's slices dealt anew.
+
+import { randomUUID } from "node:crypto";
+import { UsageError } from "../files/index.js";
+import { Volunteering } from "../pserver/index.js";
+import { awaitOthers, Failure, Loss, Refusal } from "../rpc/index.js";
+import { type Directory, directoryOf, Redundant } from "./directory.js";
+import { isLoss, type Seat } from "./enrolment.js";
+import { leastTrainersOf } from "./job/cluster.js";
+import type { JobDocument } from "./job/document.js";
+import { fingerprint } from "./job/identity.js";
+import type { Job } from "./job/schema.js";
+import { type Place, Preparer, type RunRequest } from "./preparation.js";
+import { RunFolder } from "./run/folder.js";
+import { type Observer, runSession } from "./session.js";
+
+export async function runTrainer(request: RunRequest, document: JobDocument<Job>, observer: Observer): Promise<void> {
+  const directory = await directoryOf(request, document.value.cluster);
+  const preparer = new Preparer(document, observer.report);
+  try {
+    await new Career(request, document.value, observer, directory, preparer).run();
+  } finally {
+    await Promise.all([preparer.close(), directory.close()]);
+  }
+}
+
+class Career {
+  /** The run's id, once this trainer has been told it. */
+  #run?: string;
+  #recoveries = 0;
+  /** What ended the last generation. */
+  #loss?: Error;
+  readonly #restarts: number;
+
+  constructor(
+    private readonly request: RunRequest,
+    private readonly job: Job,
+    private readonly observer: Observer,
+    private readonly directory: Directory,
+    private readonly preparer: Preparer,
+  ) {
+    this.#run = request.launch?.run;
+    // A launcher recovers by starting new processes, and a timing has nothing to recover.
+    this.#restarts = request.launch || !request.out ? 0 : job.cluster.restarts;
+  }
+
+  async run(): Promise<void> {
+    for (;;) {
+      try {
+        return await this.#serve();
+      } catch (error) {
+        const { signal, report } = this.observer;
+        if (error instanceof Redundant)
+          return report({ event: "note", message: "The job has ended without this trainer" });
+        if (!isLoss(error) || this.#restarts === 0) throw error;
+        if (signal?.aborted) return report({ event: "stopped", out: this.request.out!.path });
+        if (this.#recoveries >= this.#restarts)
+          throw new Error(`${error.message}, and the job has used its ${this.#restarts} cluster.restarts`);
+        this.#loss = error;
+        report({ event: "recovery", cause: error.message });
+      }
+    }
+  }
+
+  /** Takes part in one generation. */
+  async #serve(): Promise<void> {
+    const { request, observer } = this;
+    const { failure, place, seat, volunteering } = await this.#findSeat();
+    try {
+      [this.#run, this.#recoveries] = [seat.run || this.#run, seat.recoveries];
+      const join = place && { ...place, rank: seat.rank };
+      const [run, restarts] = [this.#run ?? randomUUID(), this.#restarts - seat.recoveries];
+      const enrolled = (told: string): void => void (this.#run = told);
+      await runSession({ ...request, join }, this.preparer, { ...seat, run, restarts, failure, enrolled }, observer);
+      if (seat.rank === 0) await this.directory.finish();
+    } finally {
+      failure.set(new Halt());
+      volunteering?.close();
+    }
+  }
+
+  /** Only what has lost its place in a job, or may be coming late to one, has to ask for it. */
+  async #findSeat(): Promise<Seating> {
+    const [{ cluster }, loss] = [this.job, this.#loss];
+    const timeoutSeconds = loss ? cluster.recoveryTimeout : cluster.timeout;
+    const patience = { timeoutSeconds, onWait: (message: string) => this.observer.report({ event: "note", message }) };
+    const attempt: Attempt = { failure: new Failure() };
+    const { signal } = this.observer;
+    const stop = (): void => void attempt.failure.set(new Halt());
+    signal?.addEventListener("abort", stop);
+    try {
+      return await awaitOthers(
+        this.#ask(attempt),
+        () => attempt.volunteering?.missing ?? this.directory.missing,
+        patience,
+      );
+    } catch (error) {
+      stop();
+      attempt.volunteering?.close();
+      if (error instanceof Refusal) throw new UsageError(error.message);
+      if (error instanceof Halt) throw new Loss("stopped");
+      throw loss && !(error instanceof UsageError || error instanceof Redundant)
+        ? new Error(`${loss.message}, and then ${(error as Error).message}`)
+        : error;
+    } finally {
+      signal?.removeEventListener("abort", stop);
+    }
+  }
+
+  /** Asks again for as long as what it asks is lost. */
+  async #ask(attempt: Attempt): Promise<Seating> {
+    const { cluster } = this.job;
+    for (; ; [attempt.failure, attempt.volunteering] = [new Failure(), undefined]) {
+      const { failure } = attempt;
+      try {
+        const place = await this.directory.find(failure);
+        if (!place?.servers.length || !(await this.#mustAsk(place))) {
+          const recoveries = this.#recoveries + Number(this.#loss !== undefined);
+          return {
+            failure,
+            place,
+            seat: { generation: 0, rank: place?.rank ?? 0, trainers: cluster.trainers, recoveries, run: "" },
+          };
+        }
+        const volunteering = new Volunteering(place.servers[0], await this.#volunteer(place), failure);
+        attempt.volunteering = volunteering;
+        return { failure, place, volunteering, seat: await volunteering.seat };
+      } catch (error) {
+        attempt.volunteering?.close();
+        if (!(error instanceof Loss)) throw error;
+      }
+    }
+  }
+
+  /** Trainer 0 would take the folder from whoever leads in its place, so it asks first if that may be so. */
+  async #mustAsk({ rank }: Place): Promise<boolean> {
+    if (this.#restarts === 0) return false;
+    if (this.#loss || rank >= this.job.cluster.trainers) return true;
+    const { path, reuse } = this.request.out!;
+    const folder = new RunFolder(path);
+    return rank === 0 && (folder.isLocked || (reuse !== "refuse" && folder.hasCheckpoint));
+  }
+
+  async #volunteer({ rank: slot, rendezvous }: Place): Promise<ConstructorParameters<typeof Volunteering>[1]> {
+    const { request, job } = this;
+    const { cluster } = job;
+    // The trainers of an all-reduce meet on the machine of slot 0, so no other can lead them.
+    const saved = rendezvous && slot > 0 ? undefined : await new RunFolder(request.out!.path).savedRun();
+    return {
+      job: fingerprint(job, await this.preparer.dataFor({ ...request, join: { rank: slot, servers: [] } }), 0, false),
+      slot,
+      trainers: cluster.trainers,
+      leastTrainers: leastTrainersOf(job),
+      replaceWithinSeconds: cluster.replaceWithin,
+      leaseSeconds: cluster.lease,
+      isRecovering: this.#loss !== undefined,
+      recoveries: this.#recoveries,
+      run: this.#run,
+      saved,
+    };
+  }
+}
+
+/** Ends whatever still waits or watches for a generation. */
+class Halt extends Error {}
+
+interface Attempt {
+  failure: Failure;
+  volunteering?: Volunteering;
+}
+
+interface Seating extends Attempt {
+  readonly place?: Place;
+  readonly seat: Pick<Seat, "generation" | "rank" | "trainers" | "recoveries" | "run">;
+}

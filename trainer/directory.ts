@@ -1,0 +1,43 @@
+// Where a trainer finds its slot and its servers: in its flags, or in etcd.
+
+import { UsageError } from "../files/index.js";
+import type { Failure } from "../rpc/index.js";
+import { type Cluster, serverCount } from "./job/cluster.js";
+import type { Place, RunRequest } from "./preparation.js";
+
+export interface Directory {
+  /** Who keeps `find` from resolving. */
+  readonly missing: string;
+  /** Nothing for a trainer that is alone. If the place ceases to hold, `failure` is set to a `Loss`. */
+  find(failure: Failure): Promise<Place | undefined>;
+  /** Says that the job is over. */
+  finish(): Promise<void>;
+  close(): Promise<void>;
+}
+
+/** The job has ended while this trainer stood by. */
+export class Redundant extends Error {}
+
+/** Trainers past those that the job starts with may join it, as long as there is a slice for each. */
+export const slotCount = ({ trainers, slices = 0, restarts }: Cluster): number =>
+  restarts > 0 ? Math.max(trainers, slices) : trainers;
+
+export async function directoryOf({ join, etcd }: RunRequest, cluster: Cluster): Promise<Directory> {
+  const rendezvous = join?.rendezvous ?? etcd?.rendezvous;
+  if ((join ?? etcd) && (cluster.mode === "allReduce") !== (rendezvous !== undefined))
+    throw new UsageError(
+      "a trainer with a --rank needs --rendezvous if cluster.mode is allReduce, and otherwise --connect alone",
+    );
+  if (etcd) {
+    const { EtcdDirectory } = await import("./etcd/directory.js");
+    const servers = Math.max(serverCount(cluster), Number(cluster.mode !== "allReduce"));
+    return new EtcdDirectory(
+      etcd,
+      { slots: servers > 0 ? slotCount(cluster) : cluster.trainers, servers },
+      cluster.lease,
+    );
+  }
+  if (join && join.rank >= (join.servers.length > 0 ? slotCount(cluster) : cluster.trainers))
+    throw new UsageError(`--rank: expected a number below the ${cluster.trainers} of --trainers, found ${join.rank}`);
+  return { missing: "", find: async () => join, finish: async () => {}, close: async () => {} };
+}

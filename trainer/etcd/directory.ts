@@ -1,0 +1,118 @@
+// Membership through etcd: servers say where they are, and trainers claim slots and watch for changes. A job that is
+// training does not need etcd, and goes on if it is away.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import { range } from "../../compute/index.js";
+import { type Address, type Failure, formatAddress, Loss, parseAddress } from "../../rpc/index.js";
+import { type Directory, Redundant } from "../directory.js";
+import type { EtcdPlace, Place } from "../preparation.js";
+import { type Entry, Registry, RETRY_MS } from "./registry.js";
+
+const slotKey = (slot: number): string => `trainers/${slot}`;
+const serversIn = (entries: readonly Entry[]): Entry[] =>
+  entries.filter(({ key, value }) => key.startsWith("pservers/") && parseAddress(value));
+
+/** The entries now, and again after each change, until `isOver`. An etcd that is away is asked again. */
+async function* viewsOf(
+  registry: Registry,
+  isOver: () => boolean,
+  onAway: (error: Error) => void,
+): AsyncGenerator<Entry[]> {
+  while (!isOver()) {
+    const view = await registry.read().catch(onAway);
+    if (view && !isOver()) yield view.entries;
+    await (view?.changed ?? sleep(RETRY_MS));
+  }
+}
+
+/** Whether the job has ended since this process came. A mark that was there before is an earlier run's. */
+function doneWatch(): (entries: readonly Entry[]) => boolean {
+  let wasAbsent = false;
+  return (entries) => {
+    const isPresent = entries.some(({ key }) => key === "done");
+    wasAbsent ||= !isPresent;
+    return isPresent && wasAbsent;
+  };
+}
+
+export class EtcdDirectory implements Directory {
+  missing: string;
+  readonly #registry: Registry;
+  readonly #isDone = doneWatch();
+  #isClosed = false;
+
+  constructor(
+    private readonly place: EtcdPlace,
+    private readonly counts: { slots: number; servers: number },
+    leaseSeconds: number,
+  ) {
+    this.#registry = new Registry(place.url, leaseSeconds);
+    this.missing = this.#registry.name;
+  }
+
+  find(failure: Failure): Promise<Place> {
+    return failure.guard(new Promise((found, failed) => void this.#follow(failure, found).catch(failed)));
+  }
+
+  finish(): Promise<void> {
+    return this.#registry.announceDone();
+  }
+
+  close(): Promise<void> {
+    this.#isClosed = true;
+    return this.#registry.close();
+  }
+
+  /** Gives the place once there is one, and ends the generation when that is no longer the same. */
+  async #follow(failure: Failure, found: (place: Place) => void): Promise<void> {
+    const isOver = (): boolean => this.#isClosed || failure.error !== undefined;
+    let given: Place | undefined;
+    for await (const entries of viewsOf(this.#registry, isOver, () => void (this.missing = this.#registry.name))) {
+      if (this.#isDone(entries) && !given) throw new Redundant();
+      const place = await this.#placeIn(entries);
+      if (!given && place) found((given = place));
+      // Servers take their keys away as a job ends, so a place that is merely incomplete is left for them to tell of.
+      else if (place && JSON.stringify(place) !== JSON.stringify(given))
+        failure.set(new Loss(`${this.#registry.name} lists other processes now`));
+    }
+  }
+
+  /** If it has no slot yet it claims one, which is another change. */
+  async #placeIn(entries: readonly Entry[]): Promise<Place | undefined> {
+    const [{ slots, servers: count }, { rendezvous, reach = (address: Address) => address }] = [this.counts, this.place];
+    const holders = range(slots).map((slot) => entries.find(({ key }) => key === slotKey(slot)));
+    const [rank, free] = [holders.findIndex((entry) => entry?.isOwn), holders.indexOf(undefined)];
+    if (rank < 0) {
+      this.missing = `one of the ${slots} trainers' slots in ${this.#registry.name}`;
+      const value = rendezvous ? formatAddress(rendezvous.address) : "";
+      if (free >= 0) await this.#registry.claim(() => slotKey(free), value).catch(() => {});
+      return undefined;
+    }
+    const servers = serversIn(entries)
+      .slice(0, count)
+      .map(({ value }) => reach(parseAddress(value)!));
+    const meeting = rendezvous && parseAddress(holders[0]?.value ?? "");
+    this.missing = `${servers.length < count ? `pserver ${servers.length}` : "trainer 0"} in ${this.#registry.name}`;
+    if (servers.length < count || (rendezvous && !meeting)) return undefined;
+    return { rank, servers, rendezvous: meeting && { address: reach(meeting) } };
+  }
+}
+
+/** Keeps a server listed until the result is called, and calls `onDone` when a job ends. */
+export function advertise(
+  url: string,
+  address: Address,
+  { leaseSeconds, onDone, onAway }: { leaseSeconds: number; onDone: () => void; onAway: (error: Error) => void },
+): () => Promise<void> {
+  const [registry, isDone] = [new Registry(url, leaseSeconds), doneWatch()];
+  let isClosed = false;
+  const keep = async (): Promise<void> => {
+    for await (const entries of viewsOf(registry, () => isClosed, onAway)) {
+      if (isDone(entries)) onDone();
+      if (!serversIn(entries).some(({ isOwn }) => isOwn))
+        await registry.claim((lease) => `pservers/${lease}`, formatAddress(address)).catch(onAway);
+    }
+  };
+  void keep();
+  return () => ((isClosed = true), registry.close());
+}
