@@ -6,6 +6,7 @@ import yargs from "yargs";
 import { UsageError } from "../trainer/index.js";
 import { checkgrad } from "./commands/checkgrad.js";
 import { doctor } from "./commands/doctor.js";
+import { exportModel, importModel } from "./commands/exchange.js";
 import { predict, test } from "./commands/predict.js";
 import { pserver } from "./commands/pserver.js";
 import { time, train } from "./commands/train.js";
@@ -26,6 +27,8 @@ try {
     .command(pserver)
     .command(test)
     .command(predict)
+    .command(exportModel)
+    .command(importModel)
     .command(checkgrad)
     .command(doctor)
     .demandCommand(1, "name a command")

@@ -1,10 +1,36 @@
 // Writes a command's result to the path that the user gave, whatever is there.
 
+import { existsSync } from "node:fs";
 import { lstat, realpath, stat, writeFile } from "node:fs/promises";
-import { blameFile, replaceFile } from "../trainer/index.js";
+import { blameFile, replaceFile, UsageError } from "../trainer/index.js";
+import { pathFlag } from "./flags.js";
+
+type Pieces = AsyncIterable<string> | Iterable<string>;
+
+export const outFlags = {
+  out: pathFlag("out", "Write to this file rather than to standard output"),
+  overwrite: { type: "boolean", describe: "Replace the file in --out" },
+} as const;
+
+export function expectRoom({ out, overwrite }: { out?: string; overwrite?: boolean }): void {
+  if (out !== undefined && existsSync(out) && !overwrite)
+    throw new UsageError(`${out} exists. Give --overwrite to replace it`);
+}
+
+/** To `out`, or without it to standard output, for as long as anyone reads that. */
+export async function writeResult(out: string | undefined, text: Pieces): Promise<void> {
+  if (out !== undefined) return writeOutFile(out, text);
+  for await (const lines of text) {
+    const error = await new Promise<NodeJS.ErrnoException | null | undefined>((written) =>
+      process.stdout.write(lines, written),
+    );
+    if (error?.code === "EPIPE") return;
+    if (error) throw error;
+  }
+}
 
 /** A file is replaced whole or not at all, behind any links to it. A pipe, a device or a link to nothing is written through. */
-export async function writeOutFile(path: string, text: AsyncIterable<string>): Promise<void> {
+export async function writeOutFile(path: string, text: Pieces): Promise<void> {
   const found = await stat(path)
     .catch(() => lstat(path))
     .catch(() => undefined);

@@ -1,10 +1,8 @@
 // Predictions as text, a batch of lines at a time.
 
 import type { Prediction } from "../trainer/index.js";
+import { csvLine } from "./csv.js";
 import { shortest } from "./output.js";
-
-/** What a spreadsheet would run as a formula. A plain signed number is safe, and must stay a number. */
-const FORMULA = /^(?![+-](?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?$)[=+\-@\t\r]/i;
 
 function decimalsOf(values: Float32Array): number[] {
   const decimals: number[] = [];
@@ -43,14 +41,7 @@ export async function* asCsv(
   keep: readonly string[],
   classes?: readonly string[],
 ): AsyncGenerator<string> {
-  const { default: papa } = await import("papaparse");
-  // An empty cell is quoted, or a row of just that one would be a blank line, which readers skip.
-  const options = { escapeFormulae: FORMULA, quotes: (cell: unknown) => cell === "" };
-  // Numbers need no quoting, and are written several times as fast without the check for it.
-  const line = (texts: readonly string[], numbers: readonly number[] = []): string => {
-    const [left, right] = [papa.unparse([texts], options), JSON.stringify(numbers).slice(1, -1)];
-    return `${left}${left && right ? "," : ""}${right}\n`;
-  };
+  const line = await csvLine();
   let hasHeader = false;
   for await (const batch of batches) {
     if (!hasHeader) yield line([...keep, ...namesOf(batch[0], classes)]);

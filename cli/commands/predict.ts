@@ -2,11 +2,12 @@
 
 import { existsSync } from "node:fs";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
-import { type DataFiles, Model, UsageError } from "../../trainer/index.js";
+import { contributionsOf, type DataFiles, loadLinearModel, Model, UsageError } from "../../trainer/index.js";
 import { commonFlags, countFlag, flag, pathFlag, withDevice } from "../flags.js";
-import { writeOutFile } from "../out-file.js";
+import { expectRoom, outFlags, writeResult } from "../out-file.js";
 import { formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines, asText } from "../predictions.js";
+import { contributionsAs } from "../weights.js";
 
 const modelFlags = {
   ...commonFlags,
@@ -69,6 +70,10 @@ const predictFlags = {
     describe: "Columns to copy: names, or numbers from 0, with commas between them",
   },
   layer: flag("layer", "Give this layer's output in place of the prediction", "a name", (text) => text || undefined),
+  contributions: {
+    type: "boolean",
+    describe: "For a linear model: give what each of a row's features adds to its margin",
+  },
   prompt: { type: "string", array: true, requiresArg: true, describe: "Continue this text, in place of a file's rows" },
   beam: countFlag("beam", "In generating: the sequences that the search keeps", 1, 256),
   temperature: flag("temperature", "In generating: above 0, sample rather than search", "a number from 0", (text) =>
@@ -76,17 +81,28 @@ const predictFlags = {
   ),
   "max-length": countFlag("max-length", "In generating: the most tokens to add", 1, 100_000),
   seed: countFlag("seed", "In generating: the seed for sampling", 0, 2 ** 32),
-  out: pathFlag("out", "Write to this file rather than to standard output"),
-  overwrite: { type: "boolean", describe: "Replace the file in --out" },
+  ...outFlags,
 } as const;
 
-export const predict: CommandModule<object, ModelFlags & InferredOptionTypes<typeof predictFlags>> = {
+type PredictFlags = ModelFlags & InferredOptionTypes<typeof predictFlags>;
+
+/** Contributions are worked out on the host, so no device is opened. */
+async function explain({ dir, file, reader, json, out }: PredictFlags, keep: readonly string[]): Promise<void> {
+  const model = await loadLinearModel(dir, reader);
+  const omissions: string[] = [];
+  const rows = contributionsOf(model, filesOf(file!), { keep, omissions });
+  await writeResult(out, contributionsAs(json ? "json" : "csv", rows, model, keep));
+  for (const line of omissions) console.error(line);
+}
+
+export const predict: CommandModule<object, PredictFlags> = {
   command: "predict <dir> [file..]",
   describe: "Write a saved model's prediction for each row of a file, as CSV",
   builder: (command) =>
     withModelFlags(command)
       .options(predictFlags)
       .example("$0 predict run new.csv --keep id --out scores.csv", "")
+      .example("$0 predict run new.libsvm --contributions", "")
       .example('$0 predict run --prompt "Once upon" --temperature 0.8', ""),
   handler(flags) {
     const { out, prompt, layer, beam, temperature, seed, "max-length": maxLength } = flags;
@@ -94,9 +110,13 @@ export const predict: CommandModule<object, ModelFlags & InferredOptionTypes<typ
     if (prompt && (layer ?? flags.keep)) throw new UsageError("--layer and --keep are for a file, not for --prompt");
     const given = Object.entries({ beam, temperature, seed, maxLength }).filter(([, value]) => value !== undefined);
     const generate = Object.fromEntries(given);
-    if (out !== undefined && existsSync(out) && !flags.overwrite)
-      throw new UsageError(`${out} exists. Give --overwrite to replace it`);
+    expectRoom(flags);
     const keep = (prompt ? ["prompt"] : (flags.keep ?? [])).flatMap((list) => list.split(","));
+    if (flags.contributions) {
+      if (prompt || layer !== undefined || given.length > 0)
+        throw new UsageError("--contributions is for a file, and not for --layer or for generating");
+      return explain(flags, keep);
+    }
     return withModel(flags, async (model) => {
       const predictions = prompt
         ? model.continue(prompt, generate)
@@ -106,14 +126,7 @@ export const predict: CommandModule<object, ModelFlags & InferredOptionTypes<typ
         : prompt
           ? asText(predictions, model.separator)
           : asCsv(predictions, keep, model.classes);
-      if (out !== undefined) return writeOutFile(out, text);
-      for await (const lines of text) {
-        const error = await new Promise<NodeJS.ErrnoException | null | undefined>((written) =>
-          process.stdout.write(lines, written),
-        );
-        if (error?.code === "EPIPE") return;
-        if (error) throw error;
-      }
+      await writeResult(out, text);
     });
   },
 };

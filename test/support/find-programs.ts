@@ -5,7 +5,7 @@ import type { TestProject } from "vitest/node";
 
 declare module "vitest" {
   export interface ProvidedContext {
-    programs: { webGpu: boolean; plainWebGpu: boolean; compiler: boolean };
+    programs: { webGpu: boolean; plainWebGpu: boolean; compiler: boolean; xgboost: boolean };
   }
 }
 
@@ -24,15 +24,21 @@ function hasAdapter(env: NodeJS.ProcessEnv): Promise<boolean> {
   );
 }
 
+function runs(program: string, ...args: string[]): Promise<boolean> {
+  return promisify(execFile)(program, args, { timeout: 30_000 }).then(
+    () => true,
+    () => false,
+  );
+}
+
 export default async function findPrograms(project: TestProject): Promise<void> {
   const plainDriver = process.env.SCULL_TEST_PLAIN_ICD;
-  const [webGpu, plainWebGpu, compiler] = await Promise.all([
+  const python = process.env.SCULL_TEST_XGBOOST;
+  const [webGpu, plainWebGpu, compiler, xgboost] = await Promise.all([
     hasAdapter({}),
     plainDriver ? hasAdapter({ VK_DRIVER_FILES: plainDriver }) : false,
-    promisify(execFile)("cc", ["--version"], { timeout: 30_000 }).then(
-      () => true,
-      () => false,
-    ),
+    runs("cc", "--version"),
+    python ? runs(python, "-c", "import xgboost") : false,
   ]);
-  project.provide("programs", { webGpu, plainWebGpu, compiler });
+  project.provide("programs", { webGpu, plainWebGpu, compiler, xgboost });
 }

@@ -15,7 +15,7 @@ export function describeWith(program: string, found: boolean): Describe {
   };
 }
 
-const { webGpu, plainWebGpu, compiler } = inject("programs");
+const { webGpu, plainWebGpu, compiler, xgboost } = inject("programs");
 
 export const describeWithWebGpu: Describe = describeWith("a WebGPU adapter", webGpu);
 
@@ -38,4 +38,9 @@ export const describeWithTwoDrivers: Describe = describeWith(
 export const describeWithPosingGpus: Describe = describeWith(
   "a C compiler, lavapipe and SwiftShader",
   hasTwoDrivers && compiler,
+);
+
+export const describeWithXgboost: Describe = describeWith(
+  "a Python with XGBoost 3.4, named in SCULL_TEST_XGBOOST",
+  xgboost,
 );

@@ -18,14 +18,14 @@ import { type Job, jobSchema } from "./schema.js";
 import { settleSolver } from "./solver.js";
 import { validate } from "./validate.js";
 
-/** Makes `data.dir` and `data.scratch` absolute. A path in the file starts at the file; one on the command line, at the current folder. */
-export async function loadJob(file: string, overrides: readonly Override[]): Promise<JobDocument<Job>> {
+/** `overrides` with their paths to data made absolute, from the current folder. */
+export function anchored(overrides: readonly Override[]): Override[] {
   const fromHere = (value: unknown): unknown => {
     if (Array.isArray(value)) return value.map(fromHere);
     if (isMapping(value)) return Object.fromEntries(Object.entries(value).map(([key, path]) => [key, fromHere(path)]));
     return typeof value === "string" || typeof value === "number" ? resolve(String(value)) : value;
   };
-  const anchored = overrides.map((override) => {
+  return overrides.map((override) => {
     const { path, value } = override;
     if (path[0] === "parameters") return withWholeName(override);
     if (path[0] !== "data") return override;
@@ -43,7 +43,11 @@ export async function loadJob(file: string, overrides: readonly Override[]): Pro
       ? { ...override, value: fromHere(value) }
       : override;
   });
-  const document = await readJobDocument(file, anchored, jobSchema);
+}
+
+/** Makes `data.dir` and `data.scratch` absolute. A path in the file starts at the file; one on the command line, at the current folder. */
+export async function loadJob(file: string, overrides: readonly Override[]): Promise<JobDocument<Job>> {
+  const document = await readJobDocument(file, anchored(overrides), jobSchema);
   const { data } = document.value;
   // Only a saved job may lack it.
   if (data.format === "reader" && !data.reader)

@@ -63,6 +63,12 @@ export class RunFolder {
     return undefined;
   }
 
+  /** The name of a file that an earlier run has left, if any. A checkpoint comes first. */
+  get earlierFile(): string | undefined {
+    const names = [fileNameOf("checkpoint"), fileNameOf("model"), METRICS_FILE, JOB_FILE];
+    return names.find((name) => existsSync(join(this.path, name)));
+  }
+
   /** The caller closes its tensors. */
   async openModel(): Promise<Saved<"model">> {
     await this.#checkIsNoFile();
@@ -155,9 +161,7 @@ export class RunFolder {
   }
 
   #checkContents(reuse: Reuse): void {
-    const found = [fileNameOf("checkpoint"), fileNameOf("model"), METRICS_FILE, JOB_FILE].find((name) =>
-      existsSync(join(this.path, name)),
-    );
+    const found = this.earlierFile;
     if (reuse === "refuse" && found) {
       throw new UsageError(
         `${this.path} holds an earlier run (${found}). Give --resume to continue it, --overwrite to replace it, or another --out`,

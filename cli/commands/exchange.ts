@@ -1,0 +1,100 @@
+// `scull export` and `scull import`: models in other programs' formats.
+
+import type { CommandModule, InferredOptionTypes } from "yargs";
+import { importXgboost, loadLinearModel, parseOverride, toXgboost, UsageError } from "../../trainer/index.js";
+import { flag, jobFlags, pathFlag } from "../flags.js";
+import { expectRoom, outFlags, writeOutFile, writeResult } from "../out-file.js";
+import { weightsAsCsv } from "../weights.js";
+
+interface Exported {
+  readonly text: AsyncIterable<string> | Iterable<string>;
+  readonly notes?: readonly string[];
+}
+
+interface ExportRequest {
+  readonly dir: string;
+  readonly out?: string;
+  readonly names?: boolean;
+}
+
+const exporters = {
+  async xgboost({ dir, out, names = true }) {
+    if (out !== undefined && /\.ubj$/i.test(out))
+      throw new UsageError(`${out}: XGBoost would read this as UBJSON; give --out a name that ends in .json`);
+    return toXgboost(await loadLinearModel(dir), names);
+  },
+  async weights({ dir, names }) {
+    if (names === false) throw new UsageError("--no-names is for --format xgboost");
+    return { text: weightsAsCsv(await loadLinearModel(dir)) };
+  },
+} satisfies Record<string, (request: ExportRequest) => Promise<Exported>>;
+
+const importers = { xgboost: importXgboost };
+
+function formatFlag<Name extends string>(
+  table: Record<Name, unknown>,
+  describe: string,
+): ReturnType<typeof flag<Name>> {
+  const names = Object.keys(table) as Name[];
+  return flag("format", describe, names.join(" or "), (text) => names.find((name) => name === text));
+}
+
+const exportFlags = {
+  format: {
+    ...formatFlag(exporters, "xgboost: a linear model as gblinear's JSON. weights: its weights by feature, as CSV"),
+    demandOption: true,
+  },
+  ...outFlags,
+  names: {
+    type: "boolean",
+    describe: "With --no-names, XGBoost's model has no names of features, and takes plain data",
+  },
+} as const;
+
+export const exportModel: CommandModule<object, InferredOptionTypes<typeof exportFlags> & { dir: string }> = {
+  command: "export <dir>",
+  describe: "Write a saved model in another format",
+  builder: (command) =>
+    command
+      .positional("dir", { type: "string", demandOption: true, describe: "A run's folder" })
+      .options(exportFlags)
+      .example("$0 export run --format xgboost --out model.json", "")
+      .example("$0 export run --format weights --out weights.csv", ""),
+  async handler(flags) {
+    expectRoom(flags);
+    const { text, notes = [] }: Exported = await exporters[flags.format](flags);
+    await writeResult(flags.out, text);
+    for (const note of notes) console.error(note);
+  },
+};
+
+const importFlags = {
+  format: formatFlag(importers, "xgboost, the default: the JSON of a gblinear model or config"),
+  out: {
+    ...pathFlag("out", "For a model, the run's folder to make. For a config, the job: NAME.yaml"),
+    demandOption: true,
+  },
+  config: pathFlag("config", "The config of the model, whose settings its job is to have"),
+  set: jobFlags.set,
+  overwrite: { type: "boolean", describe: "Replace the run or the job in --out" },
+} as const;
+
+export const importModel: CommandModule<object, InferredOptionTypes<typeof importFlags> & { file: string }> = {
+  command: "import <file>",
+  describe: "Make a run's folder of an XGBoost model, or a job of its config",
+  builder: (command) =>
+    command
+      .positional("file", { type: "string", demandOption: true, describe: "From save_model() or save_config()" })
+      .options(importFlags)
+      .example("$0 import model.json --out run", "")
+      .example("$0 import config.json --out job.yaml --set data.train=rows.libsvm", ""),
+  async handler({ file, format = "xgboost", config, set = [], out, overwrite = false }) {
+    const { job, notes } = await importers[format]({ file, config, overrides: set.map(parseOverride), out, overwrite });
+    if (job !== undefined) {
+      expectRoom({ out, overwrite });
+      await writeOutFile(out, [job]);
+    }
+    console.log(`Wrote ${out}`);
+    for (const note of notes) console.error(note);
+  },
+};

@@ -1,0 +1,18 @@
+// Lines of CSV in which text stays text.
+
+/** What a spreadsheet would run as a formula. A plain signed number is safe, and must stay a number. */
+const FORMULA = /^(?![+-](?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?$)[=+\-@\t\r]/i;
+
+/** Writes a line whose cells of text come before those of numbers. */
+export type CsvLine = (texts: readonly string[], numbers?: readonly number[]) => string;
+
+export async function csvLine(): Promise<CsvLine> {
+  const { default: papa } = await import("papaparse");
+  // An empty cell is quoted, or a row of just that one would be a blank line, which readers skip.
+  const options = { escapeFormulae: FORMULA, quotes: (cell: unknown) => cell === "" };
+  // Numbers need no quoting, and are written several times as fast without the check for it.
+  return (texts, numbers = []) => {
+    const [left, right] = [papa.unparse([texts], options), JSON.stringify(numbers).slice(1, -1)];
+    return `${left}${left && right ? "," : ""}${right}\n`;
+  };
+}
