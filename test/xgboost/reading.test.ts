@@ -95,6 +95,8 @@ test("refuses a huge file by its size", async () => {
 
 test.for([
   ["inputs.features.size=5", /expected the model's 4 features/],
+  ["inputs.features.size=null", /expected the model's 4 features/],
+  ["inputs.label.shape=[2]", /since label has 2 values/],
   ["layers.out.size=2", /the layer and the cost are those of/],
   ["optimizer.l2=-1", /--set optimizer.l2=-1: optimizer.l2: expected at least 0/],
   ["data.format=csv", /inputs.features.columns/],

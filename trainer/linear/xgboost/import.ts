@@ -2,7 +2,6 @@
 
 import { rm } from "node:fs/promises";
 import { dirname, isAbsolute, relative, resolve } from "node:path";
-import { isDeepStrictEqual } from "node:util";
 import { stringify } from "yaml";
 import { type TensorSource, UsageError } from "../../../files/index.js";
 import { type Encoding, limits } from "../../data/index.js";
@@ -123,10 +122,8 @@ async function importModel(
   // It has a base margin, whatever optimizer is to go on from it.
   Object.assign(job.layers.out, { boosted: true });
   const encoding = encodingFor(document, model, notes);
-  const tensors = tensorsOf(model);
-  const { parameters } = checkedNetworkOf(document, encoding, 1);
-  if (!isDeepStrictEqual([...parameters[0].shape], tensors[0].shape))
-    throw document.error(["inputs", "features"], `expected the model's ${model.features} features`);
+  // Building the network finds a label or an evaluator that does not fit it.
+  checkedNetworkOf(document, encoding, 1);
 
   const folder = new RunFolder(out);
   await folder.check("overwrite");
@@ -136,7 +133,7 @@ async function importModel(
       throw new UsageError(
         `${out} holds an earlier run (${folder.earlierFile}). Give --overwrite to replace it, or another --out`,
       );
-    await save(folder.fileOf("model"), "model", { job, encoding, longest: 0 }, tensors);
+    await save(folder.fileOf("model"), "model", { job, encoding, longest: 0 }, tensorsOf(model));
     // --init would take an earlier run's checkpoint in place of this model.
     await rm(folder.fileOf("checkpoint"), { force: true });
     await folder.recordBadRows([]);
@@ -153,6 +150,8 @@ function encodingFor(document: JobDocument<Job>, { features: size, names }: Xgbo
   const { features } = inputs;
   if (features?.type !== "sparse" || features.names !== undefined)
     throw document.error(["inputs", "features"], "expected a sparse input, whose names are the model's");
+  if (features.size !== size)
+    throw document.error(["inputs", "features", "size"], `expected the model's ${size} features`);
   const isNamed = names.length > 0 && names.length <= limits.featureNames;
   if (!isNamed && names.length > 0)
     notes.push(`The features' names are left out, being more than ${limits.featureNames}`);
@@ -169,7 +168,7 @@ function encodingFor(document: JobDocument<Job>, { features: size, names }: Xgbo
     return [name, typeOf(options).assume({ name, options: whole })];
   });
   const encoding = Object.fromEntries(encodings) as Encoding;
-  if (isNamed && features.size === size) Object.assign(encoding.features, { names });
+  if (isNamed) Object.assign(encoding.features, { names });
   return encoding;
 }
 
