@@ -10,11 +10,11 @@ export interface Shape {
   readonly groups: number;
 }
 
-/** The margin that predicts `score`, which for `logistic` is a probability. */
+/** The margin that predicts `score`, which for `logistic` is a probability. It rounds where XGBoost does. */
 export function marginOf(loss: Loss, score: number): number {
   if (loss !== "logistic") return Math.fround(score);
   const probability = Math.fround(Math.min(Math.max(score, 1e-6), 1 - 1e-6));
-  return Math.fround(Math.log(probability / (1 - probability)));
+  return Math.fround(-Math.log(Math.fround(Math.fround(1 / probability) - 1)));
 }
 
 /** The rows' total weight, and XGBoost's estimate of the base margin, which goes by the first group alone. */

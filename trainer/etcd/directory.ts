@@ -79,7 +79,10 @@ export class EtcdDirectory implements Directory {
 
   /** If it has no slot yet it claims one, which is another change. */
   async #placeIn(entries: readonly Entry[]): Promise<Place | undefined> {
-    const [{ slots, servers: count }, { rendezvous, reach = (address: Address) => address }] = [this.counts, this.place];
+    const [{ slots, servers: count }, { rendezvous, reach = (address: Address) => address }] = [
+      this.counts,
+      this.place,
+    ];
     const holders = range(slots).map((slot) => entries.find(({ key }) => key === slotKey(slot)));
     const [rank, free] = [holders.findIndex((entry) => entry?.isOwn), holders.indexOf(undefined)];
     if (rank < 0) {

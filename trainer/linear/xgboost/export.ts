@@ -2,11 +2,12 @@
 
 import { UsageError } from "../../../files/index.js";
 import { isLinear } from "../../../optimizers/index.js";
+import { marginOf } from "../../../optimizers/index.js";
 import { show } from "../../job/fault.js";
 import { LINEAR_LOSSES } from "../../job/solver.js";
 import { allFinite } from "../../run/state.js";
 import type { LinearModel } from "../model.js";
-import { fewestDigits, logitOf } from "./numbers.js";
+import { fewestDigits } from "./numbers.js";
 
 /** The release whose format this is. */
 const VERSION = [3, 4, 2];
@@ -36,9 +37,9 @@ export function toXgboost(model: LinearModel, withNames: boolean): { text: Itera
   // What a float32 probability cannot hold of the base goes into the bias.
   const score =
     loss === "logistic"
-      ? fewestDigits(1 / (1 + Math.exp(-model.base)), (rounded) => logitOf(rounded) === model.base)
+      ? fewestDigits(1 / (1 + Math.exp(-model.base)), (rounded) => marginOf("logistic", rounded) === model.base)
       : fewestDigits(model.base);
-  const weights = weightsOf(model, loss === "logistic" ? model.base - logitOf(score) : 0);
+  const weights = weightsOf(model, loss === "logistic" ? model.base - marginOf("logistic", score) : 0);
   if (!allFinite(weights)) throw new UsageError(`${path}: a weight for the unscaled data is too large for float32`);
 
   const groups = String(outputs.length);

@@ -4,6 +4,7 @@ import { rm } from "node:fs/promises";
 import { dirname, isAbsolute, relative, resolve } from "node:path";
 import { stringify } from "yaml";
 import { type TensorSource, UsageError } from "../../../files/index.js";
+import { marginOf } from "../../../optimizers/index.js";
 import { type Encoding, limits } from "../../data/index.js";
 import { typeOf } from "../../data/inputs/index.js";
 import type { JobDocument, Override } from "../../job/document.js";
@@ -16,7 +17,6 @@ import { validate } from "../../job/validate.js";
 import { RunFolder } from "../../run/folder.js";
 import { save } from "../../run/saved.js";
 import { DEFAULT_ROUNDS, jobFor } from "./job.js";
-import { logitOf } from "./numbers.js";
 import { type Learner, readXgboost, type XgboostConfig, type XgboostModel } from "./read.js";
 
 export interface ImportRequest {
@@ -177,7 +177,7 @@ function tensorsOf({ cost, features, groups, weights, baseScore }: XgboostModel)
   for (let feature = 0; feature < features; feature++)
     for (let group = 0; group < groups; group++)
       transposed[group * features + feature] = weights[feature * groups + group];
-  const base = LINEAR_LOSSES[cost] === "logistic" ? logitOf(baseScore) : baseScore;
+  const base = marginOf(LINEAR_LOSSES[cost]!, baseScore);
   const tensor = (name: string, shape: number[], values: Float32Array): TensorSource => ({
     name: `out.${name}`,
     dtype: "F32",

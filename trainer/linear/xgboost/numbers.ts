@@ -13,9 +13,3 @@ export function fewestDigits(
   }
   return fround(value);
 }
-
-/** The margin of a logistic `base_score`, rounded at each step as XGBoost does: near 1, that moves it by up to 0.06. */
-export function logitOf(score: number): number {
-  const probability = fround(Math.min(Math.max(score, 1e-6), 1 - 1e-6));
-  return fround(-Math.log(fround(fround(1 / probability) - 1)));
-}
