@@ -1,6 +1,8 @@
 // The sizes past which data is refused, so that a wrong file fails quickly and does not exhaust memory.
 
 export const limits = {
+  /** Encoded training data that is held in memory. */
+  memoryMiB: 2048,
   /** Bytes in a line, and characters in a row of several lines. */
   lineLength: 2 ** 24,
   /** Levels of lists within lists. */

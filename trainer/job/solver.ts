@@ -2,6 +2,7 @@
 
 import type { Network } from "../../gradientmachine/index.js";
 import { isLinear, isSolver, type LinearOptions, type Loss } from "../../optimizers/index.js";
+import { limits } from "../data/index.js";
 import type { JobDocument } from "./document.js";
 import type { Path } from "./fault.js";
 import type { Job } from "./schema.js";
@@ -48,6 +49,8 @@ function settleLinear(job: Job, { baseScore, positiveWeight }: LinearOptions, re
   if (layer.type !== "fc") return refuse(["layers", name, "type"], `trains one fc layer, not ${layer.type}; ${advice}`);
   if (layer.activation) refuse(["layers", name, "activation"], `trains a linear model, which has none; ${advice}`);
   layer.boosted ??= true;
+  // It holds all the rows anyway, so streaming them would only cost time.
+  if ("memoryMiB" in job.data) job.data.memoryMiB = limits.memoryMiB;
 
   const [cost, ...others] = [job.cost].flat();
   const path = Array.isArray(job.cost) ? ["cost", 0] : ["cost"];

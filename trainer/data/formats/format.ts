@@ -1,6 +1,7 @@
 // What a format is: a stream of rows of cells that knows nothing of what the cells will become.
 
 import { z } from "zod";
+import { limits } from "../limits.js";
 import type { Row } from "../cells.js";
 import type { DecimalMark } from "../numerals.js";
 
@@ -74,7 +75,7 @@ function fieldsFor<File extends z.ZodType>(file: File) {
     memoryMiB: z
       .number()
       .min(0.001)
-      .max(2048)
+      .max(limits.memoryMiB)
       .default(256)
       .describe("Larger training data, once encoded, streams from a scratch file. So does other data past a quarter."),
     scratch: pathSchema
