@@ -1,9 +1,10 @@
 // Times collectives as nccl-tests does, with a process for each rank, and prints a JSON line for each size.
-//   node bench/collectives.mjs [--ranks N] [--threads N] [--sizes BYTES,...] [--listen HOST] [--via COMMAND] [CALL]...
+//   node bench/collectives.mjs [--ranks N] [--threads N] [--sizes BYTES,...] [--listen HOST] [--via COMMAND] [--tls] [CALL]...
 // A size is that of the whole array. A time is the median of the slowest rank's, each after a barrier. `wrong` counts the
 // elements that differ on all ranks, in a call of its own. --via starts each rank through a command, with {} for the rank.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { Communicator, createUniqueId } from "../dist/collective/api.js";
 
@@ -16,12 +17,16 @@ const { values: flags, positionals } = parseArgs({
     listen: text("127.0.0.1"),
     via: text(""),
     threads: text(),
+    tls: { type: "boolean" },
     id: text(),
     rank: text(),
   },
 });
 const [n, rank] = [Number(flags.ranks), Number(flags.rank)];
 const insecure = flags.listen !== "127.0.0.1";
+const fixture = (name) => readFileSync(new URL(`../test/fixtures/tls/${name}`, import.meta.url), "utf8");
+/** The tests' key is no secret, so this measures TLS and protects nothing. */
+const tls = flags.tls && { cert: fixture("job.crt"), key: fixture("job.key"), name: "scull" };
 
 /** Element i of a rank's input. Sums of these are exact in any order. */
 const valueOf = (from, i) => from + (i % 251);
@@ -88,7 +93,7 @@ async function measure(one, name, size) {
 
 if (flags.id) {
   const threads = flags.threads === undefined ? undefined : Number(flags.threads);
-  const one = await Communicator.join(flags.id, rank, n, { threads, insecure });
+  const one = await Communicator.join(flags.id, rank, n, { threads, tls, insecure });
   for (const name of chosen) {
     for (const size of flags.sizes.split(",").map(Number)) {
       const figures = await measure(one, name, size);
@@ -98,7 +103,7 @@ if (flags.id) {
   }
   await one.close();
 } else {
-  const id = await createUniqueId({ listen: `${flags.listen}:0`, insecure, timeout: 60 });
+  const id = await createUniqueId({ listen: `${flags.listen}:0`, tls, insecure, timeout: 60 });
   const ranks = Array.from({ length: n }, async (_, own) => {
     const via = flags.via.replaceAll("{}", own).split(" ").filter(Boolean);
     const [program, ...args] = [...via, process.execPath, ...process.argv.slice(1), "--id", id, "--rank", own];

@@ -1,6 +1,12 @@
 // Checks on what a communicator is given. A call that fails them has no effect.
 
-import { type Address, formatAddress, isLoopback } from "../rpc/index.js";
+import {
+  type Address,
+  checkedCredentials,
+  type Credentials,
+  expectProtected,
+  type SettingNames,
+} from "../rpc/index.js";
 import { type ElementType, type Reduction, reductions } from "./elements.js";
 import { type Data, Operand } from "./operands.js";
 
@@ -23,12 +29,29 @@ export const reductionIn = ({ op = "sum" }: { op?: Reduction }): Reduction => on
 export const UNUSED = Symbol("unused");
 type Given = Data | undefined | typeof UNUSED;
 
-export function checkedTimeout(address: Address, options: { timeout?: number; insecure?: boolean }): number {
-  const { timeout = DEFAULT_TIMEOUT_SECONDS, insecure } = options;
-  if (!isLoopback(address) && !insecure)
-    throw new Error(
-      `${formatAddress(address)} is not a loopback address, and nothing is encrypted; give \`insecure\` to allow that`,
-    );
+const OPTION_NAMES: SettingNames = {
+  cert: "`tls.cert`",
+  key: "`tls.key`",
+  ca: "`tls.ca`",
+  name: "`tls.name`",
+  token: "`token`",
+  insecure: "`insecure`",
+};
+
+/** The address with its credentials, if it is safe to listen with them. */
+export function secured(address: Address, options: Credentials & { insecure?: boolean }): Address {
+  const { tls, token, insecure } = options;
+  if (tls !== undefined && typeof tls !== "object")
+    throw new TypeError(`tls: expected an object, found a ${typeof tls}`);
+  for (const [name, value] of Object.entries({ ...tls, token }))
+    if (value !== undefined && typeof value !== "string")
+      throw new TypeError(`${name === "token" ? name : `tls.${name}`}: expected a string`);
+  const result = { ...address, credentials: checkedCredentials({ tls, token }, OPTION_NAMES) };
+  expectProtected(result, "listen", insecure, OPTION_NAMES);
+  return result;
+}
+
+export function checkedTimeout({ timeout = DEFAULT_TIMEOUT_SECONDS }: { timeout?: number }): number {
   if (typeof timeout === "number" && timeout > 0 && timeout <= MAX_TIMEOUT_SECONDS) return timeout;
   throw new RangeError(`timeout: expected seconds above 0 and up to ${MAX_TIMEOUT_SECONDS}, found ${timeout}`);
 }

@@ -4,7 +4,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ceilDiv, range } from "../compute/index.js";
 import type { Route, Whereabouts } from "../proto/index.js";
-import { type Failure, isLoopback, nameRanks, type Patience, Turns } from "../rpc/index.js";
+import { type Failure, isLoopback, nameRanks, OPENING_SECONDS, type Patience, Turns } from "../rpc/index.js";
 import { Endpoint, type FrameStream } from "./endpoint.js";
 import { type Id, meet } from "./rendezvous.js";
 import { ANSWER_MS, Watch } from "./watch.js";
@@ -59,7 +59,10 @@ export class Clique {
     options: CliqueOptions & { threads: number; meetingSeconds?: number; failure?: Failure },
   ): Promise<Clique> {
     const host = isLoopback(id.address) ? id.address.host : undefined;
-    const endpoint = await Endpoint.listen(host, size > 1 ? options.threads : 0, id.token);
+    // A rank may begin to connect and then compute, for as long as the others would wait for it.
+    const openingSeconds = Math.max(OPENING_SECONDS, options.timeoutSeconds);
+    const gate = { host, credentials: id.address.credentials, openingSeconds };
+    const endpoint = await Endpoint.listen(gate, size > 1 ? options.threads : 0, id.token);
     try {
       const members = await meet(
         id,

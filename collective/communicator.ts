@@ -1,10 +1,18 @@
 // The public face of a clique: NCCL's calls, with their arguments checked.
 
 import { range } from "../compute/index.js";
-import { Deferred, isLoopback, MAX_THREADS, nameRanks, parseAddress, threadsFor } from "../rpc/index.js";
+import {
+  type Credentials,
+  Deferred,
+  isLoopback,
+  MAX_THREADS,
+  nameRanks,
+  parseAddress,
+  threadsFor,
+} from "../rpc/index.js";
 import { blockOf, copy, exchange, gathered, reduceScatter, ringAllReduce } from "./algorithms.js";
 import { treeBroadcast, treeReduce } from "./algorithms.js";
-import { checkedTimeout, expectWhole, oneOf, operands, overlap, reductionIn, UNUSED } from "./arguments.js";
+import { checkedTimeout, expectWhole, oneOf, operands, overlap, reductionIn, secured, UNUSED } from "./arguments.js";
 import { Clique, type Peers } from "./clique.js";
 import { type Algorithm, algorithmFor, algorithms, fanOutFor } from "./costs.js";
 import { combiner, divide, type ElementType, type Reduction, widthOf } from "./elements.js";
@@ -12,10 +20,10 @@ import type { Data, Operand } from "./operands.js";
 import { formatId, host, MAX_RANKS, parseId } from "./rendezvous.js";
 import { CollectiveError } from "./watch.js";
 
-export interface UniqueIdOptions {
+export interface UniqueIdOptions extends Credentials {
   /** HOST:PORT, at which all ranks can reach this process. By default, a free port on loopback. */
   readonly listen?: string;
-  /** Allows addresses beyond loopback, with no encryption. */
+  /** Allows addresses beyond loopback without `tls` and a `token`. */
   readonly insecure?: boolean;
   /** The most seconds that meeting, or any one call, may take. By default 300. */
   readonly timeout?: number;
@@ -51,7 +59,7 @@ export async function createUniqueId(options: UniqueIdOptions = {}): Promise<str
   const { listen = "127.0.0.1:0" } = options;
   const address = parseAddress(listen);
   if (!address) throw new TypeError(`listen: expected HOST:PORT, found "${listen}"`);
-  return formatId(await host(address, checkedTimeout(address, options)));
+  return formatId(await host(secured(address, options), checkedTimeout(options)));
 }
 
 /** One rank of several. All must make the same collectives in the same order. An array is in use until its call resolves. */
@@ -70,8 +78,8 @@ export class Communicator {
     expectWhole("rank", rank, 0, size - 1);
     const { threads = threadsFor(isLoopback(parsed.address) ? size : 1) } = options;
     expectWhole("threads", threads, 0, MAX_THREADS);
-    const timeoutSeconds = checkedTimeout(parsed.address, options);
-    return new Communicator(await Clique.join(parsed, rank, size, { role: "rank", timeoutSeconds, threads }));
+    const [place, timeoutSeconds] = [{ ...parsed, address: secured(parsed.address, options) }, checkedTimeout(options)];
+    return new Communicator(await Clique.join(place, rank, size, { role: "rank", timeoutSeconds, threads }));
   }
 
   /** Every rank, in this one process. */
@@ -79,7 +87,7 @@ export class Communicator {
     expectWhole("size", size, 1, MAX_RANKS);
     expectWhole("threads", options.threads ?? 0, 0, MAX_THREADS);
     const address = { host: "127.0.0.1", port: 0 };
-    const rendezvous = await host(address, checkedTimeout(address, options));
+    const rendezvous = await host(secured(address, options), checkedTimeout(options));
     const ranks = range(size).map((rank) => Communicator.join(formatId(rendezvous), rank, size, options));
     return Promise.all(ranks).finally(() => rendezvous.close());
   }

@@ -4,7 +4,7 @@
 import { range } from "../compute/index.js";
 import { type Frame, type Route, type SentFrame, services, type Whereabouts } from "../proto/index.js";
 import { type Carrier, Deferred, type Exchange, Http2Carrier, open, Refusal, statusOf } from "../rpc/index.js";
-import { Stream, ThreadCarrier } from "../rpc/index.js";
+import { type Credentials, type GateOptions, Stream, ThreadCarrier } from "../rpc/index.js";
 
 export type FrameStream = Stream<SentFrame, Frame>;
 
@@ -16,12 +16,12 @@ export class Endpoint {
   readonly #inboxes = new Map<string, Map<string, Deferred<FrameStream>> | undefined>();
   #users = 0;
 
-  /** With no `host`, on every address. */
-  static async listen(host: string | undefined, threads: number, token: string): Promise<Endpoint> {
-    const endpoint = new Endpoint(threads, token);
+  /** The same credentials serve for calling the other ranks. */
+  static async listen(options: GateOptions, threads: number, token: string): Promise<Endpoint> {
+    const endpoint = new Endpoint(threads, token, options.credentials);
     try {
       const ports = endpoint.#carriers.map((carrier, lane) =>
-        carrier.listen(host, (path, exchange) => void endpoint.#accept(path, exchange, lane)),
+        carrier.listen(options, (path, exchange) => void endpoint.#accept(path, exchange, lane)),
       );
       endpoint.ports.push(...(await Promise.all(ports)));
       return endpoint;
@@ -34,12 +34,13 @@ export class Endpoint {
   private constructor(
     threads: number,
     private readonly token: string,
+    private readonly credentials?: Credentials,
   ) {
     this.#carriers = [new Http2Carrier(), ...range(threads).map(() => new ThreadCarrier())];
   }
 
   dial({ host, ports }: Whereabouts, route: Route, lane: number): FrameStream {
-    const stream = open(this.#carriers[lane], { host, port: ports[lane] }, this.#method);
+    const stream = open(this.#carriers[lane], { host, port: ports[lane], credentials: this.credentials }, this.#method);
     void stream.write({ route });
     return stream;
   }

@@ -15,6 +15,7 @@ import {
   type Patience,
   Refusal,
   statusOf,
+  whenReady,
 } from "../rpc/index.js";
 
 /** Each rank has a connection to every other. */
@@ -103,16 +104,17 @@ export async function meet(
   /** A rank that met over loopback is on the rendezvous's machine, which need not be this one. */
   const seenFromHere = (member: Whereabouts): Whereabouts =>
     isLoopback(member) ? { ...member, host: address.host } : member;
-  client.waitForReady(Infinity, (unreachable) => {
-    if (unreachable) return;
+  const fail = (error: unknown): void => members.reject(errorFrom(name, error));
+  const attend = (): void => {
     const call = client.meet({ token, ...own });
-    call.on("error", (error) => members.reject(errorFrom(name, error)));
+    call.on("error", fail);
     call.on("data", (reply: MeetReply) => {
       missing = nameRanks(reply.missing, patience.role);
       if (reply.members.length === own.size) members.resolve(reply.members.map(seenFromHere));
     });
     void members.promise.catch(() => call.cancel());
-  });
+  };
+  whenReady(client, address, attend, fail);
   try {
     return await awaitOthers(patience.failure?.guard(members.promise) ?? members.promise, () => missing, patience);
   } finally {

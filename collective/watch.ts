@@ -2,7 +2,7 @@
 // failure or a close reaches all at once, and not only neighbours.
 
 import type { SentFrame } from "../proto/index.js";
-import { Deferred, Failure, isRefusal, nameRanks, within } from "../rpc/index.js";
+import { Deferred, errorFrom, Failure, isRefusal, isUnauthenticated, nameRanks, within } from "../rpc/index.js";
 import type { FrameStream } from "./endpoint.js";
 
 /** The communicator has failed, on every rank. It can only be shrunk or closed. */
@@ -134,6 +134,7 @@ export class Watch {
     other.informed.resolve();
     // A rank that refuses is alive, but has given this communicator up before this one came to it.
     if (isRefusal(breach)) this.fail(`${this.role} ${rank} has left the communicator`);
+    else if (isUnauthenticated(breach)) this.fail(errorFrom(`${this.role} ${rank}`, breach).message);
     else this.fail(`${this.role} ${rank} was lost`, [rank]);
   }
 

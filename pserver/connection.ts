@@ -10,7 +10,7 @@ import {
 } from "../proto/index.js";
 import { type Plan, type SentJoin, type SentPresence, services } from "../proto/index.js";
 import { type Address, type Carrier, complete, connect, Deferred, errorFrom, type Failure } from "../rpc/index.js";
-import { formatAddress, type Method, open } from "../rpc/index.js";
+import { formatAddress, type Method, open, whenReady } from "../rpc/index.js";
 import { nameTrainers } from "./membership.js";
 
 type Name = keyof ParameterServerDefinition;
@@ -42,7 +42,7 @@ export class Connection {
     this.#name = `pserver ${join.shard} at ${formatAddress(address)}`;
     this.missing = [this.#name];
     this.#client = connect(address, services().ParameterServer, watch) as ParameterServerClient;
-    this.#client.waitForReady(Infinity, (unreachable) => (unreachable ? undefined : this.#attend()));
+    whenReady(this.#client, address, this.#attend.bind(this), (status) => failure.set(errorFrom(this.#name, status)));
   }
 
   async call<N extends Name>(name: N, request: Request<N>): Promise<Reply<N>> {

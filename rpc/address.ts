@@ -2,9 +2,28 @@
 
 import { BlockList, isIPv6 } from "node:net";
 
+/** Plain data, so that it can cross to a worker thread. */
+export interface Credentials {
+  /** With this, connections use TLS. */
+  readonly tls?: {
+    /** The certificate of a process that listens, as PEM text. */
+    readonly cert?: string;
+    /** Its private key, as PEM text. */
+    readonly key?: string;
+    /** The certificates to trust, as PEM text. By default `cert`, or else the system's. */
+    readonly ca?: string;
+    /** The name to verify in place of each host's. */
+    readonly name?: string;
+  };
+  /** What every call must present: 16 characters or more. */
+  readonly token?: string;
+}
+
 export interface Address {
   readonly host: string;
   readonly port: number;
+  /** For listening or calling here. They are secret, so an address is shown or saved only through `formatAddress`. */
+  readonly credentials?: Credentials;
 }
 
 /** Reads HOST:PORT, with an IPv6 host in brackets. */

@@ -1,15 +1,18 @@
 // Servers and clients on grpc-js, which reconnects and pings. A server also takes bulk connections on its one port.
 
-import { once } from "node:events";
-import { type AddressInfo, createServer, type Socket } from "node:net";
-import type { ChannelOptions, Client, ServerDuplexStream, ServiceDefinition } from "@grpc/grpc-js";
-import type { UntypedServiceImplementation } from "@grpc/grpc-js";
+import type { Socket } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ChannelOptions, Client, Interceptor, ServerDuplexStream, ServerInterceptor } from "@grpc/grpc-js";
+import type { ServiceDefinition, UntypedServiceImplementation } from "@grpc/grpc-js";
 import { type Address, formatAddress } from "./address.js";
 import { type Handler, Stream } from "./calls.js";
-import { BULK_SETTING, Http2Carrier, WINDOW_BYTES } from "./carrier.js";
+import { Http2Carrier, WINDOW_BYTES } from "./carrier.js";
+import { authorizationFor, type Guard, guardFor } from "./credentials.js";
 import { type Exchange, MAX_MESSAGE_BYTES } from "./exchange.js";
+import { Gate, type GateOptions, MAX_STREAMS } from "./gate.js";
 import { grpc } from "./library.js";
-import { Code, StatusError, statusOf } from "./status.js";
+import { Code, type Status, StatusError, statusOf } from "./status.js";
+import { probe, trustFor } from "./trust.js";
 
 /** A peer that freezes, or whose machine vanishes, closes no socket. Pings find it within 1.2 times the lease. */
 export interface Lease {
@@ -28,14 +31,17 @@ const optionsFor = ({ leaseSeconds = 10 }: Lease): ChannelOptions => ({
   "grpc.enable_channelz": 0,
 });
 
-/** Where the payload of a client's first frame begins: after HTTP/2's preface, and the frame's header. */
-const SETTINGS_START = 24 + 9;
-const MAX_SETTINGS_BYTES = 256;
+const PROBE_EVERY_MS = 500;
 
 export interface Listener {
   /** With the port that the system chose, if 0 was asked for. */
   readonly address: Address;
   close(): void;
+}
+
+export interface ListenOptions extends Lease, Pick<GateOptions, "openingSeconds"> {
+  /** More services, in grpc-js's style, that anyone may call: with no token, and with or without TLS. */
+  readonly open?: readonly { readonly service: ServiceDefinition; readonly control: UntypedServiceImplementation }[];
 }
 
 type AnyHandlers = Readonly<Record<string, Handler<never, unknown>>>;
@@ -46,54 +52,60 @@ export async function listen(
   service: ServiceDefinition,
   control: UntypedServiceImplementation,
   handlers: AnyHandlers = {},
-  lease: Lease = {},
+  { open = [], openingSeconds, ...lease }: ListenOptions = {},
 ): Promise<Listener> {
   const { logVerbosity, Server, ServerCredentials, setLogVerbosity } = grpc();
   // Failures are reported to the caller; the library would print them too.
   if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
-  const [server, carrier, sockets] = [new Server(optionsFor(lease)), new Http2Carrier(), new Set<Socket>()];
+  const [{ credentials }, carrier, sockets] = [address, new Http2Carrier(), new Set<Socket>()];
   // On the wire, every kind of call is a pair of streams.
   const entries = Object.entries(handlers);
   const streams = entries.map(([name]) => [name, { ...service[name], requestStream: true, responseStream: true }]);
-  server.addService(
-    { ...service, ...Object.fromEntries(streams) },
-    { ...control, ...Object.fromEntries(entries.map(([name, handler]) => [name, forLibrary(handler)])) },
-  );
-  const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
-  const serveBulk = carrier.serving((path, exchange) => void dispatch(service, handlers, path, exchange));
-
-  const listener = createServer((socket) => {
-    sockets.add(socket.on("error", () => {}).on("close", () => sockets.delete(socket)));
-    sort(socket, (isBulk) => (isBulk ? serveBulk(socket) : injector.injectConnection(socket)));
+  const openPaths = new Set(open.flatMap((other) => Object.values(other.service).map(({ path }) => path)));
+  const [plain, encrypted] = [false, true].map((isEncrypted) => {
+    const interceptors = [guarding(guardFor(credentials, isEncrypted), openPaths)];
+    const server = new Server({ ...optionsFor(lease), "grpc.max_concurrent_streams": MAX_STREAMS, interceptors });
+    server.addService(
+      { ...service, ...Object.fromEntries(streams) },
+      { ...control, ...Object.fromEntries(entries.map(([name, handler]) => [name, forLibrary(handler)])) },
+    );
+    for (const other of open) server.addService(other.service, other.control);
+    // The gate has seen to TLS.
+    return { server, injector: server.createConnectionInjector(ServerCredentials.createInsecure()) };
   });
-  await once(listener.listen(address.port, address.host), "listening");
+  const serveBulk = carrier.serving(credentials, (path, exchange) => void dispatch(service, handlers, path, exchange));
+
+  const gate = new Gate({ ...address, openingSeconds }, (socket, kind) => {
+    sockets.add(socket.on("close", () => sockets.delete(socket)));
+    if (kind.isBulk) serveBulk(socket, kind);
+    else (kind.isEncrypted ? encrypted : plain).injector.injectConnection(socket);
+  });
   return {
-    address: { ...address, port: (listener.address() as AddressInfo).port },
+    address: { ...address, port: await gate.open() },
     close() {
-      listener.close();
+      gate.close();
       carrier.close();
       setImmediate(() => {
-        server.forceShutdown();
+        for (const { server } of [plain, encrypted]) server.forceShutdown();
         for (const socket of sockets) socket.destroy();
       });
     },
   };
 }
 
-/** Looks at the settings with which a connection opens, and puts them back. */
-function sort(socket: Socket, serve: (isBulk: boolean) => void): void {
-  let opening = Buffer.alloc(0);
-  const look = (): void => {
-    opening = Buffer.concat([opening, (socket.read() as Buffer | null) ?? Buffer.alloc(0)]);
-    if (opening.length < SETTINGS_START) return;
-    const end = SETTINGS_START + Math.min(opening.readUIntBE(24, 3), MAX_SETTINGS_BYTES);
-    if (opening.length < end) return;
-    let isBulk = false;
-    for (let at = SETTINGS_START; at + 6 <= end; at += 6) isBulk ||= opening.readUInt16BE(at) === BULK_SETTING;
-    socket.off("readable", look).unshift(opening);
-    serve(isBulk);
-  };
-  socket.on("readable", look);
+/** grpc-js reads no message until a call's metadata has been passed on. */
+function guarding(guard: Guard, openPaths: ReadonlySet<string>): ServerInterceptor {
+  return ({ path }, call) =>
+    new (grpc().ServerInterceptingCall)(call, {
+      start: (begin) =>
+        begin({
+          onReceiveMetadata(metadata, pass) {
+            const refusal = openPaths.has(path) ? undefined : guard(metadata.get("authorization")[0]?.toString());
+            if (refusal) call.sendStatus(refusal);
+            else pass(metadata);
+          },
+        }),
+    });
 }
 
 async function dispatch(
@@ -129,9 +141,49 @@ function forLibrary(handler: Handler<never, unknown>): (call: ServerDuplexStream
 
 export function connect(address: Address, service: ServiceDefinition, lease: Lease = {}): Client {
   const { credentials, makeClientConstructor } = grpc();
-  return new (makeClientConstructor(service, ""))(
-    formatAddress(address),
-    credentials.createInsecure(),
-    optionsFor(lease),
-  );
+  const trust = address.credentials?.tls && trustFor(address);
+  const transport = trust
+    ? credentials.createFromSecureContext(trust.secureContext, trust)
+    : credentials.createInsecure();
+  return new (makeClientConstructor(service, ""))(formatAddress(address), transport, {
+    ...optionsFor(lease),
+    ...(trust && { "grpc.ssl_target_name_override": trust.servername }),
+    interceptors: [presenting(authorizationFor(address))],
+  });
+}
+
+function presenting({ authorization }: { authorization?: string }): Interceptor {
+  return (options, nextCall) =>
+    new (grpc().InterceptingCall)(nextCall(options), {
+      start(metadata, listener, next) {
+        if (authorization) metadata.set("authorization", authorization);
+        next(metadata, listener);
+      },
+    });
+}
+
+/**
+ * Waits for a server that may start later, until `client` is closed. grpc-js would try a failed handshake again for ever
+ * and not say why, so handshakes of this function's own find one that is `distrusted`.
+ */
+export function whenReady(
+  client: Client,
+  address: Address,
+  ready: () => void,
+  distrusted: (status: Status) => void,
+): void {
+  const waiting = new AbortController();
+  client.waitForReady(Infinity, (closed) => {
+    waiting.abort();
+    if (!closed) ready();
+  });
+  const watch = async (): Promise<void> => {
+    for (;;) {
+      await sleep(PROBE_EVERY_MS, undefined, { ref: false });
+      const status = waiting.signal.aborted ? undefined : await probe(address);
+      if (waiting.signal.aborted) return;
+      if (status) return distrusted(status);
+    }
+  };
+  if (address.credentials?.tls) void watch();
 }

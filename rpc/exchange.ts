@@ -6,6 +6,7 @@ import { unescape } from "node:querystring";
 import { copyInto } from "./floats.js";
 import { noteReceived } from "./garbage.js";
 import { Code, type Status, StatusError } from "./status.js";
+import { distrustIn } from "./trust.js";
 
 /** Tensors travel in pieces of 1 MiB, so this limits only the list of block norms: 4 Gi weights. */
 export const MAX_MESSAGE_BYTES = 1 << 24;
@@ -58,7 +59,10 @@ export class Http2Exchange implements Exchange {
     });
     const ended = (): Status => (side === "server" && !stream.aborted ? { code: Code.OK, details: "" } : lost());
     stream.on("end", () => this.#finish(status ?? ended()));
-    stream.on("error", (error: Error) => this.#finish(lost(((error.cause ?? error) as Error).message)));
+    stream.on("error", (error: Error) => {
+      const cause = (error.cause ?? error) as Error;
+      this.#finish(distrustIn(cause) ?? lost(cause.message));
+    });
     stream.on("close", () => (this.#finish(status?.code ? status : lost()), this.#wakeWriter?.()));
   }
 

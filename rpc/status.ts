@@ -12,6 +12,7 @@ export const Code = {
   INTERNAL: 13,
   UNAVAILABLE: 14,
   DATA_LOSS: 15,
+  UNAUTHENTICATED: 16,
 } as const;
 
 export interface Status {
@@ -42,6 +43,10 @@ export class Loss extends Error {
 export const isRefusal = (error: unknown): boolean =>
   (error as Partial<Status> | undefined)?.code === Code.FAILED_PRECONDITION;
 
+/** Whether a call failed because either side did not accept the other's credentials. */
+export const isUnauthenticated = (error: unknown): boolean =>
+  (error as Partial<Status> | undefined)?.code === Code.UNAUTHENTICATED;
+
 /** How a handler's error reaches its caller. */
 export function statusOf(error: unknown): Status {
   const code = error instanceof StatusError ? error.code : error instanceof Loss ? Code.DATA_LOSS : Code.ABORTED;
@@ -53,6 +58,7 @@ export function errorFrom(peer: string, error: unknown): Error {
   const { code, details } = error as Partial<Status>;
   if (details === undefined) return error as Error;
   if (isRefusal(error)) return new Refusal(`${peer} refused: ${details}`);
+  if (isUnauthenticated(error)) return new Refusal(`cannot authenticate with ${peer}: ${details}`);
   if (code === Code.ABORTED) return new Error(details);
   if (code === Code.DATA_LOSS) return new Loss(details);
   return new Loss(`${peer} ${code === Code.DEADLINE_EXCEEDED ? "did not answer in time" : `was lost (${details})`}`);

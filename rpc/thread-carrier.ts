@@ -7,13 +7,14 @@ import type { Address } from "./address.js";
 import type { Accept, Carrier } from "./carrier.js";
 import type { Exchange } from "./exchange.js";
 import { copyInto } from "./floats.js";
+import type { GateOptions } from "./gate.js";
 import { Code, type Status, StatusError } from "./status.js";
 import { Deferred } from "./waiting.js";
 
 /** `call` numbers an exchange: above zero if this thread began it, and below if the worker took it. */
 export type Command =
   | { readonly kind: "close" }
-  | { readonly kind: "listen"; readonly host?: string }
+  | { readonly kind: "listen"; readonly options: GateOptions }
   | { readonly kind: "call"; readonly call: number; readonly address: Address; readonly path: string }
   | { readonly kind: "write" | "read"; readonly call: number; readonly bytes: Uint8Array }
   | { readonly kind: "end" | "cancel"; readonly call: number; readonly status?: Status };
@@ -60,9 +61,9 @@ export class ThreadCarrier implements Carrier {
     return new ThreadExchange(this, call);
   }
 
-  listen(host: string | undefined, accept: Accept): Promise<number> {
+  listen(options: GateOptions, accept: Accept): Promise<number> {
     this.#accept = accept;
-    return this.ask({ kind: "listen", host });
+    return this.ask({ kind: "listen", options });
   }
 
   close(): void {

@@ -16,7 +16,7 @@ const tell = (news: News): void => parentPort!.postMessage(news, []);
 async function obey(command: Command): Promise<unknown> {
   if (command.kind === "close") return (carrier.close(), parentPort!.close());
   if (command.kind === "listen") {
-    return carrier.listen(command.host, (path, exchange) => {
+    return carrier.listen(command.options, (path, exchange) => {
       calls.set(--accepted, { exchange });
       tell({ kind: "accepted", call: accepted, path });
     });
