@@ -2,7 +2,7 @@
 
 import type { Argv, Options } from "yargs";
 import { chooseAdapters, type Device, type DeviceChoice, deviceChoices, openDevice } from "../compute/index.js";
-import { type Address, formatAddress, isLoopback, parseAddress } from "../rpc/index.js";
+import { type Address, parseAddress } from "../rpc/index.js";
 import { UsageError } from "../trainer/index.js";
 
 type Repeated = string | string[];
@@ -46,13 +46,6 @@ export function addressesFlag(name: string, describe: string): Flag<Address[]> {
     const addresses = [...new Set(parts)].flatMap((part) => parseAddress(part) ?? []);
     return addresses.length === parts.length ? addresses : undefined;
   });
-}
-
-export function expectSafe(address: Address, insecure?: boolean): void {
-  if (isLoopback(address) || insecure) return;
-  throw new UsageError(
-    `${formatAddress(address)} is not a loopback address. Anyone who can reach it could read and change the weights; give --insecure to allow that`,
-  );
 }
 
 export const etcdFlag = (describe: string): Flag<string> =>

@@ -2,7 +2,16 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ParameterServerClient, type Seat, type SentVolunteer, services, type Summons } from "../proto/index.js";
-import { type Address, connect, Deferred, errorFrom, type Failure, formatAddress, Loss } from "../rpc/index.js";
+import {
+  type Address,
+  connect,
+  Deferred,
+  errorFrom,
+  type Failure,
+  formatAddress,
+  Loss,
+  whenReady,
+} from "../rpc/index.js";
 import { nameTrainers } from "./membership.js";
 
 /** Keeps a trainer from asking a dying server again and again. */
@@ -26,16 +35,17 @@ export class Volunteering {
       if (error instanceof Loss) await sleep(RETRY_MS);
       throw error;
     });
-    client.waitForReady(Infinity, (unreachable) => {
-      if (unreachable) return;
+    const fail = (error: unknown): void => void failure.set(errorFrom(name, error));
+    const ask = (): void => {
       const call = (this.#call = this.#client.muster(volunteer));
       this.missing = "its turn to join";
-      call.on("error", (error) => failure.set(errorFrom(name, error)));
+      call.on("error", fail);
       call.on("data", (summons: Summons) => {
         if (summons.seat) seat.resolve(summons.seat);
         else this.missing = nameTrainers(summons.missing.length > 0 ? summons.missing : [0]);
       });
-    });
+    };
+    whenReady(client, server, ask, fail);
   }
 
   close(): void {

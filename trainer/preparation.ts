@@ -32,7 +32,7 @@ export interface EtcdPlace {
   /** Where this trainer listens if it gets slot 0 of an all-reduce. */
   readonly rendezvous?: Place["rendezvous"];
   /** Gives an address from etcd whatever else is needed to reach it. */
-  readonly reach?: (address: Address) => Address;
+  readonly reach?: (address: Address, use: "listen" | "call") => Address;
 }
 
 /** What the user asked for. It is plain data, so that a launcher can hand it to its children. */

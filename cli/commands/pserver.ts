@@ -6,8 +6,9 @@ import { chooseAdapters, openDevice } from "../../compute/index.js";
 import { serve } from "../../pserver/index.js";
 import { formatAddress, parseAddress } from "../../rpc/index.js";
 import { etcd } from "../../trainer/index.js";
-import { commonFlags, countFlag, deviceFlag, etcdFlag, expectSafe, flag } from "../flags.js";
+import { commonFlags, countFlag, deviceFlag, etcdFlag, flag } from "../flags.js";
 import { nameDevice, printJson } from "../output.js";
+import { readSecurity, securityFlags } from "../security.js";
 
 const DEFAULT_TIMEOUT_SECONDS = 600;
 const DEFAULT_LEASE_SECONDS = 10;
@@ -17,7 +18,7 @@ const flags = {
     ...flag("listen", "HOST:PORT to listen on; port 0 takes a free one", "HOST:PORT", parseAddress),
     demandOption: true,
   },
-  insecure: { type: "boolean", describe: "Allow an address beyond loopback, with no encryption or authentication" },
+  ...securityFlags,
   timeout: countFlag(
     "timeout",
     `Seconds to wait for the trainers to join (default: ${DEFAULT_TIMEOUT_SECONDS})`,
@@ -45,8 +46,8 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
   command: "pserver",
   describe: "Be a parameter server for one job",
   builder: (command) => command.options(flags).example("$0 pserver --listen 127.0.0.1:7164", ""),
-  async handler({ listen, insecure, timeout = DEFAULT_TIMEOUT_SECONDS, adapter: index, threads, json, ...given }) {
-    expectSafe(listen, insecure);
+  async handler({ timeout = DEFAULT_TIMEOUT_SECONDS, adapter: index, threads, json, ...given }) {
+    const listen = (await readSecurity(given))(given.listen, "listen");
     const { device = index === undefined ? "cpu" : "webgpu", lease: leaseSeconds = DEFAULT_LEASE_SECONDS } = given;
     const onWait = (message: string): void => (json ? printJson({ event: "note", message }) : console.log(message));
     const [adapter] = index === undefined ? [] : await chooseAdapters(device, [index]);

@@ -20,7 +20,6 @@ import {
   countFlag,
   deviceFlag,
   etcdFlag,
-  expectSafe,
   flag,
   jobFlags,
   pathFlag,
@@ -28,6 +27,7 @@ import {
 } from "../flags.js";
 import { printJson } from "../output.js";
 import { RunDisplay } from "../progress.js";
+import { expectNoCredentials, readSecurity, securityFlags } from "../security.js";
 
 const runFlags = {
   ...jobFlags,
@@ -41,7 +41,7 @@ const runFlags = {
     "HOST:PORT",
     parseAddress,
   ),
-  insecure: { type: "boolean", describe: "Allow a rendezvous beyond loopback, with no encryption or authentication" },
+  ...securityFlags,
   rank: countFlag("rank", "Which trainer to be, from 0", 0, MAX_TRAINERS - 1),
   etcd: etcdFlag("Be one trainer, with a rank and servers from etcd"),
   ...commonFlags,
@@ -71,24 +71,24 @@ export const train: CommandModule<object, TrainFlags> = {
       .options(folderFlags)
       .example("$0 train job.yaml --trainers 2 --pservers 2", "")
       .example("$0 train job.yaml --out run --resume --set train.passes=20", ""),
-  handler: (flags) => run({ ...requestOf(flags), out: folderOf(flags), isSupervised: flags.supervised }, flags),
+  handler: async (flags) =>
+    run({ ...(await requestOf(flags)), out: folderOf(flags), isSupervised: flags.supervised }, flags),
 };
 
 export const time: CommandModule<object, RunFlags> = {
   command: "time <job>",
   describe: "Measure the time of a training step",
   builder: (command) => withRunFlags(command).example("$0 time job.yaml --set train.precision=mixed", ""),
-  handler: (flags) => run(requestOf(flags), flags),
+  handler: async (flags) => run(await requestOf(flags), flags),
 };
 
-function requestOf(flags: RunFlags): RunRequest {
+async function requestOf(flags: RunFlags): Promise<RunRequest> {
   const { connect = [], rank, rendezvous, etcd } = flags;
   if (etcd && (connect.length > 0 || rank !== undefined))
     throw new UsageError("--etcd takes the place of --connect and --rank");
   if (!etcd && (connect.length === 0 && !rendezvous) !== (rank === undefined))
     throw new UsageError(`${rendezvous ? "--rendezvous" : "--connect"} and --rank must be given together`);
   if (rendezvous?.port === 0) throw new UsageError("--rendezvous: expected a port that all trainers know, found 0");
-  if (rendezvous) expectSafe(rendezvous, flags.insecure);
   if (rank !== undefined && (flags.pservers ?? connect.length) !== connect.length) {
     throw new UsageError(`--pservers: expected the ${connect.length} of --connect, found ${flags.pservers}`);
   }
@@ -103,10 +103,18 @@ function requestOf(flags: RunFlags): RunRequest {
     threads: flags.threads,
     serverDevice: flags["pserver-device"],
     init: flags.init,
-    etcd: etcd === undefined ? undefined : { url: etcd, rendezvous: rendezvous && { address: rendezvous } },
-    join:
-      rank === undefined ? undefined : { servers: connect, rank, rendezvous: rendezvous && { address: rendezvous } },
+    ...(await placeOf(flags)),
   };
+}
+
+/** Every trainer of an all-reduce listens, and beyond loopback if the rendezvous does. */
+async function placeOf(flags: RunFlags): Promise<Pick<RunRequest, "join" | "etcd">> {
+  const { connect = [], rank, etcd } = flags;
+  if (rank === undefined && etcd === undefined) return (expectNoCredentials(flags), {});
+  const secure = await readSecurity(flags);
+  const rendezvous = flags.rendezvous && { address: secure(flags.rendezvous, "listen") };
+  if (etcd !== undefined) return { etcd: { url: etcd, rendezvous, reach: secure } };
+  return { join: { servers: connect.map((address) => secure(address, "call")), rank: rank!, rendezvous } };
 }
 
 function folderOf({ job, out, resume, overwrite, rank, supervised }: TrainFlags): RunRequest["out"] {

@@ -93,11 +93,11 @@ export class EtcdDirectory implements Directory {
     }
     const servers = serversIn(entries)
       .slice(0, count)
-      .map(({ value }) => reach(parseAddress(value)!));
+      .map(({ value }) => reach(parseAddress(value)!, "call"));
     const meeting = rendezvous && parseAddress(holders[0]?.value ?? "");
     this.missing = `${servers.length < count ? `pserver ${servers.length}` : "trainer 0"} in ${this.#registry.name}`;
     if (servers.length < count || (rendezvous && !meeting)) return undefined;
-    return { rank, servers, rendezvous: meeting && { address: reach(meeting) } };
+    return { rank, servers, rendezvous: meeting && { address: reach(meeting, "listen") } };
   }
 }
 

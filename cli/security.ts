@@ -1,0 +1,76 @@
+// The flags for TLS and the token, and the files that they name.
+
+import { readFile } from "node:fs/promises";
+import type { InferredOptionTypes } from "yargs";
+import { blameFile, regularFileSize, UsageError } from "../files/index.js";
+import { type Address, checkedCredentials, expectProtected, Refusal, type SettingNames } from "../rpc/index.js";
+import { flag, pathFlag } from "./flags.js";
+
+const MAX_FILE_BYTES = 1 << 20;
+
+const credentialFlags = {
+  "tls-cert": pathFlag("tls-cert", "The certificate with which this process listens (PEM)"),
+  "tls-key": pathFlag("tls-key", "Its private key (PEM)"),
+  "tls-ca": pathFlag("tls-ca", "The certificates to trust (default: --tls-cert, or else the system's)"),
+  "tls-name": flag("tls-name", "The name to verify in place of each host's", "a name", (text) => text || undefined),
+  "token-file": pathFlag("token-file", "A file with the job's token (default: the variable SCULL_TOKEN)"),
+} as const;
+
+export const securityFlags = {
+  ...credentialFlags,
+  insecure: { type: "boolean", describe: "Allow an address beyond loopback without TLS and a token" },
+} as const;
+
+type SecurityFlags = Partial<InferredOptionTypes<typeof securityFlags>>;
+
+/** Gives an address the credentials, or refuses it as unsafe for this process to listen at, or to call. */
+export type Secure = (address: Address, use: "listen" | "call") => Address;
+
+export async function readSecurity(flags: SecurityFlags): Promise<Secure> {
+  const files = ["tls-cert", "tls-key", "tls-ca", "token-file"] as const;
+  const [cert, key, ca, filed] = await Promise.all(files.map((name) => textOf(name, flags[name])));
+  const [name, token] = [flags["tls-name"], filed ?? (process.env.SCULL_TOKEN || undefined)];
+  const tls = (cert ?? key ?? ca ?? name) === undefined ? undefined : { cert, key, ca, name };
+
+  const spelt = (file: (typeof files)[number]): string => `--${file} ${flags[file] ?? ""}`.trim();
+  const names: SettingNames = {
+    cert: spelt("tls-cert"),
+    key: spelt("tls-key"),
+    ca: spelt("tls-ca"),
+    name: "--tls-name",
+    token: token && filed === undefined ? "SCULL_TOKEN" : spelt("token-file"),
+    insecure: "--insecure",
+  };
+  const credentials = asUsage(() => checkedCredentials({ tls, token }, names));
+  return (address, use) => {
+    const secured = { ...address, credentials };
+    asUsage(() => expectProtected(secured, use, flags.insecure, names));
+    return secured;
+  };
+}
+
+/** For a run that starts its own processes, where these flags would protect nothing. */
+export function expectNoCredentials(flags: SecurityFlags): void {
+  const given = Object.keys(credentialFlags).find((name) => flags[name as keyof SecurityFlags] !== undefined);
+  if (given)
+    throw new UsageError(`--${given} is for a trainer that is started by hand, with --connect, --rendezvous or --etcd`);
+}
+
+async function textOf(name: string, path: string | undefined): Promise<string | undefined> {
+  if (path === undefined) return undefined;
+  try {
+    const size = await regularFileSize(path, "a file");
+    if (size > MAX_FILE_BYTES) throw new UsageError(`${path}: expected at most 1 MiB, found ${size} bytes`);
+    return await readFile(path, "utf8").catch(blameFile(path));
+  } catch (error) {
+    throw new UsageError(`--${name} ${(error as Error).message}`);
+  }
+}
+
+function asUsage<T>(check: () => T): T {
+  try {
+    return check();
+  } catch (error) {
+    throw error instanceof Refusal ? new UsageError(error.message) : error;
+  }
+}
