@@ -106,7 +106,7 @@ test.concurrent.each([SECURE, "--token-file token --insecure", "--insecure"])("%
   expect(await work.scull(`${byHand} --rendezvous 192.0.2.1:1 ${flags}`).fails(2)).toContain("absent.yaml"),
 );
 
-test.for(["sync", "allReduce"])("a trainer that dies under TLS is named: %s", async (mode) => {
+test.for(["sync", "allReduce"])("a trainer that dies under TLS is named, and replaced: %s", async (mode) => {
   const { addresses, release } = await reserveAddresses(1);
   await release();
   const servers = mode === "sync" ? [work.scull(`pserver --listen ${addresses[0]} ${SECURE}`)] : [];
@@ -114,5 +114,12 @@ test.for(["sync", "allReduce"])("a trainer that dies under TLS is named: %s", as
   const [chief, victim] = [trainer(0, `${flags} ${SECURE} --out ${mode}-death`), trainer(1, `${flags} ${SECURE}`)];
   await chief.event("pass");
   victim.kill();
-  for (const command of [chief, ...servers]) expect(await command.fails(1)).toContain("trainer 1 was lost");
+  expect((await chief.event("recovery")).cause).toContain("trainer 1 was lost");
+  const [reached, successor] = [
+    chief.events.findLast(({ event }) => event === "pass")!.pass,
+    trainer(1, `${flags} ${SECURE}`),
+  ];
+  await successor.event("start");
+  await chief.event("pass", ({ pass }) => pass > reached);
+  for (const command of [chief, successor, ...servers]) command.kill();
 });
