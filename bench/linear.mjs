@@ -2,7 +2,7 @@
 //   node bench/linear.mjs [--device auto|webgpu|cpu] [--python PROGRAM] [--rows N] [--features N,...]
 // Both sides fit a logistic regression with the same penalty and their own defaults. The goal is XGBoost's lower objective after 20 rounds,
 // within a millionth; without XGBoost, scull takes 20 rounds. `seconds` run from scull's command, and from XGBoost's
-// opening of the file. `solving` leaves out reading, but not sorting, uploading, compiling or checkpoints.
+// opening of the file. `solving` leaves out reading, but not sorting, uploading or compiling. Neither side saves between rounds.
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, mkdtempSync, openSync, rmSync, writeFileSync, writeSync } from "node:fs";
@@ -63,7 +63,7 @@ async function scull(type, device, goal) {
     layers: { out: { type: "fc", size: 1 } },
     cost: { type: "logistic", label: "label" },
     optimizer: { type, l2: L2 },
-    train: { passes },
+    train: { passes, checkpointEvery: passes },
   };
   writeFileSync(join(folder, "job.json"), JSON.stringify(job));
   const line = ["train", "job.json", "--out", mkdtempSync(join(folder, "run-")), "--device", device, "--json"];

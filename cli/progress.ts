@@ -74,7 +74,7 @@ export class RunDisplay {
       case "start": {
         const count = (role: string): number => event.processes.filter((process) => process.role === role).length;
         const servers = count("pserver") > 0 ? ` and ${plural(count("pserver"), "server")}` : "";
-        const cluster = event.processes.length > 1 ? `, with ${plural(count("trainer"), "trainer")}${servers}` : "";
+        const cluster = event.trainers > 1 || servers ? `, with ${plural(event.trainers, "trainer")}${servers}` : "";
         const from = event.step > 0 ? `, from step ${event.step}` : "";
         const device = nameDevice({ kind: event.device, description: event.hardware });
         const adapters = event.processes.flatMap(({ adapter }) => adapter ?? []);

@@ -72,6 +72,8 @@ export interface ShaderDevice extends Compiler {
   readonly maxStorageBuffers: number;
   /** As `read`, into memory that the caller has. */
   readInto(variable: Variable, offset: number, values: Float32Array): Promise<void>;
+  /** Spares the first `dispatch` of this code its compiling. */
+  precompile(code: string): Promise<unknown>;
   /** As `Program.run`. A shader is compiled and bound when it is first seen. */
   dispatch(shader: RawShader, workgroups: number): Promise<void>;
   /** Frees variables that no later command will use. */

@@ -165,12 +165,9 @@ class Server {
   #objection({ generation, job }: Join): Error | undefined {
     if (this.#failure) return this.#failure;
     const running = this.#running;
-    if (running && running.chief!.job !== job)
+    if (running && (running.chief!.job !== job || !running.isRecoverable))
       return new Refusal("it is serving a job that has all its trainers already");
-    if (this.#retired.has(generation) || (generation === 0 && running?.isRecoverable))
-      return new Loss("the job has begun without this trainer");
-    if (running && !running.isRecoverable && generation !== running.id)
-      return new Refusal("it is serving a job that has all its trainers already");
+    if (this.#retired.has(generation)) return new Loss("the job has begun without this trainer");
     if (this.#generations.has(generation) || this.#generations.size < MAX_ASSEMBLING) return undefined;
     return new Refusal("too many generations are assembling");
   }

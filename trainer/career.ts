@@ -72,7 +72,13 @@ class Career {
       const join = place && { ...place, rank: seat.rank };
       const [run, restarts] = [this.#run ?? randomUUID(), this.#restarts - seat.recoveries];
       const enrolled = (told: string): void => void (this.#run = told);
-      await runSession({ ...request, join }, this.preparer, { ...seat, run, restarts, failure, enrolled }, observer);
+      const isKnown = this.#run !== undefined;
+      await runSession(
+        { ...request, join },
+        this.preparer,
+        { ...seat, run, isKnown, restarts, failure, enrolled },
+        observer,
+      );
       if (seat.rank === 0) await this.directory.finish();
     } finally {
       failure.set(new Halt());

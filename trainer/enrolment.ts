@@ -21,8 +21,9 @@ export interface Seat {
   /** Those made so far, and those still allowed. */
   readonly recoveries: number;
   readonly restarts: number;
-  /** The run's id, if it has none yet or this trainer knows it. `enrolled` is told the one that holds. */
+  /** The run's id if it `isKnown`, and otherwise one for a new run. `enrolled` is told the one that holds. */
   readonly run: string;
+  readonly isKnown: boolean;
   enrolled(run: string): void;
   /** Ends the generation. */
   readonly failure: Failure;

@@ -21,6 +21,8 @@ export type RunEvent =
       readonly device: "cpu" | "webgpu";
       readonly hardware: string;
       readonly processes: readonly ProcessInfo[];
+      /** Those of the whole job, which after a recovery may be others. */
+      readonly trainers: number;
       readonly weights: number;
       readonly rows: number;
       readonly passes: number;

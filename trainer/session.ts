@@ -41,7 +41,7 @@ const WIND_DOWN_MS = 30_000;
 export async function runSession(asked: RunRequest, preparer: Preparer, seat: Seat, observer: Observer): Promise<void> {
   const { document } = preparer;
   const folder = asked.out && seat.rank === 0 ? new RunFolder(asked.out.path) : undefined;
-  const isRecovery = (await folder?.savedRun()) === seat.run;
+  const isRecovery = seat.isKnown && (await folder?.savedRun()) === seat.run;
   const request: RunRequest = isRecovery
     ? { ...asked, out: { ...asked.out!, reuse: "resume" }, init: undefined }
     : asked;
@@ -301,6 +301,7 @@ class Session {
     }
     this.#report({
       event: "start",
+      trainers: this.#job.cluster.trainers,
       device: this.#device.kind,
       hardware: this.#device.description,
       processes: [{ role: "trainer", index: this.#rank, pid: process.pid }],

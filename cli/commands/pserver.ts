@@ -68,7 +68,7 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
             {
               leaseSeconds,
               onDone: () => server.retire(),
-              onAway: ({ message }) => void (message !== lastWord && onWait((lastWord = message))),
+              onAway: ({ message }) => (message === lastWord ? undefined : onWait((lastWord = message))),
             },
           );
     await server.done.finally(withdraw);

@@ -86,6 +86,10 @@ export class WebGpuDevice implements ShaderDevice {
     };
   }
 
+  precompile(code: string): Promise<unknown> {
+    return this.#pipelineOf(code);
+  }
+
   async dispatch(shader: RawShader, workgroups: number): Promise<void> {
     if (!this.#rawShaders.has(shader)) {
       const pipeline = await this.#pipelineOf(shader.code);

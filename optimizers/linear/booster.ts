@@ -70,10 +70,10 @@ export class Booster {
   }
 
   get standing(): Standing {
-    const [{ loss, features, groups, l1, l2 }, { totalWeight }] = [this.#problem, this.setup];
+    const [{ loss, features, groups, l1, l2 }, { totalWeight }, { weights }] = [this.#problem, this.setup, this];
     let penalty = 0;
-    for (const weight of this.weights.subarray(0, features * groups))
-      penalty += l1 * Math.abs(weight) + (l2 * weight * weight) / 2;
+    for (let i = 0; i < features * groups; i++)
+      penalty += l1 * Math.abs(weights[i]) + (l2 * weights[i] * weights[i]) / 2;
     // The job's costs are means over the outputs, and its squared error is not halved.
     const factor = { squared: 2 / groups, logistic: 1 / groups, softmax: 1 }[loss];
     return { cost: (factor * this.#sums[0]) / totalWeight, objective: (this.#sums[0] + penalty) / totalWeight };

@@ -83,10 +83,3 @@ export type Plan =
   | { readonly kind: "greedy" | "thrifty"; readonly picks: number }
   /** Block b is the features edges[b] up to edges[b + 1]. An order lists blocks. */
   | { readonly kind: "shotgun"; readonly edges: readonly number[] };
-
-/** The entries of each feature. */
-export function columnSizes({ entries }: Examples, features: number): Uint32Array {
-  const sizes = new Uint32Array(features);
-  for (let at = 0; at < entries.length; at += 2) sizes[entries[at]]++;
-  return sizes;
-}

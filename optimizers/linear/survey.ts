@@ -1,7 +1,8 @@
 // What is worked out from all the rows before the first round.
 
+import { ceilDiv } from "../../compute/index.js";
 import type { LinearOptions } from "../solvers.js";
-import { columnSizes, type Examples, type Loss, type Plan } from "./problem.js";
+import { type Examples, type Loss, type Plan } from "./problem.js";
 import { type Sharing, sumOverSlices } from "../slices.js";
 
 export interface Shape {
@@ -55,6 +56,17 @@ export async function surveyLabels(
 const ENTRIES_IN_BLOCK = 3;
 const MAX_BLOCKS = 256;
 
+/** Blocks need only be roughly even, so they go by about this many of a slice's entries. */
+const SAMPLE = 1 << 20;
+
+/** An estimate of each feature's entries. */
+function sampleSizes({ starts, entries }: Examples, features: number): Uint32Array {
+  const [sizes, stride] = [new Uint32Array(features), Math.max(1, ceilDiv(entries.length / 2, SAMPLE))];
+  for (let row = 0; row + 1 < starts.length; row += stride)
+    for (let entry = starts[row]; entry < starts[row + 1]; entry++) sizes[entries[2 * entry]] += stride;
+  return sizes;
+}
+
 export async function planFor(
   { type, selector, topK }: LinearOptions,
   slices: readonly Examples[],
@@ -71,14 +83,14 @@ export async function planFor(
   );
   const sizes = await sumOverSlices(
     sharing,
-    slices.map((slice) => columnSizes(slice, features)),
+    slices.map((slice) => sampleSizes(slice, features)),
     features,
   );
   const entries = sizes.reduce((a, b) => a + b);
   const most = Math.max(ENTRIES_IN_BLOCK * rows, entries / MAX_BLOCKS);
   const edges = [0];
   for (let feature = 0, held = 0; feature < features; held += sizes[feature++]) {
-    if (held + sizes[feature] <= most) continue;
+    if (held + sizes[feature] <= most || feature === 0) continue;
     edges.push(feature);
     held = 0;
   }

@@ -22,7 +22,9 @@ test("a streamed run that stops in the middle of a pass resumes bit for bit", as
     },
     { signal: stop.signal, report: (event) => event.event === "checkpoint" && event.step === 13 && stop.abort() },
   );
-  expect((await factsOf(work.path("cut"), "checkpoint")).position).toMatchObject({ pass: 1, batch: 4 });
+  // Training goes on while a checkpoint is written, but by no more than to the next.
+  const { position } = await factsOf(work.path("cut"), "checkpoint");
+  expect(position).toMatchObject({ pass: 1, batch: expect.toBeOneOf([4, 5]) });
   expect(await resumesAsUnbroken(work, "cut")).toBe(true);
 });
 

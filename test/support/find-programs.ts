@@ -5,7 +5,14 @@ import type { TestProject } from "vitest/node";
 
 declare module "vitest" {
   export interface ProvidedContext {
-    programs: { webGpu: boolean; plainWebGpu: boolean; compiler: boolean; xgboost: boolean };
+    programs: {
+      webGpu: boolean;
+      plainWebGpu: boolean;
+      compiler: boolean;
+      xgboost: boolean;
+      etcd: boolean;
+      mounts: boolean;
+    };
   }
 }
 
@@ -34,11 +41,13 @@ function runs(program: string, ...args: string[]): Promise<boolean> {
 export default async function findPrograms(project: TestProject): Promise<void> {
   const plainDriver = process.env.SCULL_TEST_PLAIN_ICD;
   const python = process.env.SCULL_TEST_XGBOOST;
-  const [webGpu, plainWebGpu, compiler, xgboost] = await Promise.all([
+  const [webGpu, plainWebGpu, compiler, xgboost, etcd, mounts] = await Promise.all([
     hasAdapter({}),
     plainDriver ? hasAdapter({ VK_DRIVER_FILES: plainDriver }) : false,
     runs("cc", "--version"),
     python ? runs(python, "-c", "import xgboost") : false,
+    runs("etcd", "--version"),
+    runs("unshare", "--mount", "true"),
   ]);
-  project.provide("programs", { webGpu, plainWebGpu, compiler, xgboost });
+  project.provide("programs", { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts });
 }

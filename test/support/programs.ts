@@ -15,7 +15,7 @@ export function describeWith(program: string, found: boolean): Describe {
   };
 }
 
-const { webGpu, plainWebGpu, compiler, xgboost } = inject("programs");
+const { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts } = inject("programs");
 
 export const describeWithWebGpu: Describe = describeWith("a WebGPU adapter", webGpu);
 
@@ -44,3 +44,7 @@ export const describeWithXgboost: Describe = describeWith(
   "a Python with XGBoost 3.4, named in SCULL_TEST_XGBOOST",
   xgboost,
 );
+
+export const describeWithEtcd: Describe = describeWith("etcd", etcd);
+
+export const describeWithMounts: Describe = describeWith("unshare, and the right to mount", mounts);

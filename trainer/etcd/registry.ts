@@ -3,7 +3,7 @@
 //   pservers/LEASE  a server's address. The job's servers are the first to have come, and any others are spares.
 //   done            for a moment, once the job is over
 
-import { Etcd3, type Lease, type Namespace, type Watcher } from "etcd3";
+import { Etcd3, type Lease, type Namespace } from "etcd3";
 import { Deferred, Loss } from "../../rpc/index.js";
 
 const CALL_MS = 5000;
@@ -23,7 +23,7 @@ export class Registry {
   readonly name: string;
   readonly #client: Etcd3;
   readonly #keys: Namespace;
-  #watcher?: Watcher;
+  #isWatching = false;
   #lease?: Lease;
   #change = new Deferred<void>();
 
@@ -45,7 +45,7 @@ export class Registry {
   read(): Promise<{ entries: Entry[]; changed: Promise<void> }> {
     return this.#asking(async () => {
       const changed = this.#change.promise;
-      this.#watcher ??= this.#watch();
+      if (!this.#isWatching) this.#watch();
       const [{ kvs }, own] = [await this.#keys.getAll().sort("Create", "Ascend").exec(), await this.#lease?.grant()];
       const entries = kvs.map(({ key, value, lease }) => ({
         key: String(key),
@@ -93,11 +93,12 @@ export class Registry {
   }
 
   /** The client resumes a watch by itself, and what happened before it connected is read anew. */
-  #watch(): Watcher {
+  #watch(): void {
+    this.#isWatching = true;
     const stir = (): void => this.#stir();
     const watcher = this.#keys.watch().prefix("").watcher();
-    watcher.on("error", () => ((this.#watcher = undefined), stir()));
-    return watcher.on("put", stir).on("delete", stir).on("connected", stir);
+    watcher.on("error", () => ((this.#isWatching = false), stir()));
+    watcher.on("put", stir).on("delete", stir).on("connected", stir);
   }
 
   #stir(): void {

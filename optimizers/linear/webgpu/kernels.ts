@@ -158,20 +158,23 @@ export function kernelsFor({ loss }: Problem, { kind }: Plan): Record<KernelName
         atomicAdd(&places[group * F + entries[i].x], 1u);
       }`,
     },
+    /** Makes each count a place within its column, and leaves the column's size for the host to add up. */
     allot: {
-      reads: ["columnStarts"],
-      writes: ["places"],
+      reads: [],
+      writes: ["places", "columnStarts"],
       main: `let feature = group * T + thread;
         if (feature >= F) { return; }
-        var next = columnStarts[feature];
-        for (var chunk = 0u; chunk * CHUNK < ROWS; chunk++) { next += atomicExchange(&places[chunk * F + feature], next); }`,
+        var next = 0u;
+        for (var chunk = 0u; chunk * CHUNK < ROWS; chunk++) { next += atomicExchange(&places[chunk * F + feature], next); }
+        columnStarts[feature + 1u] = next;`,
     },
     scatter: {
-      reads: ["starts", "entries"],
+      reads: ["starts", "entries", "columnStarts"],
       writes: ["places", "cells"],
       main: `for (var row = group * CHUNK + first; row < min(group * CHUNK + first + count, ROWS); row++) {
         for (var i = starts[row] + thread; i < starts[row + 1u]; i += T) {
-          cells[atomicAdd(&places[group * F + entries[i].x], 1u)] = vec2u(row, entries[i].y);
+          let feature = entries[i].x;
+          cells[columnStarts[feature] + atomicAdd(&places[group * F + feature], 1u)] = vec2u(row, entries[i].y);
         }
         storageBarrier();
       }`,

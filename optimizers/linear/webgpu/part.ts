@@ -1,7 +1,7 @@
 // Some rows on a GPU, both as they came and sorted by feature. If they are all the rows, a round is one submission.
 
 import { ceilDiv, labelled, range, type RawShader, type ShaderDevice, Variable } from "../../../compute/index.js";
-import { columnSizes, type Examples, GRAM_BLOCK, gramRow, type Part, type Plan, type Problem } from "../problem.js";
+import { type Examples, GRAM_BLOCK, gramRow, type Part, type Plan, type Problem } from "../problem.js";
 import { SLICE } from "../problem.js";
 import { addUp } from "../../slices.js";
 import { type BufferName, codeOf, type Kernel, type KernelName, kernelsFor, type Sizes } from "./kernels.js";
@@ -10,6 +10,10 @@ import { SWEEP_WORK, THREADS } from "./kernels.js";
 /** The sort counts each feature in each chunk of rows: in at most this many words, and a few rows at a time. */
 const SORT_WORDS = 1 << 24;
 const SORT_ROWS = 1 << 10;
+
+/** Small writes go through memory that Dawn uses again, where one large write would have as much set aside and pinned. */
+const UPLOAD_WORDS = 1 << 19;
+const UPLOADS_AT_ONCE = 4;
 
 /** A kernel's first feature or row, and how many it takes. */
 type Task = readonly [first: number, count: number];
@@ -25,7 +29,11 @@ export class GpuPart implements Part {
   static async open(device: ShaderDevice, examples: Examples, problem: Problem, plan: Plan): Promise<GpuPart> {
     const part = labelled(SLICE, () => new GpuPart(device, examples, problem, plan));
     await device.allocate(Object.values(part.#buffers));
-    await part.#load(examples);
+    // The driver compiles on threads of its own while the rows go up.
+    await Promise.all([
+      ...part.#likelyKernels.map((name) => device.precompile(part.#codeOf(name))),
+      part.#load(examples),
+    ]);
     // Writing a task ends a submission, so those of a round are written now.
     for (const task of part.#roundTasks) await part.#taskOf(task);
     return part;
@@ -42,8 +50,7 @@ export class GpuPart implements Part {
     const chunks = Math.max(1, Math.min(ceilDiv(rows, SORT_ROWS), Math.floor(SORT_WORDS / features)));
     this.#sizes = { rows, chunkRows: ceilDiv(rows, chunks) };
     this.#kernels = kernelsFor(problem, plan);
-    const columnStarts = (this.#columnStarts = new Uint32Array(features + 1));
-    columnSizes(examples, features).forEach((size, j) => (columnStarts[j + 1] = columnStarts[j] + size));
+    this.#columnStarts = new Uint32Array(features + 1);
     const words: Record<BufferName, number> = {
       starts: starts.length,
       entries: entries.length,
@@ -125,6 +132,15 @@ export class GpuPart implements Part {
     return ceilDiv(this.#sizes.rows, THREADS);
   }
 
+  get #likelyKernels(): KernelName[] {
+    const own: KernelName[] = this.plan.kind === "shotgun" ? ["slopes", "aim", "fire"] : ["sweep"];
+    return ["tally", "allot", "scatter", "measure", "advance", ...own];
+  }
+
+  #codeOf(name: KernelName): string {
+    return codeOf(this.#kernels[name], this.problem, this.#sizes);
+  }
+
   get #roundTasks(): Task[] {
     const { plan, problem } = this;
     const own: Task[] =
@@ -142,13 +158,22 @@ export class GpuPart implements Part {
       for (let i = 0; i < width; i++) targets[row * (width + 1) + i] = labels[row * width + i];
       targets[row * (width + 1) + width] = rowWeights[row];
     }
-    this.#write({ starts, entries, targets, columnStarts: this.#columnStarts });
+    this.#write({ starts, targets });
+    for (let at = 0, piece = 1; at < entries.length; at += UPLOAD_WORDS, piece++) {
+      this.device.write(this.#buffers.entries, entries.subarray(at, at + UPLOAD_WORDS), at);
+      if (piece % UPLOADS_AT_ONCE === 0) await this.device.finish();
+    }
     const eachRun = async (kernel: KernelName): Promise<void> => {
       for (let first = 0; first < chunkRows; first += SORT_ROWS)
         await this.#run(kernel, ceilDiv(rows, chunkRows), [first, Math.min(SORT_ROWS, chunkRows - first)]);
     };
     await eachRun("tally");
     await this.#run("allot", ceilDiv(this.problem.features, THREADS));
+    const columnStarts = this.#columnStarts;
+    await this.device.readInto(this.#buffers.columnStarts, 0, new Float32Array(columnStarts.buffer));
+    for (let feature = 0; feature < this.problem.features; feature++)
+      columnStarts[feature + 1] += columnStarts[feature];
+    this.#write({ columnStarts });
     await eachRun("scatter");
     this.device.release([this.#buffers.places]);
   }
@@ -197,8 +222,7 @@ export class GpuPart implements Part {
     if (!this.#shaders.has(key)) {
       const kernel = this.#kernels[name];
       const buffers = [...kernel.reads, ...kernel.writes].map((buffer) => this.#buffers[buffer]);
-      const code = codeOf(kernel, this.problem, this.#sizes);
-      this.#shaders.set(key, { code, variables: [await this.#taskOf(task), ...buffers] });
+      this.#shaders.set(key, { code: this.#codeOf(name), variables: [await this.#taskOf(task), ...buffers] });
     }
     await this.device.dispatch(this.#shaders.get(key)!, workgroups);
   }
