@@ -44,14 +44,10 @@ describe.runIf(hasSignals)("a job at fixed addresses", { timeout: 180_000 }, () 
     await advances(trainers[0]);
 
     trainers[1] = train(1);
-    const [{ cause }, { step }] = await Promise.all([next(trainers[0], "recovery"), startsWith(trainers[0], 3)]);
-    expect(cause).toBe("trainer 1 is joining");
-    const lost = trainers[0].events.filter((event) => event.event === "progress" && event.step > step);
-    expect(
-      lost.filter(
-        (event) => trainers[0].events.indexOf(event) < trainers[0].events.findLastIndex((e) => e.event === "start"),
-      ),
-    ).toEqual([]);
+    const [recovery, { step }] = await Promise.all([next(trainers[0], "recovery"), startsWith(trainers[0], 3)]);
+    expect(recovery.cause).toBe("trainer 1 is joining");
+    const before = trainers[0].events.slice(0, trainers[0].events.indexOf(recovery));
+    expect(step, "no step is lost").toBe(Math.max(...before.map((event) => event.step ?? 0)));
 
     // Trainer 0 holds the folder, and is often in the middle of a checkpoint.
     trainers[0].signalGroup("SIGSTOP");

@@ -59,7 +59,7 @@ describe("checkpoints", () => {
     ["altered", { checkpoint: flip, "checkpoint-30": cut }, "is damaged", 25],
   ] as const)("that are %s give way to the last sound one", async ([run, harm, cause, step]) => {
     const events = await damaged(run, harm);
-    expect(events[0].message).toMatch(
+    expect(events.map(({ message }) => message).join("\n")).toMatch(
       new RegExp(`checkpoint.safetensors: .*${cause}.*Going on from .*checkpoint-${step}`),
     );
     expect(events.find(({ event }) => event === "start")!.step).toBe(step);

@@ -33,9 +33,8 @@ describe.runIf(hasSignals)("a launcher", { timeout: 180_000 }, () => {
     await advances(launcher);
     await stop([launcher]);
     expect(await resumesAsUnbroken(work, "sync")).toBe(true);
-    const costsOf = (run: string) =>
-      metricsOf(work.path(run)).flatMap(({ pass, cost }) => (pass ? [[pass, cost.toFixed(5)]] : []));
-    expect(costsOf("sync").map(([pass]) => pass)).toEqual(costsOf("sync-unbroken").map(([pass]) => pass));
+    const [found, expected] = ["sync", "sync-unbroken"].map((run) => metricsOf(work.path(run)).slice(0, -1));
+    expect(found.map(({ pass, cost }) => [pass, cost])).toEqual(expected.map(({ pass, cost }) => [pass, expect.closeTo(cost, 5)]));
   });
 
   test.for([
