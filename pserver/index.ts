@@ -4,6 +4,7 @@ export { BoosterUpdater } from "./booster-updater.js";
 export { ParameterClient } from "./client.js";
 export { LocalUpdater } from "./local-updater.js";
 export { MAX_TRAINERS } from "./membership.js";
+export { serveMetrics } from "./metrics.js";
 export { PeerTeam } from "./peer-team.js";
 export { quasiNewtonUpdater } from "./quasi-newton-updater.js";
 export { rowsInPiece } from "./remote-tables.js";

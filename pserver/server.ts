@@ -34,6 +34,7 @@ export interface RunningServer {
   readonly done: Promise<void>;
   /** Ends it in good order, unless it is training. */
   retire(): void;
+  status(): { hasFailed: boolean; step: number };
 }
 
 /** A failed server goes on answering with the cause for this long, so that no trainer blames the server itself. */
@@ -55,7 +56,7 @@ export async function serve(
     const control = { Attend: server.attend, Muster: server.muster };
     const listener = await listen(address, services().ParameterServer, control, stepHandlers(server.serve), options);
     const done = server.run().finally(() => (listener.close(), server.close()));
-    return { address: listener.address, device, done, retire: () => server.retire() };
+    return { address: listener.address, device, done, retire: () => server.retire(), status: server.status };
   } catch (error) {
     await server.close();
     throw new Error(`cannot listen on ${formatAddress(address)}: ${(error as Error).message}`, { cause: error });
@@ -116,6 +117,11 @@ class Server {
   close(): Promise<void> {
     return this.#device.then((device) => device.close()).catch(() => {});
   }
+
+  readonly status = (): ReturnType<RunningServer["status"]> => ({
+    hasFailed: this.#failure !== undefined,
+    step: this.#last?.shard?.step ?? 0,
+  });
 
   readonly serve: Serve = async ({ stamp }, handle) => {
     const generation = this.#running ?? this.#last;

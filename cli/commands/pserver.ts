@@ -3,7 +3,7 @@
 import { hostname } from "node:os";
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { chooseAdapters, openDevice } from "../../compute/index.js";
-import { serve } from "../../pserver/index.js";
+import { serve, serveMetrics } from "../../pserver/index.js";
 import { formatAddress, parseAddress } from "../../rpc/index.js";
 import { etcd } from "../../trainer/index.js";
 import { commonFlags, countFlag, deviceFlag, etcdFlag, flag } from "../flags.js";
@@ -31,6 +31,12 @@ const flags = {
     1,
     86_400,
   ),
+  metrics: flag(
+    "metrics",
+    "HOST:PORT for /healthz and Prometheus's /metrics, in plain HTTP",
+    "HOST:PORT",
+    parseAddress,
+  ),
   etcd: etcdFlag("Tell trainers of this server through etcd"),
   advertise: flag(
     "advertise",
@@ -54,8 +60,10 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
     const open = (): ReturnType<typeof openDevice> => openDevice(device, { threads, adapter });
     const server = await serve(listen, open, { timeoutSeconds: timeout, leaseSeconds, onWait });
     const address = formatAddress(server.address);
-    if (json) printJson({ event: "listening", address, device: server.device.kind, pid: process.pid });
+    const metrics = given.metrics && formatAddress((await serveMetrics(given.metrics, server)).address);
+    if (json) printJson({ event: "listening", address, metrics, device: server.device.kind, pid: process.pid });
     else console.log(`Listening on ${address}\nUsing ${nameDevice(server.device)}`);
+    if (metrics && !json) console.log(`Metrics are at http://${metrics}/metrics`);
 
     let lastWord = "";
     const host = given.advertise ?? (["0.0.0.0", "::"].includes(listen.host) ? hostname() : listen.host);
