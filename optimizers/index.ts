@@ -8,8 +8,10 @@ export { AVERAGES, ruleFor } from "./rules.js";
 export type { Clock } from "./schedules.js";
 export { EXPONENTS, merge, type SparseGradient, squaresOf, totalOf } from "./tables/gradient.js";
 export {
+  bytesOf,
   hashingShape,
   lazinessOf,
+  MAX_ROW_SIZE,
   missedStepAt,
   optimizerOf,
   ownerOf,
@@ -28,4 +30,4 @@ export { History, type Operation, OPERATIONS, slotsOf } from "./quasi-newton/his
 export { type Operate, Search, type SearchState, searchStateSchema } from "./quasi-newton/search.js";
 export { isLinear, isQuasiNewton, isSolver, methodSchema, stepRuleOf } from "./solvers.js";
 export type { LinearOptions, Method, QuasiNewtonOptions, Standing } from "./solvers.js";
-export { broadcast, type Sharing, sumOverSlices } from "./slices.js";
+export { broadcast, type Sharing, sumOverSlices, TERMS_IN_CALL } from "./slices.js";

@@ -12,7 +12,7 @@ export interface Sharing {
   sum(terms: readonly number[]): Promise<number[]>;
 }
 
-const TERMS_IN_CALL = 1 << 17;
+export const TERMS_IN_CALL = 1 << 17;
 
 export function addUp(lists: readonly ArrayLike<number>[], length: number): Float64Array {
   const total = new Float64Array(length);

@@ -32,6 +32,7 @@ export class AsyncShard extends Shard {
 
   async finishBatch({ stamp, pass, cost }: FinishBatchRequest): Promise<SentFinishBatchReply> {
     const trainer = this.expect(stamp);
+    this.updater.sumFor(trainer).expectWhole();
     if (this.#dispatcher?.commit(trainer, cost) === false) return { isDiscarded: true };
     const { squares, tableSquares } = await this.#inTurn(() => this.updater.measure(trainer));
     this.#measured.set(trainer, pass);
@@ -66,8 +67,8 @@ export class AsyncShard extends Shard {
     this.#dispatcher?.release(trainer);
   }
 
-  protected override expect(stamp: Stamp | null): number {
-    const trainer = super.expect(stamp);
+  protected expect(stamp: Stamp | null): number {
+    const trainer = this.rankOf(stamp);
     if (this.#dismissed.has(trainer)) throw new Refusal(`the job has gone on without trainer ${trainer}`);
     return trainer;
   }

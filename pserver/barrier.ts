@@ -18,18 +18,28 @@ interface Round<Value, Result> {
 export class Barrier<Value, Result> {
   #round?: Round<Value, Result>;
 
-  /** `conclude` gets the values in rank order. */
+  /** `conclude` gets the values in rank order. `admit` may refuse a value, given those that came before it. */
   constructor(
     private readonly trainers: number,
     private readonly wait: Wait,
     private readonly conclude: (values: Value[]) => Result | Promise<Result>,
+    private readonly admit: (value: Value, earlier: ReadonlyMap<number, Value>) => void,
   ) {}
 
-  /** `turn` tells this meeting from those before it, and `step` is for messages. */
+  /** `turn` counts the meetings before this one, and `step` is for messages. */
   arrive(turn: number, step: number, trainer: number, value: Value): Promise<Result> {
-    if (turn < (this.#round?.turn ?? 0)) throw new Refusal("the call is for a meeting that is over");
-    const round = this.#round?.turn === turn ? this.#round : this.#open(turn, step);
-    if (!round.values.has(trainer)) round.values.set(trainer, value);
+    const last = this.#round;
+    if (last && turn < last.turn) throw new Refusal("the call is for a meeting that is over");
+    if (turn > (last ? last.turn + Number(last.values.size === this.trainers) : 0))
+      throw new Refusal("the call is for a meeting that is yet to come");
+    const round = last?.turn === turn ? last : undefined;
+    if (round?.values.has(trainer)) return round.result;
+    this.admit(value, round?.values ?? new Map());
+    return this.#seat(round ?? this.#open(turn, step), trainer, value);
+  }
+
+  #seat(round: Round<Value, Result>, trainer: number, value: Value): Promise<Result> {
+    round.values.set(trainer, value);
     if (round.values.size === this.trainers) round.full.resolve();
     return round.result;
   }

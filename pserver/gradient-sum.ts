@@ -41,11 +41,15 @@ export class GradientSum {
     }
   }
 
-  /** Whether there is a dense gradient. Throws if there is only part of one. */
+  /** Whether there is a dense gradient. Refuses if there is only part of one. */
   get hasDense(): boolean {
-    if (this.#hasDense && [...this.#pieces.values()].some(({ next }) => next < this.plan.slices))
-      throw new Error("the batch was finished with a slice's gradient missing");
+    this.expectWhole();
     return this.#hasDense;
+  }
+
+  expectWhole(): void {
+    if (this.#hasDense && [...this.#pieces.values()].some(({ next }) => next < this.plan.slices))
+      throw new Refusal("the batch cannot be finished with a slice's gradient missing");
   }
 
   /** A piece that is here already is ignored. */

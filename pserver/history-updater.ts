@@ -27,6 +27,7 @@ export class HistoryUpdater extends SyncUpdater {
   operate(turn: number, operations: readonly Operation[]): number[][] {
     if (turn === this.#latest?.turn) return this.#latest.results;
     if (turn < (this.#latest?.turn ?? 0)) throw new Refusal("the operations are of a turn that is over");
+    if (turn > (this.#latest?.turn ?? -1) + 1) throw new Refusal("the operations are of a turn that is yet to come");
     for (const { kind, vectors, scalars } of operations) {
       const takes = Object.hasOwn(OPERATIONS, kind) ? OPERATIONS[kind] : undefined;
       const isKnown = vectors.every((name) => this.#history.vectors.has(name));
@@ -64,7 +65,7 @@ export class HistoryUpdater extends SyncUpdater {
 
   #piece(name: string, { offset, size }: Span, most = PIECE_SIZE): Float32Array {
     const [vector, { span }] = [this.#history.vectors.get(name), this.holdings];
-    if (vector && size <= most && overlap({ offset, size }, span).size === size)
+    if (vector && size <= most && offset >= span.offset && overlap({ offset, size }, span).size === size)
       return vector.subarray(offset - span.offset, offset - span.offset + size);
     throw new Refusal(`this shard has no piece of ${size} values at ${offset} in "${name}"`);
   }

@@ -96,10 +96,9 @@ export class Membership {
   }
 
   #objection(join: Join): string | undefined {
-    const { trainer, trainers, shard, shards, plan } = join;
-    if (trainer >= trainers || trainers > MAX_TRAINERS || shard >= shards || (trainer === 0 && !plan))
-      return "the request to join is malformed";
+    const { trainer } = join;
     if (this.#isAssembled) return "it is serving a job that has all its trainers already";
+    if (trainer > 0 && this.#members.size >= 2 * MAX_TRAINERS) return "too many trainers are waiting";
     const isTwin = (other: Join): boolean => other.trainer === trainer && (trainer === 0 || !disagreement(join, other));
     return this.#joins.some(isTwin) ? `it is serving a job that has a trainer ${trainer} already` : undefined;
   }

@@ -6,6 +6,7 @@ import { range } from "../compute/index.js";
 import type { SentSummons, Volunteer } from "../proto/index.js";
 import { Loss, Refusal } from "../rpc/index.js";
 import type { Generation } from "./generation.js";
+import { MAX_SECONDS } from "./limits.js";
 import { MAX_TRAINERS } from "./membership.js";
 
 export interface Candidate {
@@ -24,6 +25,8 @@ export interface Host {
   /** Gives up the first generation, if it is still assembling. */
   interrupt(): void;
 }
+
+const MAX_RECOVERIES = 2 ** 31;
 
 /** A trainer whose slot is taken waits this many leases for the holder to be found dead. */
 const STANDBY_LEASES = 1.5;
@@ -125,9 +128,10 @@ export class Muster {
     return live?.chief ? live.membership.ranks.map((rank) => slots[rank]) : slots;
   }
 
-  #objection({ job, slot, trainers, leaseSeconds, replaceWithinSeconds }: Volunteer): string | undefined {
-    const isSane = [leaseSeconds, replaceWithinSeconds].every((seconds) => seconds >= 0 && seconds <= 86_400);
-    if (slot >= MAX_TRAINERS || trainers > MAX_TRAINERS || !isSane || leaseSeconds === 0)
+  #objection({ job, slot, trainers, leaseSeconds, replaceWithinSeconds, ...counts }: Volunteer): string | undefined {
+    const isSane = [leaseSeconds, replaceWithinSeconds].every((seconds) => seconds >= 0 && seconds <= MAX_SECONDS);
+    const isCounted = trainers > 0 && counts.leastTrainers <= MAX_TRAINERS && counts.recoveries <= MAX_RECOVERIES;
+    if (slot >= MAX_TRAINERS || trainers > MAX_TRAINERS || !isSane || !isCounted || leaseSeconds === 0)
       return "the request to muster is malformed";
     if (this.#waiting.size >= MAX_TRAINERS) return "too many trainers are waiting";
     const isOther = this.#known ? this.#known.job !== job : this.host.running() !== undefined;

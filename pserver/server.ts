@@ -17,8 +17,10 @@ import {
   statusOf,
 } from "../rpc/index.js";
 import { Generation } from "./generation.js";
+import { limited } from "./limits.js";
 import { type Member, nameTrainers } from "./membership.js";
 import { type Candidate, Muster } from "./muster.js";
+import { faultIn } from "./plan.js";
 import { type Serve, stepHandlers } from "./service.js";
 
 /** Its patience is for the first trainers to join. After that, the job's own timeouts hold. */
@@ -54,7 +56,13 @@ export async function serve(
   const server = new Server(device, open, options);
   try {
     const control = { Attend: server.attend, Muster: server.muster };
-    const listener = await listen(address, services().ParameterServer, control, stepHandlers(server.serve), options);
+    const listener = await listen(
+      address,
+      limited(services().ParameterServer),
+      control,
+      stepHandlers(server.serve),
+      options,
+    );
     const done = server.run().finally(() => (listener.close(), server.close()));
     return { address: listener.address, device, done, retire: () => server.retire(), status: server.status };
   } catch (error) {
@@ -82,11 +90,11 @@ class Server {
   });
 
   constructor(
-    device: Device,
+    private readonly firstDevice: Device,
     private readonly openDevice: () => Promise<Device>,
     private readonly options: ServerOptions,
   ) {
-    this.#device = Promise.resolve(device);
+    this.#device = Promise.resolve(firstDevice);
   }
 
   async run(): Promise<void> {
@@ -140,14 +148,16 @@ class Server {
       this.#muster.review();
     };
     call.on("data", ({ join, leave }: Presence) => {
-      if (leave) return depart(leave.failure, leave.isLoss);
-      if (joined || !join) return;
-      const objection = this.#objection(join);
+      if (joined) return leave && depart(leave.failure, leave.isLoss);
+      if (call.writableEnded) return;
+      if (!join) return dismiss(new Refusal("a trainer must join first"));
+      const objection = faultIn(join, this.firstDevice) ?? this.#objection(join);
       if (objection) return dismiss(objection);
       const member: Member = { join, notify: (notice) => void call.write(notice), dismiss };
       joined = { member, generation: this.#generations.get(join.generation) ?? this.#open(join.generation) };
       joined.generation.membership.add(member);
     });
+    call.on("end", () => joined ?? call.end());
     call.on("cancelled", () => depart(`trainer ${joined?.member.join.trainer} was lost`, true));
   };
 

@@ -2,6 +2,7 @@
 
 import type { ParameterServerDefinition, Stamp } from "../proto/index.js";
 import { type Handler, type Handlers, replying, requestOf, toBytes, toFloats } from "../rpc/index.js";
+import { type Call, limits } from "./limits.js";
 import type { Shard } from "./shard.js";
 import type { TableRequests } from "./table-requests.js";
 
@@ -11,7 +12,25 @@ interface Stamped {
 
 export type Serve = <Reply>(request: Stamped, handle: (shard: Shard) => Reply | Promise<Reply>) => Promise<Reply>;
 
-export function stepHandlers(serve: Serve): Handlers<Omit<ParameterServerDefinition, "Attend" | "Muster">> {
+type StepHandlers = Handlers<Omit<ParameterServerDefinition, "Attend" | "Muster">>;
+
+/** A request that is past a limit, or of another job, is refused before it waits for anything. */
+export function stepHandlers(serve: Serve): StepHandlers {
+  const own: Serve = (request, handle) => serve(request, (shard) => (shard.rankOf(request.stamp), handle(shard)));
+  const handlers = Object.entries(handlersOver(own) as Record<string, Handler<never, unknown>>);
+  return Object.fromEntries(handlers.map(([name, handler]) => [name, checked(name as Call, handler)])) as StepHandlers;
+}
+
+function checked(name: Call, handler: Handler<never, unknown>): Handler<never, unknown> {
+  const { check } = limits[name];
+  return (call) =>
+    handler({
+      write: (reply) => call.write(reply),
+      read: () => call.read().then((request) => (request && check?.(request), request)),
+    });
+}
+
+function handlersOver(serve: Serve): StepHandlers {
   /** An answer of nothing is an empty reply. */
   const answering = <Request extends Stamped, Reply>(
     answer: (shard: Shard, request: Request) => Reply | void | Promise<Reply | void>,

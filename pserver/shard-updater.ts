@@ -2,12 +2,12 @@
 
 import type { Device, Precision } from "../compute/index.js";
 import { BLOCK_SIZE, BlockVector, type Clock, LossScale, Mirror, Optimizer, overlap } from "../optimizers/index.js";
-import { type Method, methodSchema, ParameterLayout, type Span, stepRuleOf } from "../optimizers/index.js";
-import { tableShapeSchema, treatmentSchema } from "../optimizers/index.js";
+import { type Method, type ParameterLayout, type Span, stepRuleOf } from "../optimizers/index.js";
 import type { Join } from "../proto/index.js";
 import { PIECE_SIZE, Refusal } from "../rpc/index.js";
 import type { Wait } from "./barrier.js";
 import { type GradientPiece, GradientSum } from "./gradient-sum.js";
+import { readPlan } from "./plan.js";
 import { LocalTables } from "./tables.js";
 import { ParameterUpdater, type StatePiece } from "./updater.js";
 import { Wire } from "./wire.js";
@@ -28,15 +28,8 @@ export interface Holdings {
 
 /** Allocates what trainer 0's plan gives this server. */
 export async function holdingsOf(device: Device, { plan, shard: index, shards: count }: Join): Promise<Holdings> {
-  const { parameters, seed, earlierSteps, slices, mixedPrecision, bf16 } = plan!;
-  const layout = new ParameterLayout(
-    parameters.map((parameter) => ({
-      ...parameter,
-      treatment: treatmentSchema.parse(JSON.parse(parameter.treatment || "{}")),
-    })),
-    plan!.tables.map((table) => tableShapeSchema.parse(JSON.parse(table))),
-  );
-  const method = methodSchema.parse(JSON.parse(plan!.optimizer));
+  const { seed, earlierSteps, slices, mixedPrecision, bf16 } = plan!;
+  const { layout, method } = readPlan(plan!);
   const [span, options] = [layout.shard(index, count), stepRuleOf(method)];
   const precision: Precision = mixedPrecision ? "mixed" : "f32";
   const weights = await BlockVector.allocate(device, layout, span);
@@ -105,7 +98,7 @@ abstract class ShardUpdater extends ParameterUpdater<GradientPiece & { trainer: 
   /** Refuses a verdict that does not fit what has been pushed. */
   expectFit({ trainer, squares, ofTables }: Verdict): void {
     const { layout, span } = this.holdings;
-    if (squares.length !== (squares.length === 0 && ofTables.length > 0 ? 0 : layout.parts) || ofTables.length > 2)
+    if (squares.length !== (squares.length === 0 && ofTables.length > 0 ? 0 : layout.parts))
       throw new Refusal("a norm is needed for every block and table, or a verdict of two numbers");
     if (span.size > 0 && this.sumFor(trainer).hasDense !== squares.length > 0)
       throw new Refusal("norms are needed exactly when a dense gradient has been pushed");

@@ -31,11 +31,15 @@ export abstract class Shard {
   ) {
     this.step = chief.plan!.step;
     this.#tables = new TableRequests(updater.holdings.tables, { index: chief.shard, count: chief.shards });
-    this.#sum = new Barrier(chief.trainers, wait, (lists) => {
-      if (lists.some(({ length }) => length !== lists[0].length))
-        throw new Error("the trainers gave lists of different lengths to sum");
-      return lists.reduce((totals, list) => totals.map((total, i) => total + list[i]));
-    });
+    this.#sum = new Barrier(
+      chief.trainers,
+      wait,
+      (lists) => lists.reduce((totals, list) => totals.map((total, i) => total + list[i])),
+      ({ length }, earlier) => {
+        const [first] = earlier.values();
+        if (first && first.length !== length) throw new Refusal(`expected ${first.length} terms, found ${length}`);
+      },
+    );
   }
 
   abstract finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply>;
@@ -121,11 +125,14 @@ export abstract class Shard {
   }
 
   /** Returns the rank of a trainer of this job. */
-  protected expect(stamp: Stamp | null): number {
+  rankOf(stamp: Stamp | null): number {
     if (stamp?.job !== this.chief.job || stamp.trainer >= this.chief.trainers)
       throw new Refusal("the call is from another job");
     return stamp.trainer;
   }
+
+  /** As `rankOf`, for a call that the job can take now. */
+  protected abstract expect(stamp: Stamp | null): number;
 
   protected async lossScale(): Promise<number[]> {
     const { device, lossScale } = this.updater.holdings;
@@ -140,6 +147,7 @@ export abstract class Shard {
 
   #parcel(giver: number, taker: number): { values: Deferred<Uint8Array>; taken: Deferred<void> } {
     if (Math.max(giver, taker) >= this.chief.trainers) throw new Refusal("the job has no such trainer");
+    if (giver === taker) throw new Refusal("a trainer cannot hand values to itself");
     const key = `${giver} ${taker}`;
     if (!this.#parcels.has(key)) this.#parcels.set(key, { values: new Deferred(), taken: new Deferred() });
     return this.#parcels.get(key)!;

@@ -12,6 +12,8 @@ import { strongestOf } from "./updater.js";
 
 export class SyncShard extends Shard {
   #isMeasured = false;
+  /** The steps that it has applied. */
+  #turn = 0;
   readonly #batchEnd: Barrier<FinishBatchRequest, SentFinishBatchReply>;
 
   static async create(device: Device, chief: Join, wait: Wait): Promise<SyncShard> {
@@ -24,24 +26,29 @@ export class SyncShard extends Shard {
 
   private constructor(chief: Join, updater: SyncUpdater, wait: Wait) {
     super(chief, updater, wait);
-    this.#batchEnd = new Barrier(chief.trainers, wait, async (requests) => {
+    const measure = async (requests: FinishBatchRequest[]): Promise<SentFinishBatchReply> => {
       await updater.startBatch({ step: this.step, pass: requests[0].pass });
       const { squares, tableSquares } = await updater.measure(0);
       this.#isMeasured = true;
       return { intent: strongestOf(requests.map(({ wish }) => wish)), squares: toBytes(squares), tableSquares };
+    };
+    this.#batchEnd = new Barrier(chief.trainers, wait, measure, (_, earlier) => {
+      if (earlier.size === chief.trainers - 1) updater.sumFor().expectWhole();
     });
   }
 
   async finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply> {
     await this.current;
-    return this.#batchEnd.arrive(this.step, this.step, this.expect(request.stamp), request);
+    return this.#batchEnd.arrive(this.#turn, this.step, this.expect(request.stamp), request);
   }
 
   async advance({ stamp, squares, verdict: ofTables }: PullRequest): Promise<number[]> {
-    if (this.#isMeasured && stamp && stamp.step > this.step) {
-      const verdict = { trainer: super.expect(stamp), squares: toFloats(squares), ofTables };
+    // Only trainers that take steps of their own, and so judge their gradients, or that deliver whole passes, may skip any.
+    const mostSteps = ofTables.length > 0 || this.updater instanceof HistoryUpdater ? Infinity : 1;
+    if (this.#isMeasured && stamp && stamp.step > this.step && stamp.step <= this.step + mostSteps) {
+      const verdict = { trainer: this.rankOf(stamp), squares: toFloats(squares), ofTables };
       this.updater.expectFit(verdict);
-      [this.step, this.#isMeasured] = [stamp.step, false];
+      [this.step, this.#turn, this.#isMeasured] = [stamp.step, this.#turn + 1, false];
       this.current = this.updater.finishBatch(verdict);
     }
     this.expect(stamp);
@@ -49,8 +56,8 @@ export class SyncShard extends Shard {
     return this.lossScale();
   }
 
-  protected override expect(stamp: Stamp | null): number {
-    const trainer = super.expect(stamp);
+  protected expect(stamp: Stamp | null): number {
+    const trainer = this.rankOf(stamp);
     if (stamp!.step === this.step) return trainer;
     throw new Refusal(`the call is for step ${stamp!.step + 1}, but the job is at step ${this.step + 1}`);
   }

@@ -4,13 +4,19 @@ import { ownerOf, type ShardNumber, type Store } from "../optimizers/index.js";
 import type { ListRowsReply, ListRowsRequest, PullRowsReply, PullRowsRequest } from "../proto/index.js";
 import type { PushRowsRequest, WriteRowsRequest } from "../proto/index.js";
 import { Refusal, toBytes, toFloats, toWords } from "../rpc/index.js";
+import { expectWithin } from "./limits.js";
 import { rowsInPiece } from "./remote-tables.js";
 import type { TableGradients } from "./table-gradients.js";
 import type { LocalTables, Usage } from "./tables.js";
 
 const MAX_PIECES = 1 << 16;
+/** Of the tables' gradients in one step, where a piece counts as no less than what it takes to keep one. */
+const MAX_HELD_BYTES = 2 ** 32;
+const LEAST_PIECE_BYTES = 1 << 12;
 
 export class TableRequests {
+  readonly #heldBytes = new WeakMap<TableGradients, number>();
+
   constructor(
     private readonly tables: LocalTables,
     private readonly shard: ShardNumber,
@@ -38,6 +44,10 @@ export class TableRequests {
     ];
     if (2 * counts.length !== keys.length || values.length !== counts.length * size! || counts.includes(0))
       throw new Refusal(`each key of ${table} needs a count above 0 and ${size} values`);
+    const bytes = Math.max(LEAST_PIECE_BYTES, keys.byteLength + counts.byteLength + values.byteLength);
+    const held = (this.#heldBytes.get(into) ?? 0) + bytes;
+    expectWithin("the bytes of a step's rows", held, 0, MAX_HELD_BYTES);
+    this.#heldBytes.set(into, held);
     this.tables.count(table);
     into.add(table, place, piece, { keys, counts, values });
   }

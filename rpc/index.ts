@@ -4,7 +4,7 @@ export { complete, type Handler, type Handlers, type Method, open, replying, req
 export { type Carrier, Http2Carrier } from "./carrier.js";
 export { connect, listen, type Listener, whenReady } from "./channel.js";
 export { checkedCredentials, expectProtected, type SettingNames } from "./credentials.js";
-export type { Exchange } from "./exchange.js";
+export { type Exchange, MAX_MESSAGE_BYTES } from "./exchange.js";
 export { type GateOptions, OPENING_SECONDS } from "./gate.js";
 export { addInto } from "./adder.js";
 export { PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";

@@ -47,10 +47,14 @@ export const isRefusal = (error: unknown): boolean =>
 export const isUnauthenticated = (error: unknown): boolean =>
   (error as Partial<Status> | undefined)?.code === Code.UNAUTHENTICATED;
 
+/** An error may quote a request, and must fit in a header all the same. */
+const MAX_DETAILS_LENGTH = 2000;
+
 /** How a handler's error reaches its caller. */
 export function statusOf(error: unknown): Status {
   const code = error instanceof StatusError ? error.code : error instanceof Loss ? Code.DATA_LOSS : Code.ABORTED;
-  return { code: error instanceof Refusal ? Code.FAILED_PRECONDITION : code, details: (error as Error).message };
+  const details = (error as Error).message.slice(0, MAX_DETAILS_LENGTH).toWellFormed();
+  return { code: error instanceof Refusal ? Code.FAILED_PRECONDITION : code, details };
 }
 
 /** The error that a handler threw, or one that blames `peer` if the call never reached a handler's end. */

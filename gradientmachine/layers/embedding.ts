@@ -2,12 +2,9 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { hashingShape } from "../../optimizers/index.js";
+import { hashingShape, MAX_ROW_SIZE } from "../../optimizers/index.js";
 import { poolTokens } from "./common.js";
 import { count, defineLayer, standardNormal } from "./layer.js";
-
-/** A row and its optimizer's state must fit in one message. */
-const MAX_SPARSE_SIZE = 16_384;
 
 export const embedding = defineLayer({
   type: "embedding",
@@ -38,8 +35,7 @@ export const embedding = defineLayer({
     else if (sparse === false) layer.refuse("sparse", "a table with a `capacity` is always sparse");
 
     const isSparse = sparse ?? capacity !== undefined;
-    if (isSparse && size > MAX_SPARSE_SIZE)
-      layer.refuse("size", `expected at most ${MAX_SPARSE_SIZE} for a sparse table`);
+    if (isSparse && size > MAX_ROW_SIZE) layer.refuse("size", `expected at most ${MAX_ROW_SIZE} for a sparse table`);
     const vectors = isSparse
       ? layer.lookUp("weight", { size, rows, capacity, ...hashing }, standardNormal)
       : lookUp(layer.parameter("weight", [rows!, size], standardNormal));

@@ -2,11 +2,14 @@
 
 import { z } from "zod";
 import { ceilDiv, hashWords, type Variable } from "../../compute/index.js";
-import { type Buckets, bucketsFor, type KeyGroups, MAX_CAPACITY, placeOf } from "../../embedding/index.js";
+import { BUCKET_SIZE, type Buckets, bucketsFor, type KeyGroups, MAX_CAPACITY, placeOf } from "../../embedding/index.js";
 import { type OptimizerOptions, optimizerSchema } from "../options.js";
 import { ruleFor, settingsOf } from "../rules.js";
 import { type Clock, rateFactor } from "../schedules.js";
 import { distributionSchema, treatmentSchema } from "../treatment.js";
+
+/** A row and its optimizer's state must fit in one message. */
+export const MAX_ROW_SIZE = 16_384;
 
 export const hashingShape = {
   capacity: z
@@ -117,6 +120,13 @@ export function bucketsOf(capacity: number, { index, count }: ShardNumber): Buck
   const total = bucketsFor(capacity);
   const edge = (shard: number): number => ceilDiv(total * shard, count);
   return { first: edge(index), count: edge(index + 1) - edge(index), total };
+}
+
+/** The memory that one shard of a store sets aside. A hash table's slot has 17 bytes beside its row. */
+export function bytesOf(store: StoreShape, shard: ShardNumber): number {
+  const rowBytes = 4 * widthOf(store);
+  if (store.capacity === undefined) return ceilDiv(store.rows!, shard.count) * rowBytes;
+  return Math.max(1, bucketsOf(store.capacity, shard).count) * BUCKET_SIZE * (17 + rowBytes);
 }
 
 /** An array deals each run of `shards` ids to all shards, from a random one on, so no pattern of ids favours any. */

@@ -1,9 +1,9 @@
 // One shard of a store on a device: a hash table, or an array whose keys are its rows' numbers.
 
 import { ceilDiv, type Device } from "../../compute/index.js";
-import { allocateRows, BUCKET_SIZE, DeviceTable, type Entries, KeyBatch, NONE } from "../../embedding/index.js";
+import { allocateRows, DeviceTable, type Entries, KeyBatch, NONE } from "../../embedding/index.js";
 import { readWords, type Rows, type Scoring } from "../../embedding/index.js";
-import { bucketsOf, type ShardNumber, type StoreShape, widthOf } from "./shape.js";
+import { bucketsOf, bytesOf, type ShardNumber, type StoreShape, widthOf } from "./shape.js";
 
 /** The buckets that are listed at a time. Their keys and scores take at most 1 MiB. */
 const PAGE_BUCKETS = 512;
@@ -130,10 +130,9 @@ export class Store {
 
   /** Its rows, and the bytes that it has set aside. */
   async usage(): Promise<{ rows: number; bytes: number }> {
-    if (this.held instanceof DeviceTable)
-      return { rows: await this.held.size(), bytes: this.held.buckets.count * BUCKET_SIZE * (17 + 4 * this.width) };
-    const rows = ceilDiv(this.shape.rows!, this.shard.count);
-    return { rows, bytes: 4 * rows * this.width };
+    const { held, shape, shard } = this;
+    const rows = held instanceof DeviceTable ? await held.size() : ceilDiv(shape.rows!, shard.count);
+    return { rows, bytes: bytesOf(shape, shard) };
   }
 
   /** Where a vector lies in a row. */

@@ -114,6 +114,26 @@ describe("in a running job", () => {
     await job.end();
   });
 
+  test("a batch with a slice missing, and a sum of another length, are refused until they are mended", async () => {
+    const job = await startJob();
+    const refuses = (method: string, request: object, reason: string) =>
+      expect(job.call(method, request)).rejects.toMatchObject({
+        code: FAILED_PRECONDITION,
+        details: expect.stringContaining(reason),
+      });
+    await job.push(at(0), 0, 1);
+    const [sum, batch] = [job.call("sum", { stamp: at(0), terms: [1] }), job.call("finishBatch", { stamp: at(0) })];
+    await job.pull(at(0));
+    await refuses("sum", { stamp: at(0, 1), terms: [1, 2] }, "expected 1 terms, found 2");
+    await refuses("sum", { stamp: at(0, 1), terms: [1], turn: 1 }, "yet to come");
+    await refuses("finishBatch", { stamp: at(0, 1) }, "a slice's gradient missing");
+    await job.call("sum", { stamp: at(0, 1), terms: [2] });
+    await job.push(at(0, 1), 1, 1);
+    await job.call("finishBatch", { stamp: at(0, 1) });
+    expect([(await sum).totals, await job.pull(at(1), (await batch).squares)]).toEqual([[3], [98]]);
+    await job.end();
+  });
+
   test("a trainer that comes late is turned away", async () => {
     const job = await startJob();
     await expect(job.join({ trainer: 1 }).admission()).rejects.toThrow("has all its trainers already");
