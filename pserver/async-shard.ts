@@ -26,8 +26,12 @@ export class AsyncShard extends Shard {
     if (chief.shard === 0) this.#dispatcher = new Dispatcher(chief.plan!.lag!, this.step, wait);
   }
 
-  override claim(request: ClaimRequest): Promise<SentTask> {
-    return this.#dispatcher?.claim(this.expect(request.stamp), request) ?? super.claim(request);
+  override async claim(request: ClaimRequest): Promise<SentTask> {
+    if (!this.#dispatcher) return super.claim(request);
+    const [trainer, startMs] = [this.expect(request.stamp), performance.now()];
+    const task = await this.#dispatcher.claim(trainer, request);
+    this.pace.waitsMs[trainer] += performance.now() - startMs;
+    return task;
   }
 
   async finishBatch({ stamp, pass, cost }: FinishBatchRequest): Promise<SentFinishBatchReply> {
@@ -56,6 +60,7 @@ export class AsyncShard extends Shard {
       await this.updater.startBatch({ step: this.step, pass });
       await this.updater.finishBatch(verdict);
       this.step++;
+      this.pace.stepped(1, trainer);
       this.#measured.delete(trainer);
       return this.lossScale();
     });

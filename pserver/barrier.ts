@@ -3,13 +3,19 @@
 import { range } from "../compute/index.js";
 import { Deferred, Refusal } from "../rpc/index.js";
 import { nameTrainers } from "./membership.js";
+import type { Pace } from "./pace.js";
 
 /** As `work`, unless the job fails or its timeout passes, whose error then names who is `missing`. */
 export type Wait = <T>(work: Promise<T>, missing: () => string) => Promise<T>;
 
+/** A meeting that has lasted this long is worth telling of. */
+const OVERDUE_MS = 1000;
+
 interface Round<Value, Result> {
   readonly turn: number;
   readonly values: Map<number, Value>;
+  /** By rank, in order of arrival. */
+  readonly arrivalsMs: Map<number, number>;
   readonly full: Deferred<void>;
   readonly result: Promise<Result>;
 }
@@ -22,9 +28,17 @@ export class Barrier<Value, Result> {
   constructor(
     private readonly trainers: number,
     private readonly wait: Wait,
+    private readonly pace: Pace,
     private readonly conclude: (values: Value[]) => Result | Promise<Result>,
     private readonly admit: (value: Value, earlier: ReadonlyMap<number, Value>) => void,
   ) {}
+
+  /** The trainers that are keeping the others waiting. */
+  get overdue(): number[] {
+    const [firstMs = Infinity] = this.#round?.arrivalsMs.values() ?? [];
+    if (performance.now() - firstMs < OVERDUE_MS) return [];
+    return range(this.trainers).filter((rank) => !this.#round!.values.has(rank));
+  }
 
   /** `turn` counts the meetings before this one, and `step` is for messages. */
   arrive(turn: number, step: number, trainer: number, value: Value): Promise<Result> {
@@ -40,7 +54,11 @@ export class Barrier<Value, Result> {
 
   #seat(round: Round<Value, Result>, trainer: number, value: Value): Promise<Result> {
     round.values.set(trainer, value);
-    if (round.values.size === this.trainers) round.full.resolve();
+    const nowMs = performance.now();
+    round.arrivalsMs.set(trainer, nowMs);
+    if (round.values.size < this.trainers) return round.result;
+    for (const [rank, atMs] of round.arrivalsMs) this.pace.waitsMs[rank] += nowMs - atMs;
+    round.full.resolve();
     return round.result;
   }
 
@@ -50,6 +68,6 @@ export class Barrier<Value, Result> {
     const full = new Deferred<void>();
     const missing = (): string => `${nameTrainers(ranks.filter((rank) => !values.has(rank)))} at step ${step + 1}`;
     const result = this.wait(full.promise, missing).then(() => this.conclude(ranks.map((rank) => values.get(rank)!)));
-    return (this.#round = { turn, values, full, result });
+    return (this.#round = { turn, values, arrivalsMs: new Map(), full, result });
   }
 }

@@ -13,6 +13,8 @@ export interface GradientPiece {
   readonly offset: number;
   /** As on the wire. */
   readonly values: Uint8Array;
+  /** Is told how long it has been held back for an earlier slice. */
+  readonly onWaited?: (ms: number) => void;
 }
 
 /** One piece of the gradient, which has the slices before `next`. */
@@ -53,13 +55,16 @@ export class GradientSum {
   }
 
   /** A piece that is here already is ignored. */
-  async add({ slice, offset, values }: GradientPiece): Promise<void> {
+  async add({ slice, offset, values, onWaited }: GradientPiece): Promise<void> {
     const [partial, { slices, wire }] = [this.#pieces.get(offset), this.plan];
     if (slice >= slices || partial?.sum.length !== values.length / wire.width)
       throw new Refusal(`slice ${slice} has no piece of ${values.length} bytes at ${offset} in this shard`);
     this.#hasDense = true;
-    while (slice > partial.next && this.#earlyBytes + values.length > EARLY_BYTES)
+    while (slice > partial.next && this.#earlyBytes + values.length > EARLY_BYTES) {
+      const startMs = performance.now();
       await this.waitFor((partial.advanced ??= new Deferred()).promise, partial.next);
+      onWaited?.(performance.now() - startMs);
+    }
     if (slice < partial.next || partial.early.has(slice)) return;
 
     partial.early.set(slice, slice === partial.next ? values : new Uint8Array(values));

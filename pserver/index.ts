@@ -10,6 +10,7 @@ export { quasiNewtonUpdater } from "./quasi-newton-updater.js";
 export { rowsInPiece } from "./remote-tables.js";
 export { RemoteUpdater, TaskUpdater } from "./remote-updater.js";
 export { type RunningServer, serve } from "./server.js";
+export { askStatus } from "./status.js";
 export { LocalTables, type Tables, type Usage, type View } from "./tables.js";
 export type { Intent, SolverProgress, StatePiece, Team, TrainerUpdater, Vector } from "./updater.js";
 export { Volunteering } from "./volunteer.js";

@@ -76,6 +76,7 @@ export const limits: { readonly [Name in Call]: Limits<Name> } = {
     },
   },
   Take: small,
+  Status: small,
   Claim: {
     ...small,
     check({ wish, ending, round }) {

@@ -34,6 +34,8 @@ const STANDBY_LEASES = 1.5;
 export class Muster {
   /** The recoveries so far. */
   recoveries = 0;
+  /** The slots that the next generation is waiting for. */
+  missing: number[] = [];
   readonly #waiting = new Map<Candidate, NodeJS.Timeout>();
   /** The last generation that was mustered, and by rank who it was given to. */
   #seated?: { generation: Generation; candidates: readonly Candidate[] };
@@ -150,10 +152,12 @@ export class Muster {
     const leader = present.find(({ volunteer }) => run !== "" && volunteer.saved === run) ?? bySlot.get(0);
     const missing = range(trainers).filter((slot) => !bySlot.has(slot));
     if (!leader || (missing.length > 0 && !(this.#isGraceOver && present.length >= leastTrainers))) {
+      this.missing = missing;
       for (const candidate of waiting) candidate.summon({ missing });
       return;
     }
     clearTimeout(this.#grace);
+    this.missing = [];
     const earlier = Math.max(this.recoveries, ...present.map(({ volunteer }) => volunteer.recoveries));
     const recoveries = (this.recoveries = earlier + Number(!this.#isRegrouping));
     [this.#grace, this.#isGraceOver, this.#isBroken, this.#isRegrouping] = [undefined, false, false, false];

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { ServerDuplexStream, ServerWritableStream } from "@grpc/grpc-js";
 import type { Device } from "../compute/index.js";
 import { type Join, type Presence, type SentNotice, type SentSummons, services } from "../proto/index.js";
-import type { Volunteer } from "../proto/index.js";
+import type { ServerStatus, Volunteer } from "../proto/index.js";
 import {
   type Address,
   awaitOthers,
@@ -14,6 +14,7 @@ import {
   Loss,
   type Patience,
   Refusal,
+  replying,
   statusOf,
 } from "../rpc/index.js";
 import { Generation } from "./generation.js";
@@ -22,11 +23,15 @@ import { type Member, nameTrainers } from "./membership.js";
 import { type Candidate, Muster } from "./muster.js";
 import { faultIn } from "./plan.js";
 import { type Serve, stepHandlers } from "./service.js";
+import { statusIn } from "./status.js";
+import { Traffic } from "./traffic.js";
 
 /** Its patience is for the first trainers to join. After that, the job's own timeouts hold. */
 export interface ServerOptions extends Patience {
   /** A trainer that answers no ping for this long is lost. */
   readonly leaseSeconds?: number;
+  /** The job's recoveries so far, where each starts new servers. */
+  readonly recoveries?: number;
 }
 
 export interface RunningServer {
@@ -36,7 +41,8 @@ export interface RunningServer {
   readonly done: Promise<void>;
   /** Ends it in good order, unless it is training. */
   retire(): void;
-  status(): { hasFailed: boolean; step: number };
+  hasFailed(): boolean;
+  status(): Promise<ServerStatus>;
 }
 
 /** A failed server goes on answering with the cause for this long, so that no trainer blames the server itself. */
@@ -56,15 +62,12 @@ export async function serve(
   const server = new Server(device, open, options);
   try {
     const control = { Attend: server.attend, Muster: server.muster };
-    const listener = await listen(
-      address,
-      limited(services().ParameterServer),
-      control,
-      stepHandlers(server.serve),
-      options,
-    );
+    const [{ traffic, hasFailed, status }, whole] = [server, limited(services().ParameterServer)];
+    const service = { ...traffic.service(whole), Status: whole.Status };
+    const handlers = { ...traffic.handlers(stepHandlers(server.serve)), Status: replying(status) };
+    const listener = await listen(address, service, control, handlers, options);
     const done = server.run().finally(() => (listener.close(), server.close()));
-    return { address: listener.address, device, done, retire: () => server.retire(), status: server.status };
+    return { address: listener.address, device, done, retire: () => server.retire(), hasFailed, status };
   } catch (error) {
     await server.close();
     throw new Error(`cannot listen on ${formatAddress(address)}: ${(error as Error).message}`, { cause: error });
@@ -72,6 +75,7 @@ export async function serve(
 }
 
 class Server {
+  readonly traffic = new Traffic();
   /** Those that have not failed, by their ids. At most one of them has all its trainers, and is running. */
   readonly #generations = new Map<number, Generation>();
   readonly #retired = new Set<number>();
@@ -99,7 +103,7 @@ class Server {
 
   async run(): Promise<void> {
     try {
-      let generation = await awaitOthers(this.#next.promise, () => this.#missing, this.options);
+      let generation = await awaitOthers(this.#next.promise, () => nameTrainers(this.#missing), this.options);
       while (generation) {
         const loss = await generation.ended.promise.catch((error: Error) =>
           error instanceof Loss ? error : Promise.reject(error),
@@ -126,10 +130,13 @@ class Server {
     return this.#device.then((device) => device.close()).catch(() => {});
   }
 
-  readonly status = (): ReturnType<RunningServer["status"]> => ({
-    hasFailed: this.#failure !== undefined,
-    step: this.#last?.shard?.step ?? 0,
-  });
+  readonly hasFailed = (): boolean => this.#failure !== undefined;
+
+  readonly status = (): Promise<ServerStatus> => {
+    const [running, last, failure, { bytesIn, bytesOut }] = [this.#running, this.#last, this.#failure, this.traffic];
+    const recoveries = this.#muster.recoveries + (this.options.recoveries ?? 0);
+    return statusIn({ running, last, failure, missing: this.#missing, recoveries, bytesIn, bytesOut });
+  };
 
   readonly serve: Serve = async ({ stamp }, handle) => {
     const generation = this.#running ?? this.#last;
@@ -172,9 +179,9 @@ class Server {
     this.#muster.add(candidate);
   };
 
-  get #missing(): string {
+  get #missing(): number[] {
     const [assembling] = [...this.#generations.values()].slice(-1);
-    return nameTrainers(assembling?.membership.missing ?? [0]);
+    return assembling?.membership.missing ?? (this.#muster.isBusy ? this.#muster.missing : [0]);
   }
 
   /** A trainer that comes for a job's first generation once that has begun is sent to muster. */

@@ -12,7 +12,7 @@ interface Stamped {
 
 export type Serve = <Reply>(request: Stamped, handle: (shard: Shard) => Reply | Promise<Reply>) => Promise<Reply>;
 
-type StepHandlers = Handlers<Omit<ParameterServerDefinition, "Attend" | "Muster">>;
+type StepHandlers = Handlers<Omit<ParameterServerDefinition, "Attend" | "Muster" | "Status">>;
 
 /** A request that is past a limit, or of another job, is refused before it waits for anything. */
 export function stepHandlers(serve: Serve): StepHandlers {

@@ -7,6 +7,7 @@ import type { OperateRequest, SumRequest, TakeRequest } from "../proto/index.js"
 import { Deferred, PIECE_SIZE, Refusal } from "../rpc/index.js";
 import { Barrier, type Wait } from "./barrier.js";
 import { HistoryUpdater } from "./history-updater.js";
+import { Pace } from "./pace.js";
 import type { ShardUpdater } from "./shard-updater.js";
 import { TableRequests } from "./table-requests.js";
 import type { StatePiece } from "./updater.js";
@@ -16,6 +17,7 @@ export abstract class Shard {
   /** The steps applied so far, or being applied. */
   step: number;
   hasStarted = false;
+  readonly pace: Pace;
   readonly #started = new Deferred<void>();
   /** Resolves when the weights are those that `step` starts from. */
   protected current: Promise<unknown> = this.#started.promise;
@@ -30,16 +32,27 @@ export abstract class Shard {
     private readonly wait: Wait,
   ) {
     this.step = chief.plan!.step;
+    this.pace = new Pace(chief.trainers);
     this.#tables = new TableRequests(updater.holdings.tables, { index: chief.shard, count: chief.shards });
     this.#sum = new Barrier(
       chief.trainers,
       wait,
+      this.pace,
       (lists) => lists.reduce((totals, list) => totals.map((total, i) => total + list[i])),
       ({ length }, earlier) => {
         const [first] = earlier.values();
         if (first && first.length !== length) throw new Refusal(`expected ${first.length} terms, found ${length}`);
       },
     );
+  }
+
+  /** The trainers that are keeping the others waiting. */
+  get overdue(): number[] {
+    return this.#sum.overdue;
+  }
+
+  async rowsIn(store: string): Promise<number> {
+    return (await this.#tables.usage(store)).rows;
   }
 
   abstract finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply>;
@@ -72,6 +85,7 @@ export abstract class Shard {
     if (this.hasStarted) return;
     this.setLossScale(lossScale);
     this.hasStarted = true;
+    this.pace.start();
     this.#started.resolve();
   }
 
@@ -83,7 +97,8 @@ export abstract class Shard {
 
   async push(request: PushRequest): Promise<void> {
     await this.current;
-    await this.updater.update({ ...request, trainer: this.expect(request.stamp) });
+    const trainer = this.expect(request.stamp);
+    await this.updater.update({ ...request, trainer, onWaited: (ms) => (this.pace.waitsMs[trainer] += ms) });
   }
 
   async pushRows(request: PushRowsRequest): Promise<void> {

@@ -32,9 +32,13 @@ export class SyncShard extends Shard {
       this.#isMeasured = true;
       return { intent: strongestOf(requests.map(({ wish }) => wish)), squares: toBytes(squares), tableSquares };
     };
-    this.#batchEnd = new Barrier(chief.trainers, wait, measure, (_, earlier) => {
+    this.#batchEnd = new Barrier(chief.trainers, wait, this.pace, measure, (_, earlier) => {
       if (earlier.size === chief.trainers - 1) updater.sumFor().expectWhole();
     });
+  }
+
+  override get overdue(): number[] {
+    return [...new Set([...super.overdue, ...this.#batchEnd.overdue])];
   }
 
   async finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply> {
@@ -48,6 +52,7 @@ export class SyncShard extends Shard {
     if (this.#isMeasured && stamp && stamp.step > this.step && stamp.step <= this.step + mostSteps) {
       const verdict = { trainer: this.rankOf(stamp), squares: toFloats(squares), ofTables };
       this.updater.expectFit(verdict);
+      this.pace.stepped(stamp.step - this.step);
       [this.step, this.#turn, this.#isMeasured] = [stamp.step, this.#turn + 1, false];
       this.current = this.updater.finishBatch(verdict);
     }
