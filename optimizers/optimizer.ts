@@ -93,7 +93,8 @@ export class Optimizer {
       const values = layout.parameters.map((parameter) => settingsOf(this.options, parameter)[key]);
       if (new Set(values).size <= 1) return () => t.constant(values[0]);
       const [byBlock, contents] = [new t.Variable([layout.blocks, 1]), new Float32Array(layout.blocks)];
-      for (const [i, { offset }] of layout.parameters.entries()) contents.fill(values[i], offset / BLOCK_SIZE);
+      for (const [i, { offset, size }] of layout.parameters.entries())
+        contents.fill(values[i], offset / BLOCK_SIZE, t.ceilDiv(offset + size, BLOCK_SIZE));
       await this.#device.allocate([byBlock]);
       this.#device.write(byBlock, contents);
       return ({ offset, size }) => {

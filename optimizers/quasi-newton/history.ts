@@ -1,8 +1,8 @@
 // One shard of L-BFGS's vectors, and the operations that its search asks for. Sums are in float64, and are given block by
 // block, so their total does not depend on the number of shards.
 
-import { range } from "../../compute/index.js";
-import { BLOCK_SIZE, type ParameterLayout, type Span } from "../blocks.js";
+import { ceilDiv, range } from "../../compute/index.js";
+import { BLOCK_SIZE, overlap, type ParameterLayout, type Span } from "../blocks.js";
 import type { QuasiNewtonOptions } from "../solvers.js";
 
 /** Each kind, with the vectors and the scalars that it takes. */
@@ -49,12 +49,10 @@ export class History {
   constructor(options: QuasiNewtonOptions, layout: ParameterLayout, span: Span) {
     const names = ["weight", "trial", "trialGradient", ...slotsOf(options)];
     this.vectors = new Map(names.map((name) => [name, new Float32Array(span.size)]));
-    this.#penalties = range(span.size / BLOCK_SIZE).map((block) => {
-      const { name, treatment } = layout.parameters.findLast(
-        ({ offset }) => offset <= span.offset + block * BLOCK_SIZE,
-      )!;
+    this.#penalties = layout.parameters.flatMap(({ name, treatment, ...place }) => {
       const { l1, l2 } = isBias(name) ? { l1: 0, l2: 0 } : options;
-      return { l1: treatment?.l1 ?? l1, l2: treatment?.weightDecay ?? l2 };
+      const penalty = { l1: treatment?.l1 ?? l1, l2: treatment?.weightDecay ?? l2 };
+      return range(ceilDiv(overlap(place, span).size, BLOCK_SIZE)).map(() => penalty);
     });
   }
 
