@@ -9,6 +9,7 @@ import { doctor } from "./commands/doctor.js";
 import { exportModel, importModel } from "./commands/exchange.js";
 import { predict, test } from "./commands/predict.js";
 import { pserver } from "./commands/pserver.js";
+import { status } from "./commands/status.js";
 import { time, train } from "./commands/train.js";
 
 const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
@@ -25,6 +26,7 @@ try {
     .command(train)
     .command(time)
     .command(pserver)
+    .command(status)
     .command(test)
     .command(predict)
     .command(exportModel)

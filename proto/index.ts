@@ -2,6 +2,7 @@
 
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
+import type { PackageDefinition } from "@grpc/proto-loader";
 import type { ParameterServerDefinition } from "./generated/scull/v1/ParameterServer.js";
 import type { RankDefinition } from "./generated/scull/v1/Rank.js";
 import type { RendezvousDefinition } from "./generated/scull/v1/Rendezvous.js";
@@ -18,15 +19,17 @@ interface Services {
 
 let loaded: Services | undefined;
 
+export function definitionsIn(...names: string[]): PackageDefinition {
+  const { loadSync } = createRequire(import.meta.url)("@grpc/proto-loader") as typeof import("@grpc/proto-loader");
+  const files = names.map((name) => fileURLToPath(new URL(`../../proto/${name}.proto`, import.meta.url)));
+  // These options must match those in scripts/proto-types.mjs.
+  return loadSync(files, { longs: Number, enums: String, defaults: true, oneofs: true });
+}
+
 /** Loads on first use, since a trainer that is alone never needs them. */
 export function services(): Services {
   if (loaded) return loaded;
-  const { loadSync } = createRequire(import.meta.url)("@grpc/proto-loader") as typeof import("@grpc/proto-loader");
-  const files = ["parameter_server", "collective"].map((name) =>
-    fileURLToPath(new URL(`../../proto/${name}.proto`, import.meta.url)),
-  );
-  // These options must match those in scripts/proto-types.mjs.
-  const definitions = Object.entries(loadSync(files, { longs: Number, enums: String, defaults: true, oneofs: true }));
+  const definitions = Object.entries(definitionsIn("parameter_server", "collective"));
   const named = definitions.map(([name, definition]) => [name.replace("scull.v1.", ""), definition]);
   return (loaded = Object.fromEntries(named) as Services);
 }

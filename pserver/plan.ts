@@ -134,7 +134,8 @@ function expectSound(join: Join, device: Room): void {
 /** Why no server with this device could take the request, whatever else it is doing. */
 export function faultIn(join: Join, device: Room): Refusal | undefined {
   try {
-    return void expectSound(join, device);
+    expectSound(join, device);
+    return undefined;
   } catch (error) {
     return new Refusal((error as Error).message);
   }

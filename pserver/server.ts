@@ -3,16 +3,25 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ServerDuplexStream, ServerWritableStream } from "@grpc/grpc-js";
 import type { Device } from "../compute/index.js";
-import { type Join, type Presence, type SentNotice, type SentSummons, services } from "../proto/index.js";
+import {
+  definitionsIn,
+  type Join,
+  type Presence,
+  type SentNotice,
+  type SentSummons,
+  services,
+} from "../proto/index.js";
 import type { ServerStatus, Volunteer } from "../proto/index.js";
 import {
   type Address,
   awaitOthers,
   Deferred,
   formatAddress,
+  health,
   listen,
   Loss,
   type Patience,
+  reflection,
   Refusal,
   replying,
   statusOf,
@@ -65,7 +74,8 @@ export async function serve(
     const [{ traffic, hasFailed, status }, whole] = [server, limited(services().ParameterServer)];
     const service = { ...traffic.service(whole), Status: whole.Status };
     const handlers = { ...traffic.handlers(stepHandlers(server.serve)), Status: replying(status) };
-    const listener = await listen(address, service, control, handlers, options);
+    const standard = { open: server.health.entries, guarded: reflection(() => definitionsIn("parameter_server")) };
+    const listener = await listen(address, service, control, handlers, { ...options, ...standard });
     const done = server.run().finally(() => (listener.close(), server.close()));
     return { address: listener.address, device, done, retire: () => server.retire(), hasFailed, status };
   } catch (error) {
@@ -76,6 +86,7 @@ export async function serve(
 
 class Server {
   readonly traffic = new Traffic();
+  readonly health = health("scull.v1.ParameterServer");
   /** Those that have not failed, by their ids. At most one of them has all its trainers, and is running. */
   readonly #generations = new Map<number, Generation>();
   readonly #retired = new Set<number>();
@@ -115,6 +126,7 @@ class Server {
       this.#muster.dismissAll(new Refusal("the job is over"));
     } catch (error) {
       const cause = (this.#failure = error as Error);
+      this.health.fail();
       for (const generation of this.#generations.values()) generation.fail(cause);
       this.#muster.dismissAll(cause);
       await sleep(LINGER_MS);

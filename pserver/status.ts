@@ -2,7 +2,7 @@
 
 import type { ParameterServerClient, ServerStatus } from "../proto/index.js";
 import { services } from "../proto/index.js";
-import { type Address, connect, errorFrom, formatAddress, within } from "../rpc/index.js";
+import { type Address, connect, errorFrom, formatAddress, Loss, within } from "../rpc/index.js";
 import type { Generation } from "./generation.js";
 import { type Footprint, footprintOf } from "./plan.js";
 import type { Shard } from "./shard.js";
@@ -69,9 +69,12 @@ export async function statusIn({ running, last, failure, missing, ...counts }: S
 /** Rejects within seconds, naming the server, if that does not answer. */
 export function askStatus(address: Address): Promise<ServerStatus> {
   const client = connect(address, services().ParameterServer) as ParameterServerClient;
+  const peer = `pserver at ${formatAddress(address)}`;
   return new Promise<ServerStatus>((resolve, reject) =>
-    client.status({}, { deadline: Date.now() + ANSWER_MS }, (error, status) =>
-      error ? reject(errorFrom(`pserver at ${formatAddress(address)}`, error)) : resolve(status!),
-    ),
+    client.status({}, { deadline: Date.now() + ANSWER_MS }, (error, status) => {
+      if (!error) return resolve(status!);
+      const cause = errorFrom(peer, error);
+      reject(cause instanceof Loss ? new Error(`${peer} is unreachable (${error.details})`) : cause);
+    }),
   ).finally(() => client.close());
 }

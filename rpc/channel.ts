@@ -39,9 +39,17 @@ export interface Listener {
   close(): void;
 }
 
+/** A service in grpc-js's own style. */
+export interface ServiceEntry {
+  readonly service: ServiceDefinition;
+  readonly control: UntypedServiceImplementation;
+}
+
 export interface ListenOptions extends Lease, Pick<GateOptions, "openingSeconds"> {
-  /** More services, in grpc-js's style, that anyone may call: with no token, and with or without TLS. */
-  readonly open?: readonly { readonly service: ServiceDefinition; readonly control: UntypedServiceImplementation }[];
+  /** More services that anyone may call: with no token, and with or without TLS. */
+  readonly open?: readonly ServiceEntry[];
+  /** More that need what the first does. */
+  readonly guarded?: readonly ServiceEntry[];
 }
 
 type AnyHandlers = Readonly<Record<string, Handler<never, unknown>>>;
@@ -52,7 +60,7 @@ export async function listen(
   service: ServiceDefinition,
   control: UntypedServiceImplementation,
   handlers: AnyHandlers = {},
-  { open = [], openingSeconds, ...lease }: ListenOptions = {},
+  { open = [], guarded = [], openingSeconds, ...lease }: ListenOptions = {},
 ): Promise<Listener> {
   const { logVerbosity, Server, ServerCredentials, setLogVerbosity } = grpc();
   // Failures are reported to the caller; the library would print them too.
@@ -69,7 +77,7 @@ export async function listen(
       { ...service, ...Object.fromEntries(streams) },
       { ...control, ...Object.fromEntries(entries.map(([name, handler]) => [name, forLibrary(handler)])) },
     );
-    for (const other of open) server.addService(other.service, other.control);
+    for (const other of [...open, ...guarded]) server.addService(other.service, other.control);
     // The gate has seen to TLS.
     return { server, injector: server.createConnectionInjector(ServerCredentials.createInsecure()) };
   });

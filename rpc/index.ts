@@ -8,6 +8,7 @@ export { type Exchange, MAX_MESSAGE_BYTES } from "./exchange.js";
 export { type GateOptions, OPENING_SECONDS } from "./gate.js";
 export { addInto } from "./adder.js";
 export { PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";
+export { health, reflection } from "./standard.js";
 export { errorFrom, isRefusal, isUnauthenticated, Loss, Refusal, statusOf } from "./status.js";
 export { MAX_THREADS, ThreadCarrier, threadsFor } from "./thread-carrier.js";
 export { awaitOthers, Deferred, Failure, nameRanks, type Patience, Turns, within } from "./waiting.js";

@@ -9,6 +9,7 @@ export { toXgboost } from "./linear/xgboost/export.js";
 export { importXgboost } from "./linear/xgboost/import.js";
 export { type DataFiles, Model, type Prediction } from "./model.js";
 export type { RunRequest } from "./preparation.js";
+export { serversOfRun } from "./run/servers.js";
 export { runJob } from "./run-job.js";
 
 /** Loads etcd's client only when it is wanted. */

@@ -1,7 +1,11 @@
-// `scull pserver --metrics`, as a probe and Prometheus see it.
+// A server's health and metrics, as probes and Prometheus see them.
+import { on } from "node:events";
+import { service as health } from "grpc-health-check";
 import { expect, test } from "vitest";
 import { openDevice } from "../../dist/compute/index.js";
 import { serve, serveMetrics } from "../../dist/pserver/index.js";
+import { services } from "../../dist/proto/index.js";
+import { connect } from "../../dist/rpc/index.js";
 import { Workspace } from "../support/cli.js";
 import { reserveAddresses } from "./support.js";
 
@@ -24,6 +28,28 @@ test("a server that has failed for good is not healthy", async () => {
   await failure;
   expect((await fetch(`http://127.0.0.1:${listener.address.port}/healthz`)).status).toBe(503);
   listener.close();
+});
+
+test("gRPC's health turns as the server fails", async () => {
+  const open = () => openDevice("cpu", { threads: 1 });
+  const server = await serve({ host: "127.0.0.1", port: 0 }, open, { timeoutSeconds: 50 });
+  const [probe, client]: any[] = [health, services().ParameterServer].map((service) =>
+    connect(server.address, service),
+  );
+  const changes = on(
+    probe.watch({}).on("error", () => {}),
+    "data",
+  );
+  const next = async () => (await changes.next()).value[0].status;
+  expect(await next()).toBe("SERVING");
+  const member = client.attend().on("error", () => {});
+  const plan = { optimizer: JSON.stringify({ type: "sgd" }), slices: 1 };
+  member.write({ join: { trainers: 2, shards: 1, timeoutSeconds: 50, plan } });
+  member.write({ leave: { failure: "out of luck" } });
+  expect(await next()).toBe("NOT_SERVING");
+  expect(await server.status()).toMatchObject({ state: "FAILED", cause: "out of luck" });
+  await expect(server.done).rejects.toThrow("out of luck");
+  for (const one of [probe, client]) one.close();
 });
 
 test("an address for metrics that is taken is named", async () => {

@@ -113,7 +113,7 @@ export class Workspace {
   /** Starts `scull` with the words of `line`, on one CPU thread unless they say otherwise. */
   scull(line: string): Command {
     const [name, ...rest] = line.split(" ").filter(Boolean);
-    const device = ["export", "import"].includes(name) ? [] : ["--device", "cpu", "--threads", "1"];
+    const device = ["export", "import", "status"].includes(name) ? [] : ["--device", "cpu", "--threads", "1"];
     const command = new Command(this.#folder, [name, ...device, ...rest]);
     this.#commands.push(command);
     return command;

@@ -12,6 +12,7 @@ declare module "vitest" {
       xgboost: boolean;
       etcd: boolean;
       mounts: boolean;
+      grpcurl: boolean;
     };
   }
 }
@@ -41,13 +42,14 @@ function runs(program: string, ...args: string[]): Promise<boolean> {
 export default async function findPrograms(project: TestProject): Promise<void> {
   const plainDriver = process.env.SCULL_TEST_PLAIN_ICD;
   const python = process.env.SCULL_TEST_XGBOOST;
-  const [webGpu, plainWebGpu, compiler, xgboost, etcd, mounts] = await Promise.all([
+  const [webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl] = await Promise.all([
     hasAdapter({}),
     plainDriver ? hasAdapter({ VK_DRIVER_FILES: plainDriver }) : false,
     runs("cc", "--version"),
     python ? runs(python, "-c", "import xgboost") : false,
     runs("etcd", "--version"),
     runs("unshare", "--mount", "true"),
+    process.env.SCULL_TEST_GRPCURL ? runs(process.env.SCULL_TEST_GRPCURL, "-version") : false,
   ]);
-  project.provide("programs", { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts });
+  project.provide("programs", { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl });
 }

@@ -15,7 +15,7 @@ export function describeWith(program: string, found: boolean): Describe {
   };
 }
 
-const { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts } = inject("programs");
+const { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl } = inject("programs");
 
 export const describeWithWebGpu: Describe = describeWith("a WebGPU adapter", webGpu);
 
@@ -48,3 +48,5 @@ export const describeWithXgboost: Describe = describeWith(
 export const describeWithEtcd: Describe = describeWith("etcd", etcd);
 
 export const describeWithMounts: Describe = describeWith("unshare, and the right to mount", mounts);
+
+export const describeWithGrpcurl: Describe = describeWith("grpcurl, named in SCULL_TEST_GRPCURL", grpcurl);

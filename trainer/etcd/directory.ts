@@ -101,6 +101,15 @@ export class EtcdDirectory implements Directory {
   }
 }
 
+/** The servers that etcd lists now, the job's first and then any spares. */
+export async function listedServers(url: string): Promise<Address[]> {
+  const registry = new Registry(url, 0);
+  const { entries } = await registry.read().finally(() => registry.close());
+  const addresses = serversIn(entries).map(({ value }) => parseAddress(value)!);
+  if (addresses.length === 0) throw new Error(`${registry.name} lists no servers for ${url}`);
+  return addresses;
+}
+
 /** Keeps a server listed until the result is called, and calls `onDone` when a job ends. */
 export function advertise(
   url: string,

@@ -11,6 +11,7 @@ import { serverCount } from "../job/cluster.js";
 import type { Job } from "../job/schema.js";
 import type { Placement } from "../placement.js";
 import type { RunRequest } from "../preparation.js";
+import { listServers } from "../run/servers.js";
 import type { Observer } from "../session.js";
 import { isSplit } from "../split.js";
 import { type Casualty, Child } from "./child.js";
@@ -35,7 +36,14 @@ export async function launch(
     report(event);
   };
   for (let recoveries = 0; ; recoveries++) {
-    const { casualty, interference } = await launchOnce(request, job, placement, { report: relay, signal }, data);
+    const { casualty, interference } = await launchOnce(
+      request,
+      job,
+      placement,
+      { report: relay, signal },
+      recoveries,
+      data,
+    );
     // A signal to one child alone also stops the run in order, but it is not what the user of this command asked for.
     if (interference && !signal?.aborted && (isOver || !casualty)) throw new Error(interference);
     if (!casualty || isOver) return;
@@ -53,11 +61,18 @@ async function launchOnce(
   job: Job,
   placement: Placement,
   { report, signal }: Observer,
+  recoveries: number,
   data?: RunRequest["inherited"],
 ): Promise<{ casualty?: Casualty; interference?: string }> {
   const { lease, timeout, mode } = job.cluster;
-  const relay = (event: RunEvent): void =>
-    report(event.event === "start" ? { ...event, processes: children.map(({ info }) => info) } : event);
+  let unlist: Promise<() => Promise<void>> | undefined;
+  const relay = (event: RunEvent): void => {
+    if (event.event !== "start") return report(event);
+    // By now trainer 0 has claimed the folder.
+    const { out } = request;
+    if (out && servers.length > 0) unlist ??= Promise.all(listening).then((all) => listServers(out.path, all));
+    report({ ...event, processes: children.map(({ info }) => info) });
+  };
   const servers = range(serverCount(job.cluster)).map((index) => new Child("pserver", index, lease));
   const heir = (rank: number): boolean => data !== undefined && (rank === 0 || !isSplit(job));
   const trainers = range(job.cluster.trainers).map(
@@ -75,6 +90,7 @@ async function launchOnce(
       threads: threadsFor(servers),
       timeoutSeconds: timeout,
       leaseSeconds: lease,
+      recoveries,
     }),
   );
   const meeting = mode === "allReduce" ? await host({ host: "127.0.0.1", port: 0 }, Infinity) : undefined;
@@ -105,6 +121,7 @@ async function launchOnce(
   } finally {
     meeting?.close();
     signal?.removeEventListener("abort", stop);
+    await unlist?.then((remove) => remove());
   }
 }
 

@@ -12,6 +12,7 @@ export type Order =
       readonly threads: number;
       readonly timeoutSeconds: number;
       readonly leaseSeconds: number;
+      readonly recoveries: number;
     }
   | { readonly kind: "train"; readonly request: RunRequest }
   | { readonly kind: "stop" };

@@ -8,6 +8,7 @@ import type { RunEvent } from "../events.js";
 import type { Job } from "../job/schema.js";
 import { assertUnlocked, type FolderLock, lockFolder, seizeFolder } from "./lock.js";
 import { type Facts, factsIn, fileNameOf, type Kind, openSaved, save, type Saved } from "./saved.js";
+import { SERVERS_FILE } from "./servers.js";
 
 /** What to do about an earlier run in the folder. */
 export type Reuse = "refuse" | "resume" | "overwrite";
@@ -93,7 +94,8 @@ export class RunFolder {
     try {
       this.#checkContents(reuse);
       for (const name of await readdir(this.path))
-        if (/\.[\da-f]{8}\.partial$/.test(name)) await rm(join(this.path, name), { force: true });
+        if (name === SERVERS_FILE || /\.[\da-f]{8}\.partial$/.test(name))
+          await rm(join(this.path, name), { force: true });
     } catch (error) {
       await lock.release();
       throw error;

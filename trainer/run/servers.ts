@@ -1,0 +1,34 @@
+// Where the servers of a run that the launcher has started are listening: a file in its folder, for as long as they are.
+
+import { readFile, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { blameFile, hasCode, replaceFile, UsageError } from "../../files/index.js";
+import { type Address, formatAddress, isLoopback, parseAddress } from "../../rpc/index.js";
+
+export const SERVERS_FILE = "servers.txt";
+
+/** Lists them until the result is called. A run does not need the file, so it does not fail for want of it. */
+export function listServers(folder: string, addresses: readonly Address[]): () => Promise<void> {
+  const [file, text] = [join(folder, SERVERS_FILE), `${addresses.map(formatAddress).join()}\n`];
+  const written = replaceFile(file, (handle) => handle.writeFile(text));
+  const settled = written.catch(() => {});
+  return () => settled.then(() => rm(file, { force: true })).catch(() => {});
+}
+
+export async function serversOfRun(folder: string): Promise<Address[]> {
+  const file = join(folder, SERVERS_FILE);
+  const text = await readFile(file, "utf8").catch((error: Error) => {
+    if (!hasCode(error, "ENOENT", "ENOTDIR")) return blameFile(file)(error);
+    throw new UsageError(
+      `${folder} is neither a list of HOST:PORT nor the folder of a run that is training with servers`,
+    );
+  });
+  return text
+    .trim()
+    .split(",")
+    .map((part) => {
+      const address = parseAddress(part);
+      if (address && isLoopback(address)) return address;
+      throw new UsageError(`${file}: expected addresses on this machine, with commas between them`);
+    });
+}
