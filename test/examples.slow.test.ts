@@ -6,6 +6,7 @@ import { promisify } from "node:util";
 import { gunzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { Workspace } from "./support/cli.js";
+import { tensorsOf } from "./support/runs.js";
 import { ratings } from "./tables/support.js";
 
 const work = new Workspace();
@@ -95,6 +96,31 @@ describe.concurrent("examples", { timeout: 600_000 }, () => {
     work.write("ratings.csv", ratings(10_000, "example"));
     expect(numbersIn(await node("recommender/split.mjs ratings.csv recommender"))).toEqual([8000, 2000]);
     expect((await train("recommender", 3)).rmse).toBeLessThan(0.4);
+  });
+
+  test.for(["owlqn", "coordinateDescent", "shotgun"])("a9a: %s gets an accuracy of 0.849", async (type) => {
+    const run = await events(`train a9a/job.yaml --out runs/${type} --set optimizer.type=${type}`);
+    expect(run.at(-1)!.test.accuracy).toBeGreaterThan(0.849);
+  });
+
+  // LIBLINEAR 2.3 with -s 6 -c 0.05 -e 1e-9 ends at |w|₁ + C·Σloss = 552.556754, with 45 weights that are not zero.
+  test.for([0, 2])("a9a: OWL-QN reaches LIBLINEAR's objective without a bias, on %i servers", async (servers) => {
+    const [scale, out] = [0.05 * 32_561, `runs/liblinear-${servers}`];
+    const changes = `--set layers.out.bias=false --set optimizer.l1=${1 / scale} --pservers ${servers}`;
+    const passes = (await events(`train a9a/job.yaml --out ${out} ${changes}`)).filter(({ event }) => event === "pass");
+    expect(Math.abs((passes.findLast(({ accepted }) => accepted)!.objective * scale) / 552.556754 - 1)).toBeLessThan(
+      1e-4,
+    );
+    expect(passes.some(({ accepted }) => !accepted)).toBe(true);
+    // Features that repeat one another can share a weight in several ways.
+    expect((await tensorsOf(work.path(out)))["out.weight"].filter((weight) => weight !== 0).length).toBeLessThan(50);
+  });
+
+  test("agaricus: is almost always right, with few weights, which it names", async () => {
+    expect((await train("agaricus", 200)).accuracy).toBeGreaterThan(0.995);
+    const { stdout } = await work.scull("export runs/agaricus --format weights").succeeds();
+    expect(stdout.split("\n").filter((line) => !line.endsWith(",0")).length).toBeLessThan(25);
+    expect(stdout).toMatch(/^odor=none,1,-/m);
   });
 
   test("the table has a row for every example", () => {

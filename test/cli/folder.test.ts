@@ -42,7 +42,9 @@ describe.concurrent("--out", () => {
 
   test("is locked during a run, and --overwrite keeps the old model until the new one is whole", async () => {
     copyOfFirst("replaced");
-    const running = work.scull(`train linear.yaml --out replaced --overwrite --json --pservers 1 --set cluster.restarts=0 ${ENDLESS}`);
+    const running = work.scull(
+      `train linear.yaml --out replaced --overwrite --json --pservers 1 --set cluster.restarts=0 ${ENDLESS}`,
+    );
     const { processes } = await running.event("start");
     await running.event("pass");
     for (const reuse of ["overwrite", "resume"] as const)

@@ -34,7 +34,9 @@ describe.runIf(hasSignals)("a launcher", { timeout: 180_000 }, () => {
     await stop([launcher]);
     expect(await resumesAsUnbroken(work, "sync")).toBe(true);
     const [found, expected] = ["sync", "sync-unbroken"].map((run) => metricsOf(work.path(run)).slice(0, -1));
-    expect(found.map(({ pass, cost }) => [pass, cost])).toEqual(expected.map(({ pass, cost }) => [pass, expect.closeTo(cost, 5)]));
+    expect(found.map(({ pass, cost }) => [pass, cost])).toEqual(
+      expected.map(({ pass, cost }) => [pass, expect.closeTo(cost, 5)]),
+    );
   });
 
   test.for([
