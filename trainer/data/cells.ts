@@ -20,11 +20,23 @@ export class ArrayCell {
   }
 }
 
-/** A vector given by its entries, with indices as the file wrote them. */
+/** The entries of one or more sparse vectors, end to end, with indices as the file wrote them. */
+export interface Pairs {
+  readonly indices: ArrayLike<number>;
+  readonly values: ArrayLike<number>;
+  /**
+   * The same as `Rows` holds them, for an `indexFrom` of 0 and of 1. Only if each vector's indices ascend and its
+   * values fit a float32.
+   */
+  readonly encoded?: readonly [Uint32Array, Uint32Array];
+}
+
+/** A vector given by its entries: those of `pairs` from `first` up to `end`. */
 export class SparseCell {
   constructor(
-    readonly indices: ArrayLike<number>,
-    readonly values: ArrayLike<number>,
+    readonly pairs: Pairs,
+    readonly first = 0,
+    readonly end = pairs.indices.length,
   ) {}
 }
 

@@ -3,7 +3,7 @@
 import { BlockWriter } from "./blocks.js";
 import { HeldDataset, type Dataset } from "./dataset.js";
 import { Pile } from "./pile.js";
-import { bytesOf, inSlices, joinRows } from "./rows.js";
+import { bytesOf, inSlices, joinRows, owned } from "./rows.js";
 import type { Scratch } from "./scratch.js";
 import type { Rows } from "./store.js";
 import { StreamedDataset, streamingSizes } from "./streamed.js";
@@ -36,11 +36,13 @@ export class Collector {
     const { memoryBytes, scratch } = this.space;
     this.count += piece.count;
     this.#bytes += bytesOf(piece);
-    this.#pieces.push(piece);
-    if (this.#bytes <= memoryBytes) {
+    const fits = this.#bytes <= memoryBytes;
+    if (fits && this.#pile) return this.#pile.add(piece);
+    this.#pieces.push(owned(piece));
+    if (fits) {
       if (this.#bytes < PILE_BYTES) return;
       const rows = joinRows(this.#pieces.splice(0));
-      return (this.#pile ??= new Pile(rows, memoryBytes)).add(rows);
+      return (this.#pile = new Pile(rows, memoryBytes)).add(rows);
     }
     if (this.#pile) this.#pieces.unshift(...inSlices(this.#pile.rows, SLICE_BYTES));
     this.#pile = undefined;

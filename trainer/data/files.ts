@@ -1,6 +1,7 @@
 // Streams a file, gzipped or not, as bytes or as lines of text.
 
-import { createReadStream } from "node:fs";
+import { createReadStream, type ReadStream } from "node:fs";
+import { open } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
@@ -15,14 +16,39 @@ const readSize = 2 ** 20;
 const LINE_FEED = 10;
 const CARRIAGE_RETURN = 13;
 
-/** Yields a file's content in blocks. A name that ends in .gz is decompressed. */
-export async function* readBytes(path: string): AsyncGenerator<Buffer, void> {
-  const file = createReadStream(path, { highWaterMark: readSize });
+export const isGzipped = (path: string): boolean => /\.gz$/i.test(path);
+
+/**
+ * Yields a file's content in blocks. A name that ends in .gz is decompressed. If it `mayReuse` their memory, which
+ * spares the garbage collector, each is good until the next is asked for.
+ */
+export async function* readBytes(path: string, mayReuse = false): AsyncGenerator<Buffer, void> {
+  const stream = (): ReadStream => createReadStream(path, { highWaterMark: readSize });
   try {
     // A failed pipeline destroys its last stream, so the error arrives here and the callback has nothing to do.
-    yield* /\.gz$/i.test(path) ? pipeline(file, createGunzip({ chunkSize: readSize }), () => {}) : file;
+    if (isGzipped(path)) yield* pipeline(stream(), createGunzip({ chunkSize: readSize }), () => {});
+    else yield* mayReuse ? readInTurns(path) : stream();
   } catch (error) {
     throw new UsageError(`${path}: ${explain(error as NodeJS.ErrnoException, path)}`, { cause: error });
+  }
+}
+
+/** Reads into one buffer while the other is in use. */
+async function* readInTurns(path: string): AsyncGenerator<Buffer> {
+  const file = await open(path);
+  let other = Buffer.allocUnsafe(readSize);
+  let next = file.read(Buffer.allocUnsafe(readSize), 0, readSize);
+  try {
+    for (;;) {
+      const { buffer, bytesRead } = await next;
+      if (bytesRead === 0) return;
+      [next, other] = [file.read(other, 0, readSize), buffer];
+      next.catch(() => {});
+      yield buffer.subarray(0, bytesRead);
+    }
+  } finally {
+    // Closing waits for the read under way, which a pipe may never answer.
+    file.close().catch(() => {});
   }
 }
 
@@ -39,41 +65,48 @@ function explain({ code, message }: NodeJS.ErrnoException, path: string): string
   }
 }
 
-/**
- * Yields a file in blocks of whole lines, which end in "\n", "\r" or both. The caller counts the lines, and `nextLine`
- * gives the number of the first that it has yet to see.
- */
-export async function* readLineBytes(
-  path: string,
-  nextLine: () => number,
-): AsyncGenerator<{ bytes: Buffer; last: boolean }> {
-  let afterReturn = false;
-  let unfinished: Buffer[] = [];
-  let unfinishedBytes = 0;
+class LongLineError extends Error {}
 
-  const finish = (end: Buffer, last: boolean): { bytes: Buffer; last: boolean } => {
-    const raw = Buffer.concat([...unfinished, end]);
+/** An error of `readLineBlocks`, for the user. Its caller counts the lines, and `line` is the first not yet seen. */
+export function placeError(error: unknown, path: string, line: number): unknown {
+  return error instanceof LongLineError ? new UsageError(`${path}, line ${line}: ${error.message}`) : error;
+}
+
+/**
+ * Yields a file in blocks of whole lines, which end in "\n", "\r" or both. The blocks of one read come together, and
+ * are good until the next are asked for. Errors need `placeError`.
+ */
+export async function* readLineBlocks(path: string): AsyncGenerator<{ blocks: Buffer[]; last: boolean }> {
+  let afterReturn = false;
+  /** What earlier reads held of the next line. */
+  let carried: Buffer[] = [];
+  let carriedBytes = 0;
+
+  const finish = (end: Buffer): Buffer => {
+    const raw = carriedBytes > 0 ? Buffer.concat([...carried, end]) : end;
     // A block may end between the two characters of "\r\n".
     const bytes = afterReturn && raw[0] === LINE_FEED ? raw.subarray(1) : raw;
-    [afterReturn, unfinished, unfinishedBytes] = [raw.at(-1) === CARRIAGE_RETURN, [], 0];
-    return { bytes, last };
+    [afterReturn, carried, carriedBytes] = [raw.at(-1) === CARRIAGE_RETURN, [], 0];
+    return bytes;
   };
 
-  for await (const read of readBytes(path)) {
+  for await (const read of readBytes(path, true)) {
+    const breaks = [LINE_FEED, CARRIAGE_RETURN].filter((byte) => read.includes(byte));
+    // The limit is longer than a read, so only the first line can pass it.
+    if (carriedBytes + Math.min(read.length, ...breaks.map((byte) => read.indexOf(byte))) > limits.lineLength)
+      throw new LongLineError(`the line is longer than the limit of ${limits.lineLength} bytes`);
+    const blocks: Buffer[] = [];
+    let taken = 0;
     for (let start = 0; start < read.length; start += textBlockBytes) {
       const bytes = read.subarray(start, start + textBlockBytes);
-      const breaks = [LINE_FEED, CARRIAGE_RETURN].filter((byte) => bytes.includes(byte));
-      if (unfinishedBytes + Math.min(bytes.length, ...breaks.map((byte) => bytes.indexOf(byte))) > limits.lineLength)
-        throw new UsageError(
-          `${path}, line ${nextLine()}: the line is longer than the limit of ${limits.lineLength} bytes`,
-        );
       const end = Math.max(0, ...breaks.map((byte) => bytes.lastIndexOf(byte) + 1));
-      if (end > 0) yield finish(bytes.subarray(0, end), false);
-      unfinished.push(bytes.subarray(end));
-      unfinishedBytes += bytes.length - end;
+      if (end > 0) blocks.push(finish(read.subarray(taken, (taken = start + end))));
     }
+    carried.push(Buffer.from(read.subarray(taken)));
+    carriedBytes += read.length - taken;
+    if (blocks.length > 0) yield { blocks, last: false };
   }
-  yield finish(Buffer.of(LINE_FEED), true);
+  yield { blocks: [finish(Buffer.of(LINE_FEED))], last: true };
 }
 
 export interface TextBlock {
@@ -87,11 +120,17 @@ export interface TextBlock {
 /** Yields a UTF-8 file in blocks of whole lines, which decode by themselves four times as fast as a stream does. */
 export async function* readText(path: string): AsyncGenerator<TextBlock> {
   let line = 1;
-  for await (const { bytes, last } of readLineBytes(path, () => line)) {
-    const raw = decode(bytes, path, line);
-    const block = { text: raw.includes("\r") ? raw.replace(/\r\n?/g, "\n") : raw, line, last };
-    line += countLineBreaks(block.text);
-    yield block;
+  try {
+    for await (const { blocks, last } of readLineBlocks(path)) {
+      for (const bytes of blocks) {
+        const raw = decode(bytes, path, line);
+        const block = { text: raw.includes("\r") ? raw.replace(/\r\n?/g, "\n") : raw, line, last };
+        line += countLineBreaks(block.text);
+        yield block;
+      }
+    }
+  } catch (error) {
+    throw placeError(error, path, line);
   }
 }
 

@@ -13,6 +13,7 @@ import { columnsOf, typeOf } from "./inputs/index.js";
 import type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
 import type { Binding, Encoder, Role } from "./inputs/input.js";
 import { checkExist, listFiles, nameOf, type FileSet } from "./paths.js";
+import { owned } from "./rows.js";
 import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
 import { noRowsIn, walk, type OnRead, type Stretch } from "./walk.js";
 
@@ -90,7 +91,7 @@ export function walkEncoded(
   return fetching.length > 0 ? fetchFiles(walk(route), route, fetching) : walk(route);
 }
 
-/** Encoded rows, and their indices in the chunk that they came from. */
+/** Encoded rows, and their indices in the chunk that they came from. Unless `owned`, they last as long as it does. */
 export interface Piece {
   readonly rows: Rows;
   readonly indices: readonly number[];
@@ -186,7 +187,7 @@ export async function* readRows(
     const keep = stretch.columns.at(-1)!;
     for (const { rows, indices } of encoder.encode(stretch, stretch.rows)) {
       isEmpty = false;
-      yield { ...rows, kept: indices.map((row) => keep.map((column) => stretch.chunk.text(row, column))) };
+      yield { ...owned(rows), kept: indices.map((row) => keep.map((column) => stretch.chunk.text(row, column))) };
     }
   }
   if (isEmpty) throw noRowsIn(files, selection.badRows ?? new BadRows());

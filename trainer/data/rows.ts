@@ -27,6 +27,15 @@ export function bytesOf({ count, values }: Rows): number {
   );
 }
 
+/** Rows that may be kept. Entries that lie in shared memory are copied, since a reader will fill it again. */
+export function owned(rows: Rows): Rows {
+  return mapInputs(rows, rows.count, (held) =>
+    "starts" in held && held.values.buffer instanceof SharedArrayBuffer
+      ? { ...held, values: held.values.slice() }
+      : held,
+  );
+}
+
 /** One or more pieces of the same inputs, end to end. */
 export function joinRows(pieces: readonly Rows[]): Rows {
   if (pieces.length === 1) return pieces[0];

@@ -105,8 +105,8 @@ const FORESEEN_VALUES = 2 ** 16;
 export class SequenceStore implements Store {
   readonly rowSize: number;
   readonly bytesPerValue: number;
-  readonly #values: FixedStore<Values>;
-  readonly #starts = new FixedStore(Uint32Array, 1);
+  protected readonly values: FixedStore<Values>;
+  protected readonly starts = new FixedStore(Uint32Array, 1);
   #reservedRows = 0;
 
   /** Holds rows of at most `maxLength` tokens, each of `width` values. */
@@ -117,44 +117,91 @@ export class SequenceStore implements Store {
   ) {
     this.rowSize = maxLength * width;
     this.bytesPerValue = ArrayType.BYTES_PER_ELEMENT;
-    this.#values = new FixedStore(ArrayType, 1);
-    this.#starts.add();
+    this.values = new FixedStore(ArrayType, 1);
+    this.starts.add();
   }
 
   add(length = this.rowSize, count = 1): Values {
-    const ends = this.#starts.add(1, count);
-    for (let row = 0; row < count; row++) ends[row] = (this.#values.length + (row + 1) * length) / this.width;
-    return this.#values.add(length, count);
+    const ends = this.starts.add(1, count);
+    for (let row = 0; row < count; row++) ends[row] = (this.values.length + (row + 1) * length) / this.width;
+    return this.values.add(length, count);
   }
 
   push(values: ArrayLike<number>): void {
-    if (this.#values.length === 0) this.#values.reserve(Math.min(values.length * this.#reservedRows, FORESEEN_VALUES));
-    this.#values.push(values);
-    this.#starts.push([this.#values.length / this.width]);
+    this.foresee(values.length);
+    this.values.push(values);
+    this.starts.push([this.values.length / this.width]);
   }
 
   bytesAt(count: number): number {
-    return this.#values.bytesAt(this.#values.length) + this.#starts.bytesAt(count + 1);
+    return this.values.bytesAt(this.values.length) + this.starts.bytesAt(count + 1);
   }
 
   reserve(count: number): void {
     this.#reservedRows = count;
-    this.#starts.reserve(count + 1);
+    this.starts.reserve(count + 1);
   }
 
   finish(): Sequences {
-    return { values: this.#values.finish(), starts: this.#starts.finish(), width: this.width };
+    return { values: this.values.finish(), starts: this.starts.finish(), width: this.width };
+  }
+
+  /** If there are no values yet, makes room for all the rows, supposing that each has `length`. */
+  protected foresee(length: number): void {
+    if (this.values.length === 0)
+      this.values.reserve(Math.min(Math.ceil(length) * this.#reservedRows, FORESEEN_VALUES));
   }
 }
 
 /** A row's entries take no more memory than the cells that they come from, so only random data needs their number. */
 export class SparseStore extends SequenceStore {
+  /** The last rows, if they have yet to be copied. */
+  #run?: { words: Uint32Array; first: number; end: number };
+
   constructor(randomEntries: number) {
     super(randomEntries, Uint32Array, 2);
   }
 
+  /**
+   * Appends a row of the entries `first` to `end` − 1 of `words`, which must not change before `finish`. Rows that lie
+   * end to end are copied together. If all do, `finish` gives them where they lie: see `owned`.
+   */
+  borrow(words: Uint32Array, first: number, end: number): void {
+    if (this.#run?.words !== words || this.#run.end !== first) {
+      this.#copyRun();
+      this.#run = { words, first, end };
+    }
+    this.#run.end = end;
+    this.starts.push([this.values.length / 2 + end - this.#run.first]);
+  }
+
+  override add(length?: number, count?: number): Values {
+    this.#copyRun();
+    return super.add(length, count);
+  }
+
+  override push(values: ArrayLike<number>): void {
+    this.#copyRun();
+    super.push(values);
+  }
+
   override finish(): Sequences {
-    return { ...super.finish(), isSparse: true };
+    if (this.values.length > 0) this.#copyRun();
+    const held = super.finish();
+    return { ...held, values: this.#takeRun() ?? held.values, isSparse: true };
+  }
+
+  #takeRun(): Uint32Array | undefined {
+    const run = this.#run;
+    this.#run = undefined;
+    return run?.words.subarray(2 * run.first, 2 * run.end);
+  }
+
+  #copyRun(): void {
+    const words = this.#takeRun();
+    if (!words) return;
+    this.foresee(words.length / (this.starts.length - 1));
+    this.values.push(words);
   }
 }
 

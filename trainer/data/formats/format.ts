@@ -30,8 +30,9 @@ export interface Chunk {
 }
 
 /**
- * Streams `file` in order, in chunks of bounded size. `wanted` holds the column names that the caller will look for;
- * a format may use them to find its header. `columns` are all that will be read, with numbers and ranges among them.
+ * Streams `file` in order, in chunks of bounded size. A chunk is good until the next is asked for or, with `groupBy`,
+ * for ever. `wanted` holds the column names that the caller will look for; a format may use them to find its header.
+ * `columns` are all that will be read, with numbers and ranges among them.
  */
 export type Format<Options, File> = (
   file: File,

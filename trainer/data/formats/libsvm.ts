@@ -3,11 +3,12 @@
 import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
 import { describe, SparseCell, type Row } from "../cells.js";
-import { decode, parseEach, readLineBytes } from "../files.js";
+import { decode, parseEach, placeError } from "../files.js";
 import { parseNumber } from "../numerals.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
-import { endOfLine, PlainScanner, startOfNextLine } from "./libsvm-plain.js";
+import { endOfLine, startOfNextLine, type ScannedBlock } from "./libsvm-plain.js";
+import { scanFile, threadsFor } from "./libsvm-scan.js";
 
 export const libsvmSchema = z.strictObject({
   format: z
@@ -17,39 +18,60 @@ export const libsvmSchema = z.strictObject({
   groupBy: groupByField,
 });
 
-export async function* readLibsvm(path: string): AsyncGenerator<Chunk> {
+type Options = z.output<typeof libsvmSchema>;
+
+export async function* readLibsvm(path: string, options: Options): AsyncGenerator<Chunk> {
+  yield* readOnThreads(path, options, await threadsFor(path));
+}
+
+/** The chunks are the same for any number of `threads`, which may be 0. */
+export async function* readOnThreads(path: string, { groupBy }: Options, threads: number): AsyncGenerator<Chunk> {
   const table: Table = { source: path, names: ["label", "features", "qid"], width: 3 };
-  const scanner = new PlainScanner();
   let line = 1;
-  for await (const { bytes } of readLineBytes(path, () => line)) {
-    const [rows, faults]: [Row[], string[]] = [[], []];
-    const [lines, starts]: number[][] = [[], []];
-    const firstLine = line;
-    const textAt = (start: number): string =>
-      decode(bytes.subarray(start, endOfLine(bytes, start)), path, firstLine).trim();
-
-    for (let start = 0; start < bytes.length; line++) {
-      let row = scanner.scan(bytes, start);
-      const end = row ? scanner.end : endOfLine(bytes, start);
-      const text = row ? "" : textAt(start);
-      if (text !== "" && !text.startsWith("#")) {
-        const careful = parseEach([text], () => parseLine(text, `${path}, line ${line}`));
-        faults.push(...careful.faults);
-        row = careful.parsed.at(0);
+  try {
+    for await (const blocks of scanFile(path, threads)) {
+      for (const block of blocks) {
+        const { chunk, nextLine } = chunkOf(groupBy === undefined ? block : block.copy(), table, line);
+        line = nextLine;
+        yield chunk;
       }
-      if (row) {
-        rows.push(row);
-        lines.push(line);
-        starts.push(start);
-      }
-      start = startOfNextLine(bytes, end);
     }
-
-    const locate = (row: number): string => `${path}, line ${lines[row]}`;
-    const text = (row: number, column: number): string =>
-      column === 1 ? splitLine(textAt(starts[row])).pairs.join(" ") : ((rows[row][column] as string | undefined) ?? "");
-    yield { table, rows, faults, locate, text };
+  } catch (error) {
+    throw placeError(error, path, line);
   }
+}
+
+/** Takes the plain lines as they were scanned, and reads the others with care. */
+function chunkOf(block: ScannedBlock, table: Table, firstLine: number): { chunk: Chunk; nextLine: number } {
+  const [{ bytes }, path] = [block, table.source];
+  const [rows, faults]: [Row[], string[]] = [[], []];
+  const [lines, starts]: number[][] = [[], []];
+  const textAt = (start: number): string =>
+    decode(bytes.subarray(start, endOfLine(bytes, start)), path, firstLine).trim();
+  function parse(start: number, line: number): Row | undefined {
+    const text = textAt(start);
+    if (text === "" || text.startsWith("#")) return undefined;
+    const careful = parseEach([text], () => parseLine(text, `${path}, line ${line}`));
+    faults.push(...careful.faults);
+    return careful.parsed.at(0);
+  }
+
+  let line = firstLine;
+  for (let start = 0, plain = 0; start < bytes.length; line++) {
+    const isPlain = block.startOf(plain) === start;
+    const row = isPlain ? block.row(plain) : parse(start, line);
+    if (row) {
+      rows.push(row);
+      lines.push(line);
+      starts.push(start);
+    }
+    start = isPlain ? block.nextOf(plain++) : startOfNextLine(bytes, endOfLine(bytes, start));
+  }
+
+  const locate = (row: number): string => `${path}, line ${lines[row]}`;
+  const text = (row: number, column: number): string =>
+    column === 1 ? splitLine(textAt(starts[row])).pairs.join(" ") : ((rows[row][column] as string | undefined) ?? "");
+  return { chunk: { table, rows, faults, locate, text }, nextLine: line };
 }
 
 /** A line may lack its label, and the query id that a ranking file has. Its comment is dropped. */
@@ -83,5 +105,5 @@ function parseLine(text: string, place: string): [label: string | undefined, fea
     const repeat = indices.findIndex((index) => seen.size === seen.add(index).size);
     if (repeat >= 0) throw refuse("features", `index ${indices[repeat]} only once`, pairs[repeat]);
   }
-  return [label, new SparseCell(indices, values), qid];
+  return [label, new SparseCell({ indices, values }), qid];
 }

@@ -181,8 +181,9 @@ function pairLearner({ name, options, source, columns }: Binding<Options>): Lear
   let [rows, lowest, highest] = [0, Infinity, -1];
   return {
     observe(row) {
-      const { indices, values } = row[column] as SparseCell;
-      for (let entry = 0; entry < indices.length; entry++) {
+      const { pairs, first, end } = row[column] as SparseCell;
+      const { indices, values } = pairs;
+      for (let entry = first; entry < end; entry++) {
         const index = indices[entry];
         if (index >= limits.rowSize) throw new CellError(column, `an index below ${limits.rowSize}`, String(index));
         lowest = Math.min(lowest, index);

@@ -25,24 +25,6 @@ export class Entries {
     this.#floats[at + 1] = value;
   }
 
-  /** Holds just `pairs`, if their features ascend and are below `size` and their values fit. This is the fast path. */
-  takePlain({ indices, values }: SparseCell, indexFrom: number, size: number): boolean {
-    const count = indices.length;
-    while (2 * count > this.#words.length) this.#grow();
-    const words = this.#words;
-    const floats = this.#floats;
-    let previous = -1;
-    for (let entry = 0; entry < count; entry++) {
-      const feature = indices[entry] - indexFrom;
-      const value = values[entry];
-      if (!(feature > previous && feature < size && Math.abs(value) < 1e38)) return false;
-      words[2 * entry] = previous = feature;
-      floats[2 * entry + 1] = value;
-    }
-    this.count = count;
-    return true;
-  }
-
   /** Puts them in order of feature, and returns a feature that occurs twice, if one does. */
   sort(): number | undefined {
     if (this.#firstOutOfOrder() === undefined) return undefined;
@@ -78,6 +60,13 @@ export interface Features {
   byKey(key: string, keys: readonly string[]): number | undefined;
 }
 
+/** Whether a cell's `encoded` entries serve as they are, so that none need be looked at. This is the fast path. */
+export function isEncoded(cell: Cell, { indexFrom, size }: Features): cell is SparseCell {
+  if (!(cell instanceof SparseCell && cell.pairs.encoded)) return false;
+  const { pairs, first, end } = cell;
+  return first === end || (pairs.indices[first] >= indexFrom && pairs.indices[end - 1] - indexFrom < size);
+}
+
 /** The result is good until the next call. Throws CellError. */
 export type EntryReader = (row: Row) => Entries;
 
@@ -109,7 +98,8 @@ export function cellReader(column: number, decimal: DecimalMark, features: Featu
 
   function addAll(cell: Cell): void {
     if (cell instanceof SparseCell) {
-      for (let at = 0; at < cell.indices.length; at++) add(features.byIndex(cell.indices[at]), cell.values[at]);
+      const { indices, values } = cell.pairs;
+      for (let at = cell.first; at < cell.end; at++) add(features.byIndex(indices[at]), values[at]);
     } else if (typeof cell === "string") {
       for (const pair of itemsIn(cell) as string[]) addPair(pair, "index:number", pair.split(":"));
     } else if (Array.isArray(cell)) {
@@ -127,10 +117,8 @@ export function cellReader(column: number, decimal: DecimalMark, features: Featu
   }
 
   return (row) => {
-    const cell = row[column];
-    if (cell instanceof SparseCell && entries.takePlain(cell, indexFrom, features.size)) return entries;
     entries.count = 0;
-    addAll(cell);
+    addAll(row[column]);
     const repeat = entries.sort();
     if (repeat !== undefined) throw new CellError(column, `index ${repeat + indexFrom} only once`, "it twice");
     return entries;

@@ -92,9 +92,9 @@ export function numberReader(columns: readonly number[], check: NumberCheck, lay
   const { shape, firstIndex = 0, checkBytes } = layout;
   const size = sizeOf(shape);
 
-  function readPairs({ indices, values }: SparseCell, output: Output): void {
+  function readPairs({ pairs: { indices, values }, first, end }: SparseCell, output: Output): void {
     output.fill(0);
-    for (let entry = 0; entry < indices.length; entry++) {
+    for (let entry = first; entry < end; entry++) {
       const index = indices[entry];
       if (index < firstIndex || index >= firstIndex + size) {
         const advice = "the range is fixed in training, by the input's `shape` and `firstIndex` or else by the data";

@@ -7,7 +7,7 @@ import { CellError, describe, detached } from "../cells.js";
 import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
 import { SparseStore } from "../store.js";
-import { cellReader, columnReader, isIndex, type Features } from "./entries.js";
+import { cellReader, columnReader, isEncoded, isIndex, type Features } from "./entries.js";
 import { readFeatureNames } from "./feature-names.js";
 import { roleNames, soleColumn } from "./input.js";
 import type { Binding, Encoder, Input, InputType, Learner } from "./input.js";
@@ -155,8 +155,11 @@ function learner(binding: Binding<Options>): Learner<Encoding> {
   const read = cellReader(column, decimal, features);
   return {
     observe(row) {
-      const entries = read(row);
-      if (entries.count > 0) highest = Math.max(highest, entries.feature(entries.count - 1));
+      const cell = row[column];
+      if (!isEncoded(cell, features)) {
+        const entries = read(row);
+        if (entries.count > 0) highest = Math.max(highest, entries.feature(entries.count - 1));
+      } else if (cell.end > cell.first) highest = Math.max(highest, cell.pairs.indices[cell.end - 1] - indexFrom);
       return true;
     },
     mayGuess: () => !isNamed && highest >= 0,
@@ -173,10 +176,8 @@ function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   function ignore(what: string): undefined {
     if (ignored++ === 0) first = what;
   }
-  const read =
-    options.columns === undefined
-      ? cellReader(soleColumn(binding), decimal, featuresOf(binding, encoding, ignore))
-      : columnReader(columns, decimal);
+  const features = options.columns === undefined ? featuresOf(binding, encoding, ignore) : undefined;
+  const read = features ? cellReader(soleColumn(binding), decimal, features) : columnReader(columns, decimal);
   const omissions = (where: string): string[] => {
     const count = `${ignored} ${ignored === 1 ? "entry" : "entries"}`;
     return ignored > 0
@@ -184,7 +185,12 @@ function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
       : [];
   };
   return {
-    encode: (row, store) => store.push(read(row).words),
+    encode(row, store: SparseStore) {
+      const cell = row[columns[0]];
+      if (features && isEncoded(cell, features))
+        store.borrow(cell.pairs.encoded![encoding.indexFrom], cell.first, cell.end);
+      else store.push(read(row).words);
+    },
     review: (role) => omissions(`the ${roleNames[role]}`),
     omissions,
   };

@@ -1,0 +1,64 @@
+// Runs work on other threads, and takes the results in order.
+
+import { Worker } from "node:worker_threads";
+
+/** A worker that answers each request with one message, in order. It keeps the process alive only while it owes one. */
+export class Thread<Request, Answer> {
+  readonly #worker: Worker;
+  readonly #waiting: { resolve(answer: Answer): void; reject(error: Error): void }[] = [];
+  #failure?: Error;
+
+  constructor(module: URL) {
+    this.#worker = new Worker(module, { execArgv: [] });
+    this.#worker.on("message", (answer: Answer) => {
+      this.#waiting.shift()?.resolve(answer);
+      if (this.#waiting.length === 0 && !this.#failure) this.#worker.unref();
+    });
+    this.#worker.on("error", ({ message }) => this.#fail(message));
+    this.#worker.on("exit", (code) => this.#fail(`it ended with code ${code}`));
+  }
+
+  ask(request: Request): Promise<Answer> {
+    if (this.#failure) return Promise.reject(this.#failure);
+    this.#worker.ref();
+    this.#worker.postMessage(request);
+    return new Promise((resolve, reject) => this.#waiting.push({ resolve, reject }));
+  }
+
+  /** Once this resolves, the thread writes to no memory. */
+  async end(): Promise<void> {
+    this.#fail("it was ended");
+    await this.#worker.terminate();
+  }
+
+  #fail(cause: string): void {
+    this.#failure ??= new Error(`a thread that reads data failed: ${cause}`);
+    for (const waiter of this.#waiting.splice(0)) waiter.reject(this.#failure);
+  }
+}
+
+/**
+ * Yields what `start` makes of each item, in order, with up to `ahead()` later ones under way.
+ * An error, whether of `items` or of the work, comes in its turn.
+ */
+export async function* mapAhead<Item, Result>(
+  items: AsyncIterable<Item>,
+  start: (item: Item) => Promise<Result>,
+  ahead: () => number,
+): AsyncGenerator<Result> {
+  async function* started(): AsyncGenerator<{ result: Promise<Result> }> {
+    try {
+      for await (const item of items) yield { result: start(item) };
+    } catch (error) {
+      yield { result: Promise.reject(error as Error) };
+    }
+  }
+  const queue: Promise<Result>[] = [];
+  for await (const { result } of started()) {
+    // It may fail before its turn, or never get one.
+    result.catch(() => {});
+    queue.push(result);
+    if (queue.length > ahead()) yield await queue.shift()!;
+  }
+  for (const result of queue) yield await result;
+}
