@@ -4,7 +4,9 @@ import { Random } from "../../dist/compute/index.js";
 import { groupRows } from "../../dist/trainer/data/formats/groups.js";
 import { readOnThreads } from "../../dist/trainer/data/formats/libsvm.js";
 import { threadsFor } from "../../dist/trainer/data/formats/libsvm-scan.js";
+import { readRows } from "../../dist/trainer/data/index.js";
 import { limits } from "../../dist/trainer/data/limits.js";
+import { joinRows } from "../../dist/trainer/data/rows.js";
 import { mapAhead, Thread } from "../../dist/trainer/data/threads.js";
 import { load, refusal, write } from "./support.js";
 
@@ -140,10 +142,14 @@ test("rows that are all plain are kept, though their reader's memory is filled a
   const count = 30_000;
   const line = (row: number): string => `1 ${Array.from({ length: 100 }, (_, at) => `${row + at}:1`).join(" ")}\n`;
   const train = write(Array.from({ length: count }, (_, row) => line(row)).join(""));
-  const { values: words } = (await load({ format: "libsvm", train }, { features: { type: "sparse" } })).train.values
-    .features;
+  const loaded = await load({ format: "libsvm", train }, { features: { type: "sparse" } });
+  const pieces = [];
+  for await (const piece of readRows(loaded.spec, loaded.encoding, train, { inputs: ["features"] })) pieces.push(piece);
   const expected = (at: number): number => (at % 2 ? 0x3f800000 : Math.floor(at / 200) + (at % 200) / 2);
-  expect([words.length, words.findIndex((word, at) => word !== expected(at))]).toEqual([200 * count, -1]);
+  for (const rows of [loaded.train, joinRows(pieces)]) {
+    const words = rows.values.features.values;
+    expect([words.length, words.findIndex((word, at) => word !== expected(at))]).toEqual([200 * count, -1]);
+  }
 });
 
 test("a small file starts no thread", async () => {
