@@ -31,10 +31,21 @@ export class Crew {
       const part = this.#parts++;
       const hand = (this.#hands[part % this.threads] ??= new Hand());
       const own = copyOf(slice, ceilDiv(rows * i, count), ceilDiv(rows * (i + 1), count));
-      await hand.ask({ part, call: "open", inputs: [own, problem, plan] }, [own.entries.buffer as ArrayBuffer]);
-      const calls = ["measure", "shift", "slopes", "gram", "patch", "aim", "advance"] as const;
-      const remote = calls.map((call) => [call, (...inputs: unknown[]) => hand.ask({ part, call, inputs })]);
-      return Object.fromEntries(remote) as Part;
+      const opened = hand.ask({ part, call: "open", inputs: [own, problem, plan] });
+      hand.send([own.entries.buffer as ArrayBuffer]);
+      await opened;
+      const ask =
+        (call: keyof Part) =>
+        (...inputs: unknown[]) =>
+          hand.ask({ part, call, inputs });
+      // Nobody need wait for what gives nothing, so it goes with the next question, which also tells of its failure.
+      const tell =
+        (call: keyof Part) =>
+        async (...inputs: unknown[]) =>
+          void hand.ask({ part, call, inputs }).catch(() => {});
+      const questions = (["measure", "slopes", "gram", "aim"] as const).map((call) => [call, ask(call)]);
+      const orders = (["shift", "patch", "advance"] as const).map((call) => [call, tell(call)]);
+      return Object.fromEntries([...questions, ...orders]) as Part;
     });
     return Promise.all(parts);
   }
@@ -54,15 +65,16 @@ function copyOf({ starts, entries, labels, rowWeights }: Examples, first: number
   };
 }
 
-/** A worker, which answers in the order in which it is asked. It keeps the process alive only while it owes an answer. */
+/** A worker, which gets all the requests of one turn of the event loop at once. It keeps the process alive while it owes an answer. */
 class Hand {
   readonly worker = new Worker(new URL("./worker.js", import.meta.url), { execArgv: [] });
+  readonly #unsent: Request[] = [];
   readonly #waiting: { resolve(answer: unknown): void; reject(error: Error): void }[] = [];
   #failure?: Error;
 
   constructor() {
-    this.worker.on("message", (answer) => {
-      this.#waiting.shift()!.resolve(answer);
+    this.worker.on("message", (answers: unknown[]) => {
+      for (const answer of answers) this.#waiting.shift()!.resolve(answer);
       if (this.#waiting.length === 0) this.worker.unref();
     });
     this.worker.on("error", (error) => {
@@ -71,10 +83,14 @@ class Hand {
     });
   }
 
-  ask(request: Request, moved: ArrayBuffer[] = []): Promise<unknown> {
+  ask(request: Request): Promise<unknown> {
     if (this.#failure) return Promise.reject(this.#failure);
     this.worker.ref();
-    this.worker.postMessage(request, moved);
+    if (this.#unsent.push(request) === 1) setImmediate(() => this.send());
     return new Promise((resolve, reject) => this.#waiting.push({ resolve, reject }));
+  }
+
+  send(moved: ArrayBuffer[] = []): void {
+    if (this.#unsent.length > 0) this.worker.postMessage(this.#unsent.splice(0), moved);
   }
 }

@@ -14,7 +14,13 @@ async function answer({ part, call, inputs }: Request): Promise<Float64Array | u
   return undefined;
 }
 
-// A failure is left unhandled, which ends the thread and tells the crew.
-parentPort!.on("message", (request: Request) => {
-  void answer(request).then((sums) => parentPort!.postMessage(sums, sums ? [sums.buffer as ArrayBuffer] : []));
+// A part does its work before it returns, so requests take effect in order. A failure is left unhandled, which ends
+// the thread and tells the crew.
+parentPort!.on("message", (requests: Request[]) => {
+  void Promise.all(requests.map(answer)).then((answers) =>
+    parentPort!.postMessage(
+      answers,
+      answers.flatMap((sums) => (sums ? [sums.buffer as ArrayBuffer] : [])),
+    ),
+  );
 });
