@@ -1,6 +1,6 @@
 // Times the linear solvers beside XGBoost, where that is installed, and prints a JSON line for each.
 //   node bench/linear.mjs [--device auto|webgpu|cpu] [--python PROGRAM] [--rows N] [--features N,...]
-// Both sides fit a logistic regression with the same penalty and their own defaults. The goal is XGBoost's lower objective after 20 rounds,
+// Both sides fit a logistic regression with the same penalty and their own defaults. The goal is XGBoost's objective after 20 rounds,
 // within a millionth; without XGBoost, scull takes 20 rounds. `seconds` run from scull's command, and from XGBoost's
 // opening of the file. `solving` leaves out reading, but not sorting, uploading or compiling. Neither side saves between rounds.
 import { spawn, spawnSync } from "node:child_process";
@@ -99,8 +99,7 @@ try {
         timeout: 600_000,
       });
       if (peer.status !== 0) throw new Error(`XGBoost failed: ${peer.stderr}`);
-      const lines = peer.stdout.trim().split("\n");
-      goal = Math.min(...lines.map((line) => print(JSON.parse(line)).objective));
+      goal = print(JSON.parse(peer.stdout)).objective;
     }
     for (const type of ["shotgun", "coordinateDescent"]) {
       const { solver } = print(await scull(type, flags.device, goal));

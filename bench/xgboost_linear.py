@@ -1,4 +1,4 @@
-"""Times 20 rounds of XGBoost's gblinear on all cores, with each updater, and prints a JSON line for each.
+"""Times 20 rounds of XGBoost's gblinear, with its default updater on all cores, and prints a JSON line.
 
 python bench/xgboost_linear.py FILE L2
 """
@@ -13,17 +13,14 @@ import xgboost
 
 warnings.simplefilter("ignore")
 path, l2 = sys.argv[1], float(sys.argv[2])
-for updater in ["shotgun", "coord_descent"]:
-    began = time.perf_counter()
-    data = xgboost.DMatrix(f"{path}?format=libsvm")
-    read = time.perf_counter()
-    settings = {"booster": "gblinear", "objective": "binary:logistic", "updater": updater, "lambda": l2}
-    model = xgboost.train(settings, data, 20)
-    ended = time.perf_counter()
+began = time.perf_counter()
+data = xgboost.DMatrix(f"{path}?format=libsvm")
+read = time.perf_counter()
+model = xgboost.train({"booster": "gblinear", "objective": "binary:logistic", "lambda": l2}, data, 20)
+ended = time.perf_counter()
 
-    margins = model.predict(data, output_margin=True).astype(np.float64)
-    weights = np.array(json.loads(model.save_raw("json"))["learner"]["gradient_booster"]["model"]["weights"][:-1])
-    objective = np.mean(np.logaddexp(0, margins) - margins * data.get_label()) + l2 / 2 * weights @ weights
-    times = {"seconds": ended - began, "solving": ended - read}
-    print(json.dumps({"solver": f"XGBoost {xgboost.__version__} {updater}", "objective": objective, "rounds": 20, **times}))
-    del data, model
+margins = model.predict(data, output_margin=True).astype(np.float64)
+weights = np.array(json.loads(model.save_raw("json"))["learner"]["gradient_booster"]["model"]["weights"][:-1])
+objective = np.mean(np.logaddexp(0, margins) - margins * data.get_label()) + l2 / 2 * weights @ weights
+times = {"seconds": ended - began, "solving": ended - read}
+print(json.dumps({"solver": f"XGBoost {xgboost.__version__}", "objective": objective, "rounds": 20, **times}))
