@@ -63,6 +63,16 @@ describeWithEtcd("a job that finds its processes through etcd", () => {
     },
   );
 
+  test("has servers that scull status finds there too", async () => {
+    const { url, start } = await etcdOf("status");
+    expect(await work.scull(`status --etcd ${url}`).fails(1)).toContain("did not answer");
+    start();
+    const { address } = await work.scull(`pserver --listen 127.0.0.1:0 --etcd ${url} --json`).event("listening");
+    const shown = async () => (await work.scull(`status --etcd ${url}`).ended).stdout;
+    await expect.poll(shown, { timeout: 40_000 }).toContain(`${address} is waiting for trainer 0`);
+    expect(await work.scull(`status --etcd ${url}-other`).fails(1)).toContain("lists no servers");
+  });
+
   test("goes on while etcd is away, and sends its spares home when it ends", { timeout: 180_000 }, async () => {
     const { url, start } = await etcdOf("spares");
     const kill = start();
