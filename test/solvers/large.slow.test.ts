@@ -5,14 +5,14 @@ import { Booster, methodSchema } from "../../dist/optimizers/index.js";
 import { describeWithWebGpu } from "../support/programs.js";
 import { expectClose } from "./support.js";
 
-const [ROWS, EACH] = [40_000, 60];
+const EACH = 60;
 
 /** Most entries are of the first few thousand features. */
-function examplesOf(features: number) {
+function examplesOf(rows: number, features: number) {
   const random = new Random("large");
-  const [entries, labels] = [new Uint32Array(2 * ROWS * EACH), new Float32Array(ROWS)];
+  const [entries, labels] = [new Uint32Array(2 * rows * EACH), new Float32Array(rows)];
   const values = new Float32Array(entries.buffer);
-  for (let row = 0, at = 0; row < ROWS; row++) {
+  for (let row = 0, at = 0; row < rows; row++) {
     let margin = random.normal();
     for (let j = 0; j < EACH; j++, at += 2) {
       entries[at] = j < EACH - 1 ? 30 * j + random.below(30) : 30 * j + random.below(features - 30 * j);
@@ -20,11 +20,11 @@ function examplesOf(features: number) {
     }
     labels[row] = Number(margin > 0);
   }
-  const starts = Uint32Array.from(range(ROWS + 1), (row) => row * EACH);
-  return { starts, entries, labels, rowWeights: new Float32Array(ROWS).fill(1) };
+  const starts = Uint32Array.from(range(rows + 1), (row) => row * EACH);
+  return { starts, entries, labels, rowWeights: new Float32Array(rows).fill(1) };
 }
 
-async function train(kind: "cpu" | "webgpu", threads: number, features: number, optimizer: object) {
+async function train(kind: "cpu" | "webgpu", threads: number, features: number, optimizer: object, rows = 40_000) {
   const [options, device] = [methodSchema.parse(optimizer), await openDevice(kind, { threads })];
   const problem = {
     loss: "logistic",
@@ -42,8 +42,8 @@ async function train(kind: "cpu" | "webgpu", threads: number, features: number, 
     problem,
     sharing,
     hasBias: true,
-    totalWeight: ROWS,
-    slices: [examplesOf(features)],
+    totalWeight: rows,
+    slices: [examplesOf(rows, features)],
     seed: 0,
     rounds: 0,
   };
@@ -59,7 +59,9 @@ async function train(kind: "cpu" | "webgpu", threads: number, features: number, 
 
 describe("shotgun on threads", () => {
   test("has the same bits on any number of them", async () => {
-    const [one, three] = await Promise.all([1, 3].map((threads) => train("cpu", threads, 2000, { type: "shotgun" })));
+    const [one, three] = await Promise.all(
+      [1, 3].map((threads) => train("cpu", threads, 2000, { type: "shotgun" }, 150_000)),
+    );
     expect(three).toEqual(one);
   });
 });

@@ -5,9 +5,9 @@ import { ceilDiv, range } from "../../../compute/index.js";
 import type { Examples, Part, Plan, Problem } from "../problem.js";
 import { CpuPart } from "./part.js";
 
-/** A part has about this many entries, so that its rows' gradients stay in a core's cache... */
-const PART_ENTRIES = 1 << 21;
-/** ...and at least this many for each feature, for which it must send back sums. */
+/** A part has up to this many entries, so that its rows' gradients stay in a core's cache... */
+const PART_ENTRIES = 1 << 22;
+/** ...or this many for each feature, for which it must send back sums. */
 const ENTRIES_PER_FEATURE = 32;
 
 export interface Request {
@@ -25,7 +25,8 @@ export class Crew {
   /** An exact round is one step after another, which no thread could share. */
   async take(slice: Examples, problem: Problem, plan: Plan): Promise<Part[]> {
     const [entries, rows] = [slice.entries.length / 2, slice.rowWeights.length];
-    const count = ceilDiv(entries, Math.max(PART_ENTRIES, ENTRIES_PER_FEATURE * problem.features));
+    // A power of two, which most machines' cores divide.
+    const count = 2 ** Math.ceil(Math.log2(entries / Math.max(PART_ENTRIES, ENTRIES_PER_FEATURE * problem.features)));
     if (plan.kind !== "shotgun" || count <= 1) return [new CpuPart(slice, problem, plan)];
     const parts = range(count).map(async (i) => {
       const part = this.#parts++;

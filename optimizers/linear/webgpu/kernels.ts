@@ -105,8 +105,20 @@ const eachCell = (feature: string, body: string): string =>
     ${body}
   }`;
 
+/** Four cells at a time, so that their loads overlap. Past the end it reads the last again, for nothing. */
 const COLUMN_SUMS = `var own = vec2f();
-  ${eachCell("feature", "own += pairs[at] * vec2f(x, x * x);")}
+  let end = columnStarts[feature + 1u];
+  for (var i = columnStarts[feature] + thread; i < end; i += 4u * T) {
+    ${range(4)
+      .map((n) => `let cell${n} = cells[min(i + ${n}u * T, end - 1u)];`)
+      .join("\n")}
+    ${range(4)
+      .map(
+        (n) => `let x${n} = select(0f, bitcast<f32>(cell${n}.y), i + ${n}u * T < end);
+      own += pairs[k * ROWS + cell${n}.x] * vec2f(x${n}, x${n} * x${n});`,
+      )
+      .join("\n")}
+  }
   let sums = total(own);`;
 
 const FOLLOW = `${eachCell("feature", "pairs[at].x += pairs[at].y * x * change;")}

@@ -159,9 +159,13 @@ export class GpuPart implements Part {
       targets[row * (width + 1) + width] = rowWeights[row];
     }
     this.#write({ starts, targets });
+    let earlier: Promise<void> | undefined;
     for (let at = 0, piece = 1; at < entries.length; at += UPLOAD_WORDS, piece++) {
       this.device.write(this.#buffers.entries, entries.subarray(at, at + UPLOAD_WORDS), at);
-      if (piece % UPLOADS_AT_ONCE === 0) await this.device.finish();
+      if (piece % UPLOADS_AT_ONCE > 0) continue;
+      await earlier;
+      // A failure shows at the next dispatch.
+      earlier = this.device.finish().catch(() => {});
     }
     const eachRun = async (kernel: KernelName): Promise<void> => {
       for (let first = 0; first < chunkRows; first += SORT_ROWS)
