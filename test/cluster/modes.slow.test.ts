@@ -123,7 +123,7 @@ test.for([
 ])("%s on a wire of %s resumes with the bits of an unbroken run, whatever validation does", async ([mode, wire]) => {
   const set = [`cluster.wire=${wire}`, "cluster.period=4", "data.validation=0.1", "parameters={hidden: {prune: 0.3}}"];
   const [cluster, stop] = [{ mode, trainers: 3 }, new AbortController()];
-  const watch = ({ event, step }: any) => event === "checkpoint" && step > 0 && stop.abort();
+  const watch = ({ event }: any) => event === "pass" && stop.abort();
   const { out, path } = await run(cluster, [...set, "train.checkpointEvery=13"], { watch, signal: stop.signal });
   expect((await factsOf(path, "checkpoint")).position.batch).toBeGreaterThan(0);
   await run(cluster, set, { reuse: "resume" }, out);
