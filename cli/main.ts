@@ -7,6 +7,7 @@ import { UsageError } from "../trainer/index.js";
 import { checkgrad } from "./commands/checkgrad.js";
 import { doctor } from "./commands/doctor.js";
 import { exportModel, importModel } from "./commands/exchange.js";
+import { launch } from "./commands/launch.js";
 import { predict, test } from "./commands/predict.js";
 import { pserver } from "./commands/pserver.js";
 import { status } from "./commands/status.js";
@@ -27,6 +28,7 @@ try {
     .command(time)
     .command(pserver)
     .command(status)
+    .command(launch)
     .command(test)
     .command(predict)
     .command(exportModel)

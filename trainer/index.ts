@@ -11,6 +11,7 @@ export { type DataFiles, Model, type Prediction } from "./model.js";
 export type { RunRequest } from "./preparation.js";
 export { serversOfRun } from "./run/servers.js";
 export { runJob } from "./run-job.js";
+export { type Launch, type LaunchRequest, planKubernetes, planSlurm } from "./schedulers/index.js";
 
 /** Loads etcd's client only when it is wanted. */
 export const etcd = (): Promise<typeof import("./etcd/directory.js")> => import("./etcd/directory.js");

@@ -1,0 +1,166 @@
+// `scull launch slurm` and `scull launch kubernetes`.
+
+import { randomBytes } from "node:crypto";
+import { fileURLToPath } from "node:url";
+import type { CommandModule, InferredOptionTypes } from "yargs";
+import { MAX_TRAINERS } from "../../pserver/index.js";
+import { type Launch, type LaunchRequest, planKubernetes, planSlurm, UsageError } from "../../trainer/index.js";
+import { commonFlags, countFlag, deviceFlag, flag, jobFlags, pathFlag, withJob } from "../flags.js";
+import { printJson } from "../output.js";
+
+type TextFlag = ReturnType<typeof flag<string>>;
+
+const textFlag = (name: string, describe: string, expected = "some text", pattern = /./s): TextFlag =>
+  flag(name, describe, expected, (text) => (pattern.test(text) ? text : undefined));
+
+const objectFlag = (name: string, describe: string): TextFlag =>
+  textFlag(name, describe, "a Kubernetes name, such as my-name", /^(?=.{1,253}$)[a-z\d]([a-z\d.-]*[a-z\d])?$/);
+
+const bytesFlag = (name: string, describe: string): TextFlag =>
+  textFlag(name, describe, "a size such as 512Mi or 8Gi", /^\d+(\.\d+)?[MGT]i?$/);
+
+const sharedFlags = {
+  ...jobFlags,
+  trainers: countFlag("trainers", "The number of trainers", 1, MAX_TRAINERS),
+  pservers: countFlag("pservers", "The number of parameter servers", 0, MAX_TRAINERS),
+  gpus: countFlag("gpus", "GPUs for each trainer, which can use one (default: 0)", 0, 1),
+  cpus: countFlag("cpus", "Cores for each trainer", 1, 256),
+  device: deviceFlag("device", "Where trainers compute (default: webgpu with --gpus 1, else cpu)"),
+  "tls-cert": pathFlag("tls-cert", "The certificate of all processes (default: a new self-signed one)"),
+  "tls-key": pathFlag("tls-key", "Its private key"),
+  "tls-ca": pathFlag("tls-ca", "The authority that signed it"),
+  "tls-name": textFlag("tls-name", "The name to verify it under"),
+  "token-file": pathFlag("token-file", "The token of all processes (default: a new random one)"),
+  insecure: { type: "boolean", describe: "Use no encryption or authentication" },
+  "skip-data": { type: "boolean", describe: "Check the job without reading its data" },
+  "dry-run": { type: "boolean", describe: "Print what would be submitted, and write nothing" },
+  write: pathFlag("write", "Write it to this new file, and do not submit it"),
+  json: commonFlags.json,
+} as const;
+
+const slurmFlags = {
+  ...sharedFlags,
+  out: { ...pathFlag("out", "The run's folder, on a disk that all nodes share"), demandOption: true },
+  resume: { type: "boolean", describe: "Continue the run in --out from its checkpoint" },
+  name: textFlag("name", "The job's name in the queue (default: scull)"),
+  partition: textFlag("partition", "The partition to run in"),
+  account: textFlag("account", "The account to charge"),
+  time: textFlag("time", "The time limit", "minutes, HH:MM:SS or DAYS-HH:MM:SS", /^(\d+-)?\d+(:\d+){0,2}$/),
+  nodes: countFlag("nodes", "The nodes to spread the trainers over", 1, MAX_TRAINERS),
+  memory: textFlag("memory", "Memory for each node", "a size such as 512M or 8G", /^\d+[KMGT]?$/),
+  "gpu-type": textFlag("gpu-type", "The type of those GPUs", "a name such as a100", /^[\w.-]+$/),
+  sbatch: { type: "string", array: true, requiresArg: true, describe: "Another option, as in --sbatch=--qos=high" },
+} as const;
+
+const kubernetesFlags = {
+  ...sharedFlags,
+  image: {
+    ...textFlag("image", "An image with scull on its PATH", "an image's name", /^\w[\w./:@-]*$/),
+    demandOption: true,
+  },
+  "pull-secret": objectFlag("pull-secret", "The Secret with which to pull it"),
+  // A pod's host name, NAME-pserver-INDEX, has at most 63 characters.
+  name: textFlag(
+    "name",
+    "The name of the objects (default: a new one)",
+    "at most 48 lower-case letters, digits and dashes, from a letter to a letter or digit",
+    /^[a-z]([a-z\d-]{0,46}[a-z\d])?$/,
+  ),
+  namespace: objectFlag("namespace", "Their namespace (default: kubectl's)"),
+  context: textFlag("context", "The context of kubectl to use"),
+  out: pathFlag("out", "The run's folder within its volume (default: the name)"),
+  claim: objectFlag("claim", "An existing volume claim for the run (default: a new one)"),
+  storage: bytesFlag("storage", "The size of a new claim (default: 10Gi)"),
+  "storage-class": objectFlag("storage-class", "The class of a new claim"),
+  "data-claim": objectFlag("data-claim", "A volume claim that holds the data"),
+  data: pathFlag("data", "The data's folder: within --data-claim, or an absolute path in a pod"),
+  memory: bytesFlag("memory", "Memory for each trainer"),
+  "pserver-memory": bytesFlag("pserver-memory", "Memory for each server"),
+  "gpu-resource": textFlag(
+    "gpu-resource",
+    "The resource that is a GPU (default: nvidia.com/gpu)",
+    "a name such as amd.com/gpu",
+    /^[a-z][a-z\d.-]*\/[\w.-]+$/,
+  ),
+} as const;
+
+type Flags<T extends typeof sharedFlags> = InferredOptionTypes<T> & { job: string };
+type SharedFlags = Flags<typeof sharedFlags>;
+
+const slurm: CommandModule<object, Flags<typeof slurmFlags>> = {
+  command: "slurm <job>",
+  describe: "Submit a batch job to Slurm",
+  builder: (command) =>
+    withJob(command)
+      .options(slurmFlags)
+      .example("$0 launch slurm job.yaml --out run --trainers 4 --nodes 2 --gpus 1 --time 2:00:00", ""),
+  async handler(flags) {
+    const { out, resume = false, name, partition, account, time, nodes, memory, gpuType, sbatch = [] } = flags;
+    if (gpuType && !flags.gpus) throw new UsageError("--gpu-type needs --gpus 1");
+    const scull = fileURLToPath(new URL("../main.js", import.meta.url));
+    const own = { out, resume, scull, name, partition, account, time, nodes, memory, gpuType, sbatch };
+    await carryOut(await planSlurm({ ...requestOf(flags), ...own }), flags);
+  },
+};
+
+const kubernetes: CommandModule<object, Flags<typeof kubernetesFlags>> = {
+  command: "kubernetes <job>",
+  describe: "Create Jobs on Kubernetes",
+  builder: (command) =>
+    withJob(command)
+      .options(kubernetesFlags)
+      .example("$0 launch kubernetes job.yaml --image example.com/scull --data-claim data --trainers 4", ""),
+  async handler(flags) {
+    const { name = `scull-${randomBytes(3).toString("hex")}`, image, pullSecret, namespace, context } = flags;
+    const { out, claim, storage, storageClass, dataClaim, data, memory, pserverMemory, gpuResource } = flags;
+    if (gpuResource && !flags.gpus) throw new UsageError("--gpu-resource needs --gpus 1");
+    const objects = { name, image, pullSecret, namespace, context };
+    const volumes = { out, claim, storage, storageClass, dataClaim, data };
+    const resources = { memory, serverMemory: pserverMemory, gpuResource };
+    await carryOut(await planKubernetes({ ...requestOf(flags), ...objects, ...volumes, ...resources }), flags);
+  },
+};
+
+export const launch: CommandModule = {
+  command: "launch",
+  describe: "Train under Slurm or Kubernetes",
+  builder: (command) =>
+    command.command(slurm).command(kubernetes).demandCommand(1, "name a scheduler: slurm or kubernetes"),
+  handler() {},
+};
+
+function requestOf(flags: SharedFlags): LaunchRequest {
+  const { job: jobFile, set = [], trainers, pservers, init, device, cpus } = flags;
+  if (flags["dry-run"] && flags.write) throw new UsageError("--dry-run and --write exclude each other");
+  const [gpu, readsData, credentials] = [flags.gpus === 1, !flags["skip-data"], credentialsOf(flags)];
+  return { jobFile, set, trainers, pservers, init, device, cpus, gpu, readsData, credentials };
+}
+
+function credentialsOf(flags: SharedFlags): LaunchRequest["credentials"] {
+  const { "tls-cert": cert, "tls-key": key, "tls-ca": ca, "tls-name": name, "token-file": tokenFile } = flags;
+  const hasTls = (cert ?? key ?? ca ?? name) !== undefined;
+  if (flags.insecure) {
+    if (hasTls || tokenFile) throw new UsageError("--insecure excludes --token-file and the --tls flags");
+    return undefined;
+  }
+  if (!hasTls) return { tokenFile };
+  if (!cert || !key || !name)
+    throw new UsageError(
+      "a certificate of your own needs --tls-cert, --tls-key and --tls-name, since the hosts are not known yet",
+    );
+  return { tls: { cert, key, ca, name }, tokenFile };
+}
+
+async function carryOut(launch: Launch, { "dry-run": isDry, write: file, json }: SharedFlags): Promise<void> {
+  const tell = (event: Parameters<typeof printJson>[0], text: string, print = console.log): void =>
+    json ? printJson(event) : print(text);
+  // Standard output may be on its way to a scheduler.
+  for (const message of launch.notes) tell({ event: "note", message }, message, console.error);
+  if (isDry) return tell({ event: "plan", text: launch.text }, launch.text.trimEnd());
+  if (file) {
+    const submit = await launch.write(file);
+    return tell({ event: "written", file, submit }, `Wrote ${file}\nTo submit it: ${submit}`);
+  }
+  const { id, follow, cancel } = await launch.submit();
+  tell({ event: "submitted", id, follow, cancel }, `Submitted ${id}\nTo follow it: ${follow}\nTo end it: ${cancel}`);
+}

@@ -1,0 +1,108 @@
+// What a launch asks of any scheduler: the job, checked here, and the command lines of its processes.
+
+import type { DeviceChoice } from "../../compute/index.js";
+import { serverCount } from "../job/cluster.js";
+import { type JobDocument, parseOverride } from "../job/document.js";
+import { loadJob } from "../job/load.js";
+import type { Job } from "../job/schema.js";
+import { Preparer, type RunRequest } from "../preparation.js";
+
+export interface LaunchRequest {
+  readonly jobFile: string;
+  /** The arguments of `--set`, as typed. */
+  readonly set: readonly string[];
+  readonly trainers?: number;
+  readonly pservers?: number;
+  readonly init?: string;
+  /** Whether each trainer gets a GPU. */
+  readonly gpu: boolean;
+  readonly device?: DeviceChoice;
+  /** For each trainer. */
+  readonly cpus?: number;
+  /** Whether the check may read the data. */
+  readonly readsData: boolean;
+  /** Absent for a cluster with no encryption or authentication. */
+  readonly credentials?: CredentialSource;
+}
+
+/** The user's files. What is absent is made. */
+interface CredentialSource {
+  readonly tls?: { readonly cert: string; readonly key: string; readonly ca?: string; readonly name: string };
+  readonly tokenFile?: string;
+}
+
+/** A checked launch, of which nothing has been written yet. */
+export interface Launch {
+  /** The batch script, or the manifests. */
+  readonly text: string;
+  readonly notes: readonly string[];
+  /** Leaves `text` in a new file for the user to submit, and returns the command that would do so. */
+  write(file: string): Promise<string>;
+  submit(): Promise<Submission>;
+}
+
+export interface Submission {
+  /** Slurm's job id, or the name of the Kubernetes objects. */
+  readonly id: string;
+  /** Commands that show the job's output, and that end it. */
+  readonly follow: string;
+  readonly cancel: string;
+}
+
+export function loadLaunchedJob({ jobFile, set, ...request }: LaunchRequest): Promise<JobDocument<Job>> {
+  const counts = (["trainers", "pservers"] as const).flatMap((key) =>
+    request[key] === undefined
+      ? []
+      : [{ path: ["cluster", key], value: request[key], flag: `--${key} ${request[key]}` }],
+  );
+  return loadJob(jobFile, [...set.map(parseOverride), ...counts]);
+}
+
+/** Reads the data and builds the network, so that a trainer's refusal does not come after a wait in the queue. */
+export async function rehearse(
+  { jobFile }: LaunchRequest,
+  document: JobDocument<Job>,
+  origin: Pick<RunRequest, "init" | "out"> = {},
+): Promise<void> {
+  const preparer = new Preparer(document);
+  await preparer.dataFor({ jobFile, overrides: [], device: "cpu", ...origin }).finally(() => preparer.close());
+}
+
+export interface Topology {
+  readonly trainers: number;
+  readonly servers: number;
+  /** Whether the trainers meet at an address of trainer 0's. */
+  readonly meets: boolean;
+  /** One trainer with no server takes no rank, and opens no port. */
+  readonly isAlone: boolean;
+}
+
+export function topologyOf({ cluster }: Job): Topology {
+  const [{ trainers }, servers] = [cluster, serverCount(cluster)];
+  const isAlone = trainers + servers === 1;
+  return { trainers, servers, meets: cluster.mode === "allReduce" && !isAlone, isAlone };
+}
+
+/** Each flag is one word with its value, so that no value can pass for a flag. */
+export const flagWords = (flags: Readonly<Record<string, string | number | undefined>>): string[] =>
+  Object.entries(flags).flatMap(([name, value]) => (value === undefined ? [] : [`--${name}=${value}`]));
+
+/** All but the rank and the addresses. The paths in `request` are those that the trainer will see. */
+export function trainerArguments(request: LaunchRequest, job: Job, out: string): string[] {
+  const { jobFile, set, init, gpu, cpus: threads } = request;
+  // Never `auto`: it would fall back from a GPU that was paid for, or take one that was not.
+  const { device = gpu ? "webgpu" : "cpu" } = request;
+  const { trainers, servers: pservers } = topologyOf(job);
+  return [
+    "train",
+    jobFile,
+    ...set.map((text) => `--set=${text}`),
+    ...flagWords({ trainers, pservers, out, init, device, threads }),
+    "--supervised",
+  ];
+}
+
+/** All but the addresses. */
+export function serverArguments({ cpus: threads }: LaunchRequest, { cluster }: Job): string[] {
+  return ["pserver", ...flagWords({ timeout: Math.ceil(cluster.timeout), lease: Math.ceil(cluster.lease), threads })];
+}

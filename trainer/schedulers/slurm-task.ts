@@ -1,0 +1,117 @@
+// The program of each Slurm task. It runs the trainer whose rank is SLURM_PROCID and its share of the servers, and starts
+// again any of them that is killed. Arguments: OPTIONS -- TRAINER'S -- SERVER'S.
+
+import { type ChildProcess, fork } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, readFileSync } from "node:fs";
+import { hostname } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { parseArgs } from "node:util";
+import { Board } from "./board.js";
+import { reservePort } from "./ports.js";
+
+const text = { type: "string", default: "" } as const;
+const { values, positionals } = parseArgs({
+  options: {
+    scull: text,
+    board: text,
+    out: text,
+    servers: text,
+    restarts: text,
+    timeout: text,
+    meets: { type: "boolean" },
+  },
+  allowPositionals: true,
+});
+const divide = positionals.indexOf("--");
+const [trainerWords, serverWords] = [positionals.slice(0, divide), positionals.slice(divide + 1)];
+const [rank, trainers] = [Number(process.env.SLURM_PROCID), Number(process.env.SLURM_NTASKS)];
+const [servers, restarts, timeout] = [values.servers, values.restarts, values.timeout].map(Number);
+const board = new Board(values.board);
+
+/** A node's own name may stand for loopback there, so a listener takes every address. */
+const EVERYWHERE = "0.0.0.0";
+/** The exit status of a process that SIGTERM ended, by the shells' convention. */
+const TERMINATED = 143;
+/** For processes to end by themselves, once the job has finished. */
+const LINGER_MS = 10_000;
+
+/** A fault that starting again would not mend. */
+class Failure extends Error {
+  constructor(
+    message: string,
+    readonly exitCode: number,
+  ) {
+    super(message);
+  }
+}
+
+const say = (message: string): void => void process.stderr.write(`${message}\n`);
+const numbered = (prefix: string, count: number): string[] => Array.from({ length: count }, (_, i) => `${prefix}-${i}`);
+
+const children = new Set<ChildProcess>();
+let isStopping = false;
+// Slurm signals the children too, and the trainer may still make a checkpoint.
+process.on("SIGTERM", () => (children.size === 0 ? process.exit(TERMINATED) : (isStopping = true)));
+process.on("exit", () => children.forEach((child) => child.kill("SIGKILL")));
+
+/** Resolves when the process has succeeded. */
+async function supervise(name: string, args: readonly string[]): Promise<void> {
+  for (let starts = 1; ; starts++) {
+    const child = fork(new URL("tethered.js", import.meta.url), [values.scull, ...args]);
+    children.add(child);
+    say(`Started ${name} on ${hostname()} as process ${child.pid}`);
+    const [code, signal] = (await once(child, "exit")) as [number | null, string | null];
+    children.delete(child);
+    if (isStopping) return children.size === 0 ? process.exit(TERMINATED) : new Promise(() => {});
+    if (code === 0) return;
+    const ending = `${name} ended with ${signal ?? `code ${code}`}`;
+    if (code === 1 || code === 2) throw new Failure(ending, code);
+    if (starts > restarts) throw new Failure(`${ending}, and has used the ${restarts} of cluster.restarts`, 1);
+    say(`${ending}; restart ${starts} of ${restarts}`);
+  }
+}
+
+/** Returns the address to listen at. */
+async function advertise(name: string): Promise<string> {
+  const port = await reservePort();
+  board.post(name, `${hostname()}:${port}`);
+  return `${EVERYWHERE}:${port}`;
+}
+
+async function serve(name: string): Promise<void> {
+  return supervise(name, [...serverWords, `--listen=${await advertise(name)}`]);
+}
+
+async function train(): Promise<void> {
+  const place: string[] = [];
+  if (values.meets) {
+    const address = rank === 0 ? await advertise("rendezvous") : (await board.read(["rendezvous"], timeout))[0];
+    place.push(`--rendezvous=${address}`);
+  }
+  if (servers > 0) place.push(`--connect=${(await board.read(numbered("pserver", servers), timeout)).join(",")}`);
+  if (place.length > 0) place.push(`--rank=${rank}`);
+  await supervise(`trainer-${rank}`, [...trainerWords, ...place]);
+  if (hasFinished()) board.post("finished", "");
+}
+
+/** Whichever trainer leads records this last, once it has saved and tested the model. */
+function hasFinished(): boolean {
+  const file = join(values.out, "metrics.jsonl");
+  return existsSync(file) && /^\{"event":"done"/m.test(readFileSync(file, "utf8"));
+}
+
+try {
+  const own = numbered("pserver", servers).filter((_, index) => Math.floor((index * trainers) / servers) === rank);
+  // A process that was started again as the job finished would wait for others that have gone.
+  const finished = board.read(["finished"], Infinity).then(() => sleep(LINGER_MS));
+  await Promise.race([Promise.all([train(), ...own.map(serve)]), finished]);
+  process.exit(0);
+} catch (error) {
+  say(`scull: ${(error as Error).message}`);
+  const code = error instanceof Failure ? error.exitCode : 1;
+  // srun reports the tasks that it then kills, so the script reads the first cause here.
+  board.post("failed", String(code));
+  process.exit(code);
+}
