@@ -13,6 +13,8 @@ declare module "vitest" {
       etcd: boolean;
       mounts: boolean;
       grpcurl: boolean;
+      slurm: boolean;
+      kubernetes: boolean;
     };
   }
 }
@@ -39,10 +41,14 @@ function runs(program: string, ...args: string[]): Promise<boolean> {
   );
 }
 
+/** Only root on Linux can make the namespaces. */
+const hasInNamespaces = (programs: string): Promise<boolean> =>
+  runs("unshare", "--net", "--mount", "bash", "-c", `hash ip nsenter openssl ${programs}`);
+
 export default async function findPrograms(project: TestProject): Promise<void> {
   const plainDriver = process.env.SCULL_TEST_PLAIN_ICD;
   const python = process.env.SCULL_TEST_XGBOOST;
-  const [webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl] = await Promise.all([
+  const [webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl, slurm, kubernetes] = await Promise.all([
     hasAdapter({}),
     plainDriver ? hasAdapter({ VK_DRIVER_FILES: plainDriver }) : false,
     runs("cc", "--version"),
@@ -50,6 +56,8 @@ export default async function findPrograms(project: TestProject): Promise<void> 
     runs("etcd", "--version"),
     runs("unshare", "--mount", "true"),
     process.env.SCULL_TEST_GRPCURL ? runs(process.env.SCULL_TEST_GRPCURL, "-version") : false,
+    hasInNamespaces("slurmctld slurmd sbatch munged"),
+    hasInNamespaces("kube-apiserver kubectl etcd"),
   ]);
-  project.provide("programs", { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl });
+  project.provide("programs", { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl, slurm, kubernetes });
 }

@@ -15,7 +15,7 @@ export function describeWith(program: string, found: boolean): Describe {
   };
 }
 
-const { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl } = inject("programs");
+const { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl, slurm, kubernetes } = inject("programs");
 
 export const describeWithWebGpu: Describe = describeWith("a WebGPU adapter", webGpu);
 
@@ -50,3 +50,10 @@ export const describeWithEtcd: Describe = describeWith("etcd", etcd);
 export const describeWithMounts: Describe = describeWith("unshare, and the right to mount", mounts);
 
 export const describeWithGrpcurl: Describe = describeWith("grpcurl, named in SCULL_TEST_GRPCURL", grpcurl);
+
+export const describeWithSlurm: Describe = describeWith("root on Linux, with Slurm, munge, ip and openssl", slurm);
+
+export const describeWithKubernetes: Describe = describeWith(
+  "root on Linux, with kube-apiserver, kubectl, etcd, ip and openssl",
+  kubernetes,
+);
