@@ -153,6 +153,13 @@ describe("a linear solver", () => {
     expect((await tensorsOf(work.path("onward")))["out.base_margin"]).toEqual(tensors["out.base_margin"]);
   });
 
+  test("starts from the predictions of a model that has no base margin", async () => {
+    const set = [`data.test=${work.path("rows.jsonl")}`];
+    const { name, events } = await train("binary.yaml", [...set, "optimizer.type=owlqn"]);
+    const still = await trainHere(work, "still", { job: "binary.yaml", set: [...set, "optimizer.eta=0"], init: name });
+    expect(still.at(-1)!.test.cost).toBeCloseTo(events.at(-1)!.test.cost, 6);
+  });
+
   test("names a run that diverges", async () => {
     await expect(train("value.yaml", ["optimizer.eta=1e30"])).rejects.toThrow(/the loss is not finite at step 1/);
   });

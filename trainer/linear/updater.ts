@@ -27,13 +27,13 @@ export async function boosterUpdater(
   const survey = await surveyLabels(slices, sharing, shape, positiveWeight);
   if (survey.weight === 0) throw new UsageError("data.train: every row has a weight of 0");
 
-  // A base that the run starts with is kept, since its weights were trained beside it.
+  // Weights from a file were trained beside its base, or beside none, so only fresh ones get an estimate.
+  const isGiven = (name: string): boolean => origin.tensors?.tensors.has(name) ?? false;
+  const fallback = layout.parameters.some(({ name }) => isGiven(name)) ? 0 : survey.base;
   let base = 0;
   for (const [name, variable] of machine.statistics) {
-    const kept = origin.tensors?.tensors.has(name) ? (await machine.device.read(variable))[0] : undefined;
-    [base] = await broadcast(sharing, [
-      baseScore === undefined ? (kept ?? survey.base) : marginOf(shape.loss, baseScore),
-    ]);
+    const own = isGiven(name) ? (await machine.device.read(variable))[0] : fallback;
+    [base] = await broadcast(sharing, [baseScore === undefined ? own : marginOf(shape.loss, baseScore)]);
     machine.write(name, Float32Array.of(base));
   }
   const [totalL1, totalL2] = [l1, l2].map((penalty) => Math.fround(Math.fround(penalty) * survey.weight));
