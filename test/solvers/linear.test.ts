@@ -160,6 +160,14 @@ describe("a linear solver", () => {
     expect(still.at(-1)!.test.cost).toBeCloseTo(events.at(-1)!.test.cost, 6);
   });
 
+  test("hands its model to another optimizer, whose job is told to keep the base margin", async () => {
+    const { name, events } = await train("binary.yaml", []);
+    const options = { job: "binary.yaml", set: ["optimizer.type=owlqn"], init: name };
+    await expect(trainHere(work, "handed", options)).rejects.toThrow("give its layer `boosted: true`");
+    const next = await trainHere(work, "handed", { ...options, set: [...options.set, "layers.out.boosted=true"] });
+    expect(passesIn(next)[0].objective).toBeCloseTo(passesIn(events).at(-1)!.objective, 6);
+  });
+
   test("names a run that diverges", async () => {
     await expect(train("value.yaml", ["optimizer.eta=1e30"])).rejects.toThrow(/the loss is not finite at step 1/);
   });

@@ -55,6 +55,8 @@ export async function fitOrigin(origin: Origin, network: Network, job: Job): Pro
     if (unexcused.length > 0)
       faults.push(`${file} ${wording}: ${unexcused.join(", ")}. If that is meant, list them in the job's init.${key}`);
     else if (mismatches[key].length > 0) notes.push(`${file} ${wording}: ${mismatches[key].join(", ")}`);
+    for (const name of unexcused.filter((one) => one.endsWith(".base_margin")))
+      faults.push(`${name} is part of every prediction; to keep it, give its layer \`boosted: true\``);
   }
   if (faults.length > 0) throw listFaults(faults);
 
