@@ -87,12 +87,16 @@ export class Validation {
   async judge(pass: number, model: () => Promise<TensorSource[]>): Promise<Scores> {
     const scores = await this.score(this.rows);
     const criterion = criterionOf(this.job);
+    this.best &&= {
+      ...this.best,
+      waited: this.best.waited === undefined ? pass - this.best.pass : this.best.waited + 1,
+    };
     const score = criterion === undefined ? null : scores[criterion];
     if (score === null || !Number.isFinite(score)) return scores;
     const gain = this.best ? directionsOf(this.network).get(criterion!)! * (score - this.best.score) : Infinity;
     if (gain <= this.job.train.minImprovement) return scores;
 
-    [this.best, this.#kept] = [{ pass, score, digest: digestOf(this.rows) }, []];
+    [this.best, this.#kept] = [{ pass, score, digest: digestOf(this.rows), waited: 0 }, []];
     for (const tensor of await model()) {
       if (this.network.frozen.some(({ name }) => name === tensor.name)) continue;
       const chunks: ArrayBufferView[] = [];

@@ -53,6 +53,15 @@ describe("OWL-QN", () => {
     expect(after.events.at(-1)!.test).toEqual(passes[rejected.pass - 2].validation);
   });
 
+  test("spends no patience on rejected passes, in a resumed run either", async () => {
+    const set = [...NET, `data.validation=${work.path("heart_scale")}`, "train.patience=2", "train.minImprovement=10"];
+    const { name, passes } = await train({ set: [...set, "train.passes=2"] });
+    passes.push(...passesIn(await trainHere(work, name, { set: [...set, "train.passes=30"], reuse: "resume" })));
+    expect(passes[1].accepted).toBe(false);
+    expect(passes.filter(({ accepted }) => accepted)).toHaveLength(3);
+    expect(passes.at(-1)!.accepted).toBe(true);
+  });
+
   test("has the same bits on any trainers and servers, and after a resume that follows a rejection", async () => {
     const set = [...NET, "cluster.slices=3"];
     const alone = await train({ set: [...set, "train.passes=12"] });

@@ -48,6 +48,6 @@ export const jobSchema = z.strictObject({
 export type Job = z.output<typeof jobSchema>;
 
 /** Whether a run that has done `passes` has waited long enough for a better one than `best`. */
-export function hasStalled({ train }: Job, passes: number, best?: { pass: number }): boolean {
-  return passes - (best?.pass ?? 0) >= (train.patience ?? Infinity);
+export function hasStalled({ train }: Job, passes: number, best?: { pass: number; waited?: number }): boolean {
+  return (best?.waited ?? passes - (best?.pass ?? 0)) >= (train.patience ?? Infinity);
 }

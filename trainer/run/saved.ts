@@ -17,7 +17,13 @@ const modelSchema = z.object({
 });
 
 /** The pass, from 1, with the best score so far, and the digest of the validation data that gave it. */
-const bestSchema = z.object({ pass: z.int().positive(), score: z.number(), digest: z.string() });
+const bestSchema = z.object({
+  pass: z.int().positive(),
+  score: z.number(),
+  digest: z.string(),
+  /** The later passes that were validated, which a solver's rejected ones are not. If it is missing, all were. */
+  waited: z.int().min(0).optional(),
+});
 export type Best = z.output<typeof bestSchema>;
 
 const checkpointSchema = modelSchema.extend({
