@@ -1,5 +1,6 @@
 // Trainers whose slices of each batch go forward and backward, and whose gradients go to the updater.
 
+import { UsageError } from "../files/index.js";
 import type { SlicePosition, TrainingStep } from "../gradientmachine/index.js";
 import type { TrainerUpdater } from "../pserver/index.js";
 import { BatchBuffer } from "./batches.js";
@@ -95,6 +96,8 @@ export class FullPassTrainer extends GradientTrainer {
     const totals = training.network.objectives.map(() => 0);
     for await (const { values, count } of data.pieces())
       training.network.totals(values, rowOrder(count)).forEach((total, i) => (totals[i] += total));
-    return this.overAll(totals);
+    const all = await this.overAll(totals);
+    if (all.every((total) => total === 0)) throw new UsageError("data.train: every row has a weight of 0");
+    return all;
   }
 }

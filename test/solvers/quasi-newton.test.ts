@@ -5,7 +5,11 @@ import { describeWithWebGpu } from "../support/programs.js";
 import { areIdentical, distance, factsOf, heartFiles, tensorsOf, trainHere } from "../support/runs.js";
 import { expectClose, linearFiles, passesIn, WEIGHTED } from "./support.js";
 
-const work = new Workspace({ ...linearFiles, ...heartFiles });
+const work = new Workspace({
+  ...linearFiles,
+  ...heartFiles,
+  "weightless.jsonl": '{"x": {"1": 2}, "value": 1, "weight": 0}\n',
+});
 let runs = 0;
 
 async function train(options: Parameters<typeof trainHere>[2]) {
@@ -112,6 +116,11 @@ describe("OWL-QN", () => {
 });
 
 describe("L-BFGS", () => {
+  test("refuses rows that all weigh nothing", async () => {
+    const set = [...WEIGHTED, "optimizer={type: lbfgs}", `data.train=${work.path("weightless.jsonl")}`];
+    await expect(train({ job: "value.yaml", set })).rejects.toThrow("every row has a weight of 0");
+  });
+
   test("fits a net to its rows, whatever the size of its batches", async () => {
     const set = [
       "optimizer={type: lbfgs}",
