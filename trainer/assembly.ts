@@ -36,7 +36,7 @@ export async function trainerFor(
   terms: Terms,
   { plan, share, cost }: { plan: PassPlan; share: Share; cost: number },
 ): Promise<Trainer> {
-  const [{ job, data, origin }, { team, position }] = [preparation, terms];
+  const [{ job, data, network, origin }, { team, position }] = [preparation, terms];
   const [{ train, optimizer, cluster }, outset] = [job, { plan, share, team, position, cost }];
   const sharing = { ...share, sum: (values: readonly number[]) => team.sum(values) };
   if (isLinear(optimizer))
@@ -56,7 +56,10 @@ export async function trainerFor(
       { options: optimizer, sharing, rows: plan.rows },
       origin.solver ?? { isConverged: false },
     ];
-    return new FullPassTrainer(await quasiNewtonUpdater(training, settings, progress, terms.client), outset, material);
+    const updater = await quasiNewtonUpdater(training, settings, progress, terms.client);
+    const running = network.statistics.filter((spec) => !network.frozen.includes(spec));
+    const statistics = running.map(({ name }) => machine.statistics.get(name)!);
+    return new FullPassTrainer(updater, outset, material, statistics);
   }
   const updater = await updaterFor(job, optimizer, terms, training, share);
   return updater instanceof TaskUpdater

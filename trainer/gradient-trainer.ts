@@ -1,5 +1,6 @@
 // Trainers whose slices of each batch go forward and backward, and whose gradients go to the updater.
 
+import type { Variable } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import type { SlicePosition, TrainingStep } from "../gradientmachine/index.js";
 import type { TrainerUpdater } from "../pserver/index.js";
@@ -75,10 +76,31 @@ export class GradientTrainer<Updater extends TrainerUpdater = TrainerUpdater> ex
 /** For a line search, every pass must be the same function of the weights: one mean over all rows, with the same noise. */
 export class FullPassTrainer extends GradientTrainer {
   #mean?: Mean;
+  /** The running `statistics` as they were before this pass. */
+  #earlier: Float32Array[] = [];
+
+  constructor(
+    updater: TrainerUpdater,
+    outset: Outset,
+    material: Material,
+    private readonly statistics: readonly Variable[],
+  ) {
+    super(updater, outset, material);
+  }
+
+  /** A rejected pass leaves no trace in the statistics, which are saved beside the accepted weights. */
+  override async finishPass(): Promise<boolean> {
+    const [isAccepted, { device }] = [await super.finishPass(), this.material.training.weights];
+    if (!isAccepted) this.statistics.forEach((variable, i) => device.write(variable, this.#earlier[i]));
+    return isAccepted;
+  }
 
   /** The totals are taken before any rows are picked, since reading all of a dataset spoils those. */
   protected override async compute(position: Position): Promise<void> {
     this.#mean ??= { batchRows: this.plan.rows, totals: await this.#totals() };
+    const { device } = this.material.training.weights;
+    if (position.batch === 0)
+      this.#earlier = await Promise.all(this.statistics.map((variable) => device.read(variable)));
     await super.compute(position);
   }
 

@@ -57,6 +57,17 @@ describe("OWL-QN", () => {
     expect(after.events.at(-1)!.test).toEqual(passes[rejected.pass - 2].validation);
   });
 
+  test("saves no batch-norm statistics of a rejected pass", async () => {
+    const set = [...NET, "layers.drop={type: batchNorm}"];
+    const { pass } = (await train({ set: [...set, "train.passes=12"] })).passes.find(({ accepted }) => !accepted)!;
+    const [before, after] = [
+      await train({ set: [...set, `train.passes=${pass - 1}`] }),
+      await train({ set: [...set, `train.passes=${pass}`] }),
+    ];
+    expect(before.tensors["drop.running_mean"]).not.toContain(0);
+    expect(after.tensors).toEqual(before.tensors);
+  });
+
   test("spends no patience on rejected passes, in a resumed run either", async () => {
     const set = [...NET, `data.validation=${work.path("heart_scale")}`, "train.patience=2", "train.minImprovement=10"];
     const { name, passes } = await train({ set: [...set, "train.passes=2"] });
