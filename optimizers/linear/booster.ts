@@ -1,5 +1,6 @@
 // Rounds of coordinate descent. Every trainer holds all the weights, gets the same sums, and so takes the same steps.
 
+import { setImmediate } from "node:timers/promises";
 import { type Device, range } from "../../compute/index.js";
 import type { LinearOptions, Standing } from "../solvers.js";
 import { Crew } from "./cpu/crew.js";
@@ -11,6 +12,9 @@ import { GpuPart } from "./webgpu/part.js";
 
 /** A round of shotgun that raises the objective is halved at most this often, and then undone. */
 const MAX_HALVINGS = 8;
+
+/** A round on the CPU waits for nothing, so it pauses this often for the process to hear pings and Ctrl-C. */
+const PAUSE_EVERY_MS = 20;
 
 export interface BoosterSetup {
   readonly options: LinearOptions;
@@ -33,6 +37,7 @@ export class Booster {
   readonly #orders?: Generator<Uint32Array, never>;
   /** The result of `measure` for the present weights. */
   #sums!: Float64Array;
+  #lastPause = performance.now();
 
   /** Rounds change `weights` in place. */
   static async open(device: Device, setup: BoosterSetup, weights: Float32Array): Promise<Booster> {
@@ -204,6 +209,10 @@ export class Booster {
   }
 
   async #sum(length: number, ask: (part: Part) => Promise<Float64Array>): Promise<Float64Array> {
+    if (performance.now() - this.#lastPause > PAUSE_EVERY_MS) {
+      await setImmediate();
+      this.#lastPause = performance.now();
+    }
     const own = this.parts.map(async (parts) => addUp(await Promise.all(parts.map(ask)), length));
     return sumOverSlices(this.setup.sharing, await Promise.all(own), length);
   }

@@ -168,6 +168,15 @@ describe("a linear solver", () => {
     expect(passesIn(next)[0].objective).toBeCloseTo(passesIn(events).at(-1)!.objective, 6);
   });
 
+  test("lets its process hear pings and Ctrl-C within a long round", async () => {
+    const set = ["inputs.x.size=3000", "optimizer.selector=greedy", "train.passes=1"];
+    let [turns, isInRound] = [0, false];
+    const timer = setInterval(() => (turns += Number(isInRound)), 1);
+    const watch = ({ event }) => void (isInRound = event === "start" || event === "progress");
+    await trainHere(work, "long", { job: "class.yaml", set, watch }).finally(() => clearInterval(timer));
+    expect(turns).toBeGreaterThan(1);
+  });
+
   test("names a run that diverges", async () => {
     await expect(train("value.yaml", ["optimizer.eta=1e30"])).rejects.toThrow(/the loss is not finite at step 1/);
   });
