@@ -12,8 +12,8 @@ import { type Clock, rateFactor } from "./schedules.js";
 export class DivergenceError extends Error {
   override readonly name = "DivergenceError";
 
-  constructor(what: string, step: number) {
-    super(`${what} is not finite at step ${step}; try a lower learningRate, clipNorm, or scaling the inputs`);
+  constructor(what: string, step: number, advice = "a lower learningRate, clipNorm, or scaling the inputs") {
+    super(`${what} is not finite at step ${step}; try ${advice}`);
   }
 }
 

@@ -84,7 +84,7 @@ function quasiNewton<const Type extends string, L1 extends z.ZodType<number>>(ty
     history: z.int().positive().max(100).default(10).describe("The latest steps that shape the next."),
     c1: fraction.default(1e-4).describe("The share of the expected decrease that a pass must reach to be accepted."),
     backoff: fraction.default(0.5).describe("Multiplies the step after a pass is rejected."),
-    maxBackoffs: z.int().positive().default(20).describe("After this many in a row, the direction is given up."),
+    maxBackoffs: z.int().positive().default(60).describe("After this many in a row, the direction is given up."),
     tolerance: amount.default(1e-7).describe("Stops when five accepted passes each gain less than this share."),
   });
 }

@@ -63,7 +63,12 @@ export class BoosterUpdater extends ParameterUpdater<{ slice: number }, Intent, 
     const booster = (this.#booster ??= await Booster.open(weights.device, this.setup, this.#weights));
     await booster.round();
     const { standing, isConverged } = booster;
-    if (!Number.isFinite(standing.objective)) throw new DivergenceError("the loss", this.#clock.step + 1);
+    if (!Number.isFinite(standing.objective))
+      throw new DivergenceError(
+        "the loss",
+        this.#clock.step + 1,
+        "shotgun, a lower learningRate, or scaling the inputs",
+      );
     for (const [i, { offset, size }] of layout.parameters.entries())
       weights.write(offset, this.#weights.subarray(i * groups * features, i * groups * features + size));
     this.progress = { standing, isConverged };

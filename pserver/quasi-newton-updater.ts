@@ -118,7 +118,8 @@ class QuasiNewtonUpdater extends ParameterUpdater<{ slice: number }, Intent, Int
     const [cost] = await sumOverSlices(sharing, costs, 1);
     const isFirst = search?.state.objectives.length === 0;
     const own = await search?.judge(cost);
-    if (isFirst && !own!.isAccepted) throw new DivergenceError("the cost of the first weights", this.#clock.step + 1);
+    if (isFirst && !own!.isAccepted)
+      throw new DivergenceError("the cost of the first weights", this.#clock.step + 1, "scaling the inputs");
     const verdict = [own?.objective, own?.isAccepted, own?.isConverged].map((value) => Number(value ?? 0));
     const [objective, isAccepted, isConverged] = await broadcast(sharing, verdict);
     this.progress = { standing: { cost, objective }, isConverged: isConverged > 0, search: search?.state };

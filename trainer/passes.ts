@@ -50,7 +50,7 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
   const isOver = async (): Promise<boolean> => {
     const { pass, batch } = trainer.position;
     if (updater.progress?.isConverged && pass < train.passes) {
-      loop.report({ event: "note", message: `Stopping early: ${job.optimizer.type} has converged` });
+      loop.report({ event: "note", message: `Stopping early: ${job.optimizer.type} makes no more progress` });
       return true;
     }
     if (pass === train.passes || batch > 0 || train.patience === undefined) return pass === train.passes;

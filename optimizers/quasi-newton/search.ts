@@ -30,6 +30,9 @@ export interface Judgement {
 /** The accepted passes over which `tolerance` is judged. */
 const WINDOW = 5;
 
+/** A cost that is summed from f32 cannot show a smaller share of change. */
+const RESOLUTION = 2 ** -24;
+
 const operation = (kind: Operation["kind"], vectors: string[] = [], scalars: number[] = []): Operation => ({
   kind,
   vectors,
@@ -65,7 +68,11 @@ export class Search {
     const isLower =
       objectives.length === 0 || (objective < last && objective <= last + this.options.c1 * (ahead - behind));
     const isAccepted = Number.isFinite(objective + squares) && isLower;
-    return { isAccepted, objective, isConverged: await (isAccepted ? this.#accept(objective) : this.#reject()) };
+    return {
+      isAccepted,
+      objective,
+      isConverged: await (isAccepted ? this.#accept(objective) : this.#reject((behind - ahead) / Math.abs(last))),
+    };
   }
 
   /** Returns whether the search is over, as does `#reject`. */
@@ -94,10 +101,11 @@ export class Search {
     return !(await this.#aim(pairs)) || hasStalled;
   }
 
-  async #reject(): Promise<boolean> {
+  /** `promise` is the share of the objective by which the trial should have lowered it. */
+  async #reject(promise: number): Promise<boolean> {
     const [{ step, rejections, pairs }, { backoff, maxBackoffs }] = [this.state, this.options];
     this.state = { ...this.state, step: step * backoff, rejections: rejections + 1 };
-    if (rejections < maxBackoffs) return false;
+    if (rejections < maxBackoffs && !(Math.abs(promise) < RESOLUTION)) return false;
     return pairs.length === 0 || !(await this.#aim([]));
   }
 

@@ -27,7 +27,7 @@ describe("OWL-QN", () => {
     const exact = await train({ job: "binary.yaml", set: [...set, "optimizer.eta=1"] });
     const found = await train({ job: "binary.yaml", set: [...set, "optimizer.type=owlqn"] });
     expect(found.passes.length).toBeLessThan(100);
-    expect(found.events).toContainEqual({ event: "note", message: "Stopping early: owlqn has converged" });
+    expect(found.events).toContainEqual({ event: "note", message: "Stopping early: owlqn makes no more progress" });
     const [weight, expected] = [found, exact].map(({ tensors }) => tensors["out.weight"]);
     expectClose(weight, expected, 1e-3);
     expect(weight.map((value) => Number(value === 0))).toEqual(expected.map((value) => Number(value === 0)));
