@@ -42,8 +42,8 @@ export class Muster {
   /** What the generations so far have told of the job. */
   #known?: { job: string; run: string };
   #isBroken = false;
-  /** Whether a newcomer is the reason for it. */
-  #isRegrouping = false;
+  /** If a newcomer is the reason for it: the slots that made way, none of which is lost. */
+  #regrouping?: number[];
   #grace?: NodeJS.Timeout;
   #isGraceOver = false;
 
@@ -107,7 +107,7 @@ export class Muster {
     if (live) {
       const newcomer = waiting.find(({ volunteer }) => !this.#liveSlots.includes(volunteer.slot));
       if (!newcomer || !live.chief || !live.isRecoverable) return;
-      this.#isRegrouping = true;
+      this.#regrouping = this.#liveSlots;
       return live.membership.notify(0, { joining: [newcomer.volunteer.slot] });
     }
     if (this.#isBroken) return this.#reform(waiting);
@@ -123,10 +123,13 @@ export class Muster {
     return this.host.running() ?? (seated?.error ? undefined : seated);
   }
 
+  get #seatedSlots(): number[] {
+    return this.#seated?.candidates.map(({ volunteer }) => volunteer.slot) ?? [];
+  }
+
   get #liveSlots(): number[] {
-    const [live, seated] = [this.#live, this.#seated];
-    if (live !== seated?.generation) return live?.membership.ranks ?? [];
-    const slots = seated?.candidates.map(({ volunteer }) => volunteer.slot) ?? [];
+    const [live, slots] = [this.#live, this.#seatedSlots];
+    if (live !== this.#seated?.generation) return live?.membership.ranks ?? [];
     return live?.chief ? live.membership.ranks.map((rank) => slots[rank]) : slots;
   }
 
@@ -145,12 +148,16 @@ export class Muster {
     const present = [...bySlot.values()].sort((a, b) => a.volunteer.slot - b.volunteer.slot);
     if (present.length === 0) return;
     this.host.interrupt();
-    const [{ trainers, leastTrainers, replaceWithinSeconds }, run = ""] = [present[0].volunteer, this.#known?.run];
-    this.#grace ??= setTimeout(() => ((this.#isGraceOver = true), this.review()), replaceWithinSeconds * 1000);
+    const { trainers, leastTrainers, replaceWithinSeconds, leaseSeconds } = present[0].volunteer;
+    // A trainer that was left out would come back as a newcomer, and the job would regroup without end.
+    const graceSeconds = Math.max(replaceWithinSeconds, this.#regrouping ? leaseSeconds : 0);
+    this.#grace ??= setTimeout(() => ((this.#isGraceOver = true), this.review()), graceSeconds * 1000);
+    const awaited = this.#regrouping ?? new Set([...range(trainers), ...this.#seatedSlots]);
+    const run = this.#known?.run ?? "";
 
     // Whoever can read the last checkpoint may lead. Failing that only slot 0 can, which has made none or lost them.
     const leader = present.find(({ volunteer }) => run !== "" && volunteer.saved === run) ?? bySlot.get(0);
-    const missing = range(trainers).filter((slot) => !bySlot.has(slot));
+    const missing = [...awaited].sort((a, b) => a - b).filter((slot) => !bySlot.has(slot));
     if (!leader || (missing.length > 0 && !(this.#isGraceOver && present.length >= leastTrainers))) {
       this.missing = missing;
       for (const candidate of waiting) candidate.summon({ missing });
@@ -159,8 +166,8 @@ export class Muster {
     clearTimeout(this.#grace);
     this.missing = [];
     const earlier = Math.max(this.recoveries, ...present.map(({ volunteer }) => volunteer.recoveries));
-    const recoveries = (this.recoveries = earlier + Number(!this.#isRegrouping));
-    [this.#grace, this.#isGraceOver, this.#isBroken, this.#isRegrouping] = [undefined, false, false, false];
+    const recoveries = (this.recoveries = earlier + Number(!this.#regrouping));
+    [this.#grace, this.#isGraceOver, this.#isBroken, this.#regrouping] = [undefined, false, false, undefined];
     const candidates = [leader, ...present.filter((candidate) => candidate !== leader)];
     // A server that has restarted knows no earlier number, so it draws one.
     const generation = this.host.open(randomInt(1, 2 ** 48));

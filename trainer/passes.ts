@@ -21,6 +21,8 @@ export interface PassLoop {
   readonly check: () => void;
   /** This trainer's part in saving the state at its position. */
   readonly checkpoint: (passCost: number) => Promise<void>;
+  /** Resolves when the last checkpoint is on disk. */
+  readonly flush: () => Promise<void>;
   /** Scores the pass that has just ended. The others wait for this at their next step. */
   readonly validate?: () => Promise<Scores>;
   readonly best?: () => Best | undefined;
@@ -95,11 +97,15 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
       [lastCheckpoint, savedStep] = [performance.now(), step];
     }
     if (isFinished || intent === "STOP") return isFinished;
-    // Nobody may leave before trainer 0 has read the whole state, which it has once it comes to this sum.
     if (intent === "CHECKPOINT" && loop.reasonToRegroup) {
       const reason = loop.reasonToRegroup();
       const [wishes] = await trainer.team.sum([Number(reason !== undefined)]);
-      if (wishes > 0) throw new Loss(reason ?? "a trainer is joining or leaving");
+      if (wishes > 0) {
+        // The next leader would delete a draft, so nobody leaves before trainer 0 has the checkpoint on disk.
+        await loop.flush();
+        await trainer.team.sum([0]);
+        throw new Loss(reason ?? "a trainer is joining or leaving");
+      }
     }
     if (trainer.position.batch === 0) await updater.startPass();
   }

@@ -275,6 +275,7 @@ class Session {
       reasonToRegroup: this.request.join && this.seat.restarts > 0 ? () => this.#reasonToRegroup() : undefined,
       check: () => this.#check(),
       checkpoint,
+      flush: async () => this.#checkpointer?.flush(),
       ...judging,
     });
   }

@@ -48,7 +48,7 @@ export const heartFiles = {
 
 export const ENDLESS = "--set train.passes=1000000";
 
-interface Options extends Pick<RunRequest, "init" | "join"> {
+interface Options extends Pick<RunRequest, "init" | "join" | "isSupervised"> {
   device?: "cpu" | "webgpu";
   /** Called with each event as it comes. */
   watch?: (event: Event) => void;
@@ -71,6 +71,7 @@ export async function trainHere(workspace: Workspace, out: string, options: Opti
       out: { path: workspace.path(out), reuse },
       init: init && workspace.path(init),
       join,
+      isSupervised: options.isSupervised,
     },
     { report: (event) => (events.push(event), watch?.(event)), signal },
   );

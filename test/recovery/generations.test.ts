@@ -1,0 +1,101 @@
+// How trainers pass from one generation to the next. They run inside the test's own process, over real sockets, and a loss
+// is thrown where a trainer reports an event.
+import { describe, expect, test } from "vitest";
+import { Loss } from "../../dist/rpc/index.js";
+import { serveHere, trainTogether } from "../cluster/support.js";
+import { type Event, Workspace } from "../support/cli.js";
+import { areIdentical, heartFiles, metricsOf, trainHere } from "../support/runs.js";
+
+const rows = heartFiles.heart_scale.trimEnd().split("\n");
+const work = new Workspace({
+  ...heartFiles,
+  "split.yaml": heartFiles["job.yaml"].replace("train: heart_scale", "train: [first, second], split: files"),
+  first: rows.slice(0, 100).join("\n"),
+  second: rows.slice(100).join("\n"),
+});
+
+type Options = NonNullable<Parameters<typeof trainHere>[2]>;
+
+/** A `watch` that ends the generation at each of these moments in turn. */
+function losing(...moments: ((event: Event) => boolean)[]) {
+  return (event: Event) => {
+    if (!moments[0]?.(event)) return;
+    moments.shift();
+    throw new Loss("something was lost");
+  };
+}
+const at = (name: string, pass?: number) => (event: Event) => event.event === name && (!pass || event.pass === pass);
+const named = (events: Event[], name: string) => events.filter(at(name));
+
+/** Starts a server, and gives the way to start each of its trainers. */
+async function jobAt(out: string, common: Options) {
+  const servers = [(await serveHere()).address];
+  return (rank: number, own: Options = {}, folder = out) =>
+    trainHere(work, folder, { ...common, ...own, join: { rank, servers } });
+}
+
+describe("losses at the start, in a pass and at the very end change no bit and no metric", () => {
+  const solver = (type: string) => ({ job: "linear.yaml", set: [`optimizer={type: ${type}}`, "train={passes: 5}"] });
+  test.for<[string, string, Options]>([
+    ["lbfgs", "sync", solver("lbfgs")],
+    ["shotgun", "sync", solver("shotgun")],
+    ["bf16", "sync", { set: ["cluster.wire=bf16"] }],
+    ["elastic", "elastic", {}],
+    ["patience", "sync", { set: ["data.validation=0.2", "train.patience=2"] }],
+    ["split", "sync", { job: "split.yaml" }],
+  ])("of a job with %s", async ([name, mode, options]) => {
+    const watch = losing(at("start"), at("pass", 3), at("done"));
+    expect(
+      named(await trainTogether(work, name, { mode, trainers: 2 }, { ...options, watch }), "recovery"),
+    ).toHaveLength(3);
+    await trainTogether(work, `${name}-unbroken`, { mode, trainers: 2 }, options);
+    expect(await areIdentical(work.path(name), work.path(`${name}-unbroken`))).toBe(true);
+    const [found, expected] = [name, `${name}-unbroken`].map((run) =>
+      metricsOf(work.path(run)).map(({ event, pass, validation, bestPass, test }) => [
+        event,
+        pass,
+        validation,
+        bestPass,
+        test,
+      ]),
+    );
+    expect(found).toEqual(expected);
+  });
+});
+
+describe("a job that waits for no replacement", () => {
+  const set = ["cluster.replaceWithin=0", "cluster.slices=2", "train.passes=1000"];
+
+  test("still waits for all its trainers when one joins", async () => {
+    const [train, stop] = [await jobAt("joined", { set }), new AbortController()];
+    let newcomer: Promise<Event[]> | undefined;
+    const watch = ({ event }: Event) => {
+      if (event !== "start") return;
+      if (newcomer) stop.abort();
+      newcomer ??= train(1, { signal: stop.signal });
+    };
+    const events = await train(0, { watch, signal: stop.signal });
+    expect(named(events, "start").map(({ trainers }) => trainers)).toEqual([1, 2]);
+    expect(named(await newcomer!, "start").map(({ trainers }) => trainers)).toEqual([2]);
+  });
+
+  test("has its checkpoint on disk before anyone leaves", async () => {
+    const train = await jobAt("left", { set: [...set, "cluster.trainers=2", "train.checkpointEvery=100000"] });
+    const [leave, stop] = [new AbortController(), new AbortController()];
+    const order: string[] = [];
+    const [, follower] = await Promise.all([
+      train(0, {
+        isSupervised: true,
+        signal: leave.signal,
+        watch: ({ event, step }) =>
+          event === "pass" ? leave.abort() : event === "checkpoint" && order.push(`saved ${step}`),
+      }),
+      train(1, {
+        signal: stop.signal,
+        watch: ({ event, trainers }) => (event === "recovery" ? order.push("left") : trainers === 1 && stop.abort()),
+      }),
+    ]);
+    expect(order).toEqual(["saved 0", "saved 11", "left"]);
+    expect(named(follower, "start").map(({ step }) => step)).toEqual([0, 11]);
+  });
+});
