@@ -41,6 +41,8 @@ export interface Terms {
   readonly position: Position;
   /** The steps that the tables had taken before step 0. */
   readonly earlierSteps: number;
+  /** Whether the trainers may give this generation up for another. */
+  readonly isRecoverable: boolean;
   readonly team: Team;
   readonly client?: ParameterClient;
   readonly peers?: PeerTeam;
@@ -80,7 +82,8 @@ export async function enrol(
       const options = { ...common, role: "trainer", meetingSeconds: admissionSeconds, failure };
       clique = await Clique.join({ address, token }, rank, cluster.trainers, options);
       const peers = new PeerTeam(clique);
-      const facts = { slices: preparation.slices, position: origin.position, earlierSteps: origin.earlierSteps };
+      const [{ slices }, { position, earlierSteps }] = [preparation, origin];
+      const facts = { slices, position, earlierSteps, isRecoverable: seat.restarts > 0 };
       const [terms] = await peers.share("terms", rank === 0 ? { facts, arrays: [] } : undefined);
       await failure.guard(work({ ...terms.facts, team: peers, peers, client }));
       await clique.close();
@@ -114,7 +117,8 @@ export async function enrol(
       const { step, pass, batch, earlierSteps } = given;
       // Where a mode has its own slices, only trainer 0 has a use for the run's.
       const slices = cluster.mode === "sync" ? given.slices / job.train.accumulate : preparation.slices;
-      return work({ slices, position: { step, pass, batch }, earlierSteps, team: client, client });
+      const isRecoverable = (given.recovery?.restarts ?? 0) > 0;
+      return work({ slices, position: { step, pass, batch }, earlierSteps, isRecoverable, team: client, client });
     });
   } catch (error) {
     throw error instanceof Refusal ? new UsageError(error.message) : error;

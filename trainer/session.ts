@@ -79,6 +79,8 @@ class Session {
   #digest: string;
   /** The run's, on which its bits depend. */
   #slices!: number;
+  /** Whether there are others, who could go on in another generation. */
+  #canRegroup = false;
   #own!: OwnState;
   #score!: (rows: Dataset) => Promise<Scores>;
   /** Only trainer 0 has these. */
@@ -137,7 +139,7 @@ class Session {
       const listeners = { report: this.#report, onNotice: this.#hear };
       await (join
         ? enrol(this.preparation, { ...join, frozen, isTimed: !this.request.out }, this.seat, listeners, work)
-        : work({ slices, position, earlierSteps, team: ALONE }));
+        : work({ slices, position, earlierSteps, isRecoverable: false, team: ALONE }));
     } catch (error) {
       // The next generation must find the device idle, and whatever checkpoint was whole on disk.
       this.seat.failure.set(error as Error);
@@ -148,6 +150,7 @@ class Session {
   }
 
   async #work(terms: Terms): Promise<void> {
+    this.#canRegroup = terms.isRecoverable;
     const trainer = await this.#assemble(terms);
     const isFinished = await this.#takePart(trainer).finally(() => trainer.updater.close?.());
     await this.#checkpointer?.flush();
@@ -171,7 +174,7 @@ class Session {
 
   /** Whether a stop is of this trainer alone, rather than of the job. */
   get #leavesAlone(): boolean {
-    return this.request.isSupervised === true && this.request.join !== undefined && this.seat.restarts > 0;
+    return this.request.isSupervised === true && this.#canRegroup;
   }
 
   #reasonToRegroup(): string | undefined {
@@ -272,7 +275,7 @@ class Session {
     return runPasses(trainer, this.#job, {
       report: this.#report,
       signal: this.#leavesAlone ? undefined : this.observer.signal,
-      reasonToRegroup: this.request.join && this.seat.restarts > 0 ? () => this.#reasonToRegroup() : undefined,
+      reasonToRegroup: this.#canRegroup ? () => this.#reasonToRegroup() : undefined,
       check: () => this.#check(),
       checkpoint,
       flush: async () => this.#checkpointer?.flush(),

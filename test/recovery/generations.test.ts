@@ -1,8 +1,8 @@
 // How trainers pass from one generation to the next. They run inside the test's own process, over real sockets, and a loss
 // is thrown where a trainer reports an event.
 import { describe, expect, test } from "vitest";
-import { Loss } from "../../dist/rpc/index.js";
-import { serveHere, trainTogether } from "../cluster/support.js";
+import { Loss, parseAddress } from "../../dist/rpc/index.js";
+import { reserveAddresses, serveHere, trainTogether } from "../cluster/support.js";
 import { type Event, Workspace } from "../support/cli.js";
 import { areIdentical, heartFiles, metricsOf, trainHere } from "../support/runs.js";
 
@@ -97,5 +97,28 @@ describe("a job that waits for no replacement", () => {
     ]);
     expect(order).toEqual(["saved 0", "saved 11", "left"]);
     expect(named(follower, "start").map(({ step }) => step)).toEqual([0, 11]);
+  });
+});
+
+describe("an allReduce job with no server", () => {
+  async function peersAt(out: string, common: string[]) {
+    const { addresses, release } = await reserveAddresses(1);
+    await release();
+    const rendezvous = { address: parseAddress(addresses[0])! };
+    return (rank: number, own: Options = {}) =>
+      trainHere(work, out, {
+        ...own,
+        set: ["cluster.mode=allReduce", "cluster.trainers=2", "cluster.timeout=20", ...common],
+        join: { rank, servers: [], rendezvous },
+      });
+  }
+
+  test("goes by trainer 0's count of restarts, which a replacement does not share", async () => {
+    const train = await peersAt("counts", ["train.checkpointEvery=7", "cluster.restarts=1"]);
+    const leave = new AbortController();
+    const watch = ({ event }: Event) => event === "start" && leave.abort();
+    const replacement = train(1, { isSupervised: true, signal: leave.signal, watch }).then(() => train(1));
+    for (const events of await Promise.all([train(0), replacement]))
+      expect(events.at(-1)).toMatchObject({ event: "done", step: 50 });
   });
 });
