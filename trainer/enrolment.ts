@@ -87,6 +87,11 @@ export async function enrol(
       const [terms] = await peers.share("terms", rank === 0 ? { facts, arrays: [] } : undefined);
       await failure.guard(work({ ...terms.facts, team: peers, peers, client }));
       await clique.close();
+      // Until trainer 0 has saved the model, its replacement needs the others.
+      if (rank > 0 && terms.facts.isRecoverable)
+        await clique.guard(Promise.resolve()).catch((error: CollectiveError) => {
+          if (error.lost.includes(0)) throw error;
+        });
     } catch (error) {
       const { message } = error as Error;
       await (isLoss(error) ? clique?.abort(message, [rank]) : clique?.abort(`trainer ${rank} failed: ${message}`));

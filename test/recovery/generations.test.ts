@@ -121,4 +121,13 @@ describe("an allReduce job with no server", () => {
     for (const events of await Promise.all([train(0), replacement]))
       expect(events.at(-1)).toMatchObject({ event: "done", step: 50 });
   });
+
+  test("keeps its trainers until trainer 0 is done", async () => {
+    const train = await peersAt("late", ["cluster.recoveryTimeout=20"]);
+    const tested = Promise.all([train(0, { watch: losing(at("done")) }), train(1)]);
+    for (const events of await tested) {
+      expect(named(events, "recovery")).toHaveLength(1);
+      expect(events.at(-1)).toMatchObject({ event: "done", step: 50 });
+    }
+  });
 });
