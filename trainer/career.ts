@@ -7,6 +7,7 @@ import { Volunteering } from "../pserver/index.js";
 import { awaitOthers, Failure, Loss, Refusal } from "../rpc/index.js";
 import { type Directory, directoryOf, Redundant } from "./directory.js";
 import { isLoss, type Seat } from "./enrolment.js";
+import type { Report } from "./events.js";
 import { leastTrainersOf } from "./job/cluster.js";
 import type { JobDocument } from "./job/document.js";
 import { fingerprint } from "./job/identity.js";
@@ -32,6 +33,12 @@ class Career {
   /** What ended the last generation. */
   #loss?: Error;
   readonly #restarts: number;
+  /** The way into the next generation, until training starts. */
+  #attempt?: Attempt;
+  /** Whether it has been stopped, and waits for no further generation. */
+  #isLeaving = false;
+  /** Whether the job has stopped, after which no loss starts it again. */
+  #hasStopped = false;
 
   constructor(
     private readonly request: RunRequest,
@@ -45,7 +52,36 @@ class Career {
     this.#restarts = request.launch || !request.out ? 0 : job.cluster.restarts;
   }
 
+  /** Only a generation can stop the whole job, so a trainer that is asked to gives a recovery one lease to make one. */
   async run(): Promise<void> {
+    const [{ join, etcd, isSupervised }, { signal }] = [this.request, this.observer];
+    let deadline: NodeJS.Timeout | undefined;
+    const stop = (): void => {
+      if (isSupervised || !(join ?? etcd)) this.#leave();
+      else deadline = setTimeout(() => this.#leave(), 1000 * this.job.cluster.lease);
+    };
+    if (signal?.aborted) stop();
+    signal?.addEventListener("abort", stop);
+    try {
+      await this.#serveAll();
+    } finally {
+      signal?.removeEventListener("abort", stop);
+      clearTimeout(deadline);
+    }
+  }
+
+  #leave(): void {
+    this.#isLeaving = true;
+    if (this.#loss) this.#attempt?.failure.set(new Loss("a trainer was stopped"));
+  }
+
+  readonly #report: Report = (event) => {
+    if (event.event === "start") this.#attempt = undefined;
+    this.#hasStopped ||= event.event === "stopped";
+    this.observer.report(event);
+  };
+
+  async #serveAll(): Promise<void> {
     for (;;) {
       try {
         return await this.#serve();
@@ -54,9 +90,11 @@ class Career {
         if (error instanceof Redundant)
           return report({ event: "note", message: "The job has ended without this trainer" });
         if (!isLoss(error) || this.#restarts === 0) throw error;
-        if (signal?.aborted) return report({ event: "stopped", out: this.request.out!.path });
-        if (this.#recoveries >= this.#restarts)
-          throw new Error(`${error.message}, and the job has used its ${this.#restarts} cluster.restarts`);
+        if (this.#hasStopped) return;
+        const isSpent = this.#recoveries >= this.#restarts;
+        if (this.#isLeaving || (isSpent && signal?.aborted))
+          return report({ event: "stopped", out: this.request.out!.path });
+        if (isSpent) throw new Error(`${error.message}, and the job has used its ${this.#restarts} cluster.restarts`);
         this.#loss = error;
         report({ event: "recovery", cause: error.message });
       }
@@ -77,7 +115,7 @@ class Career {
         { ...request, join },
         this.preparer,
         { ...seat, run, isKnown, restarts, failure, enrolled },
-        observer,
+        { ...observer, report: this.#report },
       );
       if (seat.rank === 0) await this.directory.finish();
     } finally {
@@ -91,10 +129,7 @@ class Career {
     const [{ cluster }, loss] = [this.job, this.#loss];
     const timeoutSeconds = loss ? cluster.recoveryTimeout : cluster.timeout;
     const patience = { timeoutSeconds, onWait: (message: string) => this.observer.report({ event: "note", message }) };
-    const attempt: Attempt = { failure: new Failure() };
-    const { signal } = this.observer;
-    const stop = (): void => void attempt.failure.set(new Halt());
-    signal?.addEventListener("abort", stop);
+    const attempt: Attempt = (this.#attempt = { failure: new Failure() });
     try {
       return await awaitOthers(
         this.#ask(attempt),
@@ -102,15 +137,14 @@ class Career {
         patience,
       );
     } catch (error) {
-      stop();
+      this.#attempt = undefined;
+      attempt.failure.set(new Halt());
       attempt.volunteering?.close();
       if (error instanceof Refusal) throw new UsageError(error.message);
-      if (error instanceof Halt) throw new Loss("stopped");
+      if (error instanceof Loss) throw error;
       throw loss && !(error instanceof UsageError || error instanceof Redundant)
         ? new Error(`${loss.message}, and then ${(error as Error).message}`)
         : error;
-    } finally {
-      signal?.removeEventListener("abort", stop);
     }
   }
 
@@ -134,7 +168,7 @@ class Career {
         return { failure, place, volunteering, seat: await volunteering.seat };
       } catch (error) {
         attempt.volunteering?.close();
-        if (!(error instanceof Loss)) throw error;
+        if (!(error instanceof Loss) || this.#isLeaving || this.#attempt !== attempt) throw error;
       }
     }
   }

@@ -131,3 +131,27 @@ describe("an allReduce job with no server", () => {
     }
   });
 });
+
+describe("a stop during a recovery", () => {
+  const stopAtRecovery = () => {
+    const stop = new AbortController();
+    const lose = losing(at("pass", 2));
+    return { signal: stop.signal, watch: (event: Event) => (event.event === "recovery" ? stop.abort() : lose(event)) };
+  };
+
+  test("stops the whole job, once that has recovered", async () => {
+    const train = await jobAt("halted", { set: ["cluster.trainers=2", "cluster.lease=30"] });
+    for (const events of await Promise.all([train(0, stopAtRecovery()), train(1)]))
+      expect(events.at(-1)).toMatchObject({ event: "stopped", step: 11 });
+  });
+
+  test("does not wait out a recovery that lacks a trainer", async () => {
+    const train = await jobAt("lacking", { set: ["cluster.trainers=2", "cluster.minTrainers=2", "cluster.lease=2"] });
+    const [leave, stop] = [new AbortController(), new AbortController()];
+    const [events] = await Promise.all([
+      train(0, { signal: stop.signal, watch: ({ event }) => event === "recovery" && stop.abort() }),
+      train(1, { isSupervised: true, signal: leave.signal, watch: ({ event }) => event === "start" && leave.abort() }),
+    ]);
+    expect(events.at(-1)).toEqual({ event: "stopped", out: work.path("lacking") });
+  });
+});

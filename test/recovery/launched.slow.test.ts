@@ -1,4 +1,5 @@
 // A cluster that one command has started replaces whatever it loses.
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { survivors, trainTogether } from "../cluster/support.js";
 import { type Command, hasSignals, Workspace } from "../support/cli.js";
@@ -62,6 +63,16 @@ describe.runIf(hasSignals)("a launcher", { timeout: 180_000 }, () => {
     expect(await launcher.fails(1)).toContain(
       `pserver 0 (pid ${pid}) died of SIGKILL, and the job has used its 1 cluster.restarts`,
     );
+  });
+
+  test("stops in good order at a Ctrl-C that comes during a recovery", async () => {
+    const launcher = work.scull(`${TRAIN} --pservers 1 --out interrupted`);
+    await strike(launcher, "trainer 0", "SIGKILL");
+    await next(launcher, "recovery");
+    await sleep(50);
+    launcher.signalGroup("SIGINT");
+    await launcher.fails(130);
+    expect(launcher.events.at(-1)).toMatchObject({ event: "stopped" });
   });
 
   test("does not try again what would only fail again", async () => {

@@ -48,8 +48,13 @@ export async function launch(
     if (interference && !signal?.aborted && (isOver || !casualty)) throw new Error(interference);
     if (!casualty || isOver) return;
     const { error, fault } = casualty;
-    if ((fault !== "death" && fault !== "loss") || restarts === 0 || !request.out || interference || signal?.aborted)
-      throw error;
+    if ((fault !== "death" && fault !== "loss") || restarts === 0 || !request.out) throw error;
+    // Ctrl-C itself ends the children that a recovery is still starting.
+    if (signal?.aborted) {
+      report({ event: "note", message: `${error.message}, so the run stops at its last checkpoint` });
+      return report({ event: "stopped", out: request.out.path });
+    }
+    if (interference) throw error;
     if (recoveries === restarts)
       throw new Error(`${error.message}, and the job has used its ${restarts} cluster.restarts`);
     report({ event: "recovery", cause: error.message });
