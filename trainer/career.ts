@@ -12,7 +12,7 @@ import { leastTrainersOf } from "./job/cluster.js";
 import type { JobDocument } from "./job/document.js";
 import { fingerprint } from "./job/identity.js";
 import type { Job } from "./job/schema.js";
-import { type Place, Preparer, type RunRequest } from "./preparation.js";
+import { type Place, Preparer, resumingIfSupervised, type RunRequest } from "./preparation.js";
 import { RunFolder } from "./run/folder.js";
 import { type Observer, runSession } from "./session.js";
 
@@ -112,7 +112,7 @@ class Career {
       const enrolled = (told: string): void => void (this.#run = told);
       const isKnown = this.#run !== undefined;
       await runSession(
-        { ...request, join },
+        { ...(seat.rank === 0 ? resumingIfSupervised(request) : request), join },
         this.preparer,
         { ...seat, run, isKnown, restarts, failure, enrolled },
         { ...observer, report: this.#report },
@@ -177,7 +177,7 @@ class Career {
   async #mustAsk({ rank }: Place): Promise<boolean> {
     if (this.#restarts === 0) return false;
     if (this.#loss || rank >= this.job.cluster.trainers) return true;
-    const { path, reuse } = this.request.out!;
+    const { path, reuse } = resumingIfSupervised(this.request).out!;
     const folder = new RunFolder(path);
     return rank === 0 && (folder.isLocked || (reuse !== "refuse" && folder.hasCheckpoint));
   }

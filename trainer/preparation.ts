@@ -62,6 +62,13 @@ export interface RunRequest {
   readonly inherited?: { readonly handover: Handover; readonly fd: number };
 }
 
+/** A supervised trainer resumes whatever checkpoint its folder has by now. */
+export function resumingIfSupervised(request: RunRequest): RunRequest {
+  const { isSupervised, out } = request;
+  const resumes = isSupervised && out?.reuse === "refuse" && new RunFolder(out.path).hasCheckpoint;
+  return resumes ? { ...request, out: { ...out, reuse: "resume" } } : request;
+}
+
 export interface Preparation {
   readonly job: Job;
   readonly data: LoadedData;

@@ -8,13 +8,12 @@ import { loadJob } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { launch } from "./launcher/launch.js";
 import { Placement } from "./placement.js";
-import { Preparer, type RunRequest } from "./preparation.js";
+import { Preparer, resumingIfSupervised, type RunRequest } from "./preparation.js";
 import { RunFolder } from "./run/folder.js";
 import type { Observer } from "./session.js";
 
 export async function runJob(asked: RunRequest, observer: Observer): Promise<void> {
-  const resumes = asked.isSupervised && asked.out?.reuse === "refuse" && new RunFolder(asked.out.path).hasCheckpoint;
-  const request: RunRequest = resumes ? { ...asked, out: { ...asked.out, reuse: "resume" } } : asked;
+  const request = resumingIfSupervised(asked);
   const document = await loadJob(request.jobFile, request.overrides);
   const { cluster } = document.value;
   const placing = Placement.of(request, cluster.trainers);
@@ -26,7 +25,7 @@ export async function runJob(asked: RunRequest, observer: Observer): Promise<voi
 
   // Whatever the trainers would refuse is refused here, once, before any of them starts. Adapters are listed meanwhile.
   placing.catch(() => {});
-  if (request.out) await new RunFolder(request.out.path).check(request.out.reuse);
+  if (request.out) await new RunFolder(request.out.path).check(request.out.reuse, request.isSupervised);
   const read = await prepareForOthers(request, document, observer);
   try {
     const [placement, data] = [await placing, read && { handover: read.handover, fd: read.scratch.fd }];

@@ -46,10 +46,10 @@ export async function runSession(asked: RunRequest, preparer: Preparer, seat: Se
     ? { ...asked, out: { ...asked.out!, reuse: "resume" }, init: undefined }
     : asked;
   // The job, or its scheduler, has chosen this trainer in place of any that still holds the folder.
-  const seizes = request.join && !request.launch && (isRecovery || request.isSupervised);
+  const seizes = request.isSupervised || (isRecovery && request.join && !request.launch);
   const claim = (): ReturnType<RunFolder["claim"]> | undefined => folder?.claim(request.out!.reuse, seizes);
   // A checkpoint is read under the lock, so that no other run can replace it meanwhile. A new folder is made last.
-  if (!seizes) await folder?.check(request.out!.reuse);
+  await folder?.check(request.out!.reuse, seizes);
   let lock = folder && existsSync(folder.path) ? await claim() : undefined;
   const cleanUps = [async () => lock?.release()];
   try {

@@ -73,6 +73,22 @@ describeWithEtcd("a job that finds its processes through etcd", () => {
     expect(await work.scull(`status --etcd ${url}-other`).fails(1)).toContain("lists no servers");
   });
 
+  test("lets a supervised spare resume a checkpoint that is younger than itself", { timeout: 180_000 }, async () => {
+    const { url, start } = await etcdOf("heir");
+    start();
+    const train = () => work.scull(`${TRAIN} --pservers 1 --etcd ${url} --out heir --supervised`);
+    const trainers = [train(), train()];
+    await Promise.all(trainers.map((trainer) => trainer.event("note", ({ message }) => message.startsWith("Waiting"))));
+    const server = work.scull(`pserver --listen 127.0.0.1:0 --etcd ${url} --json`);
+    const leader = await leaderAmong(trainers);
+    const spare = trainers.find((trainer) => trainer !== leader)!;
+    leader.signalGroup("SIGTERM");
+    await leader.fails(130);
+    const { step } = leader.events.findLast(({ event }) => event === "checkpoint")!;
+    expect(await spare.event("start")).toMatchObject({ step });
+    for (const command of [spare, server]) command.kill();
+  });
+
   test("goes on while etcd is away, and sends its spares home when it ends", { timeout: 180_000 }, async () => {
     const { url, start } = await etcdOf("spares");
     const kill = start();

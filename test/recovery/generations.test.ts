@@ -155,3 +155,10 @@ describe("a stop during a recovery", () => {
     expect(events.at(-1)).toEqual({ event: "stopped", out: work.path("lacking") });
   });
 });
+
+test("a supervised trainer takes the lock from another host, even when it is alone", async () => {
+  await trainHere(work, "moved", { set: ["train.passes=1"] });
+  work.write("moved/lock", JSON.stringify({ pid: 1, host: "elsewhere", startedMs: 0 }));
+  await expect(trainHere(work, "moved", { reuse: "resume" })).rejects.toThrow("is in use by process 1 on elsewhere");
+  expect(named(await trainHere(work, "moved", { isSupervised: true }), "start")).toMatchObject([{ step: 10 }]);
+});

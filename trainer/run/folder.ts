@@ -80,9 +80,9 @@ export class RunFolder {
   }
 
   /** Fails as `claim` would, but changes nothing. */
-  async check(reuse: Reuse): Promise<void> {
+  async check(reuse: Reuse, seizes = false): Promise<void> {
     await this.#checkIsNoFile();
-    await assertUnlocked(this.path);
+    if (!seizes) await assertUnlocked(this.path);
     this.#checkContents(reuse);
   }
 
