@@ -41,7 +41,9 @@ const WIND_DOWN_MS = 30_000;
 export async function runSession(asked: RunRequest, preparer: Preparer, seat: Seat, observer: Observer): Promise<void> {
   const { document } = preparer;
   const folder = asked.out && seat.rank === 0 ? new RunFolder(asked.out.path) : undefined;
-  const isRecovery = seat.isKnown && (await folder?.savedRun()) === seat.run;
+  // The others need no checkpoint, but take it in place of --init, which the run may have replaced by now.
+  const source = folder ?? (asked.out && asked.init !== undefined ? new RunFolder(asked.out.path) : undefined);
+  const isRecovery = seat.isKnown && (await source?.savedRun()) === seat.run;
   const request: RunRequest = isRecovery
     ? { ...asked, out: { ...asked.out!, reuse: "resume" }, init: undefined }
     : asked;

@@ -162,3 +162,11 @@ test("a supervised trainer takes the lock from another host, even when it is alo
   await expect(trainHere(work, "moved", { reuse: "resume" })).rejects.toThrow("is in use by process 1 on elsewhere");
   expect(named(await trainHere(work, "moved", { isSupervised: true }), "start")).toMatchObject([{ step: 10 }]);
 });
+
+test("a run that replaces the one that it starts from recovers", async () => {
+  for (const run of ["own", "own-unbroken"]) await trainHere(work, run, { set: ["train.passes=1"] });
+  const from = (init: string) => ({ init, reuse: "overwrite" as const, set: ["cluster.trainers=2"] });
+  const [broken, unbroken] = [await jobAt("own", from("own")), await jobAt("own-unbroken", from("own-unbroken"))];
+  await Promise.all([broken(0, { watch: losing(at("pass", 3)) }), broken(1), unbroken(0), unbroken(1)]);
+  expect(await areIdentical(work.path("own"), work.path("own-unbroken"))).toBe(true);
+});
