@@ -53,8 +53,10 @@ export class Generation {
   /** Returns the failure that stands. */
   fail(error: Error): Error {
     if (this.error) return this.error;
-    if (!(error instanceof Loss || error instanceof DeviceLostError)) return this.#end(error);
-    return this.#end(this.isRecoverable ? new Loss(error.message) : new Error(error.message));
+    if (error instanceof Loss)
+      return this.#end(this.isRecoverable ? new Loss(error.message) : new Error(error.message));
+    // A lost device stays known as one, since a launcher recovers where the server itself does not.
+    return this.#end(error instanceof DeviceLostError && this.isRecoverable ? new Loss(error.message) : error);
   }
 
   /** Sends its trainers to muster, whatever its plan says. */

@@ -4,7 +4,9 @@ import { cpSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { openDevice } from "../../dist/compute/index.js";
 import { WebGpuDevice } from "../../dist/compute/webgpu/device.js";
+import { serve } from "../../dist/pserver/index.js";
 import { RunFolder } from "../../dist/trainer/run/folder.js";
 import { Workspace } from "../support/cli.js";
 import { describeWithMounts, describeWithWebGpu } from "../support/programs.js";
@@ -144,6 +146,21 @@ describeWithWebGpu("a GPU that is lost", () => {
     });
     await trainHere(work, "kept", { device: "webgpu" });
     expect(await areIdentical(work.path("lost"), work.path("kept"))).toBe(true);
+  });
+
+  test("is given as the cause by a server that does not recover, so that its launcher can", async () => {
+    const opening = vi.spyOn(WebGpuDevice, "open");
+    onTestFinished(() => opening.mockRestore());
+    const server = await serve({ host: "127.0.0.1", port: 0 }, () => openDevice("webgpu"), { timeoutSeconds: 50 });
+    const watch = ({ event }) =>
+      void (event === "pass" && opening.mock.results[0].value.then(({ device }) => device.destroy()));
+    const join = { rank: 0, servers: [server.address] };
+    await Promise.all([
+      expect(server.done).rejects.toMatchObject({ name: "DeviceLostError" }),
+      expect(trainHere(work, "served", { join, watch, set: ["cluster.restarts=0"] })).rejects.toThrow(
+        "the GPU was lost",
+      ),
+    ]);
   });
 
   test("is named, if there are no restarts", async () => {
