@@ -47,6 +47,11 @@ export async function runSession(asked: RunRequest, preparer: Preparer, seat: Se
   const request: RunRequest = isRecovery
     ? { ...asked, out: { ...asked.out!, reuse: "resume" }, init: undefined }
     : asked;
+  if (folder && seat.generation > 0 && !isRecovery && asked.out!.reuse !== "resume")
+    observer.report({
+      event: "note",
+      message: `${folder.path} has no checkpoint of this job, so it starts from the beginning`,
+    });
   // The job, or its scheduler, has chosen this trainer in place of any that still holds the folder.
   const seizes = request.isSupervised || (isRecovery && request.join && !request.launch);
   const claim = (): ReturnType<RunFolder["claim"]> | undefined => folder?.claim(request.out!.reuse, seizes);

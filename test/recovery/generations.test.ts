@@ -170,3 +170,17 @@ test("a run that replaces the one that it starts from recovers", async () => {
   await Promise.all([broken(0, { watch: losing(at("pass", 3)) }), broken(1), unbroken(0), unbroken(1)]);
   expect(await areIdentical(work.path("own"), work.path("own-unbroken"))).toBe(true);
 });
+
+test("a trainer 0 that returns without the job's checkpoint says that it starts again", async () => {
+  const train = await jobAt("first-home", { set: ["cluster.trainers=2"] });
+  const leave = new AbortController();
+  const watch = ({ event }: Event) => event === "pass" && leave.abort();
+  const returned = train(0, { isSupervised: true, signal: leave.signal, watch }).then(() =>
+    train(0, {}, "second-home"),
+  );
+  const [events] = await Promise.all([returned, train(1, {}, "no-home")]);
+  expect(named(events, "note").map(({ message }) => message)).toContain(
+    `${work.path("second-home")} has no checkpoint of this job, so it starts from the beginning`,
+  );
+  expect(named(events, "start")).toMatchObject([{ step: 0 }]);
+});
