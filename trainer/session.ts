@@ -2,10 +2,10 @@
 
 import { existsSync } from "node:fs";
 import { type Device, openDevice, product } from "../compute/index.js";
-import { type TensorSource, UsageError } from "../files/index.js";
+import { UsageError } from "../files/index.js";
 import { GradientMachine, scorer, type Scores } from "../gradientmachine/index.js";
 import type { Notice } from "../proto/index.js";
-import { LocalTables, type Team } from "../pserver/index.js";
+import type { Team } from "../pserver/index.js";
 import { Loss, within } from "../rpc/index.js";
 import { shareOf, slotsIn, stepRowsOf, trainerFor } from "./assembly.js";
 import { BatchBuffer, type PassPlan, type Share, sharedPlan, sliceCapacity, splitPlan } from "./batches.js";
@@ -15,19 +15,16 @@ import type { Report } from "./events.js";
 import { isAveraging } from "./job/cluster.js";
 import type { Job } from "./job/schema.js";
 import { Keeper } from "./keeper.js";
-import { loadModel, overflow, testFilesOf } from "./model.js";
 import { runPasses } from "./passes.js";
 import { checkDigest, type Preparation, type Preparer, type RunRequest } from "./preparation.js";
-import { Checkpointer } from "./run/checkpointer.js";
+import { Recorder } from "./recorder.js";
 import { RunFolder } from "./run/folder.js";
 import { OwnState } from "./run/own-state.js";
-import type { Facts } from "./run/saved.js";
 import { loadTensors, type Source } from "./run/state.js";
 import { isSplit, takeCensus } from "./split.js";
 import { TaskTrainer } from "./task-trainer.js";
 import { timeSteps } from "./timing.js";
 import type { Trainer } from "./trainer.js";
-import { Validation } from "./validation.js";
 
 export interface Observer {
   readonly report: Report;
@@ -82,18 +79,11 @@ class Session {
   readonly #job: Job;
   readonly #device: Device;
   readonly #rank: number;
-  /** Stands for the training rows of all trainers. */
-  #digest: string;
-  /** The run's, on which its bits depend. */
-  #slices!: number;
   /** Whether there are others, who could go on in another generation. */
   #canRegroup = false;
   #own!: OwnState;
-  #score!: (rows: Dataset) => Promise<Scores>;
-  /** Only trainer 0 has these. */
-  #keeper?: Keeper;
-  #validation?: Validation;
-  readonly #checkpointer?: Checkpointer;
+  /** Only trainer 0 of a training run has one. */
+  #recorder?: Recorder;
   /** The slot of a trainer that would like to join. */
   #joining?: number;
   readonly #lost = new Set<number>();
@@ -110,10 +100,6 @@ class Session {
     this.#job = preparation.job;
     this.#device = machine.device;
     this.#rank = request.join?.rank ?? 0;
-    this.#digest = preparation.data.digest;
-    const { run, file, position } = preparation.origin;
-    const isLast = run !== undefined && file === folder?.fileOf("checkpoint");
-    this.#checkpointer = folder && new Checkpointer(folder, this.#report, isLast ? position.step : undefined);
   }
 
   readonly #report: Report = (event) => {
@@ -151,7 +137,7 @@ class Session {
       // The next generation must find the device idle, and whatever checkpoint was whole on disk.
       this.seat.failure.set(error as Error);
       if (this.seat.restarts > 0) await within(WIND_DOWN_MS, Promise.allSettled([working]));
-      await within(WIND_DOWN_MS, Promise.allSettled([this.#checkpointer?.flush()]));
+      await within(WIND_DOWN_MS, Promise.allSettled([this.#recorder?.flush()]));
       throw error;
     }
   }
@@ -160,10 +146,10 @@ class Session {
     this.#canRegroup = terms.isRecoverable;
     const trainer = await this.#assemble(terms);
     const isFinished = await this.#takePart(trainer).finally(() => trainer.updater.close?.());
-    await this.#checkpointer?.flush();
+    await this.#recorder?.flush();
     const { step } = trainer.position;
     if (!isFinished) this.#report({ event: "stopped", step, out: this.folder?.path });
-    else if (this.folder) await this.#conclude(trainer, this.folder);
+    else if (this.#recorder) await this.#recorder.conclude();
     else if (this.request.out) this.#report({ event: "done", step });
   }
 
@@ -192,7 +178,7 @@ class Session {
   /** Work that needs no other process would not otherwise learn that its generation is over. */
   #check(): void {
     if (this.seat.failure.error) throw this.seat.failure.error;
-    this.#checkpointer?.check();
+    this.#recorder?.check();
   }
 
   async *#checked<Item>(items: AsyncIterable<Item>): AsyncGenerator<Item> {
@@ -204,23 +190,25 @@ class Session {
   }
 
   async #assemble(terms: Terms): Promise<Trainer> {
-    const [{ data, network, origin }, { team }, { train, cluster }] = [this.preparation, terms, this.#job];
-    const share = shareOf(this.#job, this.#rank, (this.#slices = terms.slices));
-    const plan = await this.#planPass(share, team);
+    const [{ network, origin }, { team }, { train, cluster }] = [this.preparation, terms, this.#job];
+    const share = shareOf(this.#job, this.#rank, terms.slices);
+    const { plan, digest } = await this.#planPass(share, team);
     const cost = this.#rank === 0 ? origin.passCost : 0;
     const trainer = await trainerFor(this.preparation, this.machine, terms, { plan, share, cost });
     const { updater } = trainer;
 
     const capacity = Math.min(plan.capacity, sliceCapacity(Infinity, train.batchSize * train.accumulate, share.slices));
     const [score, buffer] = [scorer(this.machine, capacity), new BatchBuffer(capacity)];
-    this.#score = (rows) => score(this.#checked(buffer.through(rows.pieces())));
-    if (this.folder && data.validation)
-      this.#validation = new Validation(this.#job, data.validation, network, this.#score);
-    await this.#validation?.resume(origin);
+    const scoreRows = (rows: Dataset): Promise<Scores> => score(this.#checked(buffer.through(rows.pieces())));
 
     const [slots, isResumed] = [slotsIn(this.preparation), this.request.out?.reuse === "resume"];
-    if (this.#rank === 0) this.#keeper = new Keeper(this.preparation, this.machine, updater, slots);
-    const notes = await (this.#keeper?.start(isResumed) ?? updater.start());
+    const keeper = this.#rank === 0 ? new Keeper(this.preparation, this.machine, updater, slots) : undefined;
+    if (this.folder && keeper) {
+      const subject = { machine: this.machine, trainer, keeper, score: scoreRows };
+      const identity = { run: this.#run, digest, slices: terms.slices };
+      this.#recorder = await Recorder.open(this.folder, this.preparation, subject, identity, this.#report);
+    }
+    const notes = await (keeper?.start(isResumed) ?? updater.start());
     for (const message of notes ?? []) this.#report({ event: "note", message });
     this.#own = new OwnState(updater.own, network.layout, team, cluster.trainers, slots);
     await (this.#rank === 0 ? this.#own.deal(isResumed ? origin.tensors : undefined) : this.#own.receive());
@@ -230,26 +218,21 @@ class Session {
     return trainer;
   }
 
-  async #planPass(share: Share, team: Team): Promise<PassPlan> {
+  /** `digest` stands for the training rows of all trainers. */
+  async #planPass(share: Share, team: Team): Promise<{ plan: PassPlan; digest: string }> {
     const { data, origin } = this.preparation;
     const batchSize = stepRowsOf(this.#job);
-    if (!isSplit(this.#job)) return sharedPlan(data.train.count, batchSize, share);
+    if (!isSplit(this.#job)) return { plan: sharedPlan(data.train.count, batchSize, share), digest: data.digest };
     const { counts, digest } = await takeCensus(data.train, share.rank, share.trainers, (own) => team.sum(own));
     if (counts.every((count) => count === 0)) throw new UsageError("data.train: the files have no rows");
     checkDigest(origin, digest);
-    this.#digest = digest;
     this.#report({ event: "note", message: `The trainers hold ${counts.join(", ")} rows` });
-    return splitPlan(counts, batchSize, share);
+    return { plan: splitPlan(counts, batchSize, share), digest };
   }
 
   /** Returns whether the job is finished. */
   async #takePart(trainer: Trainer): Promise<boolean> {
-    const { folder } = this;
-    // From here on there is always a checkpoint to resume from, and it is this run's. No trainer differs from it yet.
-    if (folder && this.request.out?.reuse !== "resume") await this.#checkpoint(trainer, 0, []);
-    await this.#checkpointer?.flush();
-    await folder?.begin(this.#facts.job, trainer.position.pass);
-    await folder?.recordBadRows(this.preparation.data.badRows);
+    await this.#recorder?.begin(this.request.out?.reuse === "resume");
     this.#announce(trainer);
     if (trainer instanceof TaskTrainer && this.#rank > 0) return this.#follow(trainer);
     const isFinished = await (this.request.out ? this.#train(trainer) : this.#time(trainer));
@@ -267,26 +250,15 @@ class Session {
   }
 
   #train(trainer: Trainer): Promise<boolean> {
-    const [{ folder }, { updater }, validation] = [this, trainer, this.#validation];
-    const checkpoint = (cost: number): Promise<void> =>
-      folder ? this.#checkpoint(trainer, cost, this.#own.tensors) : this.#own.give();
-    const validate = async (): Promise<Scores> => {
-      await updater.apply();
-      const scores = await validation!.judge(trainer.position.pass, () =>
-        this.#keeper!.tensors("model", trainer.position),
-      );
-      await updater.restore();
-      return scores;
-    };
-    const judging = validation && { validate, best: () => validation.best };
+    const [recorder, own] = [this.#recorder, this.#own];
     return runPasses(trainer, this.#job, {
       report: this.#report,
       signal: this.#leavesAlone ? undefined : this.observer.signal,
       reasonToRegroup: this.#canRegroup ? () => this.#reasonToRegroup() : undefined,
       check: () => this.#check(),
-      checkpoint,
-      flush: async () => this.#checkpointer?.flush(),
-      ...judging,
+      checkpoint: (cost) => recorder?.checkpoint(cost, own.tensors) ?? own.give(),
+      flush: async () => recorder?.flush(),
+      ...recorder?.judging,
     });
   }
 
@@ -297,11 +269,6 @@ class Session {
     if (msPerStep !== undefined)
       this.#report({ event: "time", msPerStep, rowsPerSecond: (1000 * rowsPerStep) / msPerStep });
     return true;
-  }
-
-  get #facts(): Facts<"model"> {
-    const [{ encoding, train }, job] = [this.preparation.data, this.#job];
-    return { job: { ...job, cluster: { ...job.cluster, slices: this.#slices } }, encoding, longest: train.longest };
   }
 
   #announce({ position, plan, share: { slices, trainers } }: Trainer): void {
@@ -323,49 +290,5 @@ class Session {
       step: position.step,
       out: this.folder?.path,
     });
-  }
-
-  async #checkpoint(trainer: Trainer, passCost: number, own: TensorSource[]): Promise<void> {
-    const [{ position, updater }, lossScale] = [trainer, await trainer.lossScale()];
-    const facts = {
-      ...this.#facts,
-      run: this.#run,
-      digest: this.#digest,
-      slices: this.#slices,
-      position,
-      earlierSteps: this.preparation.origin.earlierSteps,
-      passCost,
-      lossScale,
-      best: this.#validation?.best,
-      solver: updater.progress && { isConverged: updater.progress.isConverged, search: updater.progress.search },
-    };
-    const tensors = await this.#keeper!.tensors("checkpoint", position);
-    await this.#checkpointer!.write(facts, [...tensors, ...own, ...(this.#validation?.tensors ?? [])]);
-  }
-
-  /** The servers are still there, since they may hold tables. */
-  async #conclude({ position, updater }: Trainer, folder: RunFolder): Promise<void> {
-    const [{ network, data }, best] = [this.preparation, this.#validation?.best];
-    for (const { name } of network.tables)
-      this.#report({ event: "table", name, shards: await updater.tables.usage(name) });
-    for (const message of this.#validation?.notes ?? []) this.#report({ event: "note", message });
-    await updater.apply();
-    const last = await this.#keeper!.tensors("model", position);
-    await folder.saveModel(this.#facts, this.#validation?.bestOf(last) ?? last);
-    await folder.pruneCheckpoints(0);
-    if (best && data.test) {
-      if (updater.tables instanceof LocalTables) updater.tables.release();
-      const { tensors } = await folder.openModel();
-      await loadModel(this.machine, this.#job, tensors).finally(() => tensors.close());
-    }
-
-    this.machine.takeUnknown();
-    const test = data.test && (await this.#score(data.test));
-    if (test && !Number.isFinite(test.cost)) {
-      this.#report({ event: "note", message: `The model is saved in ${folder.path}, but could not be tested` });
-      throw overflow(testFilesOf(this.#job), "the cost");
-    }
-    const unknown = this.machine.takeUnknown();
-    this.#report({ event: "done", step: position.step, bestPass: best?.pass, test, unknown, out: folder.path });
   }
 }

@@ -1,0 +1,143 @@
+// Trainer 0's record of a training run, in the run's folder: checkpoints, the best pass, and at the end the tested model.
+
+import type { TensorSource } from "../files/index.js";
+import type { GradientMachine, Scores } from "../gradientmachine/index.js";
+import { LocalTables } from "../pserver/index.js";
+import type { Dataset } from "./data/index.js";
+import type { Report } from "./events.js";
+import type { Keeper } from "./keeper.js";
+import { loadModel, overflow, testFilesOf } from "./model.js";
+import type { PassLoop } from "./passes.js";
+import type { Preparation } from "./preparation.js";
+import { Checkpointer } from "./run/checkpointer.js";
+import type { RunFolder } from "./run/folder.js";
+import type { Facts } from "./run/saved.js";
+import type { Trainer } from "./trainer.js";
+import { Validation } from "./validation.js";
+
+/** What is being trained, and the ways to read and score it. */
+export interface Subject {
+  readonly machine: GradientMachine;
+  readonly trainer: Trainer;
+  readonly keeper: Keeper;
+  readonly score: (rows: Dataset) => Promise<Scores>;
+}
+
+/** What all the checkpoints of a run have in common. */
+type Identity = Pick<Facts<"checkpoint">, "run" | "digest" | "slices">;
+
+export class Recorder {
+  readonly #checkpointer: Checkpointer;
+  readonly #validation?: Validation;
+
+  /** The origin's tensors must still be open. */
+  static async open(
+    folder: RunFolder,
+    preparation: Preparation,
+    subject: Subject,
+    identity: Identity,
+    report: Report,
+  ): Promise<Recorder> {
+    const recorder = new Recorder(folder, preparation, subject, identity, report);
+    await recorder.#validation?.resume(preparation.origin);
+    return recorder;
+  }
+
+  private constructor(
+    private readonly folder: RunFolder,
+    private readonly preparation: Preparation,
+    private readonly subject: Subject,
+    private readonly identity: Identity,
+    private readonly report: Report,
+  ) {
+    const { job, data, network, origin } = preparation;
+    const isLast = origin.run !== undefined && origin.file === folder.fileOf("checkpoint");
+    this.#checkpointer = new Checkpointer(folder, report, isLast ? origin.position.step : undefined);
+    this.#validation = data.validation && new Validation(job, data.validation, network, subject.score);
+  }
+
+  /** From here on there is always a checkpoint to resume from, and it is this run's. No trainer differs from it yet. */
+  async begin(isResumed: boolean): Promise<void> {
+    if (!isResumed) await this.checkpoint(0, []);
+    await this.flush();
+    await this.folder.begin(this.#facts.job, this.subject.trainer.position.pass);
+    await this.folder.recordBadRows(this.preparation.data.badRows);
+  }
+
+  /** Nothing, if the job has no validation data. */
+  get judging(): Pick<PassLoop, "validate" | "best"> | undefined {
+    const [{ trainer, keeper }, validation] = [this.subject, this.#validation];
+    if (!validation) return undefined;
+    const validate = async (): Promise<Scores> => {
+      await trainer.updater.apply();
+      const scores = await validation.judge(trainer.position.pass, () => keeper.tensors("model", trainer.position));
+      await trainer.updater.restore();
+      return scores;
+    };
+    return { validate, best: () => validation.best };
+  }
+
+  /** `own` is the state in which the trainers differ. */
+  async checkpoint(passCost: number, own: readonly TensorSource[]): Promise<void> {
+    const { trainer, keeper } = this.subject;
+    const [{ position, updater }, lossScale] = [trainer, await trainer.lossScale()];
+    const facts = {
+      ...this.#facts,
+      ...this.identity,
+      position,
+      earlierSteps: this.preparation.origin.earlierSteps,
+      passCost,
+      lossScale,
+      best: this.#validation?.best,
+      solver: updater.progress && { isConverged: updater.progress.isConverged, search: updater.progress.search },
+    };
+    const tensors = await keeper.tensors("checkpoint", position);
+    await this.#checkpointer.write(facts, [...tensors, ...own, ...(this.#validation?.tensors ?? [])]);
+  }
+
+  /** Resolves when the last checkpoint is on disk. */
+  flush(): Promise<void> {
+    return this.#checkpointer.flush();
+  }
+
+  /** Throws if a checkpoint could not be written. */
+  check(): void {
+    this.#checkpointer.check();
+  }
+
+  /** The servers are still there, since they may hold tables. */
+  async conclude(): Promise<void> {
+    const { folder, report, subject } = this;
+    const { machine, trainer, keeper, score } = subject;
+    const [{ job, network, data }, { position, updater }, best] = [this.preparation, trainer, this.#validation?.best];
+    for (const { name } of network.tables) report({ event: "table", name, shards: await updater.tables.usage(name) });
+    for (const message of this.#validation?.notes ?? []) report({ event: "note", message });
+    await updater.apply();
+    const last = await keeper.tensors("model", position);
+    await folder.saveModel(this.#facts, this.#validation?.bestOf(last) ?? last);
+    await folder.pruneCheckpoints(0);
+    if (best && data.test) {
+      if (updater.tables instanceof LocalTables) updater.tables.release();
+      const { tensors } = await folder.openModel();
+      await loadModel(machine, job, tensors).finally(() => tensors.close());
+    }
+
+    machine.takeUnknown();
+    const test = data.test && (await score(data.test));
+    if (test && !Number.isFinite(test.cost)) {
+      report({ event: "note", message: `The model is saved in ${folder.path}, but could not be tested` });
+      throw overflow(testFilesOf(job), "the cost");
+    }
+    const unknown = machine.takeUnknown();
+    report({ event: "done", step: position.step, bestPass: best?.pass, test, unknown, out: folder.path });
+  }
+
+  get #facts(): Facts<"model"> {
+    const [{ job, data }, { slices }] = [this.preparation, this.identity];
+    return {
+      job: { ...job, cluster: { ...job.cluster, slices } },
+      encoding: data.encoding,
+      longest: data.train.longest,
+    };
+  }
+}
