@@ -94,6 +94,8 @@ export async function enrol(
         });
     } catch (error) {
       const { message } = error as Error;
+      // It would turn away whoever comes back for the next generation.
+      own?.close();
       await (isLoss(error) ? clique?.abort(message, [rank]) : clique?.abort(`trainer ${rank} failed: ${message}`));
       throw error instanceof CollectiveError && isLoss(error) ? new Loss(message) : error;
     } finally {
