@@ -49,8 +49,12 @@ export async function runSession(asked: RunRequest, preparer: Preparer, seat: Se
       event: "note",
       message: `${folder.path} has no checkpoint of this job, so it starts from the beginning`,
     });
-  // The job, or its scheduler, has chosen this trainer in place of any that still holds the folder.
-  const seizes = request.isSupervised || (isRecovery && request.join && !request.launch);
+  // Its scheduler, or the job, has chosen this trainer in place of any that still holds the folder. A job that is
+  // all on this machine has nobody to choose it again.
+  const seizes =
+    request.join && !request.launch
+      ? request.isSupervised || isRecovery
+      : request.isSupervised && seat.recoveries === 0;
   const claim = (): ReturnType<RunFolder["claim"]> | undefined => folder?.claim(request.out!.reuse, seizes);
   // A checkpoint is read under the lock, so that no other run can replace it meanwhile. A new folder is made last.
   await folder?.check(request.out!.reuse, seizes);

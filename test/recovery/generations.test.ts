@@ -184,3 +184,11 @@ test("a trainer 0 that returns without the job's checkpoint says that it starts 
   );
   expect(named(events, "start")).toMatchObject([{ step: 0 }]);
 });
+
+test("a lone supervised trainer does not take the folder back from its successor", async () => {
+  const successor = JSON.stringify({ pid: 1, host: "elsewhere", startedMs: 0 });
+  const watch = ({ event }: Event) => event === "start" && work.write("deposed/lock", successor);
+  await expect(trainHere(work, "deposed", { isSupervised: true, watch })).rejects.toThrow(
+    "is in use by process 1 on elsewhere",
+  );
+});

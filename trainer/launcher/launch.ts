@@ -111,6 +111,8 @@ async function launchOnce(
           threads: threadsFor(trainers),
           join: { servers: addresses, rank, rendezvous },
           inherited,
+          // Its scheduler started only the first generation.
+          isSupervised: request.isSupervised && recoveries === 0,
         },
       });
     }
