@@ -10,14 +10,14 @@ import { isLoss, type Seat } from "./enrolment.js";
 import type { Report } from "./events.js";
 import { leastTrainersOf } from "./job/cluster.js";
 import type { JobDocument } from "./job/document.js";
-import { fingerprint } from "./job/identity.js";
+import { changesBetween, fingerprint } from "./job/identity.js";
 import type { Job } from "./job/schema.js";
 import { type Place, Preparer, resumingIfSupervised, type RunRequest } from "./preparation.js";
 import { RunFolder } from "./run/folder.js";
 import { type Observer, runSession } from "./session.js";
 
 export async function runTrainer(request: RunRequest, document: JobDocument<Job>, observer: Observer): Promise<void> {
-  const directory = await directoryOf(request, document.value.cluster);
+  const directory = await directoryOf(request, document.value);
   const preparer = new Preparer(document, observer.report);
   try {
     await new Career(request, document.value, observer, directory, preparer).run();
@@ -63,11 +63,23 @@ class Career {
     if (signal?.aborted) stop();
     signal?.addEventListener("abort", stop);
     try {
+      if (await this.#isTooLate()) throw new Redundant();
       await this.#serveAll();
+    } catch (error) {
+      if (!(error instanceof Redundant || (this.#loss && (await this.#isTooLate())))) throw error;
+      this.#report({ event: "note", message: "The job has ended without this trainer" });
     } finally {
       signal?.removeEventListener("abort", stop);
       clearTimeout(deadline);
     }
+  }
+
+  /** A scheduler may start a trainer again when the others have finished, and would count it a failure to find nobody. */
+  async #isTooLate(): Promise<boolean> {
+    const { isSupervised, join, etcd, launch, out } = this.request;
+    if (!isSupervised || launch || !(join ?? etcd)) return false;
+    const done = await new RunFolder(out!.path).finishedJob();
+    return done?.train.passes === this.job.train.passes && changesBetween(done, this.job).length === 0;
   }
 
   #leave(): void {
@@ -87,8 +99,6 @@ class Career {
         return await this.#serve();
       } catch (error) {
         const { signal, report } = this.observer;
-        if (error instanceof Redundant)
-          return report({ event: "note", message: "The job has ended without this trainer" });
         if (!isLoss(error) || this.#restarts === 0) throw error;
         if (this.#hasStopped) return;
         const isSpent = this.#recoveries >= this.#restarts;

@@ -2,7 +2,8 @@
 
 import { UsageError } from "../files/index.js";
 import type { Failure } from "../rpc/index.js";
-import { type Cluster, serverCount } from "./job/cluster.js";
+import { needsAllTrainers, serverCount } from "./job/cluster.js";
+import type { Job } from "./job/schema.js";
 import type { Place, RunRequest } from "./preparation.js";
 
 export interface Directory {
@@ -18,11 +19,14 @@ export interface Directory {
 /** The job has ended while this trainer stood by. */
 export class Redundant extends Error {}
 
-/** Trainers past those that the job starts with may join it, as long as there is a slice for each. */
-export const slotCount = ({ trainers, slices = 0, restarts }: Cluster): number =>
-  restarts > 0 ? Math.max(trainers, slices) : trainers;
+/** Trainers past those that the job starts with may join it, if there is a slice for each and their number may change. */
+function slotCount(job: Job): number {
+  const { trainers, slices = 0, restarts, minTrainers } = job.cluster;
+  return restarts > 0 && (minTrainers !== undefined || !needsAllTrainers(job)) ? Math.max(trainers, slices) : trainers;
+}
 
-export async function directoryOf({ join, etcd }: RunRequest, cluster: Cluster): Promise<Directory> {
+export async function directoryOf({ join, etcd }: RunRequest, job: Job): Promise<Directory> {
+  const { cluster } = job;
   const rendezvous = join?.rendezvous ?? etcd?.rendezvous;
   if ((join ?? etcd) && (cluster.mode === "allReduce") !== (rendezvous !== undefined))
     throw new UsageError(
@@ -31,13 +35,9 @@ export async function directoryOf({ join, etcd }: RunRequest, cluster: Cluster):
   if (etcd) {
     const { EtcdDirectory } = await import("./etcd/directory.js");
     const servers = Math.max(serverCount(cluster), Number(cluster.mode !== "allReduce"));
-    return new EtcdDirectory(
-      etcd,
-      { slots: servers > 0 ? slotCount(cluster) : cluster.trainers, servers },
-      cluster.lease,
-    );
+    return new EtcdDirectory(etcd, { slots: servers > 0 ? slotCount(job) : cluster.trainers, servers }, cluster.lease);
   }
-  if (join && join.rank >= (join.servers.length > 0 ? slotCount(cluster) : cluster.trainers))
+  if (join && join.rank >= (join.servers.length > 0 ? slotCount(job) : cluster.trainers))
     throw new UsageError(`--rank: expected a number below the ${cluster.trainers} of --trainers, found ${join.rank}`);
   return { missing: "", find: async () => join, finish: async () => {}, close: async () => {} };
 }

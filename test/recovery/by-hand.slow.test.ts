@@ -2,7 +2,7 @@
 import { describe, expect, test } from "vitest";
 import { reserveAddresses } from "../cluster/support.js";
 import { hasSignals, Workspace } from "../support/cli.js";
-import { factsOf, heartFiles, resumesAsUnbroken } from "../support/runs.js";
+import { factsOf, heartFiles, resumesAsUnbroken, trainHere } from "../support/runs.js";
 import { advances, fixedServers, next, stop, TRAIN } from "./support.js";
 
 const work = new Workspace(heartFiles);
@@ -97,6 +97,15 @@ describe.runIf(hasSignals)("a job at fixed addresses", { timeout: 180_000 }, () 
       `trainer ${victim} was lost, and then gave up after 4 s of waiting for trainer ${victim}`,
     );
     expect(await servers[0].fails(1)).toContain(`trainer ${victim} was lost, and the job did not recover within 4 s`);
+  });
+
+  test("lets a supervised trainer that comes back after the end exit at once, unless there are more passes", async () => {
+    await trainHere(work, "ended");
+    const { addresses, release } = await reserveAddresses(1);
+    const line = `train job.yaml --trainers 2 --rank 1 --connect ${addresses[0]} --out ended --supervised --set cluster.timeout=1`;
+    expect((await work.scull(line).succeeds()).stdout).toContain("The job has ended without this trainer");
+    expect(await work.scull(`${line} --set train.passes=6`).fails(1)).toContain("waiting for pserver 0");
+    await release();
   });
 
   test("under async, hands a lost trainer's batches out again without going back", async () => {

@@ -146,7 +146,10 @@ describe("a linear solver", () => {
     const set = ["optimizer.tolerance=0.01", "train.passes=100"];
     const { name, events, tensors } = await train("binary.yaml", set);
     expect(passesIn(events).length).toBeLessThan(20);
-    expect(events).toContainEqual({ event: "note", message: "Stopping early: coordinateDescent makes no more progress" });
+    expect(events).toContainEqual({
+      event: "note",
+      message: "Stopping early: coordinateDescent makes no more progress",
+    });
     expect(passesIn(await trainHere(work, name, { job: "binary.yaml", set, reuse: "resume" }))).toEqual([]);
     const [next] = passesIn(await trainHere(work, "onward", { job: "binary.yaml", init: name }));
     expect(next.objective).toBeLessThan(passesIn(events).at(-1)!.objective);

@@ -27,11 +27,11 @@ async function* viewsOf(
 
 /** Whether the job has ended since this process came. A mark that was there before is an earlier run's. */
 function doneWatch(): (entries: readonly Entry[]) => boolean {
-  let wasAbsent = false;
+  let earlier: string | undefined;
   return (entries) => {
-    const isPresent = entries.some(({ key }) => key === "done");
-    wasAbsent ||= !isPresent;
-    return isPresent && wasAbsent;
+    const mark = entries.find(({ key }) => key === "done")?.value ?? "";
+    earlier ??= mark;
+    return mark !== "" && mark !== earlier;
   };
 }
 

@@ -72,7 +72,7 @@ export class Registry {
     const lease = this.#keys.lease(DONE_SECONDS, { autoKeepAlive: false });
     await lease
       .put("done")
-      .value("")
+      .value(new Date().toISOString())
       .exec()
       .catch(() => {});
   }

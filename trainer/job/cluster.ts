@@ -82,9 +82,12 @@ export function slicesIn(cluster: Cluster, slices: number): number {
   return cluster.mode === "async" ? 1 : isAveraging(cluster) ? cluster.trainers : slices;
 }
 
+/** Whether the result depends on the number of trainers. */
+export const needsAllTrainers = ({ cluster }: { cluster: Cluster }): boolean =>
+  isAveraging(cluster) || (cluster.wire === "bf16" && cluster.mode !== "async");
+
 /** The fewest trainers with which a job goes on. Those that hold their own files cannot do without one another. */
 export function leastTrainersOf({ cluster, data }: { cluster: Cluster; data: object }): number {
   if ("split" in data && data.split === "files") return cluster.trainers;
-  const isBound = isAveraging(cluster) || (cluster.wire === "bf16" && cluster.mode !== "async");
-  return Math.min(cluster.trainers, cluster.minTrainers ?? (isBound ? Infinity : 1));
+  return Math.min(cluster.trainers, cluster.minTrainers ?? (needsAllTrainers({ cluster }) ? Infinity : 1));
 }

@@ -70,6 +70,14 @@ export class RunFolder {
     return names.find((name) => existsSync(join(this.path, name)));
   }
 
+  /** The job of its run, if that has saved and tested its model. */
+  async finishedJob(): Promise<Job | undefined> {
+    const metrics = await readFile(join(this.path, METRICS_FILE), "utf8").catch(() => "");
+    const saved = /^\{"event":"done"/m.test(metrics) ? await this.openModel().catch(() => undefined) : undefined;
+    await saved?.tensors.close();
+    return saved?.facts.job;
+  }
+
   /** The caller closes its tensors. */
   async openModel(): Promise<Saved<"model">> {
     await this.#checkIsNoFile();

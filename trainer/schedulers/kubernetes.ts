@@ -16,10 +16,9 @@ import { runProgram, shellWord } from "./programs.js";
 import { flagWords, type Launch, loadLaunchedJob, rehearse } from "./request.js";
 
 /**
- * In seconds, for a job that does not say. A pod may wait for a node and an image, and for a back-off of minutes. A lost
- * trainer is waited for too: one that came back after the job's end would find nobody, and fail its Job.
+ * In seconds, for a job that does not say. A pod may wait for a node and an image, and for a back-off of minutes.
  */
-const PATIENCE = { timeout: 1200, recoveryTimeout: 900, replaceWithin: 600 };
+const PATIENCE = { timeout: 1200, recoveryTimeout: 900 };
 
 export async function planKubernetes(given: KubernetesRequest): Promise<Launch> {
   checkPlaces(given);
