@@ -29,12 +29,13 @@ export async function listAdapters(): Promise<Adapter[]> {
     timeout: SURVEY_SECONDS * 1000,
     killSignal: "SIGKILL",
   });
-  let adapters: Adapter[] | undefined;
   let stderr = "";
-  survey.on("message", (message: Adapter[]) => (adapters = message));
   survey.stderr!.setEncoding("utf8").on("data", (text: string) => (stderr += text));
-  const [code, signal] = (await once(survey, "close")) as [number | null, string | null];
+  // A driver takes a while to let go, which need not be waited for.
+  const ending = once(survey, "close") as Promise<[number | null, string | null]>;
+  const [adapters] = await Promise.race([once(survey, "message") as Promise<[Adapter[]]>, ending.then(() => [])]);
   if (adapters) return adapters;
+  const [code, signal] = await ending;
   const fate = survey.killed ? `took over ${SURVEY_SECONDS} s` : `ended with ${signal ?? `exit code ${code}`}`;
   throw new Error(`${stderr}the search for adapters ${fate}; check the GPU's driver, or use --device cpu`);
 }

@@ -28,8 +28,14 @@ export async function runJob(asked: RunRequest, observer: Observer): Promise<voi
   if (request.out) await new RunFolder(request.out.path).check(request.out.reuse, request.isSupervised);
   const read = await prepareForOthers(request, document, observer);
   try {
-    const [placement, data] = [await placing, read && { handover: read.handover, fd: read.scratch.fd }];
-    return await launch(request, document.value, placement, placement.announcedTo(observer), data);
+    if (request.adapters) await placing;
+    return await launch(
+      request,
+      document.value,
+      placing,
+      observer,
+      read && { handover: read.handover, fd: read.scratch.fd },
+    );
   } finally {
     await read?.scratch.close();
   }

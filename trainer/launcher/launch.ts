@@ -25,7 +25,7 @@ const INHERITED_FD = 4;
 export async function launch(
   asked: RunRequest,
   job: Job,
-  placement: Placement,
+  placing: Promise<Placement>,
   { report, signal }: Observer,
   data?: RunRequest["inherited"],
 ): Promise<void> {
@@ -39,7 +39,7 @@ export async function launch(
     const { casualty, interference } = await launchOnce(
       request,
       job,
-      placement,
+      placing,
       { report: relay, signal },
       recoveries,
       data,
@@ -64,7 +64,7 @@ export async function launch(
 async function launchOnce(
   request: RunRequest,
   job: Job,
-  placement: Placement,
+  placing: Promise<Placement>,
   { report, signal }: Observer,
   recoveries: number,
   data?: RunRequest["inherited"],
@@ -100,7 +100,9 @@ async function launchOnce(
   );
   const meeting = mode === "allReduce" ? await host({ host: "127.0.0.1", port: 0 }, Infinity) : undefined;
   const rendezvous = meeting && { address: meeting.address, token: meeting.token };
-  void Promise.all(listening).then((addresses) => {
+  // The children load their code while the adapters are listed.
+  const ordered = Promise.all([Promise.all(listening), placing]).then(([addresses, placement]) => {
+    ({ report } = placement.announcedTo({ report }));
     for (const [rank, trainer] of trainers.entries()) {
       const inherited = heir(rank) ? { handover: data!.handover, fd: INHERITED_FD } : undefined;
       trainer.order({
@@ -117,6 +119,8 @@ async function launchOnce(
       });
     }
   });
+  let misplaced: Error | undefined;
+  ordered.catch((error: Error) => ((misplaced = error), children.forEach((child) => child.kill())));
   const stop = (): void => trainers[0].order({ kind: "stop" });
   if (signal?.aborted) stop();
   signal?.addEventListener("abort", stop);
@@ -124,6 +128,7 @@ async function launchOnce(
   void Promise.race(children.map((child) => child.signalled)).then((words) => ((interference = words), stop()));
   try {
     const casualty = await supervise(children, trainers[0]);
+    if (misplaced) throw misplaced;
     return { casualty, interference };
   } finally {
     meeting?.close();
