@@ -114,18 +114,22 @@ export class Booster {
 
   async #descend(): Promise<Float64Array> {
     const [{ features, groups, rate }, { plan, weights }] = [this.#problem, this];
-    const shifts = Float32Array.from(range(groups), (group) => {
-      const step = -this.#sums[1 + 2 * group] / this.#sums[2 + 2 * group];
-      return this.setup.hasBias && Number.isFinite(step) ? rate * step : 0;
-    });
-    shifts.forEach((shift, group) => (weights[features * groups + group] += shift));
+    const [shifts, totals] = [0, 1].map(() => new Float32Array(2 * groups));
+    for (const group of this.setup.hasBias ? range(groups) : []) {
+      const [gradient, curvature] = this.#sums.subarray(1 + 2 * group);
+      const shift = (shifts[2 * group + 1] = Number.isFinite(gradient / curvature)
+        ? (-rate * gradient) / curvature
+        : 0);
+      weights[features * groups + group] += shifts[2 * group + 1];
+      totals.set([gradient + shift * curvature, curvature], 2 * group);
+    }
     const order = this.#orders?.next().value;
-    if (this.#lone?.round) return this.#lone.round(weights, shifts, order);
+    if (this.#lone?.round) return this.#lone.round(weights, { shifts, totals, order });
 
-    await this.#tell((part) => part.shift(shifts));
+    await this.#tell((part) => part.advance(shifts));
     if (plan.kind === "ordered") await this.#sweep(order!);
     else if (plan.kind === "shotgun")
-      for (const block of order!) await this.#fire(plan.edges[block], plan.edges[block + 1]);
+      for (const block of order!) await this.#fire(plan.edges[block], plan.edges[block + 1], totals);
     else if (plan.kind === "thrifty") await this.#sweep(await this.#largestSteps(plan.picks));
     else for (let pick = 0; pick < plan.picks; pick++) await this.#sweep(await this.#largestSteps(1));
     return this.#measure();
@@ -156,14 +160,22 @@ export class Booster {
     }
   }
 
-  /** Moves a block's features together: each by its own Newton step, all shortened to where their quadratic model is least. */
-  async #fire(first: number, end: number): Promise<void> {
+  /**
+   * Moves a block's features together: each by its own Newton step, all shortened to where their quadratic model is least.
+   * The bias takes back the mean of what that does to the margins, which is most of what the features have in common.
+   */
+  async #fire(first: number, end: number, totals: Float32Array): Promise<void> {
     const [{ groups, features, l1, l2, rate }, { weights }, count] = [this.#problem, this, end - first];
     const { slopes, steps } = await this.#newtonSteps(first, end);
-    const curvatures = await this.#sum(groups, (part) => part.aim(first, steps));
-    const lengths = Float32Array.from(curvatures, (curvature, group) => {
+    const [moves, lengths] = [
+      await this.#sum(2 * groups, (part) => part.aim(first, steps)),
+      new Float32Array(2 * groups),
+    ];
+    for (const group of range(groups)) {
+      const offset = totals[2 * group + 1] > 0 ? -moves[2 * group + 1] / totals[2 * group + 1] : 0;
+      let curvature = moves[2 * group] + offset * moves[2 * group + 1];
       // The L1 penalty is convex, so on the way it falls by at least its share of the whole fall.
-      let fall = 0;
+      let fall = -offset * totals[2 * group];
       for (let j = 0; j < count; j++) {
         const step = steps[group * count + j];
         const weight = weights[group * features + first + j];
@@ -171,10 +183,11 @@ export class Booster {
           (slopes[2 * (group * count + j)] + l2 * weight) * step + l1 * (Math.abs(weight + step) - Math.abs(weight));
         curvature += l2 * step * step;
       }
-      return fall > 0 ? Math.min(rate, fall / curvature) : 0;
-    });
-    for (const [group, length] of lengths.entries())
+      const length = Math.fround(fall > 0 ? (fall < rate * curvature ? fall / curvature : rate) : 0);
       for (let j = 0; j < count; j++) weights[group * features + first + j] += length * steps[group * count + j];
+      lengths.set([length, length * offset], 2 * group);
+      weights[groups * features + group] += lengths[2 * group + 1];
+    }
     await this.#tell((part) => part.advance(lengths));
   }
 

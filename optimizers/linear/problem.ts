@@ -49,8 +49,6 @@ export function newtonStep({ l1, l2 }: Problem, gradient: number, curvature: num
 export interface Part {
   /** Sets g and h. Returns the loss, and then Σg and Σh for each group. */
   measure(weights: Float32Array): Promise<Float64Array>;
-  /** Follows a change of the biases. */
-  shift(changes: Float32Array): Promise<void>;
   /** Σg·x and Σh·x² for each feature from `first` up to `end`. Under shotgun those are one of its blocks. */
   slopes(first: number, end: number): Promise<Float64Array>;
 
@@ -59,15 +57,25 @@ export interface Part {
   /** Follows a change of some weights. */
   patch(features: Uint32Array, changes: Float32Array): Promise<void>;
 
-  /** Keeps u = X·direction for a block, and returns each group's Σh·u². */
+  /** Keeps u = X·direction for a block, and returns each group's Σh·u² and Σh·u. */
   aim(first: number, direction: Float32Array): Promise<Float64Array>;
-  /** Follows a change of each group's length times that direction. */
+  /** Follows a change of the margins by a·u + b, given each group's a and b. */
   advance(lengths: Float32Array): Promise<void>;
 
   /** For a part that has all the rows: steps each of `order` in turn, in place. */
   sweep?(weights: Float32Array, order: Uint32Array): void;
-  /** Likewise a whole round, from `shift` to `measure`. There is no `order` if the selector goes by the gradients. */
-  round?(weights: Float32Array, shifts: Float32Array, order?: Uint32Array): Promise<Float64Array>;
+  /** Likewise a whole round, from the biases' step to `measure`. */
+  round?(weights: Float32Array, opening: Opening): Promise<Float64Array>;
+}
+
+/** How a round begins. */
+export interface Opening {
+  /** The biases' step, for `advance`. */
+  readonly shifts: Float32Array;
+  /** Each group's Σg and Σh after that, or zeros if there is no bias. */
+  readonly totals: Float32Array;
+  /** There is none if the selector goes by the gradients. */
+  readonly order?: Uint32Array;
 }
 
 /** Where feature j starts in a group's result of `gram`, which is `gramRow(count)` long. */

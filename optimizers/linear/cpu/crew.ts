@@ -45,7 +45,7 @@ export class Crew {
         async (...inputs: unknown[]) =>
           void hand.ask({ part, call, inputs }).catch(() => {});
       const questions = (["measure", "slopes", "gram", "aim"] as const).map((call) => [call, ask(call)]);
-      const orders = (["shift", "patch", "advance"] as const).map((call) => [call, tell(call)]);
+      const orders = (["patch", "advance"] as const).map((call) => [call, tell(call)]);
       return Object.fromEntries([...questions, ...orders]) as Part;
     });
     return Promise.all(parts);

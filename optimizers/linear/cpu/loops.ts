@@ -19,10 +19,10 @@ export interface Loops {
   column(from: number, to: number, pairs: number, sums: number): void;
   /** g += h·x·change. */
   follow(from: number, to: number, pairs: number, change: number): void;
-  /** Over a list of moves u: Σh·u². */
-  curvature(from: number, to: number, pairs: number): number;
-  /** Likewise: g += h·u·length. */
-  advance(from: number, to: number, pairs: number, length: number): void;
+  /** Over a list of moves u: sets the two f64 at `sums` to Σh·u² and Σh·u. */
+  moments(from: number, to: number, pairs: number, sums: number): void;
+  /** Likewise: g += h·(u·length + offset). */
+  advance(from: number, to: number, pairs: number, length: number, offset: number): void;
 }
 
 const get = (name: string): string => `(local.get $${name})`;
@@ -46,8 +46,8 @@ const MOVE = `(f32.load ${get("at")})`;
 const ofBin = (array: string): string => element(array, `(i32.load ${element("bins", FIRST, 2)})`, 2);
 const TERMS = `(f64x2.promote_low_f32x4 (f32x4.mul (v128.load64_zero ${element("pairs", FIRST, 3)})
   (f32x4.replace_lane 0 (f32x4.splat (f32.mul ${VALUE} ${VALUE})) ${VALUE})))`;
-const pushed = (pair: string, factor: string, by: string): string =>
-  addTo("f32", pair, `(f32.mul (f32.mul (f32.load offset=4 ${get("place")}) ${factor}) ${get(by)})`);
+const pushed = (pair: string, move: string): string =>
+  addTo("f32", pair, `(f32.mul (f32.load offset=4 ${get("place")}) ${move})`);
 
 const SOURCE = `(module (import "part" "memory" (memory 1))
   ${loop("count", words("bins", "sizes"), 8, addTo("i32", ofBin("sizes"), `(i32.const ${CELL_BYTES})`))}
@@ -77,17 +77,22 @@ const SOURCE = `(module (import "part" "memory" (memory 1))
     `(local.set $sum (f64x2.add ${get("sum")} ${TERMS}))`,
     `(v128.store ${get("sums")} ${get("sum")})`,
   )}
-  ${loop("follow", `${words("pairs")} (param $change f32)`, CELL_BYTES, pushed(element("pairs", FIRST, 3), VALUE, "change"))}
+  ${loop("follow", `${words("pairs")} (param $change f32)`, CELL_BYTES, pushed(element("pairs", FIRST, 3), `(f32.mul ${VALUE} ${get("change")})`))}
   ${loop(
-    "curvature",
-    `${words("pairs")} (result f64)`,
+    "moments",
+    words("pairs", "sums"),
     4,
-    `(local.set $sum (f64x2.add ${get("sum")} (f64x2.promote_low_f32x4
-      (f32x4.splat (f32.mul (f32.load offset=4 ${get("pairs")}) (f32.mul ${MOVE} ${MOVE}))))))
+    `(local.set $sum (f64x2.add ${get("sum")} (f64x2.promote_low_f32x4 (f32x4.mul (v128.load32_splat offset=4 ${get("pairs")})
+      (f32x4.replace_lane 1 (f32x4.splat (f32.mul ${MOVE} ${MOVE})) ${MOVE})))))
     (drop ${plus("pairs", 8)})`,
-    `(f64x2.extract_lane 0 ${get("sum")})`,
+    `(v128.store ${get("sums")} ${get("sum")})`,
   )}
-  ${loop("advance", `${words("pairs")} (param $length f32)`, 4, `${pushed(get("pairs"), MOVE, "length")} (drop ${plus("pairs", 8)})`)})`;
+  ${loop(
+    "advance",
+    `${words("pairs")} (param $length f32) (param $offset f32)`,
+    4,
+    `${pushed(get("pairs"), `(f32.add (f32.mul ${MOVE} ${get("length")}) ${get("offset")})`)} (drop ${plus("pairs", 8)})`,
+  )})`;
 
 let module: WebAssembly.Module | undefined;
 

@@ -102,11 +102,6 @@ export class CpuPart implements Part {
     return differentiate(this.problem, this.#targets, this.#scratch, this.#pairs);
   }
 
-  shift(changes: Float32Array): Promise<void> {
-    for (const moves of this.#scratch) moves.fill(1);
-    return this.advance(changes);
-  }
-
   async slopes(first: number, end: number): Promise<Float64Array> {
     const own = this.#sums.subarray(2 * first, 2 * end);
     const all = new Float64Array(own.length * this.#pairs.length);
@@ -168,15 +163,24 @@ export class CpuPart implements Part {
 
   async aim(first: number, direction: Float32Array): Promise<Float64Array> {
     const count = direction.length / this.#pairs.length;
-    return Float64Array.from(this.#scratch, (moves, group) => {
+    const all = new Float64Array(2 * this.#scratch.length);
+    for (const [group, moves] of this.#scratch.entries()) {
       this.#multiply(first, direction.subarray(group * count, (group + 1) * count), moves.fill(0));
-      return this.#loops.curvature(moves.byteOffset, endOf(moves), this.#pairs[group].byteOffset);
-    });
+      this.#loops.moments(moves.byteOffset, endOf(moves), this.#pairs[group].byteOffset, this.#sums.byteOffset);
+      all.set(this.#sums.subarray(0, 2), 2 * group);
+    }
+    return all;
   }
 
   async advance(lengths: Float32Array): Promise<void> {
     for (const [group, moves] of this.#scratch.entries())
-      this.#loops.advance(moves.byteOffset, endOf(moves), this.#pairs[group].byteOffset, lengths[group]);
+      this.#loops.advance(
+        moves.byteOffset,
+        endOf(moves),
+        this.#pairs[group].byteOffset,
+        lengths[2 * group],
+        lengths[2 * group + 1],
+      );
   }
 
   /** The cells of the features `first` up to `end`, which must be whole bins. */

@@ -25,8 +25,9 @@ export const BUFFERS = {
   /** [K, the task's features]. A step's sign is dropped for greedy and thrifty, and thrifty marks those used with −1. */
   slopes: "vec2f",
   steps: "f32",
-  /** [K]. */
-  lengths: "f32",
+  /** [K]. The first two are as in `Part.advance` and `Opening`. */
+  lengths: "vec2f",
+  totals: "vec2f",
   cursors: "u32",
   /** [K, picks]. */
   order: "u32",
@@ -221,13 +222,12 @@ export function kernelsFor({ loss }: Problem, { kind }: Plan): Record<KernelName
         let sums = total(vec2f(losses));
         if (thread == 0u) { partials[group * (2u * K + 1u)] = sums.x; }`,
     },
-    /** Along u, or with a task of no features, along the biases. */
     advance: {
       reads: ["moves", "lengths"],
       writes: ["pairs"],
       main: `${BY_ROW}
         for (var at = row; at < K * ROWS && isRow; at += ROWS) {
-          pairs[at].x += pairs[at].y * select(moves[at], 1f, count == 0u) * lengths[at / ROWS];
+          pairs[at].x += pairs[at].y * (moves[at] * lengths[at / ROWS].x + lengths[at / ROWS].y);
         }`,
     },
     /** A workgroup for each feature of each group. */
@@ -315,27 +315,30 @@ export function kernelsFor({ loss }: Problem, { kind }: Plan): Record<KernelName
             u += bitcast<f32>(entries[at].y) * steps[k * count + entries[at].x - first];
           }
           if (isRow) { moves[k * ROWS + row] = u; }
-          let sums = total(vec2f(pairs[k * ROWS + row].y * u * u));
-          if (thread == 0u) { partials[group * K + k] = sums.x; }
+          let sums = total(pairs[k * ROWS + row].y * vec2f(u * u, u));
+          if (thread < 2u) { partials[(group * K + k) * 2u + thread] = sums[thread]; }
         }`,
     },
     /** A workgroup for each group finds the length of a block's steps, as the host does between slices, and takes them. */
     fire: {
-      reads: ["slopes", "steps", "partials"],
+      reads: ["slopes", "steps", "partials", "totals"],
       writes: ["weights", "lengths"],
       main: `let k = group;
         var own = vec2f();
-        for (var team = thread; team < TEAMS; team += T) { own.y += partials[team * K + k]; }
+        for (var at = (thread * K + k) * 2u; at < TEAMS * K * 2u; at += T * K * 2u) { own += vec2f(partials[at], partials[at + 1u]); }
+        let moved = total(own);
+        let offset = select(0f, -moved.y / totals[k].y, totals[k].y > 0f);
+        own = vec2f();
         for (var j = thread; j < count; j += T) {
           let step = steps[k * count + j];
           let weight = weights[k * F + first + j];
           own.x -= (slopes[k * count + j].x + L2 * weight) * step + L1 * (abs(weight + step) - abs(weight));
           own.y += L2 * step * step;
         }
-        let sums = total(own);
-        let length = select(0f, min(RATE, sums.x / sums.y), sums.x > 0f);
+        let sums = total(own) + vec2f(-offset * totals[k].x, moved.x + offset * moved.y);
+        let length = select(0f, select(RATE, sums.x / sums.y, sums.x < RATE * sums.y), sums.x > 0f);
         for (var j = thread; j < count; j += T) { weights[k * F + first + j] += length * steps[k * count + j]; }
-        if (thread == 0u) { lengths[k] = length; }`,
+        if (thread == 0u) { lengths[k] = vec2f(length, length * offset); weights[K * F + k] += length * offset; }`,
     },
   };
 }

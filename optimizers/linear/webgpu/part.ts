@@ -2,7 +2,7 @@
 
 import { ceilDiv, labelled, range, type RawShader, type ShaderDevice, Variable } from "../../../compute/index.js";
 import { type Examples, GRAM_BLOCK, gramRow, type Part, type Plan, type Problem } from "../problem.js";
-import { SLICE } from "../problem.js";
+import { type Opening, SLICE } from "../problem.js";
 import { addUp } from "../../slices.js";
 import { type BufferName, codeOf, type Kernel, type KernelName, kernelsFor, type Sizes } from "./kernels.js";
 import { SWEEP_WORK, THREADS } from "./kernels.js";
@@ -63,7 +63,8 @@ export class GpuPart implements Part {
       partials: this.#teams * (2 * groups + 1),
       slopes: 2 * groups * features,
       steps: groups * features,
-      lengths: groups,
+      lengths: 2 * groups,
+      totals: 2 * groups,
       cursors: groups,
       order: groups * features,
       changes: groups * GRAM_BLOCK,
@@ -78,11 +79,6 @@ export class GpuPart implements Part {
     this.#write({ weights });
     await this.#run("measure", this.#teams);
     return this.#totals(1 + 2 * this.problem.groups);
-  }
-
-  shift(changes: Float32Array): Promise<void> {
-    this.#write({ lengths: changes });
-    return this.#run("advance", this.#teams);
   }
 
   async slopes(first: number, end: number): Promise<Float64Array> {
@@ -106,18 +102,18 @@ export class GpuPart implements Part {
   async aim(first: number, direction: Float32Array): Promise<Float64Array> {
     this.#write({ steps: direction });
     await this.#run("aim", this.#teams, [first, direction.length / this.problem.groups]);
-    return this.#totals(this.problem.groups);
+    return this.#totals(2 * this.problem.groups);
   }
 
   advance(lengths: Float32Array): Promise<void> {
     this.#write({ lengths });
-    return this.#run("advance", this.#teams, [0, 1]);
+    return this.#run("advance", this.#teams);
   }
 
-  async round(weights: Float32Array, shifts: Float32Array, order?: Uint32Array): Promise<Float64Array> {
+  async round(weights: Float32Array, { shifts, totals, order }: Opening): Promise<Float64Array> {
     const [{ groups }, { plan }] = [this.problem, this];
-    this.#write({ weights, cursors: new Uint32Array(groups), ...(plan.kind === "ordered" && { order }) });
-    await this.shift(shifts);
+    this.#write({ weights, totals, cursors: new Uint32Array(groups), ...(plan.kind === "ordered" && { order }) });
+    await this.advance(shifts);
     if (plan.kind !== "shotgun") await this.#sweep(order);
     else for (const block of order!) await this.#fire([plan.edges[block], plan.edges[block + 1] - plan.edges[block]]);
     await this.#run("measure", this.#teams);
@@ -147,7 +143,7 @@ export class GpuPart implements Part {
       plan.kind === "shotgun"
         ? plan.edges.slice(1).map((end, block) => [plan.edges[block], end - plan.edges[block]])
         : [[0, plan.kind === "ordered" ? problem.features : plan.picks]];
-    return [...own, [0, 0], [0, 1], [0, problem.features]];
+    return [...own, [0, 0], [0, problem.features]];
   }
 
   async #load({ starts, entries, labels, rowWeights }: Examples): Promise<void> {
@@ -201,7 +197,7 @@ export class GpuPart implements Part {
     await this.#slopes(block);
     await this.#run("aim", this.#teams, block);
     await this.#run("fire", this.problem.groups, block);
-    await this.#run("advance", this.#teams, [0, 1]);
+    await this.#run("advance", this.#teams);
   }
 
   #slopes(task: Task): Promise<void> {
