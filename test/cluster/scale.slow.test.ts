@@ -34,8 +34,10 @@ test.for([
   expect(metricsOf(work.path(mode)).at(-1)!.test.accuracy).toBeGreaterThan(0.96);
 });
 
+const NO_RESTARTS = "--set cluster.restarts=0";
+
 test.for(["allReduce", "async", "elastic"])("under %s, a death ends the rest, and the run resumes", async (mode) => {
-  const line = `train job.yaml --json --trainers 3 --set cluster.mode=${mode} --out dead-${mode}`;
+  const line = `train job.yaml --json --trainers 3 --set cluster.mode=${mode} ${NO_RESTARTS} --out dead-${mode}`;
   const launcher = work.scull(`${line} ${ENDLESS}`);
   await launcher.event("checkpoint", ({ step }) => step > 0);
   const { processes } = await launcher.event("start");
@@ -60,7 +62,7 @@ test("trainers that meet by hand turn a stray away, train as one process, and na
   await trainHere(work, "met-alone", { set: ["cluster.slices=2"] });
   expect(await areIdentical(work.path("met"), work.path("met-alone"))).toBe(true);
 
-  const [first, second] = [0, 1].map((rank) => trainer(rank, `${ENDLESS} --out parted`, addresses[1]));
+  const [first, second] = [0, 1].map((rank) => trainer(rank, `${ENDLESS} ${NO_RESTARTS} --out parted`, addresses[1]));
   await second.event("pass");
   first.kill();
   expect(await second.fails(1)).toContain("trainer 0 was lost");
