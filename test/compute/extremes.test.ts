@@ -43,6 +43,11 @@ describeOnDevices("extremes", (device, kind) => {
     expect(await misses(t.log, Math.log, [...magnitudes, ...evenly(0.999, 1.001)], allowed)).toEqual([]);
   });
 
+  test("bounds beyond f32 limit nothing", async () => {
+    const values = [t.LOWEST, -1, 0, 2, LARGEST];
+    expect(await mapped((x) => t.clamp(x, -1e100, 1e39), values)).toEqual(values);
+  });
+
   if (kind === "cpu") {
     test("exp and log overflow, and pass on what is not a number, as IEEE 754 does", async () => {
       const edge = await mapped(t.exp, [88.72, 88.73, 1e10, Infinity, -Infinity, NaN]);
