@@ -27,3 +27,4 @@ export type { Precision } from "./lowering/kernel.js";
 export { mebibytes, OutOfMemoryError } from "./lowering/memory.js";
 export { openDevice } from "./open.js";
 export { HASH_WGSL, hashWords, Random, randomKey } from "./random.js";
+export { floatLiteral } from "./webgpu/literal.js";

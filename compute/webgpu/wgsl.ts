@@ -3,13 +3,11 @@
 import { range } from "../arithmetic.js";
 import { GRID_WIDTH } from "../device.js";
 import type { Atom, Index } from "../graph/indexing.js";
-import { LOWEST, type Operation } from "../graph/operations.js";
+import type { Operation } from "../graph/operations.js";
 import { type Access, type Buffer, type Expression, type Load, loadsOf, type Segment } from "../lowering/expression.js";
 import { HASH_WGSL } from "../random.js";
 import { SEGMENT, type Store, storesAt, TIME, valuesOf } from "../lowering/kernel.js";
-
-/** WGSL cannot spell ∞, so a number beyond f32 becomes the nearest finite one. */
-const floatLiteral = (value: number): string => `${Math.min(Math.max(Math.fround(value), LOWEST), -LOWEST)}f`;
+import { floatLiteral } from "./literal.js";
 
 /** A compiled kernel: its code, the buffer for each binding, and how many workgroups run it. */
 export interface Shader {

@@ -1,6 +1,6 @@
 // The linear solver's WGSL. Every sum has a fixed order: threads stride along a list, and then add up in a tree.
 
-import { GRID_WIDTH, range } from "../../../compute/index.js";
+import { floatLiteral, GRID_WIDTH, range } from "../../../compute/index.js";
 import { FLAT, LEAST_CURVATURE, type Plan, type Problem } from "../problem.js";
 
 export const THREADS = 256;
@@ -68,7 +68,7 @@ export function codeOf({ reads, writes, main }: Kernel, problem: Problem, { rows
   return `const T = ${THREADS}u; const F = ${features}u; const K = ${groups}u;
 const ROWS = ${rows}u; const CHUNK = ${chunkRows}u; const TEAMS = (ROWS + T - 1u) / T;
 ${Object.entries(reals)
-  .map(([name, value]) => `const ${name} = ${Math.fround(value)}f;`)
+  .map(([name, value]) => `const ${name} = ${floatLiteral(value)};`)
   .join(" ")}
 @group(0) @binding(0) var<uniform> task: vec4u;
 ${[...reads, ...writes].map(declare).join("\n")}
