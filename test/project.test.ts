@@ -20,7 +20,7 @@ function lint(files: Record<string, string>): string[] {
 }
 
 test("a folder imports only from lower ones, and only through their index", () => {
-  const order = "cli trainer pserver collective gradientmachine optimizers embedding compute files rpc proto".split(
+  const order = "cli api trainer pserver collective gradientmachine optimizers embedding compute files rpc proto".split(
     " ",
   );
   const files: Record<string, string> = {};

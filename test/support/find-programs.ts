@@ -5,17 +5,7 @@ import type { TestProject } from "vitest/node";
 
 declare module "vitest" {
   export interface ProvidedContext {
-    programs: {
-      webGpu: boolean;
-      plainWebGpu: boolean;
-      compiler: boolean;
-      xgboost: boolean;
-      etcd: boolean;
-      mounts: boolean;
-      grpcurl: boolean;
-      slurm: boolean;
-      kubernetes: boolean;
-    };
+    programs: Record<keyof typeof finders, boolean>;
   }
 }
 
@@ -45,19 +35,31 @@ function runs(program: string, ...args: string[]): Promise<boolean> {
 const hasInNamespaces = (programs: string): Promise<boolean> =>
   runs("unshare", "--net", "--mount", "bash", "-c", `hash ip nsenter openssl ${programs}`);
 
+/** Whether the program that an environment variable names runs with `args`. */
+const runsNamed = async (variable: string, ...args: string[]): Promise<boolean> =>
+  Boolean(process.env[variable]) && runs(process.env[variable]!, ...args);
+
+/** Importing PyTorch would take seconds, so its modules are only looked for. */
+const FIND_MODULES = "import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))";
+
+const plainDriver = process.env.SCULL_TEST_PLAIN_ICD;
+
+const finders = {
+  webGpu: () => hasAdapter({}),
+  plainWebGpu: async () => Boolean(plainDriver) && hasAdapter({ VK_DRIVER_FILES: plainDriver }),
+  compiler: () => runs("cc", "--version"),
+  xgboost: () => runsNamed("SCULL_TEST_XGBOOST", "-c", "import xgboost"),
+  pytorch: () =>
+    runsNamed("SCULL_TEST_PYTORCH", "-c", FIND_MODULES, "torch", "torchvision", "safetensors", "onnx", "tensorboard"),
+  chromium: () => runsNamed("SCULL_TEST_CHROMIUM", "--version"),
+  etcd: () => runs("etcd", "--version"),
+  mounts: () => runs("unshare", "--mount", "true"),
+  grpcurl: () => runsNamed("SCULL_TEST_GRPCURL", "-version"),
+  slurm: () => hasInNamespaces("slurmctld slurmd sbatch munged"),
+  kubernetes: () => hasInNamespaces("kube-apiserver kubectl etcd"),
+};
+
 export default async function findPrograms(project: TestProject): Promise<void> {
-  const plainDriver = process.env.SCULL_TEST_PLAIN_ICD;
-  const python = process.env.SCULL_TEST_XGBOOST;
-  const [webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl, slurm, kubernetes] = await Promise.all([
-    hasAdapter({}),
-    plainDriver ? hasAdapter({ VK_DRIVER_FILES: plainDriver }) : false,
-    runs("cc", "--version"),
-    python ? runs(python, "-c", "import xgboost") : false,
-    runs("etcd", "--version"),
-    runs("unshare", "--mount", "true"),
-    process.env.SCULL_TEST_GRPCURL ? runs(process.env.SCULL_TEST_GRPCURL, "-version") : false,
-    hasInNamespaces("slurmctld slurmd sbatch munged"),
-    hasInNamespaces("kube-apiserver kubectl etcd"),
-  ]);
-  project.provide("programs", { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl, slurm, kubernetes });
+  const found = await Promise.all(Object.entries(finders).map(async ([name, find]) => [name, await find()]));
+  project.provide("programs", Object.fromEntries(found));
 }

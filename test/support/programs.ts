@@ -15,7 +15,8 @@ export function describeWith(program: string, found: boolean): Describe {
   };
 }
 
-const { webGpu, plainWebGpu, compiler, xgboost, etcd, mounts, grpcurl, slurm, kubernetes } = inject("programs");
+const { webGpu, plainWebGpu, compiler, xgboost, pytorch, chromium, etcd, mounts, grpcurl, slurm, kubernetes } =
+  inject("programs");
 
 export const describeWithWebGpu: Describe = describeWith("a WebGPU adapter", webGpu);
 
@@ -44,6 +45,13 @@ export const describeWithXgboost: Describe = describeWith(
   "a Python with XGBoost 3.4, named in SCULL_TEST_XGBOOST",
   xgboost,
 );
+
+export const describeWithPytorch: Describe = describeWith(
+  "a Python with PyTorch, torchvision, safetensors, onnx and TensorBoard, named in SCULL_TEST_PYTORCH",
+  pytorch,
+);
+
+export const describeWithChromium: Describe = describeWith("Chromium, named in SCULL_TEST_CHROMIUM", chromium);
 
 export const describeWithEtcd: Describe = describeWith("etcd", etcd);
 
