@@ -2,6 +2,7 @@
 
 import type { Assignment, Variable } from "./graph/tensor.js";
 import type { Mark, Precision } from "./lowering/kernel.js";
+import type { KernelTiming } from "./lowering/summary.js";
 
 export const deviceChoices = ["auto", "webgpu", "cpu"] as const;
 
@@ -47,6 +48,8 @@ interface Compiler {
   read(variable: Variable, offset?: number, count?: number): Promise<Float32Array>;
   /** Resolves when all earlier commands are done. */
   finish(): Promise<void>;
+  /** The kernels that `work` runs, in order. Timing them keeps them from overlapping, so together they take longer. */
+  profile(work: () => Promise<unknown>): Promise<KernelTiming[]>;
   close(): Promise<void>;
 }
 

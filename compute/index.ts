@@ -25,6 +25,7 @@ export * from "./graph/views.js";
 export { judge } from "./judge.js";
 export type { Precision } from "./lowering/kernel.js";
 export { mebibytes, OutOfMemoryError } from "./lowering/memory.js";
+export type { KernelTiming } from "./lowering/summary.js";
 export { openDevice } from "./open.js";
 export { HASH_WGSL, hashWords, Random, randomKey } from "./random.js";
 export { floatLiteral } from "./webgpu/literal.js";

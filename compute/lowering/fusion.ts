@@ -117,7 +117,7 @@ function inline(stores: readonly Store[], producers: readonly Store[]): Store[] 
 
 /** A product's operands are bound apart from its epilogue's buffers, even where they are the same memory. */
 function bindingsOf(kernel: Kernel): number {
-  const epilogue = buffersOf({ kind: "map", size: kernel.size, stores: kernel.stores });
+  const epilogue = buffersOf({ ...kernel, kind: "map" });
   return epilogue.size + (kernel.kind === "matmul" ? 2 : 0);
 }
 

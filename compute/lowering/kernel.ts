@@ -25,6 +25,7 @@ export interface Store extends Access {
 
 /** For each of `size` elements, a kernel evaluates all its stores' values and then writes them. */
 interface Elements {
+  readonly label: string;
   readonly size: number;
   readonly stores: readonly Store[];
   /** Neighbouring kernels with the same loop run in turn for each of its steps. */

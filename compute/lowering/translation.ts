@@ -207,9 +207,9 @@ export class Translation {
 function fill(
   { buffer, start, size, loop }: Output,
   value: (element: Index) => Expression,
-): Pick<Kernel, "size" | "loop" | "stores"> {
+): Pick<Kernel, "label" | "size" | "loop" | "stores"> {
   const element = Index.axis(ELEMENT, size);
-  return { size, loop, stores: [{ buffer, index: start.plus(element), value: value(element) }] };
+  return { label: buffer.label, size, loop, stores: [{ buffer, index: start.plus(element), value: value(element) }] };
 }
 
 function unroll(reducer: Reducer, depth: number, value: (step: Index) => Expression): Expression {

@@ -24,6 +24,7 @@ import {
 } from "../lowering/kernel.js";
 import { lower } from "../lowering/lower.js";
 import { mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
+import { type KernelTiming, summarize } from "../lowering/summary.js";
 import { reductionChunk, spansFunction } from "./elementwise.js";
 import { chooseBlock, MICRO_COLUMNS, type Operand, productChunk, SCRATCH_BYTES, taskCount } from "./matmul.js";
 import type { Step } from "./runner.js";
@@ -49,6 +50,8 @@ export class CpuDevice implements HostDevice {
   readonly #pool: ThreadPool;
   /** The last program asked to run. Programs share temporaries, so each waits for the one before. */
   #running: Promise<void> = Promise.resolve();
+  /** While a profile is being taken. */
+  #timings?: KernelTiming[];
 
   constructor(readonly threads: number = availableParallelism()) {
     this.description = `WebAssembly SIMD on ${threads} ${threads === 1 ? "thread" : "threads"}`;
@@ -68,10 +71,19 @@ export class CpuDevice implements HostDevice {
     const kernels = lower(assignments, TARGET, precision);
     const addressOf = await this.#memory.place(kernels);
     const planned = kernels.map((kernel, i) => this.#plan(kernel, i, addressOf));
-    const run = this.#pool.load({
+    const runs = runsOf(kernels);
+    const runAll = this.#pool.load({
       module: assemble(kernels.map((kernel, i) => spansFunction(String(i), kernel, addressOf))),
-      steps: runsOf(kernels).map(({ kernel, time }) => planned[kernel](time)),
+      steps: runs.map(({ kernel, time }) => planned[kernel](time)),
     });
+    const run = async (from: number, to = runs.length): Promise<void> => {
+      if (!this.#timings) return runAll(from, to);
+      for (let i = from; i < to; i++) {
+        const startMs = performance.now();
+        await runAll(i, i + 1);
+        this.#timings.push({ ms: performance.now() - startMs, startMs, ...summarize(kernels[runs[i].kernel]) });
+      }
+    };
     const stops = stopsOf(kernels, marks);
     const inStages = async (reached?: (mark: number) => void): Promise<void> => {
       for (const [i, stop] of stops.entries()) {
@@ -102,6 +114,15 @@ export class CpuDevice implements HostDevice {
 
   finish(): Promise<void> {
     return this.#running;
+  }
+
+  async profile(work: () => Promise<unknown>): Promise<KernelTiming[]> {
+    await this.finish();
+    const timings: KernelTiming[] = (this.#timings = []);
+    await work()
+      .then(() => this.finish())
+      .finally(() => (this.#timings = undefined));
+    return timings.map((timing) => ({ ...timing, startMs: timing.startMs - timings[0].startMs }));
   }
 
   close(): Promise<void> {

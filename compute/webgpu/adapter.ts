@@ -24,7 +24,7 @@ interface MatrixConfig {
 
 export const MATRIX_FEATURES = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"];
 
-const TOGGLES = [
+const ENABLED = [
   // Subgroup matrices, and f16 on NVIDIA, are behind these two.
   "allow_unsafe_apis",
   "vulkan_enable_f16_on_nvidia",
@@ -32,6 +32,8 @@ const TOGGLES = [
   "disable_robustness",
   "disable_workgroup_init",
 ];
+/** For a browser's sake, Dawn would round a profile's times to 65 µs. */
+const TOGGLES = [`enable-dawn-features=${ENABLED.join()}`, "disable-dawn-features=timestamp_quantization"];
 
 /** Narrows Dawn's search, which ends at the first adapter left. Dawn itself cannot tell two of one name apart. */
 export interface Selector {
@@ -47,7 +49,7 @@ export async function findAdapter({ name, pci }: Selector = {}): Promise<FoundAd
   try {
     const { create, globals } = await import("webgpu");
     Object.assign(globalThis, globals);
-    gpu = create([`enable-dawn-features=${TOGGLES.join()}`, ...(name ? [`adapter=${name}`] : [])]);
+    gpu = create([...TOGGLES, ...(name ? [`adapter=${name}`] : [])]);
   } catch (error) {
     return { reason: `Dawn does not load on this system (${(error as Error).message})` };
   }

@@ -7,6 +7,7 @@ import type { Buffer } from "../lowering/expression.js";
 import { type Kernel, type Mark, type Precision, runsOf, stopsOf } from "../lowering/kernel.js";
 import { lower } from "../lowering/lower.js";
 import { mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
+import { type KernelTiming, summarize } from "../lowering/summary.js";
 import { type FoundAdapter, MATRIX_FEATURES } from "./adapter.js";
 import { type Dispatch, Queue } from "./queue.js";
 import { Schedule } from "./schedule.js";
@@ -17,6 +18,8 @@ const RAISED_LIMITS = [
   "maxStorageBuffersPerShaderStage",
   "maxComputeWorkgroupStorageSize",
 ] as const;
+
+const TIMESTAMPS = "timestamp-query";
 
 const gridOf = (workgroups: number): Dispatch["grid"] => [
   Math.min(workgroups, GRID_WIDTH),
@@ -39,8 +42,9 @@ export class WebGpuDevice implements ShaderDevice {
 
   static async open(found: FoundAdapter): Promise<WebGpuDevice> {
     const { adapter, matrices } = found;
+    const features = [...(matrices ? MATRIX_FEATURES : []), ...(adapter.features.has(TIMESTAMPS) ? [TIMESTAMPS] : [])];
     const device = await adapter.requestDevice({
-      requiredFeatures: (matrices ? MATRIX_FEATURES : []) as GPUFeatureName[],
+      requiredFeatures: features as GPUFeatureName[],
       requiredLimits: Object.fromEntries(RAISED_LIMITS.map((limit) => [limit, adapter.limits[limit]])),
     });
     return new WebGpuDevice(found, device);
@@ -96,7 +100,8 @@ export class WebGpuDevice implements ShaderDevice {
       const buffers = shader.variables.map((variable) => this.#memory.find(variable));
       this.#rawShaders.set(shader, { pipeline, bindings: this.#bind(pipeline, buffers) });
     }
-    await this.#queue.dispatch([{ ...this.#rawShaders.get(shader)!, grid: gridOf(workgroups), work: workgroups }]);
+    const summary = { layer: "", kind: "shader", description: `${workgroups} workgroups`, flops: 0, bytes: 0 };
+    await this.#queue.dispatch([{ ...this.#rawShaders.get(shader)!, grid: gridOf(workgroups), summary }]);
   }
 
   release(variables: readonly Variable[]): void {
@@ -122,6 +127,11 @@ export class WebGpuDevice implements ShaderDevice {
     return this.#queue.finish();
   }
 
+  profile(work: () => Promise<unknown>): Promise<KernelTiming[]> {
+    if (!this.device.features.has(TIMESTAMPS)) throw new Error(`${this.description} cannot time its kernels`);
+    return this.#queue.profile(work);
+  }
+
   async close(): Promise<void> {
     // Dawn crashes if a device goes while it still has callbacks to make.
     await this.#queue.finish().catch(() => {});
@@ -131,10 +141,10 @@ export class WebGpuDevice implements ShaderDevice {
   async #prepare(kernel: Kernel, locate: (buffer: Buffer) => GPUBuffer): Promise<(time: number) => Dispatch> {
     const { code, buffers, workgroups, readsTime } = this.#schedule.shader(kernel);
     const [pipeline, grid] = [await this.#pipelineOf(code), gridOf(workgroups)];
-    const work = kernel.size * (kernel.kind === "matmul" ? kernel.chunk : kernel.kind === "reduce" ? kernel.depth : 1);
+    const summary = summarize(kernel);
     return (time) => {
       const bound = [...buffers.map(locate), ...(readsTime ? [this.#timeBuffer(time)] : [])];
-      return { pipeline, bindings: this.#bind(pipeline, bound), grid, work };
+      return { pipeline, bindings: this.#bind(pipeline, bound), grid, summary };
     };
   }
 

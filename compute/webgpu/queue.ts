@@ -2,23 +2,25 @@
 // runs only a little ahead of the device. WebGPU reports faults late and apart from their cause; here they throw.
 
 import { DeviceLostError } from "../device.js";
+import type { KernelSummary, KernelTiming } from "../lowering/summary.js";
+import { Stopwatch } from "./stopwatch.js";
 
 export interface Dispatch {
   readonly pipeline: GPUComputePipeline;
   readonly bindings: GPUBindGroup;
   readonly grid: readonly [number, number];
-  /** Multiply-adds or elements: a rough measure of how long it runs. */
-  readonly work: number;
+  readonly summary: KernelSummary;
 }
 
-/** Desktop drivers reset a GPU whose submission takes seconds; this much takes a small one a fraction of that. */
-const WORK_PER_SUBMISSION = 2e10;
+/** Desktop drivers reset a GPU whose submission takes seconds; this many FLOPs and bytes take a small one a fraction of that. */
+const WORK_PER_SUBMISSION = 4e10;
 const MAX_SUBMISSIONS_IN_FLIGHT = 3;
 const STAGING_BYTES = 1 << 24;
 
 export class Queue {
-  #open?: { encoder: GPUCommandEncoder; pass: GPUComputePassEncoder; work: number };
+  #open?: { encoder: GPUCommandEncoder; pass?: GPUComputePassEncoder; work: number };
   #failure?: Error;
+  #stopwatch?: Stopwatch;
   readonly #inFlight: Promise<unknown>[] = [];
   readonly #staging: GPUBuffer[] = [];
 
@@ -29,15 +31,17 @@ export class Queue {
   }
 
   async dispatch(dispatches: readonly Dispatch[]): Promise<void> {
-    for (const { pipeline, bindings, grid, work } of dispatches) {
-      if (!this.#open) {
-        const encoder = this.device.createCommandEncoder();
-        this.#open = { encoder, pass: encoder.beginComputePass(), work: 0 };
+    for (const { pipeline, bindings, grid, summary } of dispatches) {
+      const open = (this.#open ??= { encoder: this.device.createCommandEncoder(), work: 0 });
+      if (this.#stopwatch) {
+        open.pass?.end();
+        open.pass = open.encoder.beginComputePass({ timestampWrites: this.#stopwatch.time(summary) });
       }
-      this.#open.pass.setPipeline(pipeline);
-      this.#open.pass.setBindGroup(0, bindings);
-      this.#open.pass.dispatchWorkgroups(grid[0], grid[1]);
-      if ((this.#open.work += work) >= WORK_PER_SUBMISSION) this.#submit();
+      const pass = (open.pass ??= open.encoder.beginComputePass());
+      pass.setPipeline(pipeline);
+      pass.setBindGroup(0, bindings);
+      pass.dispatchWorkgroups(grid[0], grid[1]);
+      if ((open.work += summary.flops + summary.bytes) >= WORK_PER_SUBMISSION) this.#submit();
     }
     while (this.#inFlight.length > MAX_SUBMISSIONS_IN_FLIGHT) await this.#inFlight.shift();
     this.#check();
@@ -82,9 +86,17 @@ export class Queue {
     this.#check();
   }
 
+  async profile(work: () => Promise<unknown>): Promise<KernelTiming[]> {
+    await this.finish();
+    const stopwatch = (this.#stopwatch = new Stopwatch(this.device));
+    await work().finally(() => (this.#stopwatch = undefined));
+    await this.finish();
+    return stopwatch.stop((buffer, into) => this.read(buffer, 0, into));
+  }
+
   #submit(): void {
     if (!this.#open) return;
-    this.#open.pass.end();
+    this.#open.pass?.end();
     this.device.queue.submit([this.#open.encoder.finish()]);
     this.#open = undefined;
     // A failure shows through `device.lost`.

@@ -1,0 +1,58 @@
+// What a profile says of a kernel, apart from its time.
+
+import { byteLength, loadsOf } from "./expression.js";
+import { buffersOf, type Kernel, reductionsOf, valuesOf } from "./kernel.js";
+import { bytesPerElement } from "../graph/operations.js";
+
+export interface KernelSummary {
+  /** The label of what it writes, which is mostly a layer's name. */
+  readonly layer: string;
+  readonly kind: string;
+  readonly description: string;
+  /** Of a matrix product. */
+  readonly flops: number;
+  /** The least that it must move to and from memory. */
+  readonly bytes: number;
+}
+
+export interface KernelTiming extends KernelSummary {
+  /** From the start of the first kernel. */
+  readonly startMs: number;
+  readonly ms: number;
+}
+
+export function summarize(kernel: Kernel): KernelSummary {
+  const { kind, size, label: layer } = kernel;
+  const bytes = trafficOf(kernel);
+  if (kind === "map") return { layer, kind, description: `${size}`, flops: 0, bytes };
+  if (kind === "reduce") return { layer, kind, description: `${size} of ${kernel.depth}`, flops: 0, bytes };
+  const { batch, m, n, k, chunk } = kernel;
+  const [batches, parts] = [batch > 1 ? `${batch} of ` : "", chunk < k ? ` in ${Math.ceil(k / chunk)} parts` : ""];
+  return { layer, kind, description: `${batches}${m} × ${n} × ${k}${parts}`, flops: 2 * batch * m * n * k, bytes };
+}
+
+/** Each buffer counts once if it is read and once if it is written, and for no more than its accesses can reach. */
+function trafficOf(kernel: Kernel): number {
+  const summed = new Set(loadsOf(reductionsOf(kernel.stores)));
+  const depth = kernel.kind === "reduce" ? kernel.depth : 1;
+  const operands =
+    kernel.kind === "matmul"
+      ? [
+          { buffer: kernel.a.buffer, count: kernel.batch * kernel.m * kernel.k },
+          { buffer: kernel.b.buffer, count: kernel.batch * kernel.n * kernel.k },
+        ]
+      : [];
+  const loads = loadsOf(valuesOf(kernel.stores)).map((read) => {
+    const reach = read.lookup ? Infinity : read.index.max - read.index.min + 1;
+    return { buffer: read.buffer, count: Math.min(reach, kernel.size * (summed.has(read) ? depth : 1)) };
+  });
+  const stores = kernel.stores.map(({ buffer }) => ({ buffer, count: kernel.size }));
+  let bytes = 0;
+  for (const buffer of buffersOf(kernel)) {
+    for (const accesses of [[...operands, ...loads], stores]) {
+      const count = accesses.reduce((sum, access) => sum + (access.buffer === buffer ? access.count : 0), 0);
+      bytes += Math.min(byteLength(buffer), count * bytesPerElement[buffer.storage]);
+    }
+  }
+  return bytes;
+}
