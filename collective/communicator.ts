@@ -10,7 +10,7 @@ import {
   parseAddress,
   threadsFor,
 } from "../rpc/index.js";
-import { blockOf, copy, exchange, gathered, reduceScatter, ringAllReduce } from "./algorithms.js";
+import { blockOf, copy, exchange, gathered, reduceScatter, ringAllReduce, type Tree } from "./algorithms.js";
 import { treeBroadcast, treeReduce } from "./algorithms.js";
 import { checkedTimeout, expectWhole, oneOf, operands, overlap, reductionIn, secured, UNUSED } from "./arguments.js";
 import { Clique, type Peers } from "./clique.js";
@@ -115,7 +115,7 @@ export class Communicator {
         input,
         output,
         async (peers) => {
-          const [tree, combine] = [{ root: 0, fanOut: fanOutFor(bytes.length, this.size) }, combiner(type, op)];
+          const [tree, combine] = [this.#treeFor(bytes), combiner(type, op)];
           copy(input.bytes, bytes);
           if (algorithm === "ring") await ringAllReduce(peers, bytes, widthOf(type), combine);
           else await treeReduce(peers, tree, bytes, combine).then(() => treeBroadcast(peers, tree, bytes));
@@ -133,7 +133,7 @@ export class Communicator {
       const { bytes, count, type } = output;
       return this.#collective(`broadcast(${count} ${type}, root ${root})`, input, output, (peers) => {
         if (input) copy(input.bytes, bytes);
-        return treeBroadcast(peers, { root, fanOut: fanOutFor(bytes.length, this.size) }, bytes);
+        return treeBroadcast(peers, this.#treeFor(bytes, root), bytes);
       });
     });
   }
@@ -147,7 +147,7 @@ export class Communicator {
       return this.#collective(`reduce(${count} ${type}, ${op}, root ${root})`, input, output, async (peers) => {
         const bytes = output?.bytes ?? new Uint8Array(input.bytes.length);
         copy(input.bytes, bytes);
-        await treeReduce(peers, { root, fanOut: fanOutFor(bytes.length, this.size) }, bytes, combiner(type, op));
+        await treeReduce(peers, this.#treeFor(bytes, root), bytes, combiner(type, op));
         if (output && op === "avg") divide(type, bytes, this.size);
       });
     });
@@ -336,6 +336,10 @@ export class Communicator {
 
   #blocksOf(operand?: { bytes: Uint8Array }): (peer: number) => Uint8Array | undefined {
     return (peer) => operand && blockOf(operand.bytes, peer, this.size);
+  }
+
+  #treeFor({ length }: Uint8Array, root = 0): Tree {
+    return { root, fanOut: fanOutFor(length, this.size) };
   }
 
   #rootIn({ root = 0 }: RootOptions): number {

@@ -5,7 +5,7 @@ import { toBytes } from "../rpc/index.js";
 import { type ElementType, elementTypes, typesOf, widthOf } from "./elements.js";
 
 /** A `Uint16Array` holds the bits of f16 or bf16, as the call's `type` says. */
-export type NumberArray =
+type NumberArray =
   | Int8Array
   | Uint8Array
   | Int32Array

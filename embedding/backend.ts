@@ -1,6 +1,7 @@
 // What each device gives a table: an index from keys to slots, and a row of values for each slot.
 
 import { type Device, labelled, Variable } from "../compute/index.js";
+import { wordsOf } from "./keys.js";
 
 /** Added to a key's place in its batch, this stands for it among slots. */
 export const FROM_BATCH = 2 ** 31;
@@ -43,7 +44,7 @@ export class KeyBatch {
   /** Starts a call on the first `count` places. */
   begin(count: number, clock = 0n): void {
     [this.count, this.clock] = [count, clock];
-    this.device.write(this.header, new Uint32Array(BigUint64Array.of(BigInt(count), clock).buffer));
+    this.device.write(this.header, wordsOf(BigUint64Array.of(BigInt(count), clock)));
   }
 
   /** Starts it empty, for the device to fill up to `most` places and to count them in the header. */
@@ -60,6 +61,9 @@ export class KeyBatch {
  * - `epochCount` does so in the low word, and takes the high one from the clock.
  */
 export type Scoring = "keep" | "clock" | "given" | "count" | "epochCount";
+
+export const isCount = (scoring: Scoring): scoring is "count" | "epochCount" =>
+  scoring === "count" || scoring === "epochCount";
 
 export interface Entries {
   readonly keys: Uint32Array;

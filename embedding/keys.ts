@@ -5,6 +5,9 @@ import { ceilDiv, hashWords } from "../compute/index.js";
 /** A key never leaves its bucket, so every operation's work is bounded at any load. */
 export const BUCKET_SIZE = 128;
 
+/** What a slot takes beside its row: a key, a score and a digest. */
+export const SLOT_BYTES = 8 + 8 + 1;
+
 /** In place of a slot. */
 export const NONE = 2 ** 32 - 1;
 
@@ -38,6 +41,9 @@ export function pick<T extends Uint32Array | Float32Array>(from: T, width: numbe
   return to;
 }
 
+/** The cells of an open-addressed table that `room` keys fill by half at most. */
+export const cellsFor = (room: number): number => 2 ** Math.ceil(Math.log2(Math.max(2, 2 * room)));
+
 /** Numbers the distinct keys among at most `room`, in order of first appearance. */
 export class DistinctKeys {
   readonly keys: Uint32Array;
@@ -47,10 +53,9 @@ export class DistinctKeys {
   readonly #shift: number;
 
   constructor(room: number) {
-    const bits = Math.ceil(Math.log2(Math.max(2, 2 * room)));
     this.keys = new Uint32Array(2 * room);
-    this.#cells = new Int32Array(2 ** bits);
-    this.#shift = 32 - bits;
+    this.#cells = new Int32Array(cellsFor(room));
+    this.#shift = Math.clz32(this.#cells.length - 1);
   }
 
   clear(): void {

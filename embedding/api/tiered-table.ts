@@ -1,5 +1,6 @@
 // Two tables as one. The far one takes what the near one puts out or refuses, and a key is in only one of them.
 
+import { isCount } from "../backend.js";
 import { longsOf, pick } from "../keys.js";
 import {
   type Items,
@@ -70,7 +71,7 @@ export class TieredTable implements Store {
 
   /** To the near table a far key is new, so one of its copies brings its count along. */
   async #withFarCounts({ keys, scores }: Items, { scoring }: Rule): Promise<Uint32Array | undefined> {
-    if (scoring !== "count" && scoring !== "epochCount") return scores;
+    if (!isCount(scoring)) return scores;
     const [old, last, sums] = [await this.far.find(keys), lastCopies(keys), scores!.slice()];
     const [counts, oldCounts, most] = [longsOf(sums), longsOf(old.scores), 2n ** BigInt(COUNT_BITS[scoring]) - 1n];
     for (const i of placesWhere(last.length, (place) => old.found[place] === 1 && last[place] === place)) {

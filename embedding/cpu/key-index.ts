@@ -1,8 +1,8 @@
 // The index in host memory.
 
 import type { HostDevice } from "../../compute/index.js";
-import { type Entries, FROM_BATCH, type KeyBatch, type KeyIndex, type Scoring } from "../backend.js";
-import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, NONE, placeOf } from "../keys.js";
+import { type Entries, FROM_BATCH, isCount, type KeyBatch, type KeyIndex, type Scoring } from "../backend.js";
+import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, NONE, placeOf, SLOT_BYTES, wordsOf } from "../keys.js";
 import { checkFits } from "./rows.js";
 
 const LARGEST = 2 ** 32 - 1;
@@ -52,7 +52,7 @@ export class CpuKeyIndex implements KeyIndex {
     label: string,
   ) {
     const slots = buckets.count * BUCKET_SIZE;
-    checkFits(label, 17 * slots);
+    checkFits(label, SLOT_BYTES * slots);
     this.#digests = new Uint8Array(slots);
     this.#digestWords = new Int32Array(this.#digests.buffer);
     this.#keys = new Uint32Array(2 * slots);
@@ -81,7 +81,7 @@ export class CpuKeyIndex implements KeyIndex {
         if (this.#heads[bucket] === 0) buckets.push(bucket);
         next[i] = this.#heads[bucket];
         this.#heads[bucket] = i + 1;
-      } else if (scoring === "count" || scoring === "epochCount") addCount(this.#scores, slot, scores, i, scoring);
+      } else if (isCount(scoring)) addCount(this.#scores, slot, scores, i, scoring);
       else if (scoring !== "keep") copyPair(this.#scores, slot, scores, i);
     }
   }
@@ -215,13 +215,13 @@ export class CpuKeyIndex implements KeyIndex {
 function merge(given: Entries, { count, clock }: KeyBatch, scoring: Scoring): Merged {
   const distinct = new DistinctKeys(count);
   const [scores, last] = [new Uint32Array(2 * count), new Int32Array(count)];
-  const own = new Uint32Array(BigUint64Array.of(clock).buffer);
+  const own = wordsOf(BigUint64Array.of(clock));
   for (let copy = 0; copy < count; copy++) {
     const i = distinct.add(given.keys[2 * copy], given.keys[2 * copy + 1]);
     last[i] = copy;
     if (scoring === "epochCount") own[0] = given.scores[2 * copy];
     else if (scoring !== "clock") copyPair(own, 0, given.scores, copy);
-    if (scoring === "count" || scoring === "epochCount") addCount(scores, i, own, 0, scoring);
+    if (isCount(scoring)) addCount(scores, i, own, 0, scoring);
     else copyPair(scores, i, own, 0);
   }
   return {

@@ -2,6 +2,7 @@
 
 import { HASH_WGSL, type ShaderDevice, Variable } from "../../compute/index.js";
 import type { KeyBatch } from "../backend.js";
+import { cellsFor } from "../keys.js";
 import { claiming, reads, Shaders, writes } from "./shader.js";
 
 /**
@@ -29,7 +30,7 @@ export class Grouper {
     private readonly bySlot: boolean,
   ) {
     this.#shaders = new Shaders(device);
-    this.#cellCount = 2 ** Math.ceil(Math.log2(2 * batch.room));
+    this.#cellCount = cellsFor(batch.room);
     this.#cells = new Variable([2 * this.#cellCount + 1], "u32");
     this.#copies = new Variable([batch.room, 3], "u32");
     this.#unordered = new Variable([batch.room], "u32");

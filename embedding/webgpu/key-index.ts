@@ -8,8 +8,16 @@
 // The scratch table and the chains' heads are left as zeros, so nothing has to clear them.
 
 import { HASH_WGSL, labelled, range, type ShaderDevice, Variable } from "../../compute/index.js";
-import { type Entries, FROM_BATCH, type KeyBatch, type KeyIndex, readWords, type Scoring } from "../backend.js";
-import { BUCKET_SIZE, type Buckets } from "../keys.js";
+import {
+  type Entries,
+  FROM_BATCH,
+  isCount,
+  type KeyBatch,
+  type KeyIndex,
+  readWords,
+  type Scoring,
+} from "../backend.js";
+import { BUCKET_SIZE, type Buckets, cellsFor } from "../keys.js";
 import { claiming, reads, Shaders, type Source, writes } from "./shader.js";
 
 interface Scratch {
@@ -25,8 +33,6 @@ interface Scratch {
 const LINK = "struct Link { next: u32, victimSlot: u32, score: vec2u }";
 
 const LESS = "fn less(a: vec2u, b: vec2u) -> bool { return a.y < b.y || (a.y == b.y && a.x < b.x); }";
-
-const isCount = (scoring: Scoring): boolean => scoring === "count" || scoring === "epochCount";
 
 /** All of a bucket's digests are compared before any branch, so that their loads overlap. */
 const MATCHES = `fn zeros(x: vec4u) -> u32 {
@@ -213,7 +219,7 @@ const SIZE = ${buckets.count}u;`;
 
   async #scratchFor(batch: KeyBatch): Promise<Scratch> {
     if (!this.#scratch.has(batch)) {
-      const cellCount = 2 ** Math.ceil(Math.log2(2 * batch.room));
+      const cellCount = cellsFor(batch.room);
       const [cells, links, victims] = [cellCount, batch.room, batch.room].map((count) =>
         labelled(this.label, () => new Variable([count, 4], "u32")),
       );

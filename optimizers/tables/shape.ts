@@ -2,7 +2,15 @@
 
 import { z } from "zod";
 import { ceilDiv, hashWords, type Variable } from "../../compute/index.js";
-import { BUCKET_SIZE, type Buckets, bucketsFor, type KeyGroups, MAX_CAPACITY, placeOf } from "../../embedding/index.js";
+import {
+  BUCKET_SIZE,
+  type Buckets,
+  bucketsFor,
+  type KeyGroups,
+  MAX_CAPACITY,
+  placeOf,
+  SLOT_BYTES,
+} from "../../embedding/index.js";
 import { type OptimizerOptions, optimizerSchema } from "../options.js";
 import { ruleFor, settingsOf } from "../rules.js";
 import { type Clock, rateFactor } from "../schedules.js";
@@ -122,11 +130,11 @@ export function bucketsOf(capacity: number, { index, count }: ShardNumber): Buck
   return { first: edge(index), count: edge(index + 1) - edge(index), total };
 }
 
-/** The memory that one shard of a store sets aside. A hash table's slot has 17 bytes beside its row. */
+/** The memory that one shard of a store sets aside. */
 export function bytesOf(store: StoreShape, shard: ShardNumber): number {
   const rowBytes = 4 * widthOf(store);
   if (store.capacity === undefined) return ceilDiv(store.rows!, shard.count) * rowBytes;
-  return Math.max(1, bucketsOf(store.capacity, shard).count) * BUCKET_SIZE * (17 + rowBytes);
+  return Math.max(1, bucketsOf(store.capacity, shard).count) * BUCKET_SIZE * (SLOT_BYTES + rowBytes);
 }
 
 /** An array deals each run of `shards` ids to all shards, from a random one on, so no pattern of ids favours any. */

@@ -2,7 +2,7 @@
 // and inserts them again, so optimizer state lives beside its row, and a key that has no row starts with none.
 
 import * as t from "../../compute/index.js";
-import { Grouper, type KeyBatch, pick } from "../../embedding/index.js";
+import { Grouper, type KeyBatch, pick, wordsOf } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
 import type { Clock } from "../schedules.js";
 import { RowFormulas } from "./formulas.js";
@@ -154,7 +154,7 @@ export class SparseTable {
         taken.filter((i) => earlier.found[i]),
       ),
     );
-    const scores = new Uint32Array(new BigUint64Array(waiting.length).fill(BigInt(age)).buffer);
+    const scores = wordsOf(new BigUint64Array(waiting.length).fill(BigInt(age)));
     await candidates.write({ keys: pick(keys, 2, waiting), scores }, pick(totals, 1, waiting));
     return {
       keys: pick(keys, 2, taken),
