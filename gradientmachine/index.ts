@@ -10,8 +10,9 @@ export {
 export { checkGradients, type GradientCheck } from "./checkgrad.js";
 export { MisfitError, ModelError } from "./errors.js";
 export type { TableSpec, TensorSpec } from "./graph.js";
-export { lastTokenPredictor, type Outcome, predictor, scorer, type Scores } from "./inference.js";
 export { nameSchema } from "./layers/layer.js";
 export { GradientMachine, type TrainingStep } from "./machine.js";
 export { hashedInputs, type InputKinds, modelShape, Network } from "./network.js";
+export { lastTokenPredictor, type Outcome, predictor } from "./prediction.js";
+export { scorer, type Scores } from "./scoring.js";
 export { generate, type GenerationOptions, generationSchema, type Hypothesis } from "./search.js";

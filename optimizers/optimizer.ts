@@ -6,7 +6,7 @@ import { BLOCK_SIZE, type BlockVector, type ParameterLayout, type Span } from ".
 import type { LossScale } from "./loss-scale.js";
 import type { OptimizerOptions } from "./options.js";
 import { flushed, type Rule, ruleFor, type Settings, settingsOf } from "./rules.js";
-import { type Clock, rateFactor } from "./schedules.js";
+import { type Clock, rateAt } from "./schedules.js";
 
 /** Training has left the finite numbers. The weights are still those from before the step that is named. */
 export class DivergenceError extends Error {
@@ -64,7 +64,7 @@ export class Optimizer {
   }
 
   setClock(clock: Clock): void {
-    const [count, rate] = [clock.step + 1, this.options.learningRate * rateFactor(this.options.schedule, clock)];
+    const [count, rate] = [clock.step + 1, rateAt(clock, this.options)];
     this.#device.write(this.#scalars, Float32Array.of(count, rate, ...Object.values(this.#rule.scalars(count))));
   }
 

@@ -64,8 +64,11 @@ function factorAt(schedule: Schedule, time: number): number {
   }
 }
 
-/** What the learning rate is multiplied by at `clock`. */
-export function rateFactor(schedule: Schedule | undefined, clock: Clock): number {
-  if (!schedule) return 1;
-  return Math.min(1, (clock.step + 1) / schedule.warmup) * factorAt(schedule, clock[schedule.unit]);
+export function rateAt(
+  clock: Clock,
+  { learningRate, schedule }: { learningRate: number; schedule?: Schedule },
+): number {
+  if (!schedule) return learningRate;
+  const factor = Math.min(1, (clock.step + 1) / schedule.warmup) * factorAt(schedule, clock[schedule.unit]);
+  return learningRate * factor;
 }

@@ -114,3 +114,7 @@ export function readLogits(logits: t.Tensor): Reading {
 /** −log σ(logit) where `isTrue`, and −log σ(−logit) elsewhere. */
 export const logisticLoss = (logit: t.Tensor, isTrue: t.Operand): t.Tensor =>
   t.softplus(t.where(isTrue, t.neg(logit), logit));
+
+/** As `logisticLoss`, for a label that may lie between 0 and 1. */
+export const softLogisticLoss = (logit: t.Tensor, label: t.Tensor): t.Tensor =>
+  t.sub(t.softplus(logit), t.mul(logit, label));

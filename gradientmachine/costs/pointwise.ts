@@ -2,7 +2,15 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { classWeights, type CostContext, defineCost, logisticLoss, type Reading, readLogits } from "./cost.js";
+import {
+  classWeights,
+  type CostContext,
+  defineCost,
+  logisticLoss,
+  type Reading,
+  readLogits,
+  softLogisticLoss,
+} from "./cost.js";
 
 export const crossEntropy = defineCost({
   type: "crossEntropy",
@@ -59,7 +67,7 @@ export const multiLabel = defineCost({
   options: {},
   read([logits], _, cost) {
     cost.expectSize(cost.size);
-    const loss: Reading["loss"] = (label) => t.mean(t.sub(t.softplus(logits), t.mul(logits, label.tensor)), [1]);
+    const loss: Reading["loss"] = (label) => t.mean(softLogisticLoss(logits, label.tensor), [1]);
     return { loss, output: t.sigmoid(logits), marks: logits, score: cost.size === 1 ? logits : undefined };
   },
 });

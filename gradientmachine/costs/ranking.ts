@@ -3,7 +3,7 @@
 import * as t from "../../compute/index.js";
 import { count } from "../layers/layer.js";
 import { byStep } from "../rows.js";
-import { defineCost } from "./cost.js";
+import { defineCost, softLogisticLoss } from "./cost.js";
 
 export const rank = defineCost({
   type: "rank",
@@ -22,7 +22,7 @@ export const rank = defineCost({
       output: t.sigmoid(lead),
       marks: lead,
       score: lead,
-      loss: (label) => t.sub(t.softplus(lead), t.mul(lead, label.tensor)),
+      loss: (label) => softLogisticLoss(lead, label.tensor),
     };
   },
 });

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { pick, type Reading } from "../costs/index.js";
+import { pick, type Reading, softLogisticLoss } from "../costs/cost.js";
 import { count } from "../layers/layer.js";
 import { defineEvaluator, type Evidence, f1Of, meanOf, ratio, sumOf, type Tally } from "./evaluator.js";
 
@@ -34,7 +34,7 @@ export const topK = defineEvaluator({
 });
 
 function surprise({ logProbabilities, marks }: Reading, label: t.Tensor): t.Tensor | undefined {
-  if (marks) return t.mean(t.sub(t.softplus(marks), t.mul(marks, label)), [1]);
+  if (marks) return t.mean(softLogisticLoss(marks, label), [1]);
   return logProbabilities && t.neg(pick(logProbabilities, label));
 }
 

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { byStep, describeRow, flattenRows, type Value } from "../rows.js";
-import { bias } from "./common.js";
+import { bias, dropOut } from "./common.js";
 import { count, defineLayer, EVERY_TOKEN, filledWith, type LayerContext, scaledUniform } from "./layer.js";
 
 /** Queries as [steps, rows, features], where rows have one step. */
@@ -94,7 +94,7 @@ function multihead(
   if (layer.training && dropout > 0) {
     // With the tokens before the heads, a pair's noise does not depend on how far the batch is padded.
     const noise = t.reshape(layer.noise([steps * rows, tokens, heads]), [steps, rows, tokens, heads]);
-    shares = t.where(t.less(t.transpose(noise, [1, 3, 0, 2]), dropout), 0, t.mul(shares, 1 / (1 - dropout)));
+    shares = dropOut(shares, t.transpose(noise, [1, 3, 0, 2]), dropout);
   }
   const mixed = t.inner(t.reshape(shares, [rows * heads, steps, tokens]), t.transpose(v, [0, 2, 1]));
   const joined = t.reshape(t.transpose(t.reshape(mixed, [rows, heads, steps, depth]), [2, 0, 1, 3]), queries.shape);

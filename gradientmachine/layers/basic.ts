@@ -3,7 +3,7 @@
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { flattenRows } from "../rows.js";
-import { bias, channelAxis, rowSize } from "./common.js";
+import { bias, channelAxis, dropOut, rowSize } from "./common.js";
 import { count, defineLayer, filledWith, scaledUniform } from "./layer.js";
 
 const outputs = count.describe("The number of outputs.");
@@ -112,6 +112,5 @@ export const dropout = defineLayer({
   type: "dropout",
   description: "In training, zeroes each value with probability `rate` and scales up the rest.",
   options: { rate: z.number().min(0).lt(1).default(0.5) },
-  build: ([x], { rate }, layer) =>
-    layer.training ? t.where(t.less(layer.noise(x.shape), rate), 0, t.mul(x, 1 / (1 - rate))) : x,
+  build: ([x], { rate }, layer) => (layer.training ? dropOut(x, layer.noise(x.shape), rate) : x),
 });

@@ -45,6 +45,11 @@ export function expectOneShape(inputs: readonly t.Tensor[], layer: LayerContext)
   if (new Set(shapes).size > 1) layer.refuse("input", `expected inputs of one shape, found ${shapes.join(" and ")}`);
 }
 
+/** Zeroes the values whose uniform `noise` is below `rate`, and scales the rest to keep the mean. */
+export function dropOut(x: t.Tensor, noise: t.Tensor, rate: number): t.Tensor {
+  return t.where(t.less(noise, rate), 0, t.mul(x, 1 / (1 - rate)));
+}
+
 /** One row from each sequence. */
 export function poolTokens(
   tokens: t.Tensor,

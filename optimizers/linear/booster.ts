@@ -4,10 +4,10 @@ import { setImmediate } from "node:timers/promises";
 import { type Device, range } from "../../compute/index.js";
 import type { LinearOptions, Standing } from "../solvers.js";
 import { Crew } from "./cpu/crew.js";
-import { type Examples, GRAM_BLOCK, gramRow, newtonStep, type Part, type Plan, type Problem } from "./problem.js";
+import { type Plan, planFor } from "./plan.js";
+import { type Examples, GRAM_BLOCK, gramRow, newtonStep, type Part, type Problem } from "./problem.js";
 import { ordersOf } from "./selectors.js";
 import { addUp, type Sharing, sumOverSlices } from "../slices.js";
-import { planFor } from "./survey.js";
 import { GpuPart } from "./webgpu/part.js";
 
 /** A round of shotgun that raises the objective is halved at most this often, and then undone. */

@@ -83,11 +83,3 @@ export const gramRow = (j: number): number => (j * (j + 3)) / 2;
 
 /** The features that exchange their sums at once, between slices. */
 export const GRAM_BLOCK = 64;
-
-/** How a round goes through the features. */
-export type Plan =
-  | { readonly kind: "ordered" }
-  /** By the size of their steps, which for greedy are found anew before each of the `picks`. */
-  | { readonly kind: "greedy" | "thrifty"; readonly picks: number }
-  /** Block b is the features edges[b] up to edges[b + 1]. An order lists blocks. */
-  | { readonly kind: "shotgun"; readonly edges: readonly number[] };

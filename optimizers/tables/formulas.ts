@@ -4,7 +4,7 @@ import * as t from "../../compute/index.js";
 import type { KeyBatch } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
 import { flushed, type Rule, ruleFor, settingsOf, softThreshold } from "../rules.js";
-import { type Clock, rateFactor } from "../schedules.js";
+import { type Clock, rateAt } from "../schedules.js";
 import { isLazy, missedStepAt, type TableShape } from "./shape.js";
 import type { Store } from "./store.js";
 
@@ -30,7 +30,7 @@ export class RowFormulas {
 
   /** `age` counts the table's steps so far. */
   scalarsAt(clock: Clock, age: number): Record<string, number> {
-    const rate = this.options.learningRate * rateFactor(this.options.schedule, clock);
+    const rate = rateAt(clock, this.options);
     return { age, rate, ...missedStepAt(clock, this.table, this.options), ...this.#rule.scalars(clock.step + 1) };
   }
 

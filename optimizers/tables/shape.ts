@@ -11,10 +11,11 @@ import {
   placeOf,
   SLOT_BYTES,
 } from "../../embedding/index.js";
+import { distributionSchema } from "../distributions.js";
 import { type OptimizerOptions, optimizerSchema } from "../options.js";
 import { ruleFor, settingsOf } from "../rules.js";
-import { type Clock, rateFactor } from "../schedules.js";
-import { distributionSchema, treatmentSchema } from "../treatment.js";
+import { type Clock, rateAt } from "../schedules.js";
+import { treatmentSchema } from "../treatment.js";
 
 /** A row and its optimizer's state must fit in one message. */
 export const MAX_ROW_SIZE = 16_384;
@@ -103,8 +104,7 @@ export interface MissedStep {
 
 export function missedStepAt(clock: Clock, table: TableShape, options: OptimizerOptions): MissedStep {
   const { weightDecay, l1 } = lazinessOf(table, options);
-  const rate =
-    options.learningRate * rateFactor(options.schedule, clock) * settingsOf(options, table).learningRateScale;
+  const rate = rateAt(clock, options) * settingsOf(options, table).learningRateScale;
   return { logKept: Math.log1p(-Math.min(rate * weightDecay, 1 - 1e-9)), shrinkage: rate * l1 };
 }
 

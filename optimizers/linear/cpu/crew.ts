@@ -2,7 +2,8 @@
 
 import { Worker } from "node:worker_threads";
 import { ceilDiv, range } from "../../../compute/index.js";
-import type { Examples, Part, Plan, Problem } from "../problem.js";
+import type { Plan } from "../plan.js";
+import type { Examples, Part, Problem } from "../problem.js";
 import { CpuPart } from "./part.js";
 
 /** A part has up to this many entries, so that its rows' gradients stay in a core's cache... */

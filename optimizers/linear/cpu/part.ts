@@ -2,7 +2,8 @@
 // shotgun, a block of them. So every loop runs straight through memory, however short the rows are.
 
 import { ceilDiv, OutOfMemoryError, range, roundUp } from "../../../compute/index.js";
-import { type Examples, gramRow, newtonStep, type Part, type Plan, type Problem, SLICE } from "../problem.js";
+import type { Plan } from "../plan.js";
+import { type Examples, gramRow, newtonStep, type Part, type Problem, SLICE } from "../problem.js";
 import { CELL_BYTES, type Loops, loopsOver } from "./loops.js";
 import { differentiate } from "./losses.js";
 

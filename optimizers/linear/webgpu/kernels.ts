@@ -1,7 +1,8 @@
 // The linear solver's WGSL. Every sum has a fixed order: threads stride along a list, and then add up in a tree.
 
 import { floatLiteral, GRID_WIDTH, range } from "../../../compute/index.js";
-import { FLAT, LEAST_CURVATURE, type Plan, type Problem } from "../problem.js";
+import type { Plan } from "../plan.js";
+import { FLAT, LEAST_CURVATURE, type Problem } from "../problem.js";
 
 export const THREADS = 256;
 
@@ -9,7 +10,7 @@ export const THREADS = 256;
 export const SWEEP_WORK = 1 << 21;
 
 /** The type of each buffer's elements. K is for each group, and a cell is an entry with its row in place of its feature. */
-export const BUFFERS = {
+const BUFFERS = {
   starts: "u32",
   entries: "vec2u",
   columnStarts: "u32",

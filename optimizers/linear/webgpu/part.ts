@@ -1,7 +1,8 @@
 // Some rows on a GPU, both as they came and sorted by feature. If they are all the rows, a round is one submission.
 
 import { ceilDiv, labelled, range, type RawShader, type ShaderDevice, Variable } from "../../../compute/index.js";
-import { type Examples, GRAM_BLOCK, gramRow, type Part, type Plan, type Problem } from "../problem.js";
+import type { Plan } from "../plan.js";
+import { type Examples, GRAM_BLOCK, gramRow, type Part, type Problem } from "../problem.js";
 import { type Opening, SLICE } from "../problem.js";
 import { addUp } from "../../slices.js";
 import { type BufferName, codeOf, type Kernel, type KernelName, kernelsFor, type Sizes } from "./kernels.js";

@@ -1,12 +1,11 @@
-// Testing and predicting: the two uses of a trained network.
+// Scores a network on labelled rows: its cost, and each of its evaluators.
 
 import * as t from "../compute/index.js";
 import { type Batch, isSequence } from "./batch.js";
-import { collapse } from "./costs/index.js";
 import { type Column, rowsOf, sumOf } from "./evaluators/index.js";
 import type { ForwardStep, GradientMachine } from "./machine.js";
 import type { Network } from "./network.js";
-import { byStep, type Value } from "./rows.js";
+import type { Value } from "./rows.js";
 
 /** The cost, as `cost`, and each evaluator's score. One that has no meaning on these rows is null. */
 export type Scores = Record<string, number | null>;
@@ -84,57 +83,4 @@ function joined(parts: readonly Column[]): Column {
     starts: Uint32Array.from(starts),
     width: parts[0]?.width ?? 1,
   };
-}
-
-/** One row's result. */
-export interface Outcome {
-  /** Its values or, for a sequence, each token's. For a classifier, these are the classes' probabilities. */
-  readonly output: Float32Array | Float32Array[];
-  /** Its class; for a sequence, its classes; for labels that each hold or not, those that do. */
-  readonly choice?: number | number[];
-  /** For a sequence, the input whose tokens these are. */
-  readonly along?: string;
-}
-
-/** Returns a function that gives each row's prediction, or the output of one `layer`. */
-export function predictor(
-  machine: GradientMachine,
-  rows: number,
-  layer?: string,
-): (batch: Batch, firstRow?: number) => Promise<Outcome[]> {
-  const [objective] = machine.network.objectives;
-  let along: string | undefined;
-  const forward = machine.forward(rows, layer === undefined ? objective.layers : [layer], (graph) => {
-    const read = (): Value[] => {
-      const { output, choice, symbols, items } = objective.read(graph);
-      return [output, choice ?? symbols].flatMap((tensor) => (tensor ? { tensor, items } : []));
-    };
-    const values = layer === undefined ? read() : [graph.value(layer)];
-    along = values[0].items.sequence?.input;
-    return values;
-  });
-  return async (batch, firstRow) => {
-    const [outputs, choices] = await forward(batch, firstRow);
-    const chosen = choices && rowsOf(choices);
-    return rowsOf(outputs).map((values, row) => {
-      if (!along && layer === undefined && objective.options.type === "multiLabel")
-        return { output: values, choice: t.range(values.length).filter((label) => values[label] > 0.5) };
-      if (!along) return { output: values, choice: chosen?.[row][0] };
-      const { width } = outputs;
-      const output = t.range(values.length / width).map((token) => values.subarray(token * width, (token + 1) * width));
-      return { output, along, choice: chosen && (objective.cost.aligns ? collapse(chosen[row]) : [...chosen[row]]) };
-    });
-  };
-}
-
-/** For a network that generates: a function that gives the log probabilities at the last token of each row's label. */
-export function lastTokenPredictor(machine: GradientMachine, rows: number): (batch: Batch) => Promise<Float32Array[]> {
-  const [objective] = machine.network.objectives;
-  const forward = machine.forward(rows, objective.layers, (graph) => {
-    const { logProbabilities, items } = objective.read(graph);
-    const sequence = items.sequence!;
-    const last = t.sum(byStep(t.where(sequence.isLast, logProbabilities!, 0), sequence), [0]);
-    return [{ tensor: t.reshape(last, last.shape.slice(1)), items: graph.feed.rows }];
-  });
-  return async (batch) => rowsOf((await forward(batch))[0]);
 }

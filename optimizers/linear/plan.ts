@@ -1,0 +1,57 @@
+// Chooses, from the options and all the rows, how a round goes through the features.
+import { ceilDiv } from "../../compute/index.js";
+import type { LinearOptions } from "../solvers.js";
+import type { Examples } from "./problem.js";
+import { type Sharing, sumOverSlices } from "../slices.js";
+
+export type Plan =
+  | { readonly kind: "ordered" }
+  /** By the size of their steps, which for greedy are found anew before each of the `picks`. */
+  | { readonly kind: "greedy" | "thrifty"; readonly picks: number }
+  /** Block b is the features edges[b] up to edges[b + 1]. An order lists blocks. */
+  | { readonly kind: "shotgun"; readonly edges: readonly number[] };
+
+/** A row has about this many entries in each of shotgun's blocks. More would have to be damped harder. */
+const ENTRIES_IN_BLOCK = 3;
+const MAX_BLOCKS = 256;
+
+/** Blocks need only be roughly even, so they go by about this many of a slice's entries. */
+const SAMPLE = 1 << 20;
+
+/** An estimate of each feature's entries. */
+function sampleSizes({ starts, entries }: Examples, features: number): Uint32Array {
+  const [sizes, stride] = [new Uint32Array(features), Math.max(1, ceilDiv(entries.length / 2, SAMPLE))];
+  for (let row = 0; row + 1 < starts.length; row += stride)
+    for (let entry = starts[row]; entry < starts[row + 1]; entry++) sizes[entries[2 * entry]] += stride;
+  return sizes;
+}
+
+export async function planFor(
+  { type, selector, topK }: LinearOptions,
+  slices: readonly Examples[],
+  sharing: Sharing,
+  features: number,
+): Promise<Plan> {
+  if (selector === "greedy" || selector === "thrifty")
+    return { kind: selector, picks: Math.min(topK || Infinity, features - 1) };
+  if (type !== "shotgun") return { kind: "ordered" };
+  const [rows] = await sumOverSlices(
+    sharing,
+    slices.map(({ rowWeights }) => [rowWeights.length]),
+    1,
+  );
+  const sizes = await sumOverSlices(
+    sharing,
+    slices.map((slice) => sampleSizes(slice, features)),
+    features,
+  );
+  const entries = sizes.reduce((a, b) => a + b);
+  const most = Math.max(ENTRIES_IN_BLOCK * rows, entries / MAX_BLOCKS);
+  const edges = [0];
+  for (let feature = 0, held = 0; feature < features; held += sizes[feature++]) {
+    if (held + sizes[feature] <= most || feature === 0) continue;
+    edges.push(feature);
+    held = 0;
+  }
+  return { kind: "shotgun", edges: [...edges, features] };
+}
