@@ -1,13 +1,14 @@
 import { gzipSync } from "node:zlib";
 import { expect, test, vi } from "vitest";
 import { Random } from "../../dist/compute/index.js";
+import { mapAhead } from "../../dist/trainer/data/ahead.js";
 import { groupRows } from "../../dist/trainer/data/formats/groups.js";
 import { readOnThreads } from "../../dist/trainer/data/formats/libsvm.js";
 import { threadsFor } from "../../dist/trainer/data/formats/libsvm-scan.js";
 import { readRows } from "../../dist/trainer/data/index.js";
 import { limits } from "../../dist/trainer/data/limits.js";
 import { joinRows } from "../../dist/trainer/data/rows.js";
-import { mapAhead, Thread } from "../../dist/trainer/data/threads.js";
+import { Thread } from "../../dist/trainer/data/thread.js";
 import { load, refusal, write } from "./support.js";
 
 const MiB = 2 ** 20;

@@ -3,6 +3,7 @@
 
 import { crc32 } from "node:zlib";
 import { longestIn } from "../../gradientmachine/index.js";
+import { toBytes } from "../../rpc/index.js";
 import { bytesOf, joinRows, sliceRows } from "./rows.js";
 import type { Scratch } from "./scratch.js";
 import type { Rows, Sequences, Values } from "./store.js";
@@ -74,7 +75,7 @@ export class BlockWriter {
         const held = block.values[name];
         if ("starts" in held) tokens!.push(held.starts[block.count]);
         const arrays = "starts" in held ? [lengthsOf(held), held.values] : [held];
-        parts.push(...arrays.map((array) => new Uint8Array(array.buffer, array.byteOffset, array.byteLength)));
+        parts.push(...arrays.map(toBytes));
       }
       this.#offsets.push(this.scratch.size + written);
       this.#counts.push(block.count);

@@ -1,6 +1,7 @@
 // Checks encoded rows against what the model demands of them.
 
 import type { Constraint } from "../../gradientmachine/index.js";
+import { valuesIn } from "./rows.js";
 import type { Rows, Sequences } from "./store.js";
 
 export interface Breach {
@@ -39,7 +40,7 @@ export function* breachesIn(rows: Rows, constraints: readonly Constraint[]): Gen
 
 function* valuesOutside(rows: Rows, input: string, least: number, most: number, expected: string): Generator<Breach> {
   const held = rows.values[input];
-  const values = "starts" in held ? held.values : held;
+  const values = valuesIn(held);
   const startOf = (row: number): number =>
     "starts" in held ? held.starts[row] * held.width : row * (held.length / rows.count);
   for (let row = 0; row < rows.count; row++) {

@@ -16,8 +16,8 @@ export interface Fetching {
 /** By input name. It is a row's last cell. */
 type Fetched = Map<string, Uint8Array | CellError>;
 
-const stretchBytes = 2 ** 24;
-const openFiles = 8;
+const STRETCH_BYTES = 2 ** 24;
+const OPEN_FILES = 8;
 
 /** Cuts `stretches` into shorter ones, whose rows carry what was fetched for them. */
 export async function* fetchFiles(
@@ -25,7 +25,7 @@ export async function* fetchFiles(
   route: Route,
   inputs: readonly Fetching[],
 ): AsyncGenerator<Stretch> {
-  const step = Math.ceil(stretchBytes / inputs.reduce((sum, { fetcher }) => sum + fetcher.bytes, 0));
+  const step = Math.ceil(STRETCH_BYTES / inputs.reduce((sum, { fetcher }) => sum + fetcher.bytes, 0));
   for await (const { chunk, columns, file, offset } of stretches) {
     const source = route.files[file];
     const folder = typeof source === "string" ? dirname(source) : ".";
@@ -47,7 +47,7 @@ export async function* fetchFiles(
           }
         }
       };
-      await Promise.all(Array.from({ length: openFiles }, work));
+      await Promise.all(Array.from({ length: OPEN_FILES }, work));
       yield stretch;
     }
   }

@@ -9,9 +9,9 @@ import { UsageError } from "../../files/index.js";
 import { limits } from "./limits.js";
 
 /** Small enough that the cells cut from a block die young, which the garbage collector does for free. */
-const textBlockBytes = 2 ** 16;
+const TEXT_BLOCK_BYTES = 2 ** 16;
 /** Each read costs a trip to another thread. */
-const readSize = 2 ** 20;
+const READ_BYTES = 2 ** 20;
 
 const LINE_FEED = 10;
 const CARRIAGE_RETURN = 13;
@@ -23,10 +23,10 @@ export const isGzipped = (path: string): boolean => /\.gz$/i.test(path);
  * spares the garbage collector, each is good until the next is asked for.
  */
 export async function* readBytes(path: string, mayReuse = false): AsyncGenerator<Buffer, void> {
-  const stream = (): ReadStream => createReadStream(path, { highWaterMark: readSize });
+  const stream = (): ReadStream => createReadStream(path, { highWaterMark: READ_BYTES });
   try {
     // A failed pipeline destroys its last stream, so the error arrives here and the callback has nothing to do.
-    if (isGzipped(path)) yield* pipeline(stream(), createGunzip({ chunkSize: readSize }), () => {});
+    if (isGzipped(path)) yield* pipeline(stream(), createGunzip({ chunkSize: READ_BYTES }), () => {});
     else yield* mayReuse ? readInTurns(path) : stream();
   } catch (error) {
     throw new UsageError(`${path}: ${explain(error as NodeJS.ErrnoException, path)}`, { cause: error });
@@ -36,13 +36,13 @@ export async function* readBytes(path: string, mayReuse = false): AsyncGenerator
 /** Reads into one buffer while the other is in use. */
 async function* readInTurns(path: string): AsyncGenerator<Buffer> {
   const file = await open(path);
-  let other = Buffer.allocUnsafe(readSize);
-  let next = file.read(Buffer.allocUnsafe(readSize), 0, readSize);
+  let other = Buffer.allocUnsafe(READ_BYTES);
+  let next = file.read(Buffer.allocUnsafe(READ_BYTES), 0, READ_BYTES);
   try {
     for (;;) {
       const { buffer, bytesRead } = await next;
       if (bytesRead === 0) return;
-      [next, other] = [file.read(other, 0, readSize), buffer];
+      [next, other] = [file.read(other, 0, READ_BYTES), buffer];
       next.catch(() => {});
       yield buffer.subarray(0, bytesRead);
     }
@@ -97,8 +97,8 @@ export async function* readLineBlocks(path: string): AsyncGenerator<{ blocks: Bu
       throw new LongLineError(`the line is longer than the limit of ${limits.lineLength} bytes`);
     const blocks: Buffer[] = [];
     let taken = 0;
-    for (let start = 0; start < read.length; start += textBlockBytes) {
-      const bytes = read.subarray(start, start + textBlockBytes);
+    for (let start = 0; start < read.length; start += TEXT_BLOCK_BYTES) {
+      const bytes = read.subarray(start, start + TEXT_BLOCK_BYTES);
       const end = Math.max(0, ...breaks.map((byte) => bytes.lastIndexOf(byte) + 1));
       if (end > 0) blocks.push(finish(read.subarray(taken, (taken = start + end))));
     }
@@ -155,23 +155,6 @@ export async function* readLines(path: string): AsyncGenerator<Line[]> {
     const lines = text.split("\n").map((whole, offset) => ({ text: whole.trim(), line: line + offset }));
     yield lines.filter((found) => found.text !== "");
   }
-}
-
-/** What `parse` makes of each of `items`, and the message of each UsageError that it throws instead. */
-export function parseEach<Item, Result>(
-  items: Iterable<Item>,
-  parse: (item: Item) => Result,
-): { parsed: Result[]; faults: string[] } {
-  const [parsed, faults]: [Result[], string[]] = [[], []];
-  for (const item of items) {
-    try {
-      parsed.push(parse(item));
-    } catch (error) {
-      if (!(error instanceof UsageError)) throw error;
-      faults.push(error.message);
-    }
-  }
-  return { parsed, faults };
 }
 
 export function countLineBreaks(text: string): number {

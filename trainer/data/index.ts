@@ -1,7 +1,7 @@
 // The data layer: formats turn files into rows of cells, and input types turn cells into numbers.
 
 export { BadRows } from "./bad-rows.js";
-export { digestOf, type Dataset, type Order, type Picked } from "./dataset.js";
+export { digestOf, type Dataset, type Picked } from "./dataset.js";
 export { dataSchema } from "./formats/index.js";
 export { handOver, takeOver, type Handover } from "./handover.js";
 export { encodingSchema, inputSchema } from "./inputs/index.js";

@@ -1,6 +1,6 @@
 // Joins pieces of rows as they arrive, so that much data is never in memory twice.
 
-import { bytesOf } from "./rows.js";
+import { bytesOf, valuesIn } from "./rows.js";
 import { FixedStore, type Rows, type Sequences, type Values } from "./store.js";
 
 /** It asks at once for all the memory that it may need. The system gives only the pages that are written. */
@@ -11,7 +11,7 @@ export class Pile {
   /** Each input gets room for twice the share of `mostBytes` that it has of `sample`, and grows if that is too little. */
   constructor(sample: Rows, mostBytes: number) {
     this.#inputs = Object.entries(sample.values).map(([name, held]) => {
-      const array = "starts" in held ? held.values : held;
+      const array = valuesIn(held);
       const values = new FixedStore<Values>(array.constructor as typeof Uint8Array, 1);
       const share = Math.min(1, (2 * array.byteLength) / bytesOf(sample));
       values.reserve(Math.ceil((share * mostBytes) / array.BYTES_PER_ELEMENT));
@@ -29,7 +29,7 @@ export class Pile {
         const [ends, before] = [starts.add(piece.count), values.length / held.width];
         for (let row = 0; row < piece.count; row++) ends[row] = before + held.starts[row + 1];
       }
-      values.push("starts" in held ? held.values : held);
+      values.push(valuesIn(held));
     }
   }
 

@@ -37,7 +37,7 @@ export interface Selection {
 }
 
 /** Encoded rows come in pieces of about this size at most, since a short sparse line can become a very long row. */
-const pieceBytes = 2 ** 24;
+const PIECE_BYTES = 2 ** 24;
 
 /** The encoding of one of the job's inputs. */
 function encodingOf(spec: DataSpec, encoding: Encoding, name: string): InputEncoding {
@@ -109,7 +109,7 @@ export class RowEncoder {
     private readonly encoding: Encoding,
     private readonly selection: Selection,
   ) {
-    this.#pieceRows = Math.ceil(pieceBytes / Math.max(1, rowBytesOf(storesFor(spec, encoding, selection.inputs))));
+    this.#pieceRows = Math.ceil(PIECE_BYTES / Math.max(1, rowBytesOf(storesFor(spec, encoding, selection.inputs))));
     if (selection.badRows?.limit) this.#scout = new RowEncoder(spec, encoding, { ...selection, badRows: undefined });
   }
 

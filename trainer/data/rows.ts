@@ -19,6 +19,9 @@ export function arrayLike<T extends ArrayBufferView>(model: T, length: number): 
   return new (model.constructor as new (length: number) => T)(length);
 }
 
+/** All the values of an input, whether its rows are sequences or not. */
+export const valuesIn = (held: Values | Sequences): Values => ("starts" in held ? held.values : held);
+
 /** The bytes of the values, and four for the length of each sequence. */
 export function bytesOf({ count, values }: Rows): number {
   return Object.values(values).reduce(

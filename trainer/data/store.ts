@@ -1,19 +1,12 @@
 // Holds encoded rows in typed arrays that grow as a file is read.
 
+import type { HostArray } from "../../compute/index.js";
+import type { Sequences } from "../../gradientmachine/index.js";
 import { limits } from "./limits.js";
 
-export type Values = Float32Array | Uint8Array | Uint32Array;
-
-/** Rows of differing lengths, end to end. Only a sparse input has empty ones. */
-export interface Sequences {
-  values: Values;
-  /** Row i is the tokens from `starts[i]` up to `starts[i + 1]`. */
-  starts: Uint32Array;
-  /** The values in a token. */
-  width: number;
-  /** Set if the tokens are a sparse input's entries: a feature, ascending within a row, and the bits of its float32. */
-  isSparse?: boolean;
-}
+export type Values = HostArray;
+/** Only a sparse input has empty rows. */
+export type { Sequences };
 
 export interface Rows {
   count: number;

@@ -6,6 +6,7 @@
 // the blocks stratified.
 
 import { ceilDiv, Random, range } from "../../compute/index.js";
+import { ahead } from "./ahead.js";
 import { readBlocks, type BlockIndex } from "./blocks.js";
 import { isSameOrder, type Dataset, type Order, type Picked } from "./dataset.js";
 import { chooseRows, joinRows, rowOrder } from "./rows.js";
@@ -133,10 +134,4 @@ export class StreamedDataset implements Dataset {
       end: (place = blocks.reduce((sum, block) => sum + counts[block], place)),
     }));
   }
-}
-
-/** For work that may never be asked for. If it is, its failure is reported then. */
-function ahead<T>(work: Promise<T>): Promise<T> {
-  work.catch(() => {});
-  return work;
 }

@@ -1,6 +1,7 @@
 // Writes a run's checkpoints behind its training, one at a time.
 
 import { type TensorSource, byteCount } from "../../files/index.js";
+import { toBytes } from "../../rpc/index.js";
 import type { Report } from "../events.js";
 import type { RunFolder } from "./folder.js";
 import type { Facts } from "./saved.js";
@@ -50,8 +51,7 @@ async function copiesOf(tensors: readonly TensorSource[]): Promise<TensorSource[
   const copies: TensorSource[] = [];
   for (const tensor of tensors) {
     const chunks: Uint8Array[] = [];
-    for await (const { buffer, byteOffset, byteLength } of tensor.chunks())
-      chunks.push(new Uint8Array(new Uint8Array(buffer, byteOffset, byteLength)));
+    for await (const chunk of tensor.chunks()) chunks.push(new Uint8Array(toBytes(chunk)));
     copies.push({ ...tensor, chunks: () => chunks });
   }
   return copies;

@@ -17,6 +17,7 @@ import {
 } from "../../optimizers/index.js";
 import { type TableShape, widthOf } from "../../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../../pserver/index.js";
+import { mapAhead } from "../data/ahead.js";
 import type { Job } from "../job/schema.js";
 import { settle } from "./arrears.js";
 import { type Kind, tensorName } from "./saved.js";
@@ -35,21 +36,6 @@ function counting({ offset, size }: Span): Entries {
 function partOf({ keys, scores }: Entries, { offset, size }: Span): Entries {
   const [start, end] = [2 * offset, 2 * (offset + size)];
   return { keys: keys.subarray(start, end), scores: scores.subarray(start, end) };
-}
-
-/** Starts on each item before it gives the result of the one before, so a server works while the file is written. */
-async function* mapAhead<T, U>(items: AsyncIterable<T>, of: (item: T) => Promise<U> | U): AsyncGenerator<U> {
-  const begun: Promise<U>[] = [];
-  try {
-    for await (const item of items) {
-      const result = Promise.resolve(of(item));
-      result.catch(() => {});
-      if (begun.push(result) > 1) yield await begun.shift()!;
-    }
-    if (begun.length > 0) yield await begun[0];
-  } finally {
-    await Promise.allSettled(begun);
-  }
 }
 
 export async function rowsIn(tables: Tables, store: string): Promise<number> {
@@ -79,6 +65,7 @@ export async function tableTensors(
       type: Pick<TensorSource, "shape" | "dtype">,
       of: (piece: Entries) => Promise<ArrayBufferView> | ArrayBufferView,
     ): void => {
+      // A server reads the next piece while this one is written.
       sources.push({ name: tensorName(store.name, vector), ...type, chunks: () => mapAhead(pieces(), of) });
     };
 

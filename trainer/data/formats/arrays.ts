@@ -1,6 +1,6 @@
 // Reads binary formats that have a file for each column, holding one array whose first axis is the rows.
 
-import { range } from "../../../compute/index.js";
+import { product, range } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
 import { ArrayCell, type NumberArray } from "../cells.js";
 import { readBytes } from "../files.js";
@@ -8,8 +8,8 @@ import { limits } from "../limits.js";
 import { arrayLike } from "../rows.js";
 import type { Chunk, Table } from "./format.js";
 
-const blockBytes = 2 ** 20;
-const maxChunkRows = 4096;
+const BLOCK_BYTES = 2 ** 20;
+const MAX_CHUNK_ROWS = 4096;
 
 export interface ElementType {
   readonly bytes: number;
@@ -58,7 +58,7 @@ export async function* readArrays(
 
     const table: Table = { source: paths.join(" and "), names: wanted, width: wanted.length };
     const widest = Math.max(...arrays.map(({ rowBytes }) => rowBytes));
-    const step = Math.min(Math.ceil(blockBytes / widest), maxChunkRows);
+    const step = Math.min(Math.ceil(BLOCK_BYTES / widest), MAX_CHUNK_ROWS);
     for (let first = 0; first < count; first += step) {
       const columns: ArrayCell[][] = [];
       for (const array of arrays) columns.push(await array.read(Math.min(step, count - first)));
@@ -107,7 +107,7 @@ function openArray(stream: ByteStream, header: ArrayHeader): OpenArray {
     isColumnMajor,
   } = header;
   const { path } = stream;
-  const size = shape.reduce((a, b) => a * b, 1);
+  const size = product(shape);
   if (!(size >= 1 && size <= limits.rowSize)) {
     throw new UsageError(`${path}: expected rows of 1 to ${limits.rowSize} numbers, found shape [${shape.join(", ")}]`);
   }

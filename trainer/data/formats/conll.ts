@@ -3,8 +3,7 @@
 import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
 import { describe } from "../cells.js";
-import { parseEach } from "../files.js";
-import { fileFields, type Chunk, type Table } from "./format.js";
+import { type Chunk, fileFields, parseEach, type Table } from "./format.js";
 import { readParagraphs, type Paragraph } from "./paragraphs.js";
 
 export const conllSchema = z.strictObject({

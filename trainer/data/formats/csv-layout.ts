@@ -7,7 +7,7 @@ import { isBlank, splitRows, type Numbered } from "./csv-rows.js";
 import type { Field } from "./csv-simple.js";
 import { foldName, type Table } from "./format.js";
 
-export const sampleLines = 50;
+export const SAMPLE_LINES = 50;
 
 type Sample = readonly (readonly string[])[];
 
@@ -23,7 +23,10 @@ export function chooseDelimiter(text: string, wanted: readonly string[]): string
   if (countWanted(text.split("\n", 1), wanted) > 0) return ",";
   let best = { delimiter: ",", count: 0 };
   for (const delimiter of ["\t", ";", ",", "|"].filter((candidate) => text.includes(candidate))) {
-    const sample = splitRows(text, { delimiter, quotes: true }, 1, { enough: sampleLines }).rows.slice(0, sampleLines);
+    const sample = splitRows(text, { delimiter, quotes: true }, 1, { enough: SAMPLE_LINES }).rows.slice(
+      0,
+      SAMPLE_LINES,
+    );
     const { count } = commonestWidth(sample.filter((row) => row.length > 1));
     if (count > best.count) best = { delimiter, count };
   }
@@ -36,7 +39,7 @@ export function findLayout(
   options: { delimiter: string; header?: boolean; decimal?: DecimalMark },
   wanted: readonly string[],
 ): Layout {
-  const sample = rows.slice(0, sampleLines).map((row) => row.map(String));
+  const sample = rows.slice(0, SAMPLE_LINES).map((row) => row.map(String));
   const hasHeader = options.header ?? true;
   const titles = hasHeader ? findHeader(sample, wanted) : countTitles(sample);
   const firstRow = hasHeader ? titles + 1 : titles;

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
 import { countLineBreaks, readText } from "../files.js";
 import { limits } from "../limits.js";
-import { chooseDelimiter, findLayout, sampleLines, type Layout } from "./csv-layout.js";
+import { chooseDelimiter, findLayout, SAMPLE_LINES, type Layout } from "./csv-layout.js";
 import { dropLines, keepRows, splitRows, type Dialect, type Numbered, type Split } from "./csv-rows.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
@@ -54,7 +54,7 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
   for await (const { text, last } of readText(path)) {
     pending += text;
     const mayWait = !last && pending.length <= limits.lineLength;
-    if (mayWait && !layout && countLineBreaks(pending) < sampleLines) continue;
+    if (mayWait && !layout && countLineBreaks(pending) < SAMPLE_LINES) continue;
     // A row that stays unfinished is tried again when its text has doubled, not for every block.
     if (mayWait && pending.length < 2 * unsplit) continue;
 

@@ -5,7 +5,7 @@ import { basename, dirname, join } from "node:path";
 import { blameFile, UsageError } from "../../../files/index.js";
 import { limits } from "../limits.js";
 
-export interface Listed {
+interface Listed {
   path: string;
   /** The folders from the listed one down to the file, then the file's name. */
   names: readonly string[];

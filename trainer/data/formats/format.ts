@@ -1,6 +1,7 @@
 // What a format is: a stream of rows of cells that knows nothing of what the cells will become.
 
 import { z } from "zod";
+import { UsageError } from "../../../files/index.js";
 import { limits } from "../limits.js";
 import type { Row } from "../cells.js";
 import type { DecimalMark } from "../numerals.js";
@@ -40,6 +41,23 @@ export type Format<Options, File> = (
   wanted: readonly string[],
   columns: readonly (string | number)[],
 ) => AsyncIterable<Chunk>;
+
+/** What `parse` makes of each of `items`, and the message of each UsageError that it throws instead. */
+export function parseEach<Item, Result>(
+  items: Iterable<Item>,
+  parse: (item: Item) => Result,
+): { parsed: Result[]; faults: string[] } {
+  const [parsed, faults]: [Result[], string[]] = [[], []];
+  for (const item of items) {
+    try {
+      parsed.push(parse(item));
+    } catch (error) {
+      if (!(error instanceof UsageError)) throw error;
+      faults.push(error.message);
+    }
+  }
+  return { parsed, faults };
+}
 
 /** Names that differ only in letter case, Unicode form or the spaces around them fold to the same text. */
 export function foldName(name: string): string {

@@ -16,7 +16,7 @@ export const imagesSchema = z.strictObject({
 /** Kinds that the decoder lacks are here too, so that such a photo is refused and not quietly left out. */
 const imageName = /\.(?:png|jpe?g|jpe|jfif|webp|gif|tiff?|avif|bmp|hei[cf])$/i;
 
-const chunkRows = 1024;
+const CHUNK_ROWS = 1024;
 
 export async function* readImages(root: string): AsyncGenerator<Chunk> {
   const listing = await listFolder(root, (name) => name.startsWith(".") || name === "__MACOSX");
@@ -32,8 +32,8 @@ export async function* readImages(root: string): AsyncGenerator<Chunk> {
   // Among class folders, a loose photo has no class.
   const isFlat = files.every(({ names }) => names.length === 1);
   const ownLabel = isFlat ? basename(dirname(resolve(files[0].path))).normalize() : undefined;
-  for (let first = 0; first < files.length; first += chunkRows) {
-    const some = files.slice(first, first + chunkRows);
+  for (let first = 0; first < files.length; first += CHUNK_ROWS) {
+    const some = files.slice(first, first + CHUNK_ROWS);
     const rows = some.map(({ path, names }) => [
       resolve(path),
       names.length > 1 ? names[0] : ownLabel,

@@ -3,8 +3,8 @@
 import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
 import { describe, type Cell } from "../cells.js";
-import { parseEach, readLines } from "../files.js";
-import { fileFields, type Chunk } from "./format.js";
+import { readLines } from "../files.js";
+import { type Chunk, fileFields, parseEach } from "./format.js";
 import { groupByField } from "./groups.js";
 
 export const jsonlSchema = z.strictObject({

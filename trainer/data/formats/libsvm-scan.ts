@@ -2,8 +2,9 @@
 
 import { stat } from "node:fs/promises";
 import { availableParallelism } from "node:os";
+import { mapAhead } from "../ahead.js";
 import { isGzipped, readLineBlocks } from "../files.js";
-import { mapAhead, Thread } from "../threads.js";
+import { Thread } from "../thread.js";
 import { PlainScanner, type ScannedBlock, type ScanRequest } from "./libsvm-plain.js";
 
 /** More would only wait for the main thread. */

@@ -3,9 +3,9 @@
 import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
 import { describe, SparseCell, type Row } from "../cells.js";
-import { decode, parseEach, placeError } from "../files.js";
+import { decode, placeError } from "../files.js";
 import { parseNumber } from "../numerals.js";
-import { fileFields, type Chunk, type Table } from "./format.js";
+import { type Chunk, fileFields, parseEach, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
 import { endOfLine, startOfNextLine, type ScannedBlock } from "./libsvm-plain.js";
 import { scanFile, threadsFor } from "./libsvm-scan.js";

@@ -14,7 +14,7 @@ export const npySchema = z.strictObject({
 export const readNpy: Format<unknown, string | Record<string, string>> = (files, _options, wanted) =>
   readArrays(files, wanted, { noun: "a .npy file", readHeader });
 
-const maxHeaderBytes = 2 ** 16;
+const MAX_HEADER_BYTES = 2 ** 16;
 
 async function readHeader(stream: ByteStream): Promise<ArrayHeader> {
   const refuse = (cause: string): UsageError => new UsageError(`${stream.path}: ${cause}`);
@@ -24,7 +24,7 @@ async function readHeader(stream: ByteStream): Promise<ArrayHeader> {
   }
   const lengthBytes = start[6] === 1 ? 2 : 4;
   const length = (await stream.read(lengthBytes))?.readUIntLE(0, lengthBytes) ?? Infinity;
-  const header = length <= maxHeaderBytes ? ((await stream.read(length))?.toString() ?? "") : "";
+  const header = length <= MAX_HEADER_BYTES ? ((await stream.read(length))?.toString() ?? "") : "";
 
   const [, order, type] = /'descr': *(?:'([<>|=])(\w+)|\[)/.exec(header) ?? [];
   const [, fortran] = /'fortran_order': *(True|False)/.exec(header) ?? [];

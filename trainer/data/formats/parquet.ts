@@ -10,7 +10,7 @@ import { limits } from "../limits.js";
 import { listFolder } from "./folders.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
-import { cellOf, chunkWeight, textOf, weightOf } from "./values.js";
+import { cellOf, CHUNK_WEIGHT, textOf, weightOf } from "./values.js";
 
 export const parquetSchema = z.strictObject({
   format: z.literal("parquet").describe("A Parquet file, or a folder of them, whose key=value folders are columns."),
@@ -54,7 +54,7 @@ export async function* readParquet(
       for (let next = 0; next < count;) {
         const start = first + next;
         const rows: Cell[][] = [];
-        for (let weight = 0; next < count && weight < chunkWeight; next++, weight += table.width) {
+        for (let weight = 0; next < count && weight < CHUNK_WEIGHT; next++, weight += table.width) {
           const row = template.slice();
           for (let at = 0; at < stored.length; at++) {
             const value = values[at][next];

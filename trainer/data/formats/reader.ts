@@ -7,7 +7,7 @@ import { limits } from "../limits.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
 import { readJsonl } from "./jsonl.js";
-import { cellOf, chunkWeight, textOf, weightOf } from "./values.js";
+import { cellOf, CHUNK_WEIGHT, textOf, weightOf } from "./values.js";
 
 type Reader = (file: string) => unknown;
 
@@ -100,7 +100,7 @@ async function* impatiently(
 
   async function fill(onRecord: () => void): Promise<Map<string, Cell>[]> {
     const some: Map<string, Cell>[] = [];
-    for (let weight = 0; weight < chunkWeight; weight += 16) {
+    for (let weight = 0; weight < CHUNK_WEIGHT; weight += 16) {
       const next = await records.next();
       if (next.done) break;
       onRecord();

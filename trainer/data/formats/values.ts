@@ -35,4 +35,4 @@ export function weightOf(cell: Cell): number {
 }
 
 /** A chunk ends once its cells weigh this much. */
-export const chunkWeight = 2 ** 16;
+export const CHUNK_WEIGHT = 2 ** 16;

@@ -6,7 +6,7 @@ import { CellError, describe, itemsIn, mapItems, type Cell, type Row } from "../
 import { columnField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
 import { FixedStore, SequenceStore } from "../store.js";
-import { roleNames, soleColumn } from "./input.js";
+import { randomNeeds, roleNames, soleColumn } from "./input.js";
 import type { Binding, Encoder, Input, InputType, Learner } from "./input.js";
 import { findLookalikes, keyOf, Tally } from "./labels.js";
 import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength, type Cutter } from "./length.js";
@@ -86,7 +86,7 @@ function assume(input: Input<Options>): Encoding {
   requireMaxLength(input);
   const positives = positivesOf(options);
   if (positives) return { type: "class", classes: nameSides([], positives) };
-  if (!options.classes) throw new UsageError(`inputs.${name}: random data needs the number of \`classes\``);
+  if (!options.classes) throw randomNeeds(name, "the number of `classes`");
   return numbered(options.classes);
 }
 

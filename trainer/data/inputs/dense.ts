@@ -1,17 +1,17 @@
 // The `dense` input: the same number of numbers in every row, or in every frame of a sequence.
 
 import { z } from "zod";
-import type { Random } from "../../../compute/index.js";
+import { product, type Random } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
 import { ArrayCell, CellError, describe, itemsIn, mapItems, SparseCell, type Cell, type Row } from "../cells.js";
 import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
 import { FixedStore, SequenceStore, type Values } from "../store.js";
-import type { Binding, Encoder, InputType, Learner } from "./input.js";
+import { type Binding, type Encoder, type InputType, type Learner, randomNeeds } from "./input.js";
 import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength, type Cutter } from "./length.js";
 import { Filler, fillField } from "./missing.js";
 import { Moments } from "./moments.js";
-import { learnShape, numberChecker, shapeSchema, sizeOf, type NumberReader } from "./numbers.js";
+import { learnShape, numberChecker, type NumberReader, shapeSchema } from "./numbers.js";
 
 const dtypeSchema = z.enum(["float32", "uint8"]);
 const firstIndexSchema = z.literal([0, 1]);
@@ -69,10 +69,10 @@ export const denseEncodingSchema = z
     placement: placementSchema.optional(),
   })
   .refine(
-    ({ shape, mean, deviation }) => mean?.length === deviation?.length && (!mean || mean.length === sizeOf(shape)),
+    ({ shape, mean, deviation }) => mean?.length === deviation?.length && (!mean || mean.length === product(shape)),
     "expected a mean and a deviation for every feature, or for none",
   )
-  .refine(({ shape, fill }) => !fill || fill.length === sizeOf(shape), "expected a fill for every feature");
+  .refine(({ shape, fill }) => !fill || fill.length === product(shape), "expected a fill for every feature");
 type Encoding = z.output<typeof denseEncodingSchema>;
 
 export const denseInput: InputType<Options, Encoding> = {
@@ -91,13 +91,13 @@ export const denseInput: InputType<Options, Encoding> = {
   encoder,
   assume(input) {
     const { shape, dtype } = input.options;
-    if (!shape) throw new UsageError(`inputs.${input.name}: random data needs a \`shape\``);
+    if (!shape) throw randomNeeds(input.name, "a `shape`");
     requireMaxLength(input);
     return { type: "dense", shape, dtype };
   },
   store({ sequence, maxLength }, { shape, dtype }) {
     const ArrayType = dtype === "uint8" ? Uint8Array : Float32Array;
-    const size = sizeOf(shape);
+    const size = product(shape);
     return sequence
       ? new SequenceStore(maxLength, ArrayType, size)
       : new FixedStore<Uint8Array | Float32Array>(ArrayType, size);
@@ -141,7 +141,7 @@ function arrayLearner(binding: Binding<Options>, first: Row): Learner<Encoding> 
   const { name, options, source, columns } = binding;
   const cell = first[columns[0]];
   const shape = learnShape(name, options.shape, columns, first);
-  const size = sizeOf(shape);
+  const size = product(shape);
   if (!options.standardize && options.fill !== "mean") {
     const holdsBytes = columns.length === 1 && cell instanceof ArrayCell && cell.values instanceof Uint8Array;
     const dtype = holdsBytes && options.fill === undefined ? "uint8" : options.dtype;
@@ -196,10 +196,10 @@ function pairLearner({ name, options, source, columns }: Binding<Options>): Lear
     finish() {
       if (highest < 0) throw new UsageError(`${source}: no row has an index:value pair for input "${name}"`);
       // Index i is position i whenever the job's shape has room for that.
-      const fitsAsWritten = options.shape !== undefined && highest < sizeOf(options.shape);
+      const fitsAsWritten = options.shape !== undefined && highest < product(options.shape);
       const firstIndex = options.firstIndex ?? (lowest === 0 || fitsAsWritten ? 0 : 1);
       const shape = options.shape ?? [Math.max(1, highest + 1 - firstIndex)];
-      const statistics = standardize ? moments.summarize(rows, firstIndex, sizeOf(shape)) : {};
+      const statistics = standardize ? moments.summarize(rows, firstIndex, product(shape)) : {};
       return { type: "dense", shape, dtype, firstIndex, ...statistics };
     },
   };
@@ -208,7 +208,7 @@ function pairLearner({ name, options, source, columns }: Binding<Options>): Lear
 function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   const { name, options, columns } = binding;
   const { shape, firstIndex } = encoding;
-  const size = sizeOf(shape);
+  const size = product(shape);
   const filler = new Filler(binding, encoding);
   const read = standardizing(filler.read, encoding, columns);
   const lengths = cutter(binding);

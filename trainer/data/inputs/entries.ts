@@ -5,7 +5,7 @@ import type { Cell, Row } from "../cells.js";
 import type { DecimalMark } from "../numerals.js";
 
 /** One row's entries as `Rows` holds them: for each, its feature and then the bits of its float32 value. */
-export class Entries {
+class Entries {
   count = 0;
   #words = new Uint32Array(256);
   #floats = new Float32Array(this.#words.buffer);

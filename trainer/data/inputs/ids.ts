@@ -1,15 +1,24 @@
 // The `ids` input: whole numbers or keys that pick rows of an embedding, either as many in every row or a sequence.
 
 import { z } from "zod";
+import { product } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
 import { CellError, describe, itemsIn, mapItems, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
 import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
 import { FixedStore, SequenceStore } from "../store.js";
-import { soleColumn, type Binding, type Encoder, type Input, type InputType, type Learner } from "./input.js";
+import {
+  type Binding,
+  type Encoder,
+  type Input,
+  type InputType,
+  type Learner,
+  randomNeeds,
+  soleColumn,
+} from "./input.js";
 import { keyEncoder } from "./keys.js";
 import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength } from "./length.js";
-import { learnShape, numberReader, shapeSchema, sizeOf, type NumberCheck, type NumberReader } from "./numbers.js";
+import { learnShape, type NumberCheck, type NumberReader, numberReader, shapeSchema } from "./numbers.js";
 
 const belowSchema = z.int().positive().max(limits.ids);
 
@@ -63,7 +72,7 @@ export const idsInput: InputType<Options, Encoding> = {
   store: ({ maxLength }, encoding) =>
     encoding.sequence
       ? new SequenceStore(maxLength, Uint32Array, wordsIn(encoding))
-      : new FixedStore(Uint32Array, wordsIn(encoding) * sizeOf(encoding.shape)),
+      : new FixedStore(Uint32Array, wordsIn(encoding) * product(encoding.shape)),
   randomize(values, encoding, random, input) {
     const { below } = assume(input);
     for (let index = 0; index < values.length; index += wordsIn(encoding)) values[index] = random.below(below);
@@ -71,7 +80,7 @@ export const idsInput: InputType<Options, Encoding> = {
   spec: (_options, encoding) => ({
     type: "ids",
     below: encoding.below,
-    count: encoding.sequence ? undefined : sizeOf(encoding.shape),
+    count: encoding.sequence ? undefined : product(encoding.shape),
     keyColumns: encoding.keys && (encoding.placement?.columns.map(String) ?? ["ids"]),
   }),
 };
@@ -81,12 +90,11 @@ const wordsIn = ({ keys }: Encoding): number => (keys ? 2 : 1);
 function assume({ name, options }: Input<Options>): Encoding {
   const { sequence, shape, below } = options;
   const keys = options.keys || undefined;
-  const refuse = (need: string): UsageError => new UsageError(`inputs.${name}: random data needs ${need}`);
-  if (below === undefined) throw refuse("`below`, the number of different ids");
+  if (below === undefined) throw randomNeeds(name, "`below`, the number of different ids");
   requireMaxLength({ name, options });
   if (sequence) return { type: "ids", sequence, below, keys };
   if (shape) return { type: "ids", shape, below, keys };
-  throw refuse("a `shape`");
+  throw randomNeeds(name, "a `shape`");
 }
 
 /** Keys have no range to learn. */
@@ -110,7 +118,7 @@ function fixedLearner(binding: Binding<Options>): Learner<Encoding> {
     observe(row) {
       shape ??= learnShape(name, options.shape, columns, row);
       read ??= fixedReader(binding, shape);
-      read(row, (ids ??= new Uint32Array(sizeOf(shape))));
+      read(row, (ids ??= new Uint32Array(product(shape))));
       for (const id of ids) largest = Math.max(largest, id);
       return options.below === undefined;
     },
@@ -135,7 +143,7 @@ function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   if (encoding.keys) return keyEncoder(binding, encoding.sequence ? undefined : encoding.shape);
   if (!encoding.sequence) {
     const read = fixedReader(binding, encoding.shape);
-    const ids = new Uint32Array(sizeOf(encoding.shape));
+    const ids = new Uint32Array(product(encoding.shape));
     return { encode: (row, store) => (read(row, ids), store.push(ids)), review: () => [] };
   }
   const read = sequenceReader(binding);

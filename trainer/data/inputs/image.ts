@@ -1,13 +1,13 @@
 // The `image` input: a photo named by its path, as bytes of shape [channels, height, width].
 
 import { z } from "zod";
+import { product } from "../../../compute/index.js";
 import { columnField, placementSchema } from "../columns.js";
 import { fetchedIn } from "../fetch.js";
 import { limits } from "../limits.js";
 import { FixedStore } from "../store.js";
 import { randomBytes } from "./dense.js";
 import { soleColumn, type Input, type InputType } from "./input.js";
-import { sizeOf } from "./numbers.js";
 
 const sideSchema = z.int().positive();
 
@@ -35,7 +35,7 @@ export const imageSchema = z
       .describe("What pixels are then divided by: one number, or one for each channel."),
   })
   .superRefine((options, context) => {
-    if (sizeOf(shapeOf(options)) > limits.rowSize) {
+    if (product(shapeOf(options)) > limits.rowSize) {
       context.addIssue({ code: "custom", path: ["size"], message: `a row holds at most ${limits.rowSize} numbers` });
     }
     for (const key of ["mean", "deviation"] as const) {
@@ -60,9 +60,9 @@ export const imageInput: InputType<Options, Encoding> = {
     return { observe: () => false, finish: () => assume(binding) };
   },
   assume,
-  store: (_options, { shape }) => new FixedStore(Uint8Array, sizeOf(shape)),
+  store: (_options, { shape }) => new FixedStore(Uint8Array, product(shape)),
   fetcher: ({ fit }, { shape }) => ({
-    bytes: sizeOf(shape),
+    bytes: product(shape),
     fetch: async (path, column) => (await import("./pixels.js")).readPixels(path, column, shape, fit),
   }),
   encoder: ({ name }) => ({ encode: (row, store) => store.push(fetchedIn(row, name)), review: () => [] }),

@@ -88,3 +88,7 @@ export function soleColumn({ name, columns }: Binding<unknown>): number {
   if (columns.length > 1) throw new UsageError(`inputs.${name}: expected one column, found ${columns.length}`);
   return columns[0];
 }
+
+/** For `assume`, where the job lacks `what` only data could otherwise tell. */
+export const randomNeeds = (name: string, what: string): UsageError =>
+  new UsageError(`inputs.${name}: random data needs ${what}`);

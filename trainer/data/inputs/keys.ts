@@ -1,13 +1,12 @@
 // Ids for a hash table. A whole number below 2⁶⁴ is its own key, and any other text is hashed to one. Each column
 // after the first then has its own mask laid over it, which keeps their keys apart.
 
-import { hashWords } from "../../../compute/index.js";
+import { hashWords, product } from "../../../compute/index.js";
 import { DistinctKeys } from "../../../embedding/index.js";
 import { CellError, describe, detached, itemsIn, mapItems, textIn, type Cell } from "../cells.js";
 import { limits } from "../limits.js";
 import { soleColumn, type Binding, type Encoder } from "./input.js";
 import { cutter } from "./length.js";
-import { sizeOf } from "./numbers.js";
 
 interface Options {
   sequence?: boolean;
@@ -91,7 +90,7 @@ export function keyEncoder(binding: Binding<Options>, shape?: readonly number[])
       },
     };
   }
-  const [count, words] = [sizeOf(shape), new Uint32Array(2 * sizeOf(shape))];
+  const [count, words] = [product(shape), new Uint32Array(2 * product(shape))];
   return {
     ids,
     review: () => [],

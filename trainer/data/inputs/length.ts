@@ -1,10 +1,9 @@
 // The length of a sequence: cut to `maxLength` if the job gives one, and otherwise refused past a limit.
 
 import { z } from "zod";
-import { UsageError } from "../../../files/index.js";
 import { CellError } from "../cells.js";
 import { limits } from "../limits.js";
-import { roleNames, type Binding, type Input, type Role } from "./input.js";
+import { type Binding, type Input, randomNeeds, type Role, roleNames } from "./input.js";
 
 export const maxLengthField = z
   .int()
@@ -25,7 +24,7 @@ export const maxLengthNeedsSequence = z.refine<LengthOptions>(
 
 /** Every random sequence has the length `maxLength`. */
 export function requireMaxLength({ name, options }: Input<LengthOptions>): void {
-  if (options.sequence && !options.maxLength) throw new UsageError(`inputs.${name}: random data needs a \`maxLength\``);
+  if (options.sequence && !options.maxLength) throw randomNeeds(name, "a `maxLength`");
 }
 
 export interface Cutter {

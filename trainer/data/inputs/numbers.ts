@@ -1,6 +1,7 @@
 // Takes the numbers of an input out of a row, whether they lie in columns, lists, an array or index:value pairs.
 
 import { z } from "zod";
+import { product } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
 import { ArrayCell, CellError, describe, isMissing, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
 import { limits } from "../limits.js";
@@ -9,7 +10,7 @@ import { parseNumber, type DecimalMark } from "../numerals.js";
 export const shapeSchema = z
   .array(z.int().positive())
   .min(1)
-  .refine((shape) => sizeOf(shape) <= limits.rowSize, `a row holds at most ${limits.rowSize} numbers`);
+  .refine((shape) => product(shape) <= limits.rowSize, `a row holds at most ${limits.rowSize} numbers`);
 
 /** How the numbers of one row are laid out in the output. */
 export interface NumberLayout {
@@ -28,10 +29,6 @@ export type NumberReader = (row: Row, output: Output) => void;
 /** Returns a cell's number. Throws CellError. */
 export type NumberCheck = (cell: Cell, column: number) => number;
 
-export function sizeOf(shape: readonly number[]): number {
-  return shape.reduce((a, b) => a * b, 1);
-}
-
 /** The shape of an input's rows: the one that the job gives, or else that of the first row. */
 export function learnShape(
   name: string,
@@ -41,7 +38,7 @@ export function learnShape(
 ): number[] {
   const found = columns.length > 1 ? [columns.length] : shapeOf(first[columns[0]], columns[0]);
   const shape = given ?? (found.length > 0 ? [...found] : [1]);
-  const size = sizeOf(shape);
+  const size = product(shape);
   if (columns.length > 1 && size !== columns.length) {
     const expected = `${size} columns for shape [${shape.join(", ")}]`;
     throw new UsageError(`inputs.${name}: expected ${expected}, found ${columns.length}`);
@@ -90,7 +87,7 @@ export function numberReader(columns: readonly number[], check: NumberCheck, lay
 
   const [column] = columns;
   const { shape, firstIndex = 0, checkBytes } = layout;
-  const size = sizeOf(shape);
+  const size = product(shape);
 
   function readPairs({ pairs: { indices, values }, first, end }: SparseCell, output: Output): void {
     output.fill(0);
@@ -137,5 +134,5 @@ export function numberReader(columns: readonly number[], check: NumberCheck, lay
 /** Numbers may be regrouped, but [28, 28, 3] is not [3, 28, 28]: reading one as the other would scramble an image. */
 function fits(found: readonly number[], shape: readonly number[]): boolean {
   const [a, b] = [found, shape].map((lengths) => lengths.filter((length) => length > 1));
-  return a.length === b.length ? a.every((length, axis) => length === b[axis]) : sizeOf(a) === sizeOf(b);
+  return a.length === b.length ? a.every((length, axis) => length === b[axis]) : product(a) === product(b);
 }

@@ -9,7 +9,7 @@ import { limits } from "../limits.js";
 import { SparseStore } from "../store.js";
 import { cellReader, columnReader, isEncoded, isIndex, type Features } from "./entries.js";
 import { readFeatureNames } from "./feature-names.js";
-import { roleNames, soleColumn } from "./input.js";
+import { randomNeeds, roleNames, soleColumn } from "./input.js";
 import type { Binding, Encoder, Input, InputType, Learner } from "./input.js";
 
 /** The entries in a row of random data, if there are so many features. */
@@ -76,7 +76,7 @@ export const sparseInput: InputType<Options, Encoding> = {
   encoder,
   assume(input) {
     const given = givenBy(input);
-    if (!given) throw new UsageError(`inputs.${input.name}: random data needs a \`size\``);
+    if (!given) throw randomNeeds(input.name, "a `size`");
     return given;
   },
   store: (_options, { size }) => new SparseStore(Math.min(size, RANDOM_ENTRIES)),

@@ -51,8 +51,8 @@ export const textInput: InputType<Options, Encoding> = {
 };
 
 /** Only names: a text that spells one of them out gets an ordinary id for it. */
-const unknownToken = "<unknown>";
-const endToken = "<end>";
+const UNKNOWN_TOKEN = "<unknown>";
+const END_TOKEN = "<end>";
 
 function refuseRandom({ name }: Input<Options>): never {
   throw new UsageError(`inputs.${name}: random data has no text; use \`type: ids\` with \`sequence: true\``);
@@ -74,7 +74,7 @@ function tokenizer(
     const all: string[] = Array.isArray(cell)
       ? mapItems(cell as Cell[], (item) => (typeof item === "string" ? clean(item, item) : clean(item)))
       : (clean(cell).match(tokenPatterns[kind]) ?? []);
-    const kept = cut(end ? [...all, endToken] : all);
+    const kept = cut(end ? [...all, END_TOKEN] : all);
     const ends = kept.length > all.length;
     return { tokens: ends ? all : kept, ends };
   };
@@ -109,9 +109,9 @@ function learner(binding: Binding<Options>): Learner<Encoding> {
         const expected = `a vocabulary of at most ${limits.vocabulary} ${tokens} in input "${name}"`;
         throw new UsageError(`${source}: expected ${expected}, found ${kept.length}; set \`minCount\` or \`maxWords\``);
       }
-      const vocabulary = [unknownToken, ...kept];
+      const vocabulary = [UNKNOWN_TOKEN, ...kept];
       if (!options.end) return { type: "text", vocabulary };
-      return { type: "text", vocabulary: [...vocabulary, endToken], end: vocabulary.length };
+      return { type: "text", vocabulary: [...vocabulary, END_TOKEN], end: vocabulary.length };
     },
   };
 }

@@ -1,4 +1,4 @@
-// Runs work on other threads, and takes the results in order.
+// Asks another thread for work, and takes the answers in order.
 
 import { Worker } from "node:worker_threads";
 
@@ -35,30 +35,4 @@ export class Thread<Request, Answer> {
     this.#failure ??= new Error(`a thread that reads data failed: ${cause}`);
     for (const waiter of this.#waiting.splice(0)) waiter.reject(this.#failure);
   }
-}
-
-/**
- * Yields what `start` makes of each item, in order, with up to `ahead()` later ones under way.
- * An error, whether of `items` or of the work, comes in its turn.
- */
-export async function* mapAhead<Item, Result>(
-  items: AsyncIterable<Item>,
-  start: (item: Item) => Promise<Result>,
-  ahead: () => number,
-): AsyncGenerator<Result> {
-  async function* started(): AsyncGenerator<{ result: Promise<Result> }> {
-    try {
-      for await (const item of items) yield { result: start(item) };
-    } catch (error) {
-      yield { result: Promise.reject(error as Error) };
-    }
-  }
-  const queue: Promise<Result>[] = [];
-  for await (const { result } of started()) {
-    // It may fail before its turn, or never get one.
-    result.catch(() => {});
-    queue.push(result);
-    if (queue.length > ahead()) yield await queue.shift()!;
-  }
-  for (const result of queue) yield await result;
 }
