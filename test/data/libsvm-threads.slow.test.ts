@@ -178,3 +178,13 @@ test("no more work is under way than is allowed", async () => {
     seen.push([item, started]);
   expect(seen.join(" ")).toBe("0,3 1,4 2,5 3,5 4,5");
 });
+
+test("work that has begun is over by the time that its reader has left", async () => {
+  const finished = [];
+  async function* items() {
+    yield* [0, 1, 2];
+  }
+  const work = (one: number) => new Promise((done) => setTimeout(() => done(finished.push(one)), 20 * one));
+  for await (const _ of mapAhead(items(), work)) break;
+  expect(finished).toEqual([0, 1]);
+});

@@ -1,12 +1,13 @@
 // A run's folder: which files it holds, and when a run may write to it.
 
-import { appendFileSync, existsSync } from "node:fs";
-import { link, mkdir, readdir, readFile, rm, rmdir, stat } from "node:fs/promises";
+import { existsSync } from "node:fs";
+import { link, mkdir, readdir, rm, rmdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { blameFile, replaceFile, TensorFile, type TensorSource, UsageError } from "../../files/index.js";
 import type { RunEvent } from "../events.js";
 import type { Job } from "../job/schema.js";
-import { assertUnlocked, type FolderLock, lockFolder, seizeFolder } from "./lock.js";
+import { assertUnlocked, type FolderLock, lockFileIn, lockFolder, seizeFolder } from "./lock.js";
+import { appendResult, firstPassesIn, isDoneIn, isResult, METRICS_FILE } from "./metrics.js";
 import { type Facts, factsIn, fileNameOf, type Kind, openSaved, save, type Saved } from "./saved.js";
 import { SERVERS_FILE } from "./servers.js";
 
@@ -14,7 +15,6 @@ import { SERVERS_FILE } from "./servers.js";
 export type Reuse = "refuse" | "resume" | "overwrite";
 
 const JOB_FILE = "resolved-job.json";
-const METRICS_FILE = "metrics.jsonl";
 
 const OLDER_CHECKPOINT = /^checkpoint-(\d+)\.safetensors$/;
 
@@ -36,17 +36,16 @@ export class RunFolder {
   }
 
   get isLocked(): boolean {
-    return existsSync(join(this.path, "lock"));
+    return existsSync(lockFileIn(this.path));
   }
 
   /** The checkpoints before the last, the newest first. */
   async olderCheckpoints(): Promise<{ file: string; step: number }[]> {
-    const found = (await readdir(this.path).catch(() => [])).flatMap((name) =>
-      OLDER_CHECKPOINT.exec(name) ? [name] : [],
-    );
-    return found
-      .map((name) => ({ file: join(this.path, name), step: Number(OLDER_CHECKPOINT.exec(name)![1]) }))
-      .sort((a, b) => b.step - a.step);
+    const found = (await readdir(this.path).catch(() => [])).flatMap((name) => {
+      const [, step] = OLDER_CHECKPOINT.exec(name) ?? [];
+      return step ? { file: join(this.path, name), step: Number(step) } : [];
+    });
+    return found.sort((a, b) => b.step - a.step);
   }
 
   /** The id of the run whose checkpoints it holds, if any can be read. */
@@ -72,8 +71,8 @@ export class RunFolder {
 
   /** The job of its run, if that has saved and tested its model. */
   async finishedJob(): Promise<Job | undefined> {
-    const metrics = await readFile(join(this.path, METRICS_FILE), "utf8").catch(() => "");
-    const saved = /^\{"event":"done"/m.test(metrics) ? await this.openModel().catch(() => undefined) : undefined;
+    const isDone = await isDoneIn(this.path).catch(() => false);
+    const saved = isDone ? await this.openModel().catch(() => undefined) : undefined;
     await saved?.tensors.close();
     return saved?.facts.job;
   }
@@ -137,9 +136,7 @@ export class RunFolder {
 
   /** Writes the job, and cuts the metrics back to the `passes` that the checkpoint holds. */
   async begin(job: Job, passes: number): Promise<void> {
-    const file = join(this.path, METRICS_FILE);
-    const lines = existsSync(file) ? (await readFile(file, "utf8")).match(/^\{"event":"pass".*\}\n/gm) : null;
-    await this.#write(file, lines?.slice(0, passes).join("") ?? "");
+    await this.#write(join(this.path, METRICS_FILE), await firstPassesIn(this.path, passes));
     await this.#write(join(this.path, JOB_FILE), `${JSON.stringify(job, null, 2)}\n`);
   }
 
@@ -149,16 +146,10 @@ export class RunFolder {
     return this.#write(this.badRowsFile, `${faults.join("\n")}\n`);
   }
 
-  /** Keeps the events that are results. */
   record(event: RunEvent): void {
-    if (event.event !== "pass" && event.event !== "done") return;
+    if (!isResult(event)) return;
     this.#lock!.check();
-    const file = join(this.path, METRICS_FILE);
-    try {
-      appendFileSync(file, `${JSON.stringify(event)}\n`);
-    } catch (error) {
-      throw new Error(`${file}: cannot be written: ${(error as Error).message}`, { cause: error });
-    }
+    appendResult(this.path, event);
   }
 
   #write(file: string, text: string): Promise<void> {

@@ -30,20 +30,22 @@ export interface FolderLock extends Fence {
   release(): Promise<void>;
 }
 
+export const lockFileIn = (dir: string): string => join(dir, "lock");
+
 /** Locks `dir`, which must exist. A lock left by a dead process on this host is taken over. */
 export function lockFolder(dir: string): Promise<FolderLock> {
-  return acquire(join(dir, "lock"));
+  return acquire(lockFileIn(dir));
 }
 
 /** Locks `dir` whoever holds it, for a process that its job has chosen in that one's place. */
 export async function seizeFolder(dir: string): Promise<FolderLock> {
-  await rm(join(dir, "lock"), { force: true });
+  await rm(lockFileIn(dir), { force: true });
   return lockFolder(dir);
 }
 
 /** Fails as `lockFolder` would, but changes nothing. */
 export async function assertUnlocked(dir: string): Promise<void> {
-  await deadHolder(join(dir, "lock"));
+  await deadHolder(lockFileIn(dir));
 }
 
 async function acquire(file: string): Promise<FolderLock> {

@@ -4,11 +4,12 @@ import { randomBytes } from "node:crypto";
 import { mkdtemp, readFile, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { blameFile, regularFileSize, UsageError } from "../../files/index.js";
+import { readBounded, UsageError } from "../../files/index.js";
 import { checkedCredentials, Refusal } from "../../rpc/index.js";
 import type { Job } from "../job/schema.js";
+import { flagWords } from "./command-lines.js";
 import { runProgram } from "./programs.js";
-import { flagWords, type LaunchRequest, topologyOf } from "./request.js";
+import { type LaunchRequest, topologyOf } from "./request.js";
 
 const OWN_NAME = "scull";
 const VALID_DAYS = 365;
@@ -52,11 +53,8 @@ function check(credentials: Parameters<typeof checkedCredentials>[0]): void {
   }
 }
 
-async function readSmall(file: string): Promise<string> {
-  const size = await regularFileSize(file, "a file");
-  if (size > MAX_FILE_BYTES) throw new UsageError(`${file}: expected at most 256 KiB, found ${size} bytes`);
-  return readFile(file, "utf8").catch(blameFile(file));
-}
+const readSmall = async (file: string): Promise<string> =>
+  (await readBounded(file, "a file", MAX_FILE_BYTES)).toString();
 
 async function selfSigned(): Promise<{ cert: string; key: string }> {
   const folder = await mkdtemp(join(tmpdir(), "scull-"));

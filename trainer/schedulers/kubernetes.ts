@@ -9,11 +9,12 @@ import { checkExist, listFiles } from "../data/paths.js";
 import { isMapping } from "../job/fault.js";
 import type { Job } from "../job/schema.js";
 import { readJobSource } from "../job/source.js";
+import { flagWords, shellWord } from "./command-lines.js";
 import { credentialsFor } from "./credentials.js";
 import { type KubernetesRequest, manifestsOf } from "./manifests.js";
 import { createPrivateFile } from "./private-file.js";
-import { runProgram, shellWord } from "./programs.js";
-import { flagWords, type Launch, loadLaunchedJob, rehearse } from "./request.js";
+import { runProgram } from "./programs.js";
+import { type Launch, loadLaunchedJob, rehearse } from "./request.js";
 
 /**
  * In seconds, for a job that does not say. A pod may wait for a node and an image, and for a back-off of minutes.

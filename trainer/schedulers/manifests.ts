@@ -3,8 +3,9 @@
 import { posix } from "node:path";
 import { range } from "../../compute/index.js";
 import type { Job } from "../job/schema.js";
+import { serverArguments, trainerArguments } from "./command-lines.js";
 import type { Credentials } from "./credentials.js";
-import { type LaunchRequest, serverArguments, topologyOf, trainerArguments } from "./request.js";
+import { type LaunchRequest, topologyOf } from "./request.js";
 
 export interface KubernetesRequest extends LaunchRequest {
   readonly name: string;
@@ -43,7 +44,7 @@ const PORTS = { rendezvous: 7163, pserver: 7164, metrics: 9464 };
 /** The image's user. */
 const USER = 1000;
 
-export const runFolderOf = ({ name, out = name }: KubernetesRequest): string => posix.join(MOUNTS.runs, out);
+const runFolderOf = ({ name, out = name }: KubernetesRequest): string => posix.join(MOUNTS.runs, out);
 
 /** Kubernetes would replace $(NAME) in an argument, and reads $$ as $. */
 const literal = (argument: string): string => argument.split("$").join("$$");

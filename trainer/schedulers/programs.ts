@@ -19,14 +19,3 @@ export function runProgram(program: string, args: readonly string[], remedy: str
     stdin!.on("error", () => {}).end(input);
   });
 }
-
-/** `text` as one word of Bash, on one line. */
-export function shellWord(text: string): string {
-  if (/^[\w./:,=@+-]+$/.test(text)) return text;
-  const escaped = (character: string): string =>
-    Array.from(Buffer.from(character), (byte) => `\\x${byte.toString(16).padStart(2, "0")}`).join("");
-  // sbatch reads options from lines that start with #PBS even inside quotes, so a line break must be an escape.
-  return /\p{Cc}/u.test(text)
-    ? `$'${text.replaceAll(/[\p{Cc}'\\]/gu, escaped)}'`
-    : `'${text.replaceAll("'", "'\\''")}'`;
-}

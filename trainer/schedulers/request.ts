@@ -1,4 +1,4 @@
-// What a launch asks of any scheduler: the job, checked here, and the command lines of its processes.
+// What a launch asks of any scheduler: a job, checked here, and so many processes.
 
 import type { DeviceChoice } from "../../compute/index.js";
 import { serverCount } from "../job/cluster.js";
@@ -41,7 +41,7 @@ export interface Launch {
   submit(): Promise<Submission>;
 }
 
-export interface Submission {
+interface Submission {
   /** Slurm's job id, or the name of the Kubernetes objects. */
   readonly id: string;
   /** Commands that show the job's output, and that end it. */
@@ -81,28 +81,4 @@ export function topologyOf({ cluster }: Job): Topology {
   const [{ trainers }, servers] = [cluster, serverCount(cluster)];
   const isAlone = trainers + servers === 1;
   return { trainers, servers, meets: cluster.mode === "allReduce" && !isAlone, isAlone };
-}
-
-/** Each flag is one word with its value, so that no value can pass for a flag. */
-export const flagWords = (flags: Readonly<Record<string, string | number | undefined>>): string[] =>
-  Object.entries(flags).flatMap(([name, value]) => (value === undefined ? [] : [`--${name}=${value}`]));
-
-/** All but the rank and the addresses. The paths in `request` are those that the trainer will see. */
-export function trainerArguments(request: LaunchRequest, job: Job, out: string): string[] {
-  const { jobFile, set, init, gpu, cpus: threads } = request;
-  // Never `auto`: it would fall back from a GPU that was paid for, or take one that was not.
-  const { device = gpu ? "webgpu" : "cpu" } = request;
-  const { trainers, servers: pservers } = topologyOf(job);
-  return [
-    "train",
-    jobFile,
-    ...set.map((text) => `--set=${text}`),
-    ...flagWords({ trainers, pservers, out, init, device, threads }),
-    "--supervised",
-  ];
-}
-
-/** All but the addresses. */
-export function serverArguments({ cpus: threads }: LaunchRequest, { cluster }: Job): string[] {
-  return ["pserver", ...flagWords({ timeout: Math.ceil(cluster.timeout), lease: Math.ceil(cluster.lease), threads })];
 }

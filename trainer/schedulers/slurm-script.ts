@@ -4,9 +4,9 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { UsageError } from "../../files/index.js";
 import type { Job } from "../job/schema.js";
+import { flagWords, serverArguments, shellWord, trainerArguments } from "./command-lines.js";
 import type { Credentials } from "./credentials.js";
-import { shellWord } from "./programs.js";
-import { flagWords, type LaunchRequest, serverArguments, topologyOf, trainerArguments } from "./request.js";
+import { type LaunchRequest, topologyOf } from "./request.js";
 
 export interface SlurmRequest extends LaunchRequest {
   readonly out: string;

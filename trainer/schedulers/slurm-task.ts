@@ -3,11 +3,10 @@
 
 import { type ChildProcess, fork } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
 import { hostname } from "node:os";
-import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
+import { isDoneIn } from "../run/metrics.js";
 import { Board } from "./board.js";
 import { reservePort } from "./ports.js";
 
@@ -93,13 +92,8 @@ async function train(): Promise<void> {
   if (servers > 0) place.push(`--connect=${(await board.read(numbered("pserver", servers), timeout)).join(",")}`);
   if (place.length > 0) place.push(`--rank=${rank}`);
   await supervise(`trainer-${rank}`, [...trainerWords, ...place]);
-  if (hasFinished()) board.post("finished", "");
-}
-
-/** Whichever trainer leads records this last, once it has saved and tested the model. */
-function hasFinished(): boolean {
-  const file = join(values.out, "metrics.jsonl");
-  return existsSync(file) && /^\{"event":"done"/m.test(readFileSync(file, "utf8"));
+  // Whichever trainer leads records this last.
+  if (await isDoneIn(values.out)) board.post("finished", "");
 }
 
 try {

@@ -5,9 +5,10 @@ import { mkdir, readdir, readFile, rm } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { blameFile, hasCode, UsageError } from "../../files/index.js";
 import { RunFolder } from "../run/folder.js";
+import { shellWord } from "./command-lines.js";
 import { credentialsFor } from "./credentials.js";
 import { createPrivateFile } from "./private-file.js";
-import { runProgram, shellWord } from "./programs.js";
+import { runProgram } from "./programs.js";
 import { type Launch, loadLaunchedJob, rehearse } from "./request.js";
 import { batchScript, logFileOf, type SlurmRequest } from "./slurm-script.js";
 

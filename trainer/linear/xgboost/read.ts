@@ -1,14 +1,13 @@
 // Reads and checks the two JSON files that XGBoost saves for gblinear: a model, and a config.
 
-import { readFile } from "node:fs/promises";
 import { z } from "zod";
-import { blameFile, regularFileSize, UsageError } from "../../../files/index.js";
+import { readBounded, UsageError } from "../../../files/index.js";
 import { limits } from "../../data/index.js";
 import { faultLine, isMapping, listFaults, show } from "../../job/fault.js";
 import { validate } from "../../job/validate.js";
 import { fewestDigits } from "./numbers.js";
 
-const MAX_FILE_MIB = 256;
+const MAX_FILE_BYTES = 2 ** 28;
 
 /** Each objective's cost. With several targets, `logistic` becomes `multiLabel`. */
 const COSTS = {
@@ -119,10 +118,7 @@ export async function readXgboost(file: string): Promise<XgboostModel | XgboostC
 }
 
 async function readJson(file: string): Promise<unknown> {
-  const size = await regularFileSize(file, "XGBoost's JSON");
-  if (size > MAX_FILE_MIB * 2 ** 20)
-    throw new UsageError(`${file}: expected at most ${MAX_FILE_MIB} MiB, found ${size} bytes`);
-  const bytes = await readFile(file).catch(blameFile(file));
+  const bytes = await readBounded(file, "XGBoost's JSON", MAX_FILE_BYTES);
   try {
     return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
   } catch (cause) {

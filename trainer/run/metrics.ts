@@ -1,0 +1,32 @@
+// A run's metrics file: a line of JSON for each pass, and a last one once the model is saved and tested.
+
+import { appendFileSync, existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import type { RunEvent } from "../events.js";
+
+export const METRICS_FILE = "metrics.jsonl";
+
+export const isResult = ({ event }: RunEvent): boolean => event === "pass" || event === "done";
+
+export function appendResult(folder: string, event: RunEvent): void {
+  const file = join(folder, METRICS_FILE);
+  try {
+    appendFileSync(file, `${JSON.stringify(event)}\n`);
+  } catch (error) {
+    throw new Error(`${file}: cannot be written: ${(error as Error).message}`, { cause: error });
+  }
+}
+
+/** The whole lines of the first `passes`. */
+export async function firstPassesIn(folder: string, passes: number): Promise<string> {
+  const lines = (await textIn(folder)).match(/^\{"event":"pass".*\}\n/gm) ?? [];
+  return lines.slice(0, passes).join("");
+}
+
+export const isDoneIn = async (folder: string): Promise<boolean> => /^\{"event":"done"/m.test(await textIn(folder));
+
+async function textIn(folder: string): Promise<string> {
+  const file = join(folder, METRICS_FILE);
+  return existsSync(file) ? readFile(file, "utf8") : "";
+}
