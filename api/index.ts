@@ -1,3 +1,6 @@
 // What `import ... from "scull"` gives. Whatever is exported here must keep working.
 
 export { UsageError } from "../files/index.js";
+export { BusyError } from "./serving/errors.js";
+export { loadModel } from "./serving/loaded-model.js";
+export type { GenerateOptions, LoadedModel, LoadOptions, ModelColumn, Prediction } from "./serving/types.js";

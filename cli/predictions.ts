@@ -1,19 +1,7 @@
 // Predictions as text, a batch of lines at a time.
 
-import type { Prediction } from "../trainer/index.js";
+import { decimalsOf, plainPrediction, type Prediction } from "../trainer/index.js";
 import { csvLine } from "./csv.js";
-import { shortest } from "./output.js";
-
-function decimalsOf(values: Float32Array): number[] {
-  const decimals: number[] = [];
-  for (let i = 0; i < values.length; i++) decimals.push(shortest(values[i]));
-  return decimals;
-}
-
-const numbersOf = (output: Prediction["output"]): number[] | number[][] =>
-  Array.isArray(output) ? output.map(decimalsOf) : decimalsOf(output);
-
-const rounded = (value: number): number => shortest(Math.fround(value));
 
 /** Every row of a model has the same names. */
 function namesOf({ output, label, logProbability }: Prediction, classes?: readonly string[]): string[] {
@@ -24,15 +12,16 @@ function namesOf({ output, label, logProbability }: Prediction, classes?: readon
 }
 
 /** A prediction's cells: those of text, and after them those of numbers. */
-function cellsOf({ kept, output, label, logProbability }: Prediction): [readonly string[], number[]] {
+function cellsOf(prediction: Prediction): [readonly string[], number[]] {
+  const { kept, output, label, logProbability } = prediction;
   const text =
     typeof label === "string"
       ? label
       : label?.some((name) => /\s/.test(name))
         ? JSON.stringify(label)
         : label?.join(" ");
-  if (logProbability !== undefined) return [[...kept, text!], [rounded(logProbability)]];
-  if (Array.isArray(output)) return [[...kept, text ?? JSON.stringify(numbersOf(output))], []];
+  if (logProbability !== undefined) return [[...kept, text!], [plainPrediction(prediction).logProbability!]];
+  if (Array.isArray(output)) return [[...kept, text ?? JSON.stringify(output.map(decimalsOf))], []];
   return [text === undefined ? kept : [...kept, text], decimalsOf(output)];
 }
 
@@ -55,15 +44,9 @@ export async function* asJsonLines(
   keep: readonly string[],
 ): AsyncGenerator<string> {
   for await (const batch of batches) {
-    const lines = batch.map(({ kept, output, label, tokens, logProbability }) => {
-      const columns = keep.length > 0 ? Object.fromEntries(keep.map((name, i) => [name, kept[i]])) : undefined;
-      const fields = {
-        output: numbersOf(output),
-        label,
-        tokens,
-        logProbability: logProbability && rounded(logProbability),
-      };
-      return `${JSON.stringify({ event: "prediction", ...fields, kept: columns })}\n`;
+    const lines = batch.map((prediction) => {
+      const kept = keep.length > 0 ? Object.fromEntries(keep.map((name, i) => [name, prediction.kept[i]])) : undefined;
+      return `${JSON.stringify({ event: "prediction", ...plainPrediction(prediction), kept })}\n`;
     });
     yield lines.join("");
   }

@@ -1,8 +1,7 @@
 // A linear model's weights, and its rows' contributions, as text. A line for each feature suits any number of them.
 
-import type { Contributions, LinearModel } from "../trainer/index.js";
+import { type Contributions, type LinearModel, shortest } from "../trainer/index.js";
 import { csvLine } from "./csv.js";
-import { shortest } from "./output.js";
 
 const [BIAS, BASE] = ["(bias)", "(base)"];
 /** Lines are written in pieces of about this many characters. */

@@ -9,17 +9,36 @@ import {
   type Hypothesis,
   lastTokenPredictor,
 } from "../gradientmachine/index.js";
-import { BatchBuffer } from "./batches.js";
+import { type BatchBuffer, bySize } from "./batches.js";
 import type { Rows, Sequences } from "./data/index.js";
 
-/** The job's options, changed by flags. A beam that is asked for holds over the job's temperature. */
-export function generationWith(job: GenerationOptions, flags: Partial<GenerationOptions>): GenerationOptions {
-  if (flags.beam !== undefined && flags.temperature)
-    throw new UsageError("--beam searches and a --temperature above 0 samples; give one of them");
-  const options = { ...job, ...(flags.beam !== undefined && { temperature: 0 }), ...flags };
-  if (flags.seed !== undefined && options.temperature === 0)
-    throw new UsageError("--seed is for sampling, which needs a --temperature above 0");
+/** What the user calls an option: a flag, or a key. */
+export type OptionNamer = (option: string) => string;
+
+/** The job's options, with the user's changes. A beam that is asked for holds over the job's temperature. */
+export function generationWith(
+  job: GenerationOptions,
+  changes: Partial<GenerationOptions>,
+  name: OptionNamer,
+): GenerationOptions {
+  if (changes.beam !== undefined && changes.temperature)
+    throw new UsageError(`${name("beam")} searches and a ${name("temperature")} above 0 samples; give one of them`);
+  const options = { ...job, ...(changes.beam !== undefined && { temperature: 0 }), ...changes };
+  if (changes.seed !== undefined && options.temperature === 0)
+    throw new UsageError(`${name("seed")} is for sampling, which needs a ${name("temperature")} above 0`);
   return options;
+}
+
+/** Where a batch stands among the rows that were asked for. */
+export interface BatchPlace {
+  /** What holds the rows, for messages. */
+  readonly source: string;
+  /** The number of rows before it, on which its random numbers depend. */
+  readonly first: number;
+  /** The rows that its program should have room for, which are at least its own. */
+  readonly room: number;
+  /** Is called between the tokens of a generation, which it may end by throwing. */
+  readonly onToken?: () => void;
 }
 
 export class Generator {
@@ -28,18 +47,12 @@ export class Generator {
   readonly end?: number;
   /** The other inputs that the model reads. With none, it continues prompts. */
   readonly conditions: readonly string[];
-  /** By the rows in a batch. One prompt should not pay for a full batch at every token. */
-  readonly #predictors = new Map<number, ReturnType<typeof lastTokenPredictor>>();
+  readonly #programFor: (rows: number) => [ReturnType<typeof lastTokenPredictor>, BatchBuffer];
   /** The most tokens that the model is shown. */
   readonly #window: number;
 
   /** `longest` is the longest sequence of training. */
-  constructor(
-    private readonly machine: GradientMachine,
-    private readonly capacity: number,
-    longest: number,
-    private readonly options: GenerationOptions,
-  ) {
+  constructor(machine: GradientMachine, capacity: number, longest: number) {
     const { network } = machine;
     const [{ label, options: cost }] = network.objectives;
     this.input = cost.label;
@@ -54,21 +67,25 @@ export class Generator {
     const limits = network.constraints.flatMap((limit) =>
       limit.input === this.input && "longest" in limit ? limit.longest : [],
     );
+    this.#programFor = bySize(capacity, (size) => lastTokenPredictor(machine, size));
     this.#window = Math.min(this.conditions.length > 0 ? Infinity : longest, ...limits);
   }
 
-  /** The best sequence for each of `rows`, which are those from `firstRow` on in their file. */
-  async run(rows: Rows, firstRow: number, promptOf: (row: number) => Iterable<number>): Promise<Hypothesis[]> {
-    const { beam, temperature, seed } = this.options;
-    // A last, short batch uses what is already compiled.
-    const wanted = Math.min(this.capacity, rows.count * (temperature > 0 ? 1 : beam));
-    const size = [...this.#predictors.keys()].find((compiled) => compiled >= wanted) ?? wanted;
-    if (!this.#predictors.has(size)) this.#predictors.set(size, lastTokenPredictor(this.machine, size));
-    const [predict, buffer] = [this.#predictors.get(size)!, new BatchBuffer(size)];
+  /** The best sequence for each of `rows`. */
+  async run(
+    rows: Rows,
+    { first: firstRow, room, onToken }: BatchPlace,
+    options: GenerationOptions,
+    promptOf: (row: number) => Iterable<number>,
+  ): Promise<Hypothesis[]> {
+    const { beam, temperature, seed } = options;
+    const [predict, buffer] = this.#programFor(room * (temperature > 0 ? 1 : beam));
+    const size = buffer.capacity;
 
     const score = async (hypotheses: readonly Hypothesis[]): Promise<Float32Array[]> => {
       const scores: Float32Array[] = [];
       for (let first = 0; first < hypotheses.length; first += size) {
+        onToken?.();
         const some = hypotheses.slice(first, first + size);
         const batch = buffer.fill(
           rows,
@@ -81,7 +98,7 @@ export class Generator {
       return scores;
     };
     const randoms = range(rows.count).map((row) => new Random(seed, "generate", firstRow + row));
-    return generate(score, randoms, this.end, this.options);
+    return generate(score, randoms, this.end, options);
   }
 }
 

@@ -1,5 +1,6 @@
 export { blameFile, replaceFile, UsageError } from "../files/index.js";
 export { checkJob } from "./checkgrad.js";
+export { decimalsOf, shortest } from "./decimals.js";
 export { examine } from "./doctor.js";
 export type { RunEvent } from "./events.js";
 export { type Override, parseOverride } from "./job/document.js";
@@ -7,10 +8,13 @@ export { type Contributions, contributionsOf } from "./linear/contributions.js";
 export { type LinearModel, loadLinearModel } from "./linear/model.js";
 export { toXgboost } from "./linear/xgboost/export.js";
 export { importXgboost } from "./linear/xgboost/import.js";
-export { type DataFiles, Model, type Prediction } from "./model.js";
+export { type DataFiles, Model } from "./model.js";
+export { plainPrediction, type Prediction } from "./predictor.js";
 export type { RunRequest } from "./preparation.js";
 export { serversOfRun } from "./run/servers.js";
 export { runJob } from "./run-job.js";
+export { checked } from "./job/validate.js";
+export { type ColumnUse, ServedModel } from "./served-model.js";
 export { type Launch, type LaunchRequest, planKubernetes, planSlurm } from "./schedulers/index.js";
 
 /** Loads etcd's client only when it is wanted. */

@@ -45,6 +45,11 @@ export class ExcerptCell {
   constructor(readonly text: string) {}
 }
 
+/** The contents of a file, in place of its path. */
+export class FileCell {
+  constructor(readonly bytes: Uint8Array) {}
+}
+
 /** Text, a JSON value, or one of the classes above. `undefined` is a value that the row lacks. */
 export type Cell = string | number | boolean | null | undefined | object;
 export type Row = readonly Cell[];

@@ -1,10 +1,10 @@
 // Opens the files that cells name, such as photos, a few rows ahead of their encoding.
 
 import { dirname, resolve } from "node:path";
-import { CellError, describe, textIn, type Row } from "./cells.js";
+import { CellError, describe, FileCell, textIn, type Row } from "./cells.js";
 import type { Chunk } from "./formats/format.js";
 import type { Fetcher } from "./inputs/input.js";
-import { Stretch, type Route } from "./walk.js";
+import { Stretch, type Origin } from "./walk.js";
 
 /** An input that opens files. `group` is the index of its columns in a stretch. */
 export interface Fetching {
@@ -21,8 +21,8 @@ const OPEN_FILES = 8;
 
 /** Cuts `stretches` into shorter ones, whose rows carry what was fetched for them. */
 export async function* fetchFiles(
-  stretches: AsyncIterable<Stretch>,
-  route: Route,
+  stretches: AsyncIterable<Stretch> | Iterable<Stretch>,
+  route: Origin,
   inputs: readonly Fetching[],
 ): AsyncGenerator<Stretch> {
   const step = Math.ceil(STRETCH_BYTES / inputs.reduce((sum, { fetcher }) => sum + fetcher.bytes, 0));
@@ -54,11 +54,13 @@ export async function* fetchFiles(
 }
 
 async function fetchCell(row: Row, column: number, folder: string, fetcher: Fetcher): Promise<Uint8Array | CellError> {
-  const text = typeof row[column] === "string" ? textIn(row[column]) : undefined;
-  if (!text) return new CellError(column, "the path of a file", describe(row[column]));
+  const cell = row[column];
+  const text = typeof cell === "string" ? textIn(cell) : undefined;
+  // A table that was written on Windows is read on every system.
+  const file = cell instanceof FileCell ? cell.bytes : text && resolve(folder, text.replaceAll("\\", "/"));
+  if (!file) return new CellError(column, "the path of a file", describe(cell));
   try {
-    // A table that was written on Windows is read on every system.
-    return await fetcher.fetch(resolve(folder, text.replaceAll("\\", "/")), column);
+    return await fetcher.fetch(file, column);
   } catch (error) {
     if (error instanceof CellError) return error;
     throw error;

@@ -12,6 +12,7 @@ export { specOf, type Spelling, spellingOf } from "./inputs/specs.js";
 export { loadData, type LoadedData } from "./load.js";
 export { nameOf, resolveFiles, type FileSet } from "./paths.js";
 export { encodePrompts } from "./prompts.js";
+export { type ColumnUse, RecordEncoder } from "./records.js";
 export { readRows, type DataSpec, type Selection } from "./read.js";
 export { arrayLike, chooseSequences, chooseValues, joinRows, rowOrder, sliceRows } from "./rows.js";
 export type { Rows, Sequences, Values } from "./store.js";

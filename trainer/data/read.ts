@@ -6,7 +6,7 @@ import { BadRows } from "./bad-rows.js";
 import { CellError } from "./cells.js";
 import { ColumnFinder, type Column, type Placement } from "./columns.js";
 import { breachesIn } from "./constraints.js";
-import { fetchFiles } from "./fetch.js";
+import { fetchFiles, type Fetching } from "./fetch.js";
 import type { Table } from "./formats/format.js";
 import type { DataOptions, Files } from "./formats/index.js";
 import { columnsOf, typeOf } from "./inputs/index.js";
@@ -56,7 +56,8 @@ export function storesFor(spec: DataSpec, encoding: Encoding, inputs: readonly s
 }
 
 export function bind(name: string, options: InputOptions, table: Table, columns: number[]): Binding<InputOptions> {
-  return { name, options, columns, header: table.names, source: table.source, decimal: table.decimal ?? "." };
+  const { names: header, source, decimal = ".", isEndless } = table;
+  return { name, options, columns, header, source, decimal, isEndless };
 }
 
 /** Walks `files` with a group of columns for each input that is selected, and then one of the columns to keep. */
@@ -84,11 +85,16 @@ export function walkEncoded(
     return [...groups, kept];
   };
   const route = { data: spec.data, files, badRows, wanted: [...named, ...keep], columnsIn, notes, onRead };
-  const fetching = inputs.flatMap((name, group) => {
+  const fetching = fetchingOf(spec, encoding, inputs);
+  return fetching.length > 0 ? fetchFiles(walk(route), route, fetching) : walk(route);
+}
+
+/** Those of the `inputs` whose cells are files. */
+export function fetchingOf(spec: DataSpec, encoding: Encoding, inputs: readonly string[]): Fetching[] {
+  return inputs.flatMap((name, group) => {
     const fetcher = typeOf(encoding[name]).fetcher?.(spec.inputs[name], encoding[name]);
     return fetcher ? { name, group, fetcher } : [];
   });
-  return fetching.length > 0 ? fetchFiles(walk(route), route, fetching) : walk(route);
 }
 
 /** Encoded rows, and their indices in the chunk that they came from. Unless `owned`, they last as long as it does. */

@@ -205,6 +205,12 @@ export function rowBytesOf(stores: Stores): number {
   return Object.values(stores).reduce((sum, { rowSize, bytesPerValue }) => sum + rowSize * bytesPerValue, 0);
 }
 
+/** A row of zeros, whose sequences have one token. */
+export function blankRow(stores: Stores): Rows {
+  for (const store of Object.values(stores)) store.add(store instanceof SequenceStore ? store.width : store.rowSize);
+  return finishRows(stores, 1);
+}
+
 export function finishRows(stores: Stores, count: number): Rows {
   return { count, values: Object.fromEntries(Object.entries(stores).map(([name, store]) => [name, store.finish()])) };
 }

@@ -11,10 +11,14 @@ import { nameOf } from "./paths.js";
 /** Hears, many times a second, how many rows of a file have been read so far. */
 export type OnRead = (file: string, rows: number) => void;
 
-export interface Route {
-  readonly data: DataOptions;
+/** Where rows come from, and who hears of the bad ones. */
+export interface Origin {
   readonly files: readonly Files[];
   readonly badRows: BadRows;
+}
+
+export interface Route extends Origin {
+  readonly data: DataOptions;
   /** The columns that `columnsIn` will look for. */
   readonly wanted: readonly Column[];
   /** The positions in one file of the groups of columns that are read. */
@@ -31,7 +35,7 @@ export class Stretch {
 
   /** `file` is an index into the route's files, and `offset` the number of that file's rows before these. */
   constructor(
-    private readonly route: Route,
+    private readonly route: Origin,
     readonly chunk: Chunk,
     readonly columns: readonly number[][],
     readonly file: number,

@@ -1,7 +1,7 @@
 // Checks a job against a schema, and words each fault: what was expected, what was found, and the nearest valid name.
 import { z } from "zod";
 import { nearest } from "../nearest.js";
-import { type Fault, isMapping, type Path, show, startsWith } from "./fault.js";
+import { type Fault, faultLine, isMapping, listFaults, type Path, show, startsWith } from "./fault.js";
 
 type Issue = z.core.$ZodIssue;
 
@@ -39,6 +39,13 @@ const leaveUnworded: z.core.$ZodErrorMap = (issue) => {
   }
   return "";
 };
+
+/** As `validate`, for the options that a function was called with. Throws UsageError. */
+export function checked<T>(caller: string, schema: z.ZodType<T>, options: unknown): T {
+  const result = validate(schema, options);
+  if ("value" in result) return result.value;
+  throw listFaults(result.faults.map((fault) => faultLine(caller, fault)));
+}
 
 export function validate<T>(schema: z.ZodType<T>, job: unknown): { value: T } | { faults: Fault[] } {
   const result = schema.safeParse(job, { error: leaveUnworded, reportInput: true });

@@ -14,6 +14,8 @@ export interface Table {
   names?: readonly string[];
   width: number;
   decimal?: DecimalMark;
+  /** Set if the rows come from a program, for as long as it runs. */
+  isEndless?: boolean;
   /** Lines for the user on how the file was read. */
   notes?: readonly string[];
 }

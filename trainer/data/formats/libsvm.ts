@@ -82,7 +82,10 @@ function splitLine(text: string): { label?: string; pairs: string[]; qid?: strin
   return { label, pairs, qid };
 }
 
-function parseLine(text: string, place: string): [label: string | undefined, features: SparseCell, qid?: string] {
+export function parseLine(
+  text: string,
+  place: string,
+): [label: string | undefined, features: SparseCell, qid?: string] {
   const { label, pairs, qid } = splitLine(text);
   const refuse = (column: string, expected: string, found: string): UsageError =>
     new UsageError(`${place}, column "${column}": expected ${expected}, found ${describe(found)}`);

@@ -63,7 +63,7 @@ export const imageInput: InputType<Options, Encoding> = {
   store: (_options, { shape }) => new FixedStore(Uint8Array, product(shape)),
   fetcher: ({ fit }, { shape }) => ({
     bytes: product(shape),
-    fetch: async (path, column) => (await import("./pixels.js")).readPixels(path, column, shape, fit),
+    fetch: async (file, column) => (await import("./pixels.js")).readPixels(file, column, shape, fit),
   }),
   encoder: ({ name }) => ({ encode: (row, store) => store.push(fetchedIn(row, name)), review: () => [] }),
   randomize: (values, _encoding, random) => randomBytes(values, random),

@@ -28,6 +28,8 @@ export interface Binding<Options> extends Input<Options> {
   /** The names of all the file's columns, if it has them. */
   header?: readonly string[];
   decimal: DecimalMark;
+  /** Set where rows never end, so that an encoder must keep nothing of them. */
+  isEndless?: boolean;
 }
 
 export interface Learner<Encoding> {
@@ -53,8 +55,8 @@ export interface Encoder {
 export interface Fetcher {
   /** The size of what it makes of each. */
   readonly bytes: number;
-  /** Throws CellError. */
-  fetch(path: string, column: number): Promise<Uint8Array>;
+  /** `file` is a path, or a file's contents. Throws CellError. */
+  fetch(file: string | Uint8Array, column: number): Promise<Uint8Array>;
 }
 
 export interface Spelling {

@@ -66,14 +66,15 @@ function idIn(cell: Cell, column: number): string | number {
 /** `shape` is that of a row that is no sequence. */
 export function keyEncoder(binding: Binding<Options>, shape?: readonly number[]): Encoder {
   const { columns, options } = binding;
-  const [seen, ids] = [new DistinctKeys(limits.keyTexts), columns.map((): string[] => [])];
+  const mostTexts = binding.isEndless ? 0 : limits.keyTexts;
+  const [seen, ids] = [new DistinctKeys(mostTexts), columns.map((): string[] => [])];
   const keysOf = (cells: readonly Cell[], words: Uint32Array): Uint32Array => {
     mapItems(cells, (cell, i) => {
       const place = i % columns.length;
       const id = idIn(cell, columns[place]);
       const isPlain = writeKey(id, options.sharedKeys ? 0 : place, words, 2 * i);
       const known = seen.count;
-      if (!isPlain && known < limits.keyTexts && seen.add(words[2 * i], words[2 * i + 1]) === known)
+      if (!isPlain && known < mostTexts && seen.add(words[2 * i], words[2 * i + 1]) === known)
         ids[place].push(detached(String(id)));
     });
     return words;

@@ -11,21 +11,29 @@ sharp.cache(false);
 
 const fits = { crop: "cover", pad: "contain", stretch: "fill" } as const;
 
-/** The image upright and in sRGB, on white where it is transparent. Throws CellError. */
+const unreadable =
+  (column: number) =>
+  (error: Error): never => {
+    throw new CellError(column, "an image", `a file that cannot be read: ${error.message.split("\n")[0]}`);
+  };
+
+async function bytesAt(path: string, column: number): Promise<Uint8Array> {
+  const refuse = unreadable(column);
+  const size = await regularFileSize(path, "a file").catch(refuse);
+  if (size > limits.imageBytes) throw new CellError(column, `at most ${limits.imageBytes} bytes`, `${size} in ${path}`);
+  if (size === 0) throw new CellError(column, "an image", `an empty file, ${path}`);
+  return readFile(path).catch(blameFile(path)).catch(refuse);
+}
+
+/** The image upright and in sRGB, on white where it is transparent. `file` is a path or bytes. Throws CellError. */
 export async function readPixels(
-  path: string,
+  file: string | Uint8Array,
   column: number,
   [channels, height, width]: readonly number[],
   fit: keyof typeof fits,
 ): Promise<Uint8Array> {
-  const refuse = (error: Error): never => {
-    throw new CellError(column, "an image", `a file that cannot be read: ${error.message.split("\n")[0]}`);
-  };
-  const size = await regularFileSize(path, "a file").catch(refuse);
-  if (size > limits.imageBytes) throw new CellError(column, `at most ${limits.imageBytes} bytes`, `${size} in ${path}`);
-  if (size === 0) throw new CellError(column, "an image", `an empty file, ${path}`);
-  const bytes = await readFile(path).catch(blameFile(path)).catch(refuse);
-  const broken = ({ message }: Error): never => refuse(new Error(`${path}: ${message}`));
+  const [bytes, name] = typeof file === "string" ? [await bytesAt(file, column), file] : [file, `${file.length} bytes`];
+  const broken = ({ message }: Error): never => unreadable(column)(new Error(`${name}: ${message}`));
 
   // Cameras and editors write much that the decoder warns of and yet reads well.
   const image = sharp(bytes, { failOn: "error", autoOrient: true, limitInputPixels: false });
@@ -34,7 +42,7 @@ export async function readPixels(
     throw new CellError(
       column,
       `at most ${limits.imagePixels} pixels`,
-      `${header.width} × ${header.height} in ${path}`,
+      `${header.width} × ${header.height} in ${name}`,
     );
   }
   const interleaved = await image

@@ -1,0 +1,99 @@
+// Takes a batch of a caller's rows for sending: only the columns that are read, and only values that arrive unchanged.
+
+import { isDate, isTypedArray } from "node:util/types";
+import { UsageError } from "../../files/index.js";
+
+const MAX_ROW_BYTES = 2 ** 26;
+/** As the data's readers allow. */
+const MAX_NESTING = 8;
+/** Sending a batch holds the event loop, so it ends once it has this much. */
+const BATCH_BYTES = 2 ** 20;
+/** What every value counts as, besides its characters or bytes. */
+const VALUE_BYTES = 8;
+
+export interface Batch {
+  readonly rows: object[];
+  readonly bytes: number;
+}
+
+/** From row `first` on, at least one row and at most `most`. Throws UsageError. */
+export function batchOf(all: readonly unknown[], first: number, most: number, columns: readonly string[]): Batch {
+  const rows: object[] = [];
+  let bytes = 0;
+  for (let at = first; at < all.length && rows.length < most && bytes < BATCH_BYTES; at++) {
+    const copier = new RowCopier(at + 1);
+    rows.push(copier.row(all[at], columns));
+    bytes += copier.bytes;
+  }
+  return { rows, bytes };
+}
+
+/** "Object" for plain objects and the instances of a program's own classes. */
+const kindOf = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1);
+
+class RowCopier {
+  bytes = 0;
+  #column: string | number = 0;
+
+  constructor(private readonly number: number) {}
+
+  row(row: unknown, columns: readonly string[]): object {
+    if (Array.isArray(row)) return this.#list(row, (cell, column) => this.#cell(column, cell));
+    if (isTypedArray(row)) return this.#cell(0, row) as object;
+    if (kindOf(row) !== "Object")
+      throw new UsageError(`row ${this.number}: expected an object of columns or an array, found ${kindOf(row)}`);
+    const record = row as Record<string, unknown>;
+    const has = (name: string): boolean => (name in Object.prototype ? Object.hasOwn(record, name) : name in record);
+    const present = columns.filter(has);
+    // The other keys may spell what is missing in another letter case, or show what was meant.
+    const names = present.length === columns.length ? present : [...new Set([...present, ...Object.keys(record)])];
+    return Object.fromEntries(names.map((name) => [name, this.#cell(name, record[name])]));
+  }
+
+  #cell(column: string | number, value: unknown): unknown {
+    this.#column = column;
+    return this.#copy(value, 0);
+  }
+
+  #copy(value: unknown, depth: number): unknown {
+    this.#count(VALUE_BYTES + (typeof value === "string" ? value.length : isTypedArray(value) ? value.byteLength : 0));
+    if (typeof value === "function" || typeof value === "symbol") throw this.#refuse("data", `a ${typeof value}`);
+    if (typeof value !== "object" || value === null || isTypedArray(value) || isDate(value)) return value;
+    if (depth === MAX_NESTING) throw this.#refuse(`lists nested at most ${MAX_NESTING} deep`, "deeper ones");
+    if (Array.isArray(value)) return this.#list(value, (item) => this.#copy(item, depth + 1));
+    // A Map, or an object whose fields are private, would arrive as an object with no entries.
+    const prototype: unknown = Object.getPrototypeOf(value);
+    if (prototype !== null && Object.getPrototypeOf(prototype) !== null)
+      throw this.#refuse(
+        "a number, text, a list, a typed array or a plain object",
+        `an instance of ${value.constructor.name}`,
+      );
+    return Object.fromEntries(
+      Object.entries(value).map(([key, item]) => (this.#count(key.length), [key, this.#copy(item, depth + 1)])),
+    );
+  }
+
+  /** Visits holes too, and refuses a list that is too long before it visits anything. */
+  #list(list: readonly unknown[], copy: (item: unknown, at: number) => unknown): unknown[] {
+    this.#expectRoom(VALUE_BYTES * list.length);
+    const copied: unknown[] = [];
+    for (let at = 0; at < list.length; at++) copied.push(copy(list[at], at));
+    return copied;
+  }
+
+  #count(bytes: number): void {
+    this.#expectRoom(bytes);
+    this.bytes += bytes;
+  }
+
+  #expectRoom(bytes: number): void {
+    if (this.bytes + bytes > MAX_ROW_BYTES)
+      throw this.#refuse(`a row of at most ${MAX_ROW_BYTES / 2 ** 20} MiB`, "more");
+  }
+
+  #refuse(expected: string, found: string): UsageError {
+    return new UsageError(
+      `row ${this.number}, column ${JSON.stringify(this.#column)}: expected ${expected}, found ${found}`,
+    );
+  }
+}

@@ -1,0 +1,85 @@
+// The public types of serving. They import nothing, so that a user's compiler needs no other package to check them.
+
+export interface LoadOptions {
+  /** Where to compute; by default `cpu`. `auto` takes a hardware GPU, else the CPU. */
+  readonly device?: "cpu" | "webgpu" | "auto";
+  /** Threads of the CPU back end; by default 1. More help large models and batches, and change no result. */
+  readonly threads?: number;
+  /** The layer whose output is wanted in place of the prediction. Only the columns that it needs are read. */
+  readonly layer?: string;
+  /** The path of the job, if it is a module. A saved model holds no code, and regains it by importing this. */
+  readonly module?: string;
+  /** How many calls may be unanswered before another is refused with a `BusyError`; by default 4,096. */
+  readonly maxWaitingCalls?: number;
+  /** How long a batch may wait and compute before its call fails with a `BusyError`; by default 60,000. */
+  readonly timeoutMs?: number;
+}
+
+/** Changes to the job's `generate`, for a model that generates text. */
+export interface GenerateOptions {
+  /** The sequences that the search keeps, from 1 to 256. */
+  readonly beam?: number;
+  /** Above 0, samples each token in place of searching. */
+  readonly temperature?: number;
+  /** For sampling. The same seed and rows give the same texts. */
+  readonly seed?: number;
+  /** The most tokens to add. */
+  readonly maxLength?: number;
+}
+
+/** A row's result, with the fields and numbers that `scull predict --json` prints. */
+export interface Prediction {
+  /** The row's values, or a list for each token. A classifier's are probabilities, and a generated text's are its ids. */
+  readonly output: number[] | number[][];
+  /** The likeliest class, or the generated text. A list holds each token's class, or all the classes that hold. */
+  readonly label?: string | string[];
+  /** The tokens that `output` has a list for, as the vocabulary spells them. */
+  readonly tokens?: string[];
+  /** Of a generated text. */
+  readonly logProbability?: number;
+}
+
+/** A column that every row must have. */
+export interface ModelColumn {
+  /** Its name or, if the training file had no header, its number from 0. */
+  readonly name: string | number;
+  /** The type of the input that reads it. */
+  readonly type: "dense" | "sparse" | "class" | "ids" | "text" | "image";
+  /** Whether the model sees it as tokens or frames, of any number. */
+  readonly sequence: boolean;
+}
+
+/** A model that is ready to predict. Any number of calls may overlap, and none affects another's result. */
+export interface LoadedModel {
+  readonly columns: readonly ModelColumn[];
+  /** The names of a classifier's or tagger's classes, in the order of `output`. */
+  readonly classes: readonly string[] | undefined;
+  /** Where it computes. */
+  readonly device: "cpu" | "webgpu";
+
+  /**
+   * Predicts one row, which is copied before this returns.
+   *
+   * @param row An object by column name or, if the training file had no header, an array or typed array of its cells.
+   * A value is a number, text, a boolean, a bigint, null, a date, a list, a typed array, an object of sparse features,
+   * or the bytes of an image's file.
+   * @throws `UsageError` for a bad row, naming its column, and `BusyError` past the limits of `LoadOptions`.
+   */
+  predict(row: object, options?: { readonly generate?: GenerateOptions }): Promise<Prediction>;
+
+  /**
+   * Predicts up to 65,536 rows, in order and all by the same model. They are copied a batch at a time, with other calls
+   * answered in between, so they must not change until this settles. One bad row fails the call.
+   */
+  predictMany(rows: readonly object[], options?: { readonly generate?: GenerateOptions }): Promise<Prediction[]>;
+
+  /**
+   * Loads the model in `dir`, by default the present one's folder, with the same options. The old model answers until
+   * the new one is ready, and stays if that cannot be loaded. Resolves once the old one has finished its calls and
+   * released its memory. Swaps take effect in the order of their calls.
+   */
+  swap(dir?: string): Promise<void>;
+
+  /** Refuses new calls, finishes those under way, and resolves once the memory is released. It may be repeated. */
+  dispose(): Promise<void>;
+}
