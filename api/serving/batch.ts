@@ -1,7 +1,7 @@
 // Takes a batch of a caller's rows for sending: only the columns that are read, and only values that arrive unchanged.
 
 import { isDate, isTypedArray } from "node:util/types";
-import { UsageError } from "../../files/index.js";
+import { UsageError } from "../errors.js";
 
 const MAX_ROW_BYTES = 2 ** 26;
 /** As the data's readers allow. */

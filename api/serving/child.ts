@@ -4,8 +4,8 @@ import { z } from "zod";
 import { deviceChoices, openDevice } from "../../compute/index.js";
 import { generationSchema } from "../../gradientmachine/index.js";
 import { Turns } from "../../rpc/index.js";
-import { checked, ServedModel, UsageError } from "../../trainer/index.js";
-import { BusyError } from "./errors.js";
+import { checked, ServedModel } from "../../trainer/index.js";
+import { BusyError, UsageError } from "../errors.js";
 import { type Loaded, type LoadRequest, now, type Reply, type Request } from "./messages.js";
 import type { Prediction } from "./types.js";
 

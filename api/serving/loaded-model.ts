@@ -1,7 +1,7 @@
 // The model that a program holds. It passes each call to the present version, and replaces one version with the next.
 
 import { resolve } from "node:path";
-import { UsageError } from "../../files/index.js";
+import { UsageError } from "../errors.js";
 import { ModelProcess } from "./model-process.js";
 import type { LoadedModel, LoadOptions, Prediction } from "./types.js";
 import { Version } from "./version.js";

@@ -2,8 +2,7 @@
 // libraries however often models are swapped, and cannot take its caller with it when memory runs out.
 
 import { fork } from "node:child_process";
-import { UsageError } from "../../files/index.js";
-import { BusyError } from "./errors.js";
+import { BusyError, UsageError } from "../errors.js";
 import { type Loaded, type LoadRequest, now, type PredictRequest, type Reply } from "./messages.js";
 import type { Prediction } from "./types.js";
 

@@ -1,6 +1,6 @@
 // One version of a served model: its process, and the calls that it has taken.
 
-import { BusyError } from "./errors.js";
+import { BusyError } from "../errors.js";
 import { batchOf } from "./batch.js";
 import type { Loaded } from "./messages.js";
 import type { ModelProcess } from "./model-process.js";
