@@ -82,7 +82,7 @@ export const commonFlags = {
 
 export const jobFlags = {
   set: { type: "string", array: true, requiresArg: true, describe: "Change a key of the job: path=value" },
-  init: pathFlag("init", "Start from a safetensors file's weights, or from an earlier run's folder"),
+  init: pathFlag("init", "Start from weights (safetensors, .npy or Paddle's), or from an earlier run's folder"),
 } as const;
 
 export const withJob = (command: Argv): Argv<{ job: string }> =>

@@ -19,9 +19,11 @@ const BITS = {
   U16: 16, I16: 16, F16: 16, BF16: 16, U32: 32, I32: 32, F32: 32, U64: 64, I64: 64, F64: 64, C64: 64,
 };
 
+export type Dtype = keyof typeof BITS;
+
 const count = z.int().nonnegative();
 const entrySchema = z.object({
-  dtype: z.enum(Object.keys(BITS) as (keyof typeof BITS)[]),
+  dtype: z.enum(Object.keys(BITS) as Dtype[]),
   shape: z.array(count),
   data_offsets: z.tuple([count, count]),
 });
@@ -31,7 +33,7 @@ export interface Header {
   metadata: Record<string, string>;
   checksum: string | undefined;
   /** In the order of their data. Offsets count bytes from the header's end. */
-  entries: Map<string, { dtype: string; shape: number[]; start: number; end: number }>;
+  entries: Map<string, { dtype: Dtype; shape: number[]; start: number; end: number }>;
 }
 
 export const elementCount = (shape: readonly number[]): number => shape.reduce((a, b) => a * b, 1);
@@ -43,7 +45,7 @@ export interface TensorType {
   readonly dtype?: "F32" | "U64" | "U8";
 }
 
-export const bytesPerElement = ({ dtype = "F32" }: Pick<TensorType, "dtype">): number => BITS[dtype] / 8;
+export const bytesPerElement = ({ dtype = "F32" }: { dtype?: Dtype }): number => BITS[dtype] / 8;
 
 /** All that comes before the data of these tensors, padded to a multiple of 8 bytes. */
 export function encodeHeader(tensors: readonly TensorType[], metadata: Record<string, string>): Buffer {
@@ -100,7 +102,8 @@ export function decodeHeader(file: string, json: string, dataBytes: number): Hea
     if (start !== offset) throw malformed(file, `${name}: expected its data at byte ${offset}, found it at ${start}`);
     offset = end;
   }
-  if (offset > dataBytes) throw malformed(file, `it is cut short, with ${dataBytes} of ${offset} bytes of data`);
+  const [cut] = entries.find(([, { end }]) => end > dataBytes) ?? [];
+  if (cut !== undefined) throw malformed(file, `${cut}: it is cut short, with ${dataBytes} of ${offset} bytes of data`);
   if (offset < dataBytes) throw malformed(file, `${dataBytes - offset} bytes follow the last tensor`);
   return { metadata, checksum, entries: new Map(entries) };
 }

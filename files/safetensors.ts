@@ -8,6 +8,7 @@ import {
   bytesPerElement,
   CHECKSUM_OFFSET,
   decodeHeader,
+  type Dtype,
   elementCount,
   encodeHeader,
   formatChecksum,
@@ -58,12 +59,15 @@ export async function writeTensors(
 
 export const byteCount = (tensor: TensorType): number => elementCount(tensor.shape) * bytesPerElement(tensor);
 
+/** Named tensors to read, in whatever format they are stored. */
+export type TensorReader = Pick<TensorFile, "metadata" | "tensors" | "chunks" | "slice" | "close">;
+
 /** An open safetensors file, ours or another program's. Close it when done. */
 export class TensorFile {
   /** As given to `writeTensors`, so without the checksum. */
   readonly metadata: Record<string, string>;
   /** In the order of their data. */
-  readonly tensors: Map<string, { dtype: string; shape: number[] }>;
+  readonly tensors: Map<string, { dtype: Dtype; shape: number[] }>;
   /** Whether `verify` has anything to check; other programs write no checksum. */
   readonly hasChecksum: boolean;
   readonly #file: string;
@@ -110,7 +114,7 @@ export class TensorFile {
   }
 
   /** The bytes of a tensor's elements from `first` on: `count` of them, or as many as there are. */
-  async slice(name: string, dtype: TensorType["dtype"], first = 0, count = Infinity): Promise<ArrayBuffer> {
+  async slice(name: string, dtype: Dtype | undefined, first = 0, count = Infinity): Promise<ArrayBuffer> {
     const { start, end } = this.#entry(name, dtype);
     const at = (element: number): number => Math.min(end, start + element * bytesPerElement({ dtype }));
     return (await readExactly(this.#file, this.#handle, at(first), at(first + count))).buffer as ArrayBuffer;
@@ -133,12 +137,11 @@ export class TensorFile {
     return this.#handle.close();
   }
 
-  #entry(name: string, dtype: TensorType["dtype"]): { start: number; end: number } {
+  #entry(name: string, dtype: Dtype | undefined): { start: number; end: number } {
     const entry = this.#header.entries.get(name);
     if (!entry) throw new UsageError(`${this.#file}: has no tensor "${name}"`);
     if (entry.dtype === dtype) return { start: this.#dataStart + entry.start, end: this.#dataStart + entry.end };
-    const advice = dtype === "F32" ? "; save it as 32-bit floats" : "";
-    throw new UsageError(`${this.#file}: ${name}: expected ${dtype}, found ${entry.dtype}${advice}`);
+    throw new UsageError(`${this.#file}: ${name}: expected ${dtype}, found ${entry.dtype}`);
   }
 
   async *#read(start: number, end: number): AsyncIterable<Buffer> {

@@ -16,3 +16,4 @@ export { hashedInputs, type InputKinds, modelShape, Network } from "./network.js
 export { lastTokenPredictor, type Outcome, predictor } from "./prediction.js";
 export { scorer, type Scores } from "./scoring.js";
 export { generate, type GenerationOptions, generationSchema, type Hypothesis } from "./search.js";
+export { isWithin } from "./wiring.js";

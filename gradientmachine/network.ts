@@ -15,7 +15,7 @@ import { nameSchema } from "./layers/layer.js";
 import { Objective, type Verdict } from "./objective.js";
 import { ParameterRules, parametersSchema } from "./parameters.js";
 import { reachOf } from "./reach.js";
-import { type Node, Wiring } from "./wiring.js";
+import { type Formula, isWithin, type Node, Wiring } from "./wiring.js";
 
 /** The keys of a job that describe its model. */
 export const modelShape = {
@@ -110,6 +110,13 @@ export class Network {
   /** Every layer's name, and those of further outputs and memories. */
   get layers(): string[] {
     return this.#wiring.names;
+  }
+
+  /** The layer whose own tensor this is, unless it is a cost's. */
+  layerWith(tensor: string): Formula | undefined {
+    const formulasIn = (node: Node): Formula[] => ("step" in node ? node.step.flatMap(formulasIn) : [node]);
+    // A block's layers come before the node that carries its name.
+    return this.#wiring.nodes.flatMap(formulasIn).find(({ name }) => isWithin(tensor, name));
   }
 
   /** Whether a step needs the `totals` of its whole batch. */

@@ -43,6 +43,10 @@ interface Scope {
   readonly blocks: readonly string[];
 }
 
+/** Whether `name` is `outer`, or a layer or a tensor of it. */
+export const isWithin = (name: string, outer: string): boolean =>
+  name.startsWith(outer) && (name.length === outer.length || name[outer.length] === ".");
+
 /** The time to compile a step grows with the square of their number. */
 const MAX_LAYERS = 2000;
 
@@ -55,6 +59,8 @@ export class Wiring {
   /** The nodes and memories, each of which must be read. */
   readonly #declared: Wired[] = [];
   readonly #usedBlocks = new Set<string>();
+  /** The keys of the job's `layers`. */
+  readonly #outermost: readonly string[];
 
   /** Layers may read the `inputs`, and the first by default reads `first`. */
   constructor(
@@ -63,6 +69,7 @@ export class Wiring {
     inputs: readonly string[],
     first?: string,
   ) {
+    this.#outermost = Object.keys(layers);
     const names = new Map(inputs.map((name) => [name, name]));
     this.nodes = this.#wire(layers, { prefix: "", path: ["layers"], names, blocks: Object.keys(blocks) }, first);
   }
@@ -91,12 +98,18 @@ export class Wiring {
   }
 
   #wire(layers: Layers, scope: Scope, previous?: string): Node[] {
+    const siblings = Object.keys(layers);
     return Object.entries(layers).flatMap(([own, options]): Node[] => {
       const [name, path] = [scope.prefix + own, [...scope.path, own]];
       if (scope.names.has(own)) throw new ModelError(path, "an input or an earlier layer has this name too");
       const before = this.names.length;
-      if (before > MAX_LAYERS)
-        throw new ModelError(["layers", name.split(".")[0]], `expected at most ${MAX_LAYERS} layers in all`);
+      if (before > MAX_LAYERS) {
+        const culprit = this.#outermost.find((outer) => isWithin(name, outer))!;
+        throw new ModelError(["layers", culprit], `expected at most ${MAX_LAYERS} layers in all`);
+      }
+      const inner = [...siblings, ...scope.names.keys()].find((other) => other !== own && isWithin(other, own));
+      if (inner !== undefined)
+        throw new ModelError(path, `the name ${inner} would seem to be a part of this layer; rename either`);
       if ((options.input ?? previous) === undefined)
         throw new ModelError([...path, "input"], "expected the first layer to name its input");
       const written = [options.input ?? []].flat().map((source) => resolve([...path, "input"], source, scope));

@@ -16,6 +16,7 @@ export { runJob } from "./run-job.js";
 export { checked } from "./job/validate.js";
 export { type ColumnUse, ServedModel } from "./served-model.js";
 export { type Launch, type LaunchRequest, planKubernetes, planSlurm } from "./schedulers/index.js";
+export { importWeights } from "./weights/import.js";
 
 /** Loads etcd's client only when it is wanted. */
 export const etcd = (): Promise<typeof import("./etcd/directory.js")> => import("./etcd/directory.js");

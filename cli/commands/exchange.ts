@@ -1,7 +1,14 @@
 // `scull export` and `scull import`: models in other programs' formats.
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { importXgboost, loadLinearModel, parseOverride, toXgboost, UsageError } from "../../trainer/index.js";
+import {
+  importWeights,
+  importXgboost,
+  loadLinearModel,
+  parseOverride,
+  toXgboost,
+  UsageError,
+} from "../../trainer/index.js";
 import { flag, jobFlags, pathFlag } from "../flags.js";
 import { expectRoom, outFlags, writeOutFile, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
@@ -69,7 +76,11 @@ export const exportModel: CommandModule<object, InferredOptionTypes<typeof expor
 };
 
 const importFlags = {
-  format: formatFlag(importers, "xgboost, the default: the JSON of a gblinear model or config"),
+  job: {
+    ...pathFlag("job", "The job whose weights FILE holds, as safetensors, .npy or Paddle's parameters"),
+    conflicts: ["format", "config"],
+  },
+  format: formatFlag(importers, "xgboost, the default without --job: the JSON of a gblinear model or config"),
   out: {
     ...pathFlag("out", "For a model, the run's folder to make. For a config, the job: NAME.yaml"),
     demandOption: true,
@@ -81,15 +92,21 @@ const importFlags = {
 
 export const importModel: CommandModule<object, InferredOptionTypes<typeof importFlags> & { file: string }> = {
   command: "import <file>",
-  describe: "Make a run's folder of an XGBoost model, or a job of its config",
+  describe: "Make a run's folder of a job and its weights, or of an XGBoost model",
   builder: (command) =>
     command
-      .positional("file", { type: "string", demandOption: true, describe: "From save_model() or save_config()" })
+      .positional("file", {
+        type: "string",
+        demandOption: true,
+        describe: "Weights, or what XGBoost saves of a model or a config",
+      })
       .options(importFlags)
+      .example("$0 import resnet18.safetensors --job job.yaml --out run", "")
       .example("$0 import model.json --out run", "")
       .example("$0 import config.json --out job.yaml --set data.train=rows.libsvm", ""),
-  async handler({ file, format = "xgboost", config, set = [], out, overwrite = false }) {
-    const { job, notes } = await importers[format]({ file, config, overrides: set.map(parseOverride), out, overwrite });
+  async handler({ file, job: jobFile, format = "xgboost", config, set = [], out, overwrite = false }) {
+    const request = { file, config, overrides: set.map(parseOverride), out, overwrite };
+    const { job, notes } = await (jobFile === undefined ? importers[format](request) : importWeights(jobFile, request));
     if (job !== undefined) {
       expectRoom({ out, overwrite });
       await writeOutFile(out, [job]);

@@ -1,7 +1,7 @@
 // The two kinds of layer that hold other layers, and the blocks that a job defines for the first.
 
 import { z } from "zod";
-import { common, count, nameSchema } from "./layer.js";
+import { common, count, layerNameSchema, nameSchema } from "./layer.js";
 
 const argumentsSchema = z.record(z.string(), z.json()).default({});
 
@@ -10,7 +10,7 @@ export const blockDefinitionSchema = z.strictObject({
   inputs: z.array(nameSchema).min(1).default(["input"]).describe("The names by which its layers read its inputs."),
   defaults: argumentsSchema.describe("Values for the arguments that a use leaves out."),
   layers: z
-    .record(nameSchema, z.json())
+    .record(layerNameSchema, z.json())
     .describe("An option's value may be $NAME, an argument. The last is the output."),
 });
 export type BlockDefinition = z.output<typeof blockDefinitionSchema>;

@@ -8,7 +8,7 @@ import * as basic from "./basic.js";
 import { type BlockOptions, blockSchema, type GroupOptions, groupSchema } from "./composites.js";
 import * as embedding from "./embedding.js";
 import * as images from "./images.js";
-import { type LayerContext, nameSchema, type Signature } from "./layer.js";
+import { type LayerContext, layerNameSchema, type Signature } from "./layer.js";
 import * as normalization from "./normalization.js";
 import * as pooling from "./pooling.js";
 import * as recurrent from "./recurrent.js";
@@ -46,7 +46,7 @@ export const layerSchema = z.discriminatedUnion("type", [
 ]);
 
 export const layersSchema: z.ZodType<Layers> = z
-  .record(nameSchema, layerSchema)
+  .record(layerNameSchema, layerSchema)
   .refine((layers) => Object.keys(layers).length > 0, "expected at least one layer");
 
 type Formula = Signature & { build(inputs: Tensor[], options: object, layer: LayerContext): Tensor };

@@ -63,6 +63,11 @@ export const count = z
 /** JavaScript would move a key that is a whole number to the front, and a dot would blur LAYER.weight. */
 export const nameSchema = z.string().regex(/^(?!\d+$)[^.]+$/, "expected a name that has no dot and is not a number");
 
+/** It may have dots, as the path of a PyTorch module has. YAML would read one of digits and a dot as a number. */
+export const layerNameSchema = z
+  .string()
+  .regex(/^(?![\d.]+$)[^.]+(\.[^.]+)*$/, "expected a name that is not a number, and has text on both sides of any dot");
+
 export const common = {
   input: z
     .union([z.string(), z.array(z.string()).min(1)])

@@ -9,6 +9,7 @@ export type { Encoding } from "./inputs/index.js";
 export { writeKey } from "./inputs/keys.js";
 export { limits } from "./limits.js";
 export { specOf, type Spelling, spellingOf } from "./inputs/specs.js";
+export { encodingWithoutData } from "./assumed.js";
 export { loadData, type LoadedData } from "./load.js";
 export { nameOf, resolveFiles, type FileSet } from "./paths.js";
 export { encodePrompts } from "./prompts.js";

@@ -13,7 +13,7 @@ import {
 import { type Encoding, specOf } from "../data/index.js";
 import { nearest } from "../nearest.js";
 import { type JobDocument, type Override, readJobDocument } from "./document.js";
-import { isMapping, listFaults } from "./fault.js";
+import { isMapping, listFaults, startsWith } from "./fault.js";
 import { type Job, jobSchema } from "./schema.js";
 import { settleSolver } from "./solver.js";
 import { validate } from "./validate.js";
@@ -28,6 +28,8 @@ export function anchored(overrides: readonly Override[]): Override[] {
   return overrides.map((override) => {
     const { path, value } = override;
     if (path[0] === "parameters") return withWholeName(override);
+    if (path.length > 3 && startsWith(path, ["init", "names"]))
+      return { ...override, path: ["init", "names", path.slice(2).join(".")] };
     if (path[0] !== "data") return override;
     if (path.length === 1 && isMapping(value))
       return {

@@ -34,7 +34,8 @@ function parseValue(text: string, flag: string): unknown {
 }
 
 /** Applies an override in place, making missing parents. Returns the path of the outermost part that it changed. */
-export function applyOverride(job: Record<string, unknown>, { path, value, flag }: Override): Path | undefined {
+export function applyOverride(job: Record<string, unknown>, { path: parts, value, flag }: Override): Path | undefined {
+  const path = keysAlong(job, parts);
   const refuse = (at: Path, message: string): UsageError => new UsageError(faultLine(flag, { path: at, message }));
 
   // Walks down as far as the job goes.
@@ -76,6 +77,16 @@ export function applyOverride(job: Record<string, unknown>, { path, value, flag 
   }
   delete parent[key];
   return changed;
+}
+
+/** Joins again the parts of each of the job's keys that has dots, such as a layer's name. */
+function keysAlong(parent: unknown, parts: readonly string[]): string[] {
+  if (!isMapping(parent) && !Array.isArray(parent)) return [...parts];
+  for (let length = 1; length <= parts.length; length++) {
+    const key = parts.slice(0, length).join(".");
+    if (Object.hasOwn(parent, key)) return [key, ...keysAlong(childOf(parent, key), parts.slice(length))];
+  }
+  return [...parts];
 }
 
 function childOf(parent: Container, key: string): unknown {

@@ -31,7 +31,14 @@ const trainSchema = z.strictObject({
 
 const initSchema = z.strictObject({
   unused: z.array(z.string()).default([]).describe("Tensors or layers of the --init file that the model may lack."),
-  fresh: z.array(z.string()).default([]).describe("Tensors or layers of the model that the --init file may lack."),
+  fresh: z
+    .array(z.string())
+    .default([])
+    .describe("Tensors or layers of the model that the --init file may lack, or have in another shape."),
+  names: z
+    .record(z.string(), z.union([z.string(), z.int().min(0)]))
+    .optional()
+    .describe("For tensors or layers of the model, their names in the --init file. One * stands for any text."),
 });
 
 export const jobSchema = z.strictObject({

@@ -1,6 +1,6 @@
 // What the solvers, which update once a pass, demand of a job.
 
-import type { Network } from "../../gradientmachine/index.js";
+import { isWithin, type Network } from "../../gradientmachine/index.js";
 import { isLinear, isSolver, type LinearOptions, type Loss } from "../../optimizers/index.js";
 import { limits } from "../data/index.js";
 import type { JobDocument } from "./document.js";
@@ -67,11 +67,11 @@ function settleLinear(job: Job, { baseScore, positiveWeight }: LinearOptions, re
 
 /** Refuses what only the network shows. */
 export function checkSolver(document: JobDocument<Job>, network: Network): void {
-  const [{ optimizer }, refuse] = [document.value, refusing(document)];
+  const [{ optimizer, layers }, refuse] = [document.value, refusing(document)];
   if (!isSolver(optimizer)) return;
   for (const { name } of network.tables)
     refuse(
-      ["layers", name.split(".")[0]],
+      ["layers", Object.keys(layers).find((layer) => isWithin(name, layer))!],
       "keeps whole vectors of weights, so an embedding needs `rows`, without `sparse`",
     );
   for (const name of isLinear(optimizer) ? network.featuresOf() : []) {

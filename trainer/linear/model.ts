@@ -54,7 +54,7 @@ export async function loadLinearModel(path: string, readerFile?: string): Promis
     for (const { name, shape } of [...network.parameters, ...network.statistics]) {
       if (tensors.tensors.get(name)?.shape.join() !== shape.join())
         throw new UsageError(`${folder.fileOf("model")}: lacks ${name}`);
-      held.set(name.split(".")[1], await gathered(tensors.chunks(name)));
+      held.set(name.split(".").at(-1)!, await gathered(tensors.chunks(name)));
     }
     const [groups, features] = network.parameters[0].shape;
     const runs = runsOf(facts, network);

@@ -2,7 +2,7 @@
 // A job that regularises as the earlier one did takes that debt over. Any other pays it as the rows are loaded.
 
 import { isDeepStrictEqual } from "node:util";
-import type { TensorFile } from "../../files/index.js";
+import type { TensorReader } from "../../files/index.js";
 import { type Clock, lazinessOf, type MissedStep, missedStepAt, optimizerOf } from "../../optimizers/index.js";
 import type { OptimizerOptions, TableShape } from "../../optimizers/index.js";
 import { tensorName } from "./saved.js";
@@ -22,7 +22,7 @@ export interface EarlierTables extends Trained {
 /** By table, what its rows pay for each step from their last to `age`. */
 export type Arrears = ReadonlyMap<string, MissedStep & { readonly age: number }>;
 
-export function arrearsOf(earlier: EarlierTables, now: Trained, file: TensorFile): Arrears {
+export function arrearsOf(earlier: EarlierTables, now: Trained, file: TensorReader): Arrears {
   const laziness = ({ tables, optimizer }: Trained, name: string): object | undefined => {
     const table = tables.find((candidate) => candidate.name === name);
     return table && lazinessOf(table, optimizerOf(table, optimizer));
@@ -43,7 +43,7 @@ export async function settle(
   values: Float32Array,
   name: string,
   offset: number,
-  { tensors, arrears }: { readonly tensors?: TensorFile; readonly arrears?: Arrears },
+  { tensors, arrears }: { readonly tensors?: TensorReader; readonly arrears?: Arrears },
 ): Promise<Float32Array> {
   if (!arrears?.has(name)) return values;
   const [{ logKept, shrinkage, age }, size] = [arrears.get(name)!, tensors!.tensors.get(name)!.shape[1]];

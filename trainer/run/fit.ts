@@ -1,67 +1,26 @@
 // Fits the tensors that a run starts from to its network.
 
+import { isDeepStrictEqual } from "node:util";
 import { UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
 import { optimizerOf, stepRuleOf } from "../../optimizers/index.js";
-import { listFaults } from "../job/fault.js";
 import type { Job } from "../job/schema.js";
+import { matchTensors, tensorsOf } from "../weights/match.js";
+import { Names } from "../weights/names.js";
 import { arrearsOf } from "./arrears.js";
 import { type Origin, withFreshOptimizer } from "./origin.js";
-import { tensorName } from "./saved.js";
-import { allFinite } from "./state.js";
-import { isHashed, shapeIn } from "./tables.js";
+import { factsIn } from "./saved.js";
 
 /** Refuses the differences that the job does not excuse, and returns the origin with notes on those that it does. */
-export async function fitOrigin(origin: Origin, network: Network, job: Job): Promise<Origin> {
-  const [{ init }, optimizer] = [job, stepRuleOf(job.optimizer)];
-  const { tensors, file, earlierTables } = origin;
-  const { tables } = network.layout;
+export async function fitOrigin(given: Origin, network: Network, job: Job): Promise<Origin> {
+  const origin = given.tensors ? await inModelTerms(given, network, job) : given;
+  const { tensors, earlierTables } = origin;
+  const [{ tables }, optimizer] = [network.layout, stepRuleOf(job.optimizer)];
   const empty = tables.find(({ name, frozen, capacity }) => frozen && capacity && !tensors?.tensors.has(name));
   if (empty) throw new UsageError(`${empty.name}: a frozen hash table gets no rows, unless --init gives it some`);
   if (!tensors) return origin;
-  const wanted = [...network.parameters, ...network.statistics, ...network.tables];
-  for (const spec of wanted.filter(({ name }) => tensors.tensors.has(name))) {
-    const { name } = spec;
-    const [shape, found] = [shapeIn(tensors, spec), tensors.tensors.get(name)!.shape];
-    if (tensors.tensors.has(tensorName(name, "keys")) && !isHashed(spec))
-      throw new UsageError(`${file}: ${name}: is a hash table, so its layer needs a \`capacity\``);
-    if (found.join() !== shape.join())
-      throw new UsageError(`${file}: ${name}: expected the shape [${shape.join(", ")}], found [${found.join(", ")}]`);
-    for await (const values of tensors.chunks(name)) {
-      if (!allFinite(values)) throw new UsageError(`${file}: ${name}: holds a value that is not finite`);
-    }
-  }
-  // A tensor's keys and optimizer state go with it, and PyTorch's batch counter is of no use here.
-  const isOurs = "scull.version" in tensors.metadata;
-  const isState = (name: string): boolean =>
-    (isOurs || name.endsWith(".keys")) &&
-    [...name.matchAll(/\./g)].some(({ index }) => tensors.tensors.has(name.slice(0, index)));
-  const isExtra = (name: string): boolean => isState(name) || name.endsWith(".num_batches_tracked");
-  const mismatches = {
-    unused: [...tensors.tensors.keys()].filter((name) => !isExtra(name) && !wanted.some((spec) => spec.name === name)),
-    // A linear solver finds its own base margin.
-    fresh: wanted
-      .map((spec) => spec.name)
-      .filter((name) => !tensors.tensors.has(name) && !name.endsWith(".base_margin")),
-  };
-  const [faults, notes]: string[][] = [[], []];
-  for (const [key, wording] of [
-    ["unused", "has tensors that the model lacks"],
-    ["fresh", "lacks tensors of the model"],
-  ] as const) {
-    const unexcused = mismatches[key].filter(
-      (name) => !init[key].some((excused) => name === excused || name.startsWith(`${excused}.`)),
-    );
-    if (unexcused.length > 0)
-      faults.push(`${file} ${wording}: ${unexcused.join(", ")}. If that is meant, list them in the job's init.${key}`);
-    else if (mismatches[key].length > 0) notes.push(`${file} ${wording}: ${mismatches[key].join(", ")}`);
-    for (const name of unexcused.filter((one) => one.endsWith(".base_margin")))
-      faults.push(`${name} is part of every prediction; to keep it, give its layer \`boosted: true\``);
-  }
-  if (faults.length > 0) throw listFaults(faults);
 
-  const arrears = earlierTables && arrearsOf(earlierTables, { tables, optimizer }, tensors);
-  const fitted = { ...origin, arrears, notes: [...origin.notes, ...notes] };
+  const fitted = { ...origin, arrears: earlierTables && arrearsOf(earlierTables, { tables, optimizer }, tensors) };
   const trained = [...network.parameters, ...tables.filter(({ frozen }) => !frozen)];
   if (trained.some(({ name }) => !tensors.tensors.has(name)))
     return withFreshOptimizer(fitted, "Some parameters are fresh");
@@ -74,4 +33,30 @@ export async function fitOrigin(origin: Origin, network: Network, job: Job): Pro
       return withFreshOptimizer(fitted, `${earlier.name} was trained with ${type}`);
   }
   return fitted;
+}
+
+/** The origin with the model's names and layouts. */
+async function inModelTerms(origin: Origin, network: Network, { init }: Job): Promise<Origin> {
+  const { earlierTables, frozen } = origin;
+  const names = new Names(hasModelNames(origin, init) ? {} : init.names);
+  const { tensors, notes } = await matchTensors(origin.file!, origin.tensors!, network, init, names);
+  const takersOf = (source: string): string[] =>
+    tensorsOf(network).flatMap(({ name }) => ((names.of(name) ?? name) === source ? name : []));
+  return {
+    ...origin,
+    tensors,
+    notes: [...origin.notes, ...notes],
+    frozen: frozen?.flatMap(takersOf),
+    earlierTables: earlierTables && {
+      ...earlierTables,
+      tables: earlierTables.tables.flatMap((table) => takersOf(table.name).map((name) => ({ ...table, name }))),
+    },
+  };
+}
+
+/** The run's own checkpoint needs no `init.names`, and nor does the file of a job that had the same. */
+function hasModelNames({ run, file, tensors }: Origin, { names }: Job["init"]): boolean {
+  if (run !== undefined || names === undefined) return true;
+  const kind = (["model", "checkpoint"] as const).find((one) => `scull.${one}` in tensors!.metadata);
+  return kind !== undefined && isDeepStrictEqual(factsIn(file!, tensors!, kind).job.init.names, names);
 }

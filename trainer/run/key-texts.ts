@@ -2,7 +2,7 @@
 // that is not simply its id.
 
 import { longsOf } from "../../embedding/index.js";
-import type { TensorFile, TensorSource } from "../../files/index.js";
+import type { TensorReader, TensorSource } from "../../files/index.js";
 import type { Network, TableSpec } from "../../gradientmachine/index.js";
 import type { Tables } from "../../pserver/index.js";
 import { limits, type LoadedData, writeKey } from "../data/index.js";
@@ -18,7 +18,7 @@ export class KeyTexts {
     { inputs }: Network,
     job: Job,
     { ids }: LoadedData,
-    file?: TensorFile,
+    file?: TensorReader,
   ): Promise<KeyTexts> {
     const [name, lines] = [tensorName(table.name, "ids"), new Map<bigint, string>()];
     const earlier = file?.tensors.has(name) ? Buffer.from(await file.slice(name, "U8")).toString() : "";

@@ -1,8 +1,7 @@
 // Where a run starts: from nothing, from a file of weights, from an earlier run's state, or from its own checkpoint.
 
 import { existsSync } from "node:fs";
-import { stat } from "node:fs/promises";
-import { blameFile, TensorFile, UsageError } from "../../files/index.js";
+import { UsageError } from "../../files/index.js";
 import { stepRuleOf } from "../../optimizers/index.js";
 import type { SolverProgress } from "../../pserver/index.js";
 import type { Encoding } from "../data/index.js";
@@ -13,13 +12,14 @@ import { type Change, changesBetween } from "../job/identity.js";
 import { networkOf } from "../job/load.js";
 import { hasStalled, type Job } from "../job/schema.js";
 import type { Position } from "../trainer.js";
+import type { Weights } from "../weights/weights.js";
 import type { Arrears, EarlierTables } from "./arrears.js";
 import { RunFolder } from "./folder.js";
 import { type Best, type Facts, factsIn, openSaved, type Saved } from "./saved.js";
 
 export interface Origin {
   /** The file that first values come from, open, and its path. */
-  readonly tensors?: TensorFile;
+  readonly tensors?: Weights;
   readonly file?: string;
   /** Whether that file's optimizer state is this job's to use. */
   readonly hasOptimizerState?: boolean;
@@ -81,10 +81,12 @@ async function lastSoundCheckpoint(
   }
 }
 
-/** `path` is a safetensors file, or an earlier run's folder. */
+/** `path` holds weights, or is an earlier run's folder. */
 export async function initFrom(path: string, document: JobDocument<Job>): Promise<Origin> {
-  if (!(await stat(path).catch(blameFile(path))).isDirectory()) return weightsOf(path);
-  const { job, origin } = await lastStateOf(new RunFolder(path));
+  const folder = new RunFolder(path);
+  const weights = folder.earlierFile ? undefined : await (await import("../weights/open.js")).openWeights(path);
+  if (weights) return originOf(path, weights);
+  const { job, origin } = await lastStateOf(folder);
   // The encoding that is kept was learned for the earlier run's inputs, and would misread any others.
   const changes = changesBetween(job, document.value).filter((change) => change.path[0] === "inputs");
   await refuseIfAny(refusals(`--init ${path}`, changes, document), origin.tensors);
@@ -95,9 +97,7 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
 }
 
 /** A checkpoint's tables keep their clock, since their scores and last steps count by it. */
-async function weightsOf(file: string): Promise<Origin> {
-  const tensors = await TensorFile.open(file);
-  if (tensors.hasChecksum) await tensors.verify();
+function originOf(file: string, tensors: Weights): Origin {
   if (!("scull.checkpoint" in tensors.metadata)) return { ...FRESH, tensors, file };
   const facts = factsIn(file, tensors, "checkpoint");
   const earlierTables = tablesOf(facts, networkOf(facts.job, facts.encoding));
@@ -180,7 +180,7 @@ function refusals(flag: string, changes: readonly Change[], document: JobDocumen
   });
 }
 
-async function refuseIfAny(faults: readonly string[], tensors?: TensorFile): Promise<void> {
+async function refuseIfAny(faults: readonly string[], tensors?: Weights): Promise<void> {
   if (faults.length === 0) return;
   await tensors?.close();
   throw listFaults(faults);

@@ -2,7 +2,7 @@
 // trainer 0 on its way to and from a checkpoint, where `out.weight.residual.2` is trainer 2's.
 
 import { range } from "../../compute/index.js";
-import type { TensorFile, TensorSource } from "../../files/index.js";
+import type { TensorReader, TensorSource } from "../../files/index.js";
 import { type ParameterLayout, piecesOf, type PlacedParameter, type Span } from "../../optimizers/index.js";
 import type { Team, Vector } from "../../pserver/index.js";
 import { PIECE_SIZE } from "../../rpc/index.js";
@@ -54,7 +54,7 @@ export class OwnState {
   }
 
   /** For trainer 0, while the others `receive`. Where `file` has nothing, a trainer starts as trainer 0 would. */
-  async deal(file?: TensorFile): Promise<void> {
+  async deal(file?: TensorReader): Promise<void> {
     for (const rank of range(this.trainers).reverse()) {
       for (const part of this.#parts) {
         const name = nameOf(part, rank);

@@ -2,7 +2,14 @@
 // holds all else that is needed to use it, so replacing it is atomic.
 
 import { z } from "zod";
-import { type Fence, TensorFile, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
+import {
+  type Fence,
+  TensorFile,
+  type TensorReader,
+  type TensorSource,
+  UsageError,
+  writeTensors,
+} from "../../files/index.js";
 import { searchStateSchema } from "../../optimizers/index.js";
 import { encodingSchema } from "../data/index.js";
 import { jobSchema } from "../job/schema.js";
@@ -75,7 +82,7 @@ export function save<K extends Kind>(
   );
 }
 
-export function factsIn<K extends Kind>(file: string, { metadata }: TensorFile, kind: K): Facts<K> {
+export function factsIn<K extends Kind>(file: string, { metadata }: TensorReader, kind: K): Facts<K> {
   const text = metadata[`scull.${kind}`];
   const parsed = text === undefined ? undefined : schemas[kind].safeParse(JSON.parse(text));
   if (!parsed?.success)

@@ -7,13 +7,13 @@ import type { GradientMachine, Network, TensorSpec } from "../../gradientmachine
 import { AVERAGES, DivergenceError, piecesOf, prune, type Span } from "../../optimizers/index.js";
 import type { StatePiece } from "../../pserver/index.js";
 import { PIECE_SIZE } from "../../rpc/index.js";
-import type { TensorFile, TensorSource } from "../../files/index.js";
+import type { TensorReader, TensorSource } from "../../files/index.js";
 import { type Arrears, settle } from "./arrears.js";
 import { tensorName } from "./saved.js";
 
 /** Where first values come from: a file's tensors where it has them, and otherwise the layers' initializers. */
 export interface Source {
-  readonly tensors?: TensorFile;
+  readonly tensors?: TensorReader;
   readonly arrears?: Arrears;
   readonly seed: number;
 }
@@ -24,7 +24,10 @@ export interface Slots {
   readonly kept: readonly string[];
 }
 
-async function* valuesOf({ name, shape, initializer }: TensorSpec, source: Source): AsyncGenerator<Float32Array> {
+export async function* valuesOf(
+  { name, shape, initializer }: TensorSpec,
+  source: Source,
+): AsyncGenerator<Float32Array> {
   const { tensors, seed } = source;
   if (tensors?.tensors.has(name)) {
     let offset = 0;

@@ -4,7 +4,7 @@
 import { setImmediate } from "node:timers/promises";
 import { Random, type Shape } from "../../compute/index.js";
 import type { Entries } from "../../embedding/index.js";
-import type { TensorFile, TensorSource } from "../../files/index.js";
+import type { TensorReader, TensorSource } from "../../files/index.js";
 import type { GradientMachine, TableSpec, TensorSpec } from "../../gradientmachine/index.js";
 import {
   stepRuleOf,
@@ -27,7 +27,7 @@ import { allFinite, type Source } from "./state.js";
 const scoresOf = (table: TableShape, store: StoreShape): string => (store.name === table.name && table.evict) || "lru";
 
 /** The keys `offset` to `offset + size` − 1, as an array has them. */
-function counting({ offset, size }: Span): Entries {
+export function counting({ offset, size }: Span): Entries {
   const keys = new Uint32Array(2 * size);
   for (let i = 0; i < size; i++) keys[2 * i] = offset + i;
   return { keys, scores: new Uint32Array(2 * size) };
@@ -88,7 +88,7 @@ export const isHashed = (spec: TensorSpec | TableSpec): boolean =>
   "storage" in spec && spec.storage.capacity !== undefined;
 
 /** The shape that a tensor must have in a file. A hash table has a row for each key. */
-export function shapeIn({ tensors }: TensorFile, spec: TensorSpec): Shape {
+export function shapeIn({ tensors }: TensorReader, spec: TensorSpec): Shape {
   const rows = (tensors.get(tensorName(spec.name, "keys")) ?? tensors.get(spec.name))?.shape[0];
   return isHashed(spec) ? spec.shape.with(0, rows ?? 0) : spec.shape;
 }

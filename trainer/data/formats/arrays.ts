@@ -103,7 +103,6 @@ function openArray(stream: ByteStream, header: ArrayHeader): OpenArray {
   const {
     shape: [count, ...shape],
     element,
-    isBigEndian,
     isColumnMajor,
   } = header;
   const { path } = stream;
@@ -116,21 +115,29 @@ function openArray(stream: ByteStream, header: ArrayHeader): OpenArray {
   async function numbersOf(rows: number): Promise<NumberArray> {
     const bytes = await stream.read(rows * rowBytes);
     if (!bytes) throw new UsageError(`${path}: the file is cut short of the ${count} rows in its header`);
-    if (isBigEndian && element.bytes === 2) bytes.swap16();
-    if (isBigEndian && element.bytes === 4) bytes.swap32();
-    if (isBigEndian && element.bytes === 8) bytes.swap64();
-    return element.decode(bytes.buffer);
+    return element.decode(toLittleEndian(bytes, header));
   }
-  if (isColumnMajor && count * rowBytes > limits.columnMajorBytes) {
-    const cause = `an array in Fortran order is read whole, and may have at most ${limits.columnMajorBytes} bytes`;
-    throw new UsageError(`${path}: ${cause}; save numpy.ascontiguousarray(array)`);
-  }
+  if (isColumnMajor) checkColumnMajor(path, count * rowBytes);
   const next = isColumnMajor ? transposing(() => numbersOf(count), count, shape) : numbersOf;
   return { count, rowBytes, read: async (rows) => new ArrayCell([rows, ...shape], await next(rows)).slices() };
 }
 
+/** In place. `bytes` are alone in their ArrayBuffer. */
+export function toLittleEndian(bytes: Buffer<ArrayBuffer>, { element, isBigEndian }: ArrayHeader): ArrayBuffer {
+  if (isBigEndian && element.bytes === 2) bytes.swap16();
+  if (isBigEndian && element.bytes === 4) bytes.swap32();
+  if (isBigEndian && element.bytes === 8) bytes.swap64();
+  return bytes.buffer;
+}
+
+export function checkColumnMajor(path: string, bytes: number): void {
+  if (bytes <= limits.columnMajorBytes) return;
+  const cause = `an array in Fortran order is read whole, and may have at most ${limits.columnMajorBytes} bytes`;
+  throw new UsageError(`${path}: ${cause}; save numpy.ascontiguousarray(array)`);
+}
+
 /** Gives the next rows of a column-major array, in row-major order. */
-function transposing(
+export function transposing(
   readAll: () => Promise<NumberArray>,
   count: number,
   shape: readonly number[],

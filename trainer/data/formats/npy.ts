@@ -12,11 +12,24 @@ export const npySchema = z.strictObject({
 });
 
 export const readNpy: Format<unknown, string | Record<string, string>> = (files, _options, wanted) =>
-  readArrays(files, wanted, { noun: "a .npy file", readHeader });
+  readArrays(files, wanted, { noun: "a .npy file", readHeader: readHeaderOfRows });
+
+async function readHeaderOfRows(stream: ByteStream): Promise<ArrayHeader> {
+  const header = await readNpyHeader(stream);
+  if (header.shape.length > 0) return header;
+  throw new UsageError(`${stream.path}: expected an array with an axis of rows, found a single number`);
+}
+
+export interface NpyHeader extends ArrayHeader {
+  /** NumPy's code, such as "f4". */
+  type: string;
+  /** The bytes before the first element. */
+  dataStart: number;
+}
 
 const MAX_HEADER_BYTES = 2 ** 16;
 
-async function readHeader(stream: ByteStream): Promise<ArrayHeader> {
+export async function readNpyHeader(stream: ByteStream): Promise<NpyHeader> {
   const refuse = (cause: string): UsageError => new UsageError(`${stream.path}: ${cause}`);
   const start = await stream.read(8);
   if (start?.toString("latin1", 0, 6) !== "\x93NUMPY") {
@@ -36,9 +49,9 @@ async function readHeader(stream: ByteStream): Promise<ArrayHeader> {
     const found = type === undefined ? "records" : type === "O" ? "Python objects" : `the type ${type}`;
     throw refuse(`expected an array of real numbers or booleans, found ${found}; convert it with astype("float32")`);
   }
-  const shape = lengths.match(/\d+/g)?.map(Number);
-  if (!shape) throw refuse("expected an array with an axis of rows, found a single number");
-  return { shape, element, isBigEndian: order === ">", isColumnMajor: fortran === "True" };
+  const shape = lengths.match(/\d+/g)?.map(Number) ?? [];
+  const dataStart = start.length + lengthBytes + length;
+  return { shape, type, element, dataStart, isBigEndian: order === ">", isColumnMajor: fortran === "True" };
 }
 
 function elementTypeOf(type: string, path: string): ElementType | undefined {
@@ -78,7 +91,7 @@ function elementTypeOf(type: string, path: string): ElementType | undefined {
 /** The worth of a half's last bit, by its exponent. */
 const halfSteps = Array.from({ length: 31 }, (_, exponent) => 2 ** (Math.max(exponent, 1) - 25));
 
-function fromHalves(buffer: ArrayBuffer): Float32Array {
+export function fromHalves(buffer: ArrayBuffer): Float32Array {
   return new Float32Array(new Uint16Array(buffer)).map((bits) => {
     const exponent = (bits >> 10) & 31;
     const fraction = bits & 1023;

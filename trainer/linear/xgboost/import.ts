@@ -1,6 +1,5 @@
 // Makes a run's folder of an XGBoost model, or a job of an XGBoost config.
 
-import { rm } from "node:fs/promises";
 import { dirname, isAbsolute, relative, resolve } from "node:path";
 import { stringify } from "yaml";
 import { type TensorSource, UsageError } from "../../../files/index.js";
@@ -14,25 +13,9 @@ import { applyOverride } from "../../job/overrides.js";
 import { type Job, jobSchema } from "../../job/schema.js";
 import { LINEAR_LOSSES, settleSolver } from "../../job/solver.js";
 import { validate } from "../../job/validate.js";
-import { RunFolder } from "../../run/folder.js";
-import { save } from "../../run/saved.js";
+import { type Imported, type ImportRequest, saveImported } from "../../run/imported.js";
 import { DEFAULT_ROUNDS, jobFor } from "./job.js";
 import { type Learner, readXgboost, type XgboostConfig, type XgboostModel } from "./read.js";
-
-export interface ImportRequest {
-  readonly file: string;
-  /** The config that goes with the model in `file`. */
-  readonly config?: string;
-  readonly overrides: readonly Override[];
-  readonly out: string;
-  readonly overwrite: boolean;
-}
-
-/** A model's folder has been written. A job's text is for the caller to write. */
-export interface Imported {
-  readonly job?: string;
-  readonly notes: readonly string[];
-}
 
 const JOB_FILE = /\.ya?ml$/i;
 
@@ -109,7 +92,7 @@ async function importModel(
   config: XgboostConfig | undefined,
   request: ImportRequest,
 ): Promise<Imported> {
-  const { overrides, out, overwrite } = request;
+  const { overrides } = request;
   const notes: string[] = [];
   const draft = jobFor(model, config, model.rounds || DEFAULT_ROUNDS, notes);
   const fixed = overrides.find(
@@ -125,22 +108,7 @@ async function importModel(
   // Building the network finds a label or an evaluator that does not fit it.
   checkedNetworkOf(document, encoding, 1);
 
-  const folder = new RunFolder(out);
-  await folder.check("overwrite");
-  const lock = await folder.claim("overwrite");
-  try {
-    if (folder.earlierFile && !overwrite)
-      throw new UsageError(
-        `${out} holds an earlier run (${folder.earlierFile}). Give --overwrite to replace it, or another --out`,
-      );
-    await save(folder.fileOf("model"), "model", { job, encoding, longest: 0 }, tensorsOf(model));
-    // --init would take an earlier run's checkpoint in place of this model.
-    await rm(folder.fileOf("checkpoint"), { force: true });
-    await folder.recordBadRows([]);
-    await folder.begin(job, 0);
-  } finally {
-    await lock.release();
-  }
+  await saveImported(request, { job, encoding, longest: 0 }, tensorsOf(model));
   return { notes: [...notes, ...adviceOn(model, config, job)] };
 }
 

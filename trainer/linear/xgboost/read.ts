@@ -118,7 +118,7 @@ export async function readXgboost(file: string): Promise<XgboostModel | XgboostC
 }
 
 async function readJson(file: string): Promise<unknown> {
-  const bytes = await readBounded(file, "XGBoost's JSON", MAX_FILE_BYTES);
+  const bytes = await readBounded(file, "XGBoost's JSON, or weights and --job", MAX_FILE_BYTES);
   try {
     return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
   } catch (cause) {
@@ -126,7 +126,7 @@ async function readJson(file: string): Promise<unknown> {
     const reason = (cause as Error).message.replaceAll(/\p{Cc}+/gu, " ");
     throw new UsageError(
       `${file}: expected JSON in UTF-8 (${reason}). If it is UBJSON (.ubj) or a pickle, load it in XGBoost, ` +
-        "and call save_model() with a name that ends in .json",
+        "and call save_model() with a name that ends in .json. For the weights of a network, give --job",
       { cause },
     );
   }
