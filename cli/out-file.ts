@@ -5,7 +5,7 @@ import { lstat, realpath, stat, writeFile } from "node:fs/promises";
 import { blameFile, replaceFile, UsageError } from "../trainer/index.js";
 import { pathFlag } from "./flags.js";
 
-type Pieces = AsyncIterable<string> | Iterable<string>;
+type Pieces = AsyncIterable<string | Uint8Array> | Iterable<string | Uint8Array>;
 
 export const outFlags = {
   out: pathFlag("out", "Write to this file rather than to standard output"),

@@ -43,7 +43,7 @@ export async function replaceFile(
 }
 
 /** Makes a rename durable. Windows and some network file systems cannot sync a folder. */
-async function syncFolder(folder: string): Promise<void> {
+export async function syncFolder(folder: string): Promise<void> {
   if (process.platform === "win32") return;
   const handle = await open(folder, "r");
   try {

@@ -1,5 +1,6 @@
 export { type Fence, replaceFile } from "./atomic.js";
 export { readBounded } from "./bounded.js";
+export { replaceFolder } from "./atomic-folder.js";
 export { UsageError } from "./errors.js";
 export { byteCount, TensorFile, type TensorReader, type TensorSource, writeTensors } from "./safetensors.js";
 export type { Dtype } from "./safetensors-header.js";

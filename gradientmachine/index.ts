@@ -1,3 +1,4 @@
+export type { Activation } from "./activations.js";
 export {
   type Batch,
   type Constraint,
@@ -11,6 +12,8 @@ export { checkGradients, type GradientCheck } from "./checkgrad.js";
 export { MisfitError, ModelError } from "./errors.js";
 export type { TableSpec, TensorSpec } from "./graph.js";
 export { nameSchema } from "./layers/layer.js";
+export { eachAxis, pair } from "./layers/common.js";
+export { type RowLayout, rowLayouts } from "./row-layouts.js";
 export { GradientMachine, type TrainingStep } from "./machine.js";
 export { hashedInputs, type InputKinds, modelShape, Network } from "./network.js";
 export { lastTokenPredictor, type Outcome, predictor } from "./prediction.js";

@@ -135,6 +135,17 @@ export class Network {
     return Object.keys(this.inputs).filter((name) => used.has(name));
   }
 
+  /** The nodes that a prediction runs, in order. */
+  get predictingNodes(): Node[] {
+    const used = this.#wiring.ancestry(this.objectives[0].layers);
+    return this.#wiring.nodes.filter(({ name }) => used.has(name));
+  }
+
+  /** The name under which a tensor is saved, which is its own unless it is the `sameAs` another. */
+  ownerOf(tensor: string): string {
+    return this.#rules.ownerOf(tensor);
+  }
+
   /** The inputs that the costs and the evaluators need. */
   get scoredInputs(): string[] {
     const groups = this.evaluators.flatMap(({ options }) => ("group" in options && options.group) || []);

@@ -9,6 +9,7 @@ export { type LinearModel, loadLinearModel } from "./linear/model.js";
 export { toXgboost } from "./linear/xgboost/export.js";
 export { importXgboost } from "./linear/xgboost/import.js";
 export { type DataFiles, Model } from "./model.js";
+export { writeNpyFolder } from "./npy-folder.js";
 export { plainPrediction, type Prediction } from "./predictor.js";
 export type { RunRequest } from "./preparation.js";
 export { serversOfRun } from "./run/servers.js";
@@ -20,3 +21,6 @@ export { importWeights } from "./weights/import.js";
 
 /** Loads etcd's client only when it is wanted. */
 export const etcd = (): Promise<typeof import("./etcd/directory.js")> => import("./etcd/directory.js");
+
+/** Loads protobufjs only when it is wanted. */
+export const onnx = (): Promise<typeof import("./onnx/export.js")> => import("./onnx/export.js");

@@ -2,7 +2,14 @@
 
 import type { Device } from "../compute/index.js";
 import { type TensorFile, UsageError } from "../files/index.js";
-import { type GenerationOptions, GradientMachine, isSequence, scorer, type Scores } from "../gradientmachine/index.js";
+import {
+  type GenerationOptions,
+  GradientMachine,
+  isSequence,
+  type Network,
+  scorer,
+  type Scores,
+} from "../gradientmachine/index.js";
 import { BatchBuffer } from "./batches.js";
 import { BadRows, encodePrompts, type FileSet, nameOf, readRows, resolveFiles } from "./data/index.js";
 import { sliceRows, spellingOf } from "./data/index.js";
@@ -11,7 +18,7 @@ import { networkOf, withReaderOf } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { type KeptRows, notFinite, type Prediction, Predictor } from "./predictor.js";
 import { RunFolder } from "./run/folder.js";
-import type { Facts } from "./run/saved.js";
+import type { Facts, Saved } from "./run/saved.js";
 import { loadTensors } from "./run/state.js";
 import { serveTables, shapeIn } from "./run/tables.js";
 
@@ -47,11 +54,7 @@ export class Model {
     const folder = new RunFolder(path);
     const { facts, tensors } = await folder.openModel();
     try {
-      const network = networkOf(facts.job, facts.encoding);
-      const missing = [...network.parameters, ...network.statistics, ...network.tables].find(
-        (spec) => tensors.tensors.get(spec.name)?.shape.join() !== shapeIn(tensors, spec).join(),
-      );
-      if (missing) throw new UsageError(`${folder.fileOf("model")}: lacks ${missing.name}`);
+      const network = completeNetworkOf(folder, { facts, tensors });
       const machine = await GradientMachine.create(network, device);
       await loadModel(machine, facts.job, tensors);
       const job = readerFile === undefined ? facts.job : await withReaderOf(readerFile, facts.job);
@@ -122,6 +125,16 @@ export class Model {
     const rows = encodePrompts(predictor.spec, predictor.encoding, prompts, predictor.selection);
     return inBatches(predictor, [rows], "--prompt", settings);
   }
+}
+
+/** The network of a saved model, which must hold all its tensors. */
+export function completeNetworkOf(folder: RunFolder, { facts, tensors }: Saved<"model">): Network {
+  const network = networkOf(facts.job, facts.encoding);
+  const missing = [...network.parameters, ...network.statistics, ...network.tables].find(
+    (spec) => tensors.tensors.get(spec.name)?.shape.join() !== shapeIn(tensors, spec).join(),
+  );
+  if (missing) throw new UsageError(`${folder.fileOf("model")}: lacks ${missing.name}`);
+  return network;
 }
 
 export async function loadModel(machine: GradientMachine, job: Job, tensors: TensorFile): Promise<void> {

@@ -9,29 +9,33 @@ import {
   toXgboost,
   UsageError,
 } from "../../trainer/index.js";
+import { exportNpy, exportOnnx } from "../exported-files.js";
 import { flag, jobFlags, pathFlag } from "../flags.js";
 import { expectRoom, outFlags, writeOutFile, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
 
 interface Exported {
-  readonly text: AsyncIterable<string> | Iterable<string>;
+  /** Absent if the exporter has written files of its own. */
+  readonly text?: AsyncIterable<string> | Iterable<string>;
   readonly notes?: readonly string[];
 }
 
 interface ExportRequest {
   readonly dir: string;
   readonly out?: string;
+  readonly overwrite?: boolean;
   readonly names?: boolean;
 }
 
 const exporters = {
+  onnx: exportOnnx,
+  npy: exportNpy,
   async xgboost({ dir, out, names = true }) {
     if (out !== undefined && /\.ubj$/i.test(out))
       throw new UsageError(`${out}: XGBoost would read this as UBJSON; give --out a name that ends in .json`);
     return toXgboost(await loadLinearModel(dir), names);
   },
-  async weights({ dir, names }) {
-    if (names === false) throw new UsageError("--no-names is for --format xgboost");
+  async weights({ dir }) {
     return { text: weightsAsCsv(await loadLinearModel(dir)) };
   },
 } satisfies Record<string, (request: ExportRequest) => Promise<Exported>>;
@@ -48,10 +52,18 @@ function formatFlag<Name extends string>(
 
 const exportFlags = {
   format: {
-    ...formatFlag(exporters, "xgboost: a linear model as gblinear's JSON. weights: its weights by feature, as CSV"),
+    ...formatFlag(
+      exporters,
+      "onnx: a graph, and JSON that describes its inputs. npy: a folder with a file for each tensor. " +
+        "xgboost: a linear model as gblinear's JSON. weights: its weights by feature, as CSV",
+    ),
     demandOption: true,
   },
   ...outFlags,
+  out: pathFlag(
+    "out",
+    "Where to write. By default model.onnx, for npy the folder tensors, and otherwise standard output",
+  ),
   names: {
     type: "boolean",
     describe: "With --no-names, XGBoost's model has no names of features, and takes plain data",
@@ -65,12 +77,15 @@ export const exportModel: CommandModule<object, InferredOptionTypes<typeof expor
     command
       .positional("dir", { type: "string", demandOption: true, describe: "A run's folder" })
       .options(exportFlags)
+      .example("$0 export run --format onnx --out model.onnx", "")
+      .example("$0 export run --format npy --out tensors", "")
       .example("$0 export run --format xgboost --out model.json", "")
       .example("$0 export run --format weights --out weights.csv", ""),
   async handler(flags) {
+    if (flags.names === false && flags.format !== "xgboost") throw new UsageError("--no-names is for --format xgboost");
     expectRoom(flags);
     const { text, notes = [] }: Exported = await exporters[flags.format](flags);
-    await writeResult(flags.out, text);
+    if (text) await writeResult(flags.out, text);
     for (const note of notes) console.error(note);
   },
 };

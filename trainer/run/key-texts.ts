@@ -11,6 +11,14 @@ import { tensorName } from "./saved.js";
 
 const KEYS_AT_A_TIME = 1 << 16;
 
+/** The lines that a file has for a table, by key. */
+export async function savedKeyTexts(table: string, file?: TensorFile): Promise<Map<bigint, string>> {
+  const name = tensorName(table, "ids");
+  const text = file?.tensors.has(name) ? Buffer.from(await file.slice(name, "U8")).toString() : "";
+  const lines = text.split("\n").slice(0, -1);
+  return new Map(lines.map((line) => [BigInt((JSON.parse(line) as { key: string }).key), line]));
+}
+
 export class KeyTexts {
   /** Those that an earlier run has saved, and then those of this run's training data. */
   static async gather(
@@ -20,11 +28,7 @@ export class KeyTexts {
     { ids }: LoadedData,
     file?: TensorReader,
   ): Promise<KeyTexts> {
-    const [name, lines] = [tensorName(table.name, "ids"), new Map<bigint, string>()];
-    const earlier = file?.tensors.has(name) ? Buffer.from(await file.slice(name, "U8")).toString() : "";
-    for (const line of earlier.split("\n").slice(0, -1))
-      lines.set(BigInt((JSON.parse(line) as { key: string }).key), line);
-
+    const lines = await savedKeyTexts(table.name, file);
     const words = new Uint32Array(2);
     for (const input of table.inputs) {
       const [options, spec] = [job.inputs[input], inputs[input]];

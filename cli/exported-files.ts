@@ -1,0 +1,35 @@
+// The exports that are several files, and so never go to standard output.
+
+import { onnx, writeNpyFolder } from "../trainer/index.js";
+import { expectRoom, writeOutFile } from "./out-file.js";
+
+interface Request {
+  readonly dir: string;
+  readonly out?: string;
+  readonly overwrite?: boolean;
+}
+
+interface Written {
+  readonly notes?: readonly string[];
+}
+
+export async function exportOnnx({ dir, out = "model.onnx", overwrite }: Request): Promise<Written> {
+  const beside = `${out}.json`;
+  for (const path of [out, beside]) expectRoom({ out: path, overwrite });
+  const { model, manifest, notes } = await (await onnx()).toOnnx(dir);
+  // The JSON is written while the model is still a draft, so that a failure to write either replaces neither.
+  async function* modelThenManifest(): AsyncGenerator<Uint8Array> {
+    yield model;
+    await writeOutFile(beside, [`${JSON.stringify(manifest, null, 2)}\n`]);
+  }
+  await writeOutFile(out, modelThenManifest());
+  console.log(`Wrote ${out} and ${beside}`);
+  return { notes };
+}
+
+export async function exportNpy({ dir, out = "tensors", overwrite }: Request): Promise<Written> {
+  expectRoom({ out, overwrite });
+  const count = await writeNpyFolder(dir, out);
+  console.log(`Wrote ${count} ${count === 1 ? "tensor" : "tensors"} to ${out}`);
+  return {};
+}
