@@ -5,6 +5,7 @@ import { createRequire } from "node:module";
 import yargs from "yargs";
 import { UsageError } from "../trainer/index.js";
 import { checkgrad } from "./commands/checkgrad.js";
+import { describe } from "./commands/describe.js";
 import { doctor } from "./commands/doctor.js";
 import { exportModel, importModel } from "./commands/exchange.js";
 import { launch } from "./commands/launch.js";
@@ -33,6 +34,7 @@ try {
     .command(predict)
     .command(exportModel)
     .command(importModel)
+    .command(describe)
     .command(checkgrad)
     .command(doctor)
     .demandCommand(1, "name a command")

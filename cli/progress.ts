@@ -4,6 +4,7 @@ import { basename } from "node:path";
 import type { SingleBar } from "cli-progress";
 import type { RunEvent } from "../trainer/index.js";
 import { formatNumber, formatScores, formatUnknown, nameDevice, plural } from "./output.js";
+import { formatPhases, formatProfile } from "./profile.js";
 
 const PLAIN_PROGRESS_MS = 30_000;
 const ERASE_LINE = "\r\x1b[K";
@@ -111,7 +112,9 @@ export class RunDisplay {
           })
           .join("\n");
       case "time":
-        return `${formatNumber(event.msPerStep)} ms a step, ${plural(Math.round(event.rowsPerSecond), "row")} a second`;
+        return `${formatNumber(event.msPerStep)} ms a step, ${plural(Math.round(event.rowsPerSecond), "row")} a second\nOf that time: ${formatPhases(event.phases)}`;
+      case "profile":
+        return `\n${formatProfile(event)}\n`;
       case "reading":
       case "progress":
       case "checkpoint":

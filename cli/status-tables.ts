@@ -16,13 +16,13 @@ export const plain = (text: string): string => text.replaceAll(/\p{Cc}/gu, " ");
 
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 
-function formatBytes(bytes: number): string {
+export function formatBytes(bytes: number): string {
   const power = Math.min(UNITS.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
   return `${(bytes / 1024 ** power).toFixed(Math.sign(power))} ${UNITS[power]}`;
 }
 
 /** Nothing, if there are no rows. */
-function table(header: Row, rows: readonly Row[]): string {
+export function table(header: Row, rows: readonly Row[]): string {
   if (rows.length === 0) return "";
   const cells = [header, ...rows].map((row) => row.map((cell) => plain(cell.toLocaleString("en"))));
   const widths = header.map((_, i) => cells.reduce((most, row) => Math.max(most, row.at(i)?.length ?? 0), 0));

@@ -37,7 +37,7 @@ export interface Tensors {
 }
 
 /** Enough to tell a layer that mixes time steps from one that does not. */
-const TRIAL_STEPS = 3;
+export const TRIAL_STEPS = 3;
 
 export class Network {
   /** The tensors that the optimizer trains, in the order of `layout`. */
@@ -117,6 +117,11 @@ export class Network {
     const formulasIn = (node: Node): Formula[] => ("step" in node ? node.step.flatMap(formulasIn) : [node]);
     // A block's layers come before the node that carries its name.
     return this.#wiring.nodes.flatMap(formulasIn).find(({ name }) => isWithin(tensor, name));
+  }
+
+  /** The layers in order, with blocks written out. */
+  get nodes(): readonly Node[] {
+    return this.#wiring.nodes;
   }
 
   /** Whether a step needs the `totals` of its whole batch. */

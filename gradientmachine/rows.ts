@@ -74,8 +74,10 @@ export function flattenRows(x: Tensor): Tensor {
 }
 
 /** A row's shape as a job would write it. */
-export function describeRow({ shape }: { shape: Shape }): string {
-  return `[${[shape.at(-1), ...shape.slice(1, -1)].join(", ")}]`;
+export const rowShapeOf = ({ shape }: { shape: Shape }): Shape => [shape.at(-1)!, ...shape.slice(1, -1)];
+
+export function describeRow(x: { shape: Shape }): string {
+  return `[${rowShapeOf(x).join(", ")}]`;
 }
 
 /** Shapes a value for each row, [rows], to broadcast against `x`. */

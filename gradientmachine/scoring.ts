@@ -12,31 +12,53 @@ export type Scores = Record<string, number | null>;
 
 type Batches = AsyncIterable<Batch> | Iterable<Batch>;
 
-/** Returns a function that scores all the rows of some batches, each of at most `rows`. */
-export function scorer(machine: GradientMachine, rows: number): (batches: Batches) => Promise<Scores> {
+/** For each row or token that a classifier was scored on: its class, the one predicted and, if there are two, the second's margin. */
+export interface Decisions {
+  readonly actual: Float32Array;
+  readonly predicted: Float32Array;
+  readonly margins?: Float32Array;
+}
+
+/**
+ * Returns a function that scores all the rows of some batches, each of at most `rows`. If the first cost predicts a
+ * `class` input, `onDecisions` is told how it did each time.
+ */
+export function scorer(
+  machine: GradientMachine,
+  rows: number,
+  onDecisions?: (decisions: Decisions) => void,
+): (batches: Batches) => Promise<Scores> {
   const { objectives, evaluators } = machine.network;
-  // Each objective's losses, then for each evaluator what it observes and its label.
+  // Each objective's losses, then for each evaluator what it observes and its label, then the decisions.
   const forward = machine.forward(rows, undefined, (graph) => {
     const verdicts = objectives.map((objective) => objective.read(graph));
     const evidence = evaluators.flatMap(({ objective, definition, options }): Value[] => {
       const [verdict, label] = [verdicts[objectives.indexOf(objective)], objective.labelIn(graph)];
       return [{ tensor: definition.observe(verdict, label.tensor, options)!, items: verdict.items }, label];
     });
+    const [[first], [{ choice, score: margin, items }]] = [objectives, verdicts];
+    const decisions =
+      onDecisions && choice && first.label.type === "class"
+        ? [first.labelIn(graph), ...[choice, margin].flatMap((tensor) => (tensor ? { tensor, items } : []))]
+        : [];
     return [
       ...verdicts.map((verdict, i) => ({ tensor: objectives[i].losses(graph, verdict), items: verdict.items })),
       ...evidence,
+      ...decisions,
     ];
   });
-  return (batches) => score(machine.network, forward, batches);
+  return (batches) => score(machine.network, forward, batches, onDecisions);
 }
 
 async function score(
   { inputs, objectives, evaluators }: Network,
   forward: ForwardStep,
   batches: Batches,
+  onDecisions?: (decisions: Decisions) => void,
 ): Promise<Scores> {
   const costs = objectives.map(() => ({ sum: 0, total: 0 }));
   const seen = evaluators.map(() => ({ observed: [] as Column[], label: [] as Column[], groups: [] as number[] }));
+  const decided: Float32Array[][] = [];
   let done = 0;
   for await (const batch of batches) {
     const columns = await forward(batch, done);
@@ -56,8 +78,12 @@ async function score(
       for (let row = 0; row < batch.rows; row++)
         seen[i].groups.push(isKey ? ids[2 * row] + (t.hashWords(0, ids[2 * row + 1]) >>> 11) * 2 ** 32 : ids[row]);
     }
+    for (const [i, { values }] of columns.slice(costs.length + 2 * evaluators.length).entries())
+      (decided[i] ??= []).push(values);
     done += batch.rows;
   }
+  const [actual, predicted, margins] = decided.map(t.joinArrays);
+  if (actual) onDecisions?.({ actual, predicted, margins });
 
   const scores = evaluators.map(
     ({ name, objective: { label: spec, size, classNames: names, cost }, definition, options }, i) => {

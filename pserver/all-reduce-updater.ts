@@ -91,7 +91,9 @@ export class AllReduceUpdater extends DeviceUpdater {
         `allReduce(${bucket.size} at ${bucket.offset}, step ${this.clock.step + 1})`,
         new Deferred(),
       ];
-      sum.resolve(clique.collective(call, this.#reducer.prepare(bucket, round, slice < this.settings.slices)));
+      sum.resolve(
+        this.team.collective("wire", call, this.#reducer.prepare(bucket, round, slice < this.settings.slices)),
+      );
       this.#sums[round].push(sum.promise);
     }
   }
@@ -124,7 +126,9 @@ export class AllReduceUpdater extends DeviceUpdater {
   /** Gives every trainer all gradients of tables, and returns their common intent. */
   async #shareRows(wish: Intent): Promise<Intent> {
     if (this.step.layout.tables.length === 0) {
-      const wishes = await this.team.clique.collective("agree()", (peers) => gathered(peers, [intents.indexOf(wish)]));
+      const wishes = await this.team.collective("waiting", "agree()", (peers) =>
+        gathered(peers, [intents.indexOf(wish)]),
+      );
       return intents[Math.max(...wishes)];
     }
     const parcels = await this.team.share("gradients", {
@@ -146,7 +150,7 @@ export class AllReduceUpdater extends DeviceUpdater {
     for (const bucket of this.step.layout.buckets) {
       const values = clique.rank === 0 ? await vector.read(bucket) : new Float32Array(bucket.size);
       const tree = { root: 0, fanOut: fanOutFor(values.byteLength, clique.size) };
-      await clique.collective(`broadcast(${name})`, (peers) => treeBroadcast(peers, tree, toBytes(values)));
+      await this.team.collective("wire", `broadcast(${name})`, (peers) => treeBroadcast(peers, tree, toBytes(values)));
       if (clique.rank > 0) vector.write(bucket.offset, values);
     }
   }

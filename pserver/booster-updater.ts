@@ -4,6 +4,7 @@ import { range } from "../compute/index.js";
 import { type BlockVector, Booster, type BoosterSetup, broadcast, DivergenceError } from "../optimizers/index.js";
 import { ParameterLayout, type Span, stepRuleOf } from "../optimizers/index.js";
 import type { ParameterClient } from "./client.js";
+import type { Phases } from "./phases.js";
 import { Servers } from "./servers.js";
 import { LocalTables } from "./tables.js";
 import { type BatchClock, type Intent, intents, ParameterUpdater, type SolverProgress } from "./updater.js";
@@ -27,6 +28,7 @@ export class BoosterUpdater extends ParameterUpdater<{ slice: number }, Intent, 
     private readonly model: LinearModel,
     private readonly setup: BoosterSetup,
     public progress: SolverProgress,
+    private readonly phases: Phases,
     private readonly client?: ParameterClient,
   ) {
     super();
@@ -61,7 +63,7 @@ export class BoosterUpdater extends ParameterUpdater<{ slice: number }, Intent, 
   override async finishPass(): Promise<boolean> {
     const [{ layout, weights }, { groups, features }] = [this.model, this.setup.problem];
     const booster = (this.#booster ??= await Booster.open(weights.device, this.setup, this.#weights));
-    await booster.round();
+    await this.phases.during("device", () => booster.round());
     const { standing, isConverged } = booster;
     if (!Number.isFinite(standing.objective))
       throw new DivergenceError(

@@ -15,6 +15,7 @@ import {
 } from "../rpc/index.js";
 import { ThreadCarrier, toBytes, toFloats, within } from "../rpc/index.js";
 import { Connection } from "./connection.js";
+import { Phases } from "./phases.js";
 import type { Team } from "./updater.js";
 
 export interface Enrolment extends Patience {
@@ -34,6 +35,8 @@ export interface Enrolment extends Patience {
   /** The generation's, if anything else may set it. */
   readonly failure?: Failure;
   readonly onNotice?: (notice: Notice) => void;
+  /** Is given the time that calls take. */
+  readonly phases?: Phases;
 }
 
 /** How long a trainer that is leaving waits for the servers to take note. */
@@ -94,6 +97,7 @@ export class ParameterClient implements Team {
         this.#failure,
         { near, far: others[shard % others.length] ?? near },
         { leaseSeconds, onNotice },
+        enrolment.phases ?? new Phases(),
       );
     });
   }

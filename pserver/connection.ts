@@ -12,6 +12,7 @@ import { type Plan, type SentJoin, type SentPresence, services } from "../proto/
 import { type Address, type Carrier, complete, connect, Deferred, errorFrom, type Failure } from "../rpc/index.js";
 import { formatAddress, type Method, open, whenReady } from "../rpc/index.js";
 import { nameTrainers } from "./membership.js";
+import type { Phases } from "./phases.js";
 
 type Name = keyof ParameterServerDefinition;
 type Request<N extends Name> = Parameters<ParameterServerDefinition[N]["requestSerialize"]>[0];
@@ -19,6 +20,9 @@ type Reply<N extends Name> = ReturnType<ParameterServerDefinition[N]["responseDe
 
 /** A call's deadline falls this long after the server's own, whose error can name who was missing. */
 const GRACE_SECONDS = 10;
+
+/** The calls that carry little, and that a server answers when the other trainers have caught up. */
+const BARRIERS: readonly Name[] = ["FinishBatch", "Sum", "Claim"];
 
 export class Connection {
   /** Resolves once every trainer has joined this server. */
@@ -38,6 +42,7 @@ export class Connection {
     private readonly failure: Failure,
     private readonly carriers: { near: Carrier; far: Carrier },
     private readonly watch: { leaseSeconds?: number; onNotice(notice: Notice): void },
+    private readonly phases: Phases,
   ) {
     this.#name = `pserver ${join.shard} at ${formatAddress(address)}`;
     this.missing = [this.#name];
@@ -92,8 +97,10 @@ export class Connection {
     requests: Iterable<Request<N>> | AsyncIterable<Request<N>>,
     receive: (reply: Reply<N>) => void,
   ): Promise<void> {
-    const stream = open(carrier, this.address, services().ParameterServer[name] as Method<Request<N>, Reply<N>>);
-    const done = complete(stream, this.join.timeoutSeconds + GRACE_SECONDS, requests, receive);
+    const done = this.phases.during(BARRIERS.includes(name) ? "waiting" : "wire", () => {
+      const stream = open(carrier, this.address, services().ParameterServer[name] as Method<Request<N>, Reply<N>>);
+      return complete(stream, this.join.timeoutSeconds + GRACE_SECONDS, requests, receive);
+    });
     return this.failure.guard(
       done.catch((error: unknown) => Promise.reject(this.failure.set(errorFrom(this.#name, error)))),
     );

@@ -6,6 +6,7 @@ export { LocalUpdater } from "./local-updater.js";
 export { MAX_TRAINERS } from "./membership.js";
 export { serveMetrics } from "./metrics.js";
 export { PeerTeam } from "./peer-team.js";
+export { type Phase, phaseNames, Phases, type PhaseTimes, timesOf } from "./phases.js";
 export { quasiNewtonUpdater } from "./quasi-newton-updater.js";
 export { rowsInPiece } from "./remote-tables.js";
 export { RemoteUpdater, TaskUpdater } from "./remote-updater.js";

@@ -1,8 +1,9 @@
 // Trainers that reach one another directly, with no server between them.
 
-import { type Clique, exchange, gathered } from "../collective/index.js";
+import { type Clique, exchange, gathered, type Peers } from "../collective/index.js";
 import { range } from "../compute/index.js";
 import { toBytes } from "../rpc/index.js";
+import type { Phases } from "./phases.js";
 import type { Team } from "./updater.js";
 
 /** Some JSON, and arrays, which arrive as their bytes. */
@@ -12,11 +13,19 @@ export interface Parcel<Facts, Bytes = Uint8Array> {
 }
 
 export class PeerTeam implements Team {
-  constructor(readonly clique: Clique) {}
+  constructor(
+    readonly clique: Clique,
+    private readonly phases: Phases,
+  ) {}
+
+  /** As the clique's, with its time counted: as `waiting` if it carries only a few numbers. */
+  collective<T>(phase: "wire" | "waiting", call: string, algorithm: (peers: Peers) => Promise<T>): Promise<T> {
+    return this.phases.during(phase, () => this.clique.collective(call, algorithm));
+  }
 
   /** In rank order. */
   async sum(terms: readonly number[]): Promise<number[]> {
-    const all = await this.clique.collective(`sum(${terms.length})`, (peers) => gathered(peers, terms));
+    const all = await this.collective("waiting", `sum(${terms.length})`, (peers) => gathered(peers, terms));
     return terms.map((_, i) => range(this.clique.size).reduce((sum, rank) => sum + all[rank * terms.length + i], 0));
   }
 
@@ -34,7 +43,7 @@ export class PeerTeam implements Team {
   share<Facts>(topic: string, own?: Parcel<Facts, ArrayBufferView>): Promise<Parcel<Facts>[]> {
     const head = Buffer.from(own ? JSON.stringify([own.facts, own.arrays.map(({ byteLength }) => byteLength)]) : "");
     const body = Buffer.concat([...(own?.arrays ?? []).map(toBytes), head]);
-    return this.clique.collective(`share(${topic})`, async (peers) => {
+    return this.collective("wire", `share(${topic})`, async (peers) => {
       const lengths = await gathered(peers, [body.length, head.length]);
       const bodies = range(peers.size).map((rank) => Buffer.allocUnsafeSlow(lengths[2 * rank]));
       await exchange(

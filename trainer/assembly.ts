@@ -4,7 +4,7 @@ import type { GradientMachine, TrainingStep } from "../gradientmachine/index.js"
 import { isLinear, isQuasiNewton, type OptimizerOptions, ruleFor, slotsOf } from "../optimizers/index.js";
 import { AllReduceUpdater, AveragingUpdater, LocalUpdater, quasiNewtonUpdater } from "../pserver/index.js";
 import { RemoteUpdater, TaskUpdater, type TrainerUpdater } from "../pserver/index.js";
-import type { PassPlan, Share } from "./batches.js";
+import type { Share } from "./batches.js";
 import { ALONE, type Terms } from "./enrolment.js";
 import { FullPassTrainer, GradientTrainer } from "./gradient-trainer.js";
 import { isAveraging, slicesIn } from "./job/cluster.js";
@@ -12,7 +12,7 @@ import type { Job } from "./job/schema.js";
 import { boosterUpdater } from "./linear/updater.js";
 import type { Preparation } from "./preparation.js";
 import { TaskTrainer } from "./task-trainer.js";
-import { Trainer } from "./trainer.js";
+import { type Outset, Trainer } from "./trainer.js";
 
 /** In an asynchronous job, each trainer computes whole batches. */
 export function shareOf({ cluster, train }: Job, rank: number, slices: number): Share {
@@ -34,13 +34,13 @@ export async function trainerFor(
   preparation: Preparation,
   machine: GradientMachine,
   terms: Terms,
-  { plan, share, cost }: { plan: PassPlan; share: Share; cost: number },
+  { plan, share, cost, phases }: Omit<Outset, "team" | "position">,
 ): Promise<Trainer> {
   const [{ job, data, network, origin }, { team, position }] = [preparation, terms];
-  const [{ train, optimizer, cluster }, outset] = [job, { plan, share, team, position, cost }];
+  const [{ train, optimizer, cluster }, outset] = [job, { plan, share, team, position, cost, phases }];
   const sharing = { ...share, sum: (values: readonly number[]) => team.sum(values) };
   if (isLinear(optimizer))
-    return new Trainer(await boosterUpdater(preparation, optimizer, machine, terms, plan, sharing), outset);
+    return new Trainer(await boosterUpdater(preparation, optimizer, machine, terms, plan, sharing, phases), outset);
 
   const training = await machine.compileTraining({
     ...train,

@@ -5,7 +5,7 @@ import { DeviceLostError } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import { isLinear, optimizerOf, stepRuleOf } from "../optimizers/index.js";
 import type { Notice, SentPlan } from "../proto/index.js";
-import { centreOptimizer, ParameterClient, PeerTeam, type Team } from "../pserver/index.js";
+import { centreOptimizer, ParameterClient, PeerTeam, type Phases, type Team } from "../pserver/index.js";
 import { type Failure, formatAddress, isLoopback, Loss, Refusal, threadsFor } from "../rpc/index.js";
 import type { Report } from "./events.js";
 import { type Cluster, isAveraging, leastTrainersOf, slicesIn } from "./job/cluster.js";
@@ -59,7 +59,7 @@ export async function enrol(
   preparation: Preparation,
   { servers, rank, rendezvous, frozen, isTimed }: Place & { frozen: number; isTimed: boolean },
   seat: Seat,
-  { report, onNotice }: { report: Report; onNotice: (notice: Notice) => void },
+  { report, onNotice, phases }: { report: Report; onNotice: (notice: Notice) => void; phases: Phases },
   work: (terms: Terms) => Promise<void>,
 ): Promise<void> {
   const { job, data, network, origin } = preparation;
@@ -81,7 +81,7 @@ export async function enrol(
     try {
       const options = { ...common, role: "trainer", meetingSeconds: admissionSeconds, failure };
       clique = await Clique.join({ address, token }, rank, cluster.trainers, options);
-      const peers = new PeerTeam(clique);
+      const peers = new PeerTeam(clique, phases);
       const [{ slices }, { position, earlierSteps }] = [preparation, origin];
       const facts = { slices, position, earlierSteps, isRecoverable: seat.restarts > 0 };
       const [terms] = await peers.share("terms", rank === 0 ? { facts, arrays: [] } : undefined);
@@ -115,6 +115,7 @@ export async function enrol(
     failure,
     admissionSeconds,
     onNotice,
+    phases,
   };
   try {
     if (servers.length === 0) return await amongPeers();

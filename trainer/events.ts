@@ -1,7 +1,8 @@
 // What a run tells whoever started it. With `--json` these are printed as they are.
 
 import type { Scores } from "../gradientmachine/index.js";
-import type { Usage } from "../pserver/index.js";
+import type { PhaseTimes, Usage } from "../pserver/index.js";
+import type { Profile } from "./profile.js";
 
 export interface ProcessInfo {
   readonly role: "trainer" | "pserver";
@@ -72,6 +73,9 @@ export type RunEvent =
       readonly unknown?: Readonly<Record<string, number>>;
       readonly out?: string;
     }
-  | { readonly event: "time"; readonly msPerStep: number; readonly rowsPerSecond: number };
+  /** The `phases` add up to `msPerStep`. */
+  | { readonly event: "time"; readonly msPerStep: number; readonly rowsPerSecond: number; readonly phases: PhaseTimes }
+  /** Just before `time`, if it was asked for. */
+  | ({ readonly event: "profile" } & Profile);
 
 export type Report = (event: RunEvent) => void;

@@ -20,6 +20,8 @@ type Mean = Pick<SlicePosition, "batchRows" | "totals">;
 
 export class GradientTrainer<Updater extends TrainerUpdater = TrainerUpdater> extends Trainer<Updater> {
   readonly #buffer: BatchBuffer;
+  #unreadRows = 0;
+  #recent = { cost: 0, rows: 0 };
 
   constructor(
     updater: Updater,
@@ -35,6 +37,12 @@ export class GradientTrainer<Updater extends TrainerUpdater = TrainerUpdater> ex
     return [...(await weights.device.read(lossScale.state))];
   }
 
+  override takeRecentCost(): number {
+    const { cost, rows } = this.#recent;
+    this.#recent = { cost: 0, rows: 0 };
+    return cost / rows;
+  }
+
   protected override async compute(position: Position): Promise<void> {
     const [{ train, data, training }, { step, pass }] = [this.material, this.chanceAt(position)];
     const { first, end, batchRows, slices } = this.plan.cut(position.batch);
@@ -46,6 +54,7 @@ export class GradientTrainer<Updater extends TrainerUpdater = TrainerUpdater> ex
       const filled = this.#buffer.fill(picked.source, picked.rows.subarray(from, to));
       await training.run(filled, { step, firstRow, ...mean }, (bucket) => this.updater.offer?.(slice, bucket));
       await this.updater.update({ slice });
+      this.#unreadRows += to - from;
     }
   }
 
@@ -69,7 +78,16 @@ export class GradientTrainer<Updater extends TrainerUpdater = TrainerUpdater> ex
 
   protected override async readDevice(): Promise<void> {
     await super.readDevice();
-    this.cost += await this.material.training.takeCost();
+    this.cost += await this.readCost();
+  }
+
+  /** That of its rows since the last call, summed. */
+  protected async readCost(): Promise<number> {
+    const cost = await this.material.training.takeCost();
+    this.#recent.cost += cost;
+    this.#recent.rows += this.#unreadRows;
+    this.#unreadRows = 0;
+    return cost;
   }
 }
 

@@ -1,6 +1,7 @@
 export { blameFile, replaceFile, UsageError } from "../files/index.js";
 export { checkJob } from "./checkgrad.js";
 export { decimalsOf, shortest } from "./decimals.js";
+export { type Description, describeJob } from "./description.js";
 export { examine } from "./doctor.js";
 export type { RunEvent } from "./events.js";
 export { type Override, parseOverride } from "./job/document.js";
@@ -12,6 +13,7 @@ export { type DataFiles, Model } from "./model.js";
 export { writeNpyFolder } from "./npy-folder.js";
 export { plainPrediction, type Prediction } from "./predictor.js";
 export type { RunRequest } from "./preparation.js";
+export type { KernelTime, Peak, Profile, Stretch } from "./profile.js";
 export { serversOfRun } from "./run/servers.js";
 export { runJob } from "./run-job.js";
 export { checked } from "./job/validate.js";

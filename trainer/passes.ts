@@ -17,6 +17,8 @@ export interface PassLoop {
   readonly signal?: AbortSignal;
   /** If the job can recover: why this trainer would end its generation at a checkpoint, if it would. */
   readonly reasonToRegroup?: () => string | undefined;
+  /** Is called after each step. */
+  readonly stepped?: () => void;
   /** Throws if training should not go on. */
   readonly check: () => void;
   /** This trainer's part in saving the state at its position. */
@@ -30,7 +32,7 @@ export interface PassLoop {
 
 /** Returns whether training is finished. Either way, the last step is on its way to a checkpoint. */
 export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Promise<boolean> {
-  const [{ train }, { updater }] = [job, trainer];
+  const [{ train }, { updater, phases }] = [job, trainer];
   const { rows, batches } = trainer.plan;
   let passCost = 0;
   let [passBegan, lastCheckpoint, lastProgress] = [performance.now(), performance.now(), 0];
@@ -73,6 +75,8 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
       loop.report({ event: "progress", pass: pass + 1, batch, batches, step });
     }
 
+    loop.stepped?.();
+
     const { isPassOver } = trainer;
     if (isPassOver || intent !== "CONTINUE") passCost += await trainer.takeCost();
     const isAccepted = isPassOver && (await trainer.finishPass());
@@ -86,14 +90,14 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
         seconds,
         discarded: trainer.takeDiscarded(),
         ...(standing && { ...standing, accepted: isAccepted }),
-        validation: isAccepted ? await loop.validate?.() : undefined,
+        validation: isAccepted && loop.validate ? await phases.during("test", loop.validate) : undefined,
       });
       [passCost, passBegan] = [0, performance.now()];
     }
 
     const isFinished = await isOver();
     if (intent !== "CONTINUE" || isFinished || (isAccepted && !train.checkpointEvery)) {
-      await loop.checkpoint(passCost);
+      await phases.during("checkpoint", () => loop.checkpoint(passCost));
       [lastCheckpoint, savedStep] = [performance.now(), step];
     }
     if (isFinished || intent === "STOP") return isFinished;

@@ -47,6 +47,8 @@ export interface RunRequest {
   readonly adapter?: Adapter;
   /** Where a training run goes. Without it, steps are timed and nothing is saved. */
   readonly out?: { readonly path: string; readonly reuse: Reuse };
+  /** Whether a timing gives a `profile` event too. */
+  readonly isProfiled?: boolean;
   /** Says that a scheduler starts this trainer again: it resumes if it can, and leaves the job to go on when it is stopped. */
   readonly isSupervised?: boolean;
   readonly init?: string;

@@ -112,9 +112,11 @@ export class Recorder {
     const [{ job, network, data }, { position, updater }, best] = [this.preparation, trainer, this.#validation?.best];
     for (const { name } of network.tables) report({ event: "table", name, shards: await updater.tables.usage(name) });
     for (const message of this.#validation?.notes ?? []) report({ event: "note", message });
-    await updater.apply();
-    const last = await keeper.tensors("model", position);
-    await folder.saveModel(this.#facts, this.#validation?.bestOf(last) ?? last);
+    await trainer.phases.during("checkpoint", async () => {
+      await updater.apply();
+      const last = await keeper.tensors("model", position);
+      await folder.saveModel(this.#facts, this.#validation?.bestOf(last) ?? last);
+    });
     await folder.pruneCheckpoints(0);
     if (best && data.test) {
       if (updater.tables instanceof LocalTables) updater.tables.release();
@@ -123,7 +125,7 @@ export class Recorder {
     }
 
     machine.takeUnknown();
-    const test = data.test && (await score(data.test));
+    const test = data.test && (await trainer.phases.during("test", () => score(data.test!)));
     if (test && !Number.isFinite(test.cost)) {
       report({ event: "note", message: `The model is saved in ${folder.path}, but could not be tested` });
       throw overflow(testFilesOf(job), "the cost");

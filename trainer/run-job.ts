@@ -9,10 +9,13 @@ import type { Job } from "./job/schema.js";
 import { launch } from "./launcher/launch.js";
 import { Placement } from "./placement.js";
 import { Preparer, resumingIfSupervised, type RunRequest } from "./preparation.js";
+import { endingReport } from "./report/ending.js";
 import { RunFolder } from "./run/folder.js";
 import type { Observer } from "./session.js";
 
-export async function runJob(asked: RunRequest, observer: Observer): Promise<void> {
+export const runJob = endingReport(run);
+
+async function run(asked: RunRequest, observer: Observer): Promise<void> {
   const request = resumingIfSupervised(asked);
   const document = await loadJob(request.jobFile, request.overrides);
   const { cluster } = document.value;

@@ -3,9 +3,9 @@
 import { existsSync } from "node:fs";
 import { type Device, openDevice, product } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
-import { GradientMachine, scorer, type Scores } from "../gradientmachine/index.js";
+import { type Decisions, GradientMachine, scorer, type Scores } from "../gradientmachine/index.js";
 import type { Notice } from "../proto/index.js";
-import type { Team } from "../pserver/index.js";
+import { Phases, type Team } from "../pserver/index.js";
 import { Loss, within } from "../rpc/index.js";
 import { shareOf, slotsIn, stepRowsOf, trainerFor } from "./assembly.js";
 import { BatchBuffer, type PassPlan, type Share, sharedPlan, sliceCapacity, splitPlan } from "./batches.js";
@@ -15,9 +15,11 @@ import type { Report } from "./events.js";
 import { isAveraging } from "./job/cluster.js";
 import type { Job } from "./job/schema.js";
 import { Keeper } from "./keeper.js";
+import { meter } from "./metering.js";
 import { runPasses } from "./passes.js";
 import { checkDigest, type Preparation, type Preparer, type RunRequest } from "./preparation.js";
 import { Recorder } from "./recorder.js";
+import { Chronicle } from "./report/chronicle.js";
 import { RunFolder } from "./run/folder.js";
 import { OwnState } from "./run/own-state.js";
 import { loadTensors, type Source } from "./run/state.js";
@@ -71,9 +73,11 @@ export async function runSession(asked: RunRequest, preparer: Preparer, seat: Se
         `mixed needs a GPU with f16 subgroup matrices, but the device is ${device.description}`,
       );
     }
+    const phases = new Phases();
+    meter(device, phases);
     const machine = await GradientMachine.create(preparation.network, device);
     lock ??= await claim();
-    await new Session(request, preparation, machine, seat, observer, folder).run();
+    await new Session(request, preparation, machine, seat, observer, phases, folder).run();
   } finally {
     for (const cleanUp of cleanUps.toReversed()) await cleanUp();
   }
@@ -86,8 +90,9 @@ class Session {
   /** Whether there are others, who could go on in another generation. */
   #canRegroup = false;
   #own!: OwnState;
-  /** Only trainer 0 of a training run has one. */
+  /** Only trainer 0 of a training run has these. */
   #recorder?: Recorder;
+  #chronicle?: Chronicle;
   /** The slot of a trainer that would like to join. */
   #joining?: number;
   readonly #lost = new Set<number>();
@@ -99,6 +104,7 @@ class Session {
     private readonly machine: GradientMachine,
     private readonly seat: Seat,
     private readonly observer: Observer,
+    private readonly phases: Phases,
     private readonly folder?: RunFolder,
   ) {
     this.#job = preparation.job;
@@ -108,6 +114,7 @@ class Session {
 
   readonly #report: Report = (event) => {
     this.folder?.record(event);
+    this.#chronicle?.hear(event);
     this.observer.report(event);
   };
 
@@ -133,7 +140,7 @@ class Session {
     const work = (terms: Terms): Promise<void> => (working = this.#work(terms));
     const [{ join }, { position, earlierSteps }] = [this.request, origin];
     try {
-      const listeners = { report: this.#report, onNotice: this.#hear };
+      const listeners = { report: this.#report, onNotice: this.#hear, phases: this.phases };
       await (join
         ? enrol(this.preparation, { ...join, frozen, isTimed: !this.request.out }, this.seat, listeners, work)
         : work({ slices, position, earlierSteps, isRecoverable: false, team: ALONE }));
@@ -143,6 +150,8 @@ class Session {
       if (this.seat.restarts > 0) await within(WIND_DOWN_MS, Promise.allSettled([working]));
       await within(WIND_DOWN_MS, Promise.allSettled([this.#recorder?.flush()]));
       throw error;
+    } finally {
+      await within(WIND_DOWN_MS, Promise.allSettled([this.#chronicle?.close()]));
     }
   }
 
@@ -198,11 +207,12 @@ class Session {
     const share = shareOf(this.#job, this.#rank, terms.slices);
     const { plan, digest } = await this.#planPass(share, team);
     const cost = this.#rank === 0 ? origin.passCost : 0;
-    const trainer = await trainerFor(this.preparation, this.machine, terms, { plan, share, cost });
+    const trainer = await trainerFor(this.preparation, this.machine, terms, { plan, share, cost, phases: this.phases });
     const { updater } = trainer;
 
     const capacity = Math.min(plan.capacity, sliceCapacity(Infinity, train.batchSize * train.accumulate, share.slices));
-    const [score, buffer] = [scorer(this.machine, capacity), new BatchBuffer(capacity)];
+    const onDecisions = (decisions: Decisions): void => this.#chronicle?.weigh(decisions);
+    const [score, buffer] = [scorer(this.machine, capacity, onDecisions), new BatchBuffer(capacity)];
     const scoreRows = (rows: Dataset): Promise<Scores> => score(this.#checked(buffer.through(rows.pieces())));
 
     const [slots, isResumed] = [slotsIn(this.preparation), this.request.out?.reuse === "resume"];
@@ -237,6 +247,8 @@ class Session {
   /** Returns whether the job is finished. */
   async #takePart(trainer: Trainer): Promise<boolean> {
     await this.#recorder?.begin(this.request.out?.reuse === "resume");
+    if (this.folder)
+      this.#chronicle = await Chronicle.open(this.folder, this.#run, this.preparation, trainer, this.observer.report);
     this.#announce(trainer);
     if (trainer instanceof TaskTrainer && this.#rank > 0) return this.#follow(trainer);
     const isFinished = await (this.request.out ? this.#train(trainer) : this.#time(trainer));
@@ -259,6 +271,7 @@ class Session {
       report: this.#report,
       signal: this.#leavesAlone ? undefined : this.observer.signal,
       reasonToRegroup: this.#canRegroup ? () => this.#reasonToRegroup() : undefined,
+      stepped: () => this.#chronicle?.stepped(),
       check: () => this.#check(),
       checkpoint: (cost) => recorder?.checkpoint(cost, own.tensors) ?? own.give(),
       flush: async () => recorder?.flush(),
@@ -268,10 +281,13 @@ class Session {
 
   async #time(trainer: Trainer): Promise<boolean> {
     const { cluster } = this.#job;
-    const msPerStep = await timeSteps(trainer, this.#device, isAveraging(cluster) ? cluster.period : 1);
+    const period = isAveraging(cluster) ? cluster.period : 1;
+    const timing = await timeSteps(trainer, this.#device, period, this.request.isProfiled);
+    if (!timing) return true;
+    const { msPerStep, phases, profile } = timing;
     const rowsPerStep = trainer.plan.rows / trainer.plan.batches;
-    if (msPerStep !== undefined)
-      this.#report({ event: "time", msPerStep, rowsPerSecond: (1000 * rowsPerStep) / msPerStep });
+    if (profile) this.#report({ event: "profile", ...profile });
+    this.#report({ event: "time", msPerStep, rowsPerSecond: (1000 * rowsPerStep) / msPerStep, phases });
     return true;
   }
 

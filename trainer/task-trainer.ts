@@ -49,7 +49,7 @@ export class TaskTrainer extends GradientTrainer<TaskUpdater> {
   /** Returns the next task. */
   async #carryOut({ step, pass, batch }: Task, wish: Intent): Promise<Task> {
     await this.compute({ step, pass, batch: batch! });
-    this.updater.cost = await this.material.training.takeCost();
+    this.updater.cost = await this.readCost();
     await this.updater.finishBatch();
     return this.updater.claim({ wish });
   }

@@ -1,16 +1,29 @@
 // Times steps of the real training path: each gathers and uploads a batch, and the clock stops when the device has.
 
 import { type Device, roundUp } from "../compute/index.js";
-import type { Intent } from "../pserver/index.js";
+import { type Intent, type PhaseTimes, timesOf } from "../pserver/index.js";
+import type { Profile, Stretch, Timeline } from "./profile.js";
 import type { Trainer } from "./trainer.js";
 
 /** An idle GPU takes seconds of work to raise its clock. */
 const WARM_UP_MS = { cpu: 500, webgpu: 3000 };
 const WINDOW_MS = 200;
 const WINDOWS = 5;
+const PROFILED_STEPS = 20;
 
-/** The median milliseconds a step, over several windows. Each is of whole `period`s. Trainers other than 0 only keep step, and return nothing. */
-export async function timeSteps(trainer: Trainer, device: Device, period = 1): Promise<number | undefined> {
+export interface Timing {
+  readonly msPerStep: number;
+  readonly phases: PhaseTimes;
+  readonly profile?: Profile;
+}
+
+/** The median of several windows, each of whole `period`s. Trainers other than 0 only keep step, and return nothing. */
+export async function timeSteps(
+  trainer: Trainer,
+  device: Device,
+  period: number,
+  isProfiled = false,
+): Promise<Timing | undefined> {
   const step = async (wish: Intent): Promise<Intent> => {
     if (trainer.position.batch === 0) await trainer.updater.startPass();
     const intent = await trainer.step(wish);
@@ -22,19 +35,49 @@ export async function timeSteps(trainer: Trainer, device: Device, period = 1): P
     return undefined;
   }
 
-  const time = async (steps: number): Promise<number> => {
-    const [began, first] = [performance.now(), trainer.position.step];
+  const time = async (steps: number): Promise<Timing> => {
+    const [before, first] = [trainer.phases.read(), trainer.position.step];
     while (trainer.position.step < first + roundUp(steps, period)) await step("CONTINUE");
     await device.finish();
-    return (performance.now() - began) / (trainer.position.step - first);
+    const spent = trainer.phases.since(before);
+    const phases = timesOf((phase) => spent[phase] / (trainer.position.step - first));
+    return { msPerStep: Object.values(phases).reduce((a, b) => a + b), phases };
   };
-  let estimate = await time(1);
+  let estimate = (await time(1)).msPerStep;
   for (const began = performance.now(); performance.now() - began < WARM_UP_MS[device.kind];)
-    estimate = await time(Math.ceil(WINDOW_MS / 4 / estimate));
-  const windows: number[] = [];
-  while (windows.length < WINDOWS) windows.push(await time(Math.ceil(WINDOW_MS / estimate)));
+    estimate = (await time(Math.ceil(WINDOW_MS / 4 / estimate))).msPerStep;
+  const [windows, steps] = [[] as Timing[], Math.ceil(WINDOW_MS / estimate)];
+  while (windows.length < WINDOWS) windows.push(await time(steps));
+  const median = windows.toSorted((a, b) => a.msPerStep - b.msPerStep)[WINDOWS >> 1];
+
+  let profile: Profile | undefined;
+  if (isProfiled) {
+    const timeline = await timelineOf(trainer, roundUp(Math.min(steps, PROFILED_STEPS), period), step);
+    profile = { phases: median.phases, timeline };
+  }
   while ((await step("STOP")) !== "STOP");
   // A step that is refused does less work, so a job that diverges has no time.
   await trainer.updater.check();
-  return windows.toSorted((a, b) => a - b)[WINDOWS >> 1];
+  return { ...median, profile };
+}
+
+async function timelineOf(
+  { phases }: Trainer,
+  count: number,
+  step: (wish: Intent) => Promise<Intent>,
+): Promise<Timeline> {
+  const [steps, stretches] = [[] as Stretch[], [] as Timeline["stretches"][number][]];
+  let origin: number | undefined;
+  phases.read();
+  phases.onStretch = (phase, startMs, ms) => stretches.push({ phase, startMs: startMs - (origin ??= startMs), ms });
+  while (steps.length < count) {
+    const first = stretches.length;
+    await step("CONTINUE");
+    // This ends the stretch under way, so that none lies in two steps.
+    phases.read();
+    const [{ startMs }, last] = [stretches[first], stretches.at(-1)!];
+    steps.push({ startMs, ms: last.startMs + last.ms - startMs });
+  }
+  phases.onStretch = undefined;
+  return { steps, stretches };
 }

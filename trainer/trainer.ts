@@ -1,6 +1,6 @@
 // One trainer's place in its job, and its steps. What a step computes is up to its kind, and to its updater.
 
-import type { Intent, Team, TrainerUpdater } from "../pserver/index.js";
+import type { Intent, Phases, Team, TrainerUpdater } from "../pserver/index.js";
 import type { PassPlan, Share } from "./batches.js";
 
 /** The steps and passes done, and the batches done of the next pass. */
@@ -17,24 +17,27 @@ export interface Outset {
   readonly position: Position;
   /** Counts towards the first `takeCost`: a resumed run's, for the batches done of its pass. */
   readonly cost: number;
+  readonly phases: Phases;
 }
 
 /** How often the device is asked for its cost and faults. Asking waits for it; not asking lets an f32 sum grow long. */
-const STEPS_BETWEEN_READS = 128;
+export const STEPS_BETWEEN_READS = 128;
 
 /** By itself, for an updater that needs no gradients. */
 export class Trainer<Updater extends TrainerUpdater = TrainerUpdater> {
   readonly plan: PassPlan;
   readonly share: Share;
   readonly team: Team;
+  readonly phases: Phases;
   position: Position;
   protected cost: number;
 
   constructor(
     readonly updater: Updater,
-    { plan, share, team, position, cost }: Outset,
+    { plan, share, team, position, cost, phases }: Outset,
   ) {
     [this.plan, this.share, this.team, this.position, this.cost] = [plan, share, team, position, cost];
+    this.phases = phases;
   }
 
   get isPassOver(): boolean {
@@ -66,6 +69,11 @@ export class Trainer<Updater extends TrainerUpdater = TrainerUpdater> {
     this.cost = 0;
     const [total] = await this.team.sum([own]);
     return total;
+  }
+
+  /** The mean cost of those of its own rows whose cost has been read from the device since the last call. */
+  takeRecentCost(): number {
+    return NaN;
   }
 
   /** The gradients that came too late since the last call, in a mode where any can. */

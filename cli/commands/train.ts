@@ -8,6 +8,7 @@ import { parseAddress } from "../../rpc/index.js";
 import {
   type Override,
   parseOverride,
+  type Profile,
   type RunEvent,
   runJob,
   type RunRequest,
@@ -25,9 +26,11 @@ import {
   pathFlag,
   withJob,
 } from "../flags.js";
+import { expectRoom, writeOutFile } from "../out-file.js";
 import { printJson } from "../output.js";
 import { RunDisplay } from "../progress.js";
 import { expectNoCredentials, readSecurity, securityFlags } from "../security.js";
+import { formatTrace } from "../trace.js";
 
 const runFlags = {
   ...jobFlags,
@@ -58,6 +61,12 @@ const folderFlags = {
   },
 } as const;
 
+const profileFlags = {
+  profile: { type: "boolean", describe: "Show where the step's time goes" },
+  trace: pathFlag("trace", "With --profile: write a trace that Perfetto opens to this file"),
+  overwrite: { type: "boolean", describe: "Replace the file in --trace" },
+} as const;
+
 type RunFlags = InferredOptionTypes<typeof runFlags> & { job: string };
 type TrainFlags = RunFlags & InferredOptionTypes<typeof folderFlags>;
 
@@ -75,11 +84,26 @@ export const train: CommandModule<object, TrainFlags> = {
     run({ ...(await requestOf(flags)), out: folderOf(flags), isSupervised: flags.supervised }, flags),
 };
 
-export const time: CommandModule<object, RunFlags> = {
+export const time: CommandModule<object, RunFlags & InferredOptionTypes<typeof profileFlags>> = {
   command: "time <job>",
   describe: "Measure the time of a training step",
-  builder: (command) => withRunFlags(command).example("$0 time job.yaml --set train.precision=mixed", ""),
-  handler: async (flags) => run(await requestOf(flags), flags),
+  builder: (command) =>
+    withRunFlags(command)
+      .options(profileFlags)
+      .example("$0 time job.yaml --set train.precision=mixed", "")
+      .example("$0 time job.yaml --profile --trace trace.json", ""),
+  handler: async (flags) => {
+    const { profile, trace, overwrite } = flags;
+    if (trace !== undefined && !profile) throw new UsageError("--trace needs --profile");
+    expectRoom({ out: trace, overwrite });
+    let found: Profile | undefined;
+    await run({ ...(await requestOf(flags)), isProfiled: profile }, flags, (event) => {
+      if (event.event === "profile") found = event;
+    });
+    if (trace === undefined) return;
+    if (!found) throw new UsageError(`--trace: only trainer 0 has a profile, so ${trace} was not written`);
+    await writeOutFile(trace, [formatTrace(found)]);
+  },
 };
 
 async function requestOf(flags: RunFlags): Promise<RunRequest> {
@@ -136,13 +160,14 @@ const INTERRUPTED = 130;
 /** Under npm, one Ctrl-C arrives twice: from the terminal, and passed on. */
 const ECHO_MS = 500;
 
-async function run(request: RunRequest, { json }: RunFlags): Promise<void> {
+async function run(request: RunRequest, { json }: RunFlags, onEvent?: (event: RunEvent) => void): Promise<void> {
   const display = json ? undefined : await RunDisplay.open();
   const report = (event: RunEvent): void => {
     // Before the first step, and in timing, there is nothing to save, so a signal simply ends the process.
     if (event.event === "start" && request.out)
       for (const signal of ["SIGINT", "SIGTERM"]) process.off(signal, interrupt).on(signal, interrupt);
     if (event.event === "stopped") process.exitCode = INTERRUPTED;
+    onEvent?.(event);
     if (display) display.show(event);
     else printJson(event);
   };

@@ -3,7 +3,7 @@
 import { UsageError } from "../../files/index.js";
 import type { GradientMachine } from "../../gradientmachine/index.js";
 import { broadcast, type LinearOptions, marginOf, type Sharing, surveyLabels } from "../../optimizers/index.js";
-import { BoosterUpdater } from "../../pserver/index.js";
+import { BoosterUpdater, type Phases } from "../../pserver/index.js";
 import type { PassPlan } from "../batches.js";
 import type { Terms } from "../enrolment.js";
 import { LINEAR_LOSSES } from "../job/solver.js";
@@ -18,6 +18,7 @@ export async function boosterUpdater(
   { client, position }: Terms,
   plan: PassPlan,
   sharing: Sharing,
+  phases: Phases,
 ): Promise<BoosterUpdater> {
   const { layout } = network;
   const [groups, features] = layout.parameters[0].shape;
@@ -52,6 +53,7 @@ export async function boosterUpdater(
     { layout, weights: machine.weights },
     setup,
     origin.solver ?? { isConverged: false },
+    phases,
     client,
   );
 }

@@ -7,7 +7,7 @@ import { blameFile, replaceFile, TensorFile, type TensorSource, UsageError } fro
 import type { RunEvent } from "../events.js";
 import type { Job } from "../job/schema.js";
 import { assertUnlocked, type FolderLock, lockFileIn, lockFolder, seizeFolder } from "./lock.js";
-import { appendResult, firstPassesIn, isDoneIn, isResult, METRICS_FILE } from "./metrics.js";
+import { appendResult, passLinesIn, isDoneIn, isResult, METRICS_FILE } from "./metrics.js";
 import { type Facts, factsIn, fileNameOf, type Kind, openSaved, save, type Saved } from "./saved.js";
 import { SERVERS_FILE } from "./servers.js";
 
@@ -134,9 +134,22 @@ export class RunFolder {
     return save(this.fileOf("model"), "model", facts, tensors, this.#lock);
   }
 
+  /** The `pass` events in the metrics, as JSON. */
+  passLines(): Promise<string[]> {
+    return passLinesIn(this.path);
+  }
+
+  get reportFile(): string {
+    return join(this.path, "report.html");
+  }
+
+  saveReport(page: string): Promise<void> {
+    return this.#write(this.reportFile, page);
+  }
+
   /** Writes the job, and cuts the metrics back to the `passes` that the checkpoint holds. */
   async begin(job: Job, passes: number): Promise<void> {
-    await this.#write(join(this.path, METRICS_FILE), await firstPassesIn(this.path, passes));
+    await this.#write(join(this.path, METRICS_FILE), (await this.passLines()).slice(0, passes).join(""));
     await this.#write(join(this.path, JOB_FILE), `${JSON.stringify(job, null, 2)}\n`);
   }
 

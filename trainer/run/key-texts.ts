@@ -12,7 +12,7 @@ import { tensorName } from "./saved.js";
 const KEYS_AT_A_TIME = 1 << 16;
 
 /** The lines that a file has for a table, by key. */
-export async function savedKeyTexts(table: string, file?: TensorFile): Promise<Map<bigint, string>> {
+export async function savedKeyTexts(table: string, file?: TensorReader): Promise<Map<bigint, string>> {
   const name = tensorName(table, "ids");
   const text = file?.tensors.has(name) ? Buffer.from(await file.slice(name, "U8")).toString() : "";
   const lines = text.split("\n").slice(0, -1);

@@ -18,11 +18,9 @@ export function appendResult(folder: string, event: RunEvent): void {
   }
 }
 
-/** The whole lines of the first `passes`. */
-export async function firstPassesIn(folder: string, passes: number): Promise<string> {
-  const lines = (await textIn(folder)).match(/^\{"event":"pass".*\}\n/gm) ?? [];
-  return lines.slice(0, passes).join("");
-}
+/** The whole lines of the `pass` events. */
+export const passLinesIn = async (folder: string): Promise<string[]> =>
+  (await textIn(folder)).match(/^\{"event":"pass".*\}\n/gm) ?? [];
 
 export const isDoneIn = async (folder: string): Promise<boolean> => /^\{"event":"done"/m.test(await textIn(folder));
 

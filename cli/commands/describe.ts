@@ -1,0 +1,53 @@
+// `scull describe`.
+
+import type { CommandModule, InferredOptionTypes } from "yargs";
+import { formatShape } from "../../gradientmachine/index.js";
+import { type Description, describeJob, parseOverride } from "../../trainer/index.js";
+import { commonFlags, jobFlags, withJob } from "../flags.js";
+import { plural, printJson } from "../output.js";
+import { formatBytes, table } from "../status-tables.js";
+
+const options = { set: jobFlags.set, json: commonFlags.json } as const;
+
+export const describe: CommandModule<object, InferredOptionTypes<typeof options> & { job: string }> = {
+  command: "describe <job>",
+  describe: "Show a job's layers, shapes, parameters and memory",
+  builder: (command) => withJob(command).options(options).example("$0 describe job.yaml --set train.batchSize=512", ""),
+  handler: async ({ job, set = [], json }) => {
+    const { notes, ...description } = await describeJob(job, set.map(parseOverride));
+    for (const message of notes) {
+      if (json) printJson({ event: "note", message });
+      else console.log(message);
+    }
+    if (json) printJson({ event: "description", ...description });
+    else console.log(format(description));
+  },
+};
+
+function format({ layers, parameters, sliceRows, bytes }: Omit<Description, "notes">): string {
+  const rows = layers.map((layer) => [
+    layer.name,
+    [layer.role === "layer" ? layer.type : `${layer.type} ${layer.role}`, layer.activation ?? []].flat().join(", "),
+    formatShape(layer),
+    layer.parameters || "",
+    layer.inputs.join(", "),
+  ]);
+  const uses = Object.entries({
+    Weights: bytes.weights,
+    Gradients: bytes.gradients,
+    "Optimizer state": bytes.optimizerState,
+    "Sparse tables": bytes.tables,
+    [`A step of ${plural(sliceRows, "row")}`]: bytes.step ?? 0,
+  }).filter(([, size]) => size > 0);
+  const total = uses.reduce((sum, [, size]) => sum + size, 0);
+  return [
+    table(["Layer", "Type", "Shape", "Parameters", "Reads"], [...rows, ["Total", "", "", parameters]]),
+    table(
+      ["Memory", "Size"],
+      [...uses, [bytes.step === null ? "Total, without a step" : "Total", total] as const].map(([use, size]) => [
+        use,
+        formatBytes(size),
+      ]),
+    ),
+  ].join("\n\n");
+}

@@ -1,0 +1,80 @@
+// A network as people picture it: what each layer reads, the shape that it gives, and the tensors that it owns.
+
+import * as t from "../compute/index.js";
+import { Feed } from "./feed.js";
+import type { TensorSpec } from "./graph.js";
+import { type Network, TRIAL_STEPS } from "./network.js";
+import { rowShapeOf } from "./rows.js";
+import type { Node } from "./wiring.js";
+
+export interface LayerOutline {
+  readonly name: string;
+  readonly role: "input" | "layer" | "cost";
+  readonly type: string;
+  readonly activation?: string;
+  /** The names of the inputs and layers that it reads. */
+  readonly inputs: readonly string[];
+  /** Of a row, or of each token of a `sequence`, with its channels first. A cost has none. */
+  readonly shape?: t.Shape;
+  readonly sequence: boolean;
+  /** Its weights and tables, and their number of values. A shared one counts where it is declared. */
+  readonly tensors: readonly { readonly name: string; readonly shape: t.Shape }[];
+  readonly parameters: number;
+}
+
+type Part = Pick<LayerOutline, "name" | "role" | "type" | "activation" | "inputs">;
+
+/** A recurrent group follows its memories and the layers of its step. */
+function partsOf(node: Node): Part[] {
+  const { name, sources: inputs, options } = node;
+  const own = { name, role: "layer", type: options.type, activation: options.activation, inputs } as const;
+  if (!("step" in node)) return [own];
+  const memories = node.memories.map(({ name, of, start }): Part => {
+    return { name, role: "layer", type: "memory", inputs: start ? [start, of] : [of] };
+  });
+  return [...memories, ...node.step.flatMap(partsOf), { ...own, inputs: [node.output] }];
+}
+
+/** In the job's order, with each input just before the first layer or cost that reads it. */
+export function outlineOf(network: Network): LayerOutline[] {
+  const { inputs, objectives, parameters, statistics, frozen, tables } = network;
+  const variables = new Map([...parameters, ...statistics].map(({ name, shape }) => [name, new t.Variable(shape)]));
+  const graph = network.graph(new Feed(inputs, 2, TRIAL_STEPS), {
+    training: false,
+    seed: 0,
+    find: (name) => variables.get(name)!,
+  });
+
+  const costs = objectives.map(({ name, options: { type }, layers, targets }): Part => {
+    return { name, role: "cost", type, inputs: [...layers, ...targets] };
+  });
+  const unread = new Set(Object.keys(inputs));
+  const parts = [...network.nodes.flatMap(partsOf), ...costs].flatMap((part) => [
+    ...part.inputs
+      .filter((name) => unread.delete(name))
+      .map((name): Part => ({ name, role: "input", type: inputs[name].type, inputs: [] })),
+    part,
+  ]);
+
+  // A tensor's name is its layer's and then its own, and either may hold dots.
+  const owners = parts.filter(({ role }) => role !== "input").sort((a, b) => b.name.length - a.name.length);
+  const owned = new Map<Part, TensorSpec[]>(parts.map((part) => [part, []]));
+  for (const spec of [...parameters, ...frozen, ...tables])
+    owned.get(owners.find(({ name }) => spec.name.startsWith(`${name}.`))!)!.push(spec);
+
+  return parts.map((part) => {
+    const value = part.role === "cost" ? undefined : graph.value(part.name);
+    const tensors = owned.get(part)!.map(({ name, shape }) => ({ name, shape }));
+    return {
+      ...part,
+      shape: value && rowShapeOf(value.tensor),
+      sequence: value?.items.sequence !== undefined,
+      tensors,
+      parameters: tensors.reduce((count, { shape }) => count + t.product(shape), 0),
+    };
+  });
+}
+
+/** As in "32 × 8 × 8", or "tokens × 64". */
+export const formatShape = ({ shape = [], sequence }: Pick<LayerOutline, "shape" | "sequence">): string =>
+  [...(sequence ? ["tokens"] : []), ...shape].join(" × ");

@@ -1,0 +1,37 @@
+// What `scull time --profile` finds out about a step.
+
+import type { Phase, PhaseTimes } from "../pserver/index.js";
+
+export interface Stretch {
+  readonly startMs: number;
+  readonly ms: number;
+}
+
+/** Its `startMs` counts from the start of its step. */
+export interface KernelTime extends Stretch {
+  readonly layer: string;
+  readonly kind: string;
+  readonly description: string;
+  readonly flops: number;
+  readonly bytes: number;
+}
+
+export interface Peak {
+  readonly flopsPerSecond: number;
+  readonly bytesPerSecond: number;
+}
+
+/** A few steps in a row, from the start of the first, and what the trainer was doing at each moment of them. */
+export interface Timeline {
+  readonly steps: readonly Stretch[];
+  readonly stretches: readonly (Stretch & { readonly phase: Phase })[];
+}
+
+export type Profile = {
+  /** In a step. */
+  readonly phases: PhaseTimes;
+  readonly timeline: Timeline;
+  /** Those of one step, and the most that the device can do. */
+  readonly kernels?: readonly KernelTime[];
+  readonly peak?: Peak;
+};

@@ -1,0 +1,97 @@
+// Sums up a classifier's decisions as a confusion matrix and, for two classes, a ROC curve. Both are of bounded size.
+
+import { range } from "../../compute/index.js";
+import type { Decisions } from "../../gradientmachine/index.js";
+import { formatCount } from "./words.js";
+
+const MOST_CLASSES = 100;
+const MOST_MISTAKES = 8;
+const ROC_POINTS = 400;
+
+export interface Classification {
+  /** Which rows these are, such as "test data". */
+  readonly source: string;
+  /** The classes that are too rare to be shown. If there are any, the last of the `names` stands for them all. */
+  readonly others: number;
+  readonly names: readonly string[];
+  /** Those that are not zero, by places in `names`. */
+  readonly cells: readonly (readonly [actual: number, predicted: number, count: number])[];
+  /** The commonest, among all classes. */
+  readonly mistakes: readonly (readonly [actual: string, predicted: string, count: number])[];
+  readonly roc?: Roc;
+}
+
+interface Roc {
+  readonly points: readonly (readonly [falsePositiveRate: number, truePositiveRate: number])[];
+  /** Under the whole curve, of which `points` are a part. */
+  readonly area: number;
+}
+
+export function classify(
+  source: string,
+  decisions: Decisions,
+  classes: number,
+  names?: readonly string[],
+): Classification {
+  const nameOf = (id: number): string => names?.[id] ?? String(id);
+  const [pairs, rows] = [new Map<number, number>(), new Float64Array(classes)];
+  const add = (counts: Map<number, number>, key: number, count: number): unknown =>
+    counts.set(key, (counts.get(key) ?? 0) + count);
+  const unpack = (counts: Map<number, number>): [number, number, number][] =>
+    Array.from(counts, ([key, count]) => [Math.floor(key / classes), key % classes, count]);
+  decisions.actual.forEach((actual, i) => {
+    // Outputs that are not finite have no class.
+    if (!(decisions.predicted[i] < classes)) return;
+    add(pairs, actual * classes + decisions.predicted[i], 1);
+    rows[actual]++;
+  });
+
+  const shown = range(classes)
+    .sort((a, b) => rows[b] - rows[a])
+    .slice(0, MOST_CLASSES)
+    .sort((a, b) => a - b);
+  const [places, cells, counted] = [
+    new Map(shown.map((id, place) => [id, place])),
+    new Map<number, number>(),
+    unpack(pairs),
+  ];
+  const placeOf = (id: number): number => places.get(id) ?? shown.length;
+  for (const [actual, predicted, count] of counted) add(cells, placeOf(actual) * classes + placeOf(predicted), count);
+  const others = classes - shown.length;
+  return {
+    source,
+    others,
+    names: [...shown.map(nameOf), ...(others > 0 ? [`(${formatCount(others)} more)`] : [])],
+    cells: unpack(cells),
+    mistakes: counted
+      .filter(([actual, predicted]) => actual !== predicted)
+      .sort((a, b) => b[2] - a[2])
+      .slice(0, MOST_MISTAKES)
+      .map(([actual, predicted, count]) => [nameOf(actual), nameOf(predicted), count]),
+    roc: decisions.margins && rocOf(decisions.actual, decisions.margins),
+  };
+}
+
+/** Nothing, unless both classes occur. Rows whose margins are equal make one slanting segment. */
+function rocOf(actual: Float32Array, margins: Float32Array): Roc | undefined {
+  const [negatives, positives] = [0, 1].map((label) =>
+    margins
+      .filter((margin, i) => actual[i] === label && !Number.isNaN(margin))
+      .sort()
+      .reverse(),
+  );
+  if (negatives.length === 0 || positives.length === 0) return undefined;
+  const points: [number, number][] = [[0, 0]];
+  let [falses, trues, area] = [0, 0, 0];
+  for (let [x, y] = points[0]; x + y < 2;) {
+    const threshold = Math.max(negatives[falses] ?? -Infinity, positives[trues] ?? -Infinity);
+    while (negatives[falses] === threshold) falses++;
+    while (positives[trues] === threshold) trues++;
+    const [nextX, nextY] = [falses / negatives.length, trues / positives.length];
+    area += ((nextX - x) * (y + nextY)) / 2;
+    [x, y] = [nextX, nextY];
+    const [lastX, lastY] = points.at(-1)!;
+    if (x + y === 2 || x + y - lastX - lastY >= 2 / ROC_POINTS) points.push([x, y]);
+  }
+  return { points, area };
+}

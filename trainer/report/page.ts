@@ -1,0 +1,77 @@
+// A report as one page, which asks for nothing beyond itself.
+
+import { createHash } from "node:crypto";
+import { drawCurves } from "./curves.js";
+import { drawGraph } from "./graph.js";
+import { Markup, markup } from "./markup.js";
+import { drawClassification } from "./matrix.js";
+import { embed, type Snapshot } from "./snapshot.js";
+import { STYLE } from "./style.js";
+import { drawTime } from "./time.js";
+import { counted, formatCount, formatValue } from "./words.js";
+
+const RELOAD_MS = 3000;
+/** A run writes its page at least once a minute, and one that was killed cannot say so. */
+const SILENCE_MS = 180_000;
+
+const WHILE_TRAINING = `
+const { writtenMs } = JSON.parse(document.getElementById("snapshot").textContent);
+document.getElementById("silence").hidden = Date.now() - writtenMs < ${SILENCE_MS};
+setTimeout(() => location.reload(), ${RELOAD_MS});
+`;
+
+const POLICY = `default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-${createHash("sha256").update(WHILE_TRAINING).digest("base64")}'`;
+
+function drawFigures({ test, curves, pass, passes, step, bestPass }: Snapshot): Markup[] {
+  const latest = Object.entries(curves).flatMap(([tag, curve]) =>
+    curve.length > 0 && (tag === "train/cost" || (!test && tag.startsWith("validation/")))
+      ? [[tag.replace("/", " "), curve.at(-1)![1]] as const]
+      : [],
+  );
+  const tested = Object.entries(test ?? {}).map(([name, score]) => [`test ${name}`, score] as const);
+  const figures = [
+    ...[...tested.slice(1), ...tested.slice(0, 1), ...latest].map(([name, score]) => [
+      name,
+      score === null ? "undefined" : formatValue(score),
+    ]),
+    ["passes", `${formatCount(pass)} of ${formatCount(passes)}`],
+    ...(bestPass ? [["best pass, which is saved", formatCount(bestPass)]] : []),
+    ["steps", formatCount(step)],
+  ];
+  return figures.map(([name, value]) => markup`<div><dt>${name}</dt><dd>${value}</dd></div>`);
+}
+
+export function drawPage(snapshot: Snapshot): string {
+  const { name, state, failure, rows, optimizer, trainers, hardware, firstStep, writtenMs, classification } = snapshot;
+  const setting = [
+    counted(rows, "row"),
+    optimizer,
+    trainers > 1 && counted(trainers, "trainer"),
+    hardware,
+    firstStep > 0 && `continued from step ${formatCount(firstStep)}`,
+  ];
+  const written = `${new Date(writtenMs).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+  const isLive = state === "training";
+  return markup`<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="${POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>${name}: ${state}</title>
+<style>${new Markup(STYLE)}</style>
+</head>
+<body>
+<header><h1>${name}</h1><span class="state ${state}">${state}</span><p>${setting.filter(Boolean).join(" · ")}</p></header>
+${failure !== undefined && markup`<p class="alert">${failure}</p>`}
+${isLive && markup`<p class="alert" id="silence" hidden>No news since ${written}. The run may be recovering, or may have been killed.</p>`}
+<dl>${drawFigures(snapshot)}</dl>
+<div class="curves">${drawCurves(snapshot)}</div>
+<div class="details">${classification && drawClassification(classification)}${drawGraph(snapshot)}${drawTime(snapshot)}</div>
+<footer><p>Curves are by step. Written by scull at ${written}.</p></footer>
+${embed(snapshot)}
+${isLive && markup`<script>${new Markup(WHILE_TRAINING)}</script>`}
+</body>
+</html>
+`.source;
+}

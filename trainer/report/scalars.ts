@@ -1,0 +1,42 @@
+// The numbers that a run plots against its steps, under the tags that TensorBoard and the report share.
+
+import type { Scores } from "../../gradientmachine/index.js";
+import { type Clock, isSolver, type Method, rateFactor } from "../../optimizers/index.js";
+import type { RunEvent } from "../events.js";
+
+export type Scalars = readonly (readonly [tag: string, value: number])[];
+export type PassEvent = RunEvent & { event: "pass" };
+export type Point = [step: number, value: number];
+
+/** Leaves out what has no finite value. */
+export const scalarsOf = (group: "train" | "validation" | "test", values: Partial<Scores> = {}): Scalars =>
+  Object.entries(values).flatMap(([name, value]) =>
+    Number.isFinite(value) ? [[`${group}/${name}`, value!] as const] : [],
+  );
+
+/** A solver has none. */
+export const learningRateAt = (method: Method, clock: Clock): number | undefined =>
+  isSolver(method) ? undefined : method.learningRate * rateFactor(method.schedule, clock);
+
+/** A rejected pass has none, since the weights that it tried are no part of the run. */
+export function scalarsOfPass(
+  method: Method,
+  { pass, step, cost, objective, accepted, validation }: PassEvent,
+): Scalars {
+  if (accepted === false) return [];
+  const learningRate = learningRateAt(method, { step: step - 1, pass: pass - 1 });
+  return [...scalarsOf("train", { cost, objective, learningRate }), ...scalarsOf("validation", validation)];
+}
+
+const MOST_POINTS = 600;
+
+/** Adds a point. A curve that grows too long keeps its last point, and others that are evenly spread over its steps. */
+export function extend(curve: Point[], point: Point): Point[] {
+  if (curve.length >= MOST_POINTS) {
+    const [[first]] = curve;
+    const partOf = ([step]: Point): number => Math.floor(((step - first) / (point[0] - first)) * (MOST_POINTS / 2));
+    curve = curve.filter((one, i, all) => i === 0 || partOf(one) > partOf(all[i - 1]));
+  }
+  curve.push(point);
+  return curve;
+}
