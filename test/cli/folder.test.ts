@@ -26,8 +26,10 @@ describe.concurrent("--out", () => {
     await trainHere(work, "empty");
     expect(readdirSync(work.path("empty")).sort()).toEqual([
       "checkpoint.safetensors",
+      "events.out.tfevents.000001.scull",
       "metrics.jsonl",
       "model.safetensors",
+      "report.html",
       "resolved-job.json",
     ]);
     await trainHere(work, "repeated", { job: "empty/resolved-job.json" });

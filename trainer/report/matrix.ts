@@ -11,7 +11,7 @@ const [LONGEST_LABEL, LONGEST_NAME] = [32, 60];
 /** The width of a label's letter, in a font of fixed width. */
 const LETTER = 6.1;
 
-export function drawClassification(classification: Classification): Markup[] {
+export function drawClassification(classification: Classification): Markup {
   const { source, names, others, mistakes, roc } = classification;
   const isLarge = names.length > FEW_CLASSES;
   const scope = others > 0 && `; the commonest ${names.length - 1} classes`;
@@ -29,11 +29,11 @@ export function drawClassification(classification: Classification): Markup[] {
     [drawMatrix(classification, isLarge), list],
     isLarge ? "matrix wide" : "matrix",
   );
-  if (!roc) return [matrix];
+  if (!roc) return matrix;
 
   const axis = roundAxis([0, 1]);
   const label = "The true positive rate by the false positive rate";
-  const chart = drawChart({ label, width: 340, height: 300, x: axis, y: axis }, [
+  const chart = drawChart({ label, width: 340, height: 220, x: axis, y: axis }, [
     {
       kind: "chance",
       points: [
@@ -44,7 +44,8 @@ export function drawClassification(classification: Classification): Markup[] {
     { kind: "train", points: roc.points },
   ]);
   const caption = markup`<p>${label}, for class ${shorten(names[1], LONGEST_NAME)}</p>`;
-  return [card("ROC curve", `${source}; area ${formatValue(roc.area)}`, [chart, caption], "roc"), matrix];
+  const curve = card("ROC curve", `${source}; area ${formatValue(roc.area)}`, [chart, caption], "roc");
+  return markup`<div class="stack">${curve}${matrix}</div>`;
 }
 
 function drawMatrix({ names, cells, others }: Classification, isLarge: boolean): Markup {

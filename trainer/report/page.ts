@@ -35,7 +35,7 @@ function drawFigures({ test, curves, pass, passes, step, bestPass }: Snapshot): 
       score === null ? "undefined" : formatValue(score),
     ]),
     ["passes", `${formatCount(pass)} of ${formatCount(passes)}`],
-    ...(bestPass ? [["best pass, which is saved", formatCount(bestPass)]] : []),
+    ...(bestPass ? [["best pass", formatCount(bestPass)]] : []),
     ["steps", formatCount(step)],
   ];
   return figures.map(([name, value]) => markup`<div><dt>${name}</dt><dd>${value}</dd></div>`);

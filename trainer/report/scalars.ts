@@ -33,8 +33,9 @@ const MOST_POINTS = 600;
 /** Adds a point. A curve that grows too long keeps its last point, and others that are evenly spread over its steps. */
 export function extend(curve: Point[], point: Point): Point[] {
   if (curve.length >= MOST_POINTS) {
-    const [[first]] = curve;
-    const partOf = ([step]: Point): number => Math.floor(((step - first) / (point[0] - first)) * (MOST_POINTS / 2));
+    // A power of two, so that each thinning keeps some of the very points that the last one kept.
+    const spacing = 2 ** Math.ceil(Math.log2((point[0] - curve[0][0]) / (MOST_POINTS / 2)));
+    const partOf = ([step]: Point): number => Math.floor(step / spacing);
     curve = curve.filter((one, i, all) => i === 0 || partOf(one) > partOf(all[i - 1]));
   }
   curve.push(point);

@@ -34,18 +34,19 @@ p, dt, th { color: var(--faint); font-size: 12px; font-weight: normal; }
 .state { align-self: center; padding: 2px 10px; border-radius: 12px; font-size: 12px; font-weight: 600; }
 .alert { padding: 10px 14px; border-radius: 10px; font-size: 13px; white-space: pre-wrap; }
 
-dl, .curves, .details { display: grid; gap: 14px; }
+dl, .curves, .stack { display: grid; gap: 14px; }
 dl { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); }
 dd { font-size: 21px; font-weight: 600; letter-spacing: -0.02em; }
 dl > :first-child dd { color: var(--blue); }
-.curves { grid-template-columns: repeat(auto-fit, minmax(min(280px, 100%), 1fr)); }
-.details { grid-template-columns: repeat(auto-fit, minmax(min(340px, 100%), 1fr)); }
+.curves { grid-template-columns: repeat(auto-fit, minmax(min(220px, 100%), 1fr)); }
+.details { display: flex; flex-wrap: wrap; gap: 14px; }
+.details > * { flex: 1 1 340px; min-width: 0; }
 .card, dl > div { padding: 12px 14px; border: 1px solid var(--rule); border-radius: 10px; background: var(--card); }
 .card { display: flex; flex-direction: column; gap: 10px; }
-.wide { grid-column: 1 / -1; order: 1; overflow-x: auto; }
+.wide { flex-basis: 100%; order: 1; overflow-x: auto; }
 
 svg { max-width: 100%; margin: 0 auto; overflow: visible; flex: none; }
-.curves svg { width: 100%; max-width: 380px; margin-top: auto; }
+.curves svg { width: 100%; max-width: 330px; margin-top: auto; }
 .wide svg { max-width: none; }
 text { fill: var(--ink); font-size: 12px; dominant-baseline: central; }
 .middle { text-anchor: middle; }

@@ -1,0 +1,66 @@
+// What a report keeps of a run is right, and stays small however large the run is.
+import { expect, test } from "vitest";
+import { range } from "../../dist/compute/index.js";
+import { fittingAxis, stepAxis } from "../../dist/trainer/report/chart.js";
+import { classify } from "../../dist/trainer/report/classification.js";
+import { drawClassification } from "../../dist/trainer/report/matrix.js";
+import { extend, type Point } from "../../dist/trainer/report/scalars.js";
+
+const decisions = (actual: number[], predicted: number[], margins?: number[]) => ({
+  actual: Float32Array.from(actual),
+  predicted: Float32Array.from(predicted),
+  margins: margins && Float32Array.from(margins),
+});
+
+test("two classes get a ROC curve, in which tied rows count half", () => {
+  const { cells, mistakes, roc } = classify("", decisions([1, 1, 0, 0], [1, 1, 1, 0], [3, 1, 1, -2]), 2, ["no", "yes"]);
+  expect(cells.map(String)).toEqual(["1,1,2", "0,1,1", "0,0,1"]);
+  expect(mistakes).toEqual([["no", "yes", 1]]);
+  expect([roc!.points.map(String), roc!.area]).toEqual([["0,0", "0,0.5", "0.5,1", "1,1"], 0.875]);
+});
+
+test("rows of one class, or with no finite output, have no ROC curve", () => {
+  expect(classify("", decisions([1, 1], [1, 0], [1, -1]), 2).roc).toBeUndefined();
+  expect(classify("", decisions([0, 1], [2, NaN], [NaN, NaN]), 2)).toMatchObject({ cells: [], roc: undefined });
+});
+
+test("thousands of classes make a small matrix that still counts every row", () => {
+  const actual = [...range(5000), ...range(1000).map((i) => 4900 + (i % 100)), 7];
+  const found = classify(
+    "",
+    decisions(
+      actual,
+      actual.map((id) => (id === 7 ? 8 : id)),
+    ),
+    5000,
+  );
+  expect([found.names.length, found.names[0], found.names[100]]).toEqual([101, "4900", "(4,900 more)"]);
+  expect(found.cells.reduce((rows, [, , count]) => rows + count, 0)).toBe(actual.length);
+  expect(found.mistakes).toEqual([["7", "8", 2]]);
+  expect(drawClassification(found).source.match(/class="right"/g)).toHaveLength(100);
+});
+
+test("a long curve keeps its ends, and points all along it", () => {
+  const curve = range(100_000).reduce((points: Point[], i) => extend(points, [i + 1, i]), []);
+  expect(curve.length).toBeLessThanOrEqual(600);
+  expect([curve[0][0], curve.at(-1)![0]]).toEqual([1, 100_000]);
+  expect(Math.max(...curve.slice(1).map(([step], i) => step - curve[i][0]))).toBeLessThan(1000);
+});
+
+test.for([[0], [0, 0], [5], [-3, -3], [-2, 7], [0, 1e30], [1e-30, 1e30], [1, 1 + 1e-12], [0.3, 0.9], [0.004, 1.2]])(
+  "an axis has a few ticks and room for %j",
+  (values) => {
+    const axis = fittingAxis(values);
+    expect(axis.ticks.length).toBeGreaterThan(1);
+    expect(axis.ticks.length).toBeLessThan(9);
+    for (const value of values) expect(Math.abs(axis.place(value) - 0.5)).toBeLessThan(0.501);
+  },
+);
+
+test("the steps of a run that counts on from another's fill their axis", () => {
+  expect(stepAxis(1_000_060, 1_001_800).place(1_000_060)).toBeLessThan(0.1);
+  expect([stepAxis(1, 1).ticks, stepAxis(60, 1800).ticks]).toEqual([
+    [0, 1],
+    [0, 500, 1000, 1500],
+  ]);
+});
