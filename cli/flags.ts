@@ -34,11 +34,14 @@ export function countFlag(name: string, describe: string, least: number, most: n
   return flag(name, describe, `a whole number from ${least} to ${most}`, parse);
 }
 
-export function deviceFlag(name: string, describe: string): Flag<DeviceChoice> {
-  return flag(name, `${describe}: ${deviceChoices.join(", ")}`, `one of ${deviceChoices.join(", ")}`, (text) =>
-    deviceChoices.find((choice) => choice === text),
-  );
+/** Its choices are listed in the help, and completed by the shell. */
+export function choiceFlag<T extends string>(name: string, describe: string, choices: readonly T[]): Flag<T> {
+  const parse = (text: string): T | undefined => choices.find((choice) => choice === text);
+  return { ...flag(name, describe, `one of ${choices.join(", ")}`, parse), choices };
 }
+
+export const deviceFlag = (name: string, describe: string): Flag<DeviceChoice> =>
+  choiceFlag(name, describe, deviceChoices);
 
 export function addressesFlag(name: string, describe: string): Flag<Address[]> {
   return flag(name, describe, "HOST:PORT, or several different ones with commas between them", (text) => {

@@ -93,7 +93,7 @@ const slurm: CommandModule<object, Flags<typeof slurmFlags>> = {
   builder: (command) =>
     withJob(command)
       .options(slurmFlags)
-      .example("$0 launch slurm job.yaml --out run --trainers 4 --nodes 2 --gpus 1 --time 2:00:00", ""),
+      .example("$0 launch slurm job.yaml --out run --trainers 4 --gpus 1 --time 2:00:00", ""),
   async handler(flags) {
     const { out, resume = false, name, partition, account, time, nodes, memory, gpuType, sbatch = [] } = flags;
     if (gpuType && !flags.gpus) throw new UsageError("--gpu-type needs --gpus 1");
@@ -109,7 +109,7 @@ const kubernetes: CommandModule<object, Flags<typeof kubernetesFlags>> = {
   builder: (command) =>
     withJob(command)
       .options(kubernetesFlags)
-      .example("$0 launch kubernetes job.yaml --image example.com/scull --data-claim data --trainers 4", ""),
+      .example("$0 launch kubernetes job.yaml --image example.com/scull --data-claim data", ""),
   async handler(flags) {
     const { name = `scull-${randomBytes(3).toString("hex")}`, image, pullSecret, namespace, context } = flags;
     const { out, claim, storage, storageClass, dataClaim, data, memory, pserverMemory, gpuResource } = flags;
@@ -125,7 +125,11 @@ export const launch: CommandModule = {
   command: "launch",
   describe: "Train under Slurm or Kubernetes",
   builder: (command) =>
-    command.command(slurm).command(kubernetes).demandCommand(1, "name a scheduler: slurm or kubernetes"),
+    command
+      .command(slurm)
+      .command(kubernetes)
+      .example("$0 launch slurm job.yaml --out run --trainers 4 --dry-run", "")
+      .demandCommand(1, "name a scheduler: slurm or kubernetes"),
   handler() {},
 };
 

@@ -1,7 +1,7 @@
 // The numbers that a run plots against its steps, under the tags that TensorBoard and the report share.
 
 import type { Scores } from "../../gradientmachine/index.js";
-import { type Clock, isSolver, type Method, rateFactor } from "../../optimizers/index.js";
+import { type Clock, isSolver, type Method, rateAt } from "../../optimizers/index.js";
 import type { RunEvent } from "../events.js";
 
 export type Scalars = readonly (readonly [tag: string, value: number])[];
@@ -16,7 +16,7 @@ export const scalarsOf = (group: "train" | "validation" | "test", values: Partia
 
 /** A solver has none. */
 export const learningRateAt = (method: Method, clock: Clock): number | undefined =>
-  isSolver(method) ? undefined : method.learningRate * rateFactor(method.schedule, clock);
+  isSolver(method) ? undefined : rateAt(clock, method);
 
 /** A rejected pass has none, since the weights that it tried are no part of the run. */
 export function scalarsOfPass(

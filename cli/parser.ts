@@ -1,0 +1,55 @@
+// The commands of `scull`, as one parser.
+
+import { createRequire } from "node:module";
+import yargs, { type Argv } from "yargs";
+import { UsageError } from "../trainer/index.js";
+import { checkgrad } from "./commands/checkgrad.js";
+import { completion, withoutUnaskedFlags } from "./commands/completion.js";
+import { describe } from "./commands/describe.js";
+import { doctor } from "./commands/doctor.js";
+import { example } from "./commands/example.js";
+import { exportModel, importModel } from "./commands/exchange.js";
+import { launch } from "./commands/launch.js";
+import { predict, test } from "./commands/predict.js";
+import { pserver } from "./commands/pserver.js";
+import { status } from "./commands/status.js";
+import { time, train } from "./commands/train.js";
+
+const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
+
+/** yargs takes a completer only along with a command of its own, which can have no help. */
+const HIDDEN = "get-yargs-completions";
+
+/** Parsing runs the command that `args` name. */
+export function parserOf(args: readonly string[]): Argv {
+  const parser: Argv = yargs(args)
+    .scriptName("scull")
+    .version(version)
+    .locale("en")
+    .parserConfiguration({ "greedy-arrays": false, "parse-positional-numbers": false, "dot-notation": false })
+    .command(example)
+    .command(train)
+    .command(time)
+    .command(pserver)
+    .command(status)
+    .command(launch)
+    .command(test)
+    .command(predict)
+    .command(exportModel)
+    .command(importModel)
+    .command(describe)
+    .command(checkgrad)
+    .command(doctor)
+    .command(completion(() => parser.showCompletionScript()))
+    .completion(HIDDEN, false, withoutUnaskedFlags)
+    .example("$0 example digits", "")
+    .example("$0 train examples/digits/job.yaml --out run", "")
+    .example("$0 predict run examples/digits/optdigits.tes.gz", "")
+    .demandCommand(1, "name a command")
+    .recommendCommands()
+    .strict()
+    .fail((message, error: Error | undefined) => {
+      throw !error || error.name === "YError" ? new UsageError(`${message}\nSee scull --help`) : error;
+    });
+  return parser;
+}
