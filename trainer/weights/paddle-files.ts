@@ -60,7 +60,7 @@ async function unpack(file: string): Promise<Member[]> {
       const [{ size }, name] = [entry, posix.basename(entry.path)];
       if ((total += size) > MAX_ARCHIVE_BYTES)
         return refuse(`an archive may hold ${MAX_ARCHIVE_BYTES} bytes; unpack it, and give the folder`);
-      if (!["File", "OldFile"].includes(entry.type) || name.startsWith(".")) return void entry.resume();
+      if (!["File", "OldFile"].includes(entry.type) || name.startsWith(".")) return entry.resume();
       if (members.has(name)) return refuse(`holds ${name} twice; unpack it, and give the folder of one pass`);
       const bytes = Buffer.allocUnsafeSlow(size);
       let filled = 0;
