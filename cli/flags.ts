@@ -88,6 +88,11 @@ export const jobFlags = {
   init: pathFlag("init", "Start from weights (safetensors, .npy or Paddle's), or from an earlier run's folder"),
 } as const;
 
+export const moduleFlag = {
+  ...pathFlag("module", "A job that is a module, which gives a saved model its reader, layers and costs"),
+  alias: "reader",
+} as const;
+
 export const withJob = (command: Argv): Argv<{ job: string }> =>
   command.positional("job", { type: "string", demandOption: true, describe: "A YAML, JSON or JavaScript file" });
 

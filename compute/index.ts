@@ -6,21 +6,14 @@ export type { Device, HostArray, HostDevice, Program, RawShader, ShaderDevice } 
 export { gradients } from "./graph/autodiff.js";
 export { convolve, convolveTransposed, type Pair, patches, type Sweep } from "./graph/convolution.js";
 export * from "./graph/elementwise.js";
+export { applyFormula, type Formula, traceFormula } from "./graph/formula.js";
 export * from "./graph/functions.js";
 export { gather, groupIds, type Grouping } from "./graph/lookup.js";
 export { LoopError, recur } from "./graph/loop.js";
 export { LOWEST } from "./graph/operations.js";
 export * from "./graph/primitives.js";
 export { cutIntoRuns, emptySparseMatrix, type SparseMatrix, sparseProduct } from "./graph/sparse.js";
-export {
-  assign,
-  type Assignment,
-  dependencyOrder,
-  labelled,
-  type Shape,
-  type Tensor,
-  Variable,
-} from "./graph/tensor.js";
+export { assign, type Assignment, dependencyOrder, labelled, type Shape, Tensor, Variable } from "./graph/tensor.js";
 export * from "./graph/views.js";
 export { judge } from "./judge.js";
 export type { Precision } from "./lowering/kernel.js";

@@ -94,6 +94,11 @@ export class Feed {
     return value;
   }
 
+  /** Takes an input from another graph, in place of a batch. */
+  give(name: string, rows: t.Tensor): void {
+    this.#values.set(name, { tensor: channelsLast(rows), items: this.rows });
+  }
+
   /** The whole batch's total for the cost of this number. Where that is zero so are the losses, and 1 will do. */
   total(cost: number): t.Tensor {
     return this.#upload([1], "f32", (_, { totals }) => Float32Array.of(totals![cost] || 1));

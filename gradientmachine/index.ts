@@ -9,8 +9,10 @@ export {
   type SlicePosition,
 } from "./batch.js";
 export { checkGradients, type GradientCheck } from "./checkgrad.js";
+export type { CostCode } from "./costs/custom.js";
 export { MisfitError, ModelError } from "./errors.js";
 export type { TableSpec, TensorSpec } from "./graph.js";
+export type { CustomContext, LayerCode } from "./layers/custom.js";
 export { nameSchema } from "./layers/layer.js";
 export { eachAxis, pair } from "./layers/common.js";
 export { type RowLayout, rowLayouts } from "./row-layouts.js";
@@ -20,4 +22,5 @@ export { formatShape, type LayerOutline, outlineOf } from "./outline.js";
 export { lastTokenPredictor, type Outcome, predictor } from "./prediction.js";
 export { type Decisions, scorer, type Scores } from "./scoring.js";
 export { generate, type GenerationOptions, generationSchema, type Hypothesis } from "./search.js";
+export { Subnetwork, subnetworkSchema } from "./subnetwork.js";
 export { isWithin } from "./wiring.js";

@@ -253,7 +253,9 @@ export class Network {
       this.warnings.push(
         `layer ${layer} can see the token of ${label} that it should predict; a delay layer would hide it`,
       );
-    return cost.label === "class" && !cost.perSequence && reach.length > 0 && reach.every(([, to]) => to < 0);
+    return (
+      this.inputs[label].type !== "dense" && !cost.perSequence && reach.length > 0 && reach.every(([, to]) => to < 0)
+    );
   }
 }
 

@@ -15,6 +15,7 @@ export type Verdict = Reading & { readonly items: Items };
 const KINDS = {
   class: "a class input",
   dense: "a dense input (or classes with `multiple`)",
+  either: "a class or a dense input",
   ids: "ids or text",
   sparse: "a sparse input, which only an fc layer reads",
 };
@@ -37,7 +38,7 @@ export class Objective {
   ) {
     const { type, label, rowWeight, input = wiring.nodes.at(-1)!.name } = options;
     const refuse: Refuse = (this.#refuse = refusing(...path));
-    this.name = options.name ?? type;
+    this.name = options.name ?? ("definition" in options ? options.definition : type);
     this.cost = costOf(options);
     this.label = inputs[refer([...path, "label"], label, Object.keys(inputs), "an input")];
     this.layers = [input].flat().map((name) => refer([...path, "input"], name, wiring.names, "a layer"));
@@ -49,7 +50,8 @@ export class Objective {
     const misfit = `expected ${KINDS[this.cost.label]} for ${type}, found ${KINDS[spec.type]}`;
     if (spec.type === "sparse") refuse("label", misfit);
     const isClass = spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1 && !spec.keyColumns);
-    if (this.cost.label === "class" ? !isClass : spec.type !== "dense") refuse("label", misfit);
+    const suits = { class: isClass, dense: spec.type === "dense", either: isClass || spec.type === "dense" };
+    if (!suits[this.cost.label]) refuse("label", misfit);
     this.size = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
     if (isClass && this.size < 2) refuse("label", `expected at least 2 classes, but ${this.#held}`);
 
@@ -108,6 +110,7 @@ export class Objective {
       const reading = this.cost.read(outputs, this.options, {
         ...context,
         size: this.size,
+        isOfClasses: this.label.type !== "dense",
         isRanked: this.label.type === "ids" && this.label.isRanked === true,
         draw: (count, draw) => graph.feed.draw(context.key, count, draw),
         expectLabelSize: (size) =>

@@ -27,7 +27,13 @@ type Part = Pick<LayerOutline, "name" | "role" | "type" | "activation" | "inputs
 /** A recurrent group follows its memories and the layers of its step. */
 function partsOf(node: Node): Part[] {
   const { name, sources: inputs, options } = node;
-  const own = { name, role: "layer", type: options.type, activation: options.activation, inputs } as const;
+  const own = {
+    name,
+    role: "layer",
+    type: options.type === "custom" ? options.definition : options.type,
+    activation: options.activation,
+    inputs,
+  } as const;
   if (!("step" in node)) return [own];
   const memories = node.memories.map(({ name, of, start }): Part => {
     return { name, role: "layer", type: "memory", inputs: start ? [start, of] : [of] };

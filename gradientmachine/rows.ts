@@ -65,12 +65,15 @@ export function channelsLast(x: Tensor): Tensor {
   return x.shape.length <= 2 ? x : transpose(x, [0, ...range(x.shape.length).slice(2), 1]);
 }
 
+/** The inverse of `channelsLast`. */
+export function channelsFirst(x: Tensor): Tensor {
+  const rank = x.shape.length;
+  return rank <= 2 ? x : transpose(x, [0, rank - 1, ...range(rank).slice(1, -1)]);
+}
+
 /** [rows, ...rest, C] → [rows, C · rest], in PyTorch's order. */
 export function flattenRows(x: Tensor): Tensor {
-  const rank = x.shape.length;
-  if (rank <= 2) return x;
-  const channelsFirst = transpose(x, [0, rank - 1, ...range(rank).slice(1, -1)]);
-  return contiguous(reshape(channelsFirst, [x.shape[0], x.size / x.shape[0]]));
+  return x.shape.length <= 2 ? x : contiguous(reshape(channelsFirst(x), [x.shape[0], x.size / x.shape[0]]));
 }
 
 /** A row's shape as a job would write it. */

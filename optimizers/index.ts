@@ -1,5 +1,6 @@
 export { BLOCK_SIZE, BlockVector, overlap, ParameterLayout, piecesOf } from "./blocks.js";
 export type { PlacedParameter, Span } from "./blocks.js";
+export { traceRule } from "./custom.js";
 export { LossScale } from "./loss-scale.js";
 export { DivergenceError, Optimizer, type Trainable } from "./optimizer.js";
 export { Mirror } from "./mirror.js";
@@ -30,6 +31,6 @@ export type { Examples, Loss } from "./linear/problem.js";
 export { marginOf, surveyLabels } from "./linear/survey.js";
 export { History, type Operation, OPERATIONS, slotsOf } from "./quasi-newton/history.js";
 export { Search, type SearchState, searchStateSchema } from "./quasi-newton/search.js";
-export { isLinear, isQuasiNewton, isSolver, methodSchema, stepRuleOf } from "./solvers.js";
+export { isLinear, isQuasiNewton, isSolver, methodSchema, nameOfMethod, stepRuleOf } from "./solvers.js";
 export type { LinearOptions, Method, QuasiNewtonOptions, Standing } from "./solvers.js";
 export { broadcast, type Sharing, sumOverSlices, TERMS_IN_CALL } from "./slices.js";

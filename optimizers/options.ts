@@ -2,6 +2,7 @@
 
 import { z } from "zod";
 import { averageSchema } from "./averaging.js";
+import { checkRule, customShape } from "./custom.js";
 import { scheduleSchema } from "./schedules.js";
 
 const fraction = z.number().min(0).lt(1);
@@ -49,6 +50,7 @@ export const optimizerSchema = z.discriminatedUnion("type", [
     momentum: fraction.default(0),
     centered: z.boolean().default(false),
   }),
+  optimizer("custom", 0.001, customShape).superRefine(checkRule),
 ]);
 
 export type OptimizerOptions = z.output<typeof optimizerSchema>;

@@ -3,6 +3,7 @@
 
 import { abs, add, div, less, max, min, mul, neg, sqrt, square, sub, type Tensor, where } from "../compute/index.js";
 import { windowsOf } from "./averaging.js";
+import { customRule } from "./custom.js";
 import type { OptimizerOptions, OptionsOf } from "./options.js";
 import type { Treatment } from "./treatment.js";
 
@@ -228,6 +229,8 @@ function directionFor(options: Exclude<OptimizerOptions, { type: "ftrl" }>): Rul
       return adadelta(options);
     case "rmsprop":
       return chain(rmsprop(options), options.momentum > 0 && gatherMomentum(options.momentum));
+    case "custom":
+      return customRule(options);
   }
 }
 

@@ -101,6 +101,8 @@ export const methodSchema = z.discriminatedUnion("type", [
 ]);
 export type Method = OptimizerOptions | LinearOptions | QuasiNewtonOptions;
 
+export const nameOfMethod = (method: Method): string => (method.type === "custom" ? method.definition : method.type);
+
 export const isLinear = (method: Method): method is LinearOptions =>
   method.type === "coordinateDescent" || method.type === "shotgun";
 

@@ -123,7 +123,10 @@ const aboutLayer = ({ takes, inputs, tensors }) =>
   );
 
 const aboutCost = ({ label, perSequence, ...rest }) =>
-  sentences(`Label: a ${label} ${perSequence ? "sequence" : "input"}.`, aboutLayer(rest));
+  sentences(
+    `Label: a ${label === "either" ? "class or dense" : label} ${perSequence ? "sequence" : "input"}.`,
+    aboutLayer(rest),
+  );
 
 const aboutEvaluator = ({ needs, better }) =>
   sentences(`Needs ${needs}.`, better && `${better === "higher" ? "Higher" : "Lower"} is better.`);

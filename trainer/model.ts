@@ -14,7 +14,7 @@ import { BatchBuffer } from "./batches.js";
 import { BadRows, encodePrompts, type FileSet, nameOf, readRows, resolveFiles } from "./data/index.js";
 import { sliceRows, spellingOf } from "./data/index.js";
 import type { OptionNamer } from "./generation.js";
-import { networkOf, withReaderOf } from "./job/load.js";
+import { networkOf, withCodeIn } from "./job/load.js";
 import type { Job } from "./job/schema.js";
 import { type KeptRows, notFinite, type Prediction, Predictor } from "./predictor.js";
 import { RunFolder } from "./run/folder.js";
@@ -49,16 +49,16 @@ export class Model {
   readonly #capacity: number;
   readonly #omissions: string[] = [];
 
-  /** `readerFile` is a module job, whose `data.reader` is to read the model's files. */
-  static async load(path: string, device: Device, readerFile?: string): Promise<Model> {
+  /** `module` is a job that gives the model back its code. */
+  static async load(path: string, device: Device, module?: string): Promise<Model> {
     const folder = new RunFolder(path);
-    const { facts, tensors } = await folder.openModel();
+    const { facts: saved, tensors } = await folder.openModel();
     try {
+      const facts = { ...saved, job: await withCodeIn(module, saved.job) };
       const network = completeNetworkOf(folder, { facts, tensors });
       const machine = await GradientMachine.create(network, device);
       await loadModel(machine, facts.job, tensors);
-      const job = readerFile === undefined ? facts.job : await withReaderOf(readerFile, facts.job);
-      return new Model({ ...facts, job }, machine);
+      return new Model(facts, machine);
     } finally {
       await tensors.close();
     }

@@ -38,6 +38,8 @@ export interface EtcdPlace {
 /** What the user asked for. It is plain data, so that a launcher can hand it to its children. */
 export interface RunRequest {
   readonly jobFile: string;
+  /** The job itself, if a program has given it. `jobFile` is then only a name for it. */
+  readonly job?: object;
   readonly overrides: readonly Override[];
   readonly device: DeviceChoice;
   readonly threads?: number;

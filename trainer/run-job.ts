@@ -3,6 +3,7 @@
 import { runTrainer } from "./career.js";
 import { handOver } from "./data/index.js";
 import { serverCount } from "./job/cluster.js";
+import { holdsCode } from "./job/code.js";
 import type { JobDocument } from "./job/document.js";
 import { loadJob } from "./job/load.js";
 import type { Job } from "./job/schema.js";
@@ -17,7 +18,7 @@ export const runJob = endingReport(run);
 
 async function run(asked: RunRequest, observer: Observer): Promise<void> {
   const request = resumingIfSupervised(asked);
-  const document = await loadJob(request.jobFile, request.overrides);
+  const document = await loadJob(request.jobFile, request.overrides, request.job);
   const { cluster } = document.value;
   const placing = Placement.of(request, cluster.trainers);
   if (request.join || request.etcd || cluster.trainers + serverCount(cluster) === 1) {
@@ -26,8 +27,13 @@ async function run(asked: RunRequest, observer: Observer): Promise<void> {
     return runTrainer(placed, document, placement.announcedTo(observer));
   }
 
-  // Whatever the trainers would refuse is refused here, once, before any of them starts. Adapters are listed meanwhile.
   placing.catch(() => {});
+  if (request.job && holdsCode(document.value))
+    throw document.error(
+      ["cluster"],
+      "code cannot pass to other processes; give the path of a module that exports the job",
+    );
+  // Whatever the trainers would refuse is refused here, once, before any of them starts. Adapters are listed meanwhile.
   if (request.out) await new RunFolder(request.out.path).check(request.out.reuse, request.isSupervised);
   const read = await prepareForOthers(request, document, observer);
   try {

@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
 import { contributionsOf, type DataFiles, loadLinearModel, Model, UsageError } from "../../trainer/index.js";
-import { commonFlags, countFlag, flag, pathFlag, withDevice } from "../flags.js";
+import { commonFlags, countFlag, flag, moduleFlag, withDevice } from "../flags.js";
 import { expectRoom, outFlags, writeResult } from "../out-file.js";
 import { formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines, asText } from "../predictions.js";
@@ -11,7 +11,7 @@ import { contributionsAs } from "../weights.js";
 
 const modelFlags = {
   ...commonFlags,
-  reader: pathFlag("reader", "A module job, whose data.reader reads the files"),
+  module: moduleFlag,
 } as const;
 
 type ModelFlags = InferredOptionTypes<typeof modelFlags> & { dir: string; file: string[] | undefined };
@@ -39,7 +39,7 @@ function filesOf(given: readonly string[]): DataFiles {
 
 function withModel(flags: ModelFlags, use: (model: Model) => Promise<void>): Promise<void> {
   return withDevice(flags, async (device) => {
-    const model = await Model.load(flags.dir, device, flags.reader);
+    const model = await Model.load(flags.dir, device, flags.module);
     console.error(`Using ${nameDevice(device)}`);
     await use(model);
     for (const line of model.takeOmissions()) console.error(line);
@@ -87,8 +87,8 @@ const predictFlags = {
 type PredictFlags = ModelFlags & InferredOptionTypes<typeof predictFlags>;
 
 /** Contributions are worked out on the host, so no device is opened. */
-async function explain({ dir, file, reader, json, out }: PredictFlags, keep: readonly string[]): Promise<void> {
-  const model = await loadLinearModel(dir, reader);
+async function explain({ dir, file, module, json, out }: PredictFlags, keep: readonly string[]): Promise<void> {
+  const model = await loadLinearModel(dir, module);
   const omissions: string[] = [];
   const rows = contributionsOf(model, filesOf(file!), { keep, omissions });
   await writeResult(out, contributionsAs(json ? "json" : "csv", rows, model, keep));

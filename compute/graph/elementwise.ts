@@ -8,7 +8,7 @@ import { broadcast } from "./views.js";
 
 export type Operand = Tensor | number;
 
-function apply(operation: Operation, ...operands: Operand[]): Tensor {
+export function applyOperation(operation: Operation, ...operands: Operand[]): Tensor {
   const { takes, gives } = operations[operation];
   const tensors = operands.map((x) => (typeof x === "number" ? constant(x, takes) : x));
   if (tensors.some((x) => x.dtype !== takes)) throw new Error(`${operation} takes ${takes}`);
@@ -18,22 +18,22 @@ function apply(operation: Operation, ...operands: Operand[]): Tensor {
   return new Tensor({ kind: "elementwise", operation }, inputs, shape, gives);
 }
 
-export const add = (a: Operand, b: Operand): Tensor => apply("add", a, b);
-export const sub = (a: Operand, b: Operand): Tensor => apply("sub", a, b);
-export const mul = (a: Operand, b: Operand): Tensor => apply("mul", a, b);
-export const div = (a: Operand, b: Operand): Tensor => apply("div", a, b);
-export const max = (a: Operand, b: Operand): Tensor => apply("max", a, b);
-export const abs = (x: Operand): Tensor => apply("abs", x);
-export const exp = (x: Operand): Tensor => apply("exp", x);
-export const log = (x: Operand): Tensor => apply("log", x);
-export const sqrt = (x: Operand): Tensor => apply("sqrt", x);
-export const less = (a: Operand, b: Operand): Tensor => apply("less", a, b);
-export const equal = (a: Operand, b: Operand): Tensor => apply("equal", a, b);
-export const isFinite = (x: Operand): Tensor => apply("isFinite", x);
-export const where = (condition: Operand, a: Operand, b: Operand): Tensor => apply("where", condition, a, b);
-export const addWords = (a: Operand, b: Operand): Tensor => apply("addWords", a, b);
-export const hash = (key: Operand, counter: Operand): Tensor => apply("hash", key, counter);
-export const toFloat = (x: Operand): Tensor => apply("toFloat", x);
+export const add = (a: Operand, b: Operand): Tensor => applyOperation("add", a, b);
+export const sub = (a: Operand, b: Operand): Tensor => applyOperation("sub", a, b);
+export const mul = (a: Operand, b: Operand): Tensor => applyOperation("mul", a, b);
+export const div = (a: Operand, b: Operand): Tensor => applyOperation("div", a, b);
+export const max = (a: Operand, b: Operand): Tensor => applyOperation("max", a, b);
+export const abs = (x: Operand): Tensor => applyOperation("abs", x);
+export const exp = (x: Operand): Tensor => applyOperation("exp", x);
+export const log = (x: Operand): Tensor => applyOperation("log", x);
+export const sqrt = (x: Operand): Tensor => applyOperation("sqrt", x);
+export const less = (a: Operand, b: Operand): Tensor => applyOperation("less", a, b);
+export const equal = (a: Operand, b: Operand): Tensor => applyOperation("equal", a, b);
+export const isFinite = (x: Operand): Tensor => applyOperation("isFinite", x);
+export const where = (condition: Operand, a: Operand, b: Operand): Tensor => applyOperation("where", condition, a, b);
+export const addWords = (a: Operand, b: Operand): Tensor => applyOperation("addWords", a, b);
+export const hash = (key: Operand, counter: Operand): Tensor => applyOperation("hash", key, counter);
+export const toFloat = (x: Operand): Tensor => applyOperation("toFloat", x);
 
 export const neg = (x: Operand): Tensor => mul(x, -1);
 export const square = (x: Operand): Tensor => mul(x, x);

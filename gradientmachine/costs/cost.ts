@@ -28,6 +28,7 @@ export interface Reading {
 export interface CostContext extends LayerContext {
   /** The label's classes, or its values. */
   readonly size: number;
+  readonly isOfClasses: boolean;
   /** Whether its lower classes are commoner. */
   readonly isRanked: boolean;
   /** Refuses an output of another size. `besides` is what it holds that the label does not. */
@@ -38,7 +39,7 @@ export interface CostContext extends LayerContext {
 }
 
 export interface CostSignature {
-  readonly label: "class" | "dense";
+  readonly label: "class" | "dense" | "either";
   /** The largest value of a dense label that is never negative. */
   readonly labelsUpTo?: number;
   /** The layers that it compares, if more than one. */

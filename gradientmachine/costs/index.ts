@@ -3,6 +3,7 @@
 import { z } from "zod";
 import type { Tensor } from "../../compute/index.js";
 import type { CostContext, CostSignature, Reading } from "./cost.js";
+import { custom } from "./custom.js";
 import * as pointwise from "./pointwise.js";
 import * as ranking from "./ranking.js";
 import * as sampled from "./sampled.js";
@@ -11,7 +12,7 @@ import { crf, ctc } from "./structured.js";
 export { pick, type Reading } from "./cost.js";
 export { collapse } from "./structured.js";
 
-const catalogue = { ...pointwise, ...ranking, ...sampled, crf, ctc };
+const catalogue = { ...pointwise, ...ranking, ...sampled, crf, ctc, custom };
 const [first, ...others] = Object.values(catalogue).map((cost) => cost.schema);
 
 export const costSchema = z.discriminatedUnion("type", [first, ...others]);

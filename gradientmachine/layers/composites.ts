@@ -10,7 +10,7 @@ export const blockDefinitionSchema = z.strictObject({
   inputs: z.array(nameSchema).min(1).default(["input"]).describe("The names by which its layers read its inputs."),
   defaults: argumentsSchema.describe("Values for the arguments that a use leaves out."),
   layers: z
-    .record(layerNameSchema, z.json())
+    .record(layerNameSchema, z.unknown())
     .describe("An option's value may be $NAME, an argument. The last is the output."),
 });
 export type BlockDefinition = z.output<typeof blockDefinitionSchema>;
@@ -44,9 +44,11 @@ const groupShape = {
 };
 export type GroupOptions<Layers> = z.output<z.ZodObject<typeof groupShape>> & { readonly step: Layers };
 
-export function groupSchema<Layers>(
-  layers: z.ZodType<Layers>,
-): z.ZodObject<typeof groupShape & { step: z.ZodType<Layers> }, z.core.$strict> {
+export type WrittenGroup<Layers> = z.input<z.ZodObject<typeof groupShape>> & { readonly step: Layers };
+
+export function groupSchema<Step extends z.ZodType>(
+  layers: Step,
+): z.ZodObject<typeof groupShape & { step: Step }, z.core.$strict> {
   return z
     .strictObject({ ...groupShape, step: layers.describe("Layers, which may also read any earlier one.") })
     .describe(

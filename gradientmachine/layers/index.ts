@@ -5,7 +5,8 @@ import type { Tensor } from "../../compute/index.js";
 import * as arithmetic from "./arithmetic.js";
 import * as attention from "./attention.js";
 import * as basic from "./basic.js";
-import { type BlockOptions, blockSchema, type GroupOptions, groupSchema } from "./composites.js";
+import { type BlockOptions, blockSchema, type GroupOptions, groupSchema, type WrittenGroup } from "./composites.js";
+import { custom } from "./custom.js";
 import * as embedding from "./embedding.js";
 import * as images from "./images.js";
 import { type LayerContext, layerNameSchema, type Signature } from "./layer.js";
@@ -28,6 +29,7 @@ const catalogue = {
   ...sequences,
   ...recurrent,
   ...attention,
+  custom,
 };
 const [first, ...others] = Object.values(catalogue).map((layer) => layer.schema);
 
@@ -38,6 +40,11 @@ export interface Layers {
   readonly [name: string]: LayerOptions;
 }
 
+/** As a job writes them, with defaults left out. */
+export interface WrittenLayers {
+  readonly [name: string]: z.input<typeof first | typeof blockSchema> | WrittenGroup<WrittenLayers>;
+}
+
 export const layerSchema = z.discriminatedUnion("type", [
   first,
   ...others,
@@ -45,7 +52,7 @@ export const layerSchema = z.discriminatedUnion("type", [
   groupSchema(z.lazy(() => layersSchema)),
 ]);
 
-export const layersSchema: z.ZodType<Layers> = z
+export const layersSchema: z.ZodType<Layers, WrittenLayers> = z
   .record(layerNameSchema, layerSchema)
   .refine((layers) => Object.keys(layers).length > 0, "expected at least one layer");
 

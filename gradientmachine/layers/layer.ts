@@ -10,7 +10,7 @@ import type { Refuse } from "../errors.js";
 import type { Items, Value } from "../rows.js";
 
 /** Gives the next of a parameter's first values. */
-export type Initializer = (random: Random) => number;
+export type Initializer = (random: Pick<Random, "uniform" | "normal">) => number;
 
 export const filledWith =
   (value: number): Initializer =>

@@ -3,7 +3,7 @@ import type { z } from "zod";
 import { UsageError } from "../../files/index.js";
 import { type Fault, faultLine, listFaults, type Path, startsWith } from "./fault.js";
 import { applyOverride, type Override } from "./overrides.js";
-import { placeIn, readJobSource } from "./source.js";
+import { type JobSource, placeIn, readJobSource } from "./source.js";
 import { validate } from "./validate.js";
 
 export { type Override, parseOverride } from "./overrides.js";
@@ -22,7 +22,15 @@ export async function readJobDocument<T>(
   overrides: readonly Override[],
   schema: z.ZodType<T>,
 ): Promise<JobDocument<T>> {
-  const source = await readJobSource(file);
+  return documentOf(file, await readJobSource(file), overrides, schema);
+}
+
+export function documentOf<T>(
+  file: string,
+  source: JobSource,
+  overrides: readonly Override[],
+  schema: z.ZodType<T>,
+): JobDocument<T> {
   const applied = overrides.flatMap((override) => {
     const changed = applyOverride(source.value, override);
     return changed ? [{ ...override, changed }] : [];

@@ -16,10 +16,10 @@ function essence({ cluster: _cluster, init: _init, generate: _generate, ...job }
     validation: undefined,
     test: undefined,
     maxBadRows: undefined,
-    reader: undefined,
     scratch: undefined,
   };
-  return { ...job, data, train, order: orderOf(job) };
+  // As it is saved, which is without its code.
+  return JSON.parse(JSON.stringify({ ...job, data, train, order: orderOf(job) })) as object;
 }
 
 /** The keys of the mappings whose order matters: a layer reads the one before it, and later `parameters` win. */

@@ -12,10 +12,12 @@ import {
 } from "../../gradientmachine/index.js";
 import { type Encoding, specOf } from "../data/index.js";
 import { nearest } from "../nearest.js";
-import { type JobDocument, type Override, readJobDocument } from "./document.js";
+import { customsIn, expectCode, holdsCode, withCodeOf } from "./code.js";
+import { type JobDocument, type Override, documentOf } from "./document.js";
 import { isMapping, listFaults, startsWith } from "./fault.js";
 import { type Job, jobSchema } from "./schema.js";
 import { settleSolver } from "./solver.js";
+import { givenSource, readJobSource } from "./source.js";
 import { validate } from "./validate.js";
 
 /** `overrides` with their paths to data made absolute, from the current folder. */
@@ -47,18 +49,34 @@ export function anchored(overrides: readonly Override[]): Override[] {
   });
 }
 
-/** Makes `data.dir` and `data.scratch` absolute. A path in the file starts at the file; one on the command line, at the current folder. */
-export async function loadJob(file: string, overrides: readonly Override[]): Promise<JobDocument<Job>> {
-  const document = await readJobDocument(file, anchored(overrides), jobSchema);
+/**
+ * Makes `data.dir` and `data.scratch` absolute. A path in the file starts at the file; one on the command line, at the
+ * current folder. If the job is `given`, `file` is only a name for it.
+ */
+export async function loadJob(file: string, overrides: readonly Override[], given?: object): Promise<JobDocument<Job>> {
+  const source = given ? givenSource(file, given) : await readJobSource(file);
+  const document = documentOf(file, source, anchored(overrides), jobSchema);
   const { data } = document.value;
   // Only a saved job may lack it.
   if (data.format === "reader" && !data.reader)
     throw document.error(["data", "reader"], "expected a function, in a job that is a JavaScript module");
+  checkCode(document);
   data.dir = resolve(dirname(file), data.dir);
   if ("scratch" in data) data.scratch &&= resolve(dirname(file), data.scratch);
   settleKeys(document);
   settleSolver(document);
   return document;
+}
+
+/** A saved job finds its code again by name, so a name must mean one thing. */
+function checkCode(document: JobDocument<Job>): void {
+  const codes = new Map<string, unknown>();
+  for (const { title, path, entry } of customsIn(document.value)) {
+    if (!entry.code) throw document.error(path, `expected the code of ${title}, in a job that is a JavaScript module`);
+    if ((codes.get(title) ?? entry.code) !== entry.code)
+      throw document.error(path, `${title} is defined twice; give each definition a type of its own`);
+    codes.set(title, entry.code);
+  }
 }
 
 /** A key of `parameters` may hold dots, as in `--set parameters.out.weight.prune=0.5`. It runs up to the option. */
@@ -87,16 +105,18 @@ function settleKeys(document: JobDocument<Job>): void {
   }
 }
 
-/** A saved job holds no code. This gives it back its reader, from a module that the user has named. */
-export async function withReaderOf(file: string, saved: Job): Promise<Job> {
-  if (saved.data.format !== "reader")
-    throw new UsageError(`--reader ${file}: the model was trained on ${saved.data.format} data, with no reader`);
-  const { data } = (await loadJob(file, [])).value;
-  if (data.format !== "reader") throw new UsageError(`--reader ${file}: the job has no data.reader`);
-  return { ...saved, data: { ...saved.data, reader: data.reader } };
+/** Gives a saved job back its code, from the `module` that the user has named, if any. */
+export async function withCodeIn(module: string | undefined, saved: Job): Promise<Job> {
+  if (module === undefined) return saved;
+  if (!holdsCode(saved))
+    throw new UsageError(`${module}: the model was trained on ${saved.data.format} data, with no reader or other code`);
+  const job = withCodeOf((await loadJob(module, [])).value, saved);
+  if (job.data.format === "reader" && !job.data.reader) throw new UsageError(`${module}: the job has no data.reader`);
+  return job;
 }
 
 export function networkOf(job: Job, encoding: Encoding, sliceRows?: number): Network {
+  expectCode(job);
   const inputs = Object.entries(job.inputs).map(([name, options]) => [name, specOf(options, encoding[name])] as const);
   return new Network(Object.fromEntries(inputs), job, sliceRows);
 }
@@ -106,7 +126,8 @@ export function checkedNetworkOf(document: JobDocument<Job>, encoding: Encoding,
   return blaming(document, () => networkOf(document.value, encoding, sliceRows));
 }
 
-function blaming<T>(document: JobDocument<Job>, build: () => T): T {
+/** Words a fault of the model as one of the document. */
+export function blaming<T>(document: JobDocument<unknown>, build: () => T): T {
   try {
     return build();
   } catch (error) {

@@ -8,7 +8,7 @@ export const TOO_DEEP = `nested more than ${MAX_DEPTH} levels deep`;
 
 /**
  * A copy in which no part is shared, so that an override changes one place only. Keys set to `undefined` are dropped.
- * The only code that a job may hold is `data.reader`.
+ * The only code that a job may hold is `data.reader`, and the `code` of its own layers and costs.
  */
 export function plainCopy(root: unknown, refuse: (fault: Fault) => Error): unknown {
   let values = 0;
@@ -22,7 +22,7 @@ export function plainCopy(root: unknown, refuse: (fault: Fault) => Error): unkno
       return Object.fromEntries(entries.map(([key, item]) => [key, copy(item, [...path, key])]));
     }
     if (value === null || ["string", "number", "boolean"].includes(typeof value)) return value;
-    if (typeof value === "function" && path.join(".") === "data.reader") return value;
+    if (typeof value === "function" && (path.join(".") === "data.reader" || path.at(-1) === "code")) return value;
     throw refuse({ path, message: `expected text, a number, true, false, a list or a mapping, found ${show(value)}` });
   };
   return copy(root, []);

@@ -25,9 +25,18 @@ export async function readJobSource(file: string): Promise<JobSource> {
   const source = MODULE_EXTENSIONS.includes(extname(file).toLowerCase())
     ? { value: await importDefault(file), locate: () => undefined }
     : parseYaml(await readText(file), (at) => placeIn(file, at));
-
-  const locate = (path: Path): Position | undefined => source.locate(path);
   if (source.value === null) throw new UsageError(`${file}: expected a job, but the file is empty`);
+  return sourceOf(file, source);
+}
+
+/** What a program has given, under a `name` for errors. */
+export const givenSource = (name: string, value: unknown): JobSource =>
+  sourceOf(name, { value, locate: () => undefined });
+
+export const copyOfJob = (job: unknown): object => givenSource("job", job).value;
+
+function sourceOf(file: string, source: { value: unknown } & Pick<JobSource, "locate">): JobSource {
+  const locate = (path: Path): Position | undefined => source.locate(path);
   if (!isMapping(source.value)) {
     throw new UsageError(`${placeIn(file, locate([]))}: expected a job's keys and values, found ${show(source.value)}`);
   }

@@ -32,7 +32,7 @@ async function beServer(): Promise<void> {
 async function beTrainer(): Promise<void> {
   const [{ loadJob }, { runTrainer }] = await Promise.all([import("../job/load.js"), import("../career.js")]);
   const { request } = (await firstOrder) as Order & { kind: "train" };
-  const document = await loadJob(request.jobFile, request.overrides);
+  const document = await loadJob(request.jobFile, request.overrides, request.job);
   let sent: Promise<unknown> | undefined;
   await runTrainer(request, document, {
     signal: stop.signal,

@@ -4,7 +4,7 @@ import { range } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
 import { spellingOf } from "../data/index.js";
-import { networkOf, withReaderOf } from "../job/load.js";
+import { networkOf, withCodeIn } from "../job/load.js";
 import type { Job } from "../job/schema.js";
 import { RunFolder } from "../run/folder.js";
 import type { Facts } from "../run/saved.js";
@@ -42,12 +42,13 @@ export interface LinearModel extends Facts<"model"> {
   readonly nameOf: (feature: number) => string;
 }
 
-/** `readerFile` is a module job, whose `data.reader` is to read the model's files. */
-export async function loadLinearModel(path: string, readerFile?: string): Promise<LinearModel> {
+/** `module` is a job that gives the model back its code. */
+export async function loadLinearModel(path: string, module?: string): Promise<LinearModel> {
   const folder = new RunFolder(path);
   const { facts, tensors } = await folder.openModel();
   try {
-    const network = networkOf(facts.job, facts.encoding);
+    const job = await withCodeIn(module, facts.job);
+    const network = networkOf(job, facts.encoding);
     const obstacle = obstacleIn(facts.job, network);
     if (obstacle) throw new UsageError(`${path}: expected a linear model, one fc layer of numbers, but ${obstacle}`);
     const held = new Map<string, Float32Array>();
@@ -61,7 +62,6 @@ export async function loadLinearModel(path: string, readerFile?: string): Promis
     const [weights, bias] = [new Float64Array(held.get("weight")!), new Float64Array(groups)];
     bias.set(held.get("bias") ?? []);
     unscale(weights, bias, runs);
-    const job = readerFile === undefined ? facts.job : await withReaderOf(readerFile, facts.job);
     const { type: cost, label } = network.objectives[0].options;
     const base = held.get("base_margin")?.[0] ?? 0;
     const outputs = outputsOf(facts, label, groups);

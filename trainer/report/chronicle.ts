@@ -3,7 +3,7 @@
 import { basename, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Decisions, outlineOf } from "../../gradientmachine/index.js";
-import { isSolver } from "../../optimizers/index.js";
+import { isSolver, nameOfMethod } from "../../optimizers/index.js";
 import type { PhaseTimes } from "../../pserver/index.js";
 import type { Report, RunEvent } from "../events.js";
 import type { Preparation } from "../preparation.js";
@@ -190,7 +190,7 @@ export class Chronicle {
       writtenMs: Date.now(),
       hardware: this.#hardware,
       trainers: job.cluster.trainers,
-      optimizer: job.optimizer.type,
+      optimizer: nameOfMethod(job.optimizer),
       rows: plan.rows,
       passes: job.train.passes,
       pass: position.pass,

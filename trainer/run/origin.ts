@@ -2,9 +2,10 @@
 
 import { existsSync } from "node:fs";
 import { UsageError } from "../../files/index.js";
-import { stepRuleOf } from "../../optimizers/index.js";
+import { nameOfMethod, stepRuleOf } from "../../optimizers/index.js";
 import type { SolverProgress } from "../../pserver/index.js";
 import type { Encoding } from "../data/index.js";
+import { withCodeOf } from "../job/code.js";
 import type { JobDocument } from "../job/document.js";
 import { listFaults } from "../job/fault.js";
 import type { Network } from "../../gradientmachine/index.js";
@@ -85,22 +86,22 @@ async function lastSoundCheckpoint(
 export async function initFrom(path: string, document: JobDocument<Job>): Promise<Origin> {
   const folder = new RunFolder(path);
   const weights = folder.earlierFile ? undefined : await (await import("../weights/open.js")).openWeights(path);
-  if (weights) return originOf(path, weights);
-  const { job, origin } = await lastStateOf(folder);
+  if (weights) return originOf(path, weights, document.value);
+  const { job, origin } = await lastStateOf(folder, document.value);
   // The encoding that is kept was learned for the earlier run's inputs, and would misread any others.
   const changes = changesBetween(job, document.value).filter((change) => change.path[0] === "inputs");
   await refuseIfAny(refusals(`--init ${path}`, changes, document), origin.tensors);
-  const { type } = job.optimizer;
-  return type === document.value.optimizer.type
+  const type = nameOfMethod(job.optimizer);
+  return type === nameOfMethod(document.value.optimizer)
     ? origin
     : withFreshOptimizer(origin, `${path} was trained with ${type}`);
 }
 
 /** A checkpoint's tables keep their clock, since their scores and last steps count by it. */
-function originOf(file: string, tensors: Weights): Origin {
+function originOf(file: string, tensors: Weights, next: Job): Origin {
   if (!("scull.checkpoint" in tensors.metadata)) return { ...FRESH, tensors, file };
   const facts = factsIn(file, tensors, "checkpoint");
-  const earlierTables = tablesOf(facts, networkOf(facts.job, facts.encoding));
+  const earlierTables = tablesOf(facts, networkOf(withCodeOf(next, facts.job), facts.encoding));
   return { ...FRESH, tensors, file, earlierTables, earlierSteps: earlierTables.age };
 }
 
@@ -122,7 +123,7 @@ export function withFreshOptimizer(origin: Origin, reason: string): Origin {
 }
 
 /** Where an earlier run ended, and its job. */
-async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origin }> {
+async function lastStateOf(folder: RunFolder, next: Job): Promise<{ job: Job; origin: Origin }> {
   const [checkpoint, model] = [folder.fileOf("checkpoint"), folder.fileOf("model")];
   if (!existsSync(checkpoint)) {
     const { facts, tensors } = await openSaved(model, "model");
@@ -147,7 +148,7 @@ async function lastStateOf(folder: RunFolder): Promise<{ job: Job; origin: Origi
         `To start from the best, give --init a folder that holds only ${model}`,
     );
   const position = { ...FRESH.position, step };
-  const network = networkOf(job, encoding);
+  const network = networkOf(withCodeOf(next, job), encoding);
   const earlierTables = tablesOf(facts, network);
   const frozenTables = earlierTables.tables.filter((table) => table.frozen);
   const frozen = [...network.frozen, ...frozenTables].map(({ name }) => name);

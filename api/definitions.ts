@@ -1,0 +1,131 @@
+// Layers, costs and optimizers that are defined outside the package. Each definition gives a function from options to
+// the entry that a job holds.
+
+import { constant } from "../compute/index.js";
+import type { CostCode, CustomContext, LayerCode } from "../gradientmachine/index.js";
+import { traceRule } from "../optimizers/index.js";
+import { UsageError } from "./errors.js";
+import type { CostOptions, LayerOptions, OptimizerOptions } from "./job.js";
+import type { Operand, Tensor } from "./tensor.js";
+
+type Custom<Entry> = Extract<Entry, { type: "custom" }>;
+
+/** The options that every entry of a kind takes. */
+type Common<Entry> = Omit<Custom<Entry>, "type" | "definition" | "with" | "code" | "state" | "formula">;
+
+/** Its argument may be left out if no option is required. */
+type Maker<Options, Entry> = (
+  ...options: object extends Options & Common<Entry> ? [(Options & Common<Entry>)?] : [Options & Common<Entry>]
+) => Entry;
+
+const COMMON = {
+  layer: ["input", "activation"] satisfies (keyof Common<LayerOptions>)[],
+  cost: ["label", "input", "weight", "rowWeight", "name"] satisfies (keyof Common<CostOptions>)[],
+  optimizer: [
+    "learningRate",
+    "weightDecay",
+    "l1",
+    "clipNorm",
+    "clipValue",
+    "schedule",
+    "average",
+  ] satisfies (keyof Common<OptimizerOptions>)[],
+};
+
+function split(kind: keyof typeof COMMON, options: object = {}): [common: object, own: object] {
+  const names: string[] = COMMON[kind];
+  const [common, own] = [true, false].map((side) =>
+    Object.fromEntries(Object.entries(options).filter(([name]) => names.includes(name) === side)),
+  );
+  return [common, own];
+}
+
+export type LayerContext = CustomContext;
+
+export interface LayerDefinition<Options> {
+  /** A saved model finds its code again by this name. */
+  readonly type: string;
+  /**
+   * The layer's formula, which is called whenever a graph is built. Each tensor has a first axis of rows, or of tokens,
+   * and an image's channels come last. Rows must not affect one another, since some only pad a batch.
+   */
+  build(inputs: Tensor[], layer: LayerContext, options: Options): Tensor;
+}
+
+/** Its options are plain data, and are saved with the model. It also takes `input` and `activation`. */
+export function defineLayer<Options extends object = object>(
+  definition: LayerDefinition<Options>,
+): Maker<Options, LayerOptions> {
+  const code: LayerCode = (inputs, layer, options) => definition.build(inputs, layer, options as Options);
+  return (options?: object) => {
+    const [common, own] = split("layer", options);
+    return { ...common, type: "custom", definition: definition.type, with: own, code } as LayerOptions;
+  };
+}
+
+export interface CostDefinition<Options> {
+  /** A saved model finds its code again by this name. */
+  readonly type: string;
+  /**
+   * The loss of each row, [rows], or of each of its values, which are then averaged. For a class input, `output` has a
+   * logit for each class, and `label` is one-hot. Both are [rows, size].
+   */
+  loss(output: Tensor, label: Tensor, options: Options): Tensor;
+  /** For a dense label: the prediction, if it is not the output itself. The output may then have any size. */
+  predict?(output: Tensor, options: Options): Tensor;
+}
+
+/** Its options are plain data, and are saved with the model. It also takes `label`, and all else that every cost does. */
+export function defineCost<Options extends object = object>(
+  definition: CostDefinition<Options>,
+): Maker<Options, CostOptions> {
+  const code: CostCode = (options) => ({
+    loss: (output, label) => definition.loss(output, label, options as Options),
+    predict: definition.predict && ((output) => definition.predict!(output, options as Options)),
+  });
+  return (options?: object) => {
+    const [common, own] = split("cost", options);
+    return { ...common, type: "custom", definition: definition.type, with: own, code } as CostOptions;
+  };
+}
+
+export interface OptimizerDefinition<Options, State extends string> {
+  /** Up to 32 letters and digits, as are the names of its state. */
+  readonly type: string;
+  /** The numbers that it keeps for each weight, at most 8. They start at zero. */
+  readonly state?: readonly State[];
+  /**
+   * One weight's update, in element-wise functions: the weight moves by −learningRate · `direction`. `gradient` has been
+   * clipped, and has the weight decay in it. `step` counts from 1.
+   */
+  update(
+    now: Readonly<Record<"gradient" | "weight" | "step" | NoInfer<State>, Tensor>>,
+    options: Options,
+  ): Readonly<Record<"direction" | NoInfer<State>, Operand>>;
+}
+
+/**
+ * The formula is recorded as data, so servers and saved runs need no code. It also takes `learningRate`, and all else
+ * that every optimizer does.
+ */
+export function defineOptimizer<Options extends object = object, const State extends string = never>(
+  definition: OptimizerDefinition<Options, State>,
+): Maker<Options, OptimizerOptions> {
+  const { type, state = [] } = definition;
+  return (options?: object) => {
+    const [common, own] = split("optimizer", options);
+    try {
+      const formula = traceRule(state, (now) => {
+        const next = Object.entries<Operand>(
+          definition.update(now as Parameters<typeof definition.update>[0], own as Options),
+        );
+        return Object.fromEntries(next.map(([name, x]) => [name, typeof x === "number" ? constant(x) : x]));
+      });
+      return { ...common, type: "custom", definition: type, state: [...state], formula } as OptimizerOptions;
+    } catch (cause) {
+      throw new UsageError(`the optimizer ${type}: ${cause instanceof Error ? cause.message : String(cause)}`, {
+        cause,
+      });
+    }
+  };
+}

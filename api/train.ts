@@ -1,0 +1,84 @@
+// Runs a job from a program, as `scull train` does from a terminal.
+
+import { z } from "zod";
+import { deviceChoices } from "../compute/index.js";
+import { checked, copyOfJob, type RunEvent, runJob } from "../trainer/index.js";
+import type { Job } from "./job.js";
+
+/** As `scull train --json` prints them. Later releases may add kinds of event, and fields. */
+export type TrainEvent = Exclude<RunEvent, { event: "time" | "profile" }>;
+
+export type TrainResult = Omit<Extract<RunEvent, { event: "done" }>, "event">;
+
+export interface TrainOptions {
+  /** The run's folder. One that holds an earlier run is refused, unless `resume` or `overwrite` is set. */
+  readonly out: string;
+  /** Continues the run in `out` from its checkpoint. */
+  readonly resume?: boolean;
+  readonly overwrite?: boolean;
+  /** A file of weights, or an earlier run's folder, to start from. */
+  readonly init?: string;
+  /** Changes to the job, as with `--set`: `{ "train.passes": 3 }`. Null removes a key. */
+  readonly set?: Readonly<Record<string, unknown>>;
+  /** Where to compute; by default `auto`, which takes a hardware GPU, else the CPU. */
+  readonly device?: "cpu" | "webgpu" | "auto";
+  /** Threads of each process on the CPU; by default its share of the cores. They change no result. */
+  readonly threads?: number;
+  /** Stops the run after the step under way, with a checkpoint that `resume` continues. */
+  readonly signal?: AbortSignal;
+  /** If it throws, the run stops as for `signal`, and fails with that error. */
+  readonly onEvent?: (event: TrainEvent) => void;
+}
+
+const optionsSchema = z
+  .strictObject({
+    out: z.string().min(1),
+    resume: z.boolean().optional(),
+    overwrite: z.boolean().optional(),
+    init: z.string().min(1).optional(),
+    set: z.record(z.string(), z.unknown()).default({}),
+    device: z.enum(deviceChoices).default("auto"),
+    threads: z.int().min(1).max(256).optional(),
+    signal: z.instanceof(AbortSignal, { error: "expected an AbortSignal" }).optional(),
+    onEvent: z
+      .custom<TrainOptions["onEvent"]>((value) => typeof value === "function", "expected a function")
+      .optional(),
+  })
+  .refine(({ resume, overwrite }) => !(resume && overwrite), "resume and overwrite exclude each other");
+
+/**
+ * Trains, tests and saves a model. A lone trainer works in this process; a `cluster` has processes of its own, which
+ * have all ended when this settles.
+ *
+ * @param job The job, whose paths start at the current folder, or the path of its file. A job that holds code can run
+ * on a cluster only as the path of a module.
+ * @throws `UsageError` for a wrong job, option or data file, and the signal's reason if that has stopped the run.
+ */
+export async function train(job: Job | string, options: TrainOptions): Promise<TrainResult> {
+  const { out, resume, overwrite, set, signal, onEvent, ...rest } = checked("train", optionsSchema, options);
+  signal?.throwIfAborted();
+  const overrides = Object.entries(set).flatMap(([name, value]) =>
+    value === undefined ? [] : { path: name.split("."), value, flag: "set" },
+  );
+  const source = typeof job === "string" ? { jobFile: job } : { jobFile: "job", job: copyOfJob(job) };
+  const reuse = resume ? "resume" : overwrite ? "overwrite" : "refuse";
+
+  const listener = new AbortController();
+  let result: TrainResult | undefined;
+  const report = (event: RunEvent): void => {
+    if (event.event === "done") {
+      const { event: _kind, ...found } = event;
+      result = found;
+    }
+    try {
+      if (!listener.signal.aborted) onEvent?.(event as TrainEvent);
+    } catch (error) {
+      listener.abort(error);
+    }
+  };
+  const stop = AbortSignal.any(signal ? [signal, listener.signal] : [listener.signal]);
+  await runJob({ ...rest, ...source, overrides, out: { path: out, reuse } }, { report, signal: stop });
+  listener.signal.throwIfAborted();
+  if (!result) throw stop.reason ?? new Error("the run was stopped before its end");
+  return result;
+}

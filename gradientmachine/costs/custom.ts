@@ -1,0 +1,42 @@
+// A cost that a user has defined.
+
+import * as t from "../../compute/index.js";
+import { customShape, runCustom } from "../layers/custom.js";
+import { perRow } from "../rows.js";
+import { defineCost, type Reading, readLogits } from "./cost.js";
+
+export type CostCode = (options: object) => {
+  loss(output: t.Tensor, label: t.Tensor): t.Tensor;
+  predict?(output: t.Tensor): t.Tensor;
+};
+
+export const custom = defineCost({
+  type: "custom",
+  description: "A cost of your own, as [`defineCost`](api.md#a-cost) writes it.",
+  label: "either",
+  options: customShape<CostCode>(),
+  read([output], { definition, with: options, code }, cost) {
+    const [formulas, [items]] = [code!(options), output.shape];
+    const run = (formula: () => unknown): t.Tensor => {
+      const result = runCustom(definition, items, cost, formula);
+      return t.reshape(result, [items, result.size / items]);
+    };
+    // Whatever the formula makes of a row that only pads, none of it may flow back.
+    const gated = t.where(perRow(cost.present, output), output, t.stopGradient(output));
+    const lossOf = (label: t.Tensor): t.Tensor =>
+      t.mean(
+        run(() => formulas.loss(gated, label)),
+        [1],
+      );
+    if (cost.isOfClasses) {
+      cost.expectSize(cost.size);
+      if (formulas.predict) cost.refuse("label", `expected a dense input, since ${definition} has its own prediction`);
+      return { ...readLogits(output), loss: (label) => lossOf(t.equal(t.places(output, [1]), label.tensor)) };
+    }
+    if (!formulas.predict) cost.expectSize(cost.size);
+    const prediction = formulas.predict ? run(() => formulas.predict!(output)) : output;
+    const estimates = prediction.shape[1] === cost.size ? prediction : undefined;
+    const loss: Reading["loss"] = (label) => lossOf(label.tensor);
+    return { loss, output: prediction, estimates, score: cost.size === 1 ? estimates : undefined };
+  },
+});
