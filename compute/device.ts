@@ -73,6 +73,8 @@ export const GRID_WIDTH = 65535;
 export interface ShaderDevice extends Compiler {
   readonly kind: "webgpu";
   readonly maxStorageBuffers: number;
+  /** The most that variables and temporaries have held at once. */
+  readonly peakBytes: number;
   /** As `read`, into memory that the caller has. */
   readInto(variable: Variable, offset: number, values: Float32Array): Promise<void>;
   /** Spares the first `dispatch` of this code its compiling. */

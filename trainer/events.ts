@@ -73,8 +73,14 @@ export type RunEvent =
       readonly unknown?: Readonly<Record<string, number>>;
       readonly out?: string;
     }
-  /** The `phases` add up to `msPerStep`. */
-  | { readonly event: "time"; readonly msPerStep: number; readonly rowsPerSecond: number; readonly phases: PhaseTimes }
+  /** The `phases` add up to `msPerStep`. `peakBytes` is the most that trainer 0's tensors held of a GPU's memory. */
+  | {
+      readonly event: "time";
+      readonly msPerStep: number;
+      readonly rowsPerSecond: number;
+      readonly phases: PhaseTimes;
+      readonly peakBytes?: number;
+    }
   /** Just before `time`, if it was asked for. */
   | ({ readonly event: "profile" } & Profile);
 

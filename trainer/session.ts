@@ -286,8 +286,9 @@ class Session {
     if (!timing) return true;
     const { msPerStep, phases, profile } = timing;
     const rowsPerStep = trainer.plan.rows / trainer.plan.batches;
+    const peakBytes = this.#device.kind === "webgpu" ? this.#device.peakBytes : undefined;
     if (profile) this.#report({ event: "profile", ...profile });
-    this.#report({ event: "time", msPerStep, rowsPerSecond: (1000 * rowsPerStep) / msPerStep, phases });
+    this.#report({ event: "time", msPerStep, rowsPerSecond: (1000 * rowsPerStep) / msPerStep, phases, peakBytes });
     return true;
   }
 

@@ -39,6 +39,8 @@ export class WebGpuDevice implements ShaderDevice {
   readonly #rawShaders = new WeakMap<RawShader, Pick<Dispatch, "pipeline" | "bindings">>();
   /** The uniform that holds each step of a loop. */
   readonly #times: GPUBuffer[] = [];
+  #heldBytes = 0;
+  peakBytes = 0;
 
   static async open(found: FoundAdapter): Promise<WebGpuDevice> {
     const { adapter, matrices } = found;
@@ -106,7 +108,10 @@ export class WebGpuDevice implements ShaderDevice {
 
   release(variables: readonly Variable[]): void {
     for (const buffer of variables.map((variable) => this.#memory.forget(variable)))
-      if (buffer) this.#queue.destroy(buffer);
+      if (buffer) {
+        this.#heldBytes -= buffer.size;
+        this.#queue.destroy(buffer);
+      }
   }
 
   write(variable: Variable, data: HostArray, offset = 0): void {
@@ -180,6 +185,7 @@ export class WebGpuDevice implements ShaderDevice {
     const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
     const buffer = this.device.createBuffer({ size, usage, label });
     if (await this.device.popErrorScope()) throw new OutOfMemoryError(label, size, "the GPU's memory is full");
+    this.peakBytes = Math.max(this.peakBytes, (this.#heldBytes += size));
     return buffer;
   }
 }
