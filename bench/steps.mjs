@@ -9,7 +9,7 @@ const without = (model) => SIX.filter((other) => other !== model);
 /** Their names in torch_step.py. */
 const TORCH_MODES = { eager: "eager", autocast: "mixed", graph: "graph" };
 const JS_MODES = ["jax", "tfjs"];
-const JS_LIMIT_SECONDS = 60;
+const JS_LIMIT_SECONDS = 300;
 
 function timeScull({ scull, flags: { batch } }, model, precision) {
   const sizes = batch && { "train.batchSize": batch, "data.rows": 4 * batch };

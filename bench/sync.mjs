@@ -12,13 +12,13 @@ export function compareSync({ precisions, scull, torch }) {
   const bare = start ? script("bare-step.mjs", ...cluster, `--weights=${start.weights}`) : [];
   const [ddp] = torch("torch_ddp.py", TRAINERS);
   const floor = bare.map(({ msPerStep }) => msPerStep).sort((a, b) => a - b)[0];
-  const rows = [
-    ...precisions.map((precision, i) => [`scull ${precision}`, eventIn(runs[i], "time")?.msPerStep]),
-    ...bare.map(({ threads, msPerStep }) => [`bytes alone, ${threads} wire threads`, msPerStep]),
-    ["PyTorch DDP over Gloo", ddp?.msPerStep],
+  const row = (name, { msPerStep: ms, phases: { host, device, wire, waiting } = {} } = {}) => [
+    name,
+    { ms, "÷ bytes alone": ms / floor, "÷ DDP": ms / ddp?.msPerStep, host, device, wire, waiting },
   ];
-  printTable(
-    `A sync step of mlp on ${TRAINERS} trainers and ${SERVERS} servers`,
-    rows.map(([name, ms]) => [name, { ms, "÷ the fastest bytes alone": ms / floor, "÷ DDP": ms / ddp?.msPerStep }]),
-  );
+  printTable(`A sync step of mlp on ${TRAINERS} trainers and ${SERVERS} servers`, [
+    ...precisions.map((precision, i) => row(`scull ${precision}`, eventIn(runs[i], "time"))),
+    ...bare.map((line) => row(`bytes alone, ${line.threads} wire threads`, line)),
+    row("PyTorch DDP over Gloo", ddp),
+  ]);
 }
