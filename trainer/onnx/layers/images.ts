@@ -29,9 +29,12 @@ function cut(x: Pick<Value, "tensor" | "row">, { g, row }: Layer, offset?: reado
   return g.op("Slice", [x.tensor, starts, eachAxis((axis) => starts[axis] + row[1 + axis]), [2, 3]]);
 }
 
-/** `amounts` are before and after, for the channels, the height and the width. */
+/**
+ * `amounts` are before and after, for the channels, the height and the width. Zero is written as −0: ONNX Runtime folds
+ * a Pad of +0 into the pool after it, and a max pool then ignores those zeros.
+ */
 const padded = (x: Value, amounts: readonly (readonly number[])[], value: number, { g }: Layer): string =>
-  g.op("Pad", [x.tensor, [0, 1].flatMap((end) => [0, ...amounts.map((ends) => ends[end])]), value]);
+  g.op("Pad", [x.tensor, [0, 1].flatMap((end) => [0, ...amounts.map((ends) => ends[end])]), value || -0]);
 
 export const images: Exporters = {
   conv: ([x], options, layer) => filter("Conv", x, options, layer),
