@@ -2,6 +2,7 @@
 
 import { onnx, writeNpyFolder } from "../trainer/index.js";
 import { expectRoom, writeOutFile } from "./out-file.js";
+import { plural } from "./output.js";
 
 interface Request {
   readonly dir: string;
@@ -30,6 +31,6 @@ export async function exportOnnx({ dir, out = "model.onnx", overwrite }: Request
 export async function exportNpy({ dir, out = "tensors", overwrite }: Request): Promise<Written> {
   expectRoom({ out, overwrite });
   const count = await writeNpyFolder(dir, out);
-  console.log(`Wrote ${count} ${count === 1 ? "tensor" : "tensors"} to ${out}`);
+  console.log(`Wrote ${plural(count, "tensor")} to ${out}`);
   return {};
 }

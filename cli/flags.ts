@@ -23,10 +23,12 @@ export function flag<T>(
   return { type: "string", requiresArg: true, describe, coerce };
 }
 
-type Flag<T> = ReturnType<typeof flag<T>>;
+export type Flag<T> = ReturnType<typeof flag<T>>;
 
-export const pathFlag = (name: string, describe: string): Flag<string> =>
-  flag(name, describe, "a path", (text) => text || undefined);
+export const textFlag = (name: string, describe: string, expected = "some text", pattern = /./s): Flag<string> =>
+  flag(name, describe, expected, (text) => (pattern.test(text) ? text : undefined));
+
+export const pathFlag = (name: string, describe: string): Flag<string> => textFlag(name, describe, "a path");
 
 export function countFlag(name: string, describe: string, least: number, most: number): Flag<number> {
   const parse = (text: string): number | undefined =>

@@ -1,10 +1,9 @@
 // The flags for TLS and the token, and the files that they name.
 
-import { readFile } from "node:fs/promises";
 import type { InferredOptionTypes } from "yargs";
-import { blameFile, regularFileSize, UsageError } from "../files/index.js";
+import { readBounded, UsageError } from "../files/index.js";
 import { type Address, checkedCredentials, expectProtected, Refusal, type SettingNames } from "../rpc/index.js";
-import { flag, pathFlag } from "./flags.js";
+import { pathFlag, textFlag } from "./flags.js";
 
 const MAX_FILE_BYTES = 1 << 20;
 
@@ -12,7 +11,7 @@ const credentialFlags = {
   "tls-cert": pathFlag("tls-cert", "The certificate with which this process listens (PEM)"),
   "tls-key": pathFlag("tls-key", "Its private key (PEM)"),
   "tls-ca": pathFlag("tls-ca", "The certificates to trust (default: --tls-cert, or else the system's)"),
-  "tls-name": flag("tls-name", "The name to verify in place of each host's", "a name", (text) => text || undefined),
+  "tls-name": textFlag("tls-name", "The name to verify in place of each host's", "a name"),
   "token-file": pathFlag("token-file", "A file with the job's token (default: the variable SCULL_TOKEN)"),
 } as const;
 
@@ -59,9 +58,7 @@ export function expectNoCredentials(flags: SecurityFlags): void {
 async function textOf(name: string, path: string | undefined): Promise<string | undefined> {
   if (path === undefined) return undefined;
   try {
-    const size = await regularFileSize(path, "a file");
-    if (size > MAX_FILE_BYTES) throw new UsageError(`${path}: expected at most 1 MiB, found ${size} bytes`);
-    return await readFile(path, "utf8").catch(blameFile(path));
+    return (await readBounded(path, "a file", MAX_FILE_BYTES)).toString();
   } catch (error) {
     throw new UsageError(`--${name} ${(error as Error).message}`);
   }

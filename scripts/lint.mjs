@@ -1,10 +1,8 @@
 // Lints all code, the source with its types too, and checks the formatting.
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { generateProtoTypes } from "./proto-types.mjs";
-import { readJson, root, runTool } from "./tools.mjs";
+import { readJson, runTool } from "./tools.mjs";
 
-const source = readJson("tsconfig.json").include.filter((folder) => existsSync(join(root, folder)));
+const source = readJson("tsconfig.json").include;
 
 generateProtoTypes();
 runTool("oxlint", "oxlint", ["--type-aware", ...source]);

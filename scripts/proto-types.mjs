@@ -1,5 +1,5 @@
 // Generates the TypeScript types of proto/*.proto.
-import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { root, runTool } from "./tools.mjs";
 
@@ -8,9 +8,8 @@ const LOADER_OPTIONS = ["--longs=Number", "--enums=String", "--defaults", "--one
 
 export function generateProtoTypes() {
   const folder = join(root, "proto");
-  const files = (existsSync(folder) ? readdirSync(folder) : []).filter((name) => name.endsWith(".proto"));
+  const files = readdirSync(folder).filter((name) => name.endsWith(".proto"));
   rmSync(join(folder, "generated"), { recursive: true, force: true });
-  if (files.length === 0) return;
   runTool("@grpc/proto-loader", "proto-loader-gen-types", [
     ...files,
     ...LOADER_OPTIONS,

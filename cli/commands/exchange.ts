@@ -10,7 +10,7 @@ import {
   UsageError,
 } from "../../trainer/index.js";
 import { exportNpy, exportOnnx } from "../exported-files.js";
-import { flag, jobFlags, pathFlag } from "../flags.js";
+import { choiceFlag, type Flag, jobFlags, pathFlag } from "../flags.js";
 import { expectRoom, outFlags, writeOutFile, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
 
@@ -42,13 +42,8 @@ const exporters = {
 
 const importers = { xgboost: importXgboost };
 
-function formatFlag<Name extends string>(
-  table: Record<Name, unknown>,
-  describe: string,
-): ReturnType<typeof flag<Name>> {
-  const names = Object.keys(table) as Name[];
-  return flag("format", describe, names.join(" or "), (text) => names.find((name) => name === text));
-}
+const formatFlag = <Name extends string>(table: Record<Name, unknown>, describe: string): Flag<Name> =>
+  choiceFlag("format", describe, Object.keys(table) as Name[]);
 
 const exportFlags = {
   format: {

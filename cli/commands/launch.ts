@@ -5,18 +5,13 @@ import { fileURLToPath } from "node:url";
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { MAX_TRAINERS } from "../../pserver/index.js";
 import { type Launch, type LaunchRequest, planKubernetes, planSlurm, UsageError } from "../../trainer/index.js";
-import { commonFlags, countFlag, deviceFlag, flag, jobFlags, pathFlag, withJob } from "../flags.js";
+import { commonFlags, countFlag, deviceFlag, type Flag, jobFlags, pathFlag, textFlag, withJob } from "../flags.js";
 import { printJson } from "../output.js";
 
-type TextFlag = ReturnType<typeof flag<string>>;
-
-const textFlag = (name: string, describe: string, expected = "some text", pattern = /./s): TextFlag =>
-  flag(name, describe, expected, (text) => (pattern.test(text) ? text : undefined));
-
-const objectFlag = (name: string, describe: string): TextFlag =>
+const objectFlag = (name: string, describe: string): Flag<string> =>
   textFlag(name, describe, "a Kubernetes name, such as my-name", /^(?=.{1,253}$)[a-z\d]([a-z\d.-]*[a-z\d])?$/);
 
-const bytesFlag = (name: string, describe: string): TextFlag =>
+const bytesFlag = (name: string, describe: string): Flag<string> =>
   textFlag(name, describe, "a size such as 512Mi or 8Gi", /^\d+(\.\d+)?[MGT]i?$/);
 
 const sharedFlags = {

@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
 import { contributionsOf, type DataFiles, loadLinearModel, Model, UsageError } from "../../trainer/index.js";
-import { commonFlags, countFlag, flag, moduleFlag, withDevice } from "../flags.js";
+import { commonFlags, countFlag, flag, moduleFlag, textFlag, withDevice } from "../flags.js";
 import { expectRoom, outFlags, writeResult } from "../out-file.js";
 import { formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines, asText } from "../predictions.js";
@@ -69,7 +69,7 @@ const predictFlags = {
     requiresArg: true,
     describe: "Columns to copy: names, or numbers from 0, with commas between them",
   },
-  layer: flag("layer", "Give this layer's output in place of the prediction", "a name", (text) => text || undefined),
+  layer: textFlag("layer", "Give this layer's output in place of the prediction", "a name"),
   contributions: {
     type: "boolean",
     describe: "For a linear model: give what each of a row's features adds to its margin",

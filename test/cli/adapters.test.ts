@@ -3,6 +3,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { delimiter } from "node:path";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { Workspace } from "../support/cli.js";
+import { refusalOf } from "../support/here.js";
 import { describeWithTwoDrivers } from "../support/programs.js";
 import { heartFiles } from "../support/runs.js";
 
@@ -17,7 +18,7 @@ test.each([
   ["time linear.yaml --adapter 0,", 'with commas between them, found "0,"'],
   ["time linear.yaml --device auto --adapter 0,1", "--adapter: expected at most one for each trainer (1), found 2"],
 ])("%s is refused", async (line, message) => {
-  expect(await work.scull(line).fails(2)).toContain(message);
+  expect(await refusalOf(work, line)).toContain(message);
 });
 
 test("no process of a run on the CPU loads Dawn", async () => {

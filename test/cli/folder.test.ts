@@ -3,6 +3,7 @@ import { cpSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { TensorFile } from "../../dist/files/index.js";
 import { Workspace } from "../support/cli.js";
+import { refusalOf } from "../support/here.js";
 import { areIdentical, ENDLESS, HEART_JOB, heartFiles, metricsOf, trainHere } from "../support/runs.js";
 
 const work = new Workspace(heartFiles);
@@ -67,7 +68,7 @@ describe.concurrent("--resume", () => {
     copyOfFirst("changed");
     work.write("changed.yaml", HEART_JOB.replace("rate: 0.3", "rate: 0.5"));
     const flags = "--set train.seed=3 --set train.passes=4";
-    const message = await work.scull(`train changed.yaml --out changed --resume ${flags}`).fails(2);
+    const message = await refusalOf(work, `train changed.yaml --out changed --resume ${flags}`);
     expect(message).toMatch(/changed\.yaml:7:\d+: layers\.drop\.rate: --resume cannot change this from 0\.3 to 0\.5/);
     expect(message).toContain("train.seed: --resume cannot change this from 0 to 3");
     expect(message).toContain("train.passes: expected at least 5");
@@ -122,5 +123,5 @@ test.concurrent.each([
   const bytes = readFileSync(work.path(folder, `${kind}.safetensors`));
   bytes[bytes.length - 100] ^= 1;
   work.write(`${folder}/${kind}.safetensors`, folder.startsWith("cut") ? bytes.subarray(0, -200) : bytes);
-  expect(await work.scull(line).fails(2)).toMatch(new RegExp(`${kind}\\.safetensors: .*${reason}`));
+  expect(await refusalOf(work, line)).toMatch(new RegExp(`${kind}\\.safetensors: .*${reason}`));
 });

@@ -4,6 +4,7 @@ import { beforeAll, describe, expect, test } from "vitest";
 import { openDevice } from "../../dist/compute/index.js";
 import { Model } from "../../dist/trainer/index.js";
 import { Workspace } from "../support/cli.js";
+import { eventsOf, outputOf, refusalOf } from "../support/here.js";
 import { trainHere } from "../support/runs.js";
 
 const lines = (...counted: [count: number, line: string][]): string =>
@@ -98,17 +99,13 @@ beforeAll(async () => {
 });
 
 async function csv(line: string): Promise<string[][]> {
-  const { stdout } = await work.scull(`predict ${line}`).succeeds();
+  const stdout = await outputOf(work, `predict ${line}`);
   return papa.parse<string[]>(stdout.trimEnd(), { delimiter: "," }).data;
 }
 
-async function json(line: string) {
-  const command = work.scull(`predict ${line} --json`);
-  await command.succeeds();
-  return command.events;
-}
+const json = (line: string) => eventsOf(work, `predict ${line}`);
 
-/** All that a model predicts, without the time that a new process takes. */
+/** All that a model predicts. */
 async function here(name: string, use: (model: Model) => ReturnType<Model["predict"]>) {
   const device = await openDevice("cpu", { threads: 1 });
   try {
@@ -231,7 +228,7 @@ describe.concurrent("refusals", () => {
     ["count --prompt one --temperature hot", '--temperature: expected a number from 0, found "hot"'],
     ["count --prompt one --beam 2 --temperature 1", "give one of them"],
   ])("%s", async ([line, message]) => {
-    expect(await work.scull(`predict ${line}`).fails(2)).toContain(message);
+    expect(await refusalOf(work, `predict ${line}`)).toContain(message);
   });
 
   test.for([

@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 import papa from "papaparse";
 import { beforeAll, describe, expect, test } from "vitest";
 import { Workspace } from "../support/cli.js";
+import { eventsOf, outputOf, refusalOf } from "../support/here.js";
 import { trainHere } from "../support/runs.js";
 
 const CLASSES = ["=cmd", "high", "low, very"];
@@ -59,7 +60,7 @@ beforeAll(async () => {
 });
 
 async function predict(line: string): Promise<string[][]> {
-  const { stdout } = await work.scull(`predict ${line}`).succeeds();
+  const stdout = await outputOf(work, `predict ${line}`);
   return papa.parse<string[]>(stdout.trimEnd(), { delimiter: "," }).data;
 }
 
@@ -86,9 +87,7 @@ describe.concurrent("predict", () => {
   });
 
   test("with --json gives names and kept cells as they are", async () => {
-    const command = work.scull("predict classes unlabelled.csv --keep id --json");
-    await command.succeeds();
-    expect(command.events).toEqual(
+    expect(await eventsOf(work, "predict classes unlabelled.csv --keep id")).toEqual(
       rows.map((i) => ({
         event: "prediction",
         output: featuresOf(i).map((share) => expect.closeTo(share, 0)),
@@ -112,16 +111,18 @@ describe.concurrent("predict", () => {
   test("replaces a file only with --overwrite, and only with a whole result", async () => {
     work.write("scores.csv", "precious");
     work.write("overflow.csv", `a,b,c\n${"0,1,0\n".repeat(40)}3e38,0,-3e38\n`);
-    const into = (line: string) => work.scull(`predict amounts ${line} --out scores.csv`);
-    expect(await into("rows.csv").fails(2)).toContain("scores.csv exists. Give --overwrite");
-    expect(await into("overflow.csv --overwrite").fails(2)).toContain("the prediction for row 41 is not finite");
+    const into = (line: string) => `predict amounts ${line} --out scores.csv`;
+    expect(await refusalOf(work, into("rows.csv"))).toContain("scores.csv exists. Give --overwrite");
+    expect(await refusalOf(work, into("overflow.csv --overwrite"))).toContain(
+      "the prediction for row 41 is not finite",
+    );
     expect(readFileSync(work.path("scores.csv"), "utf8")).toBe("precious");
-    await into("rows.csv --overwrite").succeeds();
+    await work.scull(into("rows.csv --overwrite")).succeeds();
     expect(readFileSync(work.path("scores.csv"), "utf8").match(/\n/g)).toHaveLength(1 + rows.length);
   });
 
   test("names the nearest column to one that is misspelt", async () => {
-    expect(await work.scull("predict classes rows.csv --keep amuont").fails(2)).toContain('did you mean "amount"');
+    expect(await refusalOf(work, "predict classes rows.csv --keep amuont")).toContain('did you mean "amount"');
   });
 
   test("ends quietly when its reader has had enough", async () => {
@@ -133,9 +134,7 @@ describe.concurrent("predict", () => {
 
 describe.concurrent("test", () => {
   test("repeats the run's own scores", async () => {
-    const command = work.scull("test classes --json");
-    await command.succeeds();
-    expect(command.events).toEqual([{ event: "done", test: trained }]);
+    expect(await eventsOf(work, "test classes")).toEqual([{ event: "done", test: trained }]);
   });
 
   test("scores other files, one for each IDX input", async () => {

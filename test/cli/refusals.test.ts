@@ -2,6 +2,7 @@
 import { existsSync } from "node:fs";
 import { expect, test } from "vitest";
 import { Workspace } from "../support/cli.js";
+import { refusalOf } from "../support/here.js";
 import { HEART_JOB, heartFiles } from "../support/runs.js";
 
 const work = new Workspace({
@@ -16,12 +17,9 @@ const work = new Workspace({
 
 const CLUSTER = "--trainers 2 --pservers 2";
 
-test.concurrent.each([
+test.each([
   ["train key.yaml", /key\.yaml:13:3: optimizer\.learningrate: .*did you mean "learningRate"/],
-  [`train layer.yaml ${CLUSTER}`, /layer\.yaml:7:\d+: layers\.drop\.type: expected .*did you mean "dropout"/],
-  [`train input.yaml ${CLUSTER}`, /input\.yaml:6:\d+: layers\.hidden\.input: .*did you mean "features"/],
   ["train value.yaml", /value\.yaml:6:\d+: layers\.hidden\.size: expected .*number, found "many"/],
-  [`train table.yaml ${CLUSTER}`, /table\.csv, line 4, column "features": expected a number, found "three"/],
   ["train job.yaml --set train.pases=2", /--set train\.pases=2: .*did you mean "passes"/],
   ["train job.yaml --set train.precision=mixed", /mixed needs a GPU/],
   ["train job.yaml --trainers 2 --pservers 0", /--pservers 0: .*expected at least 1 for several trainers/],
@@ -30,10 +28,19 @@ test.concurrent.each([
   ["train job.yaml --connect 127.0.0.1:0,127.0.0.1:0 --rank 0", /--connect: expected .*several different ones/],
   ["train job.yaml --resume", /--resume needs --out/],
   ["train job.yaml --out job.yaml", /job\.yaml: expected a run's folder, found a file/],
+])("scull %s", async (line, message) => {
+  expect(await refusalOf(work, `${line} --json`)).toMatch(message);
+  expect(existsSync(work.path("runs"))).toBe(false);
+});
+
+test.concurrent.each([
+  [`train layer.yaml ${CLUSTER}`, /layer\.yaml:7:\d+: layers\.drop\.type: expected .*did you mean "dropout"/],
+  [`train input.yaml ${CLUSTER}`, /input\.yaml:6:\d+: layers\.hidden\.input: .*did you mean "features"/],
+  [`train table.yaml ${CLUSTER}`, /table\.csv, line 4, column "features": expected a number, found "three"/],
   ["train job.yaml --fast", /Unknown argument: fast/],
   // An address kept for documentation, which no machine could bind even if the guard failed.
   ["pserver --listen 192.0.2.1:0", /192\.0\.2\.1:0 is not a loopback address.*--insecure/],
-])("scull %s", async (line, message) => {
+])("scull %s exits with 2", async (line, message) => {
   const command = work.scull(`${line} --json`);
   expect(await command.fails(2)).toMatch(message);
   expect(command.events).toEqual([]);

@@ -1,10 +1,7 @@
 // Memory does not grow with the data.
 import { spawnSync } from "node:child_process";
-import { join } from "node:path";
 import { expect, test } from "vitest";
-import { Workspace } from "../support/cli.js";
-
-const main = join(import.meta.dirname, "../../dist/cli/main.js");
+import { MAIN, Workspace } from "../support/cli.js";
 
 /** About 64 kB, with a word and a label that no other part has. */
 const part = (index: number): string => `a rarewordnumber${index},${"x".repeat(64_000)},rarelabelnumber${index}\n`;
@@ -25,7 +22,7 @@ train: { passes: 1, batchSize: 256 }
 });
 
 test("the words and labels that are learned do not keep a 128 MB file in a heap of 64", () => {
-  const args = ["--max-old-space-size=64", main, "train", "job.yaml", "--device", "cpu", "--out", "run"];
+  const args = ["--max-old-space-size=64", MAIN, "train", "job.yaml", "--device", "cpu", "--out", "run"];
   const { status, stderr } = spawnSync(process.execPath, args, { cwd: work.path(), encoding: "utf8", timeout: 60_000 });
   expect(status, stderr).toBe(0);
 });

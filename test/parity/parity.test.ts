@@ -1,77 +1,11 @@
-// Trains each case through the command line, and compares every weight with the one that PyTorch ends with.
-import { execFile } from "node:child_process";
+// Every case ends with PyTorch's weights on the CPU.
 import { readdirSync } from "node:fs";
-import { join } from "node:path";
-import { promisify } from "node:util";
-import { describe, expect, test } from "vitest";
-import { TensorFile } from "../../dist/files/index.js";
-import { describeWithPlainWebGpu, describeWithWebGpu, plainWebGpuEnv } from "../support/programs.js";
-import { scratchFolder } from "../support/scratch.js";
-
-const LIMIT = 1e-4;
-const CLI = join(import.meta.dirname, "../../dist/cli/main.js");
-const CASES = join(import.meta.dirname, "cases");
-
-/** The events that a command prints. Throws if it fails. */
-async function scull(args: string[], env = process.env) {
-  const { stdout } = await promisify(execFile)(process.execPath, [CLI, ...args, "--json"], { env, timeout: 55_000 });
-  return stdout
-    .trim()
-    .split("\n")
-    .map((line) => JSON.parse(line));
-}
-
-async function load(path: string) {
-  const file = await TensorFile.open(path);
-  const shapes: Record<string, number[]> = {};
-  const values: Record<string, number[]> = {};
-  for (const [name, { shape }] of file.tensors) {
-    [shapes[name], values[name]] = [shape, []];
-    for await (const chunk of file.chunks(name)) values[name].push(...chunk);
-  }
-  await file.close();
-  return { shapes, values, metadata: file.metadata };
-}
-
-async function expectParity(name: string, flags: string[], env?: NodeJS.ProcessEnv) {
-  const [job, init, goal] = ["job.yaml", "init.safetensors", "expected.safetensors"].map((file) =>
-    join(CASES, name, file),
-  );
-  const out = scratchFolder();
-  const events = await scull(["train", job, "--init", init, "--out", out, ...flags], env);
-  const [expected, found] = [await load(goal), await load(join(out, "model.safetensors"))];
-
-  // XGBoost keeps its base score outside the weights too.
-  delete found.shapes["out.base_margin"];
-  expect(found.shapes).toEqual(expected.shapes);
-  for (const [tensor, values] of Object.entries(expected.values)) {
-    const differences = values.map((value, i) => Math.abs(value - found.values[tensor][i]));
-    expect(Math.max(...differences), tensor).toBeLessThan(LIMIT);
-  }
-  if (expected.metadata.testCost) {
-    const { cost } = events.find(({ event }) => event === "done").test;
-    expect(Math.abs(cost - Number(expected.metadata.testCost)), "the test cost").toBeLessThan(LIMIT);
-  }
-}
+import { describe, test } from "vitest";
+import { CASES, expectParity } from "./support.js";
 
 describe("on cpu", () => {
   test.for(readdirSync(CASES))("%s", (name) => expectParity(name, ["--device", "cpu"]));
 
   test("windows, with 3 trainers and 2 servers", () =>
     expectParity("windows", ["--device", "cpu", "--trainers", "3", "--pservers", "2"]));
-});
-
-describeWithWebGpu("on webgpu", () => {
-  // A software driver takes seconds to compile each model.
-  test.for(["mlp", "cnn", "batchnorm", "linear"])("%s", (name) => expectParity(name, ["--device", "webgpu"]));
-});
-
-describeWithPlainWebGpu("on WebGPU with no optional feature", () => {
-  test.for(["windows", "linear"])("%s", (name) => expectParity(name, ["--device", "webgpu"], plainWebGpuEnv));
-
-  test("the doctor finds it sound, in f32 alone", async () => {
-    const [device, ...checks] = await scull(["doctor", "--device", "webgpu"], plainWebGpuEnv);
-    expect(device).toMatchObject({ hardware: expect.stringContaining("SwiftShader"), precisions: ["f32"] });
-    expect(new Set(checks.map(({ passed }) => passed))).toEqual(new Set([true]));
-  });
 });

@@ -1,14 +1,13 @@
 // Checkpoints that are damaged, cannot be written or come from a deposed writer, and a device that is lost.
 import { execFile } from "node:child_process";
 import { cpSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { promisify } from "node:util";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { openDevice } from "../../dist/compute/index.js";
 import { WebGpuDevice } from "../../dist/compute/webgpu/device.js";
 import { serve } from "../../dist/pserver/index.js";
 import { RunFolder } from "../../dist/trainer/run/folder.js";
-import { Workspace } from "../support/cli.js";
+import { MAIN, Workspace } from "../support/cli.js";
 import { describeWithMounts, describeWithWebGpu } from "../support/programs.js";
 import { areIdentical, factsOf, heartFiles, resumesAsUnbroken, trainHere } from "../support/runs.js";
 
@@ -106,15 +105,7 @@ describeWithMounts("a full disk", () => {
     mkdirSync(work.path("small"));
     const script = `mount -t tmpfs -o size=200k none small && "$0" "$@"; code=$?; cp -r small/run full; exit $code`;
     const line = "train job.yaml --device cpu --pservers 1 --out small/run --set train.keepCheckpoints=100".split(" ");
-    const command = [
-      "--mount",
-      "sh",
-      "-c",
-      script,
-      process.execPath,
-      join(import.meta.dirname, "../../dist/cli/main.js"),
-      ...line,
-    ];
+    const command = ["--mount", "sh", "-c", script, process.execPath, MAIN, ...line];
     await expect(promisify(execFile)("unshare", command, { cwd: work.path() })).rejects.toMatchObject({
       code: 1,
       stderr: expect.stringMatching(/checkpoint.safetensors: cannot be written: ENOSPC/),

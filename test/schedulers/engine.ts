@@ -6,7 +6,13 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { afterAll, beforeAll, expect } from "vitest";
-import { MAIN, type Result } from "./support.js";
+import { MAIN } from "../support/cli.js";
+
+interface Result {
+  status: number | null;
+  stdout: string;
+  stderr: string;
+}
 
 export class Engine {
   #folder!: string;

@@ -14,8 +14,8 @@ import { AWKWARD, hasProgram, KUBERNETES, launch, MORE_AWKWARD, SLURM } from "./
 
 async function dryRun(line: string, more: string[] = [], files: Record<string, string> = heartFiles): Promise<string> {
   const folder = scratchFolder(files);
-  const { status, stdout, stderr } = await launch(folder, `${line} --insecure --dry-run`, more);
-  expect(status, stderr).toBe(0);
+  const { stdout, refusal } = await launch(folder, `${line} --insecure --dry-run`, more);
+  expect(refusal).toBeUndefined();
   expect(readdirSync(folder).sort()).toEqual(Object.keys(files).sort());
   return stdout;
 }
@@ -115,14 +115,14 @@ describeWith("openssl", hasProgram("openssl", "version"))("with no flags for sec
 
   test.for([SLURM, KUBERNETES])("%s makes private credentials, and replaces no file", async (line) => {
     const folder = scratchFolder(heartFiles);
-    expect((await write(folder, line)).stderr).toBe("");
+    expect(await write(folder, line)).toEqual({ stdout: expect.stringContaining("Wrote plan"), stderr: "" });
     const [plan, files] = [readFileSync(join(folder, "plan"), "utf8"), readdirSync(folder, { recursive: true })];
     expect(plan.match(/--tls-cert=|--tls-key=|--tls-name=scull|--token-file=|--insecure/g)!.join("")).toBe(
       "--tls-cert=--tls-key=--tls-name=scull--token-file=".repeat(2),
     );
     if (process.platform !== "win32") expect(statSync(join(folder, "plan")).mode & 0o777).toBe(0o600);
 
-    expect(await write(folder, line)).toMatchObject({ status: 2, stderr: "scull: plan: file already exists\n" });
+    expect(await write(folder, line)).toMatchObject({ refusal: "plan: file already exists" });
     expect([readFileSync(join(folder, "plan"), "utf8"), readdirSync(folder, { recursive: true })]).toEqual([
       plan,
       files,

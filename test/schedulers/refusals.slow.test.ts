@@ -26,6 +26,6 @@ test.for<[string, string, ...string[]]>([
   ["kubernetes job.yaml --image scull --insecure", "say where pods find the data"],
 ])("%s is refused with %s, and writes nothing", async ([line, message, ...more]) => {
   const folder = scratchFolder({ ...heartFiles, "old/model.safetensors": "" });
-  expect(await launch(folder, line, more)).toMatchObject({ status: 2, stderr: expect.stringContaining(message) });
+  expect((await launch(folder, line, more)).refusal).toContain(message);
   expect([existsSync(join(folder, "run")), readdirSync(join(folder, "old"))]).toEqual([false, ["model.safetensors"]]);
 });

@@ -1,15 +1,9 @@
 // What the tests of `scull launch` share.
-import { execFile, spawnSync } from "node:child_process";
+import { spawnSync } from "node:child_process";
 import { join } from "node:path";
+import { type Printed, runHere } from "../support/here.js";
 
-export const MAIN = join(import.meta.dirname, "../../dist/cli/main.js");
 export const DIGITS = join(import.meta.dirname, "../../examples/digits/job.yaml");
-
-export interface Result {
-  status: number | null;
-  stdout: string;
-  stderr: string;
-}
 
 /** Text that a shell, sbatch or Kubernetes would act on. If it is ever run, it makes a file named `ran`. */
 export const AWKWARD = `a b 'c' "d" $HOME $$ %j %% $(touch ran) $(HOME) \`touch ran\` #e; é`;
@@ -24,13 +18,6 @@ export const SLURM = "slurm job.yaml --out run";
 export const KUBERNETES = "kubernetes job.yaml --name job --image scull --data-claim data";
 
 /** With the default `PATH`, nothing can be submitted. */
-export function launch(cwd: string, line: string, more: string[] = [], PATH = ""): Promise<Result> {
-  return new Promise((resolve) =>
-    execFile(
-      process.execPath,
-      [MAIN, "launch", ...line.split(" "), ...more],
-      { cwd, env: { ...process.env, PATH } },
-      (error, stdout, stderr) => resolve({ status: Number(error?.code ?? 0), stdout, stderr }),
-    ),
-  );
+export function launch(cwd: string, line: string, more: string[] = [], PATH = ""): Promise<Printed> {
+  return runHere(cwd, ["launch", ...line.split(" "), ...more], PATH);
 }

@@ -2,8 +2,9 @@
 import { existsSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { Workspace } from "../support/cli.js";
+import { eventsOf } from "../support/here.js";
 import { heartFiles, tensorsOf, trainHere } from "../support/runs.js";
-import { CASES, eventsOf, expectAnswers, expectClose, fixtures, jsonIn } from "./support.js";
+import { CASES, expectAnswers, expectClose, fixtures, jsonIn } from "./support.js";
 
 const workspace = new Workspace({ ...fixtures, ...heartFiles });
 const run = async (line: string) => (await workspace.scull(line).succeeds()).stdout;

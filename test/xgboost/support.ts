@@ -3,6 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
 import type { Workspace } from "../support/cli.js";
+import { eventsOf } from "../support/here.js";
 
 const FOLDER = join(import.meta.dirname, "../fixtures/xgboost");
 
@@ -22,12 +23,6 @@ export function expectClose(found: number[], expected: number[]): void {
   expect(found.length).toBe(expected.length);
   expect(found.length).toBeGreaterThan(0);
   expect(Math.max(...found.map((value, i) => Math.abs(value - expected[i])))).toBeLessThan(1e-6);
-}
-
-export async function eventsOf(workspace: Workspace, line: string) {
-  const command = workspace.scull(`${line} --json`);
-  await command.succeeds();
-  return command.events;
 }
 
 export async function expectAnswers(

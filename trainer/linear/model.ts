@@ -4,8 +4,9 @@ import { range } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
 import { spellingOf } from "../data/index.js";
-import { networkOf, withCodeIn } from "../job/load.js";
+import { withCodeIn } from "../job/load.js";
 import type { Job } from "../job/schema.js";
+import { completeNetworkOf } from "../model.js";
 import { RunFolder } from "../run/folder.js";
 import type { Facts } from "../run/saved.js";
 import { gathered } from "../run/state.js";
@@ -48,15 +49,12 @@ export async function loadLinearModel(path: string, module?: string): Promise<Li
   const { facts, tensors } = await folder.openModel();
   try {
     const job = await withCodeIn(module, facts.job);
-    const network = networkOf(job, facts.encoding);
+    const network = completeNetworkOf(folder, { facts: { ...facts, job }, tensors });
     const obstacle = obstacleIn(facts.job, network);
     if (obstacle) throw new UsageError(`${path}: expected a linear model, one fc layer of numbers, but ${obstacle}`);
     const held = new Map<string, Float32Array>();
-    for (const { name, shape } of [...network.parameters, ...network.statistics]) {
-      if (tensors.tensors.get(name)?.shape.join() !== shape.join())
-        throw new UsageError(`${folder.fileOf("model")}: lacks ${name}`);
+    for (const { name } of [...network.parameters, ...network.statistics])
       held.set(name.split(".").at(-1)!, await gathered(tensors.chunks(name)));
-    }
     const [groups, features] = network.parameters[0].shape;
     const runs = runsOf(facts, network);
     const [weights, bias] = [new Float64Array(held.get("weight")!), new Float64Array(groups)];
