@@ -2,34 +2,35 @@
 
 import { existsSync, readdirSync } from "node:fs";
 import { cp, readFile } from "node:fs/promises";
-import { join, relative, resolve } from "node:path";
-import { parse } from "yaml";
+import { join } from "node:path";
 import { blameFile, UsageError } from "../files/index.js";
 
 const ROOT = join(import.meta.dirname, "../../examples");
 
 export const exampleNames = (): string[] =>
-  readdirSync(ROOT)
-    .filter((name) => existsSync(join(ROOT, name, "job.yaml")))
+  readdirSync(ROOT, { withFileTypes: true })
+    .filter((entry) => entry.isDirectory())
+    .map(({ name }) => name)
     .sort();
 
+const pageOf = (name: string): Promise<string> => readFile(join(ROOT, name, "README.md"), "utf8");
+
 export async function titleOf(name: string): Promise<string> {
-  return /^# (.*)/.exec(await readFile(join(ROOT, name, "README.md"), "utf8"))![1];
+  return /^# (.*)/.exec(await pageOf(name))![1];
 }
 
-/** The example whose folder holds this one's data, and the data's credit. */
-async function dataOwnerOf(name: string): Promise<string> {
-  const { data } = parse(await readFile(join(ROOT, name, "job.yaml"), "utf8")) as { data: { dir?: string } };
-  const folder = relative(ROOT, resolve(ROOT, name, data.dir ?? "."));
-  return exampleNames().includes(folder) ? folder : name;
+/** The examples whose files this one's page names: they hold its data, and the data's credit. */
+async function neededBy(name: string): Promise<string[]> {
+  const page = await pageOf(name);
+  return exampleNames().filter((other) => page.includes(`examples/${other}/`) || page.includes(`(../${other}/`));
 }
 
-/** Copies it to `dir/name`, and beside it any example whose data it reads, unless that is there already. */
+/** Copies it to `dir/name`, and beside it any example that it needs, unless that is there already. */
 export async function copyExample(name: string, dir: string): Promise<{ written: string[]; kept: string[] }> {
   if (existsSync(join(dir, name)))
     throw new UsageError(`${join(dir, name)} exists. Remove it, or give another folder after the example's name`);
   const [written, kept]: string[][] = [[], []];
-  for (const each of new Set([await dataOwnerOf(name), name])) {
+  for (const each of new Set([...(await neededBy(name)), name])) {
     const folder = join(dir, each);
     if (existsSync(folder)) kept.push(folder);
     else {

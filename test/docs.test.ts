@@ -1,13 +1,20 @@
-// The generated files are those that the declarations give now, and the manual's models and links work.
-import { existsSync, readdirSync, readFileSync } from "node:fs";
+// The generated files are those that the declarations give now, and the manual's commands, jobs and links work.
+import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { z } from "zod";
+import { parseOverride } from "../dist/trainer/index.js";
+import { loadJob } from "../dist/trainer/job/load.js";
+import { jobSchema } from "../dist/trainer/job/schema.js";
+import { validate } from "../dist/trainer/job/validate.js";
 import { generatedFiles } from "../scripts/generated-docs.mjs";
 import { classes, dense, networkOf, tags, words } from "./gradientmachine/support.js";
+import { argumentsOf, blocksOf, commandsOf, pages, read, root } from "./support/manual.js";
+import { faultOf } from "./support/parser.js";
 
-const read = (path: string) => readFileSync(join(import.meta.dirname, "..", path), "utf8");
+const schema = z.fromJSONSchema(JSON.parse(read("job.schema.json")));
+const job = parse(read("examples/digits/job.yaml"));
 
 test("the catalogue of layers and the job's schema are up to date", async () => {
   const stale = (await generatedFiles()).filter(([path, text]) => read(path) !== text).map(([path]) => path);
@@ -15,8 +22,6 @@ test("the catalogue of layers and the job's schema are up to date", async () => 
 });
 
 test("the schema accepts a job as people write it, and not one with a wrong layer", () => {
-  const schema = z.fromJSONSchema(JSON.parse(read("job.schema.json")));
-  const job = parse(read("examples/digits/job.yaml"));
   const accepts = (layer: object) => schema.safeParse({ ...job, layers: { ...job.layers, layer } }).success;
   expect(accepts({ type: "maxPool", size: [2, 3], activation: "gelu" })).toBe(true);
   expect(accepts({ type: "maxPool", size: [2, 3], activation: "gel" })).toBe(false);
@@ -33,19 +38,42 @@ test("the models in the manual can be built", () => {
     tags: tags(10),
     translation: words(10),
   };
-  const models = [...(read("docs/jobs.md") + read("docs/sequences.md")).matchAll(/```yaml\n(.*?)```/gs)]
-    .map(([, text]) => parse(text))
+  const models = blocksOf(read("docs/jobs.md") + read("docs/sequences.md"), "yaml")
+    .map((text) => parse(text))
     .filter((model) => model?.layers);
   const networks = models.map((model) => networkOf({ ...model, inputs }));
   expect(networks.map(({ warnings }) => warnings)).toEqual([[], [], [], [], []]);
   expect(networks.at(-1)!.generates).toBe(true);
 });
 
+const commands = pages.flatMap((page) => commandsOf(read(page)));
+
+test("every command in a shell block parses", async () => {
+  expect(commands.length).toBeGreaterThan(50);
+  for (const command of commands) expect.soft(await faultOf(command)).toBeUndefined();
+});
+
+test("every command that trains an example names a job, and changes it validly", async () => {
+  const trainings = commands
+    .map(argumentsOf)
+    .filter(([name, file]) => name === "train" && file.startsWith("examples/"));
+  expect(trainings.length).toBeGreaterThan(10);
+  for (const args of trainings) {
+    const overrides = args.filter((_, i) => args[i - 1] === "--set").map(parseOverride);
+    await expect.soft(loadJob(join(root, args[1]), overrides)).resolves.toBeDefined();
+  }
+});
+
+test("every YAML block is valid as part of a job, for scull and for an editor", () => {
+  const blocks = pages.flatMap((page) => blocksOf(read(page), "yaml"));
+  expect(blocks.length).toBeGreaterThan(15);
+  for (const block of blocks) {
+    const whole = { ...job, ...parse(block) };
+    expect.soft(validate(jobSchema, whole).faults ?? schema.safeParse(whole).error?.issues, block).toBeUndefined();
+  }
+});
+
 test("every link between pages has its file and heading", () => {
-  const root = join(import.meta.dirname, "..");
-  const pages = ["docs", "examples"].flatMap((folder) =>
-    readdirSync(join(root, folder), { recursive: true, encoding: "utf8" }).map((name) => join(folder, name)),
-  );
   const anchorsOf = (page: string) =>
     [...read(page).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
       title
@@ -53,7 +81,7 @@ test("every link between pages has its file and heading", () => {
         .replaceAll(/[^\w -]/g, "")
         .replaceAll(" ", "-"),
     );
-  const broken = ["README.md", ...pages.filter((page) => page.endsWith(".md"))].flatMap((page) =>
+  const broken = pages.flatMap((page) =>
     [...read(page).matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)].flatMap(([link, file, anchor]) => {
       const target = file ? join(dirname(page), file) : page;
       return existsSync(join(root, target)) && (!anchor || anchorsOf(target).includes(anchor)) ? [] : page + link;

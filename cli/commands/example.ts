@@ -21,8 +21,8 @@ export const example: CommandModule<object, { name: string | undefined; dir: str
       return;
     }
     const { written, kept } = await copyExample(name, dir);
-    for (const folder of kept) console.log(`Kept ${folder}, where it looks for its data`);
+    for (const folder of kept) console.log(`Kept ${folder}, whose files it uses`);
     for (const folder of written) console.log(`Wrote ${folder}`);
-    console.log(`${join(dir, name, "README.md")} says how to train it`);
+    console.log(`${join(dir, name, "README.md")} says how to run it`);
   },
 };

@@ -17,7 +17,9 @@ test("with no name, it lists every folder with its title", async () => {
   expect(stdout).toMatch(/^digits +Handwritten digits$/m);
 });
 
-test.for(exampleNames())("a copy of %s has the data that its job reads in the package", async (name) => {
+const jobs = exampleNames().filter((name) => existsSync(join(root, "examples", name, "job.yaml")));
+
+test.for(jobs)("a copy of %s has the data that its job reads in the package", async (name) => {
   const folder = scratchFolder();
   await copyExample(name, folder);
   const filesFrom = async (examples: string): Promise<string[]> => {
@@ -25,6 +27,12 @@ test.for(exampleNames())("a copy of %s has the data that its job reads in the pa
     return existsSync(dir) ? readdirSync(dir) : [];
   };
   expect(await filesFrom(folder)).toEqual(await filesFrom(join(root, "examples")));
+});
+
+test("an example with no job comes with the one that its commands train", async () => {
+  const folder = scratchFolder();
+  await copyExample("serving", folder);
+  expect(readdirSync(folder).sort()).toEqual(["agaricus", "serving"]);
 });
 
 test("it replaces neither an example nor the one whose data it reads", async () => {

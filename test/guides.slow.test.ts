@@ -1,0 +1,109 @@
+// Each guide's own job and commands, on files that are laid out as it says.
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { gunzipSync, gzipSync } from "node:zlib";
+import Papa from "papaparse";
+import sharp from "sharp";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { range } from "../dist/compute/index.js";
+import { Command } from "./support/cli.js";
+import { argumentsOf, blocksOf, commandsOf, read, root } from "./support/manual.js";
+import { scratchFolder } from "./support/scratch.js";
+import { ratings } from "./tables/support.js";
+
+type Row = Record<string, string>;
+
+const rowsOf = (text: string): Row[] => Papa.parse<Row>(text, { header: true, skipEmptyLines: true }).data;
+const unzipped = (file: string): string => gunzipSync(readFileSync(join(root, "examples", file))).toString();
+const shareOf = (rows: Row[], holds: (row: Row) => boolean): number => rows.filter(holds).length / rows.length;
+
+/** Runs the commands of a page in order, beside its job. Returns a reader of their CSV files, and what each printed. */
+async function follow(page: string, files: Record<string, string | Uint8Array>) {
+  const folder = scratchFolder({ "job.yaml": blocksOf(page, "yaml")[0], ...files });
+  const printed: string[] = [];
+  for (const args of commandsOf(page).map(argumentsOf)) {
+    const device = args[0] === "import" ? [] : ["--device", "cpu", "--threads", "1"];
+    const command = new Command(folder, [...args, ...device]);
+    onTestFinished(() => command.kill());
+    printed.push((await command.succeeds()).stdout);
+  }
+  return { printed, written: (file: string): Row[] => rowsOf(readFileSync(join(folder, file), "utf8")) };
+}
+
+describe("guides", { timeout: 300_000 }, () => {
+  test("images: tells photos of zeros from photos of ones", async () => {
+    const digits = Papa.parse<string[]>(unzipped("digits/optdigits.tes.gz")).data.filter((row) => +row[64] < 2);
+    const files: Record<string, Uint8Array> = {};
+    for (const [i, row] of digits.slice(0, 200).entries()) {
+      const name = ["cat", "dog"][+row[64]];
+      const path = i < 140 ? `photos/train/${name}/` : i < 160 ? `photos/test/${name}/` : `new-photos/${name}-`;
+      const pixels = Uint8Array.from(row.slice(0, 64), (value) => 15 * +value);
+      files[`${path}${i}.jpg`] = await sharp(pixels, { raw: { width: 8, height: 8, channels: 1 } })
+        .jpeg()
+        .toBuffer();
+    }
+    const { written } = await follow(read("docs/images.md"), files);
+    expect(shareOf(written("labels.csv"), ({ file, prediction }) => file.startsWith(prediction))).toBeGreaterThan(0.9);
+    expect(Object.keys(written("features.csv")[0])).toHaveLength(1 + 64);
+  });
+
+  test("text: routes questions to a bank", async () => {
+    const teams: Row = { card_arrival: "cards", pending_transfer: "transfers", top_up_failed: "top-ups" };
+    const [train, held] = ["train", "test"].map((part) =>
+      rowsOf(unzipped(`intents/${part}.csv.gz`))
+        .filter(({ category }) => category in teams)
+        .map(({ text, category }, id) => ({ id, message: text, team: teams[category] })),
+    );
+    const { written } = await follow(read("docs/text.md"), {
+      "tickets.csv": Papa.unparse(train),
+      "tickets-test.csv": Papa.unparse(held),
+      "new.csv": Papa.unparse(held, { columns: ["id", "message"] }),
+    });
+    expect(shareOf(written("teams.csv"), ({ id, prediction }) => held[+id].team === prediction)).toBeGreaterThan(0.9);
+    expect(written("vectors.csv")).toHaveLength(held.length);
+  });
+
+  test("recommendation: learns made-up tastes, and goes on with the next day", async () => {
+    const [monday, tuesday, wednesday] = ["monday", "tuesday", "wednesday"].map((day) =>
+      rowsOf(ratings(5000, day)).map((row) => ({
+        user: `u-${row.userId}`,
+        item: row.movieId,
+        clicked: +(+row.rating > 3),
+      })),
+    );
+    const { written } = await follow(read("docs/recommendation.md"), {
+      "monday.csv": Papa.unparse(monday),
+      "tuesday.csv": Papa.unparse(tuesday),
+      "wednesday.csv": Papa.unparse(wednesday),
+      "candidates.csv": Papa.unparse(tuesday, { columns: ["user", "item"] }),
+      "items.csv": "item\n1000\n2000\n",
+    });
+    const isRight = written("scores.csv").map((row, i) => +(+Object.values(row).at(-1)! > 0.5) === tuesday[i].clicked);
+    // Biases alone get three in four.
+    expect(isRight.filter(Boolean).length / tuesday.length).toBeGreaterThan(0.9);
+    expect(written("vectors.csv").map((row) => Object.keys(row).length)).toEqual([1 + 16, 1 + 16]);
+  });
+
+  test("clusters: times, trains and resumes the digits", async () => {
+    const digits = unzipped("digits/optdigits.tra.gz").split("\n");
+    const [train, held] = [digits.slice(0, 128), digits.slice(128, 256)];
+    const { printed, written } = await follow(read("docs/clusters.md").split("## Modes")[0], {
+      "job.yaml": read("examples/digits/job.yaml"),
+      "optdigits.tra.gz": gzipSync(train.join("\n")),
+      "optdigits.tes.gz": gzipSync(held.join("\n")),
+      "new.csv": held.join("\n"),
+    });
+    expect(printed.at(-2)!.match(/(?<=^pass )\d+/gm)).toEqual(range(10).map((i) => `${31 + i}`));
+    const isRight = written("predictions.csv").map(({ prediction }, i) => held[i].trim().endsWith(`,${prediction}`));
+    expect(isRight.filter(Boolean).length / held.length).toBeGreaterThan(0.8);
+  });
+
+  test("paddle: predicts with the book's linear regression", async () => {
+    const { printed } = await follow(read("docs/paddle.md"), {
+      "fit_a_line.tar": readFileSync(join(root, "test/fixtures/paddle/fit_a_line.tar")),
+      "housing.csv": `${"0,".repeat(13)}22\n`,
+    });
+    // A row of zeros gets the archive's bias.
+    expect(+rowsOf(printed[1])[0].prediction).toBeCloseTo(22.632673, 5);
+  });
+});
