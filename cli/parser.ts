@@ -9,6 +9,7 @@ import { describe } from "./commands/describe.js";
 import { doctor } from "./commands/doctor.js";
 import { example } from "./commands/example.js";
 import { exportModel, importModel } from "./commands/exchange.js";
+import { init } from "./commands/init.js";
 import { launch } from "./commands/launch.js";
 import { predict, test } from "./commands/predict.js";
 import { pserver } from "./commands/pserver.js";
@@ -28,6 +29,7 @@ export function parserOf(args: readonly string[]): Argv {
     .locale("en")
     .parserConfiguration({ "greedy-arrays": false, "parse-positional-numbers": false, "dot-notation": false })
     .command(example)
+    .command(init)
     .command(train)
     .command(time)
     .command(pserver)

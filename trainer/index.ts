@@ -5,6 +5,7 @@ export { type Description, describeJob } from "./description.js";
 export { examine } from "./doctor.js";
 export { Engine } from "./engine/engine.js";
 export type { PlacedNetwork } from "./engine/network.js";
+export { draftJob } from "./draft/write.js";
 export type { RunEvent } from "./events.js";
 export { type Override, parseOverride } from "./job/document.js";
 export type { jobSchema } from "./job/schema.js";

@@ -14,18 +14,21 @@ export function keyOf(label: string): string {
   return Number.isFinite(number) ? String(number) : label.normalize();
 }
 
-/** Pairs of labels that differ only in letter case, width, invisible characters or a final full stop. */
+/** The same for labels that differ only in letter case, width, invisible characters or a final full stop. */
+export const lookOf = (label: string): string => foldName(label).replace(/[\s\p{C}]|\.$/gu, "");
+
+/** Pairs of labels that have one look. */
 export function findLookalikes(labels: readonly string[]): string[] {
   const seen = new Map<string, string>();
   return labels.flatMap((label) => {
-    const look = foldName(label).replace(/[\s\p{C}]|\.$/gu, "");
+    const look = lookOf(label);
     const twin = seen.get(look);
     seen.set(look, label);
     return twin === undefined ? [] : `${describe(twin)} and ${describe(label)}`;
   });
 }
 
-interface Label {
+export interface Label {
   key: string;
   /** The first spelling met. */
   text: string;

@@ -1,0 +1,40 @@
+// `scull init`.
+
+import type { CommandModule, InferredOptionTypes } from "yargs";
+import { draftJob } from "../../trainer/index.js";
+import { flag, pathFlag } from "../flags.js";
+import { expectRoom, outFlags, writeOutFile } from "../out-file.js";
+import { plain } from "../status-tables.js";
+
+const options = {
+  label: flag(
+    "label",
+    "The column to predict: its name, or its number from 0 (default: a guess)",
+    "a column",
+    (text) => text || undefined,
+  ),
+  test: pathFlag("test", "A file with the same columns, to score the model on"),
+  out: flag("out", "The job to write (default: job.yaml)", "a path that ends in .yaml or .yml", (text) =>
+    /\.ya?ml$/i.test(text) ? text : undefined,
+  ),
+  overwrite: outFlags.overwrite,
+} as const;
+
+export const init: CommandModule<object, InferredOptionTypes<typeof options> & { file: string }> = {
+  command: "init <file>",
+  describe: "Look at a data file, and write a job that trains on it",
+  builder: (command) =>
+    command
+      .positional("file", { type: "string", demandOption: true, describe: "CSV, TSV, JSON Lines, Parquet or LIBSVM" })
+      .options(options)
+      .example("$0 init customers.csv", "")
+      .example("$0 init train.csv --label price --test test.csv --out price.yaml", ""),
+  async handler({ file, label, test, out = "job.yaml", overwrite }) {
+    expectRoom({ out, overwrite });
+    const { text, notes, warnings } = await draftJob({ file, label, test }, out);
+    await writeOutFile(out, [text]);
+    for (const note of notes) console.log(plain(note));
+    for (const warning of warnings) console.log(`Warning: ${plain(warning)}`);
+    console.log(`Wrote ${out}, which scull train takes as it is`);
+  },
+};

@@ -1,0 +1,47 @@
+// Finds columns that give the label away. A model that reads one scores well, and is useless where the label is unknown.
+
+import { range } from "../../compute/index.js";
+import { FEW_ROWS, type Field } from "./fields.js";
+import type { Task } from "./label.js";
+import { commonest, correlation, ranksOf } from "./statistics.js";
+
+/** Whether `field` is the label again, recoded or rescaled, in all but a stray row. */
+export function copiesLabel(field: Field, label: Field, task: Task): boolean {
+  if (field.kind !== "number" && field.kind !== "category") return false;
+  const rows = range(label.texts.length).filter((row) => label.texts[row] !== "");
+  if (rows.length < FEW_ROWS) return false;
+  if (task.type === "regression" && field.kind === "number") {
+    const known = rows.filter((row) => !Number.isNaN(field.numbers[row] + label.numbers[row]));
+    const [own, labels] = [field, label].map(({ numbers }) => ranksOf(known.map((row) => numbers[row])));
+    return known.length > rows.length / 2 && Math.abs(correlation(own, labels)) > 0.9999;
+  }
+
+  const groups = new Map<string, string[]>();
+  for (const row of rows) {
+    if (!groups.has(field.texts[row])) groups.set(field.texts[row], []);
+    groups.get(field.texts[row])!.push(label.texts[row]);
+  }
+  // A column with far more values than the label may well settle it, as a city does its country, and be no copy.
+  const classes = new Set(rows.map((row) => label.texts[row])).size;
+  if (groups.size > Math.min(2 * classes, rows.length / 2)) return false;
+  const mistakes = (labels: readonly string[]): number => labels.length - commonest(labels);
+  const left = [...groups.values()].reduce((sum, labels) => sum + mistakes(labels), 0);
+  const unaided = mistakes([...groups.values()].flat());
+  return unaided >= 3 && left <= 0.01 * unaided;
+}
+
+/** Whether cuts in a column of numbers part all the classes. That may be how the label was made, or an easy task. */
+export function partsClasses(field: Field, label: Field, task: Task): boolean {
+  if (field.kind !== "number" || task.type !== "classes" || label.texts.length < FEW_ROWS) return false;
+  const spans = new Map<string, { least: number; most: number; rows: number }>();
+  for (const [row, number] of field.numbers.entries()) {
+    if (label.texts[row] === "") continue;
+    if (Number.isNaN(number)) return false;
+    const { least, most, rows } = spans.get(label.texts[row]) ?? { least: number, most: number, rows: 0 };
+    spans.set(label.texts[row], { least: Math.min(least, number), most: Math.max(most, number), rows: rows + 1 });
+  }
+  const sorted = [...spans.values()].sort((a, b) => a.least - b.least);
+  return (
+    sorted.length > 1 && sorted.every(({ least, rows }, at) => rows >= 3 && (at === 0 || least > sorted[at - 1].most))
+  );
+}

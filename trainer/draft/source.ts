@@ -1,0 +1,83 @@
+// Tells how a data file is to be read: its format and, for a table of text, whether it has a header.
+
+import { stat } from "node:fs/promises";
+import { basename } from "node:path";
+import { UsageError } from "../../files/index.js";
+import { isMissing, numberIn } from "../data/cells.js";
+import { readLines } from "../data/files.js";
+import { listFolder } from "../data/formats/folders.js";
+import { type Chunk, foldName } from "../data/formats/format.js";
+import { dataSchema, readChunks } from "../data/formats/index.js";
+import type { Column } from "../data/columns.js";
+import { checkRereadable } from "../data/paths.js";
+import { isDate } from "./forms.js";
+
+/** The keys of a job's `data` that say how to read a file. */
+export interface Source {
+  readonly format: "csv" | "tsv" | "jsonl" | "parquet" | "libsvm";
+  readonly header?: boolean;
+}
+
+const FORMATS = "scull init reads CSV, TSV, JSON Lines, Parquet and LIBSVM";
+const OTHER_FORMATS = /\.(?:xlsx?|ods|np[yz]|conllu?|zip|tar|bz2|xz|zst|png|jpe?g|webp)$|-ubyte$/i;
+const LIBSVM_LINE = /^[+-]?[\d.][\d.e+-]*(?:\s+qid:\S+)?\s+\d+:[\d.e+-]+(?:\s|$)/i;
+/** More words than a column's name has. */
+const SENTENCE = /^(?:\S+\s+){7}/;
+
+export const chunksOf = (file: string, source: Source, columns: readonly Column[] = []): AsyncIterable<Chunk> =>
+  readChunks(file, dataSchema.parse({ ...source, train: file }), columns);
+
+/** The first chunk that has rows. It is good after the file is closed. */
+export async function firstChunk(file: string, source: Source, columns?: readonly Column[]): Promise<Chunk> {
+  for await (const chunk of chunksOf(file, source, columns)) {
+    if (chunk.rows.length > 0) return chunk;
+    if (chunk.faults?.length) throw new UsageError(chunk.faults[0]);
+  }
+  throw new UsageError(`${file}: the file has no rows`);
+}
+
+/** A `label` that is a name in the first row shows that row to be a header. */
+export async function sourceOf(file: string, label?: string): Promise<Source> {
+  const format = await formatOf(file);
+  if (format !== "csv" && format !== "tsv") return { format };
+  return { format, header: hasHeader(await firstChunk(file, { format, header: true }), label) };
+}
+
+async function formatOf(file: string): Promise<Source["format"]> {
+  checkRereadable([file]);
+  const name = basename(file).replace(/\.gz$/i, "");
+  const isParquet = (path: string): boolean => /\.(?:parquet|pq)$/i.test(path);
+  if ((await stat(file)).isDirectory()) {
+    if ((await listFolder(file, () => false)).files.some(({ path }) => isParquet(path))) return "parquet";
+    throw new UsageError(`${file}: expected a file, or a folder of .parquet files; ${FORMATS}`);
+  }
+  if (isParquet(name)) return "parquet";
+  if (OTHER_FORMATS.test(name)) throw new UsageError(`${file}: ${FORMATS}, and by its name this is none of them`);
+  if (/\.(?:tsv|tab)$/i.test(name)) return "tsv";
+  if (/\.csv$/i.test(name)) return "csv";
+  for await (const block of readLines(file)) {
+    const lines = block.map(({ text }) => text).filter((text) => !text.startsWith("#"));
+    if (lines.length === 0) continue;
+    if (lines[0].startsWith("{") || /\.(?:jsonl?|ndjson)$/i.test(name)) return "jsonl";
+    return lines.some((line) => LIBSVM_LINE.test(line)) ? "libsvm" : "csv";
+  }
+  return "csv";
+}
+
+/** A header is unlike the rows under it. Where nothing shows either way, the first row is taken for one. */
+function hasHeader({ table, rows }: Chunk, label?: string): boolean {
+  const { names = [], decimal = "." } = table;
+  const isValue = (text: string): boolean => !Number.isNaN(numberIn(text, decimal)) || isDate(text);
+  if (label !== undefined && !isValue(label) && names.map(foldName).includes(foldName(label))) return true;
+
+  const columns = names.map((name, at) => {
+    const cells = rows.map((row) => String(row[at]).trim()).filter((text) => !isMissing(text));
+    return { name, cells, holdsValues: cells.filter(isValue).length > 0.9 * cells.length };
+  });
+  const named = columns.filter(({ name }) => !isMissing(name));
+  if (named.some(({ name, holdsValues }) => holdsValues && !isValue(name))) return true;
+  // Data frames number their columns, and tables of years name theirs so.
+  const numbers = names.filter((name) => /^\d+$/.test(name)).map(Number);
+  if (numbers.length >= 4 && numbers.every((number, at) => number === numbers[0] + at)) return true;
+  return !named.some(({ name, cells }) => isValue(name) || SENTENCE.test(name) || cells.includes(name));
+}
