@@ -78,7 +78,7 @@ export async function openEngine(options: EngineOptions = {}): Promise<Engine> {
       return network;
     },
     compile: (inputs, formula) => core.compile(inputs, formula as Formula<string>),
-    minimize: async ({ trains = [], ...step }, cost) =>
+    minimize: async ({ trains, ...step }, cost) =>
       core.minimize(
         Array.from(new Set(trains), (network) => placed.get(network)!),
         step,

@@ -8,16 +8,17 @@ interface Request {
   readonly dir: string;
   readonly out?: string;
   readonly overwrite?: boolean;
+  readonly module?: string;
 }
 
 interface Written {
   readonly notes?: readonly string[];
 }
 
-export async function exportOnnx({ dir, out = "model.onnx", overwrite }: Request): Promise<Written> {
+export async function exportOnnx({ dir, out = "model.onnx", overwrite, module }: Request): Promise<Written> {
   const beside = `${out}.json`;
   for (const path of [out, beside]) expectRoom({ out: path, overwrite });
-  const { model, manifest, notes } = await (await onnx()).toOnnx(dir);
+  const { model, manifest, notes } = await (await onnx()).toOnnx(dir, module);
   // The JSON is written while the model is still a draft, so that a failure to write either replaces neither.
   async function* modelThenManifest(): AsyncGenerator<Uint8Array> {
     yield model;

@@ -4,6 +4,7 @@ import { createRequire } from "node:module";
 import yargs, { type Argv } from "yargs";
 import { UsageError } from "../trainer/index.js";
 import { checkgrad } from "./commands/checkgrad.js";
+import { compare } from "./commands/compare.js";
 import { completion, withoutUnaskedFlags } from "./commands/completion.js";
 import { describe } from "./commands/describe.js";
 import { doctor } from "./commands/doctor.js";
@@ -40,6 +41,7 @@ export function parserOf(args: readonly string[]): Argv {
     .command(exportModel)
     .command(importModel)
     .command(describe)
+    .command(compare)
     .command(checkgrad)
     .command(doctor)
     .command(completion(() => parser.showCompletionScript()))

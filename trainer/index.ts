@@ -1,11 +1,12 @@
 export { blameFile, replaceFile, UsageError } from "../files/index.js";
 export { checkJob } from "./checkgrad.js";
+export { compareRuns, type RunSummary } from "./comparison.js";
 export { decimalsOf, shortest } from "./decimals.js";
 export { type Description, describeJob } from "./description.js";
 export { examine } from "./doctor.js";
+export { draftJob } from "./draft/write.js";
 export { Engine } from "./engine/engine.js";
 export type { PlacedNetwork } from "./engine/network.js";
-export { draftJob } from "./draft/write.js";
 export type { RunEvent } from "./events.js";
 export { type Override, parseOverride } from "./job/document.js";
 export type { jobSchema } from "./job/schema.js";

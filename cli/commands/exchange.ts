@@ -10,7 +10,7 @@ import {
   UsageError,
 } from "../../trainer/index.js";
 import { exportNpy, exportOnnx } from "../exported-files.js";
-import { choiceFlag, type Flag, jobFlags, pathFlag } from "../flags.js";
+import { choiceFlag, type Flag, jobFlags, moduleFlag, pathFlag } from "../flags.js";
 import { expectRoom, outFlags, writeOutFile, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
 
@@ -25,18 +25,19 @@ interface ExportRequest {
   readonly out?: string;
   readonly overwrite?: boolean;
   readonly names?: boolean;
+  readonly module?: string;
 }
 
 const exporters = {
   onnx: exportOnnx,
   npy: exportNpy,
-  async xgboost({ dir, out, names = true }) {
+  async xgboost({ dir, out, module, names = true }) {
     if (out !== undefined && /\.ubj$/i.test(out))
       throw new UsageError(`${out}: XGBoost would read this as UBJSON; give --out a name that ends in .json`);
-    return toXgboost(await loadLinearModel(dir), names);
+    return toXgboost(await loadLinearModel(dir, module), names);
   },
-  async weights({ dir }) {
-    return { text: weightsAsCsv(await loadLinearModel(dir)) };
+  async weights({ dir, module }) {
+    return { text: weightsAsCsv(await loadLinearModel(dir, module)) };
   },
 } satisfies Record<string, (request: ExportRequest) => Promise<Exported>>;
 
@@ -59,6 +60,7 @@ const exportFlags = {
     "out",
     "Where to write. By default model.onnx, for npy the folder tensors, and otherwise standard output",
   ),
+  module: moduleFlag,
   names: {
     type: "boolean",
     describe: "With --no-names, XGBoost's model has no names of features, and takes plain data",

@@ -3,7 +3,7 @@
 import { openEngine } from "scull";
 import * as t from "scull/tensor";
 
-const [ROWS, NOISE, STEPS, SAMPLES] = [256, 16, 3000, 4096];
+const [ROWS, NOISE, STEPS, SAMPLES] = [256, 4, 3000, 4096];
 const [MODES, RADIUS, DEVIATION] = [8, 2, 0.05];
 const seed = Number(process.argv[2] ?? 1);
 
@@ -14,10 +14,10 @@ const centres = Array.from({ length: MODES }, (_, i) => (2 * Math.PI * i) / MODE
   RADIUS * Math.cos(angle),
   RADIUS * Math.sin(angle),
 ]);
-const drawNoise = (rows) => Array.from({ length: rows * NOISE }, normal);
-const drawReal = (rows) =>
+const drawNormal = (length, deviation = 1) => Array.from({ length }, () => deviation * normal());
+const drawReal = (rows, deviation) =>
   Array.from({ length: rows }, () =>
-    centres[Math.floor(uniform() * MODES)].map((x) => x + DEVIATION * normal()),
+    centres[Math.floor(uniform() * MODES)].map((x) => x + deviation * normal()),
   ).flat();
 
 const engine = await openEngine({ seed });
@@ -32,25 +32,27 @@ const optimizer = {
   beta1: 0.5,
   schedule: { type: "cosine", unit: "step", over: STEPS },
 };
-const logitOfFakes = (noise) => critic.apply({ point: generator.apply({ noise }) });
-const trainCritic = await engine.minimize(
-  { trains: [critic], optimizer, inputs: { real: [ROWS, 2], noise: [ROWS, NOISE] } },
-  ({ real, noise }) => t.mean(t.add(t.softplus(t.neg(critic.apply({ point: real }))), t.softplus(logitOfFakes(noise)))),
+const logitOfFakes = ({ noise, blur }) => critic.apply({ point: t.add(generator.apply({ noise }), blur) });
+const fakes = { noise: [ROWS, NOISE], blur: [ROWS, 2] };
+const trainCritic = await engine.minimize({ trains: [critic], optimizer, inputs: { real: [ROWS, 2], ...fakes } }, (inputs) =>
+  t.mean(t.add(t.softplus(t.neg(critic.apply({ point: inputs.real }))), t.softplus(logitOfFakes(inputs)))),
 );
-const trainGenerator = await engine.minimize(
-  { trains: [generator], optimizer, inputs: { noise: [ROWS, NOISE] } },
-  ({ noise }) => t.mean(t.softplus(t.neg(logitOfFakes(noise)))),
+const trainGenerator = await engine.minimize({ trains: [generator], optimizer, inputs: fakes }, (inputs) =>
+  t.mean(t.softplus(t.neg(logitOfFakes(inputs)))),
 );
 
 for (let step = 1; step <= STEPS; step++) {
-  const criticCost = await trainCritic({ real: drawReal(ROWS), noise: drawNoise(ROWS) });
-  const generatorCost = await trainGenerator({ noise: drawNoise(ROWS) });
+  // Both kinds of point are blurred, less and less, so that the generator finds every mode before it sharpens any.
+  const spread = Math.max(0, 1 - (1.5 * step) / STEPS) ** 2;
+  const drawFakes = () => ({ noise: drawNormal(ROWS * NOISE), blur: drawNormal(ROWS * 2, spread) });
+  const criticCost = await trainCritic({ real: drawReal(ROWS, Math.hypot(DEVIATION, spread)), ...drawFakes() });
+  const generatorCost = await trainGenerator(drawFakes());
   if (step % 500 === 0)
     console.log(`Step ${step}: critic ${criticCost.toFixed(3)}, generator ${generatorCost.toFixed(3)}`);
 }
 
 const sample = await engine.compile({ noise: [SAMPLES, NOISE] }, (inputs) => generator.apply(inputs));
-const points = await sample({ noise: drawNoise(SAMPLES) });
+const points = await sample({ noise: drawNormal(SAMPLES * NOISE) });
 await engine.close();
 
 // A sample is on a mode if it lies within three deviations of its centre.

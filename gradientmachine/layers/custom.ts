@@ -20,7 +20,11 @@ export interface CustomContext {
 export type LayerCode = (inputs: t.Tensor[], layer: CustomContext, options: object) => t.Tensor;
 
 /** The keys that a user's layer and cost share. */
-export function customShape<Code>() {
+export function customShape<Code>(): {
+  definition: z.ZodString;
+  with: z.ZodDefault<z.ZodRecord<z.ZodString, z.ZodJSONSchema>>;
+  code: z.ZodOptional<z.ZodType<Code>>;
+} {
   return {
     definition: z.string().min(1).describe("The name that its definition gives it."),
     with: z.record(z.string(), z.json()).default({}).describe("Its own options."),

@@ -3,17 +3,17 @@ import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { expect } from "vitest";
 import { chunks } from "../gradientmachine/support.js";
-import { type RawRow, serve } from "./consumer.js";
+import { loadOnnx } from "../../examples/serving/onnx.mjs";
 
 const TOLERANCE = 1e-4;
 
 /** `expected` has each row's values, end to end. Returns the largest difference. */
-export async function expectPredictions(file: string, rows: RawRow[], expected: number[][], batchSizes: number[]) {
-  const served = await serve(file);
+export async function expectPredictions(file: string, rows: object[], expected: number[][], batchSizes: number[]) {
+  const served = await loadOnnx(file);
   let worst = 0;
-  for (const [slack, size] of batchSizes.entries()) {
+  for (const [turn, size] of batchSizes.entries()) {
     const found: number[][] = [];
-    for (const batch of chunks(rows, size)) found.push(...(await served.predict(batch, slack)));
+    for (const batch of chunks(rows, size)) found.push(...(await served.predict(batch, 1 + 20 * turn)));
     expect(found.map((row) => row.length)).toEqual(expected.map((row) => row.length));
     found.forEach((row, i) => row.forEach((value, j) => (worst = Math.max(worst, Math.abs(value - expected[i][j])))));
   }

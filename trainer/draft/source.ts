@@ -3,7 +3,7 @@
 import { stat } from "node:fs/promises";
 import { basename } from "node:path";
 import { UsageError } from "../../files/index.js";
-import { isMissing, numberIn } from "../data/cells.js";
+import { isMissing, numberIn, textIn } from "../data/cells.js";
 import { readLines } from "../data/files.js";
 import { listFolder } from "../data/formats/folders.js";
 import { type Chunk, foldName } from "../data/formats/format.js";
@@ -71,7 +71,7 @@ function hasHeader({ table, rows }: Chunk, label?: string): boolean {
   if (label !== undefined && !isValue(label) && names.map(foldName).includes(foldName(label))) return true;
 
   const columns = names.map((name, at) => {
-    const cells = rows.map((row) => String(row[at]).trim()).filter((text) => !isMissing(text));
+    const cells = rows.map((row) => textIn(row[at]) ?? "").filter((text) => !isMissing(text));
     return { name, cells, holdsValues: cells.filter(isValue).length > 0.9 * cells.length };
   });
   const named = columns.filter(({ name }) => !isMissing(name));

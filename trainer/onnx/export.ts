@@ -2,6 +2,7 @@
 
 import { type TensorFile, UsageError } from "../../files/index.js";
 import { type Network, rowLayouts } from "../../gradientmachine/index.js";
+import { withCodeIn } from "../job/load.js";
 import { completeNetworkOf } from "../model.js";
 import { RunFolder } from "../run/folder.js";
 import { activations } from "./activations.js";
@@ -23,10 +24,12 @@ export interface OnnxExport {
   readonly notes: readonly string[];
 }
 
-export async function toOnnx(path: string): Promise<OnnxExport> {
+/** `module` is a job that gives the model back its code. */
+export async function toOnnx(path: string, module?: string): Promise<OnnxExport> {
   const folder = new RunFolder(path);
-  const { facts, tensors } = await folder.openModel();
+  const { facts: saved, tensors } = await folder.openModel();
   try {
+    const facts = { ...saved, job: await withCodeIn(module, saved.job) };
     const network = completeNetworkOf(folder, { facts, tensors });
     const obstacles = obstaclesIn(network);
     if (obstacles.length > 0)

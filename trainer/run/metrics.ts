@@ -3,6 +3,7 @@
 import { appendFileSync, existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
+import { UsageError } from "../../files/index.js";
 import type { RunEvent } from "../events.js";
 
 export const METRICS_FILE = "metrics.jsonl";
@@ -23,6 +24,19 @@ export const passLinesIn = async (folder: string): Promise<string[]> =>
   (await textIn(folder)).match(/^\{"event":"pass".*\}\n/gm) ?? [];
 
 export const isDoneIn = async (folder: string): Promise<boolean> => /^\{"event":"done"/m.test(await textIn(folder));
+
+type Result<Name> = Extract<RunEvent, { event: Name }>;
+
+/** `done` is absent until the run has ended. */
+export async function resultsIn(folder: string): Promise<{ passes: Result<"pass">[]; done?: Result<"done"> }> {
+  const done = /^\{"event":"done".*\}$/m.exec(await textIn(folder));
+  try {
+    const passes = (await passLinesIn(folder)).map((line) => JSON.parse(line) as Result<"pass">);
+    return { passes, done: done ? (JSON.parse(done[0]) as Result<"done">) : undefined };
+  } catch (cause) {
+    throw new UsageError(`${join(folder, METRICS_FILE)}: is damaged: ${(cause as Error).message}`, { cause });
+  }
+}
 
 async function textIn(folder: string): Promise<string> {
   const file = join(folder, METRICS_FILE);

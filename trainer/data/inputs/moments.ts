@@ -17,6 +17,11 @@ export class Moments {
     sums[at + 2] += delta * (value - sums[at + 1]);
   }
 
+  /** Summed over all features. */
+  get squaredDeviations(): number {
+    return this.#sums.reduce((sum, value, at) => (at % 3 === 2 ? sum + value : sum), 0);
+  }
+
   /** The mean of the values that each of the first `size` features was given, or NaN if it had none. */
   means(size: number): number[] {
     return Array.from({ length: size }, (_, index) => (this.#sums[3 * index] > 0 ? this.#sums[3 * index + 1] : NaN));

@@ -1,0 +1,59 @@
+// `scull compare`.
+
+import type { CommandModule } from "yargs";
+import { stringify } from "yaml";
+import { compareRuns, type RunSummary } from "../../trainer/index.js";
+import { commonFlags } from "../flags.js";
+import { formatNumber, printJson } from "../output.js";
+import { plain, table } from "../status-tables.js";
+
+export const compare: CommandModule<object, { dirs: string[]; json: boolean | undefined }> = {
+  command: "compare <dirs..>",
+  describe: "Show how runs' settings and scores differ, beside a baseline",
+  builder: (command) =>
+    command
+      .positional("dirs", { type: "string", array: true, demandOption: true, describe: "The runs' folders" })
+      .options({ json: commonFlags.json })
+      .example("$0 compare run wider", ""),
+  async handler({ dirs, json }) {
+    const { runs, notes } = await compareRuns(dirs);
+    if (json) for (const run of runs) printJson({ event: "run", ...run });
+    else console.log(format(runs));
+    for (const note of notes) console.error(plain(note));
+  },
+};
+
+type Cells = Record<string, string | undefined>;
+
+function format(runs: readonly RunSummary[]): string {
+  const rows = [settingsOf, progressOf, scoresOf("validation"), scoresOf("test"), baselineOf].flatMap((cellsOf) => {
+    const columns = runs.map(cellsOf);
+    const titles = [...new Set(columns.flatMap(Object.keys))].filter((title) => columns.some((cells) => cells[title]));
+    return titles.map((title) => [title, ...columns.map((cells) => cells[title] ?? "-")]);
+  });
+  return table(["", ...runs.map(({ path }) => path)], rows);
+}
+
+function settingsOf({ settings }: RunSummary): Cells {
+  const inOneLine = (value: unknown): string => stringify(value, { collectionStyle: "flow", lineWidth: 0 }).trim();
+  return Object.fromEntries(Object.entries(settings).map(([key, value]) => [key, value === null ? "-" : inOneLine(value)]));
+}
+
+const progressOf = ({ passes, isFinished, bestPass, seconds, trainingCost }: RunSummary): Cells => ({
+  Passes: isFinished ? `${passes}` : `${passes}, unfinished`,
+  "Best pass": bestPass?.toString(),
+  Seconds: seconds.toFixed(1),
+  "Training cost": trainingCost === undefined ? undefined : formatScore(trainingCost),
+});
+
+const TITLES = { train: "Training", validation: "Validation", test: "Test" };
+
+const formatScore = (score: number | null): string => (score === null ? "undefined" : formatNumber(score));
+
+function scoresOf(rows: "validation" | "test"): (run: RunSummary) => Cells {
+  return (run) =>
+    Object.fromEntries(Object.entries(run[rows] ?? {}).map(([name, score]) => [`${TITLES[rows]} ${name}`, formatScore(score)]));
+}
+
+const baselineOf = ({ baseline }: RunSummary): Cells =>
+  baseline ? { [`${TITLES[baseline.rows]} ${baseline.evaluator} of the ${baseline.answer}`]: formatNumber(baseline.score) } : {};
