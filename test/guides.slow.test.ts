@@ -6,6 +6,7 @@ import Papa from "papaparse";
 import sharp from "sharp";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { range } from "../dist/compute/index.js";
+import { customers } from "./draft/support.js";
 import { Command } from "./support/cli.js";
 import { argumentsOf, blocksOf, commandsOf, read, root } from "./support/manual.js";
 import { scratchFolder } from "./support/scratch.js";
@@ -19,10 +20,13 @@ const shareOf = (rows: Row[], holds: (row: Row) => boolean): number => rows.filt
 
 /** Runs the commands of a page in order, beside its job. Returns a reader of their CSV files, and what each printed. */
 async function follow(page: string, files: Record<string, string | Uint8Array>) {
-  const folder = scratchFolder({ "job.yaml": blocksOf(page, "yaml")[0], ...files });
+  const [job] = blocksOf(page, "yaml");
+  const folder = scratchFolder({ ...(job && { "job.yaml": job }), ...files });
   const printed: string[] = [];
   for (const args of commandsOf(page).map(argumentsOf)) {
-    const device = args[0] === "import" ? [] : ["--device", "cpu", "--threads", "1"];
+    const device = ["import", "init", "compare", "export"].includes(args[0])
+      ? []
+      : ["--device", "cpu", "--threads", "1"];
     const command = new Command(folder, [...args, ...device]);
     onTestFinished(() => command.kill());
     printed.push((await command.succeeds()).stdout);
@@ -31,6 +35,19 @@ async function follow(page: string, files: Record<string, string | Uint8Array>) 
 }
 
 describe("guides", { timeout: 300_000 }, () => {
+  test("tabular: predicts churn, and compares two runs", async () => {
+    const [first, later] = [customers(1000, "first"), customers(200, "later")];
+    const { printed, written } = await follow(read("docs/tabular.md"), {
+      "customers.csv": Papa.unparse(first),
+      "later.csv": Papa.unparse(later),
+      "new.csv": Papa.unparse(later.map(({ churn: _, ...row }) => row)),
+    });
+    const churned = new Map(later.map(({ customerID, churn }) => [customerID, churn]));
+    const isRight = ({ customerID, prediction }: Row) => churned.get(customerID) === prediction;
+    expect(shareOf(written("predictions.csv"), isRight)).toBeGreaterThan(0.95);
+    expect(printed.at(-1)).toContain("Test accuracy of the majority");
+  });
+
   test("images: tells photos of zeros from photos of ones", async () => {
     const digits = Papa.parse<string[]>(unzipped("digits/optdigits.tes.gz")).data.filter((row) => +row[64] < 2);
     const files: Record<string, Uint8Array> = {};

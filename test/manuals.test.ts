@@ -1,30 +1,34 @@
-// The first example of each library's manual, in a project that depends on the package.
+// The examples of each library's manual, in a project that depends on the package.
 import { spawnSync } from "node:child_process";
-import { mkdirSync, readFileSync, symlinkSync } from "node:fs";
+import { mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { blocksOf, read, root } from "./support/manual.js";
 import { scratchFolder } from "./support/scratch.js";
-
-const root = join(import.meta.dirname, "..");
 
 function runNode(files: Record<string, string>, ...args: string[]) {
   const cwd = scratchFolder(files);
   mkdirSync(join(cwd, "node_modules"));
   symlinkSync(root, join(cwd, "node_modules/scull"), "junction");
+  symlinkSync(join(root, "examples"), join(cwd, "examples"), "junction");
   return spawnSync(process.execPath, args, { cwd, encoding: "utf8", timeout: 50_000 });
 }
+
+function expectPrintsItsComments(example: string): void {
+  const { status, stdout, stderr } = runNode({ "example.mjs": example }, "example.mjs");
+  expect(status, stderr).toBe(0);
+  expect(stdout.trimEnd().split("\n")).toEqual([...example.matchAll(/; \/\/ (.*)/g)].map(([, line]) => line));
+}
+
+test.for(blocksOf(read("docs/api.md"), "js"))("api: example %# prints what its comments say", expectPrintsItsComments);
 
 describe.for([
   ["hash-table", "copy.find([7])"],
   ["collectives", "ranks[0].allReduce([7])"],
 ])("%s", ([page, wrongCall]) => {
-  const [, example] = /```js\n(.*?)```/s.exec(readFileSync(join(root, `docs/${page}.md`), "utf8"))!;
+  const [example] = blocksOf(read(`docs/${page}.md`), "js");
 
-  test("the example prints what its comments say", () => {
-    const { status, stdout, stderr } = runNode({ "example.mjs": example }, "example.mjs");
-    expect(status, stderr).toBe(0);
-    expect(stdout.trimEnd().split("\n")).toEqual([...example.matchAll(/; \/\/ (.*)/g)].map(([, line]) => line));
-  });
+  test("the example prints what its comments say", () => expectPrintsItsComments(example));
 
   test("the package's types accept the example, and not a wrong call", () => {
     const files = { "example.mts": `${example}\n// @ts-expect-error\nawait ${wrongCall};\n` };

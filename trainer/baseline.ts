@@ -20,7 +20,8 @@ export async function baselineOf({ job, encoding }: Facts<"model">, files: FileS
     for await (const { values } of readRows(job, encoding, files, { inputs: [label], badRows }))
       yield "starts" in values[label] ? values[label].values : values[label];
   }
-  if (spec.type !== "dense") return { answer: "majority", evaluator: "accuracy", score: await commonestShare(labels()) };
+  if (spec.type !== "dense")
+    return { answer: "majority", evaluator: "accuracy", score: await commonestShare(labels()) };
   if (job.inputs[label].type !== "dense") return undefined;
   return { answer: "mean", evaluator: "rmse", score: (await spread(labels(), product(spec.shape))) / spec.divideBy };
 }

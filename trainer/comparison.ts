@@ -91,7 +91,10 @@ function differences(jobs: readonly Job[]): Record<string, unknown>[] {
     if (values.every((value) => isDeepStrictEqual(value, values[0]))) return;
     if (!values.every(isMapping)) return values.forEach((value, at) => (found[at][path.join(".")] = value ?? null));
     for (const key of new Set(values.flatMap(Object.keys)))
-      compare(values.map((value) => (Object.hasOwn(value, key) ? value[key] : undefined)), [...path, key]);
+      compare(
+        values.map((value) => (Object.hasOwn(value, key) ? value[key] : undefined)),
+        [...path, key],
+      );
   }
   compare(jobs, []);
   return found;

@@ -165,7 +165,7 @@ export function testFilesOf({ data }: Job): DataFiles {
   if (data.format === "random" || data.test === undefined)
     throw new UsageError("the job has no data.test, so name a file to test on");
   if (data.format === "reader" && !data.reader)
-    throw new UsageError("data.test needs the job's reader, which is not saved: name the job with --reader");
+    throw new UsageError("data.test needs the job's reader, which is not saved: name the job with --module");
   return resolveFiles(data.dir, data.test);
 }
 

@@ -36,7 +36,9 @@ function format(runs: readonly RunSummary[]): string {
 
 function settingsOf({ settings }: RunSummary): Cells {
   const inOneLine = (value: unknown): string => stringify(value, { collectionStyle: "flow", lineWidth: 0 }).trim();
-  return Object.fromEntries(Object.entries(settings).map(([key, value]) => [key, value === null ? "-" : inOneLine(value)]));
+  return Object.fromEntries(
+    Object.entries(settings).map(([key, value]) => [key, value === null ? "-" : inOneLine(value)]),
+  );
 }
 
 const progressOf = ({ passes, isFinished, bestPass, seconds, trainingCost }: RunSummary): Cells => ({
@@ -52,8 +54,12 @@ const formatScore = (score: number | null): string => (score === null ? "undefin
 
 function scoresOf(rows: "validation" | "test"): (run: RunSummary) => Cells {
   return (run) =>
-    Object.fromEntries(Object.entries(run[rows] ?? {}).map(([name, score]) => [`${TITLES[rows]} ${name}`, formatScore(score)]));
+    Object.fromEntries(
+      Object.entries(run[rows] ?? {}).map(([name, score]) => [`${TITLES[rows]} ${name}`, formatScore(score)]),
+    );
 }
 
 const baselineOf = ({ baseline }: RunSummary): Cells =>
-  baseline ? { [`${TITLES[baseline.rows]} ${baseline.evaluator} of the ${baseline.answer}`]: formatNumber(baseline.score) } : {};
+  baseline
+    ? { [`${TITLES[baseline.rows]} ${baseline.evaluator} of the ${baseline.answer}`]: formatNumber(baseline.score) }
+    : {};

@@ -34,8 +34,9 @@ const optimizer = {
 };
 const logitOfFakes = ({ noise, blur }) => critic.apply({ point: t.add(generator.apply({ noise }), blur) });
 const fakes = { noise: [ROWS, NOISE], blur: [ROWS, 2] };
-const trainCritic = await engine.minimize({ trains: [critic], optimizer, inputs: { real: [ROWS, 2], ...fakes } }, (inputs) =>
-  t.mean(t.add(t.softplus(t.neg(critic.apply({ point: inputs.real }))), t.softplus(logitOfFakes(inputs)))),
+const trainCritic = await engine.minimize(
+  { trains: [critic], optimizer, inputs: { real: [ROWS, 2], ...fakes } },
+  (inputs) => t.mean(t.add(t.softplus(t.neg(critic.apply({ point: inputs.real }))), t.softplus(logitOfFakes(inputs)))),
 );
 const trainGenerator = await engine.minimize({ trains: [generator], optimizer, inputs: fakes }, (inputs) =>
   t.mean(t.softplus(t.neg(logitOfFakes(inputs)))),

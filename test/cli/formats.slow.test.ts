@@ -75,6 +75,6 @@ test("a reader serves every trainer and a resumed run, but a saved model only if
     ["minus", "minus", "plus", "plus"],
     ["plus", "minus"],
   ]);
-  for (const refusal of refusals) expect(refusal).toContain("name the job with --reader");
+  for (const refusal of refusals) expect(refusal).toContain("name the job with --module");
   expect(await work.scull("train run/resolved-job.json").fails(2)).toContain("data.reader: expected a function");
 });

@@ -42,7 +42,13 @@ const tags = listOf({ type: "class", classes: 3, sequence: true }, range(3));
 const ids = listOf({ type: "ids", sequence: true, below: 5 }, range(5));
 const share: Column = [{ type: "dense" }, (random) => random.uniform()];
 
-const TEXTS = ["The cat's hat", "", " CAFE\u0301 au lait, s'il vous plaît ", "constructor __proto__", "a b a b a\nb a <end>"];
+const TEXTS = [
+  "The cat's hat",
+  "",
+  " CAFE\u0301 au lait, s'il vous plaît ",
+  "constructor __proto__",
+  "a b a b a\nb a <end>",
+];
 const text = (options: object) => oneOf({ type: "text", ...options }, TEXTS, ["café toString", "?!", "Ünseen cat"]);
 const KEYS = [0, 7, "7.0", "007", "-3.0", "", null, "__proto__", "e\u0301", "9007199254740993", "18446744073709551615"];
 const NEW_KEYS = [8, "7", "-3", "é", "toString", "9007199254740992"];
@@ -330,7 +336,9 @@ export const models = Object.entries(cases).map(([name, { inputs, ...model }]) =
   const random = new Random(name);
   const rows = (count: number, isNew: boolean) =>
     range(count).map((row) =>
-      Object.fromEntries(Object.entries(inputs).map(([input, [, cell]]) => [input, cell(random, isNew, 1 + (row % 5))])),
+      Object.fromEntries(
+        Object.entries(inputs).map(([input, [, cell]]) => [input, cell(random, isNew, 1 + (row % 5))]),
+      ),
     );
   const job = {
     data: { format: "jsonl", train: "train.jsonl" },

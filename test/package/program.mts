@@ -1,7 +1,8 @@
 // A user's program. It is compiled strictly against the installed package, and run beside the run "run" of the digits.
-import { loadModel, type Prediction, UsageError } from "scull";
+import { defineLayer, type Job, loadModel, type Prediction, train, UsageError } from "scull";
 import { Communicator } from "scull/collective";
 import { type Found, HashTable } from "scull/embedding";
+import * as t from "scull/tensor";
 
 function expectEqual<T>(found: T, expected: T): void {
   if (found !== expected) throw new Error(`expected ${expected}, found ${found}`);
@@ -13,6 +14,17 @@ const { label }: Prediction = await model.predict(one);
 expectEqual(label, "1");
 expectEqual(await model.predict([]).catch((error) => error instanceof UsageError), true);
 await model.dispose();
+
+const scaled = defineLayer<{ by: number }>({ type: "scaled", build: ([x], _, { by }) => t.mul(x, by) });
+const job: Job = {
+  data: { format: "csv", header: false, train: "examples/digits/optdigits.tes.gz" },
+  inputs: { pixels: { type: "dense", columns: ["0..63"] }, label: { type: "class", column: 64 } },
+  layers: { small: scaled({ input: "pixels", by: 0.1 }), out: { type: "fc", size: 10 } },
+  cost: { type: "crossEntropy", label: "label" },
+  optimizer: { type: "adam", learningRate: 0.01 },
+  train: { passes: 1, batchSize: 599 },
+};
+expectEqual((await train(job, { out: "own", device: "cpu" })).step, 3);
 
 const sums = (await Communicator.all(2)).map(async (member) => {
   const data = Float32Array.of(member.rank + 1);
@@ -34,5 +46,10 @@ void (() => table.find([7]));
 void (() => loadModel("run", { device: "gpu" }));
 // @ts-expect-error
 void (() => Communicator.all("two"));
+
+// @ts-expect-error
+void (() => train({ ...job, layers: { out: { type: "fc", size: "ten" } } }, { out: "own" }));
+// @ts-expect-error
+void (() => scaled({ bye: 2 }));
 
 console.log("done");

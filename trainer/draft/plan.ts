@@ -67,7 +67,15 @@ export async function planJob({ file, label: named, test }: DraftRequest): Promi
   const files = [{ ...train, columns: used.map(({ census }) => census) }, ...(tested ? [tested] : [])];
   const faults = files.flatMap((read) => badRowsIn(read, used, pixels, task));
   return {
-    source, table: train.table, rows: train.rows, isWhole: train.isWhole, label, guess, task, picture, features,
+    source,
+    table: train.table,
+    rows: train.rows,
+    isWhole: train.isWhole,
+    label,
+    guess,
+    task,
+    picture,
+    features,
     badRows: faults.reduce((sum, { count }) => sum + count, 0),
     warnings: {
       data: [...files.flatMap(unreadIn), ...atMost(faults.map(({ warning }) => warning))],

@@ -1,9 +1,22 @@
+import { defineCost, defineLayer } from "../../../dist/api/index.js";
+import * as t from "../../../dist/api/tensor.js";
 import { classes, dense, frames, type Model, tags } from "../support.js";
 
 /** Gives an input weights of its own, with no matrix product to compile. */
 const learned = (input: string) => ({ type: "scaleShift", input, perChannel: true });
 
+const gate = defineLayer({
+  type: "gate",
+  build: ([x], layer) => t.mul(x, t.sigmoid(t.add(layer.parameter("weight", [3]), layer.noise(x.shape)))),
+});
+const logCosh = defineCost({ type: "logCosh", loss: (x, y) => t.add(t.sub(x, y), t.softplus(t.mul(2, t.sub(y, x)))) });
+
 export const models: Record<string, Model> = {
+  "a layer and a cost from outside the package": {
+    inputs: { x: dense(3), y: dense(3) },
+    layers: { out: gate({ input: "x" }) },
+    cost: logCosh({ label: "y" }),
+  },
   "several costs of rows, with weights": {
     inputs: {
       x: dense(3),

@@ -32,7 +32,7 @@ export function readByReader(path: string, options: Options, wanted: readonly st
 
 async function* readWithoutReader(path: string, options: Options, wanted: readonly string[]): AsyncGenerator<Chunk> {
   const advice =
-    "a saved model runs no code, so give it JSON Lines of the reader's rows, or name the job with --reader";
+    "a saved model runs no code, so give it JSON Lines of the reader's rows, or name the job with --module";
   try {
     for await (const chunk of readJsonl(path, options, wanted)) {
       yield { ...chunk, faults: chunk.faults?.map((fault) => `${fault}; ${advice}`) };
