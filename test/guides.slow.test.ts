@@ -40,7 +40,7 @@ describe("guides", { timeout: 300_000 }, () => {
     const { printed, written } = await follow(read("docs/tabular.md"), {
       "customers.csv": Papa.unparse(first),
       "later.csv": Papa.unparse(later),
-      "new.csv": Papa.unparse(later.map(({ churn: _, ...row }) => row)),
+      "new.csv": Papa.unparse(later, { columns: Object.keys(later[0]).slice(0, -1) }),
     });
     const churned = new Map(later.map(({ customerID, churn }) => [customerID, churn]));
     const isRight = ({ customerID, prediction }: Row) => churned.get(customerID) === prediction;

@@ -43,6 +43,6 @@ export default defineJob({
   },
   cost: focal({ label: "label" }),
   evaluators: ["accuracy"],
-  optimizer: lion({ learningRate: 0.001, schedule: { type: "cosine" } }),
+  optimizer: lion({ learningRate: 0.001, schedule: { type: "cosine", over: 20 } }),
   train: { passes: 20, batchSize: 64 },
 });
