@@ -124,7 +124,8 @@ test.for([
   await expect(train(job, into("faulty"))).rejects.toThrow(new RegExp(`layers.out.*faulty.*${cause}`));
 });
 
-test("an optimizer that gives no direction is refused", () => {
-  const whole = defineOptimizer({ type: "whole", update: () => ({}) });
-  expect(() => whole({ learningRate: 1 })).toThrow(/the optimizer whole: .*direction/);
+test("an optimizer that gives no direction is refused", async () => {
+  const idle = defineOptimizer({ type: "idle", update: () => ({}) });
+  const job = small({ type: "fc", size: 1 }, idle({ learningRate: 1 }));
+  await expect(train(job, into("idle"))).rejects.toThrow("expected it to give direction, found nothing");
 });

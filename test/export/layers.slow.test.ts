@@ -14,7 +14,7 @@ const files = models.map((_, i) => workspace.path(`${i}/model.onnx`));
 
 let device: Device;
 beforeAll(async () => void (device = await openDevice("cpu", { threads: 1 })));
-afterAll(() => device.dispose());
+afterAll(() => device.close());
 
 test.for(models.map((model, i) => ({ ...model, i })))("$name", async ({ job, train, test, i }) => {
   workspace.write(`${i}/job.json`, JSON.stringify(job));
