@@ -1,7 +1,8 @@
 // A step's profile as tables for people.
 
+import type { KernelTiming, Peak } from "../compute/index.js";
 import type { PhaseTimes } from "../pserver/index.js";
-import type { KernelTime, Peak, Profile } from "../trainer/index.js";
+import type { Profile } from "../trainer/index.js";
 import { formatNumber } from "./output.js";
 import { table } from "./status-tables.js";
 
@@ -20,13 +21,13 @@ export const formatPhases = (phases: PhaseTimes): string =>
     .join(", ");
 
 /** Of whichever limit the kernel comes nearer to. A GPU's clock may be too coarse to give a short kernel any time. */
-function shareOfPeak({ flops, bytes, ms }: KernelTime, peak?: Peak): string {
-  if (!peak || ms === 0) return "-";
+function shareOfPeak({ flops, bytes, ms }: KernelTiming, peak: Peak): string {
+  if (ms === 0) return "-";
   const [arithmetic, memory] = [flops / peak.flopsPerSecond, bytes / peak.bytesPerSecond];
   return `${percent((1000 * Math.max(arithmetic, memory)) / ms)} ${arithmetic > memory ? "arithmetic" : "memory"}`;
 }
 
-export function formatProfile({ phases, kernels = [], peak }: Omit<Profile, "timeline">): string {
+export function formatProfile({ phases, kernels, peak }: Omit<Profile, "timeline">): string {
   const total = kernels.reduce((sum, { ms }) => sum + ms, 0);
   const rows = kernels
     .toSorted((a, b) => b.ms - a.ms)
@@ -36,7 +37,6 @@ export function formatProfile({ phases, kernels = [], peak }: Omit<Profile, "tim
     });
   return [
     table(["Layer", "Kernel", "ms", "Share", "Of peak", "Computes"], rows),
-    peak &&
       `The device's peak: ${formatNumber(peak.flopsPerSecond / 1e12)} TFLOP/s, ${formatNumber(peak.bytesPerSecond / 1e9)} GB/s`,
     table(
       ["Phase", "ms", "Share"],

@@ -16,7 +16,7 @@ function eventsOf(track: string, slices: readonly Slice[], tid: number): object[
   return [{ ph: "M", pid: 1, tid, name: "thread_name", args: { name: track } }, ...events];
 }
 
-export function formatTrace({ timeline, kernels = [], peak }: Profile): string {
+export function formatTrace({ timeline, kernels, peak }: Profile): string {
   const tracks: Record<string, Slice[]> = {
     Steps: timeline.steps.map((step, i) => ({ ...step, name: `step ${i + 1}` })),
     Phases: timeline.stretches.map((stretch) => ({ ...stretch, name: stretch.phase })),

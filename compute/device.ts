@@ -1,7 +1,8 @@
 // What the rest of scull knows of a back end.
 
 import type { Assignment, Variable } from "./graph/tensor.js";
-import type { Mark, Precision } from "./lowering/kernel.js";
+import type { Precision } from "./lowering/kernel.js";
+import type { Mark } from "./lowering/launches.js";
 import type { KernelTiming } from "./lowering/summary.js";
 
 export const deviceChoices = ["auto", "webgpu", "cpu"] as const;
@@ -48,7 +49,7 @@ interface Compiler {
   read(variable: Variable, offset?: number, count?: number): Promise<Float32Array>;
   /** Resolves when all earlier commands are done. */
   finish(): Promise<void>;
-  /** The kernels that `work` runs, in order. Timing them keeps them from overlapping, so together they take longer. */
+  /** The launches of `work`, in order, or none on a GPU that has no clock. Timing each apart adds a little to it. */
   profile(work: () => Promise<unknown>): Promise<KernelTiming[]>;
   close(): Promise<void>;
 }

@@ -20,5 +20,6 @@ export type { Precision } from "./lowering/kernel.js";
 export { mebibytes, OutOfMemoryError } from "./lowering/memory.js";
 export type { KernelTiming } from "./lowering/summary.js";
 export { openDevice } from "./open.js";
+export { measurePeak, type Peak } from "./peak.js";
 export { HASH_WGSL, hashWords, Random, randomKey } from "./random.js";
 export { floatLiteral } from "./webgpu/literal.js";

@@ -117,8 +117,8 @@ export class GradientMachine {
       const derivatives = t.gradients(t.mul(cost, t.div(lossScale.scale, feed.batchRows)), sources);
       const dense = layout.parameters.map((parameter, i) => gradients.assign(parameter, derivatives[i]));
       const program = [
-        // Values are computed in the order in which they are assigned.
-        ...(options.inBuckets ? dense.toReversed() : dense),
+        // Values are computed in the order in which they are assigned, and this one frees each layer's memory soonest.
+        ...dense.toReversed(),
         ...trained.map(({ gradient }, i) => t.assign(gradient!, derivatives[views.size + i])),
         ...refreshed,
         t.assign(costs, t.add(costs, cost)),

@@ -38,8 +38,10 @@ export class Optimizer {
   readonly #rule: Rule;
   /** The step's number from 1, the rate, then the rule's scalars. */
   readonly #scalars: t.Variable;
-  /** The number of the first step that was refused, or 0, and the first block at fault. Once set, nothing moves. */
-  readonly #fault = new t.Variable([2]);
+  /** The number of the first step that was refused, or 0. Once it is set, nothing moves. */
+  readonly #fault = new t.Variable([1]);
+  /** `squares`, as they were at that step. */
+  readonly #evidence: t.Variable;
   #measure!: t.Program;
   #apply!: t.Program;
 
@@ -60,6 +62,7 @@ export class Optimizer {
     this.#device = trainable.weights.device;
     this.#rule = ruleFor(options, trainable.layout.parameters);
     this.squares = new t.Variable([Math.max(1, trainable.layout.parts)]);
+    this.#evidence = new t.Variable(this.squares.shape);
     this.#scalars = new t.Variable([1 + this.#scalarNames.length]);
   }
 
@@ -78,8 +81,11 @@ export class Optimizer {
 
   /** Throws a DivergenceError if any step so far was refused. This waits for the device. */
   async check(): Promise<void> {
-    const [step, block] = await this.#device.read(this.#fault);
-    if (step > 0) throw new DivergenceError(`the gradient of ${this.trainable.layout.ownerOf(block).name}`, step);
+    const [step] = await this.#device.read(this.#fault);
+    if (step === 0) return;
+    const squares = (await this.#device.read(this.#evidence)).map((square) => (Number.isNaN(square) ? Infinity : square));
+    const worst = squares.reduce((most, square, part) => (square > squares[most] ? part : most), 0);
+    throw new DivergenceError(`the gradient of ${this.trainable.layout.ownerOf(worst).name}`, step);
   }
 
   get #scalarNames(): string[] {
@@ -126,7 +132,7 @@ export class Optimizer {
     const at = (variable: t.Variable, i: number): t.Tensor => t.slice(variable, 0, i, 1);
     const total = t.sum(this.squares);
     const finite = t.isFinite(total);
-    const sound = t.equal(at(this.#fault, 0), 0);
+    const sound = t.equal(this.#fault, 0);
     const unscale = t.div(gain, lossScale.scale);
     // The 1e-6 is PyTorch's.
     const clip = clipNorm === undefined ? 1 : t.min(t.div(clipNorm, t.add(t.mul(t.sqrt(total), unscale), 1e-6)), 1);
@@ -149,11 +155,11 @@ export class Optimizer {
     );
 
     // An overflow is only a fault once the scale can fall no further.
-    const isFault = t.mul(sound, t.where(finite, 0, t.equal(lossScale.scale, 1)));
-    const worst = t.argmax(t.where(t.isFinite(this.squares), this.squares, -t.LOWEST), [0]);
-    const record = [at(this.#scalars, 0), worst].map((value, i) =>
-      t.assign(this.#fault, t.where(isFault, value, at(this.#fault, i)), i),
-    );
+    const isFault = t.contiguous(t.mul(sound, t.where(finite, 0, t.equal(lossScale.scale, 1))));
+    const record = [
+      t.assign(this.#fault, t.where(isFault, at(this.#scalars, 0), this.#fault)),
+      t.assign(this.#evidence, t.where(isFault, this.squares, this.#evidence)),
+    ];
     const verdict = [factor, proceed].map((value, i) => t.assign(this.verdict, value, i));
     return [...updates, ...record, ...verdict, ...lossScale.adapt(finite)];
   }

@@ -19,7 +19,7 @@ export { type DataFiles, Model } from "./model.js";
 export { writeNpyFolder } from "./npy-folder.js";
 export { plainPrediction, type Prediction } from "./predictor.js";
 export type { RunRequest } from "./preparation.js";
-export type { KernelTime, Peak, Profile, Stretch } from "./profile.js";
+export type { Profile, Stretch } from "./profile.js";
 export { serversOfRun } from "./run/servers.js";
 export { runJob } from "./run-job.js";
 export { checked } from "./job/validate.js";

@@ -1,24 +1,11 @@
 // What `scull time --profile` finds out about a step.
 
+import type { KernelTiming, Peak } from "../compute/index.js";
 import type { Phase, PhaseTimes } from "../pserver/index.js";
 
 export interface Stretch {
   readonly startMs: number;
   readonly ms: number;
-}
-
-/** Its `startMs` counts from the start of its step. */
-export interface KernelTime extends Stretch {
-  readonly layer: string;
-  readonly kind: string;
-  readonly description: string;
-  readonly flops: number;
-  readonly bytes: number;
-}
-
-export interface Peak {
-  readonly flopsPerSecond: number;
-  readonly bytesPerSecond: number;
 }
 
 /** A few steps in a row, from the start of the first, and what the trainer was doing at each moment of them. */
@@ -32,6 +19,6 @@ export type Profile = {
   readonly phases: PhaseTimes;
   readonly timeline: Timeline;
   /** Those of one step, and the most that the device can do. */
-  readonly kernels?: readonly KernelTime[];
-  readonly peak?: Peak;
+  readonly kernels: readonly KernelTiming[];
+  readonly peak: Peak;
 };

@@ -280,13 +280,12 @@ class Session {
   }
 
   async #time(trainer: Trainer): Promise<boolean> {
-    const { cluster } = this.#job;
+    const [{ cluster, train }, { isProfiled }] = [this.#job, this.request];
     const period = isAveraging(cluster) ? cluster.period : 1;
-    const timing = await timeSteps(trainer, this.#device, period, this.request.isProfiled);
+    const timing = await timeSteps(trainer, this.#device, { period, precision: train.precision, isProfiled });
     if (!timing) return true;
-    const { msPerStep, phases, profile } = timing;
+    const { msPerStep, phases, peakBytes, profile } = timing;
     const rowsPerStep = trainer.plan.rows / trainer.plan.batches;
-    const peakBytes = this.#device.kind === "webgpu" ? this.#device.peakBytes : undefined;
     if (profile) this.#report({ event: "profile", ...profile });
     this.#report({ event: "time", msPerStep, rowsPerSecond: (1000 * rowsPerStep) / msPerStep, phases, peakBytes });
     return true;

@@ -1,6 +1,6 @@
 // Times steps of the real training path: each gathers and uploads a batch, and the clock stops when the device has.
 
-import { type Device, roundUp } from "../compute/index.js";
+import { type Device, type KernelTiming, measurePeak, type Precision, roundUp } from "../compute/index.js";
 import { type Intent, type PhaseTimes, timesOf } from "../pserver/index.js";
 import type { Profile, Stretch, Timeline } from "./profile.js";
 import type { Trainer } from "./trainer.js";
@@ -14,6 +14,8 @@ const PROFILED_STEPS = 20;
 export interface Timing {
   readonly msPerStep: number;
   readonly phases: PhaseTimes;
+  /** On a GPU. */
+  readonly peakBytes?: number;
   readonly profile?: Profile;
 }
 
@@ -21,8 +23,7 @@ export interface Timing {
 export async function timeSteps(
   trainer: Trainer,
   device: Device,
-  period: number,
-  isProfiled = false,
+  { period, precision, isProfiled }: { period: number; precision: Precision; isProfiled?: boolean },
 ): Promise<Timing | undefined> {
   const step = async (wish: Intent): Promise<Intent> => {
     if (trainer.position.batch === 0) await trainer.updater.startPass();
@@ -50,15 +51,24 @@ export async function timeSteps(
   while (windows.length < WINDOWS) windows.push(await time(steps));
   const median = windows.toSorted((a, b) => a.msPerStep - b.msPerStep)[WINDOWS >> 1];
 
-  let profile: Profile | undefined;
-  if (isProfiled) {
-    const timeline = await timelineOf(trainer, roundUp(Math.min(steps, PROFILED_STEPS), period), step);
-    profile = { phases: median.phases, timeline };
-  }
+  const seen = isProfiled && {
+    timeline: await timelineOf(trainer, roundUp(Math.min(steps, PROFILED_STEPS), period), step),
+    kernels: await kernelsOf(device, () => step("CONTINUE")),
+  };
   while ((await step("STOP")) !== "STOP");
   // A step that is refused does less work, so a job that diverges has no time.
   await trainer.updater.check();
-  return { ...median, profile };
+  const timing = { ...median, peakBytes: device.kind === "webgpu" ? device.peakBytes : undefined };
+  if (!seen) return timing;
+  return { ...timing, profile: { phases: median.phases, ...seen, peak: await measurePeak(device, precision) } };
+}
+
+/** Those of the median of several steps. */
+async function kernelsOf(device: Device, step: () => Promise<unknown>): Promise<KernelTiming[]> {
+  const steps: KernelTiming[][] = [];
+  while (steps.length < WINDOWS) steps.push(await device.profile(step));
+  const total = (kernels: readonly KernelTiming[]): number => kernels.reduce((sum, { ms }) => sum + ms, 0);
+  return steps.toSorted((a, b) => total(a) - total(b))[WINDOWS >> 1];
 }
 
 async function timelineOf(

@@ -51,8 +51,8 @@ export type Expression =
   /** Whether 0 ≤ index < size. */
   | { readonly kind: "inside"; readonly index: Index; readonly size: number }
   | { readonly kind: "apply"; readonly operation: Operation; readonly operands: readonly Expression[] }
-  /** This element of the kernel's matrix product. */
-  | { readonly kind: "product" }
+  /** This element of the kernel's matrix product, or one of its columns if the product is folded. */
+  | { readonly kind: "product"; readonly column?: number }
   | Load
   | Segment
   | Reduction;
@@ -114,24 +114,22 @@ export function nestingOf(roots: readonly Expression[]): number {
 
 export const loadsOf = (roots: readonly Expression[]): Load[] => partsOf(roots).filter((part) => part.kind === "load");
 
-/** Rebuilds `roots` with each leaf replaced, keeping shared parts shared. */
-export function replaceLeaves(roots: readonly Expression[], replace: (leaf: Expression) => Expression): Expression[] {
+/** Rebuilds `roots`, keeping shared parts shared. `replace` gets each part but the operations, once its operands are new. */
+export function replaceParts(roots: readonly Expression[], replace: (part: Expression) => Expression): Expression[] {
   const rebuilt = new Map<Expression, Expression>();
   const renew = (part: Expression): Expression => rebuilt.get(part)!;
-  for (const part of partsOf(roots)) {
-    if (part.kind === "apply") rebuilt.set(part, apply(part.operation, ...part.operands.map(renew)));
-    else if (part.kind === "reduction") rebuilt.set(part, { ...part, body: renew(part.body) });
-    else if (part.kind === "segment")
-      rebuilt.set(part, { ...part, from: renew(part.from), to: renew(part.to), body: renew(part.body) });
-    else if (part.kind === "load" && part.lookup)
-      rebuilt.set(part, replace({ ...part, lookup: { ...part.lookup, row: renew(part.lookup.row) } }));
-    else rebuilt.set(part, replace(part));
-  }
+  const renewed = (part: Expression): Expression => {
+    if (part.kind === "reduction") return { ...part, body: renew(part.body) };
+    if (part.kind === "segment") return { ...part, from: renew(part.from), to: renew(part.to), body: renew(part.body) };
+    return part.kind === "load" && part.lookup ? { ...part, lookup: { ...part.lookup, row: renew(part.lookup.row) } } : part;
+  };
+  for (const part of partsOf(roots))
+    rebuilt.set(part, part.kind === "apply" ? apply(part.operation, ...part.operands.map(renew)) : replace(renewed(part)));
   return roots.map(renew);
 }
 
 export function substitute(roots: readonly Expression[], axes: Readonly<Record<string, Index>>): Expression[] {
-  return replaceLeaves(roots, (leaf) => {
+  return replaceParts(roots, (leaf) => {
     if (leaf.kind === "load") return { ...leaf, index: leaf.index.substitute(axes) };
     if (leaf.kind === "index") return indexValue(leaf.index.substitute(axes));
     return leaf.kind === "inside" ? inside(leaf.index.substitute(axes), leaf.size) : leaf;

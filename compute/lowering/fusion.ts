@@ -1,16 +1,14 @@
 // Merges kernels that visit the same elements. A consumer becomes its producer's epilogue, siblings that read the same
 // memory share one pass over it, and a temporary that no other kernel reads is never written.
 
-import { gcd, range } from "../arithmetic.js";
-import { Index } from "../graph/indexing.js";
+import type { Index } from "../graph/indexing.js";
 import { Variable } from "../graph/tensor.js";
-import { type Access, type Buffer, loadsOf, nestingOf, replaceLeaves } from "./expression.js";
-import { buffersOf, ELEMENT, elementRun, type Kernel, readsOf, reductionsOf, type Store } from "./kernel.js";
-import { storesAt, valuesOf } from "./kernel.js";
+import { type Access, type Buffer, loadsOf, nestingOf, replaceParts } from "./expression.js";
+import { foldsTo } from "./folding.js";
+import { accessTo, bindingsOf, ELEMENT, type Kernel, type Matrix, operandsOf, readsOf, reductionsOf } from "./kernel.js";
+import { type Store, type Target, valuesOf } from "./kernel.js";
 import { NESTING_LIMIT } from "./placement.js";
-
-/** The most elements of a kernel that one element of another may take on: an LSTM's four gates. */
-const MAX_FOLD = 4;
+import { slotOf } from "./reach.js";
 
 interface Reading {
   readonly kernel: Kernel;
@@ -18,7 +16,7 @@ interface Reading {
 }
 
 /** `kernels` must be in dependency order, with those that write variables last. */
-export function fuse(kernels: readonly Kernel[], maxBuffers: number): Kernel[] {
+export function fuse(kernels: readonly Kernel[], target: Target): Kernel[] {
   const readers = new Map<Buffer, number>();
   for (const buffer of kernels.flatMap((kernel) => [...readsOf(kernel)]))
     readers.set(buffer, (readers.get(buffer) ?? 0) + 1);
@@ -26,25 +24,18 @@ export function fuse(kernels: readonly Kernel[], maxBuffers: number): Kernel[] {
   const fused: Reading[] = [];
   for (const next of kernels) {
     const reads = readsOf(next);
-    const feeds = (host: Kernel): Store[] => host.stores.filter((store) => reads.has(store.buffer));
+    const feeds = ({ stores }: Kernel): Buffer[] => stores.map(({ buffer }) => buffer).filter((buffer) => reads.has(buffer));
     // A guest may run no earlier than its producers, nor than the last reader of a variable that it overwrites.
     const earliest = fused.findLastIndex(
       (earlier) => feeds(earlier.kernel).length > 0 || next.stores.some((store) => earlier.reads.has(store.buffer)),
     );
     const joined = fused.slice(Math.max(earliest, 0)).some((earlier) => {
-      const isFed = feeds(earlier.kernel).length > 0;
-      const [host, guest] = isFed
-        ? [foldTo(next, earlier.kernel), foldTo(earlier.kernel, next)]
-        : [earlier.kernel, next];
-      if (!fits(guest, host) || !(isFed || areSiblings({ kernel: next, reads }, earlier))) return false;
-      const fed = feeds(host);
-      if (!isElementwise(guest, fed) || !isElementwise(host, guest.stores)) return false;
-
-      const spent = fed.filter(({ buffer }) => readers.get(buffer) === 1 && !buffer.isCarried);
-      const kept = host.stores.filter((store) => !spent.includes(store));
-      const kernel = { ...host, stores: [...kept, ...inline(guest.stores, fed)] };
-      if (bindingsOf(kernel) > maxBuffers || nestingOf(valuesOf(kernel.stores)) > 2 * NESTING_LIMIT) return false;
-      for (const buffer of new Set(fed.map((store) => store.buffer))) readers.set(buffer, readers.get(buffer)! - 1);
+      const fed = new Set(feeds(earlier.kernel));
+      if (fed.size === 0 && !areSiblings({ kernel: next, reads }, earlier)) return false;
+      const isSpent = (buffer: Buffer): boolean => fed.has(buffer) && readers.get(buffer) === 1 && !buffer.isCarried;
+      const kernel = join(earlier.kernel, next, target, isSpent);
+      if (!kernel) return false;
+      for (const buffer of fed) readers.set(buffer, readers.get(buffer)! - 1);
       Object.assign(earlier, { kernel, reads: readsOf(kernel) });
       return true;
     });
@@ -53,41 +44,54 @@ export function fuse(kernels: readonly Kernel[], maxBuffers: number): Kernel[] {
   return withoutDeadKernels(fused.map(({ kernel }) => kernel));
 }
 
-/**
- * In a loop, where a dispatch costs more than its work, a map over [rows, gates, width] may join one over
- * [rows, width]: each element then computes all its gates. Any other `kernel` is returned as it is.
- */
-function foldTo(small: Kernel, kernel: Kernel): Kernel {
-  const gates = kernel.size / small.size;
-  const isFoldable = kernel.kind === "map" && kernel.loop && Number.isInteger(gates) && gates > 1 && gates <= MAX_FOLD;
-  if (!isFoldable) return kernel;
-  const width = gcd(elementRun(small), elementRun(kernel));
-  // Back ends store neighbouring elements side by side.
-  if (width === 1) return kernel;
-  const element = Index.axis(ELEMENT, small.size);
-  const first = element
-    .div(width)
-    .times(gates * width)
-    .plus(element.mod(width));
-  const stores = range(gates).flatMap((gate) => storesAt(kernel.stores, first.plus(gate * width)));
-  return { ...kernel, size: small.size, stores };
+/** One kernel that does what `first` and then `second` do, without writing what is spent, if there is such a kernel. */
+export function join(
+  first: Kernel,
+  second: Kernel,
+  target: Target,
+  isSpent: (buffer: Buffer) => boolean = () => false,
+): Kernel | undefined {
+  if (first.loop !== second.loop || second.kind === "matmul") return undefined;
+  const reads = readsOf(second);
+  for (const host of foldsTo(second, first, target)) {
+    for (const guest of foldsTo(first, second, target).filter((candidate) => fits(candidate, host))) {
+      const fed = host.stores.filter((store) => reads.has(store.buffer));
+      if (!isElementwise(guest, fed) || !isElementwise(host, guest.stores)) continue;
+      const kept = host.stores.filter(({ buffer }) => !isSpent(buffer));
+      const kernel = { ...host, stores: [...kept, ...inline(guest.stores, fed)] };
+      const isSmallEnough =
+        bindingsOf(kernel) <= target.maxBuffersPerKernel && nestingOf(valuesOf(kernel.stores)) <= 2 * NESTING_LIMIT;
+      if (isSmallEnough && operandsOf(kernel).every((matrix) => isLeftAlone(matrix, kernel))) return kernel;
+    }
+  }
+  return undefined;
+}
+
+/** An epilogue may write to an operand's buffer only in another step's slot, which is bound apart. */
+function isLeftAlone(matrix: Matrix, kernel: Kernel): boolean {
+  const { buffer } = matrix;
+  const writes = kernel.stores.filter((store) => store.buffer === buffer);
+  if (writes.length === 0) return true;
+  const [read, written] = [slotOf([accessTo(matrix)]), slotOf(writes)];
+  const isApart = read && written && read.size === written.size && read.start.key !== written.start.key;
+  const others = [...loadsOf(valuesOf(kernel.stores)), ...operandsOf(kernel).filter((other) => other !== matrix)];
+  return isApart === true && others.every((other) => other.buffer !== buffer);
 }
 
 function fits(guest: Kernel, host: Kernel): boolean {
-  if (guest.size !== host.size || guest.loop !== host.loop) return false;
+  if (guest.size !== host.size) return false;
   return guest.kind === "map" || (guest.kind === "reduce" && host.kind === "reduce" && guest.depth === host.depth);
 }
 
 /** Independent kernels gain from merging when they read the same large buffer, or are too small to be worth a launch. */
 function areSiblings({ kernel, reads }: Reading, host: Reading): boolean {
-  if (kernel.kind !== host.kernel.kind) return false;
+  if (kernel.kind !== host.kernel.kind || kernel.size !== host.kernel.size) return false;
   return kernel.size === 1 || [...reads].some((buffer) => buffer.size >= kernel.size && host.reads.has(buffer));
 }
 
 /** Whether each element of `kernel` reads, of the buffers in `writes`, only what it writes itself or nobody does. */
 function isElementwise(kernel: Kernel, writes: readonly Access[]): boolean {
-  const matrices = kernel.kind === "matmul" ? [kernel.a, kernel.b] : [];
-  const sweeping = [...matrices, ...loadsOf(reductionsOf(kernel.stores))];
+  const sweeping = loadsOf(reductionsOf(kernel.stores));
   const loads = loadsOf(valuesOf(kernel.stores));
   const isApart = (read: Index, write: Index): boolean => {
     const gap = read.plus(write.times(-1));
@@ -105,7 +109,7 @@ function isElementwise(kernel: Kernel, writes: readonly Access[]): boolean {
 }
 
 function inline(stores: readonly Store[], producers: readonly Store[]): Store[] {
-  const values = replaceLeaves(valuesOf(stores), (leaf) => {
+  const values = replaceParts(valuesOf(stores), (leaf) => {
     return (
       (leaf.kind === "load" &&
         producers.find(({ buffer, index }) => buffer === leaf.buffer && index.key === leaf.index.key)?.value) ||
@@ -113,12 +117,6 @@ function inline(stores: readonly Store[], producers: readonly Store[]): Store[] 
     );
   });
   return stores.map((store, i) => ({ ...store, value: values[i] }));
-}
-
-/** A product's operands are bound apart from its epilogue's buffers, even where they are the same memory. */
-function bindingsOf(kernel: Kernel): number {
-  const epilogue = buffersOf({ ...kernel, kind: "map" });
-  return epilogue.size + (kernel.kind === "matmul" ? 2 : 0);
 }
 
 /** Folding constants can leave a temporary with no reader. */

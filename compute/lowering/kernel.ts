@@ -1,6 +1,5 @@
 // The three kinds of kernel: all that a back end sees of the graph, and what lowering asks of it in return.
 
-import { range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import type { Timeline } from "../graph/tensor.js";
 import { type Access, type Buffer, type Expression, loadsOf, partsOf, type Reduction } from "./expression.js";
@@ -60,9 +59,15 @@ export interface ProductShape {
 export interface MatmulKernel extends Elements, ProductShape {
   readonly kind: "matmul";
   readonly chunk: number;
+  /** In `mixed`, an operand that is kept in f32 is rounded as it is read. */
+  readonly precision: Precision;
   readonly a: Matrix;
   readonly b: Matrix;
+  /** Whether an element is FOLDED_COLUMNS neighbouring columns, rather than one. */
+  readonly isFolded?: boolean;
 }
+
+export const FOLDED_COLUMNS = 4;
 
 export type Kernel = MapKernel | ReduceKernel | MatmulKernel;
 
@@ -72,6 +77,12 @@ export type Precision = "f32" | "mixed";
 /** A back end's limits and preferences. They fix the order of sums, so they may depend on shapes but not on timing. */
 export interface Target {
   readonly maxBuffersPerKernel: number;
+  /** Whether a launch takes as long as the work of many thousands of elements, as on a GPU. */
+  readonly isLaunchBound: boolean;
+  /** The scalar operations that take as long as writing a value to memory and reading it again. */
+  readonly operationsPerTrip: number;
+  /** Whether kernels, of which none needs another, can and should be started together. */
+  canShare(kernels: readonly Kernel[]): boolean;
   /** How much of a product's depth one part should sum. */
   productChunk(shape: ProductShape, precision: Precision): number;
   /** Roughly how much of a reduction's depth one part should take. */
@@ -85,38 +96,21 @@ export function reductionsOf(stores: readonly Store[]): Reduction[] {
 }
 
 export function readsOf(kernel: Kernel): Set<Buffer> {
-  const operands = kernel.kind === "matmul" ? [kernel.a, kernel.b] : [];
-  return new Set([...operands, ...loadsOf(valuesOf(kernel.stores))].map((access) => access.buffer));
+  return new Set([...operandsOf(kernel), ...loadsOf(valuesOf(kernel.stores))].map((access) => access.buffer));
 }
 
 export function buffersOf(kernel: Kernel): Set<Buffer> {
   return new Set([...readsOf(kernel), ...kernel.stores.map((store) => store.buffer)]);
 }
 
-/** Each run of a kernel, in order, with loops written out. */
-export function runsOf(kernels: readonly Kernel[]): { kernel: number; time: number }[] {
-  return kernels.flatMap(({ loop }, first) => {
-    if (!loop) return [{ kernel: first, time: 0 }];
-    if (kernels[first - 1]?.loop === loop) return [];
-    const body = range(kernels.length).filter((kernel) => kernels[kernel].loop === loop);
-    const times = loop.reverse ? range(loop.steps).toReversed() : range(loop.steps);
-    return times.flatMap((time) => body.map((kernel) => ({ kernel, time })));
-  });
-}
+/** To all of a matrix's elements. */
+export const accessTo = ({ buffer, start, row, depth }: Matrix): Access => ({ buffer, index: start.plus(row).plus(depth) });
 
-/** Runs of elements that a program writes, and that are wanted before it ends. */
-export type Mark = readonly { readonly buffer: Buffer; readonly offset: number; readonly size: number }[];
+export const operandsOf = (kernel: Kernel): Matrix[] => (kernel.kind === "matmul" ? [kernel.a, kernel.b] : []);
 
-/** For each mark, how many of `runsOf(kernels)` it takes to finish it and the marks before it. */
-export function stopsOf(kernels: readonly Kernel[], marks: readonly Mark[]): number[] {
-  const runs = runsOf(kernels);
-  let stop = 0;
-  return marks.map((mark) => {
-    const touches = ({ buffer, index }: Store): boolean =>
-      mark.some((run) => run.buffer === buffer && index.max >= run.offset && index.min < run.offset + run.size);
-    return (stop = Math.max(stop, 1 + runs.findLastIndex(({ kernel }) => kernels[kernel].stores.some(touches))));
-  });
-}
+/** A product's operands are bound apart from its epilogue's buffers, even where they are the same memory. */
+export const bindingsOf = (kernel: Kernel): number =>
+  buffersOf({ ...kernel, kind: "map" }).size + operandsOf(kernel).length;
 
 /** The stores for the element at `position`, an index over a back end's own axes. */
 export function storesAt(stores: readonly Store[], position: Index): Store[] {

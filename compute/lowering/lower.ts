@@ -3,22 +3,25 @@
 import { contiguous } from "../graph/primitives.js";
 import { type Assignment, dependencyOrder, labelled, Variable } from "../graph/tensor.js";
 import { fuse } from "./fusion.js";
-import type { Kernel, Precision, Target } from "./kernel.js";
+import type { Precision, Target } from "./kernel.js";
+import { type Launch, launchesOf } from "./launches.js";
 import { placeInMemory } from "./placement.js";
+import { rotateLoops } from "./rotation.js";
 import { Translation } from "./translation.js";
 
 /**
  * Every value is first computed into a temporary, and only then are the variables overwritten, so each assignment
  * sees the old values. Fusion removes the temporaries wherever writing in place comes to the same.
  */
-export function lower(assignments: readonly Assignment[], target: Target, precision: Precision): Kernel[] {
+export function lower(assignments: readonly Assignment[], target: Target, precision: Precision): Launch[] {
   const results = assignments.map(({ value }) =>
     value instanceof Variable ? labelled(value.label, () => contiguous(value)) : value,
   );
   const order = dependencyOrder(results);
-  const stored = placeInMemory(order, results, target.maxBuffersPerKernel - 1);
+  const stored = placeInMemory(order, results, target);
   const translation = new Translation(stored, target, precision);
   for (const tensor of order) if (stored.has(tensor)) translation.add(tensor);
   assignments.forEach(({ target: variable, offset }, i) => translation.copy(results[i], variable, offset));
-  return fuse(translation.kernels, target.maxBuffersPerKernel);
+  const kernels = fuse(translation.kernels, target);
+  return launchesOf(target.isLaunchBound ? rotateLoops(kernels, target) : kernels, target);
 }

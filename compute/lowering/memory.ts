@@ -4,7 +4,8 @@
 import { roundUp } from "../arithmetic.js";
 import { Variable } from "../graph/tensor.js";
 import { type Buffer, byteLength } from "./expression.js";
-import { buffersOf, type Kernel } from "./kernel.js";
+import { buffersOf } from "./kernel.js";
+import type { Launch } from "./launches.js";
 
 /** A buffer that the device cannot hold. `label` is that of the tensor that needed it. */
 export class OutOfMemoryError extends Error {
@@ -18,7 +19,7 @@ export class OutOfMemoryError extends Error {
 export const mebibytes = (bytes: number): string => `${Number((bytes / 2 ** 20).toFixed(1))} MiB`;
 
 /** Kernels read and write whole vectors, so every allocation is a whole number of the widest. */
-const ALIGNMENT = 16;
+export const ALIGNMENT = 16;
 
 export class MemoryPlan<Allocation> {
   readonly #variables = new Map<Buffer, Allocation>();
@@ -47,35 +48,48 @@ export class MemoryPlan<Allocation> {
     return allocation;
   }
 
-  /** Finds memory for every buffer of a program. */
-  async place(kernels: readonly Kernel[]): Promise<(buffer: Buffer) => Allocation> {
-    // Whatever a loop touches is in use from its first kernel to its last.
-    const together = (kernel: Kernel): Kernel[] =>
-      kernel.loop ? kernels.filter(({ loop }) => loop === kernel.loop) : [kernel];
-    const uses = kernels.map((kernel) => [...new Set(together(kernel).flatMap((member) => [...buffersOf(member)]))]);
-    await this.reserve(uses.flat().filter((buffer) => buffer instanceof Variable));
-    const lastUse = new Map(uses.flatMap((buffers, step) => buffers.map((buffer) => [buffer, step] as const)));
+  /** Finds memory for every buffer of a program. The largest choose first, and smaller ones fill the gaps in their lives. */
+  async place(launches: readonly Launch[]): Promise<(buffer: Buffer) => Allocation> {
+    const lives = [...livesOf(launches)];
+    await this.reserve(lives.map(([buffer]) => buffer).filter((buffer) => buffer instanceof Variable));
     const placed = new Map(this.#variables);
-    const busyUntil = new Map<Allocation, number>();
-    for (const [step, buffers] of uses.entries()) {
-      for (const buffer of buffers.filter((candidate) => !placed.has(candidate))) {
-        const isFree = (allocation: Allocation): boolean => (busyUntil.get(allocation) ?? -1) < step;
-        const allocation = await this.#bestFit(buffer, isFree);
-        placed.set(buffer, allocation);
-        busyUntil.set(allocation, lastUse.get(buffer)!);
-      }
+    const tenants = new Map<Allocation, Life[]>();
+    for (const [buffer, life] of lives.toSorted(([a], [b]) => byteLength(b) - byteLength(a))) {
+      if (placed.has(buffer)) continue;
+      const isFree = (allocation: Allocation): boolean =>
+        (tenants.get(allocation) ?? []).every(({ first, last }) => last < life.first || life.last < first);
+      const allocation = await this.#bestFit(buffer, isFree);
+      placed.set(buffer, allocation);
+      tenants.set(allocation, [...(tenants.get(allocation) ?? []), life]);
     }
     return (buffer) => placed.get(buffer)!;
   }
 
   async #bestFit(buffer: Buffer, isFree: (allocation: Allocation) => boolean): Promise<Allocation> {
     const bytes = roundUp(byteLength(buffer), ALIGNMENT);
-    // A small buffer in a far larger slot would make the next large one allocate afresh.
-    const slot = this.#pool.find((free) => free.bytes >= bytes && free.bytes <= 8 * bytes && isFree(free.allocation));
+    const slot = this.#pool.find((free) => free.bytes >= bytes && isFree(free.allocation));
     if (slot) return slot.allocation;
     const allocation = await this.allocate(bytes, buffer.label);
     this.#pool.push({ bytes, allocation });
     this.#pool.sort((a, b) => a.bytes - b.bytes);
     return allocation;
   }
+}
+
+/** The first and last launch that use a buffer. */
+interface Life {
+  readonly first: number;
+  readonly last: number;
+}
+
+/** Whatever a loop touches is in use from its first launch to its last. */
+function livesOf(launches: readonly Launch[]): Map<Buffer, Life> {
+  const loops = launches.map(([{ loop }]) => loop);
+  const lives = new Map<Buffer, Life>();
+  for (const [at, loop] of loops.entries()) {
+    const [first, last] = loop ? [loops.indexOf(loop), loops.lastIndexOf(loop)] : [at, at];
+    for (const buffer of launches[at].flatMap((kernel) => [...buffersOf(kernel)]))
+      lives.set(buffer, { first: lives.get(buffer)?.first ?? first, last });
+  }
+  return lives;
 }

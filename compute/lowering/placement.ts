@@ -1,8 +1,8 @@
 // Decides which tensors get a place in memory. Every other one is recomputed inside the kernels that read it.
 
-import { flatten, Index } from "../graph/indexing.js";
+import { flatten, Index, unflatten } from "../graph/indexing.js";
 import type { Tensor } from "../graph/tensor.js";
-import { BATCH, DEPTH, type Matrix, ROW, TIME } from "./kernel.js";
+import { BATCH, DEPTH, ELEMENT, type Matrix, ROW, type Target, TIME } from "./kernel.js";
 
 /** A reduction of at most this many values is written out as a formula, and so fuses like any other. */
 export const UNROLL_LIMIT = 16;
@@ -59,17 +59,18 @@ const mustBeStored = (tensor: Tensor): boolean =>
   depthOf(tensor) > UNROLL_LIMIT ||
   (tensor.loop?.next.includes(tensor) ?? false);
 
-/** `order` lists `results` and all they depend on, inputs first. A kernel may read up to `maxReads` buffers. */
-export function placeInMemory(order: readonly Tensor[], results: readonly Tensor[], maxReads: number): Set<Tensor> {
-  const stored = new Set([...results, ...order.filter(mustBeStored)]);
-  storeRepeatedWork(order, stored);
+/** `order` lists `results` and all they depend on, inputs first. */
+export function placeInMemory(order: readonly Tensor[], results: readonly Tensor[], target: Target): Set<Tensor> {
+  const operands = order.flatMap(matricesOf).map(({ buffer }) => buffer);
+  const stored = new Set([...results, ...order.filter(mustBeStored), ...operands]);
+  recomputeCheapWork(order, stored, storeRepeatedWork(order, stored), target.operationsPerTrip);
   limitNesting(order, stored);
-  limitReads(order, stored, maxReads);
+  limitReads(order, stored, target.maxBuffersPerKernel - 1);
   return stored;
 }
 
-/** Stores what matrix products read, and whatever would otherwise be computed at least twice over. */
-function storeRepeatedWork(order: readonly Tensor[], stored: Set<Tensor>): void {
+/** Stores whatever would otherwise be computed at least twice over, and returns how many times that would be. */
+function storeRepeatedWork(order: readonly Tensor[], stored: Set<Tensor>): Map<Tensor, number> {
   // Formulas of positions and scalars read next to no memory, so repeating them is cheaper than storing them.
   const free = new Set<Tensor>();
   for (const tensor of order) {
@@ -77,16 +78,80 @@ function storeRepeatedWork(order: readonly Tensor[], stored: Set<Tensor>): void 
     if (derived || tensor.size === 1) free.add(tensor);
   }
 
-  const evaluations = new Map<Tensor, number>();
+  const [evaluations, repeats] = [new Map<Tensor, number>(), new Map<Tensor, number>()];
   for (const tensor of order.toReversed()) {
     const demand = evaluations.get(tensor) ?? 0;
-    if (tensor.primitive.kind !== "view" && !free.has(tensor) && demand >= 2 * tensor.size) stored.add(tensor);
+    if (!stored.has(tensor) && tensor.primitive.kind !== "view" && !free.has(tensor) && demand >= 2 * tensor.size) {
+      stored.add(tensor);
+      repeats.set(tensor, demand / tensor.size);
+    }
     const reads = (stored.has(tensor) ? tensor.size : demand) * depthOf(tensor);
-    const matrices = matricesOf(tensor);
-    for (const { buffer } of matrices) stored.add(buffer);
-    for (const input of tensor.inputs.slice(matrices.length))
+    for (const input of tensor.inputs.slice(matricesOf(tensor).length))
       evaluations.set(input, (evaluations.get(input) ?? 0) + reads);
   }
+  return repeats;
+}
+
+/** A tensor's formula, down to what is stored. */
+interface Formula {
+  readonly operations: ReadonlySet<Tensor>;
+  readonly sources: ReadonlySet<Tensor>;
+}
+
+/**
+ * Takes back the storing of a short formula of one tensor that is in memory anyway, such as x − mean in a batch norm.
+ * Its readers then read that tensor in its place, and nothing is written.
+ */
+function recomputeCheapWork(
+  order: readonly Tensor[],
+  stored: Set<Tensor>,
+  repeats: ReadonlyMap<Tensor, number>,
+  operationsPerTrip: number,
+): void {
+  const readers = readersOf(order, stored);
+  const formulas = new Map<Tensor, Formula>();
+  for (const tensor of order) {
+    const parts = tensor.inputs.map((input) =>
+      stored.has(input) ? { operations: new Set<Tensor>(), sources: new Set([input]) } : formulas.get(input),
+    );
+    if (!parts.every((part) => part !== undefined)) continue;
+    const sources = new Set(parts.flatMap((part) => [...part.sources]));
+    const operations = new Set(parts.flatMap((part) => [...part.operations]));
+    if (tensor.primitive.kind === "elementwise") operations.add(tensor);
+    if (operations.size > operationsPerTrip || !readsInOrder(tensor, sources)) continue;
+    formulas.set(tensor, { operations, sources });
+
+    const large = [...sources].filter((source) => isLarge(source, tensor));
+    const isShared = (source: Tensor): boolean => source.primitive.kind === "variable" || readers.get(source)! > 1;
+    const extraWork = operations.size * ((repeats.get(tensor) ?? Infinity) - 1);
+    if (large.length <= 1 && large.every(isShared) && extraWork <= operationsPerTrip) stored.delete(tensor);
+  }
+}
+
+/** Beside a large source, one that is broadcast costs no traffic to speak of. */
+const isLarge = (source: Tensor, tensor: Tensor): boolean => 8 * source.size > tensor.size;
+
+/** Whether `tensor` takes each element from the same place in its inputs, or has only small `sources`. */
+function readsInOrder(tensor: Tensor, sources: ReadonlySet<Tensor>): boolean {
+  const { primitive, inputs, shape, size } = tensor;
+  if (primitive.kind !== "view") return ["elementwise", "constant", "iota"].includes(primitive.kind);
+  // A parameter is a slice of a large variable.
+  if (inputs[0].size !== size) return true;
+  const element = Index.axis(ELEMENT, size);
+  const isReshape = (): boolean => flatten(primitive.locate(unflatten(element, shape)), inputs[0].shape).key === element.key;
+  return sources.size === 0 || isReshape();
+}
+
+/** For each stored tensor, how many others read it. */
+function readersOf(order: readonly Tensor[], stored: ReadonlySet<Tensor>): Map<Tensor, number> {
+  const readers = new Map<Tensor, number>();
+  const reads = new Map<Tensor, Set<Tensor>>();
+  for (const tensor of order) {
+    const own = new Set(tensor.inputs.flatMap((input) => (stored.has(input) ? [input] : [...reads.get(input)!])));
+    reads.set(tensor, own);
+    if (stored.has(tensor)) for (const source of own) readers.set(source, (readers.get(source) ?? 0) + 1);
+  }
+  return readers;
 }
 
 function limitNesting(order: readonly Tensor[], stored: Set<Tensor>): void {

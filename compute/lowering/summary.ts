@@ -1,8 +1,9 @@
 // What a profile says of a kernel, apart from its time.
 
+import { bytesPerElement } from "../graph/operations.js";
 import { byteLength, loadsOf } from "./expression.js";
 import { buffersOf, type Kernel, reductionsOf, valuesOf } from "./kernel.js";
-import { bytesPerElement } from "../graph/operations.js";
+import type { Launch } from "./launches.js";
 
 export interface KernelSummary {
   /** The label of what it writes, which is mostly a layer's name. */
@@ -21,7 +22,16 @@ export interface KernelTiming extends KernelSummary {
   readonly ms: number;
 }
 
-export function summarize(kernel: Kernel): KernelSummary {
+/** Kernels that are started together have one time, and so one summary. */
+export function summarize(launch: Launch): KernelSummary {
+  const parts = launch.map(summarizeKernel);
+  const listed = (key: "layer" | "kind"): string => [...new Set(parts.map((part) => part[key]))].filter(Boolean).join(", ");
+  const summed = (key: "flops" | "bytes"): number => parts.reduce((sum, part) => sum + part[key], 0);
+  const description = parts.map((part) => part.description).join("; ");
+  return { layer: listed("layer"), kind: listed("kind"), description, flops: summed("flops"), bytes: summed("bytes") };
+}
+
+function summarizeKernel(kernel: Kernel): KernelSummary {
   const { kind, size, label: layer } = kernel;
   const bytes = trafficOf(kernel);
   if (kind === "map") return { layer, kind, description: `${size}`, flops: 0, bytes };

@@ -1,12 +1,13 @@
 // Turns each stored tensor into its kernel, with everything that is not stored inlined. A long sum becomes two
 // kernels, one for its parts and one for their total, so that it fills the device and still has a fixed order.
 
-import { ceilDiv, range } from "../arithmetic.js";
+import { ceilDiv, range, roundUp } from "../arithmetic.js";
 import { flatten, Index, unflatten } from "../graph/indexing.js";
 import { identities, type Reducer } from "../graph/operations.js";
 import type { Loop, Tensor } from "../graph/tensor.js";
 import { apply, type Buffer, type Expression, indexValue, inside, literal, type Load, load } from "./expression.js";
-import { DEPTH, ELEMENT, type Kernel, type Matrix, type Precision, ROW, SEGMENT, type Target, TIME } from "./kernel.js";
+import { accessTo, DEPTH, ELEMENT, type Kernel, type Matrix, type Precision, ROW, SEGMENT } from "./kernel.js";
+import { type Target, TIME } from "./kernel.js";
 import { depthOf, matricesOf, UNROLL_LIMIT } from "./placement.js";
 
 /** The value at `step` along the depth of the reduction that gives output `element`. */
@@ -22,9 +23,21 @@ interface Output {
 
 const whole = (buffer: Buffer, loop?: Loop): Output => ({ buffer, start: Index.constant(0), size: buffer.size, loop });
 
+const twinOf = ({ size, label, isCarried }: Buffer): Buffer => ({ size, storage: "f16", label, isCarried });
+
+/** A product with more rows than this reads its other operand so often that an f16 copy of a variable repays itself. */
+const FEW_ROWS = 256;
+
+/** The elements of the widest load. */
+const VECTOR = 8;
+
 export class Translation {
   readonly kernels: Kernel[] = [];
-  readonly #converted = new Map<Buffer, Buffer>();
+  /** The tensors that products read in f16. Each is rounded into a twin of its buffer by the kernel that computes it. */
+  readonly #halved: ReadonlySet<Tensor>;
+  readonly #twins = new Map<Buffer, Buffer>();
+  /** Runs of variables, in the type that products multiply. */
+  readonly #copies: { of: Buffer; from: number; copy: Buffer }[] = [];
   /** Where the states of loops lie. Any other stored tensor is its own buffer. */
   readonly #homes = new Map<Tensor, { buffer: Buffer; offset: number }>();
   readonly #inlined = new Map<Tensor, Map<string, Expression>>();
@@ -33,7 +46,10 @@ export class Translation {
     private readonly stored: ReadonlySet<Tensor>,
     private readonly target: Target,
     private readonly precision: Precision,
-  ) {}
+  ) {
+    const products = [...stored].filter(({ primitive }) => precision === "mixed" && primitive.kind === "inner");
+    this.#halved = new Set(products.flatMap(matricesOf).map(({ buffer }) => buffer));
+  }
 
   /** Appends the kernels that compute `tensor`, whose stored inputs must have been added already. */
   add(tensor: Tensor): void {
@@ -53,6 +69,10 @@ export class Translation {
       this.#reduce(output, primitive.reducer, depthOf(tensor), (i, step) =>
         this.#summand(tensor, primitive.axes, place(i), step),
       );
+
+    if (this.#halved.has(tensor) && !this.#twins.has(buffer)) this.#twins.set(buffer, twinOf(buffer));
+    const twin = this.#twins.get(buffer);
+    if (twin) this.#map({ ...output, buffer: twin }, (i) => load(buffer, output.start.plus(i)));
   }
 
   /** Appends a kernel that copies all of a stored tensor into `destination` from `offset` on. */
@@ -65,8 +85,12 @@ export class Translation {
     const size = state.size / steps;
     const buffer: Buffer = { size: state.size + size, storage: "f32", label: state.label, isCarried: true };
     this.#homes.set(state, { buffer, offset: reverse ? size : 0 });
-    this.#homes.set(next[previous.indexOf(state)], { buffer, offset: reverse ? 0 : size });
-    this.#map({ buffer, start: Index.constant(reverse ? state.size : 0), size }, () => literal(0));
+    const successor = next[previous.indexOf(state)];
+    this.#homes.set(successor, { buffer, offset: reverse ? 0 : size });
+    const twins = this.#halved.has(state) || this.#halved.has(successor) ? [twinOf(buffer)] : [];
+    for (const twin of twins) this.#twins.set(buffer, twin);
+    for (const zeroed of [buffer, ...twins])
+      this.#map({ buffer: zeroed, start: Index.constant(reverse ? state.size : 0), size }, () => literal(0));
   }
 
   #homeOf(tensor: Tensor): { buffer: Buffer; offset: number } {
@@ -103,15 +127,14 @@ export class Translation {
   }
 
   #multiply(output: Output, product: Tensor): void {
-    // One step's product is too small to repay a dispatch that rounds its state.
-    const precision = output.loop ? "f32" : this.precision;
-    const [a, b] = matricesOf(product).map((matrix) => this.#operand(matrix, precision));
+    const { precision } = this;
     const [n, k] = product.inputs[1].shape.slice(-2);
     const m = product.shape.length === 3 ? product.shape[1] : output.size / n;
+    const [a, b] = matricesOf(product).map((matrix, i) => this.#operand(matrix, [n, m][i], output.loop));
     const shape = { batch: output.size / (m * n), m, n, k };
     const chunk = this.target.productChunk(shape, precision);
     this.#inParts(output, "add", ceilDiv(k, chunk), (parts) => {
-      return { kind: "matmul", ...shape, chunk, a, b, ...fill(parts, () => ({ kind: "product" })) };
+      return { kind: "matmul", ...shape, chunk, precision, a, b, ...fill(parts, () => ({ kind: "product" })) };
     });
   }
 
@@ -123,19 +146,25 @@ export class Translation {
     this.#reduce(output, reducer, count, (i, part) => load(parts, part.times(output.size).plus(i)));
   }
 
-  #operand(matrix: Matrix & { buffer: Tensor }, precision: Precision): Matrix {
-    const { buffer, offset } = this.#homeOf(matrix.buffer);
-    const storage = precision === "mixed" ? "f16" : "f32";
-    if (buffer.storage !== storage && this.#converted.get(buffer)?.storage !== storage) {
-      const converted: Buffer = { size: buffer.size, storage, label: buffer.label };
-      this.#converted.set(buffer, converted);
-      this.#map(whole(converted), (i) => load(buffer, i));
+  /** `partners` are the rows of the other operand. */
+  #operand(matrix: Matrix & { buffer: Tensor }, partners: number, loop?: Loop): Matrix {
+    const home = this.#homeOf(matrix.buffer);
+    const buffer = this.#twins.get(home.buffer) ?? home.buffer;
+    const placed = { ...matrix, buffer, start: matrix.start.plus(home.offset) };
+    const storage = this.precision === "mixed" ? "f16" : "f32";
+    if (buffer.storage === storage || (buffer.storage === "f32" && partners <= FEW_ROWS && !loop)) return placed;
+
+    const { min, max } = accessTo(placed).index;
+    let known = this.#copies.find(({ of, from, copy }) => of === buffer && from <= min && max < from + copy.size);
+    if (!known) {
+      const from = min - (min % VECTOR);
+      const size = Math.min(roundUp(max + 1, VECTOR), buffer.size) - from;
+      this.#copies.push((known = { of: buffer, from, copy: { size, storage, label: matrix.buffer.label } }));
+      const kernel = fill(whole(known.copy), (i) => load(buffer, i.plus(from)));
+      const before = this.kernels.findLastIndex((earlier) => !loop || earlier.loop !== loop);
+      this.kernels.splice(before + 1, 0, { kind: "map", ...kernel });
     }
-    return {
-      ...matrix,
-      buffer: buffer.storage === storage ? buffer : this.#converted.get(buffer)!,
-      start: matrix.start.plus(offset),
-    };
+    return { ...placed, buffer: known.copy, start: placed.start.plus(-known.from) };
   }
 
   /** Element `column` of the row of `tensor`'s first input that `row` names. */

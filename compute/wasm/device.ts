@@ -12,16 +12,14 @@ import {
   contiguousRun,
   DEPTH,
   type Kernel,
-  type Mark,
   type Matrix,
   type Precision,
   ROW,
-  runsOf,
-  stopsOf,
   type Target,
   TIME,
   valuesOf,
 } from "../lowering/kernel.js";
+import { type Mark, runsOf, stopsOf } from "../lowering/launches.js";
 import { lower } from "../lowering/lower.js";
 import { mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
 import { type KernelTiming, summarize } from "../lowering/summary.js";
@@ -31,7 +29,7 @@ import type { Step } from "./runner.js";
 import { assemble, MAX_PAGES, PAGE_BYTES } from "./runtime.js";
 import { ThreadPool } from "./threads.js";
 
-const TARGET: Target = { maxBuffersPerKernel: 32, productChunk, reductionChunk };
+const TARGET: Target = { maxBuffersPerKernel: 32, isLaunchBound: false, operationsPerTrip: 8, canShare: () => false, productChunk, reductionChunk };
 
 /** Allocations start on a cache line, and have a spare one after them for reads of whole vectors past their end. */
 const CACHE_LINE = 64;
@@ -68,23 +66,24 @@ export class CpuDevice implements HostDevice {
     marks: readonly Mark[] = [],
   ): Promise<Program> {
     if (!this.precisions.includes(precision)) throw new Error("the CPU computes in f32 only");
-    const kernels = lower(assignments, TARGET, precision);
-    const addressOf = await this.#memory.place(kernels);
+    const launches = lower(assignments, TARGET, precision);
+    const kernels = launches.flat();
+    const addressOf = await this.#memory.place(launches);
     const planned = kernels.map((kernel, i) => this.#plan(kernel, i, addressOf));
-    const runs = runsOf(kernels);
+    const runs = runsOf(launches);
     const runAll = this.#pool.load({
       module: assemble(kernels.map((kernel, i) => spansFunction(String(i), kernel, addressOf))),
-      steps: runs.map(({ kernel, time }) => planned[kernel](time)),
+      steps: runs.map(({ launch, time }) => planned[launch](time)),
     });
     const run = async (from: number, to = runs.length): Promise<void> => {
       if (!this.#timings) return runAll(from, to);
       for (let i = from; i < to; i++) {
         const startMs = performance.now();
         await runAll(i, i + 1);
-        this.#timings.push({ ms: performance.now() - startMs, startMs, ...summarize(kernels[runs[i].kernel]) });
+        this.#timings.push({ ms: performance.now() - startMs, startMs, ...summarize(launches[runs[i].launch]) });
       }
     };
-    const stops = stopsOf(kernels, marks);
+    const stops = stopsOf(launches, marks);
     const inStages = async (reached?: (mark: number) => void): Promise<void> => {
       for (const [i, stop] of stops.entries()) {
         await run(stops[i - 1] ?? 0, stop);

@@ -1,12 +1,14 @@
 // The WebGPU back end. Compiling makes every buffer, pipeline and bind group, so running only records dispatches.
 
-import { ceilDiv } from "../arithmetic.js";
+import { ceilDiv, roundUp } from "../arithmetic.js";
 import { GRID_WIDTH, type HostArray, type Program, type RawShader, type ShaderDevice } from "../device.js";
+import { bytesPerElement } from "../graph/operations.js";
 import type { Assignment, Variable } from "../graph/tensor.js";
 import type { Buffer } from "../lowering/expression.js";
-import { type Kernel, type Mark, type Precision, runsOf, stopsOf } from "../lowering/kernel.js";
+import { type Precision, TIME } from "../lowering/kernel.js";
+import { type Launch, type Mark, runsOf, stopsOf } from "../lowering/launches.js";
 import { lower } from "../lowering/lower.js";
-import { mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
+import { ALIGNMENT, mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
 import { type KernelTiming, summarize } from "../lowering/summary.js";
 import { type FoundAdapter, MATRIX_FEATURES } from "./adapter.js";
 import { type Dispatch, Queue } from "./queue.js";
@@ -17,6 +19,8 @@ const RAISED_LIMITS = [
   "maxStorageBufferBindingSize",
   "maxStorageBuffersPerShaderStage",
   "maxComputeWorkgroupStorageSize",
+  "maxComputeWorkgroupSizeX",
+  "maxComputeInvocationsPerWorkgroup",
 ] as const;
 
 const TIMESTAMPS = "timestamp-query";
@@ -76,11 +80,11 @@ export class WebGpuDevice implements ShaderDevice {
     marks: readonly Mark[] = [],
   ): Promise<Program> {
     if (!this.precisions.includes(precision)) throw new Error(`${this.description} has no f16 subgroup matrices`);
-    const kernels = lower(assignments, this.#schedule, precision);
-    const locate = await this.#memory.place(kernels);
-    const prepared = await Promise.all(kernels.map((kernel) => this.#prepare(kernel, locate)));
-    const dispatches = runsOf(kernels).map(({ kernel, time }) => prepared[kernel](time));
-    const stops = stopsOf(kernels, marks);
+    const launches = lower(assignments, this.#schedule, precision);
+    const locate = await this.#memory.place(launches);
+    const prepared = await Promise.all(launches.map((launch) => this.#prepare(launch, locate)));
+    const dispatches = runsOf(launches).map(({ launch, time }) => prepared[launch](time));
+    const stops = stopsOf(launches, marks);
     const stages = [0, ...stops].map((start, i) => dispatches.slice(start, stops[i]));
     return {
       run: async (reached) => {
@@ -99,7 +103,7 @@ export class WebGpuDevice implements ShaderDevice {
   async dispatch(shader: RawShader, workgroups: number): Promise<void> {
     if (!this.#rawShaders.has(shader)) {
       const pipeline = await this.#pipelineOf(shader.code);
-      const buffers = shader.variables.map((variable) => this.#memory.find(variable));
+      const buffers = shader.variables.map((variable) => ({ buffer: this.#memory.find(variable) }));
       this.#rawShaders.set(shader, { pipeline, bindings: this.#bind(pipeline, buffers) });
     }
     const summary = { layer: "", kind: "shader", description: `${workgroups} workgroups`, flops: 0, bytes: 0 };
@@ -133,8 +137,7 @@ export class WebGpuDevice implements ShaderDevice {
   }
 
   profile(work: () => Promise<unknown>): Promise<KernelTiming[]> {
-    if (!this.device.features.has(TIMESTAMPS)) throw new Error(`${this.description} cannot time its kernels`);
-    return this.#queue.profile(work);
+    return this.device.features.has(TIMESTAMPS) ? this.#queue.profile(work) : work().then(() => []);
   }
 
   async close(): Promise<void> {
@@ -143,13 +146,17 @@ export class WebGpuDevice implements ShaderDevice {
     this.device.destroy();
   }
 
-  async #prepare(kernel: Kernel, locate: (buffer: Buffer) => GPUBuffer): Promise<(time: number) => Dispatch> {
-    const { code, buffers, workgroups, readsTime } = this.#schedule.shader(kernel);
+  async #prepare(launch: Launch, locate: (buffer: Buffer) => GPUBuffer): Promise<(time: number) => Dispatch> {
+    const { code, bindings, workgroups, readsTime } = this.#schedule.shader(launch);
     const [pipeline, grid] = [await this.#pipelineOf(code), gridOf(workgroups)];
-    const summary = summarize(kernel);
+    const summary = summarize(launch);
     return (time) => {
-      const bound = [...buffers.map(locate), ...(readsTime ? [this.#timeBuffer(time)] : [])];
-      return { pipeline, bindings: this.#bind(pipeline, bound), grid, summary };
+      const parts = bindings.map(({ buffer, start, size }): GPUBufferBinding => {
+        const bytes = bytesPerElement[buffer.storage];
+        return { buffer: locate(buffer), offset: bytes * start.evaluate({ [TIME]: time }), size: roundUp(bytes * size, ALIGNMENT) };
+      });
+      if (readsTime) parts.push({ buffer: this.#timeBuffer(time) });
+      return { pipeline, bindings: this.#bind(pipeline, parts), grid, summary };
     };
   }
 
@@ -161,8 +168,8 @@ export class WebGpuDevice implements ShaderDevice {
     return this.#pipelines.get(code)!;
   }
 
-  #bind(pipeline: GPUComputePipeline, buffers: readonly GPUBuffer[]): GPUBindGroup {
-    const entries = buffers.map((buffer, binding) => ({ binding, resource: { buffer } }));
+  #bind(pipeline: GPUComputePipeline, parts: readonly GPUBufferBinding[]): GPUBindGroup {
+    const entries = parts.map((resource, binding) => ({ binding, resource }));
     return this.device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries });
   }
 

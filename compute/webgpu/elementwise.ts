@@ -1,75 +1,104 @@
-// Shaders for maps and reductions.
+// Routines for maps and reductions.
 
-import { ceilDiv } from "../arithmetic.js";
+import { ceilDiv, range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import { identities } from "../graph/operations.js";
-import { DEPTH, ELEMENT, elementRun, type MapKernel, type ReduceKernel } from "../lowering/kernel.js";
-import { reducesAlongMemory, reductionsOf } from "../lowering/kernel.js";
-import { Block, formula, lanesAt, type Shader, ShaderBuilder } from "./wgsl.js";
+import { apply, type Expression, partsOf, type Reduction, replaceParts, substitute } from "../lowering/expression.js";
+import { DEPTH, elementRun, type MapKernel, type ReduceKernel, type Store } from "../lowering/kernel.js";
+import { reducesAlongMemory, reductionsOf, valuesOf } from "../lowering/kernel.js";
+import type { Routine, ShaderBuilder } from "./shader.js";
+import { bindStores, Block, formula, lanesAt, lines } from "./wgsl.js";
 
-const THREADS = 256;
+export const THREADS = 256;
 
-/** Below this, a map gains more from having many threads than from wide loads. */
-const VECTOR_SIZE = 1 << 14;
+/** Below this many values, a kernel gains more from having many threads than from wide loads. */
+const VECTOR_SIZE = { map: 1 << 14, reduce: 1 << 19 };
 
-export function mapShader(kernel: MapKernel): Shader {
-  const width = kernel.size >= VECTOR_SIZE && elementRun(kernel) % 4 === 0 ? 4 : 1;
+/** The sums that a thread may keep, which all pass through the 16 KiB of workgroup memory that any adapter has. */
+const MOST_TOTALS = 16;
+
+export function mapRoutine(shader: ShaderBuilder, kernel: MapKernel): Routine {
+  const width = kernel.size >= VECTOR_SIZE.map && elementRun(kernel) % 4 === 0 ? 4 : 1;
   const count = kernel.size / width;
   const lanes = lanesAt(kernel.stores, Index.axis("item", count).times(width), width);
-  const shader = new ShaderBuilder(lanes);
-  const body = new Block(shader);
-  body.store(lanes);
-  const main = `let item = group * ${THREADS}u + thread;\nif (item >= ${count}u) { return; }\n${body.toString()}`;
-  return shader.build({ workgroups: ceilDiv(count, THREADS), threads: THREADS, main });
+  const block = new Block(bindStores(shader, kernel, lanes));
+  block.store(lanes);
+  const body = `let item = group * ${THREADS}u + thread;\nif (item >= ${count}u) { return; }\n${block.toString()}`;
+  return { workgroups: ceilDiv(count, THREADS), threads: THREADS, scratch: 0, body };
 }
+
+/** The longest sum that one team takes. */
+const LONGEST = 2048;
 
 /** Enough parts to give every multiprocessor work, each still long enough to repay its workgroup. */
 export function reductionChunk(size: number, depth: number): number {
-  if (depth <= 2048) return depth;
-  return Math.max(256, ceilDiv(depth * size, 1 << 14));
+  if (depth <= LONGEST) return depth;
+  return Math.max(256, ceilDiv(depth * size, 1 << 16), ceilDiv(depth, LONGEST));
 }
 
 const powerOfTwoAbove = (count: number): number => 2 ** Math.ceil(Math.log2(count));
 
-/** A team of threads strides along each element's depth, then adds up in a tree. Neighbours read neighbouring memory. */
-export function reduceShader(kernel: ReduceKernel): Shader {
-  const { size, depth, stores } = kernel;
+/** The same stores, whose reductions take four neighbouring steps of the depth at a time. */
+function inFours(stores: readonly Store[], depth: number): Store[] {
+  const first = Index.axis(DEPTH, depth / 4).times(4);
+  const values = replaceParts(valuesOf(stores), (part) => {
+    if (part.kind !== "reduction") return part;
+    const [a, b, c, d] = range(4).flatMap((lane) => substitute([part.body], { [DEPTH]: first.plus(lane) }));
+    return { ...part, body: apply(part.reducer, apply(part.reducer, a, b), apply(part.reducer, c, d)) };
+  });
+  return stores.map((store, i) => ({ ...store, value: values[i] }));
+}
+
+const depthRun = ({ stores, depth }: ReduceKernel): number =>
+  partsOf(reductionsOf(stores)).reduce((run, part) => ("index" in part ? part.index.runAlong(DEPTH, run) : run), depth);
+
+/**
+ * A team of threads strides along each item's depth, then adds up in a tree. Neighbours read neighbouring memory, four
+ * values at a time if they can: four steps of one element, or one step of four. A sum along memory has an order that
+ * follows from its depth alone, so a block's norm is the same in a shard of any size.
+ */
+export function reduceRoutine(shader: ShaderBuilder, kernel: ReduceKernel): Routine {
   const alongMemory = reducesAlongMemory(kernel);
-  const widest = alongMemory ? THREADS : THREADS / Math.min(size >= 1 << 13 ? 32 : 8, powerOfTwoAbove(size));
+  const isWide = kernel.size * kernel.depth >= VECTOR_SIZE.reduce && 4 * reductionsOf(kernel.stores).length <= MOST_TOTALS;
+  const width = !alongMemory && isWide && elementRun(kernel) % 4 === 0 ? 4 : 1;
+  const stride = alongMemory && depthRun(kernel) % 4 === 0 ? 4 : 1;
+  const [count, depth] = [kernel.size / width, kernel.depth / stride];
+  const stores = stride === 4 ? inFours(kernel.stores, kernel.depth) : kernel.stores;
+  const lanes = lanesAt(stores, Index.axis("item", count).times(width), width);
+
+  const widest = alongMemory ? THREADS : THREADS / Math.min(count >= 1 << 14 ? 32 : count >= 1 << 11 ? 16 : 8, powerOfTwoAbove(count));
   const team = Math.min(widest, powerOfTwoAbove(ceilDiv(depth, 4)));
-  const elements = THREADS / team;
+  const items = THREADS / team;
   const [member, place, neighbour] = alongMemory
     ? [`thread % ${team}u`, `thread / ${team}u`, 1]
-    : [`thread / ${elements}u`, `thread % ${elements}u`, elements];
+    : [`thread / ${items}u`, `thread % ${items}u`, items];
 
-  const reductions = reductionsOf(stores);
-  const each = (line: (total: string, i: number) => string): string =>
-    reductions.map((_, i) => line(`total${i}`, i)).join("\n");
-  const shader = new ShaderBuilder([stores]);
-  const loop = new Block(shader);
-  const steps = each(
-    (total, i) => `${total} = ${formula(reductions[i].reducer, total, loop.value(reductions[i].body))};`,
-  );
-  const epilogue = new Block(shader, (reduction) => `total${reductions.findIndex((known) => known === reduction)}`);
-  epilogue.store([stores]);
+  const reductions = reductionsOf(lanes.flat());
+  const totalOf = (reduction: Expression): string => `total${reductions.indexOf(reduction as Reduction)}`;
+  const each = (line: (total: string, reduction: Reduction, i: number) => string): string =>
+    lines(reductions.length, (i) => line(`total${i}`, reductions[i], i));
+  const bindings = bindStores(shader, kernel, lanes, width * stride === 4);
+  const [loop, epilogue] = [new Block(bindings), new Block(bindings, totalOf)];
+  const steps = each((total, { reducer, body }) => `${total} = ${formula(reducer, total, loop.value(body))};`);
+  epilogue.store(lanes);
+  const partial = (i: number, thread: string): string => `scratch[${(i >> 2) * THREADS}u + ${thread}][${i % 4}]`;
 
-  const main = `let member = ${member};
-let place = group * ${elements}u + ${place};
-let ${ELEMENT} = min(place, ${size - 1}u);
-${each((total, i) => `var ${total} = ${identities[reductions[i].reducer]}f;`)}
+  const body = `let member = ${member};
+let place = group * ${items}u + ${place};
+let item = min(place, ${count - 1}u);
+${each((total, { reducer }) => `var ${total} = ${identities[reducer]}f;`)}
 for (var ${DEPTH} = member; ${DEPTH} < ${depth}u; ${DEPTH} += ${team}u) {
 ${loop.toString()}
 ${steps}
 }
 for (var gap = ${team >> 1}u; gap > 0u; gap /= 2u) {
-  if (member >= gap && member < 2u * gap) { ${each((total, i) => `partial${i}[thread] = ${total};`)} }
+  if (member >= gap && member < 2u * gap) { ${each((total, _, i) => `${partial(i, "thread")} = bitcast<u32>(${total});`)} }
   workgroupBarrier();
   if (member < gap) {
-    ${each((total, i) => `${total} = ${formula(reductions[i].reducer, total, `partial${i}[thread + gap * ${neighbour}u]`)};`)}
+    ${each((total, { reducer }, i) => `${total} = ${formula(reducer, total, `bitcast<f32>(${partial(i, `thread + gap * ${neighbour}u`)})`)};`)}
   }
 }
-if (member != 0u || place >= ${size}u) { return; }
+if (member != 0u || place >= ${count}u) { return; }
 ${epilogue.toString()}`;
-  const globals = each((_, i) => `var<workgroup> partial${i}: array<f32, ${THREADS}>;`);
-  return shader.build({ workgroups: ceilDiv(size, elements), threads: THREADS, main, globals });
+  return { workgroups: ceilDiv(count, items), threads: THREADS, scratch: ceilDiv(reductions.length, 4) * THREADS, body };
 }

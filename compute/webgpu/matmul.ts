@@ -1,8 +1,10 @@
 // The f32 matrix product, in plain WebGPU. Each thread keeps a few 4 × 4 blocks of the result in registers.
 
 import type { MatmulKernel } from "../lowering/kernel.js";
-import { repeat, type Slab, slabsOf, stagedShader, type Tile } from "./staging.js";
-import { lines, type Shader } from "./wgsl.js";
+import type { Routine, ShaderBuilder } from "./shader.js";
+import type { Slab } from "./slab.js";
+import { drain, type Finish, repeat, slabsOf, stagedRoutine, type Tile } from "./staging.js";
+import { lines } from "./wgsl.js";
 
 export interface RegisterTile extends Tile {
   /** Blocks of 4 × 4 for each thread, down and across. */
@@ -23,36 +25,61 @@ function quadLayout(slab: Slab): { size: number; slot: string; at: (i: number) =
   return { size, slot, at: (i) => `(quad + ${i * depthQuads}u) * ${stride}u` };
 }
 
-export function matmulShader(kernel: MatmulKernel, tile: RegisterTile): Shader {
+/** With one team, the sums go from registers straight to the epilogue. */
+const concludingOf = ({ rows, columns, shares }: Tile): number => (shares > 1 ? (shares * rows * columns) / 4 : 0);
+
+export function registerNeeds(tile: RegisterTile): Pick<Routine, "threads" | "scratch"> {
+  const { rows, columns, depth, shares, stages, blocks } = tile;
+  return {
+    threads: (shares * rows * columns) / (16 * blocks[0] * blocks[1]),
+    scratch: Math.max(stages * depth * ((rows + columns) / 4 + 2), concludingOf(tile)),
+  };
+}
+
+export function registerRoutine(shader: ShaderBuilder, kernel: MatmulKernel, tile: RegisterTile): Routine {
   const [a, b] = slabsOf(kernel, tile);
   const [blocksDown, blocksAcross] = tile.blocks;
   const [down, across] = [tile.rows / 4 / blocksDown, tile.columns / 4 / blocksAcross];
+  const [{ threads }, quads] = [registerNeeds(tile), tile.depth / 4 / tile.shares];
   const eachSum = (line: (sum: string, y: number, row: number, x: number) => string): string =>
     lines(blocksDown * 4, (i) => lines(blocksAcross, (x) => line(`sum${i}_${x}`, i >> 2, i % 4, x)));
 
-  const read = (slab: Slab, blocks: number, thread: string, threads: number): string =>
+  const read = (slab: Slab, blocks: number, thread: string, apart: number): string =>
     lines(blocks * 4, (i) => {
-      const offset = `${quadLayout(slab).at(i % 4)} + ${(i >> 2) * threads}u`;
-      return `let ${slab.name}${i} = slab_${slab.name}[${offset} + ${thread}];`;
+      const offset = `slab_${slab.name} + ${quadLayout(slab).at(i % 4)} + ${(i >> 2) * apart}u`;
+      return `let ${slab.name}${i} = bitcast<vec4f>(scratch[${offset} + ${thread}]);`;
     });
   const left = (y: number, row: number, step: number): string =>
     a.alongDepth ? `a${y * 4 + row}[${step}]` : `a${y * 4 + step}[${row}]`;
   const right = (x: number, step: number): string =>
     b.alongDepth ? `vec4f(${[0, 1, 2, 3].map((i) => `b${x * 4 + i}[${step}]`).join(", ")})` : `b${x * 4 + step}`;
-  const multiplyQuad = `${read(a, blocksDown, "y", down)}
+  const multiplyQuad = `let quad = team * ${quads}u + turn;
+${read(a, blocksDown, "y", down)}
 ${read(b, blocksAcross, "x", across)}
 ${lines(4, (step) => eachSum((sum, y, row, x) => `${sum} = fma(vec4f(${left(y, row, step)}), ${right(x, step)}, ${sum});`))}`;
 
-  const finishSum = `let row = i / ${blocksAcross}u;
-let column = firstColumn + (x + i % ${blocksAcross}u * ${across}u) * 4u;
-finish(grid, sheet, firstRow + (y + row / 4u * ${down}u) * 4u + row % 4u, column, sums[i]);`;
+  const eachQuad = (statement: string): string => {
+    const place = `let line = i / ${blocksAcross}u;
+let row = (y + line / 4u * ${down}u) * 4u + line % 4u;
+let quad = x + i % ${blocksAcross}u * ${across}u;`;
+    return `let sums = array(${eachSum((sum) => `${sum},`)});
+${repeat("i", blocksDown * 4 * blocksAcross, tile, `${place}\n${statement}`)}`;
+  };
+  function conclude(finish: Finish): string {
+    if (tile.shares === 1) return eachQuad(finish("row", "quad * 4u", "sums[i]"));
+    const strip = { rows: tile.rows, stride: tile.columns / 4, place: "row" };
+    return `${eachQuad(`scratch[(team * ${strip.rows}u + row) * ${strip.stride}u + quad] = bitcast<vec4u>(sums[i]);`)}
+${drain(strip, tile, threads, finish)}`;
+  }
 
-  return stagedShader(kernel, tile, [a, b], {
-    threads: down * across,
+  return stagedRoutine(shader, kernel, tile, [a, b], {
+    threads,
     layout: quadLayout,
-    setUp: `let y = thread / ${across}u; let x = thread % ${across}u;\n${eachSum((sum) => `var ${sum} = vec4f();`)}`,
-    accumulate: repeat("quad", tile.depth / 4, tile, multiplyQuad),
-    conclude: `let sums = array(${eachSum((sum) => `${sum},`)});
-${repeat("i", blocksDown * 4 * blocksAcross, tile, finishSum)}`,
+    setUp: `let team = ${tile.shares > 1 ? `thread / ${down * across}u` : "0u"};
+let y = thread / ${across}u % ${down}u; let x = thread % ${across}u;
+${eachSum((sum) => `var ${sum} = vec4f();`)}`,
+    accumulate: repeat("turn", quads, tile, multiplyQuad),
+    concluding: concludingOf(tile),
+    conclude,
   });
 }

@@ -1,9 +1,10 @@
-// The order of work on a GPU: dispatches gather into one submission until something needs their results, and the host
+// The order of work on a GPU: uploads and dispatches gather into one submission until it is large or its results are needed, and the host
 // runs only a little ahead of the device. WebGPU reports faults late and apart from their cause; here they throw.
 
 import { DeviceLostError } from "../device.js";
 import type { KernelSummary, KernelTiming } from "../lowering/summary.js";
 import { Stopwatch } from "./stopwatch.js";
+import { LARGEST_UPLOAD, Uploads } from "./uploads.js";
 
 export interface Dispatch {
   readonly pipeline: GPUComputePipeline;
@@ -14,58 +15,64 @@ export interface Dispatch {
 
 /** Desktop drivers reset a GPU whose submission takes seconds; this many FLOPs and bytes take a small one a fraction of that. */
 const WORK_PER_SUBMISSION = 4e10;
-const MAX_SUBMISSIONS_IN_FLIGHT = 3;
+/** What else counts towards that, so that the device has work while the host records more. */
+const WORK_PER_DISPATCH = WORK_PER_SUBMISSION / 128;
+const WORK_PER_UPLOADED_BYTE = WORK_PER_SUBMISSION / (1 << 24);
 const STAGING_BYTES = 1 << 24;
 
+interface Recording {
+  readonly encoder: GPUCommandEncoder;
+  pass?: { readonly encoder: GPUComputePassEncoder; pipeline?: GPUComputePipeline };
+  work: number;
+}
+
 export class Queue {
-  #open?: { encoder: GPUCommandEncoder; pass?: GPUComputePassEncoder; work: number };
+  #open?: Recording;
   #failure?: Error;
   #stopwatch?: Stopwatch;
   readonly #inFlight: Promise<unknown>[] = [];
+  /** The submissions that the host may be ahead: a little more than a step, so that it prepares the next meanwhile. */
+  #lead = 0;
+  readonly #uploads: Uploads;
   readonly #staging: GPUBuffer[] = [];
 
   constructor(private readonly device: GPUDevice) {
+    this.#uploads = new Uploads(device);
     device.onuncapturederror = ({ error }) =>
       (this.#failure ??= new Error(`the GPU refused a command: ${error.message}`));
     void device.lost.then(({ message }) => (this.#failure ??= new DeviceLostError(`the GPU was lost: ${message}`)));
   }
 
   async dispatch(dispatches: readonly Dispatch[]): Promise<void> {
+    const before = this.#inFlight.length;
     for (const { pipeline, bindings, grid, summary } of dispatches) {
-      const open = (this.#open ??= { encoder: this.device.createCommandEncoder(), work: 0 });
-      if (this.#stopwatch) {
-        open.pass?.end();
-        open.pass = open.encoder.beginComputePass({ timestampWrites: this.#stopwatch.time(summary) });
-      }
-      const pass = (open.pass ??= open.encoder.beginComputePass());
-      pass.setPipeline(pipeline);
-      pass.setBindGroup(0, bindings);
-      pass.dispatchWorkgroups(grid[0], grid[1]);
-      if ((open.work += summary.flops + summary.bytes) >= WORK_PER_SUBMISSION) this.#submit();
+      const open = this.#stopwatch ? this.#betweenPasses() : this.#recording();
+      const pass = (open.pass ??= { encoder: open.encoder.beginComputePass(this.#stopwatch?.time(summary)) });
+      if (pass.pipeline !== pipeline) pass.encoder.setPipeline((pass.pipeline = pipeline));
+      pass.encoder.setBindGroup(0, bindings);
+      pass.encoder.dispatchWorkgroups(grid[0], grid[1]);
+      this.#add(summary.flops + summary.bytes + WORK_PER_DISPATCH);
     }
-    while (this.#inFlight.length > MAX_SUBMISSIONS_IN_FLIGHT) await this.#inFlight.shift();
+    this.#lead = Math.max(this.#lead, this.#inFlight.length - before + 2);
+    while (this.#inFlight.length > this.#lead) await this.#inFlight.shift();
     this.#check();
   }
 
   write(buffer: GPUBuffer, byteOffset: number, data: ArrayBufferView): void {
-    this.#submit();
-    // WebGPU writes whole words, and Dawn crashes on shared memory.
-    if (data.byteLength % 4 !== 0 || data.buffer instanceof SharedArrayBuffer) {
-      const words = new Uint8Array(Math.ceil(data.byteLength / 4) * 4);
-      words.set(new Uint8Array(data.buffer, data.byteOffset, data.byteLength));
-      data = words;
+    const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+    for (let done = 0; done < bytes.length; done += LARGEST_UPLOAD) {
+      const { buffer: page, offset, size } = this.#uploads.put(bytes.subarray(done, done + LARGEST_UPLOAD));
+      this.#betweenPasses().encoder.copyBufferToBuffer(page, offset, buffer, byteOffset + done, size);
+      this.#add(size * WORK_PER_UPLOADED_BYTE);
     }
-    this.device.queue.writeBuffer(buffer, byteOffset, data.buffer, data.byteOffset, data.byteLength);
   }
 
   async read(buffer: GPUBuffer, byteOffset: number, into: Uint8Array): Promise<void> {
     const staging = this.#takeStaging(Math.min(into.length, STAGING_BYTES));
     for (let done = 0; done < into.length; done += staging.size) {
       const bytes = Math.min(staging.size, into.length - done);
+      this.#betweenPasses().encoder.copyBufferToBuffer(buffer, byteOffset + done, staging, 0, bytes);
       this.#submit();
-      const encoder = this.device.createCommandEncoder();
-      encoder.copyBufferToBuffer(buffer, byteOffset + done, staging, 0, bytes);
-      this.device.queue.submit([encoder.finish()]);
       await staging.mapAsync(GPUMapMode.READ, 0, bytes).finally(() => this.#check());
       into.set(new Uint8Array(staging.getMappedRange(0, bytes)), done);
       staging.unmap();
@@ -81,8 +88,7 @@ export class Queue {
 
   async finish(): Promise<void> {
     this.#submit();
-    this.#inFlight.length = 0;
-    await this.device.queue.onSubmittedWorkDone();
+    await Promise.all([...this.#inFlight.splice(0), this.device.queue.onSubmittedWorkDone()]);
     this.#check();
   }
 
@@ -94,13 +100,28 @@ export class Queue {
     return stopwatch.stop((buffer, into) => this.read(buffer, 0, into));
   }
 
+  #recording(): Recording {
+    return (this.#open ??= { encoder: this.device.createCommandEncoder(), work: 0 });
+  }
+
+  #betweenPasses(): Recording {
+    const open = this.#recording();
+    open.pass?.encoder.end();
+    open.pass = undefined;
+    return open;
+  }
+
+  #add(work: number): void {
+    if ((this.#open!.work += work) >= WORK_PER_SUBMISSION) this.#submit();
+  }
+
   #submit(): void {
     if (!this.#open) return;
-    this.#open.pass?.end();
-    this.device.queue.submit([this.#open.encoder.finish()]);
+    const [commands, reclaim] = [this.#betweenPasses().encoder.finish(), this.#uploads.seal()];
+    this.device.queue.submit([commands]);
     this.#open = undefined;
     // A failure shows through `device.lost`.
-    this.#inFlight.push(this.device.queue.onSubmittedWorkDone().catch(() => {}));
+    this.#inFlight.push(Promise.allSettled([reclaim(), this.device.queue.onSubmittedWorkDone()]));
   }
 
   #takeStaging(bytes: number): GPUBuffer {

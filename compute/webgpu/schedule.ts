@@ -1,91 +1,94 @@
-// Chooses a shader for each kernel. A product's tile and its split along the depth come from its shape alone, by a
-// cost model, so that the order of its sums never varies from run to run.
+// Chooses a routine for each kernel, and which kernels share a launch. A product's tile and its split along the depth
+// come from its shape alone, by a cost model, so that the order of its sums never varies from run to run.
 
 import { ceilDiv, roundUp } from "../arithmetic.js";
-import type { Kernel, Precision, ProductShape, Target } from "../lowering/kernel.js";
-import type { FoundAdapter, SubgroupMatrices } from "./adapter.js";
-import { mapShader, reduceShader, reductionChunk } from "./elementwise.js";
-import { matmulShader, type RegisterTile } from "./matmul.js";
+import { bindingsOf, type Kernel, type MatmulKernel, type Precision, type ProductShape, type Target } from "../lowering/kernel.js";
+import type { Launch } from "../lowering/launches.js";
+import { summarize } from "../lowering/summary.js";
+import type { FoundAdapter } from "./adapter.js";
+import { mapRoutine, reduceRoutine, reductionChunk, THREADS } from "./elementwise.js";
+import { registerNeeds, registerRoutine } from "./matmul.js";
+import { type Routine, type Shader, ShaderBuilder } from "./shader.js";
 import type { Tile } from "./staging.js";
-import { fitsLimits, subgroupMatmulShader, type SubgroupTile } from "./subgroup-matmul.js";
-import type { Shader } from "./wgsl.js";
+import { subgroupNeeds, subgroupRoutine } from "./subgroup-matmul.js";
+import { microseconds, REGISTER_TILES, type Speed, SUBGROUP_TILES } from "./tiles.js";
 
-/** Multiply-adds a microsecond on one busy multiprocessor, and microseconds for each slab on an idle one. */
-interface Speed {
-  readonly rate: number;
-  readonly latency: number;
-}
-
-// The fastest of each size in a sweep on an H200. All fit WebGPU's default limits.
-const REGISTER_TILES: readonly (RegisterTile & Speed)[] = [
-  { rows: 128, columns: 64, depth: 16, blocks: [2, 2], rate: 170e3, latency: 1.3 },
-  { rows: 64, columns: 64, depth: 16, blocks: [2, 2], rate: 155e3, latency: 1.2 },
-  { rows: 128, columns: 32, depth: 16, blocks: [2, 1], rate: 140e3, latency: 0.8 },
-  { rows: 32, columns: 32, depth: 32, blocks: [1, 1], rate: 110e3, latency: 0.65 },
-];
-
-/** For matrices of 16 × 16. With smaller ones, a tile shrinks to keep as many of them. */
-const SUBGROUP_TILES: readonly (SubgroupTile & Speed)[] = [
-  { rows: 256, columns: 128, depth: 32, subgroups: [4, 2], rate: 930e3, latency: 1.2 },
-  { rows: 128, columns: 64, depth: 32, subgroups: [2, 2], rate: 680e3, latency: 0.8 },
-  { rows: 64, columns: 32, depth: 32, subgroups: [4, 1], rate: 270e3, latency: 0.55 },
-];
-
-const MULTIPROCESSORS = 132;
-/** What adding up parts costs: a dispatch, and each partial sum's trip to memory and back. */
-const SPLIT_MICROSECONDS = 4;
-const MICROSECONDS_PER_PARTIAL = 4e-6;
-
-function microseconds({ batch, m, n, k }: ProductShape, tile: Tile & Speed, chunk: number): number {
-  const parts = ceilDiv(k, chunk);
-  const waves = ceilDiv(parts * batch * ceilDiv(m, tile.rows) * ceilDiv(n, tile.columns), MULTIPROCESSORS);
-  const slab = Math.max(tile.latency, (waves * tile.rows * tile.columns * tile.depth) / tile.rate);
-  const split = parts > 1 ? SPLIT_MICROSECONDS + parts * batch * m * n * MICROSECONDS_PER_PARTIAL : 0;
-  return ceilDiv(chunk, tile.depth) * slab + split;
+/** A tile as this adapter runs it. */
+interface Candidate extends Tile, Speed, Pick<Routine, "threads" | "scratch"> {
+  routine(shader: ShaderBuilder, kernel: MatmulKernel): Routine;
 }
 
 function cheapest<T>(options: readonly T[], cost: (option: T) => number): T {
   return options.reduce((best, option) => (cost(option) < cost(best) ? option : best));
 }
 
-/** Every tile's depth divides this, so no slab straddles two parts. */
-const CHUNK_UNIT = 32;
-const PART_COUNTS = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512];
+const PART_COUNTS = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384, 512];
 
-function subgroupTilesFor(matrices: SubgroupMatrices, limits: GPUSupportedLimits): (SubgroupTile & Speed)[] {
-  const shrink = 16 / matrices.side;
-  return SUBGROUP_TILES.map((tile) => {
-    return { ...tile, rows: tile.rows / shrink, columns: tile.columns / shrink, depth: tile.depth / shrink };
-  }).filter((tile) => fitsLimits(tile, matrices, limits));
+/** A large kernel shares its launch only with small maps and reductions, which take no registers from its threads. */
+function isLarge(kernel: Kernel): boolean {
+  const { flops, bytes } = summarize([kernel]);
+  return flops > 4e9 || bytes > 1 << 25;
 }
 
 export class Schedule implements Target {
+  readonly isLaunchBound = true;
+  readonly operationsPerTrip = 48;
   readonly reductionChunk = reductionChunk;
   readonly maxBuffersPerKernel: number;
-  readonly #matrices?: SubgroupMatrices;
-  readonly tiles: { f32: (RegisterTile & Speed)[]; mixed: (SubgroupTile & Speed)[] };
+  readonly tiles: Record<Precision, Candidate[]>;
 
   constructor(limits: GPUSupportedLimits, { matrices, isSoftware: rolled }: FoundAdapter) {
     this.maxBuffersPerKernel = limits.maxStorageBuffersPerShaderStage;
-    this.#matrices = matrices;
-    this.tiles = {
-      f32: REGISTER_TILES.map((tile) => ({ ...tile, rolled })),
-      mixed: (matrices ? subgroupTilesFor(matrices, limits) : []).map((tile) => ({ ...tile, rolled })),
-    };
+    const f32 = REGISTER_TILES.map((known): Candidate => {
+      const tile = { ...known, rolled };
+      return { ...tile, ...registerNeeds(tile), routine: (shader, kernel) => registerRoutine(shader, kernel, tile) };
+    });
+    const mixed = SUBGROUP_TILES.flatMap((known): Candidate[] => {
+      if (!matrices) return [];
+      const [rows, columns, depth] = [known.rows, known.columns, known.depth].map((size) => (size * matrices.side) / 16);
+      const tile = { ...known, rows, columns, depth, rolled };
+      return [{ ...tile, ...subgroupNeeds(tile, matrices), routine: (shader, kernel) => subgroupRoutine(shader, kernel, tile, matrices) }];
+    });
+    const fits = ({ threads, scratch }: Candidate): boolean =>
+      16 * scratch <= limits.maxComputeWorkgroupStorageSize &&
+      threads <= Math.min(limits.maxComputeWorkgroupSizeX, limits.maxComputeInvocationsPerWorkgroup);
+    this.tiles = { f32: f32.filter(fits), mixed: mixed.filter(fits) };
   }
 
   productChunk(shape: ProductShape, precision: Precision): number {
-    const tiles = this.tiles[precision];
-    const chunks = PART_COUNTS.map((parts) => roundUp(ceilDiv(shape.k, parts), CHUNK_UNIT));
-    return cheapest(chunks, (chunk) => Math.min(...tiles.map((tile) => microseconds(shape, tile, chunk))));
+    const plans = this.tiles[precision].flatMap((tile) =>
+      PART_COUNTS.map((parts) => {
+        const chunk = Math.min(shape.k, roundUp(ceilDiv(shape.k, parts), tile.depth));
+        return { chunk, cost: microseconds(shape, tile, chunk) };
+      }),
+    );
+    return cheapest(plans, ({ cost }) => cost).chunk;
   }
 
-  shader(kernel: Kernel): Shader {
-    if (kernel.kind === "map") return mapShader(kernel);
-    if (kernel.kind === "reduce") return reduceShader(kernel);
-    const cost = (tile: Tile & Speed): number => microseconds(kernel, tile, kernel.chunk);
-    return kernel.a.buffer.storage === "f16"
-      ? subgroupMatmulShader(kernel, cheapest(this.tiles.mixed, cost), this.#matrices!)
-      : matmulShader(kernel, cheapest(this.tiles.f32, cost));
+  canShare(kernels: readonly Kernel[]): boolean {
+    const threads = kernels.map((kernel) => (kernel.kind === "matmul" ? this.#tileOf(kernel).threads : THREADS));
+    const [large, ...others] = kernels.filter(isLarge);
+    return (
+      new Set(threads).size === 1 &&
+      kernels.reduce((count, kernel) => count + bindingsOf(kernel), 0) <= this.maxBuffersPerKernel &&
+      others.length === 0 &&
+      (!large || kernels.every((kernel) => kernel === large || kernel.kind !== "matmul"))
+    );
+  }
+
+  /** Products come first, since their workgroups run longest. */
+  shader(launch: Launch): Shader {
+    const shader = new ShaderBuilder();
+    const kernels = launch.toSorted((a, b) => Number(b.kind === "matmul") - Number(a.kind === "matmul"));
+    return shader.build(kernels.map((kernel) => this.#routine(shader, kernel)));
+  }
+
+  #routine(shader: ShaderBuilder, kernel: Kernel): Routine {
+    if (kernel.kind === "map") return mapRoutine(shader, kernel);
+    return kernel.kind === "reduce" ? reduceRoutine(shader, kernel) : this.#tileOf(kernel).routine(shader, kernel);
+  }
+
+  #tileOf(kernel: MatmulKernel): Candidate {
+    return cheapest(this.tiles[kernel.precision], (tile) => microseconds(kernel, tile, kernel.chunk));
   }
 }

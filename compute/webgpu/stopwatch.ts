@@ -12,10 +12,11 @@ export class Stopwatch {
   constructor(private readonly device: GPUDevice) {}
 
   /** For the pass that will hold `kernel`. */
-  time(kernel: KernelSummary): GPUComputePassTimestampWrites {
+  time(kernel: KernelSummary): GPUComputePassDescriptor {
     const first = (2 * (this.#timed.push(kernel) - 1)) % QUERIES;
     if (first === 0) this.#sets.push(this.device.createQuerySet({ type: "timestamp", count: QUERIES }));
-    return { querySet: this.#sets.at(-1)!, beginningOfPassWriteIndex: first, endOfPassWriteIndex: first + 1 };
+    const querySet = this.#sets.at(-1)!;
+    return { timestampWrites: { querySet, beginningOfPassWriteIndex: first, endOfPassWriteIndex: first + 1 } };
   }
 
   /** Once all the passes are submitted. `read` copies a buffer to the host. */

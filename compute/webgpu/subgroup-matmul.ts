@@ -2,43 +2,46 @@
 
 import type { MatmulKernel } from "../lowering/kernel.js";
 import type { SubgroupMatrices } from "./adapter.js";
-import { type Slab, slabsOf, stagedShader, type Tile } from "./staging.js";
-import { lines, type Shader } from "./wgsl.js";
+import type { Routine, ShaderBuilder } from "./shader.js";
+import type { Slab } from "./slab.js";
+import { drain, type Finish, slabsOf, stagedRoutine, type Tile } from "./staging.js";
+import { lines } from "./wgsl.js";
 
 export interface SubgroupTile extends Tile {
-  /** Subgroups in a workgroup, down and across. */
+  /** Subgroups in each of its teams, down and across. */
   readonly subgroups: readonly [number, number];
 }
 
-/** Sixteen spare bytes on each line move the next one to other banks. */
-const strideOf = (slab: Slab): number => slab.lineLength + 8 / slab.width;
+/** A spare vector on each line moves the next one to other banks. */
+const strideOf = (slab: Slab): number => slab.lineLength + 1;
 
-export function fitsLimits(
-  tile: SubgroupTile,
-  { side, subgroupSize }: SubgroupMatrices,
-  limits: GPUSupportedLimits,
-): boolean {
-  const subgroups = tile.subgroups[0] * tile.subgroups[1];
-  const bytes = 2 * (tile.rows + tile.columns) * (tile.depth + 8) + 4 * subgroups * side * side;
-  return bytes <= limits.maxComputeWorkgroupStorageSize && subgroups * subgroupSize <= limits.maxComputeWorkgroupSizeX;
+/** What a workgroup needs, whichever way its operands lie. */
+export function subgroupNeeds(tile: SubgroupTile, { side, subgroupSize }: SubgroupMatrices): Pick<Routine, "threads" | "scratch"> {
+  const { rows, columns, depth, shares, stages, subgroups } = tile;
+  const slab = (lineCount: number): number => (lineCount * depth) / 8 + Math.max(lineCount, depth);
+  return {
+    threads: shares * subgroups[0] * subgroups[1] * subgroupSize,
+    scratch: Math.max(stages * (slab(rows) + slab(columns)), shares * subgroups[0] * side * (columns / 4 + 1)),
+  };
 }
 
-export function subgroupMatmulShader(kernel: MatmulKernel, tile: SubgroupTile, matrices: SubgroupMatrices): Shader {
+export function subgroupRoutine(shader: ShaderBuilder, kernel: MatmulKernel, tile: SubgroupTile, matrices: SubgroupMatrices): Routine {
   const { side, subgroupSize } = matrices;
   const [a, b] = slabsOf(kernel, tile);
   const [down, across] = tile.subgroups;
-  const [height, width] = [tile.rows / down, tile.columns / across];
+  const [height, width, share] = [tile.rows / down, tile.columns / across, tile.depth / tile.shares];
+  const { threads } = subgroupNeeds(tile, matrices);
   const eachSum = (line: (sum: string, y: number, x: number) => string): string =>
     lines(height / side, (y) => lines(width / side, (x) => line(`sum${y}_${x}`, y, x)));
 
   const read = (slab: Slab, i: number, step: number): string => {
     const isLeft = slab.name === "a";
-    const [row, depth] = [`(${isLeft ? "top" : "left"} + ${i * side}u)`, `${step * side}u`];
+    const [row, depth] = [`(${isLeft ? "top" : "left"} + ${i * side}u)`, `(team * ${share}u + ${step * side}u)`];
     const [line, along] = slab.alongDepth ? [row, depth] : [depth, row];
     const type = `subgroup_matrix_${isLeft ? "left" : "right"}<f16, ${side}, ${side}>`;
     const order = slab.alongDepth === isLeft ? "row_major" : "col_major";
-    const place = `&slab_${slab.name}, ${line} * ${strideOf(slab)}u + ${along} / ${slab.width}u, ${strideOf(slab)}u`;
-    return `let ${slab.name}${i} = subgroupMatrixLoad<${type}, ${order}>(${place});`;
+    const place = `slab_${slab.name} + ${line} * ${strideOf(slab)}u + ${along} / ${slab.width}u`;
+    return `let ${slab.name}${i} = subgroupMatrixLoad<${type}, ${order}>(&scratch, ${place}, ${strideOf(slab)}u);`;
   };
   const multiplyStep = (step: number): string => `{
 ${lines(height / side, (y) => read(a, y, step))}
@@ -46,33 +49,28 @@ ${lines(width / side, (x) => read(b, x, step))}
 ${eachSum((sum, y, x) => `${sum} = subgroupMatrixMultiplyAccumulate(a${y}, b${x}, ${sum});`)}
 }`;
 
-  // A matrix's elements belong to no thread in particular, so each passes through workgroup memory to the epilogue.
-  const quads = (side * side) / 4;
-  const unload = (sum: string, y: number, x: number): string => `
-subgroupMatrixStore<row_major>(&results, team * ${quads}u, ${sum}, ${side / 4}u);
-workgroupBarrier();
-${lines(
-  Math.ceil(quads / subgroupSize),
-  (i) => `{
-  let quad = thread % ${subgroupSize}u + ${i * subgroupSize}u;
-  let row = firstRow + top + ${y * side}u + quad / ${side / 4}u;
-  let column = firstColumn + left + ${x * side}u + quad % ${side / 4}u * 4u;
-  if (quad < ${quads}u) { finish(grid, sheet, row, column, results[team * ${quads}u + quad]); }
-}`,
-)}
-workgroupBarrier();`;
+  // A matrix's elements belong to no thread in particular, so each row of them passes through workgroup memory.
+  const [rows, stride] = [down * side, tile.columns / 4 + 1];
+  const unload = (y: number, finish: Finish): string => {
+    const corner = (x: number): string => `subgroup / ${across}u * ${side * stride}u + left / 4u + ${(x * side) / 4}u`;
+    const place = `row / ${side}u * ${height}u + ${y * side}u + row % ${side}u`;
+    return `${y > 0 ? "workgroupBarrier();" : ""}
+${lines(width / side, (x) => `subgroupMatrixStore<row_major>(&scratch, ${corner(x)}, sum${y}_${x}, ${stride}u);`)}
+${drain({ rows, stride, place }, tile, threads, finish)}`;
+  };
 
-  return stagedShader(kernel, tile, [a, b], {
-    threads: down * across * subgroupSize,
-    enable: `enable subgroups; enable chromium_experimental_subgroup_matrix;
-diagnostic(off, chromium.subgroup_matrix_uniformity);`,
-    globals: `var<workgroup> results: array<vec4f, ${down * across * quads}>;`,
+  for (const feature of ["f16", "subgroups", "chromium_experimental_subgroup_matrix"]) shader.require(`enable ${feature};`);
+  shader.require("diagnostic(off, chromium.subgroup_matrix_uniformity);");
+  return stagedRoutine(shader, kernel, tile, [a, b], {
+    threads,
     layout: (slab) => ({ size: slab.lineCount * strideOf(slab), slot: `line * ${strideOf(slab)}u + vector` }),
-    setUp: `let team = thread / ${subgroupSize}u;
-let top = team / ${across}u * ${height}u;
-let left = team % ${across}u * ${width}u;
+    setUp: `let subgroup = thread / ${subgroupSize}u;
+let team = ${tile.shares > 1 ? `subgroup / ${down * across}u` : "0u"};
+let top = subgroup / ${across}u % ${down}u * ${height}u;
+let left = subgroup % ${across}u * ${width}u;
 ${eachSum((sum) => `var ${sum} = subgroup_matrix_result<f32, ${side}, ${side}>();`)}`,
-    accumulate: lines(tile.depth / side, multiplyStep),
-    conclude: eachSum(unload),
+    accumulate: lines(share / side, multiplyStep),
+    concluding: tile.shares * rows * stride,
+    conclude: (finish) => lines(height / side, (y) => unload(y, finish)),
   });
 }

@@ -1,22 +1,13 @@
-// Prints indices and scalar expressions as WGSL, and declares the buffers that they touch.
+// Prints indices and scalar expressions as WGSL, and binds the buffers that they touch.
 
 import { range } from "../arithmetic.js";
-import { GRID_WIDTH } from "../device.js";
 import type { Atom, Index } from "../graph/indexing.js";
 import type { Operation } from "../graph/operations.js";
 import { type Access, type Buffer, type Expression, type Load, loadsOf, type Segment } from "../lowering/expression.js";
-import { HASH_WGSL } from "../random.js";
-import { SEGMENT, type Store, storesAt, TIME, valuesOf } from "../lowering/kernel.js";
+import { type Kernel, operandsOf, SEGMENT, type Store, storesAt, valuesOf } from "../lowering/kernel.js";
+import { reachOf, slotOf } from "../lowering/reach.js";
 import { floatLiteral } from "./literal.js";
-
-/** A compiled kernel: its code, the buffer for each binding, and how many workgroups run it. */
-export interface Shader {
-  readonly code: string;
-  readonly buffers: readonly Buffer[];
-  readonly workgroups: number;
-  /** Whether one more binding follows: a uniform that holds the loop's step. */
-  readonly readsTime: boolean;
-}
+import type { ShaderBuilder } from "./shader.js";
 
 export const lines = (count: number, line: (i: number) => string): string => range(count).map(line).join("\n");
 
@@ -42,64 +33,39 @@ const formulas: Record<Operation, (a: string, b: string, c: string) => string> =
 
 export const formula = (operation: Operation, a: string, b = "", c = ""): string => formulas[operation](a, b, c);
 
-export interface Binding {
+interface Binding {
   readonly name: string;
   /** Elements in each entry of the array. */
   readonly width: number;
+  /** What takes an index in the buffer to one in the part that is bound. */
+  readonly shift: Index;
 }
 
-/** Gathers a shader's bindings, then wraps its parts into a whole. */
-export class ShaderBuilder {
-  readonly #buffers: Buffer[] = [];
-  readonly #declarations: string[] = [];
-  readonly #shared = new Map<Buffer, Binding>();
+export type Bindings = ReadonlyMap<Buffer, Binding>;
 
-  /** Binds the buffers of the stores for one element, or for four neighbours: as vectors, where all uses line up. */
-  constructor(lanes: readonly (readonly Store[])[]) {
-    const stores = lanes.flat();
-    const accesses: (Access & Pick<Load, "lookup">)[] = [...stores, ...loadsOf(valuesOf(stores))];
-    const isAligned = ({ index, lookup }: (typeof accesses)[number]): boolean =>
-      index.mod(4).isConstant && (lookup?.stride ?? 0) % 4 === 0;
-    for (const buffer of new Set(accesses.map((access) => access.buffer))) {
-      const aligned = accesses.every((access) => access.buffer !== buffer || isAligned(access));
-      const whole = lanes[0].every((store) => store.buffer !== buffer || store.index.mod(4).offset === 0);
-      const width = buffer.storage === "u8" || (lanes.length === 4 && aligned && whole) ? 4 : 1;
-      const written = stores.some((store) => store.buffer === buffer);
-      const scalar = buffer.storage === "u8" ? "u32" : buffer.storage;
-      const type = width === 1 || buffer.storage === "u8" ? scalar : `vec4<${scalar}>`;
-      this.#shared.set(buffer, { name: this.declare(buffer, type, written), width });
-    }
-  }
+type Touch = Access & Pick<Load, "lookup">;
 
-  /** Adds a binding of `buffer` as an array of `type`, and returns its name. */
-  declare(buffer: Buffer, type: string, written = false): string {
-    const slot = this.#buffers.push(buffer) - 1;
-    const mode = written ? "read_write" : "read";
-    this.#declarations.push(`@group(0) @binding(${slot}) var<storage, ${mode}> buffer${slot}: array<${type}>;`);
-    return `buffer${slot}`;
-  }
+const touchesOf = (stores: readonly Store[]): Touch[] => [...stores, ...loadsOf(valuesOf(stores))];
 
-  binding(buffer: Buffer): Binding {
-    return this.#shared.get(buffer)!;
+/**
+ * Binds the buffers of a kernel's stores, which a thread runs as `lanes`: those of one element, or of several
+ * neighbours. If it `takesFour` values at a time, a buffer is bound as vectors where all its uses line up.
+ */
+export function bindStores(shader: ShaderBuilder, kernel: Kernel, lanes: readonly (readonly Store[])[], takesFour = lanes.length === 4): Bindings {
+  const [all, inLanes] = [touchesOf(kernel.stores), touchesOf(lanes.flat())];
+  const isAligned = ({ index, lookup }: Touch): boolean => index.mod(4).isConstant && (lookup?.stride ?? 0) % 4 === 0;
+  const bindings = new Map<Buffer, Binding>();
+  for (const buffer of new Set(inLanes.map((touch) => touch.buffer))) {
+    const own = <T extends Pick<Access, "buffer">>(list: readonly T[]): T[] => list.filter((one) => one.buffer === buffer);
+    const writes = own(lanes[0]);
+    const isWhole = writes.every(({ index }) => lanes.length === 4 && index.mod(4).offset === 0);
+    const isVector = takesFour && isWhole && own(inLanes).every(isAligned);
+    const type = buffer.storage === "u8" ? "u32" : isVector ? `vec4<${buffer.storage}>` : buffer.storage;
+    const reach = writes.length > 0 && own(operandsOf(kernel)).length > 0 ? slotOf(own(all))! : reachOf(own(all));
+    const name = shader.bind(reach, type, writes.length > 0);
+    bindings.set(buffer, { name, width: isVector || buffer.storage === "u8" ? 4 : 1, shift: reach.start.times(-1) });
   }
-
-  /** `main` sees `group` and `thread`, the numbers of its workgroup and of its place within it. */
-  build(parts: { workgroups: number; threads: number; main: string; enable?: string; globals?: string }): Shader {
-    const { workgroups, threads, main, enable = "", globals = "" } = parts;
-    const readsTime = new RegExp(`\\b${TIME}\\b`).test(globals + main);
-    const code = `${this.#buffers.some((buffer) => buffer.storage === "f16") ? "enable f16;" : ""}${enable}
-${this.#declarations.join("\n")}
-${readsTime ? `@group(0) @binding(${this.#buffers.length}) var<uniform> ${TIME}: u32;` : ""}
-${HASH_WGSL}
-${globals}
-@compute @workgroup_size(${threads})
-fn main(@builtin(workgroup_id) grid: vec3u, @builtin(local_invocation_index) thread: u32) {
-let group = ${workgroups > GRID_WIDTH ? `grid.x + grid.y * ${GRID_WIDTH}u` : "grid.x"};
-${workgroups > GRID_WIDTH ? `if (group >= ${workgroups}u) { return; }` : ""}
-${main}
-}`;
-    return { code, buffers: this.#buffers, workgroups, readsTime };
-  }
+  return bindings;
 }
 
 /** The stores of the `count` neighbouring elements that start at `first`. */
@@ -115,7 +81,7 @@ export class Block {
 
   /** `supplied` names the values that the kernel's schedule computes: its reductions, or a lane of its product. */
   constructor(
-    private readonly shader: ShaderBuilder,
+    private readonly bindings: Bindings = new Map(),
     private readonly supplied: (expression: Expression) => string = () => "",
   ) {}
 
@@ -141,9 +107,9 @@ export class Block {
       stores.map(({ buffer, value }) => (buffer.storage === "f16" ? `f16(${this.value(value)})` : this.value(value))),
     );
     for (const [i, { buffer, index }] of lanes[0].entries()) {
-      const { name, width } = this.shader.binding(buffer);
-      const write = (at: Index, value: string): number => this.#lines.push(`${name}[${this.index(at)}] = ${value};`);
-      if (width === 4) write(index.div(4), `vec4(${values.map((lane) => lane[i]).join(", ")})`);
+      const { name, width, shift } = this.bindings.get(buffer)!;
+      const write = (at: Index, value: string): number => this.#lines.push(`${name}[${this.index(at.plus(shift).div(width))}] = ${value};`);
+      if (width === 4) write(index, `vec4(${values.map((lane) => lane[i]).join(", ")})`);
       else lanes.forEach((stores, lane) => write(stores[i].index, values[lane][i]));
     }
   }
@@ -189,7 +155,7 @@ export class Block {
   #segment({ from, to, body }: Segment): string {
     const [first, end] = [this.value(from), this.value(to)];
     const total = `segment${this.#lines.length}`;
-    const turn = new Block(this.shader);
+    const turn = new Block(this.bindings);
     const term = turn.value(body);
     this.#lines.push(`var ${total} = 0f;
 for (var ${SEGMENT} = ${first}; ${SEGMENT} < ${end}; ${SEGMENT}++) {\n${turn.toString()}\n${total} += ${term};\n}`);
@@ -197,9 +163,9 @@ for (var ${SEGMENT} = ${first}; ${SEGMENT} < ${end}; ${SEGMENT}++) {\n${turn.toS
   }
 
   #load({ buffer, index, lookup }: Load): string {
-    const { name, width } = this.shader.binding(buffer);
+    const { name, width, shift } = this.bindings.get(buffer)!;
     const row = lookup ? ` + min(${this.value(lookup.row)}, ${lookup.last}u) * ${lookup.stride / width}u` : "";
-    const entry = this.#name(`${name}[${this.index(index.div(width))}${row}]`);
+    const entry = this.#name(`${name}[${this.index(index.plus(shift).div(width))}${row}]`);
     if (buffer.storage === "u8") return `f32((${entry} >> (8u * ${this.index(index.mod(4))})) & 255u)`;
     const element = width === 1 ? entry : `${entry}[${index.mod(width).offset}]`;
     return buffer.storage === "f16" ? `f32(${element})` : element;

@@ -1,0 +1,55 @@
+// Reshapes a kernel to fewer, larger elements, so that it can join one of that size. A kernel over
+// [rows, gates, width] becomes one over [rows, width], in which each element computes all its gates: those of an LSTM's
+// cell, or a row's few classes. That leaves fewer threads, so it pays only where a launch costs more than the work.
+
+import { gcd, range } from "../arithmetic.js";
+import { Index } from "../graph/indexing.js";
+import { replaceParts } from "./expression.js";
+import { ELEMENT, elementRun, type Kernel, type MatmulKernel, ROW, type Store, storesAt } from "./kernel.js";
+import { FOLDED_COLUMNS, type Target, valuesOf } from "./kernel.js";
+
+const MOST_GATES = 4;
+const MOST_CLASSES = 16;
+/** The most elements of a kernel that is all launch and no work. */
+const TINY = 1 << 15;
+
+/** The ways to see `kernel` as having as few elements as `small`. */
+export function foldsTo(small: Kernel, kernel: Kernel, { isLaunchBound }: Target): Kernel[] {
+  const gates = kernel.size / small.size;
+  if (gates <= 1 || !Number.isInteger(gates)) return [kernel];
+  const hasGates = kernel.loop !== undefined && gates <= MOST_GATES;
+  if (kernel.kind === "matmul") return isLaunchBound && hasGates ? foldedProduct(kernel, gates) : [];
+  if (kernel.kind !== "map") return [];
+  // The CPU stores neighbouring elements side by side, so a width of 1 is not for it.
+  const width = gcd(elementRun(small), elementRun(kernel));
+  const widths = [
+    ...(hasGates && width > 1 ? [width] : []),
+    ...(isLaunchBound && gates <= MOST_CLASSES && kernel.size <= TINY ? [1] : []),
+  ];
+  return widths.map((one) => ({ ...kernel, size: small.size, stores: storesByGate(kernel, gates, one).flat() }));
+}
+
+function storesByGate({ size, stores }: Kernel, gates: number, width: number): Store[][] {
+  const element = Index.axis(ELEMENT, size / gates);
+  const first = element
+    .div(width)
+    .times(gates * width)
+    .plus(element.mod(width));
+  return range(gates).map((gate) => storesAt(stores, first.plus(gate * width)));
+}
+
+/** Takes the columns in another order, in which an element's gates are neighbours. The last gate fills any gap. */
+function foldedProduct(kernel: MatmulKernel, gates: number): MatmulKernel[] {
+  const width = kernel.n / gates;
+  if (kernel.isFolded || kernel.chunk < kernel.k || !Number.isInteger(width)) return [];
+  const n = FOLDED_COLUMNS * width;
+  const column = Index.axis(ROW, n);
+  const before = column.mod(FOLDED_COLUMNS).clamp(gates).times(width).plus(column.div(FOLDED_COLUMNS));
+  const stores = storesByGate(kernel, gates, width).flatMap((ofGate, gate) => {
+    const product = { kind: "product", column: gate } as const;
+    const values = replaceParts(valuesOf(ofGate), (leaf) => (leaf.kind === "product" ? product : leaf));
+    return ofGate.map((store, i) => ({ ...store, value: values[i] }));
+  });
+  const b = { ...kernel.b, row: kernel.b.row.substitute({ [ROW]: before }) };
+  return [{ ...kernel, size: kernel.size / gates, n, b, stores, isFolded: true }];
+}

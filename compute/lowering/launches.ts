@@ -1,0 +1,69 @@
+// The order in which a program runs. A launch is kernels that are started together, since none needs another.
+
+import { range } from "../arithmetic.js";
+import type { Buffer } from "./expression.js";
+import { type Kernel, readsOf, type Store, type Target } from "./kernel.js";
+import { overlap, type Reach, reachOf } from "./reach.js";
+
+/** Its kernels are all of one loop, or of none. */
+export type Launch = readonly Kernel[];
+
+/** A kernel that starts sooner holds its memory for longer, so it moves ahead by at most this many launches. */
+const LOOK_BACK = 8;
+
+interface Footprint {
+  readonly kernel: Kernel;
+  readonly reads: ReadonlySet<Buffer>;
+  readonly writes: readonly Reach[];
+}
+
+/** Each kernel joins the earliest launch that has room for it, after all that it must wait for. */
+export function launchesOf(kernels: readonly Kernel[], target: Target): Launch[] {
+  const launches: Footprint[][] = [];
+  const kernelsOf = (launch: readonly Footprint[]): Kernel[] => launch.map(({ kernel }) => kernel);
+  for (const next of kernels.map(footprintOf)) {
+    const recent = launches.slice(-LOOK_BACK);
+    const open = recent.slice(1 + recent.findLastIndex((launch) => launch.some((earlier) => conflict(earlier, next))));
+    const host = open.find((launch) => launch[0].kernel.loop === next.kernel.loop && target.canShare(kernelsOf([...launch, next])));
+    if (host) host.push(next);
+    else launches.push([next]);
+  }
+  return launches.map(kernelsOf);
+}
+
+function footprintOf(kernel: Kernel): Footprint {
+  const written = [...new Set(kernel.stores.map(({ buffer }) => buffer))];
+  const writes = written.map((buffer) => reachOf(kernel.stores.filter((store) => store.buffer === buffer)));
+  return { kernel, reads: readsOf(kernel), writes };
+}
+
+const conflict = (a: Footprint, b: Footprint): boolean =>
+  a.writes.some((write) => b.reads.has(write.buffer) || b.writes.some((other) => overlap(write, other))) ||
+  b.writes.some(({ buffer }) => a.reads.has(buffer));
+
+/** Each run of a launch, in order, with loops written out. */
+export function runsOf(launches: readonly Launch[]): { launch: number; time: number }[] {
+  const loops = launches.map(([{ loop }]) => loop);
+  return loops.flatMap((loop, first) => {
+    if (!loop) return [{ launch: first, time: 0 }];
+    if (loops[first - 1] === loop) return [];
+    const body = range(loops.length).filter((launch) => loops[launch] === loop);
+    const times = loop.reverse ? range(loop.steps).toReversed() : range(loop.steps);
+    return times.flatMap((time) => body.map((launch) => ({ launch, time })));
+  });
+}
+
+/** Runs of elements that a program writes, and that are wanted before it ends. */
+export type Mark = readonly { readonly buffer: Buffer; readonly offset: number; readonly size: number }[];
+
+/** For each mark, how many of `runsOf(launches)` it takes to finish it and the marks before it. */
+export function stopsOf(launches: readonly Launch[], marks: readonly Mark[]): number[] {
+  const runs = runsOf(launches);
+  const stores = launches.map((launch) => launch.flatMap((kernel) => kernel.stores));
+  let stop = 0;
+  return marks.map((mark) => {
+    const touches = ({ buffer, index }: Store): boolean =>
+      mark.some((run) => run.buffer === buffer && index.max >= run.offset && index.min < run.offset + run.size);
+    return (stop = Math.max(stop, 1 + runs.findLastIndex(({ launch }) => stores[launch].some(touches))));
+  });
+}

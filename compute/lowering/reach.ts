@@ -1,0 +1,41 @@
+// The part of a buffer that some accesses touch. A GPU binds just that part, so kernels can write side by side into one
+// buffer, and layers of one shape share a shader wherever their weights lie.
+
+import { roundUp } from "../arithmetic.js";
+import { Index } from "../graph/indexing.js";
+import { bytesPerElement } from "../graph/operations.js";
+import type { Access, Buffer, Load } from "./expression.js";
+import { TIME } from "./kernel.js";
+
+/** `size` elements from `start`, which may depend on a loop's step. */
+export interface Reach {
+  readonly buffer: Buffer;
+  readonly start: Index;
+  readonly size: number;
+}
+
+/** The bytes whose multiples a GPU can start a binding at. */
+const ALIGNMENT = 256;
+
+/** Over all the steps of a loop. The accesses are to one buffer. */
+export function reachOf(accesses: readonly (Access & Pick<Load, "lookup">)[]): Reach {
+  const [{ buffer }] = accesses;
+  const unit = ALIGNMENT / bytesPerElement[buffer.storage];
+  const least = Math.max(0, Math.min(...accesses.map(({ index }) => index.min)));
+  const most = Math.max(...accesses.map(({ index, lookup }) => index.max + (lookup ? lookup.last * lookup.stride : 0)));
+  const start = least - (least % unit);
+  return { buffer, start: Index.constant(start), size: Math.min(roundUp(most + 1, unit), buffer.size) - start };
+}
+
+/** In a buffer that stacks the steps of a loop: the one step's slot that holds all the accesses, if it can be bound. */
+export function slotOf(accesses: readonly Access[]): Reach | undefined {
+  const [{ buffer, index: first }] = accesses;
+  const size = first.strideAlong(TIME) ?? 0;
+  if (size <= 0 || (size * bytesPerElement[buffer.storage]) % ALIGNMENT !== 0) return undefined;
+  const [timed, rest] = first.partition(TIME);
+  const start = timed.plus(Math.floor(rest.min / size) * size);
+  return accesses.every(({ index }) => index.plus(start.times(-1)).isInside(size)) ? { buffer, start, size } : undefined;
+}
+
+export const overlap = (a: Reach, b: Reach): boolean =>
+  a.buffer === b.buffer && a.start.min < b.start.max + b.size && b.start.min < a.start.max + a.size;

@@ -1,0 +1,107 @@
+// How a product's operand gets from its buffer into workgroup memory, a slab at a time.
+
+import { ceilDiv, range, roundUp } from "../arithmetic.js";
+import { Index } from "../graph/indexing.js";
+import { accessTo, contiguousRun, DEPTH, type MatmulKernel, type Matrix, ROW } from "../lowering/kernel.js";
+import { reachOf, slotOf } from "../lowering/reach.js";
+import type { ShaderBuilder } from "./shader.js";
+import { Block } from "./wgsl.js";
+
+/** By the elements in a load. Halves that need no converting move as words. */
+const PIECE_TYPES: Record<string, Record<number, string>> = {
+  f32: { 1: "f32", 2: "vec2f", 4: "vec4f" },
+  f16: { 1: "f16", 2: "u32", 4: "vec2u", 8: "vec4u" },
+};
+
+/**
+ * A slab is `lineCount` lines of `lineLength` vectors of 16 bytes. The lines lie the way that the operand's memory does,
+ * so that no load is scattered: they are rows if it lies along the depth, and otherwise depths.
+ */
+export class Slab {
+  readonly alongDepth: boolean;
+  /** Elements in a vector. */
+  readonly width: number;
+  /** A vector is loaded in this many pieces of this type: the widest that are always aligned. */
+  readonly pieces: number;
+  readonly pieceType: string;
+  readonly #matrix: Matrix;
+  /** The operand's lines, and their length in elements. */
+  readonly #extent: readonly [lines: number, length: number];
+  /** The same, of what the workgroups sweep, which is whole slabs and whole parts. */
+  readonly #swept: readonly [lines: number, length: number];
+
+  constructor(
+    readonly name: "a" | "b",
+    private readonly kernel: MatmulKernel,
+    readonly rows: number,
+    readonly depth: number,
+  ) {
+    const { k, chunk, precision } = kernel;
+    const [matrix, allRows] = [(this.#matrix = kernel[name]), name === "a" ? kernel.m : kernel.n];
+    const [depthRun, rowRun] = [contiguousRun(matrix.depth, DEPTH, k), contiguousRun(matrix.row, ROW, allRows)];
+    this.alongDepth = depthRun % 4 === 0 || (rowRun % 4 !== 0 && depthRun >= rowRun);
+    this.#extent = this.#oriented(allRows, k);
+    this.#swept = this.#oriented(roundUp(allRows, rows), (ceilDiv(k, chunk) - 1) * chunk + roundUp(chunk, depth));
+    this.width = precision === "mixed" ? 8 : 4;
+    const types = PIECE_TYPES[matrix.buffer.storage];
+    const piece = [8, 4, 2].find((size) => size in types && this.#isAligned(size)) ?? 1;
+    [this.pieces, this.pieceType] = [this.width / piece, types[piece]];
+  }
+
+  get lineCount(): number {
+    return this.#oriented(this.rows, this.depth)[0];
+  }
+
+  get lineLength(): number {
+    return this.#oriented(this.rows, this.depth)[1] / this.width;
+  }
+
+  /** Returns the name of a function of `line` and `piece`, in the whole operand. Past either end it repeats the last. */
+  loader(shader: ShaderBuilder): string {
+    const [access, size] = [accessTo(this.#matrix), this.width / this.pieces];
+    const isWritten = this.kernel.stores.some(({ buffer }) => buffer === access.buffer);
+    const reach = isWritten ? slotOf([access])! : reachOf([access]);
+    const line = Index.axis("line", this.#swept[0]).clamp(this.#extent[0]);
+    const piece = Index.axis("piece", this.#swept[1] / size).clamp(this.#extent[1] / size);
+    const block = new Block();
+    const address = block.index(this.#address(line, piece.times(size)).plus(reach.start.times(-1)).div(size));
+    const source = shader.bind(reach, this.pieceType);
+    return shader.define(`(line: u32, piece: u32) -> ${this.pieceType} {\n${block.toString()}\nreturn ${source}[${address}];\n}`);
+  }
+
+  /**
+   * The vec4u that loaded `pieces` make, as the vector at `line` and `vector` of the slab that starts `depth` into its
+   * part, which starts at `start`. It has zeros past the end of the part.
+   */
+  vectorOf(pieces: readonly string[], depth: string): string {
+    const { k, chunk } = this.kernel;
+    const size = this.width / this.pieces;
+    const masked = pieces.map((piece, i) => {
+      if (k % chunk === 0 && chunk % this.depth === 0) return piece;
+      const place = `${depth} + ${this.alongDepth ? `vector * ${this.width}u + ${i * size}u` : "line"}`;
+      return `select(${this.pieceType}(), ${piece}, ${place} < min(${chunk}u, ${k}u - start))`;
+    });
+    const { storage } = this.#matrix.buffer;
+    if (this.width === 4) return `bitcast<vec4u>(vec4f(${masked.join(", ")}))`;
+    if (storage === "f16" && size > 1) return `vec4u(${masked.join(", ")})`;
+    const halves = range(2).map((half) => masked.slice((half * 4) / size, ((half + 1) * 4) / size).join(", "));
+    return `vec4u(${halves.map((half) => `bitcast<vec2u>(vec4<f16>(vec4<${storage}>(${half})))`).join(", ")})`;
+  }
+
+  #oriented<T>(row: T, depth: T): [line: T, along: T] {
+    return this.alongDepth ? [row, depth] : [depth, row];
+  }
+
+  #address(line: Index, along: Index): Index {
+    const [[row, depth], matrix] = [this.#oriented(line, along), this.#matrix];
+    return matrix.start.plus(matrix.row.substitute({ [ROW]: row })).plus(matrix.depth.substitute({ [DEPTH]: depth }));
+  }
+
+  #isAligned(size: number): boolean {
+    const [lineCount, length] = this.#extent;
+    if (length % size !== 0) return false;
+    const along = Index.axis("piece", length / size).times(size);
+    const address = this.#address(Index.axis("line", lineCount), along.plus(Index.axis("lane", size)));
+    return address.mod(size).key === Index.axis("lane", size).key && !address.div(size).axes.has("lane");
+  }
+}
