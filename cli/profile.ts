@@ -37,7 +37,7 @@ export function formatProfile({ phases, kernels, peak }: Omit<Profile, "timeline
     });
   return [
     table(["Layer", "Kernel", "ms", "Share", "Of peak", "Computes"], rows),
-      `The device's peak: ${formatNumber(peak.flopsPerSecond / 1e12)} TFLOP/s, ${formatNumber(peak.bytesPerSecond / 1e9)} GB/s`,
+    `The device's peak: ${formatNumber(peak.flopsPerSecond / 1e12)} TFLOP/s, ${formatNumber(peak.bytesPerSecond / 1e9)} GB/s`,
     table(
       ["Phase", "ms", "Share"],
       sharesOf(phases).map(({ phase, ms, share }) => [phase, formatNumber(ms), share]),

@@ -83,7 +83,9 @@ export class Optimizer {
   async check(): Promise<void> {
     const [step] = await this.#device.read(this.#fault);
     if (step === 0) return;
-    const squares = (await this.#device.read(this.#evidence)).map((square) => (Number.isNaN(square) ? Infinity : square));
+    const squares = (await this.#device.read(this.#evidence)).map((square) =>
+      Number.isNaN(square) ? Infinity : square,
+    );
     const worst = squares.reduce((most, square, part) => (square > squares[most] ? part : most), 0);
     throw new DivergenceError(`the gradient of ${this.trainable.layout.ownerOf(worst).name}`, step);
   }

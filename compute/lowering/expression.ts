@@ -121,10 +121,15 @@ export function replaceParts(roots: readonly Expression[], replace: (part: Expre
   const renewed = (part: Expression): Expression => {
     if (part.kind === "reduction") return { ...part, body: renew(part.body) };
     if (part.kind === "segment") return { ...part, from: renew(part.from), to: renew(part.to), body: renew(part.body) };
-    return part.kind === "load" && part.lookup ? { ...part, lookup: { ...part.lookup, row: renew(part.lookup.row) } } : part;
+    return part.kind === "load" && part.lookup
+      ? { ...part, lookup: { ...part.lookup, row: renew(part.lookup.row) } }
+      : part;
   };
   for (const part of partsOf(roots))
-    rebuilt.set(part, part.kind === "apply" ? apply(part.operation, ...part.operands.map(renew)) : replace(renewed(part)));
+    rebuilt.set(
+      part,
+      part.kind === "apply" ? apply(part.operation, ...part.operands.map(renew)) : replace(renewed(part)),
+    );
   return roots.map(renew);
 }
 

@@ -5,7 +5,16 @@ import type { Index } from "../graph/indexing.js";
 import { Variable } from "../graph/tensor.js";
 import { type Access, type Buffer, loadsOf, nestingOf, replaceParts } from "./expression.js";
 import { foldsTo } from "./folding.js";
-import { accessTo, bindingsOf, ELEMENT, type Kernel, type Matrix, operandsOf, readsOf, reductionsOf } from "./kernel.js";
+import {
+  accessTo,
+  bindingsOf,
+  ELEMENT,
+  type Kernel,
+  type Matrix,
+  operandsOf,
+  readsOf,
+  reductionsOf,
+} from "./kernel.js";
 import { type Store, type Target, valuesOf } from "./kernel.js";
 import { NESTING_LIMIT } from "./placement.js";
 import { slotOf } from "./reach.js";
@@ -24,7 +33,8 @@ export function fuse(kernels: readonly Kernel[], target: Target): Kernel[] {
   const fused: Reading[] = [];
   for (const next of kernels) {
     const reads = readsOf(next);
-    const feeds = ({ stores }: Kernel): Buffer[] => stores.map(({ buffer }) => buffer).filter((buffer) => reads.has(buffer));
+    const feeds = ({ stores }: Kernel): Buffer[] =>
+      stores.map(({ buffer }) => buffer).filter((buffer) => reads.has(buffer));
     // A guest may run no earlier than its producers, nor than the last reader of a variable that it overwrites.
     const earliest = fused.findLastIndex(
       (earlier) => feeds(earlier.kernel).length > 0 || next.stores.some((store) => earlier.reads.has(store.buffer)),

@@ -104,7 +104,10 @@ export function buffersOf(kernel: Kernel): Set<Buffer> {
 }
 
 /** To all of a matrix's elements. */
-export const accessTo = ({ buffer, start, row, depth }: Matrix): Access => ({ buffer, index: start.plus(row).plus(depth) });
+export const accessTo = ({ buffer, start, row, depth }: Matrix): Access => ({
+  buffer,
+  index: start.plus(row).plus(depth),
+});
 
 export const operandsOf = (kernel: Kernel): Matrix[] => (kernel.kind === "matmul" ? [kernel.a, kernel.b] : []);
 

@@ -24,7 +24,9 @@ export function launchesOf(kernels: readonly Kernel[], target: Target): Launch[]
   for (const next of kernels.map(footprintOf)) {
     const recent = launches.slice(-LOOK_BACK);
     const open = recent.slice(1 + recent.findLastIndex((launch) => launch.some((earlier) => conflict(earlier, next))));
-    const host = open.find((launch) => launch[0].kernel.loop === next.kernel.loop && target.canShare(kernelsOf([...launch, next])));
+    const host = open.find(
+      (launch) => launch[0].kernel.loop === next.kernel.loop && target.canShare(kernelsOf([...launch, next])),
+    );
     if (host) host.push(next);
     else launches.push([next]);
   }

@@ -138,7 +138,8 @@ function readsInOrder(tensor: Tensor, sources: ReadonlySet<Tensor>): boolean {
   // A parameter is a slice of a large variable.
   if (inputs[0].size !== size) return true;
   const element = Index.axis(ELEMENT, size);
-  const isReshape = (): boolean => flatten(primitive.locate(unflatten(element, shape)), inputs[0].shape).key === element.key;
+  const isReshape = (): boolean =>
+    flatten(primitive.locate(unflatten(element, shape)), inputs[0].shape).key === element.key;
   return sources.size === 0 || isReshape();
 }
 

@@ -34,7 +34,9 @@ export function slotOf(accesses: readonly Access[]): Reach | undefined {
   if (size <= 0 || (size * bytesPerElement[buffer.storage]) % ALIGNMENT !== 0) return undefined;
   const [timed, rest] = first.partition(TIME);
   const start = timed.plus(Math.floor(rest.min / size) * size);
-  return accesses.every(({ index }) => index.plus(start.times(-1)).isInside(size)) ? { buffer, start, size } : undefined;
+  return accesses.every(({ index }) => index.plus(start.times(-1)).isInside(size))
+    ? { buffer, start, size }
+    : undefined;
 }
 
 export const overlap = (a: Reach, b: Reach): boolean =>

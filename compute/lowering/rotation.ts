@@ -31,7 +31,11 @@ function rotated([first, ...rest]: readonly Kernel[], loop: Timeline, target: Ta
 function at(kernel: Kernel, time: Index, loop?: Timeline): Kernel {
   const axes = { [TIME]: time };
   const values = substitute(valuesOf(kernel.stores), axes);
-  const stores = kernel.stores.map(({ buffer, index }, i) => ({ buffer, index: index.substitute(axes), value: values[i] }));
+  const stores = kernel.stores.map(({ buffer, index }, i) => ({
+    buffer,
+    index: index.substitute(axes),
+    value: values[i],
+  }));
   if (kernel.kind !== "matmul") return { ...kernel, stores, loop };
   const moved = (matrix: Matrix): Matrix => ({ ...matrix, start: matrix.start.substitute(axes) });
   return { ...kernel, stores, loop, a: moved(kernel.a), b: moved(kernel.b) };

@@ -25,7 +25,8 @@ export interface KernelTiming extends KernelSummary {
 /** Kernels that are started together have one time, and so one summary. */
 export function summarize(launch: Launch): KernelSummary {
   const parts = launch.map(summarizeKernel);
-  const listed = (key: "layer" | "kind"): string => [...new Set(parts.map((part) => part[key]))].filter(Boolean).join(", ");
+  const listed = (key: "layer" | "kind"): string =>
+    [...new Set(parts.map((part) => part[key]))].filter(Boolean).join(", ");
   const summed = (key: "flops" | "bytes"): number => parts.reduce((sum, part) => sum + part[key], 0);
   const description = parts.map((part) => part.description).join("; ");
   return { layer: listed("layer"), kind: listed("kind"), description, flops: summed("flops"), bytes: summed("bytes") };

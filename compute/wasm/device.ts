@@ -29,7 +29,14 @@ import type { Step } from "./runner.js";
 import { assemble, MAX_PAGES, PAGE_BYTES } from "./runtime.js";
 import { ThreadPool } from "./threads.js";
 
-const TARGET: Target = { maxBuffersPerKernel: 32, isLaunchBound: false, operationsPerTrip: 8, canShare: () => false, productChunk, reductionChunk };
+const TARGET: Target = {
+  maxBuffersPerKernel: 32,
+  isLaunchBound: false,
+  operationsPerTrip: 8,
+  canShare: () => false,
+  productChunk,
+  reductionChunk,
+};
 
 /** Allocations start on a cache line, and have a spare one after them for reads of whole vectors past their end. */
 const CACHE_LINE = 64;

@@ -153,7 +153,11 @@ export class WebGpuDevice implements ShaderDevice {
     return (time) => {
       const parts = bindings.map(({ buffer, start, size }): GPUBufferBinding => {
         const bytes = bytesPerElement[buffer.storage];
-        return { buffer: locate(buffer), offset: bytes * start.evaluate({ [TIME]: time }), size: roundUp(bytes * size, ALIGNMENT) };
+        return {
+          buffer: locate(buffer),
+          offset: bytes * start.evaluate({ [TIME]: time }),
+          size: roundUp(bytes * size, ALIGNMENT),
+        };
       });
       if (readsTime) parts.push({ buffer: this.#timeBuffer(time) });
       return { pipeline, bindings: this.#bind(pipeline, parts), grid, summary };

@@ -59,14 +59,17 @@ const depthRun = ({ stores, depth }: ReduceKernel): number =>
  */
 export function reduceRoutine(shader: ShaderBuilder, kernel: ReduceKernel): Routine {
   const alongMemory = reducesAlongMemory(kernel);
-  const isWide = kernel.size * kernel.depth >= VECTOR_SIZE.reduce && 4 * reductionsOf(kernel.stores).length <= MOST_TOTALS;
+  const isWide =
+    kernel.size * kernel.depth >= VECTOR_SIZE.reduce && 4 * reductionsOf(kernel.stores).length <= MOST_TOTALS;
   const width = !alongMemory && isWide && elementRun(kernel) % 4 === 0 ? 4 : 1;
   const stride = alongMemory && depthRun(kernel) % 4 === 0 ? 4 : 1;
   const [count, depth] = [kernel.size / width, kernel.depth / stride];
   const stores = stride === 4 ? inFours(kernel.stores, kernel.depth) : kernel.stores;
   const lanes = lanesAt(stores, Index.axis("item", count).times(width), width);
 
-  const widest = alongMemory ? THREADS : THREADS / Math.min(count >= 1 << 14 ? 32 : count >= 1 << 11 ? 16 : 8, powerOfTwoAbove(count));
+  const widest = alongMemory
+    ? THREADS
+    : THREADS / Math.min(count >= 1 << 14 ? 32 : count >= 1 << 11 ? 16 : 8, powerOfTwoAbove(count));
   const team = Math.min(widest, powerOfTwoAbove(ceilDiv(depth, 4)));
   const items = THREADS / team;
   const [member, place, neighbour] = alongMemory
@@ -100,5 +103,10 @@ for (var gap = ${team >> 1}u; gap > 0u; gap /= 2u) {
 }
 if (member != 0u || place >= ${count}u) { return; }
 ${epilogue.toString()}`;
-  return { workgroups: ceilDiv(count, items), threads: THREADS, scratch: ceilDiv(reductions.length, 4) * THREADS, body };
+  return {
+    workgroups: ceilDiv(count, items),
+    threads: THREADS,
+    scratch: ceilDiv(reductions.length, 4) * THREADS,
+    body,
+  };
 }

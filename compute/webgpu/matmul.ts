@@ -29,10 +29,10 @@ function quadLayout(slab: Slab): { size: number; slot: string; at: (i: number) =
 const concludingOf = ({ rows, columns, shares }: Tile): number => (shares > 1 ? (shares * rows * columns) / 4 : 0);
 
 export function registerNeeds(tile: RegisterTile): Pick<Routine, "threads" | "scratch"> {
-  const { rows, columns, depth, shares, stages, blocks } = tile;
+  const { rows, columns, depth, shares, blocks } = tile;
   return {
     threads: (shares * rows * columns) / (16 * blocks[0] * blocks[1]),
-    scratch: Math.max(stages * depth * ((rows + columns) / 4 + 2), concludingOf(tile)),
+    scratch: Math.max(depth * ((rows + columns) / 4 + 2), concludingOf(tile)),
   };
 }
 

@@ -2,7 +2,14 @@
 // come from its shape alone, by a cost model, so that the order of its sums never varies from run to run.
 
 import { ceilDiv, roundUp } from "../arithmetic.js";
-import { bindingsOf, type Kernel, type MatmulKernel, type Precision, type ProductShape, type Target } from "../lowering/kernel.js";
+import {
+  bindingsOf,
+  type Kernel,
+  type MatmulKernel,
+  type Precision,
+  type ProductShape,
+  type Target,
+} from "../lowering/kernel.js";
 import type { Launch } from "../lowering/launches.js";
 import { summarize } from "../lowering/summary.js";
 import type { FoundAdapter } from "./adapter.js";
@@ -22,7 +29,9 @@ function cheapest<T>(options: readonly T[], cost: (option: T) => number): T {
   return options.reduce((best, option) => (cost(option) < cost(best) ? option : best));
 }
 
-const PART_COUNTS = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384, 512];
+const PART_COUNTS = [
+  1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384, 512,
+];
 
 /** A large kernel shares its launch only with small maps and reductions, which take no registers from its threads. */
 function isLarge(kernel: Kernel): boolean {
@@ -45,9 +54,17 @@ export class Schedule implements Target {
     });
     const mixed = SUBGROUP_TILES.flatMap((known): Candidate[] => {
       if (!matrices) return [];
-      const [rows, columns, depth] = [known.rows, known.columns, known.depth].map((size) => (size * matrices.side) / 16);
+      const [rows, columns, depth] = [known.rows, known.columns, known.depth].map(
+        (size) => (size * matrices.side) / 16,
+      );
       const tile = { ...known, rows, columns, depth, rolled };
-      return [{ ...tile, ...subgroupNeeds(tile, matrices), routine: (shader, kernel) => subgroupRoutine(shader, kernel, tile, matrices) }];
+      return [
+        {
+          ...tile,
+          ...subgroupNeeds(tile, matrices),
+          routine: (shader, kernel) => subgroupRoutine(shader, kernel, tile, matrices),
+        },
+      ];
     });
     const fits = ({ threads, scratch }: Candidate): boolean =>
       16 * scratch <= limits.maxComputeWorkgroupStorageSize &&

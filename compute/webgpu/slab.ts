@@ -66,7 +66,9 @@ export class Slab {
     const block = new Block();
     const address = block.index(this.#address(line, piece.times(size)).plus(reach.start.times(-1)).div(size));
     const source = shader.bind(reach, this.pieceType);
-    return shader.define(`(line: u32, piece: u32) -> ${this.pieceType} {\n${block.toString()}\nreturn ${source}[${address}];\n}`);
+    return shader.define(
+      `(line: u32, piece: u32) -> ${this.pieceType} {\n${block.toString()}\nreturn ${source}[${address}];\n}`,
+    );
   }
 
   /**

@@ -16,8 +16,6 @@ export interface Tile {
   readonly depth: number;
   /** The teams that each take a share of a slab's depth, so that a small tile still keeps many threads loading. */
   readonly shares: number;
-  /** With room for two slabs, the next is stored while this one is read, which saves a barrier. */
-  readonly stages: 1 | 2;
   /** Keeps loops from being unrolled, which takes a software driver seconds for each shader. */
   readonly rolled?: boolean;
 }
@@ -61,7 +59,9 @@ export interface Strip {
 /** Adds up the shares of a strip, and finishes it with neighbouring threads on neighbouring columns. */
 export function drain({ rows, stride, place }: Strip, tile: Tile, threads: number, finish: Finish): string {
   const [across, count] = [tile.columns / 4, (rows * tile.columns) / 4];
-  const shares = range(tile.shares).map((share) => `bitcast<vec4f>(scratch[(${share * rows}u + row) * ${stride}u + quad])`);
+  const shares = range(tile.shares).map(
+    (share) => `bitcast<vec4f>(scratch[(${share * rows}u + row) * ${stride}u + quad])`,
+  );
   return `workgroupBarrier();
 for (var turn = 0u; turn < ${bound(ceilDiv(count, threads), tile)}; turn++) {
 let row = (turn * ${threads}u + thread) / ${across}u; let quad = (turn * ${threads}u + thread) % ${across}u;
@@ -72,12 +72,17 @@ ${count % threads === 0 ? "" : `if (row < ${rows}u)`} { ${finish(place, "quad * 
 /** Tiles are taken down a band of this many before the next column's, so that those under way share cached operands. */
 const BAND = 8;
 
-export function stagedRoutine(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile, slabs: readonly Slab[], how: Multiplication): Routine {
+export function stagedRoutine(
+  shader: ShaderBuilder,
+  kernel: MatmulKernel,
+  tile: Tile,
+  slabs: readonly Slab[],
+  how: Multiplication,
+): Routine {
   const { batch, m, n, k, chunk } = kernel;
   const [down, across, parts] = [ceilDiv(m, tile.rows), ceilDiv(n, tile.columns), ceilDiv(k, chunk)];
   const loaders = slabs.map((slab) => slab.loader(shader));
   const sizes = slabs.map((slab) => how.layout(slab).size);
-  const stageSize = sizes[0] + sizes[1];
 
   /** A statement for each vector that this thread moves, with `line` and `vector` in scope. Its pieces have `registers`. */
   const eachVector = (statement: (slab: Slab, registers: string[], side: number) => string, isPlaced = true): string =>
@@ -85,7 +90,11 @@ export function stagedRoutine(shader: ShaderBuilder, kernel: MatmulKernel, tile:
       const slab = slabs[side];
       const count = slab.lineCount * slab.lineLength;
       return lines(ceilDiv(count, how.threads), (i) => {
-        const text = statement(slab, range(slab.pieces).map((piece) => `next_${slab.name}${i}_${piece}`), side);
+        const text = statement(
+          slab,
+          range(slab.pieces).map((piece) => `next_${slab.name}${i}_${piece}`),
+          side,
+        );
         const item = `(thread + ${i * how.threads}u)`;
         const guard = (i + 1) * how.threads > count ? `if (${item} < ${count}u) ` : "";
         const place = `let line = ${item} / ${slab.lineLength}u; let vector = ${item} % ${slab.lineLength}u;`;
@@ -99,24 +108,13 @@ export function stagedRoutine(shader: ShaderBuilder, kernel: MatmulKernel, tile:
       const first = `(${along} / ${slab.width}u + vector) * ${slab.pieces}u`;
       return lines(slab.pieces, (i) => `${registers[i]} = ${loaders[side]}(${line} + line, ${first} + ${i}u);`);
     });
-  const stash = (depth: string, stage: string): string =>
-    eachVector((slab, registers, side) => `scratch[${stage} + ${side * sizes[0]}u + ${how.layout(slab).slot}] = ${slab.vectorOf(registers, depth)};`);
-  const multiply = (stage: string): string => `let slab_a = ${stage}; let slab_b = ${stage} + ${sizes[0]}u;\n${how.accumulate}`;
+  const stash = eachVector(
+    (slab, registers, side) =>
+      `scratch[${side * sizes[0]}u + ${how.layout(slab).slot}] = ${slab.vectorOf(registers, "depth")};`,
+  );
 
   // Every part takes the same number of turns: a loop whose bounds are constants ran 1.4 times as fast on an H200.
   const lastSlab = roundUp(chunk, tile.depth) - tile.depth;
-  const turns = (turn: string): string => `for (var depth = 0u; depth <= ${bound(lastSlab, tile)}; depth += ${tile.depth}u) {
-let ahead = min(depth + ${tile.depth}u, ${lastSlab}u);
-${turn}
-workgroupBarrier();
-}`;
-  const stages = lastSlab > 0 ? tile.stages : 1;
-  const sweep =
-    stages === 1
-      ? turns(`${stash("depth", "0u")}\nworkgroupBarrier();\n${lastSlab > 0 ? fetch("ahead") : ""}\n${multiply("0u")}`)
-      : `${stash("0u", "0u")}\nworkgroupBarrier();
-${turns(`let stage = depth / ${tile.depth}u % 2u * ${stageSize}u;\n${fetch("ahead")}\n${multiply("stage")}\n${stash("ahead", `${stageSize}u - stage`)}`)}`;
-
   const band = across > BAND && down % BAND === 0 ? BAND : 1;
   const body = `let sheet = group / ${down * across}u;
 ${BATCH} = sheet % ${batch}u;
@@ -126,9 +124,16 @@ let start = ${parts > 1 ? `sheet / ${batch}u * ${chunk}u` : "0u"};
 ${how.setUp}
 ${eachVector((slab, registers) => registers.map((register) => `var ${register}: ${slab.pieceType};`).join(" "), false)}
 ${fetch("0u")}
-${sweep}
+const slab_a = 0u; const slab_b = ${sizes[0]}u;
+for (var depth = 0u; depth <= ${bound(lastSlab, tile)}; depth += ${tile.depth}u) {
+${stash}
+workgroupBarrier();
+${lastSlab > 0 ? fetch(`min(depth + ${tile.depth}u, ${lastSlab}u)`) : ""}
+${how.accumulate}
+workgroupBarrier();
+}
 ${how.conclude(epilogue(shader, kernel, tile, parts * batch))}`;
-  const scratch = Math.max(stages * stageSize, how.concluding);
+  const scratch = Math.max(sizes[0] + sizes[1], how.concluding);
   return { workgroups: parts * batch * down * across, threads: how.threads, scratch, body };
 }
 
@@ -138,7 +143,9 @@ function epilogue(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile, sheet
   // One call stores four columns, as four elements or as one that is folded, unless the rows are not whole fours.
   const columns = n % 4 === 0 ? 4 : 1;
   const width = isFolded ? 1 : columns;
-  const item = Index.axis("row", sheets * m).times(n / columns).plus(Index.axis("item", n / columns));
+  const item = Index.axis("row", sheets * m)
+    .times(n / columns)
+    .plus(Index.axis("item", n / columns));
   const lanes = lanesAt(stores, item.times(width), width).map((lane, column) => {
     const values = replaceParts(valuesOf(lane), (leaf) => (leaf.kind === "product" ? { column, ...leaf } : leaf));
     return lane.map((store, i) => ({ ...store, value: values[i] }));

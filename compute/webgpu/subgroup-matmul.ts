@@ -16,16 +16,24 @@ export interface SubgroupTile extends Tile {
 const strideOf = (slab: Slab): number => slab.lineLength + 1;
 
 /** What a workgroup needs, whichever way its operands lie. */
-export function subgroupNeeds(tile: SubgroupTile, { side, subgroupSize }: SubgroupMatrices): Pick<Routine, "threads" | "scratch"> {
-  const { rows, columns, depth, shares, stages, subgroups } = tile;
+export function subgroupNeeds(
+  tile: SubgroupTile,
+  { side, subgroupSize }: SubgroupMatrices,
+): Pick<Routine, "threads" | "scratch"> {
+  const { rows, columns, depth, shares, subgroups } = tile;
   const slab = (lineCount: number): number => (lineCount * depth) / 8 + Math.max(lineCount, depth);
   return {
     threads: shares * subgroups[0] * subgroups[1] * subgroupSize,
-    scratch: Math.max(stages * (slab(rows) + slab(columns)), shares * subgroups[0] * side * (columns / 4 + 1)),
+    scratch: Math.max(slab(rows) + slab(columns), shares * subgroups[0] * side * (columns / 4 + 1)),
   };
 }
 
-export function subgroupRoutine(shader: ShaderBuilder, kernel: MatmulKernel, tile: SubgroupTile, matrices: SubgroupMatrices): Routine {
+export function subgroupRoutine(
+  shader: ShaderBuilder,
+  kernel: MatmulKernel,
+  tile: SubgroupTile,
+  matrices: SubgroupMatrices,
+): Routine {
   const { side, subgroupSize } = matrices;
   const [a, b] = slabsOf(kernel, tile);
   const [down, across] = tile.subgroups;
@@ -59,7 +67,8 @@ ${lines(width / side, (x) => `subgroupMatrixStore<row_major>(&scratch, ${corner(
 ${drain({ rows, stride, place }, tile, threads, finish)}`;
   };
 
-  for (const feature of ["f16", "subgroups", "chromium_experimental_subgroup_matrix"]) shader.require(`enable ${feature};`);
+  for (const feature of ["f16", "subgroups", "chromium_experimental_subgroup_matrix"])
+    shader.require(`enable ${feature};`);
   shader.require("diagnostic(off, chromium.subgroup_matrix_uniformity);");
   return stagedRoutine(shader, kernel, tile, [a, b], {
     threads,

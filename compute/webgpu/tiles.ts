@@ -14,19 +14,19 @@ export interface Speed {
 
 // The fastest of each size in a sweep on an H200. Some of each kind fit WebGPU's default limits.
 export const REGISTER_TILES: readonly (RegisterTile & Speed)[] = [
-  { rows: 128, columns: 64, depth: 16, blocks: [2, 2], shares: 1, stages: 1, rate: 170e3, latency: 1.3 },
-  { rows: 128, columns: 32, depth: 16, blocks: [2, 1], shares: 1, stages: 2, rate: 140e3, latency: 0.8 },
-  { rows: 64, columns: 32, depth: 32, blocks: [1, 1], shares: 2, stages: 1, rate: 120e3, latency: 0.65 },
-  { rows: 32, columns: 32, depth: 64, blocks: [1, 1], shares: 4, stages: 1, rate: 110e3, latency: 0.65 },
+  { rows: 128, columns: 64, depth: 16, blocks: [2, 2], shares: 1, rate: 170e3, latency: 1.3 },
+  { rows: 128, columns: 32, depth: 16, blocks: [2, 1], shares: 1, rate: 140e3, latency: 0.8 },
+  { rows: 64, columns: 32, depth: 32, blocks: [1, 1], shares: 2, rate: 120e3, latency: 0.65 },
+  { rows: 32, columns: 32, depth: 64, blocks: [1, 1], shares: 4, rate: 110e3, latency: 0.65 },
 ];
 
 /** For matrices of 16 × 16. With smaller ones, a tile shrinks to keep as many of them. */
 export const SUBGROUP_TILES: readonly (SubgroupTile & Speed)[] = [
-  { rows: 256, columns: 128, depth: 32, subgroups: [4, 2], shares: 1, stages: 1, rate: 930e3, latency: 1.2 },
-  { rows: 128, columns: 64, depth: 32, subgroups: [2, 2], shares: 1, stages: 2, rate: 680e3, latency: 0.8 },
-  { rows: 64, columns: 64, depth: 128, subgroups: [2, 2], shares: 2, stages: 1, rate: 450e3, latency: 1 },
-  { rows: 32, columns: 32, depth: 256, subgroups: [1, 2], shares: 4, stages: 1, rate: 250e3, latency: 1 },
-  { rows: 16, columns: 16, depth: 256, subgroups: [1, 1], shares: 8, stages: 1, rate: 120e3, latency: 0.7 },
+  { rows: 256, columns: 128, depth: 32, subgroups: [4, 2], shares: 1, rate: 930e3, latency: 1.2 },
+  { rows: 128, columns: 64, depth: 32, subgroups: [2, 2], shares: 1, rate: 680e3, latency: 0.8 },
+  { rows: 64, columns: 64, depth: 128, subgroups: [2, 2], shares: 2, rate: 450e3, latency: 1 },
+  { rows: 32, columns: 32, depth: 256, subgroups: [1, 2], shares: 4, rate: 250e3, latency: 1 },
+  { rows: 16, columns: 16, depth: 256, subgroups: [1, 1], shares: 8, rate: 120e3, latency: 0.7 },
 ];
 
 const MULTIPROCESSORS = 132;

@@ -49,7 +49,8 @@ export class Uploads {
     const size = Math.max(PAGE_BYTES, 2 ** Math.ceil(Math.log2(least)));
     const free = this.#free.findLastIndex((buffer) => buffer.size === size);
     const usage = GPUBufferUsage.MAP_WRITE | GPUBufferUsage.COPY_SRC;
-    const buffer = free < 0 ? this.device.createBuffer({ size, usage, mappedAtCreation: true }) : this.#free.splice(free, 1)[0];
+    const buffer =
+      free < 0 ? this.device.createBuffer({ size, usage, mappedAtCreation: true }) : this.#free.splice(free, 1)[0];
     this.#open.push({ buffer, bytes: new Uint8Array(buffer.getMappedRange()), used: 0 });
     return this.#open.at(-1)!;
   }

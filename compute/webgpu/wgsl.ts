@@ -51,12 +51,18 @@ const touchesOf = (stores: readonly Store[]): Touch[] => [...stores, ...loadsOf(
  * Binds the buffers of a kernel's stores, which a thread runs as `lanes`: those of one element, or of several
  * neighbours. If it `takesFour` values at a time, a buffer is bound as vectors where all its uses line up.
  */
-export function bindStores(shader: ShaderBuilder, kernel: Kernel, lanes: readonly (readonly Store[])[], takesFour = lanes.length === 4): Bindings {
+export function bindStores(
+  shader: ShaderBuilder,
+  kernel: Kernel,
+  lanes: readonly (readonly Store[])[],
+  takesFour = lanes.length === 4,
+): Bindings {
   const [all, inLanes] = [touchesOf(kernel.stores), touchesOf(lanes.flat())];
   const isAligned = ({ index, lookup }: Touch): boolean => index.mod(4).isConstant && (lookup?.stride ?? 0) % 4 === 0;
   const bindings = new Map<Buffer, Binding>();
   for (const buffer of new Set(inLanes.map((touch) => touch.buffer))) {
-    const own = <T extends Pick<Access, "buffer">>(list: readonly T[]): T[] => list.filter((one) => one.buffer === buffer);
+    const own = <T extends Pick<Access, "buffer">>(list: readonly T[]): T[] =>
+      list.filter((one) => one.buffer === buffer);
     const writes = own(lanes[0]);
     const isWhole = writes.every(({ index }) => lanes.length === 4 && index.mod(4).offset === 0);
     const isVector = takesFour && isWhole && own(inLanes).every(isAligned);
@@ -108,7 +114,8 @@ export class Block {
     );
     for (const [i, { buffer, index }] of lanes[0].entries()) {
       const { name, width, shift } = this.bindings.get(buffer)!;
-      const write = (at: Index, value: string): number => this.#lines.push(`${name}[${this.index(at.plus(shift).div(width))}] = ${value};`);
+      const write = (at: Index, value: string): number =>
+        this.#lines.push(`${name}[${this.index(at.plus(shift).div(width))}] = ${value};`);
       if (width === 4) write(index, `vec4(${values.map((lane) => lane[i]).join(", ")})`);
       else lanes.forEach((stores, lane) => write(stores[i].index, values[lane][i]));
     }

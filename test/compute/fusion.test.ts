@@ -7,7 +7,14 @@ import { lower } from "../../dist/compute/lowering/lower.js";
 import { optimizerSchema, ruleFor } from "../../dist/optimizers/index.js";
 
 /** WebGPU's least limit on buffers, and no split sums. */
-const target: Target = { maxBuffersPerKernel: 8, productChunk: ({ k }) => k, reductionChunk: (_, depth) => depth };
+const target: Target = {
+  maxBuffersPerKernel: 8,
+  isLaunchBound: true,
+  operationsPerTrip: 48,
+  canShare: () => false,
+  productChunk: ({ k }) => k,
+  reductionChunk: (_, depth) => depth,
+};
 
 const input = (...shape: number[]) => new t.Variable(shape);
 const kernelsOf = (...outputs: t.Tensor[]) =>
@@ -15,8 +22,8 @@ const kernelsOf = (...outputs: t.Tensor[]) =>
     outputs.map((output) => t.assign(new t.Variable(output.shape), output)),
     target,
     "f32",
-  );
-const temporariesOf = (kernels: ReturnType<typeof lower>) =>
+  ).flat();
+const temporariesOf = (kernels: ReturnType<typeof kernelsOf>) =>
   [...new Set(kernels.flatMap((kernel) => [...buffersOf(kernel)]))].filter((buffer) => !(buffer instanceof t.Variable));
 
 test("an fc with its bias and relu is one kernel, with no temporary", () => {
@@ -39,7 +46,7 @@ test("an Adam update is one pass, in place", () => {
     { weightDecay: t.constant(0.01) },
   );
   const assignments = Object.keys(state).map((name) => t.assign(state[name], updated[name]!));
-  const kernels = lower(assignments, target, "f32");
+  const kernels = lower(assignments, target, "f32").flat();
   expect([kernels.map(({ stores }) => stores.length), temporariesOf(kernels)]).toEqual([[3], []]);
 });
 

@@ -55,7 +55,7 @@ describeWithWebGpu("WebGPU's limits", () => {
       const shader = vi.spyOn(Schedule.prototype, "shader");
       onTestFinished(() => shader.mockRestore());
       const program = await device.compile([assignment]);
-      const made = shader.mock.results[shader.mock.calls.findIndex(([kernel]) => kernel.kind === kind)].value;
+      const made = shader.mock.results[shader.mock.calls.findIndex(([launch]) => launch[0].kind === kind)].value;
       expect(made.workgroups).toBeGreaterThan(MAX_WORKGROUPS);
 
       device.write(x, new Float32Array(ones).fill(1));
