@@ -6,27 +6,37 @@ import type { RegisterTile } from "./matmul.js";
 import type { Tile } from "./staging.js";
 import type { SubgroupTile } from "./subgroup-matmul.js";
 
-/** Multiply-adds a microsecond on one busy multiprocessor, and microseconds for each slab on an idle one. */
+/**
+ * Microseconds on one multiprocessor: for a slab of its first workgroup, for a slab of each other, which hides some of
+ * the first's waiting, and for a workgroup's epilogue.
+ */
 export interface Speed {
-  readonly rate: number;
-  readonly latency: number;
+  readonly times: readonly [first: number, other: number, epilogue: number];
 }
 
-// The fastest of each size in a sweep on an H200. Some of each kind fit WebGPU's default limits.
+// Each is the fastest for some shape on an H200, and its times are fitted to products of 27 shapes there.
+// The first and the third fit WebGPU's default limits.
 export const REGISTER_TILES: readonly (RegisterTile & Speed)[] = [
-  { rows: 128, columns: 64, depth: 16, blocks: [2, 2], shares: 1, rate: 170e3, latency: 1.3 },
-  { rows: 128, columns: 32, depth: 16, blocks: [2, 1], shares: 1, rate: 140e3, latency: 0.8 },
-  { rows: 64, columns: 32, depth: 32, blocks: [1, 1], shares: 2, rate: 120e3, latency: 0.65 },
-  { rows: 32, columns: 32, depth: 64, blocks: [1, 1], shares: 4, rate: 110e3, latency: 0.65 },
+  { rows: 128, columns: 64, depth: 16, blocks: [2, 2], shares: 1, times: [1.19, 0.78, 0.9] },
+  { rows: 128, columns: 128, depth: 32, blocks: [2, 2], shares: 1, times: [3.37, 3.15, 3.8] },
+  { rows: 128, columns: 32, depth: 16, blocks: [2, 1], shares: 1, times: [0.69, 0.42, 0.9] },
+  { rows: 64, columns: 32, depth: 64, blocks: [2, 1], shares: 4, times: [1.14, 1.01, 1.5] },
+  { rows: 32, columns: 32, depth: 64, blocks: [1, 1], shares: 4, times: [0.74, 0.54, 0.8] },
+  { rows: 16, columns: 16, depth: 128, blocks: [1, 1], shares: 16, times: [0.74, 0.43, 0.6] },
 ];
 
 /** For matrices of 16 × 16. With smaller ones, a tile shrinks to keep as many of them. */
 export const SUBGROUP_TILES: readonly (SubgroupTile & Speed)[] = [
-  { rows: 256, columns: 128, depth: 32, subgroups: [4, 2], shares: 1, rate: 930e3, latency: 1.2 },
-  { rows: 128, columns: 64, depth: 32, subgroups: [2, 2], shares: 1, rate: 680e3, latency: 0.8 },
-  { rows: 64, columns: 64, depth: 128, subgroups: [2, 2], shares: 2, rate: 450e3, latency: 1 },
-  { rows: 32, columns: 32, depth: 256, subgroups: [1, 2], shares: 4, rate: 250e3, latency: 1 },
-  { rows: 16, columns: 16, depth: 256, subgroups: [1, 1], shares: 8, rate: 120e3, latency: 0.7 },
+  { rows: 128, columns: 256, depth: 32, subgroups: [2, 4], shares: 1, times: [1.09, 1.06, 6] },
+  { rows: 256, columns: 64, depth: 64, subgroups: [4, 2], shares: 1, times: [1.25, 1.3, 3.6] },
+  { rows: 128, columns: 128, depth: 64, subgroups: [4, 2], shares: 1, times: [1.18, 1.18, 3.4] },
+  { rows: 128, columns: 96, depth: 64, subgroups: [4, 2], shares: 1, times: [1.02, 1, 2.8] },
+  { rows: 128, columns: 64, depth: 64, subgroups: [4, 2], shares: 1, times: [0.72, 0.77, 2.4] },
+  { rows: 128, columns: 32, depth: 64, subgroups: [8, 1], shares: 1, times: [0.62, 0.45, 1.3] },
+  { rows: 64, columns: 64, depth: 128, subgroups: [2, 2], shares: 2, times: [0.92, 0.85, 1.7] },
+  { rows: 64, columns: 32, depth: 128, subgroups: [2, 2], shares: 2, times: [0.7, 0.64, 1.4] },
+  { rows: 32, columns: 32, depth: 128, subgroups: [2, 2], shares: 2, times: [0.55, 0.35, 0.7] },
+  { rows: 16, columns: 16, depth: 256, subgroups: [1, 1], shares: 8, times: [0.65, 0.31, 0.5] },
 ];
 
 const MULTIPROCESSORS = 132;
@@ -37,7 +47,7 @@ const MICROSECONDS_PER_PARTIAL = 4e-6;
 export function microseconds({ batch, m, n, k }: ProductShape, tile: Tile & Speed, chunk: number): number {
   const parts = ceilDiv(k, chunk);
   const waves = ceilDiv(parts * batch * ceilDiv(m, tile.rows) * ceilDiv(n, tile.columns), MULTIPROCESSORS);
-  const slab = Math.max(tile.latency, (waves * tile.rows * tile.columns * tile.depth) / tile.rate);
+  const [first, other, epilogue] = tile.times;
   const split = parts > 1 ? SPLIT_MICROSECONDS + parts * batch * m * n * MICROSECONDS_PER_PARTIAL : 0;
-  return ceilDiv(chunk, tile.depth) * slab + split;
+  return ceilDiv(chunk, tile.depth) * (first + (waves - 1) * other) + waves * epilogue + split;
 }
