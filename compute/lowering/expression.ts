@@ -114,8 +114,15 @@ export function nestingOf(roots: readonly Expression[]): number {
 
 export const loadsOf = (roots: readonly Expression[]): Load[] => partsOf(roots).filter((part) => part.kind === "load");
 
-/** Rebuilds `roots`, keeping shared parts shared. `replace` gets each part but the operations, once its operands are new. */
-export function replaceParts(roots: readonly Expression[], replace: (part: Expression) => Expression): Expression[] {
+/**
+ * Rebuilds `roots`, keeping shared parts shared. `replace` gets each part but the operations, once its operands are new.
+ * The parts in `known` are replaced whole.
+ */
+export function replaceParts(
+  roots: readonly Expression[],
+  replace: (part: Expression) => Expression,
+  known?: ReadonlyMap<Expression, Expression>,
+): Expression[] {
   const rebuilt = new Map<Expression, Expression>();
   const renew = (part: Expression): Expression => rebuilt.get(part)!;
   const renewed = (part: Expression): Expression => {
@@ -128,7 +135,8 @@ export function replaceParts(roots: readonly Expression[], replace: (part: Expre
   for (const part of partsOf(roots))
     rebuilt.set(
       part,
-      part.kind === "apply" ? apply(part.operation, ...part.operands.map(renew)) : replace(renewed(part)),
+      known?.get(part) ??
+        (part.kind === "apply" ? apply(part.operation, ...part.operands.map(renew)) : replace(renewed(part))),
     );
   return roots.map(renew);
 }

@@ -130,7 +130,7 @@ function inline(stores: readonly Store[], producers: readonly Store[]): Store[] 
 }
 
 /** Folding constants can leave a temporary with no reader. */
-function withoutDeadKernels(kernels: readonly Kernel[]): Kernel[] {
+export function withoutDeadKernels(kernels: readonly Kernel[]): Kernel[] {
   const needed = new Set<Buffer>();
   const live: Kernel[] = [];
   for (const kernel of kernels.toReversed()) {

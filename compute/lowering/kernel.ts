@@ -81,6 +81,8 @@ export interface Target {
   readonly isLaunchBound: boolean;
   /** The scalar operations that take as long as writing a value to memory and reading it again. */
   readonly operationsPerTrip: number;
+  /** A smaller temporary is always kept until its last reader, and never made again for it. */
+  readonly leastRecomputedBytes: number;
   /** Whether kernels, of which none needs another, can and should be started together. */
   canShare(kernels: readonly Kernel[]): boolean;
   /** How much of a product's depth one part should sum. */

@@ -6,6 +6,7 @@ import { fuse } from "./fusion.js";
 import type { Precision, Target } from "./kernel.js";
 import { type Launch, launchesOf } from "./launches.js";
 import { placeInMemory } from "./placement.js";
+import { recomputeIdle } from "./recomputation.js";
 import { rotateLoops } from "./rotation.js";
 import { Translation } from "./translation.js";
 
@@ -22,6 +23,6 @@ export function lower(assignments: readonly Assignment[], target: Target, precis
   const translation = new Translation(stored, target, precision);
   for (const tensor of order) if (stored.has(tensor)) translation.add(tensor);
   assignments.forEach(({ target: variable, offset }, i) => translation.copy(results[i], variable, offset));
-  const kernels = fuse(translation.kernels, target);
+  const kernels = recomputeIdle(fuse(translation.kernels, target), target);
   return launchesOf(target.isLaunchBound ? rotateLoops(kernels, target) : kernels, target);
 }

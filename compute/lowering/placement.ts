@@ -95,7 +95,8 @@ function storeRepeatedWork(order: readonly Tensor[], stored: Set<Tensor>): Map<T
 /** A tensor's formula, down to what is stored. */
 interface Formula {
   readonly operations: ReadonlySet<Tensor>;
-  readonly sources: ReadonlySet<Tensor>;
+  /** With how many elements of each it reads: a parameter is a small slice of a large variable. */
+  readonly sources: ReadonlyMap<Tensor, number>;
 }
 
 /**
@@ -112,27 +113,29 @@ function recomputeCheapWork(
   const formulas = new Map<Tensor, Formula>();
   for (const tensor of order) {
     const parts = tensor.inputs.map((input) =>
-      stored.has(input) ? { operations: new Set<Tensor>(), sources: new Set([input]) } : formulas.get(input),
+      stored.has(input)
+        ? { operations: new Set<Tensor>(), sources: new Map([[input, input.size]]) }
+        : formulas.get(input),
     );
     if (!parts.every((part) => part !== undefined)) continue;
-    const sources = new Set(parts.flatMap((part) => [...part.sources]));
+    const sources = new Map<Tensor, number>();
+    for (const [source, size] of parts.flatMap((part) => [...part.sources]))
+      sources.set(source, Math.max(sources.get(source) ?? 0, Math.min(size, tensor.size)));
     const operations = new Set(parts.flatMap((part) => [...part.operations]));
     if (tensor.primitive.kind === "elementwise") operations.add(tensor);
     if (operations.size > operationsPerTrip || !readsInOrder(tensor, sources)) continue;
     formulas.set(tensor, { operations, sources });
 
-    const large = [...sources].filter((source) => isLarge(source, tensor));
+    // Beside a large source, one that is broadcast costs no traffic to speak of.
+    const large = [...sources.keys()].filter((source) => 8 * sources.get(source)! > tensor.size);
     const isShared = (source: Tensor): boolean => source.primitive.kind === "variable" || readers.get(source)! > 1;
     const extraWork = operations.size * ((repeats.get(tensor) ?? Infinity) - 1);
     if (large.length <= 1 && large.every(isShared) && extraWork <= operationsPerTrip) stored.delete(tensor);
   }
 }
 
-/** Beside a large source, one that is broadcast costs no traffic to speak of. */
-const isLarge = (source: Tensor, tensor: Tensor): boolean => 8 * source.size > tensor.size;
-
 /** Whether `tensor` takes each element from the same place in its inputs, or has only small `sources`. */
-function readsInOrder(tensor: Tensor, sources: ReadonlySet<Tensor>): boolean {
+function readsInOrder(tensor: Tensor, sources: Formula["sources"]): boolean {
   const { primitive, inputs, shape, size } = tensor;
   if (primitive.kind !== "view") return ["elementwise", "constant", "iota"].includes(primitive.kind);
   // A parameter is a slice of a large variable.

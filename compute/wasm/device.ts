@@ -29,10 +29,11 @@ import type { Step } from "./runner.js";
 import { assemble, MAX_PAGES, PAGE_BYTES } from "./runtime.js";
 import { ThreadPool } from "./threads.js";
 
-const TARGET: Target = {
+export const TARGET: Target = {
   maxBuffersPerKernel: 32,
   isLaunchBound: false,
   operationsPerTrip: 8,
+  leastRecomputedBytes: 1 << 26,
   canShare: () => false,
   productChunk,
   reductionChunk,

@@ -42,6 +42,7 @@ function isLarge(kernel: Kernel): boolean {
 export class Schedule implements Target {
   readonly isLaunchBound = true;
   readonly operationsPerTrip = 48;
+  readonly leastRecomputedBytes = 1 << 23;
   readonly reductionChunk = reductionChunk;
   readonly maxBuffersPerKernel: number;
   readonly tiles: Record<Precision, Candidate[]>;

@@ -3,6 +3,8 @@ import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { nestingOf } from "../../dist/compute/lowering/expression.js";
 import { buffersOf, type Target } from "../../dist/compute/lowering/kernel.js";
+import { runsOf } from "../../dist/compute/lowering/launches.js";
+import { MemoryPlan } from "../../dist/compute/lowering/memory.js";
 import { lower } from "../../dist/compute/lowering/lower.js";
 import { optimizerSchema, ruleFor } from "../../dist/optimizers/index.js";
 
@@ -11,18 +13,20 @@ const target: Target = {
   maxBuffersPerKernel: 8,
   isLaunchBound: true,
   operationsPerTrip: 48,
+  leastRecomputedBytes: Infinity,
   canShare: () => false,
   productChunk: ({ k }) => k,
   reductionChunk: (_, depth) => depth,
 };
 
 const input = (...shape: number[]) => new t.Variable(shape);
-const kernelsOf = (...outputs: t.Tensor[]) =>
+const launchesOf = (outputs: t.Tensor[], changes: Partial<Target> = {}) =>
   lower(
     outputs.map((output) => t.assign(new t.Variable(output.shape), output)),
-    target,
+    { ...target, ...changes },
     "f32",
-  ).flat();
+  );
+const kernelsOf = (...outputs: t.Tensor[]) => launchesOf(outputs).flat();
 const temporariesOf = (kernels: ReturnType<typeof kernelsOf>) =>
   [...new Set(kernels.flatMap((kernel) => [...buffersOf(kernel)]))].filter((buffer) => !(buffer instanceof t.Variable));
 
@@ -69,4 +73,37 @@ test("a very long chain of formulas is cut into kernels that a compiler can walk
   const kernels = kernelsOf(t.range(10_000).reduce((x) => t.add(t.mul(x, factor), 1), input(8) as t.Tensor));
   expect(kernels.length).toBeLessThan(200);
   for (const { stores } of kernels) expect(nestingOf(stores.map(({ value }) => value))).toBeLessThanOrEqual(400);
+});
+
+test("kernels share a launch unless one needs another", () => {
+  const [x, w] = [input(8, 16), input(16, 16)];
+  const outputs = [t.inner(t.inner(x, w), w), t.inner(input(4, 16), w), t.exp(input(5))];
+  const kinds = launchesOf(outputs, { canShare: () => true }).map((launch) => launch.map(({ kind }) => kind).join());
+  expect(kinds).toEqual(["matmul,matmul,map", "matmul"]);
+});
+
+test("a gated recurrent layer takes one launch for each step forward, and one for each step back", () => {
+  const runs = (steps: number) => {
+    const [x, w] = [input(steps * 8, 64), input(64, 32)];
+    const [h] = t.recur({ steps, reverse: false }, [[steps * 8, 32]], ([last]) => {
+      const gates = t.add(x, t.inner(last, w));
+      return [t.mul(t.sigmoid(t.slice(gates, 1, 0, 32)), t.tanh(t.slice(gates, 1, 32, 32)))];
+    });
+    return runsOf(launchesOf(t.gradients(t.mul(h, input(...h.shape)), [x, w]))).length;
+  };
+  expect(runs(20) - runs(10)).toBe(2 * 10);
+});
+
+test("padded copies are made again for backward, rather than kept", async () => {
+  const weights = t.range(8).map(() => input(8, 8, 3, 3));
+  const images = input(16, 16, 16, 8);
+  const y = weights.reduce((x, w) => t.tanh(t.convolve(x, w, { stride: [1, 1], padding: [1, 1] })), images as t.Tensor);
+  const imagesHeld = async (leastRecomputedBytes: number) => {
+    let held = 0;
+    await new MemoryPlan((bytes) => (held += bytes)).place(
+      launchesOf(t.gradients(y, weights), { leastRecomputedBytes }),
+    );
+    return held / (4 * images.size);
+  };
+  expect((await imagesHeld(Infinity)) - (await imagesHeld(images.size))).toBeGreaterThan(6);
 });

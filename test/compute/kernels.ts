@@ -1,8 +1,10 @@
 // Every kind of kernel against the judge, at shapes that fit no tile: ones, primes, and one past a power of two.
 import fc from "fast-check";
-import { expect, test, vi } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import * as t from "../../dist/compute/index.js";
+import { TARGET } from "../../dist/compute/wasm/device.js";
 import { Schedule } from "../../dist/compute/webgpu/schedule.js";
+import { REGISTER_TILES, SUBGROUP_TILES } from "../../dist/compute/webgpu/tiles.js";
 import type { Kind } from "../support/devices.js";
 
 const input = (...shape: number[]) => new t.Variable(shape);
@@ -56,6 +58,24 @@ function recurrence(steps: number, rows: number, size: number, reverse: boolean)
   return withGradients(t.mul(a, b), x, w);
 }
 
+function gated(steps: number, rows: number, size: number) {
+  const [x, w] = [input(steps * rows, 3 * size), input(3 * size, size)];
+  const [h] = t.recur({ steps, reverse: false }, [[steps * rows, size]], ([last]) => {
+    const gates = t.add(x, t.inner(last, t.mul(w, size ** -0.5)));
+    const [keep, enter, value] = t.range(3).map((gate) => t.slice(gates, 1, gate * size, size));
+    return [t.add(t.mul(t.sigmoid(keep), last), t.mul(t.sigmoid(enter), t.tanh(value)))];
+  });
+  return withGradients(h, x, w);
+}
+
+/** Forward leaves backward padded copies, and activations that are formulas of what a product's epilogue also stores. */
+function stack() {
+  const [images, weights] = [input(2, 6, 6, 8), t.range(3).map(() => input(8, 8, 3, 3))];
+  const layer = (x: t.Tensor, w: t.Tensor) =>
+    t.softplus(t.convolve(x, t.mul(w, 0.1), { stride: [1, 1], padding: [1, 1] }));
+  return withGradients(weights.reduce(layer, images), ...weights);
+}
+
 const products = {
   "a product of ones": () => product(1, 1, 1),
   "a product of primes": () => product(13, 7, 31),
@@ -92,6 +112,8 @@ const products = {
 const others = {
   "a loop of one step": () => recurrence(1, 3, 2, false),
   "a loop in reverse": () => recurrence(5, 3, 7, true),
+  "a loop with three gates": () => gated(4, 8, 16),
+  "a loop with three gates, whose steps cannot be bound apart": () => gated(3, 5, 7),
   "a loop whose sums are split": () => recurrence(3, 4, 132, false),
   "a loop with a state that nothing reads, and one that feeds another loop": () => {
     const x = input(12, 5);
@@ -114,6 +136,7 @@ const others = {
   "sums of many columns": () => reductions([19, 8200], [0]),
   "a long sum of a prime length": () => reductions([40009], [0]),
   "long sums of columns": () => reductions([5003, 12], [0]),
+  "sums of columns, four to a thread": () => reductions([1030, 512], [0]),
   "sums around an axis": () => reductions([5, 6, 9], [0, 2]),
   "short sums": () => reductions([33, 10], [1]),
   softmax: () => [3, 77].flatMap((size) => ((x) => withGradients(t.softmax(t.mul(x, 4), 1), x))(input(5, size))),
@@ -165,29 +188,61 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       expect(await t.errorAgainstJudge(device(), products[name](), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
     });
 
-    // Only products too large for the judge would choose these tiles by themselves. Those in f32 are also unrolled.
-    const largeTiles = (["f32", "mixed"] as const).flatMap((precision) => [0, 1].map((rank) => ({ precision, rank })));
-    test.for(largeTiles)("$precision tile $rank", async ({ precision, rank }, { skip, onTestFinished }) => {
-      if (precision === "mixed") needsMixed(skip);
-      const choose = Object.getOwnPropertyDescriptor(Schedule.prototype, "shader")!.value;
-      const forced = vi.spyOn(Schedule.prototype, "shader").mockImplementation(function (this: Schedule, kernel) {
-        const all = this.tiles[precision];
-        Object.assign(this.tiles, { [precision]: [{ ...(all.at(rank) ?? all[0]), rolled: precision === "mixed" }] });
-        const shader = choose.call(this, kernel);
-        Object.assign(this.tiles, { [precision]: all });
-        return shader;
+    /** Changes the device's schedule for the rest of a test, from when lowering first asks it about a product. */
+    function reschedule(change: (schedule: Schedule) => Partial<Schedule>) {
+      const asked = vi.spyOn(Schedule.prototype, "productChunk");
+      let restore = (): unknown => expect.fail("there was no product");
+      asked.mockImplementationOnce(function (this: Schedule, ...question) {
+        const before = Object.fromEntries(Object.entries(this));
+        restore = () => Object.assign(this, before);
+        return Object.assign(this, change(this)).productChunk(...question);
       });
-      onTestFinished(() => forced.mockRestore());
+      onTestFinished(() => void (asked.mockRestore(), restore()));
+    }
+
+    // Only products too large for the judge would choose most tiles by themselves. Those that do not fit the adapter are left out.
+    const tiles = Object.entries({ f32: REGISTER_TILES, mixed: SUBGROUP_TILES }).flatMap(([precision, all]) =>
+      all.map((_, rank) => ({ precision: precision as t.Precision, rank })),
+    );
+    test.for(tiles)("$precision tile $rank", async ({ precision, rank }, { skip }) => {
+      if (precision === "mixed") needsMixed(skip);
+      reschedule(({ tiles: { [precision]: all, ...others } }) => ({
+        tiles: { ...others, [precision]: [all[rank % all.length]] },
+      }));
       const outputs = [
         t.inner(input(264, 72), input(137, 72)),
-        t.inner(t.transpose(input(41, 264)), t.transpose(input(41, 136))),
+        t.inner(t.transpose(input(141, 264)), t.transpose(input(141, 136))),
       ];
       expect(await t.errorAgainstJudge(device(), outputs, precision)).toBeLessThan(t.TOLERANCE[precision]);
-      expect(forced).toHaveBeenCalled();
+    });
+
+    test("a tile whose loops are written out, as they are for a real GPU", async () => {
+      const { found } = device() as any;
+      reschedule(() => ({ tiles: new Schedule(found.adapter.limits, { ...found, isSoftware: false }).tiles }));
+      expect(await t.errorAgainstJudge(device(), [t.inner(input(70, 72), input(37, 72))])).toBeLessThan(
+        t.TOLERANCE.f32,
+      );
+    });
+
+    test.for(["f32", "mixed"] as const)("temporaries that are made again, in %s", async (precision, { skip }) => {
+      if (precision === "mixed") needsMixed(skip);
+      reschedule(() => ({ leastRecomputedBytes: 0 }) as any);
+      expect(await t.errorAgainstJudge(device(), stack(), precision)).toBeLessThan(t.TOLERANCE[precision]);
+    });
+  } else {
+    test("every kernel, and random graphs, when all that can be is made again", async () => {
+      const before = { ...TARGET };
+      onTestFinished(() => void Object.assign(TARGET, before));
+      Object.assign(TARGET, { leastRecomputedBytes: 0 });
+      for (const build of [stack, ...Object.values({ ...products, ...others })])
+        expect(await t.errorAgainstJudge(device(), build())).toBeLessThan(t.TOLERANCE.f32);
+      await checkRandomGraphs(200);
     });
   }
 
-  test("random graphs and their gradients", async () => {
+  test("random graphs and their gradients", () => checkRandomGraphs(kind === "cpu" ? 200 : 25));
+
+  async function checkRandomGraphs(numRuns: number) {
     const shape = fc.array(fc.integer({ min: 1, max: 9 }), { minLength: 1, maxLength: 3 });
     const recipe = fc.array(fc.tuple(fc.constantFrom(...steps.keys()), fc.nat(20), fc.nat(20)), {
       minLength: 2,
@@ -205,9 +260,6 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       const outputs = withGradients(made.at(-1)!, x).map((y) => t.add(y, input(...y.shape)));
       expect(await t.errorAgainstJudge(device(), outputs)).toBeLessThan(t.TOLERANCE.f32);
     });
-    await fc.assert(property, {
-      seed: 1,
-      numRuns: kind === "cpu" ? 200 : 25,
-    });
-  });
+    await fc.assert(property, { seed: 1, numRuns });
+  }
 }

@@ -79,25 +79,26 @@ export function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
 
 /** Copies `rows` of `width` values to the start of `to`. */
 export function chooseValues(from: Values, width: number, rows: Uint32Array, to: Values): Values {
-  for (let i = 0; i < rows.length; i++) {
-    let source = rows[i] * width;
-    let at = i * width;
-    const end = at + width;
-    // Making a view costs as much as copying several dozen values.
-    if (width > 48) {
-      to.set(from.subarray(source, source + width), at);
-      continue;
-    }
-    // V8 checks both arrays anew at each turn of a loop, so a turn does four.
-    for (; at + 4 <= end; at += 4, source += 4) {
-      to[at] = from[source];
-      to[at + 1] = from[source + 1];
-      to[at + 2] = from[source + 2];
-      to[at + 3] = from[source + 3];
-    }
-    while (at < end) to[at++] = from[source++];
-  }
+  const bytes = width * from.BYTES_PER_ELEMENT;
+  if (bytes <= SHORT_ROW_BYTES && (bytes | from.byteOffset | to.byteOffset) % 4 === 0)
+    chooseWords(wordsOf(from), bytes / 4, rows, wordsOf(to));
+  else if (width === 1) rows.forEach((row, i) => (to[i] = from[row]));
+  else rows.forEach((row, i) => to.set(from.subarray(row * width, (row + 1) * width), i * width));
   return to;
+}
+
+/** Making a view of a row costs as much as copying this much of it. */
+const SHORT_ROW_BYTES = 256;
+
+const wordsOf = ({ buffer, byteOffset, byteLength }: Values): Int32Array =>
+  new Int32Array(buffer, byteOffset, Math.floor(byteLength / 4));
+
+/** A loop that sees only one type of array is several times as fast. */
+function chooseWords(from: Int32Array, width: number, rows: Uint32Array, to: Int32Array): void {
+  for (let i = 0, at = 0; i < rows.length; i++) {
+    const first = rows[i] * width;
+    for (let source = first; source < first + width; source++) to[at++] = from[source];
+  }
 }
 
 /** A copy of some `rows`, in their order. */

@@ -1,0 +1,88 @@
+// Trades a little time for memory. A large temporary that would lie idle while memory is fullest, such as a padded or
+// rounded copy that forward leaves for backward, is dropped, and made again from buffers that are kept anyway.
+
+import { Variable } from "../graph/tensor.js";
+import { type Buffer, byteLength, load, partsOf, replaceParts } from "./expression.js";
+import { withoutDeadKernels } from "./fusion.js";
+import { bindingsOf, buffersOf, type Kernel, readsOf, type Store, type Target, valuesOf } from "./kernel.js";
+
+/** For each buffer, the places of the kernels that touch it. */
+type Uses = ReadonlyMap<Buffer, readonly number[]>;
+
+export function recomputeIdle(kernels: readonly Kernel[], target: Target): Kernel[] {
+  const uses = usesOf(kernels);
+  const peak = fullestPoint(uses, kernels.length);
+  const [renewed, before] = [[...kernels], kernels.map((): Kernel[] => [])];
+  const [dropped, sources] = [new Set<Buffer>(), new Set<Buffer>()];
+  for (const [buffer, places] of uses) {
+    const [made, late] = [places[0], places.filter((place) => place > peak)];
+    const isIdle = made < peak && late.length > 0 && !places.includes(peak);
+    if (
+      !isIdle ||
+      byteLength(buffer) < target.leastRecomputedBytes ||
+      buffer instanceof Variable ||
+      sources.has(buffer)
+    )
+      continue;
+    const [store, ...others] = places.flatMap((place) => storesTo(buffer, kernels[place]));
+    if (others.length > 0 || places.some((place) => kernels[place].loop)) continue;
+
+    const isAtHand = (source: Buffer): boolean =>
+      source !== buffer &&
+      !dropped.has(source) &&
+      (source instanceof Variable || uses.get(source)!.at(-1)! >= late[0] || 8 * source.size <= buffer.size) &&
+      uses.get(source)!.every((place) => place <= made || place >= late[0] || !isWrittenBy(source, kernels[place]));
+    const maker = makerOf(store, kernels[made], isAtHand);
+    if (!maker || bindingsOf(maker) > target.maxBuffersPerKernel) continue;
+    dropped.add(buffer);
+    for (const source of readsOf(maker)) sources.add(source);
+    before[late[0]].push(maker);
+    for (const place of late) renewed[place] = reading(maker.stores[0].buffer, buffer, renewed[place]);
+  }
+  return withoutDeadKernels(renewed.flatMap((kernel, place) => [...before[place], kernel]));
+}
+
+const storesTo = (buffer: Buffer, { stores }: Kernel): Store[] => stores.filter((store) => store.buffer === buffer);
+
+const isWrittenBy = (buffer: Buffer, kernel: Kernel): boolean => storesTo(buffer, kernel).length > 0;
+
+function usesOf(kernels: readonly Kernel[]): Uses {
+  const uses = new Map<Buffer, number[]>();
+  for (const [place, kernel] of kernels.entries())
+    for (const buffer of buffersOf(kernel)) uses.set(buffer, [...(uses.get(buffer) ?? []), place]);
+  return uses;
+}
+
+function fullestPoint(uses: Uses, count: number): number {
+  const held = new Float64Array(count);
+  for (const [buffer, places] of uses)
+    if (!(buffer instanceof Variable))
+      for (let at = places[0]; at <= places.at(-1)!; at++) held[at] += byteLength(buffer);
+  return held.reduce((best, bytes, at) => (bytes > held[best] ? at : best), 0);
+}
+
+/** A map that fills a new buffer as `store` of `kernel` did. It reads back what the kernel's other stores wrote. */
+function makerOf(store: Store, kernel: Kernel, isAtHand: (buffer: Buffer) => boolean): Kernel | undefined {
+  const exact = kernel.stores.filter(({ buffer }) => buffer.storage === "f32" && isAtHand(buffer));
+  const readBack = new Map(exact.map(({ buffer, index, value }) => [value, load(buffer, index)]));
+  const [value] = replaceParts([store.value], (part) => part, readBack);
+  const isUnchanged = (buffer: Buffer): boolean => isAtHand(buffer) && !isWrittenBy(buffer, kernel);
+  const isPossible = partsOf([value]).every((part) =>
+    part.kind === "load"
+      ? isUnchanged(part.buffer) || [...readBack.values()].includes(part)
+      : !["product", "reduction", "segment"].includes(part.kind),
+  );
+  const { size, storage, label } = store.buffer;
+  const stores = [{ buffer: { size, storage, label }, index: store.index, value }];
+  return isPossible ? { kind: "map", label, size: kernel.size, stores } : undefined;
+}
+
+/** `kernel`, reading `buffer` in place of `old`. */
+function reading(buffer: Buffer, old: Buffer, kernel: Kernel): Kernel {
+  const moved = <T extends { buffer: Buffer }>(read: T): T => (read.buffer === old ? { ...read, buffer } : read);
+  const values = replaceParts(valuesOf(kernel.stores), (part) => (part.kind === "load" ? moved(part) : part));
+  const stores = kernel.stores.map((store, i) => ({ ...store, value: values[i] }));
+  return kernel.kind === "matmul"
+    ? { ...kernel, stores, a: moved(kernel.a), b: moved(kernel.b) }
+    : { ...kernel, stores };
+}
