@@ -101,7 +101,7 @@ test("padded copies are made again for backward, rather than kept", async () => 
   const imagesHeld = async (leastRecomputedBytes: number) => {
     let held = 0;
     await new MemoryPlan((bytes) => (held += bytes)).place(
-      launchesOf(t.gradients(y, weights), { leastRecomputedBytes }),
+      launchesOf(t.gradients(y, weights).toReversed(), { leastRecomputedBytes }),
     );
     return held / (4 * images.size);
   };

@@ -43,7 +43,7 @@ describeWithWebGpu("WebGPU's limits", () => {
   const kernels = {
     map: { ones: 257, rows: 65_283, build: (x, rows) => t.mul(counting(rows), x), at: (i) => Math.floor(i / 257) + 1 },
     reduce: { ones: 513, rows: 65_539, build: (x, rows) => t.largest(t.mul(counting(rows), x), [1]), at: (i) => i + 1 },
-    matmul: { ones: 1, rows: 2 ** 21 + 3, build: (x, rows) => t.inner(x, counting(rows)), at: (i) => i + 1 },
+    matmul: { ones: 1, rows: 2 ** 22 + 3, build: (x, rows) => t.inner(x, counting(rows)), at: (i) => i + 1 },
   };
 
   test.for(Object.entries(kernels))(
