@@ -1,7 +1,7 @@
 // Accounts for a trainer's time. It only watches waits that happen anyway, so it never holds up the device.
 
 /** Where waits overlap, the time goes to the last of them in this list. With no wait under way, it is the host's. */
-export const phaseNames = ["host", "wire", "device", "waiting", "checkpoint", "test"] as const;
+const phaseNames = ["host", "wire", "device", "waiting", "checkpoint", "test"] as const;
 export type Phase = (typeof phaseNames)[number];
 
 /** Milliseconds in each phase. */

@@ -31,7 +31,7 @@ export interface Tables {
   usage(store: string): Promise<Usage[]>;
 }
 
-export const WHOLE: ShardNumber = { index: 0, count: 1 };
+const WHOLE: ShardNumber = { index: 0, count: 1 };
 
 /** Its calls may overlap, and take turns. */
 export class LocalTables implements Tables {

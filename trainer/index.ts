@@ -23,7 +23,7 @@ export type { Profile, Stretch } from "./profile.js";
 export { serversOfRun } from "./run/servers.js";
 export { runJob } from "./run-job.js";
 export { checked } from "./job/validate.js";
-export { type ColumnUse, ServedModel } from "./served-model.js";
+export { ServedModel } from "./served-model.js";
 export { type Launch, type LaunchRequest, planKubernetes, planSlurm } from "./schedulers/index.js";
 export { importWeights } from "./weights/import.js";
 

@@ -14,7 +14,8 @@ import { BatchBuffer } from "./batches.js";
 import { BadRows, encodePrompts, type FileSet, nameOf, readRows, resolveFiles } from "./data/index.js";
 import { sliceRows, spellingOf } from "./data/index.js";
 import type { OptionNamer } from "./generation.js";
-import { networkOf, withCodeIn } from "./job/load.js";
+import { withCodeIn } from "./job/load.js";
+import { networkOf } from "./job/network.js";
 import type { Job } from "./job/schema.js";
 import { type KeptRows, notFinite, type Prediction, Predictor } from "./predictor.js";
 import { RunFolder } from "./run/folder.js";
@@ -50,18 +51,12 @@ export class Model {
   readonly #omissions: string[] = [];
 
   /** `module` is a job that gives the model back its code. */
-  static async load(path: string, device: Device, module?: string): Promise<Model> {
-    const folder = new RunFolder(path);
-    const { facts: saved, tensors } = await folder.openModel();
-    try {
-      const facts = { ...saved, job: await withCodeIn(module, saved.job) };
-      const network = completeNetworkOf(folder, { facts, tensors });
+  static load(path: string, device: Device, module?: string): Promise<Model> {
+    return withSavedModel(path, module, async ({ facts, tensors }, network) => {
       const machine = await GradientMachine.create(network, device);
       await loadModel(machine, facts.job, tensors);
       return new Model(facts, machine);
-    } finally {
-      await tensors.close();
-    }
+    });
   }
 
   private constructor(
@@ -124,6 +119,22 @@ export class Model {
     const settings = predictor.settingsWith(generate);
     const rows = encodePrompts(predictor.spec, predictor.encoding, prompts, predictor.selection);
     return inBatches(predictor, [rows], "--prompt", settings);
+  }
+}
+
+/** Keeps the model of the run at `path` open for `use`. `module` is a job that gives the model back its code. */
+export async function withSavedModel<T>(
+  path: string,
+  module: string | undefined,
+  use: (saved: Saved<"model">, network: Network) => Promise<T>,
+): Promise<T> {
+  const folder = new RunFolder(path);
+  const { facts, tensors } = await folder.openModel();
+  try {
+    const saved = { facts: { ...facts, job: await withCodeIn(module, facts.job) }, tensors };
+    return await use(saved, completeNetworkOf(folder, saved));
+  } finally {
+    await tensors.close();
   }
 }
 

@@ -18,3 +18,9 @@ export function nearest(found: string, choices: readonly string[]): string | und
   }
   return best?.choice;
 }
+
+/** The end of a message that offers the nearest choice, or no text if none is near. */
+export function suggestion(found: string, choices: readonly string[]): string {
+  const meant = nearest(found, choices);
+  return meant ? `; did you mean "${meant}"?` : "";
+}

@@ -10,7 +10,7 @@ import { type Encoding, type Handover, loadData, type LoadedData, takeOver } fro
 import type { Report } from "./events.js";
 import { slicesIn } from "./job/cluster.js";
 import type { JobDocument, Override } from "./job/document.js";
-import { checkedNetworkOf } from "./job/load.js";
+import { checkedNetworkOf } from "./job/network.js";
 import type { Job } from "./job/schema.js";
 import { checkSolver } from "./job/solver.js";
 import { fitOrigin } from "./run/fit.js";

@@ -7,8 +7,6 @@ import { type ColumnUse, RecordEncoder } from "./data/index.js";
 import { Model } from "./model.js";
 import { plainPrediction, type PlainPrediction, type Predictor } from "./predictor.js";
 
-export type { ColumnUse };
-
 const SOURCE = "the model";
 
 /** Its calls must not overlap. */

@@ -2,18 +2,19 @@
 
 import { range } from "../compute/index.js";
 import { type Dataset, digestOf } from "./data/index.js";
+import { splitsFiles } from "./job/cluster.js";
 import type { JobDocument } from "./job/document.js";
 import type { Job } from "./job/schema.js";
 import type { Origin } from "./run/origin.js";
 
 export function isSplit({ data, cluster }: Job): boolean {
-  return "split" in data && data.split === "files" && cluster.trainers > 1;
+  return splitsFiles(data) && cluster.trainers > 1;
 }
 
 /** A trainer's rows make its one slice, so the number of trainers decides what is in each batch. */
 export function checkSplit(document: JobDocument<Job>, origin: Origin): void {
   const { data, cluster } = document.value;
-  if (!("split" in data) || data.split !== "files") return;
+  if (!splitsFiles(data)) return;
   const { trainers, slices = trainers } = cluster;
   if (cluster.mode === "async" && trainers > 1)
     throw document.error(["data", "split"], "an async job hands any batch to any trainer, so each needs all the files");

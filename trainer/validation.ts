@@ -8,7 +8,7 @@ import { PIECE_SIZE } from "../rpc/index.js";
 import { type Dataset, digestOf } from "./data/index.js";
 import type { JobDocument } from "./job/document.js";
 import type { Job } from "./job/schema.js";
-import { nearest } from "./nearest.js";
+import { suggestion } from "./nearest.js";
 import type { Origin } from "./run/origin.js";
 import type { Best } from "./run/saved.js";
 
@@ -39,11 +39,8 @@ export function checkCriterion(document: JobDocument<Job>, network: Network, ori
   if (!rows) throw document.error(path, "needs data.validation: files, or a fraction of the training data");
   const choices = [...directionsOf(network).keys()];
   if (!choices.includes(criterion)) {
-    const meant = nearest(criterion, choices);
-    throw document.error(
-      path,
-      `expected one of the job's scores (${choices.join(", ")}), found "${criterion}"${meant ? `; did you mean "${meant}"?` : ""}`,
-    );
+    const expected = `expected one of the job's scores (${choices.join(", ")})`;
+    throw document.error(path, `${expected}, found "${criterion}"${suggestion(criterion, choices)}`);
   }
   if (origin.best && origin.best.digest !== digestOf(rows))
     throw new UsageError(

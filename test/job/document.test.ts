@@ -3,7 +3,8 @@ import { join, sep } from "node:path";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { UsageError } from "../../dist/files/index.js";
-import { parseOverride, readJobDocument } from "../../dist/trainer/job/document.js";
+import { documentOf, parseOverride } from "../../dist/trainer/job/document.js";
+import { readJobSource } from "../../dist/trainer/job/source.js";
 import { scratchFolder } from "../support/scratch.js";
 
 const size = z.int().positive();
@@ -37,7 +38,8 @@ const VALUE = {
 };
 
 async function read(content: string | Uint8Array, sets: string[] = [], name = "job.yaml") {
-  return readJobDocument(join(scratchFolder({ [name]: content }), name), sets.map(parseOverride), schema);
+  const file = join(scratchFolder({ [name]: content }), name);
+  return documentOf(file, await readJobSource(file), sets.map(parseOverride), schema);
 }
 
 /** The message of a UsageError, without the scratch folder. */
@@ -143,7 +145,7 @@ describe("a job file", () => {
 
   test("must exist, and be no folder", async () => {
     const folder = scratchFolder({ "jobs/job.yaml": JOB });
-    const open = (name: string): Promise<string> => refusal(readJobDocument(join(folder, name), [], schema));
+    const open = (name: string): Promise<string> => refusal(readJobSource(join(folder, name)));
     expect(await open("job.yaml")).toBe("job.yaml: no such file or directory");
     expect(await open("jobs")).toBe("jobs: expected a job file, found a folder");
   });

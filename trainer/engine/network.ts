@@ -5,7 +5,7 @@ import { type TensorReader, type TensorSource, UsageError, writeTensors } from "
 import { Subnetwork, subnetworkSchema, type TensorSpec } from "../../gradientmachine/index.js";
 import { BlockVector, type PlacedParameter } from "../../optimizers/index.js";
 import { documentOf } from "../job/document.js";
-import { blaming } from "../job/load.js";
+import { blaming } from "../job/network.js";
 import { givenSource } from "../job/source.js";
 import { allFinite, gathered, valuesOf } from "../run/state.js";
 import { describeShape } from "../weights/weights.js";

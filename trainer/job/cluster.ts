@@ -2,11 +2,11 @@
 
 import { z } from "zod";
 import { MAX_RANKS } from "../../collective/index.js";
-import { MAX_TRAINERS, wires } from "../../pserver/index.js";
+import { MAX_SECONDS, MAX_TRAINERS, wires } from "../../pserver/index.js";
 import { MAX_THREADS } from "../../rpc/index.js";
 
 const count = z.int().positive().max(MAX_TRAINERS);
-const seconds = z.number().positive().max(86_400);
+const seconds = z.number().positive().max(MAX_SECONDS);
 
 export const clusterSchema = z
   .strictObject({
@@ -23,7 +23,7 @@ export const clusterSchema = z
     replaceWithin: z
       .number()
       .min(0)
-      .max(86_400)
+      .max(MAX_SECONDS)
       .default(5)
       .describe("The seconds for which a lost trainer is waited for, before the others take over its slices."),
     minTrainers: count
@@ -86,8 +86,11 @@ export function slicesIn(cluster: Cluster, slices: number): number {
 export const needsAllTrainers = ({ cluster }: { cluster: Cluster }): boolean =>
   isAveraging(cluster) || (cluster.wire === "bf16" && cluster.mode !== "async");
 
+/** Whether each trainer is to hold its own files. */
+export const splitsFiles = (data: object): boolean => "split" in data && data.split === "files";
+
 /** The fewest trainers with which a job goes on. Those that hold their own files cannot do without one another. */
 export function leastTrainersOf({ cluster, data }: { cluster: Cluster; data: object }): number {
-  if ("split" in data && data.split === "files") return cluster.trainers;
+  if (splitsFiles(data)) return cluster.trainers;
   return Math.min(cluster.trainers, cluster.minTrainers ?? (needsAllTrainers({ cluster }) ? Infinity : 1));
 }

@@ -1,9 +1,9 @@
-// Reads a job file, applies the command line's overrides and checks the result, blaming each fault on its line or flag.
+// Applies the command line's overrides to a job and checks the result, blaming each fault on its line or flag.
 import type { z } from "zod";
 import { UsageError } from "../../files/index.js";
 import { type Fault, faultLine, listFaults, type Path, startsWith } from "./fault.js";
 import { applyOverride, type Override } from "./overrides.js";
-import { type JobSource, placeIn, readJobSource } from "./source.js";
+import { type JobSource, placeIn } from "./source.js";
 import { validate } from "./validate.js";
 
 export { type Override, parseOverride } from "./overrides.js";
@@ -17,14 +17,7 @@ export interface JobDocument<T> {
   error(path: readonly PropertyKey[], message: string): UsageError;
 }
 
-export async function readJobDocument<T>(
-  file: string,
-  overrides: readonly Override[],
-  schema: z.ZodType<T>,
-): Promise<JobDocument<T>> {
-  return documentOf(file, await readJobSource(file), overrides, schema);
-}
-
+/** `source` is changed in place. */
 export function documentOf<T>(
   file: string,
   source: JobSource,

@@ -1,7 +1,7 @@
 // Changes to a job from the command line: `--set a.b=value`, and the flags that stand for one.
 import { isScalar, parseDocument } from "yaml";
 import { UsageError } from "../../files/index.js";
-import { nearest } from "../nearest.js";
+import { suggestion } from "../nearest.js";
 import { faultLine, isMapping, type Path, show } from "./fault.js";
 import { plainCopy } from "./plain.js";
 import { parseYaml } from "./yaml.js";
@@ -66,8 +66,8 @@ export function applyOverride(job: Record<string, unknown>, { path: parts, value
   }
   if (!Object.hasOwn(parent, key)) {
     // Removing what is absent is harmless, unless it is a slip that leaves the intended key in force.
-    const meant = Array.isArray(parent) ? undefined : nearest(key, Object.keys(parent));
-    if (meant) throw refuse(changed, `the job has no such key to remove; did you mean "${meant}"?`);
+    const hint = Array.isArray(parent) ? "" : suggestion(key, Object.keys(parent));
+    if (hint) throw refuse(changed, `the job has no such key to remove${hint}`);
     return undefined;
   }
   if (depth < path.length - 1) return undefined;

@@ -1,8 +1,7 @@
 // Reads a job file of any kind into plain data: YAML, JSON, or a module's default export.
-import { readFile } from "node:fs/promises";
 import { extname } from "node:path";
 import { pathToFileURL } from "node:url";
-import { blameFile, regularFileSize, UsageError } from "../../files/index.js";
+import { readBounded, UsageError } from "../../files/index.js";
 import { faultLine, isMapping, type Path, show } from "./fault.js";
 import { plainCopy } from "./plain.js";
 import { parseYaml, type Position } from "./yaml.js";
@@ -20,11 +19,10 @@ export interface JobSource {
 export const placeIn = (file: string, at?: Position): string => (at ? `${file}:${at.line}:${at.col}` : file);
 
 export async function readJobSource(file: string): Promise<JobSource> {
-  const size = await regularFileSize(file, "a job file");
-  if (size > MAX_FILE_BYTES) throw new UsageError(`${file}: expected a job of at most 1 MiB, found ${size} bytes`);
+  const bytes = await readBounded(file, "a job file", MAX_FILE_BYTES);
   const source = MODULE_EXTENSIONS.includes(extname(file).toLowerCase())
     ? { value: await importDefault(file), locate: () => undefined }
-    : parseYaml(await readText(file), (at) => placeIn(file, at));
+    : parseYaml(textOf(file, bytes), (at) => placeIn(file, at));
   if (source.value === null) throw new UsageError(`${file}: expected a job, but the file is empty`);
   return sourceOf(file, source);
 }
@@ -44,8 +42,7 @@ function sourceOf(file: string, source: { value: unknown } & Pick<JobSource, "lo
   return { value: value as Record<string, unknown>, locate };
 }
 
-async function readText(file: string): Promise<string> {
-  const bytes = await readFile(file).catch(blameFile(file));
+function textOf(file: string, bytes: Uint8Array): string {
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch {

@@ -1,6 +1,6 @@
 // Checks a job against a schema, and words each fault: what was expected, what was found, and the nearest valid name.
 import { z } from "zod";
-import { nearest } from "../nearest.js";
+import { nearest, suggestion } from "../nearest.js";
 import { type Fault, faultLine, isMapping, listFaults, type Path, show, startsWith } from "./fault.js";
 
 type Issue = z.core.$ZodIssue;
@@ -130,9 +130,9 @@ function wordMismatch({ path, kinds, choices, found }: Mismatch): Fault {
   const expected = `expected ${either([...choices.map(show), ...kinds])}`;
   if (found === undefined) return { path, message: `missing; ${expected}` };
   const names = choices.filter((choice) => typeof choice === "string");
-  const meant = typeof found === "string" ? nearest(found, names) : undefined;
   const needsQuotes = kinds.includes(KINDS.string) && ["number", "boolean"].includes(typeof found);
-  const hint = meant ? `; did you mean "${meant}"?` : needsQuotes ? "; to make it text, put it in quotes" : "";
+  const hint =
+    typeof found === "string" ? suggestion(found, names) : needsQuotes ? "; to make it text, put it in quotes" : "";
   return { path, message: `${expected}, found ${show(found)}${hint}` };
 }
 

@@ -4,10 +4,8 @@ import { range } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
 import { spellingOf } from "../data/index.js";
-import { withCodeIn } from "../job/load.js";
 import type { Job } from "../job/schema.js";
-import { completeNetworkOf } from "../model.js";
-import { RunFolder } from "../run/folder.js";
+import { withSavedModel } from "../model.js";
 import type { Facts } from "../run/saved.js";
 import { gathered } from "../run/state.js";
 import { inputsOf, widthOf } from "./examples.js";
@@ -44,12 +42,8 @@ export interface LinearModel extends Facts<"model"> {
 }
 
 /** `module` is a job that gives the model back its code. */
-export async function loadLinearModel(path: string, module?: string): Promise<LinearModel> {
-  const folder = new RunFolder(path);
-  const { facts, tensors } = await folder.openModel();
-  try {
-    const job = await withCodeIn(module, facts.job);
-    const network = completeNetworkOf(folder, { facts: { ...facts, job }, tensors });
+export function loadLinearModel(path: string, module?: string): Promise<LinearModel> {
+  return withSavedModel(path, module, async ({ facts, tensors }, network) => {
     const obstacle = obstacleIn(facts.job, network);
     if (obstacle) throw new UsageError(`${path}: expected a linear model, one fc layer of numbers, but ${obstacle}`);
     const held = new Map<string, Float32Array>();
@@ -63,10 +57,8 @@ export async function loadLinearModel(path: string, module?: string): Promise<Li
     const { type: cost, label } = network.objectives[0].options;
     const base = held.get("base_margin")?.[0] ?? 0;
     const outputs = outputsOf(facts, label, groups);
-    return { ...facts, job, path, cost, runs, features, ...outputs, weights, bias, base, nameOf: namer(runs) };
-  } finally {
-    await tensors.close();
-  }
+    return { ...facts, path, cost, runs, features, ...outputs, weights, bias, base, nameOf: namer(runs) };
+  });
 }
 
 function obstacleIn(job: Job, network: Network): string | undefined {

@@ -10,7 +10,7 @@ import type { JobDocument } from "../job/document.js";
 import { listFaults } from "../job/fault.js";
 import type { Network } from "../../gradientmachine/index.js";
 import { type Change, changesBetween } from "../job/identity.js";
-import { networkOf } from "../job/load.js";
+import { networkOf } from "../job/network.js";
 import { hasStalled, type Job } from "../job/schema.js";
 import type { Position } from "../trainer.js";
 import type { Weights } from "../weights/weights.js";

@@ -1,8 +1,7 @@
 // Writes a linear model as the JSON model of XGBoost's gblinear.
 
 import { UsageError } from "../../../files/index.js";
-import { isLinear } from "../../../optimizers/index.js";
-import { marginOf } from "../../../optimizers/index.js";
+import { isLinear, marginOf } from "../../../optimizers/index.js";
 import { show } from "../../job/fault.js";
 import { LINEAR_LOSSES } from "../../job/solver.js";
 import { allFinite } from "../../run/state.js";

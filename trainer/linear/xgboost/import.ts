@@ -6,13 +6,12 @@ import { type TensorSource, UsageError } from "../../../files/index.js";
 import { marginOf } from "../../../optimizers/index.js";
 import { type Encoding, limits } from "../../data/index.js";
 import { typeOf } from "../../data/inputs/index.js";
-import type { JobDocument, Override } from "../../job/document.js";
-import { type Fault, faultLine, listFaults, startsWith } from "../../job/fault.js";
-import { anchored, checkedNetworkOf } from "../../job/load.js";
-import { applyOverride } from "../../job/overrides.js";
+import { anchored } from "../../job/anchoring.js";
+import { documentOf, type JobDocument, type Override } from "../../job/document.js";
+import { startsWith } from "../../job/fault.js";
+import { checkedNetworkOf } from "../../job/network.js";
 import { type Job, jobSchema } from "../../job/schema.js";
 import { LINEAR_LOSSES, settleSolver } from "../../job/solver.js";
-import { validate } from "../../job/validate.js";
 import { type Imported, type ImportRequest, saveImported } from "../../run/imported.js";
 import { DEFAULT_ROUNDS, jobFor } from "./job.js";
 import { type Learner, readXgboost, type XgboostConfig, type XgboostModel } from "./read.js";
@@ -56,15 +55,8 @@ async function configOf(model: XgboostModel, file: string): Promise<XgboostConfi
 
 /** Changes `draft` as the command line says, and checks it as `loadJob` would. */
 function settle(draft: Record<string, unknown>, { file }: Learner, overrides: readonly Override[]): JobDocument<Job> {
-  for (const override of anchored(overrides)) applyOverride(draft, override);
-  const describe = (fault: Fault): string =>
-    faultLine(overrides.findLast(({ path }) => startsWith(fault.path, path))?.flag ?? `the job for ${file}`, fault);
-  const result = validate(jobSchema, draft);
-  if ("faults" in result) throw listFaults(result.faults.map(describe));
-  const document: JobDocument<Job> = {
-    value: result.value,
-    error: (path, message) => new UsageError(describe({ path, message })),
-  };
+  const source = { value: draft, locate: () => undefined };
+  const document = documentOf(`the job for ${file}`, source, anchored(overrides), jobSchema);
   document.value.data.dir = resolve(document.value.data.dir);
   settleSolver(document);
   return document;
