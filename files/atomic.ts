@@ -21,7 +21,7 @@ export async function replaceFile(
   fence?: Fence,
 ): Promise<void> {
   const draft = `${file}${fence ? `.${fence.tag}` : ""}.partial`;
-  await rm(draft, { force: true });
+  await rm(draft, { force: true }).catch(blameFile(file));
   const handle = await open(draft, "wx").catch(blameFile(file));
   try {
     try {
