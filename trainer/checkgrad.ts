@@ -4,14 +4,15 @@ import type { Device } from "../compute/index.js";
 import { checkGradients, type GradientCheck, GradientMachine, longestIn } from "../gradientmachine/index.js";
 import { BatchBuffer, sliceCapacity } from "./batches.js";
 import { loadJob } from "./job/load.js";
-import { Preparer, type RunRequest } from "./preparation.js";
+import { type Preparation, Preparer, type RunRequest } from "./preparation.js";
 import { loadTensors } from "./run/state.js";
 import { serveTables } from "./run/tables.js";
 
 export async function* checkJob(request: RunRequest, device: Device): AsyncGenerator<GradientCheck> {
   const preparer = new Preparer(await loadJob(request.jobFile, request.overrides));
-  const { job, data, network, origin, slices } = await preparer.prepare(request);
+  let preparation: Preparation | undefined;
   try {
+    const { job, data, network, origin, slices } = (preparation = await preparer.prepare(request));
     const { seed, batchSize } = job.train;
     const machine = await GradientMachine.create(network, device);
     await loadTensors(machine, [...network.parameters, ...network.statistics], { tensors: origin.tensors, seed });
@@ -27,7 +28,7 @@ export async function* checkJob(request: RunRequest, device: Device): AsyncGener
       totals: network.totals(source.values, rows),
     });
   } finally {
-    await origin.tensors?.close();
+    await preparation?.origin.tensors?.close();
     await preparer.close();
   }
 }
