@@ -32,8 +32,6 @@ const derivatives: Record<Operation, Derivative> = {
   toFloat: none,
 };
 
-const turned = (x: Tensor): Tensor => transpose(x, x.shape.length === 2 ? [1, 0] : [0, 2, 1]);
-
 function pull(y: Tensor, gradient: Tensor): (Tensor | undefined)[] {
   if (y.adjoint) return y.adjoint.pull(gradient);
   const { primitive } = y;
@@ -44,7 +42,7 @@ function pull(y: Tensor, gradient: Tensor): (Tensor | undefined)[] {
     case "contiguous":
       return [gradient];
     case "inner":
-      return [inner(gradient, turned(b)), inner(turned(gradient), turned(a))];
+      return [inner(gradient, transpose(b)), inner(transpose(gradient), transpose(a))];
     case "reduce":
       if (primitive.reducer === "add") return [broadcast(gradient, a.shape)];
       return [where(equal(places(a, primitive.axes), argmax(a, primitive.axes, y)), gradient, 0)];

@@ -67,13 +67,12 @@ function unfold(swept: Tensor, groups: number): Tensor {
   ]);
 }
 
-const swapped = (matrices: Tensor): Tensor => transpose(matrices, [0, 2, 1]);
 const only = (matrices: Tensor): Tensor => reshape(matrices, matrices.shape.slice(1));
 
 function correlate(swept: Tensor, taps: Tensor): Tensor {
   const [groups, height, width, channels, filters] = taps.shape;
   const matrices = contiguous(reshape(taps, [groups, height * width * channels, filters]));
-  const [a, b] = [unfold(swept, groups), swapped(matrices)];
+  const [a, b] = [unfold(swept, groups), transpose(matrices)];
   const product = groups === 1 ? inner(only(a), only(b)) : transpose(inner(a, b), [1, 0, 2]);
   return reshape(product, [...swept.shape.slice(0, 3), groups * filters]);
 }
@@ -81,7 +80,7 @@ function correlate(swept: Tensor, taps: Tensor): Tensor {
 function weightGradient(swept: Tensor, gradient: Tensor, shape: Shape, groups: number): Tensor {
   const [filters, channels, height, width] = shape;
   const byFilter = transpose(reshape(gradient, [gradient.size / filters, groups, filters / groups]), [1, 2, 0]);
-  const taps = inner(swapped(unfold(swept, groups)), byFilter);
+  const taps = inner(transpose(unfold(swept, groups)), byFilter);
   return reshape(transpose(reshape(taps, [groups, height, width, channels, filters / groups]), [0, 4, 3, 1, 2]), shape);
 }
 

@@ -1,6 +1,6 @@
 // Views move no data: each says where to read its input, and how a gradient flows back.
 
-import { ceilDiv, product } from "../arithmetic.js";
+import { ceilDiv, product, range } from "../arithmetic.js";
 import { flatten, Index, unflatten } from "./indexing.js";
 import { sum } from "./primitives.js";
 import { type Adjoint, type Shape, Tensor } from "./tensor.js";
@@ -43,8 +43,10 @@ export function reshape(x: Tensor, shape: Shape): Tensor {
   });
 }
 
-/** Axis `i` of the result is axis `order[i]` of `x`. */
-export function transpose(x: Tensor, order: readonly number[] = [1, 0]): Tensor {
+const lastTwoSwapped = (rank: number): number[] => [...range(rank - 2), rank - 1, rank - 2];
+
+/** Axis `i` of the result is axis `order[i]` of `x`. By default, the last two change places. */
+export function transpose(x: Tensor, order: readonly number[] = lastTwoSwapped(x.shape.length)): Tensor {
   const inverse = order.map((_, axis) => order.indexOf(axis));
   const shape = order.map((axis) => x.shape[axis]);
   return view(x, shape, {
