@@ -2,12 +2,11 @@
 import { on } from "node:events";
 import { service as health } from "grpc-health-check";
 import { expect, test } from "vitest";
-import { openDevice } from "../../dist/compute/index.js";
-import { serve, serveMetrics } from "../../dist/pserver/index.js";
+import { serveMetrics } from "../../dist/pserver/index.js";
 import { services } from "../../dist/proto/index.js";
 import { connect } from "../../dist/rpc/index.js";
 import { Workspace } from "../support/cli.js";
-import { reserveAddresses } from "./support.js";
+import { reserveAddresses, serveHere } from "./support.js";
 
 const work = new Workspace();
 
@@ -21,18 +20,16 @@ test("a server that waits for its trainers is healthy, on any address and with n
 });
 
 test("a server that has failed for good is not healthy", async () => {
-  const here = { host: "127.0.0.1", port: 0 };
-  const server = await serve(here, () => openDevice("cpu", { threads: 1 }), { timeoutSeconds: 0.01 });
+  const server = await serveHere({ timeoutSeconds: 0.01 });
   const failure = expect(server.done).rejects.toThrow("gave up");
-  const listener = await serveMetrics(here, server);
+  const listener = await serveMetrics({ host: "127.0.0.1", port: 0 }, server);
   await failure;
   expect((await fetch(`http://127.0.0.1:${listener.address.port}/healthz`)).status).toBe(503);
   listener.close();
 });
 
 test("gRPC's health turns as the server fails", async () => {
-  const open = () => openDevice("cpu", { threads: 1 });
-  const server = await serve({ host: "127.0.0.1", port: 0 }, open, { timeoutSeconds: 50 });
+  const server = await serveHere();
   const [probe, client]: any[] = [health, services().ParameterServer].map((service) =>
     connect(server.address, service),
   );

@@ -2,7 +2,7 @@
 import { describe, expect, test } from "vitest";
 import { Workspace } from "../support/cli.js";
 import { describeWithWebGpu } from "../support/programs.js";
-import { areIdentical, distance, factsOf, heartFiles, tensorsOf, trainHere } from "../support/runs.js";
+import { areIdentical, distance, factsOf, heartFiles, type Options, tensorsOf, trainHere } from "../support/runs.js";
 import { clicks, csv, embed, JOB } from "../tables/support.js";
 import { trainTogether } from "./support.js";
 
@@ -20,7 +20,6 @@ optimizer: { type: sgd, learningRate: 0.25 }
 train: { passes: 2, batchSize: 2, shuffle: false }`,
 });
 
-type Options = NonNullable<Parameters<typeof trainHere>[2]>;
 type Shape = Parameters<typeof trainTogether>[2];
 let runs = 0;
 

@@ -4,9 +4,9 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { services } from "../../dist/proto/index.js";
 import { connect, toBytes, toFloats } from "../../dist/rpc/index.js";
 import { serveHere } from "./support.js";
+import { REFUSED } from "./wire.js";
 
 const SIZE = 1024;
-const FAILED_PRECONDITION = 9;
 
 const plan = {
   parameters: [{ name: "out.weight", shape: [SIZE] }],
@@ -108,7 +108,7 @@ describe("in a running job", () => {
       () => job.call("sum", { stamp, terms: [1] }),
       () => job.pull(stamp, toBytes(Float32Array.of(1))),
     ]) {
-      await expect(call()).rejects.toMatchObject({ code: FAILED_PRECONDITION, details });
+      await expect(call()).rejects.toMatchObject({ code: REFUSED, details });
     }
     expect(await step(1)).toEqual([96]);
     await job.end();
@@ -118,7 +118,7 @@ describe("in a running job", () => {
     const job = await startJob();
     const refuses = (method: string, request: object, reason: string) =>
       expect(job.call(method, request)).rejects.toMatchObject({
-        code: FAILED_PRECONDITION,
+        code: REFUSED,
         details: expect.stringContaining(reason),
       });
     await job.push(at(0), 0, 1);
@@ -203,7 +203,7 @@ test("a call about rows that do not fit a table is refused, and a repeated push 
     ["writeRows", pull, "training has started"],
   ] as const)
     await expect(server.call(method, request)).rejects.toMatchObject({
-      code: FAILED_PRECONDITION,
+      code: REFUSED,
       details: expect.stringContaining(reason),
     });
 

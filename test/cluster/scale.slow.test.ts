@@ -7,7 +7,7 @@ import { ParameterClient } from "../../dist/pserver/index.js";
 import { parseAddress, PIECE_SIZE, toBytes, toFloats } from "../../dist/rpc/index.js";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, distance, ENDLESS, heartFiles, metricsOf, trainHere } from "../support/runs.js";
-import { reserveAddresses, startServers, survivors } from "./support.js";
+import { freeAddresses, startServers, survivors } from "./support.js";
 
 const digits = (name: string) => readFileSync(new URL(`../../examples/digits/${name}`, import.meta.url));
 const work = new Workspace({
@@ -50,8 +50,7 @@ test.for(["allReduce", "async", "elastic"])("under %s, a death ends the rest, an
 });
 
 test("trainers that meet by hand turn a stray away, train as one process, and name one that dies", async () => {
-  const { addresses, release } = await reserveAddresses(2);
-  await release();
+  const addresses = await freeAddresses(2);
   const trainer = (rank: number, flags: string, address = addresses[0]) =>
     work.scull(
       `train job.yaml --json --trainers 2 --set cluster.mode=allReduce --rendezvous ${address} --rank ${rank} ${flags}`,

@@ -4,7 +4,7 @@ import { beforeAll, expect, test, vi } from "vitest";
 import { type Command, Workspace } from "../support/cli.js";
 import { credentialFiles, job, SECURE, token } from "../support/credentials.js";
 import { areIdentical, ENDLESS, heartFiles, trainHere } from "../support/runs.js";
-import { reserveAddresses } from "./support.js";
+import { freeAddresses, startServers } from "./support.js";
 
 const work = new Workspace({ ...heartFiles, ...credentialFiles });
 
@@ -14,11 +14,6 @@ const WINDOWS = "--tls-cert windows.crt --tls-key windows.key --tls-name scull -
 
 const trainer = (rank: number, flags: string): Command =>
   work.scull(`train job.yaml --json --trainers 2 --rank ${rank} --set ${SET.join(" --set ")} ${flags}`);
-
-async function startServer(flags: string): Promise<[Command, string]> {
-  const server = work.scull(`pserver --listen 127.0.0.1:0 --json ${flags}`);
-  return [server, (await server.event("listening")).address];
-}
 
 async function expectSameAndSecret(commands: Command[], out: string): Promise<void> {
   const outcomes = await Promise.all(commands.map((command) => command.succeeds()));
@@ -48,18 +43,17 @@ async function expectStrangersRefused(place: string, peer: string): Promise<void
 beforeAll(() => trainHere(work, "plain", { set: [...SET, "cluster.slices=2"] }));
 
 test("sync has the same bits over TLS, and strangers do it no harm", async () => {
-  const [server, address] = await startServer(WINDOWS);
+  const { servers, connect: address } = await startServers(work, 1, WINDOWS);
   const chief = trainer(0, `--connect ${address} --out sync ${SECURE}`);
   await expectStrangersRefused(`--connect ${address}`, `pserver 0 at ${address}`);
   vi.stubEnv("SCULL_TOKEN", `${token}\n`);
   const second = trainer(1, `--connect ${address} --tls-ca windows.crt --tls-name scull`);
   vi.unstubAllEnvs();
-  await expectSameAndSecret([server, chief, second], "sync");
+  await expectSameAndSecret([...servers, chief, second], "sync");
 });
 
 test("allReduce has the same bits over TLS, and strangers do it no harm", async () => {
-  const { addresses, release } = await reserveAddresses(1);
-  await release();
+  const addresses = await freeAddresses(1);
   const place = `--set cluster.mode=allReduce --rendezvous ${addresses[0]}`;
   const chief = trainer(0, `${place} --out all-reduce ${SECURE}`);
   await expectStrangersRefused(place, `the rendezvous at ${addresses[0]}`);
@@ -67,7 +61,7 @@ test("allReduce has the same bits over TLS, and strangers do it no harm", async 
 });
 
 test("a trainer with TLS is told that its server has none", async () => {
-  const [, address] = await startServer("");
+  const { connect: address } = await startServers(work, 1);
   expect(await trainer(0, `--connect ${address} ${SECURE}`).fails(2)).toContain(`${address}: it does not use TLS`);
 });
 
@@ -107,8 +101,7 @@ test.concurrent.each([SECURE, "--token-file token --insecure", "--insecure"])("%
 );
 
 test.for(["sync", "allReduce"])("a trainer that dies under TLS is named, and replaced: %s", async (mode) => {
-  const { addresses, release } = await reserveAddresses(1);
-  await release();
+  const addresses = await freeAddresses(1);
   const servers = mode === "sync" ? [work.scull(`pserver --listen ${addresses[0]} ${SECURE}`)] : [];
   const flags = `--${mode === "sync" ? "connect" : "rendezvous"} ${addresses[0]} --set cluster.mode=${mode} ${ENDLESS}`;
   const [chief, victim] = [trainer(0, `${flags} ${SECURE} --out ${mode}-death`), trainer(1, `${flags} ${SECURE}`)];

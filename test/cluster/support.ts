@@ -7,19 +7,23 @@ import { host } from "../../dist/collective/index.js";
 import { openDevice, range } from "../../dist/compute/index.js";
 import { serve } from "../../dist/pserver/index.js";
 import type { Command, Event, Workspace } from "../support/cli.js";
-import { trainHere } from "../support/runs.js";
+import { type Options, trainHere } from "../support/runs.js";
 
 /** Starts `scull pserver` on ports of the system's choice. `connect` is the value for a trainer's --connect. */
-export async function startServers(work: Workspace, count: number): Promise<{ servers: Command[]; connect: string }> {
-  const servers = Array.from({ length: count }, () => work.scull("pserver --listen 127.0.0.1:0 --json"));
+export async function startServers(
+  work: Workspace,
+  count: number,
+  flags = "",
+): Promise<{ servers: Command[]; connect: string }> {
+  const servers = Array.from({ length: count }, () => work.scull(`pserver --listen 127.0.0.1:0 --json ${flags}`));
   const events = await Promise.all(servers.map((server) => server.event("listening")));
   return { servers, connect: events.map(({ address }) => address).join() };
 }
 
 /** A server inside the test's own process. */
-export async function serveHere() {
-  const open = () => openDevice("cpu", { threads: 1 });
-  const server = await serve({ host: "127.0.0.1", port: 0 }, open, { timeoutSeconds: 50 });
+export async function serveHere({ device = "cpu" as "cpu" | "webgpu", timeoutSeconds = 50 } = {}) {
+  const open = () => openDevice(device, { threads: 1 });
+  const server = await serve({ host: "127.0.0.1", port: 0 }, open, { timeoutSeconds });
   onTestFinished(() => server.retire());
   server.done.catch(() => {});
   return server;
@@ -30,9 +34,9 @@ export async function trainTogether(
   work: Workspace,
   out: string,
   { mode, trainers, servers = Number(mode !== "allReduce") }: { mode: string; trainers: number; servers?: number },
-  options: Parameters<typeof trainHere>[2] = {},
+  options: Options = {},
 ): Promise<Event[]> {
-  const running = await Promise.all(range(servers).map(serveHere));
+  const running = await Promise.all(range(servers).map(() => serveHere()));
   const rendezvous = mode === "allReduce" ? await host({ host: "127.0.0.1", port: 0 }, 50) : undefined;
   const set = [`cluster.mode=${mode}`, `cluster.trainers=${trainers}`, ...(options.set ?? [])];
   const runs = range(trainers).map((rank) => {
@@ -54,6 +58,13 @@ export async function reserveAddresses(count: number): Promise<{ addresses: stri
     addresses: holders.map((holder) => `127.0.0.1:${(holder.address() as AddressInfo).port}`),
     release: () => Promise.all(holders.map((holder) => once(holder.close(), "close"))),
   };
+}
+
+/** Loopback addresses that were free a moment ago, for processes that must know theirs beforehand. */
+export async function freeAddresses(count: number): Promise<string[]> {
+  const { addresses, release } = await reserveAddresses(count);
+  await release();
+  return addresses;
 }
 
 /** The processes that still run. An orphan that has ended may never be reaped, and Linux then marks it Z. */

@@ -1,6 +1,6 @@
 // Processes at fixed addresses recover by themselves.
 import { describe, expect, test } from "vitest";
-import { reserveAddresses } from "../cluster/support.js";
+import { freeAddresses, reserveAddresses } from "../cluster/support.js";
 import { hasSignals, Workspace } from "../support/cli.js";
 import { factsOf, heartFiles, resumesAsUnbroken, trainHere } from "../support/runs.js";
 import { advances, fixedServers, next, stop, TRAIN } from "./support.js";
@@ -122,8 +122,7 @@ describe.runIf(hasSignals)("a job at fixed addresses", { timeout: 180_000 }, () 
   });
 
   test("under allReduce with no server, finds a frozen trainer and waits for its replacement", async () => {
-    const { addresses, release } = await reserveAddresses(1);
-    await release();
+    const addresses = await freeAddresses(1);
     const train = (rank: number) =>
       work.scull(
         `${TRAIN} --set cluster.mode=allReduce --trainers 2 --rank ${rank} --rendezvous ${addresses[0]} --out peers --supervised`,

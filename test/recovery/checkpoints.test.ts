@@ -3,10 +3,9 @@ import { execFile } from "node:child_process";
 import { cpSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { promisify } from "node:util";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { openDevice } from "../../dist/compute/index.js";
 import { WebGpuDevice } from "../../dist/compute/webgpu/device.js";
-import { serve } from "../../dist/pserver/index.js";
 import { RunFolder } from "../../dist/trainer/run/folder.js";
+import { serveHere } from "../cluster/support.js";
 import { MAIN, Workspace } from "../support/cli.js";
 import { describeWithMounts, describeWithWebGpu } from "../support/programs.js";
 import { areIdentical, factsOf, heartFiles, resumesAsUnbroken, trainHere } from "../support/runs.js";
@@ -142,7 +141,7 @@ describeWithWebGpu("a GPU that is lost", () => {
   test("is given as the cause by a server that does not recover, so that its launcher can", async () => {
     const opening = vi.spyOn(WebGpuDevice, "open");
     onTestFinished(() => opening.mockRestore());
-    const server = await serve({ host: "127.0.0.1", port: 0 }, () => openDevice("webgpu"), { timeoutSeconds: 50 });
+    const server = await serveHere({ device: "webgpu" });
     const watch = ({ event }) =>
       void (event === "pass" && opening.mock.results[0].value.then(({ device }) => device.destroy()));
     const join = { rank: 0, servers: [server.address] };

@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { reserveAddresses } from "../cluster/support.js";
+import { freeAddresses } from "../cluster/support.js";
 import { type Command, Workspace } from "../support/cli.js";
 import { describeWithEtcd } from "../support/programs.js";
 import { areIdentical, heartFiles, metricsOf, trainHere } from "../support/runs.js";
@@ -14,10 +14,9 @@ const work = new Workspace(heartFiles);
 cpSync(join(import.meta.dirname, "../../examples/digits"), work.path("digits"), { recursive: true });
 
 async function etcdOf(name: string) {
-  const { addresses, release } = await reserveAddresses(2);
+  const addresses = await freeAddresses(2);
   const [url, peer] = addresses.map((address) => `http://${address}`);
   const flags = `--data-dir ${name}.etcd --listen-client-urls ${url} --advertise-client-urls ${url} --listen-peer-urls ${peer} --initial-advertise-peer-urls ${peer} --initial-cluster default=${peer}`;
-  await release();
   const start = () => {
     const server = spawn("etcd", flags.split(" "), { cwd: work.path(), stdio: "ignore" });
     const ended = once(server, "close");

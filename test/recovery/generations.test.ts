@@ -2,9 +2,9 @@
 // is thrown where a trainer reports an event.
 import { describe, expect, test } from "vitest";
 import { Loss, parseAddress } from "../../dist/rpc/index.js";
-import { reserveAddresses, serveHere, trainTogether } from "../cluster/support.js";
+import { freeAddresses, serveHere, trainTogether } from "../cluster/support.js";
 import { type Event, Workspace } from "../support/cli.js";
-import { areIdentical, heartFiles, metricsOf, trainHere } from "../support/runs.js";
+import { areIdentical, heartFiles, metricsOf, type Options, trainHere } from "../support/runs.js";
 
 const rows = heartFiles.heart_scale.trimEnd().split("\n");
 const work = new Workspace({
@@ -13,8 +13,6 @@ const work = new Workspace({
   first: rows.slice(0, 100).join("\n"),
   second: rows.slice(100).join("\n"),
 });
-
-type Options = NonNullable<Parameters<typeof trainHere>[2]>;
 
 /** A `watch` that ends the generation at each of these moments in turn. */
 function losing(...moments: ((event: Event) => boolean)[]) {
@@ -102,8 +100,7 @@ describe("a job that waits for no replacement", () => {
 
 describe("an allReduce job with no server", () => {
   async function peersAt(out: string, common: string[]) {
-    const { addresses, release } = await reserveAddresses(1);
-    await release();
+    const addresses = await freeAddresses(1);
     const rendezvous = { address: parseAddress(addresses[0])! };
     return (rank: number, own: Options = {}) =>
       trainHere(work, out, {

@@ -1,11 +1,11 @@
 // Endless jobs that are started by hand, to be harmed and then stopped.
 import { expect } from "vitest";
-import { reserveAddresses } from "../cluster/support.js";
+import { freeAddresses } from "../cluster/support.js";
 import type { Command, Workspace } from "../support/cli.js";
 import { ENDLESS } from "../support/runs.js";
 
 export const LEASE = 3;
-export const SETTINGS = ["train.checkpointEvery=7", `cluster.lease=${LEASE}`, "cluster.replaceWithin=1"];
+const SETTINGS = ["train.checkpointEvery=7", `cluster.lease=${LEASE}`, "cluster.replaceWithin=1"];
 export const TRAIN = `train job.yaml --json ${ENDLESS} ${SETTINGS.map((change) => `--set ${change}`).join(" ")}`;
 
 /** The next such event, after those that have come already. */
@@ -19,8 +19,7 @@ export const advances = (leader: Command) => next(leader, "checkpoint", ({ step 
 
 /** Servers that can be started again at their addresses. */
 export async function fixedServers(work: Workspace, count: number) {
-  const { addresses, release } = await reserveAddresses(count);
-  await release();
+  const addresses = await freeAddresses(count);
   const serve = (index: number) => work.scull(`pserver --listen ${addresses[index]} --lease ${LEASE} --json`);
   return { serve, servers: addresses.map((_, index) => serve(index)), connect: addresses.join() };
 }

@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { trainTogether } from "../cluster/support.js";
 import { Workspace } from "../support/cli.js";
 import { describeWithWebGpu } from "../support/programs.js";
-import { areIdentical, distance, factsOf, heartFiles, tensorsOf, trainHere } from "../support/runs.js";
+import { areIdentical, distance, factsOf, heartFiles, type Options, tensorsOf, trainHere } from "../support/runs.js";
 import { expectClose, linearFiles, passesIn, WEIGHTED } from "./support.js";
 
 const work = new Workspace({
@@ -12,7 +12,7 @@ const work = new Workspace({
 });
 let runs = 0;
 
-async function train(options: Parameters<typeof trainHere>[2]) {
+async function train(options: Options) {
   const name = `run${runs++}`;
   const events = await trainHere(work, name, options);
   return { name, events, passes: passesIn(events), out: work.path(name), tensors: await tensorsOf(work.path(name)) };

@@ -48,7 +48,7 @@ export const heartFiles = {
 
 export const ENDLESS = "--set train.passes=1000000";
 
-interface Options extends Pick<RunRequest, "init" | "join" | "isSupervised"> {
+export interface Options extends Pick<RunRequest, "init" | "join" | "isSupervised"> {
   device?: "cpu" | "webgpu";
   /** Called with each event as it comes. */
   watch?: (event: Event) => void;
