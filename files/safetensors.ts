@@ -114,7 +114,7 @@ export class TensorFile {
   }
 
   /** The bytes of a tensor's elements from `first` on: `count` of them, or as many as there are. */
-  async slice(name: string, dtype: Dtype | undefined, first = 0, count = Infinity): Promise<ArrayBuffer> {
+  async slice(name: string, dtype: Dtype, first = 0, count = Infinity): Promise<ArrayBuffer> {
     const { start, end } = this.#entry(name, dtype);
     const at = (element: number): number => Math.min(end, start + element * bytesPerElement({ dtype }));
     return (await readExactly(this.#file, this.#handle, at(first), at(first + count))).buffer as ArrayBuffer;
@@ -137,7 +137,7 @@ export class TensorFile {
     return this.#handle.close();
   }
 
-  #entry(name: string, dtype: Dtype | undefined): { start: number; end: number } {
+  #entry(name: string, dtype: Dtype): { start: number; end: number } {
     const entry = this.#header.entries.get(name);
     if (!entry) throw new UsageError(`${this.#file}: has no tensor "${name}"`);
     if (entry.dtype === dtype) return { start: this.#dataStart + entry.start, end: this.#dataStart + entry.end };

@@ -10,8 +10,7 @@ import type { TrainerUpdater, Vector } from "./updater.js";
 
 export interface OwnOptimizer {
   readonly optimizer: Optimizer;
-  /** Programs that start a sum with the first slice's gradient, and add a later one's to it. */
-  readonly accumulate?: readonly [first: Program, later: Program];
+  readonly accumulate?: Accumulator;
 }
 
 /** For the sum of `slices` of the step's gradients, times `gain`. */
@@ -23,13 +22,18 @@ export async function ownOptimizer(
 ): Promise<OwnOptimizer> {
   const gradients = slices > 1 ? await step.gradients.twin() : step.gradients;
   const optimizer = await Optimizer.compile(options, { ...step, gradients, gain });
-  if (slices <= 1) return { optimizer };
-  const [{ device }, pairs] = [gradients, pairsOf(gradients, step.gradients)];
-  const first = await device.compile(pairs.map(([sum, part]) => assign(sum, part)));
-  return {
-    optimizer,
-    accumulate: [first, await device.compile(pairs.map(([sum, part]) => assign(sum, add(sum, part))))],
-  };
+  return { optimizer, accumulate: slices > 1 ? await accumulator(gradients, step.gradients) : undefined };
+}
+
+/** Programs that start `sum` with `part`, and add a later `part` to it. */
+export type Accumulator = readonly [first: Program, later: Program];
+
+export async function accumulator(sum: BlockVector, part: BlockVector): Promise<Accumulator> {
+  const [{ device }, pairs] = [sum, pairsOf(sum, part)];
+  return [
+    await device.compile(pairs.map(([total, term]) => assign(total, term))),
+    await device.compile(pairs.map(([total, term]) => assign(total, add(total, term)))),
+  ];
 }
 
 export function pairsOf(a: BlockVector, b: BlockVector): [Variable, Variable][] {
@@ -45,7 +49,7 @@ export abstract class DeviceUpdater
   protected readonly optimizer: Optimizer;
   protected clock!: BatchClock;
   protected sparse = new TableGradients();
-  readonly #accumulate: OwnOptimizer["accumulate"];
+  readonly #accumulate?: Accumulator;
   #slices = 0;
   #exchange?: Program;
 

@@ -5,7 +5,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import type { ServerStatus, TrainerStatus } from "../proto/index.js";
-import { type Address, formatAddress, type Listener } from "../rpc/index.js";
+import { type Address, blameAddress, type Listener } from "../rpc/index.js";
 import type { RunningServer } from "./server.js";
 
 const MAX_CONNECTIONS = 256;
@@ -80,9 +80,7 @@ export async function serveMetrics(address: Address, server: RunningServer): Pro
     );
   });
   http.setTimeout(IDLE_MS).maxConnections = MAX_CONNECTIONS;
-  await once(http.listen(address.port, address.host), "listening").catch((error: Error) => {
-    throw new Error(`cannot listen on ${formatAddress(address)}: ${error.message}`, { cause: error });
-  });
+  await once(http.listen(address.port, address.host), "listening").catch(blameAddress(address));
   return {
     address: { ...address, port: (http.address() as AddressInfo).port },
     close: () => http.close().closeAllConnections(),

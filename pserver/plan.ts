@@ -3,7 +3,7 @@
 
 import { totalmem } from "node:os";
 import type { z } from "zod";
-import { type Device, product } from "../compute/index.js";
+import { type Device, mebibytes, product } from "../compute/index.js";
 import { bytesOf, isQuasiNewton, MAX_ROW_SIZE, type Method, methodSchema } from "../optimizers/index.js";
 import { ParameterLayout, ruleFor, slotsOf, stepRuleOf, storesOf } from "../optimizers/index.js";
 import { type TableShape, tableShapeSchema, treatmentSchema } from "../optimizers/index.js";
@@ -90,8 +90,6 @@ export function footprintOf({ plan, trainers, shard: index, shards: count }: Joi
 }
 
 type Room = Pick<Device, "kind" | "maxBufferBytes">;
-
-const mebibytes = (bytes: number): string => `${Math.ceil(bytes / 2 ** 20)} MiB`;
 
 /** How much memory a GPU has cannot be asked, so there it is the allocation that fails, and names the parameter. */
 function expectRoom({ dense, host, stores, total }: Footprint, device: Room): void {

@@ -1,13 +1,13 @@
 // A trainer's updaters for L-BFGS and OWL-QN. Batches only add to the pass's gradient. Trainer 0 leads the search, whose
 // vectors lie on the servers or, if there are none, in its own memory.
 
-import { add, assign, type Program, range } from "../compute/index.js";
+import { range } from "../compute/index.js";
 import { type BlockVector, broadcast, DivergenceError, History, Mirror, type Operation } from "../optimizers/index.js";
 import { piecesOf, type QuasiNewtonOptions, Search, type Sharing, type Span } from "../optimizers/index.js";
 import { stepRuleOf, sumOverSlices } from "../optimizers/index.js";
 import { addInto, PIECE_SIZE } from "../rpc/index.js";
 import type { ParameterClient } from "./client.js";
-import { pairsOf } from "./local-updater.js";
+import { type Accumulator, accumulator } from "./local-updater.js";
 import { Servers } from "./servers.js";
 import { LocalTables } from "./tables.js";
 import { type BatchClock, type Intent, ParameterUpdater, type SolverProgress, type StatePiece } from "./updater.js";
@@ -28,8 +28,7 @@ export interface PassSettings {
 interface Tally {
   readonly slice: number;
   readonly gradient: Mirror;
-  /** The first starts the sum, and the second adds to it. */
-  readonly programs: readonly Program[];
+  readonly accumulate: Accumulator;
   cost: number;
 }
 
@@ -39,16 +38,11 @@ export async function quasiNewtonUpdater(
   progress: SolverProgress,
   client?: ParameterClient,
 ): Promise<TrainerUpdater> {
-  const [{ rank, trainers, slices }, { device }] = [settings.sharing, step.gradients];
+  const { rank, trainers, slices } = settings.sharing;
   const tallies: Tally[] = [];
   for (const slice of range(slices).filter((any) => any % trainers === rank)) {
     const sum = await step.gradients.twin();
-    const pairs = pairsOf(sum, step.gradients);
-    const programs = [
-      await device.compile(pairs.map(([total, part]) => assign(total, part))),
-      await device.compile(pairs.map(([total, part]) => assign(total, add(total, part)))),
-    ];
-    tallies.push({ slice, gradient: new Mirror(sum), programs, cost: 0 });
+    tallies.push({ slice, gradient: new Mirror(sum), accumulate: await accumulator(sum, step.gradients), cost: 0 });
   }
   const keep = client ? new RemoteHistory(client, step, settings.options) : new LocalHistory(step, settings.options);
   return new QuasiNewtonUpdater(step, settings, progress, tallies, keep);
@@ -103,7 +97,7 @@ class QuasiNewtonUpdater extends ParameterUpdater<{ slice: number }, Intent, Int
   /** The line search needs more digits of the cost than a sum on the device would keep. */
   async update({ slice }: { slice: number }): Promise<void> {
     const tally = this.tallies.find((own) => own.slice === slice)!;
-    await tally.programs[Math.sign(this.#clock.batch)].run();
+    await tally.accumulate[Math.sign(this.#clock.batch)].run();
     tally.cost += await this.step.takeCost();
   }
 

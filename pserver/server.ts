@@ -15,8 +15,8 @@ import type { ServerStatus, Volunteer } from "../proto/index.js";
 import {
   type Address,
   awaitOthers,
+  blameAddress,
   Deferred,
-  formatAddress,
   health,
   listen,
   Loss,
@@ -80,7 +80,7 @@ export async function serve(
     return { address: listener.address, device, done, retire: () => server.retire(), hasFailed, status };
   } catch (error) {
     await server.close();
-    throw new Error(`cannot listen on ${formatAddress(address)}: ${(error as Error).message}`, { cause: error });
+    return blameAddress(address)(error as Error);
   }
 }
 

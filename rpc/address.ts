@@ -36,6 +36,13 @@ export function formatAddress({ host, port }: Address): string {
   return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
+/** A rejection handler that says where a listener could not be opened. */
+export function blameAddress(address: Address): (cause: Error) => never {
+  return (cause) => {
+    throw new Error(`cannot listen on ${formatAddress(address)}: ${cause.message}`, { cause });
+  };
+}
+
 export function isLoopback({ host }: Pick<Address, "host">): boolean {
   const loopback = new BlockList();
   loopback.addSubnet("127.0.0.0", 8);

@@ -1,4 +1,4 @@
-export { type Address, type Credentials, formatAddress, isLoopback, parseAddress } from "./address.js";
+export { type Address, blameAddress, type Credentials, formatAddress, isLoopback, parseAddress } from "./address.js";
 export { fromBf16, roundToBf16, toBf16, toBf16WithFeedback } from "./bf16.js";
 export { complete, type Handler, type Handlers, type Method, open, replying, requestOf, Stream } from "./calls.js";
 export { type Carrier, Http2Carrier } from "./carrier.js";

@@ -6,7 +6,7 @@ import { UsageError } from "../files/index.js";
 import { isLinear, optimizerOf, stepRuleOf } from "../optimizers/index.js";
 import type { Notice, SentPlan } from "../proto/index.js";
 import { centreOptimizer, ParameterClient, PeerTeam, type Phases, type Team } from "../pserver/index.js";
-import { type Failure, formatAddress, isLoopback, Loss, Refusal, threadsFor } from "../rpc/index.js";
+import { blameAddress, type Failure, isLoopback, Loss, Refusal, threadsFor } from "../rpc/index.js";
 import type { Report } from "./events.js";
 import { type Cluster, isAveraging, leastTrainersOf, slicesIn } from "./job/cluster.js";
 import { fingerprint } from "./job/identity.js";
@@ -134,9 +134,7 @@ export async function enrol(
 }
 
 function hostAt({ address, token }: Id, { timeout, trainers }: Cluster): ReturnType<typeof host> {
-  return host(address, timeout, { token, size: trainers }).catch((error: Error) => {
-    throw new Error(`cannot listen on ${formatAddress(address)}: ${error.message}`);
-  });
+  return host(address, timeout, { token, size: trainers }).catch(blameAddress(address));
 }
 
 /** What the servers are to hold, and how they are to update it. */

@@ -72,7 +72,7 @@ export class Validation {
     this.best = best;
     for (const [saved, { shape, dtype }] of best ? tensors!.tensors : []) {
       if (!saved.endsWith(BEST)) continue;
-      const type = { name: saved.slice(0, -BEST.length), shape, dtype: dtype as TensorSource["dtype"] };
+      const type = { name: saved.slice(0, -BEST.length), shape, dtype: dtype as NonNullable<TensorSource["dtype"]> };
       const chunks: ArrayBufferView[] = [];
       for (const { offset, size } of piecesOf({ offset: 0, size: product(shape) }, PIECE_SIZE))
         chunks.push(new Uint8Array(await tensors!.slice(saved, type.dtype, offset, size)));
