@@ -103,12 +103,14 @@ test("a change to any byte, or a cut at any byte, is noticed and names the file"
   const file = newFile();
   await writeTensors(file, [source("w", [3], [1, 2, 3])], { step: "7" });
   const whole = readFileSync(file);
+  const dataStart = whole.length - 12;
   for (let at = 0; at < whole.length; at++) {
     writeFileSync(file, whole.with(at, whole[at] ^ 1));
     const verified = TensorFile.open(file).then((tensors) => tensors.verify().finally(() => tensors.close()));
     await expect(verified).rejects.toThrow(file);
     writeFileSync(file, whole.subarray(0, at));
-    await expect(TensorFile.open(file)).rejects.toThrow(`${file}: not a valid safetensors file: it is cut short`);
+    const cause = at < dataStart ? "it is cut short" : "w: it is cut short";
+    await expect(TensorFile.open(file)).rejects.toThrow(`${file}: not a valid safetensors file: ${cause}`);
   }
 });
 
