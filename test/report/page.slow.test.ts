@@ -53,11 +53,11 @@ describeWithChromium("a report", () => {
     const page = await open("heart");
     expect(await texts(page, ".state")).toEqual(["finished"]);
     expect(await texts(page, "h2")).toEqual([
-      "cost",
-      "validation accuracy",
-      "validation auc",
-      "learning rate",
-      "rows a second",
+      "Cost",
+      "Validation accuracy",
+      "Validation auc",
+      "Learning rate",
+      "Rows a second",
       "ROC curve",
       "Confusion matrix",
       "Model",

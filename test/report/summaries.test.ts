@@ -5,6 +5,7 @@ import { fittingAxis, stepAxis } from "../../dist/trainer/report/chart.js";
 import { classify } from "../../dist/trainer/report/classification.js";
 import { drawClassification } from "../../dist/trainer/report/matrix.js";
 import { extend, type Point } from "../../dist/trainer/report/scalars.js";
+import { formatValue } from "../../dist/trainer/report/words.js";
 
 const decisions = (actual: number[], predicted: number[], margins?: number[]) => ({
   actual: Float32Array.from(actual),
@@ -56,6 +57,10 @@ test.for([[0], [0, 0], [5], [-3, -3], [-2, 7], [0, 1e30], [1e-30, 1e30], [1, 1 +
     for (const value of values) expect(Math.abs(axis.place(value) - 0.5)).toBeLessThan(0.501);
   },
 );
+
+test("an axis of powers of ten spells its ticks alike", () => {
+  expect(fittingAxis([0.0009, 0.9]).ticks.map(formatValue)).toEqual(["0.0001", "0.001", "0.01", "0.1", "1"]);
+});
 
 test("the steps of a run that counts on from another's fill their axis", () => {
   expect(stepAxis(1_000_060, 1_001_800).place(1_000_060)).toBeLessThan(0.1);

@@ -17,11 +17,11 @@ interface Measure {
 function measuresIn(tags: readonly string[]): Measure[] {
   const scores = tags.filter((tag) => tag.startsWith("validation/") && tag !== "validation/cost");
   return [
-    { title: "cost", tags: { recent: "train/recentCost", train: "train/cost", validation: "validation/cost" } },
-    { title: "objective", tags: { train: "train/objective" } },
-    ...scores.map((tag) => ({ title: tag.replace("/", " "), tags: { validation: tag } })),
-    { title: "learning rate", tags: { train: "train/learningRate" }, isFromZero: true },
-    { title: "rows a second", tags: { train: "train/rowsPerSecond" }, isFromZero: true },
+    { title: "Cost", tags: { recent: "train/recentCost", train: "train/cost", validation: "validation/cost" } },
+    { title: "Objective", tags: { train: "train/objective" } },
+    ...scores.map((tag) => ({ title: tag.replace("validation/", "Validation "), tags: { validation: tag } })),
+    { title: "Learning rate", tags: { train: "train/learningRate" }, isFromZero: true },
+    { title: "Rows a second", tags: { train: "train/rowsPerSecond" }, isFromZero: true },
   ];
 }
 

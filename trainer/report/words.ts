@@ -8,9 +8,9 @@ export const counted = (count: number, noun: string): string =>
 export const formatPercent = (share: number): string => `${(100 * share).toFixed(1)}%`;
 
 export function formatValue(value: number): string {
-  const size = Math.abs(value);
-  if (size >= 1000 && size < 1e9) return formatCount(value);
   const rounded = Number(value.toPrecision(4));
+  const size = Math.abs(rounded);
+  if (size >= 1000 && size < 1e9) return formatCount(value);
   return size >= 1e9 || (size > 0 && size < 1e-4) ? rounded.toExponential() : String(rounded);
 }
 
