@@ -35,6 +35,21 @@ test.for(models.map((model, i) => ({ ...model, i })))("$name", async ({ job, tra
   await expectPredictions(files[i], test, expected, [1, 7, 30]);
 });
 
+test("a crf, whose prediction is a search, is refused by name", async () => {
+  const job = {
+    data: { format: "jsonl", train: "train.jsonl" },
+    inputs: { words: { type: "text" }, tags: { type: "class", sequence: true } },
+    layers: { embed: { type: "embedding", input: "words", size: 4 }, out: { type: "fc", size: 2 } },
+    cost: { type: "crf", label: "tags" },
+    optimizer: { type: "sgd", learningRate: 0.1 },
+    train: { passes: 1 },
+  };
+  workspace.write("crf/job.json", JSON.stringify(job));
+  workspace.write("crf/train.jsonl", jsonLines([{ words: "dogs bark", tags: "noun verb" }]));
+  await trainHere(workspace, "crf/run", { job: "crf/job.json" });
+  await expect((await onnx()).toOnnx(workspace.path("crf/run"))).rejects.toThrow("cannot export the cost crf to ONNX");
+});
+
 function softmax(logits: number[]): number[] {
   const total = logits.reduce((sum, logit) => sum + Math.exp(logit), 0);
   return logits.map((logit) => Math.exp(logit) / total);
