@@ -51,6 +51,36 @@ describe("scull init", () => {
     expect(Object.keys(job.inputs)).toEqual(["numbers", "label"]);
   });
 
+  test("reads keys that the first object lacks, and names one that few have", async () => {
+    const objects = rows.map(({ plan, churn, ...row }, i) => ({
+      ...row,
+      ...(i > 0 && { plan, churn }),
+      ...(i === 5 && { coupon: 10 }),
+    }));
+    const { stdout, job } = await init("gaps.jsonl", objects.map((row) => JSON.stringify(row)).join("\n"));
+    expect(job.inputs).toMatchObject({
+      numbers: { columns: ["months", "bill"] },
+      categories: { columns: ["plan"] },
+      label: { column: "churn" },
+    });
+    expect(stdout).toContain('Left out "coupon": it is in only 1 of the first');
+    const events = await trainHere(work, "gaps", { job: "gaps.jsonl.yaml", set: ["train.passes=8"] });
+    expect(events.findLast(({ event }) => event === "pass")!.validation.accuracy).toBeGreaterThan(0.9);
+  });
+
+  test("warns of a last row that holds the columns' sums", async () => {
+    const sumOf = (column: string) => rows.reduce((sum, row) => sum + +row[column], 0).toFixed(1);
+    const total = { customerID: "Total", months: sumOf("months"), bill: sumOf("bill") };
+    const warning = "looks like a total of the others";
+    expect((await init("summed.csv", Papa.unparse([...rows, total]), "--label bill")).stdout).toContain(warning);
+    expect((await init("unsummed.csv", Papa.unparse(rows), "--label bill")).stdout).not.toContain(warning);
+  });
+
+  test.for([0, 2])("says how a JSON array, indented by %i, differs from JSON Lines", async (indent) => {
+    work.write("array.json", JSON.stringify(rows, null, indent));
+    expect((await scull("init array.json --out a.yaml")).refusal).toContain("a JSON array is not JSON Lines");
+  });
+
   test("solves a linear model of LIBSVM's pairs", async () => {
     await init("heart", heartFiles.heart_scale, "--test heart");
     expect((await trainHere(work, "solved", { job: "heart.yaml" })).at(-1)!.test.accuracy).toBeGreaterThan(0.8);

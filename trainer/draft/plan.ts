@@ -6,11 +6,11 @@ import { describe } from "../data/cells.js";
 import { ColumnFinder } from "../data/columns.js";
 import type { Table } from "../data/formats/format.js";
 import { checkRereadable } from "../data/paths.js";
-import { type Field, fieldsOf, objectionTo, refusedIn } from "./fields.js";
+import { FEW_ROWS, type Field, fieldsOf, objectionTo, refusedIn } from "./fields.js";
 import { guessLabel, imbalanceOf, type Task, taskOf } from "./label.js";
 import { copiesLabel, partsClasses } from "./leaks.js";
 import { type Picture, pictureIn } from "./picture.js";
-import { firstChunk, type Source, sourceOf } from "./source.js";
+import { type Source, sourceOf, tableOf } from "./source.js";
 import { type Census, type Flaw, MOST_BAD, type Survey, survey } from "./survey.js";
 
 export interface DraftRequest {
@@ -44,7 +44,7 @@ const MOST_WARNINGS = 20;
 export async function planJob({ file, label: named, test }: DraftRequest): Promise<Plan> {
   if (test !== undefined) checkRereadable([test]);
   const source = await sourceOf(file, named);
-  const { table } = await firstChunk(file, source, named === undefined || source.format !== "jsonl" ? [] : [named]);
+  const { table, warnings: rare } = await tableOf(file, source, named);
   const given = named === undefined ? undefined : new ColumnFinder(table).find(named);
   const all = range(table.width);
   const train = await survey(file, source, new ColumnFinder(table).place(all).columns, () => all);
@@ -78,8 +78,8 @@ export async function planJob({ file, label: named, test }: DraftRequest): Promi
     features,
     badRows: faults.reduce((sum, { count }) => sum + count, 0),
     warnings: {
-      data: [...files.flatMap(unreadIn), ...atMost(faults.map(({ warning }) => warning))],
-      inputs: warnings,
+      data: [...files.flatMap(unreadIn), ...files.flatMap(totalIn), ...atMost(faults.map(({ warning }) => warning))],
+      inputs: [...warnings, ...atMost(rare)],
       label: [imbalanceOf(task) ?? []].flat(),
     },
   };
@@ -126,6 +126,14 @@ function unreadIn({ table, rows, isWhole }: Survey): string[] {
   return [
     `Only the first ${rows} rows of ${table.source} were read. If later ones hold another class or a bad cell, training will say so`,
   ];
+}
+
+/** A spreadsheet's last row may hold the sums of its columns, and would pass for a row with vast numbers. */
+function totalIn({ table, columns, isWhole, rows }: Survey): string[] {
+  const filled = columns.filter(({ last }) => last !== undefined);
+  const sums = filled.filter((census) => census.endsInSum);
+  if (!isWhole || rows < FEW_ROWS || 2 * sums.length <= filled.length) return [];
+  return [`The last row of ${table.source} looks like a total of the others. If it is one, delete it`];
 }
 
 /** `read` has a census for each of the fields `used`, of which the first is the label. */

@@ -3,11 +3,12 @@
 import { stat } from "node:fs/promises";
 import { basename } from "node:path";
 import { UsageError } from "../../files/index.js";
-import { isMissing, numberIn, textIn } from "../data/cells.js";
+import { describe, isMissing, numberIn, textIn } from "../data/cells.js";
 import { readLines } from "../data/files.js";
 import { listFolder } from "../data/formats/folders.js";
-import { type Chunk, foldName } from "../data/formats/format.js";
+import { type Chunk, foldName, type Table } from "../data/formats/format.js";
 import { dataSchema, readChunks } from "../data/formats/index.js";
+import { countKeys } from "../data/formats/jsonl.js";
 import type { Column } from "../data/columns.js";
 import { checkRereadable } from "../data/paths.js";
 import { isDate } from "./forms.js";
@@ -23,17 +24,36 @@ const OTHER_FORMATS = /\.(?:xlsx?|ods|np[yz]|conllu?|zip|tar|bz2|xz|zst|png|jpe?
 const LIBSVM_LINE = /^[+-]?[\d.][\d.e+-]*(?:\s+qid:\S+)?\s+\d+:[\d.e+-]+(?:\s|$)/i;
 /** More words than a column's name has. */
 const SENTENCE = /^(?:\S+\s+){7}/;
+/** A key that a smaller share of objects has may well be absent from the start of the next file, which is then refused. */
+const RARE_KEY = 0.1;
 
 export const chunksOf = (file: string, source: Source, columns: readonly Column[] = []): AsyncIterable<Chunk> =>
   readChunks(file, dataSchema.parse({ ...source, train: file }), columns);
 
 /** The first chunk that has rows. It is good after the file is closed. */
-export async function firstChunk(file: string, source: Source, columns?: readonly Column[]): Promise<Chunk> {
+async function firstChunk(file: string, source: Source, columns?: readonly Column[]): Promise<Chunk> {
   for await (const chunk of chunksOf(file, source, columns)) {
     if (chunk.rows.length > 0) return chunk;
     if (chunk.faults?.length) throw new UsageError(chunk.faults[0]);
   }
   throw new UsageError(`${file}: the file has no rows`);
+}
+
+/** A file's columns. Those of JSON Lines may include keys that its first object lacks. */
+export async function tableOf(
+  file: string,
+  source: Source,
+  label?: string,
+): Promise<{ table: Table; warnings: string[] }> {
+  if (source.format !== "jsonl") return { table: (await firstChunk(file, source)).table, warnings: [] };
+  const { objects, keys } = await countKeys(file);
+  const common = [...keys].flatMap(([key, count]) => (count >= RARE_KEY * objects || key === label ? key : []));
+  const { table } = await firstChunk(file, source, common);
+  const taken = new Set(table.names);
+  const warnings = [...keys]
+    .filter(([key]) => !taken.has(key))
+    .map(([key, count]) => `Left out ${describe(key)}: it is in only ${count} of the first ${objects} rows`);
+  return { table, warnings };
 }
 
 /** A `label` that is a name in the first row shows that row to be a header. */

@@ -17,6 +17,8 @@ const MOST_COLUMNS = 2 ** 16;
 /** The distinct values that are counted in one column, and in all. */
 const MOST_VALUES = 10_000;
 const ALL_VALUES = 2 ** 20;
+/** How far, relatively, a spreadsheet's total may be from the sum of the rounded numbers that it shows. */
+const SUM_ROUNDING = 1e-3;
 /** With a greater share of bad rows, the file is more likely misread than damaged. */
 export const MOST_BAD = 0.1;
 
@@ -36,6 +38,10 @@ export class Census {
   wholeNumbers = 0;
   least = Infinity;
   most = -Infinity;
+  /** The number in the last row, if it has one. */
+  last?: number;
+  /** Whether that is the sum of the numbers before it, and not merely one of them again. */
+  endsInSum = false;
   /** Cells that say their number is not known. */
   readonly missing = new Flaw();
   /** Cells that are neither missing nor a number that float32 holds. */
@@ -49,6 +55,7 @@ export class Census {
   vectorSize?: number;
   #tally?: Tally = new Tally(0);
   #distinct = 0;
+  #sum = 0;
 
   constructor(private readonly mostValues: number) {}
 
@@ -61,8 +68,11 @@ export class Census {
     const cell = chunk.rows[row][column];
     const example = (): string => `${describe(cell)} at ${chunk.locate(row, column)}`;
     const number = numberIn(cell, chunk.table.decimal ?? ".");
-    if (Number.isFinite(Math.fround(number))) {
+    this.last = Number.isFinite(Math.fround(number)) ? number : undefined;
+    this.endsInSum = (number > this.most || number < this.least) && Math.abs(number / this.#sum - 1) < SUM_ROUNDING;
+    if (this.last !== undefined) {
       this.numbers++;
+      this.#sum += number;
       if (Number.isSafeInteger(number)) this.wholeNumbers++;
       if (number < this.least) this.least = number;
       if (number > this.most) this.most = number;

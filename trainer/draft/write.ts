@@ -59,7 +59,7 @@ function dataOf(plan: Plan, { file, test }: DraftRequest, folder: string): Entry
   const { format, header } = plan.source;
   const pathTo = (path: string): string => relative(folder, path).replaceAll(sep, "/") || ".";
   const entries: Entry[] = [
-    ["format", format, ...(format === "jsonl" ? ["The columns are the keys of the first object."] : [])],
+    ["format", format],
     ["header", header, ...(header ? [] : ["The first row looks like data, so columns go by their numbers, from 0."])],
     ["train", pathTo(file)],
     ["validation", validationOf(plan), "This share of the training rows is held out, and scored after each pass."],

@@ -13,6 +13,9 @@ export const jsonlSchema = z.strictObject({
   groupBy: groupByField,
 });
 
+const ARRAY_OF_OBJECTS = /^\[\s*(?:\{|$)/;
+const NO_ARRAY = "a JSON array is not JSON Lines: put each object on its own line, with no brackets or commas between";
+
 export async function* readJsonl(path: string, _options: unknown, wanted: readonly string[]): AsyncGenerator<Chunk> {
   let known: string[] | undefined;
   for await (const block of readLines(path)) {
@@ -42,16 +45,28 @@ export async function* readJsonl(path: string, _options: unknown, wanted: readon
   }
 }
 
+/** How many of the file's first objects have each key. Those are the objects in which `readJsonl` looks for columns. */
+export async function countKeys(path: string): Promise<{ objects: number; keys: Map<string, number> }> {
+  const keys = new Map<string, number>();
+  for await (const block of readLines(path)) {
+    const { parsed } = parseEach(block, ({ text }) => parseObject(text, path));
+    for (const key of parsed.flatMap((object) => Object.keys(object))) keys.set(key, (keys.get(key) ?? 0) + 1);
+    if (parsed.length > 0) return { objects: parsed.length, keys };
+  }
+  return { objects: 0, keys };
+}
+
 function parseObject(text: string, place: string): Record<string, Cell> {
   let value: Cell;
   try {
     value = JSON.parse(text) as Cell;
   } catch (cause) {
-    const reason = (cause as SyntaxError).message;
+    const reason = ARRAY_OF_OBJECTS.test(text) ? NO_ARRAY : (cause as SyntaxError).message;
     throw new UsageError(`${place}: expected one whole JSON object, found ${describe(text)} (${reason})`, { cause });
   }
   if (typeof value === "object" && value !== null && !Array.isArray(value)) return value as Record<string, Cell>;
-  throw new UsageError(`${place}: expected one JSON object on each line, found ${describe(value)}`);
+  const hint = ARRAY_OF_OBJECTS.test(text) ? ` (${NO_ARRAY})` : "";
+  throw new UsageError(`${place}: expected one JSON object on each line, found ${describe(value)}${hint}`);
 }
 
 /** The text of a member of a valid JSON object. `JSON.parse` rounds integers past 2⁵³ and forgets their digits. */
