@@ -83,6 +83,13 @@ describeWithChromium("a report", () => {
     expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBeLessThanOrEqual(400);
   });
 
+  test("leads with a validation score if there is no test data", async () => {
+    work.write("held.yaml", heartFiles["job.yaml"].replace("test: heart_scale", "validation: 0.2"));
+    await trainHere(work, "held", { job: "held.yaml" });
+    const names = await texts(await open("held"), "dt");
+    expect(names.slice(0, 4)).toEqual(["validation accuracy", "validation auc", "validation cost", "train cost"]);
+  });
+
   test("names 77 classes legibly, and as text whatever they hold", async () => {
     await trainHere(work, "a&amp;b", { job: "classes.yaml" });
     const page = await open("a&amp;b");

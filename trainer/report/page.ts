@@ -22,15 +22,19 @@ setTimeout(() => location.reload(), ${RELOAD_MS});
 
 const POLICY = `default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-${createHash("sha256").update(WHILE_TRAINING).digest("base64")}'`;
 
+type Score = readonly [name: string, score: number | null];
+
 function drawFigures({ test, curves, pass, passes, step, bestPass }: Snapshot): Markup[] {
-  const latest = Object.entries(curves).flatMap(([tag, curve]) =>
-    curve.length > 0 && (tag === "train/cost" || (!test && tag.startsWith("validation/")))
-      ? [[tag.replace("/", " "), curve.at(-1)![1]] as const]
-      : [],
-  );
-  const tested = Object.entries(test ?? {}).map(([name, score]) => [`test ${name}`, score] as const);
+  const latest = (start: string): Score[] =>
+    Object.entries(curves).flatMap(([tag, curve]) =>
+      curve.length > 0 && tag.startsWith(start) ? [[tag.replace("/", " "), curve.at(-1)![1]] as const] : [],
+    );
+  const held = test
+    ? Object.entries(test).map(([name, score]): Score => [`test ${name}`, score])
+    : latest("validation/");
+  // The first figure stands out, and an evaluator says more than the cost.
   const figures = [
-    ...[...tested.slice(1), ...tested.slice(0, 1), ...latest].map(([name, score]) => [
+    ...[...held.slice(1), ...held.slice(0, 1), ...latest("train/cost")].map(([name, score]) => [
       name,
       score === null ? "undefined" : formatValue(score),
     ]),
