@@ -1,6 +1,6 @@
 // The generated files are those that the declarations give now, and the manual's commands, jobs and links work.
 import { existsSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { z } from "zod";
@@ -71,6 +71,13 @@ test("every YAML block is valid as part of a job, for scull and for an editor", 
     const whole = { ...job, ...parse(block) };
     expect.soft(validate(jobSchema, whole).faults ?? schema.safeParse(whole).error?.issues, block).toBeUndefined();
   }
+});
+
+test("the README's table has every page of the manual", () => {
+  const listed = read("README.md").split("\n## Docs")[1];
+  const manual = pages.filter((page) => dirname(page) === "docs").map((page) => basename(page));
+  expect(manual.length).toBeGreaterThan(20);
+  expect(manual.filter((page) => !listed.includes(`(docs/${page})`))).toEqual([]);
 });
 
 test("every link between pages has its file and heading", () => {

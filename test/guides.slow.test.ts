@@ -1,5 +1,6 @@
 // Each guide's own job and commands, on files that are laid out as it says.
-import { readFileSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { mkdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { gunzipSync, gzipSync } from "node:zlib";
 import Papa from "papaparse";
@@ -31,10 +32,24 @@ async function follow(page: string, files: Record<string, string | Uint8Array>) 
     onTestFinished(() => command.kill());
     printed.push((await command.succeeds()).stdout);
   }
-  return { printed, written: (file: string): Row[] => rowsOf(readFileSync(join(folder, file), "utf8")) };
+  return { folder, printed, written: (file: string): Row[] => rowsOf(readFileSync(join(folder, file), "utf8")) };
 }
 
 describe("guides", { timeout: 300_000 }, () => {
+  test("README: goes from a CSV file to a served prediction", async () => {
+    const [start] = read("README.md").split("\n## ");
+    const { folder, written } = await follow(start, {
+      "customers.csv": Papa.unparse(customers(1000, "first")),
+      "new.csv": "months,plan,bill\n3,monthly,80\n30,yearly,50\n",
+      "serve.mjs": blocksOf(start, "js")[0],
+    });
+    expect(written("predictions.csv").map(({ prediction }) => prediction)).toEqual(["yes", "no"]);
+    mkdirSync(join(folder, "node_modules"));
+    symlinkSync(root, join(folder, "node_modules/scull"), "junction");
+    const served = execFileSync(process.execPath, ["serve.mjs"], { cwd: folder, encoding: "utf8" });
+    expect(served).toMatch(/^yes \[ 'no', 'yes' \]/);
+  });
+
   test("tabular: predicts churn, and compares two runs", async () => {
     const [first, later] = [customers(1000, "first"), customers(200, "later")];
     const { printed, written } = await follow(read("docs/tabular.md"), {
