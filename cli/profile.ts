@@ -6,6 +6,8 @@ import type { Profile } from "../trainer/index.js";
 import { formatNumber } from "./output.js";
 import { table } from "./status-tables.js";
 
+type Tallied = KernelTiming & { readonly runs: number };
+
 const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
 
 /** The phases that took any time, the longest first. */
@@ -21,28 +23,38 @@ export const formatPhases = (phases: PhaseTimes): string =>
     .join(", ");
 
 /** Of whichever limit the kernel comes nearer to. A GPU's clock may be too coarse to give a short kernel any time. */
-function shareOfPeak({ flops, bytes, ms }: KernelTiming, peak: Peak): string {
+function shareOfPeak({ flops, bytes, ms, runs }: Tallied, peak: Peak): string {
   if (ms === 0) return "-";
   const [arithmetic, memory] = [flops / peak.flopsPerSecond, bytes / peak.bytesPerSecond];
-  return `${percent((1000 * Math.max(arithmetic, memory)) / ms)} ${arithmetic > memory ? "arithmetic" : "memory"}`;
+  return `${percent((1000 * runs * Math.max(arithmetic, memory)) / ms)} ${arithmetic > memory ? "arithmetic" : "memory"}`;
+}
+
+/** A recurrent layer runs the same kernels for each token. Those that are alike become one, with all their time. */
+function tally(kernels: readonly KernelTiming[]): Tallied[] {
+  const alike = new Map<string, Tallied>();
+  for (const kernel of kernels) {
+    const key = JSON.stringify([kernel.layer, kernel.kind, kernel.description, kernel.bytes]);
+    const { runs, ms } = alike.get(key) ?? { runs: 0, ms: 0 };
+    alike.set(key, { ...kernel, runs: runs + 1, ms: ms + kernel.ms });
+  }
+  return [...alike.values()];
 }
 
 export function formatProfile({ phases, kernels, peak }: Omit<Profile, "timeline">): string {
   const total = kernels.reduce((sum, { ms }) => sum + ms, 0);
-  const rows = kernels
-    .toSorted((a, b) => b.ms - a.ms)
+  const rows = tally(kernels)
+    .sort((a, b) => b.ms - a.ms)
     .map((kernel) => {
-      const { layer, kind, description, ms } = kernel;
-      return [layer, kind, formatNumber(ms), percent(ms / (total || 1)), shareOfPeak(kernel, peak), description];
+      const { layer, kind, description, runs, ms } = kernel;
+      return [layer, kind, runs, formatNumber(ms), percent(ms / (total || 1)), shareOfPeak(kernel, peak), description];
     });
   return [
-    table(["Layer", "Kernel", "ms", "Share", "Of peak", "Computes"], rows),
+    table(["Layer", "Kernel", "Runs", "ms", "Share", "Of peak", "Computes"], rows) ||
+      "No kernel was timed: a GPU needs timestamp queries for that",
     `The device's peak: ${formatNumber(peak.flopsPerSecond / 1e12)} TFLOP/s, ${formatNumber(peak.bytesPerSecond / 1e9)} GB/s`,
     table(
       ["Phase", "ms", "Share"],
       sharesOf(phases).map(({ phase, ms, share }) => [phase, formatNumber(ms), share]),
     ),
-  ]
-    .filter(Boolean)
-    .join("\n\n");
+  ].join("\n\n");
 }

@@ -1,15 +1,30 @@
-// `scull describe`, and the phases of `scull time`.
+// `scull describe`, and the phases and kernels of `scull time`.
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
-import { describeJob, parseOverride } from "../../dist/trainer/index.js";
+import { describe, expect, test } from "vitest";
+import { describeJob, parseOverride, type Profile } from "../../dist/trainer/index.js";
 import { Command, Workspace } from "../support/cli.js";
+import { describeWithWebGpu } from "../support/programs.js";
 import { heartFiles } from "../support/runs.js";
 
 const root = join(import.meta.dirname, "../..");
 const work = new Workspace(heartFiles);
 const described = (example: string, ...set: string[]) =>
   describeJob(join(root, "examples", example, "job.yaml"), set.map(parseOverride));
+
+interface TraceEvent {
+  readonly ph: string;
+  readonly tid: number;
+  readonly name: string;
+  readonly dur: number;
+  readonly args: Record<string, unknown>;
+}
+
+function slicesIn(file: string, track: string): TraceEvent[] {
+  const { traceEvents }: { traceEvents: TraceEvent[] } = JSON.parse(readFileSync(work.path(file), "utf8"));
+  const named = traceEvents.find(({ ph, args }) => ph === "M" && args.name === track);
+  return traceEvents.filter(({ ph, tid }) => ph === "X" && tid === named?.tid);
+}
 
 test("describe prints what the manual shows", async () => {
   const { stdout } = await new Command(root, ["describe", "examples/digits/job.yaml"]).succeeds();
@@ -64,16 +79,40 @@ test.for([
   const { phases }: Record<string, Record<string, number>> = await command.event("time");
   expect(Object.keys(phases).filter((phase) => phases[phase] > 0)).toEqual(expected);
 
-  const { traceEvents }: { traceEvents: Record<string, any>[] } = JSON.parse(
-    readFileSync(work.path("trace.json"), "utf8"),
-  );
-  const [steps, stretches] = [true, false].map((isStep) =>
-    traceEvents.filter(({ ph, name }) => ph === "X" && name.startsWith("step") === isStep),
-  );
+  const [steps, stretches] = ["Steps", "Phases"].map((track) => slicesIn("trace.json", track));
   expect(new Set(stretches.map(({ name }) => name))).toEqual(new Set(expected));
-  const lengthOf = (slices: Record<string, any>[]) => slices.reduce((sum, { dur }) => sum + dur, 0);
+  const lengthOf = (slices: TraceEvent[]) => slices.reduce((sum, { dur }) => sum + dur, 0);
   expect(lengthOf(stretches)).toBeCloseTo(lengthOf(steps), 0);
+  expect(slicesIn("trace.json", "Kernels of one step").map(({ name }) => name)).toContain("layer hidden: matmul");
 });
+
+for (const device of ["cpu", "webgpu"])
+  (device === "cpu" ? describe : describeWithWebGpu)(`time --profile on ${device}`, () => {
+    const line = `time job.yaml --device ${device} --profile`;
+
+    test("times a layer's product, and the trace has every kernel", async () => {
+      const command = work.scull(`${line} --json --trace ${device}.json`);
+      await command.succeeds();
+      const { kernels, peak } = (await command.event("profile")) as unknown as Profile;
+      // 28 rows of 13 features, into 200 units.
+      const product = kernels.find(({ description }) => description === "28 × 200 × 13")!;
+      expect(product).toMatchObject({ layer: "layer hidden", kind: "matmul", flops: 2 * 28 * 200 * 13 });
+      expect(product.bytes).toBeGreaterThanOrEqual(4 * (28 * 13 + 200 * 13 + 28 * 200));
+      expect(product.ms).toBeGreaterThan(0);
+      for (const rate of [peak.flopsPerSecond, peak.bytesPerSecond]) expect(rate).toBeGreaterThan(1e6);
+
+      const slices = slicesIn(`${device}.json`, "Kernels of one step");
+      expect(slices.map(({ name }) => name)).toEqual(kernels.map(({ layer, kind }) => `${layer}: ${kind}`));
+      const { dur, args } = slices[kernels.indexOf(product)];
+      expect([dur, args.flops]).toEqual([expect.closeTo(1000 * product.ms, 2), product.flops]);
+    });
+
+    test("prints the product beside the device's peak", async () => {
+      const { stdout } = await work.scull(line).succeeds();
+      expect(stdout).toMatch(/^layer hidden +matmul +1 .*% (arithmetic|memory) +28 × 200 × 13$/m);
+      expect(stdout).toMatch(/^The device's peak: [\d.]+ TFLOP\/s, [\d.]+ GB\/s$/m);
+    });
+  });
 
 test.for([
   ["--trace new.json", "--trace needs --profile"],

@@ -74,10 +74,10 @@ const profile = {
 
 test("a profile lists the largest kernel first, with its share of the nearer peak", () => {
   expect(formatProfile(profile).split("\n")).toEqual([
-    "Layer   Kernel  ms      Share  Of peak           Computes",
-    "fc [2J  matmul  1.500   75.0%  50.0% arithmetic  64×8×9",
-    "norm    map     0.5000  25.0%  10.0% memory      [4096]",
-    "out     reduce  0.000   0.0%   -                 [10]",
+    "Layer   Kernel  Runs  ms      Share  Of peak           Computes",
+    "fc [2J  matmul  1     1.500   75.0%  50.0% arithmetic  64×8×9",
+    "norm    map     1     0.5000  25.0%  10.0% memory      [4096]",
+    "out     reduce  1     0.000   0.0%   -                 [10]",
     "",
     "The device's peak: 40.00 TFLOP/s, 4000 GB/s",
     "",
@@ -85,8 +85,28 @@ test("a profile lists the largest kernel first, with its share of the nearer pea
     "device  3.000  75.0%",
     "host    1.000  25.0%",
   ]);
-  expect(formatProfile({ phases: profile.phases })).toMatch(/^Phase/);
   expect(formatPhases(profile.phases)).toBe("device 75.0%, host 25.0%");
+});
+
+test("a kernel that runs for each token has one line", () => {
+  const [norm, product] = profile.kernels;
+  const kernels = [product, ...[0.5, 1, 1, 1.5].map((ms) => ({ ...norm, ms })), { ...norm, bytes: 1e8 }];
+  expect(
+    formatProfile({ ...profile, kernels })
+      .split("\n")
+      .slice(1, 5),
+  ).toEqual([
+    "norm    map     4     4.000   66.7%  5.0% memory       [4096]",
+    "fc [2J  matmul  1     1.500   25.0%  50.0% arithmetic  64×8×9",
+    "norm    map     1     0.5000  8.3%   5.0% memory       [4096]",
+    "",
+  ]);
+});
+
+test("a profile of a GPU with no clock says why it has no kernels", () => {
+  const [note, peak, phases] = formatProfile({ ...profile, kernels: [] }).split("\n\n");
+  expect(note).toContain("timestamp queries");
+  expect([peak, phases]).toEqual(formatProfile(profile).split("\n\n").slice(1));
 });
 
 test("a trace has a track each for steps, phases and kernels, in microseconds", () => {
