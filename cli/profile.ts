@@ -24,7 +24,8 @@ export const formatPhases = (phases: PhaseTimes): string =>
 
 /** Of whichever limit the kernel comes nearer to. A GPU's clock may be too coarse to give a short kernel any time. */
 function shareOfPeak({ flops, bytes, ms, runs }: Tallied, peak: Peak): string {
-  if (ms === 0) return "-";
+  // A raw shader does not say what it moves.
+  if (ms === 0 || bytes === 0) return "-";
   const [arithmetic, memory] = [flops / peak.flopsPerSecond, bytes / peak.bytesPerSecond];
   return `${percent((1000 * runs * Math.max(arithmetic, memory)) / ms)} ${arithmetic > memory ? "arithmetic" : "memory"}`;
 }
