@@ -53,11 +53,11 @@ describeWithChromium("a report", () => {
     const page = await open("heart");
     expect(await texts(page, ".state")).toEqual(["finished"]);
     expect(await texts(page, "h2")).toEqual([
-      "cost",
-      "validation accuracy",
-      "validation auc",
-      "learning rate",
-      "rows a second",
+      "Cost",
+      "Validation accuracy",
+      "Validation auc",
+      "Learning rate",
+      "Rows a second",
       "ROC curve",
       "Confusion matrix",
       "Model",
@@ -81,6 +81,13 @@ describeWithChromium("a report", () => {
     expect(await red()).toBeLessThan(50);
     await page.setViewportSize({ width: 400, height: 800 });
     expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBeLessThanOrEqual(400);
+  });
+
+  test("leads with a validation score if there is no test data", async () => {
+    work.write("held.yaml", heartFiles["job.yaml"].replace("test: heart_scale", "validation: 0.2"));
+    await trainHere(work, "held", { job: "held.yaml" });
+    const names = await texts(await open("held"), "dt");
+    expect(names.slice(0, 4)).toEqual(["validation accuracy", "validation auc", "validation cost", "train cost"]);
   });
 
   test("names 77 classes legibly, and as text whatever they hold", async () => {
