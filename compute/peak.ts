@@ -17,8 +17,9 @@ const SIDES = [256, 1024, 4096];
 const LONG_MS = 4;
 /** More than a cache holds. */
 const STREAMED_VALUES = 1 << 25;
-const WINDOW_MS = 100;
+const [WINDOWS, WINDOW_MS] = [5, 40];
 
+/** The best of several windows, since other work can only slow one. */
 async function millisecondsOf(device: Device, program: Program): Promise<number> {
   const time = async (repeats: number): Promise<number> => {
     const began = performance.now();
@@ -27,7 +28,9 @@ async function millisecondsOf(device: Device, program: Program): Promise<number>
     return (performance.now() - began) / repeats;
   };
   await time(1);
-  return time(Math.ceil(WINDOW_MS / (await time(1))));
+  const [times, repeats] = [[] as number[], Math.ceil(WINDOW_MS / (await time(1)))];
+  while (times.length < WINDOWS) times.push(await time(repeats));
+  return Math.min(...times);
 }
 
 /** The rates of a large square product, and of a pass over memory. Their variables stay on the device. */

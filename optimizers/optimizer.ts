@@ -50,8 +50,11 @@ export class Optimizer {
     const { weights } = trainable;
     optimizer.vectors.set("weight", weights);
     for (const slot of optimizer.#rule.slots) optimizer.vectors.set(slot, await weights.twin());
-    optimizer.#measure = await weights.device.compile(optimizer.#measurement());
-    optimizer.#apply = await weights.device.compile(optimizer.#application(await optimizer.#settings()));
+    optimizer.#measure = await weights.device.compile(t.labelled("the optimizer", () => optimizer.#measurement()));
+    const settings = await optimizer.#settings();
+    optimizer.#apply = await weights.device.compile(
+      t.labelled("the optimizer", () => optimizer.#application(settings)),
+    );
     return optimizer;
   }
 

@@ -96,8 +96,16 @@ const wordsOf = ({ buffer, byteOffset, byteLength }: Values): Int32Array =>
 /** A loop that sees only one type of array is several times as fast. */
 function chooseWords(from: Int32Array, width: number, rows: Uint32Array, to: Int32Array): void {
   for (let i = 0, at = 0; i < rows.length; i++) {
-    const first = rows[i] * width;
-    for (let source = first; source < first + width; source++) to[at++] = from[source];
+    const end = at + width;
+    let source = rows[i] * width;
+    // V8 checks both arrays anew at each turn of a loop, so a turn does four.
+    for (; at + 4 <= end; at += 4, source += 4) {
+      to[at] = from[source];
+      to[at + 1] = from[source + 1];
+      to[at + 2] = from[source + 2];
+      to[at + 3] = from[source + 3];
+    }
+    while (at < end) to[at++] = from[source++];
   }
 }
 
