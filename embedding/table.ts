@@ -130,10 +130,10 @@ export class DeviceTable {
       this.device.release([...this.#spills.values()].flatMap(({ evicted, isOwn }) => (isOwn ? evicted.variables : [])));
   }
 
+  /** Residents are written first, so one that this very batch puts out leaves with its new value. */
   async #insert(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void> {
     await this.index.touch(batch, scoring, true);
-    // A resident that this very batch puts out must leave with its new value.
-    if (evicted) await this.rows.write(batch);
+    await this.rows.write(batch);
     await this.index.admit(batch, scoring, evicted);
     if (evicted) await this.rows.read(evicted);
     await this.rows.write(batch);

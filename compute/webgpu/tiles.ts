@@ -15,9 +15,10 @@ export interface Speed {
 }
 
 // Each is the fastest for some shape on an H200, and its times are fitted to products of 27 shapes there.
-// The first and the third fit WebGPU's default limits.
+// The second and the fourth fit WebGPU's default limits.
 export const REGISTER_TILES: readonly (RegisterTile & Speed)[] = [
-  { rows: 128, columns: 64, depth: 16, blocks: [2, 2], shares: 1, times: [1.19, 0.75, 0.9] },
+  { rows: 128, columns: 256, depth: 16, blocks: [2, 4], shares: 1, times: [3.2, 3, 8] },
+  { rows: 128, columns: 64, depth: 16, blocks: [2, 2], shares: 1, times: [1.19, 0.76, 0.9] },
   { rows: 128, columns: 128, depth: 32, blocks: [2, 2], shares: 1, times: [3.37, 3.15, 3.8] },
   { rows: 128, columns: 32, depth: 16, blocks: [2, 1], shares: 1, times: [0.69, 0.42, 0.9] },
   { rows: 64, columns: 32, depth: 64, blocks: [2, 1], shares: 4, times: [1.14, 1.01, 1.5] },
