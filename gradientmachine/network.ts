@@ -46,6 +46,7 @@ export class Network {
   readonly statistics: readonly TensorSpec[];
   /** Those of the `statistics` that never change. */
   readonly frozen: readonly TensorSpec[];
+  readonly running: readonly TensorSpec[];
   /** In the order of the layout's. */
   readonly tables: readonly TableSpec[];
   readonly layout: ParameterLayout;
@@ -93,6 +94,7 @@ export class Network {
     this.parameters = parameters.filter((spec) => !isFrozen(spec));
     this.statistics = [...statistics, ...parameters.filter(isFrozen)];
     this.frozen = this.statistics.filter(isFrozen);
+    this.running = this.statistics.filter((spec) => !isFrozen(spec));
     this.tables = tables;
     if (parameters.length + tables.length === 0)
       throw new ModelError(["layers"], "expected a layer with weights to train");

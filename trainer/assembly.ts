@@ -57,8 +57,7 @@ export async function trainerFor(
       origin.solver ?? { isConverged: false },
     ];
     const updater = await quasiNewtonUpdater(training, settings, progress, terms.client);
-    const running = network.statistics.filter((spec) => !network.frozen.includes(spec));
-    const statistics = running.map(({ name }) => machine.statistics.get(name)!);
+    const statistics = network.running.map(({ name }) => machine.statistics.get(name)!);
     return new FullPassTrainer(updater, outset, material, statistics);
   }
   const updater = await updaterFor(job, optimizer, terms, training, share);

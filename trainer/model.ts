@@ -139,7 +139,7 @@ export async function withSavedModel<T>(
 }
 
 /** The network of a saved model, which must hold all its tensors. */
-export function completeNetworkOf(folder: RunFolder, { facts, tensors }: Saved<"model">): Network {
+function completeNetworkOf(folder: RunFolder, { facts, tensors }: Saved<"model">): Network {
   const network = networkOf(facts.job, facts.encoding);
   const missing = [...network.parameters, ...network.statistics, ...network.tables].find(
     (spec) => tensors.tensors.get(spec.name)?.shape.join() !== shapeIn(tensors, spec).join(),

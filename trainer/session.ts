@@ -130,11 +130,7 @@ class Session {
       });
     }
     const { network, origin, slices } = this.preparation;
-    await loadTensors(
-      this.machine,
-      network.statistics.filter((spec) => !network.frozen.includes(spec)),
-      this.#source,
-    );
+    await loadTensors(this.machine, network.running, this.#source);
     const frozen = await loadTensors(this.machine, network.frozen, this.#source);
     let working: Promise<void> | undefined;
     const work = (terms: Terms): Promise<void> => (working = this.#work(terms));

@@ -48,14 +48,52 @@ export class CpuRows implements Rows {
   async #copy(batch: KeyBatch, writes: boolean): Promise<void> {
     await this.device.finish();
     const [slots, values] = [this.device.wordsOf(batch.slots), this.device.wordsOf(batch.values)];
-    const { width } = batch;
-    for (let i = 0; i < batch.count; i++) {
-      const row = slots[i] - this.first;
-      if (row < 0 || row >= this.count) continue;
-      const page = this.pages[Math.floor(row / this.pageRows)];
-      const stored = (row % this.pageRows) * width;
-      if (writes) for (let j = 0; j < width; j++) page[stored + j] = values[i * width + j];
-      else for (let j = 0; j < width; j++) values[i * width + j] = page[stored + j];
+    for (const [i, page] of this.pages.entries()) {
+      const first = this.first + i * this.pageRows;
+      copyRows(
+        page,
+        first,
+        Math.min(this.pageRows, this.count - i * this.pageRows),
+        slots.subarray(0, batch.count),
+        values,
+        batch.width,
+        writes,
+      );
     }
   }
+}
+
+/** Rows are asked for this many at a time before any is copied, so that their cache misses overlap. */
+const AHEAD = 32;
+
+/**
+ * Between `values` and the `count` rows of `page`, which has the slots from `first` on. It returns what it has read
+ * ahead only so that the compiler keeps those reads.
+ */
+function copyRows(
+  page: Uint32Array,
+  first: number,
+  count: number,
+  slots: Uint32Array,
+  values: Uint32Array,
+  width: number,
+  writes: boolean,
+): number {
+  const [to, from] = writes ? [page, values] : [values, page];
+  let seen = 0;
+  for (let start = 0; start < slots.length; start += AHEAD) {
+    const end = Math.min(start + AHEAD, slots.length);
+    for (let i = start; i < end; i++) {
+      const row = slots[i] - first;
+      if (row >= 0 && row < count) seen |= page[row * width] | page[row * width + width - 1];
+    }
+    for (let i = start; i < end; i++) {
+      const row = slots[i] - first;
+      if (row < 0 || row >= count) continue;
+      const at = (writes ? row : i) * width;
+      const source = (writes ? i : row) * width;
+      for (let j = 0; j < width; j++) to[at + j] = from[source + j];
+    }
+  }
+  return seen;
 }

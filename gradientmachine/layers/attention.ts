@@ -96,7 +96,7 @@ function multihead(
     const noise = t.reshape(layer.noise([steps * rows, tokens, heads]), [steps, rows, tokens, heads]);
     shares = dropOut(shares, t.transpose(noise, [1, 3, 0, 2]), dropout);
   }
-  const mixed = t.inner(t.reshape(shares, [rows * heads, steps, tokens]), t.transpose(v, [0, 2, 1]));
+  const mixed = t.inner(t.reshape(shares, [rows * heads, steps, tokens]), t.transpose(v));
   const joined = t.reshape(t.transpose(t.reshape(mixed, [rows, heads, steps, depth]), [2, 0, 1, 3]), queries.shape);
   const outWeight = layer.parameter("out_proj.weight", [width, width], scaledUniform(width));
   return t.reshape(project(joined, outWeight, offset("out_proj.bias", width)), [steps * rows, width]);

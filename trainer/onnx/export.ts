@@ -2,9 +2,7 @@
 
 import { type TensorFile, UsageError } from "../../files/index.js";
 import { type Network, rowLayouts } from "../../gradientmachine/index.js";
-import { withCodeIn } from "../job/load.js";
-import { completeNetworkOf } from "../model.js";
-import { RunFolder } from "../run/folder.js";
+import { withSavedModel } from "../model.js";
 import { activations } from "./activations.js";
 import { Builder } from "./builder.js";
 import { predictions } from "./costs.js";
@@ -25,12 +23,8 @@ export interface OnnxExport {
 }
 
 /** `module` is a job that gives the model back its code. */
-export async function toOnnx(path: string, module?: string): Promise<OnnxExport> {
-  const folder = new RunFolder(path);
-  const { facts: saved, tensors } = await folder.openModel();
-  try {
-    const facts = { ...saved, job: await withCodeIn(module, saved.job) };
-    const network = completeNetworkOf(folder, { facts, tensors });
+export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
+  return withSavedModel(path, module, async ({ facts, tensors }, network) => {
     const obstacles = obstaclesIn(network);
     if (obstacles.length > 0)
       throw new UsageError(
@@ -42,9 +36,7 @@ export async function toOnnx(path: string, module?: string): Promise<OnnxExport>
     const manifest = manifestOf(source, graph.output, along, model);
     const generates = "The graph gives each token's probabilities, given those before it. It does not generate text";
     return { model, manifest, notes: [...source.hashed.notes, ...(network.generates ? [generates] : [])] };
-  } finally {
-    await tensors.close();
-  }
+  });
 }
 
 function obstaclesIn({ predictingNodes, objectives: [{ options: cost }] }: Network): string[] {
