@@ -46,6 +46,7 @@ export class Network {
   readonly statistics: readonly TensorSpec[];
   /** Those of the `statistics` that never change. */
   readonly frozen: readonly TensorSpec[];
+  /** The others. */
   readonly running: readonly TensorSpec[];
   /** In the order of the layout's. */
   readonly tables: readonly TableSpec[];
