@@ -6,7 +6,7 @@ import { roundUp } from "../arithmetic.js";
 /** Pages are no smaller, so that several small steps share one. */
 const PAGE_BYTES = 1 << 22;
 export const LARGEST_UPLOAD = 1 << 25;
-/** More than this is freed once it has been used. */
+/** Past this, the pages that have been idle longest are freed. */
 const KEPT_BYTES = 1 << 27;
 
 interface Page {
@@ -41,8 +41,8 @@ export class Uploads {
 
   async #reclaim(buffer: GPUBuffer): Promise<void> {
     await buffer.mapAsync(GPUMapMode.WRITE);
-    if (this.#free.reduce((bytes, { size }) => bytes + size, buffer.size) > KEPT_BYTES) buffer.destroy();
-    else this.#free.push(buffer);
+    this.#free.push(buffer);
+    while (this.#free.reduce((bytes, { size }) => bytes + size, 0) > KEPT_BYTES) this.#free.shift()!.destroy();
   }
 
   #openPage(least: number): Page {

@@ -1,5 +1,5 @@
 // Writes to a GPU are staged and batched with its other commands, and must still take effect in order.
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { LARGEST_UPLOAD } from "../../dist/compute/webgpu/uploads.js";
 import { describeOn } from "../support/devices.js";
@@ -49,5 +49,21 @@ describeOn("webgpu", "uploads", (device) => {
       await program.run();
     }
     expect([...(await device().read(log))]).toEqual(t.range(runs).flatMap((run) => [run + 1, run + 1]));
+  });
+
+  test("small writes reuse their page, even after large ones have filled the store of pages", async () => {
+    const [variable, large] = [new t.Variable([LARGEST_UPLOAD / 4]), new Float32Array(LARGEST_UPLOAD / 4)];
+    const fresh = await t.openDevice("webgpu");
+    onTestFinished(() => fresh.close());
+    await fresh.allocate([variable]);
+    for (let i = 0; i < 5; i++) fresh.write(variable, large);
+    await fresh.finish();
+    const created = vi.spyOn(GPUDevice.prototype, "createBuffer");
+    onTestFinished(() => created.mockRestore());
+    for (let i = 0; i < 10; i++) {
+      fresh.write(variable, Float32Array.of(i));
+      await fresh.finish();
+    }
+    expect(created).toHaveBeenCalledTimes(1);
   });
 });
