@@ -30,7 +30,8 @@ export class Queue {
   #open?: Recording;
   #failure?: Error;
   #stopwatch?: Stopwatch;
-  readonly #inFlight: Promise<unknown>[] = [];
+  /** The submissions that have not ended, oldest first. */
+  readonly #inFlight = new Set<Promise<unknown>>();
   /** The submissions that the host may be ahead: a little more than a step, so that it prepares the next meanwhile. */
   #lead = 0;
   readonly #uploads: Uploads;
@@ -44,7 +45,7 @@ export class Queue {
   }
 
   async dispatch(dispatches: readonly Dispatch[]): Promise<void> {
-    const before = this.#inFlight.length;
+    const before = this.#inFlight.size;
     for (const { pipeline, bindings, grid, summary } of dispatches) {
       const open = this.#stopwatch ? this.#betweenPasses() : this.#recording();
       const pass = (open.pass ??= { encoder: open.encoder.beginComputePass(this.#stopwatch?.time(summary)) });
@@ -53,8 +54,8 @@ export class Queue {
       pass.encoder.dispatchWorkgroups(grid[0], grid[1]);
       this.#add(summary.flops + summary.bytes + WORK_PER_DISPATCH);
     }
-    this.#lead = Math.max(this.#lead, this.#inFlight.length - before + 2);
-    while (this.#inFlight.length > this.#lead) await this.#inFlight.shift();
+    this.#lead = Math.max(this.#lead, this.#inFlight.size - before + 2);
+    while (this.#inFlight.size > this.#lead) await this.#inFlight.values().next().value;
     this.#check();
   }
 
@@ -88,7 +89,7 @@ export class Queue {
 
   async finish(): Promise<void> {
     this.#submit();
-    await Promise.all([...this.#inFlight.splice(0), this.device.queue.onSubmittedWorkDone()]);
+    await Promise.all([...this.#inFlight, this.device.queue.onSubmittedWorkDone()]);
     this.#check();
   }
 
@@ -121,7 +122,9 @@ export class Queue {
     this.device.queue.submit([commands]);
     this.#open = undefined;
     // A failure shows through `device.lost`.
-    this.#inFlight.push(Promise.allSettled([reclaim(), this.device.queue.onSubmittedWorkDone()]));
+    const ended = Promise.allSettled([reclaim(), this.device.queue.onSubmittedWorkDone()]);
+    const forgotten: Promise<unknown> = ended.then(() => this.#inFlight.delete(forgotten));
+    this.#inFlight.add(forgotten);
   }
 
   #takeStaging(bytes: number): GPUBuffer {

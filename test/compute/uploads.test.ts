@@ -1,4 +1,5 @@
 // Writes to a GPU are staged and batched with its other commands, and must still take effect in order.
+import { queryObjects } from "node:v8";
 import { expect, onTestFinished, test, vi } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { LARGEST_UPLOAD } from "../../dist/compute/webgpu/uploads.js";
@@ -65,5 +66,15 @@ describeOn("webgpu", "uploads", (device) => {
       await fresh.finish();
     }
     expect(created).toHaveBeenCalledTimes(1);
+  });
+
+  test("writes and reads leave nothing behind, though no program runs between them", async () => {
+    const variable = await allocated(1);
+    const before = queryObjects(Promise);
+    for (let i = 0; i < 500; i++) {
+      device().write(variable, Float32Array.of(i));
+      await device().read(variable);
+    }
+    expect(queryObjects(Promise) - before).toBeLessThan(100);
   });
 });
