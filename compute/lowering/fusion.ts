@@ -71,13 +71,16 @@ export function join(
       const kernel = { ...host, stores: [...kept, ...inline(guest.stores, fed)] };
       const isSmallEnough =
         bindingsOf(kernel) <= target.maxBuffersPerKernel && nestingOf(valuesOf(kernel.stores)) <= 2 * NESTING_LIMIT;
-      if (isSmallEnough && operandsOf(kernel).every((matrix) => isLeftAlone(matrix, kernel))) return kernel;
+      if (isSmallEnough && sparesOperands(kernel)) return kernel;
     }
   }
   return undefined;
 }
 
 /** An epilogue may write to an operand's buffer only in another step's slot, which is bound apart. */
+export const sparesOperands = (kernel: Kernel): boolean =>
+  operandsOf(kernel).every((matrix) => isLeftAlone(matrix, kernel));
+
 function isLeftAlone(matrix: Matrix, kernel: Kernel): boolean {
   const { buffer } = matrix;
   const writes = kernel.stores.filter((store) => store.buffer === buffer);

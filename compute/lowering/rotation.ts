@@ -4,7 +4,7 @@
 import { Index } from "../graph/indexing.js";
 import type { Timeline } from "../graph/tensor.js";
 import { substitute } from "./expression.js";
-import { join } from "./fusion.js";
+import { join, sparesOperands } from "./fusion.js";
 import { type Kernel, type Matrix, type Target, TIME, valuesOf } from "./kernel.js";
 
 export function rotateLoops(kernels: readonly Kernel[], target: Target): Kernel[] {
@@ -25,7 +25,9 @@ function rotated([first, ...rest]: readonly Kernel[], loop: Timeline, target: Ta
   const [opening, closing] = inOrder(0, shorter.steps).map((time) => Index.constant(time));
   const body = rest.map((kernel) => at(kernel, now, shorter));
   const joined = join(body.at(-1)!, at(first, next, shorter), target);
-  return joined && [at(first, opening), ...body.with(-1, joined), ...rest.map((kernel) => at(kernel, closing))];
+  const ending = rest.map((kernel) => at(kernel, closing));
+  // A step outside the loop has no slots, so its product cannot write to the buffer of an operand.
+  return joined && ending.every(sparesOperands) ? [at(first, opening), ...body.with(-1, joined), ...ending] : undefined;
 }
 
 function at(kernel: Kernel, time: Index, loop?: Timeline): Kernel {

@@ -39,6 +39,15 @@ describeWithWebGpu("WebGPU's limits", () => {
     );
   });
 
+  test("a loop whose product writes beside its operand, after a map, binds the two apart at every step", async () => {
+    const [x, w] = [new t.Variable([3 * 8, 8]), new t.Variable([8, 8])];
+    const states = t.recur({ steps: 3, reverse: false }, [x.shape, x.shape], ([sum, h]) => [
+      t.add(sum, x),
+      t.tanh(t.add(x, t.inner(h, w))),
+    ]);
+    expect(await t.errorAgainstJudge(device, states)).toBeLessThan(t.TOLERANCE.f32);
+  });
+
   /** Each makes a tensor from `x`, a row of ones. Its element i should be `at(i)`. */
   const kernels = {
     map: { ones: 257, rows: 65_283, build: (x, rows) => t.mul(counting(rows), x), at: (i) => Math.floor(i / 257) + 1 },
