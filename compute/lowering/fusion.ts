@@ -15,7 +15,7 @@ import {
   readsOf,
   reductionsOf,
 } from "./kernel.js";
-import { type Store, type Target, valuesOf } from "./kernel.js";
+import { MOST_TOTALS, type Store, type Target, valuesOf } from "./kernel.js";
 import { NESTING_LIMIT } from "./placement.js";
 import { slotOf } from "./reach.js";
 
@@ -70,7 +70,9 @@ export function join(
       const kept = host.stores.filter(({ buffer }) => !isSpent(buffer));
       const kernel = { ...host, stores: [...kept, ...inline(guest.stores, fed)] };
       const isSmallEnough =
-        bindingsOf(kernel) <= target.maxBuffersPerKernel && nestingOf(valuesOf(kernel.stores)) <= 2 * NESTING_LIMIT;
+        bindingsOf(kernel) <= target.maxBuffersPerKernel &&
+        reductionsOf(kernel.stores).length <= MOST_TOTALS &&
+        nestingOf(valuesOf(kernel.stores)) <= 2 * NESTING_LIMIT;
       if (isSmallEnough && sparesOperands(kernel)) return kernel;
     }
   }

@@ -93,6 +93,9 @@ export interface Target {
 
 export const valuesOf = (stores: readonly Store[]): Expression[] => stores.map((store) => store.value);
 
+/** The sums that a thread may keep, which all pass through the 16 KiB of workgroup memory that any adapter has. */
+export const MOST_TOTALS = 16;
+
 export function reductionsOf(stores: readonly Store[]): Reduction[] {
   return partsOf(valuesOf(stores)).filter((part) => part.kind === "reduction");
 }

@@ -5,7 +5,7 @@ import { Index } from "../graph/indexing.js";
 import { identities } from "../graph/operations.js";
 import { apply, type Expression, partsOf, type Reduction, replaceParts, substitute } from "../lowering/expression.js";
 import { DEPTH, elementRun, type MapKernel, type ReduceKernel, type Store } from "../lowering/kernel.js";
-import { reducesAlongMemory, reductionsOf, valuesOf } from "../lowering/kernel.js";
+import { MOST_TOTALS, reducesAlongMemory, reductionsOf, valuesOf } from "../lowering/kernel.js";
 import type { Routine, ShaderBuilder } from "./shader.js";
 import { bindStores, Block, formula, lanesAt, lines } from "./wgsl.js";
 
@@ -13,9 +13,6 @@ export const THREADS = 256;
 
 /** Below this many values, a kernel gains more from having many threads than from wide loads. */
 const VECTOR_SIZE = { map: 1 << 14, reduce: 1 << 19 };
-
-/** The sums that a thread may keep, which all pass through the 16 KiB of workgroup memory that any adapter has. */
-const MOST_TOTALS = 16;
 
 export function mapRoutine(shader: ShaderBuilder, kernel: MapKernel): Routine {
   const width = kernel.size >= VECTOR_SIZE.map && elementRun(kernel) % 4 === 0 ? 4 : 1;

@@ -48,6 +48,13 @@ describeWithWebGpu("WebGPU's limits", () => {
     expect(await t.errorAgainstJudge(device, states)).toBeLessThan(t.TOLERANCE.f32);
   });
 
+  test("more sums of one tensor than workgroup memory holds are taken in several kernels", async () => {
+    const x = new t.Variable([5, 300]);
+    const sums = t.range(40).map((i) => t.sum(t.max(x, i / 40), [1]));
+    const total = sums.reduce((earlier, sum) => t.contiguous(t.add(earlier, sum)));
+    expect(await t.errorAgainstJudge(device, [total])).toBeLessThan(t.TOLERANCE.f32);
+  });
+
   /** Each makes a tensor from `x`, a row of ones. Its element i should be `at(i)`. */
   const kernels = {
     map: { ones: 257, rows: 65_283, build: (x, rows) => t.mul(counting(rows), x), at: (i) => Math.floor(i / 257) + 1 },
