@@ -45,7 +45,10 @@ interface Compiler {
   compile(assignments: readonly Assignment[], precision?: Precision, marks?: readonly Mark[]): Promise<Program>;
   /** Copies `data` into a variable from element `offset` on. The caller may reuse `data` at once. */
   write(variable: Variable, data: HostArray, offset?: number): void;
-  /** A copy of an f32 variable's elements, once all earlier commands are done. */
+  /**
+   * A copy of an f32 variable's elements, once all earlier commands are done. A GPU reads a long run in pieces, so
+   * nothing may change those elements until this resolves.
+   */
   read(variable: Variable, offset?: number, count?: number): Promise<Float32Array>;
   /** Resolves when all earlier commands are done. */
   finish(): Promise<void>;
