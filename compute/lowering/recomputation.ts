@@ -27,11 +27,13 @@ export function recomputeIdle(kernels: readonly Kernel[], target: Target): Kerne
     const [store, ...others] = places.flatMap((place) => storesTo(buffer, kernels[place]));
     if (others.length > 0 || places.some((place) => kernels[place].loop)) continue;
 
+    // A source must cost no memory to keep until then, and still hold what it held when the buffer was first made.
+    const isKept = (source: Buffer): boolean =>
+      source instanceof Variable || uses.get(source)!.at(-1)! >= late[0] || 8 * source.size <= buffer.size;
+    const isOverwritten = (source: Buffer): boolean =>
+      uses.get(source)!.some((place) => made < place && place < late[0] && isWrittenBy(source, kernels[place]));
     const isAtHand = (source: Buffer): boolean =>
-      source !== buffer &&
-      !dropped.has(source) &&
-      (source instanceof Variable || uses.get(source)!.at(-1)! >= late[0] || 8 * source.size <= buffer.size) &&
-      uses.get(source)!.every((place) => place <= made || place >= late[0] || !isWrittenBy(source, kernels[place]));
+      source !== buffer && !dropped.has(source) && isKept(source) && !isOverwritten(source);
     const maker = makerOf(store, kernels[made], isAtHand);
     if (!maker || bindingsOf(maker) > target.maxBuffersPerKernel) continue;
     dropped.add(buffer);

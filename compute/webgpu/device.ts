@@ -65,9 +65,9 @@ export class WebGpuDevice implements ShaderDevice {
     this.description = `${info.device} (${info.description}${found.isSoftware ? ", software" : ""})`;
     this.maxBufferBytes = Math.min(limits.maxBufferSize, limits.maxStorageBufferBindingSize);
     this.maxStorageBuffers = limits.maxStorageBuffersPerShaderStage;
-    this.precisions = found.matrices ? ["f32", "mixed"] : ["f32"];
     this.#queue = new Queue(device);
     this.#schedule = new Schedule(limits, found);
+    this.precisions = this.#schedule.tiles.mixed.length > 0 ? ["f32", "mixed"] : ["f32"];
   }
 
   allocate(variables: readonly Variable[]): Promise<void> {

@@ -1,5 +1,6 @@
-// The order of work on a GPU: uploads and dispatches gather into one submission until it is large or its results are needed, and the host
-// runs only a little ahead of the device. WebGPU reports faults late and apart from their cause; here they throw.
+// The order of work on a GPU: uploads and dispatches gather into one submission until it is large or its results are
+// needed, and the host runs only a little ahead of the device. WebGPU reports faults late and apart from their cause;
+// here they throw.
 
 import { DeviceLostError } from "../device.js";
 import type { KernelSummary, KernelTiming } from "../lowering/summary.js";
@@ -32,7 +33,7 @@ export class Queue {
   #stopwatch?: Stopwatch;
   /** The submissions that have not ended, oldest first. */
   readonly #inFlight = new Set<Promise<unknown>>();
-  /** The submissions that the host may be ahead: a little more than a step, so that it prepares the next meanwhile. */
+  /** The submissions that the host may be ahead: those of the longest program and two more, so that it prepares the next meanwhile. */
   #lead = 0;
   readonly #uploads: Uploads;
   readonly #staging: GPUBuffer[] = [];

@@ -18,7 +18,7 @@ import { registerNeeds, registerRoutine } from "./matmul.js";
 import { type Routine, type Shader, ShaderBuilder } from "./shader.js";
 import type { Tile } from "./staging.js";
 import { subgroupNeeds, subgroupRoutine } from "./subgroup-matmul.js";
-import { microseconds, REGISTER_TILES, type Speed, SUBGROUP_TILES } from "./tiles.js";
+import { microseconds, REGISTER_TILES, SOFTWARE_TILE, type Speed, SUBGROUP_TILES } from "./tiles.js";
 
 /** A tile as this adapter runs it. */
 interface Candidate extends Tile, Speed, Pick<Routine, "threads" | "scratch"> {
@@ -47,9 +47,13 @@ export class Schedule implements Target {
   readonly maxBuffersPerKernel: number;
   readonly tiles: Record<Precision, Candidate[]>;
 
-  constructor(limits: GPUSupportedLimits, { matrices, isSoftware: rolled }: FoundAdapter) {
+  constructor(
+    limits: GPUSupportedLimits,
+    { matrices, isSoftware: rolled }: FoundAdapter,
+    registerTiles = rolled ? [SOFTWARE_TILE] : REGISTER_TILES,
+  ) {
     this.maxBuffersPerKernel = limits.maxStorageBuffersPerShaderStage;
-    const f32 = REGISTER_TILES.map((known): Candidate => {
+    const f32 = registerTiles.map((known): Candidate => {
       const tile = { ...known, rolled };
       return { ...tile, ...registerNeeds(tile), routine: (shader, kernel) => registerRoutine(shader, kernel, tile) };
     });

@@ -26,6 +26,16 @@ export const REGISTER_TILES: readonly (RegisterTile & Speed)[] = [
   { rows: 16, columns: 16, depth: 128, blocks: [1, 1], shares: 16, times: [0.74, 0.43, 0.6] },
 ];
 
+/** A software driver compiles this in half the time of any of those. */
+export const SOFTWARE_TILE: RegisterTile & Speed = {
+  rows: 32,
+  columns: 32,
+  depth: 8,
+  blocks: [1, 1],
+  shares: 1,
+  times: [0.1, 0.1, 0.1],
+};
+
 /** For matrices of 16 × 16. With smaller ones, a tile shrinks to keep as many of them. */
 export const SUBGROUP_TILES: readonly (SubgroupTile & Speed)[] = [
   { rows: 128, columns: 256, depth: 32, subgroups: [2, 4], shares: 1, times: [1.09, 1.06, 6] },

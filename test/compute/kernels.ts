@@ -169,7 +169,27 @@ const steps: ((x: t.Tensor, other: t.Tensor, i: number, j: number) => t.Tensor)[
 ];
 
 export function testKernels(device: () => t.Device, kind: Kind) {
+  /** Changes a GPU's schedule for the rest of a test, from when lowering first asks it about a product. */
+  function reschedule(change: (schedule: Schedule) => Partial<Schedule>) {
+    const asked = vi.spyOn(Schedule.prototype, "productChunk");
+    let restore = () => {};
+    asked.mockImplementationOnce(function (this: Schedule, ...question) {
+      const before = Object.fromEntries(Object.entries(this));
+      restore = () => void Object.assign(this, before);
+      return Object.assign(this, change(this)).productChunk(...question);
+    });
+    onTestFinished(() => (asked.mockRestore(), restore()));
+    return asked;
+  }
+
+  /** Those of a real GPU, also on a software driver. */
+  function realTiles(changes = {}) {
+    const { found } = device() as any;
+    return new Schedule(found.adapter.limits, { ...found, ...changes }, REGISTER_TILES).tiles;
+  }
+
   test.for(Object.entries({ ...products, ...others }))("%s", async ([, build]) => {
+    if (kind === "webgpu") reschedule(() => ({ tiles: realTiles() }));
     expect(await t.errorAgainstJudge(device(), build())).toBeLessThan(t.TOLERANCE.f32);
   });
 
@@ -188,37 +208,26 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       expect(await t.errorAgainstJudge(device(), products[name](), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
     });
 
-    /** Changes the device's schedule for the rest of a test, from when lowering first asks it about a product. */
-    function reschedule(change: (schedule: Schedule) => Partial<Schedule>) {
-      const asked = vi.spyOn(Schedule.prototype, "productChunk");
-      let restore = (): unknown => expect.fail("there was no product");
-      asked.mockImplementationOnce(function (this: Schedule, ...question) {
-        const before = Object.fromEntries(Object.entries(this));
-        restore = () => Object.assign(this, before);
-        return Object.assign(this, change(this)).productChunk(...question);
-      });
-      onTestFinished(() => void (asked.mockRestore(), restore()));
-    }
-
     // Only products too large for the judge would choose most tiles by themselves. Those that do not fit the adapter are left out.
     const tiles = Object.entries({ f32: REGISTER_TILES, mixed: SUBGROUP_TILES }).flatMap(([precision, all]) =>
       all.map((_, rank) => ({ precision: precision as t.Precision, rank })),
     );
     test.for(tiles)("$precision tile $rank", async ({ precision, rank }, { skip }) => {
       if (precision === "mixed") needsMixed(skip);
-      reschedule(({ tiles: { [precision]: all, ...others } }) => ({
-        tiles: { ...others, [precision]: [all[rank % all.length]] },
+      const all = realTiles();
+      const asked = reschedule(() => ({
+        tiles: { ...all, [precision]: [all[precision][rank % all[precision].length]] },
       }));
       const outputs = [
         t.inner(input(264, 72), input(137, 72)),
         t.inner(t.transpose(input(141, 264)), t.transpose(input(141, 136))),
       ];
       expect(await t.errorAgainstJudge(device(), outputs, precision)).toBeLessThan(t.TOLERANCE[precision]);
+      expect(asked).toHaveBeenCalled();
     });
 
     test("a tile whose loops are written out, as they are for a real GPU", async () => {
-      const { found } = device() as any;
-      reschedule(() => ({ tiles: new Schedule(found.adapter.limits, { ...found, isSoftware: false }).tiles }));
+      reschedule(() => ({ tiles: realTiles({ isSoftware: false }) }));
       expect(await t.errorAgainstJudge(device(), [t.inner(input(70, 72), input(37, 72))])).toBeLessThan(
         t.TOLERANCE.f32,
       );
