@@ -2,7 +2,7 @@
 import { spawnSync } from "node:child_process";
 import { mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import { blocksOf, read, root } from "./support/manual.js";
 import { scratchFolder } from "./support/scratch.js";
 
@@ -22,18 +22,19 @@ function expectPrintsItsComments(example: string): void {
 
 test.for(blocksOf(read("docs/api.md"), "js"))("api: example %# prints what its comments say", expectPrintsItsComments);
 
-describe.for([
+const firstExampleOf = (page: string): string => blocksOf(read(`docs/${page}.md`), "js")[0];
+
+test.for(["hash-table", "collectives"])("%s: the example prints what its comments say", (page) =>
+  expectPrintsItsComments(firstExampleOf(page)),
+);
+
+test.for([
   ["hash-table", "copy.find([7])"],
   ["collectives", "ranks[0].allReduce([7])"],
-])("%s", ([page, wrongCall]) => {
-  const [example] = blocksOf(read(`docs/${page}.md`), "js");
-
-  test("the example prints what its comments say", () => expectPrintsItsComments(example));
-
-  test("the package's types accept the example, and not a wrong call", () => {
-    const files = { "example.mts": `${example}\n// @ts-expect-error\nawait ${wrongCall};\n` };
-    const tsc = join(root, "node_modules/typescript/bin/tsc");
-    const { status, stdout } = runNode(files, tsc, "--noEmit", "--strict", "--module", "nodenext", "example.mts");
-    expect([status, stdout]).toEqual([0, ""]);
-  });
+  ["serving", "model.predict({}, { beam: 2 })"],
+])("%s: the package's types accept the example, and not a wrong call", ([page, wrongCall]) => {
+  const files = { "example.mts": `${firstExampleOf(page)}\n// @ts-expect-error\nawait ${wrongCall};\n` };
+  const tsc = join(root, "node_modules/typescript/bin/tsc");
+  const { status, stdout } = runNode(files, tsc, "--noEmit", "--strict", "--module", "nodenext", "example.mts");
+  expect([status, stdout]).toEqual([0, ""]);
 });

@@ -18,7 +18,6 @@ const TRAPS = ["webgpu", "@grpc/grpc-js", "@grpc/proto-loader", "@grpc/reflectio
 const work = new Workspace({
   ...Object.fromEntries(TRAPS.map((name) => [`node_modules/${name}/index.js`, "process.exit(7);"])),
   "example.mjs": example,
-  "example.mts": `${example}\n// @ts-expect-error\nawait model.predict({}, { beam: 2 });\n`,
 });
 
 beforeAll(async () => {
@@ -61,11 +60,6 @@ test("the manual's example prints what its comments say, and loads neither Dawn 
   await expect(node(...program('await loadModel("run", { device: "auto" });'))).rejects.toThrow(
     /ended with exit code 7/,
   );
-});
-
-test("the package's types accept the example under strict, and not a wrong call", async () => {
-  const flags = ["--noEmit", "--strict", "--module", "nodenext"];
-  expect(await node(join(root, "node_modules/typescript/bin/tsc"), ...flags, "example.mts")).toBe("");
 });
 
 test("a program waits for its calls, and exits with a model that is idle", async () => {
