@@ -15,7 +15,7 @@ import {
   readsOf,
   reductionsOf,
 } from "./kernel.js";
-import { MOST_TOTALS, type Store, type Target, valuesOf } from "./kernel.js";
+import { MOST_TOTALS, type Store, storesTo, type Target, valuesOf } from "./kernel.js";
 import { NESTING_LIMIT } from "./placement.js";
 import { slotOf } from "./reach.js";
 
@@ -85,7 +85,7 @@ export const sparesOperands = (kernel: Kernel): boolean =>
 
 function isLeftAlone(matrix: Matrix, kernel: Kernel): boolean {
   const { buffer } = matrix;
-  const writes = kernel.stores.filter((store) => store.buffer === buffer);
+  const writes = storesTo(buffer, kernel);
   if (writes.length === 0) return true;
   const [read, written] = [slotOf([accessTo(matrix)]), slotOf(writes)];
   const isApart = read && written && read.size === written.size && read.start.key !== written.start.key;

@@ -104,6 +104,11 @@ export function readsOf(kernel: Kernel): Set<Buffer> {
   return new Set([...operandsOf(kernel), ...loadsOf(valuesOf(kernel.stores))].map((access) => access.buffer));
 }
 
+export const storesTo = (buffer: Buffer, { stores }: Kernel): Store[] =>
+  stores.filter((store) => store.buffer === buffer);
+
+export const isWrittenBy = (buffer: Buffer, kernel: Kernel): boolean => storesTo(buffer, kernel).length > 0;
+
 export function buffersOf(kernel: Kernel): Set<Buffer> {
   return new Set([...readsOf(kernel), ...kernel.stores.map((store) => store.buffer)]);
 }

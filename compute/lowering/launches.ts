@@ -2,7 +2,7 @@
 
 import { range } from "../arithmetic.js";
 import type { Buffer } from "./expression.js";
-import { type Kernel, readsOf, type Store, type Target } from "./kernel.js";
+import { type Kernel, readsOf, type Store, storesTo, type Target } from "./kernel.js";
 import { overlap, type Reach, reachOf } from "./reach.js";
 
 /** Its kernels are all of one loop, or of none. */
@@ -35,7 +35,7 @@ export function launchesOf(kernels: readonly Kernel[], target: Target): Launch[]
 
 function footprintOf(kernel: Kernel): Footprint {
   const written = [...new Set(kernel.stores.map(({ buffer }) => buffer))];
-  const writes = written.map((buffer) => reachOf(kernel.stores.filter((store) => store.buffer === buffer)));
+  const writes = written.map((buffer) => reachOf(storesTo(buffer, kernel)));
   return { kernel, reads: readsOf(kernel), writes };
 }
 

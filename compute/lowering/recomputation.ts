@@ -4,7 +4,17 @@
 import { Variable } from "../graph/tensor.js";
 import { type Buffer, byteLength, load, partsOf, replaceParts } from "./expression.js";
 import { withoutDeadKernels } from "./fusion.js";
-import { bindingsOf, buffersOf, type Kernel, readsOf, type Store, type Target, valuesOf } from "./kernel.js";
+import {
+  bindingsOf,
+  buffersOf,
+  isWrittenBy,
+  type Kernel,
+  readsOf,
+  type Store,
+  storesTo,
+  type Target,
+  valuesOf,
+} from "./kernel.js";
 
 /** For each buffer, the places of the kernels that touch it. */
 type Uses = ReadonlyMap<Buffer, readonly number[]>;
@@ -43,10 +53,6 @@ export function recomputeIdle(kernels: readonly Kernel[], target: Target): Kerne
   }
   return withoutDeadKernels(renewed.flatMap((kernel, place) => [...before[place], kernel]));
 }
-
-const storesTo = (buffer: Buffer, { stores }: Kernel): Store[] => stores.filter((store) => store.buffer === buffer);
-
-const isWrittenBy = (buffer: Buffer, kernel: Kernel): boolean => storesTo(buffer, kernel).length > 0;
 
 function usesOf(kernels: readonly Kernel[]): Uses {
   const uses = new Map<Buffer, number[]>();

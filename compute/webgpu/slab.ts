@@ -2,7 +2,15 @@
 
 import { ceilDiv, range, roundUp } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
-import { accessTo, contiguousRun, DEPTH, type MatmulKernel, type Matrix, ROW } from "../lowering/kernel.js";
+import {
+  accessTo,
+  contiguousRun,
+  DEPTH,
+  isWrittenBy,
+  type MatmulKernel,
+  type Matrix,
+  ROW,
+} from "../lowering/kernel.js";
 import { reachOf, slotOf } from "../lowering/reach.js";
 import type { ShaderBuilder } from "./shader.js";
 import { Block } from "./wgsl.js";
@@ -59,7 +67,7 @@ export class Slab {
   /** Returns the name of a function of `line` and `piece`, in the whole operand. Past either end it repeats the last. */
   loader(shader: ShaderBuilder): string {
     const [access, size] = [accessTo(this.#matrix), this.width / this.pieces];
-    const isWritten = this.kernel.stores.some(({ buffer }) => buffer === access.buffer);
+    const isWritten = isWrittenBy(access.buffer, this.kernel);
     const reach = isWritten ? slotOf([access])! : reachOf([access]);
     const line = Index.axis("line", this.#swept[0]).clamp(this.#extent[0]);
     const piece = Index.axis("piece", this.#swept[1] / size).clamp(this.#extent[1] / size);
