@@ -2,7 +2,7 @@
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { expect, test, vi } from "vitest";
 import { Workspace } from "../support/cli.js";
-import { describeWithSlurm } from "../support/programs.js";
+import { describeWithSlurm, describeWithWebGpu } from "../support/programs.js";
 import { areIdentical, heartFiles, metricsOf, trainHere } from "../support/runs.js";
 import { Engine } from "./engine.js";
 import { AWKWARD, DIGITS, MORE_AWKWARD } from "./support.js";
@@ -91,6 +91,28 @@ describeWithSlurm("under Slurm", () => {
     expect(
       readdirSync(workspace.path(), { recursive: true, encoding: "utf8" }).filter((name) => /(^|\/)ran$/.test(name)),
     ).toEqual([]);
+  });
+
+  describeWithWebGpu("with --gpus", () => {
+    test("each trainer is granted a GPU, and trains on WebGPU", async () => {
+      // Slurm would put all three on one node, but for the GPUs, of which each has two.
+      const job = await submit("job.yaml", "gpus", "--trainers 3 --gpus 1 --gpu-type soft --set train.passes=2");
+      await job.ends("COMPLETED 0");
+      expect(await job.show()).toContain("TresPerTask=gres:gpu:soft:1");
+      expect(
+        job
+          .starts("trainer-\\d")
+          .map(({ node }) => node)
+          .sort(),
+      ).toEqual(["n1", "n1", "n2"]);
+      expect(
+        job
+          .log()
+          .match(/^\d(?=: Using WebGPU)/gm)
+          ?.sort(),
+      ).toEqual(["0", "1", "2"]);
+      expect(job.log()).toMatch(/^0: pass 2\/2/m);
+    });
   });
 
   test("a job that finishes without a frozen trainer does not wait for it", async () => {

@@ -24,13 +24,17 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 KillWait=5
+GresTypes=gpu
 StateSaveLocation=$PWD/state
 SlurmdSpoolDir=$PWD/%n
 SlurmctldPidFile=/run/slurmctld.pid
 SlurmdPidFile=/run/%n.pid
-NodeName=n[1-2] NodeAddr=10.77.0.[1-2] CPUs=8 RealMemory=4096
+NodeName=n[1-2] NodeAddr=10.77.0.[1-2] CPUs=8 RealMemory=4096 Gres=gpu:soft:2
 PartitionName=main Nodes=ALL Default=YES State=UP
 END
+# Each node has two GPUs, whose device files stand for nothing: they are copies of /dev/null.
+for i in 0 1; do mknod /run/gpu$i c 1 3; done
+echo 'Name=gpu Type=soft File=/run/gpu[0-1]' >gres.conf
 # Slurm 22 cannot tell which version to use where both are mounted.
 [[ $(stat -fc %T /sys/fs/cgroup) == cgroup2fs ]] || echo CgroupPlugin=cgroup/v1 >cgroup.conf
 export SLURM_CONF=$PWD/slurm.conf
