@@ -1,8 +1,9 @@
 // Temporary folders that last for one test.
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { onTestFinished } from "vitest";
+import { read, root } from "./manual.js";
 
 /** A new folder that holds `files`, by relative path, and is removed when the current test ends. */
 export function scratchFolder(files: Record<string, string | Uint8Array> = {}): string {
@@ -12,5 +13,14 @@ export function scratchFolder(files: Record<string, string | Uint8Array> = {}): 
     mkdirSync(dirname(join(folder, name)), { recursive: true });
     writeFileSync(join(folder, name), content);
   }
+  return folder;
+}
+
+/** A second copy of the built package, which shares no module with the first but its dependencies. */
+export function copyOfPackage(): string {
+  const folder = scratchFolder({ "package.json": read("package.json") });
+  cpSync(join(root, "dist"), join(folder, "dist"), { recursive: true, filter: (file) => !file.endsWith(".d.ts") });
+  for (const name of ["node_modules", "proto", "examples"])
+    symlinkSync(join(root, name), join(folder, name), "junction");
   return folder;
 }
