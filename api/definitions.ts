@@ -1,12 +1,12 @@
 // Layers, costs and optimizers that are defined outside the package. Each definition gives a function from options to
 // the entry that a job holds.
 
-import { constant } from "../compute/index.js";
+import { constant, Tensor } from "../compute/index.js";
 import type { CostCode, CustomContext, LayerCode } from "../gradientmachine/index.js";
 import { traceRule } from "../optimizers/index.js";
 import { UsageError } from "./errors.js";
 import type { CostOptions, LayerOptions, OptimizerOptions } from "./job.js";
-import type { Operand, Tensor } from "./tensor.js";
+import type { Operand } from "./tensor.js";
 
 type Custom<Entry> = Extract<Entry, { type: "custom" }>;
 
@@ -40,6 +40,12 @@ function split(kind: keyof typeof COMMON, options: object = {}): [common: object
   return [common, own];
 }
 
+/** A global command may run a job that imports the project's own scull. The graphs of two copies do not mix. */
+function expectThisCopy(given: unknown): void {
+  if (!(given instanceof Tensor))
+    throw new UsageError("it imports another copy of scull than the one that is running. Use npx scull in its project");
+}
+
 export type LayerContext = CustomContext;
 
 export interface LayerDefinition<Options> {
@@ -56,7 +62,10 @@ export interface LayerDefinition<Options> {
 export function defineLayer<Options extends object = object>(
   definition: LayerDefinition<Options>,
 ): Maker<Options, LayerOptions> {
-  const code: LayerCode = (inputs, layer, options) => definition.build(inputs, layer, options as Options);
+  const code: LayerCode = (inputs, layer, options) => {
+    expectThisCopy(inputs[0]);
+    return definition.build(inputs, layer, options as Options);
+  };
   return (options?: object) => {
     const [common, own] = split("layer", options);
     return { ...common, type: "custom", definition: definition.type, with: own, code } as LayerOptions;
@@ -80,8 +89,16 @@ export function defineCost<Options extends object = object>(
   definition: CostDefinition<Options>,
 ): Maker<Options, CostOptions> {
   const code: CostCode = (options) => ({
-    loss: (output, label) => definition.loss(output, label, options as Options),
-    predict: definition.predict && ((output) => definition.predict!(output, options as Options)),
+    loss(output, label) {
+      expectThisCopy(output);
+      return definition.loss(output, label, options as Options);
+    },
+    predict:
+      definition.predict &&
+      ((output) => {
+        expectThisCopy(output);
+        return definition.predict!(output, options as Options);
+      }),
   });
   return (options?: object) => {
     const [common, own] = split("cost", options);

@@ -9,11 +9,12 @@ import { eventsOf, refusalOf, runHere } from "../support/here.js";
 import { root } from "../support/manual.js";
 import { describeWithWebGpu } from "../support/programs.js";
 import { areIdentical, distance, heartFiles, tensorsOf, trainHere } from "../support/runs.js";
+import { copyOfPackage } from "../support/scratch.js";
 
-const from = (file: string) => JSON.stringify(pathToFileURL(join(root, "dist/api", file)));
-const moduleOf = (layer: string, cost: string, optimizer: string) => `
-import { defineCost, defineLayer, defineOptimizer } from ${from("index.js")};
-import * as t from ${from("tensor.js")};
+const from = (copy: string, file: string) => JSON.stringify(pathToFileURL(join(copy, "dist/api", file)));
+const moduleOf = (layer: string, cost: string, optimizer: string, copy = root) => `
+import { defineCost, defineLayer, defineOptimizer } from ${from(copy, "index.js")};
+import * as t from ${from(copy, "tensor.js")};
 const linear = defineLayer({
   type: "linear",
   build: ([x], layer, { size }) =>
@@ -122,6 +123,16 @@ test.for([
 ])("a layer whose formula is wrong is refused with its name: %#", async ([build, cause]) => {
   const job = small(defineLayer({ type: "faulty", build })());
   await expect(train(job, into("faulty"))).rejects.toThrow(new RegExp(`layers.out.*faulty.*${cause}`));
+});
+
+test.for([
+  ["linear", "linear", builtIn("crossEntropy")],
+  ["surprise", builtIn("fc"), "surprise"],
+])("%s is refused with the remedy if it is of another copy of scull", async ([name, layer, cost]) => {
+  work.write(`${name}.mjs`, moduleOf(layer, cost, '{ type: "sgd" }', copyOfPackage()));
+  const { code, stderr } = await work.scull(`train ${name}.mjs --out ${name}`).ended;
+  expect(code).toBeGreaterThan(0);
+  expect(stderr).toMatch(new RegExp(`${name} failed: it imports another copy of scull.*npx scull`));
 });
 
 test("an optimizer that gives no direction is refused", async () => {
