@@ -26,15 +26,23 @@ export const eventIn = (events, name) => events.findLast(({ event }) => event ==
 /** The flags that give a job's keys these values. */
 export const setting = (values) => Object.entries(values).map(([path, value]) => `--set=${path}=${value}`);
 
-/** Gives `run` an empty folder for its model, and returns its lines and the seconds from command to exit. */
-export function wholeRun(run) {
-  const out = mkdtempSync(join(tmpdir(), "scull-bench-"));
-  const began = performance.now();
-  const events = run(out);
-  const seconds = (performance.now() - began) / 1000;
-  rmSync(out, { recursive: true });
-  return { events, seconds: eventIn(events, "done") && seconds };
+/** Gives `use` an empty folder, which lasts until it returns. */
+export function inScratch(use) {
+  const folder = mkdtempSync(join(tmpdir(), "scull-bench-"));
+  try {
+    return use(folder);
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
 }
+
+/** Gives `run` an empty folder for its model, and returns its lines and the seconds from command to exit. */
+export const wholeRun = (run) =>
+  inScratch((out) => {
+    const began = performance.now();
+    const events = run(out);
+    return { events, seconds: eventIn(events, "done") && (performance.now() - began) / 1000 };
+  });
 
 export const round = (value) => Number(value.toPrecision(3));
 

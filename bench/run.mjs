@@ -1,9 +1,10 @@
 // Times scull beside its peers, where they are installed, in one run on one machine. docs/benchmarks.md has the flags.
-//   npm run bench -- [FLAG]... [matmul|data|table|collectives|linear|fashion|sync|growth|models|MODEL]...
+//   npm run bench -- [FLAG]... [matmul|data|table|collectives|linear|fashion|sync|growth|accuracy|models|MODEL]...
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { parse } from "node:path";
 import { parseArgs } from "node:util";
+import { measureAccuracy } from "./accuracy.mjs";
 import { compareFashion } from "./fashion.mjs";
 import { measureGrowth } from "./growth.mjs";
 import { here, jsonLines, printTable, script } from "./programs.mjs";
@@ -20,6 +21,7 @@ const { values: flags, positionals } = parseArgs({
     batch: text(),
     capacity: text(),
     fashion: text(),
+    movies: text(),
     "js-peers": text(),
   },
 });
@@ -30,7 +32,7 @@ function choose(given, known) {
   return given.length > 0 ? given : known;
 }
 const models = readdirSync(here("jobs")).map((file) => parse(file).name);
-const sections = ["matmul", "data", "table", "collectives", "linear", "fashion", "sync", "growth"];
+const sections = ["matmul", "data", "table", "collectives", "linear", "fashion", "sync", "growth", "accuracy"];
 const named = positionals.flatMap((name) => (name === "models" ? models : [name]));
 const chosen = choose(named, [...sections, ...models]);
 const modes = choose(flags.modes?.split(",") ?? [], ["f32", "mixed", "eager", "autocast", "graph", "jax", "tfjs"]);
@@ -122,3 +124,4 @@ if (chosenModels.length > 0) compareSteps(setup, chosenModels);
 if (chosen.includes("fashion") && flags.fashion) compareFashion(setup);
 if (chosen.includes("sync")) compareSync(setup);
 if (chosen.includes("growth")) measureGrowth(setup);
+if (chosen.includes("accuracy")) measureAccuracy(setup);
