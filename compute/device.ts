@@ -59,11 +59,33 @@ interface Compiler {
 
 // The rest is for the few kernels that no graph can say, such as a hash table's.
 
+/** Between the rows of `values` and those of `pages` that `slots` names. A slot that is not there is passed over. */
+export interface RowCopy {
+  /** They hold `count` slots from `first` on, 2 ** `pageBits` in each. */
+  readonly pages: readonly Uint32Array[];
+  readonly pageBits: number;
+  readonly first: number;
+  readonly count: number;
+  /** The words in a row. */
+  readonly width: number;
+  /** Each is from `wordsOf`. */
+  readonly slots: Uint32Array;
+  readonly values: Uint32Array;
+  /** Whether the copy is to the pages. If so, no slot may come twice. */
+  readonly writes: boolean;
+}
+
 export interface HostDevice extends Compiler {
   readonly kind: "cpu";
   readonly threads: number;
   /** A variable's own memory. It may be touched once `finish` has resolved, until the next program runs. */
   wordsOf(variable: Variable): Uint32Array;
+  /** Zeros, so many in each page. They lie outside its own memory, which ends at 4 GiB, and are taken up as they are written. */
+  allocatePages(words: readonly number[]): Uint32Array[];
+  /** Empties that list, whose pages no later command will use. */
+  releasePages(pages: Uint32Array[]): void;
+  /** Returns a command that makes the copy for the first `length` slots. */
+  compileCopy(copy: RowCopy): (length: number) => Promise<void>;
 }
 
 /** WGSL whose binding i is `variables[i]`. A grid of more than `GRID_WIDTH` workgroups is folded into rows of that many. */

@@ -26,7 +26,7 @@ export function gather(table: Tensor, ids: Tensor, grouping: () => Grouping<Tens
 export function groupIds(ids: Uint32Array, rows: number): Omit<Grouping<Uint32Array>, "ends"> {
   const starts = new Uint32Array(rows + 1);
   const order = new Uint32Array(ids.length);
-  for (const id of ids) if (id < rows) starts[id]++;
+  for (let i = 0; i < ids.length; i++) if (ids[i] < rows) starts[ids[i]]++;
   for (let id = 1; id <= rows; id++) starts[id] += starts[id - 1];
   for (let i = ids.length - 1; i >= 0; i--) if (ids[i] < rows) order[--starts[ids[i]]] = i;
   return { order, starts };

@@ -2,8 +2,10 @@
 
 import { availableParallelism, totalmem } from "node:os";
 import { setImmediate } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import { ceilDiv, range, roundUp } from "../arithmetic.js";
-import type { HostArray, HostDevice, Program } from "../device.js";
+import type { HostArray, HostDevice, Program, RowCopy } from "../device.js";
 import type { Index } from "../graph/indexing.js";
 import type { Assignment, Shape, Variable } from "../graph/tensor.js";
 import { type Buffer, partsOf } from "../lowering/expression.js";
@@ -45,6 +47,12 @@ const CACHE_LINE = 64;
 /** The fewest scalar operations that are worth handing to another thread. */
 const TASK_WORK = 1 << 15;
 
+/** V8 does not count shared memory, so it would keep a table that has been dropped beside the one that replaces it. */
+function collectGarbage(): void {
+  setFlagsFromString("--expose-gc");
+  runInNewContext("gc()");
+}
+
 export class CpuDevice implements HostDevice {
   readonly kind = "cpu";
   readonly description: string;
@@ -54,6 +62,9 @@ export class CpuDevice implements HostDevice {
   #used = 0;
   readonly #memory = new MemoryPlan((bytes, label) => this.#take(bytes, label));
   readonly #pool: ThreadPool;
+  /** The lists of pages that workers can reach. */
+  readonly #shared = new Set<Uint32Array[]>();
+  #isClosed = false;
   /** The last program asked to run. Programs share temporaries, so each waits for the one before. */
   #running: Promise<void> = Promise.resolve();
   /** While a profile is being taken. */
@@ -119,6 +130,32 @@ export class CpuDevice implements HostDevice {
     return new Uint32Array(this.#heap.buffer, this.#memory.find(variable), variable.size);
   }
 
+  allocatePages(words: readonly number[]): Uint32Array[] {
+    if (this.threads === 1) return words.map((size) => new Uint32Array(size));
+    const pages = words.map((size) => new Uint32Array(new SharedArrayBuffer(4 * size)));
+    this.#shared.add(pages);
+    return pages;
+  }
+
+  /** A worker cannot be made to collect its garbage, so it lets go of shared pages only by ending. */
+  releasePages(pages: Uint32Array[]): void {
+    const isShared = this.#shared.delete(pages);
+    this.#running = this.#running.then(async () => {
+      pages.length = 0;
+      if (!isShared) return;
+      await this.#pool.stopWorkers();
+      collectGarbage();
+      if (!this.#isClosed) this.#pool.startWorkers();
+    });
+    // The next command, if there is one, reports any failure.
+    this.#running.catch(() => {});
+  }
+
+  compileCopy(copy: RowCopy): (length: number) => Promise<void> {
+    const run = this.#pool.loadCopy(copy);
+    return (length) => (this.#running = this.#running.then(() => run(length)));
+  }
+
   finish(): Promise<void> {
     return this.#running;
   }
@@ -132,8 +169,12 @@ export class CpuDevice implements HostDevice {
     return timings.map((timing) => ({ ...timing, startMs: timing.startMs - timings[0].startMs }));
   }
 
-  close(): Promise<void> {
-    return this.#pool.close();
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await this.#pool.stopWorkers();
+    if (this.#shared.size === 0) return;
+    for (const pages of this.#shared) pages.length = 0;
+    collectGarbage();
   }
 
   #plan(kernel: Kernel, number: number, addressOf: (buffer: Buffer) => number): (time: number) => Step {

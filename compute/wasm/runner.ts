@@ -1,20 +1,25 @@
 // One thread's share of the work. The main thread posts a step on a shared board, and every thread, the main one too,
 // claims its tasks until none is left. Which thread computes a task changes no bit of the result.
 
+import type { RowCopy } from "../device.js";
 import type { Spans } from "./elementwise.js";
 import { multiplyBlock, type Product } from "./matmul.js";
 import type { Microkernels } from "./microkernels.js";
+import { copyRows } from "./rows.js";
 
 /** One run of a kernel, cut into tasks: blocks of a product, or spans of `grain` elements. */
 export type Step = { readonly kernel: number; readonly time: number; readonly tasks: number } & (
   { readonly product: Product } | { readonly size: number; readonly grain: number }
 );
 
-/** A program as threads exchange it. Each kernel's code is exported under its number. */
-export interface Executable {
+/** Each kernel's code is exported under its number. */
+export interface Kernels {
   readonly module: WebAssembly.Module;
   readonly steps: readonly Step[];
 }
+
+/** A program as threads exchange it. A copy is one step, of as many slots as the board's `LENGTH` says. */
+export type Executable = Kernels | RowCopy;
 
 export interface RunnerSetup {
   readonly memory: WebAssembly.Memory;
@@ -28,6 +33,7 @@ export const UNCLAIMED = 0;
 export const UNFINISHED = 16;
 export const STEP = 32;
 export const FAILED = 33;
+export const LENGTH = 34;
 export const BOARD_BYTES = 192;
 
 /** Polls before a thread sleeps: about 0.1 ms, longer than the gap between steps and shorter than waking takes. */
@@ -52,9 +58,13 @@ export class Runner {
     return this.#steps.length;
   }
 
-  load({ module, steps }: Executable): void {
-    const exports = this.#instantiate(module);
-    for (const step of steps) {
+  load(executable: Executable): void {
+    if ("pages" in executable) {
+      this.#steps.push((task) => copyRows(executable, this.setup.board[LENGTH], task));
+      return;
+    }
+    const exports = this.#instantiate(executable.module);
+    for (const step of executable.steps) {
       const spans = exports[step.kernel] as Spans;
       this.#steps.push(
         "product" in step

@@ -2,42 +2,42 @@
 
 import { setImmediate } from "node:timers/promises";
 import { Worker } from "node:worker_threads";
+import { ceilDiv, range } from "../arithmetic.js";
+import type { RowCopy } from "../device.js";
 import { SCRATCH_BYTES } from "./matmul.js";
 import { assembleMicrokernels } from "./microkernels.js";
-import { awaitChange, BOARD_BYTES, type Executable, FAILED, Runner, STEP, UNCLAIMED, UNFINISHED } from "./runner.js";
+import { ROWS_IN_TASK } from "./rows.js";
+import { awaitChange, BOARD_BYTES, FAILED, LENGTH, Runner, STEP, UNCLAIMED, UNFINISHED } from "./runner.js";
+import type { Executable, Kernels, RunnerSetup } from "./runner.js";
 
 /** The longest that steps follow one another before the event loop gets a turn, for pings and Ctrl-C. */
 const TURN_MS = 25;
 
 export class ThreadPool {
   readonly #board = new Int32Array(new SharedArrayBuffer(BOARD_BYTES));
+  readonly #setup: RunnerSetup;
   readonly #runner: Runner;
-  readonly #workers: Worker[];
+  readonly #loaded: Executable[] = [];
+  #workers: Worker[] = [];
   #lastTurn = 0;
 
   /** `scratch` is the address of SCRATCH_BYTES for each thread. */
-  constructor(memory: WebAssembly.Memory, threads: number, scratch: number) {
-    const setup = { memory, microkernels: assembleMicrokernels(), board: this.#board };
-    this.#runner = new Runner({ ...setup, scratch });
-    this.#workers = Array.from({ length: threads - 1 }, (_, i) => {
-      const workerData = { ...setup, scratch: scratch + (i + 1) * SCRATCH_BYTES };
-      const worker = new Worker(new URL("./worker.js", import.meta.url), { workerData, execArgv: [] });
-      // A worker that fails inside a task marks the board; one that fails elsewhere only leaves more for the others.
-      worker.on("error", () => {}).unref();
-      return worker;
-    });
+  constructor(
+    memory: WebAssembly.Memory,
+    private readonly threads: number,
+    scratch: number,
+  ) {
+    this.#setup = { memory, microkernels: assembleMicrokernels(), board: this.#board, scratch };
+    this.#runner = new Runner(this.#setup);
+    this.startWorkers();
   }
 
-  /** Returns a function that runs some of the steps. Calls to such functions must not overlap. */
-  load(executable: Executable): (start: number, end?: number) => Promise<void> {
-    const first = this.#runner.stepCount;
-    this.#runner.load(executable);
-    for (const worker of this.#workers) worker.postMessage(executable);
-    return async (start, end = executable.steps.length) => {
+  /** Returns a function that runs some of the steps. Calls to such functions, and to those of copies, must not overlap. */
+  load(kernels: Kernels): (start: number, end?: number) => Promise<void> {
+    const first = this.#send(kernels);
+    return async (start, end = kernels.steps.length) => {
       for (let i = start; i < end; i++) {
-        const { tasks } = executable.steps[i];
-        if (tasks === 1) this.#runner.runTask(first + i, 0);
-        else this.#share(first + i, tasks);
+        this.#share(first + i, kernels.steps[i].tasks);
         if (performance.now() - this.#lastTurn < TURN_MS) continue;
         await setImmediate();
         this.#lastTurn = performance.now();
@@ -45,11 +45,42 @@ export class ThreadPool {
     };
   }
 
-  async close(): Promise<void> {
-    await Promise.all(this.#workers.map((worker) => worker.terminate()));
+  loadCopy(copy: RowCopy): (length: number) => void {
+    const step = this.#send(copy);
+    return (length) => {
+      Atomics.store(this.#board, LENGTH, length);
+      this.#share(step, ceilDiv(length, ROWS_IN_TASK));
+    };
+  }
+
+  startWorkers(): void {
+    this.#workers = range(this.threads - 1).map((i) => {
+      const workerData = { ...this.#setup, scratch: this.#setup.scratch + (i + 1) * SCRATCH_BYTES };
+      const worker = new Worker(new URL("./worker.js", import.meta.url), { workerData, execArgv: [] });
+      // A worker that fails inside a task marks the board; one that fails elsewhere only leaves more for the others.
+      worker.on("error", () => {}).unref();
+      for (const executable of this.#loaded) worker.postMessage(executable);
+      return worker;
+    });
+  }
+
+  /** No step may run until this resolves. */
+  async stopWorkers(): Promise<void> {
+    await Promise.all(this.#workers.splice(0).map((worker) => worker.terminate()));
+  }
+
+  /** Returns the number of its first step. */
+  #send(executable: Executable): number {
+    const first = this.#runner.stepCount;
+    this.#runner.load(executable);
+    this.#loaded.push(executable);
+    for (const worker of this.#workers) worker.postMessage(executable);
+    return first;
   }
 
   #share(step: number, tasks: number): void {
+    if (tasks === 0) return;
+    if (tasks === 1) return this.#runner.runTask(step, 0);
     const board = this.#board;
     Atomics.store(board, STEP, step);
     Atomics.store(board, UNFINISHED, tasks);

@@ -1,4 +1,4 @@
-// Rows in host memory. It lies outside the CPU device's own, which ends at 4 GiB, and is only taken up as it is written.
+// Rows in host memory, in pages that the device's threads copy to and from.
 
 import { totalmem } from "node:os";
 import { ceilDiv, type HostDevice, mebibytes, OutOfMemoryError, range } from "../../compute/index.js";
@@ -10,90 +10,50 @@ export function checkFits(label: string, bytes: number): void {
   if (bytes > totalmem()) throw new OutOfMemoryError(label, bytes, `this machine has ${mebibytes(totalmem())}`);
 }
 
+type Copies = Record<"read" | "write", (length: number) => Promise<void>>;
+
 export class CpuRows implements Rows {
+  readonly #copies = new Map<KeyBatch, Copies>();
+
   static create(device: HostDevice, count: number, width: number, label: string): CpuRows {
     checkFits(label, 4 * count * width);
-    const pageRows = Math.floor(PAGE_WORDS / width);
-    const pages = range(ceilDiv(count, pageRows)).map(
-      (page) => new Uint32Array(width * Math.min(pageRows, count - page * pageRows)),
-    );
-    return new CpuRows(device, pages, pageRows, 0, count);
+    const pageBits = Math.floor(Math.log2(PAGE_WORDS / width));
+    const pageRows = 2 ** pageBits;
+    const words = range(ceilDiv(count, pageRows)).map((page) => width * Math.min(pageRows, count - page * pageRows));
+    return new CpuRows(device, { pages: device.allocatePages(words), pageBits, first: 0, count });
   }
 
   /** A batch's own values, as the slots from `FROM_BATCH` on. */
   static of(device: HostDevice, { values, room }: KeyBatch): CpuRows {
-    return new CpuRows(device, [device.wordsOf(values)], room, FROM_BATCH, room);
+    return new CpuRows(device, { pages: [device.wordsOf(values)], pageBits: 30, first: FROM_BATCH, count: room });
   }
 
   private constructor(
     private readonly device: HostDevice,
-    private pages: readonly Uint32Array[],
-    private readonly pageRows: number,
-    private readonly first: number,
-    private readonly count: number,
+    private readonly held: { pages: Uint32Array[]; pageBits: number; first: number; count: number },
   ) {}
 
   read(batch: KeyBatch): Promise<void> {
-    return this.#copy(batch, false);
+    return this.#copiesFor(batch).read(batch.count);
   }
 
   write(batch: KeyBatch): Promise<void> {
-    return this.#copy(batch, true);
+    return this.#copiesFor(batch).write(batch.count);
   }
 
   release(): void {
-    this.pages = [];
+    this.device.releasePages(this.held.pages);
   }
 
-  async #copy(batch: KeyBatch, writes: boolean): Promise<void> {
-    await this.device.finish();
-    const [slots, values] = [this.device.wordsOf(batch.slots), this.device.wordsOf(batch.values)];
-    for (const [i, page] of this.pages.entries()) {
-      const first = this.first + i * this.pageRows;
-      copyRows(
-        page,
-        first,
-        Math.min(this.pageRows, this.count - i * this.pageRows),
-        slots.subarray(0, batch.count),
-        values,
-        batch.width,
-        writes,
+  #copiesFor(batch: KeyBatch): Copies {
+    const { device, held } = this;
+    if (!this.#copies.has(batch)) {
+      const [slots, values] = [device.wordsOf(batch.slots), device.wordsOf(batch.values)];
+      const [read, write] = [false, true].map((writes) =>
+        device.compileCopy({ ...held, width: batch.width, slots, values, writes }),
       );
+      this.#copies.set(batch, { read, write });
     }
+    return this.#copies.get(batch)!;
   }
-}
-
-/** Rows are asked for this many at a time before any is copied, so that their cache misses overlap. */
-const AHEAD = 32;
-
-/**
- * Between `values` and the `count` rows of `page`, which has the slots from `first` on. It returns what it has read
- * ahead only so that the compiler keeps those reads.
- */
-function copyRows(
-  page: Uint32Array,
-  first: number,
-  count: number,
-  slots: Uint32Array,
-  values: Uint32Array,
-  width: number,
-  writes: boolean,
-): number {
-  const [to, from] = writes ? [page, values] : [values, page];
-  let seen = 0;
-  for (let start = 0; start < slots.length; start += AHEAD) {
-    const end = Math.min(start + AHEAD, slots.length);
-    for (let i = start; i < end; i++) {
-      const row = slots[i] - first;
-      if (row >= 0 && row < count) seen |= page[row * width] | page[row * width + width - 1];
-    }
-    for (let i = start; i < end; i++) {
-      const row = slots[i] - first;
-      if (row < 0 || row >= count) continue;
-      const at = (writes ? row : i) * width;
-      const source = (writes ? i : row) * width;
-      for (let j = 0; j < width; j++) to[at + j] = from[source + j];
-    }
-  }
-  return seen;
 }

@@ -159,8 +159,13 @@ export class Store {
   #begin(batch: KeyBatch, keys: Uint32Array, clock = 0n): void {
     batch.begin(keys.length / 2, clock);
     if (this.held instanceof DeviceTable) return this.device.write(batch.keys, keys);
-    const slots = new Uint32Array(batch.count);
-    for (let i = 0; i < slots.length; i++) slots[i] = keys[2 * i] / this.shard.count;
-    this.device.write(batch.slots, slots);
+    this.device.write(batch.slots, slotsOf(keys, this.shard.count));
   }
+}
+
+/** An array deals its rows out to its shards in turn. */
+function slotsOf(keys: Uint32Array, shards: number): Uint32Array {
+  const slots = new Uint32Array(keys.length / 2);
+  for (let i = 0; i < slots.length; i++) slots[i] = (keys[2 * i] / shards) >>> 0;
+  return slots;
 }
