@@ -211,6 +211,7 @@ export class Network {
       const verdict = objective.read(graph);
       if (parameters.length > before && owners.size === owners.add(name).size)
         throw new ModelError(path, `a layer or another cost is named ${name} too; give this cost a \`name\``);
+      objective.losses(graph, verdict);
       this.constraints.push(...objective.constraints(verdict.items));
       this.#checkEvaluators(objective, verdict, objective.labelIn(graph).tensor);
     }

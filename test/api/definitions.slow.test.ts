@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { describe, expect, test } from "vitest";
-import { defineLayer, defineOptimizer, loadModel, train } from "../../dist/api/index.js";
+import { defineCost, defineLayer, defineOptimizer, loadModel, train } from "../../dist/api/index.js";
 import * as t from "../../dist/api/tensor.js";
 import { Workspace } from "../support/cli.js";
 import { eventsOf, refusalOf, runHere } from "../support/here.js";
@@ -125,13 +125,21 @@ test.for([
   await expect(train(job, into("faulty"))).rejects.toThrow(new RegExp(`layers.out.*faulty.*${cause}`));
 });
 
+test("a cost whose formula is wrong is refused with its key and name", async () => {
+  const job = {
+    ...small({ type: "fc", size: 1 }),
+    cost: defineCost({ type: "faulty", loss: () => 3 })({ label: "y" }),
+  };
+  await expect(train(job, into("faulty"))).rejects.toThrow(/cost.*faulty.*to return a tensor/);
+});
+
 test.for([
   ["linear", "linear", builtIn("crossEntropy")],
   ["surprise", builtIn("fc"), "surprise"],
 ])("%s is refused with the remedy if it is of another copy of scull", async ([name, layer, cost]) => {
   work.write(`${name}.mjs`, moduleOf(layer, cost, '{ type: "sgd" }', copyOfPackage()));
   const { code, stderr } = await work.scull(`train ${name}.mjs --out ${name}`).ended;
-  expect(code).toBeGreaterThan(0);
+  expect(code).toBe(2);
   expect(stderr).toMatch(new RegExp(`${name} failed: it imports another copy of scull.*npx scull`));
 });
 
