@@ -74,7 +74,8 @@ export function askStatus(address: Address): Promise<ServerStatus> {
     client.status({}, { deadline: Date.now() + ANSWER_MS }, (error, status) => {
       if (!error) return resolve(status!);
       const cause = errorFrom(peer, error);
-      reject(cause instanceof Loss ? new Error(`${peer} is unreachable (${error.details})`) : cause);
+      const detail = error.details.replace(/ Resolution note: $/, "");
+      reject(cause instanceof Loss ? new Error(`${peer} is unreachable (${detail})`) : cause);
     }),
   ).finally(() => client.close());
 }

@@ -130,6 +130,8 @@ test("a config's settings become the job's, and the rest are named", async () =>
 test("a config with no penalty gets a warning, and one that contradicts itself or its model is refused", async () => {
   const bare = edited("binary.config.json", /(lambda|alpha)": "[^"]*"/g, '$1": "0"');
   expect((await imported(bare, { ending: ".yaml" })).notes[0]).toMatch(/lambda 0 and alpha 0. XGBoost 3.4.2/);
+  expect((await imported(bare, { ending: ".yaml", set: ["optimizer.l2=0"] })).notes.join()).not.toContain("lambda 0");
+  expect((await imported("binary.json", { config: bare })).notes[0]).toContain("lambda 0");
   const torn = edited("binary.config.json", '"eta": "0.5"', '"eta": "0.2"');
   await expect(imported(torn, { ending: ".yaml" })).rejects.toThrow(/eta and learning_rate are one parameter/);
   await expect(imported("binary.json", { config: "classes.config.json" })).rejects.toThrow(/cost is crossEntropy/);

@@ -65,10 +65,20 @@ function settle(draft: Record<string, unknown>, { file }: Learner, overrides: re
 const sets = (overrides: readonly Override[], ...key: string[]): boolean =>
   overrides.some(({ path }) => startsWith(key, path));
 
+function doubtPenalties({ file }: XgboostConfig, { optimizer }: Job, overrides: readonly Override[]): string[] {
+  const isKnown = (key: "l1" | "l2"): boolean =>
+    Boolean(optimizer[key as keyof typeof optimizer]) || sets(overrides, "optimizer", key);
+  if (isKnown("l1") || isKnown("l2")) return [];
+  return [
+    `${file} has lambda 0 and alpha 0. XGBoost 3.4.2 shows that for any booster that train() returned, ` +
+      "whatever it was trained with. If there were penalties, give --set optimizer.l2=LAMBDA --set optimizer.l1=ALPHA",
+  ];
+}
+
 function importConfig(config: XgboostConfig, { overrides, out }: ImportRequest): Imported {
   const notes: string[] = [];
   const draft = jobFor(config, config, DEFAULT_ROUNDS, notes);
-  settle(draft, config, overrides);
+  notes.unshift(...doubtPenalties(config, settle(draft, config, overrides).value, overrides));
   // The job and its data can then move together.
   const data = draft.data as Record<string, unknown>;
   for (const [key, path] of "dir" in data ? [] : Object.entries(data))
@@ -94,6 +104,7 @@ async function importModel(
   if (fixed) throw new UsageError(`${fixed.flag}: the layer and the cost are those of ${model.file}`);
   const document = settle(draft, model, overrides);
   const job = document.value;
+  if (config) notes.unshift(...doubtPenalties(config, job, overrides));
   // It has a base margin, whatever optimizer is to go on from it.
   Object.assign(job.layers.out, { boosted: true });
   const encoding = encodingFor(document, model, notes);

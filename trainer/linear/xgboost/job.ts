@@ -100,12 +100,6 @@ function settingsOf(config: XgboostConfig, notes: string[]): { optimizer: Sectio
   };
   const seed = take("seed", "random_state") ?? 0;
 
-  if (!settings.l1 && !settings.l2) {
-    notes.push(
-      `${config.file} has lambda 0 and alpha 0. XGBoost 3.4.2 shows that for any booster that train() returned, ` +
-        "whatever it was trained with. If there were penalties, give --set optimizer.l2=LAMBDA --set optimizer.l1=ALPHA",
-    );
-  }
   const missed = [...left].filter(([name, value]) => !IMMATERIAL.has(name) && NEUTRAL[name] !== value);
   if (missed.length > 0) {
     const list = missed.map(([name, value]) => `${name} ${show(value)}`).join(", ");
