@@ -99,11 +99,13 @@ test.for(["release", "close"])("a table that workers have written gives its memo
       t.range(4096).map((i) => first + i),
       new Float32Array(1),
     );
+  // A table outlives many minor collections, after which only a major one can free it.
+  for (let i = 0; i < 2000; i++) t.range(10_000);
   const before = process.memoryUsage.rss();
   if (end === "release") rows.release();
   else await device.close();
   // V8 frees buffers on another thread.
   await expect
-    .poll(() => before - process.memoryUsage.rss(), { timeout: 20_000 })
+    .poll(() => before - process.memoryUsage.rss(), { timeout: 5000 })
     .toBeGreaterThan(0.75 * 4 * count * width);
 });
