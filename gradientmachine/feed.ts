@@ -34,12 +34,10 @@ export class Feed {
     private readonly inputs: Readonly<Record<string, InputSpec>>,
     readonly capacity: number,
     private readonly steps = 1,
-    /** The tables whose whole gradient this one slice gives. */
+    /** The tables whose whole gradient this one slice gives, on a GPU. */
     private readonly whole: readonly TableShape[] = [],
     /** The most that a sparse input may have, in all the rows together. */
     private readonly entries = 1,
-    /** Whether such a table finds the repeats among ids by itself, as on a GPU. */
-    private readonly tablesGroup = false,
   ) {
     const count = t.toFloat(this.#word(0));
     this.rows = {
@@ -79,8 +77,7 @@ export class Feed {
       gradient: isTrained ? gradient : undefined,
       isWhole: Boolean(whole),
     };
-    const takesIds = whole && this.tablesGroup && (given!.below === Infinity) === (whole.capacity !== undefined);
-    if (takesIds && isTrained && !items.sequence) {
+    if (whole && isTrained && !items.sequence && (given!.below === Infinity) === (whole.capacity !== undefined)) {
       const [order, starts, ends] = [2, 1, 1].map((times) => new t.Variable([times * tensor.size], "u32"));
       this.#ungrouped.set({ ...lookup, groups: { order, starts, ends } }, input);
       return t.gather(rows, t.iota(tensor.size), () => ({ order, starts, ends }));

@@ -94,7 +94,8 @@ export class GradientMachine {
 
     // The host must see the keys of a table that counts before it admits, or that several layers share.
     const whole = layout.tables.filter(
-      ({ admitAfter = 1 }, i) => options.isAlone && admitAfter === 1 && network.tables[i].inputs.length === 1,
+      ({ admitAfter = 1 }, i) =>
+        options.isAlone && device.kind === "webgpu" && admitAfter === 1 && network.tables[i].inputs.length === 1,
     );
     const programFor = this.#bySize(rows, longest, whole, async (feed) => {
       const views = new Map(layout.parameters.map((parameter) => [parameter.name, weights.view(parameter)]));
@@ -204,7 +205,7 @@ export class GradientMachine {
       const entries = roundUp(batch ? mostEntriesIn(batch, inputs) : 0, FEWEST_ENTRIES);
       const key = `${steps} ${entries}`;
       if (!compiled.has(key)) {
-        const feed = new Feed(inputs, rows, steps, whole, entries, this.device.kind === "webgpu");
+        const feed = new Feed(inputs, rows, steps, whole, entries);
         compiled.set(key, [feed, await compile(feed)]);
         await this.device.allocate(feed.variables);
       }

@@ -65,8 +65,8 @@ export class Network {
   constructor(
     readonly inputs: Readonly<Record<string, InputSpec>>,
     model: ModelOptions,
-    /** The rows in a slice of training, which some layers need enough of. */
-    sliceRows = 2,
+    /** The rows in a slice of training, which some layers need enough of. A model that only predicts has none. */
+    sliceRows?: number,
   ) {
     const costs = [model.cost].flat();
     const kinds = Object.entries(inputs).map(
@@ -197,21 +197,21 @@ export class Network {
     return new Graph(this.#wiring.nodes, this.#wiring.ancestry(layers), feed, { ...bindings, isFrozen });
   }
 
-  /** Builds a graph that is never run, for its faults, its constraints and the tensors that it asks for. */
-  #tryOut(rows: number): Record<"parameters" | "statistics", TensorSpec[]> & { tables: TableSpec[] } {
+  /** Builds a graph that is never run, for its faults, its constraints and the tensors that it asks for. A batch norm needs 2 rows. */
+  #tryOut(rows: number | undefined): Record<"parameters" | "statistics", TensorSpec[]> & { tables: TableSpec[] } {
     const [parameters, statistics]: TensorSpec[][] = [[], []];
     const declare = (list: TensorSpec[]) => (spec: TensorSpec) => (list.push(spec), new t.Variable(spec.shape));
     const tables: TableSpec[] = [];
     const table = (spec: TableSpec): string => (tables.push(spec), spec.name);
     const bindings = { training: true, seed: 0, table, parameter: declare(parameters), statistic: declare(statistics) };
-    const graph = this.#graph(new Feed(this.inputs, rows, TRIAL_STEPS), bindings);
+    const graph = this.#graph(new Feed(this.inputs, rows ?? 2, TRIAL_STEPS), bindings);
     const owners = new Set(this.layers);
     for (const objective of this.objectives) {
       const [{ name, path }, before] = [objective, parameters.length];
       const verdict = objective.read(graph);
       if (parameters.length > before && owners.size === owners.add(name).size)
         throw new ModelError(path, `a layer or another cost is named ${name} too; give this cost a \`name\``);
-      objective.losses(graph, verdict);
+      if (rows !== undefined) objective.losses(graph, verdict);
       this.constraints.push(...objective.constraints(verdict.items));
       this.#checkEvaluators(objective, verdict, objective.labelIn(graph).tensor);
     }

@@ -44,7 +44,7 @@ export class TableGradients {
     const parts = [...(this.#parts.get(name) ?? [])].sort(([a], [b]) => a - b).flatMap(([, pieces]) => pieces);
     const sum = merge(parts, size);
     this.sums.set(name, sum);
-    return squaresOf(sum.values, size);
+    return squaresOf(sum, size);
   }
 
   /** As `measure`, where there are no other shards: the squared norm. */

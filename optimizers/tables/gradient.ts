@@ -40,7 +40,7 @@ export const EXPONENTS = 256;
  * The squared norm, as a sum for each f32 exponent of the rows' own. Those sums are exact in float64, so shards may add
  * them in any order.
  */
-export function squaresOf(values: Float32Array, size: number): Float64Array {
+export function squaresOf({ values }: SparseGradient, size: number): Float64Array {
   const [sums, row] = [new Float64Array(EXPONENTS), new Float32Array(1)];
   const bits = new Uint32Array(row.buffer);
   for (let start = 0; start < values.length; start += size) {

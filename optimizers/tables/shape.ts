@@ -59,7 +59,7 @@ export interface Lookup {
   /** Each is [room, size]. Past the last key, the gradient is zero. */
   readonly rows: Variable;
   readonly gradient?: Variable;
-  /** Whether that is the table's whole gradient, which can therefore stay on the device. */
+  /** Whether that is the table's whole gradient, which can therefore stay on the GPU. */
   readonly isWhole?: boolean;
   /**
    * If set, the keys are the batch's own ids, repeats and all, of one word each for an array. Each gets a row, the

@@ -6,7 +6,7 @@ import { Grouper, type KeyBatch, pick, wordsOf } from "../../embedding/index.js"
 import type { OptimizerOptions } from "../options.js";
 import type { Clock } from "../schedules.js";
 import { RowFormulas } from "./formulas.js";
-import { type SparseGradient, squaresOf, totalOf } from "./gradient.js";
+import type { SparseGradient } from "./gradient.js";
 import { type Lookup, optimizerOf, type ShardNumber, storesOf, type TableShape } from "./shape.js";
 import { type Found, roomFor, Store } from "./store.js";
 
@@ -72,15 +72,9 @@ export class SparseTable {
     return { found, values: await this.device.read(lookup.rows, 0, (keys.length / 2) * this.shape.size) };
   }
 
-  /** Puts the squared norm of the lookup's gradient into element `at` of `squares`. On the CPU it has a server's bits. */
-  async measure(lookup: Lookup, squares: t.Variable, at: number): Promise<void> {
-    const [{ device, shape }, gradient] = [this, lookup.gradient!];
-    if (device.kind === "webgpu")
-      return this.#run(lookup, "measure", () => t.assign(squares, t.sum(t.square(gradient)), at));
-    await device.finish();
-    const { buffer, byteOffset } = device.wordsOf(gradient);
-    const values = new Float32Array(buffer, byteOffset, lookup.counts.length * shape.size);
-    device.write(squares, Float32Array.of(totalOf([squaresOf(values, shape.size)])), at);
+  /** Puts the squared norm of the lookup's gradient into element `at` of `squares`. */
+  measure(lookup: Lookup, squares: t.Variable, at: number): Promise<void> {
+    return this.#run(lookup, "measure", () => t.assign(squares, t.sum(t.square(lookup.gradient!)), at));
   }
 
   /** Takes the step of `clock`, with a whole batch's gradient: one from the host, or that of the last `pull`. `verdict` is the optimizer's. */

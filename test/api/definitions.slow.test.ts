@@ -92,6 +92,14 @@ describe("the saved model", () => {
     expect(outputs[0]).toBeCloseTo(outputs[1], 5);
   });
 
+  test("predicts without running its cost's loss", async () => {
+    const job = moduleOf("linear", "surprise", '{ type: "sgd" }');
+    work.write("lossless.mjs", job.replace("(z, y) =>", "(z, y) => noSuchFunction() &&"));
+    const predictions = await eventsOf(work, "predict own heart_scale --module lossless.mjs");
+    expect(predictions).toEqual(await eventsOf(work, "predict own heart_scale --module own.mjs"));
+    expect(await refusalOf(work, "train lossless.mjs --out lossless")).toContain("noSuchFunction");
+  });
+
   test("has its layer named by an ONNX export", async () => {
     const { refusal } = await runHere(work.path(), "export own --format onnx --module own.mjs".split(" "));
     expect(refusal).toContain("cannot export layer hidden (custom), the cost custom");

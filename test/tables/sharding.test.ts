@@ -35,7 +35,7 @@ test("an array gives each server one row of every run, and an even share of any 
 
 test("a gradient's squared norm is the same number however its rows are dealt", () => {
   const norm = (parts: number[][]) =>
-    totalOf(parts.map((part) => squaresOf(Float32Array.from(part), 1)));
+    totalOf(parts.map((part) => squaresOf({ values: Float32Array.from(part) } as never, 1)));
   const property = fc.property(
     fc.array(fc.float({ min: -1e9, max: 1e9, noNaN: true }), { maxLength: 200 }),
     shards,

@@ -16,7 +16,7 @@ export function networkOf(job: Job, encoding: Encoding, sliceRows?: number): Net
 }
 
 /** As `networkOf`, blaming a fault on its line of the job file. */
-export function checkedNetworkOf(document: JobDocument<Job>, encoding: Encoding, sliceRows: number): Network {
+export function checkedNetworkOf(document: JobDocument<Job>, encoding: Encoding, sliceRows?: number): Network {
   return blaming(document, () => networkOf(document.value, encoding, sliceRows));
 }
 

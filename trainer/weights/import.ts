@@ -15,9 +15,6 @@ import { valuesOf } from "../run/state.js";
 import { counting, isHashed, shapeIn } from "../run/tables.js";
 import { tensorsOf } from "./match.js";
 
-/** As few as a batch norm accepts. */
-const SLICE_ROWS = 2;
-
 export async function importWeights(jobFile: string, request: ImportRequest): Promise<Imported> {
   const document = await loadJob(jobFile, request.overrides);
   const job = document.value;
@@ -27,7 +24,7 @@ export async function importWeights(jobFile: string, request: ImportRequest): Pr
     if (origin.earlierTables)
       throw new UsageError(`${origin.file}: is a checkpoint; give the model.safetensors of a finished run`);
     const { encoding, longest, notes } = await learnInputs(document, origin.encoding);
-    const network = checkedNetworkOf(document, encoding, SLICE_ROWS);
+    const network = checkedNetworkOf(document, encoding);
     const fitted = await fitOrigin({ ...origin, notes }, network, job);
     const tensors = tensorsOf(network).flatMap((spec) => savedFor(spec, fitted, job));
     await saveImported(request, { job, encoding, longest }, tensors);
@@ -54,7 +51,7 @@ async function learnInputs(
     data.format === "random"
       ? data
       : { ...data, test: undefined, validation: typeof data.validation === "number" ? data.validation : undefined };
-  const constrain = (encoding: Encoding): Constraint[] => checkedNetworkOf(document, encoding, SLICE_ROWS).constraints;
+  const constrain = (encoding: Encoding): Constraint[] => checkedNetworkOf(document, encoding).constraints;
   const loaded = await loadData({ data: training, inputs }, { seed: train.seed, encoding: given, constrain });
   await loaded.close();
   return { encoding: loaded.encoding, longest: loaded.train.longest, notes: loaded.notes };
