@@ -82,7 +82,7 @@ export interface HostDevice extends Compiler {
   wordsOf(variable: Variable): Uint32Array;
   /** Zeros, so many in each page. They lie outside its own memory, which ends at 4 GiB, and are taken up as they are written. */
   allocatePages(words: readonly number[]): Uint32Array[];
-  /** Empties that list, whose pages no later command will use. */
+  /** Empties that very list, which copies share. No command that is unfinished, or any later one, may use its pages. */
   releasePages(pages: Uint32Array[]): void;
   /** Returns a command that makes the copy for the first `length` slots. */
   compileCopy(copy: RowCopy): (length: number) => Promise<void>;

@@ -2,7 +2,7 @@ export { type Adapter, chooseAdapters, describeAdapters, listAdapters } from "./
 export { ceilDiv, product, range, roundUp } from "./arithmetic.js";
 export { errorAgainstJudge, TOLERANCE } from "./comparison.js";
 export { type DeviceChoice, deviceChoices, DeviceLostError, GRID_WIDTH, joinArrays } from "./device.js";
-export type { Device, HostArray, HostDevice, Program, RawShader, ShaderDevice } from "./device.js";
+export type { Device, HostArray, HostDevice, Program, RawShader, RowCopy, ShaderDevice } from "./device.js";
 export { gradients } from "./graph/autodiff.js";
 export { convolve, convolveTransposed, type Pair, patches, type Sweep } from "./graph/convolution.js";
 export * from "./graph/elementwise.js";

@@ -97,6 +97,7 @@ export interface KeyIndex {
 /** Copies between a batch's values and the rows that its slots name. A slot that is not here is passed over. */
 export interface Rows {
   read(batch: KeyBatch): Promise<void>;
+  /** No slot may come twice. */
   write(batch: KeyBatch): Promise<void>;
   release(): void;
 }

@@ -47,6 +47,13 @@ const CACHE_LINE = 64;
 /** The fewest scalar operations that are worth handing to another thread. */
 const TASK_WORK = 1 << 15;
 
+/** Fewer shared bytes than this do not repay new workers and a full collection. */
+const WORTH_FREEING_BYTES = 1 << 26;
+
+/** Empties lists of pages, and returns the bytes that they had. */
+const empty = (lists: readonly Uint32Array[][]): number =>
+  lists.flatMap((pages) => pages.splice(0)).reduce((bytes, page) => bytes + page.byteLength, 0);
+
 /** V8 does not count shared memory, so it would keep a table that has been dropped beside the one that replaces it. */
 function collectGarbage(): void {
   setFlagsFromString("--expose-gc");
@@ -64,6 +71,7 @@ export class CpuDevice implements HostDevice {
   readonly #pool: ThreadPool;
   /** The lists of pages that workers can reach. */
   readonly #shared = new Set<Uint32Array[]>();
+  readonly #released: Uint32Array[][] = [];
   #isClosed = false;
   /** The last program asked to run. Programs share temporaries, so each waits for the one before. */
   #running: Promise<void> = Promise.resolve();
@@ -139,10 +147,11 @@ export class CpuDevice implements HostDevice {
 
   /** A worker cannot be made to collect its garbage, so it lets go of shared pages only by ending. */
   releasePages(pages: Uint32Array[]): void {
-    const isShared = this.#shared.delete(pages);
+    this.#shared.delete(pages);
+    this.#released.push(pages);
     this.#running = this.#running.then(async () => {
-      pages.length = 0;
-      if (!isShared) return;
+      // The first of several releases in a row takes them all.
+      if (empty(this.#released.splice(0)) < WORTH_FREEING_BYTES || this.threads === 1) return;
       await this.#pool.stopWorkers();
       collectGarbage();
       if (!this.#isClosed) this.#pool.startWorkers();
@@ -172,9 +181,7 @@ export class CpuDevice implements HostDevice {
   async close(): Promise<void> {
     this.#isClosed = true;
     await this.#pool.stopWorkers();
-    if (this.#shared.size === 0) return;
-    for (const pages of this.#shared) pages.length = 0;
-    collectGarbage();
+    if (empty([...this.#shared]) >= WORTH_FREEING_BYTES) collectGarbage();
   }
 
   #plan(kernel: Kernel, number: number, addressOf: (buffer: Buffer) => number): (time: number) => Step {

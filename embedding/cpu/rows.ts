@@ -1,7 +1,7 @@
 // Rows in host memory, in pages that the device's threads copy to and from.
 
 import { totalmem } from "node:os";
-import { ceilDiv, type HostDevice, mebibytes, OutOfMemoryError, range } from "../../compute/index.js";
+import { ceilDiv, type HostDevice, mebibytes, OutOfMemoryError, range, type RowCopy } from "../../compute/index.js";
 import { FROM_BATCH, type KeyBatch, type Rows } from "../backend.js";
 
 const PAGE_WORDS = 2 ** 28;
@@ -25,12 +25,13 @@ export class CpuRows implements Rows {
 
   /** A batch's own values, as the slots from `FROM_BATCH` on. */
   static of(device: HostDevice, { values, room }: KeyBatch): CpuRows {
-    return new CpuRows(device, { pages: [device.wordsOf(values)], pageBits: 30, first: FROM_BATCH, count: room });
+    const pageBits = Math.ceil(Math.log2(room));
+    return new CpuRows(device, { pages: [device.wordsOf(values)], pageBits, first: FROM_BATCH, count: room });
   }
 
   private constructor(
     private readonly device: HostDevice,
-    private readonly held: { pages: Uint32Array[]; pageBits: number; first: number; count: number },
+    private readonly held: Pick<RowCopy, "pageBits" | "first" | "count"> & { pages: Uint32Array[] },
   ) {}
 
   read(batch: KeyBatch): Promise<void> {
