@@ -1,7 +1,7 @@
 // Times the linear solvers beside XGBoost, where that is installed, and prints a JSON line for each.
 //   node bench/linear.mjs [--device auto|webgpu|cpu] [--python PROGRAM] [--rows N] [--features N,...]
 // Both sides fit a logistic regression with the same penalty and their own defaults. The goal is XGBoost's objective after 20 rounds,
-// within a millionth; without XGBoost, scull takes 20 rounds. `seconds` run from scull's command, and from XGBoost's
+// within a millionth; without XGBoost, scull takes 20 rounds, or fewer if it converges. `seconds` run from scull's command, and from XGBoost's
 // opening of the file. `solving` leaves out reading, but not sorting, uploading or compiling. Neither side saves between rounds.
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
@@ -70,20 +70,22 @@ async function scull(type, device, goal) {
   const began = performance.now();
   const child = spawn(process.execPath, [here("../dist/cli/main.js"), ...line], { cwd: folder, timeout: 600_000 });
   const ended = once(child, "close");
-  let [errors, start, result] = [""];
+  let [errors, start, last, isReached] = [""];
   child.stderr.on("data", (chunk) => (errors += chunk));
   for await (const printed of createInterface(child.stdout)) {
     const [event, now] = [JSON.parse(printed), performance.now()];
     if (event.event === "start") start = { now, device: event.device };
-    if (event.event !== "pass" || (goal ? event.objective > goal * (1 + 1e-6) : event.pass < passes)) continue;
-    const times = { seconds: (now - began) / 1000, solving: (now - start.now) / 1000 };
-    result = { solver: `scull ${type} on ${start.device}`, objective: event.objective, rounds: event.pass, ...times };
-    break;
+    if (event.event === "pass") {
+      const times = { seconds: (now - began) / 1000, solving: (now - start.now) / 1000 };
+      last = { solver: `scull ${type} on ${start.device}`, objective: event.objective, rounds: event.pass, ...times };
+    }
+    isReached = goal ? last?.objective <= goal * (1 + 1e-6) : event.event === "done";
+    if (isReached) break;
   }
   child.kill("SIGKILL");
   await ended;
-  if (!result) throw new Error(`${type} on ${device} did not reach the goal. ${errors}`);
-  return result;
+  if (!isReached) throw new Error(`${type} on ${device} did not reach the goal. ${errors}`);
+  return last;
 }
 
 try {
