@@ -1,7 +1,6 @@
 // The test score of each example's job, unchanged but for its precision. examples/README.md has those of the CPU.
-import { spawnSync } from "node:child_process";
 import { join, resolve } from "node:path";
-import { eventIn, here, inScratch, printTable, setting } from "./programs.mjs";
+import { eventIn, here, inScratch, outputOf, printTable, setting } from "./programs.mjs";
 
 const example = (path) => here(`../examples/${path}`);
 
@@ -24,8 +23,8 @@ const LINEAR = ["a9a", "agaricus"];
 function bleuOf(scull, run) {
   const file = join(run, "turkish.jsonl");
   scull("predict", run, example("translation/test.tsv.gz"), "--keep=0,1", `--out=${file}`);
-  const { stdout } = spawnSync(process.execPath, [example("translation/score.mjs"), file], { encoding: "utf8" });
-  return Number(stdout.match(/(?<=^model: BLEU )\S+/)?.[0]);
+  const found = outputOf(process.execPath, [example("translation/score.mjs"), file]).match(/^model: BLEU (\S+)/);
+  return found ? Number(found[1]) : undefined;
 }
 
 export function measureAccuracy({ flags, precisions, scull }) {

@@ -12,12 +12,16 @@ export function noteFailure(message) {
   process.exitCode = 1;
 }
 
-/** Those that the program printed, even if it then failed. Libraries print other lines too, as Gloo does. */
-export function jsonLines(program, args) {
+/** What the program printed, even if it then failed. */
+export function outputOf(program, args) {
   const { status, stdout, stderr, error } = spawnSync(program, args, { encoding: "utf8", timeout: 900_000 });
   if (status !== 0) noteFailure(`${[program, ...args].join(" ")} failed: ${error?.message ?? stderr}`);
-  return (stdout?.match(/^\{.*\}$/gm) ?? []).map((line) => JSON.parse(line));
+  return stdout ?? "";
 }
+
+/** Libraries print other lines too, as Gloo does. */
+export const jsonLines = (program, args) =>
+  (outputOf(program, args).match(/^\{.*\}$/gm) ?? []).map((line) => JSON.parse(line));
 
 export const script = (file, ...args) => jsonLines(process.execPath, [here(file), ...args]);
 
