@@ -16,6 +16,7 @@ export function noteReceived(bytes: number): void {
     // The flag gives the function only to contexts that are made after it.
     setFlagsFromString("--expose-gc");
     collect = runInNewContext("gc") as NonNullable<typeof collect>;
+    setFlagsFromString("--no-expose-gc");
   }
   collect({ type: "minor" });
 }

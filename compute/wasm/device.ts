@@ -58,6 +58,7 @@ const empty = (lists: readonly Uint32Array[][]): number =>
 function collectGarbage(): void {
   setFlagsFromString("--expose-gc");
   runInNewContext("gc()");
+  setFlagsFromString("--no-expose-gc");
 }
 
 export class CpuDevice implements HostDevice {

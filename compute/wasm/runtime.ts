@@ -65,15 +65,25 @@ export const FUNCTIONS = {
     (v128.xor ${x} (i32x4.shr_u ${x} ${int(16)})))`,
 };
 
-// Kernels are long loops, which V8 never moves from its baseline compiler to the optimizing one in mid-call.
-setFlagsFromString("--no-liftoff");
-// Fused multiply-add is standard from Node 22 on.
-if (Number.parseInt(process.versions.node) < 22) setFlagsFromString("--experimental-wasm-relaxed-simd");
+const FUSED_PROBE = `(module (func (param $x v128) (result v128) (f32x4.relaxed_madd ${x} ${x} ${x})))`;
+/** Fused multiply-add is standard from Node 22 on, and behind a flag before. */
+const hasFusedMultiplyAdd = WebAssembly.validate(compile(FUSED_PROBE) as Uint8Array<ArrayBuffer>);
+
+/** A module keeps the features that it was compiled with, so the host program never sees the flag set. */
+function withFusedMultiplyAdd(make: () => WebAssembly.Module): WebAssembly.Module {
+  if (hasFusedMultiplyAdd) return make();
+  setFlagsFromString("--experimental-wasm-relaxed-simd");
+  try {
+    return make();
+  } finally {
+    setFlagsFromString("--no-experimental-wasm-relaxed-simd");
+  }
+}
 
 /** A module of `functions` over the device's shared memory. */
 export function assemble(functions: readonly string[]): WebAssembly.Module {
   const called = Object.entries(FUNCTIONS).filter(([name]) => functions.some((text) => text.includes(`call $${name}`)));
   const memory = `(import "device" "memory" (memory 1 ${MAX_PAGES} shared))`;
   const text = `(module ${memory} ${[...functions, ...called.map(([, definition]) => definition)].join("\n")})`;
-  return new WebAssembly.Module(compile(text) as Uint8Array<ArrayBuffer>);
+  return withFusedMultiplyAdd(() => new WebAssembly.Module(compile(text) as Uint8Array<ArrayBuffer>));
 }

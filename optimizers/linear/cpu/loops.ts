@@ -1,7 +1,6 @@
 // The CPU's inner loops, in WebAssembly, which runs them five times as fast as JavaScript does. Arguments are addresses
 // in bytes. A cell is 12 of them: its row, its feature and its value. A pair is a row's g and h.
 
-import { setFlagsFromString } from "node:v8";
 import compile from "watr/compile";
 
 export const CELL_BYTES = 12;
@@ -97,8 +96,6 @@ const SOURCE = `(module (import "part" "memory" (memory 1))
 let module: WebAssembly.Module | undefined;
 
 export function loopsOver(memory: WebAssembly.Memory): Loops {
-  // V8 never moves a long loop from its baseline compiler to the optimizing one in mid-call.
-  if (!module) setFlagsFromString("--no-liftoff");
   module ??= new WebAssembly.Module(compile(SOURCE));
   return new WebAssembly.Instance(module, { part: { memory } }).exports as unknown as Loops;
 }
