@@ -11,6 +11,8 @@ export type InputSpec =
       readonly divideBy: number;
       /** For each channel, after the division: what is subtracted, and what the rest is divided by. */
       readonly normalize?: { readonly mean: readonly number[]; readonly deviation: readonly number[] };
+      /** For each value of a row: what was subtracted as it was read, and what the rest was divided by. */
+      readonly standardized?: { readonly mean: readonly number[]; readonly deviation: readonly number[] };
       readonly sequence?: boolean;
     }
   | {

@@ -86,6 +86,7 @@ export class Recorder {
       ...this.identity,
       position,
       earlierSteps: this.preparation.origin.earlierSteps,
+      scheduleStart: this.preparation.origin.scheduleStart,
       passCost,
       lossScale,
       best: this.#validation?.best,
@@ -140,6 +141,7 @@ export class Recorder {
       job: { ...job, cluster: { ...job.cluster, slices } },
       encoding: data.encoding,
       longest: data.train.longest,
+      formulas: {},
     };
   }
 }

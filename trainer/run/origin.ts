@@ -2,7 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { UsageError } from "../../files/index.js";
-import { nameOfMethod, stepRuleOf } from "../../optimizers/index.js";
+import { type Clock, nameOfMethod, stepRuleOf } from "../../optimizers/index.js";
 import type { SolverProgress } from "../../pserver/index.js";
 import type { Encoding } from "../data/index.js";
 import { withCodeOf } from "../job/code.js";
@@ -40,11 +40,19 @@ export interface Origin {
   readonly position: Position;
   /** The steps that its tables had taken before step 0. */
   readonly earlierSteps: number;
+  /** The step and the pass at which the time of learning-rate schedules is 0. */
+  readonly scheduleStart: Clock;
   readonly passCost: number;
   readonly notes: readonly string[];
 }
 
-export const FRESH: Origin = { position: { step: 0, pass: 0, batch: 0 }, earlierSteps: 0, passCost: 0, notes: [] };
+export const FRESH: Origin = {
+  position: { step: 0, pass: 0, batch: 0 },
+  earlierSteps: 0,
+  scheduleStart: { step: 0, pass: 0 },
+  passCost: 0,
+  notes: [],
+};
 
 export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>): Promise<Origin> {
   const { file, facts, tensors, notes } = await lastSoundCheckpoint(folder);
@@ -119,7 +127,14 @@ export function withFreshOptimizer(origin: Origin, reason: string): Origin {
   if (!origin.hasOptimizerState) return origin;
   const notes = [...origin.notes, `${reason}, so the optimizer starts afresh`];
   const earlierSteps = origin.earlierSteps + origin.position.step;
-  return { ...origin, hasOptimizerState: false, earlierSteps, position: FRESH.position, notes };
+  return {
+    ...origin,
+    hasOptimizerState: false,
+    earlierSteps,
+    position: FRESH.position,
+    scheduleStart: FRESH.scheduleStart,
+    notes,
+  };
 }
 
 /** Where an earlier run ended, and its job. */
@@ -163,6 +178,7 @@ async function lastStateOf(folder: RunFolder, next: Job): Promise<{ job: Job; or
       frozen,
       earlierTables,
       position,
+      scheduleStart: { step, pass: 0 },
       earlierSteps,
       notes,
     },

@@ -21,6 +21,8 @@ const modelSchema = z.object({
   encoding: encodingSchema,
   /** The most tokens in a sequence of the training data. */
   longest: z.int().min(0).default(0),
+  /** For each layer and cost that the job defines in code, a digest of its formula. */
+  formulas: z.record(z.string(), z.string()).default({}),
 });
 
 /** The pass, from 1, with the best score so far, and the digest of the validation data that gave it. */
@@ -46,6 +48,8 @@ const checkpointSchema = modelSchema.extend({
   solver: z.object({ isConverged: z.boolean(), search: searchStateSchema.optional() }).optional(),
   /** The steps that the tables had taken before step 0. */
   earlierSteps: z.int().min(0).default(0),
+  /** The step and the pass at which the time of learning-rate schedules is 0. Either may be negative. */
+  scheduleStart: z.object({ step: z.int(), pass: z.int() }).default({ step: 0, pass: 0 }),
 });
 
 const schemas = { model: modelSchema, checkpoint: checkpointSchema };

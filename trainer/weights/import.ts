@@ -27,7 +27,7 @@ export async function importWeights(jobFile: string, request: ImportRequest): Pr
     const network = checkedNetworkOf(document, encoding);
     const fitted = await fitOrigin({ ...origin, notes }, network, job);
     const tensors = tensorsOf(network).flatMap((spec) => savedFor(spec, fitted, job));
-    await saveImported(request, { job, encoding, longest }, tensors);
+    await saveImported(request, { job, encoding, longest, formulas: {} }, tensors);
     return { notes: fitted.notes };
   } finally {
     await origin.tensors?.close();

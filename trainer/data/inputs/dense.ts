@@ -106,7 +106,10 @@ export const denseInput: InputType<Options, Encoding> = {
     if (dtype === "uint8") randomBytes(values, random);
     else for (let index = 0; index < values.length; index++) values[index] = random.normal();
   },
-  spec: ({ divideBy, sequence }, { shape, dtype }) => ({ type: "dense", shape, dtype, divideBy, sequence }),
+  spec({ divideBy, sequence }, { shape, dtype, mean, deviation }) {
+    const standardized = mean && deviation && { mean, deviation };
+    return { type: "dense", shape, dtype, divideBy, standardized, sequence };
+  },
 };
 
 /** Four bytes a draw: a batch of images has tens of millions. */

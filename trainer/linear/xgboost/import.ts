@@ -111,7 +111,7 @@ async function importModel(
   // Building the network finds a label or an evaluator that does not fit it.
   checkedNetworkOf(document, encoding, 1);
 
-  await saveImported(request, { job, encoding, longest: 0 }, tensorsOf(model));
+  await saveImported(request, { job, encoding, longest: 0, formulas: {} }, tensorsOf(model));
   return { notes: [...notes, ...adviceOn(model, config, job)] };
 }
 
