@@ -76,9 +76,9 @@ describe("scull init", () => {
     expect((await init("unsummed.csv", Papa.unparse(rows), "--label bill")).stdout).not.toContain(warning);
   });
 
-  test.for([0, 2])("says how a JSON array, indented by %i, differs from JSON Lines", async (indent) => {
-    work.write("array.json", JSON.stringify(rows, null, indent));
-    expect((await scull("init array.json --out a.yaml")).refusal).toContain("a JSON array is not JSON Lines");
+  test.for([0, 2])("reads a JSON array, indented by %i", async (indent) => {
+    const { job } = await init(`array-${indent}.json`, JSON.stringify(rows, null, indent));
+    expect(job.data).toMatchObject({ format: "json" });
   });
 
   test("solves a linear model of LIBSVM's pairs", async () => {

@@ -1,9 +1,10 @@
-// Streams a file, gzipped or not, as bytes or as lines of text.
+// Streams a file, compressed or not, as bytes or as lines of text.
 
 import { createReadStream, type ReadStream } from "node:fs";
 import { open } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream";
+import { TextDecoder } from "node:util";
 import { createGunzip } from "node:zlib";
 import { UsageError } from "../../files/index.js";
 import { limits } from "./limits.js";
@@ -16,21 +17,50 @@ const READ_BYTES = 2 ** 20;
 const LINE_FEED = 10;
 const CARRIAGE_RETURN = 13;
 
-export const isGzipped = (path: string): boolean => /\.gz$/i.test(path);
+/** `name` without a final .gz, .zip or .zst. */
+export function withoutCompression(name: string): string {
+  return name.replace(/\.(?:gz|zip|zst)$/i, "");
+}
 
 /**
- * Yields a file's content in blocks. A name that ends in .gz is decompressed. If it `mayReuse` their memory, which
- * spares the garbage collector, each is good until the next is asked for.
+ * Yields a file's content in blocks. A name that ends in .gz, .zip or .zst is decompressed. If it `mayReuse` their
+ * memory, which spares the garbage collector, each is good until the next is asked for.
  */
 export async function* readBytes(path: string, mayReuse = false): AsyncGenerator<Buffer, void> {
   const stream = (): ReadStream => createReadStream(path, { highWaterMark: READ_BYTES });
   try {
-    // A failed pipeline destroys its last stream, so the error arrives here and the callback has nothing to do.
-    if (isGzipped(path)) yield* pipeline(stream(), createGunzip({ chunkSize: READ_BYTES }), () => {});
-    else yield* mayReuse ? readInTurns(path) : stream();
+    switch (path.slice(withoutCompression(path).length).toLowerCase()) {
+      case ".gz":
+        // A failed pipeline destroys its last stream, so the error arrives here and the callback has nothing to do.
+        return yield* pipeline(stream(), createGunzip({ chunkSize: READ_BYTES }), () => {});
+      case ".zip":
+        return yield* inBlocks((await import("./zip.js")).readZipped(path));
+      case ".zst":
+        return yield* inBlocks((await import("./zstd.js")).decompressZstd(stream()));
+      default:
+        return yield* mayReuse ? readInTurns(path) : stream();
+    }
   } catch (error) {
     throw new UsageError(`${path}: ${explain(error as NodeJS.ErrnoException, path)}`, { cause: error });
   }
+}
+
+/** Cuts and joins `pieces` into the blocks that a plain file would give, since formats look for columns in the first. */
+async function* inBlocks(pieces: AsyncIterable<Uint8Array>): AsyncGenerator<Buffer, void> {
+  let block = Buffer.allocUnsafe(READ_BYTES);
+  let filled = 0;
+  for await (let piece of pieces) {
+    while (filled + piece.length >= READ_BYTES) {
+      block.set(piece.subarray(0, READ_BYTES - filled), filled);
+      piece = piece.subarray(READ_BYTES - filled);
+      yield block;
+      block = Buffer.allocUnsafe(READ_BYTES);
+      filled = 0;
+    }
+    block.set(piece, filled);
+    filled += piece.length;
+  }
+  if (filled > 0) yield block.subarray(0, filled);
 }
 
 /** Reads into one buffer while the other is in use. */
@@ -67,39 +97,74 @@ function explain({ code, message }: NodeJS.ErrnoException, path: string): string
 
 class LongLineError extends Error {}
 
-/** An error of `readLineBlocks`, for the user. Its caller counts the lines, and `line` is the first not yet seen. */
-export function placeError(error: unknown, path: string, line: number): unknown {
-  return error instanceof LongLineError ? new UsageError(`${path}, line ${line}: ${error.message}`) : error;
+class EncodingError extends Error {
+  constructor(readonly encoding: string) {
+    super();
+  }
+}
+
+/** An error of `readUtf8` or `readLineBlocks`, for the user. `count` is the first line or row not yet seen. */
+export function placeError(error: unknown, path: string, count: number, unit = "line"): unknown {
+  if (error instanceof EncodingError) return otherBytes(path, `${unit} ${count}`, error.encoding);
+  return error instanceof LongLineError ? new UsageError(`${path}, ${unit} ${count}: ${error.message}`) : error;
+}
+
+function otherBytes(path: string, place: string, encoding: string): UsageError {
+  return new UsageError(
+    `${path}: expected ${encoding} text, found other bytes at or after ${place}; set data.encoding to the file's ` +
+      "encoding, such as windows-1252 or utf-16le, or end its name in .gz, .zip or .zst if it is compressed",
+  );
 }
 
 /**
- * Yields a file in blocks of whole lines, which end in "\n", "\r" or both. The blocks of one read come together, and
- * are good until the next are asked for. Errors need `placeError`.
+ * Yields a text file as UTF-8, in blocks that are good until the next is asked for. A file that is UTF-8 already is
+ * passed on unchecked, for `decode`. Errors need `placeError`.
  */
-export async function* readLineBlocks(path: string): AsyncGenerator<{ blocks: Buffer[]; last: boolean }> {
-  let afterReturn = false;
+export function readUtf8(path: string, encoding = "utf-8"): AsyncGenerator<Buffer, void> {
+  const decoder = new TextDecoder(encoding, { fatal: true });
+  const reads = readBytes(path, true);
+  return decoder.encoding === "utf-8" ? reads : transcode(reads, decoder);
+}
+
+async function* transcode(reads: AsyncIterable<Buffer>, decoder: TextDecoder): AsyncGenerator<Buffer, void> {
+  const convert = (bytes?: Buffer): Buffer => {
+    try {
+      return Buffer.from(decoder.decode(bytes, { stream: bytes !== undefined }));
+    } catch {
+      throw new EncodingError(decoder.encoding);
+    }
+  };
+  for await (const read of reads) yield convert(read);
+  yield convert();
+}
+
+/**
+ * Cuts UTF-8 into blocks of whole lines, which end in "\n", "\r", "\r\n" or "\r\r\n". The blocks of one read come
+ * together, and are good until the next are asked for. Errors need `placeError`.
+ */
+export async function* readLineBlocks(
+  reads: AsyncIterable<Buffer>,
+): AsyncGenerator<{ blocks: Buffer[]; last: boolean }> {
   /** What earlier reads held of the next line. */
   let carried: Buffer[] = [];
   let carriedBytes = 0;
 
   const finish = (end: Buffer): Buffer => {
-    const raw = carriedBytes > 0 ? Buffer.concat([...carried, end]) : end;
-    // A block may end between the two characters of "\r\n".
-    const bytes = afterReturn && raw[0] === LINE_FEED ? raw.subarray(1) : raw;
-    [afterReturn, carried, carriedBytes] = [raw.at(-1) === CARRIAGE_RETURN, [], 0];
+    const bytes = carriedBytes > 0 ? Buffer.concat([...carried, end]) : end;
+    carried = [];
+    carriedBytes = 0;
     return bytes;
   };
 
-  for await (const read of readBytes(path, true)) {
+  for await (const read of reads) {
     const breaks = [LINE_FEED, CARRIAGE_RETURN].filter((byte) => read.includes(byte));
     // The limit is longer than a read, so only the first line can pass it.
     if (carriedBytes + Math.min(read.length, ...breaks.map((byte) => read.indexOf(byte))) > limits.lineLength)
       throw new LongLineError(`the line is longer than the limit of ${limits.lineLength} bytes`);
     const blocks: Buffer[] = [];
     let taken = 0;
-    for (let start = 0; start < read.length; start += TEXT_BLOCK_BYTES) {
-      const bytes = read.subarray(start, start + TEXT_BLOCK_BYTES);
-      const end = Math.max(0, ...breaks.map((byte) => bytes.lastIndexOf(byte) + 1));
+    for (let start = 0; start < read.length && breaks.length > 0; start += TEXT_BLOCK_BYTES) {
+      const end = endOfLastLine(read.subarray(start, start + TEXT_BLOCK_BYTES));
       if (end > 0) blocks.push(finish(read.subarray(taken, (taken = start + end))));
     }
     carried.push(Buffer.from(read.subarray(taken)));
@@ -107,6 +172,11 @@ export async function* readLineBlocks(path: string): AsyncGenerator<{ blocks: Bu
     if (blocks.length > 0) yield { blocks, last: false };
   }
   yield { blocks: [finish(Buffer.of(LINE_FEED))], last: true };
+}
+
+/** Where `bytes` may be cut, or 0. A "\r" among the last two may be the start of a longer line break. */
+function endOfLastLine(bytes: Buffer): number {
+  return bytes.lastIndexOf(LINE_FEED) + 1 || bytes.subarray(0, -2).lastIndexOf(CARRIAGE_RETURN) + 1;
 }
 
 export interface TextBlock {
@@ -117,14 +187,19 @@ export interface TextBlock {
   last: boolean;
 }
 
-/** Yields a UTF-8 file in blocks of whole lines, which decode by themselves four times as fast as a stream does. */
-export async function* readText(path: string): AsyncGenerator<TextBlock> {
+/** Yields a text file in blocks of whole lines. `encoding` is a label for `TextDecoder`. */
+export function readText(path: string, encoding?: string): AsyncGenerator<TextBlock> {
+  return decodeLines(readUtf8(path, encoding), path);
+}
+
+/** Whole lines decode by themselves four times as fast as a stream does. */
+async function* decodeLines(reads: AsyncIterable<Buffer>, path: string): AsyncGenerator<TextBlock> {
   let line = 1;
   try {
-    for await (const { blocks, last } of readLineBlocks(path)) {
+    for await (const { blocks, last } of readLineBlocks(reads)) {
       for (const bytes of blocks) {
         const raw = decode(bytes, path, line);
-        const block = { text: raw.includes("\r") ? raw.replace(/\r\n?/g, "\n") : raw, line, last };
+        const block = { text: raw.includes("\r") ? raw.replace(/\r(?:\r?\n)?/g, "\n") : raw, line, last };
         line += countLineBreaks(block.text);
         yield block;
       }
@@ -134,12 +209,11 @@ export async function* readText(path: string): AsyncGenerator<TextBlock> {
   }
 }
 
-export function decode(bytes: Buffer, path: string, line: number): string {
+export function decode(bytes: Buffer, path: string, count: number, unit = "line"): string {
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch {
-    const advice = "save the file as UTF-8, or end its name in .gz if it is gzipped";
-    throw new UsageError(`${path}: expected UTF-8 text, found other bytes at or after line ${line}; ${advice}`);
+    throw otherBytes(path, `${unit} ${count}`, "UTF-8");
   }
 }
 
@@ -150,8 +224,13 @@ export interface Line {
 }
 
 /** Yields the lines that are not blank, without the spaces around them, a block at a time. */
-export async function* readLines(path: string): AsyncGenerator<Line[]> {
-  for await (const { text, line } of readText(path)) {
+export function readLines(path: string, encoding?: string): AsyncGenerator<Line[]> {
+  return splitLines(readUtf8(path, encoding), path);
+}
+
+/** As `readLines`, for a file that `readUtf8` has opened. */
+export async function* splitLines(reads: AsyncIterable<Buffer>, path: string): AsyncGenerator<Line[]> {
+  for await (const { text, line } of decodeLines(reads, path)) {
     const lines = text.split("\n").map((whole, offset) => ({ text: whole.trim(), line: line + offset }));
     yield lines.filter((found) => found.text !== "");
   }

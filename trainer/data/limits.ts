@@ -5,6 +5,15 @@ export const limits = {
   memoryMiB: 2048,
   /** Bytes in a line, and characters in a row of several lines. */
   lineLength: 2 ** 24,
+  /** Entries in a zip archive. */
+  zipEntries: 2 ** 14,
+  /** A .zip or .zst file may decompress to `expandedBytes`, or to `expansion` times its size if that is more. */
+  expandedBytes: 2 ** 30,
+  expansion: 500,
+  /** A workbook once decompressed, and the rows and cells of its sheet, which is read whole. */
+  workbookBytes: 2 ** 29,
+  sheetRows: 2 ** 20,
+  sheetCells: 2 ** 25,
   /** Levels of lists within lists. */
   nesting: 8,
   /** Numbers in one row of one input. */

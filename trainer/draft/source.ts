@@ -4,7 +4,7 @@ import { stat } from "node:fs/promises";
 import { basename } from "node:path";
 import { UsageError } from "../../files/index.js";
 import { describe, isMissing, numberIn, textIn } from "../data/cells.js";
-import { readLines } from "../data/files.js";
+import { readBytes, readLines, withoutCompression } from "../data/files.js";
 import { listFolder } from "../data/formats/folders.js";
 import { type Chunk, foldName, type Table } from "../data/formats/format.js";
 import { dataSchema, readChunks } from "../data/formats/index.js";
@@ -15,12 +15,12 @@ import { isDate } from "./forms.js";
 
 /** The keys of a job's `data` that say how to read a file. */
 export interface Source {
-  readonly format: "csv" | "tsv" | "jsonl" | "parquet" | "libsvm";
+  readonly format: "csv" | "tsv" | "xlsx" | "json" | "jsonl" | "parquet" | "libsvm";
   readonly header?: boolean;
 }
 
-const FORMATS = "scull init reads CSV, TSV, JSON Lines, Parquet and LIBSVM";
-const OTHER_FORMATS = /\.(?:xlsx?|ods|np[yz]|conllu?|zip|tar|bz2|xz|zst|png|jpe?g|webp)$|-ubyte$/i;
+const FORMATS = "scull init reads CSV, TSV, Excel (.xlsx), JSON, JSON Lines, Parquet and LIBSVM";
+const OTHER_FORMATS = /\.(?:xlsb?|ods|np[yz]|conllu?|gz|zip|zst|tar|bz2|xz|png|jpe?g|webp)$|-ubyte$/i;
 const LIBSVM_LINE = /^[+-]?[\d.][\d.e+-]*(?:\s+qid:\S+)?\s+\d+:[\d.e+-]+(?:\s|$)/i;
 /** More words than a column's name has. */
 const SENTENCE = /^(?:\S+\s+){7}/;
@@ -39,13 +39,14 @@ async function firstChunk(file: string, source: Source, columns?: readonly Colum
   throw new UsageError(`${file}: the file has no rows`);
 }
 
-/** A file's columns. Those of JSON Lines may include keys that its first object lacks. */
+/** A file's columns. Those of JSON may include keys that its first object lacks. */
 export async function tableOf(
   file: string,
   source: Source,
   label?: string,
 ): Promise<{ table: Table; warnings: string[] }> {
-  if (source.format !== "jsonl") return { table: (await firstChunk(file, source)).table, warnings: [] };
+  if (source.format !== "json" && source.format !== "jsonl")
+    return { table: (await firstChunk(file, source)).table, warnings: [] };
   const { objects, keys } = await countKeys(file);
   const common = [...keys].flatMap(([key, count]) => (count >= RARE_KEY * objects || key === label ? key : []));
   const { table } = await firstChunk(file, source, common);
@@ -59,29 +60,48 @@ export async function tableOf(
 /** A `label` that is a name in the first row shows that row to be a header. */
 export async function sourceOf(file: string, label?: string): Promise<Source> {
   const format = await formatOf(file);
-  if (format !== "csv" && format !== "tsv") return { format };
+  if (format !== "csv" && format !== "tsv" && format !== "xlsx") return { format };
   return { format, header: hasHeader(await firstChunk(file, { format, header: true }), label) };
 }
 
 async function formatOf(file: string): Promise<Source["format"]> {
   checkRereadable([file]);
-  const name = basename(file).replace(/\.gz$/i, "");
   const isParquet = (path: string): boolean => /\.(?:parquet|pq)$/i.test(path);
   if ((await stat(file)).isDirectory()) {
     if ((await listFolder(file, () => false)).files.some(({ path }) => isParquet(path))) return "parquet";
     throw new UsageError(`${file}: expected a file, or a folder of .parquet files; ${FORMATS}`);
   }
+  const name = await dataName(file);
   if (isParquet(name)) return "parquet";
+  if (/\.xls[xm]$/i.test(name)) return "xlsx";
   if (OTHER_FORMATS.test(name)) throw new UsageError(`${file}: ${FORMATS}, and by its name this is none of them`);
   if (/\.(?:tsv|tab)$/i.test(name)) return "tsv";
   if (/\.csv$/i.test(name)) return "csv";
+  // An array may be one line of any length.
+  const start = await startOf(file);
+  if (/^\[\s*\{/.test(start)) return "json";
+  if (/\.(?:jsonl?|ndjson)$/i.test(name)) return start.startsWith("[") ? "json" : "jsonl";
   for await (const block of readLines(file)) {
     const lines = block.map(({ text }) => text).filter((text) => !text.startsWith("#"));
     if (lines.length === 0) continue;
-    if (lines[0].startsWith("{") || /\.(?:jsonl?|ndjson)$/i.test(name)) return "jsonl";
+    if (lines[0].startsWith("{")) return "jsonl";
     return lines.some((line) => LIBSVM_LINE.test(line)) ? "libsvm" : "csv";
   }
   return "csv";
+}
+
+/** The name that the file would have if it were not compressed. */
+async function dataName(file: string): Promise<string> {
+  if (!/\.zip$/i.test(file)) return withoutCompression(basename(file));
+  const { zippedName } = await import("../data/zip.js");
+  return zippedName(file).catch((cause: Error) => {
+    throw new UsageError(`${file}: ${cause.message}`, { cause });
+  });
+}
+
+async function startOf(file: string): Promise<string> {
+  for await (const bytes of readBytes(file)) return bytes.toString().trimStart();
+  return "";
 }
 
 /** A header is unlike the rows under it. Where nothing shows either way, the first row is taken for one. */

@@ -3,12 +3,13 @@
 import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
 import { describe } from "../cells.js";
-import { type Chunk, fileFields, parseEach, type Table } from "./format.js";
+import { type Chunk, encodingField, fileFields, parseEach, type Table } from "./format.js";
 import { readParagraphs, type Paragraph } from "./paragraphs.js";
 
 export const conllSchema = z.strictObject({
   format: z.literal("conll").describe("CoNLL-U or CoNLL-2003 columns. A sentence is a row, and each column is a list."),
   ...fileFields,
+  encoding: encodingField,
 });
 
 const universalNames = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"];
@@ -30,10 +31,10 @@ interface Sentence {
   lines: number[];
 }
 
-export async function* readConll(path: string): AsyncGenerator<Chunk> {
+export async function* readConll(path: string, { encoding }: z.output<typeof conllSchema>): AsyncGenerator<Chunk> {
   let layout: Layout | undefined;
   const waiting: Paragraph[] = [];
-  for await (const paragraphs of readParagraphs(path, "sentence")) {
+  for await (const paragraphs of readParagraphs(path, "sentence", encoding)) {
     waiting.push(...paragraphs);
     const known = (layout ??= findLayout(path, paragraphs));
     if (!known) continue;

@@ -6,11 +6,12 @@ import { countLineBreaks, readText } from "../files.js";
 import { limits } from "../limits.js";
 import { chooseDelimiter, findLayout, SAMPLE_LINES, type Layout } from "./csv-layout.js";
 import { dropLines, keepRows, splitRows, type Dialect, type Numbered, type Split } from "./csv-rows.js";
-import { fileFields, type Chunk, type Table } from "./format.js";
+import { encodingField, fileFields, type Chunk, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
 
 const tableFields = {
   ...fileFields,
+  encoding: encodingField,
   groupBy: groupByField,
   header: z.boolean().optional().describe("Whether a row of column names comes first. By default one does."),
   decimal: z
@@ -51,7 +52,7 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
   let line = 1;
   let unsplit = 0;
 
-  for await (const { text, last } of readText(path)) {
+  for await (const { text, last } of readText(path, options.encoding)) {
     pending += text;
     const mayWait = !last && pending.length <= limits.lineLength;
     if (mayWait && !layout && countLineBreaks(pending) < SAMPLE_LINES) continue;

@@ -70,6 +70,20 @@ const pathSchema = z.string().min(1);
 
 export const dirField = pathSchema.default(".").describe("The folder of the data files, relative to the job file.");
 
+function isEncoding(label: string): boolean {
+  try {
+    return new TextDecoder(label).encoding !== "";
+  } catch {
+    return false;
+  }
+}
+
+export const encodingField = z
+  .string()
+  .refine(isEncoding, "expected the label of a text encoding, such as utf-8, utf-16le, windows-1252 or shift_jis")
+  .optional()
+  .describe("The encoding of the files' text, such as windows-1252, utf-16le or shift_jis. By default UTF-8.");
+
 const fractionSchema = z.number().gt(0).lt(1);
 
 /** The fields of a format that reads files, where `file` is what gives it one run of rows. */
@@ -77,7 +91,9 @@ function fieldsFor<File extends z.ZodType>(file: File) {
   const files = z.union([file, z.array(file).min(1)]);
   return {
     dir: dirField,
-    train: files.describe("The training files: a path or pattern, or a list. A name that ends in .gz is decompressed."),
+    train: files.describe(
+      "The training files: a path or pattern, or a list. A .gz, .zip or .zst file is decompressed.",
+    ),
     validation: z
       .union([files, fractionSchema])
       .optional()

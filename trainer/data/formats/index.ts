@@ -9,12 +9,13 @@ import { dirField, type Chunk, type Format } from "./format.js";
 import { groupRows } from "./groups.js";
 import { idxSchema, readIdx } from "./idx.js";
 import { imagesSchema, readImages } from "./images.js";
-import { jsonlSchema, readJsonl } from "./jsonl.js";
+import { jsonlSchema, jsonSchema, readJson } from "./jsonl.js";
 import { libsvmSchema, readLibsvm } from "./libsvm.js";
 import { npySchema, readNpy } from "./npy.js";
 import { parquetSchema, readParquet } from "./parquet.js";
 import { readByReader, readerSchema } from "./reader.js";
 import { plainTextSchema, readPlainText } from "./text.js";
+import { readXlsx, xlsxSchema } from "./xlsx.js";
 
 const randomSchema = z.strictObject({
   format: z.literal("random").describe("Seeded rows that fit the inputs, for timing and for trying a model."),
@@ -26,6 +27,8 @@ export const dataSchema = z
   .discriminatedUnion("format", [
     csvSchema,
     tsvSchema,
+    xlsxSchema,
+    jsonSchema,
     jsonlSchema,
     idxSchema,
     libsvmSchema,
@@ -48,7 +51,9 @@ type OptionsByFormat = { [Options in DataOptions as Options["format"]]: Options 
 const formats: { [Name in keyof OptionsByFormat]: Format<OptionsByFormat[Name], Files> } = {
   csv: fromOneFile(readCsv),
   tsv: fromOneFile(readCsv),
-  jsonl: fromOneFile(readJsonl),
+  xlsx: fromOneFile(readXlsx),
+  json: fromOneFile(readJson),
+  jsonl: fromOneFile(readJson),
   libsvm: fromOneFile(readLibsvm),
   conll: fromOneFile(readConll),
   text: fromOneFile(readPlainText),

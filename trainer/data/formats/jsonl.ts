@@ -1,31 +1,28 @@
-// Reads JSON Lines: an object on each line, whose keys are the columns.
+// Reads JSON objects whose keys are the columns: one on each line, or all in one array.
 
 import { z } from "zod";
-import { UsageError } from "../../../files/index.js";
-import { describe, type Cell } from "../cells.js";
-import { readLines } from "../files.js";
-import { type Chunk, fileFields, parseEach } from "./format.js";
+import { type Chunk, encodingField, fileFields } from "./format.js";
 import { groupByField } from "./groups.js";
+import { type JsonOptions, readObjects } from "./json-objects.js";
+import { sourceOf } from "./json-text.js";
+
+const fields = { ...fileFields, encoding: encodingField, groupBy: groupByField };
+
+export const jsonSchema = z.strictObject({
+  format: z.literal("json").describe("A JSON array of objects, whose keys are the columns. JSON Lines is read too."),
+  ...fields,
+});
 
 export const jsonlSchema = z.strictObject({
   format: z.literal("jsonl").describe("JSON Lines: an object on each line, whose keys are the columns."),
-  ...fileFields,
-  groupBy: groupByField,
+  ...fields,
 });
 
-const ARRAY_OF_OBJECTS = /^\[\s*(?:\{|$)/;
-const NO_ARRAY = "a JSON array is not JSON Lines: put each object on its own line, with no brackets or commas between";
-
-export async function* readJsonl(path: string, _options: unknown, wanted: readonly string[]): AsyncGenerator<Chunk> {
+export async function* readJson(path: string, options: JsonOptions, wanted: readonly string[]): AsyncGenerator<Chunk> {
   let known: string[] | undefined;
-  for await (const block of readLines(path)) {
-    const { parsed, faults } = parseEach(block, ({ text, line }) => ({
-      text,
-      line,
-      object: parseObject(text, `${path}, line ${line}`),
-    }));
+  for await (const { parsed, faults, unit } of readObjects(path, options, wanted)) {
     const objects = parsed.map(({ object }) => object);
-    const locate = (row: number): string => `${path}, line ${parsed[row].line}`;
+    const locate = (row: number): string => `${path}, ${unit} ${parsed[row].line}`;
     if (!known && objects.length > 0) {
       const present = wanted.filter((name) => objects.some((object) => Object.hasOwn(object, name)));
       known = [...new Set([...Object.keys(objects[0]), ...present])];
@@ -45,44 +42,15 @@ export async function* readJsonl(path: string, _options: unknown, wanted: readon
   }
 }
 
-/** How many of the file's first objects have each key. Those are the objects in which `readJsonl` looks for columns. */
-export async function countKeys(path: string): Promise<{ objects: number; keys: Map<string, number> }> {
+/** How many of the file's first objects have each key. Those are the objects in which `readJson` looks for columns. */
+export async function countKeys(
+  path: string,
+  encoding?: string,
+): Promise<{ objects: number; keys: Map<string, number> }> {
   const keys = new Map<string, number>();
-  for await (const block of readLines(path)) {
-    const { parsed } = parseEach(block, ({ text }) => parseObject(text, path));
-    for (const key of parsed.flatMap((object) => Object.keys(object))) keys.set(key, (keys.get(key) ?? 0) + 1);
+  for await (const { parsed } of readObjects(path, { encoding })) {
+    for (const key of parsed.flatMap(({ object }) => Object.keys(object))) keys.set(key, (keys.get(key) ?? 0) + 1);
     if (parsed.length > 0) return { objects: parsed.length, keys };
   }
   return { objects: 0, keys };
-}
-
-function parseObject(text: string, place: string): Record<string, Cell> {
-  let value: Cell;
-  try {
-    value = JSON.parse(text) as Cell;
-  } catch (cause) {
-    const reason = ARRAY_OF_OBJECTS.test(text) ? NO_ARRAY : (cause as SyntaxError).message;
-    throw new UsageError(`${place}: expected one whole JSON object, found ${describe(text)} (${reason})`, { cause });
-  }
-  if (typeof value === "object" && value !== null && !Array.isArray(value)) return value as Record<string, Cell>;
-  const hint = ARRAY_OF_OBJECTS.test(text) ? ` (${NO_ARRAY})` : "";
-  throw new UsageError(`${place}: expected one JSON object on each line, found ${describe(value)}${hint}`);
-}
-
-/** The text of a member of a valid JSON object. `JSON.parse` rounds integers past 2⁵³ and forgets their digits. */
-function sourceOf(object: string, key: string): string {
-  let source = "";
-  let depth = 0;
-  let keyStart = 1;
-  let colon = 0;
-  for (const { 0: token, index } of object.matchAll(/"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\]:,]/g)) {
-    if (depth === 1 && token === ":") colon = index;
-    if (depth === 1 && (token === "," || token === "}")) {
-      if (JSON.parse(object.slice(keyStart, colon)) === key) source = object.slice(colon + 1, index).trim();
-      keyStart = index + 1;
-    }
-    if (token === "{" || token === "[") depth++;
-    if (token === "}" || token === "]") depth--;
-  }
-  return source;
 }

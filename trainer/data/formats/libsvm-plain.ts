@@ -38,7 +38,9 @@ export function endOfLine(bytes: Buffer, at: number): number {
 }
 
 export function startOfNextLine(bytes: Buffer, end: number): number {
-  return end + (bytes[end] === CARRIAGE_RETURN && end + 1 < bytes.length && bytes[end + 1] === LINE_FEED ? 2 : 1);
+  if (bytes[end] !== CARRIAGE_RETURN || end + 1 === bytes.length) return end + 1;
+  const feed = bytes[end + 1] === CARRIAGE_RETURN ? end + 2 : end + 1;
+  return feed < bytes.length && bytes[feed] === LINE_FEED ? feed + 1 : end + 1;
 }
 
 function skipSpaces(bytes: Buffer, at: number): number {

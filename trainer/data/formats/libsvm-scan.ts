@@ -3,7 +3,7 @@
 import { stat } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { mapAhead } from "../ahead.js";
-import { isGzipped, readLineBlocks } from "../files.js";
+import { readLineBlocks, readUtf8, withoutCompression } from "../files.js";
 import { Thread } from "../thread.js";
 import { PlainScanner, type ScannedBlock, type ScanRequest } from "./libsvm-plain.js";
 
@@ -11,8 +11,8 @@ import { PlainScanner, type ScannedBlock, type ScanRequest } from "./libsvm-plai
 const MOST_THREADS = 8;
 /** A thread takes about as long to start and warm up as to scan a quarter of this. */
 const BYTES_PER_THREAD = 2 ** 25;
-/** About what gzip makes of LIBSVM text. */
-const GZIP_RATIO = 3;
+/** About what compression makes of LIBSVM text. */
+const COMPRESSION_RATIO = 3;
 /** No thread starts before this, since a guess at the encoding reads no further. */
 const FIRST_BYTES = 3 * 2 ** 20;
 
@@ -23,13 +23,13 @@ const spare: PlainScanner[] = [];
 export async function threadsFor(path: string): Promise<number> {
   // Reading says what is wrong with a path.
   const { size } = await stat(path).catch(() => ({ size: 0 }));
-  const bytes = isGzipped(path) ? GZIP_RATIO * size : size;
+  const bytes = withoutCompression(path) === path ? size : COMPRESSION_RATIO * size;
   const cores = availableParallelism();
   return cores > 1 ? Math.min(cores, MOST_THREADS, Math.floor(bytes / BYTES_PER_THREAD)) : 0;
 }
 
 /** Yields the blocks of `readLineBlocks` with their plain lines scanned. They are good until the next are asked for. */
-export async function* scanFile(path: string, threadCount: number): AsyncGenerator<ScannedBlock[]> {
+export async function* scanFile(path: string, threadCount: number, encoding?: string): AsyncGenerator<ScannedBlock[]> {
   const threads: Thread<ScanRequest, number[]>[] = [];
   /** In the order of their reads. */
   const busy: PlainScanner[] = [];
@@ -46,7 +46,7 @@ export async function* scanFile(path: string, threadCount: number): AsyncGenerat
   }
 
   try {
-    for await (const blocks of mapAhead(readLineBlocks(path), scan, () => 2 * threads.length)) {
+    for await (const blocks of mapAhead(readLineBlocks(readUtf8(path, encoding)), scan, () => 2 * threads.length)) {
       yield blocks;
       spare.push(busy.shift()!);
     }

@@ -5,7 +5,7 @@ import { UsageError } from "../../../files/index.js";
 import { describe, SparseCell, type Row } from "../cells.js";
 import { decode, placeError } from "../files.js";
 import { parseNumber } from "../numerals.js";
-import { type Chunk, fileFields, parseEach, type Table } from "./format.js";
+import { type Chunk, encodingField, fileFields, parseEach, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
 import { endOfLine, startOfNextLine, type ScannedBlock } from "./libsvm-plain.js";
 import { scanFile, threadsFor } from "./libsvm-scan.js";
@@ -15,6 +15,7 @@ export const libsvmSchema = z.strictObject({
     .literal("libsvm")
     .describe("Lines of a label and index:value pairs: the columns `label`, `features` and `qid`."),
   ...fileFields,
+  encoding: encodingField,
   groupBy: groupByField,
 });
 
@@ -25,11 +26,15 @@ export async function* readLibsvm(path: string, options: Options): AsyncGenerato
 }
 
 /** The chunks are the same for any number of `threads`, which may be 0. */
-export async function* readOnThreads(path: string, { groupBy }: Options, threads: number): AsyncGenerator<Chunk> {
+export async function* readOnThreads(
+  path: string,
+  { groupBy, encoding }: Options,
+  threads: number,
+): AsyncGenerator<Chunk> {
   const table: Table = { source: path, names: ["label", "features", "qid"], width: 3 };
   let line = 1;
   try {
-    for await (const blocks of scanFile(path, threads)) {
+    for await (const blocks of scanFile(path, threads, encoding)) {
       for (const block of blocks) {
         const { chunk, nextLine } = chunkOf(groupBy === undefined ? block : block.copy(), table, line);
         line = nextLine;

@@ -11,10 +11,10 @@ export interface Paragraph {
 }
 
 /** Yields one or more whole paragraphs at a time. `noun` is what a message calls one. */
-export async function* readParagraphs(path: string, noun: string): AsyncGenerator<Paragraph[]> {
+export async function* readParagraphs(path: string, noun: string, encoding?: string): AsyncGenerator<Paragraph[]> {
   let open: Paragraph | undefined;
   let length = 0;
-  for await (const lines of readLines(path)) {
+  for await (const lines of readLines(path, encoding)) {
     const closed: Paragraph[] = [];
     for (const { text, line } of lines) {
       if (!open || line > open.line + open.texts.length) {

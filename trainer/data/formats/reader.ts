@@ -6,7 +6,7 @@ import { describe, type Cell } from "../cells.js";
 import { limits } from "../limits.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
-import { readJsonl } from "./jsonl.js";
+import { readJson } from "./jsonl.js";
 import { cellOf, CHUNK_WEIGHT, textOf, weightOf } from "./values.js";
 
 type Reader = (file: string) => unknown;
@@ -34,7 +34,7 @@ async function* readWithoutReader(path: string, options: Options, wanted: readon
   const advice =
     "a saved model runs no code, so give it JSON Lines of the reader's rows, or name the job with --module";
   try {
-    for await (const chunk of readJsonl(path, options, wanted)) {
+    for await (const chunk of readJson(path, options, wanted)) {
       yield { ...chunk, faults: chunk.faults?.map((fault) => `${fault}; ${advice}`) };
     }
   } catch (error) {

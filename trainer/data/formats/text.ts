@@ -4,10 +4,10 @@ import { basename } from "node:path";
 import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
 import { ExcerptCell, textIn } from "../cells.js";
-import { countLineBreaks, readLines, readText } from "../files.js";
+import { countLineBreaks, readLines, readText, withoutCompression } from "../files.js";
 import { limits } from "../limits.js";
 import { tokenKindSchema, tokenPatterns, type TokenKind } from "../tokens.js";
-import { fileFields, type Chunk, type Table } from "./format.js";
+import { encodingField, fileFields, type Chunk, type Table } from "./format.js";
 import { readParagraphs } from "./paragraphs.js";
 
 const lengthSchema = z.int().positive().max(limits.rowSize);
@@ -16,6 +16,7 @@ export const plainTextSchema = z
   .strictObject({
     format: z.literal("text").describe("Plain text, with the columns `text` and `file`, the file's name."),
     ...fileFields,
+    encoding: encodingField,
     row: z.enum(["line", "paragraph"]).optional().describe("What a row is. By default a line."),
     window: lengthSchema.optional().describe("Makes a row of this many tokens, across the ends of lines."),
     stride: lengthSchema.optional().describe("The tokens from the start of a window to the next. By default `window`."),
@@ -43,7 +44,7 @@ interface Passage {
 
 export async function* readPlainText(path: string, options: Options): AsyncGenerator<Chunk> {
   const table: Table = { source: path, names: ["text", "file"], width: 2 };
-  const file = basename(path).replace(/\.gz$/i, "");
+  const file = withoutCompression(basename(path));
   for await (const passages of readPassages(path, options)) {
     if (passages.length === 0) continue;
     const rows = passages.map(({ text }) => [text, file]);
@@ -56,26 +57,33 @@ export async function* readPlainText(path: string, options: Options): AsyncGener
   }
 }
 
-async function* readPassages(path: string, { row, window, stride, tokens }: Options): AsyncGenerator<Passage[]> {
+async function* readPassages(path: string, options: Options): AsyncGenerator<Passage[]> {
+  const { row, window, stride, tokens, encoding } = options;
   if (window && tokens) {
-    yield* readWindows(path, window, stride ?? window, tokens);
+    yield* readWindows(path, window, stride ?? window, tokens, encoding);
   } else if (row === "paragraph") {
-    for await (const paragraphs of readParagraphs(path, "paragraph")) {
+    for await (const paragraphs of readParagraphs(path, "paragraph", encoding)) {
       yield paragraphs.map(({ texts, line }) => ({ text: texts.join("\n"), line }));
     }
   } else {
-    yield* readLines(path);
+    yield* readLines(path, encoding);
   }
 }
 
 /** The last window is short if the tokens that no other has reached do not fill it. */
-async function* readWindows(path: string, size: number, stride: number, kind: TokenKind): AsyncGenerator<Passage[]> {
+async function* readWindows(
+  path: string,
+  size: number,
+  stride: number,
+  kind: TokenKind,
+  encoding?: string,
+): AsyncGenerator<Passage[]> {
   /** The text from the next window's start, and the line of that. */
   let [pending, line] = ["", 1];
   /** In tokens of `pending`: where the next window starts, and how far windows have reached. */
   let [next, reached] = [0, 0];
 
-  for await (const { text, last } of readText(path)) {
+  for await (const { text, last } of readText(path, encoding)) {
     pending += text;
     // Line breaks that end the file are no part of its text, since editors add them unasked.
     let end = pending.length;

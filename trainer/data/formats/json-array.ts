@@ -1,0 +1,122 @@
+// Cuts a JSON array into the texts of its items as it streams. Only a job that reads one loads this file's library.
+
+import { Tokenizer, TokenizerError, TokenType } from "@streamparser/json";
+import { UsageError } from "../../../files/index.js";
+import { describe } from "../cells.js";
+import { decode, type Line, placeError } from "../files.js";
+import { limits } from "../limits.js";
+import { HOW_TO_SAVE } from "./json-text.js";
+
+/** As for lines, the first block is where columns are looked for. */
+const BLOCK_BYTES = 2 ** 16;
+
+/**
+ * The tokenizer knows no NaN or Infinity, and is asked only for offsets. So it sees digits in place of those, and of
+ * whatever it would spend time on decoding. Items are cut from the real text.
+ */
+const MASKED = /NaN|Infinity|\\.|[\x80-\xff]+/g;
+
+/** Yields the items of the array that `reads` start with, a block at a time. Their `line` is their number, from 1. */
+export async function* splitArray(reads: AsyncIterable<Buffer>, path: string): AsyncGenerator<Line[]> {
+  const splitter = new ArraySplitter(path);
+  try {
+    for await (const read of reads) {
+      for (let start = 0; start < read.length; start += BLOCK_BYTES) {
+        const items = splitter.push(read.toString("latin1", start, start + BLOCK_BYTES));
+        if (items.length > 0) yield items;
+      }
+    }
+  } catch (error) {
+    throw placeError(error, path, splitter.row, "row");
+  }
+  splitter.end();
+}
+
+/** Its texts have a character for each byte of UTF-8, and its offsets count from the array's opening bracket. */
+class ArraySplitter {
+  /** The number of the item being read. */
+  row = 1;
+  readonly #tokenizer = new Tokenizer();
+  #items: Line[] = [];
+  /** The text from `#start`, where the item being read starts. */
+  #text = "";
+  #start = 0;
+  /** The end of `#text` that the tokenizer has not seen. */
+  #unseen = "";
+  #depth = 0;
+  #isClosed = false;
+
+  constructor(private readonly path: string) {
+    this.#tokenizer.onToken = ({ token, offset }) => this.#take(token, offset);
+  }
+
+  /** Returns the items that `more` completes. */
+  push(more: string): Line[] {
+    const text = this.#start === 0 && this.#text === "" ? more.replace(/^[^[]*/, "") : more;
+    this.#text += text;
+    // Neither an escape nor a constant reaches across this cut.
+    const cut = Math.max(text.lastIndexOf(","), text.lastIndexOf("]")) + 1;
+    if (cut > 0) {
+      const masked = (this.#unseen + text.slice(0, cut)).replace(MASKED, (found) => "1".repeat(found.length));
+      this.#unseen = "";
+      try {
+        this.#tokenizer.write(Buffer.from(masked, "latin1"));
+      } catch (error) {
+        throw error instanceof TokenizerError ? this.#malformed() : error;
+      }
+    }
+    this.#unseen += text.slice(cut);
+    if (this.#text.length > limits.lineLength) {
+      throw this.#refusal(`the row is longer than the limit of ${limits.lineLength} bytes`);
+    }
+    return this.#items.splice(0);
+  }
+
+  end(): void {
+    if (!this.#isClosed) throw this.#refusal("the file ends before its array is closed");
+    if (this.#text.trim() !== "") throw this.#malformed();
+  }
+
+  #take(token: TokenType, offset: number): void {
+    if (this.#isClosed) throw this.#malformed();
+    if (this.#depth === 0) {
+      this.#cut(offset);
+    } else if (this.#depth === 1 && (token === TokenType.COMMA || token === TokenType.RIGHT_BRACKET)) {
+      this.#isClosed = token === TokenType.RIGHT_BRACKET;
+      this.#addItem(this.#cut(offset));
+    } else if (this.#depth === 1 && token === TokenType.RIGHT_BRACE) {
+      throw this.#malformed();
+    }
+    if (token === TokenType.LEFT_BRACE || token === TokenType.LEFT_BRACKET) this.#depth++;
+    if (token === TokenType.RIGHT_BRACE || token === TokenType.RIGHT_BRACKET) this.#depth--;
+  }
+
+  /** Takes the text before `offset`, and drops the punctuation there. */
+  #cut(offset: number): string {
+    const taken = this.#text.slice(0, offset - this.#start);
+    this.#text = this.#text.slice(taken.length + 1);
+    this.#start = offset + 1;
+    return taken;
+  }
+
+  #addItem(bytes: string): void {
+    const text = decode(Buffer.from(bytes, "latin1"), this.path, this.row, "row").trim();
+    // The array is empty, or has a comma after its last item.
+    if (text === "" && this.#isClosed) return;
+    if (this.row === 1 && !text.startsWith("{")) {
+      throw this.#refusal(`expected an object, found ${describe(text)}; ${HOW_TO_SAVE}`);
+    }
+    this.#items.push({ text, line: this.row++ });
+  }
+
+  #malformed(): UsageError {
+    const found = describe(Buffer.from(this.#text, "latin1").toString().replace(/\s+/g, " "));
+    return this.#isClosed
+      ? new UsageError(`${this.path}: expected nothing after the array, found ${found}; ${HOW_TO_SAVE}`)
+      : this.#refusal(`expected one whole JSON object, found ${found}`);
+  }
+
+  #refusal(cause: string): UsageError {
+    return new UsageError(`${this.path}, row ${this.row}: ${cause}`);
+  }
+}

@@ -1,0 +1,116 @@
+// One Excel workbook, whose sheets are read whole. Only a job that reads one loads this file and its libraries.
+
+import { type CellValue, readXlsx, streamXlsxRows } from "hucre/xlsx";
+import { UsageError } from "../../../files/index.js";
+import { readBytes } from "../files.js";
+import { limits } from "../limits.js";
+import { verifyArchive } from "../zip.js";
+
+export type Value = string | number | boolean | null;
+
+/** The rows that are not empty, each up to its last value, and their numbers from 1. */
+export interface Sheet {
+  rows: Value[][];
+  lines: number[];
+}
+
+/** Starts both an .xls file and an encrypted workbook. */
+const COMPOUND_FILE_MAGIC = "d0cf11e0";
+
+/** `sheet` is a name or a number from 0. Without it, only one sheet may have rows. */
+export async function readSheet(path: string, sheet?: string | number): Promise<Sheet> {
+  const bytes = await readWhole(path);
+  if (bytes.toString("hex", 0, 4) === COMPOUND_FILE_MAGIC) {
+    throw new UsageError(`${path}: the workbook is encrypted, or in the old .xls format; save it as a plain .xlsx`);
+  }
+  try {
+    await verifyArchive(bytes, limits.workbookBytes);
+    const names = await sheetNames(bytes);
+    const index = sheet === undefined ? await findOnlySheet(path, bytes, names) : findSheet(path, sheet, names);
+    return await rowsOf(path, bytes, index);
+  } catch (cause) {
+    if (cause instanceof UsageError) throw cause;
+    throw new UsageError(`${path}: cannot be read as an .xlsx workbook: ${(cause as Error).message}`, { cause });
+  }
+}
+
+async function readWhole(path: string): Promise<Buffer> {
+  const blocks: Buffer[] = [];
+  let size = 0;
+  for await (const block of readBytes(path)) {
+    blocks.push(block);
+    size += block.length;
+    if (size > limits.workbookBytes) {
+      throw new UsageError(`${path}: the workbook is larger than the limit of ${limits.workbookBytes} bytes`);
+    }
+  }
+  return Buffer.concat(blocks);
+}
+
+/** The library names the sheets only to a filter. This one takes none, so that none is parsed. */
+async function sheetNames(bytes: Buffer): Promise<string[]> {
+  const names: string[] = [];
+  await readXlsx(bytes, {
+    sheets: ({ name }) => {
+      names.push(name);
+      return false;
+    },
+  });
+  return names;
+}
+
+const list = (names: readonly string[]): string => names.map((name) => JSON.stringify(name)).join(", ");
+
+function findSheet(path: string, sheet: string | number, names: readonly string[]): number {
+  const index = typeof sheet === "number" ? sheet : names.indexOf(sheet);
+  if (index >= 0 && index < names.length) return index;
+  const expected = `one of ${list(names)}, or a number from 0 to ${names.length - 1}`;
+  throw new UsageError(`${path}: expected data.sheet to be ${expected}, found ${JSON.stringify(sheet)}`);
+}
+
+async function findOnlySheet(path: string, bytes: Buffer, names: readonly string[]): Promise<number> {
+  if (names.length === 1) return 0;
+  const filled: number[] = [];
+  for (const index of names.keys()) if (await hasRows(bytes, index)) filled.push(index);
+  if (filled.length === 0) throw new UsageError(`${path}: no sheet has rows`);
+  if (filled.length === 1) return filled[0];
+  const found = list(filled.map((index) => names[index]));
+  throw new UsageError(`${path}: several sheets have rows, so set data.sheet to one of ${found}`);
+}
+
+const isFilled = (value: CellValue): boolean => value !== null && (typeof value !== "string" || value.trim() !== "");
+
+async function hasRows(bytes: Buffer, sheet: number): Promise<boolean> {
+  try {
+    for await (const { values } of streamXlsxRows(bytes, { sheet })) if (values.some(isFilled)) return true;
+  } catch (error) {
+    // A sheet that is a chart has no worksheet.
+    if (!(error as Error).message.includes("missing worksheet")) throw error;
+  }
+  return false;
+}
+
+/** The library parses ahead without bound, so its rows are taken as fast as they come. */
+async function rowsOf(path: string, bytes: Buffer, sheet: number): Promise<Sheet> {
+  const found: Sheet = { rows: [], lines: [] };
+  let cells = 0;
+  for await (const { index, values } of streamXlsxRows(bytes, { sheet })) {
+    cells += values.length;
+    if (cells > limits.sheetCells || index >= limits.sheetRows) {
+      const most = `${limits.sheetRows} rows and ${limits.sheetCells} cells`;
+      throw new UsageError(`${path}: the sheet is larger than the limit of ${most}; save it as CSV or Parquet`);
+    }
+    const width = values.findLastIndex(isFilled) + 1;
+    if (width === 0) continue;
+    found.rows.push(values.slice(0, width).map(valueOf));
+    found.lines.push(index + 1);
+  }
+  return found;
+}
+
+/** A workbook has one type for dates and timestamps, so midnight is taken for a date. */
+function valueOf(value: CellValue): Value {
+  if (!(value instanceof Date)) return isFilled(value) ? value : null;
+  // A spreadsheet shows a number that is no possible date as hashes.
+  return Number.isNaN(value.getTime()) ? "#####" : value.toISOString().replace("T00:00:00.000Z", "");
+}

@@ -1,0 +1,105 @@
+// Decompresses Zstandard (RFC 8878) as it streams. Only a job that reads it loads this file and its library.
+
+import { ZSTDDecoder } from "zstddec/stream";
+import { checkExpansion } from "./expansion.js";
+
+const FRAME_MAGIC = 0xfd2fb528;
+/** With any value in the lowest four bits. */
+const SKIPPABLE_MAGIC = 0x184d2a50;
+const RUN_LENGTH_BLOCK = 1;
+
+const DAMAGED = "the Zstandard data is damaged, or needs a dictionary or a window of more than 128 MiB";
+
+/**
+ * The library does not report libzstd's errors, such as a wrong checksum: it tries the same input again. So it is given
+ * a block at a time, which one step always consumes, and a step that takes no new block shows the last to have failed.
+ */
+export async function* decompressZstd(reads: AsyncIterable<Buffer>): AsyncGenerator<Uint8Array> {
+  const decoder = new ZSTDDecoder();
+  await decoder.init();
+  const waiting: Uint8Array[] = [];
+  function* input(): Generator<Uint8Array> {
+    while (waiting.length > 0) yield waiting.shift()!;
+  }
+  const steps = decoder.decodeStreaming(input());
+
+  /** With no block waiting, this frees the decoder's memory, and fails unless a frame has just ended well. */
+  function step(): IteratorResult<Uint8Array> | undefined {
+    try {
+      return steps.next();
+    } catch {
+      return undefined;
+    }
+  }
+
+  let compressedBytes = 0;
+  let bytes = 0;
+  try {
+    for await (const block of blocksOf(reads)) {
+      waiting.push(block);
+      const result = step();
+      if (!result || result.done || waiting.length > 0) throw new Error(DAMAGED);
+      compressedBytes += block.length;
+      bytes += result.value.length;
+      checkExpansion(compressedBytes, bytes);
+      yield result.value;
+    }
+    if (!step()?.done) throw new Error(DAMAGED);
+  } finally {
+    waiting.length = 0;
+    step();
+  }
+}
+
+/** Yields each frame's header, then its blocks, the last with the frame's checksum. */
+async function* blocksOf(reads: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  const file = reads[Symbol.asyncIterator]();
+  let held: Buffer = Buffer.alloc(0);
+
+  async function has(count: number): Promise<boolean> {
+    while (held.length < count) {
+      const next = await file.next();
+      if (next.done) return false;
+      held = Buffer.concat([held, next.value]);
+    }
+    return true;
+  }
+  async function peek(count: number): Promise<Buffer> {
+    if (!(await has(count))) throw new Error("the Zstandard data is cut short");
+    return held.subarray(0, count);
+  }
+  async function take(count: number): Promise<Buffer> {
+    const bytes = await peek(count);
+    held = held.subarray(count);
+    return bytes;
+  }
+
+  try {
+    do {
+      const magic = (await peek(4)).readUInt32LE();
+      if (magic >>> 4 === SKIPPABLE_MAGIC >>> 4) {
+        for (let left = (await take(8)).readUInt32LE(4); left > 0;)
+          left -= (await take(Math.min(left, 2 ** 16))).length;
+        continue;
+      }
+      if (magic !== FRAME_MAGIC) throw new Error("the file is damaged, or is not Zstandard data");
+      const descriptor = (await peek(5))[4];
+      yield await take(frameHeaderBytes(descriptor));
+      for (let isLast = false; !isLast;) {
+        const header = (await peek(3)).readUIntLE(0, 3);
+        isLast = (header & 1) === 1;
+        const contentBytes = ((header >> 1) & 3) === RUN_LENGTH_BLOCK ? 1 : header >> 3;
+        const checksumBytes = isLast && descriptor & 4 ? 4 : 0;
+        yield await take(3 + contentBytes + checksumBytes);
+      }
+    } while (await has(1));
+  } finally {
+    await file.return?.();
+  }
+}
+
+/** The magic number, the descriptor, and the fields that it announces: window, dictionary id and content size. */
+function frameHeaderBytes(descriptor: number): number {
+  const singleSegment = (descriptor >> 5) & 1;
+  return 5 + (1 - singleSegment) + [0, 1, 2, 4][descriptor & 3] + [singleSegment, 2, 4, 8][descriptor >> 6];
+}
