@@ -101,10 +101,37 @@ test("a column that is not wanted is not read", async () => {
   expect(await refusal(parquet(damaged, x("id")))).toContain('rows 1 to 2, column "id": the data is damaged');
 });
 
-test("bytes that are not UTF-8 are refused, since different ones would read alike", async () => {
-  const data = [Uint8Array.of(0xff, 1), Uint8Array.of(0xfe, 1)];
-  const path = write(Buffer.from(parquetWriteBuffer({ columnData: [{ name: "id", data, type: "BYTE_ARRAY" }] })));
+test("bytes are text if they are UTF-8, and otherwise hexadecimal", async () => {
+  const path = fixture("saved/tables/bytes.parquet");
+  expect((await reread(await parquet(path, x("x")), path, ["x"], ["id", "fixed", "list"])).kept).toEqual([
+    ["ff01", "ff01", '["ff01"]'],
+    ["ok", "ok", '["ok"]'],
+    ["", "", "[null]"],
+  ]);
+});
+
+test("a string that is not UTF-8 is refused, since different ones would read alike", async () => {
+  const columnData = [{ name: "id", data: ["pear"], type: "STRING" as const }];
+  const bytes = Buffer.from(parquetWriteBuffer({ columnData, codec: "UNCOMPRESSED", statistics: false }));
+  const path = write(bytes.with(bytes.indexOf("pear"), 0xff));
   expect(await refusal(parquet(path, { id: { type: "ids", keys: true } }))).toMatch(/column "id": .*utf-8/);
+});
+
+test.each([1, 2])("the checksums of dictionaries and of version %i pages are verified", async (version) => {
+  const bytes = readFileSync(fixture(`saved/tables/checksums-${version}.parquet`));
+  const inputs = { ...x("x"), word: { type: "class" } };
+  expect(plain((await parquet(write(bytes), inputs)).train).x).toEqual([
+    1000, 1001, 1002, 1003, 1004, 1005, 1006, 1007,
+  ]);
+  for (const [value, place] of [
+    [Buffer.from(Int32Array.of(1005).buffer), 'rows 5 to 8, column "x"'],
+    [Buffer.from("plum"), 'rows 1 to 4, column "word"'],
+  ] as const) {
+    const path = write(bytes.with(bytes.indexOf(value), 0x41));
+    const message = await refusal(parquet(path, inputs));
+    expect(message).toContain(`${path}, ${place}`);
+    expect(message).toContain("does not match its checksum");
+  }
 });
 
 test("damage to the footer is harmless or is refused", async () => {

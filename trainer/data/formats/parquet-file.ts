@@ -1,10 +1,12 @@
 // One Parquet file, read a row group at a time. Only a job that reads Parquet loads this file and its libraries.
 
 import { asyncBufferFromFile, parquetMetadataAsync, parquetRead, parquetSchema } from "hyparquet";
-import type { AsyncBuffer, DecodedArray, FileMetaData } from "hyparquet";
+import type { AsyncBuffer, ColumnMetaData, DecodedArray, FileMetaData } from "hyparquet";
 import { compressors } from "hyparquet-compressors";
 import { UsageError } from "../../../files/index.js";
 import { limits } from "../limits.js";
+import { holdsBytes, withBytesAsText } from "./parquet-bytes.js";
+import { verifyPages } from "./parquet-checksums.js";
 
 /** Consecutive rows. */
 export interface Run {
@@ -20,7 +22,7 @@ const utf8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 const parsers = {
   /** A date reads as it does in the name of a partition's folder. */
   dateFromDays: (days: number): string => new Date(days * 86_400_000).toISOString().split("T")[0],
-  /** The library replaces bytes that are not UTF-8, which would make different binary ids the same. */
+  /** The library replaces bytes that are not UTF-8, which would make different strings the same. */
   stringFromBytes: (bytes: Uint8Array): string => bytes && utf8.decode(bytes),
 };
 
@@ -60,9 +62,11 @@ export class ParquetFile {
     try {
       const file = clamped(await asyncBufferFromFile(path));
       const metadata = await parquetMetadataAsync(file);
-      const names = parquetSchema(metadata).children.map(({ element }) => element.name);
+      const { children } = parquetSchema(metadata);
+      const names = children.map(({ element }) => element.name);
       if (names.some((name) => typeof name !== "string")) throw new Error("a column has no name");
-      return new ParquetFile(path, names, { file, metadata });
+      const byteColumns = new Set(children.filter(holdsBytes).map(({ element }) => element.name));
+      return new ParquetFile(path, names, byteColumns, { file, metadata });
     } catch (cause) {
       throw new UsageError(`${path}: expected a whole Parquet file (${(cause as Error).message})`, { cause });
     }
@@ -71,6 +75,7 @@ export class ParquetFile {
   private constructor(
     private readonly path: string,
     readonly names: readonly string[],
+    private readonly byteColumns: ReadonlySet<string>,
     private readonly source: { file: AsyncBuffer; metadata: FileMetaData },
   ) {}
 
@@ -78,9 +83,10 @@ export class ParquetFile {
     let first = 0;
     for (const group of this.source.metadata.row_groups) {
       const count = Number(group.num_rows);
-      const size = group.columns
-        .flatMap(({ meta_data: chunk }) => (chunk && columns.includes(chunk.path_in_schema[0]) ? chunk : []))
-        .reduce((sum, chunk) => sum + Number(chunk.num_values), 0);
+      const chunks = group.columns.flatMap(({ meta_data: chunk }) =>
+        chunk && columns.includes(chunk.path_in_schema[0]) ? chunk : [],
+      );
+      const size = chunks.reduce((sum, chunk) => sum + Number(chunk.num_values), 0);
       if (size > limits.rowGroupValues) {
         const expected = `at most ${limits.rowGroupValues} values to read in a row group`;
         throw new UsageError(
@@ -88,19 +94,26 @@ export class ParquetFile {
         );
       }
       const pages: DecodedArray[][] = [];
-      for (const column of columns) pages.push(await this.#readPages(column, first, count));
+      for (const column of columns) pages.push(await this.#readPages(column, chunks, first, count));
       yield* runsOf(first, count, pages);
       first += count;
     }
   }
 
-  async #readPages(column: string, first: number, count: number): Promise<DecodedArray[]> {
+  async #readPages(
+    column: string,
+    chunks: readonly ColumnMetaData[],
+    first: number,
+    count: number,
+  ): Promise<DecodedArray[]> {
     try {
+      for (const chunk of chunks) if (chunk.path_in_schema[0] === column) await verifyPages(this.source.file, chunk);
       const pages: DecodedArray[] = [];
       await parquetRead({
         ...this.source,
         compressors,
         parsers,
+        utf8: false,
         columns: [column],
         rowStart: first,
         rowEnd: first + count,
@@ -108,7 +121,10 @@ export class ParquetFile {
       });
       const found = pages.reduce((sum, { length }) => sum + length, 0);
       if (found !== count) throw new Error(`found ${found} values`);
-      return pages.filter(({ length }) => length > 0);
+      const filled = pages.filter(({ length }) => length > 0);
+      return this.byteColumns.has(column)
+        ? filled.map((page) => Array.from(page as unknown[], withBytesAsText))
+        : filled;
     } catch (cause) {
       const place = `${this.path}, rows ${first + 1} to ${first + count}, column ${JSON.stringify(column)}`;
       throw new UsageError(`${place}: the data is damaged, or of an unknown kind (${(cause as Error).message})`, {
