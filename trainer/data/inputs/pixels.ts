@@ -5,6 +5,7 @@ import sharp from "sharp";
 import { blameFile, regularFileSize } from "../../../files/index.js";
 import { CellError } from "../cells.js";
 import { limits } from "../limits.js";
+import { tiffGain } from "./tiff.js";
 
 // No image is decoded twice.
 sharp.cache(false);
@@ -35,6 +36,13 @@ export async function readPixels(
   const [bytes, name] = typeof file === "string" ? [await bytesAt(file, column), file] : [file, `${file.length} bytes`];
   const broken = ({ message }: Error): never => unreadable(column)(new Error(`${name}: ${message}`));
 
+  let gain = 1;
+  try {
+    gain = tiffGain(bytes);
+  } catch (error) {
+    broken(error as Error);
+  }
+
   // Cameras and editors write much that the decoder warns of and yet reads well.
   const image = sharp(bytes, { failOn: "error", autoOrient: true, limitInputPixels: false });
   const header = await image.metadata().catch(broken);
@@ -45,6 +53,7 @@ export async function readPixels(
       `${header.width} × ${header.height} in ${name}`,
     );
   }
+  if (gain !== 1) image.linear(gain, 0);
   const interleaved = await image
     .flatten({ background: "white" })
     .resize(width, height, { fit: fits[fit], background: "black", fastShrinkOnLoad: false })
