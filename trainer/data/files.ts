@@ -95,7 +95,7 @@ function explain({ code, message }: NodeJS.ErrnoException, path: string): string
   }
 }
 
-class LongLineError extends Error {}
+export class LongLineError extends Error {}
 
 class EncodingError extends Error {
   constructor(readonly encoding: string) {
@@ -106,7 +106,9 @@ class EncodingError extends Error {
 /** An error of `readUtf8` or `readLineBlocks`, for the user. `count` is the first line or row not yet seen. */
 export function placeError(error: unknown, path: string, count: number, unit = "line"): unknown {
   if (error instanceof EncodingError) return otherBytes(path, `${unit} ${count}`, error.encoding);
-  return error instanceof LongLineError ? new UsageError(`${path}, ${unit} ${count}: ${error.message}`) : error;
+  return error instanceof LongLineError
+    ? new UsageError(`${path}, ${unit} ${count}: ${error.message}`, { cause: error })
+    : error;
 }
 
 function otherBytes(path: string, place: string, encoding: string): UsageError {

@@ -10,8 +10,10 @@ export const limits = {
   /** A .zip or .zst file may decompress to `expandedBytes`, or to `expansion` times its size if that is more. */
   expandedBytes: 2 ** 30,
   expansion: 500,
-  /** A workbook once decompressed, and the rows and cells of its sheet, which is read whole. */
+  /** A workbook once decompressed, and the texts and styles that its sheets share. */
   workbookBytes: 2 ** 29,
+  workbookTextBytes: 2 ** 26,
+  /** A sheet, which is read whole. */
   sheetRows: 2 ** 20,
   sheetCells: 2 ** 25,
   /** Levels of lists within lists. */

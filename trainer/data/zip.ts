@@ -29,12 +29,11 @@ export async function zippedName(path: string): Promise<string> {
   }
 }
 
-/** Throws unless every entry is whole, and all together decompress to at most `mostBytes`. */
-export async function verifyArchive(bytes: Buffer, mostBytes: number): Promise<void> {
+/** Throws unless every entry is whole and of its stated size. `check` sees them before any is decompressed. */
+export async function verifyArchive(bytes: Buffer, check: (entries: readonly Entry[]) => void): Promise<void> {
   const archive = await fromBufferPromise(bytes).catch(damaged);
   const entries = await entriesOf(archive);
-  const size = entries.reduce((sum, entry) => sum + entry.uncompressedSize, 0);
-  if (size > mostBytes) throw new Error(`it decompresses to ${size} bytes, and the limit is ${mostBytes}`);
+  check(entries);
   for (const entry of entries) {
     const pieces = readEntry(archive, entry);
     while (!(await pieces.next()).done);

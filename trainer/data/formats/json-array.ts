@@ -66,9 +66,7 @@ class ArraySplitter {
       }
     }
     this.#unseen += text.slice(cut);
-    if (this.#text.length > limits.lineLength) {
-      throw this.#refusal(`the row is longer than the limit of ${limits.lineLength} bytes`);
-    }
+    this.#checkLength(this.#text);
     return this.#items.splice(0);
   }
 
@@ -99,7 +97,13 @@ class ArraySplitter {
     return taken;
   }
 
+  #checkLength(bytes: string): void {
+    if (bytes.length <= limits.lineLength) return;
+    throw this.#refusal(`the row is longer than the limit of ${limits.lineLength} bytes`);
+  }
+
   #addItem(bytes: string): void {
+    this.#checkLength(bytes);
     const text = decode(Buffer.from(bytes, "latin1"), this.path, this.row, "row").trim();
     // The array is empty, or has a comma after its last item.
     if (text === "" && this.#isClosed) return;

@@ -1,7 +1,7 @@
 // Streams the objects of a JSON file, whose first character tells whether they are on lines or in an array.
 
 import { UsageError } from "../../../files/index.js";
-import { type Line, placeError, readUtf8, splitLines } from "../files.js";
+import { type Line, LongLineError, placeError, readUtf8, splitLines } from "../files.js";
 import { limits } from "../limits.js";
 import { parseEach } from "./format.js";
 import { HOW_TO_SAVE, isObject, type JsonObject, parseObject } from "./json-text.js";
@@ -33,6 +33,9 @@ export async function* readObjects(
     const { splitArray } = await import("./json-array.js");
     for await (const rows of splitArray(reads, path)) yield parseAll(rows, path, "row");
   } catch (error) {
+    if (error instanceof UsageError && error.cause instanceof LongLineError) {
+      throw new UsageError(`${error.message}; if it holds many rows, ${HOW_TO_SAVE}`);
+    }
     throw placeError(error, path, 1);
   } finally {
     await file.return();
@@ -72,8 +75,6 @@ async function* readLinesOfObjects(
   path: string,
   isWholeTable: (object: JsonObject) => boolean,
 ): AsyncGenerator<Objects> {
-  const refusal = (): UsageError =>
-    new UsageError(`${path}: expected an object for each row, found one for the whole file; ${HOW_TO_SAVE}`);
   let isFirst = true;
   /** A first object that looks like a whole table, until a second shows it to be a row. */
   let held: Objects | undefined;
@@ -89,7 +90,8 @@ async function* readLinesOfObjects(
     if (!held) yield objects;
     isFirst = false;
   }
-  if (held) throw refusal();
+  if (held)
+    throw new UsageError(`${path}: expected an object for each row, found one for the whole file; ${HOW_TO_SAVE}`);
 }
 
 /** Whether a file's only object holds the rows, rather than being one. */

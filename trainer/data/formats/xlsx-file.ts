@@ -1,6 +1,7 @@
 // One Excel workbook, whose sheets are read whole. Only a job that reads one loads this file and its libraries.
 
 import { type CellValue, readXlsx, streamXlsxRows } from "hucre/xlsx";
+import type { Entry } from "yauzl";
 import { UsageError } from "../../../files/index.js";
 import { readBytes } from "../files.js";
 import { limits } from "../limits.js";
@@ -24,7 +25,7 @@ export async function readSheet(path: string, sheet?: string | number): Promise<
     throw new UsageError(`${path}: the workbook is encrypted, or in the old .xls format; save it as a plain .xlsx`);
   }
   try {
-    await verifyArchive(bytes, limits.workbookBytes);
+    await verifyArchive(bytes, checkSizes);
     const names = await sheetNames(bytes);
     const index = sheet === undefined ? await findOnlySheet(path, bytes, names) : findSheet(path, sheet, names);
     return await rowsOf(path, bytes, index);
@@ -45,6 +46,17 @@ async function readWhole(path: string): Promise<Buffer> {
     }
   }
   return Buffer.concat(blocks);
+}
+
+function checkSizes(entries: readonly Entry[]): void {
+  const check = (what: string, parts: readonly Entry[], most: number): void => {
+    const size = parts.reduce((sum, part) => sum + part.uncompressedSize, 0);
+    if (size > most) throw new Error(`${what} take ${size} bytes, and the limit is ${most}; save it as CSV or Parquet`);
+  };
+  check("its parts", entries, limits.workbookBytes);
+  // The library parses these into trees, which take many times their size.
+  const shared = entries.filter(({ fileName }) => /(?:sharedStrings|styles)\.xml$/i.test(fileName));
+  check("its texts and styles", shared, limits.workbookTextBytes);
 }
 
 /** The library names the sheets only to a filter. This one takes none, so that none is parsed. */
@@ -93,14 +105,17 @@ async function hasRows(bytes: Buffer, sheet: number): Promise<boolean> {
 /** The library parses ahead without bound, so its rows are taken as fast as they come. */
 async function rowsOf(path: string, bytes: Buffer, sheet: number): Promise<Sheet> {
   const found: Sheet = { rows: [], lines: [] };
-  let cells = 0;
+  let parsedCells = 0;
+  let widest = 0;
   for await (const { index, values } of streamXlsxRows(bytes, { sheet })) {
-    cells += values.length;
-    if (cells > limits.sheetCells || index >= limits.sheetRows) {
+    const width = values.findLastIndex(isFilled) + 1;
+    parsedCells += values.length;
+    widest = Math.max(widest, width);
+    // Rows are later padded to the widest.
+    if (Math.max(parsedCells, widest * found.rows.length) > limits.sheetCells || index >= limits.sheetRows) {
       const most = `${limits.sheetRows} rows and ${limits.sheetCells} cells`;
       throw new UsageError(`${path}: the sheet is larger than the limit of ${most}; save it as CSV or Parquet`);
     }
-    const width = values.findLastIndex(isFilled) + 1;
     if (width === 0) continue;
     found.rows.push(values.slice(0, width).map(valueOf));
     found.lines.push(index + 1);

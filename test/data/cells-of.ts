@@ -1,0 +1,32 @@
+// Reads a file's cells as a format gives them, before any input sees them.
+
+import type { Row } from "../../dist/trainer/data/cells.js";
+import { dataSchema, readChunks } from "../../dist/trainer/data/formats/index.js";
+
+export interface Cells {
+  names?: readonly string[];
+  notes?: readonly string[];
+  rows: Row[];
+  /** The place of each row, without the file's path. */
+  places: string[];
+  faults: string[];
+}
+
+export async function cellsOf(
+  path: string,
+  { keepsEveryRow, ...data }: Record<string, unknown>,
+  wanted: string[] = [],
+): Promise<Cells> {
+  const options = { ...dataSchema.parse({ ...data, train: path }), keepsEveryRow };
+  const cells: Cells = { rows: [], places: [], faults: [] };
+  for await (const chunk of readChunks(path, options, wanted)) {
+    cells.names = chunk.table.names;
+    cells.notes = chunk.table.notes;
+    cells.faults.push(...(chunk.faults ?? []));
+    for (const [at, row] of chunk.rows.entries()) {
+      cells.rows.push(row);
+      cells.places.push(chunk.locate(at, 0).replace(`${path}, `, ""));
+    }
+  }
+  return cells;
+}
