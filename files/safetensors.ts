@@ -70,7 +70,7 @@ export class TensorFile {
   readonly tensors: Map<string, { dtype: Dtype; shape: number[] }>;
   /** Whether `verify` has anything to check; other programs write no checksum. */
   readonly hasChecksum: boolean;
-  readonly #file: string;
+  readonly path: string;
   readonly #handle: FileHandle;
   readonly #header: Header;
   readonly #dataStart: number;
@@ -80,7 +80,7 @@ export class TensorFile {
     this.metadata = header.metadata;
     this.tensors = new Map([...header.entries].map(([name, { dtype, shape }]) => [name, { dtype, shape }]));
     this.hasChecksum = header.checksum !== undefined;
-    this.#file = file;
+    this.path = file;
     this.#handle = handle;
     this.#header = header;
     this.#dataStart = dataStart;
@@ -117,19 +117,19 @@ export class TensorFile {
   async slice(name: string, dtype: Dtype, first = 0, count = Infinity): Promise<ArrayBuffer> {
     const { start, end } = this.#entry(name, dtype);
     const at = (element: number): number => Math.min(end, start + element * bytesPerElement({ dtype }));
-    return (await readExactly(this.#file, this.#handle, at(first), at(first + count))).buffer as ArrayBuffer;
+    return (await readExactly(this.path, this.#handle, at(first), at(first + count))).buffer as ArrayBuffer;
   }
 
   /** Reads the whole file, and fails unless it is what `writeTensors` wrote. */
   async verify(): Promise<void> {
-    if (!this.hasChecksum) throw new UsageError(`${this.#file}: has no checksum: it is damaged, or not from scull`);
+    if (!this.hasChecksum) throw new UsageError(`${this.path}: has no checksum: it is damaged, or not from scull`);
     let crc: number | undefined;
     for await (const bytes of this.#read(0, this.#size)) {
       if (crc === undefined) bytes.write(formatChecksum(0), CHECKSUM_OFFSET);
       crc = crc32(bytes, crc);
     }
     if (formatChecksum(crc ?? 0) !== this.#header.checksum) {
-      throw new UsageError(`${this.#file}: is damaged: its contents do not match its checksum`);
+      throw new UsageError(`${this.path}: is damaged: its contents do not match its checksum`);
     }
   }
 
@@ -139,14 +139,14 @@ export class TensorFile {
 
   #entry(name: string, dtype: Dtype): { start: number; end: number } {
     const entry = this.#header.entries.get(name);
-    if (!entry) throw new UsageError(`${this.#file}: has no tensor "${name}"`);
+    if (!entry) throw new UsageError(`${this.path}: has no tensor "${name}"`);
     if (entry.dtype === dtype) return { start: this.#dataStart + entry.start, end: this.#dataStart + entry.end };
-    throw new UsageError(`${this.#file}: ${name}: expected ${dtype}, found ${entry.dtype}`);
+    throw new UsageError(`${this.path}: ${name}: expected ${dtype}, found ${entry.dtype}`);
   }
 
   async *#read(start: number, end: number): AsyncIterable<Buffer> {
     for (let at = start; at < end; at += CHUNK_BYTES) {
-      yield await readExactly(this.#file, this.#handle, at, Math.min(at + CHUNK_BYTES, end));
+      yield await readExactly(this.path, this.#handle, at, Math.min(at + CHUNK_BYTES, end));
     }
   }
 }

@@ -212,7 +212,7 @@ export class Feed {
   #select(input: string): { selection: Selection; ids: Ids } {
     const [spec, { shape, size }] = [this.inputs[input], this.input(input).tensor];
     const keyColumns = spec.type === "ids" ? spec.keyColumns : undefined;
-    const selection = new Selection(size, keyColumns ?? [input], keyColumns !== undefined);
+    const selection = new Selection(input, size, keyColumns ?? [input], keyColumns !== undefined);
     const ids = this.#ids(shape, (to, { values: { [input]: from }, rows }) => {
       const numbered =
         "starts" in from

@@ -1,4 +1,5 @@
 export type { Activation } from "./activations.js";
+export { type Axes, axesOf, type Segment } from "./axes.js";
 export {
   type Batch,
   type Constraint,
@@ -17,7 +18,8 @@ export { nameSchema } from "./layers/layer.js";
 export { eachAxis, pair } from "./layers/common.js";
 export { type RowLayout, rowLayouts } from "./row-layouts.js";
 export { GradientMachine, type TrainingStep } from "./machine.js";
-export { hashedInputs, type InputKinds, modelShape, Network } from "./network.js";
+export { type InputReaders, readersOf } from "./input-uses.js";
+export { type InputKinds, modelShape, Network } from "./network.js";
 export { formatShape, type LayerOutline, outlineOf } from "./outline.js";
 export { lastTokenPredictor, type Outcome, predictor } from "./prediction.js";
 export { type Decisions, scorer, type Scores } from "./scoring.js";

@@ -31,8 +31,15 @@ export interface TrainingStep extends Trainable {
   takeCost(): Promise<number>;
 }
 
-/** Runs a batch forward, and returns some values of its rows. Noise depends on `firstRow`, its place in the file. */
-export type ForwardStep = (batch: Batch, firstRow?: number) => Promise<Column[]>;
+/**
+ * Runs a batch forward, and returns some values of its rows. Noise depends on `firstRow`, its place in the file.
+ * `onUnknown` hears of the ids that a hash table lacks, by their places among all those of the input.
+ */
+export type ForwardStep = (
+  batch: Batch,
+  firstRow?: number,
+  onUnknown?: (input: string, places: readonly number[]) => void,
+) => Promise<Column[]>;
 
 /** Fills a lookup's rows. Outside training, it returns which keys have one. */
 export type Pull = (lookup: Lookup, training: boolean) => Promise<Uint8Array | undefined>;
@@ -172,14 +179,15 @@ export class GradientMachine {
       }));
       return { results, program: await device.compile(flat.map((value, i) => t.assign(results[i].variable, value))) };
     });
-    return async (batch, firstRow = 0) => {
+    return async (batch, firstRow = 0, onUnknown) => {
       const [feed, { program, results }] = await programFor(longestIn(batch), batch);
       feed.write(device, batch, { step: 0, firstRow, batchRows: batch.rows });
       for (const selection of feed.selections) {
         for (const lookup of selection.lookups) {
           const found = (await this.pull(lookup, false))!;
-          if (network.layout.tables.some(({ name, capacity }) => name === lookup.table && capacity))
-            selection.tally(found, this.#unknown);
+          if (!network.layout.tables.some(({ name, capacity }) => name === lookup.table && capacity)) continue;
+          selection.tally(found, this.#unknown);
+          onUnknown?.(selection.input, selection.lacking(found));
         }
       }
       await program.run();

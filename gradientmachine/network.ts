@@ -15,7 +15,7 @@ import { nameSchema } from "./layers/layer.js";
 import { Objective, type Verdict } from "./objective.js";
 import { ParameterRules, parametersSchema } from "./parameters.js";
 import { reachOf } from "./reach.js";
-import { type Formula, isWithin, type Node, Wiring } from "./wiring.js";
+import { type Formula, formulasIn, isWithin, type Node, Wiring } from "./wiring.js";
 
 /** The keys of a job that describe its model. */
 export const modelShape = {
@@ -117,7 +117,6 @@ export class Network {
 
   /** The layer whose own tensor this is, unless it is a cost's. */
   layerWith(tensor: string): Formula | undefined {
-    const formulasIn = (node: Node): Formula[] => ("step" in node ? node.step.flatMap(formulasIn) : [node]);
     // A block's layers come before the node that carries its name.
     return this.#wiring.nodes.flatMap(formulasIn).find(({ name }) => isWithin(tensor, name));
   }
@@ -266,25 +265,12 @@ export class Network {
 /** As much as is known of each input before any data is read. */
 export type InputKinds = Readonly<Record<string, { type: InputSpec["type"]; sequence?: boolean }>>;
 
-function wire(model: ModelOptions, inputs: InputKinds): Wiring {
+export function wire(model: ModelOptions, inputs: InputKinds): Wiring {
   const costs = [model.cost].flat();
   const readable = Object.keys(inputs).filter(
     (name) => !costs.some(({ label }) => label === name) || inputs[name].type === "dense" || inputs[name].sequence,
   );
   return new Wiring(model.layers, model.blocks, readable, firstInput(inputs, costs, readable));
-}
-
-/** The inputs that a hash table reads, whose ids may therefore be any 64-bit number or text. */
-export function hashedInputs(model: ModelOptions, inputs: InputKinds): string[] {
-  const readIn = (node: Node): readonly string[] =>
-    "step" in node
-      ? node.step.flatMap(readIn)
-      : "capacity" in node.options && node.options.capacity
-        ? node.sources
-        : [];
-  return wire(model, inputs)
-    .nodes.flatMap(readIn)
-    .filter((name) => Object.hasOwn(inputs, name));
 }
 
 /** The only one of the `readable` inputs that a first layer could mean. It is a label only if there is nothing else. */

@@ -1,6 +1,6 @@
 // A trained network's outputs for rows that need no label.
 import * as t from "../compute/index.js";
-import type { Batch } from "./batch.js";
+import type { Batch, InputSpec } from "./batch.js";
 import { collapse } from "./costs/index.js";
 import { rowsOf } from "./evaluators/index.js";
 import type { GradientMachine } from "./machine.js";
@@ -14,6 +14,8 @@ export interface Outcome {
   readonly choice?: number | number[];
   /** For a sequence, the input whose tokens these are. */
   readonly along?: string;
+  /** The inputs that held an id for which a hash table has no row. */
+  readonly unknown: readonly string[];
 }
 
 /** Returns a function that gives each row's prediction, or the output of one `layer`. */
@@ -34,17 +36,33 @@ export function predictor(
     return values;
   });
   return async (batch, firstRow) => {
-    const [outputs, choices] = await forward(batch, firstRow);
+    const unknownIn = t.range(batch.rows).map(() => new Set<string>());
+    const [outputs, choices] = await forward(batch, firstRow, (input, places) => {
+      for (const row of rowsHolding(places, machine.network.inputs[input], batch.values[input]))
+        unknownIn[row].add(input);
+    });
     const chosen = choices && rowsOf(choices);
     return rowsOf(outputs).map((values, row) => {
+      const unknown = [...unknownIn[row]];
       if (!along && layer === undefined && objective.options.type === "multiLabel")
-        return { output: values, choice: t.range(values.length).filter((label) => values[label] > 0.5) };
-      if (!along) return { output: values, choice: chosen?.[row][0] };
+        return { output: values, choice: t.range(values.length).filter((label) => values[label] > 0.5), unknown };
+      if (!along) return { output: values, choice: chosen?.[row][0], unknown };
       const { width } = outputs;
       const output = t.range(values.length / width).map((token) => values.subarray(token * width, (token + 1) * width));
-      return { output, along, choice: chosen && (objective.cost.aligns ? collapse(chosen[row]) : [...chosen[row]]) };
+      const choice = chosen && (objective.cost.aligns ? collapse(chosen[row]) : [...chosen[row]]);
+      return { output, along, choice, unknown };
     });
   };
+}
+
+/** The row of each of some ids, which are given by their ascending places among all the ids of an input. */
+function rowsHolding(places: readonly number[], spec: InputSpec, ids: Batch["values"][string]): number[] {
+  if (!("starts" in ids)) return places.map((place) => Math.floor(place / ((spec.type === "ids" && spec.count) || 1)));
+  let row = 0;
+  return places.map((place) => {
+    while (ids.starts[row + 1] <= place) row++;
+    return row;
+  });
 }
 
 /** For a network that generates: a function that gives the log probabilities at the last token of each row's label. */

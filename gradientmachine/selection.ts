@@ -16,6 +16,7 @@ export class Selection {
 
   /** A batch has at most `most` ids, which go round the `columns`. */
   constructor(
+    readonly input: string,
     most: number,
     private readonly columns: readonly string[],
     private readonly isWide: boolean,
@@ -39,6 +40,13 @@ export class Selection {
       lookup.counts = counts.subarray(0, distinct.count);
     }
     return numbers;
+  }
+
+  /** The places, among the batch's ids, of those that have no row. `found` says which of the distinct ids have one. */
+  lacking(found: Uint8Array): number[] {
+    const places: number[] = [];
+    for (let i = 0; i < this.#count; i++) if (!found[this.#numbers[i]]) places.push(i);
+    return places;
   }
 
   /** `found` says which of the distinct ids have a row. */

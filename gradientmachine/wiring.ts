@@ -33,6 +33,9 @@ export interface Group extends Wired {
 
 export type Node = Formula | Group;
 
+/** The node itself or, for a group, the layers of its step. */
+export const formulasIn = (node: Node): Formula[] => ("step" in node ? node.step.flatMap(formulasIn) : [node]);
+
 /** A list of layers in the job, and what its names mean. */
 interface Scope {
   readonly prefix: string;

@@ -11,6 +11,7 @@ export { EXPONENTS, merge, type SparseGradient, squaresOf, totalOf } from "./tab
 export {
   bytesOf,
   hashingShape,
+  isLazy,
   lazinessOf,
   MAX_ROW_SIZE,
   missedStepAt,

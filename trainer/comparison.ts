@@ -1,6 +1,7 @@
 // What several runs did differently, and what came of it.
 
 import { existsSync } from "node:fs";
+import { isAbsolute } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { TensorFile, UsageError } from "../files/index.js";
 import type { Scores } from "../gradientmachine/index.js";
@@ -51,7 +52,8 @@ async function factsOf(folder: RunFolder): Promise<Facts<"model">> {
   if (!kind) throw new UsageError(`${folder.path}: expected a run's folder, with a model or a checkpoint`);
   const tensors = await TensorFile.open(folder.fileOf(kind));
   try {
-    return factsIn(folder.fileOf(kind), tensors, kind);
+    const facts = await factsIn(folder.fileOf(kind), tensors, kind);
+    return { ...facts, job: (await folder.resolvedJob()) ?? facts.job };
   } finally {
     await tensors.close();
   }
@@ -75,6 +77,8 @@ async function outcomeOf(path: string): Promise<Omit<RunSummary, "path" | "setti
 async function baselineFor(facts: Facts<"model">): Promise<RunSummary["baseline"]> {
   const { data } = facts.job;
   if (data.format === "random" || data.format === "reader") return undefined;
+  if (!isAbsolute(data.dir))
+    throw new UsageError("the folder has only the model, which does not say where the data is");
   for (const rows of ["test", "validation", "train"] as const) {
     const files = data[rows];
     if (files === undefined || typeof files === "number") continue;

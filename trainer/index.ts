@@ -9,6 +9,7 @@ export { Engine } from "./engine/engine.js";
 export type { PlacedNetwork } from "./engine/network.js";
 export type { RunEvent } from "./events.js";
 export { type Override, parseOverride } from "./job/document.js";
+export { withReading } from "./job/reading.js";
 export type { jobSchema } from "./job/schema.js";
 export { copyOfJob } from "./job/source.js";
 export { type Contributions, contributionsOf } from "./linear/contributions.js";

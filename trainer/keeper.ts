@@ -27,8 +27,7 @@ export class Keeper {
     const source = { ...origin, seed: job.train.seed, age: origin.earlierSteps + origin.position.step };
     for (const [i, table] of network.layout.tables.entries()) {
       await loadTable(tables, table, network.tables[i], job, source);
-      if (table.capacity)
-        this.#texts.push(await KeyTexts.gather(network.tables[i], network, job, data, origin.tensors));
+      if (table.capacity) this.#texts.push(await KeyTexts.gather(network.tables[i], data, origin.tensors));
     }
     // A new run prunes anew, so that it may prune more than the one that it starts from.
     const kept = this.slots.filter((slot) => origin.hasOptimizerState && (slot !== "pruned" || isResumed));

@@ -14,8 +14,10 @@ import { BatchBuffer } from "./batches.js";
 import { BadRows, encodePrompts, type FileSet, nameOf, readRows, resolveFiles } from "./data/index.js";
 import { sliceRows, spellingOf } from "./data/index.js";
 import type { OptionNamer } from "./generation.js";
+import type { Override } from "./job/document.js";
 import { withCodeIn } from "./job/load.js";
 import { networkOf } from "./job/network.js";
+import { withReading } from "./job/reading.js";
 import type { Job } from "./job/schema.js";
 import { type KeptRows, notFinite, type Prediction, Predictor } from "./predictor.js";
 import { RunFolder } from "./run/folder.js";
@@ -50,16 +52,18 @@ export class Model {
   readonly #capacity: number;
   readonly #omissions: string[] = [];
 
-  /** `module` is a job that gives the model back its code. */
-  static load(path: string, device: Device, module?: string): Promise<Model> {
+  /** `module` is a job that gives the model back its code. `overrides` may change how files are read. */
+  static load(path: string, device: Device, module?: string, overrides: readonly Override[] = []): Promise<Model> {
     return withSavedModel(path, module, async ({ facts, tensors }, network) => {
+      const job = withReading(facts.job, overrides);
       const machine = await GradientMachine.create(network, device);
       await loadModel(machine, facts.job, tensors);
-      return new Model(facts, machine);
+      return new Model(new RunFolder(path), { ...facts, job }, machine);
     });
   }
 
   private constructor(
+    private readonly folder: RunFolder,
     private readonly facts: Facts<"model">,
     private readonly machine: GradientMachine,
   ) {
@@ -72,7 +76,8 @@ export class Model {
   }
 
   /** Scores `files`, which by default are the job's test data. `onSkip` hears of the bad rows that the job allows. */
-  async test(files: DataFiles = testFilesOf(this.#job), onSkip?: (fault: string) => void): Promise<Scores> {
+  async test(given?: DataFiles, onSkip?: (fault: string) => void): Promise<Scores> {
+    const files = given ?? (await this.#testFiles());
     const { data } = this.#job;
     const badRows = new BadRows("maxBadRows" in data ? data.maxBadRows : 0);
     const { scoredInputs: inputs, constraints } = this.machine.network;
@@ -86,6 +91,15 @@ export class Model {
     for (const fault of badRows.record) onSkip?.(fault);
     if (!Number.isFinite(scores.cost)) throw overflow(files, "the cost");
     return scores;
+  }
+
+  /** A model names no file that is then opened, so only the job in its folder can. */
+  async #testFiles(): Promise<DataFiles> {
+    const { data } = this.#job;
+    const resolved = await this.folder.resolvedJob();
+    if (!resolved) throw new UsageError(`${this.folder.path} has only the model, so name a file to test on`);
+    const reader = data.format === "reader" ? data.reader : undefined;
+    return testFilesOf({ ...resolved, data: Object.assign(resolved.data, { reader }) });
   }
 
   /** For each column that a hash table has read since the last call, the share of its ids that have no row. */
@@ -164,7 +178,11 @@ async function* inBatches(
   for await (const piece of pieces) {
     for (let start = 0; start < piece.count; start += predictor.capacity) {
       const end = Math.min(start + predictor.capacity, piece.count);
-      const rows = { ...sliceRows(piece, start, end), kept: piece.kept?.slice(start, end) };
+      const rows = {
+        ...sliceRows(piece, start, end),
+        kept: piece.kept?.slice(start, end),
+        unknown: piece.unknown?.slice(start, end),
+      };
       // A last, short batch uses what is already compiled.
       yield await predictor.run(rows, { source, first, room: first + rows.count }, settings);
       first += rows.count;

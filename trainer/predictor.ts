@@ -20,6 +20,8 @@ export interface Prediction {
   readonly tokens?: string[];
   /** Of a generated text. */
   readonly logProbability?: number;
+  /** The inputs that held a value which the model knows nothing of, in the job's order. */
+  readonly unknown: string[];
   /** The text of the columns that were asked for. */
   readonly kept: readonly string[];
 }
@@ -27,16 +29,18 @@ export interface Prediction {
 export type PlainPrediction = Omit<Prediction, "output" | "kept"> & { readonly output: number[] | number[][] };
 
 /** A prediction as JSON holds it. */
-export function plainPrediction({ output, label, tokens, logProbability }: Prediction): PlainPrediction {
+export function plainPrediction({ output, label, tokens, logProbability, unknown }: Prediction): PlainPrediction {
   return {
     output: Array.isArray(output) ? output.map(decimalsOf) : decimalsOf(output),
     ...(label !== undefined && { label }),
     ...(tokens && { tokens }),
     ...(logProbability !== undefined && { logProbability: shortest(Math.fround(logProbability)) }),
+    unknown,
   };
 }
 
-export type KeptRows = Rows & { kept?: string[][] };
+/** `unknown` is, by row, the inputs that held a value which their encodings do not know. */
+export type KeptRows = Rows & { kept?: string[][]; unknown?: readonly (readonly string[] | undefined)[] };
 
 /** Its runs must not overlap, even with those of another predictor of the same machine. */
 export class Predictor {
@@ -67,6 +71,7 @@ export class Predictor {
       this.selection = {
         inputs: network.featuresOf(layer === undefined ? undefined : [layer]),
         constraints: network.constraints,
+        keepsEveryRow: true,
       };
       return;
     }
@@ -77,6 +82,7 @@ export class Predictor {
     this.selection = {
       inputs: conditions.length > 0 ? conditions : [label],
       constraints: network.constraints.filter((limit) => limit.input !== label || "below" in limit),
+      keepsEveryRow: true,
     };
   }
 
@@ -113,10 +119,11 @@ export class Predictor {
   async #forward(rows: KeptRows, place: BatchPlace): Promise<Prediction[]> {
     const [forward, buffer] = this.#programFor(place.room);
     const outcomes = await forward(buffer.fill(rows, rowOrder(rows.count)), place.first);
-    return outcomes.map(({ output, choice, along }, row) => {
+    return outcomes.map(({ output, choice, along, unknown: lacking }, row) => {
       if (!(Array.isArray(output) ? output.every(allFinite) : allFinite(output))) throw overflowAt(place, row);
       const label = typeof choice === "number" ? this.#name(choice) : choice?.map((id) => this.#name(id));
-      return { output, label, tokens: this.#tokensOf(rows, row, along), kept: rows.kept?.[row] ?? [] };
+      const unknown = this.#unknownIn(rows, row, lacking);
+      return { output, label, tokens: this.#tokensOf(rows, row, along), unknown, kept: rows.kept?.[row] ?? [] };
     });
   }
 
@@ -135,8 +142,13 @@ export class Predictor {
       if (!Number.isFinite(logProbability)) throw overflowAt(place, row);
       const ids = tokens.filter((id) => id !== end);
       const label = ids.map((id) => this.#name(id)).join(this.#spelling?.separator ?? " ");
-      return { output: Float32Array.from(ids), label, logProbability, kept: rows.kept?.[row] ?? [] };
+      const unknown = this.#unknownIn(rows, row);
+      return { output: Float32Array.from(ids), label, logProbability, unknown, kept: rows.kept?.[row] ?? [] };
     });
+  }
+
+  #unknownIn(rows: KeptRows, row: number, lacking: readonly string[] = []): string[] {
+    return this.selection.inputs.filter((input) => lacking.includes(input) || rows.unknown?.[row]?.includes(input));
   }
 
   #name(id: number): string {

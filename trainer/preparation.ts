@@ -13,6 +13,7 @@ import type { JobDocument, Override } from "./job/document.js";
 import { checkedNetworkOf } from "./job/network.js";
 import type { Job } from "./job/schema.js";
 import { checkSolver } from "./job/solver.js";
+import { usesOf } from "./job/uses.js";
 import { fitOrigin } from "./run/fit.js";
 import { type Reuse, RunFolder } from "./run/folder.js";
 import { FRESH, initFrom, type Origin, resumeFrom } from "./run/origin.js";
@@ -111,14 +112,16 @@ export class Preparer {
         );
       const constrain = (encoding: Encoding): Constraint[] => networkFor(encoding).constraints;
       const [{ inherited }, onRead] = [request, this.report && reporting(this.report)];
+      const { encoding, rowSpan, inheritance } = origin;
+      const uses = { ...usesOf(job), earlier: inheritance?.inputs };
       const data = (this.#data ??= inherited
         ? await takeOver(inherited.handover, inherited.fd)
-        : await loadData(job, { seed, encoding: origin.encoding, constrain, part, onRead }));
+        : await loadData(job, { seed, encoding, rowSpan, uses, constrain, part, onRead }));
       if (!part) checkDigest(origin, data.digest);
       const network = networkFor(data.encoding, part ? undefined : data.train.count);
       checkSolver(document, network);
       checkCriterion(document, network, origin, data.validation);
-      const fitted = await fitOrigin(origin, network, job);
+      const fitted = await fitOrigin(origin, { job, encoding: data.encoding, network });
       const unaveraged = stepRuleOf(job.optimizer).average
         ? network.tables.map(({ name }) => `${name} is sparse, so it is not averaged`)
         : [];

@@ -37,6 +37,8 @@ export interface Prediction {
   readonly tokens?: string[];
   /** Of a generated text. */
   readonly logProbability?: number;
+  /** The job's inputs that held an id, a word or a feature that training never saw, or that the model has not kept. */
+  readonly unknown: string[];
 }
 
 /** A column that every row must have. */

@@ -1,8 +1,8 @@
 // `scull init`.
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { draftJob } from "../../trainer/index.js";
-import { flag, pathFlag } from "../flags.js";
+import { draftJob, parseOverride } from "../../trainer/index.js";
+import { flag, jobFlags, pathFlag } from "../flags.js";
 import { expectRoom, outFlags, writeOutFile } from "../out-file.js";
 import { plain } from "../status-tables.js";
 
@@ -17,6 +17,7 @@ const options = {
   out: flag("out", "The job to write (default: job.yaml)", "a path that ends in .yaml or .yml", (text) =>
     /\.ya?ml$/i.test(text) ? text : undefined,
   ),
+  set: { ...jobFlags.set, describe: "Set a key of the job, such as data.encoding or data.sheet: path=value" },
   overwrite: outFlags.overwrite,
 } as const;
 
@@ -25,13 +26,13 @@ export const init: CommandModule<object, InferredOptionTypes<typeof options> & {
   describe: "Look at a data file, and write a job that trains on it",
   builder: (command) =>
     command
-      .positional("file", { type: "string", demandOption: true, describe: "CSV, TSV, JSON Lines, Parquet or LIBSVM" })
+      .positional("file", { type: "string", demandOption: true, describe: "CSV, TSV, Excel, JSON, Parquet or LIBSVM" })
       .options(options)
       .example("$0 init customers.csv", "")
       .example("$0 init train.csv --label price --test test.csv --out price.yaml", ""),
-  async handler({ file, label, test, out = "job.yaml", overwrite }) {
+  async handler({ file, label, test, out = "job.yaml", set, overwrite }) {
     expectRoom({ out, overwrite });
-    const { text, notes, warnings } = await draftJob({ file, label, test }, out);
+    const { text, notes, warnings } = await draftJob({ file, label, test, overrides: set?.map(parseOverride) }, out);
     await writeOutFile(out, [text]);
     for (const note of notes) console.log(plain(note));
     for (const warning of warnings) console.log(`Warning: ${plain(warning)}`);

@@ -3,7 +3,8 @@
 import { existsSync } from "node:fs";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
 import { contributionsOf, type DataFiles, loadLinearModel, Model, UsageError } from "../../trainer/index.js";
-import { commonFlags, countFlag, flag, moduleFlag, textFlag, withDevice } from "../flags.js";
+import { parseOverride, withReading } from "../../trainer/index.js";
+import { commonFlags, countFlag, flag, jobFlags, moduleFlag, textFlag, withDevice } from "../flags.js";
 import { expectRoom, outFlags, writeResult } from "../out-file.js";
 import { formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines, asText } from "../predictions.js";
@@ -12,6 +13,7 @@ import { contributionsAs } from "../weights.js";
 const modelFlags = {
   ...commonFlags,
   module: moduleFlag,
+  set: { ...jobFlags.set, describe: "Say how the files are written, as in data.encoding=utf-16le" },
 } as const;
 
 type ModelFlags = InferredOptionTypes<typeof modelFlags> & { dir: string; file: string[] | undefined };
@@ -22,7 +24,7 @@ const withModelFlags = (command: Argv): Argv<ModelFlags> =>
     .positional("file", {
       type: "string",
       array: true,
-      describe: "Data files or patterns in the job's format; for IDX and npy, INPUT=FILE for each input",
+      describe: "Data files or patterns that have the model's columns; for IDX and npy, INPUT=FILE for each input",
     })
     .options(modelFlags);
 
@@ -39,7 +41,7 @@ function filesOf(given: readonly string[]): DataFiles {
 
 function withModel(flags: ModelFlags, use: (model: Model) => Promise<void>): Promise<void> {
   return withDevice(flags, async (device) => {
-    const model = await Model.load(flags.dir, device, flags.module);
+    const model = await Model.load(flags.dir, device, flags.module, flags.set?.map(parseOverride));
     console.error(`Using ${nameDevice(device)}`);
     await use(model);
     for (const line of model.takeOmissions()) console.error(line);
@@ -87,8 +89,12 @@ const predictFlags = {
 type PredictFlags = ModelFlags & InferredOptionTypes<typeof predictFlags>;
 
 /** Contributions are worked out on the host, so no device is opened. */
-async function explain({ dir, file, module, json, out }: PredictFlags, keep: readonly string[]): Promise<void> {
-  const model = await loadLinearModel(dir, module);
+async function explain(
+  { dir, file, module, set = [], json, out }: PredictFlags,
+  keep: readonly string[],
+): Promise<void> {
+  const saved = await loadLinearModel(dir, module);
+  const model = { ...saved, job: withReading(saved.job, set.map(parseOverride)) };
   const omissions: string[] = [];
   const rows = contributionsOf(model, filesOf(file!), { keep, omissions });
   await writeResult(out, contributionsAs(json ? "json" : "csv", rows, model, keep));

@@ -5,16 +5,68 @@ import { readFile } from "node:fs/promises";
 import * as ort from "onnxruntime-web";
 
 const find = (map, key) => (Object.hasOwn(map, key) ? map[key] : undefined);
-const text = (cell) => String(cell ?? "").trim();
-const items = (cell, separator = /\s+/) => (Array.isArray(cell) ? cell : text(cell).split(separator).filter(text));
-const pairs = (cell) => items(cell).map((pair) => (Array.isArray(pair) ? pair : pair.split(":")).map(Number));
+const text = (cell) => (Number.isNaN(cell) ? "" : String(cell ?? "").trim());
 const sizeOf = (shape) => shape.reduce((a, b) => a * b, 1);
+const isMissing = (cell, { missingValues = [] }) =>
+  !Array.isArray(cell) && (!text(cell) || missingValues.includes(text(cell)));
 
-function numberIn(cell, { tensor, takesNaN }) {
-  if (takesNaN && !text(cell)) return NaN;
-  if (!text(cell) || !Number.isFinite(Number(cell))) throw new Error(`${tensor.name}: "${text(cell)}" is no number`);
-  return Number(cell);
+const WORDS = { true: true, True: true, false: false, False: false, null: null, None: null, nan: null, NaN: null };
+const ESCAPES = { b: "\b", f: "\f", n: "\n", r: "\r", t: "\t" };
+
+/** The list or object that a text writes as JSON, Python or NumPy do, or else the cell as it is. */
+function literalIn(cell) {
+  if (typeof cell !== "string" || !/^(\[.*\]|\(.*\)|\{.*\})$/s.test(cell.trim())) return cell;
+  const tokens = cell.match(/"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[[\](){}:]|[^\s,:[\](){}]+/gs);
+  const unescaped = (_, code) =>
+    code.length > 1 ? String.fromCodePoint(parseInt(code.slice(1), 16)) : (ESCAPES[code] ?? code);
+  let hasBareWords = false;
+  function next() {
+    const token = tokens.shift();
+    if (/^["']/.test(token)) return token.slice(1, -1).replace(/\\(x\w{2}|u\w{4}|U\w{8}|.)/gs, unescaped);
+    if (Object.hasOwn(WORDS, token)) return WORDS[token];
+    if (/^-?\d{16,}$/.test(token)) return token;
+    if (/^-?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i.test(token)) return Number(token);
+    if (!"[({".includes(token)) return void (hasBareWords = true);
+    const [list, entries] = [[], []];
+    while (tokens.length > 0 && !"])}".includes(tokens[0])) {
+      list.push(next());
+      if (token === "{" && tokens[0] === ":" && tokens.shift()) entries.push([list.pop(), next()]);
+    }
+    tokens.shift();
+    return entries.length > 0 ? Object.fromEntries(entries) : list;
+  }
+  const value = next();
+  if (!hasBareWords && tokens.length === 0) return value;
+  return /^\[([^[\]'"]*)\]$/.exec(cell.trim())?.[1].split(",").map(text) ?? cell;
 }
+
+function items(cell, { separator = /\s+/, readsLiterals = true }) {
+  const list = readsLiterals ? literalIn(cell) : cell;
+  return Array.isArray(list) ? list : text(cell).split(separator).filter(text);
+}
+
+/** NaN if it is missing. `column` is the cell's place among the input's columns. */
+function numberOrNaN(cell, { tensor, missingValues = [], decimals }, column = 0) {
+  const plain = text(cell).normalize("NFKC").toLowerCase().replaceAll("−", "-");
+  if (!plain || missingValues.includes(plain)) return NaN;
+  const hasComma = typeof cell === "string" && decimals?.[column] === ",";
+  const grouping = hasComma ? /[ .'’](?=\d{3}(?!\d)|\d\d\D)/g : /[ ,'’](?=\d{3}(?!\d)|\d\d\D)/g;
+  const numeral = plain.replace(grouping, "");
+  const number = find({ true: 1, false: 0 }, plain) ?? Number(hasComma ? numeral.replace(",", ".") : numeral);
+  if (!Number.isFinite(number)) throw new Error(`${tensor.name}: "${text(cell)}" is no number`);
+  return missingValues.some((code) => Number(code) === number) ? NaN : number;
+}
+
+function numberIn(cell, input, column) {
+  const number = numberOrNaN(cell, input, column);
+  if (Number.isNaN(number) && !input.takesNaN) throw new Error(`${input.tensor.name}: "${text(cell)}" is no number`);
+  return number;
+}
+
+const pairs = (cell, input) =>
+  items(cell, input)
+    .map((pair) => (Array.isArray(pair) ? pair : pair.split(":")))
+    .map(([index, value]) => [Number(index), numberIn(value, input)]);
 
 function labelKey(label) {
   if (/^[+-]?\d+$/.test(label)) return String(BigInt(label));
@@ -22,54 +74,78 @@ function labelKey(label) {
   return /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(label) ? String(Number(label)) : label.normalize();
 }
 
-function classOf(cell, { tensor, classes, unknown }) {
-  const number = find(classes, labelKey(text(cell))) ?? unknown;
-  if (number === undefined) throw new Error(`${tensor.name}: "${text(cell)}" is no class of the model`);
+function classOf(cell, { tensor, classes, isVerbatim, lookalikes = {}, unknown }) {
+  const label = text(cell);
+  const folded = label.normalize("NFKC").toLowerCase();
+  const number =
+    find(classes, isVerbatim ? label.normalize() : labelKey(label)) ??
+    find(lookalikes, labelKey(folded.replace(/\p{C}|(?<=.)\.$/gu, ""))) ??
+    unknown;
+  if (number === undefined) throw new Error(`${tensor.name}: "${label}" is no class of the model`);
   return number;
 }
 
 /** For each kind of input: from its columns' cells to a row's values or, for a sequence, each token's. */
 const readers = {
   numbers(cells, input) {
-    const numbers = (list) => list.flat(Infinity).map((cell) => numberIn(cell, input));
-    if (input.lengths) return items(cells[0]).map((_, step) => numbers(cells.map((cell) => items(cell)[step])));
+    const size = sizeOf(input.tensor.shape.slice(input.lengths ? 2 : 1));
+    function numbers(some) {
+      const found = some.flatMap((cell, at) => [literalIn(cell)].flat(Infinity).map((one) => numberIn(one, input, at)));
+      return found.length === 1 && Number.isNaN(found[0]) ? Array(size).fill(NaN) : found;
+    }
+    if (input.lengths) {
+      const lists = cells.map((cell) => items(cell, input));
+      return lists[0].map((_, step) => numbers(lists.map((list) => list[step])));
+    }
     if (input.firstIndex === undefined) return numbers(cells);
-    const values = Array(sizeOf(input.tensor.shape.slice(1))).fill(0);
-    for (const [index, value] of pairs(cells[0])) values[index - input.firstIndex] = value;
+    const values = Array(size).fill(0);
+    for (const [index, value] of pairs(cells[0], input)) values[index - input.firstIndex] = value;
     return values;
   },
   image: ([pixels]) => [...pixels],
-  ids: (cells, input) => (input.lengths ? items(cells[0]) : cells.flat(Infinity)).map((id) => numberIn(id, input)),
-  keys(cells, { lengths, maps, missing, unknown, wholeNumber }) {
-    const ids = lengths ? items(cells[0]) : cells.flat();
+  ids: (cells, input) =>
+    (input.lengths ? items(cells[0], input) : cells.map(literalIn).flat(Infinity)).map((id) => numberIn(id, input)),
+  keys(cells, input) {
+    const { tensor, lengths, maps, missing, unknown, wholeNumber, readsLiterals } = input;
+    const listed = cells.length === 1 && readsLiterals ? literalIn(cells[0]) : undefined;
+    const ids = lengths ? items(cells[0], input) : listed?.length === tensor.shape[1] ? [listed].flat() : cells.flat();
     return (ids.length > 0 ? ids : [missing]).map((id, i) => {
-      const key = text(id ?? missing).normalize();
+      const key = (text(id) || missing).normalize();
       return find(maps[i % maps.length], key.replace(new RegExp(wholeNumber), "$1")) ?? unknown;
     });
   },
-  text([cell], { lowercase, pattern, vocabulary, unknown, end }) {
+  text([cell], input) {
+    const { lowercase, pattern, vocabulary, unknown, end, readsLiterals } = input;
     const clean = (words) => (lowercase ? words.toLowerCase() : words).normalize();
-    const tokens = Array.isArray(cell)
-      ? cell.map((token) => clean(String(token)))
-      : (clean(text(cell)).match(new RegExp(pattern, "gsu")) ?? []);
+    const listed = readsLiterals && /^\s*\[\s*['"\]]/.test(cell) ? literalIn(cell) : cell;
+    const tokens = Array.isArray(listed)
+      ? listed.map((token) => clean(String(token ?? "")))
+      : (clean(isMissing(cell, input) ? "" : text(cell)).match(new RegExp(pattern, "gsu")) ?? []);
     const ids = tokens.map((token) => find(vocabulary, token) ?? unknown);
     if (end !== undefined) ids.push(end);
     return ids.length > 0 ? ids : [unknown];
   },
-  class: ([cell], input) => (input.lengths ? items(cell, input.separator) : [cell]).map((one) => classOf(one, input)),
+  class([cell], input) {
+    if (input.lengths) return items(cell, input).map((one) => classOf(one, input));
+    if (!isMissing(cell, input)) return [classOf(cell, input)];
+    if (input.missingClass === undefined) throw new Error(`${input.tensor.name}: the class is missing`);
+    return [input.missingClass];
+  },
   classSet([cell], input) {
-    const held = items(cell, input.separator).map((one) => classOf(one, input));
+    const held = isMissing(cell, input) ? [] : items(cell, input).map((one) => classOf(one, input));
     return Array.from({ length: input.tensor.shape[1] }, (_, i) => Number(held.includes(i)));
   },
   /** Each entry's feature and value. */
   sparse(cells, input) {
-    const [[cell], { firstIndex, names, size }] = [cells, input];
-    if (firstIndex === undefined) return cells.map((one, feature) => [feature, text(one) ? numberIn(one, input) : 0]);
+    const { firstIndex, names, size, missingValues = [] } = input;
+    if (firstIndex === undefined) return cells.map((one, feature) => [feature, numberOrNaN(one, input, feature) || 0]);
+    const cell = literalIn(cells[0] ?? "");
+    if (typeof cell !== "object" && missingValues.includes(String(cell).trim().toLowerCase())) return [];
     const byKey = (key) => (names ? find(names, key) : key - firstIndex);
     const entries =
       typeof cell === "string" || Array.isArray(cell)
-        ? pairs(cell).map(([index, value]) => [index - firstIndex, value])
-        : Object.entries(cell).map(([key, value]) => [byKey(key), Number(value)]);
+        ? pairs(cell, input).map(([index, value]) => [index - firstIndex, value])
+        : Object.entries(cell).map(([key, value]) => [byKey(key), numberOrNaN(value, input) || 0]);
     return entries.filter(([feature]) => feature >= 0 && feature < size);
   },
 };

@@ -56,6 +56,9 @@ export const layersSchema: z.ZodType<Layers, WrittenLayers> = z
   .record(layerNameSchema, layerSchema)
   .refine((layers) => Object.keys(layers).length > 0, "expected at least one layer");
 
-type Formula = Signature & { build(inputs: Tensor[], options: object, layer: LayerContext): Tensor };
+type Formula = Signature & {
+  readonly tensors?: string;
+  build(inputs: Tensor[], options: object, layer: LayerContext): Tensor;
+};
 
 export const definitionOf = ({ type }: FormulaOptions): Formula => catalogue[type];

@@ -1,18 +1,27 @@
 // The encoding of a job whose training files are not at hand, for a model that was trained elsewhere.
 
+import { isDeepStrictEqual } from "node:util";
 import { UsageError } from "../../files/index.js";
-import { type Encoding, type InputEncoding, type InputOptions, typeOf } from "./inputs/index.js";
+import { columnsOf, type Encoding, type InputEncoding, type InputOptions, typeOf } from "./inputs/index.js";
 import { checkExist, listFiles, resolveFiles } from "./paths.js";
-import type { DataSpec } from "./read.js";
+import type { DataSpec, InputUses } from "./spec.js";
 
 /** Nothing, if the training files are there to learn it from. `absence` says which is not. */
 export async function encodingWithoutData(
   spec: DataSpec,
+  { earlier }: InputUses,
 ): Promise<{ encoding: Encoding; absence: string } | undefined> {
   const absence = await absenceIn(spec);
   if (absence === undefined) return undefined;
   const encoding: Encoding = {};
   for (const [name, given] of Object.entries(spec.inputs)) {
+    const before = earlier?.[name];
+    if (before && isDeepStrictEqual(withoutFile(before.options), withoutFile(given))) {
+      encoding[name] = before.encoding;
+      continue;
+    }
+    if (before && !isDeepStrictEqual(columnsOf(name, before.options), columnsOf(name, given)))
+      throw new UsageError(`${absence}. Without the training data, inputs.${name} must read the model's own columns`);
     const options = (await typeOf(given).complete?.(given, spec.data.dir)) ?? given;
     const need = needOf(options, spec);
     if (need) throw new UsageError(`${absence}. Without the training data, inputs.${name} ${need}`);
@@ -20,6 +29,10 @@ export async function encodingWithoutData(
   }
   return { encoding, absence };
 }
+
+/** A model does not save the path of a file of names. */
+const withoutFile = (options: InputOptions): InputOptions =>
+  options.type === "sparse" && typeof options.names === "string" ? { ...options, names: "" } : options;
 
 async function absenceIn({ data }: DataSpec): Promise<string | undefined> {
   if (data.format === "random") return undefined;

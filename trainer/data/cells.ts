@@ -83,21 +83,19 @@ export function describe(cell: Cell): string {
   return Array.isArray(cell) ? `a list of ${cell.length}` : "an object";
 }
 
-/** The number in a cell, with true and false as 1 and 0, or NaN. */
-export function numberIn(cell: Cell, decimal: DecimalMark): number {
+/** A thousand times more in one country than in another. */
+const AMBIGUOUS_COMMA = /^[^,.]*,\d{3}\s*$/;
+
+/** The number in a cell, with true and false as 1 and 0, or NaN. With no mark to go by, a point is the decimal one. */
+export function numberIn(cell: Cell, decimal?: DecimalMark): number {
   if (typeof cell === "number") return cell;
   if (typeof cell === "string") {
     const value = parseNumber(cell, decimal);
-    return Number.isNaN(value) ? parseFormatted(cell, decimal) : value;
+    if (!Number.isNaN(value) || (!decimal && AMBIGUOUS_COMMA.test(cell))) return value;
+    return parseFormatted(cell, decimal ?? ".");
   }
   if (typeof cell === "boolean") return Number(cell);
   return cell instanceof ArrayCell && cell.values.length === 1 ? cell.values[0] : NaN;
-}
-
-/** Whether a cell says that its number is not known. */
-export function isMissing(cell: Cell): boolean {
-  if (typeof cell === "string") return /^(?:#?n\/a|na|nan|null|none|\?)?$/i.test(cell.trim());
-  return cell === undefined || cell === null || Number.isNaN(cell);
 }
 
 /** The text of a cell that holds a single value, without the spaces around it. */

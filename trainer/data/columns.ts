@@ -136,3 +136,13 @@ function append(positions: Map<string, number[]>, name: string, position: number
   if (known) known.push(position);
   else positions.set(name, [position]);
 }
+
+/** For each of `columns`, its place among the `earlier` ones, or −1. Names match as they do in a file. */
+export function placesAmong(columns: readonly Column[], earlier: readonly Column[]): number[] {
+  const placesBy = (keyOf: (column: Column) => string): Map<string, number> =>
+    new Map(earlier.map((column, place) => [keyOf(column), place]));
+  const folded = (column: Column): string => foldName(String(column));
+  const byText = placesBy(String);
+  const byFolded = placesBy(folded);
+  return columns.map((column) => byText.get(String(column)) ?? byFolded.get(folded(column)) ?? -1);
+}

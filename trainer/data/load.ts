@@ -5,13 +5,14 @@ import { BadRows } from "./bad-rows.js";
 import { Collector, forScoring, type Space } from "./collector.js";
 import { digestOf, HeldDataset, type Dataset } from "./dataset.js";
 import type { DataOptions, Files } from "./formats/index.js";
-import { holdOut } from "./hold-out.js";
+import { holdOut, rowSpanOf } from "./hold-out.js";
 import { typeOf, type Encoding } from "./inputs/index.js";
 import { roleNames, type Role } from "./inputs/input.js";
 import { checkRereadable, listFiles, resolveFiles, type FileSet } from "./paths.js";
 import { assumeEncoding, randomRows } from "./random.js";
-import { RowEncoder, walkEncoded, type DataSpec } from "./read.js";
+import { laterReading, RowEncoder, walkEncoded } from "./read.js";
 import { inMiB, Scratch } from "./scratch.js";
+import type { DataSpec, InputUses } from "./spec.js";
 import { StreamedDataset } from "./streamed.js";
 import { isOwn, readTraining, type Part } from "./training.js";
 import { noRowsIn, type OnRead } from "./walk.js";
@@ -40,6 +41,10 @@ export interface LoadOptions {
   seed: number;
   /** By default it is learned from the training data. */
   encoding?: Encoding;
+  /** By default every input is a label, and none shares a table. */
+  uses?: InputUses;
+  /** How many rows apart a validation row is kept from the training ones. By default, so many that they share nothing. */
+  rowSpan?: number;
   /** What the model demands of rows in an encoding. It may be asked about several. */
   constrain?: (encoding: Encoding) => readonly Constraint[];
   /** By default, all the training files are this process's. */
@@ -80,10 +85,12 @@ export function withClose(data: Omit<LoadedData, "close">): LoadedData {
 
 async function loadFiles(
   spec: DataSpec & { data: Exclude<DataOptions, { format: "random" }> },
-  { seed, encoding: given, constrain = () => [], part = { rank: 0, trainers: 1 }, onRead }: LoadOptions,
+  options: LoadOptions,
   space: Space,
 ): Promise<LoadedData> {
   const { data } = spec;
+  const { seed, encoding: given, constrain = () => [], part = { rank: 0, trainers: 1 }, onRead } = options;
+  const { uses = { labels: Object.keys(spec.inputs), tables: [] }, rowSpan = rowSpanOf(data) } = options;
   const list = (set: FileSet = []): Promise<Files[]> => listFiles(resolveFiles(data.dir, set));
   const files = await list(data.train);
   const validationFiles = typeof data.validation === "number" ? [] : await list(data.validation);
@@ -91,17 +98,19 @@ async function loadFiles(
   checkRereadable([...files.filter((_, file) => isOwn(part, file)), ...validationFiles, ...testFiles]);
 
   const badRows = new BadRows(data.maxBadRows);
-  const fraction = typeof data.validation === "number" ? holdOut(data.validation, seed) : undefined;
+  const fraction = typeof data.validation === "number" ? holdOut(data.validation, seed, rowSpan) : undefined;
   const training = await readTraining(
-    { spec, files, part, holdOut: fraction, badRows, space, constrain, onRead },
+    { spec, uses, files, part, holdOut: fraction, badRows, space, constrain, onRead },
     given,
   );
   const { encoding, constraints, train, notes } = training;
 
   const selection = { inputs: Object.keys(spec.inputs), constraints, badRows, onRead };
   async function read(some: readonly Files[], role: Role): Promise<Dataset> {
-    const [encoder, collector] = [new RowEncoder(spec, encoding, selection), new Collector(forScoring(space))];
-    for await (const stretch of walkEncoded(spec, encoding, some, selection, notes))
+    const reading = laterReading(spec, encoding, selection);
+    const encoder = new RowEncoder(spec, encoding, reading);
+    const collector = new Collector(forScoring(space));
+    for await (const stretch of walkEncoded(spec, encoding, some, reading, notes))
       for (const { rows } of encoder.encode(stretch, stretch.rows)) await collector.add(rows);
     if (collector.count === 0) throw noRowsIn(some, badRows);
     notes.push(...encoder.review(role));

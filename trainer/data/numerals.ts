@@ -34,10 +34,8 @@ export function parseNumber(text: string, decimal: DecimalMark = "."): number {
   return notANumeral.test(text) ? NaN : Number(text);
 }
 
-const groupedThousands = /^[+-]?[1-9]\d{0,2}([ ,.'’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?$/;
-
-/** A thousand times more in one country than in another. */
-export const ambiguousNumeral = /^[+-]?[1-9]\d{0,2}[.,]\d{3}$/;
+/** In threes or, as in India, in twos before the last three. */
+const groupedThousands = /^[+-]?[1-9]\d{0,2}([ ,.'’])(?:(?:\d{3}\1)*|(?:\d\d\1)+)\d{3}(?:(?!\1)[.,]\d+)?$/;
 
 /** Reads what spreadsheets write and `parseNumber` does not: TRUE, FALSE, typeset signs and digits, and "1,250.5". */
 export function parseFormatted(text: string, decimal: DecimalMark): number {
@@ -45,6 +43,6 @@ export function parseFormatted(text: string, decimal: DecimalMark): number {
   if (plain === "true" || plain === "false") return Number(plain === "true");
   // Normalizing would read "10²" as 102.
   if (/\p{No}/u.test(text)) return NaN;
-  const separator = ambiguousNumeral.test(plain) ? undefined : groupedThousands.exec(plain)?.[1];
+  const separator = groupedThousands.exec(plain)?.[1];
   return parseNumber(separator && separator !== decimal ? plain.replaceAll(separator, "") : plain, decimal);
 }

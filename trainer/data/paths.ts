@@ -40,13 +40,17 @@ export function checkExist(files: readonly Files[]): void {
 }
 
 /** A pipe would give a second reading only what the first had left. */
+function isPipe(path: string): boolean {
+  const stats = statSync(path, { throwIfNoEntry: false });
+  return stats !== undefined && !stats.isFile() && !stats.isDirectory();
+}
+
+export const areRereadable = (files: readonly Files[]): boolean => !pathsOf(files).some(isPipe);
+
 export function checkRereadable(files: readonly Files[]): void {
   checkExist(files);
-  for (const path of pathsOf(files)) {
-    const stats = statSync(path);
-    if (stats.isFile() || stats.isDirectory()) continue;
-    throw new UsageError(`${path}: expected a file, found a pipe or device, which training cannot read twice`);
-  }
+  const pipe = pathsOf(files).find(isPipe);
+  if (pipe) throw new UsageError(`${pipe}: expected a file, found a pipe or device, which training cannot read twice`);
 }
 
 /** What exists is taken as written, so a file or folder may have a name like `data [old]`. */

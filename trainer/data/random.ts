@@ -6,7 +6,8 @@ import type { Constraint } from "../../gradientmachine/index.js";
 import { breachesIn } from "./constraints.js";
 import { typeOf, type Encoding } from "./inputs/index.js";
 import { limits } from "./limits.js";
-import { storesFor, type DataSpec } from "./read.js";
+import { storesFor } from "./read.js";
+import type { DataSpec } from "./spec.js";
 import { finishRows, rowBytesOf, type Rows } from "./store.js";
 
 export function assumeEncoding({ inputs }: DataSpec): Encoding {

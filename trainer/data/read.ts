@@ -4,24 +4,22 @@ import { UsageError } from "../../files/index.js";
 import type { Constraint } from "../../gradientmachine/index.js";
 import { BadRows } from "./bad-rows.js";
 import { CellError } from "./cells.js";
+import { ColumnMarks } from "./column-marks.js";
 import { ColumnFinder, type Column, type Placement } from "./columns.js";
 import { breachesIn } from "./constraints.js";
+import type { NumberColumn } from "./decimal-marks.js";
 import { fetchFiles, type Fetching } from "./fetch.js";
 import type { Table } from "./formats/format.js";
-import type { DataOptions, Files } from "./formats/index.js";
+import type { Files, ReadOptions } from "./formats/index.js";
+import { optionsForLater } from "./formats/later-files.js";
 import { columnsOf, typeOf } from "./inputs/index.js";
 import type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
 import type { Binding, Encoder, Role } from "./inputs/input.js";
 import { checkExist, listFiles, nameOf, type FileSet } from "./paths.js";
 import { owned } from "./rows.js";
+import type { DataSpec } from "./spec.js";
 import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
-import { noRowsIn, walk, type OnRead, type Stretch } from "./walk.js";
-
-/** The part of a job that says how to read data. */
-export interface DataSpec {
-  data: DataOptions;
-  inputs: Record<string, InputOptions>;
-}
+import { noRowsIn, walk, type OnRead, type Route, type Stretch } from "./walk.js";
 
 export interface Selection {
   /** The inputs to read. A file may lack the columns of the others. */
@@ -34,6 +32,19 @@ export interface Selection {
   onRead?: OnRead;
   /** After the last row, `readRows` adds lines for the user on what it ignored. */
   omissions?: string[];
+  /** Whether each row must give a result, so that none may be taken for a title, or for a blank. */
+  keepsEveryRow?: boolean;
+}
+
+/** One reading of some files, in which a column's decimal mark holds for all of them. */
+export interface Reading extends Selection {
+  readonly marks: ColumnMarks;
+  /** Whether they are other files than the training ones, and so may have another format. */
+  readonly isLater?: boolean;
+}
+
+export function laterReading(spec: DataSpec, encoding: Encoding, selection: Selection): Reading {
+  return { ...selection, marks: new ColumnMarks(spec, encoding), isLater: true };
 }
 
 /** Encoded rows come in pieces of about this size at most, since a short sparse line can become a very long row. */
@@ -55,9 +66,24 @@ export function storesFor(spec: DataSpec, encoding: Encoding, inputs: readonly s
   );
 }
 
-export function bind(name: string, options: InputOptions, table: Table, columns: number[]): Binding<InputOptions> {
-  const { names: header, source, decimal = ".", isEndless } = table;
-  return { name, options, columns, header, source, decimal, isEndless };
+/** `numbers` has an entry for each of the `columns`, if the input reads numbers. */
+export function bind(
+  name: string,
+  options: InputOptions,
+  { names: header, source, isEndless }: Table,
+  columns: readonly number[],
+  numbers: readonly NumberColumn[] = [],
+): Binding<InputOptions> {
+  const marks: NumberColumn[] = [];
+  numbers.forEach((column, at) => (marks[columns[at]] = column));
+  return { name, options, columns, header, source, marks, isEndless };
+}
+
+/** Windows of words count the words that the model's text inputs do. */
+function readOptionsOf({ data }: DataSpec, encoding: Encoding, keepsEveryRow?: boolean): ReadOptions {
+  const hasNoEmoji = Object.values(encoding).some((one) => one.type === "text" && one.rule === "alphanumerics");
+  const isOfWords = data.format === "text" && data.tokens === "words";
+  return { ...data, keepsEveryRow, ...(isOfWords && hasNoEmoji && { rule: "alphanumerics" }) };
 }
 
 /** Walks `files` with a group of columns for each input that is selected, and then one of the columns to keep. */
@@ -65,7 +91,7 @@ export function walkEncoded(
   spec: DataSpec,
   encoding: Encoding,
   files: readonly Files[],
-  { inputs, keep = [], badRows = new BadRows(), onRead }: Selection,
+  { inputs, keep = [], badRows = new BadRows(), onRead, keepsEveryRow, marks, isLater }: Reading,
   notes?: string[],
 ): AsyncGenerator<Stretch> {
   const named = inputs.flatMap(
@@ -75,6 +101,7 @@ export function walkEncoded(
     names.flatMap((name) => encoding[name].placement ?? []);
   const read = placementsOf(inputs);
   const unread = placementsOf(Object.keys(encoding).filter((name) => !inputs.includes(name)));
+  let numberColumns: (readonly NumberColumn[])[] | undefined;
   const columnsIn = (table: Table): number[][] => {
     const finder = new ColumnFinder(table);
     const kept = keep.map((column) => finder.find(column));
@@ -82,9 +109,21 @@ export function walkEncoded(
       const { placement } = encoding[name];
       return placement ? finder.recall(placement, read, unread) : finder.expand(columnsOf(name, spec.inputs[name]));
     });
+    numberColumns ??= inputs.map((name, group) => marks.of(name, encoding[name].placement?.columns ?? groups[group]));
     return [...groups, kept];
   };
-  const route = { data: spec.data, files, badRows, wanted: [...named, ...keep], columnsIn, notes, onRead };
+  const data = readOptionsOf(spec, encoding, keepsEveryRow);
+  const route: Route = {
+    data,
+    optionsFor: isLater ? (file) => optionsForLater(file, data) : undefined,
+    files,
+    badRows,
+    wanted: [...named, ...keep],
+    columnsIn,
+    numbers: { isTraining: marks.isTraining, columnsOf: (group) => numberColumns![group] ?? [] },
+    notes,
+    onRead,
+  };
   const fetching = fetchingOf(spec, encoding, inputs);
   return fetching.length > 0 ? fetchFiles(walk(route), route, fetching) : walk(route);
 }
@@ -101,6 +140,8 @@ export function fetchingOf(spec: DataSpec, encoding: Encoding, inputs: readonly 
 export interface Piece {
   readonly rows: Rows;
   readonly indices: readonly number[];
+  /** By row, the inputs that held a value which the encoding does not know. Rows that held none have no entry. */
+  readonly unknown: readonly (string[] | undefined)[];
 }
 
 /** Encodes rows of the stretches of one `walkEncoded`. */
@@ -113,7 +154,7 @@ export class RowEncoder {
   constructor(
     private readonly spec: DataSpec,
     private readonly encoding: Encoding,
-    private readonly selection: Selection,
+    private readonly selection: Reading,
   ) {
     this.#pieceRows = Math.ceil(PIECE_BYTES / Math.max(1, rowBytesOf(storesFor(spec, encoding, selection.inputs))));
     if (selection.badRows?.limit) this.#scout = new RowEncoder(spec, encoding, { ...selection, badRows: undefined });
@@ -147,16 +188,21 @@ export class RowEncoder {
   /** Starts again without any rows that prove bad, since they may have left part of themselves in the stores. */
   #encode(stretch: Stretch, indices: readonly number[]): Piece {
     const { spec, encoding } = this;
-    const { inputs, constraints = [] } = this.selection;
+    const { inputs, constraints = [], marks } = this.selection;
     const encoders = (this.#encoders ??= inputs.map((name, i) => {
-      const binding = bind(name, spec.inputs[name], stretch.chunk.table, stretch.columns[i]);
+      const numbers = marks.of(name, encoding[name].placement?.columns ?? stretch.columns[i]);
+      const binding = bind(name, spec.inputs[name], stretch.chunk.table, stretch.columns[i], numbers);
       return typeOf(binding.options).encoder(binding, encoding[name]);
     }));
     const byName = storesFor(spec, encoding, inputs);
     const stores = inputs.map((name) => byName[name]);
     for (const store of stores) store.reserve(indices.length);
+    const unknown: string[][] = [];
+    let count = 0;
     const good = stretch.visit(indices, (row) => {
-      for (let i = 0; i < encoders.length; i++) encoders[i].encode(row, stores[i]);
+      for (let i = 0; i < encoders.length; i++)
+        if (encoders[i].encode(row, stores[i]) === true) (unknown[count] ??= []).push(inputs[i]);
+      count++;
     });
     if (good.length < indices.length) return this.#encode(stretch, good);
 
@@ -167,7 +213,7 @@ export class RowEncoder {
       stretch.reject(indices[row], new CellError(columns.at(offset) ?? columns[0], expected, found));
       breaching.add(row);
     }
-    if (breaching.size === 0) return { rows, indices };
+    if (breaching.size === 0) return { rows, indices, unknown };
     return this.#encode(
       stretch,
       indices.filter((_, row) => !breaching.has(row)),
@@ -184,16 +230,18 @@ export async function* readRows(
   encoding: Encoding,
   set: FileSet,
   selection: Selection,
-): AsyncIterable<Rows & { kept: string[][] }> {
+): AsyncIterable<Rows & { kept: string[][]; unknown: Piece["unknown"] }> {
   const files = await listFiles(set);
   checkExist(files);
-  const encoder = new RowEncoder(spec, encoding, selection);
+  const reading = laterReading(spec, encoding, selection);
+  const encoder = new RowEncoder(spec, encoding, reading);
   let isEmpty = true;
-  for await (const stretch of walkEncoded(spec, encoding, files, selection)) {
+  for await (const stretch of walkEncoded(spec, encoding, files, reading)) {
     const keep = stretch.columns.at(-1)!;
-    for (const { rows, indices } of encoder.encode(stretch, stretch.rows)) {
+    for (const { rows, indices, unknown } of encoder.encode(stretch, stretch.rows)) {
       isEmpty = false;
-      yield { ...owned(rows), kept: indices.map((row) => keep.map((column) => stretch.chunk.text(row, column))) };
+      const kept = indices.map((row) => keep.map((column) => stretch.chunk.text(row, column)));
+      yield { ...owned(rows), kept, unknown };
     }
   }
   if (isEmpty) throw noRowsIn(files, selection.badRows ?? new BadRows());

@@ -12,8 +12,9 @@ import { parseLine } from "./formats/libsvm.js";
 import { cellOf, textOf } from "./formats/values.js";
 import { columnsOf, type Encoding, type InputOptions } from "./inputs/index.js";
 import { specOf } from "./inputs/specs.js";
-import { type DataSpec, fetchingOf, RowEncoder, type Selection, storesFor } from "./read.js";
+import { fetchingOf, laterReading, type Piece, RowEncoder, type Selection, storesFor } from "./read.js";
 import { joinRows } from "./rows.js";
+import type { DataSpec } from "./spec.js";
 import { blankRow, type Rows } from "./store.js";
 import { type Origin, Stretch } from "./walk.js";
 
@@ -69,10 +70,9 @@ export class RecordEncoder {
     }));
     this.#makers = this.columns.map((column) => makerFor(column, spec, arePrompts));
     const names = this.columns.map(({ name }) => String(name));
-    const decimal = "decimal" in spec.data ? spec.data.decimal : undefined;
-    this.#table = { source: "rows", names, width: names.length, decimal, isEndless: true };
+    this.#table = { source: "rows", names, width: names.length, isEndless: true };
     this.#fetching = fetchingOf(spec, encoding, inputs);
-    this.#encoder = new RowEncoder(spec, encoding, selection);
+    this.#encoder = new RowEncoder(spec, encoding, laterReading(spec, encoding, selection));
   }
 
   get blank(): Rows {
@@ -80,7 +80,7 @@ export class RecordEncoder {
   }
 
   /** `first` is the number of rows before these, for messages. Throws UsageError for a bad one. */
-  async encode(records: readonly object[], first: number): Promise<Rows> {
+  async encode(records: readonly object[], first: number): Promise<Rows & Pick<Piece, "unknown">> {
     const locate = (row: number): string => `row ${first + row + 1}`;
     const rows = records.map((record, row) => this.#cellsOf(record, locate(row)));
     const chunk = {
@@ -90,10 +90,11 @@ export class RecordEncoder {
       text: (row: number, column: number) => textOf(rows[row][column]),
     };
     const whole = [new Stretch(this.#origin, chunk, this.#groups, 0, first)];
-    const pieces: Rows[] = [];
+    const pieces: Piece[] = [];
     for await (const stretch of this.#fetching.length > 0 ? fetchFiles(whole, this.#origin, this.#fetching) : whole)
-      for (const piece of this.#encoder.encode(stretch, stretch.rows)) pieces.push(piece.rows);
-    return joinRows(pieces);
+      pieces.push(...this.#encoder.encode(stretch, stretch.rows));
+    const unknown = pieces.flatMap((piece) => piece.indices.map((_, row) => piece.unknown[row]));
+    return { ...joinRows(pieces.map((piece) => piece.rows)), unknown };
   }
 
   #cellsOf(record: object, place: string): Row {

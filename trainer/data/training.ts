@@ -5,13 +5,15 @@ import { UsageError } from "../../files/index.js";
 import type { Constraint } from "../../gradientmachine/index.js";
 import { BadRows } from "./bad-rows.js";
 import { Collector, forScoring, type Space } from "./collector.js";
+import { ColumnMarks } from "./column-marks.js";
 import { HeldDataset, type Dataset } from "./dataset.js";
 import type { Files } from "./formats/index.js";
-import type { HoldOut } from "./hold-out.js";
+import type { HoldOut, Side } from "./hold-out.js";
 import { typeOf, type Encoding } from "./inputs/index.js";
-import { learnEncoding, Lesson, type Learned } from "./learn.js";
+import { EncodingFitter, learnEncoding, type Learned, type Learning } from "./learn.js";
 import { nameOf } from "./paths.js";
-import { RowEncoder, storesFor, walkEncoded, type DataSpec } from "./read.js";
+import { RowEncoder, storesFor, walkEncoded } from "./read.js";
+import type { DataSpec, InputUses } from "./spec.js";
 import { finishRows, SequenceStore } from "./store.js";
 import { noRowsIn, type OnRead } from "./walk.js";
 
@@ -28,6 +30,7 @@ export function isOwn({ rank, trainers }: Part, file: number): boolean {
 
 export interface TrainingSource {
   readonly spec: DataSpec;
+  readonly uses: InputUses;
   readonly files: readonly Files[];
   readonly part: Part;
   readonly holdOut?: HoldOut;
@@ -46,16 +49,40 @@ export interface Training {
   readonly ids: Record<string, string[][]>;
 }
 
-export async function readTraining(source: TrainingSource, given?: Encoding): Promise<Training> {
-  const { spec, files, badRows, holdOut, space, constrain, onRead } = source;
-  if (given) return encode(source, { encoding: given }, constrain(given));
+export async function readTraining(files: TrainingSource, given?: Encoding): Promise<Training> {
+  const { spec, uses, constrain } = files;
+  if (given) {
+    const source = { ...files, marks: new ColumnMarks(spec, given) };
+    return encode(source, { encoding: given }, constrain(given));
+  }
 
-  const learn = (mayGuess = false): Promise<Learned> =>
-    learnEncoding(spec, files, { badRows, holdOut, mayGuess, onRead });
+  const earlier = Object.entries(uses.earlier ?? {}).map(([name, { encoding }]) => [name, encoding] as const);
+  const marks = new ColumnMarks(spec, Object.fromEntries(earlier), true);
+  const fits = (encoding: Encoding): boolean => {
+    try {
+      constrain(encoding);
+      return true;
+    } catch (error) {
+      if (error instanceof UsageError) return false;
+      throw error;
+    }
+  };
+  return learnAndEncode({ ...files, marks, fits });
+}
+
+/** Every trainer must come to the same encoding, validation rows and bad rows, for which each may need all the files. */
+function readsAllFiles({ part, holdOut, badRows }: TrainingSource, { count }: Learned): boolean {
+  return part.trainers === 1 || count !== undefined || holdOut !== undefined || badRows.limit > 0;
+}
+
+async function learnAndEncode(source: TrainingSource & Learning): Promise<Training> {
+  const { files, badRows, space, constrain, onRead, marks } = source;
+  const learn = (mayGuess = false): Promise<Learned> => learnEncoding(source, files, { badRows, mayGuess, onRead });
+  const withMarks = (training: Training): Training => ({ ...training, encoding: marks.savedIn(training.encoding) });
   let learned = await learn(true);
   if (learned.isGuess) {
     const training = await tryGuess(source, learned);
-    if (training) return training;
+    if (training) return withMarks(training);
     await space.scratch.close();
     learned = await learn();
   }
@@ -73,16 +100,22 @@ export async function readTraining(source: TrainingSource, given?: Encoding): Pr
       if (badRows.limit === 0) throw error;
       misfit = error as Error;
     }
+    // The marks that only a trainer's own files show are no part of the encoding that all share.
+    const shared = readsAllFiles(source, learned) ? undefined : marks.savedIn(encoding);
     const training = await encode(source, learned, constraints);
     if (badRows.record.length > known) learned = await learn();
-    if (isDeepStrictEqual(learned.encoding, encoding)) return misfit ? Promise.reject(misfit) : training;
+    if (isDeepStrictEqual(learned.encoding, encoding)) {
+      if (misfit) throw misfit;
+      return shared ? { ...training, encoding: shared } : withMarks(training);
+    }
     await space.scratch.close();
   }
 }
 
 /** Encodes and learns in one reading. Any refusal may be the guess's fault, and is left for a careful reading to judge. */
-async function tryGuess(source: TrainingSource, guess: Learned): Promise<Training | undefined> {
-  const lesson = new Lesson(source.spec, source.holdOut);
+async function tryGuess(source: TrainingSource & Learning, guess: Learned): Promise<Training | undefined> {
+  const placements = Object.keys(source.spec.inputs).map((name) => guess.encoding[name].placement!);
+  const fitter = new EncodingFitter(source, placements);
   const widen = (encoding: Encoding): Encoding =>
     Object.fromEntries(
       Object.entries(encoding).map(([name, one]) => [name, typeOf(one).widen?.(source.spec.inputs[name], one) ?? one]),
@@ -93,9 +126,9 @@ async function tryGuess(source: TrainingSource, guess: Learned): Promise<Trainin
       { ...source, badRows: new BadRows() },
       { ...guess, encoding: wide },
       constraints,
-      lesson,
+      fitter,
     );
-    const encoding = lesson.finish(Object.keys(source.spec.inputs).map((name) => guess.encoding[name].placement));
+    const encoding = fitter.finish();
     const holds =
       isDeepStrictEqual(widen(encoding), wide) && isDeepStrictEqual(source.constrain(encoding), constraints);
     return holds ? { ...training, encoding } : undefined;
@@ -106,13 +139,15 @@ async function tryGuess(source: TrainingSource, guess: Learned): Promise<Trainin
 }
 
 async function encode(
-  { spec, files, part, holdOut, badRows, space, onRead }: TrainingSource,
-  { encoding, count, notes: earlier = [] }: Learned,
+  source: TrainingSource & Pick<Learning, "marks">,
+  learned: Learned,
   constraints: readonly Constraint[],
-  lesson?: Lesson,
+  fitter?: EncodingFitter,
 ): Promise<Training> {
+  const { spec, files, part, holdOut, badRows, space, onRead, marks } = source;
+  const { encoding, count, notes: earlier = [] } = learned;
   const { trainers } = part;
-  const selection = { inputs: Object.keys(spec.inputs), constraints, badRows, onRead };
+  const selection = { inputs: Object.keys(spec.inputs), constraints, badRows, onRead, marks };
   if (trainers === 1 && count !== undefined) {
     // A small sparse file can come to terabytes.
     const stores = Object.values(storesFor(spec, encoding, selection.inputs));
@@ -120,8 +155,7 @@ async function encode(
     if (bytes > space.memoryBytes) await space.scratch.checkRoom(bytes, `${nameOf(files)}: ${count} rows`);
   }
 
-  // Every trainer must come to the same encoding, validation rows and bad rows.
-  const readsAll = trainers === 1 || count !== undefined || holdOut !== undefined || badRows.limit > 0;
+  const readsAll = readsAllFiles(source, learned);
   const read = readsAll ? files : files.filter((_, file) => isOwn(part, file));
   const [kept, heldOut] = [space, forScoring(space)].map((room) => ({
     encoder: new RowEncoder(spec, encoding, selection),
@@ -129,12 +163,12 @@ async function encode(
   }));
   const notes = [...earlier];
   for await (const stretch of walkEncoded(spec, encoding, read, selection, notes)) {
-    lesson?.observe(stretch);
-    const isHeldOut = holdOut?.(stretch);
-    const training = isHeldOut ? stretch.rows.filter((row) => !isHeldOut(row)) : stretch.rows;
-    for (const { rows } of kept.encoder.encode(stretch, training))
+    fitter?.observe(stretch);
+    const sideOf = holdOut?.(stretch);
+    const rowsOn = (side: Side): number[] => stretch.rows.filter((row) => sideOf!(row) === side);
+    for (const { rows } of kept.encoder.encode(stretch, sideOf ? rowsOn("train") : stretch.rows))
       if (!readsAll || isOwn(part, stretch.file)) await kept.collector.add(rows);
-    for (const { rows } of heldOut.encoder.encode(stretch, isHeldOut ? stretch.rows.filter(isHeldOut) : []))
+    for (const { rows } of heldOut.encoder.encode(stretch, sideOf ? rowsOn("validation") : []))
       await heldOut.collector.add(rows);
   }
 

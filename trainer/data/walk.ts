@@ -4,9 +4,10 @@ import { UsageError } from "../../files/index.js";
 import type { BadRows } from "./bad-rows.js";
 import { CellError, describe, type Cell, type Row } from "./cells.js";
 import type { Column } from "./columns.js";
+import { type NumberColumn, type NumberRows, settleMarks } from "./decimal-marks.js";
 import type { Chunk, Table } from "./formats/format.js";
-import { readChunks, type DataOptions, type Files } from "./formats/index.js";
-import { nameOf } from "./paths.js";
+import { readChunks, type Files, type ReadOptions } from "./formats/index.js";
+import { areRereadable, nameOf } from "./paths.js";
 
 /** Hears, many times a second, how many rows of a file have been read so far. */
 export type OnRead = (file: string, rows: number) => void;
@@ -18,11 +19,15 @@ export interface Origin {
 }
 
 export interface Route extends Origin {
-  readonly data: DataOptions;
+  readonly data: ReadOptions;
+  /** How one of the files is read, if not always as `data` says. */
+  optionsFor?(file: Files): ReadOptions;
   /** The columns that `columnsIn` will look for. */
   readonly wanted: readonly Column[];
   /** The positions in one file of the groups of columns that are read. */
   columnsIn(table: Table): number[][];
+  /** The columns of each group that are read as numbers, whose decimal marks the walk settles. */
+  readonly numbers?: { readonly isTraining: boolean; columnsOf(group: number): readonly NumberColumn[] };
   /** Gets lines for the user on how each file was read. */
   readonly notes?: string[];
   readonly onRead?: OnRead;
@@ -70,22 +75,37 @@ export class Stretch {
 }
 
 export async function* walk(route: Route): AsyncGenerator<Stretch> {
+  const { numbers, files } = route;
+  let columns: NumberRows["columns"] | undefined;
+  async function* again(): AsyncGenerator<NumberRows> {
+    for await (const { chunk } of walkFiles({ ...route, notes: undefined })) yield { chunk, columns: columns! };
+  }
+  const all = areRereadable(files) ? again : undefined;
+  for await (const stretch of walkFiles(route)) {
+    columns ??= stretch.columns.flatMap(
+      (positions, group) => numbers?.columnsOf(group).map((column, at) => [column, positions[at]] as const) ?? [],
+    );
+    if (numbers) await settleMarks({ chunk: stretch.chunk, columns }, numbers.isTraining, all);
+    yield stretch;
+  }
+}
+
+async function* walkFiles(route: Route): AsyncGenerator<Stretch> {
   const { data, files, badRows, wanted, notes } = route;
   const all = nameOf(files);
   let first: { table: Table; columns: number[][] } | undefined;
   for (const [index, file] of files.entries()) {
     let align: ((chunk: Chunk) => Chunk) | undefined;
     let offset = 0;
-    for await (const chunk of readChunks(file, data, wanted)) {
+    for await (const chunk of readChunks(file, route.optionsFor?.(file) ?? data, wanted)) {
       for (const fault of chunk.faults ?? []) badRows.add(nameOf(file), fault, fault);
       if (chunk.rows.length === 0) continue;
       const { table } = chunk;
       if (!align) {
         const columns = route.columnsIn(table);
         first ??= { table, columns };
-        checkDecimals(first.table, table);
         const source = files.length > 1 ? all : table.source;
-        align = aligner({ ...first.table, source }, first.columns.flat(), columns.flat());
+        align = aligner({ ...first.table, source, delimiter: table.delimiter }, first.columns.flat(), columns.flat());
         notes?.push(...(table.notes ?? []));
       }
       yield new Stretch(route, align(chunk), first!.columns, index, offset);
@@ -102,14 +122,6 @@ export function noRowsIn(files: readonly Files[], badRows: BadRows): UsageError 
     ? ` but bad ones, such as\n${badRows.record.at(-1)}`
     : "";
   return new UsageError(`${nameOf(files)}: ${files.length > 1 ? "the files have" : "the file has"} no rows${besides}`);
-}
-
-function checkDecimals(first: Table, later: Table): void {
-  if (first.decimal === later.decimal) return;
-  throw new UsageError(
-    `${later.source}: the decimal mark seems to be "${later.decimal}", but "${first.decimal}" in ${first.source}; ` +
-      "set data.decimal, and write numbers alike in all the files",
-  );
 }
 
 /** Moves the cells at the positions `from` to the positions `to`, which they have in `table`. */

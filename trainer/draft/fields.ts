@@ -1,13 +1,16 @@
 // Tells what each column of a table holds, and so how a model may read it.
 
-import { describe, isMissing, numberIn } from "../data/cells.js";
+import { describe, numberIn } from "../data/cells.js";
 import { type Column, ColumnFinder } from "../data/columns.js";
+import { isUsuallyMissing } from "../data/missing.js";
 import { tokenPatterns } from "../data/tokens.js";
+import type { Census } from "./census.js";
 import { isAmount, isDate, namesId, namesTime } from "./forms.js";
-import type { Census, Flaw, Survey } from "./survey.js";
+import { isNumeric } from "./spellings.js";
+import type { Survey } from "./survey.js";
 
 /** The kinds that a model can read. */
-export type Readable = "number" | "category" | "text" | "characters" | "vector" | "pairs";
+export type Readable = "number" | "category" | "text" | "characters" | "vector" | "list" | "pairs";
 export type Kind = Readable | "id" | "date" | "constant" | "unreadable";
 
 export interface Field {
@@ -24,8 +27,8 @@ export interface Field {
   readonly kind: Kind;
 }
 
-/** The share of a column's cells that may be bad rows before it is of another kind. */
-const STRAY = 0.01;
+/** The share of a column's cells that must be lists for it to be a column of them. */
+const MOSTLY = 0.9;
 /** Fewer rows may all differ by chance. */
 export const FEW_ROWS = 20;
 const UNSPACED_SCRIPT = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}]{4}/u;
@@ -41,7 +44,7 @@ export function fieldsOf({ table, columns, sample, rows }: Survey, isLibsvm: boo
       name: table.names?.[position] ?? "",
       census,
       texts,
-      numbers: texts.map((text) => numberIn(text, table.decimal ?? ".")),
+      numbers: texts.map((text) => numberIn(text, census.decimal)),
     };
     return { ...seen, kind: isLibsvm && column === "features" ? "pairs" : kindOf(seen, rows) };
   });
@@ -49,24 +52,16 @@ export function fieldsOf({ table, columns, sample, rows }: Survey, isLibsvm: boo
   return fields.flatMap((field) => (field.column !== "qid" ? field : field.texts[0] ? { ...field, kind: "id" } : []));
 }
 
-/** The rows that an input of the field's kind would refuse, in the file of `census`. */
-export function refusedIn(census: Census, kind: Kind): Flaw | undefined {
-  if (kind === "number") return census.unlike;
-  return kind === "text" || kind === "characters" ? census.textless : undefined;
-}
-
 function kindOf(field: Omit<Field, "kind">, rows: number): Kind {
   const { census, name } = field;
-  if (census.nested > 0)
-    return census.vectorSize && census.nested + census.missing.count === rows ? "vector" : "unreadable";
-  const values = census.values;
-  // One word among blanks is a tick, and says something. One number among them does not, once they take its value.
-  if (census.missing.count === rows || (values?.length === 1 && (census.blank.count === 0 || census.numbers > 0)))
-    return census.numbers > 0 && census.blank.count > 0 ? "category" : "constant";
-  if (census.unlike.count <= STRAY * census.numbers && (census.unlike.count === 0 || (values?.length ?? Infinity) > 20))
-    return kindOfNumbers(field);
+  if (census.missing === rows && census.texts.distinct < 2) return "constant";
+  if (census.lists > MOSTLY * (rows - census.missing)) return kindOfLists(field);
+  if (census.nested > 0) return "unreadable";
+  // One value among blanks is a tick, and says something, which it would not once they took its number.
+  if (census.labels("value", [])?.length === 1) return census.blanks > 0 ? "category" : "constant";
+  if (isNumeric(census)) return census.least === census.most ? "category" : kindOfNumbers(field);
 
-  const texts = field.texts.filter((text) => !isMissing(text));
+  const texts = field.texts.filter((text) => !isUsuallyMissing(text));
   const share = (test: (text: string) => boolean): number => texts.filter(test).length / texts.length;
   const distinct = new Set(texts).size;
   if (share(isDate) > 0.9) return "date";
@@ -75,10 +70,16 @@ function kindOf(field: Omit<Field, "kind">, rows: number): Kind {
   const isVaried = distinct > texts.length / 2 || (distinct > 200 && words >= 5);
   if (isVaried && !namesId(name)) {
     const isUnspaced = share((text) => UNSPACED_SCRIPT.test(text)) > 0.5;
-    if (isUnspaced || (words >= 2 && share((text) => /\s/.test(text)) > 0.5))
-      return census.textless.count > STRAY * rows ? "unreadable" : isUnspaced ? "characters" : "text";
+    if (isUnspaced || (words >= 2 && share((text) => /\s/.test(text)) > 0.5)) return isUnspaced ? "characters" : "text";
   }
   return texts.length >= FEW_ROWS && distinct > 0.9 * texts.length ? "id" : "category";
+}
+
+function kindOfLists({ census, name }: Omit<Field, "kind">): Kind {
+  if (census.items.total === 0) return "constant";
+  const namesIds = namesId(name.replace(/s$/i, ""));
+  if (census.vectorSize && (census.hasFractionInList || !namesIds)) return "vector";
+  return census.hasFractionInList ? "unreadable" : "list";
 }
 
 function kindOfNumbers({ census, name, texts, ...field }: Omit<Field, "kind">): Kind {
@@ -88,10 +89,10 @@ function kindOfNumbers({ census, name, texts, ...field }: Omit<Field, "kind">): 
   if (namesTime(name) && (isEpoch || (isWhole && least > 1900_0000 && most < 2100_0000))) return "date";
 
   const numbers = field.numbers.filter((number) => !Number.isNaN(number));
-  const distinct = new Set(texts.filter((text) => !isMissing(text))).size;
+  const numerals = texts.filter((_, row) => !Number.isNaN(field.numbers[row]));
+  const distinct = new Set(numerals).size;
   // A leading zero, as in a postcode, is no quantity's.
-  const isCode =
-    texts.every((text) => /^\d+$/.test(text) || isMissing(text)) && texts.some((text) => /^0\d{3}/.test(text));
+  const isCode = numerals.every((text) => /^\d+$/.test(text)) && numerals.some((text) => /^0\d{3}/.test(text));
   if (isCode || (namesId(name) && numbers.every(Number.isInteger)))
     return distinct > 0.9 * numbers.length ? "id" : isWhole || isCode ? "category" : "unreadable";
   const counts =
@@ -103,7 +104,8 @@ function kindOfNumbers({ census, name, texts, ...field }: Omit<Field, "kind">): 
 }
 
 /** Why a model cannot read a field, if it cannot. */
-export function objectionTo({ kind, census }: Field): string | undefined {
+export function objectionTo(field: Field): string | undefined {
+  const { kind, census } = field;
   switch (kind) {
     case "id":
       return "looks like an id, which says nothing of a new row";
@@ -112,12 +114,14 @@ export function objectionTo({ kind, census }: Field): string | undefined {
     case "constant":
       return "is the same in every row";
     case "unreadable":
-      if (census.nested > 0) return "holds lists or objects, and only lists of as many numbers in every row are read";
-      if (census.textless.count > 0 && census.numbers === 0)
-        return `is null or absent in ${census.textless.count} rows, where an input of text needs at least ""`;
-      if (census.unlike.count === 0) return "holds ids that are too long to be exact as numbers";
-      return `looks like numbers, but has ${census.unlike.first}; write plain numbers, with no unit or grouping`;
+      if (census.nested + census.lists > 0)
+        return "holds objects, nested lists or lists of measurements that differ in length";
+      if (census.oddities.total === 0) return "holds ids that are too long to be exact as numbers";
+      return `looks like numbers, but has ${describe(oddityIn(field))}; write plain numbers, with no unit or symbol`;
     default:
       return undefined;
   }
 }
+
+const oddityIn = ({ texts, numbers }: Field): string | undefined =>
+  texts.find((text, row) => Number.isNaN(numbers[row]) && !isUsuallyMissing(text));

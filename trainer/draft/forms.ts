@@ -11,6 +11,15 @@ export const isDate = (text: string): boolean => DATE.test(text);
 /** A number as people write it, such as "$12.50", "45%" or "1,250", whether or not a dense input would take it. */
 export const isAmount = (text: string): boolean => /^[\p{Sc} (+-]{0,3}\d[\d., ]{0,30}[%\p{Sc})]?$/u.test(text);
 
+/** What people type, and spreadsheets show, in place of a number. */
+export const isPlaceholder = (text: string): boolean =>
+  /^(?:[-–—.*_?x/ ]+|#+|#.{1,15}[!?]|#nv|unknown|missing|undefined|nil|n\.[ad]\.?|n\/?d|not available|tbd|[+-]?inf(?:inity)?)$/i.test(
+    text,
+  );
+
+export const namesSummary = (text: string): boolean =>
+  /^(?:(?:grand |overall )?totals?|totale|sum|summe|suma|gesamt(?:summe)?|итого|合計|合计|average|mean):?$/i.test(text);
+
 /** The last word of "customerID", "created_at" or "Order No.", in lower case. */
 function lastWord(name: string): string {
   const spaced = name.replaceAll(/(?<=\p{Ll})(?=\p{Lu})/gu, " ").toLowerCase();

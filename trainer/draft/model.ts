@@ -3,9 +3,11 @@
 import { describe } from "../data/cells.js";
 import { type Column, ColumnFinder } from "../data/columns.js";
 import type { Table } from "../data/formats/format.js";
+import type { Counts } from "./census.js";
 import type { Field, Readable } from "./fields.js";
 import type { Picture } from "./picture.js";
 import type { Plan } from "./plan.js";
+import { gapsBut, valuesAmongGaps } from "./spellings.js";
 
 /** A key of a job, with its value and the comments above it. */
 export type Entry = readonly [key: string, value: unknown, ...comments: string[]];
@@ -27,14 +29,12 @@ export interface Model {
 }
 
 /** Fewer rows leave too few to hold out. */
-const LEAST_TO_VALIDATE = 50;
-/** With fewer held out, their score is too noisy to stop by. */
-const LEAST_TO_STOP = 200;
+const LEAST_TO_VALIDATE = 30;
 
-export const validationOf = ({ rows }: Plan): number | undefined =>
+export const validationOf = ({ task: { rows } }: Plan): number | undefined =>
   rows < LEAST_TO_VALIDATE ? undefined : rows < 1000 ? 0.2 : 0.1;
 
-export function modelOf(plan: Plan): Model {
+export function modelOf(plan: Plan, isValidated: boolean): Model {
   const { task } = plan;
   const branches = branchesOf(plan);
   const isLinear = plan.features.some(({ kind }) => kind === "pairs");
@@ -44,13 +44,7 @@ export function modelOf(plan: Plan): Model {
   const scoring: Entry[] =
     task.type === "regression"
       ? [
-          [
-            "cost",
-            { type: "squaredError", label: "label", ...(!isLinear && { weight: rounded(task.deviation ** -2) }) },
-            ...(isLinear
-              ? []
-              : ["The weight is 1 over the label's variance, so always answering the mean costs about 1."]),
-          ],
+          ["cost", { type: "squaredError", label: "label" }],
           ["evaluators", ["rmse"]],
         ]
       : [
@@ -58,17 +52,15 @@ export function modelOf(plan: Plan): Model {
           ["evaluators", ["accuracy", ...(isBinary ? ["auc"] : []), ...imbalance]],
         ];
   return {
-    inputs: [...branches.map(({ input }) => input), labelInput(plan)],
-    layers: [...branches.flatMap(({ layers }) => layers), ...headOf(plan, branches, isLinear)],
+    inputs: [...branches.map(({ input }) => input), labelInput(plan, isLinear)],
+    layers: [...branches.flatMap(({ layers }) => layers), ...headOf(plan, branches)],
     rest: [
       ...(parameters.length > 0 ? [["parameters", Object.fromEntries(parameters)] as const] : []),
       ...scoring,
-      ...(isLinear ? solving(plan) : descending(plan)),
+      ...(isLinear ? solving(plan) : descending(plan, isValidated)),
     ],
   };
 }
-
-const rounded = (number: number, digits = 4): number => Number(number.toPrecision(digits));
 
 /** Names, with a long run of neighbours as a range. */
 function columnsOf(fields: readonly Field[], table: Table): Column[] {
@@ -87,7 +79,7 @@ function columnsOf(fields: readonly Field[], table: Table): Column[] {
   });
 }
 
-function branchesOf({ features, picture, table, rows, isWhole }: Plan): Branch[] {
+function branchesOf({ features, picture, table, gaps }: Plan): Branch[] {
   const of = (...kinds: Readable[]): Field[] => features.filter(({ kind }) => kinds.includes(kind as Readable));
   /** A branch for each column. The user's names are no keys of the job, where not every name is allowed. */
   const each = (fields: Field[], name: string, branch: (name: string, field: Field) => Branch): Branch[] =>
@@ -102,11 +94,15 @@ function branchesOf({ features, picture, table, rows, isWhole }: Plan): Branch[]
     isRaw: true,
   });
   const [numbers, categories] = [of("number"), of("category")];
+  const missing = gaps.length > 0 ? gaps : undefined;
   return [
     ...(picture ? [pictureBranch(picture, table)] : []),
-    ...(numbers.length > 0 ? [dense("numbers", { columns: columnsOf(numbers, table) }, "Numbers")] : []),
-    ...each(of("vector"), "vector", (name, { column }) => dense(name, { column }, "A list of numbers")),
-    ...(categories.length > 0 ? [categoryBranch(categories, table, isWhole ? rows : 8 * rows)] : []),
+    ...(numbers.length > 0 ? [dense("numbers", { columns: columnsOf(numbers, table), missing }, "Numbers")] : []),
+    ...each(of("vector"), "vector", (name, { column, census }) =>
+      dense(name, { column, shape: [census.vectorSize] }, "A list of numbers"),
+    ),
+    ...(categories.length > 0 ? [categoryBranch(categories, table)] : []),
+    ...each(of("list"), "list", listBranch),
     ...each(of("text", "characters"), "text", textBranch),
     ...each(of("pairs"), "features", (name) => ({
       input: [name, { type: "sparse" }, "The index:value pairs."],
@@ -137,15 +133,26 @@ function pictureBranch({ fields, shape, brightest }: Picture, table: Table): Bra
   };
 }
 
-/** A column whose values were too many to count has at most `rows` of them. */
-function categoryBranch(fields: readonly Field[], table: Table, rows: number): Branch {
-  const values = fields.reduce((sum, { census }) => sum + (census.values?.length ?? rows), 0);
-  // A hash table begins to evict before it is full.
-  const capacity = Math.min(2 ** 22, 2 ** Math.ceil(Math.log2(Math.max(1024, 2 * values))));
+/** A hash table begins to evict before it is full. Values that were too many to count may all differ. */
+function capacityFor(counts: readonly Counts[]): number {
+  const values = counts.reduce((sum, { distinct, total }) => sum + Math.min(distinct, total), 0);
+  return Math.min(2 ** 22, 2 ** Math.ceil(Math.log2(Math.max(1024, 2 * values))));
+}
+
+function categoryBranch(fields: readonly Field[], table: Table): Branch {
+  const censuses = fields.map(({ census }) => census);
+  const capacity = capacityFor(censuses.map(({ texts }) => texts));
+  // A gap is a category like any other, so a value that is spelled as one only matters beside real gaps.
+  const values = censuses.flatMap((census) =>
+    valuesAmongGaps(census).filter((value) => census.missing > census.texts.byText!.get(value)!),
+  );
+  const missing = values.length > 0 ? gapsBut(values, censuses) : undefined;
+  // A cell that looks like a list is still one category.
+  const shape = fields.length === 1 && censuses[0].lists > 0 ? [1] : undefined;
   return {
     input: [
       "categories",
-      { type: "ids", columns: columnsOf(fields, table) },
+      { type: "ids", columns: columnsOf(fields, table), shape, missing },
       "Categories. One that training has not met reads as zeros.",
     ],
     layers: [
@@ -153,6 +160,20 @@ function categoryBranch(fields: readonly Field[], table: Table, rows: number): B
         "categoryVectors",
         { type: "embedding", input: "categories", size: 8, capacity },
         "A learned vector for each category, in a table with room for `capacity` of them.",
+      ],
+    ],
+    isRaw: true,
+  };
+}
+
+function listBranch(name: string, { column, census }: Field): Branch {
+  return {
+    input: [name, { type: "ids", column, sequence: true, maxLength: 256 }, "A list of categories."],
+    layers: [
+      [
+        `${name}Vectors`,
+        { type: "embedding", input: name, size: 8, capacity: capacityFor([census.items]), pool: "mean" },
+        "The mean of a learned vector for each.",
       ],
     ],
     isRaw: true,
@@ -177,13 +198,14 @@ function textBranch(name: string, { column, kind }: Field): Branch {
   };
 }
 
-function labelInput(plan: Plan): Entry {
+function labelInput(plan: Plan, isLinear: boolean): Entry {
   const { label, task, warnings } = plan;
   const comments = [`${labelSummary(plan)}.`, ...warnings.label.map((warning) => `Warning: ${warning}.`)];
-  if (task.type === "regression") return ["label", { type: "dense", column: label.column }, ...comments];
-  if (!task.positive) return ["label", { type: "class", column: label.column }, ...comments];
-  const positive = "Every spelling of the positive class. Any other value is negative.";
-  return ["label", { type: "class", column: label.column, positive: task.positive }, ...comments, positive];
+  if (task.type === "classes") return ["label", { type: "class", column: label.column, ...task.options }, ...comments];
+  if (isLinear) return ["label", { type: "dense", column: label.column }, ...comments];
+  const scaled =
+    "It is scaled for training, where always answering the mean costs about 1, and predicted in its own units.";
+  return ["label", { type: "dense", column: label.column, standardize: true }, ...comments, scaled];
 }
 
 export function labelSummary({ label, guess, task }: Plan): string {
@@ -196,7 +218,7 @@ export function labelSummary({ label, guess, task }: Plan): string {
   return `The label is ${label.title}, ${task.type === "regression" ? "" : "with "}${what}${how}`;
 }
 
-function headOf({ task, picture }: Plan, branches: readonly Branch[], isLinear: boolean): Entry[] {
+function headOf({ task, picture }: Plan, branches: readonly Branch[]): Entry[] {
   const outputs = branches.map(({ input, layers }) => (layers.at(-1) ?? input)[0]);
   const layers: Entry[] = outputs.length > 1 ? [["joined", { type: "concat", input: outputs }]] : [];
   if (branches.some(({ isRaw }) => isRaw))
@@ -206,32 +228,27 @@ function headOf({ task, picture }: Plan, branches: readonly Branch[], isLinear: 
     const comment = length === 2 ? "One logit, for the second class." : "A logit for each class.";
     return [...layers, ["out", { type: "fc", size: length === 2 ? 1 : length }, comment]];
   }
-  layers.push(["out", { type: "fc", size: 1 }]);
-  if (isLinear) return layers;
-  // The mean needs as many more digits as it is larger than the deviation.
-  const digits = Math.min(9, 4 + Math.max(0, Math.ceil(Math.log10(Math.abs(task.mean) / task.deviation))));
-  const scale = { type: "slopeIntercept", slope: rounded(task.deviation), intercept: rounded(task.mean, digits) };
-  return [...layers, ["estimate", scale, "Into the label's units, by its deviation and mean."]];
+  return [...layers, ["out", { type: "fc", size: 1 }]];
 }
 
 function solving({ rows }: Plan): Entry[] {
   return [
     [
       "optimizer",
-      { type: "lbfgs", l2: rounded(1 / rows, 2) },
+      { type: "lbfgs", l2: Number((1 / rows).toPrecision(2)) },
       "A linear model, solved on all rows at once. A larger l2 keeps its weights smaller.",
     ],
     ["train", { passes: 100, batchSize: 4096 }, "It stops sooner if it makes no more progress."],
   ];
 }
 
-function descending(plan: Plan): Entry[] {
-  const { rows, task, isWhole, features, picture } = plan;
+function descending({ task, features, picture }: Plan, isValidated: boolean): Entry[] {
+  const { rows } = task;
   const batchSize = rows < 2000 ? 32 : rows < 20_000 ? 64 : 256;
   const isText = !picture && features.every(({ kind }) => kind === "text" || kind === "characters");
   const optimizer: Entry = ["optimizer", { type: "adam", learningRate: isText ? 0.01 : 0.003 }];
-  const passes = !isWhole || rows > 200_000 ? 10 : rows < 2000 ? 100 : 30;
-  if (rows < LEAST_TO_STOP) return [optimizer, ["train", { passes, batchSize }]];
+  const passes = rows > 200_000 ? 10 : rows < 2000 ? 100 : 30;
+  if (!isValidated) return [optimizer, ["train", { passes, batchSize }]];
   return [
     optimizer,
     [

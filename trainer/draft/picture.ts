@@ -16,7 +16,7 @@ const LEAST_SIDE = 8;
 /** A corner may be blank in every picture. */
 const mayBePixel = ({ kind, census }: Field): boolean =>
   (kind === "number" || kind === "constant") &&
-  census.missing.count + census.unlike.count === 0 &&
+  census.missing + census.oddities.total === 0 &&
   census.least >= 0 &&
   census.most <= 255;
 

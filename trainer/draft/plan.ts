@@ -5,26 +5,31 @@ import { UsageError } from "../../files/index.js";
 import { describe } from "../data/cells.js";
 import { ColumnFinder } from "../data/columns.js";
 import type { Table } from "../data/formats/format.js";
+import { optionsForLater } from "../data/formats/later-files.js";
 import { checkRereadable } from "../data/paths.js";
-import { FEW_ROWS, type Field, fieldsOf, objectionTo, refusedIn } from "./fields.js";
+import type { Override } from "../job/document.js";
+import { type Field, fieldsOf, objectionTo } from "./fields.js";
 import { guessLabel, imbalanceOf, type Task, taskOf } from "./label.js";
 import { copiesLabel, partsClasses } from "./leaks.js";
 import { type Picture, pictureIn } from "./picture.js";
 import { type Source, sourceOf, tableOf } from "./source.js";
-import { type Census, type Flaw, MOST_BAD, type Survey, survey } from "./survey.js";
+import { gapsAmongNumbers } from "./spellings.js";
+import { summaryRowsIn } from "./summary-rows.js";
+import { type Survey, survey } from "./survey.js";
 
 export interface DraftRequest {
   readonly file: string;
   /** A column's name or number. */
   readonly label?: string;
   readonly test?: string;
+  /** Keys of the job that the user has set. */
+  readonly overrides?: readonly Override[];
 }
 
 export interface Plan {
   readonly source: Source;
   readonly table: Table;
   readonly rows: number;
-  readonly isWhole: boolean;
   readonly label: Field;
   /** How the label was chosen, unless the user named it. */
   readonly guess?: string;
@@ -32,8 +37,8 @@ export interface Plan {
   readonly picture?: Picture;
   /** The other columns that the model reads. */
   readonly features: readonly Field[];
-  /** At most this many of the rows that were read are bad. */
-  readonly badRows: number;
+  /** The odd cells in the features that are numbers, which count as missing. */
+  readonly gaps: readonly string[];
   /** By the part of the job that they are about. */
   readonly warnings: Readonly<Record<"data" | "inputs" | "label", readonly string[]>>;
 }
@@ -41,13 +46,29 @@ export interface Plan {
 /** Of the warnings about single columns, so that a wide table cannot bury the job. */
 const MOST_WARNINGS = 20;
 
-export async function planJob({ file, label: named, test }: DraftRequest): Promise<Plan> {
+/** As many as an input's `missing` takes. */
+const MOST_GAPS = 1000;
+
+export async function planJob({ file, label: named, test, overrides = [] }: DraftRequest): Promise<Plan> {
   if (test !== undefined) checkRereadable([test]);
-  const source = await sourceOf(file, named);
+  let source = await sourceOf(file, named, overrides);
   const { table, warnings: rare } = await tableOf(file, source, named);
   const given = named === undefined ? undefined : new ColumnFinder(table).find(named);
+  const skipped: string[] = [];
+  /** Surveys again if there are rows to leave out, unless the user has said which. */
+  async function withoutSummaries(read: () => Promise<Survey>): Promise<Survey> {
+    const whole = await read();
+    const isSaid = source.format === "libsvm" || overrides.some(({ path }) => path.join(".") === "data.skip");
+    const summaries = isSaid ? [] : summaryRowsIn(whole);
+    if (summaries.length === 0) return whole;
+    source = { ...source, skip: [...(source.skip ?? []), ...summaries.map(({ pattern }) => pattern)] };
+    skipped.push(...summaries.map(({ warning }) => warning));
+    return read();
+  }
+
   const all = range(table.width);
-  const train = await survey(file, source, new ColumnFinder(table).place(all).columns, () => all);
+  const { columns } = new ColumnFinder(table).place(all);
+  const train = await withoutSummaries(() => survey(file, source, columns, () => all));
   const fields = fieldsOf(train, source.format === "libsvm");
   if (fields.length < 2)
     throw new UsageError(`${file}: expected a label and at least one more column, found one column`);
@@ -55,31 +76,35 @@ export async function planJob({ file, label: named, test }: DraftRequest): Promi
   const { field: label, why: guess } =
     given === undefined ? guessLabel(file, fields) : { field: fields[given] ?? fields[0], why: undefined };
   const picture = pictureIn(fields.filter((field) => field !== label));
+  const lookalikes = overrides.findLast(({ path }) => path.join(".") === "inputs.label.lookalikes")?.value;
+  const task = taskOf(file, label, picture !== undefined, lookalikes);
   const pixels = new Set(picture?.fields);
   const others = fields.filter((field) => field !== label && !pixels.has(field));
-  const { features, warnings } = chooseFeatures(others, label, taskOf(file, label, picture !== undefined));
+  const { features, warnings } = chooseFeatures(others, label, task);
   if (features.length === 0 && !picture)
     throw new UsageError([`${file}: no column is left from which to predict ${label.title}`, ...warnings].join("\n"));
 
-  const used = [label, ...features, ...pixels];
-  const tested = test === undefined ? undefined : await surveyTest(test, source, used, table.width);
-  const task = taskOf(file, label, picture !== undefined, tested?.columns[0]);
-  const files = [{ ...train, columns: used.map(({ census }) => census) }, ...(tested ? [tested] : [])];
-  const faults = files.flatMap((read) => badRowsIn(read, used, pixels, task));
+  const used = [...features, label, ...pixels];
+  const tested = test === undefined ? undefined : await withoutSummaries(() => surveyTest(test, source, used, table));
+  const odd = features.flatMap(({ kind, census, title }, at) => {
+    const gaps = kind === "number" ? [census, tested?.columns[at] ?? []].flat().flatMap(gapsAmongNumbers) : [];
+    return gaps.length > 0
+      ? { gaps, warning: `In ${title}, a cell such as ${describe(gaps[0])} counts as missing` }
+      : [];
+  });
   return {
     source,
     table: train.table,
     rows: train.rows,
-    isWhole: train.isWhole,
     label,
     guess,
     task,
     picture,
     features,
-    badRows: faults.reduce((sum, { count }) => sum + count, 0),
+    gaps: [...new Set(odd.flatMap(({ gaps }) => gaps))].slice(0, MOST_GAPS),
     warnings: {
-      data: [...files.flatMap(unreadIn), ...files.flatMap(totalIn), ...atMost(faults.map(({ warning }) => warning))],
-      inputs: [...warnings, ...atMost(rare)],
+      data: skipped,
+      inputs: [...warnings, ...atMost(rare), ...atMost(odd.map(({ warning }) => warning))],
       label: [imbalanceOf(task) ?? []].flat(),
     },
   };
@@ -106,10 +131,11 @@ function atMost(warnings: readonly string[]): string[] {
   return [...warnings.slice(0, MOST_WARNINGS), ...(more > 0 ? [`And so for ${more} more columns`] : [])];
 }
 
-/** Finds the columns as training will. The label is the first of those `used`. */
-function surveyTest(file: string, source: Source, used: readonly Field[], width: number): Promise<Survey> {
+/** Finds the columns as training will. */
+function surveyTest(file: string, source: Source, used: readonly Field[], { width }: Table): Promise<Survey> {
   const placement = { columns: used.map(({ column }) => column), width };
-  return survey(file, source, placement.columns, (table) => {
+  const later = optionsForLater(file, source) as Source;
+  return survey(file, later, placement.columns, (table) => {
     try {
       return new ColumnFinder(table).recall(placement, [placement], []);
     } catch (error) {
@@ -119,54 +145,4 @@ function surveyTest(file: string, source: Source, used: readonly Field[], width:
       throw error;
     }
   });
-}
-
-function unreadIn({ table, rows, isWhole }: Survey): string[] {
-  if (isWhole) return [];
-  return [
-    `Only the first ${rows} rows of ${table.source} were read. If later ones hold another class or a bad cell, training will say so`,
-  ];
-}
-
-/** A spreadsheet's last row may hold the sums of its columns, and would pass for a row with vast numbers. */
-function totalIn({ table, columns, isWhole, rows }: Survey): string[] {
-  const filled = columns.filter(({ last }) => last !== undefined);
-  const sums = filled.filter((census) => census.endsInSum);
-  if (!isWhole || rows < FEW_ROWS || 2 * sums.length <= filled.length) return [];
-  return [`The last row of ${table.source} looks like a total of the others. If it is one, delete it`];
-}
-
-/** `read` has a census for each of the fields `used`, of which the first is the label. */
-function badRowsIn(
-  read: Survey,
-  used: readonly Field[],
-  pixels: ReadonlySet<Field>,
-  task: Task,
-): { count: number; warning: string }[] {
-  const flaws = [
-    { why: "with broken cells", flaw: read.broken },
-    ...labelFlawsIn(read.columns[0], task),
-    ...used.slice(1).map((field, at) => ({
-      why: `with a bad cell in ${field.title}`,
-      flaw: refusedIn(read.columns[at + 1], pixels.has(field) ? "number" : field.kind),
-    })),
-  ];
-  return flaws.flatMap(({ why, flaw }) => {
-    if (!flaw?.count) return [];
-    const rows = `${flaw.count === 1 ? "1 row" : `${flaw.count} rows`} ${why}, such as ${flaw.first}`;
-    if (flaw.count > MOST_BAD * (read.rows + read.broken.count))
-      throw new UsageError(`${read.table.source}: too many of its ${read.rows} rows are bad: ${rows}`);
-    return { count: flaw.count, warning: `Training will skip ${rows}` };
-  });
-}
-
-function labelFlawsIn(census: Census, task: Task): { why: string; flaw: Pick<Flaw, "count" | "first"> }[] {
-  if (task.type === "regression")
-    return [census.missing, census.unlike].map((flaw) => ({ why: "with no number for a label", flaw }));
-  const unknown = census.values?.filter((value) => !task.knows(value)) ?? [];
-  const count = unknown.reduce((sum, value) => sum + value.count, 0);
-  return [
-    { why: "with no label", flaw: census.blank },
-    { why: "with a class that only the test file has", flaw: { count, first: describe(unknown.at(0)?.text) } },
-  ];
 }

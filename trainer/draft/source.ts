@@ -2,22 +2,30 @@
 
 import { stat } from "node:fs/promises";
 import { basename } from "node:path";
+import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { describe, isMissing, numberIn, textIn } from "../data/cells.js";
+import { describe, numberIn, textIn } from "../data/cells.js";
 import { readBytes, readLines, withoutCompression } from "../data/files.js";
 import { listFolder } from "../data/formats/folders.js";
-import { type Chunk, foldName, type Table } from "../data/formats/format.js";
-import { dataSchema, readChunks } from "../data/formats/index.js";
+import { type Chunk, encodingField, foldName, type Table } from "../data/formats/format.js";
+import { type DataOptions, dataSchema, readChunks } from "../data/formats/index.js";
 import { countKeys } from "../data/formats/jsonl.js";
+import type { RowPattern } from "../data/formats/skip.js";
 import type { Column } from "../data/columns.js";
+import { isUsuallyMissing } from "../data/missing.js";
+import type { DecimalMark } from "../data/numerals.js";
 import { checkRereadable } from "../data/paths.js";
+import { documentOf, type Override } from "../job/document.js";
+import { givenSource } from "../job/source.js";
 import { isDate } from "./forms.js";
 
-/** The keys of a job's `data` that say how to read a file. */
-export interface Source {
-  readonly format: "csv" | "tsv" | "xlsx" | "json" | "jsonl" | "parquet" | "libsvm";
+/** A job's `data`, which says how to read a file. */
+export type Source = DataOptions & {
   readonly header?: boolean;
-}
+  readonly encoding?: string;
+  readonly decimal?: DecimalMark;
+  readonly skip?: RowPattern[];
+};
 
 const FORMATS = "scull init reads CSV, TSV, Excel (.xlsx), JSON, JSON Lines, Parquet and LIBSVM";
 const OTHER_FORMATS = /\.(?:xlsb?|ods|np[yz]|conllu?|gz|zip|zst|tar|bz2|xz|png|jpe?g|webp)$|-ubyte$/i;
@@ -28,7 +36,7 @@ const SENTENCE = /^(?:\S+\s+){7}/;
 const RARE_KEY = 0.1;
 
 export const chunksOf = (file: string, source: Source, columns: readonly Column[] = []): AsyncIterable<Chunk> =>
-  readChunks(file, dataSchema.parse({ ...source, train: file }), columns);
+  readChunks(file, source, columns);
 
 /** The first chunk that has rows. It is good after the file is closed. */
 async function firstChunk(file: string, source: Source, columns?: readonly Column[]): Promise<Chunk> {
@@ -47,7 +55,7 @@ export async function tableOf(
 ): Promise<{ table: Table; warnings: string[] }> {
   if (source.format !== "json" && source.format !== "jsonl")
     return { table: (await firstChunk(file, source)).table, warnings: [] };
-  const { objects, keys } = await countKeys(file);
+  const { objects, keys } = await countKeys(file, source.encoding);
   const common = [...keys].flatMap(([key, count]) => (count >= RARE_KEY * objects || key === label ? key : []));
   const { table } = await firstChunk(file, source, common);
   const taken = new Set(table.names);
@@ -58,14 +66,22 @@ export async function tableOf(
 }
 
 /** A `label` that is a name in the first row shows that row to be a header. */
-export async function sourceOf(file: string, label?: string): Promise<Source> {
-  const format = await formatOf(file);
-  if (format !== "csv" && format !== "tsv" && format !== "xlsx") return { format };
-  return { format, header: hasHeader(await firstChunk(file, { format, header: true }), label) };
+export async function sourceOf(
+  file: string,
+  label: string | undefined,
+  overrides: readonly Override[],
+): Promise<Source> {
+  checkRereadable([file]);
+  const own = overrides.filter(({ path }) => path[0] === "data");
+  const given = (key: string): unknown => own.findLast(({ path }) => path[1] === key)?.value;
+  const format = given("format") ?? (await formatOf(file, encodingField.catch(undefined).parse(given("encoding"))));
+  const job = givenSource(file, { data: { format, train: file } });
+  const source = documentOf(file, job, own, z.object({ data: dataSchema })).value.data as Source;
+  if (source.header !== undefined || !["csv", "tsv", "xlsx"].includes(source.format)) return source;
+  return { ...source, header: hasHeader(await firstChunk(file, { ...source, header: true }), label) };
 }
 
-async function formatOf(file: string): Promise<Source["format"]> {
-  checkRereadable([file]);
+async function formatOf(file: string, encoding?: string): Promise<Source["format"]> {
   const isParquet = (path: string): boolean => /\.(?:parquet|pq)$/i.test(path);
   if ((await stat(file)).isDirectory()) {
     if ((await listFolder(file, () => false)).files.some(({ path }) => isParquet(path))) return "parquet";
@@ -78,10 +94,10 @@ async function formatOf(file: string): Promise<Source["format"]> {
   if (/\.(?:tsv|tab)$/i.test(name)) return "tsv";
   if (/\.csv$/i.test(name)) return "csv";
   // An array may be one line of any length.
-  const start = await startOf(file);
+  const start = await startOf(file, encoding);
   if (/^\[\s*\{/.test(start)) return "json";
   if (/\.(?:jsonl?|ndjson)$/i.test(name)) return start.startsWith("[") ? "json" : "jsonl";
-  for await (const block of readLines(file)) {
+  for await (const block of readLines(file, encoding)) {
     const lines = block.map(({ text }) => text).filter((text) => !text.startsWith("#"));
     if (lines.length === 0) continue;
     if (lines[0].startsWith("{")) return "jsonl";
@@ -99,22 +115,23 @@ async function dataName(file: string): Promise<string> {
   });
 }
 
-async function startOf(file: string): Promise<string> {
-  for await (const bytes of readBytes(file)) return bytes.toString().trimStart();
+async function startOf(file: string, encoding?: string): Promise<string> {
+  for await (const bytes of readBytes(file)) return new TextDecoder(encoding).decode(bytes).trimStart();
   return "";
 }
 
 /** A header is unlike the rows under it. Where nothing shows either way, the first row is taken for one. */
 function hasHeader({ table, rows }: Chunk, label?: string): boolean {
-  const { names = [], decimal = "." } = table;
-  const isValue = (text: string): boolean => !Number.isNaN(numberIn(text, decimal)) || isDate(text);
+  const { names = [] } = table;
+  const isValue = (text: string): boolean =>
+    !Number.isNaN(numberIn(text, ".")) || !Number.isNaN(numberIn(text, ",")) || isDate(text);
   if (label !== undefined && !isValue(label) && names.map(foldName).includes(foldName(label))) return true;
 
   const columns = names.map((name, at) => {
-    const cells = rows.map((row) => textIn(row[at]) ?? "").filter((text) => !isMissing(text));
+    const cells = rows.map((row) => textIn(row[at]) ?? "").filter((text) => !isUsuallyMissing(text));
     return { name, cells, holdsValues: cells.filter(isValue).length > 0.9 * cells.length };
   });
-  const named = columns.filter(({ name }) => !isMissing(name));
+  const named = columns.filter(({ name }) => !isUsuallyMissing(name));
   if (named.some(({ name, holdsValues }) => holdsValues && !isValue(name))) return true;
   // Data frames number their columns, and tables of years name theirs so.
   const numbers = names.filter((name) => /^\d+$/.test(name)).map(Number);

@@ -2,8 +2,11 @@
 
 import { dirname, relative, sep } from "node:path";
 import { Document, isCollection, type Pair, type Scalar, YAMLMap } from "yaml";
+import { UsageError } from "../../files/index.js";
+import { anchored } from "../job/anchoring.js";
 import { type Entry, labelSummary, modelOf, validationOf } from "./model.js";
 import { type DraftRequest, type Plan, planJob } from "./plan.js";
+import { badRowsOf } from "./trial.js";
 
 export interface Draft {
   readonly text: string;
@@ -14,10 +17,46 @@ export interface Draft {
 
 const WIDTH = 120;
 
+/** What reading the data as training will has shown. */
+interface Trial {
+  readonly validation?: number;
+  readonly badRows: readonly string[];
+}
+
 /** The job's paths start at the folder of `jobFile`, which the caller writes. */
 export async function draftJob(request: DraftRequest, jobFile: string): Promise<Draft> {
   const plan = await planJob(request);
-  const { inputs, layers, rest } = modelOf(plan);
+  const { overrides = [] } = request;
+  async function tryWith(validation?: number): Promise<Trial> {
+    const job = documentOf(plan, request, jobFile, { validation, badRows: [] }).toJS() as object;
+    return { validation, badRows: await badRowsOf(job, jobFile, overrides) };
+  }
+  // The rows that are held out may be the only ones with a rare class, or with a number in some column.
+  const trial = await tryWith(validationOf(plan)).catch((error: unknown) => {
+    if (error instanceof UsageError && validationOf(plan)) return tryWith();
+    throw error;
+  });
+
+  const document = documentOf(plan, request, jobFile, trial);
+  for (const { path, value } of anchored(overrides)) {
+    if (value === null) document.deleteIn(path);
+    else document.setIn(path, document.createNode(value, { flow: true }));
+  }
+  return {
+    text: document.toString({ lineWidth: WIDTH, flowCollectionPadding: true }),
+    notes: [readingOf(plan), ...(plan.table.notes ?? []), labelSummary(plan)],
+    warnings: [...skippedIn(trial), ...Object.values(plan.warnings).flat()],
+  };
+}
+
+function skippedIn({ badRows: { length, 0: first } }: Trial): string[] {
+  return length === 0
+    ? []
+    : [`Training will skip ${length === 1 ? "1 bad row:" : `${length} bad rows, such as`} ${first}`];
+}
+
+function documentOf(plan: Plan, request: DraftRequest, jobFile: string, trial: Trial): Document {
+  const { inputs, layers, rest } = modelOf(plan, trial.validation !== undefined);
   const document = new Document();
   const warn = (warnings: readonly string[]): string[] => warnings.map((warning) => `Warning: ${warning}.`);
 
@@ -31,16 +70,12 @@ export async function draftJob(request: DraftRequest, jobFile: string): Promise<
 
   document.commentBefore = " A first job from scull init. Check its guesses before you trust its scores.";
   document.contents = blockOf([
-    ["data", blockOf(dataOf(plan, request, dirname(jobFile))), ...warn(plan.warnings.data)],
+    ["data", blockOf(dataOf(plan, request, dirname(jobFile), trial)), ...warn(plan.warnings.data)],
     ["inputs", blockOf(inputs), ...warn(plan.warnings.inputs)],
     ["layers", blockOf(layers)],
     ...rest,
   ]);
-  return {
-    text: document.toString({ lineWidth: WIDTH, flowCollectionPadding: true }),
-    notes: [readingOf(plan), ...(plan.table.notes ?? []), labelSummary(plan)],
-    warnings: Object.values(plan.warnings).flat(),
-  };
+  return document;
 }
 
 /** The lines of a comment. A control character in a user's text would end it, or be refused. */
@@ -55,16 +90,17 @@ function readingOf({ source: { format, header }, table, rows }: Plan): string {
   return `Read ${rows} rows${columns}, as ${format}${named}`;
 }
 
-function dataOf(plan: Plan, { file, test }: DraftRequest, folder: string): Entry[] {
-  const { format, header } = plan.source;
+function dataOf(plan: Plan, { file, test }: DraftRequest, folder: string, trial: Trial): Entry[] {
+  const { format, header, skip } = plan.source;
   const pathTo = (path: string): string => relative(folder, path).replaceAll(sep, "/") || ".";
   const entries: Entry[] = [
     ["format", format],
     ["header", header, ...(header ? [] : ["The first row looks like data, so columns go by their numbers, from 0."])],
     ["train", pathTo(file)],
-    ["validation", validationOf(plan), "This share of the training rows is held out, and scored after each pass."],
+    ["validation", trial.validation, "This share of the training rows is held out, and scored after each pass."],
     ["test", test && pathTo(test)],
-    ["maxBadRows", plan.badRows || undefined, "The run lists the rows that it skips in bad-rows.txt."],
+    ["skip", skip],
+    ["maxBadRows", trial.badRows.length || undefined, "The run lists the rows that it skips in bad-rows.txt."],
   ];
   return entries.filter(([, value]) => value !== undefined);
 }

@@ -16,6 +16,7 @@ function essence({ cluster: _cluster, init: _init, generate: _generate, ...job }
     validation: undefined,
     test: undefined,
     maxBadRows: undefined,
+    decimal: undefined,
     scratch: undefined,
   };
   // As it is saved, which is without its code.
@@ -47,7 +48,8 @@ export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: 
     { mode, wire, period, elasticity },
     !job.train.checkpointEvery,
     job.cluster.restarts,
-    JSON.stringify(encoding, withSortedKeys),
+    // The digest of the rows shows that they were encoded alike, unless each trainer has rows of its own.
+    "split" in job.data && job.data.split === "files" && JSON.stringify(encoding, withSortedKeys),
     digest,
     frozen,
     isTimed,

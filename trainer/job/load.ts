@@ -2,7 +2,6 @@
 
 import { dirname, resolve } from "node:path";
 import { UsageError } from "../../files/index.js";
-import { hashedInputs, type InputKinds } from "../../gradientmachine/index.js";
 import { anchored } from "./anchoring.js";
 import { customsIn, holdsCode, withCodeOf } from "./code.js";
 import { type JobDocument, type Override, documentOf } from "./document.js";
@@ -10,6 +9,7 @@ import { blaming } from "./network.js";
 import { type Job, jobSchema } from "./schema.js";
 import { settleSolver } from "./solver.js";
 import { givenSource, readJobSource } from "./source.js";
+import { usesOf } from "./uses.js";
 
 /**
  * Makes `data.dir` and `data.scratch` absolute. A path in the file starts at the file; one on the command line, at the
@@ -44,17 +44,15 @@ function checkCode(document: JobDocument<Job>): void {
 /** Says which `ids` inputs hold keys, which the readers must know before there is a network. */
 function settleKeys(document: JobDocument<Job>): void {
   const { inputs } = document.value;
-  const kindOf = (options: Job["inputs"][string]): InputKinds[string] => {
-    if (options.type === "text") return { type: "ids", sequence: true };
-    return options.type === "image" || (options.type === "class" && options.multiple) ? { type: "dense" } : options;
-  };
-  const kinds = Object.fromEntries(Object.entries(inputs).map(([name, options]) => [name, kindOf(options)]));
-  const hashed = blaming(document, () => hashedInputs(document.value, kinds));
+  const hashed = blaming(document, () => usesOf(document.value)).tables.flat();
   for (const [name, options] of Object.entries(inputs)) {
     if (options.type !== "ids") continue;
     if (hashed.includes(name)) options.keys ??= true;
     if (options.sharedKeys === false && !options.keys)
       throw document.error(["inputs", name, "sharedKeys"], "only the keys of a hash table can be kept apart by column");
+    const idle = (["keySpace", "missing"] as const).find((key) => options[key] !== undefined && !options.keys);
+    if (idle)
+      throw document.error(["inputs", name, idle], "this is for ids that a hash table reads, with a `capacity`");
   }
 }
 

@@ -39,6 +39,10 @@ const initSchema = z.strictObject({
     .record(z.string(), z.union([z.string(), z.int().min(0)]))
     .optional()
     .describe("For tensors or layers of the model, their names in the --init file. One * stands for any text."),
+  schedule: z
+    .enum(["restart", "continue"])
+    .optional()
+    .describe("Whether learning-rate schedules start anew, as by default, or go on from the run that --init names."),
 });
 
 export const jobSchema = z.strictObject({

@@ -30,12 +30,12 @@ export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
       throw new UsageError(
         `${path}: cannot export ${obstacles.join(", ")} to ONNX; --format npy writes any model's tensors`,
       );
-    const source = { facts, network, hashed: await HashedRows.read(tensors, network, path) };
+    const source = { facts, network, hashed: await HashedRows.read(tensors, network) };
     const { graph, along } = translate(source, tensors);
     const model = await encodeModel(graph, path);
     const manifest = manifestOf(source, graph.output, along, model);
     const generates = "The graph gives each token's probabilities, given those before it. It does not generate text";
-    return { model, manifest, notes: [...source.hashed.notes, ...(network.generates ? [generates] : [])] };
+    return { model, manifest, notes: network.generates ? [generates] : [] };
   });
 }
 

@@ -1,21 +1,19 @@
 // Hash tables as plain arrays. Row 0 is zeros, for unknown ids, and the saved rows follow. The ids of an input are
 // numbered once, however many tables read it, and the graph turns those numbers into each table's rows.
 
-import { joinArrays, range } from "../../compute/index.js";
+import { existsSync } from "node:fs";
+import { joinArrays } from "../../compute/index.js";
 import { longsOf } from "../../embedding/index.js";
-import { type TensorFile, UsageError } from "../../files/index.js";
+import { type TensorFile, type TensorReader, UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
-import { writeKey } from "../data/index.js";
-import { savedKeyTexts } from "../run/key-texts.js";
+import { byColumn, type Keying, limits, WHOLE_NUMBER, writeKey } from "../data/index.js";
+import { keyTextsFileOf, savedKeyTexts, withKeyTexts } from "../run/key-texts.js";
 import { tensorName } from "../run/saved.js";
 import { isHashed } from "../run/tables.js";
 import type { Builder } from "./builder.js";
 
 /** Past this, the JSON is too large to be built or parsed as one text. */
 const MAX_IDS = 2 ** 22;
-
-/** The spellings of a whole number that are one id with their first group. */
-export const WHOLE_NUMBER = /^(0|-?[1-9][0-9]*)\.00?$/;
 
 /** A hashed text is almost never below this, and an id that is a number almost always. */
 const SMALL = 2n ** 53n;
@@ -33,15 +31,14 @@ interface Table {
   readonly keys: BigUint64Array;
   /** The id behind each key that is not simply its id, as far as the model has kept them. */
   readonly texts: ReadonlyMap<bigint, string>;
+  /** Format 1 kept no text for 64-bit ids, so a table of its that has no text at all has only those. */
+  readonly hasOnlyNumbers: boolean;
 }
 
 export class HashedRows {
-  /** Lines for the user. */
-  readonly notes: string[] = [];
   readonly #numbers = new Map<string, Map<bigint, number>>();
 
-  /** `path` names the model in messages. */
-  static async read(file: TensorFile, network: Network, path: string): Promise<HashedRows> {
+  static async read(file: TensorFile, network: Network): Promise<HashedRows> {
     const features = network.featuresOf();
     const specs = network.tables
       .filter(isHashed)
@@ -50,12 +47,14 @@ export class HashedRows {
     const count = specs.reduce((sum, { name, inputs }) => sum + file.tensors.get(name)!.shape[0] * inputs.length, 0);
     if (count > MAX_IDS) {
       const found = `${specs.map(({ name }) => name).join(" and ")} would need ${count}`;
-      throw new UsageError(`${path}: an ONNX export lists at most ${MAX_IDS} ids, but ${found}; use --format npy`);
+      throw new UsageError(`${file.path}: an ONNX export lists at most ${MAX_IDS} ids, but ${found}; use --format npy`);
     }
     const tables: Table[] = [];
+    const whole = await withKeyTexts(file.path, file);
     for (const { name, inputs } of specs) {
       const keys = new BigUint64Array(await file.slice(tensorName(name, "keys"), "U64"));
-      tables.push({ name, inputs, keys, texts: await readKeyTexts(file, name) });
+      const hasOnlyNumbers = file.tensors.get(tensorName(name, "ids"))?.shape[0] === 0;
+      tables.push({ name, inputs, keys, texts: await readKeyTexts(whole, name), hasOnlyNumbers });
     }
     return new HashedRows(file, network, tables);
   }
@@ -66,29 +65,48 @@ export class HashedRows {
     private readonly tables: readonly Table[],
   ) {}
 
-  /** For an input of keys: the number of each id, in each of so many key spaces. */
-  mapsOf(input: string, spaces: number): Record<string, number>[] {
+  /** For an input of keys: the number of each spelling of an id, by column or for all its columns. */
+  mapsOf(input: string, { spaces, spaceNames, aliases }: Keying): Record<string, number>[] {
+    const bySpace = this.#idsOf(input, new Set([0, ...spaces, ...spaceNames.map(([, space]) => space)]));
+    const isAlike = new Set(spaces).size === 1 && new Set(aliases.map((pairs) => JSON.stringify(pairs))).size === 1;
+    return Array.from({ length: isAlike ? 1 : Math.max(spaces.length, aliases.length) }, (_, column) => {
+      const ids = bySpace.get(byColumn(spaces, column))!;
+      const others = new Map(byColumn(aliases, column));
+      const spellings = [...ids.keys(), ...others.keys()].filter((text) => ids.has(others.get(text) ?? text));
+      return Object.fromEntries(spellings.map((text) => [text, ids.get(others.get(text) ?? text)!]));
+    });
+  }
+
+  /** The number of each id, in each key space that the input's tables hold. */
+  #idsOf(input: string, spaces: ReadonlySet<number>): Map<number, Map<string, number>> {
     const tables = this.#readersOf(input);
-    const masks = range(spaces).map((space) => keyOf("0", space));
-    const maps = masks.map((): [string, number][] => []);
-    let doubtful = 0;
+    const byMask = new Map([...spaces].map((space) => [keyOf("0", space), new Map<string, number>()]));
+    const masks = [...byMask.keys()];
+    const hasOnlyNumbers = tables.every((table) => table.hasOnlyNumbers);
+    let textless = 0;
     for (const [key, number] of this.#numbersOf(input)) {
       const text = tables.find(({ texts }) => texts.has(key))?.texts.get(key);
       if (text !== undefined) {
-        // A table that other inputs share may have key spaces that this one lacks.
-        maps[masks.indexOf(key ^ keyOf(text, 0))]?.push([text.replace(WHOLE_NUMBER, "$1"), number]);
+        byMask.get(key ^ keyOf(text, 0))?.set(text.replace(WHOLE_NUMBER, "$1"), number);
         continue;
       }
-      const fitting = range(spaces).filter((space) => space === 0 || (key ^ masks[space]) < SMALL);
-      for (const space of fitting) maps[space].push([String(key ^ masks[space]), number]);
-      if (key >= SMALL && fitting.length === 1) doubtful++;
+      const mask = masks.find((one) => (key ^ one) < SMALL) ?? (hasOnlyNumbers ? 0n : undefined);
+      if (mask === undefined) textless++;
+      else byMask.get(mask)!.set(String(key ^ mask), number);
     }
-    if (doubtful > 0)
-      this.notes.push(
-        `${input}: the model has no text for ${doubtful} of its keys, so they are listed as 64-bit ids of its first ` +
-          "column. If they stand for other ids, the export takes those for unknown, and predicts otherwise for them",
-      );
-    return maps.map((pairs) => Object.fromEntries(pairs));
+    if (textless > 0) throw this.#refuseTextless(input, textless);
+    return new Map([...spaces].map((space) => [space, byMask.get(keyOf("0", space))!]));
+  }
+
+  #refuseTextless(input: string, count: number): UsageError {
+    const beside = keyTextsFileOf(this.file.path);
+    const cause = existsSync(beside)
+      ? `a run keeps the texts of at most ${limits.keyTexts} ids for each table, and only of those in its own training files`
+      : `a run writes them to ${beside}, which must lie beside the model`;
+    return new UsageError(
+      `${this.file.path}: an ONNX export needs the id behind each key, and ${count} of those that input "${input}" ` +
+        `can look up have none; ${cause}. Serve the model with loadModel, or use --format npy`,
+    );
   }
 
   /** The vectors for an input's `ids`, [items, count, size]. */
@@ -136,7 +154,7 @@ export class HashedRows {
   }
 }
 
-async function readKeyTexts(file: TensorFile, table: string): Promise<Map<bigint, string>> {
+async function readKeyTexts(file: TensorReader, table: string): Promise<Map<bigint, string>> {
   const lines = await savedKeyTexts(table, file);
   return new Map(Array.from(lines, ([key, line]) => [key, (JSON.parse(line) as { id: string }).id]));
 }

@@ -3,10 +3,10 @@
 
 import { createHash } from "node:crypto";
 import type { Network } from "../../gradientmachine/index.js";
-import { columnsOf, keyOf, spellingOf, tokenPatterns } from "../data/index.js";
+import { columnsOf, labelIndexOf, spellingOf, tokenPatterns, WHOLE_NUMBER } from "../data/index.js";
 import type { Job } from "../job/schema.js";
 import type { Facts } from "../run/saved.js";
-import { type HashedRows, WHOLE_NUMBER } from "./hashed-rows.js";
+import type { HashedRows } from "./hashed-rows.js";
 import { portsOf } from "./inputs.js";
 import type { Port } from "./protobuf.js";
 
@@ -23,7 +23,7 @@ type Rules = {
   readonly [Type in InputOptions["type"]]: (
     options: InputOptions & { type: Type },
     learned: Learned & { type: Type },
-    input: { name: string; columns: number; below?: number; hashed: HashedRows },
+    input: { name: string; below?: number; hashed: HashedRows },
   ) => object;
 };
 
@@ -31,42 +31,59 @@ const numbered = (names: readonly string[], first = 0): Record<string, number> =
   Object.fromEntries(names.map((name, i) => [name, first + i]));
 
 const rules: Rules = {
-  dense: ({ fill }, { firstIndex }) => ({ kind: "numbers", takesNaN: fill !== undefined, firstIndex }),
+  dense: ({ fill }, { firstIndex, missing, decimals }) => ({
+    kind: "numbers",
+    takesNaN: fill !== undefined,
+    firstIndex,
+    missingValues: missing,
+    decimals,
+  }),
 
   image: ({ fit }) => ({ kind: "image", fit }),
 
-  sparse: (options, { size, indexFrom, names }) => ({
+  sparse: (options, { size, indexFrom, names, missing, decimals }) => ({
     kind: "sparse",
     size,
     firstIndex: options.columns === undefined ? indexFrom : undefined,
     names: names && numbered(names),
+    missingValues: missing,
+    decimals,
   }),
 
-  ids: (options, { keys }, { name, columns, below, hashed }) =>
+  ids: (_options, { keys }, { name, below, hashed }) =>
     keys
       ? {
           kind: "keys",
           wholeNumber: WHOLE_NUMBER.source,
           missing: "",
           unknown: 0,
-          maps: hashed.mapsOf(name, options.sharedKeys ? 1 : columns),
+          readsLiterals: keys.readsLiterals,
+          maps: hashed.mapsOf(name, keys),
         }
       : { kind: "ids", below },
 
-  text: ({ tokens, lowercase }, { vocabulary, end }) => ({
+  text: ({ lowercase }, { vocabulary, end, rule, missing, readsLiterals }) => ({
     kind: "text",
     lowercase,
-    pattern: tokenPatterns[tokens].source,
+    pattern: tokenPatterns[rule].source,
     unknown: 0,
     end,
+    missingValues: missing,
+    readsLiterals,
     vocabulary: numbered(vocabulary.slice(1, end), 1),
   }),
 
-  class({ positive, multiple, separator }, { classes }) {
-    const kind = multiple ? "classSet" : "class";
-    if (positive === undefined) return { kind, separator, classes: numbered(classes.map(keyOf)) };
-    const positives = [positive].flat().map((label) => [keyOf(String(label).trim()), 1] as const);
-    return { kind, separator, unknown: 0, classes: Object.fromEntries(positives) };
+  class(options, learned) {
+    const { byKey, byLook } = labelIndexOf(options, learned);
+    return {
+      kind: options.multiple ? "classSet" : "class",
+      unknown: options.positive !== undefined && !learned.negatives ? 0 : undefined,
+      missingValues: learned.missing,
+      missingClass: learned.missingClass,
+      isVerbatim: learned.match === "text" || undefined,
+      classes: Object.fromEntries(byKey),
+      lookalikes: Object.fromEntries(byLook),
+    };
   },
 };
 
@@ -98,8 +115,9 @@ function inputOf(name: string, { facts, network, hashed }: Source): object {
   return {
     columns,
     ...portsOf(name, network.inputs[name], facts),
+    separator: "separator" in options ? options.separator : undefined,
     maxLength: "maxLength" in options ? options.maxLength : undefined,
     longest: least(demands.flatMap((demand) => ("longest" in demand ? demand.longest : []))),
-    ...rule(options, learned, { name, columns: columns.length, below, hashed }),
+    ...rule(options, learned, { name, below, hashed }),
   };
 }

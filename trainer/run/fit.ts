@@ -1,19 +1,17 @@
 // Fits the tensors that a run starts from to its network.
 
-import { isDeepStrictEqual } from "node:util";
 import { UsageError } from "../../files/index.js";
-import type { Network } from "../../gradientmachine/index.js";
 import { optimizerOf, stepRuleOf } from "../../optimizers/index.js";
-import type { Job } from "../job/schema.js";
 import { matchTensors, tensorsOf } from "../weights/match.js";
 import { Names } from "../weights/names.js";
+import { alignWeights, type Target } from "./alignment.js";
 import { arrearsOf } from "./arrears.js";
 import { type Origin, withFreshOptimizer } from "./origin.js";
-import { factsIn } from "./saved.js";
 
 /** Refuses the differences that the job does not excuse, and returns the origin with notes on those that it does. */
-export async function fitOrigin(given: Origin, network: Network, job: Job): Promise<Origin> {
-  const origin = given.tensors ? await inModelTerms(given, network, job) : given;
+export async function fitOrigin(given: Origin, target: Target): Promise<Origin> {
+  const { job, network } = target;
+  const origin = given.tensors ? await inModelTerms(given, target) : given;
   const { tensors, earlierTables } = origin;
   const [{ tables }, optimizer] = [network.layout, stepRuleOf(job.optimizer)];
   const empty = tables.find(({ name, frozen, capacity }) => frozen && capacity && !tensors?.tensors.has(name));
@@ -36,27 +34,24 @@ export async function fitOrigin(given: Origin, network: Network, job: Job): Prom
 }
 
 /** The origin with the model's names and layouts. */
-async function inModelTerms(origin: Origin, network: Network, { init }: Job): Promise<Origin> {
-  const { earlierTables, frozen } = origin;
-  const names = new Names(hasModelNames(origin, init) ? {} : init.names);
-  const { tensors, notes } = await matchTensors(origin.file!, origin.tensors!, network, init, names);
+async function inModelTerms(origin: Origin, target: Target): Promise<Origin> {
+  const { earlierTables, frozen, inheritance } = origin;
+  const { job, network } = target;
+  const file = origin.file!;
+  // The run's own checkpoint needs no `init.names`.
+  const names = inheritance?.names ?? new Names(origin.run === undefined ? job.init.names : {});
+  const aligned = inheritance && alignWeights(file, origin.tensors!, inheritance, target, earlierTables?.age ?? 0);
+  const { tensors, notes } = await matchTensors(file, aligned?.tensors ?? origin.tensors!, network, job.init, names);
   const takersOf = (source: string): string[] =>
     tensorsOf(network).flatMap(({ name }) => ((names.of(name) ?? name) === source ? name : []));
   return {
     ...origin,
     tensors,
-    notes: [...origin.notes, ...notes],
+    notes: [...origin.notes, ...(aligned?.notes ?? []), ...notes],
     frozen: frozen?.flatMap(takersOf),
     earlierTables: earlierTables && {
       ...earlierTables,
       tables: earlierTables.tables.flatMap((table) => takersOf(table.name).map((name) => ({ ...table, name }))),
     },
   };
-}
-
-/** The run's own checkpoint needs no `init.names`, and nor does the file of a job that had the same. */
-function hasModelNames({ run, file, tensors }: Origin, { names }: Job["init"]): boolean {
-  if (run !== undefined || names === undefined) return true;
-  const kind = (["model", "checkpoint"] as const).find((one) => `scull.${one}` in tensors!.metadata);
-  return kind !== undefined && isDeepStrictEqual(factsIn(file!, tensors!, kind).job.init.names, names);
 }

@@ -1,14 +1,17 @@
 // A run's folder: which files it holds, and when a run may write to it.
 
 import { existsSync } from "node:fs";
-import { link, mkdir, readdir, rm, rmdir, stat } from "node:fs/promises";
+import { link, mkdir, readdir, readFile, rm, rmdir, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { blameFile, replaceFile, TensorFile, type TensorSource, UsageError } from "../../files/index.js";
+import { blameFile, replaceFile, TensorFile, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
 import type { RunEvent } from "../events.js";
-import type { Job } from "../job/schema.js";
+import { withoutPaths } from "../job/paths.js";
+import { type Job, jobSchema } from "../job/schema.js";
+import { keyTextsFileOf } from "./key-texts.js";
 import { assertUnlocked, type FolderLock, lockFileIn, lockFolder, seizeFolder } from "./lock.js";
 import { appendResult, passLinesIn, isDoneIn, isResult, METRICS_FILE } from "./metrics.js";
-import { type Facts, factsIn, fileNameOf, type Kind, openSaved, save, type Saved } from "./saved.js";
+import { type Facts, factsIn, fileNameOf, isKeyTexts, type Kind, openSaved, save, type Saved } from "./saved.js";
+import { VERSION_METADATA } from "./saved.js";
 import { SERVERS_FILE } from "./servers.js";
 
 /** What to do about an earlier run in the folder. */
@@ -53,7 +56,7 @@ export class RunFolder {
     for (const { file } of [{ file: this.fileOf("checkpoint") }, ...(await this.olderCheckpoints())]) {
       const tensors = await TensorFile.open(file).catch(() => undefined);
       try {
-        if (tensors) return factsIn(file, tensors, "checkpoint").run;
+        if (tensors) return (await factsIn(file, tensors, "checkpoint")).run;
       } catch {
         // Whoever resumes names the damage.
       } finally {
@@ -74,7 +77,18 @@ export class RunFolder {
     const isDone = await isDoneIn(this.path).catch(() => false);
     const saved = isDone ? await this.openModel().catch(() => undefined) : undefined;
     await saved?.tensors.close();
-    return saved?.facts.job;
+    return saved && this.resolvedJob();
+  }
+
+  /** The job with its paths, which the model lacks, if the folder has it. */
+  async resolvedJob(): Promise<Job | undefined> {
+    const file = join(this.path, JOB_FILE);
+    if (!existsSync(file)) return undefined;
+    try {
+      return jobSchema.parse(JSON.parse(await readFile(file, "utf8")));
+    } catch (cause) {
+      throw new UsageError(`${file}: is damaged: ${(cause as Error).message}`, { cause });
+    }
   }
 
   /** The caller closes its tensors. */
@@ -130,8 +144,14 @@ export class RunFolder {
     for (const checkpoint of older) if (!kept.includes(checkpoint)) await rm(checkpoint.file, { force: true });
   }
 
-  saveModel(facts: Facts<"model">, tensors: readonly TensorSource[]): Promise<void> {
-    return save(this.fileOf("model"), "model", facts, tensors, this.#lock);
+  /** The model's own file gets no path and no id's text. */
+  async saveModel(facts: Facts<"model">, tensors: readonly TensorSource[]): Promise<void> {
+    const file = this.fileOf("model");
+    const texts = tensors.filter(isKeyTexts);
+    const others = tensors.filter((tensor) => !isKeyTexts(tensor));
+    if (texts.length > 0) await writeTensors(keyTextsFileOf(file), texts, VERSION_METADATA, this.#lock);
+    await save(file, "model", { ...facts, job: withoutPaths(facts.job) }, others, this.#lock);
+    if (texts.length === 0) await rm(keyTextsFileOf(file), { force: true });
   }
 
   /** The `pass` events in the metrics, as JSON. */

@@ -1,44 +1,63 @@
-// The ids behind a hash table's keys. They are saved beside it as TABLE.ids: bytes of JSON Lines, one for each live key
-// that is not simply its id.
+// The ids behind a hash table's keys, as the tensor TABLE.ids: bytes of JSON Lines, one for each live key that does not
+// show its id. A checkpoint holds them. A model, which people pass on, has them in a file of their own beside it.
 
+import { existsSync } from "node:fs";
 import { longsOf } from "../../embedding/index.js";
-import type { TensorReader, TensorSource } from "../../files/index.js";
-import type { Network, TableSpec } from "../../gradientmachine/index.js";
+import { TensorFile, type TensorReader, type TensorSource } from "../../files/index.js";
+import type { TableSpec } from "../../gradientmachine/index.js";
 import type { Tables } from "../../pserver/index.js";
-import { limits, type LoadedData, writeKey } from "../data/index.js";
-import type { Job } from "../job/schema.js";
-import { tensorName } from "./saved.js";
+import { byColumn, limits, type LoadedData, writeKey } from "../data/index.js";
+import { storedIn, StoredWeights, type Weights } from "../weights/weights.js";
+import { checkVersion, isKeyTexts, keyLinesIn, tensorName } from "./saved.js";
 
 const KEYS_AT_A_TIME = 1 << 16;
+
+export const keyTextsFileOf = (model: string): string => `${model.replace(/\.safetensors$/, "")}.ids.safetensors`;
+
+/**
+ * The tensors of the model in `file`, with the texts of its keys if they lie beside it. A text is only ever found by its
+ * key, so those of another model could do no harm. Closing the result closes `model`.
+ */
+export async function withKeyTexts(file: string, model: Weights): Promise<Weights> {
+  const beside = keyTextsFileOf(file);
+  if (!existsSync(beside)) return model;
+  const texts = await TensorFile.open(beside);
+  try {
+    checkVersion(beside, texts);
+    await texts.verify();
+    const tensors = new Map([...model.tensors.keys()].map((name) => [name, storedIn(model, name)]));
+    for (const [name, type] of texts.tensors) {
+      if (!isKeyTexts({ name, ...type }) || !tensors.has(name.slice(0, name.lastIndexOf(".")))) continue;
+      const bytes = await texts.slice(name, "U8");
+      tensors.set(name, { ...type, read: async (first, count) => bytes.slice(first, first + count) });
+    }
+    return new StoredWeights(file, tensors, model);
+  } finally {
+    await texts.close();
+  }
+}
 
 /** The lines that a file has for a table, by key. */
 export async function savedKeyTexts(table: string, file?: TensorReader): Promise<Map<bigint, string>> {
   const name = tensorName(table, "ids");
-  const text = file?.tensors.has(name) ? Buffer.from(await file.slice(name, "U8")).toString() : "";
-  const lines = text.split("\n").slice(0, -1);
+  const lines = file?.tensors.has(name) ? await keyLinesIn(file, name) : [];
   return new Map(lines.map((line) => [BigInt((JSON.parse(line) as { key: string }).key), line]));
 }
 
 export class KeyTexts {
   /** Those that an earlier run has saved, and then those of this run's training data. */
-  static async gather(
-    table: TableSpec,
-    { inputs }: Network,
-    job: Job,
-    { ids }: LoadedData,
-    file?: TensorReader,
-  ): Promise<KeyTexts> {
+  static async gather(table: TableSpec, { ids, encoding }: LoadedData, file?: TensorReader): Promise<KeyTexts> {
     const lines = await savedKeyTexts(table.name, file);
     const words = new Uint32Array(2);
     for (const input of table.inputs) {
-      const [options, spec] = [job.inputs[input], inputs[input]];
-      if (options.type !== "ids" || spec.type !== "ids") continue;
+      const learned = encoding[input];
+      if (learned.type !== "ids" || !learned.keys) continue;
       for (const [place, texts] of (ids[input] ?? []).entries()) {
+        const column = String(learned.placement?.columns[place] ?? "ids");
         for (const id of texts) {
-          writeKey(id, options.sharedKeys ? 0 : place, words, 0);
+          writeKey(id, byColumn(learned.keys.spaces, place), words, 0);
           const [key] = longsOf(words);
-          if (!lines.has(key))
-            lines.set(key, JSON.stringify({ key: String(key), column: spec.keyColumns![place], id }));
+          if (!lines.has(key)) lines.set(key, JSON.stringify({ key: String(key), column, id }));
         }
       }
     }

@@ -11,12 +11,16 @@ import { listFaults } from "../job/fault.js";
 import type { Network } from "../../gradientmachine/index.js";
 import { type Change, changesBetween } from "../job/identity.js";
 import { networkOf } from "../job/network.js";
+import { withoutPaths } from "../job/paths.js";
 import { hasStalled, type Job } from "../job/schema.js";
 import type { Position } from "../trainer.js";
 import type { Weights } from "../weights/weights.js";
 import type { Arrears, EarlierTables } from "./arrears.js";
 import { RunFolder } from "./folder.js";
-import { type Best, type Facts, factsIn, openSaved, type Saved } from "./saved.js";
+import { type Inheritance, inheritanceOf } from "./inheritance.js";
+import { withKeyTexts } from "./key-texts.js";
+import { withModelWeights } from "./saved-state.js";
+import { type Best, type Facts, factsIn, kindOf, openSaved, type Saved } from "./saved.js";
 
 export interface Origin {
   /** The file that first values come from, open, and its path. */
@@ -29,7 +33,11 @@ export interface Origin {
   /** If the file is another run's checkpoint. */
   readonly earlierTables?: EarlierTables;
   readonly arrears?: Arrears;
+  /** If the file is one of scull's own, whose weights bring their inputs' encodings. */
+  readonly inheritance?: Inheritance;
+  /** That of a run that is resumed. */
   readonly encoding?: Encoding;
+  readonly rowSpan?: number;
   /** What the training data must be, for a run that is resumed. */
   readonly digest?: string;
   readonly run?: string;
@@ -57,11 +65,14 @@ export const FRESH: Origin = {
 export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>): Promise<Origin> {
   const { file, facts, tensors, notes } = await lastSoundCheckpoint(folder);
   const { train, cluster } = document.value;
-  const faults = refusals("--resume", changesBetween(facts.job, document.value), document);
+  const faults = changesBetween(facts.job, document.value).map((change) => refusal(change, document));
   const begun = facts.position.pass + Math.sign(facts.position.batch);
   if (train.passes < begun)
     faults.push(document.error(["train", "passes"], `expected at least ${begun}, which the run has reached`).message);
-  await refuseIfAny(faults, tensors);
+  if (faults.length > 0) {
+    await tensors.close();
+    throw listFaults(faults);
+  }
 
   const { slices = facts.slices } = cluster;
   const resliced = `cluster.slices changes from ${facts.slices} to ${slices}, so the bits will differ from an unbroken run's`;
@@ -93,24 +104,92 @@ async function lastSoundCheckpoint(
 /** `path` holds weights, or is an earlier run's folder. */
 export async function initFrom(path: string, document: JobDocument<Job>): Promise<Origin> {
   const folder = new RunFolder(path);
-  const weights = folder.earlierFile ? undefined : await (await import("../weights/open.js")).openWeights(path);
-  if (weights) return originOf(path, weights, document.value);
-  const { job, origin } = await lastStateOf(folder, document.value);
-  // The encoding that is kept was learned for the earlier run's inputs, and would misread any others.
-  const changes = changesBetween(job, document.value).filter((change) => change.path[0] === "inputs");
-  await refuseIfAny(refusals(`--init ${path}`, changes, document), origin.tensors);
-  const type = nameOfMethod(job.optimizer);
-  return type === nameOfMethod(document.value.optimizer)
-    ? origin
-    : withFreshOptimizer(origin, `${path} was trained with ${type}`);
+  const isRun = folder.earlierFile !== undefined;
+  const file = isRun ? folder.fileOf(folder.hasCheckpoint ? "checkpoint" : "model") : path;
+  let tensors: Weights = isRun
+    ? (await openSaved(file, folder.hasCheckpoint ? "checkpoint" : "model")).tensors
+    : await (await import("../weights/open.js")).openWeights(path);
+  try {
+    const kind = kindOf(tensors);
+    if (!kind) return { ...FRESH, tensors, file };
+    if (kind === "model") {
+      const inheritance = inheritanceOf(await factsIn(file, tensors, kind), document, path);
+      const notes = isRun ? [`${path} has no checkpoint, so the optimizer starts afresh`] : [];
+      return { ...FRESH, tensors: await withKeyTexts(file, tensors), file, inheritance, notes };
+    }
+
+    const facts = await factsIn(file, tensors, kind);
+    const network = networkOf(withCodeOf(document.value, facts.job), facts.encoding);
+    const earlierTables = tablesOf(facts, network);
+    const weights = { ...FRESH, file, earlierTables, scheduleStart: scheduleStartAfter(facts, document.value, 0) };
+    // A checkpoint's tables keep their clock, since their scores and last steps count by it.
+    if (!isRun)
+      return {
+        ...weights,
+        tensors,
+        inheritance: inheritanceOf(facts, document, path),
+        earlierSteps: earlierTables.age,
+      };
+
+    const model = await savedModelOf(folder, facts);
+    if (model) tensors = await savedStateOf(folder, facts, tensors, model.tensors, earlierTables);
+    const { step } = facts.position;
+    const frozen = [...network.frozen, ...earlierTables.tables.filter((table) => table.frozen)].map(({ name }) => name);
+    const origin = {
+      ...weights,
+      tensors,
+      inheritance: inheritanceOf(model?.facts ?? facts, document, path),
+      hasOptimizerState: true,
+      frozen,
+      position: { ...FRESH.position, step },
+      scheduleStart: scheduleStartAfter(facts, document.value, step),
+      earlierSteps: facts.earlierSteps,
+      notes: model ? [] : [`${path} has not finished; using its checkpoint of step ${step}`],
+    };
+    const type = nameOfMethod(facts.job.optimizer);
+    const isSameMethod = type === nameOfMethod(document.value.optimizer);
+    return isSameMethod ? origin : withFreshOptimizer(origin, `${path} was trained with ${type}`);
+  } catch (error) {
+    await tensors.close();
+    throw error;
+  }
 }
 
-/** A checkpoint's tables keep their clock, since their scores and last steps count by it. */
-function originOf(file: string, tensors: Weights, next: Job): Origin {
-  if (!("scull.checkpoint" in tensors.metadata)) return { ...FRESH, tensors, file };
-  const facts = factsIn(file, tensors, "checkpoint");
-  const earlierTables = tablesOf(facts, networkOf(withCodeOf(next, facts.job), facts.encoding));
-  return { ...FRESH, tensors, file, earlierTables, earlierSteps: earlierTables.age };
+/** For a run that starts at `step` and pass 0. */
+function scheduleStartAfter({ position, scheduleStart }: Facts<"checkpoint">, { init }: Job, step: number): Clock {
+  if (init.schedule !== "continue") return { step, pass: 0 };
+  return { step: step - (position.step - scheduleStart.step), pass: scheduleStart.pass - position.pass };
+}
+
+/** The model that the checkpoint's run has saved, if it has finished. */
+async function savedModelOf(folder: RunFolder, facts: Facts<"checkpoint">): Promise<Saved<"model"> | undefined> {
+  const { job, position, best, solver } = facts;
+  const [checkpoint, model] = [folder.fileOf("checkpoint"), folder.fileOf("model")];
+  if (!existsSync(model)) return undefined;
+  if (position.pass === job.train.passes || hasStalled(job, position.pass, best) || solver?.isConverged) {
+    const saved = await folder.openModel();
+    if (changesBetween(withoutPaths(saved.facts.job), withoutPaths(job)).length === 0) return saved;
+    await saved.tensors.close();
+  }
+  throw new UsageError(
+    `${folder.path} holds both a finished model, ${model}, and a later run that ended early at step ${position.step}, ` +
+      `${checkpoint}. Give --init the file that you mean`,
+  );
+}
+
+/** The checkpoint's tensors, with the model's weights where those are not the last ones. Closing them closes both. */
+async function savedStateOf(
+  folder: RunFolder,
+  { job, position, best }: Facts<"checkpoint">,
+  checkpoint: Weights,
+  model: Weights,
+  tables: EarlierTables,
+): Promise<Weights> {
+  const file = folder.fileOf("model");
+  if ((best && best.pass < position.pass) || stepRuleOf(job.optimizer).average)
+    return withModelWeights(file, checkpoint, await withKeyTexts(file, model), tables);
+  await model.close();
+  return checkpoint;
 }
 
 function tablesOf({ job, position, earlierSteps }: Facts<"checkpoint">, { layout }: Network): EarlierTables {
@@ -127,78 +206,23 @@ export function withFreshOptimizer(origin: Origin, reason: string): Origin {
   if (!origin.hasOptimizerState) return origin;
   const notes = [...origin.notes, `${reason}, so the optimizer starts afresh`];
   const earlierSteps = origin.earlierSteps + origin.position.step;
+  const scheduleStart = { ...origin.scheduleStart, step: origin.scheduleStart.step - origin.position.step };
   return {
     ...origin,
     hasOptimizerState: false,
     earlierSteps,
     position: FRESH.position,
-    scheduleStart: FRESH.scheduleStart,
+    scheduleStart,
     notes,
   };
 }
 
-/** Where an earlier run ended, and its job. */
-async function lastStateOf(folder: RunFolder, next: Job): Promise<{ job: Job; origin: Origin }> {
-  const [checkpoint, model] = [folder.fileOf("checkpoint"), folder.fileOf("model")];
-  if (!existsSync(checkpoint)) {
-    const { facts, tensors } = await openSaved(model, "model");
-    const notes = [`${folder.path} has no checkpoint, so the optimizer starts afresh`];
-    return { job: facts.job, origin: { ...FRESH, tensors, file: model, encoding: facts.encoding, notes } };
-  }
-  const { facts, tensors } = await openSaved(checkpoint, "checkpoint");
-  const { job, encoding, earlierSteps } = facts;
-  const { step, pass } = facts.position;
-  const isFinished = pass === job.train.passes || hasStalled(job, pass, facts.best) || facts.solver?.isConverged;
-  if (!isFinished && existsSync(model)) {
-    await tensors.close();
-    throw new UsageError(
-      `${folder.path} holds both a finished model, ${model}, and a later run that ended early at step ${step}, ${checkpoint}. ` +
-        "Give --init either file for its weights alone, or move the other out of the folder to keep the classes and scalers too",
-    );
-  }
-  const notes = isFinished ? [] : [`${folder.path} has not finished; using its checkpoint of step ${step}`];
-  if (isFinished && facts.best && facts.best.pass < pass)
-    notes.push(
-      `${folder.path} saved pass ${facts.best.pass}, its best, but this run goes on from its last, pass ${pass}. ` +
-        `To start from the best, give --init a folder that holds only ${model}`,
-    );
-  const position = { ...FRESH.position, step };
-  const network = networkOf(withCodeOf(next, job), encoding);
-  const earlierTables = tablesOf(facts, network);
-  const frozenTables = earlierTables.tables.filter((table) => table.frozen);
-  const frozen = [...network.frozen, ...frozenTables].map(({ name }) => name);
-  return {
-    job,
-    origin: {
-      ...FRESH,
-      tensors,
-      file: checkpoint,
-      encoding,
-      hasOptimizerState: true,
-      frozen,
-      earlierTables,
-      position,
-      scheduleStart: { step, pass: 0 },
-      earlierSteps,
-      notes,
-    },
-  };
-}
-
-function refusals(flag: string, changes: readonly Change[], document: JobDocument<Job>): string[] {
+function refusal({ path, from, to }: Change, document: JobDocument<Job>): string {
   const show = (value: unknown): string => JSON.stringify(value) ?? "nothing";
-  return changes.map(({ path, from, to }) => {
-    // Few jobs write `keys`: it follows from a layer's `capacity`.
-    const isKeys = path.length === 3 && path[0] === "inputs" && path[2] === "keys";
-    const fault = isKeys
-      ? document.error(path.slice(0, 2), `${flag} cannot change whether a hash table, with a \`capacity\`, reads this`)
-      : document.error(path, `${flag} cannot change this from ${show(from)} to ${show(to)}`);
-    return fault.message;
-  });
-}
-
-async function refuseIfAny(faults: readonly string[], tensors?: Weights): Promise<void> {
-  if (faults.length === 0) return;
-  await tensors?.close();
-  throw listFaults(faults);
+  // Few jobs write `keys`: it follows from a layer's `capacity`.
+  const isKeys = path.length === 3 && path[0] === "inputs" && path[2] === "keys";
+  const fault = isKeys
+    ? document.error(path.slice(0, 2), "--resume cannot change whether a hash table, with a `capacity`, reads this")
+    : document.error(path, `--resume cannot change this from ${show(from)} to ${show(to)}`);
+  return fault.message;
 }

@@ -13,8 +13,10 @@ import {
 import { searchStateSchema } from "../../optimizers/index.js";
 import { encodingSchema } from "../data/index.js";
 import { jobSchema } from "../job/schema.js";
+import { format1Schema, migrate } from "./migration.js";
 
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 2;
+export const VERSION_METADATA = { "scull.version": String(FORMAT_VERSION) };
 
 const modelSchema = z.object({
   job: jobSchema,
@@ -48,6 +50,8 @@ const checkpointSchema = modelSchema.extend({
   solver: z.object({ isConverged: z.boolean(), search: searchStateSchema.optional() }).optional(),
   /** The steps that the tables had taken before step 0. */
   earlierSteps: z.int().min(0).default(0),
+  /** How many rows apart validation rows are from training ones, if not as far as `data.window` asks. */
+  rowSpan: z.int().positive().optional(),
   /** The step and the pass at which the time of learning-rate schedules is 0. Either may be negative. */
   scheduleStart: z.object({ step: z.int(), pass: z.int() }).default({ step: 0, pass: 0 }),
 });
@@ -75,34 +79,59 @@ export function save<K extends Kind>(
   tensors: readonly TensorSource[],
   fence?: Fence,
 ): Promise<void> {
-  return writeTensors(
-    file,
-    tensors,
-    {
-      "scull.version": String(FORMAT_VERSION),
-      [`scull.${kind}`]: JSON.stringify(facts),
-    },
-    fence,
-  );
+  return writeTensors(file, tensors, { ...VERSION_METADATA, [`scull.${kind}`]: JSON.stringify(facts) }, fence);
 }
 
-export function factsIn<K extends Kind>(file: string, { metadata }: TensorReader, kind: K): Facts<K> {
-  const text = metadata[`scull.${kind}`];
-  const parsed = text === undefined ? undefined : schemas[kind].safeParse(JSON.parse(text));
-  if (!parsed?.success)
-    throw new UsageError(`${file}: is not a scull ${kind}${parsed ? `\n${z.prettifyError(parsed.error)}` : ""}`);
-  return parsed.data as Facts<K>;
+export const isKeyTexts = ({ name, dtype }: { name: string; dtype?: string }): boolean =>
+  dtype === "U8" && name.endsWith(".ids");
+
+export async function keyLinesIn(file: TensorReader, tensor: string): Promise<string[]> {
+  const text = Buffer.from(await file.slice(tensor, "U8")).toString();
+  return text.split("\n").slice(0, -1);
+}
+
+export function checkVersion(file: string, { metadata }: TensorReader): void {
+  const version = metadata["scull.version"];
+  if (Number(version) > FORMAT_VERSION)
+    throw new UsageError(`${file}: has format version ${version}, and needs a newer scull`);
+}
+
+/** Which of the two a file is, if it is either. */
+export const kindOf = ({ metadata }: TensorReader): Kind | undefined =>
+  (["model", "checkpoint"] as const).find((kind) => `scull.${kind}` in metadata);
+
+/** In the present format, whichever the file has. */
+export async function factsIn<K extends Kind>(file: string, tensors: TensorReader, kind: K): Promise<Facts<K>> {
+  checkVersion(file, tensors);
+  const refuse = (cause = ""): UsageError => new UsageError(`${file}: is not a scull ${kind}${cause}`);
+  function parse<Schema extends z.ZodType>(schema: Schema, value: unknown): z.output<Schema> {
+    const parsed = schema.safeParse(value);
+    if (!parsed.success) throw refuse(`\n${z.prettifyError(parsed.error)}`);
+    return parsed.data;
+  }
+  const text = tensors.metadata[`scull.${kind}`];
+  if (text === undefined) throw refuse();
+  let facts: unknown;
+  try {
+    facts = JSON.parse(text);
+  } catch (error) {
+    throw refuse(`: its metadata is not JSON (${(error as Error).message})`);
+  }
+  if (tensors.metadata["scull.version"] === "1") {
+    const texts = [...tensors.tensors].filter(([name, { dtype }]) => kind === "model" && isKeyTexts({ name, dtype }));
+    const lines = await Promise.all(texts.map(([name]) => keyLinesIn(tensors, name)));
+    facts = migrate(parse(format1Schema, facts), kind === "model" ? lines.flat() : undefined);
+  }
+  return parse(schemas[kind], facts) as Facts<K>;
 }
 
 /** Opens a file and checks all of it against its checksum. The caller closes `tensors`. */
 export async function openSaved<K extends Kind>(file: string, kind: K): Promise<Saved<K>> {
   const tensors = await TensorFile.open(file);
   try {
-    const version = tensors.metadata["scull.version"];
-    if (Number(version) > FORMAT_VERSION)
-      throw new UsageError(`${file}: has format version ${version}, and needs a newer scull`);
+    checkVersion(file, tensors);
     await tensors.verify();
-    return { facts: factsIn(file, tensors, kind), tensors };
+    return { facts: await factsIn(file, tensors, kind), tensors };
   } catch (error) {
     await tensors.close();
     throw error;

@@ -7,8 +7,10 @@ import type { JobDocument } from "../job/document.js";
 import { loadJob } from "../job/load.js";
 import { checkedNetworkOf } from "../job/network.js";
 import type { Job } from "../job/schema.js";
+import { usesOf } from "../job/uses.js";
 import { fitOrigin } from "../run/fit.js";
 import { type Imported, type ImportRequest, saveImported } from "../run/imported.js";
+import type { Inheritance } from "../run/inheritance.js";
 import { initFrom, type Origin } from "../run/origin.js";
 import { tensorName } from "../run/saved.js";
 import { valuesOf } from "../run/state.js";
@@ -23,9 +25,9 @@ export async function importWeights(jobFile: string, request: ImportRequest): Pr
     // Its weights may be neither the best nor the average, and its tables owe regularisation.
     if (origin.earlierTables)
       throw new UsageError(`${origin.file}: is a checkpoint; give the model.safetensors of a finished run`);
-    const { encoding, longest, notes } = await learnInputs(document, origin.encoding);
+    const { encoding, longest, notes } = await learnInputs(document, origin.inheritance);
     const network = checkedNetworkOf(document, encoding);
-    const fitted = await fitOrigin({ ...origin, notes }, network, job);
+    const fitted = await fitOrigin({ ...origin, notes }, { job, encoding, network });
     const tensors = tensorsOf(network).flatMap((spec) => savedFor(spec, fitted, job));
     await saveImported(request, { job, encoding, longest, formulas: {} }, tensors);
     return { notes: fitted.notes };
@@ -37,14 +39,15 @@ export async function importWeights(jobFile: string, request: ImportRequest): Pr
 /** What training would have learned of the inputs. */
 async function learnInputs(
   document: JobDocument<Job>,
-  given?: Encoding,
+  inheritance?: Inheritance,
 ): Promise<{ encoding: Encoding; longest: number; notes: readonly string[] }> {
   const { data, inputs, train } = document.value;
-  const assumed = await encodingWithoutData({ data, inputs });
+  const uses = { ...usesOf(document.value), earlier: inheritance?.inputs };
+  const assumed = await encodingWithoutData({ data, inputs }, uses);
   if (assumed) {
     const lengths = Object.values(inputs).map((input) => ("maxLength" in input && input.maxLength) || 0);
-    const notes = [`${assumed.absence}, so the inputs are as the job alone describes them`];
-    return { encoding: given ?? assumed.encoding, longest: Math.max(...lengths), notes };
+    const notes = [`${assumed.absence}, so the inputs are as the job and the weights describe them`];
+    return { encoding: assumed.encoding, longest: Math.max(inheritance?.model.longest ?? 0, ...lengths), notes };
   }
   // A fraction that is held out shapes the encoding. Files that only score do not.
   const training =
@@ -52,7 +55,7 @@ async function learnInputs(
       ? data
       : { ...data, test: undefined, validation: typeof data.validation === "number" ? data.validation : undefined };
   const constrain = (encoding: Encoding): Constraint[] => checkedNetworkOf(document, encoding).constraints;
-  const loaded = await loadData({ data: training, inputs }, { seed: train.seed, encoding: given, constrain });
+  const loaded = await loadData({ data: training, inputs }, { seed: train.seed, uses, constrain });
   await loaded.close();
   return { encoding: loaded.encoding, longest: loaded.train.longest, notes: loaded.notes };
 }

@@ -37,7 +37,7 @@ export class StoredWeights implements Weights {
   constructor(
     private readonly file: string,
     readonly tensors: Map<string, Stored>,
-    private readonly source?: TensorReader,
+    private readonly source?: Pick<TensorReader, "metadata" | "close">,
   ) {
     this.metadata = source?.metadata ?? {};
   }

@@ -1,8 +1,8 @@
-// Works out from a CSV file's first rows how it was saved: its delimiter, title, header and decimal mark.
+// Works out from a CSV file's first rows how it was saved: its delimiter, title and header.
 
 import { UsageError } from "../../../files/index.js";
 import { describe } from "../cells.js";
-import { ambiguousNumeral, parseFormatted, parseNumber, type DecimalMark } from "../numerals.js";
+import { parseNumber } from "../numerals.js";
 import { isBlank, splitRows, type Numbered } from "./csv-rows.js";
 import type { Field } from "./csv-simple.js";
 import { foldName, type Table } from "./format.js";
@@ -23,52 +23,58 @@ export function chooseDelimiter(text: string, wanted: readonly string[]): string
   if (countWanted(text.split("\n", 1), wanted) > 0) return ",";
   let best = { delimiter: ",", count: 0 };
   for (const delimiter of ["\t", ";", ",", "|"].filter((candidate) => text.includes(candidate))) {
-    const sample = splitRows(text, { delimiter, quotes: true }, 1, { enough: SAMPLE_LINES }).rows.slice(
-      0,
-      SAMPLE_LINES,
-    );
+    const { rows } = splitRows(text, { delimiter, quotes: true }, 1, { enough: SAMPLE_LINES });
+    const sample = rows.filter((row) => !row.every(isBlank)).slice(0, SAMPLE_LINES);
     const { count } = commonestWidth(sample.filter((row) => row.length > 1));
     if (count > best.count) best = { delimiter, count };
   }
   return best.delimiter;
 }
 
+/** If it `keepsEveryRow`, only what stands above a header that is known by its names can be a title. */
 export function findLayout(
   source: string,
   { rows, lines }: Numbered,
-  options: { delimiter: string; header?: boolean; decimal?: DecimalMark },
+  options: { delimiter?: string; header?: boolean; keepsEveryRow?: boolean },
   wanted: readonly string[],
 ): Layout {
+  const { delimiter, header: isHeaded, keepsEveryRow } = options;
   const sample = rows.slice(0, SAMPLE_LINES).map((row) => row.map(String));
-  const hasHeader = options.header ?? true;
-  const titles = hasHeader ? findHeader(sample, wanted) : countTitles(sample);
+  const hasHeader = isHeaded ?? true;
+  const named = hasHeader ? findNamedHeader(sample, wanted) : undefined;
+  const guessed = hasHeader ? findFilledRow(sample) : countTitles(sample);
+  const titles = named ?? (keepsEveryRow ? Number(isSeparatorLine(sample[0])) : guessed);
   const firstRow = hasHeader ? titles + 1 : titles;
   const body = sample.slice(firstRow);
-  const decimal = options.decimal ?? (options.delimiter === "," ? "." : chooseDecimal(body));
 
   const notes = sample.slice(0, titles).map((row, index) => {
     const title = row.filter((cell) => !isBlank(cell)).join(" ");
     return `${source}, line ${lines[index]}: skipped the title ${describe(title)}`;
   });
-  if (decimal === "," && !options.decimal) notes.push(`${source}: read commas in numbers as decimal marks`);
-  if (!hasHeader) return { table: { source, width: commonestWidth(body).width, decimal, notes }, firstRow };
+  if (!hasHeader) return { table: { source, width: commonestWidth(body).width, delimiter, notes }, firstRow };
 
-  const header = sample[titles].map((name) => name.trim());
-  if (options.header === undefined && looksLikeData(header, wanted, decimal)) {
-    throw new UsageError(
-      `${source}, line ${lines[titles]}: expected column names, found numbers; ` +
-        "set data.header to false if this line is data, or to true if it is the header",
-    );
-  }
-  if (options.header === undefined && countWanted(header, wanted) === 0) {
-    const advice = "set data.header to false if it is data";
-    notes.push(
-      `${source}, line ${lines[titles]}: took ${describe(header.join(options.delimiter))} for the header; ${advice}`,
-    );
+  const header = (sample[titles] ?? []).map((name) => name.trim());
+  // Taking a row of data for the header would lose it.
+  if (isHeaded === undefined && named === undefined) {
+    const place = `${source}, line ${lines[titles]}`;
+    const text = describe(header.join(delimiter ?? ","));
+    const isAboveNumbers = body.length > 0 && body[0].some(isNumeral);
+    if (header.some(isNumeral) || (keepsEveryRow && !isAboveNumbers)) {
+      throw new UsageError(
+        `${place}: expected column names, found ${header.some(isNumeral) ? "numbers" : text}; ` +
+          "set data.header to false if this line is data, or to true if it is the header",
+      );
+    }
+    notes.push(`${place}: took ${text} for the header; set data.header to false if it is data`);
   }
   const width = widthUnder(header, body);
-  return { table: { source, names: header.slice(0, width), width, decimal, notes }, firstRow };
+  return { table: { source, names: header.slice(0, width), width, delimiter, notes }, firstRow };
 }
+
+const isNumeral = (text: string): boolean => !Number.isNaN(parseNumber(text.replace(",", ".")));
+
+/** Excel's `sep=;`. */
+const isSeparatorLine = (row: readonly string[]): boolean => row[0].startsWith("sep=") && countFilled(row) === 1;
 
 /** Of equally common widths, the first. */
 function commonestWidth(rows: readonly (readonly Field[])[]): { width: number; count: number } {
@@ -88,11 +94,15 @@ function countWanted(row: readonly string[], wanted: readonly string[]): number 
   return wanted.filter((name) => Number.isNaN(parseNumber(name)) && names.has(foldName(name))).length;
 }
 
-/** The header is the first row with the most wanted names or, if none has any, the first that is mostly filled. */
-function findHeader(sample: Sample, wanted: readonly string[]): number {
+/** The first row with the most wanted names, if any has one. */
+function findNamedHeader(sample: Sample, wanted: readonly string[]): number | undefined {
   const scores = sample.map((row) => countWanted(row, wanted));
   const best = Math.max(...scores);
-  if (best > 0) return scores.indexOf(best);
+  return best > 0 ? scores.indexOf(best) : undefined;
+}
+
+/** The first row that is mostly filled. */
+function findFilledRow(sample: Sample): number {
   const { width } = commonestWidth(sample);
   const mostlyFilled = (row: readonly string[]): boolean => countFilled(row) + (isBlank(row[0]) ? 1 : 0) > width / 2;
   return Math.max(0, sample.findIndex(mostlyFilled));
@@ -109,23 +119,10 @@ function countTitles(sample: Sample): number {
   return firstRow > 0 && commonestWidth(sample.slice(firstRow)).width > 1 ? firstRow : 0;
 }
 
-/** Taking a row of data for the header would silently lose it. */
-function looksLikeData(header: readonly string[], wanted: readonly string[], decimal: DecimalMark): boolean {
-  return countWanted(header, wanted) === 0 && header.some((name) => !Number.isNaN(parseNumber(name, decimal)));
-}
-
 /** The header's width, unless either it or every row has a trailing delimiter that the other lacks. */
 function widthUnder(header: readonly string[], body: Sample): number {
   const { width, count } = commonestWidth(body);
   const shared = Math.min(width, header.length);
   const onlyBlanksDiffer = [header, ...body].every((row) => row.slice(shared).every(isBlank));
   return count > 0 && count === body.length && onlyBlanksDiffer ? width : header.length;
-}
-
-/** A comma is the decimal mark if some number can only be read so, and none can only be read with a point. */
-function chooseDecimal(body: Sample): DecimalMark {
-  const cells = body.flat().filter((cell) => !ambiguousNumeral.test(cell.trim()));
-  const isUsed = (mark: DecimalMark): boolean =>
-    cells.some((cell) => cell.includes(mark) && !Number.isNaN(parseFormatted(cell, mark)));
-  return isUsed(",") && !isUsed(".") ? "," : ".";
 }

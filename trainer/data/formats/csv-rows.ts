@@ -9,8 +9,6 @@ export interface Dialect {
   delimiter: string;
   /** Whether a quote that starts a cell opens it. With "paired", only if it closes before the next delimiter. */
   quotes: boolean | "paired";
-  /** Whether a point is known to be the decimal mark. */
-  hasPoints?: boolean;
 }
 
 /** Rows, and the line on which each starts. */
@@ -19,7 +17,6 @@ export interface Numbered {
   lines: number[];
 }
 
-/** Has no blank rows. */
 export interface Split extends Numbered {
   /** The text from the first row that is unfinished or misquoted, and its line. */
   rest: string;
@@ -41,10 +38,10 @@ interface Extent {
 
 /** Cuts whole lines, of which the first has the number `line`, into rows. */
 export function splitRows(text: string, dialect: Dialect, line: number, { last, enough }: Extent = {}): Split {
-  const { delimiter, quotes, hasPoints = false } = dialect;
+  const { delimiter, quotes } = dialect;
   const hasQuotes = quotes !== false && text.includes('"');
   const isPaired = hasQuotes && quotes === "paired";
-  const simple = isPaired ? undefined : splitSimple(text, { delimiter, hasQuotes, hasPoints });
+  const simple = isPaired ? undefined : splitSimple(text, { delimiter, hasQuotes });
   const { rows, misquoted = false } = simple
     ? { rows: simple }
     : isPaired
@@ -59,7 +56,7 @@ export function splitRows(text: string, dialect: Dialect, line: number, { last, 
     return first;
   });
   const rest = isLineARow ? "" : dropLines(text, nextLine - line);
-  return { ...keepRows({ rows, lines }, (row) => !row.every(isBlank)), rest, nextLine, misquoted };
+  return { rows, lines, rest, nextLine, misquoted };
 }
 
 /** Mostly all are kept, and then nothing is copied. */

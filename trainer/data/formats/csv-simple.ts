@@ -10,8 +10,6 @@ export interface SimpleDialect {
   delimiter: string;
   /** Whether a quote that starts a cell opens it. */
   hasQuotes: boolean;
-  /** Whether a point is known to be the decimal mark. Until then, fractions stay text. */
-  hasPoints: boolean;
 }
 
 const NEWLINE = 10;
@@ -24,7 +22,7 @@ const ZERO = 48;
 let units = new Uint16Array(0);
 
 /** `text` is whole lines. Returns nothing if it is not simple. */
-export function splitSimple(text: string, { delimiter, hasQuotes, hasPoints }: SimpleDialect): Field[][] | undefined {
+export function splitSimple(text: string, { delimiter, hasQuotes }: SimpleDialect): Field[][] | undefined {
   if (/[\d.-]/.test(delimiter) || (hasQuotes && text.includes(' "'))) return undefined;
   if (units.length < text.length) units = new Uint16Array(2 * text.length);
   Buffer.from(units.buffer).write(text, "utf16le");
@@ -49,7 +47,7 @@ export function splitSimple(text: string, { delimiter, hasQuotes, hasPoints }: S
       let places = 0;
       // `String` writes no idle zero, before the digits or after them, and an exponent below 1e-6.
       let isNumber = wholes === 1 || (wholes > 1 && codes[start + minus] !== ZERO);
-      if (code === POINT && hasPoints) {
+      if (code === POINT) {
         const point = at;
         for (code = codes[++at]; (code - ZERO) >>> 0 < 10; code = codes[++at]) digits = digits * 10 + (code - ZERO);
         places = at - point - 1;

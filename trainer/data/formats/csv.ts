@@ -2,22 +2,24 @@
 
 import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
+import { decimalField } from "../decimal-marks.js";
 import { countLineBreaks, readText } from "../files.js";
 import { limits } from "../limits.js";
-import { chooseDelimiter, findLayout, SAMPLE_LINES, type Layout } from "./csv-layout.js";
-import { dropLines, keepRows, splitRows, type Dialect, type Numbered, type Split } from "./csv-rows.js";
-import { encodingField, fileFields, type Chunk, type Table } from "./format.js";
+import { chooseDelimiter, findLayout, SAMPLE_LINES } from "./csv-layout.js";
+import { dropLines, isBlank, keepRows, splitRows, type Dialect, type Numbered, type Split } from "./csv-rows.js";
+import type { Field } from "./csv-simple.js";
+import { encodingField, fileFields, type Chunk, type ReadMode, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
+import { withoutLastBlankLines } from "./last-lines.js";
+import { skipField } from "./skip.js";
 
 const tableFields = {
   ...fileFields,
   encoding: encodingField,
   groupBy: groupByField,
+  skip: skipField,
   header: z.boolean().optional().describe("Whether a row of column names comes first. By default one does."),
-  decimal: z
-    .enum([".", ","])
-    .optional()
-    .describe("The decimal mark. By default a point, unless the first rows can only mean a comma."),
+  decimal: decimalField,
 };
 
 export const csvSchema = z.strictObject({
@@ -43,19 +45,23 @@ export const tsvSchema = z.strictObject({
     ),
 });
 
-type Options = z.output<typeof csvSchema | typeof tsvSchema>;
+type Options = z.output<typeof csvSchema | typeof tsvSchema> & ReadMode;
 
 export async function* readCsv(path: string, options: Options, wanted: readonly string[]): AsyncGenerator<Chunk> {
+  const { keepsEveryRow = false } = options;
+  const blocks = readText(path, options.encoding);
   let dialect: Dialect | undefined;
-  let layout: Layout | undefined;
+  let table: Table | undefined;
+  /** The line on which the header, or else the last title, starts. */
+  let headLine = 0;
   let pending = "";
   let line = 1;
   let unsplit = 0;
 
-  for await (const { text, last } of readText(path, options.encoding)) {
+  for await (const { text, last } of keepsEveryRow ? withoutLastBlankLines(blocks) : blocks) {
     pending += text;
     const mayWait = !last && pending.length <= limits.lineLength;
-    if (mayWait && !layout && countLineBreaks(pending) < SAMPLE_LINES) continue;
+    if (mayWait && !table && countLineBreaks(pending) < SAMPLE_LINES) continue;
     // A row that stays unfinished is tried again when its text has doubled, not for every block.
     if (mayWait && pending.length < 2 * unsplit) continue;
 
@@ -72,14 +78,19 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
       line = split.nextLine + Number(isCutShort);
       unsplit = pending.length;
 
-      if (!layout && split.rows.length === 0) {
+      if (!table) {
+        const filled = keepRows(split, keepsEveryRow ? isNoBlankLine : hasFilledCell);
         // What is broken may be the header, which cannot be skipped.
-        if (fault) throw new UsageError(fault);
-        break;
+        if (filled.rows.length === 0 && fault) throw new UsageError(fault);
+        if (filled.rows.length === 0) break;
+        const layout = findLayout(path, filled, { ...options, delimiter }, wanted);
+        table = layout.table;
+        headLine = filled.lines[layout.firstRow - 1] ?? 0;
       }
-      const start = layout ? 0 : (layout = findLayout(path, split, { ...options, delimiter }, wanted)).firstRow;
-      dialect.hasPoints = layout.table.decimal === ".";
-      const chunk = chunkOf(layout.table, { rows: split.rows.slice(start), lines: split.lines.slice(start) }, dialect);
+      const first = split.lines.findIndex((number) => number > headLine);
+      const body =
+        first < 0 ? { rows: [], lines: [] } : { rows: split.rows.slice(first), lines: split.lines.slice(first) };
+      const chunk = chunkOf(table, body, dialect, keepsEveryRow);
       yield fault ? { ...chunk, faults: [...chunk.faults, fault] } : chunk;
     }
   }
@@ -94,12 +105,39 @@ function quoteFault(path: string, { misquoted, rest, nextLine }: Split, last: bo
   return `${path}, line ${nextLine}: ${cause}; inside a quoted cell, write a quote twice`;
 }
 
-/** Rows of another width than the table's are its faults. */
-function chunkOf(table: Table, all: Numbered, { delimiter, quotes }: Dialect): Chunk & { faults: string[] } {
-  const { rows, lines } = keepRows(all, (row) => row.length === table.width);
-  const odd = keepRows(all, (row) => row.length !== table.width);
+const hasFilledCell = (row: Field[]): boolean => !row.every(isBlank);
+const isNoBlankLine = (row: Field[]): boolean => row.length > 1 || !isBlank(row[0]);
+
+/** Files that have been joined end to end have the header again in their midst, perhaps after a byte-order mark. */
+function headerTest({ names = [] }: Table): (row: Field[]) => boolean {
+  const worded = names.findIndex((name) => /\p{L}/u.test(name));
+  if (names.length < 2 || worded < 0) return () => false;
+  const spells = (cell: Field, name: string): boolean =>
+    String(cell)
+      .replace(/^\uFEFF"(.*)"$/, "$1")
+      .trim() === name;
+  return (row) => typeof row[worded] === "string" && names.every((name, at) => spells(row[at], name));
+}
+
+/** Rows of another width than the table's are its faults. Where it `keepsEveryRow`, so is a repeated header. */
+function chunkOf(
+  table: Table,
+  lined: Numbered,
+  { delimiter, quotes }: Dialect,
+  keepsEveryRow: boolean,
+): Chunk & { faults: string[] } {
+  const isHeader = headerTest(table);
+  const isRow = keepsEveryRow
+    ? (row: Field[]): boolean => table.width === 1 || isNoBlankLine(row)
+    : (row: Field[]): boolean => hasFilledCell(row) && !isHeader(row);
+  const isGood = (row: Field[]): boolean => row.length === table.width && !(keepsEveryRow && isHeader(row));
+  const all = keepRows(lined, isRow);
+  const { rows, lines } = keepRows(all, isGood);
+  const odd = keepRows(all, (row) => !isGood(row));
   const expected = `${table.width} cells separated by ${JSON.stringify(delimiter)}`;
   const faults = odd.rows.map((row, at) => {
+    if (row.length === table.width)
+      return `${table.source}, line ${odd.lines[at]}: expected a row, found the header again`;
     const advice =
       quotes === "paired" && /["\n]/.test(row.join())
         ? "; set data.quotes to true if quoted cells hold tabs, or to false if no cell is quoted"

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
 import { limits } from "../limits.js";
 import type { Row } from "../cells.js";
-import type { DecimalMark } from "../numerals.js";
+import type { TokenRule } from "../tokens.js";
 
 /** What holds for every row of a file. */
 export interface Table {
@@ -13,7 +13,8 @@ export interface Table {
   /** The columns' names, if the file has them. */
   names?: readonly string[];
   width: number;
-  decimal?: DecimalMark;
+  /** Set for delimited text, in which every cell was text: one that is a number is that which its text writes. */
+  delimiter?: string;
   /** Set if the rows come from a program, for as long as it runs. */
   isEndless?: boolean;
   /** Lines for the user on how the file was read. */
@@ -32,6 +33,14 @@ export interface Chunk {
   text(row: number, column: number): string;
 }
 
+/** What a format is told besides the job's options. */
+export interface ReadMode {
+  /** Set where each row must give a result. A row of empty cells is then a row, and nothing is guessed to be a title. */
+  readonly keepsEveryRow?: boolean;
+  /** What cuts a text into windows, in place of the job's `tokens`. */
+  readonly rule?: TokenRule;
+}
+
 /**
  * Streams `file` in order, in chunks of bounded size. A chunk is good until the next is asked for or, with `groupBy`,
  * for ever. `wanted` holds the column names that the caller will look for; a format may use them to find its header.
@@ -39,7 +48,7 @@ export interface Chunk {
  */
 export type Format<Options, File> = (
   file: File,
-  options: Options,
+  options: Options & ReadMode,
   wanted: readonly string[],
   columns: readonly (string | number)[],
 ) => AsyncIterable<Chunk>;
@@ -84,6 +93,8 @@ export const encodingField = z
   .optional()
   .describe("The encoding of the files' text, such as windows-1252, utf-16le or shift_jis. By default UTF-8.");
 
+export const MOST_BAD_ROWS = 1_000_000;
+
 const fractionSchema = z.number().gt(0).lt(1);
 
 /** The fields of a format that reads files, where `file` is what gives it one run of rows. */
@@ -106,7 +117,7 @@ function fieldsFor<File extends z.ZodType>(file: File) {
     maxBadRows: z
       .int()
       .min(0)
-      .max(1_000_000)
+      .max(MOST_BAD_ROWS)
       .default(0)
       .describe("How many bad rows may be skipped, in the training, validation and test data together."),
     memoryMiB: z

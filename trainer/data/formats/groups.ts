@@ -1,8 +1,10 @@
 // Joins consecutive rows that agree in one column, such as a query's documents, into one row of lists.
 
+import { DistinctKeys } from "../../../embedding/index.js";
 import { UsageError } from "../../../files/index.js";
 import { describe } from "../cells.js";
 import { ColumnFinder, columnSchema, type Column } from "../columns.js";
+import { hashText } from "../hash-text.js";
 import { limits } from "../limits.js";
 import type { Chunk, Table } from "./format.js";
 
@@ -15,9 +17,25 @@ interface Group {
   members: { chunk: Chunk; row: number }[];
 }
 
+/** Holds texts by their 64-bit hashes, in a few words each. */
+class TextSet {
+  #hashes = new DistinctKeys(1024);
+
+  /** Returns whether the text is new. */
+  add(text: string): boolean {
+    const { count, keys } = this.#hashes;
+    if (2 * count === keys.length) {
+      this.#hashes = new DistinctKeys(2 * count);
+      for (let at = 0; at < keys.length; at += 2) this.#hashes.add(keys[at], keys[at + 1]);
+    }
+    return this.#hashes.add(...hashText(text)) === count;
+  }
+}
+
 export async function* groupRows(chunks: AsyncIterable<Chunk>, by: Column): AsyncGenerator<Chunk> {
   let layout: { table: Table; keyColumn: number } | undefined;
   let open: Group | undefined;
+  const earlierKeys = new TextSet();
   for await (const chunk of chunks) {
     const closed: Group[] = [];
     for (let row = 0; row < chunk.rows.length; row++) {
@@ -27,6 +45,10 @@ export async function* groupRows(chunks: AsyncIterable<Chunk>, by: Column): Asyn
       const refuse = (cause: string): UsageError => new UsageError(`${chunk.locate(row, keyColumn)}: ${cause}`);
       if (key === "") throw refuse(`expected a value in column ${describe(by)}, by which rows are grouped, found none`);
       if (open?.key !== key) {
+        if (!earlierKeys.add(key))
+          throw refuse(
+            `the group ${describe(key)} began earlier; sort the file by ${describe(by)}, as data.groupBy needs`,
+          );
         if (open) closed.push(open);
         open = { key, members: [] };
       }

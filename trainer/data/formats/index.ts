@@ -5,7 +5,7 @@ import { UsageError } from "../../../files/index.js";
 import { namesIn, type Column } from "../columns.js";
 import { conllSchema, readConll } from "./conll.js";
 import { csvSchema, readCsv, tsvSchema } from "./csv.js";
-import { dirField, type Chunk, type Format } from "./format.js";
+import { dirField, type Chunk, type Format, type ReadMode } from "./format.js";
 import { groupRows } from "./groups.js";
 import { idxSchema, readIdx } from "./idx.js";
 import { imagesSchema, readImages } from "./images.js";
@@ -14,6 +14,7 @@ import { libsvmSchema, readLibsvm } from "./libsvm.js";
 import { npySchema, readNpy } from "./npy.js";
 import { parquetSchema, readParquet } from "./parquet.js";
 import { readByReader, readerSchema } from "./reader.js";
+import { type RowPattern, skipRows } from "./skip.js";
 import { plainTextSchema, readPlainText } from "./text.js";
 import { readXlsx, xlsxSchema } from "./xlsx.js";
 
@@ -42,6 +43,9 @@ export const dataSchema = z
   ])
   .describe("Where the rows come from.");
 export type DataOptions = z.output<typeof dataSchema>;
+
+/** The job's options, with those that depend on what the rows are read for. */
+export type ReadOptions = DataOptions & ReadMode;
 
 /** A path, or a path for each input. */
 export type Files = string | Record<string, string>;
@@ -77,12 +81,14 @@ function fromOneFile<Options extends DataOptions>(format: Format<Options, string
 /** Streams `file` in the job's format. */
 export function readChunks<Name extends keyof OptionsByFormat>(
   file: Files,
-  options: OptionsByFormat[Name] & { format: Name },
+  options: OptionsByFormat[Name] & ReadMode & { format: Name },
   columns: readonly Column[],
 ): AsyncIterable<Chunk> {
   const format: Format<OptionsByFormat[Name], Files> = formats[options.format];
-  const { groupBy } = options as { groupBy?: Column };
-  if (groupBy === undefined) return format(file, options, namesIn(columns), columns);
-  const wanted = [...columns, groupBy];
-  return groupRows(format(file, options, namesIn(wanted), wanted), groupBy);
+  const { groupBy, skip = [] } = options as { groupBy?: Column; skip?: RowPattern[] };
+  const wanted = groupBy === undefined ? columns : [...columns, groupBy];
+  const patterns = options.keepsEveryRow ? [] : skip;
+  const all = format(file, options, namesIn([...wanted, ...patterns.flatMap(Object.keys)]), wanted);
+  const chunks = patterns.length > 0 ? skipRows(all, patterns) : all;
+  return groupBy === undefined ? chunks : groupRows(chunks, groupBy);
 }

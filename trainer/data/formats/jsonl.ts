@@ -5,8 +5,9 @@ import { type Chunk, encodingField, fileFields } from "./format.js";
 import { groupByField } from "./groups.js";
 import { type JsonOptions, readObjects } from "./json-objects.js";
 import { sourceOf } from "./json-text.js";
+import { skipField } from "./skip.js";
 
-const fields = { ...fileFields, encoding: encodingField, groupBy: groupByField };
+const fields = { ...fileFields, encoding: encodingField, groupBy: groupByField, skip: skipField };
 
 export const jsonSchema = z.strictObject({
   format: z.literal("json").describe("A JSON array of objects, whose keys are the columns. JSON Lines is read too."),

@@ -10,12 +10,14 @@ import { limits } from "../limits.js";
 import { listFolder } from "./folders.js";
 import { fileFields, type Chunk, type Table } from "./format.js";
 import { groupByField } from "./groups.js";
+import { skipField } from "./skip.js";
 import { cellOf, CHUNK_WEIGHT, textOf, weightOf } from "./values.js";
 
 export const parquetSchema = z.strictObject({
   format: z.literal("parquet").describe("A Parquet file, or a folder of them, whose key=value folders are columns."),
   ...fileFields,
   groupBy: groupByField,
+  skip: skipField,
 });
 
 /** The columns of a folder are those of its first file. */

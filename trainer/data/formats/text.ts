@@ -6,8 +6,9 @@ import { UsageError } from "../../../files/index.js";
 import { ExcerptCell, textIn } from "../cells.js";
 import { countLineBreaks, readLines, readText, withoutCompression } from "../files.js";
 import { limits } from "../limits.js";
-import { tokenKindSchema, tokenPatterns, type TokenKind } from "../tokens.js";
-import { encodingField, fileFields, type Chunk, type Table } from "./format.js";
+import { tokenKindSchema, tokenPatterns, type TokenRule } from "../tokens.js";
+import { encodingField, fileFields, type Chunk, type ReadMode, type Table } from "./format.js";
+import { withoutLastBlankLines } from "./last-lines.js";
 import { readParagraphs } from "./paragraphs.js";
 
 const lengthSchema = z.int().positive().max(limits.rowSize);
@@ -34,7 +35,7 @@ export const plainTextSchema = z
     path: ["window"],
     message: "`stride` and `tokens` need a `window`",
   });
-type Options = z.output<typeof plainTextSchema>;
+type Options = z.output<typeof plainTextSchema> & ReadMode;
 
 interface Passage {
   text: string | ExcerptCell;
@@ -60,10 +61,15 @@ export async function* readPlainText(path: string, options: Options): AsyncGener
 async function* readPassages(path: string, options: Options): AsyncGenerator<Passage[]> {
   const { row, window, stride, tokens, encoding } = options;
   if (window && tokens) {
-    yield* readWindows(path, window, stride ?? window, tokens, encoding);
+    yield* readWindows(path, window, stride ?? window, options.rule ?? tokens, encoding);
   } else if (row === "paragraph") {
     for await (const paragraphs of readParagraphs(path, "paragraph", encoding)) {
       yield paragraphs.map(({ texts, line }) => ({ text: texts.join("\n"), line }));
+    }
+  } else if (options.keepsEveryRow) {
+    for await (const { text, line } of withoutLastBlankLines(readText(path, encoding))) {
+      const lines = text.split("\n").slice(0, -1);
+      yield lines.map((whole, offset) => ({ text: whole.trim(), line: line + offset }));
     }
   } else {
     yield* readLines(path, encoding);
@@ -75,7 +81,7 @@ async function* readWindows(
   path: string,
   size: number,
   stride: number,
-  kind: TokenKind,
+  rule: TokenRule,
   encoding?: string,
 ): AsyncGenerator<Passage[]> {
   /** The text from the next window's start, and the line of that. */
@@ -89,7 +95,7 @@ async function* readWindows(
     let end = pending.length;
     while (pending[end - 1] === "\n") end--;
     const [starts, ends]: number[][] = [[], []];
-    for (const { 0: token, index } of pending.slice(0, end).matchAll(tokenPatterns[kind])) {
+    for (const { 0: token, index } of pending.slice(0, end).matchAll(tokenPatterns[rule])) {
       starts.push(index);
       ends.push(index + token.length);
     }

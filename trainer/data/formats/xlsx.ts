@@ -2,8 +2,9 @@
 
 import { z } from "zod";
 import { findLayout, type Layout, SAMPLE_LINES } from "./csv-layout.js";
-import { type Chunk, fileFields } from "./format.js";
+import { type Chunk, fileFields, type ReadMode } from "./format.js";
 import { groupByField } from "./groups.js";
+import { skipField } from "./skip.js";
 import { CHUNK_WEIGHT, textOf } from "./values.js";
 import type { Sheet, Value } from "./xlsx-file.js";
 
@@ -11,6 +12,7 @@ export const xlsxSchema = z.strictObject({
   format: z.literal("xlsx").describe("A sheet of an Excel workbook."),
   ...fileFields,
   groupBy: groupByField,
+  skip: skipField,
   sheet: z
     .union([z.string().min(1), z.int().min(0)])
     .optional()
@@ -18,10 +20,7 @@ export const xlsxSchema = z.strictObject({
   header: z.boolean().optional().describe("Whether a row of column names comes first. By default one does."),
 });
 
-type Options = z.output<typeof xlsxSchema> & {
-  /** Keeps the empty rows between others, and without a header takes no row for a title. */
-  keepsEveryRow?: boolean;
-};
+type Options = z.output<typeof xlsxSchema> & ReadMode;
 
 export async function* readXlsx(path: string, options: Options, wanted: readonly string[]): AsyncGenerator<Chunk> {
   const { readSheet } = await import("./xlsx-file.js");
@@ -62,7 +61,6 @@ function* bodyOf({ rows, lines }: Sheet, firstRow: number, keepsEmpty = false): 
 function layOut(source: string, { rows, lines }: Sheet, options: Options, wanted: readonly string[]): Layout {
   const width = rows.reduce((most, { length }) => Math.max(most, length), 0);
   const { header, keepsEveryRow } = options;
-  if (keepsEveryRow && header === false) return { table: { source, width }, firstRow: 0 };
   const sample = rows.slice(0, SAMPLE_LINES).map((row) => padded(row, width).map(textOf));
-  return findLayout(source, { rows: sample, lines }, { delimiter: ",", header }, wanted);
+  return findLayout(source, { rows: sample, lines }, { header, keepsEveryRow }, wanted);
 }

@@ -2,16 +2,20 @@
 
 import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
-import { CellError, describe, itemsIn, mapItems, type Cell, type Row } from "../cells.js";
+import { CellError, describe, mapItems, textIn, type Cell, type Row } from "../cells.js";
 import { columnField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
+import { missingField, type MissingTest, missingWordTest } from "../missing.js";
 import { FixedStore, SequenceStore } from "../store.js";
-import { randomNeeds, roleNames, soleColumn } from "./input.js";
-import type { Binding, Encoder, Input, InputType, Learner } from "./input.js";
-import { findLookalikes, keyOf, Tally } from "./labels.js";
+import { classesInJob, ClassLearner, textsOf } from "./class-learner.js";
+import { knowing, randomNeeds, roleNames, soleColumn } from "./input.js";
+import type { Binding, Encoder, InputType, Learner, LearningContext } from "./input.js";
+import { findLookalikes, LabelIndex, matchSchema, Tally } from "./labels.js";
 import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength, type Cutter } from "./length.js";
+import { listReader, SEPARATOR_AFTER_WORD, separatorField } from "./lists.js";
 
 const labelSchema = z.union([z.string().min(1), z.number(), z.boolean()]);
+const labelsSchema = z.union([labelSchema, z.array(labelSchema).min(1)]);
 
 export const classSchema = z
   .strictObject({
@@ -23,25 +27,30 @@ export const classSchema = z
       .max(limits.classes)
       .optional()
       .describe("The labels are the numbers 0 to `classes` − 1. By default they are the training data's values."),
-    positive: z
-      .union([labelSchema, z.array(labelSchema).min(1)])
+    positive: labelsSchema
       .optional()
-      .describe("The value or values of the positive class. Every other value is negative."),
+      .describe("The value or values of the positive class. The training data's other values are negative."),
+    negative: labelsSchema.optional().describe("With `positive`: negative values that the training data may lack."),
+    lookalikes: z
+      .enum(["merge", "separate"])
+      .optional()
+      .describe("Whether labels such as 01 and 1, or Yes and yes, are one class or two where training has both."),
+    missing: missingField,
     sequence: z.boolean().optional().describe("Each row is a list with a label for each token."),
     maxLength: maxLengthField,
     multiple: z
       .boolean()
       .optional()
       .describe("Each row has any number of labels, and becomes a 0 or 1 for each class."),
-    separator: z
-      .string()
-      .min(1)
-      .optional()
-      .describe("What stands between the labels in a cell of text. By default white space."),
+    separator: separatorField,
   })
   .refine(({ classes = 2, positive }) => positive === undefined || classes === 2, {
     path: ["classes"],
     message: "an input with `positive` has two classes",
+  })
+  .refine(({ positive, negative }) => positive !== undefined || negative === undefined, {
+    path: ["negative"],
+    message: "`negative` needs `positive`",
   })
   .refine(({ multiple, sequence, positive }) => !multiple || (!sequence && positive === undefined), {
     path: ["multiple"],
@@ -52,20 +61,31 @@ export const classSchema = z
     message: "`separator` needs `sequence: true` or `multiple: true`",
   })
   .check(maxLengthNeedsSequence);
-type Options = z.output<typeof classSchema>;
+export type ClassOptions = z.output<typeof classSchema>;
 
 export const classEncodingSchema = z.strictObject({
   type: z.literal("class"),
   /** The name of each class. With `positive`, the negative class comes first. */
   classes: z.array(z.string()).min(2),
+  /** With `positive`, the labels that are negative. If no one has listed them, all that are not positive are. */
+  negatives: z.array(z.string()).optional(),
+  match: matchSchema,
+  missing: z.array(z.string()),
+  /** The class of a missing value. A label has none. */
+  missingClass: z.int().min(0).optional(),
   placement: placementSchema.optional(),
 });
-type Encoding = z.output<typeof classEncodingSchema>;
+export type ClassEncoding = z.output<typeof classEncodingSchema>;
 
-export const classInput: InputType<Options, Encoding> = {
+export const classInput: InputType<ClassOptions, ClassEncoding> = {
   learner,
   encoder,
-  assume,
+  assume(input) {
+    requireMaxLength(input);
+    const encoding = classesInJob(input);
+    if (!encoding) throw randomNeeds(input.name, "the number of `classes`");
+    return encoding;
+  },
   store({ sequence, maxLength, multiple }, { classes }) {
     if (sequence) return new SequenceStore(maxLength);
     return multiple ? new FixedStore(Uint8Array, classes.length) : new FixedStore(Uint32Array, 1);
@@ -81,75 +101,92 @@ export const classInput: InputType<Options, Encoding> = {
   spelling: (_options, { classes }) => ({ names: classes, separator: " " }),
 };
 
-function assume(input: Input<Options>): Encoding {
-  const { name, options } = input;
-  requireMaxLength(input);
-  const positives = positivesOf(options);
-  if (positives) return { type: "class", classes: nameSides([], positives) };
-  if (!options.classes) throw randomNeeds(name, "the number of `classes`");
-  return numbered(options.classes);
-}
-
-function numbered(classes: number): Encoding {
-  return { type: "class", classes: Array.from({ length: classes }, (_, number) => String(number)) };
-}
-
-function learner(binding: Binding<Options>): Learner<Encoding> {
+function learner(
+  binding: Binding<ClassOptions>,
+  context: LearningContext<ClassOptions, ClassEncoding>,
+): Learner<ClassEncoding> {
   const { options } = binding;
-  const { classes } = options;
-  const positives = positivesOf(options);
-  if (classes && !positives) return { observe: () => false, finish: () => numbered(classes) };
+  if (options.classes && options.positive === undefined) return knowing(classesInJob(binding, context)!);
 
-  const tally = new Tally(soleColumn(binding));
-  const add = (cell: Cell): unknown => tally.add(cell);
-  const labelsIn = labelReader(binding, cutter(binding));
+  const column = soleColumn(binding);
+  const classes = new ClassLearner(binding, context);
+  const { isMissing } = classes;
+  const labelsIn = labelReader(binding, isMissing, cutter(binding));
   return {
     observe(row) {
-      if (labelsIn) mapItems(labelsIn(row), add);
-      else add(row[binding.columns[0]]);
+      const cell = row[column];
+      if (labelsIn) mapItems(labelsIn(row), (label) => classes.add(label));
+      else if (!isMissing(cell)) classes.add(cell);
+      else if (context.isLabel) throw missingLabel(cell, column);
+      else classes.addMissing(Number.isNaN(cell) ? "" : (textIn(cell) ?? ""));
       return true;
     },
     // The first rows mostly show every class.
     mayGuess: () => true,
-    finish() {
-      const labels = tally.sorted().map(({ text }) => text);
-      if (!positives) return { type: "class", classes: labels };
-      const isPositive = matcher(positives);
-      const found = labels.filter((label) => isPositive(keyOf(label)));
-      const others = labels.filter((label) => !isPositive(keyOf(label)));
-      return { type: "class", classes: nameSides(others, found.length > 0 ? found : positives) };
-    },
+    finish: () => classes.candidates()[0],
+    alternatives: () => classes.candidates().slice(1),
   };
 }
 
-function encoder(binding: Binding<Options>, { classes }: Encoding): Encoder {
-  const { name, options, source, columns } = binding;
-  const positives = positivesOf(options);
-  const isPositive = positives && matcher(positives);
-  const numbers = new Map(classes.map((label, number) => [keyOf(label), number]));
-  const classOf = (key: string): number | undefined => (isPositive ? Number(isPositive(key)) : numbers.get(key));
-  const tally = new Tally(soleColumn(binding));
+function missingLabel(cell: Cell, column: number): CellError {
+  if (typeof cell !== "string" || cell.trim() === "") return new CellError(column, "a label", describe(cell));
+  const advice = "skip such rows with data.maxBadRows or, if this is a class, leave it out of the input's `missing`";
+  return new CellError(column, "a label", `${describe(cell)}, which means that it is missing`, advice);
+}
+
+/** The class of each label that an input knows. */
+export function labelIndexOf({ positive }: ClassOptions, encoding: ClassEncoding): LabelIndex {
+  const { classes, negatives = [], match } = encoding;
+  const numbered = (labels: readonly string[], number: number): [string, number][] =>
+    labels.map((label) => [label, number]);
+  const known =
+    positive === undefined
+      ? classes.map((label, number): [string, number] => [label, number])
+      : [...numbered(negatives, 0), ...numbered(textsOf(positive), 1)];
+  return new LabelIndex(known, match);
+}
+
+function encoder(binding: Binding<ClassOptions>, encoding: ClassEncoding): Encoder {
+  const { name, options, source } = binding;
+  const { classes, negatives, missingClass } = encoding;
+  const column = soleColumn(binding);
+  const hasSides = options.positive !== undefined;
+  const index = labelIndexOf(options, encoding);
+  const isMissing = missingWordTest(encoding.missing);
+  const tally = new Tally(column, encoding.match === "text" ? "text" : "value");
+  const numbers = new Map<string, number>();
   const lengths = cutter(binding);
-  const labelsIn = labelReader(binding, lengths);
+  const labelsIn = labelReader(binding, isMissing, lengths);
 
   function refuse(found: string): CellError {
-    if (!options.classes) {
-      return new CellError(columns[0], `a class of the training data (${list(classes.map(describe))})`, found);
+    if (hasSides) {
+      const expected = `a positive label (${list(textsOf(options.positive).map(describe))}) or a negative one`;
+      const advice = "name it in the input's `positive` or `negative`";
+      return new CellError(column, `${expected} (${list(negatives!.map(describe))})`, found, advice);
     }
+    if (!options.classes)
+      return new CellError(column, `a class of the training data (${list(classes.map(describe))})`, found);
     const advice = "for other labels, leave out `classes`";
-    return new CellError(columns[0], `a class number from 0 to ${classes.length - 1}`, found, advice);
+    return new CellError(column, `a class number from 0 to ${classes.length - 1}`, found, advice);
   }
 
   function numberOf(cell: Cell): number {
+    if (!labelsIn && isMissing(cell)) {
+      if (missingClass === undefined) throw missingLabel(cell, column);
+      return missingClass;
+    }
     const { key, text } = tally.add(cell);
-    const number = classOf(key);
-    if (number === undefined) throw refuse(describe(text));
-    return number;
+    if (!numbers.has(key)) {
+      const number = index.classOf(text) ?? (hasSides && !negatives ? 0 : undefined);
+      if (number === undefined) throw refuse(describe(text));
+      numbers.set(key, number);
+    }
+    return numbers.get(key)!;
   }
 
   return {
     encode(row, store) {
-      if (!labelsIn) return store.push([numberOf(row[columns[0]])]);
+      if (!labelsIn) return store.push([numberOf(row[column])]);
       const found = mapItems(labelsIn(row), numberOf);
       if (!options.multiple) return store.push(found);
       const flags = store.add();
@@ -157,17 +194,18 @@ function encoder(binding: Binding<Options>, { classes }: Encoding): Encoder {
     },
     review(role) {
       const labels = tally.sorted();
-      const side = (key: string): string => (isPositive ? (isPositive(key) ? " (positive)" : " (negative)") : "");
+      const side = (key: string): string => (hasSides ? (numbers.get(key) ? " (positive)" : " (negative)") : "");
       const counts = list(labels.map(({ key, text, count }) => `${describe(text)} × ${count}${side(key)}`));
-      if (role === "train" && new Set(labels.map(({ key }) => classOf(key))).size < 2) {
-        const rule = positives ? `; positive is ${list(positives.map(describe))}` : "";
+      if (role === "train" && new Set([...numbers.values(), ...[missingClass ?? []].flat()]).size < 2) {
+        const rule = hasSides ? `; positive is ${list(textsOf(options.positive).map(describe))}` : "";
         const found = counts ? `only ${counts}` : "none";
         throw new UsageError(`${source}: expected two classes or more in input "${name}", found ${found}${rule}`);
       }
-      const alike = role === "train" && !positives ? findLookalikes(classes) : [];
+      const alike = role === "train" && !hasSides && !options.lookalikes ? findLookalikes(classes) : [];
+      const pairs = list(alike.map((pair) => pair.map(describe).join(" and ")));
       return [
-        ...(positives || options.multiple ? [`${name} in the ${roleNames[role]}: ${counts || "no labels"}`] : []),
-        ...(alike.length > 0 ? [`${name}: these look alike, but are separate classes: ${list(alike)}`] : []),
+        ...(hasSides || options.multiple ? [`${name} in the ${roleNames[role]}: ${counts || "no labels"}`] : []),
+        ...(pairs ? [`${name}: these are separate classes, unless you give it \`lookalikes: merge\`: ${pairs}`] : []),
         ...lengths.review(role),
       ];
     },
@@ -175,49 +213,22 @@ function encoder(binding: Binding<Options>, { classes }: Encoding): Encoder {
 }
 
 /** The labels of a row, each as a cell, for an input that may have several. */
-function labelReader(binding: Binding<Options>, { cut }: Cutter): ((row: Row) => readonly Cell[]) | undefined {
+function labelReader(
+  binding: Binding<ClassOptions>,
+  isMissing: MissingTest,
+  { cut }: Cutter,
+): ((row: Row) => readonly Cell[]) | undefined {
   const { sequence, multiple, separator } = binding.options;
   if (!sequence && !multiple) return undefined;
   const column = soleColumn(binding);
-  // A comma may stand alone in a sequence, as the tag of a comma.
-  const otherSeparator = multiple ? /[,;|]/ : /[\p{L}\p{N}][,;|]/u;
-
-  function split(text: string): readonly Cell[] {
-    const refuse = (advice: string): CellError =>
-      new CellError(
-        column,
-        `labels with ${separator ? JSON.stringify(separator) : "spaces"} between them`,
-        describe(text),
-        advice,
-      );
-    if (/^\[(?:['"].*|[\d\s,]*)\]$/s.test(text)) throw refuse("write them without brackets and quotes");
-    if (separator) return text.split(separator).filter((label) => label.trim() !== "");
-    if (otherSeparator.test(text)) throw refuse("say what stands between labels with `separator`");
-    return itemsIn(text);
-  }
-  const listed = (cell: Cell): readonly Cell[] =>
-    typeof cell === "string" ? split(cell.trim()) : cell === null ? [] : itemsIn(cell);
-
+  const itemsOf = listReader({ separator, otherSeparator: multiple ? /[,;|]/ : SEPARATOR_AFTER_WORD });
+  const listed = (cell: Cell): readonly Cell[] => (isMissing(cell) ? [] : itemsOf(cell, column));
   if (multiple) return (row) => listed(row[column]);
   return (row) => {
     const labels = listed(row[column]);
     if (labels.length === 0) throw new CellError(column, "one label or more", describe(row[column]));
     return cut(labels);
   };
-}
-
-function positivesOf({ positive }: Options): string[] | undefined {
-  return positive === undefined ? undefined : [positive].flat().map((label) => String(label).trim());
-}
-
-function matcher(labels: readonly string[]): (key: string) => boolean {
-  const keys = new Set(labels.map(keyOf));
-  return (key) => keys.has(key);
-}
-
-function nameSides(negatives: readonly string[], positives: readonly string[]): string[] {
-  const positive = positives.join(" or ");
-  return [negatives.length === 1 ? negatives[0] : `not ${positive}`, positive];
 }
 
 function list(items: readonly string[], most = 20): string {

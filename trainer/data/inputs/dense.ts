@@ -3,13 +3,18 @@
 import { z } from "zod";
 import { product, type Random } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
-import { ArrayCell, CellError, describe, itemsIn, mapItems, SparseCell, type Cell, type Row } from "../cells.js";
-import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
+import { ArrayCell, CellError, describe, mapItems, SparseCell, type Cell, type Row } from "../cells.js";
+import { columnExcludesColumns, columnField, columnsField, placementSchema, placesAmong } from "../columns.js";
+import { decimalField, decimalsSchema } from "../decimal-marks.js";
 import { limits } from "../limits.js";
+import { parseLiteral } from "../literals.js";
+import { missingField, missingNumbers } from "../missing.js";
 import { FixedStore, SequenceStore, type Values } from "../store.js";
-import { type Binding, type Encoder, type InputType, type Learner, randomNeeds } from "./input.js";
+import { Filler, fillField } from "./fill.js";
+import type { Binding, Encoder, InputType, Learner, LearningContext } from "./input.js";
+import { knowing, randomNeeds } from "./input.js";
 import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength, type Cutter } from "./length.js";
-import { Filler, fillField } from "./missing.js";
+import { listReader, separatorField, separatorNeedsSequence } from "./lists.js";
 import { Moments } from "./moments.js";
 import { learnShape, numberChecker, type NumberReader, shapeSchema } from "./numbers.js";
 
@@ -33,8 +38,11 @@ export const denseSchema = z
       .default(false)
       .describe("Gives each feature a mean of 0 and a deviation of 1 over the training data."),
     fill: fillField,
+    missing: missingField,
+    decimal: decimalField,
     sequence: z.boolean().optional().describe("Each row is a list of frames, of any length from 1."),
     maxLength: maxLengthField,
+    separator: separatorField,
     firstIndex: firstIndexSchema
       .optional()
       .describe("The LIBSVM index of the first feature. By default it is learned from the training data."),
@@ -52,7 +60,7 @@ export const denseSchema = z
     path: ["fill"],
     message: "expected a whole number from 0 to 255, which uint8 can hold",
   })
-  .check(maxLengthNeedsSequence);
+  .check(maxLengthNeedsSequence, separatorNeedsSequence);
 type Options = z.output<typeof denseSchema>;
 
 export const denseEncodingSchema = z
@@ -66,6 +74,8 @@ export const denseEncodingSchema = z
     fill: z.array(z.number()).optional(),
     mean: z.array(z.number()).optional(),
     deviation: z.array(z.number().positive()).optional(),
+    missing: z.array(z.string()),
+    decimals: decimalsSchema,
     placement: placementSchema.optional(),
   })
   .refine(
@@ -74,13 +84,15 @@ export const denseEncodingSchema = z
   )
   .refine(({ shape, fill }) => !fill || fill.length === product(shape), "expected a fill for every feature");
 type Encoding = z.output<typeof denseEncodingSchema>;
+type Context = LearningContext<Options, Encoding>;
 
 export const denseInput: InputType<Options, Encoding> = {
-  learner(binding) {
+  learner(binding, context) {
     const framesOf = binding.options.sequence && frameReader(binding, cutter(binding));
     let chosen: Learner<Encoding>;
     function observe(row: Row): boolean {
-      chosen ??= row[binding.columns[0]] instanceof SparseCell ? pairLearner(binding) : arrayLearner(binding, row);
+      const hasPairs = row[binding.columns[0]] instanceof SparseCell;
+      chosen ??= hasPairs ? pairLearner(binding, context) : arrayLearner(binding, context, row);
       return chosen.observe(row);
     }
     return {
@@ -88,12 +100,14 @@ export const denseInput: InputType<Options, Encoding> = {
       finish: () => chosen.finish(),
     };
   },
+  numeralsIn: ({ sequence, separator }) =>
+    sequence ? (text) => (parseLiteral(text) ? [] : text.split(separator ?? /\s+/)) : undefined,
   encoder,
   assume(input) {
-    const { shape, dtype } = input.options;
+    const { shape, dtype, missing } = input.options;
     if (!shape) throw randomNeeds(input.name, "a `shape`");
     requireMaxLength(input);
-    return { type: "dense", shape, dtype };
+    return { type: "dense", shape, dtype, missing: missingNumbers(missing) };
   },
   store({ sequence, maxLength }, { shape, dtype }) {
     const ArrayType = dtype === "uint8" ? Uint8Array : Float32Array;
@@ -120,9 +134,11 @@ export function randomBytes(values: Values, random: Random): void {
 }
 
 /** Cuts a row into a row for each frame, so that a frame is read just as a whole row is. */
-function frameReader({ columns }: Binding<Options>, { cut }: Cutter): (row: Row) => Row[] {
+function frameReader({ columns, options }: Binding<Options>, { cut }: Cutter): (row: Row) => Row[] {
+  // A comma may be a decimal mark.
+  const itemsOf = listReader({ separator: options.separator, otherSeparator: /[;|]|,\s/ });
   return (row) => {
-    const lists = columns.map((column) => itemsIn(row[column]));
+    const lists = columns.map((column) => itemsOf(row[column], column));
     const { length } = lists[0];
     if (length === 0 || row[columns[0]] instanceof SparseCell) {
       throw new CellError(columns[0], "a list of one frame or more", describe(row[columns[0]]));
@@ -139,19 +155,47 @@ function frameReader({ columns }: Binding<Options>, { cut }: Cutter): (row: Row)
   };
 }
 
+type Statistics = Pick<Encoding, "fill" | "mean" | "deviation">;
+
+/** For each of `size` features, its place among those of the earlier model, or −1. */
+function earlierPlaces({ columns, earlier }: Context, size: number): number[] {
+  const before = earlier?.encoding;
+  const places = placesAmong(columns, before?.placement?.columns ?? []);
+  const sizeBefore = before ? product(before.shape) : 0;
+  if (columns.length === size && sizeBefore === before?.placement?.columns.length) return places;
+  return Array.from({ length: size }, (_, feature) => (places[0] === 0 && sizeBefore === size ? feature : -1));
+}
+
+/** The statistics that the job asks for: a feature's own from the earlier model, and otherwise those `learned`. */
+function statisticsOf(options: Options, context: Context, size: number, learned: Statistics = {}): Statistics {
+  const before: Statistics = context.earlier?.encoding ?? {};
+  const places = earlierPlaces(context, size);
+  const each = (earlier?: readonly number[], own?: readonly number[]): number[] =>
+    places.map((place, feature) => earlier?.[place] ?? own?.[feature] ?? NaN);
+  return {
+    ...(options.fill === "mean" && { fill: each(before.fill, learned.fill) }),
+    ...(options.standardize && {
+      mean: each(before.mean, learned.mean),
+      deviation: each(before.deviation, learned.deviation),
+    }),
+  };
+}
+
 /** Learns from columns, lists or arrays, whose first row shows the shape. */
-function arrayLearner(binding: Binding<Options>, first: Row): Learner<Encoding> {
+function arrayLearner(binding: Binding<Options>, context: Context, first: Row): Learner<Encoding> {
   const { name, options, source, columns } = binding;
   const cell = first[columns[0]];
   const shape = learnShape(name, options.shape, columns, first);
   const size = product(shape);
+  const common = { type: "dense", shape, dtype: "float32", missing: missingNumbers(options.missing) } as const;
   if (!options.standardize && options.fill !== "mean") {
     const holdsBytes = columns.length === 1 && cell instanceof ArrayCell && cell.values instanceof Uint8Array;
-    const dtype = holdsBytes && options.fill === undefined ? "uint8" : options.dtype;
-    return { observe: () => false, finish: () => ({ type: "dense", shape, dtype }) };
+    return knowing({ ...common, dtype: holdsBytes && options.fill === undefined ? "uint8" : options.dtype });
   }
+  const inherited = statisticsOf(options, context, size);
+  if (!Object.values(inherited).flat().some(Number.isNaN)) return knowing({ ...common, ...inherited });
 
-  const { read } = new Filler(binding, { shape, dtype: "float32" });
+  const { read } = new Filler(binding, common);
   const numbers = new Float64Array(size);
   const moments = new Moments();
   let rows = 0;
@@ -163,23 +207,28 @@ function arrayLearner(binding: Binding<Options>, first: Row): Learner<Encoding> 
       return true;
     },
     finish() {
-      const fill = options.fill === "mean" ? moments.means(size) : undefined;
+      const { fill } = statisticsOf(options, context, size, { fill: moments.means(size) });
       const empty = fill?.findIndex(Number.isNaN) ?? -1;
       if (empty >= 0) {
         const cause = `feature ${empty} of input "${name}" (counting from 0) is missing in every row`;
         throw new UsageError(`${source}: ${cause}, so it has no mean; leave it out, or give \`fill\` a number`);
       }
-      const statistics = options.standardize ? moments.summarize(rows, 0, size, fill) : {};
-      return { type: "dense", shape, dtype: "float32", ...(fill && { fill }), ...statistics };
+      return {
+        ...common,
+        ...statisticsOf(options, context, size, { fill, ...moments.summarize(rows, 0, size, fill) }),
+      };
     },
   };
 }
 
 /** Learns from index:value pairs, where only the whole file shows the range of indices. */
-function pairLearner({ name, options, source, columns }: Binding<Options>): Learner<Encoding> {
+function pairLearner({ name, options, source, columns, marks }: Binding<Options>, context: Context): Learner<Encoding> {
+  const before = context.earlier?.encoding;
+  if (before?.firstIndex !== undefined && product(options.shape ?? before.shape) === product(before.shape))
+    return knowing({ ...before, shape: options.shape ?? before.shape });
   const [column] = columns;
   const { dtype, standardize } = options;
-  const check = numberChecker(dtype, ".");
+  const check = numberChecker(dtype, marks);
   const moments = new Moments();
   let [rows, lowest, highest] = [0, Infinity, -1];
   return {
@@ -203,7 +252,7 @@ function pairLearner({ name, options, source, columns }: Binding<Options>): Lear
       const firstIndex = options.firstIndex ?? (lowest === 0 || fitsAsWritten ? 0 : 1);
       const shape = options.shape ?? [Math.max(1, highest + 1 - firstIndex)];
       const statistics = standardize ? moments.summarize(rows, firstIndex, product(shape)) : {};
-      return { type: "dense", shape, dtype, firstIndex, ...statistics };
+      return { type: "dense", shape, dtype, firstIndex, missing: missingNumbers(options.missing), ...statistics };
     },
   };
 }

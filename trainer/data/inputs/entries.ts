@@ -1,8 +1,12 @@
 // Takes the entries of a sparse input out of a row, whether they lie in pairs, an object, an array or columns.
 
-import { ArrayCell, CellError, describe, isMissing, itemsIn, numberIn, SparseCell } from "../cells.js";
+import { ArrayCell, CellError, describe, itemsIn, numberIn, SparseCell } from "../cells.js";
 import type { Cell, Row } from "../cells.js";
+import { withLiteralRead } from "../literals.js";
+import type { MissingTest } from "../missing.js";
 import type { DecimalMark } from "../numerals.js";
+import { type Binding, soleColumn } from "./input.js";
+import { notANumber } from "./numbers.js";
 
 /** One row's entries as `Rows` holds them: for each, its feature and then the bits of its float32 value. */
 class Entries {
@@ -71,28 +75,34 @@ export function isEncoded(cell: Cell, { indexFrom, size }: Features): cell is Sp
 export type EntryReader = (row: Row) => Entries;
 
 /** Each column is a feature. */
-export function columnReader(columns: readonly number[], decimal: DecimalMark): EntryReader {
+export function columnReader({ columns, marks }: Binding<unknown>, isMissing: MissingTest): EntryReader {
   const entries = new Entries();
   return (row) => {
     entries.count = 0;
-    for (let feature = 0; feature < columns.length; feature++)
-      addUnlessAbsent(entries, feature, row[columns[feature]], columns[feature], decimal);
+    for (let feature = 0; feature < columns.length; feature++) {
+      const column = columns[feature];
+      const cell = row[column];
+      const value = cell === 0 || isMissing(cell) ? 0 : checked(cell, column, marks[column].decimal);
+      if (value !== 0) entries.add(feature, value);
+    }
     return entries;
   };
 }
 
 /** One cell holds all the entries. */
-export function cellReader(column: number, decimal: DecimalMark, features: Features): EntryReader {
+export function cellReader(binding: Binding<unknown>, isMissing: MissingTest, features: Features): EntryReader {
+  const column = soleColumn(binding);
+  const mark = binding.marks[column];
   const entries = new Entries();
   const { indexFrom } = features;
   const add = (feature: number | undefined, value: Cell): void => {
-    const number = checked(value, column, decimal);
+    const number = checked(value, column, mark.decimal);
     if (feature !== undefined) entries.add(feature, number);
   };
 
   function addPair(pair: Cell, expected: string, [index, value, ...rest]: readonly Cell[]): void {
     const isPair = rest.length === 0 && value !== undefined && typeof index !== "object" && isIndex(String(index));
-    if (!isPair || Number.isNaN(numberIn(value, decimal))) throw new CellError(column, expected, describe(pair));
+    if (!isPair || Number.isNaN(numberIn(value, mark.decimal))) throw new CellError(column, expected, describe(pair));
     add(features.byIndex(Number(index)), value);
   }
 
@@ -108,7 +118,7 @@ export function cellReader(column: number, decimal: DecimalMark, features: Featu
       cell.values.forEach((value, at) => isAbsent(value) || add(features.byIndex(at + indexFrom), value));
     } else if (typeof cell === "object" && cell !== null && !(cell instanceof ArrayCell)) {
       const object = cell as Record<string, Cell>;
-      const keys = Object.keys(object).filter((key) => object[key] !== null);
+      const keys = Object.keys(object).filter((key) => !isMissing(object[key]));
       for (const key of keys) add(features.byKey(key, keys), object[key]);
     } else {
       const advice = typeof cell === "number" ? "for a number in each column, give `columns`" : undefined;
@@ -118,7 +128,7 @@ export function cellReader(column: number, decimal: DecimalMark, features: Featu
 
   return (row) => {
     entries.count = 0;
-    addAll(row[column]);
+    if (!isMissing(row[column])) addAll(withLiteralRead(row[column]));
     const repeat = entries.sort();
     if (repeat !== undefined) throw new CellError(column, `index ${repeat + indexFrom} only once`, "it twice");
     return entries;
@@ -131,15 +141,9 @@ export function isIndex(text: string): boolean {
 
 const isAbsent = (value: number): boolean => value === 0 || Number.isNaN(value);
 
-function addUnlessAbsent(entries: Entries, feature: number, cell: Cell, column: number, decimal: DecimalMark): void {
-  if (cell === 0 || isMissing(cell)) return;
-  const value = checked(cell, column, decimal);
-  if (value !== 0) entries.add(feature, value);
-}
-
-function checked(cell: Cell, column: number, decimal: DecimalMark): number {
+function checked(cell: Cell, column: number, decimal?: DecimalMark): number {
   const value = numberIn(cell, decimal);
   if (Number.isFinite(Math.fround(value))) return value;
-  if (Number.isNaN(value)) throw new CellError(column, "a number", describe(cell));
+  if (Number.isNaN(value)) throw notANumber(cell, column, decimal);
   throw new CellError(column, "a number within float32's range, ±3.4e38", String(value));
 }

@@ -1,23 +1,19 @@
 // The `ids` input: whole numbers or keys that pick rows of an embedding, either as many in every row or a sequence.
 
 import { z } from "zod";
-import { product } from "../../../compute/index.js";
+import { product, range } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
-import { CellError, describe, itemsIn, mapItems, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
+import { CellError, describe, mapItems, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
 import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
+import { missingField } from "../missing.js";
 import { FixedStore, SequenceStore } from "../store.js";
-import {
-  type Binding,
-  type Encoder,
-  type Input,
-  type InputType,
-  type Learner,
-  randomNeeds,
-  soleColumn,
-} from "./input.js";
-import { keyEncoder } from "./keys.js";
+import type { Binding, Encoder, Input, InputType, Learner, LearningContext } from "./input.js";
+import { randomNeeds, soleColumn } from "./input.js";
+import { keySpaceField } from "./key-spaces.js";
+import { keyEncoder, keyingOf, keyingSchema, keyShapeOf } from "./keys.js";
 import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength } from "./length.js";
+import { listReader, SEPARATOR_AFTER_WORD, separatorField, separatorNeedsSequence } from "./lists.js";
 import { learnShape, type NumberCheck, type NumberReader, numberReader, shapeSchema } from "./numbers.js";
 
 const belowSchema = z.int().positive().max(limits.ids);
@@ -30,6 +26,7 @@ export const idsSchema = z
     shape: shapeSchema.optional().describe("The shape of one row's ids. By default that of the data."),
     sequence: z.boolean().optional().describe("Each row is a list of ids, of any length from 1."),
     maxLength: maxLengthField,
+    separator: separatorField,
     below: belowSchema.optional().describe("Every id, in any file, must be less than this."),
     keys: z
       .boolean()
@@ -38,6 +35,8 @@ export const idsSchema = z
         "Ids may be any 64-bit number or text. By default, they may if an embedding with a `capacity` reads them.",
       ),
     sharedKeys: z.boolean().optional().describe("An id is the same key in every column."),
+    keySpace: keySpaceField,
+    missing: missingField,
   })
   .check(columnExcludesColumns)
   .refine(({ sequence, columns }) => !sequence || columns === undefined, {
@@ -48,14 +47,18 @@ export const idsSchema = z
     path: ["shape"],
     message: "a sequence has no fixed shape; limit its length with `maxLength`",
   })
-  .check(maxLengthNeedsSequence);
+  .refine(({ sharedKeys, keySpace }) => sharedKeys === undefined || keySpace === undefined, {
+    path: ["keySpace"],
+    message: "give `sharedKeys` or `keySpace`, not both",
+  })
+  .check(maxLengthNeedsSequence, separatorNeedsSequence);
 type Options = z.output<typeof idsSchema>;
 
 const encodingFields = {
   type: z.literal("ids"),
   /** The job's `below`, or else one more than the largest training id, which does not limit later files. */
   below: belowSchema,
-  keys: z.literal(true).optional(),
+  keys: keyingSchema.optional(),
   placement: placementSchema.optional(),
 };
 export const idsEncodingSchema = z.discriminatedUnion("sequence", [
@@ -63,10 +66,11 @@ export const idsEncodingSchema = z.discriminatedUnion("sequence", [
   z.strictObject({ ...encodingFields, sequence: z.literal(true) }),
 ]);
 type Encoding = z.output<typeof idsEncodingSchema>;
+type Context = LearningContext<Options, Encoding>;
 
 export const idsInput: InputType<Options, Encoding> = {
-  learner: (binding) =>
-    (binding.options.keys ? keyLearner : binding.options.sequence ? sequenceLearner : fixedLearner)(binding),
+  learner: (binding, context) =>
+    (binding.options.keys ? keyLearner : binding.options.sequence ? sequenceLearner : fixedLearner)(binding, context),
   encoder,
   assume,
   store: ({ maxLength }, encoding) =>
@@ -89,7 +93,8 @@ const wordsIn = ({ keys }: Encoding): number => (keys ? 2 : 1);
 
 function assume({ name, options }: Input<Options>): Encoding {
   const { sequence, shape, below } = options;
-  const keys = options.keys || undefined;
+  const spaces = range(options.sharedKeys || !shape || options.columns === undefined ? 1 : product(shape));
+  const keys = options.keys ? { ...keyingOf(options), spaces } : undefined;
   if (below === undefined) throw randomNeeds(name, "`below`, the number of different ids");
   requireMaxLength({ name, options });
   if (sequence) return { type: "ids", sequence, below, keys };
@@ -98,22 +103,28 @@ function assume({ name, options }: Input<Options>): Encoding {
 }
 
 /** Keys have no range to learn. */
-function keyLearner({ name, options, columns }: Binding<Options>): Learner<Encoding> {
+function keyLearner({ name, options, columns }: Binding<Options>, context: Context): Learner<Encoding> {
   if (options.below) throw new UsageError(`inputs.${name}.below: the keys of a hash table have no bound`);
+  const common = { type: "ids", keys: keyingOf(options, context), below: limits.ids } as const;
   let shape: number[];
-  const common = { type: "ids", keys: true, below: limits.ids } as const;
   return {
-    observe: (row) => (options.sequence || (shape = learnShape(name, options.shape, columns, row)), false),
+    observe(row) {
+      if (!options.sequence) shape = keyShapeOf({ name, options, columns }, common.keys, row);
+      return false;
+    },
     finish: () => (options.sequence ? { ...common, sequence: true } : { ...common, shape }),
   };
 }
 
-function fixedLearner(binding: Binding<Options>): Learner<Encoding> {
+/** The largest id that the earlier model has a row for. */
+const largestIn = ({ earlier }: Context): number => (earlier?.encoding.below ?? 1) - 1;
+
+function fixedLearner(binding: Binding<Options>, context: Context): Learner<Encoding> {
   const { name, options, columns } = binding;
   let shape: number[];
   let read: NumberReader;
   let ids: Uint32Array;
-  let largest = 0;
+  let largest = largestIn(context);
   return {
     observe(row) {
       shape ??= learnShape(name, options.shape, columns, row);
@@ -126,10 +137,10 @@ function fixedLearner(binding: Binding<Options>): Learner<Encoding> {
   };
 }
 
-function sequenceLearner(binding: Binding<Options>): Learner<Encoding> {
+function sequenceLearner(binding: Binding<Options>, context: Context): Learner<Encoding> {
   const { below } = binding.options;
   const read = sequenceReader(binding);
-  let largest = 0;
+  let largest = largestIn(context);
   return {
     observe(row) {
       for (const id of read(row)) largest = Math.max(largest, id);
@@ -140,15 +151,31 @@ function sequenceLearner(binding: Binding<Options>): Learner<Encoding> {
 }
 
 function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
-  if (encoding.keys) return keyEncoder(binding, encoding.sequence ? undefined : encoding.shape);
+  if (encoding.keys) return keyEncoder(binding, encoding.keys, encoding.sequence ? undefined : encoding.shape);
+  const isUnseen = (id: number): boolean => id >= encoding.below;
   if (!encoding.sequence) {
     const read = fixedReader(binding, encoding.shape);
     const ids = new Uint32Array(product(encoding.shape));
-    return { encode: (row, store) => (read(row, ids), store.push(ids)), review: () => [] };
+    return {
+      encode(row, store) {
+        read(row, ids);
+        store.push(ids);
+        for (let at = 0; at < ids.length; at++) if (isUnseen(ids[at])) return true;
+        return false;
+      },
+      review: () => [],
+    };
   }
   const read = sequenceReader(binding);
   const { cut, review } = cutter(binding);
-  return { encode: (row, store) => store.push(cut(read(row))), review };
+  return {
+    encode(row, store) {
+      const ids = cut(read(row));
+      store.push(ids);
+      return ids.some(isUnseen);
+    },
+    review,
+  };
 }
 
 function fixedReader(binding: Binding<Options>, shape: readonly number[]): NumberReader {
@@ -163,8 +190,9 @@ function fixedReader(binding: Binding<Options>, shape: readonly number[]): Numbe
 function sequenceReader(binding: Binding<Options>): (row: Row) => number[] {
   const column = soleColumn(binding);
   const check = idChecker(binding);
+  const itemsOf = listReader({ separator: binding.options.separator, otherSeparator: SEPARATOR_AFTER_WORD });
   return (row) => {
-    const items = itemsIn(row[column]);
+    const items = itemsOf(row[column], column);
     if (items.length === 0) throw new CellError(column, "one id or more", describe(row[column]));
     return mapItems(items, (item) => check(item, column));
   };
@@ -200,6 +228,5 @@ function textOf(cell: Cell, id: number): string {
 function adviseOn(cell: Cell, { sequence }: Options): string | undefined {
   if (typeof cell !== "string") return undefined;
   if (/^\s*\p{L}/u.test(cell)) return "for ids that are text, give their embedding a `capacity`";
-  if (sequence) return /[,;[]/.test(cell) ? "put only spaces between the ids in a cell" : undefined;
-  return /\d\s+\d/.test(cell) ? "for a list of ids in a cell, set `sequence: true`" : undefined;
+  return !sequence && /\d\s+\d/.test(cell) ? "for a list of ids in a cell, set `sequence: true`" : undefined;
 }

@@ -7,7 +7,7 @@ import { fetchedIn } from "../fetch.js";
 import { limits } from "../limits.js";
 import { FixedStore } from "../store.js";
 import { randomBytes } from "./dense.js";
-import { soleColumn, type Input, type InputType } from "./input.js";
+import { knowing, soleColumn, type Input, type InputType } from "./input.js";
 
 const sideSchema = z.int().positive();
 
@@ -57,7 +57,7 @@ type Encoding = z.output<typeof imageEncodingSchema>;
 export const imageInput: InputType<Options, Encoding> = {
   learner(binding) {
     soleColumn(binding);
-    return { observe: () => false, finish: () => assume(binding) };
+    return knowing(assume(binding));
   },
   assume,
   store: (_options, { shape }) => new FixedStore(Uint8Array, product(shape)),

@@ -4,7 +4,9 @@ import type { Random } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
 import type { InputSpec } from "../../../gradientmachine/index.js";
 import type { Row } from "../cells.js";
-import type { DecimalMark } from "../numerals.js";
+import type { Column } from "../columns.js";
+import type { NumberColumn } from "../decimal-marks.js";
+import type { DataOptions } from "../formats/index.js";
 import type { Store, Values } from "../store.js";
 
 export const roleNames = {
@@ -27,9 +29,26 @@ export interface Binding<Options> extends Input<Options> {
   columns: readonly number[];
   /** The names of all the file's columns, if it has them. */
   header?: readonly string[];
-  decimal: DecimalMark;
+  /** For an input that reads numbers: by position, its columns, whose marks are settled as the rows arrive. */
+  marks: readonly Pick<NumberColumn, "decimal">[];
   /** Set where rows never end, so that an encoder must keep nothing of them. */
   isEndless?: boolean;
+}
+
+/** An input as an earlier model had it, whose weights the job starts from. */
+export interface EarlierInput<Options, Encoding> {
+  readonly options: Options;
+  readonly encoding: Encoding;
+}
+
+/** What an input learns from besides the training rows. */
+export interface LearningContext<Options, Encoding> {
+  readonly format: DataOptions["format"];
+  /** The input's columns, by name where the file has names. */
+  readonly columns: readonly Column[];
+  /** Whether a cost predicts the input. */
+  readonly isLabel: boolean;
+  readonly earlier?: EarlierInput<Options, Encoding>;
 }
 
 export interface Learner<Encoding> {
@@ -38,11 +57,19 @@ export interface Learner<Encoding> {
   /** Whether the encoding so far, once widened, is likely to serve for all later rows. */
   mayGuess?(): boolean;
   finish(): Encoding;
+  /** The encodings to try, in order, if the model does not fit the one that `finish` gives. */
+  alternatives?(): Encoding[];
 }
 
+/** A learner that needs no rows. */
+export const knowing = <Encoding>(encoding: Encoding): Learner<Encoding> => ({
+  observe: () => false,
+  finish: () => encoding,
+});
+
 export interface Encoder {
-  /** Adds `row` to `store`. Throws CellError. */
-  encode(row: Row, store: Store): void;
+  /** Adds `row` to `store`. Returns true if it holds a value that the encoding does not know. Throws CellError. */
+  encode(row: Row, store: Store): boolean | void;
   /** Once a file is encoded: lines for the user about it. Throws UsageError if the file cannot serve its role. */
   review(role: Role): string[];
   /** Lines for the user on what it has left out of the files, which are `where`. */
@@ -69,7 +96,9 @@ export interface Spelling {
 export interface InputType<Options, Encoding> {
   /** The options with any file that they name, in `dir`, read in. `learner` and `assume` get these. */
   complete?(options: Options, dir: string): Promise<Options>;
-  learner(binding: Binding<Options>): Learner<Encoding>;
+  learner(binding: Binding<Options>, context: LearningContext<Options, Encoding>): Learner<Encoding>;
+  /** For an input whose cells of text may each hold several numbers: a way to take those out. */
+  numeralsIn?(options: Options): NumberColumn["split"];
   /** An encoding that gives the same numbers as this one, and has room for what later training rows may add. */
   widen?(options: Options, encoding: Encoding): Encoding;
   /** The encoding that follows from the job alone, for random data. Throws UsageError if the job says too little. */

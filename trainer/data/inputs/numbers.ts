@@ -3,9 +3,12 @@
 import { z } from "zod";
 import { product } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
-import { ArrayCell, CellError, describe, isMissing, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
+import { ArrayCell, CellError, describe, numberIn, SparseCell, type Cell, type Row } from "../cells.js";
 import { limits } from "../limits.js";
+import { withLiteralRead } from "../literals.js";
+import { isUsuallyMissing } from "../missing.js";
 import { parseNumber, type DecimalMark } from "../numerals.js";
+import type { Binding } from "./input.js";
 
 export const shapeSchema = z
   .array(z.int().positive())
@@ -36,7 +39,7 @@ export function learnShape(
   columns: readonly number[],
   first: Row,
 ): number[] {
-  const found = columns.length > 1 ? [columns.length] : shapeOf(first[columns[0]], columns[0]);
+  const found = columns.length > 1 ? [columns.length] : shapeOf(withLiteralRead(first[columns[0]]), columns[0]);
   const shape = given ?? (found.length > 0 ? [...found] : [1]);
   const size = product(shape);
   if (columns.length > 1 && size !== columns.length) {
@@ -61,21 +64,24 @@ function shapeOf(cell: Cell, column: number): readonly number[] {
 }
 
 /** Accepts the numbers that `dtype` can hold. */
-export function numberChecker(dtype: "float32" | "uint8", decimal: DecimalMark): NumberCheck {
+export function numberChecker(dtype: "float32" | "uint8", marks: Binding<unknown>["marks"]): NumberCheck {
   const bytes = dtype === "uint8";
   return (cell, column) => {
-    const value = numberIn(cell, decimal);
+    const value = typeof cell === "number" ? cell : numberIn(cell, marks[column].decimal);
     if (bytes ? value === (value & 0xff) : Number.isFinite(Math.fround(value))) return value;
-    if (Number.isNaN(value)) throw new CellError(column, "a number", describe(cell), adviseOn(cell, decimal));
+    if (Number.isNaN(value)) throw notANumber(cell, column, marks[column].decimal);
     const expected = bytes ? "a whole number from 0 to 255" : "a number within float32's range, ±3.4e38";
     throw new CellError(column, expected, String(value));
   };
 }
 
-function adviseOn(cell: Cell, decimal: DecimalMark): string | undefined {
-  if (isMissing(cell)) return "to accept missing numbers, give the input a `fill`";
-  if (typeof cell !== "string" || Number.isNaN(parseNumber(cell.replace(/[.,]/g, "")))) return undefined;
-  return `the decimal mark is "${decimal}": change it with data.decimal (in CSV), or write numbers without grouping thousands`;
+export function notANumber(cell: Cell, column: number, decimal?: DecimalMark): CellError {
+  const refuse = (advice?: string): CellError => new CellError(column, "a number", describe(cell), advice);
+  if (isUsuallyMissing(cell)) return refuse("to accept missing numbers, give the input a `fill`");
+  if (typeof cell !== "string") return refuse();
+  if (!/\d/.test(cell)) return refuse("if it stands for a missing number, list it in the input's `missing`");
+  if (Number.isNaN(parseNumber(cell.replace(/[.,]/g, "")))) return refuse();
+  return refuse(`the column's decimal mark is "${decimal ?? "."}", which data.decimal changes`);
 }
 
 export function numberReader(columns: readonly number[], check: NumberCheck, layout: NumberLayout): NumberReader {
@@ -116,7 +122,7 @@ export function numberReader(columns: readonly number[], check: NumberCheck, lay
 
   let accepted: readonly number[] | undefined;
   return (row, output) => {
-    const cell = row[column];
+    const cell = withLiteralRead(row[column]);
     if (cell instanceof SparseCell) return readPairs(cell, output);
     const found = shapeOf(cell, column);
     if (found !== accepted && !fits(found, shape)) {

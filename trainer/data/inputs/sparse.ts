@@ -5,11 +5,13 @@ import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
 import { CellError, describe, detached } from "../cells.js";
 import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
+import { decimalField, decimalsSchema } from "../decimal-marks.js";
 import { limits } from "../limits.js";
+import { missingField, missingNumbers, missingNumberTest } from "../missing.js";
 import { SparseStore } from "../store.js";
 import { cellReader, columnReader, isEncoded, isIndex, type Features } from "./entries.js";
 import { readFeatureNames } from "./feature-names.js";
-import { randomNeeds, roleNames, soleColumn } from "./input.js";
+import { knowing, randomNeeds, roleNames, soleColumn } from "./input.js";
 import type { Binding, Encoder, Input, InputType, Learner } from "./input.js";
 
 /** The entries in a row of random data, if there are so many features. */
@@ -37,6 +39,8 @@ export const sparseSchema = z
         "The features' names: a list, or a file in data.dir with one on each line or XGBoost's feature map. " +
           "With true, the keys of objects are learned as names even if they are numbers.",
       ),
+    missing: missingField,
+    decimal: decimalField,
   })
   .check(columnExcludesColumns)
   .refine(({ columns, indexFrom }) => columns === undefined || indexFrom === 0, {
@@ -55,6 +59,8 @@ export const sparseEncodingSchema = z
     size: sizeSchema,
     indexFrom: indexFromSchema,
     names: z.array(z.string()).optional(),
+    missing: z.array(z.string()),
+    decimals: decimalsSchema,
     placement: placementSchema.optional(),
   })
   .refine(({ size, names }) => !names || names.length === size, "expected a name for every feature, or for none");
@@ -65,10 +71,11 @@ export const sparseInput: InputType<Options, Encoding> = {
     const { names } = options;
     return typeof names === "string" ? { ...options, names: await readFeatureNames(resolve(dir, names)) } : options;
   },
-  learner(binding) {
+  learner(binding, { earlier }) {
     const known = binding.options.columns === undefined ? givenBy(binding) : ofColumns(binding);
-    return known ? { observe: () => false, finish: () => known } : learner(binding);
+    return known ? knowing(known) : learner(binding, earlier?.encoding);
   },
+  numeralsIn: ({ columns }) => (columns === undefined ? (text) => text.match(/(?<=\d:)\S+/g) ?? [] : undefined),
   widen: (options, encoding) =>
     isGiven(options) || options.columns !== undefined || encoding.names
       ? encoding
@@ -98,11 +105,16 @@ function isGiven({ size, names }: Options): boolean {
   return size !== undefined || (names !== undefined && names !== true);
 }
 
-function givenBy({ name, options: { size, names, indexFrom } }: Input<Options>): Encoding | undefined {
-  if (!Array.isArray(names)) return size === undefined ? undefined : { type: "sparse", size, indexFrom };
+function encodingOf({ indexFrom, missing }: Options, size: number, names?: string[]): Encoding {
+  return { type: "sparse", size, indexFrom, missing: missingNumbers(missing), ...(names && { names }) };
+}
+
+function givenBy({ name, options }: Input<Options>): Encoding | undefined {
+  const { size, names } = options;
+  if (!Array.isArray(names)) return size === undefined ? undefined : encodingOf(options, size);
   if (size !== undefined && size !== names.length)
     throw new UsageError(`inputs.${name}.names: expected ${size} names, as \`size\` says, found ${names.length}`);
-  return { type: "sparse", size: names.length, indexFrom, names };
+  return encodingOf(options, names.length, names);
 }
 
 function ofColumns(binding: Binding<Options>): Encoding {
@@ -110,7 +122,7 @@ function ofColumns(binding: Binding<Options>): Encoding {
   const { size = columns.length, names = header && columns.map((at) => header[at]) } = givenBy(binding) ?? {};
   if (size !== columns.length)
     throw new UsageError(`inputs.${name}: expected a column for each of ${size} features, found ${columns.length}`);
-  return { type: "sparse", size, indexFrom: 0, ...(names && { names }) };
+  return encodingOf(binding.options, size, names);
 }
 
 function refuseIndex(column: number, index: number, indexFrom: number, size: number, advice?: string): CellError {
@@ -124,14 +136,14 @@ function refuseMixture(column: number, found: number | string): CellError {
   return new CellError(column, "an index", describe(found), advice);
 }
 
-/** The first entry shows whether features go by index or by name. */
-function learner(binding: Binding<Options>): Learner<Encoding> {
-  const { name, options, source, decimal } = binding;
+/** The first entry shows whether features go by index or by name. Those of an `earlier` model all stay. */
+function learner(binding: Binding<Options>, earlier?: Encoding): Learner<Encoding> {
+  const { name, options, source } = binding;
   const { indexFrom } = options;
   const column = soleColumn(binding);
-  const names = new Map<string, number>();
-  let isNamed = options.names === true;
-  let highest = -1;
+  const names = new Map(earlier?.names?.map((known, feature) => [known, feature]));
+  let isNamed = options.names === true || names.size > 0;
+  let highest = (earlier?.size ?? 0) - 1;
 
   const features: Features = {
     indexFrom,
@@ -152,7 +164,7 @@ function learner(binding: Binding<Options>): Learner<Encoding> {
       return names.set(detached(key), names.size).size - 1;
     },
   };
-  const read = cellReader(column, decimal, features);
+  const read = cellReader(binding, missingNumberTest(missingNumbers(options.missing)), features);
   return {
     observe(row) {
       const cell = row[column];
@@ -165,19 +177,20 @@ function learner(binding: Binding<Options>): Learner<Encoding> {
     mayGuess: () => !isNamed && highest >= 0,
     finish() {
       if (highest < 0) throw new UsageError(`${source}: no row has an entry for input "${name}"`);
-      return { type: "sparse", size: highest + 1, indexFrom, ...(isNamed && { names: [...names.keys()].sort() }) };
+      return encodingOf(options, highest + 1, isNamed ? [...names.keys()].sort() : undefined);
     },
   };
 }
 
 function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
-  const { name, options, columns, decimal } = binding;
+  const { name, options, columns } = binding;
   let [ignored, first] = [0, ""];
   function ignore(what: string): undefined {
     if (ignored++ === 0) first = what;
   }
   const features = options.columns === undefined ? featuresOf(binding, encoding, ignore) : undefined;
-  const read = features ? cellReader(soleColumn(binding), decimal, features) : columnReader(columns, decimal);
+  const isMissing = missingNumberTest(encoding.missing);
+  const read = features ? cellReader(binding, isMissing, features) : columnReader(binding, isMissing);
   const omissions = (where: string): string[] => {
     const count = `${ignored} ${ignored === 1 ? "entry" : "entries"}`;
     return ignored > 0
@@ -187,9 +200,11 @@ function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   return {
     encode(row, store: SparseStore) {
       const cell = row[columns[0]];
+      const ignoredBefore = ignored;
       if (features && isEncoded(cell, features))
         store.borrow(cell.pairs.encoded![encoding.indexFrom], cell.first, cell.end);
       else store.push(read(row).words);
+      return ignored > ignoredBefore;
     },
     review: (role) => omissions(`the ${roleNames[role]}`),
     omissions,

@@ -5,10 +5,12 @@ import { UsageError } from "../../../files/index.js";
 import { CellError, describe, detached, mapItems, textIn, type Cell, type Row } from "../cells.js";
 import { columnField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
+import { parseLiteral } from "../literals.js";
+import { isAbsent, missingField, missingWords, missingWordTest } from "../missing.js";
 import { SequenceStore } from "../store.js";
-import { tokenKindSchema, tokenNames, tokenPatterns } from "../tokens.js";
-import { roleNames, soleColumn } from "./input.js";
-import type { Binding, Encoder, Input, InputType, Learner } from "./input.js";
+import { tokenKindSchema, tokenNames, tokenPatterns, tokenRuleSchema } from "../tokens.js";
+import { knowing, roleNames, soleColumn } from "./input.js";
+import type { Binding, Encoder, Input, InputType, Learner, LearningContext } from "./input.js";
 import { cutter, maxLengthField, type Cutter } from "./length.js";
 
 export const textSchema = z.strictObject({
@@ -16,7 +18,7 @@ export const textSchema = z.strictObject({
   column: columnField,
   tokens: tokenKindSchema
     .default("words")
-    .describe("Runs of letters and digits, all that stands between spaces, or single characters. A list is not cut."),
+    .describe("Words and emoji, all that stands between spaces, or single characters. A list is not cut."),
   lowercase: z.boolean().default(true).describe("Whether text is lower-cased first."),
   end: z.boolean().optional().describe("Adds an end token to every text that `maxLength` does not cut short."),
   maxLength: maxLengthField,
@@ -27,6 +29,7 @@ export const textSchema = z.strictObject({
     .max(limits.vocabulary)
     .optional()
     .describe("Keeps this many of the commonest tokens, besides the unknown one."),
+  missing: missingField,
 });
 type Options = z.output<typeof textSchema>;
 
@@ -36,9 +39,15 @@ export const textEncodingSchema = z.strictObject({
   vocabulary: z.array(z.string()).min(2),
   /** The id of the end token, which is the last. */
   end: z.int().positive().optional(),
+  rule: tokenRuleSchema,
+  /** The cells that stand for an empty text. */
+  missing: z.array(z.string()),
+  /** Whether a cell that writes a list of quoted tokens, as JSON or Python does, is that list. */
+  readsLiterals: z.boolean(),
   placement: placementSchema.optional(),
 });
 type Encoding = z.output<typeof textEncodingSchema>;
+type Notation = Pick<Encoding, "rule" | "missing" | "readsLiterals">;
 
 export const textInput: InputType<Options, Encoding> = {
   learner,
@@ -61,30 +70,47 @@ function refuseRandom({ name }: Input<Options>): never {
 /** A row's tokens as they are kept. `ends` says whether the end token follows them. */
 function tokenizer(
   binding: Binding<Options>,
+  { rule, missing, readsLiterals }: Notation,
   { cut }: Cutter,
 ): (row: Row) => { tokens: readonly string[]; ends: boolean } {
-  const { tokens: kind, lowercase, end = false } = binding.options;
+  const { lowercase, end = false } = binding.options;
   const column = soleColumn(binding);
-  function clean(cell: Cell, text = textIn(cell)): string {
+  const isMissing = missingWordTest(missing);
+  function clean(cell: Cell, text = isAbsent(cell) ? "" : textIn(cell)): string {
     if (text === undefined) throw new CellError(column, "text", describe(cell));
     return (lowercase ? text.toLowerCase() : text).normalize();
   }
+  function listOrText(cell: Cell): Cell {
+    if (isMissing(cell)) return "";
+    const isList = readsLiterals && typeof cell === "string" && /^\s*\[\s*['"\]]/.test(cell);
+    return (isList && parseLiteral(cell)) || cell;
+  }
   return (row) => {
-    const cell = row[column];
+    const cell = listOrText(row[column]);
     const all: string[] = Array.isArray(cell)
       ? mapItems(cell as Cell[], (item) => (typeof item === "string" ? clean(item, item) : clean(item)))
-      : (clean(cell).match(tokenPatterns[kind]) ?? []);
+      : (clean(cell).match(tokenPatterns[rule]) ?? []);
     const kept = cut(end ? [...all, END_TOKEN] : all);
     const ends = kept.length > all.length;
     return { tokens: ends ? all : kept, ends };
   };
 }
 
-function learner(binding: Binding<Options>): Learner<Encoding> {
+/** The options that decide what a vocabulary holds. */
+const VOCABULARY_OPTIONS = ["tokens", "lowercase", "end", "minCount", "maxWords"] as const;
+
+function learner(
+  binding: Binding<Options>,
+  { format, earlier }: LearningContext<Options, Encoding>,
+): Learner<Encoding> {
   const { name, options, source, columns } = binding;
+  const missing = missingWords(options.missing, format);
+  if (earlier && VOCABULARY_OPTIONS.every((key) => options[key] === earlier.options[key]))
+    return knowing({ ...earlier.encoding, ...(options.missing && { missing }) });
+  const notation = { rule: options.tokens, missing, readsLiterals: options.tokens !== "characters" };
   const { minCount, maxWords } = options;
   const tokens = tokenNames[options.tokens];
-  const tokenize = tokenizer(binding, cutter(binding));
+  const tokenize = tokenizer(binding, notation, cutter(binding));
   const counts = new Map<string, number>();
   return {
     observe(row) {
@@ -110,16 +136,17 @@ function learner(binding: Binding<Options>): Learner<Encoding> {
         throw new UsageError(`${source}: expected ${expected}, found ${kept.length}; set \`minCount\` or \`maxWords\``);
       }
       const vocabulary = [UNKNOWN_TOKEN, ...kept];
-      if (!options.end) return { type: "text", vocabulary };
-      return { type: "text", vocabulary: [...vocabulary, END_TOKEN], end: vocabulary.length };
+      if (!options.end) return { type: "text", vocabulary, ...notation };
+      return { type: "text", vocabulary: [...vocabulary, END_TOKEN], end: vocabulary.length, ...notation };
     },
   };
 }
 
-function encoder(binding: Binding<Options>, { vocabulary, end }: Encoding): Encoder {
+function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   const { name, options } = binding;
+  const { vocabulary, end } = encoding;
   const lengths = cutter(binding);
-  const tokenize = tokenizer(binding, lengths);
+  const tokenize = tokenizer(binding, encoding, lengths);
   const idOf = new Map(vocabulary.slice(1, end).map((token, at) => [token, at + 1]));
   const unit = tokenNames[options.tokens];
   let [total, unknown] = [0, 0];
@@ -129,8 +156,10 @@ function encoder(binding: Binding<Options>, { vocabulary, end }: Encoding): Enco
       const ids = store.add(Math.max(1, tokens.length + Number(ends)));
       for (let at = 0; at < tokens.length; at++) ids[at] = idOf.get(tokens[at]) ?? 0;
       if (ends) ids[tokens.length] = end!;
+      const unknownBefore = unknown;
       for (const id of ids) if (id === 0) unknown++;
       total += ids.length;
+      return tokens.length > 0 && unknown > unknownBefore;
     },
     review(role) {
       const size = `${name}: a vocabulary of ${idOf.size} ${unit}, and one id for all others`;

@@ -1,7 +1,8 @@
 // Missing numbers in a dense input: refused, or filled in as the job says.
 
 import { z } from "zod";
-import { isMissing } from "../cells.js";
+import { CellError, describe } from "../cells.js";
+import { missingNumberTest, type MissingOption } from "../missing.js";
 import { roleNames, type Binding, type Role } from "./input.js";
 import { numberChecker, numberReader, type NumberCheck, type NumberLayout, type NumberReader } from "./numbers.js";
 
@@ -12,24 +13,31 @@ export const fillField = z
   .optional()
   .describe("What a missing number becomes: this number, or its feature's mean in the training data.");
 
+interface Options {
+  fill?: number | "mean";
+  missing?: MissingOption;
+}
+
 interface Layout extends NumberLayout {
   dtype: "float32" | "uint8";
   /** The features' means. Until they are known, `fill: mean` leaves NaN. */
   fill?: readonly number[];
+  missing: readonly string[];
 }
 
 /** Reads the numbers of a row, and counts those that it fills in. */
 export class Filler {
   readonly read: NumberReader;
-  readonly #binding: Binding<{ fill?: number | "mean" }>;
+  readonly #binding: Binding<Options>;
   #filled = 0;
 
-  constructor(binding: Binding<{ fill?: number | "mean" }>, layout: Layout) {
-    const { columns, decimal } = binding;
-    const { fill } = binding.options;
-    const check = numberChecker(layout.dtype, decimal);
+  constructor(binding: Binding<Options>, layout: Layout) {
+    const { columns, marks } = binding;
+    const { fill, missing: listed } = binding.options;
+    const check = numberChecker(layout.dtype, marks);
+    const isMissing = missingNumberTest(layout.missing);
     this.#binding = binding;
-    if (fill === undefined) {
+    if (fill === undefined && listed === undefined) {
       this.read = numberReader(columns, check, layout);
       return;
     }
@@ -37,13 +45,16 @@ export class Filler {
     const standIn = fill === "mean" ? NaN : fill;
     const checkOrFill: NumberCheck = (cell, column) => {
       if (!isMissing(cell)) return check(cell, column);
+      if (standIn === undefined)
+        throw new CellError(column, "a number", describe(cell), "to accept missing numbers, give the input a `fill`");
       this.#filled++;
       return standIn;
     };
     const read = numberReader(columns, checkOrFill, layout);
     this.read = (row, output) => {
       const before = this.#filled;
-      if (columns.length === 1 && isMissing(row[columns[0]])) this.#filled += output.fill(standIn).length;
+      const isAllMissing = standIn !== undefined && columns.length === 1 && isMissing(row[columns[0]]);
+      if (isAllMissing) this.#filled += output.fill(standIn).length;
       else read(row, output);
       if (this.#filled === before) return;
       layout.fill?.forEach((mean, feature) => {

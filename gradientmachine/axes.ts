@@ -1,0 +1,110 @@
+// Which axes of a model's tensors have an entry for each column or each class of an input. Weights that were trained on
+// other columns or classes can then be moved to their new places.
+
+import { product } from "../compute/index.js";
+import type { Network } from "./network.js";
+import { rowLayouts } from "./row-layouts.js";
+import { type Formula, formulasIn, isWithin } from "./wiring.js";
+
+/** A run of a flattened row: `unit` values for each of `count` columns of an input, or all the values of a layer. */
+export interface Segment {
+  readonly source: string;
+  readonly isInput: boolean;
+  readonly count: number;
+  readonly unit: number;
+}
+
+interface Axis {
+  readonly tensor: string;
+  readonly axis: number;
+}
+
+/** An entry for each value that the layer reads. Axis 1 multiplies them, so zeros there leave the output as it was. */
+export type FeatureAxis = Axis & { readonly segments: readonly Segment[] };
+
+/**
+ * An entry for each class, token or id of `input` from `offset` on, or for each column of a dense label. With no `offset`,
+ * every entry depends on all of them.
+ */
+export type ValueAxis = Axis & { readonly input: string; readonly offset?: number };
+
+export interface Axes {
+  readonly features: FeatureAxis[];
+  readonly values: ValueAxis[];
+  /** The layers that tell an input's columns, or its classes, apart by their places in a way that cannot be followed. */
+  readonly positional: { readonly layer: string; readonly input: string; readonly of: "columns" | "values" }[];
+}
+
+type LayerType = Formula["options"]["type"];
+
+/** Each value of their output is in the place of the value that it comes from, as is any entry of their tensors. */
+const KEEP_PLACES: readonly LayerType[] = [
+  ...(["dropout", "batchNorm", "layerNorm", "prelu", "scaleShift", "slopeIntercept", "clip", "add"] as const),
+  ...(["rowL2Norm", "sumToOneNorm", "delay", "sequencePool"] as const),
+];
+
+/** The tensors whose axis 1 is the features that their layer reads. */
+const MULTIPLYING: Partial<Record<LayerType, RegExp>> = {
+  fc: /\.weight$/,
+  factorizationMachine: /\.weight$/,
+  conv1d: /\.weight$/,
+  rnn: /\.weight_ih_l0(?:_reverse)?$/,
+  lstm: /\.weight_ih_l0(?:_reverse)?$/,
+  gru: /\.weight_ih_l0(?:_reverse)?$/,
+};
+
+export function axesOf(network: Network): Axes {
+  const axes: Axes = { features: [], values: [], positional: [] };
+  const layoutOf = rowLayouts(network);
+  const widthOf = (name: string): number => product(layoutOf(name).row);
+  const tensors = [...network.parameters, ...network.statistics, ...network.tables];
+  const traced = new Map<string, readonly Segment[]>();
+  const segmentsOf = (source: string): readonly Segment[] =>
+    traced.get(source) ?? [{ source, isInput: Object.hasOwn(network.inputs, source), count: widthOf(source), unit: 1 }];
+
+  const formulas = network.nodes.flatMap(formulasIn);
+  for (const { name, sources, options } of formulas) {
+    const segments = sources.flatMap(segmentsOf);
+    const own = tensors.filter((spec) => isWithin(spec.name, name));
+    const keepsWidth = sources.length === 1 && layoutOf(name).row.join() === String(widthOf(sources[0]));
+    if (options.type === "embedding") {
+      const [input] = sources;
+      if (options.capacity) axes.positional.push({ layer: name, input, of: "values" });
+      else axes.values.push({ tensor: network.ownerOf(`${name}.weight`), axis: 0, input, offset: 0 });
+      if (!options.pool) traced.set(name, [{ ...segments[0], unit: options.size }]);
+    } else if (options.type === "concat" && options.flatten) {
+      traced.set(name, segments);
+    } else if (KEEP_PLACES.includes(options.type) && keepsWidth) {
+      traced.set(name, segments);
+      for (const { name: tensor, shape } of own)
+        if (shape.join() === String(widthOf(name))) axes.features.push({ tensor, axis: 0, segments });
+    } else if (MULTIPLYING[options.type]) {
+      for (const { name: tensor } of own.filter((spec) => MULTIPLYING[options.type]!.test(spec.name)))
+        axes.features.push({ tensor, axis: 1, segments });
+    } else {
+      for (const { source: input } of segments.filter(({ isInput }) => isInput))
+        axes.positional.push({ layer: name, input, of: "columns" });
+    }
+  }
+
+  for (const { name, options, cost, layers, size } of network.objectives) {
+    const costOwn = tensors.filter((spec) => isWithin(spec.name, name) && !network.layerWith(spec.name));
+    axes.values.push(...costOwn.map(({ name: tensor }) => ({ tensor, axis: 0, input: options.label })));
+    const head = headOf(formulas, layers[0]);
+    // A cost that has a weight for each class reads a hidden layer.
+    if (!head || costOwn.some(({ name: tensor }) => tensor.endsWith(".weight"))) continue;
+    const first = Number(cost.aligns ?? false);
+    const offset = widthOf(head) === first + size ? first : undefined;
+    for (const tensor of ["weight", "bias"].map((part) => network.ownerOf(`${head}.${part}`)))
+      axes.values.push({ tensor, axis: 0, input: options.label, offset });
+  }
+  return axes;
+}
+
+/** The fc layer whose outputs are those of `layer`, each in its place, if there is one. */
+function headOf(formulas: readonly Formula[], layer: string): string | undefined {
+  const node = formulas.find(({ name }) => name === layer);
+  if (!node || node.options.type === "fc") return node?.name;
+  const isPassed = KEEP_PLACES.includes(node.options.type) && node.sources.length === 1;
+  return isPassed ? headOf(formulas, node.sources[0]) : undefined;
+}

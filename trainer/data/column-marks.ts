@@ -1,0 +1,50 @@
+// The decimal marks of a job's inputs during one reading of its files: from the job, from an encoding, or from the files.
+
+import { type Column, placesAmong } from "./columns.js";
+import { commonMark, type NumberColumn } from "./decimal-marks.js";
+import { type Encoding, typeOf } from "./inputs/index.js";
+import type { DataSpec } from "./spec.js";
+
+export class ColumnMarks {
+  readonly #byInput = new Map<string, NumberColumn[]>();
+
+  /** `known` gives the marks of the columns that it has. If it `isTraining`, the job can yet settle what is ambiguous. */
+  constructor(
+    private readonly spec: DataSpec,
+    private readonly known: Encoding,
+    readonly isTraining = false,
+  ) {}
+
+  /** One for each of the `columns` of an input, or none if it reads no numbers. Every call gives the same ones. */
+  of(name: string, columns: readonly Column[]): readonly NumberColumn[] {
+    if (!this.#byInput.has(name)) this.#byInput.set(name, this.#create(name, columns));
+    return this.#byInput.get(name)!;
+  }
+
+  /** `encoding` with the marks so far. A column that has shown none takes the one that all the others have. */
+  savedIn(encoding: Encoding): Encoding {
+    const common = commonMark([...this.#byInput.values()].flat());
+    const entries = Object.entries(encoding).map(([name, one]) => {
+      const decimals = this.#byInput.get(name)?.map(({ decimal }) => decimal ?? common ?? null);
+      return [name, decimals?.some(Boolean) ? { ...one, decimals } : one] as const;
+    });
+    return Object.fromEntries(entries);
+  }
+
+  #create(name: string, columns: readonly Column[]): NumberColumn[] {
+    const { data, inputs } = this.spec;
+    const options = inputs[name];
+    if (options.type !== "dense" && options.type !== "sparse") return [];
+    const isDelimited = data.format === "csv" || data.format === "tsv";
+    const given = options.decimal ?? (isDelimited ? data.decimal : undefined);
+    const key = isDelimited ? "data.decimal" : `inputs.${name}.decimal`;
+    const split = typeOf(options).numeralsIn?.(options);
+    const known = this.known[name];
+    const saved = (known && "decimals" in known && known.decimals) || [];
+    return placesAmong(columns, known?.placement?.columns ?? []).map((place) => ({
+      decimal: given ?? saved[place] ?? undefined,
+      split,
+      key,
+    }));
+  }
+}

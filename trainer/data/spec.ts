@@ -1,0 +1,20 @@
+// The part of a job that says how to read data.
+
+import type { DataOptions } from "./formats/index.js";
+import type { InputEncoding, InputOptions } from "./inputs/index.js";
+import type { EarlierInput } from "./inputs/input.js";
+
+export interface DataSpec {
+  data: DataOptions;
+  inputs: Record<string, InputOptions>;
+}
+
+/** What the model makes of its inputs, as far as that shapes their encodings. */
+export interface InputUses {
+  /** The inputs that costs predict. */
+  readonly labels: readonly string[];
+  /** The inputs that each hash table reads. */
+  readonly tables: readonly (readonly string[])[];
+  /** By the job's names, the inputs of the model whose weights it starts from. */
+  readonly earlier?: Readonly<Record<string, EarlierInput<InputOptions, InputEncoding>>>;
+}

@@ -1,0 +1,111 @@
+// Weights mean nothing without the encodings of the inputs that they were trained on. This finds which inputs of an
+// earlier model are those of a new job, and so which encodings come with its weights.
+
+import { isDeepStrictEqual } from "node:util";
+import { isWithin } from "../../gradientmachine/index.js";
+import type { InputOptions, InputUses } from "../data/index.js";
+import type { JobDocument } from "../job/document.js";
+import { listFaults } from "../job/fault.js";
+import type { Job } from "../job/schema.js";
+import { usesOf } from "../job/uses.js";
+import { Names } from "../weights/names.js";
+import type { Facts } from "./saved.js";
+
+export interface Inheritance {
+  readonly model: Facts<"model">;
+  /** What the earlier model calls the job's tensors. */
+  readonly names: Names;
+  /** For each of the job's inputs that the earlier model had, its name there. */
+  readonly partners: ReadonlyMap<string, string>;
+  /** Those of them whose encodings are kept. */
+  readonly inputs: NonNullable<InputUses["earlier"]>;
+  /** The layers that start afresh although they may fit, since their inputs now mean something else. */
+  readonly reset: readonly string[];
+}
+
+/** The options that change the numbers which a value becomes, in a way that no rearranging of weights can follow. */
+const MEANING = [
+  ...["type", "sequence", "multiple", "positive", "keys", "sharedKeys", "indexFrom", "firstIndex"],
+  ...["standardize", "divideBy", "channels", "mean", "deviation"],
+];
+
+/** The earlier model's name for one of the job's layers. */
+export const earlierLayer = (names: Names, layer: string): string =>
+  names.of(`${layer}.weight`)?.replace(/\.[^.]+$/, "") ?? layer;
+
+/** `path` names the earlier model in messages. */
+export function inheritanceOf(model: Facts<"model">, document: JobDocument<Job>, path: string): Inheritance {
+  const job = document.value;
+  // A job that had the same `init.names` has the model's names already.
+  const names = new Names(isDeepStrictEqual(model.job.init.names, job.init.names) ? {} : job.init.names);
+  const partners = pairInputs(model.job, job, names);
+  const { layers } = usesOf(job);
+  const isListed = ({ init }: Job, layer: string): boolean =>
+    init.fresh.some((entry) => isWithin(layer, entry) || isWithin(entry, layer));
+
+  const inputs: Record<string, Inheritance["inputs"][string]> = {};
+  const reset: string[] = [];
+  const faults: string[] = [];
+  for (const [name, partner] of partners) {
+    const options = job.inputs[name];
+    const earlier = { options: model.job.inputs[partner], encoding: model.encoding[partner] };
+    const readers = layers.get(name)!;
+    const changed = changedOption(earlier.options, options, readers.length === 0);
+    const areFresh = readers.every((layer) => isListed(job, layer));
+    // The job of a daily run may go on listing the layers that were fresh on its first day.
+    const wantsNewWords = options.type === "text" && areFresh && !readers.every((layer) => isListed(model.job, layer));
+    if (changed === undefined && !wantsNewWords) inputs[name] = earlier;
+    else if (changed !== undefined && areFresh) reset.push(...readers);
+    else if (changed !== undefined) faults.push(refusal(document, name, changed, earlier.options, readers, path));
+  }
+  if (faults.length > 0) throw listFaults(faults);
+  return { model, names, partners, inputs, reset };
+}
+
+/** An input is the earlier one that the same weights read, or that the same cost predicts. One of its own name comes first. */
+function pairInputs(before: Job, job: Job, names: Names): Map<string, string> {
+  const earlier = usesOf(before);
+  const now = usesOf(job);
+  const hasRoleOf = (name: string, other: string): boolean =>
+    now.layers.get(name)!.some((layer) => earlier.layers.get(other)!.includes(earlierLayer(names, layer))) ||
+    now.labels.some(
+      (label, i) => label === name && (name === other ? earlier.labels.includes(name) : earlier.labels[i] === other),
+    );
+  const partners = new Map<string, string>();
+  for (const name of Object.keys(job.inputs))
+    if (Object.hasOwn(before.inputs, name) && hasRoleOf(name, name)) partners.set(name, name);
+  for (const [name, { type }] of Object.entries(job.inputs).filter(([one]) => !partners.has(one))) {
+    const taken = new Set(partners.values());
+    const partner = Object.keys(before.inputs).find(
+      (other) => !taken.has(other) && before.inputs[other].type === type && hasRoleOf(name, other),
+    );
+    if (partner !== undefined) partners.set(name, partner);
+  }
+  return partners;
+}
+
+const optionOf = (options: InputOptions, key: string): unknown => Reflect.get(options, key) ?? false;
+
+/** Another `positive` makes a label a new set of classes, which its own learner follows. */
+function changedOption(before: InputOptions, now: InputOptions, isOnlyLabel: boolean): string | undefined {
+  const keys = MEANING.filter((key) => !(isOnlyLabel && key === "positive"));
+  return keys.find((key) => !isDeepStrictEqual(optionOf(before, key), optionOf(now, key)));
+}
+
+function refusal(
+  document: JobDocument<Job>,
+  name: string,
+  key: string,
+  before: InputOptions,
+  readers: readonly string[],
+  path: string,
+): string {
+  const show = (options: InputOptions): string => JSON.stringify(Reflect.get(options, key)) ?? "nothing";
+  const advice = `unless the job's init.fresh lists the layers that read it: ${readers.join(", ")}`;
+  // Few jobs write `keys`: it follows from a layer's `capacity`.
+  if (key === "keys")
+    return document.error(["inputs", name], `--init ${path} cannot change whether a hash table reads this, ${advice}`)
+      .message;
+  const change = `from ${show(before)} to ${show(document.value.inputs[name])}`;
+  return document.error(["inputs", name, key], `--init ${path} cannot change this ${change}, ${advice}`).message;
+}

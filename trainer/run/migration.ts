@@ -1,0 +1,112 @@
+// Brings what a model or a checkpoint of format 1 says of itself up to format 2.
+//
+// Format 2 saves in each input's encoding what format 1 left to the program: its spellings of missing values, its rule for
+// tokens and its key spaces. A checkpoint gets just those of format 1, so that its training rows are encoded as they were.
+// A model also gets what its own contents show to be right, where format 1 misread a value that training had seen.
+
+import { z } from "zod";
+import { range } from "../../compute/index.js";
+import type { InputOptions, Keying } from "../data/index.js";
+import { SHARED_SPACE } from "../data/inputs/key-spaces.js";
+import { BOOLEAN_SPELLINGS } from "../data/inputs/keys.js";
+import { variesByRounding } from "../data/inputs/moments.js";
+import { foldName } from "../data/formats/format.js";
+import { missingNumbers, missingWords, USUAL_MISSING } from "../data/missing.js";
+import { type Job, jobSchema } from "../job/schema.js";
+
+/** The fields that the migration reads. The schema of format 2 then checks all. */
+const inputSchema = z.looseObject({
+  placement: z.looseObject({ columns: z.array(z.union([z.string(), z.number()])) }).optional(),
+  shape: z.array(z.number()).optional(),
+  mean: z.array(z.number()).optional(),
+  deviation: z.array(z.number()).optional(),
+  classes: z.array(z.string()).optional(),
+  keys: z.boolean().optional(),
+});
+type Input = z.output<typeof inputSchema>;
+
+export const format1Schema = z.looseObject({ job: jobSchema, encoding: z.record(z.string(), inputSchema) });
+
+const MISSING_NUMBERS = ["#n/a", "n/a", "na", "nan", "null", "none", "?"];
+
+/** For a model: the lines of its tables' `ids`. A checkpoint has none to give. */
+type KeyLines = readonly string[] | undefined;
+
+export function migrate(facts: z.output<typeof format1Schema>, keyLines: KeyLines): object {
+  const { job } = facts;
+  const inputs = Object.entries(facts.encoding).map(([name, input]) => {
+    const options = Object.hasOwn(job.inputs, name) ? job.inputs[name] : undefined;
+    return [name, { ...input, ...(options && additionsTo(name, input, options, job, keyLines)) }] as const;
+  });
+  // Validation windows overlapped the training ones.
+  return { ...facts, encoding: Object.fromEntries(inputs), rowSpan: 1 };
+}
+
+function additionsTo(name: string, input: Input, options: InputOptions, job: Job, keyLines: KeyLines): object {
+  const isModel = keyLines !== undefined;
+  const missing = isModel ? missingNumbers(undefined) : MISSING_NUMBERS;
+  switch (options.type) {
+    case "dense": {
+      const isNoise = (value: number, i: number): boolean => isModel && variesByRounding(input.mean![i], value);
+      return { missing, deviation: input.deviation?.map((value, i) => (isNoise(value, i) ? 1 : value)) };
+    }
+    case "sparse":
+      return { missing };
+    case "text":
+      return { rule: options.tokens === "words" ? "alphanumerics" : options.tokens, missing: [], readsLiterals: false };
+    case "class":
+      return classAdditions(name, input.classes ?? [], options, job, isModel);
+    case "ids":
+      return input.keys ? { keys: keyingOf(input, options, keyLines) } : {};
+    case "image":
+      return {};
+  }
+}
+
+function classAdditions(
+  name: string,
+  classes: readonly string[],
+  { positive }: InputOptions & { type: "class" },
+  { cost, data }: Job,
+  isModel: boolean,
+): object {
+  const isLabel = [cost].flat().some(({ label }) => label === name);
+  const usual = missingWords(undefined, data.format);
+  const missing = usual.filter((spelling) => ![...classes, positive].flat().includes(spelling));
+  if (positive === undefined) {
+    const missingClass = classes.findIndex((label) => usual.includes(label));
+    return { match: "look", missing, missingClass: isLabel || missingClass < 0 ? undefined : missingClass };
+  }
+  // The negative labels were not saved, but a lone one gave the class its name.
+  if (classes[0] !== `not ${classes[1]}`) return { match: "look", missing, negatives: [classes[0]] };
+  return isModel ? { match: "look", missing, missingClass: isLabel ? undefined : 0 } : { match: "value", missing: [] };
+}
+
+/** A column's key space was its position. */
+function keyingOf({ placement, shape }: Input, options: InputOptions & { type: "ids" }, keyLines: KeyLines): Keying {
+  const unplaced = options.columns === undefined ? 1 : (shape ?? []).reduce((a, b) => a * b, 1);
+  const columns = (placement?.columns ?? range(unplaced)).map(String);
+  const spaces = columns.map((_, position) => (options.sharedKeys ? 0 : position));
+  const spaceNames = columns.map((column, at): [string, number] => [
+    options.sharedKeys ? SHARED_SPACE : foldName(column),
+    spaces[at],
+  ]);
+  if (!keyLines) return { spaces, spaceNames, aliases: [[]], readsLiterals: false };
+
+  const groups = [["", ...USUAL_MISSING], ...BOOLEAN_SPELLINGS];
+  const endings = new Map(groups.flat().map((id) => [`"id":${JSON.stringify(id)}}`, id]));
+  const seen = keyLines
+    .filter((line) => endings.has(line.slice(line.lastIndexOf('"id":'))))
+    .map((line) => JSON.parse(line) as { column: string; id: string });
+  // Each spelling that training never saw stands for one of its group that it did see.
+  const aliases = columns.map((column) =>
+    groups.flatMap((group): [string, string][] => {
+      const sources = options.sharedKeys ? columns : [column];
+      const known = group.filter((id) => seen.some((one) => one.id === id && sources.includes(one.column)));
+      return known.length === 0 ? [] : group.filter((id) => !known.includes(id)).map((id) => [id, known[0]]);
+    }),
+  );
+  // Lists that were cut at their spaces left ids such as "[1,", which must go on being found.
+  const readsLiterals = !keyLines.some((line) => /[[({,;|]/.test(line.slice(line.lastIndexOf('"id":'))));
+  return { spaces, spaceNames, aliases, readsLiterals };
+}
