@@ -6,7 +6,7 @@ export { DivergenceError, Optimizer, type Trainable } from "./optimizer.js";
 export { Mirror } from "./mirror.js";
 export { type OptimizerOptions, optimizerSchema } from "./options.js";
 export { AVERAGES, ruleFor } from "./rules.js";
-export { type Clock, rateAt } from "./schedules.js";
+export { type Clock, rateAt, scheduleTime, TIME_ZERO } from "./schedules.js";
 export { EXPONENTS, merge, type SparseGradient, squaresOf, totalOf } from "./tables/gradient.js";
 export {
   bytesOf,

@@ -6,7 +6,7 @@ import { BLOCK_SIZE, type BlockVector, type ParameterLayout, type Span } from ".
 import type { LossScale } from "./loss-scale.js";
 import type { OptimizerOptions } from "./options.js";
 import { flushed, type Rule, ruleFor, type Settings, settingsOf } from "./rules.js";
-import { type Clock, rateAt } from "./schedules.js";
+import { type Clock, rateAt, scheduleTime, TIME_ZERO } from "./schedules.js";
 
 /** Training has left the finite numbers. The weights are still those from before the step that is named. */
 export class DivergenceError extends Error {
@@ -45,8 +45,8 @@ export class Optimizer {
   #measure!: t.Program;
   #apply!: t.Program;
 
-  static async compile(options: OptimizerOptions, trainable: Trainable): Promise<Optimizer> {
-    const optimizer = new Optimizer(options, trainable);
+  static async compile(options: OptimizerOptions, trainable: Trainable, scheduleStart = TIME_ZERO): Promise<Optimizer> {
+    const optimizer = new Optimizer(options, trainable, scheduleStart);
     const { weights } = trainable;
     optimizer.vectors.set("weight", weights);
     for (const slot of optimizer.#rule.slots) optimizer.vectors.set(slot, await weights.twin());
@@ -61,6 +61,7 @@ export class Optimizer {
   private constructor(
     private readonly options: OptimizerOptions,
     private readonly trainable: Trainable,
+    private readonly scheduleStart: Clock,
   ) {
     this.#device = trainable.weights.device;
     this.#rule = ruleFor(options, trainable.layout.parameters);
@@ -70,7 +71,8 @@ export class Optimizer {
   }
 
   setClock(clock: Clock): void {
-    const [count, rate] = [clock.step + 1, rateAt(clock, this.options)];
+    const count = clock.step + 1;
+    const rate = rateAt(scheduleTime(clock, this.scheduleStart), this.options);
     this.#device.write(this.#scalars, Float32Array.of(count, rate, ...Object.values(this.#rule.scalars(count))));
   }
 

@@ -8,6 +8,14 @@ export interface Clock {
   readonly pass: number;
 }
 
+export const TIME_ZERO: Clock = { step: 0, pass: 0 };
+
+/** A schedule's time at `clock`, in a run whose schedules start at `start`. */
+export const scheduleTime = (clock: Clock, start: Clock): Clock => ({
+  step: clock.step - start.step,
+  pass: clock.pass - start.pass,
+});
+
 const shared = {
   unit: z.enum(["pass", "step"]).default("pass").describe("What the schedule's time counts."),
   warmup: z.int().min(0).default(0).describe("Steps over which the rate first rises evenly to the schedule's."),
@@ -64,11 +72,9 @@ function factorAt(schedule: Schedule, time: number): number {
   }
 }
 
-export function rateAt(
-  clock: Clock,
-  { learningRate, schedule }: { learningRate: number; schedule?: Schedule },
-): number {
+/** `time` is a `scheduleTime`. */
+export function rateAt(time: Clock, { learningRate, schedule }: { learningRate: number; schedule?: Schedule }): number {
   if (!schedule) return learningRate;
-  const factor = Math.min(1, (clock.step + 1) / schedule.warmup) * factorAt(schedule, clock[schedule.unit]);
+  const factor = Math.min(1, (time.step + 1) / schedule.warmup) * factorAt(schedule, time[schedule.unit]);
   return learningRate * factor;
 }

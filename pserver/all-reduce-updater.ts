@@ -38,7 +38,7 @@ export class AllReduceUpdater extends DeviceUpdater {
     const home = client
       ? new Servers(client, new ParameterLayout([], layout.tables), weights, settings)
       : await LocalTables.create(weights.device, layout.tables, settings);
-    return new AllReduceUpdater(step, await ownOptimizer(settings.optimizer, step, 1), team, home, settings);
+    return new AllReduceUpdater(step, await ownOptimizer(settings, step, 1), team, home, settings);
   }
 
   private constructor(

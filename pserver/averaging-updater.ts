@@ -49,7 +49,7 @@ export class AveragingUpdater extends DeviceUpdater {
       pull: await weights.device.compile(pull),
       adopt: await weights.device.compile(pairs.map(([own, middle]) => assign(own, middle))),
     };
-    const optimizer = await ownOptimizer(settings.optimizer, step, settings.slices, trainers);
+    const optimizer = await ownOptimizer(settings, step, settings.slices, trainers);
     return new AveragingUpdater(
       step,
       optimizer,

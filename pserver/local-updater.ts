@@ -1,7 +1,7 @@
 // Updaters whose dense optimizer runs on the trainer's own device. Alone, it needs no wire and no readback.
 
 import { add, assign, type Program, type Variable } from "../compute/index.js";
-import { type BlockVector, Optimizer, type OptimizerOptions } from "../optimizers/index.js";
+import { type BlockVector, Optimizer } from "../optimizers/index.js";
 import type { Span, TableSettings } from "../optimizers/index.js";
 import { gradientsOf, TableGradients } from "./table-gradients.js";
 import { LocalTables, type Tables } from "./tables.js";
@@ -15,13 +15,13 @@ export interface OwnOptimizer {
 
 /** For the sum of `slices` of the step's gradients, times `gain`. */
 export async function ownOptimizer(
-  options: OptimizerOptions,
+  { optimizer: options, scheduleStart }: TableSettings,
   step: Step,
   slices: number,
   gain = 1,
 ): Promise<OwnOptimizer> {
   const gradients = slices > 1 ? await step.gradients.twin() : step.gradients;
-  const optimizer = await Optimizer.compile(options, { ...step, gradients, gain });
+  const optimizer = await Optimizer.compile(options, { ...step, gradients, gain }, scheduleStart);
   return { optimizer, accumulate: slices > 1 ? await accumulator(gradients, step.gradients) : undefined };
 }
 
@@ -134,7 +134,7 @@ export abstract class DeviceUpdater
 export class LocalUpdater extends DeviceUpdater {
   static async create(settings: TableSettings, step: Step, slices: number): Promise<LocalUpdater> {
     const tables = await LocalTables.create(step.weights.device, step.layout.tables, settings);
-    return new LocalUpdater(step, await ownOptimizer(settings.optimizer, step, slices), tables);
+    return new LocalUpdater(step, await ownOptimizer(settings, step, slices), tables);
   }
 
   private constructor(

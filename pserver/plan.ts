@@ -119,6 +119,8 @@ function expectSound(join: Join, device: Room): void {
   if (!plan) throw new Refusal("trainer 0 must bring a plan");
   expectWithin("the slices", plan.slices, 1, MAX_SLICES);
   for (const key of ["step", "pass", "batch", "earlierSteps"] as const) expectWithin(`the plan's ${key}`, plan[key], 0);
+  for (const key of ["step", "pass"] as const)
+    expectWithin(`the schedule's first ${key}`, plan.scheduleStart?.[key] ?? 0, Number.MIN_SAFE_INTEGER, plan[key]);
   expectWithin("the seed", plan.seed, Number.MIN_SAFE_INTEGER);
   if (plan.recovery) {
     const { recovery } = plan;

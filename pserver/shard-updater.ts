@@ -2,7 +2,7 @@
 
 import type { Device, Precision } from "../compute/index.js";
 import { BLOCK_SIZE, BlockVector, type Clock, LossScale, Mirror, Optimizer, overlap } from "../optimizers/index.js";
-import { type Method, type ParameterLayout, type Span, stepRuleOf } from "../optimizers/index.js";
+import { type Method, type ParameterLayout, type Span, stepRuleOf, TIME_ZERO } from "../optimizers/index.js";
 import type { Join } from "../proto/index.js";
 import { PIECE_SIZE, Refusal } from "../rpc/index.js";
 import type { Wait } from "./barrier.js";
@@ -29,6 +29,7 @@ export interface Holdings {
 /** Allocates what trainer 0's plan gives this server. */
 export async function holdingsOf(device: Device, { plan, shard: index, shards: count }: Join): Promise<Holdings> {
   const { seed, earlierSteps, slices, mixedPrecision, bf16 } = plan!;
+  const scheduleStart = plan!.scheduleStart ?? TIME_ZERO;
   const { layout, method } = readPlan(plan!);
   const [span, options] = [layout.shard(index, count), stepRuleOf(method)];
   const precision: Precision = mixedPrecision ? "mixed" : "f32";
@@ -44,11 +45,11 @@ export async function holdingsOf(device: Device, { plan, shard: index, shards: c
     gradients: new Mirror(gradients),
     lossScale,
     method,
-    optimizer: await Optimizer.compile(options, { layout, weights, gradients, lossScale }),
+    optimizer: await Optimizer.compile(options, { layout, weights, gradients, lossScale }, scheduleStart),
     tables: await LocalTables.create(
       device,
       layout.tables,
-      { optimizer: options, seed, earlierSteps },
+      { optimizer: options, seed, earlierSteps, scheduleStart },
       { index, count },
     ),
   };

@@ -69,12 +69,12 @@ export async function trainerFor(
 async function updaterFor(
   { cluster, train }: Job,
   optimizer: OptimizerOptions,
-  { client, peers, earlierSteps }: Terms,
+  { client, peers, earlierSteps, scheduleStart }: Terms,
   step: TrainingStep,
   { slices }: Share,
 ): Promise<TrainerUpdater> {
   const { mode, wire, period } = cluster;
-  const settings = { optimizer, seed: train.seed, earlierSteps, wire, slices };
+  const settings = { optimizer, seed: train.seed, earlierSteps, scheduleStart, wire, slices };
   if (peers) return AllReduceUpdater.create(peers, step, settings, client);
   if (!client) return LocalUpdater.create(settings, step, slices);
   if (!isAveraging(cluster)) return new (mode === "async" ? TaskUpdater : RemoteUpdater)(client, step, settings);

@@ -3,7 +3,7 @@
 import { Clique, CollectiveError, host, type Id } from "../collective/index.js";
 import { DeviceLostError } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
-import { isLinear, optimizerOf, stepRuleOf } from "../optimizers/index.js";
+import { type Clock, isLinear, optimizerOf, stepRuleOf, TIME_ZERO } from "../optimizers/index.js";
 import type { Notice, SentPlan } from "../proto/index.js";
 import { centreOptimizer, ParameterClient, PeerTeam, type Phases, type Team } from "../pserver/index.js";
 import { blameAddress, type Failure, isLoopback, Loss, Refusal, threadsFor } from "../rpc/index.js";
@@ -41,11 +41,19 @@ export interface Terms {
   readonly position: Position;
   /** The steps that the tables had taken before step 0. */
   readonly earlierSteps: number;
+  /** The clock at which the time of learning-rate schedules is 0. */
+  readonly scheduleStart: Clock;
   /** Whether the trainers may give this generation up for another. */
   readonly isRecoverable: boolean;
   readonly team: Team;
   readonly client?: ParameterClient;
   readonly peers?: PeerTeam;
+}
+
+/** Those that follow from trainer 0's own preparation. */
+export function ownTermsOf({ slices, origin }: Preparation): Omit<Terms, "isRecoverable" | "team"> {
+  const { position, earlierSteps, scheduleStart } = origin;
+  return { slices, position, earlierSteps, scheduleStart };
 }
 
 const noOthers = (): Promise<never> => Promise.reject(new Error("there is no other trainer"));
@@ -62,7 +70,7 @@ export async function enrol(
   { report, onNotice, phases }: { report: Report; onNotice: (notice: Notice) => void; phases: Phases },
   work: (terms: Terms) => Promise<void>,
 ): Promise<void> {
-  const { job, data, network, origin } = preparation;
+  const { job, data, network } = preparation;
   const { cluster } = job;
   const neighbours = isLoopback(rendezvous?.address ?? servers[0]) ? cluster.trainers : 1;
   const common = {
@@ -82,8 +90,7 @@ export async function enrol(
       const options = { ...common, role: "trainer", meetingSeconds: admissionSeconds, failure };
       clique = await Clique.join({ address, token }, rank, cluster.trainers, options);
       const peers = new PeerTeam(clique, phases);
-      const [{ slices }, { position, earlierSteps }] = [preparation, origin];
-      const facts = { slices, position, earlierSteps, isRecoverable: seat.restarts > 0 };
+      const facts = { ...ownTermsOf(preparation), isRecoverable: seat.restarts > 0 };
       const [terms] = await peers.share("terms", rank === 0 ? { facts, arrays: [] } : undefined);
       await failure.guard(work({ ...terms.facts, team: peers, peers, client }));
       await clique.close();
@@ -126,7 +133,8 @@ export async function enrol(
       // Where a mode has its own slices, only trainer 0 has a use for the run's.
       const slices = cluster.mode === "sync" ? given.slices / job.train.accumulate : preparation.slices;
       const isRecoverable = (given.recovery?.restarts ?? 0) > 0;
-      return work({ slices, position: { step, pass, batch }, earlierSteps, isRecoverable, team: client, client });
+      const start = { position: { step, pass, batch }, earlierSteps, scheduleStart: given.scheduleStart ?? TIME_ZERO };
+      return work({ ...start, slices, isRecoverable, team: client, client });
     });
   } catch (error) {
     throw error instanceof Refusal ? new UsageError(error.message) : error;
@@ -159,6 +167,7 @@ function planOf({ job, data, network: { layout }, origin, slices }: Preparation,
     ),
     seed: train.seed,
     earlierSteps: origin.earlierSteps,
+    scheduleStart: origin.scheduleStart,
     bf16: cluster.wire === "bf16",
     lag: cluster.mode === "async" ? { most: maxLag, waits: lagged === "wait" } : undefined,
     ...origin.position,

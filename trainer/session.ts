@@ -10,7 +10,7 @@ import { Loss, within } from "../rpc/index.js";
 import { shareOf, slotsIn, stepRowsOf, trainerFor } from "./assembly.js";
 import { BatchBuffer, type PassPlan, type Share, sharedPlan, sliceCapacity, splitPlan } from "./batches.js";
 import type { Dataset } from "./data/index.js";
-import { ALONE, enrol, type Seat, type Terms } from "./enrolment.js";
+import { ALONE, enrol, ownTermsOf, type Seat, type Terms } from "./enrolment.js";
 import type { Report } from "./events.js";
 import { isAveraging } from "./job/cluster.js";
 import type { Job } from "./job/schema.js";
@@ -129,17 +129,17 @@ class Session {
         message: `Bad rows skipped: ${badRows.length}${listed}. The first: ${badRows[0]}`,
       });
     }
-    const { network, origin, slices } = this.preparation;
+    const { network } = this.preparation;
     await loadTensors(this.machine, network.running, this.#source);
     const frozen = await loadTensors(this.machine, network.frozen, this.#source);
     let working: Promise<void> | undefined;
     const work = (terms: Terms): Promise<void> => (working = this.#work(terms));
-    const [{ join }, { position, earlierSteps }] = [this.request, origin];
+    const { join } = this.request;
     try {
       const listeners = { report: this.#report, onNotice: this.#hear, phases: this.phases };
       await (join
         ? enrol(this.preparation, { ...join, frozen, isTimed: !this.request.out }, this.seat, listeners, work)
-        : work({ slices, position, earlierSteps, isRecoverable: false, team: ALONE }));
+        : work({ ...ownTermsOf(this.preparation), isRecoverable: false, team: ALONE }));
     } catch (error) {
       // The next generation must find the device idle, and whatever checkpoint was whole on disk.
       this.seat.failure.set(error as Error);

@@ -4,7 +4,7 @@ import * as t from "../../compute/index.js";
 import type { KeyBatch } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
 import { flushed, type Rule, ruleFor, settingsOf, softThreshold } from "../rules.js";
-import { type Clock, rateAt } from "../schedules.js";
+import { type Clock, rateAt, scheduleTime, TIME_ZERO } from "../schedules.js";
 import { isLazy, missedStepAt, type TableShape } from "./shape.js";
 import type { Store } from "./store.js";
 
@@ -21,17 +21,19 @@ export class RowFormulas {
     private readonly options: OptimizerOptions,
     private readonly store: Store,
     private readonly seed: number,
+    private readonly scheduleStart: Clock,
   ) {
     this.#rule = ruleFor(options, [table]);
-    const names = Object.keys(this.scalarsAt({ step: 0, pass: 0 }, 0));
+    const names = Object.keys(this.scalarsAt(TIME_ZERO, 0));
     this.scalars = new t.Variable([names.length]);
     this.#named = Object.fromEntries(names.map((name, i) => [name, t.slice(this.scalars, 0, i, 1)]));
   }
 
   /** `age` counts the table's steps so far. */
   scalarsAt(clock: Clock, age: number): Record<string, number> {
-    const rate = rateAt(clock, this.options);
-    return { age, rate, ...missedStepAt(clock, this.table, this.options), ...this.#rule.scalars(clock.step + 1) };
+    const time = scheduleTime(clock, this.scheduleStart);
+    const rate = rateAt(time, this.options);
+    return { age, rate, ...missedStepAt(time, this.table, this.options), ...this.#rule.scalars(clock.step + 1) };
   }
 
   /** The weights as they are now. A key with no row reads as its first row if `isNew`, and otherwise as zeros. */

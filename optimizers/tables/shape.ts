@@ -102,9 +102,10 @@ export interface MissedStep {
   readonly shrinkage: number;
 }
 
-export function missedStepAt(clock: Clock, table: TableShape, options: OptimizerOptions): MissedStep {
+/** `time` is a `scheduleTime`. */
+export function missedStepAt(time: Clock, table: TableShape, options: OptimizerOptions): MissedStep {
   const { weightDecay, l1 } = lazinessOf(table, options);
-  const rate = rateAt(clock, options) * settingsOf(options, table).learningRateScale;
+  const rate = rateAt(time, options) * settingsOf(options, table).learningRateScale;
   return { logKept: Math.log1p(-Math.min(rate * weightDecay, 1 - 1e-9)), shrinkage: rate * l1 };
 }
 

@@ -16,6 +16,8 @@ export interface TableSettings {
   readonly seed: number;
   /** The steps that the tables had taken before the job's step 0. */
   readonly earlierSteps: number;
+  /** The clock at which the time of learning-rate schedules is 0. */
+  readonly scheduleStart: Clock;
 }
 
 /** Expired rows are looked for this many times in the span that a row may idle. */
@@ -50,7 +52,8 @@ export class SparseTable {
     private readonly settings: TableSettings,
     readonly stores: readonly Store[],
   ) {
-    this.#formulas = new RowFormulas(shape, optimizerOf(shape, settings.optimizer), stores[0], settings.seed);
+    const { optimizer, seed, scheduleStart } = settings;
+    this.#formulas = new RowFormulas(shape, optimizerOf(shape, optimizer), stores[0], seed, scheduleStart);
   }
 
   get #admitsAll(): boolean {

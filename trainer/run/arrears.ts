@@ -15,6 +15,7 @@ interface Trained {
 
 /** Those of a checkpoint, which had taken `age` steps. */
 export interface EarlierTables extends Trained {
+  /** The time that their schedules had reached. */
   readonly clock: Clock;
   readonly age: number;
 }

@@ -2,7 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { UsageError } from "../../files/index.js";
-import { type Clock, nameOfMethod, stepRuleOf } from "../../optimizers/index.js";
+import { type Clock, nameOfMethod, scheduleTime, stepRuleOf } from "../../optimizers/index.js";
 import type { SolverProgress } from "../../pserver/index.js";
 import type { Encoding } from "../data/index.js";
 import { withCodeOf } from "../job/code.js";
@@ -192,11 +192,14 @@ async function savedStateOf(
   return checkpoint;
 }
 
-function tablesOf({ job, position, earlierSteps }: Facts<"checkpoint">, { layout }: Network): EarlierTables {
+function tablesOf(
+  { job, position, earlierSteps, scheduleStart }: Facts<"checkpoint">,
+  { layout }: Network,
+): EarlierTables {
   return {
     tables: layout.tables,
     optimizer: stepRuleOf(job.optimizer),
-    clock: position,
+    clock: scheduleTime(position, scheduleStart),
     age: earlierSteps + position.step,
   };
 }

@@ -14,6 +14,7 @@ import {
   type Span,
   type StoreShape,
   storesOf,
+  TIME_ZERO,
 } from "../../optimizers/index.js";
 import { type TableShape, widthOf } from "../../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../../pserver/index.js";
@@ -152,8 +153,13 @@ export async function loadTable(
 export async function serveTables(machine: GradientMachine, job: Job, source: Source, areFrozen = true): Promise<void> {
   const { layout, tables: specs } = machine.network;
   const shapes = layout.tables.map((table) => (areFrozen ? { ...table, frozen: true } : table));
-  const settings = { optimizer: stepRuleOf(job.optimizer), seed: source.seed, earlierSteps: 0 };
+  const settings = {
+    optimizer: stepRuleOf(job.optimizer),
+    seed: source.seed,
+    earlierSteps: 0,
+    scheduleStart: TIME_ZERO,
+  };
   const tables = await LocalTables.create(machine.device, shapes, settings);
   for (const [i, table] of shapes.entries()) await loadTable(tables, table, specs[i], job, { ...source, age: 0 });
-  machine.pull = (lookup, training) => tables.pull(lookup, { step: 0, pass: 0 }, training);
+  machine.pull = (lookup, training) => tables.pull(lookup, TIME_ZERO, training);
 }
