@@ -109,12 +109,15 @@ export function missedStepAt(time: Clock, table: TableShape, options: OptimizerO
   return { logKept: Math.log1p(-Math.min(rate * weightDecay, 1 - 1e-9)), shrinkage: rate * l1 };
 }
 
+/** They are explained in admission.ts. */
+const CANDIDATE_VECTORS = new Map(["count", "recount", "pass"].map((name) => [name, 1]));
+
 export function storesOf(table: TableShape, common: OptimizerOptions): StoreShape[] {
   const { name, size, rows, capacity, frozen, admitAfter = 1, expireAfter } = table;
   const options = optimizerOf(table, common);
   const vectors = new Map(["weight", ...(frozen ? [] : ruleFor(options, [table]).slots)].map((part) => [part, size]));
   if (isLazy(table, options) || (expireAfter && !frozen)) vectors.set("lastStep", 1);
-  const candidates = { name: `${name}.candidates`, capacity, vectors: new Map([["count", 1]]) };
+  const candidates = { name: `${name}.candidates`, capacity, vectors: CANDIDATE_VECTORS };
   return [{ name, rows, capacity, vectors }, ...(admitAfter > 1 && !frozen ? [candidates] : [])];
 }
 

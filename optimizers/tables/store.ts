@@ -81,8 +81,13 @@ export class Store {
   }
 
   /** One vector of each key's row, or zeros. */
-  async read(vector: string, keys: Uint32Array): Promise<Found> {
-    const [[start, size], count] = [this.spanOf(vector), keys.length / 2];
+  read(vector: string, keys: Uint32Array): Promise<Found> {
+    return this.readRows(keys, ...this.spanOf(vector));
+  }
+
+  /** `size` values from `start` on of each key's row, or zeros. */
+  async readRows(keys: Uint32Array, start = 0, size = this.width): Promise<Found> {
+    const count = keys.length / 2;
     const [values, found] = [new Float32Array(count * size), new Uint8Array(count)];
     for (const [first, some] of this.#inPieces(keys)) {
       const batch = await this.batchOf(roomFor(some.length / 2));

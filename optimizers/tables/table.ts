@@ -2,9 +2,10 @@
 // and inserts them again, so optimizer state lives beside its row, and a key that has no row starts with none.
 
 import * as t from "../../compute/index.js";
-import { Grouper, type KeyBatch, pick, wordsOf } from "../../embedding/index.js";
+import { Grouper, type KeyBatch, pick } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
 import type { Clock } from "../schedules.js";
+import { Admission } from "./admission.js";
 import { RowFormulas } from "./formulas.js";
 import type { SparseGradient } from "./gradient.js";
 import { type Lookup, optimizerOf, type ShardNumber, storesOf, type TableShape } from "./shape.js";
@@ -26,6 +27,7 @@ const SWEEPS = 4;
 /** Calls must not overlap. */
 export class SparseTable {
   readonly #formulas: RowFormulas;
+  readonly #admission?: Admission;
   readonly #programs = new WeakMap<Lookup, Map<string, t.Program>>();
   /** For keys that come from the host, by room. */
   readonly #lookups = new Map<number, Lookup>();
@@ -54,16 +56,13 @@ export class SparseTable {
   ) {
     const { optimizer, seed, scheduleStart } = settings;
     this.#formulas = new RowFormulas(shape, optimizerOf(shape, optimizer), stores[0], seed, scheduleStart);
-  }
-
-  get #admitsAll(): boolean {
-    return this.stores.length === 1;
+    if (stores.length > 1) this.#admission = new Admission(stores[0], stores[1], shape.admitAfter!);
   }
 
   /** Fills the lookup's rows. Outside training, it returns which keys have one. */
   async pull(lookup: Lookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
     const batch = await this.#find(lookup, clock);
-    const isNew = training && this.#admitsAll && !this.shape.frozen;
+    const isNew = training && !this.#admission && !this.shape.frozen;
     await this.#run(lookup, `pull ${isNew}`, () => t.assign(lookup.rows, this.#formulas.weights(batch, isNew)));
     return training ? undefined : this.stores[0].foundIn(batch);
   }
@@ -83,7 +82,10 @@ export class SparseTable {
   /** Takes the step of `clock`, with a whole batch's gradient: one from the host, or that of the last `pull`. `verdict` is the optimizer's. */
   async apply(gradient: Lookup | SparseGradient, clock: Clock, verdict: t.Variable): Promise<void> {
     const age = this.settings.earlierSteps + clock.step + 1;
-    const lookup = "rows" in gradient ? gradient : await this.#upload(await this.#admitted(gradient, age));
+    const lookup =
+      "rows" in gradient
+        ? gradient
+        : await this.#upload((await this.#admission?.admit(gradient, clock.pass, age)) ?? gradient);
     if (lookup.keys.length > 0) {
       const batch = await (lookup === gradient
         ? this.stores[0].batchOf(lookup.rows.shape[0])
@@ -139,31 +141,6 @@ export class SparseTable {
     const lookup = await this.#lookupOf(keys, counts);
     this.device.write(lookup.gradient!, values);
     return lookup;
-  }
-
-  /** The part of a gradient whose keys have a row or have now earned one. The others are counted, in a table of their own. */
-  async #admitted(gradient: SparseGradient, age: number): Promise<SparseGradient> {
-    if (this.#admitsAll) return gradient;
-    const [{ keys, counts, values }, [store, candidates]] = [gradient, this.stores];
-    const [{ found }, earlier] = [await store.read("weight", keys), await candidates.read("count", keys)];
-    const totals = earlier.values.map((count, i) => count + counts[i]);
-    const isIn = (i: number): boolean => found[i] === 1 || totals[i] >= this.shape.admitAfter!;
-    const [taken, waiting] = [true, false].map((side) => t.range(counts.length).filter((i) => isIn(i) === side));
-
-    await candidates.erase(
-      pick(
-        keys,
-        2,
-        taken.filter((i) => earlier.found[i]),
-      ),
-    );
-    const scores = wordsOf(new BigUint64Array(waiting.length).fill(BigInt(age)));
-    await candidates.write({ keys: pick(keys, 2, waiting), scores }, pick(totals, 1, waiting));
-    return {
-      keys: pick(keys, 2, taken),
-      counts: pick(Uint32Array.from(totals), 1, taken),
-      values: pick(values, this.shape.size, taken),
-    };
   }
 
   async #dropUnusedSince(age: number): Promise<void> {

@@ -1,0 +1,51 @@
+// Decides which keys have occurred often enough to get a row. It counts rows of the data, not readings of them.
+//
+// A run's first pass meets each row once, and adds to a key's "count", which later runs take over. Every other pass
+// meets the same rows again, so it keeps a "recount" of its own, with its number as "pass". That is how a key that
+// has lost its row, or its count, earns one again. A file that lacks those two has them as zeros.
+
+import { range } from "../../compute/index.js";
+import { pick, wordsOf } from "../../embedding/index.js";
+import type { SparseGradient } from "./gradient.js";
+import type { Store } from "./store.js";
+
+export class Admission {
+  /** `candidates` has an entry for each key that waits for a row in `rows`. */
+  constructor(
+    private readonly rows: Store,
+    private readonly candidates: Store,
+    private readonly admitAfter: number,
+  ) {}
+
+  /**
+   * Returns the part of a step's gradient whose keys have a row or have now earned one, and counts the others. A key
+   * that is admitted brings along the occurrences that it had to wait for. `age` is the step's number for the table.
+   */
+  async admit({ keys, counts, values }: SparseGradient, pass: number, age: number): Promise<SparseGradient> {
+    const { rows, candidates } = this;
+    const { found: hasRow } = await rows.read("weight", keys);
+    const { found: wasWaiting, values: tallies } = await candidates.readRows(keys);
+    const totals = counts.map((occurrences, i) =>
+      addOccurrences(tallies.subarray(i * candidates.width, (i + 1) * candidates.width), occurrences, pass),
+    );
+    const isIn = (i: number): boolean => hasRow[i] === 1 || totals[i] >= this.admitAfter;
+    const taken = range(counts.length).filter(isIn);
+    const waiting = range(counts.length).filter((i) => !isIn(i));
+    const promoted = taken.filter((i) => wasWaiting[i]);
+
+    await candidates.erase(pick(keys, 2, promoted));
+    const scores = wordsOf(new BigUint64Array(waiting.length).fill(BigInt(age)));
+    await candidates.write({ keys: pick(keys, 2, waiting), scores }, pick(tallies, candidates.width, waiting));
+    const [, size] = rows.spanOf("weight");
+    return { keys: pick(keys, 2, taken), counts: pick(totals, 1, taken), values: pick(values, size, taken) };
+  }
+}
+
+/** Updates a candidate's row, [count, recount, pass], and returns the occurrences that this pass can vouch for. */
+function addOccurrences(tally: Float32Array, occurrences: number, pass: number): number {
+  const [count, recount, recountedPass] = tally;
+  const before = pass === 0 ? count : pass === recountedPass ? recount : 0;
+  const total = before + occurrences;
+  tally.set([Math.max(count, total), pass === 0 ? 0 : total, pass]);
+  return total;
+}
