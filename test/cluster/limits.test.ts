@@ -53,6 +53,7 @@ const faults: [changes: object, reason: string][] = [
     planned({ optimizer: json({ type: "lbfgs", history: 100 }), parameters: [{ name: "w", shape: [2 ** 32] }] }),
     "for its history or its trainers' gradients, but this machine has",
   ],
+  [planned({ scheduleStart: { step: 1 } }), "the schedule's first step"],
   [planned({ tables: Array(3000).fill("") }), "the tables: expected 0 to 2048"],
   [tabled({}), "tables.0: expected rows or a capacity"],
   [tabled({ rows: 1, capacity: 1 }), "tables.0: expected rows or a capacity"],
