@@ -24,5 +24,6 @@ parameters:
   out.bias: { initializer: { type: constant, value: 3.5 }, weightDecay: 0 }
 cost: { type: squaredError, label: rating }
 evaluators: [rmse]
-optimizer: { type: adagrad, learningRate: 0.1, initialAccumulator: 0.00001, weightDecay: 0.001 }
+# FTRL's weight decay leaves a row as it is while its user or film does not occur.
+optimizer: { type: ftrl, learningRate: 0.1, initialAccumulator: 0.00001, weightDecay: 0.1 }
 train: { passes: 10, batchSize: 512, best: rmse }
