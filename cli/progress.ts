@@ -105,12 +105,7 @@ export class RunDisplay {
           .filter(Boolean)
           .join("\n");
       case "table":
-        return event.shards
-          .map(({ rows, bytes, requests }, i, { length }) => {
-            const usage = `${plural(rows, "row")}, ${formatNumber(bytes / 2 ** 20)} MiB, ${plural(requests, "request")}`;
-            return `${event.name}${length > 1 ? ` on pserver ${i}` : ""}: ${usage}`;
-          })
-          .join("\n");
+        return formatTable(event);
       case "time":
         return `${formatNumber(event.msPerStep)} ms a step, ${plural(Math.round(event.rowsPerSecond), "row")} a second\nOf that time: ${formatPhases(event.phases)}`;
       case "profile":
@@ -121,4 +116,20 @@ export class RunDisplay {
         return undefined;
     }
   }
+}
+
+/** A line for each shard, and one for what the table had no room for, if anything. */
+function formatTable({ name, shards }: RunEvent & { event: "table" }): string {
+  const lines = shards.map(({ rows, bytes, requests }, i) => {
+    const usage = `${plural(rows, "row")}, ${formatNumber(bytes / 2 ** 20)} MiB, ${plural(requests, "request")}`;
+    return `${name}${shards.length > 1 ? ` on pserver ${i}` : ""}: ${usage}`;
+  });
+  const evicted = shards.reduce((sum, shard) => sum + shard.evicted, 0);
+  const refused = shards.reduce((sum, shard) => sum + shard.refused, 0);
+  if (evicted + refused > 0)
+    lines.push(
+      `${name} ran out of room: ${plural(evicted, "row")} evicted, ${plural(refused, "new id")} refused. ` +
+        "To keep them, raise its `capacity`",
+    );
+  return lines.join("\n");
 }

@@ -71,7 +71,14 @@ export function formatStatuses(answers: readonly Answer[]): string {
     .at(0);
   const trainers = chief?.trainers.map(({ rank, steps, waitSeconds }) => [rank, steps, `${waitSeconds.toFixed(1)} s`]);
   const tables = known.flatMap(({ address, status }) =>
-    status.tables.map(({ name, rows, bytes }) => [name, address, rows ?? "?", formatBytes(bytes)]),
+    status.tables.map(({ name, rows, bytes, evicted, refused }) => [
+      name,
+      address,
+      rows ?? "?",
+      formatBytes(bytes),
+      evicted ?? "?",
+      refused ?? "?",
+    ]),
   );
   const header = ["Server", "State", "Shard", "Generation", "Recoveries", "Step", "Steps/s", "Held", "In", "Out"];
   const notes = [
@@ -81,7 +88,7 @@ export function formatStatuses(answers: readonly Answer[]): string {
   return [
     table(header, answers.map(serverRow)),
     table(["Trainer", "Steps", "Waited"], trainers ?? []),
-    table(["Table", "Server", "Rows", "Held"], tables),
+    table(["Table", "Server", "Rows", "Held", "Evicted", "Refused"], tables),
     notes.join("\n"),
   ]
     .filter(Boolean)

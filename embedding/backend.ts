@@ -70,6 +70,14 @@ export interface Entries {
   readonly scores: Uint32Array;
 }
 
+/** What full buckets have cost: the residents that they put out, and the new keys that they did not take. */
+export interface Overflow {
+  readonly evicted: number;
+  readonly refused: number;
+}
+
+export const NO_OVERFLOW: Overflow = { evicted: 0, refused: 0 };
+
 export interface KeyIndex {
   /** Sets each key's slot, and if asked the score of each that is found. */
   locate(batch: KeyBatch, withScores: boolean): Promise<void>;
@@ -84,6 +92,9 @@ export interface KeyIndex {
   admit(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void>;
   /** The number of entries that the last `admit` gave to `evicted`. */
   evictedCount(): Promise<number>;
+  /** That of every `admit` since `resetOverflow`. Only this call waits for the device; the counting does not. */
+  overflow(): Promise<Overflow>;
+  resetOverflow(): void;
   /** Frees the batch's slots. */
   vacate(batch: KeyBatch): Promise<void>;
   /** What some slots hold. Those whose digest is 0 are free. */

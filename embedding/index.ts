@@ -1,4 +1,4 @@
-export { type Entries, KeyBatch, readWords, type Rows, type Scoring } from "./backend.js";
+export { type Entries, KeyBatch, NO_OVERFLOW, type Overflow, readWords, type Rows, type Scoring } from "./backend.js";
 export {
   BUCKET_SIZE,
   type Buckets,

@@ -1,7 +1,7 @@
 // A hash table of fixed capacity, or one shard of it, whose calls take batches that are on its device.
 
 import { type Device, range } from "../compute/index.js";
-import { type Entries, KeyBatch, type KeyIndex, type Rows, type Scoring } from "./backend.js";
+import { type Entries, KeyBatch, type KeyIndex, type Overflow, type Rows, type Scoring } from "./backend.js";
 import { CpuKeyIndex } from "./cpu/key-index.js";
 import { CpuRows } from "./cpu/rows.js";
 import { BUCKET_SIZE, type Buckets, pick } from "./keys.js";
@@ -83,6 +83,15 @@ export class DeviceTable {
 
   evictedCount(): Promise<number> {
     return this.index.evictedCount();
+  }
+
+  /** That of all inserts since `resetOverflow`. */
+  overflow(): Promise<Overflow> {
+    return this.index.overflow();
+  }
+
+  resetOverflow(): void {
+    this.index.resetOverflow();
   }
 
   async erase(batch: KeyBatch): Promise<void> {

@@ -10,6 +10,7 @@ import { HistoryUpdater } from "./history-updater.js";
 import { Pace } from "./pace.js";
 import type { ShardUpdater } from "./shard-updater.js";
 import { TableRequests } from "./table-requests.js";
+import type { Usage } from "./tables.js";
 import type { StatePiece } from "./updater.js";
 import { piecesIn } from "./wire.js";
 
@@ -51,8 +52,8 @@ export abstract class Shard {
     return this.#sum.overdue;
   }
 
-  async rowsIn(store: string): Promise<number> {
-    return (await this.#tables.usage(store)).rows;
+  usageOf(store: string): Promise<Usage> {
+    return this.#tables.usage(store);
   }
 
   abstract finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply>;

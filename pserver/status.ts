@@ -61,7 +61,10 @@ export async function statusIn({ running, last, failure, missing, ...counts }: S
     tables: stores.map((store) => ({ ...store })),
     bytesHeld: total,
   };
-  const counting = status.tables.map(async (table) => (table.rows = await shard.rowsIn(table.name)));
+  const counting = status.tables.map(async (table) => {
+    const { rows, evicted, refused } = await shard.usageOf(table.name);
+    Object.assign(table, { rows, evicted, refused });
+  });
   await within(COUNT_MS, Promise.allSettled(counting));
   return status;
 }

@@ -1,7 +1,7 @@
 // A job's sparse tables, as a trainer sees them, and the shard of them that one device holds.
 
 import type { Device, Variable } from "../compute/index.js";
-import type { Entries } from "../embedding/index.js";
+import type { Entries, Overflow } from "../embedding/index.js";
 import { type Clock, type Found, type Lookup, type ShardNumber } from "../optimizers/index.js";
 import { SparseTable, type Store } from "../optimizers/index.js";
 import type { TableSettings, TableShape } from "../optimizers/index.js";
@@ -11,7 +11,8 @@ import type { TableGradients } from "./table-gradients.js";
 /** A store's own vectors, or a table's weights as they read in training or in the model. */
 export type View = { readonly vector: string } | { readonly training: boolean; readonly clock: Clock };
 
-export interface Usage {
+/** Its overflow is that of the steps since the rows were loaded. */
+export interface Usage extends Overflow {
   readonly rows: number;
   readonly bytes: number;
   /** The reads and gradients that it has been sent. */
@@ -82,7 +83,11 @@ export class LocalTables implements Tables {
 
   async write(store: string, entries: Entries, rows: Float32Array): Promise<void> {
     await this.echo?.(store, entries, rows);
-    await this.#turns.take(() => this.#stores.get(store)!.write(entries, rows));
+    await this.#turns.take(async () => {
+      const target = this.#stores.get(store)!;
+      await target.write(entries, rows);
+      target.resetOverflow();
+    });
   }
 
   entries(store: string): AsyncIterable<Entries> {

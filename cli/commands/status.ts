@@ -25,7 +25,7 @@ function fieldsOf({ state, tables, ...rest }: ServerStatus): object {
   return {
     state: state.toLowerCase(),
     ...rest,
-    tables: tables.map(({ name, rows, bytes }) => ({ name, rows, bytes })),
+    tables: tables.map(({ name, rows, bytes, evicted, refused }) => ({ name, rows, bytes, evicted, refused })),
   };
 }
 

@@ -1,7 +1,7 @@
 // A `DeviceTable` behind host arrays, which is replaced by a larger one as it fills.
 
 import type { Device } from "../../compute/index.js";
-import { type Entries, KeyBatch, readWords } from "../backend.js";
+import { type Entries, KeyBatch, NO_OVERFLOW, type Overflow, readWords } from "../backend.js";
 import { BUCKET_SIZE, bucketsFor, NONE } from "../keys.js";
 import { DeviceTable } from "../table.js";
 import type { Options } from "./options.js";
@@ -79,13 +79,16 @@ export class GrowingTable implements Store {
     return { keys, found, scores, values };
   }
 
-  async assign(items: Items, { scoring, clock }: Rule): Promise<void> {
+  async assign(items: Items, { scoring, clock }: Rule): Promise<Overflow> {
     await this.#table.assign(await this.#upload(items, clock), scoring, items.values !== undefined);
+    return { ...NO_OVERFLOW };
   }
 
-  async insertOrAssign(items: Items, { scoring, clock }: Rule): Promise<void> {
+  async insertOrAssign(items: Items, { scoring, clock }: Rule): Promise<Overflow> {
     await this.#growFor(items);
+    this.#table.resetOverflow();
     await this.#table.insertOrAssign(await this.#upload(items, clock), scoring);
+    return this.#table.overflow();
   }
 
   async insertAndEvict(items: Items, { scoring, clock }: Rule): Promise<WholeItems> {

@@ -19,7 +19,7 @@ import {
 } from "./store.js";
 import { TableFile, writeTable } from "./table-file.js";
 import { TieredTable } from "./tiered-table.js";
-import type { Entries, EntryFilter, Found, HashTableOptions, LoadOptions } from "./types.js";
+import type { Entries, EntryFilter, Found, HashTableOptions, LoadOptions, Overflow } from "./types.js";
 
 /** A map from 64-bit keys to rows of floats, which evicts its lowest-scored entries when it is full. */
 export class HashTable {
@@ -120,12 +120,12 @@ export class HashTable {
     return { found, values, scores: longsOf(scores) };
   }
 
-  async insertOrAssign(keys: BigUint64Array, values: Float32Array, scores?: BigUint64Array): Promise<void> {
+  async insertOrAssign(keys: BigUint64Array, values: Float32Array, scores?: BigUint64Array): Promise<Overflow> {
     const items = this.#copyItems(keys, values, scores);
     return this.#write(items, (rule) => this.#store.insertOrAssign(items, rule));
   }
 
-  /** As `insertOrAssign`, and returns the entries that were put out or refused, sorted by key. */
+  /** As `insertOrAssign`, but returns the entries that were put out or refused, sorted by key. */
   async insertAndEvict(keys: BigUint64Array, values: Float32Array, scores?: BigUint64Array): Promise<Entries> {
     const items = this.#copyItems(keys, values, scores);
     const lost = await this.#write(items, (rule) => this.#store.insertAndEvict(items, rule));
@@ -137,19 +137,19 @@ export class HashTable {
   }
 
   /** Returns each key's stored row. One that is absent starts with its row of `values`. */
-  async findOrInsert(keys: BigUint64Array, values: Float32Array, scores?: BigUint64Array): Promise<Found> {
+  async findOrInsert(keys: BigUint64Array, values: Float32Array, scores?: BigUint64Array): Promise<Found & Overflow> {
     const [items, { dim }] = [this.#copyItems(keys, values, scores), this];
     return this.#write(items, async (rule) => {
       const { found, values: rows } = await this.#store.find(items.keys);
       for (const [i, last] of lastCopies(items.keys).entries())
         if (!found[i]) rows.set(items.values.subarray(last * dim, (last + 1) * dim), i * dim);
-      await this.#store.insertOrAssign({ ...items, values: rows }, rule);
-      return { found, values: rows };
+      const overflow = await this.#store.insertOrAssign({ ...items, values: rows }, rule);
+      return { found, values: rows, ...overflow };
     });
   }
 
   /** Changes the keys that are present. What is left out stays, but under `lru` and `epochLru` this is always a use. */
-  async assign(keys: BigUint64Array, changes: Partial<Omit<Entries, "keys">>): Promise<void> {
+  async assign(keys: BigUint64Array, changes: Partial<Omit<Entries, "keys">>): Promise<Overflow> {
     const { values, scores, ...others } = changes ?? {};
     const keeps = this.#takesScores && scores === undefined;
     if (ArrayBuffer.isView(changes) || Object.keys(others).length > 0 || (keeps && values === undefined))
@@ -171,7 +171,7 @@ export class HashTable {
     values: Float32Array,
     found: Uint8Array,
     scores?: BigUint64Array,
-  ): Promise<void> {
+  ): Promise<Overflow> {
     const [given, { dim }] = [this.#copyItems(keys, values, scores), this];
     checkArray("found", found, "Uint8Array", keys.length);
     const flags = new Uint8Array(found);
@@ -184,7 +184,7 @@ export class HashTable {
         for (let j = 0; j < dim; j++)
           rows[last * dim + j] = adds ? rows[last * dim + j] + given.values[from + j] : given.values[from + j];
       }
-      await this.#store.insertOrAssign({ ...items, values: rows }, rule);
+      return this.#store.insertOrAssign({ ...items, values: rows }, rule);
     });
   }
 

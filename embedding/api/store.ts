@@ -1,7 +1,7 @@
 // What lies behind a `HashTable`: one table or two tiers, with calls that take host arrays and must not overlap.
 // Keys and scores are pairs of words, as in keys.ts.
 
-import type { Scoring } from "../backend.js";
+import type { Overflow, Scoring } from "../backend.js";
 import { DistinctKeys, pick } from "../keys.js";
 
 export interface Items {
@@ -27,8 +27,8 @@ export const LITERALLY: Rule = { scoring: "given", clock: 0n };
 export interface Store {
   contains(keys: Uint32Array): Promise<Uint8Array>;
   find(keys: Uint32Array): Promise<Lookup>;
-  assign(items: Items, rule: Rule): Promise<void>;
-  insertOrAssign(items: Items, rule: Rule): Promise<void>;
+  assign(items: Items, rule: Rule): Promise<Overflow>;
+  insertOrAssign(items: Items, rule: Rule): Promise<Overflow>;
   /** The entries that lose come in any order. */
   insertAndEvict(items: Items, rule: Rule): Promise<WholeItems>;
   erase(keys: Uint32Array): Promise<void>;

@@ -1,8 +1,9 @@
 // Two tables as one. The far one takes what the near one puts out or refuses, and a key is in only one of them.
 
-import { isCount } from "../backend.js";
-import { longsOf, pick } from "../keys.js";
+import { isCount, type Overflow } from "../backend.js";
+import { DistinctKeys, longsOf, pick } from "../keys.js";
 import {
+  countOf,
   type Items,
   lastCopies,
   LITERALLY,
@@ -42,15 +43,21 @@ export class TieredTable implements Store {
   }
 
   /** An insert of the keys that are present, with whatever is not given taken from their entries. */
-  async assign({ keys, scores, values }: Items, rule: Rule): Promise<void> {
+  async assign({ keys, scores, values }: Items, rule: Rule): Promise<Overflow> {
     const [old, keeps] = [await this.find(keys), rule.scoring === "keep"];
     const items = { keys, scores: keeps ? old.scores : scores, values: values ?? old.values };
     const present = placesWhere(old.found.length, (i) => old.found[i] === 1);
-    await this.insertOrAssign(pickItems(items, this.dim, present), keeps ? LITERALLY : rule);
+    const lost = await this.insertAndEvict(pickItems(items, this.dim, present), keeps ? LITERALLY : rule);
+    return { evicted: countOf(lost), refused: 0 };
   }
 
-  async insertOrAssign(items: Items, rule: Rule): Promise<void> {
-    await this.far.insertOrAssign(await this.#offer(items, rule), LITERALLY);
+  /** Only what leaves both tables is lost. A key that either had counts as evicted, even if the far one refuses it. */
+  async insertOrAssign(items: Items, rule: Rule): Promise<Overflow> {
+    const found = await this.contains(items.keys);
+    const absent = placesWhere(found.length, (i) => !found[i]);
+    const lost = await this.insertAndEvict(items, rule);
+    const refused = countAmong(lost.keys, pick(items.keys, 2, absent));
+    return { evicted: countOf(lost) - refused, refused };
   }
 
   async insertAndEvict(items: Items, rule: Rule): Promise<WholeItems> {
@@ -80,4 +87,12 @@ export class TieredTable implements Store {
     }
     return sums;
   }
+}
+
+/** How many of `keys`, which are distinct, are among `others`. */
+function countAmong(keys: Uint32Array, others: Uint32Array): number {
+  const distinct = new DistinctKeys((keys.length + others.length) / 2);
+  for (let at = 0; at < others.length; at += 2) distinct.add(others[at], others[at + 1]);
+  const known = distinct.count;
+  return placesWhere(keys.length / 2, (i) => distinct.add(keys[2 * i], keys[2 * i + 1]) < known).length;
 }

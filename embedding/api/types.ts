@@ -34,4 +34,12 @@ export interface Found {
   readonly values: Float32Array;
 }
 
+/** What a write lost because buckets were full. An entry that only moves to the host tier is not lost. */
+export interface Overflow {
+  /** The entries that the table had before the write, and has no longer. */
+  readonly evicted: number;
+  /** The write's distinct new keys that were not stored. */
+  readonly refused: number;
+}
+
 export type EntryFilter = (key: bigint, score: bigint) => boolean;

@@ -2,6 +2,7 @@
 
 import type { HostDevice } from "../../compute/index.js";
 import { type Entries, FROM_BATCH, isCount, type KeyBatch, type KeyIndex, type Scoring } from "../backend.js";
+import { NO_OVERFLOW, type Overflow } from "../backend.js";
 import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, NONE, placeOf, SLOT_BYTES, wordsOf } from "../keys.js";
 import { checkFits } from "./rows.js";
 
@@ -45,6 +46,7 @@ export class CpuKeyIndex implements KeyIndex {
   #merged?: Merged;
   #size = 0;
   #evictedCount = 0;
+  #overflow = { ...NO_OVERFLOW };
 
   constructor(
     private readonly device: HostDevice,
@@ -92,6 +94,7 @@ export class CpuKeyIndex implements KeyIndex {
     const { keys, scores, last, next } = merged;
     const [holders, residents] = [this.#holders, { keys: this.#keys, scores: this.#scores }];
     const evict = (from: Entries, i: number, source: number): void => {
+      this.#overflow[from === residents ? "evicted" : "refused"]++;
       if (!out) return;
       copyPair(out.keys, this.#evictedCount, from.keys, i);
       copyPair(out.scores, this.#evictedCount, from.scores, i);
@@ -133,6 +136,14 @@ export class CpuKeyIndex implements KeyIndex {
 
   evictedCount(): Promise<number> {
     return Promise.resolve(this.#evictedCount);
+  }
+
+  overflow(): Promise<Overflow> {
+    return Promise.resolve({ ...this.#overflow });
+  }
+
+  resetOverflow(): void {
+    this.#overflow = { ...NO_OVERFLOW };
   }
 
   async vacate(batch: KeyBatch): Promise<void> {

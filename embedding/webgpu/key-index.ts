@@ -14,10 +14,11 @@ import {
   isCount,
   type KeyBatch,
   type KeyIndex,
+  type Overflow,
   readWords,
   type Scoring,
 } from "../backend.js";
-import { BUCKET_SIZE, type Buckets, cellsFor } from "../keys.js";
+import { BUCKET_SIZE, type Buckets, cellsFor, longsOf } from "../keys.js";
 import { claiming, reads, Shaders, type Source, writes } from "./shader.js";
 
 interface Scratch {
@@ -102,11 +103,13 @@ fn weakestOf(bucket: u32) -> u32 {
   return weakest;
 }`;
 
+const OVERFLOW_WORDS = 4;
+
 export class GpuKeyIndex implements KeyIndex {
   readonly #digests: Variable;
   readonly #keys: Variable;
   readonly #scores: Variable;
-  /** Each bucket's first newcomer plus 1; then the table's size. */
+  /** Each bucket's first newcomer plus 1; then the table's size; then the keys evicted and refused, two words each. */
   readonly #heads: Variable;
   readonly #scratch = new Map<KeyBatch, Scratch>();
   readonly #shaders: Shaders;
@@ -129,13 +132,15 @@ export class GpuKeyIndex implements KeyIndex {
     this.#keys = new Variable([slots, 2], "u32");
     this.#scores = new Variable([slots, 2], "u32");
     this.#digests = new Variable([slots / 4], "u32");
-    this.#heads = new Variable([buckets.count + 1], "u32");
+    this.#heads = new Variable([buckets.count + 1 + OVERFLOW_WORDS], "u32");
     this.#shaders = new Shaders(device);
     this.#hashing = `${HASH_WGSL}
 fn placeOf(key: vec2u) -> u32 { return hash(hash(0u, key.y), key.x); }
 fn bucketOf(key: vec2u) -> u32 { return placeOf(key) % ${buckets.total}u - ${buckets.first}u; }
 fn digestOf(key: vec2u) -> u32 { return 1u + hash(placeOf(key), key.y) % 255u; }
-const SIZE = ${buckets.count}u;`;
+const SIZE = ${buckets.count}u;
+const EVICTED = SIZE + 1u;
+const REFUSED = SIZE + 3u;`;
   }
 
   locate(batch: KeyBatch, withScores: boolean): Promise<void> {
@@ -173,6 +178,17 @@ const SIZE = ${buckets.count}u;`;
 
   async evictedCount(): Promise<number> {
     return (await readWords(this.device, this.#evicted!.header, 0, 1))[0];
+  }
+
+  async overflow(): Promise<Overflow> {
+    const [evicted, refused] = longsOf(
+      await readWords(this.device, this.#heads, this.buckets.count + 1, OVERFLOW_WORDS),
+    );
+    return { evicted: Number(evicted), refused: Number(refused) };
+  }
+
+  resetOverflow(): void {
+    this.device.write(this.#heads, new Uint32Array(OVERFLOW_WORDS), this.buckets.count + 1);
   }
 
   vacate(batch: KeyBatch): Promise<void> {
@@ -316,6 +332,10 @@ const SIZE = ${buckets.count}u;`;
           return select(less(score, links[i].score), winsTie || less(key, keys[i]), all(score == links[i].score));
         }
 
+        fn addToCounter(at: u32, count: u32) {
+          if (count != 0u && atomicAdd(&heads[at], count) > ~count) { atomicAdd(&heads[at + 1u], 1u); }
+        }
+
         fn place(i: u32, slot: u32, isFree: bool) {
           if (!isFree && !isNewcomer(slot)) {
             victims[i] = vec4u(residents[slot], scoreAt(slot));
@@ -337,8 +357,10 @@ const SIZE = ${buckets.count}u;`;
         var weakest = NONE;
         var best = i;
         var added = 0u;
+        var offered = 0u;
         for (var link = atomicExchange(&heads[bucket], 0u); link != 0u; link = links[link - 1u].next) {
           let j = link - 1u;
+          offered++;
           ${insists ? "if (outranks(j, links[best].score, keys[best], false)) { best = j; }" : ""}
           if (any(free != vec4u())) {
             place(j, bucket * ${BUCKET_SIZE}u + takeLane(&free), true);
@@ -352,7 +374,10 @@ const SIZE = ${buckets.count}u;`;
           }
         }
         ${insists ? "if (all(newcomers == vec4u())) { place(best, weakest, false); }" : ""}
-        if (added != 0u) { atomicAdd(&heads[SIZE], added); }`,
+        if (added != 0u) { atomicAdd(&heads[SIZE], added); }
+        let kept = dot(countOneBits(newcomers), vec4u(1u));
+        addToCounter(EVICTED, kept - added);
+        addToCounter(REFUSED, offered - kept);`,
     };
   }
 

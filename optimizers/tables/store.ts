@@ -2,7 +2,7 @@
 
 import { ceilDiv, type Device } from "../../compute/index.js";
 import { allocateRows, DeviceTable, type Entries, KeyBatch, NONE } from "../../embedding/index.js";
-import { readWords, type Rows, type Scoring } from "../../embedding/index.js";
+import { NO_OVERFLOW, type Overflow, readWords, type Rows, type Scoring } from "../../embedding/index.js";
 import { bucketsOf, bytesOf, type ShardNumber, type StoreShape, widthOf } from "./shape.js";
 
 /** The buckets that are listed at a time. Their keys and scores take at most 1 MiB. */
@@ -133,11 +133,16 @@ export class Store {
     for (let page = 0; page < this.pages; page++) yield await this.entriesOn(page);
   }
 
-  /** Its rows, and the bytes that it has set aside. */
-  async usage(): Promise<{ rows: number; bytes: number }> {
+  /** Its rows, the bytes that it has set aside, and what it has lost since `resetOverflow`. */
+  async usage(): Promise<{ rows: number; bytes: number } & Overflow> {
     const { held, shape, shard } = this;
     const rows = held instanceof DeviceTable ? await held.size() : ceilDiv(shape.rows!, shard.count);
-    return { rows, bytes: bytesOf(shape, shard) };
+    const overflow = held instanceof DeviceTable ? await held.overflow() : NO_OVERFLOW;
+    return { rows, bytes: bytesOf(shape, shard), ...overflow };
+  }
+
+  resetOverflow(): void {
+    if (this.held instanceof DeviceTable) this.held.resetOverflow();
   }
 
   /** Where a vector lies in a row. */

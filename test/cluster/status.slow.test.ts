@@ -83,6 +83,8 @@ test("a synchronous job's figures name the trainer that holds it up, and Prometh
     `scull_received_bytes_total ${status.bytesIn}`,
     `scull_sent_bytes_total ${status.bytesOut}`,
     `scull_table_rows{table="embed.weight"} ${status.tables[0].rows}`,
+    'scull_table_evicted_total{table="embed.weight"} 0',
+    'scull_table_refused_total{table="embed.weight"} 0',
     `scull_trainer_wait_seconds_total{trainer="0"} ${status.trainers[0].waitSeconds}`,
     `scull_slowest_seconds_per_step{trainer="1"} ${status.slowest.secondsPerStep}`,
   ])
@@ -90,6 +92,19 @@ test("a synchronous job's figures name the trainer that holds it up, and Prometh
   expect(await textOf(address)).toMatch(/The slowest is trainer 1, [\d.]+ ms a step behind the others/);
   await job.end();
   expect(status.tables[0].rows).toBe((await keysOf(work.path("sync0"), "checkpoint")).length);
+});
+
+test("a server's figures have the rows that a full table has evicted", async () => {
+  const { address, metrics } = await listening("--metrics 127.0.0.1:0");
+  work.write("many.csv", csv(clicks(320, 100_000)));
+  const job = trainUnevenly(address, "full", [embed("capacity: 128"), `data.train=${work.path("many.csv")}`], 8);
+  await job.held;
+  const [{ tables }] = await eventsOf(address);
+  expect(tables).toMatchObject([{ rows: 128, evicted: expect.toSatisfy((count) => count > 0), refused: 0 }]);
+  const scraped = await (await fetch(`http://${metrics}/metrics`)).text();
+  expect(scraped).toContain(`scull_table_evicted_total{table="embed.weight"} ${tables[0].evicted}\n`);
+  expect(await textOf(address)).toMatch(new RegExp(`Evicted +Refused\\n.* ${tables[0].evicted} +0`));
+  await job.end();
 });
 
 test("in an asynchronous job the slowest is the one with the fewest steps", async () => {

@@ -67,6 +67,8 @@ describeOnDevices("a table", (device) => {
       expect([held.length, await table.size()]).toEqual([found.length, found.length]);
     }
     expect(evictions).toBeGreaterThan(500);
+    const { evicted, refused } = await table.overflow();
+    expect(evicted + refused).toBe(evictions);
     table.release();
   });
 });

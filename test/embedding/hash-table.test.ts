@@ -30,7 +30,7 @@ test("calls that nobody awaits run in order, on their arguments as they were", a
   for (const array of [keys, scores]) array.fill(9n);
   for (const array of [values, found]) array.fill(9);
   const [entries, closed] = [table.find(longs(0, 300)), table.close()];
-  expect(await Promise.all(calls)).toEqual(range(300).flatMap((i) => [undefined, [i + 1, i]]));
+  expect(await Promise.all(calls)).toEqual(range(300).flatMap((i) => [{ evicted: 0, refused: 0 }, [i + 1, i]]));
   expect((await entries).scores).toEqual(longs(300, 1));
   await closed;
   await expect(table.size()).rejects.toThrow("the table is closed");

@@ -3,7 +3,7 @@ import { deepStrictEqual } from "node:assert";
 import { join } from "node:path";
 import { expect } from "vitest";
 import { Random, range } from "../../dist/compute/index.js";
-import { HashTable, type HashTableOptions } from "../../dist/embedding/api/index.js";
+import { HashTable, type HashTableOptions, type Overflow } from "../../dist/embedding/api/index.js";
 import type { Scoring } from "../../dist/embedding/index.js";
 import { scratchFolder } from "../support/scratch.js";
 import { byKey, type Entry, Model } from "./model.js";
@@ -81,6 +81,13 @@ export async function expectAgreement(options: HashTableOptions, turns: number):
     lost += losers.length;
     return losers;
   }
+  /** As `write`, and counts the losers that the table had before and those that it had not. */
+  function overflowOf(entries: Entry[], scoring?: Scoring): Overflow {
+    const held = new Set(model.entries.map(({ key }) => key));
+    const losers = write(entries, scoring);
+    const evicted = losers.filter(({ key }) => held.has(key)).length;
+    return { evicted, refused: losers.length - evicted };
+  }
   function someEntries(): (key: bigint, score: bigint) => boolean {
     const remainder = BigInt(random.below(5));
     return (key, score) => (key + score) % 5n === remainder;
@@ -95,8 +102,7 @@ export async function expectAgreement(options: HashTableOptions, turns: number):
       deepStrictEqual(await table.contains(keys), flags());
     },
     async insertOrAssign() {
-      await table.insertOrAssign(...given());
-      write(batch);
+      deepStrictEqual(await table.insertOrAssign(...given()), overflowOf(batch));
     },
     async insertAndEvict() {
       deepStrictEqual(entriesOf(await table.insertAndEvict(...given())), write(batch));
@@ -104,8 +110,11 @@ export async function expectAgreement(options: HashTableOptions, turns: number):
     async findOrInsert() {
       const last = new Map(batch.map((entry) => [entry.key, entry]));
       const rows = batch.map((entry) => ({ ...entry, value: (model.get(entry.key) ?? last.get(entry.key)!).value }));
-      deepStrictEqual(await table.findOrInsert(...given()), { found: flags(), values: arraysOf(rows).values });
-      write(rows);
+      deepStrictEqual(await table.findOrInsert(...given()), {
+        found: flags(),
+        values: arraysOf(rows).values,
+        ...overflowOf(rows),
+      });
     },
     async assign() {
       const [keys, values, scores] = given();
@@ -114,18 +123,18 @@ export async function expectAgreement(options: HashTableOptions, turns: number):
         { scores },
         { values, scores },
       ]);
-      await table.assign(keys, changes);
+      const overflow = await table.assign(keys, changes);
       const keeps = takesScores && !changes.scores;
       const changed = batch.flatMap(({ key, score, value }) => {
         const old = model.get(key);
         return old ? { key, score: keeps ? old.score : score, value: changes.values ? value : old.value } : [];
       });
-      write(changed, keeps ? "given" : undefined);
+      deepStrictEqual(overflow, overflowOf(changed, keeps ? "given" : undefined));
     },
     async accumOrAssign() {
       const [[keys, values, scores], truth] = [given(), flags()];
       const found = truth.map((flag) => (random.below(5) === 0 ? 1 - flag : flag));
-      await table.accumOrAssign(keys, values, found, scores);
+      const overflow = await table.accumOrAssign(keys, values, found, scores);
       const sums = new Map(model.entries.map(({ key, value }) => [key, value]));
       const taken = batch.filter((_, i) => found[i] === truth[i]);
       for (const { key, value } of taken.filter(({ key }) => sums.has(key)))
@@ -133,7 +142,8 @@ export async function expectAgreement(options: HashTableOptions, turns: number):
           key,
           sums.get(key)!.map((old, j) => Math.fround(old + value[j])),
         );
-      write(taken.map((entry) => ({ ...entry, value: sums.get(entry.key) ?? entry.value })));
+      const rows = taken.map((entry) => ({ ...entry, value: sums.get(entry.key) ?? entry.value }));
+      deepStrictEqual(overflow, overflowOf(rows));
     },
     async erase() {
       await table.erase(given()[0]);
