@@ -72,7 +72,8 @@ export class Chronicle {
       this.#drawing = this.#keepDrawing();
     } else if (event.event === "pass") {
       this.trainer.takeRecentCost();
-      this.#log(event.step, [...scalarsOfPass(this.preparation.job.optimizer, event), ...this.#takeSpeed()]);
+      const { job, origin } = this.preparation;
+      this.#log(event.step, [...scalarsOfPass(job.optimizer, event, origin.scheduleStart), ...this.#takeSpeed()]);
       this.#attribute(`validation data, pass ${event.pass}`);
     } else if (event.event === "done") {
       this.#ending = { state: "finished", test: event.test, bestPass: event.bestPass };
@@ -91,7 +92,8 @@ export class Chronicle {
     const [{ position, plan, isPassOver }, { optimizer }] = [this.trainer, this.preparation.job];
     const isDue = Math.floor(position.step / STEPS_BETWEEN_READS) > Math.floor(this.#mark.step / STEPS_BETWEEN_READS);
     if (!isDue || isPassOver || plan.batches < 2 * STEPS_BETWEEN_READS || isSolver(optimizer)) return;
-    const learningRate = learningRateAt(optimizer, { ...position, step: position.step - 1 });
+    const { scheduleStart } = this.preparation.origin;
+    const learningRate = learningRateAt(optimizer, { ...position, step: position.step - 1 }, scheduleStart);
     const recent = scalarsOf("train", { recentCost: this.trainer.takeRecentCost(), learningRate });
     this.#log(position.step, [...recent, ...this.#takeSpeed()]);
   }
@@ -117,7 +119,7 @@ export class Chronicle {
     this.#events = await EventFile.open(this.folder.path, step, continues);
     for (const line of lines) {
       const event = JSON.parse(line) as PassEvent;
-      const scalars = scalarsOfPass(optimizer, event);
+      const scalars = scalarsOfPass(optimizer, event, this.preparation.origin.scheduleStart);
       this.#plot(event.step, scalars);
       if (this.#events.isFirst) this.#events.write(event.step, scalars);
     }

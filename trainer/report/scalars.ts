@@ -1,7 +1,7 @@
 // The numbers that a run plots against its steps, under the tags that TensorBoard and the report share.
 
 import type { Scores } from "../../gradientmachine/index.js";
-import { type Clock, isSolver, type Method, rateAt } from "../../optimizers/index.js";
+import { type Clock, isSolver, type Method, rateAt, scheduleTime } from "../../optimizers/index.js";
 import type { RunEvent } from "../events.js";
 
 export type Scalars = readonly (readonly [tag: string, value: number])[];
@@ -15,16 +15,17 @@ export const scalarsOf = (group: "train" | "validation" | "test", values: Partia
   );
 
 /** A solver has none. */
-export const learningRateAt = (method: Method, clock: Clock): number | undefined =>
-  isSolver(method) ? undefined : rateAt(clock, method);
+export const learningRateAt = (method: Method, clock: Clock, scheduleStart: Clock): number | undefined =>
+  isSolver(method) ? undefined : rateAt(scheduleTime(clock, scheduleStart), method);
 
 /** A rejected pass has none, since the weights that it tried are no part of the run. */
 export function scalarsOfPass(
   method: Method,
   { pass, step, cost, objective, accepted, validation }: PassEvent,
+  scheduleStart: Clock,
 ): Scalars {
   if (accepted === false) return [];
-  const learningRate = learningRateAt(method, { step: step - 1, pass: pass - 1 });
+  const learningRate = learningRateAt(method, { step: step - 1, pass: pass - 1 }, scheduleStart);
   return [...scalarsOf("train", { cost, objective, learningRate }), ...scalarsOf("validation", validation)];
 }
 
