@@ -1,5 +1,6 @@
-// Flags that several commands share, and the checks on their values. A flag given twice takes its last value.
+// Flags that several commands share, and the checks on their values.
 
+import { isDeepStrictEqual } from "node:util";
 import type { Argv, Options } from "yargs";
 import { chooseAdapters, type Device, type DeviceChoice, deviceChoices, openDevice } from "../compute/index.js";
 import { type Address, parseAddress } from "../rpc/index.js";
@@ -7,20 +8,40 @@ import { UsageError } from "../trainer/index.js";
 
 type Repeated = string | string[];
 
-/** A flag that takes one value, which `parse` returns as undefined if it is not `expected`. */
+/** A flag that takes one value, which `parse` returns as undefined if it is not `expected`. It may be repeated only alike. */
 export function flag<T>(
   name: string,
   describe: string,
   expected: string,
   parse: (text: string) => T | undefined,
 ): Options & { coerce: (given: Repeated) => T } {
-  const coerce = (given: Repeated): T => {
-    const text = [given].flat().at(-1)!;
+  const valueOf = (text: string): T => {
     const value = parse(text);
     if (value === undefined) throw new UsageError(`--${name}: expected ${expected}, found "${text}"`);
     return value;
   };
+  const coerce = (given: Repeated): T => {
+    const [first, ...others] = [given].flat();
+    const value = valueOf(first);
+    const other = others.find((text) => !isDeepStrictEqual(valueOf(text), value));
+    if (other !== undefined) throw new UsageError(`--${name}: expected one value, found "${first}" and "${other}"`);
+    return value;
+  };
   return { type: "string", requiresArg: true, describe, coerce };
+}
+
+/** Refuses a boolean flag that `args` turn both on and off. `parsed` shows which are boolean, but holds only their last values. */
+export function refuseContradictions(args: readonly string[], parsed: Readonly<Record<string, unknown>>): void {
+  const seen = new Map<string, boolean>();
+  for (const [at, word] of args.entries()) {
+    if (word === "--") return;
+    const [, negation, spelling, text] = /^--(no-)?([^=]+)(?:=(.*))?$/s.exec(word) ?? [];
+    if (typeof parsed[spelling] !== "boolean") continue;
+    const name = spelling.replaceAll(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`);
+    const isOn = !negation && (text === undefined ? args[at + 1] !== "false" : text === "true");
+    if (seen.get(name) === !isOn) throw new UsageError(`--${name}: expected one value, found it both on and off`);
+    seen.set(name, isOn);
+  }
 }
 
 export type Flag<T> = ReturnType<typeof flag<T>>;

@@ -16,6 +16,7 @@ import { predict, test } from "./commands/predict.js";
 import { pserver } from "./commands/pserver.js";
 import { status } from "./commands/status.js";
 import { time, train } from "./commands/train.js";
+import { refuseContradictions } from "./flags.js";
 
 const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
 
@@ -29,6 +30,7 @@ export function parserOf(args: readonly string[]): Argv {
     .version(version)
     .locale("en")
     .parserConfiguration({ "greedy-arrays": false, "parse-positional-numbers": false, "dot-notation": false })
+    .middleware((parsed) => refuseContradictions(args, parsed))
     .command(example)
     .command(init)
     .command(train)

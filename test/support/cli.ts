@@ -20,6 +20,12 @@ export interface Outcome {
   stderr: string;
 }
 
+/** The flags for one CPU thread, less those that `args` have already. */
+export function cpuFlagsFor(args: string[]): string[] {
+  const defaults = Object.entries({ "--device": "cpu", "--threads": "1" });
+  return defaults.filter(([flag]) => !args.some((word) => word.split("=")[0] === flag)).flat();
+}
+
 export class Command {
   /** With `--json`, every line of standard output so far. A line that is not JSON fails the suite. */
   readonly events: Event[] = [];
@@ -113,7 +119,7 @@ export class Workspace {
   /** Starts `scull` with the words of `line`, on one CPU thread unless they say otherwise. */
   scull(line: string): Command {
     const [name, ...rest] = line.split(" ").filter(Boolean);
-    const device = ["export", "import", "status"].includes(name) ? [] : ["--device", "cpu", "--threads", "1"];
+    const device = ["export", "import", "status"].includes(name) ? [] : cpuFlagsFor(rest);
     const command = new Command(this.#folder, [name, ...device, ...rest]);
     this.#commands.push(command);
     return command;

@@ -5,7 +5,7 @@ import { expect, vi } from "vitest";
 import { parserOf } from "../../dist/cli/parser.js";
 import { UsageError } from "../../dist/files/index.js";
 import { Turns } from "../../dist/rpc/index.js";
-import type { Event, Workspace } from "./cli.js";
+import { cpuFlagsFor, type Event, type Workspace } from "./cli.js";
 
 export interface Printed {
   stdout: string;
@@ -48,7 +48,7 @@ export function runHere(cwd: string, args: string[], PATH = process.env.PATH): P
 
 function onCpu(work: Workspace, line: string): Promise<Printed> {
   const [name, ...rest] = line.split(" ").filter(Boolean);
-  return runHere(work.path(), [name, "--device", "cpu", "--threads", "1", ...rest]);
+  return runHere(work.path(), [name, ...cpuFlagsFor(rest), ...rest]);
 }
 
 /** The standard output of a command that computes, and must succeed. */
