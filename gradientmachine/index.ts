@@ -22,6 +22,7 @@ export { type InputReaders, readersOf } from "./input-uses.js";
 export { type InputKinds, modelShape, Network } from "./network.js";
 export { formatShape, type LayerOutline, outlineOf } from "./outline.js";
 export { lastTokenPredictor, type Outcome, predictor } from "./prediction.js";
+export type { Scaling } from "./scaling.js";
 export { type Decisions, scorer, type Scores } from "./scoring.js";
 export { generate, type GenerationOptions, generationSchema, type Hypothesis } from "./search.js";
 export { Subnetwork, subnetworkSchema } from "./subnetwork.js";

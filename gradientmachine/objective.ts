@@ -7,6 +7,7 @@ import { type Cost, costOf, type CostOptions, pick, type Reading } from "./costs
 import { ModelError, type Path, refer, type Refuse, refusing } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { describeRow, flattenRows, type Items, perRow, type Value } from "./rows.js";
+import { largestScale, type Scaling, scalingOf } from "./scaling.js";
 import type { Wiring } from "./wiring.js";
 
 /** A reading, with the items that it has a row for. */
@@ -26,6 +27,8 @@ export class Objective {
   readonly label: InputSpec;
   /** The label's classes, or its values. */
   readonly size: number;
+  /** For each of those values, if the label is scaled. */
+  readonly scaling?: Scaling;
   readonly layers: readonly string[];
   readonly #classWeights?: readonly number[];
   readonly #refuse: Refuse;
@@ -53,6 +56,7 @@ export class Objective {
     const suits = { class: isClass, dense: spec.type === "dense", either: isClass || spec.type === "dense" };
     if (!suits[this.cost.label]) refuse("label", misfit);
     this.size = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
+    this.scaling = scalingOf(spec);
     if (isClass && this.size < 2) refuse("label", `expected at least 2 classes, but ${this.#held}`);
 
     this.#classWeights = "classWeights" in options ? options.classWeights : undefined;
@@ -75,6 +79,11 @@ export class Objective {
   /** Whether its total is other than the number of rows. */
   get weighsRows(): boolean {
     return this.#countsTokens || this.#classWeights !== undefined || this.options.rowWeight !== undefined;
+  }
+
+  /** The way from its layer's output to the prediction, if that is only to undo the label's scaling. */
+  get outputScaling(): Scaling | undefined {
+    return this.cost.regresses?.(this.options) ? this.scaling : undefined;
   }
 
   get classNames(): readonly string[] | undefined {
@@ -125,7 +134,7 @@ export class Objective {
           throw new ModelError(options.type === "fc" ? [...path, "size"] : path, message);
         },
       });
-      return { ...reading, items };
+      return { ...reading, ...this.#inOwnUnits(reading, graph), items };
     });
   }
 
@@ -153,8 +162,7 @@ export class Objective {
 
   /** What the summed losses of some `rows` of `values` are divided by. */
   total(values: Batch["values"], rows: Iterable<number>): number {
-    const { label, rowWeight } = this.options;
-    const [labels, classWeights] = [values[label], this.#classWeights];
+    const [labels, classWeights] = [values[this.options.label], this.#classWeights];
     const weighItems = (row: number): number => {
       if (!this.#countsTokens) return classWeights?.[(labels as t.HostArray)[row]] ?? 1;
       const { values: classes, starts } = labels as Sequences;
@@ -164,12 +172,16 @@ export class Objective {
         0,
       );
     };
-    const spec = rowWeight === undefined ? undefined : this.inputs[rowWeight];
-    const weighRow = (row: number): number =>
-      spec?.type === "dense" ? (values[rowWeight!] as t.HostArray)[row] / spec.divideBy : 1;
     let total = 0;
-    for (const row of rows) total += weighRow(row) * weighItems(row);
+    for (const row of rows) total += this.weightOf(values, row) * weighItems(row);
     return total;
+  }
+
+  /** A row's `rowWeight`, or 1. */
+  weightOf(values: Batch["values"], row: number): number {
+    const { rowWeight } = this.options;
+    const spec = rowWeight === undefined ? undefined : this.inputs[rowWeight];
+    return spec?.type === "dense" ? (values[rowWeight!] as t.HostArray)[row] / spec.divideBy : 1;
   }
 
   constraints({ sequence }: Items): Constraint[] {
@@ -185,6 +197,15 @@ export class Objective {
       ...found,
       this.cost.aligns ? { input, alignsWithin: sequence.input, why } : { input, sameLengthAs: sequence.input, why },
     ];
+  }
+
+  #inOwnUnits({ estimates }: Reading, { feed }: Graph): Partial<Reading> {
+    if (!estimates || !this.scaling) return {};
+    const { scale, offset } = this.scaling;
+    const largest = largestScale(this.scaling);
+    const eachValue = (value: (i: number) => number): t.Tensor => feed.constant([this.size], value);
+    const [scales, offsets] = [scale, offset].map((numbers) => eachValue((i) => numbers[i]));
+    return { output: t.add(t.mul(estimates, scales), offsets), relativeScale: eachValue((i) => scale[i] / largest) };
   }
 
   #checkItems({ sequence }: Items): void {

@@ -2,7 +2,7 @@
 
 import * as t from "../compute/index.js";
 import { type Batch, isSequence } from "./batch.js";
-import { type Column, rowsOf, sumOf } from "./evaluators/index.js";
+import { type Column, itemWeights, rowsOf, sumOf } from "./evaluators/index.js";
 import type { ForwardStep, GradientMachine } from "./machine.js";
 import type { Network } from "./network.js";
 import type { Value } from "./rows.js";
@@ -17,6 +17,8 @@ export interface Decisions {
   readonly actual: Float32Array;
   readonly predicted: Float32Array;
   readonly margins?: Float32Array;
+  /** If the cost has a `rowWeight`. All are above 0. */
+  readonly weights?: Float64Array;
 }
 
 /**
@@ -56,15 +58,16 @@ async function score(
   batches: Batches,
   onDecisions?: (decisions: Decisions) => void,
 ): Promise<Scores> {
-  const costs = objectives.map(() => ({ sum: 0, total: 0 }));
+  const costs = objectives.map(() => ({ sum: 0, total: 0, weights: [] as number[] }));
   const seen = evaluators.map(() => ({ observed: [] as Column[], label: [] as Column[], groups: [] as number[] }));
-  const decided: Float32Array[][] = [];
+  const decided: Column[][] = [];
   let done = 0;
   for await (const batch of batches) {
     const columns = await forward(batch, done);
     for (const [i, cost] of costs.entries()) {
       cost.sum += sumOf(columns[i].values);
       cost.total += objectives[i].total(batch.values, t.range(batch.rows));
+      for (let row = 0; row < batch.rows; row++) cost.weights.push(objectives[i].weightOf(batch.values, row));
     }
     for (const [i, { options }] of evaluators.entries()) {
       const [observed, label] = columns.slice(costs.length + 2 * i);
@@ -78,22 +81,38 @@ async function score(
       for (let row = 0; row < batch.rows; row++)
         seen[i].groups.push(isKey ? ids[2 * row] + (t.hashWords(0, ids[2 * row + 1]) >>> 11) * 2 ** 32 : ids[row]);
     }
-    for (const [i, { values }] of columns.slice(costs.length + 2 * evaluators.length).entries())
-      (decided[i] ??= []).push(values);
+    for (const [i, column] of columns.slice(costs.length + 2 * evaluators.length).entries())
+      (decided[i] ??= []).push(column);
     done += batch.rows;
   }
-  const [actual, predicted, margins] = decided.map(t.joinArrays);
-  if (actual) onDecisions?.({ actual, predicted, margins });
+  if (decided.length > 0) {
+    const [{ weights }] = costs;
+    const [actual, predicted, margins] = decided.map((parts) => counted(joined(parts), weights));
+    onDecisions?.({
+      actual: actual.values,
+      predicted: predicted.values,
+      margins: margins?.values,
+      weights: objectives[0].options.rowWeight === undefined ? undefined : itemWeights(actual, weights.filter(Boolean)),
+    });
+  }
 
-  const scores = evaluators.map(
-    ({ name, objective: { label: spec, size, classNames: names, cost }, definition, options }, i) => {
-      const [observed, label] = [joined(seen[i].observed), joined(seen[i].label)];
-      const byRow = (): number[] => rowsOf(observed).flatMap((tokens, row) => Array.from(tokens, () => row));
-      const groups = seen[i].groups.length > 0 ? seen[i].groups : isSequence(spec) ? byRow() : undefined;
-      const value = definition.score({ observed, label, groups, size, names, isAligned: cost.aligns }, options);
-      return [name, value === undefined || Number.isNaN(value) ? null : value] as const;
-    },
-  );
+  const scores = evaluators.map(({ name, objective, definition, options }, i) => {
+    const { weights } = costs[objectives.indexOf(objective)];
+    const { observed, label, groups } = seen[i];
+    const evidence = {
+      observed: counted(joined(observed), weights),
+      label: counted(joined(label), weights),
+      scaling: objective.scaling,
+      weights: weights.filter(Boolean),
+      groups: groups.length > 0 ? groups.filter((_, row) => weights[row] > 0) : undefined,
+      isOfTokens: isSequence(objective.label),
+      size: objective.size,
+      names: objective.classNames,
+      isAligned: objective.cost.aligns,
+    };
+    const value = definition.score(evidence, options);
+    return [name, value === undefined || Number.isNaN(value) ? null : value] as const;
+  });
   const cost = sumOf(costs.map(({ sum, total }, i) => (objectives[i].options.weight * sum) / (total || 1)));
   return { cost, ...Object.fromEntries(scores) };
 }
@@ -109,4 +128,13 @@ function joined(parts: readonly Column[]): Column {
     starts: Uint32Array.from(starts),
     width: parts[0]?.width ?? 1,
   };
+}
+
+/** A column without its rows of weight 0. */
+function counted(column: Column, weights: readonly number[]): Column {
+  if (!weights.includes(0)) return column;
+  const rows = rowsOf(column).filter((_, row) => weights[row] > 0);
+  const starts = new Uint32Array(rows.length + 1);
+  rows.forEach(({ length }, row) => (starts[row + 1] = starts[row] + length / column.width));
+  return { values: t.joinArrays(rows), starts, width: column.width };
 }

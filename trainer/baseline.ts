@@ -1,8 +1,7 @@
 // The score of the best constant answer, which a model must beat to have learned anything.
 
 import { product } from "../compute/index.js";
-import { BadRows, type FileSet, readRows, specOf, type Values } from "./data/index.js";
-import { Moments } from "./data/inputs/moments.js";
+import { BadRows, type FileSet, readRows, type Sequences, specOf, type Values } from "./data/index.js";
 import type { Facts } from "./run/saved.js";
 
 export interface Baseline {
@@ -11,35 +10,83 @@ export interface Baseline {
   readonly score: number;
 }
 
+/** A row's label, which for a sequence is all its tokens. */
+interface Answer {
+  readonly values: Values;
+  readonly weight: number;
+}
+
 /** For the label of the first cost, over the rows or tokens of `files`. A set of classes has none. */
 export async function baselineOf({ job, encoding }: Facts<"model">, files: FileSet): Promise<Baseline | undefined> {
-  const [{ label }] = [job.cost].flat();
+  const [{ label, rowWeight }] = [job.cost].flat();
   const spec = specOf(job.inputs[label], encoding[label]);
-  async function* labels(): AsyncGenerator<Values> {
-    const badRows = new BadRows("maxBadRows" in job.data ? job.data.maxBadRows : 0);
-    for await (const { values } of readRows(job, encoding, files, { inputs: [label], badRows }))
-      yield "starts" in values[label] ? values[label].values : values[label];
+  if (spec.type === "dense" && job.inputs[label].type === "class") return undefined;
+  const inputs = rowWeight === undefined ? [label] : [label, rowWeight];
+  const tally = spec.type === "dense" ? new Spread(product(spec.shape), spec.standardized?.deviation) : new Majority();
+  const badRows = new BadRows("maxBadRows" in job.data ? job.data.maxBadRows : 0);
+  for await (const { values, count } of readRows(job, encoding, files, { inputs, badRows })) {
+    for (let row = 0; row < count; row++) {
+      const weight = rowWeight === undefined ? 1 : (values[rowWeight] as Values)[row];
+      if (weight > 0) tally.add({ values: rowIn(values[label], row, count), weight });
+    }
   }
-  if (spec.type !== "dense")
-    return { answer: "majority", evaluator: "accuracy", score: await commonestShare(labels()) };
-  if (job.inputs[label].type !== "dense") return undefined;
-  return { answer: "mean", evaluator: "rmse", score: (await spread(labels(), product(spec.shape))) / spec.divideBy };
+  return Number.isNaN(tally.baseline.score) ? undefined : tally.baseline;
 }
 
-async function commonestShare(pieces: AsyncIterable<Values>): Promise<number> {
-  const counts = new Map<number, number>();
-  let [most, all] = [0, 0];
-  for await (const piece of pieces) {
-    for (const id of piece) most = Math.max(most, counts.set(id, (counts.get(id) ?? 0) + 1).get(id)!);
-    all += piece.length;
-  }
-  return most / all;
+function rowIn(held: Values | Sequences, row: number, rows: number): Values {
+  if ("starts" in held) return held.values.subarray(held.starts[row] * held.width, held.starts[row + 1] * held.width);
+  const width = held.length / rows;
+  return held.subarray(row * width, (row + 1) * width);
 }
 
-/** The root of the mean squared distance of each of a row's `size` values from that value's mean. */
-async function spread(pieces: AsyncIterable<Values>, size: number): Promise<number> {
-  const moments = new Moments();
-  let all = 0;
-  for await (const piece of pieces) for (const value of piece) moments.add(all++ % size, value);
-  return Math.sqrt(moments.squaredDeviations / all);
+/** The share of the weight that the commonest class has. */
+class Majority {
+  readonly #weights = new Map<number, number>();
+  #most = 0;
+  #total = 0;
+
+  add({ values, weight }: Answer): void {
+    for (const id of values) {
+      const sum = (this.#weights.get(id) ?? 0) + weight;
+      this.#weights.set(id, sum);
+      this.#most = Math.max(this.#most, sum);
+      this.#total += weight;
+    }
+  }
+
+  get baseline(): Baseline {
+    return { answer: "majority", evaluator: "accuracy", score: this.#most / this.#total };
+  }
+}
+
+/** The root of the mean squared distance of each of a token's values from that value's mean, by West's update (1979). */
+class Spread {
+  readonly #means: Float64Array;
+  readonly #squares: Float64Array;
+  #total = 0;
+
+  /** Rows are read in their own units, unless they are standardized by these `deviations`. */
+  constructor(
+    private readonly size: number,
+    private readonly deviations?: readonly number[],
+  ) {
+    this.#means = new Float64Array(size);
+    this.#squares = new Float64Array(size);
+  }
+
+  add({ values, weight }: Answer): void {
+    for (let first = 0; first < values.length; first += this.size) {
+      this.#total += weight;
+      for (let i = 0; i < this.size; i++) {
+        const distance = values[first + i] - this.#means[i];
+        this.#means[i] += (weight * distance) / this.#total;
+        this.#squares[i] += weight * distance * (values[first + i] - this.#means[i]);
+      }
+    }
+  }
+
+  get baseline(): Baseline {
+    const squares = this.#squares.reduce((sum, own, i) => sum + own * (this.deviations?.[i] ?? 1) ** 2, 0);
+    return { answer: "mean", evaluator: "rmse", score: Math.sqrt(squares / (this.#total * this.size)) };
+  }
 }

@@ -17,8 +17,10 @@ export interface Reading {
   readonly logProbabilities?: t.Tensor;
   /** One number that ranks the items, [items, 1]: for two classes, the margin of the second. */
   readonly score?: t.Tensor;
-  /** Estimates of the label's values. */
+  /** Estimates of the label's values, as it is scaled for the loss. Where there are any, they are the `output` too. */
   readonly estimates?: t.Tensor;
+  /** For estimates of a scaled label, each value's scale over the largest, [size]. */
+  readonly relativeScale?: t.Tensor;
   /** The logits of labels that each hold or not. */
   readonly marks?: t.Tensor;
   /** The likeliest symbol of each frame, [items, 1]: 0 for the blank, or 1 more than a class. */
@@ -38,7 +40,7 @@ export interface CostContext extends LayerContext {
   draw(count: number, draw: (random: t.Random) => number): Ids;
 }
 
-export interface CostSignature {
+export interface CostSignature<Options = object> {
   readonly label: "class" | "dense" | "either";
   /** The largest value of a dense label that is never negative. */
   readonly labelsUpTo?: number;
@@ -50,6 +52,8 @@ export interface CostSignature {
   readonly aligns?: boolean;
   /** The activation that it applies itself. */
   readonly applies?: Activation;
+  /** Whether its layer's output, as it is, estimates a dense label. */
+  regresses?(options: Options): boolean;
 }
 
 export const classWeights = z
@@ -65,7 +69,8 @@ const common = {
     .optional()
     .describe("The layer that is judged. By default, the last."),
   weight: z.number().min(0).default(1).describe("Multiplies this cost in the sum of all."),
-  rowWeight: z.string().optional().describe("A dense input of one value, which weights each row in the mean."),
+  rowWeight: z.string().optional().describe("A dense input of one value, which weights each row in the mean, and in every evaluator."),
+  autoencoder: z.boolean().optional().describe("Lets the model see the very tokens of the label that it gives back."),
   name: z
     .string()
     .regex(/^[^.]+$/, "expected a name that has no dot")
@@ -73,7 +78,7 @@ const common = {
     .describe("By default, the type."),
 };
 
-export interface Definition<Type extends string, Options extends z.ZodRawShape> extends CostSignature {
+export interface Definition<Type extends string, Options extends z.ZodRawShape> extends CostSignature<z.output<z.ZodObject<Options>>> {
   readonly type: Type;
   readonly description: string;
   readonly options: Options;

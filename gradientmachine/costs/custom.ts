@@ -15,6 +15,7 @@ export const custom = defineCost({
   description: "A cost of your own, as [`defineCost`](api.md#a-cost) writes it.",
   label: "either",
   options: customShape<CostCode>(),
+  regresses: ({ code, with: options }) => !code!(options).predict,
   read([output], { definition, with: options, code }, cost) {
     const [formulas, [items]] = [code!(options), output.shape];
     const run = (formula: () => unknown): t.Tensor => {

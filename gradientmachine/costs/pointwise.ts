@@ -88,6 +88,7 @@ export const squaredError = defineCost({
   type: "squaredError",
   description: "The mean of the squared errors.",
   label: "dense",
+  regresses: () => true,
   options: {},
   read: ([output], _, cost) => regression(output, cost, t.square),
 });
@@ -96,6 +97,7 @@ export const huber = defineCost({
   type: "huber",
   description: "The mean of e²/2 for errors e within `delta`, and of delta·(abs(e) − delta/2) for the rest.",
   label: "dense",
+  regresses: () => true,
   options: { delta: z.number().positive().default(1) },
   read: ([output], { delta }, cost) => regression(output, cost, (error) => huberPenalty(error, delta)),
 });
@@ -104,6 +106,7 @@ export const smoothL1 = defineCost({
   type: "smoothL1",
   description: "`huber` with a delta of `beta`, divided by `beta`. With 0, the mean absolute error.",
   label: "dense",
+  regresses: () => true,
   options: { beta: z.number().min(0).default(1) },
   read: ([output], { beta }, cost) =>
     regression(output, cost, (error) => (beta > 0 ? t.div(huberPenalty(error, beta), beta) : t.abs(error))),

@@ -27,6 +27,7 @@ export const crf = defineCost({
     "likelihood, averaged over tokens. It predicts the best path. Its tensors are `transitions` [from, to], `start` and `end`.",
   label: "class",
   perSequence: "tokens",
+  applies: "softmax",
   options: {},
   read([scores], _, cost) {
     const { size } = cost;

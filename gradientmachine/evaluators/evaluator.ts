@@ -4,6 +4,7 @@
 import { z } from "zod";
 import type { Tensor } from "../../compute/index.js";
 import type { Reading } from "../costs/index.js";
+import type { Scaling } from "../scaling.js";
 
 /** The values of all rows. Row i is the items starts[i] up to starts[i + 1], and an item is `width` values. */
 export interface Column {
@@ -14,9 +15,15 @@ export interface Column {
 
 export interface Evidence {
   readonly observed: Column;
+  /** As the cost sees it, and the way to its own units if those are others. */
   readonly label: Column;
-  /** For each item: its `group` input, or else the row of a token. Without these, all items are one group. */
-  readonly groups?: ArrayLike<number>;
+  readonly scaling?: Scaling;
+  /** For each row, the copies of it that it stands for. All are above 0. */
+  readonly weights: readonly number[];
+  /** For each row, its `group` input. */
+  readonly groups?: readonly number[];
+  /** Whether the items are tokens. */
+  readonly isOfTokens: boolean;
   /** The label's classes or values, and the names of its classes. */
   readonly size: number;
   readonly names?: readonly string[];
@@ -65,7 +72,28 @@ export const sumOf = (values: ArrayLike<number> & Iterable<number>): number => {
 };
 
 export const ratio = (part: number, whole: number): number | undefined => (whole > 0 ? part / whole : undefined);
-export const meanOf = ({ observed: { values } }: Evidence): number | undefined => ratio(sumOf(values), values.length);
+
+/** For each item of a column, its row's weight. */
+export function itemWeights({ starts }: Column, weights: readonly number[]): Float64Array {
+  const all = new Float64Array(starts.at(-1)!);
+  weights.forEach((weight, row) => all.fill(weight, starts[row], starts[row + 1]));
+  return all;
+}
+
+/** The sum of a column's values, each times its row's weight. */
+export function weightedSum({ values, starts, width }: Column, weights: readonly number[]): number {
+  let sum = 0;
+  for (const [row, weight] of weights.entries())
+    for (let i = starts[row] * width; i < starts[row + 1] * width; i++) sum += weight * values[i];
+  return sum;
+}
+
+/** The number of a column's items, each counted by its row's weight. */
+export const weightedCount = ({ starts }: Column, weights: readonly number[]): number =>
+  weights.reduce((sum, weight, row) => sum + weight * (starts[row + 1] - starts[row]), 0);
+
+export const meanOf = ({ observed, weights }: Evidence): number | undefined =>
+  ratio(weightedSum(observed, weights), weightedCount(observed, weights));
 
 export function rowsOf({ values, starts, width }: Column): Float32Array[] {
   return Array.from(starts.subarray(1), (end, row) => values.subarray(starts[row] * width, end * width));

@@ -4,7 +4,8 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { pick, type Reading, softLogisticLoss } from "../costs/cost.js";
 import { count } from "../layers/layer.js";
-import { defineEvaluator, type Evidence, f1Of, meanOf, ratio, sumOf, type Tally } from "./evaluator.js";
+import { largestScale } from "../scaling.js";
+import { defineEvaluator, type Evidence, f1Of, itemWeights, meanOf, ratio, sumOf, type Tally, weightedSum } from "./evaluator.js";
 
 const PROBABILITIES = "a cost that gives each class a probability";
 
@@ -40,7 +41,7 @@ function surprise({ logProbabilities, marks }: Reading, label: t.Tensor): t.Tens
 
 export const logLoss = defineEvaluator({
   type: "logLoss",
-  description: "The mean of −ln p(label), with no weights.",
+  description: "The mean of −ln p(label).",
   needs: PROBABILITIES,
   better: "lower",
   options: {},
@@ -64,32 +65,38 @@ export const calibration = defineEvaluator({
   needs: "2 classes, or multiLabel",
   options: {},
   observe: ({ output, marks, choice, score }) => (marks ? output : choice && score && t.slice(output, 1, 1, 1)),
-  score: ({ observed, label }) => ratio(sumOf(observed.values), sumOf(label.values)),
+  score: ({ observed, label, weights }) => ratio(weightedSum(observed, weights), weightedSum(label, weights)),
 });
 
 export const rmse = defineEvaluator({
   type: "rmse",
-  description: "The root of the mean squared error.",
+  description: "The root of the mean squared error, in the label's own units.",
   needs: "a regression",
   better: "lower",
   options: {},
-  observe: ({ estimates }, label) => estimates && t.mean(t.square(t.sub(estimates, label)), [1]),
-  score: (evidence) => Math.sqrt(meanOf(evidence) ?? NaN),
+  // Errors are taken between scaled values, where a large mean costs float32 no digits.
+  observe({ estimates, relativeScale }, label) {
+    const errors = estimates && t.sub(estimates, label);
+    return errors && t.mean(t.square(relativeScale ? t.mul(errors, relativeScale) : errors), [1]);
+  },
+  score: (evidence) => Math.sqrt(meanOf(evidence) ?? NaN) * (evidence.scaling ? largestScale(evidence.scaling) : 1),
 });
 
-function tallies({ observed, label, size }: Evidence, isMultiple: boolean): Tally[] {
+function tallies({ observed, label, size, weights }: Evidence, isMultiple: boolean): Tally[] {
   const all = t.range(size).map(() => ({ right: 0, predicted: 0, actual: 0 }));
+  const byItem = itemWeights(observed, weights);
   observed.values.forEach((found, i) => {
     const expected = label.values[i];
+    const weight = byItem[Math.floor(i / observed.width)];
     if (!isMultiple) {
-      all[found].predicted++;
-      all[expected].actual++;
-      all[found].right += Number(found === expected);
+      all[found].predicted += weight;
+      all[expected].actual += weight;
+      all[found].right += weight * Number(found === expected);
     } else {
       const [tally, holds] = [all[i % size], Number(expected > 0.5)];
-      tally.predicted += found;
-      tally.actual += holds;
-      tally.right += found * holds;
+      tally.predicted += weight * found;
+      tally.actual += weight * holds;
+      tally.right += weight * found * holds;
     }
   });
   return all;

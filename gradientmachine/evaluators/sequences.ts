@@ -2,7 +2,7 @@
 
 import { range } from "../../compute/index.js";
 import { collapse } from "../costs/index.js";
-import { defineEvaluator, f1Of, ratio, rowsOf, sumOf } from "./evaluator.js";
+import { defineEvaluator, f1Of, ratio, rowsOf, sumOf, weightedCount } from "./evaluator.js";
 
 /** A tag within a chunk: its place there, and the chunk's kind if it has one. */
 const TAG = /^([BIESLU])(?:[-_](.+))?$/;
@@ -35,16 +35,16 @@ export const chunkF1 = defineEvaluator({
   options: {},
   suits: ({ names = [] }) => names.some((name) => TAG.test(name)),
   observe: ({ choice }) => choice,
-  score({ observed, label, names = [] }) {
+  score({ observed, label, weights, names = [] }) {
     const tally = { right: 0, predicted: 0, actual: 0 };
     const [found, expected] = [observed, label].map((column) =>
       rowsOf(column).map((row) => chunksOf(Array.from(row, (tag) => names[tag]))),
     );
     for (const [row, chunks] of found.entries()) {
       const actual = new Set(expected[row]);
-      tally.right += chunks.filter((chunk) => actual.has(chunk)).length;
-      tally.predicted += chunks.length;
-      tally.actual += actual.size;
+      tally.right += weights[row] * chunks.filter((chunk) => actual.has(chunk)).length;
+      tally.predicted += weights[row] * chunks.length;
+      tally.actual += weights[row] * actual.size;
     }
     return f1Of(tally);
   },
@@ -70,9 +70,9 @@ export const editDistance = defineEvaluator({
   better: "lower",
   options: {},
   observe: ({ symbols, choice }) => symbols ?? choice,
-  score({ observed, label, isAligned }) {
+  score({ observed, label, weights, isAligned }) {
     const labels = rowsOf(label);
-    const edits = rowsOf(observed).map((row, i) => distance(isAligned ? collapse(row) : row, labels[i]));
-    return ratio(sumOf(edits), label.values.length);
+    const edits = rowsOf(observed).map((row, i) => weights[i] * distance(isAligned ? collapse(row) : row, labels[i]));
+    return ratio(sumOf(edits), weightedCount(label, weights));
   },
 });

@@ -2,7 +2,7 @@
 
 import { range } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import type { Network } from "../../gradientmachine/index.js";
+import type { Network, Scaling } from "../../gradientmachine/index.js";
 import { spellingOf } from "../data/index.js";
 import type { Job } from "../job/schema.js";
 import { withSavedModel } from "../model.js";
@@ -23,7 +23,10 @@ export interface FeatureRun {
   readonly scale: (feature: number) => number;
 }
 
-/** Output k's margin is base + bias[k] + Σ x[j]·weights[k·features + j], where x is neither scaled nor centred. */
+/**
+ * Output k's margin is base + bias[k] + Σ x[j]·weights[k·features + j], where x is neither scaled nor centred. A
+ * regression's margin is its prediction, in the label's own units.
+ */
 export interface LinearModel extends Facts<"model"> {
   /** The run's folder, for messages. */
   readonly path: string;
@@ -54,8 +57,10 @@ export function loadLinearModel(path: string, module?: string): Promise<LinearMo
     const [weights, bias] = [new Float64Array(held.get("weight")!), new Float64Array(groups)];
     bias.set(held.get("bias") ?? []);
     unscale(weights, bias, runs);
-    const { type: cost, label } = network.objectives[0].options;
-    const base = held.get("base_margin")?.[0] ?? 0;
+    const [{ options, outputScaling }] = network.objectives;
+    const { type: cost, label } = options;
+    const margin = held.get("base_margin")?.[0] ?? 0;
+    const base = outputScaling ? unscaleOutputs(weights, bias, margin, outputScaling) : margin;
     const outputs = outputsOf(facts, label, groups);
     return { ...facts, path, cost, runs, features, ...outputs, weights, bias, base, nameOf: namer(runs) };
   });
@@ -110,6 +115,16 @@ function unscale(weights: Float64Array, bias: Float64Array, runs: readonly Featu
       }
     }
   }
+}
+
+/** Returns the new base, which is the first output's. What the others' differ by joins their biases. */
+function unscaleOutputs(weights: Float64Array, bias: Float64Array, base: number, { scale, offset }: Scaling): number {
+  const features = weights.length / bias.length;
+  const shared = Math.fround(base * scale[0] + offset[0]);
+  for (let at = 0; at < weights.length; at++) weights[at] *= scale[Math.floor(at / features)];
+  for (let output = 0; output < bias.length; output++)
+    bias[output] = (bias[output] + base) * scale[output] + offset[output] - shared;
+  return shared;
 }
 
 function outputsOf(facts: Facts<"model">, label: string, count: number): Pick<LinearModel, "outputs" | "classes"> {

@@ -12,6 +12,8 @@ type Objective = Network["objectives"][number];
 type Prediction = (g: Builder, outputs: readonly string[], objective: Objective, weights: Weights) => string;
 
 const asItIs: Prediction = (_, [x]) => x;
+const inOwnUnits: Prediction = (g, [x], { scaling }) =>
+  scaling ? g.add(g.mul(x, g.constant("float32", scaling.scale)), g.constant("float32", scaling.offset)) : x;
 const softmax: Prediction = (g, [logits]) => activations.softmax(g, logits);
 const bothSides = (g: Builder, logits: string): string =>
   g.concat([g.op("Sigmoid", [g.op("Neg", [logits])]), g.op("Sigmoid", [logits])], 1);
@@ -22,9 +24,9 @@ export const predictions: Partial<Record<Objective["options"]["type"], Predictio
   logistic: (g, [logit]) => activations.softmax(g, g.op("Pad", [logit, [0, 1, 0, 0]])),
   multiLabel: (g, [logits]) => g.op("Sigmoid", [logits]),
   rank: (g, [left, right]) => g.op("Sigmoid", [g.sub(left, right)]),
-  squaredError: asItIs,
-  huber: asItIs,
-  smoothL1: asItIs,
+  squaredError: inOwnUnits,
+  huber: inOwnUnits,
+  smoothL1: inOwnUnits,
   lambda: asItIs,
 
   modifiedHuber(g, [score]) {

@@ -14,7 +14,7 @@ export interface Classification {
   /** The classes that are too rare to be shown. If there are any, the last of the `names` stands for them all. */
   readonly others: number;
   readonly names: readonly string[];
-  /** Those that are not zero, by places in `names`. */
+  /** Those that are not zero, by places in `names`. A row counts as its weight. */
   readonly cells: readonly (readonly [actual: number, predicted: number, count: number])[];
   /** The commonest, among all classes. */
   readonly mistakes: readonly (readonly [actual: string, predicted: string, count: number])[];
@@ -42,8 +42,9 @@ export function classify(
   decisions.actual.forEach((actual, i) => {
     // Outputs that are not finite have no class.
     if (!(decisions.predicted[i] < classes)) return;
-    add(pairs, actual * classes + decisions.predicted[i], 1);
-    rows[actual]++;
+    const weight = decisions.weights?.[i] ?? 1;
+    add(pairs, actual * classes + decisions.predicted[i], weight);
+    rows[actual] += weight;
   });
 
   const shown = range(classes)
@@ -68,30 +69,31 @@ export function classify(
       .sort((a, b) => b[2] - a[2])
       .slice(0, MOST_MISTAKES)
       .map(([actual, predicted, count]) => [nameOf(actual), nameOf(predicted), count]),
-    roc: decisions.margins && rocOf(decisions.actual, decisions.margins),
+    roc: decisions.margins && rocOf(decisions, decisions.margins),
   };
 }
 
 /** Nothing, unless both classes occur. Rows whose margins are equal make one slanting segment. */
-function rocOf(actual: Float32Array, margins: Float32Array): Roc | undefined {
-  const [negatives, positives] = [0, 1].map((label) =>
-    margins
-      .filter((margin, i) => actual[i] === label && !Number.isNaN(margin))
-      .sort()
-      .reverse(),
-  );
-  if (negatives.length === 0 || positives.length === 0) return undefined;
+function rocOf({ actual, weights }: Decisions, margins: Float32Array): Roc | undefined {
+  const order = Uint32Array.from(margins.keys())
+    .filter((i) => !Number.isNaN(margins[i]))
+    .sort((a, b) => margins[b] - margins[a]);
+  // Both are by class, and are summed in the same order, so that the curve ends at exactly (1, 1).
+  const totals = [0, 0];
+  const passed = [0, 0];
+  for (const i of order) totals[actual[i]] += weights?.[i] ?? 1;
+  if (totals.includes(0)) return undefined;
   const points: [number, number][] = [[0, 0]];
-  let [falses, trues, area] = [0, 0, 0];
-  for (let [x, y] = points[0]; x + y < 2;) {
-    const threshold = Math.max(negatives[falses] ?? -Infinity, positives[trues] ?? -Infinity);
-    while (negatives[falses] === threshold) falses++;
-    while (positives[trues] === threshold) trues++;
-    const [nextX, nextY] = [falses / negatives.length, trues / positives.length];
-    area += ((nextX - x) * (y + nextY)) / 2;
-    [x, y] = [nextX, nextY];
+  let [corner] = points;
+  let area = 0;
+  for (const [place, i] of order.entries()) {
+    passed[actual[i]] += weights?.[i] ?? 1;
+    if (margins[order[place + 1]] === margins[i]) continue;
+    const [x, y] = passed.map((sum, label) => sum / totals[label]);
+    area += ((x - corner[0]) * (corner[1] + y)) / 2;
+    corner = [x, y];
     const [lastX, lastY] = points.at(-1)!;
-    if (x + y === 2 || x + y - lastX - lastY >= 2 / ROC_POINTS) points.push([x, y]);
+    if (place === order.length - 1 || x + y - lastX - lastY >= 2 / ROC_POINTS) points.push(corner);
   }
   return { points, area };
 }

@@ -3,7 +3,7 @@
 import { drawChart, roundAxis } from "./chart.js";
 import type { Classification } from "./classification.js";
 import { card, type Markup, markup, svg } from "./markup.js";
-import { formatCount, formatPercent, formatValue, shorten } from "./words.js";
+import { formatPercent, formatValue, formatWeight, shorten } from "./words.js";
 
 /** With more classes, the matrix takes the page's whole width, and its cells have no room for numbers. */
 const FEW_CLASSES = 12;
@@ -17,7 +17,7 @@ export function drawClassification(classification: Classification): Markup {
   const scope = others > 0 && `; the commonest ${names.length - 1} classes`;
   const rows = mistakes.map(
     ([actual, predicted, count]) =>
-      markup`<tr><td>${shorten(actual, LONGEST_NAME)}</td><td>${shorten(predicted, LONGEST_NAME)}</td><td class="number">${formatCount(count)}</td></tr>`,
+      markup`<tr><td>${shorten(actual, LONGEST_NAME)}</td><td>${shorten(predicted, LONGEST_NAME)}</td><td class="number">${formatWeight(count)}</td></tr>`,
   );
   const list =
     isLarge &&
@@ -73,8 +73,8 @@ function drawMatrix({ names, cells, others }: Classification, isLarge: boolean):
     const kind = actual !== predicted ? "wrong" : isMerged ? "mixed" : "right";
     // The root keeps a rare mistake in sight.
     const depth = 0.1 + 0.9 * Math.sqrt(share);
-    const title = `${titles[actual]} as ${titles[predicted]}: ${formatCount(count)} (${formatPercent(share)})`;
-    const text = formatCount(count).length * LETTER < size ? formatCount(count) : `${Math.round(100 * share)}%`;
+    const title = `${titles[actual]} as ${titles[predicted]}: ${formatWeight(count)} (${formatPercent(share)})`;
+    const text = formatWeight(count).length * LETTER < size ? formatWeight(count) : `${Math.round(100 * share)}%`;
     return [
       markup`<rect class="${kind}" x="${x}" y="${y}" width="${size}" height="${size}" opacity="${depth}"><title>${title}</title></rect>`,
       !isLarge &&

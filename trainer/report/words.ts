@@ -14,6 +14,10 @@ export function formatValue(value: number): string {
   return size >= 1e9 || (size > 0 && size < 1e-4) ? rounded.toExponential() : String(rounded);
 }
 
+/** A count of rows that may have fractional weights. */
+export const formatWeight = (weight: number): string =>
+  Number.isInteger(weight) ? formatCount(weight) : formatValue(weight);
+
 export function formatDuration(ms: number): string {
   const [unit, length] = Object.entries({ h: 3.6e6, min: 60_000, s: 1000 }).find(([, size]) => ms >= size) ?? ["ms", 1];
   return `${Number((ms / length).toPrecision(3))} ${unit}`;
