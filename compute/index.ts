@@ -1,13 +1,16 @@
 export { type Adapter, chooseAdapters, describeAdapters, listAdapters } from "./adapters.js";
-export { ceilDiv, product, range, roundUp } from "./arithmetic.js";
+export { ceilDiv, gcd, product, range, roundUp } from "./arithmetic.js";
 export { errorAgainstJudge, TOLERANCE } from "./comparison.js";
 export { type DeviceChoice, deviceChoices, DeviceLostError, GRID_WIDTH, joinArrays } from "./device.js";
 export type { Device, HostArray, HostDevice, Program, RawShader, RowCopy, ShaderDevice } from "./device.js";
 export { gradients } from "./graph/autodiff.js";
+export { callOf } from "./graph/calls.js";
 export { convolve, convolveTransposed, type Pair, patches, type Sweep } from "./graph/convolution.js";
+export { digestOf } from "./graph/digest.js";
 export * from "./graph/elementwise.js";
 export { applyFormula, type Formula, traceFormula } from "./graph/formula.js";
 export * from "./graph/functions.js";
+export { keepsRowsApart } from "./graph/independence.js";
 export { gather, groupIds, type Grouping } from "./graph/lookup.js";
 export { LoopError, recur } from "./graph/loop.js";
 export { LOWEST } from "./graph/operations.js";

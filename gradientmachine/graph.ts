@@ -2,11 +2,13 @@
 
 import * as t from "../compute/index.js";
 import { activations } from "./activations.js";
+import type { Alignment, Move } from "./alignment.js";
 import type { Constraint } from "./batch.js";
 import { ModelError, type Path, type Refuse, refusing } from "./errors.js";
 import type { Feed } from "./feed.js";
 import { definitionOf, type Initializer, type LayerContext } from "./layers/index.js";
-import type { Signature, TableStorage } from "./layers/layer.js";
+import type { Refresh, Signature, TableStorage } from "./layers/layer.js";
+import { cutWindow } from "./layers/window.js";
 import { describeRow, type Items, overTime, perRow, type Value } from "./rows.js";
 import type { Formula, Group, Memory, Node } from "./wiring.js";
 
@@ -32,13 +34,14 @@ export interface Bindings {
   parameter(spec: TensorSpec): t.Tensor;
   /** The name of the table that holds its rows. */
   table(spec: TableSpec): string;
-  statistic(spec: TensorSpec, next?: (old: t.Tensor) => t.Tensor): t.Tensor;
+  statistic(spec: TensorSpec, next?: Refresh): t.Tensor;
 }
 
 export class Graph {
   /** What the layers so far demand of the data. */
   readonly constraints: Constraint[] = [];
   readonly #values = new Map<string, Value>();
+  readonly #inputs = new Map<string, readonly Value[]>();
 
   /** Builds those of `nodes` that are `wanted`, which must hold all that they depend on. */
   constructor(
@@ -46,6 +49,7 @@ export class Graph {
     private readonly wanted: ReadonlySet<string>,
     readonly feed: Feed,
     private readonly bindings: Bindings,
+    private readonly alignment: Alignment,
   ) {
     this.#build(nodes);
   }
@@ -55,11 +59,25 @@ export class Graph {
     return this.#values.get(name) ?? this.feed.input(name);
   }
 
+  /** What a layer's formula was given. */
+  inputsOf(layer: string): readonly Value[] {
+    return this.#inputs.get(layer)!;
+  }
+
+  /** Images, cropped and flipped by the draws of augment layers. */
+  moved(images: Value, moves: readonly Move[]): Value {
+    const { training, seed } = this.bindings;
+    return moves.reduce(({ tensor, items }, { layer, window }) => {
+      const noise = (shape: t.Shape): t.Tensor => items.noise(noiseKey(seed, layer), shape);
+      return { tensor: cutWindow(tensor, window, training ? noise : undefined), items };
+    }, images);
+  }
+
   /** For a layer, or a cost with tensors of its own, that the job declares at `path`. */
   contextFor(name: string, path: Path, inputs: readonly Value[]): LayerContext & { readonly key: number } {
     const { bindings, feed } = this;
     const [{ items }] = inputs;
-    const key = t.randomKey(bindings.seed, "noise", name);
+    const key = noiseKey(bindings.seed, name);
     const named = (part: string): string => `${name}.${part}`;
     return {
       ...items,
@@ -112,13 +130,16 @@ export class Graph {
 
   #formula({ name, path, sources, options }: Formula): Value {
     const definition = definitionOf(options);
-    const given = sources.map((source) => this.value(source));
+    const given = sources.map((source) => this.moved(this.value(source), this.alignment.movesInto(name, source)));
     const refuse = refusingFor(name, path);
     const sparse = sources.find((_, i) => given[i].sparse);
     if (sparse !== undefined && !definition.takesSparse)
       refuse("input", `${options.type} cannot read the sparse input ${sparse}; put an fc between, or make it dense`);
     checkInputs(given, definition, refuse);
     const inputs = definition.takes === "apart" ? given : this.together(given, `layer ${name} reads both`);
+    this.#inputs.set(name, inputs);
+    const move = this.alignment.moveOf(name);
+    if (move) return this.moved(inputs[0], [move]);
     const tensors = inputs.map(({ tensor }) => tensor);
     const tensor = definition.build(tensors, options, this.contextFor(name, path, inputs));
     return { tensor, items: definition.pools?.(options) ? this.feed.rows : inputs[0].items };
@@ -169,6 +190,20 @@ export class Graph {
     return this.together([{ ...value, items: expected }, value], `${memory.name} remembers it`)[1].tensor;
   }
 }
+
+const noiseKey = (seed: number, layer: string): number => t.randomKey(seed, "noise", layer);
+
+const placeholder = ({ shape }: TensorSpec): t.Tensor => new t.Variable(shape);
+
+/** For a graph that is built only for its shapes. */
+export const PLACEHOLDERS: Bindings = {
+  training: false,
+  seed: 0,
+  isFrozen: () => false,
+  parameter: placeholder,
+  statistic: placeholder,
+  table: ({ name }) => name,
+};
 
 /** One line of a block stands for many layers, so its faults name the one. */
 function refusingFor(name: string, path: Path): Refuse {

@@ -1,5 +1,6 @@
 export type { Activation } from "./activations.js";
 export { type Axes, axesOf, type Segment } from "./axes.js";
+export type { Move } from "./alignment.js";
 export {
   type Batch,
   type Constraint,
@@ -25,5 +26,6 @@ export { lastTokenPredictor, type Outcome, predictor } from "./prediction.js";
 export type { Scaling } from "./scaling.js";
 export { type Decisions, scorer, type Scores } from "./scoring.js";
 export { generate, type GenerationOptions, generationSchema, type Hypothesis } from "./search.js";
+export { type StatisticsFitter, statisticsFitter } from "./statistics.js";
 export { Subnetwork, subnetworkSchema } from "./subnetwork.js";
 export { isWithin } from "./wiring.js";

@@ -70,6 +70,11 @@ export class GradientMachine {
     this.#placed = new Map(network.layout.parameters.map((parameter) => [parameter.name, parameter]));
   }
 
+  /** A parameter or a statistic, for a graph. */
+  tensor(name: string): t.Tensor {
+    return this.statistics.get(name) ?? this.weights.view(this.#placed.get(name)!);
+  }
+
   /** Sets a parameter or a statistic, from element `first` on. */
   write(name: string, values: Float32Array, first = 0): void {
     const statistic = this.statistics.get(name);
@@ -104,7 +109,7 @@ export class GradientMachine {
       ({ admitAfter = 1 }, i) =>
         options.isAlone && device.kind === "webgpu" && admitAfter === 1 && network.tables[i].inputs.length === 1,
     );
-    const programFor = this.#bySize(rows, longest, whole, async (feed) => {
+    const programFor = this.bySize(rows, longest, whole, async (feed) => {
       const views = new Map(layout.parameters.map((parameter) => [parameter.name, weights.view(parameter)]));
       const refreshed: t.Assignment[] = [];
       const graph = network.graph(feed, {
@@ -170,7 +175,7 @@ export class GradientMachine {
   forward(rows: number, layers: readonly string[] | undefined, observe: (graph: Graph) => Value[]): ForwardStep {
     const { device, network } = this;
     const find = (name: string): t.Tensor => this.statistics.get(name) ?? this.weights.view(this.#placed.get(name)!);
-    const programFor = this.#bySize(rows, Infinity, [], async (feed) => {
+    const programFor = this.bySize(rows, Infinity, [], async (feed) => {
       const observed = observe(network.graph(feed, { training: false, seed: 0, find }, layers));
       const flat = observed.map(({ tensor }) => flattenRows(tensor));
       const results = observed.map(({ items }, i) => ({
@@ -199,7 +204,7 @@ export class GradientMachine {
    * Compiles when first asked for a length, and for as many sparse entries as a batch has. Both round up to a power of
    * two, or a length to `most`, so programs stay few.
    */
-  #bySize<Compiled>(
+  bySize<Compiled>(
     rows: number,
     most: number,
     whole: readonly TableShape[],

@@ -3,18 +3,21 @@
 import { z } from "zod";
 import * as t from "../compute/index.js";
 import { ParameterLayout, treatmentSchema } from "../optimizers/index.js";
+import { Alignment } from "./alignment.js";
 import { type Batch, type Constraint, type InputSpec, isSequence } from "./batch.js";
 import { type CostOptions, costSchema } from "./costs/index.js";
 import { ModelError, refer } from "./errors.js";
 import { type Evaluator, evaluatorOf, evaluatorSchema } from "./evaluators/index.js";
+import { labelLeakIn, secondActivationIn } from "./faults.js";
 import { Feed } from "./feed.js";
-import { type Bindings, Graph, type TableSpec, type TensorSpec } from "./graph.js";
+import { type Bindings, Graph, PLACEHOLDERS, type TableSpec, type TensorSpec } from "./graph.js";
 import { blockDefinitionSchema } from "./layers/composites.js";
 import { layersSchema } from "./layers/index.js";
-import { nameSchema } from "./layers/layer.js";
+import { nameSchema, type Refresh } from "./layers/layer.js";
 import { Objective, type Verdict } from "./objective.js";
 import { ParameterRules, parametersSchema } from "./parameters.js";
 import { reachOf } from "./reach.js";
+import { customCostsIn, customLayersIn, type CustomUse, digestsOf } from "./traces.js";
 import { type Formula, formulasIn, isWithin, type Node, Wiring } from "./wiring.js";
 
 /** The keys of a job that describe its model. */
@@ -33,7 +36,7 @@ export interface Tensors {
   readonly seed: number;
   find(name: string): t.Tensor;
   /** Told what should replace a statistic after each batch. */
-  refresh?(name: string, next: (old: t.Tensor) => t.Tensor): void;
+  refresh?(name: string, next: Refresh): void;
 }
 
 /** Enough to tell a layer that mixes time steps from one that does not. */
@@ -57,6 +60,13 @@ export class Network {
   readonly constraints: Constraint[] = [];
   /** Things that are allowed but seldom meant. */
   readonly warnings: string[] = [];
+  /** Things that can only give a wrong result. They are not thrown, since a saved model may have them. */
+  readonly faults: readonly ModelError[];
+  /** The uses of a user's own layers and costs. */
+  readonly customs: readonly CustomUse[];
+  /** For each of those, by its key, a digest of its formula. */
+  readonly formulas: Record<string, string>;
+  readonly alignment: Alignment;
   /** Whether the first cost's label is an input too, of which the output sees only earlier tokens. */
   readonly generates: boolean;
   readonly #wiring: Wiring;
@@ -67,6 +77,8 @@ export class Network {
     model: ModelOptions,
     /** The rows in a slice of training, which some layers need enough of. A model that only predicts has none. */
     sliceRows?: number,
+    /** The other inputs that are read from the same data as this one. */
+    copiesOf: (input: string) => readonly string[] = () => [],
   ) {
     const costs = [model.cost].flat();
     const kinds = Object.entries(inputs).map(
@@ -74,9 +86,13 @@ export class Network {
     );
     this.#wiring = wire(model, Object.fromEntries(kinds));
     this.#rules = new ParameterRules(model.parameters);
+    this.alignment = new Alignment(this.#wiring, (name, alignment) => {
+      const feed = new Feed(inputs, 2, TRIAL_STEPS);
+      return new Graph(this.nodes, this.#wiring.ancestry([name]), feed, PLACEHOLDERS, alignment).value(name);
+    });
 
     this.objectives = costs.map(
-      (cost, i) => new Objective(cost, Array.isArray(model.cost) ? ["cost", i] : ["cost"], inputs, this.#wiring),
+      (cost, i) => new Objective(cost, Array.isArray(model.cost) ? ["cost", i] : ["cost"], inputs, this.#wiring, this.alignment),
     );
     if (costs.every(({ weight }) => weight === 0))
       throw new ModelError([...this.objectives[0].path, "weight"], "expected a cost with a weight above 0");
@@ -90,7 +106,7 @@ export class Network {
       return { ...evaluator, objective: this.objectives[chosen] };
     });
 
-    const { parameters, statistics, tables } = this.#tryOut(sliceRows);
+    const { graph, parameters, statistics, tables } = this.#tryOut(sliceRows);
     const isFrozen = ({ name }: TensorSpec): boolean => this.#rules.isFrozen(name);
     this.parameters = parameters.filter((spec) => !isFrozen(spec));
     this.statistics = [...statistics, ...parameters.filter(isFrozen)];
@@ -107,7 +123,17 @@ export class Network {
       this.parameters.map((spec) => ({ ...spec, treatment: treatmentSchema.parse(this.#rules.optionsOf(spec.name)) })),
       tables.map((spec) => this.#rules.shapeOf(spec)),
     );
-    this.generates = this.objectives.map((objective) => this.#review(objective))[0];
+    this.generates = this.#seesOnlyEarlierTokens(this.objectives[0]);
+    this.customs = [...customLayersIn(this.nodes, graph), ...customCostsIn(this.objectives, graph)];
+    this.formulas = digestsOf(this.customs);
+    this.faults = [
+      ...this.alignment.faults,
+      ...this.customs.map(({ fault }) => fault),
+      ...this.objectives.flatMap((objective) => [
+        secondActivationIn(objective, this.nodes, this.customs),
+        labelLeakIn(objective, this.nodes, graph, copiesOf(objective.options.label)),
+      ]),
+    ].filter((fault) => fault !== undefined);
   }
 
   /** Every layer's name, and those of further outputs and memories. */
@@ -193,11 +219,11 @@ export class Network {
     layers: readonly string[] = this.objectives.flatMap((objective) => objective.layers),
   ): Graph {
     const isFrozen = (tensor: string): boolean => this.#rules.isFrozen(tensor);
-    return new Graph(this.#wiring.nodes, this.#wiring.ancestry(layers), feed, { ...bindings, isFrozen });
+    return new Graph(this.#wiring.nodes, this.#wiring.ancestry(layers), feed, { ...bindings, isFrozen }, this.alignment);
   }
 
   /** Builds a graph that is never run, for its faults, its constraints and the tensors that it asks for. A batch norm needs 2 rows. */
-  #tryOut(rows: number | undefined): Record<"parameters" | "statistics", TensorSpec[]> & { tables: TableSpec[] } {
+  #tryOut(rows: number | undefined): Record<"parameters" | "statistics", TensorSpec[]> & { tables: TableSpec[]; graph: Graph } {
     const [parameters, statistics]: TensorSpec[][] = [[], []];
     const declare = (list: TensorSpec[]) => (spec: TensorSpec) => (list.push(spec), new t.Variable(spec.shape));
     const tables: TableSpec[] = [];
@@ -222,6 +248,7 @@ export class Network {
       specs.filter(isOwn).map((spec) => ({ ...spec, initializer: this.#rules.initializerOf(spec) }));
     const usesOf = ({ name }: TableSpec): TableSpec[] => tables.filter((use) => this.#rules.ownerOf(use.name) === name);
     return {
+      graph,
       parameters: initialized(parameters),
       statistics: statistics.filter(isOwn),
       tables: initialized(tables).map((spec) => ({ ...spec, inputs: usesOf(spec).flatMap(({ inputs }) => inputs) })),
@@ -246,16 +273,9 @@ export class Network {
     }
   }
 
-  /** Adds warnings, and returns whether the objective's output sees only earlier tokens of its label. */
-  #review({ options: { type, label }, cost, layers: [layer] }: Objective): boolean {
-    if (cost.applies && this.#wiring.nodeOf(layer).options.activation === cost.applies)
-      this.warnings.push(`${type} applies ${cost.applies} itself, so layer ${layer} should not`);
+  #seesOnlyEarlierTokens({ options: { label }, cost, layers: [layer] }: Objective): boolean {
     if (!isSequence(this.inputs[label])) return false;
     const reach = reachOf(this.#wiring.nodes, label, layer);
-    if (reach.some(([from, to]) => from <= 0 && to >= 0))
-      this.warnings.push(
-        `layer ${layer} can see the token of ${label} that it should predict; a delay layer would hide it`,
-      );
     return (
       this.inputs[label].type !== "dense" && !cost.perSequence && reach.length > 0 && reach.every(([, to]) => to < 0)
     );

@@ -2,11 +2,13 @@
 // before backward, so that slices only have to add.
 
 import * as t from "../compute/index.js";
+import type { Alignment, Follower } from "./alignment.js";
 import { type Batch, type Constraint, type InputSpec, isSequence, type Sequences } from "./batch.js";
 import { type Cost, costOf, type CostOptions, pick, type Reading } from "./costs/index.js";
 import { ModelError, type Path, refer, type Refuse, refusing } from "./errors.js";
 import type { Graph } from "./graph.js";
-import { describeRow, flattenRows, type Items, perRow, type Value } from "./rows.js";
+import { centreOf } from "./layers/window.js";
+import { channelsLast, describeRow, flattenRows, type Items, perRow, type Value } from "./rows.js";
 import { largestScale, type Scaling, scalingOf } from "./scaling.js";
 import type { Wiring } from "./wiring.js";
 
@@ -25,19 +27,22 @@ export class Objective {
   readonly name: string;
   readonly cost: Cost;
   readonly label: InputSpec;
-  /** The label's classes, or its values. */
+  /** The label's classes, or its values after any crop. */
   readonly size: number;
   /** For each of those values, if the label is scaled. */
   readonly scaling?: Scaling;
   readonly layers: readonly string[];
   readonly #classWeights?: readonly number[];
   readonly #refuse: Refuse;
+  /** Set if the label moves with an augmented image. */
+  readonly #follower?: Follower;
 
   constructor(
     readonly options: CostOptions,
     readonly path: Path,
     private readonly inputs: Readonly<Record<string, InputSpec>>,
     private readonly wiring: Wiring,
+    private readonly alignment: Alignment,
   ) {
     const { type, label, rowWeight, input = wiring.nodes.at(-1)!.name } = options;
     const refuse: Refuse = (this.#refuse = refusing(...path));
@@ -55,8 +60,15 @@ export class Objective {
     const isClass = spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1 && !spec.keyColumns);
     const suits = { class: isClass, dense: spec.type === "dense", either: isClass || spec.type === "dense" };
     if (!suits[this.cost.label]) refuse("label", misfit);
-    this.size = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
-    this.scaling = scalingOf(spec);
+    this.#follower = spec.type === "dense" ? alignment.alignLabel(label, spec.shape, this.layers[0]) : undefined;
+    const windows = alignment.movesOf(this.#follower).map(({ window }) => window);
+    const whole = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
+    this.size = windows.reduce((count, { image, size }) => (count / t.product(image)) * t.product(size), whole);
+    const scaling = scalingOf(spec);
+    this.scaling = scaling && {
+      scale: windows.reduce(centreOf, scaling.scale),
+      offset: windows.reduce(centreOf, scaling.offset),
+    };
     if (isClass && this.size < 2) refuse("label", `expected at least 2 classes, but ${this.#held}`);
 
     this.#classWeights = "classWeights" in options ? options.classWeights : undefined;
@@ -101,7 +113,7 @@ export class Objective {
 
   get #held(): string {
     const [one, several] = this.label.type === "dense" ? ["value", "values"] : ["class", "classes"];
-    return `${this.options.label} has ${this.size} ${this.size === 1 ? one : several}`;
+    return `${this.options.label} has ${this.size} ${this.size === 1 ? one : several}${this.#follower ? " in its crop" : ""}`;
   }
 
   /** This needs no label. */
@@ -140,7 +152,12 @@ export class Objective {
 
   labelIn(graph: Graph): Value {
     const label = graph.value(this.options.label);
-    return { ...label, tensor: flattenRows(label.tensor) };
+    const flat = flattenRows(label.tensor);
+    if (!this.#follower) return { ...label, tensor: flat };
+    const { image } = this.#follower;
+    const images = channelsLast(t.reshape(flat, [flat.shape[0], flat.shape[1] / t.product(image), ...image]));
+    const { tensor } = graph.moved({ ...label, tensor: images }, this.alignment.movesOf(this.#follower));
+    return { ...label, tensor: flattenRows(tensor) };
   }
 
   /** Each item's weighted loss, [items, 1], which is zero for padding. */

@@ -7,8 +7,8 @@ import type { Node } from "./wiring.js";
 
 const OWN_TOKEN: Reach = [[0, 0]];
 
-/** The offsets of the tokens of `input` that a token of `output` depends on. */
-export function reachOf(nodes: readonly Node[], input: string, output: string): Reach {
+/** The offsets of the tokens of `input` that a token of `output` depends on, by paths through no layer that `isCut`. */
+export function reachOf(nodes: readonly Node[], input: string, output: string, isCut?: (layer: string) => boolean): Reach {
   const seen = new Map([[input, OWN_TOKEN]]);
   const at = (name?: string): Reach => (name === undefined ? [] : (seen.get(name) ?? []));
   const visit = (node: Node): void => {
@@ -27,7 +27,7 @@ export function reachOf(nodes: readonly Node[], input: string, output: string): 
       definition.pools?.(node.options) ? EVERY_TOKEN : (definition.reach?.(node.options, i) ?? OWN_TOKEN);
     const reach = merged(node.sources.flatMap((source, i) => compose(at(source), own(i))));
     for (const name of [node.name, ...(definition.outputs ?? []).map((part) => `${node.name}.${part}`)])
-      seen.set(name, reach);
+      seen.set(name, reach.length > 0 && isCut?.(name) ? [] : reach);
   };
   nodes.forEach(visit);
   return at(output);

@@ -3,12 +3,14 @@
 import { z } from "zod";
 import * as t from "../compute/index.js";
 import { ParameterLayout } from "../optimizers/index.js";
+import { Alignment } from "./alignment.js";
 import { ModelError } from "./errors.js";
 import { Feed } from "./feed.js";
-import { type Bindings, Graph, type TensorSpec } from "./graph.js";
+import { type Bindings, Graph, PLACEHOLDERS, type TensorSpec } from "./graph.js";
 import { count, nameSchema } from "./layers/layer.js";
 import { modelShape } from "./network.js";
 import { channelsFirst } from "./rows.js";
+import { customLayersIn } from "./traces.js";
 import { Wiring } from "./wiring.js";
 
 export const subnetworkSchema = z.strictObject({
@@ -28,6 +30,9 @@ export class Subnetwork {
   readonly parameters: TensorSpec[] = [];
   readonly statistics: TensorSpec[] = [];
   readonly layout: ParameterLayout;
+  /** Things that can only give a wrong result. */
+  readonly faults: readonly ModelError[];
+  readonly #alignment: Alignment;
   readonly #inputs: Readonly<Record<string, t.Shape>>;
   readonly #wiring: Wiring;
   /** The last layer. */
@@ -41,12 +46,13 @@ export class Subnetwork {
     this.#wiring.checkUse([this.#output]);
     const declare = (list: TensorSpec[]) => (spec: TensorSpec) => (list.push(spec), new t.Variable(spec.shape));
     const trial = Object.fromEntries(names.map((name) => [name, new t.Variable([TRIAL_ROWS, ...inputs[name]])]));
-    this.apply(trial, {
-      training: true,
-      seed: 0,
-      parameter: declare(this.parameters),
-      statistic: declare(this.statistics),
-    });
+    this.#alignment = new Alignment(this.#wiring, (name, alignment) =>
+      this.#graph(name, trial, PLACEHOLDERS, alignment).value(name),
+    );
+    const tensors = { training: true, seed: 0, parameter: declare(this.parameters), statistic: declare(this.statistics) };
+    const graph = this.#graph(this.#output, trial, tensors, this.#alignment);
+    const customs = customLayersIn(this.#wiring.nodes, graph);
+    this.faults = [...this.#alignment.faults, ...customs.flatMap(({ fault }) => fault ?? [])];
     if (this.parameters.length === 0) throw new ModelError(["layers"], "expected a layer with weights to train");
     this.layout = new ParameterLayout(this.parameters);
   }
@@ -62,11 +68,16 @@ export class Subnetwork {
           `expected [${rows ?? "rows"}, ${row.join(", ")}], found ${found === undefined ? "nothing" : `[${found}]`}`,
         );
     }
-    const feed = new Feed({}, rows);
-    for (const name of Object.keys(this.#inputs)) feed.give(name, given[name]);
+    const graph = this.#graph(this.#output, given, tensors, this.#alignment);
+    return { output: channelsFirst(graph.value(this.#output).tensor), feed: graph.feed };
+  }
+
+  #graph(layer: string, given: Readonly<Record<string, t.Tensor>>, tensors: Tensors, alignment: Alignment): Graph {
+    const names = Object.keys(this.#inputs);
+    const feed = new Feed({}, given[names[0]].shape[0]);
+    for (const name of names) feed.give(name, given[name]);
     // Only ids lead to a table, and these inputs are all numbers.
-    const bindings: Bindings = { ...tensors, isFrozen: () => false, table: ({ name }) => name };
-    const graph = new Graph(this.#wiring.nodes, this.#wiring.ancestry([this.#output]), feed, bindings);
-    return { output: channelsFirst(graph.value(this.#output).tensor), feed };
+    const bindings = { ...PLACEHOLDERS, ...tensors };
+    return new Graph(this.#wiring.nodes, this.#wiring.ancestry([layer]), feed, bindings, alignment);
   }
 }

@@ -42,7 +42,7 @@ test("the models in the manual can be built", () => {
     .map((text) => parse(text))
     .filter((model) => model?.layers);
   const networks = models.map((model) => networkOf({ ...model, inputs }));
-  expect(networks.map(({ warnings }) => warnings)).toEqual([[], [], [], [], []]);
+  expect(networks.map(({ warnings, faults }) => [...warnings, ...faults])).toEqual([[], [], [], [], []]);
   expect(networks.at(-1)!.generates).toBe(true);
 });
 

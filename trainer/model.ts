@@ -15,6 +15,7 @@ import { BadRows, encodePrompts, type FileSet, nameOf, readRows, resolveFiles } 
 import { sliceRows, spellingOf } from "./data/index.js";
 import type { OptionNamer } from "./generation.js";
 import type { Override } from "./job/document.js";
+import { checkFormulas } from "./job/code.js";
 import { withCodeIn } from "./job/load.js";
 import { networkOf } from "./job/network.js";
 import { withReading } from "./job/reading.js";
@@ -155,6 +156,7 @@ export async function withSavedModel<T>(
 /** The network of a saved model, which must hold all its tensors. */
 function completeNetworkOf(folder: RunFolder, { facts, tensors }: Saved<"model">): Network {
   const network = networkOf(facts.job, facts.encoding);
+  checkFormulas(facts.formulas, network);
   const missing = [...network.parameters, ...network.statistics, ...network.tables].find(
     (spec) => tensors.tensors.get(spec.name)?.shape.join() !== shapeIn(tensors, spec).join(),
   );

@@ -2,7 +2,9 @@
 
 import type { TensorSource } from "../files/index.js";
 import type { GradientMachine, Scores } from "../gradientmachine/index.js";
+import { stepRuleOf } from "../optimizers/index.js";
 import { LocalTables } from "../pserver/index.js";
+import { AveragedStatistics } from "./averaged.js";
 import type { Dataset } from "./data/index.js";
 import type { Report } from "./events.js";
 import type { Keeper } from "./keeper.js";
@@ -29,6 +31,7 @@ type Identity = Pick<Facts<"checkpoint">, "run" | "digest" | "slices">;
 export class Recorder {
   readonly #checkpointer: Checkpointer;
   readonly #validation?: Validation;
+  readonly #averaged?: AveragedStatistics;
 
   /** The origin's tensors must still be open. */
   static async open(
@@ -54,6 +57,8 @@ export class Recorder {
     const isLast = origin.run !== undefined && origin.file === folder.fileOf("checkpoint");
     this.#checkpointer = new Checkpointer(folder, report, isLast ? origin.position.step : undefined);
     this.#validation = data.validation && new Validation(job, data.validation, network, subject.score);
+    if (stepRuleOf(job.optimizer).average && network.running.length > 0)
+      this.#averaged = new AveragedStatistics(subject.machine, data.train, subject.trainer.plan.capacity, job.train.seed);
   }
 
   /** From here on there is always a checkpoint to resume from, and it is this run's. No trainer differs from it yet. */
@@ -70,7 +75,9 @@ export class Recorder {
     if (!validation) return undefined;
     const validate = async (): Promise<Scores> => {
       await trainer.updater.apply();
+      const restoreStatistics = await this.#averaged?.apply(trainer.position.pass);
       const scores = await validation.judge(trainer.position.pass, () => keeper.tensors("model", trainer.position));
+      restoreStatistics?.();
       await trainer.updater.restore();
       return scores;
     };
@@ -115,6 +122,7 @@ export class Recorder {
     for (const message of this.#validation?.notes ?? []) report({ event: "note", message });
     await trainer.phases.during("checkpoint", async () => {
       await updater.apply();
+      await this.#averaged?.apply(position.pass);
       const last = await keeper.tensors("model", position);
       await folder.saveModel(this.#facts, this.#validation?.bestOf(last) ?? last);
     });
@@ -136,12 +144,12 @@ export class Recorder {
   }
 
   get #facts(): Facts<"model"> {
-    const [{ job, data }, { slices }] = [this.preparation, this.identity];
+    const [{ job, data, network }, { slices }] = [this.preparation, this.identity];
     return {
       job: { ...job, cluster: { ...job.cluster, slices } },
       encoding: data.encoding,
       longest: data.train.longest,
-      formulas: {},
+      formulas: network.formulas,
     };
   }
 }

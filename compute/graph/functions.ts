@@ -2,6 +2,7 @@
 // if it can, reads only the output, so that the input need not be kept.
 
 import { product } from "../arithmetic.js";
+import { called } from "./calls.js";
 import {
   abs,
   add,
@@ -31,25 +32,25 @@ const EXP_LIMIT = 88;
 
 export function relu(x: Tensor): Tensor {
   const y = max(x, 0);
-  return withGradient(y, [x], (gradient) => [where(less(0, y), gradient, 0)]);
+  return called("relu", [x], withGradient(y, [x], (gradient) => [where(less(0, y), gradient, 0)]));
 }
 
 export function leakyRelu(x: Tensor, slope: Operand): Tensor {
-  return where(less(0, x), x, mul(x, slope));
+  return called("leakyRelu", [x, slope], where(less(0, x), x, mul(x, slope)));
 }
 
 export function elu(x: Tensor): Tensor {
   const y = where(less(0, x), x, sub(exp(min(x, 0)), 1));
-  return withGradient(y, [x], (gradient) => [mul(gradient, add(min(y, 0), 1))]);
+  return called("elu", [x], withGradient(y, [x], (gradient) => [mul(gradient, add(min(y, 0), 1))]));
 }
 
 export function clamp(x: Operand, least: number, most: number): Tensor {
-  return min(max(x, least), most);
+  return called("clamp", [x, least, most], min(max(x, least), most));
 }
 
 export function sigmoid(x: Tensor): Tensor {
   const y = div(1, add(1, exp(min(neg(x), EXP_LIMIT))));
-  return withGradient(y, [x], (gradient) => [mul(gradient, mul(y, sub(1, y)))]);
+  return called("sigmoid", [x], withGradient(y, [x], (gradient) => [mul(gradient, mul(y, sub(1, y)))]));
 }
 
 /** Not the devices' own tanh, which WGSL allows to be wrong in the fifth decimal place. */
@@ -59,13 +60,13 @@ export function tanh(x: Tensor): Tensor {
   const series = powerSeries(squared, [62 / 2835, -17 / 315, 2 / 15, -1 / 3]);
   const far = sub(1, div(2, add(exp(min(mul(x, 2), EXP_LIMIT / 2)), 1)));
   const y = where(less(squared, 0.04), mul(x, add(1, series)), far);
-  return withGradient(y, [x], (gradient) => [mul(gradient, sub(1, square(y)))]);
+  return called("tanh", [x], withGradient(y, [x], (gradient) => [mul(gradient, sub(1, square(y)))]));
 }
 
 /** log(1 + e^x). */
 export function softplus(x: Tensor): Tensor {
   const y = add(max(x, 0), log(add(1, exp(neg(abs(x))))));
-  return withGradient(y, [x], (gradient) => [mul(gradient, sigmoid(x))]);
+  return called("softplus", [x], withGradient(y, [x], (gradient) => [mul(gradient, sigmoid(x))]));
 }
 
 /** x·P(X ≤ x) for an X that is symmetric about 0, from P(X > z) and the density at z = |x|. Both vanish by `limit`. */
@@ -79,10 +80,11 @@ function selfGated(x: Tensor, limit: number, tailAt: (z: Tensor) => [tail: Tenso
 }
 
 export function silu(x: Tensor): Tensor {
-  return selfGated(x, 80, (z) => {
+  const y = selfGated(x, 80, (z) => {
     const tail = div(1, add(1, exp(z)));
     return [tail, mul(tail, sub(1, tail))];
   });
+  return called("silu", [x], y);
 }
 
 /** P(X > z)·e^(z²/2) for a standard normal X, in powers 9 to 1 of 3/(3 + z): a minimax fit on [0, 13], within 4e-8. */
@@ -93,10 +95,11 @@ const NORMAL_TAIL = [
 
 /** x·Φ(x): the exact form, not the one with tanh. */
 export function gelu(x: Tensor): Tensor {
-  return selfGated(x, 13, (z) => {
+  const y = selfGated(x, 13, (z) => {
     const bell = exp(mul(square(z), -0.5));
     return [mul(bell, powerSeries(div(3, add(z, 3)), NORMAL_TAIL)), mul(bell, 1 / Math.sqrt(2 * Math.PI))];
   });
+  return called("gelu", [x], y);
 }
 
 /** A polynomial with no constant term, from its highest coefficient down. */
@@ -106,11 +109,11 @@ function powerSeries(x: Tensor, [highest, ...rest]: readonly number[]): Tensor {
 
 export function logSoftmax(x: Tensor, axis: number): Tensor {
   const shifted = sub(x, stopGradient(largest(x, [axis])));
-  return sub(shifted, log(sum(exp(shifted), [axis])));
+  return called("logSoftmax", [x, axis], sub(shifted, log(sum(exp(shifted), [axis]))));
 }
 
 export function softmax(x: Tensor, axis: number): Tensor {
-  return exp(logSoftmax(x, axis));
+  return called("softmax", [x, axis], exp(logSoftmax(x, axis)));
 }
 
 /** Over the places that are `allowed`, and zero elsewhere, even if none is. */
@@ -124,17 +127,17 @@ export function maskedSoftmax(x: Tensor, allowed: Tensor, axis: number): Tensor 
 /** log Σ eˣ along `axis`, which stays with size 1. */
 export function logSumExp(x: Tensor, axis: number): Tensor {
   const peak = stopGradient(largest(x, [axis]));
-  return add(peak, log(sum(exp(sub(x, peak)), [axis])));
+  return called("logSumExp", [x, axis], add(peak, log(sum(exp(sub(x, peak)), [axis]))));
 }
 
 export function mean(x: Tensor, axes: readonly number[]): Tensor {
-  return div(sum(x, axes), product(axes.map((axis) => x.shape[axis])));
+  return called("mean", [x, ...axes], div(sum(x, axes), product(axes.map((axis) => x.shape[axis]))));
 }
 
 /** The Euclidean length along `axes`. Where that is 0, so is its gradient. */
 export function norm(x: Tensor, axes: readonly number[]): Tensor {
   const y = sqrt(sum(square(x), axes));
-  return withGradient(y, [x], (gradient) => [mul(gradient, div(x, where(y, y, 1)))]);
+  return called("norm", [x, ...axes], withGradient(y, [x], (gradient) => [mul(gradient, div(x, where(y, y, 1)))]));
 }
 
 /** Each element's row-major place among `axes`, shaped to broadcast against `x`. */
@@ -156,7 +159,7 @@ export function concatenate(parts: readonly Tensor[], axis: number): Tensor {
     end += part.shape[axis];
     return pad(part, axis, start, total - end);
   });
-  return placed.reduce((a, b) => add(a, b));
+  return called("concatenate", [...parts, axis], placed.reduce((a, b) => add(a, b)));
 }
 
 /** `times` copies of `x`, end to end along an axis. */

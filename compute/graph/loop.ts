@@ -44,7 +44,7 @@ export function recur(
 }
 
 /** Whether each step's part of `tensor` comes from the same step's part of those of its inputs that are in `body`. */
-function keepsStepsApart({ primitive, inputs, shape, size }: Tensor, steps: number, body: Set<Tensor>): boolean {
+export function keepsStepsApart({ primitive, inputs, shape, size }: Tensor, steps: number, body: Set<Tensor>): boolean {
   if (size % steps !== 0) return false;
   const [source, other] = inputs;
   switch (primitive.kind) {

@@ -1,6 +1,7 @@
 // Views move no data: each says where to read its input, and how a gradient flows back.
 
 import { ceilDiv, product, range } from "../arithmetic.js";
+import { called } from "./calls.js";
 import { flatten, Index, unflatten } from "./indexing.js";
 import { sum } from "./primitives.js";
 import { type Adjoint, type Shape, Tensor } from "./tensor.js";
@@ -31,7 +32,7 @@ export function identity(x: Tensor): Tensor {
 }
 
 export function stopGradient(x: Tensor): Tensor {
-  return withGradient(x, [], () => []);
+  return called("stopGradient", [x], withGradient(x, [], () => []));
 }
 
 export function reshape(x: Tensor, shape: Shape): Tensor {

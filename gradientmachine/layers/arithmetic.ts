@@ -4,7 +4,7 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { describeRow, flattenRows, perRow } from "../rows.js";
 import { expectOneShape, rowSize } from "./common.js";
-import { count, defineLayer, filledWith, type LayerContext } from "./layer.js";
+import { allSources, count, defineLayer, filledWith, type LayerContext } from "./layer.js";
 
 /** The first input, of one value in each row, shaped to broadcast against `x`. */
 function scalar(first: t.Tensor, x: t.Tensor, layer: LayerContext): t.Tensor {
@@ -24,6 +24,7 @@ export const add = defineLayer({
   takes: "several",
   tensors: "bias",
   options: { bias: z.boolean().default(false).describe("Whether to add a learned bias for each feature or channel.") },
+  passesOn: ({ bias }, sources) => (bias || sources.length > 1 ? [] : sources),
   build(inputs, { bias }, layer) {
     expectOneShape(inputs, layer);
     const y = inputs.reduce((a, b) => t.add(a, b));
@@ -36,6 +37,7 @@ export const multiply = defineLayer({
   description: "The element-wise product of inputs of one shape.",
   takes: "several",
   options: {},
+  passesOn: allSources,
   build(inputs, _, layer) {
     expectOneShape(inputs, layer);
     return inputs.reduce((a, b) => t.mul(a, b));
@@ -46,6 +48,7 @@ export const slopeIntercept = defineLayer({
   type: "slopeIntercept",
   description: "slope·x + intercept.",
   options: { slope: z.number().default(1), intercept: z.number().default(0) },
+  passesOn: ({ slope, intercept }, sources) => (slope === 1 && intercept === 0 ? sources : []),
   build: ([x], { slope, intercept }) => t.add(t.mul(x, slope), intercept),
 });
 
@@ -53,6 +56,7 @@ export const clip = defineLayer({
   type: "clip",
   description: "Each value limited to [min, max]. One of the two may be left out.",
   options: { min: z.number().optional(), max: z.number().optional() },
+  passesOn: allSources,
   build([x], options, layer) {
     if (options.min === undefined && options.max === undefined) layer.refuse("type", "expected a min, a max or both");
     const { min = t.LOWEST, max = -t.LOWEST } = options;
@@ -74,6 +78,7 @@ export const interpolation = defineLayer({
   description: "weight·a + (1 − weight)·b, with one weight in each row.",
   inputs: ["weight", "a", "b"],
   options: {},
+  passesOn: (_, sources) => sources.slice(1),
   build([weight, a, b], _, layer) {
     expectOneShape([a, b], layer);
     return t.add(b, t.mul(scalar(weight, a, layer), t.sub(a, b)));
@@ -99,6 +104,7 @@ export const multiplex = defineLayer({
   takes: "several",
   takesIds: [0],
   options: {},
+  passesOn: (_, sources) => sources.slice(1),
   build([selector, ...choices], _, layer) {
     if (choices.length < 2) {
       layer.refuse("input", `expected a selector and at least 2 inputs to choose from, found ${choices.length}`);

@@ -4,7 +4,7 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { flattenRows } from "../rows.js";
 import { bias, channelAxis, dropOut, rowSize } from "./common.js";
-import { count, defineLayer, filledWith, scaledUniform } from "./layer.js";
+import { allSources, count, defineLayer, filledWith, scaledUniform } from "./layer.js";
 
 const outputs = count.describe("The number of outputs.");
 const perChannel = z.boolean().default(false).describe("Learns one for each feature or channel, not one for all.");
@@ -89,6 +89,7 @@ export const prelu = defineLayer({
   description: "x if positive, else x times a learned slope.",
   tensors: "weight",
   options: { perChannel, slope: z.number().default(0.25).describe("The slope's first value.") },
+  passesOn: allSources,
   build: ([x], { perChannel, slope }, layer) =>
     t.leakyRelu(x, layer.parameter("weight", perChannel ? x.shape.slice(-1) : [1], filledWith(slope))),
 });
@@ -97,6 +98,7 @@ export const maxout = defineLayer({
   type: "maxout",
   description: "The largest of each run of neighbouring features or channels.",
   options: { pieces: count.describe("The length of a run.") },
+  passesOn: allSources,
   build([x], { pieces }, layer) {
     const axis = channelAxis(x);
     const runs = x.shape[axis] / pieces;
@@ -112,5 +114,6 @@ export const dropout = defineLayer({
   type: "dropout",
   description: "In training, zeroes each value with probability `rate` and scales up the rest.",
   options: { rate: z.number().min(0).lt(1).default(0.5) },
+  passesOn: allSources,
   build: ([x], { rate }, layer) => (layer.training ? dropOut(x, layer.noise(x.shape), rate) : x),
 });

@@ -2,9 +2,9 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { perRow } from "../rows.js";
 import { bias, eachAxis, expectToFit, extent, imageSize, margin, padding, pair, windowSize } from "./common.js";
-import { count, defineLayer, type LayerContext, scaledUniform } from "./layer.js";
+import { allSources, count, defineLayer, type LayerContext, scaledUniform } from "./layer.js";
+import { centred, cut, cutWindow, paddedSize, windowOf } from "./window.js";
 
 const filterOptions = {
   filters: count.describe("The number of output channels."),
@@ -83,6 +83,7 @@ export const bilinearResize = defineLayer({
     size: extent(count).describe("The output's size."),
     alignCorners: z.boolean().default(false).describe("Lines up the corner pixels' centres, not their outer edges."),
   },
+  passesOn: allSources,
   build([images], { size, alignCorners }, layer) {
     imageSize(images, layer);
     return pair(size).reduce((x, side, axis) => resample(x, 1 + axis, side, alignCorners), images);
@@ -110,17 +111,12 @@ export const pad = defineLayer({
   type: "pad",
   description: "Surrounds an image with a constant.",
   options: { channels: ends, height: ends, width: ends, value: z.number().default(0) },
+  passesOn: allSources,
   build([images], { channels, height, width, value }, layer) {
     imageSize(images, layer);
     return [height, width, channels].reduce((x, amounts, axis) => t.pad(x, 1 + axis, ...pair(amounts), value), images);
   },
 });
-
-/** The top and left of a window in the middle of `room`. */
-const centred = (size: t.Pair, room: t.Pair): t.Pair => eachAxis((axis) => (room[axis] - size[axis]) >> 1);
-
-const cut = (x: t.Tensor, offset: t.Pair, size: t.Pair): t.Tensor =>
-  t.slice(t.slice(x, 1, offset[0], size[0]), 2, offset[1], size[1]);
 
 export const crop = defineLayer({
   type: "crop",
@@ -129,6 +125,7 @@ export const crop = defineLayer({
     size: windowSize,
     offset: extent(margin).optional().describe("Its top and left. By default it is centred, rounding down."),
   },
+  passesOn: allSources,
   build([x], options, layer) {
     const [room, size] = [imageSize(x, layer), pair(options.size)];
     expectToFit(size, room, layer);
@@ -143,32 +140,19 @@ export const crop = defineLayer({
 
 export const augment = defineLayer({
   type: "augment",
-  description: "In training, crops each image at a random place and may mirror it. Otherwise it crops the centre.",
+  description:
+    "In training, crops each image at a random place and may mirror it. Otherwise it crops the centre. " +
+    "A [mask or another input](images.md#masks) that lies over the image moves with it.",
   options: {
     size: extent(count).optional().describe("The output's size. By default, the input's."),
     padding: padding.describe("Zeros added on each side before cropping."),
     flip: z.boolean().default(true).describe("Whether half of the images are mirrored, left to right."),
+    alone: z.boolean().optional().describe("Leaves labels and other inputs where they are."),
   },
+  passesOn: allSources,
   build([images], options, layer) {
-    const input = imageSize(images, layer);
-    const size = pair(options.size ?? input);
-    const padded = pair(options.padding).reduce((x, amount, axis) => t.pad(x, 1 + axis, amount, amount), images);
-    const room = imageSize(padded, layer);
-    expectToFit(size, room, layer);
-    if (!layer.training) return cut(padded, centred(size, room), size);
-
-    const draws = layer.noise([images.shape[0], 3]);
-    const [top, left, coin] = t.range(3).map((i) => t.slice(draws, 1, i, 1));
-    const cropped = pickWindow(pickWindow(padded, 1, size[0], top), 2, size[1], left);
-    return options.flip ? t.where(perRow(t.less(coin, 0.5), cropped), t.flip(cropped, 2), cropped) : cropped;
+    const window = windowOf(imageSize(images, layer), options);
+    expectToFit(window.size, paddedSize(window), layer);
+    return cutWindow(images, window, layer.training ? (shape) => layer.noise(shape) : undefined);
   },
 });
-
-/** For each row, the window along an axis that its `draw` from [0, 1] picks. */
-function pickWindow(x: t.Tensor, axis: number, size: number, draw: t.Tensor): t.Tensor {
-  const all = t.windows(x, axis, size, 1);
-  const choices = all.shape[axis];
-  const [point, place] = [perRow(t.min(t.mul(draw, choices), choices - 0.5), all), t.places(all, [axis])];
-  const isPicked = t.sub(t.less(point, t.add(place, 1)), t.less(point, place));
-  return t.reshape(t.sum(t.where(isPicked, all, 0), [axis]), x.shape.with(axis, size));
-}

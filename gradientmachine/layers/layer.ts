@@ -25,6 +25,9 @@ export const scaledUniform =
 
 export const standardNormal: Initializer = (random) => random.normal();
 
+/** A statistic's value after a batch. `share` is the batch's part in it, in place of the layer's own momentum. */
+export type Refresh = (old: Tensor, share?: Tensor) => Tensor;
+
 export type TableStorage = Pick<TableShape, "size" | "rows" | keyof typeof hashingShape>;
 
 /** What a layer may ask of the network that it is part of. */
@@ -39,7 +42,7 @@ export interface LayerContext {
   /** A tensor that the optimizer trains, named LAYER.NAME. */
   parameter(name: string, shape: Shape, initializer: Initializer): Tensor;
   /** A tensor that is saved with the weights, and that training replaces with `next(old)` after each batch. */
-  statistic(name: string, shape: Shape, initializer: Initializer, next?: (old: Tensor) => Tensor): Tensor;
+  statistic(name: string, shape: Shape, initializer: Initializer, next?: Refresh): Tensor;
   /** A row for each id of the first input, [items · count, size], from a sparse table named LAYER.NAME. */
   lookUp(name: string, storage: TableStorage, initializer: Initializer): Tensor;
   /** Whether the job keeps this tensor of the layer as it starts. */
@@ -104,7 +107,13 @@ export interface Signature<Options = object> {
   readonly outputs?: readonly string[];
   /** For a layer that looks along a sequence: how far, in its input of this number. */
   reach?(options: Options, input: number): Reach;
+  /** The activation that it is. */
+  readonly applies?: Activation;
+  /** The sources whose values it only moves, picks or blends: if they are all probabilities, so is its output. */
+  passesOn?(options: Options, sources: readonly string[]): readonly string[];
 }
+
+export const allSources = (_: object, sources: readonly string[]): readonly string[] => sources;
 
 export interface Definition<Type extends string, Options extends z.ZodRawShape> extends Signature<
   z.output<z.ZodObject<Options>>

@@ -4,7 +4,7 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { perRow } from "../rows.js";
 import { bias, channelAxis, rowAxes } from "./common.js";
-import { count, defineLayer, filledWith } from "./layer.js";
+import { allSources, count, defineLayer, filledWith, type Refresh } from "./layer.js";
 
 const epsilon = z.number().positive().default(1e-5).describe("Added to the variance.");
 
@@ -35,9 +35,13 @@ export const batchNorm = defineLayer({
     const batchVariance = average(t.square(t.sub(x, batchMean)));
     const unbiased = t.mul(batchVariance, t.div(samples, t.max(t.sub(samples, 1), 1)));
 
-    const towards = (value: t.Tensor) => (old: t.Tensor) =>
-      // One value, as a short last batch may have, says nothing of the variance.
-      t.where(t.less(samples, 2), old, t.add(t.mul(old, 1 - momentum), t.mul(value, momentum)));
+    const towards =
+      (value: t.Tensor): Refresh =>
+      (old, share) => {
+        const next = t.add(t.mul(old, share ? t.sub(1, share) : 1 - momentum), t.mul(value, share ?? momentum));
+        // One value, as a short last batch may have, says nothing of the variance.
+        return t.where(t.less(samples, 2), old, next);
+      };
     const runningMean = layer.statistic("running_mean", shape, filledWith(0), towards(batchMean));
     const runningVariance = layer.statistic("running_var", shape, filledWith(1), towards(unbiased));
     const [mean, variance] = learns ? [batchMean, batchVariance] : [runningMean, runningVariance];
@@ -88,6 +92,7 @@ export const sumToOneNorm = defineLayer({
   type: "sumToOneNorm",
   description: "Each row divided by its sum. A row whose sum is 0 stays as it is.",
   options: {},
+  passesOn: allSources,
   build([x]) {
     const total = t.sum(x, rowAxes(x));
     return t.div(x, t.where(total, total, 1));

@@ -4,7 +4,7 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { flattenRows } from "../rows.js";
 import { eachAxis, expectToFit, extent, imageSize, padding, pair, windowSize } from "./common.js";
-import { count, defineLayer, type LayerContext } from "./layer.js";
+import { allSources, count, defineLayer, type LayerContext } from "./layer.js";
 
 const windowOptions = {
   size: windowSize,
@@ -53,6 +53,7 @@ export const maxPool = defineLayer({
   type: "maxPool",
   description: "The largest value in each window.",
   options: windowOptions,
+  passesOn: allSources,
   build: ([x], options, layer) => asImages(t.largest(sweep(x, options, t.LOWEST, layer).windows, [3, 4])),
 });
 
@@ -60,6 +61,7 @@ export const avgPool = defineLayer({
   type: "avgPool",
   description: "The mean of each window. Padding counts as zeros, and an overhang does not count.",
   options: windowOptions,
+  passesOn: allSources,
   build([x], options, layer) {
     const { windows, areas } = sweep(x, options, 0, layer);
     return asImages(t.div(t.sum(windows, [3, 4]), areas));
@@ -70,6 +72,7 @@ export const globalPool = defineLayer({
   type: "globalPool",
   description: "One value for each channel of an image.",
   options: { mode },
+  passesOn: allSources,
   build([x], { mode }, layer) {
     imageSize(x, layer);
     return t.reshape({ max: t.largest, mean: t.mean }[mode](x, [1, 2]), [x.shape[0], x.shape[3]]);
@@ -82,6 +85,7 @@ export const spp = defineLayer({
     "Spatial pyramid pooling: an image pooled to 1 × 1, 2 × 2, 4 × 4 and so on, each flattened, one after another. " +
     "The bins are those of PyTorch's adaptive pools.",
   options: { levels: count.max(8), mode: mode.default("max") },
+  passesOn: allSources,
   build([x], { levels, mode }, layer) {
     imageSize(x, layer);
     const pooled = t.range(levels).map((level) => poolBins(poolBins(x, 2, 2 ** level, mode), 1, 2 ** level, mode));

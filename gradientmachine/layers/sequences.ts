@@ -4,7 +4,7 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { asTokens, byStep, describeRow, flattenRows, perRow } from "../rows.js";
 import { bias, margin, poolTokens } from "./common.js";
-import { count, defineLayer, EVERY_TOKEN, type LayerContext, scaledUniform, standardNormal } from "./layer.js";
+import { allSources, count, defineLayer, EVERY_TOKEN, type LayerContext, scaledUniform, standardNormal } from "./layer.js";
 
 export const positions = defineLayer({
   type: "positions",
@@ -44,6 +44,7 @@ export const delay = defineLayer({
   takes: "sequence",
   options: { by: count.default(1).describe("The number of places.") },
   reach: ({ by }) => [[-by, -by]],
+  passesOn: allSources,
   build: ([x], { by }, layer) => shifted(masked(x, layer), -by),
 });
 
@@ -78,7 +79,11 @@ export const conv1d = defineLayer({
     causal: z.boolean().default(false).describe("Ends the window at each token, rather than centring it there."),
     bias,
   },
-  reach: (options) => [[-margins(options)[0], margins(options)[1]]],
+  reach(options) {
+    const [before, after] = margins(options);
+    if (options.dilation === 1) return [[-before, after]];
+    return t.range(options.size).map((tap) => [tap * options.dilation - before, tap * options.dilation - before]);
+  },
   build([tokens], options, layer) {
     const { filters, size, dilation } = options;
     const x = masked(tokens, layer);
@@ -97,6 +102,7 @@ export const sequenceSoftmax = defineLayer({
   description: "Softmax of each feature over the tokens of its sequence.",
   takes: "sequence",
   options: {},
+  applies: "softmax",
   reach: () => EVERY_TOKEN,
   build: ([x], _, layer) =>
     asTokens(t.maskedSoftmax(byStep(x, layer.sequence!), byStep(perRow(layer.present, x), layer.sequence!), 0)),
@@ -108,6 +114,7 @@ export const sequencePool = defineLayer({
   takes: "sequence",
   pools: () => true,
   options: { mode: z.enum(["max", "mean", "sum", "first", "last"]) },
+  passesOn: ({ mode }, sources) => (mode === "sum" ? [] : sources),
   build: ([tokens], { mode }, layer) => poolTokens(tokens, mode, layer),
 });
 
@@ -118,6 +125,7 @@ export const expand = defineLayer({
   takesIds: [1],
   options: {},
   reach: (_, input) => (input === 0 ? EVERY_TOKEN : []),
+  passesOn: (_, [row]) => [row],
   build([row, like], _, layer) {
     if (!layer.sequence)
       layer.refuse("input", `expected a sequence as the second input, found rows of ${describeRow(like)}`);

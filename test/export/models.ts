@@ -322,6 +322,19 @@ const cases: Record<string, Case> = {
   hsigmoid: judged({ type: "hsigmoid" }, 3, tags, frames(2)),
   ctc: judged({ type: "ctc" }, 3, oneOf({ type: "class", sequence: true }, ["a", "b"]), frames(2)),
   lambda: judged({ type: "lambda" }, 1, listOf({ type: "dense", sequence: true }, [0, 1, 2]), frames(2)),
+  "a standardized label of tokens": judged({ type: "huber" }, 2, frames(2, { standardize: true }), frames(2)),
+  "an input and a standardized mask that follow an augmented image": {
+    inputs: {
+      x: dense(2, 6, 5),
+      depth: dense(1, 6, 5),
+      label: [{ ...dense(1, 6, 5)[0], standardize: true }, dense(30)[1]],
+    },
+    layers: {
+      vary: { type: "augment", input: "x", size: [3, 7], padding: [0, 2] },
+      both: { type: "concat", input: ["vary", "depth"], flatten: false },
+      out: { type: "conv", filters: 1, size: 1 },
+    },
+  },
   "rank, beside a cost whose layers cannot be exported": {
     inputs: { x: dense(2), y: dense(2), label: share },
     layers: { left: fc(1), right: fc(1, "y"), drawn: { type: "samplingId", input: "x" } },

@@ -46,13 +46,6 @@ test("a prediction needs only the inputs that layers read", () => {
   expect(networkOf({ ...sound, inputs, layers: { out: { ...out, input: "x" } } }).featuresOf()).toEqual(["x"]);
 });
 
-test("an activation that the cost applies again draws a warning", () => {
-  expect(networkOf(sound).warnings).toEqual([]);
-  expect(networkOf({ ...sound, layers: { out: { ...out, activation: "softmax" } } }).warnings).toEqual([
-    "crossEntropy applies softmax itself, so layer out should not",
-  ]);
-});
-
 const entropy = { type: "crossEntropy", label: "label" };
 const tagger = { inputs: { x: frames(2), id: { type: "ids", below: 5, count: 1 }, label: tags(3) } } as const;
 const cell = { type: "gruStep", input: ["x", "h"] };

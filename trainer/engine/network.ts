@@ -5,7 +5,7 @@ import { type TensorReader, type TensorSource, UsageError, writeTensors } from "
 import { Subnetwork, subnetworkSchema, type TensorSpec } from "../../gradientmachine/index.js";
 import { BlockVector, type PlacedParameter } from "../../optimizers/index.js";
 import { documentOf } from "../job/document.js";
-import { blaming } from "../job/network.js";
+import { blaming, refuseFaults } from "../job/network.js";
 import { givenSource } from "../job/source.js";
 import { allFinite, gathered, valuesOf } from "../run/state.js";
 import { describeShape } from "../weights/weights.js";
@@ -17,6 +17,7 @@ export class PlacedNetwork {
   static of(model: unknown, seed: number): (device: Device) => Promise<PlacedNetwork> {
     const document = documentOf("network", givenSource("network", model), [], subnetworkSchema);
     const layers = blaming(document, () => new Subnetwork(document.value));
+    refuseFaults(document, layers);
     const apply: Subnetwork["apply"] = (...given) => blaming(document, () => layers.apply(...given));
     return async (device) => {
       const statistics = layers.statistics.map(

@@ -2,6 +2,7 @@
 // job regains it from a module that the user names.
 
 import { UsageError } from "../../files/index.js";
+import type { Network } from "../../gradientmachine/index.js";
 import { isMapping, type Path } from "./fault.js";
 import type { Job } from "./schema.js";
 
@@ -41,5 +42,15 @@ export function expectCode(job: Job): void {
   if (!lacking) return;
   throw new UsageError(
     `the saved model needs the code of ${lacking.title}, which is not saved: name a job that uses it, with --module or the option "module"`,
+  );
+}
+
+/** Refuses code that computes something else than it did when the `saved` digests were taken. */
+export function checkFormulas(saved: Readonly<Record<string, string>>, { customs, formulas }: Network): void {
+  const changed = customs.find(({ key }) => Object.hasOwn(saved, key) && saved[key] !== formulas[key]);
+  if (!changed) return;
+  throw new UsageError(
+    `${changed.key}: the definition ${changed.definition} has another formula than the one that was trained. ` +
+      "Give the code as it was, or train the new code with --init",
   );
 }

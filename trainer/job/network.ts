@@ -1,5 +1,6 @@
 // A job's network, and the faults of its model as faults of the job's file.
 
+import { isDeepStrictEqual } from "node:util";
 import { MisfitError, ModelError, Network } from "../../gradientmachine/index.js";
 import { type Encoding, specOf } from "../data/index.js";
 import { suggestion } from "../nearest.js";
@@ -12,7 +13,23 @@ import { validate } from "./validate.js";
 export function networkOf(job: Job, encoding: Encoding, sliceRows?: number): Network {
   expectCode(job);
   const inputs = Object.entries(job.inputs).map(([name, options]) => [name, specOf(options, encoding[name])] as const);
-  return new Network(Object.fromEntries(inputs), job, sliceRows);
+  return new Network(Object.fromEntries(inputs), job, sliceRows, (input) => copiesOf(job, input));
+}
+
+/** The other inputs that read the same columns as a sequence. One that names none reads the column of its own name. */
+function copiesOf({ inputs }: Job, input: string): string[] {
+  const columnsOf = (name: string): unknown[] => {
+    const options = inputs[name];
+    return [("columns" in options ? options.columns : undefined) ?? options.column ?? name].flat();
+  };
+  const isCopy = (name: string): boolean => isDeepStrictEqual(columnsOf(name), columnsOf(input));
+  return Object.keys(inputs).filter((name) => name !== input && isCopy(name));
+}
+
+/** Refuses a model that can only give a wrong result. One that is already trained, or being resumed, is not asked. */
+export function refuseFaults(document: JobDocument<unknown>, { faults }: Pick<Network, "faults">): void {
+  const lines = faults.map(({ path, message }) => document.error(path, message).message);
+  if (lines.length > 0) throw listFaults([...new Set(lines)]);
 }
 
 /** As `networkOf`, blaming a fault on its line of the job file. */

@@ -1,7 +1,7 @@
 // Turns a saved model into an ONNX file that gives its predictions, and the JSON that goes beside it.
 
 import { type TensorFile, UsageError } from "../../files/index.js";
-import { type Network, rowLayouts } from "../../gradientmachine/index.js";
+import { type Move, type Network, rowLayouts } from "../../gradientmachine/index.js";
 import { withSavedModel } from "../model.js";
 import { activations } from "./activations.js";
 import { Builder } from "./builder.js";
@@ -47,6 +47,13 @@ function obstaclesIn({ predictingNodes, objectives: [{ options: cost }] }: Netwo
   ];
 }
 
+/** What an image that follows an augment layer gets outside training. Negative pads cut. */
+function centreCrop(g: Builder, x: Value, { window: { image, padding, size, centre } }: Move): Value {
+  const before = [0, 1].map((axis) => padding[axis] - centre[axis]);
+  const after = [0, 1].map((axis) => size[axis] - image[axis] - before[axis]);
+  return { ...x, tensor: g.op("Pad", [x.tensor, [0, 0, ...before, 0, 0, ...after]]), row: [x.row[0], ...size] };
+}
+
 /** `along` is the input whose tokens the output is for, if it is a sequence. */
 function translate({ facts, network, hashed }: Source, file: TensorFile): { graph: Graph; along?: string } {
   const [g, layoutOf, values] = [new Builder(), rowLayouts(network), new Map<string, Value>()];
@@ -59,7 +66,10 @@ function translate({ facts, network, hashed }: Source, file: TensorFile): { grap
   for (const { name, sources, options } of network.predictingNodes) {
     g.scope = name;
     const { row, along } = layoutOf(name);
-    const inputs = takesApart(options.type) ? valuesOf(sources) : together(valuesOf(sources));
+    const given = sources.map((source) =>
+      network.alignment.movesInto(name, source).reduce((x, move) => centreCrop(g, x, move), values.get(source)!),
+    );
+    const inputs = takesApart(options.type) ? given : together(given);
     const y = exporterOf(options)!(inputs, options, { g, weights: new Weights(g, file, network, name), hashed, row });
     const sequence = along === undefined ? undefined : values.get(along)!.sequence;
     values.set(name, { tensor: activations[options.activation ?? "linear"](g, y), row, sequence });

@@ -40,6 +40,7 @@ export interface Origin {
   readonly rowSpan?: number;
   /** What the training data must be, for a run that is resumed. */
   readonly digest?: string;
+  readonly formulas?: Readonly<Record<string, string>>;
   readonly run?: string;
   readonly slices?: number;
   readonly lossScale?: readonly number[];

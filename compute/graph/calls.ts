@@ -1,0 +1,18 @@
+// Which function made a tensor. A formula can then be read by the functions that it calls, whatever those are made of.
+
+import type { Tensor } from "./tensor.js";
+
+export interface Call {
+  readonly name: string;
+  readonly operands: readonly (Tensor | number)[];
+}
+
+const calls = new WeakMap<Tensor, Call>();
+
+/** `result`, marked as that of a function. Saved digests hold its name and its operands' order, so neither may change. */
+export function called(name: string, operands: Call["operands"], result: Tensor): Tensor {
+  if (!operands.includes(result)) calls.set(result, { name, operands });
+  return result;
+}
+
+export const callOf = (tensor: Tensor): Call | undefined => calls.get(tensor);

@@ -1,0 +1,282 @@
+// Keeps what is laid over an augmented image in step with it: a mask that is the label, or another input that meets the
+// image in a later layer. Each gets the `augment` layer's own crop and flip, from that layer's draws.
+
+import { isDeepStrictEqual } from "node:util";
+import * as t from "../compute/index.js";
+import { ModelError } from "./errors.js";
+import { eachAxis } from "./layers/common.js";
+import { alignedWith, resized, type Window, windowOf } from "./layers/window.js";
+import type { Value } from "./rows.js";
+import { formulasIn, type Formula, type Wiring } from "./wiring.js";
+
+/** A window, in the pixels of the image that it is cut from, and the layer whose draws place it. */
+export interface Move {
+  readonly layer: string;
+  readonly window: Window;
+}
+
+/** An image, or a label read as one, that takes the crops and flips of some augment layers, in order. */
+export interface Follower {
+  readonly image: t.Pair;
+  readonly layers: readonly string[];
+}
+
+/** The value of a layer or an input in a graph that is never run. */
+type Probe = (name: string, alignment: Alignment) => Value;
+
+const sizeOf = ({ tensor: { shape } }: Value): t.Pair | undefined =>
+  shape.length === 4 && shape[1] * shape[2] > 1 ? [shape[1], shape[2]] : undefined;
+
+const show = (size: t.Shape): string => size.join(" × ");
+
+export class Alignment {
+  /** What cannot follow is left as it is, so that a saved model with such a fault still opens. */
+  readonly faults: ModelError[] = [];
+  readonly #formulas: ReadonlyMap<string, Formula>;
+  /** By layer, the augment layers that have moved its pixels, in order. */
+  readonly #histories = new Map<string, readonly string[]>();
+  /** The layers that join images which were moved in different ways. */
+  readonly #mixed = new Set<string>();
+  /** The windows of the augment layers that something follows. */
+  #windows = new Map<string, Window>();
+  /** By layer and then by source. An augment layer that takes another's draws is its own source here. */
+  #followers = new Map<string, ReadonlyMap<string, Follower>>();
+
+  constructor(
+    private readonly wiring: Wiring,
+    private readonly probe: Probe,
+  ) {
+    this.#formulas = new Map(wiring.nodes.flatMap(formulasIn).map((formula) => [formula.name, formula]));
+    for (const formula of this.#formulas.values()) this.#visit(formula);
+  }
+
+  /** What happens to `source` before `layer` reads it. */
+  movesInto(layer: string, source: string): Move[] {
+    return this.movesOf(this.#followers.get(layer)?.get(source));
+  }
+
+  /** For an augment layer that is in step with something: the move that takes the place of its formula. */
+  moveOf(layer: string): Move | undefined {
+    const window = this.#windows.get(layer);
+    return this.movesInto(layer, layer).at(0) ?? (window && { layer, window });
+  }
+
+  movesOf(follower?: Follower): Move[] {
+    let image = follower?.image;
+    return (follower?.layers ?? []).map((layer) => {
+      const window = resized(this.#windows.get(layer)!, image!)!;
+      image = window.size;
+      return { layer, window };
+    });
+  }
+
+  /** Makes a dense label of this `shape` follow the image that `output` is made from, if it lies over that. */
+  alignLabel(label: string, shape: t.Shape, output: string): Follower | undefined {
+    const layers = this.#historyOf(output);
+    const image = layers.length > 0 ? this.#pixelsOf(label, shape, output, layers) : undefined;
+    if (!image) return undefined;
+    if (this.#mixed.has(output))
+      return this.#refuse(layers[0], label, `layer ${output} reads images that are augmented in different ways`);
+    const earlier = new Map(this.#windows);
+    const follower = { image, layers };
+    let obstacle = this.#admit(label, follower);
+    if (!obstacle) {
+      const { size } = this.movesOf(follower).at(-1)!.window;
+      const { tensor } = this.probe(output, this);
+      if (!isDeepStrictEqual(size, image) && tensor.size / tensor.shape[0] === t.product(shape))
+        obstacle = `its crop is ${show(size)}, but layer ${output} predicts the whole ${show(image)}`;
+    }
+    if (!obstacle) return follower;
+    this.#windows = earlier;
+    return this.#refuse(layers.at(-1)!, label, obstacle);
+  }
+
+  /** A label's height and width, if its shape, or that of the `output` that predicts it, shows it to lie over the image. */
+  #pixelsOf(label: string, shape: t.Shape, output: string, layers: readonly string[]): t.Pair | undefined {
+    const { image } = this.#windowOf(layers[0]);
+    if (isDeepStrictEqual(shape, image)) return image;
+    const predicted = sizeOf(this.probe(output, this));
+    if (shape.length === 3) {
+      const [, height, width] = shape;
+      return height * width > 1 && (predicted || height * image[1] === width * image[0]) ? [height, width] : undefined;
+    }
+    const cropped = this.#windowOf(layers.at(-1)!).size;
+    if (shape.length === 2 && predicted) {
+      const isInProportion = [0, 1].every((axis) => shape[axis] * cropped[axis] === predicted[axis] * image[axis]);
+      if (isInProportion || isDeepStrictEqual(shape, predicted)) return [shape[0], shape[1]];
+    }
+    const isPerPixel = isDeepStrictEqual(predicted, cropped) || this.wiring.ancestry([layers[0]]).has(label);
+    return isPerPixel && t.product(shape) % t.product(image) === 0 ? image : undefined;
+  }
+
+  #historyOf(name: string): readonly string[] {
+    const group = this.#formulas.has(name) ? undefined : this.wiring.nodes.find((node) => node.name === name);
+    return group && "step" in group ? this.#historyOf(group.output) : (this.#histories.get(name) ?? []);
+  }
+
+  #visit(formula: Formula): void {
+    const { name, sources, options } = formula;
+    const [leader] = sources.toSorted((a, b) => this.#historyOf(b).length - this.#historyOf(a).length);
+    for (const source of sources) {
+      if (this.#mixed.has(source)) this.#mixed.add(name);
+      if (!isDeepStrictEqual(this.#historyOf(source), this.#historyOf(leader))) this.#join(formula, leader, source);
+    }
+    const moves = options.type === "augment" && !options.alone;
+    this.#histories.set(name, [...this.#historyOf(leader), ...(moves ? [name] : [])]);
+  }
+
+  /** Brings `source` into step with `leader`, where `meeting` reads both. */
+  #join(meeting: Formula, leader: string, source: string): void {
+    const areImages = [leader, source].every((name) => sizeOf(this.probe(name, this)));
+    for (const [i, layer] of this.#historyOf(leader).entries()) {
+      const own = this.#historyOf(source).at(i);
+      if (own === undefined) {
+        this.#moveBranch(meeting, source, layer, areImages);
+        for (const name of this.wiring.ancestry([source]))
+          if (this.#historyOf(name).length === i && this.#isMovedBy(name, layer))
+            this.#histories.set(name, [...this.#historyOf(name), layer]);
+      } else if (own !== layer && !(areImages && this.#shareDraws(own, layer))) {
+        this.#mixed.add(meeting.name);
+        return;
+      }
+    }
+  }
+
+  #isMovedBy(name: string, layer: string): boolean {
+    return [...this.wiring.ancestry([name])].some((reader) =>
+      [...(this.#followers.get(reader)?.values() ?? [])].some(({ layers }) => layers.includes(layer)),
+    );
+  }
+
+  /**
+   * Moves the images that `source` is made from as `layer` moves its own. Where the two meet with no pixels left, only
+   * other inputs of the same size move, and only if they keep it.
+   */
+  #moveBranch(meeting: Formula, source: string, layer: string, areImages: boolean): void {
+    const shared = this.wiring.ancestry([layer]);
+    const window = this.#windowOf(layer);
+    // A flat input is an image from the layer that reshapes it on.
+    const isOrigin = (name: string): boolean => {
+      const formula = this.#formulas.get(name);
+      const reshapes = formula?.options.type === "reshape" && !this.#formulas.has(formula.sources[0]);
+      return !formula || shared.has(name) || (reshapes && !sizeOf(this.probe(formula.sources[0], this)));
+    };
+    const edges: [reader: string, origin: string][] = [[meeting.name, source]];
+    const walked = new Set<string>();
+    for (const [, name] of edges) {
+      if (isOrigin(name) || walked.has(name)) continue;
+      walked.add(name);
+      for (const earlier of new Set(this.#formulas.get(name)!.sources)) edges.push([name, earlier]);
+    }
+
+    const earlier = { windows: new Map(this.#windows), followers: new Map(this.#followers) };
+    const undo = (origin: string, obstacle: string): void => {
+      this.#windows = earlier.windows;
+      this.#followers = earlier.followers;
+      if (areImages) this.#refuse(layer, origin, obstacle);
+    };
+    const before = this.#rowShapeOf(meeting.name);
+    const moved: string[] = [];
+    for (const [reader, origin] of edges.filter(([, name]) => isOrigin(name))) {
+      const image = sizeOf(this.probe(origin, this));
+      const keepsSize = isDeepStrictEqual(image, window.image) && isDeepStrictEqual(image, window.size);
+      const layers = this.#followers.get(reader)?.get(origin)?.layers ?? [];
+      if (!image || layers.includes(layer) || (!areImages && (shared.has(origin) || !keepsSize))) continue;
+      const follower = { image, layers: [...layers, layer] };
+      const obstacle = this.#admit(origin, follower);
+      if (obstacle) return undo(origin, obstacle);
+      this.#follow(reader, origin, follower);
+      moved.push(origin);
+    }
+    const keepsSize = isDeepStrictEqual(window.image, window.size);
+    const flattens = before?.length === 2;
+    if (moved.length > 0 && before && !keepsSize && (flattens || !isDeepStrictEqual(before, this.#rowShapeOf(meeting.name))))
+      undo(moved[0], `layer ${meeting.name} takes it whole; join them as images, by concat with \`flatten: false\``);
+  }
+
+  /** Undefined if the layer cannot be built. */
+  #rowShapeOf(name: string): t.Shape | undefined {
+    try {
+      return this.probe(name, this).tensor.shape;
+    } catch (error) {
+      if (error instanceof ModelError) return undefined;
+      throw error;
+    }
+  }
+
+  /** Gives the augment layer `own` the draws of `layer`, unless the two are views of one input, which are meant to differ. */
+  #shareDraws(own: string, layer: string): boolean {
+    const shared = this.wiring.ancestry([layer]);
+    if ([...this.wiring.ancestry([own])].some((name) => shared.has(name))) return false;
+    const mine = this.#windowOf(own);
+    const theirs = resized(alignedWith(this.#windowOf(layer), mine.image), mine.image);
+    const isAlike = isDeepStrictEqual({ ...theirs, stride: mine.stride }, mine);
+    const obstacle = isAlike
+      ? this.#admit(own, { image: mine.image, layers: [layer] })
+      : "their `size`, `padding` or `flip` differ";
+    if (obstacle) {
+      this.#refuse(layer, `layer ${own}`, obstacle);
+      return false;
+    }
+
+    // Whatever has followed `own` follows `layer` from here on, and needs the places that it was drawn at.
+    const coarse = eachAxis((axis) => mine.image[axis] / t.gcd(mine.image[axis], mine.stride[axis]));
+    this.#windows.set(layer, alignedWith(this.#windowOf(layer), coarse));
+    this.#windows.delete(own);
+    const renamed = (layers: readonly string[]): string[] => layers.map((name) => (name === own ? layer : name));
+    for (const [name, history] of this.#histories) this.#histories.set(name, renamed(history));
+    for (const [reader, bySource] of this.#followers)
+      for (const [source, { image, layers }] of bySource) this.#follow(reader, source, { image, layers: renamed(layers) });
+    this.#follow(own, own, { image: mine.image, layers: [layer] });
+    return true;
+  }
+
+  /** The inner maps are replaced, never changed, so that a copy of the outer one can undo this. */
+  #follow(reader: string, source: string, follower: Follower): void {
+    this.#followers.set(reader, new Map(this.#followers.get(reader)).set(source, follower));
+  }
+
+  /** Fits the windows of a follower's layers to it, or says why that cannot be done. */
+  #admit(name: string, { image, layers }: Follower): string | undefined {
+    const isOfTokens = (one: string): boolean => this.probe(one, this).items.sequence !== undefined;
+    for (const layer of layers) {
+      if (isOfTokens(layer) !== isOfTokens(name)) return "only one of the two is a sequence";
+      const window = alignedWith(this.#windowOf(layer), image);
+      const own = resized(window, image);
+      if (!own) {
+        const sizes = `it is ${show(image)} and the image ${show(window.image)}`;
+        return `${sizes}, so the padding, the size and the margins of the crop must be multiples of ${show(window.stride)}`;
+      }
+      const reframing = isDeepStrictEqual(image, window.image) ? undefined : this.#reframingBefore(layer);
+      if (reframing) return `layer ${reframing} has changed the image's edges, and not those of ${name}`;
+      this.#windows.set(layer, window);
+      image = own.size;
+    }
+    return undefined;
+  }
+
+  /** An earlier layer after which the image is no longer the whole picture. */
+  #reframingBefore(layer: string): string | undefined {
+    return [...this.wiring.ancestry([layer])].find((name) => {
+      const formula = this.#formulas.get(name);
+      if (formula?.options.type !== "crop" && formula?.options.type !== "pad") return false;
+      return !isDeepStrictEqual(sizeOf(this.probe(name, this)), sizeOf(this.probe(formula.sources[0], this)));
+    });
+  }
+
+  #windowOf(layer: string): Window {
+    const known = this.#windows.get(layer);
+    if (known) return known;
+    const { sources, options } = this.#formulas.get(layer) as Formula & { options: { type: "augment" } };
+    // Building the layer refuses one that does not fit its input.
+    this.probe(layer, this);
+    const [, height, width] = this.probe(sources[0], this).tensor.shape;
+    return windowOf(this.movesInto(layer, sources[0]).at(-1)?.window.size ?? [height, width], options);
+  }
+
+  #refuse(layer: string, name: string, obstacle: string): undefined {
+    const message = `${name} cannot take the same crop and flip, since ${obstacle}. If it does not lie over the image, give this layer \`alone: true\``;
+    this.faults.push(new ModelError(this.#formulas.get(layer)!.path, message));
+    return undefined;
+  }
+}

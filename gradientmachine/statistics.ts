@@ -1,0 +1,41 @@
+// Running statistics that fit weights which training never ran, such as averaged ones.
+
+import * as t from "../compute/index.js";
+import { type Batch, longestIn } from "./batch.js";
+import type { GradientMachine } from "./machine.js";
+
+export type StatisticsFitter = (batches: AsyncIterable<Batch>) => Promise<void>;
+
+/**
+ * Returns a function that runs some batches of at most `rows` forward as training does, and makes each running statistic
+ * the plain mean of theirs. It changes nothing else.
+ */
+export function statisticsFitter(machine: GradientMachine, rows: number, seed: number): StatisticsFitter {
+  const { network, device, statistics } = machine;
+  const share = new t.Variable([1]);
+  const programFor = machine.bySize(rows, Infinity, [], async (feed) => {
+    const refreshed: t.Assignment[] = [];
+    network.graph(feed, {
+      training: true,
+      seed,
+      find: (name) => machine.tensor(name),
+      refresh(name, next) {
+        const old = statistics.get(name)!;
+        const value = next(old, share);
+        refreshed.push(t.assign(old, t.where(t.isFinite(value), value, old)));
+      },
+    });
+    await device.allocate([share]);
+    return device.compile(refreshed);
+  });
+  return async (batches) => {
+    let step = 0;
+    for await (const batch of batches) {
+      const [feed, program] = await programFor(longestIn(batch), batch);
+      feed.write(device, batch, { step, firstRow: 0, batchRows: batch.rows });
+      device.write(share, Float32Array.of(1 / ++step));
+      for (const lookup of feed.lookups) await machine.pull(lookup, false);
+      await program.run();
+    }
+  };
+}

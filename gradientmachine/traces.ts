@@ -1,0 +1,115 @@
+// The formulas of a user's own layers and costs, each traced apart from its model: for a digest that tells it from other
+// code of the same name, and to see that it keeps rows apart.
+
+import * as t from "../compute/index.js";
+import { ModelError, type Path } from "./errors.js";
+import type { Graph } from "./graph.js";
+import { type LayerCode, runCustom } from "./layers/custom.js";
+import type { Objective } from "./objective.js";
+import { type Formula, formulasIn, type Node } from "./wiring.js";
+
+/** Saved digests are of formulas on this many rows, so it may never change. */
+const DIGEST_ROWS = 3;
+/** A formula may form groups of rows only where their number allows. */
+const EVEN_ROWS = 8;
+
+/** One run of a formula. The `sources` are what differs from row to row, with the inputs first. */
+interface Trace {
+  readonly sources: readonly t.Tensor[];
+  readonly results: readonly t.Tensor[];
+}
+
+/** Traces one form of a formula, whose code it calls through `run`. */
+type Form = (run: (formula: () => unknown) => t.Tensor) => Trace;
+
+export interface CustomUse {
+  /** Such as "layer gate" or "cost 0", which is its key in a saved model. */
+  readonly key: string;
+  readonly definition: string;
+  /** On a few rows: in training, and then outside it. Undefined if it fails there. */
+  readonly traces?: readonly Trace[];
+  /** Why it can only give wrong results, if so. */
+  readonly fault?: ModelError;
+}
+
+const variable = (label: string, shape: t.Shape): t.Tensor => t.labelled(label, () => new t.Variable(shape));
+
+/** `graph` holds all the `nodes`. */
+export function customLayersIn(nodes: readonly Node[], graph: Graph): CustomUse[] {
+  return nodes.flatMap(formulasIn).flatMap((formula) => {
+    const { name, path, options } = formula;
+    if (options.type !== "custom") return [];
+    const shapes = graph.inputsOf(name).map(({ tensor }) => tensor.shape);
+    return examine(`layer ${name}`, options.definition, path, (rows) =>
+      [true, false].map((training) => traceLayer(options, shapes, rows, training)),
+    );
+  });
+}
+
+function traceLayer(
+  { code, with: options }: Extract<Formula["options"], { type: "custom" }>,
+  shapes: readonly t.Shape[],
+  rows: number,
+  training: boolean,
+): Form {
+  return (run) => {
+    const inputs = shapes.map((shape, i) => variable(`input ${i}`, shape.with(0, rows)));
+    const sources = [...inputs];
+    const context: Parameters<LayerCode>[1] = {
+      training,
+      parameter: (name, shape) => variable(`parameter ${name}`, shape),
+      noise(shape) {
+        if (shape[0] !== rows) throw new Error(`expected noise to have the ${rows} rows as its first axis`);
+        sources.push(variable(`noise ${sources.length}`, shape));
+        return sources.at(-1)!;
+      },
+    };
+    return { sources, results: [run(() => code!(inputs, context, options))] };
+  };
+}
+
+export function customCostsIn(objectives: readonly Objective[], graph: Graph): CustomUse[] {
+  return objectives.flatMap(({ options, path, layers, size }, i) => {
+    if (options.type !== "custom") return [];
+    const width = t.product(graph.value(layers[0]).tensor.shape.slice(1));
+    return examine(`cost ${i}`, options.definition, path, (rows) => [
+      (run) => {
+        const output = variable("output", [rows, width]);
+        const label = variable("label", [rows, size]);
+        const formulas = options.code!(options.with);
+        const predictions = formulas.predict ? [run(() => formulas.predict!(output))] : [];
+        return { sources: [output, label], results: [run(() => formulas.loss(output, label)), ...predictions] };
+      },
+    ]);
+  });
+}
+
+function examine(key: string, definition: string, path: Path, formsOn: (rows: number) => Form[]): CustomUse {
+  const use = { key, definition };
+  const traceOn = (rows: number): Trace[] => {
+    const refuse = (option: string, message: string): never => {
+      throw new ModelError([...path, option], `a formula must work on any number of rows, but on ${rows}, ${message}`);
+    };
+    return formsOn(rows).map((form) => form((formula) => runCustom(definition, rows, { refuse }, formula)));
+  };
+  try {
+    const traces = traceOn(DIGEST_ROWS);
+    const isSound = [...traces, ...traceOn(EVEN_ROWS)].every(({ sources, results }) =>
+      results.every((result) => t.keepsRowsApart(result, sources)),
+    );
+    const message =
+      `${definition} lets rows affect one another, so a row's result would depend on the rest of its batch. ` +
+      "Rows are the first axis: sum, slice and multiply along the others";
+    return { ...use, traces, fault: isSound ? undefined : new ModelError([...path, "type"], message) };
+  } catch (error) {
+    if (error instanceof ModelError) return { ...use, fault: error };
+    throw error;
+  }
+}
+
+/** By key, a digest of each formula. */
+export function digestsOf(uses: readonly CustomUse[]): Record<string, string> {
+  return Object.fromEntries(
+    uses.map(({ key, traces = [] }) => [key, t.digestOf(traces.flatMap(({ results }) => results))]),
+  );
+}

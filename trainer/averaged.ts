@@ -1,0 +1,46 @@
+// Batch-norm statistics for averaged weights. The running ones describe the last weights, whose activations are others.
+
+import { ceilDiv } from "../compute/index.js";
+import { type Batch, type GradientMachine, type StatisticsFitter, statisticsFitter } from "../gradientmachine/index.js";
+import { BatchBuffer } from "./batches.js";
+import type { Dataset } from "./data/index.js";
+
+/** The sample is as many slices or as many rows as these, whichever is more. */
+const SAMPLE = { slices: 32, rows: 8192 };
+
+export class AveragedStatistics {
+  readonly #fit: StatisticsFitter;
+  readonly #buffer: BatchBuffer;
+
+  /** `sliceRows` are those that a batch norm sees at once in training. */
+  constructor(
+    private readonly machine: GradientMachine,
+    private readonly data: Dataset,
+    sliceRows: number,
+    private readonly seed: number,
+  ) {
+    this.#fit = statisticsFitter(machine, sliceRows, seed);
+    this.#buffer = new BatchBuffer(sliceRows);
+  }
+
+  /** Fits the statistics to the machine's weights after `passes`. The result puts training's own back. */
+  async apply(passes: number): Promise<() => void> {
+    const { network, device, statistics } = this.machine;
+    const variables = network.running.map(({ name }) => statistics.get(name)!);
+    const own = await Promise.all(variables.map((variable) => device.read(variable)));
+    await this.#fit(this.#sample(passes));
+    return () => variables.forEach((variable, i) => device.write(variable, own[i]));
+  }
+
+  /** Slices of even size from the start of the next pass's shuffle, which streamed data has already read ahead. */
+  async *#sample(pass: number): AsyncGenerator<Batch> {
+    const { capacity } = this.#buffer;
+    const count = Math.min(this.data.count, Math.max(SAMPLE.rows, SAMPLE.slices * capacity));
+    const slices = ceilDiv(count, capacity);
+    for (let slice = 0; slice < slices; slice++) {
+      const [first, end] = [slice, slice + 1].map((edge) => ceilDiv(edge * count, slices));
+      const { source, rows } = await this.data.pick({ seed: this.seed, pass }, first, end);
+      yield this.#buffer.fill(source, rows);
+    }
+  }
+}
