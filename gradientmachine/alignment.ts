@@ -27,6 +27,8 @@ type Probe = (name: string, alignment: Alignment) => Value;
 const sizeOf = ({ tensor: { shape } }: Value): t.Pair | undefined =>
   shape.length === 4 && shape[1] * shape[2] > 1 ? [shape[1], shape[2]] : undefined;
 
+const isInProportion = (a: t.Pair, b: t.Pair): boolean => a[0] * b[1] === a[1] * b[0];
+
 const show = (size: t.Shape): string => size.join(" × ");
 
 export class Alignment {
@@ -98,12 +100,12 @@ export class Alignment {
     const predicted = sizeOf(this.probe(output, this));
     if (shape.length === 3) {
       const [, height, width] = shape;
-      return height * width > 1 && (predicted || height * image[1] === width * image[0]) ? [height, width] : undefined;
+      return height * width > 1 && (predicted || isInProportion([height, width], image)) ? [height, width] : undefined;
     }
     const cropped = this.#windowOf(layers.at(-1)!).size;
     if (shape.length === 2 && predicted) {
-      const isInProportion = [0, 1].every((axis) => shape[axis] * cropped[axis] === predicted[axis] * image[axis]);
-      if (isInProportion || isDeepStrictEqual(shape, predicted)) return [shape[0], shape[1]];
+      const fitsOutput = [0, 1].every((axis) => shape[axis] * cropped[axis] === predicted[axis] * image[axis]);
+      if (fitsOutput || isDeepStrictEqual(shape, predicted)) return [shape[0], shape[1]];
     }
     const isPerPixel = isDeepStrictEqual(predicted, cropped) || this.wiring.ancestry([layers[0]]).has(label);
     return isPerPixel && t.product(shape) % t.product(image) === 0 ? image : undefined;
@@ -131,7 +133,7 @@ export class Alignment {
     for (const [i, layer] of this.#historyOf(leader).entries()) {
       const own = this.#historyOf(source).at(i);
       if (own === undefined) {
-        this.#moveBranch(meeting, source, layer, areImages);
+        this.#moveBranch(meeting.name, source, layer, areImages);
         for (const name of this.wiring.ancestry([source]))
           if (this.#historyOf(name).length === i && this.#isMovedBy(name, layer))
             this.#histories.set(name, [...this.#historyOf(name), layer]);
@@ -148,26 +150,39 @@ export class Alignment {
     );
   }
 
-  /**
-   * Moves the images that `source` is made from as `layer` moves its own. Where the two meet with no pixels left, only
-   * other inputs of the same size move, and only if they keep it.
-   */
-  #moveBranch(meeting: Formula, source: string, layer: string, areImages: boolean): void {
+  /** The layers on the way to `source`, each with an input or a layer that it reads and that `layer` could move. */
+  #originsOf(meeting: string, source: string, layer: string): [reader: string, origin: string][] {
     const shared = this.wiring.ancestry([layer]);
-    const window = this.#windowOf(layer);
     // A flat input is an image from the layer that reshapes it on.
     const isOrigin = (name: string): boolean => {
       const formula = this.#formulas.get(name);
       const reshapes = formula?.options.type === "reshape" && !this.#formulas.has(formula.sources[0]);
       return !formula || shared.has(name) || (reshapes && !sizeOf(this.probe(formula.sources[0], this)));
     };
-    const edges: [reader: string, origin: string][] = [[meeting.name, source]];
+    const edges: [string, string][] = [[meeting, source]];
     const walked = new Set<string>();
     for (const [, name] of edges) {
       if (isOrigin(name) || walked.has(name)) continue;
       walked.add(name);
       for (const earlier of new Set(this.#formulas.get(name)!.sources)) edges.push([name, earlier]);
     }
+    return edges.filter(([, name]) => isOrigin(name));
+  }
+
+  /**
+   * Moves the images that `source` is made from as `layer` moves its own. All do where the two meet pixel by pixel. Where
+   * they are flattened to meet, other inputs of the same proportions do; and where no pixels are left, those that keep their size.
+   */
+  #moveBranch(meeting: string, source: string, layer: string, areImages: boolean): void {
+    const shared = this.wiring.ancestry([layer]);
+    const window = this.#windowOf(layer);
+    const keepsSize = isDeepStrictEqual(window.image, window.size);
+    const before = this.#shapeOf(meeting);
+    const isPixelwise = areImages && before?.length !== 2;
+    const liesOver = (origin: string, image: t.Pair): boolean =>
+      isPixelwise ||
+      (!shared.has(origin) &&
+        (areImages ? isInProportion(image, window.image) : keepsSize && isDeepStrictEqual(image, window.image)));
 
     const earlier = { windows: new Map(this.#windows), followers: new Map(this.#followers) };
     const undo = (origin: string, obstacle: string): void => {
@@ -175,27 +190,26 @@ export class Alignment {
       this.#followers = earlier.followers;
       if (areImages) this.#refuse(layer, origin, obstacle);
     };
-    const before = this.#rowShapeOf(meeting.name);
-    const moved: string[] = [];
-    for (const [reader, origin] of edges.filter(([, name]) => isOrigin(name))) {
+    let moved: string | undefined;
+    for (const [reader, origin] of this.#originsOf(meeting, source, layer)) {
       const image = sizeOf(this.probe(origin, this));
-      const keepsSize = isDeepStrictEqual(image, window.image) && isDeepStrictEqual(image, window.size);
       const layers = this.#followers.get(reader)?.get(origin)?.layers ?? [];
-      if (!image || layers.includes(layer) || (!areImages && (shared.has(origin) || !keepsSize))) continue;
+      if (!image || layers.includes(layer) || !liesOver(origin, image)) continue;
       const follower = { image, layers: [...layers, layer] };
       const obstacle = this.#admit(origin, follower);
       if (obstacle) return undo(origin, obstacle);
       this.#follow(reader, origin, follower);
-      moved.push(origin);
+      moved = origin;
     }
-    const keepsSize = isDeepStrictEqual(window.image, window.size);
-    const flattens = before?.length === 2;
-    if (moved.length > 0 && before && !keepsSize && (flattens || !isDeepStrictEqual(before, this.#rowShapeOf(meeting.name))))
-      undo(moved[0], `layer ${meeting.name} takes it whole; join them as images, by concat with \`flatten: false\``);
+    // A model that fits together without the crop may have been saved so, and its tensors must keep their shapes.
+    if (moved === undefined || !before || keepsSize) return;
+    if (!isPixelwise)
+      undo(moved, `layer ${meeting} takes it whole; join them first, by concat with \`flatten: false\``);
+    else if (!isDeepStrictEqual(before, this.#shapeOf(meeting))) undo(moved, `its crop would not fit layer ${meeting}`);
   }
 
   /** Undefined if the layer cannot be built. */
-  #rowShapeOf(name: string): t.Shape | undefined {
+  #shapeOf(name: string): t.Shape | undefined {
     try {
       return this.probe(name, this).tensor.shape;
     } catch (error) {
@@ -226,7 +240,8 @@ export class Alignment {
     const renamed = (layers: readonly string[]): string[] => layers.map((name) => (name === own ? layer : name));
     for (const [name, history] of this.#histories) this.#histories.set(name, renamed(history));
     for (const [reader, bySource] of this.#followers)
-      for (const [source, { image, layers }] of bySource) this.#follow(reader, source, { image, layers: renamed(layers) });
+      for (const [source, { image, layers }] of bySource)
+        this.#follow(reader, source, { image, layers: renamed(layers) });
     this.#follow(own, own, { image: mine.image, layers: [layer] });
     return true;
   }

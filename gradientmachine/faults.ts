@@ -91,6 +91,9 @@ export function secondActivationIn(
 /** The last tensor on the way to `result` that does more than move or limit values. */
 function lastChangeOf(result: t.Tensor): t.Tensor {
   const call = t.callOf(result);
-  if (call) return ["clamp", "stopGradient"].includes(call.name) && call.operands[0] instanceof t.Tensor ? lastChangeOf(call.operands[0]) : result;
+  if (call)
+    return ["clamp", "stopGradient"].includes(call.name) && call.operands[0] instanceof t.Tensor
+      ? lastChangeOf(call.operands[0])
+      : result;
   return result.primitive.kind === "view" ? lastChangeOf(result.inputs[0]) : result;
 }

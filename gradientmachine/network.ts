@@ -92,7 +92,8 @@ export class Network {
     });
 
     this.objectives = costs.map(
-      (cost, i) => new Objective(cost, Array.isArray(model.cost) ? ["cost", i] : ["cost"], inputs, this.#wiring, this.alignment),
+      (cost, i) =>
+        new Objective(cost, Array.isArray(model.cost) ? ["cost", i] : ["cost"], inputs, this.#wiring, this.alignment),
     );
     if (costs.every(({ weight }) => weight === 0))
       throw new ModelError([...this.objectives[0].path, "weight"], "expected a cost with a weight above 0");
@@ -219,11 +220,19 @@ export class Network {
     layers: readonly string[] = this.objectives.flatMap((objective) => objective.layers),
   ): Graph {
     const isFrozen = (tensor: string): boolean => this.#rules.isFrozen(tensor);
-    return new Graph(this.#wiring.nodes, this.#wiring.ancestry(layers), feed, { ...bindings, isFrozen }, this.alignment);
+    return new Graph(
+      this.#wiring.nodes,
+      this.#wiring.ancestry(layers),
+      feed,
+      { ...bindings, isFrozen },
+      this.alignment,
+    );
   }
 
   /** Builds a graph that is never run, for its faults, its constraints and the tensors that it asks for. A batch norm needs 2 rows. */
-  #tryOut(rows: number | undefined): Record<"parameters" | "statistics", TensorSpec[]> & { tables: TableSpec[]; graph: Graph } {
+  #tryOut(
+    rows: number | undefined,
+  ): Record<"parameters" | "statistics", TensorSpec[]> & { tables: TableSpec[]; graph: Graph } {
     const [parameters, statistics]: TensorSpec[][] = [[], []];
     const declare = (list: TensorSpec[]) => (spec: TensorSpec) => (list.push(spec), new t.Variable(spec.shape));
     const tables: TableSpec[] = [];

@@ -8,7 +8,12 @@ import type { Node } from "./wiring.js";
 const OWN_TOKEN: Reach = [[0, 0]];
 
 /** The offsets of the tokens of `input` that a token of `output` depends on, by paths through no layer that `isCut`. */
-export function reachOf(nodes: readonly Node[], input: string, output: string, isCut?: (layer: string) => boolean): Reach {
+export function reachOf(
+  nodes: readonly Node[],
+  input: string,
+  output: string,
+  isCut?: (layer: string) => boolean,
+): Reach {
   const seen = new Map([[input, OWN_TOKEN]]);
   const at = (name?: string): Reach => (name === undefined ? [] : (seen.get(name) ?? []));
   const visit = (node: Node): void => {

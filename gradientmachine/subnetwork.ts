@@ -49,7 +49,12 @@ export class Subnetwork {
     this.#alignment = new Alignment(this.#wiring, (name, alignment) =>
       this.#graph(name, trial, PLACEHOLDERS, alignment).value(name),
     );
-    const tensors = { training: true, seed: 0, parameter: declare(this.parameters), statistic: declare(this.statistics) };
+    const tensors = {
+      training: true,
+      seed: 0,
+      parameter: declare(this.parameters),
+      statistic: declare(this.statistics),
+    };
     const graph = this.#graph(this.#output, trial, tensors, this.#alignment);
     const customs = customLayersIn(this.#wiring.nodes, graph);
     this.faults = [...this.#alignment.faults, ...customs.flatMap(({ fault }) => fault ?? [])];

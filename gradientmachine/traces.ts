@@ -23,9 +23,11 @@ interface Trace {
 type Form = (run: (formula: () => unknown) => t.Tensor) => Trace;
 
 export interface CustomUse {
-  /** Such as "layer gate" or "cost 0", which is its key in a saved model. */
+  /** Such as "layer gate" or "the loss of cost 0", which is its key in a saved model. */
   readonly key: string;
   readonly definition: string;
+  /** Whether a prediction can do without it. */
+  readonly isLoss?: boolean;
   /** On a few rows: in training, and then outside it. Undefined if it fails there. */
   readonly traces?: readonly Trace[];
   /** Why it can only give wrong results, if so. */
@@ -72,15 +74,19 @@ export function customCostsIn(objectives: readonly Objective[], graph: Graph): C
   return objectives.flatMap(({ options, path, layers, size }, i) => {
     if (options.type !== "custom") return [];
     const width = t.product(graph.value(layers[0]).tensor.shape.slice(1));
-    return examine(`cost ${i}`, options.definition, path, (rows) => [
+    const formOf =
+      (rows: number, isLoss: boolean): Form =>
       (run) => {
         const output = variable("output", [rows, width]);
         const label = variable("label", [rows, size]);
         const formulas = options.code!(options.with);
-        const predictions = formulas.predict ? [run(() => formulas.predict!(output))] : [];
-        return { sources: [output, label], results: [run(() => formulas.loss(output, label)), ...predictions] };
-      },
-    ]);
+        const result = run(() => (isLoss ? formulas.loss(output, label) : (formulas.predict?.(output) ?? output)));
+        return { sources: [output, label], results: [result] };
+      };
+    return [
+      { ...examine(`the loss of cost ${i}`, options.definition, path, (rows) => [formOf(rows, true)]), isLoss: true },
+      examine(`the prediction of cost ${i}`, options.definition, path, (rows) => [formOf(rows, false)]),
+    ];
   });
 }
 

@@ -58,7 +58,12 @@ export class Recorder {
     this.#checkpointer = new Checkpointer(folder, report, isLast ? origin.position.step : undefined);
     this.#validation = data.validation && new Validation(job, data.validation, network, subject.score);
     if (stepRuleOf(job.optimizer).average && network.running.length > 0)
-      this.#averaged = new AveragedStatistics(subject.machine, data.train, subject.trainer.plan.capacity, job.train.seed);
+      this.#averaged = new AveragedStatistics(
+        subject.machine,
+        data.train,
+        subject.trainer.plan.capacity,
+        job.train.seed,
+      );
   }
 
   /** From here on there is always a checkpoint to resume from, and it is this run's. No trainer differs from it yet. */

@@ -32,7 +32,11 @@ const EXP_LIMIT = 88;
 
 export function relu(x: Tensor): Tensor {
   const y = max(x, 0);
-  return called("relu", [x], withGradient(y, [x], (gradient) => [where(less(0, y), gradient, 0)]));
+  return called(
+    "relu",
+    [x],
+    withGradient(y, [x], (gradient) => [where(less(0, y), gradient, 0)]),
+  );
 }
 
 export function leakyRelu(x: Tensor, slope: Operand): Tensor {
@@ -41,7 +45,11 @@ export function leakyRelu(x: Tensor, slope: Operand): Tensor {
 
 export function elu(x: Tensor): Tensor {
   const y = where(less(0, x), x, sub(exp(min(x, 0)), 1));
-  return called("elu", [x], withGradient(y, [x], (gradient) => [mul(gradient, add(min(y, 0), 1))]));
+  return called(
+    "elu",
+    [x],
+    withGradient(y, [x], (gradient) => [mul(gradient, add(min(y, 0), 1))]),
+  );
 }
 
 export function clamp(x: Operand, least: number, most: number): Tensor {
@@ -50,7 +58,11 @@ export function clamp(x: Operand, least: number, most: number): Tensor {
 
 export function sigmoid(x: Tensor): Tensor {
   const y = div(1, add(1, exp(min(neg(x), EXP_LIMIT))));
-  return called("sigmoid", [x], withGradient(y, [x], (gradient) => [mul(gradient, mul(y, sub(1, y)))]));
+  return called(
+    "sigmoid",
+    [x],
+    withGradient(y, [x], (gradient) => [mul(gradient, mul(y, sub(1, y)))]),
+  );
 }
 
 /** Not the devices' own tanh, which WGSL allows to be wrong in the fifth decimal place. */
@@ -60,13 +72,21 @@ export function tanh(x: Tensor): Tensor {
   const series = powerSeries(squared, [62 / 2835, -17 / 315, 2 / 15, -1 / 3]);
   const far = sub(1, div(2, add(exp(min(mul(x, 2), EXP_LIMIT / 2)), 1)));
   const y = where(less(squared, 0.04), mul(x, add(1, series)), far);
-  return called("tanh", [x], withGradient(y, [x], (gradient) => [mul(gradient, sub(1, square(y)))]));
+  return called(
+    "tanh",
+    [x],
+    withGradient(y, [x], (gradient) => [mul(gradient, sub(1, square(y)))]),
+  );
 }
 
 /** log(1 + e^x). */
 export function softplus(x: Tensor): Tensor {
   const y = add(max(x, 0), log(add(1, exp(neg(abs(x))))));
-  return called("softplus", [x], withGradient(y, [x], (gradient) => [mul(gradient, sigmoid(x))]));
+  return called(
+    "softplus",
+    [x],
+    withGradient(y, [x], (gradient) => [mul(gradient, sigmoid(x))]),
+  );
 }
 
 /** x·P(X ≤ x) for an X that is symmetric about 0, from P(X > z) and the density at z = |x|. Both vanish by `limit`. */
@@ -137,7 +157,11 @@ export function mean(x: Tensor, axes: readonly number[]): Tensor {
 /** The Euclidean length along `axes`. Where that is 0, so is its gradient. */
 export function norm(x: Tensor, axes: readonly number[]): Tensor {
   const y = sqrt(sum(square(x), axes));
-  return called("norm", [x, ...axes], withGradient(y, [x], (gradient) => [mul(gradient, div(x, where(y, y, 1)))]));
+  return called(
+    "norm",
+    [x, ...axes],
+    withGradient(y, [x], (gradient) => [mul(gradient, div(x, where(y, y, 1)))]),
+  );
 }
 
 /** Each element's row-major place among `axes`, shaped to broadcast against `x`. */
@@ -159,7 +183,11 @@ export function concatenate(parts: readonly Tensor[], axis: number): Tensor {
     end += part.shape[axis];
     return pad(part, axis, start, total - end);
   });
-  return called("concatenate", [...parts, axis], placed.reduce((a, b) => add(a, b)));
+  return called(
+    "concatenate",
+    [...parts, axis],
+    placed.reduce((a, b) => add(a, b)),
+  );
 }
 
 /** `times` copies of `x`, end to end along an axis. */

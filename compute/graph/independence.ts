@@ -22,9 +22,12 @@ export function keepsRowsApart(result: Tensor, sources: readonly Tensor[]): bool
   if ([...reached].every((tensor) => keepsStepsApart(tensor, rows, reached))) return true;
 
   const rowOf = ({ size }: Tensor, element: number): number => 1 + Math.floor(element / (size / rows));
-  const owners = new Map(sources.map((source) => [source, new Uint8Array(source.size).map((_, i) => rowOf(source, i))]));
+  const owners = new Map(
+    sources.map((source) => [source, new Uint8Array(source.size).map((_, i) => rowOf(source, i))]),
+  );
   const ownersOf = (tensor: Tensor): Owners => owners.get(tensor) ?? new Uint8Array(tensor.size);
-  for (const tensor of reached) if (!owners.has(tensor)) owners.set(tensor, follow(tensor, tensor.inputs.map(ownersOf)));
+  for (const tensor of reached)
+    if (!owners.has(tensor)) owners.set(tensor, follow(tensor, tensor.inputs.map(ownersOf)));
   return ownersOf(result).every((owner, i) => owner === NO_ROW || owner === rowOf(result, i));
 }
 
@@ -55,7 +58,9 @@ function follow({ primitive, inputs, shape, size }: Tensor, given: readonly Owne
       );
       const width = shape.at(-1)!;
       const matrix = product(shape.slice(-2));
-      return owners.map((_, i) => join(left[Math.floor(i / width)], right[Math.floor(i / matrix) * width + (i % width)]));
+      return owners.map((_, i) =>
+        join(left[Math.floor(i / width)], right[Math.floor(i / matrix) * width + (i % width)]),
+      );
     }
     default:
       return given.reduce<typeof owners>((all, input) => all.map((owner, i) => join(owner, input[i])), owners);

@@ -32,7 +32,11 @@ export function identity(x: Tensor): Tensor {
 }
 
 export function stopGradient(x: Tensor): Tensor {
-  return called("stopGradient", [x], withGradient(x, [], () => []));
+  return called(
+    "stopGradient",
+    [x],
+    withGradient(x, [], () => []),
+  );
 }
 
 export function reshape(x: Tensor, shape: Shape): Tensor {

@@ -69,7 +69,10 @@ const common = {
     .optional()
     .describe("The layer that is judged. By default, the last."),
   weight: z.number().min(0).default(1).describe("Multiplies this cost in the sum of all."),
-  rowWeight: z.string().optional().describe("A dense input of one value, which weights each row in the mean, and in every evaluator."),
+  rowWeight: z
+    .string()
+    .optional()
+    .describe("A dense input of one value, which weights each row in the mean, and in every evaluator."),
   autoencoder: z.boolean().optional().describe("Lets the model see the very tokens of the label that it gives back."),
   name: z
     .string()
@@ -78,7 +81,9 @@ const common = {
     .describe("By default, the type."),
 };
 
-export interface Definition<Type extends string, Options extends z.ZodRawShape> extends CostSignature<z.output<z.ZodObject<Options>>> {
+export interface Definition<Type extends string, Options extends z.ZodRawShape> extends CostSignature<
+  z.output<z.ZodObject<Options>>
+> {
   readonly type: Type;
   readonly description: string;
   readonly options: Options;

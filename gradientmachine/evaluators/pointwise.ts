@@ -5,7 +5,17 @@ import * as t from "../../compute/index.js";
 import { pick, type Reading, softLogisticLoss } from "../costs/cost.js";
 import { count } from "../layers/layer.js";
 import { largestScale } from "../scaling.js";
-import { defineEvaluator, type Evidence, f1Of, itemWeights, meanOf, ratio, sumOf, type Tally, weightedSum } from "./evaluator.js";
+import {
+  defineEvaluator,
+  type Evidence,
+  f1Of,
+  itemWeights,
+  meanOf,
+  ratio,
+  sumOf,
+  type Tally,
+  weightedSum,
+} from "./evaluator.js";
 
 const PROBABILITIES = "a cost that gives each class a probability";
 

@@ -91,9 +91,7 @@ function copiesIn({ observed, weights }: Evidence): Copies {
   return (item) => byItem[item];
 }
 
-const allAsOne = ({ observed }: Evidence): Group[] => [
-  { items: Uint32Array.from(observed.values.keys()), weight: 1 },
-];
+const allAsOne = ({ observed }: Evidence): Group[] => [{ items: Uint32Array.from(observed.values.keys()), weight: 1 }];
 
 const eachRow = ({ observed: { starts }, weights }: Evidence): Group[] =>
   weights.map((weight, row) => ({

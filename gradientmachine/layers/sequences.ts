@@ -4,7 +4,15 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { asTokens, byStep, describeRow, flattenRows, perRow } from "../rows.js";
 import { bias, margin, poolTokens } from "./common.js";
-import { allSources, count, defineLayer, EVERY_TOKEN, type LayerContext, scaledUniform, standardNormal } from "./layer.js";
+import {
+  allSources,
+  count,
+  defineLayer,
+  EVERY_TOKEN,
+  type LayerContext,
+  scaledUniform,
+  standardNormal,
+} from "./layer.js";
 
 export const positions = defineLayer({
   type: "positions",

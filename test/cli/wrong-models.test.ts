@@ -64,21 +64,25 @@ test("a saved run with a fault still predicts and resumes", async () => {
   }
   expect((await eventsOf(work, "predict old heart_scale"))[0].output[1]).toBeGreaterThan(0.5);
   const set = ["layers.out.activation=sigmoid", "train.passes=3"];
-  expect((await trainHere(work, "old", { job: "linear.yaml", set, reuse: "resume" })).at(-1)).toMatchObject({ step: 30 });
+  expect((await trainHere(work, "old", { job: "linear.yaml", set, reuse: "resume" })).at(-1)).toMatchObject({
+    step: 30,
+  });
 });
 
 test("an engine refuses a layer that mixes rows", async () => {
   const engine = await openEngine({ device: "cpu", threads: 1 });
   const centre = defineLayer({ type: "centre", build: ([x]) => t.sub(x, t.mean(x, 0)) });
   const network = engine.network({ inputs: { x: [2] }, layers: { first: centre(), out: { type: "fc", size: 1 } } });
-  await expect(network.finally(() => engine.dispose())).rejects.toThrow("centre lets rows affect one another");
+  await expect(network.finally(() => engine.close())).rejects.toThrow("centre lets rows affect one another");
 });
 
 test("other code under a saved name is refused, except by --init", async () => {
   await trainHere(work, "run", { job: "job.mjs" });
   const predict = (module: string) => `predict run heart_scale --module ${module}`;
   expect(await eventsOf(work, predict("reworded.mjs"))).toEqual(await eventsOf(work, predict("job.mjs")));
-  expect(await refusalOf(work, predict("layer.mjs"))).toContain("layer first: the definition twice has another formula");
+  expect(await refusalOf(work, predict("layer.mjs"))).toContain(
+    "layer first: the definition twice has another formula",
+  );
   expect(await refusalOf(work, predict("cost.mjs"))).toContain("the definition gap has another formula");
   const set = ["train.passes=2"];
   await expect(trainHere(work, "run", { job: "layer.mjs", set, reuse: "resume" })).rejects.toThrow("another formula");

@@ -59,7 +59,12 @@ const CASES: Record<string, Case> = {
   "a flat input": {
     ...zero,
     inputs: { ...zero.inputs, other: dense(SIDE * SIDE) },
-    layers: { shaped: { type: "reshape", input: "other", shape: [1, SIDE, SIDE] }, vary, ...difference("vary", "shaped"), ...size },
+    layers: {
+      shaped: { type: "reshape", input: "other", shape: [1, SIDE, SIDE] },
+      vary,
+      ...difference("vary", "shaped"),
+      ...size,
+    },
   },
   "an input with an augment of its own, and one that follows that": {
     ...zero,
@@ -109,7 +114,11 @@ describeOn("cpu", "augment", (device) => {
   });
 
   test.for([[4], [2, 2], [1, 1, 4], [4, 1, 1]])("leaves a label of %j, %j, %j as it is", async (shape) => {
-    const layers = { vary: { ...vary, size: 8 }, none: { type: "slopeIntercept", slope: 0 }, out: { type: "fc", size: 4 } };
+    const layers = {
+      vary: { ...vary, size: 8 },
+      none: { type: "slopeIntercept", slope: 0 },
+      out: { type: "fc", size: 4 },
+    };
     const machine = await machineOf(modelOf({ inputs: { label: dense(...shape) }, layers }));
     const rows = images.map((x) => ({ x, label: [1, 2, 3, 4] }));
     // The output is its bias, so the gradient of each is 2 · (1 − label) / 4.
@@ -120,9 +129,13 @@ describeOn("cpu", "augment", (device) => {
   test("predicts a cropped label by the scales of the centre's pixels", async () => {
     const standardized = { mean: t.range(64), deviation: t.range(64).map(() => 2) };
     const layers = { vary: { type: "augment", input: "x", size: 2 }, out };
-    const machine = await machineOf(modelOf({ inputs: { label: { ...picture, standardized } as typeof picture }, layers }));
+    const machine = await machineOf(
+      modelOf({ inputs: { label: { ...picture, standardized } as typeof picture }, layers }),
+    );
     const ones = drawn(SIDE, () => 1);
-    expect([...(await outputsOf(machine, 1)(batchOf(machine.network, [{ x: ones, label: ones }])))]).toEqual([29, 30, 37, 38]);
+    expect([...(await outputsOf(machine, 1)(batchOf(machine.network, [{ x: ones, label: ones }])))]).toEqual([
+      29, 30, 37, 38,
+    ]);
   });
 });
 
@@ -137,7 +150,11 @@ test.for<[string, Case, string]>([
     },
     "must be multiples of 2 × 2",
   ],
-  ["an output of the whole label", { layers: { vary, out: whole } }, "its crop is 6 × 8, but layer out predicts the whole 8 × 8"],
+  [
+    "an output of the whole label",
+    { layers: { vary, out: whole } },
+    "its crop is 6 × 8, but layer out predicts the whole 8 × 8",
+  ],
   [
     "two views of the image",
     { layers: { vary, second: vary, out: { ...whole, input: ["vary", "second"] } } },

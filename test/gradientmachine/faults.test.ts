@@ -29,13 +29,18 @@ describe("a label that the model can see", () => {
   test.for<[string, Model]>([
     ["ids, however narrow the way", ofWords({})],
     ["a look ahead after the delay", ofWords({ delay, both: { type: "gru", size: 3, bidirectional: true } })],
-    ["a summary of the row", ofWords({ pool, delay: { ...delay, input: "embed" }, both: fc(3, { input: ["pool", "delay"] }) })],
+    [
+      "a summary of the row",
+      ofWords({ pool, delay: { ...delay, input: "embed" }, both: fc(3, { input: ["pool", "delay"] }) }),
+    ],
     ["a path past the delay", ofWords({ delay, sum: { type: "add", input: ["embed", "delay"] } })],
     ["a crf, which sees later scores", ofWords({ delay }, { type: "crf" })],
     ["frames that stay as wide", ofFrames({ wide: fc(4), out: fc(4) })],
     ["a path past the narrow layer", ofFrames({ narrow: fc(2), out: fc(4, { input: ["narrow", "label"] }) })],
   ])("is a fault: %s", ([, model]) => {
-    expect(faultsOf(model)).toEqual([expect.stringMatching(/^cost.label: layer out can see .*delay.*`autoencoder: true`/)]);
+    expect(faultsOf(model)).toEqual([
+      expect.stringMatching(/^cost.label: layer out can see .*delay.*`autoencoder: true`/),
+    ]);
   });
 
   test.for<[string, Model]>([
@@ -62,11 +67,20 @@ describe("probabilities in place of logits", () => {
   test.for<[string, Model]>([
     ["layers.a.activation", of({ a: softmax })],
     ["layers.a.activation", of({ a: softmax, b: { type: "dropout" }, c: { type: "reshape", shape: [3] } })],
-    ["layers.a.activation", of({ a: softmax, b: { type: "clip", min: 1e-7 }, c: own((x) => t.reshape(x, [-1, 3, 1])) })],
-    ["layers.a.activation", of({ a: softmax, b: { type: "sequencePool", mode: "mean" } }, undefined, undefined, frames(2))],
+    [
+      "layers.a.activation",
+      of({ a: softmax, b: { type: "clip", min: 1e-7 }, c: own((x) => t.reshape(x, [-1, 3, 1])) }),
+    ],
+    [
+      "layers.a.activation",
+      of({ a: softmax, b: { type: "sequencePool", mode: "mean" } }, undefined, undefined, frames(2)),
+    ],
     ["layers.a.activation", of({ a: sigmoid(1) }, "logistic", classes(2))],
     ["layers.a.activation", of({ a: softmax }, "multiLabel", dense(3))],
-    ["layers.a.activation", of({ a: sigmoid(1), b: sigmoid(2), c: { type: "concat", input: ["a", "b"] } }, "multiLabel", dense(3))],
+    [
+      "layers.a.activation",
+      of({ a: sigmoid(1), b: sigmoid(2), c: { type: "concat", input: ["a", "b"] } }, "multiLabel", dense(3)),
+    ],
     ["layers.a.activation", of({ a: softmax }, "ctc", tags(2), frames(2))],
     ["layers.a.activation", of({ a: softmax }, "crf", tags(3), frames(2))],
     ["layers.a.activation", of({ a: softmax }, surprise({ label: "label" }))],
@@ -113,9 +127,14 @@ describe("rows that affect one another", () => {
     ["a mean in training alone", (x, layer) => (layer.training ? t.sub(x, t.mean(x, 0)) : x)],
     ["a mean outside training alone", (x, layer) => (layer.training ? x : t.sub(x, t.stopGradient(t.mean(x, 0))))],
     ["the noise of other rows", (x, layer) => t.add(x, t.mean(layer.noise(x.shape), 0))],
-    ["pairs of rows, where they pair", (x) => (x.shape[0] % 2 ? x : t.reshape(t.softmax(t.reshape(x, [-1, 6])), x.shape))],
+    [
+      "pairs of rows, where they pair",
+      (x) => (x.shape[0] % 2 ? x : t.reshape(t.softmax(t.reshape(x, [-1, 6])), x.shape)),
+    ],
   ])("are a fault: %s", ([, build]) => {
-    expect(faultsOf(around(build))).toEqual([expect.stringContaining("layers.own.type: own lets rows affect one another")]);
+    expect(faultsOf(around(build))).toEqual([
+      expect.stringContaining("layers.own.type: own lets rows affect one another"),
+    ]);
   });
 
   test("are a fault of a formula that needs an even number", () => {
@@ -136,8 +155,18 @@ describe("rows that affect one another", () => {
     ["a softmax of the transposition", (x) => t.transpose(t.softmax(t.transpose(x), 0))],
     ["a product within each row", (x) => t.matmul(t.reshape(x, [-1, 3, 1]), t.reshape(x, [-1, 1, 3]))],
     ["features that are made rows", (x) => t.reshape(t.tanh(t.reshape(x, [-1, 1])), x.shape)],
-    ["one row at a time", (x) => t.concatenate(rowsOf(x).map((row) => t.div(row, t.norm(row))), 0)],
-    ["rows that are stacked and parted", (x) => t.slice(t.softmax(t.concatenate([x, t.neg(x)], 0)), 0, x.shape[0], x.shape[0])],
+    [
+      "one row at a time",
+      (x) =>
+        t.concatenate(
+          rowsOf(x).map((row) => t.div(row, t.norm(row))),
+          0,
+        ),
+    ],
+    [
+      "rows that are stacked and parted",
+      (x) => t.slice(t.softmax(t.concatenate([x, t.neg(x)], 0)), 0, x.shape[0], x.shape[0]),
+    ],
   ])("are none: %s", ([, build]) => expect(faultsOf(around(build))).toEqual([]));
 });
 
@@ -170,7 +199,9 @@ describe("a formula's digest", () => {
     ];
     expect(new Set(builds.map(digestOf)).size).toBe(builds.length);
     const costs = [{}, { predict: (z: t.Tensor) => t.exp(z) }, { loss: (z: t.Tensor, y: t.Tensor) => t.sub(y, z) }];
-    const digests = costs.map((change) => networkOf(judgedBy({ loss: (z, y) => t.sub(z, y), ...change })).formulas["cost 0"]);
+    const digests = costs.map((change) =>
+      JSON.stringify(networkOf(judgedBy({ loss: (z, y) => t.sub(z, y), ...change })).formulas),
+    );
     expect(new Set(digests).size).toBe(costs.length);
   });
 
@@ -179,7 +210,9 @@ describe("a formula's digest", () => {
       const gate = t.sigmoid(x);
       return t.add(t.mul(layer.parameter("w", [3], 1), gate), gate);
     };
-    expect(digestOf((x, layer) => t.add(t.sigmoid(x), t.mul(t.sigmoid(x), layer.parameter("w", [3], 0))))).toBe(digestOf(spelled));
+    expect(digestOf((x, layer) => t.add(t.sigmoid(x), t.mul(t.sigmoid(x), layer.parameter("w", [3], 0))))).toBe(
+      digestOf(spelled),
+    );
   });
 
   test("is the one that saved models hold", () => {

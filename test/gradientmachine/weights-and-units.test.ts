@@ -103,7 +103,9 @@ describeOn("cpu", "rowWeight", (device) => {
     const summaryOf = async (some: Row[], rowWeight?: string) => {
       const machine = await machineOf(kind, rowWeight);
       const heard: Decisions[] = [];
-      const { auc } = await scorer(machine, some.length, (decisions) => heard.push(decisions))([batchOf(machine.network, some)]);
+      const { auc } = await scorer(machine, some.length, (decisions) => heard.push(decisions))([
+        batchOf(machine.network, some),
+      ]);
       const summary = classify("test data", heard[0], 2);
       expect(summary.roc!.area).toBeCloseTo(auc!, 12);
       return summary;
@@ -139,9 +141,13 @@ describeOn("cpu", "a scaled label", (device) => {
     async (cost) => {
       const model = { inputs: { x: frames(2), label: frames(2) }, cost, evaluators: ["rmse"] };
       const plain = await directly(device(), model);
-      const machine = await directly(device(), { ...model, inputs: { x: frames(2), label: scaled(frames(2), { standardized }) } });
+      const machine = await directly(device(), {
+        ...model,
+        inputs: { x: frames(2), label: scaled(frames(2), { standardized }) },
+      });
       const rows = [{ x, label: held }];
-      const own = (values: number[]) => values.map((value, i) => value * standardized.deviation[i % 2] + standardized.mean[i % 2]);
+      const own = (values: number[]) =>
+        values.map((value, i) => value * standardized.deviation[i % 2] + standardized.mean[i % 2]);
       expect([...(await outputsOf(machine, 1)(batchOf(machine.network, rows)))]).toEqual(own(x).map(Math.fround));
       const { rmse } = await scoresOf(machine, rows);
       expectClose([rmse!], [Math.sqrt(mean(own(x).map((value, i) => (value - own(held)[i]) ** 2)))]);
@@ -151,13 +157,21 @@ describeOn("cpu", "a scaled label", (device) => {
 
   test("keeps the digits of its errors beside a far larger mean", async () => {
     const label = scaled(dense(1), { standardized: { mean: [1.7e12], deviation: [3] } });
-    const machine = await directly(device(), { inputs: { x: dense(1), label }, cost: "squaredError", evaluators: ["rmse"] });
+    const machine = await directly(device(), {
+      inputs: { x: dense(1), label },
+      cost: "squaredError",
+      evaluators: ["rmse"],
+    });
     expect((await scoresOf(machine, [{ x: 0.25, label: 0.75 }])).rmse).toBe(1.5);
   });
 
   test("that is an image comes back from 0 to 255, by each channel's own numbers", async () => {
     const label = scaled(dense(2, 1, 2), { divideBy: 255, normalize: { mean: [0.5, 0.25], deviation: [0.25, 0.125] } });
-    const machine = await directly(device(), { inputs: { x: dense(4), label }, cost: "squaredError", evaluators: ["rmse"] });
+    const machine = await directly(device(), {
+      inputs: { x: dense(4), label },
+      cost: "squaredError",
+      evaluators: ["rmse"],
+    });
     const rows = [{ x, label: [0, 255, 30, 100] }];
     const expected = [0.625, 0.25, 0.5, 0.28125].map((share) => 255 * share);
     expectClose(await outputsOf(machine, 1)(batchOf(machine.network, rows)), expected);
@@ -167,8 +181,15 @@ describeOn("cpu", "a scaled label", (device) => {
 
   test("gives NDCG its own gains, and none to a group of zeros", async () => {
     const label = scaled(frames(1), { standardized: { mean: [0.7], deviation: [1.3] } });
-    const machine = await directly(device(), { inputs: { x: frames(1), label }, cost: "squaredError", evaluators: ["ndcg"] });
-    const rows = [[1, 3], [0, 0]].map((grades) => ({ x: [2, 1], label: grades.map((grade) => (grade - 0.7) / 1.3) }));
+    const machine = await directly(device(), {
+      inputs: { x: frames(1), label },
+      cost: "squaredError",
+      evaluators: ["ndcg"],
+    });
+    const rows = [
+      [1, 3],
+      [0, 0],
+    ].map((grades) => ({ x: [2, 1], label: grades.map((grade) => (grade - 0.7) / 1.3) }));
     expect((await scoresOf(machine, rows)).ndcg).toBeCloseTo((1 + 7 / Math.log2(3)) / (7 + 1 / Math.log2(3)), 12);
   });
 

@@ -17,7 +17,11 @@ const rows = range(40).map(() => {
 });
 const job = {
   data: { format: "csv", train: "rows.csv", test: "rows.csv" },
-  inputs: { x: { type: "dense", standardize: true }, w: { type: "dense" }, y: { type: "dense", columns: ["low", "high"] } },
+  inputs: {
+    x: { type: "dense", standardize: true },
+    w: { type: "dense" },
+    y: { type: "dense", columns: ["low", "high"] },
+  },
   layers: { out: { type: "fc", input: "x", size: 2 } },
   cost: { type: "squaredError", label: "y", rowWeight: "w" },
   optimizer: { type: "coordinateDescent", learningRate: 1 },

@@ -47,7 +47,9 @@ export function expectCode(job: Job): void {
 
 /** Refuses code that computes something else than it did when the `saved` digests were taken. */
 export function checkFormulas(saved: Readonly<Record<string, string>>, { customs, formulas }: Network): void {
-  const changed = customs.find(({ key }) => Object.hasOwn(saved, key) && saved[key] !== formulas[key]);
+  // A loss that cannot run gives no wrong result: whatever needs it fails.
+  const compared = customs.filter(({ key, isLoss, traces }) => Object.hasOwn(saved, key) && (traces || !isLoss));
+  const changed = compared.find(({ key }) => saved[key] !== formulas[key]);
   if (!changed) return;
   throw new UsageError(
     `${changed.key}: the definition ${changed.definition} has another formula than the one that was trained. ` +
