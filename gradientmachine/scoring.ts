@@ -58,7 +58,10 @@ async function score(
   batches: Batches,
   onDecisions?: (decisions: Decisions) => void,
 ): Promise<Scores> {
-  const costs = objectives.map(() => ({ sum: 0, total: 0, weights: [] as number[] }));
+  const costs = objectives.map(() => ({ sum: 0, total: 0 }));
+  const rowWeights = objectives.map(({ options }): number[] | undefined =>
+    options.rowWeight === undefined ? undefined : [],
+  );
   const seen = evaluators.map(() => ({ observed: [] as Column[], label: [] as Column[], groups: [] as number[] }));
   const decided: Column[][] = [];
   let done = 0;
@@ -67,7 +70,7 @@ async function score(
     for (const [i, cost] of costs.entries()) {
       cost.sum += sumOf(columns[i].values);
       cost.total += objectives[i].total(batch.values, t.range(batch.rows));
-      for (let row = 0; row < batch.rows; row++) cost.weights.push(objectives[i].weightOf(batch.values, row));
+      for (let row = 0; row < batch.rows; row++) rowWeights[i]?.push(objectives[i].weightOf(batch.values, row));
     }
     for (const [i, { options }] of evaluators.entries()) {
       const [observed, label] = columns.slice(costs.length + 2 * i);
@@ -86,25 +89,25 @@ async function score(
     done += batch.rows;
   }
   if (decided.length > 0) {
-    const [{ weights }] = costs;
+    const [weights] = rowWeights;
     const [actual, predicted, margins] = decided.map((parts) => counted(joined(parts), weights));
     onDecisions?.({
       actual: actual.values,
       predicted: predicted.values,
       margins: margins?.values,
-      weights: objectives[0].options.rowWeight === undefined ? undefined : itemWeights(actual, weights.filter(Boolean)),
+      weights: weights && itemWeights(actual, weights.filter(Boolean)),
     });
   }
 
   const scores = evaluators.map(({ name, objective, definition, options }, i) => {
-    const { weights } = costs[objectives.indexOf(objective)];
+    const weights = rowWeights[objectives.indexOf(objective)];
     const { observed, label, groups } = seen[i];
     const evidence = {
       observed: counted(joined(observed), weights),
       label: counted(joined(label), weights),
       scaling: objective.scaling,
-      weights: weights.filter(Boolean),
-      groups: groups.length > 0 ? groups.filter((_, row) => weights[row] > 0) : undefined,
+      weights: weights?.filter(Boolean),
+      groups: groups.length > 0 ? groups.filter((_, row) => weights?.[row] !== 0) : undefined,
       isOfTokens: isSequence(objective.label),
       size: objective.size,
       names: objective.classNames,
@@ -131,8 +134,8 @@ function joined(parts: readonly Column[]): Column {
 }
 
 /** A column without its rows of weight 0. */
-function counted(column: Column, weights: readonly number[]): Column {
-  if (!weights.includes(0)) return column;
+function counted(column: Column, weights?: readonly number[]): Column {
+  if (!weights?.includes(0)) return column;
   const rows = rowsOf(column).filter((_, row) => weights[row] > 0);
   const starts = new Uint32Array(rows.length + 1);
   rows.forEach(({ length }, row) => (starts[row + 1] = starts[row] + length / column.width));

@@ -8,7 +8,7 @@ import sharp from "sharp";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { range } from "../dist/compute/index.js";
 import { customers } from "./draft/support.js";
-import { Command } from "./support/cli.js";
+import { Command, cpuFlagsFor } from "./support/cli.js";
 import { argumentsOf, blocksOf, commandsOf, read, root } from "./support/manual.js";
 import { scratchFolder } from "./support/scratch.js";
 import { ratings } from "./tables/support.js";
@@ -25,9 +25,7 @@ async function follow(page: string, files: Record<string, string | Uint8Array>) 
   const folder = scratchFolder({ ...(job && { "job.yaml": job }), ...files });
   const printed: string[] = [];
   for (const args of commandsOf(page).map(argumentsOf)) {
-    const device = ["import", "init", "compare", "export"].includes(args[0])
-      ? []
-      : ["--device", "cpu", "--threads", "1"];
+    const device = ["import", "init", "compare", "export"].includes(args[0]) ? [] : cpuFlagsFor(args);
     const command = new Command(folder, [...args, ...device]);
     onTestFinished(() => command.kill());
     printed.push((await command.succeeds()).stdout);

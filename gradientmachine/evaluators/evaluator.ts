@@ -18,12 +18,12 @@ export interface Evidence {
   /** As the cost sees it, and the way to its own units if those are others. */
   readonly label: Column;
   readonly scaling?: Scaling;
-  /** For each row, the copies of it that it stands for. All are above 0. */
-  readonly weights: readonly number[];
+  /** For each row, the copies of it that it stands for, if the cost has a `rowWeight`. All are above 0. */
+  readonly weights?: readonly number[];
   /** For each row, its `group` input. */
   readonly groups?: readonly number[];
   /** Whether the items are tokens. */
-  readonly isOfTokens: boolean;
+  readonly isOfTokens?: boolean;
   /** The label's classes or values, and the names of its classes. */
   readonly size: number;
   readonly names?: readonly string[];
@@ -80,17 +80,25 @@ export function itemWeights({ starts }: Column, weights: readonly number[]): Flo
   return all;
 }
 
-/** The sum of a column's values, each times its row's weight. */
-export function weightedSum({ values, starts, width }: Column, weights: readonly number[]): number {
-  let sum = 0;
-  for (const [row, weight] of weights.entries())
-    for (let i = starts[row] * width; i < starts[row + 1] * width; i++) sum += weight * values[i];
-  return sum;
+/** The copies of itself that an item stands for. */
+export type Copies = (item: number) => number;
+
+export const ONE_COPY: Copies = () => 1;
+
+export function copiesIn(column: Column, weights?: readonly number[]): Copies {
+  const byItem = weights && itemWeights(column, weights);
+  return byItem ? (item) => byItem[item] : ONE_COPY;
 }
 
-/** The number of a column's items, each counted by its row's weight. */
-export const weightedCount = ({ starts }: Column, weights: readonly number[]): number =>
-  weights.reduce((sum, weight, row) => sum + weight * (starts[row + 1] - starts[row]), 0);
+/** The sum of a column's values, each times its row's weight. */
+export function weightedSum(column: Column, weights?: readonly number[]): number {
+  const copiesOf = copiesIn(column, weights);
+  return column.values.reduce((sum, value, i) => sum + value * copiesOf(Math.floor(i / column.width)), 0);
+}
+
+/** The number of a column's values, each counted by its row's weight. */
+export const weightedCount = (column: Column, weights?: readonly number[]): number =>
+  weights ? column.width * sumOf(itemWeights(column, weights)) : column.values.length;
 
 export const meanOf = ({ observed, weights }: Evidence): number | undefined =>
   ratio(weightedSum(observed, weights), weightedCount(observed, weights));

@@ -6,10 +6,10 @@ import { pick, type Reading, softLogisticLoss } from "../costs/cost.js";
 import { count } from "../layers/layer.js";
 import { largestScale } from "../scaling.js";
 import {
+  copiesIn,
   defineEvaluator,
   type Evidence,
   f1Of,
-  itemWeights,
   meanOf,
   ratio,
   sumOf,
@@ -94,10 +94,10 @@ export const rmse = defineEvaluator({
 
 function tallies({ observed, label, size, weights }: Evidence, isMultiple: boolean): Tally[] {
   const all = t.range(size).map(() => ({ right: 0, predicted: 0, actual: 0 }));
-  const byItem = itemWeights(observed, weights);
+  const copiesOf = copiesIn(observed, weights);
   observed.values.forEach((found, i) => {
     const expected = label.values[i];
-    const weight = byItem[Math.floor(i / observed.width)];
+    const weight = copiesOf(Math.floor(i / observed.width));
     if (!isMultiple) {
       all[found].predicted += weight;
       all[expected].actual += weight;

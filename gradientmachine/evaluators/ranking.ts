@@ -4,7 +4,7 @@ import { z } from "zod";
 import { range } from "../../compute/index.js";
 import { count } from "../layers/layer.js";
 import { unscale } from "../scaling.js";
-import { defineEvaluator, type Evidence, itemWeights, ratio, sumOf } from "./evaluator.js";
+import { type Copies, copiesIn, defineEvaluator, type Evidence, ONE_COPY, ratio, sumOf } from "./evaluator.js";
 
 const SCORES = "one score for each row or token";
 
@@ -26,9 +26,6 @@ interface Group {
   /** The copies of the whole group that it stands for. */
   readonly weight: number;
 }
-
-/** The copies of an item that its group holds. */
-type Copies = (item: number) => number;
 
 /** A Fenwick tree: sums of the weights below a level, where levels count from 1. */
 class PrefixSums {
@@ -84,19 +81,12 @@ function countPairs({ items, weight }: Group, copiesOf: Copies, { observed, labe
   }
 }
 
-const ONE_COPY: Copies = () => 1;
-
-function copiesIn({ observed, weights }: Evidence): Copies {
-  const byItem = itemWeights(observed, weights);
-  return (item) => byItem[item];
-}
-
 const allAsOne = ({ observed }: Evidence): Group[] => [{ items: Uint32Array.from(observed.values.keys()), weight: 1 }];
 
 const eachRow = ({ observed: { starts }, weights }: Evidence): Group[] =>
-  weights.map((weight, row) => ({
+  range(starts.length - 1).map((row) => ({
     items: Uint32Array.from(range(starts[row + 1] - starts[row]), (token) => starts[row] + token),
-    weight,
+    weight: weights?.[row] ?? 1,
   }));
 
 /** The rows that share each key. */
@@ -140,7 +130,11 @@ export const auc = defineEvaluator({
   options: {},
   observe: ({ score }) => score,
   score(evidence) {
-    const { agree, disagree, tied } = pairsIn(allAsOne(evidence), copiesIn(evidence), evidence);
+    const { agree, disagree, tied } = pairsIn(
+      allAsOne(evidence),
+      copiesIn(evidence.observed, evidence.weights),
+      evidence,
+    );
     return ratio(agree + tied / 2, agree + disagree + tied);
   },
 });
@@ -158,7 +152,7 @@ export const pnpair = defineEvaluator({
     const keyed = evidence.groups && membersOf(evidence.groups).map((items) => ({ items, weight: 1 }));
     const { agree, disagree, tied } = evidence.isOfTokens
       ? pairsIn(eachRow(evidence), ONE_COPY, evidence)
-      : pairsIn(keyed ?? allAsOne(evidence), copiesIn(evidence), evidence);
+      : pairsIn(keyed ?? allAsOne(evidence), copiesIn(evidence.observed, evidence.weights), evidence);
     return agree + disagree + tied > 0 ? agree / (disagree || 1) : undefined;
   },
 });
@@ -176,11 +170,12 @@ export const ndcg = defineEvaluator({
     const { observed, label, scaling, weights } = evidence;
     if (observed.values.some(Number.isNaN)) return undefined;
     const labels = scaling ? unscale(label.values, scaling) : label.values;
-    const meanWeight = (rows: Uint32Array): number => sumOf(Array.from(rows, (row) => weights[row])) / rows.length;
+    const meanWeight = (rows: Uint32Array): number =>
+      sumOf(Array.from(rows, (row) => weights?.[row] ?? 1)) / rows.length;
     const groups = evidence.isOfTokens
       ? eachRow(evidence)
       : evidence.groups && membersOf(evidence.groups).map((items) => ({ items, weight: meanWeight(items) }));
-    const copiesOf = groups ? ONE_COPY : copiesIn(evidence);
+    const copiesOf = groups ? ONE_COPY : copiesIn(evidence.observed, evidence.weights);
     const gainBy = (keys: ArrayLike<number>, items: Uint32Array): number => {
       // Of equal scores the worse comes first, so that a constant model gains nothing from the file's order.
       const sorted = items.toSorted((a, b) => keys[b] - keys[a] || labels[a] - labels[b]);

@@ -41,10 +41,11 @@ export const chunkF1 = defineEvaluator({
       rowsOf(column).map((row) => chunksOf(Array.from(row, (tag) => names[tag]))),
     );
     for (const [row, chunks] of found.entries()) {
+      const weight = weights?.[row] ?? 1;
       const actual = new Set(expected[row]);
-      tally.right += weights[row] * chunks.filter((chunk) => actual.has(chunk)).length;
-      tally.predicted += weights[row] * chunks.length;
-      tally.actual += weights[row] * actual.size;
+      tally.right += weight * chunks.filter((chunk) => actual.has(chunk)).length;
+      tally.predicted += weight * chunks.length;
+      tally.actual += weight * actual.size;
     }
     return f1Of(tally);
   },
@@ -72,7 +73,9 @@ export const editDistance = defineEvaluator({
   observe: ({ symbols, choice }) => symbols ?? choice,
   score({ observed, label, weights, isAligned }) {
     const labels = rowsOf(label);
-    const edits = rowsOf(observed).map((row, i) => weights[i] * distance(isAligned ? collapse(row) : row, labels[i]));
+    const edits = rowsOf(observed).map(
+      (row, i) => (weights?.[i] ?? 1) * distance(isAligned ? collapse(row) : row, labels[i]),
+    );
     return ratio(sumOf(edits), weightedCount(label, weights));
   },
 });

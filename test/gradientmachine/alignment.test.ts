@@ -79,10 +79,10 @@ const CASES: Record<string, Case> = {
   },
 };
 
-const modelOf = ({ inputs, label: _, ...rest }: Case): Model => ({
+const modelOf = ({ inputs, layers, cost = "squaredError" }: Case): Model => ({
   inputs: { x: picture, label: picture, ...inputs },
-  cost: "squaredError",
-  ...rest,
+  layers,
+  cost,
 });
 const rowsFor = ({ label = (image) => image }: Case): Row[] =>
   images.map((x) => ({ x, other: x, third: x, label: label(x) }));
