@@ -1,5 +1,6 @@
 export type { Activation } from "./activations.js";
 export { type Axes, axesOf, type Segment } from "./axes.js";
+export { evaluatorOf } from "./evaluators/index.js";
 export type { Move } from "./alignment.js";
 export {
   type Batch,

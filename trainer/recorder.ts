@@ -99,6 +99,7 @@ export class Recorder {
       position,
       earlierSteps: this.preparation.origin.earlierSteps,
       scheduleStart: this.preparation.origin.scheduleStart,
+      rowSpan: this.preparation.origin.rowSpan,
       passCost,
       lossScale,
       best: this.#validation?.best,

@@ -90,7 +90,8 @@ export class Validation {
     };
     const score = criterion === undefined ? null : scores[criterion];
     if (score === null || !Number.isFinite(score)) return scores;
-    const gain = this.best ? directionsOf(this.network).get(criterion!)! * (score - this.best.score) : Infinity;
+    const before = this.best?.score ?? undefined;
+    const gain = before === undefined ? Infinity : directionsOf(this.network).get(criterion!)! * (score - before);
     if (gain <= this.job.train.minImprovement) return scores;
 
     [this.best, this.#kept] = [{ pass, score, digest: digestOf(this.rows), waited: 0 }, []];

@@ -23,7 +23,7 @@ export async function* contributionsOf(
   const { job, encoding, runs, weights, bias, base } = model;
   const inputs = [...new Set(runs.map(({ input }) => input))];
   let done = 0;
-  for await (const rows of readRows(job, encoding, files, { inputs, keep, omissions })) {
+  for await (const rows of readRows(job, encoding, files, { inputs, keep, omissions, keepsEveryRow: true })) {
     for (let row = 0; row < rows.count; row++) {
       const [features, numbers]: number[][] = [[], []];
       for (const run of runs) collect(rows, row, run, features, numbers);

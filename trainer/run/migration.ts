@@ -6,6 +6,7 @@
 
 import { z } from "zod";
 import { range } from "../../compute/index.js";
+import { evaluatorOf } from "../../gradientmachine/index.js";
 import type { InputOptions, Keying } from "../data/index.js";
 import { SHARED_SPACE } from "../data/inputs/key-spaces.js";
 import { BOOLEAN_SPELLINGS } from "../data/inputs/keys.js";
@@ -25,21 +26,42 @@ const inputSchema = z.looseObject({
 });
 type Input = z.output<typeof inputSchema>;
 
-export const format1Schema = z.looseObject({ job: jobSchema, encoding: z.record(z.string(), inputSchema) });
+export const format1Schema = z.looseObject({
+  job: jobSchema,
+  encoding: z.record(z.string(), inputSchema),
+  best: z.looseObject({ score: z.number() }).optional(),
+});
+type Format1 = z.output<typeof format1Schema>;
 
 const MISSING_NUMBERS = ["#n/a", "n/a", "na", "nan", "null", "none", "?"];
 
 /** For a model: the lines of its tables' `ids`. A checkpoint has none to give. */
 type KeyLines = readonly string[] | undefined;
 
-export function migrate(facts: z.output<typeof format1Schema>, keyLines: KeyLines): object {
+export function migrate(facts: Format1, keyLines: KeyLines): object {
   const { job } = facts;
   const inputs = Object.entries(facts.encoding).map(([name, input]) => {
     const options = Object.hasOwn(job.inputs, name) ? job.inputs[name] : undefined;
     return [name, { ...input, ...(options && additionsTo(name, input, options, job, keyLines)) }] as const;
   });
+  const best = facts.best && { ...facts.best, score: rescored(facts.best.score, facts) };
   // Validation windows overlapped the training ones.
-  return { ...facts, encoding: Object.fromEntries(inputs), rowSpan: 1 };
+  return { ...facts, encoding: Object.fromEntries(inputs), best, rowSpan: 1 };
+}
+
+/** Evaluators took no row weights, and scored a scaled label as it was scaled. Null if the true score cannot be told. */
+function rescored(score: number, { job, encoding }: Format1): number | null {
+  const criterion = job.evaluators.map(evaluatorOf).find(({ name }) => name === job.train.best)?.options;
+  if (!criterion) return score;
+  const costs = [job.cost].flat();
+  const names = costs.map((cost) => cost.name ?? ("definition" in cost ? cost.definition : cost.type));
+  const { label, rowWeight } = costs[criterion.cost === undefined ? 0 : names.indexOf(criterion.cost)];
+  const options = job.inputs[label];
+  if (rowWeight !== undefined || options.type === "image") return null;
+  const scales = new Set(options.type === "dense" ? (encoding[label].deviation ?? [options.divideBy]) : [1]);
+  const [scale] = scales;
+  if (scales.size > 1 || (scale !== 1 && criterion.type === "ndcg")) return null;
+  return criterion.type === "rmse" ? score * scale : score;
 }
 
 function additionsTo(name: string, input: Input, options: InputOptions, job: Job, keyLines: KeyLines): object {

@@ -30,7 +30,8 @@ const modelSchema = z.object({
 /** The pass, from 1, with the best score so far, and the digest of the validation data that gave it. */
 const bestSchema = z.object({
   pass: z.int().positive(),
-  score: z.number(),
+  /** Null if it was measured otherwise than the run now measures, so that the next pass cannot be compared with it. */
+  score: z.number().nullable(),
   digest: z.string(),
   /** The later passes that were validated, which a solver's rejected ones are not. If it is missing, all were. */
   waited: z.int().min(0).optional(),

@@ -5,7 +5,7 @@ import type { Constraint, TensorSpec } from "../../gradientmachine/index.js";
 import { type Encoding, encodingWithoutData, loadData } from "../data/index.js";
 import type { JobDocument } from "../job/document.js";
 import { loadJob } from "../job/load.js";
-import { checkedNetworkOf } from "../job/network.js";
+import { checkedNetworkOf, refuseFaults } from "../job/network.js";
 import type { Job } from "../job/schema.js";
 import { usesOf } from "../job/uses.js";
 import { fitOrigin } from "../run/fit.js";
@@ -27,9 +27,10 @@ export async function importWeights(jobFile: string, request: ImportRequest): Pr
       throw new UsageError(`${origin.file}: is a checkpoint; give the model.safetensors of a finished run`);
     const { encoding, longest, notes } = await learnInputs(document, origin.inheritance);
     const network = checkedNetworkOf(document, encoding);
+    refuseFaults(document, network);
     const fitted = await fitOrigin({ ...origin, notes }, { job, encoding, network });
     const tensors = tensorsOf(network).flatMap((spec) => savedFor(spec, fitted, job));
-    await saveImported(request, { job, encoding, longest, formulas: {} }, tensors);
+    await saveImported(request, { job, encoding, longest, formulas: network.formulas }, tensors);
     return { notes: fitted.notes };
   } finally {
     await origin.tensors?.close();
