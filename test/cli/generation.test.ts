@@ -132,6 +132,7 @@ describe.concurrent("generating", () => {
       label: "b",
       logProbability: expect.closeTo(Math.log(0.4), 1),
       kept: { prompt: "" },
+      unknown: [],
     });
   });
 
@@ -194,6 +195,7 @@ describe.concurrent("labels", () => {
       output: [sure(0), sure(1), sure(2)],
       label: ["ADJ", "NOUN", "VERB"],
       tokens: ["big", "dogs", "run"],
+      unknown: [],
     });
   });
 

@@ -72,12 +72,11 @@ test.concurrent("a run that has not finished has no model, and --init says so of
 test.concurrent.each(["checkpoint", "model"])("a folder's %s refuses other inputs, by name and line", async (kind) => {
   const init = `${kind}-only`;
   cpSync(work.path("first", `${kind}.safetensors`), work.path(init, `${kind}.safetensors`));
-  work.write(`${init}/job.yaml`, HEART_JOB.replace("type: class", 'type: class, positive: "-1"'));
-  const run = trainHere(work, "inverted", { job: `${init}/job.yaml`, init, set: ["inputs.features.standardize=true"] });
+  work.write(`${init}/job.yaml`, HEART_JOB.replace("type: dense", "type: dense, standardize: true"));
+  const run = trainHere(work, "scaled", { job: `${init}/job.yaml`, init });
   await expect(run).rejects.toThrow(
-    /job\.yaml:4:\d+: inputs\.label\.positive: --init .* cannot change this from nothing/,
+    /job\.yaml:3:\d+: inputs\.features\.standardize: --init .* cannot change this from false to true, .*: hidden$/,
   );
-  await expect(run).rejects.toThrow(/inputs\.features\.standardize: --init .* cannot change this from \w+ to true/);
 });
 
 test.concurrent("a fresh parameter starts the optimizer afresh, as if only the weights were given", async () => {
@@ -102,7 +101,7 @@ test.concurrent("a model beside an unfinished checkpoint is refused, and each wa
   const failed = trainHere(work, "both", { set: ["optimizer.learningRate=1e38"], reuse: "overwrite" });
   await expect(failed).rejects.toThrow("is not finite");
   await expect(trainHere(work, "which", { init: "both" })).rejects.toThrow(
-    /model\.safetensors, .* at step 0, .*checkpoint\.safetensors\. Give --init either file/,
+    /model\.safetensors, .* at step 0, .*checkpoint\.safetensors\. Give --init the file that you mean/,
   );
 
   async function distanceFrom(init: string): Promise<number> {

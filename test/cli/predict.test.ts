@@ -93,6 +93,7 @@ describe.concurrent("predict", () => {
         output: featuresOf(i).map((share) => expect.closeTo(share, 0)),
         label: CLASSES[classOf(i)],
         kept: { id: `00${i}` },
+        unknown: [],
       })),
     );
   });

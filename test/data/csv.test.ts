@@ -59,7 +59,7 @@ test.each([
   ["0b1,1,pear", 'found "0b1"'],
   ["10²,1,pear", 'found "10²"'],
   ["1e39,1,pear", "expected a number within float32's range"],
-  ['"1,250",1,pear', "data.decimal"],
+  ['"1,25",1,pear', "data.decimal"],
   ["1,2,", 'line 5, column "kind": expected a label'],
   ["1,2", 'line 5: expected 3 cells separated by ",", found 2'],
   ["1,2,pear,", "line 5: expected 3 cells"],

@@ -13,7 +13,7 @@ test.each(["", "NA", " n/a ", "#N/A", "NaN", "null", "None", "?"])("%j is a miss
 });
 
 test("other text is refused in spite of `fill`", async () => {
-  expect(await refusal(table({ fill: 0 }, "1,2\n3,many"))).toMatch(/expected a number, found "many"$/);
+  expect(await refusal(table({ fill: 0 }, "1,2\n3,many"))).toMatch(/expected a number, found "many"; .*`missing`$/);
 });
 
 test("the mean is the training data's, in later files too", async () => {

@@ -6,7 +6,7 @@ const grouped = (rows: string): Promise<Loaded> =>
   load({ format: "csv", train: write(`query,x\n${rows}`), groupBy: "Query" }, { x: list });
 
 test("consecutive rows with one key are one row, also across blocks", async () => {
-  const loaded = await grouped(`a,1\n a ,2\n${"b,3\n".repeat(9000)}${"c,4\n".repeat(9000)}a,5\n`);
+  const loaded = await grouped(`a,1\n a ,2\n${"b,3\n".repeat(9000)}${"c,4\n".repeat(9000)}d,5\n`);
   expect(sequences(loaded.train, "x").map((row) => [row[0], row.length])).toEqual([
     [1, 2],
     [3, 9000],

@@ -69,7 +69,7 @@ describe("a sequence of ids", () => {
 
   test.each([
     ["", "expected one id or more, found an empty cell"],
-    ["1,200,300", "put only spaces between the ids"],
+    ["1,200,300", "say what stands between them with `separator`"],
     ["1 ".repeat(10_001), "expected at most 10000 tokens, found 10001; set `maxLength`"],
   ])("refuses bad cell %#", async (cell, message) => {
     expect(await refusal(column({ sequence }, [cell]))).toContain(message);

@@ -54,7 +54,9 @@ describe("class", () => {
 
   test("points out labels that look alike", async () => {
     const { notes } = await column(label, "cat Cat dog dog. bird");
-    expect(notes).toEqual(['x: these look alike, but are separate classes: "Cat" and "cat", "dog" and "dog."']);
+    expect(notes).toEqual([
+      'x: these are separate classes, unless you give it `lookalikes: merge`: "Cat" and "cat", "dog" and "dog."',
+    ]);
   });
 
   test("with `classes`, holds the numbers as written", async () => {
@@ -64,7 +66,7 @@ describe("class", () => {
   });
 
   test("with `positive`, counts each value in each file", async () => {
-    const loaded = await column({ ...label, positive: ["yes", "yes."] }, "no yes no", "yes. yse");
+    const loaded = await column({ ...label, positive: "yes", negative: "maybe" }, "no yes no", "Yes. maybe");
     expect(loaded.encoding.x).toMatchObject({ classes: ["no", "yes"] });
     expect([plain(loaded.train).x, plain(loaded.test!).x]).toEqual([
       [0, 1, 0],
@@ -72,7 +74,7 @@ describe("class", () => {
     ]);
     expect(loaded.notes).toEqual([
       'x in the training data: "no" × 2 (negative), "yes" × 1 (positive)',
-      'x in the test data: "yes." × 1 (positive), "yse" × 1 (negative)',
+      'x in the test data: "Yes." × 1 (positive), "maybe" × 1 (negative)',
     ]);
   });
 
@@ -86,7 +88,10 @@ describe("class", () => {
     [{ classes: 2 }, "1 -1", undefined, 'found "-1"'],
     [{}, "a a", undefined, 'expected two classes or more in input "x", found only "a" × 2'],
     [{ classes: 3 }, "1 1", undefined, "expected two classes or more"],
-    [{ positive: "Yes" }, "no yes", undefined, '"yes" × 1 (negative); positive is "Yes"'],
+    [{ positive: "ja" }, "nein doch", undefined, '"nein" × 1 (negative); positive is "ja"'],
+    [{ positive: "yes" }, "no yes", "yse", 'or a negative one ("no"), found "yse"; name it'],
+    [{}, "001 01 2", undefined, 'the labels "001" and "01" may be one class or two; set inputs.x.lookalikes'],
+    [{}, "a b NaN", undefined, 'line 3, column 0: expected a label, found "NaN", which means that it is missing'],
   ])("with %j refuses %j then %j", async (options, train, later, message) => {
     expect(await refusal(column({ ...label, ...options }, train, later))).toContain(message);
   });

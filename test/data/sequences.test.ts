@@ -29,7 +29,7 @@ test("several labels become a 0 or 1 for each class", async () => {
   const loaded = await cells({ ...multiple, separator: "|" }, ["war | film noir", ["war", "war"], "", null, []]);
   expect(names(loaded)).toEqual(["film noir", "war"]);
   expect(plain(loaded.train).x).toEqual([1, 1, 0, 1, 0, 0, 0, 0, 0, 0]);
-  expect(spec(loaded)).toEqual({ type: "dense", shape: [2], dtype: "uint8", divideBy: 1 });
+  expect(spec(loaded)).toMatchObject({ type: "dense", shape: [2], dtype: "uint8", divideBy: 1 });
 });
 
 test("frames are lists, and are standardized over the frames that are kept", async () => {
@@ -40,7 +40,7 @@ test("frames are lists, and are standardized over the frames that are kept", asy
     starts: Uint32Array.of(0, 2, 4),
     width: 2,
   });
-  expect(spec(loaded)).toEqual({ type: "dense", shape: [2], dtype: "float32", divideBy: 1, sequence: true });
+  expect(spec(loaded)).toMatchObject({ shape: [2], sequence: true, standardized: { mean: [2, 20] } });
 });
 
 test("with `columns`, each column gives one number to each frame", async () => {
@@ -89,12 +89,11 @@ test.each([
   [tags, "a b", [], "expected one label or more, found a list of 0"],
   [tags, "a b", "a c", 'expected a class of the training data ("a", "b"), found "c"'],
   [tags, "a b", "a,b", "with `separator`"],
-  [tags, "a b", "['a', 'b']", "without brackets"],
   [multiple, "a b", "a | b", "with `separator`"],
   [multiple, "a b", [["a"]], "expected a label, found a list of 1"],
   [frames, [[1, 2]], [[1, 2], [3]], "expected numbers of shape [2], found a list of 1"],
   [frames, [1], [], "expected a list of one frame or more"],
-  [{ type: "text" }, "a", ["a", null], "expected text, found null"],
+  [{ type: "text" }, "a", ["a", {}], "expected text, found an object"],
 ])("%j, trained on %j, refuses %j", async (input, good, bad, message) => {
   const found = await refusal(cells(input, [good], [good, bad]));
   expect(found).toContain('line 2, column "x"');

@@ -54,7 +54,7 @@ describe("several files", () => {
     [["bad/late.txt", "absent.csv"], "absent.csv: no such file"],
     ["bad", `give the pattern ${join(dir, "bad", "*")}`],
     [["empty.csv", "empty.csv"], "empty.csv and 1 more: the files have no rows"],
-    [["B.csv", write("x;label\n0,5;b\n")], "set data.decimal"],
+    [[write("x,label\n1.5,a\n"), write("x;label\n0,5;b\n")], "which data.decimal changes"],
   ])("%j are refused", async (train, message) => {
     expect(await refusal(loadFrom(train))).toContain(message);
   });

@@ -106,7 +106,7 @@ test.for([
   ["csv", "a,b\n1,2\n", { columns: "a..b", size: 3 }, "expected a column for each of 3 features, found 2"],
   ["jsonl", jsonl([1, 2]), {}, "expected [index, number], found 1"],
   ["jsonl", jsonl([[1.5, 2]]), {}, "expected [index, number]"],
-  ["jsonl", jsonl({ 1: 1 }, null), {}, 'line 2, column "features": expected index:value pairs, found null'],
+  ["jsonl", jsonl({ 1: 1 }, true), {}, 'line 2, column "features": expected index:value pairs, found true'],
   ["jsonl", jsonl({ a: "high" }), {}, 'expected a number, found "high"'],
   ["jsonl", jsonl({ 1: 1 }, { a: 1 }), {}, 'expected an index, found "a"; for names'],
   ["jsonl", jsonl({ a: 1 }, "0:1"), {}, "expected an object of feature names, found the index 0"],

@@ -44,7 +44,7 @@ test("a CSV file of texts alone is not cut at their semicolons", async () => {
 });
 
 test.each([
-  [{}, ["a", null], 'line 2, column "x": expected text, found null'],
+  [{}, ["a", {}], 'line 2, column "x": expected text, found an object'],
   [{}, [[["a"]]], "expected text, found a list of 1"],
   [{}, ["a ".repeat(10_001)], "expected at most 10000 tokens"],
   [{}, ["?"], 'expected words in input "x", found none'],

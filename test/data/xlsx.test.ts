@@ -44,7 +44,7 @@ test("prediction keeps the empty rows between others, and takes no row for a tit
     [null, null, null],
     ["fig", 3, 4],
   ]);
-  expect((await xlsx(book("kinds"), { keepsEveryRow: true })).places).toEqual(["row 4", "row 5", "row 6", "row 7"]);
+  expect(await refusal(xlsx(book("kinds"), { keepsEveryRow: true }))).toContain('found "Stock in March');
 });
 
 test("a bad cell is named by its row and column", async () => {

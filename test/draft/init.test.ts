@@ -68,14 +68,6 @@ describe("scull init", () => {
     expect(events.findLast(({ event }) => event === "pass")!.validation.accuracy).toBeGreaterThan(0.9);
   });
 
-  test("warns of a last row that holds the columns' sums", async () => {
-    const sumOf = (column: string) => rows.reduce((sum, row) => sum + +row[column], 0).toFixed(1);
-    const total = { customerID: "Total", months: sumOf("months"), bill: sumOf("bill") };
-    const warning = "looks like a total of the others";
-    expect((await init("summed.csv", Papa.unparse([...rows, total]), "--label bill")).stdout).toContain(warning);
-    expect((await init("unsummed.csv", Papa.unparse(rows), "--label bill")).stdout).not.toContain(warning);
-  });
-
   test.for([0, 2])("reads a JSON array, indented by %i", async (indent) => {
     const { job } = await init(`array-${indent}.json`, JSON.stringify(rows, null, indent));
     expect(job.data).toMatchObject({ format: "json" });

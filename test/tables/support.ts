@@ -62,7 +62,7 @@ export const keysOf = async (...args: Parameters<typeof rowsOf>) =>
   Array.from((await rowsOf(...args)).keys(), Number).sort((a, b) => a - b);
 
 export async function idsOf(folder: string): Promise<{ key: string; column: string; id: string }[]> {
-  const file = await TensorFile.open(join(folder, "model.safetensors"));
+  const file = await TensorFile.open(join(folder, "model.ids.safetensors"));
   const text = Buffer.from(await file.slice("embed.weight.ids", "U8")).toString();
   await file.close();
   return text

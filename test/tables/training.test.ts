@@ -208,7 +208,7 @@ describe("a hash table", () => {
       "item=",
       'item=a "b"',
       "user=007",
-      `user=${2n ** 64n}`,
+      ...[2n ** 64n - 1n, 2n ** 64n, 2n ** 53n, 2n ** 53n + 1n].map((id) => `user=${id}`),
     ]);
 
     const apart = await train([embed("capacity: 128"), ...over(rows.slice(0, 5), 4), "inputs.slots.sharedKeys=null"]);
@@ -338,7 +338,7 @@ test("an array does not go on as a hash table, and the error speaks of what the 
   const init = `run-${runs}`;
   await train([embed("sparse: true")]);
   await expect(train([embed("capacity: 128")], { init })).rejects.toThrow(
-    /inputs.slots: --init .* cannot change whether a hash table, with a `capacity`, reads this/,
+    /inputs.slots: --init .* cannot change whether a hash table reads this/,
   );
 });
 

@@ -196,7 +196,7 @@ describe("the inputs", () => {
       "inputs.x.firstIndex=1",
       "inputs.y.firstIndex=1",
     );
-    expect(notes).toContain("absent.jsonl: no such file, so the inputs are as the job alone describes them");
+    expect(notes).toContain("absent.jsonl: no such file, so the inputs are as the job and the weights describe them");
     expect((await factsOf(join(folder, "run"), "model")).encoding.x).toMatchObject({ shape: [2], firstIndex: 1 });
   });
 

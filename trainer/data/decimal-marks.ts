@@ -7,6 +7,7 @@ import { z } from "zod";
 import { UsageError } from "../../files/index.js";
 import { type Cell, describe, detached } from "./cells.js";
 import type { Chunk } from "./formats/format.js";
+import { limits } from "./limits.js";
 import { type DecimalMark, parseFormatted } from "./numerals.js";
 
 const decimalSchema = z.enum([".", ","]);
@@ -116,9 +117,9 @@ function gather({ chunk, columns }: NumberRows, into: Map<NumberColumn, Evidence
   // The numbers of delimited text were numerals with points. Those of other formats say nothing of marks.
   const isText = chunk.table.delimiter !== undefined;
 
-  function add(cell: Cell, row: number, at: number): void {
-    if (Array.isArray(cell)) {
-      for (const item of cell as Cell[]) if (isText || typeof item !== "number") add(item, row, at);
+  function add(cell: Cell, row: number, at: number, depth = 0): void {
+    if (Array.isArray(cell) && depth <= limits.nesting) {
+      for (const item of cell as Cell[]) if (isText || typeof item !== "number") add(item, row, at, depth + 1);
     } else if (typeof cell === "string" || (isText && typeof cell === "number")) {
       const locate = (): string => chunk.locate(row, positions[at]);
       for (const text of open[at][0].split?.(String(cell)) ?? [String(cell)]) evidence[at].add(text, locate);

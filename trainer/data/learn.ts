@@ -8,7 +8,7 @@ import type { Files } from "./formats/index.js";
 import type { HoldOut } from "./hold-out.js";
 import { columnsOf, typeOf, type Encoding, type InputEncoding, type InputOptions } from "./inputs/index.js";
 import type { Learner } from "./inputs/input.js";
-import { assignKeySpaces, type KeyedInput } from "./inputs/key-spaces.js";
+import { assignKeySpaces, type KeyedInput, spacesOfArray } from "./inputs/key-spaces.js";
 import { bind } from "./read.js";
 import type { DataSpec, InputUses } from "./spec.js";
 import { noRowsIn, walk, type OnRead, type Stretch } from "./walk.js";
@@ -109,7 +109,14 @@ function withKeySpaces(encoding: Encoding, { inputs }: DataSpec, { tables, earli
     const options = inputs[name];
     const before = earlier?.[name]?.encoding;
     if (one.type !== "ids" || !one.keys || options.type !== "ids") return [];
-    return [{ name, options, placement: one.placement!, earlier: before?.type === "ids" ? before.keys : undefined }];
+    return [
+      {
+        name,
+        options,
+        placement: one.placement!,
+        earlier: before?.type === "ids" ? (before.keys ?? spacesOfArray(before.placement)) : undefined,
+      },
+    ];
   });
   let groups = keyed.map((input) => [input]);
   for (const readers of tables) {

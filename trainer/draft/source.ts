@@ -66,11 +66,7 @@ export async function tableOf(
 }
 
 /** A `label` that is a name in the first row shows that row to be a header. */
-export async function sourceOf(
-  file: string,
-  label: string | undefined,
-  overrides: readonly Override[],
-): Promise<Source> {
+export async function sourceOf(file: string, label?: string, overrides: readonly Override[] = []): Promise<Source> {
   checkRereadable([file]);
   const own = overrides.filter(({ path }) => path[0] === "data");
   const given = (key: string): unknown => own.findLast(({ path }) => path[1] === key)?.value;

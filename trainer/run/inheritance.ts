@@ -33,8 +33,13 @@ const MEANING = [
 export const earlierLayer = (names: Names, layer: string): string =>
   names.of(`${layer}.weight`)?.replace(/\.[^.]+$/, "") ?? layer;
 
-/** `path` names the earlier model in messages. */
-export function inheritanceOf(model: Facts<"model">, document: JobDocument<Job>, path: string): Inheritance {
+/** `path` names the earlier model in messages. If only its weights are taken, an array's rows may fill a hash table. */
+export function inheritanceOf(
+  model: Facts<"model">,
+  document: JobDocument<Job>,
+  path: string,
+  takesOnlyWeights = false,
+): Inheritance {
   const job = document.value;
   // A job that had the same `init.names` has the model's names already.
   const names = new Names(isDeepStrictEqual(model.job.init.names, job.init.names) ? {} : job.init.names);
@@ -50,8 +55,13 @@ export function inheritanceOf(model: Facts<"model">, document: JobDocument<Job>,
     const options = job.inputs[name];
     const earlier = { options: model.job.inputs[partner], encoding: model.encoding[partner] };
     const readers = layers.get(name)!;
-    const changed = changedOption(earlier.options, options, readers.length === 0);
     const areFresh = readers.every((layer) => isListed(job, layer));
+    const becomesKeys = takesOnlyWeights && !areFresh && !optionOf(earlier.options, "keys");
+    // Another `positive` makes a label a new set of classes, which its own learner follows.
+    const free = [...(readers.length === 0 ? ["positive"] : []), ...(becomesKeys ? ["keys", "sharedKeys"] : [])];
+    const changed = MEANING.find(
+      (key) => !free.includes(key) && !isDeepStrictEqual(optionOf(earlier.options, key), optionOf(options, key)),
+    );
     // The job of a daily run may go on listing the layers that were fresh on its first day.
     const wantsNewWords = options.type === "text" && areFresh && !readers.every((layer) => isListed(model.job, layer));
     if (changed === undefined && !wantsNewWords) inputs[name] = earlier;
@@ -85,12 +95,6 @@ function pairInputs(before: Job, job: Job, names: Names): Map<string, string> {
 }
 
 const optionOf = (options: InputOptions, key: string): unknown => Reflect.get(options, key) ?? false;
-
-/** Another `positive` makes a label a new set of classes, which its own learner follows. */
-function changedOption(before: InputOptions, now: InputOptions, isOnlyLabel: boolean): string | undefined {
-  const keys = MEANING.filter((key) => !(isOnlyLabel && key === "positive"));
-  return keys.find((key) => !isDeepStrictEqual(optionOf(before, key), optionOf(now, key)));
-}
 
 function refusal(
   document: JobDocument<Job>,

@@ -114,7 +114,7 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
     const kind = kindOf(tensors);
     if (!kind) return { ...FRESH, tensors, file };
     if (kind === "model") {
-      const inheritance = inheritanceOf(await factsIn(file, tensors, kind), document, path);
+      const inheritance = inheritanceOf(await factsIn(file, tensors, kind), document, path, true);
       const notes = isRun ? [`${path} has no checkpoint, so the optimizer starts afresh`] : [];
       return { ...FRESH, tensors: await withKeyTexts(file, tensors), file, inheritance, notes };
     }

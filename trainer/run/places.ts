@@ -58,8 +58,15 @@ const namesOfValues = (encoding: InputEncoding): readonly string[] | undefined =
 /** How an input's classes, tokens or ids have changed, or the columns of a dense one. Nothing, if they have not. */
 export function valueChange(now: InputEncoding, before: InputEncoding): Change | undefined {
   if (now.type === "ids" && before.type === "ids") {
-    if (now.below === before.below) return undefined;
-    return { places: counting(now.below, before.below), earlier: before.below };
+    if (now.keys || now.below === before.below) return undefined;
+    // Ids may run to 2³², and are listed only if an array has a row for each.
+    let places: Places | undefined;
+    return {
+      get places() {
+        return (places ??= counting(now.below, before.below));
+      },
+      earlier: before.below,
+    };
   }
   const names = namesOfValues(now);
   const earlierNames = namesOfValues(before);

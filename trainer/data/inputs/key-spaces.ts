@@ -21,10 +21,16 @@ export interface KeyedInput {
   readonly options: { readonly sharedKeys?: boolean; readonly keySpace?: string | readonly string[] };
   readonly placement: Placement;
   /** As the earlier model had it, if the job starts from one. */
-  readonly earlier?: Keying;
+  readonly earlier?: Spaces;
 }
 
 type Spaces = Pick<Keying, "spaces" | "spaceNames">;
+
+/** In an array, an id has the same row in every column. */
+export const spacesOfArray = (placement?: Placement): Spaces => ({
+  spaces: [0],
+  spaceNames: [SHARED_SPACE, ...(placement?.columns ?? [])].map((column) => [foldName(String(column)), 0]),
+});
 
 const isStated = ({ options }: KeyedInput): boolean => options.sharedKeys === true || options.keySpace !== undefined;
 
