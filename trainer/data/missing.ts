@@ -7,9 +7,9 @@ import { parseNumber } from "./numerals.js";
 
 /** What R, Python, SQL, UCI and spreadsheets write. Letter case counts, since "none" and "Na" are words. */
 export const USUAL_MISSING: readonly string[] = [
-  ...["NA", "N/A", "n/a", "NaN", "nan", "NAN", "NaT", "<NA>", "None", "null", "Null", "NULL", "\\N", "?"],
-  ...["#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"],
-];
+  ["NA", "N/A", "n/a", "NaN", "nan", "NAN", "NaT", "<NA>", "None", "null", "Null", "NULL", "\\N", "?"],
+  ["#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"],
+].flat();
 
 export const missingField = z
   .array(z.union([z.string(), z.number()]))

@@ -25,9 +25,9 @@ export interface Inheritance {
 
 /** The options that change the numbers which a value becomes, in a way that no rearranging of weights can follow. */
 const MEANING = [
-  ...["type", "sequence", "multiple", "positive", "keys", "sharedKeys", "indexFrom", "firstIndex"],
-  ...["standardize", "divideBy", "channels", "mean", "deviation"],
-];
+  ["type", "sequence", "multiple", "positive", "keys", "sharedKeys", "indexFrom", "firstIndex"],
+  ["standardize", "divideBy", "channels", "mean", "deviation"],
+].flat();
 
 /** The earlier model's name for one of the job's layers. */
 export const earlierLayer = (names: Names, layer: string): string =>

@@ -36,7 +36,7 @@ export async function withModelWeights(
       if (!stale.includes(part)) tensors.set(name, isByRow ? picked(stored, rows) : stored);
     }
   }
-  const close = async (): Promise<void> => void (await Promise.all([model.close(), checkpoint.close()]));
+  const close = (): Promise<void> => model.close().finally(() => checkpoint.close());
   return new StoredWeights(file, tensors, { metadata: checkpoint.metadata, close });
 }
 
