@@ -43,6 +43,8 @@ const KEEP_PLACES: readonly LayerType[] = [
   ...(["rowL2Norm", "sumToOneNorm", "delay", "sequencePool"] as const),
 ];
 
+const keepsPlaces = ({ type }: Formula["options"]): boolean => KEEP_PLACES.includes(type);
+
 /** The tensors whose axis 1 is the features that their layer reads. */
 const MULTIPLYING: Partial<Record<LayerType, RegExp>> = {
   fc: /\.weight$/,
@@ -74,7 +76,7 @@ export function axesOf(network: Network): Axes {
       if (!options.pool) traced.set(name, [{ ...segments[0], unit: options.size }]);
     } else if (options.type === "concat" && options.flatten) {
       traced.set(name, segments);
-    } else if (KEEP_PLACES.includes(options.type) && keepsWidth) {
+    } else if (keepsPlaces(options) && keepsWidth) {
       traced.set(name, segments);
       for (const { name: tensor, shape } of own)
         if (shape.join() === String(widthOf(name))) axes.features.push({ tensor, axis: 0, segments });
@@ -90,21 +92,37 @@ export function axesOf(network: Network): Axes {
   for (const { name, options, cost, layers, size } of network.objectives) {
     const costOwn = tensors.filter((spec) => isWithin(spec.name, name) && !network.layerWith(spec.name));
     axes.values.push(...costOwn.map(({ name: tensor }) => ({ tensor, axis: 0, input: options.label })));
-    const head = headOf(formulas, layers[0]);
     // A cost that has a weight for each class reads a hidden layer.
-    if (!head || costOwn.some(({ name: tensor }) => tensor.endsWith(".weight"))) continue;
+    if (costOwn.some(({ name: tensor }) => tensor.endsWith(".weight"))) continue;
     const first = Number(cost.aligns ?? false);
-    const offset = widthOf(head) === first + size ? first : undefined;
-    for (const tensor of ["weight", "bias"].map((part) => network.ownerOf(`${head}.${part}`)))
-      axes.values.push({ tensor, axis: 0, input: options.label, offset });
+    const width = widthOf(layers[0]);
+    const offset = width === first + size ? first : undefined;
+    for (const { name: layer, sources, options: own } of headOf(formulas, layers[0])) {
+      const isFollowed =
+        own.type === "fc" || (keepsPlaces(own) && sources.every((source) => isLayer(formulas, source)));
+      if (!isFollowed) axes.positional.push({ layer, input: options.label, of: "values" });
+      else
+        for (const tensor of tensorsByOutput(layer, own.type, width))
+          axes.values.push({ tensor, axis: 0, input: options.label, offset });
+    }
   }
   return axes;
+
+  /** Those of a layer's tensors whose axis 0 has an entry for each of its `width` outputs. */
+  function tensorsByOutput(layer: string, type: LayerType, width: number): string[] {
+    if (type === "fc") return ["weight", "bias"].map((part) => network.ownerOf(`${layer}.${part}`));
+    return tensors
+      .filter(({ name, shape }) => isWithin(name, layer) && shape.join() === String(width))
+      .map(({ name }) => name);
+  }
 }
 
-/** The fc layer whose outputs are those of `layer`, each in its place, if there is one. */
-function headOf(formulas: readonly Formula[], layer: string): string | undefined {
-  const node = formulas.find(({ name }) => name === layer);
-  if (!node || node.options.type === "fc") return node?.name;
-  const isPassed = KEEP_PLACES.includes(node.options.type) && node.sources.length === 1;
-  return isPassed ? headOf(formulas, node.sources[0]) : undefined;
+const isLayer = (formulas: readonly Formula[], name: string): boolean => formulas.some((node) => node.name === name);
+
+/** `layer`, and the layers before it whose outputs reach its own each in its place. */
+function headOf(formulas: readonly Formula[], layer: string): Formula[] {
+  const head = new Set(formulas.filter(({ name }) => name === layer));
+  for (const { sources, options } of head)
+    if (keepsPlaces(options)) for (const node of formulas) if (sources.includes(node.name)) head.add(node);
+  return [...head];
 }

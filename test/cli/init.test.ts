@@ -66,7 +66,7 @@ test.concurrent("a run that has not finished has no model, and --init says so of
   await expect(trainHere(work, "diverged", { set })).rejects.toThrow("is not finite");
   expect(await work.scull("test diverged").fails(2)).toContain("diverged has no model, since its run has not finished");
   const notes = notesOf(await trainHere(work, "again", { init: "diverged" }));
-  expect(notes).toContain("has not finished; using its checkpoint of step 0");
+  expect(notes).toContain("has no model; using its checkpoint of step 0");
 });
 
 test.concurrent.each(["checkpoint", "model"])("a folder's %s refuses other inputs, by name and line", async (kind) => {

@@ -22,7 +22,7 @@ export async function encodingWithoutData(
     }
     if (before && !isDeepStrictEqual(columnsOf(name, before.options), columnsOf(name, given)))
       throw new UsageError(`${absence}. Without the training data, inputs.${name} must read the model's own columns`);
-    const options = (await typeOf(given).complete?.(given, spec.data.dir)) ?? given;
+    const options = (await typeOf(given).complete?.(given, spec.data)) ?? given;
     const need = needOf(options, spec);
     if (need) throw new UsageError(`${absence}. Without the training data, inputs.${name} ${need}`);
     encoding[name] = assumed(name, options);

@@ -137,8 +137,17 @@ function append(positions: Map<string, number[]>, name: string, position: number
   else positions.set(name, [position]);
 }
 
-/** For each of `columns`, its place among the `earlier` ones, or −1. Names match as they do in a file. */
+/** For each of `columns`, its place among the `earlier` ones, or −1. Renamed columns keep their places. */
 export function placesAmong(columns: readonly Column[], earlier: readonly Column[]): number[] {
+  return areRenamed(columns, earlier) ? [...columns.keys()] : placesByName(columns, earlier);
+}
+
+/** Whether `columns` are as many as the `earlier` ones, and all have new names. */
+export const areRenamed = (columns: readonly Column[], earlier: readonly Column[]): boolean =>
+  columns.length === earlier.length && placesByName(columns, earlier).every((place) => place < 0);
+
+/** Names match as they do in a file. */
+function placesByName(columns: readonly Column[], earlier: readonly Column[]): number[] {
   const placesBy = (keyOf: (column: Column) => string): Map<string, number> =>
     new Map(earlier.map((column, place) => [keyOf(column), place]));
   const folded = (column: Column): string => foldName(String(column));

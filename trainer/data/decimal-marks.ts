@@ -4,9 +4,10 @@
 // by the first rows that hold any mark. Only if those leave a doubt are the files read through once more.
 
 import { z } from "zod";
+import { range } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import { type Cell, describe, detached } from "./cells.js";
-import type { Chunk } from "./formats/format.js";
+import { type Chunk, placeOfCell } from "./formats/format.js";
 import { limits } from "./limits.js";
 import { type DecimalMark, parseFormatted } from "./numerals.js";
 
@@ -99,7 +100,8 @@ export async function settleMarks(
   }
   const open = [...evidence].filter(([column, seen]) => !column.decimal && seen.hasMarks);
   for (const [column, seen] of open) column.decimal = seen.proven;
-  const fallback = commonMark(rows.columns.map(([column]) => column));
+  const isInDoubt = !isTraining && open.some(([column]) => !column.decimal);
+  const fallback = commonMark(rows.columns.map(([column]) => column)) ?? (isInDoubt ? markOfFile(rows) : undefined);
   for (const [column, seen] of open) column.decimal ??= fallback ?? markByCustom(column, seen, rows.chunk, isTraining);
   restoreText(rows);
 }
@@ -108,6 +110,14 @@ export async function settleMarks(
 export function commonMark(columns: readonly NumberColumn[]): DecimalMark | undefined {
   const marks = new Set(columns.flatMap(({ decimal }) => decimal ?? []));
   return marks.size === 1 ? [...marks][0] : undefined;
+}
+
+/** The mark that all the columns of delimited text prove, those too that no input reads, such as a label's. */
+function markOfFile({ chunk }: NumberRows): DecimalMark | undefined {
+  if (chunk.table.delimiter === undefined) return undefined;
+  const evidence = new Map<NumberColumn, Evidence>();
+  gather({ chunk, columns: range(chunk.table.width).map((position) => [{}, position]) }, evidence);
+  return commonMark([...evidence.values()].map(({ proven }) => ({ decimal: proven })));
 }
 
 function gather({ chunk, columns }: NumberRows, into: Map<NumberColumn, Evidence>): void {
@@ -121,7 +131,7 @@ function gather({ chunk, columns }: NumberRows, into: Map<NumberColumn, Evidence
     if (Array.isArray(cell) && depth <= limits.nesting) {
       for (const item of cell as Cell[]) if (isText || typeof item !== "number") add(item, row, at, depth + 1);
     } else if (typeof cell === "string" || (isText && typeof cell === "number")) {
-      const locate = (): string => chunk.locate(row, positions[at]);
+      const locate = (): string => placeOfCell(chunk, row, positions[at]);
       for (const text of open[at][0].split?.(String(cell)) ?? [String(cell)]) evidence[at].add(text, locate);
     }
   }

@@ -7,7 +7,7 @@ export { handOver, takeOver, type Handover } from "./handover.js";
 export { columnsOf, encodingSchema, inputSchema } from "./inputs/index.js";
 export type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
 export { labelIndexOf } from "./inputs/class.js";
-export { byColumn, type Keying, WHOLE_NUMBER, writeKey } from "./inputs/keys.js";
+export { byColumn, type Keying, numberPatternOf, WHOLE_NUMBER, writeKey } from "./inputs/keys.js";
 export { placesAmong } from "./columns.js";
 export { limits } from "./limits.js";
 export { specOf, type Spelling, spellingOf } from "./inputs/specs.js";

@@ -72,7 +72,7 @@ export async function loadData(job: DataSpec, options: LoadOptions): Promise<Loa
 async function completed({ data, inputs }: DataSpec): Promise<DataSpec> {
   const whole = { ...inputs };
   for (const [name, options] of Object.entries(inputs))
-    whole[name] = (await typeOf(options).complete?.(options, data.dir)) ?? options;
+    whole[name] = (await typeOf(options).complete?.(options, data)) ?? options;
   return { data, inputs: whole };
 }
 

@@ -1,9 +1,9 @@
 // The texts that say that a value is not known. An empty cell, null and NaN always do.
 
 import { z } from "zod";
-import type { Cell } from "./cells.js";
+import { type Cell, numberIn } from "./cells.js";
 import type { DataOptions } from "./formats/index.js";
-import { parseNumber } from "./numerals.js";
+import { type DecimalMark, parseNumber } from "./numerals.js";
 
 /** What R, Python, SQL, UCI and spreadsheets write. Letter case counts, since "none" and "Na" are words. */
 export const USUAL_MISSING: readonly string[] = [
@@ -33,7 +33,7 @@ export function missingNumbers(listed: MissingOption): string[] {
   return [...new Set(spellings.map((spelling) => spelling.toLowerCase()))];
 }
 
-export type MissingTest = (cell: Cell) => boolean;
+export type MissingTest = (cell: Cell, decimal?: DecimalMark) => boolean;
 
 export const isAbsent: MissingTest = (cell) => cell === undefined || cell === null || Number.isNaN(cell);
 
@@ -50,11 +50,11 @@ export function missingWordTest(spellings: readonly string[]): MissingTest {
 export function missingNumberTest(spellings: readonly string[]): MissingTest {
   const texts = new Set(["", ...spellings]);
   const numbers = spellings.map((spelling) => parseNumber(spelling)).filter(Number.isFinite);
-  return (cell) => {
+  return (cell, decimal) => {
     if (typeof cell === "number") return Number.isNaN(cell) || numbers.includes(cell);
     if (typeof cell !== "string") return isAbsent(cell);
     if (texts.has(cell.trim().toLowerCase())) return true;
-    return numbers.length > 0 && numbers.includes(Number(cell.replace(/,(?=0{1,2}\s*$)/, ".")));
+    return numbers.length > 0 && numbers.includes(numberIn(cell, decimal));
   };
 }
 

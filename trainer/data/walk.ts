@@ -2,10 +2,10 @@
 
 import { UsageError } from "../../files/index.js";
 import type { BadRows } from "./bad-rows.js";
-import { CellError, describe, type Cell, type Row } from "./cells.js";
+import { CellError, type Cell, type Row } from "./cells.js";
 import type { Column } from "./columns.js";
 import { type NumberColumn, type NumberRows, settleMarks } from "./decimal-marks.js";
-import type { Chunk, Table } from "./formats/format.js";
+import { type Chunk, placeOfCell, type Table } from "./formats/format.js";
 import { readChunks, type Files, type ReadOptions } from "./formats/index.js";
 import { areRereadable, nameOf } from "./paths.js";
 
@@ -68,8 +68,7 @@ export class Stretch {
 
   /** Throws if the job allows no more bad rows. */
   reject(row: number, { column, item, message }: CellError): void {
-    const name = this.chunk.table.names?.[column];
-    const fault = `${this.chunk.locate(row, column, item)}, column ${name ? describe(name) : column}: ${message}`;
+    const fault = `${placeOfCell(this.chunk, row, column, item)}: ${message}`;
     this.route.badRows.add(nameOf(this.route.files[this.file]), this.offset + row, fault);
   }
 }

@@ -11,6 +11,8 @@ const KEYS: Record<string, readonly string[]> = {
   inputs: ["decimal", "separator"],
 };
 
+const HEADED = ["csv", "tsv", "xlsx"];
+
 export function withReading(job: Job, overrides: readonly Override[]): Job {
   if (overrides.length === 0) return job;
   for (const { path, flag } of overrides) {
@@ -22,7 +24,8 @@ export function withReading(job: Job, overrides: readonly Override[]): Job {
   // The training files, and the options of their format, say nothing of a file in another.
   const format = overrides.findLast(({ path }) => path[1] === "format")?.value ?? job.data.format;
   const groupBy = "groupBy" in job.data ? job.data.groupBy : undefined;
-  const data = format === job.data.format ? job.data : { format, train: ".", groupBy };
+  const header = "header" in job.data && HEADED.includes(String(format)) ? { header: job.data.header } : {};
+  const data = format === job.data.format ? job.data : { format, train: ".", groupBy, ...header };
   const name = "the saved job";
   const { value } = documentOf(name, givenSource(name, { ...job, data }), overrides, jobSchema);
   return { ...job, data: value.data, inputs: value.inputs };

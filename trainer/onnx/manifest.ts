@@ -3,7 +3,7 @@
 
 import { createHash } from "node:crypto";
 import type { Network } from "../../gradientmachine/index.js";
-import { columnsOf, labelIndexOf, spellingOf, tokenPatterns, WHOLE_NUMBER } from "../data/index.js";
+import { columnsOf, labelIndexOf, numberPatternOf, spellingOf, tokenPatterns } from "../data/index.js";
 import type { Job } from "../job/schema.js";
 import type { Facts } from "../run/saved.js";
 import type { HashedRows } from "./hashed-rows.js";
@@ -54,7 +54,7 @@ const rules: Rules = {
     keys
       ? {
           kind: "keys",
-          wholeNumber: WHOLE_NUMBER.source,
+          wholeNumber: numberPatternOf(keys).source,
           missing: "",
           unknown: 0,
           readsLiterals: keys.readsLiterals,

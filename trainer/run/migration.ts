@@ -113,7 +113,7 @@ function keyingOf({ placement, shape }: Input, options: InputOptions & { type: "
     options.sharedKeys ? SHARED_SPACE : foldName(column),
     spaces[at],
   ]);
-  if (!keyLines) return { spaces, spaceNames, aliases: [[]], readsLiterals: false };
+  if (!keyLines) return { spaces, spaceNames, aliases: [[]], readsLiterals: false, trimsZeros: false };
 
   const groups = [["", ...USUAL_MISSING], ...BOOLEAN_SPELLINGS];
   const endings = new Map(groups.flat().map((id) => [`"id":${JSON.stringify(id)}}`, id]));
@@ -130,5 +130,5 @@ function keyingOf({ placement, shape }: Input, options: InputOptions & { type: "
   );
   // Lists that were cut at their spaces left ids such as "[1,", which must go on being found.
   const readsLiterals = !keyLines.some((line) => /[[({,;|]/.test(line.slice(line.lastIndexOf('"id":'))));
-  return { spaces, spaceNames, aliases, readsLiterals };
+  return { spaces, spaceNames, aliases, readsLiterals, trimsZeros: false };
 }

@@ -145,7 +145,7 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
       position: { ...FRESH.position, step },
       scheduleStart: scheduleStartAfter(facts, document.value, step),
       earlierSteps: facts.earlierSteps,
-      notes: model ? [] : [`${path} has not finished; using its checkpoint of step ${step}`],
+      notes: model ? [] : [`${path} has no model; using its checkpoint of step ${step}`],
     };
     const type = nameOfMethod(facts.job.optimizer);
     const isSameMethod = type === nameOfMethod(document.value.optimizer);

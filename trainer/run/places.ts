@@ -47,7 +47,6 @@ export function columnChange(now: InputEncoding, before: InputEncoding): Change 
   const earlierNames = columnNames(before);
   const byName = names && earlierNames && Int32Array.from(placesAmong(names, earlierNames));
   const byIndex = now.type === "sparse" && !byName && now.size !== earlier ? counting(now.size, earlier) : undefined;
-  // Columns that all have other names have been renamed.
   const places = byName?.some((place) => place >= 0) ? byName : byIndex;
   return places && !isUnchanged(places, earlier) ? { places, earlier } : undefined;
 }

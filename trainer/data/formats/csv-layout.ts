@@ -35,10 +35,10 @@ export function chooseDelimiter(text: string, wanted: readonly string[]): string
 export function findLayout(
   source: string,
   { rows, lines }: Numbered,
-  options: { delimiter?: string; header?: boolean; keepsEveryRow?: boolean },
+  options: { delimiter?: string; header?: boolean; keepsEveryRow?: boolean; unit?: "line" | "row" },
   wanted: readonly string[],
 ): Layout {
-  const { delimiter, header: isHeaded, keepsEveryRow } = options;
+  const { delimiter, header: isHeaded, keepsEveryRow, unit = "line" } = options;
   const sample = rows.slice(0, SAMPLE_LINES).map((row) => row.map(String));
   const hasHeader = isHeaded ?? true;
   const named = hasHeader ? findNamedHeader(sample, wanted) : undefined;
@@ -49,20 +49,25 @@ export function findLayout(
 
   const notes = sample.slice(0, titles).map((row, index) => {
     const title = row.filter((cell) => !isBlank(cell)).join(" ");
-    return `${source}, line ${lines[index]}: skipped the title ${describe(title)}`;
+    return `${source}, ${unit} ${lines[index]}: skipped the title ${describe(title)}`;
   });
   if (!hasHeader) return { table: { source, width: commonestWidth(body).width, delimiter, notes }, firstRow };
 
   const header = (sample[titles] ?? []).map((name) => name.trim());
   // Taking a row of data for the header would lose it.
   if (isHeaded === undefined && named === undefined) {
-    const place = `${source}, line ${lines[titles]}`;
+    const place = `${source}, ${unit} ${lines[titles]}`;
     const text = describe(header.join(delimiter ?? ","));
+    const other = header.length === 1 ? /[\t;,|]/.exec(header[0])?.[0] : undefined;
+    if (keepsEveryRow && other && countWanted(header[0].split(other), wanted) > 0)
+      throw new UsageError(
+        `${place}: expected ${JSON.stringify(delimiter)} between cells, found ${text}; data.delimiter changes that`,
+      );
     const isAboveNumbers = body.length > 0 && body[0].some(isNumeral);
     if (header.some(isNumeral) || (keepsEveryRow && !isAboveNumbers)) {
       throw new UsageError(
         `${place}: expected column names, found ${header.some(isNumeral) ? "numbers" : text}; ` +
-          "set data.header to false if this line is data, or to true if it is the header",
+          `set data.header to false if this ${unit} is data, or to true if it is the header`,
       );
     }
     notes.push(`${place}: took ${text} for the header; set data.header to false if it is data`);

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
 import { limits } from "../limits.js";
-import type { Row } from "../cells.js";
+import { describe, type Row } from "../cells.js";
 import type { TokenRule } from "../tokens.js";
 
 /** What holds for every row of a file. */
@@ -31,6 +31,12 @@ export interface Chunk {
   locate(row: number, column: number, item?: number): string;
   /** A cell as the file wrote it. */
   text(row: number, column: number): string;
+}
+
+/** Such as `train.csv, line 7, column "age"`. */
+export function placeOfCell(chunk: Chunk, row: number, column: number, item?: number): string {
+  const name = chunk.table.names?.[column];
+  return `${chunk.locate(row, column, item)}, column ${name ? describe(name) : column}`;
 }
 
 /** What a format is told besides the job's options. */

@@ -62,5 +62,5 @@ function layOut(source: string, { rows, lines }: Sheet, options: Options, wanted
   const width = rows.reduce((most, { length }) => Math.max(most, length), 0);
   const { header, keepsEveryRow } = options;
   const sample = rows.slice(0, SAMPLE_LINES).map((row) => padded(row, width).map(textOf));
-  return findLayout(source, { rows: sample, lines }, { header, keepsEveryRow }, wanted);
+  return findLayout(source, { rows: sample, lines }, { header, keepsEveryRow, unit: "row" }, wanted);
 }

@@ -4,7 +4,14 @@ import { z } from "zod";
 import { product, type Random } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
 import { ArrayCell, CellError, describe, mapItems, SparseCell, type Cell, type Row } from "../cells.js";
-import { columnExcludesColumns, columnField, columnsField, placementSchema, placesAmong } from "../columns.js";
+import {
+  areRenamed,
+  columnExcludesColumns,
+  columnField,
+  columnsField,
+  placementSchema,
+  placesAmong,
+} from "../columns.js";
 import { decimalField, decimalsSchema } from "../decimal-marks.js";
 import { limits } from "../limits.js";
 import { parseLiteral } from "../literals.js";
@@ -181,6 +188,18 @@ function statisticsOf(options: Options, context: Context, size: number, learned:
   };
 }
 
+/** By how many deviations a renamed column's mean may move, and by what factor its deviation. */
+const ALIKE = 5;
+
+/** Whether features with new names may be the earlier ones. If not, the earlier scalers would put them far out of range. */
+function areAlike({ mean = [], deviation = [] }: Statistics, before: Statistics): boolean {
+  return (before.deviation ?? []).every(
+    (scale, i) =>
+      Math.abs(mean[i] - before.mean![i]) <= ALIKE * scale &&
+      Math.abs(Math.log(deviation[i] / scale)) <= Math.log(ALIKE),
+  );
+}
+
 /** Learns from columns, lists or arrays, whose first row shows the shape. */
 function arrayLearner(binding: Binding<Options>, context: Context, first: Row): Learner<Encoding> {
   const { name, options, source, columns } = binding;
@@ -193,7 +212,8 @@ function arrayLearner(binding: Binding<Options>, context: Context, first: Row): 
     return knowing({ ...common, dtype: holdsBytes && options.fill === undefined ? "uint8" : options.dtype });
   }
   const inherited = statisticsOf(options, context, size);
-  if (!Object.values(inherited).flat().some(Number.isNaN)) return knowing({ ...common, ...inherited });
+  const isRenamed = areRenamed(context.columns, context.earlier?.encoding.placement?.columns ?? []);
+  if (!isRenamed && !Object.values(inherited).flat().some(Number.isNaN)) return knowing({ ...common, ...inherited });
 
   const { read } = new Filler(binding, common);
   const numbers = new Float64Array(size);
@@ -207,7 +227,10 @@ function arrayLearner(binding: Binding<Options>, context: Context, first: Row): 
       return true;
     },
     finish() {
-      const { fill } = statisticsOf(options, context, size, { fill: moments.means(size) });
+      const means = moments.means(size);
+      const isOther = isRenamed && !areAlike(moments.summarize(rows, 0, size, means), inherited);
+      const known = isOther ? { ...context, earlier: undefined } : context;
+      const { fill } = statisticsOf(options, known, size, { fill: means });
       const empty = fill?.findIndex(Number.isNaN) ?? -1;
       if (empty >= 0) {
         const cause = `feature ${empty} of input "${name}" (counting from 0) is missing in every row`;
@@ -215,7 +238,7 @@ function arrayLearner(binding: Binding<Options>, context: Context, first: Row): 
       }
       return {
         ...common,
-        ...statisticsOf(options, context, size, { fill, ...moments.summarize(rows, 0, size, fill) }),
+        ...statisticsOf(options, known, size, { fill, ...moments.summarize(rows, 0, size, fill) }),
       };
     },
   };

@@ -82,7 +82,8 @@ export function columnReader({ columns, marks }: Binding<unknown>, isMissing: Mi
     for (let feature = 0; feature < columns.length; feature++) {
       const column = columns[feature];
       const cell = row[column];
-      const value = cell === 0 || isMissing(cell) ? 0 : checked(cell, column, marks[column].decimal);
+      const { decimal } = marks[column];
+      const value = cell === 0 || isMissing(cell, decimal) ? 0 : checked(cell, column, decimal);
       if (value !== 0) entries.add(feature, value);
     }
     return entries;
@@ -118,7 +119,7 @@ export function cellReader(binding: Binding<unknown>, isMissing: MissingTest, fe
       cell.values.forEach((value, at) => isAbsent(value) || add(features.byIndex(at + indexFrom), value));
     } else if (typeof cell === "object" && cell !== null && !(cell instanceof ArrayCell)) {
       const object = cell as Record<string, Cell>;
-      const keys = Object.keys(object).filter((key) => !isMissing(object[key]));
+      const keys = Object.keys(object).filter((key) => !isMissing(object[key], mark.decimal));
       for (const key of keys) add(features.byKey(key, keys), object[key]);
     } else {
       const advice = typeof cell === "number" ? "for a number in each column, give `columns`" : undefined;

@@ -11,11 +11,11 @@ const mapLine = /^(\d+)\s+(.+?)\s+(?:i|q|int|float|c)$/;
 /** Such a line is no name, but part of a map that has a title or was saved in another way. */
 const tableLine = /\t|^\d+[ ,;].+[ ,;](?:i|q|int|float|c)$/;
 
-export async function readFeatureNames(path: string): Promise<string[]> {
+export async function readFeatureNames(path: string, encoding?: string): Promise<string[]> {
   checkExist([path]);
   const lineOf = new Map<string, number>();
   let isMap: boolean | undefined;
-  for await (const block of readLines(path)) {
+  for await (const block of readLines(path, encoding)) {
     for (const { text, line } of block) {
       const refuse = (cause: string): UsageError => new UsageError(`${path}, line ${line}: ${cause}`);
       const match = mapLine.exec(text);

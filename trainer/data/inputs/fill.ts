@@ -44,7 +44,7 @@ export class Filler {
 
     const standIn = fill === "mean" ? NaN : fill;
     const checkOrFill: NumberCheck = (cell, column) => {
-      if (!isMissing(cell)) return check(cell, column);
+      if (!isMissing(cell, marks[column].decimal)) return check(cell, column);
       if (standIn === undefined)
         throw new CellError(column, "a number", describe(cell), "to accept missing numbers, give the input a `fill`");
       this.#filled++;
@@ -53,7 +53,8 @@ export class Filler {
     const read = numberReader(columns, checkOrFill, layout);
     this.read = (row, output) => {
       const before = this.#filled;
-      const isAllMissing = standIn !== undefined && columns.length === 1 && isMissing(row[columns[0]]);
+      const isAllMissing =
+        standIn !== undefined && columns.length === 1 && isMissing(row[columns[0]], marks[columns[0]].decimal);
       if (isAllMissing) this.#filled += output.fill(standIn).length;
       else read(row, output);
       if (this.#filled === before) return;

@@ -37,6 +37,10 @@ export const idsSchema = z
     sharedKeys: z.boolean().optional().describe("An id is the same key in every column."),
     keySpace: keySpaceField,
     missing: missingField,
+    lookalikes: z
+      .enum(["merge", "separate"])
+      .optional()
+      .describe("Whether the keys 1.1 and 1.10 are one or two where training has both."),
   })
   .check(columnExcludesColumns)
   .refine(({ sequence, columns }) => !sequence || columns === undefined, {

@@ -95,7 +95,7 @@ export interface Spelling {
 
 export interface InputType<Options, Encoding> {
   /** The options with any file that they name, in `dir`, read in. `learner` and `assume` get these. */
-  complete?(options: Options, dir: string): Promise<Options>;
+  complete?(options: Options, data: { dir: string; encoding?: string }): Promise<Options>;
   learner(binding: Binding<Options>, context: LearningContext<Options, Encoding>): Learner<Encoding>;
   /** For an input whose cells of text may each hold several numbers: a way to take those out. */
   numeralsIn?(options: Options): NumberColumn["split"];

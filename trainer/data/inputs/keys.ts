@@ -4,6 +4,7 @@
 import { z } from "zod";
 import { hashWords, product } from "../../../compute/index.js";
 import { DistinctKeys } from "../../../embedding/index.js";
+import { UsageError } from "../../../files/index.js";
 import { CellError, describe, detached, itemsIn, mapItems, textIn, type Cell, type Row } from "../cells.js";
 import { type Placement, placesAmong } from "../columns.js";
 import { hashText } from "../hash-text.js";
@@ -21,6 +22,7 @@ interface Options {
   maxLength?: number;
   separator?: string;
   missing?: MissingOption;
+  lookalikes?: "merge" | "separate";
 }
 
 /** How an input's cells become keys. A list "by column" has an entry for each, or one for all. */
@@ -31,8 +33,10 @@ export const keyingSchema = z.strictObject({
   spaceNames: z.array(z.tuple([z.string(), z.int().min(0)])),
   /** By column: other spellings, each with the id that it stands for. The id of a missing value is "". */
   aliases: z.array(z.array(z.tuple([z.string(), z.string()]))).min(1),
-  /** Whether a cell of text may write a list as JSON or Python does. If not, only white space parts its ids. */
+  /** Whether a cell of text may write a list as JSON or Python does. In format 1, only white space parted its ids. */
   readsLiterals: z.boolean(),
+  /** Whether 0.50 is the id 0.5, which is all that a format with typed numbers can hold. */
+  trimsZeros: z.boolean(),
 });
 export type Keying = z.output<typeof keyingSchema>;
 type Aliases = Keying["aliases"][number];
@@ -47,15 +51,16 @@ export const BOOLEAN_SPELLINGS = [
 
 /** All is in key space 0 until `assignKeySpaces` has seen the job's other inputs. */
 export function keyingOf(
-  { missing }: Options,
+  { missing, lookalikes }: Options,
   context?: LearningContext<Options, { keys?: Keying; placement?: Placement }>,
 ): Keying {
   const aliases: Aliases = [
     ...missingWords(missing, context?.format).map((spelling): Aliases[number] => [spelling, ""]),
     ...BOOLEAN_SPELLINGS.flatMap(([id, ...others]) => others.map((spelling): Aliases[number] => [spelling, id])),
   ];
-  const keying = { spaces: [0], spaceNames: [], aliases: [aliases], readsLiterals: true };
   const { keys: before, placement } = context?.earlier?.encoding ?? {};
+  const trimsZeros = lookalikes ? lookalikes === "merge" : (before?.trimsZeros ?? true);
+  const keying = { spaces: [0], spaceNames: [], aliases: [aliases], readsLiterals: true, trimsZeros };
   if (!before || missing) return keying;
   const inherited =
     before.aliases.length === 1
@@ -79,6 +84,10 @@ export function keyShapeOf(
 const NUMERAL = /^(0|[1-9]\d{0,19})(?:\.00?)?$/;
 /** The spellings of a whole number that are one id with their first group. */
 export const WHOLE_NUMBER = /^(0|[1-9][0-9]{0,19}|-[1-9][0-9]*)\.00?$/;
+/** As `WHOLE_NUMBER`, and also a fraction that ends in zeros. */
+const ANY_NUMBER = /^((?:0|[1-9][0-9]{0,19}|-[1-9][0-9]*)(?=\.00?$)|-?(?:0|[1-9][0-9]*)\.[0-9]*[1-9](?=0+$))\.?0+$/;
+export const numberPatternOf = ({ trimsZeros }: Keying): RegExp => (trimsZeros ? ANY_NUMBER : WHOLE_NUMBER);
+const FRACTION = /^-?\d+\.\d*[1-9]$/;
 /** As spreadsheets and data frames write a long number that they hold as a float. */
 const ROUNDED = /^-?\d(?:[.,]\d+)?e\+\d+$/i;
 
@@ -100,7 +109,7 @@ export function writeKey(id: string | number, space: number, words: Uint32Array,
 }
 
 /** A missing value is the id "". */
-function idIn(cell: Cell, column: number): string | number {
+function idIn(cell: Cell, column: number, numberPattern: RegExp): string | number {
   if (typeof cell === "number" && Math.abs(cell) > Number.MAX_SAFE_INTEGER)
     throw new CellError(
       column,
@@ -118,8 +127,23 @@ function idIn(cell: Cell, column: number): string | number {
       describe(cell),
       "a spreadsheet or a column of floats has rounded it",
     );
-  return WHOLE_NUMBER.exec(text)?.[1] ?? text.normalize();
+  return numberPattern.exec(text)?.[1] ?? text.normalize();
 }
+
+/** Finds a fraction that one column spells in two ways. Such a pair may be two ids, as the versions 1.1 and 1.10 are. */
+class FractionSpellings {
+  readonly #first = new Map<string, string>();
+  pair?: readonly [string, string];
+
+  add(column: number, id: string, cell: Cell): void {
+    if (this.pair || !FRACTION.test(id)) return;
+    const [key, text] = [`${column} ${id}`, textIn(cell)!];
+    const first = this.#first.get(key);
+    if (first !== undefined && first !== text) this.pair = [first, text];
+    else if (first === undefined && this.#first.size < MOST_FRACTIONS) this.#first.set(detached(key), detached(text));
+  }
+}
+const MOST_FRACTIONS = 1 << 16;
 
 /** `shape` is that of a row that is no sequence. */
 export function keyEncoder(binding: Binding<Options>, keying: Keying, shape?: readonly number[]): Encoder {
@@ -129,10 +153,21 @@ export function keyEncoder(binding: Binding<Options>, keying: Keying, shape?: re
   const ids = columns.map((): string[] => []);
   const aliases = keying.aliases.map((pairs) => new Map(pairs));
   const hasNumberAlias = keying.aliases.flat().some(([spelling]) => /^\d/.test(spelling));
+  const numberPattern = numberPatternOf(keying);
+  const fractions =
+    keying.trimsZeros && !options.lookalikes && !binding.isEndless ? new FractionSpellings() : undefined;
+  const refuseLookalikes: Encoder["review"] = (role) => {
+    if (!fractions?.pair || (role !== "train" && role !== "part")) return [];
+    throw new UsageError(
+      `${binding.source}: the ids ${fractions.pair.map(describe).join(" and ")} may be one number or two names; ` +
+        `set inputs.${binding.name}.lookalikes to merge or to separate`,
+    );
+  };
   const keysOf = (cells: readonly Cell[], words: Uint32Array): Uint32Array => {
     mapItems(cells, (cell, i) => {
       const place = i % columns.length;
-      const written = idIn(cell, columns[place]);
+      const written = idIn(cell, columns[place], numberPattern);
+      if (typeof written === "string") fractions?.add(place, written, cell);
       const mayBeAlias = typeof written === "string" || hasNumberAlias;
       const id = (mayBeAlias ? byColumn(aliases, place).get(String(written)) : undefined) ?? written;
       const isPlain = writeKey(id, byColumn(keying.spaces, place), words, 2 * i);
@@ -151,7 +186,7 @@ export function keyEncoder(binding: Binding<Options>, keying: Keying, shape?: re
       keying.readsLiterals || separator ? listReader({ separator, otherSeparator: SEPARATOR_AFTER_WORD }) : itemsIn;
     return {
       ids,
-      review,
+      review: (role) => [...refuseLookalikes(role), ...review(role)],
       encode(row, store) {
         const items = cut(itemsOf(row[column], column));
         store.push(keysOf(items.length > 0 ? items : [""], new Uint32Array(2 * Math.max(1, items.length))));
@@ -170,7 +205,7 @@ export function keyEncoder(binding: Binding<Options>, keying: Keying, shape?: re
   }
   return {
     ids,
-    review: () => [],
+    review: refuseLookalikes,
     encode(row, store) {
       const cell = row[columns[0]];
       const cells = columns.length === 1 ? idsInCell(cell) : columns.map((column) => row[column]);

@@ -67,9 +67,10 @@ export const sparseEncodingSchema = z
 type Encoding = z.output<typeof sparseEncodingSchema>;
 
 export const sparseInput: InputType<Options, Encoding> = {
-  async complete(options, dir) {
+  async complete(options, { dir, encoding }) {
     const { names } = options;
-    return typeof names === "string" ? { ...options, names: await readFeatureNames(resolve(dir, names)) } : options;
+    if (typeof names !== "string") return options;
+    return { ...options, names: await readFeatureNames(resolve(dir, names), encoding) };
   },
   learner(binding, { earlier }) {
     const known = binding.options.columns === undefined ? givenBy(binding) : ofColumns(binding);
