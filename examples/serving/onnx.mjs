@@ -50,9 +50,10 @@ function numberOrNaN(cell, { tensor, missingValues = [], decimals }, column = 0)
   const plain = text(cell).normalize("NFKC").toLowerCase().replaceAll("−", "-");
   if (!plain || missingValues.includes(plain)) return NaN;
   const hasComma = typeof cell === "string" && decimals?.[column] === ",";
-  const grouping = hasComma ? /[ .'’](?=\d{3}(?!\d)|\d\d\D)/g : /[ ,'’](?=\d{3}(?!\d)|\d\d\D)/g;
-  const numeral = plain.replace(grouping, "");
-  const number = find({ true: 1, false: 0 }, plain) ?? Number(hasComma ? numeral.replace(",", ".") : numeral);
+  const group = /^[+-]?[1-9]\d{0,2}([ ,.'’])(?:(?:\d{3}\1)*|(?:\d\d\1)+)\d{3}(?:(?!\1)[.,]\d+)?$/.exec(plain)?.[1];
+  const ungrouped = group && group !== (hasComma ? "," : ".") ? plain.replaceAll(group, "") : plain;
+  const numeral = hasComma ? ungrouped.replace(/[.,]/g, (mark) => (mark === "," ? "." : ",")) : ungrouped;
+  const number = find({ true: 1, false: 0 }, plain) ?? (/^0[box]/.test(numeral) ? NaN : Number(numeral));
   if (!Number.isFinite(number)) throw new Error(`${tensor.name}: "${text(cell)}" is no number`);
   return missingValues.some((code) => Number(code) === number) ? NaN : number;
 }

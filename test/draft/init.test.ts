@@ -63,7 +63,7 @@ describe("scull init", () => {
       categories: { columns: ["plan"] },
       label: { column: "churn" },
     });
-    expect(stdout).toContain('Left out "coupon": it is in only 1 of the first');
+    expect(stdout).toContain('Left out "coupon": it is in only 1 of the 600 rows');
     const events = await trainHere(work, "gaps", { job: "gaps.jsonl.yaml", set: ["train.passes=8"] });
     expect(events.findLast(({ event }) => event === "pass")!.validation.accuracy).toBeGreaterThan(0.9);
   });

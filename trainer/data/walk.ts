@@ -21,7 +21,7 @@ export interface Origin {
 export interface Route extends Origin {
   readonly data: ReadOptions;
   /** How one of the files is read, if not always as `data` says. */
-  optionsFor?(file: Files): ReadOptions;
+  optionsFor?(file: Files): Promise<ReadOptions>;
   /** The columns that `columnsIn` will look for. */
   readonly wanted: readonly Column[];
   /** The positions in one file of the groups of columns that are read. */
@@ -96,7 +96,7 @@ async function* walkFiles(route: Route): AsyncGenerator<Stretch> {
   for (const [index, file] of files.entries()) {
     let align: ((chunk: Chunk) => Chunk) | undefined;
     let offset = 0;
-    for await (const chunk of readChunks(file, route.optionsFor?.(file) ?? data, wanted)) {
+    for await (const chunk of readChunks(file, (await route.optionsFor?.(file)) ?? data, wanted)) {
       for (const fault of chunk.faults ?? []) badRows.add(nameOf(file), fault, fault);
       if (chunk.rows.length === 0) continue;
       const { table } = chunk;

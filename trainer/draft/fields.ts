@@ -25,6 +25,8 @@ export interface Field {
   readonly texts: readonly string[];
   readonly numbers: readonly number[];
   readonly kind: Kind;
+  /** For a list that is written with one. */
+  readonly separator?: string;
 }
 
 /** The share of a column's cells that must be lists for it to be a column of them. */
@@ -46,7 +48,9 @@ export function fieldsOf({ table, columns, sample, rows }: Survey, isLibsvm: boo
       texts,
       numbers: texts.map((text) => numberIn(text, census.decimal)),
     };
-    return { ...seen, kind: isLibsvm && column === "features" ? "pairs" : kindOf(seen, rows) };
+    const kind = isLibsvm && column === "features" ? "pairs" : kindOf(seen, rows);
+    const separator = ["category", "id", "text"].includes(kind) ? separatorIn(seen) : undefined;
+    return { ...seen, kind: separator ? "list" : kind, separator };
   });
   if (!isLibsvm) return fields;
   return fields.flatMap((field) => (field.column !== "qid" ? field : field.texts[0] ? { ...field, kind: "id" } : []));
@@ -73,6 +77,17 @@ function kindOf(field: Omit<Field, "kind">, rows: number): Kind {
     if (isUnspaced || (words >= 2 && share((text) => /\s/.test(text)) > 0.5)) return isUnspaced ? "characters" : "text";
   }
   return texts.length >= FEW_ROWS && distinct > 0.9 * texts.length ? "id" : "category";
+}
+
+/** What parts the items of a column's cells, if far fewer of those than of the cells differ. */
+function separatorIn({ texts, census }: Omit<Field, "kind">): string | undefined {
+  const cells = new Set(texts);
+  if (census.lists > 0 || census.numbers > census.oddities.total) return undefined;
+  return ["|", ";", ","].find((separator) => {
+    const lists = [...cells].map((text) => text.split(separator));
+    const items = new Set(lists.flat().map((item) => item.trim()));
+    return lists.filter(({ length }) => length > 1).length > cells.size / 2 && items.size <= cells.size / 2;
+  });
 }
 
 function kindOfLists({ census, name }: Omit<Field, "kind">): Kind {
@@ -117,7 +132,7 @@ export function objectionTo(field: Field): string | undefined {
       if (census.nested + census.lists > 0)
         return "holds objects, nested lists or lists of measurements that differ in length";
       if (census.oddities.total === 0) return "holds ids that are too long to be exact as numbers";
-      return `looks like numbers, but has ${describe(oddityIn(field))}; write plain numbers, with no unit or symbol`;
+      return `looks like numbers, but has ${describe(oddityIn(field))}; write plain numbers, with one decimal mark and no unit`;
     default:
       return undefined;
   }

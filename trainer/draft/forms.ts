@@ -8,8 +8,11 @@ const DATE = new RegExp(`^(?:(?:${DAY}|${SPELLED})(?:(?:t|,? )${TIME})?|${TIME})
 
 export const isDate = (text: string): boolean => DATE.test(text);
 
-/** A number as people write it, such as "$12.50", "45%" or "1,250", whether or not a dense input would take it. */
-export const isAmount = (text: string): boolean => /^[\p{Sc} (+-]{0,3}\d[\d., ]{0,30}[%\p{Sc})]?$/u.test(text);
+const AMOUNT =
+  /^[\p{Sc} (+-]{0,3}(?:[A-Z]{3}\s)?\d[\d.,\s]{0,30}(?:[%\p{Sc})]|\s[\p{L}°/²³]{1,5}|(?<=[.,]\d+)\p{L}{1,3})?$/u;
+
+/** A number as people write it, such as "$12.50", "45%" or "23.4 kg", whether or not a dense input would take it. */
+export const isAmount = (text: string): boolean => AMOUNT.test(text);
 
 /** What people type, and spreadsheets show, in place of a number. */
 export const isPlaceholder = (text: string): boolean =>
@@ -18,7 +21,13 @@ export const isPlaceholder = (text: string): boolean =>
   );
 
 export const namesSummary = (text: string): boolean =>
-  /^(?:(?:grand |overall )?totals?|totale|sum|summe|suma|gesamt(?:summe)?|итого|合計|合计|average|mean):?$/i.test(text);
+  /^(?:(?:grand |overall )?totals?|totale|sum|summe|suma|gesamt(?:summe|ergebnis)?|total g[eé]n[eé]ral|итого|合計|合计|average|mean):?$/i.test(
+    text,
+  );
+
+/** The group that a pivot table's row such as "North Total" would sum up. */
+export const subtotalledIn = (text: string): string | undefined =>
+  (/^(.+) (?:(?:sub-?)?total|ergebnis|summe)$/i.exec(text) ?? /^(?:(?:sub-?)?total|summe) (.+)$/i.exec(text))?.[1];
 
 /** The last word of "customerID", "created_at" or "Order No.", in lower case. */
 function lastWord(name: string): string {

@@ -58,6 +58,8 @@ export function taskOf(file: string, label: Field, ofPicture: boolean, lookalike
   const hasNumbers = isNumeric(census) && ["number", "id", "category"].includes(kind);
   const isHinted = ofPicture || namesClass(name) || kind === "category";
   if (hasNumbers && !holdsClasses(census, isHinted)) return { type: "regression", rows: census.numbers };
+  if (kind === "list")
+    throw refuse("holds lists; a job can predict those with a `class` input that has `multiple: true`");
   if (!hasNumbers && kind !== "category") throw refuse(objectionTo(label) ?? "holds neither classes nor one number");
 
   const [values, gaps] = [valuesAmongGaps(census), hasNumbers ? gapsAmongNumbers(census) : []];

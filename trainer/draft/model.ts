@@ -81,9 +81,17 @@ function columnsOf(fields: readonly Field[], table: Table): Column[] {
 
 function branchesOf({ features, picture, table, gaps }: Plan): Branch[] {
   const of = (...kinds: Readable[]): Field[] => features.filter(({ kind }) => kinds.includes(kind as Readable));
-  /** A branch for each column. The user's names are no keys of the job, where not every name is allowed. */
-  const each = (fields: Field[], name: string, branch: (name: string, field: Field) => Branch): Branch[] =>
-    fields.map((field, at) => branch(fields.length > 1 ? `${name}${at + 1}` : name, field));
+  /** A branch for each column, under a name that stays when the columns move, since `--init` finds layers by name. */
+  function each(fields: Field[], kind: string, branch: (name: string, field: Field) => Branch): Branch[] {
+    const names = fields.map(
+      ({ column }) =>
+        `${kind}_${String(column)
+          .replaceAll(/[^\p{L}\p{N}]+/gu, "_")
+          .slice(0, 40)}`,
+    );
+    const isShared = (name: string): boolean => names.indexOf(name) !== names.lastIndexOf(name);
+    return fields.map((field, at) => branch(isShared(names[at]) ? `${names[at]}-${at + 1}` : names[at], field));
+  }
   const dense = (name: string, place: object, what: string): Branch => ({
     input: [
       name,
@@ -104,8 +112,8 @@ function branchesOf({ features, picture, table, gaps }: Plan): Branch[] {
     ...(categories.length > 0 ? [categoryBranch(categories, table)] : []),
     ...each(of("list"), "list", listBranch),
     ...each(of("text", "characters"), "text", textBranch),
-    ...each(of("pairs"), "features", (name) => ({
-      input: [name, { type: "sparse" }, "The index:value pairs."],
+    ...of("pairs").map((): Branch => ({
+      input: ["features", { type: "sparse" }, "The index:value pairs."],
       layers: [],
       isRaw: false,
     })),
@@ -166,13 +174,14 @@ function categoryBranch(fields: readonly Field[], table: Table): Branch {
   };
 }
 
-function listBranch(name: string, { column, census }: Field): Branch {
+function listBranch(name: string, { column, census, separator }: Field): Branch {
+  const capacity = capacityFor([separator ? census.texts : census.items]);
   return {
-    input: [name, { type: "ids", column, sequence: true, maxLength: 256 }, "A list of categories."],
+    input: [name, { type: "ids", column, sequence: true, separator, maxLength: 256 }, "A list of categories."],
     layers: [
       [
-        `${name}Vectors`,
-        { type: "embedding", input: name, size: 8, capacity: capacityFor([census.items]), pool: "mean" },
+        `${name}_vectors`,
+        { type: "embedding", input: name, size: 8, capacity, pool: "mean" },
         "The mean of a learned vector for each.",
       ],
     ],
@@ -182,7 +191,7 @@ function listBranch(name: string, { column, census }: Field): Branch {
 
 function textBranch(name: string, { column, kind }: Field): Branch {
   const tokens = kind === "characters" ? { tokens: kind } : {};
-  const vectors = `${name}Vectors`;
+  const vectors = `${name}_vectors`;
   return {
     input: [name, { type: "text", column, ...tokens, maxLength: 256, maxWords: 20_000 }, "Free text."],
     layers: [
@@ -191,7 +200,7 @@ function textBranch(name: string, { column, kind }: Field): Branch {
         { type: "embedding", input: name, size: 64, pool: "mean" },
         "The mean of a learned vector for each token.",
       ],
-      [`${name}Dropout`, { type: "dropout", rate: 0.3 }],
+      [`${name}_dropout`, { type: "dropout", rate: 0.3 }],
     ],
     parameters: [[vectors, { initializer: { type: "normal", deviation: 0.05 } }]],
     isRaw: false,

@@ -56,14 +56,14 @@ export async function planJob({ file, label: named, test, overrides = [] }: Draf
   const given = named === undefined ? undefined : new ColumnFinder(table).find(named);
   const skipped: string[] = [];
   /** Surveys again if there are rows to leave out, unless the user has said which. */
-  async function withoutSummaries(read: () => Promise<Survey>): Promise<Survey> {
+  async function withoutSummaries(read: () => Promise<Survey>, rounds = 2): Promise<Survey> {
     const whole = await read();
     const isSaid = source.format === "libsvm" || overrides.some(({ path }) => path.join(".") === "data.skip");
     const summaries = isSaid ? [] : summaryRowsIn(whole);
     if (summaries.length === 0) return whole;
     source = { ...source, skip: [...(source.skip ?? []), ...summaries.map(({ pattern }) => pattern)] };
     skipped.push(...summaries.map(({ warning }) => warning));
-    return read();
+    return rounds > 1 ? withoutSummaries(read, rounds - 1) : read();
   }
 
   const all = range(table.width);
@@ -103,7 +103,7 @@ export async function planJob({ file, label: named, test, overrides = [] }: Draf
     features,
     gaps: [...new Set(odd.flatMap(({ gaps }) => gaps))].slice(0, MOST_GAPS),
     warnings: {
-      data: skipped,
+      data: skipped.slice(0, MOST_WARNINGS),
       inputs: [...warnings, ...atMost(rare), ...atMost(odd.map(({ warning }) => warning))],
       label: [imbalanceOf(task) ?? []].flat(),
     },
@@ -132,9 +132,9 @@ function atMost(warnings: readonly string[]): string[] {
 }
 
 /** Finds the columns as training will. */
-function surveyTest(file: string, source: Source, used: readonly Field[], { width }: Table): Promise<Survey> {
+async function surveyTest(file: string, source: Source, used: readonly Field[], { width }: Table): Promise<Survey> {
   const placement = { columns: used.map(({ column }) => column), width };
-  const later = optionsForLater(file, source) as Source;
+  const later = (await optionsForLater(file, source)) as Source;
   return survey(file, later, placement.columns, (table) => {
     try {
       return new ColumnFinder(table).recall(placement, [placement], []);

@@ -1,15 +1,15 @@
 // Tells how a data file is to be read: its format and, for a table of text, whether it has a header.
 
 import { stat } from "node:fs/promises";
-import { basename } from "node:path";
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
 import { describe, numberIn, textIn } from "../data/cells.js";
-import { readBytes, readLines, withoutCompression } from "../data/files.js";
+import { readBytes, readLines } from "../data/files.js";
 import { listFolder } from "../data/formats/folders.js";
 import { type Chunk, encodingField, foldName, type Table } from "../data/formats/format.js";
 import { type DataOptions, dataSchema, readChunks } from "../data/formats/index.js";
 import { countKeys } from "../data/formats/jsonl.js";
+import { dataName } from "../data/formats/later-files.js";
 import type { RowPattern } from "../data/formats/skip.js";
 import type { Column } from "../data/columns.js";
 import { isUsuallyMissing } from "../data/missing.js";
@@ -17,6 +17,7 @@ import type { DecimalMark } from "../data/numerals.js";
 import { checkRereadable } from "../data/paths.js";
 import { documentOf, type Override } from "../job/document.js";
 import { givenSource } from "../job/source.js";
+import { FEW_ROWS } from "./fields.js";
 import { isDate } from "./forms.js";
 
 /** A job's `data`, which says how to read a file. */
@@ -32,7 +33,7 @@ const OTHER_FORMATS = /\.(?:xlsb?|ods|np[yz]|conllu?|gz|zip|zst|tar|bz2|xz|png|j
 const LIBSVM_LINE = /^[+-]?[\d.][\d.e+-]*(?:\s+qid:\S+)?\s+\d+:[\d.e+-]+(?:\s|$)/i;
 /** More words than a column's name has. */
 const SENTENCE = /^(?:\S+\s+){7}/;
-/** A key that a smaller share of objects has may well be absent from the start of the next file, which is then refused. */
+/** A key that a smaller share of objects has may well be absent from the next file, which is then refused. */
 const RARE_KEY = 0.1;
 
 export const chunksOf = (file: string, source: Source, columns: readonly Column[] = []): AsyncIterable<Chunk> =>
@@ -61,7 +62,7 @@ export async function tableOf(
   const taken = new Set(table.names);
   const warnings = [...keys]
     .filter(([key]) => !taken.has(key))
-    .map(([key, count]) => `Left out ${describe(key)}: it is in only ${count} of the first ${objects} rows`);
+    .map(([key, count]) => `Left out ${describe(key)}: it is in only ${count} of the ${objects} rows`);
   return { table, warnings };
 }
 
@@ -102,15 +103,6 @@ async function formatOf(file: string, encoding?: string): Promise<Source["format
   return "csv";
 }
 
-/** The name that the file would have if it were not compressed. */
-async function dataName(file: string): Promise<string> {
-  if (!/\.zip$/i.test(file)) return withoutCompression(basename(file));
-  const { zippedName } = await import("../data/zip.js");
-  return zippedName(file).catch((cause: Error) => {
-    throw new UsageError(`${file}: ${cause.message}`, { cause });
-  });
-}
-
 async function startOf(file: string, encoding?: string): Promise<string> {
   for await (const bytes of readBytes(file)) return new TextDecoder(encoding).decode(bytes).trimStart();
   return "";
@@ -130,7 +122,16 @@ function hasHeader({ table, rows }: Chunk, label?: string): boolean {
   const named = columns.filter(({ name }) => !isUsuallyMissing(name));
   if (named.some(({ name, holdsValues }) => holdsValues && !isValue(name))) return true;
   // Data frames number their columns, and tables of years name theirs so.
-  const numbers = names.filter((name) => /^\d+$/.test(name)).map(Number);
-  if (numbers.length >= 4 && numbers.every((number, at) => number === numbers[0] + at)) return true;
+  const numbered = columns.filter(({ name }) => /^\d+$/.test(name));
+  const isCounting = numbered.every(({ name }, at) => Number(name) === Number(numbered[0].name) + at);
+  if (isCounting && numbered.length >= (numbered.some(({ name, cells }) => isUnlike(Number(name), cells)) ? 2 : 4))
+    return true;
   return !named.some(({ name, cells }) => isValue(name) || SENTENCE.test(name) || cells.includes(name));
+}
+
+/** Whether a whole number would stand out among `cells`: they are words or fractions, or all lie to one side of it. */
+function isUnlike(whole: number, cells: readonly string[]): boolean {
+  const wholes = cells.filter((text) => /^-?\d+$/.test(text)).map(Number);
+  const isOutside = wholes.every((number) => number < whole) || wholes.every((number) => number > whole);
+  return cells.length >= FEW_ROWS && (wholes.length === 0 || isOutside);
 }

@@ -1,6 +1,5 @@
 // Tells which cells of a column stand for no value, where the usual spellings are too few or too many.
 
-import { numberIn } from "../data/cells.js";
 import { USUAL_MISSING } from "../data/missing.js";
 import type { Census } from "./census.js";
 import { isPlaceholder } from "./forms.js";
@@ -27,11 +26,12 @@ export function isNumeric({ numbers, oddities, texts }: Census): boolean {
   return strays.reduce((sum, [, count]) => sum + count, 0) <= Math.max(STRAY_COUNT, STRAY_SHARE * numbers);
 }
 
-/** The odd cells of a column of numbers. One that is a number by another mark is left out, and so makes a bad row. */
-export function gapsAmongNumbers({ oddities }: Census): string[] {
-  const isNumber = (text: string): boolean => !Number.isNaN(numberIn(text, ".")) || !Number.isNaN(numberIn(text, ","));
-  return [...(oddities.byText?.keys() ?? [])].filter((text) => !isNumber(text));
-}
+/** A word or a sign in place of a number, or a bound such as "<5". Anything else may be an amount, or be private. */
+const GAP = /^(?:[^\d@]{1,24}|[<>≤≥]=? ?[\d.,]+)$/;
+
+/** The odd cells of a column of numbers that stand for no value. The others make bad rows. */
+export const gapsAmongNumbers = ({ oddities }: Census): string[] =>
+  [...(oddities.byText?.keys() ?? [])].filter((text) => isPlaceholder(text) || GAP.test(text));
 
 /** The usual spellings of a missing value that are values in this column: "None" among words, and "NA" among codes. */
 export function valuesAmongGaps({ texts: { byText, total }, numbers }: Census): string[] {

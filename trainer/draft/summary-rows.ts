@@ -1,10 +1,10 @@
-// Finds the rows that a spreadsheet has beside its data: one of units under the header, and totals at either end.
+// Finds the rows that a spreadsheet has beside its data: one of units under the header, totals at either end, and subtotals.
 
 import { range } from "../../compute/index.js";
 import { describe, numberIn } from "../data/cells.js";
 import type { RowPattern } from "../data/formats/skip.js";
 import type { Census } from "./census.js";
-import { isPlaceholder, namesSummary } from "./forms.js";
+import { isPlaceholder, namesSummary, subtotalledIn } from "./forms.js";
 import type { Survey, Texts } from "./survey.js";
 
 export interface SummaryRow {
@@ -19,20 +19,41 @@ const LEAST_ROWS = 8;
 /** Files that were joined each bring their row of units. */
 const MOST_REPEATS = 3;
 
+/** `data.skip` takes 100 entries. */
+const MOST_SUBTOTALS = 90;
+
 export function summaryRowsIn(read: Survey): SummaryRow[] {
   const { table, names, rows, first, last } = read;
   if (rows < LEAST_ROWS) return [];
   const rowOf = (what: string, row: Texts, telling: readonly number[]): SummaryRow[] => {
     const cells = telling.slice(0, 3).map((at) => [names[at], row[at]] as const);
     if (cells.length === 0) return [];
-    const warning = `Left out the row of ${table.source} that has ${describe(cells[0][1])}: it looks like ${what}`;
+    const [name, text] = cells[0];
+    const mark = text === "" ? `nothing in column ${describe(name)}` : describe(text);
+    const warning = `Left out the row of ${table.source} that has ${mark}: it looks like ${what}`;
     return [{ pattern: Object.fromEntries(cells), warning }];
   };
+  // Totals can be told by their sums only once the subtotals are out.
+  const subtotals = subtotalsIn(read);
+  if (subtotals.length > 0) return subtotals;
   return [
     ...rowOf("units", first, unitsIn(first, read)),
     ...rowOf("totals", first, totalsIn(first, [], read)),
     ...last.flatMap((row, at) => rowOf("totals", row, totalsIn(row, last.slice(at + 1), read))),
   ];
+}
+
+/** The rows whose cell names another value of its column, and says that it is that one's total. */
+function subtotalsIn({ table, names, columns }: Survey): SummaryRow[] {
+  const found = columns.flatMap(({ texts: { byText } }, at) =>
+    [...(byText ?? [])]
+      .filter(([text, count]) => count < (byText!.get(subtotalledIn(text) ?? "") ?? 0))
+      .map(([text]) => ({
+        pattern: { [names[at]]: text },
+        warning: `Left out the rows of ${table.source} that have ${describe(text)}: it looks like a subtotal`,
+      })),
+  );
+  return found.length <= MOST_SUBTOTALS ? found : [];
 }
 
 const holdsNumbers = ({ numbers, oddities }: Census): boolean => numbers > oddities.total;
@@ -63,5 +84,12 @@ function totalsIn(row: Texts, later: readonly Texts[], read: Survey): number[] {
   if (marker !== undefined && (sums.length > 0 || row.includes(""))) return [marker];
   // Where some columns have a sum and others a mean, the cells of text are blank.
   const hasNoText = all.every((at) => filled.includes(at) || row[at] === "");
-  return 2 * sums.length > filled.length || (sums.length > 0 && hasNoText && row.includes("")) ? sums : [];
+  if (2 * sums.length <= filled.length && !(sums.length > 0 && hasNoText && row.includes(""))) return [];
+  // The next file's sums will be others, so a word or a blank that only this row has tells it better.
+  const isOwn = (at: number): boolean => {
+    const { texts, blanks } = read.columns[at];
+    return !filled.includes(at) && (row[at] === "" ? blanks : texts.byText?.get(row[at])) === 1;
+  };
+  const own = all.filter(isOwn);
+  return own.length > 0 ? own : sums;
 }

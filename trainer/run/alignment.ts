@@ -127,11 +127,15 @@ function movesOf(
     const change = changes.values.get(input);
     if (!change || moves.has(axis)) continue;
     const places = new Int32Array(spec.shape[axis]).fill(-1);
-    if (offset !== undefined && change.earlier > 0) {
+    const before = earlier.values.find((other) => other.tensor === source && other.axis === axis);
+    // Of two classes, a lone logit is the second's.
+    const earlierOffset = change.earlier === 2 && stored.shape[axis] === 1 ? -1 : before ? before.offset : offset;
+    if (offset !== undefined && earlierOffset !== undefined && change.earlier > 0) {
       // Ids past the earlier ones keep any spare rows that an embedding had for them.
-      const kept = isExtension(change.places) && change.places.length > change.earlier ? stored.shape[axis] : offset;
+      const hasGrown = isExtension(change.places) && change.places.length > change.earlier;
+      const kept = offset !== earlierOffset ? 0 : hasGrown ? stored.shape[axis] : offset;
       for (let at = 0; at < Math.min(kept, places.length); at++) places[at] = at;
-      change.places.forEach((place, at) => place >= 0 && (places[offset + at] = offset + place));
+      change.places.forEach((place, at) => place >= 0 && (places[offset + at] = earlierOffset + place));
     }
     moves.set(axis, { axis, places });
   }

@@ -41,7 +41,8 @@ async function inModelTerms(origin: Origin, target: Target): Promise<Origin> {
   // The run's own checkpoint needs no `init.names`.
   const names = inheritance?.names ?? new Names(origin.run === undefined ? job.init.names : {});
   const aligned = inheritance && alignWeights(file, origin.tensors!, inheritance, target, earlierTables?.age ?? 0);
-  const { tensors, notes } = await matchTensors(file, aligned?.tensors ?? origin.tensors!, network, job.init, names);
+  const { init } = inheritance ?? job;
+  const { tensors, notes } = await matchTensors(file, aligned?.tensors ?? origin.tensors!, network, init, names);
   const takersOf = (source: string): string[] =>
     tensorsOf(network).flatMap(({ name }) => ((names.of(name) ?? name) === source ? name : []));
   return {

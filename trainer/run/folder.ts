@@ -10,8 +10,17 @@ import { type Job, jobSchema } from "../job/schema.js";
 import { keyTextsFileOf } from "./key-texts.js";
 import { assertUnlocked, type FolderLock, lockFileIn, lockFolder, seizeFolder } from "./lock.js";
 import { appendResult, passLinesIn, isDoneIn, isResult, METRICS_FILE } from "./metrics.js";
-import { type Facts, factsIn, fileNameOf, isKeyTexts, type Kind, openSaved, save, type Saved } from "./saved.js";
-import { VERSION_METADATA } from "./saved.js";
+import {
+  type Facts,
+  factsIn,
+  fileNameOf,
+  isKeyTexts,
+  type Kind,
+  openSaved,
+  save,
+  type Saved,
+  VERSION_METADATA,
+} from "./saved.js";
 import { SERVERS_FILE } from "./servers.js";
 
 /** What to do about an earlier run in the folder. */

@@ -3,6 +3,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { isWithin } from "../../gradientmachine/index.js";
+import { foldName } from "../data/formats/format.js";
 import type { InputOptions, InputUses } from "../data/index.js";
 import type { JobDocument } from "../job/document.js";
 import { listFaults } from "../job/fault.js";
@@ -21,6 +22,8 @@ export interface Inheritance {
   readonly inputs: NonNullable<InputUses["earlier"]>;
   /** The layers that start afresh although they may fit, since their inputs now mean something else. */
   readonly reset: readonly string[];
+  /** The job's `init`, which also excuses the layers of inputs whose columns are new, or are read no more. */
+  readonly init: Job["init"];
 }
 
 /** The options that change the numbers which a value becomes, in a way that no rearranging of weights can follow. */
@@ -64,12 +67,41 @@ export function inheritanceOf(
     );
     // The job of a daily run may go on listing the layers that were fresh on its first day.
     const wantsNewWords = options.type === "text" && areFresh && !readers.every((layer) => isListed(model.job, layer));
-    if (changed === undefined && !wantsNewWords) inputs[name] = earlier;
+    const rival = sharesColumn(job, name, model.job, partner) ? undefined : readerOfColumns(job, name, model.job);
+    if (rival !== undefined && !areFresh && readers.length > 0) {
+      const cause = `${path} read this column as inputs.${rival}, but its layers have the names of those of inputs.${partner}`;
+      faults.push(document.error(["inputs", name], `${cause}; map them in the job's init.names`).message);
+    } else if (changed === undefined && !wantsNewWords) inputs[name] = earlier;
     else if (changed !== undefined && areFresh) reset.push(...readers);
     else if (changed !== undefined) faults.push(refusal(document, name, changed, earlier.options, readers, path));
   }
   if (faults.length > 0) throw listFaults(faults);
-  return { model, names, partners, inputs, reset };
+  const init = {
+    ...job.init,
+    fresh: [...job.init.fresh, ...layersOnlyIn(job, model.job, [...partners.keys()])],
+    unused: [...job.init.unused, ...layersOnlyIn(model.job, job, [...partners.values()])],
+  };
+  return { model, names, partners, inputs, reset, init };
+}
+
+function columnsOf({ inputs }: Job, name: string): string[] {
+  const columns = optionOf(inputs[name], "columns") || [Reflect.get(inputs[name], "column") ?? name];
+  return (columns as unknown[]).map((column) => foldName(String(column)));
+}
+
+const sharesColumn = (job: Job, name: string, other: Job, otherName: string): boolean =>
+  columnsOf(job, name).some((column) => columnsOf(other, otherName).includes(column));
+
+/** The input of the `other` job that reads a column of `name`'s, if any does. */
+const readerOfColumns = (job: Job, name: string, other: Job): string | undefined =>
+  Object.keys(other.inputs).find((otherName) => sharesColumn(job, name, other, otherName));
+
+/** The layers of `job` that read nothing but inputs whose columns the `other` job does not read. */
+function layersOnlyIn(job: Job, other: Job, paired: readonly string[]): string[] {
+  const isOwn = (name: string): boolean => !paired.includes(name) && readerOfColumns(job, name, other) === undefined;
+  const readers = [...usesOf(job).layers];
+  const shared = [...readers.filter(([name]) => !isOwn(name)), ...usesOf(other).layers].flatMap(([, layers]) => layers);
+  return readers.flatMap(([, layers]) => layers.filter((layer) => !shared.includes(layer)));
 }
 
 /** An input is the earlier one that the same weights read, or that the same cost predicts. One of its own name comes first. */

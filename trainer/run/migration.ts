@@ -35,7 +35,7 @@ type Format1 = z.output<typeof format1Schema>;
 
 const MISSING_NUMBERS = ["#n/a", "n/a", "na", "nan", "null", "none", "?"];
 
-/** For a model: the lines of its tables' `ids`. A checkpoint has none to give. */
+/** The lines of a model's `TABLE.ids` tensors, or nothing for a checkpoint. */
 type KeyLines = readonly string[] | undefined;
 
 export function migrate(facts: Format1, keyLines: KeyLines): object {
@@ -116,10 +116,9 @@ function keyingOf({ placement, shape }: Input, options: InputOptions & { type: "
   if (!keyLines) return { spaces, spaceNames, aliases: [[]], readsLiterals: false, trimsZeros: false };
 
   const groups = [["", ...USUAL_MISSING], ...BOOLEAN_SPELLINGS];
-  const endings = new Map(groups.flat().map((id) => [`"id":${JSON.stringify(id)}}`, id]));
-  const seen = keyLines
-    .filter((line) => endings.has(line.slice(line.lastIndexOf('"id":'))))
-    .map((line) => JSON.parse(line) as { column: string; id: string });
+  const held = keyLines.map((line) => JSON.parse(line) as { column: string; id: string });
+  const spellings = new Set(groups.flat());
+  const seen = held.filter(({ id }) => spellings.has(id));
   // Each spelling that training never saw stands for one of its group that it did see.
   const aliases = columns.map((column) =>
     groups.flatMap((group): [string, string][] => {
@@ -129,6 +128,6 @@ function keyingOf({ placement, shape }: Input, options: InputOptions & { type: "
     }),
   );
   // Lists that were cut at their spaces left ids such as "[1,", which must go on being found.
-  const readsLiterals = !keyLines.some((line) => /[[({,;|]/.test(line.slice(line.lastIndexOf('"id":'))));
+  const readsLiterals = !held.some(({ id }) => /[[({,;|]/.test(id));
   return { spaces, spaceNames, aliases, readsLiterals, trimsZeros: false };
 }

@@ -1,10 +1,11 @@
 // Reads JSON objects whose keys are the columns: one on each line, or all in one array.
 
 import { z } from "zod";
-import { type Chunk, encodingField, fileFields } from "./format.js";
+import { areRereadable } from "../paths.js";
+import { type Chunk, encodingField, fileFields, foldName } from "./format.js";
 import { groupByField } from "./groups.js";
 import { type JsonOptions, readObjects } from "./json-objects.js";
-import { sourceOf } from "./json-text.js";
+import { type JsonObject, sourceOf } from "./json-text.js";
 import { skipField } from "./skip.js";
 
 const fields = { ...fileFields, encoding: encodingField, groupBy: groupByField, skip: skipField };
@@ -22,36 +23,84 @@ export const jsonlSchema = z.strictObject({
 export async function* readJson(path: string, options: JsonOptions, wanted: readonly string[]): AsyncGenerator<Chunk> {
   let known: string[] | undefined;
   for await (const { parsed, faults, unit } of readObjects(path, options, wanted)) {
-    const objects = parsed.map(({ object }) => object);
     const locate = (row: number): string => `${path}, ${unit} ${parsed[row].line}`;
-    if (!known && objects.length > 0) {
-      const present = wanted.filter((name) => objects.some((object) => Object.hasOwn(object, name)));
-      known = [...new Set([...Object.keys(objects[0]), ...present])];
-    }
+    if (!known && parsed.length > 0)
+      known = await columnsOf(
+        path,
+        options,
+        wanted,
+        parsed.map(({ object }) => object),
+      );
     const names = known ?? [];
-    const rows = objects.map((object, row) =>
-      names.map((name) => {
-        const cell = Object.hasOwn(object, name) ? object[name] : undefined;
-        return Number.isInteger(cell) && !Number.isSafeInteger(cell) ? sourceOf(parsed[row].text, name) : cell;
-      }),
-    );
+    const finder = keyFinder(names);
+    const rows = parsed.map(({ object, text: source }) => {
+      const keys = finder(object);
+      return keys.map((key) => {
+        const cell = key === undefined ? undefined : object[key];
+        return Number.isInteger(cell) && !Number.isSafeInteger(cell) ? sourceOf(source, key!) : cell;
+      });
+    });
     const text = (row: number, column: number): string => {
       const cell = rows[row][column] ?? "";
-      return typeof cell === "string" ? cell : sourceOf(parsed[row].text, names[column]);
+      return typeof cell === "string" ? cell : sourceOf(parsed[row].text, finder(parsed[row].object)[column]!);
     };
     yield { table: { source: path, names, width: names.length }, rows, faults, locate, text };
   }
 }
 
-/** How many of the file's first objects have each key. Those are the objects in which `readJson` looks for columns. */
+/** The first object's keys, and the `wanted` ones that any object has. Only for one that the `first` lack is more read. */
+async function columnsOf(
+  path: string,
+  options: JsonOptions,
+  wanted: readonly string[],
+  first: readonly JsonObject[],
+): Promise<string[]> {
+  const columns = new Set(Object.keys(first[0]));
+  const lacking = new Set(wanted.filter((name) => !columns.has(name)).map(foldName));
+  function search(objects: readonly JsonObject[]): void {
+    for (const key of new Set(objects.flatMap(Object.keys)))
+      if (lacking.delete(foldName(key)) || wanted.includes(key)) columns.add(key);
+  }
+  search(first);
+  if (lacking.size === 0 || !areRereadable([path])) return [...columns];
+  for await (const { parsed } of readObjects(path, options, wanted)) {
+    search(parsed.map(({ object }) => object));
+    if (lacking.size === 0) break;
+  }
+  return [...columns];
+}
+
+/** Gives an object's key for each of `names`: that name, or else one in another letter case that is no other column's. */
+function keyFinder(names: readonly string[]): (object: JsonObject) => readonly (string | undefined)[] {
+  const exact = new Set(names);
+  const byFolded = new Map(names.map((name, at) => [foldName(name), at]));
+  const places = new Map<string, number | undefined>();
+  return (object) => {
+    if (names.every((name) => Object.hasOwn(object, name))) return names;
+    const keys = names.map((name) => (Object.hasOwn(object, name) ? name : undefined));
+    for (const key of Object.keys(object).filter((one) => !exact.has(one))) {
+      if (!places.has(key)) places.set(key, byFolded.get(foldName(key)));
+      const at = places.get(key);
+      if (at !== undefined) keys[at] ??= key;
+    }
+    return keys;
+  };
+}
+
+/** So many distinct keys are data, and no columns. */
+const MOST_KEYS = 2 ** 16;
+
+/** How many of the file's objects have each key. */
 export async function countKeys(
   path: string,
   encoding?: string,
 ): Promise<{ objects: number; keys: Map<string, number> }> {
   const keys = new Map<string, number>();
+  let objects = 0;
   for await (const { parsed } of readObjects(path, { encoding })) {
-    for (const key of parsed.flatMap(({ object }) => Object.keys(object))) keys.set(key, (keys.get(key) ?? 0) + 1);
-    if (parsed.length > 0) return { objects: parsed.length, keys };
+    objects += parsed.length;
+    for (const key of parsed.flatMap(({ object }) => Object.keys(object)))
+      if (keys.has(key) || keys.size < MOST_KEYS) keys.set(key, (keys.get(key) ?? 0) + 1);
   }
-  return { objects: 0, keys };
+  return { objects, keys };
 }

@@ -1,6 +1,7 @@
 // Chooses how to read a file that is not one of the training files, and so may have another format.
 
-import { extname } from "node:path";
+import { basename, extname } from "node:path";
+import { UsageError } from "../../../files/index.js";
 import { withoutCompression } from "../files.js";
 import type { Files, ReadOptions } from "./index.js";
 
@@ -17,12 +18,21 @@ const FORMATS_BY_EXTENSION: Readonly<Record<string, "csv" | "tsv" | "xlsx" | "js
   ".pq": "parquet",
 };
 
+/** The name that a file would have if it were not compressed. */
+export async function dataName(file: string): Promise<string> {
+  if (!/\.zip$/i.test(file)) return withoutCompression(basename(file));
+  const { zippedName } = await import("../zip.js");
+  return zippedName(file).catch((cause: Error) => {
+    throw new UsageError(`${file}: ${cause.message}`, { cause });
+  });
+}
+
 const extensionOf = (path: string): string => extname(withoutCompression(path)).toLowerCase();
 
 /** The job's format holds, unless the file's name ends as no training file's does, and as another format's do. */
-export function optionsForLater(file: Files, data: ReadOptions): ReadOptions {
+export async function optionsForLater(file: Files, data: ReadOptions): Promise<ReadOptions> {
   if (typeof file !== "string" || (data.format === "reader" && data.reader)) return data;
-  const extension = extensionOf(file);
+  const extension = extensionOf(await dataName(file));
   const format = Object.hasOwn(FORMATS_BY_EXTENSION, extension) ? FORMATS_BY_EXTENSION[extension] : undefined;
   const trained = data.format === "random" ? [] : [data.train].flat();
   const isAsTrained = trained.some((path) => typeof path === "string" && extensionOf(path) === extension);

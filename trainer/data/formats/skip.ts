@@ -23,7 +23,7 @@ function testOf(pattern: RowPattern, { names }: Table): (row: Row) => boolean {
     const named = names?.findIndex((name) => foldName(name) === foldName(column)) ?? -1;
     return { position: named < 0 && /^\d+$/.test(column) ? Number(column) : named, text: String(value).trim() };
   });
-  return (row) => cells.every(({ position, text }) => textIn(row[position]) === text);
+  return (row) => cells.every(({ position, text }) => position >= 0 && textIn(row[position] ?? "") === text);
 }
 
 export async function* skipRows(chunks: AsyncIterable<Chunk>, patterns: readonly RowPattern[]): AsyncGenerator<Chunk> {

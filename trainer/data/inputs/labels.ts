@@ -18,6 +18,12 @@ export function keyOf(label: string): string {
 /** The same for labels that also differ in letter case, width, invisible characters or a final full stop. */
 export const lookOf = (label: string): string => keyOf(foldName(label).replace(/\p{C}|(?<=.)\.$/gu, ""));
 
+/** As `lookOf`, among the labels of one training column, where true and 1 also look alike. */
+const trainingLookOf = (label: string): string =>
+  lookOf(label)
+    .replace(/^true$/, "1")
+    .replace(/^false$/, "0");
+
 /** What a label must share with a known one to be it. With `look`, a known label of the same value comes first. */
 export const matchSchema = z.enum(["text", "value", "look"]);
 export type Match = z.output<typeof matchSchema>;
@@ -25,7 +31,7 @@ export type Match = z.output<typeof matchSchema>;
 export const keyBy: Record<Match, (label: string) => string> = {
   text: (label) => label.normalize(),
   value: keyOf,
-  look: lookOf,
+  look: trainingLookOf,
 };
 
 const TRUTHS = new Map([
@@ -64,7 +70,7 @@ export class LabelIndex {
 export function findLookalikes(labels: readonly string[]): [string, string][] {
   const seen = new Map<string, string>();
   return labels.flatMap((label): [string, string][] => {
-    const look = lookOf(label);
+    const look = trainingLookOf(label);
     const twin = seen.get(look);
     seen.set(look, label);
     return twin === undefined ? [] : [[twin, label]];

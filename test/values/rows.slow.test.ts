@@ -1,6 +1,8 @@
 // `scull predict` gives one result for each row of a file, in order, or refuses the file.
 import fc from "fast-check";
 import { beforeAll, expect, test } from "vitest";
+import { optionsForLater } from "../../dist/trainer/data/formats/later-files.js";
+import { fixture } from "../data/support.js";
 import { Workspace } from "../support/cli.js";
 import { eventsOf, refusalOf, runHere } from "../support/here.js";
 import { trainHere } from "../support/runs.js";
@@ -82,7 +84,7 @@ test("in a table of any format", async () => {
       how.format === "xlsx" ? spelt(some, how, [".", ""]).findLastIndex((row) => !isEmpty(row)) + 1 : Infinity;
     expect(outputs).toEqual(await outputsAlone("named", some.slice(0, count)));
   });
-  await fc.assert(property, { seed: 1, numRuns: Number(process.env.RUNS ?? 80) });
+  await fc.assert(property, { seed: 1, numRuns: 80 });
   expect(predicted).toBeGreaterThan(50);
 });
 
@@ -98,7 +100,7 @@ test("in a table with no header", async () => {
     predicted++;
     expect(outputs).toEqual(await outputsAlone("numbered", some));
   });
-  await fc.assert(property, { seed: 2, numRuns: Number(process.env.RUNS ?? 30) });
+  await fc.assert(property, { seed: 2, numRuns: 30 });
   expect(predicted).toBeGreaterThan(15);
 });
 
@@ -119,4 +121,9 @@ test("the job's delimiter is named where a file has another, and its lack of a h
   expect(await refusalOf(work, "predict commas semicolons.csv")).toContain("data.delimiter");
   work.write("tabs.txt", "red\t1\t2\nblue\t3\t4\n");
   expect(await eventsOf(work, "predict numbered tabs.txt --set data.format=tsv")).toHaveLength(2);
+});
+
+test("a zip archive's format is that of the file in it", async () => {
+  const data = { format: "jsonl", train: "any.jsonl" } as const;
+  expect(await optionsForLater(fixture("saved/archives/table.zip"), data)).toMatchObject({ format: "csv" });
 });

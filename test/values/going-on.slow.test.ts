@@ -99,6 +99,19 @@ test.for(
   expect(after.filter((_, i) => i % 2 === 0)).toEqual(closeTo(before.filter((_, i) => i % 2 === 1)));
 });
 
+test("a third class leaves the lone logit of two to the second", async () => {
+  await trainHere(work, "binary", { set: ["layers.out.size=1", "cost.type=logistic"] });
+  await trainHere(work, "ternary", { init: "binary", set: [STILL[1], "data.train=third.csv", "layers.out.size=3"] });
+  // The classes are glad, sad and tired.
+  const logits = (await outputsOf("ternary", "--layer out")).filter((_, i) => i % 3 === 1);
+  expect(logits).toEqual(closeTo(await outputsOf("binary", "--layer out")));
+});
+
+test("layers whose input now reads another's column are refused", async () => {
+  const swapped = trainHere(work, "swapped", { init: "first", set: ["inputs.age.column=item"] });
+  await expect(swapped).rejects.toThrow(/inputs\.age: .* read this column as inputs\.slots/);
+});
+
 test("a head that knows the classes only by their places is refused", async () => {
   const set = [`layers=${JSON.stringify({ out: { ...job.layers.slot, pool: "sum" } })}`];
   await trainHere(work, "pooled", { set });

@@ -59,11 +59,43 @@ describe("a column of numbers", () => {
     expect(marked.output).toEqual(empty.output);
   });
 
+  test("has no cell that may be an amount, or private, among its missing values", async () => {
+    const odd: Record<number, string> = { 7: "$1030", 9: "ann@example.org", 11: "<5" };
+    const { job } = await trained(
+      "strays.csv",
+      Papa.unparse(parcels.map((row, i) => ({ ...row, weight: odd[i] ?? row.weight }))),
+    );
+    expect([job.inputs.numbers.missing, job.data.maxBadRows]).toEqual([["<5"], 2]);
+  });
+
+  test.for(["1.881,22 €", "23.4 kg", "EUR 512.00", "$7.50"])(
+    "of amounts such as %s is not taken for text",
+    async (amount) => {
+      const rows = parcels.map((row, i) => ({ price: amount.replace(/\d/, String(i + 1)), ...row }));
+      const { stdout } = await init("prices.csv", Papa.unparse(rows), "--overwrite");
+      expect(stdout).toContain('Left out "price": it looks like numbers');
+    },
+  );
+
+  test.for(["0,1,2", "depot,2019,2020"])("under the header %s is no row longer", async (header) => {
+    const lines = parcels.map(({ depot, weight }) => [depot, weight, weight > 61 ? 7 : 8].join());
+    await init(`${header}.csv`, [header, ...lines].join("\n"));
+    expect(parse(readFileSync(work.path(`${header}.csv.yaml`), "utf8")).data.header).toBe(true);
+  });
+
+  test("is found under a JSON key that starts late in the file, in any letter case", async () => {
+    const early = range(60).map((row) => ({ depot: "north", note: "-".repeat(2000), rate: parcels[row].rate }));
+    const lines = [...early, ...parcels].map((row) => JSON.stringify(row));
+    const { run } = await trained("late.jsonl", lines.join("\n"), "--label rate");
+    work.write("cases.jsonl", '{"depot": "north", "note": "", "weight": 20}\n{"Depot": "north", "Weight": 110}\n');
+    expect(await eventsOf(work, `predict ${run} cases.jsonl`)).toMatchObject([{ label: "post" }, { label: "freight" }]);
+  });
+
   test("is refused with 1.313 beside 587, until --set says what the point means", async () => {
     const grouped = (weight: number) => (20 * weight + 3).toLocaleString("de-DE");
     const content = Papa.unparse(parcels.map((row) => ({ ...row, weight: grouped(row.weight) })));
     const { refusal } = await init("grams.csv", content);
-    expect(refusal).toMatch(/line 3: "1\.013".*data\.decimal.*--set/s);
+    expect(refusal).toMatch(/line 3, column "weight": "1\.013".*data\.decimal.*--set/s);
     expect(existsSync(work.path("grams.csv.yaml"))).toBe(false);
 
     const later = ["403", "903", "1.543", "2.003"].map((weight) => ({ depot: "north", weight }));
@@ -98,10 +130,14 @@ describe("rows that are not data", () => {
     ["joined", [...lines.slice(0, 70), header, ...lines.slice(70)], undefined],
     ["totals", [...lines, `Total,${sums}`], "totals"],
     ["unnamed-totals", [...lines, `,${sums}`], "totals"],
+    ["foreign-totals", [...lines, `Yhteensä,${sums}`], "totals"],
+    ["subtotals", [...lines.slice(0, 60), "north Total,2440,21760", ...lines.slice(60), `Grand Total,${sums}`], "a"],
   ] as const)("%s.csv trains to the same bits as the tidy file", async ([name, rows, warning]) => {
     const { stdout, job, run } = await trained(`${name}.csv`, [header, ...rows].join("\n"));
     expect(/it looks like (\w+)/.exec(stdout)?.[1]).toBe(warning);
     expect(job.data.maxBadRows).toBeUndefined();
+    // The next file's totals will be other numbers.
+    expect(JSON.stringify(job.data.skip ?? [])).not.toMatch(/\d/);
     expect(await areIdentical(work.path(run), work.path(tidy))).toBe(true);
   });
 });
@@ -123,8 +159,10 @@ test("the best pass is saved, and not the last", async () => {
 describe("lists in cells", () => {
   test.for([
     ["JSON", (items: string[]) => JSON.stringify(items)],
+    ["bars", (items: string[]) => items.join("|")],
+    ["commas", (items: string[]) => items.join(", ")],
     ["Python", (items: string[]) => `['${items.join("', '")}']`],
-  ] as const)("are read item by item, as %s writes them", async ([form, write]) => {
+  ] as const)("are read item by item, in the form of %s", async ([form, write]) => {
     const others = ["boxed", "gift wrap", "insured", "urgent", "signed"];
     const rows = range(120).map((row) => {
       const marks = [others[row % 5], others[(row >> 2) % 5], ...(row % 3 === 0 ? ["thin glass"] : [])];
@@ -176,6 +214,12 @@ describe("categories", () => {
     await expectLearned(`label-${labels[0]}.csv`, rows, Papa.unparse(rows));
   });
 
+  test("True and 1 are one class of the label", async () => {
+    const rows = rowsOf(["a", "b", "c", "d"], ["True", "1", "False", "0"]);
+    await init("truths.csv", Papa.unparse(rows));
+    expect(parse(readFileSync(work.path("truths.csv.yaml"), "utf8")).cost.type).toBe("logistic");
+  });
+
   test("the labels 001 and 01 are refused, until --set says that they differ", async () => {
     const rows = rowsOf(["a", "b", "c"], ["001", "01", "02"]);
     expect((await init("codes.csv", Papa.unparse(rows))).refusal).toMatch(/"001".*inputs\.label\.lookalikes.*--set/s);
@@ -195,4 +239,24 @@ describe("categories", () => {
     const stdout = await expectLearned("bytes.parquet", rows, new Uint8Array(parquetWriteBuffer({ columnData })));
     expect(stdout).toContain('Left out "digest": it looks like an id');
   });
+});
+
+test("a job that is drafted anew goes on from the last, with its lists moved and its columns added or gone", async () => {
+  const day = range(120).map((row) => ({
+    likes: JSON.stringify([`a${row % 4}`, `b${row % 3}`]),
+    skips: JSON.stringify([`a${(row >> 2) % 4}`, `b${row % 5}`]),
+    age: (row * 7) % 50,
+    stays: row % 4 < 2 ? "yes" : "no",
+  }));
+  const { run } = await trained("day-1.csv", Papa.unparse(day));
+  const next = day.map(({ likes, skips, age, stays }, row) => ({ skips, plan: `p${row % 7}`, age, likes, stays }));
+  await init("day-2.csv", Papa.unparse(next));
+  const set = ["train.passes=1", "optimizer.learningRate=1e-12"];
+  await trainHere(work, "day-2", { job: "day-2.csv.yaml", init: run, set });
+  await trainHere(work, "day-3", { job: "day-1.csv.yaml", init: "day-2", set });
+  const expected = (await predictions(run, day)).map(({ output }) => ({
+    output: output.map((p: number) => expect.closeTo(p, 5)),
+  }));
+  expect(await predictions("day-2", next)).toMatchObject(expected);
+  expect(await predictions("day-3", day)).toMatchObject(expected);
 });
