@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync, statSync } from "node:fs";
 import { beforeAll, expect, test, vi } from "vitest";
 import { type Command, Workspace } from "../support/cli.js";
-import { credentialFiles, job, SECURE, token } from "../support/credentials.js";
+import { credentialFiles, job, SECURE, secureBut, token } from "../support/credentials.js";
 import { areIdentical, ENDLESS, heartFiles, trainHere } from "../support/runs.js";
 import { freeAddresses, startServers } from "./support.js";
 
@@ -27,11 +27,11 @@ async function expectSameAndSecret(commands: Command[], out: string): Promise<vo
 
 async function expectStrangersRefused(place: string, peer: string): Promise<void> {
   const strangers = [
-    [`${SECURE} --token-file wrong-token`, "the token is wrong"],
+    [secureBut("--token-file", "wrong-token"), "the token is wrong"],
     ["--tls-cert job.crt --tls-key job.key --tls-name scull", "it needs a token, and the call has none"],
     ["--token-file token", "it needs TLS, and the call came without"],
     [`${SECURE} --tls-ca other.crt`, "its certificate is not trusted (self-signed certificate"],
-    [`${SECURE} --tls-name elsewhere`, "its certificate is for another name"],
+    [secureBut("--tls-name", "elsewhere"), "its certificate is for another name"],
   ];
   const errors = await Promise.all(strangers.map(([flags]) => trainer(1, `${place} ${flags}`).fails(2)));
   for (const [i, [, cause]] of strangers.entries()) {
@@ -74,11 +74,11 @@ work.write("two-lines", `${token}\n${token}\n`);
 work.write("huge", "x".repeat(2 ** 20 + 1));
 
 test.concurrent.each([
-  [`${near} ${SECURE} --tls-key other.key`, "--tls-key other.key is not the key of --tls-cert job.crt"],
-  [`${near} ${SECURE} --tls-key job.crt`, "--tls-key job.crt: expected a private key in PEM form"],
-  [`${near} ${SECURE} --tls-cert token`, "--tls-cert token: expected a certificate in PEM form"],
+  [`${near} ${secureBut("--tls-key", "other.key")}`, "--tls-key other.key is not the key of --tls-cert job.crt"],
+  [`${near} ${secureBut("--tls-key", "job.crt")}`, "--tls-key job.crt: expected a private key in PEM form"],
+  [`${near} ${secureBut("--tls-cert", "token")}`, "--tls-cert token: expected a certificate in PEM form"],
   [`${near} ${SECURE} --tls-ca job.key`, "--tls-ca job.key: expected certificates in PEM form"],
-  [`${near} ${SECURE} --tls-cert absent`, "--tls-cert absent: no such file or directory"],
+  [`${near} ${secureBut("--tls-cert", "absent")}`, "--tls-cert absent: no such file or directory"],
   [`${near} --tls-cert job.crt`, "TLS needs both --tls-cert job.crt and --tls-key"],
   [`${near} --tls-key job.key`, "--tls-key job.key needs --tls-cert"],
   [`${near} --token-file short-token`, "--token-file short-token: expected a token of 16 to 4096 characters, found 15"],

@@ -10,7 +10,7 @@ import { Connection } from "../../dist/pserver/connection.js";
 import { askStatus } from "../../dist/pserver/index.js";
 import { Deferred, parseAddress } from "../../dist/rpc/index.js";
 import { type Event, Workspace } from "../support/cli.js";
-import { credentialFiles, SECURE, token } from "../support/credentials.js";
+import { credentialFiles, SECURE, secureBut, token } from "../support/credentials.js";
 import { describeWithGrpcurl } from "../support/programs.js";
 import { ENDLESS, heartFiles, trainHere } from "../support/runs.js";
 import { clicks, csv, embed, JOB, keysOf } from "../tables/support.js";
@@ -168,7 +168,7 @@ test("servers that are gone or silent are named, and the others still shown", as
 test("under TLS, status needs the token and metrics do not", async () => {
   const { address, metrics } = await listening(`${SECURE} --metrics 0.0.0.0:0`);
   expect(await eventsOf(`${address} ${SECURE}`)).toMatchObject([{ state: "waiting" }]);
-  expect(await work.scull(`status ${address} ${SECURE} --token-file wrong-token`).fails(2)).toContain("token is wrong");
+  expect(await work.scull(`status ${address} ${secureBut("--token-file", "wrong-token")}`).fails(2)).toContain("token is wrong");
   expect((await fetch(`http://${metrics.replace("0.0.0.0", "127.0.0.1")}/metrics`)).status).toBe(200);
 });
 

@@ -25,3 +25,7 @@ export const credentialFiles = {
 };
 
 export const SECURE = "--tls-cert job.crt --tls-key job.key --tls-name scull --token-file token";
+
+/** `SECURE`, with another value for one flag. */
+export const secureBut = (flag: string, value: string): string =>
+  `${SECURE.replace(new RegExp(`${flag} \\S+ ?`), "")} ${flag} ${value}`;

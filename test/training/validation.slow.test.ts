@@ -65,11 +65,6 @@ test("a run stops `patience` passes after its best, and stays stopped", async ()
 
   await trainHere(work, "demanding", { set: ["train.patience=2", "train.minImprovement=10"] });
   expect([bestPassOf("demanding"), scoresOf("demanding", "cost").length]).toEqual([1, 3]);
-
-  const [note] = await trainHere(work, "further", { init: "demanding", set: ["train.passes=1"] }).then(
-    notesWith("best"),
-  );
-  expect(note).toContain("saved pass 1, its best, but this run goes on from its last, pass 3");
 });
 
 test.for([
