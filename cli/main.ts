@@ -3,6 +3,9 @@
 
 import { UsageError } from "../trainer/index.js";
 import { parserOf } from "./parser.js";
+import { exitOnSignals } from "./signals.js";
+
+exitOnSignals();
 
 // A reader such as `head` may close the pipe. That ends a listing, but must not cost a run its training.
 process.stdout.on("error", () => {});

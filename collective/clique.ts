@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { ceilDiv, range } from "../compute/index.js";
 import type { Route, Whereabouts } from "../proto/index.js";
 import { type Failure, isLoopback, nameRanks, OPENING_SECONDS, type Patience, Turns } from "../rpc/index.js";
-import { Endpoint, type FrameStream } from "./endpoint.js";
+import { CONTROL_LANE, Endpoint, type FrameStream } from "./endpoint.js";
 import { type Id, meet } from "./rendezvous.js";
 import { ANSWER_MS, Watch } from "./watch.js";
 
@@ -62,7 +62,7 @@ export class Clique {
     // A rank may begin to connect and then compute, for as long as the others would wait for it.
     const openingSeconds = Math.max(OPENING_SECONDS, options.timeoutSeconds);
     const gate = { host, credentials: id.address.credentials, openingSeconds };
-    const endpoint = await Endpoint.listen(gate, size > 1 ? options.threads : 0, id.token);
+    const endpoint = await Endpoint.listen(gate, size > 1 ? options.threads : 0, id.token, options.leaseSeconds);
     try {
       const members = await meet(
         id,
@@ -85,14 +85,14 @@ export class Clique {
   ) {
     endpoint.retain();
     this.size = members.length;
-    this.#threads = Math.min(...members.map(({ ports }) => ports.length - 1));
+    this.#threads = Math.min(...members.map(({ ports }) => ports.length - 2));
     const others = range(this.size).filter((peer) => peer !== rank);
     const streams = others.map((peer) => ({
       rank: peer,
-      dialled: endpoint.dial(members[peer], this.#route(rank, "control"), 0),
-      answered: endpoint.answer(this.#route(peer, "control"), 0),
+      dialled: endpoint.dial(members[peer], this.#route(rank, "control"), CONTROL_LANE),
+      answered: endpoint.answer(this.#route(peer, "control"), CONTROL_LANE),
     }));
-    this.#watch = new Watch(streams, options.role, options.leaseSeconds);
+    this.#watch = new Watch(streams, options.role);
   }
 
   /** A clique of some of these ranks, in this order. Each of them must ask for it, by the same new `name`. */

@@ -1,5 +1,5 @@
 // A rank's sockets, which its communicator shares with all that are split or shrunk from it. Lane 0 is on this thread,
-// and each of the others on its own.
+// and each of the others on its own. The last is for control streams.
 
 import { range } from "../compute/index.js";
 import { type Frame, type Route, type SentFrame, services, type Whereabouts } from "../proto/index.js";
@@ -7,6 +7,8 @@ import { type Carrier, Deferred, type Exchange, Http2Carrier, open, Refusal, sta
 import { type Credentials, type GateOptions, Stream, ThreadCarrier } from "../rpc/index.js";
 
 export type FrameStream = Stream<SentFrame, Frame>;
+
+export const CONTROL_LANE = -1;
 
 export class Endpoint {
   readonly ports: number[] = [];
@@ -16,13 +18,14 @@ export class Endpoint {
   readonly #inboxes = new Map<string, Map<string, Deferred<FrameStream>> | undefined>();
   #users = 0;
 
-  /** The same credentials serve for calling the other ranks. */
-  static async listen(options: GateOptions, threads: number, token: string): Promise<Endpoint> {
-    const endpoint = new Endpoint(threads, token, options.credentials);
+  /** The same credentials serve for calling the other ranks. With a lease, the control lane pings them from a thread. */
+  static async listen(options: GateOptions, threads: number, token: string, leaseSeconds?: number): Promise<Endpoint> {
+    const endpoint = new Endpoint(threads, token, options.credentials, leaseSeconds);
     try {
-      const ports = endpoint.#carriers.map((carrier, lane) =>
-        carrier.listen(options, (path, exchange) => void endpoint.#accept(path, exchange, lane)),
-      );
+      const ports = endpoint.#carriers.map((carrier, at) => {
+        const lane = at > threads ? CONTROL_LANE : at;
+        return carrier.listen(options, (path, exchange) => void endpoint.#accept(path, exchange, lane));
+      });
       endpoint.ports.push(...(await Promise.all(ports)));
       return endpoint;
     } catch (error) {
@@ -35,12 +38,18 @@ export class Endpoint {
     threads: number,
     private readonly token: string,
     private readonly credentials?: Credentials,
+    leaseSeconds?: number,
   ) {
-    this.#carriers = [new Http2Carrier(), ...range(threads).map(() => new ThreadCarrier())];
+    const control = leaseSeconds ? new ThreadCarrier({ leaseSeconds }) : new Http2Carrier();
+    this.#carriers = [new Http2Carrier(), ...range(threads).map(() => new ThreadCarrier()), control];
   }
 
   dial({ host, ports }: Whereabouts, route: Route, lane: number): FrameStream {
-    const stream = open(this.#carriers[lane], { host, port: ports[lane], credentials: this.credentials }, this.#method);
+    const stream = open(
+      this.#carriers.at(lane)!,
+      { host, port: ports.at(lane)!, credentials: this.credentials },
+      this.#method,
+    );
     void stream.write({ route });
     return stream;
   }

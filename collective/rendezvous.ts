@@ -20,7 +20,8 @@ import {
 
 /** Each rank has a connection to every other. */
 export const MAX_RANKS = 256;
-const MAX_PORTS = 1 + MAX_THREADS;
+/** A rank has one for its main thread, one for each other, and one for control streams. */
+const [MIN_PORTS, MAX_PORTS] = [2, 2 + MAX_THREADS];
 /** For the last replies to leave. */
 const LINGER_MS = 1000;
 
@@ -52,7 +53,7 @@ export async function host(
   const objection = ({ rank, size, ports, token: theirs }: MeetRequest): string | undefined => {
     const [expected = given ?? size] = Array.from(waiting.values(), ({ request }) => request.size);
     if (theirs !== token) return "it is for another job or communicator";
-    if (rank >= size || size > MAX_RANKS || ports.length === 0 || ports.length > MAX_PORTS)
+    if (rank >= size || size > MAX_RANKS || ports.length < MIN_PORTS || ports.length > MAX_PORTS)
       return "the request to meet is malformed";
     if (isOver) return "all its ranks have met already";
     if (size !== expected) return `the others expect ${expected} ranks, not ${size}`;

@@ -21,9 +21,6 @@ export class CollectiveError extends Error {
 /** How long a rank that is alive may take to answer. */
 export const ANSWER_MS = 1000;
 
-/** They are counted rather than timed, so that a rank which has itself been paused blames nobody at once. */
-const PINGS_IN_LEASE = 5;
-
 interface Other {
   readonly rank: number;
   /** Brings its news. */
@@ -34,8 +31,6 @@ interface Other {
   readonly informed: Deferred<void>;
   /** The collectives that it has begun. */
   answer: Deferred<number>;
-  /** The pings since it was last heard. */
-  unanswered: number;
 }
 
 export class Watch {
@@ -51,7 +46,6 @@ export class Watch {
   constructor(
     streams: readonly { rank: number; dialled: FrameStream; answered: Promise<FrameStream> }[],
     private readonly role: string,
-    leaseSeconds?: number,
   ) {
     this.#others = streams.map(({ rank, dialled, answered }) => {
       const other: Other = {
@@ -60,11 +54,8 @@ export class Watch {
         ended: new Deferred(),
         informed: new Deferred(),
         answer: new Deferred(),
-        unanswered: 0,
       };
-      const pings =
-        leaseSeconds && setInterval(() => this.#ping(other), (1000 * leaseSeconds) / PINGS_IN_LEASE).unref();
-      void this.#listen(other).finally(() => (clearInterval(pings), other.ended.resolve()));
+      void this.#listen(other).finally(() => other.ended.resolve());
       void this.#inform(answered).finally(() => other.informed.resolve());
       return other;
     });
@@ -112,16 +103,10 @@ export class Watch {
     for (const { dialled } of this.#others) dialled.exchange.cancel();
   }
 
-  #ping(other: Other): void {
-    if (other.unanswered++ < PINGS_IN_LEASE) void other.dialled.write({});
-    else this.fail(`${this.role} ${other.rank} was lost`, [other.rank]);
-  }
-
   async #listen(other: Other): Promise<void> {
     const { rank, dialled } = other;
     let breach: unknown;
     for (let news; (news = await dialled.read().catch((error: unknown) => void (breach = error)));) {
-      other.unanswered = 0;
       if (!news.failure && !news.isClosed) {
         other.answer.resolve(news.sequence);
         continue;

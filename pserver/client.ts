@@ -6,6 +6,7 @@ import {
   type Address,
   awaitOthers,
   type Carrier,
+  DEFAULT_LEASE_SECONDS,
   Deferred,
   Failure,
   Http2Carrier,
@@ -88,15 +89,17 @@ export class ParameterClient implements Team {
     const onNotice = (notice: Notice): void => (notice.isOver ? this.#over.resolve() : enrolment.onNotice?.(notice));
     const [near, threads] = [new Http2Carrier(), range(Math.min(enrolment.threads, servers.length))];
     const others = threads.map(() => new ThreadCarrier());
-    this.#carriers = [near, ...others];
+    // Pings have a thread of their own, so that a trainer which is busy is not taken for one which is lost.
+    const control = new ThreadCarrier({ leaseSeconds: leaseSeconds ?? DEFAULT_LEASE_SECONDS });
+    this.#carriers = [control, near, ...others];
     this.connections = servers.map((address, shard) => {
       const join = { job, trainer, trainers, shard, shards: servers.length, timeoutSeconds, plan, generation };
       return new Connection(
         address,
         join,
         this.#failure,
-        { near, far: others[shard % others.length] ?? near },
-        { leaseSeconds, onNotice },
+        { control, near, far: others[shard % others.length] ?? near },
+        onNotice,
         enrolment.phases ?? new Phases(),
       );
     });
@@ -109,6 +112,11 @@ export class ParameterClient implements Team {
 
   async sum(terms: readonly number[]): Promise<number[]> {
     return (await this.connections[0].call("Sum", { stamp: this.stamp, terms: [...terms], turn: this.#sums++ })).totals;
+  }
+
+  /** Has trainer 0 told that this trainer waits for a checkpoint, in order to stop. */
+  askToStop(): void {
+    this.connections[0].askToStop();
   }
 
   hand(taker: number, values: Float32Array): Promise<unknown> {
@@ -137,7 +145,6 @@ export class ParameterClient implements Team {
     for (const connection of this.connections) connection.leave(leave);
     const farewell = Promise.all(this.connections.map(({ closed }) => closed.promise));
     await within(FAREWELL_MS, farewell);
-    for (const connection of this.connections) connection.close();
     for (const carrier of this.#carriers) carrier.close();
   }
 }

@@ -1,16 +1,9 @@
 // A trainer's link to one server: its membership there, and the calls of a step.
 
-import type { ClientDuplexStream } from "@grpc/grpc-js";
-import {
-  type Join,
-  type Leave,
-  type Notice,
-  type ParameterServerClient,
-  type ParameterServerDefinition,
-} from "../proto/index.js";
-import { type Plan, type SentJoin, type SentPresence, services } from "../proto/index.js";
-import { type Address, type Carrier, complete, connect, Deferred, errorFrom, type Failure } from "../rpc/index.js";
-import { formatAddress, type Method, open, whenReady } from "../rpc/index.js";
+import { type Join, type Leave, type Notice, type ParameterServerDefinition, type Plan } from "../proto/index.js";
+import { type SentJoin, type SentPresence, services } from "../proto/index.js";
+import { type Address, type Carrier, complete, Deferred, errorFrom, type Failure } from "../rpc/index.js";
+import { formatAddress, type Method, open, type Stream } from "../rpc/index.js";
 import { nameTrainers } from "./membership.js";
 import type { Phases } from "./phases.js";
 
@@ -32,22 +25,20 @@ export class Connection {
   /** Who keeps `admitted` from resolving. */
   missing: string[];
   readonly #name: string;
-  readonly #client: ParameterServerClient;
-  #membership?: ClientDuplexStream<SentPresence, Notice>;
+  #membership?: Stream<SentPresence, Notice>;
 
-  /** `near` carries calls on this thread, and `far` those that stream a dense vector. */
+  /** `control` carries the membership, `near` calls on this thread, and `far` those that stream a dense vector. */
   constructor(
     private readonly address: Address,
     private readonly join: Omit<Join, "plan"> & Pick<SentJoin, "plan">,
     private readonly failure: Failure,
-    private readonly carriers: { near: Carrier; far: Carrier },
-    private readonly watch: { leaseSeconds?: number; onNotice(notice: Notice): void },
+    private readonly carriers: { control: Carrier; near: Carrier; far: Carrier },
+    private readonly onNotice: (notice: Notice) => void,
     private readonly phases: Phases,
   ) {
     this.#name = `pserver ${join.shard} at ${formatAddress(address)}`;
     this.missing = [this.#name];
-    this.#client = connect(address, services().ParameterServer, watch) as ParameterServerClient;
-    whenReady(this.#client, address, this.#attend.bind(this), (status) => failure.set(errorFrom(this.#name, status)));
+    void this.#attend();
   }
 
   async call<N extends Name>(name: N, request: Request<N>): Promise<Reply<N>> {
@@ -65,30 +56,35 @@ export class Connection {
     return this.#complete(this.carriers.far, name, requests, receive);
   }
 
+  /** Has trainer 0 told that this trainer waits for a checkpoint, in order to stop. */
+  askToStop(): void {
+    void this.#membership?.write({ isStopping: true });
+  }
+
   /** Tells the server that this trainer is done, or why the job has failed. `closed` follows. */
   leave(leave: Leave): void {
-    if (this.#membership) this.#membership.write({ leave });
+    if (this.#membership) void this.#membership.write({ leave });
     else this.closed.resolve();
   }
 
-  close(): void {
-    this.#membership?.cancel();
-    this.#client.close();
-  }
-
-  #attend(): void {
-    const membership = (this.#membership = this.#client.attend());
-    membership.write({ join: this.join });
-    membership.on("data", (notice: Notice) => {
-      this.missing = notice.missing.map((rank) => nameTrainers([rank]));
-      if (notice.plan) this.admitted.resolve(notice.plan);
-      this.watch.onNotice(notice);
-    });
-    membership.on("error", (error) => this.failure.set(errorFrom(this.#name, error)));
-    membership.on("status", () => {
+  async #attend(): Promise<void> {
+    const { control } = this.carriers;
+    try {
+      await control.reach(this.address);
+      const membership = open(control, this.address, services().ParameterServer.Attend);
+      this.#membership = membership;
+      void membership.write({ join: this.join });
+      for (let notice; (notice = await membership.read());) {
+        this.missing = notice.missing.map((rank) => nameTrainers([rank]));
+        if (notice.plan) this.admitted.resolve(notice.plan);
+        this.onNotice(notice);
+      }
+    } catch (error) {
+      this.failure.set(errorFrom(this.#name, error));
+    } finally {
       this.#membership = undefined;
       this.closed.resolve();
-    });
+    }
   }
 
   #complete<N extends Name>(

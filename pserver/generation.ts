@@ -12,7 +12,7 @@ import { SyncShard } from "./sync-shard.js";
 
 export class Generation {
   readonly membership = new Membership();
-  /** Resolves when the job is over and its trainers have left. It rejects with a `Loss` only if another may follow. */
+  /** Resolves when the job is over and its trainers have left. It rejects with a `Loss` only if the job may go on. */
   readonly ended = new Deferred<void>();
   shard?: Shard;
   /** Trainer 0's request, once all have joined. */
@@ -21,7 +21,11 @@ export class Generation {
   /** Whether trainer 0 has left in good order, after which nothing can go wrong. */
   #isOver = false;
 
-  constructor(readonly id: number) {}
+  /** If it `isLaunched`, the launcher recovers from a loss, with new processes. */
+  constructor(
+    readonly id: number,
+    private readonly isLaunched = false,
+  ) {}
 
   get error(): Error | undefined {
     return this.#failure.error;
@@ -53,10 +57,13 @@ export class Generation {
   /** Returns the failure that stands. */
   fail(error: Error): Error {
     if (this.error) return this.error;
-    if (error instanceof Loss)
-      return this.#end(this.isRecoverable ? new Loss(error.message) : new Error(error.message));
-    // A lost device stays known as one, since a launcher recovers where the server itself does not.
-    return this.#end(error instanceof DeviceLostError && this.isRecoverable ? new Loss(error.message) : error);
+    if (!(error instanceof Loss || error instanceof DeviceLostError)) return this.#end(error);
+    return this.#end(this.isRecoverable || this.isLaunched ? new Loss(error.message) : new Error(error.message));
+  }
+
+  /** Has trainer 0 make a checkpoint and end the generation, on behalf of the process that `name`s. */
+  askToStop(name: string): void {
+    this.membership.notify(0, { stopping: name });
   }
 
   /** Sends its trainers to muster, whatever its plan says. */

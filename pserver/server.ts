@@ -39,7 +39,7 @@ import { Traffic } from "./traffic.js";
 export interface ServerOptions extends Patience {
   /** A trainer that answers no ping for this long is lost. */
   readonly leaseSeconds?: number;
-  /** The job's recoveries so far, where each starts new servers. */
+  /** From a launcher, which recovers by starting new servers: the job's recoveries so far. */
   readonly recoveries?: number;
 }
 
@@ -50,6 +50,9 @@ export interface RunningServer {
   readonly done: Promise<void>;
   /** Ends it in good order, unless it is training. */
   retire(): void;
+  /** Ends it once the job has saved what it holds, which is at once unless it is training. */
+  stop(): void;
+  isTraining(): boolean;
   hasFailed(): boolean;
   status(): Promise<ServerStatus>;
 }
@@ -77,7 +80,8 @@ export async function serve(
     const standard = { open: server.health.entries, guarded: reflection(() => definitionsIn("parameter_server")) };
     const listener = await listen(address, service, control, handlers, { ...options, ...standard });
     const done = server.run().finally(() => (listener.close(), server.close()));
-    return { address: listener.address, device, done, retire: () => server.retire(), hasFailed, status };
+    const { retire, stop, isTraining } = server;
+    return { address: listener.address, device, done, retire, stop, isTraining, hasFailed, status };
   } catch (error) {
     await server.close();
     return blameAddress(address)(error as Error);
@@ -98,6 +102,7 @@ class Server {
   #device: Promise<Device>;
   #isDeviceUsed = false;
   #failure?: Error;
+  #isStopping = false;
   readonly #muster = new Muster({
     running: () => this.#running,
     open: (id) => this.#open(id),
@@ -120,10 +125,13 @@ class Server {
           error instanceof Loss ? error : Promise.reject(error),
         );
         if (!loss) break;
+        if (this.#isLaunched) throw loss;
+        // The trainers see the connections close, and wait for another server.
+        if (this.#isStopping) return;
         this.options.onWait?.(`Recovering: ${loss.message}`);
         generation = await this.#successor(generation.chief!, loss);
       }
-      this.#muster.dismissAll(new Refusal("the job is over"));
+      if (generation || !this.#isStopping) this.#muster.dismissAll(new Refusal("the job is over"));
     } catch (error) {
       const cause = (this.#failure = error as Error);
       this.health.fail();
@@ -134,8 +142,20 @@ class Server {
     }
   }
 
-  retire(): void {
+  readonly retire = (): void => {
     if (!this.#running) this.#next.resolve(undefined);
+  };
+
+  readonly stop = (): void => {
+    this.#isStopping = true;
+    this.#running?.askToStop(`pserver ${this.#running.chief!.shard}`);
+    this.retire();
+  };
+
+  readonly isTraining = (): boolean => this.#running !== undefined;
+
+  get #isLaunched(): boolean {
+    return this.options.recoveries !== undefined;
   }
 
   close(): Promise<void> {
@@ -166,7 +186,8 @@ class Server {
       call.end();
       this.#muster.review();
     };
-    call.on("data", ({ join, leave }: Presence) => {
+    call.on("data", ({ join, leave, isStopping }: Presence) => {
+      if (joined && isStopping) return joined.generation.askToStop(`trainer ${joined.member.join.trainer}`);
       if (joined) return leave && depart(leave.failure, leave.isLoss);
       if (call.writableEnded) return;
       if (!join) return dismiss(new Refusal("a trainer must join first"));
@@ -208,7 +229,7 @@ class Server {
   }
 
   #open(id: number): Generation {
-    const generation = new Generation(id);
+    const generation = new Generation(id, this.#isLaunched);
     this.#generations.set(id, generation);
     void generation.membership.assembled.promise.then((chief) => this.#begin(generation, chief));
     generation.ended.promise.catch((error: Error) => this.#end(generation, error));

@@ -1,16 +1,16 @@
 // A trainer's side of the muster: it asks the first server for a place in the job's next generation.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { type ParameterServerClient, type Seat, type SentVolunteer, services, type Summons } from "../proto/index.js";
+import { type Seat, type SentVolunteer, services } from "../proto/index.js";
 import {
   type Address,
-  connect,
   Deferred,
   errorFrom,
   type Failure,
   formatAddress,
   Loss,
-  whenReady,
+  open,
+  ThreadCarrier,
 } from "../rpc/index.js";
 import { nameTrainers } from "./membership.js";
 
@@ -23,33 +23,34 @@ export class Volunteering {
   readonly seat: Promise<Seat>;
   /** Who keeps `seat` from resolving. */
   missing: string;
-  readonly #client: ParameterServerClient;
-  #call?: { cancel(): void };
+  readonly #seat = new Deferred<Seat>();
+  readonly #carrier: ThreadCarrier;
 
   /** `failure` is that of the generation, which the server may give up before the trainer has joined it. */
   constructor(server: Address, volunteer: SentVolunteer & { leaseSeconds: number }, failure: Failure) {
-    const [name, seat] = [`pserver 0 at ${formatAddress(server)}`, new Deferred<Seat>()];
-    const client = connect(server, services().ParameterServer, { leaseSeconds: volunteer.leaseSeconds });
-    [this.missing, this.#client] = [name, client as ParameterServerClient];
-    this.seat = failure.guard(seat.promise).catch(async (error: Error) => {
+    const name = `pserver 0 at ${formatAddress(server)}`;
+    this.missing = name;
+    this.#carrier = new ThreadCarrier({ leaseSeconds: volunteer.leaseSeconds });
+    this.seat = failure.guard(this.#seat.promise).catch(async (error: Error) => {
       if (error instanceof Loss) await sleep(RETRY_MS);
       throw error;
     });
-    const fail = (error: unknown): void => void failure.set(errorFrom(name, error));
-    const ask = (): void => {
-      const call = (this.#call = this.#client.muster(volunteer));
-      this.missing = "its turn to join";
-      call.on("error", fail);
-      call.on("data", (summons: Summons) => {
-        if (summons.seat) seat.resolve(summons.seat);
-        else this.missing = nameTrainers(summons.missing.length > 0 ? summons.missing : [0]);
-      });
-    };
-    whenReady(client, server, ask, fail);
+    this.#ask(server, volunteer).catch((error: unknown) => failure.set(errorFrom(name, error)));
   }
 
   close(): void {
-    this.#call?.cancel();
-    this.#client.close();
+    this.#carrier.close();
+  }
+
+  async #ask(server: Address, volunteer: SentVolunteer): Promise<void> {
+    await this.#carrier.reach(server);
+    const call = open(this.#carrier, server, services().ParameterServer.Muster);
+    await call.write(volunteer);
+    call.exchange.end();
+    this.missing = "its turn to join";
+    for (let summons; (summons = await call.read());) {
+      if (summons.seat) this.#seat.resolve(summons.seat);
+      else this.missing = nameTrainers(summons.missing.length > 0 ? summons.missing : [0]);
+    }
   }
 }

@@ -19,7 +19,9 @@ export interface Lease {
   readonly leaseSeconds?: number;
 }
 
-const optionsFor = ({ leaseSeconds = 10 }: Lease): ChannelOptions => ({
+export const DEFAULT_LEASE_SECONDS = 10;
+
+const optionsFor = ({ leaseSeconds = DEFAULT_LEASE_SECONDS }: Lease): ChannelOptions => ({
   "grpc.keepalive_time_ms": 200 * leaseSeconds,
   "grpc.keepalive_timeout_ms": 1000 * leaseSeconds,
   "grpc.initial_reconnect_backoff_ms": 50,

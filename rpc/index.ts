@@ -2,7 +2,7 @@ export { type Address, blameAddress, type Credentials, formatAddress, isLoopback
 export { fromBf16, roundToBf16, toBf16, toBf16WithFeedback } from "./bf16.js";
 export { complete, type Handler, type Handlers, type Method, open, replying, requestOf, Stream } from "./calls.js";
 export { type Carrier, Http2Carrier } from "./carrier.js";
-export { connect, listen, type Listener, whenReady } from "./channel.js";
+export { connect, DEFAULT_LEASE_SECONDS, listen, type Listener, whenReady } from "./channel.js";
 export { checkedCredentials, expectProtected, type SettingNames } from "./credentials.js";
 export { type Exchange, MAX_MESSAGE_BYTES } from "./exchange.js";
 export { type GateOptions, OPENING_SECONDS } from "./gate.js";

@@ -1,10 +1,10 @@
 // A carrier whose sockets are on a worker thread. Messages cross in slots of shared memory, which leaves this thread one
-// copy for each that it sends, and none for those that it gets.
+// copy for each that it sends, and none for those that it gets. Its pings are sent and answered however busy this thread is.
 
 import { availableParallelism } from "node:os";
 import { Worker } from "node:worker_threads";
 import type { Address } from "./address.js";
-import type { Accept, Carrier } from "./carrier.js";
+import type { Accept, Carrier, CarrierOptions } from "./carrier.js";
 import type { Exchange } from "./exchange.js";
 import { copyInto } from "./floats.js";
 import type { GateOptions } from "./gate.js";
@@ -14,6 +14,7 @@ import { Deferred } from "./waiting.js";
 /** `call` numbers an exchange: above zero if this thread began it, and below if the worker took it. */
 export type Command =
   | { readonly kind: "close" }
+  | { readonly kind: "reach"; readonly address: Address }
   | { readonly kind: "listen"; readonly options: GateOptions }
   | { readonly kind: "call"; readonly call: number; readonly address: Address; readonly path: string }
   | { readonly kind: "write" | "read"; readonly call: number; readonly bytes: Uint8Array }
@@ -36,7 +37,7 @@ export function threadsFor(processes: number): number {
 }
 
 export class ThreadCarrier implements Carrier {
-  readonly #worker = new Worker(new URL("./thread.js", import.meta.url), { execArgv: [] });
+  readonly #worker: Worker;
   readonly #answers = new Map<number, Deferred<unknown>>();
   readonly #slots: Uint8Array[] = [];
   #tickets = 0;
@@ -44,7 +45,8 @@ export class ThreadCarrier implements Carrier {
   #accept?: Accept;
   #failure?: StatusError;
 
-  constructor() {
+  constructor(options: CarrierOptions = {}) {
+    this.#worker = new Worker(new URL("./thread.js", import.meta.url), { execArgv: [], workerData: options });
     this.#worker.on("error", (error) => this.#fail(`a thread of the wire failed: ${error.message}`));
     this.#worker.on("message", (news: News) => {
       if (news.kind === "accepted") return this.#accept!(news.path, new ThreadExchange(this, news.call));
@@ -53,6 +55,10 @@ export class ThreadCarrier implements Carrier {
       else this.#answers.get(ticket)?.resolve(value);
       this.#answers.delete(ticket);
     });
+  }
+
+  reach(address: Address): Promise<void> {
+    return this.ask({ kind: "reach", address });
   }
 
   call(address: Address, path: string): Exchange {

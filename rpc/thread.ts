@@ -1,12 +1,12 @@
 // The worker of a ThreadCarrier.
 
-import { parentPort } from "node:worker_threads";
-import { Http2Carrier } from "./carrier.js";
+import { parentPort, workerData } from "node:worker_threads";
+import { type CarrierOptions, Http2Carrier } from "./carrier.js";
 import type { Http2Exchange } from "./exchange.js";
 import { statusOf } from "./status.js";
 import type { Command, News } from "./thread-carrier.js";
 
-const carrier = new Http2Carrier();
+const carrier = new Http2Carrier(workerData as CarrierOptions);
 /** Until they are cancelled, as each is in the end. `written` keeps their writes in turn. */
 const calls = new Map<number, { exchange: Http2Exchange; written?: Promise<void> }>();
 let accepted = 0;
@@ -15,6 +15,7 @@ const tell = (news: News): void => parentPort!.postMessage(news, []);
 
 async function obey(command: Command): Promise<unknown> {
   if (command.kind === "close") return (carrier.close(), parentPort!.close());
+  if (command.kind === "reach") return carrier.reach(command.address);
   if (command.kind === "listen") {
     return carrier.listen(command.options, (path, exchange) => {
       calls.set(--accepted, { exchange });

@@ -8,12 +8,14 @@ import { awaitOthers, Failure, Loss, Refusal } from "../rpc/index.js";
 import { type Directory, directoryOf, Redundant } from "./directory.js";
 import { isLoss, type Seat } from "./enrolment.js";
 import type { Report } from "./events.js";
+import { RepeatedFailures, UnsavedStopError } from "./failures.js";
 import { leastTrainersOf } from "./job/cluster.js";
 import type { JobDocument } from "./job/document.js";
 import { changesBetween, fingerprint } from "./job/identity.js";
 import type { Job } from "./job/schema.js";
 import { type Place, Preparer, resumingIfSupervised, type RunRequest } from "./preparation.js";
 import { RunFolder } from "./run/folder.js";
+import type { FolderLock } from "./run/lock.js";
 import { type Observer, runSession } from "./session.js";
 
 export async function runTrainer(request: RunRequest, document: JobDocument<Job>, observer: Observer): Promise<void> {
@@ -39,6 +41,14 @@ class Career {
   #isLeaving = false;
   /** Whether the job has stopped, after which no loss starts it again. */
   #hasStopped = false;
+  /** Nothing while it has steps that no checkpoint holds. Otherwise `step` is that of the checkpoint, if it knows it. */
+  #saved: { step?: number } | undefined = {};
+  /** What kept a stop from saving. */
+  #unsaved?: Error;
+  readonly #failures = new RepeatedFailures();
+  #fatal?: Error;
+  /** One for each generation that it has led since another did. Only the last is held. */
+  readonly #locks: FolderLock[] = [];
 
   constructor(
     private readonly request: RunRequest,
@@ -65,13 +75,20 @@ class Career {
     try {
       if (await this.#isTooLate()) throw new Redundant();
       await this.#serveAll();
+      if (this.#unsaved) throw this.#unsaved;
     } catch (error) {
-      if (!(error instanceof Redundant || (this.#loss && (await this.#isTooLate())))) throw error;
+      if (!(error instanceof Redundant || (this.#loss && (await this.#isTooLate()))))
+        throw this.#unsaved ? new UnsavedStopError(this.#unsaved) : error;
       this.#report({ event: "note", message: "The job has ended without this trainer" });
     } finally {
       signal?.removeEventListener("abort", stop);
       clearTimeout(deadline);
+      this.#unlock();
     }
+  }
+
+  #unlock(): void {
+    for (const lock of this.#locks.splice(0).toReversed()) lock.release();
   }
 
   /** A scheduler may start a trainer again when the others have finished, and would count it a failure to find nobody. */
@@ -88,7 +105,12 @@ class Career {
   }
 
   readonly #report: Report = (event) => {
-    if (event.event === "start") this.#attempt = undefined;
+    if (event.event === "start") {
+      this.#attempt = undefined;
+      this.#saved = undefined;
+      this.directory.settle();
+    }
+    this.#failures.observe(event);
     this.#hasStopped ||= event.event === "stopped";
     this.observer.report(event);
   };
@@ -99,13 +121,21 @@ class Career {
         return await this.#serve();
       } catch (error) {
         const { signal, report } = this.observer;
+        const hadSteps = !this.#saved && !this.#hasStopped;
+        // A launcher speaks for its children.
+        if (hadSteps && signal?.aborted && !this.request.launch) this.#unsaved ??= error as Error;
         if (!isLoss(error) || this.#restarts === 0) throw error;
         if (this.#hasStopped) return;
         const isSpent = this.#recoveries >= this.#restarts;
-        if (this.#isLeaving || (isSpent && signal?.aborted))
-          return report({ event: "stopped", out: this.request.out!.path });
+        if (this.#isLeaving || (isSpent && signal?.aborted)) {
+          if (!this.#unsaved) report({ event: "stopped", ...this.#saved, out: this.request.out!.path });
+          return;
+        }
         if (isSpent) throw new Error(`${error.message}, and the job has used its ${this.#restarts} cluster.restarts`);
+        // Only the leader hears of checkpoints.
+        if (hadSteps && this.#locks.length > 0) this.#fatal = this.#failures.add(error);
         this.#loss = error;
+        this.#saved = {};
         report({ event: "recovery", cause: error.message });
       }
     }
@@ -121,10 +151,18 @@ class Career {
       const [run, restarts] = [this.#run ?? randomUUID(), this.#restarts - seat.recoveries];
       const enrolled = (told: string): void => void (this.#run = told);
       const isKnown = this.#run !== undefined;
+      if (seat.rank > 0) this.#unlock();
+      const care: Pick<Seat, "fatal" | "lock" | "locked" | "saved"> = {
+        fatal: this.#fatal,
+        lock: this.#locks.at(-1),
+        locked: (lock) => void this.#locks.push(lock),
+        saved: (step) => void (this.#saved = { step }),
+      };
+      this.#fatal = undefined;
       await runSession(
         { ...(seat.rank === 0 ? resumingIfSupervised(request) : request), join },
         this.preparer,
-        { ...seat, run, isKnown, restarts, failure, enrolled },
+        { ...seat, run, isKnown, restarts, failure, enrolled, ...care },
         { ...observer, report: this.#report },
       );
       if (seat.rank === 0) await this.directory.finish();

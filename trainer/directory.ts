@@ -9,8 +9,10 @@ import type { Place, RunRequest } from "./preparation.js";
 export interface Directory {
   /** Who keeps `find` from resolving. */
   readonly missing: string;
-  /** Nothing for a trainer that is alone. If the place ceases to hold, `failure` is set to a `Loss`. */
+  /** Nothing for a trainer that is alone. If the place ceases to hold before `settle`, `failure` is set to a `Loss`. */
   find(failure: Failure): Promise<Place | undefined>;
+  /** Says that training has begun. From then on the processes' own pings find a loss. */
+  settle(): void;
   /** Says that the job is over. */
   finish(): Promise<void>;
   close(): Promise<void>;
@@ -39,5 +41,5 @@ export async function directoryOf({ join, etcd }: RunRequest, job: Job): Promise
   }
   if (join && join.rank >= (join.servers.length > 0 ? slotCount(job) : cluster.trainers))
     throw new UsageError(`--rank: expected a number below the ${cluster.trainers} of --trainers, found ${join.rank}`);
-  return { missing: "", find: async () => join, finish: async () => {}, close: async () => {} };
+  return { missing: "", find: async () => join, settle() {}, finish: async () => {}, close: async () => {} };
 }

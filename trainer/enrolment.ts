@@ -11,6 +11,7 @@ import type { Report } from "./events.js";
 import { type Cluster, isAveraging, leastTrainersOf, slicesIn } from "./job/cluster.js";
 import { fingerprint } from "./job/identity.js";
 import type { Place, Preparation } from "./preparation.js";
+import type { FolderLock } from "./run/lock.js";
 import type { Position } from "./trainer.js";
 
 /** A trainer's place in one generation of its job. */
@@ -27,6 +28,13 @@ export interface Seat {
   enrolled(run: string): void;
   /** Ends the generation. */
   readonly failure: Failure;
+  /** If set, trainer 0 ends the job with it once all have joined, so that each of them learns the cause. */
+  readonly fatal?: Error;
+  /** The folder's lock, if this process has led an earlier generation. `locked` is told of a new one, and releases it. */
+  readonly lock?: FolderLock;
+  locked(lock: FolderLock): void;
+  /** Is told when the generation is about to end with this step saved, or with nothing of this trainer's to save. */
+  saved(step?: number): void;
 }
 
 /** Whether another generation could mend it. */

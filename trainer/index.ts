@@ -22,6 +22,7 @@ export { plainPrediction, type Prediction } from "./predictor.js";
 export type { RunRequest } from "./preparation.js";
 export type { Profile, Stretch } from "./profile.js";
 export { serversOfRun } from "./run/servers.js";
+export { UnsavedStopError } from "./failures.js";
 export { runJob } from "./run-job.js";
 export { checked } from "./job/validate.js";
 export { ServedModel } from "./served-model.js";

@@ -13,10 +13,12 @@ const PROGRESS_INTERVAL_MS = 100;
 
 export interface PassLoop {
   readonly report: Report;
-  /** Asks for a checkpoint and a stop after the step under way. */
-  readonly signal?: AbortSignal;
+  /** Whether to make a checkpoint and stop after the step under way. */
+  readonly isStopping: () => boolean;
   /** If the job can recover: why this trainer would end its generation at a checkpoint, if it would. */
   readonly reasonToRegroup?: () => string | undefined;
+  /** Is called once that checkpoint is on disk, before any trainer ends the generation. */
+  readonly regrouping: (step: number) => void;
   /** Is called after each step. */
   readonly stepped?: () => void;
   /** Throws if training should not go on. */
@@ -40,7 +42,7 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
 
   /** Some modes hear a wish only at a later step, so it lasts until it is met. */
   const wish = (): Intent => {
-    if (loop.signal?.aborted) return "STOP";
+    if (loop.isStopping()) return "STOP";
     if (loop.reasonToRegroup?.()) return "CHECKPOINT";
     const { checkpointEvery: every = Infinity, checkpointSeconds = every < Infinity ? Infinity : CHECKPOINT_SECONDS } =
       train;
@@ -108,6 +110,9 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
         // The next leader would delete a draft, so nobody leaves before trainer 0 has the checkpoint on disk.
         await loop.flush();
         await trainer.team.sum([0]);
+        loop.regrouping(step);
+        // The first to leave fails the others' calls, which must not be before they know that nothing is lost.
+        await trainer.team.sum([0]).catch(() => {});
         throw new Loss(reason ?? "a trainer is joining or leaving");
       }
     }

@@ -17,6 +17,7 @@ import { checkSolver } from "./job/solver.js";
 import { usesOf } from "./job/uses.js";
 import { fitOrigin } from "./run/fit.js";
 import { type Reuse, RunFolder } from "./run/folder.js";
+import type { Holder } from "./run/lock.js";
 import { FRESH, initFrom, type Origin, resumeFrom } from "./run/origin.js";
 import { checkSplit, isSplit } from "./split.js";
 import { checkCriterion } from "./validation.js";
@@ -60,8 +61,8 @@ export interface RunRequest {
   readonly join?: Place;
   /** Does the same, with a place that etcd gives it. */
   readonly etcd?: EtcdPlace;
-  /** From a launcher: the id of its run. */
-  readonly launch?: { readonly run: string };
+  /** From a launcher: the id of its run, the digests of the job's formulas at its start, and its lock on the folder. */
+  readonly launch?: { readonly run: string; readonly formulas: Record<string, string>; readonly lock?: Holder };
   /** The device of the servers that a launcher starts. */
   readonly serverDevice?: DeviceChoice;
   /** The data that the launcher has read, in the scratch file that this process has inherited as `fd`. */
@@ -121,7 +122,7 @@ export class Preparer {
       if (!part) checkDigest(origin, data.digest);
       const network = networkFor(data.encoding, part ? undefined : data.train.count);
       if (origin.run === undefined && request.out?.reuse !== "resume") refuseFaults(document, network);
-      checkFormulas(origin.formulas ?? {}, network);
+      checkFormulas(request.launch?.formulas ?? origin.formulas ?? {}, network);
       checkSolver(document, network);
       checkCriterion(document, network, origin, data.validation);
       const fitted = await fitOrigin(origin, { job, encoding: data.encoding, network });

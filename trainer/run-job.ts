@@ -1,5 +1,6 @@
 // Runs a job as its request says: here alone, as one trainer of a cluster, or as a whole cluster on this machine.
 
+import { randomBytes, randomUUID } from "node:crypto";
 import { runTrainer } from "./career.js";
 import { handOver } from "./data/index.js";
 import { serverCount } from "./job/cluster.js";
@@ -12,6 +13,7 @@ import { Placement } from "./placement.js";
 import { Preparer, resumingIfSupervised, type RunRequest } from "./preparation.js";
 import { endingReport } from "./report/ending.js";
 import { RunFolder } from "./run/folder.js";
+import type { Holder } from "./run/lock.js";
 import type { Observer } from "./session.js";
 
 export const runJob = endingReport(run);
@@ -33,30 +35,43 @@ async function run(asked: RunRequest, observer: Observer): Promise<void> {
       ["cluster"],
       "code cannot pass to other processes; give the path of a module that exports the job",
     );
-  // Whatever the trainers would refuse is refused here, once, before any of them starts. Adapters are listed meanwhile.
-  if (request.out) await new RunFolder(request.out.path).check(request.out.reuse, request.isSupervised);
-  const read = await prepareForOthers(request, document, observer);
+  // The launcher holds the lock through all generations, and trainer 0 writes under it.
+  const lock = request.out && (await new RunFolder(request.out.path).claim(request.out.reuse, request.isSupervised));
   try {
-    if (request.adapters) await placing;
-    return await launch(
-      request,
-      document.value,
-      placing,
-      observer,
-      read && { handover: read.handover, fd: read.scratch.fd },
-    );
+    await launchWith(request, document, placing, observer, lock?.holder);
   } finally {
-    await read?.scratch.close();
+    lock?.release();
   }
 }
 
-/** Keeps none of the rows in memory. */
-async function prepareForOthers(
+/** Whatever the trainers would refuse is refused here, once, before any of them starts. Adapters are listed meanwhile. */
+async function launchWith(
   request: RunRequest,
   document: JobDocument<Job>,
-  { report }: Observer,
-): ReturnType<typeof handOver> {
-  const preparer = new Preparer(document, report);
-  const read = preparer.dataFor(request).then(handOver);
-  return read.catch((error: unknown) => preparer.close().then(() => Promise.reject(error)));
+  placing: Promise<Placement>,
+  observer: Observer,
+  lock?: Holder,
+): Promise<void> {
+  const preparer = new Preparer(document, observer.report);
+  let read: Awaited<ReturnType<typeof handOver>>;
+  let formulas: Record<string, string>;
+  try {
+    const { data, network, origin } = await preparer.prepare(request);
+    await origin.tensors?.close();
+    formulas = network.formulas;
+    // The launcher keeps none of the rows in memory.
+    read = await handOver(data);
+  } catch (error) {
+    await preparer.close();
+    throw error;
+  }
+  try {
+    if (request.adapters) await placing;
+    const data = read && { handover: read.handover, fd: read.scratch.fd };
+    const token = randomBytes(32).toString("hex");
+    const shared = { ...request, launch: { run: randomUUID(), formulas, lock } };
+    await launch({ request: shared, job: document.value, placing, token, data }, observer);
+  } finally {
+    await read?.scratch.close();
+  }
 }

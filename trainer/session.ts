@@ -1,18 +1,17 @@
 // One trainer in one generation of its job: it opens a device, joins its servers if it has any, and trains or times.
 
-import { existsSync } from "node:fs";
 import { type Device, openDevice, product } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import { type Decisions, GradientMachine, scorer, type Scores } from "../gradientmachine/index.js";
 import type { Notice } from "../proto/index.js";
-import { Phases, type Team } from "../pserver/index.js";
+import { type ParameterClient, Phases, type Team } from "../pserver/index.js";
 import { Loss, within } from "../rpc/index.js";
 import { shareOf, slotsIn, stepRowsOf, trainerFor } from "./assembly.js";
 import { BatchBuffer, type PassPlan, type Share, sharedPlan, sliceCapacity, splitPlan } from "./batches.js";
 import type { Dataset } from "./data/index.js";
 import { ALONE, enrol, ownTermsOf, type Seat, type Terms } from "./enrolment.js";
 import type { Report } from "./events.js";
-import { isAveraging } from "./job/cluster.js";
+import { isAveraging, leastTrainersOf } from "./job/cluster.js";
 import type { Job } from "./job/schema.js";
 import { Keeper } from "./keeper.js";
 import { meter } from "./metering.js";
@@ -21,6 +20,7 @@ import { checkDigest, type Preparation, type Preparer, type RunRequest } from ".
 import { Recorder } from "./recorder.js";
 import { Chronicle } from "./report/chronicle.js";
 import { RunFolder } from "./run/folder.js";
+import type { FolderLock } from "./run/lock.js";
 import { OwnState } from "./run/own-state.js";
 import { loadTensors, type Source } from "./run/state.js";
 import { isSplit, takeCensus } from "./split.js";
@@ -51,17 +51,9 @@ export async function runSession(asked: RunRequest, preparer: Preparer, seat: Se
       event: "note",
       message: `${folder.path} has no checkpoint of this job, so it starts from the beginning`,
     });
-  // Its scheduler, or the job, has chosen this trainer in place of any that still holds the folder. A job that is
-  // all on this machine has nobody to choose it again.
-  const seizes =
-    request.join && !request.launch
-      ? request.isSupervised || isRecovery
-      : request.isSupervised && seat.recoveries === 0;
-  const claim = (): ReturnType<RunFolder["claim"]> | undefined => folder?.claim(request.out!.reuse, seizes);
-  // A checkpoint is read under the lock, so that no other run can replace it meanwhile. A new folder is made last.
-  await folder?.check(request.out!.reuse, seizes);
-  let lock = folder && existsSync(folder.path) ? await claim() : undefined;
-  const cleanUps = [async () => lock?.release()];
+  // A checkpoint is read under the lock, so that no other run can replace it meanwhile.
+  if (folder) seat.locked(await lockFor(folder, request, seat, isRecovery));
+  const cleanUps: (() => Promise<unknown>)[] = [];
   try {
     const preparation = await preparer.prepare(request, seat.trainers);
     cleanUps.push(async () => preparation.origin.tensors?.close());
@@ -76,11 +68,19 @@ export async function runSession(asked: RunRequest, preparer: Preparer, seat: Se
     const phases = new Phases();
     meter(device, phases);
     const machine = await GradientMachine.create(preparation.network, device);
-    lock ??= await claim();
     await new Session(request, preparation, machine, seat, observer, phases, folder).run();
   } finally {
     for (const cleanUp of cleanUps.toReversed()) await cleanUp();
   }
+}
+
+function lockFor(folder: RunFolder, request: RunRequest, seat: Seat, isRecovery: boolean): Promise<FolderLock> {
+  const { out, join, launch, isSupervised } = request;
+  if (launch) return folder.borrow(launch.lock!, out!.reuse);
+  // Its scheduler, or the job, has chosen this trainer in place of any that still holds the folder. A trainer that is
+  // alone has nobody to choose it again.
+  const isChosen = join ? isSupervised || isRecovery : isSupervised && seat.recoveries === 0;
+  return folder.claim(out!.reuse, isChosen || seat.lock?.isHeld());
 }
 
 class Session {
@@ -95,6 +95,9 @@ class Session {
   #chronicle?: Chronicle;
   /** The slot of a trainer that would like to join. */
   #joining?: number;
+  /** Another process that has been asked to stop, and waits for a checkpoint. */
+  #stopping?: string;
+  #client?: ParameterClient;
   readonly #lost = new Set<number>();
 
   /** Only trainer 0 of a training run has a `folder`. */
@@ -152,7 +155,9 @@ class Session {
   }
 
   async #work(terms: Terms): Promise<void> {
+    if (this.seat.fatal && this.#rank === 0) throw this.seat.fatal;
     this.#canRegroup = terms.isRecoverable;
+    this.#client = terms.client;
     const trainer = await this.#assemble(terms);
     const isFinished = await this.#takePart(trainer).finally(() => trainer.updater.close?.());
     await this.#recorder?.flush();
@@ -162,7 +167,11 @@ class Session {
     else if (this.request.out) this.#report({ event: "done", step });
   }
 
-  readonly #hear = ({ joining, lost }: Notice): void => {
+  readonly #hear = ({ joining, lost, stopping }: Notice): void => {
+    if (stopping && !this.#stopping) {
+      this.#stopping = stopping;
+      this.#report({ event: "note", message: `${stopping} has been asked to stop, so the job saves` });
+    }
     this.#joining ??= joining.at(0);
     for (const rank of lost.filter((one) => !this.#lost.has(one))) {
       this.#lost.add(rank);
@@ -174,13 +183,18 @@ class Session {
     return this.preparation.origin.run ?? this.seat.run;
   }
 
-  /** Whether a stop is of this trainer alone, rather than of the job. */
+  /** Whether a stop is of one process alone, which a scheduler starts again, rather than of the job. */
   get #leavesAlone(): boolean {
     return this.request.isSupervised === true && this.#canRegroup;
   }
 
+  /** The process that has been asked to stop, if any has. */
+  get #leaver(): string | undefined {
+    return this.observer.signal?.aborted ? `trainer ${this.#rank}` : this.#stopping;
+  }
+
   #reasonToRegroup(): string | undefined {
-    if (this.#leavesAlone && this.observer.signal?.aborted) return `trainer ${this.#rank} is leaving`;
+    if (this.#leavesAlone && this.#leaver) return `${this.#leaver} is leaving`;
     return this.#joining === undefined ? undefined : `trainer ${this.#joining} is joining`;
   }
 
@@ -252,12 +266,15 @@ class Session {
     return isFinished;
   }
 
-  /** Nobody waits for it, so it may leave at any time. */
+  /** It has nothing to save and nobody waits for it, so it leaves at once, unless the job may be unable to go on without it. */
   #follow(trainer: TaskTrainer): Promise<boolean> {
+    this.seat.saved();
     return trainer.follow(() => {
       if (!this.observer.signal?.aborted) return "CONTINUE";
-      if (this.#leavesAlone) throw new Loss(this.#reasonToRegroup());
-      return "STOP";
+      if (!this.#leavesAlone) return "STOP";
+      if (leastTrainersOf(this.#job) === 1) throw new Loss(this.#reasonToRegroup());
+      this.#client!.askToStop();
+      return "CONTINUE";
     });
   }
 
@@ -265,7 +282,8 @@ class Session {
     const [recorder, own] = [this.#recorder, this.#own];
     return runPasses(trainer, this.#job, {
       report: this.#report,
-      signal: this.#leavesAlone ? undefined : this.observer.signal,
+      isStopping: () => !this.#leavesAlone && this.#leaver !== undefined,
+      regrouping: (step) => this.seat.saved(step),
       reasonToRegroup: this.#canRegroup ? () => this.#reasonToRegroup() : undefined,
       stepped: () => this.#chronicle?.stepped(),
       check: () => this.#check(),

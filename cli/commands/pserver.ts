@@ -4,14 +4,14 @@ import { hostname } from "node:os";
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { chooseAdapters, openDevice } from "../../compute/index.js";
 import { serve, serveMetrics } from "../../pserver/index.js";
-import { formatAddress, parseAddress } from "../../rpc/index.js";
+import { DEFAULT_LEASE_SECONDS, formatAddress, parseAddress } from "../../rpc/index.js";
 import { etcd } from "../../trainer/index.js";
 import { commonFlags, countFlag, deviceFlag, etcdFlag, flag } from "../flags.js";
 import { nameDevice, printJson } from "../output.js";
 import { readSecurity, securityFlags } from "../security.js";
+import { exitCodeOf, stopOnSignals } from "../signals.js";
 
 const DEFAULT_TIMEOUT_SECONDS = 600;
-const DEFAULT_LEASE_SECONDS = 10;
 
 const flags = {
   listen: {
@@ -59,6 +59,12 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
     const [adapter] = index === undefined ? [] : await chooseAdapters(device, [index]);
     const open = (): ReturnType<typeof openDevice> => openDevice(device, { threads, adapter });
     const server = await serve(listen, open, { timeoutSeconds: timeout, leaseSeconds, onWait });
+    let isStopped = false;
+    stopOnSignals(() => {
+      isStopped = true;
+      if (server.isTraining()) onWait("Stopping once the job has saved. Ctrl-C again stops at once.");
+      server.stop();
+    });
     const address = formatAddress(server.address);
     const metrics = given.metrics && formatAddress((await serveMetrics(given.metrics, server)).address);
     if (json) printJson({ event: "listening", address, metrics, device: server.device.kind, pid: process.pid });
@@ -75,12 +81,14 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
             { host, port: server.address.port },
             {
               leaseSeconds,
-              onDone: () => server.retire(),
+              isTraining: server.isTraining,
+              onDone: server.retire,
               onAway: ({ message }) => (message === lastWord ? undefined : onWait((lastWord = message))),
             },
           );
     await server.done.finally(withdraw);
-    if (json) printJson({ event: "done" });
-    else console.log("The job is done");
+    if (isStopped) process.exitCode = exitCodeOf("SIGINT");
+    if (json) printJson({ event: isStopped ? "stopped" : "done" });
+    else console.log(isStopped ? "Stopped." : "The job is done");
   },
 };

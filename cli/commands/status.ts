@@ -39,7 +39,9 @@ export const status: CommandModule<object, Given> = {
       .example("$0 status 127.0.0.1:7164,127.0.0.1:7165", ""),
   async handler(given) {
     const secure = await readSecurity(given);
-    const addresses = (await addressesOf(given)).map((address) => secure(address, "call"));
+    const addresses = (await addressesOf(given)).map((address) =>
+      address.credentials ? address : secure(address, "call"),
+    );
     const answers = await Promise.all(
       addresses.map(async (server) => {
         const answer = await askStatus(server).catch((error: Error) => error);

@@ -12,6 +12,7 @@ import {
   type RunEvent,
   runJob,
   type RunRequest,
+  UnsavedStopError,
   UsageError,
 } from "../../trainer/index.js";
 import {
@@ -30,6 +31,7 @@ import { expectRoom, writeOutFile } from "../out-file.js";
 import { printJson } from "../output.js";
 import { RunDisplay } from "../progress.js";
 import { expectNoCredentials, readSecurity, securityFlags } from "../security.js";
+import { exitCodeOf, stopOnSignals } from "../signals.js";
 import { formatTrace } from "../trace.js";
 
 const runFlags = {
@@ -154,34 +156,29 @@ function folderOf({ job, out, resume, overwrite, rank, supervised }: TrainFlags)
   return { path, reuse: resume ? "resume" : overwrite ? "overwrite" : "refuse" };
 }
 
-/** The exit code of a process that Ctrl-C has stopped, by the shells' convention. */
-const INTERRUPTED = 130;
-
-/** Under npm, one Ctrl-C arrives twice: from the terminal, and passed on. */
-const ECHO_MS = 500;
-
 async function run(request: RunRequest, { json }: RunFlags, onEvent?: (event: RunEvent) => void): Promise<void> {
   const display = json ? undefined : await RunDisplay.open();
-  const report = (event: RunEvent): void => {
+  const stop = new AbortController();
+  function report(event: RunEvent): void {
     // Before the first step, and in timing, there is nothing to save, so a signal simply ends the process.
-    if (event.event === "start" && request.out)
-      for (const signal of ["SIGINT", "SIGTERM"]) process.off(signal, interrupt).on(signal, interrupt);
-    if (event.event === "stopped") process.exitCode = INTERRUPTED;
+    if (event.event === "start" && request.out) stopOnSignals(askToStop);
+    if (event.event === "stopped") process.exitCode = exitCodeOf("SIGINT");
     onEvent?.(event);
     if (display) display.show(event);
     else printJson(event);
-  };
-
-  const stop = new AbortController();
-  let askedAt = 0;
-  const interrupt = (): void => {
-    if (stop.signal.aborted) return performance.now() - askedAt > ECHO_MS ? process.exit(INTERRUPTED) : undefined;
-    askedAt = performance.now();
+  }
+  function askToStop(): void {
     report({ event: "note", message: "Stopping after this step. Ctrl-C again stops at once, at the last checkpoint." });
     stop.abort();
-  };
+  }
+
   try {
     await runJob(request, { report, signal: stop.signal });
+  } catch (error) {
+    if (!(error instanceof UnsavedStopError && request.isSupervised)) throw error;
+    // To a scheduler, code 1 means a job that is not to be started again.
+    console.error(`scull: ${error.message}`);
+    process.exitCode = exitCodeOf("SIGTERM");
   } finally {
     display?.close();
   }

@@ -46,6 +46,8 @@ const CACHE_LINE = 64;
 
 /** The fewest scalar operations that are worth handing to another thread. */
 const TASK_WORK = 1 << 15;
+/** The most in one task, which takes some milliseconds. The event loop gets its turns between tasks. */
+const MOST_TASK_WORK = 1 << 24;
 
 /** Fewer shared bytes than this do not repay new workers and a full collection. */
 const WORTH_FREEING_BYTES = 1 << 26;
@@ -202,7 +204,8 @@ export class CpuDevice implements HostDevice {
     }
     const { size } = kernel;
     const work = partsOf(valuesOf(kernel.stores)).length * (kernel.kind === "reduce" ? kernel.depth : 1);
-    const share = Math.max(ceilDiv(TASK_WORK, work), ceilDiv(size, 4 * this.threads));
+    const evenShare = Math.min(ceilDiv(size, 4 * this.threads), ceilDiv(MOST_TASK_WORK, work));
+    const share = Math.max(ceilDiv(TASK_WORK, work), evenShare);
     const grain = roundUp(share, share < 16 ? 4 : 16);
     return (time) => ({ kernel: number, time, tasks: ceilDiv(size, grain), size, grain });
   }

@@ -79,10 +79,14 @@ export class Runner {
     this.#steps[step](task);
   }
 
-  /** Works until no task is unclaimed. `fetch` must load the next program that this runner lacks. */
-  work(fetch?: () => void): void {
+  /**
+   * Works until no task is unclaimed, or returns false at the time `until`. `fetch` must load the next program that this
+   * runner lacks.
+   */
+  work({ fetch, until }: { fetch?: () => void; until?: number }): boolean {
     const { board } = this.setup;
     for (let left = Atomics.load(board, UNCLAIMED); left > 0; left = Atomics.load(board, UNCLAIMED)) {
+      if (until !== undefined && performance.now() > until) return false;
       if (Atomics.compareExchange(board, UNCLAIMED, left, left - 1) !== left) continue;
       try {
         // Read only after the claim: the step cannot change while one of its tasks is unfinished.
@@ -96,6 +100,7 @@ export class Runner {
         if (Atomics.sub(board, UNFINISHED, 1) === 1) Atomics.notify(board, UNFINISHED);
       }
     }
+    return true;
   }
 
   #instantiate(module: WebAssembly.Module): WebAssembly.Exports {

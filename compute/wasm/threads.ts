@@ -10,7 +10,7 @@ import { ROWS_IN_TASK } from "./rows.js";
 import { awaitChange, BOARD_BYTES, FAILED, LENGTH, Runner, STEP, UNCLAIMED, UNFINISHED } from "./runner.js";
 import type { Executable, Kernels, RunnerSetup } from "./runner.js";
 
-/** The longest that steps follow one another before the event loop gets a turn, for pings and Ctrl-C. */
+/** The longest that tasks follow one another before the event loop gets a turn, for pings and Ctrl-C. */
 const TURN_MS = 25;
 
 export class ThreadPool {
@@ -19,7 +19,10 @@ export class ThreadPool {
   readonly #runner: Runner;
   readonly #loaded: Executable[] = [];
   #workers: Worker[] = [];
-  #lastTurn = 0;
+  /** When the event loop is next due a turn. */
+  #turnDue = 0;
+  /** Resolves when no step is part-way through. */
+  #sharing: Promise<void> = Promise.resolve();
 
   /** `scratch` is the address of SCRATCH_BYTES for each thread. */
   constructor(
@@ -37,19 +40,16 @@ export class ThreadPool {
     const first = this.#send(kernels);
     return async (start, end = kernels.steps.length) => {
       for (let i = start; i < end; i++) {
-        this.#share(first + i, kernels.steps[i].tasks);
-        if (performance.now() - this.#lastTurn < TURN_MS) continue;
-        await setImmediate();
-        this.#lastTurn = performance.now();
+        if (!this.#start(first + i, kernels.steps[i].tasks)) await (this.#sharing = this.#finishInTurns());
       }
     };
   }
 
-  loadCopy(copy: RowCopy): (length: number) => void {
+  loadCopy(copy: RowCopy): (length: number) => Promise<void> {
     const step = this.#send(copy);
-    return (length) => {
+    return async (length) => {
       Atomics.store(this.#board, LENGTH, length);
-      this.#share(step, ceilDiv(length, ROWS_IN_TASK));
+      if (!this.#start(step, ceilDiv(length, ROWS_IN_TASK))) await (this.#sharing = this.#finishInTurns());
     };
   }
 
@@ -64,8 +64,10 @@ export class ThreadPool {
     });
   }
 
-  /** No step may run until this resolves. */
+  /** No step may start until this resolves. */
   async stopWorkers(): Promise<void> {
+    // A worker that is ended within a task would leave it unfinished for ever.
+    for (let awaited; awaited !== this.#sharing;) await (awaited = this.#sharing).catch(() => {});
     await Promise.all(this.#workers.splice(0).map((worker) => worker.terminate()));
   }
 
@@ -78,18 +80,34 @@ export class ThreadPool {
     return first;
   }
 
-  #share(step: number, tasks: number): void {
-    if (tasks === 0) return;
-    if (tasks === 1) return this.#runner.runTask(step, 0);
+  /** Returns whether the step is finished, with the event loop not yet due a turn. */
+  #start(step: number, tasks: number): boolean {
+    if (tasks === 1) this.#runner.runTask(step, 0);
+    if (tasks <= 1) return performance.now() < this.#turnDue;
     const board = this.#board;
     Atomics.store(board, STEP, step);
     Atomics.store(board, UNFINISHED, tasks);
     Atomics.store(board, UNCLAIMED, tasks);
     Atomics.notify(board, UNCLAIMED, tasks - 1);
-    this.#runner.work();
+    return this.#work();
+  }
+
+  /** The workers go on with the step during each turn. */
+  async #finishInTurns(): Promise<void> {
+    do {
+      await setImmediate();
+      this.#turnDue = performance.now() + TURN_MS;
+    } while (!this.#work());
+  }
+
+  /** As `#start`, for the step that is on the board. */
+  #work(): boolean {
+    const board = this.#board;
+    if (!this.#runner.work({ until: this.#turnDue })) return false;
     for (let left = Atomics.load(board, UNFINISHED); left > 0; left = Atomics.load(board, UNFINISHED)) {
       awaitChange(board, UNFINISHED, left);
     }
     if (Atomics.load(board, FAILED)) throw new Error("a kernel failed on a worker thread");
+    return true;
   }
 }

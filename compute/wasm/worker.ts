@@ -9,5 +9,5 @@ const fetch = (): void => runner.load(receiveMessageOnPort(parentPort!)!.message
 
 for (;;) {
   awaitChange(setup.board, UNCLAIMED, 0);
-  runner.work(fetch);
+  runner.work({ fetch });
 }

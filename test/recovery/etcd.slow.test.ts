@@ -3,7 +3,9 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { cpSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
+import { clientOf } from "../../dist/trainer/etcd/client.js";
 import { freeAddresses } from "../cluster/support.js";
 import { type Command, Workspace } from "../support/cli.js";
 import { describeWithEtcd } from "../support/programs.js";
@@ -87,6 +89,35 @@ describeWithEtcd("a job that finds its processes through etcd", () => {
     expect(await spare.event("start")).toMatchObject({ step });
     for (const command of [spare, server]) command.kill();
   });
+
+  test(
+    "keeps its processes in their places through a long absence of etcd, and an expiry",
+    { timeout: 180_000 },
+    async () => {
+      const { url, start } = await etcdOf("away");
+      const kill = start();
+      const servers = [0, 1].map(() => work.scull(`pserver --listen 127.0.0.1:0 --etcd ${url} --lease 2 --json`));
+      const trainer = work.scull(`${TRAIN} --set cluster.lease=2 --pservers 2 --etcd ${url} --out away`);
+      await advances(trainer);
+      const client = clientOf(url);
+      onTestFinished(() => client.close());
+      const listed = async () =>
+        (await client.getAll().exec()).kvs.filter(({ key }) => /\/(pservers|trainers)\//.test(String(key)));
+      const places = async () => (await listed().catch(() => [])).map(({ key, value }) => `${key} ${value}`);
+      const before = await places();
+      expect(before).toHaveLength(3);
+
+      await kill();
+      await sleep(3 * 2000);
+      start();
+      await expect.poll(places, { timeout: 30_000 }).toEqual(before);
+      for (const { lease } of (await listed()).toReversed()) await client.leaseClient.leaseRevoke({ ID: lease });
+      await expect.poll(places, { timeout: 30_000 }).toEqual(before);
+      await advances(trainer);
+      await stop([trainer], servers);
+      expect(trainer.events.map(({ event }) => event)).not.toContain("recovery");
+    },
+  );
 
   test("goes on while etcd is away, and sends its spares home when it ends", { timeout: 180_000 }, async () => {
     const { url, start } = await etcdOf("spares");

@@ -1,5 +1,5 @@
-// Kills, pauses and cuts off random processes of sync jobs at random moments, and checks that each job ends with the bits
-// of an unbroken run. The tests make a few faults. The long form, which needs POSIX signals as they do, is
+// Kills, pauses, cuts off and stops random processes of sync jobs at random moments, and checks that each job ends with the
+// bits of an unbroken run. The tests make a few faults. The long form, which needs POSIX signals as they do, is
 //   node test/recovery/faults.mjs [FAULTS] [SEED]
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -18,6 +18,16 @@ const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 const [TRAINERS, SERVERS, LEASE_MS] = [3, 2, 3000];
 /** With no fault under way, a job that shows nothing new for this long has hung. */
 const HANG_MS = 90_000;
+
+const KINDS = ["kill", "kill", "cut", "pause", "pause", "stop", "stop"];
+/** As shares of the lease: just under it, at it, and just over it, where either side may be the first to notice. */
+const PAUSES = [0.9, 0.97, 1, 1.03, 1.1, 1.2];
+
+/** Each with a chance of a half, and at least one. */
+function subsetOf(items, random) {
+  const sure = random.below(items.length);
+  return items.filter((_, at) => at === sure || random.below(2));
+}
 
 const FIRST_LAYERS = {
   dense: `x: { type: dense, shape: [20] }\nlayers:\n  first: { type: fc, input: x, size: 100, activation: tanh }`,
@@ -83,15 +93,29 @@ async function byHand(folder, train, onEvent, random) {
       onEvent(event, member.name);
     });
     const { process: own } = member;
-    void own.ended.then(
-      (code) => code && outcome.reject(new Error(`${member.name} exited with ${code}: ${own.stderr}`)),
-    );
+    void own.ended.then((code) => {
+      const isExpected = !code || (own.isStopped && [130, 143].includes(code));
+      if (!isExpected) outcome.reject(new Error(`${member.name} exited with ${code}: ${own.stderr}`));
+    });
   };
+  async function stop(victim, milliseconds) {
+    victim.isStruck = victim.process.isStopped = true;
+    victim.process.child.kill("SIGTERM");
+    await Promise.all([sleep(milliseconds), victim.process.ended]);
+    if (!isClosed) start(victim);
+    victim.isStruck = false;
+  }
   members.forEach(start);
   return {
     ended: outcome.promise,
     async strike(kind, milliseconds) {
       const idle = members.filter(({ isStruck }) => !isStruck);
+      if (idle.length === 0) return;
+      if (kind === "stop") {
+        const victims = subsetOf(idle, random);
+        onEvent({ event: "fault", kind, milliseconds }, victims.map(({ name }) => name).join(", "));
+        return void (await Promise.all(victims.map((victim) => stop(victim, milliseconds))));
+      }
       const victim = idle[random.below(idle.length)];
       onEvent({ event: "fault", kind, milliseconds }, victim.name);
       victim.isStruck = true;
@@ -112,36 +136,68 @@ async function byHand(folder, train, onEvent, random) {
   };
 }
 
-/** The children of one command, by the ids in its last `start`. One that has been struck is left alone after that. */
+/**
+ * The children of one command, by the ids in its last `start`. One that has been struck is left alone after that. A stop ends
+ * the command, which is then given again with --resume.
+ */
 function launched(folder, train, onEvent, random) {
-  let children = [];
-  const launcher = new Process(folder, `${train} --pservers ${SERVERS}`, (event) => {
-    if (event.event === "start") children = event.processes;
-    if (event.event === "recovery") children = [];
-    onEvent(event, "the launcher");
-  });
+  const outcome = new Deferred();
+  let [children, launcher, isClosed] = [[], undefined, false];
+  /** Of the last stop: the step that it has saved, and whether another fault was under way. */
+  let stop;
+  function start(flags) {
+    const own = new Process(folder, `${train} --pservers ${SERVERS}${flags}`, (event) => {
+      if (event.event === "start" && stop?.step !== undefined && event.step !== stop.step)
+        outcome.reject(new Error(`it stopped after step ${stop.step}, and resumed from ${event.step}`));
+      if (event.event === "start") [children, stop] = [event.processes, undefined];
+      if (event.event === "recovery") children = [];
+      if (event.event === "stopped" && stop) stop.step = event.step;
+      onEvent(event, "the launcher");
+    });
+    launcher = own;
+    void own.ended.then((code) => {
+      const isExcused = code === 1 && stop?.isDisturbed && own.stderr.includes("stopped without saving");
+      if (code === 0 || isClosed) outcome.resolve();
+      else if (stop && (code === 130 || isExcused)) start(" --resume");
+      else outcome.reject(new Error(`exit ${code}: ${own.stderr}`));
+    });
+  }
   const send = (pid, signal) => {
     try {
       process.kill(pid, signal);
     } catch {}
   };
+  start("");
   return {
-    ended: launcher.ended.then((code) => code && Promise.reject(new Error(`exit ${code}: ${launcher.stderr}`))),
+    ended: outcome.promise,
     async strike(kind, milliseconds) {
-      while (children.length === 0 && launcher.child.exitCode === null) await sleep(20 + random.below(300));
+      while (children.length === 0 && !isClosed) await sleep(20 + random.below(300));
+      if (isClosed) return;
+      if (kind === "stop") {
+        const victims = subsetOf([{ role: "launcher", index: 0, pid: launcher.child.pid }, ...children], random);
+        stop = { isDisturbed: children.length < TRAINERS + SERVERS };
+        children = [];
+        onEvent({ event: "fault", kind }, victims.map(({ role, index }) => `${role} ${index}`).join(", "));
+        return victims.forEach(({ pid }) => send(pid, "SIGTERM"));
+      }
+      const known = children;
       const [victim] = children.splice(random.below(children.length), 1);
-      if (!victim) return;
       onEvent(
         { event: "fault", kind: kind === "kill" ? kind : "pause", milliseconds },
         `${victim.role} ${victim.index}`,
       );
       send(victim.pid, kind === "kill" ? "SIGKILL" : "SIGSTOP");
       if (kind === "kill") return;
-      const known = children;
       await sleep(milliseconds);
-      if (children === known) send(victim.pid, "SIGCONT");
+      // A process that the launcher has ended may have had its id given to another.
+      if (children === known || stop) send(victim.pid, "SIGCONT");
+      if (children === known) children.push(victim);
     },
-    close: () => (launcher.child.kill("SIGKILL"), launcher.ended),
+    close() {
+      isClosed = true;
+      launcher.child.kill("SIGKILL");
+      return launcher.ended;
+    },
   };
 }
 
@@ -150,8 +206,8 @@ function valuesOf(folder, name) {
   return bytes.subarray(8 + Number(bytes.readBigUInt64LE()));
 }
 
-/** Runs one job under at most `faults`, and returns its log. It throws, with the log's end, if the job fails, hangs or differs. */
-export async function survive({ job, cluster, faults, seed, passes = 10 * faults }) {
+/** Runs one job under at most `faults`, of any `kinds` in turn, and returns its log. It throws, with the log's end, if the job fails, hangs or differs. */
+export async function survive({ job, cluster, faults, seed, passes = 10 * faults, kinds = KINDS }) {
   const [folder, random, log] = [
     mkdtempSync(join(tmpdir(), "scull-faults-")),
     new Random("faults", seed, job, cluster),
@@ -174,8 +230,10 @@ export async function survive({ job, cluster, faults, seed, passes = 10 * faults
     for (let fault = 0; fault < faults && !isOver; fault++) {
       // Two faults may overlap, and the next often falls within the recovery from the last.
       await sleep(random.below(2500));
-      const kind = ["kill", "kill", "pause", "cut"][random.below(4)];
-      const strike = isOver ? undefined : running.strike(kind, random.below(2 * LEASE_MS));
+      const kind = kinds[(kinds === KINDS ? random.below(kinds.length) : fault) % kinds.length];
+      const isNearLease = kind === "pause" && random.below(4) > 0;
+      const milliseconds = isNearLease ? LEASE_MS * PAUSES[random.below(PAUSES.length)] : random.below(2 * LEASE_MS);
+      const strike = isOver ? undefined : running.strike(kind, milliseconds);
       await last;
       if (random.below(3) > 0) await strike;
       last = strike;
@@ -215,18 +273,17 @@ export function resumptions(log) {
 
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
   const [wanted = 100, first = 1] = process.argv.slice(2).map(Number);
-  const plans = ["by hand", "launched", "by hand"].flatMap((cluster) =>
-    ["dense", "sparse"].map((job) => ({ job, cluster })),
-  );
+  const plans = ["by hand", "launched"].flatMap((cluster) => ["dense", "sparse"].map((job) => ({ job, cluster })));
   for (let [made, seed] = [0, first]; made < wanted; seed++) {
     const plan = { ...plans[(seed - 1) % plans.length], seed, faults: Math.min(10, wanted - made) };
     const log = await survive(plan);
     const count = (name) => log.filter(({ event }) => event === name).length;
     made += count("fault");
+    const tally = [...new Set(KINDS)].map((kind) => `${log.filter((entry) => entry.kind === kind).length} ${kind}`);
     const slowest =
       plan.cluster === "launched" ? `; at most ${Math.max(0, ...resumptions(log))} ms from a kill to training` : "";
     console.log(
-      `${plan.job}, ${plan.cluster}, seed ${seed}: the same bits after ${count("fault")} faults and ${count("start")} starts${slowest}`,
+      `${plan.job}, ${plan.cluster}, seed ${seed}: the same bits after ${count("fault")} faults (${tally.join(", ")}) and ${count("start")} starts${slowest}`,
     );
   }
 }

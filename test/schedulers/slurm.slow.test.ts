@@ -3,7 +3,7 @@ import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { expect, test, vi } from "vitest";
 import { Workspace } from "../support/cli.js";
 import { describeWithSlurm, describeWithWebGpu } from "../support/programs.js";
-import { areIdentical, heartFiles, metricsOf, trainHere } from "../support/runs.js";
+import { areIdentical, ENDLESS, factsOf, heartFiles, metricsOf, trainHere } from "../support/runs.js";
 import { Engine } from "./engine.js";
 import { AWKWARD, DIGITS, MORE_AWKWARD } from "./support.js";
 
@@ -46,6 +46,7 @@ describeWithSlurm("under Slurm", () => {
   }
 
   const kill = (pid: string, signal = "KILL") => slurm.ask("bash", "-c", 'kill -s "$0" "$1"', signal, pid);
+  const parentOf = async (pid: string) => /^PPid:\s+(\d+)/m.exec(await slurm.ask("cat", `/proc/${pid}/status`))![1];
 
   test("the digits train on two nodes, with a server killed, to the bits of an unbroken run", async () => {
     const set = "--set train.passes=8";
@@ -140,7 +141,7 @@ describeWithSlurm("under Slurm", () => {
     expect([second.status, second.stderr]).toEqual([2, expect.stringContaining(`in use by Slurm's job ${job.id}`)]);
 
     const trainer = await job.pidOf("trainer-0");
-    await kill(/^PPid:\s+(\d+)/m.exec(await slurm.ask("cat", `/proc/${trainer}/status`))![1]);
+    await kill(await parentOf(trainer));
     const next = await job.pidOf("trainer-0", 1);
     await vi.waitUntil(() => job.log().split(`as process ${next}\n`)[1].includes("pass "), PATIENCE);
     expect((await slurm.run("/", "test", "-e", `/proc/${trainer}`)).status).toBe(1);
@@ -148,6 +149,25 @@ describeWithSlurm("under Slurm", () => {
     await kill(await job.pidOf("trainer-0", 2));
     await job.ends("FAILED 1");
     expect(job.log()).toMatch(/A task was lost.*restart 1 of 1.*has used the 1 of cluster.restarts/s);
+  });
+
+  test.for([
+    ["scancel", "--trainers 2 --pservers 2", "CANCELLED"],
+    ["scancel", "--trainers 2 --set cluster.mode=allReduce", "CANCELLED"],
+    // As with proctrack/cgroup, which signals each task and none of its children.
+    ["tasks", "--trainers 2 --pservers 2 --set cluster.restarts=0", "FAILED"],
+  ])("a stop by %s saves the step reached: %s", async ([how, flags, state], { task }) => {
+    const out = `stop-${task.id}`;
+    workspace.write(`${out}.yaml`, heartFiles["job.yaml"]);
+    const job = await submit(`${out}.yaml`, out, `${flags} --nodes 2 ${ENDLESS} --set train.checkpointEvery=1000000`);
+    workspace.write(`${out}.yaml`, "The job was resolved when it was launched.");
+    await job.passed(2);
+    if (how === "scancel") await slurm.ask("scancel", job.id);
+    else for (const name of ["trainer-0", "trainer-1"]) await kill(await parentOf(await job.pidOf(name)), "TERM");
+    await vi.waitFor(async () => expect(await job.show()).toContain(`JobState=${state}`), PATIENCE);
+    const { step } = (await factsOf(workspace.path(out), "checkpoint")).position;
+    expect(step, job.log()).toBeGreaterThanOrEqual(metricsOf(workspace.path(out)).at(-1)!.step);
+    expect(job.log()).toContain(`0: Stopped after step ${step}.`);
   });
 
   test("a job that Slurm refuses leaves no credentials", async () => {

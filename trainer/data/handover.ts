@@ -1,15 +1,14 @@
-// Passes loaded data from a launcher to the trainers that it starts, through its scratch file, so that they parse nothing.
+// Passes loaded data from a launcher to the trainers that it starts, through its scratch file, so that they parse nothing,
+// and have the same rows whatever becomes of the files.
 
 import { range } from "../../compute/index.js";
 import { BlockWriter, readBlocks, type BlockIndex } from "./blocks.js";
 import { HeldDataset, type Dataset } from "./dataset.js";
 import { withClose, type LoadedData } from "./load.js";
-import { bytesOf, inSlices } from "./rows.js";
+import { inSlices } from "./rows.js";
 import { Scratch } from "./scratch.js";
 import { StreamedDataset } from "./streamed.js";
 
-/** Less data than this is read again from its files, so that a small job needs no disk. */
-const LEAST_BYTES = 2 ** 23;
 const BLOCK_BYTES = 2 ** 20;
 
 interface Stored {
@@ -26,13 +25,11 @@ export interface Handover extends Pick<LoadedData, "encoding" | "notes" | "ids" 
   readonly test?: Stored;
 }
 
-/** Puts all of `data` in its scratch file, if that is worth while, so that the caller need keep only that. */
+/** Puts all of `data` in its scratch file, so that the caller need keep only that. */
 export async function handOver(data: LoadedData): Promise<{ handover: Handover; scratch: Scratch } | undefined> {
   const { encoding, notes, ids, badRows, digest, scratch } = data;
   const datasets = [data.train, data.validation, data.test];
-  const isLarge = (dataset?: Dataset): boolean =>
-    dataset instanceof StreamedDataset || (dataset instanceof HeldDataset && bytesOf(dataset.source) >= LEAST_BYTES);
-  if (!scratch || data.train.count === 0 || !datasets.some(isLarge)) return undefined;
+  if (!scratch || data.train.count === 0) return undefined;
 
   const stored: (Stored | undefined)[] = [];
   for (const dataset of datasets) stored.push(dataset && (await store(dataset, scratch)));

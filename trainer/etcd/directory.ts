@@ -9,6 +9,8 @@ import type { EtcdPlace, Place } from "../preparation.js";
 import { type Entry, Registry, RETRY_MS } from "./registry.js";
 
 const slotKey = (slot: number): string => `trainers/${slot}`;
+/** Padded, since etcd lists keys in order of their text. */
+const serverKey = (turn: string): string => `pservers/${turn.padStart(19, "0")}`;
 const serversIn = (entries: readonly Entry[]): Entry[] =>
   entries.filter(({ key, value }) => key.startsWith("pservers/") && parseAddress(value));
 
@@ -40,6 +42,9 @@ export class EtcdDirectory implements Directory {
   readonly #registry: Registry;
   readonly #isDone = doneWatch();
   #isClosed = false;
+  #isSettled = false;
+  /** The slot that it has had, which it takes back if its key expires. */
+  #slot?: number;
 
   constructor(
     private readonly place: EtcdPlace,
@@ -51,7 +56,12 @@ export class EtcdDirectory implements Directory {
   }
 
   find(failure: Failure): Promise<Place> {
+    this.#isSettled = false;
     return failure.guard(new Promise((found, failed) => void this.#follow(failure, found).catch(failed)));
+  }
+
+  settle(): void {
+    this.#isSettled = true;
   }
 
   finish(): Promise<void> {
@@ -63,7 +73,7 @@ export class EtcdDirectory implements Directory {
     return this.#registry.close();
   }
 
-  /** Gives the place once there is one, and ends the generation when that is no longer the same. */
+  /** Gives the place once there is one, and keeps its slot. Gives up a generation that is assembling for another place. */
   async #follow(failure: Failure, found: (place: Place) => void): Promise<void> {
     const isOver = (): boolean => this.#isClosed || failure.error !== undefined;
     let given: Place | undefined;
@@ -72,7 +82,7 @@ export class EtcdDirectory implements Directory {
       const place = await this.#placeIn(entries);
       if (!given && place) found((given = place));
       // Servers take their keys away as a job ends, so a place that is merely incomplete is left for them to tell of.
-      else if (place && JSON.stringify(place) !== JSON.stringify(given))
+      else if (place && !this.#isSettled && JSON.stringify(place) !== JSON.stringify(given))
         failure.set(new Loss(`${this.#registry.name} lists other processes now`));
     }
   }
@@ -84,13 +94,16 @@ export class EtcdDirectory implements Directory {
       this.place,
     ];
     const holders = range(slots).map((slot) => entries.find(({ key }) => key === slotKey(slot)));
-    const [rank, free] = [holders.findIndex((entry) => entry?.isOwn), holders.indexOf(undefined)];
+    const rank = holders.findIndex((entry) => entry?.isOwn);
     if (rank < 0) {
       this.missing = `one of the ${slots} trainers' slots in ${this.#registry.name}`;
       const value = rendezvous ? formatAddress(rendezvous.address) : "";
-      if (free >= 0) await this.#registry.claim(() => slotKey(free), value).catch(() => {});
+      const isOwnFree = this.#slot !== undefined && !holders[this.#slot];
+      const free = isOwnFree ? this.#slot! : this.#isSettled ? -1 : holders.indexOf(undefined);
+      if (free >= 0) await this.#registry.claim(slotKey(free), value).catch(() => {});
       return undefined;
     }
+    this.#slot = rank;
     const servers = serversIn(entries)
       .slice(0, count)
       .map(({ value }) => reach(parseAddress(value)!, "call"));
@@ -110,19 +123,31 @@ export async function listedServers(url: string): Promise<Address[]> {
   return addresses;
 }
 
-/** Keeps a server listed until the result is called, and calls `onDone` when a job ends. */
+interface Listing {
+  readonly leaseSeconds: number;
+  readonly isTraining: () => boolean;
+  /** Is called when a job ends. */
+  readonly onDone: () => void;
+  readonly onAway: (error: Error) => void;
+}
+
+/** Keeps a server listed until the result is called. If its key expires, it takes its place back only if it is training. */
 export function advertise(
   url: string,
   address: Address,
-  { leaseSeconds, onDone, onAway }: { leaseSeconds: number; onDone: () => void; onAway: (error: Error) => void },
+  { leaseSeconds, isTraining, onDone, onAway }: Listing,
 ): () => Promise<void> {
   const [registry, isDone] = [new Registry(url, leaseSeconds), doneWatch()];
   let isClosed = false;
+  let turn: string | undefined;
+  async function list(): Promise<void> {
+    if (turn === undefined || !isTraining()) turn = await registry.nextTurn();
+    await registry.claim(serverKey(turn), formatAddress(address));
+  }
   const keep = async (): Promise<void> => {
     for await (const entries of viewsOf(registry, () => isClosed, onAway)) {
       if (isDone(entries)) onDone();
-      if (!serversIn(entries).some(({ isOwn }) => isOwn))
-        await registry.claim((lease) => `pservers/${lease}`, formatAddress(address)).catch(onAway);
+      if (!serversIn(entries).some(({ isOwn }) => isOwn)) await list().catch(onAway);
     }
   };
   void keep();

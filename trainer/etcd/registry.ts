@@ -1,12 +1,15 @@
 // A job's keys in etcd, under the path of its URL. Each belongs to its writer's lease, and goes with it:
 //   trainers/SLOT   the trainer's rendezvous, if it has one
-//   pservers/LEASE  a server's address. The job's servers are the first to have come, and any others are spares.
+//   pservers/TURN   a server's address. The job's servers have the lowest turns, and any others are spares.
+//   turn            written to draw a turn
 //   done            for a moment, once the job is over
 
-import { Etcd3, type Lease, type Namespace } from "etcd3";
+import { randomInt } from "node:crypto";
+import { Worker } from "node:worker_threads";
+import type { Etcd3, Namespace } from "etcd3";
 import { Deferred, Loss } from "../../rpc/index.js";
+import { clientOf } from "./client.js";
 
-const CALL_MS = 5000;
 export const RETRY_MS = 500;
 
 /** etcd grants no shorter lease. */
@@ -24,46 +27,49 @@ export class Registry {
   readonly #client: Etcd3;
   readonly #keys: Namespace;
   #isWatching = false;
-  #lease?: Lease;
+  /** The id of this process's lease. It never changes, so keys that have outlasted an absence of etcd are still its own. */
+  readonly #lease = String(randomInt(1, 2 ** 48));
+  #refresher?: Worker;
   #change = new Deferred<void>();
 
   constructor(
-    url: string,
+    private readonly url: string,
     private readonly leaseSeconds: number,
   ) {
     const { origin, pathname } = new URL(url);
     this.name = `etcd at ${origin}`;
-    this.#client = new Etcd3({
-      hosts: origin,
-      defaultCallOptions: ({ isStream }) => (isStream ? {} : { deadline: Date.now() + CALL_MS }),
-      grpcOptions: { "grpc.max_reconnect_backoff_ms": 1000, "grpc.enable_http_proxy": 0 },
-    });
+    this.#client = clientOf(url);
     this.#keys = this.#client.namespace(`${pathname.replace(/\/+$/, "") || "/scull"}/`);
   }
 
-  /** The keys, the oldest first, and a promise of their next change. Throws a `Loss` if etcd does not answer. */
+  /** The keys, and a promise of their next change. Throws a `Loss` if etcd does not answer. */
   read(): Promise<{ entries: Entry[]; changed: Promise<void> }> {
     return this.#asking(async () => {
       const changed = this.#change.promise;
       if (!this.#isWatching) this.#watch();
-      const [{ kvs }, own] = [await this.#keys.getAll().sort("Create", "Ascend").exec(), await this.#lease?.grant()];
+      const { kvs } = await this.#keys.getAll().exec();
       const entries = kvs.map(({ key, value, lease }) => ({
         key: String(key),
         value: String(value),
-        isOwn: lease === own,
+        isOwn: lease === this.#lease,
       }));
       return { entries, changed };
     });
   }
 
   /** Writes a key, unless somebody holds it. */
-  claim(key: (lease: string) => string, value: string): Promise<unknown> {
+  claim(key: string, value: string): Promise<unknown> {
     return this.#asking(async () => {
-      const lease = await this.#held().grant();
-      return this.#keys
-        .if(key(lease), "Create", "==", 0)
-        .then(this.#keys.put(key(lease)).value(value).lease(lease))
-        .commit();
+      await this.#grant();
+      return this.#keys.if(key, "Create", "==", 0).then(this.#keys.put(key).value(value).lease(this.#lease)).commit();
+    });
+  }
+
+  /** A number that is higher than any given before: etcd's revision after a write of this process's own. */
+  nextTurn(): Promise<string> {
+    return this.#asking(async () => {
+      await this.#grant();
+      return (await this.#keys.put("turn").value("").lease(this.#lease).exec()).header.revision;
     });
   }
 
@@ -78,18 +84,21 @@ export class Registry {
   }
 
   async close(): Promise<void> {
-    await this.#lease?.revoke({ deadline: Date.now() + 1000 }).catch(() => {});
+    if (this.#refresher) {
+      await this.#refresher.terminate();
+      await this.#client.leaseClient.leaseRevoke({ ID: this.#lease }, { deadline: Date.now() + 1000 }).catch(() => {});
+    }
     this.#client.close();
   }
 
-  #held(): Lease {
-    return (this.#lease ??= this.#keys
-      .lease(Math.max(LEAST_LEASE_SECONDS, Math.ceil(this.leaseSeconds)))
-      .on("lost", () => {
-        this.#lease?.release();
-        this.#lease = undefined;
-        this.#stir();
-      }));
+  /** Makes sure of the lease, which may be new, expired or alive. */
+  async #grant(): Promise<void> {
+    const seconds = Math.max(LEAST_LEASE_SECONDS, Math.ceil(this.leaseSeconds));
+    const workerData = { url: this.url, id: this.#lease, seconds };
+    this.#refresher ??= new Worker(new URL("./lease-thread.js", import.meta.url), { workerData, execArgv: [] });
+    const { leaseClient } = this.#client;
+    const { TTL } = await leaseClient.leaseTimeToLive({ ID: this.#lease });
+    if (Number(TTL) < 0) await leaseClient.leaseGrant({ ID: this.#lease, TTL: seconds });
   }
 
   /** The client resumes a watch by itself, and what happened before it connected is read anew. */

@@ -1,6 +1,5 @@
-// The entry point of a process that the launcher starts. Its arguments are its role and the milliseconds
-// between its pulses, so that it can load only what that
-// needs, and do so while the launcher is still busy.
+// The entry point of a process that the launcher starts. Its arguments are the milliseconds between its heartbeats and,
+// first, its role, so that it can load only what that needs, and do so while the launcher is still busy.
 
 import { Worker } from "node:worker_threads";
 import { UsageError } from "../../files/index.js";
@@ -25,14 +24,14 @@ async function beServer(): Promise<void> {
     import("../../pserver/index.js"),
   ]);
   const order = (await firstOrder) as Order & { kind: "serve" };
-  const { address, done } = await serve({ host: "127.0.0.1", port: 0 }, () => openDevice(order.device, order), order);
+  const { address, done } = await serve(order.address, () => openDevice(order.device, order), order);
   await Promise.all([reply({ kind: "listening", address }), done]);
 }
 
 async function beTrainer(): Promise<void> {
-  const [{ loadJob }, { runTrainer }] = await Promise.all([import("../job/load.js"), import("../career.js")]);
-  const { request } = (await firstOrder) as Order & { kind: "train" };
-  const document = await loadJob(request.jobFile, request.overrides, request.job);
+  const [{ restoreJob }, { runTrainer }] = await Promise.all([import("../job/snapshot.js"), import("../career.js")]);
+  const { request, snapshot } = (await firstOrder) as Order & { kind: "train" };
+  const document = await restoreJob(snapshot);
   let sent: Promise<unknown> | undefined;
   await runTrainer(request, document, {
     signal: stop.signal,

@@ -3,18 +3,20 @@
 import type { DeviceChoice } from "../../compute/index.js";
 import type { Address } from "../../rpc/index.js";
 import type { RunEvent } from "../events.js";
+import type { JobSnapshot } from "../job/snapshot.js";
 import type { RunRequest } from "../preparation.js";
 
 export type Order =
   | {
       readonly kind: "serve";
+      readonly address: Address;
       readonly device: DeviceChoice;
       readonly threads: number;
       readonly timeoutSeconds: number;
       readonly leaseSeconds: number;
       readonly recoveries: number;
     }
-  | { readonly kind: "train"; readonly request: RunRequest }
+  | { readonly kind: "train"; readonly request: RunRequest; readonly snapshot: JobSnapshot }
   | { readonly kind: "stop" };
 
 export type Reply =

@@ -1,14 +1,14 @@
 // A run's folder: which files it holds, and when a run may write to it.
 
-import { existsSync } from "node:fs";
-import { link, mkdir, readdir, readFile, rm, rmdir, stat } from "node:fs/promises";
-import { join } from "node:path";
+import { existsSync, readdirSync, rmdirSync } from "node:fs";
+import { link, mkdir, readdir, readFile, rm, stat } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
 import { blameFile, replaceFile, TensorFile, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
 import type { RunEvent } from "../events.js";
 import { withoutPaths } from "../job/paths.js";
 import { type Job, jobSchema } from "../job/schema.js";
 import { keyTextsFileOf } from "./key-texts.js";
-import { assertUnlocked, type FolderLock, lockFileIn, lockFolder, seizeFolder } from "./lock.js";
+import { borrowLock, type FolderLock, type Holder, lockFileIn, lockFolder, seizeFolder } from "./lock.js";
 import { appendResult, passLinesIn, isDoneIn, isResult, METRICS_FILE } from "./metrics.js";
 import {
   type Facts,
@@ -109,28 +109,40 @@ export class RunFolder {
     return openSaved(file, "model");
   }
 
-  /** Fails as `claim` would, but changes nothing. */
-  async check(reuse: Reuse, seizes = false): Promise<void> {
-    await this.#checkIsNoFile();
-    if (!seizes) await assertUnlocked(this.path);
-    this.#checkContents(reuse);
-  }
-
-  /** Makes and locks the folder. If it is made here and never written to, releasing it removes it again. */
-  async claim(reuse: Reuse, seizes = false): Promise<Pick<FolderLock, "release">> {
+  /**
+   * Makes and locks the folder, until the lock is released or the process exits. If it is made here and never written to,
+   * it is then removed again.
+   */
+  async claim(reuse: Reuse, seizes = false): Promise<FolderLock> {
     await this.#checkIsNoFile();
     const made = await mkdir(this.path, { recursive: true }).catch(blameFile(this.path));
-    const lock = (this.#lock = await (seizes ? seizeFolder : lockFolder)(this.path));
+    const lock = await (seizes ? seizeFolder : lockFolder)(this.path);
+    const release = (): void => {
+      process.off("exit", release);
+      lock.release();
+      if (made !== undefined) removeEmpty(this.path, made);
+    };
+    process.once("exit", release);
+    return this.#writeUnder({ ...lock, release }, reuse);
+  }
+
+  /** As `claim`, under the lock that a launcher holds. */
+  borrow(holder: Holder, reuse: Reuse): Promise<FolderLock> {
+    return this.#writeUnder(borrowLock(this.path, holder), reuse);
+  }
+
+  async #writeUnder(lock: FolderLock, reuse: Reuse): Promise<FolderLock> {
+    this.#lock = lock;
     try {
       this.#checkContents(reuse);
       for (const name of await readdir(this.path))
         if (name === SERVERS_FILE || /\.[\da-f]{8}\.partial$/.test(name))
           await rm(join(this.path, name), { force: true });
+      return lock;
     } catch (error) {
-      await lock.release();
+      lock.release();
       throw error;
     }
-    return made ? { release: () => lock.release().then(() => rmdir(this.path).catch(() => {})) } : lock;
   }
 
   /** `replaced` is the step of the checkpoint that is there, if that is sound and of this run. It is kept as an older one. */
@@ -213,4 +225,11 @@ export class RunFolder {
     if (reuse === "resume" && found !== fileNameOf("checkpoint"))
       throw new UsageError(`${this.path} has no checkpoint to resume from`);
   }
+}
+
+/** Removes `folder`, and those around it as far as `outermost`, for as long as they are empty. */
+function removeEmpty(folder: string, outermost: string): void {
+  if (!existsSync(folder) || readdirSync(folder).length > 0) return;
+  rmdirSync(folder);
+  if (resolve(folder) !== resolve(outermost)) removeEmpty(dirname(resolve(folder)), outermost);
 }

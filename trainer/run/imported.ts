@@ -27,7 +27,6 @@ export async function saveImported(
   tensors: readonly TensorSource[],
 ): Promise<void> {
   const folder = new RunFolder(out);
-  await folder.check("overwrite");
   const lock = await folder.claim("overwrite");
   try {
     if (folder.earlierFile && !overwrite)
@@ -41,6 +40,6 @@ export async function saveImported(
     await folder.recordBadRows([]);
     await folder.begin(facts.job, 0);
   } finally {
-    await lock.release();
+    lock.release();
   }
 }

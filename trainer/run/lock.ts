@@ -1,13 +1,13 @@
 // Keeps two runs out of one folder, with a file named `lock` that says which process holds it.
 import { randomBytes } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { open, readFile, rm } from "node:fs/promises";
 import { hostname } from "node:os";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import { blameFile, type Fence, hasCode, UsageError } from "../../files/index.js";
+import { blameFile, type Fence, hasCode, replaceFile, UsageError } from "../../files/index.js";
 import { Loss } from "../../rpc/index.js";
 
 /** The start time tells apart processes that had the same pid, as they do when a container restarts, and the tag their claims. */
@@ -17,7 +17,7 @@ const holderSchema = z.object({
   startedMs: z.number(),
   tag: z.string().optional(),
 });
-type Holder = z.infer<typeof holderSchema>;
+export type Holder = z.infer<typeof holderSchema>;
 
 const self: Holder = { pid: process.pid, host: hostname(), startedMs: performance.timeOrigin };
 
@@ -26,8 +26,10 @@ const RETRY_MS = 50;
 
 /** Its `check` throws once it has been released or seized. */
 export interface FolderLock extends Fence {
-  /** Safe to repeat. */
-  release(): Promise<void>;
+  readonly holder: Holder;
+  isHeld(): boolean;
+  /** Safe to repeat. It is synchronous, so that it can run as the process exits. */
+  release(): void;
 }
 
 export const lockFileIn = (dir: string): string => join(dir, "lock");
@@ -37,10 +39,34 @@ export function lockFolder(dir: string): Promise<FolderLock> {
   return acquire(lockFileIn(dir));
 }
 
-/** Locks `dir` whoever holds it, for a process that its job has chosen in that one's place. */
+/** Locks `dir` whoever holds it, for a process that its job has chosen in that one's place. It is never unlocked between. */
 export async function seizeFolder(dir: string): Promise<FolderLock> {
-  await rm(lockFileIn(dir), { force: true });
-  return lockFolder(dir);
+  const holder = newHolder();
+  const fence = { tag: holder.tag!, check() {} };
+  await replaceFile(lockFileIn(dir), (handle) => handle.writeFile(`${JSON.stringify(holder)}\n`), fence);
+  return lockOf(lockFileIn(dir), holder);
+}
+
+/** For a process that writes on behalf of the one which holds the lock, and so does not release it. */
+export function borrowLock(dir: string, holder: Holder): FolderLock {
+  return { ...lockOf(lockFileIn(dir), holder), tag: newHolder().tag!, release() {} };
+}
+
+const newHolder = (): Holder => ({ ...self, tag: randomBytes(4).toString("hex") });
+
+function lockOf(file: string, holder: Holder): FolderLock {
+  const isHeld = (): boolean => isHeldBy(file, holder);
+  return {
+    holder,
+    tag: holder.tag!,
+    isHeld,
+    check() {
+      if (!isHeld()) throw new Loss(`another trainer has taken over ${dirname(file)}`);
+    },
+    release() {
+      if (isHeld()) rmSync(file, { force: true });
+    },
+  };
 }
 
 /** Fails as `lockFolder` would, but changes nothing. */
@@ -49,23 +75,14 @@ export async function assertUnlocked(dir: string): Promise<void> {
 }
 
 async function acquire(file: string): Promise<FolderLock> {
-  const holder = { ...self, tag: randomBytes(4).toString("hex") };
+  const holder = newHolder();
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-    if (await create(file, holder)) {
-      let released: Promise<void> | undefined;
-      return {
-        tag: holder.tag,
-        check() {
-          if (!isHeldBy(file, holder)) throw new Loss(`another trainer has taken over ${dirname(file)}`);
-        },
-        release: () => (released ??= removeIfHeldBy(file, holder)),
-      };
-    }
+    if (await create(file, holder)) return lockOf(file, holder);
     const dead = await deadHolder(file);
     if (!dead) continue;
     // Removal has a lock of its own. Otherwise a slow racer could remove the lock that a quick one has just made.
     const takeover = await acquire(`${file}.takeover`);
-    await removeIfHeldBy(file, dead).finally(() => takeover.release());
+    await removeIfHeldBy(file, dead).finally(takeover.release);
   }
   throw new UsageError(`${dirname(file)} cannot be locked. If no run is using it, delete ${file}`);
 }

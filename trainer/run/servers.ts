@@ -1,4 +1,5 @@
-// Where the servers of a run that the launcher has started are listening: a file in its folder, for as long as they are.
+// Where the servers of a run that the launcher has started are listening, and their token: two lines of a file in its
+// folder, which only its owner can read, for as long as they listen.
 
 import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
@@ -9,8 +10,11 @@ export const SERVERS_FILE = "servers.txt";
 
 /** Lists them until the result is called. A run does not need the file, so it does not fail for want of it. */
 export function listServers(folder: string, addresses: readonly Address[]): () => Promise<void> {
-  const [file, text] = [join(folder, SERVERS_FILE), `${addresses.map(formatAddress).join()}\n`];
-  const written = replaceFile(file, (handle) => handle.writeFile(text));
+  const file = join(folder, SERVERS_FILE);
+  const written = replaceFile(file, async (handle) => {
+    await handle.chmod(0o600);
+    await handle.writeFile(`${addresses.map(formatAddress).join()}\n${addresses[0].credentials!.token}\n`);
+  });
   const settled = written.catch(() => {});
   return () => settled.then(() => rm(file, { force: true })).catch(() => {});
 }
@@ -23,12 +27,10 @@ export async function serversOfRun(folder: string): Promise<Address[]> {
       `${folder} is neither a list of HOST:PORT nor the folder of a run that is training with servers`,
     );
   });
-  return text
-    .trim()
-    .split(",")
-    .map((part) => {
-      const address = parseAddress(part);
-      if (address && isLoopback(address)) return address;
-      throw new UsageError(`${file}: expected addresses on this machine, with commas between them`);
-    });
+  const [addresses, token] = text.trim().split("\n");
+  return addresses.split(",").map((part) => {
+    const address = parseAddress(part);
+    if (address && isLoopback(address)) return { ...address, credentials: { token } };
+    throw new UsageError(`${file}: expected addresses on this machine, with commas between them`);
+  });
 }

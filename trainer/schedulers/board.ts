@@ -18,6 +18,10 @@ export class Board {
     if (!existsSync(file)) renameSync(draft, file);
   }
 
+  has(name: string): boolean {
+    return existsSync(join(this.folder, name));
+  }
+
   /** Waits until all of `names` are posted. */
   async read(names: readonly string[], seconds: number): Promise<string[]> {
     for (const deadline = performance.now() + 1000 * seconds; ; await sleep(POLL_MS)) {

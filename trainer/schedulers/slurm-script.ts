@@ -48,6 +48,9 @@ task=${array([...task, ...flagWords({ scull: request.scull, out: request.out, se
 trainer=${array([...trainerArguments(request, job, request.out), ...security])}
 server=${array([...serverArguments(request, job), ...security])}
 
+# At SIGTERM the tasks save and end, which this script waits for.
+trap 'is_stopping=1' TERM
+
 # A task starts its own processes again. This loop is for the loss of a task itself, which ends the others.
 for ((attempt = 0; attempt <= ${restarts}; attempt++)); do
   board=$(mktemp -d "$folder/board-XXXXXX") || exit 1
@@ -56,7 +59,7 @@ for ((attempt = 0; attempt <= ${restarts}; attempt++)); do
   code=$?
   if [[ -s $board/failed ]]; then code=$(<"$board/failed"); fi
   rm -r "$board"
-  if ((code <= 2)); then exit "$code"; fi
+  if ((code <= 2 || \${is_stopping:-0})); then exit "$code"; fi
   echo "A task was lost (code $code)" >&2
 done
 exit 1

@@ -51,19 +51,21 @@ const numbered = (prefix: string, count: number): string[] => Array.from({ lengt
 
 const children = new Set<ChildProcess>();
 let isStopping = false;
-// Slurm signals the children too, and the trainer may still make a checkpoint.
-process.on("SIGTERM", () => (children.size === 0 ? process.exit(TERMINATED) : (isStopping = true)));
+// With proctrack/cgroup, Slurm signals only the task itself. Whichever task hears first has all the others stop too.
+process.on("SIGTERM", () => board.post("stopping", ""));
 process.on("exit", () => children.forEach((child) => child.kill("SIGKILL")));
 
 /** Resolves when the process has succeeded. */
 async function supervise(name: string, args: readonly string[]): Promise<void> {
   for (let starts = 1; ; starts++) {
+    if (isStopping) return new Promise(() => {});
     const child = fork(new URL("tethered.js", import.meta.url), [values.scull, ...args]);
     children.add(child);
     say(`Started ${name} on ${hostname()} as process ${child.pid}`);
     const [code, signal] = (await once(child, "exit")) as [number | null, string | null];
     children.delete(child);
-    if (isStopping) return children.size === 0 ? process.exit(TERMINATED) : new Promise(() => {});
+    // Slurm may have signalled the children too, and they may be quicker than the board.
+    if (isStopping || board.has("stopping")) return new Promise(() => {});
     if (code === 0) return;
     const ending = `${name} ended with ${signal ?? `code ${code}`}`;
     if (code === 1 || code === 2) throw new Failure(ending, code);
@@ -96,11 +98,21 @@ async function train(): Promise<void> {
   if (await isDoneIn(values.out)) board.post("finished", "");
 }
 
+/** srun kills all tasks when one ends badly, so none ends before the trainers have saved and the servers have followed. */
+async function stopWhenAsked(): Promise<never> {
+  await board.read(["stopping"], Infinity);
+  isStopping = true;
+  await Promise.all(Array.from(children, (child) => child.kill("SIGTERM") && once(child, "exit")));
+  board.post(`stopped-${rank}`, "");
+  await board.read(numbered("stopped", trainers), timeout);
+  process.exit(TERMINATED);
+}
+
 try {
   const own = numbered("pserver", servers).filter((_, index) => Math.floor((index * trainers) / servers) === rank);
   // A process that was started again as the job finished would wait for others that have gone.
   const finished = board.read(["finished"], Infinity).then(() => sleep(LINGER_MS));
-  await Promise.race([Promise.all([train(), ...own.map(serve)]), finished]);
+  await Promise.race([Promise.all([train(), ...own.map(serve)]), finished, stopWhenAsked()]);
   process.exit(0);
 } catch (error) {
   say(`scull: ${(error as Error).message}`);

@@ -1,9 +1,10 @@
-// Launches a job under Slurm. Each launch has a new folder in the run's, for its script, credentials and log.
+// Launches a job under Slurm. Each launch has a new folder in the run's, for its script, job, credentials and log.
 
 import { existsSync } from "node:fs";
 import { mkdir, readdir, readFile, rm } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { blameFile, hasCode, UsageError } from "../../files/index.js";
+import { holdsCode } from "../job/code.js";
 import { RunFolder } from "../run/folder.js";
 import { shellWord } from "./command-lines.js";
 import { credentialsFor } from "./credentials.js";
@@ -13,6 +14,7 @@ import { type Launch, loadLaunchedJob, rehearse } from "./request.js";
 import { batchScript, logFileOf, type SlurmRequest } from "./slurm-script.js";
 
 const ID_FILE = "job-id";
+const JOB_FILE = "job.json";
 const REMEDY = "Launch from a login node of the cluster, or give --write FILE";
 
 export async function planSlurm(given: SlurmRequest): Promise<Launch> {
@@ -24,7 +26,10 @@ export async function planSlurm(given: SlurmRequest): Promise<Launch> {
   const isResumed = checkEarlierRun(request);
   const folder = folderOf(request.out, Math.max(0, ...earlier) + 1);
   const credentials = await credentialsFor(request, document.value);
-  const text = batchScript(request, document.value, credentials, folder);
+  // The job may wait in the queue, and its trainers start again, long after its file has changed. Code has only that file.
+  const resolved = holdsCode(document.value) ? undefined : { [JOB_FILE]: JSON.stringify(document.value, null, 2) };
+  const started = resolved ? { ...request, jobFile: join(folder, JOB_FILE), set: [] } : request;
+  const text = batchScript(started, document.value, credentials, folder);
   if (request.readsData)
     await rehearse(given, document, isResumed ? { out: { path: out, reuse: "resume" } } : { init });
 
@@ -33,7 +38,7 @@ export async function planSlurm(given: SlurmRequest): Promise<Launch> {
     await mkdir(request.out, { recursive: true }).catch(blameFile(out));
     await mkdir(folder, { mode: 0o700 }).catch(blameFile(folder));
     try {
-      for (const [name, content] of Object.entries(credentials.files))
+      for (const [name, content] of Object.entries({ ...credentials.files, ...resolved }))
         await createPrivateFile(join(folder, name), content);
       return await use();
     } catch (error) {

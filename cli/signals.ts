@@ -1,0 +1,38 @@
+// What SIGINT and SIGTERM do to a command. Without a handler they would do nothing to process 1 of a container.
+
+import { constants } from "node:os";
+
+const SIGNALS = ["SIGINT", "SIGTERM"] as const;
+type Signal = (typeof SIGNALS)[number];
+
+/** By the shells' convention. */
+export const exitCodeOf = (signal: Signal): number => 128 + constants.signals[signal];
+
+/** Under npm, one Ctrl-C arrives twice: from the terminal, and passed on. */
+const ECHO_MS = 500;
+
+let stopInOrder: (() => void) | undefined;
+let askedAt: number | undefined;
+
+function handle(signal: Signal): void {
+  if (!stopInOrder) process.exit(exitCodeOf(signal));
+  if (askedAt === undefined) {
+    askedAt = performance.now();
+    return stopInOrder();
+  }
+  // Schedulers repeat SIGTERM, and have SIGKILL for when they mean it.
+  if (signal !== "SIGINT" || performance.now() - askedAt < ECHO_MS) return;
+  console.error("scull: stopped without saving. --resume goes on from the last checkpoint");
+  process.exit(exitCodeOf(signal));
+}
+
+/** From now on, either signal ends the process through `process.exit`, which releases a run's folder. */
+export function exitOnSignals(): void {
+  for (const signal of SIGNALS) process.off(signal, handle).on(signal, handle);
+}
+
+/** From now on, the first signal calls `stop`, and only a further Ctrl-C ends the process at once. */
+export function stopOnSignals(stop: () => void): void {
+  stopInOrder = stop;
+  exitOnSignals();
+}
