@@ -1,6 +1,8 @@
 // Writes files that are complete or absent, whenever the process or the machine stops.
-import { type FileHandle, open, rename, rm } from "node:fs/promises";
+import { type FileHandle, open, rm } from "node:fs/promises";
 import { dirname } from "node:path";
+import { copyPermissions, statIfPresent } from "./atomic-permissions.js";
+import { renameWithRetries } from "./atomic-rename.js";
 import { blameFile, hasCode } from "./system-errors.js";
 
 /** For a file whose writer may be deposed while it is paused. Its successor deletes all drafts before it reads or writes. */
@@ -13,6 +15,7 @@ export interface Fence {
 
 /**
  * Replaces `file` with what `write` puts in the handle. The old file stays until the new one is whole and on disk.
+ * The new one has its permissions, and until then only the writer can open the draft.
  * Without a `fence` a file has one writer at a time: the draft's name is fixed, so that the next clears what a killed one left.
  */
 export async function replaceFile(
@@ -22,24 +25,33 @@ export async function replaceFile(
 ): Promise<void> {
   const draft = `${file}${fence ? `.${fence.tag}` : ""}.partial`;
   await rm(draft, { force: true }).catch(blameFile(file));
-  const handle = await open(draft, "wx").catch(blameFile(file));
+  const old = await statIfPresent(file).catch(blameFile(file));
+  const handle = await open(draft, "wx", old ? old.mode & 0o600 : 0o666).catch(blameFile(file));
   try {
     try {
       await write(handle);
+      if (old) await copyPermissions(old, handle);
       await handle.sync();
     } finally {
       await handle.close();
     }
-    // If a successor comes after this check, it deletes the draft, and the renaming fails.
-    fence?.check();
-    await rename(draft, file).catch((error: Error) => (fence?.check(), blameFile(file)(error)));
+    // If a successor comes after a check, it deletes the draft, and the renaming fails.
+    await renameWithRetries(draft, file, () => fence?.check()).catch((error: Error) => {
+      fence?.check();
+      blameFile(file)(error);
+    });
   } catch (error) {
     await rm(draft, { force: true });
-    // The system's message for a full disk names no file.
-    if (hasCode(error, "ENOSPC", "EDQUOT", "EFBIG")) error.message = `${file}: cannot be written: ${error.message}`;
-    throw error;
+    throw unwritable(file, error) ?? error;
   }
   await syncFolder(dirname(file));
+}
+
+/** The error, with the file's name added, if it is the disk's failure and not the user's mistake. */
+export function unwritable(file: string, error: unknown): Error | undefined {
+  if (!hasCode(error, "ENOSPC", "EDQUOT", "EFBIG")) return undefined;
+  error.message = `${file}: cannot be written: ${error.message}`;
+  return error;
 }
 
 /** Makes a rename durable. Windows and some network file systems cannot sync a folder. */

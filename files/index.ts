@@ -1,4 +1,4 @@
-export { type Fence, replaceFile } from "./atomic.js";
+export { type Fence, replaceFile, unwritable } from "./atomic.js";
 export { readBounded } from "./bounded.js";
 export { replaceFolder } from "./atomic-folder.js";
 export { UsageError } from "./errors.js";
