@@ -1,11 +1,12 @@
 #!/usr/bin/env node
-// The `scull` command. It exits with 0; 2 for a wrong job, flag or data file; 1 for a run that failed.
+// The `scull` command. It exits with 0; 2 for a wrong job, flag or data file; 1 for a run that failed, or
+// output that could not be written.
 
 import { UsageError } from "../trainer/index.js";
 import { parserOf } from "./parser.js";
+import { flushOutput, watchStandardOutput } from "./standard-output.js";
 
-// A reader such as `head` may close the pipe. That ends a listing, but must not cost a run its training.
-process.stdout.on("error", () => {});
+watchStandardOutput();
 
 try {
   await parserOf(process.argv.slice(2)).parseAsync();
@@ -15,4 +16,5 @@ try {
   process.exitCode = error instanceof UsageError ? 2 : 1;
 }
 // A failed run may leave a step under way, so the process ends here, once its output is written.
-process.stdout.write("", () => process.stderr.write("", () => process.exit()));
+await flushOutput();
+process.exit();

@@ -2,8 +2,9 @@
 
 import { existsSync } from "node:fs";
 import { lstat, realpath, stat, writeFile } from "node:fs/promises";
-import { blameFile, replaceFile, UsageError } from "../trainer/index.js";
+import { blameFile, replaceFile, unwritable, UsageError } from "../files/index.js";
 import { pathFlag } from "./flags.js";
+import { isReaderGone } from "./standard-output.js";
 
 type Pieces = AsyncIterable<string | Uint8Array> | Iterable<string | Uint8Array>;
 
@@ -17,15 +18,12 @@ export function expectRoom({ out, overwrite }: { out?: string; overwrite?: boole
     throw new UsageError(`${out} exists. Give --overwrite to replace it`);
 }
 
-/** To `out`, or without it to standard output, for as long as anyone reads that. */
+/** To `out`, or without it to standard output, until a write fails, which `watchStandardOutput` judges. */
 export async function writeResult(out: string | undefined, text: Pieces): Promise<void> {
   if (out !== undefined) return writeOutFile(out, text);
   for await (const lines of text) {
-    const error = await new Promise<NodeJS.ErrnoException | null | undefined>((written) =>
-      process.stdout.write(lines, written),
-    );
-    if (error?.code === "EPIPE") return;
-    if (error) throw error;
+    const error = await new Promise<Error | null | undefined>((written) => process.stdout.write(lines, written));
+    if (error) return;
   }
 }
 
@@ -34,6 +32,9 @@ export async function writeOutFile(path: string, text: Pieces): Promise<void> {
   const found = await stat(path)
     .catch(() => lstat(path))
     .catch(() => undefined);
-  if (found && !found.isFile()) return writeFile(path, text).catch(blameFile(path));
+  if (found && !found.isFile())
+    return writeFile(path, text).catch((error: Error) => {
+      if (!isReaderGone(error)) throw unwritable(path, error) ?? blameFile(path)(error);
+    });
   return replaceFile(found ? await realpath(path) : path, (handle) => writeFile(handle, text));
 }
