@@ -28,7 +28,7 @@ const sharedFlags = {
   "token-file": pathFlag("token-file", "The token of all processes (default: a new random one)"),
   insecure: { type: "boolean", describe: "Use no encryption or authentication" },
   "skip-data": { type: "boolean", describe: "Check the job without reading its data" },
-  "dry-run": { type: "boolean", describe: "Print what would be submitted, and write nothing" },
+  "dry-run": { type: "boolean", describe: "Print what would be submitted, less its secrets, and write nothing" },
   write: pathFlag("write", "Write it to this new file, and do not submit it"),
   json: commonFlags.json,
 } as const;
@@ -155,7 +155,7 @@ async function carryOut(launch: Launch, { "dry-run": isDry, write: file, json }:
     json ? printJson(event) : print(text);
   // Standard output may be on its way to a scheduler.
   for (const message of launch.notes) tell({ event: "note", message }, message, console.error);
-  if (isDry) return tell({ event: "plan", text: launch.text }, launch.text.trimEnd());
+  if (isDry) return tell({ event: "plan", text: launch.preview }, launch.preview.trimEnd());
   if (file) {
     const submit = await launch.write(file);
     return tell({ event: "written", file, submit }, `Wrote ${file}\nTo submit it: ${submit}`);

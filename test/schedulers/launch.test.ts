@@ -1,6 +1,6 @@
 // What `scull launch` writes, with no scheduler.
 import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
@@ -101,6 +101,11 @@ describe("manifests", () => {
     expect(containerOf(objects[2]).args.join()).not.toMatch(/recoveryTimeout|--connect/);
   });
 
+  test("for another maker's GPU come with a note that the image needs Mesa", async () => {
+    const line = `${KUBERNETES} --gpus 1 --gpu-resource amd.com/gpu --dry-run`;
+    expect((await launch(scratchFolder(heartFiles), line)).stderr).toContain("mesa-vulkan-drivers");
+  });
+
   test("hold text as it was, with each $ doubled", async () => {
     const text = await dryRun(KUBERNETES, [`--set=data.train=${MORE_AWKWARD}`]);
     expect(containerOf(objectsIn(text).at(-1)).args).toContain(
@@ -112,6 +117,22 @@ describe("manifests", () => {
 describeWith("openssl", hasProgram("openssl", "version"))("with no flags for security", () => {
   const write = (folder: string, line: string) =>
     launch(folder, `${line} --trainers 2 --write plan`, [], process.env.PATH);
+
+  test("a dry run prints no key or token, not even a key in the certificate's file", async () => {
+    const folder = scratchFolder(heartFiles);
+    const secretOf = (text: string) => objectsIn(text).find(({ kind }) => kind === "Secret").data;
+    await write(folder, KUBERNETES);
+    const made = secretOf(readFileSync(join(folder, "plan"), "utf8"));
+    const decoded = (name: string) => Buffer.from(made[name], "base64").toString();
+    writeFileSync(join(folder, "both"), decoded("tls.crt") + decoded("tls.key"));
+    writeFileSync(join(folder, "token"), decoded("token"));
+    const own = "--trainers 2 --dry-run --tls-cert both --tls-key both --tls-name scull --token-file token";
+    const { stdout } = await launch(folder, `${KUBERNETES} ${own}`);
+    expect(secretOf(stdout)).toEqual({ "tls.crt": "<redacted>", "tls.key": "<redacted>", token: "<redacted>" });
+    const script = (await launch(folder, `${SLURM} ${own}`)).stdout;
+    expect(script).toContain("--token-file=");
+    for (const secret of ["PRIVATE KEY", decoded("token")]) expect(script + stdout).not.toContain(secret);
+  });
 
   test.for([SLURM, KUBERNETES])("%s makes private credentials, and replaces no file", async (line) => {
     const folder = scratchFolder(heartFiles);

@@ -22,6 +22,10 @@ export interface Credentials {
   flags(pathOf: (name: string) => string): string[];
 }
 
+/** The names of those of `files` that must not be shown. A certificate's file may hold its key too. */
+export const secretsOf = ({ files }: Credentials): string[] =>
+  Object.keys(files).filter((name) => name === "token" || name === "tls.key" || files[name].includes("PRIVATE KEY"));
+
 export async function credentialsFor({ credentials: source }: LaunchRequest, job: Job): Promise<Credentials> {
   if (topologyOf(job).isAlone) return { files: {}, flags: () => [] };
   if (!source) return { files: {}, flags: () => ["--insecure"] };

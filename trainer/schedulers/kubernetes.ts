@@ -10,7 +10,7 @@ import { isMapping } from "../job/fault.js";
 import type { Job } from "../job/schema.js";
 import { readJobSource } from "../job/source.js";
 import { flagWords, shellWord } from "./command-lines.js";
-import { credentialsFor } from "./credentials.js";
+import { credentialsFor, secretsOf } from "./credentials.js";
 import { type KubernetesRequest, manifestsOf } from "./manifests.js";
 import { createPrivateFile } from "./private-file.js";
 import { runProgram } from "./programs.js";
@@ -21,12 +21,18 @@ import { type Launch, loadLaunchedJob, rehearse } from "./request.js";
  */
 const PATIENCE = { timeout: 1200, recoveryTimeout: 900 };
 
+const REDACTION_NOTICE = "# The key and token are redacted. For manifests that can be submitted, give --write FILE.\n";
+
 export async function planKubernetes(given: KubernetesRequest): Promise<Launch> {
   checkPlaces(given);
   const request = { ...given, set: [...(await patienceFor(given.jobFile)), ...given.set] };
   const document = await loadLaunchedJob(request);
   const credentials = await credentialsFor(request, document.value);
   const notes: string[] = [];
+  if (request.gpuResource && !request.gpuResource.startsWith("nvidia.com/"))
+    notes.push(
+      `For ${request.gpuResource}, the image needs that GPU's Vulkan driver. scull's Dockerfile has none: add mesa-vulkan-drivers`,
+    );
   if (request.readsData) {
     if (await hasDataHere(document.value)) await rehearse(request, document);
     else notes.push("The data is not on this machine, so the job was not checked against it");
@@ -35,11 +41,14 @@ export async function planKubernetes(given: KubernetesRequest): Promise<Launch> 
   const { jobFile, name, namespace, context } = request;
   const extension = /^\.\w+$/.exec(extname(jobFile))?.[0] ?? "";
   const file = { fileName: `job${extension}`, text: await readFile(jobFile, "utf8") };
-  const text = manifestsOf(request, document.value, file, credentials).map(yamlOf).join("---\n");
+  const textWithout = (redacted: readonly string[]): string =>
+    manifestsOf(request, document.value, file, credentials, redacted).map(yamlOf).join("---\n");
+  const text = textWithout([]);
+  const secrets = secretsOf(credentials);
   const scope = flagWords({ context, namespace });
   const kubectl = ["kubectl", ...scope].map(shellWord).join(" ");
   return {
-    text,
+    preview: (secrets.length > 0 ? REDACTION_NOTICE : "") + textWithout(secrets),
     notes,
     async write(path) {
       await createPrivateFile(path, text);

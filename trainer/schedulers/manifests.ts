@@ -49,7 +49,17 @@ const runFolderOf = ({ name, out = name }: KubernetesRequest): string => posix.j
 /** Kubernetes would replace $(NAME) in an argument, and reads $$ as $. */
 const literal = (argument: string): string => argument.split("$").join("$$");
 
-export function manifestsOf(request: KubernetesRequest, job: Job, file: JobText, credentials: Credentials): object[] {
+/** It is not base64, so Kubernetes refuses a Secret that has it, and it never becomes a token that anyone can guess. */
+const REDACTED = "<redacted>";
+
+/** `redacted` names the files of `credentials` whose contents are left out. */
+export function manifestsOf(
+  request: KubernetesRequest,
+  job: Job,
+  file: JobText,
+  credentials: Credentials,
+  redacted: readonly string[] = [],
+): object[] {
   const { name, namespace, claim, dataClaim, gpuResource = "nvidia.com/gpu" } = request;
   const { trainers, servers, meets, isAlone } = topologyOf(job);
   const labels = { "app.kubernetes.io/name": "scull", "app.kubernetes.io/instance": name };
@@ -128,7 +138,10 @@ export function manifestsOf(request: KubernetesRequest, job: Job, file: JobText,
     },
   };
 
-  const secrets = Object.entries(credentials.files).map(([key, text]) => [key, Buffer.from(text).toString("base64")]);
+  const secrets = Object.entries(credentials.files).map(([key, text]) => [
+    key,
+    redacted.includes(key) ? REDACTED : Buffer.from(text).toString("base64"),
+  ]);
   const newClaim = {
     accessModes: [trainers > 1 ? "ReadWriteMany" : "ReadWriteOnce"],
     storageClassName: request.storageClass,

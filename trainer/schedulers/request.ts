@@ -33,10 +33,10 @@ interface CredentialSource {
 
 /** A checked launch, of which nothing has been written yet. */
 export interface Launch {
-  /** The batch script, or the manifests. */
-  readonly text: string;
+  /** The batch script, or the manifests, with no key or token in them. */
+  readonly preview: string;
   readonly notes: readonly string[];
-  /** Leaves `text` in a new file for the user to submit, and returns the command that would do so. */
+  /** Leaves the whole text in a new file for the user to submit, and returns the command that would do so. */
   write(file: string): Promise<string>;
   submit(): Promise<Submission>;
 }

@@ -42,7 +42,7 @@ export async function planSlurm(given: SlurmRequest): Promise<Launch> {
     }
   };
   return {
-    text,
+    preview: text,
     notes: [],
     async write(file) {
       await withFolder(() => createPrivateFile(file, text));
