@@ -1,14 +1,18 @@
 // The machine's WebGPU adapters, by number.
 
-import { fork } from "node:child_process";
-import { once } from "node:events";
+import { spawn } from "node:child_process";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
 import { UsageError } from "../files/index.js";
 import type { DeviceChoice } from "./device.js";
+import { visibleShare } from "./visible-devices.js";
 
 /** Plain data, which `doctor --json` prints as it is. */
 export interface Adapter {
   readonly index: number;
   readonly name: string;
+  /** As WebGPU names it, such as `nvidia`. */
+  readonly vendor: string;
   readonly software: boolean;
   /** False if an earlier adapter answers to its name, and it has no `pci` address to be reached by. */
   readonly selectable: boolean;
@@ -16,28 +20,92 @@ export interface Adapter {
   readonly pci?: string;
 }
 
+export interface Survey {
+  readonly adapters: readonly Adapter[];
+  /** Why Dawn does not load, or what it, Vulkan's loader and the drivers had to say. */
+  readonly warnings: readonly string[];
+}
+
+/** The survey's process writes this as JSON after `SURVEY_MARK`, on standard error, where it follows all warnings. */
+export interface SurveyResult {
+  readonly adapters: readonly Adapter[];
+  readonly failure?: string;
+}
+
+const SURVEY_MARK = "scull-survey ";
 const SURVEY_SECONDS = 120;
 
 const WHY_UNSELECTABLE =
   "An adapter with an earlier one's name can be chosen only on Linux, with Mesa's device-select layer " +
   "(in mesa-vulkan-drivers; 25.0 is new enough, 22.3 is not). If that is installed, one GPU may be listed twice";
 
-/** Asks in another process, which takes the drivers' warnings, and their hold on every GPU, away with it. */
-export async function listAdapters(): Promise<Adapter[]> {
-  const survey = fork(new URL("./webgpu/survey.js", import.meta.url), {
-    stdio: ["ignore", "ignore", "pipe", "ipc"],
+/** A process that opens several devices asks once, unless its environment, which steers the drivers, has changed. */
+let latest: { readonly environment: string; readonly survey: Promise<Survey> } | undefined;
+
+/** Asks in another process, which takes Dawn's warnings, and the drivers' hold on every GPU, away with it. */
+export function surveyAdapters(): Promise<Survey> {
+  const environment = JSON.stringify(process.env);
+  if (latest?.environment !== environment) {
+    latest = { environment, survey: runSurvey() };
+    latest.survey.catch(() => (latest = undefined));
+  }
+  return latest.survey;
+}
+
+function runSurvey(): Promise<Survey> {
+  const child = spawn(process.execPath, [fileURLToPath(new URL("./webgpu/survey.js", import.meta.url)), SURVEY_MARK], {
+    stdio: ["ignore", "ignore", "pipe"],
     timeout: SURVEY_SECONDS * 1000,
     killSignal: "SIGKILL",
+    windowsHide: true,
   });
-  let stderr = "";
-  survey.stderr!.setEncoding("utf8").on("data", (text: string) => (stderr += text));
-  // A driver takes a while to let go, which need not be waited for.
-  const ending = once(survey, "close") as Promise<[number | null, string | null]>;
-  const [adapters] = await Promise.race([once(survey, "message") as Promise<[Adapter[]]>, ending.then(() => [])]);
-  if (adapters) return adapters;
-  const [code, signal] = await ending;
-  const fate = survey.killed ? `took over ${SURVEY_SECONDS} s` : `ended with ${signal ?? `exit code ${code}`}`;
-  throw new Error(`${stderr}the search for adapters ${fate}; check the GPU's driver, or use --device cpu`);
+  const lines: string[] = [];
+  return new Promise((resolve, reject) => {
+    // A driver takes a while to let go, which need not be waited for.
+    createInterface(child.stderr).on("line", (line) => {
+      if (!line.startsWith(SURVEY_MARK)) return void lines.push(line);
+      const { adapters, failure } = JSON.parse(line.slice(SURVEY_MARK.length)) as SurveyResult;
+      resolve({ adapters, warnings: failure ? [failure] : warningsIn(lines) });
+    });
+    child.on("error", reject).on("close", (code, signal) => {
+      const fate = child.killed ? `took over ${SURVEY_SECONDS} s` : `ended with ${signal ?? `exit code ${code}`}`;
+      const message = `the search for adapters ${fate}; check the GPU's driver, or use --device cpu`;
+      reject(new Error([...lines, message].join("\n")));
+    });
+  });
+}
+
+/** Leaves out Dawn's stack traces, and its remarks on limits that scull does not use. */
+function warningsIn(lines: readonly string[]): string[] {
+  const telling = lines.filter((line) => !/^\s*(at |$)|artificially reduced/.test(line));
+  return [...new Set(telling.map((line) => line.replace(/^(Warning|Error): /, "").trim()))];
+}
+
+/**
+ * The adapters for a user who has named none, best first: the GPUs that CUDA_VISIBLE_DEVICES allows, and for `webgpu`
+ * otherwise a software one. Or, in one line, why there is none.
+ */
+export async function defaultAdapters(
+  choice: "auto" | "webgpu",
+): Promise<{ adapters: Adapter[] } | { reason: string }> {
+  const { adapters, warnings } = await surveyAdapters();
+  const nvidia = adapters.filter(({ vendor, software }) => vendor === "nvidia" && !software);
+  const share = visibleShare(process.env.CUDA_VISIBLE_DEVICES, nvidia.length);
+  const setting = `CUDA_VISIBLE_DEVICES is "${process.env.CUDA_VISIBLE_DEVICES}"`;
+  if (share === "some")
+    throw new UsageError(
+      `${setting}, but scull cannot tell which adapters that names, since Vulkan numbers them in its own way. ` +
+        `Choose with --adapter, give --device cpu, or unset it to allow them all\n${describeAdapters(adapters)}`,
+    );
+
+  const allowed = adapters.filter((adapter) => share === "all" || !nvidia.includes(adapter));
+  const hardware = allowed.filter(({ software }) => !software);
+  if (hardware.length > 0) return { adapters: hardware };
+  if (choice === "webgpu" && allowed.length > 0) return { adapters: allowed.slice(0, 1) };
+  if (share === "none") return { reason: `${setting}, which hides NVIDIA's GPUs` };
+  const found =
+    allowed.length > 0 ? "only a software adapter was found, which --device webgpu takes" : "no adapter was found";
+  return { reason: warnings.length > 0 ? `${found} (${warnings.join("; ")})` : found };
 }
 
 export function describeAdapters(adapters: readonly Adapter[]): string {
@@ -49,10 +117,10 @@ export function describeAdapters(adapters: readonly Adapter[]): string {
   return [adapters.length > 0 ? "Adapters:" : "No adapter was found", ...lines, ...why].join("\n");
 }
 
-/** The adapters that the user has named by number. */
+/** The adapters that the user has named by number, whatever CUDA_VISIBLE_DEVICES says. */
 export async function chooseAdapters(device: DeviceChoice, indices: readonly number[]): Promise<Adapter[]> {
   if (device === "cpu") throw new UsageError("--adapter and --device cpu exclude each other");
-  const adapters = await listAdapters();
+  const { adapters } = await surveyAdapters();
   return indices.map((index) => {
     const adapter = adapters.at(index);
     if (adapter?.selectable) return adapter;

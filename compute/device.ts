@@ -35,10 +35,12 @@ export interface Program {
 }
 
 interface Compiler {
-  /** The hardware, in words for the user. */
+  /** The hardware, in words for the user. That of a CPU that `auto` fell back to says why. */
   readonly description: string;
   readonly maxBufferBytes: number;
   readonly precisions: readonly Precision[];
+  /** Why `precisions` lacks `mixed`, if it does. */
+  readonly whyNotMixed?: string;
 
   /** Gives variables their memory, as `compile` does for those that its program uses. */
   allocate(variables: readonly Variable[]): Promise<void>;

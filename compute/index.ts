@@ -1,6 +1,7 @@
-export { type Adapter, chooseAdapters, describeAdapters, listAdapters } from "./adapters.js";
+export { type Adapter, chooseAdapters, defaultAdapters, describeAdapters, surveyAdapters } from "./adapters.js";
 export { ceilDiv, gcd, product, range, roundUp } from "./arithmetic.js";
 export { errorAgainstJudge, TOLERANCE } from "./comparison.js";
+export { availableCores } from "./cores.js";
 export { type DeviceChoice, deviceChoices, DeviceLostError, GRID_WIDTH, joinArrays } from "./device.js";
 export type { Device, HostArray, HostDevice, Program, RawShader, RowCopy, ShaderDevice } from "./device.js";
 export { gradients } from "./graph/autodiff.js";

@@ -1,6 +1,6 @@
 // Chooses a back end. Each is loaded only when chosen, so the CPU path never touches Dawn's native library.
 
-import type { Adapter } from "./adapters.js";
+import { type Adapter, defaultAdapters } from "./adapters.js";
 import type { Device, DeviceChoice } from "./device.js";
 
 export interface DeviceOptions {
@@ -11,16 +11,23 @@ export interface DeviceOptions {
 }
 
 export async function openDevice(choice: DeviceChoice, { threads, adapter }: DeviceOptions = {}): Promise<Device> {
-  if (choice !== "cpu") {
-    const { findAdapter } = await import("./webgpu/adapter.js");
-    const search = await findAdapter(adapter);
-    const isDemanded = choice === "webgpu" || adapter !== undefined;
-    if ("adapter" in search && (isDemanded || !search.isSoftware)) {
-      const { WebGpuDevice } = await import("./webgpu/device.js");
-      return WebGpuDevice.open(search);
-    }
-    if ("reason" in search && isDemanded) throw new Error(`WebGPU is not available: ${search.reason}`);
-  }
+  if (choice === "cpu") return openCpu(threads);
+  const offer = adapter ? { adapters: [adapter] } : await defaultAdapters(choice);
+  const opened = "reason" in offer ? offer : await openAdapter(offer.adapters[0]);
+  if (!("reason" in opened)) return opened;
+  if (choice === "auto" && !adapter) return openCpu(threads, opened.reason);
+  throw new Error(`WebGPU is not available: ${opened.reason}`);
+}
+
+async function openCpu(threads?: number, whyNoGpu?: string): Promise<Device> {
   const { CpuDevice } = await import("./wasm/device.js");
-  return new CpuDevice(threads);
+  return new CpuDevice(threads, whyNoGpu);
+}
+
+async function openAdapter(adapter: Adapter): Promise<Device | { reason: string }> {
+  const { findAdapter } = await import("./webgpu/adapter.js");
+  const search = await findAdapter(adapter);
+  if ("reason" in search) return search;
+  const { WebGpuDevice } = await import("./webgpu/device.js");
+  return WebGpuDevice.open(search);
 }

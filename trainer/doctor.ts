@@ -5,7 +5,7 @@ import * as t from "../compute/index.js";
 export interface Finding {
   readonly check: string;
   readonly precision: t.Precision;
-  /** Relative to the largest right value. */
+  /** Relative to the largest right value; for overflow, the share of results that hide it. */
   readonly error: number;
   readonly tolerance: number;
   readonly passed: boolean;
@@ -55,8 +55,22 @@ const others: Record<string, () => t.Tensor[]> = {
   "bytes and random numbers": () => [t.div(new t.Variable([999], "u8"), 255), t.toFloat(t.hash(1, t.iota(999)))],
 };
 
+/** Opening a device checks its conversions to f16. This follows an overflow through a whole product, as loss scaling needs. */
+async function shareOfHiddenOverflows(device: t.Device): Promise<number> {
+  const operand = input(64, 64);
+  const result = input(64, 64);
+  const program = await device.compile([t.assign(result, t.inner(operand, operand))], "mixed");
+  device.write(operand, new Float32Array(operand.size).fill(1e5));
+  await program.run();
+  return (await device.read(result)).filter(Number.isFinite).length / result.size;
+}
+
 export async function* examine(device: t.Device): AsyncGenerator<Finding> {
   for (const precision of device.precisions) {
+    if (precision === "mixed") {
+      const error = await shareOfHiddenOverflows(device);
+      yield { check: "f16 overflow", precision, error, tolerance: 0, passed: error === 0 };
+    }
     for (const [check, build] of Object.entries(precision === "f32" ? { ...products, ...others } : products)) {
       const [error, tolerance] = [await t.errorAgainstJudge(device, build(), precision), t.TOLERANCE[precision]];
       yield { check, precision, error, tolerance, passed: error < tolerance };

@@ -1,6 +1,6 @@
 // Decides which adapter each trainer computes on, and adds that to the `start` event.
 
-import { type Adapter, chooseAdapters, describeAdapters, listAdapters } from "../compute/index.js";
+import { type Adapter, chooseAdapters, defaultAdapters, describeAdapters, surveyAdapters } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import type { ProcessInfo } from "./events.js";
 import type { RunRequest } from "./preparation.js";
@@ -18,12 +18,18 @@ export class Placement {
     if (named && named.length > trainers)
       throw new UsageError(`--adapter: expected at most one for each trainer (${trainers}), found ${named.length}`);
     if (named) return new Placement(device, await chooseAdapters(device, named));
-    if (device === "cpu" || join || etcd || trainers === 1) return new Placement(device);
+    if (device === "cpu") return new Placement(device);
+    if (join || etcd || trainers === 1) {
+      // Opening the device needs the survey, which can run while the data is read.
+      void surveyAdapters();
+      return new Placement(device);
+    }
 
-    const present = await listAdapters();
-    const hardware = present.filter(({ software }) => !software);
-    if (hardware.length === 0)
-      return device === "auto" ? new Placement("cpu") : new Placement(device, present.slice(0, 1));
+    const offer = await defaultAdapters(device);
+    if ("reason" in offer)
+      return device === "auto" ? new Placement("cpu", [], [`No GPU is used: ${offer.reason}`]) : new Placement(device);
+    const hardware = offer.adapters;
+    const { adapters: present } = await surveyAdapters();
     const usable = hardware.filter(({ selectable }) => selectable);
     const isCrowded = usable.length < Math.min(trainers, hardware.length);
     const note = `The ${trainers} trainers can use only ${usable.length} of the ${hardware.length} GPUs`;

@@ -1,7 +1,7 @@
 // `scull doctor`.
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { describeAdapters, listAdapters } from "../../compute/index.js";
+import { describeAdapters, surveyAdapters } from "../../compute/index.js";
 import { examine } from "../../trainer/index.js";
 import { commonFlags, withDevice } from "../flags.js";
 import { nameDevice, printJson } from "../output.js";
@@ -12,18 +12,27 @@ export const doctor: CommandModule<object, InferredOptionTypes<typeof commonFlag
   builder: (command) => command.options(commonFlags).example("$0 doctor --device webgpu", ""),
   handler: (flags) =>
     withDevice(flags, async (device) => {
-      const { kind, description, precisions, maxBufferBytes } = device;
-      const adapters = flags.device === "cpu" ? undefined : await listAdapters();
+      const { kind, description, precisions, whyNotMixed, maxBufferBytes } = device;
+      const survey = flags.device === "cpu" ? undefined : await surveyAdapters();
       if (flags.json)
-        printJson({ event: "device", device: kind, hardware: description, precisions, maxBufferBytes, adapters });
+        printJson({
+          event: "device",
+          device: kind,
+          hardware: description,
+          precisions,
+          whyNotMixed,
+          maxBufferBytes,
+          ...survey,
+        });
       else {
-        if (adapters) console.log(describeAdapters(adapters));
+        if (survey) console.log(describeAdapters(survey.adapters));
+        // The CPU's description has them already.
+        if (kind !== "cpu") for (const warning of survey!.warnings) console.log(`The search reported: ${warning}`);
         console.log(`Using ${nameDevice(device)}`);
-        if (kind === "cpu" && flags.device !== "cpu")
-          console.log("No hardware GPU was found; --device webgpu tries a software one too");
         console.log(
           `Precisions: ${precisions.join(", ")}. Largest tensor: ${Math.floor(maxBufferBytes / 2 ** 20)} MiB`,
         );
+        if (whyNotMixed) console.log(`No mixed precision: ${whyNotMixed}`);
       }
       const failed: string[] = [];
       for await (const finding of examine(device)) {

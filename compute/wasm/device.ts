@@ -1,10 +1,11 @@
 // The CPU back end: kernels assembled as Wasm SIMD, over one memory that all threads share.
 
-import { availableParallelism, totalmem } from "node:os";
+import { totalmem } from "node:os";
 import { setImmediate } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { ceilDiv, range, roundUp } from "../arithmetic.js";
+import { availableCores } from "../cores.js";
 import type { HostArray, HostDevice, Program, RowCopy } from "../device.js";
 import type { Index } from "../graph/indexing.js";
 import type { Assignment, Shape, Variable } from "../graph/tensor.js";
@@ -66,6 +67,7 @@ export class CpuDevice implements HostDevice {
   readonly description: string;
   readonly maxBufferBytes = Math.min(MAX_PAGES * PAGE_BYTES, totalmem());
   readonly precisions: readonly Precision[] = ["f32"];
+  readonly whyNotMixed = "the CPU computes in f32 only";
   readonly #heap = new WebAssembly.Memory({ initial: 1, maximum: MAX_PAGES, shared: true });
   #used = 0;
   readonly #memory = new MemoryPlan((bytes, label) => this.#take(bytes, label));
@@ -79,8 +81,13 @@ export class CpuDevice implements HostDevice {
   /** While a profile is being taken. */
   #timings?: KernelTiming[];
 
-  constructor(readonly threads: number = availableParallelism()) {
-    this.description = `WebAssembly SIMD on ${threads} ${threads === 1 ? "thread" : "threads"}`;
+  /** `whyNoGpu` is for a device that stands in for a GPU. */
+  constructor(
+    readonly threads: number = availableCores(),
+    whyNoGpu?: string,
+  ) {
+    const remark = whyNoGpu ? `. No GPU is used: ${whyNoGpu}` : "";
+    this.description = `WebAssembly SIMD on ${threads} ${threads === 1 ? "thread" : "threads"}${remark}`;
     this.#pool = new ThreadPool(this.#heap, threads, this.#take(threads * SCRATCH_BYTES, "scratch memory"));
   }
 
@@ -93,7 +100,7 @@ export class CpuDevice implements HostDevice {
     precision: Precision = "f32",
     marks: readonly Mark[] = [],
   ): Promise<Program> {
-    if (!this.precisions.includes(precision)) throw new Error("the CPU computes in f32 only");
+    if (!this.precisions.includes(precision)) throw new Error(this.whyNotMixed);
     const launches = lower(assignments, TARGET, precision);
     const kernels = launches.flat();
     const addressOf = await this.#memory.place(launches);

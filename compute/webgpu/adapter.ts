@@ -35,39 +35,61 @@ const ENABLED = [
 /** For a browser's sake, Dawn would round a profile's times to 65 µs. */
 const TOGGLES = [`enable-dawn-features=${ENABLED.join()}`, "disable-dawn-features=timestamp_quantization"];
 
+/** Mesa installs lavapipe beside its other drivers. Dawn warns of its limits on sight, and has no switch for warnings. */
+const LAVAPIPE_MANIFESTS = "lvp_icd*";
+
 /** Narrows Dawn's search, which ends at the first adapter left. Dawn itself cannot tell two of one name apart. */
 export interface Selector {
   /** Any part of the adapter's name. */
   readonly name?: string;
   /** As in 0000:3b:00.0. Mesa's device-select layer, if it is installed and finds a GPU there, hides all others. */
   readonly pci?: string;
+  /** False leaves lavapipe out of the search. */
+  readonly software?: boolean;
 }
 
-/** Rejects, with Dawn's list of the adapters, if none has the name. */
-export async function findAdapter({ name, pci }: Selector = {}): Promise<FoundAdapter | { reason: string }> {
-  let gpu: GPU;
+export async function loadDawn(): Promise<Pick<typeof import("webgpu"), "create"> | { reason: string }> {
   try {
     const { create, globals } = await import("webgpu");
     Object.assign(globalThis, globals);
-    gpu = create([...TOGGLES, ...(name ? [`adapter=${name}`] : [])]);
+    return { create };
   } catch (error) {
-    return { reason: `Dawn does not load on this system (${(error as Error).message})` };
+    return { reason: `Dawn does not load on this system: ${(error as Error).message.replaceAll(/\s*\n\s*/g, " ")}` };
   }
-  const adapter = await confinedTo(pci, () => gpu.requestAdapter({ powerPreference: "high-performance" }));
+}
+
+/** Rejects, with Dawn's list of the adapters, if none has the name. */
+export async function findAdapter(selector: Selector = {}): Promise<FoundAdapter | { reason: string }> {
+  const dawn = await loadDawn();
+  if ("reason" in dawn) return dawn;
+  const gpu = dawn.create([...TOGGLES, ...(selector.name ? [`adapter=${selector.name}`] : [])]);
+  const adapter = await withEnvironment(environmentFor(selector), () =>
+    gpu.requestAdapter({ powerPreference: "high-performance" }),
+  );
   if (!adapter) return { reason: "no adapter was found; check the GPU's driver, or use --device cpu" };
   return { gpu, adapter, isSoftware: adapter.info.isFallbackAdapter, matrices: subgroupMatricesOf(adapter) };
 }
 
-/** The layer reads its variable as Dawn searches. It is then put back, since child processes would inherit it. */
-async function confinedTo<T>(pci: string | undefined, search: () => Promise<T>): Promise<T> {
-  if (!pci) return search();
-  const before = process.env.DRI_PRIME;
-  process.env.DRI_PRIME = `pci-${pci.replaceAll(/[:.]/g, "_")}!`;
+/** What Vulkan's loader and layers read as Dawn searches. */
+function environmentFor({ pci, software }: Selector): Record<string, string> {
+  const disabled = [process.env.VK_LOADER_DRIVERS_DISABLE, LAVAPIPE_MANIFESTS].filter(Boolean).join();
+  return {
+    ...(pci && { DRI_PRIME: `pci-${pci.replaceAll(/[:.]/g, "_")}!` }),
+    ...(software === false && { VK_LOADER_DRIVERS_DISABLE: disabled }),
+  };
+}
+
+/** Dawn searches before `requestAdapter` returns. The variables are then put back, before any other code can see them. */
+function withEnvironment<T>(variables: Record<string, string>, search: () => T): T {
+  const before = Object.keys(variables).map((name) => [name, process.env[name]] as const);
+  Object.assign(process.env, variables);
   try {
-    return await search();
+    return search();
   } finally {
-    if (before === undefined) delete process.env.DRI_PRIME;
-    else process.env.DRI_PRIME = before;
+    for (const [name, value] of before) {
+      if (value === undefined) delete process.env[name];
+      else process.env[name] = value;
+    }
   }
 }
 

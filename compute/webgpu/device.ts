@@ -11,6 +11,7 @@ import { lower } from "../lowering/lower.js";
 import { ALIGNMENT, mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
 import { type KernelTiming, summarize } from "../lowering/summary.js";
 import { type FoundAdapter, MATRIX_FEATURES } from "./adapter.js";
+import { showsOverflow, WHY_SATURATED, whyNoMatrices } from "./mixed.js";
 import { type Dispatch, Queue } from "./queue.js";
 import { Schedule } from "./schedule.js";
 
@@ -36,6 +37,7 @@ export class WebGpuDevice implements ShaderDevice {
   readonly maxBufferBytes: number;
   readonly maxStorageBuffers: number;
   readonly precisions: readonly Precision[];
+  readonly whyNotMixed?: string;
   readonly #queue: Queue;
   readonly #schedule: Schedule;
   readonly #memory = new MemoryPlan((bytes, label) => this.#createBuffer(bytes, label));
@@ -53,12 +55,13 @@ export class WebGpuDevice implements ShaderDevice {
       requiredFeatures: features as GPUFeatureName[],
       requiredLimits: Object.fromEntries(RAISED_LIMITS.map((limit) => [limit, adapter.limits[limit]])),
     });
-    return new WebGpuDevice(found, device);
+    return new WebGpuDevice(found, device, matrices !== undefined && !(await showsOverflow(device)));
   }
 
   private constructor(
     readonly found: FoundAdapter,
     private readonly device: GPUDevice,
+    saturates: boolean,
   ) {
     const { info } = found.adapter;
     const { limits } = device;
@@ -67,7 +70,9 @@ export class WebGpuDevice implements ShaderDevice {
     this.maxStorageBuffers = limits.maxStorageBuffersPerShaderStage;
     this.#queue = new Queue(device);
     this.#schedule = new Schedule(limits, found);
-    this.precisions = this.#schedule.tiles.mixed.length > 0 ? ["f32", "mixed"] : ["f32"];
+    if (this.#schedule.tiles.mixed.length === 0) this.whyNotMixed = whyNoMatrices();
+    else if (saturates) this.whyNotMixed = WHY_SATURATED;
+    this.precisions = this.whyNotMixed ? ["f32"] : ["f32", "mixed"];
   }
 
   allocate(variables: readonly Variable[]): Promise<void> {
@@ -79,7 +84,8 @@ export class WebGpuDevice implements ShaderDevice {
     precision: Precision = "f32",
     marks: readonly Mark[] = [],
   ): Promise<Program> {
-    if (!this.precisions.includes(precision)) throw new Error(`${this.description} has no f16 subgroup matrices`);
+    if (!this.precisions.includes(precision))
+      throw new Error(`${this.description} cannot compute in mixed precision: ${this.whyNotMixed}`);
     const launches = lower(assignments, this.#schedule, precision);
     const locate = await this.#memory.place(launches);
     const prepared = await Promise.all(launches.map((launch) => this.#prepare(launch, locate)));

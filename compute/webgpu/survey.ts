@@ -2,11 +2,14 @@
 
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import type { Adapter } from "../adapters.js";
-import { findAdapter, type FoundAdapter } from "./adapter.js";
+import type { Adapter, SurveyResult } from "../adapters.js";
+import { findAdapter, type FoundAdapter, loadDawn } from "./adapter.js";
 
 const PCI_DEVICES = "/sys/bus/pci/devices";
 const DISPLAY_CONTROLLER_CLASS = "0x03";
+
+/** Kept to the end, since Dawn may crash once an adapter's instance is collected. */
+const found = new Map<string, FoundAdapter>();
 
 /** Dawn lists its adapters only in the error for a name that none has. They are all of one back end. */
 function namesAt(pci?: string): Promise<string[]> {
@@ -31,15 +34,24 @@ async function locateGpus(): Promise<{ name: string; pci: string }[]> {
   return located;
 }
 
-const names = await namesAt();
-const found = new Map<string, FoundAdapter>();
-for (const name of new Set(names)) found.set(name, (await findAdapter({ name })) as FoundAdapter);
+async function survey(): Promise<SurveyResult> {
+  const dawn = await loadDawn();
+  if ("reason" in dawn) return { adapters: [], failure: dawn.reason };
+  const names = await namesAt();
+  for (const name of new Set(names)) found.set(name, (await findAdapter({ name })) as FoundAdapter);
 
-const isFoundByName = names.map((name, index) => names.findIndex((other) => other.includes(name)) === index);
-const located = isFoundByName.includes(false) ? await locateGpus() : [];
-const adapters = names.map((name, index): Adapter => {
-  const earlierNamesakes = names.slice(0, index).filter((other) => other === name).length;
-  const pci = located.filter((gpu) => gpu.name === name).at(earlierNamesakes)?.pci;
-  return { index, name, pci, software: found.get(name)!.isSoftware, selectable: isFoundByName[index] || !!pci };
-});
-process.send!(adapters, () => process.exit(0));
+  const isFoundByName = names.map((name, index) => names.findIndex((other) => other.includes(name)) === index);
+  const located = isFoundByName.includes(false) ? await locateGpus() : [];
+  const adapters = names.map((name, index): Adapter => {
+    const earlierNamesakes = names.slice(0, index).filter((other) => other === name).length;
+    const pci = located.filter((gpu) => gpu.name === name).at(earlierNamesakes)?.pci;
+    const { adapter, isSoftware: software } = found.get(name)!;
+    return { index, name, vendor: adapter.info.vendor, pci, software, selectable: isFoundByName[index] || !!pci };
+  });
+  return { adapters };
+}
+
+// A signal to all of a run's processes asks the run to stop, and must not pass for a driver's crash.
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => {});
+const [mark] = process.argv.slice(2);
+process.stderr.write(`\n${mark}${JSON.stringify(await survey())}\n`, () => process.exit(0));

@@ -1,8 +1,9 @@
 // Trainers and servers on several adapters: two software drivers, and one that poses as three GPUs of one model.
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
-import { delimiter, join } from "node:path";
+import { delimiter, dirname, join } from "node:path";
 import { afterEach, beforeAll, beforeEach, expect, test, vi } from "vitest";
+import { defaultAdapters } from "../../dist/compute/index.js";
 import { type Command, Workspace } from "../support/cli.js";
 import { describeWithPosingGpus, describeWithTwoDrivers } from "../support/programs.js";
 import { distance, heartFiles, trainHere } from "../support/runs.js";
@@ -80,9 +81,11 @@ describeWithPosingGpus("with three GPUs of one model", () => {
   const tags = ["pci-0000_1a_00_0", "pci-0000_3b_00_0", "pci-0000_c1_00_0"];
 
   beforeAll(() => {
-    const { ICD } = JSON.parse(readFileSync(lavapipe!, "utf8"));
-    for (const [i, TAG] of tags.entries()) {
-      const macros = Object.entries({ TAG, DRIVER: ICD.library_path, LOG: work.path("devices.log") });
+    // Dawn has nothing to say of SwiftShader's limits.
+    for (const [TAG, manifest] of [...tags.map((tag) => [tag, lavapipe!]), ["quiet", swiftShader!]]) {
+      const { ICD } = JSON.parse(readFileSync(manifest, "utf8"));
+      const DRIVER = ICD.library_path.replace(/^\./, dirname(manifest));
+      const macros = Object.entries({ TAG, DRIVER, LOG: work.path("devices.log") });
       const [source, library] = [join(import.meta.dirname, "../fixtures/posing-gpu.c"), work.path(`${TAG}.so`)];
       execFileSync("cc", [
         "-shared",
@@ -97,8 +100,8 @@ describeWithPosingGpus("with three GPUs of one model", () => {
         `${TAG}.json`,
         JSON.stringify({ file_format_version: "1.0.1", ICD: { ...ICD, library_path: library } }),
       );
-      work.write(`pci/${addresses[i]}/class`, "0x030200\n");
     }
+    for (const address of addresses) work.write(`pci/${address}/class`, "0x030200\n");
     work.write(
       "pci.cjs",
       `const fs = require("node:fs");
@@ -129,6 +132,29 @@ describeWithPosingGpus("with three GPUs of one model", () => {
   test("the doctor lists them all while it uses one", async () => {
     vi.stubEnv("POSE_AS_LAYER", "1");
     expect((await adaptersOf("--adapter 2")).map(({ pci }) => pci)).toEqual(addresses);
+  });
+
+  test("CUDA_VISIBLE_DEVICES that names only some of NVIDIA's is refused, unless --adapter chooses", async () => {
+    vi.stubEnv("POSE_AS_NVIDIA", "1").stubEnv("CUDA_VISIBLE_DEVICES", "1");
+    for (const flags of ["--device webgpu", "--device auto --trainers 2"])
+      expect(await work.scull(`time linear.yaml ${flags}`).fails(2)).toMatch(/DEVICES is "1".*--adapter.*\n  2: /s);
+    const chosen = work.scull("train linear.yaml --json --device auto --adapter 0 --out chosen");
+    expect(await trainersOf(chosen)).toMatchObject([{ adapter: 0 }]);
+  });
+
+  test.each([
+    ["2,0,1", "1", { adapters: [{ index: 0 }, { index: 1 }, { index: 2 }] }],
+    ["-1", "1", { reason: `CUDA_VISIBLE_DEVICES is "-1", which hides NVIDIA's GPUs` }],
+    ["-1", undefined, { adapters: [{ index: 0 }, { index: 1 }, { index: 2 }] }],
+  ])("CUDA_VISIBLE_DEVICES=%s is kept to, with POSE_AS_NVIDIA=%s", async (value, isNvidia, expected) => {
+    vi.stubEnv("POSE_AS_NVIDIA", isNvidia).stubEnv("CUDA_VISIBLE_DEVICES", value);
+    expect(await defaultAdapters("auto")).toMatchObject(expected);
+  });
+
+  test("Dawn does not warn of lavapipe when that is installed beside the GPU", async () => {
+    vi.stubEnv("VK_DRIVER_FILES", [lavapipe, work.path("quiet.json")].join(delimiter));
+    const command = work.scull("train linear.yaml --device auto --out quiet");
+    expect(await command.succeeds()).toMatchObject({ stdout: expect.stringContaining("Using WebGPU"), stderr: "" });
   });
 
   test("without the layer, trainers share the first, and say so", async () => {

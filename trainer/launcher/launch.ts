@@ -2,7 +2,7 @@
 // is lost it ends the rest, and starts a new generation from the last checkpoint.
 
 import { randomUUID } from "node:crypto";
-import { availableParallelism } from "node:os";
+import { availableCores } from "../../compute/index.js";
 import { setTimeout as sleep } from "node:timers/promises";
 import { host } from "../../collective/index.js";
 import { range } from "../../compute/index.js";
@@ -87,7 +87,7 @@ async function launchOnce(
 
   // Trainers compute while servers wait, and the reverse, so each group shares all the cores.
   const threadsFor = (group: readonly Child[]): number =>
-    request.threads ?? Math.max(1, Math.floor(availableParallelism() / group.length));
+    request.threads ?? Math.max(1, Math.floor(availableCores() / group.length));
   const listening = servers.map((server) =>
     server.serve({
       kind: "serve",

@@ -1,7 +1,7 @@
 // Scans a LIBSVM file a read at a time, on other threads if it is large.
 
 import { stat } from "node:fs/promises";
-import { availableParallelism } from "node:os";
+import { availableCores } from "../../../compute/index.js";
 import { mapAhead } from "../ahead.js";
 import { readLineBlocks, readUtf8, withoutCompression } from "../files.js";
 import { Thread } from "../thread.js";
@@ -24,7 +24,7 @@ export async function threadsFor(path: string): Promise<number> {
   // Reading says what is wrong with a path.
   const { size } = await stat(path).catch(() => ({ size: 0 }));
   const bytes = withoutCompression(path) === path ? size : COMPRESSION_RATIO * size;
-  const cores = availableParallelism();
+  const cores = availableCores();
   return cores > 1 ? Math.min(cores, MOST_THREADS, Math.floor(bytes / BYTES_PER_THREAD)) : 0;
 }
 
