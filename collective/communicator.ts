@@ -1,6 +1,6 @@
 // The public face of a clique: NCCL's calls, with their arguments checked.
 
-import { range } from "../compute/index.js";
+import { availableCores, range } from "../compute/index.js";
 import {
   type Credentials,
   Deferred,
@@ -76,7 +76,7 @@ export class Communicator {
     if (!parsed) throw new TypeError(`id: expected one from createUniqueId, found "${id}"`);
     expectWhole("size", size, 1, MAX_RANKS);
     expectWhole("rank", rank, 0, size - 1);
-    const { threads = threadsFor(isLoopback(parsed.address) ? size : 1) } = options;
+    const { threads = threadsFor(isLoopback(parsed.address) ? size : 1, availableCores()) } = options;
     expectWhole("threads", threads, 0, MAX_THREADS);
     const [place, timeoutSeconds] = [{ ...parsed, address: secured(parsed.address, options) }, checkedTimeout(options)];
     return new Communicator(await Clique.join(place, rank, size, { role: "rank", timeoutSeconds, threads }));

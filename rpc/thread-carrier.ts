@@ -1,7 +1,6 @@
 // A carrier whose sockets are on a worker thread. Messages cross in slots of shared memory, which leaves this thread one
 // copy for each that it sends, and none for those that it gets. Its pings are sent and answered however busy this thread is.
 
-import { availableParallelism } from "node:os";
 import { Worker } from "node:worker_threads";
 import type { Address } from "./address.js";
 import type { Accept, Carrier, CarrierOptions } from "./carrier.js";
@@ -31,8 +30,8 @@ const SLOT_BYTES = (1 << 20) + (1 << 12);
 export const MAX_THREADS = 16;
 
 /** One thread moves about 1 GB/s. Each of `processes` on this machine gets up to four, if it has the cores for two. */
-export function threadsFor(processes: number): number {
-  const spare = Math.floor(availableParallelism() / processes) - 1;
+export function threadsFor(processes: number, cores: number): number {
+  const spare = Math.floor(cores / processes) - 1;
   return spare >= 2 ? Math.min(4, spare) : 0;
 }
 

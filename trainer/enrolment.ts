@@ -1,7 +1,7 @@
 // A trainer's way into a cluster: to its servers, to the other trainers, or to both.
 
 import { Clique, CollectiveError, host, type Id } from "../collective/index.js";
-import { DeviceLostError } from "../compute/index.js";
+import { availableCores, DeviceLostError } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import { type Clock, isLinear, optimizerOf, stepRuleOf, TIME_ZERO } from "../optimizers/index.js";
 import type { Notice, SentPlan } from "../proto/index.js";
@@ -82,7 +82,8 @@ export async function enrol(
   const { cluster } = job;
   const neighbours = isLoopback(rendezvous?.address ?? servers[0]) ? cluster.trainers : 1;
   const common = {
-    threads: cluster.wireThreads ?? (network.layout.size < THREADED_WEIGHTS ? 0 : threadsFor(neighbours)),
+    threads:
+      cluster.wireThreads ?? (network.layout.size < THREADED_WEIGHTS ? 0 : threadsFor(neighbours, availableCores())),
     timeoutSeconds: cluster.timeout,
     leaseSeconds: cluster.lease,
     onWait: (message: string) => report({ event: "note", message }),

@@ -62,7 +62,7 @@ export async function runSession(asked: RunRequest, preparer: Preparer, seat: Se
     if (!device.precisions.includes(preparation.job.train.precision)) {
       throw document.error(
         ["train", "precision"],
-        `mixed needs a GPU with f16 subgroup matrices, but the device is ${device.description}`,
+        `mixed cannot be used, since ${device.whyNotMixed}; the device is ${device.description}`,
       );
     }
     const phases = new Phases();

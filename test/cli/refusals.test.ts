@@ -21,7 +21,7 @@ test.each([
   ["train key.yaml", /key\.yaml:13:3: optimizer\.learningrate: .*did you mean "learningRate"/],
   ["train value.yaml", /value\.yaml:6:\d+: layers\.hidden\.size: expected .*number, found "many"/],
   ["train job.yaml --set train.pases=2", /--set train\.pases=2: .*did you mean "passes"/],
-  ["train job.yaml --set train.precision=mixed", /mixed needs a GPU/],
+  ["train job.yaml --set train.precision=mixed", /mixed cannot be used/],
   ["train job.yaml --trainers 2 --pservers 0", /--pservers 0: .*expected at least 1 for several trainers/],
   ["train job.yaml --trainers two", /--trainers: expected a whole number from 1 to 1024, found "two"/],
   ["train job.yaml --rank 1", /--connect and --rank must be given together/],

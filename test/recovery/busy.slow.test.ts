@@ -52,7 +52,7 @@ test.for(["sync", "allReduce"])("a %s trainer whose thread is busy for three lea
 
 test.for([1, 2])("the event loop has turns within one kernel, on %i threads", async (threads) => {
   const device = await t.openDevice("cpu", { threads });
-  const [a, product] = [t.variable([1536, 1536]), t.variable([1536, 1536])];
+  const [a, product] = [0, 1].map(() => new t.Variable([1536, 1536]));
   await device.allocate([a, product]);
   device.write(a, new Float32Array(a.size).fill(1));
   const program = await device.compile([t.assign(product, t.matmul(a, a))]);

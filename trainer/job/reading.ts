@@ -24,7 +24,7 @@ export function withReading(job: Job, overrides: readonly Override[]): Job {
   // The training files, and the options of their format, say nothing of a file in another.
   const format = overrides.findLast(({ path }) => path[1] === "format")?.value ?? job.data.format;
   const groupBy = "groupBy" in job.data ? job.data.groupBy : undefined;
-  const header = "header" in job.data && HEADED.includes(String(format)) ? { header: job.data.header } : {};
+  const header = "header" in job.data && HEADED.some((one) => one === format) ? { header: job.data.header } : {};
   const data = format === job.data.format ? job.data : { format, train: ".", groupBy, ...header };
   const name = "the saved job";
   const { value } = documentOf(name, givenSource(name, { ...job, data }), overrides, jobSchema);

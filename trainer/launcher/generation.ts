@@ -1,9 +1,8 @@
 // Starts the servers and trainers of one generation on this machine, relays their events, and outlives them all.
 
-import { availableParallelism } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { host } from "../../collective/index.js";
-import { range } from "../../compute/index.js";
+import { availableCores, range } from "../../compute/index.js";
 import type { RunEvent } from "../events.js";
 import { serverCount } from "../job/cluster.js";
 import type { Job } from "../job/schema.js";
@@ -59,7 +58,7 @@ export async function runGeneration(
 
   // Trainers compute while servers wait, and the reverse, so each group shares all the cores.
   const threadsFor = (group: readonly Child[]): number =>
-    request.threads ?? Math.max(1, Math.floor(availableParallelism() / group.length));
+    request.threads ?? Math.max(1, Math.floor(availableCores() / group.length));
   const listening = servers.map((server) =>
     server.serve({
       kind: "serve",
