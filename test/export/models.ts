@@ -261,7 +261,7 @@ const cases: Record<string, Case> = {
     inputs: {
       slots: [{ type: "ids" }, (random) => [random.below(4), 3]],
       color: oneOf({ type: "class" }, ["red", "1.0", "green"]),
-      flag: oneOf({ type: "class", positive: ["yes", 1] }, ["yes", "no", "+1"], ["maybe"]),
+      flag: oneOf({ type: "class", positive: ["yes", 1], negative: "maybe" }, ["yes", "no", "+1"], ["maybe"]),
       marks: oneOf({ type: "class", multiple: true, separator: "|" }, ["a|b", "", "c"]),
       path: listOf({ type: "class", sequence: true }, ["up", "down"]),
       pair: oneOf({ type: "ids", columns: ["pair", "user"] }, KEYS, NEW_KEYS),

@@ -3,6 +3,7 @@ import { existsSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { describe, expect, test } from "vitest";
+import { matmul } from "../../dist/api/tensor.js";
 import * as t from "../../dist/compute/index.js";
 import { freeAddresses, startServers } from "../cluster/support.js";
 import { type Command, hasSignals, Workspace } from "../support/cli.js";
@@ -52,16 +53,16 @@ test.for(["sync", "allReduce"])("a %s trainer whose thread is busy for three lea
 
 test.for([1, 2])("the event loop has turns within one kernel, on %i threads", async (threads) => {
   const device = await t.openDevice("cpu", { threads });
-  const [a, product] = [0, 1].map(() => new t.Variable([1536, 1536]));
+  const [a, product] = [0, 1].map(() => new t.Variable([2048, 2048]));
   await device.allocate([a, product]);
   device.write(a, new Float32Array(a.size).fill(1));
-  const program = await device.compile([t.assign(product, t.matmul(a, a))]);
+  const program = await device.compile([t.assign(product, matmul(a, a))]);
   const words = device.wordsOf(product);
   let isSeenPartly = false;
   const watch = setInterval(() => (isSeenPartly ||= (words[0] === 0) !== (words.at(-1) === 0)), 1);
   await program.run();
   clearInterval(watch);
-  expect([isSeenPartly, new Set(await device.read(product))]).toEqual([true, new Set([1536])]);
+  expect([isSeenPartly, new Set(await device.read(product))]).toEqual([true, new Set([2048])]);
   await device.close();
 });
 

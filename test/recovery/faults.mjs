@@ -156,7 +156,8 @@ function launched(folder, train, onEvent, random) {
     });
     launcher = own;
     void own.ended.then((code) => {
-      const isExcused = code === 1 && stop?.isDisturbed && own.stderr.includes("stopped without saving");
+      const isUnsaved = stop?.isDisturbed && own.stderr.includes("stopped without saving");
+      const isExcused = code === 1 && (isUnsaved || own.stderr.includes("was sent SIGTERM"));
       if (code === 0 || isClosed) outcome.resolve();
       else if (stop && (code === 130 || isExcused)) start(" --resume");
       else outcome.reject(new Error(`exit ${code}: ${own.stderr}`));

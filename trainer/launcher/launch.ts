@@ -23,18 +23,21 @@ export async function launch(plan: Launch, { report, signal }: Observer): Promis
   const stop = AbortSignal.any(signal ? [signal, signalled.signal] : [signalled.signal]);
   function onSignalled(words: string): void {
     if (!stop.aborted) report({ event: "note", message: `${words}, so the run stops` });
-    signalled.abort();
+    signalled.abort(new Error(words));
   }
 
   for (let recoveries = 0; ; recoveries++) {
     const casualty = await runGeneration(plan, recoveries, { report: relay, signal: stop, onSignalled });
-    if (!casualty || state === "over") return;
+    if (!casualty || state === "over") break;
     const { error, fault } = casualty;
     if (!out || fault === "usage") throw error;
     if (stop.aborted && state === "training") throw new UnsavedStopError(error);
     if ((fault !== "death" && fault !== "loss") || restarts === 0) throw error;
     // A signal ends a child that has only just been started.
-    if (stop.aborted) return report({ event: "stopped", out: out.path });
+    if (stop.aborted) {
+      report({ event: "stopped", out: out.path });
+      break;
+    }
     if (recoveries === restarts)
       throw new Error(`${error.message}, and the job has used its ${restarts} cluster.restarts`);
     const repeated = failures.add(error);
@@ -42,4 +45,6 @@ export async function launch(plan: Launch, { report, signal }: Observer): Promis
     state = "starting";
     report({ event: "recovery", cause: error.message });
   }
+  // The run has saved, but whoever gave this command has not asked for a stop.
+  if (!signal?.aborted) signalled.signal.throwIfAborted();
 }
