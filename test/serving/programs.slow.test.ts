@@ -97,14 +97,14 @@ test("the example's server answers as the command does, refuses bad requests, an
   const command = work.scull("predict run row.libsvm --json");
   const [url] = /http:.*/.exec(await start("serving/server.mjs", "run", "0").line())!;
   await command.succeeds();
-  const [{ output, label }] = command.events;
+  const [{ output, label, unknown }] = command.events;
   const ask = async (path: string, body?: string) => {
     const response = await fetch(url + path, { method: body === undefined ? "GET" : "POST", body });
     return [response.status, await response.json()];
   };
   const row = '{"features": {"3": 1, "10": 1, "29": 1}}';
   expect(await ask("/")).toMatchObject([200, { columns: [{ name: "features" }], classes: ["0", "1"] }]);
-  expect(await ask("/predict", row)).toEqual([200, { output, label }]);
+  expect(await ask("/predict", row)).toEqual([200, { output, label, unknown }]);
   expect(await ask("/predict", '{"features": 3}')).toEqual([
     400,
     { error: expect.stringContaining('column "features"') },
@@ -113,6 +113,6 @@ test("the example's server answers as the command does, refuses bad requests, an
   expect((await ask("/predict", " ".repeat(2 ** 20 + 1)))[0]).toBe(413);
   expect(await Promise.all([ask("/reload", ""), ask("/predict", row)])).toEqual([
     [200, {}],
-    [200, { output, label }],
+    [200, { output, label, unknown }],
   ]);
 });

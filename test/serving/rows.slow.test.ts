@@ -147,7 +147,7 @@ test("named columns and a hash table, in any spelling that a program may use", a
   expect(await model.predictMany(spellings)).toEqual(spellings.map(() => expected[0]));
 
   expect(await refusal(model.predictMany([...people, { ...rest, age: "old" }]))).toBe(
-    'row 41, column "age": expected a number, found "old"',
+    'row 41, column "age": expected a number, found "old"; if it stands for a missing number, list it in the input\'s `missing`',
   );
   expect(await refusal(model.predict({ ...rest, agee: age }))).toBe(
     'row 1: there is no column "age"; did you mean "agee"?',
