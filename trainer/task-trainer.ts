@@ -47,7 +47,9 @@ export class TaskTrainer extends GradientTrainer<TaskUpdater> {
   }
 
   /** Returns the next task. */
-  async #carryOut({ step, pass, batch }: Task, wish: Intent): Promise<Task> {
+  async #carryOut({ step, pass, batch, done }: Task, wish: Intent): Promise<Task> {
+    // Tables are read at the position's pass, whose learning rate sets the weight decay that a row has missed.
+    this.position = { step, pass, batch: done };
     await this.compute({ step, pass, batch: batch! });
     this.updater.cost = await this.readCost();
     await this.updater.finishBatch();

@@ -70,10 +70,17 @@ test("so do servers, in buckets and on threads", async () => {
 
 describe("async", () => {
   const cluster = { mode: "async", trainers: 3, servers: 2 };
+  const decaying = (unit: string, halvedAt: number): string[] => [
+    embed("capacity: 4096"),
+    `optimizer={type: adam, weightDecay: 0.01, schedule: {type: manual, unit: ${unit}, from: {${halvedAt}: 0.5}}}`,
+    "train.passes=2",
+  ];
 
   test.for<[string, Options, string[]]>([
     ["a dense model", {}, ["train.accumulate=2"]],
     ["tables", TABLES, evicting],
+    ["tables that decay on a schedule of passes", TABLES, decaying("pass", 1)],
+    ["tables that decay on a schedule of steps", TABLES, decaying("step", 7)],
   ])("with no lag allowed, trains %s to the bits of one process", async ([, options, set]) => {
     const together = await run(cluster, [...set, "cluster.maxLag=0", "cluster.lagged=wait"], options);
     expect(await areIdentical((await run(undefined, set, options)).path, together.path)).toBe(true);
