@@ -61,6 +61,8 @@ export interface Batch {
   /** By input name. Arrays are row-major, with room for a full batch; their rows past `rows` must be finite. */
   readonly values: Readonly<Record<string, HostArray | Sequences>>;
   readonly rows: number;
+  /** Each row's number, counted from its position's `firstRow`, if they are not 0, 1, 2 and so on. Noise depends on it. */
+  readonly rowNumbers?: Uint32Array;
 }
 
 /** Where a slice stands in training: its step, its first row's place in the global batch, and that batch's size. */
@@ -84,6 +86,19 @@ export function longestIn({ values }: Pick<Batch, "values">): number {
     for (let i = 1; i < input.starts.length; i++) longest = Math.max(longest, input.starts[i] - input.starts[i - 1]);
   }
   return longest;
+}
+
+const FEWEST_STEPS = 8;
+
+/** The time steps of the program that runs a sequence. They are a power of two, so that programs stay few. */
+export const paddedLength = (length: number): number => Math.max(FEWEST_STEPS, 2 ** Math.ceil(Math.log2(length)));
+
+/** For each row, the length of its longest sequence, or 0 if it has none. */
+export function lengthsIn(values: Batch["values"], rows: number): number[] {
+  const sequences = Object.values(values).filter((input): input is Sequences => "starts" in input && !input.isSparse);
+  return Array.from({ length: rows }, (_, row) =>
+    Math.max(0, ...sequences.map(({ starts }) => starts[row + 1] - starts[row])),
+  );
 }
 
 /** The entries, in all its rows together, of the sparse input that has most. */

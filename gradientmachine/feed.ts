@@ -25,6 +25,7 @@ export class Feed {
   readonly #selections = new Map<string, { selection: Selection; ids: Ids }>();
   /** The lookups that take an input's ids as they are. */
   readonly #ungrouped = new Map<Lookup, string>();
+  #rowNumbers?: t.Variable;
   #unread = new Set<t.Tensor>();
   readonly batchRows = t.toFloat(this.#word(3));
   readonly isFirstSlice = t.equal(t.toFloat(this.#word(2)), 0);
@@ -264,7 +265,10 @@ export class Feed {
   }
 
   #rowKeys(key: number): t.Tensor {
-    return t.hash(t.hash(key, this.#word(1)), t.addWords(t.iota(this.capacity), this.#word(2)));
+    this.#rowNumbers ??= this.#upload([this.capacity], "u32", ({ rowNumbers }) =>
+      new Uint32Array(this.capacity).map((_, row) => rowNumbers?.[row] ?? row),
+    );
+    return t.hash(t.hash(key, this.#word(1)), t.addWords(this.#rowNumbers, this.#word(2)));
   }
 
   #upload(shape: t.Shape, storage: "f32" | "u32" | "u8", contents: Contents): t.Variable {

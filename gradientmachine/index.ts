@@ -7,7 +7,9 @@ export {
   type Constraint,
   type InputSpec,
   isSequence,
+  lengthsIn,
   longestIn,
+  paddedLength,
   type Sequences,
   type SlicePosition,
 } from "./batch.js";

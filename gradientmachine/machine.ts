@@ -9,7 +9,7 @@ import {
   type TableShape,
   type Trainable,
 } from "../optimizers/index.js";
-import { type Batch, longestIn, mostEntriesIn, type SlicePosition } from "./batch.js";
+import { type Batch, longestIn, mostEntriesIn, paddedLength, type SlicePosition } from "./batch.js";
 import type { Column } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
 import type { Graph } from "./graph.js";
@@ -44,7 +44,6 @@ export type ForwardStep = (
 /** Fills a lookup's rows. Outside training, it returns which keys have one. */
 export type Pull = (lookup: Lookup, training: boolean) => Promise<Uint8Array | undefined>;
 
-const FEWEST_STEPS = 8;
 const FEWEST_ENTRIES = 1024;
 
 export class GradientMachine {
@@ -212,10 +211,9 @@ export class GradientMachine {
   ): (length: number, batch?: Batch) => Promise<[Feed, Compiled]> {
     const compiled = new Map<string, [Feed, Compiled]>();
     const { inputs } = this.network;
-    const roundUp = (count: number, fewest: number): number => Math.max(fewest, 2 ** Math.ceil(Math.log2(count)));
     return async (length, batch) => {
-      const steps = Math.min(Math.max(1, most), roundUp(length, FEWEST_STEPS));
-      const entries = roundUp(batch ? mostEntriesIn(batch, inputs) : 0, FEWEST_ENTRIES);
+      const steps = Math.min(Math.max(1, most), paddedLength(length));
+      const entries = Math.max(FEWEST_ENTRIES, 2 ** Math.ceil(Math.log2(batch ? mostEntriesIn(batch, inputs) : 0)));
       const key = `${steps} ${entries}`;
       if (!compiled.has(key)) {
         const feed = new Feed(inputs, rows, steps, whole, entries);

@@ -119,19 +119,3 @@ export class BatchBuffer {
     return chooseValues(from, width, rows, to).fill(0, rows.length * width);
   }
 }
-
-/**
- * Returns a function that gives a program and a buffer for some rows, or for `capacity` if they are more. One row
- * should not pay for a full batch, and sizes are powers of two, so that programs stay few.
- */
-export function bySize<Program>(
-  capacity: number,
-  build: (size: number) => Program,
-): (rows: number) => [Program, BatchBuffer] {
-  const built = new Map<number, [Program, BatchBuffer]>();
-  return (rows) => {
-    const size = Math.min(capacity, 2 ** Math.ceil(Math.log2(rows)));
-    if (!built.has(size)) built.set(size, [build(size), new BatchBuffer(size)]);
-    return built.get(size)!;
-  };
-}

@@ -8,9 +8,10 @@ import {
   type GradientMachine,
   type Hypothesis,
   lastTokenPredictor,
+  lengthsIn,
 } from "../gradientmachine/index.js";
-import { type BatchBuffer, bySize } from "./batches.js";
 import type { Rows, Sequences } from "./data/index.js";
+import { type Batching, LengthBatcher } from "./length-batcher.js";
 
 /** What the user calls an option: a flag, or a key. */
 export type OptionNamer = (option: string) => string;
@@ -30,15 +31,11 @@ export function generationWith(
 }
 
 /** Where a batch stands among the rows that were asked for. */
-export interface BatchPlace {
+export interface BatchPlace extends Batching {
   /** What holds the rows, for messages. */
   readonly source: string;
   /** The number of rows before it, on which its random numbers depend. */
   readonly first: number;
-  /** The rows that its program should have room for, which are at least its own. */
-  readonly room: number;
-  /** Is called between the tokens of a generation, which it may end by throwing. */
-  readonly onToken?: () => void;
 }
 
 export class Generator {
@@ -47,12 +44,16 @@ export class Generator {
   readonly end?: number;
   /** The other inputs that the model reads. With none, it continues prompts. */
   readonly conditions: readonly string[];
-  readonly #programFor: (rows: number) => [ReturnType<typeof lastTokenPredictor>, BatchBuffer];
+  readonly #batcher: LengthBatcher<ReturnType<typeof lastTokenPredictor>>;
   /** The most tokens that the model is shown. */
   readonly #window: number;
 
   /** `longest` is the longest sequence of training. */
-  constructor(machine: GradientMachine, capacity: number, longest: number) {
+  constructor(
+    machine: GradientMachine,
+    private readonly capacity: number,
+    longest: number,
+  ) {
     const { network } = machine;
     const [{ label, options: cost }] = network.objectives;
     this.input = cost.label;
@@ -67,35 +68,38 @@ export class Generator {
     const limits = network.constraints.flatMap((limit) =>
       limit.input === this.input && "longest" in limit ? limit.longest : [],
     );
-    this.#programFor = bySize(capacity, (size) => lastTokenPredictor(machine, size));
+    this.#batcher = new LengthBatcher(capacity, longest, (size) => lastTokenPredictor(machine, size));
     this.#window = Math.min(this.conditions.length > 0 ? Infinity : longest, ...limits);
   }
 
   /** The best sequence for each of `rows`. */
   async run(
     rows: Rows,
-    { first: firstRow, room, onToken }: BatchPlace,
+    { first: firstRow, room, onBatch }: BatchPlace,
     options: GenerationOptions,
-    promptOf: (row: number) => Iterable<number>,
+    promptOf: (row: number) => Sequences["values"] | readonly number[],
   ): Promise<Hypothesis[]> {
     const { beam, temperature, seed } = options;
-    const [predict, buffer] = this.#programFor(room * (temperature > 0 ? 1 : beam));
-    const size = buffer.capacity;
+    const batching = { room: room * (temperature > 0 ? 1 : beam), onBatch };
+    const conditions = Object.fromEntries(this.conditions.map((name) => [name, rows.values[name]]));
+    const conditionLengths = lengthsIn(conditions, rows.count);
 
-    const score = async (hypotheses: readonly Hypothesis[]): Promise<Float32Array[]> => {
-      const scores: Float32Array[] = [];
-      for (let first = 0; first < hypotheses.length; first += size) {
-        onToken?.();
-        const some = hypotheses.slice(first, first + size);
+    const score = (hypotheses: readonly Hypothesis[]): Promise<Float32Array[]> => {
+      // The last token only holds the place whose output is wanted. The model cannot see it.
+      const textOf = ({ row, tokens }: Hypothesis): number[] => [...promptOf(row), ...tokens, 0].slice(-this.#window);
+      const lengths = hypotheses.map(({ row, tokens }) =>
+        Math.max(conditionLengths[row], Math.min(promptOf(row).length + tokens.length + 1, this.#window)),
+      );
+      return this.#batcher.map(lengths, batching, (predict, buffer, chosen) => {
+        const some = Array.from(chosen, (i) => hypotheses[i]);
         const batch = buffer.fill(
           rows,
           Uint32Array.from(some, ({ row }) => row),
         );
-        // The last token only holds the place whose output is wanted. The model cannot see it.
-        const texts = some.map(({ row, tokens }) => [...promptOf(row), ...tokens, 0].slice(-this.#window));
-        scores.push(...(await predict({ ...batch, values: { ...batch.values, [this.input]: packed(texts) } })));
-      }
-      return scores;
+        const values = { ...batch.values, [this.input]: packed(some.map(textOf)) };
+        // A layer's noise goes by a hypothesis's place among all, however their lengths have regrouped them.
+        return predict({ ...batch, values, rowNumbers: chosen.map((i) => i % this.capacity) });
+      });
     };
     const randoms = range(rows.count).map((row) => new Random(seed, "generate", firstRow + row));
     return generate(score, randoms, this.end, options);

@@ -1,12 +1,18 @@
 // Turns batches of encoded rows into predictions, whether they come from a file or from a program.
 
 import { UsageError } from "../files/index.js";
-import { type GenerationOptions, type GradientMachine, type Outcome, predictor } from "../gradientmachine/index.js";
-import { type BatchBuffer, bySize } from "./batches.js";
-import { type DataSpec, type Encoding, rowOrder, type Rows, type Selection, type Sequences } from "./data/index.js";
+import {
+  type GenerationOptions,
+  type GradientMachine,
+  lengthsIn,
+  type Outcome,
+  predictor,
+} from "../gradientmachine/index.js";
+import { type DataSpec, type Encoding, type Rows, type Selection, type Sequences } from "./data/index.js";
 import { type Spelling, spellingOf } from "./data/index.js";
 import { decimalsOf, shortest } from "./decimals.js";
 import { type BatchPlace, generationWith, Generator, type OptionNamer } from "./generation.js";
+import { LengthBatcher } from "./length-batcher.js";
 import { nearest } from "./nearest.js";
 import type { Facts } from "./run/saved.js";
 import { allFinite } from "./run/state.js";
@@ -50,7 +56,7 @@ export class Predictor {
   readonly selection: Selection;
   readonly #spelling?: Spelling;
   readonly #generator?: Generator;
-  readonly #programFor: (rows: number) => [ReturnType<typeof predictor>, BatchBuffer];
+  readonly #batcher: LengthBatcher<ReturnType<typeof predictor>>;
 
   /** `capacity` is the most rows in a batch. With a `layer`, its output stands in for the prediction. */
   constructor(
@@ -65,7 +71,7 @@ export class Predictor {
     if (layer !== undefined) checkLayer(layer, network.layers);
     this.encoding = facts.encoding;
     this.#spelling = spellingOf(inputs[label], facts.encoding[label]);
-    this.#programFor = bySize(capacity, (size) => predictor(machine, size, layer));
+    this.#batcher = new LengthBatcher(capacity, facts.longest, (size) => predictor(machine, size, layer));
     if (layer !== undefined || !network.generates) {
       this.spec = facts.job;
       this.selection = {
@@ -117,8 +123,9 @@ export class Predictor {
   }
 
   async #forward(rows: KeptRows, place: BatchPlace): Promise<Prediction[]> {
-    const [forward, buffer] = this.#programFor(place.room);
-    const outcomes = await forward(buffer.fill(rows, rowOrder(rows.count)), place.first);
+    const outcomes = await this.#batcher.map(lengthsIn(rows.values, rows.count), place, (forward, buffer, rowNumbers) =>
+      forward({ ...buffer.fill(rows, rowNumbers), rowNumbers }, place.first),
+    );
     return outcomes.map(({ output, choice, along, unknown: lacking }, row) => {
       if (!(Array.isArray(output) ? output.every(allFinite) : allFinite(output))) throw overflowAt(place, row);
       const label = typeof choice === "number" ? this.#name(choice) : choice?.map((id) => this.#name(id));
@@ -136,7 +143,7 @@ export class Predictor {
     const { input, end } = generator;
     const prompts = rows.values[input] as Sequences | undefined;
     const ending = Number(this.spec.inputs[input].type === "text");
-    const promptOf = (row: number): Iterable<number> =>
+    const promptOf = (row: number): Sequences["values"] | number[] =>
       prompts?.values.subarray(prompts.starts[row], prompts.starts[row + 1] - ending) ?? [];
     return (await generator.run(rows, place, settings, promptOf)).map(({ tokens, logProbability }, row) => {
       if (!Number.isFinite(logProbability)) throw overflowAt(place, row);

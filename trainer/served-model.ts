@@ -4,6 +4,7 @@ import type { Device } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import type { GenerationOptions } from "../gradientmachine/index.js";
 import { type ColumnUse, RecordEncoder } from "./data/index.js";
+import type { Batching } from "./length-batcher.js";
 import { Model } from "./model.js";
 import { plainPrediction, type PlainPrediction, type Predictor } from "./predictor.js";
 
@@ -38,11 +39,11 @@ export class ServedModel {
     records: readonly object[],
     first: number,
     generate: Partial<GenerationOptions>,
-    onToken?: () => void,
+    onBatch?: Batching["onBatch"],
   ): Promise<PlainPrediction[]> {
     const settings = this.predictor.settingsWith(generate);
     const rows = await this.#encoder.encode(records, first);
-    const place = { source: SOURCE, first, room: rows.count, onToken };
+    const place = { source: SOURCE, first, room: rows.count, onBatch };
     return (await this.predictor.run(rows, place, settings)).map(plainPrediction);
   }
 

@@ -52,6 +52,24 @@ export const lettersFiles = {
   ),
 };
 
+/** Its memory grows with the square of a batch's length. */
+export const attentionFiles = {
+  "reviews.csv": `text,liked\n${"good film,yes\nbad film indeed,no\n".repeat(8)}`,
+  "attention.json": job(
+    { format: "csv", train: "reviews.csv" },
+    { text: { type: "text" }, liked: { type: "class" } },
+    {
+      embed: embedding("text"),
+      attend: { type: "selfAttention", heads: 2 },
+      pool: { type: "sequencePool", mode: "mean" },
+      odds: { ...fc(50), activation: "sigmoid" },
+      draw: { type: "samplingId" },
+      both: { type: "concat", input: ["pool", "draw"] },
+      out: fc(2),
+    },
+  ),
+};
+
 /** Every process that this one has started, in order. */
 export const children: ChildProcess[] = [];
 subscribe("child_process", (message) => children.push((message as { process: ChildProcess }).process));
