@@ -1,12 +1,15 @@
 // Times a loaded model through the public API, on the CPU, and prints one JSON line for each model.
-//   node bench/serving.mjs [digits] [rows] [capacity]
+//   node bench/serving.mjs [digits] [rows] [capacity] [lengths]
 // It trains its own models, in the temporary folder. `rows` and `capacity` are the network of jobs/ctr.yaml, over an
 // array and a hash table of 10 million rows; each needs about 2 GB of memory and of disk. Every timed call has another row.
-import { spawnSync } from "node:child_process";
+// `lengths` gives the memory of a small attention model before one long row, after it, and once that is given back. It needs `ps`.
+import { execFileSync, spawnSync } from "node:child_process";
+import { subscribe } from "node:diagnostics_channel";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { loadavg, tmpdir } from "node:os";
 import { join } from "node:path";
 import { monitorEventLoopDelay } from "node:perf_hooks";
+import { setTimeout } from "node:timers/promises";
 import { gunzipSync } from "node:zlib";
 import { loadModel } from "scull";
 import { parse } from "yaml";
@@ -101,18 +104,54 @@ async function measure(run, rowAt) {
   };
 }
 
-const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(models);
-const unknown = names.find((name) => !Object.hasOwn(models, name));
-if (unknown) throw new Error(`expected some of ${Object.keys(models).join(", ")}, found ${unknown}`);
+async function measureLengths(folder) {
+  writeFileSync(join(folder, "train.csv"), `text,liked\n${"good film,yes\nbad film indeed,no\n".repeat(32)}`);
+  const job = {
+    data: { format: "csv", train: "train.csv" },
+    inputs: { text: { type: "text" }, liked: { type: "class" } },
+    layers: {
+      embed: { type: "embedding", input: "text", size: 16 },
+      attend: { type: "selfAttention", heads: 4 },
+      pool: { type: "sequencePool", mode: "mean" },
+      out: { type: "fc", size: 2 },
+    },
+    cost: { type: "crossEntropy", label: "liked" },
+    optimizer: { type: "adam" },
+    train: { passes: 1, batchSize: 32 },
+  };
+  writeFileSync(join(folder, "job.json"), JSON.stringify(job));
+  train(folder, join(folder, "job.json"));
+
+  let child;
+  subscribe("child_process", (message) => (child = message.process));
+  const residentMiB = () => Number(execFileSync("ps", ["-o", "rss=", "-p", String(child.pid)])) / 1024;
+  const model = await loadModel(join(folder, "run"));
+  const short = range(32).map(() => ({ text: "good film" }));
+  await model.predictMany(short);
+  const shortMiB = residentMiB();
+  const [, longMs] = await timed(() => model.predictMany(short.with(7, { text: "good ".repeat(1000) })));
+  const longMiB = residentMiB();
+  await setTimeout(40_000);
+  await model.predictMany(short);
+  const laterMiB = residentMiB();
+  await model.dispose();
+  return { shortMiB, longMs, longMiB, laterMiB };
+}
+
+async function measureCalls(folder, name) {
+  const [rowAt, run] = [models[name](folder), join(folder, "run")];
+  return { tableRows: await tableRowsIn(run), ...(await measure(run, rowAt)) };
+}
+
+const known = [...Object.keys(models), "lengths"];
+const names = process.argv.length > 2 ? process.argv.slice(2) : known;
+const unknown = names.find((name) => !known.includes(name));
+if (unknown) throw new Error(`expected some of ${known.join(", ")}, found ${unknown}`);
 for (const name of names) {
   const folder = mkdtempSync(join(tmpdir(), "scull-serving-"));
   try {
-    const [rowAt, run] = [models[name](folder), join(folder, "run")];
-    const tableRows = await tableRowsIn(run);
-    const figures = Object.entries(await measure(run, rowAt)).map(([key, value]) => [
-      key,
-      Number(value.toPrecision(3)),
-    ]);
+    const { tableRows, ...measured } = await (name === "lengths" ? measureLengths(folder) : measureCalls(folder, name));
+    const figures = Object.entries(measured).map(([key, value]) => [key, Number(value.toPrecision(3))]);
     console.log(JSON.stringify({ model: name, tableRows, ...Object.fromEntries(figures) }));
   } finally {
     rmSync(folder, { recursive: true, force: true });

@@ -29,7 +29,7 @@ export function batchOf(all: readonly unknown[], first: number, most: number, co
 }
 
 /** "Object" for plain objects and the instances of a program's own classes. */
-const kindOf = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1);
+export const kindOf = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1);
 
 class RowCopier {
   bytes = 0;

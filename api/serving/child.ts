@@ -1,12 +1,15 @@
 // The program of a model's process. It loads the model, and then answers one request at a time.
 
+import { deserialize } from "node:v8";
 import { z } from "zod";
-import { deviceChoices, openDevice } from "../../compute/index.js";
+import { type Device, deviceChoices, DeviceLostError, openDevice, OutOfMemoryError } from "../../compute/index.js";
 import { generationSchema } from "../../gradientmachine/index.js";
 import { Turns } from "../../rpc/index.js";
 import { checked, ServedModel } from "../../trainer/index.js";
 import { BusyError, UsageError } from "../errors.js";
-import { type Loaded, type LoadRequest, now, type Reply, type Request } from "./messages.js";
+import { MemoryMonitor } from "./memory-monitor.js";
+import type { Loaded, LoadRequest, PredictRequest, Reply, Request } from "./messages.js";
+import { noAnswerWithin, now, REPLACE_ME } from "./messages.js";
 import type { Prediction } from "./types.js";
 
 const loadSchema = z.strictObject({
@@ -16,6 +19,7 @@ const loadSchema = z.strictObject({
   module: z.string().optional(),
   maxWaitingCalls: z.int().positive().default(4096),
   timeoutMs: z.int().min(1).max(86_400_000).default(60_000),
+  releaseAfterMs: z.int().min(1).max(86_400_000).default(30_000),
 });
 
 const { beam, temperature, seed, maxLength } = generationSchema.shape;
@@ -35,33 +39,65 @@ const predictSchema = z.strictObject({
 const REPLY_VALUES = 2 ** 16;
 
 let model: ServedModel;
+let monitor: MemoryMonitor;
+let timeoutMs: number;
+
+/** A message can only fail to be sent if the caller has gone. */
+const send = (message: Reply | typeof REPLACE_ME): void => void process.send!(message, () => {});
+
+const bytesInUse = (device: Device): number =>
+  process.memoryUsage.rss() + (device.kind === "webgpu" ? device.peakBytes : 0);
 
 async function load({ dir, options }: LoadRequest): Promise<Loaded> {
-  const { device: choice, threads, layer, module, ...limits } = checked("loadModel", loadSchema, options);
+  const {
+    device: choice,
+    threads,
+    layer,
+    module,
+    releaseAfterMs,
+    ...limits
+  } = checked("loadModel", loadSchema, options);
   const device = await openDevice(choice, { threads });
   model = await ServedModel.load(dir, device, { layer, module });
+  monitor = new MemoryMonitor(
+    () => bytesInUse(device),
+    releaseAfterMs,
+    () => send(REPLACE_ME),
+  );
+  timeoutMs = limits.timeoutMs;
   const { classes, capacity, labelSize } = model.predictor;
   const batchRows = Math.min(capacity, Math.ceil(REPLY_VALUES / labelSize));
   return { columns: model.columns, classes, device: device.kind, batchRows, ...limits };
 }
 
-function answer(request: Request): Promise<Loaded | Prediction[]> {
-  if ("dir" in request) return load(request);
+async function predict({ rows, first, options }: PredictRequest, deadline: number): Promise<Prediction[]> {
   const expectTime = (): void => {
-    if (now() > request.deadline) throw new BusyError();
+    if (now() > deadline) throw new BusyError(noAnswerWithin(timeoutMs));
   };
   expectTime();
-  const { generate } = checked("predict", predictSchema, request.options);
+  const { generate } = checked("predict", predictSchema, options);
   const given = Object.fromEntries(Object.entries(generate).filter(([, value]) => value !== undefined));
-  return model.predict(request.rows, request.first, given, expectTime);
+  try {
+    return await model.predict(rows, first, given, (length) => {
+      expectTime();
+      monitor.record(length);
+    });
+  } catch (error) {
+    // A lost device can compute nothing more, and one that has run out keeps what it had allocated until then.
+    if (error instanceof DeviceLostError || error instanceof OutOfMemoryError) send(REPLACE_ME);
+    throw error;
+  } finally {
+    monitor.finishCall();
+  }
 }
 
-async function replyTo(request: Request): Promise<Reply> {
+async function replyTo({ id, deadline, body }: Request): Promise<Reply> {
   try {
-    return { id: request.id, result: await answer(request) };
+    const request = deserialize(body) as LoadRequest | PredictRequest;
+    return { id, result: await ("dir" in request ? load(request) : predict(request, deadline)) };
   } catch (error) {
     const kind = error instanceof UsageError ? "usage" : error instanceof BusyError ? "late" : "other";
-    return { id: request.id, fault: error instanceof Error ? error.message : String(error), kind };
+    return { id, fault: error instanceof Error ? error.message : String(error), kind };
   }
 }
 
@@ -70,8 +106,4 @@ for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => {
 process.on("disconnect", () => process.exit());
 
 const turns = new Turns();
-// A reply can only fail to be sent if the caller has gone.
-process.on(
-  "message",
-  (request: Request) => void turns.take(async () => process.send!(await replyTo(request), () => {})),
-);
+process.on("message", (request: Request) => void turns.take(async () => send(await replyTo(request))));

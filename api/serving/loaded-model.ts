@@ -1,8 +1,8 @@
 // The model that a program holds. It passes each call to the present version, and replaces one version with the next.
 
-import { resolve } from "node:path";
 import { UsageError } from "../errors.js";
-import { ModelProcess } from "./model-process.js";
+import { copyOfOptions, pathIn } from "./arguments.js";
+import { Supervisor } from "./supervisor.js";
 import type { LoadedModel, LoadOptions, Prediction } from "./types.js";
 import { Version } from "./version.js";
 
@@ -18,16 +18,20 @@ const MAX_CALL_ROWS = 2 ** 16;
  * @throws `UsageError` for a wrong option, or a folder that holds no sound model.
  */
 export async function loadModel(dir: string, options: LoadOptions = {}): Promise<LoadedModel> {
-  // The current folder may have changed by the time of a swap.
-  const model = new SwappableModel({ ...options, module: options.module && resolve(options.module) });
-  await model.swap(resolve(dir));
+  const path = pathIn("loadModel", "the path of a run's folder", dir);
+  const module =
+    options?.module === undefined
+      ? undefined
+      : pathIn("loadModel: module", "the path of the job's file", options.module);
+  const model = new SwappableModel({ ...copyOfOptions("loadModel", options), module });
+  await model.swap(path);
   return model;
 }
 
 class SwappableModel implements LoadedModel {
   readonly #options: LoadOptions;
   #present!: Version;
-  #loading?: ModelProcess;
+  #loading?: Supervisor;
   /** Resolves when every swap so far is over. */
   #swaps: Promise<unknown> = Promise.resolve();
   #disposal?: Promise<void>;
@@ -37,20 +41,20 @@ class SwappableModel implements LoadedModel {
   }
 
   get columns(): LoadedModel["columns"] {
-    return this.#present.loaded.columns;
+    return this.#present.supervisor.loaded.columns;
   }
 
   get classes(): LoadedModel["classes"] {
-    return this.#present.loaded.classes;
+    return this.#present.supervisor.loaded.classes;
   }
 
   get device(): LoadedModel["device"] {
-    return this.#present.loaded.device;
+    return this.#present.supervisor.loaded.device;
   }
 
   async predict(row: object, options: object = {}): Promise<Prediction> {
     this.#expectOpen();
-    return (await this.#present.predict([row], options))[0];
+    return (await this.#present.predict([row], copyOfOptions("predict", options)))[0];
   }
 
   async predictMany(rows: readonly object[], options: object = {}): Promise<Prediction[]> {
@@ -58,12 +62,12 @@ class SwappableModel implements LoadedModel {
     if (!Array.isArray(rows)) throw new UsageError("predictMany: expected an array of rows; for one, call predict");
     if (rows.length > MAX_CALL_ROWS)
       throw new UsageError(`predictMany: expected at most ${MAX_CALL_ROWS} rows, found ${rows.length}`);
-    return this.#present.predict(rows.slice(), structuredClone(options));
+    return this.#present.predict(rows.slice(), copyOfOptions("predictMany", options));
   }
 
   async swap(dir?: string): Promise<void> {
-    const path = dir === undefined ? undefined : resolve(dir);
-    const done = this.#swaps.then(() => this.#replace(path ?? this.#present.dir));
+    const path = dir === undefined ? undefined : pathIn("swap", "the path of a run's folder", dir);
+    const done = this.#swaps.then(() => this.#replace(path ?? this.#present.supervisor.dir));
     this.#swaps = done.catch(() => {});
     await done;
   }
@@ -75,13 +79,13 @@ class SwappableModel implements LoadedModel {
   async #replace(dir: string): Promise<void> {
     this.#expectOpen();
     const old: Version | undefined = this.#present;
-    const holder = (this.#loading = new ModelProcess());
+    const supervisor = (this.#loading = new Supervisor(dir, this.#options));
     try {
-      const loaded = await holder.load({ dir, options: this.#options });
+      await supervisor.start();
       this.#expectOpen();
-      this.#present = new Version(dir, holder, loaded);
+      this.#present = new Version(supervisor);
     } catch (error) {
-      await holder.end();
+      await supervisor.end();
       throw error;
     } finally {
       this.#loading = undefined;

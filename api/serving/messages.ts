@@ -22,12 +22,22 @@ export interface PredictRequest {
   readonly options: unknown;
 }
 
-/** `deadline` is when the caller stops waiting, by `now`. */
-export type Request = { readonly id: number; readonly deadline: number } & (LoadRequest | PredictRequest);
+export interface Request {
+  readonly id: number;
+  /** When the caller stops waiting, by `now`. */
+  readonly deadline: number;
+  /** A `LoadRequest` or a `PredictRequest` from `v8.serialize`, so that it can be sent again as it was. */
+  readonly body: Uint8Array;
+}
 
 export type Reply = { readonly id: number } & (
   { readonly result: Loaded | Prediction[] } | { readonly fault: string; readonly kind: "usage" | "late" | "other" }
 );
+
+/** The process sends this unasked, when it holds memory that only its end can give back. */
+export const REPLACE_ME = "replace";
+
+export const noAnswerWithin = (timeoutMs: number): string => `the model gave no answer within ${timeoutMs} ms`;
 
 /** Milliseconds on a clock that all the machine's processes share, and that nobody sets. */
 export const now = (): number => Number(process.hrtime.bigint()) / 1e6;

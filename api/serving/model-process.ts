@@ -1,58 +1,80 @@
 // A process that holds one model. Unlike a thread, it gives back all its memory when it ends, may load native
 // libraries however often models are swapped, and cannot take its caller with it when memory runs out.
 
-import { fork } from "node:child_process";
+import { type ChildProcess, fork } from "node:child_process";
+import { existsSync } from "node:fs";
+import { serialize } from "node:v8";
 import { BusyError, UsageError } from "../errors.js";
-import { type Loaded, type LoadRequest, now, type PredictRequest, type Reply } from "./messages.js";
+import { type Loaded, type LoadRequest, type Reply, REPLACE_ME } from "./messages.js";
 import type { Prediction } from "./types.js";
 
-const LOAD_TIMEOUT_MS = 30 * 60_000;
+const FAULTS = { usage: UsageError, late: BusyError, other: Error };
+
+/** The process ended before it had answered a request. */
+export class ProcessEndedError extends Error {
+  constructor(
+    message: string,
+    /** Whether that request was next to be answered, and so may be the cause. */
+    readonly wasFirst: boolean,
+  ) {
+    super(message);
+  }
+}
 
 interface Waiter {
-  readonly bytes: number;
-  settle(reply: Reply): void;
+  resolve(result: unknown): void;
+  reject(error: Error): void;
 }
 
 export class ModelProcess {
-  /** Those of the requests that have had no reply, even if their callers have given up. */
-  waitingBytes = 0;
+  readonly ended: Promise<void>;
+  /** In the order of their requests. */
   readonly #waiters = new Map<number, Waiter>();
-  readonly #child = fork(new URL("./child.js", import.meta.url), {
-    execArgv: [],
-    serialization: "advanced",
-    stdio: ["ignore", "inherit", "inherit", "ipc"],
-  });
-  readonly #ended: Promise<void>;
+  readonly #child: ChildProcess;
   /** Why it has ended. */
   #fate?: string;
   #lastId = 0;
+  #lastAnswer: Promise<unknown> = Promise.resolve();
 
-  constructor() {
-    const child = this.#child;
+  /** `onReplace` is called if the process asks to be replaced. */
+  constructor(onReplace: () => void) {
+    const child = (this.#child = fork(childProgram(), {
+      execArgv: [],
+      serialization: "advanced",
+      stdio: ["ignore", "inherit", "inherit", "ipc"],
+    }));
     // Only the timer of a request keeps the caller's process alive.
     child.unref();
     child.channel?.unref();
-    child.on("message", (reply: Reply) => this.#receive(reply));
-    this.#ended = new Promise<string>((resolve) => {
+    child.on("message", (message) => (message === REPLACE_ME ? onReplace() : this.#receive(message as Reply)));
+    this.ended = new Promise<string>((resolve) => {
       child.on("error", ({ message }) => resolve(`the model's process failed: ${message}`));
       child.on("exit", (code, signal) => resolve(`the model's process ended with ${signal ?? `exit code ${code}`}`));
     }).then((fate) => {
       this.#fate ??= fate;
-      for (const id of this.#waiters.keys()) this.#receive({ id, fault: this.#fate, kind: "other" });
+      for (const [i, waiter] of [...this.#waiters.values()].entries())
+        waiter.reject(new ProcessEndedError(this.#fate, i === 0));
+      this.#waiters.clear();
     });
   }
 
-  get waitingRequests(): number {
-    return this.#waiters.size;
+  get hasEnded(): boolean {
+    return this.#fate !== undefined;
   }
 
   load(request: LoadRequest): Promise<Loaded> {
-    return this.#ask(request, 0, LOAD_TIMEOUT_MS) as Promise<Loaded>;
+    return this.#ask(serialize(request), Infinity) as Promise<Loaded>;
   }
 
-  /** The request is copied before this returns. */
-  predict(request: PredictRequest, bytes: number, timeoutMs: number): Promise<Prediction[]> {
-    return this.#ask(request, bytes, timeoutMs) as Promise<Prediction[]>;
+  /** The arguments are those of a `Request`. */
+  predict(body: Uint8Array, deadline: number): Promise<Prediction[]> {
+    return this.#ask(body, deadline) as Promise<Prediction[]>;
+  }
+
+  /** Ends it once it has answered. It must be given no more requests. */
+  async retire(): Promise<void> {
+    await Promise.allSettled([this.#lastAnswer]);
+    await this.end();
   }
 
   /** Fails whatever still waits. The process writes no file, so it needs no warning. */
@@ -60,26 +82,17 @@ export class ModelProcess {
     this.#fate ??= "the model has been disposed of";
     this.#child.ref();
     this.#child.kill("SIGKILL");
-    return this.#ended;
+    return this.ended;
   }
 
-  #ask(request: LoadRequest | PredictRequest, bytes: number, timeoutMs: number): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      if (this.#fate) throw new Error(this.#fate);
+  #ask(body: Uint8Array, deadline: number): Promise<unknown> {
+    return (this.#lastAnswer = new Promise((resolve, reject) => {
+      if (this.#fate) throw new ProcessEndedError(this.#fate, false);
       const id = ++this.#lastId;
       // Sending fails only if the process has ended or never began, and its own event says why.
-      if (this.#child.connected) this.#child.send({ ...request, id, deadline: now() + timeoutMs }, () => {});
-      const giveUp = (): void => reject(new BusyError(`the model gave no answer within ${timeoutMs} ms`));
-      const timer = setTimeout(giveUp, timeoutMs);
-      const settle = (reply: Reply): void => {
-        clearTimeout(timer);
-        if ("result" in reply) resolve(reply.result);
-        else if (reply.kind === "late") giveUp();
-        else reject(reply.kind === "usage" ? new UsageError(reply.fault) : new Error(reply.fault));
-      };
-      this.#waiters.set(id, { bytes, settle });
-      this.waitingBytes += bytes;
-    });
+      if (this.#child.connected) this.#child.send({ id, deadline, body }, () => {});
+      this.#waiters.set(id, { resolve, reject });
+    }));
   }
 
   /** Under `node --watch`, Node sends messages of its own on the same channel. */
@@ -87,7 +100,18 @@ export class ModelProcess {
     const waiter = this.#waiters.get(reply.id);
     if (!waiter) return;
     this.#waiters.delete(reply.id);
-    this.waitingBytes -= waiter.bytes;
-    waiter.settle(reply);
+    if ("result" in reply) waiter.resolve(reply.result);
+    else waiter.reject(new FAULTS[reply.kind](reply.fault));
   }
+}
+
+/** In a bundle, `import.meta.url` is the bundle's or is missing, and a `child.js` beside it would be another program. */
+function childProgram(): URL {
+  const here: string | undefined = import.meta.url;
+  const program = here?.includes("/api/serving/model-process.js") && new URL("./child.js", here);
+  if (program && existsSync(program)) return program;
+  throw new UsageError(
+    "loadModel: scull seems to have been bundled, but a model's process runs scull's own files. Leave the package " +
+      "out of the bundle, as with esbuild's --external:scull, and install it beside the program",
+  );
 }

@@ -13,6 +13,8 @@ export interface LoadOptions {
   readonly maxWaitingCalls?: number;
   /** How long a batch may wait and compute before its call fails with a `BusyError`; by default 60,000. */
   readonly timeoutMs?: number;
+  /** How long after the last long sequence the memory that it took is given back; by default 30,000. */
+  readonly releaseAfterMs?: number;
 }
 
 /** Changes to the job's `generate`, for a model that generates text. */
@@ -51,7 +53,10 @@ export interface ModelColumn {
   readonly sequence: boolean;
 }
 
-/** A model that is ready to predict. Any number of calls may overlap, and none affects another's result. */
+/**
+ * A model that is ready to predict. Any number of calls may overlap, and none affects another's result. If its process
+ * dies, another is started with the same model.
+ */
 export interface LoadedModel {
   readonly columns: readonly ModelColumn[];
   /** The names of a classifier's or tagger's classes, in the order of `output`. */

@@ -1,9 +1,8 @@
-// One version of a served model: its process, and the calls that it has taken.
+// One version of a served model: its supervisor, and the calls that it has taken.
 
 import { BusyError } from "../errors.js";
 import { batchOf } from "./batch.js";
-import type { Loaded } from "./messages.js";
-import type { ModelProcess } from "./model-process.js";
+import type { Supervisor } from "./supervisor.js";
 import type { Prediction } from "./types.js";
 
 const MAX_WAITING_BYTES = 2 ** 28;
@@ -12,17 +11,13 @@ export class Version {
   readonly #calls = new Set<Promise<unknown>>();
   readonly #columns: readonly string[];
 
-  constructor(
-    readonly dir: string,
-    private readonly holder: ModelProcess,
-    readonly loaded: Loaded,
-  ) {
-    this.#columns = loaded.columns.map(({ name }) => String(name));
+  constructor(readonly supervisor: Supervisor) {
+    this.#columns = supervisor.loaded.columns.map(({ name }) => String(name));
   }
 
   async predict(rows: readonly unknown[], options: unknown): Promise<Prediction[]> {
-    const { waitingRequests, waitingBytes } = this.holder;
-    if (waitingRequests >= this.loaded.maxWaitingCalls)
+    const { waitingRequests, waitingBytes, loaded } = this.supervisor;
+    if (waitingRequests >= loaded.maxWaitingCalls)
       throw new BusyError(`the model has ${waitingRequests} calls waiting, which is all that maxWaitingCalls allows`);
     if (waitingBytes >= MAX_WAITING_BYTES)
       throw new BusyError(`the model has ${MAX_WAITING_BYTES / 2 ** 20} MiB of rows waiting, which is the limit`);
@@ -38,7 +33,7 @@ export class Version {
   /** It must be given no more calls. */
   async retire(): Promise<void> {
     await Promise.allSettled(this.#calls);
-    await this.holder.end();
+    await this.supervisor.end();
   }
 
   /** A call has one batch waiting at a time, so a long call takes turns with the others. */
@@ -46,8 +41,8 @@ export class Version {
     const predictions: Prediction[] = [];
     while (predictions.length < all.length) {
       const first = predictions.length;
-      const { rows, bytes } = batchOf(all, first, this.loaded.batchRows, this.#columns);
-      predictions.push(...(await this.holder.predict({ rows, first, options }, bytes, this.loaded.timeoutMs)));
+      const { rows, bytes } = batchOf(all, first, this.supervisor.loaded.batchRows, this.#columns);
+      predictions.push(...(await this.supervisor.predict({ rows, first, options }, bytes)));
     }
     return predictions;
   }

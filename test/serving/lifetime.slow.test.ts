@@ -1,17 +1,23 @@
 // A loaded model under concurrent calls, swaps, overload and the death of its process.
 import { once } from "node:events";
-import { cpSync, readFileSync } from "node:fs";
+import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { setImmediate } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { BusyError, loadModel, UsageError } from "../../dist/api/index.js";
 import { Workspace } from "../support/cli.js";
 import { trainHere } from "../support/runs.js";
-import { children, isAlive, lettersFiles, load, people, peopleFiles } from "./support.js";
+import { attentionFiles, children, isAlive, lettersFiles, load, people, peopleFiles } from "./support.js";
 
 const work = new Workspace({
   ...peopleFiles,
   ...lettersFiles,
+  ...attentionFiles,
+  // The model's process imports this, and then exits at any request that holds the word.
+  "fatal.mjs": `if (process.argv[1].endsWith("child.js"))
+      process.on("message", ({ body }) => Buffer.from(body).includes("fatal") && process.exit(9));
+    const data = { format: "reader", train: "people.csv", reader: () => ${JSON.stringify(people.slice(1, 3).map((row, rich) => ({ ...row, rich })))} };
+    export default { ...${peopleFiles["people.json"]}, data };`,
   "module.mjs": `import { appendFileSync } from "node:fs";
     appendFileSync(new URL("importers", import.meta.url), process.pid + "\\n");
     const data = { format: "reader", train: "people.csv", reader: () => [{ ...${JSON.stringify(people[1])}, rich: 0 }, { ...${JSON.stringify(people[2])}, rich: 1 }] };
@@ -118,15 +124,78 @@ test("a generation that outlasts the timeout is given up, and the model goes on"
   await expect.poll(short, { timeout: 50_000 }).toHaveProperty("label");
 });
 
-test("the death of its process fails the calls with the cause, and a swap starts another", async () => {
-  const model = await load(work.path("old"));
-  const [child, expected] = [children.at(-1)!, await model.predict(people[0])];
-  const call = expect(model.predictMany(crowd(1000))).rejects.toThrow(/the model's process ended/);
+async function killLast(): Promise<void> {
+  const child = children.at(-1)!;
   child.kill("SIGKILL");
-  await Promise.all([call, once(child, "exit")]);
-  await expect(model.predict(people[0])).rejects.toThrow(/the model's process ended/);
+  await once(child, "exit");
+}
+
+test("the death of its process loses no call, and the rows are sent again as they were", async () => {
+  const model = await load(work.path("old"));
+  const [started, expected] = [children.length, await model.predictMany(crowd(1000))];
+  const age = Float32Array.of(people[0].age);
+  const death = killLast();
+  const calls = Promise.all([model.predict({ ...people[0], age }), model.predictMany(crowd(1000))]);
+  age.fill(99);
+  expect(await Promise.all([calls, death])).toEqual([[expected[0], expected], undefined]);
+  expect(children).toHaveLength(started + 1);
+});
+
+test.skipIf(process.platform === "win32")(
+  "it starts again with its own model after a new run has replaced that",
+  async () => {
+    cpSync(work.path("old"), work.path("retrained"), { recursive: true });
+    const model = await load(work.path("retrained"));
+    const expected = await model.predictMany(people);
+    await trainHere(work, "retrained", { job: "people.json", set: ["train.seed=9"], reuse: "overwrite" });
+    await killLast();
+    mkdirSync(work.path("temporary"));
+    vi.stubEnv("TMPDIR", work.path("temporary"));
+    onTestFinished(() => void vi.unstubAllEnvs());
+    expect(await model.predictMany(people)).toEqual(expected);
+    expect(readdirSync(work.path("temporary"))).toEqual([]);
+  },
+);
+
+test("it says so if its file has been written over, and a swap takes the new model", async () => {
+  cpSync(work.path("old"), work.path("rewritten"), { recursive: true });
+  const model = await load(work.path("rewritten"));
+  const before = await model.predict(people[0]);
+  writeFileSync(work.path("rewritten/model.safetensors"), readFileSync(work.path("new/model.safetensors")));
+  await killLast();
+  await expect(model.predict(people[0])).rejects.toThrow(/no longer holds the model that was loaded; swap\(\)/);
   await model.swap();
-  expect(await model.predict(people[0])).toEqual(expected);
+  expect(await model.predict(people[0])).not.toEqual(before);
+});
+
+test("a row that kills the process each time fails alone, and a run of failures stops the restarts", async () => {
+  await trainHere(work, "fatal", { job: "fatal.mjs" });
+  const model = await load(work.path("fatal"), { module: work.path("fatal.mjs") });
+  const [started, expected] = [children.length, await model.predict(people[1])];
+  const fatal = () => model.predict({ ...people[1], city: "fatal" });
+  expect(await Promise.allSettled([fatal(), model.predict(people[1])])).toMatchObject([
+    { reason: { message: expect.stringMatching(/ended with exit code 9 each time that it computed these rows/) } },
+    { value: expected },
+  ]);
+  expect(children).toHaveLength(started + 2);
+
+  rmSync(work.path("fatal.mjs"));
+  await killLast();
+  for (let i = 0; i < 4; i++) await expect(fatal()).rejects.toThrow(/could not be started again: .*fatal\.mjs/);
+  await expect(fatal()).rejects.toThrow(/keeps failing, so it is started at most every 10 s: .*fatal\.mjs/);
+  expect(children).toHaveLength(started + 6);
+});
+
+test("the memory that a long row took comes back, with no call lost", async () => {
+  await trainHere(work, "attention", { job: "attention.json" });
+  const model = await load(work.path("attention"), { releaseAfterMs: 100 });
+  const [child, short] = [children.at(-1)!, { text: "good film" }];
+  const expected = await model.predict(short);
+  await model.predict({ text: "good ".repeat(4000) });
+  // Calls go on while the process is replaced.
+  while (!child.signalCode) expect(await model.predict(short)).toEqual(expected);
+  expect(await model.predict(short)).toEqual(expected);
+  expect(isAlive(child.pid!)).toBe(false);
 });
 
 test("a module job is imported where the model computes", async () => {
@@ -141,4 +210,27 @@ test("a wrong option is named, and leaves no process", async () => {
   await expect(loading).rejects.toThrow(/device.*"gpu".*did you mean "threads"/s);
   await expect(loading).rejects.toBeInstanceOf(UsageError);
   expect(isAlive(children.at(-1)!.pid!)).toBe(false);
+});
+
+test("an argument of the wrong type is named", async () => {
+  const dir = work.path("old");
+  const model = await load(dir);
+  const refusals: [Promise<unknown>, RegExp][] = [
+    [
+      loadModel(dir, { module: { data: {} } } as never),
+      /^loadModel: module: expected the path of the job's file, found Object/,
+    ],
+    [loadModel(dir, { layer: () => 1 } as never), /^loadModel: layer: expected plain data/],
+    [loadModel(dir, { threads: 2n, layer: 1, releaseAfterMs: "1" } as never), /threads.*layer.*releaseAfterMs/s],
+    [loadModel(dir, null as never), /^loadModel: expected an object of options, found Null/],
+    [loadModel(dir, "cpu" as never), /found String/],
+    [loadModel(undefined as never), /^loadModel: expected the path of a run's folder, found Undefined/],
+    [model.swap(new URL("file:///run") as never), /^swap: expected the path of a run's folder, found URL/],
+    [model.predict(people[0], { generate: { beam: Symbol() } } as never), /^predict: generate: expected plain data/],
+    [model.predictMany(people, (() => {}) as never), /^predictMany: expected an object of options, found Function/],
+  ];
+  const errors = await Promise.all(refusals.map(([call]) => call.catch((error: unknown) => error)));
+  expect(errors).toMatchObject(
+    refusals.map(([, message]) => ({ name: "UsageError", message: expect.stringMatching(message) })),
+  );
 });

@@ -5,6 +5,7 @@ import { cpSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { promisify } from "node:util";
+import { build } from "rolldown";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { hasSignals, Workspace } from "../support/cli.js";
 import { trainHere } from "../support/runs.js";
@@ -16,7 +17,7 @@ const [, example] = /```js\n(.*?)```/s.exec(readFileSync(join(root, "docs/servin
 const TRAPS = ["webgpu", "@grpc/grpc-js", "@grpc/proto-loader", "@grpc/reflection", "grpc-health-check", "etcd3"];
 
 const work = new Workspace({
-  ...Object.fromEntries(TRAPS.map((name) => [`node_modules/${name}/index.js`, "process.exit(7);"])),
+  ...Object.fromEntries(TRAPS.map((name) => [`node_modules/${name}/index.js`, "module.exports = process.exit(7);"])),
   "example.mjs": example,
 });
 
@@ -60,6 +61,23 @@ test("the manual's example prints what its comments say, and loads neither Dawn 
   await expect(node(...program('await loadModel("run", { device: "auto" });'))).rejects.toThrow(
     /ended with exit code 7/,
   );
+});
+
+test("a bundled program works with scull left external, and otherwise says to leave it so", async () => {
+  work.write(
+    "bundled.mjs",
+    `import { loadModel } from "scull";
+    loadModel("run").then((model) => model.predict({ features: "29:1" })).then(({ label }) => label, String).then(console.log);`,
+  );
+  work.write("bundles/child.js", "process.exit(7);");
+  const outputOf = async (name: string, format: "esm" | "cjs", external: string[]): Promise<string> => {
+    const output = { file: work.path("bundles", name), format, codeSplitting: false };
+    await build({ input: work.path("bundled.mjs"), platform: "node", external, output, logLevel: "silent" });
+    return node(output.file);
+  };
+  expect(await outputOf("external.mjs", "esm", ["scull"])).toBe("0\n");
+  expect(await outputOf("whole.mjs", "esm", [])).toMatch(/^UsageError: .*bundled.*--external:scull/);
+  expect(await outputOf("whole.cjs", "cjs", [])).toMatch(/^UsageError: .*bundled.*--external:scull/);
 });
 
 test("a program waits for its calls, and exits with a model that is idle", async () => {

@@ -1,0 +1,26 @@
+// Checks the arguments that a program's own process must use or send. The model's process checks the rest.
+
+import { resolve } from "node:path";
+import { UsageError } from "../errors.js";
+import { kindOf } from "./batch.js";
+
+/** It is absolute, since the current folder may have changed by the time of a swap or a restart. */
+export function pathIn(argument: string, expected: string, path: unknown): string {
+  if (typeof path === "string" && !path.includes("\0")) return resolve(path);
+  const found = typeof path === "string" ? JSON.stringify(path) : kindOf(path);
+  throw new UsageError(`${argument}: expected ${expected}, found ${found}`);
+}
+
+/** A copy that another process can be sent. */
+export function copyOfOptions(caller: string, options: unknown): object {
+  if (kindOf(options) !== "Object")
+    throw new UsageError(`${caller}: expected an object of options, found ${kindOf(options)}`);
+  const copies = Object.entries(options as object).map(([key, value]: [string, unknown]) => {
+    try {
+      return [key, structuredClone(value)] as const;
+    } catch (error) {
+      throw new UsageError(`${caller}: ${key}: expected plain data, but ${(error as Error).message}`);
+    }
+  });
+  return Object.fromEntries(copies);
+}
