@@ -5,6 +5,7 @@ import { cpSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { promisify } from "node:util";
+import { build } from "rolldown";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { hasSignals, Workspace } from "../support/cli.js";
 import { trainHere } from "../support/runs.js";
@@ -16,7 +17,7 @@ const [, example] = /```js\n(.*?)```/s.exec(readFileSync(join(root, "docs/servin
 const TRAPS = ["webgpu", "@grpc/grpc-js", "@grpc/proto-loader", "@grpc/reflection", "grpc-health-check", "etcd3"];
 
 const work = new Workspace({
-  ...Object.fromEntries(TRAPS.map((name) => [`node_modules/${name}/index.js`, "process.exit(7);"])),
+  ...Object.fromEntries(TRAPS.map((name) => [`node_modules/${name}/index.js`, "module.exports = process.exit(7);"])),
   "example.mjs": example,
 });
 
@@ -62,6 +63,23 @@ test("the manual's example prints what its comments say, and loads neither Dawn 
   );
 });
 
+test("a bundled program works with scull left external, and otherwise says to leave it so", async () => {
+  work.write(
+    "bundled.mjs",
+    `import { loadModel } from "scull";
+    loadModel("run").then((model) => model.predict({ features: "29:1" })).then(({ label }) => label, String).then(console.log);`,
+  );
+  work.write("bundles/child.js", "process.exit(7);");
+  const outputOf = async (name: string, format: "esm" | "cjs", external: string[]): Promise<string> => {
+    const output = { file: work.path("bundles", name), format, codeSplitting: false };
+    await build({ input: work.path("bundled.mjs"), platform: "node", external, output, logLevel: "silent" });
+    return node(output.file);
+  };
+  expect(await outputOf("external.mjs", "esm", ["scull"])).toBe("0\n");
+  expect(await outputOf("whole.mjs", "esm", [])).toMatch(/^UsageError: .*bundled.*--external:scull/);
+  expect(await outputOf("whole.cjs", "cjs", [])).toMatch(/^UsageError: .*bundled.*--external:scull/);
+});
+
 test("a program waits for its calls, and exits with a model that is idle", async () => {
   const code =
     'loadModel("run").then((model) => model.predict({ features: "29:1" })).then(({ label }) => console.log(label));';
@@ -97,14 +115,14 @@ test("the example's server answers as the command does, refuses bad requests, an
   const command = work.scull("predict run row.libsvm --json");
   const [url] = /http:.*/.exec(await start("serving/server.mjs", "run", "0").line())!;
   await command.succeeds();
-  const [{ output, label }] = command.events;
+  const [{ output, label, unknown }] = command.events;
   const ask = async (path: string, body?: string) => {
     const response = await fetch(url + path, { method: body === undefined ? "GET" : "POST", body });
     return [response.status, await response.json()];
   };
   const row = '{"features": {"3": 1, "10": 1, "29": 1}}';
   expect(await ask("/")).toMatchObject([200, { columns: [{ name: "features" }], classes: ["0", "1"] }]);
-  expect(await ask("/predict", row)).toEqual([200, { output, label }]);
+  expect(await ask("/predict", row)).toEqual([200, { output, label, unknown }]);
   expect(await ask("/predict", '{"features": 3}')).toEqual([
     400,
     { error: expect.stringContaining('column "features"') },
@@ -113,6 +131,6 @@ test("the example's server answers as the command does, refuses bad requests, an
   expect((await ask("/predict", " ".repeat(2 ** 20 + 1)))[0]).toBe(413);
   expect(await Promise.all([ask("/reload", ""), ask("/predict", row)])).toEqual([
     [200, {}],
-    [200, { output, label }],
+    [200, { output, label, unknown }],
   ]);
 });
