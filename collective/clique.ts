@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { ceilDiv, range } from "../compute/index.js";
 import type { Route, Whereabouts } from "../proto/index.js";
 import { type Failure, isLoopback, nameRanks, OPENING_SECONDS, type Patience, Turns } from "../rpc/index.js";
-import { CONTROL_LANE, Endpoint, type FrameStream } from "./endpoint.js";
+import { Endpoint, type FrameStream } from "./endpoint.js";
 import { type Id, meet } from "./rendezvous.js";
 import { ANSWER_MS, Watch } from "./watch.js";
 
@@ -66,7 +66,7 @@ export class Clique {
     try {
       const members = await meet(
         id,
-        { rank, size, ports: endpoint.ports },
+        { rank, size, ports: endpoint.ports, controlPort: endpoint.controlPort },
         { ...options, timeoutSeconds: options.meetingSeconds ?? options.timeoutSeconds },
       );
       return new Clique(endpoint, id.token, rank, members, options);
@@ -85,12 +85,12 @@ export class Clique {
   ) {
     endpoint.retain();
     this.size = members.length;
-    this.#threads = Math.min(...members.map(({ ports }) => ports.length - 2));
+    this.#threads = Math.min(...members.map(({ ports }) => ports.length - 1));
     const others = range(this.size).filter((peer) => peer !== rank);
     const streams = others.map((peer) => ({
       rank: peer,
-      dialled: endpoint.dial(members[peer], this.#route(rank, "control"), CONTROL_LANE),
-      answered: endpoint.answer(this.#route(peer, "control"), CONTROL_LANE),
+      dialled: endpoint.dial(members[peer], this.#route(rank, "control"), 0),
+      answered: endpoint.answer(this.#route(peer, "control"), 0),
     }));
     this.#watch = new Watch(streams, options.role);
   }

@@ -1,5 +1,5 @@
 // A rank's sockets, which its communicator shares with all that are split or shrunk from it. Lane 0 is on this thread,
-// and each of the others on its own. The last is for control streams.
+// and each of the others on its own. With a lease, control streams have a thread too, which pings the other ranks.
 
 import { range } from "../compute/index.js";
 import { type Frame, type Route, type SentFrame, services, type Whereabouts } from "../proto/index.js";
@@ -8,25 +8,27 @@ import { type Credentials, type GateOptions, Stream, ThreadCarrier } from "../rp
 
 export type FrameStream = Stream<SentFrame, Frame>;
 
-export const CONTROL_LANE = -1;
-
 export class Endpoint {
   readonly ports: number[] = [];
+  /** 0 if it has none. */
+  controlPort = 0;
   readonly #carriers: readonly Carrier[];
+  readonly #control?: Carrier;
   readonly #method = services().Rank.Carry;
   /** By communicator, the streams that others have opened or are expected to. A closed one has nothing. */
   readonly #inboxes = new Map<string, Map<string, Deferred<FrameStream>> | undefined>();
   #users = 0;
 
-  /** The same credentials serve for calling the other ranks. With a lease, the control lane pings them from a thread. */
+  /** The same credentials serve for calling the other ranks. */
   static async listen(options: GateOptions, threads: number, token: string, leaseSeconds?: number): Promise<Endpoint> {
     const endpoint = new Endpoint(threads, token, options.credentials, leaseSeconds);
     try {
-      const ports = endpoint.#carriers.map((carrier, at) => {
-        const lane = at > threads ? CONTROL_LANE : at;
-        return carrier.listen(options, (path, exchange) => void endpoint.#accept(path, exchange, lane));
-      });
+      const ports = endpoint.#carriers.map((carrier, lane) =>
+        carrier.listen(options, (path, exchange) => void endpoint.#accept(path, exchange, lane)),
+      );
+      const control = endpoint.#control?.listen(options, (path, exchange) => void endpoint.#accept(path, exchange, 0));
       endpoint.ports.push(...(await Promise.all(ports)));
+      endpoint.controlPort = (await control) ?? 0;
       return endpoint;
     } catch (error) {
       endpoint.close();
@@ -40,16 +42,14 @@ export class Endpoint {
     private readonly credentials?: Credentials,
     leaseSeconds?: number,
   ) {
-    const control = leaseSeconds ? new ThreadCarrier({ leaseSeconds }) : new Http2Carrier();
-    this.#carriers = [new Http2Carrier(), ...range(threads).map(() => new ThreadCarrier()), control];
+    if (leaseSeconds) this.#control = new ThreadCarrier({ leaseSeconds });
+    this.#carriers = [new Http2Carrier(), ...range(threads).map(() => new ThreadCarrier())];
   }
 
-  dial({ host, ports }: Whereabouts, route: Route, lane: number): FrameStream {
-    const stream = open(
-      this.#carriers.at(lane)!,
-      { host, port: ports.at(lane)!, credentials: this.credentials },
-      this.#method,
-    );
+  dial({ host, ports, controlPort }: Whereabouts, route: Route, lane: number): FrameStream {
+    const control = route.channel === "control" && controlPort > 0 ? this.#control : undefined;
+    const address = { host, port: control ? controlPort : ports[lane], credentials: this.credentials };
+    const stream = open(control ?? this.#carriers[lane], address, this.#method);
     void stream.write({ route });
     return stream;
   }
@@ -72,7 +72,7 @@ export class Endpoint {
   }
 
   close(): void {
-    for (const carrier of this.#carriers) carrier.close();
+    for (const carrier of [...this.#carriers, this.#control]) carrier?.close();
   }
 
   #slotFor({ communicator, sender, channel }: Route, lane: number): Deferred<FrameStream> | undefined {

@@ -20,8 +20,7 @@ import {
 
 /** Each rank has a connection to every other. */
 export const MAX_RANKS = 256;
-/** A rank has one for its main thread, one for each other, and one for control streams. */
-const [MIN_PORTS, MAX_PORTS] = [2, 2 + MAX_THREADS];
+const MAX_PORTS = 1 + MAX_THREADS;
 /** For the last replies to leave. */
 const LINGER_MS = 1000;
 
@@ -53,7 +52,7 @@ export async function host(
   const objection = ({ rank, size, ports, token: theirs }: MeetRequest): string | undefined => {
     const [expected = given ?? size] = Array.from(waiting.values(), ({ request }) => request.size);
     if (theirs !== token) return "it is for another job or communicator";
-    if (rank >= size || size > MAX_RANKS || ports.length < MIN_PORTS || ports.length > MAX_PORTS)
+    if (rank >= size || size > MAX_RANKS || ports.length === 0 || ports.length > MAX_PORTS)
       return "the request to meet is malformed";
     if (isOver) return "all its ranks have met already";
     if (size !== expected) return `the others expect ${expected} ranks, not ${size}`;
@@ -87,7 +86,8 @@ export async function host(
 /** The address from which a rank called is one at which it can be reached. */
 function whereaboutsOf(call: Meeting): Whereabouts {
   const peer = call.getPeer();
-  return { host: peer.slice(0, peer.lastIndexOf(":")).replaceAll(/^\[|\]$|^::ffff:/g, ""), ports: call.request.ports };
+  const { ports, controlPort } = call.request;
+  return { host: peer.slice(0, peer.lastIndexOf(":")).replaceAll(/^\[|\]$|^::ffff:/g, ""), ports, controlPort };
 }
 
 /** The rendezvous may start later. `role` is the word for a rank. */
