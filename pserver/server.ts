@@ -49,10 +49,10 @@ export interface RunningServer {
   /** Resolves when every trainer has finished, and rejects with the cause if the job fails for good. */
   readonly done: Promise<void>;
   /** Ends it in good order, unless it is training. */
-  retire(): void;
+  readonly retire: () => void;
   /** Ends it once the job has saved what it holds, which is at once unless it is training. */
-  stop(): void;
-  isTraining(): boolean;
+  readonly stop: () => void;
+  readonly isTraining: () => boolean;
   hasFailed(): boolean;
   status(): Promise<ServerStatus>;
 }

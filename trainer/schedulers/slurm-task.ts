@@ -102,7 +102,8 @@ async function train(): Promise<void> {
 async function stopWhenAsked(): Promise<never> {
   await board.read(["stopping"], Infinity);
   isStopping = true;
-  await Promise.all(Array.from(children, (child) => child.kill("SIGTERM") && once(child, "exit")));
+  for (const child of children) child.kill("SIGTERM");
+  await Promise.all(Array.from(children, (child) => once(child, "exit")));
   board.post(`stopped-${rank}`, "");
   await board.read(numbered("stopped", trainers), timeout);
   process.exit(TERMINATED);
