@@ -1,6 +1,7 @@
 // Runs a job from a program, as `scull train` does from a terminal.
 
 import { z } from "zod";
+import { refuseUrl } from "../files/index.js";
 import { deviceChoices } from "../compute/index.js";
 import { checked, copyOfJob, type RunEvent, runJob } from "../trainer/index.js";
 import type { Job } from "./job.js";
@@ -56,6 +57,7 @@ const optionsSchema = z
  */
 export async function train(job: Job | string, options: TrainOptions): Promise<TrainResult> {
   const { out, resume, overwrite, set, signal, onEvent, ...rest } = checked("train", optionsSchema, options);
+  refuseUrl(out);
   signal?.throwIfAborted();
   const overrides = Object.entries(set).flatMap(([name, value]) =>
     value === undefined ? [] : { path: name.split("."), value, flag: "set" },

@@ -3,6 +3,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Argv, Options } from "yargs";
 import { chooseAdapters, type Device, type DeviceChoice, deviceChoices, openDevice } from "../compute/index.js";
+import { isUrl, NOT_A_URL } from "../files/index.js";
 import { type Address, parseAddress } from "../rpc/index.js";
 import { UsageError } from "../trainer/index.js";
 
@@ -49,7 +50,11 @@ export type Flag<T> = ReturnType<typeof flag<T>>;
 export const textFlag = (name: string, describe: string, expected = "some text", pattern = /./s): Flag<string> =>
   flag(name, describe, expected, (text) => (pattern.test(text) ? text : undefined));
 
-export const pathFlag = (name: string, describe: string): Flag<string> => textFlag(name, describe, "a path");
+export const pathFlag = (name: string, describe: string): Flag<string> =>
+  flag(name, describe, "a path", (text) => {
+    if (isUrl(text)) throw new UsageError(`--${name} ${text}: ${NOT_A_URL}`);
+    return text || undefined;
+  });
 
 export function countFlag(name: string, describe: string, least: number, most: number): Flag<number> {
   const parse = (text: string): number | undefined =>

@@ -99,6 +99,8 @@ export const GRID_WIDTH = 65535;
 export interface ShaderDevice extends Compiler {
   readonly kind: "webgpu";
   readonly maxStorageBuffers: number;
+  /** Whether its buffers lie in host memory, whose driver may abort where a GPU's reports that it is full. */
+  readonly isSoftware: boolean;
   /** The most that variables and temporaries have held at once. */
   readonly peakBytes: number;
   /** As `read`, into memory that the caller has. */

@@ -20,7 +20,7 @@ export { assign, type Assignment, dependencyOrder, labelled, type Shape, Tensor,
 export * from "./graph/views.js";
 export { judge } from "./judge.js";
 export type { Precision } from "./lowering/kernel.js";
-export { mebibytes, OutOfMemoryError } from "./lowering/memory.js";
+export { checkFitsHost, mebibytes, OutOfMemoryError } from "./lowering/memory.js";
 export type { KernelTiming } from "./lowering/summary.js";
 export { openDevice } from "./open.js";
 export { measurePeak, type Peak } from "./peak.js";

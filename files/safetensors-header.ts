@@ -1,10 +1,21 @@
 // The head of a safetensors file: a 64-bit length, then JSON that gives each tensor's type, shape and place in the data.
 import { z } from "zod";
 import { UsageError } from "./errors.js";
+import { describeExcess, type JsonLimits, limitPassedBy } from "./json-size.js";
 
 export const LENGTH_BYTES = 8;
 /** The format's own limit. */
 export const MAX_HEADER_BYTES = 100_000_000;
+/** Past what the checkpoint of a job with the most layers holds. */
+const MAX_TENSORS = 2 ** 17;
+/** The header and its metadata are objects, and so is each tensor, which has three keys and two lists. */
+const JSON_LIMITS: JsonLimits = {
+  depth: 32,
+  objects: MAX_TENSORS + 2,
+  lists: 4 * MAX_TENSORS,
+  keys: 8 * MAX_TENSORS,
+  values: 16 * MAX_TENSORS,
+};
 
 const METADATA = "__metadata__";
 const CHECKSUM = "scull.crc32";
@@ -50,6 +61,7 @@ export const bytesPerElement = ({ dtype = "F32" }: { dtype?: Dtype }): number =>
 /** All that comes before the data of these tensors, padded to a multiple of 8 bytes. */
 export function encodeHeader(tensors: readonly TensorType[], metadata: Record<string, string>): Buffer {
   if (Object.hasOwn(metadata, CHECKSUM)) throw new Error(`the metadata key "${CHECKSUM}" is reserved`);
+  if (tensors.length > MAX_TENSORS) throw new UsageError(`a file holds at most ${MAX_TENSORS} tensors`);
   const member = (key: string, value: unknown): string => `,${JSON.stringify(key)}:${JSON.stringify(value)}`;
   let json = `${OPENING}${formatChecksum(0)}"`;
   for (const [key, value] of Object.entries(metadata)) json += member(key, value);
@@ -77,7 +89,7 @@ export const malformed = (file: string, reason: string): UsageError =>
   new UsageError(`${file}: not a valid safetensors file: ${reason}`);
 
 /** Reads a header's JSON, and checks that its tensors fill the `dataBytes` after it exactly. */
-export function decodeHeader(file: string, json: string, dataBytes: number): Header {
+export function decodeHeader(file: string, json: Buffer, dataBytes: number): Header {
   const check = <T>(schema: z.ZodType<T>, name: string, value: unknown): T => {
     const { data, error } = schema.safeParse(value);
     if (error) throw malformed(file, `${[name, ...error.issues[0].path].join(": ")}: ${error.issues[0].message}`);
@@ -108,9 +120,13 @@ export function decodeHeader(file: string, json: string, dataBytes: number): Hea
   return { metadata, checksum, entries: new Map(entries) };
 }
 
-function parseObject(file: string, json: string): Record<string, unknown> {
+function parseObject(file: string, json: Buffer): Record<string, unknown> {
+  const limit = limitPassedBy(json, JSON_LIMITS);
+  if (limit === "objects") throw new UsageError(`${file}: expected at most ${MAX_TENSORS} tensors, found more`);
+  if (limit) throw malformed(file, `its header has ${describeExcess(limit, JSON_LIMITS)}`);
+  const text = json.toString();
   try {
-    if (json.trimStart().startsWith("{")) return JSON.parse(json) as Record<string, unknown>;
+    if (text.trimStart().startsWith("{")) return JSON.parse(text) as Record<string, unknown>;
   } catch {
     // Reported below.
   }

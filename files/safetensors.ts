@@ -2,6 +2,7 @@
 import { type FileHandle, open } from "node:fs/promises";
 import { crc32 } from "node:zlib";
 import { UsageError } from "./errors.js";
+import { refuseOnnx } from "./onnx-signature.js";
 import { blameFile, regularFileSize } from "./system-errors.js";
 import { type Fence, replaceFile } from "./atomic.js";
 import {
@@ -95,11 +96,16 @@ export class TensorFile {
       // Measured through the handle, since a writer may have replaced the file in the meantime.
       const { size } = await handle.stat();
       const length = (await readExactly(file, handle, 0, LENGTH_BYTES)).readBigUInt64LE();
+      // Such a number is the first bytes of another kind of file, which an error must not quote.
+      if (length >= 2 ** 32) {
+        await refuseOnnx(file);
+        throw malformed(file, "it does not start with the length of a header");
+      }
       if (length > MAX_HEADER_BYTES) {
         throw malformed(file, `it claims a header of ${length} bytes, and the limit is ${MAX_HEADER_BYTES}`);
       }
       const dataStart = LENGTH_BYTES + Number(length);
-      const json = (await readExactly(file, handle, LENGTH_BYTES, dataStart)).toString();
+      const json = await readExactly(file, handle, LENGTH_BYTES, dataStart);
       return new TensorFile(file, handle, decodeHeader(file, json, size - dataStart), dataStart, size);
     } catch (error) {
       await handle.close();

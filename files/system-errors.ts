@@ -2,6 +2,7 @@
 import { stat } from "node:fs/promises";
 import { getSystemErrorMap } from "node:util";
 import { UsageError } from "./errors.js";
+import { refuseUrl } from "./urls.js";
 
 export function hasCode(error: unknown, ...codes: string[]): error is NodeJS.ErrnoException {
   return error instanceof Error && "code" in error && codes.includes(String(error.code));
@@ -17,6 +18,7 @@ export function blameFile(file: string): (error: NodeJS.ErrnoException) => never
 
 /** The size in bytes of `file`, which must be a regular file: a folder cannot be read, and a pipe may never end. */
 export async function regularFileSize(file: string, what: string): Promise<number> {
+  refuseUrl(file);
   const stats = await stat(file).catch(blameFile(file));
   if (stats.isFile()) return stats.size;
   throw new UsageError(`${file}: expected ${what}, found ${stats.isDirectory() ? "a folder" : "a pipe or device"}`);

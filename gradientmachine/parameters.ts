@@ -7,6 +7,7 @@ import { treatmentSchema, treatmentShape } from "../optimizers/index.js";
 import { ModelError, refer } from "./errors.js";
 import type { TableSpec, TensorSpec } from "./graph.js";
 import type { Initializer } from "./layers/index.js";
+import { NamePattern } from "./wildcards.js";
 
 const initializerSchema = z.discriminatedUnion("type", [
   ...distributionSchema.options,
@@ -37,13 +38,10 @@ const initializes = ({ initializer }: Options, shape: Shape): boolean =>
   initializer !== undefined && (shape.length > 1 || !["xavier", "kaiming"].includes(initializer.type));
 
 export class ParameterRules {
-  readonly #rules: { key: string; pattern: RegExp; options: Options }[];
+  readonly #rules: { key: string; pattern: NamePattern; options: Options }[];
 
   constructor(rules: z.output<typeof parametersSchema>) {
-    this.#rules = Object.entries(rules).map(([key, options]) => {
-      const parts = key.split(/\*+/).map((part) => part.replaceAll(/[^\w\s]/g, "\\$&"));
-      return { key, options, pattern: new RegExp(`^${parts.join(".*")}(?=\\.|$)`) };
-    });
+    this.#rules = Object.entries(rules).map(([key, options]) => ({ key, options, pattern: new NamePattern(key) }));
   }
 
   optionsOf(name: string): Options {
@@ -57,7 +55,7 @@ export class ParameterRules {
   /** The tensor that stands in for `name`, which is mostly itself. */
   ownerOf(name: string): string {
     const rule = this.#sharing(name);
-    return rule ? name.replace(rule.pattern, () => rule.options.sameAs!) : name;
+    return rule ? rule.pattern.replaceIn(name, rule.options.sameAs!) : name;
   }
 
   initializerOf({ name, shape, initializer }: TensorSpec): Initializer {
@@ -115,7 +113,7 @@ export class ParameterRules {
       const obstacle = (option: string, tensor: TensorSpec): string | undefined => {
         const owner = this.ownerOf(tensor.name);
         if (option === "sameAs")
-          return tensor.name.replace(pattern, () => options.sameAs!) === tensor.name
+          return pattern.replaceIn(tensor.name, options.sameAs!) === tensor.name
             ? "would be the same as itself"
             : undefined;
         if (owner !== tensor.name) return `has the values of ${owner}; set this there`;

@@ -106,8 +106,9 @@ export class Wiring {
       const [name, path] = [scope.prefix + own, [...scope.path, own]];
       if (scope.names.has(own)) throw new ModelError(path, "an input or an earlier layer has this name too");
       const before = this.names.length;
-      if (before > MAX_LAYERS) {
-        const culprit = this.#outermost.find((outer) => isWithin(name, outer))!;
+      if (before > MAX_LAYERS || siblings.length > MAX_LAYERS + 1) {
+        const excess = before > MAX_LAYERS ? name : scope.prefix + siblings[MAX_LAYERS];
+        const culprit = this.#outermost.find((outer) => isWithin(excess, outer))!;
         throw new ModelError(["layers", culprit], `expected at most ${MAX_LAYERS} layers in all`);
       }
       const inner = [...siblings, ...scope.names.keys()].find((other) => other !== own && isWithin(other, own));

@@ -1,6 +1,7 @@
 // The score of the best constant answer, which a model must beat to have learned anything.
 
 import { product } from "../compute/index.js";
+import { UsageError } from "../files/index.js";
 import { BadRows, type FileSet, readRows, type Sequences, specOf, type Values } from "./data/index.js";
 import type { Facts } from "./run/saved.js";
 
@@ -19,6 +20,8 @@ interface Answer {
 /** For the label of the first cost, over the rows or tokens of `files`. A set of classes has none. */
 export async function baselineOf({ job, encoding }: Facts<"model">, files: FileSet): Promise<Baseline | undefined> {
   const [{ label, rowWeight }] = [job.cost].flat();
+  if (!Object.hasOwn(job.inputs, label) || encoding[label]?.type !== job.inputs[label].type)
+    throw new UsageError(`the job's label, ${label}, is not one of its model's inputs`);
   const spec = specOf(job.inputs[label], encoding[label]);
   if (spec.type === "dense" && job.inputs[label].type === "class") return undefined;
   const inputs = rowWeight === undefined ? [label] : [label, rowWeight];

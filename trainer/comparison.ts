@@ -1,9 +1,8 @@
 // What several runs did differently, and what came of it.
 
 import { existsSync } from "node:fs";
-import { isAbsolute } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { TensorFile, UsageError } from "../files/index.js";
+import { refuseUrl, TensorFile, UsageError } from "../files/index.js";
 import type { Scores } from "../gradientmachine/index.js";
 import { type Baseline, baselineOf } from "./baseline.js";
 import { resolveFiles } from "./data/index.js";
@@ -11,6 +10,7 @@ import { isMapping } from "./job/fault.js";
 import type { Job } from "./job/schema.js";
 import { RunFolder } from "./run/folder.js";
 import { resultsIn } from "./run/metrics.js";
+import { withoutQuoting } from "./run/own-data.js";
 import { type Facts, factsIn } from "./run/saved.js";
 
 export interface RunSummary {
@@ -30,13 +30,18 @@ export interface RunSummary {
 
 type Rows = "test" | "validation" | "train";
 
+interface SavedRun extends Facts<"model"> {
+  /** Whether the job is the folder's own. Paths in a model or a checkpoint are never opened. */
+  readonly isResolved: boolean;
+}
+
 export async function compareRuns(paths: readonly string[]): Promise<{ runs: RunSummary[]; notes: string[] }> {
-  const saved: Facts<"model">[] = [];
+  const saved: SavedRun[] = [];
   for (const path of paths) saved.push(await factsOf(new RunFolder(path)));
   const settings = differences(saved.map(({ job }) => job));
   const [runs, notes]: [RunSummary[], string[]] = [[], []];
   for (const [at, path] of paths.entries()) {
-    const baseline = await baselineFor(saved[at]).catch((error: unknown) => {
+    const baseline = await baselineFor(path, saved[at]).catch((error: unknown) => {
       if (!(error instanceof UsageError)) throw error;
       notes.push(`${path} has no baseline, since its data cannot be read: ${error.message}`);
       return undefined;
@@ -47,13 +52,15 @@ export async function compareRuns(paths: readonly string[]): Promise<{ runs: Run
 }
 
 /** A checkpoint comes first, since a run that goes on from a finished one leaves the old model until it ends. */
-async function factsOf(folder: RunFolder): Promise<Facts<"model">> {
+async function factsOf(folder: RunFolder): Promise<SavedRun> {
+  refuseUrl(folder.path);
   const kind = (["checkpoint", "model"] as const).find((one) => existsSync(folder.fileOf(one)));
   if (!kind) throw new UsageError(`${folder.path}: expected a run's folder, with a model or a checkpoint`);
   const tensors = await TensorFile.open(folder.fileOf(kind));
   try {
     const facts = await factsIn(folder.fileOf(kind), tensors, kind);
-    return { ...facts, job: (await folder.resolvedJob()) ?? facts.job };
+    const resolved = await folder.resolvedJob();
+    return { ...facts, job: resolved ?? facts.job, isResolved: resolved !== undefined };
   } finally {
     await tensors.close();
   }
@@ -74,15 +81,16 @@ async function outcomeOf(path: string): Promise<Omit<RunSummary, "path" | "setti
 }
 
 /** Validation rows that were held out are a sample of the training files. */
-async function baselineFor(facts: Facts<"model">): Promise<RunSummary["baseline"]> {
+async function baselineFor(path: string, facts: SavedRun): Promise<RunSummary["baseline"]> {
   const { data } = facts.job;
   if (data.format === "random" || data.format === "reader") return undefined;
-  if (!isAbsolute(data.dir))
+  if (!facts.isResolved)
     throw new UsageError("the folder has only the model, which does not say where the data is");
   for (const rows of ["test", "validation", "train"] as const) {
     const files = data[rows];
     if (files === undefined || typeof files === "number") continue;
-    const baseline = await baselineOf(facts, resolveFiles(data.dir, files));
+    const paths = resolveFiles(data.dir, files);
+    const baseline = await withoutQuoting(path, paths, () => baselineOf(facts, paths));
     return baseline && { ...baseline, rows };
   }
   return undefined;

@@ -1,11 +1,12 @@
 // A saved model, loaded on a device to test or to predict.
 
 import type { Device } from "../compute/index.js";
-import { type TensorFile, UsageError } from "../files/index.js";
+import { refuseUrl, type TensorFile, UsageError } from "../files/index.js";
 import {
   type GenerationOptions,
   GradientMachine,
   isSequence,
+  ModelError,
   type Network,
   scorer,
   type Scores,
@@ -22,6 +23,7 @@ import { withReading } from "./job/reading.js";
 import type { Job } from "./job/schema.js";
 import { type KeptRows, notFinite, type Prediction, Predictor } from "./predictor.js";
 import { RunFolder } from "./run/folder.js";
+import { withoutQuoting } from "./run/own-data.js";
 import type { Facts, Saved } from "./run/saved.js";
 import { loadTensors } from "./run/state.js";
 import { serveTables, shapeIn } from "./run/tables.js";
@@ -78,7 +80,20 @@ export class Model {
 
   /** Scores `files`, which by default are the job's test data. `onSkip` hears of the bad rows that the job allows. */
   async test(given?: DataFiles, onSkip?: (fault: string) => void): Promise<Scores> {
-    const files = given ?? (await this.#testFiles());
+    if (given) return this.#score(given, this.#omissions, onSkip);
+    const files = await this.#testFiles();
+    const faults: string[] = [];
+    const omissions: string[] = [];
+    const scores = await withoutQuoting(this.folder.path, files, () =>
+      this.#score(files, omissions, (fault) => faults.push(fault)),
+    );
+    const advice = "name the file to see which";
+    if (faults.length > 0) onSkip?.(`${faults.length} of the rows in ${nameOf(files)}; ${advice}`);
+    if (omissions.length > 0) this.#omissions.push(`Some values in ${nameOf(files)} were ignored; ${advice}`);
+    return scores;
+  }
+
+  async #score(files: DataFiles, omissions: string[], onSkip?: (fault: string) => void): Promise<Scores> {
     const { data } = this.#job;
     const badRows = new BadRows("maxBadRows" in data ? data.maxBadRows : 0);
     const { scoredInputs: inputs, constraints } = this.machine.network;
@@ -86,7 +101,7 @@ export class Model {
       inputs,
       constraints,
       badRows,
-      omissions: this.#omissions,
+      omissions,
     });
     const scores = await scorer(this.machine, this.#capacity)(new BatchBuffer(this.#capacity).through(pieces));
     for (const fault of badRows.record) onSkip?.(fault);
@@ -143,6 +158,7 @@ export async function withSavedModel<T>(
   module: string | undefined,
   use: (saved: Saved<"model">, network: Network) => Promise<T>,
 ): Promise<T> {
+  refuseUrl(path);
   const folder = new RunFolder(path);
   const { facts, tensors } = await folder.openModel();
   try {
@@ -155,13 +171,23 @@ export async function withSavedModel<T>(
 
 /** The network of a saved model, which must hold all its tensors. */
 function completeNetworkOf(folder: RunFolder, { facts, tensors }: Saved<"model">): Network {
-  const network = networkOf(facts.job, facts.encoding);
+  const network = savedNetworkOf(folder.fileOf("model"), facts);
   checkFormulas(facts.formulas, network);
   const missing = [...network.parameters, ...network.statistics, ...network.tables].find(
     (spec) => tensors.tensors.get(spec.name)?.shape.join() !== shapeIn(tensors, spec).join(),
   );
   if (missing) throw new UsageError(`${folder.fileOf("model")}: lacks ${missing.name}`);
   return network;
+}
+
+function savedNetworkOf(file: string, { job, encoding }: Facts<"model">): Network {
+  try {
+    return networkOf(job, encoding);
+  } catch (cause) {
+    if (cause instanceof UsageError) throw cause;
+    const place = cause instanceof ModelError ? `${cause.path.join(".")}: ` : "";
+    throw new UsageError(`${file}: its model cannot be built: ${place}${(cause as Error).message}`, { cause });
+  }
 }
 
 export async function loadModel(machine: GradientMachine, job: Job, tensors: TensorFile): Promise<void> {

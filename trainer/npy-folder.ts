@@ -5,7 +5,7 @@ import { readdir, readFile, realpath, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { z } from "zod";
 import { product, type Shape } from "../compute/index.js";
-import { blameFile, replaceFile, replaceFolder, type TensorFile, UsageError } from "../files/index.js";
+import { refuseUrl, blameFile, replaceFile, replaceFolder, type TensorFile, UsageError } from "../files/index.js";
 import { RunFolder } from "./run/folder.js";
 
 const INDEX = "index.json";
@@ -25,6 +25,7 @@ const LONGEST_STEM = 200;
 
 /** Replaces `out` if that is empty or an earlier export. Returns the number of tensors. */
 export async function writeNpyFolder(path: string, out: string): Promise<number> {
+  refuseUrl(path);
   const folder = existsSync(out) ? await replaceable(out) : resolve(out);
   const { tensors } = await new RunFolder(path).openModel();
   try {

@@ -1,6 +1,8 @@
 // The memory plan. Variables keep their allocation; temporaries whose lives do not overlap share one, within a program
 // and across all the programs of a device, since those run one at a time.
 
+import { totalmem } from "node:os";
+import { UsageError } from "../../files/index.js";
 import { roundUp } from "../arithmetic.js";
 import { Variable } from "../graph/tensor.js";
 import { type Buffer, byteLength } from "./expression.js";
@@ -8,12 +10,18 @@ import { buffersOf } from "./kernel.js";
 import type { Launch } from "./launches.js";
 
 /** A buffer that the device cannot hold. `label` is that of the tensor that needed it. */
-export class OutOfMemoryError extends Error {
+export class OutOfMemoryError extends UsageError {
   override readonly name = "OutOfMemoryError";
 
   constructor(label: string, bytes: number, reason: string) {
     super(`${label || "a tensor"} needs ${mebibytes(bytes)} in one piece, but ${reason}`);
   }
+}
+
+/** Refuses more than the machine has, or than its container may use. Untouched pages would hide that until too late. */
+export function checkFitsHost(label: string, bytes: number): void {
+  const most = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  if (bytes > most) throw new OutOfMemoryError(label, bytes, `this machine has ${mebibytes(most)}`);
 }
 
 export const mebibytes = (bytes: number): string => `${Number((bytes / 2 ** 20).toFixed(1))} MiB`;

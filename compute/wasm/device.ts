@@ -28,7 +28,7 @@ import { type KernelTiming, summarize } from "../lowering/summary.js";
 import { reductionChunk, spansFunction } from "./elementwise.js";
 import { chooseBlock, MICRO_COLUMNS, type Operand, productChunk, SCRATCH_BYTES, taskCount } from "./matmul.js";
 import type { Step } from "./runner.js";
-import { assemble, MAX_PAGES, PAGE_BYTES } from "./runtime.js";
+import { assembleInParts, MAX_PAGES, PAGE_BYTES } from "./runtime.js";
 import { ThreadPool } from "./threads.js";
 
 export const TARGET: Target = {
@@ -100,7 +100,7 @@ export class CpuDevice implements HostDevice {
     const planned = kernels.map((kernel, i) => this.#plan(kernel, i, addressOf));
     const runs = runsOf(launches);
     const runAll = this.#pool.load({
-      module: assemble(kernels.map((kernel, i) => spansFunction(String(i), kernel, addressOf))),
+      modules: assembleInParts(kernels, (kernel, i) => spansFunction(String(i), kernel, addressOf)),
       steps: runs.map(({ launch, time }) => planned[launch](time)),
     });
     const run = async (from: number, to = runs.length): Promise<void> => {

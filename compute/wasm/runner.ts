@@ -12,9 +12,9 @@ export type Step = { readonly kernel: number; readonly time: number; readonly ta
   { readonly product: Product } | { readonly size: number; readonly grain: number }
 );
 
-/** Each kernel's code is exported under its number. */
+/** Each kernel's code is exported under its number, by one of the modules. */
 export interface Kernels {
-  readonly module: WebAssembly.Module;
+  readonly modules: readonly WebAssembly.Module[];
   readonly steps: readonly Step[];
 }
 
@@ -63,9 +63,9 @@ export class Runner {
       this.#steps.push((task) => copyRows(executable, this.setup.board[LENGTH], task));
       return;
     }
-    const exports = this.#instantiate(executable.module);
+    const exports = new Map(executable.modules.flatMap((module) => Object.entries(this.#instantiate(module))));
     for (const step of executable.steps) {
-      const spans = exports[step.kernel] as Spans;
+      const spans = exports.get(String(step.kernel)) as Spans;
       this.#steps.push(
         "product" in step
           ? (task) => multiplyBlock(step.product, step.time, task, this.setup.scratch, this.#micro, spans)

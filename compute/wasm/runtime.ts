@@ -87,3 +87,22 @@ export function assemble(functions: readonly string[]): WebAssembly.Module {
   const text = `(module ${memory} ${[...functions, ...called.map(([, definition]) => definition)].join("\n")})`;
   return withFusedMultiplyAdd(() => new WebAssembly.Module(compile(text) as Uint8Array<ArrayBuffer>));
 }
+
+/** The assembler's syntax tree takes over ten times the memory of its text. */
+const PART_CHARACTERS = 1 << 18;
+
+/** As `assemble`, in as many modules as keep each one's text short. The functions must not call one another. */
+export function assembleInParts<T>(items: readonly T[], textOf: (item: T, i: number) => string): WebAssembly.Module[] {
+  const modules: WebAssembly.Module[] = [];
+  const functions: string[] = [];
+  let characters = 0;
+  for (const [i, item] of items.entries()) {
+    const text = textOf(item, i);
+    functions.push(text);
+    characters += text.length;
+    if (characters < PART_CHARACTERS && i < items.length - 1) continue;
+    modules.push(assemble(functions.splice(0)));
+    characters = 0;
+  }
+  return modules;
+}

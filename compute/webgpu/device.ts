@@ -45,6 +45,7 @@ export class WebGpuDevice implements ShaderDevice {
   readonly #times: GPUBuffer[] = [];
   #heldBytes = 0;
   peakBytes = 0;
+  readonly isSoftware: boolean;
 
   static async open(found: FoundAdapter): Promise<WebGpuDevice> {
     const { adapter, matrices } = found;
@@ -65,6 +66,7 @@ export class WebGpuDevice implements ShaderDevice {
     this.description = `${info.device} (${info.description}${found.isSoftware ? ", software" : ""})`;
     this.maxBufferBytes = Math.min(limits.maxBufferSize, limits.maxStorageBufferBindingSize);
     this.maxStorageBuffers = limits.maxStorageBuffersPerShaderStage;
+    this.isSoftware = found.isSoftware;
     this.#queue = new Queue(device);
     this.#schedule = new Schedule(limits, found);
     this.precisions = this.#schedule.tiles.mixed.length > 0 ? ["f32", "mixed"] : ["f32"];

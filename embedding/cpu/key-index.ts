@@ -4,7 +4,7 @@ import type { HostDevice } from "../../compute/index.js";
 import { type Entries, FROM_BATCH, isCount, type KeyBatch, type KeyIndex, type Scoring } from "../backend.js";
 import { NO_OVERFLOW, type Overflow } from "../backend.js";
 import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, NONE, placeOf, SLOT_BYTES, wordsOf } from "../keys.js";
-import { checkFits } from "./rows.js";
+import { allocateOnHost } from "./rows.js";
 
 const LARGEST = 2 ** 32 - 1;
 
@@ -54,11 +54,12 @@ export class CpuKeyIndex implements KeyIndex {
     label: string,
   ) {
     const slots = buckets.count * BUCKET_SIZE;
-    checkFits(label, SLOT_BYTES * slots);
-    this.#digests = new Uint8Array(slots);
+    [this.#digests, this.#keys, this.#scores] = allocateOnHost(
+      label,
+      SLOT_BYTES * slots,
+      () => [new Uint8Array(slots), new Uint32Array(2 * slots), new Uint32Array(2 * slots)] as const,
+    );
     this.#digestWords = new Int32Array(this.#digests.buffer);
-    this.#keys = new Uint32Array(2 * slots);
-    this.#scores = new Uint32Array(2 * slots);
     this.#heads = new Int32Array(buckets.count);
   }
 

@@ -1,13 +1,19 @@
 // Rows in host memory, in pages that the device's threads copy to and from.
 
-import { totalmem } from "node:os";
-import { ceilDiv, type HostDevice, mebibytes, OutOfMemoryError, range, type RowCopy } from "../../compute/index.js";
+import { ceilDiv, checkFitsHost, type HostDevice, OutOfMemoryError, range, type RowCopy } from "../../compute/index.js";
 import { FROM_BATCH, type KeyBatch, type Rows } from "../backend.js";
 
 const PAGE_WORDS = 2 ** 28;
 
-export function checkFits(label: string, bytes: number): void {
-  if (bytes > totalmem()) throw new OutOfMemoryError(label, bytes, `this machine has ${mebibytes(totalmem())}`);
+/** Runs `allocate`, which takes `bytes` of host memory. */
+export function allocateOnHost<T>(label: string, bytes: number, allocate: () => T): T {
+  checkFitsHost(label, bytes);
+  try {
+    return allocate();
+  } catch (error) {
+    if (!(error instanceof RangeError)) throw error;
+    throw new OutOfMemoryError(label, bytes, "the system does not give this process that much");
+  }
 }
 
 type Copies = Record<"read" | "write", (length: number) => Promise<void>>;
@@ -16,11 +22,11 @@ export class CpuRows implements Rows {
   readonly #copies = new Map<KeyBatch, Copies>();
 
   static create(device: HostDevice, count: number, width: number, label: string): CpuRows {
-    checkFits(label, 4 * count * width);
     const pageBits = Math.floor(Math.log2(PAGE_WORDS / width));
     const pageRows = 2 ** pageBits;
     const words = range(ceilDiv(count, pageRows)).map((page) => width * Math.min(pageRows, count - page * pageRows));
-    return new CpuRows(device, { pages: device.allocatePages(words), pageBits, first: 0, count });
+    const pages = allocateOnHost(label, 4 * count * width, () => device.allocatePages(words));
+    return new CpuRows(device, { pages, pageBits, first: 0, count });
   }
 
   /** A batch's own values, as the slots from `FROM_BATCH` on. */

@@ -1,6 +1,6 @@
 // Rows on a GPU, over as many buffers as its limit on one requires.
 
-import { ceilDiv, labelled, range, type ShaderDevice, Variable } from "../../compute/index.js";
+import { ceilDiv, checkFitsHost, labelled, range, type ShaderDevice, Variable } from "../../compute/index.js";
 import { FROM_BATCH, type KeyBatch, type Rows } from "../backend.js";
 import { reads, Shaders, type Source, writes } from "./shader.js";
 
@@ -11,6 +11,7 @@ export class GpuRows implements Rows {
   readonly #shaders: Shaders;
 
   static async create(device: ShaderDevice, count: number, width: number, label: string): Promise<GpuRows> {
+    if (device.isSoftware) checkFitsHost(label, 4 * count * width);
     const pageRows = Math.max(1, Math.floor(device.maxBufferBytes / 16 / width) * 4);
     const pages = range(ceilDiv(count, pageRows)).map((page) =>
       labelled(label, () => new Variable([Math.min(pageRows, count - page * pageRows), width])),

@@ -34,6 +34,8 @@ export const limits = {
   /** Distinct tokens that are counted in the training data, and those of them that are kept. */
   distinctTokens: 2 ** 22,
   vocabulary: 2 ** 20,
+  /** The patterns that the braces in one stand for. */
+  patternAlternatives: 1024,
   /** Levels of folders within a folder of data. */
   folderDepth: 32,
   /** Values in the wanted columns of one Parquet row group, which is decoded whole. */

@@ -2,7 +2,7 @@
 
 import { existsSync, statSync } from "node:fs";
 import { dirname, relative, resolve, sep } from "node:path";
-import { UsageError } from "../../files/index.js";
+import { refuseUrl, UsageError } from "../../files/index.js";
 import type { Files } from "./formats/index.js";
 
 /** A path or pattern, a path for each input, or a list of either. */
@@ -34,6 +34,7 @@ const pathsOf = (files: readonly Files[]): string[] =>
 export function checkExist(files: readonly Files[]): void {
   const absent = pathsOf(files).find((path) => !existsSync(path));
   if (absent === undefined) return;
+  refuseUrl(absent);
   throw new UsageError(
     `${absent}: ${existsSync(dirname(absent)) ? "no such file" : `there is no folder ${dirname(absent)}`}`,
   );
@@ -56,14 +57,13 @@ export function checkRereadable(files: readonly Files[]): void {
 /** What exists is taken as written, so a file or folder may have a name like `data [old]`. */
 async function matchesOf(path: string): Promise<string[]> {
   if (existsSync(path)) return [path];
+  refuseUrl(path);
   let cwd = resolve(path);
   while (!existsSync(cwd) && cwd !== dirname(cwd)) cwd = dirname(cwd);
   const pattern = relative(cwd, path).replaceAll(sep, "/");
-  const { glob, isDynamicPattern } = await import("tinyglobby");
-  if (!isDynamicPattern(pattern)) return [path];
-  // Spark leaves these beside the parts that it writes.
-  const ignore = ["**/_SUCCESS", "**/_temporary/**"];
-  const matches = await glob(pattern, { cwd, onlyFiles: false, expandDirectories: false, ignore });
+  const { findMatches, isPattern } = await import("./patterns.js");
+  if (!isPattern(pattern)) return [path];
+  const matches = await findMatches(pattern, cwd);
   if (matches.length === 0) throw new UsageError(`${path}: no file has this name or matches it as a pattern`);
   const paths = matches.toSorted().map((match) => resolve(cwd, match));
   // `**` matches a folder and also what is in it, which must not be read twice.

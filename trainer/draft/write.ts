@@ -2,7 +2,7 @@
 
 import { dirname, relative, sep } from "node:path";
 import { Document, isCollection, type Pair, type Scalar, YAMLMap } from "yaml";
-import { UsageError } from "../../files/index.js";
+import { refuseUrl, UsageError } from "../../files/index.js";
 import { anchored } from "../job/anchoring.js";
 import { type Entry, labelSummary, modelOf, validationOf } from "./model.js";
 import { type DraftRequest, type Plan, planJob } from "./plan.js";
@@ -25,6 +25,7 @@ interface Trial {
 
 /** The job's paths start at the folder of `jobFile`, which the caller writes. */
 export async function draftJob(request: DraftRequest, jobFile: string): Promise<Draft> {
+  for (const path of [request.file, jobFile]) refuseUrl(path);
   const plan = await planJob(request);
   const { overrides = [] } = request;
   async function tryWith(validation?: number): Promise<Trial> {

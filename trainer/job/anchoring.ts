@@ -1,6 +1,7 @@
 // What the command line's overrides mean for a job's own keys: where their paths start, and which names hold dots.
 
 import { resolve } from "node:path";
+import { isUrl } from "../../files/index.js";
 import { modelShape } from "../../gradientmachine/index.js";
 import { isMapping, startsWith } from "./fault.js";
 import type { Override } from "./overrides.js";
@@ -10,6 +11,8 @@ export function anchored(overrides: readonly Override[]): Override[] {
   const fromHere = (value: unknown): unknown => {
     if (Array.isArray(value)) return value.map(fromHere);
     if (isMapping(value)) return Object.fromEntries(Object.entries(value).map(([key, path]) => [key, fromHere(path)]));
+    // The schema refuses a URL, which must reach it as it was typed.
+    if (typeof value === "string" && isUrl(value)) return value;
     return typeof value === "string" || typeof value === "number" ? resolve(String(value)) : value;
   };
   return overrides.map((override) => {

@@ -8,7 +8,7 @@ export interface Fault {
   message: string;
 }
 
-const MAX_FAULTS = 20;
+export const MAX_FAULTS = 20;
 const MAX_SHOWN_CHARACTERS = 60;
 
 /** "PLACE: a.b.c: message". */

@@ -2,9 +2,10 @@
 import { type Fault, isMapping, type Path, show } from "./fault.js";
 
 export const MAX_DEPTH = 32;
-const MAX_VALUES = 100_000;
+export const MAX_VALUES = 100_000;
 
 export const TOO_DEEP = `nested more than ${MAX_DEPTH} levels deep`;
+export const TOO_MANY = `holds more than ${MAX_VALUES} values`;
 
 /**
  * A copy in which no part is shared, so that an override changes one place only. Keys set to `undefined` are dropped.
@@ -13,7 +14,7 @@ export const TOO_DEEP = `nested more than ${MAX_DEPTH} levels deep`;
 export function plainCopy(root: unknown, refuse: (fault: Fault) => Error): unknown {
   let values = 0;
   const copy = (value: unknown, path: Path): unknown => {
-    if (++values > MAX_VALUES) throw refuse({ path: [], message: `holds more than ${MAX_VALUES} values` });
+    if (++values > MAX_VALUES) throw refuse({ path: [], message: TOO_MANY });
     if (path.length > MAX_DEPTH) throw refuse({ path: path.slice(0, 1), message: `${TOO_DEEP}, or holds itself` });
     if (path.at(-1) === "__proto__") throw refuse({ path, message: "this name is not allowed" });
     if (Array.isArray(value)) return Array.from(value, (item, index) => copy(item, [...path, index]));

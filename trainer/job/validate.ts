@@ -1,7 +1,7 @@
 // Checks a job against a schema, and words each fault: what was expected, what was found, and the nearest valid name.
 import { z } from "zod";
 import { nearest, suggestion } from "../nearest.js";
-import { type Fault, faultLine, isMapping, listFaults, type Path, show, startsWith } from "./fault.js";
+import { type Fault, faultLine, isMapping, listFaults, MAX_FAULTS, type Path, show, startsWith } from "./fault.js";
 
 type Issue = z.core.$ZodIssue;
 
@@ -64,7 +64,8 @@ function explain(issue: Issue, path: Path): Finding[] {
   const { input: found } = issue;
   if (issue.code === "unrecognized_keys") {
     const valid = validKeys.get(issue.keys) ?? [];
-    return issue.keys.map((key) => unknownKey(path, key, valid, issue.input ?? {}));
+    // Suggestions take time, and the keys after these are only counted.
+    return issue.keys.map((key, i) => unknownKey(path, key, i < MAX_FAULTS ? valid : [], issue.input ?? {}));
   }
   if (issue.message !== "") {
     const isScalar = found !== undefined && typeof found !== "object";
@@ -161,5 +162,6 @@ function bound(
 }
 
 function either(options: readonly string[]): string {
-  return new Intl.ListFormat("en-GB", { type: "disjunction" }).format(new Set(options));
+  const distinct = [...new Set(options)];
+  return distinct.length < 2 ? distinct.join("") : `${distinct.slice(0, -1).join(", ")} or ${distinct.at(-1)}`;
 }

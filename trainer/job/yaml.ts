@@ -1,5 +1,7 @@
 // Parses YAML, and so JSON, strictly, and remembers where each key stands.
 import {
+  Composer,
+  CST,
   type Document,
   isAlias,
   isCollection,
@@ -7,21 +9,23 @@ import {
   isNode,
   isScalar,
   isSeq,
+  Lexer,
   LineCounter,
-  parseDocument,
+  type Pair,
+  Parser,
   visit,
   type YAMLError,
+  type YAMLMap,
 } from "yaml";
 import { UsageError } from "../../files/index.js";
 import { listFaults, type Path, show } from "./fault.js";
-import { MAX_DEPTH, TOO_DEEP } from "./plain.js";
+import { MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY } from "./plain.js";
 
 const MAX_ALIASES = 1000;
 
 /** For the errors that the parser words for programmers. */
 const REWORDED: Partial<Record<YAMLError["code"], string>> = {
   TAB_AS_INDENT: "indented with a tab; use spaces",
-  MULTIPLE_DOCS: 'expected one job, found a second after "---"',
   NON_STRING_KEY: "expected a name as the key",
   MULTILINE_IMPLICIT_KEY: 'expected "key: value", with an ordinary space after the colon, or a comment after "#"',
   RESOURCE_EXHAUSTION: TOO_DEEP,
@@ -47,23 +51,25 @@ interface SyntaxFault {
 /** `place` words a position for the start of an error. */
 export function parseYaml(text: string, place: (position?: Position) => string): ParsedYaml {
   const lineCounter = new LineCounter();
-  const document = parseDocument(text.replace(/\r\n?/g, "\n"), {
-    lineCounter,
+  const refuse = (faults: readonly SyntaxFault[]): UsageError =>
+    listFaults(faults.map(({ offset, message }) => `${place(lineCounter.linePos(offset))}: ${message}`));
+  const composer = new Composer({
     schema: "core",
     merge: true,
     stringKeys: true,
-    prettyErrors: false,
     // The parser's own check takes quadratic time, and names neither the key nor its first use.
     uniqueKeys: false,
   });
+  const source = text.replace(/\r\n?/g, "\n");
+  const [document, second] = composer.compose(syntaxTreesOf(source, lineCounter, refuse), true, source.length);
+  if (second && document.errors.length === 0)
+    throw refuse([{ offset: second.range[0], message: 'expected one job, found a second after "---"' }]);
   // Errors after the first mostly follow from it. A warning is a tag or directive that would be ignored.
-  const [error] = [...document.errors, ...document.warnings];
+  const error = document.errors.at(0) ?? document.warnings.at(0);
   const faults = error
     ? [{ offset: error.pos[0], message: REWORDED[error.code] ?? error.message }]
     : checkStructure(document, lineCounter);
-  if (faults.length > 0) {
-    throw listFaults(faults.map(({ offset, message }) => `${place(lineCounter.linePos(offset))}: ${message}`));
-  }
+  if (faults.length > 0) throw refuse(faults);
 
   try {
     const value: unknown = document.toJS({ maxAliasCount: MAX_ALIASES + 1 });
@@ -71,6 +77,42 @@ export function parseYaml(text: string, place: (position?: Position) => string):
   } catch (cause) {
     throw new UsageError(`${place()}: its aliases cannot be expanded: ${(cause as Error).message}`, { cause });
   }
+}
+
+/** Of each other kind of token, such as a comma or a colon, a value has at most one. A key is a scalar too. */
+const TOKENS_PER_VALUE: Partial<Record<CST.TokenType, number>> = {
+  scalar: 2,
+  "single-quoted-scalar": 2,
+  "double-quoted-scalar": 2,
+  space: Infinity,
+  newline: Infinity,
+  comment: Infinity,
+};
+
+/** Parses a token at a time, and stops past a limit, since a tree takes hundreds of bytes for each token. */
+function* syntaxTreesOf(
+  source: string,
+  lineCounter: LineCounter,
+  refuse: (faults: readonly SyntaxFault[]) => Error,
+): Generator<CST.Token> {
+  const parser = new Parser(lineCounter.addNewLine);
+  const counts = new Map<CST.TokenType, number>();
+  lineCounter.addNewLine(0);
+  for (const token of new Lexer().lex(source)) {
+    for (const tree of parser.next(token)) {
+      yield tree;
+      if (tree.type === "error") return yield* parser.end();
+    }
+    // The stack holds the document, the collections that are open, and the node in hand.
+    const tooDeep = parser.stack.at(MAX_DEPTH + 2);
+    if (tooDeep) throw refuse([{ offset: tooDeep.offset, message: TOO_DEEP }]);
+    const kind = CST.tokenType(token);
+    if (kind === null) continue;
+    const count = (counts.get(kind) ?? 0) + 1;
+    if (count > MAX_VALUES * (TOKENS_PER_VALUE[kind] ?? 1)) throw refuse([{ offset: 0, message: TOO_MANY }]);
+    counts.set(kind, count);
+  }
+  yield* parser.end();
 }
 
 const offsetOf = (node: unknown): number => (isNode(node) ? (node.range?.[0] ?? 0) : 0);
@@ -105,12 +147,21 @@ function checkStructure(document: Document, lineCounter: LineCounter): SyntaxFau
   return faults.sort((a, b) => a.offset - b.offset);
 }
 
+const pairsByKey = new WeakMap<YAMLMap, Map<unknown, Pair>>();
+
+/** Every key of a large mapping may be a fault to locate. */
+function pairsOf(map: YAMLMap): Map<unknown, Pair> {
+  if (!pairsByKey.has(map))
+    pairsByKey.set(map, new Map(map.items.map((pair) => [isScalar(pair.key) ? pair.key.value : pair.key, pair])));
+  return pairsByKey.get(map)!;
+}
+
 function offsetOfPath(document: Document, path: Path): number {
   let node: unknown = document.contents;
   let offset = offsetOf(node);
   for (const step of path) {
     if (isAlias(node)) node = node.resolve(document);
-    const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && key.value === String(step)) : undefined;
+    const pair = isMap(node) ? pairsOf(node).get(String(step)) : undefined;
     const item = isSeq(node) ? node.items[Number(step)] : undefined;
     if (!pair && !item) break;
     offset = offsetOf(pair ? pair.key : item);

@@ -3,7 +3,7 @@
 import { appendFileSync, existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { UsageError } from "../../files/index.js";
+import { regularFileSize, UsageError } from "../../files/index.js";
 import type { RunEvent } from "../events.js";
 
 export const METRICS_FILE = "metrics.jsonl";
@@ -40,5 +40,7 @@ export async function resultsIn(folder: string): Promise<{ passes: Result<"pass"
 
 async function textIn(folder: string): Promise<string> {
   const file = join(folder, METRICS_FILE);
-  return existsSync(file) ? readFile(file, "utf8") : "";
+  if (!existsSync(file)) return "";
+  await regularFileSize(file, "a run's metrics");
+  return readFile(file, "utf8");
 }

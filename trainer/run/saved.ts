@@ -3,7 +3,10 @@
 
 import { z } from "zod";
 import {
+  describeExcess,
   type Fence,
+  type JsonLimits,
+  limitPassedBy,
   TensorFile,
   type TensorReader,
   type TensorSource,
@@ -17,6 +20,10 @@ import { format1Schema, migrate } from "./migration.js";
 
 const FORMAT_VERSION = 2;
 export const VERSION_METADATA = { "scull.version": String(FORMAT_VERSION) };
+
+/** A job has at most 100,000 values. An encoding adds few objects, but long lists, such as a vocabulary. */
+const FACTS_LIMITS: JsonLimits = { depth: 64, objects: 2 ** 18, lists: 2 ** 20, keys: 2 ** 20, values: 2 ** 24 };
+const MAX_SHOWN_ISSUES = 20;
 
 const modelSchema = z.object({
   job: jobSchema,
@@ -86,7 +93,7 @@ export function save<K extends Kind>(
 export const isKeyTexts = ({ name, dtype }: { name: string; dtype?: string }): boolean =>
   dtype === "U8" && name.endsWith(".ids");
 
-export async function keyLinesIn(file: TensorReader, tensor: string): Promise<string[]> {
+async function keyLinesIn(file: TensorReader, tensor: string): Promise<string[]> {
   const text = Buffer.from(await file.slice(tensor, "U8")).toString();
   return text.split("\n").slice(0, -1);
 }
@@ -107,11 +114,13 @@ export async function factsIn<K extends Kind>(file: string, tensors: TensorReade
   const refuse = (cause = ""): UsageError => new UsageError(`${file}: is not a scull ${kind}${cause}`);
   function parse<Schema extends z.ZodType>(schema: Schema, value: unknown): z.output<Schema> {
     const parsed = schema.safeParse(value);
-    if (!parsed.success) throw refuse(`\n${z.prettifyError(parsed.error)}`);
+    if (!parsed.success) throw refuse(`\n${z.prettifyError({ issues: parsed.error.issues.slice(0, MAX_SHOWN_ISSUES) })}`);
     return parsed.data;
   }
   const text = tensors.metadata[`scull.${kind}`];
   if (text === undefined) throw refuse();
+  const limit = limitPassedBy(Buffer.from(text), FACTS_LIMITS);
+  if (limit) throw refuse(`: its metadata has ${describeExcess(limit, FACTS_LIMITS)}`);
   let facts: unknown;
   try {
     facts = JSON.parse(text);
@@ -121,9 +130,18 @@ export async function factsIn<K extends Kind>(file: string, tensors: TensorReade
   if (tensors.metadata["scull.version"] === "1") {
     const texts = [...tensors.tensors].filter(([name, { dtype }]) => kind === "model" && isKeyTexts({ name, dtype }));
     const lines = await Promise.all(texts.map(([name]) => keyLinesIn(tensors, name)));
-    facts = migrate(parse(format1Schema, facts), kind === "model" ? lines.flat() : undefined);
+    const old = parse(format1Schema, facts);
+    try {
+      facts = migrate(old, kind === "model" ? lines.flat() : undefined);
+    } catch (error) {
+      throw refuse(`: the parts of its metadata do not fit together (${(error as Error).message})`);
+    }
   }
-  return parse(schemas[kind], facts) as Facts<K>;
+  const parsed = parse(schemas[kind], facts) as Facts<K>;
+  const { job, encoding } = parsed;
+  const [odd] = Object.entries(job.inputs).find(([name]) => !Object.hasOwn(encoding, name)) ?? [];
+  if (odd !== undefined) throw refuse(`: its metadata has no encoding for the input ${odd}`);
+  return parsed;
 }
 
 /** Opens a file and checks all of it against its checksum. The caller closes `tensors`. */

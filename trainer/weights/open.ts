@@ -2,7 +2,7 @@
 
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { blameFile, regularFileSize, UsageError } from "../../files/index.js";
+import { blameFile, refuseUrl, regularFileSize, UsageError } from "../../files/index.js";
 import { readRange } from "./bytes.js";
 import { openNpy } from "./npy.js";
 import { isRecord, openPaddleArchive, openPaddleFiles } from "./paddle-files.js";
@@ -19,6 +19,7 @@ const SAVE_SAFETENSORS =
   'or with the module at hand, safetensors.torch.save_model(model, "weights.safetensors")';
 
 export async function openWeights(path: string): Promise<Weights> {
+  refuseUrl(path);
   return (await stat(path).catch(blameFile(path))).isDirectory() ? openFolder(path) : openFile(path);
 }
 

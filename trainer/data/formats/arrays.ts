@@ -1,6 +1,6 @@
 // Reads binary formats that have a file for each column, holding one array whose first axis is the rows.
 
-import { product, range } from "../../../compute/index.js";
+import { product } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
 import { ArrayCell, type NumberArray } from "../cells.js";
 import { readBytes } from "../files.js";
@@ -142,22 +142,29 @@ export function transposing(
   count: number,
   shape: readonly number[],
 ): (rows: number) => Promise<NumberArray> {
-  /** Where each number of the first row lies. */
-  let offsets = [0];
-  for (const length of shape) {
-    const stride = count * offsets.length;
-    offsets = offsets.flatMap((offset) => range(length).map((index) => offset + index * stride));
-  }
-  let all: NumberArray | undefined;
+  let held: { all: NumberArray; offsets: Uint32Array } | undefined;
   let first = 0;
   return async (rows) => {
-    all ??= await readAll();
+    // The read comes first, since it shows that the file holds as much as its shape says.
+    const { all, offsets } = (held ??= { all: await readAll(), offsets: offsetsInFirstRow(count, shape) });
     const numbers = arrayLike(all, rows * offsets.length);
     for (let at = 0; at < offsets.length; at++)
       for (let row = 0; row < rows; row++) numbers[row * offsets.length + at] = all[offsets[at] + first + row];
     first += rows;
     return numbers;
   };
+}
+
+/** Where each number of the first row lies in a column-major array of `count` rows. */
+function offsetsInFirstRow(count: number, shape: readonly number[]): Uint32Array {
+  let offsets = Uint32Array.of(0);
+  for (const length of shape) {
+    const outer = offsets;
+    const stride = count * outer.length;
+    offsets = new Uint32Array(outer.length * length);
+    for (let at = 0; at < offsets.length; at++) offsets[at] = outer[Math.floor(at / length)] + (at % length) * stride;
+  }
+  return offsets;
 }
 
 /** Hands out a file's bytes in pieces of any length. */

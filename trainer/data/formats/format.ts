@@ -1,7 +1,7 @@
 // What a format is: a stream of rows of cells that knows nothing of what the cells will become.
 
 import { z } from "zod";
-import { UsageError } from "../../../files/index.js";
+import { isUrl, NOT_A_URL, UsageError } from "../../../files/index.js";
 import { limits } from "../limits.js";
 import { describe, type Row } from "../cells.js";
 import type { TokenRule } from "../tokens.js";
@@ -81,7 +81,10 @@ export function foldName(name: string): string {
   return name.normalize("NFKC").trim().toLowerCase();
 }
 
-const pathSchema = z.string().min(1);
+const pathSchema = z
+  .string()
+  .min(1)
+  .refine((path) => !isUrl(path), NOT_A_URL);
 
 export const dirField = pathSchema.default(".").describe("The folder of the data files, relative to the job file.");
 

@@ -2,7 +2,7 @@
 
 import { resolve } from "node:path";
 import { z } from "zod";
-import { UsageError } from "../../../files/index.js";
+import { refuseUrl, UsageError } from "../../../files/index.js";
 import { CellError, describe, detached } from "../cells.js";
 import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
 import { decimalField, decimalsSchema } from "../decimal-marks.js";
@@ -70,6 +70,7 @@ export const sparseInput: InputType<Options, Encoding> = {
   async complete(options, { dir, encoding }) {
     const { names } = options;
     if (typeof names !== "string") return options;
+    refuseUrl(names);
     return { ...options, names: await readFeatureNames(resolve(dir, names), encoding) };
   },
   learner(binding, { earlier }) {

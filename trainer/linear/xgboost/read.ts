@@ -1,7 +1,7 @@
 // Reads and checks the two JSON files that XGBoost saves for gblinear: a model, and a config.
 
 import { z } from "zod";
-import { readBounded, UsageError } from "../../../files/index.js";
+import { readBounded, refuseOnnx, UsageError } from "../../../files/index.js";
 import { limits } from "../../data/index.js";
 import { faultLine, isMapping, listFaults, show } from "../../job/fault.js";
 import { validate } from "../../job/validate.js";
@@ -122,6 +122,7 @@ async function readJson(file: string): Promise<unknown> {
   try {
     return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
   } catch (cause) {
+    await refuseOnnx(file);
     // The parser quotes the file, which may be binary.
     const reason = (cause as Error).message.replaceAll(/\p{Cc}+/gu, " ");
     throw new UsageError(

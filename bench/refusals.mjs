@@ -1,0 +1,48 @@
+// Provokes each stated limit under a 256 MB heap, and prints the exit code, the processor's seconds and the peak memory.
+// After a build: node bench/refusals.mjs [PART OF A NAME...]
+import { spawnSync } from "node:child_process";
+import { mkdirSync, mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { cases } from "./refusal-cases.mjs";
+
+const MAIN = fileURLToPath(new URL("../dist/cli/main.js", import.meta.url));
+const TARGET_SECONDS = 2;
+const TIMEOUT_MS = 60_000;
+const REPORT_USAGE = `import { writeSync } from "node:fs";
+import { isMainThread } from "node:worker_threads";
+if (isMainThread) process.on("exit", () => writeSync(1, "\\nusage " + JSON.stringify(process.resourceUsage())));`;
+
+/** Runs one case in a folder of its own. A process that aborts reports no usage. */
+export async function provoke({ make }) {
+  const cwd = mkdtempSync(join(tmpdir(), "scull-"));
+  try {
+    const args = await make((name, content) => {
+      const file = join(cwd, name);
+      mkdirSync(dirname(file), { recursive: true });
+      writeFileSync(file, typeof content === "number" ? "" : content);
+      if (typeof content === "number") truncateSync(file, content);
+    });
+    const flags = ["--max-old-space-size=256", "--import", `data:text/javascript,${encodeURIComponent(REPORT_USAGE)}`];
+    const options = { cwd, encoding: "utf8", timeout: TIMEOUT_MS, killSignal: "SIGKILL", maxBuffer: 2 ** 26 };
+    const { status, signal, stdout, stderr } = spawnSync(process.execPath, [...flags, MAIN, ...args], options);
+    const usage = JSON.parse(/\nusage (.*)$/.exec(stdout)?.[1] ?? "{}");
+    const seconds = (usage.userCPUTime + usage.systemCPUTime) / 1e6;
+    return { code: status ?? signal, message: stderr, seconds, peakMiB: usage.maxRSS / 1024 };
+  } finally {
+    rmSync(cwd, { recursive: true, force: true });
+  }
+}
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) {
+  const wanted = process.argv.slice(2);
+  console.log("| Past the limit on | Exit code | CPU, s | Peak, MiB | |\n| --- | --- | --- | --- | --- |");
+  for (const one of cases.filter(({ name }) => wanted.length === 0 || wanted.some((part) => name.includes(part)))) {
+    const { code, message, seconds, peakMiB } = await provoke(one);
+    const isRefused = code === 2 && one.says.test(message);
+    const remark = isRefused ? (seconds > TARGET_SECONDS ? "slow" : "") : JSON.stringify(message.slice(-240));
+    console.log(`| ${one.name} | ${code} | ${seconds.toFixed(1)} | ${peakMiB.toFixed(0)} | ${remark} |`);
+    if (!isRefused) process.exitCode = 1;
+  }
+}
