@@ -68,7 +68,11 @@ const safetensors = (header) => Buffer.concat([littleEndian([8, header.length]),
 
 function npy(shape, isFortran) {
   const header = `{'descr': '|u1', 'fortran_order': ${isFortran ? "True" : "False"}, 'shape': (${shape})}\n`;
-  return Buffer.concat([Buffer.from("\x93NUMPY\x01\0", "latin1"), littleEndian([2, header.length]), Buffer.from(header)]);
+  return Buffer.concat([
+    Buffer.from("\x93NUMPY\x01\0", "latin1"),
+    littleEndian([2, header.length]),
+    Buffer.from(header),
+  ]);
 }
 const arrays = (shape, isFortran) =>
   training({ data: { format: "npy", train: { x: "x.npy", y: "y.npy" } } }, () => ({
@@ -111,7 +115,7 @@ const sheetRow = (row, column) => `<row r="${row}"><c r="${column}${row}"><v>1</
 
 /** A frame of runs of 128 KiB of one byte. Its window is 2 to the power `windowLog`. */
 function zstd(windowLog, start, byte, runs) {
-  const run = (i) => littleEndian([3, (2 ** 17 << 3) | 2 | (i === runs - 1)], [1, byte]);
+  const run = (i) => littleEndian([3, ((2 ** 17) << 3) | 2 | (i === runs - 1)], [1, byte]);
   const head = littleEndian([4, 0xfd2fb528], [1, 0], [1, (windowLog - 10) << 3], [3, start.length << 3]);
   return Buffer.concat([head, Buffer.from(start), ...Array.from({ length: runs }, (_, i) => run(i))]);
 }
@@ -120,7 +124,10 @@ function zstd(windowLog, start, byte, runs) {
 async function parquet(count) {
   const { ByteWriter, ParquetWriter } = await import("hyparquet-writer");
   const writer = new ByteWriter();
-  const schema = [{ name: "root", num_children: 2 }, ...["x", "y"].map((name) => ({ name, type: "INT32", repetition_type: "REQUIRED" }))];
+  const schema = [
+    { name: "root", num_children: 2 },
+    ...["x", "y"].map((name) => ({ name, type: "INT32", repetition_type: "REQUIRED" })),
+  ];
   const file = new ParquetWriter({ writer, schema });
   await file.write({ columnData: ["x", "y"].map((name) => ({ name, data: [0, 1] })) });
   file.row_groups[0].columns[0].meta_data.num_values = BigInt(count);
@@ -149,11 +156,18 @@ function tarHeader(size) {
   header.write(size.toString(8).padStart(11, "0"), 124);
   header.write("        0", 148);
   header.write("ustar\x0000", 257);
-  header.write(`${header.reduce((sum, byte) => sum + byte).toString(8).padStart(6, "0")}\0`, 148);
+  header.write(
+    `${header
+      .reduce((sum, byte) => sum + byte)
+      .toString(8)
+      .padStart(6, "0")}\0`,
+    148,
+  );
   return header;
 }
 
-const words = (count) => `x,y\n${join(Math.ceil(count / 1000), (row) => `${join(1000, (i) => (1000 * row + i).toString(36), " ")},${row % 2}\n`)}`;
+const words = (count) =>
+  `x,y\n${join(Math.ceil(count / 1000), (row) => `${join(1000, (i) => (1000 * row + i).toString(36), " ")},${row % 2}\n`)}`;
 const STARS = `${"*a".repeat(14)}*b`;
 const TENSOR = '{"dtype":"F32","shape":[0],"data_offsets":[0,0]}';
 const SPARSE = { x: { type: "sparse" } };
@@ -197,7 +211,7 @@ export const cases = [
   { name: "weights: Paddle archive", says: /2147483648 bytes/, make: weights(() => tarHeader(2 ** 31 + 1)) },
   { name: "weights: files in a folder", says: /100000 files/, large: true, make: training({}, () => entries(100_001, (i) => [`many/${i}`, ""]), "--init", "many") },
   { name: "xgboost: bytes", says: /256 MiB/, make: (write) => (write("model.json", 256 * MiB + 1) ?? ["import", "model.json", "--out", "run"]) },
-  { name: "token file", says: /1 MiB/, make: training({}, () => ({ token: MiB + 1 }), "--pservers", "1", "--token-file", "token") },
+  { name: "token file", says: /1 MiB/, make: (write) => (write("token", MiB + 1) ?? ["pserver", "--listen", "127.0.0.1:0", "--token-file", "token"]) },
   { name: "npy: Fortran order", says: /1073741824 bytes/, make: arrays("65, 16777216", true) },
   { name: "npy: false shape", says: /cut short/, make: arrays("2, 4096, 4096", true) },
   { name: "npy: numbers in a row", says: /16777216 numbers/, make: arrays("2, 16777217") },
@@ -206,7 +220,7 @@ export const cases = [
   { name: "CSV row", says: /16777216 characters/, large: true, make: csv(() => `x,y\n1,a\n2,"${"a\n".repeat(9 * MiB)}`) },
   { name: "paragraph", says: /16777216 characters/, large: true, make: plainText(() => "ab\n".repeat(6 * MiB), { row: "paragraph" }) },
   { name: "sentence", says: /16777216 characters/, large: true, make: training({ data: { format: "conll", train: "rows.txt" }, inputs: { x: { type: "text", column: 0 }, y: { type: "class", column: 1 } }, layers: { out: { type: "embedding", input: "x", size: 2, pool: "mean" } } }, () => ({ "rows.txt": "a b\n".repeat(4 * MiB + 1) })) },
-  { name: "window", says: /16777216 characters/, large: true, make: plainText(() => "abc def ghi\n".repeat(1.5 * MiB), { window: 2 ** 24 }) },
+  { name: "window", says: /16777216 characters/, large: true, make: plainText(() => "abc def ghi\n".repeat(1.5 * MiB), { window: 2 ** 24, tokens: "words" }) },
   { name: "zip: expansion", says: /500 times/, make: reading("csv", "rows.zip", () => zip([["a.csv", "x,y\n", 2 ** 30 + 1]])) },
   { name: "zip: entries", says: /16384 entries/, large: true, make: reading("csv", "rows.zip", () => zip(Array.from({ length: 16_385 }, (_, i) => [`${i}`, ""]))) },
   { name: "zst: expansion", says: /500 times/, large: true, make: reading("csv", "rows.zst", () => zstd(17, "x,y\n1,a\n", 10, 8193)) },

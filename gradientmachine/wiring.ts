@@ -106,7 +106,7 @@ export class Wiring {
       const [name, path] = [scope.prefix + own, [...scope.path, own]];
       if (scope.names.has(own)) throw new ModelError(path, "an input or an earlier layer has this name too");
       const before = this.names.length;
-      if (before > MAX_LAYERS || siblings.length > MAX_LAYERS + 1) {
+      if (before > MAX_LAYERS || siblings.length > MAX_LAYERS) {
         const excess = before > MAX_LAYERS ? name : scope.prefix + siblings[MAX_LAYERS];
         const culprit = this.#outermost.find((outer) => isWithin(excess, outer))!;
         throw new ModelError(["layers", culprit], `expected at most ${MAX_LAYERS} layers in all`);

@@ -84,8 +84,7 @@ async function outcomeOf(path: string): Promise<Omit<RunSummary, "path" | "setti
 async function baselineFor(path: string, facts: SavedRun): Promise<RunSummary["baseline"]> {
   const { data } = facts.job;
   if (data.format === "random" || data.format === "reader") return undefined;
-  if (!facts.isResolved)
-    throw new UsageError("the folder has only the model, which does not say where the data is");
+  if (!facts.isResolved) throw new UsageError("the folder has only the model, which does not say where the data is");
   for (const rows of ["test", "validation", "train"] as const) {
     const files = data[rows];
     if (files === undefined || typeof files === "number") continue;

@@ -121,7 +121,7 @@ const entry = (shape: number[], start: number, end: number, dtype = "F32"): obje
 });
 
 test.each([
-  ["text", Buffer.from("version 1 of a pointer file"), "the limit is 100000000"],
+  ["text", Buffer.from("version 1 of a pointer file"), "it does not start with the length of a header"],
   ["a list", rawFile([], Buffer.alloc(0)), "not a JSON object"],
   ["a wrong size", rawFile({ w: entry([3], 0, 8) }, Buffer.alloc(8)), "w: F32 [3] takes 12 bytes, but it has 8"],
   ["a negative shape", rawFile({ w: entry([-1, -1], 0, 4) }, Buffer.alloc(4)), "w: shape: 0"],

@@ -108,7 +108,8 @@ export function textIn(cell: Cell): string | undefined {
 
 /** A copy of text that is to be kept. As cut from a cell, it would hold a whole block of the file in memory. */
 export function detached(text: string): string {
-  return structuredClone(text);
+  // V8 copies a slice of up to 12 characters anyway.
+  return text.length < 13 ? text : structuredClone(text);
 }
 
 /** The items of a list, the slices along an array's first axis, or the pieces of a text between its spaces. */

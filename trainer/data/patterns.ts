@@ -41,7 +41,8 @@ function withoutBraces(pattern: string): string[] {
     }
     const [text, from, to, list] = braces;
     const count = Math.min(Math.abs(+to - +from) + 1, limits.patternAlternatives + 1);
-    const choices = list?.split(",") ?? range(count).map((i) => `${Math.min(+from, +to) + i}`.padStart(from.length, "0"));
+    const choices =
+      list?.split(",") ?? range(count).map((i) => `${Math.min(+from, +to) + i}`.padStart(from.length, "0"));
     if (patterns.length + choices.length - 1 > limits.patternAlternatives)
       throw new UsageError(`${pattern}: its braces give more than ${limits.patternAlternatives} patterns`);
     const end = whole.slice(braces.index + text.length);
@@ -85,7 +86,8 @@ function pathMatcher(parts: readonly string[]): (names: readonly string[]) => bo
 
 /** Each run between two stars takes its first place for good: a lookahead that has matched is never tried again. */
 function expressionOf(name: string): RegExp {
-  const escaped = (text: string): string => text.replace(/[^\w-]/gu, (one) => `\\u{${one.codePointAt(0)!.toString(16)}}`);
+  const escaped = (text: string): string =>
+    text.replace(/[^\w-]/gu, (one) => `\\u{${one.codePointAt(0)!.toString(16)}}`);
   const runs = [""];
   for (const token of tokensOf(name)) {
     const [, negation, set] = /^\[([!^]?)(.+)\]$/s.exec(token) ?? [];

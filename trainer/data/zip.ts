@@ -29,14 +29,21 @@ export async function zippedName(path: string): Promise<string> {
   }
 }
 
-/** Throws unless every entry is whole and of its stated size. `check` sees them before any is decompressed. */
-export async function verifyArchive(bytes: Buffer, check: (entries: readonly Entry[]) => void): Promise<void> {
+/**
+ * Throws unless every entry is whole and of its stated size. `check` sees them before any is decompressed, and
+ * `readerOf` gives what then sees the content of each.
+ */
+export async function verifyArchive(
+  bytes: Buffer,
+  check: (entries: readonly Entry[]) => void,
+  readerOf: (name: string) => (piece: Buffer) => void,
+): Promise<void> {
   const archive = await fromBufferPromise(bytes).catch(damaged);
   const entries = await entriesOf(archive);
   check(entries);
   for (const entry of entries) {
-    const pieces = readEntry(archive, entry);
-    while (!(await pieces.next()).done);
+    const read = readerOf(entry.fileName);
+    for await (const piece of readEntry(archive, entry)) read(piece);
   }
 }
 

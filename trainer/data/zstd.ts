@@ -2,6 +2,7 @@
 
 import { ZSTDDecoder } from "zstddec/stream";
 import { checkExpansion } from "./expansion.js";
+import { limits } from "./limits.js";
 
 const FRAME_MAGIC = 0xfd2fb528;
 /** With any value in the lowest four bits. */
@@ -10,11 +11,39 @@ const RUN_LENGTH_BLOCK = 1;
 
 const DAMAGED = "the Zstandard data is damaged, or needs a dictionary or a window of more than 128 MiB";
 
+/** The most that a block decompresses to. */
+const BLOCK_BYTES = 2 ** 17;
+
+/**
+ * Data that grows too far does so within its first megabytes, unless much of it is sound. If those could, they are
+ * decompressed once beforehand, which takes a small part of the time that reading them as rows would.
+ */
+export async function* decompressZstd(reads: AsyncIterable<Buffer>): AsyncGenerator<Uint8Array> {
+  const blocks = blocksOf(reads);
+  try {
+    const head: Buffer[] = [];
+    for (let bytes = 0; bytes <= limits.expandedBytes / limits.expansion;) {
+      const { done, value } = await blocks.next();
+      if (done) break;
+      head.push(value);
+      bytes += value.length;
+    }
+    if (head.length * BLOCK_BYTES > limits.expandedBytes) {
+      const trial = decodeBlocks([head]);
+      for (let count = 0; count < head.length; count++) await trial.next();
+      await trial.return();
+    }
+    yield* decodeBlocks([head, blocks]);
+  } finally {
+    await blocks.return();
+  }
+}
+
 /**
  * The library does not report libzstd's errors, such as a wrong checksum: it tries the same input again. So it is given
  * a block at a time, which one step always consumes, and a step that takes no new block shows the last to have failed.
  */
-export async function* decompressZstd(reads: AsyncIterable<Buffer>): AsyncGenerator<Uint8Array> {
+async function* decodeBlocks(runs: readonly (Buffer[] | AsyncIterable<Buffer>)[]): AsyncGenerator<Uint8Array, void> {
   const decoder = new ZSTDDecoder();
   await decoder.init();
   const waiting: Uint8Array[] = [];
@@ -35,15 +64,16 @@ export async function* decompressZstd(reads: AsyncIterable<Buffer>): AsyncGenera
   let compressedBytes = 0;
   let bytes = 0;
   try {
-    for await (const block of blocksOf(reads)) {
-      waiting.push(block);
-      const result = step();
-      if (!result || result.done || waiting.length > 0) throw new Error(DAMAGED);
-      compressedBytes += block.length;
-      bytes += result.value.length;
-      checkExpansion(compressedBytes, bytes);
-      yield result.value;
-    }
+    for (const run of runs)
+      for await (const block of run) {
+        waiting.push(block);
+        const result = step();
+        if (!result || result.done || waiting.length > 0) throw new Error(DAMAGED);
+        compressedBytes += block.length;
+        bytes += result.value.length;
+        checkExpansion(compressedBytes, bytes);
+        yield result.value;
+      }
     if (!step()?.done) throw new Error(DAMAGED);
   } finally {
     waiting.length = 0;
@@ -52,7 +82,7 @@ export async function* decompressZstd(reads: AsyncIterable<Buffer>): AsyncGenera
 }
 
 /** Yields each frame's header, then its blocks, the last with the frame's checksum. */
-async function* blocksOf(reads: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+async function* blocksOf(reads: AsyncIterable<Buffer>): AsyncGenerator<Buffer, void> {
   const file = reads[Symbol.asyncIterator]();
   let held: Buffer = Buffer.alloc(0);
 

@@ -135,7 +135,8 @@ export class KeyTexts {
 
   #sort(): void {
     const words = new Uint32Array(this.#keys.buffer);
-    const compare = (a: number, b: number): number => words[2 * a + 1] - words[2 * b + 1] || words[2 * a] - words[2 * b];
+    const compare = (a: number, b: number): number =>
+      words[2 * a + 1] - words[2 * b + 1] || words[2 * a] - words[2 * b];
     const order = new Uint32Array(this.#count).map((_, line) => line).sort((a, b) => compare(a, b) || a - b);
     this.#order = order.filter((line, at) => at === 0 || compare(order[at - 1], line) !== 0);
   }

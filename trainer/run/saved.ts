@@ -114,7 +114,8 @@ export async function factsIn<K extends Kind>(file: string, tensors: TensorReade
   const refuse = (cause = ""): UsageError => new UsageError(`${file}: is not a scull ${kind}${cause}`);
   function parse<Schema extends z.ZodType>(schema: Schema, value: unknown): z.output<Schema> {
     const parsed = schema.safeParse(value);
-    if (!parsed.success) throw refuse(`\n${z.prettifyError({ issues: parsed.error.issues.slice(0, MAX_SHOWN_ISSUES) })}`);
+    if (!parsed.success)
+      throw refuse(`\n${z.prettifyError({ issues: parsed.error.issues.slice(0, MAX_SHOWN_ISSUES) })}`);
     return parsed.data;
   }
   const text = tensors.metadata[`scull.${kind}`];

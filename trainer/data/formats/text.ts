@@ -88,9 +88,12 @@ async function* readWindows(
   let [pending, line] = ["", 1];
   /** In tokens of `pending`: where the next window starts, and how far windows have reached. */
   let [next, reached] = [0, 0];
+  /** The length that `pending` must reach. A window that stays unfinished is tried again when its text has doubled. */
+  let needed = size;
 
   for await (const { text, last } of readText(path, encoding)) {
     pending += text;
+    if (!last && pending.length < needed && pending.length <= limits.lineLength) continue;
     // Line breaks that end the file are no part of its text, since editors add them unasked.
     let end = pending.length;
     while (pending[end - 1] === "\n") end--;
@@ -116,6 +119,7 @@ async function* readWindows(
     const passed = Math.min(next, starts.length);
     moveTo(starts[passed] ?? end);
     [pending, next, reached] = [pending.slice(offset), next - passed, reached - passed];
+    needed = windows.length === 0 ? 2 * pending.length : 0;
     if (pending.length > limits.lineLength) {
       throw new UsageError(
         `${path}, line ${line}: the window is longer than the limit of ${limits.lineLength} characters`,

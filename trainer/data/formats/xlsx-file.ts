@@ -1,11 +1,13 @@
 // One Excel workbook, whose sheets are read whole. Only a job that reads one loads this file and its libraries.
 
+import { stat } from "node:fs/promises";
 import { type CellValue, readXlsx, streamXlsxRows } from "hucre/xlsx";
 import type { Entry } from "yauzl";
-import { UsageError } from "../../../files/index.js";
+import { blameFile, UsageError } from "../../../files/index.js";
 import { readBytes } from "../files.js";
 import { limits } from "../limits.js";
 import { verifyArchive } from "../zip.js";
+import { SheetExtents } from "./xlsx-extent.js";
 
 export type Value = string | number | boolean | null;
 
@@ -14,6 +16,9 @@ export interface Sheet {
   rows: Value[][];
   lines: number[];
 }
+
+type Rows = ReturnType<typeof streamXlsxRows>;
+type RowSource = (sheet: number) => Rows;
 
 /** Starts both an .xls file and an encrypted workbook. */
 const COMPOUND_FILE_MAGIC = "d0cf11e0";
@@ -25,10 +30,15 @@ export async function readSheet(path: string, sheet?: string | number): Promise<
     throw new UsageError(`${path}: the workbook is encrypted, or in the old .xls format; save it as a plain .xlsx`);
   }
   try {
-    await verifyArchive(bytes, checkSizes);
+    const extents = new SheetExtents();
+    await verifyArchive(bytes, checkSizes, (part) => extents.readerOf(part));
+    const rowsIn: RowSource = (index) => {
+      if (extents.cellsIn(index) > limits.sheetCells) throw tooLarge(path);
+      return streamXlsxRows(bytes, { sheet: index });
+    };
     const names = await sheetNames(bytes);
-    const index = sheet === undefined ? await findOnlySheet(path, bytes, names) : findSheet(path, sheet, names);
-    return await rowsOf(path, bytes, index);
+    const index = sheet === undefined ? await findOnlySheet(path, rowsIn, names) : findSheet(path, sheet, names);
+    return await rowsOf(path, rowsIn(index));
   } catch (cause) {
     if (cause instanceof UsageError) throw cause;
     throw new UsageError(`${path}: cannot be read as an .xlsx workbook: ${(cause as Error).message}`, { cause });
@@ -36,14 +46,16 @@ export async function readSheet(path: string, sheet?: string | number): Promise<
 }
 
 async function readWhole(path: string): Promise<Buffer> {
+  const check = (bytes: number): void => {
+    if (bytes > limits.workbookBytes)
+      throw new UsageError(`${path}: the workbook is larger than the limit of ${limits.workbookBytes} bytes`);
+  };
+  check((await stat(path).catch(blameFile(path))).size);
   const blocks: Buffer[] = [];
   let size = 0;
   for await (const block of readBytes(path)) {
     blocks.push(block);
-    size += block.length;
-    if (size > limits.workbookBytes) {
-      throw new UsageError(`${path}: the workbook is larger than the limit of ${limits.workbookBytes} bytes`);
-    }
+    check((size += block.length));
   }
   return Buffer.concat(blocks);
 }
@@ -80,10 +92,10 @@ function findSheet(path: string, sheet: string | number, names: readonly string[
   throw new UsageError(`${path}: expected data.sheet to be ${expected}, found ${JSON.stringify(sheet)}`);
 }
 
-async function findOnlySheet(path: string, bytes: Buffer, names: readonly string[]): Promise<number> {
+async function findOnlySheet(path: string, rowsIn: RowSource, names: readonly string[]): Promise<number> {
   if (names.length === 1) return 0;
   const filled: number[] = [];
-  for (const index of names.keys()) if (await hasRows(bytes, index)) filled.push(index);
+  for (const index of names.keys()) if (await hasRows(rowsIn(index))) filled.push(index);
   if (filled.length === 0) throw new UsageError(`${path}: no sheet has rows`);
   if (filled.length === 1) return filled[0];
   const found = list(filled.map((index) => names[index]));
@@ -92,9 +104,9 @@ async function findOnlySheet(path: string, bytes: Buffer, names: readonly string
 
 const isFilled = (value: CellValue): boolean => value !== null && (typeof value !== "string" || value.trim() !== "");
 
-async function hasRows(bytes: Buffer, sheet: number): Promise<boolean> {
+async function hasRows(rows: Rows): Promise<boolean> {
   try {
-    for await (const { values } of streamXlsxRows(bytes, { sheet })) if (values.some(isFilled)) return true;
+    for await (const { values } of rows) if (values.some(isFilled)) return true;
   } catch (error) {
     // A sheet that is a chart has no worksheet.
     if (!(error as Error).message.includes("missing worksheet")) throw error;
@@ -103,24 +115,27 @@ async function hasRows(bytes: Buffer, sheet: number): Promise<boolean> {
 }
 
 /** The library parses ahead without bound, so its rows are taken as fast as they come. */
-async function rowsOf(path: string, bytes: Buffer, sheet: number): Promise<Sheet> {
+async function rowsOf(path: string, rows: Rows): Promise<Sheet> {
   const found: Sheet = { rows: [], lines: [] };
   let parsedCells = 0;
   let widest = 0;
-  for await (const { index, values } of streamXlsxRows(bytes, { sheet })) {
+  for await (const { index, values } of rows) {
     const width = values.findLastIndex(isFilled) + 1;
     parsedCells += values.length;
     widest = Math.max(widest, width);
     // Rows are later padded to the widest.
-    if (Math.max(parsedCells, widest * found.rows.length) > limits.sheetCells || index >= limits.sheetRows) {
-      const most = `${limits.sheetRows} rows and ${limits.sheetCells} cells`;
-      throw new UsageError(`${path}: the sheet is larger than the limit of ${most}; save it as CSV or Parquet`);
-    }
+    if (Math.max(parsedCells, widest * found.rows.length) > limits.sheetCells || index >= limits.sheetRows)
+      throw tooLarge(path);
     if (width === 0) continue;
     found.rows.push(values.slice(0, width).map(valueOf));
     found.lines.push(index + 1);
   }
   return found;
+}
+
+function tooLarge(path: string): UsageError {
+  const most = `${limits.sheetRows} rows and ${limits.sheetCells} cells`;
+  return new UsageError(`${path}: the sheet is larger than the limit of ${most}; save it as CSV or Parquet`);
 }
 
 /** A workbook has one type for dates and timestamps, so midnight is taken for a date. */

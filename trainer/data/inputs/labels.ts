@@ -121,7 +121,8 @@ export class Tally {
     }
     const key = keyBy[this.match](text);
     const label = this.#byKey.get(key) ?? { key, text, count: 0 };
-    if (Number.isFinite(parseNumber(key)) && digitsOf(text) !== digitsOf(label.text)) label.rival ??= text;
+    if (text !== label.text && Number.isFinite(parseNumber(key)) && digitsOf(text) !== digitsOf(label.text))
+      label.rival ??= text;
     this.#byKey.set(key, label);
     this.#byText.set(text, label);
     return label;

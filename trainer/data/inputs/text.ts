@@ -2,9 +2,10 @@
 
 import { z } from "zod";
 import { UsageError } from "../../../files/index.js";
-import { CellError, describe, detached, mapItems, textIn, type Cell, type Row } from "../cells.js";
+import { CellError, describe, mapItems, textIn, type Cell, type Row } from "../cells.js";
 import { columnField, placementSchema } from "../columns.js";
 import { limits } from "../limits.js";
+import { TextCounts } from "../text-counts.js";
 import { parseLiteral } from "../literals.js";
 import { isAbsent, missingField, missingWords, missingWordTest } from "../missing.js";
 import { SequenceStore } from "../store.js";
@@ -111,30 +112,27 @@ function learner(
   const { minCount, maxWords } = options;
   const tokens = tokenNames[options.tokens];
   const tokenize = tokenizer(binding, notation, cutter(binding));
-  const counts = new Map<string, number>();
+  const counts = new TextCounts();
   return {
     observe(row) {
-      for (const token of tokenize(row).tokens) {
-        const count = counts.get(token) ?? 0;
-        counts.set(count > 0 ? token : detached(token), count + 1);
-      }
+      for (const token of tokenize(row).tokens) counts.add(token);
       if (counts.size <= limits.distinctTokens) return true;
       throw new CellError(columns[0], `at most ${limits.distinctTokens} distinct ${tokens} in the file`, "more");
     },
     finish() {
-      const kept = [...counts]
-        .filter(([, count]) => count >= minCount)
-        .toSorted(([a, countA], [b, countB]) => countB - countA || (a < b ? -1 : 1))
-        .slice(0, maxWords)
-        .map(([token]) => token);
-      if (kept.length === 0) {
+      const size = Math.min(counts.countFrequent(minCount), maxWords ?? Infinity);
+      if (size === 0) {
         const cause = counts.size > 0 ? `none that occurs ${minCount} times; lower \`minCount\`` : "none";
         throw new UsageError(`${source}: expected ${tokens} in input "${name}", found ${cause}`);
       }
-      if (kept.length > limits.vocabulary) {
+      if (size > limits.vocabulary) {
         const expected = `a vocabulary of at most ${limits.vocabulary} ${tokens} in input "${name}"`;
-        throw new UsageError(`${source}: expected ${expected}, found ${kept.length}; set \`minCount\` or \`maxWords\``);
+        throw new UsageError(`${source}: expected ${expected}, found ${size}; set \`minCount\` or \`maxWords\``);
       }
+      const kept = [...counts.frequent(minCount)]
+        .sort(([a, countA], [b, countB]) => countB - countA || (a < b ? -1 : 1))
+        .slice(0, size)
+        .map(([token]) => token);
       const vocabulary = [UNKNOWN_TOKEN, ...kept];
       if (!options.end) return { type: "text", vocabulary, ...notation };
       return { type: "text", vocabulary: [...vocabulary, END_TOKEN], end: vocabulary.length, ...notation };
