@@ -17,7 +17,7 @@ import { isMainThread } from "node:worker_threads";
 if (isMainThread) process.on("exit", () => writeSync(1, "\\nusage " + JSON.stringify(process.resourceUsage())));`;
 
 /** Writes a case's files into `folder`, and returns its command's arguments. */
-function prepare({ make }, folder) {
+export function prepare({ make }, folder) {
   return make((name, content) => {
     const file = join(folder, name);
     mkdirSync(dirname(file), { recursive: true });

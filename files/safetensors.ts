@@ -25,6 +25,8 @@ const CHUNK_BYTES = 1 << 20;
 export interface TensorSource<Chunk extends ArrayBufferView = ArrayBufferView> extends TensorType {
   /** The values in row-major order. A chunk's memory may be reused once the next is asked for. */
   chunks(): AsyncIterable<Chunk> | Iterable<Chunk>;
+  /** Whether the values never change, so that a later write needs no copy of them. */
+  readonly isImmutable?: boolean;
 }
 
 /** Writes tensors to `file`, which is replaced whole or not at all. Wider types go first, so that all are aligned. */

@@ -4,10 +4,12 @@ import { range } from "../arithmetic.js";
 import { called } from "./calls.js";
 import { type Operation, operations } from "./operations.js";
 import { constant } from "./primitives.js";
-import { Tensor } from "./tensor.js";
+import { type Primitive, Tensor } from "./tensor.js";
 import { broadcast } from "./views.js";
 
 export type Operand = Tensor | number;
+
+const primitives: Partial<Record<Operation, Primitive>> = {};
 
 export function applyOperation(operation: Operation, ...operands: Operand[]): Tensor {
   const { takes, gives } = operations[operation];
@@ -16,7 +18,9 @@ export function applyOperation(operation: Operation, ...operands: Operand[]): Te
   const rank = Math.max(...tensors.map((x) => x.shape.length));
   const shape = range(rank).map((axis) => Math.max(...tensors.map((x) => x.shape.at(axis - rank) ?? 1)));
   const inputs = tensors.map((x) => broadcast(x, shape));
-  return new Tensor({ kind: "elementwise", operation }, inputs, shape, gives);
+  // A deep network has hundreds of thousands of these, so they share what they can.
+  const primitive = (primitives[operation] ??= { kind: "elementwise", operation });
+  return new Tensor(primitive, inputs, inputs[0].shape, gives);
 }
 
 export const add = (a: Operand, b: Operand): Tensor => applyOperation("add", a, b);

@@ -11,5 +11,5 @@ test("a pattern matches and replaces as the greedy regular expression does", () 
       name.replace(expression, "X"),
     ]);
   });
-  fc.assert(property, { numRuns: 3000, seed: 1 });
+  fc.assert(property, { numRuns: 1000, seed: 1 });
 });

@@ -50,6 +50,10 @@ export class Checkpointer {
 async function copiesOf(tensors: readonly TensorSource[]): Promise<TensorSource[]> {
   const copies: TensorSource[] = [];
   for (const tensor of tensors) {
+    if (tensor.isImmutable) {
+      copies.push(tensor);
+      continue;
+    }
     const chunks: Uint8Array[] = [];
     for await (const chunk of tensor.chunks()) chunks.push(new Uint8Array(toBytes(chunk)));
     copies.push({ ...tensor, chunks: () => chunks });

@@ -111,7 +111,13 @@ export class KeyTexts {
     }
     const lines = live.subarray(0, count);
     const shape = [this.#bytesIn(lines)];
-    return { name: tensorName(this.table, "ids"), dtype: "U8", shape, chunks: () => this.#chunksOf(lines) };
+    return {
+      name: tensorName(this.table, "ids"),
+      dtype: "U8",
+      shape,
+      isImmutable: true,
+      chunks: () => this.#chunksOf(lines),
+    };
   }
 
   #add(key: bigint, line: string): void {
