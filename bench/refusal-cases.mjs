@@ -64,7 +64,7 @@ const wide = (device) => {
   return training({ layers: { ...layers, out: { type: "fc", size: 2 } } }, undefined, "--device", device);
 };
 
-const safetensors = (header) => Buffer.concat([littleEndian([8, header.length]), Buffer.from(header)]);
+const safetensors = (header) => Buffer.concat([littleEndian([8, Buffer.byteLength(header)]), Buffer.from(header)]);
 
 function npy(shape, isFortran) {
   const header = `{'descr': '|u1', 'fortran_order': ${isFortran ? "True" : "False"}, 'shape': (${shape})}\n`;
@@ -207,7 +207,7 @@ export const cases = [
   { name: "safetensors: 90 MB of tensors", says: /131072 tensors/, large: true, make: weights(() => safetensors(`{${join(1_500_000, (i) => `"t${i}":${TENSOR}`, ",")}}`)) },
   { name: "safetensors: 90 MB of brackets", says: /nesting/, large: true, make: weights(() => safetensors(`{"a":${"[".repeat(9e7)}`)) },
   { name: "safetensors: 90 MB of numbers", says: /values/, large: true, make: weights(() => safetensors(`{"a":[${"0,".repeat(45e6)}0]}`)) },
-  { name: "safetensors: 90 MB of text", says: /weights/, large: true, make: weights(() => safetensors(`{"a":"${"a".repeat(9e7)}"}`)) },
+  { name: "safetensors: 90 MB of text", says: /weights/, large: true, make: weights(() => safetensors(`{"a":"語${"a".repeat(9e7)}"}`)) },
   { name: "weights: Paddle archive", says: /2147483648 bytes/, make: weights(() => tarHeader(2 ** 31 + 1)) },
   { name: "weights: files in a folder", says: /100000 files/, large: true, make: training({}, () => entries(100_001, (i) => [`many/${i}`, ""]), "--init", "many") },
   { name: "xgboost: bytes", says: /256 MiB/, make: (write) => (write("model.json", 256 * MiB + 1) ?? ["import", "model.json", "--out", "run"]) },

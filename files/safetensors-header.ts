@@ -1,4 +1,5 @@
 // The head of a safetensors file: a 64-bit length, then JSON that gives each tensor's type, shape and place in the data.
+import { isAscii, transcode } from "node:buffer";
 import { z } from "zod";
 import { UsageError } from "./errors.js";
 import { describeExcess, type JsonLimits, limitPassedBy } from "./json-size.js";
@@ -124,8 +125,9 @@ function parseObject(file: string, json: Buffer): Record<string, unknown> {
   const limit = limitPassedBy(json, JSON_LIMITS);
   if (limit === "objects") throw new UsageError(`${file}: expected at most ${MAX_TENSORS} tensors, found more`);
   if (limit) throw malformed(file, `its header has ${describeExcess(limit, JSON_LIMITS)}`);
-  const text = json.toString();
   try {
+    // Node keeps a long string outside the heap in these two encodings, but not from UTF-8.
+    const text = isAscii(json) ? json.toString("latin1") : transcode(json, "utf8", "utf16le").toString("utf16le");
     if (text.trimStart().startsWith("{")) return JSON.parse(text) as Record<string, unknown>;
   } catch {
     // Reported below.

@@ -2,6 +2,7 @@
 // show its id. A checkpoint holds them. A model, which people pass on, has them in a file of their own beside it.
 
 import { existsSync } from "node:fs";
+import { z } from "zod";
 import { longsOf } from "../../embedding/index.js";
 import { TensorFile, type TensorReader, type TensorSource, UsageError } from "../../files/index.js";
 import type { TableSpec } from "../../gradientmachine/index.js";
@@ -13,6 +14,8 @@ import { checkVersion, isKeyTexts, tensorName } from "./saved.js";
 const KEYS_AT_A_TIME = 1 << 16;
 const LINES_IN_A_CHUNK = 1 << 13;
 const PAGE_BYTES = 1 << 20;
+
+const lineSchema = z.object({ key: z.string(), id: z.string() });
 
 export const keyTextsFileOf = (model: string): string => `${model.replace(/\.safetensors$/, "")}.ids.safetensors`;
 
@@ -44,9 +47,11 @@ async function* savedLines(table: string, file?: TensorReader): AsyncGenerator<[
   const name = tensorName(table, "ids");
   const size = file?.tensors.get(name)?.shape[0] ?? 0;
   const keyIn = (line: string): bigint => {
-    const [, key] = /^\{"key":"(\d{1,20})",.*\}$/s.exec(line) ?? [];
-    if (!key) throw new UsageError(`${name}: is damaged: expected lines of JSON, each with a key and its id`);
-    return BigInt(key);
+    try {
+      return BigInt(lineSchema.parse(JSON.parse(line)).key);
+    } catch (cause) {
+      throw new UsageError(`${name}: is damaged: expected lines of JSON, each with a key and its id`, { cause });
+    }
   };
   const decoder = new TextDecoder();
   let rest = "";
