@@ -12,10 +12,10 @@ let received = 0;
 export function noteReceived(bytes: number): void {
   if ((received += bytes) < BYTES_BETWEEN_COLLECTIONS) return;
   received = 0;
-  if (!collect) {
-    // The flag gives the function only to contexts that are made after it.
+  // The flag gives the function to new contexts. It is the whole process's, so another thread may clear it meanwhile.
+  while (!collect) {
     setFlagsFromString("--expose-gc");
-    collect = runInNewContext("gc") as NonNullable<typeof collect>;
+    collect = runInNewContext("globalThis.gc") as typeof collect;
     setFlagsFromString("--no-expose-gc");
   }
   collect({ type: "minor" });

@@ -6,7 +6,10 @@ import { kindOf } from "./batch.js";
 
 /** It is absolute, since the current folder may have changed by the time of a swap or a restart. */
 export function pathIn(argument: string, expected: string, path: unknown): string {
-  if (typeof path === "string" && !path.includes("\0")) return resolve(path);
+  if (typeof path === "string" && !path.includes("\0")) {
+    refuseUrl(path);
+    return resolve(path);
+  }
   const found = typeof path === "string" ? JSON.stringify(path) : kindOf(path);
   throw new UsageError(`${argument}: expected ${expected}, found ${found}`);
 }

@@ -59,9 +59,12 @@ const empty = (lists: readonly Uint32Array[][]): number =>
 
 /** V8 does not count shared memory, so it would keep a table that has been dropped beside the one that replaces it. */
 function collectGarbage(): void {
-  setFlagsFromString("--expose-gc");
-  runInNewContext("gc()");
-  setFlagsFromString("--no-expose-gc");
+  // The flag is the whole process's, so another thread may clear it meanwhile.
+  for (let isDone = false; !isDone;) {
+    setFlagsFromString("--expose-gc");
+    isDone = runInNewContext("globalThis.gc?.(), 'gc' in globalThis") as boolean;
+    setFlagsFromString("--no-expose-gc");
+  }
 }
 
 export class CpuDevice implements HostDevice {
@@ -175,8 +178,10 @@ export class CpuDevice implements HostDevice {
     return (length) => (this.#running = this.#running.then(() => run(length)));
   }
 
-  finish(): Promise<void> {
-    return this.#running;
+  /** Work on the host waits for this between its parts, so it too lets the event loop answer pings. */
+  async finish(): Promise<void> {
+    await this.#pool.yieldIfDue();
+    await this.#running;
   }
 
   async profile(work: () => Promise<unknown>): Promise<KernelTiming[]> {

@@ -53,6 +53,13 @@ export class ThreadPool {
     };
   }
 
+  /** Gives the event loop a turn, if one is due. */
+  async yieldIfDue(): Promise<void> {
+    if (performance.now() < this.#turnDue) return;
+    await setImmediate();
+    this.#turnDue = performance.now() + TURN_MS;
+  }
+
   startWorkers(): void {
     this.#workers = range(this.threads - 1).map((i) => {
       const workerData = { ...this.#setup, scratch: this.#setup.scratch + (i + 1) * SCRATCH_BYTES };
@@ -94,10 +101,8 @@ export class ThreadPool {
 
   /** The workers go on with the step during each turn. */
   async #finishInTurns(): Promise<void> {
-    do {
-      await setImmediate();
-      this.#turnDue = performance.now() + TURN_MS;
-    } while (!this.#work());
+    do await this.yieldIfDue();
+    while (!this.#work());
   }
 
   /** As `#start`, for the step that is on the board. */

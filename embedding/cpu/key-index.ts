@@ -8,6 +8,9 @@ import { allocateOnHost } from "./rows.js";
 
 const LARGEST = 2 ** 32 - 1;
 
+/** The keys or buckets that are handled between turns of the event loop, in some tens of milliseconds. */
+const SPAN = 1 << 15;
+
 /** Positive if pair i of `a` is the larger number, and negative if pair j of `b` is. */
 const compare = (a: Uint32Array, i: number, b: Uint32Array, j: number): number =>
   a[2 * i + 1] - b[2 * j + 1] || a[2 * i] - b[2 * j];
@@ -65,10 +68,12 @@ export class CpuKeyIndex implements KeyIndex {
 
   async locate(batch: KeyBatch, withScores: boolean): Promise<void> {
     const { keys, scores, slots } = await this.#open(batch);
-    for (let i = 0; i < batch.count; i++) {
-      slots[i] = this.#slotOf(keys[2 * i], keys[2 * i + 1]);
-      if (withScores && slots[i] !== NONE) copyPair(scores, i, this.#scores, slots[i]);
-    }
+    await this.#inSpans(batch.count, (start, end) => {
+      for (let i = start; i < end; i++) {
+        slots[i] = this.#slotOf(keys[2 * i], keys[2 * i + 1]);
+        if (withScores && slots[i] !== NONE) copyPair(scores, i, this.#scores, slots[i]);
+      }
+    });
   }
 
   async touch(batch: KeyBatch, scoring: Scoring, inserts: boolean): Promise<void> {
@@ -76,17 +81,19 @@ export class CpuKeyIndex implements KeyIndex {
     const merged = (this.#merged = merge(given, batch, scoring));
     const { keys, scores, last, next, buckets } = merged;
     slots.fill(NONE, 0, batch.count);
-    for (let i = 0; i < last.length; i++) {
-      const slot = (slots[last[i]] = this.#slotOf(keys[2 * i], keys[2 * i + 1]));
-      if (slot === NONE) {
-        if (!inserts) continue;
-        const bucket = this.#bucketOf(placeOf(keys[2 * i], keys[2 * i + 1]));
-        if (this.#heads[bucket] === 0) buckets.push(bucket);
-        next[i] = this.#heads[bucket];
-        this.#heads[bucket] = i + 1;
-      } else if (isCount(scoring)) addCount(this.#scores, slot, scores, i, scoring);
-      else if (scoring !== "keep") copyPair(this.#scores, slot, scores, i);
-    }
+    await this.#inSpans(last.length, (start, end) => {
+      for (let i = start; i < end; i++) {
+        const slot = (slots[last[i]] = this.#slotOf(keys[2 * i], keys[2 * i + 1]));
+        if (slot === NONE) {
+          if (!inserts) continue;
+          const bucket = this.#bucketOf(placeOf(keys[2 * i], keys[2 * i + 1]));
+          if (this.#heads[bucket] === 0) buckets.push(bucket);
+          next[i] = this.#heads[bucket];
+          this.#heads[bucket] = i + 1;
+        } else if (isCount(scoring)) addCount(this.#scores, slot, scores, i, scoring);
+        else if (scoring !== "keep") copyPair(this.#scores, slot, scores, i);
+      }
+    });
   }
 
   async admit(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void> {
@@ -118,21 +125,23 @@ export class CpuKeyIndex implements KeyIndex {
 
     slots.fill(NONE, 0, batch.count);
     this.#evictedCount = 0;
-    for (const bucket of merged.buckets) {
-      const head = this.#heads[bucket] - 1;
-      this.#heads[bucket] = 0;
-      holders.fill(-1);
-      let [best, weakest, isTaken] = [head, NONE, false];
-      for (let i = head; i >= 0; i = next[i] - 1) {
-        if ((compare(scores, i, scores, best) || compare(keys, i, keys, best)) > 0) best = i;
-        if (weakest === NONE) weakest = this.#weakestOf(bucket);
-        if (this.#digests[weakest] !== 0 && !outranks(i, weakest)) continue;
-        place(i, weakest);
-        [weakest, isTaken] = [NONE, true];
+    await this.#inSpans(merged.buckets.length, (start, end) => {
+      for (const bucket of merged.buckets.slice(start, end)) {
+        const head = this.#heads[bucket] - 1;
+        this.#heads[bucket] = 0;
+        holders.fill(-1);
+        let [best, weakest, isTaken] = [head, NONE, false];
+        for (let i = head; i >= 0; i = next[i] - 1) {
+          if ((compare(scores, i, scores, best) || compare(keys, i, keys, best)) > 0) best = i;
+          if (weakest === NONE) weakest = this.#weakestOf(bucket);
+          if (this.#digests[weakest] !== 0 && !outranks(i, weakest)) continue;
+          place(i, weakest);
+          [weakest, isTaken] = [NONE, true];
+        }
+        if (!isTaken && scoring === "count") place(best, weakest);
+        for (let i = head; i >= 0; i = next[i] - 1) if (slots[last[i]] === NONE) evict(merged, i, FROM_BATCH + last[i]);
       }
-      if (!isTaken && scoring === "count") place(best, weakest);
-      for (let i = head; i >= 0; i = next[i] - 1) if (slots[last[i]] === NONE) evict(merged, i, FROM_BATCH + last[i]);
-    }
+    });
   }
 
   evictedCount(): Promise<number> {
@@ -156,9 +165,10 @@ export class CpuKeyIndex implements KeyIndex {
     }
   }
 
-  read(first: number, count: number): Promise<Entries & { digests: Uint8Array }> {
+  async read(first: number, count: number): Promise<Entries & { digests: Uint8Array }> {
+    await this.device.finish();
     const [keys, scores] = [this.#keys, this.#scores].map((pairs) => pairs.subarray(2 * first, 2 * (first + count)));
-    return Promise.resolve({ keys, scores, digests: this.#digests.subarray(first, first + count) });
+    return { keys, scores, digests: this.#digests.subarray(first, first + count) };
   }
 
   size(): Promise<number> {
@@ -180,6 +190,13 @@ export class CpuKeyIndex implements KeyIndex {
     await this.device.finish();
     const [keys, scores, slots] = [batch.keys, batch.scores, batch.slots].map((part) => this.device.wordsOf(part));
     return { keys, scores, slots };
+  }
+
+  async #inSpans(count: number, work: (start: number, end: number) => void): Promise<void> {
+    for (let start = 0; start < count; start += SPAN) {
+      if (start > 0) await this.device.finish();
+      work(start, Math.min(count, start + SPAN));
+    }
   }
 
   #bucketOf(place: number): number {

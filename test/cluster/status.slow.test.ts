@@ -168,7 +168,9 @@ test("servers that are gone or silent are named, and the others still shown", as
 test("under TLS, status needs the token and metrics do not", async () => {
   const { address, metrics } = await listening(`${SECURE} --metrics 0.0.0.0:0`);
   expect(await eventsOf(`${address} ${SECURE}`)).toMatchObject([{ state: "waiting" }]);
-  expect(await work.scull(`status ${address} ${secureBut("--token-file", "wrong-token")}`).fails(2)).toContain("token is wrong");
+  expect(await work.scull(`status ${address} ${secureBut("--token-file", "wrong-token")}`).fails(2)).toContain(
+    "token is wrong",
+  );
   expect((await fetch(`http://${metrics.replace("0.0.0.0", "127.0.0.1")}/metrics`)).status).toBe(200);
 });
 

@@ -214,7 +214,7 @@ describe("a hash table", () => {
     const apart = await train([embed("capacity: 128"), ...over(rows.slice(0, 5), 4), "inputs.slots.sharedKeys=null"]);
     expect((await rowsOf(apart)).size).toBe(10);
     expect(new Set((await idsOf(apart)).map(({ column, id }) => `${column}=${id}`))).toEqual(
-      new Set(ids.map((id) => `item=${id}`)),
+      new Set([...ids.map((id) => `item=${id}`), ...ids.slice(2).map((id) => `user=${id}`)]),
     );
   });
 

@@ -50,7 +50,9 @@ function settleKeys(document: JobDocument<Job>): void {
     if (hashed.includes(name)) options.keys ??= true;
     if (options.sharedKeys === false && !options.keys)
       throw document.error(["inputs", name, "sharedKeys"], "only the keys of a hash table can be kept apart by column");
-    const idle = (["keySpace", "missing", "lookalikes"] as const).find((key) => options[key] !== undefined && !options.keys);
+    const idle = (["keySpace", "missing", "lookalikes"] as const).find(
+      (key) => options[key] !== undefined && !options.keys,
+    );
     if (idle)
       throw document.error(["inputs", name, idle], "this is for ids that a hash table reads, with a `capacity`");
   }

@@ -1,9 +1,17 @@
 // A run's folder: which files it holds, and when a run may write to it.
 
 import { existsSync, readdirSync, rmdirSync } from "node:fs";
-import { link, mkdir, readdir, readFile, rm, stat } from "node:fs/promises";
+import { link, mkdir, readdir, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { blameFile, replaceFile, TensorFile, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
+import {
+  blameFile,
+  readBounded,
+  replaceFile,
+  TensorFile,
+  type TensorSource,
+  UsageError,
+  writeTensors,
+} from "../../files/index.js";
 import type { RunEvent } from "../events.js";
 import { withoutPaths } from "../job/paths.js";
 import { type Job, jobSchema } from "../job/schema.js";
@@ -27,6 +35,7 @@ import { SERVERS_FILE } from "./servers.js";
 export type Reuse = "refuse" | "resume" | "overwrite";
 
 const JOB_FILE = "resolved-job.json";
+const MAX_JOB_BYTES = 2 ** 26;
 
 const OLDER_CHECKPOINT = /^checkpoint-(\d+)\.safetensors$/;
 
@@ -93,10 +102,12 @@ export class RunFolder {
   async resolvedJob(): Promise<Job | undefined> {
     const file = join(this.path, JOB_FILE);
     if (!existsSync(file)) return undefined;
+    const bytes = await readBounded(file, "a job", MAX_JOB_BYTES);
     try {
-      return jobSchema.parse(JSON.parse(await readFile(file, "utf8")));
-    } catch (cause) {
-      throw new UsageError(`${file}: is damaged: ${(cause as Error).message}`, { cause });
+      return jobSchema.parse(JSON.parse(bytes.toString()));
+    } catch {
+      // In someone else's folder it may be a link to any file, so none of it is quoted.
+      throw new UsageError(`${file}: is damaged, or is not a job`);
     }
   }
 
