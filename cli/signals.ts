@@ -14,8 +14,14 @@ const ECHO_MS = 500;
 let stopInOrder: (() => void) | undefined;
 let askedAt: number | undefined;
 
+/** Runs the exit handlers, and then dies of the signal where it can, since a shell's loop ends only for that. */
+function die(signal: Signal): void {
+  if (process.platform !== "win32") process.once("exit", () => process.off(signal, handle).kill(process.pid, signal));
+  process.exit(exitCodeOf(signal));
+}
+
 function handle(signal: Signal): void {
-  if (!stopInOrder) process.exit(exitCodeOf(signal));
+  if (!stopInOrder) return die(signal);
   if (askedAt === undefined) {
     askedAt = performance.now();
     return stopInOrder();
@@ -26,7 +32,7 @@ function handle(signal: Signal): void {
   process.exit(exitCodeOf(signal));
 }
 
-/** From now on, either signal ends the process through `process.exit`, which releases a run's folder. */
+/** From now on, either signal ends the process, once it has released any run's folder. */
 export function exitOnSignals(): void {
   for (const signal of SIGNALS) process.off(signal, handle).on(signal, handle);
 }

@@ -1,6 +1,8 @@
 // Checks the arguments that a program's own process must use or send. The model's process checks the rest.
 
 import { resolve } from "node:path";
+// oxlint-disable-next-line no-restricted-imports -- Through its index, the program would load zod.
+import { refuseUrl } from "../../files/urls.js";
 import { UsageError } from "../errors.js";
 import { kindOf } from "./batch.js";
 

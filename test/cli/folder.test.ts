@@ -51,7 +51,7 @@ describe.concurrent("--out", () => {
     const { processes } = await running.event("start");
     await running.event("pass");
     for (const reuse of ["overwrite", "resume"] as const)
-      await expect(trainHere(work, "replaced", { reuse })).rejects.toThrow(`in use by process ${processes[0].pid}`);
+      await expect(trainHere(work, "replaced", { reuse })).rejects.toThrow(`in use by process ${running.pid}`);
     process.kill(processes[0].pid, "SIGKILL");
     await running.fails(1);
     expect(contentsOf("replaced")["model.safetensors"]).toBe(contentsOf("first")["model.safetensors"]);

@@ -1,4 +1,5 @@
 // A wrong job, flag or data file is refused before anything starts, with words that say how to mend it.
+import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { expect, test } from "vitest";
 import { Workspace } from "../support/cli.js";
@@ -41,10 +42,12 @@ test.concurrent.each([
   // An address kept for documentation, which no machine could bind even if the guard failed.
   ["pserver --listen 192.0.2.1:0", /192\.0\.2\.1:0 is not a loopback address.*--insecure/],
 ])("scull %s exits with 2", async (line, message) => {
-  const command = work.scull(`${line} --json`);
+  const runs = `runs-${randomUUID()}`;
+  const out = line.startsWith("train") && !/--out|--resume/.test(line) ? `--out ${runs}/a` : "";
+  const command = work.scull(`${line} --json ${out}`);
   expect(await command.fails(2)).toMatch(message);
   expect(command.events).toEqual([]);
-  expect(existsSync(work.path("runs"))).toBe(false);
+  expect(existsSync(work.path(runs))).toBe(false);
 });
 
 test.concurrent.each([

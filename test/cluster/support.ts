@@ -21,9 +21,13 @@ export async function startServers(
 }
 
 /** A server inside the test's own process. */
-export async function serveHere({ device = "cpu" as "cpu" | "webgpu", timeoutSeconds = 50 } = {}) {
+export async function serveHere({
+  device = "cpu" as "cpu" | "webgpu",
+  timeoutSeconds = 50,
+  recoveries = undefined as number | undefined,
+} = {}) {
   const open = () => openDevice(device, { threads: 1 });
-  const server = await serve({ host: "127.0.0.1", port: 0 }, open, { timeoutSeconds });
+  const server = await serve({ host: "127.0.0.1", port: 0 }, open, { timeoutSeconds, recoveries });
   onTestFinished(() => server.retire());
   server.done.catch(() => {});
   return server;

@@ -138,18 +138,17 @@ describeWithWebGpu("a GPU that is lost", () => {
     expect(await areIdentical(work.path("lost"), work.path("kept"))).toBe(true);
   });
 
-  test("is given as the cause by a server that does not recover, so that its launcher can", async () => {
+  test("is given to all as a loss by a launcher's server, so that the launcher recovers", async () => {
     const opening = vi.spyOn(WebGpuDevice, "open");
     onTestFinished(() => opening.mockRestore());
-    const server = await serveHere({ device: "webgpu" });
+    const server = await serveHere({ device: "webgpu", recoveries: 0 });
     const watch = ({ event }) =>
       void (event === "pass" && opening.mock.results[0].value.then(({ device }) => device.destroy()));
     const join = { rank: 0, servers: [server.address] };
+    const loss = { name: "Loss", message: expect.stringContaining("the GPU was lost") };
     await Promise.all([
-      expect(server.done).rejects.toMatchObject({ name: "DeviceLostError" }),
-      expect(trainHere(work, "served", { join, watch, set: ["cluster.restarts=0"] })).rejects.toThrow(
-        "the GPU was lost",
-      ),
+      expect(server.done).rejects.toMatchObject(loss),
+      expect(trainHere(work, "served", { join, watch, set: ["cluster.restarts=0"] })).rejects.toMatchObject(loss),
     ]);
   });
 

@@ -99,7 +99,7 @@ describe.runIf(hasSignals)("SIGTERM", { timeout: 120_000 }, () => {
     const trainer = work.scull(`${TRAIN} --trainers 2 --rank 0 --connect ${connect} --out new/early`);
     await expect.poll(() => existsSync(work.path("new/early/lock")), { timeout: 30_000 }).toBe(true);
     trainer.signalGroup("SIGTERM");
-    await trainer.fails(143);
+    expect((await trainer.ended).signal).toBe("SIGTERM");
     expect(existsSync(work.path("new"))).toBe(false);
     servers[0].kill();
   });

@@ -54,6 +54,10 @@ export class Command {
     });
   }
 
+  get pid(): number {
+    return this.#process.pid!;
+  }
+
   /** The first such event, past or to come. */
   async event(name: string, matches: (event: Event) => boolean = () => true): Promise<Event> {
     for (let seen = 0; ; await once(this.#news, "news")) {

@@ -1,6 +1,6 @@
 // A run's folder: which files it holds, and when a run may write to it.
 
-import { existsSync, readdirSync, rmdirSync } from "node:fs";
+import { existsSync, rmdirSync } from "node:fs";
 import { link, mkdir, readdir, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import {
@@ -16,7 +16,15 @@ import type { RunEvent } from "../events.js";
 import { withoutPaths } from "../job/paths.js";
 import { type Job, jobSchema } from "../job/schema.js";
 import { keyTextsFileOf } from "./key-texts.js";
-import { borrowLock, type FolderLock, type Holder, lockFileIn, lockFolder, seizeFolder } from "./lock.js";
+import {
+  assertUnlocked,
+  borrowLock,
+  type FolderLock,
+  type Holder,
+  lockFileIn,
+  lockFolder,
+  seizeFolder,
+} from "./lock.js";
 import { appendResult, passLinesIn, isDoneIn, isResult, METRICS_FILE } from "./metrics.js";
 import {
   type Facts,
@@ -126,6 +134,9 @@ export class RunFolder {
    */
   async claim(reuse: Reuse, seizes = false): Promise<FolderLock> {
     await this.#checkIsNoFile();
+    // A run that is refused must not hold the lock even for a moment.
+    if (!seizes) await assertUnlocked(this.path);
+    this.#checkContents(reuse);
     const made = await mkdir(this.path, { recursive: true }).catch(blameFile(this.path));
     const lock = await (seizes ? seizeFolder : lockFolder)(this.path);
     const release = (): void => {
@@ -240,7 +251,10 @@ export class RunFolder {
 
 /** Removes `folder`, and those around it as far as `outermost`, for as long as they are empty. */
 function removeEmpty(folder: string, outermost: string): void {
-  if (!existsSync(folder) || readdirSync(folder).length > 0) return;
-  rmdirSync(folder);
+  try {
+    rmdirSync(folder);
+  } catch {
+    return;
+  }
   if (resolve(folder) !== resolve(outermost)) removeEmpty(dirname(resolve(folder)), outermost);
 }

@@ -82,7 +82,7 @@ async function acquire(file: string): Promise<FolderLock> {
     if (!dead) continue;
     // Removal has a lock of its own. Otherwise a slow racer could remove the lock that a quick one has just made.
     const takeover = await acquire(`${file}.takeover`);
-    await removeIfHeldBy(file, dead).finally(takeover.release);
+    await removeIfHeldBy(file, dead).finally(() => takeover.release());
   }
   throw new UsageError(`${dirname(file)} cannot be locked. If no run is using it, delete ${file}`);
 }
