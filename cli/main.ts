@@ -7,7 +7,8 @@ import { parserOf } from "./parser.js";
 import { exitOnSignals } from "./signals.js";
 import { flushOutput, watchStandardOutput } from "./standard-output.js";
 
-exitOnSignals();
+// Without a handler, a signal does nothing to process 1 of a container.
+if (process.pid === 1) exitOnSignals();
 watchStandardOutput();
 
 try {

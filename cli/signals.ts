@@ -1,4 +1,4 @@
-// What SIGINT and SIGTERM do to a command. Without a handler they would do nothing to process 1 of a container.
+// What SIGINT and SIGTERM do to a command. A handler must wait for the event loop, so there is none until one is needed.
 
 import { constants } from "node:os";
 
@@ -41,4 +41,10 @@ export function exitOnSignals(): void {
 export function stopOnSignals(stop: () => void): void {
   stopInOrder = stop;
   exitOnSignals();
+}
+
+/** For a stop that could not save. To a scheduler, code 1 would mean a job that is not to be started again. */
+export function failWithoutEndingJob({ message }: Error): void {
+  console.error(`scull: ${message}`);
+  process.exitCode = exitCodeOf("SIGTERM");
 }

@@ -15,18 +15,19 @@ export interface Fence {
 
 /**
  * Replaces `file` with what `write` puts in the handle. The old file stays until the new one is whole and on disk.
- * The new one has its permissions, and until then only the writer can open the draft.
+ * The new one has its permissions, and until then only the writer can open the draft. A first file has `firstMode`.
  * Without a `fence` a file has one writer at a time: the draft's name is fixed, so that the next clears what a killed one left.
  */
 export async function replaceFile(
   file: string,
   write: (handle: FileHandle) => Promise<void>,
   fence?: Fence,
+  firstMode = 0o666,
 ): Promise<void> {
   const draft = `${file}${fence ? `.${fence.tag}` : ""}.partial`;
   await rm(draft, { force: true }).catch(blameFile(file));
   const old = await statIfPresent(file).catch(blameFile(file));
-  const handle = await open(draft, "wx", old ? old.mode & 0o600 : 0o666).catch(blameFile(file));
+  const handle = await open(draft, "wx", old ? old.mode & 0o600 : firstMode).catch(blameFile(file));
   try {
     try {
       await write(handle);

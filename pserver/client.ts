@@ -46,6 +46,8 @@ const FAREWELL_MS = 1500;
 export class ParameterClient implements Team {
   /** The step that the servers are at. */
   step = 0;
+  /** Set when the generation is about to end with its last step in a checkpoint. */
+  isSaved = false;
   readonly #carriers: readonly Carrier[];
   readonly connections: readonly Connection[];
   readonly #failure: Failure;
@@ -58,7 +60,7 @@ export class ParameterClient implements Team {
    */
   static async attend<T>(enrolment: Enrolment, work: (client: ParameterClient, plan: Plan) => Promise<T>): Promise<T> {
     const client = new ParameterClient(enrolment);
-    let leave: Leave = { failure: "", isLoss: false };
+    let leave: Omit<Leave, "isSaved"> = { failure: "", isLoss: false };
     let plan: Plan | undefined;
     try {
       plan = await client.#admission();
@@ -79,7 +81,7 @@ export class ParameterClient implements Team {
       client.#failure.set(cause);
       throw cause;
     } finally {
-      await client.#leave(leave);
+      await client.#leave({ ...leave, isSaved: client.isSaved });
     }
   }
 
@@ -90,7 +92,10 @@ export class ParameterClient implements Team {
     const [near, threads] = [new Http2Carrier(), range(Math.min(enrolment.threads, servers.length))];
     const others = threads.map(() => new ThreadCarrier());
     // Pings have a thread of their own, so that a trainer which is busy is not taken for one which is lost.
-    const control = new ThreadCarrier({ leaseSeconds: leaseSeconds ?? DEFAULT_LEASE_SECONDS });
+    const control = new ThreadCarrier({
+      leaseSeconds: leaseSeconds ?? DEFAULT_LEASE_SECONDS,
+      busySeconds: timeoutSeconds,
+    });
     this.#carriers = [control, near, ...others];
     this.connections = servers.map((address, shard) => {
       const join = { job, trainer, trainers, shard, shards: servers.length, timeoutSeconds, plan, generation };

@@ -17,6 +17,8 @@ export class Generation {
   shard?: Shard;
   /** Trainer 0's request, once all have joined. */
   chief?: Join;
+  /** Whether its trainers have ended it by choice, at a checkpoint. */
+  isSaved = false;
   readonly #failure = new Failure();
   /** Whether trainer 0 has left in good order, after which nothing can go wrong. */
   #isOver = false;
@@ -40,7 +42,8 @@ export class Generation {
   /** Allocates the shard and admits the trainers, once all have joined. */
   async run(chief: Join, device: Promise<Device>): Promise<void> {
     this.chief = chief;
-    const wait: Wait = (work, missing) => awaitOthers(this.#failure.guard(work), missing, chief);
+    // A trainer that answers pings and never comes is stuck, which another generation may mend.
+    const wait: Wait = (work, missing) => awaitOthers(this.#failure.guard(work), missing, chief, Loss);
     try {
       const shard = device.then<Shard>((opened) =>
         (chief.plan!.lag ? AsyncShard : SyncShard).create(opened, chief, wait),
@@ -83,9 +86,10 @@ export class Generation {
   }
 
   /** Returns whether the member's stream is still to be ended. */
-  depart(member: Member, { failure, isLoss }: Leave): boolean {
+  depart(member: Member, { failure, isLoss, isSaved }: Leave): boolean {
     const [{ membership }, { trainer }] = [this, member.join];
     if (!membership.has(member)) return false;
+    this.isSaved ||= isSaved;
     if (failure && membership.chief && !this.#isOver && !(isLoss && this.#goesOnWithout(trainer))) {
       this.fail(isLoss ? new Loss(failure) : new Error(failure));
       return false;

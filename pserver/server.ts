@@ -6,6 +6,7 @@ import type { Device } from "../compute/index.js";
 import {
   definitionsIn,
   type Join,
+  type Leave,
   type Presence,
   type SentNotice,
   type SentSummons,
@@ -39,8 +40,8 @@ import { Traffic } from "./traffic.js";
 export interface ServerOptions extends Patience {
   /** A trainer that answers no ping for this long is lost. */
   readonly leaseSeconds?: number;
-  /** From a launcher, which recovers by starting new servers: the job's recoveries so far. */
-  readonly recoveries?: number;
+  /** Set by a launcher, which recovers by starting new servers, to the job's recoveries so far. */
+  readonly launched?: { readonly recoveries: number };
 }
 
 export interface RunningServer {
@@ -125,13 +126,15 @@ class Server {
           error instanceof Loss ? error : Promise.reject(error),
         );
         if (!loss) break;
-        if (this.#isLaunched) throw loss;
+        const losesSteps = generation.shard?.hasStarted && !generation.isSaved;
+        if (this.options.launched || (this.#isStopping && losesSteps)) throw loss;
         // The trainers see the connections close, and wait for another server.
         if (this.#isStopping) return;
         this.options.onWait?.(`Recovering: ${loss.message}`);
         generation = await this.#successor(generation.chief!, loss);
       }
-      if (generation || !this.#isStopping) this.#muster.dismissAll(new Refusal("the job is over"));
+      const isJobOver = generation !== undefined || !this.#isStopping;
+      if (isJobOver) this.#muster.dismissAll(new Refusal("the job is over"));
     } catch (error) {
       const cause = (this.#failure = error as Error);
       this.health.fail();
@@ -154,10 +157,6 @@ class Server {
 
   readonly isTraining = (): boolean => this.#running !== undefined;
 
-  get #isLaunched(): boolean {
-    return this.options.recoveries !== undefined;
-  }
-
   close(): Promise<void> {
     return this.#device.then((device) => device.close()).catch(() => {});
   }
@@ -166,7 +165,7 @@ class Server {
 
   readonly status = (): Promise<ServerStatus> => {
     const [running, last, failure, { bytesIn, bytesOut }] = [this.#running, this.#last, this.#failure, this.traffic];
-    const recoveries = this.#muster.recoveries + (this.options.recoveries ?? 0);
+    const recoveries = this.#muster.recoveries + (this.options.launched?.recoveries ?? 0);
     return statusIn({ running, last, failure, missing: this.#missing, recoveries, bytesIn, bytesOut });
   };
 
@@ -181,14 +180,14 @@ class Server {
   readonly attend = (call: ServerDuplexStream<Presence, SentNotice>): void => {
     let joined: { member: Member; generation: Generation } | undefined;
     const dismiss = (error: Error): void => void call.emit("error", statusOf(error));
-    const depart = (failure: string, isLoss: boolean): void => {
-      if (!joined?.generation.depart(joined.member, { failure, isLoss })) return;
+    const depart = (leave: Leave): void => {
+      if (!joined?.generation.depart(joined.member, leave)) return;
       call.end();
       this.#muster.review();
     };
     call.on("data", ({ join, leave, isStopping }: Presence) => {
       if (joined && isStopping) return joined.generation.askToStop(`trainer ${joined.member.join.trainer}`);
-      if (joined) return leave && depart(leave.failure, leave.isLoss);
+      if (joined) return leave && depart(leave);
       if (call.writableEnded) return;
       if (!join) return dismiss(new Refusal("a trainer must join first"));
       const objection = faultIn(join, this.firstDevice) ?? this.#objection(join);
@@ -198,7 +197,9 @@ class Server {
       joined.generation.membership.add(member);
     });
     call.on("end", () => joined ?? call.end());
-    call.on("cancelled", () => depart(`trainer ${joined?.member.join.trainer} was lost`, true));
+    call.on("cancelled", () =>
+      depart({ failure: `trainer ${joined?.member.join.trainer} was lost`, isLoss: true, isSaved: false }),
+    );
   };
 
   readonly muster = (call: ServerWritableStream<Volunteer, SentSummons>): void => {
@@ -229,7 +230,7 @@ class Server {
   }
 
   #open(id: number): Generation {
-    const generation = new Generation(id, this.#isLaunched);
+    const generation = new Generation(id, this.options.launched !== undefined);
     this.#generations.set(id, generation);
     void generation.membership.assembled.promise.then((chief) => this.#begin(generation, chief));
     generation.ended.promise.catch((error: Error) => this.#end(generation, error));

@@ -23,6 +23,15 @@ export type News =
   | { readonly kind: "answer"; readonly ticket: number; readonly value?: unknown; readonly failure?: Status }
   | { readonly kind: "accepted"; readonly call: number; readonly path: string };
 
+export interface ThreadOptions extends CarrierOptions {
+  /** If this thread's event loop has no turn for this long, it is taken for stuck, and the worker breaks off its connections. */
+  readonly busySeconds?: number;
+}
+
+/** `turns` is raised every `TURN_COUNT_MS` for as long as the event loop turns. */
+export type ThreadSetup = ThreadOptions & { readonly turns: Int32Array };
+export const TURN_COUNT_MS = 500;
+
 /** A piece, and room for its other fields. */
 const SLOT_BYTES = (1 << 20) + (1 << 12);
 
@@ -39,13 +48,17 @@ export class ThreadCarrier implements Carrier {
   readonly #worker: Worker;
   readonly #answers = new Map<number, Deferred<unknown>>();
   readonly #slots: Uint8Array[] = [];
+  readonly #counter?: NodeJS.Timeout;
   #tickets = 0;
   #calls = 0;
   #accept?: Accept;
   #failure?: StatusError;
 
-  constructor(options: CarrierOptions = {}) {
-    this.#worker = new Worker(new URL("./thread.js", import.meta.url), { execArgv: [], workerData: options });
+  constructor(options: ThreadOptions = {}) {
+    const turns = new Int32Array(new SharedArrayBuffer(4));
+    const workerData: ThreadSetup = { ...options, turns };
+    this.#worker = new Worker(new URL("./thread.js", import.meta.url), { execArgv: [], workerData });
+    if (options.busySeconds) this.#counter = setInterval(() => Atomics.add(turns, 0, 1), TURN_COUNT_MS).unref();
     this.#worker.on("error", (error) => this.#fail(`a thread of the wire failed: ${error.message}`));
     this.#worker.on("message", (news: News) => {
       if (news.kind === "accepted") return this.#accept!(news.path, new ThreadExchange(this, news.call));
@@ -72,6 +85,7 @@ export class ThreadCarrier implements Carrier {
   }
 
   close(): void {
+    clearInterval(this.#counter);
     void this.ask({ kind: "close" });
     this.#fail("the connection closed");
   }

@@ -70,15 +70,16 @@ export interface Patience {
 const FIRST_REMINDER_MS = 3000;
 const REMINDER_MS = 15_000;
 
-/** As `work`, but gives up at the deadline, naming who is `missing`. */
+/** As `work`, but gives up at the deadline, with a `Late` that names who is `missing`. */
 export async function awaitOthers<T>(
   work: Promise<T>,
   missing: () => string,
   { timeoutSeconds, onWait }: Patience,
+  Late: new (message: string) => Error = Error,
 ): Promise<T> {
   const late = new Deferred<never>();
   const deadline = setTimeout(
-    () => late.reject(new Error(`gave up after ${timeoutSeconds} s of waiting for ${missing()}`)),
+    () => late.reject(new Late(`gave up after ${timeoutSeconds} s of waiting for ${missing()}`)),
     timeoutSeconds * 1000,
   );
   const remind = (): void => {

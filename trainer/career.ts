@@ -39,16 +39,18 @@ class Career {
   #attempt?: Attempt;
   /** Whether it has been stopped, and waits for no further generation. */
   #isLeaving = false;
-  /** Whether the job has stopped, after which no loss starts it again. */
-  #hasStopped = false;
-  /** Nothing while it has steps that no checkpoint holds. Otherwise `step` is that of the checkpoint, if it knows it. */
-  #saved: { step?: number } | undefined = {};
+  /** While it is `training`, it has steps that no checkpoint holds. Once it has `stopped`, no loss starts it again. */
+  #state: "atCheckpoint" | "training" | "stopped" = "atCheckpoint";
+  /** That of the checkpoint, if the last generation ended by making it. */
+  #savedStep?: number;
+  /** Is aborted by a signal to this process, or to a server of a job that nobody supervises. */
+  readonly #stop = new AbortController();
   /** What kept a stop from saving. */
   #unsaved?: Error;
   readonly #failures = new RepeatedFailures();
   #fatal?: Error;
-  /** One for each generation that it has led since another did. Only the last is held. */
-  readonly #locks: FolderLock[] = [];
+  /** Is held for as long as this trainer is the last to have led. */
+  #lock?: FolderLock;
 
   constructor(
     private readonly request: RunRequest,
@@ -62,14 +64,15 @@ class Career {
     this.#restarts = request.launch || !request.out ? 0 : job.cluster.restarts;
   }
 
-  /** Only a generation can stop the whole job, so a trainer that is asked to gives a recovery one lease to make one. */
   async run(): Promise<void> {
     const [{ join, etcd, isSupervised }, { signal }] = [this.request, this.observer];
     let deadline: NodeJS.Timeout | undefined;
-    const stop = (): void => {
+    // Trainers tell one another of a stop within a step, so one that comes during a recovery waits a lease for training to resume.
+    this.#stop.signal.addEventListener("abort", () => {
       if (isSupervised || !(join ?? etcd)) this.#leave();
       else deadline = setTimeout(() => this.#leave(), 1000 * this.job.cluster.lease);
-    };
+    });
+    const stop = (): void => this.#stop.abort();
     if (signal?.aborted) stop();
     signal?.addEventListener("abort", stop);
     try {
@@ -83,12 +86,8 @@ class Career {
     } finally {
       signal?.removeEventListener("abort", stop);
       clearTimeout(deadline);
-      this.#unlock();
+      this.#lock?.release();
     }
-  }
-
-  #unlock(): void {
-    for (const lock of this.#locks.splice(0).toReversed()) lock.release();
   }
 
   /** A scheduler may start a trainer again when the others have finished, and would count it a failure to find nobody. */
@@ -107,11 +106,11 @@ class Career {
   readonly #report: Report = (event) => {
     if (event.event === "start") {
       this.#attempt = undefined;
-      this.#saved = undefined;
+      this.#state = "training";
       this.directory.settle();
     }
     this.#failures.observe(event);
-    this.#hasStopped ||= event.event === "stopped";
+    if (event.event === "stopped") this.#state = "stopped";
     this.observer.report(event);
   };
 
@@ -120,22 +119,23 @@ class Career {
       try {
         return await this.#serve();
       } catch (error) {
-        const { signal, report } = this.observer;
-        const hadSteps = !this.#saved && !this.#hasStopped;
+        const { report } = this.observer;
+        const isAskedToStop = this.#stop.signal.aborted;
+        const hasLostSteps = this.#state === "training";
         // A launcher speaks for its children.
-        if (hadSteps && signal?.aborted && !this.request.launch) this.#unsaved ??= error as Error;
+        if (hasLostSteps && isAskedToStop && !this.request.launch) this.#unsaved ??= error as Error;
         if (!isLoss(error) || this.#restarts === 0) throw error;
-        if (this.#hasStopped) return;
+        if (this.#state === "stopped") return;
         const isSpent = this.#recoveries >= this.#restarts;
-        if (this.#isLeaving || (isSpent && signal?.aborted)) {
-          if (!this.#unsaved) report({ event: "stopped", ...this.#saved, out: this.request.out!.path });
-          return;
-        }
+        const step = hasLostSteps ? undefined : this.#savedStep;
+        if (this.#isLeaving || (isSpent && isAskedToStop))
+          return this.#unsaved ? undefined : report({ event: "stopped", step, out: this.request.out!.path });
         if (isSpent) throw new Error(`${error.message}, and the job has used its ${this.#restarts} cluster.restarts`);
-        // Only the leader hears of checkpoints.
-        if (hadSteps && this.#locks.length > 0) this.#fatal = this.#failures.add(error);
+        // Only the leader, which has the lock, hears of checkpoints.
+        if (hasLostSteps && this.#lock) this.#fatal = this.#failures.add(error);
         this.#loss = error;
-        this.#saved = {};
+        this.#state = "atCheckpoint";
+        this.#savedStep = step;
         report({ event: "recovery", cause: error.message });
       }
     }
@@ -151,19 +151,30 @@ class Career {
       const [run, restarts] = [this.#run ?? randomUUID(), this.#restarts - seat.recoveries];
       const enrolled = (told: string): void => void (this.#run = told);
       const isKnown = this.#run !== undefined;
-      if (seat.rank > 0) this.#unlock();
-      const care: Pick<Seat, "fatal" | "lock" | "locked" | "saved"> = {
+      if (seat.rank > 0) {
+        this.#lock?.release();
+        this.#lock = undefined;
+      }
+      const care: Pick<Seat, "fatal" | "lock" | "locked" | "saved" | "stop"> = {
         fatal: this.#fatal,
-        lock: this.#locks.at(-1),
-        locked: (lock) => void this.#locks.push(lock),
-        saved: (step) => void (this.#saved = { step }),
+        lock: this.#lock,
+        locked: (lock) => {
+          this.#lock?.release();
+          this.#lock = lock;
+          observer.onLocked?.();
+        },
+        saved: (step) => {
+          this.#state = "atCheckpoint";
+          this.#savedStep = step;
+        },
+        stop: () => this.#stop.abort(),
       };
       this.#fatal = undefined;
       await runSession(
         { ...(seat.rank === 0 ? resumingIfSupervised(request) : request), join },
         this.preparer,
         { ...seat, run, isKnown, restarts, failure, enrolled, ...care },
-        { ...observer, report: this.#report },
+        { report: this.#report, signal: this.#stop.signal },
       );
       if (seat.rank === 0) await this.directory.finish();
     } finally {

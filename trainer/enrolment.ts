@@ -35,6 +35,8 @@ export interface Seat {
   locked(lock: FolderLock): void;
   /** Is told when the generation is about to end with this step saved, or with nothing of this trainer's to save. */
   saved(step?: number): void;
+  /** Stops this trainer as a signal would. */
+  stop(): void;
 }
 
 /** Whether another generation could mend it. */

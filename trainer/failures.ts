@@ -11,30 +11,47 @@ export class UnsavedStopError extends Error {
 
 /** One failure may be chance, and so may two. */
 const MOST_REPEATS = 3;
+/** Progress is reported at most ten times a second. A failure within so many reports counts as one at the start. */
+const EARLY_REPORTS = 10;
 
 /** What stays of a failure's message from one set of processes to the next: its last line, without pids and ports. */
 const signatureOf = ({ message }: Error): string =>
   message.slice(message.lastIndexOf("\n") + 1).replaceAll(/\(.*\)|:\d+/g, "");
 
-/** Counts the failures in a row that are alike, and have no new checkpoint between them. */
+/** Counts the failures in a row that are alike, come at about the same step, and have no new checkpoint between them. */
 export class RepeatedFailures {
-  #signature?: string;
+  #last?: { signature: string; first: number; last: number };
   #count = 0;
   #startStep = 0;
+  /** The last step that was reported, and the steps between the last two reports. */
+  #step = 0;
+  #stride = 1;
+  #reports = 0;
 
   observe(event: RunEvent): void {
-    if (event.event === "start") this.#startStep = event.step;
+    if (event.event === "start") {
+      this.#startStep = this.#step = event.step;
+      this.#reports = 0;
+    }
     if (event.event === "checkpoint" && event.step > this.#startStep) this.#count = 0;
+    if (event.event !== "progress") return;
+    this.#reports++;
+    this.#stride = event.step - this.#step;
+    this.#step = event.step;
   }
 
   /** Returns the error that should end the job, if another recovery would only meet `failure` again. */
   add(failure: Error): Error | undefined {
-    const signature = signatureOf(failure);
-    this.#count = signature === this.#signature ? this.#count + 1 : 1;
-    this.#signature = signature;
+    const before = this.#last;
+    // Not every step is reported, so the failing one is known only as a range.
+    const first = this.#reports < EARLY_REPORTS ? this.#startStep : this.#step;
+    const now = { signature: signatureOf(failure), first, last: this.#step + 2 * this.#stride };
+    const isAlike = before?.signature === now.signature && before.first <= now.last && now.first <= before.last;
+    this.#count = isAlike ? this.#count + 1 : 1;
+    this.#last = now;
     if (this.#count < MOST_REPEATS) return undefined;
     const hint = failure.message.endsWith("SIGKILL") ? ". Linux kills a process so when memory runs out" : "";
-    const repeats = `${MOST_REPEATS} times in a row with no progress from step ${this.#startStep}`;
+    const repeats = `${MOST_REPEATS} times in a row at about step ${this.#step + 1}`;
     return new Error(`${failure.message}, ${repeats}, so the job is not started again${hint}`, { cause: failure });
   }
 }

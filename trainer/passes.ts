@@ -66,6 +66,12 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
     return stalled > 0;
   };
 
+  /** Resolves, on every trainer, once trainer 0 has the checkpoint on disk. */
+  async function awaitCheckpoint(): Promise<void> {
+    await loop.flush();
+    await trainer.team.sum([0]);
+  }
+
   if (await isOver()) return true;
   await updater.startPass();
   for (;;) {
@@ -102,16 +108,18 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
       await phases.during("checkpoint", () => loop.checkpoint(passCost));
       [lastCheckpoint, savedStep] = [performance.now(), step];
     }
-    if (isFinished || intent === "STOP") return isFinished;
+    if (isFinished) return true;
+    if (intent === "STOP") {
+      await awaitCheckpoint();
+      return false;
+    }
     if (intent === "CHECKPOINT" && loop.reasonToRegroup) {
       const reason = loop.reasonToRegroup();
       const [wishes] = await trainer.team.sum([Number(reason !== undefined)]);
       if (wishes > 0) {
-        // The next leader would delete a draft, so nobody leaves before trainer 0 has the checkpoint on disk.
-        await loop.flush();
-        await trainer.team.sum([0]);
+        await awaitCheckpoint();
         loop.regrouping(step);
-        // The first to leave fails the others' calls, which must not be before they know that nothing is lost.
+        // A trainer that leaves ends the generation for all, so none may until all have passed the line above.
         await trainer.team.sum([0]).catch(() => {});
         throw new Loss(reason ?? "a trainer is joining or leaving");
       }

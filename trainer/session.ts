@@ -20,7 +20,6 @@ import { checkDigest, type Preparation, type Preparer, type RunRequest } from ".
 import { Recorder } from "./recorder.js";
 import { Chronicle } from "./report/chronicle.js";
 import { RunFolder } from "./run/folder.js";
-import type { FolderLock } from "./run/lock.js";
 import { OwnState } from "./run/own-state.js";
 import { loadTensors, type Source } from "./run/state.js";
 import { isSplit, takeCensus } from "./split.js";
@@ -32,6 +31,8 @@ export interface Observer {
   readonly report: Report;
   /** Asks for a stop, after a checkpoint of the step under way. */
   readonly signal?: AbortSignal;
+  /** Is called when this process takes the lock of the run's folder, which it releases as it exits. */
+  readonly onLocked?: () => void;
 }
 
 /** How long work that a failure has overtaken may take to notice it. */
@@ -52,7 +53,7 @@ export async function runSession(asked: RunRequest, preparer: Preparer, seat: Se
       message: `${folder.path} has no checkpoint of this job, so it starts from the beginning`,
     });
   // A checkpoint is read under the lock, so that no other run can replace it meanwhile.
-  if (folder) seat.locked(await lockFor(folder, request, seat, isRecovery));
+  if (folder) await lock(folder, request, seat, isRecovery);
   const cleanUps: (() => Promise<unknown>)[] = [];
   try {
     const preparation = await preparer.prepare(request, seat.trainers);
@@ -74,13 +75,14 @@ export async function runSession(asked: RunRequest, preparer: Preparer, seat: Se
   }
 }
 
-function lockFor(folder: RunFolder, request: RunRequest, seat: Seat, isRecovery: boolean): Promise<FolderLock> {
+async function lock(folder: RunFolder, request: RunRequest, seat: Seat, isRecovery: boolean): Promise<void> {
   const { out, join, launch, isSupervised } = request;
-  if (launch) return folder.borrow(launch.lock!, out!.reuse);
+  const holder = launch?.lock ?? (seat.lock?.isHeld() ? seat.lock.holder : undefined);
+  if (holder) return folder.borrow(holder, out!.reuse);
   // Its scheduler, or the job, has chosen this trainer in place of any that still holds the folder. A trainer that is
   // alone has nobody to choose it again.
   const isChosen = join ? isSupervised || isRecovery : isSupervised && seat.recoveries === 0;
-  return folder.claim(out!.reuse, isChosen || seat.lock?.isHeld());
+  seat.locked(await folder.claim(out!.reuse, isChosen));
 }
 
 class Session {
@@ -171,6 +173,7 @@ class Session {
     if (stopping && !this.#stopping) {
       this.#stopping = stopping;
       this.#report({ event: "note", message: `${stopping} has been asked to stop, so the job saves` });
+      if (!this.request.isSupervised) this.seat.stop();
     }
     this.#joining ??= joining.at(0);
     for (const rank of lost.filter((one) => !this.#lost.has(one))) {
@@ -283,7 +286,10 @@ class Session {
     return runPasses(trainer, this.#job, {
       report: this.#report,
       isStopping: () => !this.#leavesAlone && this.#leaver !== undefined,
-      regrouping: (step) => this.seat.saved(step),
+      regrouping: (step) => {
+        this.seat.saved(step);
+        if (this.#client) this.#client.isSaved = true;
+      },
       reasonToRegroup: this.#canRegroup ? () => this.#reasonToRegroup() : undefined,
       stepped: () => this.#chronicle?.stepped(),
       check: () => this.#check(),

@@ -5,11 +5,11 @@ import type { CommandModule, InferredOptionTypes } from "yargs";
 import { chooseAdapters, openDevice } from "../../compute/index.js";
 import { serve, serveMetrics } from "../../pserver/index.js";
 import { DEFAULT_LEASE_SECONDS, formatAddress, parseAddress } from "../../rpc/index.js";
-import { etcd } from "../../trainer/index.js";
+import { etcd, UnsavedStopError } from "../../trainer/index.js";
 import { commonFlags, countFlag, deviceFlag, etcdFlag, flag } from "../flags.js";
 import { nameDevice, printJson } from "../output.js";
 import { readSecurity, securityFlags } from "../security.js";
-import { exitCodeOf, stopOnSignals } from "../signals.js";
+import { exitCodeOf, failWithoutEndingJob, stopOnSignals } from "../signals.js";
 
 const DEFAULT_TIMEOUT_SECONDS = 600;
 
@@ -86,7 +86,12 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
               onAway: ({ message }) => (message === lastWord ? undefined : onWait((lastWord = message))),
             },
           );
-    await server.done.finally(withdraw);
+    try {
+      await server.done.finally(withdraw);
+    } catch (error) {
+      if (!isStopped) throw error;
+      return failWithoutEndingJob(new UnsavedStopError(error as Error));
+    }
     if (isStopped) process.exitCode = exitCodeOf("SIGINT");
     if (json) printJson({ event: isStopped ? "stopped" : "done" });
     else console.log(isStopped ? "Stopped." : "The job is done");

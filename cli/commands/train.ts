@@ -31,7 +31,7 @@ import { expectRoom, writeOutFile } from "../out-file.js";
 import { printJson } from "../output.js";
 import { RunDisplay } from "../progress.js";
 import { expectNoCredentials, readSecurity, securityFlags } from "../security.js";
-import { exitCodeOf, stopOnSignals } from "../signals.js";
+import { exitCodeOf, exitOnSignals, failWithoutEndingJob, stopOnSignals } from "../signals.js";
 import { formatTrace } from "../trace.js";
 
 const runFlags = {
@@ -173,12 +173,10 @@ async function run(request: RunRequest, { json }: RunFlags, onEvent?: (event: Ru
   }
 
   try {
-    await runJob(request, { report, signal: stop.signal });
+    await runJob(request, { report, signal: stop.signal, onLocked: exitOnSignals });
   } catch (error) {
     if (!(error instanceof UnsavedStopError && request.isSupervised)) throw error;
-    // To a scheduler, code 1 means a job that is not to be started again.
-    console.error(`scull: ${error.message}`);
-    process.exitCode = exitCodeOf("SIGTERM");
+    failWithoutEndingJob(error);
   } finally {
     display?.close();
   }

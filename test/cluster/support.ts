@@ -21,13 +21,12 @@ export async function startServers(
 }
 
 /** A server inside the test's own process. */
-export async function serveHere({
-  device = "cpu" as "cpu" | "webgpu",
-  timeoutSeconds = 50,
-  recoveries = undefined as number | undefined,
-} = {}) {
+export async function serveHere({ device = "cpu" as "cpu" | "webgpu", timeoutSeconds = 50, isLaunched = false } = {}) {
   const open = () => openDevice(device, { threads: 1 });
-  const server = await serve({ host: "127.0.0.1", port: 0 }, open, { timeoutSeconds, recoveries });
+  const server = await serve({ host: "127.0.0.1", port: 0 }, open, {
+    timeoutSeconds,
+    launched: isLaunched ? { recoveries: 0 } : undefined,
+  });
   onTestFinished(() => server.retire());
   server.done.catch(() => {});
   return server;

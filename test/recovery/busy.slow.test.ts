@@ -5,6 +5,7 @@ import { pathToFileURL } from "node:url";
 import { describe, expect, test } from "vitest";
 import { matmul } from "../../dist/api/tensor.js";
 import * as t from "../../dist/compute/index.js";
+import { RepeatedFailures } from "../../dist/trainer/failures.js";
 import { freeAddresses, startServers } from "../cluster/support.js";
 import { type Command, hasSignals, Workspace } from "../support/cli.js";
 import { root } from "../support/manual.js";
@@ -85,6 +86,25 @@ describe.runIf(hasSignals)("a launcher", { timeout: 120_000 }, () => {
     expect(existsSync(work.path("edited/run/lock"))).toBe(false);
   });
 
+  test.for([1, 2])("replaces a trainer that is stuck for cluster.timeout, as one of %i", async (trainers) => {
+    const mark = JSON.stringify(work.path(`stuck-${trainers}.mark`));
+    work.write(
+      `stuck-${trainers}.mjs`,
+      `import { existsSync, writeFileSync } from "node:fs";${moduleOf()}
+      const send = process.send?.bind(process);
+      if (send) process.send = (reply, sent) => {
+        send(reply, sent);
+        if (reply.event?.event !== "pass" || existsSync(${mark})) return;
+        writeFileSync(${mark}, "");
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
+      };`,
+    );
+    const flags = `--trainers ${trainers} --pservers 1 --set cluster.timeout=8 --out stuck-${trainers}`;
+    const launcher = work.scull(`train stuck-${trainers}.mjs --json ${flags}`);
+    await launcher.succeeds();
+    expect((await launcher.event("recovery")).cause).toContain("trainer 0");
+  });
+
   test("refuses to recover with other code", async () => {
     work.write("code.mjs", moduleOf());
     const launcher = work.scull(TRAIN.replace("job.yaml", "code.mjs") + " --pservers 1 --out code");
@@ -127,4 +147,19 @@ test.runIf(hasSignals)("a job that is started by hand gives up on a server that 
   const last = work.scull(`pserver --listen ${address}`);
   for (const command of [trainer, last])
     expect(await command.fails(1)).toMatch(/pserver 0 .* was lost.*3 times in a row/);
+});
+
+test("failures that are alike end a job only if they come at about the same step, with no checkpoint between", () => {
+  const verdictAfter = (steps: number[], checkpoints = false) => {
+    const failures = new RepeatedFailures();
+    const verdicts = steps.map((last, attempt) => {
+      failures.observe({ event: "start", step: 0 } as never);
+      for (let step = last % 10; step <= last; step += 10) failures.observe({ event: "progress", step } as never);
+      if (checkpoints) failures.observe({ event: "checkpoint", step: last });
+      return failures.add(new Error(`pserver 0 (pid ${attempt}) died of SIGKILL`));
+    });
+    return verdicts.at(-1)?.message;
+  };
+  expect(verdictAfter([300, 293, 305])).toContain("3 times in a row at about step 306");
+  expect([verdictAfter([300, 150, 220]), verdictAfter([300, 300, 300], true)]).toEqual([undefined, undefined]);
 });

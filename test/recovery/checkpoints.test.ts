@@ -141,7 +141,7 @@ describeWithWebGpu("a GPU that is lost", () => {
   test("is given to all as a loss by a launcher's server, so that the launcher recovers", async () => {
     const opening = vi.spyOn(WebGpuDevice, "open");
     onTestFinished(() => opening.mockRestore());
-    const server = await serveHere({ device: "webgpu", recoveries: 0 });
+    const server = await serveHere({ device: "webgpu", isLaunched: true });
     const watch = ({ event }) =>
       void (event === "pass" && opening.mock.results[0].value.then(({ device }) => device.destroy()));
     const join = { rank: 0, servers: [server.address] };

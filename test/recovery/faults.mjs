@@ -208,7 +208,7 @@ function valuesOf(folder, name) {
 }
 
 /** Runs one job under at most `faults`, of any `kinds` in turn, and returns its log. It throws, with the log's end, if the job fails, hangs or differs. */
-export async function survive({ job, cluster, faults, seed, passes = 10 * faults, kinds = KINDS }) {
+export async function survive({ job, cluster, faults, seed, passes = 4 * faults, kinds = KINDS }) {
   const [folder, random, log] = [
     mkdtempSync(join(tmpdir(), "scull-faults-")),
     new Random("faults", seed, job, cluster),
@@ -276,7 +276,7 @@ if (process.argv[1] === fileURLToPath(import.meta.url)) {
   const [wanted = 100, first = 1] = process.argv.slice(2).map(Number);
   const plans = ["by hand", "launched"].flatMap((cluster) => ["dense", "sparse"].map((job) => ({ job, cluster })));
   for (let [made, seed] = [0, first]; made < wanted; seed++) {
-    const plan = { ...plans[(seed - 1) % plans.length], seed, faults: Math.min(10, wanted - made) };
+    const plan = { ...plans[(seed - 1) % plans.length], seed, faults: Math.min(20, wanted - made) };
     const log = await survive(plan);
     const count = (name) => log.filter(({ event }) => event === name).length;
     made += count("fault");

@@ -94,6 +94,23 @@ describe.runIf(hasSignals)("SIGTERM", { timeout: 120_000 }, () => {
     expect(trainer.events.map(({ event }) => event)).not.toContain("stopped");
   });
 
+  test("to a server fails it and the trainers, if their leader is lost before the save", async () => {
+    const { servers, trainers } = await byHand("leaderless");
+    trainers[0].signalGroup("SIGSTOP");
+    for (const command of [servers[0], trainers[1]]) command.signalGroup("SIGTERM");
+    expect(await servers[0].fails(143)).toContain("stopped without saving");
+    expect(await trainers[1].fails(1)).toContain("stopped without saving");
+    for (const command of [trainers[0], servers[1]]) command.kill();
+  });
+
+  test("ends a command whose thread is busy", async () => {
+    work.write("spinning.mjs", 'console.log(\'{"event": "spinning"}\'); for (;;);');
+    const command = work.scull("train spinning.mjs --json");
+    await command.event("spinning");
+    command.signalGroup("SIGTERM");
+    expect((await command.ended).signal).toBe("SIGTERM");
+  });
+
   test("before the first step leaves no folder", async () => {
     const { servers, connect } = await fixedServers(work, 1);
     const trainer = work.scull(`${TRAIN} --trainers 2 --rank 0 --connect ${connect} --out new/early`);

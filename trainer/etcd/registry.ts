@@ -95,7 +95,9 @@ export class Registry {
   async #grant(): Promise<void> {
     const seconds = Math.max(LEAST_LEASE_SECONDS, Math.ceil(this.leaseSeconds));
     const workerData = { url: this.url, id: this.#lease, seconds };
-    this.#refresher ??= new Worker(new URL("./lease-thread.js", import.meta.url), { workerData, execArgv: [] });
+    this.#refresher ??= new Worker(new URL("./lease-thread.js", import.meta.url), { workerData, execArgv: [] })
+      // The lease then expires, and the claim that follows starts another.
+      .on("error", () => (this.#refresher = undefined));
     const { leaseClient } = this.#client;
     const { TTL } = await leaseClient.leaseTimeToLive({ ID: this.#lease });
     if (Number(TTL) < 0) await leaseClient.leaseGrant({ ID: this.#lease, TTL: seconds });

@@ -67,7 +67,7 @@ export async function runGeneration(
       threads: threadsFor(servers),
       timeoutSeconds: timeout,
       leaseSeconds: lease,
-      recoveries,
+      launched: { recoveries },
     }),
   );
   const meeting = mode === "allReduce" ? await host(loopback, Infinity) : undefined;

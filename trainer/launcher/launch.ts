@@ -10,10 +10,10 @@ export async function launch(plan: Launch, { report, signal }: Observer): Promis
   const { out } = plan.request;
   const { restarts } = plan.job.cluster;
   const failures = new RepeatedFailures();
-  let state = "starting" as "starting" | "training" | "over";
+  let state = "starting" as "starting" | "training" | "stopped" | "done";
   function relay(event: RunEvent): void {
     if (event.event === "start") state = "training";
-    if (event.event === "done" || event.event === "stopped") state = "over";
+    if (event.event === "done" || event.event === "stopped") state = event.event;
     failures.observe(event);
     report(event);
   }
@@ -28,7 +28,7 @@ export async function launch(plan: Launch, { report, signal }: Observer): Promis
 
   for (let recoveries = 0; ; recoveries++) {
     const casualty = await runGeneration(plan, recoveries, { report: relay, signal: stop, onSignalled });
-    if (!casualty || state === "over") break;
+    if (!casualty || state === "stopped" || state === "done") break;
     const { error, fault } = casualty;
     if (!out || fault === "usage") throw error;
     if (stop.aborted && state === "training") throw new UnsavedStopError(error);
@@ -46,5 +46,5 @@ export async function launch(plan: Launch, { report, signal }: Observer): Promis
     report({ event: "recovery", cause: error.message });
   }
   // The run has saved, but whoever gave this command has not asked for a stop.
-  if (!signal?.aborted) signalled.signal.throwIfAborted();
+  if (state !== "done" && !signal?.aborted) signalled.signal.throwIfAborted();
 }

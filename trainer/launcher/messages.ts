@@ -14,7 +14,7 @@ export type Order =
       readonly threads: number;
       readonly timeoutSeconds: number;
       readonly leaseSeconds: number;
-      readonly recoveries: number;
+      readonly launched: { readonly recoveries: number };
     }
   | { readonly kind: "train"; readonly request: RunRequest; readonly snapshot: JobSnapshot }
   | { readonly kind: "stop" };

@@ -148,9 +148,9 @@ export class RunFolder {
     return this.#writeUnder({ ...lock, release }, reuse);
   }
 
-  /** As `claim`, under the lock that a launcher holds. */
-  borrow(holder: Holder, reuse: Reuse): Promise<FolderLock> {
-    return this.#writeUnder(borrowLock(this.path, holder), reuse);
+  /** As `claim`, under a lock that is held already: by a launcher, or by this process since an earlier generation. */
+  async borrow(holder: Holder, reuse: Reuse): Promise<void> {
+    await this.#writeUnder(borrowLock(this.path, holder), reuse);
   }
 
   async #writeUnder(lock: FolderLock, reuse: Reuse): Promise<FolderLock> {

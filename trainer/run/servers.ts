@@ -11,10 +11,8 @@ export const SERVERS_FILE = "servers.txt";
 /** Lists them until the result is called. A run does not need the file, so it does not fail for want of it. */
 export function listServers(folder: string, addresses: readonly Address[]): () => Promise<void> {
   const file = join(folder, SERVERS_FILE);
-  const written = replaceFile(file, async (handle) => {
-    await handle.chmod(0o600);
-    await handle.writeFile(`${addresses.map(formatAddress).join()}\n${addresses[0].credentials!.token}\n`);
-  });
+  const text = `${addresses.map(formatAddress).join()}\n${addresses[0].credentials!.token}\n`;
+  const written = replaceFile(file, (handle) => handle.writeFile(text), undefined, 0o600);
   const settled = written.catch(() => {});
   return () => settled.then(() => rm(file, { force: true })).catch(() => {});
 }
