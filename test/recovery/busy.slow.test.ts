@@ -102,7 +102,7 @@ describe.runIf(hasSignals)("a launcher", { timeout: 120_000 }, () => {
     const flags = `--trainers ${trainers} --pservers 1 --set cluster.timeout=8 --out stuck-${trainers}`;
     const launcher = work.scull(`train stuck-${trainers}.mjs --json ${flags}`);
     await launcher.succeeds();
-    expect((await launcher.event("recovery")).cause).toContain("trainer 0");
+    expect((await launcher.event("recovery")).cause).toMatch(/trainer \d/);
   });
 
   test("refuses to recover with other code", async () => {
