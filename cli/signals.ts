@@ -1,8 +1,8 @@
-// What SIGINT and SIGTERM do to a command. A handler must wait for the event loop, so there is none until one is needed.
+// What Ctrl-C, SIGTERM and a closed terminal do to a command. A handler must wait for the event loop, so there is none until one is needed.
 
 import { constants } from "node:os";
 
-const SIGNALS = ["SIGINT", "SIGTERM"] as const;
+const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 type Signal = (typeof SIGNALS)[number];
 
 /** By the shells' convention. */
@@ -14,14 +14,8 @@ const ECHO_MS = 500;
 let stopInOrder: (() => void) | undefined;
 let askedAt: number | undefined;
 
-/** Runs the exit handlers, and then dies of the signal where it can, since a shell's loop ends only for that. */
-function die(signal: Signal): void {
-  if (process.platform !== "win32") process.once("exit", () => process.off(signal, handle).kill(process.pid, signal));
-  process.exit(exitCodeOf(signal));
-}
-
 function handle(signal: Signal): void {
-  if (!stopInOrder) return die(signal);
+  if (!stopInOrder) process.exit(exitCodeOf(signal));
   if (askedAt === undefined) {
     askedAt = performance.now();
     return stopInOrder();
@@ -32,7 +26,7 @@ function handle(signal: Signal): void {
   process.exit(exitCodeOf(signal));
 }
 
-/** From now on, either signal ends the process, once it has released any run's folder. */
+/** From now on, a signal ends the process. */
 export function exitOnSignals(): void {
   for (const signal of SIGNALS) process.off(signal, handle).on(signal, handle);
 }

@@ -25,9 +25,13 @@ export async function replaceFile(
   firstMode = 0o666,
 ): Promise<void> {
   const draft = `${file}${fence ? `.${fence.tag}` : ""}.partial`;
+  function blame(error: Error): never {
+    fence?.check();
+    return blameFile(file)(error);
+  }
   await rm(draft, { force: true }).catch(blameFile(file));
   const old = await statIfPresent(file).catch(blameFile(file));
-  const handle = await open(draft, "wx", old ? old.mode & 0o600 : firstMode).catch(blameFile(file));
+  const handle = await open(draft, "wx", old ? old.mode & 0o600 : firstMode).catch(blame);
   try {
     try {
       await write(handle);
@@ -37,10 +41,7 @@ export async function replaceFile(
       await handle.close();
     }
     // If a successor comes after a check, it deletes the draft, and the renaming fails.
-    await renameWithRetries(draft, file, () => fence?.check()).catch((error: Error) => {
-      fence?.check();
-      blameFile(file)(error);
-    });
+    await renameWithRetries(draft, file, () => fence?.check()).catch(blame);
   } catch (error) {
     await rm(draft, { force: true });
     throw unwritable(file, error) ?? error;

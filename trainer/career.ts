@@ -143,7 +143,7 @@ class Career {
 
   /** Takes part in one generation. */
   async #serve(): Promise<void> {
-    const { request, observer } = this;
+    const { request } = this;
     const { failure, place, seat, volunteering } = await this.#findSeat();
     try {
       [this.#run, this.#recoveries] = [seat.run || this.#run, seat.recoveries];
@@ -161,7 +161,6 @@ class Career {
         locked: (lock) => {
           this.#lock?.release();
           this.#lock = lock;
-          observer.onLocked?.();
         },
         saved: (step) => {
           this.#state = "atCheckpoint";

@@ -41,13 +41,13 @@ export class Placement {
     return { device: this.device, adapter: this.adapters[rank % this.adapters.length] };
   }
 
-  announcedTo({ report, ...others }: Observer): Observer {
+  announcedTo({ report, signal }: Observer): Observer {
     const placed = (info: ProcessInfo): ProcessInfo => {
       const { adapter } = this.forRank(info.index);
       return info.role === "trainer" && adapter ? { ...info, adapter: adapter.index } : info;
     };
     return {
-      ...others,
+      signal,
       report: (event) => {
         if (event.event !== "start") return report(event);
         for (const message of this.notes) report({ event: "note", message });

@@ -37,7 +37,6 @@ async function run(asked: RunRequest, observer: Observer): Promise<void> {
     );
   // The launcher holds the lock through all generations, and trainer 0 writes under it.
   const lock = request.out && (await new RunFolder(request.out.path).claim(request.out.reuse, request.isSupervised));
-  if (lock) observer.onLocked?.();
   try {
     await launchWith(request, document, placing, observer, lock?.holder);
   } finally {

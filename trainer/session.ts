@@ -31,8 +31,6 @@ export interface Observer {
   readonly report: Report;
   /** Asks for a stop, after a checkpoint of the step under way. */
   readonly signal?: AbortSignal;
-  /** Is called when this process takes the lock of the run's folder, which it releases as it exits. */
-  readonly onLocked?: () => void;
 }
 
 /** How long work that a failure has overtaken may take to notice it. */
@@ -77,7 +75,9 @@ export async function runSession(asked: RunRequest, preparer: Preparer, seat: Se
 
 async function lock(folder: RunFolder, request: RunRequest, seat: Seat, isRecovery: boolean): Promise<void> {
   const { out, join, launch, isSupervised } = request;
-  const holder = launch?.lock ?? (seat.lock?.isHeld() ? seat.lock.holder : undefined);
+  // A lock that has gone is taken again only from another leader of this very job. Any other holder is another run.
+  const wasReplaced = join && isRecovery && !seat.lock?.isHeld();
+  const holder = launch?.lock ?? (wasReplaced ? undefined : seat.lock?.holder);
   if (holder) return folder.borrow(holder, out!.reuse);
   // Its scheduler, or the job, has chosen this trainer in place of any that still holds the folder. A trainer that is
   // alone has nobody to choose it again.

@@ -31,7 +31,7 @@ import { expectRoom, writeOutFile } from "../out-file.js";
 import { printJson } from "../output.js";
 import { RunDisplay } from "../progress.js";
 import { expectNoCredentials, readSecurity, securityFlags } from "../security.js";
-import { exitCodeOf, exitOnSignals, failWithoutEndingJob, stopOnSignals } from "../signals.js";
+import { exitCodeOf, failWithoutEndingJob, stopOnSignals } from "../signals.js";
 import { formatTrace } from "../trace.js";
 
 const runFlags = {
@@ -173,7 +173,7 @@ async function run(request: RunRequest, { json }: RunFlags, onEvent?: (event: Ru
   }
 
   try {
-    await runJob(request, { report, signal: stop.signal, onLocked: exitOnSignals });
+    await runJob(request, { report, signal: stop.signal });
   } catch (error) {
     if (!(error instanceof UnsavedStopError && request.isSupervised)) throw error;
     failWithoutEndingJob(error);

@@ -9,7 +9,7 @@ import { RepeatedFailures } from "../../dist/trainer/failures.js";
 import { freeAddresses, startServers } from "../cluster/support.js";
 import { type Command, hasSignals, Workspace } from "../support/cli.js";
 import { root } from "../support/manual.js";
-import { areIdentical, heartFiles, trainHere } from "../support/runs.js";
+import { areIdentical, factsOf, heartFiles, trainHere } from "../support/runs.js";
 import { advances, next, stop, TRAIN } from "./support.js";
 
 const from = (file: string) => JSON.stringify(pathToFileURL(join(root, "dist/api", file)));
@@ -133,6 +133,23 @@ describe.runIf(hasSignals)("a launcher", { timeout: 120_000 }, () => {
     expect((await launcher.ended).stdout).not.toContain(token);
   });
 });
+
+test.runIf(hasSignals).for(["", "--pservers 1"])(
+  "a run %s that has lost its folder leaves it to the next",
+  async (flags) => {
+    const out = `removed-${flags.length}`;
+    const first = work.scull(`${TRAIN} --out ${out} --overwrite ${flags}`);
+    await advances(first);
+    first.signalGroup("SIGSTOP");
+    rmSync(work.path(out), { recursive: true });
+    await trainHere(work, out, { job: "linear.yaml" });
+    const model = readFileSync(work.path(out, "model.safetensors"));
+    first.signalGroup("SIGCONT");
+    expect(await first.fails(1)).toContain("has been removed, or another run has taken it over");
+    expect(readFileSync(work.path(out, "model.safetensors"))).toEqual(model);
+    expect((await factsOf(work.path(out), "checkpoint")).job.optimizer.type).toBe("sgd");
+  },
+);
 
 test.runIf(hasSignals)("a job that is started by hand gives up on a server that dies again at once", async () => {
   const [address] = await freeAddresses(1);

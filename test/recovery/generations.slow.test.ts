@@ -186,6 +186,6 @@ test("a lone supervised trainer does not take the folder back from its successor
   const successor = JSON.stringify({ pid: 1, host: "elsewhere", startedMs: 0 });
   const watch = ({ event }: Event) => event === "start" && work.write("deposed/lock", successor);
   await expect(trainHere(work, "deposed", { isSupervised: true, watch })).rejects.toThrow(
-    "is in use by process 1 on elsewhere",
+    "another run has taken it over",
   );
 });

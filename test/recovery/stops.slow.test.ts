@@ -1,7 +1,7 @@
 // SIGTERM to any or all of a job's processes ends with a checkpoint of the step reached, or says that it has not.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { describe, expect, test } from "vitest";
 import { type Command, hasSignals, MAIN, Workspace } from "../support/cli.js";
@@ -60,13 +60,12 @@ describe.runIf(hasSignals)("SIGTERM", { timeout: 120_000 }, () => {
     for (const command of [...trainers, servers[1], successor]) command.kill();
   });
 
-  test("to one child of a launcher stops the run, and a second does not cut the save short", async () => {
+  test("a second time does not cut the save short", async () => {
     const launcher = work.scull(`${TRAIN} --pservers 1 --out child`);
     await launcher.event("pass");
     const [trainer, server] = (await launcher.event("start")).processes;
     process.kill(trainer.pid, "SIGSTOP");
     process.kill(server.pid, "SIGTERM");
-    await launcher.event("note", ({ message }) => message.includes("was sent SIGTERM"));
     for (const waitMs of [0, 600])
       await new Promise((resolve) => setTimeout(resolve, waitMs)).then(() => launcher.signalGroup("SIGTERM"));
     process.kill(trainer.pid, "SIGCONT");
@@ -111,14 +110,12 @@ describe.runIf(hasSignals)("SIGTERM", { timeout: 120_000 }, () => {
     expect((await command.ended).signal).toBe("SIGTERM");
   });
 
-  test("before the first step leaves no folder", async () => {
-    const { servers, connect } = await fixedServers(work, 1);
-    const trainer = work.scull(`${TRAIN} --trainers 2 --rank 0 --connect ${connect} --out new/early`);
-    await expect.poll(() => existsSync(work.path("new/early/lock")), { timeout: 30_000 }).toBe(true);
-    trainer.signalGroup("SIGTERM");
-    expect((await trainer.ended).signal).toBe("SIGTERM");
-    expect(existsSync(work.path("new"))).toBe(false);
-    servers[0].kill();
+  test("is as a closed terminal's SIGHUP", async () => {
+    const launcher = work.scull(`${TRAIN} --pservers 1 --out hangup`);
+    await launcher.event("pass");
+    launcher.signalGroup("SIGHUP");
+    await launcher.fails(130);
+    await expectSaved(launcher, "hangup");
   });
 });
 

@@ -3,10 +3,12 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { range } from "../../compute/index.js";
-import { type Address, type Failure, formatAddress, Loss, parseAddress } from "../../rpc/index.js";
+import { type Address, type Failure, formatAddress, Loss, parseAddress, within } from "../../rpc/index.js";
 import { type Directory, Redundant } from "../directory.js";
 import type { EtcdPlace, Place } from "../preparation.js";
 import { type Entry, Registry, RETRY_MS } from "./registry.js";
+
+const ANNOUNCE_MS = 2000;
 
 const slotKey = (slot: number): string => `trainers/${slot}`;
 /** Padded, since etcd lists keys in order of their text. */
@@ -64,8 +66,9 @@ export class EtcdDirectory implements Directory {
     this.#isSettled = true;
   }
 
-  finish(): Promise<void> {
-    return this.#registry.announceDone();
+  /** Only spares need to hear it, so an etcd that is away does not hold up the exit. */
+  async finish(): Promise<void> {
+    await within(ANNOUNCE_MS, this.#registry.announceDone());
   }
 
   close(): Promise<void> {

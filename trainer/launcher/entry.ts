@@ -12,7 +12,8 @@ const firstOrder = new Promise<Order>((resolve) => {
   process.on("message", (order: Order) => (order.kind === "stop" ? stop.abort() : resolve(order)));
 });
 // Ctrl-C, and a service manager's SIGTERM, reach the whole process group. The launcher then stops the run in order.
-for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => void reply({ kind: "signalled", signal }));
+for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"])
+  process.on(signal, () => void reply({ kind: "signalled", signal }));
 process.on("disconnect", () => process.exit(1));
 // From a thread of its own, so that a process which is busy is not taken for one which is frozen.
 const PULSE = `setInterval(() => require("node:fs").writeSync(1, "."), ${Number(process.argv[3])})`;

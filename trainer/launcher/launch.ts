@@ -21,10 +21,7 @@ export async function launch(plan: Launch, { report, signal }: Observer): Promis
   // A signal to any one child stops the whole run, as one to this process does.
   const signalled = new AbortController();
   const stop = AbortSignal.any(signal ? [signal, signalled.signal] : [signalled.signal]);
-  function onSignalled(words: string): void {
-    if (!stop.aborted) report({ event: "note", message: `${words}, so the run stops` });
-    signalled.abort(new Error(words));
-  }
+  const onSignalled = (words: string): void => signalled.abort(new Error(words));
 
   for (let recoveries = 0; ; recoveries++) {
     const casualty = await runGeneration(plan, recoveries, { report: relay, signal: stop, onSignalled });

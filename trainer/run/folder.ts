@@ -150,7 +150,9 @@ export class RunFolder {
 
   /** As `claim`, under a lock that is held already: by a launcher, or by this process since an earlier generation. */
   async borrow(holder: Holder, reuse: Reuse): Promise<void> {
-    await this.#writeUnder(borrowLock(this.path, holder), reuse);
+    const lock = borrowLock(this.path, holder);
+    if (!lock.isHeld()) throw new Error(`${this.path} has been removed, or another run has taken it over`);
+    await this.#writeUnder(lock, reuse);
   }
 
   async #writeUnder(lock: FolderLock, reuse: Reuse): Promise<FolderLock> {
