@@ -9,8 +9,8 @@ export class UnsavedStopError extends Error {
   }
 }
 
-/** One failure may be chance, and so may two. */
-const MOST_REPEATS = 3;
+/** Among hundreds of faults from outside, three in a row may be alike by chance. */
+const MOST_REPEATS = 4;
 /** Progress is reported at most ten times a second. A failure within so many reports counts as one at the start. */
 const EARLY_REPORTS = 10;
 

@@ -117,8 +117,8 @@ describe.runIf(hasSignals)("a launcher", { timeout: 120_000 }, () => {
   test("gives up on a failure that comes again at once, and names it", async () => {
     work.write("crash.mjs", `${moduleOf()}\nif (process.send) process.abort();`);
     const launcher = work.scull("train crash.mjs --json --pservers 1 --out crash");
-    expect(await launcher.fails(1)).toMatch(/trainer 0 \(pid \d+\) died of SIGABRT, 3 times in a row/);
-    expect(eventsOf(launcher)).toEqual(["recovery", "recovery"]);
+    expect(await launcher.fails(1)).toMatch(/trainer 0 \(pid \d+\) died of SIGABRT, 4 times in a row/);
+    expect(eventsOf(launcher)).toEqual(["recovery", "recovery", "recovery"]);
   });
 
   test("has servers that only those who can read its folder may call", async () => {
@@ -154,7 +154,7 @@ test.runIf(hasSignals).for(["", "--pservers 1"])(
 test.runIf(hasSignals)("a job that is started by hand gives up on a server that dies again at once", async () => {
   const [address] = await freeAddresses(1);
   const trainer = work.scull(`${TRAIN} --set train.checkpointEvery=1000000 --rank 0 --connect ${address} --out again`);
-  for (let deaths = 0; deaths < 3; deaths++) {
+  for (let deaths = 0; deaths < 4; deaths++) {
     const server = work.scull(`pserver --listen ${address}`);
     await next(trainer, "start");
     server.kill();
@@ -163,7 +163,7 @@ test.runIf(hasSignals)("a job that is started by hand gives up on a server that 
   }
   const last = work.scull(`pserver --listen ${address}`);
   for (const command of [trainer, last])
-    expect(await command.fails(1)).toMatch(/pserver 0 .* was lost.*3 times in a row/);
+    expect(await command.fails(1)).toMatch(/pserver 0 .* was lost.*4 times in a row/);
 });
 
 test("failures that are alike end a job only if they come at about the same step, with no checkpoint between", () => {
@@ -177,6 +177,9 @@ test("failures that are alike end a job only if they come at about the same step
     });
     return verdicts.at(-1)?.message;
   };
-  expect(verdictAfter([300, 293, 305])).toContain("3 times in a row at about step 306");
-  expect([verdictAfter([300, 150, 220]), verdictAfter([300, 300, 300], true)]).toEqual([undefined, undefined]);
+  expect(verdictAfter([300, 293, 300, 305])).toContain("4 times in a row at about step 306");
+  expect([verdictAfter([300, 150, 220, 300]), verdictAfter([300, 300, 300, 300], true)]).toEqual([
+    undefined,
+    undefined,
+  ]);
 });

@@ -15,8 +15,8 @@ const STARTING_LEASES = 3;
 
 export interface Casualty {
   readonly error: Error;
-  /** A death is an end without a word, and the cause of whatever the others report. It and a loss may be recovered from. */
-  readonly fault: "death" | (Reply & { kind: "failed" })["fault"];
+  /** A death or a freeze comes without a word, and is the cause of whatever the others report. */
+  readonly fault: "death" | "freeze" | (Reply & { kind: "failed" })["fault"];
 }
 
 export class Child {
@@ -47,7 +47,7 @@ export class Child {
     child.stderr!.setEncoding("utf8").on("data", (text: string) => (stderr = (stderr + text).slice(-STDERR_TAIL)));
     child.stdout!.on("data", () => (pulsesLeft = PULSES_IN_LEASE));
     const watch = setInterval(() => {
-      if (pulsesLeft-- === 0) this.#giveUp({ error: new Error(`${name} was lost: it has frozen`), fault: "death" });
+      if (pulsesLeft-- === 0) this.#giveUp({ error: new Error(`${name} was lost: it has frozen`), fault: "freeze" });
     }, pulseMs).unref();
 
     const next = <Kind extends Reply["kind"]>(kind: Kind): Promise<Reply & { kind: Kind }> =>

@@ -117,7 +117,7 @@ async function supervise(children: readonly Child[], chief: Child): Promise<Casu
   const allEnded = Promise.all(children.map((child) => child.ended));
   const over = Promise.race([firstCasualty, chief.ended]);
   await Promise.race([allEnded, over.then(() => sleep(GRACE_MS, undefined, { ref: false }))]);
-  const [cause] = (["death", "usage", "loss", "other"] as const).flatMap((fault) =>
+  const [cause] = (["death", "freeze", "usage", "loss", "other"] as const).flatMap((fault) =>
     casualties.filter((one) => one.fault === fault),
   );
   for (const child of children) child.kill();

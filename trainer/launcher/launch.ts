@@ -29,7 +29,7 @@ export async function launch(plan: Launch, { report, signal }: Observer): Promis
     const { error, fault } = casualty;
     if (!out || fault === "usage") throw error;
     if (stop.aborted && state === "training") throw new UnsavedStopError(error);
-    if ((fault !== "death" && fault !== "loss") || restarts === 0) throw error;
+    if (fault === "other" || restarts === 0) throw error;
     // A signal ends a child that has only just been started.
     if (stop.aborted) {
       report({ event: "stopped", out: out.path });
@@ -37,7 +37,8 @@ export async function launch(plan: Launch, { report, signal }: Observer): Promis
     }
     if (recoveries === restarts)
       throw new Error(`${error.message}, and the job has used its ${restarts} cluster.restarts`);
-    const repeated = failures.add(error);
+    // Nothing that a job does can freeze a process, so that is no sign of a fault in the job.
+    const repeated = fault !== "freeze" && failures.add(error);
     if (repeated) throw repeated;
     state = "starting";
     report({ event: "recovery", cause: error.message });

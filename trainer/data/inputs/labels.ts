@@ -91,8 +91,10 @@ const digitsOf = (numeral: string): string => numeral.replace(/^\+|^-(?=[0.]*$)|
 
 /** Counts the labels in a column. */
 export class Tally {
+  /** Only the spellings that are not their label's key and first text, as most are. */
   readonly #byText = new Map<string, Label>();
   readonly #byKey = new Map<string, Label>();
+  #spellings = 0;
 
   /** Spellings that agree in what is to `match` are counted together. */
   constructor(
@@ -103,7 +105,8 @@ export class Tally {
   add(cell: Cell, times = 1): Label {
     const text = textIn(cell);
     if (!text) throw new CellError(this.column, "a label", describe(cell));
-    const label = this.#byText.get(text) ?? this.#register(detached(text));
+    const plain = this.#byKey.get(text);
+    const label = plain?.text === text ? plain : (this.#byText.get(text) ?? this.#register(detached(text)));
     label.count += times;
     return label;
   }
@@ -116,7 +119,7 @@ export class Tally {
   }
 
   #register(text: string): Label {
-    if (this.#byText.size === limits.classes) {
+    if (this.#spellings === limits.classes) {
       throw new CellError(this.column, `at most ${limits.classes} distinct labels`, "more");
     }
     const key = keyBy[this.match](text);
@@ -124,7 +127,8 @@ export class Tally {
     if (text !== label.text && Number.isFinite(parseNumber(key)) && digitsOf(text) !== digitsOf(label.text))
       label.rival ??= text;
     this.#byKey.set(key, label);
-    this.#byText.set(text, label);
+    if (key !== text || label.text !== text) this.#byText.set(text, label);
+    this.#spellings++;
     return label;
   }
 }
