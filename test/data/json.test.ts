@@ -60,20 +60,20 @@ test.each(forms('{"x": 1}', '{"x": -Infinity}'))("an input refuses infinity in %
 });
 
 test("an item that is not a whole object is a bad row", async () => {
-  const { rows, faults } = await json('[{"a": 1}, 7, {"a" 3}, {"a": 4} {"a": 5}, {"a": 1NaN}, {"a": 6}]');
+  const { rows, faults } = await json('[{"a": 1}, 7, {"a" 3}, {"a": 4} {"a": 5}, {"a": 1NaN}, {"a": None}, {"a": 6}]');
   expect(rows).toEqual([[1], [6]]);
   expect(faults.map((fault) => /row \d: expected \w+/.exec(fault)?.[0])).toEqual([
     "row 2: expected an",
     "row 3: expected one",
     "row 4: expected one",
     "row 5: expected one",
+    "row 6: expected one",
   ]);
 });
 
 test.each([
   ['[{"a": 1}, {"a": 2}', "row 2: the file ends before its array is closed"],
   ['[{"a": 1}, {"a": "2]', "row 2: the file ends before its array is closed"],
-  ['[{"a": 1}, {"a": None}]', "row 2: expected one whole JSON object"],
   ['[{"a": 1}}, {"a": 2}]', "row 1: expected one whole JSON object"],
   ['[{"a": 1}]\n[{"a": 2}]', "expected nothing after the array"],
   ['[{"a": 1}] x', "expected nothing after the array"],

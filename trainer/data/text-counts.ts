@@ -2,11 +2,10 @@
 
 import { hashWords } from "../../compute/index.js";
 
-/** An entry's fields: its hash, its count, and where its UTF-16 code units end. They start where the last entry's end. */
-const HASH = 0;
-const COUNT = 1;
-const END = 2;
-const FIELDS = 3;
+/** An entry's fields: its count, and where its UTF-16 code units end. They start where the last entry's end. */
+const COUNT = 0;
+const END = 1;
+const FIELDS = 2;
 
 const FNV_PRIME = 0x01000193;
 
@@ -15,18 +14,19 @@ export class TextCounts {
   /** Entry 0 is empty, so that every text has one before it. */
   #entries = new Uint32Array(FIELDS * 512);
   #units = new Uint16Array(4096);
-  /** Open addressing, at most half full: an entry's number, or 0. */
-  #cells = new Uint32Array(1024);
+  /** Open addressing, at most half full: an entry's number, or 0, and its hash, so that a probe seldom reads the entry. */
+  #cells = new Uint32Array(2 * 1024);
 
   add(text: string): void {
     let hash = 0x811c9dc5;
     for (let i = 0; i < text.length; i++) hash = Math.imul(hash ^ text.charCodeAt(i), FNV_PRIME);
     hash = hashWords(hash, text.length) >>> 0;
     const entries = this.#entries;
-    const mask = this.#cells.length - 1;
+    const cells = this.#cells;
+    const mask = cells.length - 2;
     let cell = hash & mask;
-    for (let entry = this.#cells[cell]; entry > 0; entry = this.#cells[(cell = (cell + 1) & mask)]) {
-      if (entries[FIELDS * entry + HASH] !== hash || !this.#holds(entry, text)) continue;
+    for (let entry = cells[cell]; entry > 0; entry = cells[(cell = (cell + 2) & mask)]) {
+      if (cells[cell + 1] !== hash || !this.#holds(entry, text)) continue;
       // A count stops at the largest that its word holds.
       if (entries[FIELDS * entry + COUNT] < 0xffffffff) entries[FIELDS * entry + COUNT]++;
       return;
@@ -70,7 +70,7 @@ export class TextCounts {
     }
     for (let i = 0; i < text.length; i++) this.#units[start + i] = text.charCodeAt(i);
     const at = FIELDS * (this.#cells[cell] = ++this.size);
-    this.#entries[at + HASH] = hash;
+    this.#cells[cell + 1] = hash;
     this.#entries[at + COUNT] = 1;
     this.#entries[at + END] = start + text.length;
     if (at + FIELDS === this.#entries.length) this.#grow();
@@ -79,12 +79,16 @@ export class TextCounts {
   #grow(): void {
     const entries = new Uint32Array(2 * this.#entries.length);
     const cells = new Uint32Array(2 * this.#cells.length);
-    const mask = cells.length - 1;
+    const old = this.#cells;
+    const mask = cells.length - 2;
     entries.set(this.#entries);
-    for (let entry = 1; entry <= this.size; entry++) {
-      let cell = entries[FIELDS * entry + HASH] & mask;
-      while (cells[cell] > 0) cell = (cell + 1) & mask;
-      cells[cell] = entry;
+    // In the order of the old cells, the new ones are written in two runs, which the cache can follow.
+    for (let from = 0; from < old.length; from += 2) {
+      if (old[from] === 0) continue;
+      let cell = old[from + 1] & mask;
+      while (cells[cell] > 0) cell = (cell + 2) & mask;
+      cells[cell] = old[from];
+      cells[cell + 1] = old[from + 1];
     }
     this.#entries = entries;
     this.#cells = cells;

@@ -61,6 +61,7 @@ export function parseYaml(text: string, place: (position?: Position) => string):
     uniqueKeys: false,
   });
   const source = text.replace(/\r\n?/g, "\n");
+  if (hasTooManyValues(source)) throw new UsageError(`${place({ line: 1, col: 1 })}: ${TOO_MANY}`);
   const [document, second] = composer.compose(syntaxTreesOf(source, lineCounter, refuse), true, source.length);
   if (second && document.errors.length === 0)
     throw refuse([{ offset: second.range[0], message: 'expected one job, found a second after "---"' }]);
@@ -89,14 +90,27 @@ const TOKENS_PER_VALUE: Partial<Record<CST.TokenType, number>> = {
   comment: Infinity,
 };
 
-/** Parses a token at a time, and stops past a limit, since a tree takes hundreds of bytes for each token. */
+/** Cutting into tokens takes a quarter of the time of parsing, and a tree takes hundreds of bytes for each token. */
+function hasTooManyValues(source: string): boolean {
+  if (source.length <= MAX_VALUES) return false;
+  const counts = new Map<CST.TokenType, number>();
+  for (const token of new Lexer().lex(source)) {
+    const kind = CST.tokenType(token);
+    if (kind === null) continue;
+    const count = (counts.get(kind) ?? 0) + 1;
+    if (count > MAX_VALUES * (TOKENS_PER_VALUE[kind] ?? 1)) return true;
+    counts.set(kind, count);
+  }
+  return false;
+}
+
+/** Parses a token at a time, so as to stop at the limit of nesting. */
 function* syntaxTreesOf(
   source: string,
   lineCounter: LineCounter,
   refuse: (faults: readonly SyntaxFault[]) => Error,
 ): Generator<CST.Token> {
   const parser = new Parser(lineCounter.addNewLine);
-  const counts = new Map<CST.TokenType, number>();
   lineCounter.addNewLine(0);
   for (const token of new Lexer().lex(source)) {
     for (const tree of parser.next(token)) {
@@ -106,11 +120,6 @@ function* syntaxTreesOf(
     // The stack holds the document, the collections that are open, and the node in hand.
     const tooDeep = parser.stack.at(MAX_DEPTH + 2);
     if (tooDeep) throw refuse([{ offset: tooDeep.offset, message: TOO_DEEP }]);
-    const kind = CST.tokenType(token);
-    if (kind === null) continue;
-    const count = (counts.get(kind) ?? 0) + 1;
-    if (count > MAX_VALUES * (TOKENS_PER_VALUE[kind] ?? 1)) throw refuse([{ offset: 0, message: TOO_MANY }]);
-    counts.set(kind, count);
   }
   yield* parser.end();
 }

@@ -1,6 +1,6 @@
 // Cuts a JSON array into the texts of its items as it streams. Only a job that reads one loads this file's library.
 
-import { Tokenizer, TokenizerError, TokenType } from "@streamparser/json";
+import { Tokenizer, TokenType } from "@streamparser/json";
 import { UsageError } from "../../../files/index.js";
 import { describe } from "../cells.js";
 import { decode, type Line, placeError } from "../files.js";
@@ -10,11 +10,16 @@ import { HOW_TO_SAVE } from "./json-text.js";
 /** As for lines, the first block is where columns are looked for. */
 const BLOCK_BYTES = 2 ** 16;
 
-/**
- * The tokenizer knows no NaN or Infinity, and is asked only for offsets. So it sees digits in place of those, and of
- * whatever it would spend time on decoding. Items are cut from the real text.
- */
-const MASKED = /NaN|Infinity|\\.|[\x80-\xff]+/g;
+/** The tokenizer is asked only for the offsets of punctuation, so it sees spaces for all else, and decodes nothing. */
+const PUNCTUATION = Uint8Array.from({ length: 256 }, (_, byte) =>
+  '[]{},"'.includes(String.fromCharCode(byte)) ? byte : 32,
+);
+
+function punctuationOf(text: string): Buffer {
+  const bytes = Buffer.from(text.replaceAll(/\\./gs, "  "), "latin1");
+  for (let at = 0; at < bytes.length; at++) bytes[at] = PUNCTUATION[bytes[at]];
+  return bytes;
+}
 
 /** Yields the items of the array that `reads` start with, a block at a time. Their `line` is their number, from 1. */
 export async function* splitArray(reads: AsyncIterable<Buffer>, path: string): AsyncGenerator<Line[]> {
@@ -54,16 +59,11 @@ class ArraySplitter {
   push(more: string): Line[] {
     const text = this.#start === 0 && this.#text === "" ? more.replace(/^[^[]*/, "") : more;
     this.#text += text;
-    // Neither an escape nor a constant reaches across this cut.
+    // No escape reaches across this cut.
     const cut = Math.max(text.lastIndexOf(","), text.lastIndexOf("]")) + 1;
     if (cut > 0) {
-      const masked = (this.#unseen + text.slice(0, cut)).replace(MASKED, (found) => "1".repeat(found.length));
+      this.#tokenizer.write(punctuationOf(this.#unseen + text.slice(0, cut)));
       this.#unseen = "";
-      try {
-        this.#tokenizer.write(Buffer.from(masked, "latin1"));
-      } catch (error) {
-        throw error instanceof TokenizerError ? this.#malformed() : error;
-      }
     }
     this.#unseen += text.slice(cut);
     this.#checkLength(this.#text);

@@ -1,7 +1,7 @@
 // Streams a text file as paragraphs: runs of lines with blank lines between them.
 
 import { UsageError } from "../../../files/index.js";
-import { readLines } from "../files.js";
+import { countLineBreaks, readText } from "../files.js";
 import { limits } from "../limits.js";
 
 export interface Paragraph {
@@ -10,26 +10,41 @@ export interface Paragraph {
   texts: string[];
 }
 
+/** With its line break. */
+const BLANK_LINE = /(?<=^|\n)[^\S\n]*(?:\n|$)/g;
+
 /** Yields one or more whole paragraphs at a time. `noun` is what a message calls one. */
 export async function* readParagraphs(path: string, noun: string, encoding?: string): AsyncGenerator<Paragraph[]> {
-  let open: Paragraph | undefined;
-  let length = 0;
-  for await (const lines of readLines(path, encoding)) {
+  // A paragraph is cut into lines only once it has ended, so one that is too long costs little.
+  let open = "";
+  let line = 1;
+  function extend(text: string): void {
+    open += text;
+    if (open.length <= limits.lineLength) return;
+    const cause = `the ${noun} is longer than the limit of ${limits.lineLength} characters`;
+    throw new UsageError(`${path}, line ${line}: ${cause}; a blank line must end each ${noun}`);
+  }
+  function close(): Paragraph[] {
+    const lines = open.trim().split("\n");
+    const closed = open ? [{ line, texts: lines.map((text) => text.trim()) }] : [];
+    line += countLineBreaks(open);
+    open = "";
+    return closed;
+  }
+
+  for await (const { text } of readText(path, encoding)) {
     const closed: Paragraph[] = [];
-    for (const { text, line } of lines) {
-      if (!open || line > open.line + open.texts.length) {
-        if (open) closed.push(open);
-        open = { line, texts: [] };
-        length = 0;
-      }
-      open.texts.push(text);
-      length += text.length + 1;
-      if (length > limits.lineLength) {
-        const cause = `the ${noun} is longer than the limit of ${limits.lineLength} characters`;
-        throw new UsageError(`${path}, line ${open.line}: ${cause}; a blank line must end each ${noun}`);
-      }
+    let start = 0;
+    for (const { 0: blank, index } of text.matchAll(BLANK_LINE)) {
+      // Every block ends with a whole line, and what follows that is no blank line.
+      if (blank === "") continue;
+      extend(text.slice(start, index));
+      closed.push(...close());
+      line++;
+      start = index + blank.length;
     }
+    extend(text.slice(start));
     if (closed.length > 0) yield closed;
   }
-  if (open) yield [open];
+  if (open) yield close();
 }
