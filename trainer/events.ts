@@ -57,7 +57,7 @@ export type RunEvent =
   | { readonly event: "checkpoint"; readonly step: number }
   /** The job goes back to its last checkpoint. Another `start` follows. */
   | { readonly event: "recovery"; readonly cause: string }
-  /** `step` is that of the checkpoint. There is none if it was stopped while it recovered, or had nothing to save. */
+  /** `step` is that of the checkpoint. There is none if it was stopped while it recovered from a loss, or had nothing to save. */
   | { readonly event: "stopped"; readonly step?: number; readonly out?: string }
   /** When training ends: a sparse table on each server, or in the one process. */
   | { readonly event: "table"; readonly name: string; readonly shards: readonly Usage[] }

@@ -86,11 +86,13 @@ describe.runIf(hasSignals)("a launcher", { timeout: 120_000 }, () => {
     expect(existsSync(work.path("edited/run/lock"))).toBe(false);
   });
 
-  test.for([1, 2])("replaces a trainer that is stuck for cluster.timeout, as one of %i", async (trainers) => {
-    const mark = JSON.stringify(work.path(`stuck-${trainers}.mark`));
-    work.write(
-      `stuck-${trainers}.mjs`,
-      `import { existsSync, writeFileSync } from "node:fs";${moduleOf()}
+  test.concurrent.for([1, 2])(
+    "replaces a trainer that is stuck for cluster.timeout, as one of %i",
+    async (trainers) => {
+      const mark = JSON.stringify(work.path(`stuck-${trainers}.mark`));
+      work.write(
+        `stuck-${trainers}.mjs`,
+        `import { existsSync, writeFileSync } from "node:fs";${moduleOf()}
       const send = process.send?.bind(process);
       if (send) process.send = (reply, sent) => {
         send(reply, sent);
@@ -98,12 +100,13 @@ describe.runIf(hasSignals)("a launcher", { timeout: 120_000 }, () => {
         writeFileSync(${mark}, "");
         Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
       };`,
-    );
-    const flags = `--trainers ${trainers} --pservers 1 --set cluster.timeout=8 --out stuck-${trainers}`;
-    const launcher = work.scull(`train stuck-${trainers}.mjs --json ${flags}`);
-    await launcher.succeeds();
-    expect((await launcher.event("recovery")).cause).toMatch(/trainer \d/);
-  });
+      );
+      const flags = `--trainers ${trainers} --pservers 1 --set cluster.timeout=8 --out stuck-${trainers}`;
+      const launcher = work.scull(`train stuck-${trainers}.mjs --json ${flags}`);
+      await launcher.succeeds();
+      expect((await launcher.event("recovery")).cause).toMatch(/trainer \d/);
+    },
+  );
 
   test("refuses to recover with other code", async () => {
     work.write("code.mjs", moduleOf());

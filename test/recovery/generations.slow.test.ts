@@ -149,7 +149,7 @@ describe("a stop during a recovery", () => {
       train(0, { signal: stop.signal, watch: ({ event }) => event === "recovery" && stop.abort() }),
       train(1, { isSupervised: true, signal: leave.signal, watch: ({ event }) => event === "start" && leave.abort() }),
     ]);
-    expect(events.at(-1)).toEqual({ event: "stopped", out: work.path("lacking") });
+    expect(events.at(-1)).toEqual({ event: "stopped", step: 1, out: work.path("lacking") });
   });
 });
 

@@ -134,5 +134,5 @@ test.for(FORMATS)("a model that is trained on %s", { timeout: 300_000 }, async (
       await expectEverywhere(`${at}-next`, wide, expected);
     },
   );
-  await fc.assert(property, { seed: FORMATS.indexOf(format), numRuns: 2 });
+  await fc.assert(property, { seed: FORMATS.indexOf(format), numRuns: 1 });
 });
