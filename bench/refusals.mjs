@@ -1,4 +1,4 @@
-// Provokes each stated limit under a 256 MB heap, and prints the exit code, the processor's seconds and the peak memory.
+// Provokes each stated limit under a 256 MB heap, and prints the exit code, the seconds on the clock and of all threads, and the peak memory.
 // After a build: node bench/refusals.mjs [PART OF A NAME...]
 import { execFileSync, spawnSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
@@ -36,10 +36,12 @@ export async function provoke(one) {
     const args = await (one.large ? prepareApart : prepare)(one, cwd);
     const flags = ["--max-old-space-size=256", "--import", `data:text/javascript,${encodeURIComponent(REPORT_USAGE)}`];
     const options = { cwd, encoding: "utf8", timeout: TIMEOUT_MS, killSignal: "SIGKILL", maxBuffer: 2 ** 26 };
+    const beganMs = performance.now();
     const { status, signal, stdout, stderr } = spawnSync(process.execPath, [...flags, MAIN, ...args], options);
     const usage = JSON.parse(/\nusage (.*)$/.exec(stdout)?.[1] ?? "{}");
-    const seconds = (usage.userCPUTime + usage.systemCPUTime) / 1e6;
-    return { code: status ?? signal, message: stderr, seconds, peakMiB: usage.maxRSS / 1024 };
+    const seconds = (performance.now() - beganMs) / 1000;
+    const cpuSeconds = (usage.userCPUTime + usage.systemCPUTime) / 1e6;
+    return { code: status ?? signal, message: stderr, seconds, cpuSeconds, peakMiB: usage.maxRSS / 1024 };
   } finally {
     rmSync(cwd, { recursive: true, force: true });
   }
@@ -57,12 +59,16 @@ if (script === SELF && wanted[0] === PREPARE) {
     ),
   );
 } else if (script === SELF) {
-  console.log("| Past the limit on | Exit code | CPU, s | Peak, MiB | |\n| --- | --- | --- | --- | --- |");
+  console.log(
+    "| Past the limit on | Exit code | Seconds | CPU, s | Peak, MiB | |\n| --- | --- | --- | --- | --- | --- |",
+  );
   for (const one of cases.filter(({ name }) => wanted.length === 0 || wanted.some((part) => name.includes(part)))) {
-    const { code, message, seconds, peakMiB } = await provoke(one);
+    const { code, message, seconds, cpuSeconds, peakMiB } = await provoke(one);
     const isRefused = code === 2 && one.says.test(message);
     const remark = isRefused ? (seconds > TARGET_SECONDS ? "slow" : "") : JSON.stringify(message.slice(-240));
-    console.log(`| ${one.name} | ${code} | ${seconds.toFixed(1)} | ${peakMiB.toFixed(0)} | ${remark} |`);
+    console.log(
+      `| ${one.name} | ${code} | ${seconds.toFixed(1)} | ${cpuSeconds.toFixed(1)} | ${peakMiB.toFixed(0)} | ${remark} |`,
+    );
     if (!isRefused) process.exitCode = 1;
   }
 }

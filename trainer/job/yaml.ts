@@ -61,7 +61,11 @@ export function parseYaml(text: string, place: (position?: Position) => string):
     uniqueKeys: false,
   });
   const source = text.replace(/\r\n?/g, "\n");
-  if (hasTooManyValues(source)) throw new UsageError(`${place({ line: 1, col: 1 })}: ${TOO_MANY}`);
+  if (hasTooManyValues(source)) {
+    // Nesting without end has too many values too, and shows at the start.
+    Array.from(syntaxTreesOf(source.slice(0, 2 ** 14), lineCounter, refuse));
+    throw refuse([{ offset: 0, message: TOO_MANY }]);
+  }
   const [document, second] = composer.compose(syntaxTreesOf(source, lineCounter, refuse), true, source.length);
   if (second && document.errors.length === 0)
     throw refuse([{ offset: second.range[0], message: 'expected one job, found a second after "---"' }]);
