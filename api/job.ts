@@ -1,8 +1,8 @@
 // The types of a job, which follow from the schema that checks it.
 
 import type { z } from "zod";
+import type { jobSchema } from "../job/index.js";
 import type { optimizerSchema } from "../optimizers/index.js";
-import type { jobSchema } from "../trainer/index.js";
 
 /** What a job file holds. docs/jobs.md describes each key. */
 export type Job = z.input<typeof jobSchema>;

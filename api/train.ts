@@ -1,9 +1,10 @@
 // Runs a job from a program, as `scull train` does from a terminal.
 
 import { z } from "zod";
-import { refuseUrl } from "../files/index.js";
 import { deviceChoices } from "../compute/index.js";
-import { checked, copyOfJob, type RunEvent, runJob } from "../trainer/index.js";
+import { refuseUrl } from "../files/index.js";
+import { checked, copyOfJob, type RunEvent } from "../job/index.js";
+import { runJob } from "../launch/index.js";
 import type { Job } from "./job.js";
 
 /** As `scull train --json` prints them. Later releases may add kinds of event, and fields. */

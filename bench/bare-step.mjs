@@ -8,16 +8,8 @@ import { parseArgs } from "node:util";
 import { range } from "../dist/compute/index.js";
 import { services } from "../dist/proto/index.js";
 import { piecesIn } from "../dist/pserver/wire.js";
-import {
-  complete,
-  Deferred,
-  Http2Carrier,
-  listen,
-  open,
-  requestOf,
-  ThreadCarrier,
-  toBytes,
-} from "../dist/rpc/index.js";
+import { complete, Http2Carrier, listen, open, requestOf, ThreadCarrier, toBytes } from "../dist/rpc/index.js";
+import { Deferred } from "../dist/util/index.js";
 
 const text = (value) => ({ type: "string", default: value });
 const { values: flags } = parseArgs({

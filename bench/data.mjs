@@ -9,7 +9,7 @@ import { cases } from "./data-files.mjs";
 const RUNS = 3;
 
 async function measure(name, folder) {
-  const { dataSchema, inputSchema, loadData } = await import("../dist/trainer/data/index.js");
+  const { dataSchema, inputSchema, loadData } = await import("../dist/data/index.js");
   const { data, inputs } = cases[name];
   const spec = {
     data: dataSchema.parse({ ...data, dir: folder }),

@@ -6,7 +6,7 @@ import { resolveObjectURL } from "node:buffer";
 import { createRequire } from "node:module";
 import { availableParallelism } from "node:os";
 import { resolve } from "node:path";
-import { Worker as Thread } from "node:worker_threads";
+import { Worker as WorkerClient } from "node:worker_threads";
 
 const [folder, peer, name, batchSize] = process.argv.slice(2);
 const load = createRequire(resolve(folder, "package.json"));
@@ -215,7 +215,7 @@ class WebWorker {
   constructor(url) {
     const prelude = `const self = require('node:worker_threads').parentPort, postMessage = (m) => self.postMessage(m);`;
     const start = (code) =>
-      new Thread(prelude + code, { eval: true }).on("message", (data) => this.onmessage({ data }));
+      new WorkerClient(prelude + code, { eval: true }).on("message", (data) => this.onmessage({ data }));
     this.thread = resolveObjectURL(url).text().then(start);
   }
   postMessage(message) {

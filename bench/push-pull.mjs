@@ -3,7 +3,7 @@
 import { openDevice, range } from "../dist/compute/index.js";
 import { BlockVector, Mirror, optimizerSchema, ParameterLayout } from "../dist/optimizers/index.js";
 import { ParameterClient } from "../dist/pserver/index.js";
-import { Servers } from "../dist/pserver/servers.js";
+import { Servers } from "../dist/pserver/client/servers.js";
 import { parseAddress, toBytes } from "../dist/rpc/index.js";
 
 const [address, wire = "f32"] = process.argv.slice(2);

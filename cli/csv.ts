@@ -12,7 +12,8 @@ export async function csvLine(): Promise<CsvLine> {
   const options = { escapeFormulae: FORMULA, quotes: (cell: unknown) => cell === "" };
   // Numbers need no quoting, and are written several times as fast without the check for it.
   return (texts, numbers = []) => {
-    const [left, right] = [papa.unparse([texts], options), JSON.stringify(numbers).slice(1, -1)];
+    const left = papa.unparse([texts], options);
+    const right = JSON.stringify(numbers).slice(1, -1);
     return `${left}${left && right ? "," : ""}${right}\n`;
   };
 }

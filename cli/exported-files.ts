@@ -1,6 +1,6 @@
 // The exports that are several files, and so never go to standard output.
 
-import { onnx, writeNpyFolder } from "../trainer/index.js";
+import { onnx, writeNpyFolder } from "../convert/index.js";
 import { expectRoom, writeOutFile } from "./out-file.js";
 import { plural } from "./output.js";
 

@@ -3,9 +3,8 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Argv, Options } from "yargs";
 import { chooseAdapters, type Device, type DeviceChoice, deviceChoices, openDevice } from "../compute/index.js";
-import { isUrl, NOT_A_URL } from "../files/index.js";
+import { isUrl, NOT_A_URL, UsageError } from "../files/index.js";
 import { type Address, parseAddress } from "../rpc/index.js";
-import { UsageError } from "../trainer/index.js";
 
 type Repeated = string | string[];
 

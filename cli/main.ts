@@ -2,7 +2,7 @@
 // The `scull` command. It exits with 0; 2 for a wrong job, flag or data file; 1 for a run that failed, or
 // output that could not be written.
 
-import { UsageError } from "../trainer/index.js";
+import { UsageError } from "../files/index.js";
 import { parserOf } from "./parser.js";
 import { exitOnSignals } from "./signals.js";
 import { flushOutput, watchStandardOutput } from "./standard-output.js";

@@ -2,7 +2,7 @@
 
 import { createRequire } from "node:module";
 import yargs, { type Argv } from "yargs";
-import { UsageError } from "../trainer/index.js";
+import { UsageError } from "../files/index.js";
 import { checkgrad } from "./commands/checkgrad.js";
 import { compare } from "./commands/compare.js";
 import { completion, withoutUnaskedFlags } from "./commands/completion.js";

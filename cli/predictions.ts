@@ -1,6 +1,6 @@
 // Predictions as text, a batch of lines at a time.
 
-import { decimalsOf, plainPrediction, type Prediction } from "../trainer/index.js";
+import { decimalsOf, plainPrediction, type Prediction } from "../inference/index.js";
 import { csvLine } from "./csv.js";
 
 /** Every row of a model has the same names. */

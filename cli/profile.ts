@@ -1,8 +1,8 @@
 // A step's profile as tables for people.
 
 import type { KernelTiming, Peak } from "../compute/index.js";
-import type { PhaseTimes } from "../pserver/index.js";
-import type { Profile } from "../trainer/index.js";
+import type { Profile } from "../job/index.js";
+import type { PhaseTimes } from "../util/index.js";
 import { formatNumber } from "./output.js";
 import { table } from "./status-tables.js";
 
@@ -26,7 +26,8 @@ export const formatPhases = (phases: PhaseTimes): string =>
 function shareOfPeak({ flops, bytes, ms, runs }: Tallied, peak: Peak): string {
   // A raw shader does not say what it moves.
   if (ms === 0 || bytes === 0) return "-";
-  const [arithmetic, memory] = [flops / peak.flopsPerSecond, bytes / peak.bytesPerSecond];
+  const arithmetic = flops / peak.flopsPerSecond;
+  const memory = bytes / peak.bytesPerSecond;
   return `${percent((1000 * runs * Math.max(arithmetic, memory)) / ms)} ${arithmetic > memory ? "arithmetic" : "memory"}`;
 }
 

@@ -2,7 +2,7 @@
 
 import { basename } from "node:path";
 import type { SingleBar } from "cli-progress";
-import type { RunEvent } from "../trainer/index.js";
+import type { RunEvent } from "../job/index.js";
 import { formatNumber, formatScores, formatUnknown, nameDevice, plural } from "./output.js";
 import { formatPhases, formatProfile } from "./profile.js";
 

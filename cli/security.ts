@@ -2,7 +2,8 @@
 
 import type { InferredOptionTypes } from "yargs";
 import { readBounded, UsageError } from "../files/index.js";
-import { type Address, checkedCredentials, expectProtected, Refusal, type SettingNames } from "../rpc/index.js";
+import { checkedCredentials, expectProtected, PreconditionError } from "../rpc/index.js";
+import type { Address, SettingNames } from "../rpc/index.js";
 import { pathFlag, textFlag } from "./flags.js";
 
 const MAX_FILE_BYTES = 1 << 20;
@@ -28,7 +29,8 @@ export type Secure = (address: Address, use: "listen" | "call") => Address;
 export async function readSecurity(flags: SecurityFlags): Promise<Secure> {
   const files = ["tls-cert", "tls-key", "tls-ca", "token-file"] as const;
   const [cert, key, ca, filed] = await Promise.all(files.map((name) => textOf(name, flags[name])));
-  const [name, token] = [flags["tls-name"], filed ?? (process.env.SCULL_TOKEN || undefined)];
+  const name = flags["tls-name"];
+  const token = filed ?? (process.env.SCULL_TOKEN || undefined);
   const tls = (cert ?? key ?? ca ?? name) === undefined ? undefined : { cert, key, ca, name };
 
   const spelt = (file: (typeof files)[number]): string => `--${file} ${flags[file] ?? ""}`.trim();
@@ -68,6 +70,6 @@ function asUsage<T>(check: () => T): T {
   try {
     return check();
   } catch (error) {
-    throw error instanceof Refusal ? new UsageError(error.message) : error;
+    throw error instanceof PreconditionError ? new UsageError(error.message) : error;
   }
 }

@@ -1,7 +1,7 @@
 // Servers' statuses as tables for people.
 
 import type { ServerStatus } from "../proto/index.js";
-import { nameRanks } from "../rpc/index.js";
+import { formatRanks } from "../util/index.js";
 import { plural } from "./output.js";
 
 export interface Answer {
@@ -33,7 +33,8 @@ export function table(header: Row, rows: readonly Row[]): string {
 function serverRow({ address, status }: Answer): Row {
   if (!status) return [address, "unreachable"];
   const { state, shard, shards, generation, recoveries, step, stepsPerSecond, bytesHeld, bytesIn, bytesOut } = status;
-  const [place, bytes] = [shards > 0 ? `${shard} of ${shards}` : "-", [bytesHeld, bytesIn, bytesOut].map(formatBytes)];
+  const place = shards > 0 ? `${shard} of ${shards}` : "-";
+  const bytes = [bytesHeld, bytesIn, bytesOut].map(formatBytes);
   return [
     address,
     state.toLowerCase(),
@@ -49,7 +50,7 @@ function serverRow({ address, status }: Answer): Row {
 function remarks(address: string, { state, cause, missing }: ServerStatus): string[] {
   return [
     cause && `${address} ${state === "FAILED" ? "has failed" : "is recovering"}: ${plain(cause)}`,
-    missing.length > 0 ? `${address} is waiting for ${nameRanks(missing, "trainer")}` : "",
+    missing.length > 0 ? `${address} is waiting for ${formatRanks(missing, "trainer")}` : "",
   ].filter(Boolean);
 }
 

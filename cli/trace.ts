@@ -1,6 +1,6 @@
 // A profile in Chrome's trace event format, which Perfetto opens.
 
-import type { Profile, Stretch } from "../trainer/index.js";
+import type { Profile, Stretch } from "../job/index.js";
 
 type Slice = Stretch & { readonly name: string; readonly args?: object };
 

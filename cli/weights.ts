@@ -1,9 +1,10 @@
 // A linear model's weights, and its rows' contributions, as text. A line for each feature suits any number of them.
 
-import { type Contributions, type LinearModel, shortest } from "../trainer/index.js";
+import { type Contributions, type LinearModel, shortest } from "../inference/index.js";
 import { csvLine } from "./csv.js";
 
-const [BIAS, BASE] = ["(bias)", "(base)"];
+const BIAS = "(bias)";
+const BASE = "(base)";
 /** Lines are written in pieces of about this many characters. */
 const PIECE_LENGTH = 2 ** 16;
 

@@ -2,8 +2,8 @@
 
 import { ceilDiv, range } from "../compute/index.js";
 import { toBytes } from "../rpc/index.js";
-import { FRAME_BYTES, type Peers } from "./clique.js";
 import type { Combine } from "./elements.js";
+import { FRAME_BYTES, type Peers } from "./peer-mesh.js";
 
 /** A tree passes data on in segments of this size, so that its levels work at once. */
 export const SEGMENT_BYTES = 4 * FRAME_BYTES;
@@ -76,7 +76,8 @@ type Blocks = (peer: number) => Uint8Array | undefined;
 
 /** Every rank sends each other one its block, if it has one for it, and all at once. */
 export function exchange(peers: Peers, outgoing: Blocks, incoming: Blocks): Promise<unknown> {
-  const [own, place] = [outgoing(peers.rank), incoming(peers.rank)];
+  const own = outgoing(peers.rank);
+  const place = incoming(peers.rank);
   if (own && place) copy(own, place);
   const none = new Uint8Array();
   return Promise.all(
@@ -89,7 +90,8 @@ export function exchange(peers: Peers, outgoing: Blocks, incoming: Blocks): Prom
 
 /** Every rank's numbers, of which each gives as many, end to end. */
 export async function gathered(peers: Peers, own: readonly number[]): Promise<Float64Array> {
-  const [bytes, all] = [toBytes(Float64Array.from(own)), new Float64Array(peers.size * own.length)];
+  const bytes = toBytes(Float64Array.from(own));
+  const all = new Float64Array(peers.size * own.length);
   await exchange(
     peers,
     () => bytes,

@@ -1,8 +1,15 @@
 // What the package exports as `scull/collective`.
 
-export { Communicator, createUniqueId } from "./communicator.js";
-export type { CommunicatorOptions, OutOptions, ReduceOptions, RootOptions } from "./communicator.js";
-export type { TypeOptions, UniqueIdOptions } from "./communicator.js";
+export {
+  Communicator,
+  type CommunicatorOptions,
+  createUniqueId,
+  type OutOptions,
+  type ReduceOptions,
+  type RootOptions,
+  type TypeOptions,
+  type UniqueIdOptions,
+} from "./communicator.js";
 export type { ElementType, Reduction } from "./elements.js";
 export type { Data, DeviceTensor } from "./operands.js";
-export { CollectiveError } from "./watch.js";
+export { CollectiveError } from "./failure-detector.js";

@@ -1,12 +1,7 @@
 // Checks on what a communicator is given. A call that fails them has no effect.
 
-import {
-  type Address,
-  checkedCredentials,
-  type Credentials,
-  expectProtected,
-  type SettingNames,
-} from "../rpc/index.js";
+import { checkedCredentials, expectProtected } from "../rpc/index.js";
+import type { Address, Credentials, SettingNames } from "../rpc/index.js";
 import { type ElementType, type Reduction, reductions } from "./elements.js";
 import { type Data, Operand } from "./operands.js";
 

@@ -1,24 +1,26 @@
 // The public face of a clique: NCCL's calls, with their arguments checked.
 
 import { availableCores, range } from "../compute/index.js";
+import { type Credentials, isLoopback, MAX_THREADS, parseAddress, threadsFor } from "../rpc/index.js";
+import { Deferred, formatRanks } from "../util/index.js";
 import {
-  type Credentials,
-  Deferred,
-  isLoopback,
-  MAX_THREADS,
-  nameRanks,
-  parseAddress,
-  threadsFor,
-} from "../rpc/index.js";
-import { blockOf, copy, exchange, gathered, reduceScatter, ringAllReduce, type Tree } from "./algorithms.js";
-import { treeBroadcast, treeReduce } from "./algorithms.js";
+  blockOf,
+  copy,
+  exchange,
+  gathered,
+  reduceScatter,
+  ringAllReduce,
+  treeBroadcast,
+  treeReduce,
+} from "./algorithms.js";
+import type { Tree } from "./algorithms.js";
 import { checkedTimeout, expectWhole, oneOf, operands, overlap, reductionIn, secured, UNUSED } from "./arguments.js";
-import { Clique, type Peers } from "./clique.js";
 import { type Algorithm, algorithmFor, algorithms, fanOutFor } from "./costs.js";
 import { combiner, divide, type ElementType, type Reduction, widthOf } from "./elements.js";
+import { CollectiveError } from "./failure-detector.js";
 import type { Data, Operand } from "./operands.js";
+import { PeerMesh, type Peers } from "./peer-mesh.js";
 import { formatId, host, MAX_RANKS, parseId } from "./rendezvous.js";
-import { CollectiveError } from "./watch.js";
 
 export interface UniqueIdOptions extends Credentials {
   /** HOST:PORT, at which all ranks can reach this process. By default, a free port on loopback. */
@@ -64,7 +66,7 @@ export async function createUniqueId(options: UniqueIdOptions = {}): Promise<str
 
 /** One rank of several. All must make the same collectives in the same order. An array is in use until its call resolves. */
 export class Communicator {
-  readonly #clique: Clique;
+  readonly #mesh: PeerMesh;
   /** The calls of the group that is being written. */
   #held?: { start: () => Promise<unknown>; done: Deferred<void> }[];
   #splits = 0;
@@ -78,8 +80,9 @@ export class Communicator {
     expectWhole("rank", rank, 0, size - 1);
     const { threads = threadsFor(isLoopback(parsed.address) ? size : 1, availableCores()) } = options;
     expectWhole("threads", threads, 0, MAX_THREADS);
-    const [place, timeoutSeconds] = [{ ...parsed, address: secured(parsed.address, options) }, checkedTimeout(options)];
-    return new Communicator(await Clique.join(place, rank, size, { role: "rank", timeoutSeconds, threads }));
+    const place = { ...parsed, address: secured(parsed.address, options) };
+    const timeoutSeconds = checkedTimeout(options);
+    return new Communicator(await PeerMesh.join(place, rank, size, { role: "rank", timeoutSeconds, threads }));
   }
 
   /** Every rank, in this one process. */
@@ -92,30 +95,32 @@ export class Communicator {
     return Promise.all(ranks).finally(() => rendezvous.close());
   }
 
-  private constructor(clique: Clique) {
-    this.#clique = clique;
+  private constructor(mesh: PeerMesh) {
+    this.#mesh = mesh;
   }
 
   get rank(): number {
-    return this.#clique.rank;
+    return this.#mesh.rank;
   }
 
   get size(): number {
-    return this.#clique.size;
+    return this.#mesh.size;
   }
 
   /** Gives every rank the reduction. `algorithm` overrides the cost model. */
   allReduce(data: Data, options: ReduceOptions & OutOptions & { readonly algorithm?: Algorithm } = {}): Promise<void> {
     return this.#call(() => {
       const [input, output] = operands(data, options.out ?? data, options, 1, 1);
-      const [{ bytes, type }, op] = [output, reductionIn(options)];
+      const { bytes, type } = output;
+      const op = reductionIn(options);
       const algorithm = oneOf("algorithm", options.algorithm ?? algorithmFor(bytes.length, this.size), algorithms);
       return this.#collective(
         `allReduce(${input.count} ${type}, ${op}, ${algorithm})`,
         input,
         output,
         async (peers) => {
-          const [tree, combine] = [this.#treeFor(bytes), combiner(type, op)];
+          const tree = this.#treeFor(bytes);
+          const combine = combiner(type, op);
           copy(input.bytes, bytes);
           if (algorithm === "ring") await ringAllReduce(peers, bytes, widthOf(type), combine);
           else await treeReduce(peers, tree, bytes, combine).then(() => treeBroadcast(peers, tree, bytes));
@@ -128,7 +133,8 @@ export class Communicator {
   /** Gives every rank the root's data. */
   broadcast(data: Data, options: RootOptions & OutOptions = {}): Promise<void> {
     return this.#call(() => {
-      const [root, target] = [this.#rootIn(options), options.out ?? data];
+      const root = this.#rootIn(options);
+      const target = options.out ?? data;
       const [input, output] = operands(root === this.rank ? data : UNUSED, target, options, 1, 1);
       const { bytes, count, type } = output;
       return this.#collective(`broadcast(${count} ${type}, root ${root})`, input, output, (peers) => {
@@ -141,7 +147,8 @@ export class Communicator {
   /** Gives the root the reduction, and changes nothing on the others. */
   reduce(data: Data, options: ReduceOptions & RootOptions & OutOptions = {}): Promise<void> {
     return this.#call(() => {
-      const [root, op] = [this.#rootIn(options), reductionIn(options)];
+      const root = this.#rootIn(options);
+      const op = reductionIn(options);
       const [input, output] = operands(data, root === this.rank ? (options.out ?? data) : UNUSED, options, 1, 1);
       const { count, type } = input;
       return this.#collective(`reduce(${count} ${type}, ${op}, root ${root})`, input, output, async (peers) => {
@@ -167,7 +174,8 @@ export class Communicator {
   reduceScatter(data: Data, out: Data, options: ReduceOptions = {}): Promise<void> {
     return this.#call(() => {
       const [input, output] = operands(data, out, options, this.size, 1, this.rank);
-      const [{ bytes, count, type }, op] = [output, reductionIn(options)];
+      const { bytes, count, type } = output;
+      const op = reductionIn(options);
       return this.#collective(`reduceScatter(${count} ${type}, ${op})`, input, output, async (peers) => {
         await reduceScatter(peers, input.bytes, bytes, combiner(type, op));
         if (op === "avg") divide(type, bytes, this.size);
@@ -214,7 +222,7 @@ export class Communicator {
       const [input] = operands(data, UNUSED, options, 1, 1);
       expectWhole("peer", peer, 0, this.size - 1);
       return () =>
-        this.#clique.direct("send", peer, `${input.count} ${input.type}`, (peers) =>
+        this.#mesh.direct("send", peer, `${input.count} ${input.type}`, (peers) =>
           input.download().then(() => peers.send(peer, input.bytes)),
         );
     });
@@ -225,7 +233,7 @@ export class Communicator {
       const [, output] = operands(UNUSED, out, options, 1, 1);
       expectWhole("peer", peer, 0, this.size - 1);
       return () =>
-        this.#clique.direct("recv", peer, `${output.count} ${output.type}`, (peers) =>
+        this.#mesh.direct("recv", peer, `${output.count} ${output.type}`, (peers) =>
           peers.receive(peer, output.bytes).then(() => output.upload()),
         );
     });
@@ -233,7 +241,7 @@ export class Communicator {
 
   /** Resolves once every rank has called it. */
   barrier(): Promise<void> {
-    return this.#call(() => () => this.#clique.collective("barrier()", (peers) => gathered(peers, [0])));
+    return this.#call(() => () => this.#mesh.collective("barrier()", (peers) => gathered(peers, [0])));
   }
 
   /**
@@ -262,10 +270,10 @@ export class Communicator {
     expectWhole("key", key, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
     this.#expectNoGroup("split");
     const name = `split ${++this.#splits} ${color}`;
-    const all = await this.#clique.collective("split()", (peers) => gathered(peers, [color, key]));
+    const all = await this.#mesh.collective("split()", (peers) => gathered(peers, [color, key]));
     const ranks = range(this.size).filter((rank) => all[2 * rank] === color);
     ranks.sort((a, b) => all[2 * a + 1] - all[2 * b + 1]);
-    return color < 0 ? undefined : new Communicator(this.#clique.subset(name, ranks));
+    return color < 0 ? undefined : new Communicator(this.#mesh.subset(name, ranks));
   }
 
   /**
@@ -279,7 +287,7 @@ export class Communicator {
     const ranks = range(this.size).filter((rank) => !excluded.includes(rank));
     const name = `only ${ranks.join()}`;
     this.#shrinks.set(name, (this.#shrinks.get(name) ?? 0) + 1);
-    const smaller = new Communicator(this.#clique.subset(`${name} ${this.#shrinks.get(name)}`, ranks));
+    const smaller = new Communicator(this.#mesh.subset(`${name} ${this.#shrinks.get(name)}`, ranks));
     try {
       await smaller.barrier();
       return smaller;
@@ -289,7 +297,7 @@ export class Communicator {
       const more = lost.map((rank) => ranks[rank]);
       const cause =
         more.length > 0
-          ? `${nameRanks(more, "rank")} died, or did not make the same call in time`
+          ? `${formatRanks(more, "rank")} died, or did not make the same call in time`
           : `by the new numbers, ${message}`;
       const all = range(this.size).filter((rank) => excluded.includes(rank) || more.includes(rank));
       throw new CollectiveError(`shrink([${excluded.join(", ")}]) failed: ${cause}`, all);
@@ -298,12 +306,12 @@ export class Communicator {
 
   /** Fails all calls, on every rank, and closes this one. */
   abort(reason = "it was aborted"): Promise<void> {
-    return this.#clique.abort(`rank ${this.rank} ended the communicator: ${reason}`);
+    return this.#mesh.abort(`rank ${this.rank} ended the communicator: ${reason}`);
   }
 
   /** Finishes this rank's calls, waits for the others to close, and frees the sockets and threads. */
   close(): Promise<void> {
-    return this.#clique.close();
+    return this.#mesh.close();
   }
 
   /** `prepare` checks the arguments. A call that it refuses has no effect, but fails the promise of its group. */
@@ -327,7 +335,7 @@ export class Communicator {
     algorithm: (peers: Peers) => Promise<unknown>,
   ): () => Promise<void> {
     return () =>
-      this.#clique.collective(call, async (peers) => {
+      this.#mesh.collective(call, async (peers) => {
         await input?.download();
         await algorithm(peers);
         await output?.upload();

@@ -15,7 +15,8 @@ function ringCost(bytes: number, ranks: number): number {
 /** One way. The first segment goes through every level, and the others follow at the pace of one. */
 function treeCost(bytes: number, ranks: number, fanOut: number): number {
   const depth = fanOut === 1 ? ranks - 1 : Math.floor(Math.log2(ranks));
-  const [first, children] = [Math.min(bytes, SEGMENT_BYTES), Math.min(fanOut, ranks - 1)];
+  const first = Math.min(bytes, SEGMENT_BYTES);
+  const children = Math.min(fanOut, ranks - 1);
   return depth * (HOP_BYTES + children * first) + children * (bytes - first);
 }
 

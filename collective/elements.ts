@@ -54,14 +54,16 @@ const HALVES: Partial<Record<ElementType, { widen(half: number): number; narrow(
   },
   f16: {
     widen(half) {
-      const [exponent, fraction] = [(half >> 10) & 31, half & 1023];
+      const exponent = (half >> 10) & 31;
+      const fraction = half & 1023;
       const finite = exponent === 0 ? fraction / 2 ** 24 : ((1024 + fraction) * (1 << exponent)) / 2 ** 25;
       return (half & 0x8000 ? -1 : 1) * (exponent < 31 ? finite : fraction ? NaN : Infinity);
     },
     narrow(value) {
       if (Number.isNaN(value)) return 0x7e00;
       single[0] = value;
-      const [sign, exponent] = [(bits[0] >>> 16) & 0x8000, Math.max(-14, ((bits[0] >>> 23) & 255) - 127)];
+      const sign = (bits[0] >>> 16) & 0x8000;
+      const exponent = Math.max(-14, ((bits[0] >>> 23) & 255) - 127);
       if (exponent > 15) return sign | 0x7c00;
       // Adding 2⁵² rounds to a whole number, and ties to even. A carry goes into the exponent, as far as infinity.
       const significand = Math.abs(value) * 2 ** (10 - exponent) + 2 ** 52 - 2 ** 52;
@@ -79,14 +81,16 @@ export function combiner(type: ElementType, reduction: Reduction): Combine {
   const exact = name === "prod" && (type === "i32" || type === "u32") ? Math.imul : OPERATIONS[name];
   const operate = half ? (a: number, b: number): number => half.narrow(exact(half.widen(a), half.widen(b))) : exact;
   return (totals, values) => {
-    const [a, b] = [view(type, totals), view(type, values)];
+    const a = view(type, totals);
+    const b = view(type, values);
     for (let i = 0; i < a.length; i++) a[i] = operate(a[i], b[i]);
   };
 }
 
 /** Turns sums into means. Integers are truncated towards zero. */
 export function divide(type: ElementType, bytes: Uint8Array, count: number): void {
-  const [sums, half] = [view(type, bytes), HALVES[type]];
+  const sums = view(type, bytes);
+  const half = HALVES[type];
   const divisor = (type === "i64" || type === "u64" ? BigInt(count) : count) as number;
   for (let i = 0; i < sums.length; i++) sums[i] = half ? half.narrow(half.widen(sums[i]) / count) : sums[i] / divisor;
 }

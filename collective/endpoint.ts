@@ -3,8 +3,9 @@
 
 import { range } from "../compute/index.js";
 import { type Frame, type Route, type SentFrame, services, type Whereabouts } from "../proto/index.js";
-import { type Carrier, Deferred, type Exchange, Http2Carrier, open, Refusal, statusOf } from "../rpc/index.js";
-import { type Credentials, type GateOptions, Stream, ThreadCarrier } from "../rpc/index.js";
+import { Http2Carrier, open, PreconditionError, statusOf, Stream, ThreadCarrier } from "../rpc/index.js";
+import type { Carrier, Credentials, Exchange, GateOptions } from "../rpc/index.js";
+import { Deferred } from "../util/index.js";
 
 export type FrameStream = Stream<SentFrame, Frame>;
 
@@ -77,7 +78,8 @@ export class Endpoint {
 
   #slotFor({ communicator, sender, channel }: Route, lane: number): Deferred<FrameStream> | undefined {
     if (!this.#inboxes.has(communicator)) this.#inboxes.set(communicator, new Map());
-    const [inbox, key] = [this.#inboxes.get(communicator), `${sender} ${channel} ${lane}`];
+    const inbox = this.#inboxes.get(communicator);
+    const key = `${sender} ${channel} ${lane}`;
     if (inbox?.has(key) === false) inbox.set(key, new Deferred());
     return inbox?.get(key);
   }
@@ -87,7 +89,7 @@ export class Endpoint {
     try {
       const route = path === this.#method.path ? (await stream.read())?.route : undefined;
       const slot = route?.communicator.split("/")[0] === this.token ? this.#slotFor(route, lane) : undefined;
-      if (!slot) throw new Refusal("the call is for no open communicator of this rank");
+      if (!slot) throw new PreconditionError("the call is for no open communicator of this rank");
       slot.resolve(stream);
     } catch (error) {
       exchange.end(statusOf(error));

@@ -29,7 +29,9 @@ export interface DeviceTensor {
 export type Data = NumberArray | DeviceTensor;
 
 /** WebGPU's flags, which Node has no global for. */
-const [MAP_READ, COPY_SRC, COPY_DST] = [1, 4, 8];
+const MAP_READ = 1;
+const COPY_SRC = 4;
+const COPY_DST = 8;
 const STAGING_BYTES = 1 << 24;
 
 export class Operand {
@@ -53,7 +55,8 @@ export class Operand {
       throw new TypeError(`type: expected ${types.join(" or ")} for ${name}, found ${type}`);
     this.type = type ?? types[0];
     if (!isTensor) {
-      [this.count, this.bytes] = [data.length, toBytes(data)];
+      this.count = data.length;
+      this.bytes = toBytes(data);
       return;
     }
     const width = widthOf(this.type);
@@ -64,7 +67,8 @@ export class Operand {
       throw new RangeError(
         `${name}: expected whole words within its ${data.buffer.size} bytes, found ${count} ${this.type} from ${offset}`,
       );
-    [this.count, this.bytes] = [count, new Uint8Array(count * width)];
+    this.count = count;
+    this.bytes = new Uint8Array(count * width);
     this.#tensor = { device: data.device as GPUDevice, buffer: data.buffer as GPUBuffer, start: offset * width };
   }
 
@@ -77,7 +81,8 @@ export class Operand {
 
   async download(): Promise<void> {
     if (!this.#tensor || this.count === 0) return;
-    const [{ device, buffer, start }, { bytes }] = [this.#tensor, this];
+    const { device, buffer, start } = this.#tensor;
+    const { bytes } = this;
     const staging = device.createBuffer({ size: Math.min(bytes.length, STAGING_BYTES), usage: MAP_READ | COPY_DST });
     try {
       for (let done = 0; done < bytes.length; done += staging.size) {

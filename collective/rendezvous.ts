@@ -5,18 +5,20 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { ServerWritableStream } from "@grpc/grpc-js";
 import { range } from "../compute/index.js";
 import { type MeetReply, type MeetRequest, type RendezvousClient, services, type Whereabouts } from "../proto/index.js";
-import { type Address, awaitOthers, connect, Deferred, errorFrom, formatAddress, listen } from "../rpc/index.js";
 import {
-  type Failure,
+  connect,
+  errorFrom,
+  formatAddress,
   isLoopback,
+  listen,
   MAX_THREADS,
-  nameRanks,
   parseAddress,
-  type Patience,
-  Refusal,
+  PreconditionError,
   statusOf,
   whenReady,
 } from "../rpc/index.js";
+import type { Address } from "../rpc/index.js";
+import { Deferred, type FailureSignal, formatRanks, waitForPeers, type WaitOptions } from "../util/index.js";
 
 /** Each rank has a connection to every other. */
 export const MAX_RANKS = 256;
@@ -68,8 +70,9 @@ export async function host(
   };
   const listener = await listen(address, services().Rendezvous, {
     Meet(call: Meeting) {
-      const [{ rank, size }, refusal] = [call.request, objection(call.request)];
-      if (refusal) return void call.emit("error", statusOf(new Refusal(refusal)));
+      const { rank, size } = call.request;
+      const refusal = objection(call.request);
+      if (refusal) return void call.emit("error", statusOf(new PreconditionError(refusal)));
       waiting.set(rank, call);
       call.on("cancelled", () => isOver || (waiting.delete(rank), notify(size)));
       notify(size);
@@ -94,13 +97,11 @@ function whereaboutsOf(call: Meeting): Whereabouts {
 export async function meet(
   { address, token }: Id,
   own: Omit<MeetRequest, "token">,
-  patience: Patience & { readonly role: string; readonly failure?: Failure },
+  patience: WaitOptions & { readonly role: string; readonly failure?: FailureSignal },
 ): Promise<Whereabouts[]> {
   const name = `the rendezvous at ${formatAddress(address)}`;
-  const [client, members] = [
-    connect(address, services().Rendezvous) as RendezvousClient,
-    new Deferred<Whereabouts[]>(),
-  ];
+  const client = connect(address, services().Rendezvous) as RendezvousClient;
+  const members = new Deferred<Whereabouts[]>();
   let missing = name;
   /** A rank that met over loopback is on the rendezvous's machine, which need not be this one. */
   const seenFromHere = (member: Whereabouts): Whereabouts =>
@@ -110,14 +111,14 @@ export async function meet(
     const call = client.meet({ token, ...own });
     call.on("error", fail);
     call.on("data", (reply: MeetReply) => {
-      missing = nameRanks(reply.missing, patience.role);
+      missing = formatRanks(reply.missing, patience.role);
       if (reply.members.length === own.size) members.resolve(reply.members.map(seenFromHere));
     });
     void members.promise.catch(() => call.cancel());
   };
   whenReady(client, address, attend, fail);
   try {
-    return await awaitOthers(patience.failure?.guard(members.promise) ?? members.promise, () => missing, patience);
+    return await waitForPeers(patience.failure?.guard(members.promise) ?? members.promise, () => missing, patience);
   } finally {
     members.reject(new Error("gave up"));
     client.close();

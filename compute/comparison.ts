@@ -2,9 +2,9 @@
 
 import type { Device, HostArray } from "./device.js";
 import { assign, dependencyOrder, type Tensor, Variable } from "./graph/tensor.js";
-import { judge } from "./judge.js";
 import type { Precision } from "./lowering/kernel.js";
 import { Random } from "./random.js";
+import { judge } from "./reference.js";
 
 /** What `errorAgainstJudge` stays under on a sound device. f16 keeps 11 bits of each operand. */
 export const TOLERANCE: Record<Precision, number> = { f32: 2e-5, mixed: 4e-3 };

@@ -2,8 +2,20 @@ export { type Adapter, chooseAdapters, defaultAdapters, describeAdapters, survey
 export { ceilDiv, gcd, product, range, roundUp } from "./arithmetic.js";
 export { errorAgainstJudge, TOLERANCE } from "./comparison.js";
 export { availableCores } from "./cores.js";
-export { type DeviceChoice, deviceChoices, DeviceLostError, GRID_WIDTH, joinArrays } from "./device.js";
-export type { Device, HostArray, HostDevice, Program, RawShader, RowCopy, ShaderDevice } from "./device.js";
+export {
+  type Device,
+  type DeviceChoice,
+  deviceChoices,
+  DeviceLostError,
+  GRID_WIDTH,
+  type HostArray,
+  type HostDevice,
+  joinArrays,
+  type Program,
+  type RawShader,
+  type RowCopy,
+  type ShaderDevice,
+} from "./device.js";
 export { gradients } from "./graph/autodiff.js";
 export { callOf } from "./graph/calls.js";
 export { convolve, convolveTransposed, type Pair, patches, type Sweep } from "./graph/convolution.js";
@@ -19,7 +31,7 @@ export * from "./graph/primitives.js";
 export { cutIntoRuns, emptySparseMatrix, type SparseMatrix, sparseProduct } from "./graph/sparse.js";
 export { assign, type Assignment, dependencyOrder, labelled, type Shape, Tensor, Variable } from "./graph/tensor.js";
 export * from "./graph/views.js";
-export { judge } from "./judge.js";
+export { judge } from "./reference.js";
 export type { Precision } from "./lowering/kernel.js";
 export { checkFitsHost, mebibytes, OutOfMemoryError } from "./lowering/memory.js";
 export type { KernelTiming } from "./lowering/summary.js";

@@ -17,7 +17,8 @@ const SIDES = [256, 1024, 4096];
 const LONG_MS = 4;
 /** More than a cache holds. */
 const STREAMED_VALUES = 1 << 25;
-const [WINDOWS, WINDOW_MS] = [5, 40];
+const WINDOWS = 5;
+const WINDOW_MS = 40;
 
 /** The best of several windows, since other work can only slow one. */
 async function millisecondsOf(device: Device, program: Program): Promise<number> {
@@ -28,7 +29,8 @@ async function millisecondsOf(device: Device, program: Program): Promise<number>
     return (performance.now() - began) / repeats;
   };
   await time(1);
-  const [times, repeats] = [[] as number[], Math.ceil(WINDOW_MS / (await time(1)))];
+  const times: number[] = [];
+  const repeats = Math.ceil(WINDOW_MS / (await time(1)));
   while (times.length < WINDOWS) times.push(await time(repeats));
   return Math.min(...times);
 }

@@ -43,7 +43,8 @@ export class KeyBatch {
 
   /** Starts a call on the first `count` places. */
   begin(count: number, clock = 0n): void {
-    [this.count, this.clock] = [count, clock];
+    this.count = count;
+    this.clock = clock;
     this.device.write(this.header, wordsOf(BigUint64Array.of(BigInt(count), clock)));
   }
 

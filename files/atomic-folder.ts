@@ -14,7 +14,8 @@ import { blameFile } from "./system-errors.js";
 export async function replaceFolder(folder: string, fill: (draft: string) => Promise<void>): Promise<void> {
   // Only its owner can enter a folder from mkdtemp.
   const room = await mkdtemp(`${folder}.partial-`).catch(blameFile(folder));
-  const [draft, old] = [join(room, "new"), join(room, "old")];
+  const draft = join(room, "new");
+  const old = join(room, "old");
   try {
     await mkdir(draft);
     await fill(draft);

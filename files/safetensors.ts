@@ -1,24 +1,22 @@
 // Writes and reads safetensors files a chunk at a time. Ours carry a CRC-32 of their header and data.
 import { type FileHandle, open } from "node:fs/promises";
 import { crc32 } from "node:zlib";
+import { type Fence, replaceFile } from "./atomic.js";
 import { UsageError } from "./errors.js";
 import { refuseOnnx } from "./onnx-signature.js";
-import { blameFile, regularFileSize } from "./system-errors.js";
-import { type Fence, replaceFile } from "./atomic.js";
 import {
   bytesPerElement,
   CHECKSUM_OFFSET,
   decodeHeader,
-  type Dtype,
   elementCount,
   encodeHeader,
   formatChecksum,
-  type Header,
   LENGTH_BYTES,
   malformed,
   MAX_HEADER_BYTES,
-  type TensorType,
 } from "./safetensors-header.js";
+import type { Dtype, Header, TensorType } from "./safetensors-header.js";
+import { blameFile, regularFileSize } from "./system-errors.js";
 
 const CHUNK_BYTES = 1 << 20;
 

@@ -7,7 +7,7 @@ import { ModelError } from "./errors.js";
 import { eachAxis } from "./layers/common.js";
 import { alignedWith, resized, type Window, windowOf } from "./layers/window.js";
 import type { Value } from "./rows.js";
-import { formulasIn, type Formula, type Wiring } from "./wiring.js";
+import { type Formula, formulasIn, type Wiring } from "./wiring.js";
 
 /** A window, in the pixels of the image that it is cut from, and the layer whose draws place it. */
 export interface Move {

@@ -37,11 +37,13 @@ export async function* checkGradients(
 
   async function check(parameter: PlacedParameter): Promise<GradientCheck> {
     const cost = Math.abs(await costNow());
-    const [weights, gradient] = [await step.weights.read(parameter), await step.gradients.read(parameter)];
+    const weights = await step.weights.read(parameter);
+    const gradient = await step.gradients.read(parameter);
     // The gradient gives a slope that stands out from rounding, and the noise finds what the gradient leaves out.
     const random = new Random("checkgrad", parameter.name);
     const noise = weights.map(() => random.normal());
-    const [ofGradient, ofNoise] = [1 / (norm(gradient) || 1), 0.5 / norm(noise)];
+    const ofGradient = 1 / (norm(gradient) || 1);
+    const ofNoise = 0.5 / norm(noise);
     const direction = gradient.map((value, i) => value * ofGradient + noise[i] * ofNoise);
     const backward = dot(gradient, direction);
     const costAt = (distance: number): Promise<number> => {

@@ -68,7 +68,8 @@ export class Feed {
   /** A row of `table` for each id of `input`. The graph holds only the rows in use, which are pulled for each batch. */
   lookUp(input: string, table: string, size: number, isTrained: boolean): t.Tensor {
     const { tensor, items, ids: given } = this.input(input);
-    const [whole, none] = [this.whole.find(({ name }) => name === table), new Uint32Array()];
+    const whole = this.whole.find(({ name }) => name === table);
+    const none = new Uint32Array();
     const [rows, gradient] = [0, 1].map(() => new t.Variable([tensor.size, size]));
     const lookup = {
       table,
@@ -146,7 +147,8 @@ export class Feed {
     if (input === undefined)
       return { values: await device.read(result, 0, rows * width), starts: Uint32Array.from(t.range(rows + 1)), width };
     const starts = (values[input] as Sequences).starts.slice(0, rows + 1);
-    const [padded, packed] = [await device.read(result), new Float32Array(starts[rows] * width)];
+    const padded = await device.read(result);
+    const packed = new Float32Array(starts[rows] * width);
     this.#eachToken(starts, rows, (token, item) =>
       packed.set(padded.subarray(item * width, (item + 1) * width), token * width),
     );
@@ -211,7 +213,8 @@ export class Feed {
   }
 
   #select(input: string): { selection: Selection; ids: Ids } {
-    const [spec, { shape, size }] = [this.inputs[input], this.input(input).tensor];
+    const spec = this.inputs[input];
+    const { shape, size } = this.input(input).tensor;
     const keyColumns = spec.type === "ids" ? spec.keyColumns : undefined;
     const selection = new Selection(input, size, keyColumns ?? [input], keyColumns !== undefined);
     const ids = this.#ids(shape, (to, { values: { [input]: from }, rows }) => {

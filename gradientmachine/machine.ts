@@ -1,14 +1,8 @@
 // A network's tensors on a device, and the programs compiled over them.
 
 import * as t from "../compute/index.js";
-import {
-  BlockVector,
-  type Lookup,
-  LossScale,
-  type PlacedParameter,
-  type TableShape,
-  type Trainable,
-} from "../optimizers/index.js";
+import { BlockVector, LossScale } from "../optimizers/index.js";
+import type { Lookup, PlacedParameter, TableShape, Trainable } from "../optimizers/index.js";
 import { type Batch, longestIn, mostEntriesIn, paddedLength, type SlicePosition } from "./batch.js";
 import type { Column } from "./evaluators/index.js";
 import { Feed } from "./feed.js";

@@ -100,7 +100,8 @@ export class Network {
     this.#wiring.checkUse(this.objectives.flatMap(({ layers }) => layers));
     const names = this.objectives.map(({ name }) => name);
     this.evaluators = model.evaluators.map(evaluatorOf).map((evaluator, i) => {
-      const [{ cost }, path] = [evaluator.options, ["evaluators", i, "cost"]];
+      const { cost } = evaluator.options;
+      const path = ["evaluators", i, "cost"];
       const chosen = cost === undefined ? 0 : names.indexOf(refer(path, cost, names, "the name of a cost"));
       if (cost !== undefined && names.lastIndexOf(cost) > chosen)
         throw new ModelError(path, `several costs are named ${cost}; give each its own \`name\``);
@@ -241,7 +242,8 @@ export class Network {
     const graph = this.#graph(new Feed(this.inputs, rows ?? 2, TRIAL_STEPS), bindings);
     const owners = new Set(this.layers);
     for (const objective of this.objectives) {
-      const [{ name, path }, before] = [objective, parameters.length];
+      const { name, path } = objective;
+      const before = parameters.length;
       const verdict = objective.read(graph);
       if (parameters.length > before && owners.size === owners.add(name).size)
         throw new ModelError(path, `a layer or another cost is named ${name} too; give this cost a \`name\``);

@@ -163,7 +163,9 @@ export class Objective {
   /** Each item's weighted loss, [items, 1], which is zero for padding. */
   losses(graph: Graph, { items, ...reading }: Verdict): t.Tensor {
     return t.labelled(`the cost ${this.name}`, () => {
-      const [label, classWeights, { rowWeight }] = [this.labelIn(graph), this.#classWeights, this.options];
+      const label = this.labelIn(graph);
+      const classWeights = this.#classWeights;
+      const { rowWeight } = this.options;
       let losses = reading.loss(label);
       if (classWeights) {
         const weights = graph.feed.constant([1, this.size], (i) => classWeights[i]);
@@ -179,7 +181,8 @@ export class Objective {
 
   /** What the summed losses of some `rows` of `values` are divided by. */
   total(values: Batch["values"], rows: Iterable<number>): number {
-    const [labels, classWeights] = [values[this.options.label], this.#classWeights];
+    const labels = values[this.options.label];
+    const classWeights = this.#classWeights;
     const weighItems = (row: number): number => {
       if (!this.#countsTokens) return classWeights?.[(labels as t.HostArray)[row]] ?? 1;
       const { values: classes, starts } = labels as Sequences;

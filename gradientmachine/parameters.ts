@@ -2,8 +2,8 @@
 
 import { z } from "zod";
 import { product, type Shape } from "../compute/index.js";
-import { distributionSchema, optimizerSchema, spread, type TableShape } from "../optimizers/index.js";
-import { treatmentSchema, treatmentShape } from "../optimizers/index.js";
+import { distributionSchema, optimizerSchema, spread, treatmentSchema, treatmentShape } from "../optimizers/index.js";
+import type { TableShape } from "../optimizers/index.js";
 import { ModelError, refer } from "./errors.js";
 import type { TableSpec, TensorSpec } from "./graph.js";
 import type { Initializer } from "./layers/index.js";
@@ -61,7 +61,8 @@ export class ParameterRules {
   initializerOf({ name, shape, initializer }: TensorSpec): Initializer {
     const chosen = this.#rules.findLast(({ pattern, options }) => pattern.test(name) && initializes(options, shape))
       ?.options.initializer;
-    const [fanIn, fanOut] = [product(shape.slice(1)), shape[0] * product(shape.slice(2))];
+    const fanIn = product(shape.slice(1));
+    const fanOut = shape[0] * product(shape.slice(2));
     switch (chosen?.type) {
       case undefined:
         return initializer;

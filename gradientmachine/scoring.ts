@@ -35,10 +35,12 @@ export function scorer(
   const forward = machine.forward(rows, undefined, (graph) => {
     const verdicts = objectives.map((objective) => objective.read(graph));
     const evidence = evaluators.flatMap(({ objective, definition, options }): Value[] => {
-      const [verdict, label] = [verdicts[objectives.indexOf(objective)], objective.labelIn(graph)];
+      const verdict = verdicts[objectives.indexOf(objective)];
+      const label = objective.labelIn(graph);
       return [{ tensor: definition.observe(verdict, label.tensor, options)!, items: verdict.items }, label];
     });
-    const [[first], [{ choice, score: margin, items }]] = [objectives, verdicts];
+    const [first] = objectives;
+    const [{ choice, score: margin, items }] = verdicts;
     const decisions =
       onDecisions && choice && first.label.type === "class"
         ? [first.labelIn(graph), ...[choice, margin].flatMap((tensor) => (tensor ? { tensor, items } : []))]
@@ -78,7 +80,8 @@ async function score(
       seen[i].label.push(label);
       const group = "group" in options ? options.group : undefined;
       if (group === undefined) continue;
-      const [spec, ids] = [inputs[group], batch.values[group] as t.HostArray];
+      const spec = inputs[group];
+      const ids = batch.values[group] as t.HostArray;
       // A number holds 53 of a key's bits, which is plenty to tell groups apart.
       const isKey = spec.type === "ids" && spec.keyColumns;
       for (let row = 0; row < batch.rows; row++)

@@ -28,7 +28,9 @@ export class Selection {
 
   /** Gives the lookups the distinct ones among `count` of the `ids`, and returns each id's number among those. */
   select(ids: Uint32Array, count: number): Uint32Array {
-    const [distinct, counts, numbers] = [this.#distinct, this.#counts.fill(0), this.#numbers];
+    const distinct = this.#distinct;
+    const counts = this.#counts.fill(0);
+    const numbers = this.#numbers;
     distinct.clear();
     for (let i = 0; i < count; i++) {
       numbers[i] = this.isWide ? distinct.add(ids[2 * i], ids[2 * i + 1]) : distinct.add(ids[i], 0);

@@ -47,7 +47,8 @@ function byRow({ columns, values }: HostMatrix, { values: words, starts }: Seque
 
 /** A counting sort, which leaves each feature's entries in the order of their rows. */
 function byFeature({ columns, values, rows }: HostMatrix, { values: words, starts }: Sequences): Uint32Array {
-  const [bits, places] = [new Uint32Array(values.buffer), new Uint32Array(rows.length)];
+  const bits = new Uint32Array(values.buffer);
+  const places = new Uint32Array(rows.length);
   for (let entry = 0, end = starts[starts.length - 1]; entry < end; entry++) places[words[2 * entry]]++;
   for (let feature = 1; feature < places.length; feature++) places[feature] += places[feature - 1];
   for (let row = starts.length - 2; row >= 0; row--) {

@@ -1,6 +1,6 @@
 // Resolves what each layer reads, and writes blocks out, so that a model is a list of nodes with full names.
 
-import { ModelError, MisfitError, type Path, refer } from "./errors.js";
+import { MisfitError, ModelError, type Path, refer } from "./errors.js";
 import type { BlockDefinition, BlockOptions, GroupOptions } from "./layers/composites.js";
 import { definitionOf, type FormulaOptions, type Layers, layersSchema } from "./layers/index.js";
 
@@ -103,7 +103,8 @@ export class Wiring {
   #wire(layers: Layers, scope: Scope, previous?: string): Node[] {
     const siblings = Object.keys(layers);
     return Object.entries(layers).flatMap(([own, options]): Node[] => {
-      const [name, path] = [scope.prefix + own, [...scope.path, own]];
+      const name = scope.prefix + own;
+      const path = [...scope.path, own];
       if (scope.names.has(own)) throw new ModelError(path, "an input or an earlier layer has this name too");
       const before = this.names.length;
       if (before > MAX_LAYERS || siblings.length > MAX_LAYERS) {
@@ -169,13 +170,15 @@ export class Wiring {
   }
 
   #group(wired: Wired, options: GroupOptions<Layers>, outer: Scope): Group {
-    const [prefix, path] = [`${wired.name}.`, wired.path];
+    const prefix = `${wired.name}.`;
+    const path = wired.path;
     const scope = { ...outer, prefix, path: [...path, "step"], names: new Map(outer.names) };
     for (const own of Object.keys(options.memories)) {
       if (scope.names.has(own)) throw new ModelError([...path, "memories", own], "an earlier layer has this name too");
       scope.names.set(own, prefix + own);
     }
-    const [known, before] = [new Set(scope.names.keys()), this.names.length];
+    const known = new Set(scope.names.keys());
+    const before = this.names.length;
     const step = this.#wire(options.step, scope, wired.sources[0]);
     const inStep = (at: Path, name: string): string =>
       prefix +

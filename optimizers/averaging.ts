@@ -28,7 +28,8 @@ export interface Windows {
 
 /** The windows follow from the step alone, so they have no state to save. Calls must not go back in time. */
 export function windowsOf({ window, maxSteps = Infinity }: Windowed): (count: number) => Windows {
-  let [done, windows] = [0, { closed: 0, open: 0, isFull: false }];
+  let done = 0;
+  let windows = { closed: 0, open: 0, isFull: false };
   return (count) => {
     while (done < count) {
       const [closed, open] = windows.isFull ? [windows.open, 1] : [windows.closed, windows.open + 1];

@@ -1,19 +1,10 @@
 // Dense parameters as one flat vector of blocks. A block belongs to one parameter and one server, and the cut depends
 // on neither the device nor the number of servers, so sums taken block by block are the same on any of them.
 
-import {
-  assign,
-  type Assignment,
-  ceilDiv,
-  type Device,
-  joinArrays,
-  labelled,
-  product,
-  reshape,
-} from "../compute/index.js";
-import { type Shape, slice, type Tensor, Variable } from "../compute/index.js";
+import { assign, ceilDiv, joinArrays, labelled, product, reshape, slice, Variable } from "../compute/index.js";
+import type { Assignment, Device, Shape, Tensor } from "../compute/index.js";
 import type { TableShape } from "./tables/shape.js";
-import type { Treatment } from "./treatment.js";
+import type { ParamOptions } from "./treatment.js";
 
 export const BLOCK_SIZE = 1024;
 
@@ -29,7 +20,7 @@ export interface Span {
 export interface ParameterShape {
   readonly name: string;
   readonly shape: Shape;
-  readonly treatment?: Treatment;
+  readonly treatment?: ParamOptions;
 }
 
 export type PlacedParameter = ParameterShape & Span;

@@ -3,7 +3,8 @@
 import { z } from "zod";
 import { applyFormula, constant, type Formula, type Tensor, traceFormula } from "../compute/index.js";
 
-const [MAX_TERMS, MAX_STATES] = [1000, 8];
+const MAX_TERMS = 1000;
+const MAX_STATES = 8;
 
 const word = z.string().regex(/^[A-Za-z][A-Za-z\d]{0,31}$/, "expected up to 32 letters and digits, a letter first");
 

@@ -1,8 +1,8 @@
 // Dynamic loss scaling for mixed precision. The cost is multiplied by the scale so that small gradients survive f16.
 // An overflow skips the step and halves the scale, and a long calm doubles it. All of this happens on the device.
 
-import { add, assign, type Assignment, concatenate, type Device, less, max, min, mul } from "../compute/index.js";
-import { type Precision, slice, type Tensor, Variable, where } from "../compute/index.js";
+import { add, assign, concatenate, less, max, min, mul, slice, Variable, where } from "../compute/index.js";
+import type { Assignment, Device, Precision, Tensor } from "../compute/index.js";
 
 const FIRST_SCALE = 2 ** 16;
 const LARGEST_SCALE = 2 ** 24;

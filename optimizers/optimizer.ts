@@ -105,7 +105,8 @@ export class Optimizer {
     const setting = async (key: keyof Settings): Promise<(span: Span) => t.Tensor> => {
       const values = layout.parameters.map((parameter) => settingsOf(this.options, parameter)[key]);
       if (new Set(values).size <= 1) return () => t.constant(values[0]);
-      const [byBlock, contents] = [new t.Variable([layout.blocks, 1]), new Float32Array(layout.blocks)];
+      const byBlock = new t.Variable([layout.blocks, 1]);
+      const contents = new Float32Array(layout.blocks);
       for (const [i, { offset, size }] of layout.parameters.entries())
         contents.fill(values[i], offset / BLOCK_SIZE, t.ceilDiv(offset + size, BLOCK_SIZE));
       await this.#device.allocate([byBlock]);
@@ -115,7 +116,9 @@ export class Optimizer {
         return t.reshape(t.broadcast(own, [size / BLOCK_SIZE, BLOCK_SIZE]), [size]);
       };
     };
-    const [scale, decay, l1] = [await setting("learningRateScale"), await setting("weightDecay"), await setting("l1")];
+    const scale = await setting("learningRateScale");
+    const decay = await setting("weightDecay");
+    const l1 = await setting("l1");
     return (span) => ({ learningRateScale: scale(span), weightDecay: decay(span), l1: l1(span) });
   }
 

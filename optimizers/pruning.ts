@@ -9,7 +9,10 @@ export function prune(weights: Float32Array, share: number): Float32Array {
   let ties = count - sizes.indexOf(limit);
   for (let i = weights.length - 1; i >= 0; i--) {
     const size = Math.abs(weights[i]);
-    if (size < limit || (size === limit && ties-- > 0)) [weights[i], pruned[i]] = [0, 1];
+    if (size < limit || (size === limit && ties-- > 0)) {
+      weights[i] = 0;
+      pruned[i] = 1;
+    }
   }
   return pruned;
 }

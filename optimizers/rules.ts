@@ -5,10 +5,10 @@ import { abs, add, div, less, max, min, mul, neg, sqrt, square, sub, type Tensor
 import { windowsOf } from "./averaging.js";
 import { customRule } from "./custom.js";
 import type { OptimizerOptions, OptionsOf } from "./options.js";
-import type { Treatment } from "./treatment.js";
+import type { ParamOptions } from "./treatment.js";
 
 interface Treated {
-  readonly treatment?: Treatment;
+  readonly treatment?: ParamOptions;
 }
 
 /** The options that may differ from one parameter to the next. */
@@ -132,7 +132,8 @@ const adam = ({ beta1, beta2, epsilon }: OptionsOf<"adam" | "adamW">): Rule =>
     slots: ["mean", "variance"],
     scalars: (count) => ({ unbiasMean: 1 / (1 - beta1 ** count), unbiasRoot: 1 / Math.sqrt(1 - beta2 ** count) }),
     update({ direction, mean, variance, unbiasMean, unbiasRoot }) {
-      [mean, variance] = [blend(mean, direction, beta1), blend(variance, square(direction), beta2)];
+      mean = blend(mean, direction, beta1);
+      variance = blend(variance, square(direction), beta2);
       return { mean, variance, direction: div(mul(mean, unbiasMean), add(mul(sqrt(variance), unbiasRoot), epsilon)) };
     },
   });
@@ -142,7 +143,8 @@ const adamax = ({ beta1, beta2, epsilon }: OptionsOf<"adamax">): Rule =>
     slots: ["mean", "peak"],
     scalars: (count) => ({ unbiasMean: 1 / (1 - beta1 ** count) }),
     update({ direction, mean, peak, unbiasMean }) {
-      [mean, peak] = [blend(mean, direction, beta1), max(mul(peak, beta2), add(abs(direction), epsilon))];
+      mean = blend(mean, direction, beta1);
+      peak = max(mul(peak, beta2), add(abs(direction), epsilon));
       return { mean, peak, direction: div(mul(mean, unbiasMean), peak) };
     },
   });

@@ -11,4 +11,4 @@ export const treatmentShape = {
 
 /** Parsing drops any other key. */
 export const treatmentSchema = z.object(treatmentShape);
-export type Treatment = z.output<typeof treatmentSchema>;
+export type ParamOptions = z.output<typeof treatmentSchema>;

@@ -2,10 +2,9 @@
 
 import type { Device, Variable } from "../compute/index.js";
 import type { Entries, Overflow } from "../embedding/index.js";
-import { type Clock, type Found, type Lookup, type ShardNumber } from "../optimizers/index.js";
-import { SparseTable, type Store } from "../optimizers/index.js";
-import type { TableSettings, TableShape } from "../optimizers/index.js";
-import { Turns } from "../rpc/index.js";
+import { SparseTable } from "../optimizers/index.js";
+import type { Clock, Found, Lookup, ShardNumber, Store, TableSettings, TableShape } from "../optimizers/index.js";
+import { SerialQueue } from "../util/index.js";
 import type { TableGradients } from "./table-gradients.js";
 
 /** A store's own vectors, or a table's weights as they read in training or in the model. */
@@ -40,7 +39,7 @@ export class LocalTables implements Tables {
   echo?: (store: string, entries: Entries, rows: Float32Array) => Promise<unknown>;
   readonly #stores: ReadonlyMap<string, Store>;
   readonly #requests = new Map<string, number>();
-  readonly #turns = new Turns();
+  readonly #queue = new SerialQueue();
 
   static async create(
     device: Device,
@@ -69,12 +68,12 @@ export class LocalTables implements Tables {
 
   pull(lookup: Lookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
     this.count(lookup.table);
-    return this.#turns.take(() => this.byName.get(lookup.table)!.pull(lookup, clock, training));
+    return this.#queue.run(() => this.byName.get(lookup.table)!.pull(lookup, clock, training));
   }
 
   read(store: string, view: View, keys: Uint32Array): Promise<Found> {
     this.count(store);
-    return this.#turns.take(() =>
+    return this.#queue.run(() =>
       "vector" in view
         ? this.#stores.get(store)!.read(view.vector, keys)
         : this.byName.get(store)!.read(keys, view.clock, view.training),
@@ -83,7 +82,7 @@ export class LocalTables implements Tables {
 
   async write(store: string, entries: Entries, rows: Float32Array): Promise<void> {
     await this.echo?.(store, entries, rows);
-    await this.#turns.take(async () => {
+    await this.#queue.run(async () => {
       const target = this.#stores.get(store)!;
       await target.write(entries, rows);
       target.resetOverflow();
@@ -100,7 +99,7 @@ export class LocalTables implements Tables {
 
   /** Takes a step in each table that is not frozen. All must have been measured. */
   apply({ sums }: TableGradients, clock: Clock, verdict: Variable): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#queue.run(async () => {
       for (const [name, table] of this.byName)
         if (!table.shape.frozen) await table.apply(sums.get(name)!, clock, verdict);
     });

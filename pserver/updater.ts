@@ -4,10 +4,11 @@ import type { Clock, Lookup, SearchState, Span, Standing, Trainable } from "../o
 import type { Tables } from "./tables.js";
 
 /** What should follow a step, from the weakest wish to the strongest. */
-export const intents = ["CONTINUE", "CHECKPOINT", "STOP"] as const;
-export type Intent = (typeof intents)[number];
+export const stepActions = ["CONTINUE", "CHECKPOINT", "STOP"] as const;
+export type StepAction = (typeof stepActions)[number];
 
-export const strongestOf = (wishes: readonly Intent[]): Intent => intents.findLast((wish) => wishes.includes(wish))!;
+export const strongestOf = (wishes: readonly StepAction[]): StepAction =>
+  stepActions.findLast((wish) => wishes.includes(wish))!;
 
 /** Part of a vector: "weight", or one of the optimizer's slots. */
 export interface StatePiece {
@@ -43,7 +44,7 @@ export abstract class ParameterUpdater<Gradient, Verdict, Outcome> {
 }
 
 /** How trainers reach one another. */
-export interface Team {
+export interface ProcessGroup {
   /** The sums of a list of numbers from every trainer. All must make the same calls, after the same steps. */
   sum(terms: readonly number[]): Promise<number[]>;
   /** At most a piece, for the taker's next `take`. */
@@ -77,7 +78,7 @@ export interface SolverProgress {
  * gradient the training step has just left on the device. `finishBatch` takes this trainer's wish, and returns the
  * intent that all trainers then share.
  */
-export interface TrainerUpdater extends ParameterUpdater<{ slice: number }, Intent, Intent> {
+export interface TrainerUpdater extends ParameterUpdater<{ slice: number }, StepAction, StepAction> {
   readonly tables: Tables;
   /** By name, the state in which this trainer differs from the others, and that a checkpoint must therefore gather. */
   readonly own: ReadonlyMap<string, Vector>;

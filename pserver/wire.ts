@@ -1,7 +1,15 @@
 // Dense values as the job's wire carries them: f32, or bf16.
 
 import type { Span } from "../optimizers/index.js";
-import { fromBf16, PIECE_SIZE, Refusal, toBf16, toBf16WithFeedback, toBytes, toFloats } from "../rpc/index.js";
+import {
+  fromBf16,
+  PIECE_SIZE,
+  PreconditionError,
+  toBf16,
+  toBf16WithFeedback,
+  toBytes,
+  toFloats,
+} from "../rpc/index.js";
 import type { Vector } from "./updater.js";
 
 export const wires = ["f32", "bf16"] as const;
@@ -60,7 +68,8 @@ export class Wire {
   /** Returns the part of `into` that it has filled. */
   decodeInto(bytes: Uint8Array, into: Float32Array): Float32Array {
     const count = bytes.length / this.width;
-    if (!Number.isInteger(count) || count > into.length) throw new Refusal(`the bytes are no piece of ${this.type}`);
+    if (!Number.isInteger(count) || count > into.length)
+      throw new PreconditionError(`the bytes are no piece of ${this.type}`);
     if (this.type === "f32") return (into.set(toFloats(bytes)), into.subarray(0, count));
     const { buffer, byteOffset } = bytes.byteOffset % 2 === 0 ? bytes : new Uint8Array(bytes);
     return fromBf16(new Uint16Array(buffer, byteOffset, count), into);

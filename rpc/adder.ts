@@ -18,7 +18,9 @@ export function addInto(sum: Float32Array, values: Float32Array): void {
     const { add, memory } = new WebAssembly.Instance(new WebAssembly.Module(compile(SOURCE))).exports;
     adder = { add: add as (bytes: number) => void, room: Buffer.from((memory as WebAssembly.Memory).buffer) };
   }
-  const [{ add, room }, totals, terms] = [adder, toBytes(sum), toBytes(values)];
+  const { add, room } = adder;
+  const totals = toBytes(sum);
+  const terms = toBytes(values);
   for (let at = 0; at < totals.length; at += CHUNK_BYTES) {
     const end = Math.min(at + CHUNK_BYTES, totals.length);
     copyInto(room, totals.subarray(at, end), 0);

@@ -23,7 +23,8 @@ export function fromBf16(halves: Uint16Array, into: Float32Array): Float32Array 
 
 /** As `toBf16`, with error feedback: `residual` is added first, and keeps what the rounding then loses. */
 export function toBf16WithFeedback(values: Float32Array, residual: Float32Array, into: Uint16Array): Uint16Array {
-  const [words, { length }] = [wordsOf(residual), values];
+  const words = wordsOf(residual);
+  const { length } = values;
   addInto(residual, values);
   for (let i = 0; i < length; i++) {
     const bits = words[i];

@@ -5,7 +5,7 @@ import type { Address } from "./address.js";
 import type { Carrier } from "./carrier.js";
 import type { Exchange } from "./exchange.js";
 import { toBytes } from "./floats.js";
-import { Code, Refusal } from "./status.js";
+import { Code, PreconditionError } from "./status.js";
 
 /** One side of a call. A message's bytes are good until the next `read`. */
 export interface Messages<Sent, Received> {
@@ -58,7 +58,7 @@ export class Stream<Sent, Received> implements Messages<Sent, Received> {
     try {
       return bytes && this.deserialize(toBytes(bytes));
     } catch (error) {
-      throw new Refusal(`a message is malformed: ${(error as Error).message}`);
+      throw new PreconditionError(`a message is malformed: ${(error as Error).message}`);
     }
   }
 }
@@ -95,7 +95,7 @@ export async function complete<Request, Reply>(
 
 export async function requestOf<Request>(call: Messages<never, Request>): Promise<Request> {
   const request = await call.read();
-  if (!request) throw new Refusal("the call has no request");
+  if (!request) throw new PreconditionError("the call has no request");
   return request;
 }
 

@@ -36,7 +36,8 @@ export const WINDOW_BYTES = 1 << 22;
 
 /** Streams bound the memory in flight, so the session need not. */
 const SESSION = { maxSessionMemory: 1 << 12, settings: { initialWindowSize: WINDOW_BYTES } };
-const [FIRST_RETRY_MS, LAST_RETRY_MS] = [50, 1000];
+const FIRST_RETRY_MS = 50;
+const LAST_RETRY_MS = 1000;
 const CONTENT = { "content-type": "application/grpc" };
 
 export class Http2Carrier implements Carrier {

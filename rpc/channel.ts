@@ -2,8 +2,15 @@
 
 import type { Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { ChannelOptions, Client, Interceptor, ServerDuplexStream, ServerInterceptor } from "@grpc/grpc-js";
-import type { ServiceDefinition, UntypedServiceImplementation } from "@grpc/grpc-js";
+import type {
+  ChannelOptions,
+  Client,
+  Interceptor,
+  ServerDuplexStream,
+  ServerInterceptor,
+  ServiceDefinition,
+  UntypedServiceImplementation,
+} from "@grpc/grpc-js";
 import { type Address, formatAddress } from "./address.js";
 import { type Handler, Stream } from "./calls.js";
 import { Http2Carrier, WINDOW_BYTES } from "./carrier.js";
@@ -67,7 +74,9 @@ export async function listen(
   const { logVerbosity, Server, ServerCredentials, setLogVerbosity } = grpc();
   // Failures are reported to the caller; the library would print them too.
   if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
-  const [{ credentials }, carrier, sockets] = [address, new Http2Carrier(), new Set<Socket>()];
+  const { credentials } = address;
+  const carrier = new Http2Carrier();
+  const sockets = new Set<Socket>();
   // On the wire, every kind of call is a pair of streams.
   const entries = Object.entries(handlers);
   const streams = entries.map(([name]) => [name, { ...service[name], requestStream: true, responseStream: true }]);

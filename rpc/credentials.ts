@@ -4,7 +4,7 @@
 import { createHash, createPrivateKey, timingSafeEqual, X509Certificate } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { type Address, type Credentials, formatAddress, isLoopback } from "./address.js";
-import { Code, Refusal, type Status } from "./status.js";
+import { Code, PreconditionError, type Status } from "./status.js";
 
 const MIN_TOKEN_LENGTH = 16;
 const MAX_TOKEN_LENGTH = 4096;
@@ -14,7 +14,7 @@ type Tls = NonNullable<Credentials["tls"]>;
 /** What the user calls each setting, in errors. */
 export type SettingNames = Readonly<Record<keyof Tls | "token" | "insecure", string>>;
 
-/** Returns them without the space around each, or throws a `Refusal` that quotes no secret. */
+/** Returns them without the space around each, or throws a `PreconditionError` that quotes no secret. */
 export function checkedCredentials({ tls, token }: Credentials, names: SettingNames): Credentials | undefined {
   if (!tls && token === undefined) return undefined;
   return { tls: tls && checkedTls(tls, names), token: token === undefined ? token : checkedToken(token, names.token) };
@@ -23,9 +23,11 @@ export function checkedCredentials({ tls, token }: Credentials, names: SettingNa
 function checkedToken(given: string, name: string): string {
   const token = given.trim();
   if (!/^[!-~]*$/.test(token))
-    throw new Refusal(`${name}: expected a token of ASCII letters, digits and punctuation, on one line with no spaces`);
+    throw new PreconditionError(
+      `${name}: expected a token of ASCII letters, digits and punctuation, on one line with no spaces`,
+    );
   if (token.length >= MIN_TOKEN_LENGTH && token.length <= MAX_TOKEN_LENGTH) return token;
-  throw new Refusal(
+  throw new PreconditionError(
     `${name}: expected a token of ${MIN_TOKEN_LENGTH} to ${MAX_TOKEN_LENGTH} characters, found ${token.length}`,
   );
 }
@@ -36,26 +38,27 @@ function checkedTls(given: Tls, names: SettingNames): Tls {
     try {
       return parse();
     } catch (error) {
-      throw new Refusal(`${names[setting]}: expected ${expected} (${(error as Error).message})`);
+      throw new PreconditionError(`${names[setting]}: expected ${expected} (${(error as Error).message})`);
     }
   };
   if (given.name !== undefined && !/^[\w.:-]{1,253}$/.test(given.name))
-    throw new Refusal(`${names.name}: expected a host's name or an IP address, found "${given.name}"`);
+    throw new PreconditionError(`${names.name}: expected a host's name or an IP address, found "${given.name}"`);
   if (ca !== undefined) read("ca", "certificates in PEM form", () => new X509Certificate(ca));
   if (cert !== undefined) {
     const certificate = read("cert", "a certificate in PEM form", () => new X509Certificate(cert));
     if (Date.parse(certificate.validTo) < Date.now())
-      throw new Refusal(`${names.cert}: the certificate expired on ${certificate.validTo}`);
+      throw new PreconditionError(`${names.cert}: the certificate expired on ${certificate.validTo}`);
     if (key !== undefined) {
       const parsed = read("key", "a private key in PEM form, with no passphrase", () => createPrivateKey(key));
-      if (!certificate.checkPrivateKey(parsed)) throw new Refusal(`${names.key} is not the key of ${names.cert}`);
+      if (!certificate.checkPrivateKey(parsed))
+        throw new PreconditionError(`${names.key} is not the key of ${names.cert}`);
       read("cert", "a certificate that TLS can use", () => createSecureContext({ cert, key }));
     }
-  } else if (key !== undefined) throw new Refusal(`${names.key} needs ${names.cert}`);
+  } else if (key !== undefined) throw new PreconditionError(`${names.key} needs ${names.cert}`);
   return { cert, key, ca, name: given.name };
 }
 
-/** Throws a `Refusal` unless this process may `use` the address with its credentials. */
+/** Throws a `PreconditionError` unless this process may `use` the address with its credentials. */
 export function expectProtected(
   address: Address,
   use: "listen" | "call",
@@ -64,18 +67,18 @@ export function expectProtected(
 ): void {
   const { tls, token } = address.credentials ?? {};
   if (use === "listen" && tls && !tls.key)
-    throw new Refusal(`this process listens, so TLS needs both ${names.cert} and ${names.key}`);
+    throw new PreconditionError(`this process listens, so TLS needs both ${names.cert} and ${names.key}`);
   if (insecure || isLoopback(address) || (tls && token)) return;
   const place = `${formatAddress(address)} is not a loopback address`;
   if (token) {
     const remedy = use === "listen" ? `${names.cert} and ${names.key}` : names.ca;
-    throw new Refusal(
+    throw new PreconditionError(
       `${place}, and the token would travel in clear; give ${names.insecure} to allow that, or ${remedy}`,
     );
   }
   if (use === "call") return;
   const lacking = tls ? names.token : `${names.cert}, ${names.key} and ${names.token}`;
-  throw new Refusal(
+  throw new PreconditionError(
     `${place}. Anyone who can reach it could read and change the data; give ${names.insecure} to allow that, or protect it with ${lacking}`,
   );
 }

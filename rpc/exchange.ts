@@ -69,7 +69,8 @@ export class Http2Exchange implements Exchange {
   write(parts: readonly Uint8Array[]): Promise<void> {
     const { stream } = this;
     if (!stream.writable) return Promise.resolve();
-    const [prefix, length] = [Buffer.alloc(PREFIX_BYTES), parts.reduce((sum, part) => sum + part.length, 0)];
+    const prefix = Buffer.alloc(PREFIX_BYTES);
+    const length = parts.reduce((sum, part) => sum + part.length, 0);
     prefix.writeUInt32BE(length, 1);
     const writes = length <= SMALL_BYTES ? [Buffer.concat([prefix, ...parts])] : [prefix, ...parts];
     return new Promise((taken) => {
@@ -135,7 +136,8 @@ export class Http2Exchange implements Exchange {
         await new Promise<void>((wake) => (this.#wakeReader = wake));
         continue;
       }
-      const [chunk, wanted] = [this.#chunks[0], into.length - at];
+      const chunk = this.#chunks[0];
+      const wanted = into.length - at;
       const part = chunk.length > wanted ? chunk.subarray(0, wanted) : this.#chunks.shift()!;
       if (part !== chunk) this.#chunks[0] = chunk.subarray(wanted);
       copyInto(into, part, at);

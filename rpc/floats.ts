@@ -1,6 +1,6 @@
 // Tensors on the wire: raw f32 or 32-bit words, in pieces.
 
-import { Refusal } from "./status.js";
+import { PreconditionError } from "./status.js";
 
 /** The most elements in one message. Loopback throughput peaks near 1 MiB. */
 export const PIECE_SIZE = 1 << 18;
@@ -10,7 +10,8 @@ export function toBytes(values: ArrayBufferView): Buffer {
 }
 
 export function toWords(bytes: Uint8Array): Uint32Array {
-  if (bytes.length % 4 !== 0) throw new Refusal(`${bytes.length} bytes are not a whole number of f32 or words`);
+  if (bytes.length % 4 !== 0)
+    throw new PreconditionError(`${bytes.length} bytes are not a whole number of f32 or words`);
   const aligned = bytes.byteOffset % 4 === 0 ? bytes : new Uint8Array(bytes);
   return new Uint32Array(aligned.buffer, aligned.byteOffset, aligned.length / 4);
 }

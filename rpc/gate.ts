@@ -68,7 +68,8 @@ export class Gate {
   }
 
   #admit(socket: Socket): void {
-    const [ends, deadline] = [endsOf(socket), setTimeout(() => socket.destroy(), this.#openingMs).unref()];
+    const ends = endsOf(socket);
+    const deadline = setTimeout(() => socket.destroy(), this.#openingMs).unref();
     this.#opening.set(ends, { socket, deadline });
     socket.on("close", () => {
       clearTimeout(deadline);
@@ -83,7 +84,8 @@ export class Gate {
     let opening = Buffer.alloc(0);
     const look = (): void => {
       opening = Buffer.concat([opening, (socket.read() as Buffer | null) ?? Buffer.alloc(0)]);
-      const [wantsTls, settings] = [!isEncrypted && opening[0] === TLS_HANDSHAKE, settingsIn(opening)];
+      const wantsTls = !isEncrypted && opening[0] === TLS_HANDSHAKE;
+      const settings = settingsIn(opening);
       if (!wantsTls && !settings) return;
       socket.off("readable", look);
       if (wantsTls && !this.#tls) return void socket.end(PLAIN_GREETING).resume();

@@ -28,7 +28,7 @@ const CHECK = { requestType: "HealthCheckRequest", responseType: "HealthCheckRes
 
 /** Health as reflection tells of it. It lacks List, whose map protobufjs describes in a way that grpcurl rejects. */
 const HEALTH = {
-  Health: { methods: { Check: CHECK, Watch: { ...CHECK, responseStream: true } } },
+  Health: { methods: { Check: CHECK, FailureDetector: { ...CHECK, responseStream: true } } },
   HealthCheckRequest: { fields: { service: { type: "string", id: 1 } } },
   HealthCheckResponse: {
     fields: { status: { type: "ServingStatus", id: 1 } },

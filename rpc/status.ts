@@ -30,17 +30,17 @@ export class StatusError extends Error implements Status {
 }
 
 /** A call that was turned away and changed nothing. */
-export class Refusal extends Error {
-  override readonly name = "Refusal";
+export class PreconditionError extends Error {
+  override readonly name = "PreconditionError";
 }
 
 /** A process or a connection is gone. Nothing is wrong with the job, which may go on without it. */
-export class Loss extends Error {
-  override readonly name = "Loss";
+export class PeerLostError extends Error {
+  override readonly name = "PeerLostError";
 }
 
-/** Whether a call failed because its handler threw a `Refusal`. */
-export const isRefusal = (error: unknown): boolean =>
+/** Whether a call failed because its handler threw a `PreconditionError`. */
+export const isPreconditionError = (error: unknown): boolean =>
   (error as Partial<Status> | undefined)?.code === Code.FAILED_PRECONDITION;
 
 /** Whether a call failed because either side did not accept the other's credentials. */
@@ -52,18 +52,21 @@ const MAX_DETAILS_LENGTH = 2000;
 
 /** How a handler's error reaches its caller. */
 export function statusOf(error: unknown): Status {
-  const code = error instanceof StatusError ? error.code : error instanceof Loss ? Code.DATA_LOSS : Code.ABORTED;
+  const code =
+    error instanceof StatusError ? error.code : error instanceof PeerLostError ? Code.DATA_LOSS : Code.ABORTED;
   const details = (error as Error).message.slice(0, MAX_DETAILS_LENGTH).toWellFormed();
-  return { code: error instanceof Refusal ? Code.FAILED_PRECONDITION : code, details };
+  return { code: error instanceof PreconditionError ? Code.FAILED_PRECONDITION : code, details };
 }
 
 /** The error that a handler threw, or one that blames `peer` if the call never reached a handler's end. */
 export function errorFrom(peer: string, error: unknown): Error {
   const { code, details } = error as Partial<Status>;
   if (details === undefined) return error as Error;
-  if (isRefusal(error)) return new Refusal(`${peer} refused: ${details}`);
-  if (isUnauthenticated(error)) return new Refusal(`cannot authenticate with ${peer}: ${details}`);
+  if (isPreconditionError(error)) return new PreconditionError(`${peer} refused: ${details}`);
+  if (isUnauthenticated(error)) return new PreconditionError(`cannot authenticate with ${peer}: ${details}`);
   if (code === Code.ABORTED) return new Error(details);
-  if (code === Code.DATA_LOSS) return new Loss(details);
-  return new Loss(`${peer} ${code === Code.DEADLINE_EXCEEDED ? "did not answer in time" : `was lost (${details})`}`);
+  if (code === Code.DATA_LOSS) return new PeerLostError(details);
+  return new PeerLostError(
+    `${peer} ${code === Code.DEADLINE_EXCEEDED ? "did not answer in time" : `was lost (${details})`}`,
+  );
 }

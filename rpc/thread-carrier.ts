@@ -2,13 +2,13 @@
 // copy for each that it sends, and none for those that it gets. Its pings are sent and answered however busy this thread is.
 
 import { Worker } from "node:worker_threads";
+import { Deferred } from "../util/index.js";
 import type { Address } from "./address.js";
 import type { Accept, Carrier, CarrierOptions } from "./carrier.js";
 import type { Exchange } from "./exchange.js";
 import { copyInto } from "./floats.js";
 import type { GateOptions } from "./gate.js";
 import { Code, type Status, StatusError } from "./status.js";
-import { Deferred } from "./waiting.js";
 
 /** `call` numbers an exchange: above zero if this thread began it, and below if the worker took it. */
 export type Command =
@@ -129,7 +129,8 @@ class ThreadExchange implements Exchange {
   ) {}
 
   write(parts: readonly Uint8Array[]): Promise<void> {
-    const [{ carrier, call }, before] = [this, this.#written];
+    const { carrier, call } = this;
+    const before = this.#written;
     const slot = carrier.takeSlot(parts.reduce((length, part) => length + part.length, 0));
     const length = parts.reduce((at, part) => (copyInto(slot, part, at), at + part.length), 0);
     const free = (): void => carrier.returnSlot(slot);
@@ -140,10 +141,13 @@ class ThreadExchange implements Exchange {
   async read(): Promise<Uint8Array | undefined> {
     this.carrier.returnSlot(this.#lent);
     const { slot, message } = this.#ahead ?? this.#fetch();
-    [this.#lent, this.#ahead] = [undefined, undefined];
+    this.#lent = undefined;
+    this.#ahead = undefined;
     const bytes = await message;
-    if (bytes) [this.#lent, this.#ahead] = [slot, this.#fetch()];
-    else this.carrier.returnSlot(slot);
+    if (bytes) {
+      this.#lent = slot;
+      this.#ahead = this.#fetch();
+    } else this.carrier.returnSlot(slot);
     return bytes;
   }
 
@@ -152,13 +156,15 @@ class ThreadExchange implements Exchange {
   }
 
   cancel(status?: Status): void {
-    const [{ carrier, call }, ahead] = [this, this.#ahead];
+    const { carrier, call } = this;
+    const ahead = this.#ahead;
     void carrier.ask({ kind: "cancel", call, status });
     // Shared memory that is dropped stays until both threads have collected their garbage.
     const free = (): void => carrier.returnSlot(ahead?.slot);
     void ahead?.message.then(free, free);
     carrier.returnSlot(this.#lent);
-    [this.#lent, this.#ahead] = [undefined, undefined];
+    this.#lent = undefined;
+    this.#ahead = undefined;
   }
 
   #fetch(): { slot: Uint8Array; message: Promise<Uint8Array | undefined> } {

@@ -5,7 +5,7 @@ import { isDeepStrictEqual } from "node:util";
 import { format, resolveConfig } from "prettier";
 import { z } from "zod";
 import { activations } from "../dist/gradientmachine/activations.js";
-import { jobSchema } from "../dist/trainer/job/schema.js";
+import { jobSchema } from "../dist/job/schema.js";
 import { root } from "./tools.mjs";
 
 /** The options that every layer, cost and evaluator takes. */

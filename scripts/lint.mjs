@@ -1,14 +1,11 @@
 // Lints all code, the source with its types too, and checks the formatting.
+import { folders } from "../oxlint.config.mjs";
 import { generateProtoTypes } from "./proto-types.mjs";
-import { readJson, runTool } from "./tools.mjs";
+import { runTool } from "./tools.mjs";
 
-const source = readJson("tsconfig.json").include;
+const oxlint = (args) => runTool("oxlint", "oxlint", ["--config=oxlint.config.mjs", ...args]);
 
 generateProtoTypes();
-runTool("oxlint", "oxlint", ["--type-aware", ...source]);
-runTool(
-  "oxlint",
-  "oxlint",
-  source.map((folder) => `--ignore-pattern=/${folder}/`),
-);
+oxlint(["--type-aware", ...folders]);
+oxlint(folders.map((folder) => `--ignore-pattern=/${folder}/`));
 runTool("prettier", "prettier", ["--check", "."]);

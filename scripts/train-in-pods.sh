@@ -55,9 +55,9 @@ if (($$ != 1)); then
 fi
 
 cd "$TMPDIR"
-source "$project/test/schedulers/engines/await.sh"
-source "$project/test/schedulers/engines/kubernetes-api.sh"
-source "$project/test/schedulers/engines/kubernetes-node.sh"
+source "$project/test/launch/schedulers/engines/await.sh"
+source "$project/test/launch/schedulers/engines/kubernetes-api.sh"
+source "$project/test/launch/schedulers/engines/kubernetes-node.sh"
 ctr --address /run/containerd/containerd.sock --namespace k8s.io images import "$archive" >/dev/null
 kubectl config set-context --current --namespace training >/dev/null
 

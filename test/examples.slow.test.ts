@@ -7,7 +7,7 @@ import { gunzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { Workspace } from "./support/cli.js";
 import { tensorsOf } from "./support/runs.js";
-import { ratings } from "./tables/support.js";
+import { ratings } from "./pserver/tables/support.js";
 
 const work = new Workspace();
 cpSync(join(import.meta.dirname, "../examples"), work.path(), { recursive: true });

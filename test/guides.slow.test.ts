@@ -7,11 +7,11 @@ import Papa from "papaparse";
 import sharp from "sharp";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { range } from "../dist/compute/index.js";
-import { customers } from "./draft/support.js";
+import { customers } from "./tools/init/support.js";
 import { Command, cpuFlagsFor } from "./support/cli.js";
 import { argumentsOf, blocksOf, commandsOf, read, root } from "./support/manual.js";
 import { scratchFolder } from "./support/scratch.js";
-import { ratings } from "./tables/support.js";
+import { ratings } from "./pserver/tables/support.js";
 
 type Row = Record<string, string>;
 

@@ -3,6 +3,7 @@ import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { folders as order } from "../oxlint.config.mjs";
 import { scratchFolder } from "./support/scratch.js";
 
 const root = join(import.meta.dirname, "..");
@@ -13,16 +14,14 @@ function runNode(cwd: string, script: string, args: string[]): { status: number 
 
 /** "FILE RULE" for each fault that the project's lint rules find in `files`. */
 function lint(files: Record<string, string>): string[] {
-  const folder = scratchFolder({ ...files, ".oxlintrc.json": readFileSync(join(root, ".oxlintrc.json")) });
-  const { stdout } = runNode(folder, "node_modules/oxlint/bin/oxlint", ["--format=json"]);
+  const config = ["oxlint.config.mjs", "scripts/lint-rules.mjs"].map((name) => [name, readFileSync(join(root, name))]);
+  const folder = scratchFolder({ ...files, ...Object.fromEntries(config) });
+  const { stdout } = runNode(folder, "node_modules/oxlint/bin/oxlint", ["--config=oxlint.config.mjs", "--format=json"]);
   const { diagnostics }: { diagnostics: { filename: string; code: string }[] } = JSON.parse(stdout);
   return diagnostics.map(({ filename, code }) => `${filename.replaceAll("\\", "/")} ${code}`).sort();
 }
 
 test("a folder imports only from lower ones, and only through their index", () => {
-  const order = "cli api trainer pserver collective gradientmachine optimizers embedding compute files rpc proto".split(
-    " ",
-  );
   const files: Record<string, string> = {};
   const expected = [];
   for (const from of order) {
@@ -43,16 +42,20 @@ test("a folder imports only from lower ones, and only through their index", () =
   expect(lint(files)).toEqual(expected.sort());
 });
 
-test("the source has no cycles and no any, and only cli/ prints", () => {
+test("the source has no cycles, any, comma operators or tuple declarations, and only cli/ prints", () => {
   const faults = lint({
     "cli/print.ts": "console.log(1);",
     "trainer/print.ts": "console.log(1);",
     "compute/any.ts": "export const x: any = 1;",
+    "data/comma.ts": "export const f = (g: () => void): number => (g(), 1);",
+    "data/tuple.ts": "export const [a, b] = [1, 2];",
     "rpc/a.ts": 'import { b } from "./b.js"; export const a = (): number => b();',
     "rpc/b.ts": 'import { a } from "./a.js"; export const b = (): number => a();',
   });
   expect(faults).toEqual([
     "compute/any.ts typescript(no-explicit-any)",
+    "data/comma.ts eslint(no-sequences)",
+    "data/tuple.ts scull(one-declaration)",
     "rpc/a.ts import(no-cycle)",
     "rpc/b.ts import(no-cycle)",
     "trainer/print.ts eslint(no-console)",

@@ -1,15 +1,21 @@
 // Chooses a trainer and its updater, by the job's optimizer and mode.
 
+import type { Share } from "../data/index.js";
 import type { GradientMachine, TrainingStep } from "../gradientmachine/index.js";
+import { isAveraging, type Job, slicesIn } from "../job/index.js";
 import { isLinear, isQuasiNewton, type OptimizerOptions, ruleFor, slotsOf } from "../optimizers/index.js";
-import { AllReduceUpdater, AveragingUpdater, LocalUpdater, quasiNewtonUpdater } from "../pserver/index.js";
-import { RemoteUpdater, TaskUpdater, type TrainerUpdater } from "../pserver/index.js";
-import type { Share } from "./batches.js";
-import { ALONE, type Terms } from "./enrolment.js";
+import {
+  AllReduceUpdater,
+  AveragingUpdater,
+  LocalUpdater,
+  quasiNewtonUpdater,
+  RemoteUpdater,
+  TaskUpdater,
+} from "../pserver/index.js";
+import type { TrainerUpdater } from "../pserver/index.js";
+import { ALONE, type Terms } from "./cluster/join.js";
 import { FullPassTrainer, GradientTrainer } from "./gradient-trainer.js";
-import { isAveraging, slicesIn } from "./job/cluster.js";
-import type { Job } from "./job/schema.js";
-import { boosterUpdater } from "./linear/updater.js";
+import { boosterUpdater } from "./linear.js";
 import type { Preparation } from "./preparation.js";
 import { TaskTrainer } from "./task-trainer.js";
 import { type Outset, Trainer } from "./trainer.js";
@@ -34,35 +40,35 @@ export async function trainerFor(
   preparation: Preparation,
   machine: GradientMachine,
   terms: Terms,
-  { plan, share, cost, phases }: Omit<Outset, "team" | "position">,
+  { plan, share, cost, phases }: Omit<Outset, "group" | "position">,
 ): Promise<Trainer> {
-  const [{ job, data, network, origin }, { team, position }] = [preparation, terms];
-  const [{ train, optimizer, cluster }, outset] = [job, { plan, share, team, position, cost, phases }];
-  const sharing = { ...share, sum: (values: readonly number[]) => team.sum(values) };
+  const { job, data, network, origin } = preparation;
+  const { group, position } = terms;
+  const { train, optimizer, cluster } = job;
+  const outset = { plan, share, group, position, cost, phases };
+  const sharing = { ...share, sum: (values: readonly number[]) => group.sum(values) };
   if (isLinear(optimizer))
     return new Trainer(await boosterUpdater(preparation, optimizer, machine, terms, plan, sharing, phases), outset);
 
   const training = await machine.compileTraining({
     ...train,
-    isAlone: team === ALONE && share.slices === 1,
-    inBuckets: team !== ALONE && !isAveraging(cluster) && !isQuasiNewton(optimizer),
+    isAlone: group === ALONE && share.slices === 1,
+    inBuckets: group !== ALONE && !isAveraging(cluster) && !isQuasiNewton(optimizer),
     longest: data.train.longest,
     rows: plan.capacity,
   });
   if (origin.lossScale) machine.device.write(training.lossScale.state, Float32Array.from(origin.lossScale));
   const material = { train, data: data.train, training };
   if (isQuasiNewton(optimizer)) {
-    const [settings, progress] = [
-      { options: optimizer, sharing, rows: plan.rows },
-      origin.solver ?? { isConverged: false },
-    ];
+    const settings = { options: optimizer, sharing, rows: plan.rows };
+    const progress = origin.solver ?? { isConverged: false };
     const updater = await quasiNewtonUpdater(training, settings, progress, terms.client);
     const statistics = network.running.map(({ name }) => machine.statistics.get(name)!);
     return new FullPassTrainer(updater, outset, material, statistics);
   }
   const updater = await updaterFor(job, optimizer, terms, training, share);
   return updater instanceof TaskUpdater
-    ? new TaskTrainer(updater, { ...outset, team: ALONE }, material)
+    ? new TaskTrainer(updater, { ...outset, group: ALONE }, material)
     : new GradientTrainer(updater, outset, material);
 }
 

@@ -1,9 +1,8 @@
 // Batch-norm statistics for averaged weights. The running ones describe the last weights, whose activations are others.
 
 import { ceilDiv } from "../compute/index.js";
+import { BatchBuffer, type Dataset } from "../data/index.js";
 import { type Batch, type GradientMachine, type StatisticsFitter, statisticsFitter } from "../gradientmachine/index.js";
-import { BatchBuffer } from "./batches.js";
-import type { Dataset } from "./data/index.js";
 
 /** The sample is as many slices or as many rows as these, whichever is more. */
 const SAMPLE = { slices: 32, rows: 8192 };

@@ -1,6 +1,6 @@
 // Tells when recovering is of no more use, and when a stop has lost steps.
 
-import type { RunEvent } from "./events.js";
+import type { RunEvent } from "../job/index.js";
 
 /** A run was asked to stop, and could not save the step that it had reached. */
 export class UnsavedStopError extends Error {

@@ -1,13 +1,13 @@
 // Trainers whose slices of each batch go forward and backward, and whose gradients go to the updater.
 
+import type { Position } from "../checkpoint/index.js";
 import type { Variable } from "../compute/index.js";
+import { BatchBuffer, type Dataset, type Picked, rowOrder } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import type { SlicePosition, TrainingStep } from "../gradientmachine/index.js";
+import type { Job } from "../job/index.js";
 import type { TrainerUpdater } from "../pserver/index.js";
-import { BatchBuffer } from "./batches.js";
-import { type Dataset, type Picked, rowOrder } from "./data/index.js";
-import type { Job } from "./job/schema.js";
-import { type Outset, type Position, Trainer } from "./trainer.js";
+import { type Outset, Trainer } from "./trainer.js";
 
 export interface Material {
   readonly train: Job["train"];
@@ -44,7 +44,8 @@ export class GradientTrainer<Updater extends TrainerUpdater = TrainerUpdater> ex
   }
 
   protected override async compute(position: Position): Promise<void> {
-    const [{ train, data, training }, { step, pass }] = [this.material, this.chanceAt(position)];
+    const { train, data, training } = this.material;
+    const { step, pass } = this.chanceAt(position);
     const { first, end, batchRows, slices } = this.plan.cut(position.batch);
     const picked = await data.pick(train.shuffle ? { seed: train.seed, pass } : undefined, first, end);
     const mean = await this.meanOf(picked, batchRows);
@@ -73,7 +74,7 @@ export class GradientTrainer<Updater extends TrainerUpdater = TrainerUpdater> ex
 
   /** Adds the totals of the rows that only other trainers hold. */
   protected async overAll(totals: number[]): Promise<number[]> {
-    return this.plan.isSplit ? this.team.sum(totals) : totals;
+    return this.plan.isSplit ? this.group.sum(totals) : totals;
   }
 
   protected override async readDevice(): Promise<void> {
@@ -108,7 +109,8 @@ export class FullPassTrainer extends GradientTrainer {
 
   /** A rejected pass leaves no trace in the statistics, which are saved beside the accepted weights. */
   override async finishPass(): Promise<boolean> {
-    const [isAccepted, { device }] = [await super.finishPass(), this.material.training.weights];
+    const isAccepted = await super.finishPass();
+    const { device } = this.material.training.weights;
     if (!isAccepted) this.statistics.forEach((variable, i) => device.write(variable, this.#earlier[i]));
     return isAccepted;
   }

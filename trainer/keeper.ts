@@ -1,14 +1,11 @@
 // Trainer 0's care of a run's tensors: those that it starts from, and those of its checkpoints and its model.
 
+import { currentState, firstState, KeyTexts, type Kind, loadTable, rowsIn, tableTensors } from "../checkpoint/index.js";
 import type { TensorSource } from "../files/index.js";
 import type { GradientMachine } from "../gradientmachine/index.js";
 import type { Clock } from "../optimizers/index.js";
 import type { TrainerUpdater } from "../pserver/index.js";
 import type { Preparation } from "./preparation.js";
-import { KeyTexts } from "./run/key-texts.js";
-import type { Kind } from "./run/saved.js";
-import { currentState, firstState } from "./run/state.js";
-import { loadTable, rowsIn, tableTensors } from "./run/tables.js";
 
 export class Keeper {
   readonly #texts: KeyTexts[] = [];
@@ -23,7 +20,8 @@ export class Keeper {
 
   /** Starts the updater from the run's origin, and returns notes for the user. */
   async start(isResumed: boolean): Promise<string[]> {
-    const [{ job, network, origin, data }, { tables }] = [this.preparation, this.updater];
+    const { job, network, origin, data } = this.preparation;
+    const { tables } = this.updater;
     const source = { ...origin, seed: job.train.seed, age: origin.earlierSteps + origin.position.step };
     for (const [i, table] of network.layout.tables.entries()) {
       await loadTable(tables, table, network.tables[i], job, source);
@@ -43,7 +41,8 @@ export class Keeper {
 
   /** What a file of this kind holds, between batches. */
   async tensors(kind: Kind, clock: Clock): Promise<TensorSource[]> {
-    const [{ job, network }, { tables }] = [this.preparation, this.updater];
+    const { job, network } = this.preparation;
+    const { tables } = this.updater;
     const optimizer = { slots: this.slots, read: this.updater.read.bind(this.updater) };
     const sources: TensorSource[] = currentState(
       this.machine,

@@ -1,7 +1,7 @@
 // Counts every wait for a device in a trainer's phases, whichever layer, optimizer or table it is that waits.
 
 import type { Device } from "../compute/index.js";
-import type { Phases } from "../pserver/index.js";
+import type { Phases } from "../util/index.js";
 
 /** What a call does before it returns, such as encoding a GPU's commands, is the host's work. Only the rest is a wait. */
 export function meter(device: Device, phases: Phases): void {

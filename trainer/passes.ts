@@ -1,11 +1,10 @@
 // The pass loop. Trainers run it in step with one another; only trainer 0 has anywhere to record it.
 
+import type { Best } from "../checkpoint/index.js";
 import type { Scores } from "../gradientmachine/index.js";
-import type { Intent } from "../pserver/index.js";
-import { Loss } from "../rpc/index.js";
-import type { Report } from "./events.js";
-import { hasStalled, type Job } from "./job/schema.js";
-import type { Best } from "./run/saved.js";
+import { hasStalled, type Job, type Report } from "../job/index.js";
+import type { StepAction } from "../pserver/index.js";
+import { PeerLostError } from "../rpc/index.js";
 import type { Trainer } from "./trainer.js";
 
 const CHECKPOINT_SECONDS = 600;
@@ -34,14 +33,17 @@ export interface PassLoop {
 
 /** Returns whether training is finished. Either way, the last step is on its way to a checkpoint. */
 export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Promise<boolean> {
-  const [{ train }, { updater, phases }] = [job, trainer];
+  const { train } = job;
+  const { updater, phases } = trainer;
   const { rows, batches } = trainer.plan;
   let passCost = 0;
-  let [passBegan, lastCheckpoint, lastProgress] = [performance.now(), performance.now(), 0];
+  let passBegan = performance.now();
+  let lastCheckpoint = performance.now();
+  let lastProgress = 0;
   let savedStep = trainer.position.step;
 
   /** Some modes hear a wish only at a later step, so it lasts until it is met. */
-  const wish = (): Intent => {
+  const wish = (): StepAction => {
     if (loop.isStopping()) return "STOP";
     if (loop.reasonToRegroup?.()) return "CHECKPOINT";
     const { checkpointEvery: every = Infinity, checkpointSeconds = every < Infinity ? Infinity : CHECKPOINT_SECONDS } =
@@ -60,7 +62,7 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
       return true;
     }
     if (pass === train.passes || batch > 0 || train.patience === undefined) return pass === train.passes;
-    const [stalled] = await trainer.team.sum([Number(loop.best !== undefined && hasStalled(job, pass, loop.best()))]);
+    const [stalled] = await trainer.group.sum([Number(loop.best !== undefined && hasStalled(job, pass, loop.best()))]);
     if (stalled)
       loop.report({ event: "note", message: `Stopping early: none of the last ${train.patience} passes was the best` });
     return stalled > 0;
@@ -69,7 +71,7 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
   /** Resolves, on every trainer, once trainer 0 has the checkpoint on disk. */
   async function awaitCheckpoint(): Promise<void> {
     await loop.flush();
-    await trainer.team.sum([0]);
+    await trainer.group.sum([0]);
   }
 
   if (await isOver()) return true;
@@ -89,7 +91,8 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
     if (isPassOver || intent !== "CONTINUE") passCost += await trainer.takeCost();
     const isAccepted = isPassOver && (await trainer.finishPass());
     if (isPassOver) {
-      const [seconds, standing] = [(performance.now() - passBegan) / 1000, updater.progress?.standing];
+      const seconds = (performance.now() - passBegan) / 1000;
+      const standing = updater.progress?.standing;
       loop.report({
         event: "pass",
         pass: pass + 1,
@@ -100,13 +103,15 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
         ...(standing && { ...standing, accepted: isAccepted }),
         validation: isAccepted && loop.validate ? await phases.during("test", loop.validate) : undefined,
       });
-      [passCost, passBegan] = [0, performance.now()];
+      passCost = 0;
+      passBegan = performance.now();
     }
 
     const isFinished = await isOver();
     if (intent !== "CONTINUE" || isFinished || (isAccepted && !train.checkpointEvery)) {
       await phases.during("checkpoint", () => loop.checkpoint(passCost));
-      [lastCheckpoint, savedStep] = [performance.now(), step];
+      lastCheckpoint = performance.now();
+      savedStep = step;
     }
     if (isFinished) return true;
     if (intent === "STOP") {
@@ -115,13 +120,13 @@ export async function runPasses(trainer: Trainer, job: Job, loop: PassLoop): Pro
     }
     if (intent === "CHECKPOINT" && loop.reasonToRegroup) {
       const reason = loop.reasonToRegroup();
-      const [wishes] = await trainer.team.sum([Number(reason !== undefined)]);
+      const [wishes] = await trainer.group.sum([Number(reason !== undefined)]);
       if (wishes > 0) {
         await awaitCheckpoint();
         loop.regrouping(step);
         // A trainer that leaves ends the generation for all, so none may until all have passed the line above.
-        await trainer.team.sum([0]).catch(() => {});
-        throw new Loss(reason ?? "a trainer is joining or leaving");
+        await trainer.group.sum([0]).catch(() => {});
+        throw new PeerLostError(reason ?? "a trainer is joining or leaving");
       }
     }
     if (trainer.position.batch === 0) await updater.startPass();

@@ -1,24 +1,15 @@
 // Everything that can be read and checked before a device is opened or a process started.
 
+import { fitInitialState, FRESH, initFrom, resumeFrom, RunFolder } from "../checkpoint/index.js";
+import type { Holder, InitialState, Reuse } from "../checkpoint/index.js";
 import type { Adapter, DeviceChoice } from "../compute/index.js";
+import { type Encoding, type Handover, loadData, type LoadedData, sliceCapacity, takeOver } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import type { Constraint, Network } from "../gradientmachine/index.js";
+import { checkedNetworkOf, checkFormulas, checkSolver, refuseFaults, slicesIn, usesOf } from "../job/index.js";
+import type { Job, JobDocument, Override, Report } from "../job/index.js";
 import { stepRuleOf } from "../optimizers/index.js";
 import type { Address } from "../rpc/index.js";
-import { sliceCapacity } from "./batches.js";
-import { type Encoding, type Handover, loadData, type LoadedData, takeOver } from "./data/index.js";
-import type { Report } from "./events.js";
-import { slicesIn } from "./job/cluster.js";
-import { checkFormulas } from "./job/code.js";
-import type { JobDocument, Override } from "./job/document.js";
-import { checkedNetworkOf, refuseFaults } from "./job/network.js";
-import type { Job } from "./job/schema.js";
-import { checkSolver } from "./job/solver.js";
-import { usesOf } from "./job/uses.js";
-import { fitOrigin } from "./run/fit.js";
-import { type Reuse, RunFolder } from "./run/folder.js";
-import type { Holder } from "./run/lock.js";
-import { FRESH, initFrom, type Origin, resumeFrom } from "./run/origin.js";
 import { checkSplit, isSplit } from "./split.js";
 import { checkCriterion } from "./validation.js";
 
@@ -82,7 +73,7 @@ export interface Preparation {
   readonly network: Network;
   readonly slices: number;
   /** The caller closes its tensors. */
-  readonly origin: Origin;
+  readonly origin: InitialState;
   readonly notes: readonly string[];
 }
 
@@ -99,7 +90,7 @@ export class Preparer {
   async prepare(request: RunRequest, trainers = this.document.value.cluster.trainers): Promise<Preparation> {
     const { document } = this;
     const job = document.value;
-    const origin = await findOrigin(request, document);
+    const origin = await findInitialState(request, document);
     try {
       checkSplit(document, origin);
       const { slices = origin.slices ?? job.cluster.trainers } = job.cluster;
@@ -113,7 +104,8 @@ export class Preparer {
           sliceCapacity(rows, batchSize * accumulate, slicesIn(cluster, slices) * accumulate),
         );
       const constrain = (encoding: Encoding): Constraint[] => networkFor(encoding).constraints;
-      const [{ inherited }, onRead] = [request, this.report && reporting(this.report)];
+      const { inherited } = request;
+      const onRead = this.report && reporting(this.report);
       const { encoding, rowSpan, inheritance } = origin;
       const uses = { ...usesOf(job), earlier: inheritance?.inputs };
       const data = (this.#data ??= inherited
@@ -125,7 +117,7 @@ export class Preparer {
       checkFormulas(request.launch?.formulas ?? origin.formulas ?? {}, network);
       checkSolver(document, network);
       checkCriterion(document, network, origin, data.validation);
-      const fitted = await fitOrigin(origin, { job, encoding: data.encoding, network });
+      const fitted = await fitInitialState(origin, { job, encoding: data.encoding, network });
       const unaveraged = stepRuleOf(job.optimizer).average
         ? network.tables.map(({ name }) => `${name} is sparse, so it is not averaged`)
         : [];
@@ -147,7 +139,8 @@ export class Preparer {
   }
 }
 
-const [FIRST_READING_MS, READING_INTERVAL_MS] = [2000, 1000];
+const FIRST_READING_MS = 2000;
+const READING_INTERVAL_MS = 1000;
 
 function reporting(report: Report): (file: string, rows: number) => void {
   let due = performance.now() + FIRST_READING_MS;
@@ -158,14 +151,14 @@ function reporting(report: Report): (file: string, rows: number) => void {
   };
 }
 
-export function checkDigest(origin: Origin, digest: string): void {
+export function checkDigest(origin: InitialState, digest: string): void {
   if (origin.digest === undefined || origin.digest === digest) return;
   throw new UsageError(
     "the training data has changed, so --resume cannot continue this run. To go on from it with new data, give its folder to --init",
   );
 }
 
-async function findOrigin({ out, init, join }: RunRequest, document: JobDocument<Job>): Promise<Origin> {
+async function findInitialState({ out, init, join }: RunRequest, document: JobDocument<Job>): Promise<InitialState> {
   if (out?.reuse === "resume") {
     const folder = new RunFolder(out.path);
     // Only trainer 0 needs the folder. The others, perhaps on other machines, get their state through the servers.

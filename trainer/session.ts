@@ -1,27 +1,25 @@
 // One trainer in one generation of its job: it opens a device, joins its servers if it has any, and trains or times.
 
+import { loadTensors, RunFolder, type Source } from "../checkpoint/index.js";
 import { type Device, openDevice, product } from "../compute/index.js";
+import { BatchBuffer, sharedPlan, sliceCapacity, splitPlan } from "../data/index.js";
+import type { Dataset, PassPlan, Share } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import { type Decisions, GradientMachine, scorer, type Scores } from "../gradientmachine/index.js";
+import { isAveraging, type Job, leastTrainersOf, type Report } from "../job/index.js";
 import type { Notice } from "../proto/index.js";
-import { type ParameterClient, Phases, type Team } from "../pserver/index.js";
-import { Loss, within } from "../rpc/index.js";
+import type { ParameterClient, ProcessGroup } from "../pserver/index.js";
+import { PeerLostError } from "../rpc/index.js";
+import { Phases, withTimeout } from "../util/index.js";
 import { shareOf, slotsIn, stepRowsOf, trainerFor } from "./assembly.js";
-import { BatchBuffer, type PassPlan, type Share, sharedPlan, sliceCapacity, splitPlan } from "./batches.js";
-import type { Dataset } from "./data/index.js";
-import { ALONE, enrol, ownTermsOf, type Seat, type Terms } from "./enrolment.js";
-import type { Report } from "./events.js";
-import { isAveraging, leastTrainersOf } from "./job/cluster.js";
-import type { Job } from "./job/schema.js";
+import { Recorder } from "./checkpoint-manager.js";
+import { ALONE, enrol, ownTermsOf, type Seat, type Terms } from "./cluster/join.js";
+import { OwnState } from "./cluster/rank-state.js";
 import { Keeper } from "./keeper.js";
 import { meter } from "./metering.js";
+import { Chronicle } from "./metrics-logger.js";
 import { runPasses } from "./passes.js";
 import { checkDigest, type Preparation, type Preparer, type RunRequest } from "./preparation.js";
-import { Recorder } from "./recorder.js";
-import { Chronicle } from "./report/chronicle.js";
-import { RunFolder } from "./run/folder.js";
-import { OwnState } from "./run/own-state.js";
-import { loadTensors, type Source } from "./run/state.js";
 import { isSplit, takeCensus } from "./split.js";
 import { TaskTrainer } from "./task-trainer.js";
 import { timeSteps } from "./timing.js";
@@ -144,15 +142,15 @@ class Session {
       const listeners = { report: this.#report, onNotice: this.#hear, phases: this.phases };
       await (join
         ? enrol(this.preparation, { ...join, frozen, isTimed: !this.request.out }, this.seat, listeners, work)
-        : work({ ...ownTermsOf(this.preparation), isRecoverable: false, team: ALONE }));
+        : work({ ...ownTermsOf(this.preparation), isRecoverable: false, group: ALONE }));
     } catch (error) {
       // The next generation must find the device idle, and whatever checkpoint was whole on disk.
       this.seat.failure.set(error as Error);
-      if (this.seat.restarts > 0) await within(WIND_DOWN_MS, Promise.allSettled([working]));
-      await within(WIND_DOWN_MS, Promise.allSettled([this.#recorder?.flush()]));
+      if (this.seat.restarts > 0) await withTimeout(Promise.allSettled([working]), WIND_DOWN_MS);
+      await withTimeout(Promise.allSettled([this.#recorder?.flush()]), WIND_DOWN_MS);
       throw error;
     } finally {
-      await within(WIND_DOWN_MS, Promise.allSettled([this.#chronicle?.close()]));
+      await withTimeout(Promise.allSettled([this.#chronicle?.close()]), WIND_DOWN_MS);
     }
   }
 
@@ -216,19 +214,23 @@ class Session {
   }
 
   async #assemble(terms: Terms): Promise<Trainer> {
-    const [{ network, origin }, { team }, { train, cluster }] = [this.preparation, terms, this.#job];
+    const { network, origin } = this.preparation;
+    const { group } = terms;
+    const { train, cluster } = this.#job;
     const share = shareOf(this.#job, this.#rank, terms.slices);
-    const { plan, digest } = await this.#planPass(share, team);
+    const { plan, digest } = await this.#planPass(share, group);
     const cost = this.#rank === 0 ? origin.passCost : 0;
     const trainer = await trainerFor(this.preparation, this.machine, terms, { plan, share, cost, phases: this.phases });
     const { updater } = trainer;
 
     const capacity = Math.min(plan.capacity, sliceCapacity(Infinity, train.batchSize * train.accumulate, share.slices));
     const onDecisions = (decisions: Decisions): void => this.#chronicle?.weigh(decisions);
-    const [score, buffer] = [scorer(this.machine, capacity, onDecisions), new BatchBuffer(capacity)];
+    const score = scorer(this.machine, capacity, onDecisions);
+    const buffer = new BatchBuffer(capacity);
     const scoreRows = (rows: Dataset): Promise<Scores> => score(this.#checked(buffer.through(rows.pieces())));
 
-    const [slots, isResumed] = [slotsIn(this.preparation), this.request.out?.reuse === "resume"];
+    const slots = slotsIn(this.preparation);
+    const isResumed = this.request.out?.reuse === "resume";
     const keeper = this.#rank === 0 ? new Keeper(this.preparation, this.machine, updater, slots) : undefined;
     if (this.folder && keeper) {
       const subject = { machine: this.machine, trainer, keeper, score: scoreRows };
@@ -237,7 +239,7 @@ class Session {
     }
     const notes = await (keeper?.start(isResumed) ?? updater.start());
     for (const message of notes ?? []) this.#report({ event: "note", message });
-    this.#own = new OwnState(updater.own, network.layout, team, cluster.trainers, slots);
+    this.#own = new OwnState(updater.own, network.layout, group, cluster.trainers, slots);
     await (this.#rank === 0 ? this.#own.deal(isResumed ? origin.tensors : undefined) : this.#own.receive());
     // Windows cannot replace a checkpoint that is still open.
     await origin.tensors?.close();
@@ -246,11 +248,11 @@ class Session {
   }
 
   /** `digest` stands for the training rows of all trainers. */
-  async #planPass(share: Share, team: Team): Promise<{ plan: PassPlan; digest: string }> {
+  async #planPass(share: Share, group: ProcessGroup): Promise<{ plan: PassPlan; digest: string }> {
     const { data, origin } = this.preparation;
     const batchSize = stepRowsOf(this.#job);
     if (!isSplit(this.#job)) return { plan: sharedPlan(data.train.count, batchSize, share), digest: data.digest };
-    const { counts, digest } = await takeCensus(data.train, share.rank, share.trainers, (own) => team.sum(own));
+    const { counts, digest } = await takeCensus(data.train, share.rank, share.trainers, (own) => group.sum(own));
     if (counts.every((count) => count === 0)) throw new UsageError("data.train: the files have no rows");
     checkDigest(origin, digest);
     this.#report({ event: "note", message: `The trainers hold ${counts.join(", ")} rows` });
@@ -275,14 +277,15 @@ class Session {
     return trainer.follow(() => {
       if (!this.observer.signal?.aborted) return "CONTINUE";
       if (!this.#leavesAlone) return "STOP";
-      if (leastTrainersOf(this.#job) === 1) throw new Loss(this.#reasonToRegroup());
+      if (leastTrainersOf(this.#job) === 1) throw new PeerLostError(this.#reasonToRegroup());
       this.#client!.askToStop();
       return "CONTINUE";
     });
   }
 
   #train(trainer: Trainer): Promise<boolean> {
-    const [recorder, own] = [this.#recorder, this.#own];
+    const recorder = this.#recorder;
+    const own = this.#own;
     return runPasses(trainer, this.#job, {
       report: this.#report,
       isStopping: () => !this.#leavesAlone && this.#leaver !== undefined,
@@ -300,7 +303,8 @@ class Session {
   }
 
   async #time(trainer: Trainer): Promise<boolean> {
-    const [{ cluster, train }, { isProfiled }] = [this.#job, this.request];
+    const { cluster, train } = this.#job;
+    const { isProfiled } = this.request;
     const period = isAveraging(cluster) ? cluster.period : 1;
     const timing = await timeSteps(trainer, this.#device, { period, precision: train.precision, isProfiled });
     if (!timing) return true;

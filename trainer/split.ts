@@ -1,18 +1,16 @@
 // `data.split: files`: trainers that each hold their own files, and what they must know of one another's.
 
+import type { InitialState } from "../checkpoint/index.js";
 import { range } from "../compute/index.js";
-import { type Dataset, digestOf } from "./data/index.js";
-import { splitsFiles } from "./job/cluster.js";
-import type { JobDocument } from "./job/document.js";
-import type { Job } from "./job/schema.js";
-import type { Origin } from "./run/origin.js";
+import { type Dataset, digestOf } from "../data/index.js";
+import { type Job, type JobDocument, splitsFiles } from "../job/index.js";
 
 export function isSplit({ data, cluster }: Job): boolean {
   return splitsFiles(data) && cluster.trainers > 1;
 }
 
 /** A trainer's rows make its one slice, so the number of trainers decides what is in each batch. */
-export function checkSplit(document: JobDocument<Job>, origin: Origin): void {
+export function checkSplit(document: JobDocument<Job>, origin: InitialState): void {
   const { data, cluster } = document.value;
   if (!splitsFiles(data)) return;
   const { trainers, slices = trainers } = cluster;

@@ -2,7 +2,7 @@
 // each round of batches, and validates and saves between rounds.
 
 import type { Task } from "../proto/index.js";
-import type { Intent, TaskUpdater } from "../pserver/index.js";
+import type { StepAction, TaskUpdater } from "../pserver/index.js";
 import { GradientTrainer } from "./gradient-trainer.js";
 
 export class TaskTrainer extends GradientTrainer<TaskUpdater> {
@@ -11,7 +11,7 @@ export class TaskTrainer extends GradientTrainer<TaskUpdater> {
   #discarded = 0;
 
   /** Meanwhile the others may take any number of steps. */
-  override async step(wish: Intent): Promise<Intent> {
+  override async step(wish: StepAction): Promise<StepAction> {
     const { pass, batch } = this.position;
     let task = this.#task ?? (await this.updater.claim({ wish, round: { pass, batch, end: this.plan.batches } }));
     if (task.kind === "batch") task = await this.#carryOut(task, wish);
@@ -23,7 +23,7 @@ export class TaskTrainer extends GradientTrainer<TaskUpdater> {
   }
 
   /** For the other trainers: works until trainer 0 ends the job, and returns whether that is finished. */
-  async follow(wish: () => Intent): Promise<boolean> {
+  async follow(wish: () => StepAction): Promise<boolean> {
     let task = await this.updater.claim({});
     while (task.kind === "batch") task = await this.#carryOut(task, wish());
     this.position = { ...this.position, step: task.step };
@@ -47,7 +47,7 @@ export class TaskTrainer extends GradientTrainer<TaskUpdater> {
   }
 
   /** Returns the next task. */
-  async #carryOut({ step, pass, batch, done }: Task, wish: Intent): Promise<Task> {
+  async #carryOut({ step, pass, batch, done }: Task, wish: StepAction): Promise<Task> {
     // Tables are read at the position's pass, whose learning rate sets the weight decay that a row has missed.
     this.position = { step, pass, batch: done };
     await this.compute({ step, pass, batch: batch! });

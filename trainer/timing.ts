@@ -1,8 +1,9 @@
 // Times steps of the real training path: each gathers and uploads a batch, and the clock stops when the device has.
 
 import { type Device, type KernelTiming, measurePeak, type Precision, roundUp } from "../compute/index.js";
-import { type Intent, type PhaseTimes, timesOf } from "../pserver/index.js";
-import type { Profile, Stretch, Timeline } from "./profile.js";
+import type { Profile, Stretch, Timeline } from "../job/index.js";
+import type { StepAction } from "../pserver/index.js";
+import { type PhaseTimes, timesOf } from "../util/index.js";
 import type { Trainer } from "./trainer.js";
 
 /** An idle GPU takes seconds of work to raise its clock. */
@@ -25,7 +26,7 @@ export async function timeSteps(
   device: Device,
   { period, precision, isProfiled }: { period: number; precision: Precision; isProfiled?: boolean },
 ): Promise<Timing | undefined> {
-  const step = async (wish: Intent): Promise<Intent> => {
+  const step = async (wish: StepAction): Promise<StepAction> => {
     if (trainer.position.batch === 0) await trainer.updater.startPass();
     const intent = await trainer.step(wish);
     if (trainer.isPassOver) await trainer.finishPass();
@@ -37,7 +38,8 @@ export async function timeSteps(
   }
 
   const time = async (steps: number): Promise<Timing> => {
-    const [before, first] = [trainer.phases.read(), trainer.position.step];
+    const before = trainer.phases.read();
+    const first = trainer.position.step;
     while (trainer.position.step < first + roundUp(steps, period)) await step("CONTINUE");
     await device.finish();
     const spent = trainer.phases.since(before);
@@ -47,7 +49,8 @@ export async function timeSteps(
   let estimate = (await time(1)).msPerStep;
   for (const began = performance.now(); performance.now() - began < WARM_UP_MS[device.kind];)
     estimate = (await time(Math.ceil(WINDOW_MS / 4 / estimate))).msPerStep;
-  const [windows, steps] = [[] as Timing[], Math.ceil(WINDOW_MS / estimate)];
+  const windows: Timing[] = [];
+  const steps = Math.ceil(WINDOW_MS / estimate);
   while (windows.length < WINDOWS) windows.push(await time(steps));
   const median = windows.toSorted((a, b) => a.msPerStep - b.msPerStep)[WINDOWS >> 1];
 
@@ -74,9 +77,10 @@ async function kernelsOf(device: Device, step: () => Promise<unknown>): Promise<
 async function timelineOf(
   { phases }: Trainer,
   count: number,
-  step: (wish: Intent) => Promise<Intent>,
+  step: (wish: StepAction) => Promise<StepAction>,
 ): Promise<Timeline> {
-  const [steps, stretches] = [[] as Stretch[], [] as Timeline["stretches"][number][]];
+  const steps: Stretch[] = [];
+  const stretches: Timeline["stretches"][number][] = [];
   let origin: number | undefined;
   phases.read();
   phases.onStretch = (phase, startMs, ms) => stretches.push({ phase, startMs: startMs - (origin ??= startMs), ms });
@@ -85,7 +89,8 @@ async function timelineOf(
     await step("CONTINUE");
     // This ends the stretch under way, so that none lies in two steps.
     phases.read();
-    const [{ startMs }, last] = [stretches[first], stretches.at(-1)!];
+    const { startMs } = stretches[first];
+    const last = stretches.at(-1)!;
     steps.push({ startMs, ms: last.startMs + last.ms - startMs });
   }
   phases.onStretch = undefined;

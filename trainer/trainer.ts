@@ -1,19 +1,14 @@
-// One trainer's place in its job, and its steps. What a step computes is up to its kind, and to its updater.
+// x
 
-import type { Intent, Phases, Team, TrainerUpdater } from "../pserver/index.js";
-import type { PassPlan, Share } from "./batches.js";
-
-/** The steps and passes done, and the batches done of the next pass. */
-export interface Position {
-  readonly step: number;
-  readonly pass: number;
-  readonly batch: number;
-}
+import type { Position } from "../checkpoint/index.js";
+import type { PassPlan, Share } from "../data/index.js";
+import type { ProcessGroup, StepAction, TrainerUpdater } from "../pserver/index.js";
+import type { Phases } from "../util/index.js";
 
 export interface Outset {
   readonly plan: PassPlan;
   readonly share: Share;
-  readonly team: Team;
+  readonly group: ProcessGroup;
   readonly position: Position;
   /** Counts towards the first `takeCost`: a resumed run's, for the batches done of its pass. */
   readonly cost: number;
@@ -27,16 +22,20 @@ export const STEPS_BETWEEN_READS = 128;
 export class Trainer<Updater extends TrainerUpdater = TrainerUpdater> {
   readonly plan: PassPlan;
   readonly share: Share;
-  readonly team: Team;
+  readonly group: ProcessGroup;
   readonly phases: Phases;
   position: Position;
   protected cost: number;
 
   constructor(
     readonly updater: Updater,
-    { plan, share, team, position, cost, phases }: Outset,
+    { plan, share, group, position, cost, phases }: Outset,
   ) {
-    [this.plan, this.share, this.team, this.position, this.cost] = [plan, share, team, position, cost];
+    this.plan = plan;
+    this.share = share;
+    this.group = group;
+    this.position = position;
+    this.cost = cost;
     this.phases = phases;
   }
 
@@ -45,7 +44,7 @@ export class Trainer<Updater extends TrainerUpdater = TrainerUpdater> {
   }
 
   /** Trains on the next batch, and returns what all trainers have agreed should follow. */
-  async step(wish: Intent): Promise<Intent> {
+  async step(wish: StepAction): Promise<StepAction> {
     const { step, pass, batch } = this.position;
     await this.compute(this.position);
     const intent = await this.updater.finishBatch(wish);
@@ -67,7 +66,7 @@ export class Trainer<Updater extends TrainerUpdater = TrainerUpdater> {
     await this.readDevice();
     const own = this.cost;
     this.cost = 0;
-    const [total] = await this.team.sum([own]);
+    const [total] = await this.group.sum([own]);
     return total;
   }
 

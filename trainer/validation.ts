@@ -1,16 +1,14 @@
 // Scores the validation data after each pass, and keeps the weights of the best one.
 
+import type { Best, InitialState } from "../checkpoint/index.js";
 import { product } from "../compute/index.js";
+import { type Dataset, digestOf } from "../data/index.js";
 import { type TensorSource, UsageError } from "../files/index.js";
 import type { Network, Scores } from "../gradientmachine/index.js";
+import type { Job, JobDocument } from "../job/index.js";
 import { piecesOf } from "../optimizers/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
-import { type Dataset, digestOf } from "./data/index.js";
-import type { JobDocument } from "./job/document.js";
-import type { Job } from "./job/schema.js";
-import { suggestion } from "./nearest.js";
-import type { Origin } from "./run/origin.js";
-import type { Best } from "./run/saved.js";
+import { suggestion } from "../util/index.js";
 
 /** Ends the names of the best pass's tensors in a checkpoint. */
 const BEST = ".best";
@@ -30,7 +28,12 @@ function directionsOf({ evaluators }: Network): Map<string, number> {
 }
 
 /** Refuses a job whose best pass could not be told. */
-export function checkCriterion(document: JobDocument<Job>, network: Network, origin: Origin, rows?: Dataset): void {
+export function checkCriterion(
+  document: JobDocument<Job>,
+  network: Network,
+  origin: InitialState,
+  rows?: Dataset,
+): void {
   const criterion = criterionOf(document.value);
   if (criterion === undefined && document.value.train.minImprovement > 0)
     throw document.error(["train", "minImprovement"], "needs train.best or train.patience");
@@ -68,7 +71,7 @@ export class Validation {
     private readonly score: (rows: Dataset) => Promise<Scores>,
   ) {}
 
-  async resume({ best, tensors }: Origin): Promise<void> {
+  async resume({ best, tensors }: InitialState): Promise<void> {
     this.best = best;
     for (const [saved, { shape, dtype }] of best ? tensors!.tensors : []) {
       if (!saved.endsWith(BEST)) continue;
@@ -94,7 +97,8 @@ export class Validation {
     const gain = before === undefined ? Infinity : directionsOf(this.network).get(criterion!)! * (score - before);
     if (gain <= this.job.train.minImprovement) return scores;
 
-    [this.best, this.#kept] = [{ pass, score, digest: digestOf(this.rows), waited: 0 }, []];
+    this.best = { pass, score, digest: digestOf(this.rows), waited: 0 };
+    this.#kept = [];
     for (const tensor of await model()) {
       if (this.network.frozen.some(({ name }) => name === tensor.name)) continue;
       const chunks: ArrayBufferView[] = [];

@@ -4,12 +4,13 @@ import { deserialize } from "node:v8";
 import { z } from "zod";
 import { type Device, deviceChoices, DeviceLostError, openDevice, OutOfMemoryError } from "../../compute/index.js";
 import { generationSchema } from "../../gradientmachine/index.js";
-import { Turns } from "../../rpc/index.js";
-import { checked, ServedModel } from "../../trainer/index.js";
+import { ServedModel } from "../../inference/index.js";
+import { checked } from "../../job/index.js";
+import { SerialQueue } from "../../util/index.js";
 import { BusyError, UsageError } from "../errors.js";
 import { MemoryMonitor } from "./memory-monitor.js";
-import type { Loaded, LoadRequest, PredictRequest, Reply, Request } from "./messages.js";
 import { noAnswerWithin, now, REPLACE_ME } from "./messages.js";
+import type { Loaded, LoadRequest, PredictRequest, Reply, Request } from "./messages.js";
 import type { Prediction } from "./types.js";
 
 const loadSchema = z.strictObject({
@@ -105,5 +106,5 @@ async function replyTo({ id, deadline, body }: Request): Promise<Reply> {
 for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => {});
 process.on("disconnect", () => process.exit());
 
-const turns = new Turns();
-process.on("message", (request: Request) => void turns.take(async () => send(await replyTo(request))));
+const queue = new SerialQueue();
+process.on("message", (request: Request) => void queue.run(async () => send(await replyTo(request))));

@@ -5,7 +5,7 @@ import { type ChildProcess, fork } from "node:child_process";
 import { existsSync } from "node:fs";
 import { serialize } from "node:v8";
 import { BusyError, UsageError } from "../errors.js";
-import { type Loaded, type LoadRequest, type Reply, REPLACE_ME } from "./messages.js";
+import { type Loaded, type LoadRequest, REPLACE_ME, type Reply } from "./messages.js";
 import type { Prediction } from "./types.js";
 
 const FAULTS = { usage: UsageError, late: BusyError, other: Error };

@@ -1,6 +1,7 @@
 // Keeps a process running with one model. It starts another when that one has died, or asks to be replaced.
 
 import { serialize } from "node:v8";
+import { withTimeout } from "../../util/index.js";
 import { BusyError, UsageError } from "../errors.js";
 import { type Loaded, noAnswerWithin, now, type PredictRequest } from "./messages.js";
 import { ModelFile } from "./model-file.js";
@@ -51,7 +52,7 @@ export class Supervisor {
       this.waitingRequests--;
       this.waitingBytes -= bytes;
     });
-    return within(timeoutMs, answer);
+    return answerWithin(timeoutMs, answer);
   }
 
   /** Fails whatever still waits. */
@@ -123,7 +124,7 @@ export class Supervisor {
     this.#processes.add(child);
     void child.ended.then(() => this.#processes.delete(child));
     try {
-      return [child, await within(LOAD_TIMEOUT_MS, child.load({ dir, options: this.options }))];
+      return [child, await answerWithin(LOAD_TIMEOUT_MS, child.load({ dir, options: this.options }))];
     } catch (error) {
       await child.end();
       throw error;
@@ -131,9 +132,5 @@ export class Supervisor {
   }
 }
 
-function within<T>(timeoutMs: number, answer: Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(new BusyError(noAnswerWithin(timeoutMs))), timeoutMs);
-    void answer.then(resolve, reject).finally(() => clearTimeout(timer));
-  });
-}
+const answerWithin = <T>(timeoutMs: number, answer: Promise<T>): Promise<T> =>
+  withTimeout(answer, timeoutMs, () => new BusyError(noAnswerWithin(timeoutMs)));

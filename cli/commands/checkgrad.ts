@@ -1,7 +1,8 @@
 // `scull checkgrad`.
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { checkJob, parseOverride } from "../../trainer/index.js";
+import { parseOverride } from "../../job/index.js";
+import { checkJob } from "../../tools/index.js";
 import { commonFlags, jobFlags, withDevice, withJob } from "../flags.js";
 import { formatNumber, nameDevice, printJson } from "../output.js";
 

@@ -1,8 +1,8 @@
 // `scull compare`.
 
-import type { CommandModule } from "yargs";
 import { stringify } from "yaml";
-import { compareRuns, type RunSummary } from "../../trainer/index.js";
+import type { CommandModule } from "yargs";
+import { compareRuns, type RunSummary } from "../../tools/index.js";
 import { commonFlags } from "../flags.js";
 import { formatNumber, printJson } from "../output.js";
 import { plain, table } from "../status-tables.js";

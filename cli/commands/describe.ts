@@ -2,7 +2,8 @@
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { formatShape } from "../../gradientmachine/index.js";
-import { type Description, describeJob, parseOverride } from "../../trainer/index.js";
+import { parseOverride } from "../../job/index.js";
+import { describeJob, type Description } from "../../tools/index.js";
 import { commonFlags, jobFlags, withJob } from "../flags.js";
 import { plural, printJson } from "../output.js";
 import { formatBytes, table } from "../status-tables.js";

@@ -2,7 +2,7 @@
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { describeAdapters, surveyAdapters } from "../../compute/index.js";
-import { examine } from "../../trainer/index.js";
+import { examine } from "../../tools/index.js";
 import { commonFlags, withDevice } from "../flags.js";
 import { nameDevice, printJson } from "../output.js";
 

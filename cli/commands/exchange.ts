@@ -1,14 +1,10 @@
 // `scull export` and `scull import`: models in other programs' formats.
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import {
-  importWeights,
-  importXgboost,
-  loadLinearModel,
-  parseOverride,
-  toXgboost,
-  UsageError,
-} from "../../trainer/index.js";
+import { importWeights, importXgboost, toXgboost } from "../../convert/index.js";
+import { UsageError } from "../../files/index.js";
+import { loadLinearModel } from "../../inference/index.js";
+import { parseOverride } from "../../job/index.js";
 import { exportNpy, exportOnnx } from "../exported-files.js";
 import { choiceFlag, type Flag, jobFlags, moduleFlag, pathFlag } from "../flags.js";
 import { expectRoom, outFlags, writeOutFile, writeResult } from "../out-file.js";

@@ -1,7 +1,8 @@
 // `scull init`.
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { draftJob, parseOverride } from "../../trainer/index.js";
+import { parseOverride } from "../../job/index.js";
+import { draftJob } from "../../tools/index.js";
 import { flag, jobFlags, pathFlag } from "../flags.js";
 import { expectRoom, outFlags, writeOutFile } from "../out-file.js";
 import { plain } from "../status-tables.js";

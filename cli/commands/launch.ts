@@ -3,8 +3,9 @@
 import { randomBytes } from "node:crypto";
 import { fileURLToPath } from "node:url";
 import type { CommandModule, InferredOptionTypes } from "yargs";
+import { UsageError } from "../../files/index.js";
+import { type Launch, type LaunchRequest, planKubernetes, planSlurm } from "../../launch/index.js";
 import { MAX_TRAINERS } from "../../pserver/index.js";
-import { type Launch, type LaunchRequest, planKubernetes, planSlurm, UsageError } from "../../trainer/index.js";
 import { commonFlags, countFlag, deviceFlag, type Flag, jobFlags, pathFlag, textFlag, withJob } from "../flags.js";
 import { printJson } from "../output.js";
 
@@ -131,7 +132,9 @@ export const launch: CommandModule = {
 function requestOf(flags: SharedFlags): LaunchRequest {
   const { job: jobFile, set = [], trainers, pservers, init, device, cpus } = flags;
   if (flags["dry-run"] && flags.write) throw new UsageError("--dry-run and --write exclude each other");
-  const [gpu, readsData, credentials] = [flags.gpus === 1, !flags["skip-data"], credentialsOf(flags)];
+  const gpu = flags.gpus === 1;
+  const readsData = !flags["skip-data"];
+  const credentials = credentialsOf(flags);
   return { jobFile, set, trainers, pservers, init, device, cpus, gpu, readsData, credentials };
 }
 

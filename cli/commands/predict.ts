@@ -2,8 +2,9 @@
 
 import { existsSync } from "node:fs";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
-import { contributionsOf, type DataFiles, loadLinearModel, Model, UsageError } from "../../trainer/index.js";
-import { parseOverride, withReading } from "../../trainer/index.js";
+import { UsageError } from "../../files/index.js";
+import { contributionsOf, type DataFiles, loadLinearModel, Model } from "../../inference/index.js";
+import { parseOverride, withReading } from "../../job/index.js";
 import { commonFlags, countFlag, flag, jobFlags, moduleFlag, textFlag, withDevice } from "../flags.js";
 import { expectRoom, outFlags, writeResult } from "../out-file.js";
 import { formatScores, formatUnknown, nameDevice, printJson } from "../output.js";

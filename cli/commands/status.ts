@@ -1,10 +1,12 @@
 // `scull status`.
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { askStatus } from "../../pserver/index.js";
+import { serversOfRun } from "../../checkpoint/index.js";
+import { UsageError } from "../../files/index.js";
 import type { ServerStatus } from "../../proto/index.js";
-import { type Address, formatAddress, parseAddress, Refusal } from "../../rpc/index.js";
-import { etcd, serversOfRun, UsageError } from "../../trainer/index.js";
+import { askStatus } from "../../pserver/index.js";
+import { type Address, formatAddress, parseAddress, PreconditionError } from "../../rpc/index.js";
+import { etcd } from "../../trainer/index.js";
 import { commonFlags, etcdFlag } from "../flags.js";
 import { printJson } from "../output.js";
 import { readSecurity, securityFlags } from "../security.js";
@@ -60,6 +62,6 @@ export const status: CommandModule<object, Given> = {
     const errors = answers.flatMap(({ error }) => error ?? []);
     const message = errors.map((error) => plain(error.message)).join("\n");
     if (errors.length > 0)
-      throw errors.every((error) => error instanceof Refusal) ? new UsageError(message) : new Error(message);
+      throw errors.every((error) => error instanceof PreconditionError) ? new UsageError(message) : new Error(message);
   },
 };

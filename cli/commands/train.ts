@@ -3,18 +3,12 @@
 import { randomBytes } from "node:crypto";
 import { join, parse } from "node:path";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
+import { UsageError } from "../../files/index.js";
+import { type Override, parseOverride, type Profile, type RunEvent } from "../../job/index.js";
+import { runJob } from "../../launch/index.js";
 import { MAX_TRAINERS } from "../../pserver/index.js";
 import { parseAddress } from "../../rpc/index.js";
-import {
-  type Override,
-  parseOverride,
-  type Profile,
-  type RunEvent,
-  runJob,
-  type RunRequest,
-  UnsavedStopError,
-  UsageError,
-} from "../../trainer/index.js";
+import { type RunRequest, UnsavedStopError } from "../../trainer/index.js";
 import {
   adaptersFlag,
   addressesFlag,

@@ -69,7 +69,8 @@ export function gradients(output: Tensor, parameters: readonly Tensor[]): Tensor
     found.set(tensor, earlier ? add(earlier, part) : part);
   };
   const passOn = (tensor: Tensor): void => {
-    const [gradient, sources] = [found.get(tensor), sourcesOf(tensor)];
+    const gradient = found.get(tensor);
+    const sources = sourcesOf(tensor);
     if (!gradient || !sources.some((source) => wanted.has(source))) return;
     for (const [i, part] of pull(tensor, gradient).entries())
       if (part && wanted.has(sources[i])) receive(sources[i], part);

@@ -4,7 +4,7 @@
 import { ceilDiv } from "../arithmetic.js";
 import { mul } from "./elementwise.js";
 import { contiguous, inner, sum } from "./primitives.js";
-import { type Shape, type Tensor } from "./tensor.js";
+import type { Shape, Tensor } from "./tensor.js";
 import { flip, interleave, pad, reshape, slice, transpose, windows, withGradient } from "./views.js";
 
 /** Height, then width. */
@@ -59,7 +59,9 @@ function tapsOf(weight: Tensor, groups: number): Tensor {
 /** Each group's patches as a matrix, [G, N·OH·OW, KH·KW·C / G]. */
 function unfold(swept: Tensor, groups: number): Tensor {
   const [rows, down, across, height, width, channels] = swept.shape;
-  const [places, area, share] = [rows * down * across, height * width, channels / groups];
+  const places = rows * down * across;
+  const area = height * width;
+  const share = channels / groups;
   return reshape(transpose(reshape(swept, [places, area, groups, share]), [2, 0, 1, 3]), [
     groups,
     places,
@@ -72,7 +74,8 @@ const only = (matrices: Tensor): Tensor => reshape(matrices, matrices.shape.slic
 function correlate(swept: Tensor, taps: Tensor): Tensor {
   const [groups, height, width, channels, filters] = taps.shape;
   const matrices = contiguous(reshape(taps, [groups, height * width * channels, filters]));
-  const [a, b] = [unfold(swept, groups), transpose(matrices)];
+  const a = unfold(swept, groups);
+  const b = transpose(matrices);
   const product = groups === 1 ? inner(only(a), only(b)) : transpose(inner(a, b), [1, 0, 2]);
   return reshape(product, [...swept.shape.slice(0, 3), groups * filters]);
 }
@@ -99,7 +102,9 @@ function depthwise(swept: Tensor, weight: Tensor): Tensor {
  */
 function scatter(x: Tensor, weight: Tensor, size: Pair, sweep: Sweep): Tensor {
   const { stride, padding, dilation = ONES, groups = 1 } = sweep;
-  const [rows, filters, channels] = [x.shape[0], weight.shape[0] / groups, weight.shape[1]];
+  const rows = x.shape[0];
+  const filters = weight.shape[0] / groups;
+  const channels = weight.shape[1];
   const [down, across] = [0, 1].map((axis) => {
     const phases = dilation[axis] === 1 ? stride[axis] : 1;
     const reach = ceilDiv(weight.shape[2 + axis], phases);

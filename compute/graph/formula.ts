@@ -20,7 +20,8 @@ type Named = Record<string, Tensor>;
 export function traceFormula(names: readonly string[], write: (given: Named) => Named): Formula {
   const given = new Map<Tensor, string>(names.map((name) => [new Variable([]), name]));
   const results = write(Object.fromEntries(Array.from(given, ([tensor, name]) => [name, tensor])));
-  const [terms, places] = [[] as Term[], new Map<Tensor, number>()];
+  const terms: Term[] = [];
+  const places = new Map<Tensor, number>();
   const placeOf = (tensor: Tensor): number => {
     const { primitive, inputs, size } = tensor;
     const operands = inputs.map((input) => places.get(input)!);

@@ -15,13 +15,13 @@ import {
   min,
   mul,
   neg,
-  type Operand,
   sqrt,
   square,
   sub,
   toFloat,
   where,
 } from "./elementwise.js";
+import type { Operand } from "./elementwise.js";
 import { LOWEST } from "./operations.js";
 import { iota, largest, sum } from "./primitives.js";
 import type { Tensor } from "./tensor.js";

@@ -1,8 +1,8 @@
 // Scalar expressions: what a kernel computes for one element. The back ends print them as WGSL or Wasm.
 
 import type { Index } from "../graph/indexing.js";
-import { bytesPerElement, type DType, type Operation, operations } from "../graph/operations.js";
-import type { Reducer, Storage } from "../graph/operations.js";
+import { bytesPerElement, operations } from "../graph/operations.js";
+import type { DType, Operation, Reducer, Storage } from "../graph/operations.js";
 
 /** A flat array on the device: a variable, or a temporary that one kernel leaves for others. */
 export interface Buffer {

@@ -5,8 +5,8 @@
 import { gcd, range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import { replaceParts } from "./expression.js";
-import { ELEMENT, elementRun, type Kernel, type MatmulKernel, ROW, type Store, storesAt } from "./kernel.js";
-import { FOLDED_COLUMNS, type Target, valuesOf } from "./kernel.js";
+import { ELEMENT, elementRun, FOLDED_COLUMNS, ROW, storesAt, valuesOf } from "./kernel.js";
+import type { Kernel, MatmulKernel, Store, Target } from "./kernel.js";
 
 const MOST_GATES = 4;
 const MOST_CLASSES = 16;

@@ -9,13 +9,14 @@ import {
   accessTo,
   bindingsOf,
   ELEMENT,
-  type Kernel,
-  type Matrix,
+  MOST_TOTALS,
   operandsOf,
   readsOf,
   reductionsOf,
+  storesTo,
+  valuesOf,
 } from "./kernel.js";
-import { MOST_TOTALS, type Store, storesTo, type Target, valuesOf } from "./kernel.js";
+import type { Kernel, Matrix, Store, Target } from "./kernel.js";
 import { NESTING_LIMIT } from "./placement.js";
 import { slotOf } from "./reach.js";
 
@@ -87,7 +88,8 @@ function isLeftAlone(matrix: Matrix, kernel: Kernel): boolean {
   const { buffer } = matrix;
   const writes = storesTo(buffer, kernel);
   if (writes.length === 0) return true;
-  const [read, written] = [slotOf([accessTo(matrix)]), slotOf(writes)];
+  const read = slotOf([accessTo(matrix)]);
+  const written = slotOf(writes);
   const isApart = read && written && read.size === written.size && read.start.key !== written.start.key;
   const others = [...loadsOf(valuesOf(kernel.stores)), ...operandsOf(kernel).filter((other) => other !== matrix)];
   return isApart === true && others.every((other) => other.buffer !== buffer);

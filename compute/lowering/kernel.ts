@@ -2,8 +2,8 @@
 
 import { Index } from "../graph/indexing.js";
 import type { Timeline } from "../graph/tensor.js";
-import { type Access, type Buffer, type Expression, loadsOf, partsOf, type Reduction } from "./expression.js";
-import { substitute } from "./expression.js";
+import { loadsOf, partsOf, substitute } from "./expression.js";
+import type { Access, Buffer, Expression, Reduction } from "./expression.js";
 
 /** The axis over a kernel's output elements. */
 export const ELEMENT = "element";

@@ -78,7 +78,8 @@ function storeRepeatedWork(order: readonly Tensor[], stored: Set<Tensor>): Map<T
     if (derived || tensor.size === 1) free.add(tensor);
   }
 
-  const [evaluations, repeats] = [new Map<Tensor, number>(), new Map<Tensor, number>()];
+  const evaluations = new Map<Tensor, number>();
+  const repeats = new Map<Tensor, number>();
   for (const tensor of order.toReversed()) {
     const demand = evaluations.get(tensor) ?? 0;
     if (!stored.has(tensor) && tensor.primitive.kind !== "view" && !free.has(tensor) && demand >= 2 * tensor.size) {

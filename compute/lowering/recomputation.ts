@@ -4,17 +4,8 @@
 import { Variable } from "../graph/tensor.js";
 import { type Buffer, byteLength, load, partsOf, replaceParts } from "./expression.js";
 import { withoutDeadKernels } from "./fusion.js";
-import {
-  bindingsOf,
-  buffersOf,
-  isWrittenBy,
-  type Kernel,
-  readsOf,
-  type Store,
-  storesTo,
-  type Target,
-  valuesOf,
-} from "./kernel.js";
+import { bindingsOf, buffersOf, isWrittenBy, readsOf, storesTo, valuesOf } from "./kernel.js";
+import type { Kernel, Store, Target } from "./kernel.js";
 
 /** For each buffer, the places of the kernels that touch it. */
 type Uses = ReadonlyMap<Buffer, readonly number[]>;
@@ -22,10 +13,13 @@ type Uses = ReadonlyMap<Buffer, readonly number[]>;
 export function recomputeIdle(kernels: readonly Kernel[], target: Target): Kernel[] {
   const uses = usesOf(kernels);
   const peak = fullestPoint(uses, kernels.length);
-  const [renewed, before] = [[...kernels], kernels.map((): Kernel[] => [])];
-  const [dropped, sources] = [new Set<Buffer>(), new Set<Buffer>()];
+  const renewed = [...kernels];
+  const before = kernels.map((): Kernel[] => []);
+  const dropped = new Set<Buffer>();
+  const sources = new Set<Buffer>();
   for (const [buffer, places] of uses) {
-    const [made, late] = [places[0], places.filter((place) => place > peak)];
+    const made = places[0];
+    const late = places.filter((place) => place > peak);
     const isIdle = made < peak && late.length > 0 && !places.includes(peak);
     if (
       !isIdle ||

@@ -38,7 +38,8 @@ function summarizeKernel(kernel: Kernel): KernelSummary {
   if (kind === "map") return { layer, kind, description: `${size}`, flops: 0, bytes };
   if (kind === "reduce") return { layer, kind, description: `${size} of ${kernel.depth}`, flops: 0, bytes };
   const { batch, m, n, k, chunk } = kernel;
-  const [batches, parts] = [batch > 1 ? `${batch} of ` : "", chunk < k ? ` in ${Math.ceil(k / chunk)} parts` : ""];
+  const batches = batch > 1 ? `${batch} of ` : "";
+  const parts = chunk < k ? ` in ${Math.ceil(k / chunk)} parts` : "";
   return { layer, kind, description: `${batches}${m} × ${n} × ${k}${parts}`, flops: 2 * batch * m * n * k, bytes };
 }
 

@@ -6,8 +6,8 @@ import { flatten, Index, unflatten } from "../graph/indexing.js";
 import { identities, type Reducer } from "../graph/operations.js";
 import type { Loop, Tensor } from "../graph/tensor.js";
 import { apply, type Buffer, type Expression, indexValue, inside, literal, type Load, load } from "./expression.js";
-import { accessTo, DEPTH, ELEMENT, type Kernel, type Matrix, type Precision, ROW, SEGMENT } from "./kernel.js";
-import { type Target, TIME } from "./kernel.js";
+import { accessTo, DEPTH, ELEMENT, ROW, SEGMENT, TIME } from "./kernel.js";
+import type { Kernel, Matrix, Precision, Target } from "./kernel.js";
 import { depthOf, matricesOf, UNROLL_LIMIT } from "./placement.js";
 
 /** The value at `step` along the depth of the reduction that gives output `element`. */

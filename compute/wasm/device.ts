@@ -10,18 +10,8 @@ import type { HostArray, HostDevice, Program, RowCopy } from "../device.js";
 import type { Index } from "../graph/indexing.js";
 import type { Assignment, Shape, Variable } from "../graph/tensor.js";
 import { type Buffer, partsOf } from "../lowering/expression.js";
-import {
-  BATCH,
-  contiguousRun,
-  DEPTH,
-  type Kernel,
-  type Matrix,
-  type Precision,
-  ROW,
-  type Target,
-  TIME,
-  valuesOf,
-} from "../lowering/kernel.js";
+import { BATCH, contiguousRun, DEPTH, ROW, TIME, valuesOf } from "../lowering/kernel.js";
+import type { Kernel, Matrix, Precision, Target } from "../lowering/kernel.js";
 import { type Mark, runsOf, stopsOf } from "../lowering/launches.js";
 import { lower } from "../lowering/lower.js";
 import { mebibytes, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
@@ -202,10 +192,8 @@ export class CpuDevice implements HostDevice {
   #plan(kernel: Kernel, number: number, addressOf: (buffer: Buffer) => number): (time: number) => Step {
     if (kernel.kind === "matmul") {
       const { batch, m, n, k, chunk } = kernel;
-      const [a, b] = [
-        this.#operand(kernel.a, [batch, m, k], addressOf),
-        this.#operand(kernel.b, [batch, n, k], addressOf),
-      ];
+      const a = this.#operand(kernel.a, [batch, m, k], addressOf);
+      const b = this.#operand(kernel.b, [batch, n, k], addressOf);
       const shape = { batch, m, n, k, chunk, block: chooseBlock(kernel, this.threads) };
       return (time) => ({
         kernel: number,

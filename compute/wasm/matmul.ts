@@ -89,12 +89,15 @@ export function multiplyBlock(
   epilogue: Spans,
 ): void {
   const { batch, m, n, k, chunk, block, a, b } = product;
-  const [down, across] = [ceilDiv(m, block.rows), ceilDiv(n, block.columns)];
+  const down = ceilDiv(m, block.rows);
+  const across = ceilDiv(n, block.columns);
   const sheet = Math.floor(task / (down * across));
-  const [part, member] = [Math.floor(sheet / batch), sheet % batch];
+  const part = Math.floor(sheet / batch);
+  const member = sheet % batch;
   const top = (Math.floor(task / across) % down) * block.rows;
   const left = (task % across) * block.columns;
-  const [rows, columns] = [Math.min(block.rows, m - top), Math.min(block.columns, n - left)];
+  const rows = Math.min(block.rows, m - top);
+  const columns = Math.min(block.columns, n - left);
   const panels = scratch + STRIP_BYTES;
   const sums = panels + PANELS_BYTES;
   const sumStride = block.columns * 4 + 16;
@@ -102,7 +105,8 @@ export function multiplyBlock(
   const linesAreRows = a.depthRun >= a.rowRun || a.depthRun >= STRIP_ROWS;
   const multiply = linesAreRows ? micro.multiplyRows : micro.multiplyDepths;
 
-  const [start, end] = [part * chunk, Math.min(k, (part + 1) * chunk)];
+  const start = part * chunk;
+  const end = Math.min(k, (part + 1) * chunk);
   for (let first = start; first < end; first += BLOCK_DEPTH) {
     const depth = Math.min(BLOCK_DEPTH, end - first);
     for (let i = 0; i < panelCount; i++) {
@@ -138,7 +142,8 @@ function fillStrip(
   first: number,
   depth: number,
 ): void {
-  const [rowTable, depthTable] = [a.rowTable + 4 * row, a.depthTable + 4 * first];
+  const rowTable = a.rowTable + 4 * row;
+  const depthTable = a.depthTable + 4 * first;
   if (!linesAreRows) {
     micro.copyLines(
       to,

@@ -22,7 +22,8 @@ export const repeat = (condition: string, body: string): string =>
 const polynomial = (x: string, coefficients: readonly number[]): string =>
   coefficients.map(splat).reduce((tail, next) => `(f32x4.add (f32x4.mul ${tail} ${x}) ${next})`);
 
-const [x, n] = [get("x"), get("n")];
+const x = get("x");
+const n = get("n");
 const powerOfTwo = (exponent: string): string => `(i32x4.shl (i32x4.add ${exponent} ${splatWord(127)}) ${int(23)})`;
 const LN2_HIGH = 0.693359375;
 const LN2_LOW = Math.LN2 - LN2_HIGH;

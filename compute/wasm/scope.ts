@@ -4,8 +4,8 @@
 import { range } from "../arithmetic.js";
 import { type Atom, Index } from "../graph/indexing.js";
 import { bytesPerElement, identities, type Operation } from "../graph/operations.js";
-import type { Access, Buffer, Expression, Load, Reduction, Segment } from "../lowering/expression.js";
 import { operandsOf, partsOf } from "../lowering/expression.js";
+import type { Access, Buffer, Expression, Load, Reduction, Segment } from "../lowering/expression.js";
 import { DEPTH, SEGMENT, type Store, valuesOf } from "../lowering/kernel.js";
 import { advance, get, int, repeat, set, splat, splatWord } from "./runtime.js";
 
@@ -232,7 +232,8 @@ export class Scope {
     const total = this.#local("v128");
     const turn = new Scope(this.context, this, SEGMENT);
     const step = set(total, formulas.add(get(total), turn.#value(body)));
-    const [first, isInside] = [this.#word(from), `(i32.lt_u ${get(SEGMENT)} ${this.#word(to)})`];
+    const first = this.#word(from);
+    const isInside = `(i32.lt_u ${get(SEGMENT)} ${this.#word(to)})`;
     const loop = repeat(isInside, `${turn.toString()} ${step} ${advance(SEGMENT, int(1))}`);
     this.#lines.push(set(total, splat(0)), set(SEGMENT, first), loop);
     return get(total);

@@ -156,7 +156,8 @@ export class WebGpuDevice implements ShaderDevice {
 
   async #prepare(launch: Launch, locate: (buffer: Buffer) => GPUBuffer): Promise<(time: number) => Dispatch> {
     const { code, bindings, workgroups, readsTime } = this.#schedule.shader(launch);
-    const [pipeline, grid] = [await this.#pipelineOf(code), gridOf(workgroups)];
+    const pipeline = await this.#pipelineOf(code);
+    const grid = gridOf(workgroups);
     const summary = summarize(launch);
     return (time) => {
       const parts = bindings.map(({ buffer, start, size }): GPUBufferBinding => {

@@ -4,8 +4,8 @@ import { ceilDiv, range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import { identities } from "../graph/operations.js";
 import { apply, type Expression, partsOf, type Reduction, replaceParts, substitute } from "../lowering/expression.js";
-import { DEPTH, elementRun, type MapKernel, type ReduceKernel, type Store } from "../lowering/kernel.js";
-import { MOST_TOTALS, reducesAlongMemory, reductionsOf, valuesOf } from "../lowering/kernel.js";
+import { DEPTH, elementRun, MOST_TOTALS, reducesAlongMemory, reductionsOf, valuesOf } from "../lowering/kernel.js";
+import type { MapKernel, ReduceKernel, Store } from "../lowering/kernel.js";
 import type { Routine, ShaderBuilder } from "./shader.js";
 import { bindStores, Block, formula, lanesAt, lines } from "./wgsl.js";
 
@@ -60,7 +60,8 @@ export function reduceRoutine(shader: ShaderBuilder, kernel: ReduceKernel): Rout
     kernel.size * kernel.depth >= VECTOR_SIZE.reduce && 4 * reductionsOf(kernel.stores).length <= MOST_TOTALS;
   const width = !alongMemory && isWide && elementRun(kernel) % 4 === 0 ? 4 : 1;
   const stride = alongMemory && depthRun(kernel) % 4 === 0 ? 4 : 1;
-  const [count, depth] = [kernel.size / width, kernel.depth / stride];
+  const count = kernel.size / width;
+  const depth = kernel.depth / stride;
   const stores = stride === 4 ? inFours(kernel.stores, kernel.depth) : kernel.stores;
   const lanes = lanesAt(stores, Index.axis("item", count).times(width), width);
 
@@ -78,7 +79,8 @@ export function reduceRoutine(shader: ShaderBuilder, kernel: ReduceKernel): Rout
   const each = (line: (total: string, reduction: Reduction, i: number) => string): string =>
     lines(reductions.length, (i) => line(`total${i}`, reductions[i], i));
   const bindings = bindStores(shader, kernel, lanes, width * stride === 4);
-  const [loop, epilogue] = [new Block(bindings), new Block(bindings, totalOf)];
+  const loop = new Block(bindings);
+  const epilogue = new Block(bindings, totalOf);
   const steps = each((total, { reducer, body }) => `${total} = ${formula(reducer, total, loop.value(body))};`);
   epilogue.store(lanes);
   const partial = (i: number, thread: string): string => `scratch[${(i >> 2) * THREADS}u + ${thread}][${i % 4}]`;

@@ -39,8 +39,10 @@ export function registerNeeds(tile: RegisterTile): Pick<Routine, "threads" | "sc
 export function registerRoutine(shader: ShaderBuilder, kernel: MatmulKernel, tile: RegisterTile): Routine {
   const [a, b] = slabsOf(kernel, tile);
   const [blocksDown, blocksAcross] = tile.blocks;
-  const [down, across] = [tile.rows / 4 / blocksDown, tile.columns / 4 / blocksAcross];
-  const [{ threads }, quads] = [registerNeeds(tile), tile.depth / 4 / tile.shares];
+  const down = tile.rows / 4 / blocksDown;
+  const across = tile.columns / 4 / blocksAcross;
+  const { threads } = registerNeeds(tile);
+  const quads = tile.depth / 4 / tile.shares;
   const eachSum = (line: (sum: string, y: number, row: number, x: number) => string): string =>
     lines(blocksDown * 4, (i) => lines(blocksAcross, (x) => line(`sum${i}_${x}`, i >> 2, i % 4, x)));
 

@@ -119,7 +119,8 @@ export class Queue {
 
   #submit(): void {
     if (!this.#open) return;
-    const [commands, reclaim] = [this.#betweenPasses().encoder.finish(), this.#uploads.seal()];
+    const commands = this.#betweenPasses().encoder.finish();
+    const reclaim = this.#uploads.seal();
     this.device.queue.submit([commands]);
     this.#open = undefined;
     // A failure shows through `device.lost`.

@@ -2,14 +2,8 @@
 // come from its shape alone, by a cost model, so that the order of its sums never varies from run to run.
 
 import { ceilDiv, roundUp } from "../arithmetic.js";
-import {
-  bindingsOf,
-  type Kernel,
-  type MatmulKernel,
-  type Precision,
-  type ProductShape,
-  type Target,
-} from "../lowering/kernel.js";
+import { bindingsOf } from "../lowering/kernel.js";
+import type { Kernel, MatmulKernel, Precision, ProductShape, Target } from "../lowering/kernel.js";
 import type { Launch } from "../lowering/launches.js";
 import { summarize } from "../lowering/summary.js";
 import type { FoundAdapter } from "./adapter.js";

@@ -2,15 +2,8 @@
 
 import { ceilDiv, range, roundUp } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
-import {
-  accessTo,
-  contiguousRun,
-  DEPTH,
-  isWrittenBy,
-  type MatmulKernel,
-  type Matrix,
-  ROW,
-} from "../lowering/kernel.js";
+import { accessTo, contiguousRun, DEPTH, isWrittenBy, ROW } from "../lowering/kernel.js";
+import type { MatmulKernel, Matrix } from "../lowering/kernel.js";
 import { reachOf, slotOf } from "../lowering/reach.js";
 import type { ShaderBuilder } from "./shader.js";
 import { Block } from "./wgsl.js";
@@ -45,15 +38,18 @@ export class Slab {
     readonly depth: number,
   ) {
     const { k, chunk, precision } = kernel;
-    const [matrix, allRows] = [(this.#matrix = kernel[name]), name === "a" ? kernel.m : kernel.n];
-    const [depthRun, rowRun] = [contiguousRun(matrix.depth, DEPTH, k), contiguousRun(matrix.row, ROW, allRows)];
+    const matrix = (this.#matrix = kernel[name]);
+    const allRows = name === "a" ? kernel.m : kernel.n;
+    const depthRun = contiguousRun(matrix.depth, DEPTH, k);
+    const rowRun = contiguousRun(matrix.row, ROW, allRows);
     this.alongDepth = depthRun % 4 === 0 || (rowRun % 4 !== 0 && depthRun >= rowRun);
     this.#extent = this.#oriented(allRows, k);
     this.#swept = this.#oriented(roundUp(allRows, rows), (ceilDiv(k, chunk) - 1) * chunk + roundUp(chunk, depth));
     this.width = precision === "mixed" ? 8 : 4;
     const types = PIECE_TYPES[matrix.buffer.storage];
     const piece = [8, 4, 2].find((size) => size in types && this.#isAligned(size)) ?? 1;
-    [this.pieces, this.pieceType] = [this.width / piece, types[piece]];
+    this.pieces = this.width / piece;
+    this.pieceType = types[piece];
   }
 
   get lineCount(): number {
@@ -66,7 +62,8 @@ export class Slab {
 
   /** Returns the name of a function of `line` and `piece`, in the whole operand. Past either end it repeats the last. */
   loader(shader: ShaderBuilder): string {
-    const [access, size] = [accessTo(this.#matrix), this.width / this.pieces];
+    const access = accessTo(this.#matrix);
+    const size = this.width / this.pieces;
     const isWritten = isWrittenBy(access.buffer, this.kernel);
     const reach = isWritten ? slotOf([access])! : reachOf([access]);
     const line = Index.axis("line", this.#swept[0]).clamp(this.#extent[0]);
@@ -103,7 +100,8 @@ export class Slab {
   }
 
   #address(line: Index, along: Index): Index {
-    const [[row, depth], matrix] = [this.#oriented(line, along), this.#matrix];
+    const [row, depth] = this.#oriented(line, along);
+    const matrix = this.#matrix;
     return matrix.start.plus(matrix.row.substitute({ [ROW]: row })).plus(matrix.depth.substitute({ [DEPTH]: depth }));
   }
 

@@ -58,7 +58,8 @@ export interface Strip {
 
 /** Adds up the shares of a strip, and finishes it with neighbouring threads on neighbouring columns. */
 export function drain({ rows, stride, place }: Strip, tile: Tile, threads: number, finish: Finish): string {
-  const [across, count] = [tile.columns / 4, (rows * tile.columns) / 4];
+  const across = tile.columns / 4;
+  const count = (rows * tile.columns) / 4;
   const shares = range(tile.shares).map(
     (share) => `bitcast<vec4f>(scratch[(${share * rows}u + row) * ${stride}u + quad])`,
   );
@@ -80,7 +81,9 @@ export function stagedRoutine(
   how: Multiplication,
 ): Routine {
   const { batch, m, n, k, chunk } = kernel;
-  const [down, across, parts] = [ceilDiv(m, tile.rows), ceilDiv(n, tile.columns), ceilDiv(k, chunk)];
+  const down = ceilDiv(m, tile.rows);
+  const across = ceilDiv(n, tile.columns);
+  const parts = ceilDiv(k, chunk);
   const loaders = slabs.map((slab) => slab.loader(shader));
   const sizes = slabs.map((slab) => how.layout(slab).size);
 

@@ -37,14 +37,17 @@ export function subgroupRoutine(
   const { side, subgroupSize } = matrices;
   const [a, b] = slabsOf(kernel, tile);
   const [down, across] = tile.subgroups;
-  const [height, width, share] = [tile.rows / down, tile.columns / across, tile.depth / tile.shares];
+  const height = tile.rows / down;
+  const width = tile.columns / across;
+  const share = tile.depth / tile.shares;
   const { threads } = subgroupNeeds(tile, matrices);
   const eachSum = (line: (sum: string, y: number, x: number) => string): string =>
     lines(height / side, (y) => lines(width / side, (x) => line(`sum${y}_${x}`, y, x)));
 
   const read = (slab: Slab, i: number, step: number): string => {
     const isLeft = slab.name === "a";
-    const [row, depth] = [`(${isLeft ? "top" : "left"} + ${i * side}u)`, `(team * ${share}u + ${step * side}u)`];
+    const row = `(${isLeft ? "top" : "left"} + ${i * side}u)`;
+    const depth = `(team * ${share}u + ${step * side}u)`;
     const [line, along] = slab.alongDepth ? [row, depth] : [depth, row];
     const type = `subgroup_matrix_${isLeft ? "left" : "right"}<f16, ${side}, ${side}>`;
     const order = slab.alongDepth === isLeft ? "row_major" : "col_major";
@@ -58,7 +61,8 @@ ${eachSum((sum, y, x) => `${sum} = subgroupMatrixMultiplyAccumulate(a${y}, b${x}
 }`;
 
   // A matrix's elements belong to no thread in particular, so each row of them passes through workgroup memory.
-  const [rows, stride] = [down * side, tile.columns / 4 + 1];
+  const rows = down * side;
+  const stride = tile.columns / 4 + 1;
   const unload = (y: number, finish: Finish): string => {
     const corner = (x: number): string => `subgroup / ${across}u * ${side * stride}u + left / 4u + ${(x * side) / 4}u`;
     const place = `row / ${side}u * ${height}u + ${y * side}u + row % ${side}u`;

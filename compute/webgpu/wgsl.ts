@@ -57,7 +57,8 @@ export function bindStores(
   lanes: readonly (readonly Store[])[],
   takesFour = lanes.length === 4,
 ): Bindings {
-  const [all, inLanes] = [touchesOf(kernel.stores), touchesOf(lanes.flat())];
+  const all = touchesOf(kernel.stores);
+  const inLanes = touchesOf(lanes.flat());
   const isAligned = ({ index, lookup }: Touch): boolean => index.mod(4).isConstant && (lookup?.stride ?? 0) % 4 === 0;
   const bindings = new Map<Buffer, Binding>();
   for (const buffer of new Set(inLanes.map((touch) => touch.buffer))) {
@@ -160,7 +161,8 @@ export class Block {
   }
 
   #segment({ from, to, body }: Segment): string {
-    const [first, end] = [this.value(from), this.value(to)];
+    const first = this.value(from);
+    const end = this.value(to);
     const total = `segment${this.#lines.length}`;
     const turn = new Block(this.bindings);
     const term = turn.value(body);

@@ -5,16 +5,8 @@ import { type Entries, KeyBatch, NO_OVERFLOW, type Overflow, readWords } from ".
 import { BUCKET_SIZE, bucketsFor, NONE } from "../keys.js";
 import { DeviceTable } from "../table.js";
 import type { Options } from "./options.js";
-import {
-  countOf,
-  type Items,
-  lastCopies,
-  type Lookup,
-  placesWhere,
-  type Rule,
-  type Store,
-  type WholeItems,
-} from "./store.js";
+import { countOf, lastCopies, placesWhere } from "./store.js";
+import type { Items, Lookup, Rule, Store, WholeItems } from "./store.js";
 
 type Sizes = Pick<Options, "dim" | "capacity" | "maxCapacity" | "maxLoadFactor">;
 
@@ -22,7 +14,9 @@ type Sizes = Pick<Options, "dim" | "capacity" | "maxCapacity" | "maxLoadFactor">
 const BATCH_BYTES = 2 ** 27;
 /** Of the scratch table that finds a batch's duplicates. */
 const SCRATCH_BYTES_PER_KEY = 32;
-const [MIN_ROOM, PAGE_KEYS, MAX_KEYS] = [2 ** 10, 2 ** 16, 2 ** 20];
+const MIN_ROOM = 2 ** 10;
+const PAGE_KEYS = 2 ** 16;
+const MAX_KEYS = 2 ** 20;
 
 function createTable(device: Device, capacity: number, dim: number): Promise<DeviceTable> {
   const count = bucketsFor(capacity);
@@ -108,7 +102,8 @@ export class GrowingTable implements Store {
 
   /** All keys and scores, in an order that is the same on every device. */
   async *scan(): AsyncIterable<Entries> {
-    const [{ count }, step] = [this.#table.buckets, this.pageKeys / BUCKET_SIZE];
+    const { count } = this.#table.buckets;
+    const step = this.pageKeys / BUCKET_SIZE;
     for (let first = 0; first < count; first += step) yield this.#table.entries(first, Math.min(step, count - first));
   }
 
@@ -153,7 +148,8 @@ export class GrowingTable implements Store {
     if (this.#capacityFor(Infinity) === this.capacity) return;
     const size = await this.size();
     if (this.#capacityFor(size + countOf(items)) === this.capacity) return;
-    const [found, last] = [await this.contains(items.keys), lastCopies(items.keys)];
+    const found = await this.contains(items.keys);
+    const last = lastCopies(items.keys);
     await this.reserve(size + placesWhere(found.length, (i) => !found[i] && last[i] === i).length);
   }
 

@@ -6,17 +6,8 @@ import { longsOf, pick, wordsOf } from "../keys.js";
 import { checkArray, checkFilter, checkPath, checkVerdict } from "./arguments.js";
 import { GrowingTable } from "./growing-table.js";
 import { check, epochSchema, loadOptionsSchema, type Options, resolveOptions, STRATEGIES } from "./options.js";
-import {
-  countOf,
-  type Items,
-  lastCopies,
-  LITERALLY,
-  pickItems,
-  placesWhere,
-  type Rule,
-  type Store,
-  type WholeItems,
-} from "./store.js";
+import { countOf, lastCopies, LITERALLY, pickItems, placesWhere } from "./store.js";
+import type { Items, Rule, Store, WholeItems } from "./store.js";
 import { TableFile, writeTable } from "./table-file.js";
 import { TieredTable } from "./tiered-table.js";
 import type { Entries, EntryFilter, Found, HashTableOptions, LoadOptions, Overflow } from "./types.js";
@@ -56,7 +47,8 @@ export class HashTable {
         hostCapacity: given.hostCapacity ?? old.hostCapacity,
         device: given.device,
       });
-      [table.#clock, table.#epoch] = [clock, epoch];
+      table.#clock = clock;
+      table.#epoch = epoch;
       await undoOnFailure(table.#restore(file, saved), () => table.close());
       return table;
     });
@@ -138,7 +130,8 @@ export class HashTable {
 
   /** Returns each key's stored row. One that is absent starts with its row of `values`. */
   async findOrInsert(keys: BigUint64Array, values: Float32Array, scores?: BigUint64Array): Promise<Found & Overflow> {
-    const [items, { dim }] = [this.#copyItems(keys, values, scores), this];
+    const items = this.#copyItems(keys, values, scores);
+    const { dim } = this;
     return this.#write(items, async (rule) => {
       const { found, values: rows } = await this.#store.find(items.keys);
       for (const [i, last] of lastCopies(items.keys).entries())
@@ -172,15 +165,18 @@ export class HashTable {
     found: Uint8Array,
     scores?: BigUint64Array,
   ): Promise<Overflow> {
-    const [given, { dim }] = [this.#copyItems(keys, values, scores), this];
+    const given = this.#copyItems(keys, values, scores);
+    const { dim } = this;
     checkArray("found", found, "Uint8Array", keys.length);
     const flags = new Uint8Array(found);
     return this.#write(given, async (rule) => {
       const old = await this.#store.find(given.keys);
       const agreeing = placesWhere(flags.length, (i) => Math.sign(flags[i]) === old.found[i]);
-      const [items, rows] = [pickItems(given, dim, agreeing), pick(old.values, dim, agreeing)];
+      const items = pickItems(given, dim, agreeing);
+      const rows = pick(old.values, dim, agreeing);
       for (const [i, last] of lastCopies(items.keys).entries()) {
-        const [from, adds] = [agreeing[i] * dim, old.found[agreeing[i]]];
+        const from = agreeing[i] * dim;
+        const adds = old.found[agreeing[i]];
         for (let j = 0; j < dim; j++)
           rows[last * dim + j] = adds ? rows[last * dim + j] + given.values[from + j] : given.values[from + j];
       }
@@ -268,7 +264,8 @@ export class HashTable {
     const pages: Uint32Array[] = [];
     for (const tier of this.#tiers) {
       for await (const page of tier.scan()) {
-        const [keys, scores] = [longsOf(page.keys), longsOf(page.scores)];
+        const keys = longsOf(page.keys);
+        const scores = longsOf(page.scores);
         pages.push(filter ? wordsOf(keys.filter((key, i) => checkVerdict(filter(key, scores[i])))) : page.keys);
       }
     }

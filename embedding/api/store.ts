@@ -55,7 +55,9 @@ export function pickItems({ keys, scores, values }: Items, dim: number, places: 
 /** For each place, that of its key's last copy. */
 export function lastCopies(keys: Uint32Array): Int32Array {
   const count = keys.length / 2;
-  const [distinct, numbers, last] = [new DistinctKeys(count), new Int32Array(count), new Int32Array(count)];
+  const distinct = new DistinctKeys(count);
+  const numbers = new Int32Array(count);
+  const last = new Int32Array(count);
   for (let i = 0; i < count; i++) last[(numbers[i] = distinct.add(keys[2 * i], keys[2 * i + 1]))] = i;
   return numbers.map((number) => last[number]);
 }

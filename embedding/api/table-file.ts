@@ -85,7 +85,9 @@ export class TableFile {
   }
 
   async *pages(tier: number, pageKeys: number): AsyncIterable<WholeItems> {
-    const [tensors, { dim }, prefix] = [this.tensors, this.state, PREFIXES[tier]];
+    const tensors = this.tensors;
+    const { dim } = this.state;
+    const prefix = PREFIXES[tier];
     for (let first = 0; first < this.counts[tier]; first += pageKeys) {
       yield {
         keys: new Uint32Array(await tensors.slice(`${prefix}keys`, "U64", first, pageKeys)),

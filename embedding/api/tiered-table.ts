@@ -2,18 +2,8 @@
 
 import { isCount, type Overflow } from "../backend.js";
 import { DistinctKeys, longsOf, pick } from "../keys.js";
-import {
-  countOf,
-  type Items,
-  lastCopies,
-  LITERALLY,
-  type Lookup,
-  pickItems,
-  placesWhere,
-  type Rule,
-  type Store,
-  type WholeItems,
-} from "./store.js";
+import { countOf, lastCopies, LITERALLY, pickItems, placesWhere } from "./store.js";
+import type { Items, Lookup, Rule, Store, WholeItems } from "./store.js";
 
 const COUNT_BITS = { count: 64, epochCount: 32 };
 
@@ -25,7 +15,8 @@ export class TieredTable implements Store {
   ) {}
 
   async contains(keys: Uint32Array): Promise<Uint8Array> {
-    const [near, far] = [await this.near.contains(keys), await this.far.contains(keys)];
+    const near = await this.near.contains(keys);
+    const far = await this.far.contains(keys);
     return near.map((flag, i) => flag | far[i]);
   }
 
@@ -44,7 +35,8 @@ export class TieredTable implements Store {
 
   /** An insert of the keys that are present, with whatever is not given taken from their entries. */
   async assign({ keys, scores, values }: Items, rule: Rule): Promise<Overflow> {
-    const [old, keeps] = [await this.find(keys), rule.scoring === "keep"];
+    const old = await this.find(keys);
+    const keeps = rule.scoring === "keep";
     const items = { keys, scores: keeps ? old.scores : scores, values: values ?? old.values };
     const present = placesWhere(old.found.length, (i) => old.found[i] === 1);
     const lost = await this.insertAndEvict(pickItems(items, this.dim, present), keeps ? LITERALLY : rule);
@@ -79,8 +71,12 @@ export class TieredTable implements Store {
   /** To the near table a far key is new, so one of its copies brings its count along. */
   async #withFarCounts({ keys, scores }: Items, { scoring }: Rule): Promise<Uint32Array | undefined> {
     if (!isCount(scoring)) return scores;
-    const [old, last, sums] = [await this.far.find(keys), lastCopies(keys), scores!.slice()];
-    const [counts, oldCounts, most] = [longsOf(sums), longsOf(old.scores), 2n ** BigInt(COUNT_BITS[scoring]) - 1n];
+    const old = await this.far.find(keys);
+    const last = lastCopies(keys);
+    const sums = scores!.slice();
+    const counts = longsOf(sums);
+    const oldCounts = longsOf(old.scores);
+    const most = 2n ** BigInt(COUNT_BITS[scoring]) - 1n;
     for (const i of placesWhere(last.length, (place) => old.found[place] === 1 && last[place] === place)) {
       const sum = (counts[i] & most) + (oldCounts[i] & most);
       counts[i] = sum < most ? sum : most;

@@ -1,8 +1,8 @@
 // The index in host memory.
 
 import type { HostDevice } from "../../compute/index.js";
-import { type Entries, FROM_BATCH, isCount, type KeyBatch, type KeyIndex, type Scoring } from "../backend.js";
-import { NO_OVERFLOW, type Overflow } from "../backend.js";
+import { FROM_BATCH, isCount, NO_OVERFLOW } from "../backend.js";
+import type { Entries, KeyBatch, KeyIndex, Overflow, Scoring } from "../backend.js";
 import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, NONE, placeOf, SLOT_BYTES, wordsOf } from "../keys.js";
 import { allocateOnHost } from "./rows.js";
 
@@ -97,10 +97,12 @@ export class CpuKeyIndex implements KeyIndex {
   }
 
   async admit(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void> {
-    const [{ slots }, out] = [await this.#open(batch), evicted && (await this.#open(evicted))];
+    const { slots } = await this.#open(batch);
+    const out = evicted && (await this.#open(evicted));
     const merged = this.#merged!;
     const { keys, scores, last, next } = merged;
-    const [holders, residents] = [this.#holders, { keys: this.#keys, scores: this.#scores }];
+    const holders = this.#holders;
+    const residents = { keys: this.#keys, scores: this.#scores };
     const evict = (from: Entries, i: number, source: number): void => {
       this.#overflow[from === residents ? "evicted" : "refused"]++;
       if (!out) return;
@@ -130,13 +132,16 @@ export class CpuKeyIndex implements KeyIndex {
         const head = this.#heads[bucket] - 1;
         this.#heads[bucket] = 0;
         holders.fill(-1);
-        let [best, weakest, isTaken] = [head, NONE, false];
+        let best = head;
+        let weakest = NONE;
+        let isTaken = false;
         for (let i = head; i >= 0; i = next[i] - 1) {
           if ((compare(scores, i, scores, best) || compare(keys, i, keys, best)) > 0) best = i;
           if (weakest === NONE) weakest = this.#weakestOf(bucket);
           if (this.#digests[weakest] !== 0 && !outranks(i, weakest)) continue;
           place(i, weakest);
-          [weakest, isTaken] = [NONE, true];
+          weakest = NONE;
+          isTaken = true;
         }
         if (!isTaken && scoring === "count") place(best, weakest);
         for (let i = head; i >= 0; i = next[i] - 1) if (slots[last[i]] === NONE) evict(merged, i, FROM_BATCH + last[i]);
@@ -205,7 +210,8 @@ export class CpuKeyIndex implements KeyIndex {
 
   #slotOf(low: number, high: number): number {
     const place = placeOf(low, high);
-    const [start, digest] = [this.#bucketOf(place) * BUCKET_SIZE, digestOf(place, high)];
+    const start = this.#bucketOf(place) * BUCKET_SIZE;
+    const digest = digestOf(place, high);
     for (let slot = this.#seek(digest, start, start); slot !== NONE; slot = this.#seek(digest, start, slot + 1))
       if (this.#keys[2 * slot] === low && this.#keys[2 * slot + 1] === high) return slot;
     return NONE;
@@ -213,7 +219,8 @@ export class CpuKeyIndex implements KeyIndex {
 
   /** The first slot with `digest`, from `from` on in the bucket that begins at `start`. It looks at four at a time. */
   #seek(digest: number, start: number, from: number): number {
-    const [words, pattern] = [this.#digestWords, Math.imul(digest, 0x01010101)];
+    const words = this.#digestWords;
+    const pattern = Math.imul(digest, 0x01010101);
     for (let word = from >>> 2; word < (start + BUCKET_SIZE) >>> 2; word++) {
       const differences = words[word] ^ pattern;
       if (((differences - 0x01010101) & ~differences & 0x80808080) === 0) continue;
@@ -228,7 +235,9 @@ export class CpuKeyIndex implements KeyIndex {
     const start = bucket * BUCKET_SIZE;
     const free = this.#seek(0, start, start);
     if (free !== NONE) return free;
-    const [keys, scores, holders] = [this.#keys, this.#scores, this.#holders];
+    const keys = this.#keys;
+    const scores = this.#scores;
+    const holders = this.#holders;
     let weakest = start;
     for (let slot = start + 1; slot < start + BUCKET_SIZE; slot++) {
       const order =
@@ -243,7 +252,8 @@ export class CpuKeyIndex implements KeyIndex {
 
 function merge(given: Entries, { count, clock }: KeyBatch, scoring: Scoring): Merged {
   const distinct = new DistinctKeys(count);
-  const [scores, last] = [new Uint32Array(2 * count), new Int32Array(count)];
+  const scores = new Uint32Array(2 * count);
+  const last = new Int32Array(count);
   const own = wordsOf(BigUint64Array.of(clock));
   for (let copy = 0; copy < count; copy++) {
     const i = distinct.add(given.keys[2 * copy], given.keys[2 * copy + 1]);

@@ -55,7 +55,8 @@ export class CpuRows implements Rows {
   #copiesFor(batch: KeyBatch): Copies {
     const { device, held } = this;
     if (!this.#copies.has(batch)) {
-      const [slots, values] = [device.wordsOf(batch.slots), device.wordsOf(batch.values)];
+      const slots = device.wordsOf(batch.slots);
+      const values = device.wordsOf(batch.values);
       const [read, write] = [false, true].map((writes) =>
         device.compileCopy({ ...held, width: batch.width, slots, values, writes }),
       );

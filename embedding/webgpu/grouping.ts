@@ -38,8 +38,11 @@ export class Grouper {
 
   async run(): Promise<void> {
     const { batch, groups, bySlot } = this;
-    const [shaders, counts, length] = [this.#shaders, this.#cellCount, 2 * this.#cellCount];
-    const [cells, copies] = [writes(this.#cells, "atomic<u32>"), writes(this.#copies, "Copy")];
+    const shaders = this.#shaders;
+    const counts = this.#cellCount;
+    const length = 2 * this.#cellCount;
+    const cells = writes(this.#cells, "atomic<u32>");
+    const copies = writes(this.#copies, "Copy");
     const [starts, ends, order] = [groups.starts, groups.ends, groups.order].map((part) => writes(part, "u32"));
     const unordered = writes(this.#unordered, "u32");
     await this.device.allocate([this.#cells, this.#copies, this.#unordered]);

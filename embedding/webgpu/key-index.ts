@@ -8,16 +8,8 @@
 // The scratch table and the chains' heads are left as zeros, so nothing has to clear them.
 
 import { HASH_WGSL, labelled, range, type ShaderDevice, Variable } from "../../compute/index.js";
-import {
-  type Entries,
-  FROM_BATCH,
-  isCount,
-  type KeyBatch,
-  type KeyIndex,
-  type Overflow,
-  readWords,
-  type Scoring,
-} from "../backend.js";
+import { FROM_BATCH, isCount, readWords } from "../backend.js";
+import type { Entries, KeyBatch, KeyIndex, Overflow, Scoring } from "../backend.js";
 import { BUCKET_SIZE, type Buckets, cellsFor, longsOf } from "../keys.js";
 import { claiming, reads, Shaders, type Source, writes } from "./shader.js";
 
@@ -168,7 +160,8 @@ const REFUSED = SIZE + 3u;`;
 
   /** A batch must always come with the same `evicted`. */
   async admit(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void> {
-    const [scratch, insists] = [await this.#scratchFor(batch), scoring === "count"];
+    const scratch = await this.#scratchFor(batch);
+    const insists = scoring === "count";
     await this.#shaders.run(batch, `resolve ${insists}`, () => this.#resolve(batch, scratch, insists));
     await this.#shaders.run(batch, "confirm", () => this.#confirm(batch));
     if (!evicted) return;

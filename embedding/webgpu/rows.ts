@@ -53,7 +53,8 @@ export class GpuRows implements Rows {
     const group = Math.min(maxStorageBuffers - 2, Math.max(1, Math.floor(DISPATCH_BYTES / maxBufferBytes)));
     for (let start = 0; start < this.pages.length; start += group) {
       const source = (): Source => {
-        const [pages, pageRows] = [this.pages.slice(start, start + group), this.pages[0].shape[0]];
+        const pages = this.pages.slice(start, start + group);
+        const pageRows = this.pages[0].shape[0];
         const cases = pages.map((_, page) => {
           const sides = [`values[thread]`, `page${page}[at]`];
           return `case ${page}u: { ${(direction === "read" ? sides : sides.toReversed()).join(" = ")}; }`;

@@ -17,7 +17,8 @@ export const custom = defineCost({
   options: customShape<CostCode>(),
   regresses: ({ code, with: options }) => !code!(options).predict,
   read([output], { definition, with: options, code }, cost) {
-    const [formulas, [items]] = [code!(options), output.shape];
+    const formulas = code!(options);
+    const [items] = output.shape;
     const run = (formula: () => unknown): t.Tensor => {
       const result = runCustom(definition, items, cost, formula);
       return t.reshape(result, [items, result.size / items]);

@@ -2,15 +2,8 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import {
-  classWeights,
-  type CostContext,
-  defineCost,
-  logisticLoss,
-  type Reading,
-  readLogits,
-  softLogisticLoss,
-} from "./cost.js";
+import { classWeights, defineCost, logisticLoss, readLogits, softLogisticLoss } from "./cost.js";
+import type { CostContext, Reading } from "./cost.js";
 
 export const crossEntropy = defineCost({
   type: "crossEntropy",

@@ -102,7 +102,8 @@ export const ctc = defineCost({
       loss({ tensor, items }) {
         // A path's states are a blank, the first label, a blank, and so on: [rows, width] of symbols.
         const { steps, lengths } = items.sequence!;
-        const [rows, width] = [lengths.size, 2 * steps + 1];
+        const rows = lengths.size;
+        const width = 2 * steps + 1;
         const labels = t.transpose(t.reshape(t.add(tensor, 1), [steps, rows]));
         const states = t.pad(t.interleave(labels, 1, 2), 1, 1, 0);
         const back = (x: t.Tensor, by: number): t.Tensor => t.pad(x, 1, by, -by, NEVER);

@@ -5,17 +5,8 @@ import * as t from "../../compute/index.js";
 import { pick, type Reading, softLogisticLoss } from "../costs/cost.js";
 import { count } from "../layers/layer.js";
 import { largestScale } from "../scaling.js";
-import {
-  copiesIn,
-  defineEvaluator,
-  type Evidence,
-  f1Of,
-  meanOf,
-  ratio,
-  sumOf,
-  type Tally,
-  weightedSum,
-} from "./evaluator.js";
+import { copiesIn, defineEvaluator, f1Of, meanOf, ratio, sumOf, weightedSum } from "./evaluator.js";
+import type { Evidence, Tally } from "./evaluator.js";
 
 const PROBABILITIES = "a cost that gives each class a probability";
 
@@ -103,7 +94,8 @@ function tallies({ observed, label, size, weights }: Evidence, isMultiple: boole
       all[expected].actual += weight;
       all[found].right += weight * Number(found === expected);
     } else {
-      const [tally, holds] = [all[i % size], Number(expected > 0.5)];
+      const tally = all[i % size];
+      const holds = Number(expected > 0.5);
       tally.predicted += weight * found;
       tally.actual += weight * holds;
       tally.right += weight * found * holds;

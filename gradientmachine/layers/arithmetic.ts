@@ -146,7 +146,8 @@ export const cosSim = defineLayer({
     size: count.default(1).describe("The number of vectors in b, one after another. Each gives an output."),
   },
   build([a, b], { scale, size }, layer) {
-    const [rows, width] = [a.shape[0], rowSize(a)];
+    const rows = a.shape[0];
+    const width = rowSize(a);
     if (rowSize(b) !== size * width) {
       layer.refuse("input", `expected a second input of ${size * width} values, found ${describeRow(b)}`);
     }
@@ -165,7 +166,8 @@ export const outProd = defineLayer({
   options: {},
   build(inputs) {
     const [a, b] = inputs.map(flattenRows);
-    const [[rows, m], [, n]] = [a.shape, b.shape];
+    const [rows, m] = a.shape;
+    const [, n] = b.shape;
     return t.reshape(t.mul(t.reshape(a, [rows, m, 1]), t.reshape(b, [rows, 1, n])), [rows, m * n]);
   },
 });
@@ -194,7 +196,8 @@ export const convShift = defineLayer({
   options: {},
   build(inputs, _, layer) {
     const [x, kernel] = inputs.map(flattenRows);
-    const [[rows, width], [, taps]] = [x.shape, kernel.shape];
+    const [rows, width] = x.shape;
+    const [, taps] = kernel.shape;
     if (taps % 2 === 0 || taps > width) {
       layer.refuse("input", `expected a kernel of an odd length, at most ${width}, found ${taps}`);
     }

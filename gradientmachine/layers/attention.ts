@@ -67,7 +67,8 @@ function multihead(
   const { heads, dropout } = options;
   const mask = visible(source, layer);
   const [queries, keys] = [query, source].map(stacked);
-  const [[steps, rows, width], [tokens]] = [queries.shape, keys.shape];
+  const [steps, rows, width] = queries.shape;
+  const [tokens] = keys.shape;
   if (keys.shape[2] !== width)
     layer.refuse("input", `expected inputs of one size, found ${width} and ${keys.shape[2]}`);
   if (width % heads !== 0) layer.refuse("heads", `expected a divisor of the ${width} features, found ${heads}`);

@@ -49,7 +49,8 @@ export const tensor = defineLayer({
   options: { size: outputs, bias },
   build(inputs, { size, bias }, layer) {
     const [a, b] = inputs.map(flattenRows);
-    const [[rows, m], [, n]] = [a.shape, b.shape];
+    const [rows, m] = a.shape;
+    const [, n] = b.shape;
     const start = scaledUniform(m);
     const weight = t.reshape(layer.parameter("weight", [size, m, n], start), [size * m, n]);
     const terms = t.mul(t.reshape(t.inner(b, weight), [rows, size, m]), t.reshape(a, [rows, 1, m]));

@@ -36,7 +36,8 @@ export function imageSize(x: t.Tensor, layer: LayerContext): t.Pair {
 
 export function expectToFit(window: t.Pair, room: t.Pair, layer: LayerContext): void {
   if (window.every((side, axis) => side <= room[axis])) return;
-  const [expected, found] = [room.join(" × "), window.join(" × ")];
+  const expected = room.join(" × ");
+  const found = window.join(" × ");
   layer.refuse("size", `expected a window that fits the padded input, ${expected}, found ${found}`);
 }
 

@@ -127,7 +127,8 @@ export const crop = defineLayer({
   },
   passesOn: allSources,
   build([x], options, layer) {
-    const [room, size] = [imageSize(x, layer), pair(options.size)];
+    const room = imageSize(x, layer);
+    const size = pair(options.size);
     expectToFit(size, room, layer);
     const offset = pair(options.offset ?? centred(size, room));
     const most = eachAxis((axis) => room[axis] - size[axis]);

@@ -56,7 +56,8 @@ export const layerNorm = defineLayer({
   tensors: "weight, bias",
   options: { epsilon, bias },
   build([x], { epsilon, bias }, layer) {
-    const [axes, shape] = [[channelAxis(x)], x.shape.slice(-1)];
+    const axes = [channelAxis(x)];
+    const shape = x.shape.slice(-1);
     const centred = t.sub(x, t.mean(x, axes));
     const precision = t.div(1, t.sqrt(t.add(t.mean(t.square(centred), axes), epsilon)));
     const y = t.mul(t.mul(centred, precision), layer.parameter("weight", shape, filledWith(1)));

@@ -79,7 +79,8 @@ function advance(
     const gates = t.reshape(all, [tokens, cell.gates, size]);
     return t.range(cell.gates).map((gate) => t.reshape(t.slice(gates, 1, gate, 1), [tokens, size]));
   };
-  const [fromInput, fromState] = [project(flattenRows(x), "ih"), project(states[0], "hh")];
+  const fromInput = project(flattenRows(x), "ih");
+  const fromState = project(states[0], "hh");
   return cell.advance({ fromInput, fromState, gatesOf, states, vector: (name) => parameter(name, size) });
 }
 

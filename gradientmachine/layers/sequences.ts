@@ -4,15 +4,8 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { asTokens, byStep, describeRow, flattenRows, perRow } from "../rows.js";
 import { bias, margin, poolTokens } from "./common.js";
-import {
-  allSources,
-  count,
-  defineLayer,
-  EVERY_TOKEN,
-  type LayerContext,
-  scaledUniform,
-  standardNormal,
-} from "./layer.js";
+import { allSources, count, defineLayer, EVERY_TOKEN, scaledUniform, standardNormal } from "./layer.js";
+import type { LayerContext } from "./layer.js";
 
 export const positions = defineLayer({
   type: "positions",
@@ -24,9 +17,11 @@ export const positions = defineLayer({
   },
   build([tokens], { learned }, layer) {
     const x = flattenRows(tokens);
-    const [{ input, steps }, width] = [layer.sequence!, x.shape[1]];
+    const { input, steps } = layer.sequence!;
+    const width = x.shape[1];
     const wave = (i: number): number => {
-      const [place, feature] = [Math.floor(i / width), i % width];
+      const place = Math.floor(i / width);
+      const feature = i % width;
       return (feature % 2 ? Math.cos : Math.sin)(place / 10_000 ** ((feature - (feature % 2)) / width));
     };
     if (learned) layer.demand({ input, longest: learned, why: `the places of layer ${layer.name}` });

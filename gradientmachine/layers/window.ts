@@ -67,7 +67,8 @@ export function cutWindow(images: t.Tensor, window: Window, noise?: (shape: t.Sh
 function pickWindow(x: t.Tensor, axis: number, size: number, stride: number, draw: t.Tensor): t.Tensor {
   const all = t.windows(x, axis, size, stride);
   const choices = all.shape[axis];
-  const [point, place] = [perRow(t.min(t.mul(draw, choices), choices - 0.5), all), t.places(all, [axis])];
+  const point = perRow(t.min(t.mul(draw, choices), choices - 0.5), all);
+  const place = t.places(all, [axis]);
   const isPicked = t.sub(t.less(point, t.add(place, 1)), t.less(point, place));
   return t.reshape(t.sum(t.where(isPicked, all, 0), [axis]), x.shape.with(axis, size));
 }

@@ -2,12 +2,12 @@
 
 import { setImmediate } from "node:timers/promises";
 import { type Device, range } from "../../compute/index.js";
+import { addUp, type Sharing, sumOverSlices } from "../slices.js";
 import type { LinearOptions, Standing } from "../solvers.js";
 import { Crew } from "./cpu/crew.js";
 import { type Plan, planFor } from "./plan.js";
 import { type Examples, GRAM_BLOCK, gramRow, newtonStep, type Part, type Problem } from "./problem.js";
 import { ordersOf } from "./selectors.js";
-import { addUp, type Sharing, sumOverSlices } from "../slices.js";
 import { GpuPart } from "./webgpu/part.js";
 
 /** A round of shotgun that raises the objective is halved at most this often, and then undone. */
@@ -75,7 +75,9 @@ export class Booster {
   }
 
   get standing(): Standing {
-    const [{ loss, features, groups, l1, l2 }, { totalWeight }, { weights }] = [this.#problem, this.setup, this];
+    const { loss, features, groups, l1, l2 } = this.#problem;
+    const { totalWeight } = this.setup;
+    const { weights } = this;
     let penalty = 0;
     for (let i = 0; i < features * groups; i++)
       penalty += l1 * Math.abs(weights[i]) + (l2 * weights[i] * weights[i]) / 2;
@@ -86,7 +88,8 @@ export class Booster {
 
   async round(): Promise<void> {
     const { weights } = this;
-    const [before, { objective }] = [weights.slice(), this.standing];
+    const before = weights.slice();
+    const { objective } = this.standing;
     this.#sums = await this.#descend();
 
     let isUndone = false;
@@ -113,7 +116,8 @@ export class Booster {
   }
 
   async #descend(): Promise<Float64Array> {
-    const [{ features, groups, rate }, { plan, weights }] = [this.#problem, this];
+    const { features, groups, rate } = this.#problem;
+    const { plan, weights } = this;
     const [shifts, totals] = [0, 1].map(() => new Float32Array(2 * groups));
     for (const group of this.setup.hasBias ? range(groups) : []) {
       const [gradient, curvature] = this.#sums.subarray(1 + 2 * group);
@@ -137,7 +141,8 @@ export class Booster {
 
   /** Steps each of `order` in turn. Since h is fixed, a block's cross terms tell exactly what each step does to the rest. */
   async #sweep(order: Uint32Array): Promise<void> {
-    const [problem, { weights }] = [this.#problem, this];
+    const problem = this.#problem;
+    const { weights } = this;
     if (this.#lone?.sweep) return this.#lone.sweep(weights, order);
     const { groups, features, rate } = problem;
     const picks = order.length / groups;
@@ -149,8 +154,10 @@ export class Booster {
       const gram = await this.#sum(groups * gramRow(count), (part) => part.gram(block));
       const changes = new Float32Array(block.length);
       block.forEach((feature, i) => {
-        const [group, j] = [Math.floor(i / count), i % count];
-        const [row, at] = [group * gramRow(count) + gramRow(j), group * features + feature];
+        const group = Math.floor(i / count);
+        const j = i % count;
+        const row = group * gramRow(count) + gramRow(j);
+        const at = group * features + feature;
         let gradient = gram[row + j + 1];
         for (let k = 0; k < j; k++) gradient += gram[row + k] * changes[i - j + k];
         changes[i] = rate * newtonStep(problem, gradient, gram[row + j], weights[at]);
@@ -165,12 +172,12 @@ export class Booster {
    * The bias takes back the mean of what that does to the margins, which is most of what the features have in common.
    */
   async #fire(first: number, end: number, totals: Float32Array): Promise<void> {
-    const [{ groups, features, l1, l2, rate }, { weights }, count] = [this.#problem, this, end - first];
+    const { groups, features, l1, l2, rate } = this.#problem;
+    const { weights } = this;
+    const count = end - first;
     const { slopes, steps } = await this.#newtonSteps(first, end);
-    const [moves, lengths] = [
-      await this.#sum(2 * groups, (part) => part.aim(first, steps)),
-      new Float32Array(2 * groups),
-    ];
+    const moves = await this.#sum(2 * groups, (part) => part.aim(first, steps));
+    const lengths = new Float32Array(2 * groups);
     for (const group of range(groups)) {
       const offset = totals[2 * group + 1] > 0 ? -moves[2 * group + 1] / totals[2 * group + 1] : 0;
       let curvature = moves[2 * group] + offset * moves[2 * group + 1];
@@ -194,7 +201,8 @@ export class Booster {
   /** For each group, its `count` features with the largest steps. Of equals, the lowest comes first. */
   async #largestSteps(count: number): Promise<Uint32Array> {
     const { groups, features } = this.#problem;
-    const [{ steps }, chosen] = [await this.#newtonSteps(0, features), new Uint32Array(groups * count)];
+    const { steps } = await this.#newtonSteps(0, features);
+    const chosen = new Uint32Array(groups * count);
     for (const group of range(groups)) {
       const sizes = steps.subarray(group * features, (group + 1) * features).map(Math.abs);
       const ranked =
@@ -207,7 +215,8 @@ export class Booster {
   }
 
   async #newtonSteps(first: number, end: number): Promise<{ slopes: Float64Array; steps: Float32Array }> {
-    const [problem, count] = [this.#problem, end - first];
+    const problem = this.#problem;
+    const count = end - first;
     const slopes = await this.#sum(2 * problem.groups * count, (part) => part.slopes(first, end));
     const steps = new Float32Array(problem.groups * count);
     for (let i = 0; i < steps.length; i++) {

@@ -1,8 +1,8 @@
 // Chooses, from the options and all the rows, how a round goes through the features.
 import { ceilDiv } from "../../compute/index.js";
+import { type Sharing, sumOverSlices } from "../slices.js";
 import type { LinearOptions } from "../solvers.js";
 import type { Examples } from "./problem.js";
-import { type Sharing, sumOverSlices } from "../slices.js";
 
 export type Plan =
   | { readonly kind: "ordered" }
@@ -20,7 +20,8 @@ const SAMPLE = 1 << 20;
 
 /** An estimate of each feature's entries. */
 function sampleSizes({ starts, entries }: Examples, features: number): Uint32Array {
-  const [sizes, stride] = [new Uint32Array(features), Math.max(1, ceilDiv(entries.length / 2, SAMPLE))];
+  const sizes = new Uint32Array(features);
+  const stride = Math.max(1, ceilDiv(entries.length / 2, SAMPLE));
   for (let row = 0; row + 1 < starts.length; row += stride)
     for (let entry = starts[row]; entry < starts[row + 1]; entry++) sizes[entries[2 * entry]] += stride;
   return sizes;

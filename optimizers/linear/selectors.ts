@@ -52,7 +52,8 @@ export function* ordersOf(
   groups: number,
   seed: number,
 ): Generator<Uint32Array, never> {
-  const [random, orders] = [new MersenneTwister(seed), new Uint32Array(groups * count).map((_, i) => i % count)];
+  const random = new MersenneTwister(seed);
+  const orders = new Uint32Array(groups * count).map((_, i) => i % count);
   for (;;) {
     if (selector === "random") for (let i = 0; i < orders.length; i++) orders[i] = random.next() % count;
     if (selector === "shuffle") {

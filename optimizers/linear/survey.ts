@@ -1,7 +1,7 @@
 // What the labels of all the rows give before the first round: their total weight, and a base margin.
 
-import type { Examples, Loss, Problem } from "./problem.js";
 import { type Sharing, sumOverSlices } from "../slices.js";
+import type { Examples, Loss, Problem } from "./problem.js";
 
 /** The margin that predicts `score`, which for `logistic` is a probability. It rounds where XGBoost does. */
 export function marginOf(loss: Loss, score: number): number {
@@ -39,7 +39,8 @@ export async function surveyLabels(
   if (positiveWeight === 1) return { weight, base: marginOf(loss, parts[1] / weight) };
   // One Newton step from a margin of zero.
   const extra = (positiveWeight - 1) * parts[0];
-  const [total, labelled] = [weight + extra, parts[1] + extra];
+  const total = weight + extra;
+  const labelled = parts[1] + extra;
   const [gradient, curvature] = loss === "squared" ? [-labelled, total] : [total / 2 - labelled, total / 4];
   return { weight, base: Math.fround(-gradient / Math.max(curvature, 1e-6)) };
 }

@@ -82,7 +82,8 @@ export class Search {
     if (this.state.objectives.length > 0) {
       pairs = pairs.slice(Number(pairs.length === history));
       const free = range(history).find((pair) => !pairs.includes(pair))!;
-      const [s, y] = [`s${free}`, `y${free}`];
+      const s = `s${free}`;
+      const y = `y${free}`;
       const [, , sy, ss, yy] = await this.operate([
         combine(s, 1, "trial", -1, "weight"),
         combine(y, 1, "trialGradient", -1, "gradient"),
@@ -103,7 +104,8 @@ export class Search {
 
   /** `promise` is the share of the objective by which the trial should have lowered it. */
   async #reject(promise: number): Promise<boolean> {
-    const [{ step, rejections, pairs }, { backoff, maxBackoffs }] = [this.state, this.options];
+    const { step, rejections, pairs } = this.state;
+    const { backoff, maxBackoffs } = this.options;
     this.state = { ...this.state, step: step * backoff, rejections: rejections + 1 };
     if (rejections < maxBackoffs && !(Math.abs(promise) < RESOLUTION)) return false;
     return pairs.length === 0 || !(await this.#aim([]));
@@ -118,7 +120,8 @@ export class Search {
 
     const terms: { s: string; y: string; sy: number; yy: number; alpha: number }[] = [];
     for (const pair of pairs.toReversed()) {
-      const [s, y] = [`s${pair}`, `y${pair}`];
+      const s = `s${pair}`;
+      const y = `y${pair}`;
       const [along, sy, yy] = await ask(dot(s, "direction"), dot(s, y), dot(y, y));
       terms.unshift({ s, y, sy, yy, alpha: along / sy });
       pending = [combine("direction", 1, "direction", -along / sy, y)];

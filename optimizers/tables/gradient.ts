@@ -14,7 +14,9 @@ export interface SparseGradient {
 export function merge(parts: readonly SparseGradient[], size: number): SparseGradient {
   if (parts.length === 1) return parts[0];
   const room = parts.reduce((sum, { counts }) => sum + counts.length, 0);
-  const [distinct, counts, values] = [new DistinctKeys(room), new Uint32Array(room), new Float32Array(room * size)];
+  const distinct = new DistinctKeys(room);
+  const counts = new Uint32Array(room);
+  const values = new Float32Array(room * size);
   for (const part of parts) {
     for (let i = 0; i < part.counts.length; i++) {
       const row = distinct.add(part.keys[2 * i], part.keys[2 * i + 1]);
@@ -41,7 +43,8 @@ export const EXPONENTS = 256;
  * them in any order.
  */
 export function squaresOf({ values }: SparseGradient, size: number): Float64Array {
-  const [sums, row] = [new Float64Array(EXPONENTS), new Float32Array(1)];
+  const sums = new Float64Array(EXPONENTS);
+  const row = new Float32Array(1);
   const bits = new Uint32Array(row.buffer);
   for (let start = 0; start < values.length; start += size) {
     let sum = 0;

@@ -2,15 +2,8 @@
 
 import { z } from "zod";
 import { ceilDiv, hashWords, type Variable } from "../../compute/index.js";
-import {
-  BUCKET_SIZE,
-  type Buckets,
-  bucketsFor,
-  type KeyGroups,
-  MAX_CAPACITY,
-  placeOf,
-  SLOT_BYTES,
-} from "../../embedding/index.js";
+import { BUCKET_SIZE, bucketsFor, MAX_CAPACITY, placeOf, SLOT_BYTES } from "../../embedding/index.js";
+import type { Buckets, KeyGroups } from "../../embedding/index.js";
 import { distributionSchema } from "../distributions.js";
 import { type OptimizerOptions, optimizerSchema } from "../options.js";
 import { ruleFor, settingsOf } from "../rules.js";

@@ -1,8 +1,8 @@
 // One shard of a store on a device: a hash table, or an array whose keys are its rows' numbers.
 
 import { ceilDiv, type Device } from "../../compute/index.js";
-import { allocateRows, DeviceTable, type Entries, KeyBatch, NONE } from "../../embedding/index.js";
-import { NO_OVERFLOW, type Overflow, readWords, type Rows, type Scoring } from "../../embedding/index.js";
+import { allocateRows, DeviceTable, KeyBatch, NO_OVERFLOW, NONE, readWords } from "../../embedding/index.js";
+import type { Entries, Overflow, Rows, Scoring } from "../../embedding/index.js";
 import { bucketsOf, bytesOf, type ShardNumber, type StoreShape, widthOf } from "./shape.js";
 
 /** The buckets that are listed at a time. Their keys and scores take at most 1 MiB. */
@@ -24,7 +24,8 @@ export class Store {
   readonly #batches = new Map<number, KeyBatch>();
 
   static async create(device: Device, shape: StoreShape, shard: ShardNumber): Promise<Store> {
-    const [width, label] = [widthOf(shape), `table ${shape.name}`];
+    const width = widthOf(shape);
+    const label = `table ${shape.name}`;
     if (shape.capacity === undefined)
       return new Store(
         device,
@@ -88,7 +89,8 @@ export class Store {
   /** `size` values from `start` on of each key's row, or zeros. */
   async readRows(keys: Uint32Array, start = 0, size = this.width): Promise<Found> {
     const count = keys.length / 2;
-    const [values, found] = [new Float32Array(count * size), new Uint8Array(count)];
+    const values = new Float32Array(count * size);
+    const found = new Uint8Array(count);
     for (const [first, some] of this.#inPieces(keys)) {
       const batch = await this.batchOf(roomFor(some.length / 2));
       await this.find(batch, some);

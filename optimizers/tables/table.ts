@@ -103,13 +103,15 @@ export class SparseTable {
   }
 
   async #find(lookup: Lookup, clock: Clock): Promise<KeyBatch> {
-    const [[store], age] = [this.stores, this.settings.earlierSteps + clock.step];
+    const [store] = this.stores;
+    const age = this.settings.earlierSteps + clock.step;
     if (clock.step !== this.#clock?.step || clock.pass !== this.#clock.pass) {
       const scalars = this.#formulas.scalarsAt(clock, age);
       this.device.write(this.#formulas.scalars, Float32Array.from(Object.values(scalars)));
       this.#clock = clock;
     }
-    const [{ keys, groups }, batch] = [lookup, await store.batchOf(lookup.rows.shape[0])];
+    const { keys, groups } = lookup;
+    const batch = await store.batchOf(lookup.rows.shape[0]);
     const isArray = this.shape.capacity === undefined;
     await (groups && isArray ? store.findIds(batch, keys) : store.find(batch, keys, BigInt(age + 1)));
     if (groups && this.device.kind === "webgpu") {
@@ -128,7 +130,8 @@ export class SparseTable {
   }
 
   async #lookupOf(keys: Uint32Array, counts: Uint32Array): Promise<Lookup> {
-    const [room, { name, size }] = [roomFor(keys.length / 2), this.shape];
+    const room = roomFor(keys.length / 2);
+    const { name, size } = this.shape;
     if (!this.#lookups.has(room)) {
       const [rows, gradient] = t.labelled(`table ${name}`, () => [0, 1].map(() => new t.Variable([room, size])));
       await this.device.allocate([rows, gradient]);

@@ -2,7 +2,7 @@
 import papa from "papaparse";
 import { beforeAll, describe, expect, test } from "vitest";
 import { openDevice } from "../../dist/compute/index.js";
-import { Model } from "../../dist/trainer/index.js";
+import { Model } from "../../dist/inference/index.js";
 import { Workspace } from "../support/cli.js";
 import { eventsOf, outputOf, refusalOf } from "../support/here.js";
 import { trainHere } from "../support/runs.js";

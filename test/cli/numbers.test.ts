@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { shortest } from "../../dist/trainer/decimals.js";
+import { shortest } from "../../dist/inference/decimals.js";
 import { Random } from "../../dist/compute/index.js";
 
 const digitsOf = (value: number): number => value.toExponential().replace(/e.*|\D/g, "").length;

@@ -5,8 +5,8 @@ import { readFile } from "node:fs/promises";
 import { resolve } from "node:path";
 import { describe, expect, test } from "vitest";
 import { writeOutFile } from "../../dist/cli/out-file.js";
-import { parseOverride } from "../../dist/trainer/index.js";
-import { loadJob } from "../../dist/trainer/job/load.js";
+import { parseOverride } from "../../dist/job/index.js";
+import { loadJob } from "../../dist/job/load.js";
 import { Workspace } from "../support/cli.js";
 import { LINEAR_JOB } from "../support/runs.js";
 

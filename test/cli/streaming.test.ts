@@ -1,7 +1,8 @@
 // Whole runs on data that streams, or that has bad rows.
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { parseOverride, runJob } from "../../dist/trainer/index.js";
+import { parseOverride } from "../../dist/job/index.js";
+import { runJob } from "../../dist/launch/index.js";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, factsOf, HEART_JOB, heartFiles, resumesAsUnbroken, trainHere } from "../support/runs.js";
 

@@ -4,11 +4,12 @@ import { promisify } from "node:util";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { CollectiveError, Communicator, createUniqueId } from "../../dist/collective/api.js";
-import { Clique } from "../../dist/collective/index.js";
+import { PeerMesh } from "../../dist/collective/index.js";
 import { meet, parseId } from "../../dist/collective/rendezvous.js";
 import { range } from "../../dist/compute/index.js";
 import { services } from "../../dist/proto/index.js";
-import { connect, Deferred, ThreadCarrier, toBytes, toFloats } from "../../dist/rpc/index.js";
+import { connect, ThreadCarrier, toBytes, toFloats } from "../../dist/rpc/index.js";
+import { Deferred } from "../../dist/util/index.js";
 import { importing, startChild } from "../support/child.js";
 import { hasSignals } from "../support/cli.js";
 import { onEach, ranksOf } from "./support.js";
@@ -205,14 +206,14 @@ test("at a deadline, a recv says who has not sent", async () => {
 
 test("a rank that gave a communicator up before another came to it is not taken for lost", async () => {
   const [id, options] = [parseId(await createUniqueId())!, { role: "rank", timeoutSeconds: 30, threads: 0 }];
-  const [early, late] = await Promise.all([0, 1].map((rank) => Clique.join(id, rank, 2, options)));
+  const [early, late] = await Promise.all([0, 1].map((rank) => PeerMesh.join(id, rank, 2, options)));
   await early.subset("both", [0, 1]).abort("never mind");
   const smaller = late.subset("both", [0, 1]);
   expect(await failureOf(smaller.guard(new Deferred().promise))).toMatchObject({
     message: "rank 0 has left the communicator",
     lost: [],
   });
-  await Promise.all([early, late, smaller].map((clique) => clique.close()));
+  await Promise.all([early, late, smaller].map((mesh) => mesh.close()));
 });
 
 test("an abort reaches every rank, with its reason", async () => {

@@ -6,7 +6,7 @@ import { cpuQuota } from "../../dist/compute/cores.js";
 import { openDevice } from "../../dist/compute/index.js";
 import { visibleShare } from "../../dist/compute/visible-devices.js";
 import { whyNoMatrices } from "../../dist/compute/webgpu/mixed.js";
-import { examine } from "../../dist/trainer/doctor.js";
+import { examine } from "../../dist/tools/doctor.js";
 import { describeOn } from "../support/devices.js";
 import { scratchFolder } from "../support/scratch.js";
 

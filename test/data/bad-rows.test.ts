@@ -1,6 +1,6 @@
 // `data.maxBadRows`: what is skipped is recorded, and is otherwise as if it had never been in the file.
 import { describe, expect, test } from "vitest";
-import type { Encoding } from "../../dist/trainer/data/index.js";
+import type { Encoding } from "../../dist/data/index.js";
 import { load, plain, refusal, reread, write } from "./support.js";
 
 const inputs = {

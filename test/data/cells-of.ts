@@ -1,7 +1,7 @@
 // Reads a file's cells as a format gives them, before any input sees them.
 
-import type { Row } from "../../dist/trainer/data/cells.js";
-import { dataSchema, readChunks } from "../../dist/trainer/data/formats/index.js";
+import type { Row } from "../../dist/data/cells.js";
+import { dataSchema, readChunks } from "../../dist/data/formats/index.js";
 
 export interface Cells {
   names?: readonly string[];

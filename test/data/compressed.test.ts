@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { readBytes, withoutCompression } from "../../dist/trainer/data/files.js";
-import { sourceOf } from "../../dist/trainer/draft/source.js";
+import { readBytes, withoutCompression } from "../../dist/data/files.js";
+import { sourceOf } from "../../dist/tools/init/source.js";
 import { cellsOf } from "./cells-of.js";
 import { fixture, refusal, write } from "./support.js";
 

@@ -2,8 +2,8 @@ import fc from "fast-check";
 import { gzipSync } from "node:zlib";
 import papa from "papaparse";
 import { describe, expect, test } from "vitest";
-import { splitSimple } from "../../dist/trainer/data/formats/csv-simple.js";
-import { parseNumber } from "../../dist/trainer/data/numerals.js";
+import { splitSimple } from "../../dist/data/formats/csv-simple.js";
+import { parseNumber } from "../../dist/data/numerals.js";
 import { load, plain, refusal, reread, write, type Inputs, type Loaded } from "./support.js";
 
 const named = { x: { type: "dense", columns: ["width", "mass"] }, label: { type: "class", column: "kind" } };

@@ -1,7 +1,7 @@
 import { gzipSync } from "node:zlib";
 import { expect, test } from "vitest";
-import { readText } from "../../dist/trainer/data/files.js";
-import { dataSchema } from "../../dist/trainer/data/index.js";
+import { readText } from "../../dist/data/files.js";
+import { dataSchema } from "../../dist/data/index.js";
 import { cellsOf } from "./cells-of.js";
 import { refusal, write } from "./support.js";
 

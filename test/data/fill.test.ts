@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { inputSchema } from "../../dist/trainer/data/index.js";
+import { inputSchema } from "../../dist/data/index.js";
 import { load, plain, refusal, reread, write, type Loaded } from "./support.js";
 
 const table = (options: object, rows: string): Promise<Loaded> =>

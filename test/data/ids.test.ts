@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { readRows } from "../../dist/trainer/data/index.js";
+import { readRows } from "../../dist/data/index.js";
 import { load, plain, refusal, reread, sequences, write, type Loaded } from "./support.js";
 
 const constraints = [{ input: "x", below: 5, why: "the rows of layer embed" }];

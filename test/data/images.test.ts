@@ -1,7 +1,7 @@
 import { cpSync, mkdirSync, mkdtempSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
-import { inputSchema, specOf } from "../../dist/trainer/data/index.js";
+import { inputSchema, specOf } from "../../dist/data/index.js";
 import { fixture, folder, load, plain, refusal, reread, write } from "./support.js";
 
 const photo = (name: string): string => fixture(`written/photos/${name}`);

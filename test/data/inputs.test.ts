@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { inputSchema } from "../../dist/trainer/data/index.js";
+import { inputSchema } from "../../dist/data/index.js";
 import { load, plain, refusal, write, type Loaded } from "./support.js";
 
 /** Loads an input `x` from lines of a file, separated here by spaces. */

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { sourceOf, tableOf } from "../../dist/trainer/draft/source.js";
+import { sourceOf, tableOf } from "../../dist/tools/init/source.js";
 import { cellsOf } from "./cells-of.js";
 import { load, refusal, write } from "./support.js";
 

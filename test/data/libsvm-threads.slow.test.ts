@@ -1,14 +1,14 @@
 import { gzipSync } from "node:zlib";
 import { expect, test, vi } from "vitest";
 import { Random } from "../../dist/compute/index.js";
-import { mapAhead } from "../../dist/trainer/data/ahead.js";
-import { groupRows } from "../../dist/trainer/data/formats/groups.js";
-import { readOnThreads } from "../../dist/trainer/data/formats/libsvm.js";
-import { threadsFor } from "../../dist/trainer/data/formats/libsvm-scan.js";
-import { readRows } from "../../dist/trainer/data/index.js";
-import { limits } from "../../dist/trainer/data/limits.js";
-import { joinRows } from "../../dist/trainer/data/rows.js";
-import { Thread } from "../../dist/trainer/data/thread.js";
+import { mapAhead } from "../../dist/data/ahead.js";
+import { groupRows } from "../../dist/data/formats/groups.js";
+import { readOnThreads } from "../../dist/data/formats/libsvm.js";
+import { threadsFor } from "../../dist/data/formats/libsvm-scan.js";
+import { readRows } from "../../dist/data/index.js";
+import { limits } from "../../dist/data/limits.js";
+import { joinRows } from "../../dist/data/rows.js";
+import { WorkerClient } from "../../dist/util/worker-client.js";
 import { load, refusal, write } from "./support.js";
 
 const MiB = 2 ** 20;
@@ -158,10 +158,10 @@ test("a small file starts no thread", async () => {
 });
 
 test("a thread that fails refuses what it was asked, and all that follows", async () => {
-  const thread = new Thread(new URL("data:text/javascript,throw new Error('no memory')"));
-  await expect(thread.ask(1)).rejects.toThrow("no memory");
-  await expect(thread.ask(2)).rejects.toThrow("no memory");
-  await thread.end();
+  const thread = new WorkerClient(new URL("data:text/javascript,throw new Error('no memory')"), "a thread");
+  await expect(thread.call(1)).rejects.toThrow("no memory");
+  await expect(thread.call(2)).rejects.toThrow("no memory");
+  await thread.close();
 });
 
 test("no more work is under way than is allowed", async () => {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { readRows } from "../../dist/trainer/data/index.js";
+import { readRows } from "../../dist/data/index.js";
 import { heartScale, load, plain, refusal, reread, write, type Loaded } from "./support.js";
 
 function libsvm(train: string, options: object = {}): Promise<Loaded> {

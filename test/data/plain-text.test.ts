@@ -2,7 +2,7 @@ import { basename } from "node:path";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { dataSchema } from "../../dist/trainer/data/index.js";
+import { dataSchema } from "../../dist/data/index.js";
 import { load, refusal, reread, sequences, write } from "./support.js";
 
 async function rows(options: object, train: string, column = "text"): Promise<string[]> {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { inputSchema, specOf, spellingOf } from "../../dist/trainer/data/index.js";
+import { inputSchema, specOf, spellingOf } from "../../dist/data/index.js";
 import { load, plain, refusal, reread, sequences, write, type Loaded } from "./support.js";
 
 const file = (cells: unknown[]): string => write(cells.map((x) => JSON.stringify({ x })).join("\n"));

@@ -1,9 +1,16 @@
 import { basename } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { encodingSchema, handOver, loadData, readRows, takeOver } from "../../dist/trainer/data/index.js";
-import type { Rows, Sequences } from "../../dist/trainer/data/index.js";
-import { joinRows } from "../../dist/trainer/data/rows.js";
+import {
+  encodingSchema,
+  handOver,
+  loadData,
+  readRows,
+  type Rows,
+  type Sequences,
+  takeOver,
+} from "../../dist/data/index.js";
+import { joinRows } from "../../dist/data/rows.js";
 import { folder, load, type Loaded, refusal, specOf, write } from "./support.js";
 
 /** Each row as its entries, in the order in which they are held. */

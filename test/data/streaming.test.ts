@@ -3,8 +3,8 @@ import { mkdirSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { afterAll, describe, expect, test } from "vitest";
-import { loadData, type Dataset, type Order } from "../../dist/trainer/data/index.js";
-import { chooseRows } from "../../dist/trainer/data/rows.js";
+import { type Dataset, loadData, type Order } from "../../dist/data/index.js";
+import { chooseRows } from "../../dist/data/rows.js";
 import { folder, load, plain, refusal, sequences, specOf, write } from "./support.js";
 
 const COUNT = 20_000;

@@ -6,10 +6,21 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, expect } from "vitest";
 import { UsageError } from "../../dist/files/index.js";
-import { dataSchema, encodingSchema, inputSchema, loadData, readRows } from "../../dist/trainer/data/index.js";
-import type { Dataset, DataSpec, FileSet, LoadedData, Rows, Sequences } from "../../dist/trainer/data/index.js";
-import { joinRows } from "../../dist/trainer/data/rows.js";
-import type { LoadOptions } from "../../dist/trainer/data/load.js";
+import {
+  dataSchema,
+  type Dataset,
+  type DataSpec,
+  encodingSchema,
+  type FileSet,
+  inputSchema,
+  loadData,
+  type LoadedData,
+  readRows,
+  type Rows,
+  type Sequences,
+} from "../../dist/data/index.js";
+import { joinRows } from "../../dist/data/rows.js";
+import type { LoadOptions } from "../../dist/data/load.js";
 
 export const heartScale = fileURLToPath(new URL("../fixtures/data/heart_scale", import.meta.url));
 

@@ -3,8 +3,8 @@ import { join, sep } from "node:path";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { UsageError } from "../../dist/files/index.js";
-import { documentOf, parseOverride } from "../../dist/trainer/job/document.js";
-import { readJobSource } from "../../dist/trainer/job/source.js";
+import { documentOf, parseOverride } from "../../dist/job/document.js";
+import { readJobSource } from "../../dist/job/source.js";
 import { scratchFolder } from "../support/scratch.js";
 
 const size = z.int().positive();

@@ -1,10 +1,10 @@
 // Layers whose names have dots, as PyTorch's modules do.
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { parseOverride } from "../../dist/trainer/index.js";
-import { loadJob } from "../../dist/trainer/job/load.js";
+import { parseOverride } from "../../dist/job/index.js";
+import { loadJob } from "../../dist/job/load.js";
 import { scratchFolder } from "../support/scratch.js";
-import { dense, jobOf } from "../weights/support.js";
+import { dense, jobOf } from "../checkpoint/weights/support.js";
 
 const fc = { type: "fc", size: 1 };
 

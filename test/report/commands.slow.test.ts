@@ -2,7 +2,8 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { describeJob, parseOverride, type Profile } from "../../dist/trainer/index.js";
+import { describeJob } from "../../dist/tools/index.js";
+import { parseOverride, type Profile } from "../../dist/job/index.js";
 import { Command, Workspace } from "../support/cli.js";
 import { describeWithWebGpu } from "../support/programs.js";
 import { heartFiles } from "../support/runs.js";

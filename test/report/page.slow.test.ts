@@ -4,7 +4,7 @@ import { pathToFileURL } from "node:url";
 import { type Browser, chromium, type Page } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { range } from "../../dist/compute/index.js";
-import { readSnapshot } from "../../dist/trainer/report/snapshot.js";
+import { readSnapshot } from "../../dist/report/snapshot.js";
 import { Workspace } from "../support/cli.js";
 import { describeWithChromium } from "../support/programs.js";
 import { ENDLESS, heartFiles, trainHere } from "../support/runs.js";

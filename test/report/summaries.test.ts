@@ -1,11 +1,11 @@
 // What a report keeps of a run is right, and stays small however large the run is.
 import { expect, test } from "vitest";
 import { range } from "../../dist/compute/index.js";
-import { fittingAxis, stepAxis } from "../../dist/trainer/report/chart.js";
-import { classify } from "../../dist/trainer/report/classification.js";
-import { drawClassification } from "../../dist/trainer/report/matrix.js";
-import { extend, type Point } from "../../dist/trainer/report/scalars.js";
-import { formatValue } from "../../dist/trainer/report/words.js";
+import { fittingAxis, stepAxis } from "../../dist/report/chart.js";
+import { classify } from "../../dist/report/classification.js";
+import { drawClassification } from "../../dist/report/matrix.js";
+import { extend, type Point } from "../../dist/report/scalars.js";
+import { formatValue } from "../../dist/report/words.js";
 
 const decisions = (actual: number[], predicted: number[], margins?: number[]) => ({
   actual: Float32Array.from(actual),

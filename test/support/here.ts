@@ -4,7 +4,7 @@ import { format } from "node:util";
 import { expect, vi } from "vitest";
 import { parserOf } from "../../dist/cli/parser.js";
 import { UsageError } from "../../dist/files/index.js";
-import { Turns } from "../../dist/rpc/index.js";
+import { SerialQueue } from "../../dist/util/index.js";
 import { cpuFlagsFor, type Event, type Workspace } from "./cli.js";
 
 export interface Printed {
@@ -15,7 +15,7 @@ export interface Printed {
 }
 
 /** A process has one folder, environment and output, so its commands take turns. */
-const turns = new Turns();
+const turns = new SerialQueue();
 
 export function runHere(cwd: string, args: string[], PATH = process.env.PATH): Promise<Printed> {
   return turns.take(async () => {

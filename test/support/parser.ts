@@ -1,6 +1,6 @@
 // The real parser of the command line, stopped before a command runs.
 import { parserOf } from "../../dist/cli/parser.js";
-import { parseOverride } from "../../dist/trainer/index.js";
+import { parseOverride } from "../../dist/job/index.js";
 import { argumentsOf } from "./manual.js";
 
 /** What `scull` prints for arguments that run no command, unwrapped. */

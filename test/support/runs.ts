@@ -2,10 +2,12 @@
 import { readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { parseOverride, runJob, type RunRequest } from "../../dist/trainer/index.js";
+import { parseOverride } from "../../dist/job/index.js";
+import { runJob } from "../../dist/launch/index.js";
+import type { RunRequest } from "../../dist/trainer/index.js";
 import { TensorFile } from "../../dist/files/index.js";
-import { type Kind, openSaved } from "../../dist/trainer/run/saved.js";
-import { gathered } from "../../dist/trainer/run/state.js";
+import { type Kind, openSaved } from "../../dist/checkpoint/saved.js";
+import { gathered } from "../../dist/checkpoint/state.js";
 import type { Event, Workspace } from "./cli.js";
 
 /** 50 steps with every kind of state: Adam's moments, decay, a schedule, clipping, dropout and a shuffle. */

@@ -3,9 +3,9 @@
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
+import { checked } from "../../job/index.js";
 import { LossScale, Optimizer, optimizerSchema } from "../../optimizers/index.js";
-import { Turns } from "../../rpc/index.js";
-import { checked } from "../job/validate.js";
+import { SerialQueue } from "../../util/index.js";
 import { PlacedNetwork } from "./network.js";
 import { type Named, Trace } from "./trace.js";
 
@@ -32,7 +32,7 @@ type Call<Result> = (values: Named<ArrayLike<number>>) => Promise<Result>;
 
 /** Calls may overlap, and take effect in order. */
 export class Engine {
-  readonly #turns = new Turns();
+  readonly #queue = new SerialQueue();
   #networks = 0;
   /** Noise is new at each call of any step. */
   #calls = 0;
@@ -51,7 +51,7 @@ export class Engine {
 
   /** Runs `work` once all earlier calls are over. */
   inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    return this.#closed ? Promise.reject(new UsageError("the engine has been closed")) : this.#turns.take(work);
+    return this.#closed ? Promise.reject(new UsageError("the engine has been closed")) : this.#queue.run(work);
   }
 
   async network(model: unknown): Promise<PlacedNetwork> {
@@ -89,12 +89,14 @@ export class Engine {
     const cost = new t.Variable([1]);
 
     const [program, optimizers] = await this.inTurn(async () => {
-      const [assignments, compiled] = [[t.assign(cost, value)], [] as Optimizer[]];
+      const assignments = [t.assign(cost, value)];
+      const compiled: Optimizer[] = [];
       for (const {
         weights,
         layers: { layout },
       } of trained) {
-        const [gradients, lossScale] = [await weights.twin(), await LossScale.allocate(this.device, "f32")];
+        const gradients = await weights.twin();
+        const lossScale = await LossScale.allocate(this.device, "f32");
         assignments.push(...layout.parameters.map((parameter) => gradients.assign(parameter, derivatives.shift()!)));
         compiled.push(await Optimizer.compile(rule, { layout, weights, gradients, lossScale }));
       }
@@ -118,7 +120,7 @@ export class Engine {
   }
 
   close(): Promise<void> {
-    return (this.#closed ??= this.#turns.take(() => this.device.close()));
+    return (this.#closed ??= this.#queue.run(() => this.device.close()));
   }
 
   #follow(trace: Trace, formula: Formula): t.Tensor {

@@ -1,14 +1,11 @@
 // A network of an engine: its layers, and its tensors on the device.
 
+import { allFinite, describeShape, gathered, openWeights, valuesOf } from "../../checkpoint/index.js";
 import { type Device, labelled, type Tensor, Variable } from "../../compute/index.js";
 import { type TensorReader, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
 import { Subnetwork, subnetworkSchema, type TensorSpec } from "../../gradientmachine/index.js";
+import { blaming, documentOf, givenSource, refuseFaults } from "../../job/index.js";
 import { BlockVector, type PlacedParameter } from "../../optimizers/index.js";
-import { documentOf } from "../job/document.js";
-import { blaming, refuseFaults } from "../job/network.js";
-import { givenSource } from "../job/source.js";
-import { allFinite, gathered, valuesOf } from "../run/state.js";
-import { describeShape } from "../weights/weights.js";
 
 export class PlacedNetwork {
   readonly #placed: ReadonlyMap<string, PlacedParameter>;
@@ -57,7 +54,7 @@ export class PlacedNetwork {
 
   /** Changes nothing unless the file has all the tensors. */
   async load(file: string): Promise<void> {
-    const tensors = await (await import("../weights/open.js")).openWeights(file);
+    const tensors = await openWeights(file);
     try {
       for (const { name, shape } of this.#specs) {
         const found = tensors.tensors.get(name)?.shape;

@@ -25,7 +25,8 @@ export class Crew {
 
   /** An exact round is one step after another, which no thread could share. */
   async take(slice: Examples, problem: Problem, plan: Plan): Promise<Part[]> {
-    const [entries, rows] = [slice.entries.length / 2, slice.rowWeights.length];
+    const entries = slice.entries.length / 2;
+    const rows = slice.rowWeights.length;
     // A power of two, which most machines' cores divide.
     const count = 2 ** Math.ceil(Math.log2(entries / Math.max(PART_ENTRIES, ENTRIES_PER_FEATURE * problem.features)));
     if (plan.kind !== "shotgun" || count <= 1) return [new CpuPart(slice, problem, plan)];

@@ -51,7 +51,8 @@ export class CpuPart implements Part {
     private readonly problem: Problem,
     plan: Plan,
   ) {
-    const [{ features, groups }, rows] = [problem, rowWeights.length];
+    const { features, groups } = problem;
+    const rows = rowWeights.length;
     const binCount = plan.kind === "shotgun" ? plan.edges.length - 1 : features;
     const { loops, passage, bins, next, ends, cells, pairs, scratch, vector, sums } = allocate({
       passage: PASSAGE,
@@ -66,8 +67,12 @@ export class CpuPart implements Part {
     });
     const byGroup = (all: Uint32Array, each: number): Float32Array[] =>
       range(groups).map((group) => floatsOf(all.subarray(group * each, (group + 1) * each)));
-    [this.#loops, this.#bins, this.#targets] = [loops, bins, { labels, rowWeights }];
-    [this.#pairs, this.#scratch, this.#vector] = [byGroup(pairs, 2 * rows), byGroup(scratch, rows), floatsOf(vector)];
+    this.#loops = loops;
+    this.#bins = bins;
+    this.#targets = { labels, rowWeights };
+    this.#pairs = byGroup(pairs, 2 * rows);
+    this.#scratch = byGroup(scratch, rows);
+    this.#vector = floatsOf(vector);
     this.#sums = new Float64Array(sums.buffer, sums.byteOffset, 2 * features);
 
     // A counting sort.
@@ -116,8 +121,10 @@ export class CpuPart implements Part {
 
   /** Each entry is linked to the block's earlier ones in its row, so only pairs that meet cost anything. */
   async gram(features: Uint32Array): Promise<Float64Array> {
-    const [{ buffer }, count] = [this.#bins, features.length / this.#pairs.length];
-    const [words, values] = [new Uint32Array(buffer), new Float32Array(buffer)];
+    const { buffer } = this.#bins;
+    const count = features.length / this.#pairs.length;
+    const words = new Uint32Array(buffer);
+    const values = new Float32Array(buffer);
     const heads = (this.#heads ??= new Int32Array(this.#targets.rowWeights.length));
     const sums = new Float64Array(this.#pairs.length * gramRow(count));
     for (const [group, pairs] of this.#pairs.entries()) {
@@ -150,7 +157,9 @@ export class CpuPart implements Part {
   }
 
   sweep(weights: Float32Array, order: Uint32Array): void {
-    const [starts, sums, { problem }] = [this.#starts, this.#sums, this];
+    const starts = this.#starts;
+    const sums = this.#sums;
+    const { problem } = this;
     const count = order.length / problem.groups;
     order.forEach((feature, i) => {
       const group = Math.floor(i / count);

@@ -1,12 +1,11 @@
 // Some rows on a GPU, both as they came and sorted by feature. If they are all the rows, a round is one submission.
 
 import { ceilDiv, labelled, range, type RawShader, type ShaderDevice, Variable } from "../../../compute/index.js";
-import type { Plan } from "../plan.js";
-import { type Examples, GRAM_BLOCK, gramRow, type Part, type Problem } from "../problem.js";
-import { type Opening, SLICE } from "../problem.js";
 import { addUp } from "../../slices.js";
-import { type BufferName, codeOf, type Kernel, type KernelName, kernelsFor, type Sizes } from "./kernels.js";
-import { SWEEP_WORK, THREADS } from "./kernels.js";
+import type { Plan } from "../plan.js";
+import { type Examples, GRAM_BLOCK, gramRow, type Opening, type Part, type Problem, SLICE } from "../problem.js";
+import { codeOf, kernelsFor, SWEEP_WORK, THREADS } from "./kernels.js";
+import type { BufferName, Kernel, KernelName, Sizes } from "./kernels.js";
 
 /** The sort counts each feature in each chunk of rows: in at most this many words, and a few rows at a time. */
 const SORT_WORDS = 1 << 24;
@@ -46,7 +45,8 @@ export class GpuPart implements Part {
     private readonly problem: Problem,
     private readonly plan: Plan,
   ) {
-    const [{ features, groups }, { starts, entries, labels, rowWeights }] = [problem, examples];
+    const { features, groups } = problem;
+    const { starts, entries, labels, rowWeights } = examples;
     const rows = rowWeights.length;
     const chunks = Math.max(1, Math.min(ceilDiv(rows, SORT_ROWS), Math.floor(SORT_WORDS / features)));
     this.#sizes = { rows, chunkRows: ceilDiv(rows, chunks) };
@@ -112,7 +112,8 @@ export class GpuPart implements Part {
   }
 
   async round(weights: Float32Array, { shifts, totals, order }: Opening): Promise<Float64Array> {
-    const [{ groups }, { plan }] = [this.problem, this];
+    const { groups } = this.problem;
+    const { plan } = this;
     this.#write({ weights, totals, cursors: new Uint32Array(groups), ...(plan.kind === "ordered" && { order }) });
     await this.advance(shifts);
     if (plan.kind !== "shotgun") await this.#sweep(order);
@@ -180,7 +181,9 @@ export class GpuPart implements Part {
   }
 
   async #sweep(order?: Uint32Array): Promise<void> {
-    const [{ features, groups }, { plan }, starts] = [this.problem, this, this.#columnStarts];
+    const { features, groups } = this.problem;
+    const { plan } = this;
+    const starts = this.#columnStarts;
     const picks = "picks" in plan ? plan.picks : features;
     // The kernel counts the same work, so these dispatches are enough.
     const workIn = (picked: Uint32Array): number => picked.reduce((sum, j) => sum + starts[j + 1] - starts[j], 0);

@@ -1,0 +1,239 @@
+// A run's folder: which files it holds, and when a run may write to it.
+
+import { existsSync, rmdirSync } from "node:fs";
+import { link, mkdir, readdir, rm, stat } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import { blameFile, readBounded, replaceFile, TensorFile, UsageError, writeTensors } from "../files/index.js";
+import type { TensorSource } from "../files/index.js";
+import { type Job, jobSchema, type RunEvent, withoutPaths } from "../job/index.js";
+import { keyTextsFileOf } from "./key-texts.js";
+import { assertUnlocked, borrowLock, lockFileIn, lockFolder, seizeFolder } from "./lock.js";
+import type { FolderLock, Holder } from "./lock.js";
+import { appendResult, isDoneIn, isResult, METRICS_FILE, passLinesIn } from "./metrics.js";
+import { factsIn, fileNameOf, isKeyTexts, openSaved, save, VERSION_METADATA } from "./saved.js";
+import type { Facts, Kind, Saved } from "./saved.js";
+import { SERVERS_FILE } from "./servers.js";
+
+/** What to do about an earlier run in the folder. */
+export type Reuse = "refuse" | "resume" | "overwrite";
+
+const JOB_FILE = "resolved-job.json";
+const MAX_JOB_BYTES = 2 ** 26;
+
+const OLDER_CHECKPOINT = /^checkpoint-(\d+)\.safetensors$/;
+
+export class RunFolder {
+  #lock?: FolderLock;
+
+  constructor(readonly path: string) {}
+
+  fileOf(kind: Kind): string {
+    return join(this.path, fileNameOf(kind));
+  }
+
+  get badRowsFile(): string {
+    return join(this.path, "bad-rows.txt");
+  }
+
+  get hasCheckpoint(): boolean {
+    return existsSync(this.fileOf("checkpoint"));
+  }
+
+  get isLocked(): boolean {
+    return existsSync(lockFileIn(this.path));
+  }
+
+  /** The checkpoints before the last, the newest first. */
+  async olderCheckpoints(): Promise<{ file: string; step: number }[]> {
+    const found = (await readdir(this.path).catch(() => [])).flatMap((name) => {
+      const [, step] = OLDER_CHECKPOINT.exec(name) ?? [];
+      return step ? { file: join(this.path, name), step: Number(step) } : [];
+    });
+    return found.sort((a, b) => b.step - a.step);
+  }
+
+  /** The id of the run whose checkpoints it holds, if any can be read. */
+  async savedRun(): Promise<string | undefined> {
+    for (const { file } of [{ file: this.fileOf("checkpoint") }, ...(await this.olderCheckpoints())]) {
+      const tensors = await TensorFile.open(file).catch(() => undefined);
+      try {
+        if (tensors) return (await factsIn(file, tensors, "checkpoint")).run;
+      } catch {
+        // Whoever resumes names the damage.
+      } finally {
+        await tensors?.close();
+      }
+    }
+    return undefined;
+  }
+
+  /** The name of a file that an earlier run has left, if any. A checkpoint comes first. */
+  get earlierFile(): string | undefined {
+    const names = [fileNameOf("checkpoint"), fileNameOf("model"), METRICS_FILE, JOB_FILE];
+    return names.find((name) => existsSync(join(this.path, name)));
+  }
+
+  /** The job of its run, if that has saved and tested its model. */
+  async finishedJob(): Promise<Job | undefined> {
+    const isDone = await isDoneIn(this.path).catch(() => false);
+    const saved = isDone ? await this.openModel().catch(() => undefined) : undefined;
+    await saved?.tensors.close();
+    return saved && this.resolvedJob();
+  }
+
+  /** The job with its paths, which the model lacks, if the folder has it. */
+  async resolvedJob(): Promise<Job | undefined> {
+    const file = join(this.path, JOB_FILE);
+    if (!existsSync(file)) return undefined;
+    const bytes = await readBounded(file, "a job", MAX_JOB_BYTES);
+    try {
+      return jobSchema.parse(JSON.parse(bytes.toString()));
+    } catch {
+      // In someone else's folder it may be a link to any file, so none of it is quoted.
+      throw new UsageError(`${file}: is damaged, or is not a job`);
+    }
+  }
+
+  /** The caller closes its tensors. */
+  async openModel(): Promise<Saved<"model">> {
+    await this.#checkIsNoFile();
+    const file = this.fileOf("model");
+    if (!existsSync(file) && existsSync(this.fileOf("checkpoint")))
+      throw new UsageError(`${this.path} has no model, since its run has not finished. Give --resume to continue it`);
+    return openSaved(file, "model");
+  }
+
+  /**
+   * Makes and locks the folder, until the lock is released or the process exits. If it is made here and never written to,
+   * it is then removed again.
+   */
+  async claim(reuse: Reuse, seizes = false): Promise<FolderLock> {
+    await this.#checkIsNoFile();
+    // A run that is refused must not hold the lock even for a moment.
+    if (!seizes) await assertUnlocked(this.path);
+    this.#checkContents(reuse);
+    const made = await mkdir(this.path, { recursive: true }).catch(blameFile(this.path));
+    const lock = await (seizes ? seizeFolder : lockFolder)(this.path);
+    const release = (): void => {
+      process.off("exit", release);
+      lock.release();
+      if (made !== undefined) removeEmpty(this.path, made);
+    };
+    process.once("exit", release);
+    return this.#writeUnder({ ...lock, release }, reuse);
+  }
+
+  /** As `claim`, under a lock that is held already: by a launcher, or by this process since an earlier generation. */
+  async borrow(holder: Holder, reuse: Reuse): Promise<void> {
+    const lock = borrowLock(this.path, holder);
+    if (!lock.isHeld()) throw new Error(`${this.path} has been removed, or another run has taken it over`);
+    await this.#writeUnder(lock, reuse);
+  }
+
+  async #writeUnder(lock: FolderLock, reuse: Reuse): Promise<FolderLock> {
+    this.#lock = lock;
+    try {
+      this.#checkContents(reuse);
+      for (const name of await readdir(this.path))
+        if (name === SERVERS_FILE || /\.[\da-f]{8}\.partial$/.test(name))
+          await rm(join(this.path, name), { force: true });
+      return lock;
+    } catch (error) {
+      lock.release();
+      throw error;
+    }
+  }
+
+  /** `replaced` is the step of the checkpoint that is there, if that is sound and of this run. It is kept as an older one. */
+  async saveCheckpoint(facts: Facts<"checkpoint">, tensors: readonly TensorSource[], replaced?: number): Promise<void> {
+    const file = this.fileOf("checkpoint");
+    const { keepCheckpoints } = facts.job.train;
+    const { step } = facts.position;
+    this.#lock!.check();
+    if (replaced === undefined && (await this.savedRun()) !== facts.run) await this.pruneCheckpoints(0);
+    // Some file systems have no links, and then there are no older checkpoints.
+    if (replaced !== undefined && replaced < step && keepCheckpoints > 1)
+      await link(file, join(this.path, `checkpoint-${replaced}.safetensors`)).catch(() => {});
+    await save(file, "checkpoint", facts, tensors, this.#lock);
+    await this.pruneCheckpoints(keepCheckpoints - 1, step);
+  }
+
+  /** Keeps that many older checkpoints, of those before `step`. */
+  async pruneCheckpoints(count: number, step = Infinity): Promise<void> {
+    const older = await this.olderCheckpoints();
+    const kept = older.filter((checkpoint) => checkpoint.step < step).slice(0, count);
+    this.#lock!.check();
+    for (const checkpoint of older) if (!kept.includes(checkpoint)) await rm(checkpoint.file, { force: true });
+  }
+
+  /** The model's own file gets no path and no id's text. */
+  async saveModel(facts: Facts<"model">, tensors: readonly TensorSource[]): Promise<void> {
+    const file = this.fileOf("model");
+    const texts = tensors.filter(isKeyTexts);
+    const others = tensors.filter((tensor) => !isKeyTexts(tensor));
+    if (texts.length > 0) await writeTensors(keyTextsFileOf(file), texts, VERSION_METADATA, this.#lock);
+    await save(file, "model", { ...facts, job: withoutPaths(facts.job) }, others, this.#lock);
+    if (texts.length === 0) await rm(keyTextsFileOf(file), { force: true });
+  }
+
+  /** The `pass` events in the metrics, as JSON. */
+  passLines(): Promise<string[]> {
+    return passLinesIn(this.path);
+  }
+
+  get reportFile(): string {
+    return join(this.path, "report.html");
+  }
+
+  saveReport(page: string): Promise<void> {
+    return this.#write(this.reportFile, page);
+  }
+
+  /** Writes the job, and cuts the metrics back to the `passes` that the checkpoint holds. */
+  async begin(job: Job, passes: number): Promise<void> {
+    await this.#write(join(this.path, METRICS_FILE), (await this.passLines()).slice(0, passes).join(""));
+    await this.#write(join(this.path, JOB_FILE), `${JSON.stringify(job, null, 2)}\n`);
+  }
+
+  /** Replaces any earlier run's record. */
+  recordBadRows(faults: readonly string[]): Promise<void> {
+    if (faults.length === 0) return rm(this.badRowsFile, { force: true });
+    return this.#write(this.badRowsFile, `${faults.join("\n")}\n`);
+  }
+
+  record(event: RunEvent): void {
+    if (!isResult(event)) return;
+    this.#lock!.check();
+    appendResult(this.path, event);
+  }
+
+  #write(file: string, text: string): Promise<void> {
+    return replaceFile(file, (handle) => handle.writeFile(text), this.#lock);
+  }
+
+  async #checkIsNoFile(): Promise<void> {
+    if (existsSync(this.path) && !(await stat(this.path)).isDirectory())
+      throw new UsageError(`${this.path}: expected a run's folder, found a file`);
+  }
+
+  #checkContents(reuse: Reuse): void {
+    const found = this.earlierFile;
+    if (reuse === "refuse" && found) {
+      throw new UsageError(
+        `${this.path} holds an earlier run (${found}). Give --resume to continue it, --overwrite to replace it, or another --out`,
+      );
+    }
+    if (reuse === "resume" && found !== fileNameOf("checkpoint"))
+      throw new UsageError(`${this.path} has no checkpoint to resume from`);
+  }
+}
+
+/** Removes `folder`, and those around it as far as `outermost`, for as long as they are empty. */
+function removeEmpty(folder: string, outermost: string): void {
+  try {
+    rmdirSync(folder);
+  } catch {
+    return;
+  }
+  if (resolve(folder) !== resolve(outermost)) removeEmpty(dirname(resolve(folder)), outermost);
+}

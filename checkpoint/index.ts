@@ -1,0 +1,16 @@
+export { type Reuse, RunFolder } from "./folder.js";
+export { KeyTexts, keyTextsFileOf, savedKeyTexts, withKeyTexts } from "./key-texts.js";
+export { assertUnlocked, type FolderLock, type Holder } from "./lock.js";
+export { isDoneIn, resultsIn } from "./metrics.js";
+export { withoutQuoting } from "./own-data.js";
+export { fitInitialState } from "./restore/fit.js";
+export type { Inheritance } from "./restore/inheritance.js";
+export { FRESH, initFrom, type InitialState, resumeFrom } from "./restore/initial-state.js";
+export { type Best, type Facts, factsIn, type Kind, type Saved, tensorName } from "./saved.js";
+export { listServers, serversOfRun } from "./servers.js";
+export { allFinite, currentState, firstState, gathered, loadTensors, type Source, valuesOf } from "./state.js";
+export { counting, isHashed, loadTable, rowsIn, serveTables, shapeIn, tableTensors } from "./tables.js";
+export { tensorsOf } from "./weights/match.js";
+export { describeShape } from "./weights/weights.js";
+export type { Position } from "./restore/initial-state.js";
+export { openWeights } from "./weights/open.js";

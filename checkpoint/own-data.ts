@@ -1,0 +1,20 @@
+// Reads the data that a run's folder names. The folder may be someone else's, and name any file of this machine, so
+// nothing that such a file holds may reach a message.
+
+import { OutOfMemoryError } from "../compute/index.js";
+import { checkRereadable, type FileSet, listFiles, nameOf } from "../data/index.js";
+import { UsageError } from "../files/index.js";
+
+/** Runs `read`, whose errors would quote the files, and gives one in their place that only names them. */
+export async function withoutQuoting<T>(folder: string, files: FileSet, read: () => Promise<T>): Promise<T> {
+  checkRereadable(await listFiles(files));
+  try {
+    return await read();
+  } catch (error) {
+    if (!(error instanceof UsageError) || error instanceof OutOfMemoryError) throw error;
+    throw new UsageError(
+      `${nameOf(files)}, which the run names, does not fit its model. ` +
+        `To see why, which may show a part of that file, name it yourself: scull test ${folder} FILE`,
+    );
+  }
+}

@@ -1,0 +1,150 @@
+// The two files that hold a run's tensors: the model and the checkpoint. Each is one safetensors file whose metadata
+// holds all else that is needed to use it, so replacing it is atomic.
+
+import { z } from "zod";
+import { encodingSchema } from "../data/index.js";
+import { describeExcess, limitPassedBy, TensorFile, UsageError, writeTensors } from "../files/index.js";
+import type { Fence, JsonLimits, TensorReader, TensorSource } from "../files/index.js";
+import { jobSchema } from "../job/index.js";
+import { searchStateSchema } from "../optimizers/index.js";
+import { format1Schema, migrate } from "./migration.js";
+
+const FORMAT_VERSION = 2;
+export const VERSION_METADATA = { "scull.version": String(FORMAT_VERSION) };
+
+/** A job has at most 100,000 values. An encoding adds few objects, but long lists, such as a vocabulary. */
+const FACTS_LIMITS: JsonLimits = { depth: 64, objects: 2 ** 18, lists: 2 ** 20, keys: 2 ** 20, values: 2 ** 24 };
+const MAX_SHOWN_ISSUES = 20;
+
+const modelSchema = z.object({
+  job: jobSchema,
+  encoding: encodingSchema,
+  /** The most tokens in a sequence of the training data. */
+  longest: z.int().min(0).default(0),
+  /** For each layer and cost that the job defines in code, a digest of its formula. */
+  formulas: z.record(z.string(), z.string()).default({}),
+});
+
+/** The pass, from 1, with the best score so far, and the digest of the validation data that gave it. */
+const bestSchema = z.object({
+  pass: z.int().positive(),
+  /** Null if it was measured otherwise than the run now measures, so that the next pass cannot be compared with it. */
+  score: z.number().nullable(),
+  digest: z.string(),
+  /** The later passes that were validated, which a solver's rejected ones are not. If it is missing, all were. */
+  waited: z.int().min(0).optional(),
+});
+export type Best = z.output<typeof bestSchema>;
+
+const checkpointSchema = modelSchema.extend({
+  /** Tells its checkpoints from those of an earlier run in the same folder. */
+  run: z.string().default("0"),
+  digest: z.string(),
+  slices: z.int().positive(),
+  position: z.object({ step: z.int().min(0), pass: z.int().min(0), batch: z.int().min(0) }),
+  /** The summed cost of the batches done of the next pass. JSON writes one that overflowed as null. */
+  passCost: z.number().catch(Infinity),
+  lossScale: z.array(z.number()).length(2),
+  best: bestSchema.optional(),
+  solver: z.object({ isConverged: z.boolean(), search: searchStateSchema.optional() }).optional(),
+  /** The steps that the tables had taken before step 0. */
+  earlierSteps: z.int().min(0).default(0),
+  /** How many rows apart validation rows are from training ones, if not as far as `data.window` asks. */
+  rowSpan: z.int().positive().optional(),
+  /** The step and the pass at which the time of learning-rate schedules is 0. Either may be negative. */
+  scheduleStart: z.object({ step: z.int(), pass: z.int() }).default({ step: 0, pass: 0 }),
+});
+
+const schemas = { model: modelSchema, checkpoint: checkpointSchema };
+
+export type Kind = keyof typeof schemas;
+export type Facts<K extends Kind> = z.output<(typeof schemas)[K]>;
+
+export interface Saved<K extends Kind> {
+  readonly facts: Facts<K>;
+  readonly tensors: TensorFile;
+}
+
+export const fileNameOf = (kind: Kind): string => `${kind}.safetensors`;
+
+/** The name under which a checkpoint keeps one of a tensor's vectors: a slot of the optimizer, or "best". */
+export const tensorName = (parameter: string, vector: string): string =>
+  vector === "weight" ? parameter : `${parameter}.${vector}`;
+
+export function save<K extends Kind>(
+  file: string,
+  kind: K,
+  facts: Facts<K>,
+  tensors: readonly TensorSource[],
+  fence?: Fence,
+): Promise<void> {
+  return writeTensors(file, tensors, { ...VERSION_METADATA, [`scull.${kind}`]: JSON.stringify(facts) }, fence);
+}
+
+export const isKeyTexts = ({ name, dtype }: { name: string; dtype?: string }): boolean =>
+  dtype === "U8" && name.endsWith(".ids");
+
+async function keyLinesIn(file: TensorReader, tensor: string): Promise<string[]> {
+  const text = Buffer.from(await file.slice(tensor, "U8")).toString();
+  return text.split("\n").slice(0, -1);
+}
+
+export function checkVersion(file: string, { metadata }: TensorReader): void {
+  const version = metadata["scull.version"];
+  if (Number(version) > FORMAT_VERSION)
+    throw new UsageError(`${file}: has format version ${version}, and needs a newer scull`);
+}
+
+/** Which of the two a file is, if it is either. */
+export const kindOf = ({ metadata }: TensorReader): Kind | undefined =>
+  (["model", "checkpoint"] as const).find((kind) => `scull.${kind}` in metadata);
+
+/** In the present format, whichever the file has. */
+export async function factsIn<K extends Kind>(file: string, tensors: TensorReader, kind: K): Promise<Facts<K>> {
+  checkVersion(file, tensors);
+  const refuse = (cause = ""): UsageError => new UsageError(`${file}: is not a scull ${kind}${cause}`);
+  function parse<Schema extends z.ZodType>(schema: Schema, value: unknown): z.output<Schema> {
+    const parsed = schema.safeParse(value);
+    if (!parsed.success)
+      throw refuse(`\n${z.prettifyError({ issues: parsed.error.issues.slice(0, MAX_SHOWN_ISSUES) })}`);
+    return parsed.data;
+  }
+  const text = tensors.metadata[`scull.${kind}`];
+  if (text === undefined) throw refuse();
+  const limit = limitPassedBy(Buffer.from(text), FACTS_LIMITS);
+  if (limit) throw refuse(`: its metadata has ${describeExcess(limit, FACTS_LIMITS)}`);
+  let facts: unknown;
+  try {
+    facts = JSON.parse(text);
+  } catch (error) {
+    throw refuse(`: its metadata is not JSON (${(error as Error).message})`);
+  }
+  if (tensors.metadata["scull.version"] === "1") {
+    const texts = [...tensors.tensors].filter(([name, { dtype }]) => kind === "model" && isKeyTexts({ name, dtype }));
+    const lines = await Promise.all(texts.map(([name]) => keyLinesIn(tensors, name)));
+    const old = parse(format1Schema, facts);
+    try {
+      facts = migrate(old, kind === "model" ? lines.flat() : undefined);
+    } catch (error) {
+      throw refuse(`: the parts of its metadata do not fit together (${(error as Error).message})`);
+    }
+  }
+  const parsed = parse(schemas[kind], facts) as Facts<K>;
+  const { job, encoding } = parsed;
+  const [odd] = Object.entries(job.inputs).find(([name]) => !Object.hasOwn(encoding, name)) ?? [];
+  if (odd !== undefined) throw refuse(`: its metadata has no encoding for the input ${odd}`);
+  return parsed;
+}
+
+/** Opens a file and checks all of it against its checksum. The caller closes `tensors`. */
+export async function openSaved<K extends Kind>(file: string, kind: K): Promise<Saved<K>> {
+  const tensors = await TensorFile.open(file);
+  try {
+    checkVersion(file, tensors);
+    await tensors.verify();
+    return { facts: await factsIn(file, tensors, kind), tensors };
+  } catch (error) {
+    await tensors.close();
+    throw error;
+  }
+}

@@ -1,0 +1,34 @@
+// Where the servers of a run that the launcher has started are listening, and their token: two lines of a file in its
+// folder, which only its owner can read, for as long as they listen.
+
+import { readFile, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { blameFile, hasCode, replaceFile, UsageError } from "../files/index.js";
+import { type Address, formatAddress, isLoopback, parseAddress } from "../rpc/index.js";
+
+export const SERVERS_FILE = "servers.txt";
+
+/** Lists them until the result is called. A run does not need the file, so it does not fail for want of it. */
+export function listServers(folder: string, addresses: readonly Address[]): () => Promise<void> {
+  const file = join(folder, SERVERS_FILE);
+  const text = `${addresses.map(formatAddress).join()}\n${addresses[0].credentials!.token}\n`;
+  const written = replaceFile(file, (handle) => handle.writeFile(text), undefined, 0o600);
+  const settled = written.catch(() => {});
+  return () => settled.then(() => rm(file, { force: true })).catch(() => {});
+}
+
+export async function serversOfRun(folder: string): Promise<Address[]> {
+  const file = join(folder, SERVERS_FILE);
+  const text = await readFile(file, "utf8").catch((error: Error) => {
+    if (!hasCode(error, "ENOENT", "ENOTDIR")) return blameFile(file)(error);
+    throw new UsageError(
+      `${folder} is neither a list of HOST:PORT nor the folder of a run that is training with servers`,
+    );
+  });
+  const [addresses, token] = text.trim().split("\n");
+  return addresses.split(",").map((part) => {
+    const address = parseAddress(part);
+    if (address && isLoopback(address)) return { ...address, credentials: { token } };
+    throw new UsageError(`${file}: expected addresses on this machine, with commas between them`);
+  });
+}

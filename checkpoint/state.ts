@@ -1,0 +1,157 @@
+// Moves a model's tensors between files and the device or servers, a piece at a time, so that none is copied whole.
+
+import { setImmediate } from "node:timers/promises";
+import { crc32 } from "node:zlib";
+import { joinArrays, product, Random } from "../compute/index.js";
+import type { TensorReader, TensorSource } from "../files/index.js";
+import type { GradientMachine, Network, TensorSpec } from "../gradientmachine/index.js";
+import { AVERAGES, DivergenceError, piecesOf, prune, type Span } from "../optimizers/index.js";
+import type { StatePiece } from "../pserver/index.js";
+import { PIECE_SIZE } from "../rpc/index.js";
+import { type PendingDecay, settle } from "./pending-decay.js";
+import { tensorName } from "./saved.js";
+
+/** Where first values come from: a file's tensors where it has them, and otherwise the layers' initializers. */
+export interface Source {
+  readonly tensors?: TensorReader;
+  readonly arrears?: PendingDecay;
+  readonly seed: number;
+}
+
+/** The optimizer's slots, and those of them that are taken from the file if it has them. */
+export interface Slots {
+  readonly all: readonly string[];
+  readonly kept: readonly string[];
+}
+
+export async function* valuesOf(
+  { name, shape, initializer }: TensorSpec,
+  source: Source,
+): AsyncGenerator<Float32Array> {
+  const { tensors, seed } = source;
+  if (tensors?.tensors.has(name)) {
+    let offset = 0;
+    for await (const values of tensors.chunks(name)) {
+      yield await settle(values, name, offset, source);
+      offset += values.length;
+    }
+    return;
+  }
+  const random = new Random(seed, "initial", name);
+  for (const { size } of piecesOf({ offset: 0, size: product(shape) }, PIECE_SIZE)) {
+    const values = new Float32Array(size);
+    for (let i = 0; i < size; i++) values[i] = initializer(random);
+    // Drawing a large tensor takes longer than a lease, in which pings must be answered.
+    if (size === PIECE_SIZE) await setImmediate();
+    yield values;
+  }
+}
+
+/** A parameter's first weights and optimizer state, by vector. What is left out is zero. */
+async function* vectorsOf(
+  spec: TensorSpec,
+  share: number | undefined,
+  slots: Slots,
+  source: Source,
+): AsyncGenerator<[string, AsyncIterable<Float32Array> | Iterable<Float32Array>]> {
+  const saved = slots.kept.filter((slot) => source.tensors?.tensors.has(tensorName(spec.name, slot)));
+  let weights: () => AsyncIterable<Float32Array> | Iterable<Float32Array> = () => valuesOf(spec, source);
+  let pruned: Float32Array | undefined;
+  if (share && !saved.includes("pruned")) {
+    const whole = await gathered(valuesOf(spec, source));
+    pruned = prune(whole, share);
+    yield ["pruned", inPieces(pruned)];
+    weights = () => inPieces(whole);
+  }
+  for (const slot of saved) {
+    const values = source.tensors!.chunks(tensorName(spec.name, slot));
+    // A mean of earlier weights would only fade towards the new zeros.
+    if (pruned && AVERAGES.some((average) => average === slot))
+      yield [slot, inPieces((await gathered(values)).map((value, i) => (pruned[i] ? 0 : value)))];
+    else yield [slot, values];
+  }
+  const copies = AVERAGES.filter((slot) => slots.all.includes(slot) && !saved.includes(slot));
+  for (const vector of ["weight", ...copies]) yield [vector, weights()];
+}
+
+export async function* firstState(network: Network, slots: Slots, source: Source): AsyncGenerator<StatePiece> {
+  for (const [i, spec] of network.parameters.entries()) {
+    const placed = network.layout.parameters[i];
+    for await (const [vector, pieces] of vectorsOf(spec, placed.treatment?.prune, slots, source)) {
+      let { offset } = placed;
+      for await (const values of pieces) {
+        yield { vector, offset, values };
+        offset += values.length;
+      }
+    }
+  }
+}
+
+/** Gives the machine some of its tensors, and returns a checksum of them. */
+export async function loadTensors(
+  machine: GradientMachine,
+  specs: readonly TensorSpec[],
+  source: Source,
+): Promise<number> {
+  let checksum = 0;
+  for (const spec of specs) {
+    let done = 0;
+    for await (const values of valuesOf(spec, source)) {
+      machine.write(spec.name, values, done);
+      done = done + values.length;
+      checksum = crc32(values, checksum);
+    }
+  }
+  return checksum;
+}
+
+export async function gathered(pieces: AsyncIterable<Float32Array> | Iterable<Float32Array>): Promise<Float32Array> {
+  const all: Float32Array[] = [];
+  for await (const values of pieces) all.push(values);
+  return joinArrays(all);
+}
+
+function inPieces(values: Float32Array): Float32Array[] {
+  return Array.from(piecesOf({ offset: 0, size: values.length }, PIECE_SIZE), ({ offset, size }) =>
+    values.subarray(offset, offset + size),
+  );
+}
+
+/** The machine's statistics, and its weights or else those that `optimizer` holds with its `slots`. Reading a value that is not finite throws. */
+export function currentState(
+  machine: GradientMachine,
+  step: number,
+  optimizer?: { slots: readonly string[]; read(vector: string, span: Span): Promise<Float32Array> },
+): TensorSource<Float32Array>[] {
+  const source = (
+    name: string,
+    shape: readonly number[],
+    offset: number,
+    read: (span: Span) => Promise<Float32Array>,
+  ): TensorSource<Float32Array> => ({
+    name,
+    shape,
+    async *chunks() {
+      for (const span of piecesOf({ offset, size: product(shape) }, PIECE_SIZE)) {
+        const values = await read(span);
+        if (!allFinite(values)) throw new DivergenceError(name, step);
+        yield values;
+      }
+    },
+  });
+  const parameters = machine.network.layout.parameters.flatMap(({ name, shape, offset }) => [
+    source(name, shape, offset, (span) => optimizer?.read("weight", span) ?? machine.weights.read(span)),
+    ...(optimizer?.slots ?? []).map((slot) =>
+      source(tensorName(name, slot), shape, offset, (span) => optimizer!.read(slot, span)),
+    ),
+  ]);
+  const statistics = [...machine.statistics].map(([name, variable]) =>
+    source(name, variable.shape, 0, ({ offset, size }) => machine.device.read(variable, offset, size)),
+  );
+  return [...parameters, ...statistics];
+}
+
+export function allFinite(values: Float32Array): boolean {
+  for (let i = 0; i < values.length; i++) if (!Number.isFinite(values[i])) return false;
+  return true;
+}

@@ -1,0 +1,158 @@
+// Moves sparse tables between files and wherever they live, a piece at a time. A hash table's tensors have a row for
+// each of its keys, in one order.
+
+import { setImmediate } from "node:timers/promises";
+import { Random, type Shape } from "../compute/index.js";
+import { mapAhead } from "../data/index.js";
+import type { Entries } from "../embedding/index.js";
+import type { TensorReader, TensorSource } from "../files/index.js";
+import type { GradientMachine, TableSpec, TensorSpec } from "../gradientmachine/index.js";
+import type { Job } from "../job/index.js";
+import { DivergenceError, piecesOf, stepRuleOf, storesOf, TIME_ZERO, widthOf } from "../optimizers/index.js";
+import type { Clock, Span, StoreShape, TableShape } from "../optimizers/index.js";
+import { LocalTables, rowsInPiece, type Tables, type View } from "../pserver/index.js";
+import { settle } from "./pending-decay.js";
+import { type Kind, tensorName } from "./saved.js";
+import { allFinite, type Source } from "./state.js";
+
+/** Scores are named after their strategy, so that a run with the other one does not take them for its own. */
+const scoresOf = (table: TableShape, store: StoreShape): string => (store.name === table.name && table.evict) || "lru";
+
+/** The keys `offset` to `offset + size` − 1, as an array has them. */
+export function counting({ offset, size }: Span): Entries {
+  const keys = new Uint32Array(2 * size);
+  for (let i = 0; i < size; i++) keys[2 * i] = offset + i;
+  return { keys, scores: new Uint32Array(2 * size) };
+}
+
+function partOf({ keys, scores }: Entries, { offset, size }: Span): Entries {
+  const start = 2 * offset;
+  const end = 2 * (offset + size);
+  return { keys: keys.subarray(start, end), scores: scores.subarray(start, end) };
+}
+
+export async function rowsIn(tables: Tables, store: string): Promise<number> {
+  return (await tables.usage(store)).reduce((sum, { rows }) => sum + rows, 0);
+}
+
+/** A model has only weights, which are up to date with their regularisation. A checkpoint has all, as it is stored. */
+export async function tableTensors(
+  tables: Tables,
+  table: TableShape,
+  job: Job,
+  kind: Kind,
+  clock: Clock,
+): Promise<TensorSource[]> {
+  const sources: TensorSource[] = [];
+  for (const store of storesOf(kind === "model" ? { ...table, frozen: true } : table, stepRuleOf(job.optimizer))) {
+    const count = store.rows ?? (await rowsIn(tables, store.name));
+    const spansOf = (size: number): Iterable<Span> => piecesOf({ offset: 0, size }, rowsInPiece(widthOf(store)));
+    async function* pieces(): AsyncGenerator<Entries> {
+      if (!store.capacity) for (const span of spansOf(count)) yield counting(span);
+      else
+        for await (const page of tables.entries(store.name))
+          yield* Array.from(spansOf(page.keys.length / 2), (span) => partOf(page, span));
+    }
+    const add = (
+      vector: string,
+      type: Pick<TensorSource, "shape" | "dtype">,
+      of: (piece: Entries) => Promise<ArrayBufferView> | ArrayBufferView,
+    ): void => {
+      // A server reads the next piece while this one is written.
+      sources.push({ name: tensorName(store.name, vector), ...type, chunks: () => mapAhead(pieces(), of) });
+    };
+
+    for (const [vector, width] of store.vectors) {
+      const view: View = kind === "model" ? { training: false, clock } : { vector };
+      add(vector, { shape: [count, width] }, async ({ keys }) => {
+        const { values } = await tables.read(store.name, view, keys);
+        if (!allFinite(values)) throw new DivergenceError(tensorName(store.name, vector), clock.step);
+        return values;
+      });
+    }
+    const longs = { shape: [count], dtype: "U64" } as const;
+    if (store.capacity) add("keys", longs, ({ keys }) => keys);
+    if (store.capacity && kind === "checkpoint") add(scoresOf(table, store), longs, ({ scores }) => scores);
+  }
+  return sources;
+}
+
+export const isHashed = (spec: TensorSpec | TableSpec): boolean =>
+  "storage" in spec && spec.storage.capacity !== undefined;
+
+/** The shape that a tensor must have in a file. A hash table has a row for each key. */
+export function shapeIn({ tensors }: TensorReader, spec: TensorSpec): Shape {
+  const rows = (tensors.get(tensorName(spec.name, "keys")) ?? tensors.get(spec.name))?.shape[0];
+  return isHashed(spec) ? spec.shape.with(0, rows ?? 0) : spec.shape;
+}
+
+interface TableSource extends Source {
+  /** Whether the file's optimizer state is this job's to use. */
+  readonly hasOptimizerState?: boolean;
+  /** The steps that the tables have taken. */
+  readonly age: number;
+}
+
+/** A hash table starts with the file's rows, whose keys are by default their numbers, and an array as a dense one would. */
+export async function loadTable(
+  tables: Tables,
+  table: TableShape,
+  spec: TableSpec,
+  job: Job,
+  source: TableSource,
+): Promise<void> {
+  const { tensors: file, age } = source;
+  const random = new Random(source.seed, "initial", table.name);
+  for (const store of storesOf(table, stepRuleOf(job.optimizer))) {
+    const vectors = [...store.vectors.keys()];
+    const width = widthOf(store);
+    const has = (vector: string): boolean => file?.tensors.has(tensorName(store.name, vector)) ?? false;
+    const slots = vectors.slice(1).filter((vector) => vector !== "lastStep");
+    const isKept = (vector: string): boolean =>
+      slots.includes(vector)
+        ? source.hasOptimizerState === true && slots.every(has)
+        : has(vector) && !(vector === "lastStep" && source.arrears?.has(store.name));
+    const count = store.rows ?? file?.tensors.get(tensorName(store.name, vectors[0]))?.shape[0] ?? 0;
+
+    for (const span of piecesOf({ offset: 0, size: count }, rowsInPiece(width))) {
+      const read = (vector: string, dtype: "F32" | "U64", size = 1): Promise<ArrayBuffer> =>
+        file!.slice(tensorName(store.name, vector), dtype, span.offset * size, span.size * size);
+      const rows = new Float32Array(span.size * width);
+      let start = 0;
+      for (const [vector, size] of store.vectors) {
+        let values: Float32Array = new Float32Array(
+          isKept(vector) ? await read(vector, "F32", size) : new ArrayBuffer(4 * span.size * size),
+        );
+        if (isKept(vector) && vector === "weight")
+          values = await settle(values, store.name, span.offset * size, source);
+        if (!isKept(vector) && vector === "weight")
+          for (let i = 0; i < values.length; i++) values[i] = spec.initializer(random);
+        if (!isKept(vector) && vector === "lastStep") values.fill(age);
+        for (let row = 0; row < span.size; row++)
+          for (let j = 0; j < size; j++) rows[row * width + start + j] = values[row * size + j];
+        start += size;
+      }
+      const entries = { ...counting(span) };
+      if (has("keys")) entries.keys = new Uint32Array(await read("keys", "U64"));
+      if (has(scoresOf(table, store))) entries.scores = new Uint32Array(await read(scoresOf(table, store), "U64"));
+      await tables.write(store.name, entries, rows);
+      // A large table takes longer than a lease, in which pings must be answered.
+      await setImmediate();
+    }
+  }
+}
+
+/** Gives a machine tables of its own that only serve rows, from a model's file if there is one. */
+export async function serveTables(machine: GradientMachine, job: Job, source: Source, areFrozen = true): Promise<void> {
+  const { layout, tables: specs } = machine.network;
+  const shapes = layout.tables.map((table) => (areFrozen ? { ...table, frozen: true } : table));
+  const settings = {
+    optimizer: stepRuleOf(job.optimizer),
+    seed: source.seed,
+    earlierSteps: 0,
+    scheduleStart: TIME_ZERO,
+  };
+  const tables = await LocalTables.create(machine.device, shapes, settings);
+  for (const [i, table] of shapes.entries()) await loadTable(tables, table, specs[i], job, { ...source, age: 0 });
+  machine.pull = (lookup, training) => tables.pull(lookup, TIME_ZERO, training);
+}

@@ -1,0 +1,44 @@
+// The run's folder that an import makes: a model and its job, with no training behind them.
+
+import { rm } from "node:fs/promises";
+import { type Facts, RunFolder } from "../checkpoint/index.js";
+import { type TensorSource, UsageError } from "../files/index.js";
+import type { Override } from "../job/index.js";
+
+export interface ImportRequest {
+  readonly file: string;
+  /** The config that goes with an XGBoost model in `file`. */
+  readonly config?: string;
+  readonly overrides: readonly Override[];
+  readonly out: string;
+  readonly overwrite: boolean;
+}
+
+/** A model's folder has been written. A job's text is for the caller to write. */
+export interface Imported {
+  readonly job?: string;
+  readonly notes: readonly string[];
+}
+
+export async function saveImported(
+  { out, overwrite }: ImportRequest,
+  facts: Facts<"model">,
+  tensors: readonly TensorSource[],
+): Promise<void> {
+  const folder = new RunFolder(out);
+  const lock = await folder.claim("overwrite");
+  try {
+    if (folder.earlierFile && !overwrite)
+      throw new UsageError(
+        `${out} holds an earlier run (${folder.earlierFile}). Give --overwrite to replace it, or another --out`,
+      );
+    await folder.saveModel(facts, tensors);
+    // --init would take an earlier run's checkpoint in place of this model.
+    await rm(folder.fileOf("checkpoint"), { force: true });
+    await folder.pruneCheckpoints(0);
+    await folder.recordBadRows([]);
+    await folder.begin(facts.job, 0);
+  } finally {
+    lock.release();
+  }
+}

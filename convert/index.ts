@@ -1,0 +1,7 @@
+export { importWeights } from "./import-weights.js";
+export { writeNpyFolder } from "./npy.js";
+export { toXgboost } from "./xgboost/export.js";
+export { importXgboost } from "./xgboost/import.js";
+
+/** Loads protobufjs only when it is wanted. */
+export const onnx = (): Promise<typeof import("./onnx/export.js")> => import("./onnx/export.js");

@@ -1,0 +1,91 @@
+// Writes a saved model's tensors as NumPy's .npy files, with an index of their names.
+
+import { existsSync } from "node:fs";
+import { readdir, readFile, realpath, writeFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { z } from "zod";
+import { RunFolder } from "../checkpoint/index.js";
+import { product, type Shape } from "../compute/index.js";
+import { blameFile, refuseUrl, replaceFile, replaceFolder, type TensorFile, UsageError } from "../files/index.js";
+
+const INDEX = "index.json";
+const indexSchema = z.object({
+  format: z.literal("scull-npy"),
+  version: z.literal(1),
+  /** Each tensor's file. */
+  tensors: z.record(z.string(), z.string()),
+});
+
+const DESCRIPTORS = { F32: "<f4", U64: "<u8", U8: "|u1" };
+type DType = keyof typeof DESCRIPTORS;
+
+const VALUES_AT_A_TIME = 1 << 20;
+/** File systems allow 255 bytes, of which the endings need some. */
+const LONGEST_STEM = 200;
+
+/** Replaces `out` if that is empty or an earlier export. Returns the number of tensors. */
+export async function writeNpyFolder(path: string, out: string): Promise<number> {
+  refuseUrl(path);
+  const folder = existsSync(out) ? await replaceable(out) : resolve(out);
+  const { tensors } = await new RunFolder(path).openModel();
+  try {
+    const files = fileNames([...tensors.tensors.keys()]);
+    const index: z.output<typeof indexSchema> = { format: "scull-npy", version: 1, tensors: Object.fromEntries(files) };
+    await replaceFolder(folder, async (draft) => {
+      for (const [name, file] of files)
+        await replaceFile(join(draft, file), (handle) => writeFile(handle, npyOf(tensors, name)));
+      await replaceFile(join(draft, INDEX), (handle) => handle.writeFile(`${JSON.stringify(index, null, 2)}\n`));
+    });
+    return files.size;
+  } finally {
+    await tensors.close();
+  }
+}
+
+/** The folder behind any links, once it is known to hold nothing of the user's. */
+async function replaceable(out: string): Promise<string> {
+  const held = await readdir(out).catch(blameFile(out));
+  const own = await readFile(join(out, INDEX), "utf8")
+    .then((text) => new Set([INDEX, ...Object.values(indexSchema.parse(JSON.parse(text)).tensors)]))
+    .catch(() => new Set<string>());
+  const other = held.find((name) => !own.has(name));
+  if (other !== undefined)
+    throw new UsageError(`${out} holds ${other}, which no export wrote; give --out another folder`);
+  const folder = await realpath(out);
+  if (folder === (await realpath("."))) throw new UsageError(`${out} is the current folder; give --out another`);
+  return folder;
+}
+
+/** Names that every system allows, and that differ in more than their letter case. */
+function fileNames(tensors: readonly string[]): Map<string, string> {
+  const escaped = (text: string): string => Buffer.from(text).toString("hex").toUpperCase().replaceAll(/../g, "%$&");
+  const uses = new Map<string, number>();
+  return new Map(
+    tensors.map((name) => {
+      const stem = name
+        .replaceAll(/[^\w.-]+/g, escaped)
+        // Windows takes these for devices, whatever follows the dot.
+        .replace(/^(?=(?:con|prn|aux|nul|com\d|lpt\d)\.)./i, escaped)
+        .slice(0, LONGEST_STEM);
+      const use = (uses.get(stem.toLowerCase()) ?? 0) + 1;
+      uses.set(stem.toLowerCase(), use);
+      return [name, `${stem}${use > 1 ? `~${use}` : ""}.npy`];
+    }),
+  );
+}
+
+async function* npyOf(file: TensorFile, name: string): AsyncGenerator<Uint8Array> {
+  const { dtype, shape } = file.tensors.get(name) as { dtype: DType; shape: Shape };
+  yield headerOf(dtype, shape);
+  for (let first = 0; first < product(shape); first += VALUES_AT_A_TIME)
+    yield new Uint8Array(await file.slice(name, dtype, first, VALUES_AT_A_TIME));
+}
+
+/** Of version 1.0: a mark, a 16-bit length, and a Python dictionary that is padded so that the data starts at 64n. */
+function headerOf(dtype: DType, shape: Shape): Buffer {
+  const sizes = shape.map((size) => `${size},`).join(" ");
+  const text = `\x93NUMPY\x01\x00..{'descr': '${DESCRIPTORS[dtype]}', 'fortran_order': False, 'shape': (${sizes})}`;
+  const header = Buffer.from(`${text.padEnd(text.length | 63)}\n`, "latin1");
+  header.writeUInt16LE(header.length - 10, 8);
+  return header;
+}

@@ -1,0 +1,124 @@
+// The JSON beside an ONNX file: how raw rows become the graph's inputs, and what its output means. Programs that users
+// have written read it, so a change to what a field means needs a new version. docs/export.md has the fields.
+
+import { createHash } from "node:crypto";
+import type { Facts } from "../../checkpoint/index.js";
+import { columnsOf, labelIndexOf, numberPatternOf, spellingOf, tokenPatterns } from "../../data/index.js";
+import type { Network } from "../../gradientmachine/index.js";
+import type { Job } from "../../job/index.js";
+import type { HashedRows } from "./hashed-rows.js";
+import { portsOf } from "./inputs.js";
+import type { Port } from "./protobuf.js";
+
+export interface Source {
+  readonly facts: Facts<"model">;
+  readonly network: Network;
+  readonly hashed: HashedRows;
+}
+
+type InputOptions = Job["inputs"][string];
+type Learned = Facts<"model">["encoding"][string];
+
+type Rules = {
+  readonly [Type in InputOptions["type"]]: (
+    options: InputOptions & { type: Type },
+    learned: Learned & { type: Type },
+    input: { name: string; below?: number; hashed: HashedRows },
+  ) => object;
+};
+
+const numbered = (names: readonly string[], first = 0): Record<string, number> =>
+  Object.fromEntries(names.map((name, i) => [name, first + i]));
+
+const rules: Rules = {
+  dense: ({ fill }, { firstIndex, missing, decimals }) => ({
+    kind: "numbers",
+    takesNaN: fill !== undefined,
+    firstIndex,
+    missingValues: missing,
+    decimals,
+  }),
+
+  image: ({ fit }) => ({ kind: "image", fit }),
+
+  sparse: (options, { size, indexFrom, names, missing, decimals }) => ({
+    kind: "sparse",
+    size,
+    firstIndex: options.columns === undefined ? indexFrom : undefined,
+    names: names && numbered(names),
+    missingValues: missing,
+    decimals,
+  }),
+
+  ids: (_options, { keys }, { name, below, hashed }) =>
+    keys
+      ? {
+          kind: "keys",
+          wholeNumber: numberPatternOf(keys).source,
+          missing: "",
+          unknown: 0,
+          readsLiterals: keys.readsLiterals,
+          maps: hashed.mapsOf(name, keys),
+        }
+      : { kind: "ids", below },
+
+  text: ({ lowercase }, { vocabulary, end, rule, missing, readsLiterals }) => ({
+    kind: "text",
+    lowercase,
+    pattern: tokenPatterns[rule].source,
+    unknown: 0,
+    end,
+    missingValues: missing,
+    readsLiterals,
+    vocabulary: numbered(vocabulary.slice(1, end), 1),
+  }),
+
+  class(options, learned) {
+    const { byKey, byLook } = labelIndexOf(options, learned);
+    return {
+      kind: options.multiple ? "classSet" : "class",
+      unknown: options.positive !== undefined && !learned.negatives ? 0 : undefined,
+      missingValues: learned.missing,
+      missingClass: learned.missingClass,
+      isVerbatim: learned.match === "text" || undefined,
+      classes: Object.fromEntries(byKey),
+      lookalikes: Object.fromEntries(byLook),
+    };
+  },
+};
+
+export function manifestOf(source: Source, output: Port, along: string | undefined, model: Uint8Array): object {
+  const { facts, network } = source;
+  const [{ options, cost }] = network.objectives;
+  const classes = spellingOf(facts.job.inputs[options.label], facts.encoding[options.label])?.names;
+  return {
+    format: "scull-onnx",
+    version: 1,
+    sha256: createHash("sha256").update(model).digest("hex"),
+    output: {
+      tensor: output,
+      cost: options.type,
+      along,
+      classes: classes && cost.aligns ? [null, ...classes] : classes,
+    },
+    inputs: network.featuresOf().map((name) => inputOf(name, source)),
+  };
+}
+
+function inputOf(name: string, { facts, network, hashed }: Source): object {
+  const options = facts.job.inputs[name];
+  const learned = facts.encoding[name];
+  const columns = learned.placement?.columns ?? columnsOf(name, options);
+  const demands = network.constraints.filter(({ input }) => input === name);
+  const least = (bounds: number[]): number | undefined => (bounds.length > 0 ? Math.min(...bounds) : undefined);
+  const below = least(demands.flatMap((demand) => ("below" in demand ? demand.below : [])));
+  const rule = rules[options.type] as (...facts: [InputOptions, Learned, Parameters<Rules["ids"]>[2]]) => object;
+  return {
+    columns,
+    ...portsOf(name, network.inputs[name], facts),
+    separator: "separator" in options ? options.separator : undefined,
+    maxLength: "maxLength" in options ? options.maxLength : undefined,
+    longest: least(demands.flatMap((demand) => ("longest" in demand ? demand.longest : []))),
+    ...rule(options, learned, { name, below, hashed }),
+  };
+}

@@ -1,0 +1,40 @@
+// Leaves out rows that are no data, such as one of units or of totals, by what some of their cells hold.
+
+import { z } from "zod";
+import { type Row, textIn } from "../cells.js";
+import { type Chunk, foldName, type Table } from "./format.js";
+
+const patternSchema = z
+  .record(z.string(), z.union([z.string(), z.number()]))
+  .refine((cells) => Object.keys(cells).length > 0, "expected a column and its value");
+
+/** Columns, by name or number, and the value that each has in the row. */
+export type RowPattern = z.output<typeof patternSchema>;
+
+export const skipField = z
+  .array(patternSchema)
+  .max(100)
+  .optional()
+  .describe("Rows that are no data, each known by the values in some of its columns, as in `[{ region: Total }]`.");
+
+/** No row matches in a file that lacks one of the columns. */
+function testOf(pattern: RowPattern, { names }: Table): (row: Row) => boolean {
+  const cells = Object.entries(pattern).map(([column, value]) => {
+    const named = names?.findIndex((name) => foldName(name) === foldName(column)) ?? -1;
+    return { position: named < 0 && /^\d+$/.test(column) ? Number(column) : named, text: String(value).trim() };
+  });
+  return (row) => cells.every(({ position, text }) => position >= 0 && textIn(row[position] ?? "") === text);
+}
+
+export async function* skipRows(chunks: AsyncIterable<Chunk>, patterns: readonly RowPattern[]): AsyncGenerator<Chunk> {
+  for await (const chunk of chunks) {
+    const tests = patterns.map((pattern) => testOf(pattern, chunk.table));
+    const kept = [...chunk.rows.keys()].filter((row) => !tests.some((matches) => matches(chunk.rows[row])));
+    yield {
+      ...chunk,
+      rows: kept.map((row) => chunk.rows[row]),
+      locate: (row, column, item) => chunk.locate(kept[row], column, item),
+      text: (row, column) => chunk.text(kept[row], column),
+    };
+  }
+}

@@ -1,0 +1,39 @@
+// Chooses the training rows that are held out for validation.
+
+import { hashWords, randomKey } from "../compute/index.js";
+import type { DataOptions } from "./formats/index.js";
+import type { Stretch } from "./walk.js";
+
+/** A row in the `gap` shares tokens with one that is held out, and so serves neither side. */
+export type Side = "train" | "validation" | "gap";
+
+/** Says on which side a row of a stretch is. */
+export type HoldOut = (stretch: Stretch) => (row: number) => Side;
+
+/** How many rows apart two rows must be to share nothing. It is above 1 only for windows that overlap. */
+export function rowSpanOf(data: DataOptions): number {
+  return data.format === "text" && data.window && data.stride ? Math.ceil(data.window / data.stride) : 1;
+}
+
+/**
+ * Of the rows that are `span` apart, takes one at random from each run of 1 / `fraction`, so even a small or sorted file
+ * gives its fair share.
+ */
+export function holdOut(fraction: number, seed: number, span: number): HoldOut {
+  const startOf = (run: number): number => Math.ceil(run / fraction);
+  return ({ file, offset }) => {
+    const key = randomKey(seed, "validation", file);
+    const isHeld = (place: number): boolean => {
+      let run = Math.floor(place * fraction);
+      // Rounding may put a place at the edge of a run on either side.
+      if (place < startOf(run)) run--;
+      else if (place >= startOf(run + 1)) run++;
+      return place === startOf(run) + (hashWords(key, run) % (startOf(run + 1) - startOf(run)));
+    };
+    return (row) => {
+      const place = (offset + row) / span;
+      if (Number.isInteger(place)) return isHeld(place) ? "validation" : "train";
+      return isHeld(Math.floor(place)) || isHeld(Math.ceil(place)) ? "gap" : "train";
+    };
+  };
+}

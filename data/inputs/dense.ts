@@ -1,0 +1,330 @@
+// The `dense` input: the same number of numbers in every row, or in every frame of a sequence.
+
+import { z } from "zod";
+import { product, type Random } from "../../compute/index.js";
+import { UsageError } from "../../files/index.js";
+import { ArrayCell, type Cell, CellError, describe, mapItems, type Row, SparseCell } from "../cells.js";
+import {
+  areRenamed,
+  columnExcludesColumns,
+  columnField,
+  columnsField,
+  placementSchema,
+  placesAmong,
+} from "../columns.js";
+import { decimalField, decimalsSchema } from "../decimal-marks.js";
+import { limits } from "../limits.js";
+import { parseLiteral } from "../literals.js";
+import { missingField, missingNumbers } from "../missing.js";
+import { FixedStore, SequenceStore, type Values } from "../store.js";
+import { Filler, fillField } from "./fill.js";
+import { knowing, randomNeeds } from "./input.js";
+import type { Binding, Encoder, InputType, Learner, LearningContext } from "./input.js";
+import { type Cutter, cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength } from "./length.js";
+import { listReader, separatorField, separatorNeedsSequence } from "./lists.js";
+import { Moments } from "./moments.js";
+import { learnShape, numberChecker, type NumberReader, shapeSchema } from "./numbers.js";
+
+const dtypeSchema = z.enum(["float32", "uint8"]);
+const firstIndexSchema = z.literal([0, 1]);
+
+export const denseSchema = z
+  .strictObject({
+    type: z.literal("dense").describe("A fixed number of numbers."),
+    shape: shapeSchema
+      .optional()
+      .describe("The shape of one row or frame, such as [channels, height, width]. By default that of the data."),
+    column: columnField,
+    columns: columnsField,
+    dtype: dtypeSchema
+      .default("float32")
+      .describe("How rows are held and sent to the device. uint8 takes whole numbers from 0 to 255."),
+    divideBy: z.number().positive().default(1).describe("The device divides every number by this."),
+    standardize: z
+      .boolean()
+      .default(false)
+      .describe("Gives each feature a mean of 0 and a deviation of 1 over the training data."),
+    fill: fillField,
+    missing: missingField,
+    decimal: decimalField,
+    sequence: z.boolean().optional().describe("Each row is a list of frames, of any length from 1."),
+    maxLength: maxLengthField,
+    separator: separatorField,
+    firstIndex: firstIndexSchema
+      .optional()
+      .describe("The LIBSVM index of the first feature. By default it is learned from the training data."),
+  })
+  .check(columnExcludesColumns)
+  .refine(({ standardize, divideBy }) => !standardize || divideBy === 1, {
+    path: ["divideBy"],
+    message: "`standardize` already sets the scale; give it or `divideBy`, not both",
+  })
+  .refine(({ standardize, dtype }) => !standardize || dtype !== "uint8", {
+    path: ["dtype"],
+    message: "uint8 cannot hold the fractions that `standardize` makes",
+  })
+  .refine(({ fill = 0, dtype }) => dtype !== "uint8" || (fill !== "mean" && fill === (fill & 0xff)), {
+    path: ["fill"],
+    message: "expected a whole number from 0 to 255, which uint8 can hold",
+  })
+  .check(maxLengthNeedsSequence, separatorNeedsSequence);
+type Options = z.output<typeof denseSchema>;
+
+export const denseEncodingSchema = z
+  .strictObject({
+    type: z.literal("dense"),
+    shape: shapeSchema,
+    /** The type of the encoded values in every file, which is uint8 also if the training file held bytes. */
+    dtype: dtypeSchema,
+    firstIndex: firstIndexSchema.optional(),
+    /** For `fill: mean`, what stands in for each missing feature. */
+    fill: z.array(z.number()).optional(),
+    mean: z.array(z.number()).optional(),
+    deviation: z.array(z.number().positive()).optional(),
+    missing: z.array(z.string()),
+    decimals: decimalsSchema,
+    placement: placementSchema.optional(),
+  })
+  .refine(
+    ({ shape, mean, deviation }) => mean?.length === deviation?.length && (!mean || mean.length === product(shape)),
+    "expected a mean and a deviation for every feature, or for none",
+  )
+  .refine(({ shape, fill }) => !fill || fill.length === product(shape), "expected a fill for every feature");
+type Encoding = z.output<typeof denseEncodingSchema>;
+type Context = LearningContext<Options, Encoding>;
+
+export const denseInput: InputType<Options, Encoding> = {
+  learner(binding, context) {
+    const framesOf = binding.options.sequence && frameReader(binding, cutter(binding));
+    let chosen: Learner<Encoding>;
+    function observe(row: Row): boolean {
+      const hasPairs = row[binding.columns[0]] instanceof SparseCell;
+      chosen ??= hasPairs ? pairLearner(binding, context) : arrayLearner(binding, context, row);
+      return chosen.observe(row);
+    }
+    return {
+      observe: framesOf ? (row) => mapItems(framesOf(row), observe).includes(true) : observe,
+      finish: () => chosen.finish(),
+    };
+  },
+  numeralsIn: ({ sequence, separator }) =>
+    sequence ? (text) => (parseLiteral(text) ? [] : text.split(separator ?? /\s+/)) : undefined,
+  encoder,
+  assume(input) {
+    const { shape, dtype, missing } = input.options;
+    if (!shape) throw randomNeeds(input.name, "a `shape`");
+    requireMaxLength(input);
+    return { type: "dense", shape, dtype, missing: missingNumbers(missing) };
+  },
+  store({ sequence, maxLength }, { shape, dtype }) {
+    const ArrayType = dtype === "uint8" ? Uint8Array : Float32Array;
+    const size = product(shape);
+    return sequence
+      ? new SequenceStore(maxLength, ArrayType, size)
+      : new FixedStore<Uint8Array | Float32Array>(ArrayType, size);
+  },
+  randomize(values, { dtype }, random) {
+    if (dtype === "uint8") randomBytes(values, random);
+    else for (let index = 0; index < values.length; index++) values[index] = random.normal();
+  },
+  spec({ divideBy, sequence }, { shape, dtype, mean, deviation }) {
+    const standardized = mean && deviation && { mean, deviation };
+    return { type: "dense", shape, dtype, divideBy, standardized, sequence };
+  },
+};
+
+/** Four bytes a draw: a batch of images has tens of millions. */
+export function randomBytes(values: Values, random: Random): void {
+  const words = new Uint32Array(values.buffer, values.byteOffset, Math.floor(values.length / 4));
+  for (let index = 0; index < words.length; index++) words[index] = random.below(2 ** 32);
+  for (let index = words.byteLength; index < values.length; index++) values[index] = random.below(256);
+}
+
+/** Cuts a row into a row for each frame, so that a frame is read just as a whole row is. */
+function frameReader({ columns, options }: Binding<Options>, { cut }: Cutter): (row: Row) => Row[] {
+  // A comma may be a decimal mark.
+  const itemsOf = listReader({ separator: options.separator, otherSeparator: /[;|]|,\s/ });
+  return (row) => {
+    const lists = columns.map((column) => itemsOf(row[column], column));
+    const { length } = lists[0];
+    if (length === 0 || row[columns[0]] instanceof SparseCell) {
+      throw new CellError(columns[0], "a list of one frame or more", describe(row[columns[0]]));
+    }
+    const odd = lists.findIndex((list) => list.length !== length);
+    if (odd >= 0) {
+      throw new CellError(columns[odd], `${length} numbers, as in the input's first column`, String(lists[odd].length));
+    }
+    return cut(lists[0]).map((_, step) => {
+      const frame: Cell[] = [];
+      columns.forEach((column, at) => (frame[column] = lists[at][step]));
+      return frame;
+    });
+  };
+}
+
+type Statistics = Pick<Encoding, "fill" | "mean" | "deviation">;
+
+/** For each of `size` features, its place among those of the earlier model, or −1. */
+function earlierPlaces({ columns, earlier }: Context, size: number): number[] {
+  const before = earlier?.encoding;
+  const places = placesAmong(columns, before?.placement?.columns ?? []);
+  const sizeBefore = before ? product(before.shape) : 0;
+  if (columns.length === size && sizeBefore === before?.placement?.columns.length) return places;
+  return Array.from({ length: size }, (_, feature) => (places[0] === 0 && sizeBefore === size ? feature : -1));
+}
+
+/** The statistics that the job asks for: a feature's own from the earlier model, and otherwise those `learned`. */
+function statisticsOf(options: Options, context: Context, size: number, learned: Statistics = {}): Statistics {
+  const before: Statistics = context.earlier?.encoding ?? {};
+  const places = earlierPlaces(context, size);
+  const each = (earlier?: readonly number[], own?: readonly number[]): number[] =>
+    places.map((place, feature) => earlier?.[place] ?? own?.[feature] ?? NaN);
+  return {
+    ...(options.fill === "mean" && { fill: each(before.fill, learned.fill) }),
+    ...(options.standardize && {
+      mean: each(before.mean, learned.mean),
+      deviation: each(before.deviation, learned.deviation),
+    }),
+  };
+}
+
+/** By how many deviations a renamed column's mean may move, and by what factor its deviation. */
+const ALIKE = 5;
+
+/** Whether features with new names may be the earlier ones. If not, the earlier scalers would put them far out of range. */
+function areAlike({ mean = [], deviation = [] }: Statistics, before: Statistics): boolean {
+  return (before.deviation ?? []).every(
+    (scale, i) =>
+      Math.abs(mean[i] - before.mean![i]) <= ALIKE * scale &&
+      Math.abs(Math.log(deviation[i] / scale)) <= Math.log(ALIKE),
+  );
+}
+
+/** Learns from columns, lists or arrays, whose first row shows the shape. */
+function arrayLearner(binding: Binding<Options>, context: Context, first: Row): Learner<Encoding> {
+  const { name, options, source, columns } = binding;
+  const cell = first[columns[0]];
+  const shape = learnShape(name, options.shape, columns, first);
+  const size = product(shape);
+  const common = { type: "dense", shape, dtype: "float32", missing: missingNumbers(options.missing) } as const;
+  if (!options.standardize && options.fill !== "mean") {
+    const holdsBytes = columns.length === 1 && cell instanceof ArrayCell && cell.values instanceof Uint8Array;
+    return knowing({ ...common, dtype: holdsBytes && options.fill === undefined ? "uint8" : options.dtype });
+  }
+  const inherited = statisticsOf(options, context, size);
+  const isRenamed = areRenamed(context.columns, context.earlier?.encoding.placement?.columns ?? []);
+  if (!isRenamed && !Object.values(inherited).flat().some(Number.isNaN)) return knowing({ ...common, ...inherited });
+
+  const { read } = new Filler(binding, common);
+  const numbers = new Float64Array(size);
+  const moments = new Moments();
+  let rows = 0;
+  return {
+    observe(row) {
+      read(row, numbers);
+      for (let index = 0; index < size; index++) if (!Number.isNaN(numbers[index])) moments.add(index, numbers[index]);
+      rows++;
+      return true;
+    },
+    finish() {
+      const means = moments.means(size);
+      const isOther = isRenamed && !areAlike(moments.summarize(rows, 0, size, means), inherited);
+      const known = isOther ? { ...context, earlier: undefined } : context;
+      const { fill } = statisticsOf(options, known, size, { fill: means });
+      const empty = fill?.findIndex(Number.isNaN) ?? -1;
+      if (empty >= 0) {
+        const cause = `feature ${empty} of input "${name}" (counting from 0) is missing in every row`;
+        throw new UsageError(`${source}: ${cause}, so it has no mean; leave it out, or give \`fill\` a number`);
+      }
+      return {
+        ...common,
+        ...statisticsOf(options, known, size, { fill, ...moments.summarize(rows, 0, size, fill) }),
+      };
+    },
+  };
+}
+
+/** Learns from index:value pairs, where only the whole file shows the range of indices. */
+function pairLearner({ name, options, source, columns, marks }: Binding<Options>, context: Context): Learner<Encoding> {
+  const before = context.earlier?.encoding;
+  if (before?.firstIndex !== undefined && product(options.shape ?? before.shape) === product(before.shape))
+    return knowing({ ...before, shape: options.shape ?? before.shape });
+  const [column] = columns;
+  const { dtype, standardize } = options;
+  const check = numberChecker(dtype, marks);
+  const moments = new Moments();
+  let rows = 0;
+  let lowest = Infinity;
+  let highest = -1;
+  return {
+    observe(row) {
+      const { pairs, first, end } = row[column] as SparseCell;
+      const { indices, values } = pairs;
+      for (let entry = first; entry < end; entry++) {
+        const index = indices[entry];
+        if (index >= limits.rowSize) throw new CellError(column, `an index below ${limits.rowSize}`, String(index));
+        lowest = Math.min(lowest, index);
+        highest = Math.max(highest, index);
+        if (standardize) moments.add(index, check(values[entry], column));
+      }
+      rows++;
+      return true;
+    },
+    finish() {
+      if (highest < 0) throw new UsageError(`${source}: no row has an index:value pair for input "${name}"`);
+      // Index i is position i whenever the job's shape has room for that.
+      const fitsAsWritten = options.shape !== undefined && highest < product(options.shape);
+      const firstIndex = options.firstIndex ?? (lowest === 0 || fitsAsWritten ? 0 : 1);
+      const shape = options.shape ?? [Math.max(1, highest + 1 - firstIndex)];
+      const statistics = standardize ? moments.summarize(rows, firstIndex, product(shape)) : {};
+      return { type: "dense", shape, dtype, firstIndex, missing: missingNumbers(options.missing), ...statistics };
+    },
+  };
+}
+
+function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
+  const { name, options, columns } = binding;
+  const { shape, firstIndex } = encoding;
+  const size = product(shape);
+  const filler = new Filler(binding, encoding);
+  const read = standardizing(filler.read, encoding, columns);
+  const lengths = cutter(binding);
+  const review: Encoder["review"] = (role) => [
+    ...(role === "train" && firstIndex !== undefined
+      ? [`${name}: ${size} features, with the indices ${firstIndex} to ${firstIndex + size - 1}`]
+      : []),
+    ...filler.review(role),
+    ...lengths.review(role),
+  ];
+  if (!options.sequence) {
+    const numbers = encoding.dtype === "uint8" ? new Uint8Array(size) : new Float32Array(size);
+    return { encode: (row, store) => (read(row, numbers), store.push(numbers)), review };
+  }
+
+  const framesOf = frameReader(binding, lengths);
+  return {
+    encode(row, store) {
+      const frames = framesOf(row);
+      const values = store.add(frames.length * size);
+      mapItems(frames, (frame, step) => read(frame, values.subarray(step * size, (step + 1) * size)));
+    },
+    review,
+  };
+}
+
+function standardizing(read: NumberReader, { mean, deviation }: Encoding, columns: readonly number[]): NumberReader {
+  if (!mean || !deviation) return read;
+  // Centring comes before rounding to float32, which would lose the differences between large numbers such as times.
+  const numbers = new Float64Array(mean.length);
+  return (row, output) => {
+    read(row, numbers);
+    for (let feature = 0; feature < numbers.length; feature++) {
+      const value = Math.fround((numbers[feature] - mean[feature]) / deviation[feature]);
+      if (!Number.isFinite(value)) {
+        const expected = "a number that float32 can hold once standardized";
+        throw new CellError(columns.at(feature) ?? columns[0], expected, String(numbers[feature]));
+      }
+      output[feature] = value;
+    }
+  };
+}

@@ -1,0 +1,86 @@
+// A key space is a set of ids, such as the users or the items, whose keys a hash table keeps apart from all others. Each
+// has a name, by default its column's, and a number that it keeps for the life of the table's rows.
+
+import { z } from "zod";
+import { UsageError } from "../../files/index.js";
+import { describe } from "../cells.js";
+import type { Placement } from "../columns.js";
+import { foldName } from "../formats/format.js";
+import type { Keying } from "./keys.js";
+
+export const keySpaceField = z
+  .union([z.string().min(1), z.array(z.string().min(1)).min(1)])
+  .optional()
+  .describe("What the ids are of: one name, or one for each column. By default, each column's own name.");
+
+/** The name of the one space of an input with `sharedKeys`. */
+export const SHARED_SPACE = "*";
+
+export interface KeyedInput {
+  readonly name: string;
+  readonly options: { readonly sharedKeys?: boolean; readonly keySpace?: string | readonly string[] };
+  readonly placement: Placement;
+  /** As the earlier model had it, if the job starts from one. */
+  readonly earlier?: Spaces;
+}
+
+type Spaces = Pick<Keying, "spaces" | "spaceNames">;
+
+/** In an array, an id has the same row in every column. */
+export const spacesOfArray = (placement?: Placement): Spaces => ({
+  spaces: [0],
+  spaceNames: [SHARED_SPACE, ...(placement?.columns ?? [])].map((column) => [foldName(String(column)), 0]),
+});
+
+const isStated = ({ options }: KeyedInput): boolean => options.sharedKeys === true || options.keySpace !== undefined;
+
+/** The name of each column's key space. */
+export function spaceNamesOf({ name, options: { sharedKeys, keySpace }, placement }: KeyedInput): string[] {
+  const { columns } = placement;
+  if (Array.isArray(keySpace) && keySpace.length !== columns.length) {
+    const expected = `a name for each of the ${columns.length} columns, or one for all`;
+    throw new UsageError(`inputs.${name}.keySpace: expected ${expected}, found ${keySpace.length}`);
+  }
+  const common = sharedKeys ? SHARED_SPACE : keySpace;
+  return columns.map((column, at) => foldName(typeof common === "string" ? common : (common?.[at] ?? String(column))));
+}
+
+/** For `inputs` that share hash tables, in their order. */
+export function assignKeySpaces(inputs: readonly KeyedInput[]): Spaces[] {
+  const names = inputs.map(spaceNamesOf);
+  // With one space each and nothing said of them, sharing a table can only mean sharing ids.
+  const isOneSpace = inputs.every((input, i) => new Set(names[i]).size === 1 && input.options.keySpace === undefined);
+  if (!isOneSpace) checkSharing(inputs, names);
+
+  const numbers = new Map(inputs.flatMap(({ earlier }) => earlier?.spaceNames ?? []));
+  for (const [i, { earlier }] of inputs.entries()) {
+    // Columns that all have new names, and are as many as before, have been renamed.
+    const fits = earlier && [1, names[i].length].includes(earlier.spaces.length);
+    if (fits && !names[i].some((name) => numbers.has(name)) && new Set(names[i]).size === new Set(earlier.spaces).size)
+      names[i].forEach((name, at) => numbers.set(name, earlier.spaces[at] ?? earlier.spaces[0]));
+  }
+  let next = [...numbers.values()].reduce((most, number) => Math.max(most, number + 1), 0);
+  const first = names.flat().find((name) => numbers.has(name)) ?? names[0][0];
+  for (const name of [first, ...names.flat()])
+    if (!numbers.has(name)) numbers.set(name, isOneSpace && name !== first ? numbers.get(first)! : next++);
+  return names.map((own) => ({ spaces: own.map((name) => numbers.get(name)!), spaceNames: [...numbers] }));
+}
+
+/** Two inputs that each have a space which no other names may be meant to share it, and only the job can say. */
+function checkSharing(inputs: readonly KeyedInput[], names: readonly string[][]): void {
+  const unmatched = inputs
+    .map((input, i) => ({
+      input,
+      own: names[i].filter((name) => names.every((all, j) => j === i || !all.includes(name))),
+    }))
+    .filter(({ own }) => own.length > 0);
+  const unstated = unmatched.findLast(({ input }) => !isStated(input));
+  if (unmatched.length < 2 || !unstated) return;
+  const others = unmatched.filter((one) => one !== unstated);
+  const theirs = others.flatMap(({ own }) => own.map(describe)).join(" or ");
+  throw new UsageError(
+    `inputs.${unstated.input.name}: it shares a hash table with ${others.map(({ input }) => input.name).join(" and ")}, ` +
+      `and the ids in its column ${describe(unstated.own[0])} may be those of ${theirs}. Say which by giving it that ` +
+      "name as its `keySpace`, or give all these inputs a `keySpace` to keep their ids apart",
+  );
+}

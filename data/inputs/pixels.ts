@@ -1,0 +1,71 @@
+// Decodes and resizes a photo. Only a job that reads photos loads this file and its library.
+
+import { readFile } from "node:fs/promises";
+import sharp from "sharp";
+import { blameFile, regularFileSize } from "../../files/index.js";
+import { CellError } from "../cells.js";
+import { limits } from "../limits.js";
+import { tiffGain } from "./tiff.js";
+
+// No image is decoded twice.
+sharp.cache(false);
+
+const fits = { crop: "cover", pad: "contain", stretch: "fill" } as const;
+
+const unreadable =
+  (column: number) =>
+  (error: Error): never => {
+    throw new CellError(column, "an image", `a file that cannot be read: ${error.message.split("\n")[0]}`);
+  };
+
+async function bytesAt(path: string, column: number): Promise<Uint8Array> {
+  const refuse = unreadable(column);
+  const size = await regularFileSize(path, "a file").catch(refuse);
+  if (size > limits.imageBytes) throw new CellError(column, `at most ${limits.imageBytes} bytes`, `${size} in ${path}`);
+  if (size === 0) throw new CellError(column, "an image", `an empty file, ${path}`);
+  return readFile(path).catch(blameFile(path)).catch(refuse);
+}
+
+/** The image upright and in sRGB, on white where it is transparent. `file` is a path or bytes. Throws CellError. */
+export async function readPixels(
+  file: string | Uint8Array,
+  column: number,
+  [channels, height, width]: readonly number[],
+  fit: keyof typeof fits,
+): Promise<Uint8Array> {
+  const [bytes, name] = typeof file === "string" ? [await bytesAt(file, column), file] : [file, `${file.length} bytes`];
+  const broken = ({ message }: Error): never => unreadable(column)(new Error(`${name}: ${message}`));
+
+  let gain = 1;
+  try {
+    gain = tiffGain(bytes);
+  } catch (error) {
+    broken(error as Error);
+  }
+
+  // Cameras and editors write much that the decoder warns of and yet reads well.
+  const image = sharp(bytes, { failOn: "error", autoOrient: true, limitInputPixels: false });
+  const header = await image.metadata().catch(broken);
+  if (header.width * header.height > limits.imagePixels) {
+    throw new CellError(
+      column,
+      `at most ${limits.imagePixels} pixels`,
+      `${header.width} × ${header.height} in ${name}`,
+    );
+  }
+  if (gain !== 1) image.linear(gain, 0);
+  const interleaved = await image
+    .flatten({ background: "white" })
+    .resize(width, height, { fit: fits[fit], background: "black", fastShrinkOnLoad: false })
+    .toColourspace(channels === 1 ? "b-w" : "srgb")
+    .raw()
+    .toBuffer()
+    .catch(broken);
+
+  const area = height * width;
+  const planar = new Uint8Array(channels * area);
+  for (let channel = 0; channel < channels; channel++) {
+    for (let at = 0; at < area; at++) planar[channel * area + at] = interleaved[at * channels + channel];
+  }
+  return planar;
+}

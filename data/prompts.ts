@@ -1,0 +1,35 @@
+// Encodes texts that come from the command line rather than from a file.
+
+import { UsageError } from "../files/index.js";
+import { CellError, ExcerptCell } from "./cells.js";
+import { breachesIn } from "./constraints.js";
+import { type Encoding, typeOf } from "./inputs/index.js";
+import { bind, type Selection, storesFor } from "./read.js";
+import type { DataSpec } from "./spec.js";
+import { finishRows, type Rows } from "./store.js";
+
+/** A row of the one selected input for each prompt, which is kept as its only column. Spaces at its ends count. */
+export function encodePrompts(
+  spec: DataSpec,
+  encoding: Encoding,
+  prompts: readonly string[],
+  { inputs: [input], constraints = [] }: Selection,
+): Rows & { kept: string[][]; unknown: string[][] } {
+  const fault = (row: number, { message }: CellError): UsageError => new UsageError(`prompt ${row + 1}: ${message}`);
+  const binding = bind(input, spec.inputs[input], { source: "prompt", width: 1 }, [0]);
+  const encoder = typeOf(binding.options).encoder(binding, encoding[input]);
+  const stores = storesFor(spec, encoding, [input]);
+  stores[input].reserve(prompts.length);
+  const unknown: string[][] = [];
+  for (const [row, prompt] of prompts.entries()) {
+    try {
+      unknown.push(encoder.encode([new ExcerptCell(prompt)], stores[input]) === true ? [input] : []);
+    } catch (error) {
+      throw error instanceof CellError ? fault(row, error) : error;
+    }
+  }
+  const rows = finishRows(stores, prompts.length);
+  const [breach] = breachesIn(rows, constraints);
+  if (breach) throw fault(breach.row, new CellError(0, breach.expected, breach.found));
+  return { ...rows, kept: prompts.map((prompt) => [prompt]), unknown };
+}

@@ -1,0 +1,175 @@
+// Encodes rows that come from a program rather than from a file: objects by column name, or arrays.
+
+import { UsageError } from "../files/index.js";
+import { isSequence } from "../gradientmachine/index.js";
+import { isMapping } from "../util/index.js";
+import { BadRows } from "./bad-rows.js";
+import { type Cell, describe, ExcerptCell, FileCell, type Row } from "./cells.js";
+import { type Column, ColumnFinder, type Placement } from "./columns.js";
+import { fetchFiles, type Fetching } from "./fetch.js";
+import type { Table } from "./formats/format.js";
+import { parseLine } from "./formats/libsvm.js";
+import { cellOf, textOf } from "./formats/values.js";
+import { columnsOf, type Encoding, type InputOptions } from "./inputs/index.js";
+import { specOf } from "./inputs/specs.js";
+import { fetchingOf, laterReading, type Piece, RowEncoder, type Selection, storesFor } from "./read.js";
+import { joinRows } from "./rows.js";
+import type { DataSpec } from "./spec.js";
+import { blankRow, type Rows } from "./store.js";
+import { type Origin, Stretch } from "./walk.js";
+
+/** A column that is read, and how the first input that reads it does so. */
+export interface ColumnUse {
+  readonly name: Column;
+  readonly type: InputOptions["type"];
+  readonly sequence: boolean;
+}
+
+/** `place` names the row, for a message. */
+type CellMaker = (value: unknown, place: string) => Cell;
+
+/** Each row is read as the only row of a file would be, so none changes how another is read. */
+export class RecordEncoder {
+  readonly columns: readonly ColumnUse[];
+  readonly #origin: Origin = { files: ["rows"], badRows: new BadRows() };
+  /** Every row is laid out as `columns` are, so that the inputs' encoders are made only once. */
+  readonly #table: Table & { names: string[] };
+  /** For each selected input, the positions of its columns in that table. */
+  readonly #groups: number[][];
+  readonly #makers: CellMaker[];
+  readonly #read: Placement[];
+  readonly #unread: Placement[];
+  /** By the length of an array, where it has each of `columns`. */
+  readonly #layouts = new Map<number, number[]>();
+  readonly #fetching: Fetching[];
+  readonly #encoder: RowEncoder;
+
+  /** If `arePrompts`, the spaces at the ends of a text count. */
+  constructor(
+    private readonly spec: DataSpec,
+    private readonly encoding: Encoding,
+    private readonly selection: Selection,
+    arePrompts: boolean,
+  ) {
+    const { inputs } = selection;
+    const placements = placementsOf(spec, encoding);
+    this.#read = inputs.map((input) => placements.get(input)!);
+    this.#unread = [...placements].flatMap(([input, placement]) => (inputs.includes(input) ? [] : placement));
+
+    const readers = new Map<Column, { input: string; position: number }>();
+    this.#groups = inputs.map((input, i) =>
+      this.#read[i].columns.map((name) => {
+        if (!readers.has(name)) readers.set(name, { input, position: readers.size });
+        return readers.get(name)!.position;
+      }),
+    );
+    this.columns = Array.from(readers, ([name, { input }]) => ({
+      name,
+      type: encoding[input].type,
+      sequence: isSequence(specOf(spec.inputs[input], encoding[input])),
+    }));
+    this.#makers = this.columns.map((column) => makerFor(column, spec, arePrompts));
+    const names = this.columns.map(({ name }) => String(name));
+    this.#table = { source: "rows", names, width: names.length, isEndless: true };
+    this.#fetching = fetchingOf(spec, encoding, inputs);
+    this.#encoder = new RowEncoder(spec, encoding, laterReading(spec, encoding, selection));
+  }
+
+  get blank(): Rows {
+    return blankRow(storesFor(this.spec, this.encoding, this.selection.inputs));
+  }
+
+  /** `first` is the number of rows before these, for messages. Throws UsageError for a bad one. */
+  async encode(records: readonly object[], first: number): Promise<Rows & Pick<Piece, "unknown">> {
+    const locate = (row: number): string => `row ${first + row + 1}`;
+    const rows = records.map((record, row) => this.#cellsOf(record, locate(row)));
+    const chunk = {
+      table: this.#table,
+      rows,
+      locate,
+      text: (row: number, column: number) => textOf(rows[row][column]),
+    };
+    const whole = [new Stretch(this.#origin, chunk, this.#groups, 0, first)];
+    const pieces: Piece[] = [];
+    for await (const stretch of this.#fetching.length > 0 ? fetchFiles(whole, this.#origin, this.#fetching) : whole)
+      pieces.push(...this.#encoder.encode(stretch, stretch.rows));
+    const unknown = pieces.flatMap((piece) => piece.indices.map((_, row) => piece.unknown[row]));
+    return { ...joinRows(pieces.map((piece) => piece.rows)), unknown };
+  }
+
+  #cellsOf(record: object, place: string): Row {
+    const keys = isMapping(record)
+      ? this.#keysIn(record, place)
+      : this.#layoutOf((record as ArrayLike<unknown>).length, place);
+    return keys.map((key, i) => this.#makers[i]((record as Record<Column, unknown>)[key], place));
+  }
+
+  #keysIn(record: Record<string, unknown>, source: string): Column[] {
+    let finder: ColumnFinder | undefined;
+    let names: string[] | undefined;
+    return this.#table.names.map((name) => {
+      if (Object.hasOwn(record, name)) return name;
+      // The finder would count the keys, whose order means nothing.
+      if (/^\d+$/.test(name))
+        throw new UsageError(`${source}: there is no column ${name}; give an array, or an object that has this key`);
+      names ??= Object.keys(record);
+      if (names.length === 0) throw new UsageError(`${source}: there is no column ${describe(name)}; the row is empty`);
+      finder ??= new ColumnFinder({ source, names, width: names.length });
+      return names[finder.find(name)];
+    });
+  }
+
+  #layoutOf(width: number, source: string): Column[] {
+    if (!this.#layouts.has(width)) {
+      const finder = new ColumnFinder({ source, width });
+      const layout: number[] = [];
+      for (const [i, placement] of this.#read.entries())
+        for (const [j, position] of finder.recall(placement, this.#read, this.#unread).entries())
+          layout[this.#groups[i][j]] = position;
+      this.#layouts.set(width, layout);
+    }
+    return this.#layouts.get(width)!;
+  }
+}
+
+/** A model that was imported, or trained on random data, has seen no file. Its columns are those that its job names. */
+function placementsOf({ inputs }: DataSpec, encoding: Encoding): Map<string, Placement> {
+  const numbered = new ColumnFinder({ source: "the job", width: Infinity });
+  const spellOut = (column: Column): Column[] =>
+    /^\d+(\s*\.\.\s*\d+)?$/.test(String(column)) ? numbered.expand([column]) : [column];
+  const named = Object.entries(inputs).map(
+    ([input, options]) =>
+      [input, encoding[input].placement?.columns ?? columnsOf(input, options).flatMap(spellOut)] as const,
+  );
+  const all = [...new Set(named.flatMap(([, columns]) => columns))];
+  const width = all.reduce<number>(
+    (most, name) => (typeof name === "number" ? Math.max(most, name + 1) : most),
+    all.length,
+  );
+  return new Map(named.map(([input, columns]) => [input, encoding[input].placement ?? { columns, width }]));
+}
+
+function makerFor({ name, type }: ColumnUse, { data }: DataSpec, arePrompts: boolean): CellMaker {
+  // A path would let whoever sends a row choose the files that are opened.
+  if (type === "image")
+    return (value, place) => {
+      if (value instanceof Uint8Array && value.length > 0) return new FileCell(value);
+      const expected = "the bytes of an image's file, in a Buffer or Uint8Array";
+      throw new UsageError(
+        `${place}, column ${describe(name)}: expected ${expected}, found ${describe(cellOf(value))}`,
+      );
+    };
+  if (type === "sparse")
+    return (value) =>
+      isMapping(value)
+        ? Object.fromEntries(Object.entries(value).map(([feature, number]) => [feature, cellOf(number) ?? null]))
+        : cellOf(value);
+  if (data.format === "libsvm" && name === "features") return pairsOrNumbers;
+  return (value) => (arePrompts && typeof value === "string" ? new ExcerptCell(value) : cellOf(value));
+}
+
+/** For a dense input that was trained on LIBSVM. With `groupBy`, its cell is a list of lines. */
+function pairsOrNumbers(value: unknown, place: string): Cell {
+  if (Array.isArray(value)) return value.map((item) => pairsOrNumbers(item, place));
+  return typeof value === "string" && value.includes(":") ? parseLine(value.trim(), place)[1] : cellOf(value);
+}

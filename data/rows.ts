@@ -1,0 +1,148 @@
+// Orders, measures, cuts and joins encoded rows.
+
+import type { Random } from "../compute/index.js";
+import type { Rows, Sequences, Values } from "./store.js";
+
+/** The numbers below `count`: in order, or shuffled by `random`. */
+export function rowOrder(count: number, random?: Random): Uint32Array {
+  const order = new Uint32Array(count);
+  for (let i = 0; i < count; i++) {
+    const j = random ? random.below(i + 1) : i;
+    order[i] = order[j];
+    order[j] = i;
+  }
+  return order;
+}
+
+/** Zeros, of the same type as `model`. */
+export function arrayLike<T extends ArrayBufferView>(model: T, length: number): T {
+  return new (model.constructor as new (length: number) => T)(length);
+}
+
+/** All the values of an input, whether its rows are sequences or not. */
+export const valuesIn = (held: Values | Sequences): Values => ("starts" in held ? held.values : held);
+
+/** The bytes of the values, and four for the length of each sequence. */
+export function bytesOf({ count, values }: Rows): number {
+  return Object.values(values).reduce(
+    (sum, held) => sum + ("starts" in held ? held.values.byteLength + 4 * count : held.byteLength),
+    0,
+  );
+}
+
+/** Rows that may be kept. Entries that lie in shared memory are copied, since a reader will fill it again. */
+export function owned(rows: Rows): Rows {
+  return mapInputs(rows, rows.count, (held) =>
+    "starts" in held && held.values.buffer instanceof SharedArrayBuffer
+      ? { ...held, values: held.values.slice() }
+      : held,
+  );
+}
+
+/** One or more pieces of the same inputs, end to end. */
+export function joinRows(pieces: readonly Rows[]): Rows {
+  if (pieces.length === 1) return pieces[0];
+  const count = pieces.reduce((sum, piece) => sum + piece.count, 0);
+  return mapInputs(pieces[0], count, (first, name) => {
+    const parts = pieces.map(({ values }) => values[name]);
+    return "starts" in first ? joinSequences(parts as Sequences[], count) : joinValues(parts as Values[]);
+  });
+}
+
+function joinValues(parts: readonly Values[]): Values {
+  const length = parts.reduce((sum, part) => sum + part.length, 0);
+  const joined = arrayLike(parts[0], length);
+  parts.reduce((offset, part) => (joined.set(part, offset), offset + part.length), 0);
+  return joined;
+}
+
+function joinSequences(parts: readonly Sequences[], count: number): Sequences {
+  const starts = new Uint32Array(count + 1);
+  let row = 0;
+  for (const part of parts) {
+    const offset = starts[row];
+    for (let at = 1; at < part.starts.length; at++) starts[++row] = offset + part.starts[at];
+  }
+  return { ...parts[0], values: joinValues(parts.map(({ values }) => values)), starts };
+}
+
+export function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
+  const starts = new Uint32Array(rows.length + 1);
+  rows.forEach((row, i) => (starts[i + 1] = starts[i] + from.starts[row + 1] - from.starts[row]));
+  const { width } = from;
+  const values = arrayLike(from.values, starts[rows.length] * width);
+  rows.forEach((row, i) =>
+    values.set(from.values.subarray(from.starts[row] * width, from.starts[row + 1] * width), starts[i] * width),
+  );
+  return { ...from, values, starts };
+}
+
+/** Copies `rows` of `width` values to the start of `to`. */
+export function chooseValues(from: Values, width: number, rows: Uint32Array, to: Values): Values {
+  const bytes = width * from.BYTES_PER_ELEMENT;
+  if (bytes <= SHORT_ROW_BYTES && (bytes | from.byteOffset | to.byteOffset) % 4 === 0)
+    chooseWords(wordsOf(from), bytes / 4, rows, wordsOf(to));
+  else if (width === 1) rows.forEach((row, i) => (to[i] = from[row]));
+  else rows.forEach((row, i) => to.set(from.subarray(row * width, (row + 1) * width), i * width));
+  return to;
+}
+
+/** Making a view of a row costs as much as copying this much of it. */
+const SHORT_ROW_BYTES = 256;
+
+const wordsOf = ({ buffer, byteOffset, byteLength }: Values): Int32Array =>
+  new Int32Array(buffer, byteOffset, Math.floor(byteLength / 4));
+
+/** A loop that sees only one type of array is several times as fast. */
+function chooseWords(from: Int32Array, width: number, rows: Uint32Array, to: Int32Array): void {
+  for (let i = 0, at = 0; i < rows.length; i++) {
+    const end = at + width;
+    let source = rows[i] * width;
+    // V8 checks both arrays anew at each turn of a loop, so a turn does four.
+    for (; at + 4 <= end; at += 4, source += 4) {
+      to[at] = from[source];
+      to[at + 1] = from[source + 1];
+      to[at + 2] = from[source + 2];
+      to[at + 3] = from[source + 3];
+    }
+    while (at < end) to[at++] = from[source++];
+  }
+}
+
+/** A copy of some `rows`, in their order. */
+export function chooseRows(source: Rows, rows: Uint32Array): Rows {
+  return mapInputs(source, rows.length, (from) => {
+    if ("starts" in from) return chooseSequences(from, rows);
+    const width = from.length / source.count;
+    return chooseValues(from, width, rows, arrayLike(from, rows.length * width));
+  });
+}
+
+/** The rows `first` to `end` − 1, which share their values with `source`. */
+export function sliceRows(source: Rows, first: number, end: number): Rows {
+  return mapInputs(source, end - first, (from) => {
+    if (!("starts" in from))
+      return from.subarray(first * (from.length / source.count), end * (from.length / source.count));
+    const { values, starts, width } = from;
+    return {
+      ...from,
+      values: values.subarray(starts[first] * width, starts[end] * width),
+      starts: starts.subarray(first, end + 1).map((start) => start - starts[first]),
+    };
+  });
+}
+
+/** `rows` in slices of about `bytes`. */
+export function* inSlices(rows: Rows, bytes: number): Generator<Rows> {
+  const step = Math.ceil((rows.count * bytes) / bytesOf(rows));
+  for (let first = 0; first < rows.count; first += step)
+    yield sliceRows(rows, first, Math.min(first + step, rows.count));
+}
+
+function mapInputs(
+  { values }: Rows,
+  count: number,
+  map: (held: Values | Sequences, name: string) => Values | Sequences,
+): Rows {
+  return { count, values: Object.fromEntries(Object.entries(values).map(([name, held]) => [name, map(held, name)])) };
+}

@@ -1,0 +1,107 @@
+// Continues sequences with a model that predicts its own next token: a translation, or the text after a prompt.
+
+import { Random, range } from "../compute/index.js";
+import type { Rows, Sequences } from "../data/index.js";
+import { UsageError } from "../files/index.js";
+import { generate, lastTokenPredictor, lengthsIn } from "../gradientmachine/index.js";
+import type { GenerationOptions, GradientMachine, Hypothesis } from "../gradientmachine/index.js";
+import { type Batching, LengthBatcher } from "./length-batcher.js";
+
+/** What the user calls an option: a flag, or a key. */
+export type OptionNamer = (option: string) => string;
+
+/** The job's options, with the user's changes. A beam that is asked for holds over the job's temperature. */
+export function generationWith(
+  job: GenerationOptions,
+  changes: Partial<GenerationOptions>,
+  name: OptionNamer,
+): GenerationOptions {
+  if (changes.beam !== undefined && changes.temperature)
+    throw new UsageError(`${name("beam")} searches and a ${name("temperature")} above 0 samples; give one of them`);
+  const options = { ...job, ...(changes.beam !== undefined && { temperature: 0 }), ...changes };
+  if (changes.seed !== undefined && options.temperature === 0)
+    throw new UsageError(`${name("seed")} is for sampling, which needs a ${name("temperature")} above 0`);
+  return options;
+}
+
+/** Where a batch stands among the rows that were asked for. */
+export interface BatchPlace extends Batching {
+  /** What holds the rows, for messages. */
+  readonly source: string;
+  /** The number of rows before it, on which its random numbers depend. */
+  readonly first: number;
+}
+
+export class Generator {
+  /** The input that is generated, and the token that ends it. */
+  readonly input: string;
+  readonly end?: number;
+  /** The other inputs that the model reads. With none, it continues prompts. */
+  readonly conditions: readonly string[];
+  readonly #batcher: LengthBatcher<ReturnType<typeof lastTokenPredictor>>;
+  /** The most tokens that the model is shown. */
+  readonly #window: number;
+
+  /** `longest` is the longest sequence of training. */
+  constructor(
+    machine: GradientMachine,
+    private readonly capacity: number,
+    longest: number,
+  ) {
+    const { network } = machine;
+    const [{ label, options: cost }] = network.objectives;
+    this.input = cost.label;
+    this.end = label.type === "ids" ? label.end : undefined;
+    this.conditions = network.featuresOf().filter((name) => name !== this.input);
+    for (const limit of network.constraints) {
+      if ("sameLengthAs" in limit && [limit.input, limit.sameLengthAs].includes(this.input))
+        throw new UsageError(
+          `${this.input} cannot be generated, since ${limit.input} must be as long as ${limit.sameLengthAs}: ${limit.why}`,
+        );
+    }
+    const limits = network.constraints.flatMap((limit) =>
+      limit.input === this.input && "longest" in limit ? limit.longest : [],
+    );
+    this.#batcher = new LengthBatcher(capacity, longest, (size) => lastTokenPredictor(machine, size));
+    this.#window = Math.min(this.conditions.length > 0 ? Infinity : longest, ...limits);
+  }
+
+  /** The best sequence for each of `rows`. */
+  async run(
+    rows: Rows,
+    { first: firstRow, room, onBatch }: BatchPlace,
+    options: GenerationOptions,
+    promptOf: (row: number) => Sequences["values"] | readonly number[],
+  ): Promise<Hypothesis[]> {
+    const { beam, temperature, seed } = options;
+    const batching = { room: room * (temperature > 0 ? 1 : beam), onBatch };
+    const conditions = Object.fromEntries(this.conditions.map((name) => [name, rows.values[name]]));
+    const conditionLengths = lengthsIn(conditions, rows.count);
+
+    const score = (hypotheses: readonly Hypothesis[]): Promise<Float32Array[]> => {
+      // The last token only holds the place whose output is wanted. The model cannot see it.
+      const textOf = ({ row, tokens }: Hypothesis): number[] => [...promptOf(row), ...tokens, 0].slice(-this.#window);
+      const lengths = hypotheses.map(({ row, tokens }) =>
+        Math.max(conditionLengths[row], Math.min(promptOf(row).length + tokens.length + 1, this.#window)),
+      );
+      return this.#batcher.map(lengths, batching, (predict, buffer, chosen) => {
+        const some = Array.from(chosen, (i) => hypotheses[i]);
+        const batch = buffer.fill(
+          rows,
+          Uint32Array.from(some, ({ row }) => row),
+        );
+        const values = { ...batch.values, [this.input]: packed(some.map(textOf)) };
+        // A layer's noise goes by a hypothesis's place among all, however their lengths have regrouped them.
+        return predict({ ...batch, values, rowNumbers: chosen.map((i) => i % this.capacity) });
+      });
+    };
+    const randoms = range(rows.count).map((row) => new Random(seed, "generate", firstRow + row));
+    return generate(score, randoms, this.end, options);
+  }
+}
+
+function packed(texts: readonly (readonly number[])[]): Sequences {
+  const starts = new Uint32Array(texts.length + 1);
+  for (const [i, { length }] of texts.entries()) starts[i + 1] = starts[i] + length;
+  return { values: Uint32Array.from(texts.flat()), starts, width: 1 };
+}

@@ -1,0 +1,70 @@
+// Runs rows in batches of similar length. A batch is padded to its longest row, so one long row among short ones would
+// otherwise take the memory and time of a whole batch of long ones.
+
+import { range } from "../compute/index.js";
+import { BatchBuffer } from "../data/index.js";
+import { paddedLength } from "../gradientmachine/index.js";
+
+/** A batch may always have this many tokens, counting its padding. */
+const LEAST_BUDGET = 4096;
+/** Below this many tokens, padding costs less than compiling a program for fewer rows. */
+const SMALL_BATCH = 1024;
+
+const powerOfTwoFrom = (count: number): number => 2 ** Math.ceil(Math.log2(count));
+
+export interface Batching {
+  /** The rows that a program should have room for, unless they are long. They are at least those that it is given. */
+  readonly room: number;
+  /** Is told the longest length in each batch before that runs, and may end the work by throwing. */
+  readonly onBatch?: (length: number) => void;
+}
+
+export class LengthBatcher<Program> {
+  /** By their rows, which are a power of two or the capacity, so that programs stay few. */
+  readonly #programs = new Map<number, [Program, BatchBuffer]>();
+  /** The most tokens in a batch of several rows, counting its padding. Training had room for as many. */
+  readonly #budget: number;
+
+  /** `capacity` is the most rows in a batch, and `longest` the longest sequence of training. */
+  constructor(
+    private readonly capacity: number,
+    longest: number,
+    private readonly build: (rows: number) => Program,
+  ) {
+    this.#budget = Math.max(LEAST_BUDGET, powerOfTwoFrom(capacity) * paddedLength(longest));
+  }
+
+  /** A result for each of the rows whose `lengths` are given, in their order. `run` gives those of the `chosen` rows. */
+  async map<Result>(
+    lengths: readonly number[],
+    { room, onBatch }: Batching,
+    run: (program: Program, buffer: BatchBuffer, chosen: Uint32Array) => Promise<Result[]>,
+  ): Promise<Result[]> {
+    const results = Array.from<Result>({ length: lengths.length });
+    // The longest come first, since later programs can share their memory.
+    const order = Uint32Array.from(range(lengths.length).sort((a, b) => lengths[b] - lengths[a]));
+    for (let first = 0; first < order.length;) {
+      const waiting = order.subarray(first, first + this.capacity);
+      const [program, buffer] = this.#programFor(Math.min(room, this.#rowsFor(waiting, lengths)));
+      const chosen = waiting.subarray(0, buffer.capacity);
+      onBatch?.(lengths[chosen[0]]);
+      for (const [i, result] of (await run(program, buffer, chosen)).entries()) results[chosen[i]] = result;
+      first += chosen.length;
+    }
+    return results;
+  }
+
+  /** The size of the batch that begins with the first of `waiting`, which is the longest. */
+  #rowsFor(waiting: Uint32Array, lengths: readonly number[]): number {
+    if (lengths[waiting[0]] === 0) return this.capacity;
+    const steps = paddedLength(lengths[waiting[0]]);
+    const alike = waiting.filter((row) => paddedLength(lengths[row]) === steps).length;
+    return Math.max(1, SMALL_BATCH / steps, Math.min(alike, this.#budget / steps));
+  }
+
+  #programFor(rows: number): [Program, BatchBuffer] {
+    const size = Math.min(this.capacity, powerOfTwoFrom(rows));
+    if (!this.#programs.has(size)) this.#programs.set(size, [this.build(size), new BatchBuffer(size)]);
+    return this.#programs.get(size)!;
+  }
+}

@@ -1,0 +1,61 @@
+// What each of a row's features adds to a linear model's margins.
+
+import { allFinite } from "../../checkpoint/index.js";
+import { readRows, type Rows, type Sequences, type Values } from "../../data/index.js";
+import { type DataFiles, overflow } from "../model.js";
+import type { FeatureRun, LinearModel } from "./model.js";
+
+export interface Contributions {
+  /** The features that the row has, by their numbers in the model. */
+  readonly features: readonly number[];
+  /** For each output, x·w for each of `features`, and last the bias and the base together. */
+  readonly values: readonly Float32Array[];
+  /** The text of the columns that were asked for. */
+  readonly kept: readonly string[];
+}
+
+/** For each row of `files`, in order. After the last, `omissions` gains lines for the user on what was ignored. */
+export async function* contributionsOf(
+  model: LinearModel,
+  files: DataFiles,
+  { keep, omissions }: { keep?: readonly string[]; omissions?: string[] },
+): AsyncGenerator<Contributions> {
+  const { job, encoding, runs, weights, bias, base } = model;
+  const inputs = [...new Set(runs.map(({ input }) => input))];
+  let done = 0;
+  for await (const rows of readRows(job, encoding, files, { inputs, keep, omissions, keepsEveryRow: true })) {
+    for (let row = 0; row < rows.count; row++) {
+      const [features, numbers]: number[][] = [[], []];
+      for (const run of runs) collect(rows, row, run, features, numbers);
+      const values = Array.from(bias, (own, output) => {
+        const parts = new Float32Array(features.length + 1).fill(own + base, -1);
+        features.forEach((feature, i) => (parts[i] = numbers[i] * weights[output * model.features + feature]));
+        return parts;
+      });
+      if (!values.every(allFinite)) throw overflow(files, `a contribution for row ${done + row + 1}`);
+      yield { features, values, kept: rows.kept[row] };
+    }
+    done += rows.count;
+  }
+}
+
+/** Adds the row's features that are not 0, with their numbers as the file had them. */
+function collect({ values }: Rows, row: number, run: FeatureRun, features: number[], numbers: number[]): void {
+  const { input, first, size, mean, scale } = run;
+  const add = (feature: number, number: number): void => {
+    if (number === 0) return;
+    features.push(first + feature);
+    numbers.push(number);
+  };
+  if ("starts" in values[input]) {
+    const { starts, values: words } = values[input] as Sequences;
+    const floats = new Float32Array(words.buffer, words.byteOffset, words.length);
+    for (let at = 2 * starts[row]; at < 2 * starts[row + 1]; at += 2) add(words[at], floats[at + 1]);
+    return;
+  }
+  // A row is standardized as it is read, but divided only on the device.
+  (values[input] as Values).subarray(row * size, (row + 1) * size).forEach((held, j) => {
+    if (!mean) add(j, held);
+    else if (held !== Math.fround(-mean[j] / scale(j))) add(j, held * scale(j) + mean[j]);
+  });
+}

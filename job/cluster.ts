@@ -1,0 +1,96 @@
+// A job's `cluster`: its processes, and how they train together.
+
+import { z } from "zod";
+import { MAX_RANKS } from "../collective/index.js";
+import { MAX_SECONDS, MAX_TRAINERS, wires } from "../pserver/index.js";
+import { MAX_THREADS } from "../rpc/index.js";
+
+const count = z.int().positive().max(MAX_TRAINERS);
+const seconds = z.number().positive().max(MAX_SECONDS);
+
+export const clusterSchema = z
+  .strictObject({
+    trainers: count.default(1),
+    pservers: z
+      .int()
+      .min(0)
+      .max(MAX_TRAINERS)
+      .optional()
+      .describe("By default one, but none for one trainer or for allReduce."),
+    slices: count.optional().describe("By default, the number of trainers that the run starts with."),
+    restarts: z.int().min(0).max(1e6).default(10).describe("The most recoveries from a lost process or device."),
+    lease: seconds.default(10).describe("The seconds for which a process may answer nothing before it counts as lost."),
+    replaceWithin: z
+      .number()
+      .min(0)
+      .max(MAX_SECONDS)
+      .default(5)
+      .describe("The seconds for which a lost trainer is waited for, before the others take over its slices."),
+    minTrainers: count
+      .optional()
+      .describe("The fewest that go on. By default 1, or all where the result depends on their number."),
+    recoveryTimeout: seconds
+      .default(60)
+      .describe("The most seconds that a recovery waits for a process that it needs."),
+    mode: z.enum(["sync", "allReduce", "async", "localSgd", "elastic"]).default("sync"),
+    wire: z.enum(wires).default("f32").describe("How dense gradients and weights travel."),
+    wireThreads: z
+      .int()
+      .min(0)
+      .max(MAX_THREADS)
+      .optional()
+      .describe("A trainer's threads for large transfers. By default up to 4, if there are cores to spare."),
+    period: z.int().positive().default(8).describe("For localSgd and elastic: the steps between exchanges."),
+    elasticity: z
+      .number()
+      .positive()
+      .max(1)
+      .default(0.9)
+      .describe("For elastic: the share of the way to the trainers' mean that an exchange moves the centre."),
+    maxLag: z
+      .int()
+      .min(0)
+      .max(1e6)
+      .optional()
+      .describe("For async: the most steps by which a gradient may be out of date. By default 1.5 for each trainer."),
+    lagged: z
+      .enum(["discard", "wait"])
+      .default("discard")
+      .describe("For async: whether a gradient past `maxLag` is computed again, or the others wait so that none is."),
+    timeout: seconds.default(300).describe("The most seconds that a process waits for another."),
+  })
+  .refine(({ trainers, pservers, mode }) => trainers === 1 || pservers !== 0 || mode === "allReduce", {
+    path: ["pservers"],
+    error: "expected at least 1 for several trainers, unless the mode is allReduce",
+  })
+  .refine(({ trainers, mode }) => trainers <= MAX_RANKS || mode !== "allReduce", {
+    path: ["trainers"],
+    error: `expected at most ${MAX_RANKS} for allReduce`,
+  });
+
+export type Cluster = z.output<typeof clusterSchema>;
+
+export function serverCount({ pservers, trainers, mode }: Cluster): number {
+  return pservers ?? Number(trainers > 1 && mode !== "allReduce");
+}
+
+/** Whether each trainer has weights of its own, which it averages with the others' now and then. */
+export const isAveraging = ({ mode }: Cluster): boolean => mode === "localSgd" || mode === "elastic";
+
+/** The parts into which a batch is cut, in a run of `slices`. */
+export function slicesIn(cluster: Cluster, slices: number): number {
+  return cluster.mode === "async" ? 1 : isAveraging(cluster) ? cluster.trainers : slices;
+}
+
+/** Whether the result depends on the number of trainers. */
+export const needsAllTrainers = ({ cluster }: { cluster: Cluster }): boolean =>
+  isAveraging(cluster) || (cluster.wire === "bf16" && cluster.mode !== "async");
+
+/** Whether each trainer is to hold its own files. */
+export const splitsFiles = (data: object): boolean => "split" in data && data.split === "files";
+
+/** The fewest trainers with which a job goes on. Those that hold their own files cannot do without one another. */
+export function leastTrainersOf({ cluster, data }: { cluster: Cluster; data: object }): number {
+  if (splitsFiles(data)) return cluster.trainers;
+  return Math.min(cluster.trainers, cluster.minTrainers ?? (needsAllTrainers({ cluster }) ? Infinity : 1));
+}

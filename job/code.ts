@@ -1,0 +1,59 @@
+// The code that a job may hold: a reader, and the formulas of its own layers and costs. None of it is saved, so a saved
+// job regains it from a module that the user names.
+
+import { UsageError } from "../files/index.js";
+import type { Network } from "../gradientmachine/index.js";
+import { isMapping } from "../util/index.js";
+import type { Path } from "./fault.js";
+import type { Job } from "./schema.js";
+
+interface Custom {
+  /** Such as "the layer gate". */
+  readonly title: string;
+  readonly path: Path;
+  readonly entry: { code?: unknown };
+}
+
+/** A job's own layers and costs, wherever they are nested. */
+export function customsIn(job: Job): Custom[] {
+  const within = (value: unknown, path: Path): Custom[] => {
+    if (isMapping(value) && value.type === "custom")
+      return [
+        { title: `the ${path[0] === "cost" ? "cost" : "layer"} ${String(value.definition)}`, path, entry: value },
+      ];
+    const parts = isMapping(value) || Array.isArray(value) ? Object.entries(value) : [];
+    return parts.flatMap(([key, part]) => within(part, [...path, key]));
+  };
+  return (["blocks", "layers", "cost"] as const).flatMap((key) => within(job[key], [key]));
+}
+
+export const holdsCode = (job: Job): boolean => job.data.format === "reader" || customsIn(job).length > 0;
+
+/** A copy of `saved`, with whatever code `source` has for it. */
+export function withCodeOf(source: Job, saved: Job): Job {
+  const job = structuredClone(saved);
+  const codes = new Map(customsIn(source).map(({ title, entry }) => [title, entry.code]));
+  for (const { title, entry } of customsIn(job)) entry.code = codes.get(title);
+  if (job.data.format === "reader" && source.data.format === "reader") job.data.reader = source.data.reader;
+  return job;
+}
+
+export function expectCode(job: Job): void {
+  const lacking = customsIn(job).find(({ entry }) => !entry.code);
+  if (!lacking) return;
+  throw new UsageError(
+    `the saved model needs the code of ${lacking.title}, which is not saved: name a job that uses it, with --module or the option "module"`,
+  );
+}
+
+/** Refuses code that computes something else than it did when the `saved` digests were taken. */
+export function checkFormulas(saved: Readonly<Record<string, string>>, { customs, formulas }: Network): void {
+  // A loss that cannot run gives no wrong result: whatever needs it fails.
+  const compared = customs.filter(({ key, isLoss, traces }) => Object.hasOwn(saved, key) && (traces || !isLoss));
+  const changed = compared.find(({ key }) => saved[key] !== formulas[key]);
+  if (!changed) return;
+  throw new UsageError(
+    `${changed.key}: the definition ${changed.definition} has another formula than the one that was trained. ` +
+      "Give the code as it was, or train the new code with --init",
+  );
+}

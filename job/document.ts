@@ -1,0 +1,46 @@
+// Applies the command line's overrides to a job and checks the result, blaming each fault on its line or flag.
+import type { z } from "zod";
+import { UsageError } from "../files/index.js";
+import { type Fault, faultLine, listFaults, type Path, startsWith } from "./fault.js";
+import { applyOverride, type Override } from "./overrides.js";
+import { type JobSource, placeIn } from "./source.js";
+import { validate } from "./validate.js";
+
+export { type Override, parseOverride } from "./overrides.js";
+
+export interface JobDocument<T> {
+  value: T;
+  /**
+   * "FILE:LINE:COLUMN: a.b.c: message", for a fault found later. It names the flag instead if the path came from an
+   * override, and gives the position of the nearest ancestor if the file lacks the path.
+   */
+  error(path: readonly PropertyKey[], message: string): UsageError;
+}
+
+/** `source` is changed in place. */
+export function documentOf<T>(
+  file: string,
+  source: JobSource,
+  overrides: readonly Override[],
+  schema: z.ZodType<T>,
+): JobDocument<T> {
+  const applied = overrides.flatMap((override) => {
+    const changed = applyOverride(source.value, override);
+    return changed ? [{ ...override, changed }] : [];
+  });
+
+  const describe = (fault: Fault): string => {
+    const override =
+      applied.findLast(({ path }) => startsWith(fault.path, path)) ??
+      applied.findLast(({ changed }) => startsWith(fault.path, changed));
+    return faultLine(override?.flag ?? placeIn(file, source.locate(fault.path)), fault);
+  };
+
+  const result = validate(schema, source.value);
+  if ("value" in result) {
+    return { value: result.value, error: (path, message) => new UsageError(describe({ path, message })) };
+  }
+  const lineOf = (path: Path): number => source.locate(path)?.line ?? 0;
+  const faults = result.faults.map((fault) => ({ line: lineOf(fault.path), text: describe(fault) }));
+  throw listFaults(faults.sort((a, b) => a.line - b.line).map(({ text }) => text));
+}

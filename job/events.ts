@@ -1,0 +1,88 @@
+// What a run tells whoever started it. With `--json` these are printed as they are.
+
+import type { Scores } from "../gradientmachine/index.js";
+import type { Usage } from "../pserver/index.js";
+import type { PhaseTimes } from "../util/index.js";
+import type { Profile } from "./profile.js";
+
+export interface ProcessInfo {
+  readonly role: "trainer" | "pserver";
+  readonly index: number;
+  readonly pid: number;
+  /** The number of a trainer's adapter, if it was given one. */
+  readonly adapter?: number;
+}
+
+export type RunEvent =
+  | { readonly event: "note"; readonly message: string }
+  /** Each second, if the data takes longer than two to read. `rows` start again with each reading of each file. */
+  | { readonly event: "reading"; readonly file: string; readonly rows: number }
+  /** Just before the first step. `step` and `pass` count those done already, by a run that is resumed. */
+  | {
+      readonly event: "start";
+      readonly device: "cpu" | "webgpu";
+      readonly hardware: string;
+      readonly processes: readonly ProcessInfo[];
+      /** Those of the whole job, which after a recovery may be others. */
+      readonly trainers: number;
+      readonly weights: number;
+      readonly rows: number;
+      readonly passes: number;
+      readonly pass: number;
+      readonly step: number;
+      readonly out?: string;
+    }
+  /** At most ten a second. `pass` counts from 1, and `batch` of its `batches` are done. */
+  | {
+      readonly event: "progress";
+      readonly pass: number;
+      readonly batch: number;
+      readonly batches: number;
+      readonly step: number;
+    }
+  /**
+   * `cost` is the mean over the pass's rows, as they were met. `discarded` counts an async job's late gradients. A solver
+   * gives its `objective`, which has the penalties, and whether the pass was `accepted`.
+   */
+  | {
+      readonly event: "pass";
+      readonly pass: number;
+      readonly cost: number;
+      readonly step: number;
+      readonly seconds: number;
+      readonly discarded?: number;
+      readonly objective?: number;
+      readonly accepted?: boolean;
+      readonly validation?: Scores;
+    }
+  | { readonly event: "checkpoint"; readonly step: number }
+  /** The job goes back to its last checkpoint. Another `start` follows. */
+  | { readonly event: "recovery"; readonly cause: string }
+  /** `step` is that of the checkpoint. There is none if it was stopped while it recovered from a loss, or had nothing to save. */
+  | { readonly event: "stopped"; readonly step?: number; readonly out?: string }
+  /** When training ends: a sparse table on each server, or in the one process. */
+  | { readonly event: "table"; readonly name: string; readonly shards: readonly Usage[] }
+  /**
+   * `bestPass` is the one whose weights were saved and tested, if the job chooses. `unknown` is, for each column that a
+   * hash table reads, the share of the test data's ids that it lacks.
+   */
+  | {
+      readonly event: "done";
+      readonly step: number;
+      readonly bestPass?: number;
+      readonly test?: Scores;
+      readonly unknown?: Readonly<Record<string, number>>;
+      readonly out?: string;
+    }
+  /** The `phases` add up to `msPerStep`. `peakBytes` is the most that trainer 0's tensors held of a GPU's memory. */
+  | {
+      readonly event: "time";
+      readonly msPerStep: number;
+      readonly rowsPerSecond: number;
+      readonly phases: PhaseTimes;
+      readonly peakBytes?: number;
+    }
+  /** Just before `time`, if it was asked for. */
+  | ({ readonly event: "profile" } & Profile);
+
+export type Report = (event: RunEvent) => void;

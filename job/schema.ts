@@ -1,0 +1,64 @@
+// A job: data, inputs, a model, an optimizer, and how and where to train.
+
+import { z } from "zod";
+import { dataSchema, inputSchema } from "../data/index.js";
+import { generationSchema, modelShape, nameSchema } from "../gradientmachine/index.js";
+import { methodSchema } from "../optimizers/index.js";
+import { clusterSchema } from "./cluster.js";
+
+const trainSchema = z.strictObject({
+  passes: z.int().positive().default(1),
+  batchSize: z
+    .int()
+    .positive()
+    .max(2 ** 24)
+    .default(32)
+    .describe("The rows in a batch, over all trainers."),
+  accumulate: z.int().positive().max(1024).default(1).describe("The batches whose gradients make one step."),
+  shuffle: z.boolean().default(true),
+  seed: z.int().default(0),
+  precision: z.enum(["f32", "mixed"]).default("f32"),
+  checkpointEvery: z.int().positive().optional().describe("In steps. By default, each pass and every 10 minutes."),
+  checkpointSeconds: z.number().positive().optional().describe("The most seconds between checkpoints."),
+  keepCheckpoints: z.int().positive().max(1000).default(2).describe("How many of the last a run keeps until it ends."),
+  best: z
+    .string()
+    .optional()
+    .describe("Saves the pass that is best by this score on `data.validation`: cost, or an evaluator."),
+  patience: z.int().positive().optional().describe("Stops after this many passes that are no better than the best."),
+  minImprovement: z.number().min(0).default(0).describe("By how much a pass must beat the best."),
+});
+
+const initSchema = z.strictObject({
+  unused: z.array(z.string()).default([]).describe("Tensors or layers of the --init file that the model may lack."),
+  fresh: z
+    .array(z.string())
+    .default([])
+    .describe("Tensors or layers of the model that the --init file may lack, or have in another shape."),
+  names: z
+    .record(z.string(), z.union([z.string(), z.int().min(0)]))
+    .optional()
+    .describe("For tensors or layers of the model, their names in the --init file. One * stands for any text."),
+  schedule: z
+    .enum(["restart", "continue"])
+    .optional()
+    .describe("Whether learning-rate schedules start anew, as by default, or go on from the run that --init names."),
+});
+
+export const jobSchema = z.strictObject({
+  data: dataSchema,
+  inputs: z.record(nameSchema, inputSchema),
+  ...modelShape,
+  optimizer: methodSchema,
+  train: trainSchema.prefault({}),
+  cluster: clusterSchema.prefault({}),
+  init: initSchema.prefault({}),
+  generate: generationSchema.prefault({}),
+});
+
+export type Job = z.output<typeof jobSchema>;
+
+/** Whether a run that has done `passes` has waited long enough for a better one than `best`. */
+export function hasStalled({ train }: Job, passes: number, best?: { pass: number; waited?: number }): boolean {
+  return (best?.waited ?? passes - (best?.pass ?? 0)) >= (train.patience ?? Infinity);
+}

@@ -1,0 +1,84 @@
+// What the solvers, which update once a pass, demand of a job.
+
+import { limits } from "../data/index.js";
+import { isWithin, type Network } from "../gradientmachine/index.js";
+import { isLinear, isSolver, type LinearOptions, type Loss } from "../optimizers/index.js";
+import type { JobDocument } from "./document.js";
+import type { Path } from "./fault.js";
+import type { Job } from "./schema.js";
+
+/** The loss that coordinate descent lowers for each cost that it can. */
+export const LINEAR_LOSSES: Partial<Record<string, Loss>> = {
+  squaredError: "squared",
+  logistic: "logistic",
+  multiLabel: "logistic",
+  crossEntropy: "softmax",
+};
+
+type Refuse = (path: Path, what: string) => never;
+
+const refusing =
+  (document: JobDocument<Job>): Refuse =>
+  (path, what) => {
+    throw document.error(path, `${document.value.optimizer.type} ${what}`);
+  };
+
+/** Refuses what the job alone shows that its solver cannot train, and marks a linear solver's layer `boosted`. */
+export function settleSolver(document: JobDocument<Job>): void {
+  const { optimizer, cluster, train, parameters } = document.value;
+  const refuse = refusing(document);
+  if (!isSolver(optimizer)) return;
+  const modes = isLinear(optimizer) ? ["sync", "allReduce"] : ["sync"];
+  if (!modes.includes(cluster.mode))
+    refuse(["cluster", "mode"], `adds up every trainer's rows in each pass, so it needs ${modes.join(" or ")}`);
+  if (cluster.wire !== "f32") refuse(["cluster", "wire"], "needs exact sums, so expected f32");
+  if (train.precision !== "f32") refuse(["train", "precision"], "needs exact sums, so expected f32");
+  const honoured = isLinear(optimizer) ? ["initializer"] : ["initializer", "frozen", "sameAs", "l1", "weightDecay"];
+  for (const [name, options] of Object.entries(parameters)) {
+    const option = Object.keys(options).find((key) => !honoured.includes(key));
+    if (option) refuse(["parameters", name, option], `cannot set this for one tensor, but only ${honoured.join(", ")}`);
+  }
+  if (isLinear(optimizer)) settleLinear(document.value, optimizer, refuse);
+}
+
+function settleLinear(job: Job, { baseScore, positiveWeight }: LinearOptions, refuse: Refuse): void {
+  const advice = "owlqn and lbfgs train any model";
+  const layers = Object.entries(job.layers);
+  const [[name, layer]] = layers;
+  if (layers.length > 1)
+    refuse(["layers", layers[1][0]], `trains one fc layer, but there are ${layers.length}; ${advice}`);
+  if (layer.type !== "fc") return refuse(["layers", name, "type"], `trains one fc layer, not ${layer.type}; ${advice}`);
+  if (layer.activation) refuse(["layers", name, "activation"], `trains a linear model, which has none; ${advice}`);
+  layer.boosted ??= true;
+  // It holds all the rows anyway, so streaming them would only cost time.
+  if ("memoryMiB" in job.data) job.data.memoryMiB = limits.memoryMiB;
+
+  const [cost, ...others] = [job.cost].flat();
+  const path = Array.isArray(job.cost) ? ["cost", 0] : ["cost"];
+  if (others.length > 0) refuse(["cost", 1], `takes one cost; ${advice}`);
+  const loss = LINEAR_LOSSES[cost.type];
+  if (!loss) refuse([...path, "type"], `takes ${Object.keys(LINEAR_LOSSES).join(", ")}, not ${cost.type}; ${advice}`);
+  if (cost.weight !== 1) refuse([...path, "weight"], "takes a cost of weight 1; divide l1 and l2 by it instead");
+  if (loss === "softmax" && (positiveWeight ?? 1) !== 1)
+    refuse(["optimizer"], "has no positiveWeight for crossEntropy; give the cost classWeights");
+  if (baseScore !== undefined && !layer.boosted) refuse(["layers", name, "boosted"], "needs this to keep a baseScore");
+  if (loss === "logistic" && baseScore !== undefined && !(baseScore > 0 && baseScore < 1))
+    refuse(["optimizer", "baseScore"], `takes a probability, above 0 and below 1, found ${baseScore}`);
+}
+
+/** Refuses what only the network shows. */
+export function checkSolver(document: JobDocument<Job>, network: Network): void {
+  const { optimizer, layers } = document.value;
+  const refuse = refusing(document);
+  if (!isSolver(optimizer)) return;
+  for (const { name } of network.tables)
+    refuse(
+      ["layers", Object.keys(layers).find((layer) => isWithin(name, layer))!],
+      "keeps whole vectors of weights, so an embedding needs `rows`, without `sparse`",
+    );
+  for (const name of isLinear(optimizer) ? network.featuresOf() : []) {
+    const spec = network.inputs[name];
+    if (spec.type === "dense" && (spec.sequence || spec.normalize))
+      refuse(["inputs", name], "takes rows of numbers, not sequences or normalized images");
+  }
+}

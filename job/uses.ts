@@ -1,0 +1,20 @@
+// What a job's model makes of its inputs, which the readers of data must know before there is a network.
+
+import { type InputKinds, type InputReaders, readersOf } from "../gradientmachine/index.js";
+import type { Job } from "./schema.js";
+
+export interface Uses extends InputReaders {
+  /** The label of each cost. */
+  readonly labels: string[];
+}
+
+function kindOf(options: Job["inputs"][string]): InputKinds[string] {
+  if (options.type === "text") return { type: "ids", sequence: true };
+  return options.type === "image" || (options.type === "class" && options.multiple) ? { type: "dense" } : options;
+}
+
+/** Throws ModelError. */
+export function usesOf(job: Job): Uses {
+  const kinds = Object.entries(job.inputs).map(([name, options]) => [name, kindOf(options)] as const);
+  return { ...readersOf(job, Object.fromEntries(kinds)), labels: [job.cost].flat().map(({ label }) => label) };
+}

@@ -1,0 +1,25 @@
+// What a launcher and its children say to each other.
+
+import type { DeviceChoice } from "../../compute/index.js";
+import type { JobSnapshot, RunEvent } from "../../job/index.js";
+import type { Address } from "../../rpc/index.js";
+import type { RunRequest } from "../../trainer/index.js";
+
+export type Order =
+  | {
+      readonly kind: "serve";
+      readonly address: Address;
+      readonly device: DeviceChoice;
+      readonly threads: number;
+      readonly timeoutSeconds: number;
+      readonly leaseSeconds: number;
+      readonly launched: { readonly recoveries: number };
+    }
+  | { readonly kind: "train"; readonly request: RunRequest; readonly snapshot: JobSnapshot }
+  | { readonly kind: "stop" };
+
+export type Reply =
+  | { readonly kind: "listening"; readonly address: Address }
+  | { readonly kind: "event"; readonly event: RunEvent }
+  | { readonly kind: "signalled"; readonly signal: string }
+  | { readonly kind: "failed"; readonly message: string; readonly fault: "usage" | "loss" | "other" };

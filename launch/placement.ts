@@ -1,0 +1,57 @@
+// Decides which adapter each trainer computes on, and adds that to the `start` event.
+
+import { type Adapter, chooseAdapters, defaultAdapters, describeAdapters, surveyAdapters } from "../compute/index.js";
+import { UsageError } from "../files/index.js";
+import type { ProcessInfo } from "../job/index.js";
+import type { Observer, RunRequest } from "../trainer/index.js";
+
+export class Placement {
+  /** Trainers take `adapters` in turn. With none, each opens `device` as it would alone. */
+  private constructor(
+    private readonly device: RunRequest["device"],
+    private readonly adapters: readonly Adapter[] = [],
+    private readonly notes: readonly string[] = [],
+  ) {}
+
+  static async of({ device, adapters: named, join, etcd }: RunRequest, trainers: number): Promise<Placement> {
+    if (named && named.length > trainers)
+      throw new UsageError(`--adapter: expected at most one for each trainer (${trainers}), found ${named.length}`);
+    if (named) return new Placement(device, await chooseAdapters(device, named));
+    if (device === "cpu") return new Placement(device);
+    if (join || etcd || trainers === 1) {
+      // Opening the device needs the survey, which can run while the data is read.
+      void surveyAdapters();
+      return new Placement(device);
+    }
+
+    const offer = await defaultAdapters(device);
+    if ("reason" in offer)
+      return device === "auto" ? new Placement("cpu", [], [`No GPU is used: ${offer.reason}`]) : new Placement(device);
+    const hardware = offer.adapters;
+    const { adapters: present } = await surveyAdapters();
+    const usable = hardware.filter(({ selectable }) => selectable);
+    const isCrowded = usable.length < Math.min(trainers, hardware.length);
+    const note = `The ${trainers} trainers can use only ${usable.length} of the ${hardware.length} GPUs`;
+    return new Placement(device, usable, isCrowded ? [`${note}\n${describeAdapters(present)}`] : []);
+  }
+
+  /** What to change in the request of one trainer. */
+  forRank(rank: number): Pick<RunRequest, "device" | "adapter"> {
+    return { device: this.device, adapter: this.adapters[rank % this.adapters.length] };
+  }
+
+  announcedTo({ report, signal }: Observer): Observer {
+    const placed = (info: ProcessInfo): ProcessInfo => {
+      const { adapter } = this.forRank(info.index);
+      return info.role === "trainer" && adapter ? { ...info, adapter: adapter.index } : info;
+    };
+    return {
+      signal,
+      report: (event) => {
+        if (event.event !== "start") return report(event);
+        for (const message of this.notes) report({ event: "note", message });
+        report({ ...event, processes: event.processes.map(placed) });
+      },
+    };
+  }
+}

@@ -1,0 +1,95 @@
+// Launches a job under Slurm. Each launch has a new folder in the run's, for its script, job, credentials and log.
+
+import { existsSync } from "node:fs";
+import { mkdir, readdir, readFile, rm } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { RunFolder } from "../../../checkpoint/index.js";
+import { blameFile, hasCode, UsageError } from "../../../files/index.js";
+import { holdsCode } from "../../../job/index.js";
+import { shellWord } from "../command-lines.js";
+import { credentialsFor } from "../credentials.js";
+import { createPrivateFile } from "../private-file.js";
+import { runProgram } from "../programs.js";
+import { type Launch, loadLaunchedJob, rehearse } from "../request.js";
+import { batchScript, logFileOf, type SlurmRequest } from "./script.js";
+
+const ID_FILE = "job-id";
+const JOB_FILE = "job.json";
+const REMEDY = "Launch from a login node of the cluster, or give --write FILE";
+
+export async function planSlurm(given: SlurmRequest): Promise<Launch> {
+  const { jobFile, out, init } = given;
+  const request = { ...given, jobFile: resolve(jobFile), out: resolve(out), init: init && resolve(init) };
+  const document = await loadLaunchedJob(given);
+  const earlier = await launchesIn(request.out);
+  await checkNoneIsQueued(request.out, earlier);
+  const isResumed = checkEarlierRun(request);
+  const folder = folderOf(request.out, Math.max(0, ...earlier) + 1);
+  const credentials = await credentialsFor(request, document.value);
+  // The job may wait in the queue, and its trainers start again, long after its file has changed. Code has only that file.
+  const resolved = holdsCode(document.value) ? undefined : { [JOB_FILE]: JSON.stringify(document.value, null, 2) };
+  const started = resolved ? { ...request, jobFile: join(folder, JOB_FILE), set: [] } : request;
+  const text = batchScript(started, document.value, credentials, folder);
+  if (request.readsData)
+    await rehearse(given, document, isResumed ? { out: { path: out, reuse: "resume" } } : { init });
+
+  /** Takes the folder away again if `use` fails. */
+  const withFolder = async <T>(use: () => Promise<T>): Promise<T> => {
+    await mkdir(request.out, { recursive: true }).catch(blameFile(out));
+    await mkdir(folder, { mode: 0o700 }).catch(blameFile(folder));
+    try {
+      for (const [name, content] of Object.entries({ ...credentials.files, ...resolved }))
+        await createPrivateFile(join(folder, name), content);
+      return await use();
+    } catch (error) {
+      await rm(folder, { recursive: true, force: true });
+      throw error;
+    }
+  };
+  return {
+    preview: text,
+    notes: [],
+    async write(file) {
+      await withFolder(() => createPrivateFile(file, text));
+      return `sbatch ${shellWord(resolve(file))}`;
+    },
+    async submit() {
+      const script = join(folder, "job.sh");
+      const answer = await withFolder(async () => {
+        await createPrivateFile(script, text);
+        return runProgram("sbatch", ["--parsable", script], REMEDY);
+      });
+      const [id] = answer.trim().split("\n").at(-1)!.split(";");
+      await createPrivateFile(join(folder, ID_FILE), id);
+      return { id, follow: `tail -F ${shellWord(logFileOf(folder, id))}`, cancel: `scancel ${id}` };
+    },
+  };
+}
+
+const folderOf = (out: string, launch: number): string => join(out, `slurm-${launch}`);
+
+async function launchesIn(out: string): Promise<number[]> {
+  const names = await readdir(out).catch((error: Error) => (hasCode(error, "ENOENT") ? [] : blameFile(out)(error)));
+  return names.flatMap((name) => /^slurm-(\d+)$/.exec(name)?.slice(1).map(Number) ?? []);
+}
+
+/** A job that waits in the queue has not locked the folder yet. */
+async function checkNoneIsQueued(out: string, launches: readonly number[]): Promise<void> {
+  const files = launches.map((launch) => join(folderOf(out, launch), ID_FILE)).filter((file) => existsSync(file));
+  if (files.length === 0) return;
+  const ids = await Promise.all(files.map((file) => readFile(file, "utf8")));
+  const queue = await runProgram("squeue", ["--me", "--noheader", "--format=%A"], "Launch from a login node");
+  const id = queue.split(/\s+/).find((queued) => queued && ids.includes(queued));
+  if (id) throw new UsageError(`${out} is in use by Slurm's job ${id}. Wait for it, cancel it, or give another --out`);
+}
+
+/** Returns whether there is a checkpoint, from which supervised trainers go on without being asked. */
+function checkEarlierRun({ out, resume }: SlurmRequest): boolean {
+  const folder = new RunFolder(out);
+  const { hasCheckpoint } = folder;
+  const hasModel = existsSync(folder.fileOf("model"));
+  if (resume && !hasCheckpoint) throw new UsageError(`${out} has no checkpoint to resume from`);
+  if (!resume && (hasCheckpoint || hasModel))
+    throw new UsageError(`${out} holds an earlier run. Give --resume to continue it, or another --out`);
+  return hasCheckpoint;
+}

@@ -1,0 +1,160 @@
+// A job's servers as one, for a trainer's updater: each call goes to the shards that it concerns.
+
+import { joinArrays } from "../../compute/index.js";
+import { EXPONENTS, overlap, piecesOf, storesOf, totalOf } from "../../optimizers/index.js";
+import type {
+  BlockVector,
+  Mirror,
+  Operation,
+  OptimizerOptions,
+  ParameterLayout,
+  Span,
+} from "../../optimizers/index.js";
+import type { SentFinishBatchRequest, SentPullRequest, SentPushRequest } from "../../proto/index.js";
+import { PIECE_SIZE, toBytes, toFloats } from "../../rpc/index.js";
+import { Deferred } from "../../util/index.js";
+import type { PlacedGradient } from "../table-gradients.js";
+import type { StatePiece, StepAction } from "../updater.js";
+import { piecesIn, Wire, type WireType } from "../wire.js";
+import type { ParameterClient } from "./client.js";
+import type { Connection } from "./connection.js";
+import { RemoteTables } from "./remote-tables.js";
+
+/** One slice's dense gradient on its way. */
+export interface Push {
+  /** Sends one of the layout's buckets, which must be finished. They come in order. */
+  offer(bucket: number): void;
+  /** Sends the rest, and resolves when the servers have all of it. */
+  finish(): Promise<unknown>;
+}
+
+export interface Measures {
+  readonly intent: StepAction;
+  readonly isDiscarded: boolean;
+  /** The squared norms of the blocks that were pushed, and of the tables. */
+  readonly ofBlocks: Float32Array;
+  readonly ofTables: Float32Array;
+}
+
+export class Servers {
+  readonly tables: RemoteTables;
+  readonly wire: Wire;
+  readonly #shards: readonly { server: Connection; span: Span; room: Uint16Array }[];
+  #turns = 0;
+
+  /** `layout` has the dense parameters that the servers hold, and `weights` takes those that they send. */
+  constructor(
+    readonly client: ParameterClient,
+    private readonly layout: ParameterLayout,
+    private readonly weights: BlockVector,
+    { optimizer, wire }: { optimizer: OptimizerOptions; wire: WireType },
+  ) {
+    this.wire = new Wire(wire, layout.size);
+    this.#shards = client.connections.map((server, i, all) => ({
+      server,
+      span: layout.shard(i, all.length),
+      room: this.wire.room(PIECE_SIZE),
+    }));
+    const stores = layout.tables.flatMap((table) => storesOf(table, optimizer));
+    this.tables = new RemoteTables(client.connections, stores, weights.device, () => client.stamp);
+  }
+
+  async write({ vector, offset, values }: StatePiece): Promise<void> {
+    await this.#across({ offset, size: values.length }, (server, part) => {
+      const own = values.subarray(part.offset - offset, part.offset - offset + part.size);
+      return server.call("Write", { stamp: this.client.stamp, vector, offset: part.offset, values: toBytes(own) });
+    });
+  }
+
+  /** Declares what has been written whole. */
+  async start(lossScale: ArrayLike<number> = [1, 0]): Promise<void> {
+    const request = { stamp: this.client.stamp, lossScale: Array.from(lossScale) };
+    await Promise.all(this.#shards.map(({ server }) => server.call("Start", request)));
+  }
+
+  async read(vector: string, span: Span): Promise<Float32Array> {
+    const replies = await this.#across(span, (server, part) =>
+      server.call("Read", { stamp: this.client.stamp, vector, ...part }),
+    );
+    return joinArrays(replies.map(({ values }) => toFloats(values)));
+  }
+
+  /** Copies one of their vectors, in f32 whatever the wire. */
+  async copy(vector: string, to: BlockVector): Promise<void> {
+    for (const piece of piecesOf({ offset: 0, size: this.layout.size }, PIECE_SIZE))
+      to.write(piece.offset, await this.read(vector, piece));
+  }
+
+  push(slice: number, gradients: Mirror): Push {
+    const { buckets } = this.layout;
+    const { stamp } = this.client;
+    const { wire } = this;
+    const downloads = buckets.map(() => new Deferred<unknown>());
+    async function* requests(shard: Span, room: Uint16Array): AsyncGenerator<SentPushRequest> {
+      for (const [i, bucket] of buckets.entries()) {
+        for (const piece of piecesIn(overlap(bucket, shard))) {
+          await downloads[i].promise;
+          const { offset } = piece;
+          yield { stamp, slice, offset, values: wire.encodeGradient(gradients.view(piece), offset, room) };
+        }
+      }
+    }
+    const owners = this.#shards.filter(({ span }) => span.size > 0);
+    const sent = new Deferred<unknown>();
+    sent.resolve(Promise.all(owners.map(({ server, span, room }) => server.stream("Push", requests(span, room)))));
+    let offered = 0;
+    const offer = (last: number): void => {
+      for (; offered <= last; offered++) downloads[offered].resolve(gradients.download(buckets[offered]));
+    };
+    return { offer, finish: () => (offer(buckets.length - 1), sent.promise) };
+  }
+
+  pushRows(gradients: readonly PlacedGradient[]): Promise<unknown> {
+    return Promise.all(gradients.map(({ table, place, gradient }) => this.tables.push(table, place, gradient)));
+  }
+
+  async finishBatch(request: Omit<SentFinishBatchRequest, "stamp">): Promise<Measures> {
+    const { stamp } = this.client;
+    const replies = await Promise.all(
+      this.#shards.map(({ server }) => server.call("FinishBatch", { ...request, stamp })),
+    );
+    const { intent, isDiscarded } = replies[0];
+    const tableSquares = replies.map((reply) => reply.tableSquares);
+    return {
+      intent,
+      isDiscarded,
+      ofBlocks: joinArrays(replies.map(({ squares }) => toFloats(squares))),
+      ofTables: Float32Array.from(this.layout.tables, (_, i) =>
+        totalOf(tableSquares.map((sums) => sums.slice(i * EXPONENTS))),
+      ),
+    };
+  }
+
+  /** Moves the servers on to `step`, takes their weights unless the request omits them, and returns the loss scale. */
+  async pull(request: Omit<SentPullRequest, "stamp"> = {}, step = this.client.step): Promise<Float32Array> {
+    this.client.step = step;
+    const { stamp } = this.client;
+    let lossScale: number[] = [];
+    const pulls = this.#shards.map(({ server }) =>
+      server.stream("Pull", [{ ...request, stamp }], (reply) => {
+        if (reply.lossScale.length > 0) ({ lossScale } = reply);
+        else this.weights.write(reply.offset, this.wire.decode(reply.values));
+      }),
+    );
+    await Promise.all(pulls);
+    return Float32Array.from(lossScale);
+  }
+
+  /** The total of each operation on their history, in the order of the blocks. */
+  async operate(operations: readonly Operation[]): Promise<number[]> {
+    const request = { stamp: this.client.stamp, turn: this.#turns++, operations: [...operations] };
+    const replies = await Promise.all(this.#shards.map(({ server }) => server.call("Operate", request)));
+    return operations.map((_, i) => replies.flatMap(({ results }) => results[i].blocks).reduce((a, b) => a + b, 0));
+  }
+
+  /** Calls each server that owns part of `span`, all at once. */
+  #across<T>(span: Span, call: (server: Connection, part: Span) => Promise<T>): Promise<T[]> {
+    const parts = this.#shards.map(({ server, span: owned }) => ({ server, part: overlap(span, owned) }));
+    return Promise.all(parts.filter(({ part }) => part.size > 0).map(({ server, part }) => call(server, part)));
+  }
+}

@@ -1,0 +1,130 @@
+// One attempt at a job, on one server: its trainers, its shard, and the failure that ends both. Nothing of a generation
+// outlives it, so the next starts empty, and whatever comes late from this one finds nobody.
+
+import { type Device, DeviceLostError } from "../../compute/index.js";
+import type { Join, Leave } from "../../proto/index.js";
+import { PeerLostError, PreconditionError } from "../../rpc/index.js";
+import { Deferred, FailureSignal, waitForPeers } from "../../util/index.js";
+import { AsyncShard } from "./async-shard.js";
+import type { Wait } from "./barrier.js";
+import { type Member, Membership } from "./membership.js";
+import type { Shard } from "./shard.js";
+import { SyncShard } from "./sync-shard.js";
+
+export class Generation {
+  readonly membership = new Membership();
+  /** Resolves when the job is over and its trainers have left. It rejects with a `PeerLostError` only if the job may go on. */
+  readonly ended = new Deferred<void>();
+  shard?: Shard;
+  /** Trainer 0's request, once all have joined. */
+  chief?: Join;
+  /** Whether its trainers have ended it by choice, at a checkpoint. */
+  isSaved = false;
+  readonly #failure = new FailureSignal();
+  /** Whether trainer 0 has left in good order, after which nothing can go wrong. */
+  #isOver = false;
+
+  /** If it `isLaunched`, the launcher recovers from a loss, with new processes. */
+  constructor(
+    readonly id: number,
+    private readonly isLaunched = false,
+  ) {}
+
+  get error(): Error | undefined {
+    return this.#failure.error;
+  }
+
+  /** One that was mustered is, until its trainer 0 says otherwise. */
+  get isRecoverable(): boolean {
+    const chief = this.chief ?? this.membership.chief;
+    return chief ? (chief.plan!.recovery?.restarts ?? 0) > 0 : this.id !== 0;
+  }
+
+  /** Allocates the shard and admits the trainers, once all have joined. */
+  async run(chief: Join, device: Promise<Device>): Promise<void> {
+    this.chief = chief;
+    // A trainer that answers pings and never comes is stuck, which another generation may mend.
+    const wait: Wait = (work, missing) => waitForPeers(this.#failure.guard(work), missing, chief, PeerLostError);
+    try {
+      const shard = device.then<Shard>((opened) =>
+        (chief.plan!.lag ? AsyncShard : SyncShard).create(opened, chief, wait),
+      );
+      this.shard = await this.#failure.guard(shard);
+      this.membership.notifyAll({ plan: chief.plan });
+      await this.#failure.guard(this.membership.dispersed.promise);
+      this.ended.resolve();
+    } catch (error) {
+      this.fail(error as Error);
+    }
+  }
+
+  /** Returns the failure that stands. */
+  fail(error: Error): Error {
+    if (this.error) return this.error;
+    if (!(error instanceof PeerLostError || error instanceof DeviceLostError)) return this.#end(error);
+    return this.#end(
+      this.isRecoverable || this.isLaunched ? new PeerLostError(error.message) : new Error(error.message),
+    );
+  }
+
+  /** Has trainer 0 make a checkpoint and end the generation, on behalf of the process that `name`s. */
+  askToStop(name: string): void {
+    this.membership.notify(0, { stopping: name });
+  }
+
+  /** Sends its trainers to muster, whatever its plan says. */
+  abandon(reason: string): void {
+    if (!this.error) this.#end(new PeerLostError(reason));
+  }
+
+  /** Anything but a refusal that goes wrong in a call fails the generation. */
+  async serve<Reply>(handle: (shard: Shard) => Reply | Promise<Reply>): Promise<Reply> {
+    if (this.error) throw this.error;
+    if (!this.shard) throw new PreconditionError("no job has started");
+    try {
+      return await this.#failure.guard(Promise.resolve(handle(this.shard)));
+    } catch (error) {
+      throw error instanceof PreconditionError ? error : this.fail(error as Error);
+    }
+  }
+
+  /** Returns whether the member's stream is still to be ended. */
+  depart(member: Member, { failure, isLoss, isSaved }: Leave): boolean {
+    const { membership } = this;
+    const { trainer } = member.join;
+    if (!membership.has(member)) return false;
+    this.isSaved ||= isSaved;
+    if (failure && membership.chief && !this.#isOver && !(isLoss && this.#goesOnWithout(trainer))) {
+      this.fail(isLoss ? new PeerLostError(failure) : new Error(failure));
+      return false;
+    }
+    // Another server has turned it away, and its place here can no longer be filled.
+    if (membership.isAssembled && !this.shard?.hasStarted) {
+      this.fail(new PeerLostError(`trainer ${trainer} left before training began`));
+      return false;
+    }
+    membership.remove(member);
+    if (trainer === 0 && membership.isAssembled) {
+      this.#isOver = true;
+      membership.notifyAll({ isOver: true });
+    }
+    return true;
+  }
+
+  #end(cause: Error): Error {
+    this.#failure.set(cause);
+    this.membership.dismissAll(cause);
+    this.ended.reject(cause);
+    return cause;
+  }
+
+  /** In an asynchronous job nobody waits for any one trainer, so its batch need only be handed out again. */
+  #goesOnWithout(trainer: number): boolean {
+    const [{ shard }, least = Infinity] = [this, this.chief?.plan!.recovery?.leastTrainers];
+    const goesOn = this.isRecoverable && trainer > 0 && this.membership.ranks.length > least;
+    if (!goesOn || !(shard instanceof AsyncShard) || !shard.hasStarted) return false;
+    shard.dismiss(trainer);
+    this.membership.notify(0, { lost: [trainer] });
+    return true;
+  }
+}

@@ -1,0 +1,82 @@
+// The gradient of one step on one server. Its slices are added in order, whatever the order in which they arrive.
+
+import type { Span } from "../../optimizers/index.js";
+import { addInto, PreconditionError } from "../../rpc/index.js";
+import { Deferred } from "../../util/index.js";
+import { TableGradients } from "../table-gradients.js";
+import { piecesIn, type Wire } from "../wire.js";
+
+/** The most that is held of slices that come before their turn. Past it, their senders wait. */
+const EARLY_BYTES = 1 << 25;
+
+export interface GradientPiece {
+  readonly slice: number;
+  readonly offset: number;
+  /** As on the wire. */
+  readonly values: Uint8Array;
+  /** Is told how long it has been held back for an earlier slice. */
+  readonly onWaited?: (ms: number) => void;
+}
+
+/** One piece of the gradient, which has the slices before `next`. */
+interface PartialSum {
+  readonly sum: Float32Array;
+  next: number;
+  readonly early: Map<number, Uint8Array>;
+  advanced?: Deferred<void>;
+}
+
+export class GradientSum {
+  readonly tables = new TableGradients();
+  readonly #pieces = new Map<number, PartialSum>();
+  #earlyBytes = 0;
+  #hasDense = false;
+
+  /** The sum is made in `values`. `waitFor` waits for something that a slice will bring about. */
+  constructor(
+    readonly values: Float32Array,
+    private readonly plan: { span: Span; slices: number; wire: Wire },
+    private readonly waitFor: (work: Promise<void>, slice: number) => Promise<void>,
+  ) {
+    for (const { offset, size } of piecesIn(plan.span)) {
+      const start = offset - plan.span.offset;
+      this.#pieces.set(offset, { sum: values.subarray(start, start + size), next: 0, early: new Map() });
+    }
+  }
+
+  /** Whether there is a dense gradient. Refuses if there is only part of one. */
+  get hasDense(): boolean {
+    this.expectWhole();
+    return this.#hasDense;
+  }
+
+  expectWhole(): void {
+    if (this.#hasDense && [...this.#pieces.values()].some(({ next }) => next < this.plan.slices))
+      throw new PreconditionError("the batch cannot be finished with a slice's gradient missing");
+  }
+
+  /** A piece that is here already is ignored. */
+  async add({ slice, offset, values, onWaited }: GradientPiece): Promise<void> {
+    const partial = this.#pieces.get(offset);
+    const { slices, wire } = this.plan;
+    if (slice >= slices || partial?.sum.length !== values.length / wire.width)
+      throw new PreconditionError(`slice ${slice} has no piece of ${values.length} bytes at ${offset} in this shard`);
+    this.#hasDense = true;
+    while (slice > partial.next && this.#earlyBytes + values.length > EARLY_BYTES) {
+      const startMs = performance.now();
+      await this.waitFor((partial.advanced ??= new Deferred()).promise, partial.next);
+      onWaited?.(performance.now() - startMs);
+    }
+    if (slice < partial.next || partial.early.has(slice)) return;
+
+    partial.early.set(slice, slice === partial.next ? values : new Uint8Array(values));
+    this.#earlyBytes += values.length;
+    for (let next; (next = partial.early.get(partial.next)); partial.early.delete(partial.next++)) {
+      if (partial.next === 0) partial.sum.set(wire.decode(next));
+      else addInto(partial.sum, wire.decode(next));
+      this.#earlyBytes -= next.length;
+      partial.advanced?.resolve();
+      partial.advanced = undefined;
+    }
+  }
+}

@@ -1,0 +1,157 @@
+// Reads a request to join, and trainer 0's plan in it. All is checked, and the memory is reckoned, before any is allocated.
+// Its JSON is only data for the job's own schemas, and its names only label memory and errors.
+
+import { totalmem } from "node:os";
+import type { z } from "zod";
+import { type Device, mebibytes, product } from "../../compute/index.js";
+import {
+  bytesOf,
+  isQuasiNewton,
+  MAX_ROW_SIZE,
+  methodSchema,
+  ParameterLayout,
+  ruleFor,
+  slotsOf,
+  stepRuleOf,
+  storesOf,
+  tableShapeSchema,
+  treatmentSchema,
+} from "../../optimizers/index.js";
+import type { Method, TableShape } from "../../optimizers/index.js";
+import type { Join, Plan } from "../../proto/index.js";
+import { PreconditionError } from "../../rpc/index.js";
+import { expectWithin, MAX_SECONDS } from "./limits.js";
+import { MAX_TRAINERS } from "./membership.js";
+
+const MAX_PARAMETERS = 1 << 15;
+const MAX_DIMENSIONS = 16;
+/** Their blocks' norms then fill a message. */
+const MAX_WEIGHTS = 2 ** 32;
+const MAX_TABLES = 2048;
+const MAX_ROWS = 2 ** 32;
+const MAX_SLICES = 1 << 20;
+const MAX_NAME_LENGTH = 1024;
+const MAX_JSON_LENGTH = 1 << 20;
+
+const expectName = (what: string, name: string): void =>
+  expectWithin(`the length of ${what}`, name.length, 0, MAX_NAME_LENGTH);
+
+function expectSeconds(what: string, seconds: number): void {
+  if (!(seconds > 0 && seconds <= MAX_SECONDS))
+    throw new PreconditionError(`${what}: expected above 0 and at most ${MAX_SECONDS} s, found ${seconds}`);
+}
+
+function parse<Schema extends z.ZodType>(what: string, text: string, schema: Schema): z.output<Schema> {
+  expectWithin(`the length of ${what}`, text.length, 0, MAX_JSON_LENGTH);
+  try {
+    return schema.parse(JSON.parse(text));
+  } catch (error) {
+    const [{ path, message }] = (error as Partial<z.ZodError>).issues ?? [{ path: [], message: "expected JSON" }];
+    throw new PreconditionError(`${[what, ...path].join(".")}: ${message}`);
+  }
+}
+
+function tableIn(text: string, index: number): TableShape {
+  const what = `tables.${index}`;
+  const table = parse(what, text, tableShapeSchema);
+  const { name, size, rows, capacity, evict, admitAfter, expireAfter } = table;
+  expectName(`${what}.name`, name);
+  expectWithin(`${what}.size`, size, 1, MAX_ROW_SIZE);
+  expectWithin(`${what}.rows`, rows ?? 1, 1, MAX_ROWS);
+  if ((rows === undefined) === (capacity === undefined))
+    throw new PreconditionError(`${what}: expected rows or a capacity`);
+  if (rows && (evict ?? admitAfter ?? expireAfter))
+    throw new PreconditionError(`${what}: only a hash table admits and evicts`);
+  return table;
+}
+
+export function readPlan(plan: Plan): { layout: ParameterLayout; method: Method } {
+  expectWithin("the parameters", plan.parameters.length, 0, MAX_PARAMETERS);
+  expectWithin("the tables", plan.tables.length, 0, MAX_TABLES);
+  const parameters = plan.parameters.map(({ name, shape, treatment }, index) => {
+    expectName(`parameters.${index}.name`, name);
+    expectWithin(`the dimensions of ${name}`, shape.length, 0, MAX_DIMENSIONS);
+    for (const size of [...shape, product(shape)]) expectWithin(`the size of ${name}`, size, 1, MAX_WEIGHTS);
+    return { name, shape, treatment: parse(`parameters.${index}.treatment`, treatment || "{}", treatmentSchema) };
+  });
+  const layout = new ParameterLayout(parameters, plan.tables.map(tableIn));
+  expectWithin("the dense weights", layout.size, 0, MAX_WEIGHTS);
+  const method = parse("optimizer", plan.optimizer, methodSchema);
+  const stores = layout.tables.flatMap((table) => storesOf(table, stepRuleOf(method)));
+  if (new Set(stores.map(({ name }) => name)).size < stores.length)
+    throw new PreconditionError("two tables have one name");
+  return { layout, method };
+}
+
+/** What a server sets aside for a plan. Its stores and `dense` bytes are on its device, and `host` beside that. */
+export interface Footprint {
+  readonly dense: number;
+  readonly host: number;
+  readonly stores: readonly { readonly name: string; readonly bytes: number }[];
+  readonly total: number;
+}
+
+export function footprintOf({ plan, trainers, shard: index, shards: count }: Join): Footprint {
+  const { layout, method } = readPlan(plan!);
+  const rule = stepRuleOf(method);
+  const vectorBytes = 4 * layout.shard(index, count).size;
+  // The weights and the gradient; and beside a history, the accepted and trial weights and the trial's gradient.
+  const dense = vectorBytes * (2 + ruleFor(rule, layout.parameters).slots.length);
+  const host = vectorBytes * (plan!.lag ? trainers : isQuasiNewton(method) ? 3 + slotsOf(method).length : 0);
+  const stores = layout.tables
+    .flatMap((table) => storesOf(table, rule))
+    .map((store) => ({ name: store.name, bytes: bytesOf(store, { index, count }) }));
+  return { dense, host, stores, total: stores.reduce((sum, { bytes }) => sum + bytes, dense + host) };
+}
+
+type Room = Pick<Device, "kind" | "maxBufferBytes">;
+
+/** How much memory a GPU has cannot be asked, so there it is the allocation that fails, and names the parameter. */
+function expectRoom({ dense, host, stores, total }: Footprint, device: Room): void {
+  const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  const refuse = (what: string, bytes: number, holder: string, most: number): never => {
+    throw new PreconditionError(
+      `the plan needs ${mebibytes(bytes)} here for ${what}, but ${holder} has ${mebibytes(most)}; use more servers`,
+    );
+  };
+  if (host > memory) refuse("its history or its trainers' gradients", host, "this machine", memory);
+  if (device.kind !== "cpu" || total - host <= device.maxBufferBytes) return;
+  const [largest] = stores.filter(({ bytes }) => bytes > dense).sort((a, b) => b.bytes - a.bytes);
+  const what = `its weights and their state${largest ? `, the largest being table ${largest.name}` : ""}`;
+  refuse(what, total - host, "the CPU back end", device.maxBufferBytes);
+}
+
+function expectSound(join: Join, device: Room): void {
+  const { job, trainer, trainers, shard, shards, timeoutSeconds, generation, plan } = join;
+  expectName("the job's digest", job);
+  expectWithin("the trainers", trainers, 1, MAX_TRAINERS);
+  expectWithin("the trainer", trainer, 0, trainers - 1);
+  expectWithin("the servers", shards, 1, MAX_TRAINERS);
+  expectWithin("the server", shard, 0, shards - 1);
+  expectWithin("the generation", generation, 0);
+  expectSeconds("the timeout", timeoutSeconds);
+  if (trainer > 0) return;
+  if (!plan) throw new PreconditionError("trainer 0 must bring a plan");
+  expectWithin("the slices", plan.slices, 1, MAX_SLICES);
+  for (const key of ["step", "pass", "batch", "earlierSteps"] as const) expectWithin(`the plan's ${key}`, plan[key], 0);
+  for (const key of ["step", "pass"] as const)
+    expectWithin(`the schedule's first ${key}`, plan.scheduleStart?.[key] ?? 0, Number.MIN_SAFE_INTEGER, plan[key]);
+  expectWithin("the seed", plan.seed, Number.MIN_SAFE_INTEGER);
+  if (plan.recovery) {
+    const { recovery } = plan;
+    for (const key of ["job", "run"] as const) expectName(`recovery.${key}`, recovery[key]);
+    expectWithin("the fewest trainers", recovery.leastTrainers, 0, MAX_TRAINERS);
+    expectSeconds("the recovery's timeout", recovery.timeoutSeconds);
+  }
+  expectRoom(footprintOf(join), device);
+}
+
+/** Why no server with this device could take the request, whatever else it is doing. */
+export function faultIn(join: Join, device: Room): PreconditionError | undefined {
+  try {
+    expectSound(join, device);
+    return undefined;
+  } catch (error) {
+    return new PreconditionError((error as Error).message);
+  }
+}

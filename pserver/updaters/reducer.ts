@@ -1,0 +1,81 @@
+// Sums a gradient over trainers. Each block of a bucket is summed on one of them, in slice order, and then copied to the
+// others. That moves as many bytes as a ring, in two hops, and gives the very bits that servers would.
+
+import { othersOf, type Peers } from "../../collective/index.js";
+import { ceilDiv } from "../../compute/index.js";
+import type { Mirror, Span } from "../../optimizers/index.js";
+import { addInto, toBytes } from "../../rpc/index.js";
+import type { Wire } from "../wire.js";
+
+export class Reducer {
+  /** As long as the gradient, though only this trainer's blocks are ever touched. */
+  readonly #sums: Float32Array;
+  readonly #room: Uint16Array;
+
+  constructor(
+    private readonly gradients: Mirror,
+    private readonly wire: Wire,
+    size: number,
+    private readonly slices: number,
+  ) {
+    this.#sums = new Float32Array(size);
+    this.#room = wire.room(size);
+  }
+
+  /**
+   * Starts to read a bucket, if this trainer `hasSlice` in the round, and returns the collective that adds that round's
+   * slices. After the last round, the sum is in every trainer's gradients.
+   */
+  prepare(bucket: Span, round: number, hasSlice: boolean): (peers: Peers) => Promise<void> {
+    const downloaded = hasSlice ? this.gradients.download(bucket) : undefined;
+    downloaded?.catch(() => {});
+    return async (peers) => {
+      const { rank, size } = peers;
+      const edge = (peer: number): number => bucket.offset + ceilDiv(bucket.size * peer, size);
+      const blockOf = (peer: number): Span => ({ offset: edge(peer), size: edge(peer + 1) - edge(peer) });
+      const own = blockOf(rank);
+      const givers = Math.min(size, this.slices - round * size);
+      const sum = this.#sums.subarray(own.offset, own.offset + own.size);
+
+      await downloaded;
+      const sent = (hasSlice ? othersOf(peers) : []).map((peer) =>
+        peers.send(peer, this.#encode(blockOf(peer), this.gradients.view(blockOf(peer)))),
+      );
+      for (let peer = 0; peer < givers; peer++) {
+        const take = round === 0 && peer === 0 ? assignTo : addInto;
+        if (peer === rank) take(sum, this.gradients.view(own));
+        else await this.#receive(peers, peer, sum, take);
+      }
+      await Promise.all(sent);
+      if ((round + 1) * size < this.slices) return;
+
+      const total = this.#encode(own, sum);
+      const copies = othersOf(peers).flatMap((peer) => [
+        peers.send(peer, total),
+        this.#receive(peers, peer, this.gradients.view(blockOf(peer)), assignTo),
+      ]);
+      this.wire.decodeInto(total, this.gradients.view(own));
+      await Promise.all(copies);
+      this.gradients.upload(bucket);
+    };
+  }
+
+  /** A trainer's own block never travels as a gradient, so its residual there is free to serve the sum. */
+  #encode({ offset }: Span, values: Float32Array): Uint8Array {
+    return this.wire.encodeGradient(values, offset, this.#room.subarray(offset));
+  }
+
+  #receive(peers: Peers, peer: number, into: Float32Array, take: typeof addInto): Promise<unknown> {
+    const { width } = this.wire;
+    // Only a measure of what will come: each part tells where its values go.
+    const ruler = toBytes(into).subarray(0, into.length * width);
+    return peers.receive(peer, ruler, (part, sent) => {
+      const start = (part.byteOffset - ruler.byteOffset) / width;
+      take(into.subarray(start, start + sent.length / width), this.wire.decode(sent));
+    });
+  }
+}
+
+function assignTo(into: Float32Array, values: Float32Array): void {
+  into.set(values);
+}

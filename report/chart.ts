@@ -1,0 +1,96 @@
+// Line charts: a run's curves, and the ROC curve.
+
+import { range } from "../compute/index.js";
+import { type Markup, markup, svg } from "./markup.js";
+import { formatValue } from "./words.js";
+
+export interface Line {
+  /** Its class in the style sheet. */
+  readonly kind: string;
+  readonly points: readonly (readonly [x: number, y: number])[];
+}
+
+interface Axis {
+  readonly ticks: readonly number[];
+  /** From 0 at one end to 1 at the other. */
+  place(value: number): number;
+}
+
+export interface Frame {
+  readonly label: string;
+  readonly width: number;
+  readonly height: number;
+  readonly x: Axis;
+  readonly y: Axis;
+}
+
+const LEFT = 42;
+const RIGHT = 10;
+const TOP = 8;
+const BOTTOM = 22;
+
+/** 1, 2 or 5 times a power of ten, which cuts `span` in about four. */
+function spacingFor(span: number): number {
+  const power = 10 ** Math.floor(Math.log10(span / 5));
+  return power * [1, 2, 5, 10].find((multiple) => multiple * power >= span / 5.001)!;
+}
+
+/** From one round number to another, around the values. */
+export function roundAxis(values: readonly number[]): Axis {
+  const least = Math.min(...values);
+  const most = Math.max(...values);
+  // Finer ticks would all read the same.
+  const spacing = spacingFor(Math.max(most - least, Math.abs(most) / 200) || 1);
+  const first = Math.floor(least / spacing);
+  const parts = Math.max(1, Math.ceil(most / spacing - 1e-9) - first);
+  return {
+    ticks: range(parts + 1).map((i) => (first + i) * spacing),
+    place: (value) => (value / spacing - first) / parts,
+  };
+}
+
+/** By powers of ten if the values are positive and spread over more than two of those. */
+export function fittingAxis(values: readonly number[]): Axis {
+  const [low, high] = [Math.min(...values), Math.max(...values)].map(Math.log10);
+  if (!(Number.isFinite(low) && high - low > 2)) return roundAxis(values);
+  const every = Math.ceil((high - low) / 4);
+  const first = Math.floor(low / every);
+  const last = Math.ceil(high / every);
+  return {
+    ticks: range(last - first + 1).map((i) => 10 ** ((first + i) * every)),
+    place: (value) => (Math.log10(value) / every - first) / (last - first),
+  };
+}
+
+/** From a round number before the first step, to the last step itself. */
+export function stepAxis(first: number, last: number): Axis {
+  const spacing = Math.max(1, spacingFor((last - first) * 1.25 || last));
+  const start = Math.floor((first - 1) / spacing) * spacing;
+  return {
+    ticks: range(Math.floor((last - start) / spacing) + 1).map((i) => start + i * spacing),
+    place: (step) => (step - start) / (last - start),
+  };
+}
+
+function formatTick(value: number): string {
+  const [suffix, size] = Object.entries({ G: 1e9, M: 1e6 }).find(([, unit]) => value >= unit) ?? ["k", 1000];
+  return value >= 1000 && value < 1e12 ? formatValue(value / size) + suffix : formatValue(value);
+}
+
+export function drawChart({ label, width, height, x, y }: Frame, lines: readonly Line[]): Markup {
+  const across = (value: number): number => LEFT + x.place(value) * (width - LEFT - RIGHT);
+  const down = (value: number): number => TOP + (1 - y.place(value)) * (height - TOP - BOTTOM);
+  const rules = y.ticks.map(
+    (tick) =>
+      markup`<path class="rule" d="M${LEFT} ${down(tick)}H${width - RIGHT}"/><text class="tick end" x="${LEFT - 6}" y="${down(tick)}">${formatTick(tick)}</text>`,
+  );
+  const marks = x.ticks.map(
+    (tick) => markup`<text class="tick middle" x="${across(tick)}" y="${height - 7}">${formatTick(tick)}</text>`,
+  );
+  const drawn = lines.map(({ kind, points }) => {
+    const path = points.map(([a, b]) => `${across(a).toFixed(1)},${down(b).toFixed(1)}`);
+    const [lastX, lastY] = points.at(-1)!;
+    return markup`<g class="line ${kind}"><polyline points="${path.join(" ")}"/><circle cx="${across(lastX)}" cy="${down(lastY)}" r="3"/></g>`;
+  });
+  return svg(width, height, label, [rules, marks, drawn]);
+}

@@ -1,0 +1,98 @@
+// Sums up a classifier's decisions as a confusion matrix and, for two classes, a ROC curve. Both are of bounded size.
+
+import { range } from "../compute/index.js";
+import type { Decisions } from "../gradientmachine/index.js";
+import { formatCount } from "./words.js";
+
+const MOST_CLASSES = 100;
+const MOST_MISTAKES = 8;
+const ROC_POINTS = 400;
+
+export interface Classification {
+  /** Which rows these are, such as "test data". */
+  readonly source: string;
+  /** The classes that are too rare to be shown. If there are any, the last of the `names` stands for them all. */
+  readonly others: number;
+  readonly names: readonly string[];
+  /** Those that are not zero, by places in `names`. A row counts as its weight. */
+  readonly cells: readonly (readonly [actual: number, predicted: number, count: number])[];
+  /** The commonest, among all classes. */
+  readonly mistakes: readonly (readonly [actual: string, predicted: string, count: number])[];
+  readonly roc?: Roc;
+}
+
+interface Roc {
+  readonly points: readonly (readonly [falsePositiveRate: number, truePositiveRate: number])[];
+  /** Under the whole curve, of which `points` are a part. */
+  readonly area: number;
+}
+
+export function classify(
+  source: string,
+  decisions: Decisions,
+  classes: number,
+  names?: readonly string[],
+): Classification {
+  const nameOf = (id: number): string => names?.[id] ?? String(id);
+  const pairs = new Map<number, number>();
+  const rows = new Float64Array(classes);
+  const add = (counts: Map<number, number>, key: number, count: number): unknown =>
+    counts.set(key, (counts.get(key) ?? 0) + count);
+  const unpack = (counts: Map<number, number>): [number, number, number][] =>
+    Array.from(counts, ([key, count]) => [Math.floor(key / classes), key % classes, count]);
+  decisions.actual.forEach((actual, i) => {
+    // Outputs that are not finite have no class.
+    if (!(decisions.predicted[i] < classes)) return;
+    const weight = decisions.weights?.[i] ?? 1;
+    add(pairs, actual * classes + decisions.predicted[i], weight);
+    rows[actual] += weight;
+  });
+
+  const shown = range(classes)
+    .sort((a, b) => rows[b] - rows[a])
+    .slice(0, MOST_CLASSES)
+    .sort((a, b) => a - b);
+  const places = new Map(shown.map((id, place) => [id, place]));
+  const cells = new Map<number, number>();
+  const counted = unpack(pairs);
+  const placeOf = (id: number): number => places.get(id) ?? shown.length;
+  for (const [actual, predicted, count] of counted) add(cells, placeOf(actual) * classes + placeOf(predicted), count);
+  const others = classes - shown.length;
+  return {
+    source,
+    others,
+    names: [...shown.map(nameOf), ...(others > 0 ? [`(${formatCount(others)} more)`] : [])],
+    cells: unpack(cells),
+    mistakes: counted
+      .filter(([actual, predicted]) => actual !== predicted)
+      .sort((a, b) => b[2] - a[2])
+      .slice(0, MOST_MISTAKES)
+      .map(([actual, predicted, count]) => [nameOf(actual), nameOf(predicted), count]),
+    roc: decisions.margins && rocOf(decisions, decisions.margins),
+  };
+}
+
+/** Nothing, unless both classes occur. Rows whose margins are equal make one slanting segment. */
+function rocOf({ actual, weights }: Decisions, margins: Float32Array): Roc | undefined {
+  const order = Uint32Array.from(margins.keys())
+    .filter((i) => !Number.isNaN(margins[i]))
+    .sort((a, b) => margins[b] - margins[a]);
+  // Both are by class, and are summed in the same order, so that the curve ends at exactly (1, 1).
+  const totals = [0, 0];
+  const passed = [0, 0];
+  for (const i of order) totals[actual[i]] += weights?.[i] ?? 1;
+  if (totals.includes(0)) return undefined;
+  const points: [number, number][] = [[0, 0]];
+  let [corner] = points;
+  let area = 0;
+  for (const [place, i] of order.entries()) {
+    passed[actual[i]] += weights?.[i] ?? 1;
+    if (margins[order[place + 1]] === margins[i]) continue;
+    const [x, y] = passed.map((sum, label) => sum / totals[label]);
+    area += ((x - corner[0]) * (corner[1] + y)) / 2;
+    corner = [x, y];
+    const [lastX, lastY] = points.at(-1)!;
+    if (place === order.length - 1 || x + y - lastX - lastY >= 2 / ROC_POINTS) points.push(corner);
+  }
+  return { points, area };
+}

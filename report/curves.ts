@@ -1,0 +1,45 @@
+// A report's curves: a chart for each measure, with a line for each kind of data that it was taken on.
+
+import { drawChart, fittingAxis, roundAxis, stepAxis } from "./chart.js";
+import { card, type Markup, markup } from "./markup.js";
+import type { Snapshot } from "./snapshot.js";
+import { formatValue } from "./words.js";
+
+const WIDTH = 270;
+const HEIGHT = 150;
+
+interface Measure {
+  readonly title: string;
+  /** By the kind of each line. */
+  readonly tags: Readonly<Record<string, string>>;
+  readonly isFromZero?: boolean;
+}
+
+function measuresIn(tags: readonly string[]): Measure[] {
+  const scores = tags.filter((tag) => tag.startsWith("validation/") && tag !== "validation/cost");
+  return [
+    { title: "Cost", tags: { recent: "train/recentCost", train: "train/cost", validation: "validation/cost" } },
+    { title: "Objective", tags: { train: "train/objective" } },
+    ...scores.map((tag) => ({ title: tag.replace("validation/", "Validation "), tags: { validation: tag } })),
+    { title: "Learning rate", tags: { train: "train/learningRate" }, isFromZero: true },
+    { title: "Rows a second", tags: { train: "train/rowsPerSecond" }, isFromZero: true },
+  ];
+}
+
+export function drawCurves({ curves, step }: Snapshot): Markup[] {
+  const firstStep = Math.min(...Object.values(curves).map((curve) => curve.at(0)?.[0] ?? step));
+  return measuresIn(Object.keys(curves)).flatMap(({ title, tags, isFromZero }) => {
+    const lines = Object.entries(tags).flatMap(([kind, tag]) =>
+      curves[tag]?.length ? { kind, points: curves[tag] } : [],
+    );
+    if (lines.length === 0) return [];
+    const values = lines.flatMap(({ points }) => points.map(([, value]) => value));
+    const x = stepAxis(firstStep, step);
+    const y = isFromZero ? roundAxis([0, ...values]) : fittingAxis(values);
+    const legend =
+      lines.length > 1
+        ? lines.map(({ kind }) => markup`<span class="key ${kind}">${kind}</span>`)
+        : formatValue(values.at(-1)!);
+    return card(title, legend, drawChart({ label: `${title} by step`, width: WIDTH, height: HEIGHT, x, y }, lines));
+  });
+}

@@ -1,0 +1,57 @@
+// All that a report shows. Its size does not grow with the run, and the page carries it, to be read and drawn again.
+
+import { readFile } from "node:fs/promises";
+import { z } from "zod";
+import type { LayerOutline, Scores } from "../gradientmachine/index.js";
+import type { PhaseTimes } from "../util/index.js";
+import type { Classification } from "./classification.js";
+import { Markup, markup } from "./markup.js";
+import type { Point } from "./scalars.js";
+
+export const VERSION = 1;
+
+export interface Snapshot {
+  readonly version: typeof VERSION;
+  readonly run: string;
+  readonly name: string;
+  readonly state: "training" | "finished" | "stopped" | "failed";
+  readonly failure?: string;
+  /** Since 1970. */
+  readonly writtenMs: number;
+  readonly hardware: string;
+  readonly trainers: number;
+  readonly optimizer: string;
+  readonly rows: number;
+  readonly passes: number;
+  /** The passes and steps that are done. */
+  readonly pass: number;
+  readonly step: number;
+  /** Where it last started, resumed or recovered. The `phases` count from there. */
+  readonly firstStep: number;
+  readonly phases: PhaseTimes;
+  readonly bestPass?: number;
+  readonly test?: Scores;
+  /** By tag. */
+  readonly curves: Readonly<Record<string, Point[]>>;
+  readonly classification?: Classification;
+  readonly layers: readonly LayerOutline[];
+}
+
+/** With no `<` in it, no text can end the element. */
+export const embed = (snapshot: Snapshot): Markup =>
+  markup`<script type="application/json" id="snapshot">${new Markup(JSON.stringify(snapshot).replaceAll("<", "\\u003c"))}</script>`;
+
+const outline = z.looseObject({
+  version: z.literal(VERSION),
+  curves: z.record(z.string(), z.array(z.tuple([z.number(), z.number()]))),
+});
+
+/** Nothing, if the page is missing, of another version or damaged. A run needs none, and then draws one anew. */
+export async function readSnapshot(file: string): Promise<Snapshot | undefined> {
+  try {
+    const [, json] = /id="snapshot">([^<]*)</.exec(await readFile(file, "utf8"))!;
+    return outline.parse(JSON.parse(json)) as unknown as Snapshot;
+  } catch {
+    return undefined;
+  }
+}

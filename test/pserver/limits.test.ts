@@ -1,0 +1,132 @@
+// Requests to join that are past a limit, and what becomes of a plan's names.
+import { once } from "node:events";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { openDevice } from "../../dist/compute/index.js";
+import { services } from "../../dist/proto/index.js";
+import { holdingsOf } from "../../dist/pserver/server/shard-updater.js";
+import { TableGradients } from "../../dist/pserver/table-gradients.js";
+import { connect } from "../../dist/rpc/index.js";
+import { describeWithWebGpu } from "../support/programs.js";
+import { serveHere } from "./support.js";
+import { methods, rawCaller, REFUSED } from "./wire.js";
+
+const json = JSON.stringify;
+const plan = { parameters: [{ name: "w", shape: [1024] }], optimizer: json({ type: "sgd" }), slices: 1 };
+const join = { job: "ours", trainers: 1, shards: 1, timeoutSeconds: 50, plan };
+
+const planned = (changes: object) => ({ plan: { ...plan, ...changes } });
+const shaped = (...shape: number[]) => planned({ parameters: [{ name: "w", shape }] });
+const tabled = (...tables: object[]) =>
+  planned({ tables: tables.map((table) => json({ name: "t", size: 1, ...table })) });
+
+const faults: [changes: object, reason: string][] = [
+  [{ trainers: 2 ** 32 - 1 }, "the trainers: expected 1 to 1024, found 4294967295"],
+  [{ trainer: 1 }, "the trainer: expected 0 to 0, found 1"],
+  [{ shards: 2000 }, "the servers: expected 1 to 1024"],
+  [{ shard: 1 }, "the server: expected 0 to 0"],
+  [{ generation: 2 ** 60 }, "the generation"],
+  [{ job: "x".repeat(2000) }, "the length of the job's digest"],
+  ...[0, -1, NaN, 1e10].map((timeoutSeconds): [object, string] => [
+    { timeoutSeconds },
+    "the timeout: expected above 0",
+  ]),
+  [{ plan: null }, "must bring a plan"],
+  [planned({ slices: 0 }), "the slices"],
+  [planned({ slices: 2 ** 31 }), "the slices"],
+  [planned({ step: 2 ** 60 }), "the plan's step"],
+  [planned({ seed: -(2 ** 60) }), "the seed"],
+  [planned({ recovery: { restarts: 1 } }), "the recovery's timeout"],
+  [planned({ parameters: Array(40_000).fill({}) }), "the parameters: expected 0 to 32768"],
+  [planned({ parameters: [{ name: "x".repeat(2000) }] }), "the length of parameters.0.name"],
+  [planned({ parameters: [{ name: "w", treatment: json({ prune: 2 }) }] }), "parameters.0.treatment.prune"],
+  [planned({ parameters: Array(3).fill({ name: "w", shape: [2 ** 31] }) }), "the dense weights"],
+  [shaped(0), "the size of w"],
+  [shaped(2 ** 20, 2 ** 20), "the size of w"],
+  [shaped(...Array(17).fill(1)), "the dimensions of w"],
+  [shaped(2 ** 30), "the plan needs 8192 MiB here for its weights and their state, but the CPU back end has"],
+  [planned({ optimizer: "process.exit()" }), "optimizer: expected JSON"],
+  [planned({ optimizer: "[".repeat(400_000) + "]".repeat(400_000) }), "optimizer: "],
+  [planned({ optimizer: " ".repeat(2 ** 21) }), "the length of optimizer"],
+  [planned({ optimizer: json({ type: "lbfgs", history: 1e9 }) }), "optimizer.history"],
+  [planned({ optimizer: json({ type: "sgd", ["\ud800".repeat(50_000)]: 1 }) }), "optimizer: Unrecognized key"],
+  [
+    planned({ optimizer: json({ type: "lbfgs", history: 100 }), parameters: [{ name: "w", shape: [2 ** 32] }] }),
+    "for its history or its trainers' gradients, but this machine has",
+  ],
+  [planned({ scheduleStart: { step: 1 } }), "the schedule's first step"],
+  [planned({ tables: Array(3000).fill("") }), "the tables: expected 0 to 2048"],
+  [tabled({}), "tables.0: expected rows or a capacity"],
+  [tabled({ rows: 1, capacity: 1 }), "tables.0: expected rows or a capacity"],
+  [tabled({ rows: 1, admitAfter: 2 }), "only a hash table admits"],
+  [tabled({ rows: 2 ** 40 }), "tables.0.rows"],
+  [tabled({ rows: 1, size: 2 ** 20 }), "tables.0.size"],
+  [tabled({ capacity: 2 ** 40 }), "tables.0.capacity"],
+  [tabled({ capacity: 2 ** 30 }), "the largest being table t"],
+  [tabled({ capacity: 1, admitAfter: 2 }, { name: "t.candidates", rows: 1 }), "two tables have one name"],
+];
+
+test("a server refuses each faulty request to join with its cause, and then takes a sound one", async () => {
+  const { address } = await serveHere();
+  const send = rawCaller(address);
+  const attend = (presence: object) => send("grpc-js", "Attend", methods.Attend.requestSerialize(presence));
+  for (const [changes, reason] of faults)
+    expect(await attend({ join: { ...join, ...changes } })).toMatchObject({
+      code: REFUSED,
+      details: expect.stringContaining(reason),
+    });
+  expect((await attend({ leave: {} })).details).toBe("a trainer must join first");
+  expect((await attend({ leave: { failure: "x".repeat(2 ** 22) } })).code, "it is not decoded").toBe(13);
+
+  const client: any = connect(address, services().ParameterServer);
+  onTestFinished(() => client.close());
+  const stream = client.attend().on("error", () => {});
+  stream.write({ join });
+  expect((await once(stream, "data"))[0].plan.slices).toBe(1);
+  stream.cancel();
+});
+
+/** The code that a device is given for a step of a server whose parameter and table have this name. */
+async function codeFor(kind: "cpu" | "webgpu", name: string): Promise<string> {
+  const device: any = await openDevice(kind, { threads: 1 });
+  const code: string[] = [];
+  const { Module } = WebAssembly;
+  const spy =
+    kind === "cpu"
+      ? vi.spyOn(WebAssembly, "Module").mockImplementation(function (bytes: any) {
+          code.push(Buffer.from(bytes).toString("latin1"));
+          return new Module(bytes);
+        } as any)
+      : vi.spyOn(device.device, "createShaderModule");
+  const { optimizer, tables, layout } = await holdingsOf(device, {
+    ...join,
+    shard: 0,
+    plan: {
+      ...plan,
+      parameters: [{ name, shape: [1024] }],
+      tables: [json({ name, size: 2, capacity: 256, first: { type: "constant", value: 1 } })],
+      seed: 0,
+      earlierSteps: 0,
+    },
+  } as any);
+  const [gradients, keys, clock] = [new TableGradients(), Uint32Array.of(1, 0), { step: 0, pass: 0 }];
+  await tables.read(name, { training: true, clock }, keys);
+  gradients.add(name, 0, 0, { keys, counts: Uint32Array.of(1), values: Float32Array.of(1, 1) });
+  gradients.measure(layout.tables[0]);
+  await tables.apply(gradients, clock, optimizer.verdict);
+  if (kind === "webgpu") code.push(...spy.mock.calls.map(([descriptor]: any) => descriptor.code));
+  spy.mockRestore();
+  await device.close();
+  return code.join("\n");
+}
+
+for (const [kind, group] of [
+  ["cpu", describe],
+  ["webgpu", describeWithWebGpu],
+] as const)
+  group(`on ${kind}`, () => {
+    test("generated code is the same whatever a plan's names", async () => {
+      const plain = await codeFor(kind, "w");
+      expect(plain.length).toBeGreaterThan(1000);
+      expect(await codeFor(kind, '*/ ;) ")\n../../fn main() {}')).toBe(plain);
+    });
+  });

@@ -1,0 +1,107 @@
+// Chooses the column to predict, and tells whether it holds classes or a quantity.
+
+import { describe, findLookalikes, foldName, type Label, USUAL_MISSING } from "../../data/index.js";
+import { UsageError } from "../../files/index.js";
+import type { Census } from "./census.js";
+import { type Field, objectionTo } from "./fields.js";
+import { LABEL_NAMES, namesClass } from "./forms.js";
+import { pictureIn } from "./picture.js";
+import { gapsAmongNumbers, gapsBut, isNumeric, valuesAmongGaps } from "./spellings.js";
+import { commonest } from "./statistics.js";
+
+export type Task =
+  | { readonly type: "regression"; readonly rows: number }
+  | {
+      readonly type: "classes";
+      /** Those that have a label. */
+      readonly rows: number;
+      /** For two classes, the second is the positive one. */
+      readonly classes: readonly Label[];
+      /** What the label's input must say, besides its column. */
+      readonly options: { positive?: string; lookalikes?: "merge"; missing?: readonly string[] };
+    };
+
+/** Whole numbers with more distinct values are a quantity, unless more shows them to be classes. */
+const MOST_NUMBERED_CLASSES = 20;
+/** Rows of the commonest class for each of the rarest. */
+const IMBALANCE = 8;
+
+export function guessLabel(file: string, fields: readonly Field[]): { field: Field; why: string } {
+  const candidates = fields.filter(
+    ({ kind, census }) => kind === "number" || (kind === "category" && census.texts.byText),
+  );
+  if (candidates.length === 0)
+    throw new UsageError(`${file}: no column holds classes or numbers to predict, so there is no label`);
+  for (const name of LABEL_NAMES) {
+    const field = candidates.find((candidate) => foldName(candidate.name) === name);
+    if (field) return { field, why: "by its name" };
+  }
+  // Either end of a row may be the label. The other is then a corner, which is mostly of one shade.
+  const ends = [candidates.at(-1)!, candidates[0]]
+    .filter((end) => pictureIn(fields.filter((field) => field !== end)) && !pictureIn(fields))
+    .sort((a, b) => evennessOf(b) - evennessOf(a));
+  if (ends.length > 0) return { field: ends[0], why: "as the column beside the pixels" };
+  return { field: candidates.at(-1)!, why: "as the last column of classes or numbers" };
+}
+
+/** The rarest value's rows over the commonest's, roughly. */
+const evennessOf = ({ texts }: Field): number => texts.length / new Set(texts).size / commonest(texts);
+
+/** `lookalikes` is what the user has set for the label. */
+export function taskOf(file: string, label: Field, ofPicture: boolean, lookalikes?: unknown): Task {
+  const { census, kind, title, name } = label;
+  const refuse = (why: string): UsageError => new UsageError(`${file}: ${title} cannot be the label, since it ${why}`);
+  if (kind === "constant") throw refuse("is the same in every row");
+  const hasNumbers = isNumeric(census) && ["number", "id", "category"].includes(kind);
+  const isHinted = ofPicture || namesClass(name) || kind === "category";
+  if (hasNumbers && !holdsClasses(census, isHinted)) return { type: "regression", rows: census.numbers };
+  if (kind === "list")
+    throw refuse("holds lists; a job can predict those with a `class` input that has `multiple: true`");
+  if (!hasNumbers && kind !== "category") throw refuse(objectionTo(label) ?? "holds neither classes nor one number");
+
+  const values = valuesAmongGaps(census);
+  const gaps = hasNumbers ? gapsAmongNumbers(census) : [];
+  const missing = values.length + gaps.length > 0 ? [...gapsBut(values, [census]), ...gaps] : undefined;
+  const spellings = census.labels("value", missing ?? USUAL_MISSING)?.map(({ text }) => text);
+  if (!spellings) throw refuse("has too many distinct values to be classes");
+  // Y and y are one answer, but among more classes A and a may be two letters.
+  const pairs = findLookalikes(spellings);
+  const isAlphabet = spellings.length - pairs.length > 2 && pairs.some(([one]) => one.length === 1);
+  const merges = lookalikes === undefined ? pairs.length > 0 && !isAlphabet : lookalikes === "merge";
+  const classes = census.labels(merges ? "look" : lookalikes ? "text" : "value", missing ?? USUAL_MISSING)!;
+  if (classes.length < 2) throw refuse("has one value, and is otherwise empty");
+
+  // `positive` makes the rare class that which AUC and F1 are about.
+  const isTurned = classes.length === 2 && classes[1].count >= IMBALANCE * classes[0].count;
+  return {
+    type: "classes",
+    rows: classes.reduce((sum, { count }) => sum + count, 0),
+    classes: isTurned ? classes.toReversed() : classes,
+    options: { positive: isTurned ? classes[0].text : undefined, lookalikes: merges ? "merge" : undefined, missing },
+  };
+}
+
+function holdsClasses(census: Census, isHinted: boolean): boolean {
+  const { numbers, wholeNumbers, least, most } = census;
+  const distinct = census.labels("value", [])?.filter(({ key }) => /^-?\d|^true$|^false$/.test(key)).length;
+  if (distinct === undefined) return false;
+  if (distinct <= 2) return true;
+  if (wholeNumbers < numbers || numbers < 3 * distinct) return false;
+  return isHinted || (distinct <= MOST_NUMBERED_CLASSES && most - least < 2 * distinct);
+}
+
+/** A warning, if some classes are far rarer than others. */
+export function imbalanceOf(task: Task): string | undefined {
+  if (task.type !== "classes") return undefined;
+  const sorted = task.classes.toSorted((a, b) => b.count - a.count);
+  const most = sorted[0];
+  const least = sorted.at(-1)!;
+  if (most.count < IMBALANCE * least.count) return undefined;
+  const { rows } = task;
+  const share = ({ text, count }: Label): string =>
+    `${describe(text)} has ${count} (${((100 * count) / rows).toFixed(1)}%)`;
+  return (
+    `The classes are imbalanced: of ${rows} rows, ${share(most)} and ${share(least)}. ` +
+    `Accuracy hides mistakes in rare classes, so judge by ${sorted.length === 2 ? "auc or f1" : "f1"}`
+  );
+}

@@ -1,0 +1,38 @@
+// Statistics of a sample's columns, in which NaN is a missing number.
+
+import { range } from "../../compute/index.js";
+import { Moments } from "../../data/index.js";
+
+export function momentsOf(numbers: readonly number[]): { mean: number; deviation: number } {
+  const known = numbers.filter(Number.isFinite);
+  const moments = new Moments();
+  for (const number of known) moments.add(0, number);
+  const { mean, deviation } = moments.summarize(known.length, 0, 1);
+  return { mean: mean[0], deviation: deviation[0] };
+}
+
+/** Pearson's, of numbers that are all known. It is 0 if either is constant. */
+export function correlation(xs: readonly number[], ys: readonly number[]): number {
+  const x = momentsOf(xs);
+  const y = momentsOf(ys);
+  const sum = xs.reduce((total, value, at) => total + (value - x.mean) * (ys[at] - y.mean), 0);
+  return sum / xs.length / x.deviation / y.deviation;
+}
+
+/** Each number's place in order. Equal numbers share the first of theirs. */
+export function ranksOf(numbers: readonly number[]): number[] {
+  const order = range(numbers.length).sort((a, b) => numbers[a] - numbers[b]);
+  const ranks = numbers.map(() => 0);
+  order.forEach(
+    (at, place) => (ranks[at] = numbers[at] === numbers[order[place - 1]] ? ranks[order[place - 1]] : place),
+  );
+  return ranks;
+}
+
+/** How many of `items` are the commonest one. */
+export function commonest(items: readonly string[]): number {
+  const counts = new Map<string, number>();
+  let most = 0;
+  for (const item of items) most = Math.max(most, counts.set(item, (counts.get(item) ?? 0) + 1).get(item)!);
+  return most;
+}

@@ -1,0 +1,94 @@
+// Finds the rows that a spreadsheet has beside its data: one of units under the header, totals at either end, and subtotals.
+
+import { range } from "../../compute/index.js";
+import { describe, numberIn, type RowPattern } from "../../data/index.js";
+import type { Census } from "./census.js";
+import { isPlaceholder, namesSummary, subtotalledIn } from "./forms.js";
+import type { Survey, Texts } from "./survey.js";
+
+export interface SummaryRow {
+  readonly pattern: RowPattern;
+  readonly warning: string;
+}
+
+/** How far, relatively, a spreadsheet's total may be from the sum of the rounded numbers that it shows. */
+const SUM_ROUNDING = 1e-3;
+/** Among fewer rows, one may be the sum of the others by chance. */
+const LEAST_ROWS = 8;
+/** Files that were joined each bring their row of units. */
+const MOST_REPEATS = 3;
+
+/** `data.skip` takes 100 entries. */
+const MOST_SUBTOTALS = 90;
+
+export function summaryRowsIn(read: Survey): SummaryRow[] {
+  const { table, names, rows, first, last } = read;
+  if (rows < LEAST_ROWS) return [];
+  const rowOf = (what: string, row: Texts, telling: readonly number[]): SummaryRow[] => {
+    const cells = telling.slice(0, 3).map((at) => [names[at], row[at]] as const);
+    if (cells.length === 0) return [];
+    const [name, text] = cells[0];
+    const mark = text === "" ? `nothing in column ${describe(name)}` : describe(text);
+    const warning = `Left out the row of ${table.source} that has ${mark}: it looks like ${what}`;
+    return [{ pattern: Object.fromEntries(cells), warning }];
+  };
+  // Totals can be told by their sums only once the subtotals are out.
+  const subtotals = subtotalsIn(read);
+  if (subtotals.length > 0) return subtotals;
+  return [
+    ...rowOf("units", first, unitsIn(first, read)),
+    ...rowOf("totals", first, totalsIn(first, [], read)),
+    ...last.flatMap((row, at) => rowOf("totals", row, totalsIn(row, last.slice(at + 1), read))),
+  ];
+}
+
+/** The rows whose cell names another value of its column, and says that it is that one's total. */
+function subtotalsIn({ table, names, columns }: Survey): SummaryRow[] {
+  const found = columns.flatMap(({ texts: { byText } }, at) =>
+    [...(byText ?? [])]
+      .filter(([text, count]) => count < (byText!.get(subtotalledIn(text) ?? "") ?? 0))
+      .map(([text]) => ({
+        pattern: { [names[at]]: text },
+        warning: `Left out the rows of ${table.source} that have ${describe(text)}: it looks like a subtotal`,
+      })),
+  );
+  return found.length <= MOST_SUBTOTALS ? found : [];
+}
+
+const holdsNumbers = ({ numbers, oddities }: Census): boolean => numbers > oddities.total;
+
+function numberAt(row: Texts, at: number, { columns }: Survey): number {
+  return numberIn(row[at], columns[at].decimal);
+}
+
+/** The columns in which `row` has a unit, if it has no number where other rows do. */
+function unitsIn(row: Texts, read: Survey): number[] {
+  const numeric = range(row.length).filter((at) => holdsNumbers(read.columns[at]));
+  if (numeric.some((at) => !Number.isNaN(numberAt(row, at, read)))) return [];
+  const isRare = (at: number): boolean => (read.columns[at].oddities.byText?.get(row[at]) ?? Infinity) <= MOST_REPEATS;
+  return numeric.filter((at) => isRare(at) && !isPlaceholder(row[at]));
+}
+
+/** The columns that show `row` to sum up all others but the `later` ones, if any do. */
+function totalsIn(row: Texts, later: readonly Texts[], read: Survey): number[] {
+  const all = range(row.length);
+  const filled = all.filter((at) => holdsNumbers(read.columns[at]) && !Number.isNaN(numberAt(row, at, read)));
+  const sums = filled.filter((at) => {
+    const { sum, nonzeros, least, most } = read.columns[at];
+    const number = numberAt(row, at, read);
+    const others = [row, ...later].reduce((rest, texts) => rest - (numberAt(texts, at, read) || 0), sum);
+    return nonzeros > 2 && (number === most || number === least) && Math.abs(number / others - 1) < SUM_ROUNDING;
+  });
+  const marker = all.find((at) => namesSummary(row[at]) && (read.columns[at].texts.byText?.get(row[at]) ?? 1) === 1);
+  if (marker !== undefined && (sums.length > 0 || row.includes(""))) return [marker];
+  // Where some columns have a sum and others a mean, the cells of text are blank.
+  const hasNoText = all.every((at) => filled.includes(at) || row[at] === "");
+  if (2 * sums.length <= filled.length && !(sums.length > 0 && hasNoText && row.includes(""))) return [];
+  // The next file's sums will be others, so a word or a blank that only this row has tells it better.
+  const isOwn = (at: number): boolean => {
+    const { texts, blanks } = read.columns[at];
+    return !filled.includes(at) && (row[at] === "" ? blanks : texts.byText?.get(row[at])) === 1;
+  };
+  const own = all.filter(isOwn);
+  return own.length > 0 ? own : sums;
+}

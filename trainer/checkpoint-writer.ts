@@ -1,0 +1,61 @@
+// Writes a run's checkpoints behind its training, one at a time.
+
+import type { Facts, RunFolder } from "../checkpoint/index.js";
+import { byteCount, type TensorSource } from "../files/index.js";
+import type { Report } from "../job/index.js";
+import { toBytes } from "../rpc/index.js";
+
+/** State of up to this size is copied, so that training need not wait for the disk. More is written from where it lies. */
+const COPIED_BYTES = 1 << 28;
+
+export class Checkpointer {
+  #writing: Promise<void> = Promise.resolve();
+  #failure?: Error;
+
+  /** `step` is that of the checkpoint which the folder has, if it is sound and this run's. */
+  constructor(
+    private readonly folder: RunFolder,
+    private readonly report: Report,
+    private step?: number,
+  ) {}
+
+  /** Resolves when the tensors have been read. */
+  async write(facts: Facts<"checkpoint">, tensors: readonly TensorSource[]): Promise<void> {
+    await this.flush();
+    const isCopied = tensors.reduce((bytes, tensor) => bytes + byteCount(tensor), 0) <= COPIED_BYTES;
+    const sources = isCopied ? await copiesOf(tensors) : tensors;
+    this.#writing = this.#save(facts, sources).catch((error: Error) => void (this.#failure = error));
+    if (!isCopied) await this.flush();
+  }
+
+  /** Resolves when the last checkpoint is on disk. */
+  async flush(): Promise<void> {
+    await this.#writing;
+    this.check();
+  }
+
+  /** Throws if a checkpoint could not be written. */
+  check(): void {
+    if (this.#failure) throw this.#failure;
+  }
+
+  async #save(facts: Facts<"checkpoint">, tensors: readonly TensorSource[]): Promise<void> {
+    await this.folder.saveCheckpoint(facts, tensors, this.step);
+    this.step = facts.position.step;
+    this.report({ event: "checkpoint", step: this.step });
+  }
+}
+
+async function copiesOf(tensors: readonly TensorSource[]): Promise<TensorSource[]> {
+  const copies: TensorSource[] = [];
+  for (const tensor of tensors) {
+    if (tensor.isImmutable) {
+      copies.push(tensor);
+      continue;
+    }
+    const chunks: Uint8Array[] = [];
+    for await (const chunk of tensor.chunks()) chunks.push(new Uint8Array(toBytes(chunk)));
+    copies.push({ ...tensor, chunks: () => chunks });
+  }
+  return copies;
+}

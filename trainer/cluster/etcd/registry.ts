@@ -1,0 +1,130 @@
+// A job's keys in etcd, under the path of its URL. Each belongs to its writer's lease, and goes with it:
+//   trainers/SLOT   the trainer's rendezvous, if it has one
+//   pservers/TURN   a server's address. The job's servers have the lowest turns, and any others are spares.
+//   turn            written to draw a turn
+//   done            for a moment, once the job is over
+
+import { randomInt } from "node:crypto";
+import { Worker } from "node:worker_threads";
+import type { Etcd3, Namespace } from "etcd3";
+import { PeerLostError } from "../../../rpc/index.js";
+import { Deferred } from "../../../util/index.js";
+import { clientOf } from "./client.js";
+
+export const RETRY_MS = 500;
+
+/** etcd grants no shorter lease. */
+const LEAST_LEASE_SECONDS = 2;
+const DONE_SECONDS = 10;
+
+export interface Entry {
+  readonly key: string;
+  readonly value: string;
+  readonly isOwn: boolean;
+}
+
+export class Registry {
+  readonly name: string;
+  readonly #client: Etcd3;
+  readonly #keys: Namespace;
+  #isWatching = false;
+  /** The id of this process's lease. It never changes, so keys that have outlasted an absence of etcd are still its own. */
+  readonly #lease = String(randomInt(1, 2 ** 48));
+  #refresher?: Worker;
+  #change = new Deferred<void>();
+
+  constructor(
+    private readonly url: string,
+    private readonly leaseSeconds: number,
+  ) {
+    const { origin, pathname } = new URL(url);
+    this.name = `etcd at ${origin}`;
+    this.#client = clientOf(url);
+    this.#keys = this.#client.namespace(`${pathname.replace(/\/+$/, "") || "/scull"}/`);
+  }
+
+  /** The keys, and a promise of their next change. Throws a `PeerLostError` if etcd does not answer. */
+  read(): Promise<{ entries: Entry[]; changed: Promise<void> }> {
+    return this.#asking(async () => {
+      const changed = this.#change.promise;
+      if (!this.#isWatching) this.#watch();
+      const { kvs } = await this.#keys.getAll().exec();
+      const entries = kvs.map(({ key, value, lease }) => ({
+        key: String(key),
+        value: String(value),
+        isOwn: lease === this.#lease,
+      }));
+      return { entries, changed };
+    });
+  }
+
+  /** Writes a key, unless somebody holds it. */
+  claim(key: string, value: string): Promise<unknown> {
+    return this.#asking(async () => {
+      await this.#grant();
+      return this.#keys.if(key, "Create", "==", 0).then(this.#keys.put(key).value(value).lease(this.#lease)).commit();
+    });
+  }
+
+  /** A number that is higher than any given before: etcd's revision after a write of this process's own. */
+  nextTurn(): Promise<string> {
+    return this.#asking(async () => {
+      await this.#grant();
+      return (await this.#keys.put("turn").value("").lease(this.#lease).exec()).header.revision;
+    });
+  }
+
+  /** Tells spares, and trainers that stand by, that they are not needed. */
+  async announceDone(): Promise<void> {
+    const lease = this.#keys.lease(DONE_SECONDS, { autoKeepAlive: false });
+    await lease
+      .put("done")
+      .value(new Date().toISOString())
+      .exec()
+      .catch(() => {});
+  }
+
+  async close(): Promise<void> {
+    if (this.#refresher) {
+      await this.#refresher.terminate();
+      await this.#client.leaseClient.leaseRevoke({ ID: this.#lease }, { deadline: Date.now() + 1000 }).catch(() => {});
+    }
+    this.#client.close();
+  }
+
+  /** Makes sure of the lease, which may be new, expired or alive. */
+  async #grant(): Promise<void> {
+    const seconds = Math.max(LEAST_LEASE_SECONDS, Math.ceil(this.leaseSeconds));
+    const workerData = { url: this.url, id: this.#lease, seconds };
+    this.#refresher ??= new Worker(new URL("./lease-thread.js", import.meta.url), { workerData, execArgv: [] })
+      // The lease then expires, and the claim that follows starts another.
+      .on("error", () => (this.#refresher = undefined));
+    const { leaseClient } = this.#client;
+    const { TTL } = await leaseClient.leaseTimeToLive({ ID: this.#lease });
+    if (Number(TTL) < 0) await leaseClient.leaseGrant({ ID: this.#lease, TTL: seconds });
+  }
+
+  /** The client resumes a watch by itself, and what happened before it connected is read anew. */
+  #watch(): void {
+    this.#isWatching = true;
+    const stir = (): void => this.#stir();
+    const watcher = this.#keys.watch().prefix("").watcher();
+    watcher.on("error", () => ((this.#isWatching = false), stir()));
+    watcher.on("put", stir).on("delete", stir).on("connected", stir);
+  }
+
+  #stir(): void {
+    this.#change.resolve();
+    this.#change = new Deferred();
+  }
+
+  async #asking<Answer>(ask: () => Promise<Answer>): Promise<Answer> {
+    try {
+      return await ask();
+    } catch (error) {
+      // Whoever has asked in vain is waiting for no change that it could cause.
+      setTimeout(() => this.#stir(), RETRY_MS).unref();
+      throw new PeerLostError(`${this.name} did not answer (${(error as Error).message})`);
+    }
+  }
+}

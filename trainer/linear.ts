@@ -1,0 +1,60 @@
+// Sets a job's linear solver up: its rows, its base margin and its penalties.
+
+import type { PassPlan } from "../data/index.js";
+import { UsageError } from "../files/index.js";
+import type { GradientMachine } from "../gradientmachine/index.js";
+import { examplesOf } from "../inference/index.js";
+import { LINEAR_LOSSES } from "../job/index.js";
+import { broadcast, type LinearOptions, marginOf, type Sharing, surveyLabels } from "../optimizers/index.js";
+import { BoosterUpdater } from "../pserver/index.js";
+import type { Phases } from "../util/index.js";
+import type { Terms } from "./cluster/join.js";
+import type { Preparation } from "./preparation.js";
+
+/** `plan` has all the rows in one batch. */
+export async function boosterUpdater(
+  { job, data, network, origin }: Preparation,
+  options: LinearOptions,
+  machine: GradientMachine,
+  { client, position }: Terms,
+  plan: PassPlan,
+  sharing: Sharing,
+  phases: Phases,
+): Promise<BoosterUpdater> {
+  const { layout } = network;
+  const [groups, features] = layout.parameters[0].shape;
+  const shape = { loss: LINEAR_LOSSES[network.objectives[0].options.type]!, features, groups };
+  const { l1, l2, learningRate, baseScore, positiveWeight = 1 } = options;
+  const slices = await examplesOf(job, network, data.train, plan.cut(0).slices);
+  const survey = await surveyLabels(slices, sharing, shape, positiveWeight);
+  if (survey.weight === 0) throw new UsageError("data.train: every row has a weight of 0");
+
+  // Weights from a file were trained beside its base, or beside none, so only fresh ones get an estimate.
+  const isGiven = (name: string): boolean => origin.tensors?.tensors.has(name) ?? false;
+  const fallback = layout.parameters.some(({ name }) => isGiven(name)) ? 0 : survey.base;
+  let base = 0;
+  for (const [name, variable] of machine.statistics) {
+    const own = isGiven(name) ? (await machine.device.read(variable))[0] : fallback;
+    [base] = await broadcast(sharing, [baseScore === undefined ? own : marginOf(shape.loss, baseScore)]);
+    machine.write(name, Float32Array.of(base));
+  }
+  const [totalL1, totalL2] = [l1, l2].map((penalty) => Math.fround(Math.fround(penalty) * survey.weight));
+  const problem = { ...shape, base, l1: totalL1, l2: totalL2, rate: Math.fround(learningRate), positiveWeight };
+  const setup = {
+    options,
+    problem,
+    hasBias: layout.parameters.length > 1,
+    totalWeight: survey.weight,
+    slices,
+    sharing,
+    seed: job.train.seed,
+    rounds: position.pass,
+  };
+  return new BoosterUpdater(
+    { layout, weights: machine.weights },
+    setup,
+    origin.solver ?? { isConverged: false },
+    phases,
+    client,
+  );
+}

@@ -1,0 +1,7 @@
+export { Deferred, FailureSignal, poll, SerialQueue, waitForPeers, type WaitOptions, withTimeout } from "./async.js";
+export { formatBytes, formatCount, formatRanks, plural } from "./format.js";
+export { isMapping } from "./mapping.js";
+export { nearest, suggestion } from "./nearest.js";
+export { type Phase, Phases, type PhaseTimes, timesOf } from "./phases.js";
+export { collectGarbage, withV8Flag } from "./v8.js";
+export { notify, serveCalls, WorkerClient } from "./worker-client.js";
