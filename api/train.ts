@@ -80,7 +80,7 @@ export async function train(job: Job | string, options: TrainOptions): Promise<T
     }
   };
   const stop = AbortSignal.any(signal ? [signal, listener.signal] : [listener.signal]);
-  await runJob({ ...rest, ...source, overrides, out: { path: out, reuse } }, { report, signal: stop });
+  await runJob({ ...rest, ...source, overrides, out: { path: out, reuse } }, { onEvent: report, signal: stop });
   listener.signal.throwIfAborted();
   if (!result) throw stop.reason ?? new Error("the run was stopped before its end");
   return result;

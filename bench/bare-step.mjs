@@ -33,7 +33,7 @@ function expectShard(bytes) {
 
 async function serve({ shard }) {
   const [pieces, steps] = [piecesOf(shard), []];
-  const stepOf = ({ stamp }) => (steps[stamp.step] ??= { pushes: 0, whole: new Deferred() });
+  const stepOf = ({ header }) => (steps[header.step] ??= { pushes: 0, whole: new Deferred() });
   const handlers = {
     async Push(call) {
       let [bytes, step] = [0];
@@ -54,14 +54,14 @@ async function train({ addresses, threads }) {
   const [near, { Push, Pull }] = [new Http2Carrier(), services().ParameterServer];
   const exchanges = addresses.map((address, shard) => {
     const [carrier, pieces] = [shard < threads ? new ThreadCarrier() : near, piecesOf(shard)];
-    return async (stamp) => {
-      const requests = pieces.map((piece) => ({ stamp, ...piece }));
+    return async (header) => {
+      const requests = pieces.map((piece) => ({ header, ...piece }));
       await complete(open(carrier, address, Push), TIMEOUT_SECONDS, requests, () => {});
       let bytes = 0;
       await complete(
         open(carrier, address, Pull),
         TIMEOUT_SECONDS,
-        [{ stamp }],
+        [{ header }],
         (reply) => (bytes += reply.values.length),
       );
       expectShard(bytes);

@@ -3,7 +3,7 @@
 import { openDevice, range } from "../dist/compute/index.js";
 import { BlockVector, Mirror, optimizerSchema, ParameterLayout } from "../dist/optimizers/index.js";
 import { ParameterClient } from "../dist/pserver/index.js";
-import { Servers } from "../dist/pserver/client/servers.js";
+import { RemoteParameters } from "../dist/pserver/client/remote-parameters.js";
 import { parseAddress, toBytes } from "../dist/rpc/index.js";
 
 const [address, wire = "f32"] = process.argv.slice(2);
@@ -14,8 +14,8 @@ const weights = await BlockVector.allocate(device, layout);
 const gradients = new Mirror(await weights.twin());
 gradients.view(layout.shard(0, 1)).fill(1);
 
-const plan = { parameters, optimizer: JSON.stringify(optimizer), slices: 1, bf16: wire === "bf16" };
-const place = { servers: [parseAddress(address)], job: "push-pull", trainer: 0, trainers: 1 };
+const plan = { parameters, optimizer, tables: [], slices: 1, bf16: wire === "bf16" };
+const place = { servers: [parseAddress(address)], job: "push-pull", rank: 0, trainers: 1 };
 const times = { push: [], pull: [] };
 async function timed(name, work) {
   const began = performance.now();
@@ -23,20 +23,20 @@ async function timed(name, work) {
   times[name].push(performance.now() - began);
 }
 
-await ParameterClient.attend({ ...place, plan, threads: 0, timeoutSeconds: 60 }, async (client) => {
-  const servers = new Servers(client, layout, weights, { optimizer, wire });
-  await servers.start();
-  for (const step of range(7)) {
-    await timed("push", () => servers.push(0, gradients).finish());
-    const { ofBlocks } = await servers.finishBatch({});
-    await servers.pull({ squares: toBytes(ofBlocks), omitsWeights: true }, step + 1);
-    await timed("pull", () => servers.pull());
-  }
-  const [last] = await weights.read({ offset: layout.size - 1, size: 1 });
-  if (Math.abs(last + 7 * optimizer.learningRate) > 1e-4) throw new Error(`seven steps left a weight at ${last}`);
-  for (const [call, all] of Object.entries(times)) {
-    const [ms, bytes] = [all.sort((a, b) => a - b)[3], layout.size * servers.wire.width];
-    console.log(JSON.stringify({ call, wire, bytes, ms, busbw: bytes / ms / 1e6 }));
-  }
-});
+const client = await ParameterClient.connect({ ...place, plan, threads: 0, timeoutSeconds: 60 });
+const servers = new RemoteParameters(client, layout, weights, { optimizer, wire });
+await servers.start();
+for (const step of range(7)) {
+  await timed("push", () => servers.push(0, gradients).finish());
+  const { blockSquares } = await servers.finishBatch({});
+  await servers.pull({ squares: toBytes(blockSquares), omitsWeights: true }, step + 1);
+  await timed("pull", () => servers.pull());
+}
+const [last] = await weights.read({ offset: layout.size - 1, size: 1 });
+if (Math.abs(last + 7 * optimizer.learningRate) > 1e-4) throw new Error(`seven steps left a weight at ${last}`);
+for (const [call, all] of Object.entries(times)) {
+  const [ms, bytes] = [all.sort((a, b) => a - b)[3], layout.size * servers.wire.width];
+  console.log(JSON.stringify({ call, wire, bytes, ms, busbw: bytes / ms / 1e6 }));
+}
+await client.leave();
 await device.close();

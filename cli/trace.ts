@@ -1,8 +1,8 @@
 // A profile in Chrome's trace event format, which Perfetto opens.
 
-import type { Profile, Stretch } from "../job/index.js";
+import type { Profile, TimeSpan } from "../job/index.js";
 
-type Slice = Stretch & { readonly name: string; readonly args?: object };
+type Slice = TimeSpan & { readonly name: string; readonly args?: object };
 
 /** Viewers round to nanoseconds, and drop a slice that then overlaps the next. So both edges are rounded here. */
 const nanoseconds = (ms: number): number => Math.round(ms * 1e6);

@@ -1,7 +1,7 @@
 export { mapAhead } from "./ahead.js";
 export { encodingWithoutData } from "./assumed.js";
 export { BadRows } from "./bad-rows.js";
-export { BatchBuffer, type PassPlan, type Share, sharedPlan, sliceCapacity, splitPlan } from "./batches.js";
+export { BatchBuffer } from "./batches.js";
 export {
   ArrayCell,
   type Cell,

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { MAX_RANKS } from "../collective/index.js";
-import { MAX_SECONDS, MAX_TRAINERS, wires } from "../pserver/index.js";
+import { MAX_SECONDS, MAX_TRAINERS, modeNames, modes, wires } from "../pserver/index.js";
 import { MAX_THREADS } from "../rpc/index.js";
 
 const count = z.int().positive().max(MAX_TRAINERS);
@@ -32,7 +32,7 @@ export const clusterSchema = z
     recoveryTimeout: seconds
       .default(60)
       .describe("The most seconds that a recovery waits for a process that it needs."),
-    mode: z.enum(["sync", "allReduce", "async", "localSgd", "elastic"]).default("sync"),
+    mode: z.enum(modeNames).default("sync"),
     wire: z.enum(wires).default("f32").describe("How dense gradients and weights travel."),
     wireThreads: z
       .int()
@@ -59,11 +59,11 @@ export const clusterSchema = z
       .describe("For async: whether a gradient past `maxLag` is computed again, or the others wait so that none is."),
     timeout: seconds.default(300).describe("The most seconds that a process waits for another."),
   })
-  .refine(({ trainers, pservers, mode }) => trainers === 1 || pservers !== 0 || mode === "allReduce", {
+  .refine(({ trainers, pservers, mode }) => trainers === 1 || pservers !== 0 || modes[mode].connectsPeers, {
     path: ["pservers"],
     error: "expected at least 1 for several trainers, unless the mode is allReduce",
   })
-  .refine(({ trainers, mode }) => trainers <= MAX_RANKS || mode !== "allReduce", {
+  .refine(({ trainers, mode }) => trainers <= MAX_RANKS || !modes[mode].connectsPeers, {
     path: ["trainers"],
     error: `expected at most ${MAX_RANKS} for allReduce`,
   });
@@ -71,26 +71,24 @@ export const clusterSchema = z
 export type Cluster = z.output<typeof clusterSchema>;
 
 export function serverCount({ pservers, trainers, mode }: Cluster): number {
-  return pservers ?? Number(trainers > 1 && mode !== "allReduce");
+  return pservers ?? Number(trainers > 1 && !modes[mode].connectsPeers);
 }
-
-/** Whether each trainer has weights of its own, which it averages with the others' now and then. */
-export const isAveraging = ({ mode }: Cluster): boolean => mode === "localSgd" || mode === "elastic";
 
 /** The parts into which a batch is cut, in a run of `slices`. */
 export function slicesIn(cluster: Cluster, slices: number): number {
-  return cluster.mode === "async" ? 1 : isAveraging(cluster) ? cluster.trainers : slices;
+  const { isAsynchronous, hasLocalWeights } = modes[cluster.mode];
+  return isAsynchronous ? 1 : hasLocalWeights ? cluster.trainers : slices;
 }
 
 /** Whether the result depends on the number of trainers. */
 export const needsAllTrainers = ({ cluster }: { cluster: Cluster }): boolean =>
-  isAveraging(cluster) || (cluster.wire === "bf16" && cluster.mode !== "async");
+  modes[cluster.mode].hasLocalWeights ?? (cluster.wire === "bf16" && !modes[cluster.mode].isAsynchronous);
 
 /** Whether each trainer is to hold its own files. */
 export const splitsFiles = (data: object): boolean => "split" in data && data.split === "files";
 
 /** The fewest trainers with which a job goes on. Those that hold their own files cannot do without one another. */
-export function leastTrainersOf({ cluster, data }: { cluster: Cluster; data: object }): number {
+export function minTrainersOf({ cluster, data }: { cluster: Cluster; data: object }): number {
   if (splitsFiles(data)) return cluster.trainers;
   return Math.min(cluster.trainers, cluster.minTrainers ?? (needsAllTrainers({ cluster }) ? Infinity : 1));
 }

@@ -1,4 +1,4 @@
-// What a run tells whoever started it. With `--json` these are printed as they are.
+// What a run reports, and the emitter that carries it. With `--json` the events are printed as they are.
 
 import type { Scores } from "../gradientmachine/index.js";
 import type { Usage } from "../pserver/index.js";
@@ -85,4 +85,19 @@ export type RunEvent =
   /** Just before `time`, if it was asked for. */
   | ({ readonly event: "profile" } & Profile);
 
-export type Report = (event: RunEvent) => void;
+/** Its subscribers are the terminal, the run's folder, its report and its supervisor. */
+export class RunEvents {
+  #listeners: readonly ((event: RunEvent) => void)[] = [];
+
+  /** Returns the function that unsubscribes. The newest listener is called first, so a pass is on disk before it is printed. */
+  subscribe(listener: (event: RunEvent) => void): () => void {
+    this.#listeners = [listener, ...this.#listeners];
+    return () => void (this.#listeners = this.#listeners.filter((other) => other !== listener));
+  }
+
+  emit(event: RunEvent): void {
+    for (const listener of this.#listeners) listener(event);
+  }
+
+  readonly note = (message: string): void => this.emit({ event: "note", message });
+}

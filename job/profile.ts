@@ -3,15 +3,15 @@
 import type { KernelTiming, Peak } from "../compute/index.js";
 import type { Phase, PhaseTimes } from "../util/index.js";
 
-export interface Stretch {
+export interface TimeSpan {
   readonly startMs: number;
   readonly ms: number;
 }
 
 /** A few steps in a row, from the start of the first, and what the trainer was doing at each moment of them. */
 export interface Timeline {
-  readonly steps: readonly Stretch[];
-  readonly stretches: readonly (Stretch & { readonly phase: Phase })[];
+  readonly steps: readonly TimeSpan[];
+  readonly stretches: readonly (TimeSpan & { readonly phase: Phase })[];
 }
 
 export type Profile = {

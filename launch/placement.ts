@@ -1,19 +1,18 @@
-// Decides which adapter each trainer computes on, and adds that to the `start` event.
+// Decides which adapter each trainer computes on.
 
 import { type Adapter, chooseAdapters, defaultAdapters, describeAdapters, surveyAdapters } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
-import type { ProcessInfo } from "../job/index.js";
-import type { Observer, RunRequest } from "../trainer/index.js";
+import type { RunRequest, TrainerRequest } from "../trainer/index.js";
 
 export class Placement {
   /** Trainers take `adapters` in turn. With none, each opens `device` as it would alone. */
   private constructor(
     private readonly device: RunRequest["device"],
     private readonly adapters: readonly Adapter[] = [],
-    private readonly notes: readonly string[] = [],
+    readonly notes: readonly string[] = [],
   ) {}
 
-  static async of({ device, adapters: named, join, etcd }: RunRequest, trainers: number): Promise<Placement> {
+  static async choose({ device, adapters: named, join, etcd }: RunRequest, trainers: number): Promise<Placement> {
     if (named && named.length > trainers)
       throw new UsageError(`--adapter: expected at most one for each trainer (${trainers}), found ${named.length}`);
     if (named) return new Placement(device, await chooseAdapters(device, named));
@@ -36,22 +35,7 @@ export class Placement {
   }
 
   /** What to change in the request of one trainer. */
-  forRank(rank: number): Pick<RunRequest, "device" | "adapter"> {
+  forRank(rank: number): Pick<TrainerRequest, "device" | "adapter"> {
     return { device: this.device, adapter: this.adapters[rank % this.adapters.length] };
-  }
-
-  announcedTo({ report, signal }: Observer): Observer {
-    const placed = (info: ProcessInfo): ProcessInfo => {
-      const { adapter } = this.forRank(info.index);
-      return info.role === "trainer" && adapter ? { ...info, adapter: adapter.index } : info;
-    };
-    return {
-      signal,
-      report: (event) => {
-        if (event.event !== "start") return report(event);
-        for (const message of this.notes) report({ event: "note", message });
-        report({ ...event, processes: event.processes.map(placed) });
-      },
-    };
   }
 }

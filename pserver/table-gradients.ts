@@ -10,8 +10,8 @@ export interface PlacedGradient {
   readonly gradient: SparseGradient;
 }
 
-/** Copies of those that a slice has just left on the device, but for any that can stay there. */
-export function gradientsOf({ lookups, weights: { device } }: Step, slice: number): Promise<PlacedGradient[]> {
+/** Reads the tables' gradients that a slice has just left on the device, but for any that can be applied there. */
+export function readTableGradients({ lookups, weights: { device } }: Step, slice: number): Promise<PlacedGradient[]> {
   const copies = lookups.flatMap(({ table, keys, counts, gradient, isWhole }, use) => {
     if (!gradient || isWhole) return [];
     const place = slice * lookups.length + use;
@@ -23,11 +23,11 @@ export function gradientsOf({ lookups, weights: { device } }: Step, slice: numbe
 }
 
 export class TableGradients {
-  /** Of the tables that have been measured. A lookup stands for a gradient that has stayed on the device. */
+  /** The summed gradient of each table that has been measured. A lookup stands for one that has stayed on the device. */
   readonly sums = new Map<string, Lookup | SparseGradient>();
   readonly #parts = new Map<string, Map<number, SparseGradient[]>>();
 
-  /** The pieces of one place have no key in common. One that is here already is ignored. */
+  /** The pieces of one place have no key in common. A repeated piece is ignored. */
   add(table: string, place: number, piece: number, gradient: SparseGradient): void {
     const parts = this.#parts.get(table) ?? new Map<number, SparseGradient[]>();
     const pieces = parts.get(place) ?? [];
@@ -47,7 +47,7 @@ export class TableGradients {
     return squaresOf(sum, size);
   }
 
-  /** As `measure`, where there are no other shards: the squared norm. */
+  /** Measures a table that has no other shards, and returns its gradient's squared norm. */
   total(table: TableShape): number {
     return totalOf([this.measure(table)]);
   }

@@ -10,33 +10,33 @@ import type { TableGradients } from "./table-gradients.js";
 /** A store's own vectors, or a table's weights as they read in training or in the model. */
 export type View = { readonly vector: string } | { readonly training: boolean; readonly clock: Clock };
 
-/** Its overflow is that of the steps since the rows were loaded. */
+/** The counts of overflow are those since the rows were loaded. */
 export interface Usage extends Overflow {
   readonly rows: number;
   readonly bytes: number;
-  /** The reads and gradients that it has been sent. */
+  /** The reads and gradients that the store has been sent. */
   readonly requests: number;
 }
 
-/** Stores are named by their `StoreShape`. */
+/** A store is a table or its admission counts, named as in its `StoreShape`. */
 export interface Tables {
   /** Fills the lookup's rows. Outside training, it returns which keys have one. */
   pull(lookup: Lookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined>;
   read(store: string, view: View, keys: Uint32Array): Promise<Found>;
-  /** Whole rows, before training starts. */
+  /** Sets whole rows, before training starts. */
   write(store: string, entries: Entries, rows: Float32Array): Promise<void>;
-  /** Of a hash table, in an order that depends on nothing but the keys. */
+  /** A hash table's keys and scores, in an order that depends on nothing but the keys. */
   entries(store: string): AsyncIterable<Entries>;
-  /** For each shard. */
+  /** One for each shard. */
   usage(store: string): Promise<Usage[]>;
 }
 
 const WHOLE: ShardNumber = { index: 0, count: 1 };
 
-/** Its calls may overlap, and take turns. */
+/** Calls may overlap, and run one after another. */
 export class LocalTables implements Tables {
-  /** Is given each `write` too, for copies of the tables elsewhere. */
-  echo?: (store: string, entries: Entries, rows: Float32Array) => Promise<unknown>;
+  /** Gets each `write` too, to keep replicas of the tables. */
+  onWrite?: (store: string, entries: Entries, rows: Float32Array) => Promise<unknown>;
   readonly #stores: ReadonlyMap<string, Store>;
   readonly #requests = new Map<string, number>();
   readonly #queue = new SerialQueue();
@@ -81,7 +81,7 @@ export class LocalTables implements Tables {
   }
 
   async write(store: string, entries: Entries, rows: Float32Array): Promise<void> {
-    await this.echo?.(store, entries, rows);
+    await this.onWrite?.(store, entries, rows);
     await this.#queue.run(async () => {
       const target = this.#stores.get(store)!;
       await target.write(entries, rows);

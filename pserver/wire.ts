@@ -26,8 +26,8 @@ export function piecesIn({ offset, size }: Span): Span[] {
 export class Wire {
   /** The bytes of a value. */
   readonly width: number;
-  /** For a checkpoint: what rounding has so far kept this trainer from sending. */
-  readonly own = new Map<string, Vector>();
+  /** The error-feedback residual: what rounding has so far kept this trainer from sending. */
+  readonly rankState = new Map<string, Vector>();
   readonly #residual: Float32Array;
   readonly #decoded = new Float32Array(PIECE_SIZE);
 
@@ -39,28 +39,28 @@ export class Wire {
     this.width = type === "bf16" ? 2 : 4;
     const residual = (this.#residual = new Float32Array(type === "bf16" ? size : 0));
     if (residual.length === 0) return;
-    this.own.set("residual", {
+    this.rankState.set("residual", {
       read: async (span) => residual.slice(span.offset, span.offset + span.size),
       write: (offset, values) => residual.set(values, offset),
     });
   }
 
   /** Memory in which to encode `count` values. */
-  room(count: number): Uint16Array {
+  createBuffer(count: number): Uint16Array {
     return new Uint16Array(this.type === "bf16" ? count : 0);
   }
 
-  encodeWeights(values: Float32Array, room: Uint16Array): Buffer {
-    return toBytes(this.type === "bf16" ? toBf16(values, room) : values);
+  encodeWeights(values: Float32Array, buffer: Uint16Array): Buffer {
+    return toBytes(this.type === "bf16" ? toBf16(values, buffer) : values);
   }
 
   /** `values` start at `offset`. What rounding loses of them is added to the next gradient there. */
-  encodeGradient(values: Float32Array, offset: number, room: Uint16Array): Buffer {
+  encodeGradient(values: Float32Array, offset: number, buffer: Uint16Array): Buffer {
     if (this.type === "f32") return toBytes(values);
-    return toBytes(toBf16WithFeedback(values, this.#residual.subarray(offset, offset + values.length), room));
+    return toBytes(toBf16WithFeedback(values, this.#residual.subarray(offset, offset + values.length), buffer));
   }
 
-  /** At most a piece, which is good until the next call. */
+  /** Decodes at most a piece. The result is valid until the next call. */
   decode(bytes: Uint8Array): Float32Array {
     return this.type === "f32" ? toFloats(bytes) : this.decodeInto(bytes, this.#decoded);
   }
@@ -70,7 +70,10 @@ export class Wire {
     const count = bytes.length / this.width;
     if (!Number.isInteger(count) || count > into.length)
       throw new PreconditionError(`the bytes are no piece of ${this.type}`);
-    if (this.type === "f32") return (into.set(toFloats(bytes)), into.subarray(0, count));
+    if (this.type === "f32") {
+      into.set(toFloats(bytes));
+      return into.subarray(0, count);
+    }
     const { buffer, byteOffset } = bytes.byteOffset % 2 === 0 ? bytes : new Uint8Array(bytes);
     return fromBf16(new Uint16Array(buffer, byteOffset, count), into);
   }

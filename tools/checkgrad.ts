@@ -2,10 +2,10 @@
 
 import { loadTensors, serveTables } from "../checkpoint/index.js";
 import type { Device } from "../compute/index.js";
-import { BatchBuffer, sliceCapacity } from "../data/index.js";
+import { BatchBuffer } from "../data/index.js";
 import { checkGradients, type GradientCheck, GradientMachine, longestIn } from "../gradientmachine/index.js";
 import { loadJob } from "../job/index.js";
-import { type Preparation, Preparer, type RunRequest } from "../trainer/index.js";
+import { type Preparation, Preparer, type RunRequest, sliceCapacity } from "../trainer/index.js";
 
 export async function* checkJob(request: RunRequest, device: Device): AsyncGenerator<GradientCheck> {
   const preparer = new Preparer(await loadJob(request.jobFile, request.overrides));

@@ -1,11 +1,10 @@
 // A job's model and the memory that training it takes, found without a GPU and without a step.
 
 import { type HostDevice, openDevice, OutOfMemoryError, product, type Shape, Variable } from "../compute/index.js";
-import { sliceCapacity } from "../data/index.js";
 import { GradientMachine, type LayerOutline, outlineOf } from "../gradientmachine/index.js";
 import { loadJob, type Override } from "../job/index.js";
 import { bytesOf, isLinear, stepRuleOf, storesOf } from "../optimizers/index.js";
-import { type Preparation, Preparer, shareOf, slotsIn, stepRowsOf } from "../trainer/index.js";
+import { type Preparation, Preparer, shareOf, sliceCapacity, slotsIn, stepRowsOf } from "../trainer/index.js";
 
 export interface Description {
   readonly layers: readonly LayerOutline[];

@@ -1,21 +1,21 @@
-// Writes a run's checkpoints behind its training, one at a time.
+// Writes a run's checkpoints in the background, one at a time.
 
 import type { Facts, RunFolder } from "../checkpoint/index.js";
 import { byteCount, type TensorSource } from "../files/index.js";
-import type { Report } from "../job/index.js";
+import type { RunEvents } from "../job/index.js";
 import { toBytes } from "../rpc/index.js";
 
 /** State of up to this size is copied, so that training need not wait for the disk. More is written from where it lies. */
 const COPIED_BYTES = 1 << 28;
 
-export class Checkpointer {
+export class CheckpointWriter {
   #writing: Promise<void> = Promise.resolve();
   #failure?: Error;
 
-  /** `step` is that of the checkpoint which the folder has, if it is sound and this run's. */
+  /** `step` is that of the checkpoint which the folder has, if it is intact and this run's. */
   constructor(
     private readonly folder: RunFolder,
-    private readonly report: Report,
+    private readonly events: RunEvents,
     private step?: number,
   ) {}
 
@@ -23,7 +23,7 @@ export class Checkpointer {
   async write(facts: Facts<"checkpoint">, tensors: readonly TensorSource[]): Promise<void> {
     await this.flush();
     const isCopied = tensors.reduce((bytes, tensor) => bytes + byteCount(tensor), 0) <= COPIED_BYTES;
-    const sources = isCopied ? await copiesOf(tensors) : tensors;
+    const sources = isCopied ? await copyTensors(tensors) : tensors;
     this.#writing = this.#save(facts, sources).catch((error: Error) => void (this.#failure = error));
     if (!isCopied) await this.flush();
   }
@@ -42,11 +42,11 @@ export class Checkpointer {
   async #save(facts: Facts<"checkpoint">, tensors: readonly TensorSource[]): Promise<void> {
     await this.folder.saveCheckpoint(facts, tensors, this.step);
     this.step = facts.position.step;
-    this.report({ event: "checkpoint", step: this.step });
+    this.events.emit({ event: "checkpoint", step: this.step });
   }
 }
 
-async function copiesOf(tensors: readonly TensorSource[]): Promise<TensorSource[]> {
+async function copyTensors(tensors: readonly TensorSource[]): Promise<TensorSource[]> {
   const copies: TensorSource[] = [];
   for (const tensor of tensors) {
     if (tensor.isImmutable) {

@@ -1,6 +1,17 @@
-// Tells when recovering is of no more use, and when a stop has lost steps.
+// The failures that end an attempt at a job, and which of them another attempt could mend.
 
-import type { RunEvent } from "../job/index.js";
+import { DeviceLostError } from "../compute/index.js";
+import type { RunEvent, RunEvents } from "../job/index.js";
+import { PeerLostError } from "../rpc/index.js";
+
+/** How long work that a failure has overtaken may take to notice it. */
+export const WIND_DOWN_MS = 30_000;
+
+export const isRecoverable = (error: Error): boolean =>
+  error instanceof PeerLostError || error instanceof DeviceLostError;
+
+/** The job has ended while this trainer was waiting to join it. */
+export class JobFinishedError extends Error {}
 
 /** A run was asked to stop, and could not save the step that it had reached. */
 export class UnsavedStopError extends Error {
@@ -10,7 +21,7 @@ export class UnsavedStopError extends Error {
 }
 
 /** Among hundreds of faults from outside, three in a row may be alike by chance. */
-const MOST_REPEATS = 4;
+const MAX_REPEATS = 4;
 /** Progress is reported at most ten times a second. A failure within so many reports counts as one at the start. */
 const EARLY_REPORTS = 10;
 
@@ -28,7 +39,16 @@ export class RepeatedFailures {
   #stride = 1;
   #reports = 0;
 
-  observe(event: RunEvent): void {
+  constructor(events: RunEvents) {
+    events.subscribe((event) => this.#observe(event));
+  }
+
+  throwIfRepeated(failure: Error): void {
+    const repeated = this.add(failure);
+    if (repeated) throw repeated;
+  }
+
+  #observe(event: RunEvent): void {
     if (event.event === "start") {
       this.#startStep = this.#step = event.step;
       this.#reports = 0;
@@ -49,9 +69,9 @@ export class RepeatedFailures {
     const isAlike = before?.signature === now.signature && before.first <= now.last && now.first <= before.last;
     this.#count = isAlike ? this.#count + 1 : 1;
     this.#last = now;
-    if (this.#count < MOST_REPEATS) return undefined;
+    if (this.#count < MAX_REPEATS) return undefined;
     const hint = failure.message.endsWith("SIGKILL") ? ". Linux kills a process so when memory runs out" : "";
-    const repeats = `${MOST_REPEATS} times in a row at about step ${this.#step + 1}`;
+    const repeats = `${MAX_REPEATS} times in a row at about step ${this.#step + 1}`;
     return new Error(`${failure.message}, ${repeats}, so the job is not started again${hint}`, { cause: failure });
   }
 }

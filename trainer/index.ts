@@ -1,11 +1,15 @@
-export { shareOf, slotsIn, stepRowsOf } from "./assembly.js";
-export { runTrainer } from "./cluster/restarts.js";
+export { trainInCluster } from "./cluster/run.js";
 export { Engine } from "./engine/engine.js";
 export type { PlacedNetwork } from "./engine/network.js";
 export { RepeatedFailures, UnsavedStopError } from "./failures.js";
-export { type Preparation, Preparer, resumingIfSupervised, type RunRequest } from "./preparation.js";
-export type { Observer } from "./session.js";
+export { slotsIn } from "./model-state.js";
+export { shareOf, sliceCapacity, stepRowsOf } from "./pass-plan.js";
+export { type Preparation, Preparer } from "./preparation.js";
+export { TrainerProcess } from "./process.js";
+export { type LauncherContext, resumeIfSupervised, type RunRequest, type TrainerRequest } from "./request.js";
+export { trainAlone } from "./run.js";
 export { isSplit } from "./split.js";
+export { Supervisor } from "./supervisor.js";
 
 /** Loads etcd's client only when it is wanted. */
-export const etcd = (): Promise<typeof import("./cluster/etcd/directory.js")> => import("./cluster/etcd/directory.js");
+export const etcd = (): Promise<typeof import("./cluster/etcd/discovery.js")> => import("./cluster/etcd/discovery.js");

@@ -1,25 +1,21 @@
 // Sets a job's linear solver up: its rows, its base margin and its penalties.
 
-import type { PassPlan } from "../data/index.js";
 import { UsageError } from "../files/index.js";
-import type { GradientMachine } from "../gradientmachine/index.js";
 import { examplesOf } from "../inference/index.js";
 import { LINEAR_LOSSES } from "../job/index.js";
 import { broadcast, type LinearOptions, marginOf, type Sharing, surveyLabels } from "../optimizers/index.js";
 import { BoosterUpdater } from "../pserver/index.js";
-import type { Phases } from "../util/index.js";
-import type { Terms } from "./cluster/join.js";
-import type { Preparation } from "./preparation.js";
+import type { ClusterContext } from "./context.js";
+import type { PassPlan } from "./pass-plan.js";
+import type { Replica } from "./process.js";
 
 /** `plan` has all the rows in one batch. */
-export async function boosterUpdater(
-  { job, data, network, origin }: Preparation,
+export async function createBoosterUpdater(
+  { job, data, network, origin, machine, phases }: Replica,
   options: LinearOptions,
-  machine: GradientMachine,
-  { client, position }: Terms,
+  { client, position }: ClusterContext,
   plan: PassPlan,
   sharing: Sharing,
-  phases: Phases,
 ): Promise<BoosterUpdater> {
   const { layout } = network;
   const [groups, features] = layout.parameters[0].shape;

@@ -2,8 +2,11 @@
 
 import type { InitialState } from "../checkpoint/index.js";
 import { range } from "../compute/index.js";
-import { type Dataset, digestOf } from "../data/index.js";
-import { type Job, type JobDocument, splitsFiles } from "../job/index.js";
+import { digestOf, type LoadedData } from "../data/index.js";
+import { UsageError } from "../files/index.js";
+import { type Job, type JobDocument, type RunEvents, splitsFiles } from "../job/index.js";
+import { modes, type ProcessGroup } from "../pserver/index.js";
+import { type PassPlan, type Share, splitPlan, stepRowsOf } from "./pass-plan.js";
 
 export function isSplit({ data, cluster }: Job): boolean {
   return splitsFiles(data) && cluster.trainers > 1;
@@ -14,7 +17,7 @@ export function checkSplit(document: JobDocument<Job>, origin: InitialState): vo
   const { data, cluster } = document.value;
   if (!splitsFiles(data)) return;
   const { trainers, slices = trainers } = cluster;
-  if (cluster.mode === "async" && trainers > 1)
+  if (modes[cluster.mode].isAsynchronous && trainers > 1)
     throw document.error(["data", "split"], "an async job hands any batch to any trainer, so each needs all the files");
   if (slices !== trainers) {
     const message = `expected ${trainers}, a slice for each trainer, since data.split is files; found ${slices}`;
@@ -26,21 +29,26 @@ export function checkSplit(document: JobDocument<Job>, origin: InitialState): vo
   }
 }
 
-export interface Census {
-  /** The training rows of each trainer. */
-  readonly counts: readonly number[];
-  /** Stands for all of them. */
-  readonly digest: string;
+/** Gathers every trainer's count of rows and checksum, which `digest` then stands for. */
+export async function planSplitPass(
+  replica: { job: Job; data: LoadedData; origin: InitialState; events: RunEvents },
+  share: Share,
+  group: ProcessGroup,
+): Promise<PassPlan & { digest: string }> {
+  const { count, checksum } = replica.data.train;
+  const ranks = range(share.trainers);
+  const all = await group.allReduce(ranks.flatMap((rank) => (rank === share.rank ? [count, checksum] : [0, 0])));
+  const counts = ranks.map((rank) => all[2 * rank]);
+  if (counts.every((rows) => rows === 0)) throw new UsageError("data.train: the files have no rows");
+  const digest = ranks.map((rank) => digestOf({ count: counts[rank], checksum: all[2 * rank + 1] })).join(" ");
+  checkDigest(replica.origin, digest);
+  replica.events.note(`The trainers hold ${counts.join(", ")} rows`);
+  return { ...splitPlan(counts, stepRowsOf(replica.job), share), digest };
 }
 
-/** `sum` adds up a list from every trainer. Each fills in its own places, and leaves the others zero. */
-export async function takeCensus(
-  own: Dataset,
-  rank: number,
-  trainers: number,
-  sum: (values: number[]) => Promise<number[]>,
-): Promise<Census> {
-  const all = await sum(range(trainers).flatMap((other) => (other === rank ? [own.count, own.checksum] : [0, 0])));
-  const parts = range(trainers).map((other) => ({ count: all[2 * other], checksum: all[2 * other + 1] }));
-  return { counts: parts.map(({ count }) => count), digest: parts.map(digestOf).join(" ") };
+export function checkDigest(origin: InitialState, digest: string): void {
+  if (origin.digest === undefined || origin.digest === digest) return;
+  throw new UsageError(
+    "the training data has changed, so --resume cannot continue this run. To go on from it with new data, give its folder to --init",
+  );
 }

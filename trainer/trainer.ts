@@ -1,101 +1,230 @@
-// x
+// The pass loop. All trainers of a job run it in step, and only trainer 0 validates and saves.
 
-import type { Position } from "../checkpoint/index.js";
-import type { PassPlan, Share } from "../data/index.js";
-import type { ProcessGroup, StepAction, TrainerUpdater } from "../pserver/index.js";
-import type { Phases } from "../util/index.js";
+import { product } from "../compute/index.js";
+import { BatchBuffer, type Dataset } from "../data/index.js";
+import { scorer, type Scores } from "../gradientmachine/index.js";
+import { hasStalled } from "../job/index.js";
+import type { StepAction } from "../pserver/index.js";
+import { withTimeout } from "../util/index.js";
+import { CheckpointManager } from "./checkpoint-manager.js";
+import type { ClusterContext } from "./context.js";
+import { createSteps } from "./create-steps.js";
+import { WIND_DOWN_MS } from "./failures.js";
+import { MetricsLogger } from "./metrics-logger.js";
+import { ModelState } from "./model-state.js";
+import { sliceCapacity } from "./pass-plan.js";
+import type { Replica } from "./process.js";
+import { RankState } from "./rank-state.js";
+import type { Steps } from "./steps.js";
+import { timeSteps } from "./timing.js";
 
-export interface Outset {
-  readonly plan: PassPlan;
-  readonly share: Share;
-  readonly group: ProcessGroup;
-  readonly position: Position;
-  /** Counts towards the first `takeCost`: a resumed run's, for the batches done of its pass. */
-  readonly cost: number;
-  readonly phases: Phases;
-}
+const CHECKPOINT_SECONDS = 600;
+const PROGRESS_INTERVAL_MS = 100;
 
-/** How often the device is asked for its cost and faults. Asking waits for it; not asking lets an f32 sum grow long. */
-export const STEPS_BETWEEN_READS = 128;
+export class Trainer {
+  readonly #rankState: RankState;
+  /** Only trainer 0 of a training run has these two. */
+  #checkpoints?: CheckpointManager;
+  #logger?: MetricsLogger;
+  /** The summed cost of the pass's rows so far. */
+  #passCost = 0;
+  #saved = { step: 0, atMs: 0 };
 
-/** By itself, for an updater that needs no gradients. */
-export class Trainer<Updater extends TrainerUpdater = TrainerUpdater> {
-  readonly plan: PassPlan;
-  readonly share: Share;
-  readonly group: ProcessGroup;
-  readonly phases: Phases;
-  position: Position;
-  protected cost: number;
+  /** Compiles the step, and brings the weights and the optimizer to their first state. */
+  static async create(replica: Replica, cluster: ClusterContext): Promise<Trainer> {
+    const steps = await createSteps(replica, cluster);
+    replica.onClose(() => steps.updater.close());
+    const trainer = new Trainer(replica, cluster, steps);
+    await trainer.#loadState();
+    return trainer;
+  }
 
-  constructor(
-    readonly updater: Updater,
-    { plan, share, group, position, cost, phases }: Outset,
+  private constructor(
+    private readonly replica: Replica,
+    private readonly cluster: ClusterContext,
+    private readonly steps: Steps,
   ) {
-    this.plan = plan;
-    this.share = share;
-    this.group = group;
-    this.position = position;
-    this.cost = cost;
-    this.phases = phases;
+    this.#rankState = new RankState(steps.updater.rankState, replica, cluster.group);
   }
 
-  get isPassOver(): boolean {
-    return this.position.batch === this.plan.batches;
+  /** Trains until the job is finished or stopped. Without a folder to save in, it times steps instead. */
+  async run(): Promise<void> {
+    const { replica, steps } = this;
+    const { events, request, folder } = replica;
+    this.#emitStart();
+    const isFinished = await steps.run(
+      () => (request.out ? this.#train() : timeSteps(steps, replica).then(() => true)),
+      () => this.cluster.requestedAction(),
+    );
+    await this.#checkpoints?.flush();
+    const { step } = steps.position;
+    if (!isFinished) events.emit({ event: "stopped", step, out: folder?.path });
+    else if (this.#checkpoints) await this.#checkpoints.saveAndTestModel();
+    else if (request.out) events.emit({ event: "done", step });
   }
 
-  /** Trains on the next batch, and returns what all trainers have agreed should follow. */
-  async step(wish: StepAction): Promise<StepAction> {
-    const { step, pass, batch } = this.position;
-    await this.compute(this.position);
-    const intent = await this.updater.finishBatch(wish);
+  /** Returns whether training is finished. Either way, the last step is on its way to a checkpoint. */
+  async #train(): Promise<boolean> {
+    const { steps, cluster } = this;
+    const { job, events } = this.replica;
+    let passStartMs = performance.now();
+    let progressMs = 0;
+    this.#saved = { step: steps.position.step, atMs: passStartMs };
+    if (await this.#isFinished()) return true;
+    await steps.updater.startPass();
+    for (;;) {
+      this.#check();
+      const action = await steps.step(this.#requestedAction());
+      const { step, pass, batch } = steps.position;
+      if (performance.now() - progressMs > PROGRESS_INTERVAL_MS) {
+        progressMs = performance.now();
+        events.emit({ event: "progress", pass: pass + 1, batch, batches: steps.plan.batches, step });
+      }
+      this.#logger?.onStep();
 
-    this.position = { step: step + 1, pass, batch: batch + 1 };
-    if (this.position.step % STEPS_BETWEEN_READS === 0) await this.readDevice();
-    return intent;
+      const { isPassOver } = steps;
+      if (isPassOver || action !== "CONTINUE") this.#passCost += await steps.takeCost();
+      const isAccepted = isPassOver && (await this.#finishPass(passStartMs));
+      if (isPassOver) passStartMs = performance.now();
+      const isFinished = await this.#isFinished();
+      if (action !== "CONTINUE" || isFinished || (isAccepted && !job.train.checkpointEvery)) await this.#checkpoint();
+      if (isFinished) return true;
+      if (action === "STOP") {
+        await this.#awaitCheckpoint();
+        return false;
+      }
+      if (action === "CHECKPOINT") await cluster.regroupIfWanted?.(steps.group, step, () => this.#awaitCheckpoint());
+      if (steps.position.batch === 0) await steps.updater.startPass();
+    }
   }
 
-  /** Moves on from a pass that is over, and returns whether it was accepted. */
-  async finishPass(): Promise<boolean> {
-    const isAccepted = await this.updater.finishPass();
-    this.position = { step: this.position.step, pass: this.position.pass + 1, batch: 0 };
+  #requestedAction(): StepAction {
+    const requested = this.cluster.requestedAction();
+    if (requested !== "CONTINUE" || this.replica.rank > 0) return requested;
+    const { checkpointEvery: every = Infinity, checkpointSeconds = every < Infinity ? Infinity : CHECKPOINT_SECONDS } =
+      this.replica.job.train;
+    const isDue =
+      Math.floor((this.steps.position.step + 1) / every) > Math.floor(this.#saved.step / every) ||
+      performance.now() - this.#saved.atMs > 1000 * checkpointSeconds;
+    return isDue ? "CHECKPOINT" : "CONTINUE";
+  }
+
+  /** Validates and reports the pass, and returns whether it was accepted. The others wait for this at their next step. */
+  async #finishPass(startMs: number): Promise<boolean> {
+    const { steps } = this;
+    const isAccepted = await steps.finishPass();
+    const standing = steps.updater.progress?.standing;
+    this.replica.events.emit({
+      event: "pass",
+      pass: steps.position.pass,
+      cost: this.#passCost / steps.plan.rows,
+      step: steps.position.step,
+      seconds: (performance.now() - startMs) / 1000,
+      discarded: steps.takeDiscarded(),
+      ...(standing && { ...standing, accepted: isAccepted }),
+      validation: isAccepted ? await this.#checkpoints?.validate() : undefined,
+    });
+    this.#passCost = 0;
     return isAccepted;
   }
 
-  /** The summed cost of all trainers' rows since the last call. All must call it after the same step. */
-  async takeCost(): Promise<number> {
-    await this.readDevice();
-    const own = this.cost;
-    this.cost = 0;
-    const [total] = await this.group.sum([own]);
-    return total;
+  async #isFinished(): Promise<boolean> {
+    const { job, events } = this.replica;
+    const { passes, patience } = job.train;
+    const { position, updater, group } = this.steps;
+    if (position.pass === passes) return true;
+    if (updater.progress?.isConverged) {
+      events.note(`Stopping early: ${job.optimizer.type} makes no more progress`);
+      return true;
+    }
+    if (position.batch > 0 || patience === undefined) return false;
+    // Only trainer 0 knows the best pass, and tells the others.
+    const validation = this.#checkpoints?.validation;
+    const [stalled] = await group.allReduce([
+      Number(validation !== undefined && hasStalled(job, position.pass, validation.best)),
+    ]);
+    if (stalled) events.note(`Stopping early: none of the last ${patience} passes was the best`);
+    return stalled > 0;
   }
 
-  /** The mean cost of those of its own rows whose cost has been read from the device since the last call. */
-  takeRecentCost(): number {
-    return NaN;
+  async #checkpoint(): Promise<void> {
+    const rankState = this.#rankState;
+    const save = (): Promise<void> => this.#checkpoints?.save(this.#passCost, rankState.gather()) ?? rankState.send();
+    await this.replica.phases.during("checkpoint", save);
+    this.#saved = { step: this.steps.position.step, atMs: performance.now() };
   }
 
-  /** The gradients that came too late since the last call, in a mode where any can. */
-  takeDiscarded(): number | undefined {
-    return undefined;
+  /** Resolves, on every trainer, once trainer 0 has the checkpoint on disk. */
+  async #awaitCheckpoint(): Promise<void> {
+    await this.#checkpoints?.flush();
+    await this.steps.group.allReduce([0]);
   }
 
-  /** For a checkpoint: the loss scale, and the steps since it changed. */
-  async lossScale(): Promise<number[]> {
-    return [1, 0];
+  #check(): void {
+    this.cluster.check?.();
+    this.#checkpoints?.check();
   }
 
-  /** Tells any trainers that do not run the pass loop that it is over. */
-  end(_isFinished: boolean): Promise<void> {
-    return Promise.resolve();
+  async #loadState(): Promise<void> {
+    const { replica, steps } = this;
+    const { machine, origin, folder, rank } = replica;
+    const isResumed = replica.request.out?.reuse === "resume";
+    const state = rank === 0 ? new ModelState(replica, steps.updater) : undefined;
+    if (folder) {
+      const checkpoints = new CheckpointManager(folder, replica, steps, state!, this.#createScorer());
+      this.#checkpoints = checkpoints;
+      await checkpoints.validation?.resume(origin);
+      // The next attempt must find whatever checkpoint was complete on disk.
+      replica.onClose(() => withTimeout(Promise.allSettled([checkpoints.flush()]), WIND_DOWN_MS));
+    }
+    await (state?.load(isResumed) ?? steps.updater.start());
+    await (rank === 0 ? this.#rankState.scatter(isResumed ? origin.tensors : undefined) : this.#rankState.receive());
+    // Windows cannot replace a checkpoint that is still open.
+    await origin.tensors?.close();
+    machine.pull = (lookup, training) => steps.updater.tables.pull(lookup, steps.position, training);
+    await this.#checkpoints?.begin(isResumed);
+    if (folder) this.#logger = await MetricsLogger.open(folder, replica, steps);
   }
 
-  /** Starts the updater's batch, and gives it this trainer's gradients. */
-  protected compute(position: Position): Promise<void> {
-    return this.updater.startBatch({ ...position, isLast: position.batch + 1 === this.plan.batches });
+  #createScorer(): (rows: Dataset) => Promise<Scores> {
+    const { machine, job } = this.replica;
+    const { plan, share } = this.steps;
+    const capacity = Math.min(
+      plan.capacity,
+      sliceCapacity(Infinity, job.train.batchSize * job.train.accumulate, share.slices),
+    );
+    const score = scorer(machine, capacity, (decisions) => this.#logger?.onPredictions(decisions));
+    const buffer = new BatchBuffer(capacity);
+    const check = (): void => this.#check();
+    async function* batchesOf(rows: Dataset): ReturnType<BatchBuffer["through"]> {
+      for await (const batch of buffer.through(rows.pieces())) {
+        check();
+        yield batch;
+      }
+    }
+    return (rows) => score(batchesOf(rows));
   }
 
-  protected readDevice(): Promise<void> {
-    return this.updater.check();
+  #emitStart(): void {
+    const { job, network, machine, events, rank, request, folder } = this.replica;
+    const { position, plan, share } = this.steps;
+    if (share.slices < share.trainers)
+      events.note(
+        `Only ${share.slices} of the ${share.trainers} trainers will have work, since the run's cluster.slices is ${share.slices / job.train.accumulate}`,
+      );
+    const adapter = request.adapter && { adapter: request.adapter.index };
+    events.emit({
+      event: "start",
+      trainers: job.cluster.trainers,
+      device: machine.device.kind,
+      hardware: machine.device.description,
+      processes: [{ role: "trainer", index: rank, pid: process.pid, ...adapter }],
+      weights: [...network.parameters, ...network.tables].reduce((count, { shape }) => count + product(shape), 0),
+      rows: plan.rows,
+      passes: job.train.passes,
+      pass: position.pass,
+      step: position.step,
+      out: folder?.path,
+    });
   }
 }

@@ -10,7 +10,7 @@ import { piecesOf } from "../optimizers/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
 import { suggestion } from "../util/index.js";
 
-/** Ends the names of the best pass's tensors in a checkpoint. */
+/** The suffix of the best pass's tensors in a checkpoint. */
 const BEST = ".best";
 
 /** The name of the score that chooses the best pass, if the job asks for one. */
@@ -51,8 +51,7 @@ export function checkCriterion(
     );
 }
 
-/** A tensor on the host. */
-const held = ({ name, shape, dtype }: Omit<TensorSource, "chunks">, chunks: ArrayBufferView[]): TensorSource => ({
+const hostTensor = ({ name, shape, dtype }: Omit<TensorSource, "chunks">, chunks: ArrayBufferView[]): TensorSource => ({
   name,
   shape,
   dtype,
@@ -79,12 +78,12 @@ export class Validation {
       const chunks: ArrayBufferView[] = [];
       for (const { offset, size } of piecesOf({ offset: 0, size: product(shape) }, PIECE_SIZE))
         chunks.push(new Uint8Array(await tensors!.slice(saved, type.dtype, offset, size)));
-      this.#kept.push(held(type, chunks));
+      this.#kept.push(hostTensor(type, chunks));
     }
   }
 
   /** Scores the machine's weights, which are those after `pass`, and which `model` gives. */
-  async judge(pass: number, model: () => Promise<TensorSource[]>): Promise<Scores> {
+  async evaluate(pass: number, model: () => Promise<TensorSource[]>): Promise<Scores> {
     const scores = await this.score(this.rows);
     const criterion = criterionOf(this.job);
     this.best &&= {
@@ -103,12 +102,12 @@ export class Validation {
       if (this.network.frozen.some(({ name }) => name === tensor.name)) continue;
       const chunks: ArrayBufferView[] = [];
       for await (const chunk of tensor.chunks()) chunks.push(chunk);
-      this.#kept.push(held(tensor, chunks));
+      this.#kept.push(hostTensor(tensor, chunks));
     }
     return scores;
   }
 
-  /** For the user, when training ends. */
+  /** Notes for the user, when training ends. */
   get notes(): string[] {
     const criterion = criterionOf(this.job);
     return criterion === undefined || this.best
@@ -116,7 +115,7 @@ export class Validation {
       : [`No pass had a value for ${criterion} on the validation data, so the last is saved`];
   }
 
-  /** For a checkpoint. */
+  /** The best pass's tensors, as a checkpoint names them. */
   get tensors(): TensorSource[] {
     return this.#kept.map((tensor) => ({ ...tensor, name: tensor.name + BEST }));
   }

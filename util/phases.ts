@@ -11,8 +11,8 @@ export const timesOf = (ms: (phase: Phase, index: number) => number): PhaseTimes
   Object.fromEntries(phaseNames.map((phase, i) => [phase, ms(phase, i)])) as PhaseTimes;
 
 export class Phases {
-  /** Is told of each unbroken stretch of one phase, as it ends. */
-  onStretch?: (phase: Phase, startMs: number, ms: number) => void;
+  /** Gets each unbroken span of one phase, as it ends. */
+  onSpan?: (phase: Phase, startMs: number, ms: number) => void;
   readonly #waits: number[] = phaseNames.map((phase) => Number(phase === "host"));
   readonly #ms: number[] = phaseNames.map(() => 0);
   #current = 0;
@@ -34,7 +34,7 @@ export class Phases {
 
   /** All the time up to now. */
   read(): PhaseTimes {
-    this.#settle();
+    this.#endSpan();
     return timesOf((_, i) => this.#ms[i]);
   }
 
@@ -47,14 +47,14 @@ export class Phases {
     this.#waits[index] += change;
     const next = this.#waits.findLastIndex((waits) => waits > 0);
     if (next === this.#current) return;
-    this.#settle();
+    this.#endSpan();
     this.#current = next;
   }
 
-  #settle(): void {
+  #endSpan(): void {
     const now = this.now();
     this.#ms[this.#current] += now - this.#since;
-    this.onStretch?.(phaseNames[this.#current], this.#since, now - this.#since);
+    this.onSpan?.(phaseNames[this.#current], this.#since, now - this.#since);
     this.#since = now;
   }
 }

@@ -82,7 +82,7 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
             {
               leaseSeconds,
               isTraining: server.isTraining,
-              onDone: server.retire,
+              onDone: server.stopIfIdle,
               onAway: ({ message }) => (message === lastWord ? undefined : onWait((lastWord = message))),
             },
           );

@@ -4,7 +4,7 @@ import type { CommandModule, InferredOptionTypes } from "yargs";
 import { serversOfRun } from "../../checkpoint/index.js";
 import { UsageError } from "../../files/index.js";
 import type { ServerStatus } from "../../proto/index.js";
-import { askStatus } from "../../pserver/index.js";
+import { fetchStatus } from "../../pserver/index.js";
 import { type Address, formatAddress, parseAddress, PreconditionError } from "../../rpc/index.js";
 import { etcd } from "../../trainer/index.js";
 import { commonFlags, etcdFlag } from "../flags.js";
@@ -46,7 +46,7 @@ export const status: CommandModule<object, Given> = {
     );
     const answers = await Promise.all(
       addresses.map(async (server) => {
-        const answer = await askStatus(server).catch((error: Error) => error);
+        const answer = await fetchStatus(server).catch((error: Error) => error);
         const address = formatAddress(server);
         return answer instanceof Error ? { address, error: answer } : { address, status: answer };
       }),

@@ -77,7 +77,7 @@ export const train: CommandModule<object, TrainFlags> = {
       .example("$0 train job.yaml --trainers 2 --pservers 2", "")
       .example("$0 train job.yaml --out run --resume --set train.passes=20", ""),
   handler: async (flags) =>
-    run({ ...(await requestOf(flags)), out: folderOf(flags), isSupervised: flags.supervised }, flags),
+    run({ ...(await readRequest(flags)), out: readFolderFlags(flags), isSupervised: flags.supervised }, flags),
 };
 
 export const time: CommandModule<object, RunFlags & InferredOptionTypes<typeof profileFlags>> = {
@@ -93,7 +93,7 @@ export const time: CommandModule<object, RunFlags & InferredOptionTypes<typeof p
     if (trace !== undefined && !profile) throw new UsageError("--trace needs --profile");
     expectRoom({ out: trace, overwrite });
     let found: Profile | undefined;
-    await run({ ...(await requestOf(flags)), isProfiled: profile }, flags, (event) => {
+    await run({ ...(await readRequest(flags)), isProfiled: profile }, flags, (event) => {
       if (event.event === "profile") found = event;
     });
     if (trace === undefined) return;
@@ -102,7 +102,7 @@ export const time: CommandModule<object, RunFlags & InferredOptionTypes<typeof p
   },
 };
 
-async function requestOf(flags: RunFlags): Promise<RunRequest> {
+async function readRequest(flags: RunFlags): Promise<RunRequest> {
   const { connect = [], rank, rendezvous, etcd } = flags;
   if (etcd && (connect.length > 0 || rank !== undefined))
     throw new UsageError("--etcd takes the place of --connect and --rank");
@@ -123,21 +123,24 @@ async function requestOf(flags: RunFlags): Promise<RunRequest> {
     threads: flags.threads,
     serverDevice: flags["pserver-device"],
     init: flags.init,
-    ...(await placeOf(flags)),
+    ...(await readClusterFlags(flags)),
   };
 }
 
 /** Every trainer of an all-reduce listens, and beyond loopback if the rendezvous does. */
-async function placeOf(flags: RunFlags): Promise<Pick<RunRequest, "join" | "etcd">> {
+async function readClusterFlags(flags: RunFlags): Promise<Pick<RunRequest, "join" | "etcd">> {
   const { connect = [], rank, etcd } = flags;
-  if (rank === undefined && etcd === undefined) return (expectNoCredentials(flags), {});
+  if (rank === undefined && etcd === undefined) {
+    expectNoCredentials(flags);
+    return {};
+  }
   const secure = await readSecurity(flags);
   const rendezvous = flags.rendezvous && { address: secure(flags.rendezvous, "listen") };
-  if (etcd !== undefined) return { etcd: { url: etcd, rendezvous, reach: secure } };
+  if (etcd !== undefined) return { etcd: { url: etcd, rendezvous, secure } };
   return { join: { servers: connect.map((address) => secure(address, "call")), rank: rank!, rendezvous } };
 }
 
-function folderOf({ job, out, resume, overwrite, rank, supervised }: TrainFlags): RunRequest["out"] {
+function readFolderFlags({ job, out, resume, overwrite, rank, supervised }: TrainFlags): RunRequest["out"] {
   if (supervised && (out === undefined || overwrite))
     throw new UsageError(
       "--supervised needs --out, and excludes --overwrite, which would start again at every restart",
@@ -167,7 +170,7 @@ async function run(request: RunRequest, { json }: RunFlags, onEvent?: (event: Ru
   }
 
   try {
-    await runJob(request, { report, signal: stop.signal });
+    await runJob(request, { onEvent: report, signal: stop.signal });
   } catch (error) {
     if (!(error instanceof UnsavedStopError && request.isSupervised)) throw error;
     failWithoutEndingJob(error);

@@ -1,57 +1,57 @@
-// The entry point of a process that the launcher starts. Its arguments are the milliseconds between its heartbeats and,
-// first, its role, so that it can load only what that needs, and do so while the launcher is still busy.
+// The entry point of a process that the launcher starts. Its arguments are its role, so that it loads only what that
+// needs while the launcher is still busy, and the milliseconds between its heartbeats.
 
 import { Worker } from "node:worker_threads";
 import { UsageError } from "../../files/index.js";
-import type { Order, Reply } from "./messages.js";
+import type { ChildMessage, Command } from "./messages.js";
 
-const reply = (message: Reply): Promise<unknown> => new Promise((sent) => process.send!(message, sent));
+const send = (message: ChildMessage): Promise<unknown> => new Promise((sent) => process.send!(message, sent));
 
 const stop = new AbortController();
-const firstOrder = new Promise<Order>((resolve) => {
-  process.on("message", (order: Order) => (order.kind === "stop" ? stop.abort() : resolve(order)));
+const firstCommand = new Promise<Command>((resolve) => {
+  process.on("message", (command: Command) => (command.kind === "stop" ? stop.abort() : resolve(command)));
 });
 // Ctrl-C, and a service manager's SIGTERM, reach the whole process group. The launcher then stops the run in order.
 for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"])
-  process.on(signal, () => void reply({ kind: "signalled", signal }));
+  process.on(signal, () => void send({ kind: "signalled", signal }));
 process.on("disconnect", () => process.exit(1));
-// From a thread of its own, so that a process which is busy is not taken for one which is frozen.
-const PULSE = `setInterval(() => require("node:fs").writeSync(1, "."), ${Number(process.argv[3])})`;
-new Worker(PULSE, { eval: true, execArgv: [] }).on("error", () => {});
+// Heartbeats come from a thread of their own, so that a process which is busy is not taken for one which is frozen.
+const HEARTBEAT = `setInterval(() => require("node:fs").writeSync(1, "."), ${Number(process.argv[3])})`;
+new Worker(HEARTBEAT, { eval: true, execArgv: [] }).on("error", () => {});
 
-async function beServer(): Promise<void> {
+async function runServer(): Promise<void> {
   const [{ openDevice }, { serve }] = await Promise.all([
     import("../../compute/index.js"),
     import("../../pserver/index.js"),
   ]);
-  const order = (await firstOrder) as Order & { kind: "serve" };
-  const { address, done } = await serve(order.address, () => openDevice(order.device, order), order);
-  await Promise.all([reply({ kind: "listening", address }), done]);
+  const command = (await firstCommand) as Command & { kind: "serve" };
+  const { address, done } = await serve(command.address, () => openDevice(command.device, command), command);
+  await Promise.all([send({ kind: "listening", address }), done]);
 }
 
-async function beTrainer(): Promise<void> {
-  const [{ restoreJob }, { runTrainer }] = await Promise.all([
+async function runTrainer(): Promise<void> {
+  const [{ restoreJob, RunEvents }, { TrainerProcess, trainInCluster }] = await Promise.all([
     import("../../job/index.js"),
     import("../../trainer/index.js"),
   ]);
-  const { request, snapshot } = (await firstOrder) as Order & { kind: "train" };
+  const { request, snapshot } = (await firstCommand) as Command & { kind: "train" };
   const document = await restoreJob(snapshot);
   let sent: Promise<unknown> | undefined;
-  await runTrainer(request, document, {
-    signal: stop.signal,
-    report: (event) => void (sent = reply({ kind: "event", event })),
-  });
+  const events = new RunEvents();
+  events.subscribe((event) => void (sent = send({ kind: "event", event })));
+  const trainer = new TrainerProcess(request, document, events);
+  await trainInCluster(trainer, stop.signal).finally(() => trainer.close());
   await sent;
 }
 
 try {
-  await (process.argv[2] === "pserver" ? beServer() : beTrainer());
+  await (process.argv[2] === "pserver" ? runServer() : runTrainer());
   process.exit(0);
 } catch (error) {
   const { name, message } = error as Error;
-  // By name, so that the process loads no more than its role needs.
-  const fault =
+  // Errors are told apart by name, so that the process loads no more than its role needs.
+  const cause =
     error instanceof UsageError ? "usage" : name === "PeerLostError" || name === "DeviceLostError" ? "loss" : "other";
-  await reply({ kind: "failed", message, fault });
+  await send({ kind: "failed", message, cause });
   process.exit(1);
 }

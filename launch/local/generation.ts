@@ -1,13 +1,14 @@
-// Starts the servers and trainers of one generation on this machine, relays their events, and outlives them all.
+// Starts the servers and trainers of one generation on this machine, relays their events, and waits for them all.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import { listServers } from "../../checkpoint/index.js";
 import { host } from "../../collective/index.js";
 import { availableCores, range } from "../../compute/index.js";
-import { type Job, type RunEvent, serverCount } from "../../job/index.js";
-import { isSplit, type Observer, type RunRequest } from "../../trainer/index.js";
+import { type Job, type ProcessInfo, type RunEvent, type RunEvents, serverCount } from "../../job/index.js";
+import { modes } from "../../pserver/index.js";
+import { isSplit, type LauncherContext, type RunRequest } from "../../trainer/index.js";
+import { Deferred, withTimeout } from "../../util/index.js";
 import type { Placement } from "../placement.js";
-import { type Casualty, Child } from "./child.js";
+import { Child, type ChildFailure, FAILURE_KINDS } from "./child.js";
 
 /** Once the generation is over, well or not, the children get this long to notice it and say why. */
 const GRACE_MS = 1500;
@@ -15,40 +16,43 @@ const GRACE_MS = 1500;
 const INHERITED_FD = 4;
 
 /** What all the generations of a run have in common. */
-export interface Launch {
+export interface LocalCluster {
   readonly request: RunRequest;
   readonly job: Job;
-  readonly placing: Promise<Placement>;
+  /** If the files are split, its data is only trainer 0's. */
+  readonly launcher: LauncherContext;
+  readonly placement: Promise<Placement>;
   /** Every call between the children must present it, since other users of the machine can reach their ports. */
   readonly token: string;
-  /** What the launcher has read, which if the files are split is only trainer 0's. */
-  readonly data?: RunRequest["inherited"];
-}
-
-interface Listeners extends Observer {
-  /** Is told if a child is sent a signal to stop. */
-  readonly onSignalled: (words: string) => void;
+  readonly events: RunEvents;
 }
 
 /** Resolves when all the children are gone, with what went wrong if anything did. */
 export async function runGeneration(
-  { request, job, placing, token, data }: Launch,
+  { request, job, launcher, placement, token, events }: LocalCluster,
   recoveries: number,
-  { report, signal, onSignalled }: Listeners,
-): Promise<Casualty | undefined> {
+  stop: AbortSignal,
+  onChildSignalled: (error: Error) => void,
+): Promise<ChildFailure | undefined> {
   const loopback = { host: "127.0.0.1", port: 0, credentials: { token } };
   const { lease, timeout, mode } = job.cluster;
+  let placed: Placement;
   let unlist: Promise<() => Promise<void>> | undefined;
-  const relay = (event: RunEvent): void => {
-    if (event.event !== "start") return report(event);
+  function relay(event: RunEvent): void {
+    if (event.event !== "start") return events.emit(event);
     const { out } = request;
     if (out && servers.length > 0) unlist ??= Promise.all(listening).then((all) => listServers(out.path, all));
-    report({ ...event, processes: children.map(({ info }) => info) });
-  };
+    for (const message of placed.notes) events.note(message);
+    const describe = ({ info }: Child): ProcessInfo => {
+      const adapter = info.role === "trainer" && placed.forRank(info.index).adapter;
+      return adapter ? { ...info, adapter: adapter.index } : info;
+    };
+    events.emit({ ...event, processes: children.map(describe) });
+  }
+  const dataFor = (rank: number): LauncherContext["data"] => (rank === 0 || !isSplit(job) ? launcher.data : undefined);
   const servers = range(serverCount(job.cluster)).map((index) => new Child("pserver", index, lease));
-  const heir = (rank: number): boolean => data !== undefined && (rank === 0 || !isSplit(job));
   const trainers = range(job.cluster.trainers).map(
-    (rank) => new Child("trainer", rank, lease, rank === 0 ? relay : undefined, heir(rank) ? [data!.fd] : []),
+    (rank) => new Child("trainer", rank, lease, rank === 0 ? relay : undefined, dataFor(rank)?.fd),
   );
   const children: Child[] = [...trainers, ...servers];
 
@@ -66,56 +70,60 @@ export async function runGeneration(
       launched: { recoveries },
     }),
   );
-  const meeting = mode === "allReduce" ? await host(loopback, Infinity) : undefined;
-  const rendezvous = meeting && { address: meeting.address, token: meeting.token };
+  const hosted = modes[mode].connectsPeers ? await host(loopback, Infinity) : undefined;
+  const rendezvous = hosted && { address: hosted.address, token: hosted.token };
   // The children load their code while the adapters are listed.
-  const ordered = Promise.all([Promise.all(listening), placing]).then(([addresses, placement]) => {
-    ({ report } = placement.announcedTo({ report }));
+  const started = Promise.all([Promise.all(listening), placement]).then(([addresses, chosen]) => {
+    placed = chosen;
     for (const [rank, trainer] of trainers.entries()) {
-      const inherited = heir(rank) ? { handover: data!.handover, fd: INHERITED_FD } : undefined;
-      trainer.order({
+      const data = dataFor(rank);
+      const own = {
+        ...chosen.forRank(rank),
+        threads: threadsFor(trainers),
+        join: { servers: addresses, rank, rendezvous },
+      };
+      const shared = { job: undefined, launcher: { ...launcher, data: data && { ...data, fd: INHERITED_FD } } };
+      trainer.send({
         kind: "train",
         snapshot: { file: request.jobFile, job },
-        request: {
-          ...request,
-          ...placement.forRank(rank),
-          threads: threadsFor(trainers),
-          join: { servers: addresses, rank, rendezvous },
-          inherited,
-          job: undefined,
-        },
+        request: { ...request, ...own, ...shared },
       });
     }
   });
-  let misplaced: Error | undefined;
-  ordered.catch((error: Error) => ((misplaced = error), children.forEach((child) => child.kill())));
-  const stop = (): void => trainers[0].order({ kind: "stop" });
-  if (signal?.aborted) stop();
-  signal?.addEventListener("abort", stop);
-  for (const child of children) void child.signalled.then(onSignalled);
+  let placementError: Error | undefined;
+  started.catch((error: Error) => {
+    placementError = error;
+    for (const child of children) child.kill();
+  });
+  const requestStop = (): void => trainers[0].send({ kind: "stop" });
+  if (stop.aborted) requestStop();
+  stop.addEventListener("abort", requestStop);
+  for (const child of children) void child.signalled.then(onChildSignalled);
   try {
-    const casualty = await supervise(children, trainers[0]);
-    if (misplaced) throw misplaced;
-    return casualty;
+    const failure = await waitForChildren(children, trainers[0]);
+    if (placementError) throw placementError;
+    return failure;
   } finally {
-    meeting?.close();
-    signal?.removeEventListener("abort", stop);
+    hosted?.close();
+    stop.removeEventListener("abort", requestStop);
     await unlist?.then((remove) => remove());
   }
 }
 
-/** Resolves when all are gone and `chief` has finished. After a failure, it gives the cause rather than an echo of it. */
-async function supervise(children: readonly Child[], chief: Child): Promise<Casualty | undefined> {
-  const casualties: Casualty[] = [];
-  const firstCasualty = new Promise<void>((resolve) => {
-    for (const { ended } of children) void ended.then((casualty) => casualty && (casualties.push(casualty), resolve()));
-  });
-  const allEnded = Promise.all(children.map((child) => child.ended));
-  const over = Promise.race([firstCasualty, chief.ended]);
-  await Promise.race([allEnded, over.then(() => sleep(GRACE_MS, undefined, { ref: false }))]);
-  const [cause] = (["death", "freeze", "usage", "loss", "other"] as const).flatMap((fault) =>
-    casualties.filter((one) => one.fault === fault),
+/** Resolves when `leader` has finished or any child has failed, and all are gone. Of several failures, it gives the root cause. */
+async function waitForChildren(children: readonly Child[], leader: Child): Promise<ChildFailure | undefined> {
+  const failures: ChildFailure[] = [];
+  const over = new Deferred<void>();
+  const allEnded = Promise.all(
+    children.map(async (child) => {
+      const failure = await child.ended;
+      if (failure) failures.push(failure);
+      if (failure || child === leader) over.resolve();
+    }),
   );
+  await over.promise;
+  await withTimeout(allEnded, GRACE_MS);
+  const [cause] = FAILURE_KINDS.flatMap((kind) => failures.filter((failure) => failure.kind === kind));
   for (const child of children) child.kill();
   await allEnded;
   return cause;

@@ -1,47 +1,80 @@
 // Runs a whole cluster on this machine. When a process is lost it ends the rest, and starts a new generation from the last
 // checkpoint.
 
-import type { RunEvent } from "../../job/index.js";
-import { type Observer, RepeatedFailures, UnsavedStopError } from "../../trainer/index.js";
-import { type Launch, runGeneration } from "./generation.js";
+import { randomBytes, randomUUID } from "node:crypto";
+import { RunFolder } from "../../checkpoint/index.js";
+import { handOver } from "../../data/index.js";
+import { holdsCode, type Job, type JobDocument, type RunEvents } from "../../job/index.js";
+import { Preparer, RepeatedFailures, type RunRequest, Supervisor } from "../../trainer/index.js";
+import { Placement } from "../placement.js";
+import { type LocalCluster, runGeneration } from "./generation.js";
 
-export async function launch(plan: Launch, { report, signal }: Observer): Promise<void> {
-  const { out } = plan.request;
-  const { restarts } = plan.job.cluster;
-  const failures = new RepeatedFailures();
-  let state = "starting" as "starting" | "training" | "stopped" | "done";
-  function relay(event: RunEvent): void {
-    if (event.event === "start") state = "training";
-    if (event.event === "done" || event.event === "stopped") state = event.event;
-    failures.observe(event);
-    report(event);
+export async function launchCluster(
+  request: RunRequest,
+  document: JobDocument<Job>,
+  events: RunEvents,
+  signal?: AbortSignal,
+): Promise<void> {
+  const job = document.value;
+  if (request.job && holdsCode(job))
+    throw document.error(
+      ["cluster"],
+      "code cannot pass to other processes; give the path of a module that exports the job",
+    );
+  // Adapters are listed while the data is read and the children start.
+  const placement = Placement.choose(request, job.cluster.trainers);
+  placement.catch(() => {});
+  // The launcher holds the lock through all generations, and trainer 0 writes under it.
+  const lock = request.out && (await new RunFolder(request.out.path).claim(request.out.reuse, request.isSupervised));
+  let read: Awaited<ReturnType<typeof handOver>> | undefined;
+  try {
+    // Whatever the trainers would refuse is refused here, once, before any of them starts.
+    const preparer = new Preparer(document, events);
+    const formulas = await preparer
+      .prepare(request)
+      .then(async ({ data, network, origin }) => {
+        await origin.tensors?.close();
+        // The rows go to a scratch file, so the launcher keeps none in memory.
+        read = await handOver(data);
+        return network.formulas;
+      })
+      .catch(async (error: unknown) => {
+        await preparer.close();
+        throw error;
+      });
+    if (request.adapters) await placement;
+    const data = read && { handover: read.handover, fd: read.scratch.fd };
+    const launcher = { runId: randomUUID(), formulas, lock: lock?.holder, data };
+    await supervise({ request, job, launcher, placement, token: randomBytes(32).toString("hex"), events }, signal);
+  } finally {
+    await read?.scratch.close();
+    lock?.release();
   }
+}
 
+async function supervise(cluster: LocalCluster, signal?: AbortSignal): Promise<void> {
+  const { request, job, events } = cluster;
   // A signal to any one child stops the whole run, as one to this process does.
-  const signalled = new AbortController();
-  const stop = AbortSignal.any(signal ? [signal, signalled.signal] : [signalled.signal]);
-  const onSignalled = (words: string): void => signalled.abort(new Error(words));
-
-  for (let recoveries = 0; ; recoveries++) {
-    const casualty = await runGeneration(plan, recoveries, { report: relay, signal: stop, onSignalled });
-    if (!casualty || state === "stopped" || state === "done") break;
-    const { error, fault } = casualty;
-    if (!out || fault === "usage") throw error;
-    if (stop.aborted && state === "training") throw new UnsavedStopError(error);
-    if (fault === "other" || restarts === 0) throw error;
-    // A signal ends a child that has only just been started.
-    if (stop.aborted) {
-      report({ event: "stopped", out: out.path });
-      break;
-    }
-    if (recoveries === restarts)
-      throw new Error(`${error.message}, and the job has used its ${restarts} cluster.restarts`);
+  const childSignalled = new AbortController();
+  const stop = AbortSignal.any(signal ? [signal, childSignalled.signal] : [childSignalled.signal]);
+  let ending: "done" | "stopped" | undefined;
+  events.subscribe(({ event }) => {
+    if (event === "done" || event === "stopped") ending = event;
+  });
+  const failures = new RepeatedFailures(events);
+  let isFrozen = false;
+  const supervisor = new Supervisor(events, {
+    restarts: request.out ? job.cluster.restarts : 0,
+    out: request.out?.path,
+    stop,
     // Nothing that a job does can freeze a process, so that is no sign of a fault in the job.
-    const repeated = fault !== "freeze" && failures.add(error);
-    if (repeated) throw repeated;
-    state = "starting";
-    report({ event: "recovery", cause: error.message });
-  }
+    onRecovery: (error) => isFrozen || failures.throwIfRepeated(error),
+  });
+  await supervisor.run(async () => {
+    const failure = await runGeneration(cluster, supervisor.recoveries, stop, (error) => childSignalled.abort(error));
+    isFrozen = failure?.kind === "freeze";
+    if (failure && !ending) throw failure.error;
+  });
   // The run has saved, but whoever gave this command has not asked for a stop.
-  if (state !== "done" && !signal?.aborted) signalled.signal.throwIfAborted();
+  if (ending !== "done" && !signal?.aborted) childSignalled.signal.throwIfAborted();
 }

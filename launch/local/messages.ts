@@ -3,9 +3,9 @@
 import type { DeviceChoice } from "../../compute/index.js";
 import type { JobSnapshot, RunEvent } from "../../job/index.js";
 import type { Address } from "../../rpc/index.js";
-import type { RunRequest } from "../../trainer/index.js";
+import type { TrainerRequest } from "../../trainer/index.js";
 
-export type Order =
+export type Command =
   | {
       readonly kind: "serve";
       readonly address: Address;
@@ -15,11 +15,11 @@ export type Order =
       readonly leaseSeconds: number;
       readonly launched: { readonly recoveries: number };
     }
-  | { readonly kind: "train"; readonly request: RunRequest; readonly snapshot: JobSnapshot }
+  | { readonly kind: "train"; readonly request: TrainerRequest; readonly snapshot: JobSnapshot }
   | { readonly kind: "stop" };
 
-export type Reply =
+export type ChildMessage =
   | { readonly kind: "listening"; readonly address: Address }
   | { readonly kind: "event"; readonly event: RunEvent }
   | { readonly kind: "signalled"; readonly signal: string }
-  | { readonly kind: "failed"; readonly message: string; readonly fault: "usage" | "loss" | "other" };
+  | { readonly kind: "failed"; readonly message: string; readonly cause: "usage" | "loss" | "other" };

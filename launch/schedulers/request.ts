@@ -2,6 +2,7 @@
 
 import type { DeviceChoice } from "../../compute/index.js";
 import { type Job, type JobDocument, loadJob, parseOverride, serverCount } from "../../job/index.js";
+import { modes } from "../../pserver/index.js";
 import { Preparer, type RunRequest } from "../../trainer/index.js";
 
 export interface LaunchRequest {
@@ -62,7 +63,7 @@ export async function rehearse(
   origin: Pick<RunRequest, "init" | "out"> = {},
 ): Promise<void> {
   const preparer = new Preparer(document);
-  await preparer.dataFor({ jobFile, overrides: [], device: "cpu", ...origin }).finally(() => preparer.close());
+  await preparer.loadData({ jobFile, overrides: [], device: "cpu", ...origin }).finally(() => preparer.close());
 }
 
 export interface Topology {
@@ -78,5 +79,5 @@ export function topologyOf({ cluster }: Job): Topology {
   const { trainers } = cluster;
   const servers = serverCount(cluster);
   const isAlone = trainers + servers === 1;
-  return { trainers, servers, meets: cluster.mode === "allReduce" && !isAlone, isAlone };
+  return { trainers, servers, meets: modes[cluster.mode].connectsPeers === true && !isAlone, isAlone };
 }

@@ -1,7 +1,7 @@
-// A trainer's place in a cluster: its connections to all the servers, which succeed or fail as one.
+// A trainer's membership of a job: its connections to all the servers, which succeed or fail as one.
 
 import { DeviceLostError, range } from "../../compute/index.js";
-import type { Leave, Notice, Plan, SentPlan, Stamp } from "../../proto/index.js";
+import type { Leave, MembershipUpdate } from "../../proto/index.js";
 import {
   DEFAULT_LEASE_SECONDS,
   Http2Carrier,
@@ -13,144 +13,137 @@ import {
 } from "../../rpc/index.js";
 import type { Address, Carrier } from "../../rpc/index.js";
 import { Deferred, FailureSignal, Phases, waitForPeers, type WaitOptions, withTimeout } from "../../util/index.js";
+import { decodeSharedPlan, encodePlan, type ServerPlan, type SharedPlan } from "../plan.js";
 import type { ProcessGroup } from "../updater.js";
 import { Connection } from "./connection.js";
 
-export interface Enrolment extends WaitOptions {
+/** What the servers tell trainer 0 of the job's other processes. */
+export interface MembershipChange {
+  /** The slots of trainers that are waiting to join. */
+  readonly joining: readonly number[];
+  /** The ranks that an asynchronous job has gone on without. */
+  readonly lost: readonly number[];
+  /** A process, such as "pserver 1", that has been asked to stop and waits for a checkpoint. Empty if there is none. */
+  readonly stopping: string;
+}
+
+export interface ConnectOptions extends WaitOptions {
   readonly servers: readonly Address[];
   /** A digest of the job and its data. */
   readonly job: string;
-  readonly trainer: number;
+  readonly rank: number;
   readonly trainers: number;
   /** From trainer 0 only. */
-  readonly plan?: SentPlan;
-  /** The most that may carry dense vectors, beside this one. */
+  readonly plan?: ServerPlan;
+  /** The most worker threads that may carry dense vectors. */
   readonly threads: number;
   readonly generation?: number;
   readonly leaseSeconds?: number;
-  /** For the others to join, if that is not as long as for a step. */
-  readonly admissionSeconds?: number;
-  /** The generation's, if anything else may set it. */
+  /** The timeout for the other trainers to join, if it differs from a step's. */
+  readonly joinSeconds?: number;
+  /** The generation's failure, if anything else may set it. */
   readonly failure?: FailureSignal;
-  readonly onNotice?: (notice: Notice) => void;
-  /** Is given the time that calls take. */
+  readonly onChange?: (change: MembershipChange) => void;
+  /** Accounts for the time that calls take. */
   readonly phases?: Phases;
 }
 
-/** How long a trainer that is leaving waits for the servers to take note. */
-const FAREWELL_MS = 1500;
+/** How long a trainer that is leaving waits for the servers to acknowledge that. */
+const LEAVE_TIMEOUT_MS = 1500;
 
+/** As a process group, it reaches the other trainers through server 0. */
 export class ParameterClient implements ProcessGroup {
-  /** The step that the servers are at. */
-  step = 0;
-  /** Set when the generation is about to end with its last step in a checkpoint. */
-  isSaved = false;
-  readonly #carriers: readonly Carrier[];
   readonly connections: readonly Connection[];
+  /** Trainer 0's plan, once `connect` has resolved. */
+  plan!: SharedPlan;
+  /** The step that the servers are at, which every request carries. */
+  step = 0;
+  readonly #carriers: readonly Carrier[];
   readonly #failure: FailureSignal;
-  readonly #over = new Deferred<void>();
-  #sums = 0;
+  readonly #leaderLeft = new Deferred<void>();
+  #allReduces = 0;
 
-  /**
-   * Joins the job, waits for all its trainers, does `work` with trainer 0's plan, and leaves. A failure anywhere in the
-   * job rejects this at once with its cause, and a failure of `work` is passed on to all the others.
-   */
-  static async attend<T>(enrolment: Enrolment, work: (client: ParameterClient, plan: Plan) => Promise<T>): Promise<T> {
-    const client = new ParameterClient(enrolment);
-    let leave: Omit<Leave, "isSaved"> = { failure: "", isLoss: false };
-    let plan: Plan | undefined;
+  /** Joins the job, and resolves once all its trainers have. The caller ends with `leave` or `abort`. */
+  static async connect(options: ConnectOptions): Promise<ParameterClient> {
+    const client = new ParameterClient(options);
+    const { connections } = client;
+    const { onWait, timeoutSeconds, joinSeconds = timeoutSeconds } = options;
+    const plans = client.#failure.guard(Promise.all(connections.map(({ joined }) => joined.promise)));
+    const missing = (): string => [...new Set(connections.flatMap((connection) => connection.missing))].join(", ");
     try {
-      plan = await client.#admission();
-      client.step = plan.step;
-      const result = await client.#failure.guard(work(client, plan));
-      // Until trainer 0 has saved the model, a loss may still call for another generation.
-      if (plan.recovery?.restarts && enrolment.trainer > 0) await client.#failure.guard(client.#over.promise);
-      return result;
+      client.plan = decodeSharedPlan((await waitForPeers(plans, missing, { onWait, timeoutSeconds: joinSeconds }))[0]);
     } catch (error) {
-      // A trainer that was turned away was never part of the job, and must not fail it.
-      if (!plan && error instanceof PreconditionError) throw error;
-      // A server that has been replaced, or has gone on without this trainer, refuses its calls.
-      const cause =
-        plan?.recovery?.restarts && error instanceof PreconditionError
-          ? new PeerLostError(error.message)
-          : (error as Error);
-      leave = {
-        failure: client.#blame(error as Error),
-        isLoss: cause instanceof PeerLostError || cause instanceof DeviceLostError,
-      };
-      client.#failure.set(cause);
-      throw cause;
-    } finally {
-      await client.#leave({ ...leave, isSaved: client.isSaved });
+      if (!(error instanceof PreconditionError)) throw await client.abort(error as Error);
+      // A trainer that was refused was never part of the job, and must not fail it.
+      await client.#close({});
+      throw error;
     }
+    client.step = client.plan.position.step;
+    return client;
   }
 
-  private constructor(readonly enrolment: Enrolment) {
-    const { servers, job, trainer, trainers, timeoutSeconds, plan = null, generation = 0, leaseSeconds } = enrolment;
-    this.#failure = enrolment.failure ?? new FailureSignal();
-    const onNotice = (notice: Notice): void => (notice.isOver ? this.#over.resolve() : enrolment.onNotice?.(notice));
-    const near = new Http2Carrier();
-    const threads = range(Math.min(enrolment.threads, servers.length));
-    const others = threads.map(() => new ThreadCarrier());
-    // Pings have a thread of their own, so that a trainer which is busy is not taken for one which is lost.
-    const control = new ThreadCarrier({
-      leaseSeconds: leaseSeconds ?? DEFAULT_LEASE_SECONDS,
-      busySeconds: timeoutSeconds,
-    });
-    this.#carriers = [control, near, ...others];
+  private constructor(readonly options: ConnectOptions) {
+    const { servers, job, rank: trainer, trainers, timeoutSeconds, generation = 0 } = options;
+    const { leaseSeconds = DEFAULT_LEASE_SECONDS, failure = new FailureSignal(), phases = new Phases() } = options;
+    this.#failure = failure;
+    const unary = new Http2Carrier();
+    const threads = range(Math.min(options.threads, servers.length)).map(() => new ThreadCarrier());
+    // Heartbeats have a thread of their own, so that a trainer which is busy is not taken for one which is lost.
+    const control = new ThreadCarrier({ leaseSeconds, busySeconds: timeoutSeconds });
+    this.#carriers = [control, unary, ...threads];
+    const plan = options.plan && encodePlan(options.plan);
+    const onUpdate = (update: MembershipUpdate): void =>
+      update.isOver ? this.#leaderLeft.resolve() : options.onChange?.(update);
+    const context = { failure, phases, onUpdate, header: () => ({ job, trainer, generation, step: this.step }) };
     this.connections = servers.map((address, shard) => {
       const join = { job, trainer, trainers, shard, shards: servers.length, timeoutSeconds, plan, generation };
-      return new Connection(
-        address,
-        join,
-        this.#failure,
-        { control, near, far: others[shard % others.length] ?? near },
-        onNotice,
-        enrolment.phases ?? new Phases(),
-      );
+      return new Connection(address, join, { control, unary, bulk: threads[shard % threads.length] ?? unary }, context);
     });
   }
 
-  get stamp(): Stamp {
-    const { job, trainer, generation = 0 } = this.enrolment;
-    return { job, trainer, generation, step: this.step };
+  async allReduce(terms: readonly number[]): Promise<number[]> {
+    return (await this.connections[0].call("AllReduce", { terms: [...terms], sequence: this.#allReduces++ })).totals;
   }
 
-  async sum(terms: readonly number[]): Promise<number[]> {
-    return (await this.connections[0].call("Sum", { stamp: this.stamp, terms: [...terms], turn: this.#sums++ })).totals;
+  send(destination: number, values: Float32Array): Promise<unknown> {
+    return this.connections[0].call("Send", { destination, values: toBytes(values) });
   }
 
-  /** Has trainer 0 told that this trainer waits for a checkpoint, in order to stop. */
-  askToStop(): void {
-    this.connections[0].askToStop();
+  async recv(source: number): Promise<Float32Array> {
+    return toFloats((await this.connections[0].call("Recv", { source })).values);
   }
 
-  hand(taker: number, values: Float32Array): Promise<unknown> {
-    return this.connections[0].call("Hand", { stamp: this.stamp, taker, values: toBytes(values) });
+  /** Tells trainer 0 that this trainer wants to stop, and waits for a checkpoint. */
+  requestStop(): void {
+    this.connections[0].requestStop();
   }
 
-  async take(giver: number): Promise<Float32Array> {
-    return toFloats((await this.connections[0].call("Take", { stamp: this.stamp, giver })).values);
+  /** Leaves a job whose training is over. If this rejects, the caller must still `abort`. */
+  async leave(): Promise<void> {
+    // Until trainer 0 has saved the model, losing it still calls for another generation, which needs the others.
+    if (this.plan.recovery?.restarts && this.options.rank > 0) await this.#failure.guard(this.#leaderLeft.promise);
+    await this.#close({});
   }
 
-  async #admission(): Promise<Plan> {
-    const plans = this.#failure.guard(Promise.all(this.connections.map(({ admitted }) => admitted.promise)));
-    const missing = (): string => [...new Set(this.connections.flatMap((connection) => connection.missing))].join(", ");
-    const { onWait, timeoutSeconds, admissionSeconds = timeoutSeconds } = this.enrolment;
-    return (await waitForPeers(plans, missing, { onWait, timeoutSeconds: admissionSeconds }))[0];
+  /** Ends the generation on every process, and returns the error to throw. `isSaved` says that no step is lost by it. */
+  async abort(error: Error, isSaved = false): Promise<Error> {
+    // A server that has been replaced, or has gone on without this trainer, refuses its calls.
+    const isReplaced = error instanceof PreconditionError && this.plan.recovery?.restarts;
+    const cause = isReplaced ? new PeerLostError(error.message) : error;
+    // Another process's failure is passed on as it came, and this trainer's own gets its name.
+    const isRemote = error === this.#failure.error || error instanceof PeerLostError;
+    const failure = isRemote ? error.message : `trainer ${this.options.rank} failed: ${error.message}`;
+    this.#failure.set(cause);
+    await this.#close({
+      failure,
+      isRecoverable: cause instanceof PeerLostError || cause instanceof DeviceLostError,
+      isSaved,
+    });
+    return cause;
   }
 
-  /** News from elsewhere is passed on as it came; this trainer's own failure gets its name. */
-  #blame(error: Error): string {
-    return error === this.#failure.error || error instanceof PeerLostError
-      ? error.message
-      : `trainer ${this.enrolment.trainer} failed: ${error.message}`;
-  }
-
-  async #leave(leave: Leave): Promise<void> {
-    for (const connection of this.connections) connection.leave(leave);
-    const farewell = Promise.all(this.connections.map(({ closed }) => closed.promise));
-    await withTimeout(farewell, FAREWELL_MS);
+  async #close(leave: Partial<Leave>): Promise<void> {
+    await withTimeout(Promise.all(this.connections.map((connection) => connection.leave(leave))), LEAVE_TIMEOUT_MS);
     for (const carrier of this.#carriers) carrier.close();
   }
 }

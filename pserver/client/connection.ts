@@ -1,112 +1,112 @@
-// A trainer's link to one server: its membership there, and the calls of a step.
+// A trainer's link to one server: its membership stream, and the calls of a step.
 
 import { services } from "../../proto/index.js";
 import type {
-  Join,
+  JobPlan,
   Leave,
-  Notice,
+  MembershipUpdate,
   ParameterServerDefinition,
-  Plan,
+  RequestHeader,
   SentJoin,
-  SentPresence,
+  SentMembershipRequest,
 } from "../../proto/index.js";
 import { complete, errorFrom, formatAddress, open } from "../../rpc/index.js";
 import type { Address, Carrier, Method, Stream } from "../../rpc/index.js";
-import { Deferred, type FailureSignal, type Phases } from "../../util/index.js";
-import { nameTrainers } from "../server/membership.js";
+import { Deferred, type FailureSignal, formatRanks, type Phases } from "../../util/index.js";
 
 type Name = keyof ParameterServerDefinition;
 type Request<N extends Name> = Parameters<ParameterServerDefinition[N]["requestSerialize"]>[0];
 type Reply<N extends Name> = ReturnType<ParameterServerDefinition[N]["responseDeserialize"]>;
+type Requests<N extends Name> = Iterable<Request<N>> | AsyncIterable<Request<N>>;
 
 /** A call's deadline falls this long after the server's own, whose error can name who was missing. */
 const GRACE_SECONDS = 10;
 
 /** The calls that carry little, and that a server answers when the other trainers have caught up. */
-const BARRIERS: readonly Name[] = ["FinishBatch", "Sum", "Claim"];
+const BARRIERS: readonly Name[] = ["FinishBatch", "AllReduce", "Claim"];
+
+/** What all of a trainer's connections share. */
+interface ClientContext {
+  readonly failure: FailureSignal;
+  readonly phases: Phases;
+  readonly header: () => RequestHeader;
+  readonly onUpdate: (update: MembershipUpdate) => void;
+}
 
 export class Connection {
   /** Resolves once every trainer has joined this server. */
-  readonly admitted = new Deferred<Plan>();
-  /** Resolves when the server has closed the membership, for any reason. */
-  readonly closed = new Deferred<void>();
-  /** Who keeps `admitted` from resolving. */
+  readonly joined = new Deferred<JobPlan>();
+  /** The processes that keep `joined` from resolving. */
   missing: string[];
   readonly #name: string;
-  #membership?: Stream<SentPresence, Notice>;
+  readonly #closed: Promise<void>;
+  #membership?: Stream<SentMembershipRequest, MembershipUpdate>;
 
-  /** `control` carries the membership, `near` calls on this thread, and `far` those that stream a dense vector. */
+  /** `control` carries the membership stream, `unary` the other calls, and `bulk` those that stream a dense vector. */
   constructor(
     private readonly address: Address,
-    private readonly join: Omit<Join, "plan"> & Pick<SentJoin, "plan">,
-    private readonly failure: FailureSignal,
-    private readonly carriers: { control: Carrier; near: Carrier; far: Carrier },
-    private readonly onNotice: (notice: Notice) => void,
-    private readonly phases: Phases,
+    private readonly join: SentJoin & { shard: number; timeoutSeconds: number },
+    private readonly carriers: { control: Carrier; unary: Carrier; bulk: Carrier },
+    private readonly context: ClientContext,
   ) {
     this.#name = `pserver ${join.shard} at ${formatAddress(address)}`;
     this.missing = [this.#name];
-    void this.#attend();
+    this.#closed = this.#runMembership();
   }
 
+  get header(): RequestHeader {
+    return this.context.header();
+  }
+
+  /** Makes a unary call, whose request gets the header of the current step. */
   async call<N extends Name>(name: N, request: Request<N>): Promise<Reply<N>> {
     let only: Reply<N> | undefined;
-    await this.#complete(this.carriers.near, name, [request], (reply) => (only = reply));
+    await this.stream(name, [{ header: this.header, ...request }], (reply) => (only = reply), this.carriers.unary);
     return only!;
   }
 
-  /** A reply's bytes are good until `receive` returns. */
+  /** Makes a streaming call. A reply's bytes are valid until `receive` returns. */
   stream<N extends Name>(
     name: N,
-    requests: Iterable<Request<N>> | AsyncIterable<Request<N>>,
+    requests: Requests<N>,
     receive: (reply: Reply<N>) => void = () => {},
+    carrier = this.carriers.bulk,
   ): Promise<void> {
-    return this.#complete(this.carriers.far, name, requests, receive);
-  }
-
-  /** Has trainer 0 told that this trainer waits for a checkpoint, in order to stop. */
-  askToStop(): void {
-    void this.#membership?.write({ isStopping: true });
-  }
-
-  /** Tells the server that this trainer is done, or why the job has failed. `closed` follows. */
-  leave(leave: Leave): void {
-    if (this.#membership) void this.#membership.write({ leave });
-    else this.closed.resolve();
-  }
-
-  async #attend(): Promise<void> {
-    const { control } = this.carriers;
-    try {
-      await control.reach(this.address);
-      const membership = open(control, this.address, services().ParameterServer.Attend);
-      this.#membership = membership;
-      void membership.write({ join: this.join });
-      for (let notice; (notice = await membership.read());) {
-        this.missing = notice.missing.map((rank) => nameTrainers([rank]));
-        if (notice.plan) this.admitted.resolve(notice.plan);
-        this.onNotice(notice);
-      }
-    } catch (error) {
-      this.failure.set(errorFrom(this.#name, error));
-    } finally {
-      this.#membership = undefined;
-      this.closed.resolve();
-    }
-  }
-
-  #complete<N extends Name>(
-    carrier: Carrier,
-    name: N,
-    requests: Iterable<Request<N>> | AsyncIterable<Request<N>>,
-    receive: (reply: Reply<N>) => void,
-  ): Promise<void> {
-    const done = this.phases.during(BARRIERS.includes(name) ? "waiting" : "wire", () => {
+    const { failure, phases } = this.context;
+    const done = phases.during(BARRIERS.includes(name) ? "waiting" : "wire", () => {
       const stream = open(carrier, this.address, services().ParameterServer[name] as Method<Request<N>, Reply<N>>);
       return complete(stream, this.join.timeoutSeconds + GRACE_SECONDS, requests, receive);
     });
-    return this.failure.guard(
-      done.catch((error: unknown) => Promise.reject(this.failure.set(errorFrom(this.#name, error)))),
-    );
+    return failure.guard(done.catch((error: unknown) => Promise.reject(failure.set(errorFrom(this.#name, error)))));
+  }
+
+  requestStop(): void {
+    void this.#membership?.write({ isStopping: true });
+  }
+
+  /** Tells the server that this trainer is done, or why the job has failed. Resolves when it has closed the stream. */
+  async leave(leave: Partial<Leave>): Promise<void> {
+    if (!this.#membership) return;
+    void this.#membership.write({ leave });
+    await this.#closed;
+  }
+
+  async #runMembership(): Promise<void> {
+    const { control } = this.carriers;
+    try {
+      await control.reach(this.address);
+      const membership = open(control, this.address, services().ParameterServer.Connect);
+      this.#membership = membership;
+      void membership.write({ join: this.join });
+      for (let update; (update = await membership.read());) {
+        this.missing = update.missing.map((rank) => formatRanks([rank]));
+        if (update.plan) this.joined.resolve(update.plan);
+        this.context.onUpdate(update);
+      }
+    } catch (error) {
+      this.context.failure.set(errorFrom(this.#name, error));
+    } finally {
+      this.#membership = undefined;
+    }
   }
 }

@@ -4,7 +4,6 @@ import { ceilDiv, type Device, range } from "../../compute/index.js";
 import { type Entries, pick } from "../../embedding/index.js";
 import { ownerOf, widthOf } from "../../optimizers/index.js";
 import type { Clock, Found, Lookup, SparseGradient, StoreShape } from "../../optimizers/index.js";
-import type { Stamp } from "../../proto/index.js";
 import { PIECE_SIZE, toBytes, toFloats, toWords } from "../../rpc/index.js";
 import type { Tables, Usage, View } from "../tables.js";
 import type { Connection } from "./connection.js";
@@ -12,8 +11,8 @@ import type { Connection } from "./connection.js";
 /** With its key and its score or count, a row takes up to four more words. */
 export const rowsInPiece = (width: number): number => Math.floor(PIECE_SIZE / (width + 4));
 
-/** For each shard, the numbers of its keys, in order. */
-function dealt(keys: Uint32Array, shards: number, owner: (low: number, high: number) => number): Uint32Array[] {
+/** Partitions keys: for each shard, the indices of its keys, in order. */
+function partition(keys: Uint32Array, shards: number, owner: (low: number, high: number) => number): Uint32Array[] {
   const owners = new Uint32Array(keys.length / 2);
   const counts = new Uint32Array(shards);
   for (let i = 0; i < owners.length; i++) counts[(owners[i] = owner(keys[2 * i], keys[2 * i + 1]))]++;
@@ -29,7 +28,6 @@ export class RemoteTables implements Tables {
     private readonly servers: readonly Connection[],
     stores: readonly StoreShape[],
     private readonly device: Device,
-    private readonly stamp: () => Stamp,
   ) {
     this.#stores = new Map(stores.map((store) => [store.name, store]));
   }
@@ -46,9 +44,8 @@ export class RemoteTables implements Tables {
     const empty = (): Found => ({ values: new Float32Array(count * width), found: new Uint8Array(count) });
     let all: Found | undefined;
     const what = "vector" in view ? view : { training: view.training, pass: view.clock.pass };
-    await this.#deal(store, keys, width, async (server, chosen) => {
+    await this.#scatter(store, keys, width, async (server, chosen) => {
       const reply = await server.call("PullRows", {
-        stamp: this.stamp(),
         store,
         keys: toBytes(pick(keys, 2, chosen)),
         ...what,
@@ -66,9 +63,8 @@ export class RemoteTables implements Tables {
 
   write(store: string, { keys, scores }: Entries, rows: Float32Array): Promise<void> {
     const width = widthOf(this.#stores.get(store)!);
-    return this.#deal(store, keys, width, (server, chosen) =>
+    return this.#scatter(store, keys, width, (server, chosen) =>
       server.call("WriteRows", {
-        stamp: this.stamp(),
         store,
         entries: { keys: toBytes(pick(keys, 2, chosen)), scores: toBytes(pick(scores, 2, chosen)) },
         values: toBytes(pick(rows, width, chosen)),
@@ -78,9 +74,8 @@ export class RemoteTables implements Tables {
 
   push(table: string, place: number, { keys, counts, values }: SparseGradient): Promise<void> {
     const size = this.#stores.get(table)!.vectors.get("weight")!;
-    return this.#deal(table, keys, size, (server, chosen, piece) =>
+    return this.#scatter(table, keys, size, (server, chosen, piece) =>
       server.call("PushRows", {
-        stamp: this.stamp(),
         table,
         place,
         piece,
@@ -94,7 +89,7 @@ export class RemoteTables implements Tables {
   async *entries(store: string): AsyncGenerator<Entries> {
     for (const server of this.servers) {
       for (let page = 0; ; page++) {
-        const { entries, isLast } = await server.call("ListRows", { stamp: this.stamp(), store, page });
+        const { entries, isLast } = await server.call("ListRows", { store, page });
         yield { keys: toWords(entries!.keys), scores: toWords(entries!.scores) };
         if (isLast) break;
       }
@@ -102,21 +97,21 @@ export class RemoteTables implements Tables {
   }
 
   usage(store: string): Promise<Usage[]> {
-    return Promise.all(this.servers.map((server) => server.call("CountRows", { stamp: this.stamp(), store })));
+    return Promise.all(this.servers.map((server) => server.call("CountRows", { store })));
   }
 
-  /** Calls all servers at once, and each for one piece at a time, with the numbers of the keys in it. */
-  async #deal(
+  /** Calls all servers at once, and each for one piece at a time, with the indices of the keys in it. */
+  async #scatter(
     store: string,
     keys: Uint32Array,
     width: number,
     call: (server: Connection, chosen: Uint32Array, piece: number) => Promise<unknown>,
   ): Promise<void> {
     const owner = ownerOf(this.#stores.get(store)!, this.servers.length);
-    const most = rowsInPiece(width);
-    const calls = dealt(keys, this.servers.length, owner).map(async (chosen, shard) => {
-      for (const piece of range(ceilDiv(chosen.length, most)))
-        await call(this.servers[shard], chosen.subarray(piece * most, (piece + 1) * most), piece);
+    const max = rowsInPiece(width);
+    const calls = partition(keys, this.servers.length, owner).map(async (chosen, shard) => {
+      for (const piece of range(ceilDiv(chosen.length, max)))
+        await call(this.servers[shard], chosen.subarray(piece * max, (piece + 1) * max), piece);
     });
     await Promise.all(calls);
   }

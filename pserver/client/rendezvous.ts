@@ -1,48 +1,69 @@
-// A trainer's side of the muster: it asks the first server for a place in the job's next generation.
+// A trainer's side of the rendezvous: it asks server 0 for a rank in the job's next generation.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Seat, type SentVolunteer, services } from "../../proto/index.js";
+import { services } from "../../proto/index.js";
 import { type Address, errorFrom, formatAddress, open, PeerLostError, ThreadCarrier } from "../../rpc/index.js";
-import { Deferred, type FailureSignal } from "../../util/index.js";
-import { nameTrainers } from "../server/membership.js";
+import { Deferred, type FailureSignal, formatRanks } from "../../util/index.js";
 
 /** Keeps a trainer from asking a dying server again and again. */
 const RETRY_MS = 100;
 
-/** One request. It must be kept until its generation is over, since closing it says that the trainer is gone. */
+/** parameter_server.proto describes the fields of these two. */
+export interface RankRequest {
+  readonly job: string;
+  readonly slot: number;
+  readonly trainers: number;
+  readonly minTrainers: number;
+  readonly replaceWithinSeconds: number;
+  readonly leaseSeconds: number;
+  readonly isRecovering: boolean;
+  readonly recoveries: number;
+  readonly run?: string;
+  readonly saved?: string;
+}
+
+export interface RankAssignment {
+  readonly generation: number;
+  readonly rank: number;
+  readonly trainers: number;
+  readonly recoveries: number;
+  readonly run: string;
+}
+
+/** One request. It must stay open until its generation is over, since closing it says that the trainer is gone. */
 export class RendezvousClient {
   /** Rejects with a `PeerLostError` if the request should be made again. */
-  readonly seat: Promise<Seat>;
-  /** Who keeps `seat` from resolving. */
+  readonly assignment: Promise<RankAssignment>;
+  /** What keeps `assignment` from resolving. */
   missing: string;
-  readonly #seat = new Deferred<Seat>();
+  readonly #assigned = new Deferred<RankAssignment>();
   readonly #carrier: ThreadCarrier;
 
   /** `failure` is that of the generation, which the server may give up before the trainer has joined it. */
-  constructor(server: Address, volunteer: SentVolunteer & { leaseSeconds: number }, failure: FailureSignal) {
+  constructor(server: Address, request: RankRequest, failure: FailureSignal) {
     const name = `pserver 0 at ${formatAddress(server)}`;
     this.missing = name;
-    this.#carrier = new ThreadCarrier({ leaseSeconds: volunteer.leaseSeconds });
-    this.seat = failure.guard(this.#seat.promise).catch(async (error: Error) => {
+    this.#carrier = new ThreadCarrier({ leaseSeconds: request.leaseSeconds });
+    this.assignment = failure.guard(this.#assigned.promise).catch(async (error: Error) => {
       if (error instanceof PeerLostError) await sleep(RETRY_MS);
       throw error;
     });
-    this.#ask(server, volunteer).catch((error: unknown) => failure.set(errorFrom(name, error)));
+    this.#request(server, request).catch((error: unknown) => failure.set(errorFrom(name, error)));
   }
 
   close(): void {
     this.#carrier.close();
   }
 
-  async #ask(server: Address, volunteer: SentVolunteer): Promise<void> {
+  async #request(server: Address, request: RankRequest): Promise<void> {
     await this.#carrier.reach(server);
-    const call = open(this.#carrier, server, services().ParameterServer.Muster);
-    await call.write(volunteer);
+    const call = open(this.#carrier, server, services().ParameterServer.AssignRank);
+    await call.write(request);
     call.exchange.end();
     this.missing = "its turn to join";
-    for (let summons; (summons = await call.read());) {
-      if (summons.seat) this.#seat.resolve(summons.seat);
-      else this.missing = nameTrainers(summons.missing.length > 0 ? summons.missing : [0]);
+    for (let update; (update = await call.read());) {
+      if (update.assignment) this.#assigned.resolve(update.assignment);
+      else this.missing = formatRanks(update.missing.length > 0 ? update.missing : [0]);
     }
   }
 }

@@ -1,5 +1,5 @@
-// A shard that applies each trainer's gradient as it comes. The first also hands out the batches, and decides for all
-// which gradients are too late, so that every shard takes the same steps, if not in the same order.
+// A shard that applies each trainer's gradient as it comes. Shard 0 also assigns the batches, and decides for all
+// which gradients are too stale, so that every shard takes the same steps, if not in the same order.
 
 import type { Device } from "../../compute/index.js";
 import type {
@@ -7,87 +7,88 @@ import type {
   FinishBatchRequest,
   Join,
   PullRequest,
+  RequestHeader,
   SentFinishBatchReply,
   SentTask,
-  Stamp,
 } from "../../proto/index.js";
 import { PreconditionError, toBytes, toFloats } from "../../rpc/index.js";
 import { SerialQueue } from "../../util/index.js";
 import type { Wait } from "./barrier.js";
 import { Shard } from "./shard.js";
-import { AsyncUpdater, holdingsOf } from "./shard-updater.js";
-import { Dispatcher } from "./task-queue.js";
+import { allocateShard } from "./shard-state.js";
+import { TaskQueue } from "./task-queue.js";
+import { AsyncUpdater } from "./updaters.js";
 
 export class AsyncShard extends Shard {
-  readonly #dispatcher?: Dispatcher;
+  readonly #taskQueue?: TaskQueue;
   /** For each trainer whose gradient has been measured, its pass. */
   readonly #measured = new Map<number, number>();
-  readonly #turns = new SerialQueue();
-  readonly #dismissed = new Set<number>();
+  readonly #queue = new SerialQueue();
+  readonly #removed = new Set<number>();
 
-  static async create(device: Device, chief: Join, wait: Wait): Promise<AsyncShard> {
-    return new AsyncShard(chief, new AsyncUpdater(await holdingsOf(device, chief)), wait);
+  static async create(device: Device, leader: Join, wait: Wait): Promise<AsyncShard> {
+    return new AsyncShard(leader, new AsyncUpdater(await allocateShard(device, leader)), wait);
   }
 
-  private constructor(chief: Join, updater: AsyncUpdater, wait: Wait) {
-    super(chief, updater, wait);
-    if (chief.shard === 0) this.#dispatcher = new Dispatcher(chief.plan!.lag!, this.step, wait);
+  private constructor(leader: Join, updater: AsyncUpdater, wait: Wait) {
+    super(leader, updater.state, updater, wait);
+    if (leader.shard === 0) this.#taskQueue = new TaskQueue(leader.plan!.lag!, this.step, wait);
   }
 
   override async claim(request: ClaimRequest): Promise<SentTask> {
-    if (!this.#dispatcher) return super.claim(request);
-    const trainer = this.expect(request.stamp);
+    if (!this.#taskQueue) return super.claim(request);
+    const trainer = this.expect(request.header);
     const startMs = performance.now();
-    const task = await this.#dispatcher.claim(trainer, request);
-    this.pace.waitsMs[trainer] += performance.now() - startMs;
+    const task = await this.#taskQueue.claim(trainer, request);
+    this.stats.waitsMs[trainer] += performance.now() - startMs;
     return task;
   }
 
-  async finishBatch({ stamp, pass, cost }: FinishBatchRequest): Promise<SentFinishBatchReply> {
-    const trainer = this.expect(stamp);
+  async finishBatch({ header, pass, cost }: FinishBatchRequest): Promise<SentFinishBatchReply> {
+    const trainer = this.expect(header);
     this.updater.sumFor(trainer).expectWhole();
-    if (this.#dispatcher?.commit(trainer, cost) === false) return { isDiscarded: true };
-    const { squares, tableSquares } = await this.#inTurn(() => this.updater.measure(trainer));
+    if (this.#taskQueue?.commit(trainer, cost) === false) return { isDiscarded: true };
+    const { squares, tableSquares } = await this.#enqueue(() => this.updater.measure(trainer));
     this.#measured.set(trainer, pass);
     return { squares: toBytes(squares), tableSquares };
   }
 
-  /** Without norms, the trainer's gradient is dropped. */
-  advance({ stamp, squares, lossScale }: PullRequest): Promise<number[]> {
-    const verdict = { trainer: this.expect(stamp), squares: toFloats(squares), ofTables: [] };
-    const { trainer } = verdict;
-    return this.#inTurn(async () => {
+  /** Applies the trainer's gradient, or drops it if the request has no norms. */
+  advance({ header, squares, lossScale }: PullRequest): Promise<number[]> {
+    const norms = { trainer: this.expect(header), squares: toFloats(squares), clipAndSkip: [] };
+    const { trainer } = norms;
+    return this.#enqueue(async () => {
       const pass = this.#measured.get(trainer);
-      if (verdict.squares.length === 0) {
+      if (norms.squares.length === 0) {
         this.#measured.delete(trainer);
         this.updater.drop(trainer);
         return lossScale;
       }
       if (pass === undefined) throw new PreconditionError("the trainer has finished no batch");
-      this.updater.expectFit(verdict);
+      this.updater.expectNorms(norms);
       this.setLossScale(lossScale);
       await this.updater.startBatch({ step: this.step, pass });
-      await this.updater.finishBatch(verdict);
+      await this.updater.finishBatch(norms);
       this.step++;
-      this.pace.stepped(1, trainer);
+      this.stats.stepped(1, trainer);
       this.#measured.delete(trainer);
       return this.lossScale();
     });
   }
 
   /** Goes on without a trainer, and refuses whatever it sends later. */
-  dismiss(trainer: number): void {
-    this.#dismissed.add(trainer);
-    this.#dispatcher?.release(trainer);
+  reject(trainer: number): void {
+    this.#removed.add(trainer);
+    this.#taskQueue?.release(trainer);
   }
 
-  protected expect(stamp: Stamp | null): number {
-    const trainer = this.rankOf(stamp);
-    if (this.#dismissed.has(trainer)) throw new PreconditionError(`the job has gone on without trainer ${trainer}`);
+  expect(header: RequestHeader | null): number {
+    const trainer = this.rankOf(header);
+    if (this.#removed.has(trainer)) throw new PreconditionError(`the job has gone on without trainer ${trainer}`);
     return trainer;
   }
 
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    return this.#turns.run(() => this.current.then(work));
+  #enqueue<T>(work: () => Promise<T>): Promise<T> {
+    return this.#queue.run(() => this.current.then(work));
   }
 }

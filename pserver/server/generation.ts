@@ -1,5 +1,5 @@
 // One attempt at a job, on one server: its trainers, its shard, and the failure that ends both. Nothing of a generation
-// outlives it, so the next starts empty, and whatever comes late from this one finds nobody.
+// outlives it, so the next starts empty, and late calls of this one are refused.
 
 import { type Device, DeviceLostError } from "../../compute/index.js";
 import type { Join, Leave } from "../../proto/index.js";
@@ -17,7 +17,7 @@ export class Generation {
   readonly ended = new Deferred<void>();
   shard?: Shard;
   /** Trainer 0's request, once all have joined. */
-  chief?: Join;
+  leader?: Join;
   /** Whether its trainers have ended it by choice, at a checkpoint. */
   isSaved = false;
   readonly #failure = new FailureSignal();
@@ -34,24 +34,24 @@ export class Generation {
     return this.#failure.error;
   }
 
-  /** One that was mustered is, until its trainer 0 says otherwise. */
+  /** A generation that the rendezvous formed counts as recoverable until its trainer 0 has joined. */
   get isRecoverable(): boolean {
-    const chief = this.chief ?? this.membership.chief;
-    return chief ? (chief.plan!.recovery?.restarts ?? 0) > 0 : this.id !== 0;
+    const leader = this.leader ?? this.membership.leader;
+    return leader ? (leader.plan!.recovery?.restarts ?? 0) > 0 : this.id !== 0;
   }
 
   /** Allocates the shard and admits the trainers, once all have joined. */
-  async run(chief: Join, device: Promise<Device>): Promise<void> {
-    this.chief = chief;
+  async run(leader: Join, device: Promise<Device>): Promise<void> {
+    this.leader = leader;
     // A trainer that answers pings and never comes is stuck, which another generation may mend.
-    const wait: Wait = (work, missing) => waitForPeers(this.#failure.guard(work), missing, chief, PeerLostError);
+    const wait: Wait = (work, missing) => waitForPeers(this.#failure.guard(work), missing, leader, PeerLostError);
     try {
       const shard = device.then<Shard>((opened) =>
-        (chief.plan!.lag ? AsyncShard : SyncShard).create(opened, chief, wait),
+        (leader.plan!.lag ? AsyncShard : SyncShard).create(opened, leader, wait),
       );
       this.shard = await this.#failure.guard(shard);
-      this.membership.notifyAll({ plan: chief.plan });
-      await this.#failure.guard(this.membership.dispersed.promise);
+      this.membership.notifyAll({ plan: leader.plan });
+      await this.#failure.guard(this.membership.emptied.promise);
       this.ended.resolve();
     } catch (error) {
       this.fail(error as Error);
@@ -67,17 +67,17 @@ export class Generation {
     );
   }
 
-  /** Has trainer 0 make a checkpoint and end the generation, on behalf of the process that `name`s. */
-  askToStop(name: string): void {
+  /** Asks trainer 0 for a checkpoint and the end of the generation, on behalf of the process `name`. */
+  requestStop(name: string): void {
     this.membership.notify(0, { stopping: name });
   }
 
-  /** Sends its trainers to muster, whatever its plan says. */
+  /** Ends the generation so that its trainers ask for new ranks, whatever its plan says. */
   abandon(reason: string): void {
     if (!this.error) this.#end(new PeerLostError(reason));
   }
 
-  /** Anything but a refusal that goes wrong in a call fails the generation. */
+  /** Any error of `handle` but a `PreconditionError` fails the generation. */
   async serve<Reply>(handle: (shard: Shard) => Reply | Promise<Reply>): Promise<Reply> {
     if (this.error) throw this.error;
     if (!this.shard) throw new PreconditionError("no job has started");
@@ -88,17 +88,17 @@ export class Generation {
     }
   }
 
-  /** Returns whether the member's stream is still to be ended. */
-  depart(member: Member, { failure, isLoss, isSaved }: Leave): boolean {
+  /** Removes a member that leaves, and returns whether its stream is still to be ended. */
+  leave(member: Member, { failure, isRecoverable, isSaved }: Leave): boolean {
     const { membership } = this;
     const { trainer } = member.join;
     if (!membership.has(member)) return false;
     this.isSaved ||= isSaved;
-    if (failure && membership.chief && !this.#isOver && !(isLoss && this.#goesOnWithout(trainer))) {
-      this.fail(isLoss ? new PeerLostError(failure) : new Error(failure));
+    if (failure && membership.leader && !this.#isOver && !(isRecoverable && this.#goesOnWithout(trainer))) {
+      this.fail(isRecoverable ? new PeerLostError(failure) : new Error(failure));
       return false;
     }
-    // Another server has turned it away, and its place here can no longer be filled.
+    // Another server has refused the trainer, and its rank here can no longer be filled.
     if (membership.isAssembled && !this.shard?.hasStarted) {
       this.fail(new PeerLostError(`trainer ${trainer} left before training began`));
       return false;
@@ -113,17 +113,18 @@ export class Generation {
 
   #end(cause: Error): Error {
     this.#failure.set(cause);
-    this.membership.dismissAll(cause);
+    this.membership.rejectAll(cause);
     this.ended.reject(cause);
     return cause;
   }
 
-  /** In an asynchronous job nobody waits for any one trainer, so its batch need only be handed out again. */
+  /** In an asynchronous job nobody waits for any one trainer, so its batch need only be assigned again. */
   #goesOnWithout(trainer: number): boolean {
-    const [{ shard }, least = Infinity] = [this, this.chief?.plan!.recovery?.leastTrainers];
-    const goesOn = this.isRecoverable && trainer > 0 && this.membership.ranks.length > least;
+    const { shard } = this;
+    const min = this.leader?.plan!.recovery?.minTrainers ?? Infinity;
+    const goesOn = this.isRecoverable && trainer > 0 && this.membership.ranks.length > min;
     if (!goesOn || !(shard instanceof AsyncShard) || !shard.hasStarted) return false;
-    shard.dismiss(trainer);
+    shard.reject(trainer);
     this.membership.notify(0, { lost: [trainer] });
     return true;
   }

@@ -6,15 +6,15 @@ import { Deferred } from "../../util/index.js";
 import { TableGradients } from "../table-gradients.js";
 import { piecesIn, type Wire } from "../wire.js";
 
-/** The most that is held of slices that come before their turn. Past it, their senders wait. */
+/** The most bytes that are buffered of slices that arrive out of order. Past it, their senders wait. */
 const EARLY_BYTES = 1 << 25;
 
 export interface GradientPiece {
   readonly slice: number;
   readonly offset: number;
-  /** As on the wire. */
+  /** Encoded as on the wire. */
   readonly values: Uint8Array;
-  /** Is told how long it has been held back for an earlier slice. */
+  /** Gets the time for which the piece was held back for an earlier slice. */
   readonly onWaited?: (ms: number) => void;
 }
 
@@ -32,7 +32,7 @@ export class GradientSum {
   #earlyBytes = 0;
   #hasDense = false;
 
-  /** The sum is made in `values`. `waitFor` waits for something that a slice will bring about. */
+  /** The sum is made in `values`. `waitFor` waits, with a timeout, for a missing slice. */
   constructor(
     readonly values: Float32Array,
     private readonly plan: { span: Span; slices: number; wire: Wire },

@@ -1,23 +1,24 @@
-// The limits on a request that need no knowledge of the job. Its bytes are counted before it is decoded, and its fields
-// before a handler sees them. docs/monitoring.md lists them all.
+// The limits on a request that need no knowledge of the job. Its bytes are checked before it is decoded, and its fields
+// before a handler sees them. The manual lists them all.
 
 import { TERMS_IN_CALL } from "../../optimizers/index.js";
 import type { ParameterServerDefinition } from "../../proto/index.js";
 import { MAX_MESSAGE_BYTES, PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
 import { stepActions } from "../updater.js";
 
-export type Call = keyof ParameterServerDefinition;
-type Request<Name extends Call> = ReturnType<ParameterServerDefinition[Name]["requestDeserialize"]>;
+export type MethodName = keyof ParameterServerDefinition;
+type Request<Name extends MethodName> = ReturnType<ParameterServerDefinition[Name]["requestDeserialize"]>;
 
+export const MAX_TRAINERS = 1024;
 export const MAX_SECONDS = 86_400;
 const MAX_OPERATIONS = 64;
 
 const SMALL_BYTES = 1 << 14;
 const PIECE_BYTES = 4 * PIECE_SIZE;
 
-export function expectWithin(what: string, found: number, least: number, most = Number.MAX_SAFE_INTEGER): void {
-  if (!(found >= least && found <= most))
-    throw new PreconditionError(`${what}: expected ${least} to ${most}, found ${found}`);
+export function expectWithin(what: string, found: number, min: number, max = Number.MAX_SAFE_INTEGER): void {
+  if (!(found >= min && found <= max))
+    throw new PreconditionError(`${what}: expected ${min} to ${max}, found ${found}`);
 }
 
 /** A decoder passes on a number that its enum lacks. */
@@ -31,7 +32,7 @@ function expectLossScale(values: readonly number[]): void {
     throw new PreconditionError("a loss scale has 2 numbers: a factor above 0, and a count of steps");
 }
 
-interface Limits<Name extends Call> {
+interface Limits<Name extends MethodName> {
   readonly bytes: number;
   readonly check?: (request: Request<Name>) => void;
 }
@@ -39,25 +40,26 @@ interface Limits<Name extends Call> {
 const small = { bytes: SMALL_BYTES };
 const piece = { bytes: PIECE_BYTES + SMALL_BYTES };
 
-export const limits: { readonly [Name in Call]: Limits<Name> } = {
-  Attend: { bytes: 1 << 22 },
-  Muster: small,
+export const limits: { readonly [Name in MethodName]: Limits<Name> } = {
+  Connect: { bytes: 1 << 22 },
+  AssignRank: small,
   Write: piece,
   Start: { ...small, check: ({ lossScale }) => expectLossScale(lossScale) },
   Read: { ...small, check: ({ size }) => expectWithin("the values to read", size, 1, PIECE_SIZE) },
   Push: piece,
   FinishBatch: {
     ...small,
-    check({ pass, wish }) {
+    check({ pass, requested }) {
       expectWithin("the pass", pass, 0);
-      expectOneOf("the wish", wish, stepActions);
+      expectOneOf("the requested action", requested, stepActions);
     },
   },
   Pull: {
     bytes: MAX_MESSAGE_BYTES,
-    check({ stamp, verdict, lossScale }) {
-      expectWithin("the step", stamp?.step ?? 0, 0);
-      if (verdict.length !== 0 && verdict.length !== 2) throw new PreconditionError("a verdict has 2 numbers");
+    check({ header, clipAndSkip, lossScale }) {
+      expectWithin("the step", header?.step ?? 0, 0);
+      if (clipAndSkip.length !== 0 && clipAndSkip.length !== 2)
+        throw new PreconditionError("clip_and_skip has 2 numbers");
       if (lossScale.length > 0) expectLossScale(lossScale);
     },
   },
@@ -66,39 +68,26 @@ export const limits: { readonly [Name in Call]: Limits<Name> } = {
   WriteRows: piece,
   ListRows: small,
   CountRows: small,
-  Operate: {
+  RunVectorOps: {
     ...small,
     check: ({ operations }) => expectWithin("the operations", operations.length, 0, MAX_OPERATIONS),
   },
-  Sum: { ...piece, check: ({ terms }) => expectWithin("the terms", terms.length, 0, TERMS_IN_CALL) },
-  Hand: {
+  AllReduce: { ...piece, check: ({ terms }) => expectWithin("the terms", terms.length, 0, TERMS_IN_CALL) },
+  Send: {
     ...piece,
     check({ values: { length } }) {
-      expectWithin("the bytes to hand over", length, 0, PIECE_BYTES);
+      expectWithin("the bytes to send", length, 0, PIECE_BYTES);
       if (length % 4 !== 0) throw new PreconditionError(`${length} bytes are not a whole number of f32`);
     },
   },
-  Take: small,
+  Recv: small,
   Status: small,
   Claim: {
     ...small,
-    check({ wish, ending, round }) {
-      expectOneOf("the wish", wish, stepActions);
+    check({ requested, ending, round }) {
+      expectOneOf("the requested action", requested, stepActions);
       expectOneOf("the ending", ending, ["NONE", "FINISHED", "STOPPED"]);
       for (const key of ["pass", "batch", "end"] as const) expectWithin(`the round's ${key}`, round?.[key] ?? 0, 0);
     },
   },
 };
-
-/** The service, but that it decodes no request which is too long. */
-export function limited(service: ParameterServerDefinition): ParameterServerDefinition {
-  const methods = Object.entries(limits).map(([name, { bytes: most }]) => {
-    const method = service[name as Call];
-    const requestDeserialize = (bytes: Buffer): unknown => {
-      expectWithin(`the bytes of ${name}'s request`, bytes.length, 0, most);
-      return method.requestDeserialize(bytes);
-    };
-    return [name, { ...method, requestDeserialize }];
-  });
-  return Object.fromEntries(methods) as ParameterServerDefinition;
-}

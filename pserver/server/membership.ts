@@ -1,44 +1,41 @@
-// Who is in a server's job. Trainers may join in any order; trainer 0's word decides what the job is, and one that
-// disagrees with it is turned away without harm to the rest.
+// The trainers of one generation on one server. They may join in any order. Trainer 0's request defines the job, and a
+// trainer that disagrees with it is refused without harm to the rest.
 
 import { range } from "../../compute/index.js";
-import type { Join, SentNotice } from "../../proto/index.js";
+import type { Join, SentMembershipUpdate } from "../../proto/index.js";
 import { PreconditionError } from "../../rpc/index.js";
-import { Deferred, formatRanks } from "../../util/index.js";
-
-export const MAX_TRAINERS = 1024;
-
-export const nameTrainers = (ranks: readonly number[]): string => formatRanks(ranks, "trainer");
+import { Deferred } from "../../util/index.js";
+import { MAX_TRAINERS } from "./limits.js";
 
 export interface Member {
   readonly join: Join;
-  notify(notice: SentNotice): void;
+  notify(update: SentMembershipUpdate): void;
   /** Ends its stream with an error. */
-  dismiss(error: Error): void;
+  reject(error: Error): void;
 }
 
 export class Membership {
   /** Trainer 0's request, once all have joined. */
   readonly assembled = new Deferred<Join>();
   /** Resolves when all have left again. */
-  readonly dispersed = new Deferred<void>();
+  readonly emptied = new Deferred<void>();
   /** In order of arrival. Until trainer 0 comes, several may claim one rank. */
   readonly #members = new Set<Member>();
   #isAssembled = false;
-  #wasAttended = false;
+  #hadMembers = false;
 
   get isAssembled(): boolean {
     return this.#isAssembled;
   }
 
-  /** Trainer 0's request. Without it there is no job yet, and no telling who is a stray. */
-  get chief(): Join | undefined {
+  /** Trainer 0's request. Until it comes, there is no telling which trainers belong to the job. */
+  get leader(): Join | undefined {
     return this.#joins.find(({ trainer }) => trainer === 0);
   }
 
   get missing(): number[] {
     const joins = this.#joins;
-    const { trainers } = this.chief ?? joins.at(0) ?? { trainers: 1 };
+    const { trainers } = this.leader ?? joins.at(0) ?? { trainers: 1 };
     return range(trainers).filter((rank) => !joins.some(({ trainer }) => trainer === rank));
   }
 
@@ -46,9 +43,9 @@ export class Membership {
     return this.#joins.map(({ trainer }) => trainer);
   }
 
-  /** Whether all that came have gone again, without assembling. */
-  get isDeserted(): boolean {
-    return this.#wasAttended && !this.#isAssembled && this.#members.size === 0;
+  /** Whether all the trainers that joined have left again before the last one came. */
+  get isAbandoned(): boolean {
+    return this.#hadMembers && !this.#isAssembled && this.#members.size === 0;
   }
 
   has(member: Member): boolean {
@@ -56,39 +53,39 @@ export class Membership {
   }
 
   add(member: Member): void {
-    this.#wasAttended = true;
-    const refusal = this.#objection(member.join);
-    if (refusal) return member.dismiss(new PreconditionError(refusal));
+    this.#hadMembers = true;
+    const refusal = this.#refusal(member.join);
+    if (refusal) return member.reject(new PreconditionError(refusal));
     this.#members.add(member);
-    const { chief } = this;
+    const { leader } = this;
     for (const other of this.#members) {
-      const fault = chief && disagreement(other.join, chief);
+      const fault = leader && disagreement(other.join, leader);
       if (!fault) continue;
       this.#members.delete(other);
-      other.dismiss(new PreconditionError(fault));
+      other.reject(new PreconditionError(fault));
     }
     const { missing } = this;
     if (missing.length > 0) return this.notifyAll({ missing });
     this.#isAssembled = true;
-    this.assembled.resolve(chief!);
+    this.assembled.resolve(leader!);
   }
 
   remove(member: Member): void {
     this.#members.delete(member);
     if (!this.#isAssembled) this.notifyAll({ missing: this.missing });
-    else if (this.#members.size === 0) this.dispersed.resolve();
+    else if (this.#members.size === 0) this.emptied.resolve();
   }
 
-  notify(rank: number, notice: SentNotice): void {
-    for (const member of this.#members) if (member.join.trainer === rank) member.notify(notice);
+  notify(rank: number, update: SentMembershipUpdate): void {
+    for (const member of this.#members) if (member.join.trainer === rank) member.notify(update);
   }
 
-  notifyAll(notice: SentNotice): void {
-    for (const member of this.#members) member.notify(notice);
+  notifyAll(update: SentMembershipUpdate): void {
+    for (const member of this.#members) member.notify(update);
   }
 
-  dismissAll(error: Error): void {
-    for (const member of this.#members) member.dismiss(error);
+  rejectAll(error: Error): void {
+    for (const member of this.#members) member.reject(error);
     this.#members.clear();
   }
 
@@ -96,19 +93,20 @@ export class Membership {
     return Array.from(this.#members, ({ join }) => join);
   }
 
-  #objection(join: Join): string | undefined {
+  #refusal(join: Join): string | undefined {
     const { trainer } = join;
     if (this.#isAssembled) return "it is serving a job that has all its trainers already";
     if (trainer > 0 && this.#members.size >= 2 * MAX_TRAINERS) return "too many trainers are waiting";
-    const isTwin = (other: Join): boolean => other.trainer === trainer && (trainer === 0 || !disagreement(join, other));
-    return this.#joins.some(isTwin) ? `it is serving a job that has a trainer ${trainer} already` : undefined;
+    const isDuplicate = (other: Join): boolean =>
+      other.trainer === trainer && (trainer === 0 || !disagreement(join, other));
+    return this.#joins.some(isDuplicate) ? `it is serving a job that has a trainer ${trainer} already` : undefined;
   }
 }
 
-function disagreement(join: Join, chief: Join): string | undefined {
-  if (join.trainers !== chief.trainers) return `trainer 0 expects ${chief.trainers} trainers, not ${join.trainers}`;
-  if (join.shard !== chief.shard || join.shards !== chief.shards)
+function disagreement(join: Join, leader: Join): string | undefined {
+  if (join.trainers !== leader.trainers) return `trainer 0 expects ${leader.trainers} trainers, not ${join.trainers}`;
+  if (join.shard !== leader.shard || join.shards !== leader.shards)
     return "trainer 0 lists the servers in another order or number";
-  if (join.job === chief.job) return undefined;
+  if (join.job === leader.job) return undefined;
   return "trainer 0 has another job, other training data or other frozen weights, or another mode, wire or command";
 }

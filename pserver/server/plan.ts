@@ -1,5 +1,5 @@
-// Reads a request to join, and trainer 0's plan in it. All is checked, and the memory is reckoned, before any is allocated.
-// Its JSON is only data for the job's own schemas, and its names only label memory and errors.
+// Checks a request to join and trainer 0's plan in it, and estimates the memory, before any is allocated. The plan's
+// JSON is only data for the job's own schemas, and its names only label memory and errors.
 
 import { totalmem } from "node:os";
 import type { z } from "zod";
@@ -18,10 +18,9 @@ import {
   treatmentSchema,
 } from "../../optimizers/index.js";
 import type { Method, TableShape } from "../../optimizers/index.js";
-import type { Join, Plan } from "../../proto/index.js";
+import type { JobPlan, Join } from "../../proto/index.js";
 import { PreconditionError } from "../../rpc/index.js";
-import { expectWithin, MAX_SECONDS } from "./limits.js";
-import { MAX_TRAINERS } from "./membership.js";
+import { expectWithin, MAX_SECONDS, MAX_TRAINERS } from "./limits.js";
 
 const MAX_PARAMETERS = 1 << 15;
 const MAX_DIMENSIONS = 16;
@@ -51,7 +50,7 @@ function parse<Schema extends z.ZodType>(what: string, text: string, schema: Sch
   }
 }
 
-function tableIn(text: string, index: number): TableShape {
+function parseTable(text: string, index: number): TableShape {
   const what = `tables.${index}`;
   const table = parse(what, text, tableShapeSchema);
   const { name, size, rows, capacity, evict, admitAfter, expireAfter } = table;
@@ -65,16 +64,16 @@ function tableIn(text: string, index: number): TableShape {
   return table;
 }
 
-export function readPlan(plan: Plan): { layout: ParameterLayout; method: Method } {
+export function readPlan(plan: JobPlan): { layout: ParameterLayout; method: Method } {
   expectWithin("the parameters", plan.parameters.length, 0, MAX_PARAMETERS);
   expectWithin("the tables", plan.tables.length, 0, MAX_TABLES);
-  const parameters = plan.parameters.map(({ name, shape, treatment }, index) => {
+  const parameters = plan.parameters.map(({ name, shape, options }, index) => {
     expectName(`parameters.${index}.name`, name);
     expectWithin(`the dimensions of ${name}`, shape.length, 0, MAX_DIMENSIONS);
     for (const size of [...shape, product(shape)]) expectWithin(`the size of ${name}`, size, 1, MAX_WEIGHTS);
-    return { name, shape, treatment: parse(`parameters.${index}.treatment`, treatment || "{}", treatmentSchema) };
+    return { name, shape, treatment: parse(`parameters.${index}.options`, options || "{}", treatmentSchema) };
   });
-  const layout = new ParameterLayout(parameters, plan.tables.map(tableIn));
+  const layout = new ParameterLayout(parameters, plan.tables.map(parseTable));
   expectWithin("the dense weights", layout.size, 0, MAX_WEIGHTS);
   const method = parse("optimizer", plan.optimizer, methodSchema);
   const stores = layout.tables.flatMap((table) => storesOf(table, stepRuleOf(method)));
@@ -83,7 +82,7 @@ export function readPlan(plan: Plan): { layout: ParameterLayout; method: Method 
   return { layout, method };
 }
 
-/** What a server sets aside for a plan. Its stores and `dense` bytes are on its device, and `host` beside that. */
+/** The bytes that a server allocates for a plan: `stores` and `dense` on its device, and `host` beside that. */
 export interface Footprint {
   readonly dense: number;
   readonly host: number;
@@ -91,7 +90,7 @@ export interface Footprint {
   readonly total: number;
 }
 
-export function footprintOf({ plan, trainers, shard: index, shards: count }: Join): Footprint {
+export function estimateFootprint({ plan, trainers, shard: index, shards: count }: Join): Footprint {
   const { layout, method } = readPlan(plan!);
   const rule = stepRuleOf(method);
   const vectorBytes = 4 * layout.shard(index, count).size;
@@ -104,14 +103,14 @@ export function footprintOf({ plan, trainers, shard: index, shards: count }: Joi
   return { dense, host, stores, total: stores.reduce((sum, { bytes }) => sum + bytes, dense + host) };
 }
 
-type Room = Pick<Device, "kind" | "maxBufferBytes">;
+type DeviceLimits = Pick<Device, "kind" | "maxBufferBytes">;
 
-/** How much memory a GPU has cannot be asked, so there it is the allocation that fails, and names the parameter. */
-function expectRoom({ dense, host, stores, total }: Footprint, device: Room): void {
+/** A GPU's memory cannot be queried, so there it is the allocation that fails, and names the parameter. */
+function expectMemory({ dense, host, stores, total }: Footprint, device: DeviceLimits): void {
   const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
-  const refuse = (what: string, bytes: number, holder: string, most: number): never => {
+  const refuse = (what: string, bytes: number, holder: string, max: number): never => {
     throw new PreconditionError(
-      `the plan needs ${mebibytes(bytes)} here for ${what}, but ${holder} has ${mebibytes(most)}; use more servers`,
+      `the plan needs ${mebibytes(bytes)} here for ${what}, but ${holder} has ${mebibytes(max)}; use more servers`,
     );
   };
   if (host > memory) refuse("its history or its trainers' gradients", host, "this machine", memory);
@@ -121,7 +120,7 @@ function expectRoom({ dense, host, stores, total }: Footprint, device: Room): vo
   refuse(what, total - host, "the CPU back end", device.maxBufferBytes);
 }
 
-function expectSound(join: Join, device: Room): void {
+function expectValid(join: Join, device: DeviceLimits): void {
   const { job, trainer, trainers, shard, shards, timeoutSeconds, generation, plan } = join;
   expectName("the job's digest", job);
   expectWithin("the trainers", trainers, 1, MAX_TRAINERS);
@@ -140,16 +139,16 @@ function expectSound(join: Join, device: Room): void {
   if (plan.recovery) {
     const { recovery } = plan;
     for (const key of ["job", "run"] as const) expectName(`recovery.${key}`, recovery[key]);
-    expectWithin("the fewest trainers", recovery.leastTrainers, 0, MAX_TRAINERS);
+    expectWithin("the fewest trainers", recovery.minTrainers, 0, MAX_TRAINERS);
     expectSeconds("the recovery's timeout", recovery.timeoutSeconds);
   }
-  expectRoom(footprintOf(join), device);
+  expectMemory(estimateFootprint(join), device);
 }
 
 /** Why no server with this device could take the request, whatever else it is doing. */
-export function faultIn(join: Join, device: Room): PreconditionError | undefined {
+export function checkJoin(join: Join, device: DeviceLimits): PreconditionError | undefined {
   try {
-    expectSound(join, device);
+    expectValid(join, device);
     return undefined;
   } catch (error) {
     return new PreconditionError((error as Error).message);

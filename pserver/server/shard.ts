@@ -1,70 +1,58 @@
-// One server's part of a running job: the calls that are the same however it takes its steps.
+// One server's part of a running job: the calls that synchronous and asynchronous jobs have in common.
 
 import type { Span } from "../../optimizers/index.js";
 import type {
   ClaimRequest,
   FinishBatchRequest,
-  HandRequest,
   Join,
-  OperateRequest,
   PullRequest,
   PushRequest,
   PushRowsRequest,
+  RequestHeader,
   SentFinishBatchReply,
   SentPullReply,
   SentTask,
-  Stamp,
-  SumRequest,
-  TakeRequest,
+  VectorOpsRequest,
 } from "../../proto/index.js";
 import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
 import { Deferred } from "../../util/index.js";
 import type { Usage } from "../tables.js";
 import type { StatePiece } from "../updater.js";
 import { piecesIn } from "../wire.js";
-import { Barrier, type Wait } from "./barrier.js";
-import { HistoryUpdater } from "./history-updater.js";
-import { Pace } from "./pace.js";
-import type { ShardUpdater } from "./shard-updater.js";
+import type { Wait } from "./barrier.js";
+import { GroupRelay } from "./group-relay.js";
+import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
+import type { ShardState } from "./shard-state.js";
+import { StepStats } from "./step-stats.js";
 import { TableRequests } from "./table-requests.js";
+import type { ShardUpdater } from "./updaters.js";
 
 export abstract class Shard {
   /** The steps applied so far, or being applied. */
   step: number;
   hasStarted = false;
-  readonly pace: Pace;
+  readonly stats: StepStats;
+  readonly group: GroupRelay;
   readonly #started = new Deferred<void>();
   /** Resolves when the weights are those that `step` starts from. */
   protected current: Promise<unknown> = this.#started.promise;
   readonly #tables: TableRequests;
-  readonly #sum: Barrier<number[], number[]>;
-  /** By giver and taker. */
-  readonly #parcels = new Map<string, { values: Deferred<Uint8Array>; taken: Deferred<void> }>();
 
   protected constructor(
-    protected readonly chief: Join,
+    protected readonly leader: Join,
+    private readonly state: ShardState,
     protected readonly updater: ShardUpdater,
-    private readonly wait: Wait,
+    wait: Wait,
   ) {
-    this.step = chief.plan!.step;
-    this.pace = new Pace(chief.trainers);
-    this.#tables = new TableRequests(updater.holdings.tables, { index: chief.shard, count: chief.shards });
-    this.#sum = new Barrier(
-      chief.trainers,
-      wait,
-      this.pace,
-      (lists) => lists.reduce((totals, list) => totals.map((total, i) => total + list[i])),
-      ({ length }, earlier) => {
-        const [first] = earlier.values();
-        if (first && first.length !== length)
-          throw new PreconditionError(`expected ${first.length} terms, found ${length}`);
-      },
-    );
+    this.step = leader.plan!.step;
+    this.stats = new StepStats(leader.trainers);
+    this.#tables = new TableRequests(state.tables, { index: leader.shard, count: leader.shards });
+    this.group = new GroupRelay(leader.trainers, wait, this.stats);
   }
 
   /** The trainers that are keeping the others waiting. */
   get overdue(): number[] {
-    return this.#sum.overdue;
+    return this.group.allReduce.overdue;
   }
 
   usageOf(store: string): Promise<Usage> {
@@ -79,114 +67,87 @@ export abstract class Shard {
     throw new PreconditionError("only the first server of an asynchronous job has tasks");
   }
 
-  write(stamp: Stamp | null, piece: StatePiece): void {
-    this.#expectLoading(stamp);
+  write(header: RequestHeader | null, piece: StatePiece): void {
+    this.#expectLoading(header);
     this.updater.write(piece);
   }
 
-  tablesToLoad(stamp: Stamp | null): TableRequests {
-    this.#expectLoading(stamp);
+  tablesToLoad(header: RequestHeader | null): TableRequests {
+    this.#expectLoading(header);
     return this.#tables;
   }
 
-  /** Resolves when they are those that the stamped step starts from. */
-  async tablesAt(stamp: Stamp | null): Promise<TableRequests> {
+  /** Resolves when the tables are those that the header's step starts from. */
+  async tablesAt(header: RequestHeader | null): Promise<TableRequests> {
     await this.current;
-    this.expect(stamp);
+    this.expect(header);
     return this.#tables;
   }
 
-  start(stamp: Stamp | null, lossScale: readonly number[]): void {
-    this.expect(stamp);
+  start(header: RequestHeader | null, lossScale: readonly number[]): void {
+    this.expect(header);
     if (this.hasStarted) return;
     this.setLossScale(lossScale);
     this.hasStarted = true;
-    this.pace.start();
+    this.stats.start();
     this.#started.resolve();
   }
 
-  async read(stamp: Stamp | null, vector: string, span: Span): Promise<Float32Array> {
-    this.expect(stamp);
+  async read(header: RequestHeader | null, vector: string, span: Span): Promise<Float32Array> {
+    this.expect(header);
     await this.current;
     return this.updater.read(vector, span);
   }
 
   async push(request: PushRequest): Promise<void> {
     await this.current;
-    const trainer = this.expect(request.stamp);
-    await this.updater.update({ ...request, trainer, onWaited: (ms) => (this.pace.waitsMs[trainer] += ms) });
+    const trainer = this.expect(request.header);
+    await this.updater.update({ ...request, trainer, onWaited: (ms) => (this.stats.waitsMs[trainer] += ms) });
   }
 
   async pushRows(request: PushRowsRequest): Promise<void> {
-    (await this.tablesAt(request.stamp)).push(request, this.updater.sumFor(request.stamp!.trainer).tables);
+    (await this.tablesAt(request.header)).push(request, this.updater.sumFor(request.header!.trainer).tables);
   }
 
-  /** Each piece is good until the next is asked for. */
+  /** Each piece is valid until the next is asked for. */
   async *weights(): AsyncGenerator<SentPullReply> {
-    const { span, weights, wire } = this.updater.holdings;
-    const room = wire.room(Math.min(span.size, PIECE_SIZE));
+    const { span, weights, wire } = this.state;
+    const buffer = wire.createBuffer(Math.min(span.size, PIECE_SIZE));
     for (const piece of piecesIn(span))
-      yield { offset: piece.offset, values: wire.encodeWeights(await weights.download(piece), room) };
+      yield { offset: piece.offset, values: wire.encodeWeights(await weights.download(piece), buffer) };
   }
 
-  async operate({ stamp, turn, operations }: OperateRequest): Promise<number[][]> {
+  async runVectorOps({ header, sequence, operations }: VectorOpsRequest): Promise<number[][]> {
     await this.current;
-    if (this.expect(stamp) === 0 && this.updater instanceof HistoryUpdater)
-      return this.updater.operate(turn, operations);
-    throw new PreconditionError("only trainer 0 of a job with lbfgs or owlqn may operate");
-  }
-
-  sum({ stamp, terms, turn }: SumRequest): Promise<number[]> {
-    return this.#sum.arrive(turn, this.step, this.expect(stamp), terms);
-  }
-
-  hand({ stamp, taker, values }: HandRequest): Promise<void> {
-    const parcel = this.#parcel(this.expect(stamp), taker);
-    parcel.values.resolve(values);
-    return this.wait(parcel.taken.promise, () => `trainer ${taker}`);
-  }
-
-  async take({ stamp, giver }: TakeRequest): Promise<Uint8Array> {
-    const taker = this.expect(stamp);
-    const parcel = this.#parcel(giver, taker);
-    const values = await this.wait(parcel.values.promise, () => `trainer ${giver}`);
-    this.#parcels.delete(`${giver} ${taker}`);
-    parcel.taken.resolve();
-    return values;
+    if (this.expect(header) === 0 && this.updater instanceof QuasiNewtonShardUpdater)
+      return this.updater.runVectorOps(sequence, operations);
+    throw new PreconditionError("only trainer 0 of a job with lbfgs or owlqn may run vector operations");
   }
 
   /** Returns the rank of a trainer of this job. */
-  rankOf(stamp: Stamp | null): number {
-    if (stamp?.job !== this.chief.job || stamp.trainer >= this.chief.trainers)
+  rankOf(header: RequestHeader | null): number {
+    if (header?.job !== this.leader.job || header.trainer >= this.leader.trainers)
       throw new PreconditionError("the call is from another job");
-    return stamp.trainer;
+    return header.trainer;
   }
 
-  /** As `rankOf`, for a call that the job can take now. */
-  protected abstract expect(stamp: Stamp | null): number;
+  /** Returns the caller's rank, or refuses a call that the job cannot take now. */
+  abstract expect(header: RequestHeader | null): number;
 
   protected async lossScale(): Promise<number[]> {
-    const { device, lossScale } = this.updater.holdings;
+    const { device, lossScale } = this.state;
     return [...(await device.read(lossScale.state))];
   }
 
   protected setLossScale(values: readonly number[]): void {
-    const { device, lossScale } = this.updater.holdings;
+    const { device, lossScale } = this.state;
     if (values.length !== lossScale.state.size)
       throw new PreconditionError(`a loss scale has ${lossScale.state.size} numbers`);
     device.write(lossScale.state, Float32Array.from(values));
   }
 
-  #parcel(giver: number, taker: number): { values: Deferred<Uint8Array>; taken: Deferred<void> } {
-    if (Math.max(giver, taker) >= this.chief.trainers) throw new PreconditionError("the job has no such trainer");
-    if (giver === taker) throw new PreconditionError("a trainer cannot hand values to itself");
-    const key = `${giver} ${taker}`;
-    if (!this.#parcels.has(key)) this.#parcels.set(key, { values: new Deferred(), taken: new Deferred() });
-    return this.#parcels.get(key)!;
-  }
-
-  #expectLoading(stamp: Stamp | null): void {
-    this.expect(stamp);
+  #expectLoading(header: RequestHeader | null): void {
+    this.expect(header);
     if (this.hasStarted) throw new PreconditionError("training has started");
   }
 }

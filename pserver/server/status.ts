@@ -1,21 +1,19 @@
-// What a server says of itself, to `scull status` and to Prometheus, and the call that asks for it.
+// What a server reports of itself, to `scull status` and to Prometheus.
 
-import { type ParameterServerClient, type ServerStatus, services } from "../../proto/index.js";
-import { type Address, connect, errorFrom, formatAddress, PeerLostError } from "../../rpc/index.js";
+import type { ServerStatus } from "../../proto/index.js";
 import { withTimeout } from "../../util/index.js";
 import type { Generation } from "./generation.js";
-import { type Footprint, footprintOf } from "./plan.js";
+import { estimateFootprint, type Footprint } from "./plan.js";
 import type { Shard } from "./shard.js";
 
-/** The most that a busy device is waited for, to count its rows, and that a server is, to answer. */
+/** How long a busy device is waited for, to count its rows. */
 const COUNT_MS = 1000;
-const ANSWER_MS = 4000;
 
 const MAX_CAUSE_LENGTH = 2000;
 
-export interface Situation {
+export interface ServerState {
   readonly running?: Generation;
-  /** The last that ran, if any has. */
+  /** The last generation that ran, if any has. */
   readonly last?: Generation;
   readonly failure?: Error;
   /** The trainers that the next generation lacks. */
@@ -28,16 +26,22 @@ export interface Situation {
 /** A large plan takes a while to read, and asking must not hold a job up. */
 const footprints = new WeakMap<Shard, Footprint>();
 
-export async function statusIn({ running, last, failure, missing, ...counts }: Situation): Promise<ServerStatus> {
-  const { id: generation = 0, chief, shard, error } = last ?? {};
+export async function describeServer({
+  running,
+  last,
+  failure,
+  missing,
+  ...counts
+}: ServerState): Promise<ServerStatus> {
+  const { id: generation = 0, leader, shard, error } = last ?? {};
   const idle: ServerStatus = {
     state: failure ? "FAILED" : running ? "LOADING" : last ? "RECOVERING" : "WAITING",
     missing: failure || running ? [] : missing,
     cause: (failure ?? error)?.message.slice(0, MAX_CAUSE_LENGTH) ?? "",
     generation,
-    shard: chief?.shard ?? 0,
-    shards: chief?.shards ?? 0,
-    isAsynchronous: Boolean(chief?.plan!.lag),
+    shard: leader?.shard ?? 0,
+    shards: leader?.shards ?? 0,
+    isAsynchronous: Boolean(leader?.plan!.lag),
     step: shard?.step ?? 0,
     stepsPerSecond: 0,
     trainers: [],
@@ -48,17 +52,17 @@ export async function statusIn({ running, last, failure, missing, ...counts }: S
   };
   if (failure || !running || !shard) return idle;
 
-  if (!footprints.has(shard)) footprints.set(shard, footprintOf(chief!));
-  const { pace } = shard;
+  if (!footprints.has(shard)) footprints.set(shard, estimateFootprint(leader!));
+  const { stats } = shard;
   const { stores, total } = footprints.get(shard)!;
   const ranks = running.membership.ranks.sort((a, b) => a - b);
   const status: ServerStatus = {
     ...idle,
     state: shard.hasStarted ? "TRAINING" : "LOADING",
     missing: shard.overdue,
-    stepsPerSecond: pace.stepsPerSecond,
-    trainers: ranks.map((rank) => ({ rank, steps: pace.steps[rank], waitSeconds: pace.waitsMs[rank] / 1000 })),
-    slowest: idle.isAsynchronous ? pace.hindmost(ranks) : pace.latest,
+    stepsPerSecond: stats.stepsPerSecond,
+    trainers: ranks.map((rank) => ({ rank, steps: stats.steps[rank], waitSeconds: stats.waitsMs[rank] / 1000 })),
+    slowest: idle.isAsynchronous ? stats.asyncStraggler(ranks) : stats.syncStraggler,
     tables: stores.map((store) => ({ ...store })),
     bytesHeld: total,
   };
@@ -68,18 +72,4 @@ export async function statusIn({ running, last, failure, missing, ...counts }: S
   });
   await withTimeout(Promise.allSettled(counting), COUNT_MS);
   return status;
-}
-
-/** Rejects within seconds, naming the server, if that does not answer. */
-export function askStatus(address: Address): Promise<ServerStatus> {
-  const client = connect(address, services().ParameterServer) as ParameterServerClient;
-  const peer = `pserver at ${formatAddress(address)}`;
-  return new Promise<ServerStatus>((resolve, reject) =>
-    client.status({}, { deadline: Date.now() + ANSWER_MS }, (error, status) => {
-      if (!error) return resolve(status!);
-      const cause = errorFrom(peer, error);
-      const detail = error.details.replace(/ Resolution note: $/, "");
-      reject(cause instanceof PeerLostError ? new Error(`${peer} is unreachable (${detail})`) : cause);
-    }),
-  ).finally(() => client.close());
 }

@@ -16,9 +16,9 @@ import type { LocalTables, Usage } from "../tables.js";
 import { expectWithin } from "./limits.js";
 
 const MAX_PIECES = 1 << 16;
-/** Of the tables' gradients in one step, where a piece counts as no less than what it takes to keep one. */
+/** The most bytes of the tables' gradients in one step. A small piece counts as `MIN_PIECE_BYTES`, for its overhead. */
 const MAX_HELD_BYTES = 2 ** 32;
-const LEAST_PIECE_BYTES = 1 << 12;
+const MIN_PIECE_BYTES = 1 << 12;
 
 export class TableRequests {
   readonly #heldBytes = new WeakMap<TableGradients, number>();
@@ -49,7 +49,7 @@ export class TableRequests {
     const values = toFloats(sent.values);
     if (2 * counts.length !== keys.length || values.length !== counts.length * size! || counts.includes(0))
       throw new PreconditionError(`each key of ${table} needs a count above 0 and ${size} values`);
-    const bytes = Math.max(LEAST_PIECE_BYTES, keys.byteLength + counts.byteLength + values.byteLength);
+    const bytes = Math.max(MIN_PIECE_BYTES, keys.byteLength + counts.byteLength + values.byteLength);
     const held = (this.#heldBytes.get(into) ?? 0) + bytes;
     expectWithin("the bytes of a step's rows", held, 0, MAX_HELD_BYTES);
     this.#heldBytes.set(into, held);

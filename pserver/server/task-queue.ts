@@ -1,23 +1,22 @@
-// Hands out the batches of an asynchronous job. Each is applied exactly once: a batch whose gradient is bound to come too
-// late is handed out again, and so are the last of a round, so that a slow trainer holds nobody up.
+// Assigns the batches of an asynchronous job. Each is applied exactly once: a batch whose gradient is bound to be too
+// stale is assigned again, and so are the last of a round, so that a straggler holds nobody up.
 
 import type { ClaimRequest, Lag, SentTask } from "../../proto/index.js";
 import { PreconditionError } from "../../rpc/index.js";
-import { Deferred } from "../../util/index.js";
-import { type StepAction, strongestOf } from "../updater.js";
+import { Deferred, formatRanks } from "../../util/index.js";
+import { type StepAction, strongestAction } from "../updater.js";
 import type { Wait } from "./barrier.js";
-import { nameTrainers } from "./membership.js";
 
 interface Round {
   readonly pass: number;
-  /** The first batch that has not been handed out, and the first that will not be. */
+  /** The first batch that has not been assigned, and the first that will not be. */
   next: number;
   end: number;
-  /** The batches that have been handed out, and for which no gradient has been accepted. */
+  /** The batches that have been assigned, and for which no gradient has been accepted. */
   readonly open: Set<number>;
   /** Counts the pass's batches that every server has applied. */
   done: number;
-  intent: StepAction;
+  action: StepAction;
   cost: number;
   discarded: number;
 }
@@ -25,20 +24,20 @@ interface Round {
 interface Assignment {
   readonly round: Round;
   readonly batch: number;
-  /** The steps that every server had taken when it was handed out. */
+  /** The steps that every server had taken when it was assigned. */
   readonly version: number;
   /** Set once its gradient has come. */
   isAccepted?: boolean;
 }
 
-export class Dispatcher {
+export class TaskQueue {
   /** The steps that have been accepted, and those of them that every server has applied. */
   #accepted: number;
   #applied: number;
   #round?: Round;
   #ending: ClaimRequest["ending"] = "NONE";
-  /** A wish that came between rounds. */
-  #wish: StepAction = "CONTINUE";
+  /** An action that was requested between rounds. */
+  #requested: StepAction = "CONTINUE";
   readonly #assignments = new Map<number, Assignment>();
   /** In order of arrival. */
   readonly #waiting = new Map<number, Deferred<SentTask>>();
@@ -51,30 +50,30 @@ export class Dispatcher {
     this.#accepted = this.#applied = step;
   }
 
-  claim(trainer: number, { wish, round, ending }: ClaimRequest): Promise<SentTask> {
+  claim(trainer: number, { requested, round, ending }: ClaimRequest): Promise<SentTask> {
     if ((round || ending !== "NONE") && (trainer !== 0 || this.#round))
       throw new PreconditionError("only trainer 0 opens a round or ends the job, and only between rounds");
     if (round && round.batch >= round.end) throw new PreconditionError("a round needs a batch");
-    this.#settle(trainer);
+    this.#finishAssignment(trainer);
 
     if (ending !== "NONE") this.#ending = ending;
     if (round) {
       const { pass, batch, end } = round;
-      this.#round = { pass, next: batch, end, open: new Set(), done: batch, intent: "CONTINUE", cost: 0, discarded: 0 };
+      this.#round = { pass, next: batch, end, open: new Set(), done: batch, action: "CONTINUE", cost: 0, discarded: 0 };
     }
-    this.#wish = strongestOf([this.#wish, wish]);
-    if (this.#round && this.#wish !== "CONTINUE") {
-      this.#round.intent = strongestOf([this.#round.intent, this.#wish]);
-      // A round that has just opened gets one batch, as a synchronous job takes one step to hear a wish.
+    this.#requested = strongestAction([this.#requested, requested]);
+    if (this.#round && this.#requested !== "CONTINUE") {
+      this.#round.action = strongestAction([this.#round.action, this.#requested]);
+      // A round that has just opened gets one batch, as a synchronous job takes one step to act on a request.
       this.#round.end = Math.min(this.#round.end, this.#round.next + Number(round !== null));
-      this.#wish = "CONTINUE";
+      this.#requested = "CONTINUE";
     }
 
     const task = this.#waiting.get(trainer) ?? new Deferred<SentTask>();
     this.#waiting.set(trainer, task);
     this.#serve();
     if (!this.#waiting.has(trainer)) return task.promise;
-    return this.wait(task.promise, () => nameTrainers(this.#round ? [...this.#assignments.keys()] : [0]));
+    return this.wait(task.promise, () => formatRanks(this.#round ? [...this.#assignments.keys()] : [0]));
   }
 
   /** Whether the trainer's gradient is to be applied. */
@@ -93,25 +92,25 @@ export class Dispatcher {
     return assignment.isAccepted;
   }
 
-  /** Hands a lost trainer's batch out again. If its gradient had been accepted, that counts, whichever shards got it. */
+  /** Assigns a lost trainer's batch again. If its gradient had been accepted, that counts, whichever shards got it. */
   release(trainer: number): void {
-    this.#settle(trainer);
+    this.#finishAssignment(trainer);
     this.#waiting.get(trainer)?.reject(new PreconditionError("the trainer has left"));
     this.#waiting.delete(trainer);
     this.#serve();
   }
 
-  #settle(trainer: number): void {
+  #finishAssignment(trainer: number): void {
     const last = this.#assignments.get(trainer);
     this.#assignments.delete(trainer);
     if (last?.isAccepted) {
-      this.#applied = this.#applied + 1;
-      last.round.done = last.round.done + 1;
+      this.#applied++;
+      last.round.done++;
     }
   }
 
   #isLate({ version }: Assignment): boolean {
-    return this.#accepted - version > this.lag.most;
+    return this.#accepted - version > this.lag.max;
   }
 
   #serve(): void {
@@ -126,11 +125,11 @@ export class Dispatcher {
   #taskFor(trainer: number): SentTask | undefined {
     const round = this.#round;
     if (!round) return this.#ending === "NONE" ? undefined : { ending: this.#ending };
-    const { pass, done, intent, cost, discarded } = round;
+    const { pass, done, action, cost, discarded } = round;
     if (done === round.end) {
       if (trainer !== 0) return undefined;
       this.#round = undefined;
-      return { pass, done, roundEnd: { intent, cost, discarded } };
+      return { pass, done, roundEnd: { action, cost, discarded } };
     }
     const batch = this.#choose(round);
     if (batch === undefined) return undefined;
@@ -146,12 +145,12 @@ export class Dispatcher {
     if (this.lag.waits) {
       // At the worst, the oldest of them is applied after all the others and this one.
       const oldest = Math.min(this.#applied, ...computing.map(({ version }) => version));
-      if (this.#accepted + computing.length - oldest > this.lag.most) return undefined;
+      if (this.#accepted + computing.length - oldest > this.lag.max) return undefined;
     }
     const holders = (batch: number): number => computing.filter((other) => other.batch === batch).length;
-    const [neediest] = [...round.open].sort((a, b) => holders(a) - holders(b));
-    if (neediest !== undefined && holders(neediest) === 0) return neediest;
+    const [leastHeld] = [...round.open].sort((a, b) => holders(a) - holders(b));
+    if (leastHeld !== undefined && holders(leastHeld) === 0) return leastHeld;
     if (round.next < round.end) return round.next;
-    return this.lag.waits ? undefined : neediest;
+    return this.lag.waits ? undefined : leastHeld;
   }
 }

@@ -3,24 +3,19 @@
 
 import { fanOutFor, gathered, treeBroadcast } from "../../collective/index.js";
 import { ceilDiv, range } from "../../compute/index.js";
-import { Mirror, ParameterLayout, type TableSettings } from "../../optimizers/index.js";
+import { Mirror, ParameterLayout } from "../../optimizers/index.js";
 import { toBytes, toFloats, toWords } from "../../rpc/index.js";
 import { Deferred } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
-import type { Parcel, PeerGroup } from "../client/peer-group.js";
-import { Servers } from "../client/servers.js";
-import { gradientsOf, type PlacedGradient } from "../table-gradients.js";
+import type { PeerGroup } from "../client/peer-group.js";
+import { RemoteParameters } from "../client/remote-parameters.js";
+import { type PlacedGradient, readTableGradients } from "../table-gradients.js";
 import { LocalTables, type Tables } from "../tables.js";
-import { type BatchClock, type StatePiece, type Step, type StepAction, stepActions, strongestOf } from "../updater.js";
-import { Wire, type WireType } from "../wire.js";
-import { DeviceUpdater, type OwnOptimizer, ownOptimizer } from "./local.js";
+import { stepActions, strongestAction } from "../updater.js";
+import type { BatchClock, StatePiece, Step, StepAction, UpdaterSettings } from "../updater.js";
+import { Wire } from "../wire.js";
+import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./local.js";
 import { Reducer } from "./reducer.js";
-
-export interface AllReduceSettings extends TableSettings {
-  readonly wire: WireType;
-  /** Of all trainers, in a step. */
-  readonly slices: number;
-}
 
 export class AllReduceUpdater extends DeviceUpdater {
   readonly tables: Tables;
@@ -32,50 +27,50 @@ export class AllReduceUpdater extends DeviceUpdater {
   static async create(
     group: PeerGroup,
     step: Step,
-    settings: AllReduceSettings,
+    settings: UpdaterSettings,
     client?: ParameterClient,
   ): Promise<AllReduceUpdater> {
     const { layout, weights } = step;
-    const home = client
-      ? new Servers(client, new ParameterLayout([], layout.tables), weights, settings)
+    const tableHost = client
+      ? new RemoteParameters(client, new ParameterLayout([], layout.tables), weights, settings)
       : await LocalTables.create(weights.device, layout.tables, settings);
-    return new AllReduceUpdater(step, await ownOptimizer(settings, step, 1), group, home, settings);
+    return new AllReduceUpdater(step, await compileLocalOptimizer(settings, step, 1), group, tableHost, settings);
   }
 
   private constructor(
     step: Step,
-    optimizer: OwnOptimizer,
+    optimizer: LocalOptimizer,
     private readonly group: PeerGroup,
-    /** Of the tables. */
-    private readonly home: Servers | LocalTables,
-    private readonly settings: AllReduceSettings,
+    /** Where the tables are. */
+    private readonly tableHost: RemoteParameters | LocalTables,
+    private readonly settings: UpdaterSettings,
   ) {
     super(step, optimizer);
     const wire = new Wire(settings.wire, step.layout.size);
     this.#reducer = new Reducer(new Mirror(step.gradients), wire, step.layout.size, settings.slices);
-    for (const [name, vector] of wire.own) this.own.set(name, vector);
-    this.tables = home instanceof Servers ? home.tables : home;
-    if (home instanceof LocalTables && group.mesh.rank === 0)
-      home.echo = (store, { keys, scores }, rows) =>
-        group.share("rows", { facts: store, arrays: [keys, scores, rows] });
+    for (const [name, vector] of wire.rankState) this.rankState.set(name, vector);
+    this.tables = tableHost instanceof RemoteParameters ? tableHost.tables : tableHost;
+    if (tableHost instanceof LocalTables && group.mesh.rank === 0)
+      tableHost.onWrite = (store, { keys, scores }, rows) =>
+        group.share("rows", { metadata: store, arrays: [keys, scores, rows] });
   }
 
   override async start(state?: AsyncIterable<StatePiece>): Promise<void> {
-    const { group, home, step } = this;
+    const { group, tableHost, step } = this;
     // Trainer 0 has shared its rows as it loaded them, and now shares none to say so.
-    for (let rows: Parcel<string> | undefined; ([rows] = await group.share<string>("rows")), rows;) {
+    for (let rows; (rows = (await group.share<string>("rows")).at(0));) {
       const [keys, scores] = rows.arrays.map(toWords);
-      await this.tables.write(rows.facts, { keys, scores }, toFloats(rows.arrays[2]));
+      await this.tables.write(rows.metadata, { keys, scores }, toFloats(rows.arrays[2]));
     }
     await super.start(state);
-    if (home instanceof Servers && state) await home.start();
+    if (tableHost instanceof RemoteParameters && state) await tableHost.start();
     for (const vector of this.optimizer.vectors.keys()) await this.#broadcast(vector);
     const { device } = step.weights;
-    const own = state && { facts: null, arrays: [await device.read(step.lossScale.state)] };
+    const own = state && { metadata: null, arrays: [await device.read(step.lossScale.state)] };
     device.write(step.lossScale.state, toFloats((await group.share("lossScale", own))[0].arrays[0]));
   }
 
-  /** Unlike devices round differently, and would otherwise drift apart for ever. */
+  /** Broadcasts the weights, since unlike devices round differently and would otherwise drift apart for ever. */
   override startPass(): Promise<void> {
     return this.#broadcast("weight");
   }
@@ -86,7 +81,7 @@ export class AllReduceUpdater extends DeviceUpdater {
     return super.startBatch(clock);
   }
 
-  offer(slice: number, last: number): void {
+  override onBucketReady(slice: number, last: number): void {
     const { mesh } = this.group;
     const { buckets } = this.step.layout;
     const round = Math.floor(slice / mesh.size);
@@ -100,53 +95,53 @@ export class AllReduceUpdater extends DeviceUpdater {
     }
   }
 
-  override async update({ slice }: { slice: number }): Promise<void> {
-    this.offer(slice, Infinity);
-    const rows = await gradientsOf(this.step, slice);
-    if (this.home instanceof Servers) await this.home.pushRows(rows);
+  override async update(slice: number): Promise<void> {
+    this.onBucketReady(slice, Infinity);
+    const rows = await readTableGradients(this.step, slice);
+    if (this.tableHost instanceof RemoteParameters) await this.tableHost.pushRows(rows);
     else this.#rows.push(...rows);
     await Promise.all(this.#sums.flat());
   }
 
-  async finishBatch(wish: StepAction): Promise<StepAction> {
-    const { home, clock, group } = this;
+  async finishBatch(requested: StepAction): Promise<StepAction> {
+    const { tableHost, clock, group } = this;
     // A trainer with no slice in the last round still sums its blocks.
-    this.offer((this.#sums.length - 1) * group.mesh.size + group.mesh.rank, Infinity);
+    this.onBucketReady((this.#sums.length - 1) * group.mesh.size + group.mesh.rank, Infinity);
     await Promise.all(this.#sums.flat());
-    if (home instanceof LocalTables) {
-      const intent = await this.#shareRows(wish);
-      await this.applyAll(home);
-      return intent;
+    if (tableHost instanceof LocalTables) {
+      const action = await this.#shareRows(requested);
+      await this.applyAll(tableHost);
+      return action;
     }
-    const { intent, ofTables } = await home.finishBatch({ pass: clock.pass, wish });
-    await this.applyDense(ofTables);
+    const { action, tableSquares } = await tableHost.finishBatch({ pass: clock.pass, requested });
+    await this.applyDense(tableSquares);
     const verdict = await this.step.weights.device.read(this.optimizer.verdict);
-    await home.pull({ verdict: [...verdict], omitsWeights: true }, clock.step + 1);
-    return intent;
+    await tableHost.pull({ clipAndSkip: [...verdict], omitsWeights: true }, clock.step + 1);
+    return action;
   }
 
-  /** Gives every trainer all gradients of tables, and returns their common intent. */
-  async #shareRows(wish: StepAction): Promise<StepAction> {
+  /** Gives every trainer all gradients of tables, and returns their common action. */
+  async #shareRows(requested: StepAction): Promise<StepAction> {
     if (this.step.layout.tables.length === 0) {
-      const wishes = await this.group.collective("waiting", "agree()", (peers) =>
-        gathered(peers, [stepActions.indexOf(wish)]),
+      const requests = await this.group.collective("waiting", "agree()", (peers) =>
+        gathered(peers, [stepActions.indexOf(requested)]),
       );
-      return stepActions[Math.max(...wishes)];
+      return stepActions[Math.max(...requests)];
     }
-    const parcels = await this.group.share("gradients", {
-      facts: { wish, places: this.#rows.map(({ table, place }) => ({ table, place })) },
+    const messages = await this.group.share("gradients", {
+      metadata: { requested, places: this.#rows.map(({ table, place }) => ({ table, place })) },
       arrays: this.#rows.flatMap(({ gradient: { keys, counts, values } }) => [keys, counts, values]),
     });
-    for (const { facts, arrays } of parcels) {
-      for (const [i, { table, place }] of facts.places.entries()) {
+    for (const { metadata, arrays } of messages) {
+      for (const [i, { table, place }] of metadata.places.entries()) {
         const [keys, counts] = arrays.slice(3 * i, 3 * i + 2).map(toWords);
         this.sparse.add(table, place, 0, { keys, counts, values: toFloats(arrays[3 * i + 2]) });
       }
     }
-    return strongestOf(parcels.map(({ facts }) => facts.wish));
+    return strongestAction(messages.map(({ metadata }) => metadata.requested));
   }
 
-  /** From trainer 0. */
+  /** Copies one of trainer 0's vectors to the others. */
   async #broadcast(name: string): Promise<void> {
     const { mesh } = this.group;
     const vector = this.optimizer.vectors.get(name)!;

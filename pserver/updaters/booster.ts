@@ -5,10 +5,9 @@ import { Booster, broadcast, DivergenceError, ParameterLayout, stepRuleOf } from
 import type { BlockVector, BoosterSetup, Span } from "../../optimizers/index.js";
 import type { Phases } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
-import { Servers } from "../client/servers.js";
+import { RemoteParameters } from "../client/remote-parameters.js";
 import { LocalTables } from "../tables.js";
-import { ParameterUpdater, stepActions } from "../updater.js";
-import type { BatchClock, SolverProgress, StatePiece, StepAction, TrainerUpdater, Vector } from "../updater.js";
+import { type SolverProgress, type StatePiece, type StepAction, stepActions, TrainerUpdater } from "../updater.js";
 
 /** The model as it lies on the device: its weight and then any bias. */
 export interface LinearModel {
@@ -16,21 +15,16 @@ export interface LinearModel {
   readonly weights: BlockVector;
 }
 
-export class BoosterUpdater
-  extends ParameterUpdater<{ slice: number }, StepAction, StepAction>
-  implements TrainerUpdater
-{
+export class BoosterUpdater extends TrainerUpdater {
   readonly tables = LocalTables.none();
-  readonly own = new Map<string, Vector>();
-  #clock!: BatchClock;
   #weights!: Float32Array;
   #booster?: Booster;
 
-  /** Any servers only add up the trainers' sums. */
+  /** If the job has servers, they only add up the trainers' sums. */
   constructor(
     private readonly model: LinearModel,
     private readonly setup: BoosterSetup,
-    public progress: SolverProgress,
+    override progress: SolverProgress,
     private readonly phases: Phases,
     private readonly client?: ParameterClient,
   ) {
@@ -43,7 +37,7 @@ export class BoosterUpdater
     for await (const { offset, values } of state ?? []) weights.write(offset, values);
     if (state && this.client) {
       const settings = { optimizer: stepRuleOf(options), wire: "f32" } as const;
-      await new Servers(this.client, new ParameterLayout([]), weights, settings).start();
+      await new RemoteParameters(this.client, new ParameterLayout([]), weights, settings).start();
     }
     const own = new Float32Array(problem.groups * (problem.features + 1));
     for (const i of range(layout.parameters.length))
@@ -53,15 +47,11 @@ export class BoosterUpdater
     this.progress = { isConverged: isConverged > 0 };
   }
 
-  async startBatch(clock: BatchClock): Promise<void> {
-    this.#clock = clock;
-  }
-
   async update(): Promise<void> {}
 
-  async finishBatch(wish: StepAction): Promise<StepAction> {
-    const wishes = await this.setup.sharing.sum(stepActions.map((intent) => Number(intent === wish)));
-    return stepActions[wishes.findLastIndex((count) => count > 0)];
+  async finishBatch(requested: StepAction): Promise<StepAction> {
+    const requests = await this.setup.sharing.sum(stepActions.map((action) => Number(action === requested)));
+    return stepActions[requests.findLastIndex((count) => count > 0)];
   }
 
   override async finishPass(): Promise<boolean> {
@@ -73,7 +63,7 @@ export class BoosterUpdater
     if (!Number.isFinite(standing.objective))
       throw new DivergenceError(
         "the loss",
-        this.#clock.step + 1,
+        this.clock.step + 1,
         "shotgun, a lower learningRate, or scaling the inputs",
       );
     for (const [i, { offset, size }] of layout.parameters.entries())
@@ -86,13 +76,7 @@ export class BoosterUpdater
     return this.model.weights.read(span);
   }
 
-  async apply(): Promise<void> {}
-
-  async restore(): Promise<void> {}
-
-  async check(): Promise<void> {}
-
-  close(): void {
+  override close(): void {
     this.#booster?.close();
   }
 }

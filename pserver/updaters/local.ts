@@ -1,33 +1,33 @@
-// Updaters whose dense optimizer runs on the trainer's own device. Alone, it needs no wire and no readback.
+// Updaters whose dense optimizer runs on the trainer's own device. A lone trainer needs no wire and no readback.
 
 import { add, assign, type Program, type Variable } from "../../compute/index.js";
 import { type BlockVector, Optimizer, type Span, type TableSettings } from "../../optimizers/index.js";
-import { gradientsOf, TableGradients } from "../table-gradients.js";
-import { LocalTables, type Tables } from "../tables.js";
-import { ParameterUpdater } from "../updater.js";
-import type { BatchClock, StatePiece, Step, StepAction, TrainerUpdater, Vector } from "../updater.js";
+import { readTableGradients, TableGradients } from "../table-gradients.js";
+import { LocalTables } from "../tables.js";
+import { TrainerUpdater } from "../updater.js";
+import type { BatchClock, StatePiece, Step, StepAction, UpdaterSettings } from "../updater.js";
 
-export interface OwnOptimizer {
+export interface LocalOptimizer {
   readonly optimizer: Optimizer;
   readonly accumulate?: Accumulator;
 }
 
-/** For the sum of `slices` of the step's gradients, times `gain`. */
-export async function ownOptimizer(
+/** Compiles an optimizer for the sum of `slices` of the step's gradients, times `gain`. */
+export async function compileLocalOptimizer(
   { optimizer: options, scheduleStart }: TableSettings,
   step: Step,
   slices: number,
   gain = 1,
-): Promise<OwnOptimizer> {
+): Promise<LocalOptimizer> {
   const gradients = slices > 1 ? await step.gradients.twin() : step.gradients;
   const optimizer = await Optimizer.compile(options, { ...step, gradients, gain }, scheduleStart);
-  return { optimizer, accumulate: slices > 1 ? await accumulator(gradients, step.gradients) : undefined };
+  return { optimizer, accumulate: slices > 1 ? await compileAccumulator(gradients, step.gradients) : undefined };
 }
 
 /** Programs that start `sum` with `part`, and add a later `part` to it. */
 export type Accumulator = readonly [first: Program, later: Program];
 
-export async function accumulator(sum: BlockVector, part: BlockVector): Promise<Accumulator> {
+export async function compileAccumulator(sum: BlockVector, part: BlockVector): Promise<Accumulator> {
   const { device } = sum;
   const pairs = pairsOf(sum, part);
   return [
@@ -40,14 +40,8 @@ export function pairsOf(a: BlockVector, b: BlockVector): [Variable, Variable][] 
   return a.arenas.map(({ variable }, i) => [variable, b.arenas[i].variable]);
 }
 
-export abstract class DeviceUpdater
-  extends ParameterUpdater<{ slice: number }, StepAction, StepAction>
-  implements TrainerUpdater
-{
-  abstract readonly tables: Tables;
-  readonly own = new Map<string, Vector>();
+export abstract class DeviceUpdater extends TrainerUpdater {
   protected readonly optimizer: Optimizer;
-  protected clock!: BatchClock;
   protected sparse = new TableGradients();
   readonly #accumulate?: Accumulator;
   #slices = 0;
@@ -55,7 +49,7 @@ export abstract class DeviceUpdater
 
   protected constructor(
     protected readonly step: Step,
-    { optimizer, accumulate }: OwnOptimizer,
+    { optimizer, accumulate }: LocalOptimizer,
   ) {
     super();
     this.optimizer = optimizer;
@@ -66,24 +60,24 @@ export abstract class DeviceUpdater
     for await (const piece of state ?? []) this.write(piece);
   }
 
-  async startBatch(clock: BatchClock): Promise<void> {
+  override async startBatch(clock: BatchClock): Promise<void> {
     this.clock = clock;
     this.sparse = new TableGradients();
     this.#slices = 0;
     this.optimizer.setClock(clock);
   }
 
-  async update({ slice }: { slice: number }): Promise<void> {
+  async update(slice: number): Promise<void> {
     await this.#accumulate?.[this.#slices++ === 0 ? 0 : 1].run();
-    this.sparse.addAll(await gradientsOf(this.step, slice));
+    this.sparse.addAll(await readTableGradients(this.step, slice));
   }
 
   read(vector: string, span: Span): Promise<Float32Array> {
     return this.optimizer.vectors.get(vector)!.read(span);
   }
 
-  /** The weights and their average change places, so no third copy is needed. */
-  async apply(): Promise<void> {
+  /** Swaps the weights with their average, so no third copy is needed. */
+  override async apply(): Promise<void> {
     const { weights } = this.step;
     const average = this.optimizer.vectors.get("average");
     if (!average) return;
@@ -93,11 +87,11 @@ export abstract class DeviceUpdater
     await this.#exchange.run();
   }
 
-  restore(): Promise<void> {
+  override restore(): Promise<void> {
     return this.apply();
   }
 
-  check(): Promise<void> {
+  override check(): Promise<void> {
     return this.optimizer.check();
   }
 
@@ -106,10 +100,10 @@ export abstract class DeviceUpdater
   }
 
   /** Takes the dense step, given the squared norm of each table's gradient that is not on the device. */
-  protected async applyDense(ofTables: ArrayLike<number | undefined>): Promise<void> {
+  protected async applyDense(tableSquares: ArrayLike<number | undefined>): Promise<void> {
     const { layout, weights } = this.step;
     await this.optimizer.measure();
-    for (const [i, squares] of Array.from(ofTables).entries())
+    for (const [i, squares] of Array.from(tableSquares).entries())
       if (squares !== undefined)
         weights.device.write(this.optimizer.squares, Float32Array.of(squares), layout.blocks + i);
     await this.optimizer.apply();
@@ -118,38 +112,38 @@ export abstract class DeviceUpdater
   /** Takes the whole step. A gradient on the host is added and measured as a server would, to the bit. */
   protected async applyAll(tables: LocalTables): Promise<void> {
     const { layout, lookups } = this.step;
-    const ofTables: (number | undefined)[] = [];
+    const tableSquares: (number | undefined)[] = [];
     for (const [i, shape] of layout.tables.entries()) {
       if (shape.frozen) continue;
       tables.count(shape.name);
       const lookup = lookups.find(({ table, isWhole }) => table === shape.name && isWhole);
-      if (!lookup) ofTables[i] = this.sparse.total(shape);
+      if (!lookup) tableSquares[i] = this.sparse.total(shape);
       else {
         this.sparse.sums.set(shape.name, lookup);
         await tables.byName.get(shape.name)!.measure(lookup, this.optimizer.squares, layout.blocks + i);
       }
     }
-    await this.applyDense(ofTables);
+    await this.applyDense(tableSquares);
     await tables.apply(this.sparse, this.clock, this.optimizer.verdict);
   }
 }
 
 export class LocalUpdater extends DeviceUpdater {
-  static async create(settings: TableSettings, step: Step, slices: number): Promise<LocalUpdater> {
+  static async create(step: Step, settings: UpdaterSettings): Promise<LocalUpdater> {
     const tables = await LocalTables.create(step.weights.device, step.layout.tables, settings);
-    return new LocalUpdater(step, await ownOptimizer(settings, step, slices), tables);
+    return new LocalUpdater(step, await compileLocalOptimizer(settings, step, settings.slices), tables);
   }
 
   private constructor(
     step: Step,
-    optimizer: OwnOptimizer,
+    optimizer: LocalOptimizer,
     readonly tables: LocalTables,
   ) {
     super(step, optimizer);
   }
 
-  async finishBatch(wish: StepAction): Promise<StepAction> {
+  async finishBatch(requested: StepAction): Promise<StepAction> {
     await this.applyAll(this.tables);
-    return wish;
+    return requested;
   }
 }

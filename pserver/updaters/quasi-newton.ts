@@ -15,13 +15,13 @@ import {
 import type { BlockVector, Operation, QuasiNewtonOptions, Sharing, Span } from "../../optimizers/index.js";
 import { addInto, PIECE_SIZE } from "../../rpc/index.js";
 import type { ParameterClient } from "../client/client.js";
-import { Servers } from "../client/servers.js";
+import { RemoteParameters } from "../client/remote-parameters.js";
 import { LocalTables } from "../tables.js";
-import { ParameterUpdater } from "../updater.js";
-import type { BatchClock, SolverProgress, StatePiece, Step, StepAction, TrainerUpdater, Vector } from "../updater.js";
-import { type Accumulator, accumulator } from "./local.js";
+import { TrainerUpdater } from "../updater.js";
+import type { BatchClock, SolverProgress, StatePiece, Step, StepAction } from "../updater.js";
+import { type Accumulator, compileAccumulator } from "./local.js";
 
-/** Its gradients and costs must be shares of the whole pass's, which has `rows`. */
+/** A step whose gradients and costs are shares of the whole pass's mean. */
 export interface PassStep extends Step {
   takeCost(): Promise<number>;
 }
@@ -33,60 +33,63 @@ export interface PassSettings {
 }
 
 /** One slice's part of the pass so far. */
-interface Tally {
+interface SliceSum {
   readonly slice: number;
   readonly gradient: Mirror;
   readonly accumulate: Accumulator;
   cost: number;
 }
 
-export async function quasiNewtonUpdater(
+export async function createQuasiNewtonUpdater(
   step: PassStep,
   settings: PassSettings,
   progress: SolverProgress,
   client?: ParameterClient,
 ): Promise<TrainerUpdater> {
   const { rank, trainers, slices } = settings.sharing;
-  const tallies: Tally[] = [];
+  const sliceSums: SliceSum[] = [];
   for (const slice of range(slices).filter((any) => any % trainers === rank)) {
     const sum = await step.gradients.twin();
-    tallies.push({ slice, gradient: new Mirror(sum), accumulate: await accumulator(sum, step.gradients), cost: 0 });
+    sliceSums.push({
+      slice,
+      gradient: new Mirror(sum),
+      accumulate: await compileAccumulator(sum, step.gradients),
+      cost: 0,
+    });
   }
-  const keep = client ? new RemoteHistory(client, step, settings.options) : new LocalHistory(step, settings.options);
-  return new QuasiNewtonUpdater(step, settings, progress, tallies, keep);
+  const vectors = client ? new RemoteHistory(client, step, settings.options) : new LocalHistory(step, settings.options);
+  return new QuasiNewtonUpdater(step, settings, progress, sliceSums, vectors);
 }
 
 /** Where the search's vectors are. Only trainer 0 loads, reads and operates on them. */
-interface Keep {
+interface SearchVectors {
   load(state: AsyncIterable<StatePiece>): Promise<void>;
   read(vector: string, span: Span): Promise<Float32Array>;
   operate(operations: readonly Operation[]): Promise<number[]>;
   /** Gives the device the trial weights. */
   fetch(): Promise<unknown>;
-  /** Makes all trainers' tallies the trial gradient, and returns what they agree should follow. */
-  deliver(tallies: readonly Tally[], clock: BatchClock, wish: StepAction): Promise<StepAction>;
+  /** Adds all trainers' sums into the trial gradient, and returns the action that they agree on. */
+  pushGradient(sliceSums: readonly SliceSum[], clock: BatchClock, requested: StepAction): Promise<StepAction>;
 }
 
-class QuasiNewtonUpdater extends ParameterUpdater<{ slice: number }, StepAction, StepAction> implements TrainerUpdater {
+class QuasiNewtonUpdater extends TrainerUpdater {
   readonly tables = LocalTables.none();
-  readonly own = new Map<string, Vector>();
   readonly #search?: Search;
-  #clock!: BatchClock;
 
   constructor(
     private readonly step: PassStep,
     private readonly settings: PassSettings,
-    public progress: SolverProgress,
-    private readonly tallies: readonly Tally[],
-    private readonly keep: Keep,
+    override progress: SolverProgress,
+    private readonly sliceSums: readonly SliceSum[],
+    private readonly vectors: SearchVectors,
   ) {
     super();
     if (settings.sharing.rank === 0)
-      this.#search = new Search(settings.options, (operations) => keep.operate(operations), progress.search);
+      this.#search = new Search(settings.options, (operations) => vectors.operate(operations), progress.search);
   }
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {
-    if (state) await this.keep.load(state);
+    if (state) await this.vectors.load(state);
     const [isConverged] = await broadcast(this.settings.sharing, [Number(this.progress.isConverged)]);
     this.progress = { ...this.progress, isConverged: isConverged > 0 };
   }
@@ -94,57 +97,49 @@ class QuasiNewtonUpdater extends ParameterUpdater<{ slice: number }, StepAction,
   override async startPass(): Promise<void> {
     await this.#search?.propose();
     await this.settings.sharing.sum([]);
-    await this.keep.fetch();
-    for (const tally of this.tallies) tally.cost = 0;
-  }
-
-  async startBatch(clock: BatchClock): Promise<void> {
-    this.#clock = clock;
+    await this.vectors.fetch();
+    for (const sliceSum of this.sliceSums) sliceSum.cost = 0;
   }
 
   /** The line search needs more digits of the cost than a sum on the device would keep. */
-  async update({ slice }: { slice: number }): Promise<void> {
-    const tally = this.tallies.find((own) => own.slice === slice)!;
-    await tally.accumulate[Math.sign(this.#clock.batch)].run();
-    tally.cost += await this.step.takeCost();
+  async update(slice: number): Promise<void> {
+    const sliceSum = this.sliceSums.find((own) => own.slice === slice)!;
+    await sliceSum.accumulate[Math.sign(this.clock.batch)].run();
+    sliceSum.cost += await this.step.takeCost();
   }
 
-  /** A pass cannot be taken up in the middle, so wishes are heard only at its end. */
-  async finishBatch(wish: StepAction): Promise<StepAction> {
-    return this.#clock.isLast ? this.keep.deliver(this.tallies, this.#clock, wish) : "CONTINUE";
+  /** A pass cannot be resumed in the middle, so a request to save or stop takes effect only at its end. */
+  async finishBatch(requested: StepAction): Promise<StepAction> {
+    return this.clock.isLast ? this.vectors.pushGradient(this.sliceSums, this.clock, requested) : "CONTINUE";
   }
 
   override async finishPass(): Promise<boolean> {
     const { sharing, rows } = this.settings;
     const search = this.#search;
-    const costs = this.tallies.map(({ cost }) => [cost / rows]);
+    const costs = this.sliceSums.map(({ cost }) => [cost / rows]);
     const [cost] = await sumOverSlices(sharing, costs, 1);
     const isFirst = search?.state.objectives.length === 0;
     const own = await search?.judge(cost);
     if (isFirst && !own!.isAccepted)
-      throw new DivergenceError("the cost of the first weights", this.#clock.step + 1, "scaling the inputs");
-    const verdict = [own?.objective, own?.isAccepted, own?.isConverged].map((value) => Number(value ?? 0));
-    const [objective, isAccepted, isConverged] = await broadcast(sharing, verdict);
+      throw new DivergenceError("the cost of the first weights", this.clock.step + 1, "scaling the inputs");
+    const outcome = [own?.objective, own?.isAccepted, own?.isConverged].map((value) => Number(value ?? 0));
+    const [objective, isAccepted, isConverged] = await broadcast(sharing, outcome);
     this.progress = { standing: { cost, objective }, isConverged: isConverged > 0, search: search?.state };
     return isAccepted > 0;
   }
 
   read(vector: string, span: Span): Promise<Float32Array> {
-    return this.keep.read(vector, span);
+    return this.vectors.read(vector, span);
   }
 
   /** The device may hold weights that were rejected. The next pass fetches its own. */
-  async apply(): Promise<void> {
+  override async apply(): Promise<void> {
     for (const piece of piecesOf({ offset: 0, size: this.step.layout.size }, PIECE_SIZE))
-      this.step.weights.write(piece.offset, await this.keep.read("weight", piece));
+      this.step.weights.write(piece.offset, await this.vectors.read("weight", piece));
   }
-
-  async restore(): Promise<void> {}
-
-  async check(): Promise<void> {}
 }
 
-class LocalHistory implements Keep {
+class LocalHistory implements SearchVectors {
   readonly #whole: Span;
   readonly #history: History;
   readonly #weights: BlockVector;
@@ -171,14 +166,14 @@ class LocalHistory implements Keep {
     this.#weights.write(0, this.#vector("trial"));
   }
 
-  async deliver(tallies: readonly Tally[], _clock: BatchClock, wish: StepAction): Promise<StepAction> {
+  async pushGradient(sliceSums: readonly SliceSum[], _clock: BatchClock, requested: StepAction): Promise<StepAction> {
     const sum = this.#vector("trialGradient");
-    for (const { slice, gradient } of tallies) {
+    for (const { slice, gradient } of sliceSums) {
       const values = await gradient.download(this.#whole);
       if (slice === 0) sum.set(values);
       else addInto(sum, values);
     }
-    return wish;
+    return requested;
   }
 
   #vector(name: string): Float32Array {
@@ -186,11 +181,11 @@ class LocalHistory implements Keep {
   }
 }
 
-class RemoteHistory implements Keep {
-  readonly #servers: Servers;
+class RemoteHistory implements SearchVectors {
+  readonly #servers: RemoteParameters;
 
   constructor(client: ParameterClient, { layout, weights }: Step, options: QuasiNewtonOptions) {
-    this.#servers = new Servers(client, layout, weights, { optimizer: stepRuleOf(options), wire: "f32" });
+    this.#servers = new RemoteParameters(client, layout, weights, { optimizer: stepRuleOf(options), wire: "f32" });
   }
 
   async load(state: AsyncIterable<StatePiece>): Promise<void> {
@@ -210,10 +205,14 @@ class RemoteHistory implements Keep {
     return this.#servers.pull();
   }
 
-  async deliver(tallies: readonly Tally[], { step, pass }: BatchClock, wish: StepAction): Promise<StepAction> {
-    for (const { slice, gradient } of tallies) await this.#servers.push(slice, gradient).finish();
-    const { intent } = await this.#servers.finishBatch({ pass, wish });
+  async pushGradient(
+    sliceSums: readonly SliceSum[],
+    { step, pass }: BatchClock,
+    requested: StepAction,
+  ): Promise<StepAction> {
+    for (const { slice, gradient } of sliceSums) await this.#servers.push(slice, gradient).finish();
+    const { action } = await this.#servers.finishBatch({ pass, requested });
     await this.#servers.pull({ omitsWeights: true }, step + 1);
-    return intent;
+    return action;
   }
 }

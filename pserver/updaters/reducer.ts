@@ -19,7 +19,7 @@ export class Reducer {
     private readonly slices: number,
   ) {
     this.#sums = new Float32Array(size);
-    this.#room = wire.room(size);
+    this.#room = wire.createBuffer(size);
   }
 
   /**

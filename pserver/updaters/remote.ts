@@ -2,41 +2,37 @@
 
 import { joinArrays } from "../../compute/index.js";
 import { type Clock, Mirror, type OptimizerOptions, type Span } from "../../optimizers/index.js";
-import type { SentClaimRequest, Task } from "../../proto/index.js";
 import { toBytes } from "../../rpc/index.js";
 import type { ParameterClient } from "../client/client.js";
+import { type GradientNorms, type Push, RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
-import { type Measures, type Push, Servers } from "../client/servers.js";
-import { gradientsOf } from "../table-gradients.js";
-import { ParameterUpdater } from "../updater.js";
-import type { StatePiece, Step, StepAction, TrainerUpdater, Vector } from "../updater.js";
+import { readTableGradients } from "../table-gradients.js";
+import { TrainerUpdater } from "../updater.js";
+import type { BatchClock, StatePiece, Step, StepAction, Vector } from "../updater.js";
 import type { WireType } from "../wire.js";
 
-const squaresIn = ({ ofBlocks, ofTables }: Measures): Buffer => toBytes(joinArrays([ofBlocks, ofTables]));
+const squaresIn = ({ blockSquares, tableSquares }: GradientNorms): Buffer =>
+  toBytes(joinArrays([blockSquares, tableSquares]));
 
-/** In step with the other trainers. */
-export class RemoteUpdater
-  extends ParameterUpdater<{ slice: number }, StepAction, StepAction>
-  implements TrainerUpdater
-{
+/** Takes each step together with the other trainers. */
+export class RemoteUpdater extends TrainerUpdater {
   readonly tables: RemoteTables;
-  own: ReadonlyMap<string, Vector>;
-  protected readonly servers: Servers;
-  protected clock!: Clock;
+
+  protected readonly servers: RemoteParameters;
   /** Whether this trainer's weights are the servers' own between batches. */
   protected isExact: boolean;
   readonly #gradients: Mirror;
   #push?: Push;
 
   constructor(
-    client: ParameterClient,
+    protected readonly client: ParameterClient,
     protected readonly step: Step,
     private readonly settings: { optimizer: OptimizerOptions; wire: WireType },
   ) {
     super();
-    this.servers = new Servers(client, step.layout, step.weights, settings);
+    this.servers = new RemoteParameters(client, step.layout, step.weights, settings);
     this.tables = this.servers.tables;
-    this.own = this.servers.wire.own;
+    for (const [name, vector] of this.servers.wire.rankState) this.rankState.set(name, vector);
     this.isExact = settings.wire === "f32";
     this.#gradients = new Mirror(step.gradients);
   }
@@ -47,42 +43,36 @@ export class RemoteUpdater
     this.setLossScale(await this.servers.pull());
   }
 
-  async startBatch(clock: Clock): Promise<void> {
-    this.clock = clock;
-  }
-
-  offer(slice: number, bucket: number): void {
+  override onBucketReady(slice: number, bucket: number): void {
     (this.#push ??= this.servers.push(slice, this.#gradients)).offer(bucket);
   }
 
-  async update({ slice }: { slice: number }): Promise<void> {
+  async update(slice: number): Promise<void> {
     const dense = this.#push ?? this.servers.push(slice, this.#gradients);
     this.#push = undefined;
-    await Promise.all([dense.finish(), gradientsOf(this.step, slice).then((rows) => this.servers.pushRows(rows))]);
+    await Promise.all([
+      dense.finish(),
+      readTableGradients(this.step, slice).then((rows) => this.servers.pushRows(rows)),
+    ]);
   }
 
-  async finishBatch(wish: StepAction): Promise<StepAction> {
-    const measures = await this.servers.finishBatch({ pass: this.clock.pass, wish });
+  async finishBatch(requested: StepAction): Promise<StepAction> {
+    const measures = await this.servers.finishBatch({ pass: this.clock.pass, requested });
     this.setLossScale(await this.servers.pull({ squares: squaresIn(measures) }, this.clock.step + 1));
-    return measures.intent;
+    return measures.action;
   }
 
   read(vector: string, span: Span): Promise<Float32Array> {
     return vector === "weight" && this.isExact ? this.step.weights.read(span) : this.servers.read(vector, span);
   }
 
-  async apply(): Promise<void> {
+  override async apply(): Promise<void> {
     if (this.settings.optimizer.average) await this.servers.copy("average", this.step.weights);
     else if (!this.isExact) await this.servers.copy("weight", this.step.weights);
   }
 
-  async restore(): Promise<void> {
+  override async restore(): Promise<void> {
     if (this.settings.optimizer.average || !this.isExact) await this.servers.pull();
-  }
-
-  /** The servers refuse an update as it is made, which fails `finishBatch`. */
-  check(): Promise<void> {
-    return Promise.resolve();
   }
 
   protected lossScale(): Promise<Float32Array> {
@@ -94,28 +84,42 @@ export class RemoteUpdater
   }
 }
 
-/** At its own pace, on the batches that it claims. Such a run cannot be repeated, so it saves no state of its own. */
-export class TaskUpdater extends RemoteUpdater {
-  override own = new Map<string, Vector>();
+/** What server 0 gives a trainer of an asynchronous job to do, after `step` steps and `done` batches of the pass. */
+export interface Task extends Clock {
+  readonly done: number;
+  /** A task has one of these three. Only trainer 0 gets the end of a round. */
+  readonly batch?: number;
+  readonly roundEnd?: { readonly action: StepAction; readonly cost: number; readonly discarded: number } | null;
+  readonly ending?: "NONE" | "FINISHED" | "STOPPED";
+}
+
+/** Between rounds, trainer 0 gives either the next `round` of batches, or how the job has ended. */
+interface Claim extends Pick<Task, "ending"> {
+  readonly requested?: StepAction;
+  readonly round?: { readonly pass: number; readonly batch: number; readonly end: number };
+}
+
+/** Takes steps at its own pace, on the batches that it claims. Such a run cannot be repeated, so it saves no `rankState`. */
+export class AsyncRemoteUpdater extends RemoteUpdater {
+  override readonly rankState = new Map<string, Vector>();
   protected override isExact = false;
-  /** That of the batch's rows, which must be set before `finishBatch`. */
+  /** The summed cost of the batch's rows, which must be set before `finishBatch`. */
   cost = 0;
 
-  claim(request: Omit<SentClaimRequest, "stamp">): Promise<Task> {
-    const { connections, stamp } = this.servers.client;
-    return connections[0].call("Claim", { ...request, stamp });
+  claim(request: Claim): Promise<Task> {
+    return this.client.connections[0].call("Claim", request);
   }
 
   override async start(state?: AsyncIterable<StatePiece>): Promise<void> {
     if (state) await super.start(state);
   }
 
-  override async startBatch(clock: Clock): Promise<void> {
+  override async startBatch(clock: BatchClock): Promise<void> {
     this.clock = clock;
     await this.servers.pull();
   }
 
-  /** Wishes go with claims. */
+  /** Requests to save or stop travel with `claim`. */
   override async finishBatch(): Promise<StepAction> {
     const measures = await this.servers.finishBatch({ pass: this.clock.pass, cost: this.cost });
     const squares = measures.isDiscarded ? undefined : squaresIn(measures);

@@ -21,7 +21,7 @@ test("a streamed run that stops in the middle of a pass resumes bit for bit", as
       overrides: [parseOverride("train.checkpointEvery=1")],
       out: { path: work.path("cut"), reuse: "refuse" },
     },
-    { signal: stop.signal, report: (event) => event.event === "checkpoint" && event.step === 13 && stop.abort() },
+    { signal: stop.signal, onEvent: (event) => event.event === "checkpoint" && event.step === 13 && stop.abort() },
   );
   // Training goes on while a checkpoint is written, but by no more than to the next.
   const { position } = await factsOf(work.path("cut"), "checkpoint");

@@ -25,22 +25,18 @@ function intercept() {
   const sent = new Map<string, any>();
   const holds = new Map<string, { count: number; reached: Deferred<void>; released: Deferred<void> }>();
   const note = async (name: string, request: any) => {
-    const key = `${name} ${request.stamp.step}`;
+    const key = `${name} ${request.header.step}`;
     if (!sent.has(key)) sent.set(key, methods[name].requestDeserialize(methods[name].requestSerialize(request)));
     const hold = holds.get(key);
     if (hold && ++hold.count === 2) hold.reached.resolve();
     await hold?.released.promise;
   };
-  const { call, stream } = Connection.prototype as any;
-  vi.spyOn(Connection.prototype, "call").mockImplementation(async function (this: unknown, name, request) {
-    await note(name, request);
-    return call.call(this, name, request);
-  });
-  vi.spyOn(Connection.prototype, "stream").mockImplementation(function (this: unknown, name, requests, receive) {
+  const { stream } = Connection.prototype as any;
+  vi.spyOn(Connection.prototype, "stream").mockImplementation(function (this: unknown, name, requests, ...rest) {
     async function* noted() {
       for await (const request of requests) yield (await note(name, request), request);
     }
-    return stream.call(this, name, noted(), receive);
+    return stream.call(this, name, noted(), ...rest);
   });
   onTestFinished(() => void vi.restoreAllMocks());
   const holdAt = (name: string, step: number) => {
@@ -60,8 +56,8 @@ function faultsOf(sent: Map<string, any>): [name: string, request: object][] {
     Start: [{}, { lossScale: [1] }, { lossScale: [NaN, 0] }, { lossScale: [0, 0] }],
     Read: [read, { size: 0 }, { size: HUGE }, { offset: 2 ** 63 }, { offset: 4 * BLOCK }, { vector: LONG }],
     Push: [push, { slice: 2 }, { slice: HUGE }, { offset: 1 }, { offset: 2 ** 63 }, { values: zeros(4) }],
-    FinishBatch: [{}, { wish: 77 }, { pass: 2 ** 63 }],
-    Pull: [{}, { verdict: [1] }, { verdict: Array(1000).fill(1) }, { lossScale: [1, 0, 0] }],
+    FinishBatch: [{}, { requested: 77 }, { pass: 2 ** 63 }],
+    Pull: [{}, { clipAndSkip: [1] }, { clipAndSkip: Array(1000).fill(1) }, { lossScale: [1, 0, 0] }],
     PullRows: [
       sent.get("PullRows 0"),
       { store: "../../model.safetensors" },
@@ -84,20 +80,26 @@ function faultsOf(sent: Map<string, any>): [name: string, request: object][] {
     WriteRows: [{ store: TABLE }, {}, { entries: { keys: zeros(8), scores: zeros(8) }, values: zeros(32) }],
     ListRows: [{ store: TABLE }, { page: HUGE }, { store: LONG }],
     CountRows: [{}, { store: "/" }],
-    Operate: [{}, {}, { operations: Array(100).fill({}) }],
-    Sum: [{}, { turn: 2 ** 40 }, { turn: 1e6, terms: [1] }, { terms: Array(2 ** 17 + 1).fill(0) }],
-    Hand: [{ taker: 1 }, { taker: 0 }, { taker: HUGE }, { values: zeros(5) }, { values: zeros(2 ** 20 + 4) }],
-    Take: [{}, { giver: 0 }, { giver: HUGE }],
+    RunVectorOps: [{}, {}, { operations: Array(100).fill({}) }],
+    AllReduce: [{}, { sequence: 2 ** 40 }, { sequence: 1e6, terms: [1] }, { terms: Array(2 ** 17 + 1).fill(0) }],
+    Send: [
+      { destination: 1 },
+      { destination: 0 },
+      { destination: HUGE },
+      { values: zeros(5) },
+      { values: zeros(2 ** 20 + 4) },
+    ],
+    Recv: [{}, { source: 0 }, { source: HUGE }],
     Claim: [{}, {}, { ending: 9 }, { round: { end: 2 ** 63 } }],
   };
-  const stamp = { ...push.stamp, trainer: 0, step: STEP };
+  const header = { ...push.header, trainer: 0, step: STEP };
   const stamps = [null, { job: "theirs" }, { trainer: 2 }, { trainer: HUGE }, { generation: 1 }]
     .concat([STEP - 1, STEP + 2, 2 ** 63].map((step) => ({ step })) as never)
-    .map((change) => change && { ...stamp, ...change });
+    .map((change) => change && { ...header, ...change });
   return Object.entries(faults).flatMap(([name, [sound, ...wrong]]) =>
     [
-      ...wrong.map((change) => ({ ...sound, stamp, ...change })),
-      ...stamps.map((other) => ({ ...sound, ...sent.get(`${name} 0`), stamp: other })),
+      ...wrong.map((change) => ({ ...sound, header, ...change })),
+      ...stamps.map((other) => ({ ...sound, ...sent.get(`${name} 0`), header: other })),
     ].map((request): [string, object] => [name, request]),
   );
 }
@@ -107,25 +109,25 @@ function faultsOf(sent: Map<string, any>): [name: string, request: object][] {
  * next call with a flipped bit in its values would be no less sound, and so is not among them.
  */
 function seedsOf(sent: Map<string, any>): [name: string, bytes: Buffer][] {
-  const [now, old] = [STEP, 0].map((step) => sent.get(`Push ${step}`).stamp);
+  const [now, old] = [STEP, 0].map((step) => sent.get(`Push ${step}`).header);
   const plan = { parameters: [{ name: "w", shape: [4] }], optimizer: '{"type":"sgd"}', slices: 1 };
   const seeds = {
     ...Object.fromEntries(
       ["Push", "PushRows", "PullRows", "FinishBatch", "Pull"].map((name) => [name, sent.get(`${name} ${STEP}`)]),
     ),
-    Write: { ...sent.get("Write 0"), stamp: now, values: zeros(64) },
-    Start: { stamp: now, lossScale: [2, 0] },
-    Read: { stamp: now, vector: "weight", offset: 5, size: 100 },
-    WriteRows: { stamp: now, store: TABLE, entries: { keys: zeros(8), scores: zeros(8) }, values: zeros(32) },
-    ListRows: { stamp: now, store: TABLE, page: 0 },
-    CountRows: { stamp: now, store: TABLE },
-    Operate: { stamp: now, operations: [{ kind: "DOT", vectors: ["weight", "weight"] }] },
-    Claim: { stamp: now, round: { end: 3 } },
-    Sum: { stamp: old, terms: [1, 2] },
-    Hand: { stamp: old, taker: 1, values: zeros(16) },
-    Take: { stamp: old, giver: 1 },
-    Attend: { join: { job: now.job, trainers: 2, shards: 1, timeoutSeconds: 50, plan } },
-    Muster: { job: "theirs", slot: 1, trainers: 2, leaseSeconds: 10, isRecovering: true },
+    Write: { ...sent.get("Write 0"), header: now, values: zeros(64) },
+    Start: { header: now, lossScale: [2, 0] },
+    Read: { header: now, vector: "weight", offset: 5, size: 100 },
+    WriteRows: { header: now, store: TABLE, entries: { keys: zeros(8), scores: zeros(8) }, values: zeros(32) },
+    ListRows: { header: now, store: TABLE, page: 0 },
+    CountRows: { header: now, store: TABLE },
+    RunVectorOps: { header: now, operations: [{ kind: "DOT", vectors: ["weight", "weight"] }] },
+    Claim: { header: now, round: { end: 3 } },
+    AllReduce: { header: old, terms: [1, 2] },
+    Send: { header: old, destination: 1, values: zeros(16) },
+    Recv: { header: old, source: 1 },
+    Connect: { join: { job: now.job, trainers: 2, shards: 1, timeoutSeconds: 50, plan } },
+    AssignRank: { job: "theirs", slot: 1, trainers: 2, leaseSeconds: 10, isRecovering: true },
   };
   return Object.entries(seeds).map(([name, request]) => [name, methods[name].requestSerialize(request)]);
 }
@@ -163,11 +165,11 @@ test(
     );
     const send = rawCaller(address);
     const ask = async (name: string, request: object) => {
-      const stamp = { ...sent.get("Push 0").stamp, step: STEP };
+      const header = { ...sent.get("Push 0").header, step: STEP };
       const { code, details, replies } = await send(
         "bulk",
         name,
-        methods[name].requestSerialize({ stamp, ...request }),
+        methods[name].requestSerialize({ header, ...request }),
       );
       expect(code, details).toBe(OK);
       return methods[name].responseDeserialize(replies[0]);
@@ -187,8 +189,8 @@ test(
         expect(code, `${way} ${name} ${JSON.stringify(request).slice(0, 300)}: ${details}`).toBe(REFUSED);
       }
       const tooLong = { "grpc-js": "Error deserializing request", bulk: "request: expected 0 to" }[way];
-      for (const name of ["Push", "Sum", "Operate"]) {
-        const bytes = methods.Hand.requestSerialize({ values: zeros(2 ** 21) });
+      for (const name of ["Push", "AllReduce", "RunVectorOps"]) {
+        const bytes = methods.Send.requestSerialize({ values: zeros(2 ** 21) });
         expect((await send(way, name, bytes)).details).toContain(tooLong);
       }
       expect((await send(way, "Pull", zeros(2 ** 24 + 1))).code, "RESOURCE_EXHAUSTED").toBe(8);
@@ -202,7 +204,7 @@ test(
       { squares: zeros(4) },
       { squares: zeros(3) },
       { squares: toBytes(new Float32Array(2 ** 20)) },
-      { stamp: { ...update.stamp, step: STEP + 2 } },
+      { header: { ...update.header, step: STEP + 2 } },
     ])
       expect((await send("bulk", "Pull", methods.Pull.requestSerialize({ ...update, ...change }))).code).toBe(REFUSED);
 
@@ -212,8 +214,8 @@ test(
         ways.map(async (way) => {
           const bytes = mutated(sound, random);
           const { code, details } = await send(way, name, bytes);
-          // Taken, refused, not decoded, not a bulk call, or sent to muster: neither left waiting, nor the job's failure.
-          const allowed = [OK, REFUSED, 13, 12, ...(name === "Attend" ? [15] : [])];
+          // Taken, refused, not decoded, not a bulk call, or sent to ask for a rank: neither left waiting, nor the job's failure.
+          const allowed = [OK, REFUSED, 13, 12, ...(name === "Connect" ? [15] : [])];
           expect(allowed, `${way} ${name} ${bytes.subarray(0, 200).toString("hex")}: ${details}`).toContain(code);
           codes.add(code);
         }),

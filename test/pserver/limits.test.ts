@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { openDevice } from "../../dist/compute/index.js";
 import { services } from "../../dist/proto/index.js";
-import { holdingsOf } from "../../dist/pserver/server/shard-updater.js";
+import { allocateShard } from "../../dist/pserver/server/shard-state.js";
 import { TableGradients } from "../../dist/pserver/table-gradients.js";
 import { connect } from "../../dist/rpc/index.js";
 import { describeWithWebGpu } from "../support/programs.js";
@@ -38,7 +38,7 @@ const faults: [changes: object, reason: string][] = [
   [planned({ recovery: { restarts: 1 } }), "the recovery's timeout"],
   [planned({ parameters: Array(40_000).fill({}) }), "the parameters: expected 0 to 32768"],
   [planned({ parameters: [{ name: "x".repeat(2000) }] }), "the length of parameters.0.name"],
-  [planned({ parameters: [{ name: "w", treatment: json({ prune: 2 }) }] }), "parameters.0.treatment.prune"],
+  [planned({ parameters: [{ name: "w", options: json({ prune: 2 }) }] }), "parameters.0.options.prune"],
   [planned({ parameters: Array(3).fill({ name: "w", shape: [2 ** 31] }) }), "the dense weights"],
   [shaped(0), "the size of w"],
   [shaped(2 ** 20, 2 ** 20), "the size of w"],
@@ -68,7 +68,7 @@ const faults: [changes: object, reason: string][] = [
 test("a server refuses each faulty request to join with its cause, and then takes a sound one", async () => {
   const { address } = await serveHere();
   const send = rawCaller(address);
-  const attend = (presence: object) => send("grpc-js", "Attend", methods.Attend.requestSerialize(presence));
+  const attend = (presence: object) => send("grpc-js", "Connect", methods.Connect.requestSerialize(presence));
   for (const [changes, reason] of faults)
     expect(await attend({ join: { ...join, ...changes } })).toMatchObject({
       code: REFUSED,
@@ -97,7 +97,7 @@ async function codeFor(kind: "cpu" | "webgpu", name: string): Promise<string> {
           return new Module(bytes);
         } as any)
       : vi.spyOn(device.device, "createShaderModule");
-  const { optimizer, tables, layout } = await holdingsOf(device, {
+  const { optimizer, tables, layout } = await allocateShard(device, {
     ...join,
     shard: 0,
     plan: {

@@ -44,11 +44,11 @@ async function dial() {
     done,
     join,
     call: (method: string, request: object) => replyTo<any>((reply) => client[method](request, reply)),
-    push: (stamp: object, slice: number, value: number) =>
-      replyTo((reply) => client.push(reply).end({ stamp, slice, ...filled(value) })),
+    push: (header: object, slice: number, value: number) =>
+      replyTo((reply) => client.push(reply).end({ header, slice, ...filled(value) })),
     /** The distinct values of the weights. */
-    async pull(stamp: object, squares?: Buffer) {
-      const replies: any[] = await client.pull({ stamp, squares }).toArray();
+    async pull(header: object, squares?: Buffer) {
+      const replies: any[] = await client.pull({ header, squares }).toArray();
       return [...new Set(replies.flatMap(({ values }) => [...toFloats(Buffer.from(values))]))];
     },
   };
@@ -61,12 +61,12 @@ async function startJob() {
   const server = await dial();
   const members = [0, 1].map((trainer) => server.join({ trainer }));
   await Promise.all(members.map((member) => member.admission()));
-  await server.call("write", { stamp: at(0), vector: "weight", ...filled(100) });
-  await server.call("start", { stamp: at(0), lossScale: [1, 0] });
+  await server.call("write", { header: at(0), vector: "weight", ...filled(100) });
+  await server.call("start", { header: at(0), lossScale: [1, 0] });
   return {
     ...server,
     async finishBatch(step: number): Promise<Buffer> {
-      const replies = await Promise.all([0, 1].map((rank) => server.call("finishBatch", { stamp: at(step, rank) })));
+      const replies = await Promise.all([0, 1].map((rank) => server.call("finishBatch", { header: at(step, rank) })));
       return replies[0].squares;
     },
     async end() {
@@ -92,7 +92,7 @@ describe("in a running job", () => {
     ["a rank that the job lacks", at(1, 2), "the call is from another job"],
     ["an earlier step", at(0), "the call is for step 1, but the job is at step 2"],
     ["a later step", at(2), "the call is for step 3, but the job is at step 2"],
-  ])("a call from %s is refused, and changes nothing", async (_, stamp, details) => {
+  ])("a call from %s is refused, and changes nothing", async (_, header, details) => {
     const job = await startJob();
     const step = async (number: number) => {
       for (const slice of [0, 1]) await job.push(at(number, slice), slice, 1);
@@ -100,13 +100,13 @@ describe("in a running job", () => {
     };
     expect(await step(0)).toEqual([98]);
     for (const call of [
-      () => job.push(stamp, 0, 50),
-      () => job.call("write", { stamp, vector: "weight", ...filled(0) }),
-      () => job.call("start", { stamp, lossScale: [2, 0] }),
-      () => job.call("read", { stamp, vector: "weight", size: 1 }),
-      () => job.call("finishBatch", { stamp, wish: "STOP" }),
-      () => job.call("sum", { stamp, terms: [1] }),
-      () => job.pull(stamp, toBytes(Float32Array.of(1))),
+      () => job.push(header, 0, 50),
+      () => job.call("write", { header, vector: "weight", ...filled(0) }),
+      () => job.call("start", { header, lossScale: [2, 0] }),
+      () => job.call("read", { header, vector: "weight", size: 1 }),
+      () => job.call("finishBatch", { header, requested: "STOP" }),
+      () => job.call("sum", { header, terms: [1] }),
+      () => job.pull(header, toBytes(Float32Array.of(1))),
     ]) {
       await expect(call()).rejects.toMatchObject({ code: REFUSED, details });
     }
@@ -122,14 +122,14 @@ describe("in a running job", () => {
         details: expect.stringContaining(reason),
       });
     await job.push(at(0), 0, 1);
-    const [sum, batch] = [job.call("sum", { stamp: at(0), terms: [1] }), job.call("finishBatch", { stamp: at(0) })];
+    const [sum, batch] = [job.call("sum", { header: at(0), terms: [1] }), job.call("finishBatch", { header: at(0) })];
     await job.pull(at(0));
-    await refuses("sum", { stamp: at(0, 1), terms: [1, 2] }, "expected 1 terms, found 2");
-    await refuses("sum", { stamp: at(0, 1), terms: [1], turn: 1 }, "yet to come");
-    await refuses("finishBatch", { stamp: at(0, 1) }, "a slice's gradient missing");
-    await job.call("sum", { stamp: at(0, 1), terms: [2] });
+    await refuses("sum", { header: at(0, 1), terms: [1, 2] }, "expected 1 terms, found 2");
+    await refuses("sum", { header: at(0, 1), terms: [1], sequence: 1 }, "yet to come");
+    await refuses("finishBatch", { header: at(0, 1) }, "a slice's gradient missing");
+    await job.call("sum", { header: at(0, 1), terms: [2] });
     await job.push(at(0, 1), 1, 1);
-    await job.call("finishBatch", { stamp: at(0, 1) });
+    await job.call("finishBatch", { header: at(0, 1) });
     expect([(await sum).totals, await job.pull(at(1), (await batch).squares)]).toEqual([[3], [98]]);
     await job.end();
   });
@@ -180,22 +180,22 @@ test("a call about rows that do not fit a table is refused, and a repeated push 
   const server = await dial();
   const tables = [JSON.stringify({ name: "table", size: 1, rows: 4 })];
   await server.join({ trainers: 1, plan: { ...plan, parameters: [], slices: 1, tables } }).admission();
-  await server.call("start", { stamp: at(0), lossScale: [1, 0] });
+  await server.call("start", { header: at(0), lossScale: [1, 0] });
   const keysOf = (...ids: bigint[]) => toBytes(BigUint64Array.from(ids));
   const push = {
-    stamp: at(0),
+    header: at(0),
     table: "table",
     keys: keysOf(3n),
     counts: toBytes(Uint32Array.of(1)),
     values: toBytes(Float32Array.of(5)),
   };
-  const pull = { stamp: at(0), store: "table", keys: keysOf(3n, 0n) };
+  const pull = { header: at(0), store: "table", keys: keysOf(3n, 0n) };
 
   for (const [method, request, reason] of [
     ["pushRows", { ...push, table: "other" }, 'a table "other"'],
     ["pushRows", { ...push, keys: keysOf(4n) }, "not in this shard"],
     ["pushRows", { ...push, values: Buffer.alloc(8) }, "needs a count above 0 and 1 values"],
-    ["pushRows", { ...push, stamp: at(1) }, "the job is at step 1"],
+    ["pushRows", { ...push, header: at(1) }, "the job is at step 1"],
     ["pullRows", { ...pull, keys: keysOf(2n ** 32n) }, "not in this shard"],
     ["pullRows", { ...pull, keys: Buffer.alloc(1 << 20) }, "expected at most"],
     ["pullRows", { ...pull, vector: "mean" }, 'has no "mean"'],
@@ -208,8 +208,8 @@ test("a call about rows that do not fit a table is refused, and a repeated push 
     });
 
   await Promise.all([server.call("pushRows", push), server.call("pushRows", push)]);
-  const { tableSquares } = await server.call("finishBatch", { stamp: at(0) });
+  const { tableSquares } = await server.call("finishBatch", { header: at(0) });
   expect(tableSquares.filter(Boolean)).toEqual([25]);
   await server.pull(at(1), toBytes(Float32Array.of(25)));
-  expect([...toFloats((await server.call("pullRows", { ...pull, stamp: at(1) })).values)]).toEqual([-5, 0]);
+  expect([...toFloats((await server.call("pullRows", { ...pull, header: at(1) })).values)]).toEqual([-5, 0]);
 });

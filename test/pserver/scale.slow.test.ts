@@ -82,25 +82,29 @@ test("trainers that push long before their turn are held back, and not in the se
   const { servers, connect } = await startServers(work, 1);
   vi.unstubAllEnvs();
   const parameters = [{ name: "weight", shape: [PIECES * PIECE_SIZE] }];
-  const plan = { parameters, optimizer: JSON.stringify({ type: "sgd", learningRate: 1 }), slices: TRAINERS };
+  const plan = { parameters, optimizer: { type: "sgd", learningRate: 1 }, tables: [], slices: TRAINERS };
   const common = { servers: [parseAddress(connect)!], job: "ours", trainers: TRAINERS, threads: 0, timeoutSeconds: 50 };
   const values = toBytes(new Float32Array(PIECE_SIZE).fill(1));
   let sent = 0;
 
-  const train = (trainer: number) =>
-    ParameterClient.attend({ ...common, trainer, plan }, async ({ connections: [server], stamp }) => {
-      if (trainer === 0) {
-        await server.call("Start", { stamp, lossScale: [1, 0] });
-        for (let before = -1; before < sent; await sleep(1000)) before = sent;
-      }
-      function* pieces() {
-        for (let i = 0; i < PIECES; i++, sent++) yield { stamp, slice: trainer, offset: i * PIECE_SIZE, values };
-      }
-      await server.stream("Push", pieces());
-      const [{ squares }, next] = [await server.call("FinishBatch", { stamp }), { ...stamp, step: 1 }];
-      await server.stream("Pull", [{ stamp: next, squares, omitsWeights: true }]);
-      return toFloats((await server.call("Read", { stamp: next, vector: "weight", size: 1 })).values)[0];
-    });
+  async function train(trainer: number) {
+    const client = await ParameterClient.connect({ ...common, rank: trainer, plan });
+    const [server] = client.connections;
+    const { header } = server;
+    if (trainer === 0) {
+      await server.call("Start", { header, lossScale: [1, 0] });
+      for (let before = -1; before < sent; await sleep(1000)) before = sent;
+    }
+    function* pieces() {
+      for (let i = 0; i < PIECES; i++, sent++) yield { header, slice: trainer, offset: i * PIECE_SIZE, values };
+    }
+    await server.stream("Push", pieces());
+    const [{ squares }, next] = [await server.call("FinishBatch", { header }), { ...header, step: 1 }];
+    await server.stream("Pull", [{ header: next, squares, omitsWeights: true }]);
+    const read = await server.call("Read", { header: next, vector: "weight", size: 1 });
+    await client.leave();
+    return toFloats(read.values)[0];
+  }
   expect(await Promise.all(range(TRAINERS).map(train))).toEqual(Array(TRAINERS).fill(-TRAINERS));
   await servers[0].succeeds();
   const { peak } = JSON.parse(readFileSync(work.path(String((await servers[0].event("listening")).pid)), "utf8"));

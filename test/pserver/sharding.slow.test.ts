@@ -41,15 +41,15 @@ test.for([0, 1])("the weights are the same when trainer %i pushes last at every 
   const others = { pushed: 0, done: new Deferred<void>(), overtakings: 0 };
   const spy = vi.spyOn(RemoteUpdater.prototype, "update");
   // Otherwise a gradient would leave before `update`.
-  vi.spyOn(RemoteUpdater.prototype, "offer").mockImplementation(() => {});
+  vi.spyOn(RemoteUpdater.prototype, "onBucketReady").mockImplementation(() => {});
   context.onTestFinished(() => void vi.restoreAllMocks());
-  spy.mockImplementation(async function (this: RemoteUpdater, gradient) {
-    if (gradient.slice === late) {
+  spy.mockImplementation(async function (this: RemoteUpdater, slice) {
+    if (slice === late) {
       await others.done.promise;
       Object.assign(others, { pushed: 0, done: new Deferred(), overtakings: others.overtakings + 1 });
     }
-    await update.call(this, gradient);
-    if (gradient.slice !== late && ++others.pushed === 2) others.done.resolve();
+    await update.call(this, slice);
+    if (slice !== late && ++others.pushed === 2) others.done.resolve();
   });
 
   const { address } = await serveHere();

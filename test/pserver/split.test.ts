@@ -1,7 +1,7 @@
 // `data.split: files`: each trainer holds its own files, however uneven they are.
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { splitPlan } from "../../dist/data/batches.js";
+import { splitPlan } from "../../dist/trainer/pass-plan.js";
 import { Workspace } from "../support/cli.js";
 import { distance, heartFiles, LINEAR_JOB, metricsOf, trainHere } from "../support/runs.js";
 

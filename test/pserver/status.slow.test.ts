@@ -7,7 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Connection } from "../../dist/pserver/client/connection.js";
-import { askStatus } from "../../dist/pserver/index.js";
+import { fetchStatus } from "../../dist/pserver/index.js";
 import { Deferred } from "../../dist/util/index.js";
 import { parseAddress } from "../../dist/rpc/index.js";
 import { type Event, Workspace } from "../support/cli.js";
@@ -30,14 +30,14 @@ async function eventsOf(target: string): Promise<Event[]> {
 }
 
 const until = (address: string, expected: object) =>
-  expect.poll(() => askStatus(parseAddress(address)!), { timeout: 40_000 }).toMatchObject(expected);
+  expect.poll(() => fetchStatus(parseAddress(address)!), { timeout: 40_000 }).toMatchObject(expected);
 
 /** Two trainers in this process, of which the second takes 100 ms more for a batch, and stops after `steps` until it is let go. */
 function trainUnevenly(address: string, out: string, set: string[], steps: number) {
   const [held, released, { call }] = [new Deferred<void>(), new Deferred<void>(), Connection.prototype as any];
   let batches = 0;
-  vi.spyOn(Connection.prototype, "call").mockImplementation(async function (this: unknown, name, request: any) {
-    if (name === "FinishBatch" && request.stamp.trainer === 1)
+  vi.spyOn(Connection.prototype, "call").mockImplementation(async function (this: Connection, name, request) {
+    if (name === "FinishBatch" && this.header.trainer === 1)
       await (batches++ === steps ? (held.resolve(), released.promise) : sleep(100));
     return call.call(this, name, request);
   });
@@ -112,7 +112,7 @@ test("in an asynchronous job the slowest is the one with the fewest steps", asyn
   const { address } = await listening();
   const job = trainUnevenly(address, "async", ["cluster.mode=async"], 2);
   await job.held;
-  const stepsBehind = async () => (await askStatus(parseAddress(address)!)).slowest?.stepsBehind ?? 0;
+  const stepsBehind = async () => (await fetchStatus(parseAddress(address)!)).slowest?.stepsBehind ?? 0;
   await expect.poll(stepsBehind, { timeout: 40_000 }).toBeGreaterThan(5);
   const [{ step, trainers, slowest }] = await eventsOf(address);
   expect(trainers[0].steps + trainers[1].steps).toBe(step);

@@ -16,7 +16,7 @@ test("a trainer that would time a job is refused by one that trains it", async (
   const train = (rank: number) => trainHere(work, "trained", { job: "linear.yaml", set, join: place(rank) });
   const chief = train(0);
   const request = { jobFile: work.path("linear.yaml"), overrides: set.map(parseOverride), join: place(1) };
-  await expect(runJob({ ...request, device: "cpu", threads: 1 }, { report() {} })).rejects.toThrow("or command");
+  await expect(runJob({ ...request, device: "cpu", threads: 1 }, { onEvent() {} })).rejects.toThrow("or command");
   const [events] = await Promise.all([chief, train(1), server.done]);
   expect(events.at(-1)).toMatchObject({ event: "done", step: 20 });
 });

@@ -27,7 +27,7 @@ export async function serveHere({ device = "cpu" as "cpu" | "webgpu", timeoutSec
     timeoutSeconds,
     launched: isLaunched ? { recoveries: 0 } : undefined,
   });
-  onTestFinished(() => server.retire());
+  onTestFinished(() => server.stopIfIdle());
   server.done.catch(() => {});
   return server;
 }

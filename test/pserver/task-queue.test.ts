@@ -2,16 +2,16 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { range } from "../../dist/compute/index.js";
-import { Dispatcher } from "../../dist/pserver/server/task-queue.js";
+import { TaskQueue } from "../../dist/pserver/server/task-queue.js";
 
 /** `paces` are the ticks that each trainer takes for a batch. Returns the accepted gradients, and the round's ticks. */
-async function simulate(paces: number[], batches: number, lag: { most: number; waits: boolean }) {
-  const dispatcher = new Dispatcher(lag, 0, (work) => work);
+async function simulate(paces: number[], batches: number, lag: { max: number; waits: boolean }) {
+  const dispatcher = new TaskQueue(lag, 0, (work) => work);
   const accepted: { batch: number; lag: number }[] = [];
   const busy = new Map<number, { task: any; until: number }>();
   let [now, isOver] = [0, false];
   const claim = (trainer: number, round: any = null) =>
-    void dispatcher.claim(trainer, { wish: "CONTINUE", ending: "NONE", round } as never).then((task) => {
+    void dispatcher.claim(trainer, { requested: "CONTINUE", ending: "NONE", round } as never).then((task) => {
       if (task.roundEnd) isOver = true;
       else busy.set(trainer, { task, until: now + paces[trainer] });
     });
@@ -27,16 +27,16 @@ async function simulate(paces: number[], batches: number, lag: { most: number; w
 
 test("every batch is applied once, and no gradient lags past the bound", async () => {
   const paces = fc.array(fc.integer({ min: 1, max: 30 }), { minLength: 1, maxLength: 6 });
-  const lags = fc.record({ most: fc.nat(8), waits: fc.boolean() });
+  const lags = fc.record({ max: fc.nat(8), waits: fc.boolean() });
   const property = fc.asyncProperty(paces, fc.integer({ min: 1, max: 40 }), lags, async (pace, batches, lag) => {
     const { accepted } = await simulate(pace, batches, lag);
     expect(accepted.map(({ batch }) => batch).sort((a, b) => a - b)).toEqual(range(batches));
-    expect(Math.max(...accepted.map((gradient) => gradient.lag))).toBeLessThanOrEqual(lag.most);
+    expect(Math.max(...accepted.map((gradient) => gradient.lag))).toBeLessThanOrEqual(lag.max);
   });
   await fc.assert(property, { seed: 1, numRuns: 200 });
 });
 
 test("a slow trainer holds nobody up, unless the others are to wait for it", async () => {
-  expect((await simulate([1, 1, 10], 60, { most: 4, waits: false })).ticks).toBeLessThanOrEqual(31);
-  expect((await simulate([1, 1, 10], 60, { most: 4, waits: true })).ticks).toBeGreaterThan(90);
+  expect((await simulate([1, 1, 10], 60, { max: 4, waits: false })).ticks).toBeLessThanOrEqual(31);
+  expect((await simulate([1, 1, 10], 60, { max: 4, waits: true })).ticks).toBeGreaterThan(90);
 });

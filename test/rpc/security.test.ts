@@ -17,10 +17,16 @@ const UNAUTHENTICATED = 16;
 async function serve(openingSeconds?: number) {
   const begun: unknown[] = [];
   const echo = replying(async ({ terms }: any) => ({ totals: terms }));
-  const Sum = (call: any) => (begun.push(call), echo(call));
+  const AllReduce = (call: any) => (begun.push(call), echo(call));
   const Meet = (call: any) => call.write({ missing: [7] }, () => call.end());
   const options = { openingSeconds, open: [{ service: Rendezvous, control: { Meet } }] };
-  const listener = await listen({ host: "127.0.0.1", port: 0, credentials }, ParameterServer, {}, { Sum }, options);
+  const listener = await listen(
+    { host: "127.0.0.1", port: 0, credentials },
+    ParameterServer,
+    {},
+    { AllReduce },
+    options,
+  );
   onTestFinished(() => listener.close());
   return { address: listener.address, begun };
 }
@@ -37,7 +43,7 @@ test("a stock client needs only TLS and a bearer token", async () => {
     new Promise((done) => {
       const metadata = new Metadata();
       if (authorization) metadata.set("authorization", authorization);
-      client.sum({ terms: [3] }, metadata, (error: any, reply: any) => done(error?.code ?? reply.totals));
+      client.allReduce({ terms: [3] }, metadata, (error: any, reply: any) => done(error?.code ?? reply.totals));
     });
   for (const wrong of [undefined, token, `Basic ${token}`, `Bearer ${token}x`, `Bearer ${token.slice(0, -1)}`])
     expect(await sum(wrong)).toBe(UNAUTHENTICATED);
@@ -60,7 +66,7 @@ describe.for([Http2Carrier, ThreadCarrier])("carrier %#", (Kind) => {
   async function sum(address: any) {
     let totals;
     await complete(
-      open(carrier(), address, ParameterServer.Sum),
+      open(carrier(), address, ParameterServer.AllReduce),
       30,
       [{ terms: [3] }],
       (reply) => (totals = reply.totals),
@@ -91,7 +97,7 @@ describe.for([Http2Carrier, ThreadCarrier])("carrier %#", (Kind) => {
     for (const [given, cause] of strangers)
       await expect(sum({ host, port, credentials: given })).rejects.toMatchObject(refusal(cause));
     await sum({ host, port, credentials });
-    expect(paths).toEqual([ParameterServer.Sum.path]);
+    expect(paths).toEqual([ParameterServer.AllReduce.path]);
 
     const plain = await carrier().listen({ host }, () => {});
     await expect(sum({ host, port: plain, credentials })).rejects.toMatchObject(refusal("it does not use TLS"));

@@ -75,7 +75,7 @@ export async function trainHere(workspace: Workspace, out: string, options: Opti
       join,
       isSupervised: options.isSupervised,
     },
-    { report: (event) => (events.push(event), watch?.(event)), signal },
+    { onEvent: (event) => (events.push(event), watch?.(event)), signal },
   );
   return events;
 }

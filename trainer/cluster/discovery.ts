@@ -2,23 +2,20 @@
 
 import { UsageError } from "../../files/index.js";
 import { type Job, needsAllTrainers, serverCount } from "../../job/index.js";
+import { modes } from "../../pserver/index.js";
 import type { FailureSignal } from "../../util/index.js";
-import type { Place, RunRequest } from "../preparation.js";
+import type { ClusterAddresses, RunRequest } from "../request.js";
 
-export interface Directory {
-  /** Who keeps `find` from resolving. */
+export interface Discovery {
+  /** What keeps `find` from resolving. */
   readonly missing: string;
-  /** Nothing for a trainer that is alone. If the place ceases to hold before `settle`, `failure` is set to a `PeerLostError`. */
-  find(failure: FailureSignal): Promise<Place | undefined>;
-  /** Says that training has begun. From then on the processes' own pings find a loss. */
-  settle(): void;
-  /** Says that the job is over. */
-  finish(): Promise<void>;
+  /** If the addresses change before training starts, `failure` is set to a `PeerLostError`. */
+  find(failure: FailureSignal): Promise<ClusterAddresses>;
+  /** From here on, the processes' own heartbeats detect a loss. */
+  onTrainingStarted(): void;
+  announceFinished(): Promise<void>;
   close(): Promise<void>;
 }
-
-/** The job has ended while this trainer stood by. */
-export class Redundant extends Error {}
 
 /** Trainers past those that the job starts with may join it, if there is a slice for each and their number may change. */
 function slotCount(job: Job): number {
@@ -26,19 +23,17 @@ function slotCount(job: Job): number {
   return restarts > 0 && (minTrainers !== undefined || !needsAllTrainers(job)) ? Math.max(trainers, slices) : trainers;
 }
 
-export async function directoryOf({ join, etcd }: RunRequest, job: Job): Promise<Directory> {
+export async function createDiscovery({ join, etcd }: RunRequest, job: Job): Promise<Discovery> {
   const { cluster } = job;
-  const rendezvous = join?.rendezvous ?? etcd?.rendezvous;
-  if ((join ?? etcd) && (cluster.mode === "allReduce") !== (rendezvous !== undefined))
+  const { connectsPeers = false } = modes[cluster.mode];
+  if (connectsPeers !== ((join ?? etcd)!.rendezvous !== undefined))
     throw new UsageError(
       "a trainer with a --rank needs --rendezvous if cluster.mode is allReduce, and otherwise --connect alone",
     );
-  if (etcd) {
-    const { EtcdDirectory } = await import("./etcd/directory.js");
-    const servers = Math.max(serverCount(cluster), Number(cluster.mode !== "allReduce"));
-    return new EtcdDirectory(etcd, { slots: servers > 0 ? slotCount(job) : cluster.trainers, servers }, cluster.lease);
-  }
-  if (join && join.rank >= (join.servers.length > 0 ? slotCount(job) : cluster.trainers))
+  const servers = join?.servers.length ?? Math.max(serverCount(cluster), Number(!connectsPeers));
+  const slots = servers > 0 ? slotCount(job) : cluster.trainers;
+  if (!join) return new (await import("./etcd/discovery.js")).EtcdDiscovery(etcd!, { slots, servers }, cluster.lease);
+  if (join.rank >= slots)
     throw new UsageError(`--rank: expected a number below the ${cluster.trainers} of --trainers, found ${join.rank}`);
-  return { missing: "", find: async () => join, settle() {}, finish: async () => {}, close: async () => {} };
+  return { missing: "", find: async () => join, onTrainingStarted() {}, async announceFinished() {}, async close() {} };
 }

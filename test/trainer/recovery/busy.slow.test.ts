@@ -1,4 +1,5 @@
 // A process that is busy is not lost, and a run goes on as what it was when it started.
+import { RunEvents } from "../../../dist/job/index.js";
 import { existsSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -171,11 +172,12 @@ test.runIf(hasSignals)("a job that is started by hand gives up on a server that 
 
 test("failures that are alike end a job only if they come at about the same step, with no checkpoint between", () => {
   const verdictAfter = (steps: number[], checkpoints = false) => {
-    const failures = new RepeatedFailures();
+    const events = new RunEvents();
+    const failures = new RepeatedFailures(events);
     const verdicts = steps.map((last, attempt) => {
-      failures.observe({ event: "start", step: 0 } as never);
-      for (let step = last % 10; step <= last; step += 10) failures.observe({ event: "progress", step } as never);
-      if (checkpoints) failures.observe({ event: "checkpoint", step: last });
+      events.emit({ event: "start", step: 0 } as never);
+      for (let step = last % 10; step <= last; step += 10) events.emit({ event: "progress", step } as never);
+      if (checkpoints) events.emit({ event: "checkpoint", step: last });
       return failures.add(new Error(`pserver 0 (pid ${attempt}) died of SIGKILL`));
     });
     return verdicts.at(-1)?.message;

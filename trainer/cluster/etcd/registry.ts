@@ -1,7 +1,7 @@
 // A job's keys in etcd, under the path of its URL. Each belongs to its writer's lease, and goes with it:
 //   trainers/SLOT   the trainer's rendezvous, if it has one
-//   pservers/TURN   a server's address. The job's servers have the lowest turns, and any others are spares.
-//   turn            written to draw a turn
+//   pservers/N      a server's address. The job's servers have the lowest numbers, and any others are spares.
+//   sequence        written to get the next such number
 //   done            for a moment, once the job is over
 
 import { randomInt } from "node:crypto";
@@ -14,7 +14,7 @@ import { clientOf } from "./client.js";
 export const RETRY_MS = 500;
 
 /** etcd grants no shorter lease. */
-const LEAST_LEASE_SECONDS = 2;
+const MIN_LEASE_SECONDS = 2;
 const DONE_SECONDS = 10;
 
 export interface Entry {
@@ -45,7 +45,7 @@ export class Registry {
 
   /** The keys, and a promise of their next change. Throws a `PeerLostError` if etcd does not answer. */
   read(): Promise<{ entries: Entry[]; changed: Promise<void> }> {
-    return this.#asking(async () => {
+    return this.#request(async () => {
       const changed = this.#change.promise;
       if (!this.#isWatching) this.#watch();
       const { kvs } = await this.#keys.getAll().exec();
@@ -60,17 +60,17 @@ export class Registry {
 
   /** Writes a key, unless somebody holds it. */
   claim(key: string, value: string): Promise<unknown> {
-    return this.#asking(async () => {
+    return this.#request(async () => {
       await this.#grant();
       return this.#keys.if(key, "Create", "==", 0).then(this.#keys.put(key).value(value).lease(this.#lease)).commit();
     });
   }
 
   /** A number that is higher than any given before: etcd's revision after a write of this process's own. */
-  nextTurn(): Promise<string> {
-    return this.#asking(async () => {
+  nextSequence(): Promise<string> {
+    return this.#request(async () => {
       await this.#grant();
-      return (await this.#keys.put("turn").value("").lease(this.#lease).exec()).header.revision;
+      return (await this.#keys.put("sequence").value("").lease(this.#lease).exec()).header.revision;
     });
   }
 
@@ -94,7 +94,7 @@ export class Registry {
 
   /** Makes sure of the lease, which may be new, expired or alive. */
   async #grant(): Promise<void> {
-    const seconds = Math.max(LEAST_LEASE_SECONDS, Math.ceil(this.leaseSeconds));
+    const seconds = Math.max(MIN_LEASE_SECONDS, Math.ceil(this.leaseSeconds));
     const workerData = { url: this.url, id: this.#lease, seconds };
     this.#refresher ??= new Worker(new URL("./lease-thread.js", import.meta.url), { workerData, execArgv: [] })
       // The lease then expires, and the claim that follows starts another.
@@ -107,23 +107,26 @@ export class Registry {
   /** The client resumes a watch by itself, and what happened before it connected is read anew. */
   #watch(): void {
     this.#isWatching = true;
-    const stir = (): void => this.#stir();
+    const wake = (): void => this.#wake();
     const watcher = this.#keys.watch().prefix("").watcher();
-    watcher.on("error", () => ((this.#isWatching = false), stir()));
-    watcher.on("put", stir).on("delete", stir).on("connected", stir);
+    watcher.on("error", () => {
+      this.#isWatching = false;
+      wake();
+    });
+    watcher.on("put", wake).on("delete", wake).on("connected", wake);
   }
 
-  #stir(): void {
+  #wake(): void {
     this.#change.resolve();
     this.#change = new Deferred();
   }
 
-  async #asking<Answer>(ask: () => Promise<Answer>): Promise<Answer> {
+  async #request<Answer>(send: () => Promise<Answer>): Promise<Answer> {
     try {
-      return await ask();
+      return await send();
     } catch (error) {
-      // Whoever has asked in vain is waiting for no change that it could cause.
-      setTimeout(() => this.#stir(), RETRY_MS).unref();
+      // A failed request changes nothing, so its caller is woken to try again.
+      setTimeout(() => this.#wake(), RETRY_MS).unref();
       throw new PeerLostError(`${this.name} did not answer (${(error as Error).message})`);
     }
   }

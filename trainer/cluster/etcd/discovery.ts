@@ -5,20 +5,21 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { range } from "../../../compute/index.js";
 import { type Address, formatAddress, parseAddress, PeerLostError } from "../../../rpc/index.js";
 import { type FailureSignal, withTimeout } from "../../../util/index.js";
-import type { EtcdPlace, Place } from "../../preparation.js";
-import { type Directory, Redundant } from "../discovery.js";
+import { JobFinishedError } from "../../failures.js";
+import type { ClusterAddresses, EtcdOptions } from "../../request.js";
+import type { Discovery } from "../discovery.js";
 import { type Entry, Registry, RETRY_MS } from "./registry.js";
 
 const ANNOUNCE_MS = 2000;
 
 const slotKey = (slot: number): string => `trainers/${slot}`;
 /** Padded, since etcd lists keys in order of their text. */
-const serverKey = (turn: string): string => `pservers/${turn.padStart(19, "0")}`;
+const serverKey = (sequence: string): string => `pservers/${sequence.padStart(19, "0")}`;
 const serversIn = (entries: readonly Entry[]): Entry[] =>
   entries.filter(({ key, value }) => key.startsWith("pservers/") && parseAddress(value));
 
 /** The entries now, and again after each change, until `isOver`. An etcd that is away is asked again. */
-async function* viewsOf(
+async function* watchEntries(
   registry: Registry,
   isOver: () => boolean,
   onAway: (error: Error) => void,
@@ -31,7 +32,7 @@ async function* viewsOf(
 }
 
 /** Whether the job has ended since this process came. A mark that was there before is an earlier run's. */
-function doneWatch(): (entries: readonly Entry[]) => boolean {
+function createDoneCheck(): (entries: readonly Entry[]) => boolean {
   let earlier: string | undefined;
   return (entries) => {
     const mark = entries.find(({ key }) => key === "done")?.value ?? "";
@@ -40,35 +41,35 @@ function doneWatch(): (entries: readonly Entry[]) => boolean {
   };
 }
 
-export class EtcdDirectory implements Directory {
+export class EtcdDiscovery implements Discovery {
   missing: string;
   readonly #registry: Registry;
-  readonly #isDone = doneWatch();
+  readonly #isDone = createDoneCheck();
   #isClosed = false;
-  #isSettled = false;
-  /** The slot that it has had, which it takes back if its key expires. */
+  #isTraining = false;
+  /** The slot that this trainer has had, and takes back if its key expires. */
   #slot?: number;
 
   constructor(
-    private readonly place: EtcdPlace,
+    private readonly options: EtcdOptions,
     private readonly counts: { slots: number; servers: number },
     leaseSeconds: number,
   ) {
-    this.#registry = new Registry(place.url, leaseSeconds);
+    this.#registry = new Registry(options.url, leaseSeconds);
     this.missing = this.#registry.name;
   }
 
-  find(failure: FailureSignal): Promise<Place> {
-    this.#isSettled = false;
+  find(failure: FailureSignal): Promise<ClusterAddresses> {
+    this.#isTraining = false;
     return failure.guard(new Promise((found, failed) => void this.#follow(failure, found).catch(failed)));
   }
 
-  settle(): void {
-    this.#isSettled = true;
+  onTrainingStarted(): void {
+    this.#isTraining = true;
   }
 
   /** Only spares need to hear it, so an etcd that is away does not hold up the exit. */
-  async finish(): Promise<void> {
+  async announceFinished(): Promise<void> {
     await withTimeout(this.#registry.announceDone(), ANNOUNCE_MS);
   }
 
@@ -77,42 +78,42 @@ export class EtcdDirectory implements Directory {
     return this.#registry.close();
   }
 
-  /** Gives the place once there is one, and keeps its slot. Gives up a generation that is assembling for another place. */
-  async #follow(failure: FailureSignal, found: (place: Place) => void): Promise<void> {
+  /** Calls `found` once all addresses are known, and keeps the slot. Fails a generation whose addresses change before it trains. */
+  async #follow(failure: FailureSignal, found: (addresses: ClusterAddresses) => void): Promise<void> {
     const isOver = (): boolean => this.#isClosed || failure.error !== undefined;
-    let given: Place | undefined;
-    for await (const entries of viewsOf(this.#registry, isOver, () => void (this.missing = this.#registry.name))) {
-      if (this.#isDone(entries) && !given) throw new Redundant();
-      const place = await this.#placeIn(entries);
-      if (!given && place) found((given = place));
-      // Servers take their keys away as a job ends, so a place that is merely incomplete is left for them to tell of.
-      else if (place && !this.#isSettled && JSON.stringify(place) !== JSON.stringify(given))
+    let given: ClusterAddresses | undefined;
+    for await (const entries of watchEntries(this.#registry, isOver, () => void (this.missing = this.#registry.name))) {
+      if (this.#isDone(entries) && !given) throw new JobFinishedError();
+      const addresses = await this.#readAddresses(entries);
+      if (!given && addresses) found((given = addresses));
+      // Servers take their keys away as a job ends, so a missing key is left for their heartbeats to report.
+      else if (addresses && !this.#isTraining && JSON.stringify(addresses) !== JSON.stringify(given))
         failure.set(new PeerLostError(`${this.#registry.name} lists other processes now`));
     }
   }
 
-  /** If it has no slot yet it claims one, which is another change. */
-  async #placeIn(entries: readonly Entry[]): Promise<Place | undefined> {
+  /** Claims a slot if this trainer has none, which causes another change. */
+  async #readAddresses(entries: readonly Entry[]): Promise<ClusterAddresses | undefined> {
     const { slots, servers: count } = this.counts;
-    const { rendezvous, reach = (address: Address) => address } = this.place;
+    const { rendezvous, secure = (address: Address) => address } = this.options;
     const holders = range(slots).map((slot) => entries.find(({ key }) => key === slotKey(slot)));
     const rank = holders.findIndex((entry) => entry?.isOwn);
     if (rank < 0) {
       this.missing = `one of the ${slots} trainers' slots in ${this.#registry.name}`;
       const value = rendezvous ? formatAddress(rendezvous.address) : "";
       const isOwnFree = this.#slot !== undefined && !holders[this.#slot];
-      const free = isOwnFree ? this.#slot! : this.#isSettled ? -1 : holders.indexOf(undefined);
+      const free = isOwnFree ? this.#slot! : this.#isTraining ? -1 : holders.indexOf(undefined);
       if (free >= 0) await this.#registry.claim(slotKey(free), value).catch(() => {});
       return undefined;
     }
     this.#slot = rank;
     const servers = serversIn(entries)
       .slice(0, count)
-      .map(({ value }) => reach(parseAddress(value)!, "call"));
-    const meeting = rendezvous && parseAddress(holders[0]?.value ?? "");
+      .map(({ value }) => secure(parseAddress(value)!, "call"));
+    const hosted = rendezvous && parseAddress(holders[0]?.value ?? "");
     this.missing = `${servers.length < count ? `pserver ${servers.length}` : "trainer 0"} in ${this.#registry.name}`;
-    if (servers.length < count || (rendezvous && !meeting)) return undefined;
-    return { rank, servers, rendezvous: meeting && { address: reach(meeting, "listen") } };
+    if (servers.length < count || (rendezvous && !hosted)) return undefined;
+    return { rank, servers, rendezvous: hosted && { address: secure(hosted, "listen") } };
   }
 }
 
@@ -125,7 +126,7 @@ export async function listedServers(url: string): Promise<Address[]> {
   return addresses;
 }
 
-interface Listing {
+interface AdvertiseOptions {
   readonly leaseSeconds: number;
   readonly isTraining: () => boolean;
   /** Is called when a job ends. */
@@ -137,22 +138,25 @@ interface Listing {
 export function advertise(
   url: string,
   address: Address,
-  { leaseSeconds, isTraining, onDone, onAway }: Listing,
+  { leaseSeconds, isTraining, onDone, onAway }: AdvertiseOptions,
 ): () => Promise<void> {
   const registry = new Registry(url, leaseSeconds);
-  const isDone = doneWatch();
+  const isDone = createDoneCheck();
   let isClosed = false;
-  let turn: string | undefined;
+  let sequence: string | undefined;
   async function list(): Promise<void> {
-    if (turn === undefined || !isTraining()) turn = await registry.nextTurn();
-    await registry.claim(serverKey(turn), formatAddress(address));
+    if (sequence === undefined || !isTraining()) sequence = await registry.nextSequence();
+    await registry.claim(serverKey(sequence), formatAddress(address));
   }
   const keep = async (): Promise<void> => {
-    for await (const entries of viewsOf(registry, () => isClosed, onAway)) {
+    for await (const entries of watchEntries(registry, () => isClosed, onAway)) {
       if (isDone(entries)) onDone();
       if (!serversIn(entries).some(({ isOwn }) => isOwn)) await list().catch(onAway);
     }
   };
   void keep();
-  return () => ((isClosed = true), registry.close());
+  return () => {
+    isClosed = true;
+    return registry.close();
+  };
 }

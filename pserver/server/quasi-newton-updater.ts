@@ -6,32 +6,34 @@ import type { Operation, QuasiNewtonOptions, Span } from "../../optimizers/index
 import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
 import type { StatePiece } from "../updater.js";
 import type { Wait } from "./barrier.js";
-import { type Holdings, SyncUpdater } from "./shard-updater.js";
+import type { ShardState } from "./shard-state.js";
+import { SyncUpdater } from "./updaters.js";
 
-export class HistoryUpdater extends SyncUpdater {
+export class QuasiNewtonShardUpdater extends SyncUpdater {
   readonly #history: History;
-  #latest?: { turn: number; results: number[][] };
+  #latest?: { sequence: number; results: number[][] };
 
-  constructor(holdings: Holdings, options: QuasiNewtonOptions, trainers: number, wait: Wait) {
-    super(holdings, trainers, wait);
-    this.#history = new History(options, holdings.layout, holdings.span);
+  constructor(state: ShardState, options: QuasiNewtonOptions, trainers: number, wait: Wait) {
+    super(state, trainers, wait);
+    this.#history = new History(options, state.layout, state.span);
   }
 
-  /** Each operation's result, block by block. Asking again with the same `turn` only repeats the answer. */
-  operate(turn: number, operations: readonly Operation[]): number[][] {
-    if (turn === this.#latest?.turn) return this.#latest.results;
-    if (turn < (this.#latest?.turn ?? 0)) throw new PreconditionError("the operations are of a turn that is over");
-    if (turn > (this.#latest?.turn ?? -1) + 1)
-      throw new PreconditionError("the operations are of a turn that is yet to come");
+  /** Each operation's result, block by block. Asking again with the same `sequence` only repeats the answer. */
+  runVectorOps(sequence: number, operations: readonly Operation[]): number[][] {
+    if (sequence === this.#latest?.sequence) return this.#latest.results;
+    if (sequence < (this.#latest?.sequence ?? 0))
+      throw new PreconditionError("the operations are out of sequence: they have been run");
+    if (sequence > (this.#latest?.sequence ?? -1) + 1)
+      throw new PreconditionError("the operations are out of sequence: earlier ones are missing");
     for (const { kind, vectors, scalars } of operations) {
       const takes = Object.hasOwn(OPERATIONS, kind) ? OPERATIONS[kind] : undefined;
       const isKnown = vectors.every((name) => this.#history.vectors.has(name));
       if (!isKnown || vectors.length !== takes?.vectors || scalars.length !== takes.scalars)
         throw new PreconditionError(`there is no operation ${kind} on these vectors and scalars`);
     }
-    this.#latest = { turn, results: operations.map((operation) => this.#history.run(operation)) };
+    this.#latest = { sequence, results: operations.map((operation) => this.#history.run(operation)) };
     if (operations.some(({ kind }) => kind === "PROPOSE")) {
-      const { weights, span } = this.holdings;
+      const { weights, span } = this.state;
       weights.view(span).set(this.#piece("trial", span, Infinity));
       weights.upload(span);
     }
@@ -40,12 +42,12 @@ export class HistoryUpdater extends SyncUpdater {
 
   override async measure(): Promise<{ squares: Float32Array; tableSquares: number[] }> {
     const sum = this.sumFor();
-    const { span } = this.holdings;
+    const { span } = this.state;
     if (sum.hasDense) this.#piece("trialGradient", span, Infinity).set(sum.values);
     return { squares: new Float32Array(), tableSquares: [] };
   }
 
-  override expectFit(): void {}
+  override expectNorms(): void {}
 
   override async finishBatch(): Promise<void> {
     this.drop();
@@ -59,10 +61,10 @@ export class HistoryUpdater extends SyncUpdater {
     this.#piece(vector, { offset, size: values.length }).set(values);
   }
 
-  #piece(name: string, { offset, size }: Span, most = PIECE_SIZE): Float32Array {
+  #piece(name: string, { offset, size }: Span, max = PIECE_SIZE): Float32Array {
     const vector = this.#history.vectors.get(name);
-    const { span } = this.holdings;
-    if (vector && size <= most && offset >= span.offset && overlap({ offset, size }, span).size === size)
+    const { span } = this.state;
+    if (vector && size <= max && offset >= span.offset && overlap({ offset, size }, span).size === size)
       return vector.subarray(offset - span.offset, offset - span.offset + size);
     throw new PreconditionError(`this shard has no piece of ${size} values at ${offset} in "${name}"`);
   }

@@ -1,4 +1,4 @@
-// A job's servers as one, for a trainer's updater: each call goes to the shards that it concerns.
+// The dense parameters on a job's servers, as one vector: each call goes to the shards that it concerns.
 
 import { joinArrays } from "../../compute/index.js";
 import { EXPONENTS, overlap, piecesOf, storesOf, totalOf } from "../../optimizers/index.js";
@@ -28,19 +28,19 @@ export interface Push {
   finish(): Promise<unknown>;
 }
 
-export interface Measures {
-  readonly intent: StepAction;
+export interface GradientNorms {
+  readonly action: StepAction;
   readonly isDiscarded: boolean;
   /** The squared norms of the blocks that were pushed, and of the tables. */
-  readonly ofBlocks: Float32Array;
-  readonly ofTables: Float32Array;
+  readonly blockSquares: Float32Array;
+  readonly tableSquares: Float32Array;
 }
 
-export class Servers {
+export class RemoteParameters {
   readonly tables: RemoteTables;
   readonly wire: Wire;
-  readonly #shards: readonly { server: Connection; span: Span; room: Uint16Array }[];
-  #turns = 0;
+  readonly #shards: readonly { server: Connection; span: Span; buffer: Uint16Array }[];
+  #vectorOps = 0;
 
   /** `layout` has the dense parameters that the servers hold, and `weights` takes those that they send. */
   constructor(
@@ -53,33 +53,31 @@ export class Servers {
     this.#shards = client.connections.map((server, i, all) => ({
       server,
       span: layout.shard(i, all.length),
-      room: this.wire.room(PIECE_SIZE),
+      buffer: this.wire.createBuffer(PIECE_SIZE),
     }));
     const stores = layout.tables.flatMap((table) => storesOf(table, optimizer));
-    this.tables = new RemoteTables(client.connections, stores, weights.device, () => client.stamp);
+    this.tables = new RemoteTables(client.connections, stores, weights.device);
   }
 
   async write({ vector, offset, values }: StatePiece): Promise<void> {
     await this.#across({ offset, size: values.length }, (server, part) => {
       const own = values.subarray(part.offset - offset, part.offset - offset + part.size);
-      return server.call("Write", { stamp: this.client.stamp, vector, offset: part.offset, values: toBytes(own) });
+      return server.call("Write", { vector, offset: part.offset, values: toBytes(own) });
     });
   }
 
-  /** Declares what has been written whole. */
+  /** Tells the servers that their first state is complete. */
   async start(lossScale: ArrayLike<number> = [1, 0]): Promise<void> {
-    const request = { stamp: this.client.stamp, lossScale: Array.from(lossScale) };
+    const request = { lossScale: Array.from(lossScale) };
     await Promise.all(this.#shards.map(({ server }) => server.call("Start", request)));
   }
 
   async read(vector: string, span: Span): Promise<Float32Array> {
-    const replies = await this.#across(span, (server, part) =>
-      server.call("Read", { stamp: this.client.stamp, vector, ...part }),
-    );
+    const replies = await this.#across(span, (server, part) => server.call("Read", { vector, ...part }));
     return joinArrays(replies.map(({ values }) => toFloats(values)));
   }
 
-  /** Copies one of their vectors, in f32 whatever the wire. */
+  /** Copies one of the servers' vectors, in f32 whatever the wire. */
   async copy(vector: string, to: BlockVector): Promise<void> {
     for (const piece of piecesOf({ offset: 0, size: this.layout.size }, PIECE_SIZE))
       to.write(piece.offset, await this.read(vector, piece));
@@ -87,56 +85,56 @@ export class Servers {
 
   push(slice: number, gradients: Mirror): Push {
     const { buckets } = this.layout;
-    const { stamp } = this.client;
+    const { header } = this.#shards[0].server;
     const { wire } = this;
     const downloads = buckets.map(() => new Deferred<unknown>());
-    async function* requests(shard: Span, room: Uint16Array): AsyncGenerator<SentPushRequest> {
+    async function* requests(shard: Span, buffer: Uint16Array): AsyncGenerator<SentPushRequest> {
       for (const [i, bucket] of buckets.entries()) {
         for (const piece of piecesIn(overlap(bucket, shard))) {
           await downloads[i].promise;
           const { offset } = piece;
-          yield { stamp, slice, offset, values: wire.encodeGradient(gradients.view(piece), offset, room) };
+          yield { header, slice, offset, values: wire.encodeGradient(gradients.view(piece), offset, buffer) };
         }
       }
     }
     const owners = this.#shards.filter(({ span }) => span.size > 0);
     const sent = new Deferred<unknown>();
-    sent.resolve(Promise.all(owners.map(({ server, span, room }) => server.stream("Push", requests(span, room)))));
+    sent.resolve(Promise.all(owners.map(({ server, span, buffer }) => server.stream("Push", requests(span, buffer)))));
     let offered = 0;
     const offer = (last: number): void => {
       for (; offered <= last; offered++) downloads[offered].resolve(gradients.download(buckets[offered]));
     };
-    return { offer, finish: () => (offer(buckets.length - 1), sent.promise) };
+    const finish = (): Promise<unknown> => {
+      offer(buckets.length - 1);
+      return sent.promise;
+    };
+    return { offer, finish };
   }
 
   pushRows(gradients: readonly PlacedGradient[]): Promise<unknown> {
     return Promise.all(gradients.map(({ table, place, gradient }) => this.tables.push(table, place, gradient)));
   }
 
-  async finishBatch(request: Omit<SentFinishBatchRequest, "stamp">): Promise<Measures> {
-    const { stamp } = this.client;
-    const replies = await Promise.all(
-      this.#shards.map(({ server }) => server.call("FinishBatch", { ...request, stamp })),
-    );
-    const { intent, isDiscarded } = replies[0];
-    const tableSquares = replies.map((reply) => reply.tableSquares);
+  async finishBatch(request: Omit<SentFinishBatchRequest, "header">): Promise<GradientNorms> {
+    const replies = await Promise.all(this.#shards.map(({ server }) => server.call("FinishBatch", request)));
+    const { action, isDiscarded } = replies[0];
+    const tableSums = replies.map((reply) => reply.tableSquares);
     return {
-      intent,
+      action,
       isDiscarded,
-      ofBlocks: joinArrays(replies.map(({ squares }) => toFloats(squares))),
-      ofTables: Float32Array.from(this.layout.tables, (_, i) =>
-        totalOf(tableSquares.map((sums) => sums.slice(i * EXPONENTS))),
+      blockSquares: joinArrays(replies.map(({ squares }) => toFloats(squares))),
+      tableSquares: Float32Array.from(this.layout.tables, (_, i) =>
+        totalOf(tableSums.map((sums) => sums.slice(i * EXPONENTS))),
       ),
     };
   }
 
   /** Moves the servers on to `step`, takes their weights unless the request omits them, and returns the loss scale. */
-  async pull(request: Omit<SentPullRequest, "stamp"> = {}, step = this.client.step): Promise<Float32Array> {
+  async pull(request: Omit<SentPullRequest, "header"> = {}, step = this.client.step): Promise<Float32Array> {
     this.client.step = step;
-    const { stamp } = this.client;
     let lossScale: number[] = [];
     const pulls = this.#shards.map(({ server }) =>
-      server.stream("Pull", [{ ...request, stamp }], (reply) => {
+      server.stream("Pull", [{ ...request, header: server.header }], (reply) => {
         if (reply.lossScale.length > 0) ({ lossScale } = reply);
         else this.weights.write(reply.offset, this.wire.decode(reply.values));
       }),
@@ -145,10 +143,10 @@ export class Servers {
     return Float32Array.from(lossScale);
   }
 
-  /** The total of each operation on their history, in the order of the blocks. */
+  /** Runs operations on the servers' L-BFGS vectors, and adds up each one's results in the order of the blocks. */
   async operate(operations: readonly Operation[]): Promise<number[]> {
-    const request = { stamp: this.client.stamp, turn: this.#turns++, operations: [...operations] };
-    const replies = await Promise.all(this.#shards.map(({ server }) => server.call("Operate", request)));
+    const request = { sequence: this.#vectorOps++, operations: [...operations] };
+    const replies = await Promise.all(this.#shards.map(({ server }) => server.call("RunVectorOps", request)));
     return operations.map((_, i) => replies.flatMap(({ results }) => results[i].blocks).reduce((a, b) => a + b, 0));
   }
 

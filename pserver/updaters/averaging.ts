@@ -3,45 +3,40 @@
 // Tables stay on the servers, and take every step.
 
 import { add, assign, joinArrays, mul, type Program, sub } from "../../compute/index.js";
-import { Mirror, optimizerSchema, type Span, type SparseGradient, type TableSettings } from "../../optimizers/index.js";
+import { Mirror, optimizerSchema, type Span, type SparseGradient } from "../../optimizers/index.js";
 import { toBytes } from "../../rpc/index.js";
 import type { ParameterClient } from "../client/client.js";
+import { RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
-import { Servers } from "../client/servers.js";
-import type { StatePiece, Step, StepAction } from "../updater.js";
-import type { WireType } from "../wire.js";
-import { DeviceUpdater, type OwnOptimizer, ownOptimizer, pairsOf } from "./local.js";
+import type { StatePiece, Step, StepAction, UpdaterSettings } from "../updater.js";
+import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer, pairsOf } from "./local.js";
 
 export const centreOptimizer = optimizerSchema.parse({ type: "sgd", learningRate: 1 });
-
-export interface AveragingSettings extends TableSettings {
-  readonly wire: WireType;
-  /** This trainer's, in a step. */
-  readonly slices: number;
-  /** The steps between exchanges. A pass also ends with one. */
-  readonly period: number;
-  /** The share of the way to the trainers' mean that the centre moves. Without it, all meet at that mean. */
-  readonly elasticity?: number;
-}
 
 interface Programs {
   /** Leaves this trainer's pull on the centre in the step's gradients. */
   readonly pull: Program;
   /** Makes the weights the centre. */
-  readonly adopt: Program;
+  readonly resetToCentre: Program;
 }
 
 export class AveragingUpdater extends DeviceUpdater {
   readonly tables: RemoteTables;
   readonly #gradients: Mirror;
   /** The trainer's own weights, while the centre is in their place. */
-  #aside?: Float32Array;
+  #stashed?: Float32Array;
 
-  static async create(client: ParameterClient, step: Step, settings: AveragingSettings): Promise<AveragingUpdater> {
+  /** The centre moves `elasticity` of the way to the trainers' mean. Without it, all trainers meet at that mean. */
+  static async create(
+    client: ParameterClient,
+    step: Step,
+    settings: UpdaterSettings,
+    elasticity?: number,
+  ): Promise<AveragingUpdater> {
     const { weights, gradients } = step;
-    const { trainers } = client.enrolment;
+    const { trainers } = client.options;
     const centre = await weights.twin();
-    const share = (settings.elasticity ?? 1) / trainers;
+    const share = (elasticity ?? 1) / trainers;
     const pairs = pairsOf(weights, centre);
     const pull = pairs.flatMap(([own, middle], i) => {
       const move = mul(sub(middle, own), share);
@@ -49,33 +44,29 @@ export class AveragingUpdater extends DeviceUpdater {
     });
     const programs = {
       pull: await weights.device.compile(pull),
-      adopt: await weights.device.compile(pairs.map(([own, middle]) => assign(own, middle))),
+      resetToCentre: await weights.device.compile(pairs.map(([own, middle]) => assign(own, middle))),
     };
-    const optimizer = await ownOptimizer(settings, step, settings.slices, trainers);
-    return new AveragingUpdater(
-      step,
-      optimizer,
-      new Servers(client, step.layout, centre, settings),
-      programs,
-      settings,
-    );
+    const optimizer = await compileLocalOptimizer(settings, step, settings.slices / trainers, trainers);
+    const servers = new RemoteParameters(client, step.layout, centre, settings);
+    return new AveragingUpdater(step, optimizer, servers, programs, settings, elasticity !== undefined);
   }
 
   private constructor(
     step: Step,
-    optimizer: OwnOptimizer,
-    private readonly servers: Servers,
+    optimizer: LocalOptimizer,
+    private readonly servers: RemoteParameters,
     private readonly programs: Programs,
-    private readonly settings: AveragingSettings,
+    private readonly settings: UpdaterSettings,
+    private readonly isElastic: boolean,
   ) {
     super(step, optimizer);
     this.tables = servers.tables;
     this.#gradients = new Mirror(step.gradients);
-    // Under its own name, since a run may be resumed in a mode whose residual is a gradient, of another scale.
-    for (const [name, vector] of servers.wire.own) this.own.set(`${name}Move`, vector);
+    // The residual has a name of its own here, since a run may be resumed in a mode whose residual is a gradient, of another scale.
+    for (const [name, vector] of servers.wire.rankState) this.rankState.set(`${name}Move`, vector);
     for (const [name, vector] of this.optimizer.vectors) {
-      if (name !== "weight") this.own.set(name, vector);
-      else if (settings.elasticity !== undefined) this.own.set("local", vector);
+      if (name !== "weight") this.rankState.set(name, vector);
+      else if (isElastic) this.rankState.set("local", vector);
     }
   }
 
@@ -86,11 +77,11 @@ export class AveragingUpdater extends DeviceUpdater {
     }
     if (state) await this.servers.start();
     await this.servers.pull();
-    await this.programs.adopt.run();
+    await this.programs.resetToCentre.run();
   }
 
-  /** A wish is heard only at an exchange. */
-  async finishBatch(wish: StepAction): Promise<StepAction> {
+  /** A request to save or stop takes effect only at an exchange, every `period` steps and at the end of a pass. */
+  async finishBatch(requested: StepAction): Promise<StepAction> {
     const { servers, clock } = this;
     const { layout } = this.step;
     const trained = layout.tables.filter(({ frozen }) => !frozen);
@@ -101,11 +92,14 @@ export class AveragingUpdater extends DeviceUpdater {
     await this.check();
     const rows = trained.length > 0 ? this.#pushRows(trained.map(({ name }) => name)) : undefined;
     await Promise.all([rows, exchanges ? this.#pushMove() : undefined]);
-    const { intent, ofBlocks } = await servers.finishBatch({ pass: clock.pass, wish: exchanges ? wish : "CONTINUE" });
-    const squares = exchanges ? toBytes(joinArrays([ofBlocks, new Float32Array(layout.tables.length)])) : undefined;
-    await servers.pull({ squares, verdict: [1, 1], omitsWeights: !exchanges }, clock.step + 1);
-    if (exchanges && this.settings.elasticity === undefined) await this.programs.adopt.run();
-    return intent;
+    const { action, blockSquares } = await servers.finishBatch({
+      pass: clock.pass,
+      requested: exchanges ? requested : "CONTINUE",
+    });
+    const squares = exchanges ? toBytes(joinArrays([blockSquares, new Float32Array(layout.tables.length)])) : undefined;
+    await servers.pull({ squares, clipAndSkip: [1, 1], omitsWeights: !exchanges }, clock.step + 1);
+    if (exchanges && !this.isElastic) await this.programs.resetToCentre.run();
+    return action;
   }
 
   override read(vector: string, span: Span): Promise<Float32Array> {
@@ -115,29 +109,29 @@ export class AveragingUpdater extends DeviceUpdater {
   override async apply(): Promise<void> {
     const { weights, layout } = this.step;
     if (this.settings.optimizer.average) return super.apply();
-    this.#aside = await weights.read({ offset: 0, size: layout.size });
+    this.#stashed = await weights.read({ offset: 0, size: layout.size });
     await this.servers.copy("weight", weights);
   }
 
   override async restore(): Promise<void> {
-    if (!this.#aside) return super.apply();
-    this.step.weights.write(0, this.#aside);
-    this.#aside = undefined;
+    if (!this.#stashed) return super.apply();
+    this.step.weights.write(0, this.#stashed);
+    this.#stashed = undefined;
   }
 
   async #pushMove(): Promise<void> {
     await this.programs.pull.run();
-    await this.servers.push(this.servers.client.enrolment.trainer, this.#gradients).finish();
+    await this.servers.push(this.servers.client.options.rank, this.#gradients).finish();
   }
 
   /** Each trainer has its own loss scale and its own norm to clip, so it sends what its own optimizer would apply. */
   async #pushRows(tables: readonly string[]): Promise<void> {
-    const { trainer, trainers } = this.servers.client.enrolment;
+    const { rank, trainers } = this.servers.client.options;
     const [factor, proceed] = await this.step.weights.device.read(this.optimizer.verdict);
     const scaled = (proceed ? tables : []).map((table) => {
       const sum = this.sparse.sums.get(table) as SparseGradient;
       const values = sum.values.map((value) => value * (factor / trainers));
-      return { table, place: trainer, gradient: { ...sum, values } };
+      return { table, place: rank, gradient: { ...sum, values } };
     });
     await this.servers.pushRows(scaled);
   }

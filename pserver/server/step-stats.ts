@@ -1,4 +1,4 @@
-// How fast a job goes on one server, and who holds it up. A step costs it a reading of the clock and a few additions.
+// A job's rate of steps on one server, and its straggler. A step costs a reading of the clock and a few additions.
 
 import { range } from "../../compute/index.js";
 import type { Slowest } from "../../proto/index.js";
@@ -13,7 +13,7 @@ interface Sample {
   readonly waitsMs: Float64Array;
 }
 
-export class Pace {
+export class StepStats {
   /** By rank: the time spent waiting for other trainers, and the steps that had its gradient. */
   readonly waitsMs: Float64Array;
   readonly steps: Float64Array;
@@ -25,12 +25,12 @@ export class Pace {
     this.steps = new Float64Array(trainers);
   }
 
-  /** Is told when training starts. */
+  /** Called when training starts. */
   start(): void {
     this.#sample();
   }
 
-  /** The steps were one trainer's own, or else everyone's. */
+  /** Counts steps of one `trainer`, or else of all. */
   stepped(count: number, trainer?: number): void {
     this.#step += count;
     if (trainer === undefined) this.steps.fill(this.#step);
@@ -38,33 +38,33 @@ export class Pace {
     this.#sample();
   }
 
-  /** It runs up to now, so it falls while a job stands still. */
+  /** The window ends now, so the rate falls while a job stands still. */
   get stepsPerSecond(): number {
     const first = this.#samples.at(0);
     return first && this.#step > first.step ? (1000 * (this.#step - first.step)) / (performance.now() - first.atMs) : 0;
   }
 
-  /** Of trainers that step together: the one that has lately waited least, and how much longer the others have. */
-  get latest(): Slowest | null {
+  /** The straggler of a synchronous job: the trainer that has lately waited least, and how much longer the others have. */
+  get syncStraggler(): Slowest | null {
     const first = this.#samples.at(0);
     const { length } = this.waitsMs;
     if (!first || this.#step === first.step || length < 2) return null;
     const waits = range(length).map((rank) => this.waitsMs[rank] - first.waitsMs[rank]);
-    const least = Math.min(...waits);
-    const behindMs = waits.reduce((sum, wait) => sum + wait - least, 0) / (length - 1);
+    const min = Math.min(...waits);
+    const behindMs = waits.reduce((sum, wait) => sum + wait - min, 0) / (length - 1);
     return {
-      trainer: waits.indexOf(least),
+      trainer: waits.indexOf(min),
       secondsPerStep: behindMs / 1000 / (this.#step - first.step),
       stepsBehind: 0,
     };
   }
 
-  /** Of trainers that take their own steps: the one of `ranks` with the fewest, and how many more the fastest has. */
-  hindmost(ranks: readonly number[]): Slowest | null {
+  /** The straggler of an asynchronous job: the one of `ranks` with the fewest steps, and how many more the fastest has. */
+  asyncStraggler(ranks: readonly number[]): Slowest | null {
     if (this.#step === 0 || ranks.length < 2) return null;
     const steps = ranks.map((rank) => this.steps[rank]);
-    const least = Math.min(...steps);
-    return { trainer: ranks[steps.indexOf(least)], secondsPerStep: 0, stepsBehind: Math.max(...steps) - least };
+    const min = Math.min(...steps);
+    return { trainer: ranks[steps.indexOf(min)], secondsPerStep: 0, stepsBehind: Math.max(...steps) - min };
   }
 
   #sample(): void {

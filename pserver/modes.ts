@@ -1,0 +1,51 @@
+// What each `cluster.mode` needs, and the updater that a trainer holds in it.
+
+import type { ParameterClient } from "./client/client.js";
+import type { PeerGroup } from "./client/peer-group.js";
+import type { Step, TrainerUpdater, UpdaterSettings } from "./updater.js";
+import { AllReduceUpdater } from "./updaters/all-reduce.js";
+import { AveragingUpdater } from "./updaters/averaging.js";
+import { AsyncRemoteUpdater, RemoteUpdater } from "./updaters/remote.js";
+
+/** A trainer's connections. It has `peers` in a mode that `connectsPeers`, and a `client` if the job has servers. */
+export interface Connections {
+  readonly client?: ParameterClient;
+  readonly peers?: PeerGroup;
+}
+
+interface Mode {
+  /** Trainers meet at a rendezvous, and sum dense gradients among themselves. Servers are optional, and hold only tables. */
+  readonly connectsPeers?: boolean;
+  /** Each trainer has weights of its own, which it averages with the others' now and then. */
+  readonly hasLocalWeights?: boolean;
+  /** Each trainer computes whole batches at its own pace. */
+  readonly isAsynchronous?: boolean;
+  createUpdater(
+    connections: Connections,
+    step: Step,
+    settings: UpdaterSettings,
+  ): TrainerUpdater | Promise<TrainerUpdater>;
+}
+
+export const modeNames = ["sync", "allReduce", "async", "localSgd", "elastic"] as const;
+
+export const modes: Readonly<Record<(typeof modeNames)[number], Mode>> = {
+  sync: { createUpdater: ({ client }, step, settings) => new RemoteUpdater(client!, step, settings) },
+  allReduce: {
+    connectsPeers: true,
+    createUpdater: ({ peers, client }, step, settings) => AllReduceUpdater.create(peers!, step, settings, client),
+  },
+  async: {
+    isAsynchronous: true,
+    createUpdater: ({ client }, step, settings) => new AsyncRemoteUpdater(client!, step, settings),
+  },
+  localSgd: {
+    hasLocalWeights: true,
+    createUpdater: ({ client }, step, settings) => AveragingUpdater.create(client!, step, settings),
+  },
+  elastic: {
+    hasLocalWeights: true,
+    createUpdater: ({ client }, step, settings) =>
+      AveragingUpdater.create(client!, step, settings, settings.elasticity),
+  },
+};

@@ -1,0 +1,47 @@
+// Starts a parameter server: opens its device, and listens with its service and gRPC's standard ones.
+
+import type { Device } from "../../compute/index.js";
+import { definitionsIn, type ServerStatus, services } from "../../proto/index.js";
+import { type Address, blameAddress, health, listen, reflection, replying } from "../../rpc/index.js";
+import { Interceptor } from "./interceptor.js";
+import { Server, type ServerOptions } from "./server.js";
+import { stepHandlers } from "./service.js";
+
+export interface RunningServer extends Pick<Server, "stopIfIdle" | "stop" | "isTraining" | "hasFailed"> {
+  readonly address: Address;
+  readonly device: Pick<Device, "kind" | "description">;
+  /** Resolves when every trainer has finished, and rejects with the cause if the job fails for good. */
+  readonly done: Promise<void>;
+  status(): Promise<ServerStatus>;
+}
+
+/** `open` gives each generation a device of its own, which frees all the memory of the last, and replaces one that was lost. */
+export async function serve(
+  address: Address,
+  open: () => Promise<Device>,
+  options: ServerOptions,
+): Promise<RunningServer> {
+  const device = await open();
+  const healthService = health("scull.v1.ParameterServer");
+  const server = new Server(device, open, options, () => healthService.fail());
+  const interceptor = new Interceptor();
+  const status = (): Promise<ServerStatus> => server.status(interceptor);
+  try {
+    const listener = await listen(
+      address,
+      interceptor.wrapService(services().ParameterServer),
+      { Connect: server.connect, AssignRank: server.assignRank },
+      interceptor.wrapHandlers({ ...stepHandlers(server.withShard), Status: replying(status) }),
+      { ...options, open: healthService.entries, guarded: reflection(() => definitionsIn("parameter_server")) },
+    );
+    const done = server.run().finally(() => {
+      listener.close();
+      return server.close();
+    });
+    const { stopIfIdle, stop, isTraining, hasFailed } = server;
+    return { address: listener.address, device, done, stopIfIdle, stop, isTraining, hasFailed, status };
+  } catch (error) {
+    await server.close();
+    return blameAddress(address)(error as Error);
+  }
+}

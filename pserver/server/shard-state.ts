@@ -1,0 +1,54 @@
+// What a server holds: a span of the dense weights with its optimizer, and a shard of each table.
+
+import type { Device, Precision } from "../../compute/index.js";
+import { BlockVector, LossScale, Mirror, Optimizer, stepRuleOf, TIME_ZERO } from "../../optimizers/index.js";
+import type { Method, ParameterLayout, Span } from "../../optimizers/index.js";
+import type { Join } from "../../proto/index.js";
+import { LocalTables } from "../tables.js";
+import { Wire } from "../wire.js";
+import { readPlan } from "./plan.js";
+
+export interface ShardState {
+  readonly device: Device;
+  readonly layout: ParameterLayout;
+  readonly span: Span;
+  readonly slices: number;
+  readonly wire: Wire;
+  readonly weights: Mirror;
+  readonly gradients: Mirror;
+  readonly lossScale: LossScale;
+  readonly method: Method;
+  readonly optimizer: Optimizer;
+  readonly tables: LocalTables;
+}
+
+/** Allocates what trainer 0's plan gives this server. */
+export async function allocateShard(device: Device, { plan, shard: index, shards: count }: Join): Promise<ShardState> {
+  const { seed, earlierSteps, slices, mixedPrecision, bf16 } = plan!;
+  const scheduleStart = plan!.scheduleStart ?? TIME_ZERO;
+  const { layout, method } = readPlan(plan!);
+  const span = layout.shard(index, count);
+  const options = stepRuleOf(method);
+  const precision: Precision = mixedPrecision ? "mixed" : "f32";
+  const weights = await BlockVector.allocate(device, layout, span);
+  const gradients = await weights.twin();
+  const lossScale = await LossScale.allocate(device, precision);
+  return {
+    device,
+    layout,
+    span,
+    slices,
+    wire: new Wire(bf16 ? "bf16" : "f32"),
+    weights: new Mirror(weights),
+    gradients: new Mirror(gradients),
+    lossScale,
+    method,
+    optimizer: await Optimizer.compile(options, { layout, weights, gradients, lossScale }, scheduleStart),
+    tables: await LocalTables.create(
+      device,
+      layout.tables,
+      { optimizer: options, seed, earlierSteps, scheduleStart },
+      { index, count },
+    ),
+  };
+}

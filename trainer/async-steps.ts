@@ -1,0 +1,58 @@
+// The steps of an asynchronous job, in which a trainer computes whatever batch it is assigned. Only trainer 0 runs the
+// pass loop: it opens each round of batches, and validates and saves between rounds.
+
+import type { AsyncRemoteUpdater, StepAction, Task } from "../pserver/index.js";
+import { GradientSteps } from "./gradient-steps.js";
+
+export class AsyncSteps extends GradientSteps<AsyncRemoteUpdater> {
+  /** What trainer 0 has claimed, within a round. */
+  #task?: Task;
+  #discarded = 0;
+
+  /** The other trainers may take any number of steps meanwhile. */
+  override async step(requested: StepAction): Promise<StepAction> {
+    const { pass, batch } = this.position;
+    let task = this.#task ?? (await this.updater.claim({ requested, round: { pass, batch, end: this.plan.batches } }));
+    if (task.batch !== undefined) task = await this.#runTask(task, requested);
+    this.position = { step: task.step, pass, batch: task.done };
+    this.#task = task.roundEnd ? undefined : task;
+    this.cost += task.roundEnd?.cost ?? 0;
+    this.#discarded += task.roundEnd?.discarded ?? 0;
+    return task.roundEnd?.action ?? "CONTINUE";
+  }
+
+  /** The other trainers work until trainer 0 ends the job. */
+  override async run(loop: () => Promise<boolean>, requestedAction: () => StepAction): Promise<boolean> {
+    if (this.replica.rank === 0) {
+      const isFinished = await loop();
+      await this.updater.claim({ ending: isFinished ? "FINISHED" : "STOPPED" });
+      return isFinished;
+    }
+    let task = await this.updater.claim({});
+    while (task.batch !== undefined) task = await this.#runTask(task, requestedAction());
+    this.position = { ...this.position, step: task.step };
+    return task.ending === "FINISHED";
+  }
+
+  override async takeCost(): Promise<number> {
+    const { cost } = this;
+    this.cost = 0;
+    return cost;
+  }
+
+  override takeDiscarded(): number {
+    const count = this.#discarded;
+    this.#discarded = 0;
+    return count;
+  }
+
+  /** Trains on the task's batch, and returns the next task. */
+  async #runTask({ step, pass, batch, done }: Task, requested: StepAction): Promise<Task> {
+    // Tables are read at the position's pass, whose learning rate sets the weight decay that a row has missed.
+    this.position = { step, pass, batch: done };
+    await this.computeGradients({ step, pass, batch: batch! });
+    this.updater.cost = await this.readCost();
+    await this.updater.finishBatch();
+    return this.updater.claim({ requested });
+  }
+}

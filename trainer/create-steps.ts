@@ -1,0 +1,63 @@
+// Chooses a trainer's kind of step and its updater, by the job's optimizer and mode.
+
+import { isLinear, isQuasiNewton } from "../optimizers/index.js";
+import { AsyncRemoteUpdater, createQuasiNewtonUpdater, LocalUpdater, modes } from "../pserver/index.js";
+import { AsyncSteps } from "./async-steps.js";
+import { type ClusterContext, GROUP_OF_ONE } from "./context.js";
+import { FullBatchSteps, GradientSteps } from "./gradient-steps.js";
+import { createBoosterUpdater } from "./linear.js";
+import { sharedPlan, shareOf, stepRowsOf } from "./pass-plan.js";
+import type { Replica } from "./process.js";
+import { isSplit, planSplitPass } from "./split.js";
+import { Steps } from "./steps.js";
+
+export async function createSteps(replica: Replica, cluster: ClusterContext): Promise<Steps> {
+  const { job, data, origin, machine, rank } = replica;
+  const { train, optimizer } = job;
+  const { group, position, earlierSteps, scheduleStart } = cluster;
+  const share = shareOf(job, rank, cluster.slices);
+  const plan = isSplit(job)
+    ? await planSplitPass(replica, share, group)
+    : { ...sharedPlan(data.train.count, stepRowsOf(job), share), digest: data.digest };
+  const config = { plan, share, group, position, cost: rank === 0 ? origin.passCost : 0 };
+  const sharing = { ...share, sum: (values: readonly number[]) => group.allReduce(values) };
+  if (isLinear(optimizer))
+    return new Steps(await createBoosterUpdater(replica, optimizer, cluster, plan, sharing), config);
+
+  const isAlone = group === GROUP_OF_ONE;
+  const mode = modes[job.cluster.mode];
+  const step = await machine.compileTraining({
+    ...train,
+    isAlone: isAlone && share.slices === 1,
+    inBuckets: !isAlone && !mode.hasLocalWeights && !isQuasiNewton(optimizer),
+    longest: data.train.longest,
+    rows: plan.capacity,
+  });
+  if (origin.lossScale) machine.device.write(step.lossScale.state, Float32Array.from(origin.lossScale));
+  if (isQuasiNewton(optimizer)) {
+    const settings = { options: optimizer, sharing, rows: plan.rows };
+    const updater = await createQuasiNewtonUpdater(
+      step,
+      settings,
+      origin.solver ?? { isConverged: false },
+      cluster.client,
+    );
+    return new FullBatchSteps(updater, config, replica, step);
+  }
+
+  const { wire, period, elasticity } = job.cluster;
+  const settings = {
+    optimizer,
+    seed: train.seed,
+    earlierSteps,
+    scheduleStart,
+    wire,
+    period,
+    elasticity,
+    slices: share.slices,
+  };
+  const updater = await (isAlone ? LocalUpdater.create(step, settings) : mode.createUpdater(cluster, step, settings));
+  return updater instanceof AsyncRemoteUpdater
+    ? new AsyncSteps(updater, { ...config, group: GROUP_OF_ONE }, replica, step)
+    : new GradientSteps(updater, config, replica, step);
+}

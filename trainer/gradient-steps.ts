@@ -1,0 +1,141 @@
+// Steps in which a trainer's slices of the batch go forward and backward, and their gradients go to the updater.
+
+import type { Position } from "../checkpoint/index.js";
+import type { Variable } from "../compute/index.js";
+import { BatchBuffer, type Picked, rowOrder } from "../data/index.js";
+import { UsageError } from "../files/index.js";
+import type { SlicePosition, TrainingStep } from "../gradientmachine/index.js";
+import type { TrainerUpdater } from "../pserver/index.js";
+import type { Replica } from "./process.js";
+import { Steps, type StepsConfig } from "./steps.js";
+
+/** The denominators of the cost: the rows of the whole batch and, if rows are weighted, each cost's total weight. */
+type Denominators = Pick<SlicePosition, "batchRows" | "totals">;
+
+export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> extends Steps<Updater> {
+  readonly #buffer: BatchBuffer;
+  #unreadRows = 0;
+  #recent = { cost: 0, rows: 0 };
+
+  constructor(
+    updater: Updater,
+    config: StepsConfig,
+    protected readonly replica: Replica,
+    protected readonly training: TrainingStep,
+  ) {
+    super(updater, config);
+    this.#buffer = new BatchBuffer(config.plan.capacity);
+  }
+
+  override async lossScale(): Promise<number[]> {
+    const { weights, lossScale } = this.training;
+    return [...(await weights.device.read(lossScale.state))];
+  }
+
+  override takeRecentCost(): number {
+    const { cost, rows } = this.#recent;
+    this.#recent = { cost: 0, rows: 0 };
+    return cost / rows;
+  }
+
+  protected override async computeGradients(position: Position): Promise<void> {
+    const { training, updater } = this;
+    const { train } = this.replica.job;
+    const { step, pass } = this.rngStepAt(position);
+    const { first, end, batchRows, slices } = this.plan.cut(position.batch);
+    const picked = await this.replica.data.train.pick(
+      train.shuffle ? { seed: train.seed, pass } : undefined,
+      first,
+      end,
+    );
+    const denominators = await this.denominatorsFor(picked, batchRows);
+
+    await super.computeGradients(position);
+    for (const { slice, from, to, firstRow } of slices) {
+      const filled = this.#buffer.fill(picked.source, picked.rows.subarray(from, to));
+      await training.run(filled, { step, firstRow, ...denominators }, (bucket) => updater.onBucketReady(slice, bucket));
+      await updater.update(slice);
+      this.#unreadRows += to - from;
+    }
+  }
+
+  /** The step and pass that seed the shuffle and all noise. */
+  protected rngStepAt(position: Position): Pick<Position, "step" | "pass"> {
+    return position;
+  }
+
+  protected async denominatorsFor({ source, rows }: Picked, batchRows: number): Promise<Denominators> {
+    const { network } = this.training;
+    return {
+      batchRows,
+      totals: network.weighsRows ? await this.addOthersTotals(network.totals(source.values, rows)) : undefined,
+    };
+  }
+
+  /** Adds the totals of the rows that only other trainers hold. */
+  protected async addOthersTotals(totals: number[]): Promise<number[]> {
+    return this.plan.isSplit ? this.group.allReduce(totals) : totals;
+  }
+
+  protected override async readDevice(): Promise<void> {
+    await super.readDevice();
+    this.cost += await this.readCost();
+  }
+
+  /** Returns the summed cost of this trainer's rows since the last call. */
+  protected async readCost(): Promise<number> {
+    const cost = await this.training.takeCost();
+    this.#recent.cost += cost;
+    this.#recent.rows += this.#unreadRows;
+    this.#unreadRows = 0;
+    return cost;
+  }
+}
+
+/** For a line search, every pass must be the same function of the weights: one mean over all rows, with the same noise. */
+export class FullBatchSteps extends GradientSteps {
+  #denominators?: Denominators;
+  /** The running statistics as they were before this pass. */
+  #earlier: Float32Array[] = [];
+
+  get #statistics(): Variable[] {
+    const { network, machine } = this.replica;
+    return network.running.map(({ name }) => machine.statistics.get(name)!);
+  }
+
+  /** A rejected pass leaves no trace in the statistics, which are saved beside the accepted weights. */
+  override async finishPass(): Promise<boolean> {
+    const isAccepted = await super.finishPass();
+    const { device } = this.training.weights;
+    if (!isAccepted) this.#statistics.forEach((variable, i) => device.write(variable, this.#earlier[i]));
+    return isAccepted;
+  }
+
+  /** The totals are taken before any rows are picked, since reading all of a dataset invalidates those. */
+  protected override async computeGradients(position: Position): Promise<void> {
+    this.#denominators ??= { batchRows: this.plan.rows, totals: await this.#totals() };
+    const { device } = this.training.weights;
+    if (position.batch === 0)
+      this.#earlier = await Promise.all(this.#statistics.map((variable) => device.read(variable)));
+    await super.computeGradients(position);
+  }
+
+  protected override rngStepAt({ batch }: Position): Pick<Position, "step" | "pass"> {
+    return { step: batch, pass: 0 };
+  }
+
+  protected override async denominatorsFor(): Promise<Denominators> {
+    return this.#denominators!;
+  }
+
+  async #totals(): Promise<number[] | undefined> {
+    const { training } = this;
+    if (!training.network.weighsRows) return undefined;
+    const totals = training.network.objectives.map(() => 0);
+    for await (const { values, count } of this.replica.data.train.pieces())
+      training.network.totals(values, rowOrder(count)).forEach((total, i) => (totals[i] += total));
+    const all = await this.addOthersTotals(totals);
+    if (all.every((total) => total === 0)) throw new UsageError("data.train: every row has a weight of 0");
+    return all;
+  }
+}

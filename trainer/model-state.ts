@@ -1,0 +1,61 @@
+// Trainer 0's view of all the run's tensors, wherever they live: it loads the first ones, and lists them for saving.
+
+import { currentState, firstState, KeyTexts, type Kind, loadTable, rowsIn, tableTensors } from "../checkpoint/index.js";
+import type { TensorSource } from "../files/index.js";
+import { type Clock, isLinear, isQuasiNewton, ruleFor, slotsOf } from "../optimizers/index.js";
+import type { TrainerUpdater } from "../pserver/index.js";
+import type { Preparation } from "./preparation.js";
+import type { Replica } from "./process.js";
+
+/** The vectors that the optimizer keeps beside the dense weights. */
+export function slotsIn({ job: { optimizer }, network }: Preparation): readonly string[] {
+  if (isLinear(optimizer)) return [];
+  return isQuasiNewton(optimizer) ? slotsOf(optimizer) : ruleFor(optimizer, network.layout.parameters).slots;
+}
+
+export class ModelState {
+  readonly #texts: KeyTexts[] = [];
+  readonly #slots: readonly string[];
+
+  constructor(
+    private readonly replica: Replica,
+    private readonly updater: TrainerUpdater,
+  ) {
+    this.#slots = slotsIn(replica);
+  }
+
+  /** Starts the updater from the run's initial state. */
+  async load(isResumed: boolean): Promise<void> {
+    const { job, network, origin, data } = this.replica;
+    const { tables } = this.updater;
+    const source = { ...origin, seed: job.train.seed, age: origin.earlierSteps + origin.position.step };
+    for (const [i, table] of network.layout.tables.entries()) {
+      await loadTable(tables, table, network.tables[i], job, source);
+      if (table.capacity) this.#texts.push(await KeyTexts.gather(network.tables[i], data, origin.tensors));
+    }
+    // A new run prunes anew, so that it may prune more than the one that it starts from.
+    const kept = this.#slots.filter((slot) => origin.hasOptimizerState && (slot !== "pruned" || isResumed));
+    await this.updater.start(firstState(network, { all: this.#slots, kept }, source));
+
+    for (const { name } of network.layout.tables.filter(({ capacity }) => capacity)) {
+      const [given = 0, held] = [origin.tensors?.tensors.get(name)?.shape[0], await rowsIn(tables, name)];
+      if (held < given)
+        this.replica.events.note(`${name} has room for only ${held} of the ${given} rows in ${origin.file}`);
+    }
+  }
+
+  /** Lists the tensors that a file of this kind holds. They must be read before the next batch. */
+  async stateDict(kind: Kind, clock: Clock): Promise<TensorSource[]> {
+    const { job, network } = this.replica;
+    const { tables } = this.updater;
+    const optimizer = { slots: this.#slots, read: this.updater.read.bind(this.updater) };
+    const sources: TensorSource[] = currentState(
+      this.replica.machine,
+      clock.step,
+      kind === "checkpoint" ? optimizer : undefined,
+    );
+    for (const table of network.layout.tables) sources.push(...(await tableTensors(tables, table, job, kind, clock)));
+    for (const texts of this.#texts) sources.push(await texts.tensor(tables));
+    return sources;
+  }
+}

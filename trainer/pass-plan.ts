@@ -1,0 +1,98 @@
+// Cuts a pass into batches, and each batch into the slices that the trainers share.
+
+import { ceilDiv, range } from "../compute/index.js";
+import { type Job, slicesIn } from "../job/index.js";
+import { isLinear } from "../optimizers/index.js";
+import { modes } from "../pserver/index.js";
+
+/** This trainer computes slices rank, rank + trainers, and so on. Accumulation multiplies a batch's rows and its slices. */
+export interface Share {
+  readonly rank: number;
+  readonly trainers: number;
+  readonly slices: number;
+}
+
+/** One trainer's part in a batch. */
+export interface BatchCut {
+  /** The positions to pick in the trainer's dataset: the whole batch, unless the data is split. */
+  readonly first: number;
+  readonly end: number;
+  /** The rows in the batch, over all trainers. */
+  readonly batchRows: number;
+  /** Each is the picked rows `from` to `to` − 1, and starts at row `firstRow` of the whole batch. */
+  readonly slices: readonly { slice: number; from: number; to: number; firstRow: number }[];
+}
+
+export interface PassPlan {
+  /** The rows in a pass, over all trainers. */
+  readonly rows: number;
+  readonly batches: number;
+  /** The most rows in a slice. */
+  readonly capacity: number;
+  /** Whether other trainers hold rows of a batch that this one does not. */
+  readonly isSplit: boolean;
+  cut(batch: number): BatchCut;
+}
+
+export const sliceCapacity = (rows: number, batchSize: number, slices: number): number =>
+  ceilDiv(Math.min(batchSize, rows), slices);
+
+/** In an asynchronous job, each trainer computes whole batches. */
+export function shareOf({ cluster, train }: Job, rank: number, slices: number): Share {
+  const own = modes[cluster.mode].isAsynchronous ? { rank: 0, trainers: 1 } : { rank, trainers: cluster.trainers };
+  return { ...own, slices: slicesIn(cluster, slices) * train.accumulate };
+}
+
+/** The rows in a step. A linear solver takes all at once. */
+export const stepRowsOf = ({ optimizer, train }: Job): number =>
+  isLinear(optimizer) ? Number.MAX_SAFE_INTEGER : train.batchSize * train.accumulate;
+
+/** For trainers that all hold the same `rows`. Slices differ in size by at most one, and slice 0 is never empty. */
+export function sharedPlan(rows: number, batchSize: number, { rank, trainers, slices }: Share): PassPlan {
+  const own = range(slices).filter((slice) => slice % trainers === rank);
+  return {
+    rows,
+    batches: ceilDiv(rows, batchSize),
+    capacity: sliceCapacity(rows, batchSize, slices),
+    isSplit: false,
+    cut(batch) {
+      const first = batch * batchSize;
+      const batchRows = Math.min(batchSize, rows - first);
+      const edge = (slice: number): number => ceilDiv(slice * batchRows, slices);
+      const cuts = own.map((slice) => ({ slice, from: edge(slice), to: edge(slice + 1), firstRow: edge(slice) }));
+      return { first, end: first + batchRows, batchRows, slices: cuts };
+    },
+  };
+}
+
+/**
+ * For trainers that each hold their own rows, `counts` by rank. All the rows go to the batches round-robin, one
+ * trainer's after another's, so every batch and every trainer's part of it is within a row of its even share.
+ */
+export function splitPlan(counts: readonly number[], batchSize: number, { rank, trainers, slices }: Share): PassPlan {
+  const parts = slices / trainers;
+  const rowsBefore = (trainer: number): number => counts.slice(0, trainer).reduce((a, b) => a + b, 0);
+  const [start, stop, rows] = [rank, rank + 1, counts.length].map(rowsBefore);
+  const batches = ceilDiv(rows, batchSize);
+  /** How many of the first `count` rows go to batches before `batch`. */
+  const before = (batch: number, count: number): number =>
+    Math.floor(count / batches) * batch + Math.min(count % batches, batch);
+  return {
+    rows,
+    batches,
+    capacity: ceilDiv(Math.max(...counts), batches * parts),
+    isSplit: true,
+    cut(batch) {
+      const [first, end] = [batch, batch + 1].map((edge) => before(edge, stop) - before(edge, start));
+      const [firstRow, batchRows] = [start, rows].map((count) => before(batch + 1, count) - before(batch, count));
+      const edge = (part: number): number => ceilDiv(part * (end - first), parts);
+      const cuts = range(parts).map((part) => ({
+        slice: rank + part * trainers,
+        from: edge(part),
+        to: edge(part + 1),
+        firstRow: firstRow + edge(part),
+      }));
+      return { first, end, batchRows, slices: cuts };
+    },
+  };
+}

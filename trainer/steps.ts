@@ -1,0 +1,99 @@
+// A trainer's position in its job, and its steps. Subclasses say what a step computes.
+
+import type { Position } from "../checkpoint/index.js";
+import type { ProcessGroup, StepAction, TrainerUpdater } from "../pserver/index.js";
+import type { PassPlan, Share } from "./pass-plan.js";
+
+export interface StepsConfig {
+  /** Its `digest` stands for the training rows of all trainers. */
+  readonly plan: PassPlan & { readonly digest: string };
+  readonly share: Share;
+  /** The trainers that take these steps together. */
+  readonly group: ProcessGroup;
+  readonly position: Position;
+  /** A resumed run's cost for the batches done of its pass, which counts towards the first `takeCost`. */
+  readonly cost: number;
+}
+
+/** How often the device is asked for its cost and faults. Asking waits for it; not asking lets an f32 sum grow long. */
+export const STEPS_BETWEEN_READS = 128;
+
+/** This base class computes no gradient, which suits an updater that holds the rows itself. */
+export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
+  readonly plan: StepsConfig["plan"];
+  readonly share: Share;
+  readonly group: ProcessGroup;
+  position: Position;
+  protected cost: number;
+
+  constructor(
+    readonly updater: Updater,
+    config: StepsConfig,
+  ) {
+    this.plan = config.plan;
+    this.share = config.share;
+    this.group = config.group;
+    this.position = config.position;
+    this.cost = config.cost;
+  }
+
+  get isPassOver(): boolean {
+    return this.position.batch === this.plan.batches;
+  }
+
+  /** Runs this trainer's part in the job, which is usually the pass `loop`, and returns whether the job is finished. */
+  run(loop: () => Promise<boolean>, _requestedAction: () => StepAction): Promise<boolean> {
+    return loop();
+  }
+
+  /** Trains on the next batch, and returns what all trainers have agreed should follow. */
+  async step(requested: StepAction): Promise<StepAction> {
+    const { step, pass, batch } = this.position;
+    await this.computeGradients(this.position);
+    const action = await this.updater.finishBatch(requested);
+
+    this.position = { step: step + 1, pass, batch: batch + 1 };
+    if (this.position.step % STEPS_BETWEEN_READS === 0) await this.readDevice();
+    return action;
+  }
+
+  /** Moves on from a pass that is over, and returns whether it was accepted. */
+  async finishPass(): Promise<boolean> {
+    const isAccepted = await this.updater.finishPass();
+    this.position = { step: this.position.step, pass: this.position.pass + 1, batch: 0 };
+    return isAccepted;
+  }
+
+  /** Returns the summed cost of all trainers' rows since the last call. All must call it after the same step. */
+  async takeCost(): Promise<number> {
+    await this.readDevice();
+    const own = this.cost;
+    this.cost = 0;
+    const [total] = await this.group.allReduce([own]);
+    return total;
+  }
+
+  /** Returns the mean cost of this trainer's rows whose cost has been read from the device since the last call. */
+  takeRecentCost(): number {
+    return NaN;
+  }
+
+  /** Returns the number of stale gradients since the last call, in a mode that has any. */
+  takeDiscarded(): number | undefined {
+    return undefined;
+  }
+
+  /** For a checkpoint: the loss scale, and the steps since it changed. */
+  async lossScale(): Promise<number[]> {
+    return [1, 0];
+  }
+
+  /** Starts the updater's batch, and gives it this trainer's gradients. */
+  protected computeGradients(position: Position): Promise<void> {
+    return this.updater.startBatch({ ...position, isLast: position.batch + 1 === this.plan.batches });
+  }
+
+  protected readDevice(): Promise<void> {
+    return this.updater.check();
+  }
+}
