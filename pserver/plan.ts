@@ -45,11 +45,7 @@ export interface ServerPlan extends SharedPlan {
 export const encodePlan = ({ parameters, tables, optimizer, position, ...rest }: ServerPlan): SentJobPlan => ({
   ...rest,
   ...position,
-  parameters: parameters.map(({ name, shape, treatment }) => ({
-    name,
-    shape: [...shape],
-    options: JSON.stringify(treatment),
-  })),
+  parameters: parameters.map(({ name, shape, treatment }) => JSON.stringify({ name, shape, treatment })),
   tables: tables.map((table) => JSON.stringify(table)),
   optimizer: JSON.stringify(optimizer),
 });

@@ -38,7 +38,8 @@ export class ModelState {
     await this.updater.start(firstState(network, { all: this.#slots, kept }, source));
 
     for (const { name } of network.layout.tables.filter(({ capacity }) => capacity)) {
-      const [given = 0, held] = [origin.tensors?.tensors.get(name)?.shape[0], await rowsIn(tables, name)];
+      const given = origin.tensors?.tensors.get(name)?.shape[0] ?? 0;
+      const held = await rowsIn(tables, name);
       if (held < given)
         this.replica.events.note(`${name} has room for only ${held} of the ${given} rows in ${origin.file}`);
     }

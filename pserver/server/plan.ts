@@ -1,8 +1,9 @@
 // Checks a request to join and trainer 0's plan in it, and estimates the memory, before any is allocated. The plan's
 // JSON is only data for the job's own schemas, and its names only label memory and errors.
 
+import type { ServerPlan } from "../plan.js";
 import { totalmem } from "node:os";
-import type { z } from "zod";
+import { z } from "zod";
 import { type Device, mebibytes, product } from "../../compute/index.js";
 import {
   bytesOf,
@@ -50,6 +51,21 @@ function parse<Schema extends z.ZodType>(what: string, text: string, schema: Sch
   }
 }
 
+const parameterSchema = z.strictObject({
+  name: z.string(),
+  shape: z.array(z.unknown()),
+  treatment: treatmentSchema.default({}),
+});
+
+function parseParameter(text: string, index: number): ServerPlan["parameters"][number] {
+  const { name, shape: sizes, treatment } = parse(`parameters.${index}`, text, parameterSchema);
+  expectName(`parameters.${index}.name`, name);
+  expectWithin(`the dimensions of ${name}`, sizes.length, 0, MAX_DIMENSIONS);
+  const shape = sizes.map((size) => (Number.isInteger(size) ? (size as number) : NaN));
+  for (const size of [...shape, product(shape)]) expectWithin(`the size of ${name}`, size, 1, MAX_WEIGHTS);
+  return { name, shape, treatment };
+}
+
 function parseTable(text: string, index: number): TableShape {
   const what = `tables.${index}`;
   const table = parse(what, text, tableShapeSchema);
@@ -67,12 +83,7 @@ function parseTable(text: string, index: number): TableShape {
 export function readPlan(plan: JobPlan): { layout: ParameterLayout; method: Method } {
   expectWithin("the parameters", plan.parameters.length, 0, MAX_PARAMETERS);
   expectWithin("the tables", plan.tables.length, 0, MAX_TABLES);
-  const parameters = plan.parameters.map(({ name, shape, options }, index) => {
-    expectName(`parameters.${index}.name`, name);
-    expectWithin(`the dimensions of ${name}`, shape.length, 0, MAX_DIMENSIONS);
-    for (const size of [...shape, product(shape)]) expectWithin(`the size of ${name}`, size, 1, MAX_WEIGHTS);
-    return { name, shape, treatment: parse(`parameters.${index}.options`, options || "{}", treatmentSchema) };
-  });
+  const parameters = plan.parameters.map(parseParameter);
   const layout = new ParameterLayout(parameters, plan.tables.map(parseTable));
   expectWithin("the dense weights", layout.size, 0, MAX_WEIGHTS);
   const method = parse("optimizer", plan.optimizer, methodSchema);

@@ -110,7 +110,7 @@ function faultsOf(sent: Map<string, any>): [name: string, request: object][] {
  */
 function seedsOf(sent: Map<string, any>): [name: string, bytes: Buffer][] {
   const [now, old] = [STEP, 0].map((step) => sent.get(`Push ${step}`).header);
-  const plan = { parameters: [{ name: "w", shape: [4] }], optimizer: '{"type":"sgd"}', slices: 1 };
+  const plan = { parameters: [JSON.stringify({ name: "w", shape: [4] })], optimizer: '{"type":"sgd"}', slices: 1 };
   const seeds = {
     ...Object.fromEntries(
       ["Push", "PushRows", "PullRows", "FinishBatch", "Pull"].map((name) => [name, sent.get(`${name} ${STEP}`)]),

@@ -11,11 +11,11 @@ import { serveHere } from "./support.js";
 import { methods, rawCaller, REFUSED } from "./wire.js";
 
 const json = JSON.stringify;
-const plan = { parameters: [{ name: "w", shape: [1024] }], optimizer: json({ type: "sgd" }), slices: 1 };
+const plan = { parameters: [json({ name: "w", shape: [1024] })], optimizer: json({ type: "sgd" }), slices: 1 };
 const join = { job: "ours", trainers: 1, shards: 1, timeoutSeconds: 50, plan };
 
 const planned = (changes: object) => ({ plan: { ...plan, ...changes } });
-const shaped = (...shape: number[]) => planned({ parameters: [{ name: "w", shape }] });
+const shaped = (...shape: number[]) => planned({ parameters: [json({ name: "w", shape })] });
 const tabled = (...tables: object[]) =>
   planned({ tables: tables.map((table) => json({ name: "t", size: 1, ...table })) });
 
@@ -36,11 +36,12 @@ const faults: [changes: object, reason: string][] = [
   [planned({ step: 2 ** 60 }), "the plan's step"],
   [planned({ seed: -(2 ** 60) }), "the seed"],
   [planned({ recovery: { restarts: 1 } }), "the recovery's timeout"],
-  [planned({ parameters: Array(40_000).fill({}) }), "the parameters: expected 0 to 32768"],
-  [planned({ parameters: [{ name: "x".repeat(2000) }] }), "the length of parameters.0.name"],
-  [planned({ parameters: [{ name: "w", options: json({ prune: 2 }) }] }), "parameters.0.options.prune"],
-  [planned({ parameters: Array(3).fill({ name: "w", shape: [2 ** 31] }) }), "the dense weights"],
+  [planned({ parameters: Array(1_000_000).fill("") }), "the parameters: expected 0 to 32768"],
+  [planned({ parameters: [json({ name: "x".repeat(2000), shape: [] })] }), "the length of parameters.0.name"],
+  [planned({ parameters: [json({ name: "w", shape: [], treatment: { prune: 2 } })] }), "parameters.0.treatment.prune"],
+  [planned({ parameters: Array(3).fill(json({ name: "w", shape: [2 ** 31] })) }), "the dense weights"],
   [shaped(0), "the size of w"],
+  [shaped(1.5, 2), "the size of w"],
   [shaped(2 ** 20, 2 ** 20), "the size of w"],
   [shaped(...Array(17).fill(1)), "the dimensions of w"],
   [shaped(2 ** 30), "the plan needs 8192 MiB here for its weights and their state, but the CPU back end has"],
@@ -50,7 +51,7 @@ const faults: [changes: object, reason: string][] = [
   [planned({ optimizer: json({ type: "lbfgs", history: 1e9 }) }), "optimizer.history"],
   [planned({ optimizer: json({ type: "sgd", ["\ud800".repeat(50_000)]: 1 }) }), "optimizer: Unrecognized key"],
   [
-    planned({ optimizer: json({ type: "lbfgs", history: 100 }), parameters: [{ name: "w", shape: [2 ** 32] }] }),
+    planned({ optimizer: json({ type: "lbfgs", history: 100 }), parameters: [json({ name: "w", shape: [2 ** 32] })] }),
     "for its history or its trainers' gradients, but this machine has",
   ],
   [planned({ scheduleStart: { step: 1 } }), "the schedule's first step"],
@@ -68,18 +69,18 @@ const faults: [changes: object, reason: string][] = [
 test("a server refuses each faulty request to join with its cause, and then takes a sound one", async () => {
   const { address } = await serveHere();
   const send = rawCaller(address);
-  const attend = (presence: object) => send("grpc-js", "Connect", methods.Connect.requestSerialize(presence));
+  const request = (message: object) => send("grpc-js", "Connect", methods.Connect.requestSerialize(message));
   for (const [changes, reason] of faults)
-    expect(await attend({ join: { ...join, ...changes } })).toMatchObject({
+    expect(await request({ join: { ...join, ...changes } })).toMatchObject({
       code: REFUSED,
       details: expect.stringContaining(reason),
     });
-  expect((await attend({ leave: {} })).details).toBe("a trainer must join first");
-  expect((await attend({ leave: { failure: "x".repeat(2 ** 22) } })).code, "it is not decoded").toBe(13);
+  expect((await request({ leave: {} })).details).toBe("a trainer must join first");
+  expect((await request({ leave: { failure: "x".repeat(2 ** 22) } })).code, "it is not decoded").toBe(13);
 
   const client: any = connect(address, services().ParameterServer);
   onTestFinished(() => client.close());
-  const stream = client.attend().on("error", () => {});
+  const stream = client.connect().on("error", () => {});
   stream.write({ join });
   expect((await once(stream, "data"))[0].plan.slices).toBe(1);
   stream.cancel();

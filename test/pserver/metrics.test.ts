@@ -39,7 +39,7 @@ test("gRPC's health turns as the server fails", async () => {
   );
   const next = async () => (await changes.next()).value[0].status;
   expect(await next()).toBe("SERVING");
-  const member = client.attend().on("error", () => {});
+  const member = client.connect().on("error", () => {});
   const plan = { optimizer: JSON.stringify({ type: "sgd" }), slices: 1 };
   member.write({ join: { trainers: 2, shards: 1, timeoutSeconds: 50, plan } });
   member.write({ leave: { failure: "out of luck" } });

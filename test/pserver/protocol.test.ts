@@ -9,7 +9,7 @@ import { REFUSED } from "./wire.js";
 const SIZE = 1024;
 
 const plan = {
-  parameters: [{ name: "out.weight", shape: [SIZE] }],
+  parameters: [JSON.stringify({ name: "out.weight", shape: [SIZE] })],
   optimizer: JSON.stringify({ type: "sgd", learningRate: 1 }),
   slices: 2,
 };
@@ -25,7 +25,7 @@ async function dial() {
   onTestFinished(() => client.close());
 
   function join(changes: object) {
-    const stream = client.attend();
+    const stream = client.connect();
     const notices = on(stream, "data");
     stream.on("error", () => {});
     stream.write({ join: { job: "ours", trainers: 2, shards: 1, timeoutSeconds: 50, plan, ...changes } });
@@ -105,7 +105,7 @@ describe("in a running job", () => {
       () => job.call("start", { header, lossScale: [2, 0] }),
       () => job.call("read", { header, vector: "weight", size: 1 }),
       () => job.call("finishBatch", { header, requested: "STOP" }),
-      () => job.call("sum", { header, terms: [1] }),
+      () => job.call("allReduce", { header, terms: [1] }),
       () => job.pull(header, toBytes(Float32Array.of(1))),
     ]) {
       await expect(call()).rejects.toMatchObject({ code: REFUSED, details });
@@ -122,12 +122,15 @@ describe("in a running job", () => {
         details: expect.stringContaining(reason),
       });
     await job.push(at(0), 0, 1);
-    const [sum, batch] = [job.call("sum", { header: at(0), terms: [1] }), job.call("finishBatch", { header: at(0) })];
+    const [sum, batch] = [
+      job.call("allReduce", { header: at(0), terms: [1] }),
+      job.call("finishBatch", { header: at(0) }),
+    ];
     await job.pull(at(0));
-    await refuses("sum", { header: at(0, 1), terms: [1, 2] }, "expected 1 terms, found 2");
-    await refuses("sum", { header: at(0, 1), terms: [1], sequence: 1 }, "yet to come");
+    await refuses("allReduce", { header: at(0, 1), terms: [1, 2] }, "expected 1 terms, found 2");
+    await refuses("allReduce", { header: at(0, 1), terms: [1], sequence: 1 }, "yet to come");
     await refuses("finishBatch", { header: at(0, 1) }, "a slice's gradient missing");
-    await job.call("sum", { header: at(0, 1), terms: [2] });
+    await job.call("allReduce", { header: at(0, 1), terms: [2] });
     await job.push(at(0, 1), 1, 1);
     await job.call("finishBatch", { header: at(0, 1) });
     expect([(await sum).totals, await job.pull(at(1), (await batch).squares)]).toEqual([[3], [98]]);

@@ -18,7 +18,7 @@ export interface Printed {
 const turns = new SerialQueue();
 
 export function runHere(cwd: string, args: string[], PATH = process.env.PATH): Promise<Printed> {
-  return turns.take(async () => {
+  return turns.run(async () => {
     const printed: Printed = { stdout: "", stderr: "" };
     const before = { cwd: process.cwd(), PATH: process.env.PATH };
     const spies = [

@@ -145,7 +145,7 @@ describeWithWebGpu("a GPU that is lost", () => {
     const watch = ({ event }) =>
       void (event === "pass" && opening.mock.results[0].value.then(({ device }) => device.destroy()));
     const join = { rank: 0, servers: [server.address] };
-    const loss = { name: "Loss", message: expect.stringContaining("the GPU was lost") };
+    const loss = { name: "PeerLostError", message: expect.stringContaining("the GPU was lost") };
     await Promise.all([
       expect(server.done).rejects.toMatchObject(loss),
       expect(trainHere(work, "served", { join, watch, set: ["cluster.restarts=0"] })).rejects.toMatchObject(loss),
