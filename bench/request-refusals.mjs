@@ -44,7 +44,10 @@ const field = (number, bytes) =>
     ),
     bytes,
   ]);
-const sound = () => services().ParameterServer.Connect.requestSerialize(joining({})).subarray(2);
+const encode = () => services().ParameterServer.Connect.requestSerialize(joining());
+/** A request to join whose plan has one slice (field 4) and these bytes. */
+const withPlan = (bytes) =>
+  field(1, Buffer.concat([encode().subarray(2), field(7, Buffer.concat([Buffer.of(32, 1), bytes]))]));
 
 // prettier-ignore
 const requests = [
@@ -56,7 +59,7 @@ const requests = [
   ["slices", /the slices/, "Connect", () => joining({ slices: MiB + 1 })],
   ["a timeout", /86400/, "Connect", () => joining({}, { timeoutSeconds: 86_401 })],
   ["parameters", /32768/, "Connect", () => joining({ parameters: Array(32_769).fill(parameter(1)) })],
-  ["parameters, two million", /32768/, "Connect", () => field(1, Buffer.concat([sound(), field(7, Buffer.alloc(4_000_000, Buffer.of(10, 0)))]))],
+  ["parameters, two million", /32768/, "Connect", () => withPlan(Buffer.alloc(4_000_000, Buffer.of(10, 0)))],
   ["dimensions", /dimensions/, "Connect", () => joining({ parameters: [JSON.stringify({ name: "w", shape: Array(500_000).fill(1) })] })],
   ["weights", /dense weights/, "Connect", () => joining({ parameters: Array(32_768).fill(parameter(MiB)) })],
   ["a shard's memory", /CPU back end/, "Connect", () => joining({ parameters: [parameter(2 ** 30)] })],
@@ -101,7 +104,7 @@ try {
     out,
   ]);
   const model = await loadModel(out, { device: "cpu" });
-  const row = (value) => ({ [model.inputs[0].name]: value });
+  const row = (value) => ({ [model.columns[0].name]: value });
   const large = row("a".repeat(60 * MiB));
   await measure("model: rows in a call", /65536 rows/, () => model.predictMany(Array(65_537).fill(row([]))));
   await measure("model: a row's values", /64 MiB/, () => model.predict(row(new Float32Array(8 * MiB + 1))));

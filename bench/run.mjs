@@ -35,7 +35,16 @@ const models = readdirSync(here("jobs")).map((file) => parse(file).name);
 const sections = ["matmul", "data", "table", "collectives", "linear", "fashion", "sync", "growth", "accuracy"];
 const named = positionals.flatMap((name) => (name === "models" ? models : [name]));
 const chosen = choose(named, [...sections, ...models]);
-const modes = choose(flags.modes?.split(",") ?? [], ["f32", "mixed", "eager", "autocast", "graph", "jax", "tfjs"]);
+const modes = choose(flags.modes?.split(",") ?? [], [
+  "f32",
+  "mixed",
+  "eager",
+  "autocast",
+  "graph",
+  "compile",
+  "jax",
+  "tfjs",
+]);
 if (named.includes("fashion") && !flags.fashion) throw new Error("fashion needs --fashion FOLDER, with its four files");
 
 const scull = (...args) => script("../dist/cli/main.js", ...args, "--device", flags.device, "--json");
@@ -55,7 +64,7 @@ function findTorch() {
   );
   return status === 0;
 }
-const hasTorch = ["eager", "autocast", "graph"].some((mode) => modes.includes(mode)) && findTorch();
+const hasTorch = ["eager", "autocast", "graph", "compile"].some((mode) => modes.includes(mode)) && findTorch();
 const python = (file, ...args) => (hasTorch ? jsonLines(flags.python, ["-B", here(file), ...args]) : []);
 const torch = (file, ...args) => python(file, peerDevice, ...args);
 
@@ -69,7 +78,7 @@ if (chosen.includes("matmul")) {
     const peerRate = theirs.find((line) => line.precision === precision)?.teraflops;
     return [precision, { scull: teraflops, PyTorch: peerRate, ratio: teraflops / peerRate }];
   });
-  printTable(`A ${side}³ product, in TFLOP/s`, rows);
+  printTable(`A ${side}³ matmul, in TFLOP/s`, rows);
 }
 
 if (chosen.includes("data")) {

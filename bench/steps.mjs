@@ -2,12 +2,10 @@
 import { spawnSync } from "node:child_process";
 import { eventIn, here, noteFailure, printTable, round, setting } from "./programs.mjs";
 
-/** The models that the means are over, and that js-step.mjs has. */
-const SIX = ["mlp", "lenet", "smallnet", "alexnet", "lstm", "ctr"];
-const without = (model) => SIX.filter((other) => other !== model);
-
+/** The models that js-step.mjs has. */
+const JS_MODELS = ["mlp", "lenet", "smallnet", "alexnet", "lstm", "ctr"];
 /** Their names in torch_step.py. */
-const TORCH_MODES = { eager: "eager", autocast: "mixed", graph: "graph" };
+const TORCH_MODES = { eager: "eager", autocast: "mixed", graph: "graph", compile: "compile" };
 const JS_MODES = ["jax", "tfjs"];
 const JS_LIMIT_SECONDS = 300;
 
@@ -57,7 +55,7 @@ function measure(setup, models) {
     const counts = new Set(Object.values(results[model]).flatMap(({ weights }) => weights ?? []));
     if (counts.size > 1)
       noteFailure(`${model} is not one model: its versions have ${[...counts].join(" and ")} weights`);
-    if (device === "cpu" && flags["js-peers"] && SIX.includes(model))
+    if (device === "cpu" && flags["js-peers"] && JS_MODELS.includes(model))
       for (const peer of JS_MODES.filter((mode) => modes.includes(mode))) note(model, peer, timeJs(setup, model, peer));
   }
   return results;
@@ -66,9 +64,7 @@ function measure(setup, models) {
 export function compareSteps(setup, models) {
   const results = measure(setup, models);
   const ms = (model, mode) => results[model]?.[mode]?.msPerStep;
-  const faster = (model) =>
-    setup.precisions.filter((one) => ms(model, one)).sort((a, b) => ms(model, a) - ms(model, b))[0];
-  const speedUp = (model, peer, precision = faster(model)) => ms(model, peer) / ms(model, precision);
+  const best = (model, modes) => Math.min(...modes.flatMap((mode) => ms(model, mode) ?? []));
   const mebibytes = (model, mode) => results[model][mode]?.peakBytes / 2 ** 20;
   const byModel = (cellsOf) => models.map((model) => [model, cellsOf(model)]);
   const across = (modes, cell) => Object.fromEntries(modes.map((mode) => [mode, cell(mode)]));
@@ -77,10 +73,14 @@ export function compareSteps(setup, models) {
     "Milliseconds a step",
     byModel((model) => across(setup.modes, (mode) => ms(model, mode))),
   );
-  printTable(
-    "Each peer's time ÷ scull's, in its faster precision",
-    byModel((model) => across([...Object.keys(TORCH_MODES), ...JS_MODES], (peer) => speedUp(model, peer))),
-  );
+  const ratios = (model) => ({
+    defaults: ms(model, "eager") / ms(model, "f32"),
+    ...(setup.device !== "cpu" && {
+      "each side's best": best(model, Object.keys(TORCH_MODES)) / best(model, ["f32", "mixed"]),
+    }),
+    ...across(JS_MODES, (peer) => ms(model, peer) / ms(model, "f32")),
+  });
+  printTable("The peer's time ÷ scull's", byModel(ratios));
   printTable(
     "Peak device memory, in MiB",
     byModel((model) => ({
@@ -88,27 +88,5 @@ export function compareSteps(setup, models) {
       "f32 ÷ eager": mebibytes(model, "f32") / mebibytes(model, "eager"),
       "mixed ÷ autocast": mebibytes(model, "mixed") / mebibytes(model, "autocast"),
     })),
-  );
-
-  // A model that is missing makes a mean NaN, so none is printed for fewer than it names.
-  const meanOf = (over, ratio) => Math.exp(over.reduce((sum, model) => sum + Math.log(ratio(model)), 0) / over.length);
-  const means = (over, ratio) => ({
-    ...across(setup.precisions, (precision) => meanOf(over, (model) => ratio(model, precision))),
-    ...(setup.precisions.length > 1 && { "each model's faster": meanOf(over, ratio) }),
-  });
-  const against = (peer) => (model, precision) => speedUp(model, peer, precision);
-  printTable(
-    "Geometric means of the ratios of times",
-    setup.device === "cpu"
-      ? [
-          [
-            "scull ÷ eager, without alexnet",
-            means(without("alexnet"), (model, precision) => 1 / speedUp(model, "eager", precision)),
-          ],
-        ]
-      : [
-          ["eager ÷ scull, six models", means(SIX, against("eager"))],
-          ["graph ÷ scull, without ctr", means(without("ctr"), against("graph"))],
-        ],
   );
 }

@@ -103,7 +103,7 @@ async function codeFor(kind: "cpu" | "webgpu", name: string): Promise<string> {
     shard: 0,
     plan: {
       ...plan,
-      parameters: [{ name, shape: [1024] }],
+      parameters: [json({ name, shape: [1024] })],
       tables: [json({ name, size: 2, capacity: 256, first: { type: "constant", value: 1 } })],
       seed: 0,
       earlierSteps: 0,
