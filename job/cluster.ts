@@ -10,14 +10,16 @@ const seconds = z.number().positive().max(MAX_SECONDS);
 
 export const clusterSchema = z
   .strictObject({
-    trainers: count.default(1),
+    trainers: count.default(1).describe("The trainer processes. Also `--trainers`."),
     pservers: z
       .int()
       .min(0)
       .max(MAX_TRAINERS)
       .optional()
-      .describe("By default one, but none for one trainer or for allReduce."),
-    slices: count.optional().describe("By default, the number of trainers that the run starts with."),
+      .describe("The parameter servers. Also `--pservers`. By default 1, or 0 for one trainer or for allReduce."),
+    slices: count
+      .optional()
+      .describe("Microbatches in a batch, for sync and allReduce. By default, the first `trainers`."),
     restarts: z.int().min(0).max(1e6).default(10).describe("The most recoveries from a lost process or device."),
     lease: seconds.default(10).describe("The seconds for which a process may answer nothing before it counts as lost."),
     replaceWithin: z
@@ -25,14 +27,17 @@ export const clusterSchema = z
       .min(0)
       .max(MAX_SECONDS)
       .default(5)
-      .describe("The seconds for which a lost trainer is waited for, before the others take over its slices."),
+      .describe("The seconds to wait for a lost trainer, before the others take over its slices."),
     minTrainers: count
       .optional()
-      .describe("The fewest that go on. By default 1, or all where the result depends on their number."),
+      .describe("The fewest trainers that may continue. By default 1, or all if the result depends on their number."),
     recoveryTimeout: seconds
       .default(60)
       .describe("The most seconds that a recovery waits for a process that it needs."),
-    mode: z.enum(["sync", "allReduce", "async", "localSgd", "elastic"]).default("sync"),
+    mode: z
+      .enum(["sync", "allReduce", "async", "localSgd", "elastic"])
+      .default("sync")
+      .describe("How trainers cooperate."),
     wire: z.enum(wires).default("f32").describe("How dense gradients and weights travel."),
     wireThreads: z
       .int()
@@ -56,7 +61,7 @@ export const clusterSchema = z
     lagged: z
       .enum(["discard", "wait"])
       .default("discard")
-      .describe("For async: whether a gradient past `maxLag` is computed again, or the others wait so that none is."),
+      .describe("For async: whether a gradient past `maxLag` is dropped, or the other trainers wait for it."),
     timeout: seconds.default(300).describe("The most seconds that a process waits for another."),
   })
   .refine(({ trainers, pservers, mode }) => trainers === 1 || pservers !== 0 || mode === "allReduce", {

@@ -7,7 +7,7 @@ import { methodSchema } from "../optimizers/index.js";
 import { clusterSchema } from "./cluster.js";
 
 const trainSchema = z.strictObject({
-  passes: z.int().positive().default(1),
+  passes: z.int().positive().default(1).describe("The passes (epochs) over the training data."),
   batchSize: z
     .int()
     .positive()
@@ -15,16 +15,18 @@ const trainSchema = z.strictObject({
     .default(32)
     .describe("The rows in a batch, over all trainers."),
   accumulate: z.int().positive().max(1024).default(1).describe("The batches whose gradients make one step."),
-  shuffle: z.boolean().default(true),
-  seed: z.int().default(0),
-  precision: z.enum(["f32", "mixed"]).default("f32"),
-  checkpointEvery: z.int().positive().optional().describe("In steps. By default, each pass and every 10 minutes."),
-  checkpointSeconds: z.number().positive().optional().describe("The most seconds between checkpoints."),
-  keepCheckpoints: z.int().positive().max(1000).default(2).describe("How many of the last a run keeps until it ends."),
+  shuffle: z.boolean().default(true).describe("Gives each pass a new order of rows."),
+  seed: z.int().default(0).describe("Seeds the initial weights, the order of rows and dropout."),
+  precision: z.enum(["f32", "mixed"]).default("f32").describe("With `mixed`, matmuls read f16 and sum in f32."),
+  checkpointEvery: z.int().positive().optional().describe("Steps between checkpoints. By default, one pass."),
+  checkpointSeconds: z.number().positive().optional().describe("The longest gap. 600 without `checkpointEvery`."),
+  keepCheckpoints: z.int().positive().max(1000).default(2).describe("The latest checkpoints kept during a run."),
   best: z
     .string()
     .optional()
-    .describe("Saves the pass that is best by this score on `data.validation`: cost, or an evaluator."),
+    .describe(
+      "Saves the pass that is best by this score on `data.validation`: an evaluator, or `cost` as `patience` implies.",
+    ),
   patience: z.int().positive().optional().describe("Stops after this many passes that are no better than the best."),
   minImprovement: z.number().min(0).default(0).describe("By how much a pass must beat the best."),
 });
@@ -38,7 +40,7 @@ const initSchema = z.strictObject({
   names: z
     .record(z.string(), z.union([z.string(), z.int().min(0)]))
     .optional()
-    .describe("For tensors or layers of the model, their names in the --init file. One * stands for any text."),
+    .describe("For tensors or layers of the model, their names in the --init file. One `*` stands for any text."),
   schedule: z
     .enum(["restart", "continue"])
     .optional()

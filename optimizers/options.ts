@@ -17,15 +17,15 @@ function optimizer<const Type extends string, Own extends z.ZodRawShape>(
 ) {
   return z.strictObject({
     type: z.literal(type),
-    learningRate: z.number().min(0).default(rate),
-    weightDecay: z.number().min(0).default(decay),
+    learningRate: z.number().min(0).default(rate).describe("The rate, before any schedule."),
+    weightDecay: z.number().min(0).default(decay).describe("Adds this times the weight to the gradient."),
     l1: z
       .number()
       .min(0)
       .default(0)
       .describe("After each update, moves every weight towards zero by this times the rate."),
     clipNorm: z.number().positive().optional().describe("Scales the whole gradient down to at most this L2 norm."),
-    clipValue: z.number().positive().optional().describe("Then limits each of its elements to plus or minus this."),
+    clipValue: z.number().positive().optional().describe("Clamps each element of the gradient to plus or minus this."),
     schedule: scheduleSchema.optional(),
     average: averageSchema.optional(),
     ...own,

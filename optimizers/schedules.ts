@@ -28,19 +28,29 @@ const fall = {
 };
 
 export const scheduleSchema = z.discriminatedUnion("type", [
-  z.strictObject({ type: z.literal("constant"), ...shared }),
-  z.strictObject({ type: z.literal("step"), ...shared, every, factor }),
-  z.strictObject({ type: z.literal("exponential"), ...shared, every: every.default(1), factor }),
+  z.strictObject({ type: z.literal("constant").describe("1"), ...shared }),
+  z.strictObject({ type: z.literal("step").describe("factor^⌊t / every⌋"), ...shared, every, factor }),
   z.strictObject({
-    type: z.literal("inverse"),
+    type: z.literal("exponential").describe("factor^(t / every)"),
+    ...shared,
+    every: every.default(1),
+    factor,
+  }),
+  z.strictObject({
+    type: z.literal("inverse").describe("(1 + decay · t)^−power"),
     ...shared,
     decay: z.number().positive(),
     power: z.number().positive().default(1),
   }),
-  z.strictObject({ type: z.literal("polynomial"), ...shared, ...fall, power: z.number().positive().default(1) }),
-  z.strictObject({ type: z.literal("cosine"), ...shared, ...fall }),
   z.strictObject({
-    type: z.literal("manual"),
+    type: z.literal("polynomial").describe("From 1 to `floor` as (1 − t / over)^power, then constant"),
+    ...shared,
+    ...fall,
+    power: z.number().positive().default(1),
+  }),
+  z.strictObject({ type: z.literal("cosine").describe("From 1 to `floor` along half a cosine"), ...shared, ...fall }),
+  z.strictObject({
+    type: z.literal("manual").describe("The entry of `from` for the last time reached, or 1"),
     ...shared,
     from: z
       .record(z.string().regex(/^(0|[1-9]\d*)$/, "expected a whole number"), z.number().min(0))

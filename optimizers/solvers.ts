@@ -81,10 +81,10 @@ function quasiNewton<const Type extends string, L1 extends z.ZodType<number>>(ty
     type: z.literal(type),
     l1,
     l2: penalties.l2.default(0),
-    history: z.int().positive().max(100).default(10).describe("The latest steps that shape the next."),
+    history: z.int().positive().max(100).default(10).describe("The past updates that L-BFGS keeps."),
     c1: fraction.default(1e-4).describe("The share of the expected decrease that a pass must reach to be accepted."),
     backoff: fraction.default(0.5).describe("Multiplies the step after a pass is rejected."),
-    maxBackoffs: z.int().positive().default(60).describe("After this many in a row, the direction is given up."),
+    maxBackoffs: z.int().positive().default(60).describe("The most rejections in a row before a restart."),
     tolerance: amount.default(1e-7).describe("Stops when five accepted passes each gain less than this share."),
   });
 }

@@ -138,7 +138,7 @@ function fieldsFor<File extends z.ZodType>(file: File) {
       .describe("Larger training data, once encoded, streams from a scratch file. So does other data past a quarter."),
     scratch: pathSchema
       .optional()
-      .describe("The folder of that file, relative to the job file. By default the system's temporary folder."),
+      .describe("The scratch file's folder, relative to the job file. By default the system's temporary folder."),
   };
 }
 

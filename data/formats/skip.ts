@@ -15,7 +15,7 @@ export const skipField = z
   .array(patternSchema)
   .max(100)
   .optional()
-  .describe("Rows that are no data, each known by the values in some of its columns, as in `[{ region: Total }]`.");
+  .describe("Rows to leave out, such as totals, matched by the values of some columns: `[{ region: Total }]`.");
 
 /** No row matches in a file that lacks one of the columns. */
 function testOf(pattern: RowPattern, { names }: Table): (row: Row) => boolean {

@@ -15,7 +15,7 @@ const perChannel = (value: z.ZodNumber): z.ZodType<number | number[]> => z.union
 
 export const imageSchema = z
   .strictObject({
-    type: z.literal("image").describe("A PNG or JPEG file, named by a path that starts at the data file."),
+    type: z.literal("image").describe("A PNG, JPEG, WebP or TIFF file, whose path is relative to the data file."),
     column: columnField,
     size: z
       .union([sideSchema, z.tuple([sideSchema, sideSchema])])

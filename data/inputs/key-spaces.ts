@@ -11,7 +11,7 @@ import type { Keying } from "./keys.js";
 export const keySpaceField = z
   .union([z.string().min(1), z.array(z.string().min(1)).min(1)])
   .optional()
-  .describe("What the ids are of: one name, or one for each column. By default, each column's own name.");
+  .describe("The ids' namespace: one name, or one for each column. By default, each column's own name.");
 
 /** The name of the one space of an input with `sharedKeys`. */
 export const SHARED_SPACE = "*";

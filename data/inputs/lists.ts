@@ -9,7 +9,7 @@ export const separatorField = z
   .string()
   .min(1)
   .optional()
-  .describe("What stands between the items in a cell of text that is no JSON or Python list. By default white space.");
+  .describe("The separator of a cell's items, unless it is a JSON or Python list. By default white space.");
 
 export const separatorNeedsSequence = z.refine<{ sequence?: boolean; separator?: string }>(
   ({ sequence, separator }) => sequence || separator === undefined,
