@@ -9,7 +9,7 @@ RUN npm ci --no-audit --no-fund && npm prune --omit=dev --ignore-scripts --no-au
 
 FROM ${BASE}
 # Vulkan's loader, and the libraries that NVIDIA's driver links to. The container runtime brings the driver itself.
-# Mesa is left out, so a GPU of AMD or Intel needs an image that adds it: see docs/schedulers.md.
+# Mesa is left out, so a GPU of AMD or Intel needs an image that adds it: see docs/clusters.md.
 RUN apt-get update \
   && apt-get install -y --no-install-recommends libvulkan1 libegl1 libxext6 \
   && rm -rf /var/lib/apt/lists/*

@@ -1,6 +1,6 @@
 // The generated files are those that the declarations give now, and the manual's commands, jobs and links work.
 import { existsSync } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { dirname, join, sep } from "node:path";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { z } from "zod";
@@ -16,7 +16,7 @@ import { faultOf } from "./support/parser.js";
 const schema = z.fromJSONSchema(JSON.parse(read("job.schema.json")));
 const job = parse(read("examples/digits/job.yaml"));
 
-test("the catalogue of layers and the job's schema are up to date", async () => {
+test("the catalogue of layers, the tables of job keys and the job's schema are up to date", async () => {
   const stale = (await generatedFiles()).filter(([path, text]) => read(path) !== text).map(([path]) => path);
   expect(stale, 'run "npm run docs"').toEqual([]);
 });
@@ -42,7 +42,7 @@ test("the models in the manual can be built", () => {
     .map((text) => parse(text))
     .filter((model) => model?.layers);
   const networks = models.map((model) => networkOf({ ...model, inputs }));
-  expect(networks.map(({ warnings, faults }) => [...warnings, ...faults])).toEqual([[], [], [], [], []]);
+  expect(networks.map(({ warnings, faults }) => [...warnings, ...faults])).toEqual([[], [], [], []]);
   expect(networks.at(-1)!.generates).toBe(true);
 });
 
@@ -75,9 +75,9 @@ test("every YAML block is valid as part of a job, for scull and for an editor", 
 
 test("the README's table has every page of the manual", () => {
   const listed = read("README.md").split("\n## Docs")[1];
-  const manual = pages.filter((page) => dirname(page) === "docs").map((page) => basename(page));
+  const manual = pages.filter((page) => page.startsWith(`docs${sep}`)).map((page) => page.replaceAll(sep, "/"));
   expect(manual.length).toBeGreaterThan(20);
-  expect(manual.filter((page) => !listed.includes(`(docs/${page})`))).toEqual([]);
+  expect(manual.filter((page) => !new RegExp(`\\(${page}[#)]`).test(listed))).toEqual([]);
 });
 
 test("every link between pages has its file and heading", () => {

@@ -48,9 +48,9 @@ describe("guides", { timeout: 300_000 }, () => {
     expect(served).toMatch(/^yes \[ 'no', 'yes' \]/);
   });
 
-  test("tabular: predicts churn, and compares two runs", async () => {
+  test("csv: predicts churn, and compares two runs", async () => {
     const [first, later] = [customers(1000, "first"), customers(200, "later")];
-    const { printed, written } = await follow(read("docs/tabular.md"), {
+    const { printed, written } = await follow(read("docs/guides/csv.md"), {
       "customers.csv": Papa.unparse(first),
       "later.csv": Papa.unparse(later),
       "new.csv": Papa.unparse(later, { columns: Object.keys(later[0]).slice(0, -1) }),
@@ -72,7 +72,7 @@ describe("guides", { timeout: 300_000 }, () => {
         .jpeg()
         .toBuffer();
     }
-    const { written } = await follow(read("docs/images.md"), files);
+    const { written } = await follow(read("docs/guides/images.md"), files);
     expect(shareOf(written("labels.csv"), ({ file, prediction }) => file.startsWith(prediction))).toBeGreaterThan(0.9);
     expect(Object.keys(written("features.csv")[0])).toHaveLength(1 + 64);
   });
@@ -84,7 +84,7 @@ describe("guides", { timeout: 300_000 }, () => {
         .filter(({ category }) => category in teams)
         .map(({ text, category }, id) => ({ id, message: text, team: teams[category] })),
     );
-    const { written } = await follow(read("docs/text.md"), {
+    const { written } = await follow(read("docs/guides/text.md"), {
       "tickets.csv": Papa.unparse(train),
       "tickets-test.csv": Papa.unparse(held),
       "new.csv": Papa.unparse(held, { columns: ["id", "message"] }),
@@ -101,7 +101,7 @@ describe("guides", { timeout: 300_000 }, () => {
         clicked: +(+row.rating > 3),
       })),
     );
-    const { written } = await follow(read("docs/recommendation.md"), {
+    const { written } = await follow(read("docs/guides/recommendation.md"), {
       "monday.csv": Papa.unparse(monday),
       "tuesday.csv": Papa.unparse(tuesday),
       "wednesday.csv": Papa.unparse(wednesday),
@@ -129,7 +129,7 @@ describe("guides", { timeout: 300_000 }, () => {
   });
 
   test("paddle: predicts with the book's linear regression", async () => {
-    const { printed } = await follow(read("docs/paddle.md"), {
+    const { printed } = await follow(read("docs/guides/paddle.md"), {
       "fit_a_line.tar": readFileSync(join(root, "test/fixtures/paddle/fit_a_line.tar")),
       "housing.csv": `${"0,".repeat(13)}22\n`,
     });

@@ -21,9 +21,12 @@ function expectPrintsItsComments(example: string): void {
   expect(stdout.trimEnd().split("\n")).toEqual([...example.matchAll(/; \/\/ (.*)/g)].map(([, line]) => line));
 }
 
-test.for(blocksOf(read("docs/api.md"), "js"))("api: example %# prints what its comments say", expectPrintsItsComments);
+test.for(blocksOf(read("docs/api/training.md"), "js"))(
+  "api: example %# prints what its comments say",
+  expectPrintsItsComments,
+);
 
-const firstExampleOf = (page: string): string => blocksOf(read(`docs/${page}.md`), "js")[0];
+const firstExampleOf = (page: string): string => blocksOf(read(`docs/api/${page}.md`), "js")[0];
 
 test.for(["hash-table", "collectives"])("%s: the example prints what its comments say", (page) =>
   expectPrintsItsComments(firstExampleOf(page)),
@@ -82,7 +85,7 @@ test("data: the reader gives a job its training and test rows", () => {
 const SURVIVE = `
   import { Communicator, createUniqueId } from "scull/collective";
   async function survive(one, data) {
-    ${blocksOf(read("docs/collectives.md"), "js")[1]}
+    ${blocksOf(read("docs/api/collectives.md"), "js")[1]}
     return one;
   }`;
 

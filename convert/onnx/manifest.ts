@@ -1,5 +1,5 @@
 // The JSON beside an ONNX file: how raw rows become the graph's inputs, and what its output means. Programs that users
-// have written read it, so a change to what a field means needs a new version. docs/export.md has the fields.
+// have written read it, so a change to what a field means needs a new version. docs/import-export.md has the fields.
 
 import { createHash } from "node:crypto";
 import type { Facts } from "../../checkpoint/index.js";

@@ -20,7 +20,7 @@ blocks:
       sum: { type: add, input: [middle, narrow] }
 layers:
   embed: { type: embedding, size: 64 }
-  previous: { type: delay } # Each place sees the character before the one that it predicts.
+  previous: { type: delay } # Each position sees the character before the one that it predicts.
   places: { type: positions }
   stack: { type: block, block: transformer, repeat: 2 }
   norm: { type: layerNorm }

@@ -24,6 +24,6 @@ parameters:
   out.bias: { initializer: { type: constant, value: 3.5 }, weightDecay: 0 }
 cost: { type: squaredError, label: rating }
 evaluators: [rmse]
-# FTRL's weight decay leaves a row as it is while its user or film does not occur.
+# FTRL's weight decay does not shrink the rows of users and films that a batch lacks.
 optimizer: { type: ftrl, learningRate: 0.1, initialAccumulator: 0.00001, weightDecay: 0.1 }
 train: { passes: 10, batchSize: 512, best: rmse }

@@ -1,4 +1,4 @@
-// Serves any model that `scull export --format onnx` wrote, from raw rows, by the rules of docs/export.md.
+// Serves any model that `scull export --format onnx` wrote, from raw rows, by the rules of docs/import-export.md.
 // It needs onnxruntime-web, and nothing of scull's.
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
@@ -13,7 +13,7 @@ const isMissing = (cell, { missingValues = [] }) =>
 const WORDS = { true: true, True: true, false: false, False: false, null: null, None: null, nan: null, NaN: null };
 const ESCAPES = { b: "\b", f: "\f", n: "\n", r: "\r", t: "\t" };
 
-/** The list or object that a text writes as JSON, Python or NumPy do, or else the cell as it is. */
+/** Parses a cell that holds a JSON, Python or NumPy literal. Any other cell is returned unchanged. */
 function literalIn(cell) {
   if (typeof cell !== "string" || !/^(\[.*\]|\(.*\)|\{.*\})$/s.test(cell.trim())) return cell;
   const tokens = cell.match(/"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[[\](){}:]|[^\s,:[\](){}]+/gs);
@@ -45,7 +45,7 @@ function items(cell, { separator = /\s+/, readsLiterals = true }) {
   return Array.isArray(list) ? list : text(cell).split(separator).filter(text);
 }
 
-/** NaN if it is missing. `column` is the cell's place among the input's columns. */
+/** A cell's number, or NaN if it is missing. `column` is the cell's place among the input's columns. */
 function numberOrNaN(cell, { tensor, missingValues = [], decimals }, column = 0) {
   const plain = text(cell).normalize("NFKC").toLowerCase().replaceAll("−", "-");
   if (!plain || missingValues.includes(plain)) return NaN;
@@ -86,7 +86,7 @@ function classOf(cell, { tensor, classes, isVerbatim, lookalikes = {}, unknown }
   return number;
 }
 
-/** For each kind of input: from its columns' cells to a row's values or, for a sequence, each token's. */
+/** Encoders by kind of input: from its columns' cells to a row's values or, for a sequence, each token's. */
 const readers = {
   numbers(cells, input) {
     const size = sizeOf(input.tensor.shape.slice(input.lengths ? 2 : 1));
@@ -151,7 +151,7 @@ const readers = {
   },
 };
 
-/** The graph's inputs for one of the JSON's, as pairs of a name and a tensor. */
+/** The tensors to feed for one entry of the JSON's `inputs`, as pairs of a name and a tensor. */
 function feedsOf(input, rows, steps) {
   const { tensor, lengths, indices, columns } = input;
   const absent = columns.find((column) => rows.some((row) => row[column] === undefined));

@@ -2,7 +2,7 @@
 
 /** @typedef {Map<string, { target: string, chance: number }>} Dictionary */
 
-/** Stands in every source sentence, for target words that translate nothing. */
+/** The null word, which every source sentence has, for target words that translate nothing. */
 const NO_WORD = "";
 
 /**

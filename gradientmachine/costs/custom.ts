@@ -12,7 +12,7 @@ export type CostCode = (options: object) => {
 
 export const custom = defineCost({
   type: "custom",
-  description: "A cost of your own, as [`defineCost`](api.md#a-cost) writes it.",
+  description: "A cost of your own, as [`defineCost`](api/training.md#a-cost) writes it.",
   label: "either",
   options: customShape<CostCode>(),
   regresses: ({ code, with: options }) => !code!(options).predict,

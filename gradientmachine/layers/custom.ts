@@ -80,7 +80,7 @@ function contextFor(layer: LayerContext, items: number): CustomContext {
 
 export const custom = defineLayer({
   type: "custom",
-  description: "A layer of your own, as [`defineLayer`](api.md#a-layer) writes it.",
+  description: "A layer of your own, as [`defineLayer`](api/training.md#a-layer) writes it.",
   takes: "several",
   options: customShape<LayerCode>(),
   build(inputs, { definition, with: options, code }, layer) {

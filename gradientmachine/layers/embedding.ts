@@ -10,7 +10,7 @@ export const embedding = defineLayer({
   type: "embedding",
   description:
     "A learned vector for each id. A row with several ids gets their vectors one after another. " +
-    "With `sparse` or `capacity`, it is a [sparse table](tables.md).",
+    "With `sparse` or `capacity`, it is a [sparse table](embeddings.md).",
   takes: "ids",
   tensors: "weight",
   options: {

@@ -143,7 +143,7 @@ export const augment = defineLayer({
   type: "augment",
   description:
     "In training, crops each image at a random place and may mirror it. Otherwise it crops the centre. " +
-    "A [mask or another input](images.md#masks) that lies over the image moves with it.",
+    "A [mask or another input](guides/images.md#masks) that lies over the image moves with it.",
   options: {
     size: extent(count).optional().describe("The output's size. By default, the input's."),
     padding: padding.describe("Zeros added on each side before cropping."),

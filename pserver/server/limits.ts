@@ -1,5 +1,5 @@
 // The limits on a request that need no knowledge of the job. Its bytes are counted before it is decoded, and its fields
-// before a handler sees them. docs/monitoring.md lists them all.
+// before a handler sees them. docs/operations.md lists them all.
 
 import { TERMS_IN_CALL } from "../../optimizers/index.js";
 import type { ParameterServerDefinition } from "../../proto/index.js";

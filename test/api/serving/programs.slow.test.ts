@@ -11,7 +11,7 @@ import { hasSignals, Workspace } from "../../support/cli.js";
 import { trainHere } from "../../support/runs.js";
 
 const root = join(import.meta.dirname, "../../..");
-const [, example] = /```js\n(.*?)```/s.exec(readFileSync(join(root, "docs/serving.md"), "utf8"))!;
+const [, example] = /```js\n(.*?)```/s.exec(readFileSync(join(root, "docs/api/serving.md"), "utf8"))!;
 
 /** In this project, loading one of these ends the process with exit code 7. */
 const TRAPS = ["webgpu", "@grpc/grpc-js", "@grpc/proto-loader", "@grpc/reflection", "grpc-health-check", "etcd3"];

@@ -15,7 +15,7 @@ function log(rows: string[]): string {
 }
 
 const work = new Workspace({
-  "guide.yaml": /```yaml\n(.*?)```/s.exec(read("docs/recommendation.md"))![1],
+  "guide.yaml": /```yaml\n(.*?)```/s.exec(read("docs/guides/recommendation.md"))![1],
   "example.yaml": read("examples/recommender/job.yaml"),
   "first.csv": log(ratings(5000, "first").trim().split("\n").slice(1)),
   "others.csv": log(range(5000).map((i) => `${100 + (i % 7)},${1 + (i % 5)},${3 + (i % 2)}`)),
