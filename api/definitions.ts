@@ -1,12 +1,12 @@
 // Layers, costs and optimizers that are defined outside the package. Each definition gives a function from options to
 // the entry that a job holds.
 
-import { constant, Tensor } from "../compute/index.js";
-import type { CostCode, CustomContext, LayerCode } from "../gradientmachine/index.js";
+import { constant, Tensor as GraphTensor } from "../compute/index.js";
+import type { CostCode, LayerCode } from "../gradientmachine/index.js";
 import { traceRule } from "../optimizers/index.js";
 import { UsageError } from "./errors.js";
 import type { CostOptions, LayerOptions, OptimizerOptions } from "./job.js";
-import type { Operand } from "./tensor.js";
+import type { Operand, Shape, Tensor } from "./tensor.js";
 
 type Custom<Entry> = Extract<Entry, { type: "custom" }>;
 
@@ -42,11 +42,26 @@ function split(kind: keyof typeof COMMON, options: object = {}): [common: object
 
 /** A global command may run a job that imports the project's own scull. The graphs of two copies do not mix. */
 function expectThisCopy(given: unknown): void {
-  if (!(given instanceof Tensor))
+  if (!(given instanceof GraphTensor))
     throw new UsageError("it imports another copy of scull than the one that is running. Use npx scull in its project");
 }
 
-export type LayerContext = CustomContext;
+/** What a layer's formula may ask for. */
+export interface LayerContext {
+  /** Whether this is the graph that trains, rather than one that tests or predicts. */
+  readonly training: boolean;
+  /**
+   * A tensor that the optimizer trains, saved as LAYER.NAME. It starts as `start`, a number or a function that draws
+   * each element. By default it is uniform on ±1/√n, where n is the product of all its sizes but the first.
+   */
+  parameter(
+    name: string,
+    shape: Shape,
+    start?: number | ((random: Record<"uniform" | "normal", () => number>) => number),
+  ): Tensor;
+  /** Uniform on [0, 1], new at each step, and the same for a row whichever trainer computes it. Rows come first. */
+  noise(shape: Shape): Tensor;
+}
 
 export interface LayerDefinition<Options> {
   /** A saved model finds its code again by this name. */
@@ -64,7 +79,7 @@ export function defineLayer<Options extends object = object>(
 ): Maker<Options, LayerOptions> {
   const code: LayerCode = (inputs, layer, options) => {
     expectThisCopy(inputs[0]);
-    return definition.build(inputs, layer, options as Options);
+    return definition.build(inputs, layer, options as Options) as GraphTensor;
   };
   return (options?: object) => {
     const [common, own] = split("layer", options);
@@ -91,18 +106,18 @@ export function defineCost<Options extends object = object>(
   const code: CostCode = (options) => ({
     loss(output, label) {
       expectThisCopy(output);
-      return definition.loss(output, label, options as Options);
+      return definition.loss(output, label, options as Options) as GraphTensor;
     },
     predict:
       definition.predict &&
       ((output) => {
         expectThisCopy(output);
-        return definition.predict!(output, options as Options);
+        return definition.predict!(output, options as Options) as GraphTensor;
       }),
   });
   return (options?: object) => {
     const [common, own] = split("cost", options);
-    return { ...common, type: "custom", definition: definition.type, with: own, code } as CostOptions;
+    return { ...common, type: "custom", definition: definition.type, with: own, code } as object as CostOptions;
   };
 }
 
@@ -132,11 +147,13 @@ export function defineOptimizer<Options extends object = object, const State ext
   return (options?: object) => {
     const [common, own] = split("optimizer", options);
     try {
-      const formula = traceRule(state, (now) => {
+      const formula = traceRule(state, (now: Record<string, Tensor>) => {
         const next = Object.entries<Operand>(
           definition.update(now as Parameters<typeof definition.update>[0], own as Options),
         );
-        return Object.fromEntries(next.map(([name, x]) => [name, typeof x === "number" ? constant(x) : x]));
+        return Object.fromEntries(
+          next.map(([name, x]) => [name, typeof x === "number" ? constant(x) : (x as GraphTensor)]),
+        );
       });
       return { ...common, type: "custom", definition: type, state: [...state], formula } as OptimizerOptions;
     } catch (cause) {

@@ -1,6 +1,6 @@
 // Training loops of one's own: networks as functions of tensors, and steps that are compiled from formulas over them.
 
-import { Engine as Core, type PlacedNetwork } from "../trainer/index.js";
+import { Engine as DeviceEngine } from "../trainer/index.js";
 import type { Job, OptimizerOptions } from "./job.js";
 import type { Shape, Tensor } from "./tensor.js";
 
@@ -9,7 +9,7 @@ export interface EngineOptions {
   readonly device?: "cpu" | "webgpu" | "auto";
   /** Threads of the CPU back end; by default one for each core. They change no result. */
   readonly threads?: number;
-  /** Of first weights and of dropout; by default 0. */
+  /** The seed of initial weights and of dropout; by default 0. */
   readonly seed?: number;
 }
 
@@ -32,14 +32,14 @@ export interface StepOptions<Input extends string> {
   readonly inputs: Readonly<Record<Input, Shape>>;
   /** The networks whose weights the step changes. Gradients flow through any others, which stay as they are. */
   readonly trains: readonly Network<string>[];
-  /** As in a job. Each network gets its own state, and is clipped by its own norm. */
+  /** The same as a job's `optimizer`. Each network gets its own state, and is clipped by its own norm. */
   readonly optimizer: OptimizerOptions;
 }
 
-/** It is called once, to build the graph. */
+/** A formula is called once, to build the graph. */
 export type Formula<Input extends string> = (inputs: Readonly<Record<Input, Tensor>>) => Tensor;
 
-/** Takes each input's numbers in row-major order, and copies them before it returns. */
+/** A compiled formula. It takes each input's numbers in row-major order, and copies them before it returns. */
 export type Compiled<Input extends string, Result> = (
   values: Readonly<Record<Input, ArrayLike<number>>>,
 ) => Promise<Result>;
@@ -62,28 +62,4 @@ export interface Engine {
   close(): Promise<void>;
 }
 
-export async function openEngine(options: EngineOptions = {}): Promise<Engine> {
-  const core = await Core.open(options);
-  const placed = new WeakMap<object, PlacedNetwork>();
-  return {
-    device: core.device.kind,
-    async network(model) {
-      const own = await core.network(model);
-      const network: Network<string> = {
-        apply: (inputs) => core.apply(own, inputs),
-        save: (file) => core.inTurn(() => own.save(file)),
-        load: (file) => core.inTurn(() => own.load(file)),
-      };
-      placed.set(network, own);
-      return network;
-    },
-    compile: (inputs, formula) => core.compile(inputs, formula as Formula<string>),
-    minimize: async ({ trains, ...step }, cost) =>
-      core.minimize(
-        Array.from(new Set(trains), (network) => placed.get(network)!),
-        step,
-        cost as Formula<string>,
-      ),
-    close: () => core.close(),
-  };
-}
+export const openEngine = (options: EngineOptions = {}): Promise<Engine> => DeviceEngine.open(options);

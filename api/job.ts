@@ -1,17 +1,8 @@
-// The types of a job, which follow from the schema that checks it.
+// The public types of a job, which the build generates from job.schema.json.
 
-import type { z } from "zod";
-import type { jobSchema } from "../job/index.js";
-import type { optimizerSchema } from "../optimizers/index.js";
+import type { Job } from "./generated/job.js";
 
-/** What a job file holds. docs/jobs.md describes each key. */
-export type Job = z.input<typeof jobSchema>;
+export type { CostOptions, Job, LayerOptions, OptimizerOptions } from "./generated/job.js";
 
-export type LayerOptions = Job["layers"][string];
-export type CostOptions = Exclude<Job["cost"], readonly unknown[]>;
-
-/** An optimizer that updates after each batch, which a solver does not. */
-export type OptimizerOptions = z.input<typeof optimizerSchema>;
-
-/** Gives `job` back as it is. In a module, it lets an editor complete and check the job. */
+/** Returns `job` unchanged. In a module, it lets an editor complete and check the job. */
 export const defineJob = (job: Job): Job => job;

@@ -2,20 +2,56 @@
 // build a graph that is then differentiated, fused and compiled. Operands broadcast as in NumPy, and a negative axis
 // counts from the end.
 
-import * as t from "../compute/index.js";
+import * as compute from "../compute/index.js";
 import { UsageError } from "./errors.js";
 
-/** A value of a graph, in f32. Only its `shape` and `size` are for users. */
-export type Tensor = t.Tensor;
+/** A value of a graph, in f32. Only scull's functions can make one. */
+export interface Tensor {
+  readonly shape: Shape;
+  /** The number of elements. */
+  readonly size: number;
+}
 export type Shape = readonly number[];
 /** A number stands for a constant. */
 export type Operand = Tensor | number;
 
-export { abs, add, div, exp, log, max, min, mul, neg, sqrt, square, sub } from "../compute/index.js";
-/** A condition is 1 where it holds, and 0 elsewhere. */
-export { equal, less, where } from "../compute/index.js";
-export { clamp, elu, gelu, leakyRelu, relu, sigmoid, silu, softplus, tanh } from "../compute/index.js";
-export { broadcast, stopGradient } from "../compute/index.js";
+/** `T` with the public `Tensor` in place of the compiler's class, which would bring the whole IR into users' types. */
+type Public<T> = T extends compute.Tensor ? Tensor : T extends readonly compute.Tensor[] ? readonly Tensor[] : T;
+type PublicFunction<F> = F extends (...args: infer Args) => infer Result
+  ? (...args: { [I in keyof Args]: Public<Args[I]> }) => Public<Result>
+  : never;
+const t = compute as unknown as { [Name in keyof typeof compute]: PublicFunction<(typeof compute)[Name]> };
+
+export const abs = t.abs;
+export const add = t.add;
+export const div = t.div;
+export const exp = t.exp;
+export const log = t.log;
+export const max = t.max;
+export const min = t.min;
+export const mul = t.mul;
+export const neg = t.neg;
+export const sqrt = t.sqrt;
+export const square = t.square;
+export const sub = t.sub;
+/** 1 where a = b, and 0 elsewhere. */
+export const equal = t.equal;
+/** 1 where a < b, and 0 elsewhere. */
+export const less = t.less;
+export const where = t.where;
+export const clamp = t.clamp;
+export const elu = t.elu;
+export const leakyRelu = t.leakyRelu;
+export const relu = t.relu;
+export const sigmoid = t.sigmoid;
+export const silu = t.silu;
+export const softplus = t.softplus;
+export const stopGradient = t.stopGradient;
+export const tanh = t.tanh;
+/** x·Φ(x): the exact form, not the one with tanh. */
+export const gelu = t.gelu;
+/** Repeats `x` along its axes of size 1, and along new leading axes. */
+export const broadcast: (x: Tensor, shape: Shape) => Tensor = t.broadcast;
 
 /** −1, 0 or 1. */
 export const sign = (x: Operand): Tensor => t.sub(t.less(0, x), t.less(x, 0));
@@ -24,38 +60,38 @@ export const sign = (x: Operand): Tensor => t.sub(t.less(0, x), t.less(x, 0));
 export const pow = (base: Operand, exponent: Operand): Tensor =>
   t.exp(t.mul(exponent, typeof base === "number" ? Math.log(base) : t.log(base)));
 
-const show = (shape: Shape): string => `[${shape.join(", ")}]`;
+const formatShape = (shape: Shape): string => `[${shape.join(", ")}]`;
 
-function axisOf({ shape }: Tensor, axis: number): number {
+function normalizeAxis({ shape }: Tensor, axis: number): number {
   if (!Number.isInteger(axis) || axis < -shape.length || axis >= shape.length)
-    throw new UsageError(`${show(shape)} has no axis ${axis}`);
+    throw new UsageError(`${formatShape(shape)} has no axis ${axis}`);
   return axis < 0 ? axis + shape.length : axis;
 }
 
-/** One axis or several; by default, all. They stay in the result, with size 1. */
+/** One axis or several; by default, all. Reduced axes stay in the result, with size 1. */
 export type Axes = number | readonly number[];
 
-const axesOf = (x: Tensor, axes: Axes = [...x.shape.keys()]): number[] => [
-  ...new Set([axes].flat().map((axis) => axisOf(x, axis))),
+const normalizeAxes = (x: Tensor, axes: Axes = [...x.shape.keys()]): number[] => [
+  ...new Set([axes].flat().map((axis) => normalizeAxis(x, axis))),
 ];
 
-export const sum = (x: Tensor, axes?: Axes): Tensor => t.sum(x, axesOf(x, axes));
-export const mean = (x: Tensor, axes?: Axes): Tensor => t.mean(x, axesOf(x, axes));
+export const sum = (x: Tensor, axes?: Axes): Tensor => t.sum(x, normalizeAxes(x, axes));
+export const mean = (x: Tensor, axes?: Axes): Tensor => t.mean(x, normalizeAxes(x, axes));
 /** Of equal values, the first takes the gradient. */
-export const largest = (x: Tensor, axes?: Axes): Tensor => t.largest(x, axesOf(x, axes));
+export const largest = (x: Tensor, axes?: Axes): Tensor => t.largest(x, normalizeAxes(x, axes));
 /** The Euclidean length. Where that is 0, so is its gradient. */
-export const norm = (x: Tensor, axes?: Axes): Tensor => t.norm(x, axesOf(x, axes));
+export const norm = (x: Tensor, axes?: Axes): Tensor => t.norm(x, normalizeAxes(x, axes));
 
-export const softmax = (x: Tensor, axis = -1): Tensor => t.softmax(x, axisOf(x, axis));
-export const logSoftmax = (x: Tensor, axis = -1): Tensor => t.logSoftmax(x, axisOf(x, axis));
+export const softmax = (x: Tensor, axis = -1): Tensor => t.softmax(x, normalizeAxis(x, axis));
+export const logSoftmax = (x: Tensor, axis = -1): Tensor => t.logSoftmax(x, normalizeAxis(x, axis));
 /** log Σ eˣ. The axis stays, with size 1. */
-export const logSumExp = (x: Tensor, axis = -1): Tensor => t.logSumExp(x, axisOf(x, axis));
+export const logSumExp = (x: Tensor, axis = -1): Tensor => t.logSumExp(x, normalizeAxis(x, axis));
 
 /** [..., m, k] times [k, n], or [batch, m, k] times [batch, k, n]. */
 export function matmul(a: Tensor, b: Tensor): Tensor {
   const isBatched = a.shape.length === 3 && b.shape.length === 3 && a.shape[0] === b.shape[0];
   if (a.shape.length < 2 || !(isBatched || b.shape.length === 2) || a.shape.at(-1) !== b.shape.at(-2))
-    throw new UsageError(`cannot multiply ${show(a.shape)} by ${show(b.shape)}`);
+    throw new UsageError(`cannot multiply ${formatShape(a.shape)} by ${formatShape(b.shape)}`);
   if (isBatched) return t.inner(a, transpose(b));
   return t.reshape(t.inner(reshape(a, [-1, b.shape[0]]), transpose(b)), a.shape.with(-1, b.shape[1]));
 }
@@ -64,28 +100,30 @@ export function matmul(a: Tensor, b: Tensor): Tensor {
 export function reshape(x: Tensor, shape: Shape): Tensor {
   const filled = shape.map((size) => (size === -1 ? x.size / -t.product(shape) : size));
   if (!filled.every((size) => Number.isInteger(size) && size > 0) || t.product(filled) !== x.size)
-    throw new UsageError(`cannot reshape ${show(x.shape)} to ${show(shape)}`);
+    throw new UsageError(`cannot reshape ${formatShape(x.shape)} to ${formatShape(shape)}`);
   return t.reshape(x, filled);
 }
 
 /** Axis i of the result is axis `order[i]` of `x`. By default, the last two change places. */
 export function transpose(x: Tensor, order: readonly number[] = [...x.shape.slice(2).keys(), -1, -2]): Tensor {
-  const axes = axesOf(x, order);
+  const axes = normalizeAxes(x, order);
   if (axes.length !== x.shape.length || order.length !== axes.length)
-    throw new UsageError(`expected each axis of ${show(x.shape)} once, found ${show(order)}`);
+    throw new UsageError(`expected each axis of ${formatShape(x.shape)} once, found ${formatShape(order)}`);
   return t.transpose(x, axes);
 }
 
 export function slice(x: Tensor, axis: number, start: number, size: number): Tensor {
-  const along = axisOf(x, axis);
+  const along = normalizeAxis(x, axis);
   if (![start, size].every(Number.isInteger) || start < 0 || size < 1 || start + size > x.shape[along])
-    throw new UsageError(`axis ${axis} of ${show(x.shape)} has no ${size} places from ${start} on`);
+    throw new UsageError(`axis ${axis} of ${formatShape(x.shape)} has no ${size} places from ${start} on`);
   return t.slice(x, along, start, size);
 }
 
 export function concatenate(parts: readonly Tensor[], axis = -1): Tensor {
-  const along = axisOf(parts[0], axis);
-  if (new Set(parts.map(({ shape }) => `${shape.length} ${show(shape.toSpliced(along, 1))}`)).size > 1)
-    throw new UsageError(`cannot join ${parts.map(({ shape }) => show(shape)).join(" and ")} along axis ${axis}`);
+  const along = normalizeAxis(parts[0], axis);
+  if (new Set(parts.map(({ shape }) => `${shape.length} ${formatShape(shape.toSpliced(along, 1))}`)).size > 1)
+    throw new UsageError(
+      `cannot join ${parts.map(({ shape }) => formatShape(shape)).join(" and ")} along axis ${axis}`,
+    );
   return t.concatenate(parts, along);
 }

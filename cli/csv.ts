@@ -1,12 +1,12 @@
-// Lines of CSV in which text stays text.
+// Lines of CSV that a spreadsheet cannot mistake for formulas.
 
 /** What a spreadsheet would run as a formula. A plain signed number is safe, and must stay a number. */
 const FORMULA = /^(?![+-](?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?$)[=+\-@\t\r]/i;
 
-/** Writes a line whose cells of text come before those of numbers. */
-export type CsvLine = (texts: readonly string[], numbers?: readonly number[]) => string;
+/** Formats a line whose text cells come before its numeric cells. */
+type CsvLine = (texts: readonly string[], numbers?: readonly number[]) => string;
 
-export async function csvLine(): Promise<CsvLine> {
+export async function loadCsvFormatter(): Promise<CsvLine> {
   const { default: papa } = await import("papaparse");
   // An empty cell is quoted, or a row of just that one would be a blank line, which readers skip.
   const options = { escapeFormulae: FORMULA, quotes: (cell: unknown) => cell === "" };

@@ -8,22 +8,22 @@ import { type Address, parseAddress } from "../rpc/index.js";
 
 type Repeated = string | string[];
 
-/** A flag that takes one value, which `parse` returns as undefined if it is not `expected`. It may be repeated only alike. */
+/** A flag with one value, which a repetition must equal. `parse` returns undefined for text that is not `expected`. */
 export function flag<T>(
   name: string,
   describe: string,
   expected: string,
   parse: (text: string) => T | undefined,
 ): Options & { coerce: (given: Repeated) => T } {
-  const valueOf = (text: string): T => {
+  const parseOne = (text: string): T => {
     const value = parse(text);
     if (value === undefined) throw new UsageError(`--${name}: expected ${expected}, found "${text}"`);
     return value;
   };
   const coerce = (given: Repeated): T => {
     const [first, ...others] = [given].flat();
-    const value = valueOf(first);
-    const other = others.find((text) => !isDeepStrictEqual(valueOf(text), value));
+    const value = parseOne(first);
+    const other = others.find((text) => !isDeepStrictEqual(parseOne(text), value));
     if (other !== undefined) throw new UsageError(`--${name}: expected one value, found "${first}" and "${other}"`);
     return value;
   };
@@ -55,13 +55,13 @@ export const pathFlag = (name: string, describe: string): Flag<string> =>
     return text || undefined;
   });
 
-export function countFlag(name: string, describe: string, least: number, most: number): Flag<number> {
+export function countFlag(name: string, describe: string, min: number, max: number): Flag<number> {
   const parse = (text: string): number | undefined =>
-    /^\d+$/.test(text) && +text >= least && +text <= most ? +text : undefined;
-  return flag(name, describe, `a whole number from ${least} to ${most}`, parse);
+    /^\d+$/.test(text) && +text >= min && +text <= max ? +text : undefined;
+  return flag(name, describe, `a whole number from ${min} to ${max}`, parse);
 }
 
-/** Its choices are listed in the help, and completed by the shell. */
+/** The choices are listed in the help, and completed by the shell. */
 export function choiceFlag<T extends string>(name: string, describe: string, choices: readonly T[]): Flag<T> {
   const parse = (text: string): T | undefined => choices.find((choice) => choice === text);
   return { ...flag(name, describe, `one of ${choices.join(", ")}`, parse), choices };
@@ -69,6 +69,9 @@ export function choiceFlag<T extends string>(name: string, describe: string, cho
 
 export const deviceFlag = (name: string, describe: string): Flag<DeviceChoice> =>
   choiceFlag(name, describe, deviceChoices);
+
+export const addressFlag = (name: string, describe: string): Flag<Address> =>
+  flag(name, describe, "HOST:PORT", parseAddress);
 
 export function addressesFlag(name: string, describe: string): Flag<Address[]> {
   return flag(name, describe, "HOST:PORT, or several different ones with commas between them", (text) => {
@@ -115,10 +118,10 @@ export const jobFlags = {
   init: pathFlag("init", "Start from weights (safetensors, .npy or Paddle's), or from an earlier run's folder"),
 } as const;
 
-export const moduleFlag = {
-  ...pathFlag("module", "A job that is a module, which gives a saved model its reader, layers and costs"),
-  alias: "reader",
-} as const;
+export const moduleFlag = pathFlag(
+  "module",
+  "The job's module, which gives a saved model its reader, layers and costs",
+);
 
 export const withJob = (command: Argv): Argv<{ job: string }> =>
   command.positional("job", { type: "string", demandOption: true, describe: "A YAML, JSON or JavaScript file" });

@@ -6,7 +6,7 @@ import { blameFile, replaceFile, unwritable, UsageError } from "../files/index.j
 import { pathFlag } from "./flags.js";
 import { isReaderGone } from "./standard-output.js";
 
-type Pieces = AsyncIterable<string | Uint8Array> | Iterable<string | Uint8Array>;
+type Chunks = AsyncIterable<string | Uint8Array> | Iterable<string | Uint8Array>;
 
 export const outFlags = {
   out: pathFlag("out", "Write to this file rather than to standard output"),
@@ -18,8 +18,8 @@ export function expectRoom({ out, overwrite }: { out?: string; overwrite?: boole
     throw new UsageError(`${out} exists. Give --overwrite to replace it`);
 }
 
-/** To `out`, or without it to standard output, until a write fails, which `watchStandardOutput` judges. */
-export async function writeResult(out: string | undefined, text: Pieces): Promise<void> {
+/** Writes to `out`, or else to standard output. A failed write there ends it, and `watchStandardOutput` reports that. */
+export async function writeResult(out: string | undefined, text: Chunks): Promise<void> {
   if (out !== undefined) return writeOutFile(out, text);
   for await (const lines of text) {
     const error = await new Promise<Error | null | undefined>((written) => process.stdout.write(lines, written));
@@ -28,7 +28,7 @@ export async function writeResult(out: string | undefined, text: Pieces): Promis
 }
 
 /** A file is replaced whole or not at all, behind any links to it. A pipe, a device or a link to nothing is written through. */
-export async function writeOutFile(path: string, text: Pieces): Promise<void> {
+export async function writeOutFile(path: string, text: Chunks): Promise<void> {
   const found = await stat(path)
     .catch(() => lstat(path))
     .catch(() => undefined);

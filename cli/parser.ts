@@ -1,11 +1,10 @@
 // The commands of `scull`, as one parser.
 
 import { createRequire } from "node:module";
-import yargs, { type Argv } from "yargs";
+import yargs, { type Argv, type FallbackCompletionFunction } from "yargs";
 import { UsageError } from "../files/index.js";
 import { checkgrad } from "./commands/checkgrad.js";
 import { compare } from "./commands/compare.js";
-import { completion, withoutUnaskedFlags } from "./commands/completion.js";
 import { describe } from "./commands/describe.js";
 import { doctor } from "./commands/doctor.js";
 import { example } from "./commands/example.js";
@@ -22,6 +21,10 @@ const { version } = createRequire(import.meta.url)("../../package.json") as { ve
 
 /** yargs takes a completer only along with a command of its own, which can have no help. */
 const HIDDEN = "get-yargs-completions";
+
+/** Offers flags only after a dash. yargs would always offer them, and the shell would then never complete a file. */
+const completeWord: FallbackCompletionFunction = (current, _, completeByDefault, done) =>
+  completeByDefault((_, words = []) => done(words.filter((word) => current.startsWith("-") || !word.startsWith("-"))));
 
 /** Parsing runs the command that `args` name. */
 export function parserOf(args: readonly string[]): Argv {
@@ -46,8 +49,13 @@ export function parserOf(args: readonly string[]): Argv {
     .command(compare)
     .command(checkgrad)
     .command(doctor)
-    .command(completion(() => parser.showCompletionScript()))
-    .completion(HIDDEN, false, withoutUnaskedFlags)
+    .command({
+      command: "completion",
+      describe: "Print the script that makes bash or zsh complete these commands",
+      builder: (command) => command.example("$0 completion >> ~/.bashrc", "").example("$0 completion >> ~/.zshrc", ""),
+      handler: () => void parser.showCompletionScript(),
+    })
+    .completion(HIDDEN, false, completeWord)
     .example("$0 example digits", "")
     .example("$0 train examples/digits/job.yaml --out run", "")
     .example("$0 predict run examples/digits/optdigits.tes.gz", "")

@@ -1,25 +1,23 @@
 // Predictions as text, a batch of lines at a time.
 
 import { decimalsOf, plainPrediction, type Prediction } from "../inference/index.js";
-import { csvLine } from "./csv.js";
+import { loadCsvFormatter } from "./csv.js";
 
-/** Every row of a model has the same names. */
-function namesOf({ output, label, logProbability }: Prediction, classes?: readonly string[]): string[] {
+/** Every prediction of a model has the same columns. */
+function columnNames({ output, label, logProbability }: Prediction, classes?: readonly string[]): string[] {
   if (logProbability !== undefined) return ["prediction", "logProbability"];
   if (Array.isArray(output)) return ["prediction"];
   if (label !== undefined) return ["prediction", ...Array.from(output, (_, i) => `p_${classes?.[i] ?? i}`)];
   return output.length === 1 ? ["prediction"] : Array.from(output, (_, i) => `prediction_${i}`);
 }
 
-/** A prediction's cells: those of text, and after them those of numbers. */
-function cellsOf(prediction: Prediction): [readonly string[], number[]] {
+const joinLabels = (labels: readonly string[]): string =>
+  labels.some((label) => /\s/.test(label)) ? JSON.stringify(labels) : labels.join(" ");
+
+/** A prediction's text cells, and the numeric cells that follow them. */
+function toCells(prediction: Prediction): [readonly string[], number[]] {
   const { kept, output, label, logProbability } = prediction;
-  const text =
-    typeof label === "string"
-      ? label
-      : label?.some((name) => /\s/.test(name))
-        ? JSON.stringify(label)
-        : label?.join(" ");
+  const text = typeof label === "object" ? joinLabels(label) : label;
   if (logProbability !== undefined) return [[...kept, text!], [plainPrediction(prediction).logProbability!]];
   if (Array.isArray(output)) return [[...kept, text ?? JSON.stringify(output.map(decimalsOf))], []];
   return [text === undefined ? kept : [...kept, text], decimalsOf(output)];
@@ -30,12 +28,12 @@ export async function* asCsv(
   keep: readonly string[],
   classes?: readonly string[],
 ): AsyncGenerator<string> {
-  const line = await csvLine();
+  const line = await loadCsvFormatter();
   let hasHeader = false;
   for await (const batch of batches) {
-    if (!hasHeader) yield line([...keep, ...namesOf(batch[0], classes)]);
+    if (!hasHeader) yield line([...keep, ...columnNames(batch[0], classes)]);
     hasHeader = true;
-    yield batch.map((prediction) => line(...cellsOf(prediction))).join("");
+    yield batch.map((prediction) => line(...toCells(prediction))).join("");
   }
 }
 
@@ -52,7 +50,7 @@ export async function* asJsonLines(
   }
 }
 
-/** Each prompt and what follows it. */
+/** A line for each prompt, with its continuation. */
 export async function* asText(batches: AsyncIterable<Prediction[]>, separator: string): AsyncGenerator<string> {
   for await (const batch of batches)
     yield batch

@@ -3,25 +3,26 @@
 import { basename } from "node:path";
 import type { SingleBar } from "cli-progress";
 import type { RunEvent } from "../job/index.js";
-import { formatNumber, formatScores, formatUnknown, nameDevice, plural } from "./output.js";
+import { formatBytes, plural } from "../util/index.js";
+import { formatNumber, formatScores, formatUnknown, nameDevice } from "./output.js";
 import { formatPhases, formatProfile } from "./profile.js";
 
 const PLAIN_PROGRESS_MS = 30_000;
 const ERASE_LINE = "\r\x1b[K";
 
-/** What the words around the bar may take. In a narrow terminal, the bar gives way to them. */
-const WORDS_COLUMNS = 50;
+/** The columns for the text around the bar. In a narrow terminal, the bar shrinks to leave them. */
+const TEXT_COLUMNS = 50;
 
 export class RunDisplay {
   #passes = 0;
-  #lastLine = -Infinity;
+  #lastLineMs = -Infinity;
   #isReading = false;
 
   static async open(): Promise<RunDisplay> {
     if (!process.stdout.isTTY) return new RunDisplay();
     const { SingleBar, Presets } = await import("cli-progress");
     const format = "pass {pass} {bar} {value}/{total} batches, {eta_formatted} left";
-    const barsize = Math.max(5, Math.min(30, process.stdout.columns - WORDS_COLUMNS));
+    const barsize = Math.max(5, Math.min(30, process.stdout.columns - TEXT_COLUMNS));
     return new RunDisplay(
       new SingleBar(
         { format, stream: process.stdout, clearOnComplete: true, linewrap: true, barsize },
@@ -33,17 +34,17 @@ export class RunDisplay {
   private constructor(private readonly bar?: SingleBar) {}
 
   show(event: RunEvent): void {
-    if (event.event === "progress") return this.#advance(event);
-    if (event.event === "reading") return this.#read(event);
+    if (event.event === "progress") return this.#showProgress(event);
+    if (event.event === "reading") return this.#showReading(event);
     if (event.event === "start") this.#passes = event.passes;
     const text = this.#describe(event);
-    if (text) this.say(text);
+    if (text) this.#print(text);
   }
 
-  say(text: string): void {
+  #print(text: string): void {
     this.close();
     console.log(text);
-    this.#lastLine = performance.now();
+    this.#lastLineMs = performance.now();
   }
 
   /** Takes the bar off the screen. */
@@ -53,19 +54,19 @@ export class RunDisplay {
     this.#isReading = false;
   }
 
-  #read({ file, rows }: RunEvent & { event: "reading" }): void {
+  #showReading({ file, rows }: RunEvent & { event: "reading" }): void {
     const text = `Reading ${basename(file)}: ${plural(rows, "row")}`;
     this.#isReading = process.stdout.isTTY;
     if (this.#isReading) process.stdout.write(ERASE_LINE + text.slice(0, (process.stdout.columns || Infinity) - 1));
-    else if (performance.now() - this.#lastLine > PLAIN_PROGRESS_MS) this.say(text);
+    else if (performance.now() - this.#lastLineMs > PLAIN_PROGRESS_MS) this.#print(text);
   }
 
-  #advance({ pass, batch, batches }: RunEvent & { event: "progress" }): void {
+  #showProgress({ pass, batch, batches }: RunEvent & { event: "progress" }): void {
     const label = `${pass}/${this.#passes}`;
     if (this.bar?.isActive) this.bar.update(batch);
     else if (this.bar) this.bar.start(batches, batch, { pass: label });
-    else if (performance.now() - this.#lastLine > PLAIN_PROGRESS_MS)
-      this.say(`pass ${label}: ${batch}/${batches} batches`);
+    else if (performance.now() - this.#lastLineMs > PLAIN_PROGRESS_MS)
+      this.#print(`pass ${label}: ${batch}/${batches} batches`);
   }
 
   #describe(event: RunEvent): string | undefined {
@@ -87,9 +88,9 @@ export class RunDisplay {
         const { pass, cost, objective, seconds, discarded, accepted, validation } = event;
         const scores = formatScores(objective === undefined ? { cost } : { cost, objective });
         const late = discarded ? `, ${plural(discarded, "late gradient")} discarded` : "";
-        const verdict =
+        const outcome =
           accepted === false ? "; rejected" : validation ? `; validation: ${formatScores(validation)}` : "";
-        return `pass ${pass}/${this.#passes}: ${scores} (${seconds.toFixed(2)} s${late})${verdict}`;
+        return `pass ${pass}/${this.#passes}: ${scores} (${seconds.toFixed(2)} s${late})${outcome}`;
       }
       case "recovery":
         return `Recovering: ${event.cause}`;
@@ -105,7 +106,7 @@ export class RunDisplay {
           .filter(Boolean)
           .join("\n");
       case "table":
-        return formatTable(event);
+        return formatTableUsage(event);
       case "time":
         return `${formatNumber(event.msPerStep)} ms a step, ${plural(Math.round(event.rowsPerSecond), "row")} a second\nOf that time: ${formatPhases(event.phases)}`;
       case "profile":
@@ -118,17 +119,17 @@ export class RunDisplay {
   }
 }
 
-/** A line for each shard, and one for what the table had no room for, if anything. */
-function formatTable({ name, shards }: RunEvent & { event: "table" }): string {
+/** A line for each shard, and one for the rows that did not fit, if any. */
+function formatTableUsage({ name, shards }: RunEvent & { event: "table" }): string {
   const lines = shards.map(({ rows, bytes, requests }, i) => {
-    const usage = `${plural(rows, "row")}, ${formatNumber(bytes / 2 ** 20)} MiB, ${plural(requests, "request")}`;
+    const usage = `${plural(rows, "row")}, ${formatBytes(bytes)}, ${plural(requests, "request")}`;
     return `${name}${shards.length > 1 ? ` on pserver ${i}` : ""}: ${usage}`;
   });
   const evicted = shards.reduce((sum, shard) => sum + shard.evicted, 0);
   const refused = shards.reduce((sum, shard) => sum + shard.refused, 0);
   if (evicted + refused > 0)
     lines.push(
-      `${name} ran out of room: ${plural(evicted, "row")} evicted, ${plural(refused, "new id")} refused. ` +
+      `${name} is full: ${plural(evicted, "row")} evicted, ${plural(refused, "new id")} refused. ` +
         "To keep them, raise its `capacity`",
     );
   return lines.join("\n");

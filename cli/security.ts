@@ -24,28 +24,28 @@ export const securityFlags = {
 type SecurityFlags = Partial<InferredOptionTypes<typeof securityFlags>>;
 
 /** Gives an address the credentials, or refuses it as unsafe for this process to listen at, or to call. */
-export type Secure = (address: Address, use: "listen" | "call") => Address;
+type Secure = (address: Address, use: "listen" | "call") => Address;
 
 export async function readSecurity(flags: SecurityFlags): Promise<Secure> {
   const files = ["tls-cert", "tls-key", "tls-ca", "token-file"] as const;
-  const [cert, key, ca, filed] = await Promise.all(files.map((name) => textOf(name, flags[name])));
+  const [cert, key, ca, fileToken] = await Promise.all(files.map((name) => readFlagFile(name, flags[name])));
   const name = flags["tls-name"];
-  const token = filed ?? (process.env.SCULL_TOKEN || undefined);
+  const token = fileToken ?? (process.env.SCULL_TOKEN || undefined);
   const tls = (cert ?? key ?? ca ?? name) === undefined ? undefined : { cert, key, ca, name };
 
-  const spelt = (file: (typeof files)[number]): string => `--${file} ${flags[file] ?? ""}`.trim();
+  const describeFlag = (file: (typeof files)[number]): string => `--${file} ${flags[file] ?? ""}`.trim();
   const names: SettingNames = {
-    cert: spelt("tls-cert"),
-    key: spelt("tls-key"),
-    ca: spelt("tls-ca"),
+    cert: describeFlag("tls-cert"),
+    key: describeFlag("tls-key"),
+    ca: describeFlag("tls-ca"),
     name: "--tls-name",
-    token: token && filed === undefined ? "SCULL_TOKEN" : spelt("token-file"),
+    token: token && fileToken === undefined ? "SCULL_TOKEN" : describeFlag("token-file"),
     insecure: "--insecure",
   };
-  const credentials = asUsage(() => checkedCredentials({ tls, token }, names));
+  const credentials = asUsageError(() => checkedCredentials({ tls, token }, names));
   return (address, use) => {
     const secured = { ...address, credentials };
-    asUsage(() => expectProtected(secured, use, flags.insecure, names));
+    asUsageError(() => expectProtected(secured, use, flags.insecure, names));
     return secured;
   };
 }
@@ -57,7 +57,7 @@ export function expectNoCredentials(flags: SecurityFlags): void {
     throw new UsageError(`--${given} is for a trainer that is started by hand, with --connect, --rendezvous or --etcd`);
 }
 
-async function textOf(name: string, path: string | undefined): Promise<string | undefined> {
+async function readFlagFile(name: string, path: string | undefined): Promise<string | undefined> {
   if (path === undefined) return undefined;
   try {
     return (await readBounded(path, "a file", MAX_FILE_BYTES)).toString();
@@ -66,7 +66,7 @@ async function textOf(name: string, path: string | undefined): Promise<string | 
   }
 }
 
-function asUsage<T>(check: () => T): T {
+function asUsageError<T>(check: () => T): T {
   try {
     return check();
   } catch (error) {

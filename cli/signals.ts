@@ -5,23 +5,23 @@ import { constants } from "node:os";
 const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 type Signal = (typeof SIGNALS)[number];
 
-/** By the shells' convention. */
+/** The exit code of a process that `signal` ended, by the shells' convention. */
 export const exitCodeOf = (signal: Signal): number => 128 + constants.signals[signal];
 
 /** Under npm, one Ctrl-C arrives twice: from the terminal, and passed on. */
-const ECHO_MS = 500;
+const DUPLICATE_MS = 500;
 
-let stopInOrder: (() => void) | undefined;
-let askedAt: number | undefined;
+let stopGracefully: (() => void) | undefined;
+let firstSignalMs: number | undefined;
 
 function handle(signal: Signal): void {
-  if (!stopInOrder) process.exit(exitCodeOf(signal));
-  if (askedAt === undefined) {
-    askedAt = performance.now();
-    return stopInOrder();
+  if (!stopGracefully) process.exit(exitCodeOf(signal));
+  if (firstSignalMs === undefined) {
+    firstSignalMs = performance.now();
+    return stopGracefully();
   }
-  // Schedulers repeat SIGTERM, and have SIGKILL for when they mean it.
-  if (signal !== "SIGINT" || performance.now() - askedAt < ECHO_MS) return;
+  // Schedulers repeat SIGTERM, and send SIGKILL to force an exit.
+  if (signal !== "SIGINT" || performance.now() - firstSignalMs < DUPLICATE_MS) return;
   console.error("scull: stopped without saving. --resume goes on from the last checkpoint");
   process.exit(exitCodeOf(signal));
 }
@@ -33,11 +33,11 @@ export function exitOnSignals(): void {
 
 /** From now on, the first signal calls `stop`, and only a further Ctrl-C ends the process at once. */
 export function stopOnSignals(stop: () => void): void {
-  stopInOrder = stop;
+  stopGracefully = stop;
   exitOnSignals();
 }
 
-/** For a stop that could not save. To a scheduler, code 1 would mean a job that is not to be started again. */
+/** Reports a stop that could not save. To a scheduler, code 1 would mean a job that is not to be started again. */
 export function failWithoutEndingJob({ message }: Error): void {
   console.error(`scull: ${message}`);
   process.exitCode = exitCodeOf("SIGTERM");

@@ -1,4 +1,4 @@
-// Notices when standard output cannot be written, which `console.log` keeps to itself.
+// Notices when standard output cannot be written, which `console.log` ignores.
 
 import { fstatSync, writeFileSync } from "node:fs";
 import { hasCode } from "../files/index.js";

@@ -7,7 +7,7 @@ type Slice = Stretch & { readonly name: string; readonly args?: object };
 /** Viewers round to nanoseconds, and drop a slice that then overlaps the next. So both edges are rounded here. */
 const nanoseconds = (ms: number): number => Math.round(ms * 1e6);
 
-function eventsOf(track: string, slices: readonly Slice[], tid: number): object[] {
+function trackEvents(track: string, slices: readonly Slice[], tid: number): object[] {
   if (slices.length === 0) return [];
   const events = slices.map(({ name, args, startMs, ms }) => {
     const [start, end] = [startMs, startMs + ms].map(nanoseconds);
@@ -29,7 +29,7 @@ export function formatTrace({ timeline, kernels, peak }: Profile): string {
   };
   const traceEvents = [
     { ph: "M", pid: 1, name: "process_name", args: { name: "trainer 0" } },
-    ...Object.entries(tracks).flatMap(([track, slices], i) => eventsOf(track, slices, i + 2)),
+    ...Object.entries(tracks).flatMap(([track, slices], i) => trackEvents(track, slices, i + 2)),
   ];
   return `${JSON.stringify({ traceEvents, displayTimeUnit: "ms", otherData: { version: 1, peak } })}\n`;
 }

@@ -1,28 +1,28 @@
 // A linear model's weights, and its rows' contributions, as text. A line for each feature suits any number of them.
 
 import { type Contributions, type LinearModel, shortest } from "../inference/index.js";
-import { csvLine } from "./csv.js";
+import { loadCsvFormatter } from "./csv.js";
 
 const BIAS = "(bias)";
 const BASE = "(base)";
-/** Lines are written in pieces of about this many characters. */
-const PIECE_LENGTH = 2 ** 16;
+/** Lines are written in chunks of about this many characters. */
+const CHUNK_LENGTH = 2 ** 16;
 
 const outputColumn = ({ classes }: LinearModel): string => (classes ? "class" : "output");
 
 export async function* weightsAsCsv(model: LinearModel): AsyncGenerator<string> {
   const { outputs, features, weights, bias, base, nameOf } = model;
-  const line = await csvLine();
-  const linesOf = (name: string, weightOf: (output: number) => number): string =>
+  const line = await loadCsvFormatter();
+  const formatLines = (name: string, weightOf: (output: number) => number): string =>
     outputs.map((output, k) => line([name, output], [shortest(Math.fround(weightOf(k)))])).join("");
   let text = line(["feature", outputColumn(model), "weight"]);
   for (let feature = 0; feature < features; feature++) {
-    text += linesOf(nameOf(feature), (k) => weights[k * features + feature]);
-    if (text.length < PIECE_LENGTH) continue;
+    text += formatLines(nameOf(feature), (k) => weights[k * features + feature]);
+    if (text.length < CHUNK_LENGTH) continue;
     yield text;
     text = "";
   }
-  yield text + linesOf(BIAS, (k) => bias[k]) + linesOf(BASE, () => base);
+  yield text + formatLines(BIAS, (k) => bias[k]) + formatLines(BASE, () => base);
 }
 
 export async function* contributionsAs(
@@ -32,7 +32,7 @@ export async function* contributionsAs(
   keep: readonly string[],
 ): AsyncGenerator<string> {
   const { outputs, nameOf } = model;
-  const line = await csvLine();
+  const line = await loadCsvFormatter();
   let text = format === "csv" ? line([...keep, "row", "feature", outputColumn(model), "contribution"]) : "";
   let row = 0;
   for await (const { features, values, kept } of rows) {
@@ -47,7 +47,7 @@ export async function* contributionsAs(
         for (const [i, name] of names.entries())
           text += line([...kept, String(row), name, output], [contributions[k][i]]);
     }
-    if (text.length < PIECE_LENGTH) continue;
+    if (text.length < CHUNK_LENGTH) continue;
     yield text;
     text = "";
   }

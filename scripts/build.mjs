@@ -1,6 +1,7 @@
 // Compiles the source into dist/. Arguments go to tsc.
 import { chmodSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { generateJobTypes } from "./job-types.mjs";
 import { generateProtoTypes } from "./proto-types.mjs";
 import { readJson, root, runTool } from "./tools.mjs";
 
@@ -9,6 +10,7 @@ const emits = !process.argv.includes("--noEmit");
 // What a file that has moved left behind could otherwise still be imported.
 if (emits) rmSync(join(root, "dist"), { recursive: true, force: true });
 generateProtoTypes();
+await generateJobTypes();
 runTool("typescript", "tsc", process.argv.slice(2));
 // `npm link` does this only once.
 if (emits) chmodSync(join(root, readJson("package.json").bin.scull), 0o755);

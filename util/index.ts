@@ -4,4 +4,4 @@ export { isMapping } from "./mapping.js";
 export { nearest, suggestion } from "./nearest.js";
 export { type Phase, Phases, type PhaseTimes, timesOf } from "./phases.js";
 export { collectGarbage, withV8Flag } from "./v8.js";
-export { notify, serveCalls, WorkerClient } from "./worker-client.js";
+export { type CallMessage, notify, PendingCalls, serveCalls, WorkerClient } from "./worker-client.js";

@@ -1,19 +1,62 @@
 // Calls to a worker thread: `WorkerClient` makes them, and `serveCalls` answers them in the worker.
+// `PendingCalls` pairs requests with replies, for a child process too.
 
 import { parentPort, type TransferListItem, Worker } from "node:worker_threads";
 import { Deferred } from "./async.js";
 
 /** An error crosses as its message and its own fields. A message without an `id` is a notification. */
-type Message = { readonly id?: number; readonly value?: unknown; readonly error?: { readonly message: string } };
+export type CallMessage = { readonly id?: number; readonly value?: unknown; readonly error?: Error };
+
+/** The calls to a thread or a process that await their replies. */
+export class PendingCalls<Reply> {
+  readonly #replies = new Map<number, Deferred<Reply>>();
+  #lastId = 0;
+  /** Set by `fail`. */
+  #makeError?: (isOldest: boolean) => Error;
+
+  /** `reviveError` makes an error from the fields that have crossed. */
+  constructor(private readonly reviveError = (fields: Error): Error => Object.assign(new Error(), fields)) {}
+
+  get size(): number {
+    return this.#replies.size;
+  }
+
+  get hasFailed(): boolean {
+    return this.#makeError !== undefined;
+  }
+
+  /** Has `send` post a request with a new id. The caller need not wait for the reply. */
+  add(send: (id: number) => void): Promise<Reply> {
+    const reply = new Deferred<Reply>();
+    if (this.#makeError) reply.reject(this.#makeError(false));
+    else {
+      send(++this.#lastId);
+      this.#replies.set(this.#lastId, reply);
+    }
+    return reply.promise;
+  }
+
+  /** Ignores a message that answers no pending call. */
+  settle({ id = 0, value, error }: CallMessage): void {
+    if (error) this.#replies.get(id)?.reject(this.reviveError(error));
+    else this.#replies.get(id)?.resolve(value as Reply);
+    this.#replies.delete(id);
+  }
+
+  /** Rejects every call, later ones too. Only the first failure counts. `isOldest` marks the call that was under way. */
+  fail(makeError: (isOldest: boolean) => Error): void {
+    this.#makeError ??= makeError;
+    [...this.#replies.values()].forEach((reply, index) => reply.reject(makeError(index === 0)));
+    this.#replies.clear();
+  }
+}
 
 /** The worker keeps the process alive only while it owes a reply. If it fails or exits, every call is rejected. */
 export class WorkerClient<Request, Reply, Notification = never> {
   /** Gets what the worker sends with `notify`. */
   onNotification?: (notification: Notification) => void;
   readonly #worker: Worker;
-  readonly #pending = new Map<number, Deferred<Reply>>();
-  #calls = 0;
-  #failure?: Error;
+  readonly #pending = new PendingCalls<Reply>();
 
   /** `name` stands for the worker in errors. */
   constructor(
@@ -22,12 +65,10 @@ export class WorkerClient<Request, Reply, Notification = never> {
     workerData?: unknown,
   ) {
     this.#worker = new Worker(module, { execArgv: [], workerData });
-    this.#worker.on("message", ({ id, value, error }: Message) => {
-      if (id === undefined) return this.onNotification?.(value as Notification);
-      if (error) this.#pending.get(id)?.reject(Object.assign(new Error(), error));
-      else this.#pending.get(id)?.resolve(value as Reply);
-      this.#pending.delete(id);
-      if (this.#pending.size === 0 && !this.#failure) this.#worker.unref();
+    this.#worker.on("message", (message: CallMessage) => {
+      if (message.id === undefined) return this.onNotification?.(message.value as Notification);
+      this.#pending.settle(message);
+      if (this.#pending.size === 0 && !this.#pending.hasFailed) this.#worker.unref();
     });
     this.#worker.on("error", ({ message }) => this.#fail(message));
     this.#worker.on("exit", (code) => this.#fail(`it ended with code ${code}`));
@@ -35,14 +76,10 @@ export class WorkerClient<Request, Reply, Notification = never> {
 
   /** The caller need not wait for the reply. */
   call(request: Request, transfer: TransferListItem[] = []): Promise<Reply> {
-    const reply = new Deferred<Reply>();
-    if (this.#failure) reply.reject(this.#failure);
-    else {
-      this.#pending.set(++this.#calls, reply);
+    return this.#pending.add((id) => {
+      this.#worker.postMessage({ id, value: request }, transfer);
       this.#worker.ref();
-      this.#worker.postMessage({ id: this.#calls, value: request }, transfer);
-    }
-    return reply.promise;
+    });
   }
 
   /** Once this resolves, the worker writes to no memory. */
@@ -52,8 +89,7 @@ export class WorkerClient<Request, Reply, Notification = never> {
   }
 
   #fail(cause: string): void {
-    this.#failure ??= new Error(`${this.name} failed: ${cause}`);
-    for (const reply of this.#pending.values()) reply.reject(this.#failure);
+    this.#pending.fail(() => new Error(`${this.name} failed: ${cause}`));
   }
 }
 
@@ -62,7 +98,7 @@ export function serveCalls<Request, Reply>(
   handle: (request: Request) => Reply | Promise<Reply>,
   transferOf: (reply: Reply) => TransferListItem[] = () => [],
 ): void {
-  parentPort!.on("message", ({ id, value }: Message) => {
+  parentPort!.on("message", ({ id, value }: CallMessage) => {
     new Promise<Reply>((resolve) => resolve(handle(value as Request))).then(
       (reply) => parentPort!.postMessage({ id, value: reply }, transferOf(reply)),
       (error: Error) => parentPort!.postMessage({ id, error: Object.assign({ message: error.message }, error) }),

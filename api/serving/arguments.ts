@@ -4,22 +4,22 @@ import { resolve } from "node:path";
 // oxlint-disable-next-line no-restricted-imports -- Through its index, the program would load zod.
 import { refuseUrl } from "../../files/urls.js";
 import { UsageError } from "../errors.js";
-import { kindOf } from "./batch.js";
+import { typeName } from "./batch.js";
 
-/** It is absolute, since the current folder may have changed by the time of a swap or a restart. */
-export function pathIn(argument: string, expected: string, path: unknown): string {
+/** The result is absolute, since the current folder may have changed by the time of a swap or a restart. */
+export function resolvePath(argument: string, expected: string, path: unknown): string {
   if (typeof path === "string" && !path.includes("\0")) {
     refuseUrl(path);
     return resolve(path);
   }
-  const found = typeof path === "string" ? JSON.stringify(path) : kindOf(path);
+  const found = typeof path === "string" ? JSON.stringify(path) : typeName(path);
   throw new UsageError(`${argument}: expected ${expected}, found ${found}`);
 }
 
-/** A copy that another process can be sent. */
-export function copyOfOptions(caller: string, options: unknown): object {
-  if (kindOf(options) !== "Object")
-    throw new UsageError(`${caller}: expected an object of options, found ${kindOf(options)}`);
+/** Returns a copy that can be sent to another process. */
+export function copyOptions(caller: string, options: unknown): object {
+  if (typeName(options) !== "Object")
+    throw new UsageError(`${caller}: expected an object of options, found ${typeName(options)}`);
   const copies = Object.entries(options as object).map(([key, value]: [string, unknown]) => {
     try {
       return [key, structuredClone(value)] as const;

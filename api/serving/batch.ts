@@ -1,26 +1,26 @@
-// Takes a batch of a caller's rows for sending: only the columns that are read, and only values that arrive unchanged.
+// Copies a batch of a caller's rows for sending: only the columns that are read, and only values that arrive unchanged.
 
 import { isDate, isTypedArray } from "node:util/types";
 import { UsageError } from "../errors.js";
 
 const MAX_ROW_BYTES = 2 ** 26;
-/** As the data's readers allow. */
+/** The limit of the data readers too. */
 const MAX_NESTING = 8;
-/** Sending a batch holds the event loop, so it ends once it has this much. */
+/** Sending a batch blocks the event loop, so a batch ends at this size. */
 const BATCH_BYTES = 2 ** 20;
 /** What every value counts as, besides its characters or bytes. */
 const VALUE_BYTES = 8;
 
-export interface Batch {
+interface Batch {
   readonly rows: object[];
   readonly bytes: number;
 }
 
-/** From row `first` on, at least one row and at most `most`. Throws UsageError. */
-export function batchOf(all: readonly unknown[], first: number, most: number, columns: readonly string[]): Batch {
+/** Copies from 1 to `maxRows` rows, starting at `first`. Throws UsageError. */
+export function copyBatch(all: readonly unknown[], first: number, maxRows: number, columns: readonly string[]): Batch {
   const rows: object[] = [];
   let bytes = 0;
-  for (let at = first; at < all.length && rows.length < most && bytes < BATCH_BYTES; at++) {
+  for (let at = first; at < all.length && rows.length < maxRows && bytes < BATCH_BYTES; at++) {
     const copier = new RowCopier(at + 1);
     rows.push(copier.row(all[at], columns));
     bytes += copier.bytes;
@@ -29,19 +29,19 @@ export function batchOf(all: readonly unknown[], first: number, most: number, co
 }
 
 /** "Object" for plain objects and the instances of a program's own classes. */
-export const kindOf = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1);
+export const typeName = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1);
 
 class RowCopier {
   bytes = 0;
   #column: string | number = 0;
 
-  constructor(private readonly number: number) {}
+  constructor(private readonly rowNumber: number) {}
 
   row(row: unknown, columns: readonly string[]): object {
     if (Array.isArray(row)) return this.#list(row, (cell, column) => this.#cell(column, cell));
     if (isTypedArray(row)) return this.#cell(0, row) as object;
-    if (kindOf(row) !== "Object")
-      throw new UsageError(`row ${this.number}: expected an object of columns or an array, found ${kindOf(row)}`);
+    if (typeName(row) !== "Object")
+      throw new UsageError(`row ${this.rowNumber}: expected an object of columns or an array, found ${typeName(row)}`);
     const record = row as Record<string, unknown>;
     const has = (name: string): boolean => (name in Object.prototype ? Object.hasOwn(record, name) : name in record);
     const present = columns.filter(has);
@@ -57,43 +57,46 @@ class RowCopier {
 
   #copy(value: unknown, depth: number): unknown {
     this.#count(VALUE_BYTES + (typeof value === "string" ? value.length : isTypedArray(value) ? value.byteLength : 0));
-    if (typeof value === "function" || typeof value === "symbol") throw this.#refuse("data", `a ${typeof value}`);
+    if (typeof value === "function" || typeof value === "symbol") throw this.#error("data", `a ${typeof value}`);
     if (typeof value !== "object" || value === null || isTypedArray(value) || isDate(value)) return value;
-    if (depth === MAX_NESTING) throw this.#refuse(`lists nested at most ${MAX_NESTING} deep`, "deeper ones");
+    if (depth === MAX_NESTING) throw this.#error(`lists nested at most ${MAX_NESTING} deep`, "deeper ones");
     if (Array.isArray(value)) return this.#list(value, (item) => this.#copy(item, depth + 1));
     // A Map, or an object whose fields are private, would arrive as an object with no entries.
     const prototype: unknown = Object.getPrototypeOf(value);
     if (prototype !== null && Object.getPrototypeOf(prototype) !== null)
-      throw this.#refuse(
+      throw this.#error(
         "a number, text, a list, a typed array or a plain object",
         `an instance of ${value.constructor.name}`,
       );
     return Object.fromEntries(
-      Object.entries(value).map(([key, item]) => (this.#count(key.length), [key, this.#copy(item, depth + 1)])),
+      Object.entries(value).map(([key, item]) => {
+        this.#count(key.length);
+        return [key, this.#copy(item, depth + 1)];
+      }),
     );
   }
 
   /** Visits holes too, and refuses a list that is too long before it visits anything. */
   #list(list: readonly unknown[], copy: (item: unknown, at: number) => unknown): unknown[] {
-    this.#expectRoom(VALUE_BYTES * list.length);
+    this.#checkSize(VALUE_BYTES * list.length);
     const copied: unknown[] = [];
     for (let at = 0; at < list.length; at++) copied.push(copy(list[at], at));
     return copied;
   }
 
   #count(bytes: number): void {
-    this.#expectRoom(bytes);
+    this.#checkSize(bytes);
     this.bytes += bytes;
   }
 
-  #expectRoom(bytes: number): void {
+  #checkSize(bytes: number): void {
     if (this.bytes + bytes > MAX_ROW_BYTES)
-      throw this.#refuse(`a row of at most ${MAX_ROW_BYTES / 2 ** 20} MiB`, "more");
+      throw this.#error(`a row of at most ${MAX_ROW_BYTES / 2 ** 20} MiB`, "more");
   }
 
-  #refuse(expected: string, found: string): UsageError {
+  #error(expected: string, found: string): UsageError {
     return new UsageError(
-      `row ${this.number}, column ${JSON.stringify(this.#column)}: expected ${expected}, found ${found}`,
+      `row ${this.rowNumber}, column ${JSON.stringify(this.#column)}: expected ${expected}, found ${found}`,
     );
   }
 }

@@ -1,4 +1,4 @@
-// The program of a model's process. It loads the model, and then answers one request at a time.
+// The program of a model's process. It loads the model, and then serves one request at a time.
 
 import { deserialize } from "node:v8";
 import { z } from "zod";
@@ -6,11 +6,11 @@ import { type Device, deviceChoices, DeviceLostError, openDevice, OutOfMemoryErr
 import { generationSchema } from "../../gradientmachine/index.js";
 import { ServedModel } from "../../inference/index.js";
 import { checked } from "../../job/index.js";
-import { SerialQueue } from "../../util/index.js";
+import { type CallMessage, SerialQueue } from "../../util/index.js";
 import { BusyError, UsageError } from "../errors.js";
 import { MemoryMonitor } from "./memory-monitor.js";
-import { noAnswerWithin, now, REPLACE_ME } from "./messages.js";
-import type { Loaded, LoadRequest, PredictRequest, Reply, Request } from "./messages.js";
+import { now, REPLACE_ME, timeoutError } from "./messages.js";
+import type { LoadRequest, ModelInfo, PredictRequest, Request } from "./messages.js";
 import type { Prediction } from "./types.js";
 
 const loadSchema = z.strictObject({
@@ -24,17 +24,13 @@ const loadSchema = z.strictObject({
 });
 
 const { beam, temperature, seed, maxLength } = generationSchema.shape;
-const predictSchema = z.strictObject({
-  generate: z
-    .strictObject({
-      beam: beam.unwrap(),
-      temperature: temperature.unwrap(),
-      seed: seed.unwrap(),
-      maxLength: maxLength.unwrap(),
-    })
-    .partial()
-    .default({}),
+const generateSchema = z.strictObject({
+  beam: beam.unwrap(),
+  temperature: temperature.unwrap(),
+  seed: seed.unwrap(),
+  maxLength: maxLength.unwrap(),
 });
+const predictSchema = z.strictObject({ generate: generateSchema.partial().default({}) });
 
 /** The caller's event loop waits while it reads a reply, so a model of many classes gets fewer rows at a time. */
 const REPLY_VALUES = 2 ** 16;
@@ -44,47 +40,41 @@ let monitor: MemoryMonitor;
 let timeoutMs: number;
 
 /** A message can only fail to be sent if the caller has gone. */
-const send = (message: Reply | typeof REPLACE_ME): void => void process.send!(message, () => {});
+const send = (message: CallMessage | typeof REPLACE_ME): void => void process.send!(message, () => {});
 
 const bytesInUse = (device: Device): number =>
   process.memoryUsage.rss() + (device.kind === "webgpu" ? device.peakBytes : 0);
 
-async function load({ dir, options }: LoadRequest): Promise<Loaded> {
-  const {
-    device: choice,
-    threads,
-    layer,
-    module,
-    releaseAfterMs,
-    ...limits
-  } = checked("loadModel", loadSchema, options);
-  const device = await openDevice(choice, { threads });
+async function load({ dir, options }: LoadRequest): Promise<ModelInfo> {
+  const settings = checked("loadModel", loadSchema, options);
+  const { threads, layer, module, releaseAfterMs, maxWaitingCalls } = settings;
+  const device = await openDevice(settings.device, { threads });
   model = await ServedModel.load(dir, device, { layer, module });
   monitor = new MemoryMonitor(
     () => bytesInUse(device),
     releaseAfterMs,
     () => send(REPLACE_ME),
   );
-  timeoutMs = limits.timeoutMs;
+  timeoutMs = settings.timeoutMs;
   const { classes, capacity, labelSize } = model.predictor;
   const batchRows = Math.min(capacity, Math.ceil(REPLY_VALUES / labelSize));
-  return { columns: model.columns, classes, device: device.kind, batchRows, ...limits };
+  return { columns: model.columns, classes, device: device.kind, batchRows, maxWaitingCalls, timeoutMs };
 }
 
 async function predict({ rows, first, options }: PredictRequest, deadline: number): Promise<Prediction[]> {
-  const expectTime = (): void => {
-    if (now() > deadline) throw new BusyError(noAnswerWithin(timeoutMs));
+  const checkDeadline = (): void => {
+    if (now() > deadline) throw timeoutError(timeoutMs);
   };
-  expectTime();
+  checkDeadline();
   const { generate } = checked("predict", predictSchema, options);
   const given = Object.fromEntries(Object.entries(generate).filter(([, value]) => value !== undefined));
   try {
     return await model.predict(rows, first, given, (length) => {
-      expectTime();
+      checkDeadline();
       monitor.record(length);
     });
   } catch (error) {
-    // A lost device can compute nothing more, and one that has run out keeps what it had allocated until then.
+    // A lost device can compute nothing more, and one that is out of memory keeps what it had allocated until then.
     if (error instanceof DeviceLostError || error instanceof OutOfMemoryError) send(REPLACE_ME);
     throw error;
   } finally {
@@ -92,13 +82,13 @@ async function predict({ rows, first, options }: PredictRequest, deadline: numbe
   }
 }
 
-async function replyTo({ id, deadline, body }: Request): Promise<Reply> {
+async function replyTo({ id, deadline, body }: Request): Promise<CallMessage> {
   try {
     const request = deserialize(body) as LoadRequest | PredictRequest;
-    return { id, result: await ("dir" in request ? load(request) : predict(request, deadline)) };
+    return { id, value: await ("dir" in request ? load(request) : predict(request, deadline)) };
   } catch (error) {
-    const kind = error instanceof UsageError ? "usage" : error instanceof BusyError ? "late" : "other";
-    return { id, fault: error instanceof Error ? error.message : String(error), kind };
+    const { name } = [UsageError, BusyError].find((type) => error instanceof type) ?? Error;
+    return { id, error: { name, message: error instanceof Error ? error.message : String(error) } };
   }
 }
 

@@ -1,10 +1,11 @@
-// The model that a program holds. It passes each call to the present version, and replaces one version with the next.
+// The model that a program holds. It passes each call to the current version, and replaces one version with the next.
 
+import { SerialQueue } from "../../util/index.js";
 import { UsageError } from "../errors.js";
-import { copyOfOptions, pathIn } from "./arguments.js";
-import { Supervisor } from "./supervisor.js";
+import { copyOptions, resolvePath } from "./arguments.js";
+import { ModelVersion } from "./model-version.js";
+import { RestartableProcess } from "./restartable-process.js";
 import type { LoadedModel, LoadOptions, Prediction } from "./types.js";
-import { Version } from "./version.js";
 
 const MAX_CALL_ROWS = 2 ** 16;
 
@@ -18,22 +19,21 @@ const MAX_CALL_ROWS = 2 ** 16;
  * @throws `UsageError` for a wrong option, or a folder that holds no sound model.
  */
 export async function loadModel(dir: string, options: LoadOptions = {}): Promise<LoadedModel> {
-  const path = pathIn("loadModel", "the path of a run's folder", dir);
+  const path = resolvePath("loadModel", "the path of a run's folder", dir);
   const module =
     options?.module === undefined
       ? undefined
-      : pathIn("loadModel: module", "the path of the job's file", options.module);
-  const model = new SwappableModel({ ...copyOfOptions("loadModel", options), module });
+      : resolvePath("loadModel: module", "the path of the job's file", options.module);
+  const model = new SwappableModel({ ...copyOptions("loadModel", options), module });
   await model.swap(path);
   return model;
 }
 
 class SwappableModel implements LoadedModel {
   readonly #options: LoadOptions;
-  #present!: Version;
-  #loading?: Supervisor;
-  /** Resolves when every swap so far is over. */
-  #swaps: Promise<unknown> = Promise.resolve();
+  readonly #swaps = new SerialQueue();
+  #current!: ModelVersion;
+  #loading?: RestartableProcess;
   #disposal?: Promise<void>;
 
   constructor(options: LoadOptions) {
@@ -41,20 +41,20 @@ class SwappableModel implements LoadedModel {
   }
 
   get columns(): LoadedModel["columns"] {
-    return this.#present.supervisor.loaded.columns;
+    return this.#current.process.info.columns;
   }
 
   get classes(): LoadedModel["classes"] {
-    return this.#present.supervisor.loaded.classes;
+    return this.#current.process.info.classes;
   }
 
   get device(): LoadedModel["device"] {
-    return this.#present.supervisor.loaded.device;
+    return this.#current.process.info.device;
   }
 
   async predict(row: object, options: object = {}): Promise<Prediction> {
     this.#expectOpen();
-    return (await this.#present.predict([row], copyOfOptions("predict", options)))[0];
+    return (await this.#current.predict([row], copyOptions("predict", options)))[0];
   }
 
   async predictMany(rows: readonly object[], options: object = {}): Promise<Prediction[]> {
@@ -62,35 +62,34 @@ class SwappableModel implements LoadedModel {
     if (!Array.isArray(rows)) throw new UsageError("predictMany: expected an array of rows; for one, call predict");
     if (rows.length > MAX_CALL_ROWS)
       throw new UsageError(`predictMany: expected at most ${MAX_CALL_ROWS} rows, found ${rows.length}`);
-    return this.#present.predict(rows.slice(), copyOfOptions("predictMany", options));
+    return this.#current.predict(rows.slice(), copyOptions("predictMany", options));
   }
 
   async swap(dir?: string): Promise<void> {
-    const path = dir === undefined ? undefined : pathIn("swap", "the path of a run's folder", dir);
-    const done = this.#swaps.then(() => this.#replace(path ?? this.#present.supervisor.dir));
-    this.#swaps = done.catch(() => {});
-    await done;
+    const path = dir === undefined ? undefined : resolvePath("swap", "the path of a run's folder", dir);
+    await this.#swaps.run(() => this.#replace(path ?? this.#current.process.dir));
   }
 
   dispose(): Promise<void> {
-    return (this.#disposal ??= Promise.all([this.#loading?.end(), this.#present.retire(), this.#swaps]).then(() => {}));
+    this.#disposal ??= Promise.all([this.#loading?.close(), this.#current.drain(), this.#swaps.idle]).then(() => {});
+    return this.#disposal;
   }
 
   async #replace(dir: string): Promise<void> {
     this.#expectOpen();
-    const old: Version | undefined = this.#present;
-    const supervisor = (this.#loading = new Supervisor(dir, this.#options));
+    const old: ModelVersion | undefined = this.#current;
+    const next = (this.#loading = new RestartableProcess(dir, this.#options));
     try {
-      await supervisor.start();
+      await next.start();
       this.#expectOpen();
-      this.#present = new Version(supervisor);
+      this.#current = new ModelVersion(next);
     } catch (error) {
-      await supervisor.end();
+      await next.close();
       throw error;
     } finally {
       this.#loading = undefined;
     }
-    await old?.retire();
+    await old?.drain();
   }
 
   #expectOpen(): void {

@@ -2,12 +2,12 @@
 // shrink, and a device keeps its programs, so only a new process gives that memory back.
 
 /** Less growth than either of these does not repay loading the model again. */
-const LEAST_BYTES = 2 ** 25;
-const LEAST_SHARE = 1 / 4;
+const MIN_GROWTH_BYTES = 2 ** 25;
+const MIN_GROWTH_SHARE = 1 / 4;
 
 export class MemoryMonitor {
   readonly #limitBytes: number;
-  /** The longest sequence since the last check, and in the present call. */
+  /** The longest sequence since the last check, and in the current call. */
   #longest = 0;
   #longestInCall = 0;
   #timer?: NodeJS.Timeout;
@@ -19,10 +19,10 @@ export class MemoryMonitor {
     private readonly onExcess: () => void,
   ) {
     const loaded = bytesInUse();
-    this.#limitBytes = loaded + Math.max(LEAST_BYTES, LEAST_SHARE * loaded);
+    this.#limitBytes = loaded + Math.max(MIN_GROWTH_BYTES, MIN_GROWTH_SHARE * loaded);
   }
 
-  /** Takes the length of a batch that is about to run. */
+  /** Records the sequence length of a batch that is about to run. */
   record(length: number): void {
     this.#longestInCall = Math.max(this.#longestInCall, length);
     this.#longest = Math.max(this.#longest, length);
@@ -39,7 +39,7 @@ export class MemoryMonitor {
     if (this.bytesInUse() > this.#limitBytes) this.onExcess();
   }
 
-  /** Whether the present call is about as long as any has been. */
+  /** Whether the current call is about as long as any has been. */
   get #needsMemory(): boolean {
     return this.#longestInCall > this.#longest / 2;
   }

@@ -1,15 +1,17 @@
-// What a program and its model's process say to one another. Each request gets one reply, in order.
+// The messages between a program and its model's process. Each request gets one reply, in order.
 
-import type { LoadedModel, Prediction } from "./types.js";
+import { BusyError } from "../errors.js";
+import type { LoadedModel } from "./types.js";
 
 export interface LoadRequest {
   readonly dir: string;
-  /** Not yet checked, as in a `PredictRequest`. */
+  /** The model's process checks these, and those of a `PredictRequest`. */
   readonly options: unknown;
 }
 
-export interface Loaded extends Pick<LoadedModel, "columns" | "classes" | "device"> {
-  /** The most rows in a request. */
+/** The reply to a `LoadRequest`. */
+export interface ModelInfo extends Pick<LoadedModel, "columns" | "classes" | "device"> {
+  /** The maximum rows in a request. */
   readonly batchRows: number;
   readonly maxWaitingCalls: number;
   readonly timeoutMs: number;
@@ -26,18 +28,15 @@ export interface Request {
   readonly id: number;
   /** When the caller stops waiting, by `now`. */
   readonly deadline: number;
-  /** A `LoadRequest` or a `PredictRequest` from `v8.serialize`, so that it can be sent again as it was. */
+  /** A `LoadRequest` or a `PredictRequest` from `v8.serialize`, so that a retry sends the same bytes. */
   readonly body: Uint8Array;
 }
 
-export type Reply = { readonly id: number } & (
-  { readonly result: Loaded | Prediction[] } | { readonly fault: string; readonly kind: "usage" | "late" | "other" }
-);
-
-/** The process sends this unasked, when it holds memory that only its end can give back. */
+/** The process sends this unasked, when it holds memory that only its exit can free. */
 export const REPLACE_ME = "replace";
 
-export const noAnswerWithin = (timeoutMs: number): string => `the model gave no answer within ${timeoutMs} ms`;
+export const timeoutError = (timeoutMs: number): BusyError =>
+  new BusyError(`the model gave no answer within ${timeoutMs} ms`);
 
-/** Milliseconds on a clock that all the machine's processes share, and that nobody sets. */
+/** Milliseconds on a monotonic clock that all the machine's processes share. */
 export const now = (): number => Number(process.hrtime.bigint()) / 1e6;

@@ -1,4 +1,4 @@
-// The public types of serving. They import nothing, so that a user's compiler needs no other package to check them.
+// The public types of serving.
 
 export interface LoadOptions {
   /** Where to compute; by default `cpu`. `auto` takes a hardware GPU, else the CPU. */
@@ -81,7 +81,7 @@ export interface LoadedModel {
   predictMany(rows: readonly object[], options?: { readonly generate?: GenerateOptions }): Promise<Prediction[]>;
 
   /**
-   * Loads the model in `dir`, by default the present one's folder, with the same options. The old model answers until
+   * Loads the model in `dir`, by default the current one's folder, with the same options. The old model answers until
    * the new one is ready, and stays if that cannot be loaded. Resolves once the old one has finished its calls and
    * released its memory. Swaps take effect in the order of their calls.
    */

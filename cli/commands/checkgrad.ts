@@ -4,7 +4,7 @@ import type { CommandModule, InferredOptionTypes } from "yargs";
 import { parseOverride } from "../../job/index.js";
 import { checkJob } from "../../tools/index.js";
 import { commonFlags, jobFlags, withDevice, withJob } from "../flags.js";
-import { formatNumber, nameDevice, printJson } from "../output.js";
+import { formatNumber, nameDevice, printChecks } from "../output.js";
 
 const options = { ...jobFlags, ...commonFlags } as const;
 
@@ -15,23 +15,12 @@ export const checkgrad: CommandModule<object, InferredOptionTypes<typeof options
   handler: (flags) =>
     withDevice(flags, async (device) => {
       console.error(`Using ${nameDevice(device)}`);
-      const request = {
-        jobFile: flags.job,
-        overrides: (flags.set ?? []).map(parseOverride),
-        init: flags.init,
-        device: device.kind,
-      };
-      const failed: string[] = [];
-      for await (const check of checkJob(request, device)) {
-        const { parameter, backward, measured, error, passed } = check;
-        if (!passed) failed.push(parameter);
-        const slopes = `backward ${formatNumber(backward)}, measured ${formatNumber(measured)}`;
-        if (flags.json) printJson({ event: "check", ...check });
-        else
-          console.log(
-            `${passed ? "ok   " : "WRONG"} ${parameter.padEnd(32)} error ${error.toExponential(1)} (${slopes})`,
-          );
-      }
+      const overrides = (flags.set ?? []).map(parseOverride);
+      const checks = checkJob({ jobFile: flags.job, overrides, init: flags.init, device: device.kind }, device);
+      const failed = await printChecks(flags.json, checks, ({ parameter, backward, measured, error }) => [
+        parameter,
+        `error ${error.toExponential(1)} (backward ${formatNumber(backward)}, measured ${formatNumber(measured)})`,
+      ]);
       if (failed.length > 0) throw new Error(`the gradient of ${failed.join(", ")} does not match the cost's slope`);
     }),
 };

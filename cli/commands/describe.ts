@@ -4,9 +4,10 @@ import type { CommandModule, InferredOptionTypes } from "yargs";
 import { formatShape } from "../../gradientmachine/index.js";
 import { parseOverride } from "../../job/index.js";
 import { describeJob, type Description } from "../../tools/index.js";
+import { formatBytes, plural } from "../../util/index.js";
 import { commonFlags, jobFlags, withJob } from "../flags.js";
-import { plural, printJson } from "../output.js";
-import { formatBytes, table } from "../status-tables.js";
+import { printEvent } from "../output.js";
+import { formatTable } from "../table.js";
 
 const options = { set: jobFlags.set, json: commonFlags.json } as const;
 
@@ -16,12 +17,8 @@ export const describe: CommandModule<object, InferredOptionTypes<typeof options>
   builder: (command) => withJob(command).options(options).example("$0 describe job.yaml --set train.batchSize=512", ""),
   handler: async ({ job, set = [], json }) => {
     const { notes, ...description } = await describeJob(job, set.map(parseOverride));
-    for (const message of notes) {
-      if (json) printJson({ event: "note", message });
-      else console.log(message);
-    }
-    if (json) printJson({ event: "description", ...description });
-    else console.log(format(description));
+    for (const message of notes) printEvent(json, { event: "note", message }, message);
+    printEvent(json, { event: "description", ...description }, format(description));
   },
 };
 
@@ -41,14 +38,9 @@ function format({ layers, parameters, sliceRows, bytes }: Omit<Description, "not
     [`A step of ${plural(sliceRows, "row")}`]: bytes.step ?? 0,
   }).filter(([, size]) => size > 0);
   const total = uses.reduce((sum, [, size]) => sum + size, 0);
-  return [
-    table(["Layer", "Type", "Shape", "Parameters", "Reads"], [...rows, ["Total", "", "", parameters]]),
-    table(
-      ["Memory", "Size"],
-      [...uses, [bytes.step === null ? "Total, without a step" : "Total", total] as const].map(([use, size]) => [
-        use,
-        formatBytes(size),
-      ]),
-    ),
-  ].join("\n\n");
+  uses.push([bytes.step === null ? "Total, without a step" : "Total", total]);
+  const sizes = uses.map(([use, size]) => [use, formatBytes(size)]);
+  rows.push(["Total", "", "", parameters]);
+  const layerTable = formatTable(["Layer", "Type", "Shape", "Parameters", "Reads"], rows);
+  return `${layerTable}\n\n${formatTable(["Memory", "Size"], sizes)}`;
 }

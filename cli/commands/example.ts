@@ -1,8 +1,44 @@
-// `scull example`.
+// `scull example`: the examples that come with the package.
 
+import { existsSync, readdirSync } from "node:fs";
+import { cp, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { CommandModule } from "yargs";
-import { copyExample, exampleNames, titleOf } from "../examples.js";
+import { blameFile, UsageError } from "../../files/index.js";
+import { alignColumns } from "../table.js";
+
+const ROOT = join(import.meta.dirname, "../../../examples");
+
+export const exampleNames = (): string[] =>
+  readdirSync(ROOT, { withFileTypes: true })
+    .filter((entry) => entry.isDirectory())
+    .map(({ name }) => name)
+    .sort();
+
+const readReadme = (name: string): Promise<string> => readFile(join(ROOT, name, "README.md"), "utf8");
+
+/** The examples whose files this one's README names: they hold its data, and the data's credit. */
+async function findDependencies(name: string): Promise<string[]> {
+  const readme = await readReadme(name);
+  return exampleNames().filter((other) => readme.includes(`examples/${other}/`) || readme.includes(`(../${other}/`));
+}
+
+/** Copies an example to `dir/name`, and beside it any example that it needs, unless that is there already. */
+export async function copyExample(name: string, dir: string): Promise<{ written: string[]; kept: string[] }> {
+  if (existsSync(join(dir, name)))
+    throw new UsageError(`${join(dir, name)} exists. Remove it, or give another folder after the example's name`);
+  const written: string[] = [];
+  const kept: string[] = [];
+  for (const each of new Set([...(await findDependencies(name)), name])) {
+    const folder = join(dir, each);
+    if (existsSync(folder)) kept.push(folder);
+    else {
+      await cp(join(ROOT, each), folder, { recursive: true, force: false }).catch(blameFile(folder));
+      written.push(folder);
+    }
+  }
+  return { written, kept };
+}
 
 export const example: CommandModule<object, { name: string | undefined; dir: string }> = {
   command: "example [name] [dir]",
@@ -15,10 +51,8 @@ export const example: CommandModule<object, { name: string | undefined; dir: str
       .example("$0 example digits", ""),
   async handler({ name, dir }) {
     if (name === undefined) {
-      const names = exampleNames();
-      const width = Math.max(...names.map(({ length }) => length));
-      for (const each of names) console.log(`${each.padEnd(width)}  ${await titleOf(each)}`);
-      return;
+      const rows = exampleNames().map(async (each) => [each, /^# (.*)/.exec(await readReadme(each))![1]]);
+      return console.log(alignColumns(await Promise.all(rows)));
     }
     const { written, kept } = await copyExample(name, dir);
     for (const folder of kept) console.log(`Kept ${folder}, whose files it uses`);

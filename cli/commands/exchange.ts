@@ -5,24 +5,10 @@ import { importWeights, importXgboost, toXgboost } from "../../convert/index.js"
 import { UsageError } from "../../files/index.js";
 import { loadLinearModel } from "../../inference/index.js";
 import { parseOverride } from "../../job/index.js";
-import { exportNpy, exportOnnx } from "../exported-files.js";
+import { type Exported, exportNpy, exportOnnx, type ExportRequest } from "../exported-files.js";
 import { choiceFlag, type Flag, jobFlags, moduleFlag, pathFlag } from "../flags.js";
 import { expectRoom, outFlags, writeOutFile, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
-
-interface Exported {
-  /** Absent if the exporter has written files of its own. */
-  readonly text?: AsyncIterable<string> | Iterable<string>;
-  readonly notes?: readonly string[];
-}
-
-interface ExportRequest {
-  readonly dir: string;
-  readonly out?: string;
-  readonly overwrite?: boolean;
-  readonly names?: boolean;
-  readonly module?: string;
-}
 
 const exporters = {
   onnx: exportOnnx,

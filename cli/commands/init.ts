@@ -3,21 +3,14 @@
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { parseOverride } from "../../job/index.js";
 import { draftJob } from "../../tools/index.js";
-import { flag, jobFlags, pathFlag } from "../flags.js";
+import { jobFlags, pathFlag, textFlag } from "../flags.js";
 import { expectRoom, outFlags, writeOutFile } from "../out-file.js";
-import { plain } from "../status-tables.js";
+import { stripControls } from "../table.js";
 
 const options = {
-  label: flag(
-    "label",
-    "The column to predict: its name, or its number from 0 (default: a guess)",
-    "a column",
-    (text) => text || undefined,
-  ),
+  label: textFlag("label", "The column to predict: its name, or its number from 0 (default: a guess)", "a column"),
   test: pathFlag("test", "A file with the same columns, to score the model on"),
-  out: flag("out", "The job to write (default: job.yaml)", "a path that ends in .yaml or .yml", (text) =>
-    /\.ya?ml$/i.test(text) ? text : undefined,
-  ),
+  out: textFlag("out", "The job to write (default: job.yaml)", "a path that ends in .yaml or .yml", /\.ya?ml$/i),
   set: { ...jobFlags.set, describe: "Set a key of the job, such as data.encoding or data.sheet: path=value" },
   overwrite: outFlags.overwrite,
 } as const;
@@ -35,8 +28,8 @@ export const init: CommandModule<object, InferredOptionTypes<typeof options> & {
     expectRoom({ out, overwrite });
     const { text, notes, warnings } = await draftJob({ file, label, test, overrides: set?.map(parseOverride) }, out);
     await writeOutFile(out, [text]);
-    for (const note of notes) console.log(plain(note));
-    for (const warning of warnings) console.log(`Warning: ${plain(warning)}`);
+    for (const note of notes) console.log(stripControls(note));
+    for (const warning of warnings) console.log(`Warning: ${stripControls(warning)}`);
     console.log(`Wrote ${out}, which scull train takes as it is`);
   },
 };

@@ -7,7 +7,7 @@ import { UsageError } from "../../files/index.js";
 import { type Launch, type LaunchRequest, planKubernetes, planSlurm } from "../../launch/index.js";
 import { MAX_TRAINERS } from "../../pserver/index.js";
 import { commonFlags, countFlag, deviceFlag, type Flag, jobFlags, pathFlag, textFlag, withJob } from "../flags.js";
-import { printJson } from "../output.js";
+import { printEvent } from "../output.js";
 
 const objectFlag = (name: string, describe: string): Flag<string> =>
   textFlag(name, describe, "a Kubernetes name, such as my-name", /^(?=.{1,253}$)[a-z\d]([a-z\d.-]*[a-z\d])?$/);
@@ -91,11 +91,9 @@ const slurm: CommandModule<object, Flags<typeof slurmFlags>> = {
       .options(slurmFlags)
       .example("$0 launch slurm job.yaml --out run --trainers 4 --gpus 1 --time 2:00:00", ""),
   async handler(flags) {
-    const { out, resume = false, name, partition, account, time, nodes, memory, gpuType, sbatch = [] } = flags;
-    if (gpuType && !flags.gpus) throw new UsageError("--gpu-type needs --gpus 1");
+    if (flags.gpuType && !flags.gpus) throw new UsageError("--gpu-type needs --gpus 1");
     const scull = fileURLToPath(new URL("../main.js", import.meta.url));
-    const own = { out, resume, scull, name, partition, account, time, nodes, memory, gpuType, sbatch };
-    await carryOut(await planSlurm({ ...requestOf(flags), ...own }), flags);
+    await execute(await planSlurm({ ...toRequest(flags), scull }), flags);
   },
 };
 
@@ -107,13 +105,9 @@ const kubernetes: CommandModule<object, Flags<typeof kubernetesFlags>> = {
       .options(kubernetesFlags)
       .example("$0 launch kubernetes job.yaml --image example.com/scull --data-claim data", ""),
   async handler(flags) {
-    const { name = `scull-${randomBytes(3).toString("hex")}`, image, pullSecret, namespace, context } = flags;
-    const { out, claim, storage, storageClass, dataClaim, data, memory, pserverMemory, gpuResource } = flags;
-    if (gpuResource && !flags.gpus) throw new UsageError("--gpu-resource needs --gpus 1");
-    const objects = { name, image, pullSecret, namespace, context };
-    const volumes = { out, claim, storage, storageClass, dataClaim, data };
-    const resources = { memory, serverMemory: pserverMemory, gpuResource };
-    await carryOut(await planKubernetes({ ...requestOf(flags), ...objects, ...volumes, ...resources }), flags);
+    if (flags.gpuResource && !flags.gpus) throw new UsageError("--gpu-resource needs --gpus 1");
+    const { name = `scull-${randomBytes(3).toString("hex")}` } = flags;
+    await execute(await planKubernetes({ ...toRequest(flags), name }), flags);
   },
 };
 
@@ -129,16 +123,14 @@ export const launch: CommandModule = {
   handler() {},
 };
 
-function requestOf(flags: SharedFlags): LaunchRequest {
-  const { job: jobFile, set = [], trainers, pservers, init, device, cpus } = flags;
+/** A scheduler's own flags have the names of its request's fields. */
+function toRequest<T extends SharedFlags>(flags: T): T & LaunchRequest {
+  const { job: jobFile, set = [], gpus, "skip-data": skipsData } = flags;
   if (flags["dry-run"] && flags.write) throw new UsageError("--dry-run and --write exclude each other");
-  const gpu = flags.gpus === 1;
-  const readsData = !flags["skip-data"];
-  const credentials = credentialsOf(flags);
-  return { jobFile, set, trainers, pservers, init, device, cpus, gpu, readsData, credentials };
+  return { ...flags, jobFile, set, gpu: gpus === 1, readsData: !skipsData, credentials: toCredentialFiles(flags) };
 }
 
-function credentialsOf(flags: SharedFlags): LaunchRequest["credentials"] {
+function toCredentialFiles(flags: SharedFlags): LaunchRequest["credentials"] {
   const { "tls-cert": cert, "tls-key": key, "tls-ca": ca, "tls-name": name, "token-file": tokenFile } = flags;
   const hasTls = (cert ?? key ?? ca ?? name) !== undefined;
   if (flags.insecure) {
@@ -153,16 +145,15 @@ function credentialsOf(flags: SharedFlags): LaunchRequest["credentials"] {
   return { tls: { cert, key, ca, name }, tokenFile };
 }
 
-async function carryOut(launch: Launch, { "dry-run": isDry, write: file, json }: SharedFlags): Promise<void> {
-  const tell = (event: Parameters<typeof printJson>[0], text: string, print = console.log): void =>
-    json ? printJson(event) : print(text);
-  // Standard output may be on its way to a scheduler.
-  for (const message of launch.notes) tell({ event: "note", message }, message, console.error);
-  if (isDry) return tell({ event: "plan", text: launch.preview }, launch.preview.trimEnd());
+async function execute(launch: Launch, { "dry-run": isDry, write: file, json }: SharedFlags): Promise<void> {
+  // Standard output may be piped to a scheduler.
+  for (const message of launch.notes) printEvent(json, { event: "note", message }, message, console.error);
+  if (isDry) return printEvent(json, { event: "plan", text: launch.preview }, launch.preview.trimEnd());
   if (file) {
     const submit = await launch.write(file);
-    return tell({ event: "written", file, submit }, `Wrote ${file}\nTo submit it: ${submit}`);
+    return printEvent(json, { event: "written", file, submit }, `Wrote ${file}\nTo submit it: ${submit}`);
   }
   const { id, follow, cancel } = await launch.submit();
-  tell({ event: "submitted", id, follow, cancel }, `Submitted ${id}\nTo follow it: ${follow}\nTo end it: ${cancel}`);
+  const text = `Submitted ${id}\nTo follow it: ${follow}\nTo end it: ${cancel}`;
+  printEvent(json, { event: "submitted", id, follow, cancel }, text);
 }

@@ -30,7 +30,7 @@ const withModelFlags = (command: Argv): Argv<ModelFlags> =>
     .options(modelFlags);
 
 /** An argument is INPUT=FILE unless it exists, or looks like a path or pattern with a folder such as `day=1`. */
-function filesOf(given: readonly string[]): DataFiles {
+function parseDataFiles(given: readonly string[]): DataFiles {
   if (given.every((text) => existsSync(text) || !/^[^=./\\]+=[^*]+$/.test(text))) return given;
   const pairs = given.map((text) => {
     const [, input, file] = /^([^=]+)=(.+)$/.exec(text) ?? [];
@@ -57,7 +57,7 @@ export const test: CommandModule<object, ModelFlags> = {
   builder: (command) => withModelFlags(command).example("$0 test run holdout.csv", ""),
   handler: (flags) =>
     withModel(flags, async (model) => {
-      const scores = await model.test(flags.file?.length ? filesOf(flags.file) : undefined, (fault) =>
+      const scores = await model.test(flags.file?.length ? parseDataFiles(flags.file) : undefined, (fault) =>
         console.error(`Skipped ${fault}`),
       );
       if (flags.json) printJson({ event: "done", test: scores, unknown: model.takeUnknown() });
@@ -89,15 +89,13 @@ const predictFlags = {
 
 type PredictFlags = ModelFlags & InferredOptionTypes<typeof predictFlags>;
 
-/** Contributions are worked out on the host, so no device is opened. */
-async function explain(
-  { dir, file, module, set = [], json, out }: PredictFlags,
-  keep: readonly string[],
-): Promise<void> {
+/** Contributions are computed on the host, so no device is opened. */
+async function writeContributions(flags: PredictFlags, keep: readonly string[]): Promise<void> {
+  const { dir, file, module, set = [], json, out } = flags;
   const saved = await loadLinearModel(dir, module);
   const model = { ...saved, job: withReading(saved.job, set.map(parseOverride)) };
   const omissions: string[] = [];
-  const rows = contributionsOf(model, filesOf(file!), { keep, omissions });
+  const rows = contributionsOf(model, parseDataFiles(file!), { keep, omissions });
   await writeResult(out, contributionsAs(json ? "json" : "csv", rows, model, keep));
   for (const line of omissions) console.error(line);
 }
@@ -122,12 +120,12 @@ export const predict: CommandModule<object, PredictFlags> = {
     if (flags.contributions) {
       if (prompt || layer !== undefined || given.length > 0)
         throw new UsageError("--contributions is for a file, and not for --layer or for generating");
-      return explain(flags, keep);
+      return writeContributions(flags, keep);
     }
     return withModel(flags, async (model) => {
       const predictions = prompt
         ? model.continue(prompt, generate)
-        : model.predict(filesOf(flags.file!), { keep, layer, generate });
+        : model.predict(parseDataFiles(flags.file!), { keep, layer, generate });
       const text = flags.json
         ? asJsonLines(predictions, keep)
         : prompt

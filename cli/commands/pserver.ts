@@ -6,18 +6,15 @@ import { chooseAdapters, openDevice } from "../../compute/index.js";
 import { serve, serveMetrics } from "../../pserver/index.js";
 import { DEFAULT_LEASE_SECONDS, formatAddress, parseAddress } from "../../rpc/index.js";
 import { etcd, UnsavedStopError } from "../../trainer/index.js";
-import { commonFlags, countFlag, deviceFlag, etcdFlag, flag } from "../flags.js";
-import { nameDevice, printJson } from "../output.js";
+import { addressFlag, commonFlags, countFlag, deviceFlag, etcdFlag, flag } from "../flags.js";
+import { nameDevice, printEvent } from "../output.js";
 import { readSecurity, securityFlags } from "../security.js";
 import { exitCodeOf, failWithoutEndingJob, stopOnSignals } from "../signals.js";
 
 const DEFAULT_TIMEOUT_SECONDS = 600;
 
 const flags = {
-  listen: {
-    ...flag("listen", "HOST:PORT to listen on; port 0 takes a free one", "HOST:PORT", parseAddress),
-    demandOption: true,
-  },
+  listen: { ...addressFlag("listen", "HOST:PORT to listen on; port 0 takes a free one"), demandOption: true },
   ...securityFlags,
   timeout: countFlag(
     "timeout",
@@ -31,13 +28,8 @@ const flags = {
     1,
     86_400,
   ),
-  metrics: flag(
-    "metrics",
-    "HOST:PORT for /healthz and Prometheus's /metrics, in plain HTTP",
-    "HOST:PORT",
-    parseAddress,
-  ),
-  etcd: etcdFlag("Tell trainers of this server through etcd"),
+  metrics: addressFlag("metrics", "HOST:PORT for /healthz and Prometheus's /metrics, in plain HTTP"),
+  etcd: etcdFlag("Register this server in etcd, where trainers find it"),
   advertise: flag(
     "advertise",
     "The host to give etcd (default: that of --listen, or else this machine's name)",
@@ -55,7 +47,7 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
   async handler({ timeout = DEFAULT_TIMEOUT_SECONDS, adapter: index, threads, json, ...given }) {
     const listen = (await readSecurity(given))(given.listen, "listen");
     const { device = index === undefined ? "cpu" : "webgpu", lease: leaseSeconds = DEFAULT_LEASE_SECONDS } = given;
-    const onWait = (message: string): void => (json ? printJson({ event: "note", message }) : console.log(message));
+    const onWait = (message: string): void => printEvent(json, { event: "note", message }, message);
     const [adapter] = index === undefined ? [] : await chooseAdapters(device, [index]);
     const open = (): ReturnType<typeof openDevice> => openDevice(device, { threads, adapter });
     const server = await serve(listen, open, { timeoutSeconds: timeout, leaseSeconds, onWait });
@@ -67,25 +59,22 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
     });
     const address = formatAddress(server.address);
     const metrics = given.metrics && formatAddress((await serveMetrics(given.metrics, server)).address);
-    if (json) printJson({ event: "listening", address, metrics, device: server.device.kind, pid: process.pid });
-    else console.log(`Listening on ${address}\nUsing ${nameDevice(server.device)}`);
+    const listening = { event: "listening", address, metrics, device: server.device.kind, pid: process.pid };
+    printEvent(json, listening, `Listening on ${address}\nUsing ${nameDevice(server.device)}`);
     if (metrics && !json) console.log(`Metrics are at http://${metrics}/metrics`);
 
-    let lastWord = "";
-    const host = given.advertise ?? (["0.0.0.0", "::"].includes(listen.host) ? hostname() : listen.host);
-    const withdraw =
-      given.etcd === undefined
-        ? undefined
-        : (await etcd()).advertise(
-            given.etcd,
-            { host, port: server.address.port },
-            {
-              leaseSeconds,
-              isTraining: server.isTraining,
-              onDone: server.retire,
-              onAway: ({ message }) => (message === lastWord ? undefined : onWait((lastWord = message))),
-            },
-          );
+    let withdraw: (() => unknown) | undefined;
+    if (given.etcd !== undefined) {
+      const host = given.advertise ?? (["0.0.0.0", "::"].includes(listen.host) ? hostname() : listen.host);
+      const advertised = { host, port: server.address.port };
+      let lastMessage = "";
+      withdraw = (await etcd()).advertise(given.etcd, advertised, {
+        leaseSeconds,
+        isTraining: server.isTraining,
+        onDone: server.retire,
+        onAway: ({ message }) => (message === lastMessage ? undefined : onWait((lastMessage = message))),
+      });
+    }
     try {
       await server.done.finally(withdraw);
     } catch (error) {
@@ -93,7 +82,6 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
       return failWithoutEndingJob(new UnsavedStopError(error as Error));
     }
     if (isStopped) process.exitCode = exitCodeOf("SIGINT");
-    if (json) printJson({ event: isStopped ? "stopped" : "done" });
-    else console.log(isStopped ? "Stopped." : "The job is done");
+    printEvent(json, { event: isStopped ? "stopped" : "done" }, isStopped ? "Stopped." : "The job is done");
   },
 };

@@ -1,34 +1,37 @@
-// The command lines of a launched job's processes, and their words as Bash must be given them.
+// The command lines of a launched job's processes, and their quoting for Bash.
 
 import type { Job } from "../../job/index.js";
-import { type LaunchRequest, topologyOf } from "./request.js";
+import { clusterTopology, type LaunchRequest } from "./request.js";
 
-/** Each flag is one word with its value, so that no value can pass for a flag. */
-export const flagWords = (flags: Readonly<Record<string, string | number | undefined>>): string[] =>
+/** Returns `--name=value` for each flag, in one argument, so that no value can pass for a flag. */
+export const flagArguments = (flags: Readonly<Record<string, string | number | undefined>>): string[] =>
   Object.entries(flags).flatMap(([name, value]) => (value === undefined ? [] : [`--${name}=${value}`]));
 
-/** All but the rank and the addresses. The paths in `request` are those that the trainer will see. */
+/** A trainer's arguments, except its rank and the addresses. The paths in `request` are those that the trainer will see. */
 export function trainerArguments(request: LaunchRequest, job: Job, out: string): string[] {
   const { jobFile, set, init, gpu, cpus: threads } = request;
   // Never `auto`: it would fall back from a GPU that was paid for, or take one that was not.
   const { device = gpu ? "webgpu" : "cpu" } = request;
-  const { trainers, servers: pservers } = topologyOf(job);
+  const { trainers, servers: pservers } = clusterTopology(job);
   return [
     "train",
     jobFile,
     ...set.map((text) => `--set=${text}`),
-    ...flagWords({ trainers, pservers, out, init, device, threads }),
+    ...flagArguments({ trainers, pservers, out, init, device, threads }),
     "--supervised",
   ];
 }
 
-/** All but the addresses. */
+/** A server's arguments, except the addresses. */
 export function serverArguments({ cpus: threads }: LaunchRequest, { cluster }: Job): string[] {
-  return ["pserver", ...flagWords({ timeout: Math.ceil(cluster.timeout), lease: Math.ceil(cluster.lease), threads })];
+  return [
+    "pserver",
+    ...flagArguments({ timeout: Math.ceil(cluster.timeout), lease: Math.ceil(cluster.lease), threads }),
+  ];
 }
 
-/** `text` as one word of Bash, on one line. */
-export function shellWord(text: string): string {
+/** Quotes `text` as one word of Bash, on one line. */
+export function shellQuote(text: string): string {
   if (/^[\w./:,=@+-]+$/.test(text)) return text;
   const escaped = (character: string): string =>
     Array.from(Buffer.from(character), (byte) => `\\x${byte.toString(16).padStart(2, "0")}`).join("");

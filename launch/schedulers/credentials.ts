@@ -1,17 +1,17 @@
 // The certificate, key and token that all processes of a launched job share: the user's, or new ones.
 
 import { randomBytes } from "node:crypto";
-import { mkdtemp, readFile, rm } from "node:fs/promises";
+import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { readBounded, UsageError } from "../../files/index.js";
+import { blameFile, readBounded, UsageError } from "../../files/index.js";
 import type { Job } from "../../job/index.js";
 import { checkedCredentials, PreconditionError } from "../../rpc/index.js";
-import { flagWords } from "./command-lines.js";
+import { flagArguments } from "./command-lines.js";
 import { runProgram } from "./programs.js";
-import { type LaunchRequest, topologyOf } from "./request.js";
+import { clusterTopology, type LaunchRequest } from "./request.js";
 
-const OWN_NAME = "scull";
+const SELF_SIGNED_NAME = "scull";
 const VALID_DAYS = 365;
 const MAX_FILE_BYTES = 1 << 18;
 
@@ -22,26 +22,33 @@ export interface Credentials {
   flags(pathOf: (name: string) => string): string[];
 }
 
-/** The names of those of `files` that must not be shown. A certificate's file may hold its key too. */
-export const secretsOf = ({ files }: Credentials): string[] =>
+/** The names of the files that must not be shown. A certificate's file may hold its key too. */
+export const secretFileNames = ({ files }: Credentials): string[] =>
   Object.keys(files).filter((name) => name === "token" || name === "tls.key" || files[name].includes("PRIVATE KEY"));
 
-export async function credentialsFor({ credentials: source }: LaunchRequest, job: Job): Promise<Credentials> {
-  if (topologyOf(job).isAlone) return { files: {}, flags: () => [] };
+/** Writes a file that may hold secrets, and that only its owner can read. Fails if it exists. */
+export const createPrivateFile = (file: string, text: string): Promise<void> =>
+  writeFile(file, text, { flag: "wx", mode: 0o600 }).catch(blameFile(file));
+
+export async function loadCredentials({ credentials: source }: LaunchRequest, job: Job): Promise<Credentials> {
+  if (clusterTopology(job).isAlone) return { files: {}, flags: () => [] };
   if (!source) return { files: {}, flags: () => ["--insecure"] };
   const { tls, tokenFile } = source;
   const token = tokenFile === undefined ? randomBytes(32).toString("hex") : await readSmall(tokenFile);
-  const { cert, key } = tls ? { cert: await readSmall(tls.cert), key: await readSmall(tls.key) } : await selfSigned();
+  const { cert, key } = tls
+    ? { cert: await readSmall(tls.cert), key: await readSmall(tls.key) }
+    : await createCertificate();
   const ca = tls?.ca === undefined ? undefined : await readSmall(tls.ca);
-  check({ tls: { cert, key, ca, name: tls?.name ?? OWN_NAME }, token });
+  const name = tls?.name ?? SELF_SIGNED_NAME;
+  check({ tls: { cert, key, ca, name }, token });
   return {
     files: { "tls.crt": cert, "tls.key": key, ...(ca && { "ca.crt": ca }), token },
     flags: (pathOf) =>
-      flagWords({
+      flagArguments({
         "tls-cert": pathOf("tls.crt"),
         "tls-key": pathOf("tls.key"),
         "tls-ca": ca && pathOf("ca.crt"),
-        "tls-name": tls?.name ?? OWN_NAME,
+        "tls-name": name,
         "token-file": pathOf("token"),
       }),
   };
@@ -60,12 +67,12 @@ function check(credentials: Parameters<typeof checkedCredentials>[0]): void {
 const readSmall = async (file: string): Promise<string> =>
   (await readBounded(file, "a file", MAX_FILE_BYTES)).toString();
 
-async function selfSigned(): Promise<{ cert: string; key: string }> {
+async function createCertificate(): Promise<{ cert: string; key: string }> {
   const folder = await mkdtemp(join(tmpdir(), "scull-"));
   try {
     const cert = join(folder, "cert");
     const key = join(folder, "key");
-    const request = `req -x509 -newkey rsa:2048 -nodes -days ${VALID_DAYS} -subj /CN=${OWN_NAME} -addext subjectAltName=DNS:${OWN_NAME}`;
+    const request = `req -x509 -newkey rsa:2048 -nodes -days ${VALID_DAYS} -subj /CN=${SELF_SIGNED_NAME} -addext subjectAltName=DNS:${SELF_SIGNED_NAME}`;
     const remedy = "It makes the job's certificate: install it, or give --tls-cert and --tls-key, or --insecure";
     await runProgram("openssl", [...request.split(" "), "-out", cert, "-keyout", key], remedy);
     return { cert: await readFile(cert, "utf8"), key: await readFile(key, "utf8") };

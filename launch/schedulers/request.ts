@@ -1,4 +1,4 @@
-// What a launch asks of any scheduler: a job, checked here, and so many processes.
+// What a launch asks of any scheduler: a job, checked here, and its numbers of processes.
 
 import type { DeviceChoice } from "../../compute/index.js";
 import { type Job, type JobDocument, loadJob, parseOverride, serverCount } from "../../job/index.js";
@@ -14,7 +14,7 @@ export interface LaunchRequest {
   /** Whether each trainer gets a GPU. */
   readonly gpu: boolean;
   readonly device?: DeviceChoice;
-  /** For each trainer. */
+  /** Cores for each trainer. */
   readonly cpus?: number;
   /** Whether the check may read the data. */
   readonly readsData: boolean;
@@ -22,7 +22,7 @@ export interface LaunchRequest {
   readonly credentials?: CredentialSource;
 }
 
-/** The user's files. What is absent is made. */
+/** The user's files. A certificate or token that is absent is generated. */
 interface CredentialSource {
   readonly tls?: { readonly cert: string; readonly key: string; readonly ca?: string; readonly name: string };
   readonly tokenFile?: string;
@@ -46,17 +46,15 @@ interface Submission {
   readonly cancel: string;
 }
 
-export function loadLaunchedJob({ jobFile, set, ...request }: LaunchRequest): Promise<JobDocument<Job>> {
-  const counts = (["trainers", "pservers"] as const).flatMap((key) =>
-    request[key] === undefined
-      ? []
-      : [{ path: ["cluster", key], value: request[key], flag: `--${key} ${request[key]}` }],
+export function loadLaunchedJob({ jobFile, set, trainers, pservers }: LaunchRequest): Promise<JobDocument<Job>> {
+  const counts = Object.entries({ trainers, pservers }).flatMap(([key, value]) =>
+    value === undefined ? [] : { path: ["cluster", key], value, flag: `--${key} ${value}` },
   );
   return loadJob(jobFile, [...set.map(parseOverride), ...counts]);
 }
 
 /** Reads the data and builds the network, so that a trainer's refusal does not come after a wait in the queue. */
-export async function rehearse(
+export async function checkAgainstData(
   { jobFile }: LaunchRequest,
   document: JobDocument<Job>,
   origin: Pick<RunRequest, "init" | "out"> = {},
@@ -65,18 +63,18 @@ export async function rehearse(
   await preparer.dataFor({ jobFile, overrides: [], device: "cpu", ...origin }).finally(() => preparer.close());
 }
 
-export interface Topology {
+interface Topology {
   readonly trainers: number;
   readonly servers: number;
-  /** Whether the trainers meet at an address of trainer 0's. */
-  readonly meets: boolean;
+  /** Whether the trainers rendezvous at an address of trainer 0's. */
+  readonly hasRendezvous: boolean;
   /** One trainer with no server takes no rank, and opens no port. */
   readonly isAlone: boolean;
 }
 
-export function topologyOf({ cluster }: Job): Topology {
+export function clusterTopology({ cluster }: Job): Topology {
   const { trainers } = cluster;
   const servers = serverCount(cluster);
   const isAlone = trainers + servers === 1;
-  return { trainers, servers, meets: cluster.mode === "allReduce" && !isAlone, isAlone };
+  return { trainers, servers, hasRendezvous: cluster.mode === "allReduce" && !isAlone, isAlone };
 }

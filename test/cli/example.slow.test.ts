@@ -2,7 +2,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { copyExample, exampleNames } from "../../dist/cli/examples.js";
+import { copyExample, exampleNames } from "../../dist/cli/commands/example.js";
 import { loadJob } from "../../dist/job/load.js";
 import { Command } from "../support/cli.js";
 import { root } from "../support/manual.js";

@@ -66,7 +66,7 @@ test("a reader serves every trainer and a resumed run, but a saved model only if
   await work.scull("train signs.mjs --out run --set train.passes=10").succeeds();
   await work.scull("train signs.mjs --out run --resume --trainers 2").succeeds();
   const [named, rows, ...refusals] = await Promise.all([
-    labels("run signs.txt --reader signs.mjs"),
+    labels("run signs.txt --module signs.mjs"),
     labels("run rows.jsonl"),
     work.scull("predict run signs.txt").fails(2),
     work.scull("test run").fails(2),

@@ -94,7 +94,7 @@ test.for([
   ["init t.csv --label a --label b", '--label: expected one value, found "a" and "b"'],
   ["train job.yaml --threads 1 --threads=1 --threads 2", '--threads: expected one value, found "1" and "2"'],
   ["train job.yaml --pserver-device cpu --pserverDevice webgpu", "--pserver-device: expected one value"],
-  ["test run --module a.mjs --reader b.mjs", "--module: expected one value"],
+  ["test run --module a.mjs --module b.mjs", "--module: expected one value"],
   ["train job.yaml --resume --no-resume", "--resume: expected one value, found it both on and off"],
   ["describe job.yaml --json=false --json", "--json: expected one value"],
   ["describe job.yaml --json true --json false", "--json: expected one value"],

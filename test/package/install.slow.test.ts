@@ -69,7 +69,8 @@ describe.concurrent.for(Object.keys(ways))("installed from %s", { timeout: LIMIT
   test("a strict TypeScript program compiles, with no DOM, and runs", async () => {
     // Node's types come with gRPC's packages.
     copyFileSync(join(import.meta.dirname, "program.mts"), join(folder, "program.mts"));
-    const options = "--strict --skipLibCheck false --module nodenext --target es2022 --lib es2023 --types node";
+    const options =
+      "--strict --declaration --skipLibCheck false --module nodenext --target es2022 --lib es2023 --types node";
     await node(folder, join(root, "node_modules/typescript/bin/tsc"), ...options.split(" "), "program.mts");
     expect(await node(folder, "program.mjs")).toBe("done\n");
   });
@@ -79,7 +80,7 @@ describe.concurrent.for(Object.keys(ways))("installed from %s", { timeout: LIMIT
       .map((file) => file.replaceAll("\\", "/"))
       .filter((file) => !file.startsWith("node_modules/") && statSync(join(installed, file)).isFile());
     const loose = files.filter(
-      (file) => !/^(dist\/.*\.(js|d\.ts)|proto\/\w+\.proto|docs\/.*|examples\/.*)$/.test(file),
+      (file) => !/^(dist\/.*\.js|dist\/types\/\w+\.d\.ts|proto\/\w+\.proto|docs\/.*|examples\/.*)$/.test(file),
     );
     expect(loose.sort()).toEqual(["CHANGELOG.md", "LICENSE", "README.md", "job.schema.json", "package.json"]);
     expect(files.reduce((bytes, file) => bytes + statSync(join(installed, file)).size, 0)).toBeLessThan(10e6);

@@ -1,5 +1,14 @@
 // A user's program. It is compiled strictly against the installed package, and run beside the run "run" of the digits.
-import { defineLayer, type Job, loadModel, type Prediction, train, UsageError } from "scull";
+import {
+  defineLayer,
+  defineOptimizer,
+  type Job,
+  loadModel,
+  type Network,
+  type Prediction,
+  train,
+  UsageError,
+} from "scull";
 import { Communicator } from "scull/collective";
 import { type Found, HashTable } from "scull/embedding";
 import * as t from "scull/tensor";
@@ -15,7 +24,7 @@ expectEqual(label, "1");
 expectEqual(await model.predict([]).catch((error) => error instanceof UsageError), true);
 await model.dispose();
 
-const scaled = defineLayer<{ by: number }>({ type: "scaled", build: ([x], _, { by }) => t.mul(x, by) });
+export const scaled = defineLayer<{ by: number }>({ type: "scaled", build: ([x], _, { by }) => t.mul(x, by) });
 const job: Job = {
   data: { format: "csv", header: false, train: "examples/digits/optdigits.tes.gz" },
   inputs: { pixels: { type: "dense", columns: ["0..63"] }, label: { type: "class", column: 64 } },
@@ -25,6 +34,11 @@ const job: Job = {
   train: { passes: 1, batchSize: 599 },
 };
 expectEqual((await train(job, { out: "own", device: "cpu" })).step, 3);
+
+// A tensor of one entry is a tensor of the other.
+export const signum = defineOptimizer({ type: "signum", update: ({ gradient }) => ({ direction: t.sign(gradient) }) });
+void ((network: Network<"x">, x: t.Tensor) => t.mean(network.apply({ x })).shape);
+void ((): Job => ({ ...job, data: { format: "reader", train: "a", reader: (file) => [{ size: file.length }] } }));
 
 const sums = (await Communicator.all(2)).map(async (member) => {
   const data = Float32Array.of(member.rank + 1);
@@ -51,5 +65,7 @@ void (() => Communicator.all("two"));
 void (() => train({ ...job, layers: { out: { type: "fc", size: "ten" } } }, { out: "own" }));
 // @ts-expect-error
 void (() => scaled({ bye: 2 }));
+// @ts-expect-error
+void (() => t.add("one", 1));
 
 console.log("done");

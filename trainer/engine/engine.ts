@@ -1,4 +1,4 @@
-// Training steps that a program writes itself, on one device: for what no job can say, such as two networks in a contest.
+// Training steps that a program writes itself, on one device: for what a job cannot describe, such as a GAN.
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
@@ -27,14 +27,24 @@ const stepSchema = z.strictObject({
     }),
 });
 
-type Formula = (inputs: Named<t.Tensor>) => t.Tensor;
+type Formula = (inputs: Named<t.Tensor>) => unknown;
 type Call<Result> = (values: Named<ArrayLike<number>>) => Promise<Result>;
 
-/** Calls may overlap, and take effect in order. */
+/** What a program holds of a network. */
+interface NetworkHandle {
+  apply(inputs: Named<t.Tensor>): t.Tensor;
+  save(file: string): Promise<void>;
+  load(file: string): Promise<void>;
+}
+
+/** Implements the public `Engine`, which api/engine.ts documents. */
 export class Engine {
+  readonly device: t.Device["kind"];
+  readonly #device: t.Device;
   readonly #queue = new SerialQueue();
-  #networks = 0;
-  /** Noise is new at each call of any step. */
+  readonly #networks = new WeakMap<object, PlacedNetwork>();
+  #networkCount = 0;
+  /** The calls of all steps so far, which seeds the noise of the next. */
   #calls = 0;
   #trace?: Trace;
   #closed?: Promise<void>;
@@ -45,39 +55,44 @@ export class Engine {
   }
 
   private constructor(
-    readonly device: t.Device,
+    device: t.Device,
     private readonly seed: number,
-  ) {}
-
-  /** Runs `work` once all earlier calls are over. */
-  inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    return this.#closed ? Promise.reject(new UsageError("the engine has been closed")) : this.#queue.run(work);
+  ) {
+    this.device = device.kind;
+    this.#device = device;
   }
 
-  async network(model: unknown): Promise<PlacedNetwork> {
-    const place = PlacedNetwork.of(model, t.randomKey(this.seed, "network", this.#networks++));
-    return this.inTurn(() => place(this.device));
-  }
-
-  apply(network: PlacedNetwork, inputs: Named<t.Tensor>): t.Tensor {
-    if (!this.#trace)
-      throw new UsageError("a network can be applied only within a formula that its own engine compiles");
-    return this.#trace.apply(network, inputs);
+  async network(model: unknown): Promise<NetworkHandle> {
+    const allocate = PlacedNetwork.prepare(model, t.randomKey(this.seed, "network", this.#networkCount++));
+    const network = await this.#enqueue(() => allocate(this.#device));
+    const handle: NetworkHandle = {
+      apply: (inputs) => {
+        if (this.#trace) return this.#trace.apply(network, inputs);
+        throw new UsageError("a network can be applied only within a formula that its own engine compiles");
+      },
+      save: (file) => this.#enqueue(() => network.save(file)),
+      load: (file) => this.#enqueue(() => network.load(file)),
+    };
+    this.#networks.set(handle, network);
+    return handle;
   }
 
   async compile(inputs: unknown, formula: Formula): Promise<Call<Float32Array>> {
     const trace = new Trace(checked("compile", shapesSchema, inputs), false);
-    const value = this.#follow(trace, formula);
+    const value = this.#runFormula(trace, formula);
     const result = new t.Variable(value.shape);
-    const program = await this.inTurn(() => trace.compile(this.device, [t.assign(result, value)]));
-    return this.#callOf(trace, async () => (await program.run(), this.device.read(result)));
+    const program = await this.#enqueue(() => trace.compile(this.#device, [t.assign(result, value)]));
+    return this.#createCall(trace, async () => {
+      await program.run();
+      return this.#device.read(result);
+    });
   }
 
-  /** Each of the `trained` networks gets an optimizer of its own. */
-  async minimize(trained: readonly PlacedNetwork[], options: unknown, formula: Formula): Promise<Call<number>> {
+  async minimize({ trains, ...options }: { trains: readonly object[] }, formula: Formula): Promise<Call<number>> {
+    const trained = Array.from(new Set(trains), (handle) => this.#networks.get(handle)!);
     const { inputs, optimizer: rule } = checked("minimize", stepSchema, options);
     const trace = new Trace(inputs, true);
-    const value = this.#follow(trace, formula);
+    const value = this.#runFormula(trace, formula);
     if (value.size !== 1)
       throw new UsageError(`minimize: expected a cost of one value, found [${value.shape.join(", ")}]; take its mean`);
     if (trained.length === 0 || !trained.every((network) => trace.parameters.has(network)))
@@ -88,22 +103,20 @@ export class Engine {
     );
     const cost = new t.Variable([1]);
 
-    const [program, optimizers] = await this.inTurn(async () => {
+    const [program, optimizers] = await this.#enqueue(async () => {
       const assignments = [t.assign(cost, value)];
       const compiled: Optimizer[] = [];
-      for (const {
-        weights,
-        layers: { layout },
-      } of trained) {
+      for (const { weights, layers } of trained) {
+        const { layout } = layers;
         const gradients = await weights.twin();
-        const lossScale = await LossScale.allocate(this.device, "f32");
+        const lossScale = await LossScale.allocate(this.#device, "f32");
         assignments.push(...layout.parameters.map((parameter) => gradients.assign(parameter, derivatives.shift()!)));
         compiled.push(await Optimizer.compile(rule, { layout, weights, gradients, lossScale }));
       }
-      return [await trace.compile(this.device, assignments), compiled] as const;
+      return [await trace.compile(this.#device, assignments), compiled] as const;
     });
     let step = 0;
-    return this.#callOf(trace, async () => {
+    return this.#createCall(trace, async () => {
       await program.run();
       for (const optimizer of optimizers) {
         optimizer.setClock({ step, pass: 0 });
@@ -112,7 +125,7 @@ export class Engine {
       }
       step++;
       const [[result]] = await Promise.all([
-        this.device.read(cost),
+        this.#device.read(cost),
         ...optimizers.map((optimizer) => optimizer.check()),
       ]);
       return result;
@@ -120,13 +133,17 @@ export class Engine {
   }
 
   close(): Promise<void> {
-    return (this.#closed ??= this.#queue.run(() => this.device.close()));
+    return (this.#closed ??= this.#queue.run(() => this.#device.close()));
   }
 
-  #follow(trace: Trace, formula: Formula): t.Tensor {
+  #enqueue<Result>(work: () => Promise<Result>): Promise<Result> {
+    return this.#closed ? Promise.reject(new UsageError("the engine has been closed")) : this.#queue.run(work);
+  }
+
+  #runFormula(trace: Trace, formula: Formula): t.Tensor {
     this.#trace = trace;
     try {
-      const value: unknown = formula(trace.inputs);
+      const value = formula(trace.inputs);
       if (value instanceof t.Tensor) return value;
       throw new UsageError("expected the formula to return a tensor, and not to be async");
     } finally {
@@ -134,10 +151,13 @@ export class Engine {
     }
   }
 
-  #callOf<Result>(trace: Trace, run: () => Promise<Result>): Call<Result> {
+  #createCall<Result>(trace: Trace, run: () => Promise<Result>): Call<Result> {
     return async (values) => {
       const upload = trace.stage(values);
-      return this.inTurn(() => (upload(this.device, this.#calls++), run()));
+      return this.#enqueue(() => {
+        upload(this.#device, this.#calls++);
+        return run();
+      });
     };
   }
 }

@@ -10,8 +10,8 @@ import { BlockVector, type PlacedParameter } from "../../optimizers/index.js";
 export class PlacedNetwork {
   readonly #placed: ReadonlyMap<string, PlacedParameter>;
 
-  /** Checks the model at once, and places it when the result is called. */
-  static of(model: unknown, seed: number): (device: Device) => Promise<PlacedNetwork> {
+  /** Checks the model at once. The returned function allocates and initializes it. */
+  static prepare(model: unknown, seed: number): (device: Device) => Promise<PlacedNetwork> {
     const document = documentOf("network", givenSource("network", model), [], subnetworkSchema);
     const layers = blaming(document, () => new Subnetwork(document.value));
     refuseFaults(document, layers);
@@ -23,7 +23,7 @@ export class PlacedNetwork {
       await device.allocate(statistics.map(([, variable]) => variable));
       const weights = await BlockVector.allocate(device, layers.layout);
       const network = new PlacedNetwork(layers, apply, seed, weights, new Map(statistics));
-      await network.#fill();
+      await network.#upload();
       return network;
     };
   }
@@ -38,8 +38,8 @@ export class PlacedNetwork {
     this.#placed = new Map(layers.layout.parameters.map((parameter) => [parameter.name, parameter]));
   }
 
-  /** New tensors each time, so that a graph can be differentiated by its own. */
-  views(): Map<string, Tensor> {
+  /** Returns new tensors each time, so that each graph is differentiated with respect to its own. */
+  createViews(): Map<string, Tensor> {
     return new Map(Array.from(this.#placed, ([name, parameter]) => [name, this.weights.view(parameter)]));
   }
 
@@ -47,7 +47,7 @@ export class PlacedNetwork {
     const sources = this.#specs.map(({ name, shape }): TensorSource => ({
       name,
       shape,
-      chunks: () => this.#chunksOf(name),
+      chunks: () => this.#download(name),
     }));
     await writeTensors(file, sources, {});
   }
@@ -63,7 +63,7 @@ export class PlacedNetwork {
             `${file}: ${name}: expected ${describeShape(shape)}, found ${found ? describeShape(found) : "nothing"}`,
           );
       }
-      await this.#fill(tensors, file);
+      await this.#upload(tensors, file);
     } finally {
       await tensors.close();
     }
@@ -73,12 +73,12 @@ export class PlacedNetwork {
     return [...this.layers.parameters, ...this.layers.statistics];
   }
 
-  async *#chunksOf(name: string): AsyncGenerator<Float32Array> {
+  async *#download(name: string): AsyncGenerator<Float32Array> {
     const statistic = this.statistics.get(name);
     yield await (statistic ? this.weights.device.read(statistic) : this.weights.read(this.#placed.get(name)!));
   }
 
-  async #fill(tensors?: TensorReader, source = "network"): Promise<void> {
+  async #upload(tensors?: TensorReader, source = "network"): Promise<void> {
     const all = new Map<string, Float32Array>();
     for (const spec of this.#specs) {
       const values = await gathered(valuesOf(spec, { tensors, seed: this.seed }));

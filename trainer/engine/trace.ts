@@ -29,7 +29,7 @@ export class Trace {
   }
 
   apply(network: PlacedNetwork, given: Named<t.Tensor>): t.Tensor {
-    const views = this.parameters.get(network) ?? network.views();
+    const views = this.parameters.get(network) ?? network.createViews();
     this.parameters.set(network, views);
     const { output, feed } = network.apply(given, {
       training: this.training,
@@ -54,8 +54,8 @@ export class Trace {
     return device.compile([...assignments, ...refreshed]);
   }
 
-  /** Checks and copies `values` now. The result uploads them, for the call of this `number`. */
-  stage(values: Named<ArrayLike<number>>): (device: t.Device, number: number) => void {
+  /** Checks and copies `values` now. The returned function uploads them, and `step` seeds the noise. */
+  stage(values: Named<ArrayLike<number>>): (device: t.Device, step: number) => void {
     const copies = Object.entries(this.inputs).map(([name, variable]) => {
       const found = values[name]?.length;
       if (found !== variable.size)
@@ -63,8 +63,8 @@ export class Trace {
           `input ${name}: expected ${variable.size} numbers, for [${variable.shape.join(", ")}], found ${found ?? "none"}`,
         );
       const copy = new Float32Array(values[name]);
-      const faulty = copy.findIndex((value) => !Number.isFinite(value));
-      if (faulty >= 0) throw new UsageError(`input ${name}: expected a finite number at index ${faulty}`);
+      const badIndex = copy.findIndex((value) => !Number.isFinite(value));
+      if (badIndex >= 0) throw new UsageError(`input ${name}: expected a finite number at index ${badIndex}`);
       return [variable, copy] as const;
     });
     return (device, step) => {

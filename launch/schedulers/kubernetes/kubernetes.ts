@@ -7,32 +7,29 @@ import { checkExist, listFiles, resolveFiles } from "../../../data/index.js";
 import { UsageError } from "../../../files/index.js";
 import { type Job, readJobSource } from "../../../job/index.js";
 import { isMapping } from "../../../util/index.js";
-import { flagWords, shellWord } from "../command-lines.js";
-import { credentialsFor, secretsOf } from "../credentials.js";
-import { createPrivateFile } from "../private-file.js";
+import { flagArguments, shellQuote } from "../command-lines.js";
+import { createPrivateFile, loadCredentials, secretFileNames } from "../credentials.js";
 import { runProgram } from "../programs.js";
-import { type Launch, loadLaunchedJob, rehearse } from "../request.js";
-import { type KubernetesRequest, manifestsOf } from "./manifests.js";
+import { checkAgainstData, type Launch, loadLaunchedJob } from "../request.js";
+import { createManifests, type KubernetesRequest } from "./manifests.js";
 
-/**
- * In seconds, for a job that does not say. A pod may wait for a node and an image, and for a back-off of minutes.
- */
-const PATIENCE = { timeout: 1200, recoveryTimeout: 900 };
+/** Default timeouts in seconds. A pod may wait for a node and an image, and for a back-off of minutes. */
+const TIMEOUTS = { timeout: 1200, recoveryTimeout: 900 };
 
 const REDACTION_NOTICE = "# The key and token are redacted. For manifests that can be submitted, give --write FILE.\n";
 
 export async function planKubernetes(given: KubernetesRequest): Promise<Launch> {
-  checkPlaces(given);
-  const request = { ...given, set: [...(await patienceFor(given.jobFile)), ...given.set] };
+  checkVolumes(given);
+  const request = { ...given, set: [...(await readMissingTimeouts(given.jobFile)), ...given.set] };
   const document = await loadLaunchedJob(request);
-  const credentials = await credentialsFor(request, document.value);
+  const credentials = await loadCredentials(request, document.value);
   const notes: string[] = [];
   if (request.gpuResource && !request.gpuResource.startsWith("nvidia.com/"))
     notes.push(
       `For ${request.gpuResource}, the image needs that GPU's Vulkan driver. scull's Dockerfile has none: add mesa-vulkan-drivers`,
     );
   if (request.readsData) {
-    if (await hasDataHere(document.value)) await rehearse(request, document);
+    if (await hasDataHere(document.value)) await checkAgainstData(request, document);
     else notes.push("The data is not on this machine, so the job was not checked against it");
   }
 
@@ -40,17 +37,17 @@ export async function planKubernetes(given: KubernetesRequest): Promise<Launch> 
   const extension = /^\.\w+$/.exec(extname(jobFile))?.[0] ?? "";
   const file = { fileName: `job${extension}`, text: await readFile(jobFile, "utf8") };
   const textWithout = (redacted: readonly string[]): string =>
-    manifestsOf(request, document.value, file, credentials, redacted).map(yamlOf).join("---\n");
+    createManifests(request, document.value, file, credentials, redacted).map(toYaml).join("---\n");
   const text = textWithout([]);
-  const secrets = secretsOf(credentials);
-  const scope = flagWords({ context, namespace });
-  const kubectl = ["kubectl", ...scope].map(shellWord).join(" ");
+  const secrets = secretFileNames(credentials);
+  const scope = flagArguments({ context, namespace });
+  const kubectl = ["kubectl", ...scope].map(shellQuote).join(" ");
   return {
     preview: (secrets.length > 0 ? REDACTION_NOTICE : "") + textWithout(secrets),
     notes,
     async write(path) {
       await createPrivateFile(path, text);
-      return `${kubectl} create -f ${shellWord(resolve(path))}`;
+      return `${kubectl} create -f ${shellQuote(resolve(path))}`;
     },
     async submit() {
       const create = (...more: string[]): Promise<string> =>
@@ -67,7 +64,7 @@ export async function planKubernetes(given: KubernetesRequest): Promise<Launch> 
   };
 }
 
-function checkPlaces({ out = ".", data, dataClaim, claim, storage, storageClass }: KubernetesRequest): void {
+function checkVolumes({ out = ".", data, dataClaim, claim, storage, storageClass }: KubernetesRequest): void {
   if (posix.isAbsolute(out) || out.split("/").includes(".."))
     throw new UsageError(`--out: expected a relative path within the run's volume, found "${out}"`);
   if (!dataClaim && !posix.isAbsolute(data ?? "."))
@@ -78,10 +75,10 @@ function checkPlaces({ out = ".", data, dataClaim, claim, storage, storageClass 
     throw new UsageError("--storage and --storage-class describe a new claim, so they exclude --claim");
 }
 
-/** As arguments of `--set`. */
-async function patienceFor(jobFile: string): Promise<string[]> {
+/** Returns arguments of `--set` for the timeouts that the job leaves out. */
+async function readMissingTimeouts(jobFile: string): Promise<string[]> {
   const { cluster = {} } = (await readJobSource(jobFile)).value;
-  return Object.entries(PATIENCE).flatMap(([key, seconds]) =>
+  return Object.entries(TIMEOUTS).flatMap(([key, seconds]) =>
     isMapping(cluster) && !(key in cluster) ? [`cluster.${key}=${seconds}`] : [],
   );
 }
@@ -98,7 +95,7 @@ async function hasDataHere({ data }: Job): Promise<boolean> {
 }
 
 /** Kubernetes reads YAML 1.1, in which `no` is false and U+0085 ends a line, so all text is quoted and in ASCII. */
-function yamlOf(object: object): string {
+function toYaml(object: object): string {
   const options = { defaultStringType: "QUOTE_DOUBLE", defaultKeyType: "PLAIN", doubleQuotedAsJSON: true } as const;
   return stringify(object, { ...options, lineWidth: 0, aliasDuplicateObjects: false }).replaceAll(
     /[^\n -~]/gu,

@@ -1,11 +1,13 @@
 // The Kubernetes objects of a job: indexed Jobs of trainers and of servers, and what their pods need.
 
 import { posix } from "node:path";
+import type * as batch from "kubernetes-types/batch/v1.js";
+import type * as core from "kubernetes-types/core/v1.js";
 import { range } from "../../../compute/index.js";
 import type { Job } from "../../../job/index.js";
 import { serverArguments, trainerArguments } from "../command-lines.js";
 import type { Credentials } from "../credentials.js";
-import { type LaunchRequest, topologyOf } from "../request.js";
+import { clusterTopology, type LaunchRequest } from "../request.js";
 
 export interface KubernetesRequest extends LaunchRequest {
   readonly name: string;
@@ -23,12 +25,12 @@ export interface KubernetesRequest extends LaunchRequest {
   /** The data's folder in a pod. A relative one starts at `dataClaim`. */
   readonly data?: string;
   readonly memory?: string;
-  readonly serverMemory?: string;
+  readonly pserverMemory?: string;
   readonly gpuResource?: string;
 }
 
 /** The job's own file, which a ConfigMap carries. */
-export interface JobText {
+interface JobText {
   readonly fileName: string;
   readonly text: string;
 }
@@ -44,39 +46,36 @@ const PORTS = { rendezvous: 7163, pserver: 7164, metrics: 9464 };
 /** The image's user. */
 const USER = 1000;
 
-const runFolderOf = ({ name, out = name }: KubernetesRequest): string => posix.join(MOUNTS.runs, out);
-
 /** Kubernetes would replace $(NAME) in an argument, and reads $$ as $. */
-const literal = (argument: string): string => argument.split("$").join("$$");
+const escapeDollars = (argument: string): string => argument.split("$").join("$$");
 
-/** It is not base64, so Kubernetes refuses a Secret that has it, and it never becomes a token that anyone can guess. */
+/** This placeholder is not base64, so Kubernetes refuses a Secret that has it, and it never becomes a token that anyone can guess. */
 const REDACTED = "<redacted>";
 
 /** `redacted` names the files of `credentials` whose contents are left out. */
-export function manifestsOf(
+export function createManifests(
   request: KubernetesRequest,
   job: Job,
   file: JobText,
   credentials: Credentials,
   redacted: readonly string[] = [],
-): object[] {
-  const { name, namespace, claim, dataClaim, gpuResource = "nvidia.com/gpu" } = request;
-  const { trainers, servers, meets, isAlone } = topologyOf(job);
+): Manifest[] {
+  const { name, namespace, out = name, claim, dataClaim, gpuResource = "nvidia.com/gpu" } = request;
+  const { trainers, servers, hasRendezvous, isAlone } = clusterTopology(job);
   const labels = { "app.kubernetes.io/name": "scull", "app.kubernetes.io/instance": name };
-  const object = (apiVersion: string, kind: string, body: object, suffix = ""): object => ({
-    apiVersion,
-    kind,
-    metadata: { name: name + suffix, namespace, labels },
-    ...body,
-  });
+  const metadata = { name, namespace, labels };
 
   const hasSecret = Object.keys(credentials.files).length > 0;
   const security = credentials.flags((key) => posix.join(MOUNTS.credentials, key));
   const common: Volumes = { tmp: { emptyDir: {} } };
   // The pod's group owns the files, so its user can read them and no other can.
   if (hasSecret) common.credentials = { secret: { secretName: name, defaultMode: 0o440 } };
-  const indexedJob = (role: Role): object =>
-    object("batch/v1", "Job", { spec: jobSpec(request, job, labels, role) }, `-${role.name}`);
+  const indexedJob = (role: Role): batch.Job => ({
+    apiVersion: "batch/v1",
+    kind: "Job",
+    metadata: { ...metadata, name: `${name}-${role.name}` },
+    spec: jobSpec(request, job, labels, role),
+  });
   const addressOf = (role: Role["name"], index: number, port: number): string =>
     `${name}-${role}-${index}.${name}:${port}`;
 
@@ -86,14 +85,10 @@ export function manifestsOf(
     jobFile: posix.join(MOUNTS.job, file.fileName),
     set: [`data.dir=${JSON.stringify(dataDir)}`, ...request.set],
   };
-  const trainerArgs = [...trainerArguments(inPod, job, runFolderOf(request)), ...security].map(literal);
-  if (meets) trainerArgs.push(`--rendezvous=${addressOf("trainer", 0, PORTS.rendezvous)}`);
-  if (servers > 0)
-    trainerArgs.push(
-      `--connect=${range(servers)
-        .map((i) => addressOf("pserver", i, PORTS.pserver))
-        .join(",")}`,
-    );
+  const trainerArgs = [...trainerArguments(inPod, job, posix.join(MOUNTS.runs, out)), ...security].map(escapeDollars);
+  if (hasRendezvous) trainerArgs.push(`--rendezvous=${addressOf("trainer", 0, PORTS.rendezvous)}`);
+  const serverAddresses = range(servers).map((i) => addressOf("pserver", i, PORTS.pserver));
+  if (servers > 0) trainerArgs.push(`--connect=${serverAddresses.join(",")}`);
   if (!isAlone) trainerArgs.push("--rank=$(JOB_COMPLETION_INDEX)");
   const trainer: Role = {
     name: "trainer",
@@ -107,21 +102,18 @@ export function manifestsOf(
     container: {
       args: trainerArgs,
       workingDir: dataDir,
-      resources: {
-        requests: { cpu: request.cpus, memory: request.memory },
-        limits: { memory: request.memory, ...(request.gpu && { [gpuResource]: 1 }) },
-      },
+      resources: resources(request.cpus, request.memory, request.gpu ? { [gpuResource]: 1 } : {}),
     },
   };
 
-  const health = { httpGet: { path: "/healthz", port: "metrics" }, timeoutSeconds: 10 };
+  const health: core.Probe = { httpGet: { path: "/healthz", port: "metrics" }, timeoutSeconds: 10 };
   const server: Role = {
     name: "pserver",
     count: servers,
     volumes: common,
     container: {
       args: [
-        ...[...serverArguments(request, job), ...security].map(literal),
+        ...[...serverArguments(request, job), ...security].map(escapeDollars),
         `--listen=0.0.0.0:${PORTS.pserver}`,
         `--metrics=0.0.0.0:${PORTS.metrics}`,
       ],
@@ -129,10 +121,7 @@ export function manifestsOf(
         { name: "grpc", containerPort: PORTS.pserver },
         { name: "metrics", containerPort: PORTS.metrics },
       ],
-      resources: {
-        requests: { cpu: request.cpus, memory: request.serverMemory },
-        limits: { memory: request.serverMemory },
-      },
+      resources: resources(request.cpus, request.pserverMemory),
       startupProbe: { ...health, periodSeconds: 2, failureThreshold: 60 },
       livenessProbe: { ...health, periodSeconds: 10, failureThreshold: 6 },
     },
@@ -142,35 +131,42 @@ export function manifestsOf(
     key,
     redacted.includes(key) ? REDACTED : Buffer.from(text).toString("base64"),
   ]);
-  const newClaim = {
+  const newClaim: core.PersistentVolumeClaimSpec = {
     accessModes: [trainers > 1 ? "ReadWriteMany" : "ReadWriteOnce"],
     storageClassName: request.storageClass,
     resources: { requests: { storage: request.storage ?? "10Gi" } },
   };
   // Processes must find one another before any is ready.
-  const service = { clusterIP: "None", publishNotReadyAddresses: true, selector: labels };
-  return [
-    object("v1", "ConfigMap", { immutable: true, data: { [file.fileName]: file.text } }),
-    hasSecret && object("v1", "Secret", { immutable: true, data: Object.fromEntries(secrets) }),
-    !claim && object("v1", "PersistentVolumeClaim", { spec: newClaim }),
-    !isAlone && object("v1", "Service", { spec: service }),
+  const service: core.ServiceSpec = { clusterIP: "None", publishNotReadyAddresses: true, selector: labels };
+  const manifests: (Manifest | false)[] = [
+    { apiVersion: "v1", kind: "ConfigMap", metadata, immutable: true, data: { [file.fileName]: file.text } },
+    hasSecret && { apiVersion: "v1", kind: "Secret", metadata, immutable: true, data: Object.fromEntries(secrets) },
+    !claim && { apiVersion: "v1", kind: "PersistentVolumeClaim", metadata, spec: newClaim },
+    !isAlone && { apiVersion: "v1", kind: "Service", metadata, spec: service },
     servers > 0 && indexedJob(server),
     indexedJob(trainer),
-  ].filter((made) => made !== false);
+  ];
+  return manifests.filter((manifest) => manifest !== false);
 }
 
-type Volumes = Partial<Record<keyof typeof MOUNTS, object>>;
+/** Kubernetes takes a number for a quantity, though its types have only text. */
+const resources = (cpu?: number, memory?: string, limits?: object): core.ResourceRequirements =>
+  ({ requests: { cpu, memory }, limits: { memory, ...limits } }) as object;
+
+type Manifest = core.ConfigMap | core.Secret | core.PersistentVolumeClaim | core.Service | batch.Job;
+type Volumes = Partial<Record<keyof typeof MOUNTS, Omit<core.Volume, "name">>>;
 
 interface Role {
   readonly name: "trainer" | "pserver";
   readonly count: number;
   readonly volumes: Volumes;
-  readonly container: object;
+  readonly container: Omit<core.Container, "name">;
 }
 
-function jobSpec({ name, image, pullSecret }: KubernetesRequest, { cluster }: Job, labels: object, role: Role): object {
+function jobSpec(request: KubernetesRequest, { cluster }: Job, labels: object, role: Role): batch.JobSpec {
+  const { name, image, pullSecret } = request;
   const volumes = Object.keys(role.volumes) as (keyof Volumes)[];
-  const container = {
+  const container: core.Container = {
     name: role.name,
     image,
     command: ["scull"],
@@ -197,7 +193,7 @@ function jobSpec({ name, image, pullSecret }: KubernetesRequest, { cluster }: Jo
         subdomain: name,
         automountServiceAccountToken: false,
         enableServiceLinks: false,
-        imagePullSecrets: pullSecret && [{ name: pullSecret }],
+        imagePullSecrets: pullSecret ? [{ name: pullSecret }] : undefined,
         securityContext: {
           runAsNonRoot: true,
           runAsUser: USER,

@@ -1,37 +1,38 @@
-// A folder on the shared disk, through which the tasks of a Slurm job tell one another short facts.
+// A key-value store in a folder on the shared disk, through which a Slurm job's tasks exchange addresses and signals.
 
 import { randomUUID } from "node:crypto";
 import { existsSync, renameSync, writeFileSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
+import { poll } from "../../../util/index.js";
 
 const POLL_MS = 500;
 
-export class Board {
+export class FileStore {
   constructor(private readonly folder: string) {}
 
-  /** A text that is already under the name stays. A reader sees all of it or none. */
-  post(name: string, text: string): void {
-    const file = join(this.folder, name);
-    const draft = join(this.folder, randomUUID());
-    writeFileSync(draft, text);
-    if (!existsSync(file)) renameSync(draft, file);
+  /** A key's first value stays. A reader sees all of a value or none. */
+  set(key: string, value: string): void {
+    const temporary = join(this.folder, randomUUID());
+    writeFileSync(temporary, value);
+    if (!this.has(key)) renameSync(temporary, join(this.folder, key));
   }
 
-  has(name: string): boolean {
-    return existsSync(join(this.folder, name));
+  has(key: string): boolean {
+    return existsSync(join(this.folder, key));
   }
 
-  /** Waits until all of `names` are posted. */
-  async read(names: readonly string[], seconds: number): Promise<string[]> {
-    for (const deadline = performance.now() + 1000 * seconds; ; await sleep(POLL_MS)) {
+  /** Waits until all of `keys` are set, and returns their values. */
+  async get(keys: readonly string[], timeoutSeconds: number): Promise<string[]> {
+    let missing: string | undefined;
+    const hasAll = async (): Promise<true | undefined> => {
       // NFS remembers for a while that a file was missing, but checks a folder whenever it is listed.
-      const posted = new Set(await readdir(this.folder));
-      const missing = names.find((name) => !posted.has(name));
-      if (!missing) return Promise.all(names.map((name) => readFile(join(this.folder, name), "utf8")));
-      if (performance.now() > deadline)
-        throw new Error(`no task has written ${missing} to ${this.folder} in ${seconds} s`);
-    }
+      const present = new Set(await readdir(this.folder));
+      missing = keys.find((key) => !present.has(key));
+      return missing ? undefined : true;
+    };
+    if (!(await poll(hasAll, POLL_MS, 1000 * timeoutSeconds)))
+      throw new Error(`no task has written ${missing} to ${this.folder} in ${timeoutSeconds} s`);
+    return Promise.all(keys.map((key) => readFile(join(this.folder, key), "utf8")));
   }
 }

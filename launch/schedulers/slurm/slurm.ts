@@ -6,12 +6,11 @@ import { join, resolve } from "node:path";
 import { RunFolder } from "../../../checkpoint/index.js";
 import { blameFile, hasCode, UsageError } from "../../../files/index.js";
 import { holdsCode } from "../../../job/index.js";
-import { shellWord } from "../command-lines.js";
-import { credentialsFor } from "../credentials.js";
-import { createPrivateFile } from "../private-file.js";
+import { shellQuote } from "../command-lines.js";
+import { createPrivateFile, loadCredentials } from "../credentials.js";
 import { runProgram } from "../programs.js";
-import { type Launch, loadLaunchedJob, rehearse } from "../request.js";
-import { batchScript, logFileOf, type SlurmRequest } from "./script.js";
+import { checkAgainstData, type Launch, loadLaunchedJob } from "../request.js";
+import { batchScript, logPath, type SlurmRequest } from "./script.js";
 
 const ID_FILE = "job-id";
 const JOB_FILE = "job.json";
@@ -21,19 +20,19 @@ export async function planSlurm(given: SlurmRequest): Promise<Launch> {
   const { jobFile, out, init } = given;
   const request = { ...given, jobFile: resolve(jobFile), out: resolve(out), init: init && resolve(init) };
   const document = await loadLaunchedJob(given);
-  const earlier = await launchesIn(request.out);
+  const earlier = await listLaunches(request.out);
   await checkNoneIsQueued(request.out, earlier);
   const isResumed = checkEarlierRun(request);
-  const folder = folderOf(request.out, Math.max(0, ...earlier) + 1);
-  const credentials = await credentialsFor(request, document.value);
-  // The job may wait in the queue, and its trainers start again, long after its file has changed. Code has only that file.
+  const folder = launchFolder(request.out, Math.max(0, ...earlier) + 1);
+  const credentials = await loadCredentials(request, document.value);
+  // The job may wait in the queue, and its trainers start again, long after its file has changed. A job with code cannot be copied.
   const resolved = holdsCode(document.value) ? undefined : { [JOB_FILE]: JSON.stringify(document.value, null, 2) };
   const started = resolved ? { ...request, jobFile: join(folder, JOB_FILE), set: [] } : request;
   const text = batchScript(started, document.value, credentials, folder);
   if (request.readsData)
-    await rehearse(given, document, isResumed ? { out: { path: out, reuse: "resume" } } : { init });
+    await checkAgainstData(given, document, isResumed ? { out: { path: out, reuse: "resume" } } : { init });
 
-  /** Takes the folder away again if `use` fails. */
+  /** Creates the launch's folder, and removes it if `use` fails. */
   const withFolder = async <T>(use: () => Promise<T>): Promise<T> => {
     await mkdir(request.out, { recursive: true }).catch(blameFile(out));
     await mkdir(folder, { mode: 0o700 }).catch(blameFile(folder));
@@ -51,7 +50,7 @@ export async function planSlurm(given: SlurmRequest): Promise<Launch> {
     notes: [],
     async write(file) {
       await withFolder(() => createPrivateFile(file, text));
-      return `sbatch ${shellWord(resolve(file))}`;
+      return `sbatch ${shellQuote(resolve(file))}`;
     },
     async submit() {
       const script = join(folder, "job.sh");
@@ -61,21 +60,21 @@ export async function planSlurm(given: SlurmRequest): Promise<Launch> {
       });
       const [id] = answer.trim().split("\n").at(-1)!.split(";");
       await createPrivateFile(join(folder, ID_FILE), id);
-      return { id, follow: `tail -F ${shellWord(logFileOf(folder, id))}`, cancel: `scancel ${id}` };
+      return { id, follow: `tail -F ${shellQuote(logPath(folder, id))}`, cancel: `scancel ${id}` };
     },
   };
 }
 
-const folderOf = (out: string, launch: number): string => join(out, `slurm-${launch}`);
+const launchFolder = (out: string, launch: number): string => join(out, `slurm-${launch}`);
 
-async function launchesIn(out: string): Promise<number[]> {
+async function listLaunches(out: string): Promise<number[]> {
   const names = await readdir(out).catch((error: Error) => (hasCode(error, "ENOENT") ? [] : blameFile(out)(error)));
   return names.flatMap((name) => /^slurm-(\d+)$/.exec(name)?.slice(1).map(Number) ?? []);
 }
 
 /** A job that waits in the queue has not locked the folder yet. */
 async function checkNoneIsQueued(out: string, launches: readonly number[]): Promise<void> {
-  const files = launches.map((launch) => join(folderOf(out, launch), ID_FILE)).filter((file) => existsSync(file));
+  const files = launches.map((launch) => join(launchFolder(out, launch), ID_FILE)).filter((file) => existsSync(file));
   if (files.length === 0) return;
   const ids = await Promise.all(files.map((file) => readFile(file, "utf8")));
   const queue = await runProgram("squeue", ["--me", "--noheader", "--format=%A"], "Launch from a login node");

@@ -7,39 +7,32 @@ import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { isDoneIn } from "../../../checkpoint/index.js";
-import { Board } from "./file-store.js";
+import { FileStore } from "./file-store.js";
 import { reservePort } from "./ports.js";
 
 const text = { type: "string", default: "" } as const;
+const options = { scull: text, store: text, out: text, servers: text, restarts: text, timeout: text };
 const { values, positionals } = parseArgs({
-  options: {
-    scull: text,
-    board: text,
-    out: text,
-    servers: text,
-    restarts: text,
-    timeout: text,
-    meets: { type: "boolean" },
-  },
+  options: { ...options, rendezvous: { type: "boolean" } },
   allowPositionals: true,
 });
-const divide = positionals.indexOf("--");
-const trainerWords = positionals.slice(0, divide);
-const serverWords = positionals.slice(divide + 1);
+const separator = positionals.indexOf("--");
+const trainerArgs = positionals.slice(0, separator);
+const serverArgs = positionals.slice(separator + 1);
 const rank = Number(process.env.SLURM_PROCID);
 const trainers = Number(process.env.SLURM_NTASKS);
 const [servers, restarts, timeout] = [values.servers, values.restarts, values.timeout].map(Number);
-const board = new Board(values.board);
+const store = new FileStore(values.store);
 
 /** A node's own name may stand for loopback there, so a listener takes every address. */
-const EVERYWHERE = "0.0.0.0";
+const ANY_ADDRESS = "0.0.0.0";
 /** The exit status of a process that SIGTERM ended, by the shells' convention. */
 const TERMINATED = 143;
-/** For processes to end by themselves, once the job has finished. */
+/** The time that processes get to exit by themselves, once the job has finished. */
 const LINGER_MS = 10_000;
 
-/** A fault that starting again would not mend. */
-class FailureSignal extends Error {
+/** A failure that a restart would not fix. */
+class FatalExitError extends Error {
   constructor(
     message: string,
     readonly exitCode: number,
@@ -48,79 +41,79 @@ class FailureSignal extends Error {
   }
 }
 
-const say = (message: string): void => void process.stderr.write(`${message}\n`);
+const log = (message: string): void => void process.stderr.write(`${message}\n`);
 const numbered = (prefix: string, count: number): string[] => Array.from({ length: count }, (_, i) => `${prefix}-${i}`);
 
 const children = new Set<ChildProcess>();
 let isStopping = false;
-// With proctrack/cgroup, Slurm signals only the task itself. Whichever task hears first has all the others stop too.
-process.on("SIGTERM", () => board.post("stopping", ""));
+// With proctrack/cgroup, Slurm signals only the task itself. Whichever task gets the signal first stops all the others.
+process.on("SIGTERM", () => store.set("stopping", ""));
 process.on("exit", () => children.forEach((child) => child.kill("SIGKILL")));
 
 /** Resolves when the process has succeeded. */
 async function supervise(name: string, args: readonly string[]): Promise<void> {
   for (let starts = 1; ; starts++) {
     if (isStopping) return new Promise(() => {});
-    const child = fork(new URL("tethered.js", import.meta.url), [values.scull, ...args]);
+    const child = fork(new URL("die-with-parent.js", import.meta.url), [values.scull, ...args]);
     children.add(child);
-    say(`Started ${name} on ${hostname()} as process ${child.pid}`);
+    log(`Started ${name} on ${hostname()} as process ${child.pid}`);
     const [code, signal] = (await once(child, "exit")) as [number | null, string | null];
     children.delete(child);
-    // Slurm may have signalled the children too, and they may be quicker than the board.
-    if (isStopping || board.has("stopping")) return new Promise(() => {});
+    // Slurm may have signalled the children too, and they may be quicker than the store.
+    if (isStopping || store.has("stopping")) return new Promise(() => {});
     if (code === 0) return;
     const ending = `${name} ended with ${signal ?? `code ${code}`}`;
-    if (code === 1 || code === 2) throw new FailureSignal(ending, code);
-    if (starts > restarts) throw new FailureSignal(`${ending}, and has used the ${restarts} of cluster.restarts`, 1);
-    say(`${ending}; restart ${starts} of ${restarts}`);
+    if (code === 1 || code === 2) throw new FatalExitError(ending, code);
+    if (starts > restarts) throw new FatalExitError(`${ending}, and has used the ${restarts} of cluster.restarts`, 1);
+    log(`${ending}; restart ${starts} of ${restarts}`);
   }
 }
 
 /** Returns the address to listen at. */
 async function advertise(name: string): Promise<string> {
   const port = await reservePort();
-  board.post(name, `${hostname()}:${port}`);
-  return `${EVERYWHERE}:${port}`;
+  store.set(name, `${hostname()}:${port}`);
+  return `${ANY_ADDRESS}:${port}`;
 }
 
 async function serve(name: string): Promise<void> {
-  return supervise(name, [...serverWords, `--listen=${await advertise(name)}`]);
+  return supervise(name, [...serverArgs, `--listen=${await advertise(name)}`]);
 }
 
 async function train(): Promise<void> {
   const place: string[] = [];
-  if (values.meets) {
-    const address = rank === 0 ? await advertise("rendezvous") : (await board.read(["rendezvous"], timeout))[0];
+  if (values.rendezvous) {
+    const address = rank === 0 ? await advertise("rendezvous") : (await store.get(["rendezvous"], timeout))[0];
     place.push(`--rendezvous=${address}`);
   }
-  if (servers > 0) place.push(`--connect=${(await board.read(numbered("pserver", servers), timeout)).join(",")}`);
+  if (servers > 0) place.push(`--connect=${(await store.get(numbered("pserver", servers), timeout)).join(",")}`);
   if (place.length > 0) place.push(`--rank=${rank}`);
-  await supervise(`trainer-${rank}`, [...trainerWords, ...place]);
+  await supervise(`trainer-${rank}`, [...trainerArgs, ...place]);
   // Whichever trainer leads records this last.
-  if (await isDoneIn(values.out)) board.post("finished", "");
+  if (await isDoneIn(values.out)) store.set("finished", "");
 }
 
 /** srun kills all tasks when one ends badly, so none ends before the trainers have saved and the servers have followed. */
 async function stopWhenAsked(): Promise<never> {
-  await board.read(["stopping"], Infinity);
+  await store.get(["stopping"], Infinity);
   isStopping = true;
   for (const child of children) child.kill("SIGTERM");
   await Promise.all(Array.from(children, (child) => once(child, "exit")));
-  board.post(`stopped-${rank}`, "");
-  await board.read(numbered("stopped", trainers), timeout);
+  store.set(`stopped-${rank}`, "");
+  await store.get(numbered("stopped", trainers), timeout);
   process.exit(TERMINATED);
 }
 
 try {
   const own = numbered("pserver", servers).filter((_, index) => Math.floor((index * trainers) / servers) === rank);
   // A process that was started again as the job finished would wait for others that have gone.
-  const finished = board.read(["finished"], Infinity).then(() => sleep(LINGER_MS));
+  const finished = store.get(["finished"], Infinity).then(() => sleep(LINGER_MS));
   await Promise.race([Promise.all([train(), ...own.map(serve)]), finished, stopWhenAsked()]);
   process.exit(0);
 } catch (error) {
-  say(`scull: ${(error as Error).message}`);
-  const code = error instanceof FailureSignal ? error.exitCode : 1;
+  log(`scull: ${(error as Error).message}`);
+  const code = error instanceof FatalExitError ? error.exitCode : 1;
   // srun reports the tasks that it then kills, so the script reads the first cause here.
-  board.post("failed", String(code));
+  store.set("failed", String(code));
   process.exit(code);
 }

@@ -1,8 +1,8 @@
 // What is taken of a caller's rows for sending, and what is refused before it could hold the event loop.
 import { expect, test } from "vitest";
-import { batchOf } from "../../../dist/api/serving/batch.js";
+import { copyBatch } from "../../../dist/api/serving/batch.js";
 
-const take = (row: unknown, columns = ["x"]) => batchOf([row], 0, 1, columns).rows[0];
+const take = (row: unknown, columns = ["x"]) => copyBatch([row], 0, 1, columns).rows[0];
 const nested = (depth: number): unknown => (depth === 0 ? 1 : [nested(depth - 1)]);
 const cycle: unknown[] = [];
 cycle.push(cycle, cycle);
@@ -16,8 +16,8 @@ test("only the model's columns are taken, unless one is missing", () => {
 
 test("a batch ends at its most rows, or with the row that fills it", () => {
   const rows = [1, 2, "a".repeat(2 ** 20), 4, 5, 6].map((x) => ({ x }));
-  expect(batchOf(rows, 0, 6, ["x"]).rows).toEqual(rows.slice(0, 3));
-  expect(batchOf(rows, 3, 2, ["x"]).rows).toEqual(rows.slice(3, 5));
+  expect(copyBatch(rows, 0, 6, ["x"]).rows).toEqual(rows.slice(0, 3));
+  expect(copyBatch(rows, 3, 2, ["x"]).rows).toEqual(rows.slice(3, 5));
 });
 
 test.for([

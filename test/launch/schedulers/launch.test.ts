@@ -4,7 +4,7 @@ import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { shellWord } from "../../../dist/launch/schedulers/command-lines.js";
+import { shellQuote } from "../../../dist/launch/schedulers/command-lines.js";
 import { reservePort } from "../../../dist/launch/schedulers/slurm/ports.js";
 import { importing, startChild } from "../../support/child.js";
 import { describeWith } from "../../support/programs.js";
@@ -43,16 +43,19 @@ describe("a batch script", () => {
     ["async", 1, false],
     ["localSgd", 1, false],
     ["elastic", 1, false],
-  ])("for %s has %i servers", async ([mode, servers, meets]) => {
+  ])("for %s has %i servers", async ([mode, servers, hasRendezvous]) => {
     const script = await dryRun(`${SLURM} --trainers 2 --set cluster.mode=${mode}`);
-    expect([script.includes(`--servers=${servers}\n`), script.includes("--meets")]).toEqual([true, meets]);
+    expect([script.includes(`--servers=${servers}\n`), script.includes("--rendezvous\n")]).toEqual([
+      true,
+      hasRendezvous,
+    ]);
   });
 });
 
 describeWith("bash", process.platform !== "win32" && hasProgram("bash", "--version"))("Bash", () => {
   test("reads each quoted word as it was, from one line", () => {
     const texts = ["", "~", "*", "{a,b}", "!a", "a\\", "'\n'", "\x01f", AWKWARD, MORE_AWKWARD];
-    const line = `printf '%s\\0' ${texts.map(shellWord).join(" ")}`;
+    const line = `printf '%s\\0' ${texts.map(shellQuote).join(" ")}`;
     expect(line).not.toMatch(/[\r\n]/);
     expect(execFileSync("bash", ["-c", line], { cwd: scratchFolder(), encoding: "utf8" }).split("\0")).toEqual([
       ...texts,
@@ -62,7 +65,7 @@ describeWith("bash", process.platform !== "win32" && hasProgram("bash", "--versi
 });
 
 test("a port is one process's until it ends, though nothing listens there", async () => {
-  const holder = startChild(`const { reservePort } = ${importing("trainer/schedulers/ports")};
+  const holder = startChild(`const { reservePort } = ${importing("launch/schedulers/slurm/ports")};
     process.stdout.write(await reservePort() + "\\n"); process.stdin.resume();`);
   const port = Number(await holder.line());
   expect(await reservePort(port)).not.toBe(port);

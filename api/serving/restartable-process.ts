@@ -1,0 +1,119 @@
+// A model's process, restarted on demand: when a call finds that it has died, or when it asks to be replaced.
+
+import { serialize } from "node:v8";
+import { withTimeout } from "../../util/index.js";
+import { UsageError } from "../errors.js";
+import { type ModelInfo, now, timeoutError } from "./messages.js";
+import { ModelFile } from "./model-file.js";
+import { ModelProcess, ProcessEndedError } from "./model-process.js";
+import type { Prediction } from "./types.js";
+
+const LOAD_TIMEOUT_MS = 30 * 60_000;
+/** A crash may have another cause than the request under way, so a request fails only at this many. */
+const MAX_CRASHES = 2;
+/** After this many starts in a row that answered no request, restarts back off. */
+const MAX_FAILED_STARTS = 4;
+const BACKOFF_MS = 10_000;
+
+export class RestartableProcess {
+  /** Set by `start`. */
+  info!: ModelInfo;
+  readonly #file: ModelFile;
+  /** The process that takes requests, and all that are running. */
+  #current!: ModelProcess;
+  readonly #processes = new Set<ModelProcess>();
+  #starting?: Promise<void>;
+  #failedStarts = 0;
+  #lastFailure = { cause: "", atMs: -Infinity };
+  #isClosed = false;
+
+  constructor(
+    readonly dir: string,
+    private readonly options: unknown,
+  ) {
+    this.#file = new ModelFile(dir);
+  }
+
+  /** Loads the model into a new process, which then takes over from any current one. */
+  start(): Promise<void> {
+    return (this.#starting ??= this.#replace().finally(() => (this.#starting = undefined)));
+  }
+
+  /** Fails the pending calls. */
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await Promise.allSettled([this.#starting, ...Array.from(this.#processes, (child) => child.kill())]);
+    this.#file.close();
+  }
+
+  /** Sends a serialized `PredictRequest`, and again to a new process if the current one dies. */
+  async predict(body: Uint8Array, deadline: number): Promise<Prediction[]> {
+    for (let crashes = 0; ;) {
+      if (this.#current.hasEnded) await this.#restart();
+      try {
+        const predictions = await this.#current.call<Prediction[]>(body, deadline);
+        this.#failedStarts = 0;
+        return predictions;
+      } catch (error) {
+        if (this.#isClosed || !(error instanceof ProcessEndedError)) throw error;
+        this.#lastFailure = { cause: error.message, atMs: now() };
+        if (error.wasFirst && ++crashes === MAX_CRASHES)
+          throw new Error(`${error.message} each time that it computed these rows, as it may if memory runs out`);
+      }
+    }
+  }
+
+  async #restart(): Promise<void> {
+    if (!this.#starting && this.#isBackingOff)
+      throw new Error(
+        `the model keeps failing, so it is started at most every ${BACKOFF_MS / 1000} s: ${this.#lastFailure.cause}`,
+      );
+    try {
+      await this.start();
+    } catch (error) {
+      throw new Error(`the model's process ended, and could not be started again: ${(error as Error).message}`);
+    }
+  }
+
+  get #isBackingOff(): boolean {
+    return this.#failedStarts >= MAX_FAILED_STARTS && now() < this.#lastFailure.atMs + BACKOFF_MS;
+  }
+
+  async #replace(): Promise<void> {
+    const old: ModelProcess | undefined = this.#current;
+    if (old?.hasEnded) this.#failedStarts++;
+    try {
+      [this.#current, this.info] = await this.#loadSameModel();
+    } catch (error) {
+      this.#lastFailure = { cause: (error as Error).message, atMs: now() };
+      throw error;
+    }
+    void old?.drain();
+  }
+
+  async #loadSameModel(): Promise<[ModelProcess, ModelInfo]> {
+    if (this.#file.isInPlace()) {
+      const [child, info] = await this.#load(this.dir);
+      if (this.#file.isInPlace()) return [child, info];
+      await child.kill();
+    }
+    return this.#file.withCopy((copy) => this.#load(copy));
+  }
+
+  async #load(dir: string): Promise<[ModelProcess, ModelInfo]> {
+    if (this.#isClosed) throw new UsageError("the model has been disposed of");
+    const child: ModelProcess = new ModelProcess(() => {
+      // The process stays if its replacement cannot be loaded.
+      if (child === this.#current) this.start().catch(() => {});
+    });
+    this.#processes.add(child);
+    void child.ended.then(() => this.#processes.delete(child));
+    try {
+      const loading = child.call<ModelInfo>(serialize({ dir, options: this.options }));
+      return [child, await withTimeout(loading, LOAD_TIMEOUT_MS, () => timeoutError(LOAD_TIMEOUT_MS))];
+    } catch (error) {
+      await child.kill();
+      throw error;
+    }
+  }
+}
