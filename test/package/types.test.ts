@@ -4,10 +4,10 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { beforeAll, describe, expect, test } from "vitest";
+import { Workspace } from "../support/cli.js";
 import { read, root } from "../support/manual.js";
-import { scratchFolder } from "../support/scratch.js";
 
-const out = scratchFolder();
+const out = new Workspace().path();
 const written = (path: string): string => readFileSync(join(out, path), "utf8");
 const node = (...args: string[]) => promisify(execFile)(process.execPath, args, { cwd: root });
 
