@@ -3,14 +3,13 @@
 import { z } from "zod";
 import { deviceChoices } from "../compute/index.js";
 import { refuseUrl } from "../files/index.js";
-import { checked, copyOfJob, type RunEvent } from "../job/index.js";
+import { checked, copyOfJob, type RunEvent, type TrainEvent } from "../job/index.js";
 import { runJob } from "../launch/index.js";
 import type { Job } from "./job.js";
 
-/** As `scull train --json` prints them. Later releases may add kinds of event, and fields. */
-export type TrainEvent = Exclude<RunEvent, { event: "time" | "profile" }>;
+export type { TrainEvent };
 
-export type TrainResult = Omit<Extract<RunEvent, { event: "done" }>, "event">;
+export type TrainResult = Omit<Extract<TrainEvent, { event: "done" }>, "event">;
 
 export interface TrainOptions {
   /** The run's folder. One that holds an earlier run is refused, unless `resume` or `overwrite` is set. */

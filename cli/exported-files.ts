@@ -2,7 +2,7 @@
 
 import { onnx, writeNpyFolder } from "../convert/index.js";
 import { plural } from "../util/index.js";
-import { expectRoom, writeOutFile } from "./out-file.js";
+import { refuseExisting, writeOutFile } from "./out-file.js";
 
 export interface ExportRequest {
   readonly dir: string;
@@ -20,7 +20,7 @@ export interface Exported {
 
 export async function exportOnnx({ dir, out = "model.onnx", overwrite, module }: ExportRequest): Promise<Exported> {
   const manifestFile = `${out}.json`;
-  for (const path of [out, manifestFile]) expectRoom({ out: path, overwrite });
+  for (const path of [out, manifestFile]) refuseExisting({ out: path, overwrite });
   const { model, manifest, notes } = await (await onnx()).toOnnx(dir, module);
   // The JSON is written while the model is still a temporary file, so that a failure to write either replaces neither.
   async function* modelThenManifest(): AsyncGenerator<Uint8Array> {
@@ -33,7 +33,7 @@ export async function exportOnnx({ dir, out = "model.onnx", overwrite, module }:
 }
 
 export async function exportNpy({ dir, out = "tensors", overwrite }: ExportRequest): Promise<Exported> {
-  expectRoom({ out, overwrite });
+  refuseExisting({ out, overwrite });
   const count = await writeNpyFolder(dir, out);
   console.log(`Wrote ${plural(count, "tensor")} to ${out}`);
   return {};

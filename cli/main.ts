@@ -3,7 +3,7 @@
 // output that could not be written.
 
 import { UsageError } from "../files/index.js";
-import { parserOf } from "./parser.js";
+import { createParser } from "./parser.js";
 import { exitOnSignals } from "./signals.js";
 import { flushOutput, watchStandardOutput } from "./standard-output.js";
 
@@ -12,7 +12,7 @@ if (process.pid === 1) exitOnSignals();
 watchStandardOutput();
 
 try {
-  await parserOf(process.argv.slice(2)).parseAsync();
+  await createParser(process.argv.slice(2)).parseAsync();
 } catch (error) {
   const isBug = error instanceof TypeError || error instanceof ReferenceError;
   console.error(`scull: ${isBug ? error.stack : (error as Error).message}`);

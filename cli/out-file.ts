@@ -13,7 +13,7 @@ export const outFlags = {
   overwrite: { type: "boolean", describe: "Replace the file in --out" },
 } as const;
 
-export function expectRoom({ out, overwrite }: { out?: string; overwrite?: boolean }): void {
+export function refuseExisting({ out, overwrite }: { out?: string; overwrite?: boolean }): void {
   if (out !== undefined && existsSync(out) && !overwrite)
     throw new UsageError(`${out} exists. Give --overwrite to replace it`);
 }

@@ -27,7 +27,7 @@ const completeWord: FallbackCompletionFunction = (current, _, completeByDefault,
   completeByDefault((_, words = []) => done(words.filter((word) => current.startsWith("-") || !word.startsWith("-"))));
 
 /** Parsing runs the command that `args` name. */
-export function parserOf(args: readonly string[]): Argv {
+export function createParser(args: readonly string[]): Argv {
   const parser: Argv = yargs(args)
     .scriptName("scull")
     .version(version)

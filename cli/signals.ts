@@ -6,7 +6,7 @@ const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 type Signal = (typeof SIGNALS)[number];
 
 /** The exit code of a process that `signal` ended, by the shells' convention. */
-export const exitCodeOf = (signal: Signal): number => 128 + constants.signals[signal];
+export const signalExitCode = (signal: Signal): number => 128 + constants.signals[signal];
 
 /** Under npm, one Ctrl-C arrives twice: from the terminal, and passed on. */
 const DUPLICATE_MS = 500;
@@ -15,7 +15,7 @@ let stopGracefully: (() => void) | undefined;
 let firstSignalMs: number | undefined;
 
 function handle(signal: Signal): void {
-  if (!stopGracefully) process.exit(exitCodeOf(signal));
+  if (!stopGracefully) process.exit(signalExitCode(signal));
   if (firstSignalMs === undefined) {
     firstSignalMs = performance.now();
     return stopGracefully();
@@ -23,7 +23,7 @@ function handle(signal: Signal): void {
   // Schedulers repeat SIGTERM, and send SIGKILL to force an exit.
   if (signal !== "SIGINT" || performance.now() - firstSignalMs < DUPLICATE_MS) return;
   console.error("scull: stopped without saving. --resume goes on from the last checkpoint");
-  process.exit(exitCodeOf(signal));
+  process.exit(signalExitCode(signal));
 }
 
 /** From now on, a signal ends the process. */
@@ -40,5 +40,5 @@ export function stopOnSignals(stop: () => void): void {
 /** Reports a stop that could not save. To a scheduler, code 1 would mean a job that is not to be started again. */
 export function failWithoutEndingJob({ message }: Error): void {
   console.error(`scull: ${message}`);
-  process.exitCode = exitCodeOf("SIGTERM");
+  process.exitCode = signalExitCode("SIGTERM");
 }

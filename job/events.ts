@@ -13,7 +13,8 @@ export interface ProcessInfo {
   readonly adapter?: number;
 }
 
-export type RunEvent =
+/** As `scull train --json` prints them. Later releases may add kinds of event, and fields. */
+export type TrainEvent =
   | { readonly event: "note"; readonly message: string }
   /** Each second, if the data takes longer than two to read. `rows` start again with each reading of each file. */
   | { readonly event: "reading"; readonly file: string; readonly rows: number }
@@ -73,7 +74,10 @@ export type RunEvent =
       readonly test?: Scores;
       readonly unknown?: Readonly<Record<string, number>>;
       readonly out?: string;
-    }
+    };
+
+export type RunEvent =
+  | TrainEvent
   /** The `phases` add up to `msPerStep`. `peakBytes` is the most that trainer 0's tensors held of a GPU's memory. */
   | {
       readonly event: "time";

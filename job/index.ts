@@ -2,7 +2,7 @@ export { anchored } from "./anchoring.js";
 export { type Cluster, minTrainersOf, needsAllTrainers, serverCount, slicesIn, splitsFiles } from "./cluster.js";
 export { checkFormulas, holdsCode, withCodeOf } from "./code.js";
 export { documentOf, type JobDocument, type Override, parseOverride } from "./document.js";
-export { type ProcessInfo, type RunEvent, RunEvents } from "./events.js";
+export { type ProcessInfo, type RunEvent, RunEvents, type TrainEvent } from "./events.js";
 export { faultLine, listFaults, show, startsWith } from "./fault.js";
 export { type Change, changesBetween, fingerprint } from "./identity.js";
 export { loadJob, withCodeIn } from "./load.js";

@@ -1,4 +1,4 @@
 export { runJob } from "./run-job.js";
 export { planKubernetes } from "./schedulers/kubernetes/kubernetes.js";
-export type { Launch, LaunchRequest } from "./schedulers/request.js";
+export type { LaunchPlan, LaunchRequest } from "./schedulers/request.js";
 export { planSlurm } from "./schedulers/slurm/slurm.js";

@@ -1,6 +1,5 @@
 export { trainInCluster } from "./cluster/run.js";
 export { Engine } from "./engine/engine.js";
-export type { PlacedNetwork } from "./engine/network.js";
 export { RepeatedFailures, UnsavedStopError } from "./failures.js";
 export { slotsIn } from "./model-state.js";
 export { shareOf, sliceCapacity, stepRowsOf } from "./pass-plan.js";

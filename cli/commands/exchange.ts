@@ -7,7 +7,7 @@ import { loadLinearModel } from "../../inference/index.js";
 import { parseOverride } from "../../job/index.js";
 import { type Exported, exportNpy, exportOnnx, type ExportRequest } from "../exported-files.js";
 import { choiceFlag, type Flag, jobFlags, moduleFlag, pathFlag } from "../flags.js";
-import { expectRoom, outFlags, writeOutFile, writeResult } from "../out-file.js";
+import { refuseExisting, outFlags, writeOutFile, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
 
 const exporters = {
@@ -62,7 +62,7 @@ export const exportModel: CommandModule<object, InferredOptionTypes<typeof expor
       .example("$0 export run --format weights --out weights.csv", ""),
   async handler(flags) {
     if (flags.names === false && flags.format !== "xgboost") throw new UsageError("--no-names is for --format xgboost");
-    expectRoom(flags);
+    refuseExisting(flags);
     const { text, notes = [] }: Exported = await exporters[flags.format](flags);
     if (text) await writeResult(flags.out, text);
     for (const note of notes) console.error(note);
@@ -102,7 +102,7 @@ export const importModel: CommandModule<object, InferredOptionTypes<typeof impor
     const request = { file, config, overrides: set.map(parseOverride), out, overwrite };
     const { job, notes } = await (jobFile === undefined ? importers[format](request) : importWeights(jobFile, request));
     if (job !== undefined) {
-      expectRoom({ out, overwrite });
+      refuseExisting({ out, overwrite });
       await writeOutFile(out, [job]);
     }
     console.log(`Wrote ${out}`);

@@ -4,7 +4,7 @@ import type { CommandModule, InferredOptionTypes } from "yargs";
 import { parseOverride } from "../../job/index.js";
 import { draftJob } from "../../tools/index.js";
 import { jobFlags, pathFlag, textFlag } from "../flags.js";
-import { expectRoom, outFlags, writeOutFile } from "../out-file.js";
+import { refuseExisting, outFlags, writeOutFile } from "../out-file.js";
 import { stripControls } from "../table.js";
 
 const options = {
@@ -25,7 +25,7 @@ export const init: CommandModule<object, InferredOptionTypes<typeof options> & {
       .example("$0 init customers.csv", "")
       .example("$0 init train.csv --label price --test test.csv --out price.yaml", ""),
   async handler({ file, label, test, out = "job.yaml", set, overwrite }) {
-    expectRoom({ out, overwrite });
+    refuseExisting({ out, overwrite });
     const { text, notes, warnings } = await draftJob({ file, label, test, overrides: set?.map(parseOverride) }, out);
     await writeOutFile(out, [text]);
     for (const note of notes) console.log(stripControls(note));

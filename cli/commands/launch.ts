@@ -4,7 +4,7 @@ import { randomBytes } from "node:crypto";
 import { fileURLToPath } from "node:url";
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { UsageError } from "../../files/index.js";
-import { type Launch, type LaunchRequest, planKubernetes, planSlurm } from "../../launch/index.js";
+import { type LaunchPlan, type LaunchRequest, planKubernetes, planSlurm } from "../../launch/index.js";
 import { MAX_TRAINERS } from "../../pserver/index.js";
 import { commonFlags, countFlag, deviceFlag, type Flag, jobFlags, pathFlag, textFlag, withJob } from "../flags.js";
 import { printEvent } from "../output.js";
@@ -145,7 +145,7 @@ function toCredentialFiles(flags: SharedFlags): LaunchRequest["credentials"] {
   return { tls: { cert, key, ca, name }, tokenFile };
 }
 
-async function execute(launch: Launch, { "dry-run": isDry, write: file, json }: SharedFlags): Promise<void> {
+async function execute(launch: LaunchPlan, { "dry-run": isDry, write: file, json }: SharedFlags): Promise<void> {
   // Standard output may be piped to a scheduler.
   for (const message of launch.notes) printEvent(json, { event: "note", message }, message, console.error);
   if (isDry) return printEvent(json, { event: "plan", text: launch.preview }, launch.preview.trimEnd());

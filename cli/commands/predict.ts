@@ -6,7 +6,7 @@ import { UsageError } from "../../files/index.js";
 import { contributionsOf, type DataFiles, loadLinearModel, Model } from "../../inference/index.js";
 import { parseOverride, withReading } from "../../job/index.js";
 import { commonFlags, countFlag, flag, jobFlags, moduleFlag, textFlag, withDevice } from "../flags.js";
-import { expectRoom, outFlags, writeResult } from "../out-file.js";
+import { refuseExisting, outFlags, writeResult } from "../out-file.js";
 import { formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines, asText } from "../predictions.js";
 import { contributionsAs } from "../weights.js";
@@ -115,7 +115,7 @@ export const predict: CommandModule<object, PredictFlags> = {
     if (prompt && (layer ?? flags.keep)) throw new UsageError("--layer and --keep are for a file, not for --prompt");
     const given = Object.entries({ beam, temperature, seed, maxLength }).filter(([, value]) => value !== undefined);
     const generate = Object.fromEntries(given);
-    expectRoom(flags);
+    refuseExisting(flags);
     const keep = (prompt ? ["prompt"] : (flags.keep ?? [])).flatMap((list) => list.split(","));
     if (flags.contributions) {
       if (prompt || layer !== undefined || given.length > 0)

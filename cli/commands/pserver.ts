@@ -9,7 +9,7 @@ import { etcd, UnsavedStopError } from "../../trainer/index.js";
 import { addressFlag, commonFlags, countFlag, deviceFlag, etcdFlag, flag } from "../flags.js";
 import { nameDevice, printEvent } from "../output.js";
 import { readSecurity, securityFlags } from "../security.js";
-import { exitCodeOf, failWithoutEndingJob, stopOnSignals } from "../signals.js";
+import { signalExitCode, failWithoutEndingJob, stopOnSignals } from "../signals.js";
 
 const DEFAULT_TIMEOUT_SECONDS = 600;
 
@@ -81,7 +81,7 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
       if (!isStopped) throw error;
       return failWithoutEndingJob(new UnsavedStopError(error as Error));
     }
-    if (isStopped) process.exitCode = exitCodeOf("SIGINT");
+    if (isStopped) process.exitCode = signalExitCode("SIGINT");
     printEvent(json, { event: isStopped ? "stopped" : "done" }, isStopped ? "Stopped." : "The job is done");
   },
 };

@@ -21,11 +21,11 @@ import {
   pathFlag,
   withJob,
 } from "../flags.js";
-import { expectRoom, writeOutFile } from "../out-file.js";
+import { refuseExisting, writeOutFile } from "../out-file.js";
 import { printJson } from "../output.js";
 import { RunDisplay } from "../progress.js";
 import { expectNoCredentials, readSecurity, securityFlags } from "../security.js";
-import { exitCodeOf, failWithoutEndingJob, stopOnSignals } from "../signals.js";
+import { signalExitCode, failWithoutEndingJob, stopOnSignals } from "../signals.js";
 import { formatTrace } from "../trace.js";
 
 const runFlags = {
@@ -91,7 +91,7 @@ export const time: CommandModule<object, RunFlags & InferredOptionTypes<typeof p
   handler: async (flags) => {
     const { profile, trace, overwrite } = flags;
     if (trace !== undefined && !profile) throw new UsageError("--trace needs --profile");
-    expectRoom({ out: trace, overwrite });
+    refuseExisting({ out: trace, overwrite });
     let found: Profile | undefined;
     await run({ ...(await readRequest(flags)), isProfiled: profile }, flags, (event) => {
       if (event.event === "profile") found = event;
@@ -159,7 +159,7 @@ async function run(request: RunRequest, { json }: RunFlags, onEvent?: (event: Ru
   function report(event: RunEvent): void {
     // Before the first step, and in timing, there is nothing to save, so a signal simply ends the process.
     if (event.event === "start" && request.out) stopOnSignals(askToStop);
-    if (event.event === "stopped") process.exitCode = exitCodeOf("SIGINT");
+    if (event.event === "stopped") process.exitCode = signalExitCode("SIGINT");
     onEvent?.(event);
     if (display) display.show(event);
     else printJson(event);

@@ -30,7 +30,7 @@ interface CredentialSource {
 }
 
 /** A checked launch, of which nothing has been written yet. */
-export interface Launch {
+export interface LaunchPlan {
   /** The batch script, or the manifests, with no key or token in them. */
   readonly preview: string;
   readonly notes: readonly string[];

@@ -2,7 +2,7 @@
 // codes, signals, pipes, and a `train` that is not refused need a process: see cli.ts.
 import { format } from "node:util";
 import { expect, vi } from "vitest";
-import { parserOf } from "../../dist/cli/parser.js";
+import { createParser } from "../../dist/cli/parser.js";
 import { UsageError } from "../../dist/files/index.js";
 import { SerialQueue } from "../../dist/util/index.js";
 import { cpuFlagsFor, type Event, type Workspace } from "./cli.js";
@@ -33,7 +33,7 @@ export function runHere(cwd: string, args: string[], PATH = process.env.PATH): P
     process.chdir(cwd);
     process.env.PATH = PATH;
     try {
-      await parserOf(args).parseAsync();
+      await createParser(args).parseAsync();
     } catch (error) {
       if (!(error instanceof UsageError)) throw error;
       printed.refusal = error.message;

@@ -1,12 +1,12 @@
 // The real parser of the command line, stopped before a command runs.
-import { parserOf } from "../../dist/cli/parser.js";
+import { createParser } from "../../dist/cli/parser.js";
 import { parseOverride } from "../../dist/job/index.js";
 import { argumentsOf } from "./manual.js";
 
 /** What `scull` prints for arguments that run no command, unwrapped. */
 export async function printedFor(args: string[]): Promise<string> {
   let printed = "";
-  await parserOf([])
+  await createParser([])
     .wrap(null)
     .parseAsync(args, {}, (_error, _flags, output) => void (printed = output));
   return printed;
@@ -20,7 +20,7 @@ export async function faultOf(command: string): Promise<string | undefined> {
     throw parsed;
   };
   try {
-    await parserOf([])
+    await createParser([])
       .middleware(stop)
       .parseAsync(argumentsOf(command), {}, () => {});
   } catch (error) {

@@ -6,7 +6,7 @@ import { UsageError } from "../../files/index.js";
 import { checked } from "../../job/index.js";
 import { LossScale, Optimizer, optimizerSchema } from "../../optimizers/index.js";
 import { SerialQueue } from "../../util/index.js";
-import { PlacedNetwork } from "./network.js";
+import { DeviceNetwork } from "./network.js";
 import { type Named, Trace } from "./trace.js";
 
 const engineSchema = z.strictObject({
@@ -42,7 +42,7 @@ export class Engine {
   readonly device: t.Device["kind"];
   readonly #device: t.Device;
   readonly #queue = new SerialQueue();
-  readonly #networks = new WeakMap<object, PlacedNetwork>();
+  readonly #networks = new WeakMap<object, DeviceNetwork>();
   #networkCount = 0;
   /** The calls of all steps so far, which seeds the noise of the next. */
   #calls = 0;
@@ -63,7 +63,7 @@ export class Engine {
   }
 
   async network(model: unknown): Promise<NetworkHandle> {
-    const allocate = PlacedNetwork.prepare(model, t.randomKey(this.seed, "network", this.#networkCount++));
+    const allocate = DeviceNetwork.prepare(model, t.randomKey(this.seed, "network", this.#networkCount++));
     const network = await this.#enqueue(() => allocate(this.#device));
     const handle: NetworkHandle = {
       apply: (inputs) => {

@@ -7,11 +7,11 @@ import { Subnetwork, subnetworkSchema, type TensorSpec } from "../../gradientmac
 import { blaming, documentOf, givenSource, refuseFaults } from "../../job/index.js";
 import { BlockVector, type PlacedParameter } from "../../optimizers/index.js";
 
-export class PlacedNetwork {
+export class DeviceNetwork {
   readonly #placed: ReadonlyMap<string, PlacedParameter>;
 
   /** Checks the model at once. The returned function allocates and initializes it. */
-  static prepare(model: unknown, seed: number): (device: Device) => Promise<PlacedNetwork> {
+  static prepare(model: unknown, seed: number): (device: Device) => Promise<DeviceNetwork> {
     const document = documentOf("network", givenSource("network", model), [], subnetworkSchema);
     const layers = blaming(document, () => new Subnetwork(document.value));
     refuseFaults(document, layers);
@@ -22,7 +22,7 @@ export class PlacedNetwork {
       );
       await device.allocate(statistics.map(([, variable]) => variable));
       const weights = await BlockVector.allocate(device, layers.layout);
-      const network = new PlacedNetwork(layers, apply, seed, weights, new Map(statistics));
+      const network = new DeviceNetwork(layers, apply, seed, weights, new Map(statistics));
       await network.#upload();
       return network;
     };

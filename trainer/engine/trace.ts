@@ -3,7 +3,7 @@
 import * as t from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import type { Subnetwork } from "../../gradientmachine/index.js";
-import type { PlacedNetwork } from "./network.js";
+import type { DeviceNetwork } from "./network.js";
 
 export type Named<Value> = Readonly<Record<string, Value>>;
 
@@ -12,7 +12,7 @@ type Feed = ReturnType<Subnetwork["apply"]>["feed"];
 export class Trace {
   readonly inputs: Named<t.Variable>;
   /** The parameters of each network that has been applied. */
-  readonly parameters = new Map<PlacedNetwork, Map<string, t.Tensor>>();
+  readonly parameters = new Map<DeviceNetwork, Map<string, t.Tensor>>();
   /** The next value of each statistic, after all its uses so far. */
   readonly #statistics = new Map<t.Variable, t.Tensor>();
   readonly #feeds: Feed[] = [];
@@ -28,7 +28,7 @@ export class Trace {
     this.inputs = Object.fromEntries(Object.entries(shapes).map(declare));
   }
 
-  apply(network: PlacedNetwork, given: Named<t.Tensor>): t.Tensor {
+  apply(network: DeviceNetwork, given: Named<t.Tensor>): t.Tensor {
     const views = this.parameters.get(network) ?? network.createViews();
     this.parameters.set(network, views);
     const { output, feed } = network.apply(given, {

@@ -10,7 +10,7 @@ import { isMapping } from "../../../util/index.js";
 import { flagArguments, shellQuote } from "../command-lines.js";
 import { createPrivateFile, loadCredentials, secretFileNames } from "../credentials.js";
 import { runProgram } from "../programs.js";
-import { checkAgainstData, type Launch, loadLaunchedJob } from "../request.js";
+import { checkAgainstData, type LaunchPlan, loadLaunchedJob } from "../request.js";
 import { createManifests, type KubernetesRequest } from "./manifests.js";
 
 /** Default timeouts in seconds. A pod may wait for a node and an image, and for a back-off of minutes. */
@@ -18,7 +18,7 @@ const TIMEOUTS = { timeout: 1200, recoveryTimeout: 900 };
 
 const REDACTION_NOTICE = "# The key and token are redacted. For manifests that can be submitted, give --write FILE.\n";
 
-export async function planKubernetes(given: KubernetesRequest): Promise<Launch> {
+export async function planKubernetes(given: KubernetesRequest): Promise<LaunchPlan> {
   checkVolumes(given);
   const request = { ...given, set: [...(await readMissingTimeouts(given.jobFile)), ...given.set] };
   const document = await loadLaunchedJob(request);

@@ -9,14 +9,14 @@ import { holdsCode } from "../../../job/index.js";
 import { shellQuote } from "../command-lines.js";
 import { createPrivateFile, loadCredentials } from "../credentials.js";
 import { runProgram } from "../programs.js";
-import { checkAgainstData, type Launch, loadLaunchedJob } from "../request.js";
+import { checkAgainstData, type LaunchPlan, loadLaunchedJob } from "../request.js";
 import { batchScript, logPath, type SlurmRequest } from "./script.js";
 
 const ID_FILE = "job-id";
 const JOB_FILE = "job.json";
 const REMEDY = "Launch from a login node of the cluster, or give --write FILE";
 
-export async function planSlurm(given: SlurmRequest): Promise<Launch> {
+export async function planSlurm(given: SlurmRequest): Promise<LaunchPlan> {
   const { jobFile, out, init } = given;
   const request = { ...given, jobFile: resolve(jobFile), out: resolve(out), init: init && resolve(init) };
   const document = await loadLaunchedJob(given);

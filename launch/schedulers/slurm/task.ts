@@ -7,6 +7,9 @@ import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { isDoneIn } from "../../../checkpoint/index.js";
+import { RunEvents } from "../../../job/index.js";
+import { PeerLostError } from "../../../rpc/index.js";
+import { Supervisor } from "../../../trainer/index.js";
 import { FileStore } from "./file-store.js";
 import { reservePort } from "./ports.js";
 
@@ -51,8 +54,12 @@ process.on("SIGTERM", () => store.set("stopping", ""));
 process.on("exit", () => children.forEach((child) => child.kill("SIGKILL")));
 
 /** Resolves when the process has succeeded. */
-async function supervise(name: string, args: readonly string[]): Promise<void> {
-  for (let starts = 1; ; starts++) {
+function supervise(name: string, args: readonly string[]): Promise<void> {
+  const supervisor: Supervisor = new Supervisor(new RunEvents(), {
+    restarts,
+    onRecovery: ({ message }) => log(`${message}; restart ${supervisor.recoveries + 1} of ${restarts}`),
+  });
+  return supervisor.run(async () => {
     if (isStopping) return new Promise(() => {});
     const child = fork(new URL("die-with-parent.js", import.meta.url), [values.scull, ...args]);
     children.add(child);
@@ -63,10 +70,8 @@ async function supervise(name: string, args: readonly string[]): Promise<void> {
     if (isStopping || store.has("stopping")) return new Promise(() => {});
     if (code === 0) return;
     const ending = `${name} ended with ${signal ?? `code ${code}`}`;
-    if (code === 1 || code === 2) throw new FatalExitError(ending, code);
-    if (starts > restarts) throw new FatalExitError(`${ending}, and has used the ${restarts} of cluster.restarts`, 1);
-    log(`${ending}; restart ${starts} of ${restarts}`);
-  }
+    throw code === 1 || code === 2 ? new FatalExitError(ending, code) : new PeerLostError(ending);
+  });
 }
 
 /** Returns the address to listen at. */
