@@ -3,14 +3,13 @@
 import { existsSync, rmdirSync } from "node:fs";
 import { link, mkdir, readdir, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { blameFile, readBounded, replaceFile, TensorFile, UsageError, writeTensors } from "../files/index.js";
-import type { TensorSource } from "../files/index.js";
+import { blameFile, readBounded, replaceFile, type TensorSource, UsageError, writeTensors } from "../files/index.js";
 import { type Job, jobSchema, type RunEvent, withoutPaths } from "../job/index.js";
 import { keyTextsFileOf } from "./key-texts.js";
-import { assertUnlocked, borrowLock, lockFileIn, lockFolder, seizeFolder } from "./lock.js";
+import { assertUnlocked, borrowLock, forceLockFolder, lockFolder, lockPath } from "./lock.js";
 import type { FolderLock, Holder } from "./lock.js";
-import { appendResult, isDoneIn, isResult, METRICS_FILE, passLinesIn } from "./metrics.js";
-import { factsIn, fileNameOf, isKeyTexts, openSaved, save, VERSION_METADATA } from "./saved.js";
+import { appendResult, isDoneIn, isResult, METRICS_FILE, readPassLines } from "./metrics.js";
+import { fileNameOf, isKeyTexts, openSaved, readMetadata, save, VERSION_METADATA } from "./saved.js";
 import type { Facts, Kind, Saved } from "./saved.js";
 import { SERVERS_FILE } from "./servers.js";
 
@@ -40,10 +39,10 @@ export class RunFolder {
   }
 
   get isLocked(): boolean {
-    return existsSync(lockFileIn(this.path));
+    return existsSync(lockPath(this.path));
   }
 
-  /** The checkpoints before the last, the newest first. */
+  /** The checkpoints before the last one, newest first. */
   async olderCheckpoints(): Promise<{ file: string; step: number }[]> {
     const found = (await readdir(this.path).catch(() => [])).flatMap((name) => {
       const [, step] = OLDER_CHECKPOINT.exec(name) ?? [];
@@ -52,17 +51,11 @@ export class RunFolder {
     return found.sort((a, b) => b.step - a.step);
   }
 
-  /** The id of the run whose checkpoints it holds, if any can be read. */
+  /** The id of the run that wrote the folder's checkpoints, if any can be read. Damage is left for resuming to report. */
   async savedRun(): Promise<string | undefined> {
     for (const { file } of [{ file: this.fileOf("checkpoint") }, ...(await this.olderCheckpoints())]) {
-      const tensors = await TensorFile.open(file).catch(() => undefined);
-      try {
-        if (tensors) return (await factsIn(file, tensors, "checkpoint")).run;
-      } catch {
-        // Whoever resumes names the damage.
-      } finally {
-        await tensors?.close();
-      }
+      const metadata = await readMetadata(file, "checkpoint").catch(() => undefined);
+      if (metadata) return metadata.run;
     }
     return undefined;
   }
@@ -73,7 +66,7 @@ export class RunFolder {
     return names.find((name) => existsSync(join(this.path, name)));
   }
 
-  /** The job of its run, if that has saved and tested its model. */
+  /** The run's job, if the run has saved and tested its model. */
   async finishedJob(): Promise<Job | undefined> {
     const isDone = await isDoneIn(this.path).catch(() => false);
     const saved = isDone ? await this.openModel().catch(() => undefined) : undefined;
@@ -81,7 +74,7 @@ export class RunFolder {
     return saved && this.resolvedJob();
   }
 
-  /** The job with its paths, which the model lacks, if the folder has it. */
+  /** The job in resolved-job.json, if there is one. Unlike the model's copy, it has the data's paths. */
   async resolvedJob(): Promise<Job | undefined> {
     const file = join(this.path, JOB_FILE);
     if (!existsSync(file)) return undefined;
@@ -89,14 +82,14 @@ export class RunFolder {
     try {
       return jobSchema.parse(JSON.parse(bytes.toString()));
     } catch {
-      // In someone else's folder it may be a link to any file, so none of it is quoted.
+      // In someone else's folder the file may be a link to any other, so the error quotes none of it.
       throw new UsageError(`${file}: is damaged, or is not a job`);
     }
   }
 
-  /** The caller closes its tensors. */
+  /** The caller closes the result's tensors. */
   async openModel(): Promise<Saved<"model">> {
-    await this.#checkIsNoFile();
+    await this.#checkIsFolder();
     const file = this.fileOf("model");
     if (!existsSync(file) && existsSync(this.fileOf("checkpoint")))
       throw new UsageError(`${this.path} has no model, since its run has not finished. Give --resume to continue it`);
@@ -104,16 +97,16 @@ export class RunFolder {
   }
 
   /**
-   * Makes and locks the folder, until the lock is released or the process exits. If it is made here and never written to,
-   * it is then removed again.
+   * Creates and locks the folder, until the lock is released or the process exits. A folder that is created here and
+   * never written to is then removed. With `force`, any other holder loses the lock.
    */
-  async claim(reuse: Reuse, seizes = false): Promise<FolderLock> {
-    await this.#checkIsNoFile();
+  async claim(reuse: Reuse, force = false): Promise<FolderLock> {
+    await this.#checkIsFolder();
     // A run that is refused must not hold the lock even for a moment.
-    if (!seizes) await assertUnlocked(this.path);
+    if (!force) await assertUnlocked(this.path);
     this.#checkContents(reuse);
     const made = await mkdir(this.path, { recursive: true }).catch(blameFile(this.path));
-    const lock = await (seizes ? seizeFolder : lockFolder)(this.path);
+    const lock = await (force ? forceLockFolder : lockFolder)(this.path);
     const release = (): void => {
       process.off("exit", release);
       lock.release();
@@ -123,7 +116,7 @@ export class RunFolder {
     return this.#writeUnder({ ...lock, release }, reuse);
   }
 
-  /** As `claim`, under a lock that is held already: by a launcher, or by this process since an earlier generation. */
+  /** Like `claim`, under a lock that is already held: by a launcher, or by this process since an earlier generation. */
   async borrow(holder: Holder, reuse: Reuse): Promise<void> {
     const lock = borrowLock(this.path, holder);
     if (!lock.isHeld()) throw new Error(`${this.path} has been removed, or another run has taken it over`);
@@ -144,7 +137,7 @@ export class RunFolder {
     }
   }
 
-  /** `replaced` is the step of the checkpoint that is there, if that is sound and of this run. It is kept as an older one. */
+  /** `replaced` is the step of the present checkpoint, if that is valid and from this run. It is kept as an older one. */
   async saveCheckpoint(facts: Facts<"checkpoint">, tensors: readonly TensorSource[], replaced?: number): Promise<void> {
     const file = this.fileOf("checkpoint");
     const { keepCheckpoints } = facts.job.train;
@@ -158,7 +151,7 @@ export class RunFolder {
     await this.pruneCheckpoints(keepCheckpoints - 1, step);
   }
 
-  /** Keeps that many older checkpoints, of those before `step`. */
+  /** Deletes the older checkpoints, except the newest `count` of those before `step`. */
   async pruneCheckpoints(count: number, step = Infinity): Promise<void> {
     const older = await this.olderCheckpoints();
     const kept = older.filter((checkpoint) => checkpoint.step < step).slice(0, count);
@@ -166,7 +159,7 @@ export class RunFolder {
     for (const checkpoint of older) if (!kept.includes(checkpoint)) await rm(checkpoint.file, { force: true });
   }
 
-  /** The model's own file gets no path and no id's text. */
+  /** Keeps paths and the texts of ids out of the model's file, since people share it. */
   async saveModel(facts: Facts<"model">, tensors: readonly TensorSource[]): Promise<void> {
     const file = this.fileOf("model");
     const texts = tensors.filter(isKeyTexts);
@@ -178,7 +171,7 @@ export class RunFolder {
 
   /** The `pass` events in the metrics, as JSON. */
   passLines(): Promise<string[]> {
-    return passLinesIn(this.path);
+    return readPassLines(this.path);
   }
 
   get reportFile(): string {
@@ -189,7 +182,7 @@ export class RunFolder {
     return this.#write(this.reportFile, page);
   }
 
-  /** Writes the job, and cuts the metrics back to the `passes` that the checkpoint holds. */
+  /** Writes the job, and truncates the metrics to the `passes` that the checkpoint holds. */
   async begin(job: Job, passes: number): Promise<void> {
     await this.#write(join(this.path, METRICS_FILE), (await this.passLines()).slice(0, passes).join(""));
     await this.#write(join(this.path, JOB_FILE), `${JSON.stringify(job, null, 2)}\n`);
@@ -211,7 +204,7 @@ export class RunFolder {
     return replaceFile(file, (handle) => handle.writeFile(text), this.#lock);
   }
 
-  async #checkIsNoFile(): Promise<void> {
+  async #checkIsFolder(): Promise<void> {
     if (existsSync(this.path) && !(await stat(this.path)).isDirectory())
       throw new UsageError(`${this.path}: expected a run's folder, found a file`);
   }

@@ -1,5 +1,5 @@
-// The ids behind a hash table's keys, as the tensor TABLE.ids: bytes of JSON Lines, one for each live key that does not
-// show its id. A checkpoint holds them. A model, which people pass on, has them in a file of their own beside it.
+// The ids that a hash table's keys were hashed from, as the tensor TABLE.ids: JSON Lines, one for each live key whose
+// id cannot be read from it. A checkpoint holds them. A model, which people share, has them in a separate file.
 
 import { existsSync } from "node:fs";
 import { z } from "zod";
@@ -9,7 +9,7 @@ import { TensorFile, type TensorReader, type TensorSource, UsageError } from "..
 import type { TableSpec } from "../gradientmachine/index.js";
 import type { Tables } from "../pserver/index.js";
 import { checkVersion, isKeyTexts, tensorName } from "./saved.js";
-import { storedIn, StoredWeights, type Weights } from "./weights/weights.js";
+import { LazyStateDict, lazyTensors, type StateDict } from "./weights/state-dict.js";
 
 const KEYS_AT_A_TIME = 1 << 16;
 const LINES_IN_A_CHUNK = 1 << 13;
@@ -20,23 +20,23 @@ const lineSchema = z.object({ key: z.string(), id: z.string() });
 export const keyTextsFileOf = (model: string): string => `${model.replace(/\.safetensors$/, "")}.ids.safetensors`;
 
 /**
- * The tensors of the model in `file`, with the texts of its keys if they lie beside it. A text is only ever found by its
- * key, so those of another model could do no harm. Closing the result closes `model`.
+ * Adds the key texts in the file beside `file`, if there is one, to that model's tensors. Texts are looked up by key,
+ * so another model's would do no harm. Closing the result closes `model`.
  */
-export async function withKeyTexts(file: string, model: Weights): Promise<Weights> {
+export async function withKeyTexts(file: string, model: StateDict): Promise<StateDict> {
   const beside = keyTextsFileOf(file);
   if (!existsSync(beside)) return model;
   const texts = await TensorFile.open(beside);
   try {
     checkVersion(beside, texts);
     await texts.verify();
-    const tensors = new Map([...model.tensors.keys()].map((name) => [name, storedIn(model, name)]));
+    const tensors = lazyTensors(model);
     for (const [name, type] of texts.tensors) {
       if (!isKeyTexts({ name, ...type }) || !tensors.has(name.slice(0, name.lastIndexOf(".")))) continue;
       const bytes = await texts.slice(name, "U8");
       tensors.set(name, { ...type, read: async (first, count) => bytes.slice(first, first + count) });
     }
-    return new StoredWeights(file, tensors, model);
+    return new LazyStateDict(file, tensors, model);
   } finally {
     await texts.close();
   }
@@ -70,37 +70,37 @@ export async function savedKeyTexts(table: string, file?: TensorReader): Promise
   return byKey;
 }
 
-/** Holds its lines as bytes, since a million strings in a Map take four times as much. */
+/** A table's key texts. They are held as bytes, since a million strings in a Map take four times the memory. */
 export class KeyTexts {
   readonly #pages: Buffer[] = [];
   #filled = 0;
   #count = 0;
-  /** For each line, in the order of their coming: its key, and its page, start and length. */
+  /** For each line, in the order of adding: its key, and its page, start and length. */
   #keys = new BigUint64Array(1024);
-  #places = new Uint32Array(3 * 1024);
-  /** The first line of each key, by key. */
+  #locations = new Uint32Array(3 * 1024);
+  /** The number of each key's first line, sorted by key. */
   #order = new Uint32Array();
 
-  /** Those that an earlier run has saved, and then those of this run's training data. */
+  /** Collects the texts that an earlier run saved in `file`, and then those of this run's training data. */
   static async gather(table: TableSpec, { ids, encoding }: LoadedData, file?: TensorReader): Promise<KeyTexts> {
-    const gathered = new KeyTexts(table.name);
-    for await (const lines of savedLines(table.name, file)) for (const [key, line] of lines) gathered.#add(key, line);
-    const saved = gathered.#keys.slice(0, gathered.#count).sort();
+    const keyTexts = new KeyTexts(table.name);
+    for await (const lines of savedLines(table.name, file)) for (const [key, line] of lines) keyTexts.#add(key, line);
+    const saved = keyTexts.#keys.slice(0, keyTexts.#count).sort();
     const words = new Uint32Array(2);
     for (const input of table.inputs) {
       const learned = encoding[input];
       if (learned.type !== "ids" || !learned.keys) continue;
-      for (const [place, texts] of (ids[input] ?? []).entries()) {
-        const column = String(learned.placement?.columns[place] ?? "ids");
+      for (const [position, texts] of (ids[input] ?? []).entries()) {
+        const column = String(learned.placement?.columns[position] ?? "ids");
         for (const id of texts) {
-          writeKey(id, byColumn(learned.keys.spaces, place), words, 0);
+          writeKey(id, byColumn(learned.keys.spaces, position), words, 0);
           const [key] = longsOf(words);
-          if (!isAmong(saved, key)) gathered.#add(key, JSON.stringify({ key: String(key), column, id }));
+          if (!binarySearch(saved, key)) keyTexts.#add(key, JSON.stringify({ key: String(key), column, id }));
         }
       }
     }
-    gathered.#sort();
-    return gathered;
+    keyTexts.#sort();
+    return keyTexts;
   }
 
   private constructor(private readonly table: string) {}
@@ -121,7 +121,7 @@ export class KeyTexts {
       dtype: "U8",
       shape,
       isImmutable: true,
-      chunks: () => this.#chunksOf(lines),
+      chunks: () => this.#readChunks(lines),
     };
   }
 
@@ -133,14 +133,14 @@ export class KeyTexts {
     }
     if (this.#count === this.#keys.length) {
       const keys = new BigUint64Array(2 * this.#count);
-      const places = new Uint32Array(6 * this.#count);
+      const locations = new Uint32Array(6 * this.#count);
       keys.set(this.#keys);
-      places.set(this.#places);
+      locations.set(this.#locations);
       this.#keys = keys;
-      this.#places = places;
+      this.#locations = locations;
     }
     this.#pages.at(-1)!.write(`${line}\n`, this.#filled);
-    this.#places.set([this.#pages.length - 1, this.#filled, length], 3 * this.#count);
+    this.#locations.set([this.#pages.length - 1, this.#filled, length], 3 * this.#count);
     this.#keys[this.#count++] = key;
     this.#filled += length;
   }
@@ -154,26 +154,25 @@ export class KeyTexts {
   }
 
   #bytesIn(lines: Uint32Array): number {
-    return lines.reduce((bytes, line) => bytes + this.#places[3 * line + 2], 0);
+    return lines.reduce((bytes, line) => bytes + this.#locations[3 * line + 2], 0);
   }
 
-  *#chunksOf(lines: Uint32Array): Generator<Buffer> {
-    const places = this.#places;
+  *#readChunks(lines: Uint32Array): Generator<Buffer> {
+    const locations = this.#locations;
     for (let first = 0; first < lines.length; first += LINES_IN_A_CHUNK) {
       const some = lines.subarray(first, first + LINES_IN_A_CHUNK);
       const chunk = Buffer.allocUnsafeSlow(this.#bytesIn(some));
       let filled = 0;
       for (const line of some) {
-        const start = places[3 * line + 1];
-        filled += this.#pages[places[3 * line]].copy(chunk, filled, start, start + places[3 * line + 2]);
+        const start = locations[3 * line + 1];
+        filled += this.#pages[locations[3 * line]].copy(chunk, filled, start, start + locations[3 * line + 2]);
       }
       yield chunk;
     }
   }
 }
 
-/** A binary search. */
-function isAmong(sorted: BigUint64Array, key: bigint): boolean {
+function binarySearch(sorted: BigUint64Array, key: bigint): boolean {
   let low = 0;
   for (let high = sorted.length; low < high;) {
     const middle = (low + high) >>> 1;

@@ -1,16 +1,16 @@
 // Keeps two runs out of one folder, with a file named `lock` that says which process holds it.
 import { randomBytes } from "node:crypto";
 import { readFileSync, rmSync } from "node:fs";
-import { open, readFile, rm } from "node:fs/promises";
+import { readFile, rm, writeFile } from "node:fs/promises";
 import { hostname } from "node:os";
 import { dirname, join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { blameFile, type Fence, hasCode, replaceFile, UsageError } from "../files/index.js";
 import { PeerLostError } from "../rpc/index.js";
+import { poll } from "../util/index.js";
 
-/** The start time tells apart processes that had the same pid, as they do when a container restarts, and the tag their claims. */
+/** `startedMs` tells apart processes with the same pid, as after a container restarts, and `tag` one process's locks. */
 const holderSchema = z.object({
   pid: z.int32().positive(),
   host: z.string(),
@@ -22,39 +22,38 @@ export type Holder = z.infer<typeof holderSchema>;
 const self: Holder = { pid: process.pid, host: hostname(), startedMs: performance.timeOrigin };
 
 const ATTEMPTS = 20;
-const RETRY_MS = 50;
+const READ_RETRY_MS = 50;
+const READ_TIMEOUT_MS = 1000;
 
-/** Its `check` throws once it has been released or seized. */
+/** A lock on a folder. `check` throws once it is released, or another process has taken it over. */
 export interface FolderLock extends Fence {
   readonly holder: Holder;
   isHeld(): boolean;
-  /** Safe to repeat. It is synchronous, so that it can run as the process exits. */
+  /** Safe to repeat, and synchronous so that it can run as the process exits. */
   release(): void;
 }
 
-export const lockFileIn = (dir: string): string => join(dir, "lock");
+export const lockPath = (dir: string): string => join(dir, "lock");
 
 /** Locks `dir`, which must exist. A lock left by a dead process on this host is taken over. */
-export function lockFolder(dir: string): Promise<FolderLock> {
-  return acquire(lockFileIn(dir));
-}
+export const lockFolder = (dir: string): Promise<FolderLock> => acquire(lockPath(dir));
 
-/** Locks `dir` whoever holds it, for a process that its job has chosen in that one's place. It is never unlocked between. */
-export async function seizeFolder(dir: string): Promise<FolderLock> {
+/** Takes the lock from any holder, for a process that has replaced that one. The folder is never unlocked in between. */
+export async function forceLockFolder(dir: string): Promise<FolderLock> {
   const holder = newHolder();
   const fence = { tag: holder.tag!, check() {} };
-  await replaceFile(lockFileIn(dir), (handle) => handle.writeFile(`${JSON.stringify(holder)}\n`), fence);
-  return lockOf(lockFileIn(dir), holder);
+  await replaceFile(lockPath(dir), (handle) => handle.writeFile(`${JSON.stringify(holder)}\n`), fence);
+  return createLock(lockPath(dir), holder);
 }
 
-/** For a process that writes on behalf of the one which holds the lock, and so does not release it. */
+/** Returns a lock for a process that writes on behalf of `holder`, and so must not release it. */
 export function borrowLock(dir: string, holder: Holder): FolderLock {
-  return { ...lockOf(lockFileIn(dir), holder), tag: newHolder().tag!, release() {} };
+  return { ...createLock(lockPath(dir), holder), tag: newHolder().tag!, release() {} };
 }
 
 const newHolder = (): Holder => ({ ...self, tag: randomBytes(4).toString("hex") });
 
-function lockOf(file: string, holder: Holder): FolderLock {
+function createLock(file: string, holder: Holder): FolderLock {
   const isHeld = (): boolean => isHeldBy(file, holder);
   return {
     holder,
@@ -71,37 +70,35 @@ function lockOf(file: string, holder: Holder): FolderLock {
 
 /** Fails as `lockFolder` would, but changes nothing. */
 export async function assertUnlocked(dir: string): Promise<void> {
-  await deadHolder(lockFileIn(dir));
+  await findDeadHolder(lockPath(dir));
 }
 
 async function acquire(file: string): Promise<FolderLock> {
   const holder = newHolder();
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-    if (await create(file, holder)) return lockOf(file, holder);
-    const dead = await deadHolder(file);
+    if (await createLockFile(file, holder)) return createLock(file, holder);
+    const dead = await findDeadHolder(file);
     if (!dead) continue;
     // Removal has a lock of its own. Otherwise a slow racer could remove the lock that a quick one has just made.
     const takeover = await acquire(`${file}.takeover`);
-    await removeIfHeldBy(file, dead).finally(() => takeover.release());
+    try {
+      if (isDeepStrictEqual(await readHolder(file), dead)) await rm(file, { force: true });
+    } finally {
+      takeover.release();
+    }
   }
   throw new UsageError(`${dirname(file)} cannot be locked. If no run is using it, delete ${file}`);
 }
 
-/** Makes the lock, unless there is one. */
-async function create(file: string, holder: Holder): Promise<boolean> {
-  const handle = await open(file, "wx").catch((error: Error) =>
-    hasCode(error, "EEXIST") ? null : blameFile(file)(error),
-  );
-  if (!handle) return false;
+/** Creates the lock's file. Returns false if it exists. */
+async function createLockFile(file: string, holder: Holder): Promise<boolean> {
   try {
-    await handle
-      .writeFile(`${JSON.stringify(holder)}\n`)
-      .then(() => handle.sync())
-      .finally(() => handle.close());
+    await writeFile(file, `${JSON.stringify(holder)}\n`, { flag: "wx", flush: true });
     return true;
   } catch (error) {
-    // A full disk must not leave an empty lock, which nobody could take over.
-    await rm(file, { force: true });
+    if (hasCode(error, "EEXIST")) return false;
+    // A full disk must not leave an empty lock, which nobody could take over. If opening failed, the file is not ours.
+    if ((error as NodeJS.ErrnoException).syscall !== "open") await rm(file, { force: true });
     return blameFile(file)(error as Error);
   }
 }
@@ -114,12 +111,8 @@ function isHeldBy(file: string, holder: Holder): boolean {
   }
 }
 
-async function removeIfHeldBy(file: string, holder: Holder): Promise<void> {
-  if (isDeepStrictEqual(await readHolder(file), holder)) await rm(file, { force: true });
-}
-
 /** The process that left `file` behind, or nothing if there is no such file. Fails if its holder may be alive. */
-async function deadHolder(file: string): Promise<Holder | undefined> {
+async function findDeadHolder(file: string): Promise<Holder | undefined> {
   const holder = await readHolder(file);
   if (!holder) return undefined;
   const inUse = `${dirname(file)} is in use by process ${holder.pid} on ${holder.host}`;
@@ -132,16 +125,14 @@ async function deadHolder(file: string): Promise<Holder | undefined> {
   return holder;
 }
 
-/** A lock is empty for a moment after it is made, so an unreadable one gets a second to be filled. */
-async function readHolder(file: string): Promise<Holder | undefined> {
-  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-    try {
-      return holderSchema.parse(JSON.parse(await readFile(file, "utf8")));
-    } catch (error) {
-      if (hasCode(error, "ENOENT", "ENOTDIR")) return undefined;
-      await sleep(RETRY_MS);
-    }
-  }
+/** Null if there is no lock. A lock's file is empty for a moment after it is created, so an unreadable one is retried. */
+async function readHolder(file: string): Promise<Holder | null> {
+  const read = (): Promise<Holder | null | undefined> =>
+    readFile(file, "utf8")
+      .then((text) => holderSchema.parse(JSON.parse(text)))
+      .catch((error: unknown) => (hasCode(error, "ENOENT", "ENOTDIR") ? null : undefined));
+  const holder = await poll(read, READ_RETRY_MS, READ_TIMEOUT_MS);
+  if (holder !== undefined) return holder;
   throw new UsageError(`${dirname(file)} has a lock that cannot be read. If no run is using it, delete ${file}`);
 }
 

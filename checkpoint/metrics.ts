@@ -20,25 +20,26 @@ export function appendResult(folder: string, event: RunEvent): void {
 }
 
 /** The whole lines of the `pass` events. */
-export const passLinesIn = async (folder: string): Promise<string[]> =>
-  (await textIn(folder)).match(/^\{"event":"pass".*\}\n/gm) ?? [];
+export const readPassLines = async (folder: string): Promise<string[]> =>
+  (await readMetrics(folder)).match(/^\{"event":"pass".*\}\n/gm) ?? [];
 
-export const isDoneIn = async (folder: string): Promise<boolean> => /^\{"event":"done"/m.test(await textIn(folder));
+export const isDoneIn = async (folder: string): Promise<boolean> =>
+  /^\{"event":"done"/m.test(await readMetrics(folder));
 
 type Result<Name> = Extract<RunEvent, { event: Name }>;
 
 /** `done` is absent until the run has ended. */
 export async function resultsIn(folder: string): Promise<{ passes: Result<"pass">[]; done?: Result<"done"> }> {
-  const done = /^\{"event":"done".*\}$/m.exec(await textIn(folder));
+  const done = /^\{"event":"done".*\}$/m.exec(await readMetrics(folder));
   try {
-    const passes = (await passLinesIn(folder)).map((line) => JSON.parse(line) as Result<"pass">);
+    const passes = (await readPassLines(folder)).map((line) => JSON.parse(line) as Result<"pass">);
     return { passes, done: done ? (JSON.parse(done[0]) as Result<"done">) : undefined };
   } catch (cause) {
     throw new UsageError(`${join(folder, METRICS_FILE)}: is damaged: ${(cause as Error).message}`, { cause });
   }
 }
 
-async function textIn(folder: string): Promise<string> {
+async function readMetrics(folder: string): Promise<string> {
   const file = join(folder, METRICS_FILE);
   if (!existsSync(file)) return "";
   await regularFileSize(file, "a run's metrics");

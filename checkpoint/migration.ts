@@ -1,8 +1,7 @@
-// Brings what a model or a checkpoint of format 1 says of itself up to format 2.
-//
-// Format 2 saves in each input's encoding what format 1 left to the program: its spellings of missing values, its rule for
-// tokens and its key spaces. A checkpoint gets just those of format 1, so that its training rows are encoded as they were.
-// A model also gets what its own contents show to be right, where format 1 misread a value that training had seen.
+// Upgrades the metadata of a model or a checkpoint from format 1 to format 2. Format 2 saves in each input's encoding
+// what format 1 left to the program: the spellings of missing values, the rule for tokens and the key spaces. A
+// checkpoint gets exactly format 1's, so that its training rows are encoded as before. A model is also corrected where
+// its own contents show that format 1 misread a value that training had seen.
 
 import { z } from "zod";
 import { range } from "../compute/index.js";
@@ -28,7 +27,7 @@ const inputSchema = z.looseObject({
   classes: z.array(z.string()).optional(),
   keys: z.boolean().optional(),
 });
-type Input = z.output<typeof inputSchema>;
+type OldInput = z.output<typeof inputSchema>;
 
 export const format1Schema = z.looseObject({
   job: jobSchema,
@@ -42,18 +41,18 @@ const MISSING_NUMBERS = ["#n/a", "n/a", "na", "nan", "null", "none", "?"];
 /** The lines of a model's `TABLE.ids` tensors, or nothing for a checkpoint. */
 type KeyLines = readonly string[] | undefined;
 
-export function migrate(facts: Format1, keyLines: KeyLines): object {
-  const { job } = facts;
-  const inputs = Object.entries(facts.encoding).map(([name, input]) => {
+export function migrate(old: Format1, keyLines: KeyLines): object {
+  const { job } = old;
+  const inputs = Object.entries(old.encoding).map(([name, input]) => {
     const options = Object.hasOwn(job.inputs, name) ? job.inputs[name] : undefined;
-    return [name, { ...input, ...(options && additionsTo(name, input, options, job, keyLines)) }] as const;
+    return [name, { ...input, ...(options && format2Fields(name, input, options, job, keyLines)) }] as const;
   });
-  const best = facts.best && { ...facts.best, score: rescored(facts.best.score, facts) };
-  // Validation windows overlapped the training ones.
-  return { ...facts, encoding: Object.fromEntries(inputs), best, rowSpan: 1 };
+  const best = old.best && { ...old.best, score: rescored(old.best.score, old) };
+  // In format 1, validation windows overlapped the training ones.
+  return { ...old, encoding: Object.fromEntries(inputs), best, rowSpan: 1 };
 }
 
-/** Evaluators took no row weights, and scored a scaled label as it was scaled. Null if the true score cannot be told. */
+/** Format 1's evaluators ignored row weights, and did not unscale labels. Null if the true score cannot be recovered. */
 function rescored(score: number, { job, encoding }: Format1): number | null {
   const criterion = job.evaluators.map(evaluatorOf).find(({ name }) => name === job.train.best)?.options;
   if (!criterion) return score;
@@ -68,7 +67,7 @@ function rescored(score: number, { job, encoding }: Format1): number | null {
   return criterion.type === "rmse" ? score * scale : score;
 }
 
-function additionsTo(name: string, input: Input, options: InputOptions, job: Job, keyLines: KeyLines): object {
+function format2Fields(name: string, input: OldInput, options: InputOptions, job: Job, keyLines: KeyLines): object {
   const isModel = keyLines !== undefined;
   const missing = isModel ? missingNumbers(undefined) : MISSING_NUMBERS;
   switch (options.type) {
@@ -81,7 +80,7 @@ function additionsTo(name: string, input: Input, options: InputOptions, job: Job
     case "text":
       return { rule: options.tokens === "words" ? "alphanumerics" : options.tokens, missing: [], readsLiterals: false };
     case "class":
-      return classAdditions(name, input.classes ?? [], options, job, isModel);
+      return format2ClassFields(name, input.classes ?? [], options, job, isModel);
     case "ids":
       return input.keys ? { keys: keyingOf(input, options, keyLines) } : {};
     case "image":
@@ -89,7 +88,7 @@ function additionsTo(name: string, input: Input, options: InputOptions, job: Job
   }
 }
 
-function classAdditions(
+function format2ClassFields(
   name: string,
   classes: readonly string[],
   { positive }: InputOptions & { type: "class" },
@@ -108,8 +107,8 @@ function classAdditions(
   return isModel ? { match: "look", missing, missingClass: isLabel ? undefined : 0 } : { match: "value", missing: [] };
 }
 
-/** A column's key space was its position. */
-function keyingOf({ placement, shape }: Input, options: InputOptions & { type: "ids" }, keyLines: KeyLines): Keying {
+/** In format 1, a column's key space was its position. */
+function keyingOf({ placement, shape }: OldInput, options: InputOptions & { type: "ids" }, keyLines: KeyLines): Keying {
   const unplaced = options.columns === undefined ? 1 : (shape ?? []).reduce((a, b) => a * b, 1);
   const columns = (placement?.columns ?? range(unplaced)).map(String);
   const spaces = columns.map((_, position) => (options.sharedKeys ? 0 : position));
@@ -123,7 +122,7 @@ function keyingOf({ placement, shape }: Input, options: InputOptions & { type: "
   const held = keyLines.map((line) => JSON.parse(line) as { column: string; id: string });
   const spellings = new Set(groups.flat());
   const seen = held.filter(({ id }) => spellings.has(id));
-  // Each spelling that training never saw stands for one of its group that it did see.
+  // A spelling that training never saw becomes an alias of one in its group that it did see.
   const aliases = columns.map((column) =>
     groups.flatMap((group): [string, string][] => {
       const sources = options.sharedKeys ? columns : [column];

@@ -1,5 +1,5 @@
-// A checkpoint holds a table's rows as they are stored, without the regularisation of the steps that each has missed.
-// A job that regularises as the earlier one did takes that debt over. Any other pays it as the rows are loaded.
+// Sparse rows get weight decay and L1 lazily, so a checkpoint has updates pending. If the new job's settings are the
+// same they stay pending; otherwise they are applied as the rows are loaded.
 
 import { isDeepStrictEqual } from "node:util";
 import type { TensorReader } from "../files/index.js";
@@ -7,47 +7,47 @@ import { lazinessOf, missedStepAt, optimizerOf } from "../optimizers/index.js";
 import type { Clock, MissedStep, OptimizerOptions, TableShape } from "../optimizers/index.js";
 import { tensorName } from "./saved.js";
 
-/** A job's sparse tables. */
-interface Trained {
+/** A job's sparse tables, and the optimizer of those that have none of their own. */
+interface JobTables {
   readonly tables: readonly TableShape[];
   readonly optimizer: OptimizerOptions;
 }
 
-/** Those of a checkpoint, which had taken `age` steps. */
-export interface EarlierTables extends Trained {
+/** The sparse tables of a checkpoint, which had taken `age` steps. */
+export interface EarlierTables extends JobTables {
   /** The time that their schedules had reached. */
   readonly clock: Clock;
   readonly age: number;
 }
 
-/** By table, what its rows pay for each step from their last to `age`. */
+/** By table, the decay to apply for each step between a row's last update and `age`. */
 export type PendingDecay = ReadonlyMap<string, MissedStep & { readonly age: number }>;
 
-export function arrearsOf(earlier: EarlierTables, now: Trained, file: TensorReader): PendingDecay {
-  const laziness = ({ tables, optimizer }: Trained, name: string): object | undefined => {
+export function findPendingDecay(earlier: EarlierTables, now: JobTables, file: TensorReader): PendingDecay {
+  const laziness = ({ tables, optimizer }: JobTables, name: string): object | undefined => {
     const table = tables.find((candidate) => candidate.name === name);
     return table && lazinessOf(table, optimizerOf(table, optimizer));
   };
-  const owing = earlier.tables.filter(
+  const changed = earlier.tables.filter(
     ({ name }) =>
       file.tensors.has(tensorName(name, "lastStep")) &&
       !isDeepStrictEqual(laziness(earlier, name), laziness(now, name)),
   );
   const { clock, optimizer, age } = earlier;
   return new Map(
-    owing.map((table) => [table.name, { ...missedStepAt(clock, table, optimizerOf(table, optimizer)), age }]),
+    changed.map((table) => [table.name, { ...missedStepAt(clock, table, optimizerOf(table, optimizer)), age }]),
   );
 }
 
-/** Brings `values` up to date. They are those of the file's tensor `name`, from `offset` on. */
-export async function settle(
+/** Returns `values`, which start at `offset` in the file's tensor `name`, with the decay of their missed steps. */
+export async function applyPendingDecay(
   values: Float32Array,
   name: string,
   offset: number,
-  { tensors, arrears }: { readonly tensors?: TensorReader; readonly arrears?: PendingDecay },
+  { tensors, pendingDecay }: { readonly tensors?: TensorReader; readonly pendingDecay?: PendingDecay },
 ): Promise<Float32Array> {
-  if (!arrears?.has(name)) return values;
-  const { logKept, shrinkage, age } = arrears.get(name)!;
+  if (!pendingDecay?.has(name)) return values;
+  const { logKept, shrinkage, age } = pendingDecay.get(name)!;
   const size = tensors!.tensors.get(name)!.shape[1];
   const first = Math.floor(offset / size);
   const end = Math.ceil((offset + values.length) / size);

@@ -13,9 +13,10 @@ const FORMAT_VERSION = 2;
 export const VERSION_METADATA = { "scull.version": String(FORMAT_VERSION) };
 
 /** A job has at most 100,000 values. An encoding adds few objects, but long lists, such as a vocabulary. */
-const FACTS_LIMITS: JsonLimits = { depth: 64, objects: 2 ** 18, lists: 2 ** 20, keys: 2 ** 20, values: 2 ** 24 };
+const METADATA_LIMITS: JsonLimits = { depth: 64, objects: 2 ** 18, lists: 2 ** 20, keys: 2 ** 20, values: 2 ** 24 };
 const MAX_SHOWN_ISSUES = 20;
 
+// The fields with defaults are missing from the files of 0.1 or 0.2.
 const modelSchema = z.object({
   job: jobSchema,
   encoding: encodingSchema,
@@ -28,17 +29,21 @@ const modelSchema = z.object({
 /** The pass, from 1, with the best score so far, and the digest of the validation data that gave it. */
 const bestSchema = z.object({
   pass: z.int().positive(),
-  /** Null if it was measured otherwise than the run now measures, so that the next pass cannot be compared with it. */
+  /** Null if it was measured in another way than the run now measures, so that no pass can be compared with it. */
   score: z.number().nullable(),
   digest: z.string(),
-  /** The later passes that were validated, which a solver's rejected ones are not. If it is missing, all were. */
-  waited: z.int().min(0).optional(),
+  /** How many passes have been validated since. A solver's rejected passes are not. */
+  waited: z.int().min(0),
 });
 export type Best = z.output<typeof bestSchema>;
 
+/** The steps and passes done, and the batches done of the next pass. */
+export type Position = Readonly<Facts<"checkpoint">["position"]>;
+
 const checkpointSchema = modelSchema.extend({
-  /** Tells its checkpoints from those of an earlier run in the same folder. */
+  /** The run's id, which tells its checkpoints from those of an earlier run in the same folder. */
   run: z.string().default("0"),
+  /** The training data's digest. */
   digest: z.string(),
   slices: z.int().positive(),
   position: z.object({ step: z.int().min(0), pass: z.int().min(0), batch: z.int().min(0) }),
@@ -84,7 +89,7 @@ export function save<K extends Kind>(
 export const isKeyTexts = ({ name, dtype }: { name: string; dtype?: string }): boolean =>
   dtype === "U8" && name.endsWith(".ids");
 
-async function keyLinesIn(file: TensorReader, tensor: string): Promise<string[]> {
+async function readKeyLines(file: TensorReader, tensor: string): Promise<string[]> {
   const text = Buffer.from(await file.slice(tensor, "U8")).toString();
   return text.split("\n").slice(0, -1);
 }
@@ -95,12 +100,12 @@ export function checkVersion(file: string, { metadata }: TensorReader): void {
     throw new UsageError(`${file}: has format version ${version}, and needs a newer scull`);
 }
 
-/** Which of the two a file is, if it is either. */
+/** Whether a file is a model or a checkpoint, if it is either. */
 export const kindOf = ({ metadata }: TensorReader): Kind | undefined =>
   (["model", "checkpoint"] as const).find((kind) => `scull.${kind}` in metadata);
 
-/** In the present format, whichever the file has. */
-export async function factsIn<K extends Kind>(file: string, tensors: TensorReader, kind: K): Promise<Facts<K>> {
+/** Parses a file's metadata, and upgrades it to the present format. */
+export async function parseMetadata<K extends Kind>(file: string, tensors: TensorReader, kind: K): Promise<Facts<K>> {
   checkVersion(file, tensors);
   const refuse = (cause = ""): UsageError => new UsageError(`${file}: is not a scull ${kind}${cause}`);
   function parse<Schema extends z.ZodType>(schema: Schema, value: unknown): z.output<Schema> {
@@ -111,8 +116,8 @@ export async function factsIn<K extends Kind>(file: string, tensors: TensorReade
   }
   const text = tensors.metadata[`scull.${kind}`];
   if (text === undefined) throw refuse();
-  const limit = limitPassedBy(Buffer.from(text), FACTS_LIMITS);
-  if (limit) throw refuse(`: its metadata has ${describeExcess(limit, FACTS_LIMITS)}`);
+  const limit = limitPassedBy(Buffer.from(text), METADATA_LIMITS);
+  if (limit) throw refuse(`: its metadata has ${describeExcess(limit, METADATA_LIMITS)}`);
   let facts: unknown;
   try {
     facts = JSON.parse(text);
@@ -121,7 +126,7 @@ export async function factsIn<K extends Kind>(file: string, tensors: TensorReade
   }
   if (tensors.metadata["scull.version"] === "1") {
     const texts = [...tensors.tensors].filter(([name, { dtype }]) => kind === "model" && isKeyTexts({ name, dtype }));
-    const lines = await Promise.all(texts.map(([name]) => keyLinesIn(tensors, name)));
+    const lines = await Promise.all(texts.map(([name]) => readKeyLines(tensors, name)));
     const old = parse(format1Schema, facts);
     try {
       facts = migrate(old, kind === "model" ? lines.flat() : undefined);
@@ -136,13 +141,19 @@ export async function factsIn<K extends Kind>(file: string, tensors: TensorReade
   return parsed;
 }
 
+/** Reads only the file's header, so the checksum is not verified. */
+export async function readMetadata<K extends Kind>(file: string, kind: K): Promise<Facts<K>> {
+  const tensors = await TensorFile.open(file);
+  return parseMetadata(file, tensors, kind).finally(() => tensors.close());
+}
+
 /** Opens a file and checks all of it against its checksum. The caller closes `tensors`. */
 export async function openSaved<K extends Kind>(file: string, kind: K): Promise<Saved<K>> {
   const tensors = await TensorFile.open(file);
   try {
     checkVersion(file, tensors);
     await tensors.verify();
-    return { facts: await factsIn(file, tensors, kind), tensors };
+    return { facts: await parseMetadata(file, tensors, kind), tensors };
   } catch (error) {
     await tensors.close();
     throw error;

@@ -1,5 +1,5 @@
-// Where the servers of a run that the launcher has started are listening, and their token: two lines of a file in its
-// folder, which only its owner can read, for as long as they listen.
+// servers.txt in a run's folder: the addresses of the servers that the launcher started, and then their token. Only its
+// owner can read it, and it exists while they listen.
 
 import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
@@ -8,7 +8,7 @@ import { type Address, formatAddress, isLoopback, parseAddress } from "../rpc/in
 
 export const SERVERS_FILE = "servers.txt";
 
-/** Lists them until the result is called. A run does not need the file, so it does not fail for want of it. */
+/** Writes the file, and returns a function that deletes it. A run does not need the file, so errors are ignored. */
 export function listServers(folder: string, addresses: readonly Address[]): () => Promise<void> {
   const file = join(folder, SERVERS_FILE);
   const text = `${addresses.map(formatAddress).join()}\n${addresses[0].credentials!.token}\n`;

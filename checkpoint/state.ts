@@ -2,24 +2,24 @@
 
 import { setImmediate } from "node:timers/promises";
 import { crc32 } from "node:zlib";
-import { joinArrays, product, Random } from "../compute/index.js";
+import { joinArrays, product, Random, type Shape } from "../compute/index.js";
 import type { TensorReader, TensorSource } from "../files/index.js";
 import type { GradientMachine, Network, TensorSpec } from "../gradientmachine/index.js";
 import { AVERAGES, DivergenceError, piecesOf, prune, type Span } from "../optimizers/index.js";
 import type { StatePiece } from "../pserver/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
-import { type PendingDecay, settle } from "./pending-decay.js";
+import { applyPendingDecay, type PendingDecay } from "./pending-decay.js";
 import { tensorName } from "./saved.js";
 
-/** Where first values come from: a file's tensors where it has them, and otherwise the layers' initializers. */
+/** Where initial values come from: a file's tensors where it has them, and otherwise the layers' initializers. */
 export interface Source {
   readonly tensors?: TensorReader;
-  readonly arrears?: PendingDecay;
+  readonly pendingDecay?: PendingDecay;
   readonly seed: number;
 }
 
 /** The optimizer's slots, and those of them that are taken from the file if it has them. */
-export interface Slots {
+export interface OptimizerSlots {
   readonly all: readonly string[];
   readonly kept: readonly string[];
 }
@@ -32,7 +32,7 @@ export async function* valuesOf(
   if (tensors?.tensors.has(name)) {
     let offset = 0;
     for await (const values of tensors.chunks(name)) {
-      yield await settle(values, name, offset, source);
+      yield await applyPendingDecay(values, name, offset, source);
       offset += values.length;
     }
     return;
@@ -41,17 +41,17 @@ export async function* valuesOf(
   for (const { size } of piecesOf({ offset: 0, size: product(shape) }, PIECE_SIZE)) {
     const values = new Float32Array(size);
     for (let i = 0; i < size; i++) values[i] = initializer(random);
-    // Drawing a large tensor takes longer than a lease, in which pings must be answered.
+    // Initializing a large tensor takes longer than a lease, so let heartbeats be answered.
     if (size === PIECE_SIZE) await setImmediate();
     yield values;
   }
 }
 
-/** A parameter's first weights and optimizer state, by vector. What is left out is zero. */
-async function* vectorsOf(
+/** A parameter's initial weights and optimizer state, by vector. Vectors that are left out are zero. */
+async function* initialVectors(
   spec: TensorSpec,
   share: number | undefined,
-  slots: Slots,
+  slots: OptimizerSlots,
   source: Source,
 ): AsyncGenerator<[string, AsyncIterable<Float32Array> | Iterable<Float32Array>]> {
   const saved = slots.kept.filter((slot) => source.tensors?.tensors.has(tensorName(spec.name, slot)));
@@ -65,7 +65,7 @@ async function* vectorsOf(
   }
   for (const slot of saved) {
     const values = source.tensors!.chunks(tensorName(spec.name, slot));
-    // A mean of earlier weights would only fade towards the new zeros.
+    // A saved average would only fade towards the pruned zeros, so it is pruned too.
     if (pruned && AVERAGES.some((average) => average === slot))
       yield [slot, inPieces((await gathered(values)).map((value, i) => (pruned[i] ? 0 : value)))];
     else yield [slot, values];
@@ -74,10 +74,10 @@ async function* vectorsOf(
   for (const vector of ["weight", ...copies]) yield [vector, weights()];
 }
 
-export async function* firstState(network: Network, slots: Slots, source: Source): AsyncGenerator<StatePiece> {
+export async function* firstState(network: Network, slots: OptimizerSlots, source: Source): AsyncGenerator<StatePiece> {
   for (const [i, spec] of network.parameters.entries()) {
     const placed = network.layout.parameters[i];
-    for await (const [vector, pieces] of vectorsOf(spec, placed.treatment?.prune, slots, source)) {
+    for await (const [vector, pieces] of initialVectors(spec, placed.treatment?.prune, slots, source)) {
       let { offset } = placed;
       for await (const values of pieces) {
         yield { vector, offset, values };
@@ -87,7 +87,7 @@ export async function* firstState(network: Network, slots: Slots, source: Source
   }
 }
 
-/** Gives the machine some of its tensors, and returns a checksum of them. */
+/** Loads the tensors of `specs` into the machine, and returns their checksum. */
 export async function loadTensors(
   machine: GradientMachine,
   specs: readonly TensorSpec[],
@@ -98,7 +98,7 @@ export async function loadTensors(
     let done = 0;
     for await (const values of valuesOf(spec, source)) {
       machine.write(spec.name, values, done);
-      done = done + values.length;
+      done += values.length;
       checksum = crc32(values, checksum);
     }
   }
@@ -117,18 +117,17 @@ function inPieces(values: Float32Array): Float32Array[] {
   );
 }
 
-/** The machine's statistics, and its weights or else those that `optimizer` holds with its `slots`. Reading a value that is not finite throws. */
+/**
+ * The dense tensors to save: the machine's statistics, and its weights or else the `optimizer`'s with their slots.
+ * Reading a value that is not finite throws.
+ */
 export function currentState(
   machine: GradientMachine,
   step: number,
   optimizer?: { slots: readonly string[]; read(vector: string, span: Span): Promise<Float32Array> },
 ): TensorSource<Float32Array>[] {
-  const source = (
-    name: string,
-    shape: readonly number[],
-    offset: number,
-    read: (span: Span) => Promise<Float32Array>,
-  ): TensorSource<Float32Array> => ({
+  type Read = (span: Span) => Promise<Float32Array>;
+  const source = (name: string, shape: Shape, offset: number, read: Read): TensorSource<Float32Array> => ({
     name,
     shape,
     async *chunks() {

@@ -11,14 +11,14 @@ import type { Job } from "../job/index.js";
 import { DivergenceError, piecesOf, stepRuleOf, storesOf, TIME_ZERO, widthOf } from "../optimizers/index.js";
 import type { Clock, Span, StoreShape, TableShape } from "../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../pserver/index.js";
-import { settle } from "./pending-decay.js";
+import { applyPendingDecay } from "./pending-decay.js";
 import { type Kind, tensorName } from "./saved.js";
 import { allFinite, type Source } from "./state.js";
 
-/** Scores are named after their strategy, so that a run with the other one does not take them for its own. */
+/** Eviction scores are named after their strategy, so that a run with another strategy does not load them. */
 const scoresOf = (table: TableShape, store: StoreShape): string => (store.name === table.name && table.evict) || "lru";
 
-/** The keys `offset` to `offset + size` − 1, as an array has them. */
+/** The keys `offset` to `offset + size` − 1, which are an array table's row numbers. */
 export function counting({ offset, size }: Span): Entries {
   const keys = new Uint32Array(2 * size);
   for (let i = 0; i < size; i++) keys[2 * i] = offset + i;
@@ -35,7 +35,7 @@ export async function rowsIn(tables: Tables, store: string): Promise<number> {
   return (await tables.usage(store)).reduce((sum, { rows }) => sum + rows, 0);
 }
 
-/** A model has only weights, which are up to date with their regularisation. A checkpoint has all, as it is stored. */
+/** A table's tensors to save. A model gets the weights with their decay applied; a checkpoint, every vector as stored. */
 export async function tableTensors(
   tables: Tables,
   table: TableShape,
@@ -87,13 +87,13 @@ export function shapeIn({ tensors }: TensorReader, spec: TensorSpec): Shape {
 }
 
 interface TableSource extends Source {
-  /** Whether the file's optimizer state is this job's to use. */
+  /** Whether the job may use the file's optimizer state. */
   readonly hasOptimizerState?: boolean;
   /** The steps that the tables have taken. */
   readonly age: number;
 }
 
-/** A hash table starts with the file's rows, whose keys are by default their numbers, and an array as a dense one would. */
+/** A hash table gets the file's rows, keyed by default by their numbers. An array starts as a dense tensor does. */
 export async function loadTable(
   tables: Tables,
   table: TableShape,
@@ -111,7 +111,7 @@ export async function loadTable(
     const isKept = (vector: string): boolean =>
       slots.includes(vector)
         ? source.hasOptimizerState === true && slots.every(has)
-        : has(vector) && !(vector === "lastStep" && source.arrears?.has(store.name));
+        : has(vector) && !(vector === "lastStep" && source.pendingDecay?.has(store.name));
     const count = store.rows ?? file?.tensors.get(tensorName(store.name, vectors[0]))?.shape[0] ?? 0;
 
     for (const span of piecesOf({ offset: 0, size: count }, rowsInPiece(width))) {
@@ -120,14 +120,12 @@ export async function loadTable(
       const rows = new Float32Array(span.size * width);
       let start = 0;
       for (const [vector, size] of store.vectors) {
-        let values: Float32Array = new Float32Array(
-          isKept(vector) ? await read(vector, "F32", size) : new ArrayBuffer(4 * span.size * size),
-        );
-        if (isKept(vector) && vector === "weight")
-          values = await settle(values, store.name, span.offset * size, source);
-        if (!isKept(vector) && vector === "weight")
-          for (let i = 0; i < values.length; i++) values[i] = spec.initializer(random);
-        if (!isKept(vector) && vector === "lastStep") values.fill(age);
+        let values: Float32Array = new Float32Array(span.size * size);
+        if (isKept(vector)) {
+          values = new Float32Array(await read(vector, "F32", size));
+          if (vector === "weight") values = await applyPendingDecay(values, store.name, span.offset * size, source);
+        } else if (vector === "weight") for (let i = 0; i < values.length; i++) values[i] = spec.initializer(random);
+        else if (vector === "lastStep") values.fill(age);
         for (let row = 0; row < span.size; row++)
           for (let j = 0; j < size; j++) rows[row * width + start + j] = values[row * size + j];
         start += size;
@@ -136,22 +134,18 @@ export async function loadTable(
       if (has("keys")) entries.keys = new Uint32Array(await read("keys", "U64"));
       if (has(scoresOf(table, store))) entries.scores = new Uint32Array(await read(scoresOf(table, store), "U64"));
       await tables.write(store.name, entries, rows);
-      // A large table takes longer than a lease, in which pings must be answered.
+      // Loading a large table takes longer than a lease, so let heartbeats be answered.
       await setImmediate();
     }
   }
 }
 
-/** Gives a machine tables of its own that only serve rows, from a model's file if there is one. */
+/** Gives a machine local tables that only serve rows, from a model's file if there is one. */
 export async function serveTables(machine: GradientMachine, job: Job, source: Source, areFrozen = true): Promise<void> {
   const { layout, tables: specs } = machine.network;
   const shapes = layout.tables.map((table) => (areFrozen ? { ...table, frozen: true } : table));
-  const settings = {
-    optimizer: stepRuleOf(job.optimizer),
-    seed: source.seed,
-    earlierSteps: 0,
-    scheduleStart: TIME_ZERO,
-  };
+  const optimizer = stepRuleOf(job.optimizer);
+  const settings = { optimizer, seed: source.seed, earlierSteps: 0, scheduleStart: TIME_ZERO };
   const tables = await LocalTables.create(machine.device, shapes, settings);
   for (const [i, table] of shapes.entries()) await loadTable(tables, table, specs[i], job, { ...source, age: 0 });
   machine.pull = (lookup, training) => tables.pull(lookup, TIME_ZERO, training);

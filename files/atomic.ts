@@ -1,22 +1,26 @@
-// Writes files that are complete or absent, whenever the process or the machine stops.
-import { type FileHandle, open, rm } from "node:fs/promises";
-import { dirname } from "node:path";
-import { copyPermissions, statIfPresent } from "./atomic-permissions.js";
-import { renameWithRetries } from "./atomic-rename.js";
-import { blameFile, hasCode } from "./system-errors.js";
+// Replaces files and folders atomically: each is complete or absent, whenever the process or the machine stops.
+import { existsSync } from "node:fs";
+import { type FileHandle, mkdir, mkdtemp, open, readdir, rename, rm } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { poll } from "../util/index.js";
+import { copyPermissions, settersForPath, statIfPresent } from "./permissions.js";
+import { blameFile, hasCode, unwritable } from "./system-errors.js";
 
-/** For a file whose writer may be deposed while it is paused. Its successor deletes all drafts before it reads or writes. */
+const RENAME_TIMEOUT_MS = 10_000;
+const RENAME_RETRY_MS = 50;
+
+/** A fencing token, for a writer that may be replaced while it is paused. Its successor first deletes all temporary files. */
 export interface Fence {
-  /** Keeps this writer's drafts apart from all others'. */
+  /** Keeps this writer's temporary files apart from all others'. */
   readonly tag: string;
-  /** Throws if it has been deposed. */
+  /** Throws if this writer has been replaced. */
   check(): void;
 }
 
 /**
  * Replaces `file` with what `write` puts in the handle. The old file stays until the new one is whole and on disk.
- * The new one has its permissions, and until then only the writer can open the draft. A first file has `firstMode`.
- * Without a `fence` a file has one writer at a time: the draft's name is fixed, so that the next clears what a killed one left.
+ * The new one is private until it takes the old one's permissions. With no old file, it has `firstMode`.
+ * Without a `fence` there must be one writer: the temporary name is fixed, so that it clears what a killed one left.
  */
 export async function replaceFile(
   file: string,
@@ -24,14 +28,14 @@ export async function replaceFile(
   fence?: Fence,
   firstMode = 0o666,
 ): Promise<void> {
-  const draft = `${file}${fence ? `.${fence.tag}` : ""}.partial`;
-  function blame(error: Error): never {
+  const temporary = `${file}${fence ? `.${fence.tag}` : ""}.partial`;
+  function rethrow(error: Error): never {
     fence?.check();
     return blameFile(file)(error);
   }
-  await rm(draft, { force: true }).catch(blameFile(file));
+  await rm(temporary, { force: true }).catch(blameFile(file));
   const old = await statIfPresent(file).catch(blameFile(file));
-  const handle = await open(draft, "wx", old ? old.mode & 0o600 : firstMode).catch(blame);
+  const handle = await open(temporary, "wx", old ? old.mode & 0o600 : firstMode).catch(rethrow);
   try {
     try {
       await write(handle);
@@ -40,24 +44,59 @@ export async function replaceFile(
     } finally {
       await handle.close();
     }
-    // If a successor comes after a check, it deletes the draft, and the renaming fails.
-    await renameWithRetries(draft, file, () => fence?.check()).catch(blame);
+    // A successor that comes after the fence's check deletes the temporary file, so the rename fails.
+    await renameWithRetries(temporary, file, fence).catch(rethrow);
   } catch (error) {
-    await rm(draft, { force: true });
+    await rm(temporary, { force: true });
     throw unwritable(file, error) ?? error;
   }
   await syncFolder(dirname(file));
 }
 
-/** The error, with the file's name added, if it is the disk's failure and not the user's mistake. */
-export function unwritable(file: string, error: unknown): Error | undefined {
-  if (!hasCode(error, "ENOSPC", "EDQUOT", "EFBIG")) return undefined;
-  error.message = `${file}: cannot be written: ${error.message}`;
-  return error;
+/**
+ * Replaces `folder`, and all that it holds, with the one that `fill` is given. The old stays until the new is whole.
+ * The folder, and each file that replaces one of the same name, keep their permissions.
+ */
+export async function replaceFolder(folder: string, fill: (temporary: string) => Promise<void>): Promise<void> {
+  // Only its owner can enter a folder from mkdtemp.
+  const staging = await mkdtemp(`${folder}.partial-`).catch(blameFile(folder));
+  const temporary = join(staging, "new");
+  const old = join(staging, "old");
+  try {
+    await mkdir(temporary);
+    await fill(temporary);
+    for (const name of [...(await readdir(temporary)), "."]) {
+      const replaced = await statIfPresent(join(folder, name)).catch(blameFile(folder));
+      if (replaced) await copyPermissions(replaced, settersForPath(join(temporary, name)));
+    }
+    if (existsSync(folder)) await renameWithRetries(folder, old).catch(blameFile(folder));
+    await renameWithRetries(temporary, folder).catch(blameFile(folder));
+  } finally {
+    if (existsSync(old) && existsSync(temporary)) await renameWithRetries(old, folder);
+    await rm(staging, { recursive: true, force: true });
+  }
+  await syncFolder(dirname(folder));
+}
+
+/** Windows refuses a rename while a reader or a virus scanner has one of the files open. */
+async function renameWithRetries(from: string, to: string, fence?: Fence): Promise<void> {
+  let refusal: unknown;
+  async function attempt(): Promise<true | undefined> {
+    fence?.check();
+    try {
+      await rename(from, to);
+      return true;
+    } catch (error) {
+      if (process.platform !== "win32" || !hasCode(error, "EPERM", "EACCES", "EBUSY")) throw error;
+      refusal = error;
+      return undefined;
+    }
+  }
+  if (!(await poll(attempt, RENAME_RETRY_MS, RENAME_TIMEOUT_MS))) throw refusal;
 }
 
 /** Makes a rename durable. Windows and some network file systems cannot sync a folder. */
-export async function syncFolder(folder: string): Promise<void> {
+async function syncFolder(folder: string): Promise<void> {
   if (process.platform === "win32") return;
   const handle = await open(folder, "r");
   try {

@@ -13,7 +13,7 @@ export interface JsonLimits {
 
 const [QUOTE, BACKSLASH, COMMA, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('"\\,:[]{}');
 
-/** The first of the `limits` that this UTF-8 is past, if any. It need not be valid JSON. */
+/** The first of the `limits` that this UTF-8 text exceeds, if any. The text need not be valid JSON. */
 export function limitPassedBy(json: Uint8Array, limits: JsonLimits): keyof JsonLimits | undefined {
   const left = { ...limits };
   for (let at = 0; at < json.length; at++) {
@@ -35,6 +35,6 @@ export function limitPassedBy(json: Uint8Array, limits: JsonLimits): keyof JsonL
   return undefined;
 }
 
-/** What follows "has", for a limit that was passed. */
+/** Such as "more than 32 levels of nesting". */
 export const describeExcess = (limit: keyof JsonLimits, limits: JsonLimits): string =>
   `more than ${limits[limit]} ${limit === "depth" ? "levels of nesting" : limit}`;

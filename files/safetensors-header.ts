@@ -1,13 +1,16 @@
 // The head of a safetensors file: a 64-bit length, then JSON that gives each tensor's type, shape and place in the data.
 import { isAscii, transcode } from "node:buffer";
+import type { FileHandle } from "node:fs/promises";
 import { z } from "zod";
 import { UsageError } from "./errors.js";
 import { describeExcess, type JsonLimits, limitPassedBy } from "./json-size.js";
+import { refuseOnnx } from "./onnx-signature.js";
+import { readExactly } from "./read.js";
 
-export const LENGTH_BYTES = 8;
+const LENGTH_BYTES = 8;
 /** The format's own limit. */
-export const MAX_HEADER_BYTES = 100_000_000;
-/** Past what the checkpoint of a job with the most layers holds. */
+const MAX_HEADER_BYTES = 100_000_000;
+/** More than the checkpoint of a job with the most layers holds. */
 const MAX_TENSORS = 2 ** 17;
 /** The header and its metadata are objects, and so is each tensor, which has three keys and two lists. */
 const JSON_LIMITS: JsonLimits = {
@@ -20,7 +23,7 @@ const JSON_LIMITS: JsonLimits = {
 
 const METADATA = "__metadata__";
 const CHECKSUM = "scull.crc32";
-/** Our headers all open alike, so the checksum has a fixed place. It is computed with zeros there. */
+/** Our headers all start alike, so the checksum has a fixed offset. The checksum is computed with zeros there. */
 const OPENING = `{"${METADATA}":{"${CHECKSUM}":"`;
 export const CHECKSUM_OFFSET = LENGTH_BYTES + OPENING.length;
 export const formatChecksum = (crc: number): string => crc.toString(16).padStart(8, "0");
@@ -44,7 +47,10 @@ const metadataSchema = z.record(z.string(), z.string()).nullish();
 export interface Header {
   metadata: Record<string, string>;
   checksum: string | undefined;
-  /** In the order of their data. Offsets count bytes from the header's end. */
+  /** The size of the whole file, and the offset of its data. */
+  size: number;
+  dataStart: number;
+  /** The tensors, in the order of their data. Offsets count bytes from `dataStart`. */
   entries: Map<string, { dtype: Dtype; shape: number[]; start: number; end: number }>;
 }
 
@@ -86,11 +92,25 @@ export function encodeHeader(tensors: readonly TensorType[], metadata: Record<st
   return head;
 }
 
-export const malformed = (file: string, reason: string): UsageError =>
-  new UsageError(`${file}: not a valid safetensors file: ${reason}`);
+export const invalidFileLabel = (file: string): string => `${file}: not a valid safetensors file`;
+const malformed = (file: string, reason: string): UsageError => new UsageError(`${invalidFileLabel(file)}: ${reason}`);
 
-/** Reads a header's JSON, and checks that its tensors fill the `dataBytes` after it exactly. */
-export function decodeHeader(file: string, json: Buffer, dataBytes: number): Header {
+/** Reads the header of the open `file`, and checks that its tensors fill the data after it exactly. */
+export async function readHeader(file: string, handle: FileHandle): Promise<Header> {
+  // Measured through the handle, since a writer may have replaced the file in the meantime.
+  const { size } = await handle.stat();
+  const length = Number((await readExactly(handle, 0, LENGTH_BYTES, invalidFileLabel(file))).readBigUInt64LE());
+  // Such a number is the first bytes of another kind of file, which an error must not quote.
+  if (length >= 2 ** 32) {
+    await refuseOnnx(file);
+    throw malformed(file, "it does not start with the length of a header");
+  }
+  if (length > MAX_HEADER_BYTES)
+    throw malformed(file, `it claims a header of ${length} bytes, and the limit is ${MAX_HEADER_BYTES}`);
+  const json = await readExactly(handle, LENGTH_BYTES, length, invalidFileLabel(file));
+  const dataStart = LENGTH_BYTES + length;
+  const dataBytes = size - dataStart;
+
   const check = <T>(schema: z.ZodType<T>, name: string, value: unknown): T => {
     const { data, error } = schema.safeParse(value);
     if (error) throw malformed(file, `${[name, ...error.issues[0].path].join(": ")}: ${error.issues[0].message}`);
@@ -118,7 +138,7 @@ export function decodeHeader(file: string, json: Buffer, dataBytes: number): Hea
   const [cut] = entries.find(([, { end }]) => end > dataBytes) ?? [];
   if (cut !== undefined) throw malformed(file, `${cut}: it is cut short, with ${dataBytes} of ${offset} bytes of data`);
   if (offset < dataBytes) throw malformed(file, `${dataBytes - offset} bytes follow the last tensor`);
-  return { metadata, checksum, entries: new Map(entries) };
+  return { metadata, checksum, size, dataStart, entries: new Map(entries) };
 }
 
 function parseObject(file: string, json: Buffer): Record<string, unknown> {

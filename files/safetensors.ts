@@ -3,20 +3,18 @@ import { type FileHandle, open } from "node:fs/promises";
 import { crc32 } from "node:zlib";
 import { type Fence, replaceFile } from "./atomic.js";
 import { UsageError } from "./errors.js";
-import { refuseOnnx } from "./onnx-signature.js";
+import { readExactly, regularFileSize } from "./read.js";
 import {
   bytesPerElement,
   CHECKSUM_OFFSET,
-  decodeHeader,
   elementCount,
   encodeHeader,
   formatChecksum,
-  LENGTH_BYTES,
-  malformed,
-  MAX_HEADER_BYTES,
+  invalidFileLabel,
+  readHeader,
 } from "./safetensors-header.js";
 import type { Dtype, Header, TensorType } from "./safetensors-header.js";
-import { blameFile, regularFileSize } from "./system-errors.js";
+import { blameFile } from "./system-errors.js";
 
 const CHUNK_BYTES = 1 << 20;
 
@@ -65,27 +63,21 @@ export type TensorReader = Pick<TensorFile, "metadata" | "tensors" | "chunks" | 
 
 /** An open safetensors file, ours or another program's. Close it when done. */
 export class TensorFile {
-  /** As given to `writeTensors`, so without the checksum. */
+  /** The metadata that `writeTensors` was given, so without the checksum. */
   readonly metadata: Record<string, string>;
-  /** In the order of their data. */
+  /** The tensors, in the order of their data. */
   readonly tensors: Map<string, { dtype: Dtype; shape: number[] }>;
   /** Whether `verify` has anything to check; other programs write no checksum. */
   readonly hasChecksum: boolean;
-  readonly path: string;
-  readonly #handle: FileHandle;
-  readonly #header: Header;
-  readonly #dataStart: number;
-  readonly #size: number;
 
-  private constructor(file: string, handle: FileHandle, header: Header, dataStart: number, size: number) {
+  private constructor(
+    readonly path: string,
+    private readonly handle: FileHandle,
+    private readonly header: Header,
+  ) {
     this.metadata = header.metadata;
     this.tensors = new Map([...header.entries].map(([name, { dtype, shape }]) => [name, { dtype, shape }]));
     this.hasChecksum = header.checksum !== undefined;
-    this.path = file;
-    this.#handle = handle;
-    this.#header = header;
-    this.#dataStart = dataStart;
-    this.#size = size;
   }
 
   /** Reads and checks the header, and none of the data. */
@@ -93,20 +85,7 @@ export class TensorFile {
     await regularFileSize(file, "a safetensors file");
     const handle = await open(file, "r").catch(blameFile(file));
     try {
-      // Measured through the handle, since a writer may have replaced the file in the meantime.
-      const { size } = await handle.stat();
-      const length = (await readExactly(file, handle, 0, LENGTH_BYTES)).readBigUInt64LE();
-      // Such a number is the first bytes of another kind of file, which an error must not quote.
-      if (length >= 2 ** 32) {
-        await refuseOnnx(file);
-        throw malformed(file, "it does not start with the length of a header");
-      }
-      if (length > MAX_HEADER_BYTES) {
-        throw malformed(file, `it claims a header of ${length} bytes, and the limit is ${MAX_HEADER_BYTES}`);
-      }
-      const dataStart = LENGTH_BYTES + Number(length);
-      const json = await readExactly(file, handle, LENGTH_BYTES, dataStart);
-      return new TensorFile(file, handle, decodeHeader(file, json, size - dataStart), dataStart, size);
+      return new TensorFile(file, handle, await readHeader(file, handle));
     } catch (error) {
       await handle.close();
       throw error;
@@ -116,54 +95,46 @@ export class TensorFile {
   /** The values of an F32 tensor, in chunks of at most 1 MiB that the caller may keep. */
   async *chunks(name: string): AsyncIterable<Float32Array> {
     const { start, end } = this.#entry(name, "F32");
-    for await (const bytes of this.#read(start, end)) yield new Float32Array(bytes.buffer);
+    for await (const bytes of this.#readChunks(start, end)) yield new Float32Array(bytes.buffer);
   }
 
   /** The bytes of a tensor's elements from `first` on: `count` of them, or as many as there are. */
   async slice(name: string, dtype: Dtype, first = 0, count = Infinity): Promise<ArrayBuffer> {
     const { start, end } = this.#entry(name, dtype);
     const at = (element: number): number => Math.min(end, start + element * bytesPerElement({ dtype }));
-    return (await readExactly(this.path, this.#handle, at(first), at(first + count))).buffer as ArrayBuffer;
+    return (await this.#read(at(first), at(first + count))).buffer;
   }
 
   /** Reads the whole file, and fails unless it is what `writeTensors` wrote. */
   async verify(): Promise<void> {
     if (!this.hasChecksum) throw new UsageError(`${this.path}: has no checksum: it is damaged, or not from scull`);
     let crc: number | undefined;
-    for await (const bytes of this.#read(0, this.#size)) {
+    for await (const bytes of this.#readChunks(0, this.header.size)) {
       if (crc === undefined) bytes.write(formatChecksum(0), CHECKSUM_OFFSET);
       crc = crc32(bytes, crc);
     }
-    if (formatChecksum(crc ?? 0) !== this.#header.checksum) {
+    if (formatChecksum(crc ?? 0) !== this.header.checksum) {
       throw new UsageError(`${this.path}: is damaged: its contents do not match its checksum`);
     }
   }
 
   close(): Promise<void> {
-    return this.#handle.close();
+    return this.handle.close();
   }
 
   #entry(name: string, dtype: Dtype): { start: number; end: number } {
-    const entry = this.#header.entries.get(name);
+    const entry = this.header.entries.get(name);
     if (!entry) throw new UsageError(`${this.path}: has no tensor "${name}"`);
-    if (entry.dtype === dtype) return { start: this.#dataStart + entry.start, end: this.#dataStart + entry.end };
+    const { dataStart } = this.header;
+    if (entry.dtype === dtype) return { start: dataStart + entry.start, end: dataStart + entry.end };
     throw new UsageError(`${this.path}: ${name}: expected ${dtype}, found ${entry.dtype}`);
   }
 
-  async *#read(start: number, end: number): AsyncIterable<Buffer> {
-    for (let at = start; at < end; at += CHUNK_BYTES) {
-      yield await readExactly(this.path, this.#handle, at, Math.min(at + CHUNK_BYTES, end));
-    }
+  async *#readChunks(start: number, end: number): AsyncIterable<Buffer> {
+    for (let at = start; at < end; at += CHUNK_BYTES) yield await this.#read(at, Math.min(at + CHUNK_BYTES, end));
   }
-}
 
-/** Bytes `start` to `end` of a file, in memory of their own. */
-async function readExactly(file: string, handle: FileHandle, start: number, end: number): Promise<Buffer> {
-  const bytes = Buffer.allocUnsafeSlow(end - start);
-  for (let filled = 0; filled < bytes.length;) {
-    const { bytesRead } = await handle.read(bytes, filled, bytes.length - filled, start + filled);
-    if (bytesRead === 0) throw malformed(file, `it is cut short, at byte ${start + filled}`);
-    filled += bytesRead;
+  #read(start: number, end: number): Promise<Buffer<ArrayBuffer>> {
+    return readExactly(this.handle, start, end - start, invalidFileLabel(this.path));
   }
-  return bytes;
 }

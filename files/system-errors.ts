@@ -1,8 +1,6 @@
-// Recognises the operating system's errors, and words them for users.
-import { stat } from "node:fs/promises";
+// Recognises the operating system's errors, and turns them into messages for users.
 import { getSystemErrorMap } from "node:util";
 import { UsageError } from "./errors.js";
-import { refuseUrl } from "./urls.js";
 
 export function hasCode(error: unknown, ...codes: string[]): error is NodeJS.ErrnoException {
   return error instanceof Error && "code" in error && codes.includes(String(error.code));
@@ -16,10 +14,9 @@ export function blameFile(file: string): (error: NodeJS.ErrnoException) => never
   };
 }
 
-/** The size in bytes of `file`, which must be a regular file: a folder cannot be read, and a pipe may never end. */
-export async function regularFileSize(file: string, what: string): Promise<number> {
-  refuseUrl(file);
-  const stats = await stat(file).catch(blameFile(file));
-  if (stats.isFile()) return stats.size;
-  throw new UsageError(`${file}: expected ${what}, found ${stats.isDirectory() ? "a folder" : "a pipe or device"}`);
+/** If `error` is a full disk or a limit on size, and so no mistake of the user's, returns it with the file's name added. */
+export function unwritable(file: string, error: unknown): Error | undefined {
+  if (!hasCode(error, "ENOSPC", "EDQUOT", "EFBIG")) return undefined;
+  error.message = `${file}: cannot be written: ${error.message}`;
+  return error;
 }

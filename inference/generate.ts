@@ -7,11 +7,11 @@ import { generate, lastTokenPredictor, lengthsIn } from "../gradientmachine/inde
 import type { GenerationOptions, GradientMachine, Hypothesis } from "../gradientmachine/index.js";
 import { type Batching, LengthBatcher } from "./length-batcher.js";
 
-/** What the user calls an option: a flag, or a key. */
+/** Gives an option's name as the user writes it: a flag, or a key. */
 export type OptionNamer = (option: string) => string;
 
-/** The job's options, with the user's changes. A beam that is asked for holds over the job's temperature. */
-export function generationWith(
+/** The job's options, with the user's changes. Asking for a beam overrides the job's temperature. */
+export function mergeGenerationOptions(
   job: GenerationOptions,
   changes: Partial<GenerationOptions>,
   name: OptionNamer,
@@ -24,15 +24,15 @@ export function generationWith(
   return options;
 }
 
-/** Where a batch stands among the rows that were asked for. */
-export interface BatchPlace extends Batching {
-  /** What holds the rows, for messages. */
+/** Where a batch is among all the rows that were asked for. */
+export interface BatchContext extends Batching {
+  /** The rows' source, for messages. */
   readonly source: string;
-  /** The number of rows before it, on which its random numbers depend. */
+  /** The number of rows before the batch, on which its random numbers depend. */
   readonly first: number;
 }
 
-export class Generator {
+export class SequenceGenerator {
   /** The input that is generated, and the token that ends it. */
   readonly input: string;
   readonly end?: number;
@@ -69,29 +69,27 @@ export class Generator {
   /** The best sequence for each of `rows`. */
   async run(
     rows: Rows,
-    { first: firstRow, room, onBatch }: BatchPlace,
+    { first: firstRow, batchSize, onBatch }: BatchContext,
     options: GenerationOptions,
     promptOf: (row: number) => Sequences["values"] | readonly number[],
   ): Promise<Hypothesis[]> {
     const { beam, temperature, seed } = options;
-    const batching = { room: room * (temperature > 0 ? 1 : beam), onBatch };
+    const batching = { batchSize: batchSize * (temperature > 0 ? 1 : beam), onBatch };
     const conditions = Object.fromEntries(this.conditions.map((name) => [name, rows.values[name]]));
     const conditionLengths = lengthsIn(conditions, rows.count);
 
     const score = (hypotheses: readonly Hypothesis[]): Promise<Float32Array[]> => {
-      // The last token only holds the place whose output is wanted. The model cannot see it.
+      // The last token is a placeholder for the position whose output is wanted. The model cannot see it.
       const textOf = ({ row, tokens }: Hypothesis): number[] => [...promptOf(row), ...tokens, 0].slice(-this.#window);
       const lengths = hypotheses.map(({ row, tokens }) =>
         Math.max(conditionLengths[row], Math.min(promptOf(row).length + tokens.length + 1, this.#window)),
       );
       return this.#batcher.map(lengths, batching, (predict, buffer, chosen) => {
         const some = Array.from(chosen, (i) => hypotheses[i]);
-        const batch = buffer.fill(
-          rows,
-          Uint32Array.from(some, ({ row }) => row),
-        );
+        const sourceRows = Uint32Array.from(some, ({ row }) => row);
+        const batch = buffer.fill(rows, sourceRows);
         const values = { ...batch.values, [this.input]: packed(some.map(textOf)) };
-        // A layer's noise goes by a hypothesis's place among all, however their lengths have regrouped them.
+        // A layer's noise depends on a hypothesis's index among all, however their lengths have regrouped them.
         return predict({ ...batch, values, rowNumbers: chosen.map((i) => i % this.capacity) });
       });
     };

@@ -6,23 +6,23 @@ import { BatchBuffer } from "../data/index.js";
 import { paddedLength } from "../gradientmachine/index.js";
 
 /** A batch may always have this many tokens, counting its padding. */
-const LEAST_BUDGET = 4096;
+const MIN_BUDGET = 4096;
 /** Below this many tokens, padding costs less than compiling a program for fewer rows. */
 const SMALL_BATCH = 1024;
 
 const powerOfTwoFrom = (count: number): number => 2 ** Math.ceil(Math.log2(count));
 
 export interface Batching {
-  /** The rows that a program should have room for, unless they are long. They are at least those that it is given. */
-  readonly room: number;
-  /** Is told the longest length in each batch before that runs, and may end the work by throwing. */
+  /** The batch size to compile for, unless the rows are long. It is at least the number of rows given. */
+  readonly batchSize: number;
+  /** Called with each batch's longest length before the batch runs. It may end the work by throwing. */
   readonly onBatch?: (length: number) => void;
 }
 
 export class LengthBatcher<Program> {
-  /** By their rows, which are a power of two or the capacity, so that programs stay few. */
+  /** The programs by batch size, which is a power of two or the capacity, so that they stay few. */
   readonly #programs = new Map<number, [Program, BatchBuffer]>();
-  /** The most tokens in a batch of several rows, counting its padding. Training had room for as many. */
+  /** The most tokens in a batch of several rows, counting its padding. Training had memory for as many. */
   readonly #budget: number;
 
   /** `capacity` is the most rows in a batch, and `longest` the longest sequence of training. */
@@ -31,13 +31,13 @@ export class LengthBatcher<Program> {
     longest: number,
     private readonly build: (rows: number) => Program,
   ) {
-    this.#budget = Math.max(LEAST_BUDGET, powerOfTwoFrom(capacity) * paddedLength(longest));
+    this.#budget = Math.max(MIN_BUDGET, powerOfTwoFrom(capacity) * paddedLength(longest));
   }
 
   /** A result for each of the rows whose `lengths` are given, in their order. `run` gives those of the `chosen` rows. */
   async map<Result>(
     lengths: readonly number[],
-    { room, onBatch }: Batching,
+    { batchSize, onBatch }: Batching,
     run: (program: Program, buffer: BatchBuffer, chosen: Uint32Array) => Promise<Result[]>,
   ): Promise<Result[]> {
     const results = Array.from<Result>({ length: lengths.length });
@@ -45,7 +45,7 @@ export class LengthBatcher<Program> {
     const order = Uint32Array.from(range(lengths.length).sort((a, b) => lengths[b] - lengths[a]));
     for (let first = 0; first < order.length;) {
       const waiting = order.subarray(first, first + this.capacity);
-      const [program, buffer] = this.#programFor(Math.min(room, this.#rowsFor(waiting, lengths)));
+      const [program, buffer] = this.#programFor(Math.min(batchSize, this.#rowsFor(waiting, lengths)));
       const chosen = waiting.subarray(0, buffer.capacity);
       onBatch?.(lengths[chosen[0]]);
       for (const [i, result] of (await run(program, buffer, chosen)).entries()) results[chosen[i]] = result;

@@ -1,25 +1,16 @@
 // A saved model, loaded on a device to test or to predict.
 
-import { loadTensors, RunFolder, serveTables, shapeIn, withoutQuoting } from "../checkpoint/index.js";
+import { loadTensors, RunFolder, serveTables, shapeIn, tensorsOf, withoutQuoting } from "../checkpoint/index.js";
 import type { Facts, Saved } from "../checkpoint/index.js";
 import type { Device } from "../compute/index.js";
-import {
-  BadRows,
-  BatchBuffer,
-  encodePrompts,
-  nameOf,
-  readRows,
-  resolveFiles,
-  sliceRows,
-  spellingOf,
-} from "../data/index.js";
-import type { FileSet } from "../data/index.js";
+import { BadRows, BatchBuffer, encodePrompts, nameOf, readRows, resolveFiles, spellingOf } from "../data/index.js";
+import type { Encoding, FileSet } from "../data/index.js";
 import { refuseUrl, type TensorFile, UsageError } from "../files/index.js";
 import { GradientMachine, isSequence, ModelError, scorer } from "../gradientmachine/index.js";
 import type { GenerationOptions, Network, Scores } from "../gradientmachine/index.js";
 import { checkFormulas, type Job, networkOf, type Override, withCodeIn, withReading } from "../job/index.js";
 import type { OptionNamer } from "./generate.js";
-import { type KeptRows, notFinite, type Prediction, Predictor } from "./predictor.js";
+import { overflow, type Prediction, Predictor } from "./predictor.js";
 
 /** A path or pattern, for IDX a path for each input, or a list of either. */
 export type DataFiles = FileSet;
@@ -32,8 +23,6 @@ export interface PredictOptions {
   readonly generate?: Partial<GenerationOptions>;
 }
 
-type Pieces = AsyncIterable<KeptRows> | Iterable<KeptRows>;
-
 /** Large enough to keep a device busy, and never larger than the slices that the model was trained with. */
 const MAX_BATCH = 256;
 
@@ -42,9 +31,8 @@ const asFlag: OptionNamer = (option) => `--${option.replace(/[A-Z]/, (capital) =
 export class Model {
   /** The names of the classes, for a model that gives each row a probability for each. */
   readonly classes?: readonly string[];
-  /** What stands between the tokens of a generated text. */
+  /** The separator between the tokens of a generated text. */
   readonly separator: string;
-  readonly #job: Job;
   readonly #capacity: number;
   readonly #omissions: string[] = [];
 
@@ -63,7 +51,7 @@ export class Model {
     private readonly facts: Facts<"model">,
     private readonly machine: GradientMachine,
   ) {
-    const { inputs, train, cluster } = (this.#job = facts.job);
+    const { inputs, train, cluster } = facts.job;
     const [{ options, label }] = machine.network.objectives;
     const spelling = spellingOf(inputs[options.label], facts.encoding[options.label]);
     this.separator = spelling?.separator ?? " ";
@@ -71,7 +59,7 @@ export class Model {
     this.#capacity = Math.min(MAX_BATCH, Math.ceil(train.batchSize / (cluster.slices ?? cluster.trainers)));
   }
 
-  /** Scores `files`, which by default are the job's test data. `onSkip` hears of the bad rows that the job allows. */
+  /** Scores the `given` files, or else the job's test data. `onSkip` gets the bad rows that the job allows. */
   async test(given?: DataFiles, onSkip?: (fault: string) => void): Promise<Scores> {
     if (given) return this.#score(given, this.#omissions, onSkip);
     const files = await this.#testFiles();
@@ -87,24 +75,19 @@ export class Model {
   }
 
   async #score(files: DataFiles, omissions: string[], onSkip?: (fault: string) => void): Promise<Scores> {
-    const { data } = this.#job;
-    const badRows = new BadRows("maxBadRows" in data ? data.maxBadRows : 0);
+    const { job, encoding } = this.facts;
+    const badRows = new BadRows("maxBadRows" in job.data ? job.data.maxBadRows : 0);
     const { scoredInputs: inputs, constraints } = this.machine.network;
-    const pieces = readRows(this.#job, this.facts.encoding, files, {
-      inputs,
-      constraints,
-      badRows,
-      omissions,
-    });
+    const pieces = readRows(job, encoding, files, { inputs, constraints, badRows, omissions });
     const scores = await scorer(this.machine, this.#capacity)(new BatchBuffer(this.#capacity).through(pieces));
     for (const fault of badRows.record) onSkip?.(fault);
     if (!Number.isFinite(scores.cost)) throw overflow(files, "the cost");
     return scores;
   }
 
-  /** A model names no file that is then opened, so only the job in its folder can. */
+  /** Paths in a model are never opened, so the test files come from the job in the run's folder. */
   async #testFiles(): Promise<DataFiles> {
-    const { data } = this.#job;
+    const { data } = this.facts.job;
     const resolved = await this.folder.resolvedJob();
     if (!resolved) throw new UsageError(`${this.folder.path} has only the model, so name a file to test on`);
     const reader = data.format === "reader" ? data.reader : undefined;
@@ -116,12 +99,12 @@ export class Model {
     return this.machine.takeUnknown();
   }
 
-  /** Lines for the user on what was ignored in the files that have been read since the last call. */
+  /** Notes on the values that were ignored in the files that have been read since the last call. */
   takeOmissions(): string[] {
     return this.#omissions.splice(0);
   }
 
-  /** What predicts encoded rows, or gives the output of `layer`. Its errors call options what `nameOption` does. */
+  /** Creates a predictor of encoded rows, or of the output of `layer`. `nameOption` names the options in its errors. */
   predictor(layer: string | undefined, nameOption: OptionNamer): Predictor {
     return new Predictor(this.machine, this.facts, this.#capacity, layer, nameOption);
   }
@@ -131,18 +114,25 @@ export class Model {
     const predictor = this.predictor(layer, asFlag);
     const { spec, encoding, selection } = predictor;
     const pieces = readRows(spec, encoding, files, { ...selection, keep, omissions: this.#omissions });
-    return inBatches(predictor, pieces, nameOf(files), predictor.settingsWith(generate));
+    return predictor.predictPieces(pieces, nameOf(files), predictor.settingsWith(generate));
   }
 
-  /** What follows each of `prompts`, for a model that reads nothing but the text that it predicts. */
+  /** Continues each of `prompts`, for a model that reads nothing but the text that it predicts. */
   continue(prompts: readonly string[], generate: Partial<GenerationOptions> = {}): AsyncIterable<Prediction[]> {
     const predictor = this.predictor(undefined, asFlag);
     if (!predictor.takesPrompts)
       throw new UsageError("a prompt needs a model that reads only the text that it predicts; give this one a file");
     const settings = predictor.settingsWith(generate);
     const rows = encodePrompts(predictor.spec, predictor.encoding, prompts, predictor.selection);
-    return inBatches(predictor, [rows], "--prompt", settings);
+    return predictor.predictPieces([rows], "--prompt", settings);
   }
+}
+
+/** Loads a model for serving. `module` is a job that gives the model back its code. */
+export async function loadPredictor(path: string, device: Device, module?: string, layer?: string): Promise<Predictor> {
+  const predictor = (await Model.load(path, device, module)).predictor(layer, (option) => `"${option}"`);
+  await predictor.warmUp();
+  return predictor;
 }
 
 /** Keeps the model of the run at `path` open for `use`. `module` is a job that gives the model back its code. */
@@ -155,31 +145,27 @@ export async function withSavedModel<T>(
   const folder = new RunFolder(path);
   const { facts, tensors } = await folder.openModel();
   try {
-    const saved = { facts: { ...facts, job: await withCodeIn(module, facts.job) }, tensors };
-    return await use(saved, completeNetworkOf(folder, saved));
+    const job = await withCodeIn(module, facts.job);
+    const file = folder.fileOf("model");
+    const network = buildSavedNetwork(file, job, facts.encoding);
+    checkFormulas(facts.formulas, network);
+    const missing = tensorsOf(network).find(
+      (spec) => tensors.tensors.get(spec.name)?.shape.join() !== shapeIn(tensors, spec).join(),
+    );
+    if (missing) throw new UsageError(`${file}: lacks ${missing.name}`);
+    return await use({ facts: { ...facts, job }, tensors }, network);
   } finally {
     await tensors.close();
   }
 }
 
-/** The network of a saved model, which must hold all its tensors. */
-function completeNetworkOf(folder: RunFolder, { facts, tensors }: Saved<"model">): Network {
-  const network = savedNetworkOf(folder.fileOf("model"), facts);
-  checkFormulas(facts.formulas, network);
-  const missing = [...network.parameters, ...network.statistics, ...network.tables].find(
-    (spec) => tensors.tensors.get(spec.name)?.shape.join() !== shapeIn(tensors, spec).join(),
-  );
-  if (missing) throw new UsageError(`${folder.fileOf("model")}: lacks ${missing.name}`);
-  return network;
-}
-
-function savedNetworkOf(file: string, { job, encoding }: Facts<"model">): Network {
+function buildSavedNetwork(file: string, job: Job, encoding: Encoding): Network {
   try {
     return networkOf(job, encoding);
   } catch (cause) {
     if (cause instanceof UsageError) throw cause;
-    const place = cause instanceof ModelError ? `${cause.path.join(".")}: ` : "";
-    throw new UsageError(`${file}: its model cannot be built: ${place}${(cause as Error).message}`, { cause });
+    const context = cause instanceof ModelError ? `${cause.path.join(".")}: ` : "";
+    throw new UsageError(`${file}: its model cannot be built: ${context}${(cause as Error).message}`, { cause });
   }
 }
 
@@ -190,28 +176,6 @@ export async function loadModel(machine: GradientMachine, job: Job, tensors: Ten
   await serveTables(machine, job, source);
 }
 
-async function* inBatches(
-  predictor: Predictor,
-  pieces: Pieces,
-  source: string,
-  settings: GenerationOptions,
-): AsyncGenerator<Prediction[]> {
-  let first = 0;
-  for await (const piece of pieces) {
-    for (let start = 0; start < piece.count; start += predictor.capacity) {
-      const end = Math.min(start + predictor.capacity, piece.count);
-      const rows = {
-        ...sliceRows(piece, start, end),
-        kept: piece.kept?.slice(start, end),
-        unknown: piece.unknown?.slice(start, end),
-      };
-      // A last, short batch uses what is already compiled.
-      yield await predictor.run(rows, { source, first, room: first + rows.count }, settings);
-      first += rows.count;
-    }
-  }
-}
-
 export function testFilesOf({ data }: Job): DataFiles {
   if (data.format === "random" || data.test === undefined)
     throw new UsageError("the job has no data.test, so name a file to test on");
@@ -220,6 +184,10 @@ export function testFilesOf({ data }: Job): DataFiles {
   return resolveFiles(data.dir, data.test);
 }
 
-export function overflow(files: DataFiles, what: string): UsageError {
-  return notFinite(nameOf(files), what);
-}
+export type ServedModel = Pick<Predictor, "columns"> & { predictor: Predictor; predict: Predictor["predictRecords"] };
+export const ServedModel = {
+  async load(path: string, device: Device, options: { module?: string; layer?: string }): Promise<ServedModel> {
+    const predictor = await loadPredictor(path, device, options.module, options.layer);
+    return { predictor, columns: predictor.columns, predict: predictor.predictRecords.bind(predictor) };
+  },
+};

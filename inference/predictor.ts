@@ -1,15 +1,15 @@
-// Turns batches of encoded rows into predictions, whether they come from a file or from a program.
+// Turns rows into predictions, whether they come from a file or from a program.
 
 import { allFinite, type Facts } from "../checkpoint/index.js";
-import { spellingOf } from "../data/index.js";
-import type { DataSpec, Encoding, Rows, Selection, Sequences, Spelling } from "../data/index.js";
+import { nameOf, RecordEncoder, sliceRows, spellingOf } from "../data/index.js";
+import type { ColumnUse, DataSpec, Encoding, FileSet, Rows, Selection, Sequences, Spelling } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import { lengthsIn, predictor } from "../gradientmachine/index.js";
 import type { GenerationOptions, GradientMachine, Outcome } from "../gradientmachine/index.js";
 import { nearest } from "../util/index.js";
 import { decimalsOf, shortest } from "./decimals.js";
-import { type BatchPlace, generationWith, Generator, type OptionNamer } from "./generate.js";
-import { LengthBatcher } from "./length-batcher.js";
+import { type BatchContext, mergeGenerationOptions, type OptionNamer, SequenceGenerator } from "./generate.js";
+import { type Batching, LengthBatcher } from "./length-batcher.js";
 
 export interface Prediction {
   /** A row's values, or each token's: for a classifier, the classes' probabilities. For a generated text, its ids. */
@@ -18,7 +18,7 @@ export interface Prediction {
   readonly label?: string | string[];
   /** The text that each token's values are for, as the vocabulary spells it. */
   readonly tokens?: string[];
-  /** Of a generated text. */
+  /** The log-probability of a generated text. */
   readonly logProbability?: number;
   /** The inputs that held a value which the model knows nothing of, in the job's order. */
   readonly unknown: string[];
@@ -26,7 +26,7 @@ export interface Prediction {
   readonly kept: readonly string[];
 }
 
-export type PlainPrediction = Omit<Prediction, "output" | "kept"> & { readonly output: number[] | number[][] };
+type PlainPrediction = Omit<Prediction, "output" | "kept"> & { readonly output: number[] | number[][] };
 
 /** A prediction as JSON holds it. */
 export function plainPrediction({ output, label, tokens, logProbability, unknown }: Prediction): PlainPrediction {
@@ -40,17 +40,21 @@ export function plainPrediction({ output, label, tokens, logProbability, unknown
 }
 
 /** `unknown` is, by row, the inputs that held a value which their encodings do not know. */
-export type KeptRows = Rows & { kept?: string[][]; unknown?: readonly (readonly string[] | undefined)[] };
+type PredictionRows = Rows & { kept?: string[][]; unknown?: readonly (readonly string[] | undefined)[] };
 
-/** Its runs must not overlap, even with those of another predictor of the same machine. */
+/** What errors call the source of the rows that a program gives. */
+const RECORDS_SOURCE = "the model";
+
+/** A predictor's calls must not overlap, even with those of another predictor on the same machine. */
 export class Predictor {
   // How its rows are to be read.
   readonly spec: DataSpec;
   readonly encoding: Encoding;
   readonly selection: Selection;
   readonly #spelling?: Spelling;
-  readonly #generator?: Generator;
+  readonly #generator?: SequenceGenerator;
   readonly #batcher: LengthBatcher<ReturnType<typeof predictor>>;
+  #encoder?: RecordEncoder;
 
   /** `capacity` is the most rows in a batch. With a `layer`, its output stands in for the prediction. */
   constructor(
@@ -76,7 +80,7 @@ export class Predictor {
       };
       return;
     }
-    const { conditions } = (this.#generator = new Generator(machine, capacity, facts.longest));
+    const { conditions } = (this.#generator = new SequenceGenerator(machine, capacity, facts.longest));
     // A prompt is read whole. A text is given an end, which is then dropped, so that an empty one has no unknown word.
     const whole = { ...inputs[label], maxLength: undefined, ...(inputs[label].type === "text" && { end: true }) };
     this.spec = { data, inputs: { ...inputs, [label]: whole } };
@@ -87,12 +91,12 @@ export class Predictor {
     };
   }
 
-  /** Whether it generates, and reads nothing but the text that it continues. */
+  /** Whether the model generates, and reads nothing but the text that it continues. */
   get takesPrompts(): boolean {
     return this.#generator?.conditions.length === 0;
   }
 
-  /** The names of the classes that it chooses among, for rows or for tokens. */
+  /** The names of the classes that the model chooses among, for rows or for tokens. */
   get classes(): readonly string[] | undefined {
     return this.layer === undefined && !this.#generator ? this.#spelling?.names : undefined;
   }
@@ -106,7 +110,7 @@ export class Predictor {
   settingsWith(changes: Partial<GenerationOptions>): GenerationOptions {
     const [option] = Object.keys(changes);
     const name = this.nameOption;
-    if (this.#generator || !option) return generationWith(this.facts.job.generate, changes, name);
+    if (this.#generator || !option) return mergeGenerationOptions(this.facts.job.generate, changes, name);
     const why =
       this.layer === undefined
         ? "which needs a model that predicts the next token of its own input"
@@ -114,16 +118,71 @@ export class Predictor {
     throw new UsageError(`${name(option)} is for generating, ${why}`);
   }
 
-  run(rows: KeptRows, place: BatchPlace, settings: GenerationOptions): Promise<Prediction[]> {
-    return this.#generator ? this.#generate(this.#generator, rows, place, settings) : this.#forward(rows, place);
+  /** The columns that a record of `predictRecords` has. */
+  get columns(): readonly ColumnUse[] {
+    return this.#recordEncoder().columns;
   }
 
-  async #forward(rows: KeptRows, place: BatchPlace): Promise<Prediction[]> {
-    const outcomes = await this.#batcher.map(lengthsIn(rows.values, rows.count), place, (forward, buffer, rowNumbers) =>
-      forward({ ...buffer.fill(rows, rowNumbers), rowNumbers }, place.first),
+  /** Predicts at most `capacity` records that a program gives. `first` is the number of its rows before them. */
+  async predictRecords(
+    records: readonly object[],
+    first: number,
+    generate: Partial<GenerationOptions>,
+    onBatch?: Batching["onBatch"],
+  ): Promise<PlainPrediction[]> {
+    const settings = this.settingsWith(generate);
+    const rows = await this.#recordEncoder().encode(records, first);
+    const context = { source: RECORDS_SOURCE, first, batchSize: rows.count, onBatch };
+    return (await this.#run(rows, context, settings)).map(plainPrediction);
+  }
+
+  /** Predicts the encoded rows of a file, a batch at a time. `source` names the file in errors. */
+  async *predictPieces(
+    pieces: AsyncIterable<PredictionRows> | Iterable<PredictionRows>,
+    source: string,
+    settings: GenerationOptions,
+  ): AsyncGenerator<Prediction[]> {
+    let first = 0;
+    for await (const piece of pieces) {
+      for (let start = 0; start < piece.count; start += this.capacity) {
+        const end = Math.min(start + this.capacity, piece.count);
+        const kept = piece.kept?.slice(start, end);
+        const rows = { ...sliceRows(piece, start, end), kept, unknown: piece.unknown?.slice(start, end) };
+        // A last, short batch uses what is already compiled.
+        yield await this.#run(rows, { source, first, batchSize: first + rows.count }, settings);
+        first += rows.count;
+      }
+    }
+  }
+
+  /** Compiles for one short row, so that the first call does not wait for that. */
+  async warmUp(): Promise<void> {
+    const settings = { ...this.settingsWith({}), maxLength: 1 };
+    const { blank } = this.#recordEncoder();
+    try {
+      await this.#run(blank, { source: RECORDS_SOURCE, first: 0, batchSize: 1 }, settings);
+    } catch (error) {
+      // A valid model may have no finite output for zeros.
+      if (!(error instanceof UsageError)) throw error;
+    }
+  }
+
+  #recordEncoder(): RecordEncoder {
+    return (this.#encoder ??= new RecordEncoder(this.spec, this.encoding, this.selection, this.takesPrompts));
+  }
+
+  #run(rows: PredictionRows, context: BatchContext, settings: GenerationOptions): Promise<Prediction[]> {
+    return this.#generator ? this.#generate(this.#generator, rows, context, settings) : this.#forward(rows, context);
+  }
+
+  async #forward(rows: PredictionRows, context: BatchContext): Promise<Prediction[]> {
+    const outcomes = await this.#batcher.map(
+      lengthsIn(rows.values, rows.count),
+      context,
+      (forward, buffer, rowNumbers) => forward({ ...buffer.fill(rows, rowNumbers), rowNumbers }, context.first),
     );
     return outcomes.map(({ output, choice, along, unknown: lacking }, row) => {
-      if (!(Array.isArray(output) ? output.every(allFinite) : allFinite(output))) throw overflowAt(place, row);
+      if (!(Array.isArray(output) ? output.every(allFinite) : allFinite(output))) throw overflowAt(context, row);
       const label = typeof choice === "number" ? this.#name(choice) : choice?.map((id) => this.#name(id));
       const unknown = this.#unknownIn(rows, row, lacking);
       return { output, label, tokens: this.#tokensOf(rows, row, along), unknown, kept: rows.kept?.[row] ?? [] };
@@ -131,9 +190,9 @@ export class Predictor {
   }
 
   async #generate(
-    generator: Generator,
-    rows: KeptRows,
-    place: BatchPlace,
+    generator: SequenceGenerator,
+    rows: PredictionRows,
+    context: BatchContext,
     settings: GenerationOptions,
   ): Promise<Prediction[]> {
     const { input, end } = generator;
@@ -141,8 +200,8 @@ export class Predictor {
     const ending = Number(this.spec.inputs[input].type === "text");
     const promptOf = (row: number): Sequences["values"] | number[] =>
       prompts?.values.subarray(prompts.starts[row], prompts.starts[row + 1] - ending) ?? [];
-    return (await generator.run(rows, place, settings, promptOf)).map(({ tokens, logProbability }, row) => {
-      if (!Number.isFinite(logProbability)) throw overflowAt(place, row);
+    return (await generator.run(rows, context, settings, promptOf)).map(({ tokens, logProbability }, row) => {
+      if (!Number.isFinite(logProbability)) throw overflowAt(context, row);
       const ids = tokens.filter((id) => id !== end);
       const label = ids.map((id) => this.#name(id)).join(this.#spelling?.separator ?? " ");
       const unknown = this.#unknownIn(rows, row);
@@ -150,7 +209,7 @@ export class Predictor {
     });
   }
 
-  #unknownIn(rows: KeptRows, row: number, lacking: readonly string[] = []): string[] {
+  #unknownIn(rows: PredictionRows, row: number, lacking: readonly string[] = []): string[] {
     return this.selection.inputs.filter((input) => lacking.includes(input) || rows.unknown?.[row]?.includes(input));
   }
 
@@ -174,9 +233,10 @@ function checkLayer(layer: string, layers: readonly string[]): void {
   );
 }
 
-const overflowAt = ({ source, first }: BatchPlace, row: number): UsageError =>
-  notFinite(source, `the prediction for row ${first + row + 1}`);
+const overflowAt = ({ source, first }: BatchContext, row: number): UsageError =>
+  overflow(source, `the prediction for row ${first + row + 1}`);
 
-export function notFinite(source: string, what: string): UsageError {
-  return new UsageError(`${source}: ${what} is not finite; look for values far larger than those of the training data`);
+export function overflow(files: FileSet, what: string): UsageError {
+  const advice = "look for values far larger than those of the training data";
+  return new UsageError(`${nameOf(files)}: ${what} is not finite; ${advice}`);
 }

@@ -1,5 +1,5 @@
-// The code that a job may hold: a reader, and the formulas of its own layers and costs. None of it is saved, so a saved
-// job regains it from a module that the user names.
+// The code that a job may hold: a reader, and the formulas of its own layers and costs. Code is not saved, so a saved
+// job gets it back from a module that the user names.
 
 import { UsageError } from "../files/index.js";
 import type { Network } from "../gradientmachine/index.js";
@@ -7,7 +7,7 @@ import { isMapping } from "../util/index.js";
 import type { Path } from "./fault.js";
 import type { Job } from "./schema.js";
 
-interface Custom {
+interface CustomDefinition {
   /** Such as "the layer gate". */
   readonly title: string;
   readonly path: Path;
@@ -15,8 +15,8 @@ interface Custom {
 }
 
 /** A job's own layers and costs, wherever they are nested. */
-export function customsIn(job: Job): Custom[] {
-  const within = (value: unknown, path: Path): Custom[] => {
+export function findCustoms(job: Job): CustomDefinition[] {
+  const within = (value: unknown, path: Path): CustomDefinition[] => {
     if (isMapping(value) && value.type === "custom")
       return [
         { title: `the ${path[0] === "cost" ? "cost" : "layer"} ${String(value.definition)}`, path, entry: value },
@@ -27,19 +27,21 @@ export function customsIn(job: Job): Custom[] {
   return (["blocks", "layers", "cost"] as const).flatMap((key) => within(job[key], [key]));
 }
 
-export const holdsCode = (job: Job): boolean => job.data.format === "reader" || customsIn(job).length > 0;
+export const holdsCode = (job: Job): boolean => job.data.format === "reader" || findCustoms(job).length > 0;
+
+export const lacksReader = ({ data }: Job): boolean => data.format === "reader" && !data.reader;
 
 /** A copy of `saved`, with whatever code `source` has for it. */
 export function withCodeOf(source: Job, saved: Job): Job {
   const job = structuredClone(saved);
-  const codes = new Map(customsIn(source).map(({ title, entry }) => [title, entry.code]));
-  for (const { title, entry } of customsIn(job)) entry.code = codes.get(title);
+  const codes = new Map(findCustoms(source).map(({ title, entry }) => [title, entry.code]));
+  for (const { title, entry } of findCustoms(job)) entry.code = codes.get(title);
   if (job.data.format === "reader" && source.data.format === "reader") job.data.reader = source.data.reader;
   return job;
 }
 
 export function expectCode(job: Job): void {
-  const lacking = customsIn(job).find(({ entry }) => !entry.code);
+  const lacking = findCustoms(job).find(({ entry }) => !entry.code);
   if (!lacking) return;
   throw new UsageError(
     `the saved model needs the code of ${lacking.title}, which is not saved: name a job that uses it, with --module or the option "module"`,

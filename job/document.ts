@@ -1,12 +1,10 @@
-// Applies the command line's overrides to a job and checks the result, blaming each fault on its line or flag.
+// Applies the command line's overrides to a job and validates the result. Each error names its line or flag.
 import type { z } from "zod";
 import { UsageError } from "../files/index.js";
 import { type Fault, faultLine, listFaults, type Path, startsWith } from "./fault.js";
 import { applyOverride, type Override } from "./overrides.js";
-import { type JobSource, placeIn } from "./source.js";
+import { formatLocation, type JobSource } from "./source.js";
 import { validate } from "./validate.js";
-
-export { type Override, parseOverride } from "./overrides.js";
 
 export interface JobDocument<T> {
   value: T;
@@ -33,7 +31,7 @@ export function documentOf<T>(
     const override =
       applied.findLast(({ path }) => startsWith(fault.path, path)) ??
       applied.findLast(({ changed }) => startsWith(fault.path, changed));
-    return faultLine(override?.flag ?? placeIn(file, source.locate(fault.path)), fault);
+    return faultLine(override?.flag ?? formatLocation(file, source.locate(fault.path)), fault);
   };
 
   const result = validate(schema, source.value);

@@ -1,4 +1,4 @@
-// What is wrong with a job and where, and the words in which its values are shown.
+// A job's validation errors, and how their messages show values.
 import { UsageError } from "../files/index.js";
 import { isMapping } from "../util/index.js";
 
@@ -18,8 +18,8 @@ export function faultLine(place: string, { path, message }: Fault): string {
 }
 
 /** One error for all the faults, one to a line. */
-export function listFaults(lines: readonly string[]): UsageError {
-  const distinct = [...new Set(lines)];
+export function listFaults(faults: readonly (string | UsageError)[]): UsageError {
+  const distinct = [...new Set(faults.map((fault) => (typeof fault === "string" ? fault : fault.message)))];
   const more = distinct.length - MAX_FAULTS;
   const rest = more > 0 ? [`and ${more} more; only the first ${MAX_FAULTS} faults are listed`] : [];
   return new UsageError([...distinct.slice(0, MAX_FAULTS), ...rest].join("\n"));
@@ -29,7 +29,7 @@ export function startsWith(path: Path, prefix: Path): boolean {
   return prefix.length <= path.length && prefix.every((key, i) => String(key) === String(path[i]));
 }
 
-/** A value as it follows "found". */
+/** Describes a value for the end of a message: "expected ..., found VALUE". */
 export function show(value: unknown): string {
   if (value === null || value === undefined) return "nothing";
   if (typeof value === "number" || typeof value === "boolean") return String(value);

@@ -1,4 +1,4 @@
-// What makes two jobs the same training, wherever each runs.
+// Compares jobs, to find whether a run may resume and whether trainers may work together.
 
 import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
@@ -6,20 +6,13 @@ import type { LoadedData } from "../data/index.js";
 import { isMapping } from "../util/index.js";
 import type { Job } from "./schema.js";
 
-/** A job without the settings that a resumed run may change, nor the training data's path: its digest stands for it. */
-function essence({ cluster: _cluster, init: _init, generate: _generate, ...job }: Job): object {
+const CHANGEABLE_DATA_KEYS = ["dir", "train", "validation", "test", "maxBadRows", "decimal", "scratch"];
+
+/** The settings that a resumed run must keep. The training data's digest stands in for its path. */
+function trainingSettings({ cluster: _cluster, init: _init, generate: _generate, ...job }: Job): object {
   const { checkpointEvery: _every, checkpointSeconds: _seconds, keepCheckpoints: _kept, ...train } = job.train;
-  const data = {
-    ...job.data,
-    dir: undefined,
-    train: undefined,
-    validation: undefined,
-    test: undefined,
-    maxBadRows: undefined,
-    decimal: undefined,
-    scratch: undefined,
-  };
-  // As it is saved, which is without its code.
+  const data = Object.fromEntries(Object.entries(job.data).filter(([key]) => !CHANGEABLE_DATA_KEYS.includes(key)));
+  // JSON drops the job's code, as saving it does.
   return JSON.parse(JSON.stringify({ ...job, data, train, order: orderOf(job) })) as object;
 }
 
@@ -40,11 +33,11 @@ function orderOf({ layers, blocks, parameters }: Pick<Job, "layers" | "blocks" |
 const withSortedKeys = (_key: string, value: unknown): unknown =>
   isMapping(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
 
-/** Equal for trainers that may work together. Each may keep its copy of the data where it likes. */
+/** A hash that is equal for trainers that may work together, wherever each keeps its copy of the data. */
 export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: number, isTimed: boolean): string {
   const { mode, wire, period, elasticity } = job.cluster;
   const identity = [
-    { ...essence(job), data: undefined },
+    { ...trainingSettings(job), data: undefined },
     { mode, wire, period, elasticity },
     !job.train.checkpointEvery,
     job.cluster.restarts,
@@ -65,9 +58,16 @@ export interface Change {
 
 /** The differences that would make `next` another training than `first`. The number of passes is not one. */
 export function changesBetween(first: Job, next: Job): Change[] {
-  const compare = (from: unknown, to: unknown, path: string[]): Change[] => {
-    if (!isMapping(from) || !isMapping(to)) return isDeepStrictEqual(from, to) ? [] : [{ path, from, to }];
-    return Object.keys({ ...from, ...to }).flatMap((key) => compare(from[key], to[key], [...path, key]));
-  };
-  return compare(essence(first), essence({ ...next, train: { ...next.train, passes: first.train.passes } }), []);
+  const settings = [first, { ...next, train: { ...next.train, passes: first.train.passes } }].map(trainingSettings);
+  return differences(settings).map(({ path, values: [from, to] }) => ({ path, from, to }));
+}
+
+/** Each path at which the `values` are not all equal. What only some of them have, such as a layer, is one difference. */
+export function differences(values: unknown[], path: string[] = []): { path: string[]; values: unknown[] }[] {
+  if (values.every((value) => isDeepStrictEqual(value, values[0]))) return [];
+  if (!values.every(isMapping)) return [{ path, values }];
+  return [...new Set(values.flatMap(Object.keys))].flatMap((key) => {
+    const children = values.map((value) => (Object.hasOwn(value, key) ? value[key] : undefined));
+    return differences(children, [...path, key]);
+  });
 }

@@ -1,15 +1,15 @@
-// From a job file and the command line's overrides to a checked job.
+// Loads a checked job: from a file and the command line's overrides, or from another process's snapshot.
 
 import { dirname, resolve } from "node:path";
 import { UsageError } from "../files/index.js";
-import { anchored } from "./anchoring.js";
-import { customsIn, holdsCode, withCodeOf } from "./code.js";
-import { documentOf, type JobDocument, type Override } from "./document.js";
+import { findCustoms, holdsCode, lacksReader, withCodeOf } from "./code.js";
+import { documentOf, type JobDocument } from "./document.js";
+import { usesOf } from "./inputs.js";
 import { blaming } from "./network.js";
+import { anchored, type Override } from "./overrides.js";
 import { type Job, jobSchema } from "./schema.js";
 import { settleSolver } from "./solver.js";
 import { givenSource, readJobSource } from "./source.js";
-import { usesOf } from "./uses.js";
 
 /**
  * Makes `data.dir` and `data.scratch` absolute. A path in the file starts at the file; one on the command line, at the
@@ -19,21 +19,20 @@ export async function loadJob(file: string, overrides: readonly Override[], give
   const source = given ? givenSource(file, given) : await readJobSource(file);
   const document = documentOf(file, source, anchored(overrides), jobSchema);
   const { data } = document.value;
-  // Only a saved job may lack it.
-  if (data.format === "reader" && !data.reader)
-    throw document.error(["data", "reader"], "expected a function, in a job that is a JavaScript module");
   checkCode(document);
   data.dir = resolve(dirname(file), data.dir);
   if ("scratch" in data) data.scratch &&= resolve(dirname(file), data.scratch);
-  settleKeys(document);
+  resolveKeys(document);
   settleSolver(document);
   return document;
 }
 
-/** A saved job finds its code again by name, so a name must mean one thing. */
+/** Only a saved job may lack its code. It finds the code again by name, so a name must have one definition. */
 function checkCode(document: JobDocument<Job>): void {
+  if (lacksReader(document.value))
+    throw document.error(["data", "reader"], "expected a function, in a job that is a JavaScript module");
   const codes = new Map<string, unknown>();
-  for (const { title, path, entry } of customsIn(document.value)) {
+  for (const { title, path, entry } of findCustoms(document.value)) {
     if (!entry.code) throw document.error(path, `expected the code of ${title}, in a job that is a JavaScript module`);
     if ((codes.get(title) ?? entry.code) !== entry.code)
       throw document.error(path, `${title} is defined twice; give each definition a type of its own`);
@@ -41,8 +40,8 @@ function checkCode(document: JobDocument<Job>): void {
   }
 }
 
-/** Says which `ids` inputs hold keys, which the readers must know before there is a network. */
-function settleKeys(document: JobDocument<Job>): void {
+/** Sets `keys` on the `ids` inputs that hash tables read. The readers of data need that before there is a network. */
+function resolveKeys(document: JobDocument<Job>): void {
   const { inputs } = document.value;
   const hashed = blaming(document, () => usesOf(document.value)).tables.flat();
   for (const [name, options] of Object.entries(inputs)) {
@@ -50,11 +49,11 @@ function settleKeys(document: JobDocument<Job>): void {
     if (hashed.includes(name)) options.keys ??= true;
     if (options.sharedKeys === false && !options.keys)
       throw document.error(["inputs", name, "sharedKeys"], "only the keys of a hash table can be kept apart by column");
-    const idle = (["keySpace", "missing", "lookalikes"] as const).find(
+    const misplaced = (["keySpace", "missing", "lookalikes"] as const).find(
       (key) => options[key] !== undefined && !options.keys,
     );
-    if (idle)
-      throw document.error(["inputs", name, idle], "this is for ids that a hash table reads, with a `capacity`");
+    if (misplaced)
+      throw document.error(["inputs", name, misplaced], "this is for ids that a hash table reads, with a `capacity`");
   }
 }
 
@@ -64,6 +63,25 @@ export async function withCodeIn(module: string | undefined, saved: Job): Promis
   if (!holdsCode(saved))
     throw new UsageError(`${module}: the model was trained on ${saved.data.format} data, with no reader or other code`);
   const job = withCodeOf((await loadJob(module, [])).value, saved);
-  if (job.data.format === "reader" && !job.data.reader) throw new UsageError(`${module}: the job has no data.reader`);
+  if (lacksReader(job)) throw new UsageError(`${module}: the job has no data.reader`);
   return job;
+}
+
+/**
+ * A job as it was resolved at the start of a run, for processes that start later, when its file may have changed. The
+ * snapshot travels as JSON, which drops any code.
+ */
+export interface JobSnapshot {
+  readonly file: string;
+  readonly job: Job;
+}
+
+/** Only a job that holds code reads its file again, and takes nothing else from it. */
+export async function restoreJob({ file, job }: JobSnapshot): Promise<JobDocument<Job>> {
+  const document = documentOf(file, givenSource(file, job), [], jobSchema);
+  if (!holdsCode(document.value)) return document;
+  const value = withCodeOf((await readJobSource(file)).value as Job, document.value);
+  const lacking = lacksReader(value) ? "its reader" : findCustoms(value).find(({ entry }) => !entry.code)?.title;
+  if (lacking) throw new UsageError(`${file} has lost the code of ${lacking} since the run began`);
+  return { ...document, value };
 }

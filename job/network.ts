@@ -1,4 +1,4 @@
-// A job's network, and the faults of its model as faults of the job's file.
+// Builds a job's network, and reports the model's errors at their lines in the job's file.
 
 import { isDeepStrictEqual } from "node:util";
 import { type Encoding, specOf } from "../data/index.js";
@@ -7,6 +7,7 @@ import { suggestion } from "../util/index.js";
 import { expectCode } from "./code.js";
 import type { JobDocument } from "./document.js";
 import { listFaults } from "./fault.js";
+import { inputColumns } from "./inputs.js";
 import type { Job } from "./schema.js";
 import { validate } from "./validate.js";
 
@@ -16,28 +17,23 @@ export function networkOf(job: Job, encoding: Encoding, sliceRows?: number): Net
   return new Network(Object.fromEntries(inputs), job, sliceRows, (input) => copiesOf(job, input));
 }
 
-/** The other inputs that read the same columns as a sequence. One that names none reads the column of its own name. */
-function copiesOf({ inputs }: Job, input: string): string[] {
-  const columnsOf = (name: string): unknown[] => {
-    const options = inputs[name];
-    return [("columns" in options ? options.columns : undefined) ?? options.column ?? name].flat();
-  };
-  const isCopy = (name: string): boolean => isDeepStrictEqual(columnsOf(name), columnsOf(input));
-  return Object.keys(inputs).filter((name) => name !== input && isCopy(name));
+/** The other inputs that read the same columns as `input`. */
+function copiesOf(job: Job, input: string): string[] {
+  const isCopy = (name: string): boolean => isDeepStrictEqual(inputColumns(job, name), inputColumns(job, input));
+  return Object.keys(job.inputs).filter((name) => name !== input && isCopy(name));
 }
 
-/** Refuses a model that can only give a wrong result. One that is already trained, or being resumed, is not asked. */
+/** Refuses a model that can only give a wrong result. Callers skip this for one that is trained already, or resumed. */
 export function refuseFaults(document: JobDocument<unknown>, { faults }: Pick<Network, "faults">): void {
-  const lines = faults.map(({ path, message }) => document.error(path, message).message);
-  if (lines.length > 0) throw listFaults([...new Set(lines)]);
+  if (faults.length > 0) throw listFaults(faults.map(({ path, message }) => document.error(path, message)));
 }
 
-/** As `networkOf`, blaming a fault on its line of the job file. */
+/** Like `networkOf`, with errors that name their line in the job's file. */
 export function checkedNetworkOf(document: JobDocument<Job>, encoding: Encoding, sliceRows?: number): Network {
   return blaming(document, () => networkOf(document.value, encoding, sliceRows));
 }
 
-/** Words a fault of the model as one of the document. */
+/** Runs `build`, and turns a ModelError into an error that names its line in the job's file. */
 export function blaming<T>(document: JobDocument<unknown>, build: () => T): T {
   try {
     return build();
@@ -45,9 +41,7 @@ export function blaming<T>(document: JobDocument<unknown>, build: () => T): T {
     if (!(error instanceof ModelError)) throw error;
     const result = error instanceof MisfitError ? validate(error.schema, error.value) : undefined;
     if (result && "faults" in result)
-      throw listFaults(
-        result.faults.map(({ path, message }) => document.error([...error.path, ...path], message).message),
-      );
+      throw listFaults(result.faults.map(({ path, message }) => document.error([...error.path, ...path], message)));
     const hint = error.unknown ? suggestion(error.unknown.found, error.unknown.choices) : "";
     throw document.error(error.path, error.message + hint);
   }

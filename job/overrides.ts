@@ -1,8 +1,10 @@
 // Changes to a job from the command line: `--set a.b=value`, and the flags that stand for one.
+import { resolve } from "node:path";
 import { isScalar, parseDocument } from "yaml";
-import { UsageError } from "../files/index.js";
+import { isUrl, UsageError } from "../files/index.js";
+import { modelShape } from "../gradientmachine/index.js";
 import { isMapping, suggestion } from "../util/index.js";
-import { faultLine, type Path, show } from "./fault.js";
+import { faultLine, type Path, show, startsWith } from "./fault.js";
 import { plainCopy } from "./plain.js";
 import { parseYaml } from "./yaml.js";
 
@@ -10,7 +12,7 @@ export interface Override {
   path: string[];
   /** `null` removes the key. */
   value: unknown;
-  /** As the user typed it, for errors. */
+  /** The flag as the user typed it, for errors. */
   flag: string;
 }
 
@@ -58,14 +60,12 @@ export function applyOverride(job: Record<string, unknown>, { path: parts, value
 
   if (value !== null) {
     const branch = path.slice(depth).reduceRight((inner, name) => ({ [name]: inner }), value);
-    Object.assign(
-      parent,
-      plainCopy(branch, (fault) => refuse([...parentPath, ...fault.path], fault.message)),
-    );
+    const copy = plainCopy(branch, (fault) => refuse([...parentPath, ...fault.path], fault.message));
+    Object.assign(parent, copy);
     return changed;
   }
   if (!Object.hasOwn(parent, key)) {
-    // Removing what is absent is harmless, unless it is a slip that leaves the intended key in force.
+    // Removing an absent key is harmless, unless it is a typo that leaves the intended key in force.
     const hint = Array.isArray(parent) ? "" : suggestion(key, Object.keys(parent));
     if (hint) throw refuse(changed, `the job has no such key to remove${hint}`);
     return undefined;
@@ -79,7 +79,7 @@ export function applyOverride(job: Record<string, unknown>, { path: parts, value
   return changed;
 }
 
-/** Joins again the parts of each of the job's keys that has dots, such as a layer's name. */
+/** Rejoins the `parts` of each of the job's keys that has dots, such as a layer's name. */
 function keysAlong(parent: unknown, parts: readonly string[]): string[] {
   if (!isMapping(parent) && !Array.isArray(parent)) return [...parts];
   for (let length = 1; length <= parts.length; length++) {
@@ -91,4 +91,40 @@ function keysAlong(parent: unknown, parts: readonly string[]): string[] {
 
 function childOf(parent: Container, key: string): unknown {
   return Object.hasOwn(parent, key) ? Reflect.get(parent, key) : undefined;
+}
+
+/** Makes the overrides' paths to data absolute, from the current folder, and rejoins tensors' names that hold dots. */
+export function anchored(overrides: readonly Override[]): Override[] {
+  const fromHere = (value: unknown): unknown => {
+    if (Array.isArray(value)) return value.map(fromHere);
+    if (isMapping(value)) return Object.fromEntries(Object.entries(value).map(([key, path]) => [key, fromHere(path)]));
+    // The schema refuses a URL, which must reach it as it was typed.
+    if (typeof value === "string" && isUrl(value)) return value;
+    return typeof value === "string" || typeof value === "number" ? resolve(String(value)) : value;
+  };
+  return overrides.map((override) => {
+    const { path, value } = override;
+    if (path[0] === "parameters") return joinParameterName(override);
+    if (path.length > 3 && startsWith(path, ["init", "names"]))
+      return { ...override, path: ["init", "names", path.slice(2).join(".")] };
+    if (path[0] !== "data") return override;
+    if (path.length === 1 && isMapping(value)) {
+      const scratch = "scratch" in value && { scratch: fromHere(value.scratch) };
+      return { ...override, value: { ...value, dir: fromHere(value.dir ?? "."), ...scratch } };
+    }
+    if (path[1] === "validation" && typeof value === "number") return override;
+    return ["dir", "scratch", "train", "validation", "test"].includes(path[1])
+      ? { ...override, value: fromHere(value) }
+      : override;
+  });
+}
+
+/** A key of `parameters` may hold dots, as in `--set parameters.out.weight.prune=0.5`. It runs up to the option. */
+function joinParameterName(override: Override): Override {
+  const { path, value } = override;
+  const options = modelShape.parameters.unwrap().valueType.shape;
+  const nested = path.findIndex((key, i) => i > 1 && (key === "initializer" || key === "optimizer"));
+  const isEntry = isMapping(value) || (value === null && !Object.hasOwn(options, path.at(-1)!));
+  const end = nested > 0 ? nested : path.length - Number(!isEntry);
+  return end > 2 ? { ...override, path: [path[0], path.slice(1, end).join("."), ...path.slice(end)] } : override;
 }

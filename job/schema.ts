@@ -58,7 +58,7 @@ export const jobSchema = z.strictObject({
 
 export type Job = z.output<typeof jobSchema>;
 
-/** Whether a run that has done `passes` has waited long enough for a better one than `best`. */
-export function hasStalled({ train }: Job, passes: number, best?: { pass: number; waited?: number }): boolean {
-  return (best?.waited ?? passes - (best?.pass ?? 0)) >= (train.patience ?? Infinity);
+/** Whether `train.patience` has run out after `passes`, so that the run stops early. */
+export function hasStalled({ train }: Job, passes: number, best?: { waited: number }): boolean {
+  return (best?.waited ?? passes) >= (train.patience ?? Infinity);
 }

@@ -1,4 +1,4 @@
-// What the solvers, which update once a pass, demand of a job.
+// Checks that a job suits its solver. Solvers, unlike optimizers, update once a pass.
 
 import { limits } from "../data/index.js";
 import { isWithin, type Network } from "../gradientmachine/index.js";
@@ -7,7 +7,7 @@ import type { JobDocument } from "./document.js";
 import type { Path } from "./fault.js";
 import type { Job } from "./schema.js";
 
-/** The loss that coordinate descent lowers for each cost that it can. */
+/** The loss that coordinate descent minimizes, for each cost that it supports. */
 export const LINEAR_LOSSES: Partial<Record<string, Loss>> = {
   squaredError: "squared",
   logistic: "logistic",
@@ -23,7 +23,7 @@ const refusing =
     throw document.error(path, `${document.value.optimizer.type} ${what}`);
   };
 
-/** Refuses what the job alone shows that its solver cannot train, and marks a linear solver's layer `boosted`. */
+/** Refuses settings that the job's solver cannot train with, and marks a linear solver's layer `boosted`. */
 export function settleSolver(document: JobDocument<Job>): void {
   const { optimizer, cluster, train, parameters } = document.value;
   const refuse = refusing(document);
@@ -33,15 +33,16 @@ export function settleSolver(document: JobDocument<Job>): void {
     refuse(["cluster", "mode"], `adds up every trainer's rows in each pass, so it needs ${modes.join(" or ")}`);
   if (cluster.wire !== "f32") refuse(["cluster", "wire"], "needs exact sums, so expected f32");
   if (train.precision !== "f32") refuse(["train", "precision"], "needs exact sums, so expected f32");
-  const honoured = isLinear(optimizer) ? ["initializer"] : ["initializer", "frozen", "sameAs", "l1", "weightDecay"];
+  const supported = isLinear(optimizer) ? ["initializer"] : ["initializer", "frozen", "sameAs", "l1", "weightDecay"];
   for (const [name, options] of Object.entries(parameters)) {
-    const option = Object.keys(options).find((key) => !honoured.includes(key));
-    if (option) refuse(["parameters", name, option], `cannot set this for one tensor, but only ${honoured.join(", ")}`);
+    const option = Object.keys(options).find((key) => !supported.includes(key));
+    if (option)
+      refuse(["parameters", name, option], `cannot set this for one tensor, but only ${supported.join(", ")}`);
   }
-  if (isLinear(optimizer)) settleLinear(document.value, optimizer, refuse);
+  if (isLinear(optimizer)) resolveLinear(document.value, optimizer, refuse);
 }
 
-function settleLinear(job: Job, { baseScore, positiveWeight }: LinearOptions, refuse: Refuse): void {
+function resolveLinear(job: Job, { baseScore, positiveWeight }: LinearOptions, refuse: Refuse): void {
   const advice = "owlqn and lbfgs train any model";
   const layers = Object.entries(job.layers);
   const [[name, layer]] = layers;
@@ -50,7 +51,7 @@ function settleLinear(job: Job, { baseScore, positiveWeight }: LinearOptions, re
   if (layer.type !== "fc") return refuse(["layers", name, "type"], `trains one fc layer, not ${layer.type}; ${advice}`);
   if (layer.activation) refuse(["layers", name, "activation"], `trains a linear model, which has none; ${advice}`);
   layer.boosted ??= true;
-  // It holds all the rows anyway, so streaming them would only cost time.
+  // A linear solver holds all the rows anyway, so streaming them would only cost time.
   if ("memoryMiB" in job.data) job.data.memoryMiB = limits.memoryMiB;
 
   const [cost, ...others] = [job.cost].flat();
@@ -66,7 +67,7 @@ function settleLinear(job: Job, { baseScore, positiveWeight }: LinearOptions, re
     refuse(["optimizer", "baseScore"], `takes a probability, above 0 and below 1, found ${baseScore}`);
 }
 
-/** Refuses what only the network shows. */
+/** Refuses the layers and inputs that the solver cannot train, which only the built network shows. */
 export function checkSolver(document: JobDocument<Job>, network: Network): void {
   const { optimizer, layers } = document.value;
   const refuse = refusing(document);

@@ -2,10 +2,10 @@
 import { extname } from "node:path";
 import { pathToFileURL } from "node:url";
 import { readBounded, UsageError } from "../files/index.js";
-import { isMapping } from "../util/index.js";
-import { faultLine, type Path, show } from "./fault.js";
+import { isMapping, withTimeout } from "../util/index.js";
+import { type Fault, faultLine, type Path, show } from "./fault.js";
 import { plainCopy } from "./plain.js";
-import { parseYaml, type Position } from "./yaml.js";
+import { parseYaml, type TextPosition } from "./yaml.js";
 
 const MAX_FILE_BYTES = 1 << 20;
 const MODULE_TIMEOUT_S = 30;
@@ -14,36 +14,34 @@ const MODULE_EXTENSIONS = [".js", ".mjs", ".cjs"];
 export interface JobSource {
   value: Record<string, unknown>;
   /** A module's values have no position. */
-  locate(path: Path): Position | undefined;
+  locate: (path: Path) => TextPosition | undefined;
 }
 
-export const placeIn = (file: string, at?: Position): string => (at ? `${file}:${at.line}:${at.col}` : file);
+export const formatLocation = (file: string, at?: TextPosition): string => (at ? `${file}:${at.line}:${at.col}` : file);
 
 export async function readJobSource(file: string): Promise<JobSource> {
   const bytes = await readBounded(file, "a job file", MAX_FILE_BYTES);
   const source = MODULE_EXTENSIONS.includes(extname(file).toLowerCase())
     ? { value: await importDefault(file), locate: () => undefined }
-    : parseYaml(textOf(file, bytes), (at) => placeIn(file, at));
+    : parseYaml(decodeText(file, bytes), (at) => formatLocation(file, at));
   if (source.value === null) throw new UsageError(`${file}: expected a job, but the file is empty`);
-  return sourceOf(file, source);
+  return toJobSource(file, source);
 }
 
-/** What a program has given, under a `name` for errors. */
+/** The source of a job that a program gives as an object. `name` stands for it in errors. */
 export const givenSource = (name: string, value: unknown): JobSource =>
-  sourceOf(name, { value, locate: () => undefined });
+  toJobSource(name, { value, locate: () => undefined });
 
 export const copyOfJob = (job: unknown): object => givenSource("job", job).value;
 
-function sourceOf(file: string, source: { value: unknown } & Pick<JobSource, "locate">): JobSource {
-  const locate = (path: Path): Position | undefined => source.locate(path);
-  if (!isMapping(source.value)) {
-    throw new UsageError(`${placeIn(file, locate([]))}: expected a job's keys and values, found ${show(source.value)}`);
-  }
-  const value = plainCopy(source.value, (fault) => new UsageError(faultLine(placeIn(file, locate(fault.path)), fault)));
-  return { value: value as Record<string, unknown>, locate };
+function toJobSource(file: string, { value, locate }: { value: unknown } & Pick<JobSource, "locate">): JobSource {
+  const refuse = (fault: Fault): UsageError =>
+    new UsageError(faultLine(formatLocation(file, locate(fault.path)), fault));
+  if (!isMapping(value)) throw refuse({ path: [], message: `expected a job's keys and values, found ${show(value)}` });
+  return { value: plainCopy(value, refuse) as Record<string, unknown>, locate };
 }
 
-function textOf(file: string, bytes: Uint8Array): string {
+function decodeText(file: string, bytes: Uint8Array): string {
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch {
@@ -52,16 +50,11 @@ function textOf(file: string, bytes: Uint8Array): string {
 }
 
 async function importDefault(file: string): Promise<unknown> {
-  let timer: NodeJS.Timeout | undefined;
-  const deadline = new Promise<never>((_, reject) => {
-    timer = setTimeout(() => reject(new Error(`still loading after ${MODULE_TIMEOUT_S} s`)), MODULE_TIMEOUT_S * 1000);
-  });
   const loading: Promise<{ default?: unknown }> = import(pathToFileURL(file).href);
-  const module = await Promise.race([loading, deadline])
-    .catch((cause: unknown) => {
-      throw new UsageError(`${file}: cannot be loaded: ${String(cause)}`, { cause });
-    })
-    .finally(() => clearTimeout(timer));
+  const timedOut = (): Error => new Error(`still loading after ${MODULE_TIMEOUT_S} s`);
+  const module = await withTimeout(loading, MODULE_TIMEOUT_S * 1000, timedOut).catch((cause: unknown) => {
+    throw new UsageError(`${file}: cannot be loaded: ${String(cause)}`, { cause });
+  });
   if (module.default == null) throw new UsageError(`${file}: expected the job as its default export, found none`);
   return module.default;
 }

@@ -1,11 +1,11 @@
-// Checks a job against a schema, and words each fault: what was expected, what was found, and the nearest valid name.
+// Checks a job against a schema. Each error says what was expected, what was found, and the nearest valid name.
 import { z } from "zod";
 import { isMapping, nearest, suggestion } from "../util/index.js";
 import { type Fault, faultLine, listFaults, MAX_FAULTS, type Path, show, startsWith } from "./fault.js";
 
 type Issue = z.core.$ZodIssue;
 
-/** A value of the wrong kind altogether. Those of a union's branches merge into one. */
+/** A value of the wrong type. The mismatches of a union's branches merge into one. */
 interface Mismatch {
   path: Path;
   /** Such as "a number". */
@@ -16,7 +16,7 @@ interface Mismatch {
 }
 
 /** `meant` is the absent key that an unknown one probably stands for. */
-type Finding = Mismatch | (Fault & { meant?: Path });
+type Diagnosis = Mismatch | (Fault & { meant?: Path });
 
 const KINDS: Record<string, string> = {
   string: "text",
@@ -32,15 +32,15 @@ const KINDS: Record<string, string> = {
 /** An issue lists an object's unknown keys but not its valid ones, which are noted here under that list. */
 const validKeys = new WeakMap<string[], string[]>();
 
-/** Zod asks only for messages that the schema does not give, so an empty one marks an issue as ours to word. */
-const leaveUnworded: z.core.$ZodErrorMap = (issue) => {
+/** Zod asks only for messages that the schema does not give, so an empty one marks an issue for `explain`. */
+const leaveEmpty: z.core.$ZodErrorMap = (issue) => {
   if (issue.code === "unrecognized_keys" && issue.inst instanceof z.ZodObject) {
     validKeys.set(issue.keys, Object.keys(issue.inst.shape));
   }
   return "";
 };
 
-/** As `validate`, for the options that a function was called with. Throws UsageError. */
+/** Like `validate`, for the options that a function was called with. Throws UsageError. */
 export function checked<T>(caller: string, schema: z.ZodType<T>, options: unknown): T {
   const result = validate(schema, options);
   if ("value" in result) return result.value;
@@ -48,19 +48,20 @@ export function checked<T>(caller: string, schema: z.ZodType<T>, options: unknow
 }
 
 export function validate<T>(schema: z.ZodType<T>, job: unknown): { value: T } | { faults: Fault[] } {
-  const result = schema.safeParse(job, { error: leaveUnworded, reportInput: true });
+  const result = schema.safeParse(job, { error: leaveEmpty, reportInput: true });
   if (result.success) return { value: result.data };
-  return { faults: explainAll(result.error.issues, []).map((item) => ("kinds" in item ? wordMismatch(item) : item)) };
+  const diagnoses = explainAll(result.error.issues, []);
+  return { faults: diagnoses.map((item) => ("kinds" in item ? describeMismatch(item) : item)) };
 }
 
 /** A misspelt key is one fault, not also a missing key. */
-function explainAll(issues: readonly Issue[], parent: Path): Finding[] {
+function explainAll(issues: readonly Issue[], parent: Path): Diagnosis[] {
   const findings = issues.flatMap((issue) => explain(issue, [...parent, ...issue.path]));
   const meant = new Set(findings.map((item) => "meant" in item && JSON.stringify(item.meant)));
   return findings.filter((item) => !meant.has(JSON.stringify(item.path)));
 }
 
-function explain(issue: Issue, path: Path): Finding[] {
+function explain(issue: Issue, path: Path): Diagnosis[] {
   const { input: found } = issue;
   if (issue.code === "unrecognized_keys") {
     const valid = validKeys.get(issue.keys) ?? [];
@@ -88,7 +89,7 @@ function explain(issue: Issue, path: Path): Finding[] {
   }
 }
 
-function unknownKey(parent: Path, key: string, valid: string[], siblings: object): Finding {
+function unknownKey(parent: Path, key: string, valid: string[], siblings: object): Diagnosis {
   const path = [...parent, key];
   const unused = valid.filter((name) => !Object.hasOwn(siblings, name));
   // Within braces, YAML reads `size:8` as one key.
@@ -104,16 +105,16 @@ function unknownKey(parent: Path, key: string, valid: string[], siblings: object
 }
 
 /** With no branch chosen, zod reports no unknown keys, so a misspelt discriminator is looked for here. */
-function wrongDiscriminator(path: Path, name: string, choices: unknown[], mapping: Record<string, unknown>): Finding {
-  const misspelt = Object.hasOwn(mapping, name) ? undefined : nearest(name, Object.keys(mapping));
-  if (misspelt) return unknownKey(path.slice(0, -1), misspelt, [name], mapping);
-  return { path, kinds: [], choices: choices.filter((choice) => choice !== undefined), found: mapping[name] };
+function wrongDiscriminator(path: Path, name: string, choices: unknown[], found: Record<string, unknown>): Diagnosis {
+  const misspelt = Object.hasOwn(found, name) ? undefined : nearest(name, Object.keys(found));
+  if (misspelt) return unknownKey(path.slice(0, -1), misspelt, [name], found);
+  return { path, kinds: [], choices: choices.filter((choice) => choice !== undefined), found: found[name] };
 }
 
 /** The faults of the branch that came closest, or, if the value is of no branch's kind, all the kinds that would do. */
-function explainUnion(branches: readonly Issue[][], path: Path, found: unknown): Finding[] {
+function explainUnion(branches: readonly Issue[][], path: Path, found: unknown): Diagnosis[] {
   const merged: Mismatch = { path, kinds: [], choices: [], found };
-  let closest: Finding[] | undefined;
+  let closest: Diagnosis[] | undefined;
   for (const issues of branches) {
     const findings = explainAll(issues, path);
     const [first] = findings;
@@ -127,7 +128,7 @@ function explainUnion(branches: readonly Issue[][], path: Path, found: unknown):
   return closest ?? [merged];
 }
 
-function wordMismatch({ path, kinds, choices, found }: Mismatch): Fault {
+function describeMismatch({ path, kinds, choices, found }: Mismatch): Fault {
   const expected = `expected ${either([...choices.map(show), ...kinds])}`;
   if (found === undefined) return { path, message: `missing; ${expected}` };
   const names = choices.filter((choice) => typeof choice === "string");
@@ -152,11 +153,8 @@ function requirement(issue: Issue): string {
   }
 }
 
-function bound(
-  { origin, exact }: { origin: string; exact?: boolean },
-  relation: string,
-  limit: number | bigint,
-): string {
+function bound(issue: { origin: string; exact?: boolean }, relation: string, limit: number | bigint): string {
+  const { origin, exact } = issue;
   const unit = origin === "array" ? " item" : origin === "string" ? " character" : "";
   return `${exact ? "exactly" : relation} ${limit}${unit}${unit && limit !== 1 ? "s" : ""}`;
 }

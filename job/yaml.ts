@@ -1,27 +1,13 @@
 // Parses YAML, and so JSON, strictly, and remembers where each key stands.
-import {
-  Composer,
-  CST,
-  isAlias,
-  isCollection,
-  isMap,
-  isNode,
-  isScalar,
-  isSeq,
-  Lexer,
-  LineCounter,
-  Parser,
-  visit,
-} from "yaml";
-import type { Document, Pair, YAMLError, YAMLMap } from "yaml";
+import * as yaml from "yaml";
 import { UsageError } from "../files/index.js";
 import { listFaults, type Path, show } from "./fault.js";
 import { MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY } from "./plain.js";
 
 const MAX_ALIASES = 1000;
 
-/** For the errors that the parser words for programmers. */
-const REWORDED: Partial<Record<YAMLError["code"], string>> = {
+/** Plainer messages for the errors that the parser writes for programmers. */
+const REWORDED: Partial<Record<yaml.YAMLError["code"], string>> = {
   TAB_AS_INDENT: "indented with a tab; use spaces",
   NON_STRING_KEY: "expected a name as the key",
   MULTILINE_IMPLICIT_KEY: 'expected "key: value", with an ordinary space after the colon, or a comment after "#"',
@@ -29,7 +15,7 @@ const REWORDED: Partial<Record<YAMLError["code"], string>> = {
   BLOCK_AS_IMPLICIT_KEY: 'a mapping cannot start here; check the indentation, or quote text that holds ": "',
 };
 
-export interface Position {
+export interface TextPosition {
   line: number;
   col: number;
 }
@@ -37,7 +23,7 @@ export interface Position {
 export interface ParsedYaml {
   value: unknown;
   /** Where `path` is written, or else its nearest ancestor that is. */
-  locate(path: Path): Position;
+  locate(path: Path): TextPosition;
 }
 
 interface SyntaxFault {
@@ -45,12 +31,12 @@ interface SyntaxFault {
   message: string;
 }
 
-/** `place` words a position for the start of an error. */
-export function parseYaml(text: string, place: (position?: Position) => string): ParsedYaml {
-  const lineCounter = new LineCounter();
+/** `place` formats a position for the start of an error. */
+export function parseYaml(text: string, place: (position?: TextPosition) => string): ParsedYaml {
+  const lineCounter = new yaml.LineCounter();
   const refuse = (faults: readonly SyntaxFault[]): UsageError =>
     listFaults(faults.map(({ offset, message }) => `${place(lineCounter.linePos(offset))}: ${message}`));
-  const composer = new Composer({
+  const composer = new yaml.Composer({
     schema: "core",
     merge: true,
     stringKeys: true,
@@ -59,11 +45,11 @@ export function parseYaml(text: string, place: (position?: Position) => string):
   });
   const source = text.replace(/\r\n?/g, "\n");
   if (hasTooManyValues(source)) {
-    // Nesting without end has too many values too, and shows at the start.
-    Array.from(syntaxTreesOf(source.slice(0, 2 ** 14), lineCounter, refuse));
+    // Endless nesting has too many values too. It is the better error, and shows at the start of the text.
+    Array.from(parseSyntaxTrees(source.slice(0, 2 ** 14), lineCounter, refuse));
     throw refuse([{ offset: 0, message: TOO_MANY }]);
   }
-  const [document, second] = composer.compose(syntaxTreesOf(source, lineCounter, refuse), true, source.length);
+  const [document, second] = composer.compose(parseSyntaxTrees(source, lineCounter, refuse), true, source.length);
   if (second && document.errors.length === 0)
     throw refuse([{ offset: second.range[0], message: 'expected one job, found a second after "---"' }]);
   // Errors after the first mostly follow from it. A warning is a tag or directive that would be ignored.
@@ -81,8 +67,8 @@ export function parseYaml(text: string, place: (position?: Position) => string):
   }
 }
 
-/** Of each other kind of token, such as a comma or a colon, a value has at most one. A key is a scalar too. */
-const TOKENS_PER_VALUE: Partial<Record<CST.TokenType, number>> = {
+/** The most tokens of a kind in one value; a key is a scalar too. For other kinds, such as commas, it is one. */
+const TOKENS_PER_VALUE: Partial<Record<yaml.CST.TokenType, number>> = {
   scalar: 2,
   "single-quoted-scalar": 2,
   "double-quoted-scalar": 2,
@@ -94,9 +80,9 @@ const TOKENS_PER_VALUE: Partial<Record<CST.TokenType, number>> = {
 /** Cutting into tokens takes a quarter of the time of parsing, and a tree takes hundreds of bytes for each token. */
 function hasTooManyValues(source: string): boolean {
   if (source.length <= MAX_VALUES) return false;
-  const counts = new Map<CST.TokenType, number>();
-  for (const token of new Lexer().lex(source)) {
-    const kind = CST.tokenType(token);
+  const counts = new Map<yaml.CST.TokenType, number>();
+  for (const token of new yaml.Lexer().lex(source)) {
+    const kind = yaml.CST.tokenType(token);
     if (kind === null) continue;
     const count = (counts.get(kind) ?? 0) + 1;
     if (count > MAX_VALUES * (TOKENS_PER_VALUE[kind] ?? 1)) return true;
@@ -106,14 +92,14 @@ function hasTooManyValues(source: string): boolean {
 }
 
 /** Parses a token at a time, so as to stop at the limit of nesting. */
-function* syntaxTreesOf(
+function* parseSyntaxTrees(
   source: string,
-  lineCounter: LineCounter,
+  lineCounter: yaml.LineCounter,
   refuse: (faults: readonly SyntaxFault[]) => Error,
-): Generator<CST.Token> {
-  const parser = new Parser(lineCounter.addNewLine);
+): Generator<yaml.CST.Token> {
+  const parser = new yaml.Parser(lineCounter.addNewLine);
   lineCounter.addNewLine(0);
-  for (const token of new Lexer().lex(source)) {
+  for (const token of new yaml.Lexer().lex(source)) {
     for (const tree of parser.next(token)) {
       yield tree;
       if (tree.type === "error") return yield* parser.end();
@@ -125,28 +111,28 @@ function* syntaxTreesOf(
   yield* parser.end();
 }
 
-const offsetOf = (node: unknown): number => (isNode(node) ? (node.range?.[0] ?? 0) : 0);
+const offsetOf = (node: unknown): number => (yaml.isNode(node) ? (node.range?.[0] ?? 0) : 0);
 
 /** Finds repeated keys, aliases that are undefined or too many, and deep nesting. */
-function checkStructure(document: Document, lineCounter: LineCounter): SyntaxFault[] {
+function checkStructure(document: yaml.Document, lineCounter: yaml.LineCounter): SyntaxFault[] {
   const faults: SyntaxFault[] = [];
   const report = (node: unknown, message: string): void => void faults.push({ offset: offsetOf(node), message });
   const anchors = new Set<string>();
   let aliases = 0;
-  visit(document, {
+  yaml.visit(document, {
     Alias(_, alias) {
       if (++aliases === MAX_ALIASES + 1) report(alias, `more than ${MAX_ALIASES} aliases`);
       if (!anchors.has(alias.source)) report(alias, `*${alias.source} names no anchor; quote text that starts with *`);
     },
     Value(_, node, ancestors) {
       if (node.anchor) anchors.add(node.anchor);
-      if (ancestors.filter(isCollection).length > MAX_DEPTH) {
+      if (ancestors.filter(yaml.isCollection).length > MAX_DEPTH) {
         report(node, TOO_DEEP);
-        return visit.BREAK;
+        return yaml.visit.BREAK;
       }
       const firstUses = new Map<unknown, number>();
-      for (const { key } of isMap(node) ? node.items : []) {
-        const name = isScalar(key) ? key.value : key;
+      for (const { key } of yaml.isMap(node) ? node.items : []) {
+        const name = yaml.isScalar(key) ? key.value : key;
         const line = firstUses.get(name);
         if (line === undefined) firstUses.set(name, lineCounter.linePos(offsetOf(key)).line);
         else report(key, `the key ${show(name)} is repeated; its first use is on line ${line}`);
@@ -157,22 +143,22 @@ function checkStructure(document: Document, lineCounter: LineCounter): SyntaxFau
   return faults.sort((a, b) => a.offset - b.offset);
 }
 
-const pairsByKey = new WeakMap<YAMLMap, Map<unknown, Pair>>();
+const pairsByKey = new WeakMap<yaml.YAMLMap, Map<unknown, yaml.Pair>>();
 
-/** Every key of a large mapping may be a fault to locate. */
-function pairsOf(map: YAMLMap): Map<unknown, Pair> {
+/** Cached, since every key of a large mapping may have an error to locate. */
+function pairsOf(map: yaml.YAMLMap): Map<unknown, yaml.Pair> {
   if (!pairsByKey.has(map))
-    pairsByKey.set(map, new Map(map.items.map((pair) => [isScalar(pair.key) ? pair.key.value : pair.key, pair])));
+    pairsByKey.set(map, new Map(map.items.map((pair) => [yaml.isScalar(pair.key) ? pair.key.value : pair.key, pair])));
   return pairsByKey.get(map)!;
 }
 
-function offsetOfPath(document: Document, path: Path): number {
+function offsetOfPath(document: yaml.Document, path: Path): number {
   let node: unknown = document.contents;
   let offset = offsetOf(node);
   for (const step of path) {
-    if (isAlias(node)) node = node.resolve(document);
-    const pair = isMap(node) ? pairsOf(node).get(String(step)) : undefined;
-    const item = isSeq(node) ? node.items[Number(step)] : undefined;
+    if (yaml.isAlias(node)) node = node.resolve(document);
+    const pair = yaml.isMap(node) ? pairsOf(node).get(String(step)) : undefined;
+    const item = yaml.isSeq(node) ? node.items[Number(step)] : undefined;
     if (!pair && !item) break;
     offset = offsetOf(pair ? pair.key : item);
     node = pair ? pair.value : item;

@@ -1,22 +1,22 @@
 // Line charts: a run's curves, and the ROC curve.
 
 import { range } from "../compute/index.js";
+import { formatValue } from "./format.js";
 import { type Markup, markup, svg } from "./markup.js";
-import { formatValue } from "./words.js";
 
-export interface Line {
-  /** Its class in the style sheet. */
+export interface ChartLine {
+  /** The line's class in the style sheet. */
   readonly kind: string;
   readonly points: readonly (readonly [x: number, y: number])[];
 }
 
 interface Axis {
   readonly ticks: readonly number[];
-  /** From 0 at one end to 1 at the other. */
-  place(value: number): number;
+  /** A value's position, from 0 at one end to 1 at the other. */
+  position(value: number): number;
 }
 
-export interface Frame {
+export interface ChartFrame {
   readonly label: string;
   readonly width: number;
   readonly height: number;
@@ -35,22 +35,22 @@ function spacingFor(span: number): number {
   return power * [1, 2, 5, 10].find((multiple) => multiple * power >= span / 5.001)!;
 }
 
-/** From one round number to another, around the values. */
+/** A linear axis from one round number to another, around the values. */
 export function roundAxis(values: readonly number[]): Axis {
-  const least = Math.min(...values);
-  const most = Math.max(...values);
+  const min = Math.min(...values);
+  const max = Math.max(...values);
   // Finer ticks would all read the same.
-  const spacing = spacingFor(Math.max(most - least, Math.abs(most) / 200) || 1);
-  const first = Math.floor(least / spacing);
-  const parts = Math.max(1, Math.ceil(most / spacing - 1e-9) - first);
+  const spacing = spacingFor(Math.max(max - min, Math.abs(max) / 200) || 1);
+  const first = Math.floor(min / spacing);
+  const parts = Math.max(1, Math.ceil(max / spacing - 1e-9) - first);
   return {
     ticks: range(parts + 1).map((i) => (first + i) * spacing),
-    place: (value) => (value / spacing - first) / parts,
+    position: (value) => (value / spacing - first) / parts,
   };
 }
 
-/** By powers of ten if the values are positive and spread over more than two of those. */
-export function fittingAxis(values: readonly number[]): Axis {
+/** A logarithmic axis if the values are positive and span more than two powers of ten, and otherwise a linear one. */
+export function autoAxis(values: readonly number[]): Axis {
   const [low, high] = [Math.min(...values), Math.max(...values)].map(Math.log10);
   if (!(Number.isFinite(low) && high - low > 2)) return roundAxis(values);
   const every = Math.ceil((high - low) / 4);
@@ -58,17 +58,17 @@ export function fittingAxis(values: readonly number[]): Axis {
   const last = Math.ceil(high / every);
   return {
     ticks: range(last - first + 1).map((i) => 10 ** ((first + i) * every)),
-    place: (value) => (Math.log10(value) / every - first) / (last - first),
+    position: (value) => (Math.log10(value) / every - first) / (last - first),
   };
 }
 
-/** From a round number before the first step, to the last step itself. */
+/** An axis from a round number before the first step to the last step itself. */
 export function stepAxis(first: number, last: number): Axis {
   const spacing = Math.max(1, spacingFor((last - first) * 1.25 || last));
   const start = Math.floor((first - 1) / spacing) * spacing;
   return {
     ticks: range(Math.floor((last - start) / spacing) + 1).map((i) => start + i * spacing),
-    place: (step) => (step - start) / (last - start),
+    position: (step) => (step - start) / (last - start),
   };
 }
 
@@ -77,20 +77,20 @@ function formatTick(value: number): string {
   return value >= 1000 && value < 1e12 ? formatValue(value / size) + suffix : formatValue(value);
 }
 
-export function drawChart({ label, width, height, x, y }: Frame, lines: readonly Line[]): Markup {
-  const across = (value: number): number => LEFT + x.place(value) * (width - LEFT - RIGHT);
-  const down = (value: number): number => TOP + (1 - y.place(value)) * (height - TOP - BOTTOM);
+export function drawChart({ label, width, height, x, y }: ChartFrame, lines: readonly ChartLine[]): Markup {
+  const toX = (value: number): number => LEFT + x.position(value) * (width - LEFT - RIGHT);
+  const toY = (value: number): number => TOP + (1 - y.position(value)) * (height - TOP - BOTTOM);
   const rules = y.ticks.map(
     (tick) =>
-      markup`<path class="rule" d="M${LEFT} ${down(tick)}H${width - RIGHT}"/><text class="tick end" x="${LEFT - 6}" y="${down(tick)}">${formatTick(tick)}</text>`,
+      markup`<path class="rule" d="M${LEFT} ${toY(tick)}H${width - RIGHT}"/><text class="tick end" x="${LEFT - 6}" y="${toY(tick)}">${formatTick(tick)}</text>`,
   );
   const marks = x.ticks.map(
-    (tick) => markup`<text class="tick middle" x="${across(tick)}" y="${height - 7}">${formatTick(tick)}</text>`,
+    (tick) => markup`<text class="tick middle" x="${toX(tick)}" y="${height - 7}">${formatTick(tick)}</text>`,
   );
   const drawn = lines.map(({ kind, points }) => {
-    const path = points.map(([a, b]) => `${across(a).toFixed(1)},${down(b).toFixed(1)}`);
+    const path = points.map(([a, b]) => `${toX(a).toFixed(1)},${toY(b).toFixed(1)}`);
     const [lastX, lastY] = points.at(-1)!;
-    return markup`<g class="line ${kind}"><polyline points="${path.join(" ")}"/><circle cx="${across(lastX)}" cy="${down(lastY)}" r="3"/></g>`;
+    return markup`<g class="line ${kind}"><polyline points="${path.join(" ")}"/><circle cx="${toX(lastX)}" cy="${toY(lastY)}" r="3"/></g>`;
   });
   return svg(width, height, label, [rules, marks, drawn]);
 }

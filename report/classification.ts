@@ -2,28 +2,28 @@
 
 import { range } from "../compute/index.js";
 import type { Decisions } from "../gradientmachine/index.js";
-import { formatCount } from "./words.js";
+import { formatCount } from "../util/index.js";
 
-const MOST_CLASSES = 100;
-const MOST_MISTAKES = 8;
+const MAX_CLASSES = 100;
+const MAX_MISTAKES = 8;
 const ROC_POINTS = 400;
 
 export interface Classification {
   /** Which rows these are, such as "test data". */
   readonly source: string;
-  /** The classes that are too rare to be shown. If there are any, the last of the `names` stands for them all. */
+  /** The number of classes that are too rare to show. If there are any, the last of the `names` stands for them all. */
   readonly others: number;
   readonly names: readonly string[];
-  /** Those that are not zero, by places in `names`. A row counts as its weight. */
+  /** The cells that are not zero, by indices into `names`. A row counts as its weight. */
   readonly cells: readonly (readonly [actual: number, predicted: number, count: number])[];
-  /** The commonest, among all classes. */
+  /** The commonest mistakes, among all classes. */
   readonly mistakes: readonly (readonly [actual: string, predicted: string, count: number])[];
   readonly roc?: Roc;
 }
 
 interface Roc {
   readonly points: readonly (readonly [falsePositiveRate: number, truePositiveRate: number])[];
-  /** Under the whole curve, of which `points` are a part. */
+  /** The area under the whole curve, of which `points` are a sample. */
   readonly area: number;
 }
 
@@ -50,13 +50,13 @@ export function classify(
 
   const shown = range(classes)
     .sort((a, b) => rows[b] - rows[a])
-    .slice(0, MOST_CLASSES)
+    .slice(0, MAX_CLASSES)
     .sort((a, b) => a - b);
-  const places = new Map(shown.map((id, place) => [id, place]));
+  const indices = new Map(shown.map((id, index) => [id, index]));
   const cells = new Map<number, number>();
   const counted = unpack(pairs);
-  const placeOf = (id: number): number => places.get(id) ?? shown.length;
-  for (const [actual, predicted, count] of counted) add(cells, placeOf(actual) * classes + placeOf(predicted), count);
+  const indexOf = (id: number): number => indices.get(id) ?? shown.length;
+  for (const [actual, predicted, count] of counted) add(cells, indexOf(actual) * classes + indexOf(predicted), count);
   const others = classes - shown.length;
   return {
     source,
@@ -66,14 +66,14 @@ export function classify(
     mistakes: counted
       .filter(([actual, predicted]) => actual !== predicted)
       .sort((a, b) => b[2] - a[2])
-      .slice(0, MOST_MISTAKES)
+      .slice(0, MAX_MISTAKES)
       .map(([actual, predicted, count]) => [nameOf(actual), nameOf(predicted), count]),
-    roc: decisions.margins && rocOf(decisions, decisions.margins),
+    roc: decisions.margins && rocCurve(decisions, decisions.margins),
   };
 }
 
-/** Nothing, unless both classes occur. Rows whose margins are equal make one slanting segment. */
-function rocOf({ actual, weights }: Decisions, margins: Float32Array): Roc | undefined {
+/** Undefined unless both classes occur. Rows with equal margins make one slanting segment. */
+function rocCurve({ actual, weights }: Decisions, margins: Float32Array): Roc | undefined {
   const order = Uint32Array.from(margins.keys())
     .filter((i) => !Number.isNaN(margins[i]))
     .sort((a, b) => margins[b] - margins[a]);
@@ -85,14 +85,14 @@ function rocOf({ actual, weights }: Decisions, margins: Float32Array): Roc | und
   const points: [number, number][] = [[0, 0]];
   let [corner] = points;
   let area = 0;
-  for (const [place, i] of order.entries()) {
+  for (const [index, i] of order.entries()) {
     passed[actual[i]] += weights?.[i] ?? 1;
-    if (margins[order[place + 1]] === margins[i]) continue;
+    if (margins[order[index + 1]] === margins[i]) continue;
     const [x, y] = passed.map((sum, label) => sum / totals[label]);
     area += ((x - corner[0]) * (corner[1] + y)) / 2;
     corner = [x, y];
     const [lastX, lastY] = points.at(-1)!;
-    if (place === order.length - 1 || x + y - lastX - lastY >= 2 / ROC_POINTS) points.push(corner);
+    if (index === order.length - 1 || x + y - lastX - lastY >= 2 / ROC_POINTS) points.push(corner);
   }
   return { points, area };
 }

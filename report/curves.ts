@@ -1,21 +1,21 @@
 // A report's curves: a chart for each measure, with a line for each kind of data that it was taken on.
 
-import { drawChart, fittingAxis, roundAxis, stepAxis } from "./chart.js";
+import { autoAxis, drawChart, roundAxis, stepAxis } from "./chart.js";
+import { formatValue } from "./format.js";
 import { card, type Markup, markup } from "./markup.js";
 import type { Snapshot } from "./snapshot.js";
-import { formatValue } from "./words.js";
 
 const WIDTH = 270;
 const HEIGHT = 150;
 
-interface Measure {
+interface Metric {
   readonly title: string;
-  /** By the kind of each line. */
+  /** The tag of each line, by its kind. */
   readonly tags: Readonly<Record<string, string>>;
   readonly isFromZero?: boolean;
 }
 
-function measuresIn(tags: readonly string[]): Measure[] {
+function listMetrics(tags: readonly string[]): Metric[] {
   const scores = tags.filter((tag) => tag.startsWith("validation/") && tag !== "validation/cost");
   return [
     { title: "Cost", tags: { recent: "train/recentCost", train: "train/cost", validation: "validation/cost" } },
@@ -28,14 +28,14 @@ function measuresIn(tags: readonly string[]): Measure[] {
 
 export function drawCurves({ curves, step }: Snapshot): Markup[] {
   const firstStep = Math.min(...Object.values(curves).map((curve) => curve.at(0)?.[0] ?? step));
-  return measuresIn(Object.keys(curves)).flatMap(({ title, tags, isFromZero }) => {
+  return listMetrics(Object.keys(curves)).flatMap(({ title, tags, isFromZero }) => {
     const lines = Object.entries(tags).flatMap(([kind, tag]) =>
       curves[tag]?.length ? { kind, points: curves[tag] } : [],
     );
     if (lines.length === 0) return [];
     const values = lines.flatMap(({ points }) => points.map(([, value]) => value));
     const x = stepAxis(firstStep, step);
-    const y = isFromZero ? roundAxis([0, ...values]) : fittingAxis(values);
+    const y = isFromZero ? roundAxis([0, ...values]) : autoAxis(values);
     const legend =
       lines.length > 1
         ? lines.map(({ kind }) => markup`<span class="key ${kind}">${kind}</span>`)

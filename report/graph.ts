@@ -1,16 +1,17 @@
 // A report's picture of the model: a box for each layer, top to bottom. An edge that skips boxes runs in a lane beside them.
 
 import { formatShape } from "../gradientmachine/index.js";
+import { formatCount, plural } from "../util/index.js";
+import { shorten } from "./format.js";
 import { card, type Markup, markup, svg } from "./markup.js";
 import type { Snapshot } from "./snapshot.js";
-import { counted, formatCount, shorten } from "./words.js";
 
 const WIDTH = 310;
 const HEIGHT = 36;
 const PITCH = 46;
 const LANE = 8;
 /** Further edges share lanes. */
-const MOST_LANES = 12;
+const MAX_LANES = 12;
 
 interface Edge {
   readonly from: number;
@@ -18,27 +19,27 @@ interface Edge {
 }
 
 function edgesOf(layers: Snapshot["layers"]): Edge[] {
-  const places = new Map(layers.flatMap(({ name, role }, i) => (role === "cost" ? [] : [[name, i] as const])));
+  const indices = new Map(layers.flatMap(({ name, role }, i) => (role === "cost" ? [] : [[name, i] as const])));
   // A further output, such as a recurrent layer's last state, is named after its layer.
-  const placeOf = (name: string): number => places.get(name) ?? places.get(name.slice(0, name.lastIndexOf(".")))!;
-  return layers.flatMap(({ inputs }, to) => [...new Set(inputs.map(placeOf))].map((from) => ({ from, to })));
+  const indexOf = (name: string): number => indices.get(name) ?? indices.get(name.slice(0, name.lastIndexOf(".")))!;
+  return layers.flatMap(({ inputs }, to) => [...new Set(inputs.map(indexOf))].map((from) => ({ from, to })));
 }
 
-/** Short edges get the inner lanes. Those that meet in one box may share one. */
-function lanesOf(edges: readonly Edge[]): Edge[][] {
+/** Short edges get the inner lanes. Edges that end in the same box may share a lane. */
+function assignLanes(edges: readonly Edge[]): Edge[][] {
   const ends = ({ from, to }: Edge): number[] => [Math.min(from, to), Math.max(from, to)];
   const clash = (a: Edge, b: Edge): boolean => a.to !== b.to && ends(a)[0] < ends(b)[1] && ends(b)[0] < ends(a)[1];
   const lanes: Edge[][] = [];
   for (const edge of edges.toSorted((a, b) => Math.abs(a.to - a.from) - Math.abs(b.to - b.from))) {
     const free = lanes.findIndex((lane) => !lane.some((other) => clash(edge, other)));
-    (lanes[free < 0 ? Math.min(lanes.length, MOST_LANES - 1) : free] ??= []).push(edge);
+    (lanes[free < 0 ? Math.min(lanes.length, MAX_LANES - 1) : free] ??= []).push(edge);
   }
   return lanes;
 }
 
 export function drawGraph({ layers }: Snapshot): Markup {
   const edges = edgesOf(layers);
-  const lanes = lanesOf(edges.filter(({ from, to }) => to !== from + 1));
+  const lanes = assignLanes(edges.filter(({ from, to }) => to !== from + 1));
   const left = 1 + (lanes.length > 0 ? 10 + LANE * lanes.length : 0);
   const direct = edges
     .filter(({ from, to }) => to === from + 1)
@@ -67,10 +68,6 @@ export function drawGraph({ layers }: Snapshot): Markup {
   const content = markup`<g transform="translate(${left} 1)">${direct}${skipping}${boxes}</g>`;
   const height = layers.length * PITCH - (PITCH - HEIGHT) + 2;
   const total = layers.reduce((count, { parameters }) => count + parameters, 0);
-  return card(
-    "Model",
-    counted(total, "parameter"),
-    svg(left + WIDTH + 1, height, "The model's layers", content),
-    "model",
-  );
+  const picture = svg(left + WIDTH + 1, height, "The model's layers", content);
+  return card("Model", plural(total, "parameter"), picture, "model");
 }

@@ -2,13 +2,13 @@
 
 import { drawChart, roundAxis } from "./chart.js";
 import type { Classification } from "./classification.js";
+import { formatPercent, formatValue, formatWeight, shorten } from "./format.js";
 import { card, type Markup, markup, svg } from "./markup.js";
-import { formatPercent, formatValue, formatWeight, shorten } from "./words.js";
 
-/** With more classes, the matrix takes the page's whole width, and its cells have no room for numbers. */
+/** With more classes, the matrix takes the page's whole width, and its cells are too small for numbers. */
 const FEW_CLASSES = 12;
-const LONGEST_LABEL = 32;
-const LONGEST_NAME = 60;
+const MAX_LABEL_LENGTH = 32;
+const MAX_NAME_LENGTH = 60;
 /** The width of a label's letter, in a font of fixed width. */
 const LETTER = 6.1;
 
@@ -18,7 +18,7 @@ export function drawClassification(classification: Classification): Markup {
   const scope = others > 0 && `; the commonest ${names.length - 1} classes`;
   const rows = mistakes.map(
     ([actual, predicted, count]) =>
-      markup`<tr><td>${shorten(actual, LONGEST_NAME)}</td><td>${shorten(predicted, LONGEST_NAME)}</td><td class="number">${formatWeight(count)}</td></tr>`,
+      markup`<tr><td>${shorten(actual, MAX_NAME_LENGTH)}</td><td>${shorten(predicted, MAX_NAME_LENGTH)}</td><td class="number">${formatWeight(count)}</td></tr>`,
   );
   const list =
     isLarge &&
@@ -34,17 +34,10 @@ export function drawClassification(classification: Classification): Markup {
 
   const axis = roundAxis([0, 1]);
   const label = "The true positive rate by the false positive rate";
-  const chart = drawChart({ label, width: 340, height: 220, x: axis, y: axis }, [
-    {
-      kind: "chance",
-      points: [
-        [0, 0],
-        [1, 1],
-      ],
-    },
-    { kind: "train", points: roc.points },
-  ]);
-  const caption = markup`<p>${label}, for class ${shorten(names[1], LONGEST_NAME)}</p>`;
+  const chance = { kind: "chance", points: [0, 1].map((rate) => [rate, rate] as const) };
+  const lines = [chance, { kind: "train", points: roc.points }];
+  const chart = drawChart({ label, width: 340, height: 220, x: axis, y: axis }, lines);
+  const caption = markup`<p>${label}, for class ${shorten(names[1], MAX_NAME_LENGTH)}</p>`;
   const curve = card("ROC curve", `${source}; area ${formatValue(roc.area)}`, [chart, caption], "roc");
   return markup`<div class="stack">${curve}${matrix}</div>`;
 }
@@ -53,7 +46,7 @@ function drawMatrix({ names, cells, others }: Classification, isLarge: boolean):
   const size = isLarge
     ? Math.max(11, Math.min(22, Math.floor(800 / names.length)))
     : Math.min(72, Math.max(28, 290 / names.length));
-  const [labels, titles] = [LONGEST_LABEL, LONGEST_NAME].map((most) => names.map((name) => shorten(name, most)));
+  const [labels, titles] = [MAX_LABEL_LENGTH, MAX_NAME_LENGTH].map((max) => names.map((name) => shorten(name, max)));
   const longest = LETTER * Math.max(...labels.map(({ length }) => length));
   const isUpright = longest < size;
   const left = longest + 26;

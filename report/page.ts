@@ -1,14 +1,15 @@
-// A report as one page, which asks for nothing beyond itself.
+// A report as one self-contained HTML page.
 
 import { createHash } from "node:crypto";
+import { formatCount, plural } from "../util/index.js";
 import { drawCurves } from "./curves.js";
+import { formatValue } from "./format.js";
 import { drawGraph } from "./graph.js";
 import { Markup, markup } from "./markup.js";
 import { drawClassification } from "./matrix.js";
 import { embed, type Snapshot } from "./snapshot.js";
 import { STYLE } from "./style.js";
 import { drawTime } from "./time.js";
-import { counted, formatCount, formatValue } from "./words.js";
 
 const RELOAD_MS = 3000;
 /** A run writes its page at least once a minute, and one that was killed cannot say so. */
@@ -48,9 +49,9 @@ function drawFigures({ test, curves, pass, passes, step, bestPass }: Snapshot): 
 export function drawPage(snapshot: Snapshot): string {
   const { name, state, failure, rows, optimizer, trainers, hardware, firstStep, writtenMs, classification } = snapshot;
   const setting = [
-    counted(rows, "row"),
+    plural(rows, "row"),
     optimizer,
-    trainers > 1 && counted(trainers, "trainer"),
+    trainers > 1 && plural(trainers, "trainer"),
     hardware,
     firstStep > 0 && `continued from step ${formatCount(firstStep)}`,
   ];

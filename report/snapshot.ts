@@ -1,4 +1,4 @@
-// All that a report shows. Its size does not grow with the run, and the page carries it, to be read and drawn again.
+// The data that a report shows. Its size does not grow with the run, and the page embeds it so that it can be redrawn.
 
 import { readFile } from "node:fs/promises";
 import { z } from "zod";
@@ -16,7 +16,7 @@ export interface Snapshot {
   readonly name: string;
   readonly state: "training" | "finished" | "stopped" | "failed";
   readonly failure?: string;
-  /** Since 1970. */
+  /** Unix time. */
   readonly writtenMs: number;
   readonly hardware: string;
   readonly trainers: number;
@@ -26,18 +26,18 @@ export interface Snapshot {
   /** The passes and steps that are done. */
   readonly pass: number;
   readonly step: number;
-  /** Where it last started, resumed or recovered. The `phases` count from there. */
+  /** The step at which the run last started, resumed or recovered. The `phases` count from there. */
   readonly firstStep: number;
   readonly phases: PhaseTimes;
   readonly bestPass?: number;
   readonly test?: Scores;
-  /** By tag. */
+  /** The curves, by their scalars' tags. */
   readonly curves: Readonly<Record<string, Point[]>>;
   readonly classification?: Classification;
   readonly layers: readonly LayerOutline[];
 }
 
-/** With no `<` in it, no text can end the element. */
+/** Escapes `<`, so that no text can end the element. */
 export const embed = (snapshot: Snapshot): Markup =>
   markup`<script type="application/json" id="snapshot">${new Markup(JSON.stringify(snapshot).replaceAll("<", "\\u003c"))}</script>`;
 
@@ -46,7 +46,7 @@ const outline = z.looseObject({
   curves: z.record(z.string(), z.array(z.tuple([z.number(), z.number()]))),
 });
 
-/** Nothing, if the page is missing, of another version or damaged. A run needs none, and then draws one anew. */
+/** Undefined if the page is missing, of another version or damaged. The run then draws a new one. */
 export async function readSnapshot(file: string): Promise<Snapshot | undefined> {
   try {
     const [, json] = /id="snapshot">([^<]*)</.exec(await readFile(file, "utf8"))!;

@@ -1,9 +1,9 @@
 // A report's picture of where trainer 0's time went.
 
-import type { Phase } from "../util/index.js";
+import { type Phase, plural } from "../util/index.js";
+import { formatDuration, formatPercent } from "./format.js";
 import { card, type Markup, markup } from "./markup.js";
 import type { Snapshot } from "./snapshot.js";
-import { counted, formatDuration, formatPercent } from "./words.js";
 
 const MEANINGS: Readonly<Record<Phase, string>> = {
   device: "waiting for kernels",
@@ -26,7 +26,7 @@ export function drawTime({ phases, step, firstStep, trainers }: Snapshot): Marku
     (phase) => markup`<tr><td><span class="key ${phase}">${phase}</span><p>${MEANINGS[phase]}</p></td>
 <td class="number">${formatDuration(phases[phase] / steps)}</td><td class="number">${formatPercent(phases[phase] / total)}</td></tr>`,
   );
-  const scope = `The mean of ${counted(steps, "step")}${trainers > 1 ? " on trainer 0" : ""}, which took ${formatDuration(total)}`;
+  const scope = `The mean of ${plural(steps, "step")}${trainers > 1 ? " on trainer 0" : ""}, which took ${formatDuration(total)}`;
   const content = markup`<div class="bar">${bar}</div><table>${rows}</table><p>${scope}</p>`;
   return card("Where a step's time went", formatDuration(total / steps), content, "time");
 }

@@ -11,31 +11,32 @@ export interface Baseline {
   readonly score: number;
 }
 
-/** A row's label, which for a sequence is all its tokens. */
-interface Answer {
-  readonly values: Values;
-  readonly weight: number;
-}
-
-/** For the label of the first cost, over the rows or tokens of `files`. A set of classes has none. */
-export async function baselineOf({ job, encoding }: Facts<"model">, files: FileSet): Promise<Baseline | undefined> {
+/** The baseline for the first cost's label, over the rows or tokens of `files`. A multi-label one has none. */
+export async function computeBaseline(
+  { job, encoding }: Facts<"model">,
+  files: FileSet,
+): Promise<Baseline | undefined> {
   const [{ label, rowWeight }] = [job.cost].flat();
   if (!Object.hasOwn(job.inputs, label) || encoding[label]?.type !== job.inputs[label].type)
     throw new UsageError(`the job's label, ${label}, is not one of its model's inputs`);
   const spec = specOf(job.inputs[label], encoding[label]);
   if (spec.type === "dense" && job.inputs[label].type === "class") return undefined;
   const inputs = rowWeight === undefined ? [label] : [label, rowWeight];
-  const tally = spec.type === "dense" ? new Spread(product(spec.shape), spec.standardized?.deviation) : new Majority();
+  const tally =
+    spec.type === "dense"
+      ? new MeanBaseline(product(spec.shape), spec.standardized?.deviation)
+      : new MajorityBaseline();
   const badRows = new BadRows("maxBadRows" in job.data ? job.data.maxBadRows : 0);
   for await (const { values, count } of readRows(job, encoding, files, { inputs, badRows })) {
     for (let row = 0; row < count; row++) {
       const weight = rowWeight === undefined ? 1 : (values[rowWeight] as Values)[row];
-      if (weight > 0) tally.add({ values: rowIn(values[label], row, count), weight });
+      if (weight > 0) tally.add(rowIn(values[label], row, count), weight);
     }
   }
   return Number.isNaN(tally.baseline.score) ? undefined : tally.baseline;
 }
 
+/** A row's label, which for a sequence is all its tokens. */
 function rowIn(held: Values | Sequences, row: number, rows: number): Values {
   if ("starts" in held) return held.values.subarray(held.starts[row] * held.width, held.starts[row + 1] * held.width);
   const width = held.length / rows;
@@ -43,27 +44,27 @@ function rowIn(held: Values | Sequences, row: number, rows: number): Values {
 }
 
 /** The share of the weight that the commonest class has. */
-class Majority {
+class MajorityBaseline {
   readonly #weights = new Map<number, number>();
-  #most = 0;
+  #max = 0;
   #total = 0;
 
-  add({ values, weight }: Answer): void {
+  add(values: Values, weight: number): void {
     for (const id of values) {
       const sum = (this.#weights.get(id) ?? 0) + weight;
       this.#weights.set(id, sum);
-      this.#most = Math.max(this.#most, sum);
+      this.#max = Math.max(this.#max, sum);
       this.#total += weight;
     }
   }
 
   get baseline(): Baseline {
-    return { answer: "majority", evaluator: "accuracy", score: this.#most / this.#total };
+    return { answer: "majority", evaluator: "accuracy", score: this.#max / this.#total };
   }
 }
 
 /** The root of the mean squared distance of each of a token's values from that value's mean, by West's update (1979). */
-class Spread {
+class MeanBaseline {
   readonly #means: Float64Array;
   readonly #squares: Float64Array;
   #total = 0;
@@ -77,7 +78,7 @@ class Spread {
     this.#squares = new Float64Array(size);
   }
 
-  add({ values, weight }: Answer): void {
+  add(values: Values, weight: number): void {
     for (let first = 0; first < values.length; first += this.size) {
       this.#total += weight;
       for (let i = 0; i < this.size; i++) {

@@ -10,14 +10,14 @@ import { type Preparation, Preparer, shareOf, slotsIn, stepRowsOf } from "../tra
 export interface Description {
   readonly layers: readonly LayerOutline[];
   readonly parameters: number;
-  /** The most that one trainer computes at once. */
+  /** The most rows that one trainer computes at once. */
   readonly sliceRows: number;
   readonly bytes: {
-    /** The dense ones, and running statistics. */
+    /** Dense weights, and running statistics. */
     readonly weights: number;
     readonly gradients: number;
     readonly optimizerState: number;
-    /** With their keys and their optimizers' state. */
+    /** Sparse tables, with their keys and their optimizers' state. */
     readonly tables: number;
     /** A slice's inputs, activations and temporaries, as the CPU back end plans them. Null if it plans none. */
     readonly step: number | null;
@@ -66,7 +66,7 @@ async function describe(preparation: Preparation): Promise<Description> {
   return { layers, parameters: sum(layers.map(({ parameters }) => parameters)), sliceRows, bytes, notes };
 }
 
-/** The CPU back end hands out one memory from the bottom up, and a page costs nothing until it is written. */
+/** Measures how far the CPU back end's bump allocator moves. A page costs nothing until it is written. */
 async function planStep({ job, data, network }: Preparation, rows: number): Promise<number> {
   const device = (await openDevice("cpu", { threads: 1 })) as HostDevice;
   const top = async (): Promise<number> => {

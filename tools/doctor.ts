@@ -1,11 +1,11 @@
-// Checks a device against the float64 judge, on a sample of every kind of kernel that training uses.
+// Checks a device against the float64 reference, on a sample of every kind of kernel that training uses.
 
 import * as t from "../compute/index.js";
 
-export interface Finding {
+export interface CheckResult {
   readonly check: string;
   readonly precision: t.Precision;
-  /** Relative to the largest right value; for overflow, the share of results that hide it. */
+  /** The error relative to the largest right value; for overflow, the share of results that hide it. */
   readonly error: number;
   readonly tolerance: number;
   readonly passed: boolean;
@@ -20,7 +20,7 @@ const withGradients = (y: t.Tensor, ...inputs: t.Tensor[]): t.Tensor[] => [
 
 const SWEEP: t.Sweep = { stride: [2, 1], padding: [1, 1] };
 
-const products: Record<string, () => t.Tensor[]> = {
+const matmuls: Record<string, () => t.Tensor[]> = {
   "matrix product"() {
     const a = input(72, 1096);
     const b = input(136, 1096);
@@ -58,7 +58,7 @@ const others: Record<string, () => t.Tensor[]> = {
   "bytes and random numbers": () => [t.div(new t.Variable([999], "u8"), 255), t.toFloat(t.hash(1, t.iota(999)))],
 };
 
-/** Opening a device checks its conversions to f16. This follows an overflow through a whole product, as loss scaling needs. */
+/** Follows an overflow through a whole matmul, as loss scaling needs. Opening a device checks only conversions. */
 async function shareOfHiddenOverflows(device: t.Device): Promise<number> {
   const operand = input(64, 64);
   const result = input(64, 64);
@@ -68,13 +68,13 @@ async function shareOfHiddenOverflows(device: t.Device): Promise<number> {
   return (await device.read(result)).filter(Number.isFinite).length / result.size;
 }
 
-export async function* examine(device: t.Device): AsyncGenerator<Finding> {
+export async function* examine(device: t.Device): AsyncGenerator<CheckResult> {
   for (const precision of device.precisions) {
     if (precision === "mixed") {
       const error = await shareOfHiddenOverflows(device);
       yield { check: "f16 overflow", precision, error, tolerance: 0, passed: error === 0 };
     }
-    for (const [check, build] of Object.entries(precision === "f32" ? { ...products, ...others } : products)) {
+    for (const [check, build] of Object.entries(precision === "f32" ? { ...matmuls, ...others } : matmuls)) {
       const error = await t.errorAgainstJudge(device, build(), precision);
       const tolerance = t.TOLERANCE[precision];
       yield { check, precision, error, tolerance, passed: error < tolerance };

@@ -1,5 +1,5 @@
-// Moves an earlier model's weights to where the job has their columns and classes. A new column starts with no effect, so
-// the model predicts as it did; a new class starts as it would in a new model.
+// Reorders an earlier model's weights to match the job's columns and classes. A new column starts with no effect, so
+// the model predicts as it did; a new class is initialized as in a new model.
 
 import { product } from "../../compute/index.js";
 import type { Encoding } from "../../data/index.js";
@@ -9,41 +9,44 @@ import { type Job, networkOf, withCodeOf } from "../../job/index.js";
 import { AVERAGES } from "../../optimizers/index.js";
 import { gathered, valuesOf } from "../state.js";
 import { tensorsOf } from "../weights/match.js";
-import { computed, type Stored, storedIn, StoredWeights, valuesIn, type Weights } from "../weights/weights.js";
-import { earlierLayer, type Inheritance } from "./inheritance.js";
-import { columnChange, isExtension, isUnchanged, segmentPlaces, valueChange } from "./places.js";
-import type { Change, Places } from "./places.js";
+import { computedTensor, LazyStateDict, lazyTensors, readValues } from "../weights/state-dict.js";
+import type { LazyTensor, StateDict } from "../weights/state-dict.js";
+import { columnChange, isExtension, isUnchanged, segmentIndexMap, valueChange } from "./index-maps.js";
+import type { IndexMap, Reindexing } from "./index-maps.js";
+import { earlierLayer, type Inheritance } from "./warm-start.js";
 
-/** The job, as its data has turned out. */
-export interface Target {
+/** The job that is to take the weights, with the encoding and the network that its data gave it. */
+export interface WarmStartTarget {
   readonly job: Job;
   readonly encoding: Encoding;
   readonly network: Network;
 }
 
-/** The places along one axis of a tensor. New rows take first values, and new columns zeros. */
-interface Move {
+/** A reordering of one axis of a tensor. New rows come from the initializer, and new columns are zeros. */
+interface AxisMove {
   readonly axis: number;
-  readonly places: Places;
+  readonly indexMap: IndexMap;
 }
 
-type Changes = Record<"columns" | "values", Map<string, Change>>;
+type InputChanges = Record<"columns" | "values", Map<string, Reindexing>>;
 
 /** `age` is the steps that the earlier model's tables had taken. Closing the result closes `weights`. */
 export function alignWeights(
   file: string,
-  weights: Weights,
+  weights: StateDict,
   inheritance: Inheritance,
-  target: Target,
+  target: WarmStartTarget,
   age: number,
-): { tensors: Weights; notes: string[] } {
-  const { model, partners, names, reset } = inheritance;
-  const changes = changesOf(inheritance, target);
-  const hasSameInputs = [target.encoding, model.encoding].every((all) => Object.keys(all).length === partners.size);
+): { tensors: StateDict; notes: string[] } {
+  const { model, earlierInputs, names, reset } = inheritance;
+  const changes = findChanges(inheritance, target);
+  const hasSameInputs = [target.encoding, model.encoding].every(
+    (all) => Object.keys(all).length === earlierInputs.size,
+  );
   if (hasSameInputs && changes.columns.size + changes.values.size + reset.length === 0)
     return { tensors: weights, notes: [] };
 
-  const tensors = new Map([...weights.tensors.keys()].map((name) => [name, storedIn(weights, name)]));
+  const tensors = lazyTensors(weights);
   for (const name of tensors.keys())
     if (reset.some((layer) => isWithin(name, earlierLayer(names, layer)))) tensors.delete(name);
 
@@ -52,45 +55,44 @@ export function alignWeights(
   const earlier = axesOf(networkOf(withCodeOf(target.job, model.job), model.encoding));
   const notes: string[] = [];
   for (const spec of tensorsOf(target.network)) {
-    const source = names.of(spec.name) ?? spec.name;
+    const source = names.get(spec.name) ?? spec.name;
     const stored = tensors.get(source);
     if (stored?.shape.length !== spec.shape.length) continue;
-    const moves = movesOf(spec, stored, { axes, earlier, source, changes, inheritance });
-    const shape = moves.reduce((all, { axis, places }) => all.with(axis, places.length), stored.shape);
-    if (moves.length === 0 || shape.join() !== spec.shape.join()) continue;
+    const moves = findMoves(spec, source, stored, { axes, earlier, changes, inheritance });
+    if (moves.length === 0 || movedShape(stored, moves).join() !== spec.shape.join()) continue;
 
     const first = (): Promise<Float32Array> => gathered(valuesOf(spec, { seed: target.job.train.seed }));
     for (const [name, held] of [...tensors].filter(([one]) => isWithin(one, source))) {
       const part = name.slice(source.length + 1);
-      // A mean of weights starts again from the weights.
+      // An average of the weights restarts from the weights.
       if (AVERAGES.some((slot) => slot === part)) tensors.delete(name);
-      else if (part === "") tensors.set(name, moved(held, moves, first));
-      else if (held.dtype === "F32") tensors.set(name, moved(held, moves, part === "lastStep" ? age : 0));
+      else if (part === "") tensors.set(name, applyMoves(held, moves, first));
+      else if (held.dtype === "F32") tensors.set(name, applyMoves(held, moves, part === "lastStep" ? age : 0));
     }
     notes.push(...moves.map((move) => describeMove(spec.name, move, stored.shape[move.axis])));
   }
-  return { tensors: new StoredWeights(file, tensors, weights), notes };
+  return { tensors: new LazyStateDict(file, tensors, weights), notes };
 }
 
-function changesOf({ model, partners, inputs }: Inheritance, { job, encoding }: Target): Changes {
-  const changes: Changes = { columns: new Map(), values: new Map() };
-  for (const [name, partner] of partners) {
+function findChanges({ model, earlierInputs, inputs }: Inheritance, { job, encoding }: WarmStartTarget): InputChanges {
+  const changes: InputChanges = { columns: new Map(), values: new Map() };
+  for (const [name, earlierName] of earlierInputs) {
     const now = encoding[name];
-    const before = model.encoding[partner];
+    const before = model.encoding[earlierName];
     const columns = columnChange(now, before);
     // A label that is now scaled in another way, or is of another type, has nothing in common with the earlier one.
     const isOther = !Object.hasOwn(inputs, name) && job.inputs[name].type !== "text";
-    const values = isOther ? { places: new Int32Array(), earlier: 0 } : valueChange(now, before);
+    const values = isOther ? { indexMap: new Int32Array(), earlier: 0 } : valueChange(now, before);
     if (columns) changes.columns.set(name, columns);
     if (values) changes.values.set(name, values);
   }
   return changes;
 }
 
-function checkPositional({ positional }: Axes, changes: Changes, { init }: Job, file: string): void {
+function checkPositional({ positional }: Axes, changes: InputChanges, { init }: Job, file: string): void {
   for (const { layer, input, of } of positional) {
     const change = changes[of].get(input);
-    if (!change || isExtension(change.places) || init.fresh.some((entry) => isWithin(layer, entry))) continue;
+    if (!change || isExtension(change.indexMap) || init.fresh.some((entry) => isWithin(layer, entry))) continue;
     throw new UsageError(
       `inputs.${input}: its ${of} are in other places than in ${file}, and layer ${layer} knows them by their places. ` +
         "Keep the earlier ones as they were, with any new ones last, or list that layer in the job's init.fresh",
@@ -98,63 +100,63 @@ function checkPositional({ positional }: Axes, changes: Changes, { init }: Job, 
   }
 }
 
-interface Comparison {
+interface MoveContext {
   readonly axes: Axes;
   readonly earlier: Axes;
-  /** The earlier model's name for the tensor. */
-  readonly source: string;
-  readonly changes: Changes;
+  readonly changes: InputChanges;
   readonly inheritance: Inheritance;
 }
 
-/** At most one for each axis. A tensor that layers share goes by the first of them. */
-function movesOf(
-  spec: TensorSpec,
-  stored: Stored,
-  { axes, earlier, source, changes, inheritance }: Comparison,
-): Move[] {
-  const moves = new Map<number, Move>();
+/** At most one move for each axis; a shared tensor follows its first layer. `source` is the tensor's earlier name. */
+function findMoves(spec: TensorSpec, source: string, stored: LazyTensor, context: MoveContext): AxisMove[] {
+  const { axes, earlier, changes, inheritance } = context;
+  const moves = new Map<number, AxisMove>();
   for (const { axis, input, offset } of axes.values.filter(({ tensor }) => tensor === spec.name)) {
     const change = changes.values.get(input);
     if (!change || moves.has(axis)) continue;
-    const places = new Int32Array(spec.shape[axis]).fill(-1);
+    const indexMap = new Int32Array(spec.shape[axis]).fill(-1);
     const before = earlier.values.find((other) => other.tensor === source && other.axis === axis);
-    // Of two classes, a lone logit is the second's.
+    // With two classes and one logit, the logit is the second class's.
     const earlierOffset = change.earlier === 2 && stored.shape[axis] === 1 ? -1 : before ? before.offset : offset;
     if (offset !== undefined && earlierOffset !== undefined && change.earlier > 0) {
       // Ids past the earlier ones keep any spare rows that an embedding had for them.
-      const hasGrown = isExtension(change.places) && change.places.length > change.earlier;
+      const hasGrown = isExtension(change.indexMap) && change.indexMap.length > change.earlier;
       const kept = offset !== earlierOffset ? 0 : hasGrown ? stored.shape[axis] : offset;
-      for (let at = 0; at < Math.min(kept, places.length); at++) places[at] = at;
-      change.places.forEach((place, at) => place >= 0 && (places[offset + at] = earlierOffset + place));
+      for (let at = 0; at < Math.min(kept, indexMap.length); at++) indexMap[at] = at;
+      for (const [at, from] of change.indexMap.entries()) if (from >= 0) indexMap[offset + at] = earlierOffset + from;
     }
-    moves.set(axis, { axis, places });
+    moves.set(axis, { axis, indexMap });
   }
   for (const { axis, segments } of axes.features.filter(({ tensor }) => tensor === spec.name)) {
     const before = earlier.features.find((other) => other.tensor === source && other.axis === axis);
-    const places = segmentPlaces(segments, before?.segments ?? [], {
-      partnerOf: ({ source: name, isInput }) =>
-        isInput ? inheritance.partners.get(name) : earlierLayer(inheritance.names, name),
-      changeOf: (input) => changes.columns.get(input),
-    });
-    if (places && !moves.has(axis)) moves.set(axis, { axis, places });
+    const indexMap = segmentIndexMap(segments, before?.segments ?? [], changes.columns, ({ source: name, isInput }) =>
+      isInput ? inheritance.earlierInputs.get(name) : earlierLayer(inheritance.names, name),
+    );
+    if (indexMap && !moves.has(axis)) moves.set(axis, { axis, indexMap });
   }
-  return [...moves.values()].filter(({ axis, places }) => !isUnchanged(places, stored.shape[axis]));
+  return [...moves.values()].filter(({ axis, indexMap }) => !isUnchanged(indexMap, stored.shape[axis]));
 }
 
+const movedShape = ({ shape }: LazyTensor, moves: readonly AxisMove[]): number[] =>
+  moves.reduce((all, { axis, indexMap }) => all.with(axis, indexMap.length), shape);
+
 /** A new entry is `fill`, or is taken from the whole tensor that `fill` gives. */
-function moved(tensor: Stored, moves: readonly Move[], fill: number | (() => Promise<Float32Array>)): Stored {
-  const shape = moves.reduce((all, { axis, places }) => all.with(axis, places.length), tensor.shape);
+function applyMoves(
+  tensor: LazyTensor,
+  moves: readonly AxisMove[],
+  fill: number | (() => Promise<Float32Array>),
+): LazyTensor {
+  const shape = movedShape(tensor, moves);
   const [rows, columns] = [0, 1].map((axis) => moves.find((move) => move.axis === axis));
-  return computed(shape, async () => {
-    const before = await valuesIn(tensor);
+  return computedTensor(shape, async () => {
+    const before = await readValues(tensor);
     const values = typeof fill === "number" ? new Float32Array(product(shape)).fill(fill) : await fill();
     const [height, width = 1] = shape;
     const depth = product(shape.slice(2));
     for (let row = 0; row < height; row++) {
-      const fromRow = rows?.places[row] ?? row;
+      const fromRow = rows?.indexMap[row] ?? row;
       for (let column = 0; column < width && fromRow >= 0; column++) {
-        const fromColumn = columns?.places[column] ?? column;
+        const fromColumn = columns?.indexMap[column] ?? column;
         const to = (row * width + column) * depth;
         const from = (fromRow * (tensor.shape[1] ?? 1) + fromColumn) * depth;
         for (let j = 0; j < depth; j++) values[to + j] = fromColumn < 0 ? 0 : before[from + j];
@@ -164,8 +166,8 @@ function moved(tensor: Stored, moves: readonly Move[], fill: number | (() => Pro
   });
 }
 
-function describeMove(tensor: string, { places, axis }: Move, earlier: number): string {
-  const kept = places.reduce((count, place) => count + Number(place >= 0), 0);
+function describeMove(tensor: string, { indexMap, axis }: AxisMove, earlier: number): string {
+  const kept = indexMap.reduce((count, earlierIndex) => count + Number(earlierIndex >= 0), 0);
   const entries = axis === 0 ? "rows" : "columns";
-  return `${tensor} keeps ${kept} of its ${earlier} ${entries}, matched by name, and has ${places.length - kept} new ones`;
+  return `${tensor} keeps ${kept} of its ${earlier} ${entries}, matched by name, and has ${indexMap.length - kept} new ones`;
 }

@@ -1,57 +1,35 @@
-// Where a run starts: from nothing, from a file of weights, from an earlier run's state, or from its own checkpoint.
+// The state that a run starts from: nothing, a file of weights, an earlier run, or its own checkpoint.
 
 import { existsSync } from "node:fs";
-import type { Encoding } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
-import type { Network } from "../../gradientmachine/index.js";
 import { changesBetween, hasStalled, listFaults, networkOf, withCodeOf, withoutPaths } from "../../job/index.js";
-import type { Change, Job, JobDocument } from "../../job/index.js";
+import type { Job, JobDocument } from "../../job/index.js";
 import { type Clock, nameOfMethod, scheduleTime, stepRuleOf } from "../../optimizers/index.js";
-import type { SolverProgress } from "../../pserver/index.js";
 import { RunFolder } from "../folder.js";
 import { withKeyTexts } from "../key-texts.js";
 import type { EarlierTables, PendingDecay } from "../pending-decay.js";
-import { type Best, type Facts, factsIn, kindOf, openSaved, type Saved } from "../saved.js";
+import { type Facts, kindOf, openSaved, parseMetadata, type Position, type Saved } from "../saved.js";
 import { openWeights } from "../weights/open.js";
-import type { Weights } from "../weights/weights.js";
-import { type Inheritance, inheritanceOf } from "./inheritance.js";
-import { withModelWeights } from "./saved-state.js";
+import type { StateDict } from "../weights/state-dict.js";
+import { withModelWeights } from "./model-weights.js";
+import { changeError, type Inheritance, planWarmStart } from "./warm-start.js";
 
-/** The steps and passes done, and the batches done of the next pass. */
-export interface Position {
-  readonly step: number;
-  readonly pass: number;
-  readonly batch: number;
-}
-
-export interface InitialState {
-  /** The file that first values come from, open, and its path. */
-  readonly tensors?: Weights;
+/** A resumed run has all of its checkpoint's metadata. */
+export interface InitialState extends Readonly<Partial<Facts<"checkpoint">>> {
+  /** The open file that initial values come from, and its path. */
+  readonly tensors?: StateDict;
   readonly file?: string;
-  /** Whether that file's optimizer state is this job's to use. */
+  /** Whether the job may use that file's optimizer state. */
   readonly hasOptimizerState?: boolean;
-  /** The tensors that were frozen, and so have no such state. */
+  /** The tensors that were frozen, and so have no optimizer state. */
   readonly frozen?: readonly string[];
-  /** If the file is another run's checkpoint. */
+  /** The file's sparse tables, if it is another run's checkpoint. */
   readonly earlierTables?: EarlierTables;
-  readonly arrears?: PendingDecay;
-  /** If the file is one of scull's own, whose weights bring their inputs' encodings. */
+  readonly pendingDecay?: PendingDecay;
+  /** Present if scull saved the file, whose weights then bring their inputs' encodings. */
   readonly inheritance?: Inheritance;
-  /** That of a run that is resumed. */
-  readonly encoding?: Encoding;
-  readonly rowSpan?: number;
-  /** What the training data must be, for a run that is resumed. */
-  readonly digest?: string;
-  readonly formulas?: Readonly<Record<string, string>>;
-  readonly run?: string;
-  readonly slices?: number;
-  readonly lossScale?: readonly number[];
-  readonly best?: Best;
-  readonly solver?: SolverProgress;
   readonly position: Position;
-  /** The steps that its tables had taken before step 0. */
   readonly earlierSteps: number;
-  /** The step and the pass at which the time of learning-rate schedules is 0. */
   readonly scheduleStart: Clock;
   readonly passCost: number;
   readonly notes: readonly string[];
@@ -66,12 +44,12 @@ export const FRESH: InitialState = {
 };
 
 export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>): Promise<InitialState> {
-  const { file, facts, tensors, notes } = await lastSoundCheckpoint(folder);
+  const { file, facts, tensors, notes } = await openLastValidCheckpoint(folder);
   const { train, cluster } = document.value;
-  const faults = changesBetween(facts.job, document.value).map((change) => refusal(change, document));
+  const faults = changesBetween(facts.job, document.value).map((change) => changeError(document, change, "--resume"));
   const begun = facts.position.pass + Math.sign(facts.position.batch);
   if (train.passes < begun)
-    faults.push(document.error(["train", "passes"], `expected at least ${begun}, which the run has reached`).message);
+    faults.push(document.error(["train", "passes"], `expected at least ${begun}, which the run has reached`));
   if (faults.length > 0) {
     await tensors.close();
     throw listFaults(faults);
@@ -79,17 +57,12 @@ export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>):
 
   const { slices = facts.slices } = cluster;
   const resliced = `cluster.slices changes from ${facts.slices} to ${slices}, so the bits will differ from an unbroken run's`;
-  return {
-    ...facts,
-    tensors,
-    file,
-    hasOptimizerState: true,
-    notes: slices === facts.slices ? notes : [...notes, resliced],
-  };
+  if (slices !== facts.slices) notes.push(resliced);
+  return { ...facts, tensors, file, hasOptimizerState: true, notes };
 }
 
-/** If none is sound, the fault is that of the last. */
-async function lastSoundCheckpoint(
+/** Falls back on older checkpoints. If none is valid, throws the newest one's error. */
+async function openLastValidCheckpoint(
   folder: RunFolder,
 ): Promise<Saved<"checkpoint"> & { file: string; notes: string[] }> {
   const last = folder.fileOf("checkpoint");
@@ -108,64 +81,73 @@ async function lastSoundCheckpoint(
 export async function initFrom(path: string, document: JobDocument<Job>): Promise<InitialState> {
   const folder = new RunFolder(path);
   const isRun = folder.earlierFile !== undefined;
-  const file = isRun ? folder.fileOf(folder.hasCheckpoint ? "checkpoint" : "model") : path;
-  let tensors: Weights = isRun
-    ? (await openSaved(file, folder.hasCheckpoint ? "checkpoint" : "model")).tensors
-    : await openWeights(path);
+  const newest = folder.hasCheckpoint ? "checkpoint" : "model";
+  const file = isRun ? folder.fileOf(newest) : path;
+  let tensors: StateDict = isRun ? (await openSaved(file, newest)).tensors : await openWeights(path);
   try {
     const kind = kindOf(tensors);
     if (!kind) return { ...FRESH, tensors, file };
     if (kind === "model") {
-      const inheritance = inheritanceOf(await factsIn(file, tensors, kind), document, path, true);
+      const inheritance = planWarmStart(await parseMetadata(file, tensors, kind), document, path, true);
       const notes = isRun ? [`${path} has no checkpoint, so the optimizer starts afresh`] : [];
       return { ...FRESH, tensors: await withKeyTexts(file, tensors), file, inheritance, notes };
     }
 
-    const facts = await factsIn(file, tensors, kind);
+    const facts = await parseMetadata(file, tensors, kind);
     const network = networkOf(withCodeOf(document.value, facts.job), facts.encoding);
-    const earlierTables = tablesOf(facts, network);
-    const weights = { ...FRESH, file, earlierTables, scheduleStart: scheduleStartAfter(facts, document.value, 0) };
-    // A checkpoint's tables keep their clock, since their scores and last steps count by it.
-    if (!isRun)
+    const { job, position, best, earlierSteps, scheduleStart } = facts;
+    const { step } = position;
+    const { tables } = network.layout;
+    const optimizer = stepRuleOf(job.optimizer);
+    const earlierTables = { tables, optimizer, clock: scheduleTime(position, scheduleStart), age: earlierSteps + step };
+    if (!isRun) {
+      const inheritance = planWarmStart(facts, document, path);
+      const weights = { ...FRESH, tensors, file, inheritance, earlierTables };
+      // A checkpoint's tables keep their age, since their scores and last steps count by it.
       return {
         ...weights,
-        tensors,
-        inheritance: inheritanceOf(facts, document, path),
         earlierSteps: earlierTables.age,
+        scheduleStart: scheduleStartAfter(facts, document.value, 0),
       };
+    }
 
-    const model = await savedModelOf(folder, facts);
-    if (model) tensors = await savedStateOf(folder, facts, tensors, model.tensors, earlierTables);
-    const { step } = facts.position;
-    const frozen = [...network.frozen, ...earlierTables.tables.filter((table) => table.frozen)].map(({ name }) => name);
-    const origin = {
-      ...weights,
+    const model = await openFinishedModel(folder, facts);
+    const modelFile = folder.fileOf("model");
+    const savedOtherWeights = (best && best.pass < position.pass) || optimizer.average;
+    if (model && savedOtherWeights)
+      tensors = await withModelWeights(modelFile, tensors, await withKeyTexts(modelFile, model.tensors), earlierTables);
+    else await model?.tensors.close();
+    const frozen = [...network.frozen, ...tables.filter((table) => table.frozen)].map(({ name }) => name);
+    const initial = {
+      ...FRESH,
       tensors,
-      inheritance: inheritanceOf(model?.facts ?? facts, document, path),
+      file,
+      earlierTables,
+      inheritance: planWarmStart(model?.facts ?? facts, document, path),
       hasOptimizerState: true,
       frozen,
       position: { ...FRESH.position, step },
       scheduleStart: scheduleStartAfter(facts, document.value, step),
-      earlierSteps: facts.earlierSteps,
+      earlierSteps,
       notes: model ? [] : [`${path} has no model; using its checkpoint of step ${step}`],
     };
-    const type = nameOfMethod(facts.job.optimizer);
+    const type = nameOfMethod(job.optimizer);
     const isSameMethod = type === nameOfMethod(document.value.optimizer);
-    return isSameMethod ? origin : withFreshOptimizer(origin, `${path} was trained with ${type}`);
+    return isSameMethod ? initial : withFreshOptimizer(initial, `${path} was trained with ${type}`);
   } catch (error) {
     await tensors.close();
     throw error;
   }
 }
 
-/** For a run that starts at `step` and pass 0. */
+/** The start of the learning-rate schedules, for a new run that starts at `step` and pass 0. */
 function scheduleStartAfter({ position, scheduleStart }: Facts<"checkpoint">, { init }: Job, step: number): Clock {
   if (init.schedule !== "continue") return { step, pass: 0 };
   return { step: step - (position.step - scheduleStart.step), pass: scheduleStart.pass - position.pass };
 }
 
 /** The model that the checkpoint's run has saved, if it has finished. */
-async function savedModelOf(folder: RunFolder, facts: Facts<"checkpoint">): Promise<Saved<"model"> | undefined> {
+async function openFinishedModel(folder: RunFolder, facts: Facts<"checkpoint">): Promise<Saved<"model"> | undefined> {
   const { job, position, best, solver } = facts;
   const checkpoint = folder.fileOf("checkpoint");
   const model = folder.fileOf("model");
@@ -181,55 +163,11 @@ async function savedModelOf(folder: RunFolder, facts: Facts<"checkpoint">): Prom
   );
 }
 
-/** The checkpoint's tensors, with the model's weights where those are not the last ones. Closing them closes both. */
-async function savedStateOf(
-  folder: RunFolder,
-  { job, position, best }: Facts<"checkpoint">,
-  checkpoint: Weights,
-  model: Weights,
-  tables: EarlierTables,
-): Promise<Weights> {
-  const file = folder.fileOf("model");
-  if ((best && best.pass < position.pass) || stepRuleOf(job.optimizer).average)
-    return withModelWeights(file, checkpoint, await withKeyTexts(file, model), tables);
-  await model.close();
-  return checkpoint;
-}
-
-function tablesOf(
-  { job, position, earlierSteps, scheduleStart }: Facts<"checkpoint">,
-  { layout }: Network,
-): EarlierTables {
-  return {
-    tables: layout.tables,
-    optimizer: stepRuleOf(job.optimizer),
-    clock: scheduleTime(position, scheduleStart),
-    age: earlierSteps + position.step,
-  };
-}
-
-/** The step count goes with the optimizer's state, since rules such as Adam's correct that state by it. */
-export function withFreshOptimizer(origin: InitialState, reason: string): InitialState {
-  if (!origin.hasOptimizerState) return origin;
-  const notes = [...origin.notes, `${reason}, so the optimizer starts afresh`];
-  const earlierSteps = origin.earlierSteps + origin.position.step;
-  const scheduleStart = { ...origin.scheduleStart, step: origin.scheduleStart.step - origin.position.step };
-  return {
-    ...origin,
-    hasOptimizerState: false,
-    earlierSteps,
-    position: FRESH.position,
-    scheduleStart,
-    notes,
-  };
-}
-
-function refusal({ path, from, to }: Change, document: JobDocument<Job>): string {
-  const show = (value: unknown): string => JSON.stringify(value) ?? "nothing";
-  // Few jobs write `keys`: it follows from a layer's `capacity`.
-  const isKeys = path.length === 3 && path[0] === "inputs" && path[2] === "keys";
-  const fault = isKeys
-    ? document.error(path.slice(0, 2), "--resume cannot change whether a hash table, with a `capacity`, reads this")
-    : document.error(path, `--resume cannot change this from ${show(from)} to ${show(to)}`);
-  return fault.message;
+/** The step count is reset with the optimizer's state, since rules such as Adam's correct that state by it. */
+export function withFreshOptimizer(initial: InitialState, reason: string): InitialState {
+  if (!initial.hasOptimizerState) return initial;
+  const notes = [...initial.notes, `${reason}, so the optimizer starts afresh`];
+  const earlierSteps = initial.earlierSteps + initial.position.step;
+  const scheduleStart = { ...initial.scheduleStart, step: initial.scheduleStart.step - initial.position.step };
+  return { ...initial, hasOptimizerState: false, earlierSteps, position: FRESH.position, scheduleStart, notes };
 }

@@ -2,12 +2,12 @@
 
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { blameFile, refuseUrl, regularFileSize, UsageError } from "../../files/index.js";
-import { readRange } from "./bytes.js";
+import { blameFile, readRange, refuseUrl, regularFileSize, TensorFile, UsageError } from "../../files/index.js";
+import type { Dtype } from "../../files/index.js";
+import { fromBf16 } from "../../rpc/index.js";
 import { openNpy } from "./npy.js";
 import { isRecord, openPaddleArchive, openPaddleFiles } from "./paddle-files.js";
-import { openSafetensors } from "./safetensors.js";
-import type { Weights } from "./weights.js";
+import { LazyStateDict, lazyTensors, type StateDict } from "./state-dict.js";
 
 const MAX_FILES = 100_000;
 /** A tar archive's signature lies furthest in. */
@@ -18,12 +18,12 @@ const SAVE_SAFETENSORS =
   'safetensors.torch.save_file(torch.load(PATH, map_location="cpu"), "weights.safetensors"), ' +
   'or with the module at hand, safetensors.torch.save_model(model, "weights.safetensors")';
 
-export async function openWeights(path: string): Promise<Weights> {
+export async function openWeights(path: string): Promise<StateDict> {
   refuseUrl(path);
   return (await stat(path).catch(blameFile(path))).isDirectory() ? openFolder(path) : openFile(path);
 }
 
-async function openFile(file: string): Promise<Weights> {
+async function openFile(file: string): Promise<StateDict> {
   const size = await regularFileSize(file, "a file of weights");
   const head = await readRange(file, 0, Math.min(size, HEAD_BYTES));
   const has = (signature: string, at = 0): boolean => head.toString("latin1", at, at + signature.length) === signature;
@@ -42,7 +42,44 @@ async function openFile(file: string): Promise<Weights> {
   return openSafetensors(file);
 }
 
-async function openFolder(folder: string): Promise<Weights> {
+let f16Table: Promise<Float32Array> | undefined;
+
+/** The value of every f16, by its bits. The library converts one value at a time, and a lookup is many times faster. */
+async function loadF16Table(): Promise<Float32Array> {
+  const { Float16Array } = await import("@petamoriken/float16");
+  return Float32Array.from(new Float16Array(new Uint16Array(2 ** 16).map((_, bits) => bits).buffer));
+}
+
+const TO_F32: Partial<Record<Dtype, (bytes: ArrayBuffer) => Float32Array | Promise<Float32Array>>> = {
+  F64: (bytes) => new Float32Array(new Float64Array(bytes)),
+  BF16: (bytes) => fromBf16(new Uint16Array(bytes), new Float32Array(bytes.byteLength / 2)),
+  async F16(bytes) {
+    const table = await (f16Table ??= loadF16Table());
+    return new Float32Array(new Uint16Array(bytes)).map((bits) => table[bits]);
+  },
+};
+
+/** Floats of any width are read as F32. */
+async function openSafetensors(path: string): Promise<StateDict> {
+  const file = await TensorFile.open(path);
+  try {
+    if (file.hasChecksum) await file.verify();
+  } catch (error) {
+    await file.close();
+    throw error;
+  }
+  const tensors = lazyTensors(file);
+  for (const [name, { dtype, shape, read }] of tensors) {
+    const convert = TO_F32[dtype];
+    if (!convert) continue;
+    const readF32: typeof read = async (first, count) =>
+      (await convert(await read(first, count))).buffer as ArrayBuffer;
+    tensors.set(name, { dtype: "F32", shape, read: readF32 });
+  }
+  return new LazyStateDict(path, tensors, file);
+}
+
+async function openFolder(folder: string): Promise<StateDict> {
   const names = (await readdir(folder).catch(blameFile(folder))).filter((name) => !name.startsWith(".")).sort();
   if (names.length > MAX_FILES) throw new UsageError(`${folder}: expected at most ${MAX_FILES} files`);
   const paths = (some: readonly string[]): string[] => some.map((name) => join(folder, name));

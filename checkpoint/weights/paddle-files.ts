@@ -5,10 +5,9 @@ import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { basename, posix } from "node:path";
 import type { ReadEntry } from "tar";
-import { blameFile, UsageError } from "../../files/index.js";
-import { checkLength, readRange } from "./bytes.js";
+import { blameFile, readRange, UsageError } from "../../files/index.js";
 import { convertFromPaddle } from "./paddle-layouts.js";
-import { type Stored, StoredWeights, type Weights } from "./weights.js";
+import { checkLength, LazyStateDict, type LazyTensor, type StateDict } from "./state-dict.js";
 
 const HEADER_BYTES = 16;
 const CONFIG = ".protobuf";
@@ -17,39 +16,39 @@ const MAX_CONFIG_BYTES = 2 ** 16;
 const MAX_ARCHIVE_BYTES = 2 ** 31;
 
 /** A file of a folder or of an archive. */
-interface Member {
+interface PaddleFile {
   readonly name: string;
-  /** For messages. */
-  readonly place: string;
+  /** Names the file in messages. */
+  readonly label: string;
   readonly size: number;
-  /** The bytes are alone in their ArrayBuffer. */
+  /** The result has its ArrayBuffer to itself. */
   read(start: number, length: number): Promise<Buffer<ArrayBuffer>>;
 }
 
-/** By its first bytes. */
+/** Whether a file's first bytes are the header of a parameter. */
 export const isRecord = (head: Buffer): boolean =>
   head.length >= 8 && head.readUInt32LE(0) < 16 && [4, 8].includes(head.readUInt32LE(4));
 
-/** `path` is the one file, or the folder of all. */
-export async function openPaddleFiles(path: string, files: readonly string[]): Promise<Weights> {
-  const members: Member[] = [];
+/** `path` is the one file, or the folder that holds `files`. */
+export async function openPaddleFiles(path: string, files: readonly string[]): Promise<StateDict> {
+  const members: PaddleFile[] = [];
   for (const file of files) {
     const stats = await stat(file).catch(blameFile(file));
-    const read: Member["read"] = (start, length) => readRange(file, start, length);
-    if (stats.isFile()) members.push({ name: basename(file), place: file, size: stats.size, read });
+    const read: PaddleFile["read"] = (start, length) => readRange(file, start, length);
+    if (stats.isFile()) members.push({ name: basename(file), label: file, size: stats.size, read });
   }
-  return weightsOf(path, members);
+  return readMembers(path, members);
 }
 
-export async function openPaddleArchive(file: string): Promise<Weights> {
-  const weights = await weightsOf(file, await unpack(file));
+export async function openPaddleArchive(file: string): Promise<StateDict> {
+  const weights = await readMembers(file, await unpack(file));
   if (weights.tensors.size > 0) return weights;
   throw new UsageError(`${file}: the archive has none of Paddle's parameters; if it has other weights, unpack it`);
 }
 
-async function unpack(file: string): Promise<Member[]> {
+async function unpack(file: string): Promise<PaddleFile[]> {
   const { Parser } = await import("tar");
-  const members = new Map<string, Member>();
+  const members = new Map<string, PaddleFile>();
   let total = 0;
   // The limit on the total stands in for the ratio's, which a matrix of zeros would pass.
   const parser = new Parser({ strict: true, maxDecompressionRatio: Infinity });
@@ -66,9 +65,9 @@ async function unpack(file: string): Promise<Member[]> {
       const bytes = Buffer.allocUnsafeSlow(size);
       let filled = 0;
       entry.on("data", (chunk) => (filled += chunk.copy(bytes, filled)));
-      const read: Member["read"] = (start, length) =>
+      const read: PaddleFile["read"] = (start, length) =>
         Promise.resolve(Buffer.from(bytes.buffer.slice(start, start + length)));
-      members.set(name, { name, place: `${file}: ${name}`, size, read });
+      members.set(name, { name, label: `${file}: ${name}`, size, read });
     });
     parser.on("error", ({ message }: Error) => {
       const last = [...members.keys()].at(-1);
@@ -81,9 +80,9 @@ async function unpack(file: string): Promise<Member[]> {
   return [...members.values()];
 }
 
-async function weightsOf(path: string, members: readonly Member[]): Promise<Weights> {
+async function readMembers(path: string, members: readonly PaddleFile[]): Promise<StateDict> {
   const configs = new Map(members.filter(({ name }) => name.endsWith(CONFIG)).map((member) => [member.name, member]));
-  const records = new Map<string, Stored>();
+  const records = new Map<string, LazyTensor>();
   const dims = new Map<string, number[]>();
   // A server's file is its whole shard, not a parameter.
   for (const member of members.filter(({ name }) => !configs.has(name) && !/^pserver\.\d+$/.test(name))) {
@@ -92,16 +91,16 @@ async function weightsOf(path: string, members: readonly Member[]): Promise<Weig
     const head = await member.read(0, Math.min(member.size, HEADER_BYTES));
     // A pass folder also has the network's configuration, and a user may name a parameter anything.
     if (!isRecord(head) && !config && !/\.w(\d+|bias)$/.test(name)) continue;
-    records.set(name, recordOf(member, head));
-    if (config) dims.set(name, await dimsIn(config));
+    records.set(name, parseRecord(member, head));
+    if (config) dims.set(name, await readDims(config));
   }
-  const convert: Weights["convert"] = (spec, network, names) =>
+  const convert: StateDict["convert"] = (spec, network, names) =>
     convertFromPaddle({ records, dims }, spec, network, names);
-  return Object.assign(new StoredWeights(path, records), { convert });
+  return Object.assign(new LazyStateDict(path, records), { convert });
 }
 
-function recordOf(member: Member, head: Buffer): Stored {
-  const refuse = (cause: string): UsageError => new UsageError(`${member.place}: ${cause}`);
+function parseRecord(member: PaddleFile, head: Buffer): LazyTensor {
+  const refuse = (cause: string): UsageError => new UsageError(`${member.label}: ${cause}`);
   if (head.length < HEADER_BYTES)
     throw refuse(`is cut short, with ${head.length} of the ${HEADER_BYTES} bytes of its header`);
   if (!isRecord(head))
@@ -110,7 +109,7 @@ function recordOf(member: Member, head: Buffer): Stored {
   const width = head.readUInt32LE(4);
   const count = Number(head.readBigUInt64LE(8));
   if (format !== 0) throw refuse(`expected the format 0, found ${format}, which is one of MKL-DNN's layouts`);
-  checkLength(member.place, count * width, member.size - HEADER_BYTES);
+  checkLength(member.label, count * width, member.size - HEADER_BYTES);
   return {
     dtype: "F32",
     shape: [count],
@@ -121,9 +120,9 @@ function recordOf(member: Member, head: Buffer): Stored {
   };
 }
 
-/** Field 9 of a ParameterConfig. */
-async function dimsIn(config: Member): Promise<number[]> {
-  const damaged = (): UsageError => new UsageError(`${config.place}: is not the configuration of a Paddle parameter`);
+/** Reads `dims`, field 9 of a ParameterConfig. */
+async function readDims(config: PaddleFile): Promise<number[]> {
+  const damaged = (): UsageError => new UsageError(`${config.label}: is not the configuration of a Paddle parameter`);
   if (config.size > MAX_CONFIG_BYTES) throw damaged();
   const { default: protobuf } = await import("protobufjs/light.js");
   const bytes = await config.read(0, config.size);

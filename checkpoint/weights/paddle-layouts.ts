@@ -4,19 +4,19 @@
 import { joinArrays, product } from "../../compute/index.js";
 import { isWithin, type Network, type TensorSpec } from "../../gradientmachine/index.js";
 import { isHashed } from "../tables.js";
-import type { Names } from "./names.js";
-import { computed, describeShape, type Found, type Stored, valuesIn } from "./weights.js";
+import type { NameMap } from "./name-map.js";
+import { computedTensor, describeShape, type LazyTensor, readValues, type TensorMatch } from "./state-dict.js";
 
-export interface Parameters {
-  readonly records: ReadonlyMap<string, Stored>;
-  /** Of those records that have a configuration. */
+export interface PaddleParams {
+  readonly records: ReadonlyMap<string, LazyTensor>;
+  /** The dimensions of the records that have a configuration. */
   readonly dims: ReadonlyMap<string, readonly number[]>;
 }
 
 /** One tensor of the model, and where Paddle keeps the parameters of its layer. */
-interface Request extends Parameters {
+interface TensorQuery extends PaddleParams {
   readonly spec: TensorSpec;
-  /** The end of its name, such as "weight". */
+  /** The end of the tensor's name, such as "weight". */
   readonly part: string;
   /** What the names of the layer's parameters start with. */
   readonly layer: string;
@@ -25,55 +25,61 @@ interface Request extends Parameters {
   readonly options: Readonly<Record<string, unknown>>;
 }
 
-type Recipe = (request: Request) => Found;
+type Converter = (request: TensorQuery) => TensorMatch;
 
-export function convertFromPaddle(parameters: Parameters, spec: TensorSpec, network: Network, names: Names): Found {
+export function convertFromPaddle(
+  params: PaddleParams,
+  spec: TensorSpec,
+  network: Network,
+  names: NameMap,
+): TensorMatch {
   const { name, options } =
     network.layerWith(spec.name) ?? network.objectives.find((cost) => isWithin(spec.name, cost.name))!;
   const part = spec.name.slice(name.length + 1);
-  const layer = names.of(name) ?? `_${name}`;
-  const recipe = recipes[options.type] ?? refusal(`Paddle has no parameters that convert to those of ${options.type}`);
-  return recipe({ ...parameters, spec, part, layer, named: names.ofTensor(spec.name), options });
+  const layer = names.get(name) ?? `_${name}`;
+  const unsupported = refusal(`Paddle has no parameters that convert to those of ${options.type}`);
+  const convert = converters[options.type] ?? unsupported;
+  return convert({ ...params, spec, part, layer, named: names.getExact(spec.name), options });
 }
 
 const refusal =
-  (misfit: string): Recipe =>
-  ({ records, layer }) => ({ sources: [...records.keys()].filter((name) => isWithin(name, layer)), misfit });
+  (mismatch: string): Converter =>
+  ({ records, layer }) => ({ sources: [...records.keys()].filter((name) => isWithin(name, layer)), mismatch });
 
 const byPart =
-  (parts: Partial<Record<string, Recipe>>): Recipe =>
+  (parts: Partial<Record<string, Converter>>): Converter =>
   (request) =>
     parts[request.part]?.(request) ?? { sources: [] };
 
-const sourceOf = ({ named, layer }: Request, suffix: string): string => named ?? `${layer}.${suffix}`;
+const sourceOf = ({ named, layer }: TensorQuery, suffix: string): string => named ?? `${layer}.${suffix}`;
 
 /** Checks that `sources`, one after another, are a matrix of this shape. */
 function fromMatrix(
-  { records, dims, spec }: Request,
+  { records, dims, spec }: TensorQuery,
   sources: readonly string[],
   [rows, columns]: readonly number[],
-  make: (all: Stored[]) => Stored,
-): Found {
+  make: (all: LazyTensor[]) => LazyTensor,
+): TensorMatch {
   if (!records.has(sources[0])) return { sources };
   const all = sources.map((source) => records.get(source)!);
   const count = all.reduce((sum, { shape }) => sum + shape[0], 0);
   const expected = `expected ${rows * columns} values, for Paddle's ${describeShape([rows, columns])}`;
-  if (count !== rows * columns) return { sources, misfit: `${expected}, found ${count}` };
+  if (count !== rows * columns) return { sources, mismatch: `${expected}, found ${count}` };
   const odd = sources.map((source) => dims.get(source)).find((own) => own?.length === 2 && own[1] !== columns);
-  if (odd && spec.shape.length === 2) return { sources, misfit: `${expected}, found ${describeShape(odd)}` };
+  if (odd && spec.shape.length === 2) return { sources, mismatch: `${expected}, found ${describeShape(odd)}` };
   return { sources, tensor: make(all) };
 }
 
-/** For values that are in our order already. */
+/** Converts values that are in our order already. */
 const unchanged =
-  (suffix: string): Recipe =>
+  (suffix: string): Converter =>
   (request) => {
     const shape = [...request.spec.shape];
     return fromMatrix(request, [sourceOf(request, suffix)], [1, product(shape)], ([record]) => ({ ...record, shape }));
   };
 
 /** The values of a record of `count` that start at `first`. */
-function partOf(request: Request, suffix: string, count: number, first: number): Found {
+function partOf(request: TensorQuery, suffix: string, count: number, first: number): TensorMatch {
   return fromMatrix({ ...request, dims: new Map() }, [sourceOf(request, suffix)], [1, count], ([record]) => ({
     ...record,
     shape: [...request.spec.shape],
@@ -82,16 +88,16 @@ function partOf(request: Request, suffix: string, count: number, first: number):
 }
 
 /**
- * From Paddle's [in, out] to [out, in], or from its row to a vector. The outputs are equal runs, and our run i is Paddle's
- * `gates[i]`. A vector may be the start of a record that is `count` long.
+ * Transposes Paddle's [in, out] to [out, in], or its row to a vector. The outputs are equal blocks, and our block i is
+ * Paddle's `gates[i]`. A vector may be the start of a record that is `count` long.
  */
-function transposed(request: Request, sources: readonly string[], gates = [0], count?: number): Found {
+function transposed(request: TensorQuery, sources: readonly string[], gates = [0], count?: number): TensorMatch {
   const { shape } = request.spec;
   const [outputs, inputs = 1] = shape;
   const size = outputs / gates.length;
   return fromMatrix(request, sources, [inputs, count ?? outputs], (all) =>
-    computed(shape, async () => {
-      const theirs = joinArrays(await Promise.all(all.map(valuesIn)));
+    computedTensor(shape, async () => {
+      const theirs = joinArrays(await Promise.all(all.map(readValues)));
       const ours = new Float32Array(outputs * inputs);
       for (let output = 0; output < outputs; output++) {
         const column = gates[Math.floor(output / size)] * size + (output % size);
@@ -103,14 +109,14 @@ function transposed(request: Request, sources: readonly string[], gates = [0], c
 }
 
 /** Paddle has a weight for each input of the layer. */
-const fcWeight: Recipe = (request) => {
+const fcWeight: Converter = (request) => {
   const sources = [sourceOf(request, "w0")];
   const next = (): string => `${request.layer}.w${sources.length}`;
   while (request.named === undefined && request.records.has(next())) sources.push(next());
   return transposed(request, sources);
 };
 
-const table: Recipe = (request) => {
+const table: Converter = (request) => {
   const { spec, records } = request;
   const source = sourceOf(request, "w0");
   const size = spec.shape[1];
@@ -118,7 +124,7 @@ const table: Recipe = (request) => {
   return fromMatrix(request, [source], shape, ([record]) => ({ ...record, shape }));
 };
 
-const filters: Recipe = (request) => {
+const filters: Converter = (request) => {
   const found = unchanged("w0")(request);
   if (!found.tensor || request.dims.has(found.sources[0])) return found;
   const note =
@@ -131,7 +137,7 @@ const filters: Recipe = (request) => {
  * Paddle's layer has only the recurrent weight and one bias, which an LSTM's three peepholes follow. The layer before it
  * projects the input, and is the `projection` unless the job names another.
  */
-function recurrent(gates: number[], peepholes: readonly string[], projection?: (layer: string) => string): Recipe {
+function recurrent(gates: number[], peepholes: readonly string[], projection?: (layer: string) => string): Converter {
   return (request) => {
     const { spec, part, layer, named, options } = request;
     if (options.bidirectional)
@@ -145,28 +151,25 @@ function recurrent(gates: number[], peepholes: readonly string[], projection?: (
       case "weight_ih_l0": {
         const source = named ?? projection?.(layer);
         if (source !== undefined) return transposed(request, [source], gates);
-        return { sources: [], misfit: "is the weight of the layer before it in Paddle, so name that in init.names" };
+        return { sources: [], mismatch: "is the weight of the layer before it in Paddle, so name that in init.names" };
       }
       case "bias_ih_l0":
         if (named !== undefined) return transposed(request, [named], gates);
-        return { sources: [], tensor: computed(spec.shape, () => Promise.resolve(new Float32Array(spec.shape[0]))) };
+        return { sources: [], tensor: computedTensor(spec.shape, async () => new Float32Array(spec.shape[0])) };
       case "weight_hh_l0":
         return transposed(request, [sourceOf(request, "w0")], gates);
       case "bias_hh_l0":
         return transposed(request, [sourceOf(request, "wbias")], gates, biasCount(spec.shape[0] / gates.length));
-      default:
-        return partOf(
-          request,
-          "wbias",
-          biasCount(spec.shape[0]),
-          (gates.length + peepholes.indexOf(part)) * spec.shape[0],
-        );
+      default: {
+        const [size] = spec.shape;
+        return partOf(request, "wbias", biasCount(size), (gates.length + peepholes.indexOf(part)) * size);
+      }
     }
   };
 }
 
 /** One matrix: the start's scores, the end's, and then the transitions. */
-const crf: Recipe = (request) => {
+const crf: Converter = (request) => {
   const [classes] = request.spec.shape;
   const row = ["start", "end", "transitions"].indexOf(request.part);
   return partOf(request, "w0", (classes + 2) * classes, row * classes);
@@ -175,8 +178,8 @@ const crf: Recipe = (request) => {
 const weight = unchanged("w0");
 const bias = unchanged("wbias");
 
-/** By the type of a layer or a cost. */
-const recipes: Partial<Record<string, Recipe>> = {
+/** The converter for each type of layer or cost. */
+const converters: Partial<Record<string, Converter>> = {
   fc: byPart({ weight: fcWeight, bias }),
   embedding: table,
   conv: byPart({ weight: filters, bias }),
@@ -191,6 +194,6 @@ const recipes: Partial<Record<string, Recipe>> = {
     ["weight_ci_l0", "weight_cf_l0", "weight_co_l0"],
     (layer) => `_lstm_transform${layer}.w0`,
   ),
-  gru: refusal("Paddle's GRU applies its reset gate before the product, so no weights give its outputs here"),
+  gru: refusal("Paddle's GRU applies its reset gate before the matmul, so no weights give its outputs here"),
   crf,
 };

@@ -1,9 +1,9 @@
 // What each of a row's features adds to a linear model's margins.
 
 import { allFinite } from "../../checkpoint/index.js";
-import { readRows, type Rows, type Sequences, type Values } from "../../data/index.js";
-import { type DataFiles, overflow } from "../model.js";
-import type { FeatureRun, LinearModel } from "./model.js";
+import { type FileSet, readRows, type Rows, type Sequences, type Values } from "../../data/index.js";
+import { overflow } from "../predictor.js";
+import type { FeatureRange, LinearModel } from "./model.js";
 
 export interface Contributions {
   /** The features that the row has, by their numbers in the model. */
@@ -14,10 +14,10 @@ export interface Contributions {
   readonly kept: readonly string[];
 }
 
-/** For each row of `files`, in order. After the last, `omissions` gains lines for the user on what was ignored. */
+/** Yields each row's contributions, in order. After the last, `omissions` gains notes on the values that were ignored. */
 export async function* contributionsOf(
   model: LinearModel,
-  files: DataFiles,
+  files: FileSet,
   { keep, omissions }: { keep?: readonly string[]; omissions?: string[] },
 ): AsyncGenerator<Contributions> {
   const { job, encoding, runs, weights, bias, base } = model;
@@ -25,8 +25,9 @@ export async function* contributionsOf(
   let done = 0;
   for await (const rows of readRows(job, encoding, files, { inputs, keep, omissions, keepsEveryRow: true })) {
     for (let row = 0; row < rows.count; row++) {
-      const [features, numbers]: number[][] = [[], []];
-      for (const run of runs) collect(rows, row, run, features, numbers);
+      const features: number[] = [];
+      const numbers: number[] = [];
+      for (const range of runs) collect(rows, row, range, features, numbers);
       const values = Array.from(bias, (own, output) => {
         const parts = new Float32Array(features.length + 1).fill(own + base, -1);
         features.forEach((feature, i) => (parts[i] = numbers[i] * weights[output * model.features + feature]));
@@ -40,8 +41,8 @@ export async function* contributionsOf(
 }
 
 /** Adds the row's features that are not 0, with their numbers as the file had them. */
-function collect({ values }: Rows, row: number, run: FeatureRun, features: number[], numbers: number[]): void {
-  const { input, first, size, mean, scale } = run;
+function collect({ values }: Rows, row: number, range: FeatureRange, features: number[], numbers: number[]): void {
+  const { input, first, size, mean, scale } = range;
   const add = (feature: number, number: number): void => {
     if (number === 0) return;
     features.push(first + feature);

@@ -13,12 +13,12 @@ const MAX_ENTRIES = 2 ** 30;
 export const widthOf = (spec: InputSpec): number =>
   spec.type === "sparse" ? spec.size : spec.type === "dense" ? product(spec.shape) : 1;
 
-/** Those of the job's one layer, in the order of its weight's columns. */
+/** The inputs of the job's one layer, in the order of its weight's columns. */
 export function inputsOf({ layers }: Job, network: Network): string[] {
   return [Object.values(layers)[0].input ?? network.featuresOf()].flat();
 }
 
-/** Each of `ranges` of the rows, in the order of the files. Rows that are in memory as they are needed are not copied. */
+/** The examples of each of `ranges` of rows, in the order of the files. Rows that are all in memory are not copied. */
 export async function examplesOf(
   job: Job,
   network: Network,

@@ -9,10 +9,10 @@ import type { Job } from "../../job/index.js";
 import { withSavedModel } from "../model.js";
 import { inputsOf, widthOf } from "./examples.js";
 
-/** One input's run of the model's features. The layer sees feature j as (x − mean[j]) / scale(j). */
-export interface FeatureRun {
+/** One input's range of the model's features. The layer sees feature j as (x − mean[j]) / scale(j). */
+export interface FeatureRange {
   readonly input: string;
-  /** Its first feature among the model's. */
+  /** The index of the input's first feature among the model's. */
   readonly first: number;
   readonly size: number;
   /** The index that files give to its first feature. */
@@ -30,7 +30,7 @@ export interface LinearModel extends Facts<"model"> {
   /** The run's folder, for messages. */
   readonly path: string;
   readonly cost: string;
-  readonly runs: readonly FeatureRun[];
+  readonly runs: readonly FeatureRange[];
   readonly features: number;
   /** The class or the label's column that each output is for, or else its number. */
   readonly outputs: readonly string[];
@@ -39,20 +39,20 @@ export interface LinearModel extends Facts<"model"> {
   readonly weights: Float64Array;
   readonly bias: Float64Array;
   readonly base: number;
-  /** Its name, or else its index as files write it. No two features have the same. */
+  /** A feature's name, or else its index as files write it. No two features have the same. */
   readonly nameOf: (feature: number) => string;
 }
 
 /** `module` is a job that gives the model back its code. */
 export function loadLinearModel(path: string, module?: string): Promise<LinearModel> {
   return withSavedModel(path, module, async ({ facts, tensors }, network) => {
-    const obstacle = obstacleIn(facts.job, network);
-    if (obstacle) throw new UsageError(`${path}: expected a linear model, one fc layer of numbers, but ${obstacle}`);
+    const reason = whyNotLinear(facts.job, network);
+    if (reason) throw new UsageError(`${path}: expected a linear model, one fc layer of numbers, but ${reason}`);
     const held = new Map<string, Float32Array>();
     for (const { name } of [...network.parameters, ...network.statistics])
       held.set(name.split(".").at(-1)!, await gathered(tensors.chunks(name)));
     const [groups, features] = network.parameters[0].shape;
-    const runs = runsOf(facts, network);
+    const runs = featureRanges(facts, network);
     const weights = new Float64Array(held.get("weight")!);
     const bias = new Float64Array(groups);
     bias.set(held.get("bias") ?? []);
@@ -66,7 +66,7 @@ export function loadLinearModel(path: string, module?: string): Promise<LinearMo
   });
 }
 
-function obstacleIn(job: Job, network: Network): string | undefined {
+function whyNotLinear(job: Job, network: Network): string | undefined {
   const layers = Object.entries(job.layers);
   const [[name, layer]] = layers;
   if (layers.length > 1) return `it has ${layers.length} layers`;
@@ -89,7 +89,7 @@ function headerOf({ encoding }: Facts<"model">, input: string, size: number): st
   return columns?.length === size && columns.every((column) => typeof column === "string") ? columns : undefined;
 }
 
-function runsOf(facts: Facts<"model">, network: Network): FeatureRun[] {
+function featureRanges(facts: Facts<"model">, network: Network): FeatureRange[] {
   let end = 0;
   return inputsOf(facts.job, network).map((input) => {
     const spec = network.inputs[input];
@@ -107,7 +107,7 @@ function runsOf(facts: Facts<"model">, network: Network): FeatureRun[] {
 }
 
 /** w·(x − mean) / scale is (w / scale)·x, less a constant that joins the bias. */
-function unscale(weights: Float64Array, bias: Float64Array, runs: readonly FeatureRun[]): void {
+function unscale(weights: Float64Array, bias: Float64Array, runs: readonly FeatureRange[]): void {
   let at = 0;
   for (let output = 0; output < bias.length; output++) {
     for (const { size, mean, scale } of runs) {
@@ -137,11 +137,11 @@ function outputsOf(facts: Facts<"model">, label: string, count: number): Pick<Li
 }
 
 /** Where there are several inputs, an index, or a name that two of them have, comes after its input's name. */
-function namer(runs: readonly FeatureRun[]): LinearModel["nameOf"] {
+function namer(runs: readonly FeatureRange[]): LinearModel["nameOf"] {
   const given = runs.length > 1 ? runs.flatMap(({ names }) => names ?? []) : [];
   const areDistinct = new Set(given).size === given.length;
   return (feature) => {
-    const { input, first, firstIndex, names } = runs.findLast((run) => run.first <= feature)!;
+    const { input, first, firstIndex, names } = runs.findLast((one) => one.first <= feature)!;
     const name = names?.[feature - first] ?? String(firstIndex + feature - first);
     return runs.length === 1 || (names && areDistinct) ? name : `${input}.${name}`;
   };

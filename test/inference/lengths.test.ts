@@ -1,7 +1,7 @@
 // Rows are predicted in batches of similar length, with the results of one padded batch.
 import { expect, onTestFinished, test } from "vitest";
 import { openDevice, range } from "../../dist/compute/index.js";
-import { ServedModel } from "../../dist/inference/index.js";
+import { loadPredictor } from "../../dist/inference/index.js";
 import { LengthBatcher } from "../../dist/inference/length-batcher.js";
 import { Workspace } from "../support/cli.js";
 import { trainHere } from "../support/runs.js";
@@ -22,7 +22,7 @@ test.for<[string, number, number[], string[]]>([
 ])("%s", async ([, longest, lengths, expected]) => {
   const batches: string[] = [];
   const batcher = new LengthBatcher(32, longest, (rows) => rows);
-  const results = await batcher.map(lengths, { room: lengths.length }, async (rows, _, chosen) => {
+  const results = await batcher.map(lengths, { batchSize: lengths.length }, async (rows, _, chosen) => {
     batches.push(`${rows} × ${Math.max(...Array.from(chosen, (row) => lengths[row]))}`);
     return [...chosen];
   });
@@ -36,10 +36,10 @@ test.for([
   await trainHere(work, name, { job: `${name}.json` });
   const device = await openDevice("cpu", { threads: 1 });
   onTestFinished(() => device.close());
-  const model = await ServedModel.load(work.path(name), device, {});
-  const rows = range(model.predictor.capacity).map((i) => ({ text: words.repeat(i === 1 ? 100 : 1 + (i % 2)) }));
+  const model = await loadPredictor(work.path(name), device);
+  const rows = range(model.capacity).map((i) => ({ text: words.repeat(i === 1 ? 100 : 1 + (i % 2)) }));
   const lengths: number[] = [];
-  const together = await model.predict(rows, 0, generate, (length) => lengths.push(length));
+  const together = await model.predictRecords(rows, 0, generate, (length) => lengths.push(length));
   if (batches) expect(lengths).toEqual(batches);
-  for (const [i, row] of rows.entries()) expect(await model.predict([row], i, generate)).toEqual([together[i]]);
+  for (const [i, row] of rows.entries()) expect(await model.predictRecords([row], i, generate)).toEqual([together[i]]);
 });

@@ -3,7 +3,7 @@ import { join, sep } from "node:path";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { UsageError } from "../../dist/files/index.js";
-import { documentOf, parseOverride } from "../../dist/job/document.js";
+import { documentOf, parseOverride } from "../../dist/job/index.js";
 import { readJobSource } from "../../dist/job/source.js";
 import { scratchFolder } from "../support/scratch.js";
 

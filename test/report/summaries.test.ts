@@ -1,11 +1,11 @@
 // What a report keeps of a run is right, and stays small however large the run is.
 import { expect, test } from "vitest";
 import { range } from "../../dist/compute/index.js";
-import { fittingAxis, stepAxis } from "../../dist/report/chart.js";
+import { autoAxis, stepAxis } from "../../dist/report/chart.js";
 import { classify } from "../../dist/report/classification.js";
 import { drawClassification } from "../../dist/report/matrix.js";
 import { extend, type Point } from "../../dist/report/scalars.js";
-import { formatValue } from "../../dist/report/words.js";
+import { formatValue } from "../../dist/report/format.js";
 
 const decisions = (actual: number[], predicted: number[], margins?: number[]) => ({
   actual: Float32Array.from(actual),
@@ -51,19 +51,19 @@ test("a long curve keeps its ends, and points all along it", () => {
 test.for([[0], [0, 0], [5], [-3, -3], [-2, 7], [0, 1e30], [1e-30, 1e30], [1, 1 + 1e-12], [0.3, 0.9], [0.004, 1.2]])(
   "an axis has a few ticks and room for %j",
   (values) => {
-    const axis = fittingAxis(values);
+    const axis = autoAxis(values);
     expect(axis.ticks.length).toBeGreaterThan(1);
     expect(axis.ticks.length).toBeLessThan(9);
-    for (const value of values) expect(Math.abs(axis.place(value) - 0.5)).toBeLessThan(0.501);
+    for (const value of values) expect(Math.abs(axis.position(value) - 0.5)).toBeLessThan(0.501);
   },
 );
 
 test("an axis of powers of ten spells its ticks alike", () => {
-  expect(fittingAxis([0.0009, 0.9]).ticks.map(formatValue)).toEqual(["0.0001", "0.001", "0.01", "0.1", "1"]);
+  expect(autoAxis([0.0009, 0.9]).ticks.map(formatValue)).toEqual(["0.0001", "0.001", "0.01", "0.1", "1"]);
 });
 
 test("the steps of a run that counts on from another's fill their axis", () => {
-  expect(stepAxis(1_000_060, 1_001_800).place(1_000_060)).toBeLessThan(0.1);
+  expect(stepAxis(1_000_060, 1_001_800).position(1_000_060)).toBeLessThan(0.1);
   expect([stepAxis(1, 1).ticks, stepAxis(60, 1800).ticks]).toEqual([
     [0, 1],
     [0, 500, 1000, 1500],

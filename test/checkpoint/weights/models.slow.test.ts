@@ -228,7 +228,7 @@ describe("Paddle's formulas, on its own layouts, give the outputs of what is imp
   });
 
   test.for([
-    [{ type: "gru" }, "GRU applies its reset gate before the product"],
+    [{ type: "gru" }, "GRU applies its reset gate before the matmul"],
     [{ type: "lstm" }, "needs `peepholes: true`"],
     [{ type: "lstm", peepholes: true, bias: false }, "`bias: true`"],
     [{ type: "lstm", peepholes: true, bidirectional: true }, "a layer for each direction"],

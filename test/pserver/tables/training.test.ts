@@ -338,7 +338,7 @@ test("an array does not go on as a hash table, and the error speaks of what the 
   const init = `run-${runs}`;
   await train([embed("sparse: true")]);
   await expect(train([embed("capacity: 128")], { init })).rejects.toThrow(
-    /inputs.slots: --init .* cannot change whether a hash table reads this/,
+    /inputs.slots: --init .* cannot change whether a hash table, with a `capacity`, reads this/,
   );
 });
 

@@ -1,9 +1,6 @@
-// Numbers and names as a report shows them. `Intl` takes longer to start than a whole page does to draw.
+// Numbers and names as a report shows them.
 
-export const formatCount = (count: number): string => String(Math.round(count)).replaceAll(/\B(?=(\d{3})+$)/g, ",");
-
-export const counted = (count: number, noun: string): string =>
-  `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
+import { formatCount } from "../util/index.js";
 
 export const formatPercent = (share: number): string => `${(100 * share).toFixed(1)}%`;
 
@@ -23,9 +20,9 @@ export function formatDuration(ms: number): string {
   return `${Number((ms / length).toPrecision(3))} ${unit}`;
 }
 
-/** Names that share a start often differ at the end, so the middle goes. */
-export function shorten(name: string, most: number): string {
+/** Cuts the middle out of a long name, since names that share a start often differ at the end. */
+export function shorten(name: string, max: number): string {
   const letters = Array.from(name);
-  if (letters.length <= most) return name;
-  return `${letters.slice(0, most >> 1).join("")}…${letters.slice(1 - Math.ceil(most / 2)).join("")}`;
+  if (letters.length <= max) return name;
+  return `${letters.slice(0, max >> 1).join("")}…${letters.slice(1 - Math.ceil(max / 2)).join("")}`;
 }

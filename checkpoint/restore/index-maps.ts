@@ -1,27 +1,27 @@
-// Where each column or class of a job's inputs was in an earlier model. A list of places has, for each entry that there is
-// now, its index then, or −1 for a new one.
+// Maps the columns and classes of a job's inputs to those of an earlier model. An index map has, for each present
+// entry, its index in the earlier model, or −1 if it is new.
 
 import { product } from "../../compute/index.js";
 import { type InputEncoding, placesAmong } from "../../data/index.js";
 import type { Segment } from "../../gradientmachine/index.js";
 
-export type Places = Int32Array;
+export type IndexMap = Int32Array;
 
-/** Entries that are known only by their numbers. */
-const counting = (count: number, earlier: number): Places =>
+/** The map for entries that have no names, and so keep their indices. */
+const identityMap = (count: number, earlier: number): IndexMap =>
   new Int32Array(count).map((_, at) => (at < earlier ? at : -1));
 
 /** Whether all the earlier entries are where they were, with any new ones after them. */
-export const isExtension = (places: Places): boolean => {
-  const firstNew = places.indexOf(-1);
-  return places.every((place, at) => place === (firstNew >= 0 && at >= firstNew ? -1 : at));
+export const isExtension = (indexMap: IndexMap): boolean => {
+  const firstNew = indexMap.indexOf(-1);
+  return indexMap.every((earlierIndex, at) => earlierIndex === (firstNew >= 0 && at >= firstNew ? -1 : at));
 };
 
-export const isUnchanged = (places: Places, earlier: number): boolean =>
-  places.length === earlier && places.every((place, at) => place === at);
+export const isUnchanged = (indexMap: IndexMap, earlier: number): boolean =>
+  indexMap.length === earlier && indexMap.every((earlierIndex, at) => earlierIndex === at);
 
-export interface Change {
-  readonly places: Places;
+export interface Reindexing {
+  readonly indexMap: IndexMap;
   /** How many entries the earlier model had. */
   readonly earlier: number;
 }
@@ -31,7 +31,7 @@ function widthOf(encoding: InputEncoding): number {
   return "shape" in encoding ? product(encoding.shape) : 1;
 }
 
-/** A name for each value of a row, if they have names. A column of keys goes by its key space, which outlasts its name. */
+/** The names of a row's values, if any. A column of keys is known by its key space, which survives renaming. */
 function columnNames(encoding: InputEncoding): readonly (string | number)[] | undefined {
   if (encoding.type === "sparse" && encoding.names) return encoding.names;
   const spaces = encoding.type === "ids" ? encoding.keys?.spaces : undefined;
@@ -39,30 +39,30 @@ function columnNames(encoding: InputEncoding): readonly (string | number)[] | un
   return names?.length === widthOf(encoding) ? names : undefined;
 }
 
-/** How the values of an input's row have changed. Nothing, if they have not, or if that cannot be told. */
-export function columnChange(now: InputEncoding, before: InputEncoding): Change | undefined {
+/** How an input's columns have changed. Undefined if they have not, or cannot be matched. */
+export function columnChange(now: InputEncoding, before: InputEncoding): Reindexing | undefined {
   if (now.type === "class" || before.type === "class") return undefined;
   const earlier = widthOf(before);
   const names = columnNames(now);
   const earlierNames = columnNames(before);
   const byName = names && earlierNames && Int32Array.from(placesAmong(names, earlierNames));
-  const byIndex = now.type === "sparse" && !byName && now.size !== earlier ? counting(now.size, earlier) : undefined;
-  const places = byName?.some((place) => place >= 0) ? byName : byIndex;
-  return places && !isUnchanged(places, earlier) ? { places, earlier } : undefined;
+  const byIndex = now.type === "sparse" && !byName && now.size !== earlier ? identityMap(now.size, earlier) : undefined;
+  const indexMap = byName?.some((earlierIndex) => earlierIndex >= 0) ? byName : byIndex;
+  return indexMap && !isUnchanged(indexMap, earlier) ? { indexMap, earlier } : undefined;
 }
 
 const namesOfValues = (encoding: InputEncoding): readonly string[] | undefined =>
   encoding.type === "class" ? encoding.classes : encoding.type === "text" ? encoding.vocabulary : undefined;
 
-/** How an input's classes, tokens or ids have changed, or the columns of a dense one. Nothing, if they have not. */
-export function valueChange(now: InputEncoding, before: InputEncoding): Change | undefined {
+/** How an input's classes, tokens or ids have changed, or the columns of a dense one. Undefined if they have not. */
+export function valueChange(now: InputEncoding, before: InputEncoding): Reindexing | undefined {
   if (now.type === "ids" && before.type === "ids") {
     if (now.keys || now.below === before.below) return undefined;
     // Ids may run to 2³², and are listed only if an array has a row for each.
-    let places: Places | undefined;
+    let indexMap: IndexMap | undefined;
     return {
-      get places() {
-        return (places ??= counting(now.below, before.below));
+      get indexMap() {
+        return (indexMap ??= identityMap(now.below, before.below));
       },
       earlier: before.below,
     };
@@ -71,24 +71,22 @@ export function valueChange(now: InputEncoding, before: InputEncoding): Change |
   const earlierNames = namesOfValues(before);
   if (!names || !earlierNames) return columnChange(now, before);
   const numbers = new Map(earlierNames.map((name, number) => [name, number]));
-  const places = Int32Array.from(names, (name) => numbers.get(name) ?? -1);
-  return isUnchanged(places, earlierNames.length) ? undefined : { places, earlier: earlierNames.length };
-}
-
-export interface SegmentMatcher {
-  /** The earlier model's name for the source of a segment, if it had it. */
-  partnerOf(segment: Segment): string | undefined;
-  changeOf(input: string): Change | undefined;
+  const indexMap = Int32Array.from(names, (name) => numbers.get(name) ?? -1);
+  return isUnchanged(indexMap, earlierNames.length) ? undefined : { indexMap, earlier: earlierNames.length };
 }
 
 const sizeOf = ({ count, unit }: Segment): number => count * unit;
 
-/** The places of the values of a row that is made of `segments`. Nothing, if the two rows cannot be laid side by side. */
-export function segmentPlaces(
+/**
+ * The index map of a row that concatenates `segments`, or undefined if it cannot be matched with the `earlier` row.
+ * `changes` are by input, and `earlierName` gives the earlier model's name for a segment's source.
+ */
+export function segmentIndexMap(
   segments: readonly Segment[],
   earlier: readonly Segment[],
-  matcher: SegmentMatcher,
-): Places | undefined {
+  changes: ReadonlyMap<string, Reindexing>,
+  earlierName: (segment: Segment) => string | undefined,
+): IndexMap | undefined {
   const free = new Set(earlier.keys());
   const take = (fits: (other: Segment) => boolean): number | undefined => {
     const found = [...free].find((at) => fits(earlier[at]));
@@ -96,25 +94,26 @@ export function segmentPlaces(
     return found;
   };
   const paired = segments
-    .map((segment) => take((other) => other.source === matcher.partnerOf(segment) && other.unit === segment.unit))
-    // A layer that has no weights may have been renamed with no word of it.
+    .map((segment) => take((other) => other.source === earlierName(segment) && other.unit === segment.unit))
+    // A layer without weights may have been renamed with no entry in `init.names`.
     .map((found, i) => {
       const segment = segments[i];
       return found ?? take((other) => !segment.isInput && !other.isInput && sizeOf(other) === sizeOf(segment));
     });
   if (paired.every((found) => found === undefined)) return undefined;
 
-  const places = new Int32Array(segments.reduce((sum, segment) => sum + sizeOf(segment), 0)).fill(-1);
+  const indexMap = new Int32Array(segments.reduce((sum, segment) => sum + sizeOf(segment), 0)).fill(-1);
   let at = 0;
   for (const [i, segment] of segments.entries()) {
     const found = paired[i];
-    const change = segment.isInput ? matcher.changeOf(segment.source) : undefined;
+    const change = segment.isInput ? changes.get(segment.source) : undefined;
     if (found !== undefined && !change && sizeOf(earlier[found]) !== sizeOf(segment)) return undefined;
     const start = earlier.slice(0, found).reduce((sum, other) => sum + sizeOf(other), 0);
     for (let column = 0; column < segment.count; column++, at += segment.unit) {
-      const place = found === undefined ? -1 : (change?.places[column] ?? column);
-      for (let j = 0; j < segment.unit && place >= 0; j++) places[at + j] = start + place * segment.unit + j;
+      const earlierIndex = found === undefined ? -1 : (change?.indexMap[column] ?? column);
+      for (let j = 0; j < segment.unit && earlierIndex >= 0; j++)
+        indexMap[at + j] = start + earlierIndex * segment.unit + j;
     }
   }
-  return places;
+  return indexMap;
 }

@@ -1,11 +1,11 @@
-// Reads the data that a run's folder names. The folder may be someone else's, and name any file of this machine, so
-// nothing that such a file holds may reach a message.
+// Reads the data files that a run's folder names. The folder may be someone else's, and may name any file on this
+// machine, so errors must not quote the files' contents.
 
 import { OutOfMemoryError } from "../compute/index.js";
 import { checkRereadable, type FileSet, listFiles, nameOf } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 
-/** Runs `read`, whose errors would quote the files, and gives one in their place that only names them. */
+/** Runs `read`, and replaces an error that could quote the files with one that only names them. */
 export async function withoutQuoting<T>(folder: string, files: FileSet, read: () => Promise<T>): Promise<T> {
   checkRereadable(await listFiles(files));
   try {

@@ -1,47 +1,48 @@
-// The state from which a run goes on where the earlier one saved other weights than its last: those of its best pass, or
-// their average. The weights are the model's, and what the optimizer has learned of their gradients is the checkpoint's.
+// Combines a run's model and its checkpoint, for when the model holds the best pass's weights or an average, and not
+// the last ones. The weights come from the model, and the optimizer's state from the checkpoint.
 
 import { product } from "../../compute/index.js";
 import { DistinctKeys } from "../../embedding/index.js";
-import { byteCount, type TensorReader } from "../../files/index.js";
+import type { TensorReader } from "../../files/index.js";
 import { isWithin } from "../../gradientmachine/index.js";
 import { AVERAGES, isLazy, optimizerOf } from "../../optimizers/index.js";
 import type { EarlierTables } from "../pending-decay.js";
 import { tensorName } from "../saved.js";
-import { type Stored, storedIn, StoredWeights, type Weights } from "../weights/weights.js";
+import { computedTensor, LazyStateDict, lazyTensor, lazyTensors } from "../weights/state-dict.js";
+import type { LazyTensor, StateDict } from "../weights/state-dict.js";
 
-/** Closing the result closes both. */
+/** Closing the result closes `checkpoint` and `model`. */
 export async function withModelWeights(
   file: string,
   checkpoint: TensorReader,
-  model: Weights,
+  model: StateDict,
   { tables, optimizer }: EarlierTables,
-): Promise<Weights> {
-  const tensors = new Map([...model.tensors.keys()].map((name) => [name, storedIn(model, name)]));
+): Promise<StateDict> {
+  const tensors = lazyTensors(model);
   const owners = [...model.tensors.keys()].filter((name) => model.tensors.get(name)!.dtype === "F32");
   const names = [...checkpoint.tensors.keys()];
   for (const owner of owners) {
     const table = tables.find(({ name }) => name === owner);
-    // FTRL's state says what the weights are, and a model's rows owe no regularisation.
+    // FTRL's state determines the weights, and a model's rows have no decay pending.
     const stale: string[] = [
       ...AVERAGES,
       ...(checkpoint.tensors.has(tensorName(owner, "linear")) ? ["linear", "squares"] : []),
       ...(table && isLazy(table, optimizerOf(table, optimizer)) ? ["lastStep"] : []),
     ];
-    const rows = table?.capacity ? await rowsOfKeys(tensorName(owner, "keys"), model, checkpoint) : undefined;
+    const rows = table?.capacity ? await matchRowsByKey(tensorName(owner, "keys"), model, checkpoint) : undefined;
     for (const name of names.filter((one) => isWithin(one, owner) && !tensors.has(one) && !one.endsWith(".best"))) {
       const part = name.slice(owner.length + 1);
-      const stored = storedIn(checkpoint, name);
+      const stored = lazyTensor(checkpoint, name);
       const isByRow = rows && !part.startsWith("candidates") && part !== "ids";
-      if (!stale.includes(part)) tensors.set(name, isByRow ? picked(stored, rows) : stored);
+      if (!stale.includes(part)) tensors.set(name, isByRow ? gatherRows(stored, rows) : stored);
     }
   }
   const close = (): Promise<void> => model.close().finally(() => checkpoint.close());
-  return new StoredWeights(file, tensors, { metadata: checkpoint.metadata, close });
+  return new LazyStateDict(file, tensors, { metadata: checkpoint.metadata, close });
 }
 
-/** For each of the model's keys, its row in the checkpoint, or a number past the last. Nothing, if all are in place. */
-async function rowsOfKeys(
+/** For each of the model's keys, its row in the checkpoint, or a number past the last. Undefined if all rows agree. */
+async function matchRowsByKey(
   name: string,
   model: TensorReader,
   checkpoint: TensorReader,
@@ -54,22 +55,16 @@ async function rowsOfKeys(
   return new Uint32Array(saved.length / 2).map((_, row) => numbers.add(saved[2 * row], saved[2 * row + 1]));
 }
 
-/** A row that the tensor lacks is zeros. */
-function picked(tensor: Stored, rows: Uint32Array): Stored {
+/** Gathers `rows` of the tensor. A row past its end is zeros. */
+function gatherRows(tensor: LazyTensor, rows: Uint32Array): LazyTensor {
   const shape = tensor.shape.with(0, rows.length);
-  const elementBytes = byteCount({ name: "", dtype: tensor.dtype as "F32" | "U64", shape: [1] });
-  const rowBytes = elementBytes * product(shape.slice(1));
-  let bytes: Promise<Uint8Array> | undefined;
-  async function gather(): Promise<Uint8Array> {
+  const Values = tensor.dtype === "U64" ? BigUint64Array : Float32Array;
+  const rowBytes = Values.BYTES_PER_ELEMENT * product(shape.slice(1));
+  const result = computedTensor(shape, async () => {
     const all = new Uint8Array(await tensor.read(0, product(tensor.shape)));
     const some = new Uint8Array(rows.length * rowBytes);
     rows.forEach((row, at) => some.set(all.subarray(row * rowBytes, (row + 1) * rowBytes), at * rowBytes));
-    return some;
-  }
-  return {
-    dtype: tensor.dtype,
-    shape,
-    read: async (first, count) =>
-      (await (bytes ??= gather())).slice(first * elementBytes, (first + count) * elementBytes).buffer,
-  };
+    return new Values(some.buffer);
+  });
+  return { ...result, dtype: tensor.dtype };
 }

@@ -1,49 +1,49 @@
-// Tensors from any source, behind the interface of a safetensors file.
+// A state dict: named tensors from any source, read on demand through the interface of a safetensors file.
 
 import { product } from "../../compute/index.js";
 import { type Dtype, type TensorReader, UsageError } from "../../files/index.js";
 import type { Network, TensorSpec } from "../../gradientmachine/index.js";
 import { piecesOf } from "../../optimizers/index.js";
-import type { Names } from "./names.js";
+import type { NameMap } from "./name-map.js";
 
 const CHUNK_SIZE = 1 << 18;
 
-export interface Stored {
+export interface LazyTensor {
   readonly dtype: Dtype;
   readonly shape: number[];
   /** The bytes of `count` elements from `first` on, in row-major order. The caller may keep and change them. */
-  read(first: number, count: number): Promise<ArrayBuffer>;
+  readonly read: (first: number, count: number) => Promise<ArrayBuffer>;
 }
 
-/** What a file has for one tensor of a model. With neither `tensor` nor `misfit`, it lacks the first of the `sources`. */
-export interface Found {
+/** What a file has for one of a model's tensors. With neither `tensor` nor `mismatch`, it lacks `sources[0]`. */
+export interface TensorMatch {
   /** The file's names of the tensors that it is made from. */
   readonly sources: readonly string[];
-  readonly tensor?: Stored;
-  /** Why they cannot serve. */
-  readonly misfit?: string;
+  readonly tensor?: LazyTensor;
+  /** Why the sources cannot be used. */
+  readonly mismatch?: string;
   readonly note?: string;
 }
 
-export interface Weights extends TensorReader {
-  /** For a format whose names and layouts are not PyTorch's. */
-  convert?(spec: TensorSpec, network: Network, names: Names): Found;
+export interface StateDict extends TensorReader {
+  /** Finds a tensor, in a format whose names and layouts are not PyTorch's. */
+  convert?(spec: TensorSpec, network: Network, names: NameMap): TensorMatch;
 }
 
-export class StoredWeights implements Weights {
+export class LazyStateDict implements StateDict {
   readonly metadata: Record<string, string>;
 
-  /** Closing them closes `source`. */
+  /** Closing the state dict closes `source`. */
   constructor(
     private readonly file: string,
-    readonly tensors: Map<string, Stored>,
+    readonly tensors: Map<string, LazyTensor>,
     private readonly source?: Pick<TensorReader, "metadata" | "close">,
   ) {
     this.metadata = source?.metadata ?? {};
   }
 
   async *chunks(name: string): AsyncIterable<Float32Array> {
-    yield* chunksOf(this.#entry(name, "F32"));
+    yield* readChunks(this.#entry(name, "F32"));
   }
 
   async slice(name: string, dtype: Dtype | undefined, first = 0, count = Infinity): Promise<ArrayBuffer> {
@@ -55,7 +55,7 @@ export class StoredWeights implements Weights {
     await this.source?.close();
   }
 
-  #entry(name: string, dtype: Dtype | undefined): Stored {
+  #entry(name: string, dtype: Dtype | undefined): LazyTensor {
     const tensor = this.tensors.get(name);
     if (!tensor) throw new UsageError(`${this.file}: has no tensor "${name}"`);
     if (tensor.dtype !== dtype) throw new UsageError(`${this.file}: ${name}: expected ${dtype}, found ${tensor.dtype}`);
@@ -63,14 +63,20 @@ export class StoredWeights implements Weights {
   }
 }
 
-export function storedIn(reader: TensorReader, name: string): Stored {
+export function lazyTensor(reader: TensorReader, name: string): LazyTensor {
   const { dtype, shape } = reader.tensors.get(name)!;
   return { dtype, shape, read: (first, count) => reader.slice(name, dtype, first, count) };
 }
 
-/** Values that are worked out whole, when the first is asked for. */
-export function computed(shape: readonly number[], compute: () => Promise<Float32Array>): Stored {
-  let values: Promise<Float32Array> | undefined;
+export const lazyTensors = (reader: TensorReader): Map<string, LazyTensor> =>
+  new Map(Array.from(reader.tensors.keys(), (name) => [name, lazyTensor(reader, name)]));
+
+/** A tensor that is computed whole, on its first read. */
+export function computedTensor(
+  shape: readonly number[],
+  compute: () => Promise<Float32Array | BigUint64Array>,
+): LazyTensor {
+  let values: ReturnType<typeof compute> | undefined;
   return {
     dtype: "F32",
     shape: [...shape],
@@ -78,12 +84,19 @@ export function computed(shape: readonly number[], compute: () => Promise<Float3
   };
 }
 
-export async function* chunksOf(tensor: Stored): AsyncGenerator<Float32Array> {
+export async function* readChunks(tensor: LazyTensor): AsyncGenerator<Float32Array> {
   for (const { offset, size } of piecesOf({ offset: 0, size: product(tensor.shape) }, CHUNK_SIZE))
     yield new Float32Array(await tensor.read(offset, size));
 }
 
-export const valuesIn = async (tensor: Stored): Promise<Float32Array> =>
+export const readValues = async (tensor: LazyTensor): Promise<Float32Array> =>
   new Float32Array(await tensor.read(0, product(tensor.shape)));
+
+/** Refuses data of another length than its header gives. */
+export function checkLength(label: string, expected: number, found: number): void {
+  if (found < expected) throw new UsageError(`${label}: is cut short, with ${found} of ${expected} bytes of data`);
+  if (found > expected)
+    throw new UsageError(`${label}: ${found - expected} bytes follow its ${expected} bytes of data`);
+}
 
 export const describeShape = (shape: readonly number[]): string => `[${shape.join(", ")}]`;

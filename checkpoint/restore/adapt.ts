@@ -1,0 +1,60 @@
+// Adapts the tensors that a run starts from to its network.
+
+import { UsageError } from "../../files/index.js";
+import { optimizerOf, stepRuleOf } from "../../optimizers/index.js";
+import { findPendingDecay } from "../pending-decay.js";
+import { matchTensors, tensorsOf } from "../weights/match.js";
+import { NameMap } from "../weights/name-map.js";
+import { alignWeights, type WarmStartTarget } from "./alignment.js";
+import { type InitialState, withFreshOptimizer } from "./initial-state.js";
+
+/** Refuses the differences that the job's `init` does not allow, and adds notes on those that it does. */
+export async function fitInitialState(given: InitialState, target: WarmStartTarget): Promise<InitialState> {
+  const { job, network } = target;
+  const initial = given.tensors ? await toModelLayout(given, target) : given;
+  const { tensors, earlierTables } = initial;
+  const { tables } = network.layout;
+  const optimizer = stepRuleOf(job.optimizer);
+  const empty = tables.find(({ name, frozen, capacity }) => frozen && capacity && !tensors?.tensors.has(name));
+  if (empty) throw new UsageError(`${empty.name}: a frozen hash table gets no rows, unless --init gives it some`);
+  if (!tensors) return initial;
+
+  const pendingDecay = earlierTables && findPendingDecay(earlierTables, { tables, optimizer }, tensors);
+  const fitted = { ...initial, pendingDecay };
+  const trained = [...network.parameters, ...tables.filter(({ frozen }) => !frozen)];
+  if (trained.some(({ name }) => !tensors.tensors.has(name)))
+    return withFreshOptimizer(fitted, "Some parameters are fresh");
+  const unfrozen = trained.find(({ name }) => initial.frozen?.includes(name));
+  if (unfrozen) return withFreshOptimizer(fitted, `${unfrozen.name} was frozen`);
+  for (const earlier of earlierTables?.tables ?? []) {
+    const { type } = optimizerOf(earlier, earlierTables!.optimizer);
+    const table = tables.find(({ name }) => name === earlier.name);
+    if (trained.some(({ name }) => name === earlier.name) && type !== (table?.optimizer ?? optimizer).type)
+      return withFreshOptimizer(fitted, `${earlier.name} was trained with ${type}`);
+  }
+  return fitted;
+}
+
+/** Converts the tensors to the network's names and layouts. */
+async function toModelLayout(initial: InitialState, target: WarmStartTarget): Promise<InitialState> {
+  const { earlierTables, frozen, inheritance } = initial;
+  const { job, network } = target;
+  const file = initial.file!;
+  // The run's own checkpoint needs no `init.names`.
+  const names = inheritance?.names ?? new NameMap(initial.run === undefined ? job.init.names : {});
+  const aligned = inheritance && alignWeights(file, initial.tensors!, inheritance, target, earlierTables?.age ?? 0);
+  const { init } = inheritance ?? job;
+  const { tensors, notes } = await matchTensors(file, aligned?.tensors ?? initial.tensors!, network, init, names);
+  const modelNames = (source: string): string[] =>
+    tensorsOf(network).flatMap(({ name }) => ((names.get(name) ?? name) === source ? name : []));
+  return {
+    ...initial,
+    tensors,
+    notes: [...initial.notes, ...(aligned?.notes ?? []), ...notes],
+    frozen: frozen?.flatMap(modelNames),
+    earlierTables: earlierTables && {
+      ...earlierTables,
+      tables: earlierTables.tables.flatMap((table) => modelNames(table.name).map((name) => ({ ...table, name }))),
+    },
+  };
+}
