@@ -22,7 +22,7 @@ test("`columns` may be one range in place of a list", async () => {
   const costs: number[] = [];
   for (const name of ["list", "lone"]) {
     await trainHere(work, name, { job: `${name}.json` });
-    await trainHere(work, `${name}-next`, { job: `${name}.json`, init: work.path(name) });
+    await trainHere(work, `${name}-next`, { job: `${name}.json`, init: name });
     costs.push(metricsOf(work.path(`${name}-next`))[0].cost);
   }
   expect(costs[1]).toBe(costs[0]);
