@@ -183,11 +183,3 @@ export function testFilesOf({ data }: Job): DataFiles {
     throw new UsageError("data.test needs the job's reader, which is not saved: name the job with --module");
   return resolveFiles(data.dir, data.test);
 }
-
-export type ServedModel = Pick<Predictor, "columns"> & { predictor: Predictor; predict: Predictor["predictRecords"] };
-export const ServedModel = {
-  async load(path: string, device: Device, options: { module?: string; layer?: string }): Promise<ServedModel> {
-    const predictor = await loadPredictor(path, device, options.module, options.layer);
-    return { predictor, columns: predictor.columns, predict: predictor.predictRecords.bind(predictor) };
-  },
-};

@@ -86,11 +86,8 @@ export class Validation {
   async evaluate(pass: number, model: () => Promise<TensorSource[]>): Promise<Scores> {
     const scores = await this.score(this.rows);
     const criterion = criterionOf(this.job);
-    this.best &&= {
-      ...this.best,
-      waited: this.best.waited === undefined ? pass - this.best.pass : this.best.waited + 1,
-    };
-    const score = criterion === undefined ? null : scores[criterion];
+    this.best &&= { ...this.best, waited: this.best.waited + 1 };
+const score = criterion === undefined ? null : scores[criterion];
     if (score === null || !Number.isFinite(score)) return scores;
     const before = this.best?.score ?? undefined;
     const gain = before === undefined ? Infinity : directionsOf(this.network).get(criterion!)! * (score - before);

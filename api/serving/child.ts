@@ -4,7 +4,7 @@ import { deserialize } from "node:v8";
 import { z } from "zod";
 import { type Device, deviceChoices, DeviceLostError, openDevice, OutOfMemoryError } from "../../compute/index.js";
 import { generationSchema } from "../../gradientmachine/index.js";
-import { ServedModel } from "../../inference/index.js";
+import { loadPredictor, type Predictor } from "../../inference/index.js";
 import { checked } from "../../job/index.js";
 import { type CallMessage, SerialQueue } from "../../util/index.js";
 import { BusyError, UsageError } from "../errors.js";
@@ -35,7 +35,7 @@ const predictSchema = z.strictObject({ generate: generateSchema.partial().defaul
 /** The caller's event loop waits while it reads a reply, so a model of many classes gets fewer rows at a time. */
 const REPLY_VALUES = 2 ** 16;
 
-let model: ServedModel;
+let model: Predictor;
 let monitor: MemoryMonitor;
 let timeoutMs: number;
 
@@ -49,14 +49,14 @@ async function load({ dir, options }: LoadRequest): Promise<ModelInfo> {
   const settings = checked("loadModel", loadSchema, options);
   const { threads, layer, module, releaseAfterMs, maxWaitingCalls } = settings;
   const device = await openDevice(settings.device, { threads });
-  model = await ServedModel.load(dir, device, { layer, module });
+  model = await loadPredictor(dir, device, module, layer);
   monitor = new MemoryMonitor(
     () => bytesInUse(device),
     releaseAfterMs,
     () => send(REPLACE_ME),
   );
   timeoutMs = settings.timeoutMs;
-  const { classes, capacity, labelSize } = model.predictor;
+  const { classes, capacity, labelSize } = model;
   const batchRows = Math.min(capacity, Math.ceil(REPLY_VALUES / labelSize));
   return { columns: model.columns, classes, device: device.kind, batchRows, maxWaitingCalls, timeoutMs };
 }
@@ -69,7 +69,7 @@ async function predict({ rows, first, options }: PredictRequest, deadline: numbe
   const { generate } = checked("predict", predictSchema, options);
   const given = Object.fromEntries(Object.entries(generate).filter(([, value]) => value !== undefined));
   try {
-    return await model.predict(rows, first, given, (length) => {
+    return await model.predictRecords(rows, first, given, (length) => {
       checkDeadline();
       monitor.record(length);
     });

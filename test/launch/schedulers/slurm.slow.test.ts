@@ -148,7 +148,7 @@ describeWithSlurm("under Slurm", () => {
     await kill(next);
     await kill(await job.pidOf("trainer-0", 2));
     await job.ends("FAILED 1");
-    expect(job.log()).toMatch(/A task was lost.*restart 1 of 1.*has used the 1 of cluster.restarts/s);
+    expect(job.log()).toMatch(/A task was lost.*restart 1 of 1.*has used its 1 cluster.restarts/s);
   });
 
   test.for([
