@@ -32,18 +32,21 @@ const COMMON = {
   ] satisfies (keyof Common<OptimizerOptions>)[],
 };
 
-function split(kind: keyof typeof COMMON, options: object = {}): [common: object, own: object] {
+/** Returns a function from options to a job's entry. `fields` gets those options that are the definition's own. */
+function createMaker<Entry>(kind: keyof typeof COMMON, definition: string, fields: (own: object) => object) {
   const names: string[] = COMMON[kind];
-  const [common, own] = [true, false].map((side) =>
-    Object.fromEntries(Object.entries(options).filter(([name]) => names.includes(name) === side)),
-  );
-  return [common, own];
+  return (options: object = {}): Entry => {
+    const [common, own] = [true, false].map((isCommon) =>
+      Object.fromEntries(Object.entries(options).filter(([name]) => names.includes(name) === isCommon)),
+    );
+    return { ...common, type: "custom", definition, ...fields(own) } as Entry;
+  };
 }
 
 /** A global command may run a job that imports the project's own scull. The graphs of two copies do not mix. */
-function expectThisCopy(given: unknown): void {
-  if (!(given instanceof Tensor))
-    throw new UsageError("it imports another copy of scull than the one that is running. Use npx scull in its project");
+function expectThisCopy(given: unknown): Tensor {
+  if (given instanceof Tensor) return given;
+  throw new UsageError("it imports another copy of scull than the one that is running. Use npx scull in its project");
 }
 
 export type LayerContext = CustomContext;
@@ -62,14 +65,9 @@ export interface LayerDefinition<Options> {
 export function defineLayer<Options extends object = object>(
   definition: LayerDefinition<Options>,
 ): Maker<Options, LayerOptions> {
-  const code: LayerCode = (inputs, layer, options) => {
-    expectThisCopy(inputs[0]);
-    return definition.build(inputs, layer, options as Options);
-  };
-  return (options?: object) => {
-    const [common, own] = split("layer", options);
-    return { ...common, type: "custom", definition: definition.type, with: own, code } as LayerOptions;
-  };
+  const code: LayerCode = (inputs, layer, options) =>
+    definition.build(inputs.map(expectThisCopy), layer, options as Options);
+  return createMaker("layer", definition.type, (own) => ({ with: own, code }));
 }
 
 export interface CostDefinition<Options> {
@@ -89,21 +87,10 @@ export function defineCost<Options extends object = object>(
   definition: CostDefinition<Options>,
 ): Maker<Options, CostOptions> {
   const code: CostCode = (options) => ({
-    loss(output, label) {
-      expectThisCopy(output);
-      return definition.loss(output, label, options as Options);
-    },
-    predict:
-      definition.predict &&
-      ((output) => {
-        expectThisCopy(output);
-        return definition.predict!(output, options as Options);
-      }),
+    loss: (output, label) => definition.loss(expectThisCopy(output), label, options as Options),
+    predict: definition.predict && ((output) => definition.predict!(expectThisCopy(output), options as Options)),
   });
-  return (options?: object) => {
-    const [common, own] = split("cost", options);
-    return { ...common, type: "custom", definition: definition.type, with: own, code } as CostOptions;
-  };
+  return createMaker("cost", definition.type, (own) => ({ with: own, code }));
 }
 
 export interface OptimizerDefinition<Options, State extends string> {
@@ -129,8 +116,7 @@ export function defineOptimizer<Options extends object = object, const State ext
   definition: OptimizerDefinition<Options, State>,
 ): Maker<Options, OptimizerOptions> {
   const { type, state = [] } = definition;
-  return (options?: object) => {
-    const [common, own] = split("optimizer", options);
+  return createMaker("optimizer", type, (own) => {
     try {
       const formula = traceRule(state, (now) => {
         const next = Object.entries<Operand>(
@@ -138,11 +124,10 @@ export function defineOptimizer<Options extends object = object, const State ext
         );
         return Object.fromEntries(next.map(([name, x]) => [name, typeof x === "number" ? constant(x) : x]));
       });
-      return { ...common, type: "custom", definition: type, state: [...state], formula } as OptimizerOptions;
+      return { state: [...state], formula };
     } catch (cause) {
-      throw new UsageError(`the optimizer ${type}: ${cause instanceof Error ? cause.message : String(cause)}`, {
-        cause,
-      });
+      const reason = cause instanceof Error ? cause.message : String(cause);
+      throw new UsageError(`the optimizer ${type}: ${reason}`, { cause });
     }
-  };
+  });
 }

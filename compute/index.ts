@@ -39,3 +39,5 @@ export { openDevice } from "./open.js";
 export { measurePeak, type Peak } from "./peak.js";
 export { HASH_WGSL, hashWords, Random, randomKey } from "./random.js";
 export { floatLiteral } from "./webgpu/literal.js";
+export type { Operation } from "./graph/operations.js";
+export type { View } from "./graph/tensor.js";

@@ -1,9 +1,9 @@
 // Which axes of a model's tensors have an entry for each column or each class of an input. Weights that were trained on
 // other columns or classes can then be moved to their new places.
 
-import { product } from "../compute/index.js";
+import { product, type Shape } from "../compute/index.js";
 import type { Network } from "./network.js";
-import { rowLayouts } from "./row-layouts.js";
+import { rowShapeOf } from "./rows.js";
 import { type Formula, formulasIn, isWithin } from "./wiring.js";
 
 /** A run of a flattened row: `unit` values for each of `count` columns of an input, or all the values of a layer. */
@@ -57,8 +57,9 @@ const MULTIPLYING: Partial<Record<LayerType, RegExp>> = {
 
 export function axesOf(network: Network): Axes {
   const axes: Axes = { features: [], values: [], positional: [] };
-  const layoutOf = rowLayouts(network);
-  const widthOf = (name: string): number => product(layoutOf(name).row);
+  const graph = network.shapeGraph();
+  const rowOf = (name: string): Shape => rowShapeOf(graph.value(name).tensor);
+  const widthOf = (name: string): number => product(rowOf(name));
   const tensors = [...network.parameters, ...network.statistics, ...network.tables];
   const traced = new Map<string, readonly Segment[]>();
   const segmentsOf = (source: string): readonly Segment[] =>
@@ -68,7 +69,7 @@ export function axesOf(network: Network): Axes {
   for (const { name, sources, options } of formulas) {
     const segments = sources.flatMap(segmentsOf);
     const own = tensors.filter((spec) => isWithin(spec.name, name));
-    const keepsWidth = sources.length === 1 && layoutOf(name).row.join() === String(widthOf(sources[0]));
+    const keepsWidth = sources.length === 1 && rowOf(name).join() === String(widthOf(sources[0]));
     if (options.type === "embedding") {
       const [input] = sources;
       if (options.capacity) axes.positional.push({ layer: name, input, of: "values" });

@@ -155,6 +155,11 @@ export class Feed {
     return { values: packed, starts, width };
   }
 
+  /** The padded length of a sequence input. A batch can be written only if all have the same. */
+  protected stepsOf(_input: string): number {
+    return this.steps;
+  }
+
   /** Visits each token of a batch, with its place among the items, which go step by step. */
   #eachToken(starts: Uint32Array, rows: number, visit: (token: number, item: number) => void): void {
     for (let row = 0; row < rows; row++) {
@@ -179,7 +184,7 @@ export class Feed {
       const [below, width = 1] =
         spec.type === "class" ? [spec.classes] : [spec.keyColumns ? Infinity : spec.below, spec.count];
       const ids = this.#ids([count, width], below === Infinity ? () => {} : place);
-      return { tensor: ids.numbers, items, ids: { ...ids, input: name, below } };
+      return { tensor: ids.numbers, items, raw: ids.words, ids: { ...ids, input: name, below } };
     }
     const shape = [count, ...spec.shape];
     let room: t.HostArray | undefined;
@@ -189,11 +194,11 @@ export class Feed {
       return place(room.fill(0), batch);
     });
     const tensor = t.div(channelsLast(raw), spec.divideBy);
-    if (!spec.normalize) return { tensor, items };
+    if (!spec.normalize) return { tensor, items, raw };
     const [mean, deviation] = [spec.normalize.mean, spec.normalize.deviation].map((byChannel) =>
       this.constant([byChannel.length], (i) => byChannel[i]),
     );
-    return { tensor: t.div(t.sub(tensor, mean), deviation), items };
+    return { tensor: t.div(t.sub(tensor, mean), deviation), items, raw };
   }
 
   /** Copies the values of a batch's `rows` to their places among `count` items. */
@@ -230,7 +235,10 @@ export class Feed {
 
   #ids(shape: t.Shape, place: (ids: Uint32Array, batch: Batch, position: SlicePosition) => unknown): Ids {
     const ids = new Uint32Array(t.product(shape));
-    const words = this.#upload(shape, "u32", (batch, position) => (place(ids.fill(NO_ID), batch, position), ids));
+    const words = this.#upload(shape, "u32", (batch, position) => {
+      place(ids.fill(NO_ID), batch, position);
+      return ids;
+    });
     const grouping = (rows: number): t.Grouping<t.Tensor> => {
       let grouped: ReturnType<typeof t.groupIds>;
       const order = this.#upload([ids.length], "u32", () => (grouped = t.groupIds(ids, rows)).order);
@@ -238,6 +246,7 @@ export class Feed {
       return { order, starts: t.slice(bounds, 0, 0, rows), ends: t.slice(bounds, 0, 1, rows) };
     };
     return {
+      words,
       numbers: t.toFloat(words),
       lookUp: (table) => t.gather(table, words, () => grouping(table.shape[0])),
       derive: (count, from) =>
@@ -250,7 +259,8 @@ export class Feed {
   }
 
   #tokens(input: string): Items {
-    const { steps, capacity } = this;
+    const { capacity } = this;
+    const steps = this.stepsOf(input);
     const lengths = this.#upload([capacity], "f32", ({ values, rows }) => {
       const { starts } = values[input] as Sequences;
       return Float32Array.from({ length: capacity }, (_, row) => (row < rows ? starts[row + 1] - starts[row] : 0));

@@ -41,7 +41,8 @@ export class Graph {
   /** What the layers so far demand of the data. */
   readonly constraints: Constraint[] = [];
   readonly #values = new Map<string, Value>();
-  readonly #inputs = new Map<string, readonly Value[]>();
+  /** By layer: the inputs of its formula, and the result before any activation. */
+  readonly calls = new Map<string, { inputs: readonly Value[]; result: t.Tensor }>();
 
   /** Builds those of `nodes` that are `wanted`, which must hold all that they depend on. */
   constructor(
@@ -57,11 +58,6 @@ export class Graph {
   /** Of a layer or an input. */
   value(name: string): Value {
     return this.#values.get(name) ?? this.feed.input(name);
-  }
-
-  /** What a layer's formula was given. */
-  inputsOf(layer: string): readonly Value[] {
-    return this.#inputs.get(layer)!;
   }
 
   /** Images, cropped and flipped by the draws of augment layers. */
@@ -113,7 +109,7 @@ export class Graph {
       if (own && own.input !== sequence!.input)
         this.constraints.push({ input: own.input, sameLengthAs: sequence!.input, why });
       if (!sequence || own) return { ...value, items };
-      const sparse = value.sparse && { inner: (weight: t.Tensor) => overTime(value.sparse!.inner(weight), sequence) };
+      const sparse = value.sparse && { linear: (weight: t.Tensor) => overTime(value.sparse!.linear(weight), sequence) };
       return { ...value, items, tensor: overTime(value.tensor, sequence), sparse };
     });
   }
@@ -137,11 +133,11 @@ export class Graph {
       refuse("input", `${options.type} cannot read the sparse input ${sparse}; put an fc between, or make it dense`);
     checkInputs(given, definition, refuse);
     const inputs = definition.takes === "apart" ? given : this.together(given, `layer ${name} reads both`);
-    this.#inputs.set(name, inputs);
     const move = this.alignment.moveOf(name);
     if (move) return this.moved(inputs[0], [move]);
     const tensors = inputs.map(({ tensor }) => tensor);
-    const tensor = definition.build(tensors, options, this.contextFor(name, path, inputs));
+    const tensor = definition.build(tensors, this.contextFor(name, path, inputs), options);
+    this.calls.set(name, { inputs, result: tensor });
     return { tensor, items: definition.pools?.(options) ? this.feed.rows : inputs[0].items };
   }
 

@@ -1,7 +1,5 @@
-export type { Activation } from "./activations.js";
 export { type Axes, axesOf, type Segment } from "./axes.js";
 export { evaluatorOf } from "./evaluators/index.js";
-export type { Move } from "./alignment.js";
 export {
   type Batch,
   type Constraint,
@@ -16,11 +14,12 @@ export {
 export { checkGradients, type GradientCheck } from "./checkgrad.js";
 export type { CostCode } from "./costs/custom.js";
 export { MisfitError, ModelError } from "./errors.js";
-export type { TableSpec, TensorSpec } from "./graph.js";
+export type { Graph, TableSpec, TensorSpec } from "./graph.js";
 export type { CustomContext, LayerCode } from "./layers/custom.js";
 export { nameSchema } from "./layers/layer.js";
 export { eachAxis, pair } from "./layers/common.js";
-export { type RowLayout, rowLayouts } from "./row-layouts.js";
+export { Feed } from "./feed.js";
+export { byStep, channelsFirstOrder, flattenRows, perRow, rowShapeOf, type Value } from "./rows.js";
 export { GradientMachine, type TrainingStep } from "./machine.js";
 export { type InputReaders, readersOf } from "./input-uses.js";
 export { type InputKinds, modelShape, Network } from "./network.js";

@@ -40,7 +40,7 @@ export interface Tensors {
 }
 
 /** Enough to tell a layer that mixes time steps from one that does not. */
-export const TRIAL_STEPS = 3;
+const TRIAL_STEPS = 3;
 
 export class Network {
   /** The tensors that the optimizer trains, in the order of `layout`. */
@@ -203,6 +203,11 @@ export class Network {
     };
     const table = ({ name }: TableSpec): string => this.#rules.ownerOf(name);
     return this.#graph(feed, { training, seed, parameter: find, statistic, table }, layers);
+  }
+
+  /** A graph of the layers that the costs read, outside training, which is built only for its shapes. */
+  shapeGraph(): Graph {
+    return this.#graph(new Feed(this.inputs, 2, TRIAL_STEPS), PLACEHOLDERS);
   }
 
   /** The slice's share of the batch's cost, times the batch's rows. */

@@ -4,7 +4,7 @@
 import * as t from "../compute/index.js";
 import type { Alignment, Follower } from "./alignment.js";
 import { type Batch, type Constraint, type InputSpec, isSequence, type Sequences } from "./batch.js";
-import { type Cost, costOf, type CostOptions, pick, type Reading } from "./costs/index.js";
+import { type Cost, type CostContext, costOf, type CostOptions, pick, type Reading } from "./costs/index.js";
 import { ModelError, type Path, refer, type Refuse, refusing } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { centreOf } from "./layers/window.js";
@@ -128,7 +128,7 @@ export class Objective {
     return t.labelled(`the cost ${this.name}`, () => {
       const outputs = values.map(({ tensor }) => flattenRows(tensor));
       const context = graph.contextFor(this.name, this.path, values);
-      const reading = this.cost.read(outputs, this.options, {
+      const costContext: CostContext = {
         ...context,
         size: this.size,
         isOfClasses: this.label.type !== "dense",
@@ -145,7 +145,8 @@ export class Objective {
           // Other layers have no `size`, or mean their window by it.
           throw new ModelError(options.type === "fc" ? [...path, "size"] : path, message);
         },
-      });
+      };
+      const reading = this.cost.read(outputs, costContext, this.options);
       return { ...reading, ...this.#inOwnUnits(reading, graph), items };
     });
   }

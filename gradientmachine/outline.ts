@@ -1,9 +1,8 @@
 // A network as people picture it: what each layer reads, the shape that it gives, and the tensors that it owns.
 
 import * as t from "../compute/index.js";
-import { Feed } from "./feed.js";
 import type { TensorSpec } from "./graph.js";
-import { type Network, TRIAL_STEPS } from "./network.js";
+import type { Network } from "./network.js";
 import { rowShapeOf } from "./rows.js";
 import type { Node } from "./wiring.js";
 
@@ -43,13 +42,8 @@ function partsOf(node: Node): Part[] {
 
 /** In the job's order, with each input just before the first layer or cost that reads it. */
 export function outlineOf(network: Network): LayerOutline[] {
-  const { inputs, objectives, parameters, statistics, frozen, tables } = network;
-  const variables = new Map([...parameters, ...statistics].map(({ name, shape }) => [name, new t.Variable(shape)]));
-  const graph = network.graph(new Feed(inputs, 2, TRIAL_STEPS), {
-    training: false,
-    seed: 0,
-    find: (name) => variables.get(name)!,
-  });
+  const { inputs, objectives, parameters, frozen, tables } = network;
+  const graph = network.shapeGraph();
 
   const costs = objectives.map(({ name, options: { type }, layers, targets }): Part => {
     return { name, role: "cost", type, inputs: [...layers, ...targets] };

@@ -27,7 +27,8 @@ export interface Items {
 
 /** Whole numbers that the host knows, and so can group for the gradient of a table. */
 export interface Ids {
-  /** As numbers, [items, count]. Where there is none, it is larger than any. */
+  /** The ids as u32 and as f32, [items, count]. A missing id is larger than any real one. */
+  readonly words: Tensor;
   readonly numbers: Tensor;
   /** The row of `table` for each, [items · count, width]. */
   readonly lookUp: (table: Tensor) => Tensor;
@@ -39,10 +40,12 @@ export interface Ids {
 export interface Value {
   readonly tensor: Tensor;
   readonly items: Items;
+  /** For a dense or ids input: the variable that a batch is written to, with its channels first. */
+  readonly raw?: Tensor;
   /** For 64-bit keys, `below` is infinite, and only a hash table can read them. */
   readonly ids?: Ids & { readonly input: string; readonly below: number };
-  /** For a sparse input, whose `tensor` gives only its shape. `inner` is its product with a weight [size, features]. */
-  readonly sparse?: { readonly inner: (weight: Tensor) => Tensor };
+  /** For a sparse input, whose `tensor` gives only its shape. `linear` gives x·Wᵀ for a weight [size, features]. */
+  readonly sparse?: { readonly linear: (weight: Tensor) => Tensor };
 }
 
 /** [rows, ...] → [steps · rows, ...], the same for every token of a row. */
@@ -65,10 +68,15 @@ export function channelsLast(x: Tensor): Tensor {
   return x.shape.length <= 2 ? x : transpose(x, [0, ...range(x.shape.length).slice(2), 1]);
 }
 
+export const channelsFirstOrder = ({ shape }: Tensor): number[] => [
+  0,
+  shape.length - 1,
+  ...range(shape.length).slice(1, -1),
+];
+
 /** The inverse of `channelsLast`. */
 export function channelsFirst(x: Tensor): Tensor {
-  const rank = x.shape.length;
-  return rank <= 2 ? x : transpose(x, [0, rank - 1, ...range(rank).slice(1, -1)]);
+  return x.shape.length <= 2 ? x : transpose(x, channelsFirstOrder(x));
 }
 
 /** [rows, ...rest, C] → [rows, C · rest], in PyTorch's order. */
@@ -85,8 +93,5 @@ export function describeRow(x: { shape: Shape }): string {
 
 /** Shapes a value for each row, [rows], to broadcast against `x`. */
 export function perRow(values: Tensor, x: { shape: Shape }): Tensor {
-  return reshape(
-    values,
-    x.shape.map((size, axis) => (axis === 0 ? size : 1)),
-  );
+  return reshape(values, [...x.shape].fill(1, 1));
 }

@@ -32,7 +32,7 @@ export function sparseRows(
   const matrix = declare(room.rows, byRow);
   let transposed: t.SparseMatrix<t.Tensor> | undefined;
   const transpose = (): t.SparseMatrix<t.Tensor> => (transposed ??= declare(room.features, byFeature));
-  return { inner: (weight) => t.sparseProduct(matrix, t.transpose(weight, [1, 0]), transpose) };
+  return { linear: (weight) => t.sparseProduct(matrix, t.transpose(weight, [1, 0]), transpose) };
 }
 
 /** These two fill in the entries, and return where each row of the matrix starts. */

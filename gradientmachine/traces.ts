@@ -41,7 +41,7 @@ export function customLayersIn(nodes: readonly Node[], graph: Graph): CustomUse[
   return nodes.flatMap(formulasIn).flatMap((formula) => {
     const { name, path, options } = formula;
     if (options.type !== "custom") return [];
-    const shapes = graph.inputsOf(name).map(({ tensor }) => tensor.shape);
+    const shapes = graph.calls.get(name)!.inputs.map(({ tensor }) => tensor.shape);
     return examine(`layer ${name}`, options.definition, path, (rows) =>
       [true, false].map((training) => traceLayer(options, shapes, rows, training)),
     );

@@ -30,13 +30,15 @@ import { broadcast, pad, reshape, stopGradient, withGradient } from "./views.js"
 /** e^x is finite in f32 up to here. */
 const EXP_LIMIT = 88;
 
+/** `y`, as the result of the function `name` of `x`, whose gradient is `backward`. */
+function unary(name: string, x: Tensor, y: Tensor, backward: (gradient: Tensor) => Tensor): Tensor {
+  const result = withGradient(y, [x], (gradient) => [backward(gradient)]);
+  return called(name, [x], result);
+}
+
 export function relu(x: Tensor): Tensor {
   const y = max(x, 0);
-  return called(
-    "relu",
-    [x],
-    withGradient(y, [x], (gradient) => [where(less(0, y), gradient, 0)]),
-  );
+  return unary("relu", x, y, (gradient) => where(less(0, y), gradient, 0));
 }
 
 export function leakyRelu(x: Tensor, slope: Operand): Tensor {
@@ -45,11 +47,7 @@ export function leakyRelu(x: Tensor, slope: Operand): Tensor {
 
 export function elu(x: Tensor): Tensor {
   const y = where(less(0, x), x, sub(exp(min(x, 0)), 1));
-  return called(
-    "elu",
-    [x],
-    withGradient(y, [x], (gradient) => [mul(gradient, add(min(y, 0), 1))]),
-  );
+  return unary("elu", x, y, (gradient) => mul(gradient, add(min(y, 0), 1)));
 }
 
 export function clamp(x: Operand, least: number, most: number): Tensor {
@@ -58,11 +56,7 @@ export function clamp(x: Operand, least: number, most: number): Tensor {
 
 export function sigmoid(x: Tensor): Tensor {
   const y = div(1, add(1, exp(min(neg(x), EXP_LIMIT))));
-  return called(
-    "sigmoid",
-    [x],
-    withGradient(y, [x], (gradient) => [mul(gradient, mul(y, sub(1, y)))]),
-  );
+  return unary("sigmoid", x, y, (gradient) => mul(gradient, mul(y, sub(1, y))));
 }
 
 /** Not the devices' own tanh, which WGSL allows to be wrong in the fifth decimal place. */
@@ -72,21 +66,13 @@ export function tanh(x: Tensor): Tensor {
   const series = powerSeries(squared, [62 / 2835, -17 / 315, 2 / 15, -1 / 3]);
   const far = sub(1, div(2, add(exp(min(mul(x, 2), EXP_LIMIT / 2)), 1)));
   const y = where(less(squared, 0.04), mul(x, add(1, series)), far);
-  return called(
-    "tanh",
-    [x],
-    withGradient(y, [x], (gradient) => [mul(gradient, sub(1, square(y)))]),
-  );
+  return unary("tanh", x, y, (gradient) => mul(gradient, sub(1, square(y))));
 }
 
 /** log(1 + e^x). */
 export function softplus(x: Tensor): Tensor {
   const y = add(max(x, 0), log(add(1, exp(neg(abs(x))))));
-  return called(
-    "softplus",
-    [x],
-    withGradient(y, [x], (gradient) => [mul(gradient, sigmoid(x))]),
-  );
+  return unary("softplus", x, y, (gradient) => mul(gradient, sigmoid(x)));
 }
 
 /** x·P(X ≤ x) for an X that is symmetric about 0, from P(X > z) and the density at z = |x|. Both vanish by `limit`. */
@@ -141,7 +127,8 @@ export function maskedSoftmax(x: Tensor, allowed: Tensor, axis: number): Tensor 
   const peak = largest(where(allowed, x, LOWEST), [axis]);
   const odds = where(allowed, exp(min(sub(x, peak), 0)), 0);
   const y = div(odds, max(sum(odds, [axis]), 1));
-  return withGradient(y, [x], (gradient) => [mul(y, sub(gradient, sum(mul(gradient, y), [axis])))]);
+  const result = withGradient(y, [x], (gradient) => [mul(y, sub(gradient, sum(mul(gradient, y), [axis])))]);
+  return called("maskedSoftmax", [x, allowed, axis], result);
 }
 
 /** log Σ eˣ along `axis`, which stays with size 1. */
@@ -157,11 +144,8 @@ export function mean(x: Tensor, axes: readonly number[]): Tensor {
 /** The Euclidean length along `axes`. Where that is 0, so is its gradient. */
 export function norm(x: Tensor, axes: readonly number[]): Tensor {
   const y = sqrt(sum(square(x), axes));
-  return called(
-    "norm",
-    [x, ...axes],
-    withGradient(y, [x], (gradient) => [mul(gradient, div(x, where(y, y, 1)))]),
-  );
+  const result = withGradient(y, [x], (gradient) => [mul(gradient, div(x, where(y, y, 1)))]);
+  return called("norm", [x, ...axes], result);
 }
 
 /** Each element's row-major place among `axes`, shaped to broadcast against `x`. */
@@ -172,7 +156,8 @@ export function places(x: Tensor, axes: readonly number[]): Tensor {
 
 /** The first place among `axes` that holds the largest value, which a caller that has it passes as `peak`. */
 export function argmax(x: Tensor, axes: readonly number[], peak: Tensor = largest(x, axes)): Tensor {
-  return stopGradient(neg(largest(where(equal(x, peak), neg(places(x, axes)), -x.size), axes)));
+  const first = neg(largest(where(equal(x, peak), neg(places(x, axes)), -x.size), axes));
+  return called("argmax", [x, ...axes], stopGradient(first));
 }
 
 export function concatenate(parts: readonly Tensor[], axis: number): Tensor {
@@ -183,11 +168,8 @@ export function concatenate(parts: readonly Tensor[], axis: number): Tensor {
     end += part.shape[axis];
     return pad(part, axis, start, total - end);
   });
-  return called(
-    "concatenate",
-    [...parts, axis],
-    placed.reduce((a, b) => add(a, b)),
-  );
+  const result = placed.reduce((a, b) => add(a, b));
+  return called("concatenate", [...parts, axis], result);
 }
 
 /** `times` copies of `x`, end to end along an axis. */

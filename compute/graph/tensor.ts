@@ -7,6 +7,16 @@ import type { DType, Operation, Reducer, Storage } from "./operations.js";
 
 export type Shape = readonly number[];
 
+/** A view's kind and arguments, for code that translates a graph. A back end needs only its `locate`. */
+export type View =
+  | { readonly kind: "identity" | "reshape" | "broadcast" | "fold" }
+  | { readonly kind: "transpose"; readonly order: readonly number[] }
+  | { readonly kind: "pad"; readonly axis: number; readonly before: number; readonly after: number }
+  | { readonly kind: "flip"; readonly axis: number }
+  | { readonly kind: "windows"; readonly axis: number; readonly stride: number };
+
+export type Locate = (position: readonly Index[]) => Index[];
+
 export type Primitive =
   | { readonly kind: "variable" }
   | { readonly kind: "constant"; readonly value: number }
@@ -14,7 +24,7 @@ export type Primitive =
   | { readonly kind: "iota" }
   | { readonly kind: "elementwise"; readonly operation: Operation }
   /** Reads its input at `locate(position)`. With a `fill`, that may lie outside the input, and reads as the fill. */
-  | { readonly kind: "view"; readonly locate: (position: readonly Index[]) => Index[]; readonly fill?: number }
+  | { readonly kind: "view"; readonly view: View; readonly locate: Locate; readonly fill?: number }
   /** The same value, which must be laid out in memory in its own order. */
   | { readonly kind: "contiguous" }
   /** The reduced axes stay, with size 1. */

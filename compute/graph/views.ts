@@ -4,26 +4,27 @@ import { ceilDiv, product, range } from "../arithmetic.js";
 import { called } from "./calls.js";
 import { flatten, Index, unflatten } from "./indexing.js";
 import { sum } from "./primitives.js";
-import { type Adjoint, type Shape, Tensor } from "./tensor.js";
+import { type Adjoint, type Locate, type Primitive, type Shape, Tensor, type View } from "./tensor.js";
 
 interface ViewRule {
-  readonly locate: (position: readonly Index[]) => Index[];
+  readonly view: View;
+  readonly locate: Locate;
   readonly pull: (gradient: Tensor) => Tensor;
   readonly fill?: number;
 }
 
-function view(x: Tensor, shape: Shape, { locate, pull, fill }: ViewRule): Tensor {
+function createView(x: Tensor, shape: Shape, { view, locate, pull, fill }: ViewRule): Tensor {
   const adjoint: Adjoint = { sources: [x], pull: (gradient) => [pull(gradient)] };
-  return new Tensor({ kind: "view", locate, fill }, [x], shape, x.dtype, adjoint);
+  return new Tensor({ kind: "view", view, locate, fill }, [x], shape, x.dtype, adjoint);
 }
 
 const sameShape = (a: Shape, b: Shape): boolean => a.length === b.length && a.every((size, axis) => size === b[axis]);
 
-const IN_PLACE = { kind: "view", locate: (position: readonly Index[]) => [...position] } as const;
+const IDENTITY: Primitive = { kind: "view", view: { kind: "identity" }, locate: (position) => [...position] };
 
 /** `value`, differentiated by `pull` in place of the formula that computes it. */
 export function withGradient(value: Tensor, sources: readonly Tensor[], pull: Adjoint["pull"]): Tensor {
-  return new Tensor(IN_PLACE, [value], value.shape, value.dtype, { sources, pull });
+  return new Tensor(IDENTITY, [value], value.shape, value.dtype, { sources, pull });
 }
 
 /** The same value, as a node of its own. */
@@ -32,17 +33,15 @@ export function identity(x: Tensor): Tensor {
 }
 
 export function stopGradient(x: Tensor): Tensor {
-  return called(
-    "stopGradient",
-    [x],
-    withGradient(x, [], () => []),
-  );
+  const y = withGradient(x, [], () => []);
+  return called("stopGradient", [x], y);
 }
 
 export function reshape(x: Tensor, shape: Shape): Tensor {
   if (product(shape) !== x.size) throw new Error(`cannot reshape [${x.shape.join()}] to [${shape.join()}]`);
   if (sameShape(x.shape, shape)) return x;
-  return view(x, shape, {
+  return createView(x, shape, {
+    view: { kind: "reshape" },
     locate: (position) => unflatten(flatten(position, shape), x.shape),
     pull: (gradient) => reshape(gradient, x.shape),
   });
@@ -54,7 +53,8 @@ const lastTwoSwapped = (rank: number): number[] => [...range(rank - 2), rank - 1
 export function transpose(x: Tensor, order: readonly number[] = lastTwoSwapped(x.shape.length)): Tensor {
   const inverse = order.map((_, axis) => order.indexOf(axis));
   const shape = order.map((axis) => x.shape[axis]);
-  return view(x, shape, {
+  return createView(x, shape, {
+    view: { kind: "transpose", order },
     locate: (position) => inverse.map((axis) => position[axis]),
     pull: (gradient) => transpose(gradient, inverse),
   });
@@ -68,7 +68,8 @@ export function broadcast(x: Tensor, shape: Shape): Tensor {
     throw new Error(`cannot broadcast [${x.shape.join()}] to [${shape.join()}]`);
   }
   const repeated = [...shape.keys()].filter((axis) => axis < added || x.shape[axis - added] === 1);
-  return view(x, shape, {
+  return createView(x, shape, {
+    view: { kind: "broadcast" },
     locate: (position) => x.shape.map((size, axis) => (size === 1 ? Index.constant(0) : position[added + axis])),
     pull: (gradient) => reshape(sum(gradient, repeated), x.shape),
   });
@@ -77,7 +78,8 @@ export function broadcast(x: Tensor, shape: Shape): Tensor {
 /** Adds `fill` at both ends of an axis. A negative amount cuts instead. */
 export function pad(x: Tensor, axis: number, before: number, after: number, fill = 0): Tensor {
   if (before === 0 && after === 0) return x;
-  return view(x, x.shape.with(axis, before + x.shape[axis] + after), {
+  return createView(x, x.shape.with(axis, before + x.shape[axis] + after), {
+    view: { kind: "pad", axis, before, after },
     locate: (position) => position.with(axis, position[axis].plus(-before)),
     pull: (gradient) => pad(gradient, axis, -before, -after),
     fill: before > 0 || after > 0 ? fill : undefined,
@@ -89,7 +91,8 @@ export function slice(x: Tensor, axis: number, start: number, size: number): Ten
 }
 
 export function flip(x: Tensor, axis: number): Tensor {
-  return view(x, x.shape, {
+  return createView(x, x.shape, {
+    view: { kind: "flip", axis },
     locate: (position) => position.with(axis, position[axis].times(-1).plus(x.shape[axis] - 1)),
     pull: (gradient) => flip(gradient, axis),
   });
@@ -109,7 +112,8 @@ export function windows(x: Tensor, axis: number, size: number, stride: number, d
     return reshape(windows(spans, axis + 1, 1, dilation), spans.shape.with(axis + 1, size));
   }
   const count = Math.floor((x.shape[axis] - size) / stride) + 1;
-  return view(x, x.shape.toSpliced(axis, 1, count, size), {
+  return createView(x, x.shape.toSpliced(axis, 1, count, size), {
+    view: { kind: "windows", axis, stride },
     locate: (position) => position.toSpliced(axis, 2, position[axis].times(stride).plus(position[axis + 1])),
     pull: (gradient) => fold(gradient, axis, stride, x.shape),
   });
@@ -118,7 +122,8 @@ export function windows(x: Tensor, axis: number, size: number, stride: number, d
 /** Adds windows back where they came from. Each place gathers from those that cover it, so no writes collide. */
 function fold(x: Tensor, axis: number, stride: number, shape: Shape): Tensor {
   const size = x.shape[axis + 1];
-  const covering = view(x, shape.toSpliced(axis + 1, 0, ceilDiv(size, stride)), {
+  const covering = createView(x, shape.toSpliced(axis + 1, 0, ceilDiv(size, stride)), {
+    view: { kind: "fold" },
     locate: (position) => {
       const [place, back] = position.slice(axis);
       const window = place.div(stride).plus(back.times(-1));

@@ -1,7 +1,8 @@
-// Builds an ONNX graph, an operator at a time. A tensor is known by its name.
+// Builds an ONNX graph, an operator at a time. A tensor is known by its name. Equal constants, and equal operators on
+// equal inputs, are added once, so two tensors have one name exactly if they are computed in the same way.
 
 import type { Shape } from "../../compute/index.js";
-import { type ElementType, elementTypes, type Graph, type Initializer, type Node, type Port } from "./protobuf.js";
+import { type ElementType, elementTypes, type OnnxGraph, type Initializer, type Node, type Port } from "./protobuf.js";
 
 /** A tensor, a float32 scalar, or a vector of int64 such as a shape. "" leaves out an optional input. */
 export type Operand = string | number | readonly number[];
@@ -13,27 +14,28 @@ const arrayOf = {
   int64: (values) => BigInt64Array.from(values, BigInt),
 } satisfies Record<ElementType, (values: readonly number[]) => ArrayBufferView>;
 
+/** The code of the element type that only conditions have. */
+const BOOL = 9;
+
 export class Builder {
-  /** The layer or input after which new tensors are named. Their names have a dot, which no input's own has. */
+  /** The layer or cost after which new tensors are named. Their names have a dot, which no input's own has. */
   scope = "";
-  readonly #inputs: Port[] = [];
   readonly #nodes: Node[] = [];
   readonly #initializers = new Map<string, Initializer>();
-  #named = 0;
+  /** By a description of its contents, each tensor's name. */
+  readonly #names = new Map<string, string>();
 
-  input(port: Port): string {
-    this.#inputs.push(port);
-    return port.name;
-  }
-
-  /** Of several with one name, the first stands for all. */
+  /** If several initializers have one name, only the first is kept. */
   initializer(initializer: Initializer): string {
     if (!this.#initializers.has(initializer.name)) this.#initializers.set(initializer.name, initializer);
     return initializer.name;
   }
 
   constant(type: ElementType, values: readonly number[], shape: Shape = [values.length]): string {
-    return this.initializer({ name: this.#name("constant"), type, shape, values: () => arrayOf[type](values) });
+    const texts = values.map((value) => (Object.is(value, -0) ? "-0" : String(value)));
+    return this.#intern("constant", [type, shape, texts], (name) =>
+      this.initializer({ name, type, shape, values: () => arrayOf[type](values) }),
+    );
   }
 
   /** An int64 scalar. */
@@ -45,41 +47,19 @@ export class Builder {
     const inputs = operands.map((x) =>
       typeof x === "string" ? x : typeof x === "number" ? this.constant("float32", [x], []) : this.constant("int64", x),
     );
-    const output = this.#name(op);
-    this.#nodes.push({ op, inputs, output, attributes });
-    return output;
+    return this.#intern(op, [inputs, attributes], (output) => this.#nodes.push({ op, inputs, output, attributes }));
   }
 
   add(a: Operand, b: Operand): string {
     return this.op("Add", [a, b]);
   }
 
-  sub(a: Operand, b: Operand): string {
-    return this.op("Sub", [a, b]);
-  }
-
   mul(a: Operand, b: Operand): string {
     return this.op("Mul", [a, b]);
   }
 
-  div(a: Operand, b: Operand): string {
-    return this.op("Div", [a, b]);
-  }
-
-  where(condition: string, then: Operand, otherwise: Operand): string {
-    return this.op("Where", [condition, then, otherwise]);
-  }
-
-  cast(x: string, type: ElementType): string {
-    return this.op("Cast", [x], { to: elementTypes[type].code });
-  }
-
-  concat(parts: readonly Operand[], axis: number): string {
-    return this.op("Concat", parts, { axis });
-  }
-
-  slice(x: string, axis: number, start: number, size: number): string {
-    return this.op("Slice", [x, [start], [start + size], [axis]]);
+  cast(x: string, type: ElementType | "bool"): string {
+    return this.op("Cast", [x], { to: type === "bool" ? BOOL : elementTypes[type].code });
   }
 
   /** [items, ...row], for as many items as `x` has values for. */
@@ -87,41 +67,30 @@ export class Builder {
     return this.op("Reshape", [x, [-1, ...row]]);
   }
 
-  unsqueeze(x: string, ...axes: number[]): string {
-    return this.op("Unsqueeze", [x, axes]);
-  }
-
-  transpose(x: string, ...perm: number[]): string {
-    return this.op("Transpose", [x], { perm });
-  }
-
-  reduce(how: "Sum" | "Mean" | "Max" | "Prod" | "L2", x: string, axes: readonly number[], keepsAxes = false): string {
-    const keepdims = Number(keepsAxes);
-    // In this operator set, only ReduceSum has its axes as an input.
-    return how === "Sum"
-      ? this.op("ReduceSum", [x, axes], { keepdims })
-      : this.op(`Reduce${how}`, [x], { axes, keepdims });
-  }
-
-  /** x·Wᵀ + b, of matrices. */
-  linear(x: string, weight: string, bias?: string): string {
-    return this.op("Gemm", bias ? [x, weight, bias] : [x, weight], { transB: 1 });
+  transpose(x: string, perm: readonly number[]): string {
+    return perm.every((axis, i) => axis === i) ? x : this.op("Transpose", [x], { perm });
   }
 
   /** The graph that gives `result`, without whatever that does not need. */
-  finish(result: string, output: Port): Graph {
+  finish(inputs: readonly Port[], result: string, output: Port): OnnxGraph {
     const all = [...this.#nodes, { op: "Identity", inputs: [result], output: output.name, attributes: {} }];
     const needed = new Set([output.name]);
     for (const node of all.toReversed()) if (needed.has(node.output)) for (const name of node.inputs) needed.add(name);
     return {
-      inputs: this.#inputs,
+      inputs,
       output,
       nodes: all.filter((node) => needed.has(node.output)),
       initializers: [...this.#initializers.values()].filter(({ name }) => needed.has(name)),
     };
   }
 
-  #name(what: string): string {
-    return `${this.scope}.${what}_${this.#named++}`;
+  #intern(kind: string, contents: unknown, add: (name: string) => void): string {
+    const key = kind + JSON.stringify(contents);
+    const known = this.#names.get(key);
+    if (known) return known;
+    const name = `${this.scope}.${kind}_${this.#names.size}`;
+    this.#names.set(key, name);
+    add(name);
+    return name;
   }
 }

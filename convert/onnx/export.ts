@@ -1,19 +1,25 @@
-// Turns a saved model into an ONNX file that gives its predictions, and the JSON that goes beside it.
+// Turns a saved model into an ONNX file that gives its predictions, and the JSON that goes beside it. The model's own
+// graph is traced twice, at different sizes. A layer is exported only if both traces give the same operators.
 
-import { type TensorFile, UsageError } from "../../files/index.js";
-import { type Move, type Network, rowLayouts } from "../../gradientmachine/index.js";
+import * as t from "../../compute/index.js";
+import { UsageError } from "../../files/index.js";
+import {
+  byStep,
+  channelsFirstOrder,
+  type Graph,
+  type Network,
+  perRow,
+  rowShapeOf,
+} from "../../gradientmachine/index.js";
 import { withSavedModel } from "../../inference/index.js";
-import { activations } from "./activations.js";
 import { Builder } from "./builder.js";
-import { predictions } from "./costs.js";
+import { type FormulaExporter, UnsupportedError } from "./formulas.js";
 import { HashedRows } from "./hashed-rows.js";
-import { declareInput } from "./inputs.js";
-import { takesApart } from "./layers/attention.js";
-import { exporterOf } from "./layers/index.js";
-import { manifestOf, type Source } from "./manifest.js";
-import { encodeModel, type Graph } from "./protobuf.js";
-import { flattened, together, type Value } from "./values.js";
-import { Weights } from "./weights.js";
+import { OnnxFeed, portsOf, type TraceSizes } from "./inputs.js";
+import { manifestOf } from "./manifest.js";
+import { nativeLayers, type Rule } from "./native-layers.js";
+import { encodeModel, type OnnxGraph } from "./protobuf.js";
+import type { SavedModel } from "./saved-model.js";
 
 export interface OnnxExport {
   readonly model: Uint8Array;
@@ -22,72 +28,119 @@ export interface OnnxExport {
   readonly notes: readonly string[];
 }
 
-/** `module` is a job that gives the model back its code. */
+/** `module` is a job that holds the code of the model's custom layers and costs. */
 export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
   return withSavedModel(path, module, async ({ facts, tensors }, network) => {
-    const obstacles = obstaclesIn(network);
-    if (obstacles.length > 0)
-      throw new UsageError(
-        `${path}: cannot export ${obstacles.join(", ")} to ONNX; --format npy writes any model's tensors`,
-      );
-    const source = { facts, network, hashed: await HashedRows.read(tensors, network) };
-    const { graph, along } = translate(source, tensors);
+    const fault = network.customs.find((use) => use.fault && !use.isLoss)?.fault;
+    if (fault) throw new UsageError(`${path}: cannot be exported to ONNX: ${fault.message}`);
+    const saved = { facts, network, file: tensors, hashed: await HashedRows.read(tensors, network) };
+    const { graph, along } = translate(saved, path);
     const model = await encodeModel(graph, path);
-    const manifest = manifestOf(source, graph.output, along, model);
+    const manifest = manifestOf(saved, graph.output, along, model);
     const generates = "The graph gives each token's probabilities, given those before it. It does not generate text";
     return { model, manifest, notes: network.generates ? [generates] : [] };
   });
 }
 
-function obstaclesIn({ predictingNodes, objectives: [{ options: cost }] }: Network): string[] {
-  const layers = predictingNodes.filter(({ options }) => !exporterOf(options));
-  return [
-    ...layers.map(({ name, options }) => `layer ${name} (${options.type})`),
-    ...(Object.hasOwn(predictions, cost.type) ? [] : [`the cost ${cost.type}`]),
-  ];
+interface Trace {
+  readonly graph: Graph;
+  readonly exporter: FormulaExporter;
+  /** The prediction: [rows, size] or, for the tokens of the input `along`, [rows, steps, size]. */
+  readonly output: t.Tensor;
+  readonly along?: string;
 }
 
-/** What an image that follows an augment layer gets outside training. Negative pads cut. */
-function centreCrop(g: Builder, x: Value, { window: { image, padding, size, centre } }: Move): Value {
-  const before = [0, 1].map((axis) => padding[axis] - centre[axis]);
-  const after = [0, 1].map((axis) => size[axis] - image[axis] - before[axis]);
-  return { ...x, tensor: g.op("Pad", [x.tensor, [0, 0, ...before, 0, 0, ...after]]), row: [x.row[0], ...size] };
+function trace(g: Builder, model: SavedModel, sizes: TraceSizes): Trace {
+  const [objective] = model.network.objectives;
+  const feed = new OnnxFeed(g, model, sizes);
+  const graph = model.network.graph(
+    feed,
+    { training: false, seed: 0, find: (name) => feed.weight(name) },
+    objective.layers,
+  );
+  const { output, items } = objective.read(graph);
+  const { sequence, present } = items;
+  const padded = sequence && t.transpose(byStep(t.where(perRow(present, output), output, 0), sequence), [1, 0, 2]);
+  return { graph, exporter: feed.exporter, output: padded ?? output, along: sequence?.input };
 }
 
-/** `along` is the input whose tokens the output is for, if it is a sequence. */
-function translate({ facts, network, hashed }: Source, file: TensorFile): { graph: Graph; along?: string } {
+/** Two sets of sizes, all of them primes that divide no size in the model. Sequences that must be as long share one. */
+function chooseSizes(model: SavedModel): TraceSizes[] {
+  const { network } = model;
+  const { graph, output } = trace(new Builder(), model, { rows: 2, steps: new Map() });
+  const sizes = new Set(t.dependencyOrder([output]).map(({ size }) => size));
+  let prime = 100;
+  const nextPrime = (): number => {
+    const isComposite = (n: number): boolean => t.range(n).some((factor) => factor > 1 && n % factor === 0);
+    do prime++;
+    while (isComposite(prime) || [...sizes].some((size) => size % prime === 0));
+    return prime;
+  };
+  const sequences = network.featuresOf().filter((name) => graph.value(name).items.sequence);
+  return t.range(2).map(() => {
+    const steps = new Map(sequences.map((name) => [name, nextPrime()]));
+    for (const constraint of graph.constraints.filter((one) => "sameLengthAs" in one)) {
+      const [from, to] = [constraint.input, constraint.sameLengthAs].map((name) => steps.get(name)!);
+      for (const [name, size] of steps) if (size === from) steps.set(name, to);
+    }
+    return { rows: nextPrime(), steps };
+  });
+}
+
+/** The name of the layer's output, [items, ...row], with its channels first. */
+function emitLayer(g: Builder, model: SavedModel, node: Network["nodes"][number], { graph, exporter }: Trace): string {
+  const { name, options } = node;
+  if ("step" in node) throw new UnsupportedError("loops over time");
+  const emit = (x: t.Tensor): string => exporter.emit(x, channelsFirstOrder(x));
+  const rule = nativeLayers[options.type] as Rule | undefined;
+  if (rule) {
+    const { inputs, result } = graph.calls.get(name)!;
+    const [input] = inputs;
+    const y = rule(emit(input.tensor), { name, g, exporter, model, input, row: rowShapeOf(result) }, options);
+    exporter.bind(result, () => y, channelsFirstOrder(result));
+  }
+  return emit(graph.value(name).tensor);
+}
+
+function translate(model: SavedModel, path: string): { graph: OnnxGraph; along?: string } {
+  const { network, facts } = model;
   const g = new Builder();
-  const layoutOf = rowLayouts(network);
-  const values = new Map<string, Value>();
-  const valuesOf = (names: readonly string[]): Value[] => names.map((name) => values.get(name)!);
+  const traces = chooseSizes(model).map((sizes) => trace(g, model, sizes));
+  const refusals: string[] = [];
+  const emitBoth = (subject: string, emit: (trace: Trace) => string): string => {
+    try {
+      const [first, second] = traces.map(emit);
+      if (first !== second) throw new UnsupportedError("has a formula that depends on the number of rows");
+      return first;
+    } catch (error) {
+      if (!(error instanceof UnsupportedError)) throw error;
+      refusals.push(`cannot export ${subject} to ONNX, since it ${error.message}`);
+      return "";
+    }
+  };
 
-  for (const name of network.featuresOf()) {
-    g.scope = name;
-    values.set(name, declareInput(g, name, network.inputs[name], facts));
+  for (const node of network.predictingNodes) {
+    g.scope = node.name;
+    const y = emitBoth(`layer ${node.name} (${node.options.type})`, (one) => emitLayer(g, model, node, one));
+    // Later layers start from this output, and so never look into this layer's formula.
+    for (const { graph, exporter } of traces) {
+      const { tensor } = graph.value(node.name);
+      exporter.bind(tensor, () => y, channelsFirstOrder(tensor));
+    }
   }
-  for (const { name, sources, options } of network.predictingNodes) {
-    g.scope = name;
-    const { row, along } = layoutOf(name);
-    const given = sources.map((source) =>
-      network.alignment.movesInto(name, source).reduce((x, move) => centreCrop(g, x, move), values.get(source)!),
-    );
-    const inputs = takesApart(options.type) ? given : together(given);
-    const y = exporterOf(options)!(inputs, options, { g, weights: new Weights(g, file, network, name), hashed, row });
-    const sequence = along === undefined ? undefined : values.get(along)!.sequence;
-    values.set(name, { tensor: activations[options.activation ?? "linear"](g, y), row, sequence });
-  }
+  g.scope = network.objectives[0].name;
+  const result = emitBoth(`the cost ${network.objectives[0].options.type}`, ({ exporter, output }) =>
+    exporter.emit(output),
+  );
+  if (refusals.length > 0)
+    throw new UsageError(`${path}: ${refusals.join("; ")}; --format npy writes any model's tensors`);
 
-  const [objective] = network.objectives;
-  g.scope = objective.name;
-  const judged = together(valuesOf(objective.layers));
-  const outputs = judged.map((x) => flattened(g, x));
-  const tensor = predictions[objective.options.type]!(g, outputs, objective, new Weights(g, file, network, g.scope));
-  const size = objective.size + Number(objective.cost.aligns ?? false);
-  const along = objective.layers.map((name) => layoutOf(name).along).find((input) => input !== undefined);
-  const graph = g.finish(judged[0].sequence?.masked({ tensor, row: [size] }) ?? tensor, {
+  const [{ output, along }] = traces;
+  const inputs = network.featuresOf().flatMap((name) => Object.values(portsOf(name, network.inputs[name], facts)));
+  const graph = g.finish(inputs, result, {
     name: Object.hasOwn(network.inputs, "output") ? "model.output" : "output",
     type: "float32",
-    shape: along === undefined ? ["batch", size] : ["batch", `${along}.steps`, size],
+    shape: ["batch", ...(along === undefined ? [] : [`${along}.steps`]), output.shape.at(-1)!],
   });
   return { graph, along };
 }

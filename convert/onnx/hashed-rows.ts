@@ -107,34 +107,35 @@ export class HashedRows {
     );
   }
 
-  /** The vectors for an input's `ids`, [items, count, size]. */
-  lookUp(g: Builder, name: string, ids: { tensor: string; input: string }): string {
+  /** The vectors for an input's `ids`, [items, count, size]. Undefined if `name` is not a hash table. */
+  lookUp(g: Builder, name: string, input: string, ids: string): string | undefined {
+    if (!this.tables.some((table) => table.name === name)) return undefined;
     const [count, size] = this.file.tensors.get(name)!.shape;
     const values = async (): Promise<Float32Array> =>
       joinArrays([new Float32Array(size), new Float32Array(await this.file.slice(name, "F32"))]);
     const table = g.initializer({ name, type: "float32", shape: [1 + count, size], values });
-    return g.op("Gather", [table, this.#rowsOf(g, name, ids)]);
+    return g.op("Gather", [table, this.#rowsOf(g, name, input, ids)]);
   }
 
-  #rowsOf(g: Builder, table: string, { tensor, input }: { tensor: string; input: string }): string {
+  #rowsOf(g: Builder, table: string, input: string, ids: string): string {
     const spec = this.network.inputs[input];
     const readers = this.#readersOf(input);
     const isKeyed = spec.type === "ids" && spec.keyColumns !== undefined;
-    if (isKeyed && readers.length === 1) return tensor;
+    if (isKeyed && readers.length === 1) return ids;
 
     // Words, classes and small ids are their own keys. Whatever lies past the table's last is unknown.
     const { keys } = readers.find(({ name }) => name === table)!;
     const numbers = Array.from(keys, (key) =>
       isKeyed ? this.#numbersOf(input).get(key)! : key < 2n ** 32n ? Number(key) : -1,
     );
-    const past = numbers.reduce((most, number) => Math.max(most, number), -1) + 1;
+    const past = numbers.reduce((a, b) => Math.max(a, b), -1) + 1;
     const values = (): Int32Array => {
       const rows = new Int32Array(past + 1);
       for (const [row, number] of numbers.entries()) if (number >= 0) rows[number] = 1 + row;
       return rows;
     };
     const rows = g.initializer({ name: `${table}.rows.${input}`, type: "int32", shape: [past + 1], values });
-    return g.op("Gather", [rows, g.op("Min", [tensor, g.integer(past)])]);
+    return g.op("Gather", [rows, g.op("Min", [ids, g.integer(past)])]);
   }
 
   #readersOf(input: string): Table[] {

@@ -1,20 +1,21 @@
-// The graph's inputs, and the scaling of their numbers.
+// The ONNX graph's inputs, and the feed through which a traced model reads them and its weights.
 
 import type { Facts } from "../../checkpoint/index.js";
-import { type InputSpec, isSequence } from "../../gradientmachine/index.js";
+import * as t from "../../compute/index.js";
+import { Feed, type InputSpec, isSequence, perRow, type Value } from "../../gradientmachine/index.js";
 import type { Builder } from "./builder.js";
-import type { ElementType, Port } from "./protobuf.js";
-import { Sequence, type Value } from "./values.js";
+import { FormulaExporter } from "./formulas.js";
+import type { Port } from "./protobuf.js";
+import { addWeight, type SavedModel } from "./saved-model.js";
 
 /** A mean of more deviations than this makes float32's rounding of a raw number count, as it does for a time. */
 const FAR_MEAN = 100;
 
-/** The graph's inputs for one of the job's. */
-export interface Ports {
+/** The ONNX inputs that one input of the job becomes. */
+interface Ports {
   readonly tensor: Port;
-  /** Of a sequence. */
+  /** Only a sequence has `lengths`. Only a sparse input has `indices`, and its `tensor` holds its values. */
   readonly lengths?: Port;
-  /** Of a sparse input, whose `tensor` has its values. */
   readonly indices?: Port;
 }
 
@@ -35,45 +36,99 @@ export function portsOf(name: string, spec: InputSpec, { encoding }: Facts<"mode
   };
 }
 
-export function declareInput(g: Builder, name: string, spec: InputSpec, facts: Facts<"model">): Value {
-  const ports = portsOf(name, spec, facts);
-  const given = g.input(ports.tensor);
-  if (spec.type === "sparse") return { tensor: given, row: [spec.size], features: g.input(ports.indices!) };
-  const sequence = ports.lengths && new Sequence(g, given, g.input(ports.lengths));
-  if (spec.type === "dense") {
-    const items = sequence ? g.rows(given, spec.shape) : given;
-    const standard = standardized(g, items, ports.tensor.type, name, facts);
-    return { tensor: scaled(g, standard, spec), row: spec.shape, sequence };
-  }
-  const row = [(spec.type === "ids" && spec.count) || 1];
-  const ids = g.rows(given, row);
-  return { tensor: g.cast(ids, "float32"), row, sequence, ids: { tensor: ids, input: name } };
+/** The sizes that a graph is traced at: the rows and, by sequence input, the steps. Steps that are not given are 2. */
+export interface TraceSizes {
+  readonly rows: number;
+  readonly steps: ReadonlyMap<string, number>;
 }
 
-/** What the data layer does to numbers, which leaves float32. */
-function standardized(
-  g: Builder,
-  x: string,
-  type: ElementType,
-  name: string,
-  { job, encoding }: Facts<"model">,
-): string {
+/** A feed that takes no batch. Its variables stand for tensors of the ONNX graph, and are bound to them in `exporter`. */
+export class OnnxFeed extends Feed {
+  readonly exporter: FormulaExporter;
+
+  constructor(
+    private readonly g: Builder,
+    private readonly model: SavedModel,
+    private readonly sizes: TraceSizes,
+  ) {
+    super(model.network.inputs, sizes.rows);
+    const sizeOf = (input: string, axis: number): string => g.op("Shape", [input], { start: axis, end: axis + 1 });
+    const steps = Array.from(sizes.steps, ([input, size]) => [size, sizeOf(input, 1)] as const);
+    this.exporter = new FormulaExporter(g, new Map([[sizes.rows, sizeOf(model.network.featuresOf()[0], 0)], ...steps]));
+  }
+
+  /** A saved tensor. */
+  weight(name: string): t.Tensor {
+    const { g, model } = this;
+    return this.#define(model.file.tensors.get(name)!.shape, () => addWeight(g, model.file, name));
+  }
+
+  override constant(shape: t.Shape, value: (i: number) => number): t.Tensor {
+    return this.#define(shape, () => this.g.constant("float32", t.range(t.product(shape)).map(value), shape));
+  }
+
+  override lookUp(input: string, table: string, size: number): t.Tensor {
+    const { g, exporter } = this;
+    const { hashed, file } = this.model;
+    const words = this.input(input).raw!;
+    return this.#define([words.size, size], () => {
+      const ids = exporter.emit(words);
+      return g.rows(hashed.lookUp(g, table, input, ids) ?? g.op("Gather", [addWeight(g, file, table), ids]), [size]);
+    });
+  }
+
+  override input(name: string): Value {
+    const { g, exporter } = this;
+    const { facts, network } = this.model;
+    const { tensor: port, lengths, indices } = portsOf(name, network.inputs[name], facts);
+    const value = super.input(name);
+    if (indices) return { ...value, sparse: { linear: (weight) => this.#sparseLinear(name, indices.name, weight) } };
+
+    const { sequence, present } = value.items;
+    const raw = value.raw!;
+    if (sequence) exporter.bind(sequence.lengths, () => g.cast(lengths!.name, "float32"));
+    exporter.bind(raw, () => {
+      const x = standardize(g, port, facts);
+      const row = raw.shape.slice(1);
+      if (!sequence) return value.ids ? g.rows(x, row) : x;
+      const tokens = g.rows(g.transpose(x, [1, 0, ...t.range(port.shape.length).slice(2)]), row);
+      // Formulas expect padding to be zeros after it is standardised.
+      return value.ids ? tokens : g.op("Where", [g.cast(exporter.emit(perRow(present, raw)), "bool"), tokens, 0]);
+    });
+    return value;
+  }
+
+  protected override stepsOf(input: string): number {
+    return this.sizes.steps.get(input) ?? 2;
+  }
+
+  /** x·Wᵀ, where `values` and `indices` are the entries of x, [batch, entries]. */
+  #sparseLinear(values: string, indices: string, weight: t.Tensor): t.Tensor {
+    const { g, exporter } = this;
+    return this.#define([this.capacity, weight.shape[0]], () => {
+      const columns = g.op("Gather", [exporter.emit(weight, [1, 0]), indices]);
+      return g.op("ReduceSum", [g.mul(columns, g.op("Unsqueeze", [values, [2]])), [1]], { keepdims: 0 });
+    });
+  }
+
+  #define(shape: t.Shape, emit: () => string): t.Tensor {
+    const variable = new t.Variable(shape);
+    this.exporter.bind(variable, emit);
+    return variable;
+  }
+}
+
+/** Fills and standardises a dense input as the data loader does, which gives float32. Other inputs stay as they are. */
+function standardize(g: Builder, { name, type }: Port, { job, encoding }: Facts<"model">): string {
   const options = job.inputs[name];
   const learned = encoding[name];
-  if (options.type !== "dense" || learned.type !== "dense") return x;
+  if (options.type !== "dense" || learned.type !== "dense") return name;
   const each = (values: readonly number[]): string => g.constant(type, values, learned.shape);
+  let x = name;
   if (options.fill !== undefined) {
     const fill = options.fill === "mean" ? each(learned.fill!) : g.constant(type, [options.fill]);
-    x = g.where(g.op("IsNaN", [x]), fill, x);
+    x = g.op("Where", [g.op("IsNaN", [x]), fill, x]);
   }
-  if (learned.mean) x = g.div(g.sub(x, each(learned.mean)), each(learned.deviation!));
+  if (learned.mean) x = g.op("Div", [g.op("Sub", [x, each(learned.mean)]), each(learned.deviation!)]);
   return type === "float32" ? x : g.cast(x, "float32");
-}
-
-/** What the device does to them. */
-function scaled(g: Builder, x: string, { shape, divideBy, normalize }: InputSpec & { type: "dense" }): string {
-  const divided = divideBy === 1 ? x : g.div(x, divideBy);
-  if (!normalize) return divided;
-  const byChannel = (values: readonly number[]): string => g.constant("float32", values, shape.slice().fill(1, 1));
-  return g.div(g.sub(divided, byChannel(normalize.mean)), byChannel(normalize.deviation));
 }

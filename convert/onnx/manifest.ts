@@ -4,17 +4,11 @@
 import { createHash } from "node:crypto";
 import type { Facts } from "../../checkpoint/index.js";
 import { columnsOf, labelIndexOf, numberPatternOf, spellingOf, tokenPatterns } from "../../data/index.js";
-import type { Network } from "../../gradientmachine/index.js";
 import type { Job } from "../../job/index.js";
 import type { HashedRows } from "./hashed-rows.js";
 import { portsOf } from "./inputs.js";
 import type { Port } from "./protobuf.js";
-
-export interface Source {
-  readonly facts: Facts<"model">;
-  readonly network: Network;
-  readonly hashed: HashedRows;
-}
+import type { SavedModel } from "./saved-model.js";
 
 type InputOptions = Job["inputs"][string];
 type Learned = Facts<"model">["encoding"][string];
@@ -87,7 +81,7 @@ const rules: Rules = {
   },
 };
 
-export function manifestOf(source: Source, output: Port, along: string | undefined, model: Uint8Array): object {
+export function manifestOf(source: SavedModel, output: Port, along: string | undefined, model: Uint8Array): object {
   const { facts, network } = source;
   const [{ options, cost }] = network.objectives;
   const classes = spellingOf(facts.job.inputs[options.label], facts.encoding[options.label])?.names;
@@ -105,20 +99,20 @@ export function manifestOf(source: Source, output: Port, along: string | undefin
   };
 }
 
-function inputOf(name: string, { facts, network, hashed }: Source): object {
+function inputOf(name: string, { facts, network, hashed }: SavedModel): object {
   const options = facts.job.inputs[name];
   const learned = facts.encoding[name];
   const columns = learned.placement?.columns ?? columnsOf(name, options);
   const demands = network.constraints.filter(({ input }) => input === name);
-  const least = (bounds: number[]): number | undefined => (bounds.length > 0 ? Math.min(...bounds) : undefined);
-  const below = least(demands.flatMap((demand) => ("below" in demand ? demand.below : [])));
+  const min = (bounds: number[]): number | undefined => (bounds.length > 0 ? Math.min(...bounds) : undefined);
+  const below = min(demands.flatMap((demand) => ("below" in demand ? demand.below : [])));
   const rule = rules[options.type] as (...facts: [InputOptions, Learned, Parameters<Rules["ids"]>[2]]) => object;
   return {
     columns,
     ...portsOf(name, network.inputs[name], facts),
     separator: "separator" in options ? options.separator : undefined,
     maxLength: "maxLength" in options ? options.maxLength : undefined,
-    longest: least(demands.flatMap((demand) => ("longest" in demand ? demand.longest : []))),
+    longest: min(demands.flatMap((demand) => ("longest" in demand ? demand.longest : []))),
     ...rule(options, learned, { name, below, hashed }),
   };
 }

@@ -85,7 +85,7 @@ export interface Initializer {
   values(): ArrayBufferView | Promise<ArrayBufferView>;
 }
 
-export interface Graph {
+export interface OnnxGraph {
   readonly inputs: readonly Port[];
   readonly output: Port;
   readonly nodes: readonly Node[];
@@ -93,7 +93,7 @@ export interface Graph {
 }
 
 /** `path` names the model in messages. */
-export async function encodeModel(graph: Graph, path: string): Promise<Uint8Array> {
+export async function encodeModel(graph: OnnxGraph, path: string): Promise<Uint8Array> {
   const Model = protobuf.parse(SCHEMA).root.lookupType("Model");
   const encode = (data: readonly Uint8Array[]): protobuf.Writer =>
     Model.encode(
@@ -122,7 +122,7 @@ export async function encodeModel(graph: Graph, path: string): Promise<Uint8Arra
   return encode(data).finish();
 }
 
-function graphMessage({ inputs, output, nodes, initializers }: Graph, data: readonly Uint8Array[]): object {
+function graphMessage({ inputs, output, nodes, initializers }: OnnxGraph, data: readonly Uint8Array[]): object {
   return {
     name: "model",
     input: inputs.map(portMessage),

@@ -88,7 +88,7 @@ export interface Definition<Type extends string, Options extends z.ZodRawShape> 
   readonly description: string;
   readonly options: Options;
   /** Outputs are [items, size], before any softmax or sigmoid. */
-  read(outputs: t.Tensor[], options: z.output<z.ZodObject<Options>>, cost: CostContext): Reading;
+  read(outputs: t.Tensor[], cost: CostContext, options: z.output<z.ZodObject<Options>>): Reading;
 }
 
 type Schema<Type extends string, Options extends z.ZodRawShape> = z.ZodObject<

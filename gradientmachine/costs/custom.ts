@@ -16,7 +16,7 @@ export const custom = defineCost({
   label: "either",
   options: customShape<CostCode>(),
   regresses: ({ code, with: options }) => !code!(options).predict,
-  read([output], { definition, with: options, code }, cost) {
+  read([output], cost, { definition, with: options, code }) {
     const formulas = code!(options);
     const [items] = output.shape;
     const run = (formula: () => unknown): t.Tensor => {

@@ -9,7 +9,7 @@ import * as ranking from "./ranking.js";
 import * as sampled from "./sampled.js";
 import { crf, ctc } from "./structured.js";
 
-export { pick, type Reading } from "./cost.js";
+export { type CostContext, pick, type Reading } from "./cost.js";
 export { collapse } from "./structured.js";
 
 const catalogue = { ...pointwise, ...ranking, ...sampled, crf, ctc, custom };
@@ -18,6 +18,6 @@ const [first, ...others] = Object.values(catalogue).map((cost) => cost.schema);
 export const costSchema = z.discriminatedUnion("type", [first, ...others]);
 export type CostOptions = z.output<typeof costSchema>;
 
-export type Cost = CostSignature & { read(outputs: Tensor[], options: object, cost: CostContext): Reading };
+export type Cost = CostSignature & { read(outputs: Tensor[], cost: CostContext, options: object): Reading };
 
 export const costOf = ({ type }: CostOptions): Cost => catalogue[type];

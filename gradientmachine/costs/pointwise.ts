@@ -11,7 +11,7 @@ export const crossEntropy = defineCost({
   label: "class",
   applies: "softmax",
   options: { classWeights },
-  read([logits], _, cost) {
+  read([logits], cost) {
     cost.expectSize(cost.size);
     return readLogits(logits);
   },
@@ -23,7 +23,7 @@ export const logistic = defineCost({
   label: "class",
   applies: "sigmoid",
   options: { classWeights },
-  read([logit], _, cost) {
+  read([logit], cost) {
     cost.expectLabelSize(2);
     cost.expectSize(1);
     return { ...readLogits(t.pad(logit, 1, 1, 0)), loss: (label) => logisticLoss(logit, label.tensor) };
@@ -35,7 +35,7 @@ export const modifiedHuber = defineCost({
   description: "For two classes, with a = ±output: −4a below −1, (1 − a)² below 1, else 0 (Zhang, 2004).",
   label: "class",
   options: { classWeights },
-  read([score], _, cost) {
+  read([score], cost) {
     cost.expectLabelSize(2);
     cost.expectSize(1);
     const second = t.min(t.max(t.mul(t.add(score, 1), 0.5), 0), 1);
@@ -58,7 +58,7 @@ export const multiLabel = defineCost({
   labelsUpTo: 1,
   applies: "sigmoid",
   options: {},
-  read([logits], _, cost) {
+  read([logits], cost) {
     cost.expectSize(cost.size);
     const loss: Reading["loss"] = (label) => t.mean(softLogisticLoss(logits, label.tensor), [1]);
     return { loss, output: t.sigmoid(logits), marks: logits, score: cost.size === 1 ? logits : undefined };
@@ -83,7 +83,7 @@ export const squaredError = defineCost({
   label: "dense",
   regresses: () => true,
   options: {},
-  read: ([output], _, cost) => regression(output, cost, t.square),
+  read: ([output], cost) => regression(output, cost, t.square),
 });
 
 export const huber = defineCost({
@@ -92,7 +92,7 @@ export const huber = defineCost({
   label: "dense",
   regresses: () => true,
   options: { delta: z.number().positive().default(1) },
-  read: ([output], { delta }, cost) => regression(output, cost, (error) => huberPenalty(error, delta)),
+  read: ([output], cost, { delta }) => regression(output, cost, (error) => huberPenalty(error, delta)),
 });
 
 export const smoothL1 = defineCost({
@@ -101,6 +101,6 @@ export const smoothL1 = defineCost({
   label: "dense",
   regresses: () => true,
   options: { beta: z.number().min(0).default(1) },
-  read: ([output], { beta }, cost) =>
+  read: ([output], cost, { beta }) =>
     regression(output, cost, (error) => (beta > 0 ? t.div(huberPenalty(error, beta), beta) : t.abs(error))),
 });

@@ -14,7 +14,7 @@ export const rank = defineCost({
   labelsUpTo: 1,
   inputs: ["left", "right"],
   options: {},
-  read([left, right], _, cost) {
+  read([left, right], cost) {
     cost.expectLabelSize(1);
     cost.expectSize(1);
     const lead = t.sub(left, right);
@@ -38,7 +38,7 @@ export const lambda = defineCost({
   labelsUpTo: 100,
   perSequence: "rows",
   options: { cutoff: count.optional().describe("The places that NDCG counts. By default, all.") },
-  read([score], { cutoff = 2 ** 31 }, cost) {
+  read([score], cost, { cutoff = 2 ** 31 }) {
     cost.expectLabelSize(1);
     cost.expectSize(1);
     const sequence = cost.sequence!;

@@ -41,7 +41,7 @@ export const nce = defineCost({
       .optional()
       .describe("`zipf` favours low numbers, as a text's common words have. It is the default for a `text` label."),
   },
-  read([x], options, cost) {
+  read([x], cost, options) {
     const { size } = cost;
     const { samples, noise = cost.isRanked ? "zipf" : "uniform" } = options;
     const layer = outputs(x, size, cost);
@@ -76,7 +76,7 @@ export const hsigmoid = defineCost({
     "Its tensors are `weight` and `bias`.",
   label: "class",
   options: {},
-  read([x], _, cost) {
+  read([x], cost) {
     // As in a heap: node n, counted from 1, has the children 2n and 2n + 1, and class c is the leaf size + c.
     const { size } = cost;
     const depth = Math.floor(Math.log2(2 * size - 1));

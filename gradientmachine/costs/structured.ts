@@ -29,7 +29,7 @@ export const crf = defineCost({
   perSequence: "tokens",
   applies: "softmax",
   options: {},
-  read([scores], _, cost) {
+  read([scores], cost) {
     const { size } = cost;
     cost.expectSize(size);
     const sequence = cost.sequence!;
@@ -92,7 +92,7 @@ export const ctc = defineCost({
   aligns: true,
   applies: "softmax",
   options: {},
-  read([logits], _, cost) {
+  read([logits], cost) {
     cost.expectSize(cost.size + 1, "the blank");
     const frames = cost.sequence!;
     const logProbabilities = t.logSoftmax(logits, 1);

@@ -25,7 +25,7 @@ export const add = defineLayer({
   tensors: "bias",
   options: { bias: z.boolean().default(false).describe("Whether to add a learned bias for each feature or channel.") },
   passesOn: ({ bias }, sources) => (bias || sources.length > 1 ? [] : sources),
-  build(inputs, { bias }, layer) {
+  build(inputs, layer, { bias }) {
     expectOneShape(inputs, layer);
     const y = inputs.reduce((a, b) => t.add(a, b));
     return bias ? t.add(y, layer.parameter("bias", y.shape.slice(-1), filledWith(0))) : y;
@@ -38,7 +38,7 @@ export const multiply = defineLayer({
   takes: "several",
   options: {},
   passesOn: allSources,
-  build(inputs, _, layer) {
+  build(inputs, layer) {
     expectOneShape(inputs, layer);
     return inputs.reduce((a, b) => t.mul(a, b));
   },
@@ -49,7 +49,7 @@ export const slopeIntercept = defineLayer({
   description: "slope·x + intercept.",
   options: { slope: z.number().default(1), intercept: z.number().default(0) },
   passesOn: ({ slope, intercept }, sources) => (slope === 1 && intercept === 0 ? sources : []),
-  build: ([x], { slope, intercept }) => t.add(t.mul(x, slope), intercept),
+  build: ([x], _, { slope, intercept }) => t.add(t.mul(x, slope), intercept),
 });
 
 export const clip = defineLayer({
@@ -57,7 +57,7 @@ export const clip = defineLayer({
   description: "Each value limited to [min, max]. One of the two may be left out.",
   options: { min: z.number().optional(), max: z.number().optional() },
   passesOn: allSources,
-  build([x], options, layer) {
+  build([x], layer, options) {
     if (options.min === undefined && options.max === undefined) layer.refuse("type", "expected a min, a max or both");
     const { min = t.LOWEST, max = -t.LOWEST } = options;
     if (max < min) layer.refuse("max", `expected at least the min, ${min}, found ${max}`);
@@ -70,7 +70,7 @@ export const scaling = defineLayer({
   description: "weight·x, with one weight in each row.",
   inputs: ["weight", "x"],
   options: {},
-  build: ([weight, x], _, layer) => t.mul(scalar(weight, x, layer), x),
+  build: ([weight, x], layer) => t.mul(scalar(weight, x, layer), x),
 });
 
 export const interpolation = defineLayer({
@@ -79,7 +79,7 @@ export const interpolation = defineLayer({
   inputs: ["weight", "a", "b"],
   options: {},
   passesOn: (_, sources) => sources.slice(1),
-  build([weight, a, b], _, layer) {
+  build([weight, a, b], layer) {
     expectOneShape([a, b], layer);
     return t.add(b, t.mul(scalar(weight, a, layer), t.sub(a, b)));
   },
@@ -90,7 +90,7 @@ export const power = defineLayer({
   description: "x^exponent where x is positive and 0 elsewhere, with one exponent in each row.",
   inputs: ["exponent", "x"],
   options: {},
-  build([exponent, x], _, layer) {
+  build([exponent, x], layer) {
     const isPositive = t.less(0, x);
     return t.where(isPositive, t.exp(t.mul(scalar(exponent, x, layer), t.log(t.where(isPositive, x, 1)))), 0);
   },
@@ -105,7 +105,7 @@ export const multiplex = defineLayer({
   takesIds: [0],
   options: {},
   passesOn: (_, sources) => sources.slice(1),
-  build([selector, ...choices], _, layer) {
+  build([selector, ...choices], layer) {
     if (choices.length < 2) {
       layer.refuse("input", `expected a selector and at least 2 inputs to choose from, found ${choices.length}`);
     }
@@ -120,7 +120,7 @@ export const dotProd = defineLayer({
   description: "The dot product of two rows of one shape.",
   inputs: ["a", "b"],
   options: {},
-  build(inputs, _, layer) {
+  build(inputs, layer) {
     const [a, b] = alike(inputs, layer);
     return t.sum(t.mul(a, b), [1]);
   },
@@ -131,7 +131,7 @@ export const l2Distance = defineLayer({
   description: "The Euclidean distance between two rows of one shape.",
   inputs: ["a", "b"],
   options: {},
-  build(inputs, _, layer) {
+  build(inputs, layer) {
     const [a, b] = alike(inputs, layer);
     return t.norm(t.sub(a, b), [1]);
   },
@@ -145,7 +145,7 @@ export const cosSim = defineLayer({
     scale: z.number().default(1).describe("Multiplies the result."),
     size: count.default(1).describe("The number of vectors in b, one after another. Each gives an output."),
   },
-  build([a, b], { scale, size }, layer) {
+  build([a, b], layer, { scale, size }) {
     const rows = a.shape[0];
     const width = rowSize(a);
     if (rowSize(b) !== size * width) {
@@ -177,7 +177,7 @@ export const linearComb = defineLayer({
   description: "The weighted sum of vectors that lie one after another in a row, one for each weight.",
   inputs: ["weights", "vectors"],
   options: {},
-  build(inputs, _, layer) {
+  build(inputs, layer) {
     const [weights, vectors] = inputs.map(flattenRows);
     const [rows, terms] = weights.shape;
     const width = vectors.shape[1] / terms;
@@ -194,7 +194,7 @@ export const convShift = defineLayer({
   description: "Circular correlation: output i is Σⱼ x[i + j]·kernel[j], with j counted from the kernel's middle.",
   inputs: ["x", "kernel"],
   options: {},
-  build(inputs, _, layer) {
+  build(inputs, layer) {
     const [x, kernel] = inputs.map(flattenRows);
     const [rows, width] = x.shape;
     const [, taps] = kernel.shape;
@@ -217,7 +217,7 @@ export const samplingId = defineLayer({
   type: "samplingId",
   description: "A place drawn in proportion to a row's values, as a number. It passes no gradient.",
   options: {},
-  build([input], _, layer) {
+  build([input], layer) {
     const odds = flattenRows(input);
     // Of independent exponential clocks, each rings first in proportion to its rate.
     const waits = t.max(t.neg(t.log(t.max(layer.noise(odds.shape), 2 ** -32))), 2 ** -24);

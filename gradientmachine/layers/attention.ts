@@ -36,7 +36,7 @@ export const attention = defineLayer({
   tensors: "query_weight, key_weight, score_weight",
   options: { size: count.describe("The size of the hidden layer that scores a pair.") },
   reach: attends,
-  build([query], { size }, layer) {
+  build([query], layer, { size }) {
     const mask = visible(layer.inputs[1], layer);
     const [queries, keys] = layer.inputs.map(stacked);
     const weight = (name: string, x: t.Tensor): t.Tensor =>
@@ -110,7 +110,7 @@ export const selfAttention = defineLayer({
   tensors: HEAD_TENSORS,
   options: { ...headOptions, causal: z.boolean().default(false).describe("Hides later tokens from each.") },
   reach: ({ causal }) => [[-Infinity, causal ? 0 : Infinity]],
-  build: (_, options, layer) => multihead([layer.inputs[0], layer.inputs[0]], options, layer),
+  build: (_, layer, options) => multihead([layer.inputs[0], layer.inputs[0]], options, layer),
 });
 
 export const crossAttention = defineLayer({
@@ -123,5 +123,5 @@ export const crossAttention = defineLayer({
   tensors: HEAD_TENSORS,
   options: headOptions,
   reach: attends,
-  build: (_, options, layer) => multihead(layer.inputs, options, layer),
+  build: (_, layer, options) => multihead(layer.inputs, options, layer),
 });

@@ -25,7 +25,7 @@ export const fc = defineLayer({
       .optional()
       .describe("Starts from zeros, and adds the constant `base_margin`. The [linear solvers](linear.md) set it."),
   },
-  build(inputs, { size, bias, boosted }, layer) {
+  build(inputs, layer, { size, bias, boosted }) {
     const features = inputs.reduce((sum, x) => sum + rowSize(x), 0);
     const start = boosted ? filledWith(0) : scaledUniform(features);
     const weight = layer.parameter("weight", [size, features], start);
@@ -33,7 +33,7 @@ export const fc = defineLayer({
     const products = inputs.map((x, i) => {
       const part = inputs.length === 1 ? weight : t.slice(weight, 1, first, rowSize(x));
       first += rowSize(x);
-      return layer.inputs[i].sparse?.inner(part) ?? t.inner(flattenRows(x), part);
+      return layer.inputs[i].sparse?.linear(part) ?? t.inner(flattenRows(x), part);
     });
     if (boosted) products.push(layer.statistic("base_margin", [1], start));
     const y = products.reduce((a, b) => t.add(a, b));
@@ -47,7 +47,7 @@ export const tensor = defineLayer({
   inputs: ["a", "b"],
   tensors: "weight, bias",
   options: { size: outputs, bias },
-  build(inputs, { size, bias }, layer) {
+  build(inputs, layer, { size, bias }) {
     const [a, b] = inputs.map(flattenRows);
     const [rows, m] = a.shape;
     const [, n] = b.shape;
@@ -64,7 +64,7 @@ export const factorizationMachine = defineLayer({
   description: "The sum of ⟨vᵢ, vⱼ⟩·xᵢ·xⱼ over all pairs of features, where vᵢ is column i of the weight.",
   tensors: "weight",
   options: { factors: count.describe("The length of each feature's vector.") },
-  build([input], { factors }, layer) {
+  build([input], layer, { factors }) {
     const x = flattenRows(input);
     const weight = layer.parameter("weight", [factors, x.shape[1]], scaledUniform(x.shape[1]));
     const allPairs = t.sum(t.square(t.inner(x, weight)), [1]);
@@ -78,7 +78,7 @@ export const scaleShift = defineLayer({
   description: "w·x + b, with a learned w that starts at 1 and b that starts at 0.",
   tensors: "weight, bias",
   options: { perChannel, bias },
-  build([x], { perChannel, bias }, layer) {
+  build([x], layer, { perChannel, bias }) {
     const shape = perChannel ? x.shape.slice(-1) : [1];
     const y = t.mul(x, layer.parameter("weight", shape, filledWith(1)));
     return bias ? t.add(y, layer.parameter("bias", shape, filledWith(0))) : y;
@@ -91,7 +91,7 @@ export const prelu = defineLayer({
   tensors: "weight",
   options: { perChannel, slope: z.number().default(0.25).describe("The slope's first value.") },
   passesOn: allSources,
-  build: ([x], { perChannel, slope }, layer) =>
+  build: ([x], layer, { perChannel, slope }) =>
     t.leakyRelu(x, layer.parameter("weight", perChannel ? x.shape.slice(-1) : [1], filledWith(slope))),
 });
 
@@ -100,7 +100,7 @@ export const maxout = defineLayer({
   description: "The largest of each run of neighbouring features or channels.",
   options: { pieces: count.describe("The length of a run.") },
   passesOn: allSources,
-  build([x], { pieces }, layer) {
+  build([x], layer, { pieces }) {
     const axis = channelAxis(x);
     const runs = x.shape[axis] / pieces;
     if (!Number.isInteger(runs)) {
@@ -116,5 +116,5 @@ export const dropout = defineLayer({
   description: "In training, zeroes each value with probability `rate` and scales up the rest.",
   options: { rate: z.number().min(0).lt(1).default(0.5) },
   passesOn: allSources,
-  build: ([x], { rate }, layer) => (layer.training ? dropOut(x, layer.noise(x.shape), rate) : x),
+  build: ([x], layer, { rate }) => (layer.training ? dropOut(x, layer.noise(x.shape), rate) : x),
 });

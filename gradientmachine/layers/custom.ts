@@ -83,7 +83,7 @@ export const custom = defineLayer({
   description: "A layer of your own, as [`defineLayer`](api.md#a-layer) writes it.",
   takes: "several",
   options: customShape<LayerCode>(),
-  build(inputs, { definition, with: options, code }, layer) {
+  build(inputs, layer, { definition, with: options, code }) {
     const [items] = inputs[0].shape;
     return runCustom(definition, items, layer, () => code!(inputs, contextFor(layer, items), options));
   },

@@ -21,7 +21,7 @@ export const embedding = defineLayer({
     ...hashingShape,
   },
   pools: ({ pool }) => pool !== undefined,
-  build([ids], { size, rows, pool, sparse, capacity, evict, admitAfter, expireAfter }, layer) {
+  build([ids], layer, { size, rows, pool, sparse, capacity, evict, admitAfter, expireAfter }) {
     const { input, below, lookUp } = layer.inputs[0].ids!;
     const hashing = { evict, admitAfter, expireAfter };
     if (capacity === undefined) {

@@ -37,7 +37,7 @@ export const conv = defineLayer({
   description: "Two-dimensional convolution.",
   tensors: "weight, bias",
   options: filterOptions,
-  build([x], options, layer) {
+  build([x], layer, options) {
     const sweep = sweepOver(x, options, layer);
     const room = eachAxis((axis) => sweep.input[axis] + 2 * sweep.padding[axis]);
     expectToFit(sweep.span, room, layer);
@@ -57,7 +57,7 @@ export const convTranspose = defineLayer({
     padding: padding.describe("Cut from each side of the output."),
     outputPadding: padding.describe("Added to the output's bottom and right. It is less than the stride."),
   },
-  build([x], options, layer) {
+  build([x], layer, options) {
     const sweep = sweepOver(x, options, layer);
     const { input, span, stride, padding } = sweep;
     const extra = pair(options.outputPadding);
@@ -84,7 +84,7 @@ export const bilinearResize = defineLayer({
     alignCorners: z.boolean().default(false).describe("Lines up the corner pixels' centres, not their outer edges."),
   },
   passesOn: allSources,
-  build([images], { size, alignCorners }, layer) {
+  build([images], layer, { size, alignCorners }) {
     imageSize(images, layer);
     return pair(size).reduce((x, side, axis) => resample(x, 1 + axis, side, alignCorners), images);
   },
@@ -112,7 +112,7 @@ export const pad = defineLayer({
   description: "Surrounds an image with a constant.",
   options: { channels: ends, height: ends, width: ends, value: z.number().default(0) },
   passesOn: allSources,
-  build([images], { channels, height, width, value }, layer) {
+  build([images], layer, { channels, height, width, value }) {
     imageSize(images, layer);
     return [height, width, channels].reduce((x, amounts, axis) => t.pad(x, 1 + axis, ...pair(amounts), value), images);
   },
@@ -126,7 +126,7 @@ export const crop = defineLayer({
     offset: extent(margin).optional().describe("Its top and left. By default it is centred, rounding down."),
   },
   passesOn: allSources,
-  build([x], options, layer) {
+  build([x], layer, options) {
     const room = imageSize(x, layer);
     const size = pair(options.size);
     expectToFit(size, room, layer);
@@ -151,7 +151,7 @@ export const augment = defineLayer({
     alone: z.boolean().optional().describe("Leaves labels and other inputs where they are."),
   },
   passesOn: allSources,
-  build([images], options, layer) {
+  build([images], layer, options) {
     const window = windowOf(imageSize(images, layer), options);
     expectToFit(window.size, paddedSize(window), layer);
     return cutWindow(images, window, layer.training ? (shape) => layer.noise(shape) : undefined);

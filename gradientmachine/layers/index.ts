@@ -58,7 +58,7 @@ export const layersSchema: z.ZodType<Layers, WrittenLayers> = z
 
 type Formula = Signature & {
   readonly tensors?: string;
-  build(inputs: Tensor[], options: object, layer: LayerContext): Tensor;
+  build(inputs: Tensor[], layer: LayerContext, options: object): Tensor;
 };
 
 export const definitionOf = ({ type }: FormulaOptions): Formula => catalogue[type];

@@ -123,7 +123,7 @@ export interface Definition<Type extends string, Options extends z.ZodRawShape> 
   /** The names of its parameters and statistics, for the docs. */
   readonly tensors?: string;
   readonly options: Options;
-  build(inputs: Tensor[], options: z.output<z.ZodObject<Options>>, layer: LayerContext): Tensor;
+  build(inputs: Tensor[], layer: LayerContext, options: z.output<z.ZodObject<Options>>): Tensor;
 }
 
 export function defineLayer<const Type extends string, Options extends z.ZodRawShape>(

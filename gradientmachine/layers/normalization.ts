@@ -18,7 +18,7 @@ export const batchNorm = defineLayer({
     momentum: z.number().min(0).max(1).default(0.1).describe("The share of a batch in the running averages."),
     epsilon,
   },
-  build([x], { momentum, epsilon }, layer) {
+  build([x], layer, { momentum, epsilon }) {
     const shape = x.shape.slice(-1);
     const learns = layer.training && !(layer.isFrozen("running_mean") && layer.isFrozen("running_var"));
     if (learns && x.size === shape[0] && !layer.sequence) {
@@ -55,7 +55,7 @@ export const layerNorm = defineLayer({
   description: "Normalises a row's features, or the channels at each place of an image.",
   tensors: "weight, bias",
   options: { epsilon, bias },
-  build([x], { epsilon, bias }, layer) {
+  build([x], layer, { epsilon, bias }) {
     const axes = [channelAxis(x)];
     const shape = x.shape.slice(-1);
     const centred = t.sub(x, t.mean(x, axes));
@@ -74,7 +74,7 @@ export const localResponseNorm = defineLayer({
     beta: z.number().min(0).default(0.75),
     k: z.number().positive().default(1),
   },
-  build([x], { size, alpha, beta, k }) {
+  build([x], _, { size, alpha, beta, k }) {
     const axis = channelAxis(x);
     const neighbours = t.windows(t.pad(t.square(x), axis, size >> 1, (size - 1) >> 1), axis, size, 1);
     const energy = t.reshape(t.mean(neighbours, [axis + 1]), x.shape);

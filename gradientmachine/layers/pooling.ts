@@ -54,7 +54,7 @@ export const maxPool = defineLayer({
   description: "The largest value in each window.",
   options: windowOptions,
   passesOn: allSources,
-  build: ([x], options, layer) => asImages(t.largest(sweep(x, options, t.LOWEST, layer).windows, [3, 4])),
+  build: ([x], layer, options) => asImages(t.largest(sweep(x, options, t.LOWEST, layer).windows, [3, 4])),
 });
 
 export const avgPool = defineLayer({
@@ -62,7 +62,7 @@ export const avgPool = defineLayer({
   description: "The mean of each window. Padding counts as zeros, and an overhang does not count.",
   options: windowOptions,
   passesOn: allSources,
-  build([x], options, layer) {
+  build([x], layer, options) {
     const { windows, areas } = sweep(x, options, 0, layer);
     return asImages(t.div(t.sum(windows, [3, 4]), areas));
   },
@@ -73,7 +73,7 @@ export const globalPool = defineLayer({
   description: "One value for each channel of an image.",
   options: { mode },
   passesOn: allSources,
-  build([x], { mode }, layer) {
+  build([x], layer, { mode }) {
     imageSize(x, layer);
     return t.reshape({ max: t.largest, mean: t.mean }[mode](x, [1, 2]), [x.shape[0], x.shape[3]]);
   },
@@ -86,7 +86,7 @@ export const spp = defineLayer({
     "The bins are those of PyTorch's adaptive pools.",
   options: { levels: count.max(8), mode: mode.default("max") },
   passesOn: allSources,
-  build([x], { levels, mode }, layer) {
+  build([x], layer, { levels, mode }) {
     imageSize(x, layer);
     const pooled = t.range(levels).map((level) => poolBins(poolBins(x, 2, 2 ** level, mode), 1, 2 ** level, mode));
     return t.concatenate(pooled.map(flattenRows), 1);

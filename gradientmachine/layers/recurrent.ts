@@ -130,7 +130,7 @@ export const rnn = defineLayer({
   type: "rnn",
   description: "Elman's recurrent layer, which gives each token's state.",
   options: { ...sweepOptions, nonlinearity },
-  build: ([x], options, layer) => sweep(rnnCell(options), x, options, layer),
+  build: ([x], layer, options) => sweep(rnnCell(options), x, options, layer),
 });
 
 export const lstm = defineLayer({
@@ -138,7 +138,7 @@ export const lstm = defineLayer({
   type: "lstm",
   description: "Long short-term memory. Peepholes add `weight_ci_l0`, `weight_cf_l0` and `weight_co_l0`.",
   options: { ...sweepOptions, peepholes },
-  build: ([x], options, layer) => sweep(lstmCell(options), x, options, layer),
+  build: ([x], layer, options) => sweep(lstmCell(options), x, options, layer),
 });
 
 export const gru = defineLayer({
@@ -146,7 +146,7 @@ export const gru = defineLayer({
   type: "gru",
   description: "Gated recurrent unit.",
   options: sweepOptions,
-  build: ([x], options, layer) => sweep(gruCell, x, options, layer),
+  build: ([x], layer, options) => sweep(gruCell, x, options, layer),
 });
 
 const steps = { inputs: ["x", "state"], tensors: "weight_ih, weight_hh, bias_ih, bias_hh" };
@@ -156,7 +156,7 @@ export const rnnStep = defineLayer({
   type: "rnnStep",
   description: "One step of `rnn`, for a recurrent group.",
   options: { bias, nonlinearity },
-  build: (inputs, options, layer) => advance(rnnCell(options), inputs, options.bias, layer)[0],
+  build: (inputs, layer, options) => advance(rnnCell(options), inputs, options.bias, layer)[0],
 });
 
 export const lstmStep = defineLayer({
@@ -166,7 +166,7 @@ export const lstmStep = defineLayer({
   inputs: ["x", "state", "cell"],
   outputs: ["cell"],
   options: { bias, peepholes },
-  build(inputs, options, layer) {
+  build(inputs, layer, options) {
     const [state, cell] = advance(lstmCell(options), inputs, options.bias, layer);
     layer.output("cell", cell);
     return state;
@@ -178,5 +178,5 @@ export const gruStep = defineLayer({
   type: "gruStep",
   description: "One step of `gru`, for a recurrent group.",
   options: { bias },
-  build: (inputs, options, layer) => advance(gruCell, inputs, options.bias, layer)[0],
+  build: (inputs, layer, options) => advance(gruCell, inputs, options.bias, layer)[0],
 });

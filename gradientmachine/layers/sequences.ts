@@ -15,7 +15,7 @@ export const positions = defineLayer({
   options: {
     learned: count.optional().describe("Learns a vector for this many places, and refuses longer sequences."),
   },
-  build([tokens], { learned }, layer) {
+  build([tokens], layer, { learned }) {
     const x = flattenRows(tokens);
     const { input, steps } = layer.sequence!;
     const width = x.shape[1];
@@ -48,7 +48,7 @@ export const delay = defineLayer({
   options: { by: count.default(1).describe("The number of places.") },
   reach: ({ by }) => [[-by, -by]],
   passesOn: allSources,
-  build: ([x], { by }, layer) => shifted(masked(x, layer), -by),
+  build: ([x], layer, { by }) => shifted(masked(x, layer), -by),
 });
 
 export const context = defineLayer({
@@ -57,7 +57,7 @@ export const context = defineLayer({
   takes: "sequence",
   options: { offsets: z.array(z.int()).min(1).max(256).describe("Their places, such as [-1, 0, 1].") },
   reach: ({ offsets }) => offsets.map((offset) => [offset, offset]),
-  build([tokens], { offsets }, layer) {
+  build([tokens], layer, { offsets }) {
     const x = masked(tokens, layer);
     const neighbours = offsets.map((offset) => t.reshape(shifted(x, offset), [tokens.shape[0], 1, x.shape[2]]));
     return t.reshape(t.concatenate(neighbours, 1), [tokens.shape[0], offsets.length * x.shape[2]]);
@@ -87,7 +87,7 @@ export const conv1d = defineLayer({
     if (options.dilation === 1) return [[-before, after]];
     return t.range(options.size).map((tap) => [tap * options.dilation - before, tap * options.dilation - before]);
   },
-  build([tokens], options, layer) {
+  build([tokens], layer, options) {
     const { filters, size, dilation } = options;
     const x = masked(tokens, layer);
     const start = scaledUniform(x.shape[2] * size);
@@ -107,7 +107,7 @@ export const sequenceSoftmax = defineLayer({
   options: {},
   applies: "softmax",
   reach: () => EVERY_TOKEN,
-  build: ([x], _, layer) =>
+  build: ([x], layer) =>
     asTokens(t.maskedSoftmax(byStep(x, layer.sequence!), byStep(perRow(layer.present, x), layer.sequence!), 0)),
 });
 
@@ -118,7 +118,7 @@ export const sequencePool = defineLayer({
   pools: () => true,
   options: { mode: z.enum(["max", "mean", "sum", "first", "last"]) },
   passesOn: ({ mode }, sources) => (mode === "sum" ? [] : sources),
-  build: ([tokens], { mode }, layer) => poolTokens(tokens, mode, layer),
+  build: ([tokens], layer, { mode }) => poolTokens(tokens, mode, layer),
 });
 
 export const expand = defineLayer({
@@ -129,7 +129,7 @@ export const expand = defineLayer({
   options: {},
   reach: (_, input) => (input === 0 ? EVERY_TOKEN : []),
   passesOn: (_, [row]) => [row],
-  build([row, like], _, layer) {
+  build([row, like], layer) {
     if (!layer.sequence)
       layer.refuse("input", `expected a sequence as the second input, found rows of ${describeRow(like)}`);
     return row;

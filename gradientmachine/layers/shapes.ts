@@ -17,7 +17,7 @@ export const concat = defineLayer({
       .describe("Whether each row is flattened first. If not, images of one size join along their channels."),
   },
   passesOn: allSources,
-  build(inputs, { flatten }, layer) {
+  build(inputs, layer, { flatten }) {
     const parts = flatten ? inputs.map(flattenRows) : inputs;
     if (new Set(parts.map(({ shape }) => shape.slice(0, -1).join())).size > 1) {
       const found = inputs.map(describeRow).join(" and ");
@@ -35,7 +35,7 @@ export const slice = defineLayer({
     size: count.optional().describe("How many. By default, all the rest."),
   },
   passesOn: allSources,
-  build([x], { start, size }, layer) {
+  build([x], layer, { start, size }) {
     const width = x.shape.at(-1)!;
     if (start >= width) layer.refuse("start", `expected less than the ${width} features or channels, found ${start}`);
     const rest = width - start;
@@ -52,7 +52,7 @@ export const repeat = defineLayer({
     each: z.boolean().default(false).describe("Gives a, a, b, b in place of a, b, a, b."),
   },
   passesOn: allSources,
-  build([x], { times, each }) {
+  build([x], _, { times, each }) {
     const axis = channelAxis(x);
     if (!each) return t.tile(x, axis, times);
     return t.reshape(t.tile(t.reshape(x, [...x.shape, 1]), axis + 1, times), x.shape.with(axis, x.shape[axis] * times));
@@ -64,7 +64,7 @@ export const reshape = defineLayer({
   description: "A row's values in another shape, in PyTorch's order.",
   options: { shape: z.array(count).min(1).describe("Such as [size] or [channels, height, width].") },
   passesOn: allSources,
-  build([x], { shape }, layer) {
+  build([x], layer, { shape }) {
     if (t.product(shape) !== rowSize(x)) {
       const found = `[${shape.join(", ")}] of ${t.product(shape)}`;
       layer.refuse("shape", `expected a shape of ${rowSize(x)} values, as in ${describeRow(x)}, found ${found}`);
@@ -79,7 +79,7 @@ export const transpose = defineLayer({
   description: "Swaps the last two axes of each row: [m, n] becomes [n, m], and an image's height its width.",
   options: {},
   passesOn: allSources,
-  build([x], _, layer) {
+  build([x], layer) {
     const rank = x.shape.length;
     if (rank === 2) layer.refuse("input", `expected a matrix or an image, found ${describeRow(x)}; reshape it first`);
     // A matrix's first axis lies last, as channels do.

@@ -100,9 +100,10 @@ describe("the saved model", () => {
     expect(await refusalOf(work, "train lossless.mjs --out lossless")).toContain("noSuchFunction");
   });
 
-  test("has its layer named by an ONNX export", async () => {
+  test("needs its code for an ONNX export too", async () => {
+    expect(await refusalOf(work, "export own --format onnx")).toContain("needs the code of the layer linear");
     const { refusal } = await runHere(work.path(), "export own --format onnx --module own.mjs".split(" "));
-    expect(refusal).toContain("cannot export layer hidden (custom), the cost custom");
+    expect(refusal).toBeUndefined();
   });
 });
 

@@ -214,6 +214,14 @@ const cases: Record<string, Case> = {
       { below: { type: "gru", input: "x", size: 2, bidirectional: true } },
     ),
   },
+  "recurrent steps outside a group": {
+    inputs: vectors,
+    layers: each(
+      ["a", "b"],
+      [{ type: "rnnStep" }, { type: "gruStep" }, { type: "add", input: ["step", "step.cell"] }],
+      { step: { type: "lstmStep", input: ["w", "a", "b"], peepholes: true } },
+    ),
+  },
   "layers that look along a sequence": {
     inputs: { ...tokens, like: ids },
     layers: each("x", [

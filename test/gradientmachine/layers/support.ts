@@ -26,12 +26,16 @@ export function layerOf(options: Options, rows: number, rowShapes: number[][], t
   const { schema, build } = catalogue[options.type];
   const { activation = "linear", ...parsed } = schema.parse(options);
   const output = activations[activation](
-    build(inputs.map(channelsLast), parsed, {
-      training,
-      parameter: (name: string, shape: t.Shape) => parameters.set(name, new t.Variable(shape)).get(name),
-      noise: (shape: t.Shape) => (draws.push(new t.Variable(shape)), draws.at(-1)),
-      refuse: refusing(),
-    }),
+    build(
+      inputs.map(channelsLast),
+      {
+        training,
+        parameter: (name: string, shape: t.Shape) => parameters.set(name, new t.Variable(shape)).get(name),
+        noise: (shape: t.Shape) => (draws.push(new t.Variable(shape)), draws.at(-1)),
+        refuse: refusing(),
+      },
+      parsed,
+    ),
   );
   return { inputs, parameters, draws, shape: JSON.parse(describeRow(output)), output: flattenRows(output) };
 }
