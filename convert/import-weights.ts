@@ -22,7 +22,7 @@ export async function importWeights(jobFile: string, request: ImportRequest): Pr
   const job = document.value;
   const origin = await initFrom(request.file, document);
   try {
-    // Its weights may be neither the best nor the average, and its tables owe regularisation.
+    // A checkpoint's weights may be neither the best nor the average, and its tables have weight decay pending.
     if (origin.earlierTables)
       throw new UsageError(`${origin.file}: is a checkpoint; give the model.safetensors of a finished run`);
     const { encoding, longest, notes } = await learnInputs(document, origin.inheritance);

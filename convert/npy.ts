@@ -26,7 +26,7 @@ const LONGEST_STEM = 200;
 /** Replaces `out` if that is empty or an earlier export. Returns the number of tensors. */
 export async function writeNpyFolder(path: string, out: string): Promise<number> {
   refuseUrl(path);
-  const folder = existsSync(out) ? await replaceable(out) : resolve(out);
+  const folder = existsSync(out) ? await checkReplaceable(out) : resolve(out);
   const { tensors } = await new RunFolder(path).openModel();
   try {
     const files = fileNames([...tensors.tensors.keys()]);
@@ -43,7 +43,7 @@ export async function writeNpyFolder(path: string, out: string): Promise<number>
 }
 
 /** The folder behind any links, once it is known to hold nothing of the user's. */
-async function replaceable(out: string): Promise<string> {
+async function checkReplaceable(out: string): Promise<string> {
   const held = await readdir(out).catch(blameFile(out));
   const own = await readFile(join(out, INDEX), "utf8")
     .then((text) => new Set([INDEX, ...Object.values(indexSchema.parse(JSON.parse(text)).tensors)]))

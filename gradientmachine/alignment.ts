@@ -5,14 +5,14 @@ import { isDeepStrictEqual } from "node:util";
 import * as t from "../compute/index.js";
 import { ModelError } from "./errors.js";
 import { eachAxis } from "./layers/common.js";
-import { alignedWith, resized, type Window, windowOf } from "./layers/window.js";
+import { alignedWith, type CropWindow, resized, windowOf } from "./layers/window.js";
 import type { Value } from "./rows.js";
-import { type Formula, formulasIn, type Wiring } from "./wiring.js";
+import { type LayerNode, layerNodesIn, type Wiring } from "./wiring.js";
 
 /** A window, in the pixels of the image that it is cut from, and the layer whose draws place it. */
-export interface Move {
+export interface Crop {
   readonly layer: string;
-  readonly window: Window;
+  readonly window: CropWindow;
 }
 
 /** An image, or a label read as one, that takes the crops and flips of some augment layers, in order. */
@@ -32,38 +32,38 @@ const isInProportion = (a: t.Pair, b: t.Pair): boolean => a[0] * b[1] === a[1] *
 const show = (size: t.Shape): string => size.join(" × ");
 
 export class Alignment {
-  /** What cannot follow is left as it is, so that a saved model with such a fault still opens. */
+  /** The inputs that cannot follow a crop. They are left as they are, so that a saved model with such a fault still opens. */
   readonly faults: ModelError[] = [];
-  readonly #formulas: ReadonlyMap<string, Formula>;
+  readonly #formulas: ReadonlyMap<string, LayerNode>;
   /** By layer, the augment layers that have moved its pixels, in order. */
   readonly #histories = new Map<string, readonly string[]>();
   /** The layers that join images which were moved in different ways. */
   readonly #mixed = new Set<string>();
   /** The windows of the augment layers that something follows. */
-  #windows = new Map<string, Window>();
-  /** By layer and then by source. An augment layer that takes another's draws is its own source here. */
+  #windows = new Map<string, CropWindow>();
+  /** The followers, by layer and then by source. An augment layer that takes another's draws is its own source here. */
   #followers = new Map<string, ReadonlyMap<string, Follower>>();
 
   constructor(
     private readonly wiring: Wiring,
     private readonly probe: Probe,
   ) {
-    this.#formulas = new Map(wiring.nodes.flatMap(formulasIn).map((formula) => [formula.name, formula]));
+    this.#formulas = new Map(wiring.nodes.flatMap(layerNodesIn).map((formula) => [formula.name, formula]));
     for (const formula of this.#formulas.values()) this.#visit(formula);
   }
 
-  /** What happens to `source` before `layer` reads it. */
-  movesInto(layer: string, source: string): Move[] {
-    return this.movesOf(this.#followers.get(layer)?.get(source));
+  /** The crops that `source` gets before `layer` reads it. */
+  cropsInto(layer: string, source: string): Crop[] {
+    return this.cropsOf(this.#followers.get(layer)?.get(source));
   }
 
   /** For an augment layer that is in step with something: the move that takes the place of its formula. */
-  moveOf(layer: string): Move | undefined {
+  cropOf(layer: string): Crop | undefined {
     const window = this.#windows.get(layer);
-    return this.movesInto(layer, layer).at(0) ?? (window && { layer, window });
+    return this.cropsInto(layer, layer).at(0) ?? (window && { layer, window });
   }
 
-  movesOf(follower?: Follower): Move[] {
+  cropsOf(follower?: Follower): Crop[] {
     let image = follower?.image;
     return (follower?.layers ?? []).map((layer) => {
       const window = resized(this.#windows.get(layer)!, image!)!;
@@ -81,16 +81,16 @@ export class Alignment {
       return this.#refuse(layers[0], label, `layer ${output} reads images that are augmented in different ways`);
     const earlier = new Map(this.#windows);
     const follower = { image, layers };
-    let obstacle = this.#admit(label, follower);
-    if (!obstacle) {
-      const { size } = this.movesOf(follower).at(-1)!.window;
+    let reason = this.#admit(label, follower);
+    if (!reason) {
+      const { size } = this.cropsOf(follower).at(-1)!.window;
       const { tensor } = this.probe(output, this);
       if (!isDeepStrictEqual(size, image) && tensor.size / tensor.shape[0] === t.product(shape))
-        obstacle = `its crop is ${show(size)}, but layer ${output} predicts the whole ${show(image)}`;
+        reason = `its crop is ${show(size)}, but layer ${output} predicts the whole ${show(image)}`;
     }
-    if (!obstacle) return follower;
+    if (!reason) return follower;
     this.#windows = earlier;
-    return this.#refuse(layers.at(-1)!, label, obstacle);
+    return this.#refuse(layers.at(-1)!, label, reason);
   }
 
   /** A label's height and width, if its shape, or that of the `output` that predicts it, shows it to lie over the image. */
@@ -116,7 +116,7 @@ export class Alignment {
     return group && "step" in group ? this.#historyOf(group.output) : (this.#histories.get(name) ?? []);
   }
 
-  #visit(formula: Formula): void {
+  #visit(formula: LayerNode): void {
     const { name, sources, options } = formula;
     const [leader] = sources.toSorted((a, b) => this.#historyOf(b).length - this.#historyOf(a).length);
     for (const source of sources) {
@@ -128,7 +128,7 @@ export class Alignment {
   }
 
   /** Brings `source` into step with `leader`, where `meeting` reads both. */
-  #join(meeting: Formula, leader: string, source: string): void {
+  #join(meeting: LayerNode, leader: string, source: string): void {
     const areImages = [leader, source].every((name) => sizeOf(this.probe(name, this)));
     for (const [i, layer] of this.#historyOf(leader).entries()) {
       const own = this.#historyOf(source).at(i);
@@ -185,10 +185,10 @@ export class Alignment {
         (areImages ? isInProportion(image, window.image) : keepsSize && isDeepStrictEqual(image, window.image)));
 
     const earlier = { windows: new Map(this.#windows), followers: new Map(this.#followers) };
-    const undo = (origin: string, obstacle: string): void => {
+    const undo = (origin: string, reason: string): void => {
       this.#windows = earlier.windows;
       this.#followers = earlier.followers;
-      if (areImages) this.#refuse(layer, origin, obstacle);
+      if (areImages) this.#refuse(layer, origin, reason);
     };
     let moved: string | undefined;
     for (const [reader, origin] of this.#originsOf(meeting, source, layer)) {
@@ -196,8 +196,8 @@ export class Alignment {
       const layers = this.#followers.get(reader)?.get(origin)?.layers ?? [];
       if (!image || layers.includes(layer) || !liesOver(origin, image)) continue;
       const follower = { image, layers: [...layers, layer] };
-      const obstacle = this.#admit(origin, follower);
-      if (obstacle) return undo(origin, obstacle);
+      const reason = this.#admit(origin, follower);
+      if (reason) return undo(origin, reason);
       this.#follow(reader, origin, follower);
       moved = origin;
     }
@@ -208,7 +208,7 @@ export class Alignment {
     else if (!isDeepStrictEqual(before, this.#shapeOf(meeting))) undo(moved, `its crop would not fit layer ${meeting}`);
   }
 
-  /** Undefined if the layer cannot be built. */
+  /** A layer's shape, or undefined if it cannot be built. */
   #shapeOf(name: string): t.Shape | undefined {
     try {
       return this.probe(name, this).tensor.shape;
@@ -225,11 +225,11 @@ export class Alignment {
     const mine = this.#windowOf(own);
     const theirs = resized(alignedWith(this.#windowOf(layer), mine.image), mine.image);
     const isAlike = isDeepStrictEqual({ ...theirs, stride: mine.stride }, mine);
-    const obstacle = isAlike
+    const reason = isAlike
       ? this.#admit(own, { image: mine.image, layers: [layer] })
       : "their `size`, `padding` or `flip` differ";
-    if (obstacle) {
-      this.#refuse(layer, `layer ${own}`, obstacle);
+    if (reason) {
+      this.#refuse(layer, `layer ${own}`, reason);
       return false;
     }
 
@@ -279,18 +279,18 @@ export class Alignment {
     });
   }
 
-  #windowOf(layer: string): Window {
+  #windowOf(layer: string): CropWindow {
     const known = this.#windows.get(layer);
     if (known) return known;
-    const { sources, options } = this.#formulas.get(layer) as Formula & { options: { type: "augment" } };
+    const { sources, options } = this.#formulas.get(layer) as LayerNode & { options: { type: "augment" } };
     // Building the layer refuses one that does not fit its input.
     this.probe(layer, this);
     const [, height, width] = this.probe(sources[0], this).tensor.shape;
-    return windowOf(this.movesInto(layer, sources[0]).at(-1)?.window.size ?? [height, width], options);
+    return windowOf(this.cropsInto(layer, sources[0]).at(-1)?.window.size ?? [height, width], options);
   }
 
-  #refuse(layer: string, name: string, obstacle: string): undefined {
-    const message = `${name} cannot take the same crop and flip, since ${obstacle}. If it does not lie over the image, give this layer \`alone: true\``;
+  #refuse(layer: string, name: string, reason: string): undefined {
+    const message = `${name} cannot take the same crop and flip, since ${reason}. If it does not lie over the image, give this layer \`alone: true\``;
     this.faults.push(new ModelError(this.#formulas.get(layer)!.path, message));
     return undefined;
   }

@@ -1,10 +1,10 @@
 // Which axes of a model's tensors have an entry for each column or each class of an input. Weights that were trained on
-// other columns or classes can then be moved to their new places.
+// other columns or classes can then be moved to their new indices.
 
 import { product, type Shape } from "../compute/index.js";
 import type { Network } from "./network.js";
 import { rowShapeOf } from "./rows.js";
-import { type Formula, formulasIn, isWithin } from "./wiring.js";
+import { isWithin, type LayerNode, layerNodesIn } from "./wiring.js";
 
 /** A run of a flattened row: `unit` values for each of `count` columns of an input, or all the values of a layer. */
 export interface Segment {
@@ -20,30 +20,30 @@ interface Axis {
 }
 
 /** An entry for each value that the layer reads. Axis 1 multiplies them, so zeros there leave the output as it was. */
-export type FeatureAxis = Axis & { readonly segments: readonly Segment[] };
+type FeatureAxis = Axis & { readonly segments: readonly Segment[] };
 
 /**
  * An entry for each class, token or id of `input` from `offset` on, or for each column of a dense label. With no `offset`,
  * every entry depends on all of them.
  */
-export type ValueAxis = Axis & { readonly input: string; readonly offset?: number };
+type ValueAxis = Axis & { readonly input: string; readonly offset?: number };
 
 export interface Axes {
   readonly features: FeatureAxis[];
   readonly values: ValueAxis[];
-  /** The layers that tell an input's columns, or its classes, apart by their places in a way that cannot be followed. */
+  /** The layers that depend on the order of an input's columns, or of its classes, in a way that cannot be followed. */
   readonly positional: { readonly layer: string; readonly input: string; readonly of: "columns" | "values" }[];
 }
 
-type LayerType = Formula["options"]["type"];
+type LayerType = LayerNode["options"]["type"];
 
-/** Each value of their output is in the place of the value that it comes from, as is any entry of their tensors. */
-const KEEP_PLACES: readonly LayerType[] = [
+/** Layers that keep each value at its index, and whose tensors have their entries at those indices too. */
+const KEEP_INDICES: readonly LayerType[] = [
   ...(["dropout", "batchNorm", "layerNorm", "prelu", "scaleShift", "slopeIntercept", "clip", "add"] as const),
   ...(["rowL2Norm", "sumToOneNorm", "delay", "sequencePool"] as const),
 ];
 
-const keepsPlaces = ({ type }: Formula["options"]): boolean => KEEP_PLACES.includes(type);
+const keepsIndices = ({ type }: LayerNode["options"]): boolean => KEEP_INDICES.includes(type);
 
 /** The tensors whose axis 1 is the features that their layer reads. */
 const MULTIPLYING: Partial<Record<LayerType, RegExp>> = {
@@ -65,7 +65,7 @@ export function axesOf(network: Network): Axes {
   const segmentsOf = (source: string): readonly Segment[] =>
     traced.get(source) ?? [{ source, isInput: Object.hasOwn(network.inputs, source), count: widthOf(source), unit: 1 }];
 
-  const formulas = network.nodes.flatMap(formulasIn);
+  const formulas = network.nodes.flatMap(layerNodesIn);
   for (const { name, sources, options } of formulas) {
     const segments = sources.flatMap(segmentsOf);
     const own = tensors.filter((spec) => isWithin(spec.name, name));
@@ -77,7 +77,7 @@ export function axesOf(network: Network): Axes {
       if (!options.pool) traced.set(name, [{ ...segments[0], unit: options.size }]);
     } else if (options.type === "concat" && options.flatten) {
       traced.set(name, segments);
-    } else if (keepsPlaces(options) && keepsWidth) {
+    } else if (keepsIndices(options) && keepsWidth) {
       traced.set(name, segments);
       for (const { name: tensor, shape } of own)
         if (shape.join() === String(widthOf(name))) axes.features.push({ tensor, axis: 0, segments });
@@ -100,7 +100,7 @@ export function axesOf(network: Network): Axes {
     const offset = width === first + size ? first : undefined;
     for (const { name: layer, sources, options: own } of headOf(formulas, layers[0])) {
       const isFollowed =
-        own.type === "fc" || (keepsPlaces(own) && sources.every((source) => isLayer(formulas, source)));
+        own.type === "fc" || (keepsIndices(own) && sources.every((source) => isLayer(formulas, source)));
       if (!isFollowed) axes.positional.push({ layer, input: options.label, of: "values" });
       else
         for (const tensor of tensorsByOutput(layer, own.type, width))
@@ -109,7 +109,7 @@ export function axesOf(network: Network): Axes {
   }
   return axes;
 
-  /** Those of a layer's tensors whose axis 0 has an entry for each of its `width` outputs. */
+  /** The layer's tensors whose axis 0 has an entry for each of its `width` outputs. */
   function tensorsByOutput(layer: string, type: LayerType, width: number): string[] {
     if (type === "fc") return ["weight", "bias"].map((part) => network.ownerOf(`${layer}.${part}`));
     return tensors
@@ -118,12 +118,12 @@ export function axesOf(network: Network): Axes {
   }
 }
 
-const isLayer = (formulas: readonly Formula[], name: string): boolean => formulas.some((node) => node.name === name);
+const isLayer = (formulas: readonly LayerNode[], name: string): boolean => formulas.some((node) => node.name === name);
 
-/** `layer`, and the layers before it whose outputs reach its own each in its place. */
-function headOf(formulas: readonly Formula[], layer: string): Formula[] {
+/** `layer`, and the layers before it whose outputs reach it with each value at the same index. */
+function headOf(formulas: readonly LayerNode[], layer: string): LayerNode[] {
   const head = new Set(formulas.filter(({ name }) => name === layer));
   for (const { sources, options } of head)
-    if (keepsPlaces(options)) for (const node of formulas) if (sources.includes(node.name)) head.add(node);
+    if (keepsIndices(options)) for (const node of formulas) if (sources.includes(node.name)) head.add(node);
   return [...head];
 }

@@ -5,7 +5,7 @@ import type { HostArray, Shape } from "../compute/index.js";
 export type InputSpec =
   | {
       readonly type: "dense";
-      /** Of a row or, for a sequence, of each token. */
+      /** The shape of a row or, for a sequence, of each token. */
       readonly shape: Shape;
       readonly dtype: "float32" | "uint8";
       readonly divideBy: number;
@@ -36,7 +36,7 @@ export type InputSpec =
       readonly isRanked?: boolean;
     };
 
-/** What a model demands of every row. `why` is for messages, such as "the rows of layer embed". */
+/** A condition that the model needs every row to meet. `why` is for messages, such as "the rows of layer embed". */
 export type Constraint = { readonly input: string; readonly why: string } & (
   | { readonly below: number }
   | { readonly atLeast: number; readonly atMost?: number }
@@ -53,19 +53,19 @@ export interface Sequences {
   readonly values: HostArray;
   readonly starts: Uint32Array;
   readonly width: number;
-  /** Set if they are a sparse input's rows, which are no sequences to the layers. */
+  /** Set if these are a sparse input's rows, which are no sequences to the layers. */
   readonly isSparse?: boolean;
 }
 
 export interface Batch {
-  /** By input name. Arrays are row-major, with room for a full batch; their rows past `rows` must be finite. */
+  /** The values by input name. Arrays are row-major, with capacity for a full batch; their rows past `rows` must be finite. */
   readonly values: Readonly<Record<string, HostArray | Sequences>>;
   readonly rows: number;
   /** Each row's number, counted from its position's `firstRow`, if they are not 0, 1, 2 and so on. Noise depends on it. */
   readonly rowNumbers?: Uint32Array;
 }
 
-/** Where a slice stands in training: its step, its first row's place in the global batch, and that batch's size. */
+/** Where a slice stands in training: its step, its first row's index in the global batch, and that batch's size. */
 export interface SlicePosition {
   readonly step: number;
   readonly firstRow: number;
@@ -88,10 +88,10 @@ export function longestIn({ values }: Pick<Batch, "values">): number {
   return longest;
 }
 
-const FEWEST_STEPS = 8;
+const MIN_STEPS = 8;
 
 /** The time steps of the program that runs a sequence. They are a power of two, so that programs stay few. */
-export const paddedLength = (length: number): number => Math.max(FEWEST_STEPS, 2 ** Math.ceil(Math.log2(length)));
+export const paddedLength = (length: number): number => Math.max(MIN_STEPS, 2 ** Math.ceil(Math.log2(length)));
 
 /** For each row, the length of its longest sequence, or 0 if it has none. */
 export function lengthsIn(values: Batch["values"], rows: number): number[] {
@@ -101,8 +101,8 @@ export function lengthsIn(values: Batch["values"], rows: number): number[] {
   );
 }
 
-/** The entries, in all its rows together, of the sparse input that has most. */
-export function mostEntriesIn({ values, rows }: Batch, inputs: Readonly<Record<string, InputSpec>>): number {
+/** The largest number of entries that any sparse input has in the whole batch. */
+export function maxEntriesIn({ values, rows }: Batch, inputs: Readonly<Record<string, InputSpec>>): number {
   const sparse = Object.keys(values).filter((name) => inputs[name]?.type === "sparse");
   return Math.max(0, ...sparse.map((name) => (values[name] as Sequences).starts[rows]));
 }

@@ -30,10 +30,10 @@ export async function* checkGradients(
   batch: Batch,
   position: SlicePosition,
 ): AsyncGenerator<GradientCheck> {
-  const costNow = async (): Promise<number> => (
-    await step.run(batch, position),
-    (await step.takeCost()) / position.batchRows
-  );
+  async function costNow(): Promise<number> {
+    await step.run(batch, position);
+    return (await step.takeCost()) / position.batchRows;
+  }
 
   async function check(parameter: PlacedParameter): Promise<GradientCheck> {
     const cost = Math.abs(await costNow());
@@ -47,22 +47,21 @@ export async function* checkGradients(
     const direction = gradient.map((value, i) => value * ofGradient + noise[i] * ofNoise);
     const backward = dot(gradient, direction);
     const costAt = (distance: number): Promise<number> => {
-      step.weights.write(
-        parameter.offset,
-        weights.map((weight, i) => weight + distance * direction[i]),
-      );
+      const moved = weights.map((weight, i) => weight + distance * direction[i]);
+      step.weights.write(parameter.offset, moved);
       return costNow();
     };
 
-    const reach = Math.min(cost / Math.abs(backward) || Infinity, 10 * Math.max(1, norm(weights)));
+    const maxDistance = Math.min(cost / Math.abs(backward) || Infinity, 10 * Math.max(1, norm(weights)));
     let best = { measured: NaN, error: Infinity };
     for (const [i, change] of CHANGES.entries()) {
-      const distance = change * reach;
-      const blur = (RESOLUTION * cost) / (2 * distance);
+      const distance = change * maxDistance;
+      const roundingError = (RESOLUTION * cost) / (2 * distance);
       // Where rounding would hide the slope, anything would agree with it.
-      if (i > 0 && (best.error < TOLERANCE / 10 || Math.abs(backward) < blur)) break;
+      if (i > 0 && (best.error < TOLERANCE / 10 || Math.abs(backward) < roundingError)) break;
       const measured = ((await costAt(distance)) - (await costAt(-distance))) / (2 * distance);
-      const error = Math.abs(measured - backward) / (Math.max(Math.abs(measured), Math.abs(backward), blur) || 1);
+      const error =
+        Math.abs(measured - backward) / (Math.max(Math.abs(measured), Math.abs(backward), roundingError) || 1);
       if (error < best.error) best = { measured, error };
     }
     step.weights.write(parameter.offset, weights);

@@ -1,3 +1,5 @@
+// The errors of a model that cannot be built, each with the key of the job that is at fault.
+
 import type { z } from "zod";
 
 export type Path = readonly (string | number)[];
@@ -16,7 +18,7 @@ export class ModelError extends Error {
   }
 }
 
-/** A part of a job that could only be checked once its arguments were filled in. */
+/** A block whose layers fail their schema once its arguments are filled in. */
 export class MisfitError extends ModelError {
   constructor(
     path: Path,
@@ -28,7 +30,7 @@ export class MisfitError extends ModelError {
   }
 }
 
-/** `found`, if it is one of `choices`, which are `kind`. */
+/** Returns `found` if it is one of `choices`, and otherwise throws. `kind` describes the choices. */
 export function refer(path: Path, found: string, choices: readonly string[], kind: string): string {
   if (choices.includes(found)) return found;
   const listed = choices.length <= 20 ? ` (${choices.join(", ") || "there is none"})` : "";

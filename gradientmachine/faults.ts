@@ -3,15 +3,15 @@
 import * as t from "../compute/index.js";
 import type { Activation } from "./activations.js";
 import { isSequence } from "./batch.js";
+import type { CustomUse } from "./custom-traces.js";
 import { ModelError } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { definitionOf } from "./layers/index.js";
 import type { Objective } from "./objective.js";
-import { reachOf } from "./reach.js";
-import type { CustomUse } from "./traces.js";
-import { formulasIn, type Node } from "./wiring.js";
+import { receptiveFieldOf } from "./receptive-field.js";
+import { layerNodesIn, type Node } from "./wiring.js";
 
-/** `copies` are the other inputs that hold the label's own data. */
+/** Finds an output that can see the token that it should predict. `copies` are the other inputs that hold the label's own data. */
 export function labelLeakIn(
   { options, path, label, cost, size, layers }: Objective,
   nodes: readonly Node[],
@@ -23,12 +23,12 @@ export function labelLeakIn(
     label.type === "dense" && t.product(graph.value(name).tensor.shape.slice(1)) < size;
   for (const layer of layers) {
     for (const input of [options.label, ...copies]) {
-      const reach = reachOf(nodes, input, layer, isNarrower);
+      const receptiveField = receptiveFieldOf(nodes, input, layer, isNarrower);
       // A cost of whole sequences lets each token's output act on all the others.
-      if (!reach.some(([from, to]) => cost.perSequence || (from <= 0 && to >= 0))) continue;
+      if (!receptiveField.some(([from, to]) => cost.perSequence || (from <= 0 && to >= 0))) continue;
       const route = input === options.label ? "" : `, through ${input}`;
       const remedy = cost.perSequence
-        ? `${options.type} judges whole sequences, so no delay layer can hide it`
+        ? `${options.type} scores whole sequences, so no delay layer can hide it`
         : "Put a delay layer between, and let no later layer look ahead";
       return new ModelError(
         [...path, "label"],
@@ -48,7 +48,7 @@ interface Squashing {
 }
 
 const SQUASHING: readonly string[] = ["softmax", "sigmoid"] satisfies Activation[];
-/** These leave a number from 0 to 1 as it is. */
+/** Activations that leave a number from 0 to 1 as it is. */
 const KEEPING: readonly string[] = ["linear", "relu", "brelu", "leakyRelu", "elu", "abs"] satisfies Activation[];
 
 /** Finds probabilities that reach a cost in place of logits. */
@@ -58,7 +58,7 @@ export function secondActivationIn(
   customs: readonly CustomUse[],
 ): ModelError | undefined {
   const applies = options.type === "custom" && label.type !== "dense" ? "softmax" : cost.applies;
-  const byName = new Map([...nodes, ...nodes.flatMap(formulasIn)].map((node) => [node.name, node]));
+  const byName = new Map([...nodes, ...nodes.flatMap(layerNodesIn)].map((node) => [node.name, node]));
   const squashingOf = (name: string): Squashing | undefined => {
     const node = byName.get(name);
     if (!node) return undefined;

@@ -1,15 +1,15 @@
-// The variables through which a batch reaches the graph. A graph has room for a fixed number of rows, time steps and
+// The variables through which a batch reaches the graph. A graph has capacity for a fixed number of rows, time steps and
 // sparse entries; a smaller batch fills the first of them, and the rest are masked.
 
 import * as t from "../compute/index.js";
 import type { Lookup, TableShape } from "../optimizers/index.js";
 import { type Batch, type InputSpec, isSequence, type Sequences, type SlicePosition } from "./batch.js";
+import { DistinctIds } from "./distinct-ids.js";
 import type { Column } from "./evaluators/index.js";
 import { channelsLast, type Ids, type Items, type Value } from "./rows.js";
-import { Selection } from "./selection.js";
 import { sparseRows } from "./sparse.js";
 
-/** Marks a place that holds no id. It reads some row, and gives it no gradient. */
+/** Marks a slot that holds no id. It reads some row, and gives it no gradient. */
 const NO_ID = 2 ** 32 - 1;
 
 type Contents<Array = t.HostArray> = (batch: Batch, position: SlicePosition) => Array;
@@ -19,10 +19,10 @@ export class Feed {
   readonly #values = new Map<string, Value>();
   /** Each variable's contents for a batch. Later ones may use what earlier ones have worked out. */
   readonly #uploads = new Map<t.Variable, Contents>();
-  /** Those that are the same for every batch, and have yet to be written. */
+  /** The variables that are the same for every batch, and have yet to be written. */
   readonly #constants = new Map<t.Variable, () => Float32Array>();
   /** By input: its distinct ids, and its ids as numbers among those. */
-  readonly #selections = new Map<string, { selection: Selection; ids: Ids }>();
+  readonly #selections = new Map<string, { selection: DistinctIds; ids: Ids }>();
   /** The lookups that take an input's ids as they are. */
   readonly #ungrouped = new Map<Lookup, string>();
   #rowNumbers?: t.Variable;
@@ -37,7 +37,7 @@ export class Feed {
     private readonly steps = 1,
     /** The tables whose whole gradient this one slice gives, on a GPU. */
     private readonly whole: readonly TableShape[] = [],
-    /** The most that a sparse input may have, in all the rows together. */
+    /** The capacity for the entries of a sparse input, in all the rows together. */
     private readonly entries = 1,
   ) {
     const count = t.toFloat(this.#word(0));
@@ -57,7 +57,7 @@ export class Feed {
     ];
   }
 
-  get selections(): Selection[] {
+  get selections(): DistinctIds[] {
     return Array.from(this.#selections.values(), ({ selection }) => selection);
   }
 
@@ -70,15 +70,9 @@ export class Feed {
     const { tensor, items, ids: given } = this.input(input);
     const whole = this.whole.find(({ name }) => name === table);
     const none = new Uint32Array();
-    const [rows, gradient] = [0, 1].map(() => new t.Variable([tensor.size, size]));
-    const lookup = {
-      table,
-      keys: none,
-      counts: none,
-      rows,
-      gradient: isTrained ? gradient : undefined,
-      isWhole: Boolean(whole),
-    };
+    const rows = new t.Variable([tensor.size, size]);
+    const gradient = isTrained ? new t.Variable(rows.shape) : undefined;
+    const lookup = { table, keys: none, counts: none, rows, gradient, isWhole: Boolean(whole) };
     if (whole && isTrained && !items.sequence && (given!.below === Infinity) === (whole.capacity !== undefined)) {
       const [order, starts, ends] = [2, 1, 1].map((times) => new t.Variable([times * tensor.size], "u32"));
       this.#ungrouped.set({ ...lookup, groups: { order, starts, ends } }, input);
@@ -89,7 +83,7 @@ export class Feed {
     return ids.lookUp(rows);
   }
 
-  /** A dense input with its channels last, or ids, as classes are too. */
+  /** An input's value. A dense one has its channels last, and classes count as ids. */
   input(name: string): Value {
     const value = this.#values.get(name) ?? t.labelled(`input ${name}`, () => this.#declare(name));
     this.#values.set(name, value);
@@ -97,7 +91,7 @@ export class Feed {
   }
 
   /** Takes an input from another graph, in place of a batch. */
-  give(name: string, rows: t.Tensor): void {
+  setInput(name: string, rows: t.Tensor): void {
     this.#values.set(name, { tensor: channelsLast(rows), items: this.rows });
   }
 
@@ -120,8 +114,8 @@ export class Feed {
     });
   }
 
-  /** Spares the uploads that a program does not read. */
-  keepFor(program: readonly t.Assignment[]): void {
+  /** Skips, from now on, the uploads that `program` does not read. */
+  skipUnreadUploads(program: readonly t.Assignment[]): void {
     const read = new Set(t.dependencyOrder(program.map(({ value }) => value)));
     this.#unread = new Set([...this.#uploads.keys()].filter((variable) => !read.has(variable)));
   }
@@ -160,7 +154,7 @@ export class Feed {
     return this.steps;
   }
 
-  /** Visits each token of a batch, with its place among the items, which go step by step. */
+  /** Visits each token of a batch, with its index among the items, which go step by step. */
   #eachToken(starts: Uint32Array, rows: number, visit: (token: number, item: number) => void): void {
     for (let row = 0; row < rows; row++) {
       for (let token = starts[row]; token < starts[row + 1]; token++)
@@ -176,8 +170,8 @@ export class Feed {
       this.#place(to, count, batch.values[name], batch.rows);
 
     if (spec.type === "sparse") {
-      const room = { rows: count, features: spec.size, entries: this.entries };
-      const sparse = sparseRows(name, room, (...declared) => this.#upload(...declared));
+      const capacity = { rows: count, features: spec.size, entries: this.entries };
+      const sparse = sparseRows(name, capacity, (...declared) => this.#upload(...declared));
       return { tensor: t.broadcast(t.constant(0), [count, spec.size]), items, sparse };
     }
     if (spec.type !== "dense") {
@@ -187,11 +181,11 @@ export class Feed {
       return { tensor: ids.numbers, items, raw: ids.words, ids: { ...ids, input: name, below } };
     }
     const shape = [count, ...spec.shape];
-    let room: t.HostArray | undefined;
+    let buffer: t.HostArray | undefined;
     const raw = this.#upload(shape, spec.dtype === "uint8" ? "u8" : "f32", (batch) => {
       if (!items.sequence) return batch.values[name] as t.HostArray;
-      room ??= new (spec.dtype === "uint8" ? Uint8Array : Float32Array)(t.product(shape));
-      return place(room.fill(0), batch);
+      buffer ??= new (spec.dtype === "uint8" ? Uint8Array : Float32Array)(t.product(shape));
+      return place(buffer.fill(0), batch);
     });
     const tensor = t.div(channelsLast(raw), spec.divideBy);
     if (!spec.normalize) return { tensor, items, raw };
@@ -217,11 +211,11 @@ export class Feed {
     return tensor.shape[1] * (ids!.below === Infinity ? 2 : 1);
   }
 
-  #select(input: string): { selection: Selection; ids: Ids } {
+  #select(input: string): { selection: DistinctIds; ids: Ids } {
     const spec = this.inputs[input];
     const { shape, size } = this.input(input).tensor;
     const keyColumns = spec.type === "ids" ? spec.keyColumns : undefined;
-    const selection = new Selection(input, size, keyColumns ?? [input], keyColumns !== undefined);
+    const selection = new DistinctIds(input, size, keyColumns ?? [input], keyColumns !== undefined);
     const ids = this.#ids(shape, (to, { values: { [input]: from }, rows }) => {
       const numbered =
         "starts" in from
@@ -295,7 +289,7 @@ export class Feed {
   }
 }
 
-/** From a key for each item. */
+/** Uniform noise on [0, 1], from a key for each item. */
 function uniform(keys: t.Tensor, shape: t.Shape): t.Tensor {
   const words = t.hash(t.reshape(keys, [keys.size, 1]), t.iota(t.product(shape) / keys.size));
   return t.reshape(t.mul(t.toFloat(words), 2 ** -32), shape);

@@ -2,15 +2,15 @@
 
 import * as t from "../compute/index.js";
 import { activations } from "./activations.js";
-import type { Alignment, Move } from "./alignment.js";
+import type { Alignment, Crop } from "./alignment.js";
 import type { Constraint } from "./batch.js";
 import { ModelError, type Path, type Refuse, refusing } from "./errors.js";
 import type { Feed } from "./feed.js";
 import { definitionOf, type Initializer, type LayerContext } from "./layers/index.js";
-import type { Refresh, Signature, TableStorage } from "./layers/layer.js";
+import type { Signature, StatisticUpdate, TableStorage } from "./layers/layer.js";
 import { cutWindow } from "./layers/window.js";
 import { describeRow, type Items, overTime, perRow, type Value } from "./rows.js";
-import type { Formula, Group, Memory, Node } from "./wiring.js";
+import type { GroupNode, LayerNode, Memory, Node } from "./wiring.js";
 
 /** A tensor that is saved with the model. */
 export interface TensorSpec {
@@ -22,7 +22,7 @@ export interface TensorSpec {
 /** A tensor that is read and trained only in the rows that a batch uses. A hash table's shape has its capacity. */
 export interface TableSpec extends TensorSpec {
   readonly storage: TableStorage;
-  /** Those whose ids it is asked for. */
+  /** The inputs whose ids are looked up in it. */
   readonly inputs: readonly string[];
 }
 
@@ -34,11 +34,11 @@ export interface Bindings {
   parameter(spec: TensorSpec): t.Tensor;
   /** The name of the table that holds its rows. */
   table(spec: TableSpec): string;
-  statistic(spec: TensorSpec, next?: Refresh): t.Tensor;
+  statistic(spec: TensorSpec, next?: StatisticUpdate): t.Tensor;
 }
 
 export class Graph {
-  /** What the layers so far demand of the data. */
+  /** The conditions that the layers built so far put on the data. */
   readonly constraints: Constraint[] = [];
   readonly #values = new Map<string, Value>();
   /** By layer: the inputs of its formula, and the result before any activation. */
@@ -55,13 +55,13 @@ export class Graph {
     this.#build(nodes);
   }
 
-  /** Of a layer or an input. */
+  /** The value of a layer or an input. */
   value(name: string): Value {
     return this.#values.get(name) ?? this.feed.input(name);
   }
 
   /** Images, cropped and flipped by the draws of augment layers. */
-  moved(images: Value, moves: readonly Move[]): Value {
+  moved(images: Value, moves: readonly Crop[]): Value {
     const { training, seed } = this.bindings;
     return moves.reduce(({ tensor, items }, { layer, window }) => {
       const noise = (shape: t.Shape): t.Tensor => items.noise(noiseKey(seed, layer), shape);
@@ -69,8 +69,8 @@ export class Graph {
     }, images);
   }
 
-  /** For a layer, or a cost with tensors of its own, that the job declares at `path`. */
-  contextFor(name: string, path: Path, inputs: readonly Value[]): LayerContext & { readonly key: number } {
+  /** The context of a layer or a cost that the job declares at `path`. */
+  createContext(name: string, path: Path, inputs: readonly Value[]): LayerContext & { readonly key: number } {
     const { bindings, feed } = this;
     const [{ items }] = inputs;
     const key = noiseKey(bindings.seed, name);
@@ -95,8 +95,8 @@ export class Graph {
       noise: (shape) => items.noise(key, shape),
       constant: (shape, value) => feed.constant(shape, value),
       output: (part, tensor) => this.#values.set(named(part), { tensor, items }),
-      demand: (constraint) => this.constraints.push(constraint),
-      refuse: refusingFor(name, path),
+      addConstraint: (constraint) => this.constraints.push(constraint),
+      refuse: createRefuse(name, path),
     };
   }
 
@@ -124,30 +124,28 @@ export class Graph {
     }
   }
 
-  #formula({ name, path, sources, options }: Formula): Value {
+  #formula({ name, path, sources, options }: LayerNode): Value {
     const definition = definitionOf(options);
-    const given = sources.map((source) => this.moved(this.value(source), this.alignment.movesInto(name, source)));
-    const refuse = refusingFor(name, path);
+    const given = sources.map((source) => this.moved(this.value(source), this.alignment.cropsInto(name, source)));
+    const refuse = createRefuse(name, path);
     const sparse = sources.find((_, i) => given[i].sparse);
     if (sparse !== undefined && !definition.takesSparse)
       refuse("input", `${options.type} cannot read the sparse input ${sparse}; put an fc between, or make it dense`);
     checkInputs(given, definition, refuse);
     const inputs = definition.takes === "apart" ? given : this.together(given, `layer ${name} reads both`);
-    const move = this.alignment.moveOf(name);
+    const move = this.alignment.cropOf(name);
     if (move) return this.moved(inputs[0], [move]);
     const tensors = inputs.map(({ tensor }) => tensor);
-    const tensor = definition.build(tensors, this.contextFor(name, path, inputs), options);
+    const tensor = definition.build(tensors, this.createContext(name, path, inputs), options);
     this.calls.set(name, { inputs, result: tensor });
     return { tensor, items: definition.pools?.(options) ? this.feed.rows : inputs[0].items };
   }
 
   /** The step's layers are built once, over all tokens. The loop finds which of their tensors must wait for a memory. */
-  #group(group: Group): Value {
+  #group(group: GroupNode): Value {
     const { name, path, sources, options, step } = group;
-    const { items } = this.together(
-      sources.map((source) => this.value(source)),
-      `layer ${name} reads both`,
-    )[0];
+    const given = sources.map((source) => this.value(source));
+    const [{ items }] = this.together(given, `layer ${name} reads both`);
     const { sequence } = items;
     if (!sequence) throw new ModelError([...path, "input"], "expected a sequence, found rows");
     const memories = group.memories.filter((memory) => this.wanted.has(memory.name));
@@ -155,11 +153,11 @@ export class Graph {
 
     const advance = (previous: t.Tensor[]): t.Tensor[] => {
       for (const [i, memory] of memories.entries()) {
-        const start = memory.start && overTime(this.#remembered(memory, "start", this.feed.rows), sequence);
+        const start = memory.start && overTime(this.#memoryValue(memory, "start", this.feed.rows), sequence);
         this.#values.set(memory.name, { tensor: start ? t.where(begins, start, previous[i]) : previous[i], items });
       }
       this.#build(step);
-      const next = memories.map((memory) => this.#remembered(memory, "of", items));
+      const next = memories.map((memory) => this.#memoryValue(memory, "of", items));
       return next.map((state) => t.where(perRow(items.present, state), state, 0));
     };
     try {
@@ -168,20 +166,18 @@ export class Graph {
       else t.recur({ steps: sequence.steps, reverse: options.reverse }, shapes, advance);
     } catch (error) {
       if (!(error instanceof t.LoopError)) throw error;
-      const culprit = step.find((node) => `${error.label}.`.startsWith(`layer ${node.name}.`)) ?? group;
-      throw new ModelError(culprit.path, "this layer works across tokens, so it cannot read what depends on a memory");
+      const offender = step.find((node) => `${error.label}.`.startsWith(`layer ${node.name}.`)) ?? group;
+      throw new ModelError(offender.path, "this layer works across tokens, so it cannot read what depends on a memory");
     }
     return this.value(group.output);
   }
 
-  #remembered(memory: Memory, option: "of" | "start", expected: Items): t.Tensor {
+  #memoryValue(memory: Memory, option: "of" | "start", expected: Items): t.Tensor {
     const value = this.value(memory[option]!);
     const describe = ({ sequence }: Items, row: string): string => `${row} for each ${sequence ? "token" : "row"}`;
     const wanted = describe(expected, `[${memory.size}]`);
-    const found = describe(
-      value.items,
-      value.ids ? "ids" : value.sparse ? "a sparse input" : describeRow(value.tensor),
-    );
+    const row = value.ids ? "ids" : value.sparse ? "a sparse input" : describeRow(value.tensor);
+    const found = describe(value.items, row);
     if (wanted !== found) throw new ModelError([...memory.path, option], `expected ${wanted}, found ${found}`);
     return this.together([{ ...value, items: expected }, value], `${memory.name} remembers it`)[1].tensor;
   }
@@ -191,7 +187,15 @@ const noiseKey = (seed: number, layer: string): number => t.randomKey(seed, "noi
 
 const placeholder = ({ shape }: TensorSpec): t.Tensor => new t.Variable(shape);
 
-/** For a graph that is built only for its shapes. */
+/** A binding that gives placeholders, and lists the tensors that it is asked for. */
+export const collectInto =
+  (specs: TensorSpec[]) =>
+  (spec: TensorSpec): t.Tensor => {
+    specs.push(spec);
+    return placeholder(spec);
+  };
+
+/** Bindings for a graph that is built only for its shapes. */
 export const PLACEHOLDERS: Bindings = {
   training: false,
   seed: 0,
@@ -202,7 +206,7 @@ export const PLACEHOLDERS: Bindings = {
 };
 
 /** One line of a block stands for many layers, so its faults name the one. */
-function refusingFor(name: string, path: Path): Refuse {
+function createRefuse(name: string, path: Path): Refuse {
   const where = path[0] === "blocks" ? ` (in layer ${name})` : "";
   return (option, message) => refusing(...path)(option, message + where);
 }
@@ -214,14 +218,10 @@ function checkInputs(inputs: readonly Value[], { takes, takesIds, inputs: names 
   const { length } = inputs;
   if (names) expect(length === names.length, `the inputs [${names.join(", ")}], found ${length}`);
   else expect(takes === "several" || length === 1, `one input, found ${length}; join them first with concat or add`);
-  expect(takes !== "ids" || inputs[0].ids !== undefined, "an ids, text or class input, found numbers");
-  expect(
-    inputs.every(({ ids }, i) => !ids || takes === "ids" || takesIds?.includes(i)),
-    "numbers, found ids; put an embedding between",
-  );
-  expect(
-    takes === "ids" || inputs.every(({ ids }) => ids?.below !== Infinity),
-    "small ids, found keys, which only an embedding with a `capacity` can read",
-  );
+  if (takes === "ids") return expect(inputs[0].ids !== undefined, "an ids, text or class input, found numbers");
+  const allowsIds = inputs.every(({ ids }, i) => !ids || takesIds?.includes(i));
+  expect(allowsIds, "numbers, found ids; put an embedding between");
+  const hasKeys = inputs.some(({ ids }) => ids?.below === Infinity);
+  expect(!hasKeys, "small ids, found keys, which only an embedding with a `capacity` can read");
   expect(takes !== "sequence" || inputs[0].items.sequence !== undefined, "a sequence, found rows");
 }

@@ -3,7 +3,7 @@
 import { definitionOf } from "./layers/index.js";
 import { type InputKinds, type ModelOptions, wire } from "./network.js";
 import { ParameterRules } from "./parameters.js";
-import { type Formula, formulasIn, isWithin } from "./wiring.js";
+import { isWithin, type LayerNode, layerNodesIn } from "./wiring.js";
 
 export interface InputReaders {
   /** For each hash table, the inputs that it reads, whose ids may therefore be any 64-bit number or text. */
@@ -13,7 +13,7 @@ export interface InputReaders {
 }
 
 export function readersOf(model: ModelOptions, inputs: InputKinds): InputReaders {
-  const formulas = wire(model, inputs).nodes.flatMap(formulasIn);
+  const formulas = wire(model, inputs).nodes.flatMap(layerNodesIn);
   const rules = new ParameterRules(model.parameters);
   const tables = new Map<string, string[]>();
   for (const { name, sources, options } of formulas) {
@@ -25,7 +25,7 @@ export function readersOf(model: ModelOptions, inputs: InputKinds): InputReaders
   return { tables: [...tables.values()], layers };
 }
 
-function firstWeighted(formulas: readonly Formula[], input: string): string[] {
+function firstWeighted(formulas: readonly LayerNode[], input: string): string[] {
   const passing = [input];
   const weighted: string[] = [];
   for (const { name, sources, options } of formulas) {

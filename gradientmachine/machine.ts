@@ -3,22 +3,22 @@
 import * as t from "../compute/index.js";
 import { BlockVector, LossScale } from "../optimizers/index.js";
 import type { Lookup, PlacedParameter, TableShape, Trainable } from "../optimizers/index.js";
-import { type Batch, longestIn, mostEntriesIn, paddedLength, type SlicePosition } from "./batch.js";
+import { type Batch, longestIn, maxEntriesIn, paddedLength, type SlicePosition } from "./batch.js";
+import type { UnknownCounts } from "./distinct-ids.js";
 import type { Column } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
 import type { Graph } from "./graph.js";
 import type { Network } from "./network.js";
 import { flattenRows, type Value } from "./rows.js";
-import type { Unknown } from "./selection.js";
 
 /** Forward and backward over one slice of a batch. */
 export interface TrainingStep extends Trainable {
   readonly network: Network;
-  /** Those of the slice that ran last. */
+  /** The table lookups of the slice that ran last. */
   readonly lookups: readonly Lookup[];
   /**
    * Leaves in `gradients` and in the lookups the slice's share of the global batch's mean gradient, times the loss scale.
-   * If the step was compiled `inBuckets`, `finished` is told of each of the layout's as soon as it can be read.
+   * If the step was compiled `inBuckets`, `finished` is called with each of the layout's buckets as soon as it can be read.
    */
   run(slice: Batch, position: SlicePosition, finished?: (bucket: number) => void): Promise<void>;
   /** The cost of each batch since the last call, times its rows, summed over these slices. This waits for the device. */
@@ -26,24 +26,24 @@ export interface TrainingStep extends Trainable {
 }
 
 /**
- * Runs a batch forward, and returns some values of its rows. Noise depends on `firstRow`, its place in the file.
- * `onUnknown` hears of the ids that a hash table lacks, by their places among all those of the input.
+ * Runs a batch forward, and returns some values of its rows. Noise depends on `firstRow`, its index in the file.
+ * `onUnknown` gets the ids that a hash table lacks, as indices among all the ids of the input.
  */
 export type ForwardStep = (
   batch: Batch,
   firstRow?: number,
-  onUnknown?: (input: string, places: readonly number[]) => void,
+  onUnknown?: (input: string, indices: readonly number[]) => void,
 ) => Promise<Column[]>;
 
 /** Fills a lookup's rows. Outside training, it returns which keys have one. */
 export type Pull = (lookup: Lookup, training: boolean) => Promise<Uint8Array | undefined>;
 
-const FEWEST_ENTRIES = 1024;
+const MIN_ENTRIES = 1024;
 
 export class GradientMachine {
-  /** The way to the network's sparse tables, wherever they are. It must be set before a network that has any runs. */
+  /** Reads the network's sparse tables, wherever they are. It must be set before a network that has any runs. */
   pull!: Pull;
-  #unknown: Unknown = new Map();
+  #unknown: UnknownCounts = new Map();
   readonly #placed: ReadonlyMap<string, PlacedParameter>;
 
   static async create(network: Network, device: t.Device): Promise<GradientMachine> {
@@ -75,7 +75,7 @@ export class GradientMachine {
     else this.weights.write(this.#placed.get(name)!.offset + first, values);
   }
 
-  /** `rows` is the most that a slice may have, and `longest` the most tokens in a sequence. `isAlone` says that a step has no other slice and no server. */
+  /** `rows` is a slice's capacity, and `longest` the maximum length of a sequence. `isAlone` says that a step has no other slice and no server. */
   async compileTraining(options: {
     rows: number;
     longest?: number;
@@ -91,7 +91,7 @@ export class GradientMachine {
     const lossScale = await LossScale.allocate(device, precision);
     const costs = new t.Variable([1]);
 
-    const marks = (options.inBuckets ? layout.buckets : []).map((bucket) =>
+    const bucketRanges = (options.inBuckets ? layout.buckets : []).map((bucket) =>
       gradients
         .partsOf(bucket)
         .map(([{ variable, offset }, part]) => ({ buffer: variable, offset: part.offset - offset, size: part.size })),
@@ -102,9 +102,9 @@ export class GradientMachine {
       ({ admitAfter = 1 }, i) =>
         options.isAlone && device.kind === "webgpu" && admitAfter === 1 && network.tables[i].inputs.length === 1,
     );
-    const programFor = this.bySize(rows, longest, whole, async (feed) => {
+    const getProgram = this.cacheBySize(rows, longest, whole, async (feed) => {
       const views = new Map(layout.parameters.map((parameter) => [parameter.name, weights.view(parameter)]));
-      const refreshed: t.Assignment[] = [];
+      const updates: t.Assignment[] = [];
       const graph = network.graph(feed, {
         training: true,
         seed,
@@ -113,7 +113,7 @@ export class GradientMachine {
           const old = this.statistics.get(name)!;
           const value = next(old);
           // Only slice 0 counts, so the result does not depend on how many slices this trainer computes.
-          refreshed.push(t.assign(old, t.where(t.mul(feed.isFirstSlice, t.isFinite(value)), value, old)));
+          updates.push(t.assign(old, t.where(t.mul(feed.isFirstSlice, t.isFinite(value)), value, old)));
         },
       });
       const cost = network.summedCost(graph);
@@ -125,14 +125,14 @@ export class GradientMachine {
         // Values are computed in the order in which they are assigned, and this one frees each layer's memory soonest.
         ...dense.toReversed(),
         ...trained.map(({ gradient }, i) => t.assign(gradient!, derivatives[views.size + i])),
-        ...refreshed,
+        ...updates,
         t.assign(costs, t.add(costs, cost)),
       ];
-      feed.keepFor(program);
-      return device.compile(program, precision, marks);
+      feed.skipUnreadUploads(program);
+      return device.compile(program, precision, bucketRanges);
     });
     // The largest comes first, so that too little memory shows at once, and the smaller ones can share its own.
-    const [largest] = await programFor(longest);
+    const [largest] = await getProgram(longest);
 
     const step = {
       network,
@@ -142,7 +142,7 @@ export class GradientMachine {
       gradients,
       lossScale,
       run: async (slice: Batch, position: SlicePosition, finished?: (bucket: number) => void) => {
-        const [feed, program] = await programFor(longestIn(slice), slice);
+        const [feed, program] = await getProgram(longestIn(slice), slice);
         feed.write(device, slice, position);
         step.lookups = feed.lookups;
         for (const lookup of step.lookups) await this.pull(lookup, true);
@@ -164,11 +164,11 @@ export class GradientMachine {
     return shares.length > 0 ? Object.fromEntries(shares) : undefined;
   }
 
-  /** `observe` derives what is wanted from a graph of `layers`. It runs in f32, whatever training did. */
+  /** `observe` picks the values to return from a graph of `layers`. The step runs in f32, whatever training did. */
   forward(rows: number, layers: readonly string[] | undefined, observe: (graph: Graph) => Value[]): ForwardStep {
     const { device, network } = this;
-    const find = (name: string): t.Tensor => this.statistics.get(name) ?? this.weights.view(this.#placed.get(name)!);
-    const programFor = this.bySize(rows, Infinity, [], async (feed) => {
+    const find = (name: string): t.Tensor => this.tensor(name);
+    const getProgram = this.cacheBySize(rows, Infinity, [], async (feed) => {
       const observed = observe(network.graph(feed, { training: false, seed: 0, find }, layers));
       const flat = observed.map(({ tensor }) => flattenRows(tensor));
       const results = observed.map(({ items }, i) => ({
@@ -178,14 +178,14 @@ export class GradientMachine {
       return { results, program: await device.compile(flat.map((value, i) => t.assign(results[i].variable, value))) };
     });
     return async (batch, firstRow = 0, onUnknown) => {
-      const [feed, { program, results }] = await programFor(longestIn(batch), batch);
+      const [feed, { program, results }] = await getProgram(longestIn(batch), batch);
       feed.write(device, batch, { step: 0, firstRow, batchRows: batch.rows });
       for (const selection of feed.selections) {
         for (const lookup of selection.lookups) {
           const found = (await this.pull(lookup, false))!;
           if (!network.layout.tables.some(({ name, capacity }) => name === lookup.table && capacity)) continue;
           selection.tally(found, this.#unknown);
-          onUnknown?.(selection.input, selection.lacking(found));
+          onUnknown?.(selection.input, selection.unknownIndices(found));
         }
       }
       await program.run();
@@ -194,20 +194,20 @@ export class GradientMachine {
   }
 
   /**
-   * Compiles when first asked for a length, and for as many sparse entries as a batch has. Both round up to a power of
-   * two, or a length to `most`, so programs stay few.
+   * Returns a function that compiles a program for each sequence length and count of sparse entries, once. Both round up to a power of
+   * two, or a length to `maxSteps`, so programs stay few.
    */
-  bySize<Compiled>(
+  cacheBySize<Compiled>(
     rows: number,
-    most: number,
+    maxSteps: number,
     whole: readonly TableShape[],
     compile: (feed: Feed) => Promise<Compiled>,
   ): (length: number, batch?: Batch) => Promise<[Feed, Compiled]> {
     const compiled = new Map<string, [Feed, Compiled]>();
     const { inputs } = this.network;
     return async (length, batch) => {
-      const steps = Math.min(Math.max(1, most), paddedLength(length));
-      const entries = Math.max(FEWEST_ENTRIES, 2 ** Math.ceil(Math.log2(batch ? mostEntriesIn(batch, inputs) : 0)));
+      const steps = Math.min(Math.max(1, maxSteps), paddedLength(length));
+      const entries = Math.max(MIN_ENTRIES, 2 ** Math.ceil(Math.log2(batch ? maxEntriesIn(batch, inputs) : 0)));
       const key = `${steps} ${entries}`;
       if (!compiled.has(key)) {
         const feed = new Feed(inputs, rows, steps, whole, entries);

@@ -5,20 +5,20 @@ import * as t from "../compute/index.js";
 import { ParameterLayout, treatmentSchema } from "../optimizers/index.js";
 import { Alignment } from "./alignment.js";
 import { type Batch, type Constraint, type InputSpec, isSequence } from "./batch.js";
-import { type CostOptions, costSchema } from "./costs/index.js";
-import { ModelError, refer } from "./errors.js";
+import { costSchema } from "./costs/index.js";
+import { customCostsIn, customLayersIn, type CustomUse, digestsOf } from "./custom-traces.js";
+import { ModelError, type Path, refer } from "./errors.js";
 import { type Evaluator, evaluatorOf, evaluatorSchema } from "./evaluators/index.js";
 import { labelLeakIn, secondActivationIn } from "./faults.js";
 import { Feed } from "./feed.js";
-import { type Bindings, Graph, PLACEHOLDERS, type TableSpec, type TensorSpec } from "./graph.js";
+import { type Bindings, collectInto, Graph, PLACEHOLDERS, type TableSpec, type TensorSpec } from "./graph.js";
 import { blockDefinitionSchema } from "./layers/composites.js";
 import { layersSchema } from "./layers/index.js";
-import { nameSchema, type Refresh } from "./layers/layer.js";
-import { Objective, type Verdict } from "./objective.js";
+import { nameSchema, type StatisticUpdate } from "./layers/layer.js";
+import { Objective, type ObjectiveOutput } from "./objective.js";
 import { ParameterRules, parametersSchema } from "./parameters.js";
-import { reachOf } from "./reach.js";
-import { customCostsIn, customLayersIn, type CustomUse, digestsOf } from "./traces.js";
-import { type Formula, formulasIn, isWithin, type Node, Wiring } from "./wiring.js";
+import { receptiveFieldOf } from "./receptive-field.js";
+import { isWithin, type LayerNode, layerNodesIn, type Node, Wiring } from "./wiring.js";
 
 /** The keys of a job that describe its model. */
 export const modelShape = {
@@ -31,40 +31,40 @@ export const modelShape = {
 export type ModelOptions = z.output<z.ZodObject<typeof modelShape>>;
 
 /** Where a graph finds the model's tensors, by the name of the one that owns the values. */
-export interface Tensors {
+interface TensorFinder {
   readonly training: boolean;
   readonly seed: number;
   find(name: string): t.Tensor;
-  /** Told what should replace a statistic after each batch. */
-  refresh?(name: string, next: Refresh): void;
+  /** Called with the update that a statistic gets after each batch. */
+  refresh?(name: string, next: StatisticUpdate): void;
 }
 
-/** Enough to tell a layer that mixes time steps from one that does not. */
+/** The fewest time steps that show whether a layer mixes them. */
 const TRIAL_STEPS = 3;
 
 export class Network {
   /** The tensors that the optimizer trains, in the order of `layout`. */
   readonly parameters: readonly TensorSpec[];
-  /** Those that each trainer keeps for itself: running statistics, and frozen parameters. */
+  /** The tensors that each trainer keeps for itself: running statistics, and frozen parameters. */
   readonly statistics: readonly TensorSpec[];
-  /** Those of the `statistics` that never change. */
+  /** The `statistics` that never change. */
   readonly frozen: readonly TensorSpec[];
-  /** The others. */
+  /** The `statistics` that training updates. */
   readonly running: readonly TensorSpec[];
-  /** In the order of the layout's. */
+  /** The sparse tables, in the order of `layout`. */
   readonly tables: readonly TableSpec[];
   readonly layout: ParameterLayout;
-  /** The first is the one that predicts. */
+  /** The costs, of which the first gives the prediction. */
   readonly objectives: readonly Objective[];
   readonly evaluators: readonly (Evaluator & { readonly objective: Objective })[];
   readonly constraints: Constraint[] = [];
-  /** Things that are allowed but seldom meant. */
+  /** Settings that are allowed but seldom meant. */
   readonly warnings: string[] = [];
-  /** Things that can only give a wrong result. They are not thrown, since a saved model may have them. */
+  /** Mistakes that can only give a wrong result. They are not thrown, since a saved model may have them. */
   readonly faults: readonly ModelError[];
   /** The uses of a user's own layers and costs. */
   readonly customs: readonly CustomUse[];
-  /** For each of those, by its key, a digest of its formula. */
+  /** A digest of the formula of each of the `customs`, by its key. */
   readonly formulas: Record<string, string>;
   readonly alignment: Alignment;
   /** Whether the first cost's label is an input too, of which the output sees only earlier tokens. */
@@ -81,9 +81,7 @@ export class Network {
     copiesOf: (input: string) => readonly string[] = () => [],
   ) {
     const costs = [model.cost].flat();
-    const kinds = Object.entries(inputs).map(
-      ([name, spec]) => [name, { ...spec, sequence: isSequence(spec) }] as const,
-    );
+    const kinds = Object.entries(inputs).map(([name, spec]) => [name, { type: spec.type, sequence: isSequence(spec) }]);
     this.#wiring = wire(model, Object.fromEntries(kinds));
     this.#rules = new ParameterRules(model.parameters);
     this.alignment = new Alignment(this.#wiring, (name, alignment) => {
@@ -91,10 +89,8 @@ export class Network {
       return new Graph(this.nodes, this.#wiring.ancestry([name]), feed, PLACEHOLDERS, alignment).value(name);
     });
 
-    this.objectives = costs.map(
-      (cost, i) =>
-        new Objective(cost, Array.isArray(model.cost) ? ["cost", i] : ["cost"], inputs, this.#wiring, this.alignment),
-    );
+    const pathOf = (i: number): Path => (Array.isArray(model.cost) ? ["cost", i] : ["cost"]);
+    this.objectives = costs.map((cost, i) => new Objective(cost, pathOf(i), inputs, this.#wiring, this.alignment));
     if (costs.every(({ weight }) => weight === 0))
       throw new ModelError([...this.objectives[0].path, "weight"], "expected a cost with a weight above 0");
     this.#wiring.checkUse(this.objectives.flatMap(({ layers }) => layers));
@@ -108,7 +104,7 @@ export class Network {
       return { ...evaluator, objective: this.objectives[chosen] };
     });
 
-    const { graph, parameters, statistics, tables } = this.#tryOut(sliceRows);
+    const { graph, parameters, statistics, tables } = this.#dryRun(sliceRows);
     const isFrozen = ({ name }: TensorSpec): boolean => this.#rules.isFrozen(name);
     this.parameters = parameters.filter((spec) => !isFrozen(spec));
     this.statistics = [...statistics, ...parameters.filter(isFrozen)];
@@ -144,9 +140,9 @@ export class Network {
   }
 
   /** The layer whose own tensor this is, unless it is a cost's. */
-  layerWith(tensor: string): Formula | undefined {
+  layerWith(tensor: string): LayerNode | undefined {
     // A block's layers come before the node that carries its name.
-    return this.#wiring.nodes.flatMap(formulasIn).find(({ name }) => isWithin(tensor, name));
+    return this.nodes.flatMap(layerNodesIn).find(({ name }) => isWithin(tensor, name));
   }
 
   /** The layers in order, with blocks written out. */
@@ -173,7 +169,7 @@ export class Network {
   /** The nodes that a prediction runs, in order. */
   get predictingNodes(): Node[] {
     const used = this.#wiring.ancestry(this.objectives[0].layers);
-    return this.#wiring.nodes.filter(({ name }) => used.has(name));
+    return this.nodes.filter(({ name }) => used.has(name));
   }
 
   /** The name under which a tensor is saved, which is its own unless it is the `sameAs` another. */
@@ -184,16 +180,12 @@ export class Network {
   /** The inputs that the costs and the evaluators need. */
   get scoredInputs(): string[] {
     const groups = this.evaluators.flatMap(({ options }) => ("group" in options && options.group) || []);
-    return [
-      ...new Set([
-        ...this.objectives.flatMap(({ layers, targets }) => [...this.featuresOf(layers), ...targets]),
-        ...groups,
-      ]),
-    ];
+    const inputs = this.objectives.flatMap(({ layers, targets }) => [...this.featuresOf(layers), ...targets]);
+    return [...new Set([...inputs, ...groups])];
   }
 
-  /** A graph of `layers`, which by default are those that the costs judge. */
-  graph(feed: Feed, tensors: Tensors, layers?: readonly string[]): Graph {
+  /** A graph of `layers`, which by default are those that the costs read. */
+  graph(feed: Feed, tensors: TensorFinder, layers?: readonly string[]): Graph {
     const { training, seed } = tensors;
     const find = ({ name }: TensorSpec): t.Tensor => tensors.find(this.#rules.ownerOf(name));
     const statistic: Bindings["statistic"] = (spec, next) => {
@@ -214,7 +206,7 @@ export class Network {
   summedCost(graph: Graph): t.Tensor {
     const { feed } = graph;
     const parts = this.objectives.map((objective, i) => {
-      const sum = t.mul(t.sum(objective.losses(graph, objective.read(graph))), objective.options.weight);
+      const sum = t.mul(t.sum(objective.losses(graph, objective.build(graph))), objective.options.weight);
       return objective.weighsRows ? t.mul(sum, t.div(feed.batchRows, feed.total(i))) : sum;
     });
     return parts.reduce((a, b) => t.add(a, b));
@@ -226,35 +218,38 @@ export class Network {
     layers: readonly string[] = this.objectives.flatMap((objective) => objective.layers),
   ): Graph {
     const isFrozen = (tensor: string): boolean => this.#rules.isFrozen(tensor);
-    return new Graph(
-      this.#wiring.nodes,
-      this.#wiring.ancestry(layers),
-      feed,
-      { ...bindings, isFrozen },
-      this.alignment,
-    );
+    return new Graph(this.nodes, this.#wiring.ancestry(layers), feed, { ...bindings, isFrozen }, this.alignment);
   }
 
   /** Builds a graph that is never run, for its faults, its constraints and the tensors that it asks for. A batch norm needs 2 rows. */
-  #tryOut(
+  #dryRun(
     rows: number | undefined,
   ): Record<"parameters" | "statistics", TensorSpec[]> & { tables: TableSpec[]; graph: Graph } {
-    const [parameters, statistics]: TensorSpec[][] = [[], []];
-    const declare = (list: TensorSpec[]) => (spec: TensorSpec) => (list.push(spec), new t.Variable(spec.shape));
+    const parameters: TensorSpec[] = [];
+    const statistics: TensorSpec[] = [];
     const tables: TableSpec[] = [];
-    const table = (spec: TableSpec): string => (tables.push(spec), spec.name);
-    const bindings = { training: true, seed: 0, table, parameter: declare(parameters), statistic: declare(statistics) };
+    const table = (spec: TableSpec): string => {
+      tables.push(spec);
+      return spec.name;
+    };
+    const bindings = {
+      training: true,
+      seed: 0,
+      table,
+      parameter: collectInto(parameters),
+      statistic: collectInto(statistics),
+    };
     const graph = this.#graph(new Feed(this.inputs, rows ?? 2, TRIAL_STEPS), bindings);
     const owners = new Set(this.layers);
     for (const objective of this.objectives) {
       const { name, path } = objective;
       const before = parameters.length;
-      const verdict = objective.read(graph);
+      const costOutput = objective.build(graph);
       if (parameters.length > before && owners.size === owners.add(name).size)
         throw new ModelError(path, `a layer or another cost is named ${name} too; give this cost a \`name\``);
-      if (rows !== undefined) objective.losses(graph, verdict);
-      this.constraints.push(...objective.constraints(verdict.items));
-      this.#checkEvaluators(objective, verdict, objective.labelIn(graph).tensor);
+      if (rows !== undefined) objective.losses(graph, costOutput);
+      this.constraints.push(...objective.constraints(costOutput.items));
+      this.#checkEvaluators(objective, costOutput, objective.labelIn(graph).tensor);
     }
     this.constraints.push(...graph.constraints);
     this.#rules.check(parameters, statistics, tables);
@@ -271,7 +266,7 @@ export class Network {
     };
   }
 
-  #checkEvaluators(objective: Objective, verdict: Verdict, label: t.Tensor): void {
+  #checkEvaluators(objective: Objective, costOutput: ObjectiveOutput, label: t.Tensor): void {
     for (const [i, evaluator] of this.evaluators.entries()) {
       if (evaluator.objective !== objective) continue;
       const { name, options, definition } = evaluator;
@@ -279,10 +274,11 @@ export class Network {
       if (name === "cost" || this.evaluators.findIndex((other) => other.name === name) < i)
         throw new ModelError(path, `another score is named ${name} too; give this one a \`name\``);
       const suits = definition.suits?.({ size: objective.size, names: objective.classNames }, options) ?? true;
-      if (!suits || !definition.observe(verdict, label, options) || (definition.ofSequences && !verdict.items.sequence))
+      const hasItems = !definition.ofSequences || costOutput.items.sequence;
+      if (!suits || !hasItems || !definition.observe(costOutput, label, options))
         throw new ModelError(path, `${options.type} needs ${definition.needs}, but ${objective.summary}`);
       if (!("group" in options) || options.group === undefined) continue;
-      if (verdict.items.sequence)
+      if (costOutput.items.sequence)
         throw new ModelError([...path, "group"], "expected no group, since the tokens of each row are one already");
       const keys = Object.keys(this.inputs).filter((input) => isKey(this.inputs[input]));
       refer([...path, "group"], options.group, keys, "an input of one class or id for each row");
@@ -290,35 +286,25 @@ export class Network {
   }
 
   #seesOnlyEarlierTokens({ options: { label }, cost, layers: [layer] }: Objective): boolean {
-    if (!isSequence(this.inputs[label])) return false;
-    const reach = reachOf(this.#wiring.nodes, label, layer);
-    return (
-      this.inputs[label].type !== "dense" && !cost.perSequence && reach.length > 0 && reach.every(([, to]) => to < 0)
-    );
+    if (!isSequence(this.inputs[label]) || this.inputs[label].type === "dense" || cost.perSequence) return false;
+    const field = receptiveFieldOf(this.nodes, label, layer);
+    return field.length > 0 && field.every(([, to]) => to < 0);
   }
 }
 
-/** As much as is known of each input before any data is read. */
+/** What is known of each input before any data is read. */
 export type InputKinds = Readonly<Record<string, { type: InputSpec["type"]; sequence?: boolean }>>;
 
 export function wire(model: ModelOptions, inputs: InputKinds): Wiring {
   const costs = [model.cost].flat();
-  const readable = Object.keys(inputs).filter(
-    (name) => !costs.some(({ label }) => label === name) || inputs[name].type === "dense" || inputs[name].sequence,
-  );
-  return new Wiring(model.layers, model.blocks, readable, firstInput(inputs, costs, readable));
-}
-
-/** The only one of the `readable` inputs that a first layer could mean. It is a label only if there is nothing else. */
-function firstInput(inputs: InputKinds, costs: readonly CostOptions[], readable: string[]): string | undefined {
-  const labels = costs.map(({ label }) => label);
-  const others = Object.keys(inputs).filter(
-    (name) => !labels.includes(name) && !costs.some(({ rowWeight }) => rowWeight === name),
-  );
-  const likely = (others.length > 0 ? others : readable.filter((name) => labels.includes(name))).filter(
-    (name) => inputs[name].type !== "class",
-  );
-  return likely.length === 1 ? likely[0] : undefined;
+  const names = Object.keys(inputs);
+  const isLabel = (name: string): boolean => costs.some(({ label }) => label === name);
+  const readable = names.filter((name) => !isLabel(name) || inputs[name].type === "dense" || inputs[name].sequence);
+  // The first layer need not name its input if only one is likely. That is a label only if there is nothing else.
+  const others = names.filter((name) => !isLabel(name) && !costs.some(({ rowWeight }) => rowWeight === name));
+  const candidates = others.length > 0 ? others : readable.filter(isLabel);
+  const likely = candidates.filter((name) => inputs[name].type !== "class");
+  return new Wiring(model.layers, model.blocks, readable, likely.length === 1 ? likely[0] : undefined);
 }
 
 const isKey = (spec: InputSpec): boolean =>

@@ -2,9 +2,10 @@
 // before backward, so that slices only have to add.
 
 import * as t from "../compute/index.js";
+import { plural } from "../util/index.js";
 import type { Alignment, Follower } from "./alignment.js";
 import { type Batch, type Constraint, type InputSpec, isSequence, type Sequences } from "./batch.js";
-import { type Cost, type CostContext, costOf, type CostOptions, pick, type Reading } from "./costs/index.js";
+import { type Cost, type CostContext, costOf, type CostOptions, type CostOutput, pick } from "./costs/index.js";
 import { ModelError, type Path, refer, type Refuse, refusing } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { centreOf } from "./layers/window.js";
@@ -12,8 +13,8 @@ import { channelsLast, describeRow, flattenRows, type Items, perRow, type Value 
 import { largestScale, type Scaling, scalingOf } from "./scaling.js";
 import type { Wiring } from "./wiring.js";
 
-/** A reading, with the items that it has a row for. */
-export type Verdict = Reading & { readonly items: Items };
+/** A cost's output, with the items that it has a row for. */
+export type ObjectiveOutput = CostOutput & { readonly items: Items };
 
 const KINDS = {
   class: "a class input",
@@ -29,7 +30,7 @@ export class Objective {
   readonly label: InputSpec;
   /** The label's classes, or its values after any crop. */
   readonly size: number;
-  /** For each of those values, if the label is scaled. */
+  /** The scaling of each of the label's values, if they are scaled. */
   readonly scaling?: Scaling;
   readonly layers: readonly string[];
   readonly #classWeights?: readonly number[];
@@ -61,7 +62,7 @@ export class Objective {
     const suits = { class: isClass, dense: spec.type === "dense", either: isClass || spec.type === "dense" };
     if (!suits[this.cost.label]) refuse("label", misfit);
     this.#follower = spec.type === "dense" ? alignment.alignLabel(label, spec.shape, this.layers[0]) : undefined;
-    const windows = alignment.movesOf(this.#follower).map(({ window }) => window);
+    const windows = alignment.cropsOf(this.#follower).map(({ window }) => window);
     const whole = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
     this.size = windows.reduce((count, { image, size }) => (count / t.product(image)) * t.product(size), whole);
     const scaling = scalingOf(spec);
@@ -88,12 +89,12 @@ export class Objective {
     return rowWeight === undefined ? [label] : [label, rowWeight];
   }
 
-  /** Whether its total is other than the number of rows. */
+  /** Whether the total is other than the number of rows. */
   get weighsRows(): boolean {
     return this.#countsTokens || this.#classWeights !== undefined || this.options.rowWeight !== undefined;
   }
 
-  /** The way from its layer's output to the prediction, if that is only to undo the label's scaling. */
+  /** The label's scaling, if undoing it is all that turns the layer's output into the prediction. */
   get outputScaling(): Scaling | undefined {
     return this.cost.regresses?.(this.options) ? this.scaling : undefined;
   }
@@ -102,7 +103,7 @@ export class Objective {
     return this.label.type === "class" ? this.label.names : undefined;
   }
 
-  /** For messages. */
+  /** The cost and its label, in words, for messages. */
   get summary(): string {
     return `the cost is ${this.options.type}, and ${this.#held}`;
   }
@@ -112,22 +113,20 @@ export class Objective {
   }
 
   get #held(): string {
-    const [one, several] = this.label.type === "dense" ? ["value", "values"] : ["class", "classes"];
-    return `${this.options.label} has ${this.size} ${this.size === 1 ? one : several}${this.#follower ? " in its crop" : ""}`;
+    const size = this.label.type === "dense" ? plural(this.size, "value") : plural(this.size, "class", "classes");
+    return `${this.options.label} has ${size}${this.#follower ? " in its crop" : ""}`;
   }
 
-  /** This needs no label. */
-  read(graph: Graph): Verdict {
+  /** Builds the cost's formula on its layers' outputs. Only its `loss` needs a label. */
+  build(graph: Graph): ObjectiveOutput {
     const { type } = this.options;
-    const values = graph.together(
-      this.layers.map((name) => graph.value(name)),
-      `${type} compares them`,
-    );
+    const given = this.layers.map((name) => graph.value(name));
+    const values = graph.together(given, `${type} compares them`);
     const [{ items }] = values;
     this.#checkItems(items);
     return t.labelled(`the cost ${this.name}`, () => {
       const outputs = values.map(({ tensor }) => flattenRows(tensor));
-      const context = graph.contextFor(this.name, this.path, values);
+      const context = graph.createContext(this.name, this.path, values);
       const costContext: CostContext = {
         ...context,
         size: this.size,
@@ -146,8 +145,8 @@ export class Objective {
           throw new ModelError(options.type === "fc" ? [...path, "size"] : path, message);
         },
       };
-      const reading = this.cost.read(outputs, costContext, this.options);
-      return { ...reading, ...this.#inOwnUnits(reading, graph), items };
+      const result = this.cost.build(outputs, costContext, this.options);
+      return { ...result, ...this.#inOwnUnits(result, graph), items };
     });
   }
 
@@ -157,17 +156,17 @@ export class Objective {
     if (!this.#follower) return { ...label, tensor: flat };
     const { image } = this.#follower;
     const images = channelsLast(t.reshape(flat, [flat.shape[0], flat.shape[1] / t.product(image), ...image]));
-    const { tensor } = graph.moved({ ...label, tensor: images }, this.alignment.movesOf(this.#follower));
+    const { tensor } = graph.moved({ ...label, tensor: images }, this.alignment.cropsOf(this.#follower));
     return { ...label, tensor: flattenRows(tensor) };
   }
 
   /** Each item's weighted loss, [items, 1], which is zero for padding. */
-  losses(graph: Graph, { items, ...reading }: Verdict): t.Tensor {
+  losses(graph: Graph, { items, ...result }: ObjectiveOutput): t.Tensor {
     return t.labelled(`the cost ${this.name}`, () => {
       const label = this.labelIn(graph);
       const classWeights = this.#classWeights;
       const { rowWeight } = this.options;
-      let losses = reading.loss(label);
+      let losses = result.loss(label);
       if (classWeights) {
         const weights = graph.feed.constant([1, this.size], (i) => classWeights[i]);
         losses = t.mul(losses, pick(weights, label.tensor));
@@ -188,10 +187,8 @@ export class Objective {
       if (!this.#countsTokens) return classWeights?.[(labels as t.HostArray)[row]] ?? 1;
       const { values: classes, starts } = labels as Sequences;
       if (!classWeights) return starts[row + 1] - starts[row];
-      return (classes.subarray(starts[row], starts[row + 1]) as Uint32Array).reduce(
-        (sum, id) => sum + classWeights[id],
-        0,
-      );
+      const ids = classes.subarray(starts[row], starts[row + 1]) as Uint32Array;
+      return ids.reduce((sum, id) => sum + classWeights[id], 0);
     };
     let total = 0;
     for (const row of rows) total += this.weightOf(values, row) * weighItems(row);
@@ -220,7 +217,7 @@ export class Objective {
     ];
   }
 
-  #inOwnUnits({ estimates }: Reading, { feed }: Graph): Partial<Reading> {
+  #inOwnUnits({ estimates }: CostOutput, { feed }: Graph): Partial<CostOutput> {
     if (!estimates || !this.scaling) return {};
     const { scale, offset } = this.scaling;
     const largest = largestScale(this.scaling);

@@ -13,52 +13,47 @@ export interface LayerOutline {
   readonly activation?: string;
   /** The names of the inputs and layers that it reads. */
   readonly inputs: readonly string[];
-  /** Of a row, or of each token of a `sequence`, with its channels first. A cost has none. */
+  /** The shape of a row, or of each token of a `sequence`, with its channels first. A cost has none. */
   readonly shape?: t.Shape;
   readonly sequence: boolean;
-  /** Its weights and tables, and their number of values. A shared one counts where it is declared. */
+  /** The weights and tables, and their number of values. A shared one counts where it is declared. */
   readonly tensors: readonly { readonly name: string; readonly shape: t.Shape }[];
   readonly parameters: number;
 }
 
-type Part = Pick<LayerOutline, "name" | "role" | "type" | "activation" | "inputs">;
+type OutlineEntry = Pick<LayerOutline, "name" | "role" | "type" | "activation" | "inputs">;
 
 /** A recurrent group follows its memories and the layers of its step. */
-function partsOf(node: Node): Part[] {
+function entriesOf(node: Node): OutlineEntry[] {
   const { name, sources: inputs, options } = node;
-  const own = {
-    name,
-    role: "layer",
-    type: options.type === "custom" ? options.definition : options.type,
-    activation: options.activation,
-    inputs,
-  } as const;
+  const type = options.type === "custom" ? options.definition : options.type;
+  const own = { name, role: "layer", type, activation: options.activation, inputs } as const;
   if (!("step" in node)) return [own];
-  const memories = node.memories.map(({ name, of, start }): Part => {
+  const memories = node.memories.map(({ name, of, start }): OutlineEntry => {
     return { name, role: "layer", type: "memory", inputs: start ? [start, of] : [of] };
   });
-  return [...memories, ...node.step.flatMap(partsOf), { ...own, inputs: [node.output] }];
+  return [...memories, ...node.step.flatMap(entriesOf), { ...own, inputs: [node.output] }];
 }
 
-/** In the job's order, with each input just before the first layer or cost that reads it. */
+/** The inputs, layers and costs in the job's order, with each input just before the first layer or cost that reads it. */
 export function outlineOf(network: Network): LayerOutline[] {
   const { inputs, objectives, parameters, frozen, tables } = network;
   const graph = network.shapeGraph();
 
-  const costs = objectives.map(({ name, options: { type }, layers, targets }): Part => {
+  const costs = objectives.map(({ name, options: { type }, layers, targets }): OutlineEntry => {
     return { name, role: "cost", type, inputs: [...layers, ...targets] };
   });
   const unread = new Set(Object.keys(inputs));
-  const parts = [...network.nodes.flatMap(partsOf), ...costs].flatMap((part) => [
+  const parts = [...network.nodes.flatMap(entriesOf), ...costs].flatMap((part) => [
     ...part.inputs
       .filter((name) => unread.delete(name))
-      .map((name): Part => ({ name, role: "input", type: inputs[name].type, inputs: [] })),
+      .map((name): OutlineEntry => ({ name, role: "input", type: inputs[name].type, inputs: [] })),
     part,
   ]);
 
   // A tensor's name is its layer's and then its own, and either may hold dots.
   const owners = parts.filter(({ role }) => role !== "input").sort((a, b) => b.name.length - a.name.length);
-  const owned = new Map<Part, TensorSpec[]>(parts.map((part) => [part, []]));
+  const owned = new Map<OutlineEntry, TensorSpec[]>(parts.map((part) => [part, []]));
   for (const spec of [...parameters, ...frozen, ...tables])
     owned.get(owners.find(({ name }) => spec.name.startsWith(`${name}.`))!)!.push(spec);
 

@@ -111,7 +111,7 @@ export class ParameterRules {
     this.#checkSharing(arrays, "sparse table with `rows`");
 
     for (const { key, pattern, options } of this.#rules) {
-      const obstacle = (option: string, tensor: TensorSpec): string | undefined => {
+      const reason = (option: string, tensor: TensorSpec): string | undefined => {
         const owner = this.ownerOf(tensor.name);
         if (option === "sameAs")
           return pattern.replaceIn(tensor.name, options.sameAs!) === tensor.name
@@ -126,11 +126,11 @@ export class ParameterRules {
           : undefined;
       };
       const named = tensors.filter(({ name }) => pattern.test(name));
-      const idle = Object.keys(options).find((option) => named.every((tensor) => obstacle(option, tensor)));
+      const idle = Object.keys(options).find((option) => named.every((tensor) => reason(option, tensor)));
       if (idle)
         throw new ModelError(
           ["parameters", key, idle],
-          `this would change nothing, since ${named[0].name} ${obstacle(idle, named[0])}`,
+          `this would change nothing, since ${named[0].name} ${reason(idle, named[0])}`,
         );
     }
   }

@@ -1,4 +1,5 @@
 // A trained network's outputs for rows that need no label.
+
 import * as t from "../compute/index.js";
 import type { Batch, InputSpec } from "./batch.js";
 import { collapse } from "./costs/index.js";
@@ -8,9 +9,9 @@ import { byStep, type Value } from "./rows.js";
 
 /** One row's result. */
 export interface Outcome {
-  /** Its values or, for a sequence, each token's. For a classifier, these are the classes' probabilities. */
+  /** The row's values or, for a sequence, each token's. For a classifier, these are the classes' probabilities. */
   readonly output: Float32Array | Float32Array[];
-  /** Its class; for a sequence, its classes; for labels that each hold or not, those that do. */
+  /** The predicted class or, for a sequence, classes. For `multiLabel`, the labels that hold. */
   readonly choice?: number | number[];
   /** For a sequence, the input whose tokens these are. */
   readonly along?: string;
@@ -28,7 +29,7 @@ export function predictor(
   let along: string | undefined;
   const forward = machine.forward(rows, layer === undefined ? objective.layers : [layer], (graph) => {
     const read = (): Value[] => {
-      const { output, choice, symbols, items } = objective.read(graph);
+      const { output, choice, symbols, items } = objective.build(graph);
       return [output, choice ?? symbols].flatMap((tensor) => (tensor ? { tensor, items } : []));
     };
     const values = layer === undefined ? read() : [graph.value(layer)];
@@ -37,8 +38,8 @@ export function predictor(
   });
   return async (batch, firstRow) => {
     const unknownIn = t.range(batch.rows).map(() => new Set<string>());
-    const [outputs, choices] = await forward(batch, firstRow, (input, places) => {
-      for (const row of rowsHolding(places, machine.network.inputs[input], batch.values[input]))
+    const [outputs, choices] = await forward(batch, firstRow, (input, indices) => {
+      for (const row of rowsHolding(indices, machine.network.inputs[input], batch.values[input]))
         unknownIn[row].add(input);
     });
     const chosen = choices && rowsOf(choices);
@@ -55,11 +56,11 @@ export function predictor(
   };
 }
 
-/** The row of each of some ids, which are given by their ascending places among all the ids of an input. */
-function rowsHolding(places: readonly number[], spec: InputSpec, ids: Batch["values"][string]): number[] {
-  if (!("starts" in ids)) return places.map((place) => Math.floor(place / ((spec.type === "ids" && spec.count) || 1)));
+/** The row of each of some ids, which are given by their ascending indices among all the ids of an input. */
+function rowsHolding(indices: readonly number[], spec: InputSpec, ids: Batch["values"][string]): number[] {
+  if (!("starts" in ids)) return indices.map((place) => Math.floor(place / ((spec.type === "ids" && spec.count) || 1)));
   let row = 0;
-  return places.map((place) => {
+  return indices.map((place) => {
     while (ids.starts[row + 1] <= place) row++;
     return row;
   });
@@ -69,7 +70,7 @@ function rowsHolding(places: readonly number[], spec: InputSpec, ids: Batch["val
 export function lastTokenPredictor(machine: GradientMachine, rows: number): (batch: Batch) => Promise<Float32Array[]> {
   const [objective] = machine.network.objectives;
   const forward = machine.forward(rows, objective.layers, (graph) => {
-    const { logProbabilities, items } = objective.read(graph);
+    const { logProbabilities, items } = objective.build(graph);
     const sequence = items.sequence!;
     const last = t.sum(byStep(t.where(sequence.isLast, logProbabilities!, 0), sequence), [0]);
     return [{ tensor: t.reshape(last, last.shape.slice(1)), items: graph.feed.rows }];

@@ -7,9 +7,9 @@ import { broadcast, contiguous, range, reshape, type Shape, type Tensor, transpo
 export interface Sequence {
   readonly input: string;
   readonly steps: number;
-  /** [rows]. */
+  /** Each row's number of tokens, [rows]. */
   readonly lengths: Tensor;
-  /** Each is [steps · rows, 1]: a token's place in its row, and whether it is the row's first or last. */
+  /** These are [steps · rows, 1]: a token's position in its row, and whether it is the row's first or last. */
   readonly time: Tensor;
   readonly isFirst: Tensor;
   readonly isLast: Tensor;
@@ -20,7 +20,7 @@ export interface Items {
   /** 1 for each item that holds data and 0 for each that pads, and the number of the first kind. */
   readonly present: Tensor;
   readonly count: Tensor;
-  /** Uniform on [0, 1], by key, training step and place in the global batch, whoever computes that row. */
+  /** Uniform on [0, 1], determined by the key, the training step and the row of the global batch, on any trainer. */
   noise(key: number, shape: Shape): Tensor;
   readonly sequence?: Sequence;
 }

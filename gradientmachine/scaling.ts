@@ -1,4 +1,4 @@
-// The way back from the numbers that a model sees of a dense input to those that its files hold.
+// Converts a dense input's values from the scale that a model sees back to the units of its files.
 
 import { product } from "../compute/index.js";
 import type { InputSpec } from "./batch.js";
@@ -9,7 +9,7 @@ export interface Scaling {
   readonly offset: readonly number[];
 }
 
-/** Undefined for an input that is not scaled. */
+/** An input's scaling, or undefined if it has none. */
 export function scalingOf(spec: InputSpec): Scaling | undefined {
   if (spec.type !== "dense") return undefined;
   const { shape, divideBy, normalize, standardized } = spec;

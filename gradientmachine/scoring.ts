@@ -17,13 +17,13 @@ export interface Decisions {
   readonly actual: Float32Array;
   readonly predicted: Float32Array;
   readonly margins?: Float32Array;
-  /** If the cost has a `rowWeight`. All are above 0. */
+  /** The rows' weights, if the cost has a `rowWeight`. All are above 0. */
   readonly weights?: Float64Array;
 }
 
 /**
  * Returns a function that scores all the rows of some batches, each of at most `rows`. If the first cost predicts a
- * `class` input, `onDecisions` is told how it did each time.
+ * `class` input, `onDecisions` gets its predictions each time.
  */
 export function scorer(
   machine: GradientMachine,
@@ -33,21 +33,24 @@ export function scorer(
   const { objectives, evaluators } = machine.network;
   // Each objective's losses, then for each evaluator what it observes and its label, then the decisions.
   const forward = machine.forward(rows, undefined, (graph) => {
-    const verdicts = objectives.map((objective) => objective.read(graph));
-    const evidence = evaluators.flatMap(({ objective, definition, options }): Value[] => {
-      const verdict = verdicts[objectives.indexOf(objective)];
+    const costOutputs = objectives.map((objective) => objective.build(graph));
+    const data = evaluators.flatMap(({ objective, definition, options }): Value[] => {
+      const costOutput = costOutputs[objectives.indexOf(objective)];
       const label = objective.labelIn(graph);
-      return [{ tensor: definition.observe(verdict, label.tensor, options)!, items: verdict.items }, label];
+      return [{ tensor: definition.observe(costOutput, label.tensor, options)!, items: costOutput.items }, label];
     });
     const [first] = objectives;
-    const [{ choice, score: margin, items }] = verdicts;
+    const [{ choice, score: margin, items }] = costOutputs;
     const decisions =
       onDecisions && choice && first.label.type === "class"
         ? [first.labelIn(graph), ...[choice, margin].flatMap((tensor) => (tensor ? { tensor, items } : []))]
         : [];
     return [
-      ...verdicts.map((verdict, i) => ({ tensor: objectives[i].losses(graph, verdict), items: verdict.items })),
-      ...evidence,
+      ...costOutputs.map((costOutput, i) => ({
+        tensor: objectives[i].losses(graph, costOutput),
+        items: costOutput.items,
+      })),
+      ...data,
       ...decisions,
     ];
   });
@@ -82,7 +85,7 @@ async function score(
       if (group === undefined) continue;
       const spec = inputs[group];
       const ids = batch.values[group] as t.HostArray;
-      // A number holds 53 of a key's bits, which is plenty to tell groups apart.
+      // A number holds 53 of a key's bits, which is plenty to keep groups apart.
       const isKey = spec.type === "ids" && spec.keyColumns;
       for (let row = 0; row < batch.rows; row++)
         seen[i].groups.push(isKey ? ids[2 * row] + (t.hashWords(0, ids[2 * row + 1]) >>> 11) * 2 ** 32 : ids[row]);
@@ -105,7 +108,7 @@ async function score(
   const scores = evaluators.map(({ name, objective, definition, options }, i) => {
     const weights = rowWeights[objectives.indexOf(objective)];
     const { observed, label, groups } = seen[i];
-    const evidence = {
+    const data = {
       observed: counted(joined(observed), weights),
       label: counted(joined(label), weights),
       scaling: objective.scaling,
@@ -116,7 +119,7 @@ async function score(
       names: objective.classNames,
       isAligned: objective.cost.aligns,
     };
-    const value = definition.score(evidence, options);
+    const value = definition.score(data, options);
     return [name, value === undefined || Number.isNaN(value) ? null : value] as const;
   });
   const cost = sumOf(costs.map(({ sum, total }, i) => (objectives[i].options.weight * sum) / (total || 1)));

@@ -18,15 +18,15 @@ export const generationSchema = z.strictObject({
 export type GenerationOptions = z.output<typeof generationSchema>;
 
 export interface Hypothesis {
-  /** Which of the searches it belongs to. */
+  /** The index of its search. */
   readonly row: number;
-  /** Those added to the prompt, the end token too. */
+  /** The tokens added to the prompt, with any end token. */
   readonly tokens: readonly number[];
   readonly logProbability: number;
 }
 
 /** The log probability of each token that could follow each hypothesis. */
-export type Scorer = (hypotheses: readonly Hypothesis[]) => Promise<Float32Array[]>;
+type Scorer = (hypotheses: readonly Hypothesis[]) => Promise<Float32Array[]>;
 
 /**
  * Runs a search for each of `randoms`, all in step, and returns the best sequence of each. A sequence that ends leaves

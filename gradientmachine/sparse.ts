@@ -9,33 +9,33 @@ type HostMatrix = t.SparseMatrix<Uint32Array, Float32Array>;
 /** Declares a variable, whose contents are asked for with each batch, in the order of these calls. */
 type Upload = (shape: t.Shape, storage: "f32" | "u32", contents: (batch: Batch) => t.HostArray) => t.Tensor;
 
-/** For the input of this `name`, with room for so many `rows` and `entries` in all. */
+/** Declares the variables of the sparse input `name`. */
 export function sparseRows(
   name: string,
-  room: { rows: number; features: number; entries: number },
+  capacity: { rows: number; features: number; entries: number },
   upload: Upload,
 ): NonNullable<Value["sparse"]> {
   function declare(rows: number, fill: (to: HostMatrix, from: Sequences) => Uint32Array): t.SparseMatrix<t.Tensor> {
-    const host = t.emptySparseMatrix(rows, room.entries);
-    const columns = upload([room.entries], "u32", (batch) => {
+    const host = t.emptySparseMatrix(rows, capacity.entries);
+    const columns = upload([capacity.entries], "u32", (batch) => {
       const from = batch.values[name] as Sequences;
       t.cutIntoRuns(host, fill(host, { ...from, starts: from.starts.subarray(0, batch.rows + 1) }));
       return host.columns;
     });
     return {
       columns,
-      values: upload([room.entries], "f32", () => host.values),
+      values: upload([capacity.entries], "f32", () => host.values),
       runs: upload([host.runs.length], "u32", () => host.runs),
       rows: upload([host.rows.length], "u32", () => host.rows),
     };
   }
-  const matrix = declare(room.rows, byRow);
+  const matrix = declare(capacity.rows, byRow);
   let transposed: t.SparseMatrix<t.Tensor> | undefined;
-  const transpose = (): t.SparseMatrix<t.Tensor> => (transposed ??= declare(room.features, byFeature));
+  const transpose = (): t.SparseMatrix<t.Tensor> => (transposed ??= declare(capacity.features, byFeature));
   return { linear: (weight) => t.sparseProduct(matrix, t.transpose(weight, [1, 0]), transpose) };
 }
 
-/** These two fill in the entries, and return where each row of the matrix starts. */
+/** Fills in the entries, and returns where each row of the matrix starts. */
 function byRow({ columns, values }: HostMatrix, { values: words, starts }: Sequences): Uint32Array {
   const bits = new Uint32Array(values.buffer);
   for (let entry = 0, end = starts[starts.length - 1]; entry < end; entry++) {
@@ -45,7 +45,7 @@ function byRow({ columns, values }: HostMatrix, { values: words, starts }: Seque
   return starts;
 }
 
-/** A counting sort, which leaves each feature's entries in the order of their rows. */
+/** The same for the transposed matrix, by a counting sort, which leaves each feature's entries in the order of their rows. */
 function byFeature({ columns, values, rows }: HostMatrix, { values: words, starts }: Sequences): Uint32Array {
   const bits = new Uint32Array(values.buffer);
   const places = new Uint32Array(rows.length);

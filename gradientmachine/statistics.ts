@@ -13,8 +13,8 @@ export type StatisticsFitter = (batches: AsyncIterable<Batch>) => Promise<void>;
 export function statisticsFitter(machine: GradientMachine, rows: number, seed: number): StatisticsFitter {
   const { network, device, statistics } = machine;
   const share = new t.Variable([1]);
-  const programFor = machine.bySize(rows, Infinity, [], async (feed) => {
-    const refreshed: t.Assignment[] = [];
+  const getProgram = machine.cacheBySize(rows, Infinity, [], async (feed) => {
+    const updates: t.Assignment[] = [];
     network.graph(feed, {
       training: true,
       seed,
@@ -22,16 +22,16 @@ export function statisticsFitter(machine: GradientMachine, rows: number, seed: n
       refresh(name, next) {
         const old = statistics.get(name)!;
         const value = next(old, share);
-        refreshed.push(t.assign(old, t.where(t.isFinite(value), value, old)));
+        updates.push(t.assign(old, t.where(t.isFinite(value), value, old)));
       },
     });
     await device.allocate([share]);
-    return device.compile(refreshed);
+    return device.compile(updates);
   });
   return async (batches) => {
     let step = 0;
     for await (const batch of batches) {
-      const [feed, program] = await programFor(longestIn(batch), batch);
+      const [feed, program] = await getProgram(longestIn(batch), batch);
       feed.write(device, batch, { step, firstRow: 0, batchRows: batch.rows });
       device.write(share, Float32Array.of(1 / ++step));
       for (const lookup of feed.lookups) await machine.pull(lookup, false);

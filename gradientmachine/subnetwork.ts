@@ -4,13 +4,13 @@ import { z } from "zod";
 import * as t from "../compute/index.js";
 import { ParameterLayout } from "../optimizers/index.js";
 import { Alignment } from "./alignment.js";
+import { customLayersIn } from "./custom-traces.js";
 import { ModelError } from "./errors.js";
 import { Feed } from "./feed.js";
-import { type Bindings, Graph, PLACEHOLDERS, type TensorSpec } from "./graph.js";
+import { type Bindings, collectInto, Graph, PLACEHOLDERS, type TensorSpec } from "./graph.js";
 import { count, nameSchema } from "./layers/layer.js";
 import { modelShape } from "./network.js";
 import { channelsFirst } from "./rows.js";
-import { customLayersIn } from "./traces.js";
 import { Wiring } from "./wiring.js";
 
 export const subnetworkSchema = z.strictObject({
@@ -22,7 +22,7 @@ export const subnetworkSchema = z.strictObject({
   layers: modelShape.layers,
 });
 
-type Tensors = Pick<Bindings, "training" | "seed" | "parameter" | "statistic">;
+type TensorBindings = Pick<Bindings, "training" | "seed" | "parameter" | "statistic">;
 
 const TRIAL_ROWS = 2;
 
@@ -30,7 +30,7 @@ export class Subnetwork {
   readonly parameters: TensorSpec[] = [];
   readonly statistics: TensorSpec[] = [];
   readonly layout: ParameterLayout;
-  /** Things that can only give a wrong result. */
+  /** Mistakes that can only give a wrong result. */
   readonly faults: readonly ModelError[];
   readonly #alignment: Alignment;
   readonly #inputs: Readonly<Record<string, t.Shape>>;
@@ -44,17 +44,12 @@ export class Subnetwork {
     this.#wiring = new Wiring(layers, blocks, names, names.length === 1 ? names[0] : undefined);
     this.#output = this.#wiring.nodes.at(-1)!.name;
     this.#wiring.checkUse([this.#output]);
-    const declare = (list: TensorSpec[]) => (spec: TensorSpec) => (list.push(spec), new t.Variable(spec.shape));
     const trial = Object.fromEntries(names.map((name) => [name, new t.Variable([TRIAL_ROWS, ...inputs[name]])]));
     this.#alignment = new Alignment(this.#wiring, (name, alignment) =>
       this.#graph(name, trial, PLACEHOLDERS, alignment).value(name),
     );
-    const tensors = {
-      training: true,
-      seed: 0,
-      parameter: declare(this.parameters),
-      statistic: declare(this.statistics),
-    };
+    const [parameter, statistic] = [this.parameters, this.statistics].map(collectInto);
+    const tensors = { training: true, seed: 0, parameter, statistic };
     const graph = this.#graph(this.#output, trial, tensors, this.#alignment);
     const customs = customLayersIn(this.#wiring.nodes, graph);
     this.faults = [...this.#alignment.faults, ...customs.flatMap(({ fault }) => fault ?? [])];
@@ -63,7 +58,7 @@ export class Subnetwork {
   }
 
   /** Inputs and output are [rows, ...] in PyTorch's order. The `feed` must be written before each run. */
-  apply(given: Readonly<Record<string, t.Tensor>>, tensors: Tensors): { output: t.Tensor; feed: Feed } {
+  apply(given: Readonly<Record<string, t.Tensor>>, tensors: TensorBindings): { output: t.Tensor; feed: Feed } {
     const rows = given[Object.keys(this.#inputs)[0]]?.shape[0];
     for (const [name, row] of Object.entries(this.#inputs)) {
       const found = given[name]?.shape.join(", ");
@@ -77,10 +72,15 @@ export class Subnetwork {
     return { output: channelsFirst(graph.value(this.#output).tensor), feed: graph.feed };
   }
 
-  #graph(layer: string, given: Readonly<Record<string, t.Tensor>>, tensors: Tensors, alignment: Alignment): Graph {
+  #graph(
+    layer: string,
+    given: Readonly<Record<string, t.Tensor>>,
+    tensors: TensorBindings,
+    alignment: Alignment,
+  ): Graph {
     const names = Object.keys(this.#inputs);
     const feed = new Feed({}, given[names[0]].shape[0]);
-    for (const name of names) feed.give(name, given[name]);
+    for (const name of names) feed.setInput(name, given[name]);
     // Only ids lead to a table, and these inputs are all numbers.
     const bindings = { ...PLACEHOLDERS, ...tensors };
     return new Graph(this.#wiring.nodes, this.#wiring.ancestry([layer]), feed, bindings, alignment);

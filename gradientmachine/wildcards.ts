@@ -20,7 +20,7 @@ export class NamePattern {
     return end === undefined ? name : text + name.slice(end);
   }
 
-  /** A match ends before a dot or with the name. Each inner part takes its first place, which leaves most room. */
+  /** A match ends before a dot or with the name. Each inner part takes its first occurrence, which leaves the longest rest. */
   #endIn(name: string): number | undefined {
     const parts = this.#parts;
     const isBoundary = (at: number): boolean => at === name.length || name[at] === ".";

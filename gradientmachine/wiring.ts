@@ -12,7 +12,7 @@ interface Wired {
   readonly sources: readonly string[];
 }
 
-export interface Formula extends Wired {
+export interface LayerNode extends Wired {
   readonly options: FormulaOptions;
 }
 
@@ -24,17 +24,17 @@ export interface Memory {
   readonly start?: string;
 }
 
-export interface Group extends Wired {
+export interface GroupNode extends Wired {
   readonly options: GroupOptions<Layers>;
   readonly memories: readonly Memory[];
   readonly step: readonly Node[];
   readonly output: string;
 }
 
-export type Node = Formula | Group;
+export type Node = LayerNode | GroupNode;
 
 /** The node itself or, for a group, the layers of its step. */
-export const formulasIn = (node: Node): Formula[] => ("step" in node ? node.step.flatMap(formulasIn) : [node]);
+export const layerNodesIn = (node: Node): LayerNode[] => ("step" in node ? node.step.flatMap(layerNodesIn) : [node]);
 
 /** A list of layers in the job, and what its names mean. */
 interface Scope {
@@ -57,7 +57,7 @@ export class Wiring {
   readonly nodes: readonly Node[];
   /** The names of all that a node gives, with the names that each directly depends on. */
   readonly #sources = new Map<string, readonly string[]>();
-  /** The same names, in order, so that those inside a layer are a run. */
+  /** The keys of `#sources`, in order, so that those inside a layer are a run. */
   readonly names: string[] = [];
   /** The nodes and memories, each of which must be read. */
   readonly #declared: Wired[] = [];
@@ -109,12 +109,12 @@ export class Wiring {
       const before = this.names.length;
       if (before > MAX_LAYERS || siblings.length > MAX_LAYERS) {
         const excess = before > MAX_LAYERS ? name : scope.prefix + siblings[MAX_LAYERS];
-        const culprit = this.#outermost.find((outer) => isWithin(excess, outer))!;
-        throw new ModelError(["layers", culprit], `expected at most ${MAX_LAYERS} layers in all`);
+        const offender = this.#outermost.find((outer) => isWithin(excess, outer))!;
+        throw new ModelError(["layers", offender], `expected at most ${MAX_LAYERS} layers in all`);
       }
-      const inner = [...siblings, ...scope.names.keys()].find((other) => other !== own && isWithin(other, own));
-      if (inner !== undefined)
-        throw new ModelError(path, `the name ${inner} would seem to be a part of this layer; rename either`);
+      const nested = [...siblings, ...scope.names.keys()].find((other) => other !== own && isWithin(other, own));
+      if (nested !== undefined)
+        throw new ModelError(path, `the name ${nested} would seem to be a part of this layer; rename either`);
       if ((options.input ?? previous) === undefined)
         throw new ModelError([...path, "input"], "expected the first layer to name its input");
       const written = [options.input ?? []].flat().map((source) => resolve([...path, "input"], source, scope));
@@ -130,7 +130,7 @@ export class Wiring {
     });
   }
 
-  #formula(wired: Wired, options: FormulaOptions): Formula {
+  #formula(wired: Wired, options: FormulaOptions): LayerNode {
     this.#declare(wired, wired.sources);
     for (const output of definitionOf(options).outputs ?? []) this.#name(`${wired.name}.${output}`, [wired.name]);
     return { ...wired, options };
@@ -160,16 +160,16 @@ export class Wiring {
         names: new Map(inputs.map((input, i) => [input, i === 0 ? flowing : wired.sources[i]])),
         blocks: outer.blocks.slice(0, outer.blocks.indexOf(block)),
       };
-      const inner = this.#wire(layers, scope, flowing);
-      flowing = inner.at(-1)!.name;
-      return inner;
+      const nested = this.#wire(layers, scope, flowing);
+      flowing = nested.at(-1)!.name;
+      return nested;
     });
     // The sum of one input carries the block's own name and activation.
     const result = { type: "add", bias: false, activation: options.activation } as const;
     return [...nodes, this.#formula({ ...wired, sources: [flowing] }, result)];
   }
 
-  #group(wired: Wired, options: GroupOptions<Layers>, outer: Scope): Group {
+  #group(wired: Wired, options: GroupOptions<Layers>, outer: Scope): GroupNode {
     const prefix = `${wired.name}.`;
     const path = wired.path;
     const scope = { ...outer, prefix, path: [...path, "step"], names: new Map(outer.names) };
@@ -180,14 +180,8 @@ export class Wiring {
     const known = new Set(scope.names.keys());
     const before = this.names.length;
     const step = this.#wire(options.step, scope, wired.sources[0]);
-    const inStep = (at: Path, name: string): string =>
-      prefix +
-      refer(
-        at,
-        name,
-        [...scope.names.keys()].filter((other) => !known.has(other)),
-        "a layer of the step",
-      );
+    const stepLayers = [...scope.names.keys()].filter((other) => !known.has(other));
+    const inStep = (at: Path, name: string): string => prefix + refer(at, name, stepLayers, "a layer of the step");
 
     const memories = Object.entries(options.memories).map(([own, { of, size, start }]): Memory => {
       const at = [...path, "memories", own];
@@ -197,7 +191,7 @@ export class Wiring {
     const output = options.output ? inStep([...path, "output"], options.output) : step.at(-1)!.name;
     for (const memory of memories)
       this.#declare({ ...memory, sources: [] }, [memory.of, ...(memory.start ? [memory.start] : [])]);
-    // Whoever reads a part of the group needs all of it to run.
+    // A layer that reads a part of the group needs all of it to run.
     for (const name of this.names.slice(before)) this.#sources.set(name, [...this.#sources.get(name)!, wired.name]);
     this.#declare(wired, [...wired.sources, output]);
     return { ...wired, options, memories, step, output };

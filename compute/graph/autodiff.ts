@@ -8,7 +8,7 @@ import { constant, inner } from "./primitives.js";
 import { dependencyOrder, labelled, type Loop, type Tensor } from "./tensor.js";
 import { broadcast, transpose } from "./views.js";
 
-/** From the gradient of y = operation(...inputs), that of each input. One that is left out is zero. */
+/** Maps the gradient of y = operation(...inputs) to each input's gradient. A missing one is zero. */
 type Derivative = (gradient: Tensor, y: Tensor, ...inputs: Tensor[]) => (Tensor | undefined)[];
 
 const none: Derivative = () => [];
@@ -32,8 +32,8 @@ const derivatives: Record<Operation, Derivative> = {
   toFloat: none,
 };
 
-function pull(y: Tensor, gradient: Tensor): (Tensor | undefined)[] {
-  if (y.adjoint) return y.adjoint.pull(gradient);
+function backward(y: Tensor, gradient: Tensor): (Tensor | undefined)[] {
+  if (y.adjoint) return y.adjoint.backward(gradient);
   const { primitive } = y;
   const [a, b] = y.inputs;
   switch (primitive.kind) {
@@ -64,31 +64,31 @@ export function gradients(output: Tensor, parameters: readonly Tensor[]): Tensor
 
   const found = new Map([[output, broadcast(constant(1), output.shape)]]);
   const gradientOf = (tensor: Tensor): Tensor => found.get(tensor) ?? broadcast(constant(0), tensor.shape);
-  const receive = (tensor: Tensor, part: Tensor): void => {
+  const accumulate = (tensor: Tensor, part: Tensor): void => {
     const earlier = found.get(tensor);
     found.set(tensor, earlier ? add(earlier, part) : part);
   };
-  const passOn = (tensor: Tensor): void => {
+  const backpropagate = (tensor: Tensor): void => {
     const gradient = found.get(tensor);
     const sources = sourcesOf(tensor);
     if (!gradient || !sources.some((source) => wanted.has(source))) return;
-    for (const [i, part] of pull(tensor, gradient).entries())
-      if (part && wanted.has(sources[i])) receive(sources[i], part);
+    for (const [i, part] of backward(tensor, gradient).entries())
+      if (part && wanted.has(sources[i])) accumulate(sources[i], part);
   };
   // A loop's gradient is a loop the other way, whose states are the gradients of the first one's.
-  const passThrough = ({ steps, reverse, previous, next, body }: Loop): void => {
+  const backpropagateLoop = ({ steps, reverse, previous, next, body }: Loop): void => {
     const shapes = previous.map((state) => state.shape);
     recur({ steps, reverse: !reverse }, shapes, (fromLater) => {
-      next.forEach((state, i) => receive(state, fromLater[i]));
-      body.toReversed().forEach(passOn);
+      next.forEach((state, i) => accumulate(state, fromLater[i]));
+      body.toReversed().forEach(backpropagate);
       return previous.map(gradientOf);
     });
   };
 
   for (const tensor of order.toReversed()) {
     const { loop } = tensor;
-    if (!loop) labelled(tensor.label, () => passOn(tensor));
-    else if (tensor === loop.body.at(-1) && wanted.has(tensor)) labelled(tensor.label, () => passThrough(loop));
+    if (!loop) labelled(tensor.label, () => backpropagate(tensor));
+    else if (tensor === loop.body.at(-1) && wanted.has(tensor)) labelled(tensor.label, () => backpropagateLoop(loop));
   }
   return parameters.map(gradientOf);
 }

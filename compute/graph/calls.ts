@@ -10,7 +10,7 @@ export interface Call {
 const calls = new WeakMap<Tensor, Call>();
 
 /** `result`, marked as that of a function. Saved digests hold its name and its operands' order, so neither may change. */
-export function called(name: string, operands: Call["operands"], result: Tensor): Tensor {
+export function recordCall(name: string, operands: Call["operands"], result: Tensor): Tensor {
   if (!operands.includes(result)) calls.set(result, { name, operands });
   return result;
 }

@@ -1,5 +1,5 @@
-// Convolution and pooling over images [N, H, W, C]. Channels come last so that a convolution's output is its matrix
-// product as it stands, and every kernel can vectorise along them. Patches are views: none is ever copied out.
+// Convolution and pooling over images [N, H, W, C]. Channels come last so that a convolution's output is its
+// matmul's as it stands, and every kernel can vectorise along them. Patches are views: none is ever copied out.
 
 import { ceilDiv } from "../arithmetic.js";
 import { mul } from "./elementwise.js";
@@ -24,27 +24,27 @@ const ONES: Pair = [1, 1];
 /** [N, H, W, C] → [N, OH, OW, KH, KW, C]. */
 export function patches(images: Tensor, size: Pair, { stride, padding, dilation = ONES }: Sweep, fill = 0): Tensor {
   const padded = pad(pad(images, 1, padding[0], padding[0], fill), 2, padding[1], padding[1], fill);
-  const swept = [1, 0].reduce((x, axis) => windows(x, 1 + axis, size[axis], stride[axis], dilation[axis]), padded);
-  return transpose(swept, [0, 1, 3, 2, 4, 5]);
+  const windowed = [1, 0].reduce((x, axis) => windows(x, 1 + axis, size[axis], stride[axis], dilation[axis]), padded);
+  return transpose(windowed, [0, 1, 3, 2, 4, 5]);
 }
 
 /** Cross-correlates images [N, H, W, C] with PyTorch's weight [F, C / groups, KH, KW], giving [N, OH, OW, F]. */
-export function convolve(images: Tensor, weight: Tensor, sweep: Sweep): Tensor {
-  const swept = patches(images, windowOf(weight), sweep);
-  const { groups = 1 } = sweep;
-  if (groups > 1 && weight.shape[1] === 1) return depthwise(swept, weight);
-  return withGradient(correlate(swept, tapsOf(weight, groups)), [images, weight], (gradient) => [
-    scatter(gradient, weight, [images.shape[1], images.shape[2]], sweep),
-    weightGradient(swept, gradient, weight.shape, groups),
+export function convolve(images: Tensor, weight: Tensor, geometry: Sweep): Tensor {
+  const windowed = patches(images, windowOf(weight), geometry);
+  const { groups = 1 } = geometry;
+  if (groups > 1 && weight.shape[1] === 1) return depthwise(windowed, weight);
+  return withGradient(correlate(windowed, tapsOf(weight, groups)), [images, weight], (gradient) => [
+    scatter(gradient, weight, [images.shape[1], images.shape[2]], geometry),
+    weightGradient(windowed, gradient, weight.shape, groups),
   ]);
 }
 
 /** The adjoint of `convolve` on images of `size`: [N, OH, OW, F] → [N, H, W, C]. */
-export function convolveTransposed(x: Tensor, weight: Tensor, size: Pair, sweep: Sweep): Tensor {
-  const { groups = 1 } = sweep;
-  return withGradient(scatter(x, weight, size, sweep), [x, weight], (gradient) => {
-    const swept = patches(gradient, windowOf(weight), sweep);
-    return [correlate(swept, tapsOf(weight, groups)), weightGradient(swept, x, weight.shape, groups)];
+export function convolveTransposed(x: Tensor, weight: Tensor, size: Pair, geometry: Sweep): Tensor {
+  const { groups = 1 } = geometry;
+  return withGradient(scatter(x, weight, size, geometry), [x, weight], (gradient) => {
+    const windowed = patches(gradient, windowOf(weight), geometry);
+    return [correlate(windowed, tapsOf(weight, groups)), weightGradient(windowed, x, weight.shape, groups)];
   });
 }
 
@@ -57,87 +57,68 @@ function tapsOf(weight: Tensor, groups: number): Tensor {
 }
 
 /** Each group's patches as a matrix, [G, N·OH·OW, KH·KW·C / G]. */
-function unfold(swept: Tensor, groups: number): Tensor {
-  const [rows, down, across, height, width, channels] = swept.shape;
-  const places = rows * down * across;
-  const area = height * width;
-  const share = channels / groups;
-  return reshape(transpose(reshape(swept, [places, area, groups, share]), [2, 0, 1, 3]), [
-    groups,
-    places,
-    area * share,
-  ]);
+function unfold(windowed: Tensor, groups: number): Tensor {
+  const [rows, down, across, height, width, channels] = windowed.shape;
+  const count = rows * down * across;
+  const byGroup = transpose(reshape(windowed, [count, height * width, groups, channels / groups]), [2, 0, 1, 3]);
+  return reshape(byGroup, [groups, count, windowed.size / (groups * count)]);
 }
 
 const only = (matrices: Tensor): Tensor => reshape(matrices, matrices.shape.slice(1));
 
-function correlate(swept: Tensor, taps: Tensor): Tensor {
+function correlate(windowed: Tensor, taps: Tensor): Tensor {
   const [groups, height, width, channels, filters] = taps.shape;
   const matrices = contiguous(reshape(taps, [groups, height * width * channels, filters]));
-  const a = unfold(swept, groups);
+  const a = unfold(windowed, groups);
   const b = transpose(matrices);
-  const product = groups === 1 ? inner(only(a), only(b)) : transpose(inner(a, b), [1, 0, 2]);
-  return reshape(product, [...swept.shape.slice(0, 3), groups * filters]);
+  const y = groups === 1 ? inner(only(a), only(b)) : transpose(inner(a, b), [1, 0, 2]);
+  return reshape(y, [...windowed.shape.slice(0, 3), groups * filters]);
 }
 
-function weightGradient(swept: Tensor, gradient: Tensor, shape: Shape, groups: number): Tensor {
+function weightGradient(windowed: Tensor, gradient: Tensor, shape: Shape, groups: number): Tensor {
   const [filters, channels, height, width] = shape;
   const byFilter = transpose(reshape(gradient, [gradient.size / filters, groups, filters / groups]), [1, 2, 0]);
-  const taps = inner(transpose(unfold(swept, groups)), byFilter);
+  const taps = inner(transpose(unfold(windowed, groups)), byFilter);
   return reshape(transpose(reshape(taps, [groups, height, width, channels, filters / groups]), [0, 4, 3, 1, 2]), shape);
 }
 
-/** With one channel for each filter, a product would have nothing to reuse. */
-function depthwise(swept: Tensor, weight: Tensor): Tensor {
+/** With one channel for each filter, a matmul would have nothing to reuse. */
+function depthwise(windowed: Tensor, weight: Tensor): Tensor {
   const [filters, , height, width] = weight.shape;
-  const channels = swept.shape[5];
+  const channels = windowed.shape[5];
   const taps = contiguous(reshape(transpose(weight, [2, 3, 1, 0]), [height, width, channels, filters / channels]));
-  return reshape(sum(mul(reshape(swept, [...swept.shape, 1]), taps), [3, 4]), [...swept.shape.slice(0, 3), filters]);
+  return reshape(sum(mul(reshape(windowed, [...windowed.shape, 1]), taps), [3, 4]), [
+    ...windowed.shape.slice(0, 3),
+    filters,
+  ]);
 }
 
 /**
- * Along one axis, padded place q·stride + phase receives Σⱼ x[q − j] · weight[j·stride + phase]. That is a dense
+ * Along one axis, padded position q·stride + phase receives Σⱼ x[q − j] · weight[j·stride + phase]. That is a dense
  * convolution with the phases as extra output channels, so a stride costs no multiplications by zero. Dilated taps
  * do not fall into phases, so there the zeros are put in.
  */
-function scatter(x: Tensor, weight: Tensor, size: Pair, sweep: Sweep): Tensor {
-  const { stride, padding, dilation = ONES, groups = 1 } = sweep;
+function scatter(x: Tensor, weight: Tensor, size: Pair, geometry: Sweep): Tensor {
+  const { stride, padding, dilation = ONES, groups = 1 } = geometry;
   const rows = x.shape[0];
   const filters = weight.shape[0] / groups;
   const channels = weight.shape[1];
   const [down, across] = [0, 1].map((axis) => {
     const phases = dilation[axis] === 1 ? stride[axis] : 1;
-    const reach = ceilDiv(weight.shape[2 + axis], phases);
+    const span = ceilDiv(weight.shape[2 + axis], phases);
     const first = Math.floor(padding[axis] / phases);
     const end = ceilDiv(padding[axis] + size[axis], phases);
     x = interleave(x, 1 + axis, stride[axis] / phases);
-    x = pad(x, 1 + axis, (reach - 1) * dilation[axis] - first, end - x.shape[1 + axis]);
-    weight = pad(weight, 2 + axis, 0, reach * phases - weight.shape[2 + axis]);
-    return { reach, phases, count: end - first, skip: padding[axis] % phases };
+    x = pad(x, 1 + axis, (span - 1) * dilation[axis] - first, end - x.shape[1 + axis]);
+    weight = pad(weight, 2 + axis, 0, span * phases - weight.shape[2 + axis]);
+    return { span, phases, count: end - first, skip: padding[axis] % phases };
   });
-  const byPhase = reshape(weight, [groups, filters, channels, down.reach, down.phases, across.reach, across.phases]);
-  const taps = reshape(transpose(flip(flip(byPhase, 3), 5), [0, 3, 5, 1, 4, 6, 2]), [
-    groups,
-    down.reach,
-    across.reach,
-    filters,
-    down.phases * across.phases * channels,
-  ]);
-  const swept = patches(x, [down.reach, across.reach], { stride: ONES, padding: [0, 0], dilation });
-  const phased = reshape(correlate(swept, taps), [
-    rows,
-    down.count,
-    across.count,
-    groups,
-    down.phases,
-    across.phases,
-    channels,
-  ]);
-  const woven = reshape(transpose(phased, [0, 1, 4, 2, 5, 3, 6]), [
-    rows,
-    down.count * down.phases,
-    across.count * across.phases,
-    groups * channels,
-  ]);
+  const byPhase = reshape(weight, [groups, filters, channels, down.span, down.phases, across.span, across.phases]);
+  const flipped = transpose(flip(flip(byPhase, 3), 5), [0, 3, 5, 1, 4, 6, 2]);
+  const taps = reshape(flipped, [groups, down.span, across.span, filters, down.phases * across.phases * channels]);
+  const windowed = patches(x, [down.span, across.span], { stride: ONES, padding: [0, 0], dilation });
+  const phasedShape = [rows, down.count, across.count, groups, down.phases, across.phases, channels];
+  const phased = transpose(reshape(correlate(windowed, taps), phasedShape), [0, 1, 4, 2, 5, 3, 6]);
+  const woven = reshape(phased, [rows, down.count * down.phases, across.count * across.phases, groups * channels]);
   return slice(slice(woven, 1, down.skip, size[0]), 2, across.skip, size[1]);
 }

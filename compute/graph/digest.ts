@@ -14,7 +14,7 @@ const COMMUTATIVE = new Set(["add", "mul", "max", "equal"]);
 const hashOf = (value: unknown): string =>
   createHash("sha256").update(JSON.stringify(value)).digest("base64url").slice(0, 22);
 
-/** The order in which tensors were made, and whether equal ones are shared, do not count. A variable is known by its label. */
+/** The digest ignores the order in which tensors were made, and whether equal ones are shared. It knows a variable by its label. */
 export function digestOf(results: readonly Tensor[]): string {
   const digests = new Map<Tensor, string>();
   const termOf = (operand: Tensor | number): string =>
@@ -50,6 +50,7 @@ function describe(tensor: Tensor): [name: string, ...details: unknown[]] {
       return ["view", primitive.fill, places];
     }
     default:
+      // The names of these kinds are in saved digests.
       return [primitive.kind];
   }
 }

@@ -1,7 +1,7 @@
 // Element-wise arithmetic. Operands broadcast as in NumPy, and a number stands for a constant.
 
 import { range } from "../arithmetic.js";
-import { called } from "./calls.js";
+import { recordCall } from "./calls.js";
 import { type Operation, operations } from "./operations.js";
 import { constant } from "./primitives.js";
 import { type Primitive, Tensor } from "./tensor.js";
@@ -40,6 +40,6 @@ export const addWords = (a: Operand, b: Operand): Tensor => applyOperation("addW
 export const hash = (key: Operand, counter: Operand): Tensor => applyOperation("hash", key, counter);
 export const toFloat = (x: Operand): Tensor => applyOperation("toFloat", x);
 
-export const neg = (x: Operand): Tensor => called("neg", [x], mul(x, -1));
-export const square = (x: Operand): Tensor => called("square", [x], mul(x, x));
-export const min = (a: Operand, b: Operand): Tensor => called("min", [a, b], where(less(b, a), b, a));
+export const neg = (x: Operand): Tensor => recordCall("neg", [x], mul(x, -1));
+export const square = (x: Operand): Tensor => recordCall("square", [x], mul(x, x));
+export const min = (a: Operand, b: Operand): Tensor => recordCall("min", [a, b], where(less(b, a), b, a));

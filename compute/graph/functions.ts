@@ -2,7 +2,7 @@
 // if it can, reads only the output, so that the input need not be kept.
 
 import { product } from "../arithmetic.js";
-import { called } from "./calls.js";
+import { recordCall } from "./calls.js";
 import {
   abs,
   add,
@@ -33,7 +33,7 @@ const EXP_LIMIT = 88;
 /** `y`, as the result of the function `name` of `x`, whose gradient is `backward`. */
 function unary(name: string, x: Tensor, y: Tensor, backward: (gradient: Tensor) => Tensor): Tensor {
   const result = withGradient(y, [x], (gradient) => [backward(gradient)]);
-  return called(name, [x], result);
+  return recordCall(name, [x], result);
 }
 
 export function relu(x: Tensor): Tensor {
@@ -42,7 +42,7 @@ export function relu(x: Tensor): Tensor {
 }
 
 export function leakyRelu(x: Tensor, slope: Operand): Tensor {
-  return called("leakyRelu", [x, slope], where(less(0, x), x, mul(x, slope)));
+  return recordCall("leakyRelu", [x, slope], where(less(0, x), x, mul(x, slope)));
 }
 
 export function elu(x: Tensor): Tensor {
@@ -50,8 +50,8 @@ export function elu(x: Tensor): Tensor {
   return unary("elu", x, y, (gradient) => mul(gradient, add(min(y, 0), 1)));
 }
 
-export function clamp(x: Operand, least: number, most: number): Tensor {
-  return called("clamp", [x, least, most], min(max(x, least), most));
+export function clamp(x: Operand, low: number, high: number): Tensor {
+  return recordCall("clamp", [x, low, high], min(max(x, low), high));
 }
 
 export function sigmoid(x: Tensor): Tensor {
@@ -59,7 +59,7 @@ export function sigmoid(x: Tensor): Tensor {
   return unary("sigmoid", x, y, (gradient) => mul(gradient, mul(y, sub(1, y))));
 }
 
-/** Not the devices' own tanh, which WGSL allows to be wrong in the fifth decimal place. */
+/** This avoids the devices' own tanh, which WGSL allows to be wrong in the fifth decimal place. */
 export function tanh(x: Tensor): Tensor {
   const squared = square(x);
   // Near 0 the exponential form cancels; there the Taylor series is good to 1e-9.
@@ -90,7 +90,7 @@ export function silu(x: Tensor): Tensor {
     const tail = div(1, add(1, exp(z)));
     return [tail, mul(tail, sub(1, tail))];
   });
-  return called("silu", [x], y);
+  return recordCall("silu", [x], y);
 }
 
 /** P(X > z)·e^(z²/2) for a standard normal X, in powers 9 to 1 of 3/(3 + z): a minimax fit on [0, 13], within 4e-8. */
@@ -105,7 +105,7 @@ export function gelu(x: Tensor): Tensor {
     const bell = exp(mul(square(z), -0.5));
     return [mul(bell, powerSeries(div(3, add(z, 3)), NORMAL_TAIL)), mul(bell, 1 / Math.sqrt(2 * Math.PI))];
   });
-  return called("gelu", [x], y);
+  return recordCall("gelu", [x], y);
 }
 
 /** A polynomial with no constant term, from its highest coefficient down. */
@@ -115,49 +115,49 @@ function powerSeries(x: Tensor, [highest, ...rest]: readonly number[]): Tensor {
 
 export function logSoftmax(x: Tensor, axis: number): Tensor {
   const shifted = sub(x, stopGradient(largest(x, [axis])));
-  return called("logSoftmax", [x, axis], sub(shifted, log(sum(exp(shifted), [axis]))));
+  return recordCall("logSoftmax", [x, axis], sub(shifted, log(sum(exp(shifted), [axis]))));
 }
 
 export function softmax(x: Tensor, axis: number): Tensor {
-  return called("softmax", [x, axis], exp(logSoftmax(x, axis)));
+  return recordCall("softmax", [x, axis], exp(logSoftmax(x, axis)));
 }
 
-/** Over the places that are `allowed`, and zero elsewhere, even if none is. */
+/** Softmax over the `allowed` positions. The result is zero elsewhere, even if no position is allowed. */
 export function maskedSoftmax(x: Tensor, allowed: Tensor, axis: number): Tensor {
   const peak = largest(where(allowed, x, LOWEST), [axis]);
   const odds = where(allowed, exp(min(sub(x, peak), 0)), 0);
   const y = div(odds, max(sum(odds, [axis]), 1));
   const result = withGradient(y, [x], (gradient) => [mul(y, sub(gradient, sum(mul(gradient, y), [axis])))]);
-  return called("maskedSoftmax", [x, allowed, axis], result);
+  return recordCall("maskedSoftmax", [x, allowed, axis], result);
 }
 
 /** log Σ eˣ along `axis`, which stays with size 1. */
 export function logSumExp(x: Tensor, axis: number): Tensor {
   const peak = stopGradient(largest(x, [axis]));
-  return called("logSumExp", [x, axis], add(peak, log(sum(exp(sub(x, peak)), [axis]))));
+  return recordCall("logSumExp", [x, axis], add(peak, log(sum(exp(sub(x, peak)), [axis]))));
 }
 
 export function mean(x: Tensor, axes: readonly number[]): Tensor {
-  return called("mean", [x, ...axes], div(sum(x, axes), product(axes.map((axis) => x.shape[axis]))));
+  return recordCall("mean", [x, ...axes], div(sum(x, axes), product(axes.map((axis) => x.shape[axis]))));
 }
 
 /** The Euclidean length along `axes`. Where that is 0, so is its gradient. */
 export function norm(x: Tensor, axes: readonly number[]): Tensor {
   const y = sqrt(sum(square(x), axes));
   const result = withGradient(y, [x], (gradient) => [mul(gradient, div(x, where(y, y, 1)))]);
-  return called("norm", [x, ...axes], result);
+  return recordCall("norm", [x, ...axes], result);
 }
 
-/** Each element's row-major place among `axes`, shaped to broadcast against `x`. */
+/** Each element's row-major index among `axes`, shaped to broadcast against `x`. */
 export function places(x: Tensor, axes: readonly number[]): Tensor {
   const shape = x.shape.map((size, axis) => (axes.includes(axis) ? size : 1));
   return reshape(toFloat(iota(product(shape))), shape);
 }
 
-/** The first place among `axes` that holds the largest value, which a caller that has it passes as `peak`. */
+/** The first index among `axes` that holds the largest value, which a caller that has it passes as `peak`. */
 export function argmax(x: Tensor, axes: readonly number[], peak: Tensor = largest(x, axes)): Tensor {
   const first = neg(largest(where(equal(x, peak), neg(places(x, axes)), -x.size), axes));
-  return called("argmax", [x, ...axes], stopGradient(first));
+  return recordCall("argmax", [x, ...axes], stopGradient(first));
 }
 
 export function concatenate(parts: readonly Tensor[], axis: number): Tensor {
@@ -169,7 +169,7 @@ export function concatenate(parts: readonly Tensor[], axis: number): Tensor {
     return pad(part, axis, start, total - end);
   });
   const result = placed.reduce((a, b) => add(a, b));
-  return called("concatenate", [...parts, axis], result);
+  return recordCall("concatenate", [...parts, axis], result);
 }
 
 /** `times` copies of `x`, end to end along an axis. */

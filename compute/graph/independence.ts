@@ -5,7 +5,7 @@ import { Index } from "./indexing.js";
 import { keepsStepsApart } from "./loop.js";
 import { dependencyOrder, type Shape, type Tensor } from "./tensor.js";
 
-/** For each element: the row that it depends on, counted from 1, or one of these. */
+/** For each element: the row that it depends on, counted from 1, or NO_ROW or SEVERAL_ROWS. */
 type Owners = Uint8Array;
 const NO_ROW = 0;
 const SEVERAL_ROWS = 255;

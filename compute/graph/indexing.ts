@@ -11,7 +11,7 @@ export type Atom = { readonly key: string; readonly max: number } & (
   | { readonly kind: "clamp"; readonly of: Index }
 );
 
-export interface Term {
+interface Term {
   readonly atom: Atom;
   readonly scale: number;
 }
@@ -83,8 +83,8 @@ export class Index {
     if (rest.max < divisor) return quotient;
     const factored = rest.#factor(divisor);
     if (factored) return quotient.plus(factored.coarse.div(divisor / factored.unit));
-    const inner = rest.#asDigit(divisor);
-    return quotient.plus(Index.#digit(inner.of, inner.divisor * divisor, inner.radix / divisor));
+    const digit = rest.#asDigit(divisor);
+    return quotient.plus(Index.#digit(digit.of, digit.divisor * divisor, digit.radix / divisor));
   }
 
   mod(radix: number): Index {
@@ -96,8 +96,8 @@ export class Index {
       const high = coarse.mod(radix / unit);
       return high.times(unit).plus(fine);
     }
-    const inner = rest.#asDigit(radix);
-    return Index.#digit(inner.of, inner.divisor, radix);
+    const digit = rest.#asDigit(radix);
+    return Index.#digit(digit.of, digit.divisor, radix);
   }
 
   /** The nearest position inside an axis of `size`. */

@@ -1,5 +1,5 @@
 // Reading rows of a table by id. The gradient adds up each id's rows in a fixed order, with no atomics, for which it
-// needs the ids grouped. Whoever uploads them groups them too.
+// needs the ids grouped. The host groups them when it uploads them.
 
 import { Tensor } from "./tensor.js";
 
@@ -12,11 +12,14 @@ export interface Grouping<Words> {
 
 /** Row ids[i] of table [rows, width], for each of the u32 `ids`. An id past the table reads its last row. */
 export function gather(table: Tensor, ids: Tensor, grouping: () => Grouping<Tensor>): Tensor {
-  const pull = (gradient: Tensor): Tensor[] => {
+  const backward = (gradient: Tensor): Tensor[] => {
     const { order, starts, ends } = grouping();
     return [new Tensor({ kind: "segmentSum" }, [gradient, order, starts, ends], table.shape, "f32")];
   };
-  return new Tensor({ kind: "gather" }, [table, ids], [ids.size, table.shape[1]], "f32", { sources: [table], pull });
+  return new Tensor({ kind: "gather" }, [table, ids], [ids.size, table.shape[1]], "f32", {
+    sources: [table],
+    backward,
+  });
 }
 
 /**

@@ -1,13 +1,13 @@
 // Recurrence. A loop's body is ordinary graph over tensors that stack all time steps along their first axis; it only
 // has to keep each step's rows to themselves. Lowering then runs the tensors that lie on the cycle one step at a time,
-// and everything else, such as the products for inputs and for weight gradients, once for all steps.
+// and everything else, such as the matmuls for inputs and for weight gradients, once for all steps.
 
 import { product } from "../arithmetic.js";
 import { flatten, Index, unflatten } from "./indexing.js";
 import { dependencyOrder, type Loop, type Shape, Tensor, type Timeline } from "./tensor.js";
 import { identity } from "./views.js";
 
-/** A body that cannot run one step at a time. `label` is that of the tensor at fault. */
+/** A body that cannot run one step at a time. `label` names the tensor at fault. */
 export class LoopError extends Error {
   override readonly name = "LoopError";
 

@@ -14,13 +14,17 @@ export const bytesPerElement: Record<Storage, number> = { f32: 4, u32: 4, f16: 2
 /** The lowest finite f32. It stands in for −∞, which WGSL cannot spell. */
 export const LOWEST = -3.4028234663852886e38;
 
-interface Definition {
+interface OperationDefinition {
   readonly takes: DType;
   readonly gives: DType;
   readonly evaluate: (a: number, b: number, c: number) => number;
 }
 
-const real = (evaluate: Definition["evaluate"]): Definition => ({ takes: "f32", gives: "f32", evaluate });
+const real = (evaluate: OperationDefinition["evaluate"]): OperationDefinition => ({
+  takes: "f32",
+  gives: "f32",
+  evaluate,
+});
 
 export const operations = {
   add: real((a, b) => a + b),
@@ -39,7 +43,7 @@ export const operations = {
   addWords: { takes: "u32", gives: "u32", evaluate: (a, b) => (a + b) >>> 0 },
   hash: { takes: "u32", gives: "u32", evaluate: hashWords },
   toFloat: { takes: "u32", gives: "f32", evaluate: (a) => a },
-} as const satisfies Record<string, Definition>;
+} as const satisfies Record<string, OperationDefinition>;
 
 export type Operation = keyof typeof operations;
 

@@ -1,4 +1,4 @@
-// The primitives that need no other: constants, reductions and the matrix product.
+// The primitives that need no other: constants, reductions and matmul.
 
 import type { DType, Reducer } from "./operations.js";
 import { Tensor } from "./tensor.js";
@@ -33,7 +33,7 @@ export function largest(x: Tensor, axes: readonly number[]): Tensor {
 export function inner(a: Tensor, b: Tensor): Tensor {
   const [left, right] = [a, b].map(({ shape }) => shape.toSpliced(-2, 1).join());
   if (![2, 3].includes(a.shape.length) || a.shape.length !== b.shape.length || left !== right) {
-    throw new Error(`[${a.shape.join()}] and [${b.shape.join()}] have no inner product`);
+    throw new Error(`cannot matmul [${a.shape.join()}] by the transpose of [${b.shape.join()}]`);
   }
   return new Tensor({ kind: "inner" }, [a, b], a.shape.with(-1, b.shape.at(-2)!), "f32");
 }

@@ -1,4 +1,4 @@
-// The product of a sparse matrix and a dense one, as a lookup and segment sums. Its gradient is the same product with
+// The matmul of a sparse matrix and a dense one, as a lookup and segment sums. Its gradient is the same matmul with
 // the sparse matrix transposed, which the host does.
 
 import { ceilDiv } from "../arithmetic.js";
@@ -21,7 +21,7 @@ export interface SparseMatrix<Words, Floats = Words> {
   readonly rows: Words;
 }
 
-/** Zeros, with room for `rows` and `entries`. */
+/** A matrix of zeros, with capacity for `rows` and `entries`. */
 export function emptySparseMatrix(rows: number, entries: number): SparseMatrix<Uint32Array, Float32Array> {
   return {
     columns: new Uint32Array(entries),
@@ -53,7 +53,7 @@ export function sparseProduct(
   const terms = mul(picked, reshape(values, [values.size, 1]));
   const adjoint = transposed && {
     sources: [dense],
-    pull: (gradient: Tensor) => [sparseProduct(transposed(), gradient)],
+    backward: (gradient: Tensor) => [sparseProduct(transposed(), gradient)],
   };
   return sumsBetween(sumsBetween(terms, runs), rows, adjoint);
 }

@@ -25,11 +25,11 @@ export type Primitive =
   | { readonly kind: "elementwise"; readonly operation: Operation }
   /** Reads its input at `locate(position)`. With a `fill`, that may lie outside the input, and reads as the fill. */
   | { readonly kind: "view"; readonly view: View; readonly locate: Locate; readonly fill?: number }
-  /** The same value, which must be laid out in memory in its own order. */
+  /** The input's value, which must be laid out in memory in its own order. */
   | { readonly kind: "contiguous" }
   /** The reduced axes stay, with size 1. */
   | { readonly kind: "reduce"; readonly reducer: Reducer; readonly axes: readonly number[] }
-  /** a [m, k] and b [n, k] give a·bᵀ [m, n], or a batch of those along one more axis in front. */
+  /** Matmul: a [m, k] and b [n, k] give a·bᵀ [m, n], or a batch of those along one more axis in front. */
   | { readonly kind: "inner" }
   /** Rows of a table by id, and the sums of rows by id: see lookup.ts. */
   | { readonly kind: "gather" }
@@ -43,17 +43,17 @@ export interface Timeline {
   readonly reverse: boolean;
 }
 
-/** previous[i] at one step is next[i] at the step before. `body` is all on a path between them, inputs first. */
+/** previous[i] at one step is next[i] at the step before. `body` is every tensor on a path between them, inputs first. */
 export interface Loop extends Timeline {
   readonly previous: readonly Tensor[];
   readonly next: readonly Tensor[];
   readonly body: readonly Tensor[];
 }
 
-/** A derivative that replaces the primitive's own: `pull` maps a gradient to one for each of `sources`. */
+/** A derivative that replaces the primitive's own: `backward` maps a gradient to one for each of `sources`. */
 export interface Adjoint {
   readonly sources: readonly Tensor[];
-  readonly pull: (gradient: Tensor) => Tensor[];
+  readonly backward: (gradient: Tensor) => Tensor[];
 }
 
 let currentLabel = "";

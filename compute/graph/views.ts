@@ -1,7 +1,7 @@
 // Views move no data: each says where to read its input, and how a gradient flows back.
 
 import { ceilDiv, product, range } from "../arithmetic.js";
-import { called } from "./calls.js";
+import { recordCall } from "./calls.js";
 import { flatten, Index, unflatten } from "./indexing.js";
 import { sum } from "./primitives.js";
 import { type Adjoint, type Locate, type Primitive, type Shape, Tensor, type View } from "./tensor.js";
@@ -9,12 +9,12 @@ import { type Adjoint, type Locate, type Primitive, type Shape, Tensor, type Vie
 interface ViewRule {
   readonly view: View;
   readonly locate: Locate;
-  readonly pull: (gradient: Tensor) => Tensor;
+  readonly backward: (gradient: Tensor) => Tensor;
   readonly fill?: number;
 }
 
-function createView(x: Tensor, shape: Shape, { view, locate, pull, fill }: ViewRule): Tensor {
-  const adjoint: Adjoint = { sources: [x], pull: (gradient) => [pull(gradient)] };
+function createView(x: Tensor, shape: Shape, { view, locate, backward, fill }: ViewRule): Tensor {
+  const adjoint: Adjoint = { sources: [x], backward: (gradient) => [backward(gradient)] };
   return new Tensor({ kind: "view", view, locate, fill }, [x], shape, x.dtype, adjoint);
 }
 
@@ -22,19 +22,19 @@ const sameShape = (a: Shape, b: Shape): boolean => a.length === b.length && a.ev
 
 const IDENTITY: Primitive = { kind: "view", view: { kind: "identity" }, locate: (position) => [...position] };
 
-/** `value`, differentiated by `pull` in place of the formula that computes it. */
-export function withGradient(value: Tensor, sources: readonly Tensor[], pull: Adjoint["pull"]): Tensor {
-  return new Tensor(IDENTITY, [value], value.shape, value.dtype, { sources, pull });
+/** `value`, differentiated by `backward` in place of the formula that computes it. */
+export function withGradient(value: Tensor, sources: readonly Tensor[], backward: Adjoint["backward"]): Tensor {
+  return new Tensor(IDENTITY, [value], value.shape, value.dtype, { sources, backward });
 }
 
-/** The same value, as a node of its own. */
+/** `x`, as a node of its own. */
 export function identity(x: Tensor): Tensor {
   return withGradient(x, [x], (gradient) => [gradient]);
 }
 
 export function stopGradient(x: Tensor): Tensor {
   const y = withGradient(x, [], () => []);
-  return called("stopGradient", [x], y);
+  return recordCall("stopGradient", [x], y);
 }
 
 export function reshape(x: Tensor, shape: Shape): Tensor {
@@ -43,7 +43,7 @@ export function reshape(x: Tensor, shape: Shape): Tensor {
   return createView(x, shape, {
     view: { kind: "reshape" },
     locate: (position) => unflatten(flatten(position, shape), x.shape),
-    pull: (gradient) => reshape(gradient, x.shape),
+    backward: (gradient) => reshape(gradient, x.shape),
   });
 }
 
@@ -56,7 +56,7 @@ export function transpose(x: Tensor, order: readonly number[] = lastTwoSwapped(x
   return createView(x, shape, {
     view: { kind: "transpose", order },
     locate: (position) => inverse.map((axis) => position[axis]),
-    pull: (gradient) => transpose(gradient, inverse),
+    backward: (gradient) => transpose(gradient, inverse),
   });
 }
 
@@ -71,7 +71,7 @@ export function broadcast(x: Tensor, shape: Shape): Tensor {
   return createView(x, shape, {
     view: { kind: "broadcast" },
     locate: (position) => x.shape.map((size, axis) => (size === 1 ? Index.constant(0) : position[added + axis])),
-    pull: (gradient) => reshape(sum(gradient, repeated), x.shape),
+    backward: (gradient) => reshape(sum(gradient, repeated), x.shape),
   });
 }
 
@@ -81,7 +81,7 @@ export function pad(x: Tensor, axis: number, before: number, after: number, fill
   return createView(x, x.shape.with(axis, before + x.shape[axis] + after), {
     view: { kind: "pad", axis, before, after },
     locate: (position) => position.with(axis, position[axis].plus(-before)),
-    pull: (gradient) => pad(gradient, axis, -before, -after),
+    backward: (gradient) => pad(gradient, axis, -before, -after),
     fill: before > 0 || after > 0 ? fill : undefined,
   });
 }
@@ -94,11 +94,11 @@ export function flip(x: Tensor, axis: number): Tensor {
   return createView(x, x.shape, {
     view: { kind: "flip", axis },
     locate: (position) => position.with(axis, position[axis].times(-1).plus(x.shape[axis] - 1)),
-    pull: (gradient) => flip(gradient, axis),
+    backward: (gradient) => flip(gradient, axis),
   });
 }
 
-/** Follows each place of an axis with zeros, so that the places lie `step` apart. */
+/** Follows each element along an axis with zeros, so that the elements lie `step` apart. */
 export function interleave(x: Tensor, axis: number, step: number): Tensor {
   if (step === 1) return x;
   const spaced = pad(reshape(x, x.shape.toSpliced(axis + 1, 0, 1)), axis + 1, 0, step - 1);
@@ -115,11 +115,11 @@ export function windows(x: Tensor, axis: number, size: number, stride: number, d
   return createView(x, x.shape.toSpliced(axis, 1, count, size), {
     view: { kind: "windows", axis, stride },
     locate: (position) => position.toSpliced(axis, 2, position[axis].times(stride).plus(position[axis + 1])),
-    pull: (gradient) => fold(gradient, axis, stride, x.shape),
+    backward: (gradient) => fold(gradient, axis, stride, x.shape),
   });
 }
 
-/** Adds windows back where they came from. Each place gathers from those that cover it, so no writes collide. */
+/** Adds windows back where they came from. Each position gathers from the windows that cover it, so no writes collide. */
 function fold(x: Tensor, axis: number, stride: number, shape: Shape): Tensor {
   const size = x.shape[axis + 1];
   const covering = createView(x, shape.toSpliced(axis + 1, 0, ceilDiv(size, stride)), {
@@ -129,7 +129,7 @@ function fold(x: Tensor, axis: number, stride: number, shape: Shape): Tensor {
       const window = place.div(stride).plus(back.times(-1));
       return position.toSpliced(axis, 2, window, place.mod(stride).plus(back.times(stride)));
     },
-    pull: () => {
+    backward: () => {
       throw new Error("windows have no second derivative");
     },
     fill: 0,

@@ -2,7 +2,7 @@
 // equal inputs, are added once, so two tensors have one name exactly if they are computed in the same way.
 
 import type { Shape } from "../../compute/index.js";
-import { type ElementType, elementTypes, type OnnxGraph, type Initializer, type Node, type Port } from "./protobuf.js";
+import { type ElementType, elementTypes, type Initializer, type Node, type OnnxGraph, type Port } from "./protobuf.js";
 
 /** A tensor, a float32 scalar, or a vector of int64 such as a shape. "" leaves out an optional input. */
 export type Operand = string | number | readonly number[];

@@ -3,25 +3,19 @@
 
 import * as t from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import {
-  byStep,
-  channelsFirstOrder,
-  type Graph,
-  type Network,
-  perRow,
-  rowShapeOf,
-} from "../../gradientmachine/index.js";
+import { byStep, channelsFirstOrder, perRow, rowShapeOf } from "../../gradientmachine/index.js";
+import type { Graph, Network } from "../../gradientmachine/index.js";
 import { withSavedModel } from "../../inference/index.js";
 import { Builder } from "./builder.js";
 import { type FormulaExporter, UnsupportedError } from "./formulas.js";
 import { HashedRows } from "./hashed-rows.js";
 import { OnnxFeed, portsOf, type TraceSizes } from "./inputs.js";
-import { manifestOf } from "./manifest.js";
+import { createManifest } from "./manifest.js";
 import { nativeLayers, type Rule } from "./native-layers.js";
 import { encodeModel, type OnnxGraph } from "./protobuf.js";
 import type { SavedModel } from "./saved-model.js";
 
-export interface OnnxExport {
+interface OnnxExport {
   readonly model: Uint8Array;
   readonly manifest: object;
   /** Lines for the user. */
@@ -36,7 +30,7 @@ export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
     const saved = { facts, network, file: tensors, hashed: await HashedRows.read(tensors, network) };
     const { graph, along } = translate(saved, path);
     const model = await encodeModel(graph, path);
-    const manifest = manifestOf(saved, graph.output, along, model);
+    const manifest = createManifest(saved, graph.output, along, model);
     const generates = "The graph gives each token's probabilities, given those before it. It does not generate text";
     return { model, manifest, notes: network.generates ? [generates] : [] };
   });
@@ -53,12 +47,9 @@ interface Trace {
 function trace(g: Builder, model: SavedModel, sizes: TraceSizes): Trace {
   const [objective] = model.network.objectives;
   const feed = new OnnxFeed(g, model, sizes);
-  const graph = model.network.graph(
-    feed,
-    { training: false, seed: 0, find: (name) => feed.weight(name) },
-    objective.layers,
-  );
-  const { output, items } = objective.read(graph);
+  const tensors = { training: false, seed: 0, find: (name: string) => feed.weight(name) };
+  const graph = model.network.graph(feed, tensors, objective.layers);
+  const { output, items } = objective.build(graph);
   const { sequence, present } = items;
   const padded = sequence && t.transpose(byStep(t.where(perRow(present, output), output, 0), sequence), [1, 0, 2]);
   return { graph, exporter: feed.exporter, output: padded ?? output, along: sequence?.input };

@@ -125,19 +125,15 @@ export class FormulaExporter {
       case "iota":
         return g.op("Range", [g.integer(0), g.op("Squeeze", [this.#emitShape(x.shape)]), g.integer(1)]);
       case "elementwise":
-        return (
-          this.#emitFused(primitive.operation, x, order) ??
-          this.#emitElementwise(OPERATIONS[primitive.operation], x.inputs, x, order)
-        );
+        return this.#emitOperation(primitive.operation, x, order);
       case "view":
         return this.#emitView(primitive.view, x, order, primitive.fill);
       case "contiguous":
         return this.emit(a, order);
       case "reduce": {
         const axes = primitive.axes.map((axis) => order.indexOf(axis));
-        const input = this.emit(a, order);
-        // In this operator set, only ReduceSum has its axes as an input.
-        return primitive.reducer === "add" ? g.op("ReduceSum", [input, axes]) : g.op("ReduceMax", [input], { axes });
+        if (primitive.reducer === "max") return g.op("ReduceMax", [this.emit(a, order)], { axes });
+        return this.#emitWeightedSum(a, primitive.axes, order) ?? g.op("ReduceSum", [this.emit(a, order), axes]);
       }
       case "inner":
         if (x.shape.length === 2) return this.#emitGemm(x, order);
@@ -152,18 +148,31 @@ export class FormulaExporter {
     }
   }
 
-  /** Undefined unless `x` and its first input make one operator: a softmax, a matmul with a bias, or a division by 1. */
-  #emitFused(operation: t.Operation, x: t.Tensor, order: Order): string | undefined {
-    const [a, b] = x.inputs.map((input) => this.#beneath("broadcast", input));
-    if (a !== x.inputs[0]) return undefined;
+  /** A division by 1 is left out. A matmul and its bias become one operator, as do the two halves of a softmax. */
+  #emitOperation(operation: t.Operation, x: t.Tensor, order: Order): string {
+    const a = x.inputs[0];
+    const b = this.#beneath("broadcast", x.inputs.at(-1)!);
     if (operation === "div" && b.primitive.kind === "constant" && b.primitive.value === 1) return this.emit(a, order);
-    if (this.#bound.has(a)) return undefined;
-    if (operation === "add" && a.primitive.kind === "inner" && a.shape.length === 2 && b.shape.length === 1)
-      return this.#emitGemm(a, order, b);
+    const isMatmul = a.primitive.kind === "inner" && a.shape.length === 2 && !this.#bound.has(a);
+    if (operation === "add" && isMatmul && b.shape.length === 1) return this.#emitGemm(a, order, b);
     const call = t.callOf(a);
-    if (operation !== "exp" || call?.name !== "logSoftmax") return undefined;
-    const [logits, axis] = call.operands as [t.Tensor, number];
-    return this.g.op("Softmax", [this.emit(logits, order)], { axis: order.indexOf(axis) });
+    if (operation === "exp" && call?.name === "logSoftmax") {
+      const [logits, axis] = call.operands as [t.Tensor, number];
+      return this.g.op("Softmax", [this.emit(logits, order)], { axis: order.indexOf(axis) });
+    }
+    return this.#emitElementwise(OPERATIONS[operation], x.inputs, x, order);
+  }
+
+  /** Undefined unless `terms` is weights [..., k, 1] times vectors [..., k, n], summed over k. That is a matmul. */
+  #emitWeightedSum(terms: t.Tensor, axes: readonly number[], order: Order): string | undefined {
+    const { primitive, inputs, shape } = terms;
+    if (primitive.kind !== "elementwise" || primitive.operation !== "mul" || this.#bound.has(terms)) return undefined;
+    const weights = this.#beneath("broadcast", inputs[0]);
+    const isColumn = weights.shape.join() === shape.with(-1, 1).join();
+    const vectors = this.#beneath("broadcast", inputs[1]);
+    const isMatrix = vectors.shape.slice(-2).join() === shape.slice(-2).join();
+    if (!isColumn || !isMatrix || axes.join() !== String(shape.length - 2)) return undefined;
+    return this.g.transpose(this.g.op("MatMul", [this.emit(t.transpose(weights)), this.emit(vectors)]), order);
   }
 
   #emitGemm({ inputs }: t.Tensor, order: Order, ...bias: t.Tensor[]): string {
@@ -231,10 +240,8 @@ export class FormulaExporter {
         const { axis, stride } = view;
         const [count, size] = x.shape.slice(axis);
         const taps = t.range(count * size).map((i) => Math.floor(i / size) * stride + (i % size));
-        return g.transpose(
-          g.op("Gather", [this.emit(input), g.constant("int64", taps, [count, size])], { axis }),
-          order,
-        );
+        const indices = g.constant("int64", taps, [count, size]);
+        return g.transpose(g.op("Gather", [this.emit(input), indices], { axis }), order);
       }
       case "fold":
         return unsupported("takes the gradient of windows");

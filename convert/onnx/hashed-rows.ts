@@ -10,7 +10,7 @@ import { type TensorFile, type TensorReader, UsageError } from "../../files/inde
 import type { Network } from "../../gradientmachine/index.js";
 import type { Builder } from "./builder.js";
 
-/** Past this, the JSON is too large to be built or parsed as one text. */
+/** With more ids than this, the JSON is too large to be built or parsed as one text. */
 const MAX_IDS = 2 ** 22;
 
 /** A hashed text is almost never below this, and an id that is a number almost always. */
@@ -23,7 +23,7 @@ function keyOf(id: string, space: number): bigint {
   return longsOf(words)[0];
 }
 
-interface Table {
+interface HashTable {
   readonly name: string;
   readonly inputs: readonly string[];
   readonly keys: BigUint64Array;
@@ -47,7 +47,7 @@ export class HashedRows {
       const found = `${specs.map(({ name }) => name).join(" and ")} would need ${count}`;
       throw new UsageError(`${file.path}: an ONNX export lists at most ${MAX_IDS} ids, but ${found}; use --format npy`);
     }
-    const tables: Table[] = [];
+    const tables: HashTable[] = [];
     const whole = await withKeyTexts(file.path, file);
     for (const { name, inputs } of specs) {
       const keys = new BigUint64Array(await file.slice(tensorName(name, "keys"), "U64"));
@@ -60,7 +60,7 @@ export class HashedRows {
   private constructor(
     private readonly file: TensorFile,
     private readonly network: Network,
-    private readonly tables: readonly Table[],
+    private readonly tables: readonly HashTable[],
   ) {}
 
   /** For an input of keys: the number of each spelling of an id, by column or for all its columns. */
@@ -138,11 +138,11 @@ export class HashedRows {
     return g.op("Gather", [rows, g.op("Min", [ids, g.integer(past)])]);
   }
 
-  #readersOf(input: string): Table[] {
+  #readersOf(input: string): HashTable[] {
     return this.tables.filter(({ inputs }) => inputs.includes(input));
   }
 
-  /** From 1, in the order of the tables' rows. */
+  /** Each key's number, from 1, in the order of the tables' rows. */
   #numbersOf(input: string): Map<bigint, number> {
     const known = this.#numbers.get(input);
     if (known) return known;

@@ -81,7 +81,7 @@ const rules: Rules = {
   },
 };
 
-export function manifestOf(source: SavedModel, output: Port, along: string | undefined, model: Uint8Array): object {
+export function createManifest(source: SavedModel, output: Port, along: string | undefined, model: Uint8Array): object {
   const { facts, network } = source;
   const [{ options, cost }] = network.objectives;
   const classes = spellingOf(facts.job.inputs[options.label], facts.encoding[options.label])?.names;
@@ -103,16 +103,16 @@ function inputOf(name: string, { facts, network, hashed }: SavedModel): object {
   const options = facts.job.inputs[name];
   const learned = facts.encoding[name];
   const columns = learned.placement?.columns ?? columnsOf(name, options);
-  const demands = network.constraints.filter(({ input }) => input === name);
+  const constraints = network.constraints.filter(({ input }) => input === name);
   const min = (bounds: number[]): number | undefined => (bounds.length > 0 ? Math.min(...bounds) : undefined);
-  const below = min(demands.flatMap((demand) => ("below" in demand ? demand.below : [])));
+  const below = min(constraints.flatMap((constraint) => ("below" in constraint ? constraint.below : [])));
   const rule = rules[options.type] as (...facts: [InputOptions, Learned, Parameters<Rules["ids"]>[2]]) => object;
   return {
     columns,
     ...portsOf(name, network.inputs[name], facts),
     separator: "separator" in options ? options.separator : undefined,
     maxLength: "maxLength" in options ? options.maxLength : undefined,
-    longest: min(demands.flatMap((demand) => ("longest" in demand ? demand.longest : []))),
+    longest: min(constraints.flatMap((constraint) => ("longest" in constraint ? constraint.longest : []))),
     ...rule(options, learned, { name, below, hashed }),
   };
 }

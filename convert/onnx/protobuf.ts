@@ -45,7 +45,7 @@ const SCHEMA = `
   message Dimension { optional int64 dimValue = 1; optional string dimParam = 2; }
 `;
 
-/** Those of ONNX 1.12, the first with LayerNormalization. */
+/** The versions of ONNX 1.12, the first with LayerNormalization. */
 const IR_VERSION = 8;
 const OPSET = 17;
 
@@ -68,7 +68,7 @@ export interface Port {
 }
 
 /** A plain number is an integer. */
-export type Attribute = number | string | readonly number[] | readonly string[] | { readonly float: number };
+type Attribute = number | string | readonly number[] | readonly string[] | { readonly float: number };
 
 export interface Node {
   readonly op: string;
@@ -95,15 +95,9 @@ export interface OnnxGraph {
 /** `path` names the model in messages. */
 export async function encodeModel(graph: OnnxGraph, path: string): Promise<Uint8Array> {
   const Model = protobuf.parse(SCHEMA).root.lookupType("Model");
+  const header = { irVersion: IR_VERSION, producerName: "scull", opsetImport: [{ domain: "", version: OPSET }] };
   const encode = (data: readonly Uint8Array[]): protobuf.Writer =>
-    Model.encode(
-      Model.fromObject({
-        irVersion: IR_VERSION,
-        producerName: "scull",
-        opsetImport: [{ domain: "", version: OPSET }],
-        graph: graphMessage(graph, data),
-      }),
-    );
+    Model.encode(Model.fromObject({ ...header, graph: graphMessage(graph, data) }));
 
   // Data comes with a tag and a length, and lengthens its tensor's and the graph's lengths.
   const sizes = graph.initializers.map(({ type, shape }) => product(shape) * elementTypes[type].bytes + 16);

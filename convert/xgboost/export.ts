@@ -5,7 +5,7 @@ import { UsageError } from "../../files/index.js";
 import type { LinearModel } from "../../inference/index.js";
 import { LINEAR_LOSSES, show } from "../../job/index.js";
 import { isLinear, marginOf } from "../../optimizers/index.js";
-import { fewestDigits } from "./numbers.js";
+import { fewestDigits } from "./read.js";
 
 /** The release whose format this is. */
 const VERSION = [3, 4, 2];

@@ -16,7 +16,7 @@ import {
 import type { Job, JobDocument, Override } from "../../job/index.js";
 import { marginOf } from "../../optimizers/index.js";
 import { type Imported, type ImportRequest, saveImported } from "../imported.js";
-import { DEFAULT_ROUNDS, jobFor } from "./job.js";
+import { createJob, DEFAULT_ROUNDS } from "./job.js";
 import { type Learner, readXgboost, type XgboostConfig, type XgboostModel } from "./read.js";
 
 const JOB_FILE = /\.ya?ml$/i;
@@ -26,11 +26,8 @@ export async function importXgboost(request: ImportRequest): Promise<Imported> {
   const saved = await readXgboost(file);
   if ("weights" in saved) {
     if (JOB_FILE.test(out)) throw new UsageError(`${file} is a model, so --out is a folder. A config makes a job`);
-    return importModel(
-      saved,
-      request.config === undefined ? undefined : await configOf(saved, request.config),
-      request,
-    );
+    const config = request.config === undefined ? undefined : await readConfig(saved, request.config);
+    return importModel(saved, config, request);
   }
   if (request.config !== undefined) throw new UsageError(`${file} is a config, and --config goes with a model`);
   if (!JOB_FILE.test(out))
@@ -40,7 +37,7 @@ export async function importXgboost(request: ImportRequest): Promise<Imported> {
   return importConfig(saved, request);
 }
 
-async function configOf(model: XgboostModel, file: string): Promise<XgboostConfig> {
+async function readConfig(model: XgboostModel, file: string): Promise<XgboostConfig> {
   const config = await readXgboost(file);
   if ("weights" in config) throw new UsageError(`--config ${file}: expected a config, found a model`);
   const pairs = {
@@ -57,7 +54,11 @@ async function configOf(model: XgboostModel, file: string): Promise<XgboostConfi
 }
 
 /** Changes `draft` as the command line says, and checks it as `loadJob` would. */
-function settle(draft: Record<string, unknown>, { file }: Learner, overrides: readonly Override[]): JobDocument<Job> {
+function applyOverrides(
+  draft: Record<string, unknown>,
+  { file }: Learner,
+  overrides: readonly Override[],
+): JobDocument<Job> {
   const source = { value: draft, locate: () => undefined };
   const document = documentOf(`the job for ${file}`, source, anchored(overrides), jobSchema);
   document.value.data.dir = resolve(document.value.data.dir);
@@ -68,7 +69,7 @@ function settle(draft: Record<string, unknown>, { file }: Learner, overrides: re
 const sets = (overrides: readonly Override[], ...key: string[]): boolean =>
   overrides.some(({ path }) => startsWith(key, path));
 
-function doubtPenalties({ file }: XgboostConfig, { optimizer }: Job, overrides: readonly Override[]): string[] {
+function noteMissingPenalties({ file }: XgboostConfig, { optimizer }: Job, overrides: readonly Override[]): string[] {
   const isKnown = (key: "l1" | "l2"): boolean =>
     Boolean(optimizer[key as keyof typeof optimizer]) || sets(overrides, "optimizer", key);
   if (isKnown("l1") || isKnown("l2")) return [];
@@ -80,8 +81,8 @@ function doubtPenalties({ file }: XgboostConfig, { optimizer }: Job, overrides: 
 
 function importConfig(config: XgboostConfig, { overrides, out }: ImportRequest): Imported {
   const notes: string[] = [];
-  const draft = jobFor(config, config, DEFAULT_ROUNDS, notes);
-  notes.unshift(...doubtPenalties(config, settle(draft, config, overrides).value, overrides));
+  const draft = createJob(config, config, DEFAULT_ROUNDS, notes);
+  notes.unshift(...noteMissingPenalties(config, applyOverrides(draft, config, overrides).value, overrides));
   // The job and its data can then move together.
   const data = draft.data as Record<string, unknown>;
   for (const [key, path] of "dir" in data ? [] : Object.entries(data))
@@ -99,18 +100,18 @@ async function importModel(
 ): Promise<Imported> {
   const { overrides } = request;
   const notes: string[] = [];
-  const draft = jobFor(model, config, model.rounds || DEFAULT_ROUNDS, notes);
+  const draft = createJob(model, config, model.rounds || DEFAULT_ROUNDS, notes);
   const fixed = overrides.find(
     ({ path: [section, key] }) =>
       ["layers", "blocks"].includes(section) || (section === "cost" && [undefined, "type"].includes(key)),
   );
   if (fixed) throw new UsageError(`${fixed.flag}: the layer and the cost are those of ${model.file}`);
-  const document = settle(draft, model, overrides);
+  const document = applyOverrides(draft, model, overrides);
   const job = document.value;
-  if (config) notes.unshift(...doubtPenalties(config, job, overrides));
-  // It has a base margin, whatever optimizer is to go on from it.
+  if (config) notes.unshift(...noteMissingPenalties(config, job, overrides));
+  // The layer has a base margin, whichever optimizer continues its training.
   Object.assign(job.layers.out, { boosted: true });
-  const encoding = encodingFor(document, model, notes);
+  const encoding = createEncoding(document, model, notes);
   // Building the network finds a label or an evaluator that does not fit it.
   checkedNetworkOf(document, encoding, 1);
 
@@ -119,7 +120,11 @@ async function importModel(
 }
 
 /** What training would have learned. The names stay out of the job, which must stay small and be easy to match. */
-function encodingFor(document: JobDocument<Job>, { features: size, names }: XgboostModel, notes: string[]): Encoding {
+function createEncoding(
+  document: JobDocument<Job>,
+  { features: size, names }: XgboostModel,
+  notes: string[],
+): Encoding {
   const { data, inputs } = document.value;
   const { features } = inputs;
   if (features?.type !== "sparse" || features.names !== undefined)

@@ -2,8 +2,7 @@
 
 import { UsageError } from "../../files/index.js";
 import { show } from "../../job/index.js";
-import { fewestDigits } from "./numbers.js";
-import type { Learner, XgboostConfig } from "./read.js";
+import { fewestDigits, type Learner, type XgboostConfig } from "./read.js";
 
 /** The default of XGBoost's `train()`. */
 export const DEFAULT_ROUNDS = 10;
@@ -38,11 +37,18 @@ const NEUTRAL: Record<string, string | undefined> = {
 
 type Section = Record<string, unknown>;
 
-/** Without a config, it trains as a model does that XGBoost has loaded: by shotgun, with the defaults. */
-export function jobFor(learner: Learner, config: XgboostConfig | undefined, passes: number, notes: string[]): Section {
+/** Without a config, the job trains as XGBoost does a model that it has loaded: by shotgun, with the defaults. */
+export function createJob(
+  learner: Learner,
+  config: XgboostConfig | undefined,
+  passes: number,
+  notes: string[],
+): Section {
   const { cost, features, groups } = learner;
   const { positiveWeight } = config ?? learner;
-  const { optimizer, train } = config ? settingsOf(config, notes) : { optimizer: { type: "shotgun" }, train: {} };
+  const { optimizer, train } = config
+    ? convertParameters(config, notes)
+    : { optimizer: { type: "shotgun" }, train: {} };
   const isClass = cost === "logistic" || cost === "crossEntropy";
   return {
     data: { format: "libsvm", train: "train.libsvm" },
@@ -54,13 +60,13 @@ export function jobFor(learner: Learner, config: XgboostConfig | undefined, pass
     },
     layers: { out: { type: "fc", input: "features", size: groups } },
     cost: { type: cost, label: "label" },
-    evaluators: evaluatorsOf(cost, config?.metrics ?? [], notes),
+    evaluators: convertMetrics(cost, config?.metrics ?? [], notes),
     optimizer: { ...optimizer, ...(positiveWeight !== 1 && { positiveWeight }) },
     train: { passes, ...train },
   };
 }
 
-function evaluatorsOf(cost: Learner["cost"], metrics: readonly string[], notes: string[]): string[] {
+function convertMetrics(cost: Learner["cost"], metrics: readonly string[], notes: string[]): string[] {
   const known = new Map(Object.entries(EVALUATORS[cost]));
   const unknown = metrics.filter((metric) => !known.has(metric));
   if (unknown.length > 0) notes.push(`These metrics are not carried over: ${unknown.map(show).join(", ")}`);
@@ -68,7 +74,7 @@ function evaluatorsOf(cost: Learner["cost"], metrics: readonly string[], notes: 
   return [...new Set(named.flatMap((metric) => known.get(metric) ?? []))];
 }
 
-function settingsOf(config: XgboostConfig, notes: string[]): { optimizer: Section; train: Section } {
+function convertParameters(config: XgboostConfig, notes: string[]): { optimizer: Section; train: Section } {
   const left = new Map(config.parameters);
   /** The value of a parameter that XGBoost writes under each of its `names`. Text that is no number is left for the job's schema to refuse. */
   function take(...names: string[]): string | number | undefined {
@@ -83,7 +89,9 @@ function settingsOf(config: XgboostConfig, notes: string[]): { optimizer: Sectio
     for (const name of names) left.delete(name);
     return values[0];
   }
-  const [updater = "shotgun", selector, topK] = [take("updater"), take("feature_selector"), take("top_k")];
+  const updater = take("updater") ?? "shotgun";
+  const selector = take("feature_selector");
+  const topK = take("top_k");
   const isDescent = updater === "coord_descent" || updater === "gpu_coord_descent";
   if (!isDescent && updater !== "shotgun")
     throw new UsageError(`${config.file}: updater: expected "coord_descent" or "shotgun", found ${show(updater)}`);

@@ -5,7 +5,6 @@ import { limits } from "../../data/index.js";
 import { readBounded, refuseOnnx, UsageError } from "../../files/index.js";
 import { faultLine, listFaults, show, validate } from "../../job/index.js";
 import { isMapping } from "../../util/index.js";
-import { fewestDigits } from "./numbers.js";
 
 const MAX_FILE_BYTES = 2 ** 28;
 
@@ -23,10 +22,10 @@ const COSTS = {
 export interface Learner {
   readonly file: string;
   readonly cost: (typeof COSTS)[keyof typeof COSTS];
-  /** 0 in the config of a booster that has seen no data. */
+  /** The number of features, which is 0 in the config of a booster that has seen no data. */
   readonly features: number;
   readonly groups: number;
-  /** As a prediction, not a margin. gblinear uses the first group's for all. */
+  /** The base score as a prediction, not a margin. gblinear uses the first group's for all. */
   readonly baseScore: number;
   readonly isBaseGiven: boolean;
   readonly positiveWeight: number;
@@ -45,6 +44,18 @@ export interface XgboostConfig extends Learner {
   readonly metrics: readonly string[];
 }
 
+/** The rounding of `value` to the fewest digits that `holds`, or to float32 if none does. */
+export function fewestDigits(
+  value: number,
+  holds = (rounded: number): boolean => Math.fround(rounded) === Math.fround(value),
+): number {
+  for (let digits = 1; digits <= 9; digits++) {
+    const rounded = Number(value.toPrecision(digits));
+    if (holds(rounded)) return rounded;
+  }
+  return Math.fround(value);
+}
+
 /** XGBoost writes every parameter as text. People who edit one may not. */
 const parameter = z
   .union([z.string(), z.number(), z.boolean()])
@@ -56,9 +67,9 @@ const numeral = z
   .refine(isNumber, "expected a number")
   .transform((text) => fewestDigits(Number(text)));
 const number = parameter.pipe(numeral);
-const count = (most: number): z.ZodType<number> =>
+const count = (max: number): z.ZodType<number> =>
   parameter
-    .refine((text) => /^\d+$/.test(text) && +text <= most, `expected a whole number up to ${most}`)
+    .refine((text) => /^\d+$/.test(text) && +text <= max, `expected a whole number up to ${max}`)
     .transform(Number);
 
 const learnerShape = {

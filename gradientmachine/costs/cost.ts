@@ -3,14 +3,15 @@
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import type { Activation } from "../activations.js";
+import { createSchema, type Declaration, type Parsed, type Schema } from "../declaration.js";
 import type { LayerContext } from "../layers/index.js";
 import type { Ids, Value } from "../rows.js";
 
-/** An output as its cost reads it. Each tensor has a row for each of the output's items; evaluators use what is there. */
-export interface Reading {
+/** What a cost makes of a layer's output. Each tensor has a row for each of the output's items; evaluators use what is there. */
+export interface CostOutput {
   /** The prediction: probabilities, or the values themselves. */
   readonly output: t.Tensor;
-  /** [items, 1]. Padding need only be finite. */
+  /** Each item's loss, [items, 1]. For padding it need only be finite. */
   loss(label: Value): t.Tensor;
   /** The class that is predicted, [items, 1]. */
   readonly choice?: t.Tensor;
@@ -21,8 +22,8 @@ export interface Reading {
   readonly estimates?: t.Tensor;
   /** For estimates of a scaled label, each value's scale over the largest, [size]. */
   readonly relativeScale?: t.Tensor;
-  /** The logits of labels that each hold or not. */
-  readonly marks?: t.Tensor;
+  /** The logits of independent binary labels. */
+  readonly binaryLogits?: t.Tensor;
   /** The likeliest symbol of each frame, [items, 1]: 0 for the blank, or 1 more than a class. */
   readonly symbols?: t.Tensor;
 }
@@ -31,12 +32,12 @@ export interface CostContext extends LayerContext {
   /** The label's classes, or its values. */
   readonly size: number;
   readonly isOfClasses: boolean;
-  /** Whether its lower classes are commoner. */
+  /** Whether the label's lower classes are commoner. */
   readonly isRanked: boolean;
   /** Refuses an output of another size. `besides` is what it holds that the label does not. */
   expectSize(size: number, besides?: string): void;
   expectLabelSize(size: number): void;
-  /** The same ids for every slice of a step. */
+  /** Draws ids at random, the same for every slice of a step. */
   draw(count: number, draw: (random: t.Random) => number): Ids;
 }
 
@@ -44,15 +45,15 @@ export interface CostSignature<Options = object> {
   readonly label: "class" | "dense" | "either";
   /** The largest value of a dense label that is never negative. */
   readonly labelsUpTo?: number;
-  /** The layers that it compares, if more than one. */
+  /** The layers that the cost compares, if more than one. */
   readonly inputs?: readonly string[];
   /** Needs sequences, and is then a mean over their `tokens` or `rows`. Others are a mean over the output's items. */
   readonly perSequence?: "tokens" | "rows";
   /** Whether the label may be shorter than the output. */
   readonly aligns?: boolean;
-  /** The activation that it applies itself. */
+  /** The activation that the cost applies itself. */
   readonly applies?: Activation;
-  /** Whether its layer's output, as it is, estimates a dense label. */
+  /** Whether the layer's output, as it is, estimates a dense label. */
   regresses?(options: Options): boolean;
 }
 
@@ -81,27 +82,16 @@ const common = {
     .describe("By default, the type."),
 };
 
-export interface Definition<Type extends string, Options extends z.ZodRawShape> extends CostSignature<
-  z.output<z.ZodObject<Options>>
-> {
-  readonly type: Type;
-  readonly description: string;
-  readonly options: Options;
+export interface BuiltInCost<Type extends string, Options extends z.ZodRawShape>
+  extends Declaration<Type, Options>, CostSignature<Parsed<Options>> {
   /** Outputs are [items, size], before any softmax or sigmoid. */
-  read(outputs: t.Tensor[], cost: CostContext, options: z.output<z.ZodObject<Options>>): Reading;
+  build(outputs: t.Tensor[], cost: CostContext, options: Parsed<Options>): CostOutput;
 }
 
-type Schema<Type extends string, Options extends z.ZodRawShape> = z.ZodObject<
-  { type: z.ZodLiteral<Type> } & typeof common & Options,
-  z.core.$strict
->;
-
 export function defineCost<const Type extends string, Options extends z.ZodRawShape>(
-  definition: Definition<Type, Options>,
-): Definition<Type, Options> & { readonly schema: Schema<Type, Options> } {
-  const { type, options, description } = definition;
-  const schema = z.strictObject({ type: z.literal(type), ...common, ...options }).describe(description);
-  return { ...definition, schema: schema as Schema<Type, Options> };
+  definition: BuiltInCost<Type, Options>,
+): BuiltInCost<Type, Options> & { readonly schema: Schema<Type, typeof common & Options> } {
+  return { ...definition, schema: createSchema(definition, common) };
 }
 
 /** Each item's value for its class, [items, 1], or 0 where `classes` names none. */
@@ -109,8 +99,8 @@ export function pick(values: t.Tensor, classes: t.Tensor): t.Tensor {
   return t.sum(t.where(t.equal(t.places(values, [1]), classes), values, 0), [1]);
 }
 
-/** The reading of a logit for each class, with cross entropy as its loss. */
-export function readLogits(logits: t.Tensor): Reading {
+/** The output for a logit for each class, with cross entropy as its loss. */
+export function fromLogits(logits: t.Tensor): CostOutput {
   const logProbabilities = t.logSoftmax(logits, 1);
   return {
     logProbabilities,
@@ -126,6 +116,6 @@ export function readLogits(logits: t.Tensor): Reading {
 export const logisticLoss = (logit: t.Tensor, isTrue: t.Operand): t.Tensor =>
   t.softplus(t.where(isTrue, t.neg(logit), logit));
 
-/** As `logisticLoss`, for a label that may lie between 0 and 1. */
+/** `logisticLoss` for a label that may lie between 0 and 1. */
 export const softLogisticLoss = (logit: t.Tensor, label: t.Tensor): t.Tensor =>
   t.sub(t.softplus(logit), t.mul(logit, label));

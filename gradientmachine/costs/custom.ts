@@ -3,7 +3,7 @@
 import * as t from "../../compute/index.js";
 import { customShape, runCustom } from "../layers/custom.js";
 import { perRow } from "../rows.js";
-import { defineCost, type Reading, readLogits } from "./cost.js";
+import { type CostOutput, defineCost, fromLogits } from "./cost.js";
 
 export type CostCode = (options: object) => {
   loss(output: t.Tensor, label: t.Tensor): t.Tensor;
@@ -16,7 +16,7 @@ export const custom = defineCost({
   label: "either",
   options: customShape<CostCode>(),
   regresses: ({ code, with: options }) => !code!(options).predict,
-  read([output], cost, { definition, with: options, code }) {
+  build([output], cost, { definition, with: options, code }) {
     const formulas = code!(options);
     const [items] = output.shape;
     const run = (formula: () => unknown): t.Tensor => {
@@ -25,20 +25,19 @@ export const custom = defineCost({
     };
     // Whatever the formula makes of a row that only pads, none of it may flow back.
     const gated = t.where(perRow(cost.present, output), output, t.stopGradient(output));
-    const lossOf = (label: t.Tensor): t.Tensor =>
-      t.mean(
-        run(() => formulas.loss(gated, label)),
-        [1],
-      );
+    const lossOf = (label: t.Tensor): t.Tensor => {
+      const losses = run(() => formulas.loss(gated, label));
+      return t.mean(losses, [1]);
+    };
     if (cost.isOfClasses) {
       cost.expectSize(cost.size);
       if (formulas.predict) cost.refuse("label", `expected a dense input, since ${definition} has its own prediction`);
-      return { ...readLogits(output), loss: (label) => lossOf(t.equal(t.places(output, [1]), label.tensor)) };
+      return { ...fromLogits(output), loss: (label) => lossOf(t.equal(t.places(output, [1]), label.tensor)) };
     }
     if (!formulas.predict) cost.expectSize(cost.size);
     const prediction = formulas.predict ? run(() => formulas.predict!(output)) : output;
     const estimates = prediction.shape[1] === cost.size ? prediction : undefined;
-    const loss: Reading["loss"] = (label) => lossOf(label.tensor);
+    const loss: CostOutput["loss"] = (label) => lossOf(label.tensor);
     return { loss, output: prediction, estimates, score: cost.size === 1 ? estimates : undefined };
   },
 });

@@ -2,14 +2,14 @@
 
 import { z } from "zod";
 import type { Tensor } from "../../compute/index.js";
-import type { CostContext, CostSignature, Reading } from "./cost.js";
+import type { CostContext, CostOutput, CostSignature } from "./cost.js";
 import { custom } from "./custom.js";
 import * as pointwise from "./pointwise.js";
 import * as ranking from "./ranking.js";
 import * as sampled from "./sampled.js";
 import { crf, ctc } from "./structured.js";
 
-export { type CostContext, pick, type Reading } from "./cost.js";
+export { type CostContext, pick, type CostOutput } from "./cost.js";
 export { collapse } from "./structured.js";
 
 const catalogue = { ...pointwise, ...ranking, ...sampled, crf, ctc, custom };
@@ -18,6 +18,6 @@ const [first, ...others] = Object.values(catalogue).map((cost) => cost.schema);
 export const costSchema = z.discriminatedUnion("type", [first, ...others]);
 export type CostOptions = z.output<typeof costSchema>;
 
-export type Cost = CostSignature & { read(outputs: Tensor[], cost: CostContext, options: object): Reading };
+export type Cost = CostSignature & { build(outputs: Tensor[], cost: CostContext, options: object): CostOutput };
 
 export const costOf = ({ type }: CostOptions): Cost => catalogue[type];

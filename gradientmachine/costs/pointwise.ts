@@ -1,9 +1,9 @@
-// Costs that judge each row, or each token, by itself.
+// Costs that score each row, or each token, by itself.
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { classWeights, defineCost, logisticLoss, readLogits, softLogisticLoss } from "./cost.js";
-import type { CostContext, Reading } from "./cost.js";
+import { classWeights, defineCost, fromLogits, logisticLoss, softLogisticLoss } from "./cost.js";
+import type { CostContext, CostOutput } from "./cost.js";
 
 export const crossEntropy = defineCost({
   type: "crossEntropy",
@@ -11,9 +11,9 @@ export const crossEntropy = defineCost({
   label: "class",
   applies: "softmax",
   options: { classWeights },
-  read([logits], cost) {
+  build([logits], cost) {
     cost.expectSize(cost.size);
-    return readLogits(logits);
+    return fromLogits(logits);
   },
 });
 
@@ -23,10 +23,10 @@ export const logistic = defineCost({
   label: "class",
   applies: "sigmoid",
   options: { classWeights },
-  read([logit], cost) {
+  build([logit], cost) {
     cost.expectLabelSize(2);
     cost.expectSize(1);
-    return { ...readLogits(t.pad(logit, 1, 1, 0)), loss: (label) => logisticLoss(logit, label.tensor) };
+    return { ...fromLogits(t.pad(logit, 1, 1, 0)), loss: (label) => logisticLoss(logit, label.tensor) };
   },
 });
 
@@ -35,7 +35,7 @@ export const modifiedHuber = defineCost({
   description: "For two classes, with a = ±output: −4a below −1, (1 − a)² below 1, else 0 (Zhang, 2004).",
   label: "class",
   options: { classWeights },
-  read([score], cost) {
+  build([score], cost) {
     cost.expectLabelSize(2);
     cost.expectSize(1);
     const second = t.min(t.max(t.mul(t.add(score, 1), 0.5), 0), 1);
@@ -58,17 +58,17 @@ export const multiLabel = defineCost({
   labelsUpTo: 1,
   applies: "sigmoid",
   options: {},
-  read([logits], cost) {
+  build([logits], cost) {
     cost.expectSize(cost.size);
-    const loss: Reading["loss"] = (label) => t.mean(softLogisticLoss(logits, label.tensor), [1]);
-    return { loss, output: t.sigmoid(logits), marks: logits, score: cost.size === 1 ? logits : undefined };
+    const loss: CostOutput["loss"] = (label) => t.mean(softLogisticLoss(logits, label.tensor), [1]);
+    return { loss, output: t.sigmoid(logits), binaryLogits: logits, score: cost.size === 1 ? logits : undefined };
   },
 });
 
 /** The mean over the label's values of a `penalty` on each error. */
-function regression(output: t.Tensor, cost: CostContext, penalty: (error: t.Tensor) => t.Tensor): Reading {
+function regression(output: t.Tensor, cost: CostContext, penalty: (error: t.Tensor) => t.Tensor): CostOutput {
   cost.expectSize(cost.size);
-  const loss: Reading["loss"] = (label) => t.mean(penalty(t.sub(output, label.tensor)), [1]);
+  const loss: CostOutput["loss"] = (label) => t.mean(penalty(t.sub(output, label.tensor)), [1]);
   return { loss, output, estimates: output, score: cost.size === 1 ? output : undefined };
 }
 
@@ -83,7 +83,7 @@ export const squaredError = defineCost({
   label: "dense",
   regresses: () => true,
   options: {},
-  read: ([output], cost) => regression(output, cost, t.square),
+  build: ([output], cost) => regression(output, cost, t.square),
 });
 
 export const huber = defineCost({
@@ -92,7 +92,7 @@ export const huber = defineCost({
   label: "dense",
   regresses: () => true,
   options: { delta: z.number().positive().default(1) },
-  read: ([output], cost, { delta }) => regression(output, cost, (error) => huberPenalty(error, delta)),
+  build: ([output], cost, { delta }) => regression(output, cost, (error) => huberPenalty(error, delta)),
 });
 
 export const smoothL1 = defineCost({
@@ -101,6 +101,6 @@ export const smoothL1 = defineCost({
   label: "dense",
   regresses: () => true,
   options: { beta: z.number().min(0).default(1) },
-  read: ([output], cost, { beta }) =>
+  build: ([output], cost, { beta }) =>
     regression(output, cost, (error) => (beta > 0 ? t.div(huberPenalty(error, beta), beta) : t.abs(error))),
 });

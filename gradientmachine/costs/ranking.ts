@@ -14,13 +14,13 @@ export const rank = defineCost({
   labelsUpTo: 1,
   inputs: ["left", "right"],
   options: {},
-  read([left, right], cost) {
+  build([left, right], cost) {
     cost.expectLabelSize(1);
     cost.expectSize(1);
     const lead = t.sub(left, right);
     return {
       output: t.sigmoid(lead),
-      marks: lead,
+      binaryLogits: lead,
       score: lead,
       loss: (label) => softLogisticLoss(lead, label.tensor),
     };
@@ -38,7 +38,7 @@ export const lambda = defineCost({
   labelsUpTo: 100,
   perSequence: "rows",
   options: { cutoff: count.optional().describe("The places that NDCG counts. By default, all.") },
-  read([score], cost, { cutoff = 2 ** 31 }) {
+  build([score], cost, { cutoff = 2 ** 31 }) {
     cost.expectLabelSize(1);
     cost.expectSize(1);
     const sequence = cost.sequence!;
@@ -51,11 +51,8 @@ export const lambda = defineCost({
 
     /** 1 / log₂(2 + place) in the order of `keys`, where the earlier of equals comes first. */
     const discountsBy = (keys: t.Tensor): t.Tensor => {
-      const isBehind = t.where(
-        t.equal(own(keys), other(keys)),
-        t.less(other(time), own(time)),
-        t.less(own(keys), other(keys)),
-      );
+      const isTied = t.equal(own(keys), other(keys));
+      const isBehind = t.where(isTied, t.less(other(time), own(time)), t.less(own(keys), other(keys)));
       const place = t.sum(t.mul(isPair, isBehind), [1]);
       return t.where(t.less(place, cutoff), t.div(Math.LN2, t.log(t.add(place, 2))), 0);
     };

@@ -4,7 +4,7 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { count, scaledUniform } from "../layers/layer.js";
 import type { Ids } from "../rows.js";
-import { type CostContext, defineCost, logisticLoss, readLogits } from "./cost.js";
+import { type CostContext, defineCost, fromLogits, logisticLoss } from "./cost.js";
 
 /** A linear layer of `size` outputs, of which some can be computed alone. */
 function outputs(x: t.Tensor, size: number, cost: CostContext) {
@@ -41,7 +41,7 @@ export const nce = defineCost({
       .optional()
       .describe("`zipf` favours low numbers, as a text's common words have. It is the default for a `text` label."),
   },
-  read([x], cost, options) {
+  build([x], cost, options) {
     const { size } = cost;
     const { samples, noise = cost.isRanked ? "zipf" : "uniform" } = options;
     const layer = outputs(x, size, cost);
@@ -49,20 +49,16 @@ export const nce = defineCost({
       noise === "uniform" ? 1 / size : Math.log1p(1 / (id + 1)) / Math.log1p(size);
     // The layer learns how a class differs from the noise. Were that left to the bias, a class that is seldom drawn
     // would start at, and decay to, a logit of 0: a probability of 1.
-    const reading = readLogits(
-      t.add(
-        layer.all,
-        cost.constant([size], (id) => Math.log(chance(id))),
-      ),
-    );
-    if (!cost.training) return reading;
+    const logChances = cost.constant([size], (id) => Math.log(chance(id)));
+    const result = fromLogits(t.add(layer.all, logChances));
+    if (!cost.training) return result;
 
     const draw = (random: t.Random): number =>
       noise === "uniform" ? random.below(size) : Math.floor(Math.expm1(random.uniform() * Math.log1p(size)));
     const lossOf = (logits: t.Tensor, isLabel: number): t.Tensor =>
       logisticLoss(t.sub(logits, Math.log(samples)), isLabel);
     return {
-      ...reading,
+      ...result,
       loss: ({ ids }) =>
         t.add(lossOf(layer.own(ids!), 1), t.sum(lossOf(layer.shared(cost.draw(samples, draw)), 0), [1])),
     };
@@ -76,7 +72,7 @@ export const hsigmoid = defineCost({
     "Its tensors are `weight` and `bias`.",
   label: "class",
   options: {},
-  read([x], cost) {
+  build([x], cost) {
     // As in a heap: node n, counted from 1, has the children 2n and 2n + 1, and class c is the leaf size + c.
     const { size } = cost;
     const depth = Math.floor(Math.log2(2 * size - 1));
@@ -91,7 +87,7 @@ export const hsigmoid = defineCost({
     }
     const leaves = t.slice(t.concatenate(levels.slice(-2), 1), 1, size - 2 ** (depth - 1), size);
     return {
-      ...readLogits(leaves),
+      ...fromLogits(leaves),
       loss({ ids }) {
         const nodes = ids!.derive(depth, (id, i) =>
           (size + id) >> (i + 1) ? ((size + id) >> (i + 1)) - 1 : undefined,

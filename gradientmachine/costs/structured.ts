@@ -29,7 +29,7 @@ export const crf = defineCost({
   perSequence: "tokens",
   applies: "softmax",
   options: {},
-  read([scores], cost) {
+  build([scores], cost) {
     const { size } = cost;
     cost.expectSize(size);
     const sequence = cost.sequence!;
@@ -37,10 +37,8 @@ export const crf = defineCost({
     const [tokens] = scores.shape;
     const transitions = cost.parameter("transitions", [size, size], small);
     const [start, end] = ["start", "end"].map((name) => cost.parameter(name, [size], small));
-    const [from, to] = [
-      [tokens, size, 1],
-      [tokens, 1, size],
-    ].map((shape) => (x: t.Tensor) => t.reshape(x, shape));
+    const from = (x: t.Tensor): t.Tensor => t.reshape(x, [tokens, size, 1]);
+    const to = (x: t.Tensor): t.Tensor => t.reshape(x, [tokens, 1, size]);
     const flat = (x: t.Tensor): t.Tensor => t.reshape(x, [tokens, size]);
 
     /** For each class, the paths that reach it at each token, `joined` into one score. */
@@ -52,21 +50,14 @@ export const crf = defineCost({
     const best = arrivals((paths) => t.largest(paths, [1]));
 
     const classes = t.places(scores, [1]);
-    const choice = scan(
-      sequence,
-      1,
-      (later) => {
-        const onward = flat(t.sum(t.where(to(t.equal(classes, later)), transitions, 0), [2]));
-        return t.argmax(t.add(best, t.where(isLast, end, onward)), [1]);
-      },
-      true,
-    );
-    const departures = scan(
-      sequence,
-      size,
-      (later) => t.add(scores, t.where(isLast, end, flat(t.logSumExp(t.add(to(later), transitions), 2)))),
-      true,
-    );
+    const backtrack = (later: t.Tensor): t.Tensor => {
+      const onward = flat(t.sum(t.where(to(t.equal(classes, later)), transitions, 0), [2]));
+      return t.argmax(t.add(best, t.where(isLast, end, onward)), [1]);
+    };
+    const backward = (later: t.Tensor): t.Tensor =>
+      t.add(scores, t.where(isLast, end, flat(t.logSumExp(t.add(to(later), transitions), 2))));
+    const choice = scan(sequence, 1, backtrack, true);
+    const departures = scan(sequence, size, backward, true);
 
     return {
       choice,
@@ -92,7 +83,7 @@ export const ctc = defineCost({
   aligns: true,
   applies: "softmax",
   options: {},
-  read([logits], cost) {
+  build([logits], cost) {
     cost.expectSize(cost.size + 1, "the blank");
     const frames = cost.sequence!;
     const logProbabilities = t.logSoftmax(logits, 1);
@@ -117,10 +108,8 @@ export const ctc = defineCost({
           const ways = [before, back(before, 1), t.where(maySkip, back(before, 2), NEVER)];
           const peak = t.stopGradient(ways.reduce((a, b) => t.max(a, b)));
           const joined = t.add(peak, t.log(ways.map((way) => t.exp(t.sub(way, peak))).reduce((a, b) => t.add(a, b))));
-          return t.add(
-            t.where(frames.isFirst, t.where(t.less(state, 2), 0, NEVER), joined),
-            t.reshape(emitted, [tokens, width]),
-          );
+          const arrived = t.where(frames.isFirst, t.where(t.less(state, 2), 0, NEVER), joined);
+          return t.add(arrived, t.reshape(emitted, [tokens, width]));
         });
 
         const length = overTime(t.reshape(lengths, [rows, 1]), frames);

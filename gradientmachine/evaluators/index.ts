@@ -1,7 +1,7 @@
 // The catalogue of evaluators.
 
 import { z } from "zod";
-import type { Definition } from "./evaluator.js";
+import type { BuiltInEvaluator } from "./evaluator.js";
 import * as pointwise from "./pointwise.js";
 import * as ranking from "./ranking.js";
 import * as sequences from "./sequences.js";
@@ -18,7 +18,7 @@ export const evaluatorSchema = z.union([z.enum(Object.keys(catalogue) as (keyof 
 export interface Evaluator {
   readonly name: string;
   readonly options: z.output<typeof optionsSchema>;
-  readonly definition: Definition<string, object>;
+  readonly definition: BuiltInEvaluator<object>;
 }
 
 export function evaluatorOf(given: z.output<typeof evaluatorSchema>): Evaluator {

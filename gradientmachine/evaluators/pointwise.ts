@@ -2,11 +2,11 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { pick, type Reading, softLogisticLoss } from "../costs/cost.js";
+import { type CostOutput, pick, softLogisticLoss } from "../costs/cost.js";
 import { count } from "../layers/layer.js";
 import { largestScale } from "../scaling.js";
-import { copiesIn, defineEvaluator, f1Of, meanOf, ratio, sumOf, weightedSum } from "./evaluator.js";
-import type { Evidence, Tally } from "./evaluator.js";
+import { defineEvaluator, f1Of, itemWeightOf, meanOf, ratio, sumOf, weightedSum } from "./evaluator.js";
+import type { ClassCounts, EvaluatorInput } from "./evaluator.js";
 
 const PROBABILITIES = "a cost that gives each class a probability";
 
@@ -35,8 +35,8 @@ export const topK = defineEvaluator({
   score: meanOf,
 });
 
-function surprise({ logProbabilities, marks }: Reading, label: t.Tensor): t.Tensor | undefined {
-  if (marks) return t.mean(softLogisticLoss(marks, label), [1]);
+function negativeLogLikelihood({ logProbabilities, binaryLogits }: CostOutput, label: t.Tensor): t.Tensor | undefined {
+  if (binaryLogits) return t.mean(softLogisticLoss(binaryLogits, label), [1]);
   return logProbabilities && t.neg(pick(logProbabilities, label));
 }
 
@@ -46,7 +46,7 @@ export const logLoss = defineEvaluator({
   needs: PROBABILITIES,
   better: "lower",
   options: {},
-  observe: surprise,
+  observe: negativeLogLikelihood,
   score: meanOf,
 });
 
@@ -56,8 +56,8 @@ export const perplexity = defineEvaluator({
   needs: PROBABILITIES,
   better: "lower",
   options: {},
-  observe: surprise,
-  score: (evidence) => Math.exp(meanOf(evidence) ?? NaN),
+  observe: negativeLogLikelihood,
+  score: (data) => Math.exp(meanOf(data) ?? NaN),
 });
 
 export const calibration = defineEvaluator({
@@ -65,7 +65,8 @@ export const calibration = defineEvaluator({
   description: "The positives that are predicted, as a sum of probabilities, over those that there are. 1 is right.",
   needs: "2 classes, or multiLabel",
   options: {},
-  observe: ({ output, marks, choice, score }) => (marks ? output : choice && score && t.slice(output, 1, 1, 1)),
+  observe: ({ output, binaryLogits, choice, score }) =>
+    binaryLogits ? output : choice && score && t.slice(output, 1, 1, 1),
   score: ({ observed, label, weights }) => ratio(weightedSum(observed, weights), weightedSum(label, weights)),
 });
 
@@ -80,34 +81,34 @@ export const rmse = defineEvaluator({
     const errors = estimates && t.sub(estimates, label);
     return errors && t.mean(t.square(relativeScale ? t.mul(errors, relativeScale) : errors), [1]);
   },
-  score: (evidence) => Math.sqrt(meanOf(evidence) ?? NaN) * (evidence.scaling ? largestScale(evidence.scaling) : 1),
+  score: (data) => Math.sqrt(meanOf(data) ?? NaN) * (data.scaling ? largestScale(data.scaling) : 1),
 });
 
-function tallies({ observed, label, size, weights }: Evidence, isMultiple: boolean): Tally[] {
+function counts({ observed, label, size, weights }: EvaluatorInput, isMultiple: boolean): ClassCounts[] {
   const all = t.range(size).map(() => ({ right: 0, predicted: 0, actual: 0 }));
-  const copiesOf = copiesIn(observed, weights);
+  const weightOf = itemWeightOf(observed, weights);
   observed.values.forEach((found, i) => {
     const expected = label.values[i];
-    const weight = copiesOf(Math.floor(i / observed.width));
+    const weight = weightOf(Math.floor(i / observed.width));
     if (!isMultiple) {
       all[found].predicted += weight;
       all[expected].actual += weight;
       all[found].right += weight * Number(found === expected);
     } else {
-      const tally = all[i % size];
+      const ofClass = all[i % size];
       const holds = Number(expected > 0.5);
-      tally.predicted += weight * found;
-      tally.actual += weight * holds;
-      tally.right += weight * found * holds;
+      ofClass.predicted += weight * found;
+      ofClass.actual += weight * holds;
+      ofClass.right += weight * found * holds;
     }
   });
   return all;
 }
 
-function defineByTally<const Type extends string>(
+function defineByCounts<const Type extends string>(
   type: Type,
   description: string,
-  measure: (tally: Tally) => number | undefined,
+  measure: (ofClass: ClassCounts) => number | undefined,
 ) {
   return defineEvaluator({
     type,
@@ -122,33 +123,27 @@ function defineByTally<const Type extends string>(
           "`macro`, the default, is over the classes that occur or are predicted; `weighted` is by their rows.",
         ),
     },
-    observe: ({ choice, marks }) => choice ?? (marks && t.less(0, marks)),
-    score(evidence, { average }) {
-      if (evidence.observed.values.some((found) => !(found < Math.max(2, evidence.size)))) return undefined;
-      const isMultiple = evidence.observed.width === evidence.size;
-      const all = tallies(evidence, isMultiple);
+    observe: ({ choice, binaryLogits }) => choice ?? (binaryLogits && t.less(0, binaryLogits)),
+    score(data, { average }) {
+      if (data.observed.values.some((found) => !(found < Math.max(2, data.size)))) return undefined;
+      const isMultiple = data.observed.width === data.size;
+      const all = counts(data, isMultiple);
       if (!average && all.length === (isMultiple ? 1 : 2)) return measure(all.at(-1)!);
-      const total = (count: (tally: Tally) => number): number => sumOf(all.map(count));
-      if (average === "micro")
-        return measure({
-          right: total((a) => a.right),
-          predicted: total((a) => a.predicted),
-          actual: total((a) => a.actual),
-        });
-      const weight = ({ predicted, actual }: Tally): number =>
-        average === "weighted" ? actual : Math.sign(predicted + actual);
-      return ratio(
-        total((tally) => weight(tally) * (measure(tally) ?? 0)),
-        total(weight),
-      );
+      const total = (count: (ofClass: ClassCounts) => number): number => sumOf(all.map(count));
+      const [right, predicted, actual] = (["right", "predicted", "actual"] as const).map((key) => total((a) => a[key]));
+      if (average === "micro") return measure({ right, predicted, actual });
+      const weight = (a: ClassCounts): number =>
+        average === "weighted" ? a.actual : Math.sign(a.predicted + a.actual);
+      const weighted = total((ofClass) => weight(ofClass) * (measure(ofClass) ?? 0));
+      return ratio(weighted, total(weight));
     },
   });
 }
 
-export const precision = defineByTally("precision", "The share of a class's predictions that are right.", (a) =>
+export const precision = defineByCounts("precision", "The share of a class's predictions that are right.", (a) =>
   ratio(a.right, a.predicted),
 );
-export const recall = defineByTally("recall", "The share of a class's rows that are found.", (a) =>
+export const recall = defineByCounts("recall", "The share of a class's rows that are found.", (a) =>
   ratio(a.right, a.actual),
 );
-export const f1 = defineByTally("f1", "The harmonic mean of precision and recall.", f1Of);
+export const f1 = defineByCounts("f1", "The harmonic mean of precision and recall.", f1Of);

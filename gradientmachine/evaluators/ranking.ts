@@ -4,7 +4,8 @@ import { z } from "zod";
 import { range } from "../../compute/index.js";
 import { count } from "../layers/layer.js";
 import { unscale } from "../scaling.js";
-import { type Copies, copiesIn, defineEvaluator, type Evidence, ONE_COPY, ratio, sumOf } from "./evaluator.js";
+import { defineEvaluator, itemWeightOf, ratio, sumOf, UNIT_WEIGHT } from "./evaluator.js";
+import type { EvaluatorInput, ItemWeight } from "./evaluator.js";
 
 const SCORES = "one score for each row or token";
 
@@ -21,9 +22,9 @@ interface Pairs {
 }
 
 /** Items that are ranked together. */
-interface Group {
+interface RankGroup {
   readonly items: Uint32Array;
-  /** The copies of the whole group that it stands for. */
+  /** The weight of the whole group. */
   readonly weight: number;
 }
 
@@ -47,7 +48,12 @@ class PrefixSums {
 }
 
 /** Adds a group's pairs, in O(n log n). No count is a difference, which rounding could leave just above 0. */
-function countPairs({ items, weight }: Group, copiesOf: Copies, { observed, label }: Evidence, pairs: Pairs): void {
+function countPairs(
+  { items, weight }: RankGroup,
+  weightOf: ItemWeight,
+  { observed, label }: EvaluatorInput,
+  pairs: Pairs,
+): void {
   const scores = observed.values;
   const labels = label.values;
   const distinct = new Set<number>();
@@ -67,23 +73,25 @@ function countPairs({ items, weight }: Group, copiesOf: Copies, { observed, labe
       const item = sorted[end];
       const level = levels.get(labels[item])!;
       if (end > first && labels[item] !== labels[sorted[end - 1]]) lower = all;
-      const copies = weight * copiesOf(item);
+      const copies = weight * weightOf(item);
       pairs.agree += copies * rising.below(level);
       pairs.disagree += copies * falling.below(levels.size + 1 - level);
       pairs.tied += copies * lower;
-      all += copiesOf(item);
+      all += weightOf(item);
     }
     for (const item of sorted.subarray(first, end)) {
       const level = levels.get(labels[item])!;
-      rising.add(level, copiesOf(item));
-      falling.add(levels.size + 1 - level, copiesOf(item));
+      rising.add(level, weightOf(item));
+      falling.add(levels.size + 1 - level, weightOf(item));
     }
   }
 }
 
-const allAsOne = ({ observed }: Evidence): Group[] => [{ items: Uint32Array.from(observed.values.keys()), weight: 1 }];
+const allAsOne = ({ observed }: EvaluatorInput): RankGroup[] => [
+  { items: Uint32Array.from(observed.values.keys()), weight: 1 },
+];
 
-const eachRow = ({ observed: { starts }, weights }: Evidence): Group[] =>
+const eachRow = ({ observed: { starts }, weights }: EvaluatorInput): RankGroup[] =>
   range(starts.length - 1).map((row) => ({
     items: Uint32Array.from(range(starts[row + 1] - starts[row]), (token) => starts[row] + token),
     weight: weights?.[row] ?? 1,
@@ -96,25 +104,25 @@ function membersOf(keys: readonly number[]): Uint32Array[] {
   return Array.from(members.values(), (rows) => Uint32Array.from(rows));
 }
 
-function pairsIn(groups: readonly Group[], copiesOf: Copies, evidence: Evidence): Pairs {
+function pairsIn(groups: readonly RankGroup[], weightOf: ItemWeight, data: EvaluatorInput): Pairs {
   const pairs = { agree: 0, disagree: 0, tied: 0 };
-  if (evidence.observed.values.some(Number.isNaN)) return pairs;
-  for (const one of groups) countPairs(one, copiesOf, evidence, pairs);
+  if (data.observed.values.some(Number.isNaN)) return pairs;
+  for (const one of groups) countPairs(one, weightOf, data, pairs);
   return pairs;
 }
 
-/** Past this many places the discount is nearly level, so that the places of one heavy row are taken in runs. */
-const SINGLE_PLACES = 2 ** 16;
+/** Past this rank the discount is nearly level, so that the ranks of one heavy row are taken in runs. */
+const SINGLE_RANKS = 2 ** 16;
 
-/** The discounted gain of items in this order, each of which fills as many places as it has copies. */
-function discountedGain(sorted: Uint32Array, labels: ArrayLike<number>, copiesOf: Copies, cutoff: number): number {
+/** The discounted gain of items in this order, each of which fills as many ranks as its weight. */
+function discountedGain(sorted: Uint32Array, labels: ArrayLike<number>, weightOf: ItemWeight, cutoff: number): number {
   let sum = 0;
   let filled = 0;
   for (const item of sorted) {
-    const end = Math.min(cutoff, filled + copiesOf(item));
+    const end = Math.min(cutoff, filled + weightOf(item));
     while (filled < end) {
       const first = Math.floor(filled);
-      const next = Math.min(end, first + 1 + Math.floor(first / SINGLE_PLACES));
+      const next = Math.min(end, first + 1 + Math.floor(first / SINGLE_RANKS));
       sum += ((2 ** labels[item] - 1) * (next - filled)) / Math.log2(2 + (first + Math.ceil(next) - 1) / 2);
       filled = next;
     }
@@ -129,12 +137,9 @@ export const auc = defineEvaluator({
   better: "higher",
   options: {},
   observe: ({ score }) => score,
-  score(evidence) {
-    const { agree, disagree, tied } = pairsIn(
-      allAsOne(evidence),
-      copiesIn(evidence.observed, evidence.weights),
-      evidence,
-    );
+  score(data) {
+    const weightOf = itemWeightOf(data.observed, data.weights);
+    const { agree, disagree, tied } = pairsIn(allAsOne(data), weightOf, data);
     return ratio(agree + tied / 2, agree + disagree + tied);
   },
 });
@@ -148,11 +153,11 @@ export const pnpair = defineEvaluator({
   better: "higher",
   options: { group },
   observe: ({ score }) => score,
-  score(evidence) {
-    const keyed = evidence.groups && membersOf(evidence.groups).map((items) => ({ items, weight: 1 }));
-    const { agree, disagree, tied } = evidence.isOfTokens
-      ? pairsIn(eachRow(evidence), ONE_COPY, evidence)
-      : pairsIn(keyed ?? allAsOne(evidence), copiesIn(evidence.observed, evidence.weights), evidence);
+  score(data) {
+    const keyed = data.groups && membersOf(data.groups).map((items) => ({ items, weight: 1 }));
+    const { agree, disagree, tied } = data.isOfTokens
+      ? pairsIn(eachRow(data), UNIT_WEIGHT, data)
+      : pairsIn(keyed ?? allAsOne(data), itemWeightOf(data.observed, data.weights), data);
     return agree + disagree + tied > 0 ? agree / (disagree || 1) : undefined;
   },
 });
@@ -166,24 +171,24 @@ export const ndcg = defineEvaluator({
   better: "higher",
   options: { group, cutoff: count.optional().describe("The places that count. By default, all.") },
   observe: ({ score }) => score,
-  score(evidence, { cutoff = Infinity }) {
-    const { observed, label, scaling, weights } = evidence;
+  score(data, { cutoff = Infinity }) {
+    const { observed, label, scaling, weights } = data;
     if (observed.values.some(Number.isNaN)) return undefined;
     const labels = scaling ? unscale(label.values, scaling) : label.values;
     const meanWeight = (rows: Uint32Array): number =>
       sumOf(Array.from(rows, (row) => weights?.[row] ?? 1)) / rows.length;
-    const groups = evidence.isOfTokens
-      ? eachRow(evidence)
-      : evidence.groups && membersOf(evidence.groups).map((items) => ({ items, weight: meanWeight(items) }));
-    const copiesOf = groups ? ONE_COPY : copiesIn(evidence.observed, evidence.weights);
+    const groups = data.isOfTokens
+      ? eachRow(data)
+      : data.groups && membersOf(data.groups).map((items) => ({ items, weight: meanWeight(items) }));
+    const weightOf = groups ? UNIT_WEIGHT : itemWeightOf(data.observed, data.weights);
     const gainBy = (keys: ArrayLike<number>, items: Uint32Array): number => {
       // Of equal scores the worse comes first, so that a constant model gains nothing from the file's order.
       const sorted = items.toSorted((a, b) => keys[b] - keys[a] || labels[a] - labels[b]);
-      return discountedGain(sorted, labels, copiesOf, cutoff);
+      return discountedGain(sorted, labels, weightOf, cutoff);
     };
     let sum = 0;
     let total = 0;
-    for (const { items, weight } of groups ?? allAsOne(evidence)) {
+    for (const { items, weight } of groups ?? allAsOne(data)) {
       const share = ratio(gainBy(observed.values, items), gainBy(labels, items));
       if (share === undefined) continue;
       sum += weight * share;

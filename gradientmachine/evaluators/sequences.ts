@@ -36,18 +36,18 @@ export const chunkF1 = defineEvaluator({
   suits: ({ names = [] }) => names.some((name) => TAG.test(name)),
   observe: ({ choice }) => choice,
   score({ observed, label, weights, names = [] }) {
-    const tally = { right: 0, predicted: 0, actual: 0 };
+    const ofClass = { right: 0, predicted: 0, actual: 0 };
     const [found, expected] = [observed, label].map((column) =>
       rowsOf(column).map((row) => chunksOf(Array.from(row, (tag) => names[tag]))),
     );
     for (const [row, chunks] of found.entries()) {
       const weight = weights?.[row] ?? 1;
       const actual = new Set(expected[row]);
-      tally.right += weight * chunks.filter((chunk) => actual.has(chunk)).length;
-      tally.predicted += weight * chunks.length;
-      tally.actual += weight * actual.size;
+      ofClass.right += weight * chunks.filter((chunk) => actual.has(chunk)).length;
+      ofClass.predicted += weight * chunks.length;
+      ofClass.actual += weight * actual.size;
     }
-    return f1Of(tally);
+    return f1Of(ofClass);
   },
 });
 

@@ -20,8 +20,8 @@ function visible({ tensor, items: { sequence, present } }: Value, layer: LayerCo
 
 /** x·Wᵀ along the last of three axes. */
 function project(x: t.Tensor, weight: t.Tensor, offset?: t.Tensor): t.Tensor {
-  const product = t.inner(t.reshape(x, [x.shape[0] * x.shape[1], x.shape[2]]), weight);
-  return t.reshape(offset ? t.add(product, offset) : product, x.shape.with(2, weight.shape[0]));
+  const y = t.inner(t.reshape(x, [x.shape[0] * x.shape[1], x.shape[2]]), weight);
+  return t.reshape(offset ? t.add(y, offset) : y, x.shape.with(2, weight.shape[0]));
 }
 
 const attends = (_: object, input: number) => (input === 0 ? ([[0, 0]] as const) : EVERY_TOKEN);
@@ -35,13 +35,13 @@ export const attention = defineLayer({
   inputs: ["query", "sequence"],
   tensors: "query_weight, key_weight, score_weight",
   options: { size: count.describe("The size of the hidden layer that scores a pair.") },
-  reach: attends,
+  receptiveField: attends,
   build([query], layer, { size }) {
     const mask = visible(layer.inputs[1], layer);
     const [queries, keys] = layer.inputs.map(stacked);
     const weight = (name: string, x: t.Tensor): t.Tensor =>
       layer.parameter(`${name}_weight`, [size, x.shape[2]], scaledUniform(x.shape[2]));
-    // Pairs are [steps, rows, tokens, features]. They are formulas, not products, since a step has one query a row.
+    // Pairs are [steps, rows, tokens, features]. They are formulas, not matmuls, since a step has one query a row.
     const byRow = (x: t.Tensor): t.Tensor => t.transpose(x, [1, 0, 2]);
     const asked = t.reshape(project(queries, weight("query", queries)), [...queries.shape.slice(0, 2), 1, size]);
     const hidden = t.tanh(t.add(asked, byRow(project(keys, weight("key", keys)))));
@@ -109,7 +109,7 @@ export const selfAttention = defineLayer({
   takes: "sequence",
   tensors: HEAD_TENSORS,
   options: { ...headOptions, causal: z.boolean().default(false).describe("Hides later tokens from each.") },
-  reach: ({ causal }) => [[-Infinity, causal ? 0 : Infinity]],
+  receptiveField: ({ causal }) => [[-Infinity, causal ? 0 : Infinity]],
   build: (_, layer, options) => multihead([layer.inputs[0], layer.inputs[0]], options, layer),
 });
 
@@ -122,6 +122,6 @@ export const crossAttention = defineLayer({
   inputs: ["query", "sequence"],
   tensors: HEAD_TENSORS,
   options: headOptions,
-  reach: attends,
+  receptiveField: attends,
   build: (_, layer, options) => multihead(layer.inputs, options, layer),
 });

@@ -30,13 +30,13 @@ export const fc = defineLayer({
     const start = boosted ? filledWith(0) : scaledUniform(features);
     const weight = layer.parameter("weight", [size, features], start);
     let first = 0;
-    const products = inputs.map((x, i) => {
+    const terms = inputs.map((x, i) => {
       const part = inputs.length === 1 ? weight : t.slice(weight, 1, first, rowSize(x));
       first += rowSize(x);
       return layer.inputs[i].sparse?.linear(part) ?? t.inner(flattenRows(x), part);
     });
-    if (boosted) products.push(layer.statistic("base_margin", [1], start));
-    const y = products.reduce((a, b) => t.add(a, b));
+    if (boosted) terms.push(layer.statistic("base_margin", [1], start));
+    const y = terms.reduce((a, b) => t.add(a, b));
     return bias ? t.add(y, layer.parameter("bias", [size], start)) : y;
   },
 });

@@ -21,7 +21,7 @@ export const margin = z
 export const windowSize = extent(count).describe("The window's size.");
 export const padding = extent(margin).default(0).describe("Added on each side.");
 
-/** Of features or channels. */
+/** The axis of the features or channels. */
 export const channelAxis = (x: t.Tensor): number => x.shape.length - 1;
 export const rowAxes = (x: t.Tensor): number[] => t.range(x.shape.length).slice(1);
 export const rowSize = (x: t.Tensor): number => x.size / x.shape[0];
@@ -34,9 +34,9 @@ export function imageSize(x: t.Tensor, layer: LayerContext): t.Pair {
   return [x.shape[1], x.shape[2]];
 }
 
-export function expectToFit(window: t.Pair, room: t.Pair, layer: LayerContext): void {
-  if (window.every((side, axis) => side <= room[axis])) return;
-  const expected = room.join(" × ");
+export function expectToFit(window: t.Pair, bounds: t.Pair, layer: LayerContext): void {
+  if (window.every((side, axis) => side <= bounds[axis])) return;
+  const expected = bounds.join(" × ");
   const found = window.join(" × ");
   layer.refuse("size", `expected a window that fits the padded input, ${expected}, found ${found}`);
 }

@@ -5,7 +5,7 @@ import { common, count, layerNameSchema, nameSchema } from "./layer.js";
 
 const argumentsSchema = z.record(z.string(), z.json()).default({});
 
-/** Its layers are checked where it is used, once their arguments are known. */
+/** A block's layers are checked where it is used, once their arguments are known. */
 export const blockDefinitionSchema = z.strictObject({
   inputs: z.array(nameSchema).min(1).default(["input"]).describe("The names by which its layers read its inputs."),
   defaults: argumentsSchema.describe("Values for the arguments that a use leaves out."),

@@ -36,7 +36,7 @@ export function customShape<Code>(): {
   };
 }
 
-/** Runs a user's formula, which must give a tensor with a first axis of `items`, and blames its faults on the job. */
+/** Runs a user's formula, which must give a tensor with a first axis of `items`, and reports its errors as faults in the job. */
 export function runCustom(
   definition: string,
   items: number,
@@ -50,15 +50,13 @@ export function runCustom(
     refuse("type", `${definition} failed: ${error instanceof Error ? error.message : String(error)}`);
   }
   if (!(result instanceof t.Tensor)) return refuse("type", `expected ${definition} to return a tensor`);
+  const found = `[${result.shape.join(", ")}]`;
   if (result.shape[0] !== items)
-    refuse(
-      "type",
-      `expected ${definition} to keep its ${items} rows as the first axis, found [${result.shape.join(", ")}]`,
-    );
+    refuse("type", `expected ${definition} to keep its ${items} rows as the first axis, found ${found}`);
   return result.shape.length > 1 ? result : t.reshape(result, [items, 1]);
 }
 
-function contextFor(layer: LayerContext, items: number): CustomContext {
+function createContext(layer: LayerContext, items: number): CustomContext {
   const taken = new Set<string>();
   let draws = 0;
   return {
@@ -70,7 +68,7 @@ function contextFor(layer: LayerContext, items: number): CustomContext {
     },
     noise(shape) {
       if (shape[0] !== items) throw new Error(`expected noise to have the ${items} rows as its first axis`);
-      // A layer has one stream for each row, and each call takes the next stretch of it.
+      // A layer has one stream for each row, and each call takes the next part of it.
       const width = t.product(shape.slice(1));
       draws += width;
       return t.reshape(t.slice(layer.noise([items, draws]), 1, draws - width, width), shape);
@@ -85,6 +83,6 @@ export const custom = defineLayer({
   options: customShape<LayerCode>(),
   build(inputs, layer, { definition, with: options, code }) {
     const [items] = inputs[0].shape;
-    return runCustom(definition, items, layer, () => code!(inputs, contextFor(layer, items), options));
+    return runCustom(definition, items, layer, () => code!(inputs, createContext(layer, items), options));
   },
 });

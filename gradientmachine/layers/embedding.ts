@@ -30,7 +30,7 @@ export const embedding = defineLayer({
       if (below === Infinity) layer.refuse("input", `expected a \`capacity\`, since ${input} holds 64-bit keys`);
       rows ??= below;
       if (rows < below) layer.refuse("rows", `expected at least ${below}, for the input's ids, found ${rows}`);
-      layer.demand({ input, below: rows, why: `the rows of layer ${layer.name}` });
+      layer.addConstraint({ input, below: rows, why: `the rows of layer ${layer.name}` });
     } else if (rows !== undefined) layer.refuse("rows", "expected `rows` or `capacity`, not both");
     else if (sparse === false) layer.refuse("sparse", "a table with a `capacity` is always sparse");
 

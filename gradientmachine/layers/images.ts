@@ -17,7 +17,7 @@ const filterOptions = {
 };
 
 /** `span` is the window's size with its gaps. */
-function sweepOver(
+function geometryOf(
   x: t.Tensor,
   options: z.output<z.ZodObject<typeof filterOptions>>,
   layer: LayerContext,
@@ -38,12 +38,12 @@ export const conv = defineLayer({
   tensors: "weight, bias",
   options: filterOptions,
   build([x], layer, options) {
-    const sweep = sweepOver(x, options, layer);
-    const room = eachAxis((axis) => sweep.input[axis] + 2 * sweep.padding[axis]);
-    expectToFit(sweep.span, room, layer);
-    const filter = [x.shape[3] / sweep.groups, ...sweep.size];
+    const geometry = geometryOf(x, options, layer);
+    const bounds = eachAxis((axis) => geometry.input[axis] + 2 * geometry.padding[axis]);
+    expectToFit(geometry.span, bounds, layer);
+    const filter = [x.shape[3] / geometry.groups, ...geometry.size];
     const start = scaledUniform(t.product(filter));
-    const y = t.convolve(x, layer.parameter("weight", [options.filters, ...filter], start), sweep);
+    const y = t.convolve(x, layer.parameter("weight", [options.filters, ...filter], start), geometry);
     return options.bias ? t.add(y, layer.parameter("bias", [options.filters], start)) : y;
   },
 });
@@ -58,8 +58,8 @@ export const convTranspose = defineLayer({
     outputPadding: padding.describe("Added to the output's bottom and right. It is less than the stride."),
   },
   build([x], layer, options) {
-    const sweep = sweepOver(x, options, layer);
-    const { input, span, stride, padding } = sweep;
+    const geometry = geometryOf(x, options, layer);
+    const { input, span, stride, padding } = geometry;
     const extra = pair(options.outputPadding);
     if (extra.some((amount, axis) => amount >= stride[axis])) {
       layer.refuse("outputPadding", `expected less than the stride, ${stride.join(" × ")}, found ${extra.join(" × ")}`);
@@ -69,9 +69,9 @@ export const convTranspose = defineLayer({
     if (Math.min(...size) < 1) {
       layer.refuse("padding", `expected less than half of ${whole.join(" × ")}, found ${padding.join(" × ")}`);
     }
-    const filter = [options.filters / sweep.groups, ...sweep.size];
+    const filter = [options.filters / geometry.groups, ...geometry.size];
     const start = scaledUniform(t.product(filter));
-    const y = t.convolveTransposed(x, layer.parameter("weight", [x.shape[3], ...filter], start), size, sweep);
+    const y = t.convolveTransposed(x, layer.parameter("weight", [x.shape[3], ...filter], start), size, geometry);
     return options.bias ? t.add(y, layer.parameter("bias", [options.filters], start)) : y;
   },
 });
@@ -90,7 +90,7 @@ export const bilinearResize = defineLayer({
   },
 });
 
-/** Linear interpolation along an axis, as a product with each input's share in each output. */
+/** Linear interpolation along an axis, as a matmul with each input's share in each output. */
 function resample(x: t.Tensor, axis: number, size: number, alignCorners: boolean): t.Tensor {
   const before = x.shape[axis];
   if (size === before) return x;
@@ -101,8 +101,8 @@ function resample(x: t.Tensor, axis: number, size: number, alignCorners: boolean
   const shares = t.max(t.sub(1, t.abs(t.sub(t.clamp(source, 0, before - 1), t.toFloat(t.iota(before))))), 0);
   const others = x.shape.toSpliced(axis, 1);
   const lines = t.transpose(x, [...t.range(4).toSpliced(axis, 1), axis]);
-  const product = t.inner(t.reshape(lines, [t.product(others), before]), shares);
-  return t.transpose(t.reshape(product, [...others, size]), t.range(3).toSpliced(axis, 0, 3));
+  const y = t.inner(t.reshape(lines, [t.product(others), before]), shares);
+  return t.transpose(t.reshape(y, [...others, size]), t.range(3).toSpliced(axis, 0, 3));
 }
 
 const ends = padding.describe("One amount for both ends, or [before, after].");
@@ -127,13 +127,13 @@ export const crop = defineLayer({
   },
   passesOn: allSources,
   build([x], layer, options) {
-    const room = imageSize(x, layer);
+    const bounds = imageSize(x, layer);
     const size = pair(options.size);
-    expectToFit(size, room, layer);
-    const offset = pair(options.offset ?? centred(size, room));
-    const most = eachAxis((axis) => room[axis] - size[axis]);
-    if (offset.some((place, axis) => place > most[axis])) {
-      layer.refuse("offset", `expected at most [${most.join(", ")}], found [${offset.join(", ")}]`);
+    expectToFit(size, bounds, layer);
+    const offset = pair(options.offset ?? centred(size, bounds));
+    const maxOffset = eachAxis((axis) => bounds[axis] - size[axis]);
+    if (offset.some((place, axis) => place > maxOffset[axis])) {
+      layer.refuse("offset", `expected at most [${maxOffset.join(", ")}], found [${offset.join(", ")}]`);
     }
     return cut(x, offset, size);
   },

@@ -56,9 +56,9 @@ export const layersSchema: z.ZodType<Layers, WrittenLayers> = z
   .record(layerNameSchema, layerSchema)
   .refine((layers) => Object.keys(layers).length > 0, "expected at least one layer");
 
-type Formula = Signature & {
+type AnyLayer = Signature & {
   readonly tensors?: string;
   build(inputs: Tensor[], layer: LayerContext, options: object): Tensor;
 };
 
-export const definitionOf = ({ type }: FormulaOptions): Formula => catalogue[type];
+export const definitionOf = ({ type }: FormulaOptions): AnyLayer => catalogue[type];

@@ -6,10 +6,11 @@ import type { Random, Shape, Tensor } from "../../compute/index.js";
 import type { hashingShape, TableShape } from "../../optimizers/index.js";
 import { type Activation, activations } from "../activations.js";
 import type { Constraint } from "../batch.js";
+import { createSchema, type Declaration, type Parsed, type Schema } from "../declaration.js";
 import type { Refuse } from "../errors.js";
 import type { Items, Value } from "../rows.js";
 
-/** Gives the next of a parameter's first values. */
+/** Draws a parameter's next initial value. */
 export type Initializer = (random: Pick<Random, "uniform" | "normal">) => number;
 
 export const filledWith =
@@ -26,7 +27,7 @@ export const scaledUniform =
 export const standardNormal: Initializer = (random) => random.normal();
 
 /** A statistic's value after a batch. `share` is the batch's part in it, in place of the layer's own momentum. */
-export type Refresh = (old: Tensor, share?: Tensor) => Tensor;
+export type StatisticUpdate = (old: Tensor, share?: Tensor) => Tensor;
 
 export type TableStorage = Pick<TableShape, "size" | "rows" | keyof typeof hashingShape>;
 
@@ -35,26 +36,26 @@ export interface LayerContext {
   readonly name: string;
   readonly training: boolean;
   readonly inputs: readonly Value[];
-  /** These describe the first axis of the layer's first input. */
+  /** `present`, `count` and `sequence` describe the first axis of the layer's first input. */
   readonly present: Items["present"];
   readonly count: Items["count"];
   readonly sequence: Items["sequence"];
   /** A tensor that the optimizer trains, named LAYER.NAME. */
   parameter(name: string, shape: Shape, initializer: Initializer): Tensor;
   /** A tensor that is saved with the weights, and that training replaces with `next(old)` after each batch. */
-  statistic(name: string, shape: Shape, initializer: Initializer, next?: Refresh): Tensor;
+  statistic(name: string, shape: Shape, initializer: Initializer, next?: StatisticUpdate): Tensor;
   /** A row for each id of the first input, [items · count, size], from a sparse table named LAYER.NAME. */
   lookUp(name: string, storage: TableStorage, initializer: Initializer): Tensor;
   /** Whether the job keeps this tensor of the layer as it starts. */
   isFrozen(name: string): boolean;
-  /** Uniform on [0, 1], by seed, step, layer and place in the global batch, whoever computes that row. */
+  /** Uniform on [0, 1], determined by the seed, the step, the layer and the row of the global batch, on any trainer. */
   noise(shape: Shape): Tensor;
   /** Numbers that the host works out once. */
   constant(shape: Shape, value: (i: number) => number): Tensor;
   /** Gives one of the declared `outputs`. */
   output(name: string, value: Tensor): void;
-  /** Has the data checked. */
-  demand(constraint: Constraint): void;
+  /** Adds a condition that the data loader checks for every row. */
+  addConstraint(constraint: Constraint): void;
   readonly refuse: Refuse;
 }
 
@@ -66,7 +67,7 @@ export const count = z
 /** JavaScript would move a key that is a whole number to the front, and a dot would blur LAYER.weight. */
 export const nameSchema = z.string().regex(/^(?!\d+$)[^.]+$/, "expected a name that has no dot and is not a number");
 
-/** It may have dots, as the path of a PyTorch module has. YAML would read one of digits and a dot as a number. */
+/** A layer's name may have dots, as the path of a PyTorch module has. YAML would read one of digits and a dot as a number. */
 export const layerNameSchema = z
   .string()
   .regex(/^(?![\d.]+$)[^.]+(\.[^.]+)*$/, "expected a name that is not a number, and has text on both sides of any dot");
@@ -79,15 +80,10 @@ export const common = {
   activation: z.enum(Object.keys(activations) as Activation[]).optional(),
 };
 
-type Schema<Type extends string, Options extends z.ZodRawShape> = z.ZodObject<
-  { type: z.ZodLiteral<Type> } & typeof common & Options,
-  z.core.$strict
->;
-
 /** The tokens that one output token depends on, as inclusive ranges of offsets in time. */
-export type Reach = readonly (readonly [number, number])[];
+export type ReceptiveField = readonly (readonly [number, number])[];
 
-export const EVERY_TOKEN: Reach = [[-Infinity, Infinity]];
+export const EVERY_TOKEN: ReceptiveField = [[-Infinity, Infinity]];
 
 /**
  * What a layer takes and gives. By default it takes one input of numbers, and treats a token as it does a row. Rows
@@ -97,17 +93,17 @@ export interface Signature<Options = object> {
   readonly takes?: "several" | "ids" | "sequence" | "apart";
   /** For a layer of a fixed number of inputs, more than one: what each is, in order. */
   readonly inputs?: readonly string[];
-  /** Those of them that may be ids, which arrive as numbers. */
+  /** The indices of the inputs that may be ids, which arrive as numbers. */
   readonly takesIds?: readonly number[];
-  /** Whether they may be sparse, which it must then read through their `sparse`. */
+  /** Whether inputs may be sparse. The layer must then read them through their `sparse`. */
   readonly takesSparse?: boolean;
-  /** Whether it gives one row for each sequence. */
+  /** Whether the layer gives one row for each sequence. */
   pools?(options: Options): boolean;
   /** Further outputs, which later layers read as LAYER.NAME. */
   readonly outputs?: readonly string[];
   /** For a layer that looks along a sequence: how far, in its input of this number. */
-  reach?(options: Options, input: number): Reach;
-  /** The activation that it is. */
+  receptiveField?(options: Options, input: number): ReceptiveField;
+  /** The activation that the layer amounts to. */
   readonly applies?: Activation;
   /** The sources whose values it only moves, picks or blends: if they are all probabilities, so is its output. */
   passesOn?(options: Options, sources: readonly string[]): readonly string[];
@@ -115,21 +111,15 @@ export interface Signature<Options = object> {
 
 export const allSources = (_: object, sources: readonly string[]): readonly string[] => sources;
 
-export interface Definition<Type extends string, Options extends z.ZodRawShape> extends Signature<
-  z.output<z.ZodObject<Options>>
-> {
-  readonly type: Type;
-  readonly description: string;
+export interface BuiltInLayer<Type extends string, Options extends z.ZodRawShape>
+  extends Declaration<Type, Options>, Signature<Parsed<Options>> {
   /** The names of its parameters and statistics, for the docs. */
   readonly tensors?: string;
-  readonly options: Options;
-  build(inputs: Tensor[], layer: LayerContext, options: z.output<z.ZodObject<Options>>): Tensor;
+  build(inputs: Tensor[], layer: LayerContext, options: Parsed<Options>): Tensor;
 }
 
 export function defineLayer<const Type extends string, Options extends z.ZodRawShape>(
-  definition: Definition<Type, Options>,
-): Definition<Type, Options> & { readonly schema: Schema<Type, Options> } {
-  const { type, options, description } = definition;
-  const schema = z.strictObject({ type: z.literal(type), ...common, ...options }).describe(description);
-  return { ...definition, schema: schema as Schema<Type, Options> };
+  definition: BuiltInLayer<Type, Options>,
+): BuiltInLayer<Type, Options> & { readonly schema: Schema<Type, typeof common & Options> } {
+  return { ...definition, schema: createSchema(definition, common) };
 }

@@ -4,7 +4,7 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { perRow } from "../rows.js";
 import { bias, channelAxis, rowAxes } from "./common.js";
-import { allSources, count, defineLayer, filledWith, type Refresh } from "./layer.js";
+import { allSources, count, defineLayer, filledWith, type StatisticUpdate } from "./layer.js";
 
 const epsilon = z.number().positive().default(1e-5).describe("Added to the variance.");
 
@@ -36,7 +36,7 @@ export const batchNorm = defineLayer({
     const unbiased = t.mul(batchVariance, t.div(samples, t.max(t.sub(samples, 1), 1)));
 
     const towards =
-      (value: t.Tensor): Refresh =>
+      (value: t.Tensor): StatisticUpdate =>
       (old, share) => {
         const next = t.add(t.mul(old, share ? t.sub(1, share) : 1 - momentum), t.mul(value, share ?? momentum));
         // One value, as a short last batch may have, says nothing of the variance.

@@ -15,8 +15,8 @@ const windowOptions = {
 
 const mode = z.enum(["max", "mean"]);
 
-/** The windows, [rows, OH, OW, KH, KW, C], and how many places of each lie within the padded image. */
-function sweep(
+/** The windows, [rows, OH, OW, KH, KW, C], and how many pixels of each lie within the padded image. */
+function windowsOf(
   images: t.Tensor,
   options: z.output<z.ZodObject<typeof windowOptions>>,
   fill: number,
@@ -24,17 +24,14 @@ function sweep(
 ): { windows: t.Tensor; areas: t.Tensor } {
   const input = imageSize(images, layer);
   const [size, stride, padding] = [options.size, options.stride ?? options.size, options.padding].map(pair);
-  const room = eachAxis((axis) => input[axis] + 2 * padding[axis]);
+  const bounds = eachAxis((axis) => input[axis] + 2 * padding[axis]);
   const overhang = eachAxis((axis) => {
-    const lastStart = Math.ceil((room[axis] - size[axis]) / stride[axis]) * stride[axis];
+    const lastStart = Math.ceil((bounds[axis] - size[axis]) / stride[axis]) * stride[axis];
     const isKept = options.ceil && lastStart >= 0 && lastStart < padding[axis] + input[axis];
-    return isKept ? lastStart + size[axis] - room[axis] : 0;
+    return isKept ? lastStart + size[axis] - bounds[axis] : 0;
   });
-  expectToFit(
-    eachAxis((axis) => size[axis] - overhang[axis]),
-    room,
-    layer,
-  );
+  const inside = eachAxis((axis) => size[axis] - overhang[axis]);
+  expectToFit(inside, bounds, layer);
   if (padding.some((margin, axis) => 2 * margin > size[axis])) {
     layer.refuse("padding", `expected at most half of the window, ${size.join(" × ")}, found ${padding.join(" × ")}`);
   }
@@ -42,7 +39,7 @@ function sweep(
   const windows = t.patches(padded, size, { stride, padding: [0, 0] });
   const [down, across] = size.map((side, axis) => {
     const starts = t.mul(t.places(windows, [1 + axis]), stride[axis]);
-    return overhang[axis] > 0 ? t.min(t.sub(room[axis], starts), side) : side;
+    return overhang[axis] > 0 ? t.min(t.sub(bounds[axis], starts), side) : side;
   });
   return { windows, areas: t.mul(down, across) };
 }
@@ -54,7 +51,7 @@ export const maxPool = defineLayer({
   description: "The largest value in each window.",
   options: windowOptions,
   passesOn: allSources,
-  build: ([x], layer, options) => asImages(t.largest(sweep(x, options, t.LOWEST, layer).windows, [3, 4])),
+  build: ([x], layer, options) => asImages(t.largest(windowsOf(x, options, t.LOWEST, layer).windows, [3, 4])),
 });
 
 export const avgPool = defineLayer({
@@ -63,7 +60,7 @@ export const avgPool = defineLayer({
   options: windowOptions,
   passesOn: allSources,
   build([x], layer, options) {
-    const { windows, areas } = sweep(x, options, 0, layer);
+    const { windows, areas } = windowsOf(x, options, 0, layer);
     return asImages(t.div(t.sum(windows, [3, 4]), areas));
   },
 });
@@ -93,11 +90,11 @@ export const spp = defineLayer({
   },
 });
 
-/** Cuts an axis into equal `bins`, and pools in each the places that it overlaps. */
+/** Cuts an axis into equal `bins`, and pools in each the pixels that it overlaps. */
 function poolBins(x: t.Tensor, axis: number, bins: number, how: z.output<typeof mode>): t.Tensor {
   const size = x.shape[axis];
   const copies = t.reshape(t.tile(x, axis, bins), x.shape.toSpliced(axis, 0, bins));
-  // From a bin's start to a place's, in units of which a place has `bins` and a bin has `size`.
+  // From a bin's start to a pixel's, in units of which a pixel has `bins` and a bin has `size`.
   const gap = t.sub(t.mul(t.places(copies, [axis + 1]), bins), t.mul(t.places(copies, [axis]), size));
   const overlaps = t.mul(t.less(-bins, gap), t.less(gap, size));
   const pooled =

@@ -1,12 +1,12 @@
 // Recurrent layers, with PyTorch's formulas, order of gates and tensor names. Each cell, one step's formula, makes two
-// layers: one that sweeps a sequence, and one that is a step of a recurrent group.
+// layers: one that runs over a sequence, and one that is a step of a recurrent group.
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { activations } from "../activations.js";
 import { describeRow, flattenRows } from "../rows.js";
 import { bias } from "./common.js";
-import { count, defineLayer, type LayerContext, type Reach, scaledUniform } from "./layer.js";
+import { count, defineLayer, type LayerContext, type ReceptiveField, scaledUniform } from "./layer.js";
 
 interface CellInputs {
   /** All gates' parts from the input and from the first state, which is the output: [tokens, gates · size]. */
@@ -72,8 +72,8 @@ function advance(
   const parameter = (name: string, ...shape: number[]): t.Tensor =>
     layer.parameter(name + suffix, shape, scaledUniform(size));
   const project = (from: t.Tensor, side: "ih" | "hh"): t.Tensor => {
-    const product = t.inner(from, parameter(`weight_${side}`, cell.gates * size, from.shape[1]));
-    return hasBias ? t.add(product, parameter(`bias_${side}`, cell.gates * size)) : product;
+    const y = t.inner(from, parameter(`weight_${side}`, cell.gates * size, from.shape[1]));
+    return hasBias ? t.add(y, parameter(`bias_${side}`, cell.gates * size)) : y;
   };
   const gatesOf = (all: t.Tensor): t.Tensor[] => {
     const gates = t.reshape(all, [tokens, cell.gates, size]);
@@ -84,7 +84,7 @@ function advance(
   return cell.advance({ fromInput, fromState, gatesOf, states, vector: (name) => parameter(name, size) });
 }
 
-const sweepOptions = {
+const sequenceOptions = {
   size: count.describe("The size of the state, and of each direction's output."),
   reverse: z.boolean().default(false).describe("Reads each sequence from its end."),
   bidirectional: z
@@ -93,17 +93,17 @@ const sweepOptions = {
     .describe("Reads it both ways, with more tensors that end in `_reverse`, and joins the outputs."),
   bias,
 };
-type SweepOptions = z.output<z.ZodObject<typeof sweepOptions>>;
+type SequenceOptions = z.output<z.ZodObject<typeof sequenceOptions>>;
 
-const sweeps = {
+const overSequence = {
   takes: "sequence",
   tensors: "weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0",
-  reach: ({ reverse, bidirectional }: SweepOptions): Reach => [
+  receptiveField: ({ reverse, bidirectional }: SequenceOptions): ReceptiveField => [
     [reverse ? 0 : -Infinity, reverse || bidirectional ? Infinity : 0],
   ],
 } as const;
 
-function sweep(cell: Cell, x: t.Tensor, options: SweepOptions, layer: LayerContext): t.Tensor {
+function runOverTime(cell: Cell, x: t.Tensor, options: SequenceOptions, layer: LayerContext): t.Tensor {
   const { size, bidirectional } = options;
   if (bidirectional && options.reverse) layer.refuse("reverse", "a bidirectional layer reads both ways already");
   const [tokens] = x.shape;
@@ -116,37 +116,32 @@ function sweep(cell: Cell, x: t.Tensor, options: SweepOptions, layer: LayerConte
     )[0];
   if (!bidirectional) return direction(options.reverse, "_l0");
   const both = [direction(false, "_l0"), direction(true, "_l0_reverse")];
-  return t.reshape(
-    t.concatenate(
-      both.map((output) => t.reshape(output, [tokens, 1, size])),
-      1,
-    ),
-    [tokens, 2 * size],
-  );
+  const stacked = both.map((output) => t.reshape(output, [tokens, 1, size]));
+  return t.reshape(t.concatenate(stacked, 1), [tokens, 2 * size]);
 }
 
 export const rnn = defineLayer({
-  ...sweeps,
+  ...overSequence,
   type: "rnn",
   description: "Elman's recurrent layer, which gives each token's state.",
-  options: { ...sweepOptions, nonlinearity },
-  build: ([x], layer, options) => sweep(rnnCell(options), x, options, layer),
+  options: { ...sequenceOptions, nonlinearity },
+  build: ([x], layer, options) => runOverTime(rnnCell(options), x, options, layer),
 });
 
 export const lstm = defineLayer({
-  ...sweeps,
+  ...overSequence,
   type: "lstm",
   description: "Long short-term memory. Peepholes add `weight_ci_l0`, `weight_cf_l0` and `weight_co_l0`.",
-  options: { ...sweepOptions, peepholes },
-  build: ([x], layer, options) => sweep(lstmCell(options), x, options, layer),
+  options: { ...sequenceOptions, peepholes },
+  build: ([x], layer, options) => runOverTime(lstmCell(options), x, options, layer),
 });
 
 export const gru = defineLayer({
-  ...sweeps,
+  ...overSequence,
   type: "gru",
   description: "Gated recurrent unit.",
-  options: sweepOptions,
-  build: ([x], layer, options) => sweep(gruCell, x, options, layer),
+  options: sequenceOptions,
+  build: ([x], layer, options) => runOverTime(gruCell, x, options, layer),
 });
 
 const steps = { inputs: ["x", "state"], tensors: "weight_ih, weight_hh, bias_ih, bias_hh" };

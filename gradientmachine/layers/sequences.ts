@@ -24,7 +24,7 @@ export const positions = defineLayer({
       const feature = i % width;
       return (feature % 2 ? Math.cos : Math.sin)(place / 10_000 ** ((feature - (feature % 2)) / width));
     };
-    if (learned) layer.demand({ input, longest: learned, why: `the places of layer ${layer.name}` });
+    if (learned) layer.addConstraint({ input, longest: learned, why: `the places of layer ${layer.name}` });
     const table = learned
       ? t.slice(layer.parameter("weight", [learned, width], standardNormal), 0, 0, steps)
       : layer.constant([steps, width], wave);
@@ -38,7 +38,7 @@ function masked(tokens: t.Tensor, layer: LayerContext): t.Tensor {
   return byStep(t.where(perRow(layer.present, x), x, 0), layer.sequence!);
 }
 
-/** Each token's neighbour `offset` places on. */
+/** Each token's neighbour `offset` positions on. */
 const shifted = (x: t.Tensor, offset: number): t.Tensor => asTokens(t.pad(x, 0, -offset, offset));
 
 export const delay = defineLayer({
@@ -46,7 +46,7 @@ export const delay = defineLayer({
   description: "Gives each token the one before it, and the first zeros. It lets a model predict its own input.",
   takes: "sequence",
   options: { by: count.default(1).describe("The number of places.") },
-  reach: ({ by }) => [[-by, -by]],
+  receptiveField: ({ by }) => [[-by, -by]],
   passesOn: allSources,
   build: ([x], layer, { by }) => shifted(masked(x, layer), -by),
 });
@@ -56,7 +56,7 @@ export const context = defineLayer({
   description: "Each token's neighbours, one after another. Those beyond the sequence are zeros.",
   takes: "sequence",
   options: { offsets: z.array(z.int()).min(1).max(256).describe("Their places, such as [-1, 0, 1].") },
-  reach: ({ offsets }) => offsets.map((offset) => [offset, offset]),
+  receptiveField: ({ offsets }) => offsets.map((offset) => [offset, offset]),
   build([tokens], layer, { offsets }) {
     const x = masked(tokens, layer);
     const neighbours = offsets.map((offset) => t.reshape(shifted(x, offset), [tokens.shape[0], 1, x.shape[2]]));
@@ -64,7 +64,7 @@ export const context = defineLayer({
   },
 });
 
-/** How many places before and after a token its window covers. */
+/** How many positions before and after a token its window covers. */
 function margins(options: { size: number; dilation: number; causal: boolean }): t.Pair {
   const span = (options.size - 1) * options.dilation;
   return options.causal ? [span, 0] : [Math.floor(span / 2), Math.ceil(span / 2)];
@@ -82,7 +82,7 @@ export const conv1d = defineLayer({
     causal: z.boolean().default(false).describe("Ends the window at each token, rather than centring it there."),
     bias,
   },
-  reach(options) {
+  receptiveField(options) {
     const [before, after] = margins(options);
     if (options.dilation === 1) return [[-before, after]];
     return t.range(options.size).map((tap) => [tap * options.dilation - before, tap * options.dilation - before]);
@@ -94,8 +94,11 @@ export const conv1d = defineLayer({
     const weight = layer.parameter("weight", [filters, x.shape[2], size], start);
     // Time is the height of one image, and the rows are its width.
     const image = t.pad(t.reshape(x, [1, ...x.shape]), 1, ...margins(options));
-    const sweep = { stride: [1, 1], padding: [0, 0], dilation: [dilation, 1] } as const;
-    const y = t.reshape(t.convolve(image, t.reshape(weight, [...weight.shape, 1]), sweep), [tokens.shape[0], filters]);
+    const geometry = { stride: [1, 1], padding: [0, 0], dilation: [dilation, 1] } as const;
+    const y = t.reshape(t.convolve(image, t.reshape(weight, [...weight.shape, 1]), geometry), [
+      tokens.shape[0],
+      filters,
+    ]);
     return options.bias ? t.add(y, layer.parameter("bias", [filters], start)) : y;
   },
 });
@@ -106,7 +109,7 @@ export const sequenceSoftmax = defineLayer({
   takes: "sequence",
   options: {},
   applies: "softmax",
-  reach: () => EVERY_TOKEN,
+  receptiveField: () => EVERY_TOKEN,
   build: ([x], layer) =>
     asTokens(t.maskedSoftmax(byStep(x, layer.sequence!), byStep(perRow(layer.present, x), layer.sequence!), 0)),
 });
@@ -127,7 +130,7 @@ export const expand = defineLayer({
   inputs: ["row", "like"],
   takesIds: [1],
   options: {},
-  reach: (_, input) => (input === 0 ? EVERY_TOKEN : []),
+  receptiveField: (_, input) => (input === 0 ? EVERY_TOKEN : []),
   passesOn: (_, [row]) => [row],
   build([row, like], layer) {
     if (!layer.sequence)

@@ -5,28 +5,28 @@ import { perRow } from "../rows.js";
 import { eachAxis, type Extent, pair } from "./common.js";
 
 /** All but `flip` are in pixels, as [vertical, horizontal]. */
-export interface Window {
+export interface CropWindow {
   /** The size of the image that it is cut from, and the zeros that are first added on each side. */
   readonly image: t.Pair;
   readonly padding: t.Pair;
   readonly size: t.Pair;
-  /** Its top and left in the padded image, outside training. */
+  /** The window's top and left in the padded image, outside training. */
   readonly centre: t.Pair;
-  /** The distance between the places that training draws from. */
+  /** The distance between the offsets that training draws from. */
   readonly stride: t.Pair;
   readonly flip: boolean;
 }
 
-/** The top and left of a window in the middle of `room`. */
-export const centred = (size: t.Pair, room: t.Pair): t.Pair => eachAxis((axis) => (room[axis] - size[axis]) >> 1);
+/** The top and left of a window in the middle of an image. */
+export const centred = (size: t.Pair, bounds: t.Pair): t.Pair => eachAxis((axis) => (bounds[axis] - size[axis]) >> 1);
 
 export const cut = (x: t.Tensor, offset: t.Pair, size: t.Pair): t.Tensor =>
   t.slice(t.slice(x, 1, offset[0], size[0]), 2, offset[1], size[1]);
 
-export const paddedSize = ({ image, padding }: Pick<Window, "image" | "padding">): t.Pair =>
+export const paddedSize = ({ image, padding }: Pick<CropWindow, "image" | "padding">): t.Pair =>
   eachAxis((axis) => image[axis] + 2 * padding[axis]);
 
-export function windowOf(image: t.Pair, options: { size?: Extent; padding: Extent; flip: boolean }): Window {
+export function windowOf(image: t.Pair, options: { size?: Extent; padding: Extent; flip: boolean }): CropWindow {
   const size = pair(options.size ?? image);
   const padding = pair(options.padding);
   const centre = centred(size, paddedSize({ image, padding }));
@@ -34,15 +34,15 @@ export function windowOf(image: t.Pair, options: { size?: Extent; padding: Exten
 }
 
 /** The same part of the picture in an image of another size, unless its edges would then fall inside pixels. */
-export function resized(window: Window, image: t.Pair): Window | undefined {
+export function resized(window: CropWindow, image: t.Pair): CropWindow | undefined {
   const scaled = (lengths: t.Pair): t.Pair => eachAxis((axis) => (lengths[axis] * image[axis]) / window.image[axis]);
   const [padding, size, centre, stride] = [window.padding, window.size, window.centre, window.stride].map(scaled);
   const isWhole = [...padding, ...size, ...centre, ...stride].every(Number.isInteger);
   return isWhole ? { image, padding, size, centre, stride, flip: window.flip } : undefined;
 }
 
-/** `window`, drawn only at places where a pixel of an image of this other size starts too. */
-export function alignedWith(window: Window, image: t.Pair): Window {
+/** `window`, drawn only at offsets where a pixel of an image of this other size starts too. */
+export function alignedWith(window: CropWindow, image: t.Pair): CropWindow {
   const stride = eachAxis((axis) => {
     const own = window.stride[axis];
     return (own * window.image[axis]) / t.gcd(own * image[axis], window.image[axis]);
@@ -51,15 +51,13 @@ export function alignedWith(window: Window, image: t.Pair): Window {
 }
 
 /** Each image's window, at the centre or, given `noise`, where that puts it. */
-export function cutWindow(images: t.Tensor, window: Window, noise?: (shape: t.Shape) => t.Tensor): t.Tensor {
+export function cutWindow(images: t.Tensor, window: CropWindow, noise?: (shape: t.Shape) => t.Tensor): t.Tensor {
   const padded = window.padding.reduce((x, amount, axis) => t.pad(x, 1 + axis, amount, amount), images);
   if (!noise) return cut(padded, window.centre, window.size);
   const draws = noise([images.shape[0], 3]);
   const [top, left, coin] = t.range(3).map((i) => t.slice(draws, 1, i, 1));
-  const cropped = [top, left].reduce(
-    (x, draw, axis) => pickWindow(x, 1 + axis, window.size[axis], window.stride[axis], draw),
-    padded,
-  );
+  const band = pickWindow(padded, 1, window.size[0], window.stride[0], top);
+  const cropped = pickWindow(band, 2, window.size[1], window.stride[1], left);
   return window.flip ? t.where(perRow(t.less(coin, 0.5), cropped), t.flip(cropped, 2), cropped) : cropped;
 }
 
@@ -74,7 +72,7 @@ function pickWindow(x: t.Tensor, axis: number, size: number, stride: number, dra
 }
 
 /** For numbers that describe each value of an image, channels first: those of the centre window. Padding repeats the edge's. */
-export function centreOf(values: readonly number[], { image, padding, size, centre }: Window): number[] {
+export function centreOf(values: readonly number[], { image, padding, size, centre }: CropWindow): number[] {
   const channels = values.length / t.product(image);
   const [rows, columns] = [0, 1].map((axis) =>
     t.range(size[axis]).map((i) => Math.max(0, Math.min(image[axis] - 1, centre[axis] + i - padding[axis]))),

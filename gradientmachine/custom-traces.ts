@@ -1,4 +1,4 @@
-// The formulas of a user's own layers and costs, each traced apart from its model: for a digest that tells it from other
+// The formulas of a user's own layers and costs, each traced apart from its model: for a digest that distinguishes it from other
 // code of the same name, and to see that it keeps rows apart.
 
 import * as t from "../compute/index.js";
@@ -6,7 +6,7 @@ import { ModelError, type Path } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { type LayerCode, runCustom } from "./layers/custom.js";
 import type { Objective } from "./objective.js";
-import { type Formula, formulasIn, type Node } from "./wiring.js";
+import { type LayerNode, layerNodesIn, type Node } from "./wiring.js";
 
 /** Saved digests are of formulas on this many rows, so it may never change. */
 const DIGEST_ROWS = 3;
@@ -20,15 +20,15 @@ interface Trace {
 }
 
 /** Traces one form of a formula, whose code it calls through `run`. */
-type Form = (run: (formula: () => unknown) => t.Tensor) => Trace;
+type Tracer = (run: (formula: () => unknown) => t.Tensor) => Trace;
 
 export interface CustomUse {
-  /** Such as "layer gate" or "the loss of cost 0", which is its key in a saved model. */
+  /** The key of its digest in a saved model, such as "layer gate" or "the loss of cost 0". */
   readonly key: string;
   readonly definition: string;
   /** Whether a prediction can do without it. */
   readonly isLoss?: boolean;
-  /** On a few rows: in training, and then outside it. Undefined if it fails there. */
+  /** The formula traced on a few rows, in training and then outside it. Undefined if tracing fails. */
   readonly traces?: readonly Trace[];
   /** Why it can only give wrong results, if so. */
   readonly fault?: ModelError;
@@ -38,22 +38,22 @@ const variable = (label: string, shape: t.Shape): t.Tensor => t.labelled(label, 
 
 /** `graph` holds all the `nodes`. */
 export function customLayersIn(nodes: readonly Node[], graph: Graph): CustomUse[] {
-  return nodes.flatMap(formulasIn).flatMap((formula) => {
+  return nodes.flatMap(layerNodesIn).flatMap((formula) => {
     const { name, path, options } = formula;
     if (options.type !== "custom") return [];
     const shapes = graph.calls.get(name)!.inputs.map(({ tensor }) => tensor.shape);
-    return examine(`layer ${name}`, options.definition, path, (rows) =>
+    return checkFormula(`layer ${name}`, options.definition, path, (rows) =>
       [true, false].map((training) => traceLayer(options, shapes, rows, training)),
     );
   });
 }
 
 function traceLayer(
-  { code, with: options }: Extract<Formula["options"], { type: "custom" }>,
+  { code, with: options }: Extract<LayerNode["options"], { type: "custom" }>,
   shapes: readonly t.Shape[],
   rows: number,
   training: boolean,
-): Form {
+): Tracer {
   return (run) => {
     const inputs = shapes.map((shape, i) => variable(`input ${i}`, shape.with(0, rows)));
     const sources = [...inputs];
@@ -74,8 +74,8 @@ export function customCostsIn(objectives: readonly Objective[], graph: Graph): C
   return objectives.flatMap(({ options, path, layers, size }, i) => {
     if (options.type !== "custom") return [];
     const width = t.product(graph.value(layers[0]).tensor.shape.slice(1));
-    const formOf =
-      (rows: number, isLoss: boolean): Form =>
+    const tracerOf =
+      (rows: number, isLoss: boolean): Tracer =>
       (run) => {
         const output = variable("output", [rows, width]);
         const label = variable("label", [rows, size]);
@@ -84,19 +84,22 @@ export function customCostsIn(objectives: readonly Objective[], graph: Graph): C
         return { sources: [output, label], results: [result] };
       };
     return [
-      { ...examine(`the loss of cost ${i}`, options.definition, path, (rows) => [formOf(rows, true)]), isLoss: true },
-      examine(`the prediction of cost ${i}`, options.definition, path, (rows) => [formOf(rows, false)]),
+      {
+        ...checkFormula(`the loss of cost ${i}`, options.definition, path, (rows) => [tracerOf(rows, true)]),
+        isLoss: true,
+      },
+      checkFormula(`the prediction of cost ${i}`, options.definition, path, (rows) => [tracerOf(rows, false)]),
     ];
   });
 }
 
-function examine(key: string, definition: string, path: Path, formsOn: (rows: number) => Form[]): CustomUse {
+function checkFormula(key: string, definition: string, path: Path, tracersOn: (rows: number) => Tracer[]): CustomUse {
   const use = { key, definition };
   const traceOn = (rows: number): Trace[] => {
     const refuse = (option: string, message: string): never => {
       throw new ModelError([...path, option], `a formula must work on any number of rows, but on ${rows}, ${message}`);
     };
-    return formsOn(rows).map((form) => form((formula) => runCustom(definition, rows, { refuse }, formula)));
+    return tracersOn(rows).map((form) => form((formula) => runCustom(definition, rows, { refuse }, formula)));
   };
   try {
     const traces = traceOn(DIGEST_ROWS);

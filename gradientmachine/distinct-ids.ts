@@ -4,9 +4,9 @@ import { DistinctKeys } from "../embedding/index.js";
 import type { Lookup } from "../optimizers/index.js";
 
 /** For each column, how many ids were read outside training, and how many of those had no row. */
-export type Unknown = Map<string, { seen: number; unknown: number }>;
+export type UnknownCounts = Map<string, { seen: number; unknown: number }>;
 
-export class Selection {
+export class DistinctIds {
   readonly lookups: Lookup[] = [];
   readonly #distinct: DistinctKeys;
   readonly #counts: Uint32Array;
@@ -14,16 +14,16 @@ export class Selection {
   readonly #numbers: Uint32Array;
   #count = 0;
 
-  /** A batch has at most `most` ids, which go round the `columns`. */
+  /** A batch has at most `capacity` ids, which belong to the `columns` in turn. */
   constructor(
     readonly input: string,
-    most: number,
+    capacity: number,
     private readonly columns: readonly string[],
     private readonly isWide: boolean,
   ) {
-    this.#distinct = new DistinctKeys(most);
-    this.#counts = new Uint32Array(most);
-    this.#numbers = new Uint32Array(most);
+    this.#distinct = new DistinctKeys(capacity);
+    this.#counts = new Uint32Array(capacity);
+    this.#numbers = new Uint32Array(capacity);
   }
 
   /** Gives the lookups the distinct ones among `count` of the `ids`, and returns each id's number among those. */
@@ -44,20 +44,20 @@ export class Selection {
     return numbers;
   }
 
-  /** The places, among the batch's ids, of those that have no row. `found` says which of the distinct ids have one. */
-  lacking(found: Uint8Array): number[] {
-    const places: number[] = [];
-    for (let i = 0; i < this.#count; i++) if (!found[this.#numbers[i]]) places.push(i);
-    return places;
+  /** The indices, among the batch's ids, of those that have no row. `found` says which of the distinct ids have one. */
+  unknownIndices(found: Uint8Array): number[] {
+    const indices: number[] = [];
+    for (let i = 0; i < this.#count; i++) if (!found[this.#numbers[i]]) indices.push(i);
+    return indices;
   }
 
-  /** `found` says which of the distinct ids have a row. */
-  tally(found: Uint8Array, into: Unknown): void {
-    const tallies = this.columns.map(
+  /** Counts each column's ids, and those that have no row. */
+  tally(found: Uint8Array, into: UnknownCounts): void {
+    const counts = this.columns.map(
       (column) => into.get(column) ?? into.set(column, { seen: 0, unknown: 0 }).get(column)!,
     );
     for (let i = 0; i < this.#count; i++) {
-      const tally = tallies[i % tallies.length];
+      const tally = counts[i % counts.length];
       tally.seen++;
       tally.unknown += 1 - found[this.#numbers[i]];
     }
