@@ -23,7 +23,8 @@ function unsupported(reason: string): never {
 
 type Elementwise = string | ((g: Builder, ...operands: string[]) => string);
 
-const OPERATIONS: Record<t.Operation, Elementwise> = {
+/** The operations that only make noise have no ONNX form. */
+const OPERATIONS: Record<t.Operation, Elementwise | undefined> = {
   add: "Add",
   sub: "Sub",
   mul: "Mul",
@@ -38,8 +39,8 @@ const OPERATIONS: Record<t.Operation, Elementwise> = {
   isFinite: (g, x) => g.cast(g.op("Less", [g.op("Abs", [x]), Infinity]), "float32"),
   where: (g, condition, a, b) => g.op("Where", [g.cast(condition, "bool"), a, b]),
   toFloat: (g, x) => g.cast(x, "float32"),
-  addWords: () => unsupported("draws random numbers"),
-  hash: () => unsupported("draws random numbers"),
+  addWords: undefined,
+  hash: undefined,
 };
 
 /** Element-wise functions that ONNX computes faster than it would their primitives. */
@@ -160,7 +161,7 @@ export class FormulaExporter {
       const [logits, axis] = call.operands as [t.Tensor, number];
       return this.g.op("Softmax", [this.emit(logits, order)], { axis: order.indexOf(axis) });
     }
-    return this.#emitElementwise(OPERATIONS[operation], x.inputs, x, order);
+    return this.#emitElementwise(OPERATIONS[operation] ?? unsupported("draws random numbers"), x.inputs, x, order);
   }
 
   /** Undefined unless `terms` is weights [..., k, 1] times vectors [..., k, n], summed over k. That is a matmul. */

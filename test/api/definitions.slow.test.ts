@@ -101,9 +101,9 @@ describe("the saved model", () => {
   });
 
   test("needs its code for an ONNX export too", async () => {
-    expect(await refusalOf(work, "export own --format onnx")).toContain("needs the code of the layer linear");
-    const { refusal } = await runHere(work.path(), "export own --format onnx --module own.mjs".split(" "));
-    expect(refusal).toBeUndefined();
+    const exported = (flags: string) => runHere(work.path(), `export own --format onnx${flags}`.split(" "));
+    expect((await exported("")).refusal).toContain("needs the code of the layer linear");
+    expect((await exported(" --module own.mjs")).refusal).toBeUndefined();
   });
 });
 

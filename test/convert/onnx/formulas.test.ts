@@ -6,7 +6,7 @@ import { range } from "../../../dist/compute/index.js";
 import { costSchema } from "../../../dist/gradientmachine/costs/index.js";
 import { layerSchema } from "../../../dist/gradientmachine/layers/index.js";
 import { Workspace } from "../../support/cli.js";
-import { eventsOf, refusalOf, runHere } from "../../support/here.js";
+import { eventsOf, runHere } from "../../support/here.js";
 import { root } from "../../support/manual.js";
 import { trainHere } from "../../support/runs.js";
 import { models } from "./models.js";
@@ -107,7 +107,8 @@ test("layers that have no ONNX form are refused, each with its reason", async ()
       pooled: { type: "sequencePool", mode: "last" },
     }`,
   );
-  expect((await refusalOf(work, line)).match(/layer [^;]+/g)).toEqual([
+  const { refusal } = await runHere(work.path(), line.split(" "));
+  expect(refusal!.match(/layer [^;]+/g)).toEqual([
     "layer noisy (custom) to ONNX, since it draws random numbers",
     "layer scaled (custom) to ONNX, since it has a formula that depends on the number of rows",
     "layer drawn (samplingId) to ONNX, since it draws random numbers",
