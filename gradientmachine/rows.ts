@@ -7,9 +7,9 @@ import { broadcast, contiguous, range, reshape, type Shape, type Tensor, transpo
 export interface Sequence {
   readonly input: string;
   readonly steps: number;
-  /** [rows]. */
+  /** Each row's number of tokens, [rows]. */
   readonly lengths: Tensor;
-  /** Each is [steps · rows, 1]: a token's place in its row, and whether it is the row's first or last. */
+  /** These are [steps · rows, 1]: a token's position in its row, and whether it is the row's first or last. */
   readonly time: Tensor;
   readonly isFirst: Tensor;
   readonly isLast: Tensor;
@@ -20,14 +20,15 @@ export interface Items {
   /** 1 for each item that holds data and 0 for each that pads, and the number of the first kind. */
   readonly present: Tensor;
   readonly count: Tensor;
-  /** Uniform on [0, 1], by key, training step and place in the global batch, whoever computes that row. */
+  /** Uniform on [0, 1], determined by the key, the training step and the row of the global batch, on any trainer. */
   noise(key: number, shape: Shape): Tensor;
   readonly sequence?: Sequence;
 }
 
 /** Whole numbers that the host knows, and so can group for the gradient of a table. */
 export interface Ids {
-  /** As numbers, [items, count]. Where there is none, it is larger than any. */
+  /** The ids as u32 and as f32, [items, count]. A missing id is larger than any real one. */
+  readonly words: Tensor;
   readonly numbers: Tensor;
   /** The row of `table` for each, [items · count, width]. */
   readonly lookUp: (table: Tensor) => Tensor;
@@ -39,10 +40,12 @@ export interface Ids {
 export interface Value {
   readonly tensor: Tensor;
   readonly items: Items;
+  /** For a dense or ids input: the variable that a batch is written to, with its channels first. */
+  readonly raw?: Tensor;
   /** For 64-bit keys, `below` is infinite, and only a hash table can read them. */
   readonly ids?: Ids & { readonly input: string; readonly below: number };
-  /** For a sparse input, whose `tensor` gives only its shape. `inner` is its product with a weight [size, features]. */
-  readonly sparse?: { readonly inner: (weight: Tensor) => Tensor };
+  /** For a sparse input, whose `tensor` gives only its shape. `linear` gives x·Wᵀ for a weight [size, features]. */
+  readonly sparse?: { readonly linear: (weight: Tensor) => Tensor };
 }
 
 /** [rows, ...] → [steps · rows, ...], the same for every token of a row. */
@@ -65,10 +68,15 @@ export function channelsLast(x: Tensor): Tensor {
   return x.shape.length <= 2 ? x : transpose(x, [0, ...range(x.shape.length).slice(2), 1]);
 }
 
+export const channelsFirstOrder = ({ shape }: Tensor): number[] => [
+  0,
+  shape.length - 1,
+  ...range(shape.length).slice(1, -1),
+];
+
 /** The inverse of `channelsLast`. */
 export function channelsFirst(x: Tensor): Tensor {
-  const rank = x.shape.length;
-  return rank <= 2 ? x : transpose(x, [0, rank - 1, ...range(rank).slice(1, -1)]);
+  return x.shape.length <= 2 ? x : transpose(x, channelsFirstOrder(x));
 }
 
 /** [rows, ...rest, C] → [rows, C · rest], in PyTorch's order. */
@@ -85,8 +93,5 @@ export function describeRow(x: { shape: Shape }): string {
 
 /** Shapes a value for each row, [rows], to broadcast against `x`. */
 export function perRow(values: Tensor, x: { shape: Shape }): Tensor {
-  return reshape(
-    values,
-    x.shape.map((size, axis) => (axis === 0 ? size : 1)),
-  );
+  return reshape(values, [...x.shape].fill(1, 1));
 }

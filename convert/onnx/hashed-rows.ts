@@ -10,7 +10,7 @@ import { type TensorFile, type TensorReader, UsageError } from "../../files/inde
 import type { Network } from "../../gradientmachine/index.js";
 import type { Builder } from "./builder.js";
 
-/** Past this, the JSON is too large to be built or parsed as one text. */
+/** With more ids than this, the JSON is too large to be built or parsed as one text. */
 const MAX_IDS = 2 ** 22;
 
 /** A hashed text is almost never below this, and an id that is a number almost always. */
@@ -23,7 +23,7 @@ function keyOf(id: string, space: number): bigint {
   return longsOf(words)[0];
 }
 
-interface Table {
+interface HashTable {
   readonly name: string;
   readonly inputs: readonly string[];
   readonly keys: BigUint64Array;
@@ -47,7 +47,7 @@ export class HashedRows {
       const found = `${specs.map(({ name }) => name).join(" and ")} would need ${count}`;
       throw new UsageError(`${file.path}: an ONNX export lists at most ${MAX_IDS} ids, but ${found}; use --format npy`);
     }
-    const tables: Table[] = [];
+    const tables: HashTable[] = [];
     const whole = await withKeyTexts(file.path, file);
     for (const { name, inputs } of specs) {
       const keys = new BigUint64Array(await file.slice(tensorName(name, "keys"), "U64"));
@@ -60,7 +60,7 @@ export class HashedRows {
   private constructor(
     private readonly file: TensorFile,
     private readonly network: Network,
-    private readonly tables: readonly Table[],
+    private readonly tables: readonly HashTable[],
   ) {}
 
   /** For an input of keys: the number of each spelling of an id, by column or for all its columns. */
@@ -107,41 +107,42 @@ export class HashedRows {
     );
   }
 
-  /** The vectors for an input's `ids`, [items, count, size]. */
-  lookUp(g: Builder, name: string, ids: { tensor: string; input: string }): string {
+  /** The vectors for an input's `ids`, [items, count, size]. Undefined if `name` is not a hash table. */
+  lookUp(g: Builder, name: string, input: string, ids: string): string | undefined {
+    if (!this.tables.some((table) => table.name === name)) return undefined;
     const [count, size] = this.file.tensors.get(name)!.shape;
     const values = async (): Promise<Float32Array> =>
       joinArrays([new Float32Array(size), new Float32Array(await this.file.slice(name, "F32"))]);
     const table = g.initializer({ name, type: "float32", shape: [1 + count, size], values });
-    return g.op("Gather", [table, this.#rowsOf(g, name, ids)]);
+    return g.op("Gather", [table, this.#rowsOf(g, name, input, ids)]);
   }
 
-  #rowsOf(g: Builder, table: string, { tensor, input }: { tensor: string; input: string }): string {
+  #rowsOf(g: Builder, table: string, input: string, ids: string): string {
     const spec = this.network.inputs[input];
     const readers = this.#readersOf(input);
     const isKeyed = spec.type === "ids" && spec.keyColumns !== undefined;
-    if (isKeyed && readers.length === 1) return tensor;
+    if (isKeyed && readers.length === 1) return ids;
 
     // Words, classes and small ids are their own keys. Whatever lies past the table's last is unknown.
     const { keys } = readers.find(({ name }) => name === table)!;
     const numbers = Array.from(keys, (key) =>
       isKeyed ? this.#numbersOf(input).get(key)! : key < 2n ** 32n ? Number(key) : -1,
     );
-    const past = numbers.reduce((most, number) => Math.max(most, number), -1) + 1;
+    const past = numbers.reduce((a, b) => Math.max(a, b), -1) + 1;
     const values = (): Int32Array => {
       const rows = new Int32Array(past + 1);
       for (const [row, number] of numbers.entries()) if (number >= 0) rows[number] = 1 + row;
       return rows;
     };
     const rows = g.initializer({ name: `${table}.rows.${input}`, type: "int32", shape: [past + 1], values });
-    return g.op("Gather", [rows, g.op("Min", [tensor, g.integer(past)])]);
+    return g.op("Gather", [rows, g.op("Min", [ids, g.integer(past)])]);
   }
 
-  #readersOf(input: string): Table[] {
+  #readersOf(input: string): HashTable[] {
     return this.tables.filter(({ inputs }) => inputs.includes(input));
   }
 
-  /** From 1, in the order of the tables' rows. */
+  /** Each key's number, from 1, in the order of the tables' rows. */
   #numbersOf(input: string): Map<bigint, number> {
     const known = this.#numbers.get(input);
     if (known) return known;

@@ -4,7 +4,7 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { perRow } from "../rows.js";
 import { bias, channelAxis, rowAxes } from "./common.js";
-import { allSources, count, defineLayer, filledWith, type Refresh } from "./layer.js";
+import { allSources, count, defineLayer, filledWith, type StatisticUpdate } from "./layer.js";
 
 const epsilon = z.number().positive().default(1e-5).describe("Added to the variance.");
 
@@ -18,7 +18,7 @@ export const batchNorm = defineLayer({
     momentum: z.number().min(0).max(1).default(0.1).describe("The share of a batch in the running averages."),
     epsilon,
   },
-  build([x], { momentum, epsilon }, layer) {
+  build([x], layer, { momentum, epsilon }) {
     const shape = x.shape.slice(-1);
     const learns = layer.training && !(layer.isFrozen("running_mean") && layer.isFrozen("running_var"));
     if (learns && x.size === shape[0] && !layer.sequence) {
@@ -36,7 +36,7 @@ export const batchNorm = defineLayer({
     const unbiased = t.mul(batchVariance, t.div(samples, t.max(t.sub(samples, 1), 1)));
 
     const towards =
-      (value: t.Tensor): Refresh =>
+      (value: t.Tensor): StatisticUpdate =>
       (old, share) => {
         const next = t.add(t.mul(old, share ? t.sub(1, share) : 1 - momentum), t.mul(value, share ?? momentum));
         // One value, as a short last batch may have, says nothing of the variance.
@@ -55,7 +55,7 @@ export const layerNorm = defineLayer({
   description: "Normalises a row's features, or the channels at each place of an image.",
   tensors: "weight, bias",
   options: { epsilon, bias },
-  build([x], { epsilon, bias }, layer) {
+  build([x], layer, { epsilon, bias }) {
     const axes = [channelAxis(x)];
     const shape = x.shape.slice(-1);
     const centred = t.sub(x, t.mean(x, axes));
@@ -74,7 +74,7 @@ export const localResponseNorm = defineLayer({
     beta: z.number().min(0).default(0.75),
     k: z.number().positive().default(1),
   },
-  build([x], { size, alpha, beta, k }) {
+  build([x], _, { size, alpha, beta, k }) {
     const axis = channelAxis(x);
     const neighbours = t.windows(t.pad(t.square(x), axis, size >> 1, (size - 1) >> 1), axis, size, 1);
     const energy = t.reshape(t.mean(neighbours, [axis + 1]), x.shape);

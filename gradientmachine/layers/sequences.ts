@@ -15,7 +15,7 @@ export const positions = defineLayer({
   options: {
     learned: count.optional().describe("Learns a vector for this many places, and refuses longer sequences."),
   },
-  build([tokens], { learned }, layer) {
+  build([tokens], layer, { learned }) {
     const x = flattenRows(tokens);
     const { input, steps } = layer.sequence!;
     const width = x.shape[1];
@@ -24,7 +24,7 @@ export const positions = defineLayer({
       const feature = i % width;
       return (feature % 2 ? Math.cos : Math.sin)(place / 10_000 ** ((feature - (feature % 2)) / width));
     };
-    if (learned) layer.demand({ input, longest: learned, why: `the places of layer ${layer.name}` });
+    if (learned) layer.addConstraint({ input, longest: learned, why: `the places of layer ${layer.name}` });
     const table = learned
       ? t.slice(layer.parameter("weight", [learned, width], standardNormal), 0, 0, steps)
       : layer.constant([steps, width], wave);
@@ -38,7 +38,7 @@ function masked(tokens: t.Tensor, layer: LayerContext): t.Tensor {
   return byStep(t.where(perRow(layer.present, x), x, 0), layer.sequence!);
 }
 
-/** Each token's neighbour `offset` places on. */
+/** Each token's neighbour `offset` positions on. */
 const shifted = (x: t.Tensor, offset: number): t.Tensor => asTokens(t.pad(x, 0, -offset, offset));
 
 export const delay = defineLayer({
@@ -46,9 +46,9 @@ export const delay = defineLayer({
   description: "Gives each token the one before it, and the first zeros. It lets a model predict its own input.",
   takes: "sequence",
   options: { by: count.default(1).describe("The number of places.") },
-  reach: ({ by }) => [[-by, -by]],
+  receptiveField: ({ by }) => [[-by, -by]],
   passesOn: allSources,
-  build: ([x], { by }, layer) => shifted(masked(x, layer), -by),
+  build: ([x], layer, { by }) => shifted(masked(x, layer), -by),
 });
 
 export const context = defineLayer({
@@ -56,15 +56,15 @@ export const context = defineLayer({
   description: "Each token's neighbours, one after another. Those beyond the sequence are zeros.",
   takes: "sequence",
   options: { offsets: z.array(z.int()).min(1).max(256).describe("Their places, such as [-1, 0, 1].") },
-  reach: ({ offsets }) => offsets.map((offset) => [offset, offset]),
-  build([tokens], { offsets }, layer) {
+  receptiveField: ({ offsets }) => offsets.map((offset) => [offset, offset]),
+  build([tokens], layer, { offsets }) {
     const x = masked(tokens, layer);
     const neighbours = offsets.map((offset) => t.reshape(shifted(x, offset), [tokens.shape[0], 1, x.shape[2]]));
     return t.reshape(t.concatenate(neighbours, 1), [tokens.shape[0], offsets.length * x.shape[2]]);
   },
 });
 
-/** How many places before and after a token its window covers. */
+/** How many positions before and after a token its window covers. */
 function margins(options: { size: number; dilation: number; causal: boolean }): t.Pair {
   const span = (options.size - 1) * options.dilation;
   return options.causal ? [span, 0] : [Math.floor(span / 2), Math.ceil(span / 2)];
@@ -82,20 +82,23 @@ export const conv1d = defineLayer({
     causal: z.boolean().default(false).describe("Ends the window at each token, rather than centring it there."),
     bias,
   },
-  reach(options) {
+  receptiveField(options) {
     const [before, after] = margins(options);
     if (options.dilation === 1) return [[-before, after]];
     return t.range(options.size).map((tap) => [tap * options.dilation - before, tap * options.dilation - before]);
   },
-  build([tokens], options, layer) {
+  build([tokens], layer, options) {
     const { filters, size, dilation } = options;
     const x = masked(tokens, layer);
     const start = scaledUniform(x.shape[2] * size);
     const weight = layer.parameter("weight", [filters, x.shape[2], size], start);
     // Time is the height of one image, and the rows are its width.
     const image = t.pad(t.reshape(x, [1, ...x.shape]), 1, ...margins(options));
-    const sweep = { stride: [1, 1], padding: [0, 0], dilation: [dilation, 1] } as const;
-    const y = t.reshape(t.convolve(image, t.reshape(weight, [...weight.shape, 1]), sweep), [tokens.shape[0], filters]);
+    const geometry = { stride: [1, 1], padding: [0, 0], dilation: [dilation, 1] } as const;
+    const y = t.reshape(t.convolve(image, t.reshape(weight, [...weight.shape, 1]), geometry), [
+      tokens.shape[0],
+      filters,
+    ]);
     return options.bias ? t.add(y, layer.parameter("bias", [filters], start)) : y;
   },
 });
@@ -106,8 +109,8 @@ export const sequenceSoftmax = defineLayer({
   takes: "sequence",
   options: {},
   applies: "softmax",
-  reach: () => EVERY_TOKEN,
-  build: ([x], _, layer) =>
+  receptiveField: () => EVERY_TOKEN,
+  build: ([x], layer) =>
     asTokens(t.maskedSoftmax(byStep(x, layer.sequence!), byStep(perRow(layer.present, x), layer.sequence!), 0)),
 });
 
@@ -118,7 +121,7 @@ export const sequencePool = defineLayer({
   pools: () => true,
   options: { mode: z.enum(["max", "mean", "sum", "first", "last"]) },
   passesOn: ({ mode }, sources) => (mode === "sum" ? [] : sources),
-  build: ([tokens], { mode }, layer) => poolTokens(tokens, mode, layer),
+  build: ([tokens], layer, { mode }) => poolTokens(tokens, mode, layer),
 });
 
 export const expand = defineLayer({
@@ -127,9 +130,9 @@ export const expand = defineLayer({
   inputs: ["row", "like"],
   takesIds: [1],
   options: {},
-  reach: (_, input) => (input === 0 ? EVERY_TOKEN : []),
+  receptiveField: (_, input) => (input === 0 ? EVERY_TOKEN : []),
   passesOn: (_, [row]) => [row],
-  build([row, like], _, layer) {
+  build([row, like], layer) {
     if (!layer.sequence)
       layer.refuse("input", `expected a sequence as the second input, found rows of ${describeRow(like)}`);
     return row;

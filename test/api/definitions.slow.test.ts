@@ -100,9 +100,10 @@ describe("the saved model", () => {
     expect(await refusalOf(work, "train lossless.mjs --out lossless")).toContain("noSuchFunction");
   });
 
-  test("has its layer named by an ONNX export", async () => {
-    const { refusal } = await runHere(work.path(), "export own --format onnx --module own.mjs".split(" "));
-    expect(refusal).toContain("cannot export layer hidden (custom), the cost custom");
+  test("needs its code for an ONNX export too", async () => {
+    const exported = (flags: string) => runHere(work.path(), `export own --format onnx${flags}`.split(" "));
+    expect((await exported("")).refusal).toContain("needs the code of the layer linear");
+    expect((await exported(" --module own.mjs")).refusal).toBeUndefined();
   });
 });
 
