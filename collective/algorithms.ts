@@ -8,8 +8,8 @@ import { FRAME_BYTES, type Peers } from "./peer-mesh.js";
 /** A tree passes data on in segments of this size, so that its levels work at once. */
 export const SEGMENT_BYTES = 4 * FRAME_BYTES;
 
-/** Part `index` of `count`, which differ by at most one element of `width` bytes. */
-export function blockOf(bytes: Uint8Array, index: number, count: number, width = 1): Uint8Array {
+/** Returns block `index` of `count`, whose sizes differ by at most one element of `width` bytes. */
+function blockOf(bytes: Uint8Array, index: number, count: number, width = 1): Uint8Array {
   const edge = (i: number): number => ceilDiv((bytes.length / width) * i, count) * width;
   return bytes.subarray(edge(index), edge(index + 1));
 }
@@ -18,8 +18,8 @@ export function copy(from: Uint8Array, to: Uint8Array): void {
   if (from.buffer !== to.buffer || from.byteOffset !== to.byteOffset) to.set(from);
 }
 
-/** Each starts with the next rank, so that not all begin with the same one. */
-export const othersOf = ({ rank, size }: Peers): number[] => range(size - 1).map((i) => (rank + 1 + i) % size);
+/** The list starts at the next rank, so that not all ranks send to the same one first. */
+export const otherRanks = ({ rank, size }: Peers): number[] => range(size - 1).map((i) => (rank + 1 + i) % size);
 
 /** Each block goes once round the ring to be summed, and once more to be copied. */
 export async function ringAllReduce(peers: Peers, data: Uint8Array, width: number, combine: Combine): Promise<void> {
@@ -39,11 +39,11 @@ export interface Tree {
   readonly fanOut: number;
 }
 
-function familyIn({ root, fanOut }: Tree, { rank, size }: Peers): { parent?: number; children: number[] } {
-  const place = (rank - root + size) % size;
-  const children = range(fanOut).map((i) => place * fanOut + 1 + i);
+function treeNeighbours({ root, fanOut }: Tree, { rank, size }: Peers): { parent?: number; children: number[] } {
+  const node = (rank - root + size) % size;
+  const children = range(fanOut).map((i) => node * fanOut + 1 + i);
   return {
-    parent: place > 0 ? (Math.floor((place - 1) / fanOut) + root) % size : undefined,
+    parent: node > 0 ? (Math.floor((node - 1) / fanOut) + root) % size : undefined,
     children: children.filter((child) => child < size).map((child) => (child + root) % size),
   };
 }
@@ -53,7 +53,7 @@ const segmentsOf = (data: Uint8Array): Uint8Array[] =>
 
 /** Leaves the result in the root's `data`, and partial ones in the others'. */
 export async function treeReduce(peers: Peers, tree: Tree, data: Uint8Array, combine: Combine): Promise<void> {
-  const { parent, children } = familyIn(tree, peers);
+  const { parent, children } = treeNeighbours(tree, peers);
   const sent: Promise<unknown>[] = [];
   for (const segment of segmentsOf(data)) {
     for (const child of children) await peers.receive(child, segment, combine);
@@ -63,7 +63,7 @@ export async function treeReduce(peers: Peers, tree: Tree, data: Uint8Array, com
 }
 
 export async function treeBroadcast(peers: Peers, tree: Tree, data: Uint8Array): Promise<void> {
-  const { parent, children } = familyIn(tree, peers);
+  const { parent, children } = treeNeighbours(tree, peers);
   const sent: Promise<unknown>[] = [];
   for (const segment of segmentsOf(data)) {
     if (parent !== undefined) await peers.receive(parent, segment);
@@ -74,33 +74,34 @@ export async function treeBroadcast(peers: Peers, tree: Tree, data: Uint8Array):
 
 type Blocks = (peer: number) => Uint8Array | undefined;
 
-/** Every rank sends each other one its block, if it has one for it, and all at once. */
+/** Splits `bytes`, if there are any, into a block for each rank. */
+export function blocksOf(bytes: Uint8Array | undefined, ranks: number): Blocks {
+  return (peer) => bytes && blockOf(bytes, peer, ranks);
+}
+
+/** An all-to-all in which blocks may differ in size, or be absent. All transfers run at once. */
 export function exchange(peers: Peers, outgoing: Blocks, incoming: Blocks): Promise<unknown> {
   const own = outgoing(peers.rank);
-  const place = incoming(peers.rank);
-  if (own && place) copy(own, place);
+  const target = incoming(peers.rank);
+  if (own && target) copy(own, target);
   const none = new Uint8Array();
   return Promise.all(
-    othersOf(peers).flatMap((peer) => [
+    otherRanks(peers).flatMap((peer) => [
       peers.send(peer, outgoing(peer) ?? none),
       peers.receive(peer, incoming(peer) ?? none),
     ]),
   );
 }
 
-/** Every rank's numbers, of which each gives as many, end to end. */
+/** Returns all ranks' numbers, in rank order. Each rank must give as many. */
 export async function gathered(peers: Peers, own: readonly number[]): Promise<Float64Array> {
   const bytes = toBytes(Float64Array.from(own));
   const all = new Float64Array(peers.size * own.length);
-  await exchange(
-    peers,
-    () => bytes,
-    (peer) => blockOf(toBytes(all), peer, peers.size),
-  );
+  await exchange(peers, () => bytes, blocksOf(toBytes(all), peers.size));
   return all;
 }
 
-/** In rank order. `output` may be this rank's own block of `input`. */
+/** Reduces in rank order. `output` may be this rank's own block of `input`. */
 export async function reduceScatter(
   peers: Peers,
   input: Uint8Array,
@@ -108,7 +109,7 @@ export async function reduceScatter(
   combine: Combine,
 ): Promise<void> {
   const { rank, size } = peers;
-  const sent = othersOf(peers).map((peer) => peers.send(peer, blockOf(input, peer, size)));
+  const sent = otherRanks(peers).map((peer) => peers.send(peer, blockOf(input, peer, size)));
   const block = blockOf(input, rank, size);
   const own = rank > 0 && block.buffer === output.buffer ? new Uint8Array(block) : block;
   for (const peer of range(size)) {

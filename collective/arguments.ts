@@ -8,9 +8,9 @@ import { type Data, Operand } from "./operands.js";
 const DEFAULT_TIMEOUT_SECONDS = 300;
 const MAX_TIMEOUT_SECONDS = 86_400;
 
-export function expectWhole(name: string, value: number, least: number, most: number): void {
-  if (!Number.isInteger(value) || value < least || value > most)
-    throw new RangeError(`${name}: expected a whole number from ${least} to ${most}, found ${String(value)}`);
+export function assertInteger(name: string, value: number, min: number, max: number): void {
+  if (!Number.isInteger(value) || value < min || value > max)
+    throw new RangeError(`${name}: expected a whole number from ${min} to ${max}, found ${String(value)}`);
 }
 
 export function oneOf<T extends string>(name: string, value: T, choices: readonly T[]): T {
@@ -18,7 +18,7 @@ export function oneOf<T extends string>(name: string, value: T, choices: readonl
   return value;
 }
 
-export const reductionIn = ({ op = "sum" }: { op?: Reduction }): Reduction => oneOf("op", op, reductions);
+export const checkOp = ({ op = "sum" }: { op?: Reduction }): Reduction => oneOf("op", op, reductions);
 
 /** Stands for an argument that this rank has no use for. */
 export const UNUSED = Symbol("unused");
@@ -33,8 +33,8 @@ const OPTION_NAMES: SettingNames = {
   insecure: "`insecure`",
 };
 
-/** The address with its credentials, if it is safe to listen with them. */
-export function secured(address: Address, options: Credentials & { insecure?: boolean }): Address {
+/** Adds the credentials to the address, and throws unless it is safe to listen with them. */
+export function withCredentials(address: Address, options: Credentials & { insecure?: boolean }): Address {
   const { tls, token, insecure } = options;
   if (tls !== undefined && typeof tls !== "object")
     throw new TypeError(`tls: expected an object, found a ${typeof tls}`);
@@ -46,7 +46,7 @@ export function secured(address: Address, options: Credentials & { insecure?: bo
   return result;
 }
 
-export function checkedTimeout({ timeout = DEFAULT_TIMEOUT_SECONDS }: { timeout?: number }): number {
+export function checkTimeout({ timeout = DEFAULT_TIMEOUT_SECONDS }: { timeout?: number }): number {
   if (typeof timeout === "number" && timeout > 0 && timeout <= MAX_TIMEOUT_SECONDS) return timeout;
   throw new RangeError(`timeout: expected seconds above 0 and up to ${MAX_TIMEOUT_SECONDS}, found ${timeout}`);
 }
@@ -58,10 +58,10 @@ export function overlap(a: Uint8Array, b: Uint8Array): boolean {
 type Checked<Argument> = Argument extends typeof UNUSED ? undefined : Operand;
 
 /**
- * A call's input and output, which hold `inBlocks` and `outBlocks` blocks of one size. If they overlap, they must be the
+ * A call's input and output hold `inBlocks` and `outBlocks` blocks of one size. If they overlap, they must be the
  * same, or the smaller must be block `own` of the larger.
  */
-export function operands<In extends Given, Out extends Given>(
+export function checkOperands<In extends Given, Out extends Given>(
   data: In,
   out: Out,
   { type }: { type?: ElementType },
@@ -73,8 +73,8 @@ export function operands<In extends Given, Out extends Given>(
     given === UNUSED ? undefined : new Operand(name, given!, type);
   const input = check("data", data);
   const output = (out as Given) === data ? input : check("out", out);
-  input?.expectUse("read");
-  output?.expectUse("written");
+  input?.assertUsage("COPY_SRC");
+  output?.assertUsage("COPY_DST");
   if (input && input.count % inBlocks !== 0)
     throw new RangeError(`data: expected a multiple of ${inBlocks} elements, found ${input.count}`);
   if (input && output) {

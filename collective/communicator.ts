@@ -1,33 +1,33 @@
-// The public face of a clique: NCCL's calls, with their arguments checked.
+// The public API over a PeerMesh: NCCL's calls, with their arguments checked.
 
 import { availableCores, range } from "../compute/index.js";
 import { type Credentials, isLoopback, MAX_THREADS, parseAddress, threadsFor } from "../rpc/index.js";
 import { Deferred, formatRanks } from "../util/index.js";
+import { gathered, blocksOf, copy, exchange, reduceScatter, ringAllReduce } from "./algorithms.js";
+import { type Tree, treeBroadcast, treeReduce } from "./algorithms.js";
 import {
-  blockOf,
-  copy,
-  exchange,
-  gathered,
-  reduceScatter,
-  ringAllReduce,
-  treeBroadcast,
-  treeReduce,
-} from "./algorithms.js";
-import type { Tree } from "./algorithms.js";
-import { checkedTimeout, expectWhole, oneOf, operands, overlap, reductionIn, secured, UNUSED } from "./arguments.js";
-import { type Algorithm, algorithmFor, algorithms, fanOutFor } from "./costs.js";
+  assertInteger,
+  checkOp,
+  checkOperands,
+  checkTimeout,
+  oneOf,
+  overlap,
+  UNUSED,
+  withCredentials,
+} from "./arguments.js";
+import { type Algorithm, algorithmFor, algorithms, fanOutFor } from "./cost-model.js";
 import { combiner, divide, type ElementType, type Reduction, widthOf } from "./elements.js";
 import { CollectiveError } from "./failure-detector.js";
 import type { Data, Operand } from "./operands.js";
 import { PeerMesh, type Peers } from "./peer-mesh.js";
-import { formatId, host, MAX_RANKS, parseId } from "./rendezvous.js";
+import { formatId, MAX_RANKS, parseId, startRendezvous } from "./rendezvous.js";
 
 export interface UniqueIdOptions extends Credentials {
   /** HOST:PORT, at which all ranks can reach this process. By default, a free port on loopback. */
   readonly listen?: string;
   /** Allows addresses beyond loopback without `tls` and a `token`. */
   readonly insecure?: boolean;
-  /** The most seconds that meeting, or any one call, may take. By default 300. */
+  /** The most seconds that joining, or any one call, may take. By default 300. */
   readonly timeout?: number;
 }
 
@@ -56,19 +56,19 @@ export interface OutOptions {
   readonly out?: Data;
 }
 
-/** Starts a rendezvous in this process, for one communicator. Hand its id to every rank. */
+/** Starts a rendezvous in this process, for one communicator. Pass its id to every rank. */
 export async function createUniqueId(options: UniqueIdOptions = {}): Promise<string> {
   const { listen = "127.0.0.1:0" } = options;
   const address = parseAddress(listen);
   if (!address) throw new TypeError(`listen: expected HOST:PORT, found "${listen}"`);
-  return formatId(await host(secured(address, options), checkedTimeout(options)));
+  return formatId(await startRendezvous(withCredentials(address, options), checkTimeout(options)));
 }
 
 /** One rank of several. All must make the same collectives in the same order. An array is in use until its call resolves. */
 export class Communicator {
   readonly #mesh: PeerMesh;
-  /** The calls of the group that is being written. */
-  #held?: { start: () => Promise<unknown>; done: Deferred<void> }[];
+  /** The calls that `group` has collected so far. */
+  #group?: { start: () => Promise<unknown>; done: Deferred<void> }[];
   #splits = 0;
   readonly #shrinks = new Map<string, number>();
 
@@ -76,21 +76,21 @@ export class Communicator {
   static async join(id: string, rank: number, size: number, options: CommunicatorOptions = {}): Promise<Communicator> {
     const parsed = parseId(id);
     if (!parsed) throw new TypeError(`id: expected one from createUniqueId, found "${id}"`);
-    expectWhole("size", size, 1, MAX_RANKS);
-    expectWhole("rank", rank, 0, size - 1);
+    assertInteger("size", size, 1, MAX_RANKS);
+    assertInteger("rank", rank, 0, size - 1);
     const { threads = threadsFor(isLoopback(parsed.address) ? size : 1, availableCores()) } = options;
-    expectWhole("threads", threads, 0, MAX_THREADS);
-    const place = { ...parsed, address: secured(parsed.address, options) };
-    const timeoutSeconds = checkedTimeout(options);
-    return new Communicator(await PeerMesh.join(place, rank, size, { role: "rank", timeoutSeconds, threads }));
+    assertInteger("threads", threads, 0, MAX_THREADS);
+    const uniqueId = { ...parsed, address: withCredentials(parsed.address, options) };
+    const timeoutSeconds = checkTimeout(options);
+    return new Communicator(await PeerMesh.join(uniqueId, rank, size, { role: "rank", timeoutSeconds, threads }));
   }
 
   /** Every rank, in this one process. */
   static async all(size: number, options: CommunicatorOptions = {}): Promise<Communicator[]> {
-    expectWhole("size", size, 1, MAX_RANKS);
-    expectWhole("threads", options.threads ?? 0, 0, MAX_THREADS);
-    const address = { host: "127.0.0.1", port: 0 };
-    const rendezvous = await host(secured(address, options), checkedTimeout(options));
+    assertInteger("size", size, 1, MAX_RANKS);
+    assertInteger("threads", options.threads ?? 0, 0, MAX_THREADS);
+    const address = withCredentials({ host: "127.0.0.1", port: 0 }, options);
+    const rendezvous = await startRendezvous(address, checkTimeout(options));
     const ranks = range(size).map((rank) => Communicator.join(formatId(rendezvous), rank, size, options));
     return Promise.all(ranks).finally(() => rendezvous.close());
   }
@@ -110,32 +110,28 @@ export class Communicator {
   /** Gives every rank the reduction. `algorithm` overrides the cost model. */
   allReduce(data: Data, options: ReduceOptions & OutOptions & { readonly algorithm?: Algorithm } = {}): Promise<void> {
     return this.#call(() => {
-      const [input, output] = operands(data, options.out ?? data, options, 1, 1);
+      const [input, output] = checkOperands(data, options.out ?? data, options, 1, 1);
       const { bytes, type } = output;
-      const op = reductionIn(options);
+      const op = checkOp(options);
       const algorithm = oneOf("algorithm", options.algorithm ?? algorithmFor(bytes.length, this.size), algorithms);
-      return this.#collective(
-        `allReduce(${input.count} ${type}, ${op}, ${algorithm})`,
-        input,
-        output,
-        async (peers) => {
-          const tree = this.#treeFor(bytes);
-          const combine = combiner(type, op);
-          copy(input.bytes, bytes);
-          if (algorithm === "ring") await ringAllReduce(peers, bytes, widthOf(type), combine);
-          else await treeReduce(peers, tree, bytes, combine).then(() => treeBroadcast(peers, tree, bytes));
-          if (op === "avg") divide(type, bytes, this.size);
-        },
-      );
+      const signature = `allReduce(${input.count} ${type}, ${op}, ${algorithm})`;
+      return this.#collective(signature, input, output, async (peers) => {
+        const tree = this.#treeFor(bytes);
+        const combine = combiner(type, op);
+        copy(input.bytes, bytes);
+        if (algorithm === "ring") await ringAllReduce(peers, bytes, widthOf(type), combine);
+        else await treeReduce(peers, tree, bytes, combine).then(() => treeBroadcast(peers, tree, bytes));
+        if (op === "avg") divide(type, bytes, this.size);
+      });
     });
   }
 
   /** Gives every rank the root's data. */
   broadcast(data: Data, options: RootOptions & OutOptions = {}): Promise<void> {
     return this.#call(() => {
-      const root = this.#rootIn(options);
+      const root = this.#checkRoot(options);
       const target = options.out ?? data;
-      const [input, output] = operands(root === this.rank ? data : UNUSED, target, options, 1, 1);
+      const [input, output] = checkOperands(root === this.rank ? data : UNUSED, target, options, 1, 1);
       const { bytes, count, type } = output;
       return this.#collective(`broadcast(${count} ${type}, root ${root})`, input, output, (peers) => {
         if (input) copy(input.bytes, bytes);
@@ -147,9 +143,9 @@ export class Communicator {
   /** Gives the root the reduction, and changes nothing on the others. */
   reduce(data: Data, options: ReduceOptions & RootOptions & OutOptions = {}): Promise<void> {
     return this.#call(() => {
-      const root = this.#rootIn(options);
-      const op = reductionIn(options);
-      const [input, output] = operands(data, root === this.rank ? (options.out ?? data) : UNUSED, options, 1, 1);
+      const root = this.#checkRoot(options);
+      const op = checkOp(options);
+      const [input, output] = checkOperands(data, root === this.rank ? (options.out ?? data) : UNUSED, options, 1, 1);
       const { count, type } = input;
       return this.#collective(`reduce(${count} ${type}, ${op}, root ${root})`, input, output, async (peers) => {
         const bytes = output?.bytes ?? new Uint8Array(input.bytes.length);
@@ -163,9 +159,9 @@ export class Communicator {
   /** Block i of `out` gets rank i's data, which may be that very block. */
   allGather(data: Data, out: Data, options: TypeOptions = {}): Promise<void> {
     return this.#call(() => {
-      const [input, output] = operands(data, out, options, 1, this.size, this.rank);
+      const [input, output] = checkOperands(data, out, options, 1, this.size, this.rank);
       return this.#collective(`allGather(${input.count} ${input.type})`, input, output, (peers) =>
-        exchange(peers, () => input.bytes, this.#blocksOf(output)),
+        exchange(peers, () => input.bytes, blocksOf(output.bytes, this.size)),
       );
     });
   }
@@ -173,9 +169,9 @@ export class Communicator {
   /** Rank i gets block i of the reduction, taken in rank order. `out` may be that block of its data. */
   reduceScatter(data: Data, out: Data, options: ReduceOptions = {}): Promise<void> {
     return this.#call(() => {
-      const [input, output] = operands(data, out, options, this.size, 1, this.rank);
+      const [input, output] = checkOperands(data, out, options, this.size, 1, this.rank);
       const { bytes, count, type } = output;
-      const op = reductionIn(options);
+      const op = checkOp(options);
       return this.#collective(`reduceScatter(${count} ${type}, ${op})`, input, output, async (peers) => {
         await reduceScatter(peers, input.bytes, bytes, combiner(type, op));
         if (op === "avg") divide(type, bytes, this.size);
@@ -186,10 +182,10 @@ export class Communicator {
   /** Block j of rank i's data becomes block i of rank j's. */
   allToAll(data: Data, options: TypeOptions & OutOptions = {}): Promise<void> {
     return this.#call(() => {
-      const [input, output] = operands(data, options.out ?? data, options, this.size, this.size);
+      const [input, output] = checkOperands(data, options.out ?? data, options, this.size, this.size);
       return this.#collective(`allToAll(${input.count} ${input.type})`, input, output, (peers) => {
         const bytes = overlap(input.bytes, output.bytes) ? new Uint8Array(input.bytes) : input.bytes;
-        return exchange(peers, this.#blocksOf({ bytes }), this.#blocksOf(output));
+        return exchange(peers, blocksOf(bytes, this.size), blocksOf(output.bytes, this.size));
       });
     });
   }
@@ -197,10 +193,10 @@ export class Communicator {
   /** As `allGather`, to the root alone. The others need no `out`. */
   gather(data: Data, out: Data | undefined, options: RootOptions = {}): Promise<void> {
     return this.#call(() => {
-      const root = this.#rootIn(options);
-      const [input, output] = operands(data, root === this.rank ? out : UNUSED, options, 1, this.size, root);
+      const root = this.#checkRoot(options);
+      const [input, output] = checkOperands(data, root === this.rank ? out : UNUSED, options, 1, this.size, root);
       return this.#collective(`gather(${input.count} ${input.type}, root ${root})`, input, output, (peers) =>
-        exchange(peers, (peer) => (peer === root ? input.bytes : undefined), this.#blocksOf(output)),
+        exchange(peers, (peer) => (peer === root ? input.bytes : undefined), blocksOf(output?.bytes, this.size)),
       );
     });
   }
@@ -208,10 +204,10 @@ export class Communicator {
   /** Rank i gets block i of the root's data. The others need no `data`. */
   scatter(data: Data | undefined, out: Data, options: RootOptions = {}): Promise<void> {
     return this.#call(() => {
-      const root = this.#rootIn(options);
-      const [input, output] = operands(root === this.rank ? data : UNUSED, out, options, this.size, 1, root);
+      const root = this.#checkRoot(options);
+      const [input, output] = checkOperands(root === this.rank ? data : UNUSED, out, options, this.size, 1, root);
       return this.#collective(`scatter(${output.count} ${output.type}, root ${root})`, input, output, (peers) =>
-        exchange(peers, this.#blocksOf(input), (peer) => (peer === root ? output.bytes : undefined)),
+        exchange(peers, blocksOf(input?.bytes, this.size), (peer) => (peer === root ? output.bytes : undefined)),
       );
     });
   }
@@ -219,8 +215,8 @@ export class Communicator {
   /** Pairs with the peer's next `recv` from this rank, and may wait for it. */
   send(data: Data, peer: number, options: TypeOptions = {}): Promise<void> {
     return this.#call(() => {
-      const [input] = operands(data, UNUSED, options, 1, 1);
-      expectWhole("peer", peer, 0, this.size - 1);
+      const [input] = checkOperands(data, UNUSED, options, 1, 1);
+      assertInteger("peer", peer, 0, this.size - 1);
       return () =>
         this.#mesh.direct("send", peer, `${input.count} ${input.type}`, (peers) =>
           input.download().then(() => peers.send(peer, input.bytes)),
@@ -230,8 +226,8 @@ export class Communicator {
 
   recv(out: Data, peer: number, options: TypeOptions = {}): Promise<void> {
     return this.#call(() => {
-      const [, output] = operands(UNUSED, out, options, 1, 1);
-      expectWhole("peer", peer, 0, this.size - 1);
+      const [, output] = checkOperands(UNUSED, out, options, 1, 1);
+      assertInteger("peer", peer, 0, this.size - 1);
       return () =>
         this.#mesh.direct("recv", peer, `${output.count} ${output.type}`, (peers) =>
           peers.receive(peer, output.bytes).then(() => output.upload()),
@@ -249,8 +245,8 @@ export class Communicator {
    * If `write` throws, none is made. Groups nest.
    */
   async group(write: () => void): Promise<void> {
-    const outer = this.#held;
-    const calls = (this.#held = [] as NonNullable<typeof outer>);
+    const outer = this.#group;
+    const calls = (this.#group = [] as NonNullable<typeof outer>);
     try {
       write();
       if (outer) outer.push(...calls);
@@ -259,16 +255,16 @@ export class Communicator {
       for (const { done } of calls) done.reject(error as Error);
       throw error;
     } finally {
-      this.#held = outer;
+      this.#group = outer;
     }
     await Promise.all(calls.map(({ done }) => done.promise));
   }
 
-  /** Every rank calls it. Those of one colour get a new communicator, ranked by key and then as here; colour −1 gets none. */
+  /** A collective that gives each colour a new communicator, ranked by key and then as here. Colour −1 gets none. */
   async split(color: number, key = 0): Promise<Communicator | undefined> {
-    expectWhole("color", color, -1, Number.MAX_SAFE_INTEGER);
-    expectWhole("key", key, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
-    this.#expectNoGroup("split");
+    assertInteger("color", color, -1, Number.MAX_SAFE_INTEGER);
+    assertInteger("key", key, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
+    this.#assertNoGroup("split");
     const name = `split ${++this.#splits} ${color}`;
     const all = await this.#mesh.collective("split()", (peers) => gathered(peers, [color, key]));
     const ranks = range(this.size).filter((rank) => all[2 * rank] === color);
@@ -277,13 +273,13 @@ export class Communicator {
   }
 
   /**
-   * Only the ranks that stay call it, also after a failure. They keep their order. This one must still be closed.
-   * If it fails, the error's `lost` are the ranks to exclude at the next try.
+   * Only the ranks that stay call `shrink`, also after a failure. They keep their order. The old communicator must still
+   * be closed. If it fails, the error's `lost` are the ranks to exclude at the next try.
    */
   async shrink(excluded: readonly number[]): Promise<Communicator> {
-    for (const rank of excluded) expectWhole("excluded", rank, 0, this.size - 1);
+    for (const rank of excluded) assertInteger("excluded", rank, 0, this.size - 1);
     if (excluded.includes(this.rank)) throw new RangeError(`excluded: rank ${this.rank} cannot exclude itself`);
-    this.#expectNoGroup("shrink");
+    this.#assertNoGroup("shrink");
     const ranks = range(this.size).filter((rank) => !excluded.includes(rank));
     const name = `only ${ranks.join()}`;
     this.#shrinks.set(name, (this.#shrinks.get(name) ?? 0) + 1);
@@ -322,40 +318,36 @@ export class Communicator {
     } catch (error) {
       start = () => Promise.reject(error);
     }
-    if (!this.#held) return start().then(() => {});
+    if (!this.#group) return start().then(() => {});
     const done = new Deferred<void>();
-    this.#held.push({ start, done });
+    this.#group.push({ start, done });
     return done.promise;
   }
 
   #collective(
-    call: string,
+    signature: string,
     input: Operand | undefined,
     output: Operand | undefined,
     algorithm: (peers: Peers) => Promise<unknown>,
   ): () => Promise<void> {
     return () =>
-      this.#mesh.collective(call, async (peers) => {
+      this.#mesh.collective(signature, async (peers) => {
         await input?.download();
         await algorithm(peers);
         await output?.upload();
       });
   }
 
-  #blocksOf(operand?: { bytes: Uint8Array }): (peer: number) => Uint8Array | undefined {
-    return (peer) => operand && blockOf(operand.bytes, peer, this.size);
-  }
-
   #treeFor({ length }: Uint8Array, root = 0): Tree {
     return { root, fanOut: fanOutFor(length, this.size) };
   }
 
-  #rootIn({ root = 0 }: RootOptions): number {
-    expectWhole("root", root, 0, this.size - 1);
+  #checkRoot({ root = 0 }: RootOptions): number {
+    assertInteger("root", root, 0, this.size - 1);
     return root;
   }
 
-  #expectNoGroup(name: string): void {
-    if (this.#held) throw new Error(`${name} cannot be part of a group`);
+  #assertNoGroup(name: string): void {
+    if (this.#group) throw new Error(`${name} cannot be part of a group`);
   }
 }

@@ -1,6 +1,7 @@
 // The types of a collective's elements, and the reductions on them.
 
-import { addInto, roundToBf16 } from "../rpc/index.js";
+import { createRequire } from "node:module";
+import { addInto, bf16ToNumber, numberToBf16 } from "../rpc/index.js";
 
 const ARRAYS = {
   i8: Int8Array,
@@ -44,40 +45,42 @@ const OPERATIONS: Record<Exclude<Reduction, "avg">, (a: number, b: number) => nu
   max: (a, b) => (a > b || Number.isNaN(a) ? a : b),
 };
 
-const single = new Float32Array(1);
-const bits = new Uint32Array(single.buffer);
+/** Converts a 16-bit float's bits to a number, and back. */
+interface HalfCodec {
+  widen(half: number): number;
+  narrow(value: number): number;
+}
 
-const HALVES: Partial<Record<ElementType, { widen(half: number): number; narrow(value: number): number }>> = {
-  bf16: {
-    widen: (half) => ((bits[0] = half << 16), single[0]),
-    narrow: (value) => ((single[0] = value), roundToBf16(bits[0])),
-  },
-  f16: {
-    widen(half) {
-      const exponent = (half >> 10) & 31;
-      const fraction = half & 1023;
-      const finite = exponent === 0 ? fraction / 2 ** 24 : ((1024 + fraction) * (1 << exponent)) / 2 ** 25;
-      return (half & 0x8000 ? -1 : 1) * (exponent < 31 ? finite : fraction ? NaN : Infinity);
-    },
-    narrow(value) {
-      if (Number.isNaN(value)) return 0x7e00;
-      single[0] = value;
-      const sign = (bits[0] >>> 16) & 0x8000;
-      const exponent = Math.max(-14, ((bits[0] >>> 23) & 255) - 127);
-      if (exponent > 15) return sign | 0x7c00;
-      // Adding 2⁵² rounds to a whole number, and ties to even. A carry goes into the exponent, as far as infinity.
-      const significand = Math.abs(value) * 2 ** (10 - exponent) + 2 ** 52 - 2 ** 52;
-      return sign | (((exponent + 14) << 10) + significand);
-    },
-  },
-};
+const bf16: HalfCodec = { widen: bf16ToNumber, narrow: numberToBf16 };
+let f16: HalfCodec | undefined;
+
+/** The library's accessors are slow in a loop, so they fill two tables. The top 19 bits of an f32 identify any f16. */
+function createF16Codec(): HalfCodec {
+  const library = createRequire(import.meta.url)("@petamoriken/float16") as typeof import("@petamoriken/float16");
+  const halves = new Uint16Array(1 << 16).map((_, half) => half);
+  const values = Float32Array.from(new library.Float16Array(halves.buffer));
+  const scalar = new Float32Array(1);
+  const bits = new Uint32Array(scalar.buffer);
+  const keyOf = (value: number): number => {
+    scalar[0] = value;
+    return bits[0] >>> 13;
+  };
+  // Every NaN becomes the one quiet NaN.
+  const byKey = new Uint16Array(1 << 19).fill(0x7e00);
+  for (const half of halves) if (!Number.isNaN(values[half])) byKey[keyOf(values[half])] = half;
+  const { f16round } = library;
+  return { widen: (half) => values[half], narrow: (value) => byKey[keyOf(f16round(value))] };
+}
+
+const halfCodec = (type: ElementType): HalfCodec | undefined =>
+  type === "f16" ? (f16 ??= createF16Codec()) : type === "bf16" ? bf16 : undefined;
 
 /** Integers wrap. */
 export function combiner(type: ElementType, reduction: Reduction): Combine {
   const name = reduction === "avg" ? "sum" : reduction;
-  // The commonest has a loop of its own, which no other type can make polymorphic.
+  // The commonest case has a loop of its own, which no other type can make polymorphic.
   if (type === "f32" && name === "sum") return (totals, values) => addInto(view(type, totals), view(type, values));
-  const half = HALVES[type];
+  const half = halfCodec(type);
   const exact = name === "prod" && (type === "i32" || type === "u32") ? Math.imul : OPERATIONS[name];
   const operate = half ? (a: number, b: number): number => half.narrow(exact(half.widen(a), half.widen(b))) : exact;
   return (totals, values) => {
@@ -90,7 +93,7 @@ export function combiner(type: ElementType, reduction: Reduction): Combine {
 /** Turns sums into means. Integers are truncated towards zero. */
 export function divide(type: ElementType, bytes: Uint8Array, count: number): void {
   const sums = view(type, bytes);
-  const half = HALVES[type];
+  const half = halfCodec(type);
   const divisor = (type === "i64" || type === "u64" ? BigInt(count) : count) as number;
   for (let i = 0; i < sums.length; i++) sums[i] = half ? half.narrow(half.widen(sums[i]) / count) : sums[i] / divisor;
 }

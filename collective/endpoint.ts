@@ -1,63 +1,53 @@
 // A rank's sockets, which its communicator shares with all that are split or shrunk from it. Lane 0 is on this thread,
-// and each of the others on its own. With a lease, control streams have a thread too, which pings the other ranks.
+// and each of the others on its own. With a lease, control streams have a thread too, which sends the heartbeats.
 
 import { range } from "../compute/index.js";
-import { type Frame, type Route, type SentFrame, services, type Whereabouts } from "../proto/index.js";
+import { type Frame, type Route, type SentFrame, services, type RankAddress } from "../proto/index.js";
 import { Http2Carrier, open, PreconditionError, statusOf, Stream, ThreadCarrier } from "../rpc/index.js";
-import type { Carrier, Credentials, Exchange, GateOptions } from "../rpc/index.js";
+import { type ListenerOptions, type RawCall, type Carrier, unknownMethod } from "../rpc/index.js";
 import { Deferred } from "../util/index.js";
 
 export type FrameStream = Stream<SentFrame, Frame>;
 
 export class Endpoint {
-  readonly ports: number[] = [];
-  /** 0 if it has none. */
+  ports: number[] = [];
+  /** 0 if there is no control thread. */
   controlPort = 0;
-  readonly #carriers: readonly Carrier[];
+  readonly #lanes: readonly Carrier[];
   readonly #control?: Carrier;
-  readonly #method = services().Rank.Carry;
-  /** By communicator, the streams that others have opened or are expected to. A closed one has nothing. */
+  readonly #method = services().Rank.Transfer;
+  /** The streams that other ranks have opened or are expected to, by communicator. A closed one maps to undefined. */
   readonly #inboxes = new Map<string, Map<string, Deferred<FrameStream>> | undefined>();
   #users = 0;
 
-  /** The same credentials serve for calling the other ranks. */
-  static async listen(options: GateOptions, threads: number, token: string, leaseSeconds?: number): Promise<Endpoint> {
-    const endpoint = new Endpoint(threads, token, options.credentials, leaseSeconds);
-    try {
-      const ports = endpoint.#carriers.map((carrier, lane) =>
-        carrier.listen(options, (path, exchange) => void endpoint.#accept(path, exchange, lane)),
-      );
-      const control = endpoint.#control?.listen(options, (path, exchange) => void endpoint.#accept(path, exchange, 0));
-      endpoint.ports.push(...(await Promise.all(ports)));
-      endpoint.controlPort = (await control) ?? 0;
-      return endpoint;
-    } catch (error) {
-      endpoint.close();
-      throw error;
-    }
-  }
-
-  private constructor(
+  /** The credentials of `options` also serve for calling the other ranks. */
+  constructor(
+    private readonly options: ListenerOptions & { readonly leaseSeconds?: number },
     threads: number,
     private readonly token: string,
-    private readonly credentials?: Credentials,
-    leaseSeconds?: number,
   ) {
-    if (leaseSeconds) this.#control = new ThreadCarrier({ leaseSeconds });
-    this.#carriers = [new Http2Carrier(), ...range(threads).map(() => new ThreadCarrier())];
+    if (options.leaseSeconds) this.#control = new ThreadCarrier({ leaseSeconds: options.leaseSeconds });
+    this.#lanes = [new Http2Carrier(), ...range(threads).map(() => new ThreadCarrier())];
   }
 
-  dial({ host, ports, controlPort }: Whereabouts, route: Route, lane: number): FrameStream {
+  async listen(): Promise<void> {
+    const listenOn = (transport: Carrier, lane: number): Promise<number> =>
+      transport.listen(this.options, (path, call) => void this.#route(path, call, lane));
+    const control = this.#control ? listenOn(this.#control, 0) : 0;
+    [this.controlPort, ...this.ports] = await Promise.all([control, ...this.#lanes.map(listenOn)]);
+  }
+
+  dial({ host, ports, controlPort }: RankAddress, route: Route, lane: number): FrameStream {
     const control = route.channel === "control" && controlPort > 0 ? this.#control : undefined;
-    const address = { host, port: control ? controlPort : ports[lane], credentials: this.credentials };
-    const stream = open(control ?? this.#carriers[lane], address, this.#method);
+    const address = { host, port: control ? controlPort : ports[lane], credentials: this.options.credentials };
+    const stream = open(control ?? this.#lanes[lane], address, this.#method);
     void stream.write({ route });
     return stream;
   }
 
-  /** The stream that another rank dials, before or after this call. */
-  answer(route: Route, lane: number): Promise<FrameStream> {
-    return (this.#slotFor(route, lane) ?? new Deferred<FrameStream>()).promise;
+  /** Returns the stream that another rank dials, before or after this call. */
+  accept(route: Route, lane: number): Promise<FrameStream> {
+    return (this.#findSlot(route, lane) ?? new Deferred<FrameStream>()).promise;
   }
 
   /** The sockets stay open until every communicator that has retained them is released. */
@@ -73,10 +63,10 @@ export class Endpoint {
   }
 
   close(): void {
-    for (const carrier of [...this.#carriers, this.#control]) carrier?.close();
+    for (const transport of [...this.#lanes, this.#control]) transport?.close();
   }
 
-  #slotFor({ communicator, sender, channel }: Route, lane: number): Deferred<FrameStream> | undefined {
+  #findSlot({ communicator, sender, channel }: Route, lane: number): Deferred<FrameStream> | undefined {
     if (!this.#inboxes.has(communicator)) this.#inboxes.set(communicator, new Map());
     const inbox = this.#inboxes.get(communicator);
     const key = `${sender} ${channel} ${lane}`;
@@ -84,15 +74,16 @@ export class Endpoint {
     return inbox?.get(key);
   }
 
-  async #accept(path: string, exchange: Exchange, lane: number): Promise<void> {
-    const stream: FrameStream = new Stream(exchange, this.#method.responseSerialize, this.#method.requestDeserialize);
+  async #route(path: string, call: RawCall, lane: number): Promise<void> {
+    const stream: FrameStream = new Stream(call, this.#method.responseSerialize, this.#method.requestDeserialize);
     try {
-      const route = path === this.#method.path ? (await stream.read())?.route : undefined;
-      const slot = route?.communicator.split("/")[0] === this.token ? this.#slotFor(route, lane) : undefined;
+      if (path !== this.#method.path) throw unknownMethod(path);
+      const route = (await stream.read())?.route;
+      const slot = route?.communicator.split("/")[0] === this.token ? this.#findSlot(route, lane) : undefined;
       if (!slot) throw new PreconditionError("the call is for no open communicator of this rank");
       slot.resolve(stream);
     } catch (error) {
-      exchange.end(statusOf(error));
+      call.end(statusOf(error));
     }
   }
 }

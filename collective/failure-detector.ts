@@ -1,8 +1,8 @@
-// How the ranks of a communicator learn of one another's end. Each hears from every other directly, so a death, a
-// failure or a close reaches all at once, and not only neighbours.
+// Detects the end of other ranks. Each pair of ranks has control streams, so a death, a failure or a close reaches all
+// at once, and not only neighbours.
 
 import type { SentFrame } from "../proto/index.js";
-import { errorFrom, isPreconditionError, isUnauthenticated } from "../rpc/index.js";
+import { Code, errorFrom, type Status } from "../rpc/index.js";
 import { Deferred, FailureSignal, formatRanks, withTimeout } from "../util/index.js";
 import type { FrameStream } from "./endpoint.js";
 
@@ -22,50 +22,40 @@ export class CollectiveError extends Error {
 /** How long a rank that is alive may take to answer. */
 export const ANSWER_MS = 1000;
 
-interface Other {
+interface PeerState {
   readonly rank: number;
-  /** Brings its news. */
+  /** The stream that brings the peer's progress and final status. */
   readonly dialled: FrameStream;
-  /** Resolves when it has closed, failed or died. */
+  /** Resolves when the peer has closed, failed or died. */
   readonly ended: Deferred<void>;
-  /** Resolves when it has this rank's last news, or never will. */
+  /** Resolves when the peer has this rank's final status, or never will. */
   readonly informed: Deferred<void>;
-  /** The collectives that it has begun. */
-  answer: Deferred<number>;
+  /** The peer's next report of how many collectives it has begun. */
+  progress?: Deferred<number>;
 }
 
 export class FailureDetector {
   readonly failure = new FailureSignal();
   /** The collectives that this rank has begun. */
   begun = 0;
-  readonly #others: readonly Other[];
-  readonly #lastNews = new Deferred<SentFrame>();
+  readonly #peers: PeerState[] = [];
+  readonly #finalStatus = new Deferred<SentFrame>();
   /** The rank that has closed after the fewest collectives. */
   #closed?: { rank: number; after: number };
 
-  /** `role` is the word for a rank. */
-  constructor(
-    streams: readonly { rank: number; dialled: FrameStream; answered: Promise<FrameStream> }[],
-    private readonly role: string,
-  ) {
-    this.#others = streams.map(({ rank, dialled, answered }) => {
-      const other: Other = {
-        rank,
-        dialled,
-        ended: new Deferred(),
-        informed: new Deferred(),
-        answer: new Deferred(),
-      };
-      void this.#listen(other).finally(() => other.ended.resolve());
-      void this.#inform(answered).finally(() => other.informed.resolve());
-      return other;
-    });
+  constructor(private readonly role: string) {}
+
+  watch(rank: number, dialled: FrameStream, accepted: Promise<FrameStream>): void {
+    const peer: PeerState = { rank, dialled, ended: new Deferred(), informed: new Deferred() };
+    this.#peers.push(peer);
+    void this.#readStatus(peer).finally(() => peer.ended.resolve());
+    void this.#reportStatus(accepted).finally(() => peer.informed.resolve());
   }
 
-  /** Returns the failure that stands. */
+  /** Returns the first failure, which may be an earlier one. */
   fail(message: string, lost: readonly number[] = []): Error {
     const error = this.failure.set(new CollectiveError(message, lost)) as CollectiveError;
-    this.#lastNews.resolve({ failure: error.message, lost: [...error.lost] });
+    this.#finalStatus.resolve({ failure: error.message, lost: [...error.lost] });
     return error;
   }
 
@@ -76,16 +66,16 @@ export class FailureDetector {
       this.fail(`${this.role} ${rank} closed the communicator, while others made collective ${after + 1}`);
   }
 
-  /** Asks the others why a call is late, and fails with what it learns. */
-  async giveUp(message: string, isCollective: boolean): Promise<void> {
+  /** Asks the peers for their progress, and fails with a message that names those that are silent or behind. */
+  async failOnTimeout(message: string, isCollective: boolean): Promise<void> {
     const answers = new Map<number, number>();
-    const asked = this.#others.map(async (other) => {
-      other.answer = new Deferred();
-      void other.dialled.write({});
-      answers.set(other.rank, (await Promise.race([other.answer.promise, other.ended.promise])) ?? this.begun);
+    const asked = this.#peers.map(async (peer) => {
+      peer.progress = new Deferred();
+      void peer.dialled.write({});
+      answers.set(peer.rank, (await Promise.race([peer.progress.promise, peer.ended.promise])) ?? this.begun);
     });
     await withTimeout(Promise.all(asked), ANSWER_MS);
-    const lost = this.#others.map(({ rank }) => rank).filter((rank) => !answers.has(rank));
+    const lost = this.#peers.map(({ rank }) => rank).filter((rank) => !answers.has(rank));
     const behind = [...answers.keys()].filter((rank) => isCollective && answers.get(rank)! < this.begun);
     if (lost.length > 0) message += `; no answer came from ${formatRanks(lost, this.role)}`;
     if (behind.length > 0) message += `; it has not been called by ${formatRanks(behind, this.role)}`;
@@ -94,39 +84,35 @@ export class FailureDetector {
 
   /** Resolves when all the others know that this rank has ended and, unless the communicator has failed, have too. */
   async end(seconds: number): Promise<void> {
-    this.#lastNews.resolve({ isClosed: true, sequence: this.begun });
-    const ended = this.failure.guard(Promise.all(this.#others.map((other) => other.ended.promise)));
-    await withTimeout(
-      ended.catch(() => {}),
-      seconds * 1000,
-    );
-    await withTimeout(Promise.all(this.#others.map((other) => other.informed.promise)), ANSWER_MS);
-    for (const { dialled } of this.#others) dialled.exchange.cancel();
+    this.#finalStatus.resolve({ isClosed: true, sequence: this.begun });
+    const ended = this.failure.guard(Promise.all(this.#peers.map((peer) => peer.ended.promise)));
+    await withTimeout(ended, seconds * 1000).catch(() => {});
+    await withTimeout(Promise.all(this.#peers.map((peer) => peer.informed.promise)), ANSWER_MS);
   }
 
-  async #listen(other: Other): Promise<void> {
-    const { rank, dialled } = other;
-    let breach: unknown;
-    for (let news; (news = await dialled.read().catch((error: unknown) => void (breach = error)));) {
-      if (!news.failure && !news.isClosed) {
-        other.answer.resolve(news.sequence);
+  async #readStatus(peer: PeerState): Promise<void> {
+    const { rank, dialled } = peer;
+    let status: Status | undefined;
+    for (let frame; (frame = await dialled.read().catch((error: Status) => void (status = error)));) {
+      if (!frame.failure && !frame.isClosed) {
+        peer.progress?.resolve(frame.sequence);
         continue;
       }
       dialled.exchange.end();
-      if (news.failure) return void this.fail(news.failure, news.lost);
-      if (news.sequence < (this.#closed?.after ?? Infinity)) this.#closed = { rank, after: news.sequence };
+      if (frame.failure) return void this.fail(frame.failure, frame.lost);
+      if (frame.sequence < (this.#closed?.after ?? Infinity)) this.#closed = { rank, after: frame.sequence };
       return this.check();
     }
-    other.informed.resolve();
-    // A rank that refuses is alive, but has given this communicator up before this one came to it.
-    if (isPreconditionError(breach)) this.fail(`${this.role} ${rank} has left the communicator`);
-    else if (isUnauthenticated(breach)) this.fail(errorFrom(`${this.role} ${rank}`, breach).message);
+    peer.informed.resolve();
+    // A rank that refuses is alive, but closed this communicator before this rank had joined it.
+    if (status?.code === Code.FAILED_PRECONDITION) this.fail(`${this.role} ${rank} has left the communicator`);
+    else if (status?.code === Code.UNAUTHENTICATED) this.fail(errorFrom(`${this.role} ${rank}`, status).message);
     else this.fail(`${this.role} ${rank} was lost`, [rank]);
   }
 
-  async #inform(answered: Promise<FrameStream>): Promise<void> {
-    const stream = await answered;
-    void this.#lastNews.promise.then((news) => stream.write(news));
+  async #reportStatus(accepted: Promise<FrameStream>): Promise<void> {
+    const stream = await accepted;
+    void this.#finalStatus.promise.then((frame) => stream.write(frame));
     while (await stream.read().catch(() => undefined)) void stream.write({ sequence: this.begun });
   }
 }

@@ -1,5 +1,5 @@
-export { exchange, gathered, othersOf, treeBroadcast } from "./algorithms.js";
+export { exchange, gathered, otherRanks, treeBroadcast } from "./algorithms.js";
 export { PeerMesh, type Peers } from "./peer-mesh.js";
-export { fanOutFor } from "./costs.js";
+export { fanOutFor } from "./cost-model.js";
 export { CollectiveError } from "./failure-detector.js";
-export { host, type Id, MAX_RANKS } from "./rendezvous.js";
+export { MAX_RANKS, startRendezvous as host, type Id } from "./rendezvous.js";

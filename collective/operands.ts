@@ -1,4 +1,4 @@
-// A collective's arguments: typed arrays, which are used where they lie, and GPU buffers, which cross to the host once
+// A collective's arguments: typed arrays, which are used in place, and GPU buffers, which cross to the host once
 // for each call.
 
 import { toBytes } from "../rpc/index.js";
@@ -28,20 +28,18 @@ export interface DeviceTensor {
 
 export type Data = NumberArray | DeviceTensor;
 
-/** WebGPU's flags, which Node has no global for. */
-const MAP_READ = 1;
-const COPY_SRC = 4;
-const COPY_DST = 8;
+/** WebGPU's buffer usages, which Node has no global for. */
+const USAGE = { MAP_READ: 1, COPY_SRC: 4, COPY_DST: 8 };
 const STAGING_BYTES = 1 << 24;
 
 export class Operand {
   readonly type: ElementType;
   readonly count: number;
-  /** On the host. */
+  /** The elements, in host memory. */
   readonly bytes: Uint8Array;
   readonly #tensor?: { device: GPUDevice; buffer: GPUBuffer; start: number };
 
-  /** `name` is the argument's. */
+  /** `name` is the argument's, for errors. */
   constructor(
     private readonly name: string,
     data: Data,
@@ -73,26 +71,26 @@ export class Operand {
   }
 
   /** WebGPU would only skip a copy that the buffer does not allow. */
-  expectUse(use: "read" | "written"): void {
-    const [flag, words] = use === "read" ? [COPY_SRC, "COPY_SRC"] : [COPY_DST, "COPY_DST"];
-    if (this.#tensor && !(this.#tensor.buffer.usage & flag))
-      throw new TypeError(`${this.name}: expected a buffer with the usage ${words}`);
+  assertUsage(usage: keyof typeof USAGE): void {
+    if (this.#tensor && !(this.#tensor.buffer.usage & USAGE[usage]))
+      throw new TypeError(`${this.name}: expected a buffer with the usage ${usage}`);
   }
 
   async download(): Promise<void> {
     if (!this.#tensor || this.count === 0) return;
     const { device, buffer, start } = this.#tensor;
     const { bytes } = this;
-    const staging = device.createBuffer({ size: Math.min(bytes.length, STAGING_BYTES), usage: MAP_READ | COPY_DST });
+    const usage = USAGE.MAP_READ | USAGE.COPY_DST;
+    const staging = device.createBuffer({ size: Math.min(bytes.length, STAGING_BYTES), usage });
     try {
       for (let done = 0; done < bytes.length; done += staging.size) {
         const size = Math.min(staging.size, bytes.length - done);
-        await this.#checked(device, () => {
+        await this.#validate(device, () => {
           const encoder = device.createCommandEncoder();
           encoder.copyBufferToBuffer(buffer, start + done, staging, 0, size);
           device.queue.submit([encoder.finish()]);
         });
-        await staging.mapAsync(MAP_READ, 0, size);
+        await staging.mapAsync(USAGE.MAP_READ, 0, size);
         bytes.set(new Uint8Array(staging.getMappedRange(0, size)), done);
         staging.unmap();
       }
@@ -104,10 +102,10 @@ export class Operand {
   async upload(): Promise<void> {
     if (!this.#tensor || this.count === 0) return;
     const { device, buffer, start } = this.#tensor;
-    await this.#checked(device, () => device.queue.writeBuffer(buffer, start, this.bytes.buffer as ArrayBuffer));
+    await this.#validate(device, () => device.queue.writeBuffer(buffer, start, this.bytes.buffer as ArrayBuffer));
   }
 
-  async #checked(device: GPUDevice, command: () => void): Promise<void> {
+  async #validate(device: GPUDevice, command: () => void): Promise<void> {
     device.pushErrorScope("validation");
     command();
     const error = await device.popErrorScope();

@@ -3,17 +3,19 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { ceilDiv, range } from "../compute/index.js";
-import type { Route, Whereabouts } from "../proto/index.js";
-import { isLoopback, OPENING_SECONDS } from "../rpc/index.js";
-import { type FailureSignal, formatRanks, SerialQueue, type WaitOptions } from "../util/index.js";
+import type { RankAddress } from "../proto/index.js";
+import { HANDSHAKE_SECONDS, isLoopback } from "../rpc/index.js";
+import { type FailureSignal, formatRanks, SerialQueue, type WaitOptions, withTimeout } from "../util/index.js";
+import type { Combine } from "./elements.js";
 import { Endpoint, type FrameStream } from "./endpoint.js";
 import { ANSWER_MS, FailureDetector } from "./failure-detector.js";
-import { type Id, meet } from "./rendezvous.js";
+import { meet, type Id } from "./rendezvous.js";
 
-/** The bytes in a frame. */
 export const FRAME_BYTES = 1 << 19;
 /** A smaller transfer stays on this thread, since crossing to another would cost more than it saves. */
 const THREADED_BYTES = 1 << 18;
+
+type OnFrame = (frame: Uint8Array, byteOffset: number) => void;
 
 /** What an algorithm sees of the other ranks. Transfers with one peer happen in the order of their calls. */
 export interface Peers {
@@ -21,55 +23,56 @@ export interface Peers {
   readonly size: number;
   /** Resolves when `bytes` may be changed again. */
   send(peer: number, bytes: Uint8Array): Promise<unknown>;
-  /** Gives `take` the parts of what `peer` sends, in any order, each beside its part of `into`. By default it copies. */
-  receive(peer: number, into: Uint8Array, take?: (part: Uint8Array, sent: Uint8Array) => void): Promise<unknown>;
+  /** Copies what `peer` sends into `into`, or combines it with that, a frame at a time. */
+  receive(peer: number, into: Uint8Array, combine?: Combine): Promise<unknown>;
+  /** Gives `onFrame` the frames of what `peer` sends, in any order. */
+  receiveFrames(peer: number, byteLength: number, onFrame: OnFrame): Promise<unknown>;
 }
 
-export interface CliqueOptions extends WaitOptions {
+interface MeshOptions extends WaitOptions {
   /** The word for a rank in errors. */
   readonly role: string;
   /** If set, a rank that answers nothing for this long is lost, in a call or not. */
   readonly leaseSeconds?: number;
 }
 
-/** A call is known by its words, such as "allReduce(8 f32, sum, ring)", and by its number. */
-interface Call {
+interface MeshCall {
   readonly channel: "collective" | "direct";
-  readonly call: string;
+  /** The call in words, such as "allReduce(8 f32, sum, ring)". It and `sequence` must be the same on both sides. */
+  readonly signature: string;
   readonly sequence: number;
-  /** With an entry for each transfer that is under way. */
+  /** The peer of each transfer that is under way. */
   readonly awaited: number[];
 }
 
 export class PeerMesh {
   readonly size: number;
-  readonly #watch: FailureDetector;
-  /** The threads that every rank has. */
+  readonly #detector: FailureDetector;
+  /** The number of threads that every rank has. */
   readonly #threads: number;
   readonly #dialled = new Map<string, FrameStream>();
-  /** The queues: of calls, and of each stream's transfers. */
-  readonly #turns = new Map<string, SerialQueue>();
+  /** The queues of calls, and of each stream's transfers. */
+  readonly #queues = new Map<string, SerialQueue>();
   readonly #counts = new Map<string, number>();
-  #ending?: Promise<void>;
+  #closing?: Promise<void>;
 
-  /** The ranks have `meetingSeconds` to meet, by default the timeout, unless `failure` is set first. */
+  /** Waits `meetingSeconds` for the other ranks, by default the timeout, unless `failure` is set first. */
   static async join(
     id: Id,
     rank: number,
     size: number,
-    options: CliqueOptions & { threads: number; meetingSeconds?: number; failure?: FailureSignal },
+    options: MeshOptions & { threads: number; meetingSeconds?: number; failure?: FailureSignal },
   ): Promise<PeerMesh> {
+    const { threads, leaseSeconds, timeoutSeconds, meetingSeconds = timeoutSeconds } = options;
     const host = isLoopback(id.address) ? id.address.host : undefined;
     // A rank may begin to connect and then compute, for as long as the others would wait for it.
-    const openingSeconds = Math.max(OPENING_SECONDS, options.timeoutSeconds);
-    const gate = { host, credentials: id.address.credentials, openingSeconds };
-    const endpoint = await Endpoint.listen(gate, size > 1 ? options.threads : 0, id.token, options.leaseSeconds);
+    const handshakeSeconds = Math.max(HANDSHAKE_SECONDS, timeoutSeconds);
+    const listening = { host, credentials: id.address.credentials, handshakeSeconds, leaseSeconds };
+    const endpoint = new Endpoint(listening, size > 1 ? threads : 0, id.token);
     try {
-      const members = await meet(
-        id,
-        { rank, size, ports: endpoint.ports, controlPort: endpoint.controlPort },
-        { ...options, timeoutSeconds: options.meetingSeconds ?? options.timeoutSeconds },
-      );
+      await endpoint.listen();
+      const own = { rank, size, ports: endpoint.ports, controlPort: endpoint.controlPort };
+      const members = await meet(id, own, { ...options, timeoutSeconds: meetingSeconds });
       return new PeerMesh(endpoint, id.token, rank, members, options);
     } catch (error) {
       endpoint.close();
@@ -81,24 +84,20 @@ export class PeerMesh {
     private readonly endpoint: Endpoint,
     private readonly name: string,
     readonly rank: number,
-    private readonly members: readonly Whereabouts[],
-    private readonly options: CliqueOptions,
+    private readonly members: readonly RankAddress[],
+    private readonly options: MeshOptions,
   ) {
     endpoint.retain();
     this.size = members.length;
     this.#threads = Math.min(...members.map(({ ports }) => ports.length - 1));
-    const others = range(this.size).filter((peer) => peer !== rank);
-    const streams = others.map((peer) => ({
-      rank: peer,
-      dialled: endpoint.dial(members[peer], this.#route(rank, "control"), 0),
-      answered: endpoint.answer(this.#route(peer, "control"), 0),
-    }));
-    this.#watch = new FailureDetector(streams, options.role);
+    this.#detector = new FailureDetector(options.role);
+    for (const peer of range(this.size))
+      if (peer !== rank) this.#detector.watch(peer, this.#dial(peer, "control", 0), this.#accept(peer, "control", 0));
   }
 
-  /** A clique of some of these ranks, in this order. Each of them must ask for it, by the same new `name`. */
+  /** Returns a mesh of some of these ranks, in this order. Each of them must ask for it, by the same new `name`. */
   subset(name: string, ranks: readonly number[]): PeerMesh {
-    if (this.#ending) throw new Error("the communicator is closed");
+    if (this.#closing) throw new Error("the communicator is closed");
     const members = ranks.map((rank) => this.members[rank]);
     return new PeerMesh(this.endpoint, `${this.name}/${name}`, ranks.indexOf(this.rank), members, this.options);
   }
@@ -107,13 +106,13 @@ export class PeerMesh {
    * Runs `algorithm` after the earlier collectives. Every rank checks its call against that of the rank before it, so
    * some rank sees any difference, even where no data would flow.
    */
-  collective<T>(call: string, algorithm: (peers: Peers) => Promise<T>): Promise<T> {
+  collective<T>(signature: string, algorithm: (peers: Peers) => Promise<T>): Promise<T> {
     const [next, previous] = [1, this.size - 1].map((step) => (this.rank + step) % this.size);
-    return this.#perform("collective", { channel: "collective", call }, async (header) => {
-      this.#watch.begun = header.sequence;
-      this.#watch.check();
-      const checks = this.size > 1 ? [this.#announce(next, header), this.#expect(previous, header)] : [];
-      return (await Promise.all([algorithm(this.#peers(header)), ...checks]))[0] as T;
+    return this.#run("collective", signature, signature, async (call) => {
+      this.#detector.begun = call.sequence;
+      this.#detector.check();
+      const checks = this.size > 1 ? [this.#send(next, call), this.#receive(previous, call)] : [];
+      return (await Promise.all([algorithm(this.#peers(call)), ...checks]))[0] as T;
     });
   }
 
@@ -121,162 +120,142 @@ export class PeerMesh {
   direct(
     side: "send" | "recv",
     peer: number,
-    call: string,
+    signature: string,
     work: (peers: Peers) => Promise<unknown>,
   ): Promise<unknown> {
-    return this.#perform(`${side} ${peer}`, { channel: "direct", call, title: `${side}(${call})` }, (header) =>
-      Promise.all([
-        side === "send" ? this.#announce(peer, header) : this.#expect(peer, header),
-        work(this.#peers(header)),
-      ]),
+    return this.#run(`${side} ${peer}`, signature, `${side}(${signature})`, (call) =>
+      Promise.all([side === "send" ? this.#send(peer, call) : this.#receive(peer, call), work(this.#peers(call))]),
     );
   }
 
-  /** As `work`, unless the communicator fails first. */
+  /** Settles as `work` does, unless the communicator fails first. */
   guard<T>(work: Promise<T>): Promise<T> {
-    return this.#watch.failure.guard(work);
+    return this.#detector.failure.guard(work);
   }
 
   /** Fails the communicator on every rank, and closes it. */
   abort(reason: string, lost: readonly number[] = []): Promise<void> {
-    this.#watch.fail(reason, lost);
+    this.#detector.fail(reason, lost);
     return this.close();
   }
 
   /** Waits for this rank's calls, and then for the other ranks to close. */
   close(): Promise<void> {
-    return (this.#ending ??= this.#end());
+    return (this.#closing ??= this.#end());
   }
 
   async #end(): Promise<void> {
-    await this.guard(Promise.all(Array.from(this.#turns.values(), ({ idle }) => idle))).catch(() => {});
+    await this.guard(Promise.all(Array.from(this.#queues.values(), ({ idle }) => idle))).catch(() => {});
     // This follows the last send, so a recv that reads it has none to pair with.
-    for (const peer of this.#watch.failure.error ? [] : range(this.size))
-      if (peer !== this.rank) void this.#streamTo(peer, "direct", 0).write({ isClosed: true });
-    await this.#watch.end(this.options.timeoutSeconds);
+    for (const peer of this.#detector.failure.error ? [] : range(this.size))
+      if (peer !== this.rank) void this.#dial(peer, "direct", 0).write({ isClosed: true });
+    await this.#detector.end(this.options.timeoutSeconds);
     for (const { exchange } of this.#dialled.values()) exchange.cancel();
     this.endpoint.release(this.name);
   }
 
-  /** `title` names the call in this rank's own errors. */
-  async #perform<T>(
-    queue: string,
-    { channel, call, title = call }: Pick<Call, "channel" | "call"> & { title?: string },
-    work: (header: Call) => Promise<T>,
-  ): Promise<T> {
+  /** Runs a call after the others in its queue. `title` names it in this rank's own errors. */
+  async #run<T>(queue: string, signature: string, title: string, work: (call: MeshCall) => Promise<T>): Promise<T> {
     const { role, timeoutSeconds } = this.options;
-    const watch = this.#watch;
-    if (this.#ending) throw watch.failure.error ?? new Error("the communicator is closed");
+    const detector = this.#detector;
+    if (this.#closing) throw detector.failure.error ?? new Error("the communicator is closed");
     const sequence = (this.#counts.get(queue) ?? 0) + 1;
     this.#counts.set(queue, sequence);
-    return this.#inTurn(queue, async () => {
-      if (watch.failure.error) throw watch.failure.error;
-      const header: Call = { channel, call, sequence, awaited: [] };
-      const deadline = setTimeout(() => {
-        const awaited = formatRanks(header.awaited, role) || "its device";
-        const words = `${role} ${this.rank} gave up on ${title} after ${timeoutSeconds} s of waiting for ${awaited}`;
-        void watch.giveUp(words, channel === "collective");
-      }, timeoutSeconds * 1000);
+    const call: MeshCall = { channel: queue === "collective" ? queue : "direct", signature, sequence, awaited: [] };
+    return this.#enqueue(queue, async () => {
+      if (detector.failure.error) throw detector.failure.error;
       try {
-        return await this.guard(work(header));
+        const done = this.guard(work(call)).then((result) => ({ result }));
+        if (!(await withTimeout(done, timeoutSeconds * 1000))) {
+          const awaited = formatRanks(call.awaited, role) || "its device";
+          const message = `${role} ${this.rank} gave up on ${title} after ${timeoutSeconds} s of waiting for ${awaited}`;
+          void detector.failOnTimeout(message, call.channel === "collective");
+        }
+        return (await done).result;
       } catch (error) {
-        throw watch.fail(`${role} ${this.rank} failed in ${title}: ${(error as Error).message}`);
-      } finally {
-        clearTimeout(deadline);
+        throw detector.fail(`${role} ${this.rank} failed in ${title}: ${(error as Error).message}`);
       }
     });
   }
 
-  #peers(header: Call): Peers {
-    const { call, sequence } = header;
+  #peers(call: MeshCall): Peers {
+    const receiveFrames: Peers["receiveFrames"] = (peer, byteLength, onFrame) =>
+      this.#stripe(byteLength, (lane, offsets) => this.#receive(peer, call, lane, offsets, byteLength, onFrame));
     return {
       rank: this.rank,
       size: this.size,
       send: (peer, bytes) =>
-        this.#deal(bytes, (lane, frames) =>
-          this.#sending(peer, header, lane, async (stream) => {
-            for (const values of frames) await stream.write({ call, sequence, values });
-          }),
-        ),
-      receive: (peer, into, take = (part, sent) => part.set(sent)) =>
-        this.#deal(into, (lane, parts) =>
-          this.#receiving(peer, header, lane, async (stream) => {
-            for (const part of parts) take(part, await this.#read(stream, peer, header, part.length));
-          }),
-        ),
+        this.#stripe(bytes.length, (lane, offsets) => this.#send(peer, call, lane, offsets, bytes)),
+      receive: (peer, into, combine = (part, frame) => part.set(frame)) =>
+        receiveFrames(peer, into.length, (frame, at) => combine(into.subarray(at, at + frame.length), frame)),
+      receiveFrames,
     };
   }
 
-  /** Cuts `bytes` into frames, and gives each lane its own. */
-  #deal(bytes: Uint8Array, carry: (lane: number, frames: Uint8Array[]) => Promise<unknown>): Promise<unknown> {
-    const count = ceilDiv(bytes.length, FRAME_BYTES);
-    const frames = range(count).map((i) => bytes.subarray(i * FRAME_BYTES, (i + 1) * FRAME_BYTES));
-    const lanes = bytes.length < THREADED_BYTES || this.#threads === 0 ? [0] : range(this.#threads).map((i) => i + 1);
-    const shareOf = (i: number): Uint8Array[] => frames.filter((_, frame) => frame % lanes.length === i);
-    return Promise.all(lanes.slice(0, count).map((lane, i) => carry(lane, shareOf(i))));
+  /** Cuts a transfer into frames, and gives each lane the byte offsets of its own. */
+  #stripe(byteLength: number, transfer: (lane: number, offsets: number[]) => Promise<void>): Promise<unknown> {
+    const offsets = range(ceilDiv(byteLength, FRAME_BYTES)).map((i) => i * FRAME_BYTES);
+    const lanes = byteLength < THREADED_BYTES || this.#threads === 0 ? [0] : range(this.#threads).map((i) => i + 1);
+    const shareOf = (i: number): number[] => offsets.filter((_, frame) => frame % lanes.length === i);
+    return Promise.all(lanes.slice(0, offsets.length).map((lane, i) => transfer(lane, shareOf(i))));
   }
 
-  #announce(peer: number, header: Call): Promise<unknown> {
-    return this.#sending(peer, header, 0, (stream) => stream.write({ call: header.call, sequence: header.sequence }));
+  /** By default this sends one empty frame, by which the peer can check the call. */
+  #send(peer: number, call: MeshCall, lane = 0, offsets = [0], bytes?: Uint8Array): Promise<void> {
+    const { channel, signature, sequence } = call;
+    const stream = this.#dial(peer, channel, lane);
+    return this.#transfer("to", peer, call, lane, async () => {
+      for (const at of offsets)
+        await stream.write({ call: signature, sequence, values: bytes?.subarray(at, at + FRAME_BYTES) });
+    });
   }
 
-  #expect(peer: number, header: Call): Promise<unknown> {
-    return this.#receiving(peer, header, 0, (stream) => this.#read(stream, peer, header, 0));
+  /** By default this receives one empty frame, and so only checks the call. */
+  #receive(peer: number, call: MeshCall, lane = 0, offsets = [0], byteLength = 0, onFrame?: OnFrame): Promise<void> {
+    const accepted = this.#accept(peer, call.channel, lane);
+    return this.#transfer("from", peer, call, lane, async () => {
+      const stream = await accepted;
+      for (const at of offsets) {
+        const frame = await this.#readFrame(stream, peer, call, Math.min(FRAME_BYTES, byteLength - at));
+        onFrame?.(frame, at);
+      }
+    });
   }
 
-  #sending(peer: number, header: Call, lane: number, use: (stream: FrameStream) => Promise<unknown>): Promise<unknown> {
-    const stream = this.#streamTo(peer, header.channel, lane);
-    return this.#transfer(`to ${peer} ${header.channel} ${lane}`, peer, header, () => use(stream));
+  #transfer(way: "to" | "from", peer: number, call: MeshCall, lane: number, work: () => Promise<void>): Promise<void> {
+    call.awaited.push(peer);
+    const done = (): unknown => call.awaited.splice(call.awaited.indexOf(peer), 1);
+    return this.#enqueue(`${way} ${peer} ${call.channel} ${lane}`, () => work().finally(done));
   }
 
-  #streamTo(peer: number, channel: Call["channel"], lane: number): FrameStream {
+  async #readFrame(stream: FrameStream, peer: number, call: MeshCall, length: number): Promise<Uint8Array> {
+    const { channel, signature, sequence } = call;
+    const frame = await stream.read().catch(() => undefined);
+    // A stream also breaks when a live rank has failed. Its final status, or its death, soon shows which.
+    if (!frame) await sleep(ANSWER_MS, undefined, { ref: false });
+    const isMatch = frame?.call === signature && frame.sequence === sequence && frame.values.length === length;
+    if (isMatch && !this.#detector.failure.error) return frame.values;
+    const [sender, receiver] = [peer, this.rank].map((rank) => `${this.options.role} ${rank}`);
+    if (!frame) throw this.#detector.fail(`the stream from ${sender} to ${receiver} broke`);
+    const [sent, expected, noun] =
+      channel === "direct" ? ["sent", "expected", "message"] : ["called", "called", channel];
+    const found = frame.isClosed ? "closed the communicator" : `${sent} ${frame.call} as ${noun} ${frame.sequence}`;
+    throw this.#detector.fail(`${sender} ${found}, but ${receiver} ${expected} ${signature} as ${noun} ${sequence}`);
+  }
+
+  #dial(peer: number, channel: string, lane: number): FrameStream {
     const key = `${peer} ${channel} ${lane}`;
-    if (!this.#dialled.has(key))
-      this.#dialled.set(key, this.endpoint.dial(this.members[peer], this.#route(this.rank, channel), lane));
+    const route = { communicator: this.name, sender: this.rank, channel };
+    if (!this.#dialled.has(key)) this.#dialled.set(key, this.endpoint.dial(this.members[peer], route, lane));
     return this.#dialled.get(key)!;
   }
 
-  #receiving(
-    peer: number,
-    header: Call,
-    lane: number,
-    use: (stream: FrameStream) => Promise<unknown>,
-  ): Promise<unknown> {
-    const stream = this.endpoint.answer(this.#route(peer, header.channel), lane);
-    return this.#transfer(`from ${peer} ${header.channel} ${lane}`, peer, header, () => stream.then(use));
+  #accept(sender: number, channel: string, lane: number): Promise<FrameStream> {
+    return this.endpoint.accept({ communicator: this.name, sender, channel }, lane);
   }
 
-  #transfer(key: string, peer: number, { awaited }: Call, work: () => Promise<unknown>): Promise<unknown> {
-    awaited.push(peer);
-    return this.#inTurn(key, () => work().finally(() => awaited.splice(awaited.indexOf(peer), 1)));
-  }
-
-  async #read(
-    stream: FrameStream,
-    peer: number,
-    { channel, call, sequence }: Call,
-    length: number,
-  ): Promise<Uint8Array> {
-    const { role } = this.options;
-    const watch = this.#watch;
-    const frame = await stream.read().catch(() => undefined);
-    // A stream also breaks when a rank that is alive has failed. Its news, or its death, tells which.
-    if (!frame) await sleep(ANSWER_MS, undefined, { ref: false });
-    if (watch.failure.error || !frame)
-      throw watch.fail(`the stream from ${role} ${peer} to ${role} ${this.rank} broke`);
-    if (frame.call === call && frame.sequence === sequence && frame.values.length === length) return frame.values;
-    const [theirs, ours] = channel === "direct" ? ["sent", "expected"] : ["called", "called"];
-    const noun = channel === "direct" ? "message" : "collective";
-    const deed = frame.isClosed ? "closed the communicator" : `${theirs} ${frame.call} as ${noun} ${frame.sequence}`;
-    throw watch.fail(`${role} ${peer} ${deed}, but ${role} ${this.rank} ${ours} ${call} as ${noun} ${sequence}`);
-  }
-
-  #inTurn<T>(queue: string, work: () => Promise<T>): Promise<T> {
-    if (!this.#turns.has(queue)) this.#turns.set(queue, new SerialQueue());
-    return this.#turns.get(queue)!.run(work);
-  }
-
-  #route(sender: number, channel: string): Route {
-    return { communicator: this.name, sender, channel };
+  #enqueue<T>(queue: string, work: () => Promise<T>): Promise<T> {
+    if (!this.#queues.has(queue)) this.#queues.set(queue, new SerialQueue());
+    return this.#queues.get(queue)!.run(work);
   }
 }

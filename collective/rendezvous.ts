@@ -1,32 +1,20 @@
-// Where the ranks of a new communicator meet. It has no part in what they do afterwards, so any rank may die.
+// The rendezvous, at which the ranks of a new communicator exchange addresses. It has no later part, so any rank may die.
 
 import { randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { ServerWritableStream } from "@grpc/grpc-js";
 import { range } from "../compute/index.js";
-import { type MeetReply, type MeetRequest, type RendezvousClient, services, type Whereabouts } from "../proto/index.js";
-import {
-  connect,
-  errorFrom,
-  formatAddress,
-  isLoopback,
-  listen,
-  MAX_THREADS,
-  parseAddress,
-  PreconditionError,
-  statusOf,
-  whenReady,
-} from "../rpc/index.js";
-import type { Address } from "../rpc/index.js";
-import { Deferred, type FailureSignal, formatRanks, waitForPeers, type WaitOptions } from "../util/index.js";
+import { type RankAddress, type RankRegistration, type SentRankDirectory, services } from "../proto/index.js";
+import { type Address, formatAddress, isLoopback, MAX_THREADS, parseAddress, PreconditionError } from "../rpc/index.js";
+import { DEFAULT_LEASE_SECONDS, errorFrom, Http2Carrier, listen, open, statusOf } from "../rpc/index.js";
+import { type FailureSignal, formatRanks, waitForPeers, type WaitOptions } from "../util/index.js";
 
 /** Each rank has a connection to every other. */
 export const MAX_RANKS = 256;
 const MAX_PORTS = 1 + MAX_THREADS;
-/** For the last replies to leave. */
+/** The time for the last replies to be sent. */
 const LINGER_MS = 1000;
 
-/** A unique id: where its rendezvous listens, and a token that tells its ranks from strays. */
+/** Where a communicator's rendezvous listens, and a token that other communicators' ranks do not have. */
 export interface Id {
   readonly address: Address;
   readonly token: string;
@@ -35,46 +23,48 @@ export interface Id {
 export const formatId = ({ address, token }: Id): string => `${formatAddress(address)}/${token}`;
 
 export function parseId(text: string): Id | undefined {
-  const [, place = "", token] = /^([^/]+)\/([\w-]{1,64})$/.exec(text) ?? [];
-  const address = parseAddress(place);
+  const [, hostPort = "", token] = /^([^/]+)\/([\w-]{1,64})$/.exec(text) ?? [];
+  const address = parseAddress(hostPort);
   return address && { address, token };
 }
 
-type Meeting = ServerWritableStream<MeetRequest, Partial<MeetReply>>;
+type RegisterCall = ServerWritableStream<RankRegistration, SentRankDirectory>;
 
-/** Listens until all ranks have met, or for `seconds`. Without a `size`, the first to come decides it. */
-export async function host(
+/** Listens until all ranks have registered, or for `seconds`. Without a `size`, the first to come decides it. */
+export async function startRendezvous(
   address: Address,
   seconds: number,
   { token = randomUUID(), size: given }: { token?: string; size?: number } = {},
 ): Promise<Id & { close(): void }> {
-  const waiting = new Map<number, Meeting>();
+  const waiting = new Map<number, RegisterCall>();
   let isOver = false;
 
-  const objection = ({ rank, size, ports, token: theirs }: MeetRequest): string | undefined => {
+  const checkRegistration = ({ rank, size, ports, token: theirs }: RankRegistration): string | undefined => {
     const [expected = given ?? size] = Array.from(waiting.values(), ({ request }) => request.size);
     if (theirs !== token) return "it is for another job or communicator";
     if (rank >= size || size > MAX_RANKS || ports.length === 0 || ports.length > MAX_PORTS)
-      return "the request to meet is malformed";
-    if (isOver) return "all its ranks have met already";
+      return "the registration is malformed";
+    if (isOver) return "all its ranks have joined already";
     if (size !== expected) return `the others expect ${expected} ranks, not ${size}`;
     return waiting.has(rank) ? `it has a rank ${rank} already` : undefined;
   };
   const notify = (size: number): void => {
     const missing = range(size).filter((rank) => !waiting.has(rank));
     if (missing.length > 0) return waiting.forEach((call) => call.write({ missing }));
-    const members = range(size).map((rank) => whereaboutsOf(waiting.get(rank)!));
+    const members = range(size).map((rank) => callerAddress(waiting.get(rank)!));
     for (const call of waiting.values()) call.write({ members }, () => call.end());
     isOver = true;
-    void sleep(LINGER_MS, undefined, { ref: false }).then(close);
+    setTimeout(close, LINGER_MS).unref();
   };
   const listener = await listen(address, services().Rendezvous, {
-    Meet(call: Meeting) {
+    Register(call: RegisterCall) {
       const { rank, size } = call.request;
-      const refusal = objection(call.request);
+      const refusal = checkRegistration(call.request);
       if (refusal) return void call.emit("error", statusOf(new PreconditionError(refusal)));
       waiting.set(rank, call);
-      call.on("cancelled", () => isOver || (waiting.delete(rank), notify(size)));
+      call.on("cancelled", () => {
+        if (!isOver && waiting.delete(rank)) notify(size);
+      });
       notify(size);
     },
   });
@@ -87,40 +77,35 @@ export async function host(
 }
 
 /** The address from which a rank called is one at which it can be reached. */
-function whereaboutsOf(call: Meeting): Whereabouts {
+function callerAddress(call: RegisterCall): RankAddress {
   const peer = call.getPeer();
   const { ports, controlPort } = call.request;
   return { host: peer.slice(0, peer.lastIndexOf(":")).replaceAll(/^\[|\]$|^::ffff:/g, ""), ports, controlPort };
 }
 
-/** The rendezvous may start later. `role` is the word for a rank. */
+/** Returns the address of every rank. The rendezvous may start later. */
 export async function meet(
   { address, token }: Id,
-  own: Omit<MeetRequest, "token">,
-  patience: WaitOptions & { readonly role: string; readonly failure?: FailureSignal },
-): Promise<Whereabouts[]> {
+  own: Omit<RankRegistration, "token">,
+  options: WaitOptions & { readonly role: string; readonly failure?: FailureSignal },
+): Promise<RankAddress[]> {
   const name = `the rendezvous at ${formatAddress(address)}`;
-  const client = connect(address, services().Rendezvous) as RendezvousClient;
-  const members = new Deferred<Whereabouts[]>();
+  const transport = new Http2Carrier({ leaseSeconds: DEFAULT_LEASE_SECONDS });
   let missing = name;
-  /** A rank that met over loopback is on the rendezvous's machine, which need not be this one. */
-  const seenFromHere = (member: Whereabouts): Whereabouts =>
-    isLoopback(member) ? { ...member, host: address.host } : member;
-  const fail = (error: unknown): void => members.reject(errorFrom(name, error));
-  const attend = (): void => {
-    const call = client.meet({ token, ...own });
-    call.on("error", fail);
-    call.on("data", (reply: MeetReply) => {
-      missing = formatRanks(reply.missing, patience.role);
-      if (reply.members.length === own.size) members.resolve(reply.members.map(seenFromHere));
-    });
-    void members.promise.catch(() => call.cancel());
-  };
-  whenReady(client, address, attend, fail);
-  try {
-    return await waitForPeers(patience.failure?.guard(members.promise) ?? members.promise, () => missing, patience);
-  } finally {
-    members.reject(new Error("gave up"));
-    client.close();
+  async function register(): Promise<RankAddress[]> {
+    await transport.reach(address);
+    const stream = open(transport, address, services().Rendezvous.Register);
+    await stream.write({ token, ...own });
+    stream.exchange.end();
+    for (let reply; (reply = await stream.read());) {
+      // A rank that registered over loopback is on the rendezvous's machine, which need not be this one.
+      if (reply.members.length === own.size)
+        return reply.members.map((member) => (isLoopback(member) ? { ...member, host: address.host } : member));
+      missing = formatRanks(reply.missing, options.role);
+    }
+    throw new Error(`${name} ended before all ranks had joined`);
   }
+  const members = register().catch((error: unknown) => Promise.reject(errorFrom(name, error)));
+  const guarded = options.failure?.guard(members) ?? members;
+  return waitForPeers(guarded, () => missing, options).finally(() => transport.close());
 }

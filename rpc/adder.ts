@@ -1,4 +1,4 @@
-// Adds arrays of f32. A trip through WebAssembly's memory, a cacheful at a time, is faster than JavaScript's own loop.
+// Adds arrays of f32. In JavaScript that took half of an all-reduce, so it is done by Wasm SIMD, in cache-sized chunks.
 
 import compile from "watr/compile";
 import { copyInto, toBytes } from "./floats.js";
@@ -11,21 +11,21 @@ const SOURCE = `(module (memory (export "memory") 1)
       (v128.store (local.get $at) (f32x4.add (v128.load (local.get $at)) (v128.load offset=${CHUNK_BYTES} (local.get $at))))
       (br_if 0 (i32.lt_u (local.tee $at (i32.add (local.get $at) (i32.const 16))) (local.get $end))))))`;
 
-let adder: { add: (bytes: number) => void; room: Buffer } | undefined;
+let adder: { add: (bytes: number) => void; scratch: Buffer } | undefined;
 
 export function addInto(sum: Float32Array, values: Float32Array): void {
   if (!adder) {
     const { add, memory } = new WebAssembly.Instance(new WebAssembly.Module(compile(SOURCE))).exports;
-    adder = { add: add as (bytes: number) => void, room: Buffer.from((memory as WebAssembly.Memory).buffer) };
+    adder = { add: add as (bytes: number) => void, scratch: Buffer.from((memory as WebAssembly.Memory).buffer) };
   }
-  const { add, room } = adder;
+  const { add, scratch } = adder;
   const totals = toBytes(sum);
   const terms = toBytes(values);
   for (let at = 0; at < totals.length; at += CHUNK_BYTES) {
     const end = Math.min(at + CHUNK_BYTES, totals.length);
-    copyInto(room, totals.subarray(at, end), 0);
-    copyInto(room, terms.subarray(at, end), CHUNK_BYTES);
+    copyInto(scratch, totals.subarray(at, end), 0);
+    copyInto(scratch, terms.subarray(at, end), CHUNK_BYTES);
     add(end - at);
-    copyInto(totals, room.subarray(0, end - at), at);
+    copyInto(totals, scratch.subarray(0, end - at), at);
   }
 }

@@ -22,7 +22,7 @@ export interface Credentials {
 export interface Address {
   readonly host: string;
   readonly port: number;
-  /** For listening or calling here. They are secret, so an address is shown or saved only through `formatAddress`. */
+  /** The credentials are secret, so an address is shown or saved only through `formatAddress`. */
   readonly credentials?: Credentials;
 }
 

@@ -5,9 +5,22 @@ import { addInto } from "./adder.js";
 const wordsOf = ({ buffer, byteOffset, length }: Float32Array): Uint32Array =>
   new Uint32Array(buffer, byteOffset, length);
 
-/** To the nearest, and at a tie to the even one. Rounding could carry a NaN's bits into its sign, so it is not done. */
-export const roundToBf16 = (bits: number): number =>
+/** Rounds to nearest even. A NaN is not rounded, which could carry its bits into the sign. */
+const roundToBf16 = (bits: number): number =>
   (bits & 0x7fffffff) > 0x7f800000 ? 0x7fc0 : (bits + 0x7fff + ((bits >>> 16) & 1)) >>> 16;
+
+const scalar = new Float32Array(1);
+const scalarBits = wordsOf(scalar);
+
+export function numberToBf16(value: number): number {
+  scalar[0] = value;
+  return roundToBf16(scalarBits[0]);
+}
+
+export function bf16ToNumber(half: number): number {
+  scalarBits[0] = half << 16;
+  return scalar[0];
+}
 
 export function toBf16(values: Float32Array, into: Uint16Array): Uint16Array {
   const words = wordsOf(values);

@@ -1,14 +1,14 @@
-// Calls of a .proto service, in typed messages, over any carrier.
+// Calls of a .proto service, in typed messages, over any transport.
 
 import type { MethodDefinition } from "@grpc/proto-loader";
 import type { Address } from "./address.js";
-import type { Carrier } from "./carrier.js";
-import type { Exchange } from "./exchange.js";
+import type { RawCall } from "./raw-call.js";
+import type { Carrier } from "./transport.js";
 import { toBytes } from "./floats.js";
 import { Code, PreconditionError } from "./status.js";
 
-/** One side of a call. A message's bytes are good until the next `read`. */
-export interface Messages<Sent, Received> {
+/** One side of a call. A message's bytes are valid until the next `read`. */
+interface Messages<Sent, Received> {
   write(message: Sent): Promise<void>;
   read(): Promise<Received | undefined>;
 }
@@ -18,7 +18,7 @@ export type Method<Request = unknown, Reply = unknown> = Pick<
   "path" | "requestSerialize" | "responseDeserialize"
 >;
 
-/** Returning ends the call well, and throwing gives its status. */
+/** A handler that returns ends its call with OK, and one that throws with the error's status. */
 export type Handler<Request, Reply> = (call: Messages<Reply, Request>) => Promise<void>;
 
 export type Handlers<Service> = {
@@ -30,10 +30,10 @@ export type Handlers<Service> = {
     : never;
 };
 
-/** Every message that holds a tensor has it in `bytes values = 15`. Fields may come in any order, so it is not copied. */
+/** A message's tensor is always `bytes values = 15`. Fields may come in any order, so it goes last, uncopied. */
 const VALUES_TAG = (15 << 3) | 2;
 
-function partsOf<Message>(message: Message, serialize: (message: Message) => Buffer): Uint8Array[] {
+function serializeParts<Message>(message: Message, serialize: (message: Message) => Buffer): Uint8Array[] {
   const { values, ...rest } = message as { values?: unknown };
   if (!(values instanceof Uint8Array)) return [serialize(message)];
   const field = [VALUES_TAG];
@@ -42,15 +42,15 @@ function partsOf<Message>(message: Message, serialize: (message: Message) => Buf
   return [serialize(rest as Message), Uint8Array.of(...field, length), values];
 }
 
-export class Stream<Sent, Received> implements Messages<Sent, Received> {
+export class Stream<Sent, Received> {
   constructor(
-    readonly exchange: Exchange,
+    readonly exchange: RawCall,
     private readonly serialize: (message: Sent) => Buffer,
     private readonly deserialize: (bytes: Buffer) => Received,
   ) {}
 
   write(message: Sent): Promise<void> {
-    return this.exchange.write(partsOf(message, this.serialize));
+    return this.exchange.write(serializeParts(message, this.serialize));
   }
 
   async read(): Promise<Received | undefined> {
@@ -64,11 +64,11 @@ export class Stream<Sent, Received> implements Messages<Sent, Received> {
 }
 
 export function open<Request, Reply>(
-  carrier: Carrier,
+  transport: Carrier,
   address: Address,
   { path, requestSerialize, responseDeserialize }: Method<Request, Reply>,
 ): Stream<Request, Reply> {
-  return new Stream(carrier.call(address, path), requestSerialize, responseDeserialize);
+  return new Stream(transport.call(address, path), requestSerialize, responseDeserialize);
 }
 
 /** Makes a whole call within `seconds`: sends all of `requests`, and then gives each reply to `receive`. */
@@ -79,6 +79,7 @@ export async function complete<Request, Reply>(
   receive: (reply: Reply) => void,
 ): Promise<void> {
   const { exchange } = stream;
+  // The timer must not keep the process alive, since `requests` never ends if its step has failed.
   const timer = setTimeout(
     () => exchange.cancel({ code: Code.DEADLINE_EXCEEDED, details: "" }),
     seconds * 1000,
@@ -99,7 +100,6 @@ export async function requestOf<Request>(call: Messages<never, Request>): Promis
   return request;
 }
 
-/** A handler with one request and one reply. */
 export function replying<Request, Reply>(answer: (request: Request) => Promise<Reply>): Handler<Request, Reply> {
   return async (call) => call.write(await answer(await requestOf(call)));
 }

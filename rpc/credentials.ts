@@ -1,10 +1,9 @@
-// What protects a job's connections: TLS, by which a caller knows a listener, and a token, by which a listener knows a
-// caller. These are the checks on them that need no network.
+// Validates a user's credentials. TLS authenticates a listener, and a token authenticates a caller.
 
-import { createHash, createPrivateKey, timingSafeEqual, X509Certificate } from "node:crypto";
+import { createPrivateKey, X509Certificate } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { type Address, type Credentials, formatAddress, isLoopback } from "./address.js";
-import { Code, PreconditionError, type Status } from "./status.js";
+import { PreconditionError } from "./status.js";
 
 const MIN_TOKEN_LENGTH = 16;
 const MAX_TOKEN_LENGTH = 4096;
@@ -14,13 +13,13 @@ type Tls = NonNullable<Credentials["tls"]>;
 /** What the user calls each setting, in errors. */
 export type SettingNames = Readonly<Record<keyof Tls | "token" | "insecure", string>>;
 
-/** Returns them without the space around each, or throws a `PreconditionError` that quotes no secret. */
+/** Returns the credentials trimmed, or throws a `PreconditionError` that quotes no secret. */
 export function checkedCredentials({ tls, token }: Credentials, names: SettingNames): Credentials | undefined {
-  if (!tls && token === undefined) return undefined;
-  return { tls: tls && checkedTls(tls, names), token: token === undefined ? token : checkedToken(token, names.token) };
+  if (token === undefined) return tls && { tls: validateTls(tls, names) };
+  return { tls: tls && validateTls(tls, names), token: validateToken(token, names.token) };
 }
 
-function checkedToken(given: string, name: string): string {
+function validateToken(given: string, name: string): string {
   const token = given.trim();
   if (!/^[!-~]*$/.test(token))
     throw new PreconditionError(
@@ -32,7 +31,7 @@ function checkedToken(given: string, name: string): string {
   );
 }
 
-function checkedTls(given: Tls, names: SettingNames): Tls {
+function validateTls(given: Tls, names: SettingNames): Tls {
   const [cert, key, ca] = [given.cert, given.key, given.ca].map((text) => text?.trim());
   const read = <T>(setting: keyof Tls, expected: string, parse: () => T): T => {
     try {
@@ -69,38 +68,16 @@ export function expectProtected(
   if (use === "listen" && tls && !tls.key)
     throw new PreconditionError(`this process listens, so TLS needs both ${names.cert} and ${names.key}`);
   if (insecure || isLoopback(address) || (tls && token)) return;
-  const place = `${formatAddress(address)} is not a loopback address`;
+  const exposed = `${formatAddress(address)} is not a loopback address`;
   if (token) {
     const remedy = use === "listen" ? `${names.cert} and ${names.key}` : names.ca;
     throw new PreconditionError(
-      `${place}, and the token would travel in clear; give ${names.insecure} to allow that, or ${remedy}`,
+      `${exposed}, and the token would travel in clear; give ${names.insecure} to allow that, or ${remedy}`,
     );
   }
   if (use === "call") return;
-  const lacking = tls ? names.token : `${names.cert}, ${names.key} and ${names.token}`;
+  const missing = tls ? names.token : `${names.cert}, ${names.key} and ${names.token}`;
   throw new PreconditionError(
-    `${place}. Anyone who can reach it could read and change the data; give ${names.insecure} to allow that, or protect it with ${lacking}`,
+    `${exposed}. Anyone who can reach it could read and change the data; give ${names.insecure} to allow that, or protect it with ${missing}`,
   );
-}
-
-/** The headers with which a call presents its token. */
-export const authorizationFor = ({ credentials }: Address): { authorization?: string } =>
-  credentials?.token ? { authorization: `Bearer ${credentials.token}` } : {};
-
-/** Given a call's `authorization` header, returns the status with which to turn it away, if any. */
-export type Guard = (authorization: string | undefined) => Status | undefined;
-
-/** Digests have one length, so the time of a comparison tells nothing of the token, not even its size. */
-const digestOf = (text: string): Buffer => createHash("sha256").update(text).digest();
-
-export function guardFor({ tls, token }: Credentials = {}, isEncrypted: boolean): Guard {
-  const refusal = (details: string): Status => ({ code: Code.UNAUTHENTICATED, details });
-  if (tls && !isEncrypted) return () => refusal("it needs TLS, and the call came without");
-  if (!token) return () => undefined;
-  const expected = digestOf(token);
-  return (authorization = "") => {
-    const [, given] = /^Bearer +(\S+)$/i.exec(authorization) ?? [];
-    if (!given) return refusal("it needs a token, and the call has none");
-    return timingSafeEqual(digestOf(given), expected) ? undefined : refusal("the token is wrong");
-  };
 }

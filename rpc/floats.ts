@@ -2,7 +2,7 @@
 
 import { PreconditionError } from "./status.js";
 
-/** The most elements in one message. Loopback throughput peaks near 1 MiB. */
+/** The maximum elements in one message. Loopback throughput peaks near 1 MiB. */
 export const PIECE_SIZE = 1 << 18;
 
 export function toBytes(values: ArrayBufferView): Buffer {
@@ -21,7 +21,8 @@ export function toFloats(bytes: Uint8Array): Float32Array {
   return new Float32Array(buffer, byteOffset, length);
 }
 
-/** As `into.set`, which goes a byte at a time if either is shared memory and the two are not aligned alike. */
-export function copyInto(into: Uint8Array, bytes: Uint8Array, at: number): void {
+/** Returns the end. `into.set` would go a byte at a time if either is shared memory and the two are not aligned alike. */
+export function copyInto(into: Uint8Array, bytes: Uint8Array, at: number): number {
   if (bytes.length > 0) Buffer.prototype.fill.call(into, bytes, at, at + bytes.length);
+  return at + bytes.length;
 }

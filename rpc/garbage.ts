@@ -7,7 +7,7 @@ const BYTES_BETWEEN_COLLECTIONS = 1 << 22;
 
 let received = 0;
 
-export function noteReceived(bytes: number): void {
+export function countReceived(bytes: number): void {
   if ((received += bytes) < BYTES_BETWEEN_COLLECTIONS) return;
   received = 0;
   collectGarbage("minor");

@@ -1,20 +1,14 @@
 export { addInto } from "./adder.js";
-export { type Address, blameAddress, type Credentials, formatAddress, isLoopback, parseAddress } from "./address.js";
-export { fromBf16, roundToBf16, toBf16, toBf16WithFeedback } from "./bf16.js";
-export { complete, type Handler, type Handlers, type Method, open, replying, requestOf, Stream } from "./calls.js";
-export { type Carrier, Http2Carrier } from "./carrier.js";
-export { connect, DEFAULT_LEASE_SECONDS, listen, type Listener, whenReady } from "./channel.js";
-export { checkedCredentials, expectProtected, type SettingNames } from "./credentials.js";
-export { type Exchange, MAX_MESSAGE_BYTES } from "./exchange.js";
+export { type Address, type Credentials, formatAddress, isLoopback, blameAddress, parseAddress } from "./address.js";
+export { bf16ToNumber, fromBf16, numberToBf16, toBf16, toBf16WithFeedback } from "./bf16.js";
+export { type Handler, type Handlers, type Method, open, requestOf, complete, Stream, replying } from "./calls.js";
+export { expectProtected, type SettingNames, checkedCredentials } from "./credentials.js";
 export { PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";
-export { type GateOptions, OPENING_SECONDS } from "./gate.js";
-export { health, reflection } from "./standard.js";
-export {
-  errorFrom,
-  isPreconditionError,
-  isUnauthenticated,
-  PeerLostError,
-  PreconditionError,
-  statusOf,
-} from "./status.js";
-export { MAX_THREADS, ThreadCarrier, threadsFor } from "./thread-carrier.js";
+export { connect, DEFAULT_LEASE_SECONDS, listen } from "./grpc-js.js";
+export { HANDSHAKE_SECONDS, type Listener, type ListenerOptions } from "./listener.js";
+export { unknownMethod } from "./metadata.js";
+export { MAX_MESSAGE_BYTES, type RawCall } from "./raw-call.js";
+export { health, reflection } from "./standard-services.js";
+export { Code, errorFrom, PeerLostError, PreconditionError, type Status, statusOf } from "./status.js";
+export { MAX_THREADS, threadsFor, ThreadCarrier } from "./thread-transport.js";
+export { Http2Carrier, type Carrier } from "./transport.js";

@@ -1,11 +1,11 @@
-// Finds a peer that has frozen, or whose machine has vanished, since neither closes a socket.
+// Heartbeats, as HTTP/2 pings. A peer that has frozen, or whose machine has vanished, closes no socket.
 
 import type { Http2Session } from "node:http2";
 
-/** Intervals are counted rather than timed, so that a process which has itself been paused blames nobody on waking. */
+/** Intervals are counted rather than timed, so that a process which has itself been paused drops no peer on waking. */
 const PINGS_IN_LEASE = 5;
 
-/** Destroys `session` once a ping has had no answer for a lease, which is within 1.2 leases of the peer's last. */
+/** Destroys `session` once a ping has had no answer for a lease, which is within 1.2 leases of the last answer. */
 export function keepAlive(session: Http2Session, leaseSeconds: number): void {
   let unanswered = 0;
   function answered(error: Error | null): void {

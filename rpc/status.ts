@@ -1,6 +1,8 @@
 // How errors cross the wire, as gRPC's statuses.
 
-/** Those of gRPC's codes that scull gives. */
+import { VERSION, VERSION_RULE } from "./version.js";
+
+/** The gRPC status codes that scull uses. */
 export const Code = {
   OK: 0,
   CANCELLED: 1,
@@ -29,7 +31,7 @@ export class StatusError extends Error implements Status {
   }
 }
 
-/** A call that was turned away and changed nothing. */
+/** A call that was refused and changed nothing. */
 export class PreconditionError extends Error {
   override readonly name = "PreconditionError";
 }
@@ -39,34 +41,29 @@ export class PeerLostError extends Error {
   override readonly name = "PeerLostError";
 }
 
-/** Whether a call failed because its handler threw a `PreconditionError`. */
-export const isPreconditionError = (error: unknown): boolean =>
-  (error as Partial<Status> | undefined)?.code === Code.FAILED_PRECONDITION;
-
-/** Whether a call failed because either side did not accept the other's credentials. */
-export const isUnauthenticated = (error: unknown): boolean =>
-  (error as Partial<Status> | undefined)?.code === Code.UNAUTHENTICATED;
-
 /** An error may quote a request, and must fit in a header all the same. */
 const MAX_DETAILS_LENGTH = 2000;
 
-/** How a handler's error reaches its caller. */
+/** The status with which a handler's error reaches its caller. */
 export function statusOf(error: unknown): Status {
-  const code =
-    error instanceof StatusError ? error.code : error instanceof PeerLostError ? Code.DATA_LOSS : Code.ABORTED;
   const details = (error as Error).message.slice(0, MAX_DETAILS_LENGTH).toWellFormed();
-  return { code: error instanceof PreconditionError ? Code.FAILED_PRECONDITION : code, details };
+  if (error instanceof StatusError) return { code: error.code, details };
+  if (error instanceof PreconditionError) return { code: Code.FAILED_PRECONDITION, details };
+  return { code: error instanceof PeerLostError ? Code.DATA_LOSS : Code.ABORTED, details };
 }
 
-/** The error that a handler threw, or one that blames `peer` if the call never reached a handler's end. */
+/** The inverse of `statusOf`. A status that no handler gave becomes an error that names `peer`. */
 export function errorFrom(peer: string, error: unknown): Error {
   const { code, details } = error as Partial<Status>;
   if (details === undefined) return error as Error;
-  if (isPreconditionError(error)) return new PreconditionError(`${peer} refused: ${details}`);
-  if (isUnauthenticated(error)) return new PreconditionError(`cannot authenticate with ${peer}: ${details}`);
+  if (code === Code.FAILED_PRECONDITION) return new PreconditionError(`${peer} refused: ${details}`);
+  if (code === Code.UNAUTHENTICATED) return new PreconditionError(`cannot authenticate with ${peer}: ${details}`);
+  if (code === Code.UNIMPLEMENTED)
+    return new PreconditionError(
+      `${peer} refused: it does not answer as scull ${VERSION} does (${details}); ${VERSION_RULE}`,
+    );
   if (code === Code.ABORTED) return new Error(details);
   if (code === Code.DATA_LOSS) return new PeerLostError(details);
-  return new PeerLostError(
-    `${peer} ${code === Code.DEADLINE_EXCEEDED ? "did not answer in time" : `was lost (${details})`}`,
-  );
+  if (code === Code.DEADLINE_EXCEEDED) return new PeerLostError(`${peer} did not answer in time`);
+  return new PeerLostError(`${peer} was lost (${details})`);
 }

@@ -1,16 +1,16 @@
 // Sums a gradient over trainers. Each block of a bucket is summed on one of them, in slice order, and then copied to the
-// others. That moves as many bytes as a ring, in two hops, and gives the very bits that servers would.
+// others. That moves as many bytes as a ring, in two hops, and gives the same bits that servers would.
 
-import { othersOf, type Peers } from "../../collective/index.js";
+import { otherRanks, type Peers } from "../../collective/index.js";
 import { ceilDiv } from "../../compute/index.js";
 import type { Mirror, Span } from "../../optimizers/index.js";
-import { addInto, toBytes } from "../../rpc/index.js";
+import { addInto } from "../../rpc/index.js";
 import type { Wire } from "../wire.js";
 
 export class Reducer {
-  /** As long as the gradient, though only this trainer's blocks are ever touched. */
+  /** The sums are as long as the gradient, though only this trainer's blocks are ever touched. */
   readonly #sums: Float32Array;
-  readonly #room: Uint16Array;
+  readonly #encoded: Uint16Array;
 
   constructor(
     private readonly gradients: Mirror,
@@ -19,7 +19,7 @@ export class Reducer {
     private readonly slices: number,
   ) {
     this.#sums = new Float32Array(size);
-    this.#room = wire.room(size);
+    this.#encoded = wire.room(size);
   }
 
   /**
@@ -34,23 +34,23 @@ export class Reducer {
       const edge = (peer: number): number => bucket.offset + ceilDiv(bucket.size * peer, size);
       const blockOf = (peer: number): Span => ({ offset: edge(peer), size: edge(peer + 1) - edge(peer) });
       const own = blockOf(rank);
-      const givers = Math.min(size, this.slices - round * size);
+      const senders = Math.min(size, this.slices - round * size);
       const sum = this.#sums.subarray(own.offset, own.offset + own.size);
 
       await downloaded;
-      const sent = (hasSlice ? othersOf(peers) : []).map((peer) =>
+      const sent = (hasSlice ? otherRanks(peers) : []).map((peer) =>
         peers.send(peer, this.#encode(blockOf(peer), this.gradients.view(blockOf(peer)))),
       );
-      for (let peer = 0; peer < givers; peer++) {
-        const take = round === 0 && peer === 0 ? assignTo : addInto;
-        if (peer === rank) take(sum, this.gradients.view(own));
-        else await this.#receive(peers, peer, sum, take);
+      for (let peer = 0; peer < senders; peer++) {
+        const combine = round === 0 && peer === 0 ? assignTo : addInto;
+        if (peer === rank) combine(sum, this.gradients.view(own));
+        else await this.#receive(peers, peer, sum, combine);
       }
       await Promise.all(sent);
       if ((round + 1) * size < this.slices) return;
 
       const total = this.#encode(own, sum);
-      const copies = othersOf(peers).flatMap((peer) => [
+      const copies = otherRanks(peers).flatMap((peer) => [
         peers.send(peer, total),
         this.#receive(peers, peer, this.gradients.view(blockOf(peer)), assignTo),
       ]);
@@ -62,16 +62,13 @@ export class Reducer {
 
   /** A trainer's own block never travels as a gradient, so its residual there is free to serve the sum. */
   #encode({ offset }: Span, values: Float32Array): Uint8Array {
-    return this.wire.encodeGradient(values, offset, this.#room.subarray(offset));
+    return this.wire.encodeGradient(values, offset, this.#encoded.subarray(offset));
   }
 
-  #receive(peers: Peers, peer: number, into: Float32Array, take: typeof addInto): Promise<unknown> {
+  #receive(peers: Peers, peer: number, into: Float32Array, combine: typeof addInto): Promise<unknown> {
     const { width } = this.wire;
-    // Only a measure of what will come: each part tells where its values go.
-    const ruler = toBytes(into).subarray(0, into.length * width);
-    return peers.receive(peer, ruler, (part, sent) => {
-      const start = (part.byteOffset - ruler.byteOffset) / width;
-      take(into.subarray(start, start + sent.length / width), this.wire.decode(sent));
+    return peers.receiveFrames(peer, into.length * width, (frame, byteOffset) => {
+      combine(into.subarray(byteOffset / width, (byteOffset + frame.length) / width), this.wire.decode(frame));
     });
   }
 }

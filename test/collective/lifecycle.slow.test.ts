@@ -26,13 +26,13 @@ async function sumOfRanks(one: Communicator, own = one.rank): Promise<number> {
 }
 
 describe("joining", () => {
-  test("turns away a twin, another size and another token, and the rest go on", async () => {
+  test("refuses a duplicate rank, another size and another token, and the rest go on", async () => {
     const id = await createUniqueId();
-    const twins = [0, 0].map((rank) => Communicator.join(id, rank, 2));
-    expect((await Promise.race(twins.map(failureOf))).message).toContain("it has a rank 0 already");
+    const duplicates = [0, 0].map((rank) => Communicator.join(id, rank, 2));
+    expect((await Promise.race(duplicates.map(failureOf))).message).toContain("it has a rank 0 already");
     await expect(Communicator.join(id, 1, 3)).rejects.toThrow("the others expect 2 ranks, not 3");
     await expect(Communicator.join(`${id}x`, 1, 2)).rejects.toThrow("another job or communicator");
-    const all = await Promise.all([Promise.any(twins), Communicator.join(id, 1, 2)]);
+    const all = await Promise.all([Promise.any(duplicates), Communicator.join(id, 1, 2)]);
     expect(await onEach(all, sumOfRanks)).toEqual([1, 1]);
     await onEach(all, (one) => one.close());
   });
@@ -293,7 +293,7 @@ test("a rank can be stock grpc-js, as client and as server", async () => {
   const [id, values, received] = [await createUniqueId(), Float32Array.from(range(100_000)), [] as number[]];
   const { token } = parseId(id)!;
   const heard = new Deferred<void>();
-  const Carry = (call: any) =>
+  const Transfer = (call: any) =>
     call.on("data", (frame: any) => {
       if (frame.values.length === 0) return;
       for (const value of toFloats(frame.values)) received.push(value);
@@ -301,7 +301,7 @@ test("a rank can be stock grpc-js, as client and as server", async () => {
     });
   const { Rank } = services();
   const server = new Server();
-  server.addService(Rank, { Carry });
+  server.addService(Rank, { Transfer });
   const port = await promisify(server.bindAsync.bind(server))("127.0.0.1:0", ServerCredentials.createInsecure());
   onTestFinished(() => server.forceShutdown());
   const [ours, [{ host, ports }]] = await Promise.all([
@@ -311,7 +311,7 @@ test("a rank can be stock grpc-js, as client and as server", async () => {
   const client: any = connect({ host, port: ports[0] }, Rank);
   onTestFinished(() => (client.close(), ours.abort()));
 
-  const [stream, call] = [client.carry().on("error", () => {}), { call: "100000 f32", sequence: 1 }];
+  const [stream, call] = [client.transfer().on("error", () => {}), { call: "100000 f32", sequence: 1 }];
   for (const frame of [
     { route: { communicator: token, sender: 1, channel: "direct" } },
     call,
@@ -323,7 +323,7 @@ test("a rank can be stock grpc-js, as client and as server", async () => {
   await Promise.all([ours.send(echo, 1), heard.promise]);
   expect(received.join()).toBe(values.join());
 
-  const stray = client.carry().end({ route: { communicator: "another" } });
+  const stray = client.transfer().end({ route: { communicator: "another" } });
   expect((await once(stray.resume(), "error"))[0]).toMatchObject({
     code: 9,
     details: expect.stringContaining("no open communicator"),

@@ -1,6 +1,6 @@
 // Every collective against its definition, on numbers that are exact in any order.
 import { describe, expect, test } from "vitest";
-import { algorithmFor, fanOutFor } from "../../dist/collective/costs.js";
+import { algorithmFor, fanOutFor } from "../../dist/collective/cost-model.js";
 import { combiner } from "../../dist/collective/elements.js";
 import { range } from "../../dist/compute/index.js";
 import { findAdapter } from "../../dist/compute/webgpu/adapter.js";

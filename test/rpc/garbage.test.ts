@@ -6,10 +6,10 @@ import { expect, test } from "vitest";
 const THREADS = 4;
 const PROGRAM = `
   const { workerData: { url, arrived } } = require("node:worker_threads");
-  import(url).then(({ noteReceived }) => {
+  import(url).then(({ countReceived }) => {
     Atomics.add(arrived, 0, 1);
     while (Atomics.load(arrived, 0) < ${THREADS});
-    noteReceived(2 ** 30);
+    countReceived(2 ** 30);
   });`;
 
 test("threads that first collect at the same moment all succeed", async () => {

@@ -14,12 +14,12 @@ const { ParameterServer, Rendezvous } = services();
 const UNAUTHENTICATED = 16;
 
 /** `begun` has an entry for each call that reached its handler. */
-async function serve(openingSeconds?: number) {
+async function serve(handshakeSeconds?: number) {
   const begun: unknown[] = [];
   const echo = replying(async ({ terms }: any) => ({ totals: terms }));
   const Sum = (call: any) => (begun.push(call), echo(call));
-  const Meet = (call: any) => call.write({ missing: [7] }, () => call.end());
-  const options = { openingSeconds, open: [{ service: Rendezvous, control: { Meet } }] };
+  const Register = (call: any) => call.write({ missing: [7] }, () => call.end());
+  const options = { handshakeSeconds, open: [{ service: Rendezvous, control: { Register } }] };
   const listener = await listen({ host: "127.0.0.1", port: 0, credentials }, ParameterServer, {}, { Sum }, options);
   onTestFinished(() => listener.close());
   return { address: listener.address, begun };
@@ -48,11 +48,11 @@ test("a stock client needs only TLS and a bearer token", async () => {
 test.for([{ tls: credentials.tls }, undefined])("an open service needs no token, nor TLS: %#", async (given) => {
   const client: any = connect({ ...(await serve()).address, credentials: given }, Rendezvous);
   onTestFinished(() => client.close());
-  expect(await client.meet({}).toArray()).toMatchObject([{ missing: [7] }]);
+  expect(await client.register({}).toArray()).toMatchObject([{ missing: [7] }]);
 });
 
-describe.for([Http2Carrier, ThreadCarrier])("carrier %#", (Kind) => {
-  function carrier() {
+describe.for([Http2Carrier, ThreadCarrier])("transport %#", (Kind) => {
+  function transport() {
     const made = new Kind();
     onTestFinished(() => made.close());
     return made;
@@ -60,7 +60,7 @@ describe.for([Http2Carrier, ThreadCarrier])("carrier %#", (Kind) => {
   async function sum(address: any) {
     let totals;
     await complete(
-      open(carrier(), address, ParameterServer.Sum),
+      open(transport(), address, ParameterServer.Sum),
       30,
       [{ terms: [3] }],
       (reply) => (totals = reply.totals),
@@ -85,15 +85,15 @@ describe.for([Http2Carrier, ThreadCarrier])("carrier %#", (Kind) => {
     expect(await sum(address)).toEqual([3]);
   });
 
-  test("so does a carrier's own port", async () => {
+  test("so does a transport's own port", async () => {
     const [host, paths] = ["127.0.0.1", [] as string[]];
-    const port = await carrier().listen({ host, credentials }, (path, exchange) => (paths.push(path), exchange.end()));
+    const port = await transport().listen({ host, credentials }, (path, call) => (paths.push(path), call.end()));
     for (const [given, cause] of strangers)
       await expect(sum({ host, port, credentials: given })).rejects.toMatchObject(refusal(cause));
     await sum({ host, port, credentials });
     expect(paths).toEqual([ParameterServer.Sum.path]);
 
-    const plain = await carrier().listen({ host }, () => {});
+    const plain = await transport().listen({ host }, () => {});
     await expect(sum({ host, port: plain, credentials })).rejects.toMatchObject(refusal("it does not use TLS"));
   });
 });

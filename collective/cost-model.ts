@@ -1,4 +1,4 @@
-// Which algorithm is fastest. A cost is a time, counted in the bytes that a link would carry in it.
+// Chooses the fastest algorithm. A cost is a time, counted in the bytes that a link would carry in it.
 
 import { SEGMENT_BYTES } from "./algorithms.js";
 
@@ -12,7 +12,7 @@ function ringCost(bytes: number, ranks: number): number {
   return 2 * (ranks - 1) * (HOP_BYTES + bytes / ranks);
 }
 
-/** One way. The first segment goes through every level, and the others follow at the pace of one. */
+/** The cost of one direction. The first segment goes through every level, and the others follow at the pace of one. */
 function treeCost(bytes: number, ranks: number, fanOut: number): number {
   const depth = fanOut === 1 ? ranks - 1 : Math.floor(Math.log2(ranks));
   const first = Math.min(bytes, SEGMENT_BYTES);

@@ -1,45 +1,46 @@
 // gRPC's framing on an HTTP/2 stream. grpc-js copies a message three times and moves a third as many bytes a second;
-// here a message is sent from where it lies, and gathered once, into memory that is used again.
+// here a message is sent from its own memory, and received with one copy, into a buffer that is reused.
 
 import { constants, type Http2Stream, type IncomingHttpHeaders, type ServerHttp2Stream } from "node:http2";
 import { unescape } from "node:querystring";
 import { copyInto } from "./floats.js";
-import { noteReceived } from "./garbage.js";
+import { countReceived } from "./garbage.js";
 import { Code, type Status, StatusError } from "./status.js";
-import { distrustIn } from "./trust.js";
+import { tlsFailure } from "./tls.js";
 
 /** Tensors travel in pieces of 1 MiB, so this limits only the list of block norms: 4 Gi weights. */
 export const MAX_MESSAGE_BYTES = 1 << 24;
 
-/** A flag for compression, and the length. */
+/** A message's prefix: a flag for compression, and the length. */
 const PREFIX_BYTES = 5;
 /** Past this many unread bytes the stream pauses, and flow control holds the sender back. */
 const BACKLOG_BYTES = 1 << 20;
 /** Up to this size, copying parts together costs less than writing each. */
 const SMALL_BYTES = 1 << 14;
+const OK: Status = { code: Code.OK, details: "" };
 
 /** Either side of one call, in raw messages. One `write` and one `read` may be under way at a time. */
-export interface Exchange {
-  /** Sends `parts` as one message, and resolves when their memory may be used again. If the call has failed, `read` tells. */
+export interface RawCall {
+  /** Sends `parts` as one message, and resolves when their memory may be reused. A failure shows in `read`. */
   write(parts: readonly Uint8Array[]): Promise<void>;
   /**
-   * The next message, which is good until the next `read` or a `cancel`, or nothing after the last. It ends on a multiple of 8 bytes,
-   * so a tensor that is its last field can be viewed where it lies.
+   * Returns the next message, or undefined after the last. It is valid until the next `read` or a `cancel`. It ends on a
+   * multiple of 8 bytes, so a tensor that is its last field can be viewed in place.
    */
   read(): Promise<Uint8Array | undefined>;
   /** Ends this side's messages. A server gives its status. */
   end(status?: Status): void;
-  /** Gives the call up, unless it is over. */
+  /** Has no effect on a call that is over. */
   cancel(status?: Status): void;
 }
 
-export class Http2Exchange implements Exchange {
+export class Http2Call implements RawCall {
   readonly #chunks: Uint8Array[] = [];
   readonly #prefix = Buffer.alloc(PREFIX_BYTES);
   #backlog = 0;
-  #room: Uint8Array = new Uint8Array();
-  /** How the other side's messages have ended. */
-  #ending?: Status;
+  #buffer: Uint8Array = new Uint8Array();
+  /** Set once the other side's messages have ended. */
+  #finalStatus?: Status;
   #wakeReader?: () => void;
   #wakeWriter?: () => void;
 
@@ -49,21 +50,23 @@ export class Http2Exchange implements Exchange {
   ) {
     let status: Status | undefined;
     const lost = (details = "the connection closed"): Status => ({ code: Code.UNAVAILABLE, details });
-    const note = (headers: IncomingHttpHeaders): void => void (status = statusIn(headers));
-    stream.on("response", note).on("trailers", note);
+    const onHeaders = (headers: IncomingHttpHeaders): void => void (status = parseStatus(headers));
+    stream.on("response", onHeaders).on("trailers", onHeaders);
     stream.on("data", (chunk: Buffer) => {
-      if (this.#ending) return;
+      if (this.#finalStatus) return;
       this.#chunks.push(chunk);
       if ((this.#backlog += chunk.length) > BACKLOG_BYTES) stream.pause();
       this.#wakeReader?.();
     });
-    const ended = (): Status => (side === "server" && !stream.aborted ? { code: Code.OK, details: "" } : lost());
-    stream.on("end", () => this.#finish(status ?? ended()));
+    stream.on("end", () => this.#finish(status ?? (side === "server" && !stream.aborted ? OK : lost())));
     stream.on("error", (error: Error) => {
       const cause = (error.cause ?? error) as Error;
-      this.#finish(distrustIn(cause) ?? lost(cause.message));
+      this.#finish(tlsFailure(cause) ?? lost(cause.message));
     });
-    stream.on("close", () => (this.#finish(status?.code ? status : lost()), this.#wakeWriter?.()));
+    stream.on("close", () => {
+      this.#finish(status?.code ? status : lost());
+      this.#wakeWriter?.();
+    });
   }
 
   write(parts: readonly Uint8Array[]): Promise<void> {
@@ -73,39 +76,38 @@ export class Http2Exchange implements Exchange {
     const length = parts.reduce((sum, part) => sum + part.length, 0);
     prefix.writeUInt32BE(length, 1);
     const writes = length <= SMALL_BYTES ? [Buffer.concat([prefix, ...parts])] : [prefix, ...parts];
-    return new Promise((taken) => {
-      this.#wakeWriter = taken;
+    return new Promise((resolve) => {
+      this.#wakeWriter = resolve;
       stream.cork();
-      for (const [i, part] of writes.entries()) stream.write(part, i === writes.length - 1 ? () => taken() : undefined);
+      for (const [i, part] of writes.entries())
+        stream.write(part, i === writes.length - 1 ? () => resolve() : undefined);
       stream.uncork();
     });
   }
 
-  /** The message goes into `room` if it fits, whose end must be aligned. */
-  async read(room = this.#room): Promise<Uint8Array | undefined> {
+  /** The message goes into the end of `buffer`, which must be aligned, if it fits. */
+  async read(buffer = this.#buffer): Promise<Uint8Array | undefined> {
     if (!(await this.#fill(this.#prefix))) {
-      // Node keeps a stream, and so this, until a full collection.
-      this.#room = new Uint8Array();
+      // Node keeps a stream, and so this buffer, until a full collection.
+      this.#buffer = new Uint8Array();
       return undefined;
     }
     const length = this.#prefix.readUInt32BE(1);
     if (this.#prefix[0] !== 0) throw new StatusError(Code.UNIMPLEMENTED, "a message is compressed");
     if (length > MAX_MESSAGE_BYTES)
       throw new StatusError(Code.RESOURCE_EXHAUSTED, `a message has ${length} bytes, past ${MAX_MESSAGE_BYTES}`);
-    if (length > room.length) room = this.#room = Buffer.allocUnsafeSlow(Math.ceil(length / 64) * 64 + 64);
-    const message = room.subarray(room.length - length);
+    if (length > buffer.length) buffer = this.#buffer = Buffer.allocUnsafeSlow(Math.ceil(length / 64) * 64 + 64);
+    const message = buffer.subarray(buffer.length - length);
     if (!(await this.#fill(message))) throw new StatusError(Code.INTERNAL, "a message is cut short");
-    noteReceived(length);
+    countReceived(length);
     return message;
   }
 
-  end(status: Status = { code: Code.OK, details: "" }): void {
+  end(status = OK): void {
     if (!this.stream.writable) return;
     if (this.side === "server") {
-      const trailers = {
-        "grpc-status": status.code,
-        "grpc-message": encodeURIComponent(status.details.toWellFormed()),
-      };
+      // grpc-js reads the message with decodeURI, which would leave an escaped comma as it is.
+      const trailers = { "grpc-status": status.code, "grpc-message": encodeURI(status.details.toWellFormed()) };
       this.stream.once("wantTrailers", () => (this.stream as ServerHttp2Stream).sendTrailers(trailers));
       // Whatever else the client sends is dropped, so that its writes end and it comes to read the status.
       this.#finish(status);
@@ -122,16 +124,16 @@ export class Http2Exchange implements Exchange {
   }
 
   #finish(status: Status): void {
-    this.#ending ??= status;
+    this.#finalStatus ??= status;
     this.#wakeReader?.();
   }
 
-  /** Returns false if the other side has ended in good order first. */
+  /** Returns false if the other side ends with OK first. */
   async #fill(into: Uint8Array): Promise<boolean> {
     for (let at = 0; at < into.length;) {
       if (this.#chunks.length === 0) {
-        if (this.#ending?.code === Code.OK) return false;
-        if (this.#ending) throw new StatusError(this.#ending.code, this.#ending.details);
+        if (this.#finalStatus?.code === Code.OK) return false;
+        if (this.#finalStatus) throw new StatusError(this.#finalStatus.code, this.#finalStatus.details);
         this.stream.resume();
         await new Promise<void>((wake) => (this.#wakeReader = wake));
         continue;
@@ -140,14 +142,13 @@ export class Http2Exchange implements Exchange {
       const wanted = into.length - at;
       const part = chunk.length > wanted ? chunk.subarray(0, wanted) : this.#chunks.shift()!;
       if (part !== chunk) this.#chunks[0] = chunk.subarray(wanted);
-      copyInto(into, part, at);
-      at += part.length;
+      at = copyInto(into, part, at);
       this.#backlog -= part.length;
     }
     return true;
   }
 }
 
-function statusIn({ "grpc-status": code, "grpc-message": text = "" }: IncomingHttpHeaders): Status | undefined {
+function parseStatus({ "grpc-status": code, "grpc-message": text = "" }: IncomingHttpHeaders): Status | undefined {
   return code === undefined ? undefined : { code: Number(code), details: unescape(String(text)) };
 }

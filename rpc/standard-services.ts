@@ -1,14 +1,14 @@
-// gRPC's standard services, by which probes and tools such as grpcurl talk to a server that they know nothing of.
+// gRPC's standard services, health and reflection, for probes and for tools such as grpcurl.
 
 import { createRequire } from "node:module";
 import type { MethodDefinition, Server, UntypedHandleCall } from "@grpc/grpc-js";
 import type { PackageDefinition } from "@grpc/proto-loader";
-import type { ServiceEntry } from "./channel.js";
+import type { ServiceEntry } from "./grpc-js.js";
 
 const require = createRequire(import.meta.url);
 
-/** These libraries only add their services to a server, so they are given something that takes note. */
-function entriesOf(library: { addToServer(server: Pick<Server, "addService">): void }): ServiceEntry[] {
+/** These libraries only add their services to a server, so they get a stand-in that records them. */
+function collectServices(library: { addToServer(server: Pick<Server, "addService">): void }): ServiceEntry[] {
   const entries: ServiceEntry[] = [];
   library.addToServer({ addService: (service, control) => void entries.push({ service, control }) });
   return entries;
@@ -19,16 +19,16 @@ export function health(name: string): { entries: ServiceEntry[]; fail(): void } 
   const { HealthImplementation } = require("grpc-health-check") as typeof import("grpc-health-check");
   const statuses = new HealthImplementation({ "": "SERVING", [name]: "SERVING" });
   return {
-    entries: entriesOf(statuses),
+    entries: collectServices(statuses),
     fail: () => ["", name].forEach((service) => statuses.setStatus(service, "NOT_SERVING")),
   };
 }
 
 const CHECK = { requestType: "HealthCheckRequest", responseType: "HealthCheckResponse", comment: "" };
 
-/** Health as reflection tells of it. It lacks List, whose map protobufjs describes in a way that grpcurl rejects. */
+/** Health's schema, for reflection. It lacks List, whose map protobufjs describes in a way that grpcurl rejects. */
 const HEALTH = {
-  Health: { methods: { Check: CHECK, FailureDetector: { ...CHECK, responseStream: true } } },
+  Health: { methods: { Check: CHECK, Watch: { ...CHECK, responseStream: true } } },
   HealthCheckRequest: { fields: { service: { type: "string", id: 1 } } },
   HealthCheckResponse: {
     fields: { status: { type: "ServingStatus", id: 1 } },
@@ -42,8 +42,8 @@ export function reflection(definitions: () => PackageDefinition): ServiceEntry[]
   const load = (): ServiceEntry[] => {
     const { ReflectionService } = require("@grpc/reflection") as typeof import("@grpc/reflection");
     const { fromJSON } = require("@grpc/proto-loader") as typeof import("@grpc/proto-loader");
-    const ofHealth = fromJSON({ nested: { grpc: { nested: { health: { nested: { v1: { nested: HEALTH } } } } } } });
-    return entriesOf(new ReflectionService({ ...definitions(), ...ofHealth }));
+    const healthTypes = fromJSON({ nested: { grpc: { nested: { health: { nested: { v1: { nested: HEALTH } } } } } } });
+    return collectServices(new ReflectionService({ ...definitions(), ...healthTypes }));
   };
   return ["v1", "v1alpha"].map((version) => {
     const path = `/grpc.reflection.${version}.ServerReflection/ServerReflectionInfo`;

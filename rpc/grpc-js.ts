@@ -1,0 +1,168 @@
+// Servers and clients on grpc-js. A server also takes bulk connections on its one port, which bypass grpc-js.
+
+import { createRequire } from "node:module";
+import type { Socket } from "node:net";
+import type * as Grpc from "@grpc/grpc-js";
+import { type Address, type Credentials, formatAddress } from "./address.js";
+import { type Handler, Stream } from "./calls.js";
+import { type Listener, MAX_STREAMS, openListener } from "./listener.js";
+import { callMetadata, checkCall, unknownMethod } from "./metadata.js";
+import { MAX_MESSAGE_BYTES, type RawCall } from "./raw-call.js";
+import { Code, StatusError, statusOf } from "./status.js";
+import { tlsOptions } from "./tls.js";
+import { Http2Carrier, WINDOW_BYTES } from "./transport.js";
+
+/** grpc-js is loaded on first use: that takes a tenth of a second, and most trainers never need it. */
+const grpc = (): typeof Grpc => createRequire(import.meta.url)("@grpc/grpc-js");
+
+export const DEFAULT_LEASE_SECONDS = 10;
+
+/** Heartbeats find a peer that has frozen or vanished within 1.2 leases. */
+const channelOptions = (leaseSeconds = DEFAULT_LEASE_SECONDS): Grpc.ChannelOptions => ({
+  "grpc.keepalive_time_ms": 200 * leaseSeconds,
+  "grpc.keepalive_timeout_ms": 1000 * leaseSeconds,
+  "grpc.initial_reconnect_backoff_ms": 50,
+  "grpc.max_reconnect_backoff_ms": 1000,
+  "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+  "grpc.max_concurrent_streams": MAX_STREAMS,
+  "grpc-node.flow_control_window": WINDOW_BYTES,
+  "grpc.enable_http_proxy": 0,
+  "grpc.enable_retries": 0,
+  "grpc.enable_channelz": 0,
+});
+
+/** A service, and its handlers in grpc-js's own style. */
+export interface ServiceEntry {
+  readonly service: Grpc.ServiceDefinition;
+  readonly control: Grpc.UntypedServiceImplementation;
+}
+
+interface ListenOptions {
+  readonly leaseSeconds?: number;
+  readonly handshakeSeconds?: number;
+  /** More services that anyone may call: with no token, and with or without TLS. */
+  readonly open?: readonly ServiceEntry[];
+  /** More services that need the same credentials as the main one. */
+  readonly guarded?: readonly ServiceEntry[];
+}
+
+/** `handlers` serve any client. Those of `control` are in grpc-js's own style, and are not for bulk connections. */
+export async function listen(
+  address: Address,
+  service: Grpc.ServiceDefinition,
+  control: Grpc.UntypedServiceImplementation,
+  handlers: Readonly<Record<string, Handler<never, unknown>>> = {},
+  { open = [], guarded = [], handshakeSeconds, leaseSeconds }: ListenOptions = {},
+): Promise<Listener> {
+  const { logVerbosity, Server, ServerCredentials, setLogVerbosity } = grpc();
+  // Failures are reported to the caller; the library would print them too.
+  if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
+  const { credentials } = address;
+  const main = { service: { ...service }, control: { ...control } };
+  for (const [name, handler] of Object.entries(handlers)) {
+    // On the wire, every kind of call is a pair of streams.
+    main.service[name] = { ...service[name], requestStream: true, responseStream: true };
+    main.control[name] = toGrpcHandler(handler);
+  }
+  const openPaths = new Set(open.flatMap((other) => Object.values(other.service).map(({ path }) => path)));
+  const [plain, encrypted] = [false, true].map((isEncrypted) => {
+    const interceptors = [checkingInterceptor(credentials, isEncrypted, openPaths)];
+    const server = new Server({ ...channelOptions(leaseSeconds), interceptors });
+    for (const entry of [main, ...open, ...guarded]) server.addService(entry.service, entry.control);
+    refuseUnknownMethods(server);
+    // The listener has already terminated TLS.
+    return { server, injector: server.createConnectionInjector(ServerCredentials.createInsecure()) };
+  });
+
+  async function serveBulk(path: string, call: RawCall): Promise<void> {
+    const name = Object.keys(handlers).find((known) => service[known].path === path);
+    if (!name) throw unknownMethod(path);
+    const { responseSerialize, requestDeserialize } = service[name];
+    await handlers[name](new Stream(call, responseSerialize, requestDeserialize as () => never));
+    call.end();
+  }
+  const transport = new Http2Carrier();
+  const bulk = transport.createServer(credentials, (path, call) => {
+    serveBulk(path, call).catch((error: unknown) => call.end(statusOf(error)));
+  });
+
+  const sockets = new Set<Socket>();
+  const listener = await openListener({ ...address, handshakeSeconds }, (socket, { isBulk, isEncrypted }) => {
+    sockets.add(socket.on("close", () => sockets.delete(socket)));
+    if (isBulk) bulk.emit("connection", socket);
+    else (isEncrypted ? encrypted : plain).injector.injectConnection(socket);
+  });
+  return {
+    address: listener.address,
+    close() {
+      listener.close();
+      transport.close();
+      setImmediate(() => {
+        for (const { server } of [plain, encrypted]) server.forceShutdown();
+        for (const socket of sockets) socket.destroy();
+      });
+    },
+  };
+}
+
+/** A refused call reaches no handler, since grpc-js reads no message until the metadata has been passed on. */
+function checkingInterceptor(
+  credentials: Credentials | undefined,
+  isEncrypted: boolean,
+  openPaths: ReadonlySet<string>,
+): Grpc.ServerInterceptor {
+  return ({ path }, call) =>
+    new (grpc().ServerInterceptingCall)(call, {
+      start: (begin) =>
+        begin({
+          onReceiveMetadata(metadata, pass) {
+            const refusal = !openPaths.has(path) && checkCall(credentials, isEncrypted, path, metadata.getMap());
+            if (refusal) call.sendStatus(refusal);
+            else pass(metadata);
+          },
+        }),
+    });
+}
+
+/** grpc-js has no catch-all handler, so this wraps the private method by which it finds one. */
+function refuseUnknownMethods(server: Grpc.Server): void {
+  const internals = server as unknown as { _retrieveHandler(path: string): object | null };
+  const retrieve = internals._retrieveHandler;
+  internals._retrieveHandler = (path) => {
+    const known = retrieve.call(server, path);
+    if (known || !path.startsWith("/scull.")) return known;
+    return { path, type: "bidi", func: toGrpcHandler(() => Promise.reject(unknownMethod(path))) };
+  };
+}
+
+function toGrpcHandler(handler: Handler<never, unknown>): Grpc.handleBidiStreamingCall<unknown, unknown> {
+  return (call) => {
+    const requests = call.iterator({ destroyOnReturn: false }) as AsyncIterator<never, undefined>;
+    const cancelled = (): Promise<never> => Promise.reject(new StatusError(Code.CANCELLED, "the call was cancelled"));
+    handler({
+      read: () => requests.next().then(({ value }) => value, cancelled),
+      write: (reply) => new Promise((resolve) => call.write(reply, () => resolve())),
+    }).then(
+      () => call.end(),
+      (error: unknown) => call.emit("error", statusOf(error)),
+    );
+  };
+}
+
+export function connect(address: Address, service: Grpc.ServiceDefinition): Grpc.Client {
+  const { credentials, InterceptingCall, makeClientConstructor } = grpc();
+  const tls = address.credentials?.tls && tlsOptions(address);
+  const security = tls ? credentials.createFromSecureContext(tls.secureContext, tls) : credentials.createInsecure();
+  const addMetadata: Grpc.Interceptor = (options, nextCall) =>
+    new InterceptingCall(nextCall(options), {
+      start(metadata, listener, next) {
+        for (const [key, value] of Object.entries(callMetadata(address))) metadata.set(key, value);
+        next(metadata, listener);
+      },
+    });
+  return new (makeClientConstructor(service, ""))(formatAddress(address), security, {
+    ...channelOptions(),
+    ...(tls && { "grpc.ssl_target_name_override": tls.servername }),
+    interceptors: [addMetadata],
+  });
+}

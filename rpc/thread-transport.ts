@@ -1,0 +1,160 @@
+// A transport whose sockets are on a worker thread, which keeps up heartbeats however busy this thread is. Messages cross
+// in slots of shared memory, which leaves this thread one copy for each that it sends, and none for those that it gets.
+
+import { FailureSignal, WorkerClient } from "../util/index.js";
+import type { Address } from "./address.js";
+import { copyInto } from "./floats.js";
+import type { ListenerOptions } from "./listener.js";
+import type { RawCall } from "./raw-call.js";
+import { Code, type Status, StatusError } from "./status.js";
+import type { Accept, Carrier } from "./transport.js";
+
+/** A call's `id` is positive if this thread began it, and negative if the worker accepted it. */
+export type Command =
+  | { readonly kind: "keepAlive" }
+  | { readonly kind: "close" }
+  | { readonly kind: "waitForReady"; readonly address: Address }
+  | { readonly kind: "listen"; readonly options: ListenerOptions }
+  | { readonly kind: "call"; readonly id: number; readonly address: Address; readonly path: string }
+  | { readonly kind: "write" | "read"; readonly id: number; readonly bytes: Uint8Array }
+  | { readonly kind: "end" | "cancel"; readonly id: number; readonly status?: Status };
+
+export type Accepted = { readonly id: number; readonly path: string };
+
+export interface WorkerSetup {
+  readonly leaseSeconds?: number;
+  /** If this thread's event loop is blocked for this long, the worker breaks off its connections. */
+  readonly busySeconds?: number;
+  /** A counter that this thread raises every `HEARTBEAT_MS`. */
+  readonly heartbeats: Int32Array;
+}
+
+export const HEARTBEAT_MS = 500;
+export const MAX_THREADS = 16;
+/** A piece of a tensor, and its message's other fields. */
+const SLOT_BYTES = (1 << 20) + (1 << 12);
+
+/** One thread moves about 1 GB/s. Each of `processes` on this machine gets up to four, if it has the cores for two. */
+export function threadsFor(processes: number, cores: number): number {
+  const spare = Math.floor(cores / processes) - 1;
+  return spare >= 2 ? Math.min(4, spare) : 0;
+}
+
+export class ThreadCarrier implements Carrier {
+  readonly worker: WorkerClient<Command, unknown, Accepted>;
+  readonly #slots: Uint8Array[] = [];
+  readonly #closed = new FailureSignal();
+  readonly #heartbeat?: NodeJS.Timeout;
+  #lastId = 0;
+
+  constructor(options: Omit<WorkerSetup, "heartbeats"> = {}) {
+    const heartbeats = new Int32Array(new SharedArrayBuffer(4));
+    const module = new URL("./transport-worker.js", import.meta.url);
+    this.worker = new WorkerClient(module, "a network thread", { ...options, heartbeats });
+    // This is never answered, so the worker keeps the process alive until it exits, as a socket on this thread would.
+    void this.worker.call({ kind: "keepAlive" });
+    if (options.busySeconds) this.#heartbeat = setInterval(() => Atomics.add(heartbeats, 0, 1), HEARTBEAT_MS).unref();
+  }
+
+  reach(address: Address): Promise<void> {
+    return this.request({ kind: "waitForReady", address });
+  }
+
+  call(address: Address, path: string): RawCall {
+    const id = ++this.#lastId;
+    void this.worker.call({ kind: "call", id, address, path });
+    return new ThreadCall(this, id);
+  }
+
+  listen(options: ListenerOptions, accept: Accept): Promise<number> {
+    this.worker.onNotification = ({ path, id }) => accept(path, new ThreadCall(this, id));
+    return this.request({ kind: "listen", options });
+  }
+
+  /** Fails the calls at once, but lets the worker flush what has been written. */
+  close(): void {
+    clearInterval(this.#heartbeat);
+    void this.worker.call({ kind: "close" });
+    this.#closed.set(new Error("the connection closed"));
+  }
+
+  /** Rejects with the call's own status, or with UNAVAILABLE if the worker is closed or gone. */
+  request<Reply>(command: Command): Promise<Reply> {
+    return this.#closed.guard(this.worker.call(command) as Promise<Reply>).catch((error: Partial<StatusError>) => {
+      throw new StatusError(error.details === undefined ? Code.UNAVAILABLE : error.code!, error.message!);
+    });
+  }
+
+  takeSlot(bytes = SLOT_BYTES): Uint8Array {
+    const free = bytes <= SLOT_BYTES ? this.#slots.pop() : undefined;
+    return free ?? new Uint8Array(new SharedArrayBuffer(Math.max(bytes, SLOT_BYTES)));
+  }
+
+  returnSlot(slot?: Uint8Array): void {
+    if (slot?.length === SLOT_BYTES) this.#slots.push(slot);
+  }
+}
+
+type SlotRead = { readonly slot: Uint8Array; readonly message: Promise<Uint8Array | undefined> };
+
+/** The worker is kept one message ahead in each direction. */
+class ThreadCall implements RawCall {
+  #written: Promise<void> = Promise.resolve();
+  #prefetched?: SlotRead;
+  /** The slot of the message that `read` last returned. */
+  #current?: Uint8Array;
+
+  constructor(
+    private readonly transport: ThreadCarrier,
+    private readonly id: number,
+  ) {}
+
+  write(parts: readonly Uint8Array[]): Promise<void> {
+    const { transport, id } = this;
+    const previous = this.#written;
+    const slot = transport.takeSlot(parts.reduce((sum, part) => sum + part.length, 0));
+    const length = parts.reduce((at, part) => copyInto(slot, part, at), 0);
+    const free = (): void => transport.returnSlot(slot);
+    this.#written = transport.request({ kind: "write", id, bytes: slot.subarray(0, length) }).then(free, free);
+    return previous;
+  }
+
+  async read(): Promise<Uint8Array | undefined> {
+    const { slot, message } = this.#advance() ?? this.#fetch();
+    const bytes = await message;
+    if (bytes) {
+      this.#current = slot;
+      this.#prefetched = this.#fetch();
+    } else this.transport.returnSlot(slot);
+    return bytes;
+  }
+
+  end(status?: Status): void {
+    void this.transport.worker.call({ kind: "end", id: this.id, status });
+  }
+
+  cancel(status?: Status): void {
+    void this.transport.worker.call({ kind: "cancel", id: this.id, status });
+    const prefetched = this.#advance();
+    // Shared memory that is dropped stays until both threads have collected their garbage.
+    const free = (): void => this.transport.returnSlot(prefetched?.slot);
+    void prefetched?.message.then(free, free);
+  }
+
+  /** Frees the last message's slot, and takes the prefetched read, if there is one. */
+  #advance(): SlotRead | undefined {
+    const prefetched = this.#prefetched;
+    this.transport.returnSlot(this.#current);
+    this.#current = undefined;
+    this.#prefetched = undefined;
+    return prefetched;
+  }
+
+  #fetch(): SlotRead {
+    const slot = this.transport.takeSlot();
+    const message = this.transport.request<Uint8Array | undefined>({ kind: "read", id: this.id, bytes: slot });
+    // A prefetch may fail before anything awaits it.
+    message.catch(() => {});
+    return { slot, message };
+  }
+}
