@@ -7,7 +7,7 @@ import { credentials as channel, makeClientConstructor, Metadata } from "@grpc/g
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Communicator, createUniqueId } from "../../dist/collective/api.js";
 import { services } from "../../dist/proto/index.js";
-import { complete, connect, Http2Carrier, listen, open, replying, ThreadCarrier } from "../../dist/rpc/index.js";
+import { complete, connect, Http2Carrier, listen, replying, Stream, ThreadCarrier } from "../../dist/rpc/index.js";
 import { credentials, job, other, token } from "../support/credentials.js";
 
 const { ParameterServer, Rendezvous } = services();
@@ -59,12 +59,9 @@ describe.for([Http2Carrier, ThreadCarrier])("transport %#", (Kind) => {
   }
   async function sum(address: any) {
     let totals;
-    await complete(
-      open(transport(), address, ParameterServer.Sum),
-      30,
-      [{ terms: [3] }],
-      (reply) => (totals = reply.totals),
-    );
+    const { path, requestSerialize, responseDeserialize } = ParameterServer.Sum;
+    const stream = new Stream(transport().call(address, path), requestSerialize, responseDeserialize);
+    await complete(stream, 30, [{ terms: [3] }], (reply) => (totals = reply.totals));
     return totals;
   }
   const strangers = [
