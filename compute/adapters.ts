@@ -14,15 +14,15 @@ export interface Adapter {
   /** As WebGPU names it, such as `nvidia`. */
   readonly vendor: string;
   readonly software: boolean;
-  /** False if an earlier adapter answers to its name, and it has no `pci` address to be reached by. */
+  /** False if its name also matches an earlier adapter, and it has no `pci` address to be selected by. */
   readonly selectable: boolean;
-  /** Looked for only where names are not enough. */
+  /** The PCI address, which is looked up only where names are ambiguous. */
   readonly pci?: string;
 }
 
-export interface Survey {
+interface AdapterList {
   readonly adapters: readonly Adapter[];
-  /** Why Dawn does not load, or what it, Vulkan's loader and the drivers had to say. */
+  /** Why Dawn does not load, or the warnings of Dawn, Vulkan's loader and the drivers. */
   readonly warnings: readonly string[];
 }
 
@@ -39,11 +39,11 @@ const WHY_UNSELECTABLE =
   "An adapter with an earlier one's name can be chosen only on Linux, with Mesa's device-select layer " +
   "(in mesa-vulkan-drivers; 25.0 is new enough, 22.3 is not). If that is installed, one GPU may be listed twice";
 
-/** A process that opens several devices asks once, unless its environment, which steers the drivers, has changed. */
-let latest: { readonly environment: string; readonly survey: Promise<Survey> } | undefined;
+/** The cached list, which holds until the environment, which the drivers read, changes. */
+let latest: { readonly environment: string; readonly survey: Promise<AdapterList> } | undefined;
 
-/** Asks in another process, which takes Dawn's warnings, and the drivers' hold on every GPU, away with it. */
-export function surveyAdapters(): Promise<Survey> {
+/** Lists the adapters in a child process, which keeps Dawn's warnings and open GPU handles out of this one. */
+export function surveyAdapters(): Promise<AdapterList> {
   const environment = JSON.stringify(process.env);
   if (latest?.environment !== environment) {
     latest = { environment, survey: runSurvey() };
@@ -52,7 +52,7 @@ export function surveyAdapters(): Promise<Survey> {
   return latest.survey;
 }
 
-function runSurvey(): Promise<Survey> {
+function runSurvey(): Promise<AdapterList> {
   const child = spawn(process.execPath, [fileURLToPath(new URL("./webgpu/survey.js", import.meta.url)), SURVEY_MARK], {
     stdio: ["ignore", "ignore", "pipe"],
     timeout: SURVEY_SECONDS * 1000,
@@ -61,15 +61,15 @@ function runSurvey(): Promise<Survey> {
   });
   const lines: string[] = [];
   return new Promise((resolve, reject) => {
-    // A driver takes a while to let go, which need not be waited for.
+    // A driver is slow to shut down, so the child's exit is not awaited.
     createInterface(child.stderr).on("line", (line) => {
       if (!line.startsWith(SURVEY_MARK)) return void lines.push(line);
       const { adapters, failure } = JSON.parse(line.slice(SURVEY_MARK.length)) as SurveyResult;
       resolve({ adapters, warnings: failure ? [failure] : warningsIn(lines) });
     });
     child.on("error", reject).on("close", (code, signal) => {
-      const fate = child.killed ? `took over ${SURVEY_SECONDS} s` : `ended with ${signal ?? `exit code ${code}`}`;
-      const message = `the search for adapters ${fate}; check the GPU's driver, or use --device cpu`;
+      const outcome = child.killed ? `took over ${SURVEY_SECONDS} s` : `ended with ${signal ?? `exit code ${code}`}`;
+      const message = `the search for adapters ${outcome}; check the GPU's driver, or use --device cpu`;
       reject(new Error([...lines, message].join("\n")));
     });
   });
@@ -77,8 +77,8 @@ function runSurvey(): Promise<Survey> {
 
 /** Leaves out Dawn's stack traces, and its remarks on limits that scull does not use. */
 function warningsIn(lines: readonly string[]): string[] {
-  const telling = lines.filter((line) => !/^\s*(at |$)|artificially reduced/.test(line));
-  return [...new Set(telling.map((line) => line.replace(/^(Warning|Error): /, "").trim()))];
+  const relevant = lines.filter((line) => !/^\s*(at |$)|artificially reduced/.test(line));
+  return [...new Set(relevant.map((line) => line.replace(/^(Warning|Error): /, "").trim()))];
 }
 
 /**
@@ -124,7 +124,7 @@ export async function chooseAdapters(device: DeviceChoice, indices: readonly num
   return indices.map((index) => {
     const adapter = adapters.at(index);
     if (adapter?.selectable) return adapter;
-    const fault = adapter ? `adapter ${index} cannot be chosen` : `there is no adapter ${index}`;
-    throw new UsageError(`--adapter: ${fault}\n${describeAdapters(adapters)}`);
+    const problem = adapter ? `adapter ${index} cannot be chosen` : `there is no adapter ${index}`;
+    throw new UsageError(`--adapter: ${problem}\n${describeAdapters(adapters)}`);
   });
 }

@@ -1,4 +1,4 @@
-// Runs a graph on a device and on the judge, from the same seeded inputs.
+// Runs a graph on a device and on the float64 reference, from the same seeded inputs.
 
 import type { Device, HostArray } from "./device.js";
 import { assign, dependencyOrder, type Tensor, Variable } from "./graph/tensor.js";
@@ -6,7 +6,7 @@ import type { Precision } from "./lowering/kernel.js";
 import { Random } from "./random.js";
 import { judge } from "./reference.js";
 
-/** What `errorAgainstJudge` stays under on a sound device. f16 keeps 11 bits of each operand. */
+/** The error that a working device stays under. f16 keeps 11 bits of each operand. */
 export const TOLERANCE: Record<Precision, number> = { f32: 2e-5, mixed: 4e-3 };
 
 function sample({ size, storage }: Variable, random: Random): HostArray {

@@ -9,10 +9,10 @@ export function availableCores(): number {
   return Math.max(1, Math.min(availableParallelism(), Math.floor(cpuQuota())));
 }
 
-/** In cores: the least quota of a process's cgroup and of those above it, in cgroup v1 or v2. Infinity if there is none. */
+/** The lowest CPU quota, in cores, of a process's cgroup (v1 or v2) and its ancestors, or Infinity. */
 export function cpuQuota(processFolder = "/proc/self"): number {
-  const memberships = linesOf(`${processFolder}/cgroup`).map((line) => line.split(":"));
-  const quotas = linesOf(`${processFolder}/mountinfo`).flatMap((line) => {
+  const memberships = readLines(`${processFolder}/cgroup`).map((line) => line.split(":"));
+  const quotas = readLines(`${processFolder}/mountinfo`).flatMap((line) => {
     const [mount, fileSystem = ""] = line.split(" - ");
     const [type, , options = ""] = fileSystem.split(" ");
     const isV2 = type === "cgroup2";
@@ -24,7 +24,7 @@ export function cpuQuota(processFolder = "/proc/self"): number {
     const names = posix.relative(root, membership.slice(2).join(":")).split("/");
     if (names[0] === "..") return [];
     const folders = [mountPoint, ...names.map((_, i) => posix.join(mountPoint, ...names.slice(0, i + 1)))];
-    return folders.map((folder) => quotaIn(folder, isV2 ? ["cpu.max"] : ["cpu.cfs_quota_us", "cpu.cfs_period_us"]));
+    return folders.map((folder) => readQuota(folder, isV2 ? ["cpu.max"] : ["cpu.cfs_quota_us", "cpu.cfs_period_us"]));
   });
   return Math.min(...quotas);
 }
@@ -35,15 +35,15 @@ const namesCpu = (list: string): boolean => list.split(",").includes("cpu");
 const unescaped = (path: string): string =>
   path.replaceAll(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(parseInt(octal, 8)));
 
-/** Between them, `files` hold the quota and its period. No quota is written as `max` or -1. */
-function quotaIn(folder: string, files: readonly string[]): number {
-  const [quota, period] = files.flatMap((file) => linesOf(`${folder}/${file}`)).flatMap((line) => line.split(" "));
+/** `files` hold the quota and then its period. An unlimited quota is written as `max` or -1. */
+function readQuota(folder: string, files: readonly string[]): number {
+  const [quota, period] = files.flatMap((file) => readLines(`${folder}/${file}`)).flatMap((line) => line.split(" "));
   const cores = Number(quota) / Number(period);
   return cores > 0 ? cores : Infinity;
 }
 
-/** None if the file cannot be read: only Linux has cgroups, and a cgroup has only its controllers' files. */
-function linesOf(file: string): string[] {
+/** An unreadable file has no lines: only Linux has cgroups, and a cgroup has only its controllers' files. */
+function readLines(file: string): string[] {
   try {
     return readFileSync(file, "utf8").split("\n").filter(Boolean);
   } catch {

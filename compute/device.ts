@@ -2,8 +2,10 @@
 
 import type { Assignment, Variable } from "./graph/tensor.js";
 import type { Precision } from "./lowering/kernel.js";
-import type { Mark } from "./lowering/launches.js";
+import type { ReadyEvent } from "./lowering/launches.js";
 import type { KernelTiming } from "./lowering/summary.js";
+import type { RowCopy } from "./wasm/rows.js";
+import type { RawShader, ShaderSource } from "./webgpu/raw-shader.js";
 
 export const deviceChoices = ["auto", "webgpu", "cpu"] as const;
 
@@ -17,7 +19,11 @@ export type HostArray = Float32Array | Uint32Array | Uint8Array;
 export function joinArrays(parts: readonly Float32Array[]): Float32Array {
   if (parts.length === 1) return parts[0];
   const whole = new Float32Array(parts.reduce((length, part) => length + part.length, 0));
-  parts.reduce((start, part) => (whole.set(part, start), start + part.length), 0);
+  let start = 0;
+  for (const part of parts) {
+    whole.set(part, start);
+    start += part.length;
+  }
   return whole;
 }
 
@@ -29,22 +35,27 @@ export class DeviceLostError extends Error {
 export interface Program {
   /**
    * Resolves when the next command may be given. The work may still be under way; commands take effect in order.
-   * `reached` is told of each of its marks in turn, as soon as a read would give that mark's last values.
+   * `onReady` gets the index of each `ReadyEvent` in turn, as soon as a read would give that event's final values.
    */
-  run(reached?: (mark: number) => void): Promise<void>;
+  run(onReady?: (event: number) => void): Promise<void>;
 }
 
-interface Compiler {
-  /** The hardware, in words for the user. That of a CPU that `auto` fell back to says why. */
+export interface Device {
+  readonly kind: DeviceKind;
+  /** The hardware, in words for the user. If `auto` fell back to the CPU, it says why. */
   readonly description: string;
   readonly maxBufferBytes: number;
   readonly precisions: readonly Precision[];
   /** Why `precisions` lacks `mixed`, if it does. */
   readonly whyNotMixed?: string;
+  /** The peak size of variables and temporaries, or 0 if they lie in the process's own memory. */
+  readonly peakBytes: number;
 
   /** Gives variables their memory, as `compile` does for those that its program uses. */
   allocate(variables: readonly Variable[]): Promise<void>;
-  compile(assignments: readonly Assignment[], precision?: Precision, marks?: readonly Mark[]): Promise<Program>;
+  /** Frees variables that no later command will use. The CPU keeps their memory until it closes. */
+  release(variables: readonly Variable[]): void;
+  compile(assignments: readonly Assignment[], precision?: Precision, events?: readonly ReadyEvent[]): Promise<Program>;
   /** Copies `data` into a variable from element `offset` on. The caller may reuse `data` at once. */
   write(variable: Variable, data: HostArray, offset?: number): void;
   /**
@@ -52,6 +63,9 @@ interface Compiler {
    * nothing may change those elements until this resolves.
    */
   read(variable: Variable, offset?: number, count?: number): Promise<Float32Array>;
+  readInto(variable: Variable, offset: number, values: Float32Array): Promise<void>;
+  /** A variable's own memory, on a device that shares the host's. No running program may be using the part touched. */
+  hostView?(variable: Variable): Uint32Array;
   /** Resolves when all earlier commands are done. */
   finish(): Promise<void>;
   /** The launches of `work`, in order, or none on a GPU that has no clock. Timing each apart adds a little to it. */
@@ -59,60 +73,38 @@ interface Compiler {
   close(): Promise<void>;
 }
 
-// The rest is for the few kernels that no graph can say, such as a hash table's.
+// The rest is for the few kernels that no graph can express, such as a hash table's.
 
-/** Between the rows of `values` and those of `pages` that `slots` names. A slot that is not there is passed over. */
-export interface RowCopy {
-  /** They hold `count` slots from `first` on, 2 ** `pageBits` in each. */
-  readonly pages: readonly Uint32Array[];
-  readonly pageBits: number;
-  readonly first: number;
-  readonly count: number;
-  /** The words in a row. */
-  readonly width: number;
-  /** Each is from `wordsOf`. */
-  readonly slots: Uint32Array;
-  readonly values: Uint32Array;
-  /** Whether the copy is to the pages. If so, no slot may come twice. */
-  readonly writes: boolean;
-}
-
-export interface HostDevice extends Compiler {
-  readonly kind: "cpu";
+export interface HostDevice extends Device {
   readonly threads: number;
-  /** A variable's own memory. It may be touched once `finish` has resolved, until the next program runs. */
-  wordsOf(variable: Variable): Uint32Array;
-  /** Zeros, so many in each page. They lie outside its own memory, which ends at 4 GiB, and are taken up as they are written. */
+  hostView(variable: Variable): Uint32Array;
+  /** Zeroed pages of these sizes, outside the 4 GiB Wasm memory. The system commits them as they are written. */
   allocatePages(words: readonly number[]): Uint32Array[];
-  /** Empties that very list, which copies share. No command that is unfinished, or any later one, may use its pages. */
+  /** Empties the list in place, since copies share it. No unfinished or later command may use its pages. */
   releasePages(pages: Uint32Array[]): void;
   /** Returns a command that makes the copy for the first `length` slots. */
   compileCopy(copy: RowCopy): (length: number) => Promise<void>;
 }
 
-/** WGSL whose binding i is `variables[i]`. A grid of more than `GRID_WIDTH` workgroups is folded into rows of that many. */
-export interface RawShader {
-  readonly code: string;
-  readonly variables: readonly Variable[];
-}
-
-export const GRID_WIDTH = 65535;
-
-export interface ShaderDevice extends Compiler {
-  readonly kind: "webgpu";
+export interface ShaderDevice extends Device {
   readonly maxStorageBuffers: number;
   /** Whether its buffers lie in host memory, whose driver may abort where a GPU's reports that it is full. */
   readonly isSoftware: boolean;
-  /** The most that variables and temporaries have held at once. */
-  readonly peakBytes: number;
-  /** As `read`, into memory that the caller has. */
-  readInto(variable: Variable, offset: number, values: Float32Array): Promise<void>;
-  /** Spares the first `dispatch` of this code its compiling. */
-  precompile(code: string): Promise<unknown>;
-  /** As `Program.run`. A shader is compiled and bound when it is first seen. */
+  /** Compiles a shader ahead of its first `dispatch`. */
+  precompile(source: ShaderSource): Promise<unknown>;
+  /** Runs a shader, and resolves as `Program.run` does. The shader is compiled and bound when it is first seen. */
   dispatch(shader: RawShader, workgroups: number): Promise<void>;
-  /** Frees variables that no later command will use. */
-  release(variables: readonly Variable[]): void;
 }
 
-export type Device = HostDevice | ShaderDevice;
+interface Backends {
+  cpu: HostDevice;
+  webgpu: ShaderDevice;
+}
+export type DeviceKind = keyof Backends;
+
+/** Makes one function of an implementation for each back end. A table that lacks one does not compile. */
+export function byBackend<Args extends unknown[], Result>(table: {
+  [Kind in DeviceKind]: (device: Backends[Kind], ...args: Args) => Result;
+}): (device: Device, ...args: Args) => Result {
+  return (device, ...args) => table[device.kind](device as never, ...args);
+}

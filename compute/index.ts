@@ -1,21 +1,8 @@
 export { type Adapter, chooseAdapters, defaultAdapters, describeAdapters, surveyAdapters } from "./adapters.js";
-export { ceilDiv, gcd, product, range, roundUp } from "./arithmetic.js";
+export * from "./arithmetic.js";
 export { errorAgainstJudge, TOLERANCE } from "./comparison.js";
 export { availableCores } from "./cores.js";
-export {
-  type Device,
-  type DeviceChoice,
-  deviceChoices,
-  DeviceLostError,
-  GRID_WIDTH,
-  type HostArray,
-  type HostDevice,
-  joinArrays,
-  type Program,
-  type RawShader,
-  type RowCopy,
-  type ShaderDevice,
-} from "./device.js";
+export * from "./device.js";
 export { gradients } from "./graph/autodiff.js";
 export { callOf } from "./graph/calls.js";
 export { convolve, convolveTransposed, type Pair, patches, type Sweep } from "./graph/convolution.js";
@@ -33,9 +20,11 @@ export { assign, type Assignment, dependencyOrder, labelled, type Shape, Tensor,
 export * from "./graph/views.js";
 export { judge } from "./reference.js";
 export type { Precision } from "./lowering/kernel.js";
-export { checkFitsHost, mebibytes, OutOfMemoryError } from "./lowering/memory.js";
+export { checkFitsHost, OutOfMemoryError } from "./lowering/memory.js";
 export type { KernelTiming } from "./lowering/summary.js";
-export { openDevice } from "./open.js";
+export { loadAssembler, openDevice } from "./open.js";
 export { measurePeak, type Peak } from "./peak.js";
-export { HASH_WGSL, hashWords, Random, randomKey } from "./random.js";
-export { floatLiteral } from "./webgpu/literal.js";
+export { hashWords, Random, randomKey } from "./random.js";
+export type { RowCopy } from "./wasm/rows.js";
+export * as wat from "./wasm/wat.js";
+export type { RawShader, ShaderSource } from "./webgpu/raw-shader.js";

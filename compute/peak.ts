@@ -1,4 +1,4 @@
-// The most that a device does for scull, which is what a profile measures kernels against. WebGPU gives no data sheet.
+// Measures a device's peak FLOP/s and bandwidth, which a profile compares kernels with. WebGPU reports neither.
 
 import type { Device, Program } from "./device.js";
 import { add } from "./graph/elementwise.js";
@@ -13,7 +13,7 @@ export interface Peak {
 }
 
 const SIDES = [256, 1024, 4096];
-/** A product that takes longer is not tried at the next size, which is 64 times the work. */
+/** A matmul that takes longer is not tried at the next size, which is 64 times the work. */
 const LONG_MS = 4;
 /** More than a cache holds. */
 const STREAMED_VALUES = 1 << 25;
@@ -21,7 +21,7 @@ const WINDOWS = 5;
 const WINDOW_MS = 40;
 
 /** The best of several windows, since other work can only slow one. */
-async function millisecondsOf(device: Device, program: Program): Promise<number> {
+async function timeProgram(device: Device, program: Program): Promise<number> {
   const time = async (repeats: number): Promise<number> => {
     const began = performance.now();
     for (let i = 0; i < repeats; i++) await program.run();
@@ -35,17 +35,17 @@ async function millisecondsOf(device: Device, program: Program): Promise<number>
   return Math.min(...times);
 }
 
-/** The rates of a large square product, and of a pass over memory. Their variables stay on the device. */
+/** The rates of a large square matmul, and of a pass over memory. Their variables stay on the device. */
 export async function measurePeak(device: Device, precision: Precision): Promise<Peak> {
   let flopsPerSecond = 0;
   for (const side of SIDES) {
     const [a, b] = [0, 1].map(() => new Variable([side, side], precision === "mixed" ? "f16" : "f32"));
-    const product = assign(new Variable([side, side]), inner(a, transpose(b)));
-    const ms = await millisecondsOf(device, await device.compile([product], precision));
+    const matmul = assign(new Variable([side, side]), inner(a, transpose(b)));
+    const ms = await timeProgram(device, await device.compile([matmul], precision));
     flopsPerSecond = Math.max(flopsPerSecond, (2000 * side ** 3) / ms);
     if (ms > LONG_MS) break;
   }
   const values = new Variable([STREAMED_VALUES]);
-  const ms = await millisecondsOf(device, await device.compile([assign(values, add(values, 1))]));
+  const ms = await timeProgram(device, await device.compile([assign(values, add(values, 1))]));
   return { flopsPerSecond, bytesPerSecond: (8000 * STREAMED_VALUES) / ms };
 }

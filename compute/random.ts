@@ -8,13 +8,6 @@ export function hashWords(key: number, counter: number): number {
   return (x ^ (x >>> 16)) >>> 0;
 }
 
-export const HASH_WGSL = `fn hash(key: u32, counter: u32) -> u32 {
-  var x = key ^ ((counter + 1u) * 0x9e3779b9u);
-  x = (x ^ (x >> 16u)) * 0x7feb352du;
-  x = (x ^ (x >> 15u)) * 0x846ca68bu;
-  return x ^ (x >> 16u);
-}`;
-
 /** The key of the stream that `path` names, such as (seed, "shuffle", pass). */
 export function randomKey(...path: readonly (number | string)[]): number {
   return Buffer.from(JSON.stringify(path)).reduce(hashWords, 0);

@@ -1,4 +1,4 @@
-// The judge: the graph evaluated one node at a time in float64. It is slow and plain on purpose, and shares no
+// The reference: the graph evaluated one node at a time in float64. It is slow and plain on purpose, and shares no
 // lowering, fusion or schedule with the back ends that it checks.
 
 import { Index } from "./graph/indexing.js";
@@ -19,7 +19,7 @@ export function judge(outputs: readonly Tensor[], variables: ReadonlyMap<Tensor,
   for (const tensor of dependencyOrder(outputs)) {
     const { loop } = tensor;
     if (!loop) compute(tensor);
-    // Each turn over the whole stack settles one more step.
+    // Each iteration over the stacked steps makes one more of them right.
     else if (tensor === loop.body[0]) for (let turn = 0; turn < loop.steps; turn++) loop.body.forEach(compute);
   }
   return outputs.map((output) => values.get(output)!);
@@ -32,11 +32,8 @@ function delay(state: Tensor, values: ReadonlyMap<Tensor, Float64Array>, result:
   if (known) result.set(reverse ? known.subarray(step) : known.subarray(0, state.size - step), reverse ? 0 : step);
 }
 
-function evaluate(
-  { primitive, shape, inputs }: Tensor,
-  [a, b = a, c = a, d = a]: Float64Array[],
-  result: Float64Array,
-): void {
+function evaluate({ primitive, shape, inputs }: Tensor, operands: Float64Array[], result: Float64Array): void {
+  const [a, b = a, c = a, d = a] = operands;
   switch (primitive.kind) {
     case "variable":
     case "previous":

@@ -1,57 +1,58 @@
 // What each device gives a table: an index from keys to slots, and a row of values for each slot.
 
 import { type Device, labelled, Variable } from "../compute/index.js";
+import type { Overflow } from "./api/types.js";
 import { wordsOf } from "./keys.js";
 
-/** Added to a key's place in its batch, this stands for it among slots. */
+/** Added to a key's index in its batch, this gives a slot number that refers to the batch's own row. */
 export const FROM_BATCH = 2 ** 31;
 
 /** The arguments and results of one call, on the device. */
 export class KeyBatch {
-  /** Each is [room, 2]. */
+  /** Keys and scores are [capacity, 2]. */
   readonly keys: Variable;
   readonly scores: Variable;
-  /** [room, width]. */
+  /** [capacity, width]. */
   readonly values: Variable;
-  /** [room]: a slot, or NONE. */
+  /** [capacity]: a slot, or NONE. */
   readonly slots: Variable;
   /** For shaders: the count, a spare word, and the clock. */
   readonly header = new Variable([4], "u32");
   count = 0;
   clock = 0n;
 
-  static async allocate(device: Device, room: number, width: number, label: string): Promise<KeyBatch> {
-    const batch = labelled(label, () => new KeyBatch(device, room, width));
+  static async allocate(device: Device, capacity: number, width: number, label: string): Promise<KeyBatch> {
+    const batch = labelled(label, () => new KeyBatch(device, capacity, width));
     await device.allocate(batch.variables);
     return batch;
   }
 
   private constructor(
     private readonly device: Device,
-    readonly room: number,
+    readonly capacity: number,
     readonly width: number,
   ) {
-    this.keys = new Variable([room, 2], "u32");
-    this.scores = new Variable([room, 2], "u32");
-    this.values = new Variable([room, width]);
-    this.slots = new Variable([room], "u32");
+    this.keys = new Variable([capacity, 2], "u32");
+    this.scores = new Variable([capacity, 2], "u32");
+    this.values = new Variable([capacity, width]);
+    this.slots = new Variable([capacity], "u32");
   }
 
   get variables(): Variable[] {
     return [this.keys, this.scores, this.values, this.slots, this.header];
   }
 
-  /** Starts a call on the first `count` places. */
+  /** Starts a call on the first `count` keys. */
   begin(count: number, clock = 0n): void {
     this.count = count;
     this.clock = clock;
     this.device.write(this.header, wordsOf(BigUint64Array.of(BigInt(count), clock)));
   }
 
-  /** Starts it empty, for the device to fill up to `most` places and to count them in the header. */
-  expect(most: number): void {
+  /** Empties the batch, for the device to add up to `maxCount` entries and to count them in the header. */
+  beginEmpty(maxCount: number): void {
     this.begin(0);
-    this.count = most;
+    this.count = maxCount;
   }
 }
 
@@ -71,11 +72,7 @@ export interface Entries {
   readonly scores: Uint32Array;
 }
 
-/** What full buckets have cost: the residents that they put out, and the new keys that they did not take. */
-export interface Overflow {
-  readonly evicted: number;
-  readonly refused: number;
-}
+export type { Overflow };
 
 export const NO_OVERFLOW: Overflow = { evicted: 0, refused: 0 };
 
@@ -93,12 +90,11 @@ export interface KeyIndex {
   admit(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void>;
   /** The number of entries that the last `admit` gave to `evicted`. */
   evictedCount(): Promise<number>;
-  /** That of every `admit` since `resetOverflow`. Only this call waits for the device; the counting does not. */
+  /** The overflow of every `admit` since `resetOverflow`. Only this call waits for the device. */
   overflow(): Promise<Overflow>;
   resetOverflow(): void;
-  /** Frees the batch's slots. */
-  vacate(batch: KeyBatch): Promise<void>;
-  /** What some slots hold. Those whose digest is 0 are free. */
+  freeSlots(batch: KeyBatch): Promise<void>;
+  /** The contents of some slots. A slot whose digest is 0 is free. */
   read(first: number, count: number): Promise<Entries & { digests: Uint8Array }>;
   size(): Promise<number>;
   /** Frees every slot. */
@@ -106,7 +102,7 @@ export interface KeyIndex {
   release(): void;
 }
 
-/** Copies between a batch's values and the rows that its slots name. A slot that is not here is passed over. */
+/** Copies between a batch's values and the rows that its slots name. A slot that is out of range is skipped. */
 export interface Rows {
   read(batch: KeyBatch): Promise<void>;
   /** No slot may come twice. */
@@ -114,11 +110,15 @@ export interface Rows {
   release(): void;
 }
 
-export async function readWords(
-  device: Device,
-  variable: Variable,
-  first: number,
-  count: number,
-): Promise<Uint32Array> {
-  return count === 0 ? new Uint32Array() : new Uint32Array((await device.read(variable, first, count)).buffer);
+export async function readWords(device: Device, from: Variable, first: number, count: number): Promise<Uint32Array> {
+  return count === 0 ? new Uint32Array() : new Uint32Array((await device.read(from, first, count)).buffer);
+}
+
+export async function undoOnFailure<T>(attempt: Promise<T>, undo: () => void | Promise<void>): Promise<T> {
+  try {
+    return await attempt;
+  } catch (error) {
+    await undo();
+    throw error;
+  }
 }

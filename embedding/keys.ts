@@ -1,6 +1,6 @@
 // Keys and scores have 64 bits. Here they are pairs of 32-bit words, the low one first, as in a BigUint64Array.
 
-import { ceilDiv, hashWords } from "../compute/index.js";
+import { ceilDiv, hashWords, nextPowerOfTwo } from "../compute/index.js";
 
 /** A key never leaves its bucket, so every operation's work is bounded at any load. */
 export const BUCKET_SIZE = 128;
@@ -8,20 +8,20 @@ export const BUCKET_SIZE = 128;
 /** What a slot takes beside its row: a key, a score and a digest. */
 export const SLOT_BYTES = 8 + 8 + 1;
 
-/** In place of a slot. */
+/** The slot of a key that has none. */
 export const NONE = 2 ** 32 - 1;
 
 /** A run of a table's buckets. */
 export interface Buckets {
   readonly first: number;
   readonly count: number;
-  /** Those of the whole table. */
+  /** The buckets of the whole table. */
   readonly total: number;
 }
 
 export const bucketsFor = (capacity: number): number => ceilDiv(capacity, BUCKET_SIZE);
 
-/** Modulo the number of buckets, this is the key's. */
+/** A key's hash. Modulo the number of buckets, it is the key's bucket. */
 export const placeOf = (low: number, high: number): number => hashWords(hashWords(0, high), low);
 
 /** A byte that rules out most other keys of the bucket. It is never 0, which marks a free slot, so no key is reserved. */
@@ -41,10 +41,10 @@ export function pick<T extends Uint32Array | Float32Array>(from: T, width: numbe
   return to;
 }
 
-/** The cells of an open-addressed table that `room` keys fill by half at most. */
-export const cellsFor = (room: number): number => 2 ** Math.ceil(Math.log2(Math.max(2, 2 * room)));
+/** The size of an open-addressed table that `capacity` keys fill by half at most. */
+export const cellsFor = (capacity: number): number => nextPowerOfTwo(Math.max(2, 2 * capacity));
 
-/** Numbers the distinct keys among at most `room`, in order of first appearance. */
+/** Numbers the distinct keys among at most `capacity`, in order of first appearance. */
 export class DistinctKeys {
   readonly keys: Uint32Array;
   count = 0;
@@ -52,9 +52,9 @@ export class DistinctKeys {
   readonly #cells: Int32Array;
   readonly #shift: number;
 
-  constructor(room: number) {
-    this.keys = new Uint32Array(2 * room);
-    this.#cells = new Int32Array(cellsFor(room));
+  constructor(capacity: number) {
+    this.keys = new Uint32Array(2 * capacity);
+    this.#cells = new Int32Array(cellsFor(capacity));
     this.#shift = Math.clz32(this.#cells.length - 1);
   }
 

@@ -1,7 +1,8 @@
 // A hash table of fixed capacity, or one shard of it, whose calls take batches that are on its device.
 
-import { type Device, range } from "../compute/index.js";
-import { type Entries, KeyBatch, type KeyIndex, type Overflow, type Rows, type Scoring } from "./backend.js";
+import { byBackend, type Device, range } from "../compute/index.js";
+import { KeyBatch, undoOnFailure } from "./backend.js";
+import type { Entries, KeyIndex, Overflow, Rows, Scoring } from "./backend.js";
 import { CpuKeyIndex } from "./cpu/key-index.js";
 import { CpuRows } from "./cpu/rows.js";
 import { BUCKET_SIZE, type Buckets, pick } from "./keys.js";
@@ -11,12 +12,19 @@ import { GpuRows } from "./webgpu/rows.js";
 /** The most slots on one device. */
 export const MAX_CAPACITY = 2 ** 30;
 
-/** Zeros. `label` names them if they do not fit. */
-export async function allocateRows(device: Device, count: number, width: number, label: string): Promise<Rows> {
-  return device.kind === "cpu"
-    ? CpuRows.create(device, count, width, label)
-    : GpuRows.create(device, count, width, label);
-}
+const createIndex = byBackend<[buckets: Buckets, label: string], KeyIndex | Promise<KeyIndex>>({
+  cpu: (...args) => new CpuKeyIndex(...args),
+  webgpu: (...args) => GpuKeyIndex.create(...args),
+});
+
+/** Allocates rows of zeros. `label` names them if they do not fit. */
+export const allocateRows = byBackend<[count: number, width: number, label: string], Promise<Rows>>({
+  cpu: CpuRows.create,
+  webgpu: GpuRows.create,
+});
+
+/** A batch's own values, as the slots from `FROM_BATCH` on. */
+const batchAsRows = byBackend<[KeyBatch], Rows>({ cpu: CpuRows.of, webgpu: GpuRows.of });
 
 /** Calls must not overlap, and their keys must belong to its buckets. Results are the same on every device. */
 export class DeviceTable {
@@ -24,12 +32,9 @@ export class DeviceTable {
   readonly #spills = new Map<KeyBatch, { evicted: KeyBatch; refused: Rows; isOwn: boolean }>();
 
   static async create(device: Device, buckets: Buckets, width: number, label: string): Promise<DeviceTable> {
-    const index =
-      device.kind === "cpu"
-        ? new CpuKeyIndex(device, buckets, label)
-        : await GpuKeyIndex.create(device, buckets, label);
-    const rows = await allocateRows(device, buckets.count * BUCKET_SIZE, width, label).catch(
-      (error: unknown) => (index.release(), Promise.reject(error)),
+    const index = await createIndex(device, buckets, label);
+    const rows = await undoOnFailure(allocateRows(device, buckets.count * BUCKET_SIZE, width, label), () =>
+      index.release(),
     );
     return new DeviceTable(device, buckets, label, index, rows);
   }
@@ -47,13 +52,13 @@ export class DeviceTable {
     return this.index.locate(batch, false);
   }
 
-  /** As `contains`, and gives the keys that are present their values. It changes no score. */
+  /** Sets each key's slot, and reads the values of the keys that are present. It changes no score. */
   async find(batch: KeyBatch, withScores = false): Promise<void> {
     await this.index.locate(batch, withScores);
     await this.rows.read(batch);
   }
 
-  /** Passes over the keys that are absent. */
+  /** Skips the keys that are absent. */
   async assign(batch: KeyBatch, scoring: Scoring, withValues = true): Promise<void> {
     await this.index.touch(batch, scoring, false);
     if (withValues) await this.rows.write(batch);
@@ -64,18 +69,17 @@ export class DeviceTable {
   }
 
   /**
-   * Returns a batch whose first `evictedCount()` places hold the entries that were put out or refused. That is `into`,
+   * Returns a batch whose first `evictedCount()` places hold the entries that were evicted or refused. That is `into`,
    * if given, which must be of the same size and always come with this batch.
    */
   async insertAndEvict(batch: KeyBatch, scoring: Scoring, into?: KeyBatch): Promise<KeyBatch> {
     if (!this.#spills.has(batch)) {
       const { device } = this;
-      const evicted = into ?? (await KeyBatch.allocate(device, batch.room, batch.width, this.label));
-      const refused = device.kind === "cpu" ? CpuRows.of(device, batch) : GpuRows.of(device, batch);
-      this.#spills.set(batch, { evicted, refused, isOwn: !into });
+      const evicted = into ?? (await KeyBatch.allocate(device, batch.capacity, batch.width, this.label));
+      this.#spills.set(batch, { evicted, refused: batchAsRows(device, batch), isOwn: !into });
     }
     const { evicted, refused } = this.#spills.get(batch)!;
-    evicted.expect(batch.count);
+    evicted.beginEmpty(batch.count);
     await this.#insert(batch, scoring, evicted);
     await refused.read(evicted);
     return evicted;
@@ -85,7 +89,7 @@ export class DeviceTable {
     return this.index.evictedCount();
   }
 
-  /** That of all inserts since `resetOverflow`. */
+  /** The overflow of all inserts since `resetOverflow`. */
   overflow(): Promise<Overflow> {
     return this.index.overflow();
   }
@@ -96,7 +100,7 @@ export class DeviceTable {
 
   async erase(batch: KeyBatch): Promise<void> {
     await this.index.locate(batch, false);
-    await this.index.vacate(batch);
+    await this.index.freeSlots(batch);
   }
 
   /** The entries of some of its buckets, counted from its first: by bucket and then by key, whatever their slots. */
@@ -135,11 +139,10 @@ export class DeviceTable {
   release(): void {
     this.index.release();
     this.rows.release();
-    if (this.device.kind === "webgpu")
-      this.device.release([...this.#spills.values()].flatMap(({ evicted, isOwn }) => (isOwn ? evicted.variables : [])));
+    this.device.release([...this.#spills.values()].flatMap(({ evicted, isOwn }) => (isOwn ? evicted.variables : [])));
   }
 
-  /** Residents are written first, so one that this very batch puts out leaves with its new value. */
+  /** Existing keys are written first, so one that this same batch evicts leaves with its new value. */
   async #insert(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void> {
     await this.index.touch(batch, scoring, true);
     await this.rows.write(batch);

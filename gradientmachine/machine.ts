@@ -100,7 +100,7 @@ export class GradientMachine {
     // The host must see the keys of a table that counts before it admits, or that several layers share.
     const whole = layout.tables.filter(
       ({ admitAfter = 1 }, i) =>
-        options.isAlone && device.kind === "webgpu" && admitAfter === 1 && network.tables[i].inputs.length === 1,
+        options.isAlone && !device.hostView && admitAfter === 1 && network.tables[i].inputs.length === 1,
     );
     const programFor = this.bySize(rows, longest, whole, async (feed) => {
       const views = new Map(layout.parameters.map((parameter) => [parameter.name, weights.view(parameter)]));

@@ -27,7 +27,7 @@ export interface Windows {
 }
 
 /** The windows follow from the step alone, so they have no state to save. Calls must not go back in time. */
-export function windowsOf({ window, maxSteps = Infinity }: Windowed): (count: number) => Windows {
+export function trackWindows({ window, maxSteps = Infinity }: Windowed): (count: number) => Windows {
   let done = 0;
   let windows = { closed: 0, open: 0, isFull: false };
   return (count) => {

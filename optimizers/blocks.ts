@@ -3,8 +3,8 @@
 
 import { assign, ceilDiv, joinArrays, labelled, product, reshape, slice, Variable } from "../compute/index.js";
 import type { Assignment, Device, Shape, Tensor } from "../compute/index.js";
+import type { ParamOptions } from "./param-options.js";
 import type { TableShape } from "./tables/shape.js";
-import type { ParamOptions } from "./treatment.js";
 
 export const BLOCK_SIZE = 1024;
 
@@ -53,7 +53,7 @@ export class ParameterLayout {
     return this.blocks + this.tables.length;
   }
 
-  /** In the order in which backward finishes them: the last layer's first. */
+  /** The gradient's buckets, in the order in which backward finishes them: the last layer's first. */
   get buckets(): Span[] {
     return [...piecesOf({ offset: 0, size: this.size }, BUCKET_SIZE)].reverse();
   }
@@ -92,11 +92,7 @@ export class BlockVector {
   ) {}
 
   /** No parameter's part of `span` is cut between arenas, so a layer can read it as one tensor. */
-  static async allocate(
-    device: Device,
-    layout: ParameterLayout,
-    span: Span = layout.shard(0, 1),
-  ): Promise<BlockVector> {
+  static async allocate(device: Device, layout: ParameterLayout, span = layout.shard(0, 1)): Promise<BlockVector> {
     const groups: (Span & { largest: PlacedParameter })[] = [];
     for (const parameter of layout.parameters) {
       const part = overlap(span, { offset: parameter.offset, size: wholeBlocks(parameter.size) });

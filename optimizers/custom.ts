@@ -21,7 +21,7 @@ type Custom = z.output<z.ZodObject<typeof customShape>>;
 /** What a formula reads besides its state. It gives a `direction`, and the state's next values. */
 const ARGUMENTS = ["gradient", "weight", "step"];
 
-/** Apart from the slots of other rules, and from the other vectors of a checkpoint. */
+/** The prefix keeps a slot apart from those of other rules, and from the other vectors of a checkpoint. */
 const slotOf = ({ definition }: Custom, name: string): string => `${definition}_${name}`;
 
 export function traceRule(
@@ -47,7 +47,7 @@ export function checkRule({ state, formula }: Custom, context: z.RefinementCtx):
   }
 }
 
-/** The parts of a rule that turns the direction. */
+/** A transform that replaces the direction. */
 export function customRule(custom: Custom): {
   slots: string[];
   scalars(count: number): { step: number };
@@ -60,10 +60,8 @@ export function customRule(custom: Custom): {
     update(now) {
       const old = Object.fromEntries(state.map((name) => [name, now[slotOf(custom, name)]]));
       const next = applyFormula(formula, { ...old, gradient: now.direction, weight: now.weight, step: now.step });
-      return {
-        ...Object.fromEntries(state.map((name) => [slotOf(custom, name), next[name]])),
-        direction: next.direction,
-      };
+      const slots = Object.fromEntries(state.map((name) => [slotOf(custom, name), next[name]]));
+      return { ...slots, direction: next.direction };
     },
   };
 }

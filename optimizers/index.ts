@@ -3,33 +3,19 @@ export type { PlacedParameter, Span } from "./blocks.js";
 export { traceRule } from "./custom.js";
 export { LossScale } from "./loss-scale.js";
 export { DivergenceError, Optimizer, type Trainable } from "./optimizer.js";
-export { Mirror } from "./mirror.js";
+export { Mirror } from "./host-view.js";
 export { type OptimizerOptions, optimizerSchema } from "./options.js";
 export { AVERAGES, ruleFor } from "./rules.js";
 export { type Clock, rateAt, scheduleTime, TIME_ZERO } from "./schedules.js";
 export { EXPONENTS, merge, type SparseGradient, squaresOf, totalOf } from "./tables/gradient.js";
-export {
-  bytesOf,
-  hashingShape,
-  isLazy,
-  lazinessOf,
-  MAX_ROW_SIZE,
-  missedStepAt,
-  optimizerOf,
-  ownerOf,
-  storesOf,
-  tableShapeSchema,
-  widthOf,
-} from "./tables/shape.js";
-export type { Lookup, MissedStep, ShardNumber, StoreShape, TableShape } from "./tables/shape.js";
+export * from "./tables/shape.js";
 export type { Found, Store } from "./tables/store.js";
 export { SparseTable, type TableSettings } from "./tables/table.js";
-export { distributionSchema, spread } from "./distributions.js";
 export { prune } from "./pruning.js";
-export { treatmentSchema, treatmentShape } from "./treatment.js";
+export { distributionSchema, spread, treatmentSchema, treatmentShape } from "./param-options.js";
 export { Booster, type BoosterSetup } from "./linear/booster.js";
 export type { Examples, Loss } from "./linear/problem.js";
-export { marginOf, surveyLabels } from "./linear/survey.js";
+export { marginOf, surveyLabels } from "./linear/base-margin.js";
 export { History, type Operation, OPERATIONS, slotsOf } from "./quasi-newton/history.js";
 export { Search, type SearchState, searchStateSchema } from "./quasi-newton/search.js";
 export { isLinear, isQuasiNewton, isSolver, methodSchema, nameOfMethod, stepRuleOf } from "./solvers.js";

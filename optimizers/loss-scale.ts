@@ -1,12 +1,12 @@
-// Dynamic loss scaling for mixed precision. The cost is multiplied by the scale so that small gradients survive f16.
-// An overflow skips the step and halves the scale, and a long calm doubles it. All of this happens on the device.
+// Dynamic loss scaling for mixed precision. The cost is multiplied by the scale so that small gradients survive f16. An
+// overflow skips the step and halves the scale, and many good steps double it. All of this happens on the device.
 
 import { add, assign, concatenate, less, max, min, mul, slice, Variable, where } from "../compute/index.js";
 import type { Assignment, Device, Precision, Tensor } from "../compute/index.js";
 
-const FIRST_SCALE = 2 ** 16;
-const LARGEST_SCALE = 2 ** 24;
-const CALM_STEPS = 2000;
+const INITIAL_SCALE = 2 ** 16;
+const MAX_SCALE = 2 ** 24;
+const GROWTH_INTERVAL = 2000;
 
 export class LossScale {
   /** The scale, and the steps since it last changed. */
@@ -19,17 +19,17 @@ export class LossScale {
   static async allocate(device: Device, precision: Precision): Promise<LossScale> {
     const created = new LossScale(precision);
     await device.allocate([created.state]);
-    device.write(created.state, Float32Array.of(precision === "mixed" ? FIRST_SCALE : 1, 0));
+    device.write(created.state, Float32Array.of(precision === "mixed" ? INITIAL_SCALE : 1, 0));
     return created;
   }
 
-  /** Follows a step whose gradient was `finite` or not. */
+  /** Updates the scale after a step whose gradient was `finite` or not. */
   adapt(finite: Tensor): Assignment[] {
     if (this.precision === "f32") return [];
-    const calm = where(finite, add(slice(this.state, 0, 1, 1), 1), 0);
-    const patient = less(calm, CALM_STEPS);
-    const raised = where(patient, this.scale, min(mul(this.scale, 2), LARGEST_SCALE));
+    const goodSteps = where(finite, add(slice(this.state, 0, 1, 1), 1), 0);
+    const isWaiting = less(goodSteps, GROWTH_INTERVAL);
+    const raised = where(isWaiting, this.scale, min(mul(this.scale, 2), MAX_SCALE));
     const scale = where(finite, raised, max(mul(this.scale, 0.5), 1));
-    return [assign(this.state, concatenate([scale, where(patient, calm, 0)], 0))];
+    return [assign(this.state, concatenate([scale, where(isWaiting, goodSteps, 0)], 0))];
   }
 }

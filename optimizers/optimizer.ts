@@ -38,10 +38,10 @@ export class Optimizer {
   readonly #rule: Rule;
   /** The step's number from 1, the rate, then the rule's scalars. */
   readonly #scalars: t.Variable;
-  /** The number of the first step that was refused, or 0. Once it is set, nothing moves. */
-  readonly #fault = new t.Variable([1]);
+  /** The number of the first step that diverged, or 0. Once it is set, no weight changes. */
+  readonly #divergedStep = new t.Variable([1]);
   /** `squares`, as they were at that step. */
-  readonly #evidence: t.Variable;
+  readonly #divergedSquares: t.Variable;
   #measure!: t.Program;
   #apply!: t.Program;
 
@@ -50,11 +50,11 @@ export class Optimizer {
     const { weights } = trainable;
     optimizer.vectors.set("weight", weights);
     for (const slot of optimizer.#rule.slots) optimizer.vectors.set(slot, await weights.twin());
-    optimizer.#measure = await weights.device.compile(t.labelled("the optimizer", () => optimizer.#measurement()));
+    const compile = (build: () => t.Assignment[]): Promise<t.Program> =>
+      weights.device.compile(t.labelled("the optimizer", build));
+    optimizer.#measure = await compile(() => optimizer.#measurement());
     const settings = await optimizer.#settings();
-    optimizer.#apply = await weights.device.compile(
-      t.labelled("the optimizer", () => optimizer.#application(settings)),
-    );
+    optimizer.#apply = await compile(() => optimizer.#application(settings));
     return optimizer;
   }
 
@@ -66,7 +66,7 @@ export class Optimizer {
     this.#device = trainable.weights.device;
     this.#rule = ruleFor(options, trainable.layout.parameters);
     this.squares = new t.Variable([Math.max(1, trainable.layout.parts)]);
-    this.#evidence = new t.Variable(this.squares.shape);
+    this.#divergedSquares = new t.Variable(this.squares.shape);
     this.#scalars = new t.Variable([1 + this.#scalarNames.length]);
   }
 
@@ -86,12 +86,11 @@ export class Optimizer {
 
   /** Throws a DivergenceError if any step so far was refused. This waits for the device. */
   async check(): Promise<void> {
-    const [step] = await this.#device.read(this.#fault);
+    const [step] = await this.#device.read(this.#divergedStep);
     if (step === 0) return;
-    const squares = (await this.#device.read(this.#evidence)).map((square) =>
-      Number.isNaN(square) ? Infinity : square,
-    );
-    const worst = squares.reduce((most, square, part) => (square > squares[most] ? part : most), 0);
+    const divergedSquares = await this.#device.read(this.#divergedSquares);
+    const squares = divergedSquares.map((square) => (Number.isNaN(square) ? Infinity : square));
+    const worst = squares.reduce((best, square, part) => (square > squares[best] ? part : best), 0);
     throw new DivergenceError(`the gradient of ${this.trainable.layout.ownerOf(worst).name}`, step);
   }
 
@@ -142,12 +141,12 @@ export class Optimizer {
     const at = (variable: t.Variable, i: number): t.Tensor => t.slice(variable, 0, i, 1);
     const total = t.sum(this.squares);
     const finite = t.isFinite(total);
-    const sound = t.equal(this.#fault, 0);
+    const isHealthy = t.equal(this.#divergedStep, 0);
     const unscale = t.div(gain, lossScale.scale);
     // The 1e-6 is PyTorch's.
     const clip = clipNorm === undefined ? 1 : t.min(t.div(clipNorm, t.add(t.mul(t.sqrt(total), unscale), 1e-6)), 1);
-    // Stored, so that the variables they come from can be overwritten without waiting for every weight.
-    const [factor, proceed] = [t.mul(unscale, clip), t.mul(finite, sound)].map(t.contiguous);
+    // Both are stored, so that their sources can be overwritten without waiting for every weight.
+    const [factor, proceed] = [t.mul(unscale, clip), t.mul(finite, isHealthy)].map(t.contiguous);
     const scalars = Object.fromEntries(this.#scalarNames.map((name, i) => [name, at(this.#scalars, i + 1)]));
 
     const updates = gradients.arenas.flatMap((arena, i) =>
@@ -164,13 +163,13 @@ export class Optimizer {
       }),
     );
 
-    // An overflow is only a fault once the scale can fall no further.
-    const isFault = t.contiguous(t.mul(sound, t.where(finite, 0, t.equal(lossScale.scale, 1))));
+    // An overflow is divergence only once the scale can fall no further.
+    const hasDiverged = t.contiguous(t.mul(isHealthy, t.where(finite, 0, t.equal(lossScale.scale, 1))));
     const record = [
-      t.assign(this.#fault, t.where(isFault, at(this.#scalars, 0), this.#fault)),
-      t.assign(this.#evidence, t.where(isFault, this.squares, this.#evidence)),
+      t.assign(this.#divergedStep, t.where(hasDiverged, at(this.#scalars, 0), this.#divergedStep)),
+      t.assign(this.#divergedSquares, t.where(hasDiverged, this.squares, this.#divergedSquares)),
     ];
-    const verdict = [factor, proceed].map((value, i) => t.assign(this.verdict, value, i));
-    return [...updates, ...record, ...verdict, ...lossScale.adapt(finite)];
+    const clipAndSkip = [factor, proceed].map((value, i) => t.assign(this.verdict, value, i));
+    return [...updates, ...record, ...clipAndSkip, ...lossScale.adapt(finite)];
   }
 }

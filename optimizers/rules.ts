@@ -2,19 +2,19 @@
 // a gradient into a step. So the same rule runs in a lone trainer and on a server, on either device.
 
 import { abs, add, div, less, max, min, mul, neg, sqrt, square, sub, type Tensor, where } from "../compute/index.js";
-import { windowsOf } from "./averaging.js";
+import { trackWindows } from "./averaging.js";
 import { customRule } from "./custom.js";
 import type { OptimizerOptions, OptionsOf } from "./options.js";
-import type { ParamOptions } from "./treatment.js";
+import type { ParamOptions } from "./param-options.js";
 
-interface Treated {
+interface Parameter {
   readonly treatment?: ParamOptions;
 }
 
 /** The options that may differ from one parameter to the next. */
 export type Settings<Value = number> = Record<"learningRateScale" | "weightDecay" | "l1", Value>;
 
-export function settingsOf({ weightDecay, l1 }: OptimizerOptions, { treatment }: Treated): Settings {
+export function settingsOf({ weightDecay, l1 }: OptimizerOptions, { treatment }: Parameter): Settings {
   return {
     learningRateScale: treatment?.learningRateScale ?? 1,
     weightDecay: treatment?.weightDecay ?? weightDecay,
@@ -30,7 +30,7 @@ export interface Rule<Slot extends string = string, Scalar extends string = stri
   readonly slots: readonly Slot[];
   /** Numbers that change from step to step, worked out in float64 on the host. The first update has `count` 1. */
   scalars(count: number): Record<Scalar, number>;
-  /** The values that it changes. */
+  /** Returns the values that change. */
   update(now: Values<Slot | Scalar>, settings: Settings<Tensor>): Partial<Values<Slot>>;
 }
 
@@ -102,7 +102,7 @@ function averageWeights(options: NonNullable<OptimizerOptions["average"]>): Rule
       update: ({ weight, average, ofAverage }) => ({ average: towards(average, weight, ofAverage) }),
     });
   }
-  const windowsAt = windowsOf(options);
+  const windowsAt = trackWindows(options);
   // "recent" is the mean of the open window, and "average" that of both.
   return transform({
     slots: AVERAGES,
@@ -172,15 +172,12 @@ const ftrl = ({ initialAccumulator, beta }: OptionsOf<"ftrl">): Rule =>
       // Until its first gradient, a weight is where it began, not at zero.
       linear = where(old, linear, neg(mul(before, weight)));
       linear = sub(add(linear, mul(rate, direction)), mul(sub(root, before), weight));
-      return {
-        squares,
-        linear,
-        weight: div(softThreshold(neg(linear), mul(rate, l1)), add(root, mul(rate, weightDecay))),
-      };
+      weight = div(softThreshold(neg(linear), mul(rate, l1)), add(root, mul(rate, weightDecay)));
+      return { squares, linear, weight };
     },
   });
 
-/** Paddle's: the first square counts in full, and epsilon lies under the root. */
+/** Paddle's variant: the first square counts in full, and epsilon lies under the root. */
 const decayedAdagrad = ({ rho, epsilon }: OptionsOf<"decayedAdagrad">): Rule =>
   transform({
     slots: ["variance"],
@@ -214,7 +211,7 @@ const rmsprop = ({ alpha, epsilon, centered }: OptionsOf<"rmsprop">): Rule =>
     },
   });
 
-function directionFor(options: Exclude<OptimizerOptions, { type: "ftrl" }>): Rule | false {
+function directionRule(options: Exclude<OptimizerOptions, { type: "ftrl" }>): Rule | false {
   switch (options.type) {
     case "sgd":
       return options.momentum > 0 && gatherMomentum(options.momentum, options.nesterov);
@@ -236,7 +233,7 @@ function directionFor(options: Exclude<OptimizerOptions, { type: "ftrl" }>): Rul
   }
 }
 
-export function ruleFor(options: OptimizerOptions, parameters: readonly Treated[]): Rule {
+export function ruleFor(options: OptimizerOptions, parameters: readonly Parameter[]): Rule {
   const { type, clipValue, average } = options;
   const settings = parameters.map((parameter) => settingsOf(options, parameter));
   return chain(
@@ -246,7 +243,7 @@ export function ruleFor(options: OptimizerOptions, parameters: readonly Treated[
       ? ftrl(options)
       : chain(
           settings.some(({ weightDecay }) => weightDecay > 0) && (type === "adamW" ? shrinkWeights : addDecay),
-          directionFor(options),
+          directionRule(options),
           descend,
           settings.some(({ l1 }) => l1 > 0) && threshold,
         ),

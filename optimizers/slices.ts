@@ -1,6 +1,5 @@
-// All the rows of a job, as one trainer sees them: its own slices, and a way to add the others'.
+// Sums over all the rows of a job, of which each trainer holds some slices.
 
-import { range } from "../compute/index.js";
 import { piecesOf } from "./blocks.js";
 
 export interface Sharing {
@@ -20,6 +19,13 @@ export function addUp(lists: readonly ArrayLike<number>[], length: number): Floa
   return total;
 }
 
+/** Adds up the consecutive lists of `length` that make up `terms`. */
+export function addUpRows(terms: ArrayLike<number>, length: number): Float64Array {
+  const total = new Float64Array(length);
+  for (let at = 0; at < terms.length; at += length) for (let i = 0; i < length; i++) total[i] += terms[at + i];
+  return total;
+}
+
 /** The total of a list from each slice, in slice order, so that it does not depend on who holds which. */
 export async function sumOverSlices(
   sharing: Sharing,
@@ -34,10 +40,7 @@ export async function sumOverSlices(
   for (const [i, list] of own.entries()) terms.set(list, ((rank + i * trainers) % places) * length);
   for (const { offset, size } of piecesOf({ offset: 0, size: terms.length }, TERMS_IN_CALL))
     terms.set(await sharing.sum(Array.from(terms.subarray(offset, offset + size))), offset);
-  return addUp(
-    range(places).map((place) => terms.subarray(place * length)),
-    length,
-  );
+  return addUpRows(terms, length);
 }
 
 /** Trainer 0's `values`. */

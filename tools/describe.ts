@@ -1,6 +1,6 @@
 // A job's model and the memory that training it takes, found without a GPU and without a step.
 
-import { type HostDevice, openDevice, OutOfMemoryError, product, type Shape, Variable } from "../compute/index.js";
+import { openDevice, OutOfMemoryError, product, type Shape, Variable } from "../compute/index.js";
 import { sliceCapacity } from "../data/index.js";
 import { GradientMachine, type LayerOutline, outlineOf } from "../gradientmachine/index.js";
 import { loadJob, type Override } from "../job/index.js";
@@ -68,11 +68,11 @@ async function describe(preparation: Preparation): Promise<Description> {
 
 /** The CPU back end hands out one memory from the bottom up, and a page costs nothing until it is written. */
 async function planStep({ job, data, network }: Preparation, rows: number): Promise<number> {
-  const device = (await openDevice("cpu", { threads: 1 })) as HostDevice;
+  const device = await openDevice("cpu", { threads: 1 });
   const top = async (): Promise<number> => {
     const marker = new Variable([1]);
     await device.allocate([marker]);
-    return device.wordsOf(marker).byteOffset;
+    return device.hostView!(marker).byteOffset;
   };
   try {
     const machine = await GradientMachine.create(network, device);

@@ -1,6 +1,6 @@
 // Counts every wait for a device in a trainer's phases, whichever layer, optimizer or table it is that waits.
 
-import type { Device } from "../compute/index.js";
+import type { Device, ShaderDevice } from "../compute/index.js";
 import type { Phases } from "../util/index.js";
 
 /** What a call does before it returns, such as encoding a GPU's commands, is the host's work. Only the rest is a wait. */
@@ -20,5 +20,6 @@ export function meter(device: Device, phases: Phases): void {
   device.finish = timed(device.finish.bind(device));
   if (device.kind === "cpu") return;
   device.readInto = timed(device.readInto.bind(device));
-  device.dispatch = timed(device.dispatch.bind(device));
+  const gpu = device as ShaderDevice;
+  gpu.dispatch = timed(gpu.dispatch.bind(gpu));
 }

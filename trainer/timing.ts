@@ -61,7 +61,7 @@ export async function timeSteps(
   while ((await step("STOP")) !== "STOP");
   // A step that is refused does less work, so a job that diverges has no time.
   await trainer.updater.check();
-  const timing = { ...median, peakBytes: device.kind === "webgpu" ? device.peakBytes : undefined };
+  const timing = { ...median, peakBytes: device.peakBytes || undefined };
   if (!seen) return timing;
   return { ...timing, profile: { phases: median.phases, ...seen, peak: await measurePeak(device, precision) } };
 }

@@ -22,13 +22,13 @@ export interface Access {
 }
 
 /** A part of an address that is data: `row` (a u32, taken as `last` if it is more) times `stride`. */
-export interface Lookup {
+export interface RowLookup {
   readonly row: Expression;
   readonly last: number;
   readonly stride: number;
 }
 
-export type Load = { readonly kind: "load"; readonly lookup?: Lookup } & Access;
+export type Load = { readonly kind: "load"; readonly lookup?: RowLookup } & Access;
 
 /** The sum of `body` as the SEGMENT axis runs from `from` up to `to`, which are data. */
 export interface Segment {
@@ -51,8 +51,8 @@ export type Expression =
   /** Whether 0 ≤ index < size. */
   | { readonly kind: "inside"; readonly index: Index; readonly size: number }
   | { readonly kind: "apply"; readonly operation: Operation; readonly operands: readonly Expression[] }
-  /** This element of the kernel's matrix product, or one of its columns if the product is folded. */
-  | { readonly kind: "product"; readonly column?: number }
+  /** This element of the kernel's matmul, or one of its columns if the matmul is folded. */
+  | { readonly kind: "matmul"; readonly column?: number }
   | Load
   | Segment
   | Reduction;
@@ -128,16 +128,12 @@ export function replaceParts(
   const renewed = (part: Expression): Expression => {
     if (part.kind === "reduction") return { ...part, body: renew(part.body) };
     if (part.kind === "segment") return { ...part, from: renew(part.from), to: renew(part.to), body: renew(part.body) };
-    return part.kind === "load" && part.lookup
-      ? { ...part, lookup: { ...part.lookup, row: renew(part.lookup.row) } }
-      : part;
+    if (part.kind !== "load" || !part.lookup) return part;
+    return { ...part, lookup: { ...part.lookup, row: renew(part.lookup.row) } };
   };
-  for (const part of partsOf(roots))
-    rebuilt.set(
-      part,
-      known?.get(part) ??
-        (part.kind === "apply" ? apply(part.operation, ...part.operands.map(renew)) : replace(renewed(part))),
-    );
+  const rebuild = (part: Expression): Expression =>
+    part.kind === "apply" ? apply(part.operation, ...part.operands.map(renew)) : replace(renewed(part));
+  for (const part of partsOf(roots)) rebuilt.set(part, known?.get(part) ?? rebuild(part));
   return roots.map(renew);
 }
 

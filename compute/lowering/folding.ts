@@ -4,12 +4,11 @@
 
 import { gcd, range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
-import { replaceParts } from "./expression.js";
-import { ELEMENT, elementRun, FOLDED_COLUMNS, ROW, storesAt, valuesOf } from "./kernel.js";
+import { ELEMENT, elementRun, FOLDED_COLUMNS, mapStores, ROW, storesAt } from "./kernel.js";
 import type { Kernel, MatmulKernel, Store, Target } from "./kernel.js";
 
-const MOST_GATES = 4;
-const MOST_CLASSES = 16;
+const MAX_GATES = 4;
+const MAX_CLASSES = 16;
 /** The most elements of a kernel that is all launch and no work. */
 const TINY = 1 << 15;
 
@@ -17,14 +16,14 @@ const TINY = 1 << 15;
 export function foldsTo(small: Kernel, kernel: Kernel, { isLaunchBound }: Target): Kernel[] {
   const gates = kernel.size / small.size;
   if (gates <= 1 || !Number.isInteger(gates)) return [kernel];
-  const hasGates = kernel.loop !== undefined && gates <= MOST_GATES;
-  if (kernel.kind === "matmul") return isLaunchBound && hasGates ? foldedProduct(kernel, gates) : [];
+  const hasGates = kernel.loop !== undefined && gates <= MAX_GATES;
+  if (kernel.kind === "matmul") return isLaunchBound && hasGates ? foldMatmul(kernel, gates) : [];
   if (kernel.kind !== "map") return [];
   // The CPU stores neighbouring elements side by side, so a width of 1 is not for it.
   const width = gcd(elementRun(small), elementRun(kernel));
   const widths = [
     ...(hasGates && width > 1 ? [width] : []),
-    ...(isLaunchBound && gates <= MOST_CLASSES && kernel.size <= TINY ? [1] : []),
+    ...(isLaunchBound && gates <= MAX_CLASSES && kernel.size <= TINY ? [1] : []),
   ];
   return widths.map((one) => ({ ...kernel, size: small.size, stores: storesByGate(kernel, gates, one).flat() }));
 }
@@ -39,16 +38,15 @@ function storesByGate({ size, stores }: Kernel, gates: number, width: number): S
 }
 
 /** Takes the columns in another order, in which an element's gates are neighbours. The last gate fills any gap. */
-function foldedProduct(kernel: MatmulKernel, gates: number): MatmulKernel[] {
+function foldMatmul(kernel: MatmulKernel, gates: number): MatmulKernel[] {
   const width = kernel.n / gates;
   if (kernel.isFolded || kernel.chunk < kernel.k || !Number.isInteger(width)) return [];
   const n = FOLDED_COLUMNS * width;
   const column = Index.axis(ROW, n);
   const before = column.mod(FOLDED_COLUMNS).clamp(gates).times(width).plus(column.div(FOLDED_COLUMNS));
   const stores = storesByGate(kernel, gates, width).flatMap((ofGate, gate) => {
-    const product = { kind: "product", column: gate } as const;
-    const values = replaceParts(valuesOf(ofGate), (leaf) => (leaf.kind === "product" ? product : leaf));
-    return ofGate.map((store, i) => ({ ...store, value: values[i] }));
+    const matmul = { kind: "matmul", column: gate } as const;
+    return mapStores(ofGate, (leaf) => (leaf.kind === "matmul" ? matmul : leaf));
   });
   const b = { ...kernel.b, row: kernel.b.row.substitute({ [ROW]: before }) };
   return [{ ...kernel, size: kernel.size / gates, n, b, stores, isFolded: true }];

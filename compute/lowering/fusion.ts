@@ -3,13 +3,14 @@
 
 import type { Index } from "../graph/indexing.js";
 import { Variable } from "../graph/tensor.js";
-import { type Access, type Buffer, loadsOf, nestingOf, replaceParts } from "./expression.js";
+import { type Access, type Buffer, loadsOf, nestingOf } from "./expression.js";
 import { foldsTo } from "./folding.js";
 import {
   accessTo,
   bindingsOf,
   ELEMENT,
-  MOST_TOTALS,
+  mapStores,
+  MAX_TOTALS,
   operandsOf,
   readsOf,
   reductionsOf,
@@ -18,9 +19,9 @@ import {
 } from "./kernel.js";
 import type { Kernel, Matrix, Store, Target } from "./kernel.js";
 import { NESTING_LIMIT } from "./placement.js";
-import { slotOf } from "./reach.js";
+import { slotOf } from "./region.js";
 
-interface Reading {
+interface KernelReads {
   readonly kernel: Kernel;
   readonly reads: Set<Buffer>;
 }
@@ -31,20 +32,20 @@ export function fuse(kernels: readonly Kernel[], target: Target): Kernel[] {
   for (const buffer of kernels.flatMap((kernel) => [...readsOf(kernel)]))
     readers.set(buffer, (readers.get(buffer) ?? 0) + 1);
 
-  const fused: Reading[] = [];
+  const fused: KernelReads[] = [];
   for (const next of kernels) {
     const reads = readsOf(next);
     const feeds = ({ stores }: Kernel): Buffer[] =>
       stores.map(({ buffer }) => buffer).filter((buffer) => reads.has(buffer));
-    // A guest may run no earlier than its producers, nor than the last reader of a variable that it overwrites.
+    // A kernel may run no earlier than its producers, nor than the last reader of a variable that it overwrites.
     const earliest = fused.findLastIndex(
       (earlier) => feeds(earlier.kernel).length > 0 || next.stores.some((store) => earlier.reads.has(store.buffer)),
     );
     const joined = fused.slice(Math.max(earliest, 0)).some((earlier) => {
       const fed = new Set(feeds(earlier.kernel));
       if (fed.size === 0 && !areSiblings({ kernel: next, reads }, earlier)) return false;
-      const isSpent = (buffer: Buffer): boolean => fed.has(buffer) && readers.get(buffer) === 1 && !buffer.isCarried;
-      const kernel = join(earlier.kernel, next, target, isSpent);
+      const isDead = (buffer: Buffer): boolean => fed.has(buffer) && readers.get(buffer) === 1 && !buffer.isCarried;
+      const kernel = join(earlier.kernel, next, target, isDead);
       if (!kernel) return false;
       for (const buffer of fed) readers.set(buffer, readers.get(buffer)! - 1);
       Object.assign(earlier, { kernel, reads: readsOf(kernel) });
@@ -55,36 +56,36 @@ export function fuse(kernels: readonly Kernel[], target: Target): Kernel[] {
   return withoutDeadKernels(fused.map(({ kernel }) => kernel));
 }
 
-/** One kernel that does what `first` and then `second` do, without writing what is spent, if there is such a kernel. */
+/** Fuses `first` and then `second` into one kernel, if it can. Stores to dead buffers are dropped. */
 export function join(
   first: Kernel,
   second: Kernel,
   target: Target,
-  isSpent: (buffer: Buffer) => boolean = () => false,
+  isDead: (buffer: Buffer) => boolean = () => false,
 ): Kernel | undefined {
   if (first.loop !== second.loop || second.kind === "matmul") return undefined;
   const reads = readsOf(second);
-  for (const host of foldsTo(second, first, target)) {
-    for (const guest of foldsTo(first, second, target).filter((candidate) => fits(candidate, host))) {
-      const fed = host.stores.filter((store) => reads.has(store.buffer));
-      if (!isElementwise(guest, fed) || !isElementwise(host, guest.stores)) continue;
-      const kept = host.stores.filter(({ buffer }) => !isSpent(buffer));
-      const kernel = { ...host, stores: [...kept, ...inline(guest.stores, fed)] };
+  for (const anchor of foldsTo(second, first, target)) {
+    for (const follower of foldsTo(first, second, target).filter((candidate) => fits(candidate, anchor))) {
+      const fed = anchor.stores.filter((store) => reads.has(store.buffer));
+      if (!isElementwise(follower, fed) || !isElementwise(anchor, follower.stores)) continue;
+      const kept = anchor.stores.filter(({ buffer }) => !isDead(buffer));
+      const kernel = { ...anchor, stores: [...kept, ...inline(follower.stores, fed)] };
       const isSmallEnough =
         bindingsOf(kernel) <= target.maxBuffersPerKernel &&
-        reductionsOf(kernel.stores).length <= MOST_TOTALS &&
+        reductionsOf(kernel.stores).length <= MAX_TOTALS &&
         nestingOf(valuesOf(kernel.stores)) <= 2 * NESTING_LIMIT;
-      if (isSmallEnough && sparesOperands(kernel)) return kernel;
+      if (isSmallEnough && preservesOperands(kernel)) return kernel;
     }
   }
   return undefined;
 }
 
 /** An epilogue may write to an operand's buffer only in another step's slot, which is bound apart. */
-export const sparesOperands = (kernel: Kernel): boolean =>
-  operandsOf(kernel).every((matrix) => isLeftAlone(matrix, kernel));
+export const preservesOperands = (kernel: Kernel): boolean =>
+  operandsOf(kernel).every((matrix) => isPreserved(matrix, kernel));
 
-function isLeftAlone(matrix: Matrix, kernel: Kernel): boolean {
+function isPreserved(matrix: Matrix, kernel: Kernel): boolean {
   const { buffer } = matrix;
   const writes = storesTo(buffer, kernel);
   if (writes.length === 0) return true;
@@ -95,18 +96,21 @@ function isLeftAlone(matrix: Matrix, kernel: Kernel): boolean {
   return isApart === true && others.every((other) => other.buffer !== buffer);
 }
 
-function fits(guest: Kernel, host: Kernel): boolean {
-  if (guest.size !== host.size) return false;
-  return guest.kind === "map" || (guest.kind === "reduce" && host.kind === "reduce" && guest.depth === host.depth);
+function fits(follower: Kernel, anchor: Kernel): boolean {
+  if (follower.size !== anchor.size) return false;
+  return (
+    follower.kind === "map" ||
+    (follower.kind === "reduce" && anchor.kind === "reduce" && follower.depth === anchor.depth)
+  );
 }
 
 /** Independent kernels gain from merging when they read the same large buffer, or are too small to be worth a launch. */
-function areSiblings({ kernel, reads }: Reading, host: Reading): boolean {
-  if (kernel.kind !== host.kernel.kind || kernel.size !== host.kernel.size) return false;
-  return kernel.size === 1 || [...reads].some((buffer) => buffer.size >= kernel.size && host.reads.has(buffer));
+function areSiblings({ kernel, reads }: KernelReads, anchor: KernelReads): boolean {
+  if (kernel.kind !== anchor.kernel.kind || kernel.size !== anchor.kernel.size) return false;
+  return kernel.size === 1 || [...reads].some((buffer) => buffer.size >= kernel.size && anchor.reads.has(buffer));
 }
 
-/** Whether each element of `kernel` reads, of the buffers in `writes`, only what it writes itself or nobody does. */
+/** Whether each element of `kernel` reads, of the buffers in `writes`, only its own output or unwritten memory. */
 function isElementwise(kernel: Kernel, writes: readonly Access[]): boolean {
   const sweeping = loadsOf(reductionsOf(kernel.stores));
   const loads = loadsOf(valuesOf(kernel.stores));
@@ -116,24 +120,16 @@ function isElementwise(kernel: Kernel, writes: readonly Access[]): boolean {
   };
   const to = ({ buffer }: Access): Index[] =>
     writes.filter((write) => write.buffer === buffer).map(({ index }) => index);
-  const isOwnOrNobodys = (read: Access): boolean =>
+  const isSafe = (read: Access): boolean =>
     to(read).some(({ key }) => key === read.index.key) || to(read).every((write) => isApart(read.index, write));
-  return (
-    [...sweeping, ...loads.filter((read) => read.lookup)].every(({ buffer }) =>
-      writes.every((write) => write.buffer !== buffer),
-    ) && loads.every(isOwnOrNobodys)
-  );
+  const isUnwritten = (read: Access): boolean => to(read).length === 0;
+  return [...sweeping, ...loads.filter((read) => read.lookup)].every(isUnwritten) && loads.every(isSafe);
 }
 
 function inline(stores: readonly Store[], producers: readonly Store[]): Store[] {
-  const values = replaceParts(valuesOf(stores), (leaf) => {
-    return (
-      (leaf.kind === "load" &&
-        producers.find(({ buffer, index }) => buffer === leaf.buffer && index.key === leaf.index.key)?.value) ||
-      leaf
-    );
-  });
-  return stores.map((store, i) => ({ ...store, value: values[i] }));
+  const producerOf = (read: Access): Store | undefined =>
+    producers.find(({ buffer, index }) => buffer === read.buffer && index.key === read.index.key);
+  return mapStores(stores, (leaf) => (leaf.kind === "load" && producerOf(leaf)?.value) || leaf);
 }
 
 /** Folding constants can leave a temporary with no reader. */

@@ -2,16 +2,16 @@
 
 import { Index } from "../graph/indexing.js";
 import type { Timeline } from "../graph/tensor.js";
-import { loadsOf, partsOf, substitute } from "./expression.js";
+import { loadsOf, partsOf, replaceParts, substitute } from "./expression.js";
 import type { Access, Buffer, Expression, Reduction } from "./expression.js";
 
 /** The axis over a kernel's output elements. */
 export const ELEMENT = "element";
-/** The axis that a reduction or a matrix product sums along. */
+/** The axis that a reduction or a matmul sums along. */
 export const DEPTH = "depth";
 /** The other axis of a matrix operand. */
 export const ROW = "row";
-/** The axis over the products of a batch. */
+/** The axis over the matmuls of a batch. */
 export const BATCH = "batch";
 /** The axis along a segment, whose bounds are data. */
 export const SEGMENT = "segment";
@@ -48,7 +48,7 @@ export interface Matrix {
   readonly depth: Index;
 }
 
-export interface ProductShape {
+export interface MatmulShape {
   readonly batch: number;
   readonly m: number;
   readonly n: number;
@@ -56,7 +56,7 @@ export interface ProductShape {
 }
 
 /** a [m, k] times b [n, k] transposed. Its elements are [parts, batch, m, n], each part summing `chunk` of the depth. */
-export interface MatmulKernel extends Elements, ProductShape {
+export interface MatmulKernel extends Elements, MatmulShape {
   readonly kind: "matmul";
   readonly chunk: number;
   /** In `mixed`, an operand that is kept in f32 is rounded as it is read. */
@@ -71,7 +71,7 @@ export const FOLDED_COLUMNS = 4;
 
 export type Kernel = MapKernel | ReduceKernel | MatmulKernel;
 
-/** `mixed` rounds the operands of matrix products to f16. Sums and everything else stay f32. */
+/** `mixed` rounds the operands of matmuls to f16. Sums and everything else stay f32. */
 export type Precision = "f32" | "mixed";
 
 /** A back end's limits and preferences. They fix the order of sums, so they may depend on shapes but not on timing. */
@@ -80,21 +80,21 @@ export interface Target {
   /** Whether a launch takes as long as the work of many thousands of elements, as on a GPU. */
   readonly isLaunchBound: boolean;
   /** The scalar operations that take as long as writing a value to memory and reading it again. */
-  readonly operationsPerTrip: number;
-  /** A smaller temporary is always kept until its last reader, and never made again for it. */
-  readonly leastRecomputedBytes: number;
-  /** Whether kernels, of which none needs another, can and should be started together. */
+  readonly opsPerStore: number;
+  /** A smaller temporary is kept until its last reader, and never recomputed. */
+  readonly minRecomputedBytes: number;
+  /** Whether independent kernels can and should share a launch. */
   canShare(kernels: readonly Kernel[]): boolean;
-  /** How much of a product's depth one part should sum. */
-  productChunk(shape: ProductShape, precision: Precision): number;
+  /** How much of a matmul's depth one part should sum. */
+  matmulChunk(shape: MatmulShape, precision: Precision): number;
   /** Roughly how much of a reduction's depth one part should take. */
   reductionChunk(size: number, depth: number): number;
 }
 
 export const valuesOf = (stores: readonly Store[]): Expression[] => stores.map((store) => store.value);
 
-/** The sums that a thread may keep, which all pass through the 16 KiB of workgroup memory that any adapter has. */
-export const MOST_TOTALS = 16;
+/** The most reductions in a kernel. They all pass through the 16 KiB of workgroup memory that any adapter has. */
+export const MAX_TOTALS = 16;
 
 export function reductionsOf(stores: readonly Store[]): Reduction[] {
   return partsOf(valuesOf(stores)).filter((part) => part.kind === "reduction");
@@ -113,21 +113,40 @@ export function buffersOf(kernel: Kernel): Set<Buffer> {
   return new Set([...readsOf(kernel), ...kernel.stores.map((store) => store.buffer)]);
 }
 
-/** To all of a matrix's elements. */
+/** An access to all of a matrix's elements. */
 export const accessTo = ({ buffer, start, row, depth }: Matrix): Access => ({
   buffer,
   index: start.plus(row).plus(depth),
 });
 
-export const operandsOf = (kernel: Kernel): Matrix[] => (kernel.kind === "matmul" ? [kernel.a, kernel.b] : []);
+export function operandsOf(kernel: Kernel): Matrix[] {
+  switch (kernel.kind) {
+    case "map":
+    case "reduce":
+      return [];
+    case "matmul":
+      return [kernel.a, kernel.b];
+  }
+}
 
-/** A product's operands are bound apart from its epilogue's buffers, even where they are the same memory. */
+export function mapOperands(kernel: Kernel, change: (matrix: Matrix) => Matrix): Kernel {
+  const [a, b] = operandsOf(kernel).map(change);
+  return { ...kernel, ...(a && { a, b }) };
+}
+
+/** A matmul's operands are bound apart from its epilogue's buffers, even where they are the same memory. */
 export const bindingsOf = (kernel: Kernel): number =>
   buffersOf({ ...kernel, kind: "map" }).size + operandsOf(kernel).length;
 
-/** The stores for the element at `position`, an index over a back end's own axes. */
-export function storesAt(stores: readonly Store[], position: Index): Store[] {
-  const axes = { [ELEMENT]: position };
+/** The same stores, with their values rebuilt by `replaceParts`. */
+export function mapStores(stores: readonly Store[], replace: (part: Expression) => Expression): Store[] {
+  const values = replaceParts(valuesOf(stores), replace);
+  return stores.map((store, i) => ({ ...store, value: values[i] }));
+}
+
+/** The stores at `position` along an axis, which by default is that of the elements. */
+export function storesAt(stores: readonly Store[], position: Index, axis = ELEMENT): Store[] {
+  const axes = { [axis]: position };
   const values = substitute(valuesOf(stores), axes);
   return stores.map(({ buffer, index }, i) => ({ buffer, index: index.substitute(axes), value: values[i] }));
 }

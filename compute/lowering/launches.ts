@@ -1,11 +1,11 @@
-// The order in which a program runs. A launch is kernels that are started together, since none needs another.
+// Groups independent kernels into launches, and orders those.
 
 import { range } from "../arithmetic.js";
 import type { Buffer } from "./expression.js";
 import { type Kernel, readsOf, type Store, storesTo, type Target } from "./kernel.js";
-import { overlap, type Reach, reachOf } from "./reach.js";
+import { overlap, type Region, regionOf } from "./region.js";
 
-/** Its kernels are all of one loop, or of none. */
+/** Kernels that are started together. They all belong to one loop, or to none. */
 export type Launch = readonly Kernel[];
 
 /** A kernel that starts sooner holds its memory for longer, so it moves ahead by at most this many launches. */
@@ -14,20 +14,20 @@ const LOOK_BACK = 8;
 interface Footprint {
   readonly kernel: Kernel;
   readonly reads: ReadonlySet<Buffer>;
-  readonly writes: readonly Reach[];
+  readonly writes: readonly Region[];
 }
 
-/** Each kernel joins the earliest launch that has room for it, after all that it must wait for. */
-export function launchesOf(kernels: readonly Kernel[], target: Target): Launch[] {
+/** Each kernel joins the earliest launch that can take it, after those that it depends on. */
+export function groupLaunches(kernels: readonly Kernel[], target: Target): Launch[] {
   const launches: Footprint[][] = [];
   const kernelsOf = (launch: readonly Footprint[]): Kernel[] => launch.map(({ kernel }) => kernel);
   for (const next of kernels.map(footprintOf)) {
     const recent = launches.slice(-LOOK_BACK);
     const open = recent.slice(1 + recent.findLastIndex((launch) => launch.some((earlier) => conflict(earlier, next))));
-    const host = open.find(
+    const existing = open.find(
       (launch) => launch[0].kernel.loop === next.kernel.loop && target.canShare(kernelsOf([...launch, next])),
     );
-    if (host) host.push(next);
+    if (existing) existing.push(next);
     else launches.push([next]);
   }
   return launches.map(kernelsOf);
@@ -35,7 +35,7 @@ export function launchesOf(kernels: readonly Kernel[], target: Target): Launch[]
 
 function footprintOf(kernel: Kernel): Footprint {
   const written = [...new Set(kernel.stores.map(({ buffer }) => buffer))];
-  const writes = written.map((buffer) => reachOf(storesTo(buffer, kernel)));
+  const writes = written.map((buffer) => regionOf(storesTo(buffer, kernel)));
   return { kernel, reads: readsOf(kernel), writes };
 }
 
@@ -44,7 +44,7 @@ const conflict = (a: Footprint, b: Footprint): boolean =>
   b.writes.some(({ buffer }) => a.reads.has(buffer));
 
 /** Each run of a launch, in order, with loops written out. */
-export function runsOf(launches: readonly Launch[]): { launch: number; time: number }[] {
+export function unrollLoops(launches: readonly Launch[]): { launch: number; time: number }[] {
   const loops = launches.map(([{ loop }]) => loop);
   return loops.flatMap((loop, first) => {
     if (!loop) return [{ launch: first, time: 0 }];
@@ -55,17 +55,17 @@ export function runsOf(launches: readonly Launch[]): { launch: number; time: num
   });
 }
 
-/** Runs of elements that a program writes, and that are wanted before it ends. */
-export type Mark = readonly { readonly buffer: Buffer; readonly offset: number; readonly size: number }[];
+/** Ranges that a program writes and the host reads before it ends, such as a bucket of gradients. */
+export type ReadyEvent = readonly { readonly buffer: Buffer; readonly offset: number; readonly size: number }[];
 
-/** For each mark, how many of `runsOf(launches)` it takes to finish it and the marks before it. */
-export function stopsOf(launches: readonly Launch[], marks: readonly Mark[]): number[] {
-  const runs = runsOf(launches);
+/** For each event, how many of `unrollLoops(launches)` must run before it and all earlier events are ready. */
+export function runsUntilReady(launches: readonly Launch[], events: readonly ReadyEvent[]): number[] {
+  const runs = unrollLoops(launches);
   const stores = launches.map((launch) => launch.flatMap((kernel) => kernel.stores));
   let stop = 0;
-  return marks.map((mark) => {
+  return events.map((event) => {
     const touches = ({ buffer, index }: Store): boolean =>
-      mark.some((run) => run.buffer === buffer && index.max >= run.offset && index.min < run.offset + run.size);
+      event.some((run) => run.buffer === buffer && index.max >= run.offset && index.min < run.offset + run.size);
     return (stop = Math.max(stop, 1 + runs.findLastIndex(({ launch }) => stores[launch].some(touches))));
   });
 }

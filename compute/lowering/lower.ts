@@ -4,7 +4,7 @@ import { contiguous } from "../graph/primitives.js";
 import { type Assignment, dependencyOrder, labelled, Variable } from "../graph/tensor.js";
 import { fuse } from "./fusion.js";
 import type { Precision, Target } from "./kernel.js";
-import { type Launch, launchesOf } from "./launches.js";
+import { groupLaunches, type Launch } from "./launches.js";
 import { placeInMemory } from "./placement.js";
 import { recomputeIdle } from "./recomputation.js";
 import { rotateLoops } from "./rotation.js";
@@ -24,5 +24,5 @@ export function lower(assignments: readonly Assignment[], target: Target, precis
   for (const tensor of order) if (stored.has(tensor)) translation.add(tensor);
   assignments.forEach(({ target: variable, offset }, i) => translation.copy(results[i], variable, offset));
   const kernels = recomputeIdle(fuse(translation.kernels, target), target);
-  return launchesOf(target.isLaunchBound ? rotateLoops(kernels, target) : kernels, target);
+  return groupLaunches(target.isLaunchBound ? rotateLoops(kernels, target) : kernels, target);
 }

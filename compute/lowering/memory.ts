@@ -3,6 +3,7 @@
 
 import { totalmem } from "node:os";
 import { UsageError } from "../../files/index.js";
+import { formatBytes } from "../../util/index.js";
 import { roundUp } from "../arithmetic.js";
 import { Variable } from "../graph/tensor.js";
 import { type Buffer, byteLength } from "./expression.js";
@@ -14,17 +15,15 @@ export class OutOfMemoryError extends UsageError {
   override readonly name = "OutOfMemoryError";
 
   constructor(label: string, bytes: number, reason: string) {
-    super(`${label || "a tensor"} needs ${mebibytes(bytes)} in one piece, but ${reason}`);
+    super(`${label || "a tensor"} needs ${formatBytes(bytes)} in one piece, but ${reason}`);
   }
 }
 
 /** Refuses more than the machine has, or than its container may use. Untouched pages would hide that until too late. */
 export function checkFitsHost(label: string, bytes: number): void {
-  const most = Math.min(totalmem(), process.constrainedMemory() || Infinity);
-  if (bytes > most) throw new OutOfMemoryError(label, bytes, `this machine has ${mebibytes(most)}`);
+  const max = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  if (bytes > max) throw new OutOfMemoryError(label, bytes, `this machine has ${formatBytes(max)}`);
 }
-
-export const mebibytes = (bytes: number): string => `${Number((bytes / 2 ** 20).toFixed(1))} MiB`;
 
 /** Kernels read and write whole vectors, so every allocation is a whole number of the widest. */
 export const ALIGNMENT = 16;
@@ -56,19 +55,19 @@ export class MemoryPlan<Allocation> {
     return allocation;
   }
 
-  /** Finds memory for every buffer of a program. The largest choose first, and smaller ones fill the gaps in their lives. */
+  /** Finds memory for every buffer of a program. The largest choose first, and smaller ones fill the gaps in time. */
   async place(launches: readonly Launch[]): Promise<(buffer: Buffer) => Allocation> {
-    const lives = [...livesOf(launches)];
-    await this.reserve(lives.map(([buffer]) => buffer).filter((buffer) => buffer instanceof Variable));
+    const lifetimes = [...lifetimesOf(launches)];
+    await this.reserve(lifetimes.map(([buffer]) => buffer).filter((buffer) => buffer instanceof Variable));
     const placed = new Map(this.#variables);
-    const tenants = new Map<Allocation, Life[]>();
-    for (const [buffer, life] of lives.toSorted(([a], [b]) => byteLength(b) - byteLength(a))) {
+    const users = new Map<Allocation, Lifetime[]>();
+    for (const [buffer, lifetime] of lifetimes.toSorted(([a], [b]) => byteLength(b) - byteLength(a))) {
       if (placed.has(buffer)) continue;
       const isFree = (allocation: Allocation): boolean =>
-        (tenants.get(allocation) ?? []).every(({ first, last }) => last < life.first || life.last < first);
+        (users.get(allocation) ?? []).every(({ first, last }) => last < lifetime.first || lifetime.last < first);
       const allocation = await this.#bestFit(buffer, isFree);
       placed.set(buffer, allocation);
-      tenants.set(allocation, [...(tenants.get(allocation) ?? []), life]);
+      users.set(allocation, [...(users.get(allocation) ?? []), lifetime]);
     }
     return (buffer) => placed.get(buffer)!;
   }
@@ -85,19 +84,19 @@ export class MemoryPlan<Allocation> {
 }
 
 /** The first and last launch that use a buffer. */
-interface Life {
+interface Lifetime {
   readonly first: number;
   readonly last: number;
 }
 
 /** Whatever a loop touches is in use from its first launch to its last. */
-function livesOf(launches: readonly Launch[]): Map<Buffer, Life> {
+function lifetimesOf(launches: readonly Launch[]): Map<Buffer, Lifetime> {
   const loops = launches.map(([{ loop }]) => loop);
-  const lives = new Map<Buffer, Life>();
+  const lifetimes = new Map<Buffer, Lifetime>();
   for (const [at, loop] of loops.entries()) {
     const [first, last] = loop ? [loops.indexOf(loop), loops.lastIndexOf(loop)] : [at, at];
     for (const buffer of launches[at].flatMap((kernel) => [...buffersOf(kernel)]))
-      lives.set(buffer, { first: lives.get(buffer)?.first ?? first, last });
+      lifetimes.set(buffer, { first: lifetimes.get(buffer)?.first ?? first, last });
   }
-  return lives;
+  return lifetimes;
 }

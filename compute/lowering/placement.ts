@@ -21,11 +21,7 @@ type PlacedMatrix = Matrix & { readonly buffer: Tensor };
  * Follows a matrix's views down to the deepest tensor that still holds it as a sum of offsets, one for each axis, and
  * that `accepts` allows. Its first axis stacks `steps`.
  */
-function asMatrix(
-  matrix: Tensor,
-  steps: number,
-  accepts: (placed: PlacedMatrix) => boolean = () => true,
-): PlacedMatrix {
+function asMatrix(matrix: Tensor, steps: number, accepts?: (placed: PlacedMatrix) => boolean): PlacedMatrix {
   const deepest = (tensor: Tensor, position: Index[]): PlacedMatrix | undefined => {
     const { primitive } = tensor;
     // A loop keeps its states itself, so there is nothing to see through one.
@@ -37,7 +33,7 @@ function asMatrix(
     const [timed, untimed] = rest.partition(TIME);
     const [batched, row] = untimed.partition(BATCH);
     const placed = { buffer: tensor, start: timed.plus(batched), row, depth };
-    return depth.axes.size <= 1 && !placed.start.axes.has(ROW) && accepts(placed) ? placed : undefined;
+    return depth.axes.size <= 1 && !placed.start.axes.has(ROW) && accepts?.(placed) !== false ? placed : undefined;
   };
   const shape = matrix.shape.with(0, matrix.shape[0] / steps);
   const position = [BATCH, ROW, DEPTH].slice(-shape.length).map((axis, i) => Index.axis(axis, shape[i]));
@@ -63,7 +59,7 @@ const mustBeStored = (tensor: Tensor): boolean =>
 export function placeInMemory(order: readonly Tensor[], results: readonly Tensor[], target: Target): Set<Tensor> {
   const operands = order.flatMap(matricesOf).map(({ buffer }) => buffer);
   const stored = new Set([...results, ...order.filter(mustBeStored), ...operands]);
-  recomputeCheapWork(order, stored, storeRepeatedWork(order, stored), target.operationsPerTrip);
+  recomputeCheapWork(order, stored, storeRepeatedWork(order, stored), target.opsPerStore);
   limitNesting(order, stored);
   limitReads(order, stored, target.maxBuffersPerKernel - 1);
   return stored;
@@ -96,19 +92,19 @@ function storeRepeatedWork(order: readonly Tensor[], stored: Set<Tensor>): Map<T
 /** A tensor's formula, down to what is stored. */
 interface Formula {
   readonly operations: ReadonlySet<Tensor>;
-  /** With how many elements of each it reads: a parameter is a small slice of a large variable. */
+  /** The stored tensors, with how many elements of each it reads: a parameter is a small slice of a large variable. */
   readonly sources: ReadonlyMap<Tensor, number>;
 }
 
 /**
- * Takes back the storing of a short formula of one tensor that is in memory anyway, such as x − mean in a batch norm.
- * Its readers then read that tensor in its place, and nothing is written.
+ * Stops storing a short formula of one tensor that is in memory anyway, such as x − mean in a batch norm. Its readers
+ * recompute it from that tensor.
  */
 function recomputeCheapWork(
   order: readonly Tensor[],
   stored: Set<Tensor>,
   repeats: ReadonlyMap<Tensor, number>,
-  operationsPerTrip: number,
+  opsPerStore: number,
 ): void {
   const readers = readersOf(order, stored);
   const formulas = new Map<Tensor, Formula>();
@@ -124,14 +120,14 @@ function recomputeCheapWork(
       sources.set(source, Math.max(sources.get(source) ?? 0, Math.min(size, tensor.size)));
     const operations = new Set(parts.flatMap((part) => [...part.operations]));
     if (tensor.primitive.kind === "elementwise") operations.add(tensor);
-    if (operations.size > operationsPerTrip || !readsInOrder(tensor, sources)) continue;
+    if (operations.size > opsPerStore || !readsInOrder(tensor, sources)) continue;
     formulas.set(tensor, { operations, sources });
 
     // Beside a large source, one that is broadcast costs no traffic to speak of.
     const large = [...sources.keys()].filter((source) => 8 * sources.get(source)! > tensor.size);
     const isShared = (source: Tensor): boolean => source.primitive.kind === "variable" || readers.get(source)! > 1;
     const extraWork = operations.size * ((repeats.get(tensor) ?? Infinity) - 1);
-    if (large.length <= 1 && large.every(isShared) && extraWork <= operationsPerTrip) stored.delete(tensor);
+    if (large.length <= 1 && large.every(isShared) && extraWork <= opsPerStore) stored.delete(tensor);
   }
 }
 

@@ -4,15 +4,15 @@
 import { Variable } from "../graph/tensor.js";
 import { type Buffer, byteLength, load, partsOf, replaceParts } from "./expression.js";
 import { withoutDeadKernels } from "./fusion.js";
-import { bindingsOf, buffersOf, isWrittenBy, readsOf, storesTo, valuesOf } from "./kernel.js";
+import { bindingsOf, buffersOf, isWrittenBy, mapOperands, mapStores, readsOf, storesTo } from "./kernel.js";
 import type { Kernel, Store, Target } from "./kernel.js";
 
-/** For each buffer, the places of the kernels that touch it. */
+/** For each buffer, the indices of the kernels that touch it. */
 type Uses = ReadonlyMap<Buffer, readonly number[]>;
 
 export function recomputeIdle(kernels: readonly Kernel[], target: Target): Kernel[] {
   const uses = usesOf(kernels);
-  const peak = fullestPoint(uses, kernels.length);
+  const peak = findPeak(uses, kernels.length);
   const renewed = [...kernels];
   const before = kernels.map((): Kernel[] => []);
   const dropped = new Set<Buffer>();
@@ -21,13 +21,8 @@ export function recomputeIdle(kernels: readonly Kernel[], target: Target): Kerne
     const made = places[0];
     const late = places.filter((place) => place > peak);
     const isIdle = made < peak && late.length > 0 && !places.includes(peak);
-    if (
-      !isIdle ||
-      byteLength(buffer) < target.leastRecomputedBytes ||
-      buffer instanceof Variable ||
-      sources.has(buffer)
-    )
-      continue;
+    const isLargeTemporary = byteLength(buffer) >= target.minRecomputedBytes && !(buffer instanceof Variable);
+    if (!isIdle || !isLargeTemporary || sources.has(buffer)) continue;
     const [store, ...others] = places.flatMap((place) => storesTo(buffer, kernels[place]));
     if (others.length > 0 || places.some((place) => kernels[place].loop)) continue;
 
@@ -36,14 +31,14 @@ export function recomputeIdle(kernels: readonly Kernel[], target: Target): Kerne
       source instanceof Variable || uses.get(source)!.at(-1)! >= late[0] || 8 * source.size <= buffer.size;
     const isOverwritten = (source: Buffer): boolean =>
       uses.get(source)!.some((place) => made < place && place < late[0] && isWrittenBy(source, kernels[place]));
-    const isAtHand = (source: Buffer): boolean =>
+    const isAvailable = (source: Buffer): boolean =>
       source !== buffer && !dropped.has(source) && isKept(source) && !isOverwritten(source);
-    const maker = makerOf(store, kernels[made], isAtHand);
-    if (!maker || bindingsOf(maker) > target.maxBuffersPerKernel) continue;
+    const recompute = createRecompute(store, kernels[made], isAvailable);
+    if (!recompute || bindingsOf(recompute) > target.maxBuffersPerKernel) continue;
     dropped.add(buffer);
-    for (const source of readsOf(maker)) sources.add(source);
-    before[late[0]].push(maker);
-    for (const place of late) renewed[place] = reading(maker.stores[0].buffer, buffer, renewed[place]);
+    for (const source of readsOf(recompute)) sources.add(source);
+    before[late[0]].push(recompute);
+    for (const place of late) renewed[place] = redirectReads(recompute.stores[0].buffer, buffer, renewed[place]);
   }
   return withoutDeadKernels(renewed.flatMap((kernel, place) => [...before[place], kernel]));
 }
@@ -55,7 +50,7 @@ function usesOf(kernels: readonly Kernel[]): Uses {
   return uses;
 }
 
-function fullestPoint(uses: Uses, count: number): number {
+function findPeak(uses: Uses, count: number): number {
   const held = new Float64Array(count);
   for (const [buffer, places] of uses)
     if (!(buffer instanceof Variable))
@@ -64,15 +59,15 @@ function fullestPoint(uses: Uses, count: number): number {
 }
 
 /** A map that fills a new buffer as `store` of `kernel` did. It reads back what the kernel's other stores wrote. */
-function makerOf(store: Store, kernel: Kernel, isAtHand: (buffer: Buffer) => boolean): Kernel | undefined {
-  const exact = kernel.stores.filter(({ buffer }) => buffer.storage === "f32" && isAtHand(buffer));
+function createRecompute(store: Store, kernel: Kernel, isAvailable: (buffer: Buffer) => boolean): Kernel | undefined {
+  const exact = kernel.stores.filter(({ buffer }) => buffer.storage === "f32" && isAvailable(buffer));
   const readBack = new Map(exact.map(({ buffer, index, value }) => [value, load(buffer, index)]));
   const [value] = replaceParts([store.value], (part) => part, readBack);
-  const isUnchanged = (buffer: Buffer): boolean => isAtHand(buffer) && !isWrittenBy(buffer, kernel);
+  const isUnchanged = (buffer: Buffer): boolean => isAvailable(buffer) && !isWrittenBy(buffer, kernel);
   const isPossible = partsOf([value]).every((part) =>
     part.kind === "load"
       ? isUnchanged(part.buffer) || [...readBack.values()].includes(part)
-      : !["product", "reduction", "segment"].includes(part.kind),
+      : !["matmul", "reduction", "segment"].includes(part.kind),
   );
   const { size, storage, label } = store.buffer;
   const stores = [{ buffer: { size, storage, label }, index: store.index, value }];
@@ -80,11 +75,8 @@ function makerOf(store: Store, kernel: Kernel, isAtHand: (buffer: Buffer) => boo
 }
 
 /** `kernel`, reading `buffer` in place of `old`. */
-function reading(buffer: Buffer, old: Buffer, kernel: Kernel): Kernel {
+function redirectReads(buffer: Buffer, old: Buffer, kernel: Kernel): Kernel {
   const moved = <T extends { buffer: Buffer }>(read: T): T => (read.buffer === old ? { ...read, buffer } : read);
-  const values = replaceParts(valuesOf(kernel.stores), (part) => (part.kind === "load" ? moved(part) : part));
-  const stores = kernel.stores.map((store, i) => ({ ...store, value: values[i] }));
-  return kernel.kind === "matmul"
-    ? { ...kernel, stores, a: moved(kernel.a), b: moved(kernel.b) }
-    : { ...kernel, stores };
+  const stores = mapStores(kernel.stores, (part) => (part.kind === "load" ? moved(part) : part));
+  return mapOperands({ ...kernel, stores }, moved);
 }

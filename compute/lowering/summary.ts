@@ -2,7 +2,7 @@
 
 import { bytesPerElement } from "../graph/operations.js";
 import { byteLength, loadsOf } from "./expression.js";
-import { buffersOf, type Kernel, reductionsOf, valuesOf } from "./kernel.js";
+import { buffersOf, type Kernel, operandsOf, reductionsOf, valuesOf } from "./kernel.js";
 import type { Launch } from "./launches.js";
 
 export interface KernelSummary {
@@ -10,9 +10,9 @@ export interface KernelSummary {
   readonly layer: string;
   readonly kind: string;
   readonly description: string;
-  /** Of a matrix product. */
+  /** Only matmuls count. */
   readonly flops: number;
-  /** The least that it must move to and from memory. */
+  /** The minimum memory traffic. */
   readonly bytes: number;
 }
 
@@ -34,29 +34,34 @@ export function summarize(launch: Launch): KernelSummary {
 
 function summarizeKernel(kernel: Kernel): KernelSummary {
   const { kind, size, label: layer } = kernel;
-  const bytes = trafficOf(kernel);
-  if (kind === "map") return { layer, kind, description: `${size}`, flops: 0, bytes };
-  if (kind === "reduce") return { layer, kind, description: `${size} of ${kernel.depth}`, flops: 0, bytes };
-  const { batch, m, n, k, chunk } = kernel;
-  const batches = batch > 1 ? `${batch} of ` : "";
-  const parts = chunk < k ? ` in ${Math.ceil(k / chunk)} parts` : "";
-  return { layer, kind, description: `${batches}${m} × ${n} × ${k}${parts}`, flops: 2 * batch * m * n * k, bytes };
+  switch (kind) {
+    case "map":
+      return { layer, kind, description: `${size}`, flops: 0, bytes: trafficOf(kernel) };
+    case "reduce":
+      return {
+        layer,
+        kind,
+        description: `${size} of ${kernel.depth}`,
+        flops: 0,
+        bytes: trafficOf(kernel, kernel.depth),
+      };
+    case "matmul": {
+      const { batch, m, n, k, chunk } = kernel;
+      const parts = chunk < k ? ` in ${Math.ceil(k / chunk)} parts` : "";
+      const description = `${batch > 1 ? `${batch} of ` : ""}${m} × ${n} × ${k}${parts}`;
+      const bytes = trafficOf(kernel, 1, [batch * m * k, batch * n * k]);
+      return { layer, kind, description, flops: 2 * batch * m * n * k, bytes };
+    }
+  }
 }
 
 /** Each buffer counts once if it is read and once if it is written, and for no more than its accesses can reach. */
-function trafficOf(kernel: Kernel): number {
+function trafficOf(kernel: Kernel, depth = 1, operandSizes: readonly number[] = []): number {
   const summed = new Set(loadsOf(reductionsOf(kernel.stores)));
-  const depth = kernel.kind === "reduce" ? kernel.depth : 1;
-  const operands =
-    kernel.kind === "matmul"
-      ? [
-          { buffer: kernel.a.buffer, count: kernel.batch * kernel.m * kernel.k },
-          { buffer: kernel.b.buffer, count: kernel.batch * kernel.n * kernel.k },
-        ]
-      : [];
+  const operands = operandsOf(kernel).map(({ buffer }, i) => ({ buffer, count: operandSizes[i] }));
   const loads = loadsOf(valuesOf(kernel.stores)).map((read) => {
-    const reach = read.lookup ? Infinity : read.index.max - read.index.min + 1;
-    return { buffer: read.buffer, count: Math.min(reach, kernel.size * (summed.has(read) ? depth : 1)) };
+    const region = read.lookup ? Infinity : read.index.max - read.index.min + 1;
+    return { buffer: read.buffer, count: Math.min(region, kernel.size * (summed.has(read) ? depth : 1)) };
   });
   const stores = kernel.stores.map(({ buffer }) => ({ buffer, count: kernel.size }));
   let bytes = 0;

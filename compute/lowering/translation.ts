@@ -7,7 +7,7 @@ import { identities, type Reducer } from "../graph/operations.js";
 import type { Loop, Tensor } from "../graph/tensor.js";
 import { apply, type Buffer, type Expression, indexValue, inside, literal, type Load, load } from "./expression.js";
 import { accessTo, DEPTH, ELEMENT, ROW, SEGMENT, TIME } from "./kernel.js";
-import type { Kernel, Matrix, Precision, Target } from "./kernel.js";
+import type { Kernel, MapKernel, Matrix, Precision, Target } from "./kernel.js";
 import { depthOf, matricesOf, UNROLL_LIMIT } from "./placement.js";
 
 /** The value at `step` along the depth of the reduction that gives output `element`. */
@@ -23,9 +23,9 @@ interface Output {
 
 const whole = (buffer: Buffer, loop?: Loop): Output => ({ buffer, start: Index.constant(0), size: buffer.size, loop });
 
-const twinOf = ({ size, label, isCarried }: Buffer): Buffer => ({ size, storage: "f16", label, isCarried });
+const createF16Copy = ({ size, label, isCarried }: Buffer): Buffer => ({ size, storage: "f16", label, isCarried });
 
-/** A product with more rows than this reads its other operand so often that an f16 copy of a variable repays itself. */
+/** A matmul with more rows than this reads its other operand so often that an f16 copy of a variable repays itself. */
 const FEW_ROWS = 256;
 
 /** The elements of the widest load. */
@@ -33,13 +33,13 @@ const VECTOR = 8;
 
 export class Translation {
   readonly kernels: Kernel[] = [];
-  /** The tensors that products read in f16. Each is rounded into a twin of its buffer by the kernel that computes it. */
-  readonly #halved: ReadonlySet<Tensor>;
-  readonly #twins = new Map<Buffer, Buffer>();
-  /** Runs of variables, in the type that products multiply. */
+  /** The tensors that matmuls read in f16. The kernel that computes one also writes an f16 copy of it. */
+  readonly #readAsF16: ReadonlySet<Tensor>;
+  readonly #f16Copies = new Map<Buffer, Buffer>();
+  /** Ranges of variables, converted to the type that matmuls multiply. */
   readonly #copies: { of: Buffer; from: number; copy: Buffer }[] = [];
   /** Where the states of loops lie. Any other stored tensor is its own buffer. */
-  readonly #homes = new Map<Tensor, { buffer: Buffer; offset: number }>();
+  readonly #stateLocations = new Map<Tensor, { buffer: Buffer; offset: number }>();
   readonly #inlined = new Map<Tensor, Map<string, Expression>>();
 
   constructor(
@@ -47,8 +47,8 @@ export class Translation {
     private readonly target: Target,
     private readonly precision: Precision,
   ) {
-    const products = [...stored].filter(({ primitive }) => precision === "mixed" && primitive.kind === "inner");
-    this.#halved = new Set(products.flatMap(matricesOf).map(({ buffer }) => buffer));
+    const matmuls = [...stored].filter(({ primitive }) => precision === "mixed" && primitive.kind === "inner");
+    this.#readAsF16 = new Set(matmuls.flatMap(matricesOf).map(({ buffer }) => buffer));
   }
 
   /** Appends the kernels that compute `tensor`, whose stored inputs must have been added already. */
@@ -58,7 +58,7 @@ export class Translation {
     if (primitive.kind === "previous") return this.#beginState(tensor, loop!);
     const size = tensor.size / (loop?.steps ?? 1);
     const first = Index.axis(TIME, loop?.steps ?? 1).times(size);
-    const { buffer, offset } = this.#homeOf(tensor);
+    const { buffer, offset } = this.#locate(tensor);
     const output = { buffer, start: first.plus(offset), size, loop };
     const place = (element: Index): Index[] => unflatten(first.plus(element), tensor.shape);
 
@@ -70,9 +70,9 @@ export class Translation {
         this.#summand(tensor, primitive.axes, place(i), step),
       );
 
-    if (this.#halved.has(tensor) && !this.#twins.has(buffer)) this.#twins.set(buffer, twinOf(buffer));
-    const twin = this.#twins.get(buffer);
-    if (twin) this.#map({ ...output, buffer: twin }, (i) => load(buffer, output.start.plus(i)));
+    if (this.#readAsF16.has(tensor) && !this.#f16Copies.has(buffer)) this.#f16Copies.set(buffer, createF16Copy(buffer));
+    const f16Copy = this.#f16Copies.get(buffer);
+    if (f16Copy) this.#map({ ...output, buffer: f16Copy }, (i) => load(buffer, output.start.plus(i)));
   }
 
   /** Appends a kernel that copies all of a stored tensor into `destination` from `offset` on. */
@@ -84,21 +84,21 @@ export class Translation {
   #beginState(state: Tensor, { steps, reverse, previous, next }: Loop): void {
     const size = state.size / steps;
     const buffer: Buffer = { size: state.size + size, storage: "f32", label: state.label, isCarried: true };
-    this.#homes.set(state, { buffer, offset: reverse ? size : 0 });
+    this.#stateLocations.set(state, { buffer, offset: reverse ? size : 0 });
     const successor = next[previous.indexOf(state)];
-    this.#homes.set(successor, { buffer, offset: reverse ? 0 : size });
-    const twins = this.#halved.has(state) || this.#halved.has(successor) ? [twinOf(buffer)] : [];
-    for (const twin of twins) this.#twins.set(buffer, twin);
-    for (const zeroed of [buffer, ...twins])
+    this.#stateLocations.set(successor, { buffer, offset: reverse ? 0 : size });
+    const f16Copies = this.#readAsF16.has(state) || this.#readAsF16.has(successor) ? [createF16Copy(buffer)] : [];
+    for (const f16Copy of f16Copies) this.#f16Copies.set(buffer, f16Copy);
+    for (const zeroed of [buffer, ...f16Copies])
       this.#map({ buffer: zeroed, start: Index.constant(reverse ? state.size : 0), size }, () => literal(0));
   }
 
-  #homeOf(tensor: Tensor): { buffer: Buffer; offset: number } {
-    return this.#homes.get(tensor) ?? { buffer: tensor, offset: 0 };
+  #locate(tensor: Tensor): { buffer: Buffer; offset: number } {
+    return this.#stateLocations.get(tensor) ?? { buffer: tensor, offset: 0 };
   }
 
   #load(tensor: Tensor, index: Index): Load {
-    const { buffer, offset } = this.#homeOf(tensor);
+    const { buffer, offset } = this.#locate(tensor);
     return load(buffer, index.plus(offset));
   }
 
@@ -113,28 +113,22 @@ export class Translation {
     const part = (i: Index): Expression => {
       const along = i.div(output.size).times(chunk).plus(step);
       const value = summand(i.mod(output.size), along.clamp(depth));
-      return {
-        kind: "reduction",
-        reducer,
-        body: apply("where", inside(along, depth), value, literal(identities[reducer])),
-      };
+      const body = apply("where", inside(along, depth), value, literal(identities[reducer]));
+      return { kind: "reduction", reducer, body };
     };
-    this.#inParts(output, reducer, ceilDiv(depth, chunk), (parts) => ({
-      kind: "reduce",
-      depth: chunk,
-      ...fill(parts, part),
-    }));
+    const count = ceilDiv(depth, chunk);
+    this.#inParts(output, reducer, count, (parts) => ({ kind: "reduce", depth: chunk, ...fill(parts, part) }));
   }
 
-  #multiply(output: Output, product: Tensor): void {
+  #multiply(output: Output, matmul: Tensor): void {
     const { precision } = this;
-    const [n, k] = product.inputs[1].shape.slice(-2);
-    const m = product.shape.length === 3 ? product.shape[1] : output.size / n;
-    const [a, b] = matricesOf(product).map((matrix, i) => this.#operand(matrix, [n, m][i], output.loop));
+    const [n, k] = matmul.inputs[1].shape.slice(-2);
+    const m = matmul.shape.length === 3 ? matmul.shape[1] : output.size / n;
+    const [a, b] = matricesOf(matmul).map((matrix, i) => this.#operand(matrix, [n, m][i], output.loop));
     const shape = { batch: output.size / (m * n), m, n, k };
-    const chunk = this.target.productChunk(shape, precision);
+    const chunk = this.target.matmulChunk(shape, precision);
     this.#inParts(output, "add", ceilDiv(k, chunk), (parts) => {
-      return { kind: "matmul", ...shape, chunk, precision, a, b, ...fill(parts, () => ({ kind: "product" })) };
+      return { kind: "matmul", ...shape, chunk, precision, a, b, ...fill(parts, () => ({ kind: "matmul" })) };
     });
   }
 
@@ -146,13 +140,13 @@ export class Translation {
     this.#reduce(output, reducer, count, (i, part) => load(parts, part.times(output.size).plus(i)));
   }
 
-  /** `partners` are the rows of the other operand. */
-  #operand(matrix: Matrix & { buffer: Tensor }, partners: number, loop?: Loop): Matrix {
-    const home = this.#homeOf(matrix.buffer);
-    const buffer = this.#twins.get(home.buffer) ?? home.buffer;
-    const placed = { ...matrix, buffer, start: matrix.start.plus(home.offset) };
+  /** `otherRows` counts the rows of the other operand. */
+  #operand(matrix: Matrix & { buffer: Tensor }, otherRows: number, loop?: Loop): Matrix {
+    const location = this.#locate(matrix.buffer);
+    const buffer = this.#f16Copies.get(location.buffer) ?? location.buffer;
+    const placed = { ...matrix, buffer, start: matrix.start.plus(location.offset) };
     const storage = this.precision === "mixed" ? "f16" : "f32";
-    if (buffer.storage === storage || (buffer.storage === "f32" && partners <= FEW_ROWS && !loop)) return placed;
+    if (buffer.storage === storage || (buffer.storage === "f32" && otherRows <= FEW_ROWS && !loop)) return placed;
 
     const { min, max } = accessTo(placed).index;
     let known = this.#copies.find(({ of, from, copy }) => of === buffer && from <= min && max < from + copy.size);
@@ -233,10 +227,7 @@ export class Translation {
   }
 }
 
-function fill(
-  { buffer, start, size, loop }: Output,
-  value: (element: Index) => Expression,
-): Pick<Kernel, "label" | "size" | "loop" | "stores"> {
+function fill({ buffer, start, size, loop }: Output, value: (element: Index) => Expression): Omit<MapKernel, "kind"> {
   const element = Index.axis(ELEMENT, size);
   return { label: buffer.label, size, loop, stores: [{ buffer, index: start.plus(element), value: value(element) }] };
 }

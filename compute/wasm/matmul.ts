@@ -1,8 +1,8 @@
-// The CPU's matrix product: the loops over cache-sized blocks, around the microkernels. Operands are read through
+// The CPU's matmul: the loops over cache-sized blocks, around the microkernels. Operands are read through
 // tables of offsets, so a convolution's patches are copied straight from the image, a strip at a time.
 
-import { ceilDiv, roundUp } from "../arithmetic.js";
-import type { ProductShape } from "../lowering/kernel.js";
+import { ceilDiv, minBy, roundUp } from "../arithmetic.js";
+import type { MatmulShape } from "../lowering/kernel.js";
 import type { Spans } from "./elementwise.js";
 import type { Microkernels } from "./microkernels.js";
 
@@ -14,8 +14,8 @@ export const MICRO_ROWS = 4;
 export const MICRO_COLUMNS = 8;
 
 /** A is copied a strip at a time, which stays in the first cache while B's panels stream from the second. */
-export const STRIP_ROWS = 32;
-export const BLOCK_DEPTH = 256;
+const STRIP_ROWS = 32;
+const BLOCK_DEPTH = 256;
 /** Bytes between a strip's lines, where those are rows or depths. The spare vector takes a copy's overrun. */
 export const ROW_LINE_BYTES = BLOCK_DEPTH * 4 + 16;
 export const DEPTH_LINE_BYTES = STRIP_ROWS * 4 + 16;
@@ -30,7 +30,7 @@ const PANELS_BYTES = (BLOCK_COLUMNS / MICRO_COLUMNS) * PANEL_BYTES;
 /** Each thread's own memory: a strip of A, a block of B, and a block of sums. */
 export const SCRATCH_BYTES = STRIP_BYTES + PANELS_BYTES + BLOCK_ROWS * (BLOCK_COLUMNS * 4 + 16);
 
-/** An operand's address in each product, its tables of byte offsets, and how many neighbours along each axis are adjacent. */
+/** An operand's address in each matmul, its tables of byte offsets, and how many neighbours along each axis are adjacent. */
 export interface Operand {
   readonly addresses: readonly number[];
   readonly rowTable: number;
@@ -39,13 +39,13 @@ export interface Operand {
   readonly depthRun: number;
 }
 
-/** The part of the product that one task computes. */
+/** The part of the matmul that one task computes. */
 export interface Block {
   readonly rows: number;
   readonly columns: number;
 }
 
-export interface Product extends ProductShape {
+export interface MatmulJob extends MatmulShape {
   readonly chunk: number;
   readonly block: Block;
   readonly a: Operand;
@@ -53,19 +53,19 @@ export interface Product extends ProductShape {
 }
 
 /** Splits a long depth where the outputs alone are too few to share, whatever the number of threads. */
-export function productChunk({ batch, m, n, k }: ProductShape): number {
+export function matmulChunk({ batch, m, n, k }: MatmulShape): number {
   const blocks = batch * ceilDiv(m, BLOCK_ROWS) * ceilDiv(n, BLOCK_COLUMNS);
   const parts = Math.min(Math.floor(64 / blocks), Math.floor(k / 1024));
   return parts > 1 ? roundUp(ceilDiv(k, parts), BLOCK_DEPTH) : k;
 }
 
-export function taskCount({ batch, m, n, k, chunk, block }: Omit<Product, "a" | "b">): number {
+export function taskCount({ batch, m, n, k, chunk, block }: Omit<MatmulJob, "a" | "b">): number {
   return ceilDiv(k, chunk) * batch * ceilDiv(m, block.rows) * ceilDiv(n, block.columns);
 }
 
 /** The block that finishes soonest on `threads`: larger ones copy less, smaller ones share out more evenly. */
-export function chooseBlock(shape: ProductShape & { chunk: number }, threads: number): Block {
-  const even = (size: number, most: number, unit: number): number => roundUp(ceilDiv(size, ceilDiv(size, most)), unit);
+export function chooseBlock(shape: MatmulShape & { chunk: number }, threads: number): Block {
+  const even = (size: number, max: number, unit: number): number => roundUp(ceilDiv(size, ceilDiv(size, max)), unit);
   const blocks = [1, 2, 4, 8, 16].flatMap((down) =>
     [1, 2, 4].map((across) => ({
       rows: even(shape.m, BLOCK_ROWS / down, MICRO_ROWS),
@@ -77,113 +77,65 @@ export function chooseBlock(shape: ProductShape & { chunk: number }, threads: nu
   const cost = (block: Block): number =>
     ceilDiv(taskCount({ ...shape, block }), threads) *
     (block.rows * block.columns + copy * (block.rows + block.columns));
-  return blocks.reduce((best, block) => (cost(block) < cost(best) ? block : best));
+  return minBy(blocks, cost);
 }
 
-export function multiplyBlock(
-  product: Product,
-  time: number,
-  task: number,
-  scratch: number,
-  micro: Microkernels,
-  epilogue: Spans,
-): void {
-  const { batch, m, n, k, chunk, block, a, b } = product;
-  const down = ceilDiv(m, block.rows);
-  const across = ceilDiv(n, block.columns);
-  const sheet = Math.floor(task / (down * across));
-  const part = Math.floor(sheet / batch);
-  const member = sheet % batch;
-  const top = (Math.floor(task / across) % down) * block.rows;
-  const left = (task % across) * block.columns;
-  const rows = Math.min(block.rows, m - top);
-  const columns = Math.min(block.columns, n - left);
-  const panels = scratch + STRIP_BYTES;
-  const sums = panels + PANELS_BYTES;
-  const sumStride = block.columns * 4 + 16;
-  const panelCount = ceilDiv(columns, MICRO_COLUMNS);
-  const linesAreRows = a.depthRun >= a.rowRun || a.depthRun >= STRIP_ROWS;
-  const multiply = linesAreRows ? micro.multiplyRows : micro.multiplyDepths;
+/** One thread's matmuls. `scratch` is the address of its SCRATCH_BYTES. */
+export class BlockMultiplier {
+  constructor(
+    private readonly micro: Microkernels,
+    private readonly scratch: number,
+  ) {}
 
-  const start = part * chunk;
-  const end = Math.min(k, (part + 1) * chunk);
-  for (let first = start; first < end; first += BLOCK_DEPTH) {
-    const depth = Math.min(BLOCK_DEPTH, end - first);
-    for (let i = 0; i < panelCount; i++) {
-      const column = left + i * MICRO_COLUMNS;
-      fillPanel(
-        micro,
-        panels + i * PANEL_BYTES,
-        b,
-        b.addresses[member],
-        column,
-        Math.min(MICRO_COLUMNS, n - column),
-        first,
-        depth,
-      );
+  run(matmul: MatmulJob, time: number, task: number, epilogue: Spans): void {
+    const { micro, scratch } = this;
+    const { batch, m, n, k, chunk, block, a, b } = matmul;
+    const down = ceilDiv(m, block.rows);
+    const across = ceilDiv(n, block.columns);
+    const plane = Math.floor(task / (down * across));
+    const part = Math.floor(plane / batch);
+    const member = plane % batch;
+    const top = (Math.floor(task / across) % down) * block.rows;
+    const left = (task % across) * block.columns;
+    const rows = Math.min(block.rows, m - top);
+    const columns = Math.min(block.columns, n - left);
+    const panels = scratch + STRIP_BYTES;
+    const sums = panels + PANELS_BYTES;
+    const sumStride = block.columns * 4 + 16;
+    const panelCount = ceilDiv(columns, MICRO_COLUMNS);
+    const multiply = linesAreRows(a) ? micro.multiplyRows : micro.multiplyDepths;
+
+    const start = part * chunk;
+    const end = Math.min(k, (part + 1) * chunk);
+    for (let first = start; first < end; first += BLOCK_DEPTH) {
+      const depth = Math.min(BLOCK_DEPTH, end - first);
+      for (let i = 0; i < panelCount; i++) {
+        const column = left + i * MICRO_COLUMNS;
+        const isAdjacent = (column % b.rowRun) + Math.min(MICRO_COLUMNS, n - column) <= b.rowRun;
+        const fill = isAdjacent ? micro.copyPanel : b.depthRun % 4 === 0 ? micro.transposePanel : micro.gatherPanel;
+        fill(panels + i * PANEL_BYTES, b.addresses[member], b.depthTable + 4 * first, depth, b.rowTable + 4 * column);
+      }
+      for (let row = 0; row < rows; row += STRIP_ROWS) {
+        const count = Math.min(STRIP_ROWS, rows - row);
+        this.#fillStrip(a, a.addresses[member], top + row, count, first, depth);
+        multiply(sums + row * sumStride, sumStride, scratch, count, panels, panelCount, depth, Number(first > start));
+      }
     }
-    for (let row = 0; row < rows; row += STRIP_ROWS) {
-      const count = Math.min(STRIP_ROWS, rows - row);
-      fillStrip(micro, scratch, a, a.addresses[member], linesAreRows, top + row, count, first, depth);
-      multiply(sums + row * sumStride, sumStride, scratch, count, panels, panelCount, depth, Number(first > start));
-    }
+    epilogue(time, (plane * m + top) * n + left, columns, rows, n, sums, sumStride);
   }
-  epilogue(time, (sheet * m + top) * n + left, columns, rows, n, sums, sumStride);
-}
 
-function fillStrip(
-  micro: Microkernels,
-  to: number,
-  a: Operand,
-  from: number,
-  linesAreRows: boolean,
-  row: number,
-  rows: number,
-  first: number,
-  depth: number,
-): void {
-  const rowTable = a.rowTable + 4 * row;
-  const depthTable = a.depthTable + 4 * first;
-  if (!linesAreRows) {
-    micro.copyLines(
-      to,
-      DEPTH_LINE_BYTES,
-      from,
-      depthTable,
-      depth,
-      rowTable,
-      rows,
-      a.rowRun - (row % a.rowRun),
-      a.rowRun,
-    );
-  } else if (a.depthRun > 1) {
-    micro.copyLines(
-      to,
-      ROW_LINE_BYTES,
-      from,
-      rowTable,
-      rows,
-      depthTable,
-      depth,
-      a.depthRun - (first % a.depthRun),
-      a.depthRun,
-    );
-  } else {
-    micro.gatherLines(to, ROW_LINE_BYTES, from, rowTable, rows, depthTable, depth);
+  #fillStrip(a: Operand, from: number, row: number, rows: number, first: number, depth: number): void {
+    const { micro, scratch } = this;
+    const rowTable = a.rowTable + 4 * row;
+    const depthTable = a.depthTable + 4 * first;
+    if (!linesAreRows(a)) {
+      const head = a.rowRun - (row % a.rowRun);
+      micro.copyLines(scratch, DEPTH_LINE_BYTES, from, depthTable, depth, rowTable, rows, head, a.rowRun);
+    } else if (a.depthRun > 1) {
+      const head = a.depthRun - (first % a.depthRun);
+      micro.copyLines(scratch, ROW_LINE_BYTES, from, rowTable, rows, depthTable, depth, head, a.depthRun);
+    } else micro.gatherLines(scratch, ROW_LINE_BYTES, from, rowTable, rows, depthTable, depth);
   }
 }
 
-function fillPanel(
-  micro: Microkernels,
-  to: number,
-  b: Operand,
-  from: number,
-  column: number,
-  columns: number,
-  first: number,
-  depth: number,
-): void {
-  const isAdjacent = (column % b.rowRun) + columns <= b.rowRun;
-  const fill = isAdjacent ? micro.copyPanel : b.depthRun % 4 === 0 ? micro.transposePanel : micro.gatherPanel;
-  fill(to, from, b.depthTable + 4 * first, depth, b.rowTable + 4 * column);
-}
+const linesAreRows = (a: Operand): boolean => a.depthRun >= a.rowRun || a.depthRun >= STRIP_ROWS;

@@ -1,45 +1,37 @@
-// The inner loops of the CPU's matrix product: copying operands into cache-sized blocks, and multiplying those.
+// The inner loops of the CPU's matmul: copying operands into cache-sized blocks, and multiplying those.
 
-import { range } from "../arithmetic.js";
+import { lines, range } from "../arithmetic.js";
+import { assemble } from "./assembler.js";
 import { DEPTH_LINE_BYTES, MICRO_COLUMNS, MICRO_ROWS, PANEL_BYTES, ROW_LINE_BYTES } from "./matmul.js";
-import { advance, assemble, get, int, repeat, set } from "./runtime.js";
+import { advance, declare, get, int, repeat, set, shuffle } from "./wat.js";
 
 /** All arguments are byte addresses or counts. A table holds a byte offset for each row or depth of an operand. */
 export interface Microkernels {
   /** Copies lines of an operand into A's strip, in runs: `run` elements are adjacent, and the first run has `head`. */
-  copyLines(
-    to: number,
-    lineBytes: number,
-    from: number,
-    lineTable: number,
-    lines: number,
-    table: number,
-    length: number,
-    head: number,
-    run: number,
-  ): void;
-  /** As `copyLines`, one element at a time. */
-  gatherLines(
-    to: number,
-    lineBytes: number,
-    from: number,
-    lineTable: number,
-    lines: number,
-    table: number,
-    length: number,
-  ): void;
+  copyLines(...args: [...Lines, head: number, run: number]): void;
+  /** Copies them one element at a time. */
+  gatherLines(...args: Lines): void;
   /** Fills a panel of B from 8 columns that are adjacent in memory. */
   copyPanel: FillPanel;
-  /** The same, from 8 columns whose depths are adjacent in fours. */
+  /** Fills it from 8 columns whose depths are adjacent in fours. */
   transposePanel: FillPanel;
-  /** The same, from any 8 columns. */
+  /** Fills it from any 8 columns. */
   gatherPanel: FillPanel;
   /** sums (+)= A·B for a strip of A whose lines are rows, and `panels` panels of B. */
   multiplyRows: Multiply;
-  /** The same, for an A whose lines are depths. */
+  /** sums (+)= A·B for a strip whose lines are depths. */
   multiplyDepths: Multiply;
 }
 
+type Lines = [
+  to: number,
+  lineBytes: number,
+  from: number,
+  lineTable: number,
+  lines: number,
+  table: number,
+  length: number,
+];
 type FillPanel = (to: number, from: number, depthTable: number, depth: number, columnTable: number) => void;
 type Multiply = (
   sums: number,
@@ -52,20 +44,13 @@ type Multiply = (
   resume: number,
 ) => void;
 
-const each = (count: number, line: (i: number) => string): string => range(count).map(line).join("\n");
 const plus = (a: string, b: string): string => `(i32.add ${a} ${b})`;
 const countDown = (name: string, by = 1): string => `(br_if 0 (local.tee $${name} (i32.sub ${get(name)} ${int(by)})))`;
 
-function define(
-  name: keyof Microkernels,
-  parameters: string,
-  locals: { i32: string; v128?: string },
-  body: string,
-): string {
-  const declare = (kind: string, names: string, type: string): string =>
-    names.replaceAll(/\w+/g, (n) => `(${kind} $${n} ${type})`);
-  const declarations = declare("local", locals.i32, "i32") + declare("local", locals.v128 ?? "", "v128");
-  return `(func (export "${name}") ${declare("param", parameters, "i32")} ${declarations} ${body})`;
+/** The parameters and `words` are i32, and `vectors` are v128. */
+function define(name: keyof Microkernels, parameters: string, words: string, body: string, vectors = ""): string {
+  const locals = declare("local", words) + declare("local", vectors, "v128");
+  return `(func (export "${name}") ${declare("param", parameters)} ${locals} ${body})`;
 }
 
 const forEachLine = (body: string): string => `(loop
@@ -82,7 +67,7 @@ const before = (end: string): string => `(i32.lt_u ${get("at")} ${get(end)})`;
 const copyLines = define(
   "copyLines",
   "to lineBytes from lineTable lines table length head run",
-  { i32: "line at stop shift" },
+  "line at stop shift",
   inBytes("length", "head", "run") +
     forEachLine(`${set("stop", get("head"))}
     (loop
@@ -94,21 +79,16 @@ const copyLines = define(
       ${set("at", get("stop"))} ${advance("stop", get("run"))} (br_if 0 ${before("length")}))`),
 );
 
+const gatherElement = `(i32.store ${plus(get("to"), get("at"))} (i32.load ${source})) ${advance("at", int(4))}`;
 const gatherLines = define(
   "gatherLines",
   "to lineBytes from lineTable lines table length",
-  { i32: "line at" },
-  inBytes("length") +
-    forEachLine(
-      repeat(
-        before("length"),
-        `(i32.store ${plus(get("to"), get("at"))} (i32.load ${source})) ${advance("at", int(4))}`,
-      ),
-    ),
+  "line at",
+  inBytes("length") + forEachLine(repeat(before("length"), gatherElement)),
 );
 
 const columns = range(MICRO_COLUMNS).map((i) => `column${i}`);
-const loadColumns = each(MICRO_COLUMNS, (i) =>
+const loadColumns = lines(MICRO_COLUMNS, (i) =>
   set(columns[i], plus(get("from"), `(i32.load offset=${4 * i} ${get("columnTable")})`)),
 );
 const forEachDepth = (step: number, body: string): string => `(loop
@@ -116,64 +96,37 @@ const forEachDepth = (step: number, body: string): string => `(loop
   ${body}
   ${advance("to", int(step * MICRO_COLUMNS * 4))} ${advance("depthTable", int(step * 4))} ${countDown("depth", step)})`;
 
-const copyPanel = define(
-  "copyPanel",
-  "to from depthTable depth columnTable",
-  { i32: "at" },
-  advance("from", `(i32.load ${get("columnTable")})`) +
-    forEachDepth(
-      1,
-      each(
-        2,
-        (i) =>
-          `(v128.store offset=${16 * i} ${get("to")} (v128.load offset=${16 * i} ${plus(get("from"), get("at"))}))`,
-      ),
-    ),
-);
+const definePanel = (name: keyof Microkernels, body: string): string =>
+  define(name, "to from depthTable depth columnTable", `at ${columns.join(" ")}`, body, "x0 x1 x2 x3 y0 y1 y2 y3");
 
-const gatherPanel = define(
-  "gatherPanel",
-  "to from depthTable depth columnTable",
-  { i32: `at ${columns.join(" ")}` },
-  loadColumns +
-    forEachDepth(
-      1,
-      each(
-        MICRO_COLUMNS,
-        (i) => `(i32.store offset=${4 * i} ${get("to")} (i32.load ${plus(get(columns[i]), get("at"))}))`,
-      ),
-    ),
-);
+const copyVector = (i: number): string =>
+  `(v128.store offset=${16 * i} ${get("to")} (v128.load offset=${16 * i} ${plus(get("from"), get("at"))}))`;
+const seekColumn = advance("from", `(i32.load ${get("columnTable")})`);
+const copyPanel = definePanel("copyPanel", seekColumn + forEachDepth(1, lines(2, copyVector)));
 
-function shuffle(a: string, b: string, lanes: readonly number[]): string {
-  return `(i8x16.shuffle ${lanes.flatMap((lane) => range(4).map((byte) => lane * 4 + byte)).join(" ")} ${get(a)} ${get(b)})`;
-}
+const gatherColumn = (i: number): string =>
+  `(i32.store offset=${4 * i} ${get("to")} (i32.load ${plus(get(columns[i]), get("at"))}))`;
+const gatherPanel = definePanel("gatherPanel", loadColumns + forEachDepth(1, lines(MICRO_COLUMNS, gatherColumn)));
 
 const transposeSquare = (half: number): string => `
-  ${each(4, (i) => set(`x${i}`, `(v128.load ${plus(get(columns[half * 4 + i]), get("at"))})`))}
-  ${each(4, (i) => set(`y${i}`, shuffle(`x${i & 2}`, `x${(i & 2) + 1}`, i & 1 ? [2, 6, 3, 7] : [0, 4, 1, 5])))}
-  ${each(4, (i) => `(v128.store offset=${32 * i + 16 * half} ${get("to")} ${shuffle(`y${i >> 1}`, `y${2 + (i >> 1)}`, i & 1 ? [2, 3, 6, 7] : [0, 1, 4, 5])})`)}`;
-
-const transposePanel = define(
-  "transposePanel",
-  "to from depthTable depth columnTable",
-  { i32: `at ${columns.join(" ")}`, v128: "x0 x1 x2 x3 y0 y1 y2 y3" },
-  loadColumns + forEachDepth(4, each(2, transposeSquare)),
-);
+  ${lines(4, (i) => set(`x${i}`, `(v128.load ${plus(get(columns[half * 4 + i]), get("at"))})`))}
+  ${lines(4, (i) => set(`y${i}`, shuffle(`x${i & 2}`, `x${(i & 2) + 1}`, i & 1 ? [2, 6, 3, 7] : [0, 4, 1, 5])))}
+  ${lines(4, (i) => `(v128.store offset=${32 * i + 16 * half} ${get("to")} ${shuffle(`y${i >> 1}`, `y${2 + (i >> 1)}`, i & 1 ? [2, 3, 6, 7] : [0, 1, 4, 5])})`)}`;
+const transposePanel = definePanel("transposePanel", loadColumns + forEachDepth(4, lines(2, transposeSquare)));
 
 function multiply(name: keyof Microkernels, rowBytes: number, depthBytes: number): string {
   const sumRow = (row: number): string => plus(get("at"), `(i32.mul ${get("sumStride")} ${int(row)})`);
   const eachSum = (line: (sum: string, address: string) => string): string =>
-    each(MICRO_ROWS * 2, (i) => line(`sum${i}`, `offset=${16 * (i % 2)} ${sumRow(i >> 1)}`));
+    lines(MICRO_ROWS * 2, (i) => line(`sum${i}`, `offset=${16 * (i % 2)} ${sumRow(i >> 1)}`));
   const row = (r: number): string =>
     set("x", `(v128.load32_splat offset=${r * rowBytes} ${get("left")})`) +
-    each(2, (c) =>
+    lines(2, (c) =>
       set(`sum${r * 2 + c}`, `(f32x4.relaxed_madd ${get("x")} ${get(`y${c}`)} ${get(`sum${r * 2 + c}`)})`),
     );
   return define(
     name,
     "sums sumStride a rows b panels depth resume",
-    { i32: "left right count at panel panelsLeft", v128: `x y0 y1 ${each(MICRO_ROWS * 2, (i) => `sum${i}`)}` },
+    "left right count at panel panelsLeft",
     `(loop
       ${set("at", get("sums"))} ${set("panel", get("b"))} ${set("panelsLeft", get("panels"))}
       (loop
@@ -182,17 +135,18 @@ function multiply(name: keyof Microkernels, rowBytes: number, depthBytes: number
           (else ${eachSum((sum) => set(sum, "(v128.const i32x4 0 0 0 0)"))}))
         ${set("left", get("a"))} ${set("right", get("panel"))} ${set("count", get("depth"))}
         (loop
-          ${each(2, (c) => set(`y${c}`, `(v128.load offset=${16 * c} ${get("right")})`))}
-          ${each(MICRO_ROWS, row)}
+          ${lines(2, (c) => set(`y${c}`, `(v128.load offset=${16 * c} ${get("right")})`))}
+          ${lines(MICRO_ROWS, row)}
           ${advance("left", int(depthBytes))} ${advance("right", int(MICRO_COLUMNS * 4))} ${countDown("count")})
         ${eachSum((sum, address) => `(v128.store ${address} ${get(sum)})`)}
         ${advance("at", int(MICRO_COLUMNS * 4))} ${advance("panel", int(PANEL_BYTES))} ${countDown("panelsLeft")})
       ${set("at", get("sums"))} ${set("sums", sumRow(MICRO_ROWS))} ${advance("a", int(MICRO_ROWS * rowBytes))}
       (br_if 0 (i32.gt_s (local.tee $rows (i32.sub ${get("rows")} ${int(MICRO_ROWS)})) ${int(0)})))`,
+    `x y0 y1 ${lines(MICRO_ROWS * 2, (i) => `sum${i}`)}`,
   );
 }
 
 export function assembleMicrokernels(): WebAssembly.Module {
-  const products = [multiply("multiplyRows", ROW_LINE_BYTES, 4), multiply("multiplyDepths", 4, DEPTH_LINE_BYTES)];
-  return assemble([copyLines, gatherLines, copyPanel, gatherPanel, transposePanel, ...products]);
+  const matmuls = [multiply("multiplyRows", ROW_LINE_BYTES, 4), multiply("multiplyDepths", 4, DEPTH_LINE_BYTES)];
+  return assemble([copyLines, gatherLines, copyPanel, gatherPanel, transposePanel, ...matmuls]);
 }

@@ -1,12 +1,25 @@
 // Copies between a variable and a table's rows, which lie outside the device's memory. Nearly every row misses the
 // caches, so the time is latency, and threads divide it.
 
-import type { RowCopy } from "../device.js";
+/** A copy between the rows of `values` and the rows of `pages` that `slots` names. Other slots are skipped. */
+export interface RowCopy {
+  /** The pages hold `count` slots from `first` on, 2 ** `pageBits` in each. */
+  readonly pages: readonly Uint32Array[];
+  readonly pageBits: number;
+  readonly first: number;
+  readonly count: number;
+  /** The words in a row. */
+  readonly width: number;
+  /** Both are from `hostView`. */
+  readonly slots: Uint32Array;
+  readonly values: Uint32Array;
+  /** Whether the copy is to the pages. If so, no slot may come twice. */
+  readonly writes: boolean;
+}
 
-/** The rows in a task. */
 export const ROWS_IN_TASK = 1024;
 
-/** Rows are asked for this many at a time before any is copied, so that their cache misses overlap. */
+/** Rows are prefetched this many at a time before any is copied, so that their cache misses overlap. */
 const AHEAD = 32;
 
 /** One task of a copy of `length` slots. It returns what it has read ahead only so that the compiler keeps those reads. */

@@ -7,12 +7,12 @@ import { bytesPerElement, identities, type Operation } from "../graph/operations
 import { operandsOf, partsOf } from "../lowering/expression.js";
 import type { Access, Buffer, Expression, Load, Reduction, Segment } from "../lowering/expression.js";
 import { DEPTH, SEGMENT, type Store, valuesOf } from "../lowering/kernel.js";
-import { advance, get, int, repeat, set, splat, splatWord } from "./runtime.js";
+import { advance, get, int, repeat, set, shuffle, splat, splatWord } from "./wat.js";
 
 /** The axis along a run of neighbouring elements. */
 export const INNER = "inner";
 
-/** Each gives all ones in the lanes where it holds. */
+/** A condition gives all ones in the lanes where it holds. */
 const conditions = {
   less: (a, b) => `(f32x4.lt ${a} ${b})`,
   equal: (a, b) => `(f32x4.eq ${a} ${b})`,
@@ -48,8 +48,8 @@ export interface FunctionContext {
 const axesCache = new WeakMap<Expression, ReadonlySet<string>>();
 
 function axesOf(expression: Expression): ReadonlySet<string> {
-  // These two are computed where the element is, whatever their indices have simplified to.
-  if (expression.kind === "product" || expression.kind === "reduction") return new Set([INNER]);
+  // Matmuls and reductions are computed in the innermost loop, whatever their indices have simplified to.
+  if (expression.kind === "matmul" || expression.kind === "reduction") return new Set([INNER]);
   if (!axesCache.has(expression)) {
     const own = "index" in expression ? expression.index.axes : [];
     const axes = new Set([...own, ...operandsOf(expression).flatMap((operand) => [...axesOf(operand)])]);
@@ -62,8 +62,8 @@ function axesOf(expression: Expression): ReadonlySet<string> {
 /** Whether four neighbours share all the data that addresses and loops depend on, as they must to share a vector. */
 export function lanesAgree(stores: readonly Store[], axis: string): boolean {
   return partsOf(valuesOf(stores)).every((part) => {
-    const steering = part.kind === "segment" ? [part.from, part.to] : part.kind === "load" ? operandsOf(part) : [];
-    return steering.every((value) => !axesOf(value).has(axis));
+    const control = part.kind === "segment" ? [part.from, part.to] : part.kind === "load" ? operandsOf(part) : [];
+    return control.every((value) => !axesOf(value).has(axis));
   });
 }
 
@@ -152,10 +152,9 @@ export class Scope {
 
   #integers(index: Index): string {
     const [first, ...others] = this.#byLane(index).map((lane) => this.#index(lane));
-    return others.reduce(
-      (vector, next, i) => `(i32x4.replace_lane ${i + 1} ${vector} ${next})`,
-      `(i32x4.splat ${first})`,
-    );
+    const insert = (vector: string, next: string, i: number): string =>
+      `(i32x4.replace_lane ${i + 1} ${vector} ${next})`;
+    return others.reduce(insert, `(i32x4.splat ${first})`);
   }
 
   #word(value: Expression): string {
@@ -193,8 +192,8 @@ export class Scope {
         return this.#integers(expression.index);
       case "load":
         return this.#load(expression);
-      case "product":
-        return `(v128.load ${get("product")})`;
+      case "matmul":
+        return `(v128.load ${get("sum")})`;
       case "reduction":
         return this.#reduce(expression);
       case "segment":
@@ -246,15 +245,10 @@ export class Scope {
     const loop = (end: number, width: 1 | 4): string => {
       const scope = new Scope(this.context, this, DEPTH, width);
       const step = combine(scope.#value(body));
-      return repeat(
-        `(i32.lt_u ${get(DEPTH)} ${int(end)})`,
-        `${scope.toString()} ${step} ${advance(DEPTH, int(width))}`,
-      );
+      const isInside = `(i32.lt_u ${get(DEPTH)} ${int(end)})`;
+      return repeat(isInside, `${scope.toString()} ${step} ${advance(DEPTH, int(width))}`);
     };
-    const swap = (lanes: number[]): string => {
-      const bytes = lanes.flatMap((lane) => range(4).map((byte) => lane * 4 + byte));
-      return combine(`(i8x16.shuffle ${bytes.join(" ")} ${get(total)} ${get(total)})`);
-    };
+    const swap = (lanes: number[]): string => combine(shuffle(total, total, lanes));
     const inFours = lanesAlongDepth ? [loop(depth - (depth % 4), 4), swap([2, 3, 0, 1]), swap([1, 0, 3, 2])] : [];
     const inOnes = lanesAlongDepth && depth % 4 === 0 ? "" : loop(depth, 1);
     this.#lines.push(set(total, splat(identities[reducer])), set(DEPTH, int(0)), ...inFours, inOnes);

@@ -8,6 +8,6 @@ const runner = new Runner(setup);
 const fetch = (): void => runner.load(receiveMessageOnPort(parentPort!)!.message as Executable);
 
 for (;;) {
-  awaitChange(setup.board, UNCLAIMED, 0);
+  awaitChange(setup.control, UNCLAIMED, 0);
   runner.work({ fetch });
 }

@@ -14,13 +14,7 @@ export interface FoundAdapter {
   readonly matrices?: SubgroupMatrices;
 }
 
-interface MatrixConfig {
-  readonly componentType: string;
-  readonly resultComponentType: string;
-  readonly M: number;
-  readonly N: number;
-  readonly K: number;
-}
+type MatrixConfig = Record<"componentType" | "resultComponentType", string> & Record<"M" | "N" | "K", number>;
 
 export const MATRIX_FEATURES = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"];
 
@@ -70,7 +64,7 @@ export async function findAdapter(selector: Selector = {}): Promise<FoundAdapter
   return { gpu, adapter, isSoftware: adapter.info.isFallbackAdapter, matrices: subgroupMatricesOf(adapter) };
 }
 
-/** What Vulkan's loader and layers read as Dawn searches. */
+/** The environment variables that Vulkan's loader and layers read as Dawn searches. */
 function environmentFor({ pci, software }: Selector): Record<string, string> {
   const disabled = [process.env.VK_LOADER_DRIVERS_DISABLE, LAVAPIPE_MANIFESTS].filter(Boolean).join();
   return {

@@ -1,13 +1,13 @@
 // Routines for maps and reductions.
 
-import { ceilDiv, range } from "../arithmetic.js";
+import { ceilDiv, lines, nextPowerOfTwo, range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import { identities } from "../graph/operations.js";
-import { apply, type Expression, partsOf, type Reduction, replaceParts, substitute } from "../lowering/expression.js";
-import { DEPTH, elementRun, MOST_TOTALS, reducesAlongMemory, reductionsOf, valuesOf } from "../lowering/kernel.js";
+import { apply, type Expression, partsOf, type Reduction, substitute } from "../lowering/expression.js";
+import { DEPTH, elementRun, mapStores, MAX_TOTALS, reducesAlongMemory, reductionsOf } from "../lowering/kernel.js";
 import type { MapKernel, ReduceKernel, Store } from "../lowering/kernel.js";
 import type { Routine, ShaderBuilder } from "./shader.js";
-import { bindStores, Block, formula, lanesAt, lines } from "./wgsl.js";
+import { bindStores, Block, formula, lanesAt } from "./wgsl.js";
 
 export const THREADS = 256;
 
@@ -25,25 +25,22 @@ export function mapRoutine(shader: ShaderBuilder, kernel: MapKernel): Routine {
 }
 
 /** The longest sum that one team takes. */
-const LONGEST = 2048;
+const MAX_DEPTH = 2048;
 
 /** Enough parts to give every multiprocessor work, each still long enough to repay its workgroup. */
 export function reductionChunk(size: number, depth: number): number {
-  if (depth <= LONGEST) return depth;
-  return Math.max(256, ceilDiv(depth * size, 1 << 16), ceilDiv(depth, LONGEST));
+  if (depth <= MAX_DEPTH) return depth;
+  return Math.max(256, ceilDiv(depth * size, 1 << 16), ceilDiv(depth, MAX_DEPTH));
 }
-
-const powerOfTwoAbove = (count: number): number => 2 ** Math.ceil(Math.log2(count));
 
 /** The same stores, whose reductions take four neighbouring steps of the depth at a time. */
 function inFours(stores: readonly Store[], depth: number): Store[] {
   const first = Index.axis(DEPTH, depth / 4).times(4);
-  const values = replaceParts(valuesOf(stores), (part) => {
+  return mapStores(stores, (part) => {
     if (part.kind !== "reduction") return part;
     const [a, b, c, d] = range(4).flatMap((lane) => substitute([part.body], { [DEPTH]: first.plus(lane) }));
     return { ...part, body: apply(part.reducer, apply(part.reducer, a, b), apply(part.reducer, c, d)) };
   });
-  return stores.map((store, i) => ({ ...store, value: values[i] }));
 }
 
 const depthRun = ({ stores, depth }: ReduceKernel): number =>
@@ -57,7 +54,7 @@ const depthRun = ({ stores, depth }: ReduceKernel): number =>
 export function reduceRoutine(shader: ShaderBuilder, kernel: ReduceKernel): Routine {
   const alongMemory = reducesAlongMemory(kernel);
   const isWide =
-    kernel.size * kernel.depth >= VECTOR_SIZE.reduce && 4 * reductionsOf(kernel.stores).length <= MOST_TOTALS;
+    kernel.size * kernel.depth >= VECTOR_SIZE.reduce && 4 * reductionsOf(kernel.stores).length <= MAX_TOTALS;
   const width = !alongMemory && isWide && elementRun(kernel) % 4 === 0 ? 4 : 1;
   const stride = alongMemory && depthRun(kernel) % 4 === 0 ? 4 : 1;
   const count = kernel.size / width;
@@ -67,8 +64,8 @@ export function reduceRoutine(shader: ShaderBuilder, kernel: ReduceKernel): Rout
 
   const widest = alongMemory
     ? THREADS
-    : THREADS / Math.min(count >= 1 << 14 ? 32 : count >= 1 << 11 ? 16 : 8, powerOfTwoAbove(count));
-  const team = Math.min(widest, powerOfTwoAbove(ceilDiv(depth, 4)));
+    : THREADS / Math.min(count >= 1 << 14 ? 32 : count >= 1 << 11 ? 16 : 8, nextPowerOfTwo(count));
+  const team = Math.min(widest, nextPowerOfTwo(ceilDiv(depth, 4)));
   const items = THREADS / team;
   const [member, place, neighbour] = alongMemory
     ? [`thread % ${team}u`, `thread / ${team}u`, 1]
@@ -102,10 +99,6 @@ for (var gap = ${team >> 1}u; gap > 0u; gap /= 2u) {
 }
 if (member != 0u || place >= ${count}u) { return; }
 ${epilogue.toString()}`;
-  return {
-    workgroups: ceilDiv(count, items),
-    threads: THREADS,
-    scratch: ceilDiv(reductions.length, 4) * THREADS,
-    body,
-  };
+  const scratch = ceilDiv(reductions.length, 4) * THREADS;
+  return { workgroups: ceilDiv(count, items), threads: THREADS, scratch, body };
 }

@@ -1,10 +1,10 @@
-// The f32 matrix product, in plain WebGPU. Each thread keeps a few 4 × 4 blocks of the result in registers.
+// The f32 matmul, in plain WebGPU. Each thread keeps a few 4 × 4 blocks of the result in registers.
 
+import { lines } from "../arithmetic.js";
 import type { MatmulKernel } from "../lowering/kernel.js";
 import type { Routine, ShaderBuilder } from "./shader.js";
 import type { Slab } from "./slab.js";
-import { drain, type Finish, repeat, slabsOf, stagedRoutine, type Tile } from "./staging.js";
-import { lines } from "./wgsl.js";
+import { repeat, slabsOf, stagedRoutine, type StoreQuad, storeStrip, type Tile } from "./staging.js";
 
 export interface RegisterTile extends Tile {
   /** Blocks of 4 × 4 for each thread, down and across. */
@@ -26,13 +26,13 @@ function quadLayout(slab: Slab): { size: number; slot: string; at: (i: number) =
 }
 
 /** With one team, the sums go from registers straight to the epilogue. */
-const concludingOf = ({ rows, columns, shares }: Tile): number => (shares > 1 ? (shares * rows * columns) / 4 : 0);
+const storeScratchOf = ({ rows, columns, splits }: Tile): number => (splits > 1 ? (splits * rows * columns) / 4 : 0);
 
 export function registerNeeds(tile: RegisterTile): Pick<Routine, "threads" | "scratch"> {
-  const { rows, columns, depth, shares, blocks } = tile;
+  const { rows, columns, depth, splits, blocks } = tile;
   return {
-    threads: (shares * rows * columns) / (16 * blocks[0] * blocks[1]),
-    scratch: Math.max(depth * ((rows + columns) / 4 + 2), concludingOf(tile)),
+    threads: (splits * rows * columns) / (16 * blocks[0] * blocks[1]),
+    scratch: Math.max(depth * ((rows + columns) / 4 + 2), storeScratchOf(tile)),
   };
 }
 
@@ -42,7 +42,7 @@ export function registerRoutine(shader: ShaderBuilder, kernel: MatmulKernel, til
   const down = tile.rows / 4 / blocksDown;
   const across = tile.columns / 4 / blocksAcross;
   const { threads } = registerNeeds(tile);
-  const quads = tile.depth / 4 / tile.shares;
+  const quads = tile.depth / 4 / tile.splits;
   const eachSum = (line: (sum: string, y: number, row: number, x: number) => string): string =>
     lines(blocksDown * 4, (i) => lines(blocksAcross, (x) => line(`sum${i}_${x}`, i >> 2, i % 4, x)));
 
@@ -67,21 +67,22 @@ let quad = x + i % ${blocksAcross}u * ${across}u;`;
     return `let sums = array(${eachSum((sum) => `${sum},`)});
 ${repeat("i", blocksDown * 4 * blocksAcross, tile, `${place}\n${statement}`)}`;
   };
-  function conclude(finish: Finish): string {
-    if (tile.shares === 1) return eachQuad(finish("row", "quad * 4u", "sums[i]"));
+  function storeTile(finish: StoreQuad): string {
+    if (tile.splits === 1) return eachQuad(finish("row", "quad * 4u", "sums[i]"));
     const strip = { rows: tile.rows, stride: tile.columns / 4, place: "row" };
     return `${eachQuad(`scratch[(team * ${strip.rows}u + row) * ${strip.stride}u + quad] = bitcast<vec4u>(sums[i]);`)}
-${drain(strip, tile, threads, finish)}`;
+${storeStrip(strip, tile, threads, finish)}`;
   }
 
-  return stagedRoutine(shader, kernel, tile, [a, b], {
+  return stagedRoutine(shader, kernel, tile, {
+    slabs: [a, b],
     threads,
     layout: quadLayout,
-    setUp: `let team = ${tile.shares > 1 ? `thread / ${down * across}u` : "0u"};
+    setUp: `let team = ${tile.splits > 1 ? `thread / ${down * across}u` : "0u"};
 let y = thread / ${across}u % ${down}u; let x = thread % ${across}u;
 ${eachSum((sum) => `var ${sum} = vec4f();`)}`,
     accumulate: repeat("turn", quads, tile, multiplyQuad),
-    concluding: concludingOf(tile),
-    conclude,
+    storeScratch: storeScratchOf(tile),
+    storeTile,
   });
 }

@@ -2,9 +2,10 @@
 // needed, and the host runs only a little ahead of the device. WebGPU reports faults late and apart from their cause;
 // here they throw.
 
+import { nextPowerOfTwo } from "../arithmetic.js";
 import { DeviceLostError } from "../device.js";
 import type { KernelSummary, KernelTiming } from "../lowering/summary.js";
-import { Stopwatch } from "./stopwatch.js";
+import { KernelTimer } from "./kernel-timer.js";
 import { LARGEST_UPLOAD, Uploads } from "./uploads.js";
 
 export interface Dispatch {
@@ -16,7 +17,7 @@ export interface Dispatch {
 
 /** Desktop drivers reset a GPU whose submission takes seconds; this many FLOPs and bytes take a small one a fraction of that. */
 const WORK_PER_SUBMISSION = 4e10;
-/** What else counts towards that, so that the device has work while the host records more. */
+/** Dispatches and uploads count as work too, so that the device is busy while the host records more. */
 const WORK_PER_DISPATCH = WORK_PER_SUBMISSION / 128;
 const WORK_PER_UPLOADED_BYTE = WORK_PER_SUBMISSION / (1 << 24);
 const STAGING_BYTES = 1 << 24;
@@ -30,11 +31,11 @@ interface Recording {
 export class Queue {
   #open?: Recording;
   #failure?: Error;
-  #stopwatch?: Stopwatch;
+  #timer?: KernelTimer;
   /** The submissions that have not ended, oldest first. */
   readonly #inFlight = new Set<Promise<unknown>>();
-  /** The submissions that the host may be ahead: those of the longest program and two more, so that it prepares the next meanwhile. */
-  #lead = 0;
+  /** How far the host may run ahead: the longest program's submissions, and two more while it prepares the next. */
+  #maxInFlight = 0;
   readonly #uploads: Uploads;
   readonly #staging: GPUBuffer[] = [];
 
@@ -48,15 +49,15 @@ export class Queue {
   async dispatch(dispatches: readonly Dispatch[]): Promise<void> {
     const before = this.#inFlight.size;
     for (const { pipeline, bindings, grid, summary } of dispatches) {
-      const open = this.#stopwatch ? this.#betweenPasses() : this.#recording();
-      const pass = (open.pass ??= { encoder: open.encoder.beginComputePass(this.#stopwatch?.time(summary)) });
+      const open = this.#timer ? this.#betweenPasses() : this.#recording();
+      const pass = (open.pass ??= { encoder: open.encoder.beginComputePass(this.#timer?.time(summary)) });
       if (pass.pipeline !== pipeline) pass.encoder.setPipeline((pass.pipeline = pipeline));
       pass.encoder.setBindGroup(0, bindings);
       pass.encoder.dispatchWorkgroups(grid[0], grid[1]);
       this.#add(summary.flops + summary.bytes + WORK_PER_DISPATCH);
     }
-    this.#lead = Math.max(this.#lead, this.#inFlight.size - before + 2);
-    while (this.#inFlight.size > this.#lead) await this.#inFlight.values().next().value;
+    this.#maxInFlight = Math.max(this.#maxInFlight, this.#inFlight.size - before + 2);
+    while (this.#inFlight.size > this.#maxInFlight) await this.#inFlight.values().next().value;
     this.#check();
   }
 
@@ -96,10 +97,10 @@ export class Queue {
 
   async profile(work: () => Promise<unknown>): Promise<KernelTiming[]> {
     await this.finish();
-    const stopwatch = (this.#stopwatch = new Stopwatch(this.device));
-    await work().finally(() => (this.#stopwatch = undefined));
+    const timer = (this.#timer = new KernelTimer(this.device));
+    await work().finally(() => (this.#timer = undefined));
     await this.finish();
-    return stopwatch.stop((buffer, into) => this.read(buffer, 0, into));
+    return timer.stop((buffer, into) => this.read(buffer, 0, into));
   }
 
   #recording(): Recording {
@@ -130,7 +131,7 @@ export class Queue {
   }
 
   #takeStaging(bytes: number): GPUBuffer {
-    const size = 2 ** Math.ceil(Math.log2(Math.max(bytes, 256)));
+    const size = nextPowerOfTwo(Math.max(bytes, 256));
     const free = this.#staging.findIndex((buffer) => buffer.size === size);
     if (free >= 0) return this.#staging.splice(free, 1)[0];
     return this.device.createBuffer({ size, usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST });

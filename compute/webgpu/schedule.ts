@@ -1,17 +1,17 @@
-// Chooses a routine for each kernel, and which kernels share a launch. A product's tile and its split along the depth
+// Chooses a routine for each kernel, and which kernels share a launch. A matmul's tile and its split along the depth
 // come from its shape alone, by a cost model, so that the order of its sums never varies from run to run.
 
-import { ceilDiv, roundUp } from "../arithmetic.js";
+import { ceilDiv, minBy, roundUp } from "../arithmetic.js";
 import { bindingsOf } from "../lowering/kernel.js";
-import type { Kernel, MatmulKernel, Precision, ProductShape, Target } from "../lowering/kernel.js";
+import type { Kernel, MatmulKernel, MatmulShape, Precision, Target } from "../lowering/kernel.js";
 import type { Launch } from "../lowering/launches.js";
 import { summarize } from "../lowering/summary.js";
-import type { FoundAdapter } from "./adapter.js";
+import type { FoundAdapter, SubgroupMatrices } from "./adapter.js";
 import { mapRoutine, reduceRoutine, reductionChunk, THREADS } from "./elementwise.js";
 import { registerNeeds, registerRoutine } from "./matmul.js";
 import { type Routine, type Shader, ShaderBuilder } from "./shader.js";
 import type { Tile } from "./staging.js";
-import { subgroupNeeds, subgroupRoutine } from "./subgroup-matmul.js";
+import { subgroupNeeds, subgroupRoutine, type SubgroupTile } from "./subgroup-matmul.js";
 import { microseconds, REGISTER_TILES, SOFTWARE_TILE, type Speed, SUBGROUP_TILES } from "./tiles.js";
 
 /** A tile as this adapter runs it. */
@@ -19,8 +19,12 @@ interface Candidate extends Tile, Speed, Pick<Routine, "threads" | "scratch"> {
   routine(shader: ShaderBuilder, kernel: MatmulKernel): Routine;
 }
 
-function cheapest<T>(options: readonly T[], cost: (option: T) => number): T {
-  return options.reduce((best, option) => (cost(option) < cost(best) ? option : best));
+/** SUBGROUP_TILES are for matrices of 16 × 16. With smaller ones, a tile shrinks to keep as many of them. */
+function subgroupCandidate(full: SubgroupTile & Speed, matrices: SubgroupMatrices): Candidate {
+  const scale = matrices.side / 16;
+  const tile = { ...full, rows: full.rows * scale, columns: full.columns * scale, depth: full.depth * scale };
+  const routine: Candidate["routine"] = (shader, kernel) => subgroupRoutine(shader, kernel, tile, matrices);
+  return { ...tile, ...subgroupNeeds(tile, matrices), routine };
 }
 
 const PART_COUNTS = [
@@ -35,8 +39,8 @@ function isLarge(kernel: Kernel): boolean {
 
 export class Schedule implements Target {
   readonly isLaunchBound = true;
-  readonly operationsPerTrip = 48;
-  readonly leastRecomputedBytes = 1 << 23;
+  readonly opsPerStore = 48;
+  readonly minRecomputedBytes = 1 << 23;
   readonly reductionChunk = reductionChunk;
   readonly maxBuffersPerKernel: number;
   readonly tiles: Record<Precision, Candidate[]>;
@@ -51,60 +55,50 @@ export class Schedule implements Target {
       const tile = { ...known, rolled };
       return { ...tile, ...registerNeeds(tile), routine: (shader, kernel) => registerRoutine(shader, kernel, tile) };
     });
-    const mixed = SUBGROUP_TILES.flatMap((known): Candidate[] => {
-      if (!matrices) return [];
-      const [rows, columns, depth] = [known.rows, known.columns, known.depth].map(
-        (size) => (size * matrices.side) / 16,
-      );
-      const tile = { ...known, rows, columns, depth, rolled };
-      return [
-        {
-          ...tile,
-          ...subgroupNeeds(tile, matrices),
-          routine: (shader, kernel) => subgroupRoutine(shader, kernel, tile, matrices),
-        },
-      ];
-    });
+    const mixed = matrices ? SUBGROUP_TILES.map((tile) => subgroupCandidate({ ...tile, rolled }, matrices)) : [];
     const fits = ({ threads, scratch }: Candidate): boolean =>
       16 * scratch <= limits.maxComputeWorkgroupStorageSize &&
       threads <= Math.min(limits.maxComputeWorkgroupSizeX, limits.maxComputeInvocationsPerWorkgroup);
     this.tiles = { f32: f32.filter(fits), mixed: mixed.filter(fits) };
   }
 
-  productChunk(shape: ProductShape, precision: Precision): number {
+  matmulChunk(shape: MatmulShape, precision: Precision): number {
     const plans = this.tiles[precision].flatMap((tile) =>
       PART_COUNTS.map((parts) => {
         const chunk = Math.min(shape.k, roundUp(ceilDiv(shape.k, parts), tile.depth));
         return { chunk, cost: microseconds(shape, tile, chunk) };
       }),
     );
-    return cheapest(plans, ({ cost }) => cost).chunk;
+    return minBy(plans, ({ cost }) => cost).chunk;
   }
 
   canShare(kernels: readonly Kernel[]): boolean {
-    const threads = kernels.map((kernel) => (kernel.kind === "matmul" ? this.#tileOf(kernel).threads : THREADS));
     const [large, ...others] = kernels.filter(isLarge);
     return (
-      new Set(threads).size === 1 &&
+      new Set(kernels.map((kernel) => this.#choose(kernel).threads)).size === 1 &&
       kernels.reduce((count, kernel) => count + bindingsOf(kernel), 0) <= this.maxBuffersPerKernel &&
       others.length === 0 &&
-      (!large || kernels.every((kernel) => kernel === large || kernel.kind !== "matmul"))
+      (!large || kernels.every((kernel) => kernel === large || !this.#choose(kernel).isTiled))
     );
   }
 
-  /** Products come first, since their workgroups run longest. */
+  /** Matmuls come first, since their workgroups run longest. */
   shader(launch: Launch): Shader {
     const shader = new ShaderBuilder();
-    const kernels = launch.toSorted((a, b) => Number(b.kind === "matmul") - Number(a.kind === "matmul"));
-    return shader.build(kernels.map((kernel) => this.#routine(shader, kernel)));
+    const choices = launch.map((kernel) => this.#choose(kernel)).sort((a, b) => Number(b.isTiled) - Number(a.isTiled));
+    return shader.build(choices.map(({ routine }) => routine(shader)));
   }
 
-  #routine(shader: ShaderBuilder, kernel: Kernel): Routine {
-    if (kernel.kind === "map") return mapRoutine(shader, kernel);
-    return kernel.kind === "reduce" ? reduceRoutine(shader, kernel) : this.#tileOf(kernel).routine(shader, kernel);
-  }
-
-  #tileOf(kernel: MatmulKernel): Candidate {
-    return cheapest(this.tiles[kernel.precision], (tile) => microseconds(kernel, tile, kernel.chunk));
+  #choose(kernel: Kernel): { threads: number; isTiled: boolean; routine: (shader: ShaderBuilder) => Routine } {
+    switch (kernel.kind) {
+      case "map":
+        return { threads: THREADS, isTiled: false, routine: (shader) => mapRoutine(shader, kernel) };
+      case "reduce":
+        return { threads: THREADS, isTiled: false, routine: (shader) => reduceRoutine(shader, kernel) };
+      case "matmul": {
+        const tile = minBy(this.tiles[kernel.precision], (one) => microseconds(kernel, one, kernel.chunk));
+        return { threads: tile.threads, isTiled: true, routine: (shader) => tile.routine(shader, kernel) };
+      }
+    }
   }
 }

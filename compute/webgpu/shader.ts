@@ -1,13 +1,12 @@
 // Puts the routines of a launch's kernels into one shader, with the buffers that they bind.
 
-import { GRID_WIDTH } from "../device.js";
 import { BATCH, TIME } from "../lowering/kernel.js";
-import type { Reach } from "../lowering/reach.js";
-import { HASH_WGSL } from "../random.js";
+import type { Region } from "../lowering/region.js";
+import { assembleShader } from "./raw-shader.js";
 
 export interface Shader {
   readonly code: string;
-  readonly bindings: readonly Reach[];
+  readonly bindings: readonly Region[];
   readonly workgroups: number;
   /** Whether one more binding follows: a uniform that holds the loop's step. */
   readonly readsTime: boolean;
@@ -17,21 +16,23 @@ export interface Shader {
 export interface Routine {
   readonly workgroups: number;
   readonly threads: number;
-  /** The entries that it needs of `scratch`, an array of vec4u in workgroup memory. */
+  /** The entries that the routine needs of `scratch`, an array of vec4u in workgroup memory. */
   readonly scratch: number;
-  /** It sees the numbers of its workgroup and its place in it, `group` and `thread`, and a `zero` that no compiler can see. */
+  /** WGSL that sees `group` and `thread`, and a `zero` that no compiler can fold. */
   readonly body: string;
 }
 
 export class ShaderBuilder {
-  readonly #bindings: { reach: Reach; type: string; isWritten: boolean }[] = [];
+  readonly #bindings: { name: string; region: Region; type: string; isWritten: boolean }[] = [];
   readonly #directives = new Set<string>();
   readonly #functions = new Map<string, string>();
 
   /** Binds part of a buffer as an array of `type`, and returns its name. */
-  bind(reach: Reach, type: string, isWritten = false): string {
+  bind(region: Region, type: string, isWritten = false): string {
     if (type.includes("f16")) this.require("enable f16;");
-    return `buffer${this.#bindings.push({ reach, type, isWritten }) - 1}`;
+    const name = `buffer${this.#bindings.length}`;
+    this.#bindings.push({ name, region, type, isWritten });
+    return name;
   }
 
   require(directive: string): void {
@@ -54,26 +55,23 @@ export class ShaderBuilder {
       return `if (group < ${workgroups}u) { ${call} }`;
     });
     // WebGPU lets a dispatch read a buffer or write it, but not both, even in parts that lie apart.
-    const written = new Set(this.#bindings.filter(({ isWritten }) => isWritten).map(({ reach }) => reach.buffer));
-    const declarations = this.#bindings.map(({ reach, type }, i) => {
-      const mode = written.has(reach.buffer) ? "read_write" : "read";
-      return `@group(0) @binding(${i}) var<storage, ${mode}> buffer${i}: array<${type}>;`;
-    });
+    const written = new Set(this.#bindings.filter(({ isWritten }) => isWritten).map(({ region }) => region.buffer));
+    const [reads, writes] = [false, true].map((isWritten) =>
+      this.#bindings.filter(({ region }) => written.has(region.buffer) === isWritten),
+    );
     const functions = Array.from(this.#functions, ([text, name]) => `fn ${name}${text}`).join("\n");
     const readsTime = new RegExp(`\\b${TIME}\\b`).test(functions);
-    const code = `${[...this.#directives].join("\n")}
-${declarations.join("\n")}
-${readsTime ? `@group(0) @binding(${declarations.length}) var<uniform> ${TIME}: u32;` : ""}
-var<workgroup> scratch: array<vec4u, ${Math.max(1, ...routines.map(({ scratch }) => scratch))}>;
+    const code = assembleShader({
+      threads: routines[0].threads,
+      directives: [...this.#directives],
+      reads: Object.fromEntries(reads.map(({ name, type }) => [name, type])),
+      writes: Object.fromEntries(writes.map(({ name, type }) => [name, type])),
+      uniforms: { [TIME]: readsTime && "u32" },
+      functions: `var<workgroup> scratch: array<vec4u, ${Math.max(1, ...routines.map(({ scratch }) => scratch))}>;
 var<private> ${BATCH}: u32;
-${HASH_WGSL}
-${functions}
-@compute @workgroup_size(${routines[0].threads})
-fn main(@builtin(workgroup_id) grid: vec3u, @builtin(local_invocation_index) thread: u32) {
-${declarations.map((_, i) => `_ = &buffer${i};`).join(" ")}
-let group = grid.x + grid.y * ${GRID_WIDTH}u;
-${branches.join("\nelse ")}
-}`;
-    return { code, bindings: this.#bindings.map(({ reach }) => reach), workgroups, readsTime };
+${functions}`,
+      main: branches.join("\nelse "),
+    });
+    return { code, bindings: [...reads, ...writes].map(({ region }) => region), workgroups, readsTime };
   }
 }

@@ -1,14 +1,14 @@
-// How a product's operand gets from its buffer into workgroup memory, a slab at a time.
+// How a matmul's operand gets from its buffer into workgroup memory. A slab is a tile's rows by the tile's depth.
 
 import { ceilDiv, range, roundUp } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import { accessTo, contiguousRun, DEPTH, isWrittenBy, ROW } from "../lowering/kernel.js";
 import type { MatmulKernel, Matrix } from "../lowering/kernel.js";
-import { reachOf, slotOf } from "../lowering/reach.js";
+import { regionOf, slotOf } from "../lowering/region.js";
 import type { ShaderBuilder } from "./shader.js";
 import { Block } from "./wgsl.js";
 
-/** By the elements in a load. Halves that need no converting move as words. */
+/** A load's type, by storage and by its number of elements. f16 values that need no converting move as words. */
 const PIECE_TYPES: Record<string, Record<number, string>> = {
   f32: { 1: "f32", 2: "vec2f", 4: "vec4f" },
   f16: { 1: "f16", 2: "u32", 4: "vec2u", 8: "vec4u" },
@@ -20,6 +20,8 @@ const PIECE_TYPES: Record<string, Record<number, string>> = {
  */
 export class Slab {
   readonly alongDepth: boolean;
+  readonly lineCount: number;
+  readonly lineLength: number;
   /** Elements in a vector. */
   readonly width: number;
   /** A vector is loaded in this many pieces of this type: the widest that are always aligned. */
@@ -28,7 +30,7 @@ export class Slab {
   readonly #matrix: Matrix;
   /** The operand's lines, and their length in elements. */
   readonly #extent: readonly [lines: number, length: number];
-  /** The same, of what the workgroups sweep, which is whole slabs and whole parts. */
+  /** The lines and length that the workgroups sweep, which is whole slabs and whole parts. */
   readonly #swept: readonly [lines: number, length: number];
 
   constructor(
@@ -46,18 +48,12 @@ export class Slab {
     this.#extent = this.#oriented(allRows, k);
     this.#swept = this.#oriented(roundUp(allRows, rows), (ceilDiv(k, chunk) - 1) * chunk + roundUp(chunk, depth));
     this.width = precision === "mixed" ? 8 : 4;
+    this.lineCount = this.alongDepth ? rows : depth;
+    this.lineLength = (this.alongDepth ? depth : rows) / this.width;
     const types = PIECE_TYPES[matrix.buffer.storage];
     const piece = [8, 4, 2].find((size) => size in types && this.#isAligned(size)) ?? 1;
     this.pieces = this.width / piece;
     this.pieceType = types[piece];
-  }
-
-  get lineCount(): number {
-    return this.#oriented(this.rows, this.depth)[0];
-  }
-
-  get lineLength(): number {
-    return this.#oriented(this.rows, this.depth)[1] / this.width;
   }
 
   /** Returns the name of a function of `line` and `piece`, in the whole operand. Past either end it repeats the last. */
@@ -65,12 +61,12 @@ export class Slab {
     const access = accessTo(this.#matrix);
     const size = this.width / this.pieces;
     const isWritten = isWrittenBy(access.buffer, this.kernel);
-    const reach = isWritten ? slotOf([access])! : reachOf([access]);
+    const region = isWritten ? slotOf([access])! : regionOf([access]);
     const line = Index.axis("line", this.#swept[0]).clamp(this.#extent[0]);
     const piece = Index.axis("piece", this.#swept[1] / size).clamp(this.#extent[1] / size);
     const block = new Block();
-    const address = block.index(this.#address(line, piece.times(size)).plus(reach.start.times(-1)).div(size));
-    const source = shader.bind(reach, this.pieceType);
+    const address = block.index(this.#address(line, piece.times(size)).plus(region.start.times(-1)).div(size));
+    const source = shader.bind(region, this.pieceType);
     return shader.define(
       `(line: u32, piece: u32) -> ${this.pieceType} {\n${block.toString()}\nreturn ${source}[${address}];\n}`,
     );

@@ -1,21 +1,21 @@
-// What both matrix products share: a workgroup walks along the depth, multiplying a slab of each operand in workgroup
+// What both matmuls share: a workgroup walks along the depth, multiplying a slab of each operand in workgroup
 // memory while the next is already on its way into registers, and ends in the kernel's fused epilogue.
 
-import { ceilDiv, range, roundUp } from "../arithmetic.js";
+import { ceilDiv, lines, range, roundUp } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
-import { type Expression, replaceParts } from "../lowering/expression.js";
-import { BATCH, type MatmulKernel, valuesOf } from "../lowering/kernel.js";
+import type { Expression } from "../lowering/expression.js";
+import { BATCH, mapStores, type MatmulKernel } from "../lowering/kernel.js";
 import type { Routine, ShaderBuilder } from "./shader.js";
 import { Slab } from "./slab.js";
-import { bindStores, Block, lanesAt, lines } from "./wgsl.js";
+import { bindStores, Block, lanesAt } from "./wgsl.js";
 
-/** The part of the product that one workgroup computes, and how much depth it stages at a time. */
+/** The part of the matmul that one workgroup computes, and how much depth it stages at a time. */
 export interface Tile {
   readonly rows: number;
   readonly columns: number;
   readonly depth: number;
-  /** The teams that each take a share of a slab's depth, so that a small tile still keeps many threads loading. */
-  readonly shares: number;
+  /** Split-K within a workgroup: this many teams of threads divide a slab's depth, so a small tile still has many. */
+  readonly splits: number;
   /** Keeps loops from being unrolled, which takes a software driver seconds for each shader. */
   readonly rolled?: boolean;
 }
@@ -33,22 +33,23 @@ export const slabsOf = (kernel: MatmulKernel, tile: Tile): [Slab, Slab] => [
   new Slab("b", kernel, tile.columns, tile.depth),
 ];
 
-/** A statement that ends four neighbouring columns of a row, which count from the tile's corner. */
-export type Finish = (row: string, column: string, values: string) => string;
+/** A statement that runs the epilogue on four neighbouring columns of a row, counted from the tile's corner. */
+export type StoreQuad = (row: string, column: string, values: string) => string;
 
 /** How a routine multiplies the staged slabs, which start at `slab_a` and `slab_b` in `scratch`. */
 export interface Multiplication {
+  readonly slabs: readonly Slab[];
   readonly threads: number;
   /** The vectors that a slab takes up, and where the one at (`line`, `vector`) goes. */
   layout(slab: Slab): { size: number; slot: string };
   readonly setUp: string;
   readonly accumulate: string;
-  /** It may use this much of `scratch`. */
-  readonly concluding: number;
-  conclude(finish: Finish): string;
+  /** How much of `scratch` `storeTile` may use. */
+  readonly storeScratch: number;
+  storeTile(finish: StoreQuad): string;
 }
 
-/** Rows of a tile, whose sums the teams have left in `scratch` as [shares, rows, stride] vectors. */
+/** Rows of a tile, whose sums the teams have left in `scratch` as [splits, rows, stride] vectors. */
 export interface Strip {
   readonly rows: number;
   readonly stride: number;
@@ -56,30 +57,25 @@ export interface Strip {
   readonly place: string;
 }
 
-/** Adds up the shares of a strip, and finishes it with neighbouring threads on neighbouring columns. */
-export function drain({ rows, stride, place }: Strip, tile: Tile, threads: number, finish: Finish): string {
+/** Adds up the teams' sums of a strip, and stores it with neighbouring threads on neighbouring columns. */
+export function storeStrip({ rows, stride, place }: Strip, tile: Tile, threads: number, finish: StoreQuad): string {
   const across = tile.columns / 4;
   const count = (rows * tile.columns) / 4;
-  const shares = range(tile.shares).map(
+  const splits = range(tile.splits).map(
     (share) => `bitcast<vec4f>(scratch[(${share * rows}u + row) * ${stride}u + quad])`,
   );
   return `workgroupBarrier();
 for (var turn = 0u; turn < ${bound(ceilDiv(count, threads), tile)}; turn++) {
 let row = (turn * ${threads}u + thread) / ${across}u; let quad = (turn * ${threads}u + thread) % ${across}u;
-${count % threads === 0 ? "" : `if (row < ${rows}u)`} { ${finish(place, "quad * 4u", shares.join(" + "))} }
+${count % threads === 0 ? "" : `if (row < ${rows}u)`} { ${finish(place, "quad * 4u", splits.join(" + "))} }
 }`;
 }
 
 /** Tiles are taken down a band of this many before the next column's, so that those under way share cached operands. */
 const BAND = 8;
 
-export function stagedRoutine(
-  shader: ShaderBuilder,
-  kernel: MatmulKernel,
-  tile: Tile,
-  slabs: readonly Slab[],
-  how: Multiplication,
-): Routine {
+export function stagedRoutine(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile, how: Multiplication): Routine {
+  const { slabs } = how;
   const { batch, m, n, k, chunk } = kernel;
   const down = ceilDiv(m, tile.rows);
   const across = ceilDiv(n, tile.columns);
@@ -93,11 +89,8 @@ export function stagedRoutine(
       const slab = slabs[side];
       const count = slab.lineCount * slab.lineLength;
       return lines(ceilDiv(count, how.threads), (i) => {
-        const text = statement(
-          slab,
-          range(slab.pieces).map((piece) => `next_${slab.name}${i}_${piece}`),
-          side,
-        );
+        const registers = range(slab.pieces).map((piece) => `next_${slab.name}${i}_${piece}`);
+        const text = statement(slab, registers, side);
         const item = `(thread + ${i * how.threads}u)`;
         const guard = (i + 1) * how.threads > count ? `if (${item} < ${count}u) ` : "";
         const place = `let line = ${item} / ${slab.lineLength}u; let vector = ${item} % ${slab.lineLength}u;`;
@@ -111,7 +104,7 @@ export function stagedRoutine(
       const first = `(${along} / ${slab.width}u + vector) * ${slab.pieces}u`;
       return lines(slab.pieces, (i) => `${registers[i]} = ${loaders[side]}(${line} + line, ${first} + ${i}u);`);
     });
-  const stash = eachVector(
+  const stage = eachVector(
     (slab, registers, side) =>
       `scratch[${side * sizes[0]}u + ${how.layout(slab).slot}] = ${slab.vectorOf(registers, "depth")};`,
   );
@@ -119,48 +112,47 @@ export function stagedRoutine(
   // Every part takes the same number of turns: a loop whose bounds are constants ran 1.4 times as fast on an H200.
   const lastSlab = roundUp(chunk, tile.depth) - tile.depth;
   const band = across > BAND && down % BAND === 0 ? BAND : 1;
-  const body = `let sheet = group / ${down * across}u;
-${BATCH} = sheet % ${batch}u;
+  const body = `let plane = group / ${down * across}u;
+${BATCH} = plane % ${batch}u;
 let firstRow = (group % ${down * across}u / ${band * across}u * ${band}u + group % ${band}u) * ${tile.rows}u;
 let firstColumn = group / ${band}u % ${across}u * ${tile.columns}u;
-let start = ${parts > 1 ? `sheet / ${batch}u * ${chunk}u` : "0u"};
+let start = ${parts > 1 ? `plane / ${batch}u * ${chunk}u` : "0u"};
 ${how.setUp}
 ${eachVector((slab, registers) => registers.map((register) => `var ${register}: ${slab.pieceType};`).join(" "), false)}
 ${fetch("0u")}
 const slab_a = 0u; const slab_b = ${sizes[0]}u;
 for (var depth = 0u; depth <= ${bound(lastSlab, tile)}; depth += ${tile.depth}u) {
-${stash}
+${stage}
 workgroupBarrier();
 ${lastSlab > 0 ? fetch(`min(depth + ${tile.depth}u, ${lastSlab}u)`) : ""}
 ${how.accumulate}
 workgroupBarrier();
 }
-${how.conclude(epilogue(shader, kernel, tile, parts * batch))}`;
-  const scratch = Math.max(sizes[0] + sizes[1], how.concluding);
+${how.storeTile(epilogue(shader, kernel, tile, parts * batch))}`;
+  const scratch = Math.max(sizes[0] + sizes[1], how.storeScratch);
   return { workgroups: parts * batch * down * across, threads: how.threads, scratch, body };
 }
 
-/** The kernel's elements are `sheets` of m rows: one for each part of each product. */
-function epilogue(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile, sheets: number): Finish {
+/** The kernel's elements are `planes` of m rows: one for each part of each matmul. */
+function epilogue(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile, planes: number): StoreQuad {
   const { m, n, stores, isFolded } = kernel;
   // One call stores four columns, as four elements or as one that is folded, unless the rows are not whole fours.
   const columns = n % 4 === 0 ? 4 : 1;
   const width = isFolded ? 1 : columns;
-  const item = Index.axis("row", sheets * m)
+  const item = Index.axis("row", planes * m)
     .times(n / columns)
     .plus(Index.axis("item", n / columns));
-  const lanes = lanesAt(stores, item.times(width), width).map((lane, column) => {
-    const values = replaceParts(valuesOf(lane), (leaf) => (leaf.kind === "product" ? { column, ...leaf } : leaf));
-    return lane.map((store, i) => ({ ...store, value: values[i] }));
-  });
-  const valueOf = (product: Expression): string => `values[lane + ${"column" in product ? product.column : 0}u]`;
+  const lanes = lanesAt(stores, item.times(width), width).map((lane, column) =>
+    mapStores(lane, (leaf) => (leaf.kind === "matmul" ? { column, ...leaf } : leaf)),
+  );
+  const valueOf = (matmul: Expression): string => `values[lane + ${"column" in matmul ? matmul.column : 0}u]`;
   const block = new Block(bindStores(shader, kernel, lanes), valueOf);
   block.store(lanes);
   const store = shader.define(`(row: u32, item: u32, lane: u32, values: vec4f) {\n${block.toString()}\n}`);
   const guard = n % tile.columns === 0 ? "" : `if (column + lane < ${n}u)`;
-  const finish = shader.define(`(zero: u32, sheet: u32, row: u32, column: u32, values: vec4f) {
+  const finish = shader.define(`(zero: u32, plane: u32, row: u32, column: u32, values: vec4f) {
 ${m % tile.rows === 0 ? "" : `if (row >= ${m}u) { return; }`}
-${repeat("lane", 4 / columns, tile, `${guard} { ${store}(sheet * ${m}u + row, column / ${columns}u + lane, lane, values); }`)}
+${repeat("lane", 4 / columns, tile, `${guard} { ${store}(plane * ${m}u + row, column / ${columns}u + lane, lane, values); }`)}
 }`);
-  return (row, column, values) => `${finish}(zero, sheet, firstRow + ${row}, firstColumn + ${column}, ${values});`;
+  return (row, column, values) => `${finish}(zero, plane, firstRow + ${row}, firstColumn + ${column}, ${values});`;
 }

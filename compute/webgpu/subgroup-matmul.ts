@@ -1,11 +1,11 @@
-// The mixed-precision matrix product: f16 operands on the subgroup matrix units, summed in f32.
+// The mixed-precision matmul: f16 operands on the subgroup matrix units, summed in f32.
 
+import { lines } from "../arithmetic.js";
 import type { MatmulKernel } from "../lowering/kernel.js";
 import type { SubgroupMatrices } from "./adapter.js";
 import type { Routine, ShaderBuilder } from "./shader.js";
 import type { Slab } from "./slab.js";
-import { drain, type Finish, slabsOf, stagedRoutine, type Tile } from "./staging.js";
-import { lines } from "./wgsl.js";
+import { slabsOf, stagedRoutine, type StoreQuad, storeStrip, type Tile } from "./staging.js";
 
 export interface SubgroupTile extends Tile {
   /** Subgroups in each of its teams, down and across. */
@@ -20,11 +20,11 @@ export function subgroupNeeds(
   tile: SubgroupTile,
   { side, subgroupSize }: SubgroupMatrices,
 ): Pick<Routine, "threads" | "scratch"> {
-  const { rows, columns, depth, shares, subgroups } = tile;
+  const { rows, columns, depth, splits, subgroups } = tile;
   const slab = (lineCount: number): number => (lineCount * depth) / 8 + Math.max(lineCount, depth);
   return {
-    threads: shares * subgroups[0] * subgroups[1] * subgroupSize,
-    scratch: Math.max(slab(rows) + slab(columns), shares * subgroups[0] * side * (columns / 4 + 1)),
+    threads: splits * subgroups[0] * subgroups[1] * subgroupSize,
+    scratch: Math.max(slab(rows) + slab(columns), splits * subgroups[0] * side * (columns / 4 + 1)),
   };
 }
 
@@ -39,7 +39,7 @@ export function subgroupRoutine(
   const [down, across] = tile.subgroups;
   const height = tile.rows / down;
   const width = tile.columns / across;
-  const share = tile.depth / tile.shares;
+  const share = tile.depth / tile.splits;
   const { threads } = subgroupNeeds(tile, matrices);
   const eachSum = (line: (sum: string, y: number, x: number) => string): string =>
     lines(height / side, (y) => lines(width / side, (x) => line(`sum${y}_${x}`, y, x)));
@@ -63,27 +63,28 @@ ${eachSum((sum, y, x) => `${sum} = subgroupMatrixMultiplyAccumulate(a${y}, b${x}
   // A matrix's elements belong to no thread in particular, so each row of them passes through workgroup memory.
   const rows = down * side;
   const stride = tile.columns / 4 + 1;
-  const unload = (y: number, finish: Finish): string => {
+  const unload = (y: number, finish: StoreQuad): string => {
     const corner = (x: number): string => `subgroup / ${across}u * ${side * stride}u + left / 4u + ${(x * side) / 4}u`;
     const place = `row / ${side}u * ${height}u + ${y * side}u + row % ${side}u`;
     return `${y > 0 ? "workgroupBarrier();" : ""}
 ${lines(width / side, (x) => `subgroupMatrixStore<row_major>(&scratch, ${corner(x)}, sum${y}_${x}, ${stride}u);`)}
-${drain({ rows, stride, place }, tile, threads, finish)}`;
+${storeStrip({ rows, stride, place }, tile, threads, finish)}`;
   };
 
   for (const feature of ["f16", "subgroups", "chromium_experimental_subgroup_matrix"])
     shader.require(`enable ${feature};`);
   shader.require("diagnostic(off, chromium.subgroup_matrix_uniformity);");
-  return stagedRoutine(shader, kernel, tile, [a, b], {
+  return stagedRoutine(shader, kernel, tile, {
+    slabs: [a, b],
     threads,
     layout: (slab) => ({ size: slab.lineCount * strideOf(slab), slot: `line * ${strideOf(slab)}u + vector` }),
     setUp: `let subgroup = thread / ${subgroupSize}u;
-let team = ${tile.shares > 1 ? `subgroup / ${down * across}u` : "0u"};
+let team = ${tile.splits > 1 ? `subgroup / ${down * across}u` : "0u"};
 let top = subgroup / ${across}u % ${down}u * ${height}u;
 let left = subgroup % ${across}u * ${width}u;
 ${eachSum((sum) => `var ${sum} = subgroup_matrix_result<f32, ${side}, ${side}>();`)}`,
     accumulate: lines(share / side, multiplyStep),
-    concluding: tile.shares * rows * stride,
-    conclude: (finish) => lines(height / side, (y) => unload(y, finish)),
+    storeScratch: tile.splits * rows * stride,
+    storeTile: (finish) => lines(height / side, (y) => unload(y, finish)),
   });
 }

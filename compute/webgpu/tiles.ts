@@ -1,7 +1,7 @@
-// The tiles that a product may be cut into, and a model of how long each takes.
+// The tiles that a matmul may be cut into, and a model of how long each takes.
 
 import { ceilDiv } from "../arithmetic.js";
-import type { ProductShape } from "../lowering/kernel.js";
+import type { MatmulShape } from "../lowering/kernel.js";
 import type { RegisterTile } from "./matmul.js";
 import type { Tile } from "./staging.js";
 import type { SubgroupTile } from "./subgroup-matmul.js";
@@ -14,40 +14,39 @@ export interface Speed {
   readonly times: readonly [first: number, other: number, epilogue: number];
 }
 
-// Each is the fastest for some shape on an H200, and its times are fitted to products of 27 shapes there.
+// Each is the fastest for some shape on an H200, and its times are fitted to matmuls of 27 shapes there.
 // The second and the fourth fit WebGPU's default limits.
 export const REGISTER_TILES: readonly (RegisterTile & Speed)[] = [
-  { rows: 128, columns: 256, depth: 16, blocks: [2, 4], shares: 1, times: [3.2, 3, 8] },
-  { rows: 128, columns: 64, depth: 16, blocks: [2, 2], shares: 1, times: [1.19, 0.76, 0.9] },
-  { rows: 128, columns: 128, depth: 32, blocks: [2, 2], shares: 1, times: [3.37, 3.15, 3.8] },
-  { rows: 128, columns: 32, depth: 16, blocks: [2, 1], shares: 1, times: [0.69, 0.42, 0.9] },
-  { rows: 64, columns: 32, depth: 64, blocks: [2, 1], shares: 4, times: [1.14, 1.01, 1.5] },
-  { rows: 32, columns: 32, depth: 64, blocks: [1, 1], shares: 4, times: [0.74, 0.54, 0.8] },
-  { rows: 16, columns: 16, depth: 128, blocks: [1, 1], shares: 16, times: [0.74, 0.43, 0.6] },
+  { rows: 128, columns: 256, depth: 16, blocks: [2, 4], splits: 1, times: [3.2, 3, 8] },
+  { rows: 128, columns: 64, depth: 16, blocks: [2, 2], splits: 1, times: [1.19, 0.76, 0.9] },
+  { rows: 128, columns: 128, depth: 32, blocks: [2, 2], splits: 1, times: [3.37, 3.15, 3.8] },
+  { rows: 128, columns: 32, depth: 16, blocks: [2, 1], splits: 1, times: [0.69, 0.42, 0.9] },
+  { rows: 64, columns: 32, depth: 64, blocks: [2, 1], splits: 4, times: [1.14, 1.01, 1.5] },
+  { rows: 32, columns: 32, depth: 64, blocks: [1, 1], splits: 4, times: [0.74, 0.54, 0.8] },
+  { rows: 16, columns: 16, depth: 128, blocks: [1, 1], splits: 16, times: [0.74, 0.43, 0.6] },
 ];
 
-/** A software driver compiles this in half the time of any of those. */
+/** A software driver compiles this tile in half the time of any of the others. */
 export const SOFTWARE_TILE: RegisterTile & Speed = {
   rows: 32,
   columns: 32,
   depth: 8,
   blocks: [1, 1],
-  shares: 1,
+  splits: 1,
   times: [0.1, 0.1, 0.1],
 };
 
-/** For matrices of 16 × 16. With smaller ones, a tile shrinks to keep as many of them. */
 export const SUBGROUP_TILES: readonly (SubgroupTile & Speed)[] = [
-  { rows: 128, columns: 256, depth: 32, subgroups: [2, 4], shares: 1, times: [1.09, 1.06, 6] },
-  { rows: 256, columns: 64, depth: 64, subgroups: [4, 2], shares: 1, times: [1.25, 1.3, 3.6] },
-  { rows: 128, columns: 128, depth: 64, subgroups: [4, 2], shares: 1, times: [1.18, 1.18, 3.4] },
-  { rows: 128, columns: 96, depth: 64, subgroups: [4, 2], shares: 1, times: [1.02, 1, 2.8] },
-  { rows: 128, columns: 64, depth: 64, subgroups: [4, 2], shares: 1, times: [0.72, 0.77, 2.4] },
-  { rows: 128, columns: 32, depth: 64, subgroups: [8, 1], shares: 1, times: [0.62, 0.45, 1.3] },
-  { rows: 64, columns: 64, depth: 128, subgroups: [2, 2], shares: 2, times: [0.92, 0.85, 1.7] },
-  { rows: 64, columns: 32, depth: 128, subgroups: [2, 2], shares: 2, times: [0.7, 0.64, 1.4] },
-  { rows: 32, columns: 32, depth: 128, subgroups: [2, 2], shares: 2, times: [0.55, 0.35, 0.7] },
-  { rows: 16, columns: 16, depth: 256, subgroups: [1, 1], shares: 8, times: [0.65, 0.31, 0.5] },
+  { rows: 128, columns: 256, depth: 32, subgroups: [2, 4], splits: 1, times: [1.09, 1.06, 6] },
+  { rows: 256, columns: 64, depth: 64, subgroups: [4, 2], splits: 1, times: [1.25, 1.3, 3.6] },
+  { rows: 128, columns: 128, depth: 64, subgroups: [4, 2], splits: 1, times: [1.18, 1.18, 3.4] },
+  { rows: 128, columns: 96, depth: 64, subgroups: [4, 2], splits: 1, times: [1.02, 1, 2.8] },
+  { rows: 128, columns: 64, depth: 64, subgroups: [4, 2], splits: 1, times: [0.72, 0.77, 2.4] },
+  { rows: 128, columns: 32, depth: 64, subgroups: [8, 1], splits: 1, times: [0.62, 0.45, 1.3] },
+  { rows: 64, columns: 64, depth: 128, subgroups: [2, 2], splits: 2, times: [0.92, 0.85, 1.7] },
+  { rows: 64, columns: 32, depth: 128, subgroups: [2, 2], splits: 2, times: [0.7, 0.64, 1.4] },
+  { rows: 32, columns: 32, depth: 128, subgroups: [2, 2], splits: 2, times: [0.55, 0.35, 0.7] },
+  { rows: 16, columns: 16, depth: 256, subgroups: [1, 1], splits: 8, times: [0.65, 0.31, 0.5] },
 ];
 
 const MULTIPROCESSORS = 132;
@@ -55,7 +54,7 @@ const MULTIPROCESSORS = 132;
 const SPLIT_MICROSECONDS = 6;
 const MICROSECONDS_PER_PARTIAL = 4e-6;
 
-export function microseconds({ batch, m, n, k }: ProductShape, tile: Tile & Speed, chunk: number): number {
+export function microseconds({ batch, m, n, k }: MatmulShape, tile: Tile & Speed, chunk: number): number {
   const parts = ceilDiv(k, chunk);
   const waves = ceilDiv(parts * batch * ceilDiv(m, tile.rows) * ceilDiv(n, tile.columns), MULTIPROCESSORS);
   const [first, other, epilogue] = tile.times;

@@ -1,7 +1,7 @@
 // Mapped memory through which data goes to the GPU. WebGPU's own `writeBuffer` would end the submission under way, and
 // allocates afresh for a large batch, which takes longer than the copy.
 
-import { roundUp } from "../arithmetic.js";
+import { nextPowerOfTwo, roundUp } from "../arithmetic.js";
 
 /** Pages are no smaller, so that several small steps share one. */
 const PAGE_BYTES = 1 << 22;
@@ -32,7 +32,7 @@ export class Uploads {
     return { buffer: page.buffer, offset, size };
   }
 
-  /** Comes just before a submission. What it returns comes just after, and takes the pages back when they have been read. */
+  /** Call this just before a submission, and its result just after, which reclaims the pages once they are read. */
   seal(): () => Promise<unknown> {
     const buffers = this.#open.splice(0).map(({ buffer }) => buffer);
     for (const buffer of buffers) buffer.unmap();
@@ -45,8 +45,8 @@ export class Uploads {
     while (this.#free.reduce((bytes, { size }) => bytes + size, 0) > KEPT_BYTES) this.#free.shift()!.destroy();
   }
 
-  #openPage(least: number): Page {
-    const size = Math.max(PAGE_BYTES, 2 ** Math.ceil(Math.log2(least)));
+  #openPage(min: number): Page {
+    const size = Math.max(PAGE_BYTES, nextPowerOfTwo(min));
     const free = this.#free.findLastIndex((buffer) => buffer.size === size);
     const usage = GPUBufferUsage.MAP_WRITE | GPUBufferUsage.COPY_SRC;
     const buffer =

@@ -5,11 +5,9 @@ import type { Atom, Index } from "../graph/indexing.js";
 import type { Operation } from "../graph/operations.js";
 import { type Access, type Buffer, type Expression, type Load, loadsOf, type Segment } from "../lowering/expression.js";
 import { type Kernel, operandsOf, SEGMENT, type Store, storesAt, valuesOf } from "../lowering/kernel.js";
-import { reachOf, slotOf } from "../lowering/reach.js";
-import { floatLiteral } from "./literal.js";
+import { regionOf, slotOf } from "../lowering/region.js";
+import { floatLiteral } from "./raw-shader.js";
 import type { ShaderBuilder } from "./shader.js";
-
-export const lines = (count: number, line: (i: number) => string): string => range(count).map(line).join("\n");
 
 const formulas: Record<Operation, (a: string, b: string, c: string) => string> = {
   add: (a, b) => `${a} + ${b}`,
@@ -37,15 +35,15 @@ interface Binding {
   readonly name: string;
   /** Elements in each entry of the array. */
   readonly width: number;
-  /** What takes an index in the buffer to one in the part that is bound. */
+  /** Added to an index in the buffer, this gives one in the bound region. */
   readonly shift: Index;
 }
 
 export type Bindings = ReadonlyMap<Buffer, Binding>;
 
-type Touch = Access & Pick<Load, "lookup">;
+type AnyAccess = Access & Pick<Load, "lookup">;
 
-const touchesOf = (stores: readonly Store[]): Touch[] => [...stores, ...loadsOf(valuesOf(stores))];
+const accessesOf = (stores: readonly Store[]): AnyAccess[] => [...stores, ...loadsOf(valuesOf(stores))];
 
 /**
  * Binds the buffers of a kernel's stores, which a thread runs as `lanes`: those of one element, or of several
@@ -57,20 +55,21 @@ export function bindStores(
   lanes: readonly (readonly Store[])[],
   takesFour = lanes.length === 4,
 ): Bindings {
-  const all = touchesOf(kernel.stores);
-  const inLanes = touchesOf(lanes.flat());
-  const isAligned = ({ index, lookup }: Touch): boolean => index.mod(4).isConstant && (lookup?.stride ?? 0) % 4 === 0;
+  const all = accessesOf(kernel.stores);
+  const inLanes = accessesOf(lanes.flat());
+  const isAligned = ({ index, lookup }: AnyAccess): boolean =>
+    index.mod(4).isConstant && (lookup?.stride ?? 0) % 4 === 0;
   const bindings = new Map<Buffer, Binding>();
-  for (const buffer of new Set(inLanes.map((touch) => touch.buffer))) {
+  for (const buffer of new Set(inLanes.map((access) => access.buffer))) {
     const own = <T extends Pick<Access, "buffer">>(list: readonly T[]): T[] =>
       list.filter((one) => one.buffer === buffer);
     const writes = own(lanes[0]);
     const isWhole = writes.every(({ index }) => lanes.length === 4 && index.mod(4).offset === 0);
     const isVector = takesFour && isWhole && own(inLanes).every(isAligned);
     const type = buffer.storage === "u8" ? "u32" : isVector ? `vec4<${buffer.storage}>` : buffer.storage;
-    const reach = writes.length > 0 && own(operandsOf(kernel)).length > 0 ? slotOf(own(all))! : reachOf(own(all));
-    const name = shader.bind(reach, type, writes.length > 0);
-    bindings.set(buffer, { name, width: isVector || buffer.storage === "u8" ? 4 : 1, shift: reach.start.times(-1) });
+    const region = writes.length > 0 && own(operandsOf(kernel)).length > 0 ? slotOf(own(all))! : regionOf(own(all));
+    const name = shader.bind(region, type, writes.length > 0);
+    bindings.set(buffer, { name, width: isVector || buffer.storage === "u8" ? 4 : 1, shift: region.start.times(-1) });
   }
   return bindings;
 }
@@ -86,7 +85,7 @@ export class Block {
   readonly #names = new Map<string, string>();
   readonly #values = new Map<Expression, string>();
 
-  /** `supplied` names the values that the kernel's schedule computes: its reductions, or a lane of its product. */
+  /** `supplied` names the values that the kernel's schedule computes: its reductions, or a lane of its matmul. */
   constructor(
     private readonly bindings: Bindings = new Map(),
     private readonly supplied: (expression: Expression) => string = () => "",
@@ -154,7 +153,7 @@ export class Block {
         return this.#load(expression);
       case "segment":
         return this.#segment(expression);
-      case "product":
+      case "matmul":
       case "reduction":
         return this.supplied(expression);
     }

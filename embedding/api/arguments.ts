@@ -5,7 +5,7 @@ import { UsageError } from "../../files/index.js";
 /** Unlike `instanceof`, this knows the arrays of another realm, such as a test runner's. */
 const typeOf = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1);
 
-function checkType(name: string, value: unknown, type: string): void {
+export function checkType(name: string, value: unknown, type: string): void {
   if (typeOf(value) !== type) throw new UsageError(`${name}: expected a ${type}, found ${typeOf(value)}`);
 }
 
@@ -14,13 +14,3 @@ export function checkArray(name: string, array: ArrayLike<unknown>, type: string
   if (keyCount !== undefined && array.length !== keyCount * each)
     throw new UsageError(`${name}: expected ${each} for each of ${keyCount} keys, found ${array.length} in all`);
 }
-
-export const checkPath = (file: string): string => (checkType("file", file, "String"), file);
-
-export const checkFilter = (filter: unknown): void => checkType("filter", filter, "Function");
-
-/** A promise, for one, would pass for true. */
-export const checkVerdict = (verdict: boolean): boolean => (
-  checkType("the filter's result", verdict, "Boolean"),
-  verdict
-);

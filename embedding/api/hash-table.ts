@@ -2,12 +2,14 @@
 
 import { type DeviceChoice, openDevice } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
+import { SerialQueue } from "../../util/index.js";
+import { undoOnFailure } from "../backend.js";
 import { longsOf, pick, wordsOf } from "../keys.js";
-import { checkArray, checkFilter, checkPath, checkVerdict } from "./arguments.js";
+import { checkArray, checkType } from "./arguments.js";
 import { GrowingTable } from "./growing-table.js";
 import { check, epochSchema, loadOptionsSchema, type Options, resolveOptions, STRATEGIES } from "./options.js";
-import { countOf, lastCopies, LITERALLY, pickItems, placesWhere } from "./store.js";
-import type { Items, Rule, Store, WholeItems } from "./store.js";
+import { countOf, GIVEN_SCORES, indicesWhere, lastCopies, pickItems } from "./store.js";
+import type { FullItems, Items, KeyValueStore, ScoreRule } from "./store.js";
 import { TableFile, writeTable } from "./table-file.js";
 import { TieredTable } from "./tiered-table.js";
 import type { Entries, EntryFilter, Found, HashTableOptions, LoadOptions, Overflow } from "./types.js";
@@ -17,10 +19,10 @@ export class HashTable {
   readonly #options: Options;
   /** The device's table, and the host's if there is one. */
   readonly #tiers: readonly GrowingTable[];
-  readonly #store: Store;
+  readonly #store: KeyValueStore;
+  readonly #calls = new SerialQueue();
   #clock = 0n;
   #epoch?: number;
-  #lastCall: Promise<unknown> = Promise.resolve();
   #closed?: Promise<void>;
 
   static async create(options: HashTableOptions): Promise<HashTable> {
@@ -37,7 +39,8 @@ export class HashTable {
   /** Opens a table that `save` wrote. It fails, rather than leave out entries that do not fit. */
   static async load(file: string, options: LoadOptions = {}): Promise<HashTable> {
     const given = check(loadOptionsSchema, "options", options);
-    return TableFile.read(checkPath(file), async (saved) => {
+    checkType("file", file, "String");
+    return TableFile.read(file, async (saved) => {
       const { clock, epoch, ...old } = saved.state;
       const table = await HashTable.create({
         ...old,
@@ -91,24 +94,24 @@ export class HashTable {
     const { evict } = this.#options;
     if (!STRATEGIES[evict].hasEpoch) throw new UsageError(`a table that evicts by ${evict} has no epoch`);
     check(epochSchema, "epoch", epoch);
-    await this.#inTurn(() => (this.#epoch = epoch));
+    await this.#enqueue(() => (this.#epoch = epoch));
   }
 
   /** The number of entries, in both tiers. */
   size(): Promise<number> {
-    return this.#inTurn(async () => sum(await Promise.all(this.#tiers.map((tier) => tier.size()))));
+    return this.#enqueue(async () => sum(await Promise.all(this.#tiers.map((tier) => tier.size()))));
   }
 
   /** For each key, 1 if it is present, and else 0. */
   async contains(keys: BigUint64Array): Promise<Uint8Array> {
     const words = this.#copyKeys(keys);
-    return this.#inTurn(() => this.#store.contains(words));
+    return this.#enqueue(() => this.#store.contains(words));
   }
 
   /** A key that is absent gets zeros. No score changes. */
   async find(keys: BigUint64Array): Promise<Found & { readonly scores: BigUint64Array }> {
     const words = this.#copyKeys(keys);
-    const { found, values, scores } = await this.#inTurn(() => this.#store.find(words));
+    const { found, values, scores } = await this.#enqueue(() => this.#store.find(words));
     return { found, values, scores: longsOf(scores) };
   }
 
@@ -117,7 +120,7 @@ export class HashTable {
     return this.#write(items, (rule) => this.#store.insertOrAssign(items, rule));
   }
 
-  /** As `insertOrAssign`, but returns the entries that were put out or refused, sorted by key. */
+  /** Inserts as `insertOrAssign` does, and returns the entries that were evicted or refused, sorted by key. */
   async insertAndEvict(keys: BigUint64Array, values: Float32Array, scores?: BigUint64Array): Promise<Entries> {
     const items = this.#copyItems(keys, values, scores);
     const lost = await this.#write(items, (rule) => this.#store.insertAndEvict(items, rule));
@@ -157,7 +160,7 @@ export class HashTable {
 
   /**
    * Adds to the rows of the keys that `found` says are present, and inserts the others. A key that is no longer as
-   * `found` says is passed over, since its row would be a delta taken for a value, or a value taken for a delta.
+   * `found` says is skipped, since its row would be a delta taken for a value, or a value taken for a delta.
    */
   async accumOrAssign(
     keys: BigUint64Array,
@@ -171,7 +174,7 @@ export class HashTable {
     const flags = new Uint8Array(found);
     return this.#write(given, async (rule) => {
       const old = await this.#store.find(given.keys);
-      const agreeing = placesWhere(flags.length, (i) => Math.sign(flags[i]) === old.found[i]);
+      const agreeing = indicesWhere(flags.length, (i) => Math.sign(flags[i]) === old.found[i]);
       const items = pickItems(given, dim, agreeing);
       const rows = pick(old.values, dim, agreeing);
       for (const [i, last] of lastCopies(items.keys).entries()) {
@@ -186,13 +189,13 @@ export class HashTable {
 
   async erase(keys: BigUint64Array): Promise<void> {
     const words = this.#copyKeys(keys);
-    return this.#inTurn(() => this.#store.erase(words));
+    return this.#enqueue(() => this.#store.erase(words));
   }
 
   /** Returns the number of entries erased. If `filter` throws, none is. */
   async eraseIf(filter: EntryFilter): Promise<number> {
-    checkFilter(filter);
-    return this.#inTurn(async () => {
+    checkType("filter", filter, "Function");
+    return this.#enqueue(async () => {
       const pages = await this.#keysWhere(filter);
       for (const keys of pages) await this.#store.erase(keys);
       return sum(pages.map((keys) => countOf({ keys })));
@@ -204,57 +207,53 @@ export class HashTable {
    * come between pages: each entry that still exists then comes once, as it is by then.
    */
   async *export(filter?: EntryFilter): AsyncGenerator<Entries, void, undefined> {
-    if (filter !== undefined) checkFilter(filter);
-    const pages = await this.#inTurn(() => this.#keysWhere(filter));
+    if (filter !== undefined) checkType("filter", filter, "Function");
+    const pages = await this.#enqueue(() => this.#keysWhere(filter));
     for (const keys of pages) {
-      const lookup = await this.#inTurn(() => this.#store.find(keys));
-      const present = placesWhere(countOf(lookup), (i) => lookup.found[i] === 1);
+      const lookup = await this.#enqueue(() => this.#store.find(keys));
+      const present = indicesWhere(countOf(lookup), (i) => lookup.found[i] === 1);
       if (present.length > 0) yield entriesOf(pickItems(lookup, this.dim, present));
     }
   }
 
   /** Erases every entry. The capacity, the clock and the epoch stay. */
   clear(): Promise<void> {
-    return this.#inTurn(() => this.#tiers.forEach((tier) => tier.clear()));
+    return this.#enqueue(() => this.#tiers.forEach((tier) => tier.clear()));
   }
 
   /** Writes a safetensors file, which is replaced whole or not at all. */
   async save(file: string): Promise<void> {
-    checkPath(file);
+    checkType("file", file, "String");
     const { device: _, ...options } = this.#options;
-    return this.#inTurn(() =>
+    return this.#enqueue(() =>
       writeTable(file, { ...options, capacity: this.capacity, clock: this.#clock, epoch: this.#epoch }, this.#tiers),
     );
   }
 
   /** Frees the device once earlier calls are done. Later ones fail. */
   close(): Promise<void> {
-    return (this.#closed ??= this.#inTurn(() => Promise.all(this.#tiers.map(closeTier)).then(ignore)));
+    return (this.#closed ??= this.#enqueue(async () => void (await Promise.all(this.#tiers.map(closeTier)))));
   }
 
   get #takesScores(): boolean {
     return STRATEGIES[this.#options.evict].scoring !== "clock";
   }
 
-  #inTurn<T>(call: () => T | Promise<T>): Promise<T> {
+  #enqueue<T>(call: () => T | Promise<T>): Promise<T> {
     if (this.#closed) return Promise.reject(new UsageError("the table is closed"));
-    const result = this.#lastCall.then(call);
-    this.#lastCall = result.then(ignore, ignore);
-    return result;
+    return this.#calls.run(async () => call());
   }
 
   /** Runs a call that scores its keys. The clock counts it only if it has any, and succeeds. */
-  #write<T>(items: Items, call: (rule: Rule) => Promise<T>): Promise<T> {
+  #write<T>(items: Items, call: (rule: ScoreRule) => Promise<T>): Promise<T> {
     const { evict } = this.#options;
     const { scoring, hasEpoch } = STRATEGIES[evict];
-    return this.#inTurn(async () => {
+    return this.#enqueue(async () => {
       if (hasEpoch && this.#epoch === undefined)
         throw new UsageError(`a table that evicts by ${evict} needs setEpoch before its first write`);
       const time = this.#clock + (countOf(items) > 0 ? 1n : 0n);
-      const result = await call({
-        scoring,
-        clock: hasEpoch ? (BigInt(this.#epoch!) << 32n) + BigInt.asUintN(32, time) : time,
-      });
+      const clock = hasEpoch ? (BigInt(this.#epoch!) << 32n) + BigInt.asUintN(32, time) : time;
+      const result = await call({ scoring, clock });
       this.#clock = time;
       return result;
     });
@@ -266,7 +265,13 @@ export class HashTable {
       for await (const page of tier.scan()) {
         const keys = longsOf(page.keys);
         const scores = longsOf(page.scores);
-        pages.push(filter ? wordsOf(keys.filter((key, i) => checkVerdict(filter(key, scores[i])))) : page.keys);
+        const isKept = (key: bigint, i: number): boolean => {
+          const result = filter!(key, scores[i]);
+          // A promise, for one, would pass for true.
+          checkType("the filter's result", result, "Boolean");
+          return result;
+        };
+        pages.push(filter ? wordsOf(keys.filter(isKept)) : page.keys);
       }
     }
     return pages.filter(({ length }) => length > 0);
@@ -274,19 +279,19 @@ export class HashTable {
 
   /** Entries go back to their own tier, and to the other if they do not fit. */
   async #restore(file: string, saved: TableFile): Promise<void> {
-    const [near, far] = this.#tiers;
-    await near.reserve(far ? saved.counts[0] : sum(saved.counts));
+    const [hot, cold] = this.#tiers;
+    await hot.reserve(cold ? saved.counts[0] : sum(saved.counts));
     for (const tier of saved.counts.keys()) {
-      for await (const page of saved.pages(tier, near.pageKeys)) {
-        const rest = tier > 0 && far ? await far.insertAndEvict(page, LITERALLY) : page;
-        if (countOf(await this.#store.insertAndEvict(rest, LITERALLY)) === 0) continue;
-        const room = `a capacity of ${near.capacity}${far ? ` and a hostCapacity of ${far.capacity}` : ""}`;
-        throw new UsageError(`${file}: ${room} would lose some of its ${sum(saved.counts)} entries`);
+      for await (const page of saved.pages(tier, hot.pageKeys)) {
+        const rest = tier > 0 && cold ? await cold.insertAndEvict(page, GIVEN_SCORES) : page;
+        if (countOf(await this.#store.insertAndEvict(rest, GIVEN_SCORES)) === 0) continue;
+        const limits = `a capacity of ${hot.capacity}${cold ? ` and a hostCapacity of ${cold.capacity}` : ""}`;
+        throw new UsageError(`${file}: ${limits} would lose some of its ${sum(saved.counts)} entries`);
       }
     }
   }
 
-  #copyItems(keys: BigUint64Array, values: Float32Array, scores?: BigUint64Array): Items & Pick<WholeItems, "values"> {
+  #copyItems(keys: BigUint64Array, values: Float32Array, scores?: BigUint64Array): Items & Pick<FullItems, "values"> {
     return {
       keys: this.#copyKeys(keys),
       values: this.#copyValues(values, keys),
@@ -317,18 +322,13 @@ export class HashTable {
   }
 }
 
-const ignore = (): void => {};
-
 const sum = (numbers: readonly number[]): number => numbers.reduce((a, b) => a + b, 0);
 
-const entriesOf = ({ keys, scores, values }: WholeItems): Entries => ({
+const entriesOf = ({ keys, scores, values }: FullItems): Entries => ({
   keys: longsOf(keys),
   scores: longsOf(scores),
   values,
 });
-
-const undoOnFailure = <T>(attempt: Promise<T>, undo: () => Promise<void>): Promise<T> =>
-  attempt.catch((error: unknown) => undo().then(() => Promise.reject(error)));
 
 async function openTier(choice: DeviceChoice, options: Options): Promise<GrowingTable> {
   // A table runs no programs, so the CPU device needs no workers.

@@ -10,7 +10,7 @@ import type { HashTableOptions } from "./types.js";
 
 export type Options = Required<HashTableOptions>;
 
-/** With an epoch, that is the high word of every score. */
+/** Where a strategy has an epoch, that is the high word of every score. */
 export const STRATEGIES: Record<Options["evict"], { scoring: Scoring; hasEpoch: boolean }> = {
   lru: { scoring: "clock", hasEpoch: false },
   lfu: { scoring: "count", hasEpoch: false },
@@ -19,14 +19,14 @@ export const STRATEGIES: Record<Options["evict"], { scoring: Scoring; hasEpoch: 
   custom: { scoring: "given", hasEpoch: false },
 };
 
-const slots = (least: number): z.ZodType<number, number> =>
+const slots = (min: number): z.ZodType<number, number> =>
   z
     .int()
-    .min(least)
+    .min(min)
     .max(MAX_CAPACITY)
     .transform((count) => bucketsFor(count) * BUCKET_SIZE);
 
-/** Those that a saved table holds. */
+/** The options that a saved table holds. */
 export const savedOptionsSchema = z.strictObject({
   dim: z.int().min(1).max(65_536),
   capacity: slots(1),

@@ -10,49 +10,49 @@ export interface Items {
   readonly values?: Float32Array;
 }
 
-export type WholeItems = Required<Items>;
+export type FullItems = Required<Items>;
 
 /** A key that is absent has a flag, a score and values of 0. */
-export interface Lookup extends WholeItems {
+export interface FindResult extends FullItems {
   readonly found: Uint8Array;
 }
 
-export interface Rule {
+export interface ScoreRule {
   readonly scoring: Scoring;
   readonly clock: bigint;
 }
 
-export const LITERALLY: Rule = { scoring: "given", clock: 0n };
+export const GIVEN_SCORES: ScoreRule = { scoring: "given", clock: 0n };
 
-export interface Store {
+export interface KeyValueStore {
   contains(keys: Uint32Array): Promise<Uint8Array>;
-  find(keys: Uint32Array): Promise<Lookup>;
-  assign(items: Items, rule: Rule): Promise<Overflow>;
-  insertOrAssign(items: Items, rule: Rule): Promise<Overflow>;
-  /** The entries that lose come in any order. */
-  insertAndEvict(items: Items, rule: Rule): Promise<WholeItems>;
+  find(keys: Uint32Array): Promise<FindResult>;
+  assign(items: Items, rule: ScoreRule): Promise<Overflow>;
+  insertOrAssign(items: Items, rule: ScoreRule): Promise<Overflow>;
+  /** Returns the evicted and refused entries, in any order. */
+  insertAndEvict(items: Items, rule: ScoreRule): Promise<FullItems>;
   erase(keys: Uint32Array): Promise<void>;
 }
 
 export const countOf = ({ keys }: Items): number => keys.length / 2;
 
-export function placesWhere(count: number, holds: (place: number) => boolean): number[] {
-  const places: number[] = [];
-  for (let place = 0; place < count; place++) if (holds(place)) places.push(place);
-  return places;
+export function indicesWhere(count: number, holds: (index: number) => boolean): number[] {
+  const indices: number[] = [];
+  for (let index = 0; index < count; index++) if (holds(index)) indices.push(index);
+  return indices;
 }
 
-export function pickItems(items: WholeItems, dim: number, places: ArrayLike<number>): WholeItems;
-export function pickItems(items: Items, dim: number, places: ArrayLike<number>): Items;
-export function pickItems({ keys, scores, values }: Items, dim: number, places: ArrayLike<number>): Items {
+export function pickItems(items: FullItems, dim: number, indices: ArrayLike<number>): FullItems;
+export function pickItems(items: Items, dim: number, indices: ArrayLike<number>): Items;
+export function pickItems({ keys, scores, values }: Items, dim: number, indices: ArrayLike<number>): Items {
   return {
-    keys: pick(keys, 2, places),
-    scores: scores && pick(scores, 2, places),
-    values: values && pick(values, dim, places),
+    keys: pick(keys, 2, indices),
+    scores: scores && pick(scores, 2, indices),
+    values: values && pick(values, dim, indices),
   };
 }
 
-/** For each place, that of its key's last copy. */
+/** For each key, the index of its last copy. */
 export function lastCopies(keys: Uint32Array): Int32Array {
   const count = keys.length / 2;
   const distinct = new DistinctKeys(count);

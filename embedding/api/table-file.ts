@@ -4,11 +4,11 @@ import { z } from "zod";
 import { TensorFile, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
 import type { GrowingTable } from "./growing-table.js";
 import { check, epochSchema, savedOptionsSchema } from "./options.js";
-import type { WholeItems } from "./store.js";
+import type { FullItems } from "./store.js";
 
 const FORMAT_VERSION = 1;
 
-/** Of each tier's tensors. */
+/** The prefix of each tier's tensors. */
 const PREFIXES = ["", "host."];
 
 const stateSchema = savedOptionsSchema.extend({
@@ -19,7 +19,6 @@ const stateSchema = savedOptionsSchema.extend({
   epoch: epochSchema.optional(),
 });
 
-/** All but the entries. */
 export type TableState = z.infer<typeof stateSchema>;
 
 const typesOf = (count: number, dim: number) =>
@@ -84,8 +83,8 @@ export class TableFile {
     });
   }
 
-  async *pages(tier: number, pageKeys: number): AsyncIterable<WholeItems> {
-    const tensors = this.tensors;
+  async *pages(tier: number, pageKeys: number): AsyncIterable<FullItems> {
+    const { tensors } = this;
     const { dim } = this.state;
     const prefix = PREFIXES[tier];
     for (let first = 0; first < this.counts[tier]; first += pageKeys) {

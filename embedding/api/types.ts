@@ -9,7 +9,7 @@ export interface HashTableOptions {
   readonly maxCapacity?: number;
   /** The share of slots in use past which the capacity doubles. By default, 0.5. */
   readonly maxLoadFactor?: number;
-  /** Slots in host memory for the entries that the device puts out or refuses. By default, none. */
+  /** Slots in host memory for the entries that the device evicts or refuses. By default, none. */
   readonly hostCapacity?: number;
   /** How entries are scored. The lowest are evicted. By default, `lru`. */
   readonly evict?: "lru" | "lfu" | "epochLru" | "epochLfu" | "custom";

@@ -6,7 +6,7 @@ import type { Entries, KeyBatch, KeyIndex, Overflow, Scoring } from "../backend.
 import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, NONE, placeOf, SLOT_BYTES, wordsOf } from "../keys.js";
 import { allocateOnHost } from "./rows.js";
 
-const LARGEST = 2 ** 32 - 1;
+const MAX_WORD = 2 ** 32 - 1;
 
 /** The keys or buckets that are handled between turns of the event loop, in some tens of milliseconds. */
 const SPAN = 1 << 15;
@@ -23,10 +23,10 @@ function copyPair(to: Uint32Array, i: number, from: Uint32Array, j: number): voi
 /** Adds pair j of `from` to pair i of `to`, as `scoring` counts. An epoch is not added, but replaced. */
 function addCount(to: Uint32Array, i: number, from: Uint32Array, j: number, scoring: Scoring): void {
   const low = to[2 * i] + from[2 * j];
-  const high = scoring === "count" ? to[2 * i + 1] + from[2 * j + 1] + Number(low > LARGEST) : from[2 * j + 1];
-  const overflows = (scoring === "count" ? high : low) > LARGEST;
-  to[2 * i] = overflows ? LARGEST : low;
-  to[2 * i + 1] = Math.min(high, LARGEST);
+  const high = scoring === "count" ? to[2 * i + 1] + from[2 * j + 1] + Number(low > MAX_WORD) : from[2 * j + 1];
+  const overflows = (scoring === "count" ? high : low) > MAX_WORD;
+  to[2 * i] = overflows ? MAX_WORD : low;
+  to[2 * i + 1] = Math.min(high, MAX_WORD);
 }
 
 /** The distinct keys of a batch, with the score and the last copy of each. */
@@ -44,7 +44,7 @@ export class CpuKeyIndex implements KeyIndex {
   #scores: Uint32Array;
   /** For each bucket, the first link to its newcomers. */
   readonly #heads: Int32Array;
-  /** For each slot of the bucket in hand, the newcomer that holds it, or −1. */
+  /** For each slot of the current bucket, the newcomer that holds it, or −1. */
   readonly #holders = new Int32Array(BUCKET_SIZE);
   #merged?: Merged;
   #size = 0;
@@ -161,7 +161,7 @@ export class CpuKeyIndex implements KeyIndex {
     this.#overflow = { ...NO_OVERFLOW };
   }
 
-  async vacate(batch: KeyBatch): Promise<void> {
+  async freeSlots(batch: KeyBatch): Promise<void> {
     const { slots } = await this.#open(batch);
     for (const slot of slots.subarray(0, batch.count)) {
       if (slot === NONE || this.#digests[slot] === 0) continue;
@@ -193,7 +193,7 @@ export class CpuKeyIndex implements KeyIndex {
 
   async #open(batch: KeyBatch): Promise<Entries & { slots: Uint32Array }> {
     await this.device.finish();
-    const [keys, scores, slots] = [batch.keys, batch.scores, batch.slots].map((part) => this.device.wordsOf(part));
+    const [keys, scores, slots] = [batch.keys, batch.scores, batch.slots].map((part) => this.device.hostView(part));
     return { keys, scores, slots };
   }
 
@@ -263,11 +263,6 @@ function merge(given: Entries, { count, clock }: KeyBatch, scoring: Scoring): Me
     if (isCount(scoring)) addCount(scores, i, own, 0, scoring);
     else copyPair(scores, i, own, 0);
   }
-  return {
-    keys: distinct.keys,
-    scores,
-    last: last.subarray(0, distinct.count),
-    next: new Int32Array(distinct.count),
-    buckets: [],
-  };
+  const next = new Int32Array(distinct.count);
+  return { keys: distinct.keys, scores, last: last.subarray(0, distinct.count), next, buckets: [] };
 }

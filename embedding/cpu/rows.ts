@@ -21,7 +21,7 @@ type Copies = Record<"read" | "write", (length: number) => Promise<void>>;
 export class CpuRows implements Rows {
   readonly #copies = new Map<KeyBatch, Copies>();
 
-  static create(device: HostDevice, count: number, width: number, label: string): CpuRows {
+  static async create(device: HostDevice, count: number, width: number, label: string): Promise<CpuRows> {
     const pageBits = Math.floor(Math.log2(PAGE_WORDS / width));
     const pageRows = 2 ** pageBits;
     const words = range(ceilDiv(count, pageRows)).map((page) => width * Math.min(pageRows, count - page * pageRows));
@@ -29,10 +29,9 @@ export class CpuRows implements Rows {
     return new CpuRows(device, { pages, pageBits, first: 0, count });
   }
 
-  /** A batch's own values, as the slots from `FROM_BATCH` on. */
-  static of(device: HostDevice, { values, room }: KeyBatch): CpuRows {
-    const pageBits = Math.ceil(Math.log2(room));
-    return new CpuRows(device, { pages: [device.wordsOf(values)], pageBits, first: FROM_BATCH, count: room });
+  static of(device: HostDevice, { values, capacity }: KeyBatch): CpuRows {
+    const pageBits = Math.ceil(Math.log2(capacity));
+    return new CpuRows(device, { pages: [device.hostView(values)], pageBits, first: FROM_BATCH, count: capacity });
   }
 
   private constructor(
@@ -41,22 +40,22 @@ export class CpuRows implements Rows {
   ) {}
 
   read(batch: KeyBatch): Promise<void> {
-    return this.#copiesFor(batch).read(batch.count);
+    return this.#compileCopies(batch).read(batch.count);
   }
 
   write(batch: KeyBatch): Promise<void> {
-    return this.#copiesFor(batch).write(batch.count);
+    return this.#compileCopies(batch).write(batch.count);
   }
 
   release(): void {
     this.device.releasePages(this.held.pages);
   }
 
-  #copiesFor(batch: KeyBatch): Copies {
+  #compileCopies(batch: KeyBatch): Copies {
     const { device, held } = this;
     if (!this.#copies.has(batch)) {
-      const slots = device.wordsOf(batch.slots);
-      const values = device.wordsOf(batch.values);
+      const slots = device.hostView(batch.slots);
+      const values = device.hostView(batch.values);
       const [read, write] = [false, true].map((writes) =>
         device.compileCopy({ ...held, width: batch.width, slots, values, writes }),
       );

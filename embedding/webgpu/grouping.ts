@@ -1,13 +1,13 @@
 // Groups a batch's equal keys on the GPU, so that their gradients can be added in a fixed order with no work on the host.
 
-import { HASH_WGSL, type ShaderDevice, Variable } from "../../compute/index.js";
+import { byBackend, type ShaderDevice, Variable } from "../../compute/index.js";
 import type { KeyBatch } from "../backend.js";
 import { cellsFor } from "../keys.js";
-import { claiming, reads, Shaders, writes } from "./shader.js";
+import { claimCell, Shaders } from "./shader.js";
 
 /**
  * For the last copy i of a key, order[starts[i]] up to order[ends[i]] are the places of all its copies, ascending.
- * For any other i, that range is empty. `order` has twice the room of the others.
+ * For any other i, that range is empty. `order` has twice the capacity of the others.
  */
 export type KeyGroups = Readonly<Record<"order" | "starts" | "ends", Variable>>;
 
@@ -17,10 +17,8 @@ const COPY = "struct Copy { cell: u32, arrival: u32, last: u32 }";
 export class Grouper {
   readonly #shaders: Shaders;
   readonly #cellCount: number;
-  /** As in the index, and then each cell's count, and the length of `order` so far. */
-  readonly #cells: Variable;
-  readonly #copies: Variable;
-  readonly #unordered: Variable;
+  /** `cells` is as in the index, followed by each cell's count and then by the length of `order` so far. */
+  readonly #scratch: Record<"cells" | "copies" | "unordered", Variable>;
 
   /** With `bySlot`, the batch's slots stand for its keys, and only the last copy of each keeps its own. */
   constructor(
@@ -30,10 +28,10 @@ export class Grouper {
     private readonly bySlot: boolean,
   ) {
     this.#shaders = new Shaders(device);
-    this.#cellCount = cellsFor(batch.room);
-    this.#cells = new Variable([2 * this.#cellCount + 1], "u32");
-    this.#copies = new Variable([batch.room, 3], "u32");
-    this.#unordered = new Variable([batch.room], "u32");
+    this.#cellCount = cellsFor(batch.capacity);
+    const sizes = [2 * this.#cellCount + 1, 3 * batch.capacity, batch.capacity];
+    const [cells, copies, unordered] = sizes.map((size) => new Variable([size], "u32"));
+    this.#scratch = { cells, copies, unordered };
   }
 
   async run(): Promise<void> {
@@ -41,51 +39,58 @@ export class Grouper {
     const shaders = this.#shaders;
     const counts = this.#cellCount;
     const length = 2 * this.#cellCount;
-    const cells = writes(this.#cells, "atomic<u32>");
-    const copies = writes(this.#copies, "Copy");
-    const [starts, ends, order] = [groups.starts, groups.ends, groups.order].map((part) => writes(part, "u32"));
-    const unordered = writes(this.#unordered, "u32");
-    await this.device.allocate([this.#cells, this.#copies, this.#unordered]);
+    const shared = {
+      functions: COPY,
+      variables: { ...this.#scratch, ...groups, keys: bySlot ? batch.slots : batch.keys },
+    };
+    await this.device.allocate(Object.values(this.#scratch));
 
     await shaders.run(batch, "claim", () => ({
-      bindings: { keys: bySlot ? reads(batch.slots, "u32") : reads(batch.keys, "vec2u"), cells, copies },
-      functions: HASH_WGSL + COPY,
-      main: `${claiming(this.#cellCount)}
+      ...shared,
+      reads: { keys: bySlot ? "u32" : "vec2u" },
+      writes: { cells: "atomic<u32>", copies: "Copy" },
+      main: `${claimCell(this.#cellCount)}
         copies[i] = Copy(cell, atomicAdd(&cells[${counts}u + cell], 1u), 0u);`,
     }));
-    // Most keys occur once. Each of those has a place of its own in the second half of `order`.
-    await shaders.run(batch, "allot", () => ({
-      bindings: { cells, copies, starts, ends, order },
-      functions: COPY,
-      coversRoom: true,
+    // Most keys occur once, and get a fixed place in the second half of `order`.
+    await shaders.run(batch, "reserve", () => ({
+      ...shared,
+      writes: { cells: "atomic<u32>", copies: "Copy", starts: "u32", ends: "u32", order: "u32" },
+      coversCapacity: true,
       main: `var start = 0u;
         var count = 0u;
         if (i < header.count) {
           copies[i].last = atomicLoad(&cells[copies[i].cell]) - 1u;
           if (copies[i].last == i) { count = atomicExchange(&cells[${counts}u + copies[i].cell], 0u); }
         }
-        if (count == 1u) { start = ${batch.room}u + i; order[start] = i; }
+        if (count == 1u) { start = ${batch.capacity}u + i; order[start] = i; }
         if (count > 1u) { start = atomicAdd(&cells[${length}u], count); }
         starts[i] = start;
         ends[i] = start + count;`,
     }));
     await shaders.run(batch, "scatter", () => ({
-      bindings: { cells, copies, starts, unordered, slots: bySlot && writes(batch.slots, "u32") },
-      functions: COPY,
+      ...shared,
+      writes: { cells: "atomic<u32>", copies: "Copy", starts: "u32", unordered: "u32", slots: bySlot && "u32" },
       main: `let copy = copies[i];
         if (i == 0u) { atomicStore(&cells[${length}u], 0u); }
         if (copy.last == i) { atomicStore(&cells[copy.cell], 0u); } ${bySlot ? "else { slots[i] = NONE; }" : ""}
-        if (starts[copy.last] < ${batch.room}u) { unordered[starts[copy.last] + copy.arrival] = i; }`,
+        if (starts[copy.last] < ${batch.capacity}u) { unordered[starts[copy.last] + copy.arrival] = i; }`,
     }));
     await shaders.run(batch, "sort", () => ({
-      bindings: { copies, starts, ends, unordered, order },
-      functions: COPY,
+      ...shared,
+      writes: { copies: "Copy", starts: "u32", ends: "u32", unordered: "u32", order: "u32" },
       main: `let start = starts[copies[i].last];
         let end = ends[copies[i].last];
-        if (start >= ${batch.room}u) { return; }
+        if (start >= ${batch.capacity}u) { return; }
         var place = start;
         for (var at = start; at < end; at++) { place += u32(unordered[at] < i); }
         order[place] = i;`,
     }));
   }
 }
+
+/** On the CPU there is nothing to run, since the host groups the keys as it reads a batch. */
+export const createGrouper = byBackend<[KeyBatch, KeyGroups, bySlot: boolean], Grouper | undefined>({
+  cpu: () => undefined,
+  webgpu: (...args) => new Grouper(...args),
+});

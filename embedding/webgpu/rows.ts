@@ -1,8 +1,8 @@
 // Rows on a GPU, over as many buffers as its limit on one requires.
 
 import { ceilDiv, checkFitsHost, labelled, range, type ShaderDevice, Variable } from "../../compute/index.js";
-import { FROM_BATCH, type KeyBatch, type Rows } from "../backend.js";
-import { reads, Shaders, type Source, writes } from "./shader.js";
+import { FROM_BATCH, type KeyBatch, type Rows, undoOnFailure } from "../backend.js";
+import { type BatchShader, Shaders } from "./shader.js";
 
 /** Scattered reads over 16 GiB in one dispatch took an H200 ten times as long as in two dispatches of 8 GiB. */
 const DISPATCH_BYTES = 2 ** 33;
@@ -16,11 +16,10 @@ export class GpuRows implements Rows {
     const pages = range(ceilDiv(count, pageRows)).map((page) =>
       labelled(label, () => new Variable([Math.min(pageRows, count - page * pageRows), width])),
     );
-    await device.allocate(pages).catch((error: unknown) => (device.release(pages), Promise.reject(error)));
+    await undoOnFailure(device.allocate(pages), () => device.release(pages));
     return new GpuRows(device, pages, 0);
   }
 
-  /** A batch's own values, as the slots from `FROM_BATCH` on. */
   static of(device: ShaderDevice, { values }: KeyBatch): GpuRows {
     return new GpuRows(device, [values], FROM_BATCH);
   }
@@ -48,23 +47,24 @@ export class GpuRows implements Rows {
   /** Neighbouring threads move one row, 16 bytes each if it divides. Each dispatch takes a group of pages. */
   async #copy(batch: KeyBatch, direction: "read" | "write"): Promise<void> {
     const [type, parts] = batch.width % 4 === 0 ? ["vec4u", batch.width / 4] : ["u32", batch.width];
-    const [ofPages, ofBatch] = direction === "read" ? [reads, writes] : [writes, reads];
     const { maxStorageBuffers, maxBufferBytes } = this.device;
     const group = Math.min(maxStorageBuffers - 2, Math.max(1, Math.floor(DISPATCH_BYTES / maxBufferBytes)));
     for (let start = 0; start < this.pages.length; start += group) {
-      const source = (): Source => {
+      const source = (): BatchShader => {
         const pages = this.pages.slice(start, start + group);
         const pageRows = this.pages[0].shape[0];
-        const cases = pages.map((_, page) => {
-          const sides = [`values[thread]`, `page${page}[at]`];
-          return `case ${page}u: { ${(direction === "read" ? sides : sides.toReversed()).join(" = ")}; }`;
-        });
+        const cases = pages.map((_, page) =>
+          direction === "read"
+            ? `case ${page}u: { values[item] = page${page}[at]; }`
+            : `case ${page}u: { page${page}[at] = values[item]; }`,
+        );
+        const variables = Object.fromEntries(pages.map((page, i) => [`page${i}`, page]));
+        const sides = [Object.fromEntries(Object.keys(variables).map((name) => [name, type])), { values: type }];
+        const [from, to] = direction === "read" ? sides : sides.toReversed();
         return {
-          bindings: {
-            slots: reads(batch.slots, "u32"),
-            values: ofBatch(batch.values, type),
-            ...Object.fromEntries(pages.map((page, i) => [`page${i}`, ofPages(page, type)])),
-          },
+          variables,
+          reads: { slots: "u32", ...from },
+          writes: to,
           main: `let row = slots[i] - ${this.first + start * pageRows}u;
             if (row >= ${pages.reduce((rows, { shape }) => rows + shape[0], 0)}u) { return; }
             let at = row % ${pageRows}u * ${parts}u + part;

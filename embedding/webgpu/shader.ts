@@ -1,36 +1,22 @@
 // Wraps a table's WGSL into shaders with one thread for each item of a batch, and keeps them for that batch.
 
-import { ceilDiv, GRID_WIDTH, type RawShader, type ShaderDevice, type Variable } from "../../compute/index.js";
+import { ceilDiv, type RawShader, type ShaderDevice } from "../../compute/index.js";
 import type { KeyBatch } from "../backend.js";
 import { NONE } from "../keys.js";
 
 const THREADS = 128;
 
-export interface Binding {
-  readonly variable: Variable;
-  /** Of an element of the array. */
-  readonly type: string;
-  readonly isWritten: boolean;
-}
-
-export const reads = (variable: Variable, type: string): Binding => ({ variable, type, isWritten: false });
-export const writes = (variable: Variable, type: string): Binding => ({ variable, type, isWritten: true });
-
-export interface Source {
-  /** By their names in the code, which must use them all. Plain WebGPU allows eight. */
-  readonly bindings: Record<string, Binding | undefined | false>;
-  readonly functions?: string;
-  /** Sees the item's number `i`, the `header`, and `part`, which is below `parts`. */
-  readonly main: string;
-  /** Whether it also runs for the places past the batch's count. */
-  readonly coversRoom?: boolean;
+/** `main` sees the batch's `header`, the key's index `i`, `part`, which is below `parts`, and `item` = i·parts + part. */
+export interface BatchShader extends Pick<RawShader, "reads" | "writes" | "functions" | "main" | "variables"> {
+  /** Whether it also runs past the batch's count, up to its capacity. */
+  readonly coversCapacity?: boolean;
 }
 
 /**
  * Finds `cell`, the one of `count` zeroed `cells` that all copies of `keys[i]` share, and which will hold the last of
- * them plus 1. A swap that fails for no reason is tried again, which waits for nobody.
+ * them plus 1. A spurious failure of the swap is retried, so no thread waits for another.
  */
-export const claiming = (count: number): string => `let key = keys[i];
+export const claimCell = (count: number): string => `let key = keys[i];
   var cell = hash(vec2u(key).y, vec2u(key).x) % ${count}u;
   loop {
     let swap = atomicCompareExchangeWeak(&cells[cell], 0u, i + 1u);
@@ -40,46 +26,36 @@ export const claiming = (count: number): string => `let key = keys[i];
     cell = (cell + 1u) % ${count}u;
   }`;
 
-type Assembled = RawShader & Pick<Source, "coversRoom">;
-
 export class Shaders {
-  readonly #known = new WeakMap<KeyBatch, Map<string, Assembled>>();
+  readonly #known = new WeakMap<KeyBatch, Map<string, RawShader & BatchShader>>();
 
   constructor(private readonly device: ShaderDevice) {}
 
-  /** `name` tells apart all that `write` may give for one batch. Each item gets `parts` threads. */
-  run(batch: KeyBatch, name: string, write: () => Source, parts = 1): Promise<void> {
-    const known = this.#known.get(batch) ?? new Map<string, Assembled>();
+  /** `name` must differ for each shader that `write` may give for one batch. Each key gets `parts` threads. */
+  run(batch: KeyBatch, name: string, write: () => BatchShader, parts = 1): Promise<void> {
+    const known = this.#known.get(batch) ?? new Map<string, RawShader & BatchShader>();
     this.#known.set(batch, known);
-    if (!known.has(name)) known.set(name, assemble(batch, write(), parts));
+    if (!known.has(name)) known.set(name, wrap(batch, write(), parts));
     const shader = known.get(name)!;
-    const items = shader.coversRoom ? batch.room : batch.count;
+    const items = shader.coversCapacity ? batch.capacity : batch.count;
     return this.device.dispatch(shader, Math.max(1, ceilDiv(items * parts, THREADS)));
   }
 }
 
-function assemble(
-  { header, room }: KeyBatch,
-  { bindings, functions = "", main, coversRoom }: Source,
+/** The batch's `keys`, `slots` and `values` are bound under those names, unless the shader has its own. */
+const wrap = (
+  { header, keys, slots, values, capacity }: KeyBatch,
+  shader: BatchShader,
   parts: number,
-): Assembled {
-  const used = Object.entries(bindings).flatMap(([name, binding]) => (binding ? { name, ...binding } : []));
-  const declarations = used.map(
-    ({ name, type, isWritten }, i) =>
-      `@group(0) @binding(${i + 1}) var<storage, ${isWritten ? "read_write" : "read"}> ${name}: array<${type}>;`,
-  );
-  const code = `const NONE = ${NONE}u;
-struct Header { count: u32, clock: vec2u }
-@group(0) @binding(0) var<uniform> header: Header;
-${declarations.join("\n")}
-${functions}
-@compute @workgroup_size(${THREADS})
-fn main(@builtin(global_invocation_id) id: vec3u) {
-  let thread = id.x + id.y * ${GRID_WIDTH * THREADS}u;
-  let i = thread / ${parts}u;
-  let part = thread % ${parts}u;
-  if (i >= ${coversRoom ? `${room}u` : "header.count"}) { return; }
-  ${main}
-}`;
-  return { code, coversRoom, variables: [header, ...used.map(({ variable }) => variable)] };
-}
+): RawShader & BatchShader => ({
+  ...shader,
+  threads: THREADS,
+  uniforms: { header: "Header" },
+  variables: { header, keys, slots, values, ...shader.variables },
+  functions: `const NONE = ${NONE}u;\nstruct Header { count: u32, clock: vec2u }\n${shader.functions ?? ""}`,
+  main: `let item = group * ${THREADS}u + thread;
+    let i = item / ${parts}u;
+    let part = item % ${parts}u;
+    if (i >= ${shader.coversCapacity ? `${capacity}u` : "header.count"}) { return; }
+    ${shader.main}`,
+});

@@ -1,39 +1,49 @@
 // Rounds of coordinate descent. Every trainer holds all the weights, gets the same sums, and so takes the same steps.
 
 import { setImmediate } from "node:timers/promises";
-import { type Device, range } from "../../compute/index.js";
+import { byBackend, type Device, range } from "../../compute/index.js";
 import { addUp, type Sharing, sumOverSlices } from "../slices.js";
 import type { LinearOptions, Standing } from "../solvers.js";
-import { Crew } from "./cpu/crew.js";
-import { type Plan, planFor } from "./plan.js";
-import { type Examples, GRAM_BLOCK, gramRow, newtonStep, type Part, type Problem } from "./problem.js";
-import { ordersOf } from "./selectors.js";
-import { GpuPart } from "./webgpu/part.js";
+import { WorkerPool } from "./cpu/worker-pool.js";
+import { planRounds, type RoundPlan } from "./plan.js";
+import { type Examples, GRAM_BLOCK, gramRow, newtonStep, type Partition, type Problem } from "./problem.js";
+import { generateOrders } from "./selectors.js";
+import { GpuPartition } from "./webgpu/partition.js";
 
 /** A round of shotgun that raises the objective is halved at most this often, and then undone. */
 const MAX_HALVINGS = 8;
 
-/** A round on the CPU waits for nothing, so it pauses this often for the process to hear pings and Ctrl-C. */
+/** A round on the CPU waits for nothing, so it pauses this often for the process to answer pings and Ctrl-C. */
 const PAUSE_EVERY_MS = 20;
+
+/** Puts a slice's rows on a device, as one partition or several. */
+interface Loader {
+  load(slice: Examples, problem: Problem, plan: RoundPlan): Promise<Partition[]>;
+  close?(): void;
+}
+
+const createLoader = byBackend<[], Loader>({
+  cpu: ({ threads }) => new WorkerPool(threads),
+  webgpu: (device) => ({ load: async (...args) => [await GpuPartition.open(device, ...args)] }),
+});
 
 export interface BoosterSetup {
   readonly options: LinearOptions;
   readonly problem: Problem;
   readonly hasBias: boolean;
-  /** Of all trainers' rows. */
+  /** The weight of all trainers' rows. */
   readonly totalWeight: number;
-  /** This trainer's, in order. */
+  /** This trainer's slices, in order. */
   readonly slices: readonly Examples[];
   readonly sharing: Sharing;
   readonly seed: number;
-  /** Those done already. */
+  /** The rounds already done. */
   readonly rounds: number;
 }
 
 export class Booster {
   /** Whether the last round has ended the training. */
   isConverged = false;
-  readonly #problem: Problem;
   readonly #orders?: Generator<Uint32Array, never>;
   /** The result of `measure` for the present weights. */
   #sums!: Float64Array;
@@ -42,40 +52,34 @@ export class Booster {
   /** Rounds change `weights` in place. */
   static async open(device: Device, setup: BoosterSetup, weights: Float32Array): Promise<Booster> {
     const { options, problem, slices, sharing } = setup;
-    const plan = await planFor(options, slices, sharing, problem.features);
-    const crew = device.kind === "cpu" ? new Crew(device.threads) : undefined;
-    const partsOf = async (slice: Examples): Promise<Part[]> => {
-      if (slice.rowWeights.length === 0) return [];
-      return device.kind === "cpu"
-        ? crew!.take(slice, problem, plan)
-        : [await GpuPart.open(device, slice, problem, plan)];
-    };
-    const booster = new Booster(setup, plan, await Promise.all(slices.map(partsOf)), weights, crew);
+    const plan = await planRounds(options, slices, sharing, problem.features);
+    const loader = createLoader(device);
+    const parts = slices.map(async (slice) => (slice.rowWeights.length > 0 ? loader.load(slice, problem, plan) : []));
+    const booster = new Booster(setup, plan, await Promise.all(parts), weights, loader);
     booster.#sums = await booster.#measure();
     return booster;
   }
 
   private constructor(
     private readonly setup: BoosterSetup,
-    private readonly plan: Plan,
-    /** For each of this trainer's slices. */
-    private readonly parts: readonly (readonly Part[])[],
+    private readonly plan: RoundPlan,
+    /** The partitions of each of this trainer's slices. */
+    private readonly parts: readonly (readonly Partition[])[],
     private readonly weights: Float32Array,
-    private readonly crew?: Crew,
+    private readonly loader: Loader,
   ) {
     const { options, problem, seed, rounds } = setup;
     const { selector } = options;
-    this.#problem = problem;
     if (selector === "greedy" || selector === "thrifty") return;
     this.#orders =
       plan.kind === "shotgun"
-        ? ordersOf(selector, plan.edges.length - 1, 1, seed)
-        : ordersOf(selector, problem.features, problem.groups, seed);
+        ? generateOrders(selector, plan.edges.length - 1, 1, seed)
+        : generateOrders(selector, problem.features, problem.groups, seed);
     for (let round = 0; round < rounds; round++) this.#orders.next();
   }
 
   get standing(): Standing {
-    const { loss, features, groups, l1, l2 } = this.#problem;
+    const { loss, features, groups, l1, l2 } = this.setup.problem;
     const { totalWeight } = this.setup;
     const { weights } = this;
     let penalty = 0;
@@ -106,34 +110,33 @@ export class Booster {
   }
 
   close(): void {
-    this.crew?.close();
+    this.loader.close?.();
   }
 
-  /** The part that has all the rows, if one does, and so needs no exchange. */
-  get #lone(): Part | undefined {
+  /** The partition that has all the rows, if one does, and so needs no exchange. */
+  get #only(): Partition | undefined {
     const { trainers, slices } = this.setup.sharing;
     return trainers === 1 && slices === 1 && this.parts[0].length === 1 ? this.parts[0][0] : undefined;
   }
 
   async #descend(): Promise<Float64Array> {
-    const { features, groups, rate } = this.#problem;
+    const { features, groups, rate } = this.setup.problem;
     const { plan, weights } = this;
     const [shifts, totals] = [0, 1].map(() => new Float32Array(2 * groups));
     for (const group of this.setup.hasBias ? range(groups) : []) {
       const [gradient, curvature] = this.#sums.subarray(1 + 2 * group);
-      const shift = (shifts[2 * group + 1] = Number.isFinite(gradient / curvature)
-        ? (-rate * gradient) / curvature
-        : 0);
+      const shift = Number.isFinite(gradient / curvature) ? (-rate * gradient) / curvature : 0;
+      shifts[2 * group + 1] = shift;
       weights[features * groups + group] += shifts[2 * group + 1];
       totals.set([gradient + shift * curvature, curvature], 2 * group);
     }
     const order = this.#orders?.next().value;
-    if (this.#lone?.round) return this.#lone.round(weights, { shifts, totals, order });
+    if (this.#only?.round) return this.#only.round(weights, { shifts, totals, order });
 
-    await this.#tell((part) => part.advance(shifts));
+    await this.#forEachPart((part) => part.advance(shifts));
     if (plan.kind === "ordered") await this.#sweep(order!);
     else if (plan.kind === "shotgun")
-      for (const block of order!) await this.#fire(plan.edges[block], plan.edges[block + 1], totals);
+      for (const block of order!) await this.#stepBlock(plan.edges[block], plan.edges[block + 1], totals);
     else if (plan.kind === "thrifty") await this.#sweep(await this.#largestSteps(plan.picks));
     else for (let pick = 0; pick < plan.picks; pick++) await this.#sweep(await this.#largestSteps(1));
     return this.#measure();
@@ -141,9 +144,9 @@ export class Booster {
 
   /** Steps each of `order` in turn. Since h is fixed, a block's cross terms tell exactly what each step does to the rest. */
   async #sweep(order: Uint32Array): Promise<void> {
-    const problem = this.#problem;
+    const { problem } = this.setup;
     const { weights } = this;
-    if (this.#lone?.sweep) return this.#lone.sweep(weights, order);
+    if (this.#only?.sweep) return this.#only.sweep(weights, order);
     const { groups, features, rate } = problem;
     const picks = order.length / groups;
     for (let first = 0; first < picks; first += GRAM_BLOCK) {
@@ -163,7 +166,7 @@ export class Booster {
         changes[i] = rate * newtonStep(problem, gradient, gram[row + j], weights[at]);
         weights[at] += changes[i];
       });
-      await this.#tell((part) => part.patch(block, changes));
+      await this.#forEachPart((part) => part.update(block, changes));
     }
   }
 
@@ -171,12 +174,12 @@ export class Booster {
    * Moves a block's features together: each by its own Newton step, all shortened to where their quadratic model is least.
    * The bias takes back the mean of what that does to the margins, which is most of what the features have in common.
    */
-  async #fire(first: number, end: number, totals: Float32Array): Promise<void> {
-    const { groups, features, l1, l2, rate } = this.#problem;
+  async #stepBlock(first: number, end: number, totals: Float32Array): Promise<void> {
+    const { groups, features, l1, l2, rate } = this.setup.problem;
     const { weights } = this;
     const count = end - first;
     const { slopes, steps } = await this.#newtonSteps(first, end);
-    const moves = await this.#sum(2 * groups, (part) => part.aim(first, steps));
+    const moves = await this.#sum(2 * groups, (part) => part.project(first, steps));
     const lengths = new Float32Array(2 * groups);
     for (const group of range(groups)) {
       const offset = totals[2 * group + 1] > 0 ? -moves[2 * group + 1] / totals[2 * group + 1] : 0;
@@ -195,12 +198,12 @@ export class Booster {
       lengths.set([length, length * offset], 2 * group);
       weights[groups * features + group] += lengths[2 * group + 1];
     }
-    await this.#tell((part) => part.advance(lengths));
+    await this.#forEachPart((part) => part.advance(lengths));
   }
 
   /** For each group, its `count` features with the largest steps. Of equals, the lowest comes first. */
   async #largestSteps(count: number): Promise<Uint32Array> {
-    const { groups, features } = this.#problem;
+    const { groups, features } = this.setup.problem;
     const { steps } = await this.#newtonSteps(0, features);
     const chosen = new Uint32Array(groups * count);
     for (const group of range(groups)) {
@@ -215,7 +218,7 @@ export class Booster {
   }
 
   async #newtonSteps(first: number, end: number): Promise<{ slopes: Float64Array; steps: Float32Array }> {
-    const problem = this.#problem;
+    const { problem } = this.setup;
     const count = end - first;
     const slopes = await this.#sum(2 * problem.groups * count, (part) => part.slopes(first, end));
     const steps = new Float32Array(problem.groups * count);
@@ -227,19 +230,19 @@ export class Booster {
   }
 
   #measure(): Promise<Float64Array> {
-    return this.#sum(1 + 2 * this.#problem.groups, (part) => part.measure(this.weights));
+    return this.#sum(1 + 2 * this.setup.problem.groups, (part) => part.measure(this.weights));
   }
 
-  async #sum(length: number, ask: (part: Part) => Promise<Float64Array>): Promise<Float64Array> {
+  async #sum(length: number, compute: (part: Partition) => Promise<Float64Array>): Promise<Float64Array> {
     if (performance.now() - this.#lastPause > PAUSE_EVERY_MS) {
       await setImmediate();
       this.#lastPause = performance.now();
     }
-    const own = this.parts.map(async (parts) => addUp(await Promise.all(parts.map(ask)), length));
+    const own = this.parts.map(async (parts) => addUp(await Promise.all(parts.map(compute)), length));
     return sumOverSlices(this.setup.sharing, await Promise.all(own), length);
   }
 
-  #tell(order: (part: Part) => Promise<void>): Promise<unknown> {
-    return Promise.all(this.parts.flat().map(order));
+  #forEachPart(update: (part: Partition) => Promise<void>): Promise<unknown> {
+    return Promise.all(this.parts.flat().map(update));
   }
 }

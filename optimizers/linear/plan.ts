@@ -4,9 +4,9 @@ import { type Sharing, sumOverSlices } from "../slices.js";
 import type { LinearOptions } from "../solvers.js";
 import type { Examples } from "./problem.js";
 
-export type Plan =
+export type RoundPlan =
   | { readonly kind: "ordered" }
-  /** By the size of their steps, which for greedy are found anew before each of the `picks`. */
+  /** Features go by the size of their steps, which greedy recomputes before each of the `picks`. */
   | { readonly kind: "greedy" | "thrifty"; readonly picks: number }
   /** Block b is the features edges[b] up to edges[b + 1]. An order lists blocks. */
   | { readonly kind: "shotgun"; readonly edges: readonly number[] };
@@ -27,30 +27,24 @@ function sampleSizes({ starts, entries }: Examples, features: number): Uint32Arr
   return sizes;
 }
 
-export async function planFor(
+export async function planRounds(
   { type, selector, topK }: LinearOptions,
   slices: readonly Examples[],
   sharing: Sharing,
   features: number,
-): Promise<Plan> {
+): Promise<RoundPlan> {
   if (selector === "greedy" || selector === "thrifty")
     return { kind: selector, picks: Math.min(topK || Infinity, features - 1) };
   if (type !== "shotgun") return { kind: "ordered" };
-  const [rows] = await sumOverSlices(
-    sharing,
-    slices.map(({ rowWeights }) => [rowWeights.length]),
-    1,
-  );
-  const sizes = await sumOverSlices(
-    sharing,
-    slices.map((slice) => sampleSizes(slice, features)),
-    features,
-  );
+  const ownRows = slices.map(({ rowWeights }) => [rowWeights.length]);
+  const ownSizes = slices.map((slice) => sampleSizes(slice, features));
+  const [rows] = await sumOverSlices(sharing, ownRows, 1);
+  const sizes = await sumOverSlices(sharing, ownSizes, features);
   const entries = sizes.reduce((a, b) => a + b);
-  const most = Math.max(ENTRIES_IN_BLOCK * rows, entries / MAX_BLOCKS);
+  const max = Math.max(ENTRIES_IN_BLOCK * rows, entries / MAX_BLOCKS);
   const edges = [0];
   for (let feature = 0, held = 0; feature < features; held += sizes[feature++]) {
-    if (held + sizes[feature] <= most || feature === 0) continue;
+    if (held + sizes[feature] <= max || feature === 0) continue;
     edges.push(feature);
     held = 0;
   }

@@ -17,7 +17,7 @@ export interface Problem {
   readonly positiveWeight: number;
 }
 
-/** Some rows. */
+/** Training rows, in CSR form. */
 export interface Examples {
   /** Row i is entries starts[i] up to starts[i + 1]. An entry is two words: its feature, and the bits of its f32. */
   readonly starts: Uint32Array;
@@ -27,15 +27,15 @@ export interface Examples {
 }
 
 /** Names the rows if they do not fit a device. */
-export const SLICE = "a slice of the rows (more cluster.slices make each smaller)";
+export const SLICE_LABEL = "a slice of the rows (more cluster.slices make each smaller)";
 
 /** The least curvature of a row's loss, and that of a feature below which it is left alone. */
-export const LEAST_CURVATURE = 1e-16;
-export const FLAT = 1e-5;
+export const MIN_ROW_CURVATURE = 1e-16;
+export const MIN_CURVATURE = 1e-5;
 
 /** Newton's step for one weight, given its summed gradient and curvature. Under L1 it stops at zero. */
 export function newtonStep({ l1, l2 }: Problem, gradient: number, curvature: number, weight: number): number {
-  if (curvature < FLAT) return 0;
+  if (curvature < MIN_CURVATURE) return 0;
   const g = gradient + l2 * weight;
   const h = curvature + l2;
   return weight - g / h >= 0 ? Math.max(-(g + l1) / h, -weight) : Math.min(-(g - l1) / h, -weight);
@@ -46,7 +46,7 @@ export function newtonStep({ l1, l2 }: Problem, gradient: number, curvature: num
  * left it, and g follows the weights along h, so the groups do not affect one another. Every result is a sum over the
  * rows. Lists of features, and of what belongs to them, hold the same number for each group, one group after another.
  */
-export interface Part {
+export interface Partition {
   /** Sets g and h. Returns the loss, and then Σg and Σh for each group. */
   measure(weights: Float32Array): Promise<Float64Array>;
   /** Σg·x and Σh·x² for each feature from `first` up to `end`. Under shotgun those are one of its blocks. */
@@ -54,27 +54,26 @@ export interface Part {
 
   /** For the j-th of each group's features: Σh·xⱼ·xₖ for each k up to j, and then Σg·xⱼ. See `gramRow`. */
   gram(features: Uint32Array): Promise<Float64Array>;
-  /** Follows a change of some weights. */
-  patch(features: Uint32Array, changes: Float32Array): Promise<void>;
+  /** Updates g for a change of some weights. */
+  update(features: Uint32Array, changes: Float32Array): Promise<void>;
 
   /** Keeps u = X·direction for a block, and returns each group's Σh·u² and Σh·u. */
-  aim(first: number, direction: Float32Array): Promise<Float64Array>;
-  /** Follows a change of the margins by a·u + b, given each group's a and b. */
+  project(first: number, direction: Float32Array): Promise<Float64Array>;
+  /** Updates g for a change of the margins by a·u + b, given each group's a and b. */
   advance(lengths: Float32Array): Promise<void>;
 
-  /** For a part that has all the rows: steps each of `order` in turn, in place. */
+  /** For a partition that has all the rows: steps each of `order` in turn, in place. */
   sweep?(weights: Float32Array, order: Uint32Array): void;
-  /** Likewise a whole round, from the biases' step to `measure`. */
-  round?(weights: Float32Array, opening: Opening): Promise<Float64Array>;
+  /** For such a partition: a whole round, from the biases' step to `measure`. */
+  round?(weights: Float32Array, start: RoundStart): Promise<Float64Array>;
 }
 
-/** How a round begins. */
-export interface Opening {
+export interface RoundStart {
   /** The biases' step, for `advance`. */
   readonly shifts: Float32Array;
   /** Each group's Σg and Σh after that, or zeros if there is no bias. */
   readonly totals: Float32Array;
-  /** There is none if the selector goes by the gradients. */
+  /** The order of features or blocks, unless the selector goes by the gradients. */
   readonly order?: Uint32Array;
 }
 

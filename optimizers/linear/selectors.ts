@@ -45,8 +45,8 @@ function shuffle(items: Uint32Array, random: MersenneTwister): void {
   }
 }
 
-/** For each round, `count` numbers below `count` for each group. One is good until the next is asked for. */
-export function* ordersOf(
+/** Yields, for each round, `count` numbers below `count` for each group. The array is reused. */
+export function* generateOrders(
   selector: "cyclic" | "shuffle" | "random",
   count: number,
   groups: number,

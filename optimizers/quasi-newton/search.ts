@@ -6,13 +6,13 @@ import { range } from "../../compute/index.js";
 import type { QuasiNewtonOptions } from "../solvers.js";
 import type { Operation } from "./history.js";
 
-/** With the history's slots, all that a search needs to go on. */
+/** All that a search needs to resume, beside the history's slots. */
 export const searchStateSchema = z.object({
-  /** Of the latest accepted passes, the newest last. */
+  /** The objectives of the latest accepted passes, the newest last. */
   objectives: z.array(z.number()),
   /** The numbers of the slots that hold pairs, the newest last. */
   pairs: z.array(z.int().min(0)),
-  /** Of the next trial, along the direction. */
+  /** The next trial's step length. */
   step: z.number(),
   rejections: z.int().min(0),
 });
@@ -21,13 +21,13 @@ export type SearchState = z.output<typeof searchStateSchema>;
 /** Runs operations in order on all shards, and returns the total of each. */
 export type Operate = (operations: readonly Operation[]) => Promise<number[]>;
 
-export interface Judgement {
+export interface TrialResult {
   readonly isAccepted: boolean;
   readonly isConverged: boolean;
   readonly objective: number;
 }
 
-/** The accepted passes over which `tolerance` is judged. */
+/** The number of accepted passes that `tolerance` applies to. */
 const WINDOW = 5;
 
 /** A cost that is summed from f32 cannot show a smaller share of change. */
@@ -55,7 +55,7 @@ export class Search {
   }
 
   /** Takes the pass's mean cost, once its gradient is in place. The first pass is accepted if it is finite. */
-  async judge(cost: number): Promise<Judgement> {
+  async judge(cost: number): Promise<TrialResult> {
     const { objectives } = this.state;
     // The direction is needed again if the pass is rejected, so the move is measured from both its ends.
     const [penalty, squares, ahead, behind] = await this.operate([
@@ -64,15 +64,13 @@ export class Search {
       operation("SLOPE", ["trial"]),
       operation("SLOPE", ["weight"]),
     ]);
-    const [objective, last = Infinity] = [cost + penalty, objectives.at(-1)];
+    const objective = cost + penalty;
+    const last = objectives.at(-1) ?? Infinity;
     const isLower =
       objectives.length === 0 || (objective < last && objective <= last + this.options.c1 * (ahead - behind));
     const isAccepted = Number.isFinite(objective + squares) && isLower;
-    return {
-      isAccepted,
-      objective,
-      isConverged: await (isAccepted ? this.#accept(objective) : this.#reject((behind - ahead) / Math.abs(last))),
-    };
+    const isConverged = await (isAccepted ? this.#accept(objective) : this.#reject((behind - ahead) / Math.abs(last)));
+    return { isAccepted, objective, isConverged };
   }
 
   /** Returns whether the search is over, as does `#reject`. */
@@ -99,43 +97,43 @@ export class Search {
     this.state = { ...this.state, objectives };
     const hasStalled =
       objectives.length > WINDOW && objectives[0] - objective < WINDOW * tolerance * Math.abs(objective);
-    return !(await this.#aim(pairs)) || hasStalled;
+    return !(await this.#findDirection(pairs)) || hasStalled;
   }
 
-  /** `promise` is the share of the objective by which the trial should have lowered it. */
-  async #reject(promise: number): Promise<boolean> {
+  /** `expectedGain` is the share of the objective by which the trial should have lowered it. */
+  async #reject(expectedGain: number): Promise<boolean> {
     const { step, rejections, pairs } = this.state;
     const { backoff, maxBackoffs } = this.options;
     this.state = { ...this.state, step: step * backoff, rejections: rejections + 1 };
-    if (rejections < maxBackoffs && !(Math.abs(promise) < RESOLUTION)) return false;
-    return pairs.length === 0 || !(await this.#aim([]));
+    if (rejections < maxBackoffs && !(Math.abs(expectedGain) < RESOLUTION)) return false;
+    return pairs.length === 0 || !(await this.#findDirection([]));
   }
 
-  /** The two-loop recursion. Returns whether any way leads down. */
-  async #aim(pairs: number[]): Promise<boolean> {
+  /** The two-loop recursion. Returns whether it found a descent direction. */
+  async #findDirection(pairs: number[]): Promise<boolean> {
     // An operation that changes the direction goes with the next one that reads it.
     let pending = [operation("STEEPEN")];
-    const ask = async (...questions: Operation[]): Promise<number[]> =>
-      (await this.operate([...pending.splice(0), ...questions])).slice(-questions.length);
+    const query = async (...queries: Operation[]): Promise<number[]> =>
+      (await this.operate([...pending.splice(0), ...queries])).slice(-queries.length);
 
     const terms: { s: string; y: string; sy: number; yy: number; alpha: number }[] = [];
     for (const pair of pairs.toReversed()) {
       const s = `s${pair}`;
       const y = `y${pair}`;
-      const [along, sy, yy] = await ask(dot(s, "direction"), dot(s, y), dot(y, y));
+      const [along, sy, yy] = await query(dot(s, "direction"), dot(s, y), dot(y, y));
       terms.unshift({ s, y, sy, yy, alpha: along / sy });
       pending = [combine("direction", 1, "direction", -along / sy, y)];
     }
     const newest = terms.at(-1);
     if (newest) pending.push(combine("direction", newest.sy / newest.yy, "direction"));
     for (const { s, y, sy, alpha } of terms) {
-      const [along] = await ask(dot(y, "direction"));
+      const [along] = await query(dot(y, "direction"));
       pending = [combine("direction", 1, "direction", alpha - along / sy, s)];
     }
     pending.push(operation("ALIGN"));
-    const [slope] = await ask(operation("SLOPE", ["direction"]));
+    const [slope] = await query(operation("SLOPE", ["direction"]));
     const leadsDown = slope < 0 && Number.isFinite(slope);
-    if (!leadsDown && pairs.length > 0) return this.#aim([]);
+    if (!leadsDown && pairs.length > 0) return this.#findDirection([]);
     // With nothing known of the curvature, the first trial is of length 1.
     this.state = { ...this.state, pairs, rejections: 0, step: !leadsDown ? 0 : newest ? 1 : 1 / Math.sqrt(-slope) };
     return leadsDown;

@@ -41,7 +41,7 @@ export class Admission {
   }
 }
 
-/** Updates a candidate's row, [count, recount, pass], and returns the occurrences that this pass can vouch for. */
+/** Updates a candidate's row, [count, recount, pass], and returns the distinct occurrences known in this pass. */
 function addOccurrences(tally: Float32Array, occurrences: number, pass: number): number {
   const [count, recount, recountedPass] = tally;
   const before = pass === 0 ? count : pass === recountedPass ? recount : 0;

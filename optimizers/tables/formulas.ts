@@ -1,4 +1,4 @@
-// What becomes of a batch of a table's rows, as graphs: how they read, and how a step changes them.
+// The graphs over a batch of a table's rows: reading them, and updating them in a step.
 
 import * as t from "../../compute/index.js";
 import type { KeyBatch } from "../../embedding/index.js";
@@ -8,7 +8,7 @@ import { type Clock, rateAt, scheduleTime, TIME_ZERO } from "../schedules.js";
 import { isLazy, missedStepAt, type TableShape } from "./shape.js";
 import type { Store } from "./store.js";
 
-const FIRST_ROWS = { type: "normal", mean: 0, deviation: 0.05 } as const;
+const DEFAULT_INIT = { type: "normal", mean: 0, deviation: 0.05 } as const;
 
 export class RowFormulas {
   /** The values of `scalarsAt`. */
@@ -44,12 +44,12 @@ export class RowFormulas {
       const missed = t.sub(age, this.#vector(batch, "lastStep"));
       weight = softThreshold(t.mul(weight, t.exp(t.mul(missed, logKept))), t.mul(missed, shrinkage));
     }
-    return this.#ifFound(batch, weight, () => (isNew ? this.#firstRows(batch) : 0));
+    return this.#ifFound(batch, weight, () => (isNew ? this.#initialRows(batch) : 0));
   }
 
-  /** The whole rows after a step. `verdict` is the gradient's factor, and whether the step is taken. */
-  updated(batch: KeyBatch, gradient: t.Tensor, verdict: t.Tensor): t.Tensor {
-    const [factor, proceed] = [0, 1].map((i) => t.slice(verdict, 0, i, 1));
+  /** The whole rows after a step. `clipAndSkip` is the gradient's factor, and whether the step is taken. */
+  updated(batch: KeyBatch, gradient: t.Tensor, clipAndSkip: t.Tensor): t.Tensor {
+    const [factor, proceed] = [0, 1].map((i) => t.slice(clipAndSkip, 0, i, 1));
     const state = this.#rule.slots.map(
       (slot) => [slot, this.#ifFound(batch, this.#vector(batch, slot), () => 0)] as const,
     );
@@ -61,7 +61,7 @@ export class RowFormulas {
     );
     const parts = [...this.store.shape.vectors.keys()].map((name) =>
       name === "lastStep"
-        ? t.broadcast(t.add(this.#named.age, 1), [batch.room, 1])
+        ? t.broadcast(t.add(this.#named.age, 1), [batch.capacity, 1])
         : t.where(proceed, flushed(name, next[name]!), old[name]),
     );
     return t.concatenate(parts, 1);
@@ -71,29 +71,25 @@ export class RowFormulas {
     return t.slice(values, 1, ...this.store.spanOf(name));
   }
 
-  #ifFound({ slots, room }: KeyBatch, stored: t.Tensor, otherwise: () => t.Operand): t.Tensor {
+  #ifFound({ slots, capacity }: KeyBatch, stored: t.Tensor, otherwise: () => t.Operand): t.Tensor {
     if (this.table.capacity === undefined) return stored;
-    return t.where(t.less(t.reshape(t.toFloat(slots), [room, 1]), 2 ** 31), stored, otherwise());
+    return t.where(t.less(t.reshape(t.toFloat(slots), [capacity, 1]), 2 ** 31), stored, otherwise());
   }
 
-  /** They follow from the seed, the table's name and the key, so a row need not exist to be read. */
-  #firstRows({ keys }: KeyBatch): t.Operand {
-    const { name, size, first = FIRST_ROWS } = this.table;
+  /** Initial values follow from the seed, the table's name and the key, so a row need not exist to be read. */
+  #initialRows({ keys }: KeyBatch): t.Operand {
+    const { name, size, first = DEFAULT_INIT } = this.table;
     if (first.type === "constant") return first.value;
     const uniform = (stream: number): t.Tensor => {
-      const key = t.hash(
-        t.hash(t.randomKey(this.seed, "initial", name, stream), t.slice(keys, 1, 1, 1)),
-        t.slice(keys, 1, 0, 1),
-      );
+      const [low, high] = [0, 1].map((word) => t.slice(keys, 1, word, 1));
+      const key = t.hash(t.hash(t.randomKey(this.seed, "initial", name, stream), high), low);
       return t.mul(t.add(t.toFloat(t.hash(key, t.iota(size))), 0.5), 2 ** -32);
     };
     if (first.type === "uniform") return t.add(t.mul(uniform(0), first.high - first.low), first.low);
     // Box and Muller's transform, with the sine of a half turn as its Taylor series.
     const angle = t.mul(t.sub(uniform(1), 0.5), Math.PI);
-    const series = [72, 42, 20, 6].reduce<t.Operand>(
-      (tail, by) => t.sub(1, t.mul(tail, t.div(t.square(angle), by))),
-      1,
-    );
+    const horner = (tail: t.Operand, by: number): t.Operand => t.sub(1, t.mul(tail, t.div(t.square(angle), by)));
+    const series = [72, 42, 20, 6].reduce(horner, 1);
     const radius = t.sqrt(t.abs(t.mul(t.log(uniform(0)), 2)));
     return t.add(t.mul(t.mul(radius, t.mul(angle, series)), first.deviation), first.mean);
   }

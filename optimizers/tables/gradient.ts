@@ -3,7 +3,7 @@
 import { DistinctKeys } from "../../embedding/index.js";
 
 export interface SparseGradient {
-  /** Distinct, two words each. */
+  /** Distinct keys, of two words each. */
   readonly keys: Uint32Array;
   /** How often each key occurred. */
   readonly counts: Uint32Array;
@@ -13,10 +13,10 @@ export interface SparseGradient {
 /** Adds up each key's rows and counts, in the order of `parts`. */
 export function merge(parts: readonly SparseGradient[], size: number): SparseGradient {
   if (parts.length === 1) return parts[0];
-  const room = parts.reduce((sum, { counts }) => sum + counts.length, 0);
-  const distinct = new DistinctKeys(room);
-  const counts = new Uint32Array(room);
-  const values = new Float32Array(room * size);
+  const capacity = parts.reduce((sum, { counts }) => sum + counts.length, 0);
+  const distinct = new DistinctKeys(capacity);
+  const counts = new Uint32Array(capacity);
+  const values = new Float32Array(capacity * size);
   for (const part of parts) {
     for (let i = 0; i < part.counts.length; i++) {
       const row = distinct.add(part.keys[2 * i], part.keys[2 * i + 1]);
@@ -55,7 +55,7 @@ export function squaresOf({ values }: SparseGradient, size: number): Float64Arra
   return sums;
 }
 
-/** From each shard's `squaresOf`. */
+/** The squared norm, from each shard's `squaresOf`. */
 export function totalOf(shards: readonly ArrayLike<number>[]): number {
   let total = 0;
   for (let exponent = 0; exponent < EXPONENTS; exponent++)

@@ -4,11 +4,10 @@ import { z } from "zod";
 import { ceilDiv, hashWords, type Variable } from "../../compute/index.js";
 import { BUCKET_SIZE, bucketsFor, MAX_CAPACITY, placeOf, SLOT_BYTES } from "../../embedding/index.js";
 import type { Buckets, KeyGroups } from "../../embedding/index.js";
-import { distributionSchema } from "../distributions.js";
 import { type OptimizerOptions, optimizerSchema } from "../options.js";
+import { distributionSchema, treatmentSchema } from "../param-options.js";
 import { ruleFor, settingsOf } from "../rules.js";
 import { type Clock, rateAt } from "../schedules.js";
-import { treatmentSchema } from "../treatment.js";
 
 /** A row and its optimizer's state must fit in one message. */
 export const MAX_ROW_SIZE = 16_384;
@@ -34,22 +33,22 @@ export const tableShapeSchema = z.object({
   size: z.int().positive(),
   rows: z.int().positive().optional(),
   ...hashingShape,
-  /** Of a hash table's new rows. */
+  /** The distribution of a hash table's new rows. */
   first: distributionSchema.optional(),
   frozen: z.boolean().optional(),
   treatment: treatmentSchema.optional(),
-  /** In place of the job's. */
+  /** Replaces the job's optimizer. */
   optimizer: optimizerSchema.optional(),
 });
 export type TableShape = z.output<typeof tableShapeSchema>;
 
-/** The distinct keys of one use of a table in one slice, with room on the device for their rows. */
+/** The distinct keys of one use of a table in one slice, with buffers on the device for their rows. */
 export interface Lookup {
   readonly table: string;
-  /** Two words each, and how often each occurs. */
+  /** The keys, of two words each, and how often each occurs. */
   keys: Uint32Array;
   counts: Uint32Array;
-  /** Each is [room, size]. Past the last key, the gradient is zero. */
+  /** Both are [capacity, size]. Past the last key, the gradient is zero. */
   readonly rows: Variable;
   readonly gradient?: Variable;
   /** Whether that is the table's whole gradient, which can therefore stay on the GPU. */
@@ -102,7 +101,7 @@ export function missedStepAt(time: Clock, table: TableShape, options: OptimizerO
   return { logKept: Math.log1p(-Math.min(rate * weightDecay, 1 - 1e-9)), shrinkage: rate * l1 };
 }
 
-/** They are explained in admission.ts. */
+/** See admission.ts. */
 const CANDIDATE_VECTORS = new Map(["count", "recount", "pass"].map((name) => [name, 1]));
 
 export function storesOf(table: TableShape, common: OptimizerOptions): StoreShape[] {
@@ -134,7 +133,10 @@ export function bytesOf(store: StoreShape, shard: ShardNumber): number {
   return Math.max(1, bucketsOf(store.capacity, shard).count) * BUCKET_SIZE * (SLOT_BYTES + rowBytes);
 }
 
-/** An array deals each run of `shards` ids to all shards, from a random one on, so no pattern of ids favours any. */
+/**
+ * Returns a key's shard. An array spreads each run of `shards` ids over all shards, from a hashed one on, so that no
+ * pattern of ids favours any.
+ */
 export function ownerOf(
   { capacity }: Pick<StoreShape, "capacity">,
   shards: number,

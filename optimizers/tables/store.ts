@@ -1,6 +1,6 @@
 // One shard of a store on a device: a hash table, or an array whose keys are its rows' numbers.
 
-import { ceilDiv, type Device } from "../../compute/index.js";
+import { ceilDiv, type Device, nextPowerOfTwo } from "../../compute/index.js";
 import { allocateRows, DeviceTable, KeyBatch, NO_OVERFLOW, NONE, readWords } from "../../embedding/index.js";
 import type { Entries, Overflow, Rows, Scoring } from "../../embedding/index.js";
 import { bucketsOf, bytesOf, type ShardNumber, type StoreShape, widthOf } from "./shape.js";
@@ -11,7 +11,7 @@ const PAGE_BUCKETS = 512;
 /** Reading or erasing any number of keys takes batches of about this many values, which every device can bind. */
 const BATCH_VALUES = 2 ** 22;
 
-export const roomFor = (count: number): number => Math.max(256, 2 ** Math.ceil(Math.log2(count)));
+export const batchCapacity = (count: number): number => Math.max(256, nextPowerOfTwo(count));
 
 export interface Found {
   readonly values: Float32Array;
@@ -26,13 +26,10 @@ export class Store {
   static async create(device: Device, shape: StoreShape, shard: ShardNumber): Promise<Store> {
     const width = widthOf(shape);
     const label = `table ${shape.name}`;
-    if (shape.capacity === undefined)
-      return new Store(
-        device,
-        shape,
-        shard,
-        await allocateRows(device, ceilDiv(shape.rows!, shard.count), width, label),
-      );
+    if (shape.capacity === undefined) {
+      const rows = await allocateRows(device, ceilDiv(shape.rows!, shard.count), width, label);
+      return new Store(device, shape, shard, rows);
+    }
     const buckets = bucketsOf(shape.capacity, shard);
     // No key comes to a shard that has no buckets, but a device cannot allocate nothing.
     const table = await DeviceTable.create(device, { ...buckets, count: Math.max(1, buckets.count) }, width, label);
@@ -43,39 +40,44 @@ export class Store {
     private readonly device: Device,
     readonly shape: StoreShape,
     private readonly shard: ShardNumber,
-    private readonly held: DeviceTable | Rows,
+    private readonly storage: DeviceTable | Rows,
   ) {
     this.width = widthOf(shape);
   }
 
-  async batchOf(room: number): Promise<KeyBatch> {
-    if (!this.#batches.has(room))
-      this.#batches.set(room, await KeyBatch.allocate(this.device, room, this.width, `table ${this.shape.name}`));
-    return this.#batches.get(room)!;
+  async getBatch(capacity: number): Promise<KeyBatch> {
+    if (!this.#batches.has(capacity))
+      this.#batches.set(
+        capacity,
+        await KeyBatch.allocate(this.device, capacity, this.width, `table ${this.shape.name}`),
+      );
+    return this.#batches.get(capacity)!;
   }
 
   /** Starts a call on `keys`, and gives the batch the rows of those that have one. */
   async find(batch: KeyBatch, keys: Uint32Array, clock = 0n): Promise<void> {
     this.#begin(batch, keys, clock);
-    await (this.held instanceof DeviceTable ? this.held.find(batch) : this.held.read(batch));
+    await (this.storage instanceof DeviceTable ? this.storage.find(batch) : this.storage.read(batch));
   }
 
-  /** As `find`, for an array that is whole here and ids of one word. */
+  /** Does what `find` does, for an unsharded array and ids of one word. */
   async findIds(batch: KeyBatch, ids: Uint32Array): Promise<void> {
     batch.begin(ids.length);
     this.device.write(batch.slots, ids);
-    await (this.held as Rows).read(batch);
+    await (this.storage as Rows).read(batch);
   }
 
   /** Stores the batch's values under the keys of its call. */
   insert(batch: KeyBatch, scoring: Scoring): Promise<void> {
-    return this.held instanceof DeviceTable ? this.held.insertOrAssign(batch, scoring) : this.held.write(batch);
+    return this.storage instanceof DeviceTable
+      ? this.storage.insertOrAssign(batch, scoring)
+      : this.storage.write(batch);
   }
 
-  /** After `find`. */
-  async foundIn(batch: KeyBatch): Promise<Uint8Array> {
+  /** After `find`: 1 for each key that has a row. */
+  async readFound(batch: KeyBatch): Promise<Uint8Array> {
     const found = new Uint8Array(batch.count).fill(1);
-    if (!(this.held instanceof DeviceTable)) return found;
+    if (!(this.storage instanceof DeviceTable)) return found;
     const slots = await readWords(this.device, batch.slots, 0, batch.count);
     for (let i = 0; i < slots.length; i++) if (slots[i] === NONE) found[i] = 0;
     return found;
@@ -92,9 +94,9 @@ export class Store {
     const values = new Float32Array(count * size);
     const found = new Uint8Array(count);
     for (const [first, some] of this.#inPieces(keys)) {
-      const batch = await this.batchOf(roomFor(some.length / 2));
+      const batch = await this.getBatch(batchCapacity(some.length / 2));
       await this.find(batch, some);
-      found.set(await this.foundIn(batch), first);
+      found.set(await this.readFound(batch), first);
       const rows = await this.device.read(batch.values, 0, batch.count * this.width);
       for (let i = 0; i < batch.count; i++) {
         if (!found[first + i]) continue;
@@ -104,9 +106,9 @@ export class Store {
     return { values, found };
   }
 
-  /** Whole rows, with these very scores. */
+  /** Writes whole rows, with exactly these scores. */
   async write({ keys, scores }: Entries, rows: Float32Array): Promise<void> {
-    const batch = await this.batchOf(roomFor(keys.length / 2));
+    const batch = await this.getBatch(batchCapacity(keys.length / 2));
     this.#begin(batch, keys);
     this.device.write(batch.scores, scores);
     this.device.write(batch.values, rows);
@@ -115,19 +117,19 @@ export class Store {
 
   async erase(keys: Uint32Array): Promise<void> {
     for (const [, some] of this.#inPieces(keys)) {
-      const batch = await this.batchOf(roomFor(some.length / 2));
+      const batch = await this.getBatch(batchCapacity(some.length / 2));
       this.#begin(batch, some);
-      await (this.held as DeviceTable).erase(batch);
+      await (this.storage as DeviceTable).erase(batch);
     }
   }
 
   /** A hash table lists its entries in this many pieces, and an array in none. */
   get pages(): number {
-    return this.held instanceof DeviceTable ? ceilDiv(this.held.buckets.count, PAGE_BUCKETS) : 0;
+    return this.storage instanceof DeviceTable ? ceilDiv(this.storage.buckets.count, PAGE_BUCKETS) : 0;
   }
 
   entriesOn(page: number): Promise<Entries> {
-    const table = this.held as DeviceTable;
+    const table = this.storage as DeviceTable;
     return table.entries(page * PAGE_BUCKETS, Math.min(PAGE_BUCKETS, table.buckets.count - page * PAGE_BUCKETS));
   }
 
@@ -135,47 +137,44 @@ export class Store {
     for (let page = 0; page < this.pages; page++) yield await this.entriesOn(page);
   }
 
-  /** Its rows, the bytes that it has set aside, and what it has lost since `resetOverflow`. */
+  /** The number of rows, the bytes reserved, and the overflow since `resetOverflow`. */
   async usage(): Promise<{ rows: number; bytes: number } & Overflow> {
-    const { held, shape, shard } = this;
-    const rows = held instanceof DeviceTable ? await held.size() : ceilDiv(shape.rows!, shard.count);
-    const overflow = held instanceof DeviceTable ? await held.overflow() : NO_OVERFLOW;
+    const { storage, shape, shard } = this;
+    const rows = storage instanceof DeviceTable ? await storage.size() : ceilDiv(shape.rows!, shard.count);
+    const overflow = storage instanceof DeviceTable ? await storage.overflow() : NO_OVERFLOW;
     return { rows, bytes: bytesOf(shape, shard), ...overflow };
   }
 
   resetOverflow(): void {
-    if (this.held instanceof DeviceTable) this.held.resetOverflow();
+    if (this.storage instanceof DeviceTable) this.storage.resetOverflow();
   }
 
   /** Where a vector lies in a row. */
   spanOf(vector: string): [start: number, size: number] {
-    const parts = [...this.shape.vectors];
-    const before = parts.slice(
-      0,
-      parts.findIndex(([name]) => name === vector),
-    );
-    return [before.reduce((sum, [, size]) => sum + size, 0), this.shape.vectors.get(vector)!];
+    const { vectors } = this.shape;
+    const before = [...vectors.values()].slice(0, [...vectors.keys()].indexOf(vector));
+    return [before.reduce((sum, size) => sum + size, 0), vectors.get(vector)!];
   }
 
   release(): void {
-    this.held.release();
+    this.storage.release();
   }
 
-  /** Each with the number of its first key. */
+  /** Cuts `keys` into batches, each with the index of its first key. */
   *#inPieces(keys: Uint32Array): Generator<[first: number, keys: Uint32Array]> {
-    const most = roomFor(BATCH_VALUES / this.width);
-    for (let first = 0; 2 * first < keys.length; first += most)
-      yield [first, keys.subarray(2 * first, 2 * (first + most))];
+    const max = batchCapacity(BATCH_VALUES / this.width);
+    for (let first = 0; 2 * first < keys.length; first += max)
+      yield [first, keys.subarray(2 * first, 2 * (first + max))];
   }
 
   #begin(batch: KeyBatch, keys: Uint32Array, clock = 0n): void {
     batch.begin(keys.length / 2, clock);
-    if (this.held instanceof DeviceTable) return this.device.write(batch.keys, keys);
+    if (this.storage instanceof DeviceTable) return this.device.write(batch.keys, keys);
     this.device.write(batch.slots, slotsOf(keys, this.shard.count));
   }
 }
 
-/** An array deals its rows out to its shards in turn. */
+/** An array's rows go to its shards round-robin. */
 function slotsOf(keys: Uint32Array, shards: number): Uint32Array {
   const slots = new Uint32Array(keys.length / 2);
   for (let i = 0; i < slots.length; i++) slots[i] = (keys[2 * i] / shards) >>> 0;

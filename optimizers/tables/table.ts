@@ -2,14 +2,14 @@
 // and inserts them again, so optimizer state lives beside its row, and a key that has no row starts with none.
 
 import * as t from "../../compute/index.js";
-import { Grouper, type KeyBatch, pick } from "../../embedding/index.js";
+import { createGrouper, type Grouper, type KeyBatch, pick } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
 import type { Clock } from "../schedules.js";
 import { Admission } from "./admission.js";
 import { RowFormulas } from "./formulas.js";
 import type { SparseGradient } from "./gradient.js";
 import { type Lookup, optimizerOf, type ShardNumber, storesOf, type TableShape } from "./shape.js";
-import { type Found, roomFor, Store } from "./store.js";
+import { batchCapacity, type Found, Store } from "./store.js";
 
 /** What all the tables of a job have in common. */
 export interface TableSettings {
@@ -29,9 +29,9 @@ export class SparseTable {
   readonly #formulas: RowFormulas;
   readonly #admission?: Admission;
   readonly #programs = new WeakMap<Lookup, Map<string, t.Program>>();
-  /** For keys that come from the host, by room. */
+  /** Lookups for keys that come from the host, by capacity. */
   readonly #lookups = new Map<number, Lookup>();
-  readonly #groupers = new WeakMap<Lookup, Grouper>();
+  readonly #groupers = new WeakMap<Lookup, Grouper | undefined>();
   #clock?: Clock;
 
   static async create(
@@ -64,12 +64,12 @@ export class SparseTable {
     const batch = await this.#find(lookup, clock);
     const isNew = training && !this.#admission && !this.shape.frozen;
     await this.#run(lookup, `pull ${isNew}`, () => t.assign(lookup.rows, this.#formulas.weights(batch, isNew)));
-    return training ? undefined : this.stores[0].foundIn(batch);
+    return training ? undefined : this.stores[0].readFound(batch);
   }
 
-  /** As `pull`, for the host. */
+  /** Pulls rows to the host. */
   async read(keys: Uint32Array, clock: Clock, training: boolean): Promise<Found> {
-    const lookup = await this.#lookupOf(keys, new Uint32Array());
+    const lookup = await this.#prepareLookup(keys, new Uint32Array());
     const found = (await this.pull(lookup, clock, training)) ?? new Uint8Array();
     return { found, values: await this.device.read(lookup.rows, 0, (keys.length / 2) * this.shape.size) };
   }
@@ -79,24 +79,23 @@ export class SparseTable {
     return this.#run(lookup, "measure", () => t.assign(squares, t.sum(t.square(lookup.gradient!)), at));
   }
 
-  /** Takes the step of `clock`, with a whole batch's gradient: one from the host, or that of the last `pull`. `verdict` is the optimizer's. */
-  async apply(gradient: Lookup | SparseGradient, clock: Clock, verdict: t.Variable): Promise<void> {
+  /** Takes the step of `clock`, with a whole batch's gradient: one from the host, or that of the last `pull`. */
+  async apply(gradient: Lookup | SparseGradient, clock: Clock, clipAndSkip: t.Variable): Promise<void> {
     const age = this.settings.earlierSteps + clock.step + 1;
     const lookup =
       "rows" in gradient
         ? gradient
         : await this.#upload((await this.#admission?.admit(gradient, clock.pass, age)) ?? gradient);
     if (lookup.keys.length > 0) {
-      const batch = await (lookup === gradient
-        ? this.stores[0].batchOf(lookup.rows.shape[0])
-        : this.#find(lookup, clock));
+      const [store] = this.stores;
+      const batch = await (lookup === gradient ? store.getBatch(lookup.rows.shape[0]) : this.#find(lookup, clock));
       await this.#run(lookup, "update", () =>
-        t.assign(batch.values, this.#formulas.updated(batch, lookup.gradient!, verdict)),
+        t.assign(batch.values, this.#formulas.updated(batch, lookup.gradient!, clipAndSkip)),
       );
       const isCounted = this.shape.evict === "lfu";
       if (isCounted)
         this.device.write(batch.scores, widened(lookup.groups ? new Uint32Array(batch.count).fill(1) : lookup.counts));
-      await this.stores[0].insert(batch, isCounted ? "count" : "clock");
+      await store.insert(batch, isCounted ? "count" : "clock");
     }
     const { expireAfter } = this.shape;
     if (expireAfter && age % t.ceilDiv(expireAfter, SWEEPS) === 0) await this.#dropUnusedSince(age - expireAfter);
@@ -111,12 +110,12 @@ export class SparseTable {
       this.#clock = clock;
     }
     const { keys, groups } = lookup;
-    const batch = await store.batchOf(lookup.rows.shape[0]);
+    const batch = await store.getBatch(lookup.rows.shape[0]);
     const isArray = this.shape.capacity === undefined;
     await (groups && isArray ? store.findIds(batch, keys) : store.find(batch, keys, BigInt(age + 1)));
-    if (groups && this.device.kind === "webgpu") {
-      if (!this.#groupers.has(lookup)) this.#groupers.set(lookup, new Grouper(this.device, batch, groups, isArray));
-      await this.#groupers.get(lookup)!.run();
+    if (groups) {
+      if (!this.#groupers.has(lookup)) this.#groupers.set(lookup, createGrouper(this.device, batch, groups, isArray));
+      await this.#groupers.get(lookup)?.run();
     }
     return batch;
   }
@@ -129,19 +128,19 @@ export class SparseTable {
     await programs.get(name)!.run();
   }
 
-  async #lookupOf(keys: Uint32Array, counts: Uint32Array): Promise<Lookup> {
-    const room = roomFor(keys.length / 2);
+  async #prepareLookup(keys: Uint32Array, counts: Uint32Array): Promise<Lookup> {
+    const capacity = batchCapacity(keys.length / 2);
     const { name, size } = this.shape;
-    if (!this.#lookups.has(room)) {
-      const [rows, gradient] = t.labelled(`table ${name}`, () => [0, 1].map(() => new t.Variable([room, size])));
+    if (!this.#lookups.has(capacity)) {
+      const [rows, gradient] = t.labelled(`table ${name}`, () => [0, 1].map(() => new t.Variable([capacity, size])));
       await this.device.allocate([rows, gradient]);
-      this.#lookups.set(room, { table: name, keys, counts, rows, gradient });
+      this.#lookups.set(capacity, { table: name, keys, counts, rows, gradient });
     }
-    return Object.assign(this.#lookups.get(room)!, { keys, counts });
+    return Object.assign(this.#lookups.get(capacity)!, { keys, counts });
   }
 
   async #upload({ keys, counts, values }: SparseGradient): Promise<Lookup> {
-    const lookup = await this.#lookupOf(keys, counts);
+    const lookup = await this.#prepareLookup(keys, counts);
     this.device.write(lookup.gradient!, values);
     return lookup;
   }
@@ -150,13 +149,8 @@ export class SparseTable {
     const [store] = this.stores;
     for await (const { keys } of store.entries()) {
       const { values: lastSteps } = await store.read("lastStep", keys);
-      await store.erase(
-        pick(
-          keys,
-          2,
-          t.range(lastSteps.length).filter((i) => lastSteps[i] <= age),
-        ),
-      );
+      const expired = t.range(lastSteps.length).filter((i) => lastSteps[i] <= age);
+      await store.erase(pick(keys, 2, expired));
     }
   }
 }

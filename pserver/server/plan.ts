@@ -3,7 +3,7 @@
 
 import { totalmem } from "node:os";
 import type { z } from "zod";
-import { type Device, mebibytes, product } from "../../compute/index.js";
+import { type Device, product } from "../../compute/index.js";
 import {
   bytesOf,
   isQuasiNewton,
@@ -20,6 +20,7 @@ import {
 import type { Method, TableShape } from "../../optimizers/index.js";
 import type { Join, Plan } from "../../proto/index.js";
 import { PreconditionError } from "../../rpc/index.js";
+import { formatBytes } from "../../util/index.js";
 import { expectWithin, MAX_SECONDS } from "./limits.js";
 import { MAX_TRAINERS } from "./membership.js";
 
@@ -104,18 +105,18 @@ export function footprintOf({ plan, trainers, shard: index, shards: count }: Joi
   return { dense, host, stores, total: stores.reduce((sum, { bytes }) => sum + bytes, dense + host) };
 }
 
-type Room = Pick<Device, "kind" | "maxBufferBytes">;
+type Room = Pick<Device, "hostView" | "maxBufferBytes">;
 
 /** How much memory a GPU has cannot be asked, so there it is the allocation that fails, and names the parameter. */
 function expectRoom({ dense, host, stores, total }: Footprint, device: Room): void {
   const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   const refuse = (what: string, bytes: number, holder: string, most: number): never => {
     throw new PreconditionError(
-      `the plan needs ${mebibytes(bytes)} here for ${what}, but ${holder} has ${mebibytes(most)}; use more servers`,
+      `the plan needs ${formatBytes(bytes)} here for ${what}, but ${holder} has ${formatBytes(most)}; use more servers`,
     );
   };
   if (host > memory) refuse("its history or its trainers' gradients", host, "this machine", memory);
-  if (device.kind !== "cpu" || total - host <= device.maxBufferBytes) return;
+  if (!device.hostView || total - host <= device.maxBufferBytes) return;
   const [largest] = stores.filter(({ bytes }) => bytes > dense).sort((a, b) => b.bytes - a.bytes);
   const what = `its weights and their state${largest ? `, the largest being table ${largest.name}` : ""}`;
   refuse(what, total - host, "the CPU back end", device.maxBufferBytes);

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { nestingOf } from "../../dist/compute/lowering/expression.js";
 import { buffersOf, type Target } from "../../dist/compute/lowering/kernel.js";
-import { runsOf } from "../../dist/compute/lowering/launches.js";
+import { unrollLoops } from "../../dist/compute/lowering/launches.js";
 import { MemoryPlan } from "../../dist/compute/lowering/memory.js";
 import { lower } from "../../dist/compute/lowering/lower.js";
 import { optimizerSchema, ruleFor } from "../../dist/optimizers/index.js";
@@ -12,10 +12,10 @@ import { optimizerSchema, ruleFor } from "../../dist/optimizers/index.js";
 const target: Target = {
   maxBuffersPerKernel: 8,
   isLaunchBound: true,
-  operationsPerTrip: 48,
-  leastRecomputedBytes: Infinity,
+  opsPerStore: 48,
+  minRecomputedBytes: Infinity,
   canShare: () => false,
-  productChunk: ({ k }) => k,
+  matmulChunk: ({ k }) => k,
   reductionChunk: (_, depth) => depth,
 };
 
@@ -54,7 +54,7 @@ test("an Adam update is one pass, in place", () => {
   expect([kernels.map(({ stores }) => stores.length), temporariesOf(kernels)]).toEqual([[3], []]);
 });
 
-test("a convolution and its gradients are three products, and never copy out the patches", () => {
+test("a convolution and its gradients are three matmuls, and never copy out the patches", () => {
   const [images, weight] = [input(4, 16, 16, 8), input(8, 8, 5, 5)];
   const y = t.convolve(images, weight, { stride: [1, 1], padding: [2, 2] });
   const kernels = kernelsOf(y, ...t.gradients(t.mul(y, input(...y.shape)), [images, weight]));
@@ -89,7 +89,7 @@ test("a gated recurrent layer takes one launch for each step forward, and one fo
       const gates = t.add(x, t.inner(last, w));
       return [t.mul(t.sigmoid(t.slice(gates, 1, 0, 32)), t.tanh(t.slice(gates, 1, 32, 32)))];
     });
-    return runsOf(launchesOf(t.gradients(t.mul(h, input(...h.shape)), [x, w]))).length;
+    return unrollLoops(launchesOf(t.gradients(t.mul(h, input(...h.shape)), [x, w]))).length;
   };
   expect(runs(20) - runs(10)).toBe(2 * 10);
 });
@@ -98,10 +98,10 @@ test("padded copies are made again for backward, rather than kept", async () => 
   const weights = t.range(8).map(() => input(8, 8, 3, 3));
   const images = input(16, 16, 16, 8);
   const y = weights.reduce((x, w) => t.tanh(t.convolve(x, w, { stride: [1, 1], padding: [1, 1] })), images as t.Tensor);
-  const imagesHeld = async (leastRecomputedBytes: number) => {
+  const imagesHeld = async (minRecomputedBytes: number) => {
     let held = 0;
     await new MemoryPlan((bytes) => (held += bytes)).place(
-      launchesOf(t.gradients(y, weights).toReversed(), { leastRecomputedBytes }),
+      launchesOf(t.gradients(y, weights).toReversed(), { minRecomputedBytes }),
     );
     return held / (4 * images.size);
   };

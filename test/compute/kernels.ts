@@ -1,4 +1,4 @@
-// Every kind of kernel against the judge, at shapes that fit no tile: ones, primes, and one past a power of two.
+// Every kind of kernel against the reference, at shapes that fit no tile: ones, primes, and one past a power of two.
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import * as t from "../../dist/compute/index.js";
@@ -14,7 +14,7 @@ function withGradients(y: t.Tensor, ...inputs: t.Tensor[]) {
   return [y, ...t.gradients(t.mul(y, input(...y.shape)), inputs)];
 }
 
-function product(m: number, n: number, k: number) {
+function matmul(m: number, n: number, k: number) {
   const [a, b] = [input(m, k), input(n, k)];
   return withGradients(t.add(t.inner(a, b), input(n)), a, b);
 }
@@ -48,7 +48,7 @@ function formulas(size: number) {
   ];
 }
 
-/** Two coupled states, one of them through a product, as in an LSTM. */
+/** Two coupled states, one of them through a matmul, as in an LSTM. */
 function recurrence(steps: number, rows: number, size: number, reverse: boolean) {
   const [x, w] = [input(steps * rows, size), input(size, size)];
   const [a, b] = t.recur({ steps, reverse }, [x.shape, x.shape], ([h, c]) => {
@@ -68,7 +68,7 @@ function gated(steps: number, rows: number, size: number) {
   return withGradients(h, x, w);
 }
 
-/** Forward leaves backward padded copies, and activations that are formulas of what a product's epilogue also stores. */
+/** Forward leaves backward padded copies, and activations that are formulas of what a matmul's epilogue also stores. */
 function stack() {
   const [images, weights] = [input(2, 6, 6, 8), t.range(3).map(() => input(8, 8, 3, 3))];
   const layer = (x: t.Tensor, w: t.Tensor) =>
@@ -76,27 +76,27 @@ function stack() {
   return withGradients(weights.reduce(layer, images), ...weights);
 }
 
-const products = {
-  "a product of ones": () => product(1, 1, 1),
-  "a product of primes": () => product(13, 7, 31),
-  "a product one past its tiles": () => product(129, 65, 33),
-  "a product in fours": () => product(68, 132, 260),
-  "a product in eights": () => product(256, 136, 72),
-  "a product with a long, ragged depth": () => product(5, 3, 9001),
-  "a batch of products, each with a long depth": () => {
+const matmuls = {
+  "a matmul of ones": () => matmul(1, 1, 1),
+  "a matmul of primes": () => matmul(13, 7, 31),
+  "a matmul one past its tiles": () => matmul(129, 65, 33),
+  "a matmul in fours": () => matmul(68, 132, 260),
+  "a matmul in eights": () => matmul(256, 136, 72),
+  "a matmul with a long, ragged depth": () => matmul(5, 3, 9001),
+  "a batch of matmuls, each with a long depth": () => {
     const [a, b] = [input(3, 5, 2050), input(3, 7, 2050)];
     return withGradients(t.inner(a, b), a, b);
   },
-  "a batch of products between interleaved heads": () => {
+  "a batch of matmuls between interleaved heads": () => {
     const x = input(36, 2, 3, 8);
     const heads = t.reshape(t.transpose(x, [1, 2, 0, 3]), [6, 36, 8]);
     return withGradients(t.inner(heads, t.flip(heads, 0)), x);
   },
-  "a product of a product": () => {
+  "a matmul of a matmul": () => {
     const [x, w] = [input(9, 12), input(12, 12)];
     return withGradients(t.inner(t.tanh(t.inner(t.mul(x, 0.1), w)), w), x, w);
   },
-  "a product with itself, a broadcast and a reshape that no table can hold": () => {
+  "a matmul with itself, a broadcast and a reshape that no table can hold": () => {
     const x = input(6, 10);
     const tangled = t.reshape(t.transpose(x), [6, 10]);
     return [t.inner(x, x), t.inner(t.broadcast(input(10), [4, 10]), tangled), ...t.gradients(t.inner(x, tangled), [x])];
@@ -120,7 +120,7 @@ const others = {
     const [sums] = t.recur({ steps: 4, reverse: false }, [x.shape, x.shape], ([sum]) => [t.add(sum, x), x]);
     return withGradients(t.recur({ steps: 4, reverse: true }, [x.shape], ([h]) => [t.tanh(t.add(h, sums))])[0], x);
   },
-  "a loop around a batch of products": () => {
+  "a loop around a batch of matmuls": () => {
     const [x, w] = [input(3 * 2, 4, 5), input(3 * 2, 5, 5)];
     return withGradients(
       t.recur({ steps: 3, reverse: false }, [x.shape], ([h]) => [t.tanh(t.add(x, t.inner(h, w)))])[0],
@@ -169,14 +169,14 @@ const steps: ((x: t.Tensor, other: t.Tensor, i: number, j: number) => t.Tensor)[
 ];
 
 export function testKernels(device: () => t.Device, kind: Kind) {
-  /** Changes a GPU's schedule for the rest of a test, from when lowering first asks it about a product. */
+  /** Changes a GPU's schedule for the rest of a test, from when lowering first asks it about a matmul. */
   function reschedule(change: (schedule: Schedule) => Partial<Schedule>) {
-    const asked = vi.spyOn(Schedule.prototype, "productChunk");
+    const asked = vi.spyOn(Schedule.prototype, "matmulChunk");
     let restore = () => {};
     asked.mockImplementationOnce(function (this: Schedule, ...question) {
       const before = Object.fromEntries(Object.entries(this));
       restore = () => void Object.assign(this, before);
-      return Object.assign(this, change(this)).productChunk(...question);
+      return Object.assign(this, change(this)).matmulChunk(...question);
     });
     onTestFinished(() => (asked.mockRestore(), restore()));
     return asked;
@@ -188,7 +188,7 @@ export function testKernels(device: () => t.Device, kind: Kind) {
     return new Schedule(found.adapter.limits, { ...found, ...changes }, REGISTER_TILES).tiles;
   }
 
-  test.for(Object.entries({ ...products, ...others }))("%s", async ([, build]) => {
+  test.for(Object.entries({ ...matmuls, ...others }))("%s", async ([, build]) => {
     if (kind === "webgpu") reschedule(() => ({ tiles: realTiles() }));
     expect(await t.errorAgainstJudge(device(), build())).toBeLessThan(t.TOLERANCE.f32);
   });
@@ -199,16 +199,16 @@ export function testKernels(device: () => t.Device, kind: Kind) {
 
     // A software driver takes seconds to compile each of these, so they are few: one for each way to load an operand.
     test.for([
-      "a product of primes",
-      "a product in fours",
+      "a matmul of primes",
+      "a matmul in fours",
       "a convolution in eights",
-      "a batch of products between interleaved heads",
+      "a batch of matmuls between interleaved heads",
     ])("%s, in mixed precision", async (name, { skip }) => {
       needsMixed(skip);
-      expect(await t.errorAgainstJudge(device(), products[name](), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
+      expect(await t.errorAgainstJudge(device(), matmuls[name](), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
     });
 
-    // Only products too large for the judge would choose most tiles by themselves. Those that do not fit the adapter are left out.
+    // Only matmuls too large for the reference would choose most tiles by themselves. Those that do not fit the adapter are left out.
     const tiles = Object.entries({ f32: REGISTER_TILES, mixed: SUBGROUP_TILES }).flatMap(([precision, all]) =>
       all.map((_, rank) => ({ precision: precision as t.Precision, rank })),
     );
@@ -235,15 +235,15 @@ export function testKernels(device: () => t.Device, kind: Kind) {
 
     test.for(["f32", "mixed"] as const)("temporaries that are made again, in %s", async (precision, { skip }) => {
       if (precision === "mixed") needsMixed(skip);
-      reschedule(() => ({ leastRecomputedBytes: 0 }) as any);
+      reschedule(() => ({ minRecomputedBytes: 0 }) as any);
       expect(await t.errorAgainstJudge(device(), stack(), precision)).toBeLessThan(t.TOLERANCE[precision]);
     });
   } else {
     test("every kernel, and random graphs, when all that can be is made again", async () => {
       const before = { ...TARGET };
       onTestFinished(() => void Object.assign(TARGET, before));
-      Object.assign(TARGET, { leastRecomputedBytes: 0 });
-      for (const build of [stack, ...Object.values({ ...products, ...others })])
+      Object.assign(TARGET, { minRecomputedBytes: 0 });
+      for (const build of [stack, ...Object.values({ ...matmuls, ...others })])
         expect(await t.errorAgainstJudge(device(), build())).toBeLessThan(t.TOLERANCE.f32);
       await checkRandomGraphs(200);
     });

@@ -2,6 +2,7 @@
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { Schedule } from "../../dist/compute/webgpu/schedule.js";
+import { formatBytes } from "../../dist/util/index.js";
 import { GradientMachine } from "../../dist/gradientmachine/index.js";
 import { dense, networkOf } from "../gradientmachine/support.js";
 import { describeWithWebGpu } from "../support/programs.js";
@@ -33,9 +34,9 @@ describeWithWebGpu("WebGPU's limits", () => {
     const network = networkOf({ inputs: { x: dense(1), label: dense(1) }, layers, cost: "squaredError" });
     const machine = await GradientMachine.create(network, device);
     const rows = Math.floor(device.maxBufferBytes / 4 / size) + 1;
-    const limit = Math.round(device.maxBufferBytes / 2 ** 20);
+    const limit = formatBytes(device.maxBufferBytes);
     await expect(machine.compileTraining({ rows, precision: "f32", seed: 0 })).rejects.toThrow(
-      new RegExp(`^layer wide needs [\\d.]+ MiB in one piece, but this adapter binds at most ${limit} MiB`),
+      new RegExp(`^layer wide needs [\\d.]+ [MG]iB in one piece, but this adapter binds at most ${limit}`),
     );
   });
 

@@ -98,8 +98,8 @@ test.for<[object, string]>([
   [{ evict: "LRU" }, '"epochLfu"'],
   [{ device: "cuda" }, '"webgpu"'],
   [{ maxcapacity: 512 }, '"maxcapacity"'],
-  [{ dim: 65_536, capacity: 2 ** 24 }, "a table of 16777216 slots needs 4194304 MiB"],
-  [{ dim: 65_536, hostCapacity: 2 ** 24 }, "a table of 16777216 slots needs 4194304 MiB"],
+  [{ dim: 65_536, capacity: 2 ** 24 }, "a table of 16777216 slots needs 4 TiB"],
+  [{ dim: 65_536, hostCapacity: 2 ** 24 }, "a table of 16777216 slots needs 4 TiB"],
 ])("the options %o are refused", ([options, message]) =>
   expect(HashTable.create({ dim: 2, capacity: 256, device, ...options })).rejects.toThrow(message),
 );

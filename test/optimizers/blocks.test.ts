@@ -77,8 +77,6 @@ describeOnDevices("a vector in arenas", (device) => {
   });
 
   test("names a parameter that no arena can hold", async () => {
-    await expect(BlockVector.allocate(device(), layoutOf(5, 2 ** 33, 5))).rejects.toThrow(
-      /^parameter p1 needs 32768 MiB/,
-    );
+    await expect(BlockVector.allocate(device(), layoutOf(5, 2 ** 33, 5))).rejects.toThrow(/^parameter p1 needs 32 GiB/);
   });
 });

@@ -43,7 +43,7 @@ const faults: [changes: object, reason: string][] = [
   [shaped(0), "the size of w"],
   [shaped(2 ** 20, 2 ** 20), "the size of w"],
   [shaped(...Array(17).fill(1)), "the dimensions of w"],
-  [shaped(2 ** 30), "the plan needs 8192 MiB here for its weights and their state, but the CPU back end has"],
+  [shaped(2 ** 30), "the plan needs 8 GiB here for its weights and their state, but the CPU back end has"],
   [planned({ optimizer: "process.exit()" }), "optimizer: expected JSON"],
   [planned({ optimizer: "[".repeat(400_000) + "]".repeat(400_000) }), "optimizer: "],
   [planned({ optimizer: " ".repeat(2 ** 21) }), "the length of optimizer"],

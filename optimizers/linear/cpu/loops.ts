@@ -1,7 +1,7 @@
 // The CPU's inner loops, in WebAssembly, which runs them five times as fast as JavaScript does. Arguments are addresses
 // in bytes. A cell is 12 of them: its row, its feature and its value. A pair is a row's g and h.
 
-import compile from "watr/compile";
+import { loadAssembler, wat } from "../../../compute/index.js";
 
 export const CELL_BYTES = 12;
 
@@ -17,14 +17,14 @@ export interface Loops {
   /** Sets the two f64 at `sums` to Σg·x and Σh·x². */
   column(from: number, to: number, pairs: number, sums: number): void;
   /** g += h·x·change. */
-  follow(from: number, to: number, pairs: number, change: number): void;
+  update(from: number, to: number, pairs: number, change: number): void;
   /** Over a list of moves u: sets the two f64 at `sums` to Σh·u² and Σh·u. */
   moments(from: number, to: number, pairs: number, sums: number): void;
-  /** Likewise: g += h·(u·length + offset). */
+  /** Over a list of moves u: g += h·(u·length + offset). */
   advance(from: number, to: number, pairs: number, length: number, offset: number): void;
 }
 
-const get = (name: string): string => `(local.get $${name})`;
+const { get } = wat;
 const plus = (name: string, by: number): string => `(local.tee $${name} (i32.add ${get(name)} (i32.const ${by})))`;
 /** The address of element `index` of an array whose elements have 2^shift bytes. */
 const element = (array: string, index: string, shift: number): string =>
@@ -37,7 +37,7 @@ const loop = (name: string, signature: string, stride: number, body: string, res
   `(func (export "${name}") (param $at i32) (param $to i32) ${signature} (local $place i32) (local $sum v128)
     (if (i32.lt_u ${get("at")} ${get("to")}) (then (loop ${body} (br_if 0 (i32.lt_u ${plus("at", stride)} ${get("to")})))))
     ${result})`;
-const words = (...names: string[]): string => names.map((name) => `(param $${name} i32)`).join(" ");
+const words = (names: string): string => wat.declare("param", names);
 
 const [FIRST, SECOND] = [0, 4].map((offset) => `(i32.load offset=${offset} ${get("at")})`);
 const VALUE = `(f32.load offset=8 ${get("at")})`;
@@ -45,57 +45,40 @@ const MOVE = `(f32.load ${get("at")})`;
 const ofBin = (array: string): string => element(array, `(i32.load ${element("bins", FIRST, 2)})`, 2);
 const TERMS = `(f64x2.promote_low_f32x4 (f32x4.mul (v128.load64_zero ${element("pairs", FIRST, 3)})
   (f32x4.replace_lane 0 (f32x4.splat (f32.mul ${VALUE} ${VALUE})) ${VALUE})))`;
-const pushed = (pair: string, move: string): string =>
+const addToGradient = (pair: string, move: string): string =>
   addTo("f32", pair, `(f32.mul (f32.load offset=4 ${get("place")}) ${move})`);
 
-const SOURCE = `(module (import "part" "memory" (memory 1))
-  ${loop("count", words("bins", "sizes"), 8, addTo("i32", ofBin("sizes"), `(i32.const ${CELL_BYTES})`))}
-  ${loop(
-    "scatter",
-    `${words("bins", "next", "ends", "entry", "row")} (result i32) (local $cell i32)`,
-    8,
-    `(loop (if (i32.le_u (i32.load ${element("ends", get("row"), 2)}) ${get("entry")}) (then (drop ${plus("row", 1)}) (br 1))))
-    (local.set $cell (i32.load (local.tee $place ${ofBin("next")})))
-    (i32.store ${get("cell")} ${get("row")})
-    (i64.store offset=4 ${get("cell")} (i64.load ${get("at")}))
-    (i32.store ${get("place")} ${plus("cell", CELL_BYTES)})
-    (drop ${plus("entry", 1)})`,
-    get("row"),
-  )}
-  ${loop(
-    "multiply",
-    words("vector", "sums"),
-    CELL_BYTES,
-    addTo("f32", element("sums", FIRST, 2), `(f32.mul ${VALUE} (f32.load ${element("vector", SECOND, 2)}))`),
-  )}
-  ${loop("slopes", words("pairs", "sums"), CELL_BYTES, addTo("v128", element("sums", SECOND, 4), TERMS, "f64x2"))}
-  ${loop(
-    "column",
-    words("pairs", "sums"),
-    CELL_BYTES,
-    `(local.set $sum (f64x2.add ${get("sum")} ${TERMS}))`,
-    `(v128.store ${get("sums")} ${get("sum")})`,
-  )}
-  ${loop("follow", `${words("pairs")} (param $change f32)`, CELL_BYTES, pushed(element("pairs", FIRST, 3), `(f32.mul ${VALUE} ${get("change")})`))}
-  ${loop(
-    "moments",
-    words("pairs", "sums"),
-    4,
-    `(local.set $sum (f64x2.add ${get("sum")} (f64x2.promote_low_f32x4 (f32x4.mul (v128.load32_splat offset=4 ${get("pairs")})
-      (f32x4.replace_lane 1 (f32x4.splat (f32.mul ${MOVE} ${MOVE})) ${MOVE})))))
-    (drop ${plus("pairs", 8)})`,
-    `(v128.store ${get("sums")} ${get("sum")})`,
-  )}
-  ${loop(
-    "advance",
-    `${words("pairs")} (param $length f32) (param $offset f32)`,
-    4,
-    `${pushed(get("pairs"), `(f32.add (f32.mul ${MOVE} ${get("length")}) ${get("offset")})`)} (drop ${plus("pairs", 8)})`,
-  )})`;
+const SCATTER = `(loop (if (i32.le_u (i32.load ${element("ends", get("row"), 2)}) ${get("entry")}) (then (drop ${plus("row", 1)}) (br 1))))
+  (local.set $cell (i32.load (local.tee $place ${ofBin("next")})))
+  (i32.store ${get("cell")} ${get("row")})
+  (i64.store offset=4 ${get("cell")} (i64.load ${get("at")}))
+  (i32.store ${get("place")} ${plus("cell", CELL_BYTES)})
+  (drop ${plus("entry", 1)})`;
+const MULTIPLY = addTo(
+  "f32",
+  element("sums", FIRST, 2),
+  `(f32.mul ${VALUE} (f32.load ${element("vector", SECOND, 2)}))`,
+);
+const UPDATE = addToGradient(element("pairs", FIRST, 3), `(f32.mul ${VALUE} ${get("change")})`);
+const MOMENTS = `(local.set $sum (f64x2.add ${get("sum")} (f64x2.promote_low_f32x4 (f32x4.mul (v128.load32_splat offset=4 ${get("pairs")})
+  (f32x4.replace_lane 1 (f32x4.splat (f32.mul ${MOVE} ${MOVE})) ${MOVE}))))) (drop ${plus("pairs", 8)})`;
+const ADVANCE = `${addToGradient(get("pairs"), `(f32.add (f32.mul ${MOVE} ${get("length")}) ${get("offset")})`)} (drop ${plus("pairs", 8)})`;
+const STORE_SUM = `(v128.store ${get("sums")} ${get("sum")})`;
+
+const FUNCTIONS = [
+  loop("count", words("bins sizes"), 8, addTo("i32", ofBin("sizes"), `(i32.const ${CELL_BYTES})`)),
+  loop("scatter", `${words("bins next ends entry row")} (result i32) (local $cell i32)`, 8, SCATTER, get("row")),
+  loop("multiply", words("vector sums"), CELL_BYTES, MULTIPLY),
+  loop("slopes", words("pairs sums"), CELL_BYTES, addTo("v128", element("sums", SECOND, 4), TERMS, "f64x2")),
+  loop("column", words("pairs sums"), CELL_BYTES, `(local.set $sum (f64x2.add ${get("sum")} ${TERMS}))`, STORE_SUM),
+  loop("update", `${words("pairs")} (param $change f32)`, CELL_BYTES, UPDATE),
+  loop("moments", words("pairs sums"), 4, MOMENTS, STORE_SUM),
+  loop("advance", `${words("pairs")} (param $length f32) (param $offset f32)`, 4, ADVANCE),
+];
 
 let module: WebAssembly.Module | undefined;
 
-export function loopsOver(memory: WebAssembly.Memory): Loops {
-  module ??= new WebAssembly.Module(compile(SOURCE));
-  return new WebAssembly.Instance(module, { part: { memory } }).exports as unknown as Loops;
+export async function compileLoops(): Promise<WebAssembly.Module> {
+  const { assemble } = await loadAssembler();
+  return (module ??= assemble(FUNCTIONS, { isShared: false }));
 }

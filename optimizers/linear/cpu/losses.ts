@@ -1,8 +1,8 @@
 // Each loss's gradient and curvature, from the margins.
 
-import { type Examples, LEAST_CURVATURE, type Problem } from "../problem.js";
+import { type Examples, MIN_ROW_CURVATURE, type Problem } from "../problem.js";
 
-/** Turns each group's `margins` into its `pairs`, which hold g and h for each row. Returns what `Part.measure` does. */
+/** Turns each group's `margins` into its `pairs`, which hold g and h for each row. Returns what `Partition.measure` does. */
 export function differentiate(
   { loss, groups, positiveWeight }: Problem,
   { labels, rowWeights }: Pick<Examples, "labels" | "rowWeights">,
@@ -14,10 +14,10 @@ export function differentiate(
   for (let row = 0; row < rowWeights.length; row++) {
     let total = 0;
     if (loss === "softmax") {
-      let most = -Infinity;
-      for (let group = 0; group < groups; group++) most = Math.max(most, margins[group][row]);
-      for (let group = 0; group < groups; group++) total += exponentials[group] = Math.exp(margins[group][row] - most);
-      sums[0] += rowWeights[row] * (most + Math.log(total) - margins[labels[row]][row]);
+      let max = -Infinity;
+      for (let group = 0; group < groups; group++) max = Math.max(max, margins[group][row]);
+      for (let group = 0; group < groups; group++) total += exponentials[group] = Math.exp(margins[group][row] - max);
+      sums[0] += rowWeights[row] * (max + Math.log(total) - margins[labels[row]][row]);
     }
     for (let group = 0; group < groups; group++) {
       const margin = margins[group][row];
@@ -29,12 +29,12 @@ export function differentiate(
       else if (loss === "logistic") {
         const small = Math.exp(-Math.abs(margin));
         prediction = (margin < 0 ? small : 1) / (1 + small);
-        curvature *= Math.max(prediction * (1 - prediction), LEAST_CURVATURE);
+        curvature *= Math.max(prediction * (1 - prediction), MIN_ROW_CURVATURE);
         sums[0] += weight * (Math.max(margin, 0) - margin * label + Math.log(1 + small));
       } else {
         prediction = exponentials[group] / total;
         // Twice the diagonal bounds the whole Hessian, so all groups may step at once.
-        curvature = Math.max(2 * prediction * (1 - prediction) * weight, LEAST_CURVATURE);
+        curvature = Math.max(2 * prediction * (1 - prediction) * weight, MIN_ROW_CURVATURE);
       }
       sums[1 + 2 * group] += pairs[group][2 * row] = (prediction - label) * weight;
       sums[2 + 2 * group] += pairs[group][2 * row + 1] = curvature;

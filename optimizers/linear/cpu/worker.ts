@@ -1,26 +1,15 @@
-// A thread of a Crew.
+// A thread of a WorkerPool. A partition's methods finish their work before they return, so calls take effect in order.
 
-import { parentPort } from "node:worker_threads";
-import type { Request } from "./crew.js";
-import { CpuPart } from "./part.js";
+import { serveCalls } from "../../../util/index.js";
+import { CpuPartition } from "./partition.js";
+import type { PartitionCall } from "./worker-pool.js";
 
-type Calls = Record<string, (...inputs: readonly unknown[]) => Promise<Float64Array | undefined>>;
+const partitions: CpuPartition[] = [];
 
-const parts = new Map<number, CpuPart>();
-
-async function answer({ part, call, inputs }: Request): Promise<Float64Array | undefined> {
-  if (call !== "open") return (parts.get(part) as unknown as Calls)[call](...inputs);
-  parts.set(part, new CpuPart(...(inputs as ConstructorParameters<typeof CpuPart>)));
-  return undefined;
+function handle({ id, method, args }: PartitionCall): Promise<Float64Array | undefined> | undefined {
+  if (method === "open")
+    return void (partitions[id] = new CpuPartition(...(args as ConstructorParameters<typeof CpuPartition>)));
+  return Reflect.apply(Reflect.get(partitions[id], method), partitions[id], args);
 }
 
-// A part does its work before it returns, so requests take effect in order. A failure is left unhandled, which ends
-// the thread and tells the crew.
-parentPort!.on("message", (requests: Request[]) => {
-  void Promise.all(requests.map(answer)).then((answers) =>
-    parentPort!.postMessage(
-      answers,
-      answers.flatMap((sums) => (sums ? [sums.buffer as ArrayBuffer] : [])),
-    ),
-  );
-});
+serveCalls(handle, (sums) => (sums ? [sums.buffer as ArrayBuffer] : []));

@@ -1,12 +1,12 @@
 // The linear solver's WGSL. Every sum has a fixed order: threads stride along a list, and then add up in a tree.
 
-import { floatLiteral, GRID_WIDTH, range } from "../../../compute/index.js";
-import type { Plan } from "../plan.js";
-import { FLAT, LEAST_CURVATURE, type Problem } from "../problem.js";
+import { lines, type ShaderSource } from "../../../compute/index.js";
+import type { RoundPlan } from "../plan.js";
+import { MIN_CURVATURE, MIN_ROW_CURVATURE, type Problem } from "../problem.js";
 
 export const THREADS = 256;
 
-/** A dispatch of `sweep` ends after this many entries, so that none outlasts a desktop driver's patience. */
+/** A dispatch of `sweep` ends after this many entries, so that none trips a desktop driver's watchdog. */
 export const SWEEP_WORK = 1 << 21;
 
 /** The type of each buffer's elements. K is for each group, and a cell is an entry with its row in place of its feature. */
@@ -26,7 +26,7 @@ const BUFFERS = {
   /** [K, the task's features]. A step's sign is dropped for greedy and thrifty, and thrifty marks those used with −1. */
   slopes: "vec2f",
   steps: "f32",
-  /** [K]. The first two are as in `Part.advance` and `Opening`. */
+  /** [K]. The first two are as in `Partition.advance` and `RoundStart`. */
   lengths: "vec2f",
   totals: "vec2f",
   cursors: "u32",
@@ -39,7 +39,7 @@ const BUFFERS = {
 } as const;
 export type BufferName = keyof typeof BUFFERS;
 
-export interface Kernel {
+export interface SolverKernel {
   readonly reads: readonly BufferName[];
   readonly writes: readonly BufferName[];
   /** Sees `group`, which numbers the workgroup, `thread`, and `first` and `count`, which are the task. */
@@ -52,52 +52,49 @@ export interface Sizes {
   readonly chunkRows: number;
 }
 
-const halves = range(Math.log2(THREADS)).map((i) => THREADS >> (i + 1));
-
-/** Every thread gives a value and gets the result. */
+/** A tree reduction, in which every thread gives a value and gets the result. */
 const tree = (name: string, combine: string): string => `fn ${name}(own: vec2f) -> vec2f {
-  held[thread] = own;
-  ${halves.map((half) => `workgroupBarrier(); if (thread < ${half}u) { let a = held[thread]; let b = held[thread + ${half}u]; held[thread] = ${combine}; }`).join("\n")}
+  held[lane] = own;
+  ${lines(Math.log2(THREADS), (i) => `workgroupBarrier(); if (lane < ${THREADS >> (i + 1)}u) { let a = held[lane]; let b = held[lane + ${THREADS >> (i + 1)}u]; held[lane] = ${combine}; }`)}
   return workgroupUniformLoad(&held[0]);
 }`;
 
-export function codeOf({ reads, writes, main }: Kernel, problem: Problem, { rows, chunkRows }: Sizes): string {
-  const declare = (name: BufferName, i: number): string =>
-    `@group(0) @binding(${i + 1}) var<storage, ${i < reads.length ? "read" : "read_write"}> ${name}: array<${BUFFERS[name]}>;`;
+export function toShader(
+  { reads, writes, main }: SolverKernel,
+  problem: Problem,
+  { rows, chunkRows }: Sizes,
+): ShaderSource {
+  const withTypes = (names: SolverKernel["reads"]) => Object.fromEntries(names.map((name) => [name, BUFFERS[name]]));
   const { features, groups, base, l1, l2, rate, positiveWeight } = problem;
-  const reals = { BASE: base, L1: l1, L2: l2, RATE: rate, POSITIVE: positiveWeight };
-  return `const T = ${THREADS}u; const F = ${features}u; const K = ${groups}u;
-const ROWS = ${rows}u; const CHUNK = ${chunkRows}u; const TEAMS = (ROWS + T - 1u) / T;
-${Object.entries(reals)
-  .map(([name, value]) => `const ${name} = ${floatLiteral(value)};`)
-  .join(" ")}
-@group(0) @binding(0) var<uniform> task: vec4u;
-${[...reads, ...writes].map(declare).join("\n")}
-var<private> thread: u32;
+  return {
+    threads: THREADS,
+    reads: withTypes(reads),
+    writes: withTypes(writes),
+    uniforms: { task: "vec4u" },
+    constants: { BASE: base, L1: l1, L2: l2, RATE: rate, POSITIVE: positiveWeight },
+    functions: `const T = ${THREADS}u; const F = ${features}u; const K = ${groups}u;
+      const ROWS = ${rows}u; const CHUNK = ${chunkRows}u; const WORKGROUPS = (ROWS + T - 1u) / T;
+      ${FUNCTIONS}`,
+    main: `lane = thread; let first = task.x; let count = task.y;\n${main}`,
+  };
+}
+
+const FUNCTIONS = `var<private> lane: u32;
 var<workgroup> held: array<vec2f, T>;
-var<workgroup> agreed: vec2u;
+var<workgroup> sent: vec2u;
 ${tree("total", "a + b")}
 // Of (size, feature's bits + 2³⁰), which no driver takes for a subnormal number: the largest, and then the lowest.
 ${tree("largest", "select(a, b, b.x > a.x || (b.x == a.x && b.y < a.y))")}
-fn agree(value: vec2u) -> vec2u {
-  if (thread == 0u) { agreed = value; }
-  return workgroupUniformLoad(&agreed);
+fn broadcast(value: vec2u) -> vec2u {
+  if (lane == 0u) { sent = value; }
+  return workgroupUniformLoad(&sent);
 }
 fn newtonStep(sums: vec2f, weight: f32) -> f32 {
-  if (sums.y < ${FLAT}) { return 0f; }
+  if (sums.y < ${MIN_CURVATURE}) { return 0f; }
   let g = sums.x + L2 * weight;
   let h = sums.y + L2;
   return select(min(-(g - L1) / h, -weight), max(-(g + L1) / h, -weight), weight - g / h >= 0f);
-}
-@compute @workgroup_size(T)
-fn main(@builtin(workgroup_id) grid: vec3u, @builtin(local_invocation_index) local: u32) {
-  thread = local;
-  let group = grid.x + grid.y * ${GRID_WIDTH}u;
-  let first = task.x;
-  let count = task.y;
-  ${main}
 }`;
-}
 
 /** `body` for this thread's share of the cells of `feature`, with their `x`, and `at`, their row's place for group `k`. */
 const eachCell = (feature: string, body: string): string =>
@@ -111,34 +108,28 @@ const eachCell = (feature: string, body: string): string =>
 const COLUMN_SUMS = `var own = vec2f();
   let end = columnStarts[feature + 1u];
   for (var i = columnStarts[feature] + thread; i < end; i += 4u * T) {
-    ${range(4)
-      .map((n) => `let cell${n} = cells[min(i + ${n}u * T, end - 1u)];`)
-      .join("\n")}
-    ${range(4)
-      .map(
-        (n) => `let x${n} = select(0f, bitcast<f32>(cell${n}.y), i + ${n}u * T < end);
-      own += pairs[k * ROWS + cell${n}.x] * vec2f(x${n}, x${n} * x${n});`,
-      )
-      .join("\n")}
+    ${lines(4, (n) => `let cell${n} = cells[min(i + ${n}u * T, end - 1u)];`)}
+    ${lines(4, (n) => `let x${n} = select(0f, bitcast<f32>(cell${n}.y), i + ${n}u * T < end);`)}
+    ${lines(4, (n) => `own += pairs[k * ROWS + cell${n}.x] * vec2f(x${n}, x${n} * x${n});`)}
   }
   let sums = total(own);`;
 
-const FOLLOW = `${eachCell("feature", "pairs[at].x += pairs[at].y * x * change;")}
+const UPDATE = `${eachCell("feature", "pairs[at].x += pairs[at].y * x * change;")}
   storageBarrier();`;
 
-/** Finds `i`, the first of `list` from `from` up to `to` whose first word is at least `least`. */
-const search = (list: string, from: string, to: string, least: string): string => `var i = ${from};
+/** Finds `i`, the first of `list` from `from` up to `to` whose first word is at bound `bound`. */
+const search = (list: string, from: string, to: string, bound: string): string => `var i = ${from};
   for (var high = ${to}; i < high;) {
     let middle = (i + high) / 2u;
-    if (${list}[middle].x < ${least}) { i = middle + 1u; } else { high = middle; }
+    if (${list}[middle].x < ${bound}) { i = middle + 1u; } else { high = middle; }
   }`;
 
 /** A workgroup for each T rows. Threads past the last row work on that one, and must write nothing. */
-const BY_ROW = `if (group >= TEAMS) { return; }
+const BY_ROW = `if (group >= WORKGROUPS) { return; }
   let isRow = group * T + thread < ROWS;
   let row = min(group * T + thread, ROWS - 1u);`;
 
-/** These see `margin`, and leave the row's `label`, `weight`, `prediction`, `curvature` and `loss` for group k. */
+/** A loss's code sees `margin`, and sets the row's `label`, `weight`, `prediction`, `curvature` and `loss` for group k. */
 const OWN_LABEL = `let label = targets[row * (K + 1u) + k];
   let weight = targets[row * (K + 1u) + K] * select(1f, POSITIVE, label == 1f);`;
 const LOSSES = {
@@ -149,23 +140,33 @@ const LOSSES = {
   logistic: `${OWN_LABEL}
     let small = exp(-abs(margin));
     let prediction = select(1f, small, margin < 0f) / (1f + small);
-    let curvature = weight * max(prediction * (1f - prediction), ${LEAST_CURVATURE});
+    let curvature = weight * max(prediction * (1f - prediction), ${MIN_ROW_CURVATURE});
     let loss = max(margin, 0f) - margin * label + log(1f + small);`,
   softmax: `let label = f32(targets[row * 2u] == f32(k));
     let weight = targets[row * 2u + 1u];
-    let prediction = exp(margin - most) / spread;
-    let curvature = max(2f * prediction * (1f - prediction) * weight, ${LEAST_CURVATURE});
-    let loss = label * (most + log(spread) - margin);`,
+    let prediction = exp(margin - top) / spread;
+    let curvature = max(2f * prediction * (1f - prediction) * weight, ${MIN_ROW_CURVATURE});
+    let loss = label * (top + log(spread) - margin);`,
 };
 
 export type KernelName =
-  "tally" | "allot" | "scatter" | "measure" | "advance" | "slopes" | "sweep" | "gram" | "patch" | "aim" | "fire";
+  | "histogram"
+  | "offsets"
+  | "scatter"
+  | "measure"
+  | "advance"
+  | "slopes"
+  | "sweep"
+  | "gram"
+  | "update"
+  | "project"
+  | "stepBlock";
 
-export function kernelsFor({ loss }: Problem, { kind }: Plan): Record<KernelName, Kernel> {
+export function createKernels({ loss }: Problem, { kind }: RoundPlan): Record<KernelName, SolverKernel> {
   const isRanked = kind === "greedy" || kind === "thrifty";
   return {
     // A stable counting sort of the entries by feature. No row has a feature twice, so its entries may go at once.
-    tally: {
+    histogram: {
       reads: ["starts", "entries"],
       writes: ["places"],
       main: `for (var i = starts[min(group * CHUNK + first, ROWS)] + thread; i < starts[min(group * CHUNK + first + count, ROWS)]; i += T) {
@@ -173,7 +174,7 @@ export function kernelsFor({ loss }: Problem, { kind }: Plan): Record<KernelName
       }`,
     },
     /** Makes each count a place within its column, and leaves the column's size for the host to add up. */
-    allot: {
+    offsets: {
       reads: [],
       writes: ["places", "columnStarts"],
       main: `let feature = group * T + thread;
@@ -198,14 +199,14 @@ export function kernelsFor({ loss }: Problem, { kind }: Plan): Record<KernelName
       reads: ["starts", "entries", "targets", "weights"],
       writes: ["pairs", "moves", "partials"],
       main: `${BY_ROW}
-        var most = -3e38f;
+        var top = -3e38f;
         var spread = 0f;
         for (var k = 0u; k < K && isRow; k++) {
           var margin = weights[K * F + k] + BASE;
           for (var i = starts[row]; i < starts[row + 1u]; i++) { margin += bitcast<f32>(entries[i].y) * weights[k * F + entries[i].x]; }
           moves[k * ROWS + row] = margin;
-          spread = spread * exp(most - max(most, margin)) + exp(margin - max(most, margin));
-          most = max(most, margin);
+          spread = spread * exp(top - max(top, margin)) + exp(margin - max(top, margin));
+          top = max(top, margin);
         }
         var losses = 0f;
         for (var k = 0u; k < K; k++) {
@@ -249,7 +250,7 @@ export function kernelsFor({ loss }: Problem, { kind }: Plan): Record<KernelName
       reads: ["columnStarts", "cells", ...(isRanked ? [] : (["order"] as const))],
       writes: ["pairs", "weights", "cursors", ...(isRanked ? (["steps"] as const) : [])],
       main: `let k = group;
-        var pick = agree(vec2u(cursors[k])).x;
+        var pick = broadcast(vec2u(cursors[k])).x;
         for (var work = 0u; pick < count && work < ${kind === "greedy" ? 1 : SWEEP_WORK}u; pick++) {
           ${
             isRanked
@@ -267,7 +268,7 @@ export function kernelsFor({ loss }: Problem, { kind }: Plan): Record<KernelName
           ${COLUMN_SUMS}
           let change = RATE * newtonStep(sums, weight);
           if (thread == 0u) { weights[k * F + feature] = weight + change; ${isRanked ? "steps[k * F + feature] = -1f;" : ""} }
-          ${FOLLOW}
+          ${UPDATE}
         }
         if (thread == 0u) { cursors[k] = pick; }`,
     },
@@ -294,18 +295,18 @@ export function kernelsFor({ loss }: Problem, { kind }: Plan): Record<KernelName
         if (thread == 0u) { gram[start + earlier] = sums.y; }
         if (thread == 0u && earlier == later) { gram[start + later + 1u] = sums.x; }`,
     },
-    patch: {
+    update: {
       reads: ["columnStarts", "cells", "order", "changes"],
       writes: ["pairs"],
       main: `let k = group;
         for (var pick = k * count; pick < (k + 1u) * count; pick++) {
           let feature = order[pick];
           let change = changes[pick];
-          ${FOLLOW}
+          ${UPDATE}
         }`,
     },
 
-    aim: {
+    project: {
       reads: ["starts", "entries", "pairs", "steps"],
       writes: ["moves", "partials"],
       main: `${BY_ROW}
@@ -321,12 +322,12 @@ export function kernelsFor({ loss }: Problem, { kind }: Plan): Record<KernelName
         }`,
     },
     /** A workgroup for each group finds the length of a block's steps, as the host does between slices, and takes them. */
-    fire: {
+    stepBlock: {
       reads: ["slopes", "steps", "partials", "totals"],
       writes: ["weights", "lengths"],
       main: `let k = group;
         var own = vec2f();
-        for (var at = (thread * K + k) * 2u; at < TEAMS * K * 2u; at += T * K * 2u) { own += vec2f(partials[at], partials[at + 1u]); }
+        for (var at = (thread * K + k) * 2u; at < WORKGROUPS * K * 2u; at += T * K * 2u) { own += vec2f(partials[at], partials[at + 1u]); }
         let moved = total(own);
         let offset = select(0f, -moved.y / totals[k].y, totals[k].y > 0f);
         own = vec2f();

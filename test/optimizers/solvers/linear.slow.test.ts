@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { range } from "../../../dist/compute/index.js";
-import { MersenneTwister, ordersOf } from "../../../dist/optimizers/linear/selectors.js";
+import { MersenneTwister, generateOrders } from "../../../dist/optimizers/linear/selectors.js";
 import { trainTogether } from "../../pserver/support.js";
 import { Workspace } from "../../support/cli.js";
 import { describeWithWebGpu } from "../../support/programs.js";
@@ -210,7 +210,7 @@ describe("the selectors", () => {
   });
 
   test.for([1, 2, 7, 70_001])("shuffle %i features into a permutation", (count) => {
-    const order = ordersOf("shuffle", count, 1, 3).next().value;
+    const order = generateOrders("shuffle", count, 1, 3).next().value;
     expect(new Set(order).size).toBe(count);
     expect(order.filter((feature, i) => feature === i).length).toBeLessThan(7);
   });

@@ -58,7 +58,7 @@ test.for([1, 2])("the event loop has turns within one kernel, on %i threads", as
   await device.allocate([a, product]);
   device.write(a, new Float32Array(a.size).fill(1));
   const program = await device.compile([t.assign(product, matmul(a, a))]);
-  const words = device.wordsOf(product);
+  const words = device.hostView(product);
   let isSeenPartly = false;
   const watch = setInterval(() => (isSeenPartly ||= (words[0] === 0) !== (words.at(-1) === 0)), 1);
   await program.run();

@@ -8,7 +8,7 @@ import type { Access, Buffer, Load } from "./expression.js";
 import { TIME } from "./kernel.js";
 
 /** `size` elements from `start`, which may depend on a loop's step. */
-export interface Reach {
+export interface Region {
   readonly buffer: Buffer;
   readonly start: Index;
   readonly size: number;
@@ -17,27 +17,26 @@ export interface Reach {
 /** The bytes whose multiples a GPU can start a binding at. */
 const ALIGNMENT = 256;
 
-/** Over all the steps of a loop. The accesses are to one buffer. */
-export function reachOf(accesses: readonly (Access & Pick<Load, "lookup">)[]): Reach {
+/** The region that some accesses to one buffer touch, over all the steps of a loop. */
+export function regionOf(accesses: readonly (Access & Pick<Load, "lookup">)[]): Region {
   const [{ buffer }] = accesses;
   const unit = ALIGNMENT / bytesPerElement[buffer.storage];
-  const least = Math.max(0, Math.min(...accesses.map(({ index }) => index.min)));
-  const most = Math.max(...accesses.map(({ index, lookup }) => index.max + (lookup ? lookup.last * lookup.stride : 0)));
-  const start = least - (least % unit);
-  return { buffer, start: Index.constant(start), size: Math.min(roundUp(most + 1, unit), buffer.size) - start };
+  const min = Math.max(0, Math.min(...accesses.map(({ index }) => index.min)));
+  const max = Math.max(...accesses.map(({ index, lookup }) => index.max + (lookup ? lookup.last * lookup.stride : 0)));
+  const start = min - (min % unit);
+  return { buffer, start: Index.constant(start), size: Math.min(roundUp(max + 1, unit), buffer.size) - start };
 }
 
-/** In a buffer that stacks the steps of a loop: the one step's slot that holds all the accesses, if it can be bound. */
-export function slotOf(accesses: readonly Access[]): Reach | undefined {
+/** The one step's slot, in a buffer that stacks a loop's steps, that holds all the accesses, if it can be bound. */
+export function slotOf(accesses: readonly Access[]): Region | undefined {
   const [{ buffer, index: first }] = accesses;
   const size = first.strideAlong(TIME) ?? 0;
   if (size <= 0 || (size * bytesPerElement[buffer.storage]) % ALIGNMENT !== 0) return undefined;
   const [timed, rest] = first.partition(TIME);
   const start = timed.plus(Math.floor(rest.min / size) * size);
-  return accesses.every(({ index }) => index.plus(start.times(-1)).isInside(size))
-    ? { buffer, start, size }
-    : undefined;
+  const isInside = accesses.every(({ index }) => index.plus(start.times(-1)).isInside(size));
+  return isInside ? { buffer, start, size } : undefined;
 }
 
-export const overlap = (a: Reach, b: Reach): boolean =>
+export const overlap = (a: Region, b: Region): boolean =>
   a.buffer === b.buffer && a.start.min < b.start.max + b.size && b.start.min < a.start.max + a.size;

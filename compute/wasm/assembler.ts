@@ -1,22 +1,12 @@
-// Wasm text that every module shares, and the assembler.
+// Assembles WAT functions into modules, with the vector math functions that they call.
 
-import { setFlagsFromString } from "node:v8";
 import compile from "watr/compile";
+import { withV8Flag } from "../../util/index.js";
+import { get, int, set, splat, splatWord } from "./wat.js";
 
 /** A Wasm memory cannot pass 4 GiB. */
 export const MAX_PAGES = 65536;
 export const PAGE_BYTES = 65536;
-
-export const splat = (value: number): string => `(v128.const f32x4 ${`${Math.fround(value)} `.repeat(4)})`;
-export const splatWord = (value: number): string => `(v128.const i32x4 ${`${value | 0} `.repeat(4)})`;
-export const get = (name: string): string => `(local.get $${name})`;
-export const set = (name: string, value: string): string => `(local.set $${name} ${value})`;
-export const int = (value: number): string => `(i32.const ${value | 0})`;
-export const advance = (name: string, by: string): string => set(name, `(i32.add ${get(name)} ${by})`);
-
-/** `while (condition) body`, tested at the foot so that each turn takes one branch. */
-export const repeat = (condition: string, body: string): string =>
-  `(if ${condition} (then (loop ${body} (br_if 0 ${condition}))))`;
 
 /** Horner's rule, from the highest coefficient. */
 const polynomial = (x: string, coefficients: readonly number[]): string =>
@@ -30,7 +20,7 @@ const LN2_LOW = Math.LN2 - LN2_HIGH;
 const mixWord = (shift: number, factor: number): string =>
   set("x", `(i32x4.mul (v128.xor ${x} (i32x4.shr_u ${x} ${int(shift)})) ${splatWord(factor)})`);
 
-export const FUNCTIONS = {
+const FUNCTIONS = {
   // e^x = 2^n · e^r with |r| ≤ ln(2)/2. The power is applied in halves, so that it overflows and underflows as e^x does.
   exp: `(func $exp (param $x v128) (result v128) (local $n v128) (local $half v128)
     ${set("x", `(f32x4.pmax (f32x4.pmin ${x} ${splat(90)}) ${splat(-105)})`)}
@@ -67,32 +57,23 @@ export const FUNCTIONS = {
 };
 
 const FUSED_PROBE = `(module (func (param $x v128) (result v128) (f32x4.relaxed_madd ${x} ${x} ${x})))`;
-/** Fused multiply-add is standard from Node 22 on, and behind a flag before. */
-const hasFusedMultiplyAdd = WebAssembly.validate(compile(FUSED_PROBE) as Uint8Array<ArrayBuffer>);
+let hasFusedMultiplyAdd: boolean | undefined;
 
-/** A module keeps the features that it was compiled with, so the host program never sees the flag set. */
-function withFusedMultiplyAdd(make: () => WebAssembly.Module): WebAssembly.Module {
-  if (hasFusedMultiplyAdd) return make();
-  setFlagsFromString("--experimental-wasm-relaxed-simd");
-  try {
-    return make();
-  } finally {
-    setFlagsFromString("--no-experimental-wasm-relaxed-simd");
-  }
-}
-
-/** A module of `functions` over the device's shared memory. */
-export function assemble(functions: readonly string[]): WebAssembly.Module {
+/** A module of `functions`, which imports its memory as `device.memory`. */
+export function assemble(functions: readonly string[], { isShared = true } = {}): WebAssembly.Module {
   const called = Object.entries(FUNCTIONS).filter(([name]) => functions.some((text) => text.includes(`call $${name}`)));
-  const memory = `(import "device" "memory" (memory 1 ${MAX_PAGES} shared))`;
+  const memory = `(import "device" "memory" (memory 1 ${isShared ? `${MAX_PAGES} shared` : ""}))`;
   const text = `(module ${memory} ${[...functions, ...called.map(([, definition]) => definition)].join("\n")})`;
-  return withFusedMultiplyAdd(() => new WebAssembly.Module(compile(text) as Uint8Array<ArrayBuffer>));
+  const create = (): WebAssembly.Module => new WebAssembly.Module(compile(text) as Uint8Array<ArrayBuffer>);
+  // Fused multiply-add is behind a flag before Node 22. A module keeps the features that it was compiled with.
+  hasFusedMultiplyAdd ??= WebAssembly.validate(compile(FUSED_PROBE) as Uint8Array<ArrayBuffer>);
+  return hasFusedMultiplyAdd ? create() : withV8Flag("experimental-wasm-relaxed-simd", create);
 }
 
 /** The assembler's syntax tree takes over ten times the memory of its text. */
 const PART_CHARACTERS = 1 << 18;
 
-/** As `assemble`, in as many modules as keep each one's text short. The functions must not call one another. */
+/** Assembles functions into as many modules as keep each one's text short. They must not call one another. */
 export function assembleInParts<T>(items: readonly T[], textOf: (item: T, i: number) => string): WebAssembly.Module[] {
   const modules: WebAssembly.Module[] = [];
   const functions: string[] = [];

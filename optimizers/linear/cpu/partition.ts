@@ -2,21 +2,21 @@
 // shotgun, a block of them. So every loop runs straight through memory, however short the rows are.
 
 import { ceilDiv, OutOfMemoryError, range, roundUp } from "../../../compute/index.js";
-import type { Plan } from "../plan.js";
-import { type Examples, gramRow, newtonStep, type Part, type Problem, SLICE } from "../problem.js";
-import { CELL_BYTES, type Loops, loopsOver } from "./loops.js";
+import type { RoundPlan } from "../plan.js";
+import { type Examples, gramRow, newtonStep, type Partition, type Problem, SLICE_LABEL } from "../problem.js";
+import { CELL_BYTES, type Loops } from "./loops.js";
 import { differentiate } from "./losses.js";
 
 const PAGE_BYTES = 1 << 16;
 
 /** Entries pass through this many words of the memory on their way into cells. */
-const PASSAGE = 1 << 16;
+const STAGING_WORDS = 1 << 16;
 
 /** Arrays of these numbers of words, in one new memory. */
-function allocate<Name extends string>(words: Record<Name, number>): Record<Name, Uint32Array> & { loops: Loops } {
+function allocate<Name extends string>(words: Record<Name, number>): [WebAssembly.Memory, Record<Name, Uint32Array>] {
   const sizes = Object.entries<number>(words);
   const bytes = sizes.reduce((sum, [, size]) => sum + roundUp(4 * size, 16), 0);
-  if (bytes >= 2 ** 32) throw new OutOfMemoryError(SLICE, bytes, "WebAssembly's memory ends at 4 GiB");
+  if (bytes >= 2 ** 32) throw new OutOfMemoryError(SLICE_LABEL, bytes, "WebAssembly's memory ends at 4 GiB");
   const memory = new WebAssembly.Memory({ initial: ceilDiv(bytes, PAGE_BYTES) });
   let end = 0;
   const arrays = sizes.map(([name, size]) => {
@@ -24,14 +24,14 @@ function allocate<Name extends string>(words: Record<Name, number>): Record<Name
     end = endOf(array);
     return [name, array];
   });
-  return { ...(Object.fromEntries(arrays) as Record<Name, Uint32Array>), loops: loopsOver(memory) };
+  return [memory, Object.fromEntries(arrays)];
 }
 
 const floatsOf = ({ buffer, byteOffset, length }: Uint32Array): Float32Array =>
   new Float32Array(buffer, byteOffset, length);
 const endOf = ({ byteOffset, byteLength }: ArrayBufferView): number => byteOffset + byteLength;
 
-export class CpuPart implements Part {
+export class CpuPartition implements Partition {
   readonly #loops: Loops;
   /** Each feature's bin, and the address at which each bin starts. */
   readonly #bins: Uint32Array;
@@ -47,15 +47,16 @@ export class CpuPart implements Part {
   #heads?: Int32Array;
 
   constructor(
+    module: WebAssembly.Module,
     { starts, entries, labels, rowWeights }: Examples,
     private readonly problem: Problem,
-    plan: Plan,
+    plan: RoundPlan,
   ) {
     const { features, groups } = problem;
     const rows = rowWeights.length;
     const binCount = plan.kind === "shotgun" ? plan.edges.length - 1 : features;
-    const { loops, passage, bins, next, ends, cells, pairs, scratch, vector, sums } = allocate({
-      passage: PASSAGE,
+    const [memory, { staging, bins, next, ends, cells, pairs, scratch, vector, sums }] = allocate({
+      staging: STAGING_WORDS,
       bins: features,
       next: binCount + 1,
       ends: rows,
@@ -65,6 +66,7 @@ export class CpuPart implements Part {
       sums: 4 * features,
       cells: (entries.length / 2) * (CELL_BYTES / 4),
     });
+    const loops = new WebAssembly.Instance(module, { device: { memory } }).exports as unknown as Loops;
     const byGroup = (all: Uint32Array, each: number): Float32Array[] =>
       range(groups).map((group) => floatsOf(all.subarray(group * each, (group + 1) * each)));
     this.#loops = loops;
@@ -80,20 +82,20 @@ export class CpuPart implements Part {
       if (plan.kind === "shotgun") bins.fill(bin, plan.edges[bin], plan.edges[bin + 1]);
       else bins[bin] = bin;
     }
-    const passAll = (visit: (from: number, to: number, first: number) => void): void => {
-      for (let at = 0; at < entries.length; at += PASSAGE) {
-        const some = entries.subarray(at, at + PASSAGE);
-        passage.set(some);
-        visit(passage.byteOffset, passage.byteOffset + some.byteLength, at / 2);
+    const forEachChunk = (visit: (from: number, to: number, first: number) => void): void => {
+      for (let at = 0; at < entries.length; at += STAGING_WORDS) {
+        const some = entries.subarray(at, at + STAGING_WORDS);
+        staging.set(some);
+        visit(staging.byteOffset, staging.byteOffset + some.byteLength, at / 2);
       }
     };
-    passAll((from, to) => loops.count(from, to, bins.byteOffset, next.byteOffset + 4));
+    forEachChunk((from, to) => loops.count(from, to, bins.byteOffset, next.byteOffset + 4));
     next[0] = cells.byteOffset;
     for (let bin = 0; bin < binCount; bin++) next[bin + 1] += next[bin];
     this.#starts = next.slice();
     ends.set(starts.subarray(1));
     let row = 0;
-    passAll(
+    forEachChunk(
       (from, to, first) =>
         (row = loops.scatter(from, to, bins.byteOffset, next.byteOffset, ends.byteOffset, first, row)),
     );
@@ -151,9 +153,9 @@ export class CpuPart implements Part {
     return sums;
   }
 
-  async patch(features: Uint32Array, changes: Float32Array): Promise<void> {
+  async update(features: Uint32Array, changes: Float32Array): Promise<void> {
     const count = features.length / this.#pairs.length;
-    features.forEach((feature, i) => this.#follow(this.#pairs[Math.floor(i / count)], feature, changes[i]));
+    features.forEach((feature, i) => this.#update(this.#pairs[Math.floor(i / count)], feature, changes[i]));
   }
 
   sweep(weights: Float32Array, order: Uint32Array): void {
@@ -167,11 +169,11 @@ export class CpuPart implements Part {
       this.#loops.column(starts[feature], starts[feature + 1], this.#pairs[group].byteOffset, sums.byteOffset);
       const change = Math.fround(problem.rate * newtonStep(problem, sums[0], sums[1], weights[place]));
       weights[place] += change;
-      this.#follow(this.#pairs[group], feature, change);
+      this.#update(this.#pairs[group], feature, change);
     });
   }
 
-  async aim(first: number, direction: Float32Array): Promise<Float64Array> {
+  async project(first: number, direction: Float32Array): Promise<Float64Array> {
     const count = direction.length / this.#pairs.length;
     const all = new Float64Array(2 * this.#scratch.length);
     for (const [group, moves] of this.#scratch.entries()) {
@@ -183,14 +185,10 @@ export class CpuPart implements Part {
   }
 
   async advance(lengths: Float32Array): Promise<void> {
-    for (const [group, moves] of this.#scratch.entries())
-      this.#loops.advance(
-        moves.byteOffset,
-        endOf(moves),
-        this.#pairs[group].byteOffset,
-        lengths[2 * group],
-        lengths[2 * group + 1],
-      );
+    for (const [group, moves] of this.#scratch.entries()) {
+      const pairs = this.#pairs[group].byteOffset;
+      this.#loops.advance(moves.byteOffset, endOf(moves), pairs, lengths[2 * group], lengths[2 * group + 1]);
+    }
   }
 
   /** The cells of the features `first` up to `end`, which must be whole bins. */
@@ -204,7 +202,7 @@ export class CpuPart implements Part {
     this.#loops.multiply(...this.#span(first, first + factors.length), this.#vector.byteOffset, sums.byteOffset);
   }
 
-  #follow(pairs: Float32Array, feature: number, change: number): void {
-    if (change !== 0) this.#loops.follow(this.#starts[feature], this.#starts[feature + 1], pairs.byteOffset, change);
+  #update(pairs: Float32Array, feature: number, change: number): void {
+    if (change !== 0) this.#loops.update(this.#starts[feature], this.#starts[feature + 1], pairs.byteOffset, change);
   }
 }

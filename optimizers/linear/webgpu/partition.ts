@@ -1,13 +1,14 @@
 // Some rows on a GPU, both as they came and sorted by feature. If they are all the rows, a round is one submission.
 
 import { ceilDiv, labelled, range, type RawShader, type ShaderDevice, Variable } from "../../../compute/index.js";
-import { addUp } from "../../slices.js";
-import type { Plan } from "../plan.js";
-import { type Examples, GRAM_BLOCK, gramRow, type Opening, type Part, type Problem, SLICE } from "../problem.js";
-import { codeOf, kernelsFor, SWEEP_WORK, THREADS } from "./kernels.js";
-import type { BufferName, Kernel, KernelName, Sizes } from "./kernels.js";
+import { addUpRows } from "../../slices.js";
+import type { RoundPlan } from "../plan.js";
+import { GRAM_BLOCK, gramRow, SLICE_LABEL } from "../problem.js";
+import type { Examples, Partition, Problem, RoundStart } from "../problem.js";
+import { createKernels, SWEEP_WORK, THREADS, toShader } from "./kernels.js";
+import type { BufferName, KernelName, Sizes, SolverKernel } from "./kernels.js";
 
-/** The sort counts each feature in each chunk of rows: in at most this many words, and a few rows at a time. */
+/** The sort counts each feature in each chunk of rows: in at top this many words, and a few rows at a time. */
 const SORT_WORDS = 1 << 24;
 const SORT_ROWS = 1 << 10;
 
@@ -18,24 +19,25 @@ const UPLOADS_AT_ONCE = 4;
 /** A kernel's first feature or row, and how many it takes. */
 type Task = readonly [first: number, count: number];
 
-export class GpuPart implements Part {
+export class GpuPartition implements Partition {
   readonly #buffers: Record<BufferName, Variable>;
-  readonly #kernels: Record<KernelName, Kernel>;
+  readonly #kernels: Record<KernelName, SolverKernel>;
   readonly #sizes: Sizes;
   readonly #columnStarts: Uint32Array;
   readonly #tasks = new Map<string, Variable>();
   readonly #shaders = new Map<string, RawShader>();
 
-  static async open(device: ShaderDevice, examples: Examples, problem: Problem, plan: Plan): Promise<GpuPart> {
-    const part = labelled(SLICE, () => new GpuPart(device, examples, problem, plan));
+  static async open(
+    device: ShaderDevice,
+    examples: Examples,
+    problem: Problem,
+    plan: RoundPlan,
+  ): Promise<GpuPartition> {
+    const part = labelled(SLICE_LABEL, () => new GpuPartition(device, examples, problem, plan));
     await device.allocate(Object.values(part.#buffers));
     // The driver compiles on threads of its own while the rows go up.
-    await Promise.all([
-      ...part.#likelyKernels.map((name) => device.precompile(part.#codeOf(name))),
-      part.#load(examples),
-    ]);
-    // Writing a task ends a submission, so those of a round are written now.
-    for (const task of part.#roundTasks) await part.#taskOf(task);
+    const sources = part.#likelyKernels.map((name) => toShader(part.#kernels[name], problem, part.#sizes));
+    await Promise.all([...sources.map((source) => device.precompile(source)), part.#load(examples)]);
     return part;
   }
 
@@ -43,14 +45,14 @@ export class GpuPart implements Part {
     private readonly device: ShaderDevice,
     examples: Examples,
     private readonly problem: Problem,
-    private readonly plan: Plan,
+    private readonly plan: RoundPlan,
   ) {
     const { features, groups } = problem;
     const { starts, entries, labels, rowWeights } = examples;
     const rows = rowWeights.length;
     const chunks = Math.max(1, Math.min(ceilDiv(rows, SORT_ROWS), Math.floor(SORT_WORDS / features)));
     this.#sizes = { rows, chunkRows: ceilDiv(rows, chunks) };
-    this.#kernels = kernelsFor(problem, plan);
+    this.#kernels = createKernels(problem, plan);
     this.#columnStarts = new Uint32Array(features + 1);
     const words: Record<BufferName, number> = {
       starts: starts.length,
@@ -61,7 +63,7 @@ export class GpuPart implements Part {
       weights: groups * (features + 1),
       pairs: 2 * groups * rows,
       moves: groups * rows,
-      partials: this.#teams * (2 * groups + 1),
+      partials: this.#workgroups * (2 * groups + 1),
       slopes: 2 * groups * features,
       steps: groups * features,
       lengths: 2 * groups,
@@ -78,7 +80,7 @@ export class GpuPart implements Part {
 
   async measure(weights: Float32Array): Promise<Float64Array> {
     this.#write({ weights });
-    await this.#run("measure", this.#teams);
+    await this.#run("measure", this.#workgroups);
     return this.#totals(1 + 2 * this.problem.groups);
   }
 
@@ -95,57 +97,43 @@ export class GpuPart implements Part {
     return Float64Array.from(await this.device.read(this.#buffers.gram, 0, groups * gramRow(count)));
   }
 
-  patch(features: Uint32Array, changes: Float32Array): Promise<void> {
+  update(features: Uint32Array, changes: Float32Array): Promise<void> {
     this.#write({ order: features, changes });
-    return this.#run("patch", this.problem.groups, [0, features.length / this.problem.groups]);
+    return this.#run("update", this.problem.groups, [0, features.length / this.problem.groups]);
   }
 
-  async aim(first: number, direction: Float32Array): Promise<Float64Array> {
+  async project(first: number, direction: Float32Array): Promise<Float64Array> {
     this.#write({ steps: direction });
-    await this.#run("aim", this.#teams, [first, direction.length / this.problem.groups]);
+    await this.#run("project", this.#workgroups, [first, direction.length / this.problem.groups]);
     return this.#totals(2 * this.problem.groups);
   }
 
   advance(lengths: Float32Array): Promise<void> {
     this.#write({ lengths });
-    return this.#run("advance", this.#teams);
+    return this.#run("advance", this.#workgroups);
   }
 
-  async round(weights: Float32Array, { shifts, totals, order }: Opening): Promise<Float64Array> {
+  async round(weights: Float32Array, { shifts, totals, order }: RoundStart): Promise<Float64Array> {
     const { groups } = this.problem;
     const { plan } = this;
     this.#write({ weights, totals, cursors: new Uint32Array(groups), ...(plan.kind === "ordered" && { order }) });
     await this.advance(shifts);
     if (plan.kind !== "shotgun") await this.#sweep(order);
-    else for (const block of order!) await this.#fire([plan.edges[block], plan.edges[block + 1] - plan.edges[block]]);
-    await this.#run("measure", this.#teams);
-    const [sums] = await Promise.all([
-      this.#totals(1 + 2 * groups),
-      this.device.readInto(this.#buffers.weights, 0, weights),
-    ]);
+    else
+      for (const block of order!) await this.#stepBlock([plan.edges[block], plan.edges[block + 1] - plan.edges[block]]);
+    await this.#run("measure", this.#workgroups);
+    const download = this.device.readInto(this.#buffers.weights, 0, weights);
+    const [sums] = await Promise.all([this.#totals(1 + 2 * groups), download]);
     return sums;
   }
 
-  get #teams(): number {
+  get #workgroups(): number {
     return ceilDiv(this.#sizes.rows, THREADS);
   }
 
   get #likelyKernels(): KernelName[] {
-    const own: KernelName[] = this.plan.kind === "shotgun" ? ["slopes", "aim", "fire"] : ["sweep"];
-    return ["tally", "allot", "scatter", "measure", "advance", ...own];
-  }
-
-  #codeOf(name: KernelName): string {
-    return codeOf(this.#kernels[name], this.problem, this.#sizes);
-  }
-
-  get #roundTasks(): Task[] {
-    const { plan, problem } = this;
-    const own: Task[] =
-      plan.kind === "shotgun"
-        ? plan.edges.slice(1).map((end, block) => [plan.edges[block], end - plan.edges[block]])
-        : [[0, plan.kind === "ordered" ? problem.features : plan.picks]];
-    return [...own, [0, 0], [0, problem.features]];
+    const own: KernelName[] = this.plan.kind === "shotgun" ? ["slopes", "project", "stepBlock"] : ["sweep"];
+    return ["histogram", "offsets", "scatter", "measure", "advance", ...own];
   }
 
   async #load({ starts, entries, labels, rowWeights }: Examples): Promise<void> {
@@ -169,8 +157,8 @@ export class GpuPart implements Part {
       for (let first = 0; first < chunkRows; first += SORT_ROWS)
         await this.#run(kernel, ceilDiv(rows, chunkRows), [first, Math.min(SORT_ROWS, chunkRows - first)]);
     };
-    await eachRun("tally");
-    await this.#run("allot", ceilDiv(this.problem.features, THREADS));
+    await eachRun("histogram");
+    await this.#run("offsets", ceilDiv(this.problem.features, THREADS));
     const columnStarts = this.#columnStarts;
     await this.device.readInto(this.#buffers.columnStarts, 0, new Float32Array(columnStarts.buffer));
     for (let feature = 0; feature < this.problem.features; feature++)
@@ -197,11 +185,11 @@ export class GpuPart implements Part {
     }
   }
 
-  async #fire(block: Task): Promise<void> {
+  async #stepBlock(block: Task): Promise<void> {
     await this.#slopes(block);
-    await this.#run("aim", this.#teams, block);
-    await this.#run("fire", this.problem.groups, block);
-    await this.#run("advance", this.#teams);
+    await this.#run("project", this.#workgroups, block);
+    await this.#run("stepBlock", this.problem.groups, block);
+    await this.#run("advance", this.#workgroups);
   }
 
   #slopes(task: Task): Promise<void> {
@@ -210,11 +198,7 @@ export class GpuPart implements Part {
 
   /** Adds up `length` sums from each workgroup of rows. */
   async #totals(length: number): Promise<Float64Array> {
-    const partials = await this.device.read(this.#buffers.partials, 0, this.#teams * length);
-    return addUp(
-      range(this.#teams).map((team) => partials.subarray(team * length)),
-      length,
-    );
+    return addUpRows(await this.device.read(this.#buffers.partials, 0, this.#workgroups * length), length);
   }
 
   #write(contents: Partial<Record<BufferName, Float32Array | Uint32Array>>): void {
@@ -224,14 +208,13 @@ export class GpuPart implements Part {
   async #run(name: KernelName, workgroups: number, task: Task = [0, 0]): Promise<void> {
     const key = `${name} ${task.join()}`;
     if (!this.#shaders.has(key)) {
-      const kernel = this.#kernels[name];
-      const buffers = [...kernel.reads, ...kernel.writes].map((buffer) => this.#buffers[buffer]);
-      this.#shaders.set(key, { code: this.#codeOf(name), variables: [await this.#taskOf(task), ...buffers] });
+      const variables = { ...this.#buffers, task: await this.#uploadTask(task) };
+      this.#shaders.set(key, { ...toShader(this.#kernels[name], this.problem, this.#sizes), variables });
     }
     await this.device.dispatch(this.#shaders.get(key)!, workgroups);
   }
 
-  async #taskOf(task: Task): Promise<Variable> {
+  async #uploadTask(task: Task): Promise<Variable> {
     if (!this.#tasks.has(task.join())) {
       const variable = new Variable([4], "u32");
       await this.device.allocate([variable]);

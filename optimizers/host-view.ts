@@ -9,8 +9,8 @@ export class Mirror {
   constructor(private readonly vector: BlockVector) {
     const { device, arenas } = vector;
     const size = arenas.reduce((sum, arena) => sum + arena.size, 0);
-    // The CPU's one memory holds a vector in one arena.
-    const words = device.kind === "cpu" && size > 0 ? device.wordsOf(arenas[0].variable) : new Uint32Array(size);
+    // A device that shares the host's memory holds a vector in one arena.
+    const words = device.hostView && size > 0 ? device.hostView(arenas[0].variable) : new Uint32Array(size);
     this.#values = new Float32Array(words.buffer, words.byteOffset, size);
     this.#first = arenas.at(0)?.offset ?? 0;
   }
@@ -20,10 +20,10 @@ export class Mirror {
     return this.#values.subarray(offset - this.#first, offset - this.#first + size);
   }
 
-  /** The view, with what the programs that have run, or the marks that have been reached, left in it. */
+  /** Returns the view, updated with what finished programs, or those past a `ReadyEvent`, have written. */
   async download(span: Span): Promise<Float32Array> {
     const { device } = this.vector;
-    if (device.kind === "webgpu") {
+    if (!device.hostView) {
       const reads = this.vector
         .partsOf(span)
         .map(([{ variable, offset }, part]) => device.readInto(variable, part.offset - offset, this.view(part)));
@@ -33,6 +33,6 @@ export class Mirror {
   }
 
   upload(span: Span): void {
-    if (this.vector.device.kind === "webgpu") this.vector.write(span.offset, this.view(span));
+    if (!this.vector.device.hostView) this.vector.write(span.offset, this.view(span));
   }
 }

@@ -5,13 +5,13 @@ import type { KernelSummary, KernelTiming } from "../lowering/summary.js";
 /** WebGPU's limit on a query set. */
 const QUERIES = 4096;
 
-export class Stopwatch {
+export class KernelTimer {
   readonly #timed: KernelSummary[] = [];
   readonly #sets: GPUQuerySet[] = [];
 
   constructor(private readonly device: GPUDevice) {}
 
-  /** For the pass that will hold `kernel`. */
+  /** Returns the descriptor of the pass that will hold `kernel`. */
   time(kernel: KernelSummary): GPUComputePassDescriptor {
     const first = (2 * (this.#timed.push(kernel) - 1)) % QUERIES;
     if (first === 0) this.#sets.push(this.device.createQuerySet({ type: "timestamp", count: QUERIES }));
@@ -19,7 +19,7 @@ export class Stopwatch {
     return { timestampWrites: { querySet, beginningOfPassWriteIndex: first, endOfPassWriteIndex: first + 1 } };
   }
 
-  /** Once all the passes are submitted. `read` copies a buffer to the host. */
+  /** Returns the timings, once all the passes are submitted. `read` copies a buffer to the host. */
   async stop(read: (buffer: GPUBuffer, into: Uint8Array) => Promise<void>): Promise<KernelTiming[]> {
     const stamps = new BigInt64Array(this.#sets.length * QUERIES);
     const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;

@@ -1,0 +1,22 @@
+// Helpers that write WebAssembly text (WAT).
+
+import { range } from "../arithmetic.js";
+
+export const splat = (value: number): string => `(v128.const f32x4 ${`${Math.fround(value)} `.repeat(4)})`;
+export const splatWord = (value: number): string => `(v128.const i32x4 ${`${value | 0} `.repeat(4)})`;
+export const get = (name: string): string => `(local.get $${name})`;
+export const set = (name: string, value: string): string => `(local.set $${name} ${value})`;
+export const int = (value: number): string => `(i32.const ${value | 0})`;
+export const advance = (name: string, by: string): string => set(name, `(i32.add ${get(name)} ${by})`);
+
+/** `while (condition) body`, tested at the foot so that each turn takes one branch. */
+export const repeat = (condition: string, body: string): string =>
+  `(if ${condition} (then (loop ${body} (br_if 0 ${condition}))))`;
+
+/** Declares each of some names, which spaces separate. */
+export const declare = (kind: "param" | "local", names: string, type = "i32"): string =>
+  names.replaceAll(/\w+/g, (name) => `(${kind} $${name} ${type})`);
+
+/** Picks four f32 lanes from two locals: 0 to 3 are those of `a`, and 4 to 7 those of `b`. */
+export const shuffle = (a: string, b: string, lanes: readonly number[]): string =>
+  `(i8x16.shuffle ${lanes.flatMap((lane) => range(4).map((byte) => lane * 4 + byte)).join(" ")} ${get(a)} ${get(b)})`;

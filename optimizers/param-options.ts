@@ -1,0 +1,25 @@
+// What a job may set for one parameter: options that override the optimizer's, and its initial distribution.
+
+import { z } from "zod";
+
+export const treatmentShape = {
+  learningRateScale: z.number().min(0).optional().describe("Multiplies the scheduled rate."),
+  weightDecay: z.number().min(0).optional(),
+  l1: z.number().min(0).optional(),
+  prune: z.number().min(0).lt(1).optional().describe("This share of its first weights, the smallest, stay at zero."),
+};
+
+/** Parsing drops any other key. */
+export const treatmentSchema = z.object(treatmentShape);
+export type ParamOptions = z.output<typeof treatmentSchema>;
+
+export const spread = z.number().min(0);
+
+/** Initializers that need no shape, and so serve the new rows of a hash table too. */
+export const distributionSchema = z.discriminatedUnion("type", [
+  z.strictObject({ type: z.literal("constant"), value: z.number().default(0) }),
+  z.strictObject({ type: z.literal("normal"), mean: z.number().default(0), deviation: spread.default(1) }),
+  z
+    .strictObject({ type: z.literal("uniform"), low: z.number().default(0), high: z.number().default(1) })
+    .refine(({ low, high }) => low <= high, "expected low to be at most high, which is 1 by default"),
+]);
