@@ -11,7 +11,7 @@ import { visibleShare } from "./visible-devices.js";
 export interface Adapter {
   readonly index: number;
   readonly name: string;
-  /** As WebGPU names it, such as `nvidia`. */
+  /** The vendor as WebGPU names it, such as `nvidia`. */
   readonly vendor: string;
   readonly software: boolean;
   /** False if its name also matches an earlier adapter, and it has no `pci` address to be selected by. */

@@ -36,7 +36,7 @@ const LAVAPIPE_MANIFESTS = "lvp_icd*";
 export interface Selector {
   /** Any part of the adapter's name. */
   readonly name?: string;
-  /** As in 0000:3b:00.0. Mesa's device-select layer, if it is installed and finds a GPU there, hides all others. */
+  /** An address like 0000:3b:00.0. Mesa's device-select layer, if it is installed and finds a GPU there, hides all others. */
   readonly pci?: string;
   /** False leaves lavapipe out of the search. */
   readonly software?: boolean;

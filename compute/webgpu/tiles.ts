@@ -14,7 +14,7 @@ export interface Speed {
   readonly times: readonly [first: number, other: number, epilogue: number];
 }
 
-// Each is the fastest for some shape on an H200, and its times are fitted to matmuls of 27 shapes there.
+// Each tile is the fastest for some shape on an H200, and its times are fitted to matmuls of 27 shapes there.
 // The second and the fourth fit WebGPU's default limits.
 export const REGISTER_TILES: readonly (RegisterTile & Speed)[] = [
   { rows: 128, columns: 256, depth: 16, blocks: [2, 4], splits: 1, times: [3.2, 3, 8] },

@@ -29,7 +29,7 @@ export interface Examples {
 /** Names the rows if they do not fit a device. */
 export const SLICE_LABEL = "a slice of the rows (more cluster.slices make each smaller)";
 
-/** The least curvature of a row's loss, and that of a feature below which it is left alone. */
+/** The floor on a row's curvature, and the curvature below which a feature is left alone. */
 export const MIN_ROW_CURVATURE = 1e-16;
 export const MIN_CURVATURE = 1e-5;
 

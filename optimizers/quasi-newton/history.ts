@@ -67,7 +67,7 @@ export class History {
   #workOf({ kind, vectors, scalars: [a, b] }: Operation): BlockWork {
     const [first, second, third] = vectors.map((name) => this.vectors.get(name)!);
     const { weight, gradient, direction, trial, trialGradient } = Object.fromEntries(this.vectors);
-    /** Of the penalty's subgradients at zero, it takes the one that leaves the least (Andrew and Gao, 2007). */
+    /** The pseudo-gradient: at zero, the subgradient of smallest size (Andrew and Gao, 2007). */
     const slopeAt = (i: number, l1: number): number =>
       weight[i] === 0
         ? gradient[i] - Math.max(-l1, Math.min(l1, gradient[i]))

@@ -14,16 +14,10 @@ const ENTRIES_PER_FEATURE = 32;
 
 const WORKER = new URL("./worker.js", import.meta.url);
 
-export interface PartitionCall {
-  readonly id: number;
-  readonly method: "open" | keyof Partition;
-  readonly args: readonly unknown[];
-}
-
-type Client = WorkerClient<PartitionCall, Float64Array>;
+export type PartitionCall = readonly [partition: number, method: "open" | keyof Partition, ...args: unknown[]];
 
 export class WorkerPool {
-  readonly #workers: Client[] = [];
+  readonly #workers: BatchingWorker[] = [];
   #parts = 0;
 
   constructor(private readonly threads: number) {}
@@ -38,16 +32,16 @@ export class WorkerPool {
     if (plan.kind !== "shotgun" || count <= 1) return [new CpuPartition(loops, slice, problem, plan)];
     const parts = range(count).map(async (i) => {
       const id = this.#parts++;
-      const worker = (this.#workers[id % this.threads] ??= new WorkerClient(WORKER, "a thread of the solver"));
+      const worker = (this.#workers[id % this.threads] ??= new BatchingWorker());
       const own = copyOf(slice, ceilDiv(rows * i, count), ceilDiv(rows * (i + 1), count));
-      await worker.call({ id, method: "open", args: [loops, own, problem, plan] }, [own.entries.buffer as ArrayBuffer]);
-      return createProxy(worker, id);
+      await worker.client.call([[id, "open", loops, own, problem, plan]], [own.entries.buffer as ArrayBuffer]);
+      return worker.createProxy(id);
     });
     return Promise.all(parts);
   }
 
   close(): void {
-    for (const worker of this.#workers) void worker.close();
+    for (const worker of this.#workers) void worker.client.close();
   }
 }
 
@@ -61,19 +55,30 @@ function copyOf({ starts, entries, labels, rowWeights }: Examples, first: number
   };
 }
 
-/** Calls with no result are not awaited. The next call that has one reports their errors. */
-function createProxy(worker: Client, id: number): Partition {
-  const unawaited: Promise<unknown>[] = [];
-  const post = async (method: keyof Partition, args: unknown[]): Promise<void> =>
-    void unawaited.push(worker.call({ id, method, args }));
-  const call = async (method: keyof Partition, args: unknown[]): Promise<Float64Array> =>
-    (await Promise.all([worker.call({ id, method, args }), ...unawaited.splice(0)]))[0];
-  return {
-    measure: (...args) => call("measure", args),
-    slopes: (...args) => call("slopes", args),
-    gram: (...args) => call("gram", args),
-    project: (...args) => call("project", args),
-    update: (...args) => post("update", args),
-    advance: (...args) => post("advance", args),
-  };
+/** Sends all the calls of one tick in one message, which is cheaper than one for each. */
+class BatchingWorker {
+  readonly client = new WorkerClient<PartitionCall[], Float64Array[]>(WORKER, "a thread of the solver");
+  readonly #unsent: PartitionCall[] = [];
+  #results?: Promise<Float64Array[]>;
+
+  /** Calls with no result are not awaited. They are sent with the next call, which reports their errors. */
+  createProxy(id: number): Partition {
+    return {
+      measure: (...args) => this.#call([id, "measure", ...args]),
+      slopes: (...args) => this.#call([id, "slopes", ...args]),
+      gram: (...args) => this.#call([id, "gram", ...args]),
+      project: (...args) => this.#call([id, "project", ...args]),
+      update: async (...args) => void this.#unsent.push([id, "update", ...args]),
+      advance: async (...args) => void this.#unsent.push([id, "advance", ...args]),
+    };
+  }
+
+  async #call(call: PartitionCall): Promise<Float64Array> {
+    const index = this.#unsent.push(call) - 1;
+    this.#results ??= Promise.resolve().then(() => {
+      this.#results = undefined;
+      return this.client.call(this.#unsent.splice(0));
+    });
+    return (await this.#results)[index];
+  }
 }

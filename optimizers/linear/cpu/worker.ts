@@ -6,10 +6,13 @@ import type { PartitionCall } from "./worker-pool.js";
 
 const partitions: CpuPartition[] = [];
 
-function handle({ id, method, args }: PartitionCall): Promise<Float64Array | undefined> | undefined {
+async function handle([id, method, ...args]: PartitionCall): Promise<Float64Array | undefined> {
   if (method === "open")
     return void (partitions[id] = new CpuPartition(...(args as ConstructorParameters<typeof CpuPartition>)));
   return Reflect.apply(Reflect.get(partitions[id], method), partitions[id], args);
 }
 
-serveCalls(handle, (sums) => (sums ? [sums.buffer as ArrayBuffer] : []));
+serveCalls(
+  (calls: PartitionCall[]) => Promise.all(calls.map(handle)),
+  (results) => results.flatMap((sums) => (sums ? [sums.buffer as ArrayBuffer] : [])),
+);

@@ -83,7 +83,7 @@ const FUNCTIONS = `var<private> lane: u32;
 var<workgroup> held: array<vec2f, T>;
 var<workgroup> sent: vec2u;
 ${tree("total", "a + b")}
-// Of (size, feature's bits + 2³⁰), which no driver takes for a subnormal number: the largest, and then the lowest.
+// Picks the largest size, then the lowest feature, from (size, feature's bits + 2³⁰). The 2³⁰ avoids subnormals.
 ${tree("largest", "select(a, b, b.x > a.x || (b.x == a.x && b.y < a.y))")}
 fn broadcast(value: vec2u) -> vec2u {
   if (lane == 0u) { sent = value; }
