@@ -59,7 +59,7 @@ export async function timeSteps(
   while ((await step("STOP")) !== "STOP");
   // A step that is skipped does less work, so a job that diverges has no time.
   await steps.updater.check();
-  const peakBytes = device.kind === "webgpu" ? device.peakBytes : undefined;
+  const peakBytes = device.peakBytes || undefined;
   const { msPerStep, phases } = median;
   if (seen) events.emit({ event: "profile", phases, ...seen, peak: await measurePeak(device, job.train.precision) });
   const rowsPerSecond = (1000 * (steps.plan.rows / steps.plan.batches)) / msPerStep;

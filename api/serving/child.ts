@@ -43,7 +43,7 @@ let timeoutMs: number;
 const send = (message: CallMessage | typeof REPLACE_ME): void => void process.send!(message, () => {});
 
 const bytesInUse = (device: Device): number =>
-  process.memoryUsage.rss() + (device.kind === "webgpu" ? device.peakBytes : 0);
+  process.memoryUsage.rss() + device.peakBytes;
 
 async function load({ dir, options }: LoadRequest): Promise<ModelInfo> {
   const settings = checked("loadModel", loadSchema, options);

@@ -4,7 +4,7 @@
 import type { ServerPlan } from "../plan.js";
 import { totalmem } from "node:os";
 import { z } from "zod";
-import { type Device, mebibytes, product } from "../../compute/index.js";
+import { type Device, product } from "../../compute/index.js";
 import {
   bytesOf,
   isQuasiNewton,
@@ -21,6 +21,7 @@ import {
 import type { Method, TableShape } from "../../optimizers/index.js";
 import type { JobPlan, Join } from "../../proto/index.js";
 import { PreconditionError } from "../../rpc/index.js";
+import { formatBytes } from "../../util/index.js";
 import { expectWithin, MAX_SECONDS, MAX_TRAINERS } from "./limits.js";
 
 const MAX_PARAMETERS = 1 << 15;
@@ -114,18 +115,18 @@ export function estimateFootprint({ plan, trainers, shard: index, shards: count 
   return { dense, host, stores, total: stores.reduce((sum, { bytes }) => sum + bytes, dense + host) };
 }
 
-type DeviceLimits = Pick<Device, "kind" | "maxBufferBytes">;
+type DeviceLimits = Pick<Device, "hostView" | "maxBufferBytes">;
 
 /** A GPU's memory cannot be queried, so there it is the allocation that fails, and names the parameter. */
 function expectMemory({ dense, host, stores, total }: Footprint, device: DeviceLimits): void {
   const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   const refuse = (what: string, bytes: number, holder: string, max: number): never => {
     throw new PreconditionError(
-      `the plan needs ${mebibytes(bytes)} here for ${what}, but ${holder} has ${mebibytes(max)}; use more servers`,
+      `the plan needs ${formatBytes(bytes)} here for ${what}, but ${holder} has ${formatBytes(max)}; use more servers`,
     );
   };
   if (host > memory) refuse("its history or its trainers' gradients", host, "this machine", memory);
-  if (device.kind !== "cpu" || total - host <= device.maxBufferBytes) return;
+  if (!device.hostView || total - host <= device.maxBufferBytes) return;
   const [largest] = stores.filter(({ bytes }) => bytes > dense).sort((a, b) => b.bytes - a.bytes);
   const what = `its weights and their state${largest ? `, the largest being table ${largest.name}` : ""}`;
   refuse(what, total - host, "the CPU back end", device.maxBufferBytes);
