@@ -92,8 +92,8 @@ export function matmul(a: Tensor, b: Tensor): Tensor {
   const isBatched = a.shape.length === 3 && b.shape.length === 3 && a.shape[0] === b.shape[0];
   if (a.shape.length < 2 || !(isBatched || b.shape.length === 2) || a.shape.at(-1) !== b.shape.at(-2))
     throw new UsageError(`cannot multiply ${formatShape(a.shape)} by ${formatShape(b.shape)}`);
-  if (isBatched) return t.inner(a, transpose(b));
-  return t.reshape(t.inner(reshape(a, [-1, b.shape[0]]), transpose(b)), a.shape.with(-1, b.shape[1]));
+  if (isBatched) return t.matmulNT(a, transpose(b));
+  return t.reshape(t.matmulNT(reshape(a, [-1, b.shape[0]]), transpose(b)), a.shape.with(-1, b.shape[1]));
 }
 
 /** One size may be −1, for whatever is left. */

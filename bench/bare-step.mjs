@@ -8,7 +8,15 @@ import { parseArgs } from "node:util";
 import { range } from "../dist/compute/index.js";
 import { services } from "../dist/proto/index.js";
 import { piecesIn } from "../dist/pserver/wire.js";
-import { complete, Http2Carrier, listen, open, requestOf, ThreadCarrier, toBytes } from "../dist/rpc/index.js";
+import {
+  runCall,
+  Http2Transport,
+  listen,
+  openStream,
+  readRequest,
+  ThreadTransport,
+  toBytes,
+} from "../dist/rpc/index.js";
 import { Deferred } from "../dist/util/index.js";
 
 const text = (value) => ({ type: "string", default: value });
@@ -43,7 +51,7 @@ async function serve({ shard }) {
       await call.write({});
     },
     async Pull(call) {
-      await stepOf(await requestOf(call)).whole.promise;
+      await stepOf(await readRequest(call)).whole.promise;
       for (const piece of pieces) await call.write(piece);
     },
   };
@@ -51,15 +59,15 @@ async function serve({ shard }) {
 }
 
 async function train({ addresses, threads }) {
-  const [near, { Push, Pull }] = [new Http2Carrier(), services().ParameterServer];
+  const [near, { Push, Pull }] = [new Http2Transport(), services().ParameterServer];
   const exchanges = addresses.map((address, shard) => {
-    const [carrier, pieces] = [shard < threads ? new ThreadCarrier() : near, piecesOf(shard)];
+    const [carrier, pieces] = [shard < threads ? new ThreadTransport() : near, piecesOf(shard)];
     return async (header) => {
       const requests = pieces.map((piece) => ({ header, ...piece }));
-      await complete(open(carrier, address, Push), TIMEOUT_SECONDS, requests, () => {});
+      await runCall(openStream(carrier, address, Push), TIMEOUT_SECONDS, requests, () => {});
       let bytes = 0;
-      await complete(
-        open(carrier, address, Pull),
+      await runCall(
+        openStream(carrier, address, Pull),
         TIMEOUT_SECONDS,
         [{ header }],
         (reply) => (bytes += reply.values.length),

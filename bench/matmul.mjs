@@ -1,6 +1,6 @@
 // Times a square matrix product through the compiler, and prints one JSON line for each precision of the device.
 //   node bench/matmul.mjs [auto|webgpu|cpu] [SIDE]
-import { assign, inner, openDevice, Random, transpose, Variable } from "../dist/compute/index.js";
+import { assign, matmulNT, openDevice, Random, transpose, Variable } from "../dist/compute/index.js";
 
 const [choice = "auto", sideText = "4096"] = process.argv.slice(2);
 const side = Number(sideText);
@@ -29,7 +29,7 @@ async function milliseconds(program, repeats) {
 
 for (const precision of device.precisions) {
   const result = new Variable([side, side]);
-  const product = inner(await operand(a, precision), transpose(await operand(b, precision)));
+  const product = matmulNT(await operand(a, precision), transpose(await operand(b, precision)));
   const program = await device.compile([assign(result, product)], precision);
   // An idle GPU takes a second or so of work to raise its clock.
   for (const began = performance.now(); performance.now() - began < 2000;) await milliseconds(program, 2);

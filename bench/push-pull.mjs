@@ -1,7 +1,7 @@
 // Times a push and a pull of 64 MiB by themselves, against a server that has no job yet, and prints a JSON line for each.
 //   node bench/push-pull.mjs HOST:PORT [f32|bf16]
 import { openDevice, range } from "../dist/compute/index.js";
-import { BlockVector, Mirror, optimizerSchema, ParameterLayout } from "../dist/optimizers/index.js";
+import { BlockVector, HostView, optimizerSchema, ParameterLayout } from "../dist/optimizers/index.js";
 import { ParameterClient } from "../dist/pserver/index.js";
 import { RemoteParameters } from "../dist/pserver/client/remote-parameters.js";
 import { parseAddress, toBytes } from "../dist/rpc/index.js";
@@ -11,7 +11,7 @@ const [parameters, optimizer] = [[{ name: "weight", shape: [2 ** 24] }], optimiz
 const layout = new ParameterLayout(parameters);
 const device = await openDevice("cpu", { threads: 1 });
 const weights = await BlockVector.allocate(device, layout);
-const gradients = new Mirror(await weights.twin());
+const gradients = new HostView(await weights.zerosLike());
 gradients.view(layout.shard(0, 1)).fill(1);
 
 const plan = { parameters, optimizer, tables: [], slices: 1, bf16: wire === "bf16" };

@@ -1,8 +1,8 @@
 // The commands of `scull`, as one parser.
 
-import { createRequire } from "node:module";
 import yargs, { type Argv, type FallbackCompletionFunction } from "yargs";
 import { UsageError } from "../files/index.js";
+import { VERSION } from "../rpc/index.js";
 import { checkgrad } from "./commands/checkgrad.js";
 import { compare } from "./commands/compare.js";
 import { describe } from "./commands/describe.js";
@@ -17,8 +17,6 @@ import { status } from "./commands/status.js";
 import { time, train } from "./commands/train.js";
 import { refuseContradictions } from "./flags.js";
 
-const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
-
 /** yargs takes a completer only along with a command of its own, which can have no help. */
 const HIDDEN = "get-yargs-completions";
 
@@ -30,7 +28,7 @@ const completeWord: FallbackCompletionFunction = (current, _, completeByDefault,
 export function createParser(args: readonly string[]): Argv {
   const parser: Argv = yargs(args)
     .scriptName("scull")
-    .version(version)
+    .version(VERSION)
     .locale("en")
     .parserConfiguration({ "greedy-arrays": false, "parse-positional-numbers": false, "dot-notation": false })
     .middleware((parsed) => refuseContradictions(args, parsed))

@@ -2,7 +2,7 @@
 
 import type { InferredOptionTypes } from "yargs";
 import { readBounded, UsageError } from "../files/index.js";
-import { checkedCredentials, expectProtected, PreconditionError } from "../rpc/index.js";
+import { assertProtected, PreconditionError, validateCredentials } from "../rpc/index.js";
 import type { Address, SettingNames } from "../rpc/index.js";
 import { pathFlag, textFlag } from "./flags.js";
 
@@ -42,10 +42,10 @@ export async function readSecurity(flags: SecurityFlags): Promise<Secure> {
     token: token && fileToken === undefined ? "SCULL_TOKEN" : describeFlag("token-file"),
     insecure: "--insecure",
   };
-  const credentials = asUsageError(() => checkedCredentials({ tls, token }, names));
+  const credentials = asUsageError(() => validateCredentials({ tls, token }, names));
   return (address, use) => {
     const secured = { ...address, credentials };
-    asUsageError(() => expectProtected(secured, use, flags.insecure, names));
+    asUsageError(() => assertProtected(secured, use, flags.insecure, names));
     return secured;
   };
 }

@@ -94,7 +94,7 @@ export function exchange(peers: Peers, outgoing: Blocks, incoming: Blocks): Prom
 }
 
 /** Returns all ranks' numbers, in rank order. Each rank must give as many. */
-export async function gathered(peers: Peers, own: readonly number[]): Promise<Float64Array> {
+export async function allGatherNumbers(peers: Peers, own: readonly number[]): Promise<Float64Array> {
   const bytes = toBytes(Float64Array.from(own));
   const all = new Float64Array(peers.size * own.length);
   await exchange(peers, () => bytes, blocksOf(toBytes(all), peers.size));

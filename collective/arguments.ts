@@ -1,6 +1,6 @@
 // Checks on what a communicator is given. A call that fails them has no effect.
 
-import { checkedCredentials, expectProtected } from "../rpc/index.js";
+import { assertProtected, validateCredentials } from "../rpc/index.js";
 import type { Address, Credentials, SettingNames } from "../rpc/index.js";
 import { type ElementType, type Reduction, reductions } from "./elements.js";
 import { type Data, Operand } from "./operands.js";
@@ -41,8 +41,8 @@ export function withCredentials(address: Address, options: Credentials & { insec
   for (const [name, value] of Object.entries({ ...tls, token }))
     if (value !== undefined && typeof value !== "string")
       throw new TypeError(`${name === "token" ? name : `tls.${name}`}: expected a string`);
-  const result = { ...address, credentials: checkedCredentials({ tls, token }, OPTION_NAMES) };
-  expectProtected(result, "listen", insecure, OPTION_NAMES);
+  const result = { ...address, credentials: validateCredentials({ tls, token }, OPTION_NAMES) };
+  assertProtected(result, "listen", insecure, OPTION_NAMES);
   return result;
 }
 

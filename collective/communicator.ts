@@ -3,8 +3,17 @@
 import { availableCores, range } from "../compute/index.js";
 import { type Credentials, isLoopback, MAX_THREADS, parseAddress, threadsFor } from "../rpc/index.js";
 import { Deferred, formatRanks } from "../util/index.js";
-import { gathered, blocksOf, copy, exchange, reduceScatter, ringAllReduce } from "./algorithms.js";
-import { type Tree, treeBroadcast, treeReduce } from "./algorithms.js";
+import {
+  allGatherNumbers,
+  blocksOf,
+  copy,
+  exchange,
+  reduceScatter,
+  ringAllReduce,
+  treeBroadcast,
+  treeReduce,
+} from "./algorithms.js";
+import type { Tree } from "./algorithms.js";
 import {
   assertInteger,
   checkOp,
@@ -237,7 +246,7 @@ export class Communicator {
 
   /** Resolves once every rank has called it. */
   barrier(): Promise<void> {
-    return this.#call(() => () => this.#mesh.collective("barrier()", (peers) => gathered(peers, [0])));
+    return this.#call(() => () => this.#mesh.collective("barrier()", (peers) => allGatherNumbers(peers, [0])));
   }
 
   /**
@@ -266,7 +275,7 @@ export class Communicator {
     assertInteger("key", key, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
     this.#assertNoGroup("split");
     const name = `split ${++this.#splits} ${color}`;
-    const all = await this.#mesh.collective("split()", (peers) => gathered(peers, [color, key]));
+    const all = await this.#mesh.collective("split()", (peers) => allGatherNumbers(peers, [color, key]));
     const ranks = range(this.size).filter((rank) => all[2 * rank] === color);
     ranks.sort((a, b) => all[2 * a + 1] - all[2 * b + 1]);
     return color < 0 ? undefined : new Communicator(this.#mesh.subset(name, ranks));

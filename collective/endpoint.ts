@@ -2,9 +2,17 @@
 // and each of the others on its own. With a lease, control streams have a thread too, which sends the heartbeats.
 
 import { range } from "../compute/index.js";
-import { type Frame, type Route, type SentFrame, services, type RankAddress } from "../proto/index.js";
-import { Http2Carrier, open, PreconditionError, statusOf, Stream, ThreadCarrier } from "../rpc/index.js";
-import { type ListenerOptions, type RawCall, type Carrier, unknownMethod } from "../rpc/index.js";
+import { type Frame, type RankAddress, type Route, type SentFrame, services } from "../proto/index.js";
+import {
+  Http2Transport,
+  openStream,
+  PreconditionError,
+  statusOf,
+  Stream,
+  ThreadTransport,
+  unknownMethod,
+} from "../rpc/index.js";
+import type { ListenerOptions, RawCall, Transport } from "../rpc/index.js";
 import { Deferred } from "../util/index.js";
 
 export type FrameStream = Stream<SentFrame, Frame>;
@@ -13,8 +21,8 @@ export class Endpoint {
   ports: number[] = [];
   /** 0 if there is no control thread. */
   controlPort = 0;
-  readonly #lanes: readonly Carrier[];
-  readonly #control?: Carrier;
+  readonly #lanes: readonly Transport[];
+  readonly #control?: Transport;
   readonly #method = services().Rank.Transfer;
   /** The streams that other ranks have opened or are expected to, by communicator. A closed one maps to undefined. */
   readonly #inboxes = new Map<string, Map<string, Deferred<FrameStream>> | undefined>();
@@ -26,12 +34,12 @@ export class Endpoint {
     threads: number,
     private readonly token: string,
   ) {
-    if (options.leaseSeconds) this.#control = new ThreadCarrier({ leaseSeconds: options.leaseSeconds });
-    this.#lanes = [new Http2Carrier(), ...range(threads).map(() => new ThreadCarrier())];
+    if (options.leaseSeconds) this.#control = new ThreadTransport({ leaseSeconds: options.leaseSeconds });
+    this.#lanes = [new Http2Transport(), ...range(threads).map(() => new ThreadTransport())];
   }
 
   async listen(): Promise<void> {
-    const listenOn = (transport: Carrier, lane: number): Promise<number> =>
+    const listenOn = (transport: Transport, lane: number): Promise<number> =>
       transport.listen(this.options, (path, call) => void this.#route(path, call, lane));
     const control = this.#control ? listenOn(this.#control, 0) : 0;
     [this.controlPort, ...this.ports] = await Promise.all([control, ...this.#lanes.map(listenOn)]);
@@ -40,7 +48,7 @@ export class Endpoint {
   dial({ host, ports, controlPort }: RankAddress, route: Route, lane: number): FrameStream {
     const control = route.channel === "control" && controlPort > 0 ? this.#control : undefined;
     const address = { host, port: control ? controlPort : ports[lane], credentials: this.options.credentials };
-    const stream = open(control ?? this.#lanes[lane], address, this.#method);
+    const stream = openStream(control ?? this.#lanes[lane], address, this.#method);
     void stream.write({ route });
     return stream;
   }
@@ -57,7 +65,7 @@ export class Endpoint {
 
   release(communicator: string): void {
     for (const { promise } of this.#inboxes.get(communicator)?.values() ?? [])
-      void promise.then(({ exchange }) => exchange.cancel());
+      void promise.then(({ rawCall }) => rawCall.cancel());
     this.#inboxes.set(communicator, undefined);
     if (--this.#users === 0) this.close();
   }

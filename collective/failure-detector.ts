@@ -98,7 +98,7 @@ export class FailureDetector {
         peer.progress?.resolve(frame.sequence);
         continue;
       }
-      dialled.exchange.end();
+      dialled.rawCall.end();
       if (frame.failure) return void this.fail(frame.failure, frame.lost);
       if (frame.sequence < (this.#closed?.after ?? Infinity)) this.#closed = { rank, after: frame.sequence };
       return this.check();

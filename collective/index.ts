@@ -1,5 +1,5 @@
-export { exchange, gathered, otherRanks, treeBroadcast } from "./algorithms.js";
+export { exchange, allGatherNumbers, otherRanks, treeBroadcast } from "./algorithms.js";
 export { PeerMesh, type Peers } from "./peer-mesh.js";
 export { fanOutFor } from "./cost-model.js";
 export { CollectiveError } from "./failure-detector.js";
-export { MAX_RANKS, startRendezvous as host, type Id } from "./rendezvous.js";
+export { MAX_RANKS, startRendezvous, type UniqueId } from "./rendezvous.js";

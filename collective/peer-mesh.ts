@@ -9,7 +9,7 @@ import { type FailureSignal, formatRanks, SerialQueue, type WaitOptions, withTim
 import type { Combine } from "./elements.js";
 import { Endpoint, type FrameStream } from "./endpoint.js";
 import { ANSWER_MS, FailureDetector } from "./failure-detector.js";
-import { meet, type Id } from "./rendezvous.js";
+import { registerRank, type UniqueId } from "./rendezvous.js";
 
 export const FRAME_BYTES = 1 << 19;
 /** A smaller transfer stays on this thread, since crossing to another would cost more than it saves. */
@@ -56,14 +56,14 @@ export class PeerMesh {
   readonly #counts = new Map<string, number>();
   #closing?: Promise<void>;
 
-  /** Waits `meetingSeconds` for the other ranks, by default the timeout, unless `failure` is set first. */
+  /** Waits `joinSeconds` for the other ranks, by default the timeout, unless `failure` is set first. */
   static async join(
-    id: Id,
+    id: UniqueId,
     rank: number,
     size: number,
-    options: MeshOptions & { threads: number; meetingSeconds?: number; failure?: FailureSignal },
+    options: MeshOptions & { threads: number; joinSeconds?: number; failure?: FailureSignal },
   ): Promise<PeerMesh> {
-    const { threads, leaseSeconds, timeoutSeconds, meetingSeconds = timeoutSeconds } = options;
+    const { threads, leaseSeconds, timeoutSeconds, joinSeconds = timeoutSeconds } = options;
     const host = isLoopback(id.address) ? id.address.host : undefined;
     // A rank may begin to connect and then compute, for as long as the others would wait for it.
     const handshakeSeconds = Math.max(HANDSHAKE_SECONDS, timeoutSeconds);
@@ -72,7 +72,7 @@ export class PeerMesh {
     try {
       await endpoint.listen();
       const own = { rank, size, ports: endpoint.ports, controlPort: endpoint.controlPort };
-      const members = await meet(id, own, { ...options, timeoutSeconds: meetingSeconds });
+      const members = await registerRank(id, own, { ...options, timeoutSeconds: joinSeconds });
       return new PeerMesh(endpoint, id.token, rank, members, options);
     } catch (error) {
       endpoint.close();
@@ -150,7 +150,7 @@ export class PeerMesh {
     for (const peer of this.#detector.failure.error ? [] : range(this.size))
       if (peer !== this.rank) void this.#dial(peer, "direct", 0).write({ isClosed: true });
     await this.#detector.end(this.options.timeoutSeconds);
-    for (const { exchange } of this.#dialled.values()) exchange.cancel();
+    for (const { rawCall } of this.#dialled.values()) rawCall.cancel();
     this.endpoint.release(this.name);
   }
 

@@ -4,8 +4,20 @@ import { randomUUID } from "node:crypto";
 import type { ServerWritableStream } from "@grpc/grpc-js";
 import { range } from "../compute/index.js";
 import { type RankAddress, type RankRegistration, type SentRankDirectory, services } from "../proto/index.js";
-import { type Address, formatAddress, isLoopback, MAX_THREADS, parseAddress, PreconditionError } from "../rpc/index.js";
-import { DEFAULT_LEASE_SECONDS, errorFrom, Http2Carrier, listen, open, statusOf } from "../rpc/index.js";
+import {
+  DEFAULT_LEASE_SECONDS,
+  errorFrom,
+  formatAddress,
+  Http2Transport,
+  isLoopback,
+  listen,
+  MAX_THREADS,
+  openStream,
+  parseAddress,
+  PreconditionError,
+  statusOf,
+} from "../rpc/index.js";
+import type { Address } from "../rpc/index.js";
 import { type FailureSignal, formatRanks, waitForPeers, type WaitOptions } from "../util/index.js";
 
 /** Each rank has a connection to every other. */
@@ -15,14 +27,14 @@ const MAX_PORTS = 1 + MAX_THREADS;
 const LINGER_MS = 1000;
 
 /** Where a communicator's rendezvous listens, and a token that other communicators' ranks do not have. */
-export interface Id {
+export interface UniqueId {
   readonly address: Address;
   readonly token: string;
 }
 
-export const formatId = ({ address, token }: Id): string => `${formatAddress(address)}/${token}`;
+export const formatId = ({ address, token }: UniqueId): string => `${formatAddress(address)}/${token}`;
 
-export function parseId(text: string): Id | undefined {
+export function parseId(text: string): UniqueId | undefined {
   const [, hostPort = "", token] = /^([^/]+)\/([\w-]{1,64})$/.exec(text) ?? [];
   const address = parseAddress(hostPort);
   return address && { address, token };
@@ -35,7 +47,7 @@ export async function startRendezvous(
   address: Address,
   seconds: number,
   { token = randomUUID(), size: given }: { token?: string; size?: number } = {},
-): Promise<Id & { close(): void }> {
+): Promise<UniqueId & { close(): void }> {
   const waiting = new Map<number, RegisterCall>();
   let isOver = false;
 
@@ -84,19 +96,19 @@ function callerAddress(call: RegisterCall): RankAddress {
 }
 
 /** Returns the address of every rank. The rendezvous may start later. */
-export async function meet(
-  { address, token }: Id,
+export async function registerRank(
+  { address, token }: UniqueId,
   own: Omit<RankRegistration, "token">,
   options: WaitOptions & { readonly role: string; readonly failure?: FailureSignal },
 ): Promise<RankAddress[]> {
   const name = `the rendezvous at ${formatAddress(address)}`;
-  const transport = new Http2Carrier({ leaseSeconds: DEFAULT_LEASE_SECONDS });
+  const transport = new Http2Transport({ leaseSeconds: DEFAULT_LEASE_SECONDS });
   let missing = name;
   async function register(): Promise<RankAddress[]> {
-    await transport.reach(address);
-    const stream = open(transport, address, services().Rendezvous.Register);
+    await transport.waitForReady(address);
+    const stream = openStream(transport, address, services().Rendezvous.Register);
     await stream.write({ token, ...own });
-    stream.exchange.end();
+    stream.rawCall.end();
     for (let reply; (reply = await stream.read());) {
       // A rank that registered over loopback is on the rendezvous's machine, which need not be this one.
       if (reply.members.length === own.size)

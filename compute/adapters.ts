@@ -43,7 +43,7 @@ const WHY_UNSELECTABLE =
 let latest: { readonly environment: string; readonly survey: Promise<AdapterList> } | undefined;
 
 /** Lists the adapters in a child process, which keeps Dawn's warnings and open GPU handles out of this one. */
-export function surveyAdapters(): Promise<AdapterList> {
+export function listAdapters(): Promise<AdapterList> {
   const environment = JSON.stringify(process.env);
   if (latest?.environment !== environment) {
     latest = { environment, survey: runSurvey() };
@@ -88,7 +88,7 @@ function warningsIn(lines: readonly string[]): string[] {
 export async function defaultAdapters(
   choice: "auto" | "webgpu",
 ): Promise<{ adapters: Adapter[] } | { reason: string }> {
-  const { adapters, warnings } = await surveyAdapters();
+  const { adapters, warnings } = await listAdapters();
   const nvidia = adapters.filter(({ vendor, software }) => vendor === "nvidia" && !software);
   const share = visibleShare(process.env.CUDA_VISIBLE_DEVICES, nvidia.length);
   const setting = `CUDA_VISIBLE_DEVICES is "${process.env.CUDA_VISIBLE_DEVICES}"`;
@@ -120,7 +120,7 @@ export function describeAdapters(adapters: readonly Adapter[]): string {
 /** The adapters that the user has named by number, whatever CUDA_VISIBLE_DEVICES says. */
 export async function chooseAdapters(device: DeviceChoice, indices: readonly number[]): Promise<Adapter[]> {
   if (device === "cpu") throw new UsageError("--adapter and --device cpu exclude each other");
-  const { adapters } = await surveyAdapters();
+  const { adapters } = await listAdapters();
   return indices.map((index) => {
     const adapter = adapters.at(index);
     if (adapter?.selectable) return adapter;

@@ -4,7 +4,7 @@ import type { Device, HostArray } from "./device.js";
 import { assign, dependencyOrder, type Tensor, Variable } from "./graph/tensor.js";
 import type { Precision } from "./lowering/kernel.js";
 import { Random } from "./random.js";
-import { judge } from "./reference.js";
+import { evaluateReference } from "./reference.js";
 
 /** The error that a working device stays under. f16 keeps 11 bits of each operand. */
 export const TOLERANCE: Record<Precision, number> = { f32: 2e-5, mixed: 4e-3 };
@@ -16,7 +16,7 @@ function sample({ size, storage }: Variable, random: Random): HostArray {
 }
 
 /** The largest error in any of `outputs`, relative to that output's largest value. NaN if the device gave one. */
-export async function errorAgainstJudge(
+export async function errorAgainstReference(
   device: Device,
   outputs: readonly Tensor[],
   precision: Precision = "f32",
@@ -34,7 +34,7 @@ export async function errorAgainstJudge(
   await program.run();
 
   let worst = 0;
-  for (const [i, expected] of judge(outputs, inputs).entries()) {
+  for (const [i, expected] of evaluateReference(outputs, inputs).entries()) {
     const found = await device.read(results[i]);
     const scale = expected.reduce((largest, value) => Math.max(largest, Math.abs(value)), 0) || 1;
     worst = expected.reduce((error, value, j) => Math.max(error, Math.abs(value - found[j]) / scale), worst);

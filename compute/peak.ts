@@ -2,7 +2,7 @@
 
 import type { Device, Program } from "./device.js";
 import { add } from "./graph/elementwise.js";
-import { inner } from "./graph/primitives.js";
+import { matmulNT } from "./graph/primitives.js";
 import { assign, Variable } from "./graph/tensor.js";
 import { transpose } from "./graph/views.js";
 import type { Precision } from "./lowering/kernel.js";
@@ -40,7 +40,7 @@ export async function measurePeak(device: Device, precision: Precision): Promise
   let flopsPerSecond = 0;
   for (const side of SIDES) {
     const [a, b] = [0, 1].map(() => new Variable([side, side], precision === "mixed" ? "f16" : "f32"));
-    const matmul = assign(new Variable([side, side]), inner(a, transpose(b)));
+    const matmul = assign(new Variable([side, side]), matmulNT(a, transpose(b)));
     const ms = await timeProgram(device, await device.compile([matmul], precision));
     flopsPerSecond = Math.max(flopsPerSecond, (2000 * side ** 3) / ms);
     if (ms > LONG_MS) break;

@@ -6,7 +6,10 @@ import { identities, operations } from "./graph/operations.js";
 import { dependencyOrder, type Shape, type Tensor } from "./graph/tensor.js";
 
 /** The values of `outputs`, given those of the variables. A variable that is not given holds zeros. */
-export function judge(outputs: readonly Tensor[], variables: ReadonlyMap<Tensor, ArrayLike<number>>): Float64Array[] {
+export function evaluateReference(
+  outputs: readonly Tensor[],
+  variables: ReadonlyMap<Tensor, ArrayLike<number>>,
+): Float64Array[] {
   const values = new Map<Tensor, Float64Array>();
   const compute = (tensor: Tensor): void => {
     const inputs = tensor.inputs.map((input) => values.get(input)!);

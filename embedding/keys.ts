@@ -22,7 +22,7 @@ export interface Buckets {
 export const bucketsFor = (capacity: number): number => ceilDiv(capacity, BUCKET_SIZE);
 
 /** A key's hash. Modulo the number of buckets, it is the key's bucket. */
-export const placeOf = (low: number, high: number): number => hashWords(hashWords(0, high), low);
+export const hashKey = (low: number, high: number): number => hashWords(hashWords(0, high), low);
 
 /** A byte that rules out most other keys of the bucket. It is never 0, which marks a free slot, so no key is reserved. */
 export const digestOf = (place: number, high: number): number => 1 + (hashWords(place, high) % 255);

@@ -1,13 +1,13 @@
 // The distinct ids of one input in a batch, which are all that a sparse table is asked for.
 
 import { DistinctKeys } from "../embedding/index.js";
-import type { Lookup } from "../optimizers/index.js";
+import type { TableLookup } from "../optimizers/index.js";
 
 /** For each column, how many ids were read outside training, and how many of those had no row. */
 export type UnknownCounts = Map<string, { seen: number; unknown: number }>;
 
 export class DistinctIds {
-  readonly lookups: Lookup[] = [];
+  readonly lookups: TableLookup[] = [];
   readonly #distinct: DistinctKeys;
   readonly #counts: Uint32Array;
   /** Each id's number among the distinct ones, in the batch's own order. */

@@ -19,7 +19,7 @@ export class ModelError extends Error {
 }
 
 /** A block whose layers fail their schema once its arguments are filled in. */
-export class MisfitError extends ModelError {
+export class BlockSchemaError extends ModelError {
   constructor(
     path: Path,
     readonly schema: z.ZodType,

@@ -2,7 +2,7 @@
 // sparse entries; a smaller batch fills the first of them, and the rest are masked.
 
 import * as t from "../compute/index.js";
-import type { Lookup, TableShape } from "../optimizers/index.js";
+import type { TableLookup, TableShape } from "../optimizers/index.js";
 import { type Batch, type InputSpec, isSequence, type Sequences, type SlicePosition } from "./batch.js";
 import { DistinctIds } from "./distinct-ids.js";
 import type { Column } from "./evaluators/index.js";
@@ -24,7 +24,7 @@ export class Feed {
   /** By input: its distinct ids, and its ids as numbers among those. */
   readonly #selections = new Map<string, { selection: DistinctIds; ids: Ids }>();
   /** The lookups that take an input's ids as they are. */
-  readonly #ungrouped = new Map<Lookup, string>();
+  readonly #ungrouped = new Map<TableLookup, string>();
   #rowNumbers?: t.Variable;
   #unread = new Set<t.Tensor>();
   readonly batchRows = t.toFloat(this.#word(3));
@@ -61,7 +61,7 @@ export class Feed {
     return Array.from(this.#selections.values(), ({ selection }) => selection);
   }
 
-  get lookups(): Lookup[] {
+  get lookups(): TableLookup[] {
     return [...this.selections.flatMap(({ lookups }) => lookups), ...this.#ungrouped.keys()];
   }
 

@@ -13,7 +13,7 @@ export {
 } from "./batch.js";
 export { checkGradients, type GradientCheck } from "./checkgrad.js";
 export type { CostCode } from "./costs/custom.js";
-export { MisfitError, ModelError } from "./errors.js";
+export { BlockSchemaError, ModelError } from "./errors.js";
 export type { Graph, TableSpec, TensorSpec } from "./graph.js";
 export type { CustomContext, LayerCode } from "./layers/custom.js";
 export { nameSchema } from "./layers/layer.js";
@@ -24,7 +24,7 @@ export { GradientMachine, type TrainingStep } from "./machine.js";
 export { type InputReaders, readersOf } from "./input-uses.js";
 export { type InputKinds, modelShape, Network } from "./network.js";
 export { formatShape, type LayerOutline, outlineOf } from "./outline.js";
-export { lastTokenPredictor, type Outcome, predictor } from "./prediction.js";
+export { lastTokenPredictor, type RowOutput, predictor } from "./prediction.js";
 export type { Scaling } from "./scaling.js";
 export { type Decisions, scorer, type Scores } from "./scoring.js";
 export { generate, type GenerationOptions, generationSchema, type Hypothesis } from "./search.js";

@@ -2,7 +2,7 @@
 
 import * as t from "../compute/index.js";
 import { BlockVector, LossScale } from "../optimizers/index.js";
-import type { Lookup, PlacedParameter, TableShape, Trainable } from "../optimizers/index.js";
+import type { PlacedParameter, TableLookup, TableShape, Trainable } from "../optimizers/index.js";
 import { type Batch, longestIn, maxEntriesIn, paddedLength, type SlicePosition } from "./batch.js";
 import type { UnknownCounts } from "./distinct-ids.js";
 import type { Column } from "./evaluators/index.js";
@@ -15,7 +15,7 @@ import { flattenRows, type Value } from "./rows.js";
 export interface TrainingStep extends Trainable {
   readonly network: Network;
   /** The table lookups of the slice that ran last. */
-  readonly lookups: readonly Lookup[];
+  readonly lookups: readonly TableLookup[];
   /**
    * Leaves in `gradients` and in the lookups the slice's share of the global batch's mean gradient, times the loss scale.
    * If the step was compiled `inBuckets`, `finished` is called with each of the layout's buckets as soon as it can be read.
@@ -36,7 +36,7 @@ export type ForwardStep = (
 ) => Promise<Column[]>;
 
 /** Fills a lookup's rows. Outside training, it returns which keys have one. */
-export type Pull = (lookup: Lookup, training: boolean) => Promise<Uint8Array | undefined>;
+export type Pull = (lookup: TableLookup, training: boolean) => Promise<Uint8Array | undefined>;
 
 const MIN_ENTRIES = 1024;
 
@@ -87,7 +87,7 @@ export class GradientMachine {
     const { network, device, weights } = this;
     const { layout } = network;
     const { rows, longest = 0, precision, seed } = options;
-    const gradients = await weights.twin();
+    const gradients = await weights.zerosLike();
     const lossScale = await LossScale.allocate(device, precision);
     const costs = new t.Variable([1]);
 

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import * as t from "../compute/index.js";
-import { ParameterLayout, treatmentSchema } from "../optimizers/index.js";
+import { ParameterLayout, paramOptionsSchema } from "../optimizers/index.js";
 import { Alignment } from "./alignment.js";
 import { type Batch, type Constraint, type InputSpec, isSequence } from "./batch.js";
 import { costSchema } from "./costs/index.js";
@@ -118,7 +118,10 @@ export class Network {
     for (const { name } of parameters.filter(isFrozen))
       if (this.#rules.optionsOf(name).prune) this.warnings.push(`${name} is frozen, so it is not pruned`);
     this.layout = new ParameterLayout(
-      this.parameters.map((spec) => ({ ...spec, treatment: treatmentSchema.parse(this.#rules.optionsOf(spec.name)) })),
+      this.parameters.map((spec) => ({
+        ...spec,
+        treatment: paramOptionsSchema.parse(this.#rules.optionsOf(spec.name)),
+      })),
       tables.map((spec) => this.#rules.shapeOf(spec)),
     );
     this.generates = this.#seesOnlyEarlierTokens(this.objectives[0]);

@@ -2,7 +2,13 @@
 
 import { z } from "zod";
 import { product, type Shape } from "../compute/index.js";
-import { distributionSchema, optimizerSchema, spread, treatmentSchema, treatmentShape } from "../optimizers/index.js";
+import {
+  distributionSchema,
+  optimizerSchema,
+  paramOptionsSchema,
+  paramOptionsShape,
+  spread,
+} from "../optimizers/index.js";
 import type { TableShape } from "../optimizers/index.js";
 import { ModelError, refer } from "./errors.js";
 import type { TableSpec, TensorSpec } from "./graph.js";
@@ -20,10 +26,10 @@ const initializerSchema = z.discriminatedUnion("type", [
 ]);
 
 const optionsSchema = z.strictObject({
-  ...treatmentShape,
+  ...paramOptionsShape,
   initializer: initializerSchema.optional(),
   optimizer: optimizerSchema.optional().describe("For a sparse table, in place of the job's."),
-  frozen: z.boolean().optional().describe("Leaves it as it starts."),
+  frozen: z.boolean().optional().describe("Excludes the parameter from training."),
   sameAs: z.string().optional().describe("Another tensor or layer, whose values this one uses in place of its own."),
 });
 type Options = z.output<typeof optionsSchema>;
@@ -90,7 +96,7 @@ export class ParameterRules {
     if (optimizer?.clipNorm) refuse("optimizer", "whose norm is clipped with all others, by the job's optimizer");
     const first = storage.capacity && initializer ? distributionSchema.safeParse(initializer) : undefined;
     if (first?.error) refuse("initializer", "whose rows may be constant, normal or uniform");
-    return { name, ...storage, first: first?.data, frozen, treatment: treatmentSchema.parse(options), optimizer };
+    return { name, ...storage, first: first?.data, frozen, treatment: paramOptionsSchema.parse(options), optimizer };
   }
 
   /** Refuses an entry that names none of the model's tensors, shares what cannot be shared, or would change nothing. */

@@ -8,7 +8,7 @@ import type { GradientMachine } from "./machine.js";
 import { byStep, type Value } from "./rows.js";
 
 /** One row's result. */
-export interface Outcome {
+export interface RowOutput {
   /** The row's values or, for a sequence, each token's. For a classifier, these are the classes' probabilities. */
   readonly output: Float32Array | Float32Array[];
   /** The predicted class or, for a sequence, classes. For `multiLabel`, the labels that hold. */
@@ -24,7 +24,7 @@ export function predictor(
   machine: GradientMachine,
   rows: number,
   layer?: string,
-): (batch: Batch, firstRow?: number) => Promise<Outcome[]> {
+): (batch: Batch, firstRow?: number) => Promise<RowOutput[]> {
   const [objective] = machine.network.objectives;
   let along: string | undefined;
   const forward = machine.forward(rows, layer === undefined ? objective.layers : [layer], (graph) => {

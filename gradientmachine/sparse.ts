@@ -32,7 +32,7 @@ export function sparseRows(
   const matrix = declare(capacity.rows, byRow);
   let transposed: t.SparseMatrix<t.Tensor> | undefined;
   const transpose = (): t.SparseMatrix<t.Tensor> => (transposed ??= declare(capacity.features, byFeature));
-  return { linear: (weight) => t.sparseProduct(matrix, t.transpose(weight, [1, 0]), transpose) };
+  return { linear: (weight) => t.sparseMatmul(matrix, t.transpose(weight, [1, 0]), transpose) };
 }
 
 /** Fills in the entries, and returns where each row of the matrix starts. */

@@ -1,6 +1,6 @@
 // Resolves what each layer reads, and writes blocks out, so that a model is a list of nodes with full names.
 
-import { MisfitError, ModelError, type Path, refer } from "./errors.js";
+import { BlockSchemaError, ModelError, type Path, refer } from "./errors.js";
 import type { BlockDefinition, BlockOptions, GroupOptions } from "./layers/composites.js";
 import { definitionOf, type FormulaOptions, type Layers, layersSchema } from "./layers/index.js";
 
@@ -234,6 +234,6 @@ function instantiate(name: string, block: BlockDefinition, given: BlockOptions["
   if (missing !== undefined) throw new ModelError(at, `expected a value for ${missing}, an argument of block ${name}`);
 
   const parsed = layersSchema.safeParse(layers);
-  if (!parsed.success) throw new MisfitError(["blocks", name, "layers"], layersSchema, layers, parsed.error);
+  if (!parsed.success) throw new BlockSchemaError(["blocks", name, "layers"], layersSchema, layers, parsed.error);
   return parsed.data;
 }

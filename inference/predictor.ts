@@ -5,7 +5,7 @@ import { nameOf, RecordEncoder, sliceRows, spellingOf } from "../data/index.js";
 import type { ColumnUse, DataSpec, Encoding, FileSet, Rows, Selection, Sequences, Spelling } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import { lengthsIn, predictor } from "../gradientmachine/index.js";
-import type { GenerationOptions, GradientMachine, Outcome } from "../gradientmachine/index.js";
+import type { GenerationOptions, GradientMachine, RowOutput } from "../gradientmachine/index.js";
 import { nearest } from "../util/index.js";
 import { decimalsOf, shortest } from "./decimals.js";
 import { type BatchContext, mergeGenerationOptions, type OptionNamer, SequenceGenerator } from "./generate.js";
@@ -13,7 +13,7 @@ import { type Batching, LengthBatcher } from "./length-batcher.js";
 
 export interface Prediction {
   /** A row's values, or each token's: for a classifier, the classes' probabilities. For a generated text, its ids. */
-  readonly output: Outcome["output"];
+  readonly output: RowOutput["output"];
   /** The likeliest class or the generated text; a list for a sequence of labels, or for the labels that hold. */
   readonly label?: string | string[];
   /** The text that each token's values are for, as the vocabulary spells it. */

@@ -2,7 +2,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { type Encoding, specOf } from "../data/index.js";
-import { MisfitError, ModelError, Network } from "../gradientmachine/index.js";
+import { BlockSchemaError, ModelError, Network } from "../gradientmachine/index.js";
 import { suggestion } from "../util/index.js";
 import { expectCode } from "./code.js";
 import type { JobDocument } from "./document.js";
@@ -39,7 +39,7 @@ export function blaming<T>(document: JobDocument<unknown>, build: () => T): T {
     return build();
   } catch (error) {
     if (!(error instanceof ModelError)) throw error;
-    const result = error instanceof MisfitError ? validate(error.schema, error.value) : undefined;
+    const result = error instanceof BlockSchemaError ? validate(error.schema, error.value) : undefined;
     if (result && "faults" in result)
       throw listFaults(result.faults.map(({ path, message }) => document.error([...error.path, ...path], message)));
     const hint = error.unknown ? suggestion(error.unknown.found, error.unknown.choices) : "";

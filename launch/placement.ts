@@ -1,6 +1,6 @@
 // Decides which adapter each trainer computes on.
 
-import { type Adapter, chooseAdapters, defaultAdapters, describeAdapters, surveyAdapters } from "../compute/index.js";
+import { type Adapter, chooseAdapters, defaultAdapters, describeAdapters, listAdapters } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import type { RunRequest, TrainerRequest } from "../trainer/index.js";
 
@@ -19,7 +19,7 @@ export class Placement {
     if (device === "cpu") return new Placement(device);
     if (join || etcd || trainers === 1) {
       // Opening the device needs the survey, which can run while the data is read.
-      void surveyAdapters();
+      void listAdapters();
       return new Placement(device);
     }
 
@@ -27,7 +27,7 @@ export class Placement {
     if ("reason" in offer)
       return device === "auto" ? new Placement("cpu", [], [`No GPU is used: ${offer.reason}`]) : new Placement(device);
     const hardware = offer.adapters;
-    const { adapters: present } = await surveyAdapters();
+    const { adapters: present } = await listAdapters();
     const usable = hardware.filter(({ selectable }) => selectable);
     const isCrowded = usable.length < Math.min(trainers, hardware.length);
     const note = `The ${trainers} trainers can use only ${usable.length} of the ${hardware.length} GPUs`;

@@ -117,7 +117,7 @@ export class BlockVector {
   }
 
   /** A vector of zeros with the same arenas. */
-  twin(): Promise<BlockVector> {
+  zerosLike(): Promise<BlockVector> {
     return BlockVector.#of(this.device, this.arenas, (i) => this.arenas[i].variable.label);
   }
 

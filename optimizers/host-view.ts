@@ -2,7 +2,7 @@
 
 import type { BlockVector, Span } from "./blocks.js";
 
-export class Mirror {
+export class HostView {
   readonly #values: Float32Array;
   readonly #first: number;
 

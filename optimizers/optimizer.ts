@@ -5,7 +5,7 @@ import * as t from "../compute/index.js";
 import { BLOCK_SIZE, type BlockVector, type ParameterLayout, type Span } from "./blocks.js";
 import type { LossScale } from "./loss-scale.js";
 import type { OptimizerOptions } from "./options.js";
-import { flushed, type Rule, ruleFor, type Settings, settingsOf } from "./rules.js";
+import { createRule, flushed, type Rule, type Settings, settingsOf } from "./rules.js";
 import { type Clock, rateAt, scheduleTime, TIME_ZERO } from "./schedules.js";
 
 /** Training has left the finite numbers. The weights are still those from before the step that is named. */
@@ -31,7 +31,7 @@ export class Optimizer {
   /** The squared norm of every part of the whole gradient. `measure` fills in this span's blocks. */
   readonly squares: t.Variable;
   /** For tables, after `apply`: what multiplies the gradient, and whether the step was taken. */
-  readonly verdict = new t.Variable([2]);
+  readonly clipAndSkip = new t.Variable([2]);
   /** The weights, as "weight", and each of the rule's slots. */
   readonly vectors = new Map<string, BlockVector>();
   readonly #device: t.Device;
@@ -49,7 +49,7 @@ export class Optimizer {
     const optimizer = new Optimizer(options, trainable, scheduleStart);
     const { weights } = trainable;
     optimizer.vectors.set("weight", weights);
-    for (const slot of optimizer.#rule.slots) optimizer.vectors.set(slot, await weights.twin());
+    for (const slot of optimizer.#rule.slots) optimizer.vectors.set(slot, await weights.zerosLike());
     const compile = (build: () => t.Assignment[]): Promise<t.Program> =>
       weights.device.compile(t.labelled("the optimizer", build));
     optimizer.#measure = await compile(() => optimizer.#measurement());
@@ -64,7 +64,7 @@ export class Optimizer {
     private readonly scheduleStart: Clock,
   ) {
     this.#device = trainable.weights.device;
-    this.#rule = ruleFor(options, trainable.layout.parameters);
+    this.#rule = createRule(options, trainable.layout.parameters);
     this.squares = new t.Variable([Math.max(1, trainable.layout.parts)]);
     this.#divergedSquares = new t.Variable(this.squares.shape);
     this.#scalars = new t.Variable([1 + this.#scalarNames.length]);
@@ -169,7 +169,7 @@ export class Optimizer {
       t.assign(this.#divergedStep, t.where(hasDiverged, at(this.#scalars, 0), this.#divergedStep)),
       t.assign(this.#divergedSquares, t.where(hasDiverged, this.squares, this.#divergedSquares)),
     ];
-    const clipAndSkip = [factor, proceed].map((value, i) => t.assign(this.verdict, value, i));
+    const clipAndSkip = [factor, proceed].map((value, i) => t.assign(this.clipAndSkip, value, i));
     return [...updates, ...record, ...clipAndSkip, ...lossScale.adapt(finite)];
   }
 }

@@ -2,16 +2,16 @@
 
 import { z } from "zod";
 
-export const treatmentShape = {
+export const paramOptionsShape = {
   learningRateScale: z.number().min(0).optional().describe("Multiplies the scheduled rate."),
-  weightDecay: z.number().min(0).optional(),
-  l1: z.number().min(0).optional(),
-  prune: z.number().min(0).lt(1).optional().describe("This share of its first weights, the smallest, stay at zero."),
+  weightDecay: z.number().min(0).optional().describe("Overrides the optimizer's."),
+  l1: z.number().min(0).optional().describe("Overrides the optimizer's."),
+  prune: z.number().min(0).lt(1).optional().describe("Holds this share of the smallest initial weights at zero."),
 };
 
 /** Parsing drops any other key. */
-export const treatmentSchema = z.object(treatmentShape);
-export type ParamOptions = z.output<typeof treatmentSchema>;
+export const paramOptionsSchema = z.object(paramOptionsShape);
+export type ParamOptions = z.output<typeof paramOptionsSchema>;
 
 export const spread = z.number().min(0);
 

@@ -233,7 +233,7 @@ function directionRule(options: Exclude<OptimizerOptions, { type: "ftrl" }>): Ru
   }
 }
 
-export function ruleFor(options: OptimizerOptions, parameters: readonly Parameter[]): Rule {
+export function createRule(options: OptimizerOptions, parameters: readonly Parameter[]): Rule {
   const { type, clipValue, average } = options;
   const settings = parameters.map((parameter) => settingsOf(options, parameter));
   return chain(

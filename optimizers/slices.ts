@@ -2,7 +2,7 @@
 
 import { piecesOf } from "./blocks.js";
 
-export interface Sharing {
+export interface SliceGroup {
   /** This trainer holds slices rank, rank + trainers, and so on. */
   readonly rank: number;
   readonly trainers: number;
@@ -28,7 +28,7 @@ export function addUpRows(terms: ArrayLike<number>, length: number): Float64Arra
 
 /** The total of a list from each slice, in slice order, so that it does not depend on who holds which. */
 export async function sumOverSlices(
-  sharing: Sharing,
+  sharing: SliceGroup,
   own: readonly ArrayLike<number>[],
   length: number,
 ): Promise<Float64Array> {
@@ -44,6 +44,6 @@ export async function sumOverSlices(
 }
 
 /** Trainer 0's `values`. */
-export function broadcast(sharing: Sharing, values: ArrayLike<number>): Promise<Float64Array> {
+export function broadcast(sharing: SliceGroup, values: ArrayLike<number>): Promise<Float64Array> {
   return sumOverSlices({ ...sharing, slices: 1 }, sharing.rank === 0 ? [values] : [], values.length);
 }

@@ -117,7 +117,7 @@ export const stepRuleOf = (method: Method): OptimizerOptions =>
   isSolver(method) ? optimizerSchema.parse({ type: "sgd", learningRate: 0 }) : method;
 
 /** What a solver knows after a pass. */
-export interface Standing {
+export interface PassObjective {
   /** The job's cost over all rows, and the penalized loss that the solver lowers. */
   readonly cost: number;
   readonly objective: number;

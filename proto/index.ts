@@ -9,7 +9,6 @@ import type { RendezvousDefinition } from "./generated/scull/v1/Rendezvous.js";
 
 export type * from "./generated/messages.js";
 export type { ParameterServerClient, ParameterServerDefinition } from "./generated/scull/v1/ParameterServer.js";
-export type { RendezvousClient } from "./generated/scull/v1/Rendezvous.js";
 
 interface Services {
   readonly ParameterServer: ParameterServerDefinition;

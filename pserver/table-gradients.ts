@@ -1,6 +1,7 @@
 // One step's gradients for a job's tables, on the host.
 
-import { type Lookup, merge, type SparseGradient, squaresOf, type TableShape, totalOf } from "../optimizers/index.js";
+import { merge, squaresOf, totalOf } from "../optimizers/index.js";
+import type { SparseGradient, TableLookup, TableShape } from "../optimizers/index.js";
 import type { Step } from "./updater.js";
 
 export interface PlacedGradient {
@@ -24,7 +25,7 @@ export function readTableGradients({ lookups, weights: { device } }: Step, slice
 
 export class TableGradients {
   /** The summed gradient of each table that has been measured. A lookup stands for one that has stayed on the device. */
-  readonly sums = new Map<string, Lookup | SparseGradient>();
+  readonly sums = new Map<string, TableLookup | SparseGradient>();
   readonly #parts = new Map<string, Map<number, SparseGradient[]>>();
 
   /** The pieces of one place have no key in common. A repeated piece is ignored. */

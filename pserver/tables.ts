@@ -3,7 +3,15 @@
 import type { Device, Variable } from "../compute/index.js";
 import type { Entries, Overflow } from "../embedding/index.js";
 import { SparseTable } from "../optimizers/index.js";
-import type { Clock, Found, Lookup, ShardNumber, Store, TableSettings, TableShape } from "../optimizers/index.js";
+import type {
+  Clock,
+  FoundRows,
+  RowStore,
+  ShardNumber,
+  TableLookup,
+  TableSettings,
+  TableShape,
+} from "../optimizers/index.js";
 import { SerialQueue } from "../util/index.js";
 import type { TableGradients } from "./table-gradients.js";
 
@@ -21,8 +29,8 @@ export interface Usage extends Overflow {
 /** A store is a table or its admission counts, named as in its `StoreShape`. */
 export interface Tables {
   /** Fills the lookup's rows. Outside training, it returns which keys have one. */
-  pull(lookup: Lookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined>;
-  read(store: string, view: View, keys: Uint32Array): Promise<Found>;
+  pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined>;
+  read(store: string, view: View, keys: Uint32Array): Promise<FoundRows>;
   /** Sets whole rows, before training starts. */
   write(store: string, entries: Entries, rows: Float32Array): Promise<void>;
   /** A hash table's keys and scores, in an order that depends on nothing but the keys. */
@@ -37,7 +45,7 @@ const WHOLE: ShardNumber = { index: 0, count: 1 };
 export class LocalTables implements Tables {
   /** Gets each `write` too, to keep replicas of the tables. */
   onWrite?: (store: string, entries: Entries, rows: Float32Array) => Promise<unknown>;
-  readonly #stores: ReadonlyMap<string, Store>;
+  readonly #stores: ReadonlyMap<string, RowStore>;
   readonly #requests = new Map<string, number>();
   readonly #queue = new SerialQueue();
 
@@ -62,16 +70,16 @@ export class LocalTables implements Tables {
     );
   }
 
-  storeOf(name: string): Store | undefined {
+  storeOf(name: string): RowStore | undefined {
     return this.#stores.get(name);
   }
 
-  pull(lookup: Lookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
+  pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
     this.count(lookup.table);
     return this.#queue.run(() => this.byName.get(lookup.table)!.pull(lookup, clock, training));
   }
 
-  read(store: string, view: View, keys: Uint32Array): Promise<Found> {
+  read(store: string, view: View, keys: Uint32Array): Promise<FoundRows> {
     this.count(store);
     return this.#queue.run(() =>
       "vector" in view
@@ -98,10 +106,10 @@ export class LocalTables implements Tables {
   }
 
   /** Takes a step in each table that is not frozen. All must have been measured. */
-  apply({ sums }: TableGradients, clock: Clock, verdict: Variable): Promise<void> {
+  apply({ sums }: TableGradients, clock: Clock, clipAndSkip: Variable): Promise<void> {
     return this.#queue.run(async () => {
       for (const [name, table] of this.byName)
-        if (!table.shape.frozen) await table.apply(sums.get(name)!, clock, verdict);
+        if (!table.shape.frozen) await table.apply(sums.get(name)!, clock, clipAndSkip);
     });
   }
 

@@ -1,6 +1,14 @@
 // ParameterUpdater: the one seam between a loop that makes gradients and the place where updates happen.
 
-import type { Clock, Lookup, SearchState, Span, Standing, TableSettings, Trainable } from "../optimizers/index.js";
+import type {
+  Clock,
+  PassObjective,
+  SearchState,
+  Span,
+  TableLookup,
+  TableSettings,
+  Trainable,
+} from "../optimizers/index.js";
 import type { Tables } from "./tables.js";
 import type { WireType } from "./wire.js";
 
@@ -20,7 +28,7 @@ export interface StatePiece {
 
 /** What a trainer's updater trains. `lookups` are those of the slice that ran last, in the same order for each. */
 export interface Step extends Trainable {
-  readonly lookups: readonly Lookup[];
+  readonly lookups: readonly TableLookup[];
 }
 
 /**
@@ -67,7 +75,7 @@ export interface BatchClock extends Clock {
 /** Where a solver stands, between passes. A checkpoint keeps all but the `standing`. */
 export interface SolverProgress {
   /** The cost and objective of the last pass's weights, accepted or not. */
-  readonly standing?: Standing;
+  readonly standing?: PassObjective;
   /** Whether more passes would gain nothing. All trainers agree on it. */
   readonly isConverged: boolean;
   readonly search?: SearchState;

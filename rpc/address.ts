@@ -37,7 +37,7 @@ export function formatAddress({ host, port }: Address): string {
 }
 
 /** A rejection handler that says where a listener could not be opened. */
-export function blameAddress(address: Address): (cause: Error) => never {
+export function listenFailed(address: Address): (cause: Error) => never {
   return (cause) => {
     throw new Error(`cannot listen on ${formatAddress(address)}: ${cause.message}`, { cause });
   };

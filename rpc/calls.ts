@@ -2,10 +2,10 @@
 
 import type { MethodDefinition } from "@grpc/proto-loader";
 import type { Address } from "./address.js";
-import type { RawCall } from "./raw-call.js";
-import type { Carrier } from "./transport.js";
 import { toBytes } from "./floats.js";
+import type { RawCall } from "./raw-call.js";
 import { Code, PreconditionError } from "./status.js";
+import type { Transport } from "./transport.js";
 
 /** One side of a call. A message's bytes are valid until the next `read`. */
 interface Messages<Sent, Received> {
@@ -44,17 +44,17 @@ function serializeParts<Message>(message: Message, serialize: (message: Message)
 
 export class Stream<Sent, Received> {
   constructor(
-    readonly exchange: RawCall,
+    readonly rawCall: RawCall,
     private readonly serialize: (message: Sent) => Buffer,
     private readonly deserialize: (bytes: Buffer) => Received,
   ) {}
 
   write(message: Sent): Promise<void> {
-    return this.exchange.write(serializeParts(message, this.serialize));
+    return this.rawCall.write(serializeParts(message, this.serialize));
   }
 
   async read(): Promise<Received | undefined> {
-    const bytes = await this.exchange.read();
+    const bytes = await this.rawCall.read();
     try {
       return bytes && this.deserialize(toBytes(bytes));
     } catch (error) {
@@ -63,8 +63,8 @@ export class Stream<Sent, Received> {
   }
 }
 
-export function open<Request, Reply>(
-  transport: Carrier,
+export function openStream<Request, Reply>(
+  transport: Transport,
   address: Address,
   { path, requestSerialize, responseDeserialize }: Method<Request, Reply>,
 ): Stream<Request, Reply> {
@@ -72,34 +72,31 @@ export function open<Request, Reply>(
 }
 
 /** Makes a whole call within `seconds`: sends all of `requests`, and then gives each reply to `receive`. */
-export async function complete<Request, Reply>(
+export async function runCall<Request, Reply>(
   stream: Stream<Request, Reply>,
   seconds: number,
   requests: Iterable<Request> | AsyncIterable<Request>,
   receive: (reply: Reply) => void,
 ): Promise<void> {
-  const { exchange } = stream;
+  const { rawCall } = stream;
   // The timer must not keep the process alive, since `requests` never ends if its step has failed.
-  const timer = setTimeout(
-    () => exchange.cancel({ code: Code.DEADLINE_EXCEEDED, details: "" }),
-    seconds * 1000,
-  ).unref();
+  const timer = setTimeout(() => rawCall.cancel({ code: Code.DEADLINE_EXCEEDED, details: "" }), seconds * 1000).unref();
   try {
     for await (const request of requests) await stream.write(request);
-    exchange.end();
+    rawCall.end();
     for (let reply; (reply = await stream.read());) receive(reply);
   } finally {
     clearTimeout(timer);
-    exchange.cancel();
+    rawCall.cancel();
   }
 }
 
-export async function requestOf<Request>(call: Messages<never, Request>): Promise<Request> {
+export async function readRequest<Request>(call: Messages<never, Request>): Promise<Request> {
   const request = await call.read();
   if (!request) throw new PreconditionError("the call has no request");
   return request;
 }
 
-export function replying<Request, Reply>(answer: (request: Request) => Promise<Reply>): Handler<Request, Reply> {
-  return async (call) => call.write(await answer(await requestOf(call)));
+export function unary<Request, Reply>(answer: (request: Request) => Promise<Reply>): Handler<Request, Reply> {
+  return async (call) => call.write(await answer(await readRequest(call)));
 }

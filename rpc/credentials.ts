@@ -14,7 +14,7 @@ type Tls = NonNullable<Credentials["tls"]>;
 export type SettingNames = Readonly<Record<keyof Tls | "token" | "insecure", string>>;
 
 /** Returns the credentials trimmed, or throws a `PreconditionError` that quotes no secret. */
-export function checkedCredentials({ tls, token }: Credentials, names: SettingNames): Credentials | undefined {
+export function validateCredentials({ tls, token }: Credentials, names: SettingNames): Credentials | undefined {
   if (token === undefined) return tls && { tls: validateTls(tls, names) };
   return { tls: tls && validateTls(tls, names), token: validateToken(token, names.token) };
 }
@@ -58,7 +58,7 @@ function validateTls(given: Tls, names: SettingNames): Tls {
 }
 
 /** Throws a `PreconditionError` unless this process may `use` the address with its credentials. */
-export function expectProtected(
+export function assertProtected(
   address: Address,
   use: "listen" | "call",
   insecure: boolean | undefined,

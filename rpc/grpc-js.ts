@@ -10,7 +10,7 @@ import { callMetadata, checkCall, unknownMethod } from "./metadata.js";
 import { MAX_MESSAGE_BYTES, type RawCall } from "./raw-call.js";
 import { Code, StatusError, statusOf } from "./status.js";
 import { tlsOptions } from "./tls.js";
-import { Http2Carrier, WINDOW_BYTES } from "./transport.js";
+import { Http2Transport, WINDOW_BYTES } from "./transport.js";
 
 /** grpc-js is loaded on first use: that takes a tenth of a second, and most trainers never need it. */
 const grpc = (): typeof Grpc => createRequire(import.meta.url)("@grpc/grpc-js");
@@ -81,7 +81,7 @@ export async function listen(
     await handlers[name](new Stream(call, responseSerialize, requestDeserialize as () => never));
     call.end();
   }
-  const transport = new Http2Carrier();
+  const transport = new Http2Transport();
   const bulk = transport.createServer(credentials, (path, call) => {
     serveBulk(path, call).catch((error: unknown) => call.end(statusOf(error)));
   });

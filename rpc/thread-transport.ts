@@ -7,7 +7,7 @@ import { copyInto } from "./floats.js";
 import type { ListenerOptions } from "./listener.js";
 import type { RawCall } from "./raw-call.js";
 import { Code, type Status, StatusError } from "./status.js";
-import type { Accept, Carrier } from "./transport.js";
+import type { Accept, Transport } from "./transport.js";
 
 /** A call's `id` is positive if this thread began it, and negative if the worker accepted it. */
 export type Command =
@@ -40,7 +40,7 @@ export function threadsFor(processes: number, cores: number): number {
   return spare >= 2 ? Math.min(4, spare) : 0;
 }
 
-export class ThreadCarrier implements Carrier {
+export class ThreadTransport implements Transport {
   readonly worker: WorkerClient<Command, unknown, Accepted>;
   readonly #slots: Uint8Array[] = [];
   readonly #closed = new FailureSignal();
@@ -56,7 +56,7 @@ export class ThreadCarrier implements Carrier {
     if (options.busySeconds) this.#heartbeat = setInterval(() => Atomics.add(heartbeats, 0, 1), HEARTBEAT_MS).unref();
   }
 
-  reach(address: Address): Promise<void> {
+  waitForReady(address: Address): Promise<void> {
     return this.request({ kind: "waitForReady", address });
   }
 
@@ -105,7 +105,7 @@ class ThreadCall implements RawCall {
   #current?: Uint8Array;
 
   constructor(
-    private readonly transport: ThreadCarrier,
+    private readonly transport: ThreadTransport,
     private readonly id: number,
   ) {}
 

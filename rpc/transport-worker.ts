@@ -4,10 +4,10 @@ import { parentPort, workerData } from "node:worker_threads";
 import { notify, serveCalls } from "../util/index.js";
 import type { Http2Call } from "./raw-call.js";
 import { type Accepted, type Command, HEARTBEAT_MS, type WorkerSetup } from "./thread-transport.js";
-import { Http2Carrier } from "./transport.js";
+import { Http2Transport } from "./transport.js";
 
 const { heartbeats, busySeconds, leaseSeconds } = workerData as WorkerSetup;
-const transport = new Http2Carrier({ leaseSeconds });
+const transport = new Http2Transport({ leaseSeconds });
 /** The calls that have not been cancelled, as each is in the end. `written` keeps a call's writes in order. */
 const calls = new Map<number, { call: Http2Call; written?: Promise<void> }>();
 let lastAccepted = 0;
@@ -27,7 +27,7 @@ if (busySeconds) watchMainThread(busySeconds);
 
 serveCalls((command: Command): unknown => {
   if (command.kind === "keepAlive") return new Promise(() => {});
-  if (command.kind === "waitForReady") return transport.reach(command.address);
+  if (command.kind === "waitForReady") return transport.waitForReady(command.address);
   if (command.kind === "listen") {
     return transport.listen(command.options, (path, call) => {
       calls.set(--lastAccepted, { call });

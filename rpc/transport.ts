@@ -1,4 +1,4 @@
-// Makes and serves calls on this thread. A connection that breaks fails its calls, and only `reach` retries.
+// Makes and serves calls on this thread. A connection that breaks fails its calls, and only `waitForReady` retries.
 
 import { once } from "node:events";
 import { type ClientHttp2Session, connect, createServer, type Http2Server, type Http2Session } from "node:http2";
@@ -13,9 +13,9 @@ import { connectTls, tlsFailure } from "./tls.js";
 
 export type Accept<Call = RawCall> = (path: string, call: Call) => void;
 
-export interface Carrier {
+export interface Transport {
   /** Waits, until `close`, for a server that may start later. Rejects if TLS shows that it cannot be trusted. */
-  reach(address: Address): Promise<void>;
+  waitForReady(address: Address): Promise<void>;
   call(address: Address, path: string): RawCall;
   /** Returns the port. `accept` gets only the calls that pass `checkCall`. */
   listen(options: ListenerOptions, accept: Accept): Promise<number>;
@@ -31,7 +31,7 @@ const MIN_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
 const CONTENT = { "content-type": "application/grpc" };
 
-export class Http2Carrier implements Carrier {
+export class Http2Transport implements Transport {
   readonly #clients = new Map<string, ClientHttp2Session>();
   readonly #sessions = new Set<Http2Session>();
   readonly #listeners: Listener[] = [];
@@ -43,7 +43,7 @@ export class Http2Carrier implements Carrier {
    */
   constructor(private readonly options: { readonly leaseSeconds?: number } = {}) {}
 
-  async reach(address: Address): Promise<void> {
+  async waitForReady(address: Address): Promise<void> {
     for (let backoffMs = MIN_BACKOFF_MS; !this.#isClosed; backoffMs = Math.min(1.5 * backoffMs, MAX_BACKOFF_MS)) {
       const session = this.#connect(address);
       try {

@@ -18,13 +18,13 @@ const withGradients = (y: t.Tensor, ...inputs: t.Tensor[]): t.Tensor[] => [
   ...t.gradients(t.mul(y, input(...y.shape)), inputs),
 ];
 
-const SWEEP: t.Sweep = { stride: [2, 1], padding: [1, 1] };
+const SWEEP: t.ConvGeometry = { stride: [2, 1], padding: [1, 1] };
 
 const matmuls: Record<string, () => t.Tensor[]> = {
   "matrix product"() {
     const a = input(72, 1096);
     const b = input(136, 1096);
-    return withGradients(t.inner(a, b), a, b);
+    return withGradients(t.matmulNT(a, b), a, b);
   },
   convolution() {
     const images = input(3, 11, 9, 5);
@@ -50,7 +50,7 @@ const others: Record<string, () => t.Tensor[]> = {
     const x = input(5 * 6, 2 * 36);
     const weight = input(2 * 36, 36);
     const [states] = t.recur({ steps: 5, reverse: false }, [[5 * 6, 36]], ([state]) => {
-      const gates = t.add(x, t.mul(t.inner(state, weight), 0.2));
+      const gates = t.add(x, t.mul(t.matmulNT(state, weight), 0.2));
       return [t.mul(t.sigmoid(t.slice(gates, 1, 0, 36)), t.tanh(t.slice(gates, 1, 36, 36)))];
     });
     return withGradients(states, x, weight);
@@ -62,7 +62,7 @@ const others: Record<string, () => t.Tensor[]> = {
 async function shareOfHiddenOverflows(device: t.Device): Promise<number> {
   const operand = input(64, 64);
   const result = input(64, 64);
-  const program = await device.compile([t.assign(result, t.inner(operand, operand))], "mixed");
+  const program = await device.compile([t.assign(result, t.matmulNT(operand, operand))], "mixed");
   device.write(operand, new Float32Array(operand.size).fill(1e5));
   await program.run();
   return (await device.read(result)).filter(Number.isFinite).length / result.size;
@@ -75,7 +75,7 @@ export async function* examine(device: t.Device): AsyncGenerator<CheckResult> {
       yield { check: "f16 overflow", precision, error, tolerance: 0, passed: error === 0 };
     }
     for (const [check, build] of Object.entries(precision === "f32" ? { ...matmuls, ...others } : matmuls)) {
-      const error = await t.errorAgainstJudge(device, build(), precision);
+      const error = await t.errorAgainstReference(device, build(), precision);
       const tolerance = t.TOLERANCE[precision];
       yield { check, precision, error, tolerance, passed: error < tolerance };
     }

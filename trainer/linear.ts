@@ -3,7 +3,7 @@
 import { UsageError } from "../files/index.js";
 import { examplesOf } from "../inference/index.js";
 import { LINEAR_LOSSES } from "../job/index.js";
-import { broadcast, type LinearOptions, marginOf, type Sharing, surveyLabels } from "../optimizers/index.js";
+import { broadcast, estimateBaseMargin, type LinearOptions, marginOf, type SliceGroup } from "../optimizers/index.js";
 import { BoosterUpdater } from "../pserver/index.js";
 import type { ClusterContext } from "./context.js";
 import type { PassPlan } from "./pass-plan.js";
@@ -15,14 +15,14 @@ export async function createBoosterUpdater(
   options: LinearOptions,
   { client, position }: ClusterContext,
   plan: PassPlan,
-  sharing: Sharing,
+  sharing: SliceGroup,
 ): Promise<BoosterUpdater> {
   const { layout } = network;
   const [groups, features] = layout.parameters[0].shape;
   const shape = { loss: LINEAR_LOSSES[network.objectives[0].options.type]!, features, groups };
   const { l1, l2, learningRate, baseScore, positiveWeight = 1 } = options;
   const slices = await examplesOf(job, network, data.train, plan.cut(0).slices);
-  const survey = await surveyLabels(slices, sharing, shape, positiveWeight);
+  const survey = await estimateBaseMargin(slices, sharing, shape, positiveWeight);
   if (survey.weight === 0) throw new UsageError("data.train: every row has a weight of 0");
 
   // Weights from a file were trained beside its base, or beside none, so only fresh ones get an estimate.

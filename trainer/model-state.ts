@@ -2,7 +2,7 @@
 
 import { currentState, firstState, KeyTexts, type Kind, loadTable, rowsIn, tableTensors } from "../checkpoint/index.js";
 import type { TensorSource } from "../files/index.js";
-import { type Clock, isLinear, isQuasiNewton, ruleFor, slotsOf } from "../optimizers/index.js";
+import { type Clock, createRule, isLinear, isQuasiNewton, slotsOf } from "../optimizers/index.js";
 import type { TrainerUpdater } from "../pserver/index.js";
 import type { Preparation } from "./preparation.js";
 import type { Replica } from "./process.js";
@@ -10,7 +10,7 @@ import type { Replica } from "./process.js";
 /** The vectors that the optimizer keeps beside the dense weights. */
 export function slotsIn({ job: { optimizer }, network }: Preparation): readonly string[] {
   if (isLinear(optimizer)) return [];
-  return isQuasiNewton(optimizer) ? slotsOf(optimizer) : ruleFor(optimizer, network.layout.parameters).slots;
+  return isQuasiNewton(optimizer) ? slotsOf(optimizer) : createRule(optimizer, network.layout.parameters).slots;
 }
 
 export class ModelState {

@@ -7,7 +7,6 @@ import { GradientMachine } from "../gradientmachine/index.js";
 import type { Job, JobDocument, RunEvents } from "../job/index.js";
 import type { RankAssignment } from "../pserver/index.js";
 import { Phases } from "../util/index.js";
-
 import { type Preparation, Preparer } from "./preparation.js";
 import { resumeIfSupervised, type TrainerRequest } from "./request.js";
 
@@ -72,7 +71,10 @@ export class TrainerProcess {
       const { job, data, network, origin } = preparation;
       onClose(() => origin.tensors?.close());
       const phases = new Phases();
-      const device = await openDevice(request.device, { ...request, onWait: (wait) => phases.during("device", () => wait) });
+      const device = await openDevice(request.device, {
+        ...request,
+        onWait: (wait) => phases.during("device", () => wait),
+      });
       onClose(() => device.close());
       if (!device.precisions.includes(job.train.precision)) {
         const message = `mixed cannot be used, since ${device.whyNotMixed}; the device is ${device.description}`;

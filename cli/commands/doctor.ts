@@ -1,7 +1,7 @@
 // `scull doctor`.
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { describeAdapters, surveyAdapters } from "../../compute/index.js";
+import { describeAdapters, listAdapters } from "../../compute/index.js";
 import { examine } from "../../tools/index.js";
 import { formatBytes } from "../../util/index.js";
 import { commonFlags, withDevice } from "../flags.js";
@@ -14,7 +14,7 @@ export const doctor: CommandModule<object, InferredOptionTypes<typeof commonFlag
   handler: (flags) =>
     withDevice(flags, async (device) => {
       const { kind, description, precisions, whyNotMixed, maxBufferBytes } = device;
-      const survey = flags.device === "cpu" ? undefined : await surveyAdapters();
+      const survey = flags.device === "cpu" ? undefined : await listAdapters();
       const limits = { precisions, whyNotMixed, maxBufferBytes };
       const lines = [
         survey && describeAdapters(survey.adapters),

@@ -7,7 +7,7 @@ import { loadLinearModel } from "../../inference/index.js";
 import { parseOverride } from "../../job/index.js";
 import { type Exported, exportNpy, exportOnnx, type ExportRequest } from "../exported-files.js";
 import { choiceFlag, type Flag, jobFlags, moduleFlag, pathFlag } from "../flags.js";
-import { refuseExisting, outFlags, writeOutFile, writeResult } from "../out-file.js";
+import { outFlags, refuseExisting, writeOutFile, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
 
 const exporters = {

@@ -4,7 +4,7 @@ import type { CommandModule, InferredOptionTypes } from "yargs";
 import { parseOverride } from "../../job/index.js";
 import { draftJob } from "../../tools/index.js";
 import { jobFlags, pathFlag, textFlag } from "../flags.js";
-import { refuseExisting, outFlags, writeOutFile } from "../out-file.js";
+import { outFlags, refuseExisting, writeOutFile } from "../out-file.js";
 import { stripControls } from "../table.js";
 
 const options = {

@@ -6,7 +6,7 @@ import { UsageError } from "../../files/index.js";
 import { contributionsOf, type DataFiles, loadLinearModel, Model } from "../../inference/index.js";
 import { parseOverride, withReading } from "../../job/index.js";
 import { commonFlags, countFlag, flag, jobFlags, moduleFlag, textFlag, withDevice } from "../flags.js";
-import { refuseExisting, outFlags, writeResult } from "../out-file.js";
+import { outFlags, refuseExisting, writeResult } from "../out-file.js";
 import { formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines, asText } from "../predictions.js";
 import { contributionsAs } from "../weights.js";

@@ -9,7 +9,7 @@ import { etcd, UnsavedStopError } from "../../trainer/index.js";
 import { addressFlag, commonFlags, countFlag, deviceFlag, etcdFlag, flag } from "../flags.js";
 import { nameDevice, printEvent } from "../output.js";
 import { readSecurity, securityFlags } from "../security.js";
-import { signalExitCode, failWithoutEndingJob, stopOnSignals } from "../signals.js";
+import { failWithoutEndingJob, signalExitCode, stopOnSignals } from "../signals.js";
 
 const DEFAULT_TIMEOUT_SECONDS = 600;
 

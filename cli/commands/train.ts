@@ -25,7 +25,7 @@ import { refuseExisting, writeOutFile } from "../out-file.js";
 import { printJson } from "../output.js";
 import { RunDisplay } from "../progress.js";
 import { expectNoCredentials, readSecurity, securityFlags } from "../security.js";
-import { signalExitCode, failWithoutEndingJob, stopOnSignals } from "../signals.js";
+import { failWithoutEndingJob, signalExitCode, stopOnSignals } from "../signals.js";
 import { formatTrace } from "../trace.js";
 
 const runFlags = {

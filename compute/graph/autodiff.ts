@@ -4,7 +4,7 @@ import { add, div, equal, less, mul, neg, where } from "./elementwise.js";
 import { argmax, places } from "./functions.js";
 import { recur } from "./loop.js";
 import type { Operation } from "./operations.js";
-import { constant, inner } from "./primitives.js";
+import { constant, matmulNT } from "./primitives.js";
 import { dependencyOrder, labelled, type Loop, type Tensor } from "./tensor.js";
 import { broadcast, transpose } from "./views.js";
 
@@ -42,7 +42,7 @@ function backward(y: Tensor, gradient: Tensor): (Tensor | undefined)[] {
     case "contiguous":
       return [gradient];
     case "inner":
-      return [inner(gradient, transpose(b)), inner(transpose(gradient), transpose(a))];
+      return [matmulNT(gradient, transpose(b)), matmulNT(transpose(gradient), transpose(a))];
     case "reduce":
       if (primitive.reducer === "add") return [broadcast(gradient, a.shape)];
       return [where(equal(places(a, primitive.axes), argmax(a, primitive.axes, y)), gradient, 0)];

@@ -3,14 +3,14 @@
 
 import { ceilDiv } from "../arithmetic.js";
 import { mul } from "./elementwise.js";
-import { contiguous, inner, sum } from "./primitives.js";
+import { contiguous, matmulNT, sum } from "./primitives.js";
 import type { Shape, Tensor } from "./tensor.js";
 import { flip, interleave, pad, reshape, slice, transpose, windows, withGradient } from "./views.js";
 
 /** Height, then width. */
 export type Pair = readonly [number, number];
 
-export interface Sweep {
+export interface ConvGeometry {
   readonly stride: Pair;
   readonly padding: Pair;
   /** The distance between a window's taps. */
@@ -22,14 +22,19 @@ export interface Sweep {
 const ONES: Pair = [1, 1];
 
 /** [N, H, W, C] → [N, OH, OW, KH, KW, C]. */
-export function patches(images: Tensor, size: Pair, { stride, padding, dilation = ONES }: Sweep, fill = 0): Tensor {
+export function patches(
+  images: Tensor,
+  size: Pair,
+  { stride, padding, dilation = ONES }: ConvGeometry,
+  fill = 0,
+): Tensor {
   const padded = pad(pad(images, 1, padding[0], padding[0], fill), 2, padding[1], padding[1], fill);
   const windowed = [1, 0].reduce((x, axis) => windows(x, 1 + axis, size[axis], stride[axis], dilation[axis]), padded);
   return transpose(windowed, [0, 1, 3, 2, 4, 5]);
 }
 
 /** Cross-correlates images [N, H, W, C] with PyTorch's weight [F, C / groups, KH, KW], giving [N, OH, OW, F]. */
-export function convolve(images: Tensor, weight: Tensor, geometry: Sweep): Tensor {
+export function convolve(images: Tensor, weight: Tensor, geometry: ConvGeometry): Tensor {
   const windowed = patches(images, windowOf(weight), geometry);
   const { groups = 1 } = geometry;
   if (groups > 1 && weight.shape[1] === 1) return depthwise(windowed, weight);
@@ -40,7 +45,7 @@ export function convolve(images: Tensor, weight: Tensor, geometry: Sweep): Tenso
 }
 
 /** The adjoint of `convolve` on images of `size`: [N, OH, OW, F] → [N, H, W, C]. */
-export function convolveTransposed(x: Tensor, weight: Tensor, size: Pair, geometry: Sweep): Tensor {
+export function convolveTransposed(x: Tensor, weight: Tensor, size: Pair, geometry: ConvGeometry): Tensor {
   const { groups = 1 } = geometry;
   return withGradient(scatter(x, weight, size, geometry), [x, weight], (gradient) => {
     const windowed = patches(gradient, windowOf(weight), geometry);
@@ -71,14 +76,14 @@ function correlate(windowed: Tensor, taps: Tensor): Tensor {
   const matrices = contiguous(reshape(taps, [groups, height * width * channels, filters]));
   const a = unfold(windowed, groups);
   const b = transpose(matrices);
-  const y = groups === 1 ? inner(only(a), only(b)) : transpose(inner(a, b), [1, 0, 2]);
+  const y = groups === 1 ? matmulNT(only(a), only(b)) : transpose(matmulNT(a, b), [1, 0, 2]);
   return reshape(y, [...windowed.shape.slice(0, 3), groups * filters]);
 }
 
 function weightGradient(windowed: Tensor, gradient: Tensor, shape: Shape, groups: number): Tensor {
   const [filters, channels, height, width] = shape;
   const byFilter = transpose(reshape(gradient, [gradient.size / filters, groups, filters / groups]), [1, 2, 0]);
-  const taps = inner(transpose(unfold(windowed, groups)), byFilter);
+  const taps = matmulNT(transpose(unfold(windowed, groups)), byFilter);
   return reshape(transpose(reshape(taps, [groups, height, width, channels, filters / groups]), [0, 4, 3, 1, 2]), shape);
 }
 
@@ -98,7 +103,7 @@ function depthwise(windowed: Tensor, weight: Tensor): Tensor {
  * convolution with the phases as extra output channels, so a stride costs no multiplications by zero. Dilated taps
  * do not fall into phases, so there the zeros are put in.
  */
-function scatter(x: Tensor, weight: Tensor, size: Pair, geometry: Sweep): Tensor {
+function scatter(x: Tensor, weight: Tensor, size: Pair, geometry: ConvGeometry): Tensor {
   const { stride, padding, dilation = ONES, groups = 1 } = geometry;
   const rows = x.shape[0];
   const filters = weight.shape[0] / groups;

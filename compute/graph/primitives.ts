@@ -30,7 +30,7 @@ export function largest(x: Tensor, axes: readonly number[]): Tensor {
 }
 
 /** a [m, k] and b [n, k] give a·bᵀ [m, n]; a [batch, m, k] and b [batch, n, k] give [batch, m, n]. */
-export function inner(a: Tensor, b: Tensor): Tensor {
+export function matmulNT(a: Tensor, b: Tensor): Tensor {
   const [left, right] = [a, b].map(({ shape }) => shape.toSpliced(-2, 1).join());
   if (![2, 3].includes(a.shape.length) || a.shape.length !== b.shape.length || left !== right) {
     throw new Error(`cannot matmul [${a.shape.join()}] by the transpose of [${b.shape.join()}]`);

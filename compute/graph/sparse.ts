@@ -43,7 +43,7 @@ export function cutIntoRuns({ runs, rows }: SparseMatrix<Uint32Array, Float32Arr
 }
 
 /** matrix [m, k] and dense [k, n] give [m, n]. Only `dense` takes a gradient. */
-export function sparseProduct(
+export function sparseMatmul(
   matrix: SparseMatrix<Tensor>,
   dense: Tensor,
   transposed?: () => SparseMatrix<Tensor>,
@@ -53,7 +53,7 @@ export function sparseProduct(
   const terms = mul(picked, reshape(values, [values.size, 1]));
   const adjoint = transposed && {
     sources: [dense],
-    backward: (gradient: Tensor) => [sparseProduct(transposed(), gradient)],
+    backward: (gradient: Tensor) => [sparseMatmul(transposed(), gradient)],
   };
   return sumsBetween(sumsBetween(terms, runs), rows, adjoint);
 }

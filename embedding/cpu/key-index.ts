@@ -3,7 +3,7 @@
 import type { HostDevice } from "../../compute/index.js";
 import { FROM_BATCH, isCount, NO_OVERFLOW } from "../backend.js";
 import type { Entries, KeyBatch, KeyIndex, Overflow, Scoring } from "../backend.js";
-import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, NONE, placeOf, SLOT_BYTES, wordsOf } from "../keys.js";
+import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, hashKey, NONE, SLOT_BYTES, wordsOf } from "../keys.js";
 import { allocateOnHost } from "./rows.js";
 
 const MAX_WORD = 2 ** 32 - 1;
@@ -86,7 +86,7 @@ export class CpuKeyIndex implements KeyIndex {
         const slot = (slots[last[i]] = this.#slotOf(keys[2 * i], keys[2 * i + 1]));
         if (slot === NONE) {
           if (!inserts) continue;
-          const bucket = this.#bucketOf(placeOf(keys[2 * i], keys[2 * i + 1]));
+          const bucket = this.#bucketOf(hashKey(keys[2 * i], keys[2 * i + 1]));
           if (this.#heads[bucket] === 0) buckets.push(bucket);
           next[i] = this.#heads[bucket];
           this.#heads[bucket] = i + 1;
@@ -115,7 +115,7 @@ export class CpuKeyIndex implements KeyIndex {
       if (holder >= 0) slots[last[holder]] = NONE;
       else if (this.#digests[slot] === 0) this.#size++;
       else evict(residents, slot, slot);
-      this.#digests[slot] = digestOf(placeOf(keys[2 * i], keys[2 * i + 1]), keys[2 * i + 1]);
+      this.#digests[slot] = digestOf(hashKey(keys[2 * i], keys[2 * i + 1]), keys[2 * i + 1]);
       copyPair(this.#keys, slot, keys, i);
       copyPair(this.#scores, slot, scores, i);
       holders[slot % BUCKET_SIZE] = i;
@@ -209,7 +209,7 @@ export class CpuKeyIndex implements KeyIndex {
   }
 
   #slotOf(low: number, high: number): number {
-    const place = placeOf(low, high);
+    const place = hashKey(low, high);
     const start = this.#bucketOf(place) * BUCKET_SIZE;
     const digest = digestOf(place, high);
     for (let slot = this.#seek(digest, start, start); slot !== NONE; slot = this.#seek(digest, start, slot + 1))

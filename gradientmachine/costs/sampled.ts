@@ -13,9 +13,9 @@ function outputs(x: t.Tensor, size: number, cost: CostContext) {
   const bias = cost.parameter("bias", [size], scaledUniform(width));
   const biasAt = (ids: Ids): t.Tensor => t.reshape(ids.lookUp(t.reshape(bias, [size, 1])), ids.numbers.shape);
   return {
-    all: t.add(t.inner(x, weight), bias),
+    all: t.add(t.matmulNT(x, weight), bias),
     /** For ids [1, count], which all items share. */
-    shared: (ids: Ids): t.Tensor => t.add(t.inner(x, ids.lookUp(weight)), biasAt(ids)),
+    shared: (ids: Ids): t.Tensor => t.add(t.matmulNT(x, ids.lookUp(weight)), biasAt(ids)),
     /** For ids [items, count]. */
     own(ids: Ids): t.Tensor {
       const rows = t.reshape(ids.lookUp(weight), [...ids.numbers.shape, width]);

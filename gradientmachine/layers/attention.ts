@@ -20,7 +20,7 @@ function visible({ tensor, items: { sequence, present } }: Value, layer: LayerCo
 
 /** x·Wᵀ along the last of three axes. */
 function project(x: t.Tensor, weight: t.Tensor, offset?: t.Tensor): t.Tensor {
-  const y = t.inner(t.reshape(x, [x.shape[0] * x.shape[1], x.shape[2]]), weight);
+  const y = t.matmulNT(t.reshape(x, [x.shape[0] * x.shape[1], x.shape[2]]), weight);
   return t.reshape(offset ? t.add(y, offset) : y, x.shape.with(2, weight.shape[0]));
 }
 
@@ -88,7 +88,7 @@ function multihead(
   };
   const [q, k, v] = query === source ? split(queries, 0, 3) : [...split(queries, 0, 1), ...split(keys, 1, 2)];
 
-  const scores = t.reshape(t.mul(t.inner(q, k), depth ** -0.5), [rows, heads, steps, tokens]);
+  const scores = t.reshape(t.mul(t.matmulNT(q, k), depth ** -0.5), [rows, heads, steps, tokens]);
   const present = t.reshape(mask, [rows, 1, 1, tokens]);
   const allowed = options.causal ? t.where(t.less(t.places(scores, [2]), t.places(scores, [3])), 0, present) : present;
   let shares = t.maskedSoftmax(scores, allowed, 3);
@@ -97,7 +97,7 @@ function multihead(
     const noise = t.reshape(layer.noise([steps * rows, tokens, heads]), [steps, rows, tokens, heads]);
     shares = dropOut(shares, t.transpose(noise, [1, 3, 0, 2]), dropout);
   }
-  const mixed = t.inner(t.reshape(shares, [rows * heads, steps, tokens]), t.transpose(v));
+  const mixed = t.matmulNT(t.reshape(shares, [rows * heads, steps, tokens]), t.transpose(v));
   const joined = t.reshape(t.transpose(t.reshape(mixed, [rows, heads, steps, depth]), [2, 0, 1, 3]), queries.shape);
   const outWeight = layer.parameter("out_proj.weight", [width, width], scaledUniform(width));
   return t.reshape(project(joined, outWeight, offset("out_proj.bias", width)), [steps * rows, width]);

@@ -33,7 +33,7 @@ export const fc = defineLayer({
     const terms = inputs.map((x, i) => {
       const part = inputs.length === 1 ? weight : t.slice(weight, 1, first, rowSize(x));
       first += rowSize(x);
-      return layer.inputs[i].sparse?.linear(part) ?? t.inner(flattenRows(x), part);
+      return layer.inputs[i].sparse?.linear(part) ?? t.matmulNT(flattenRows(x), part);
     });
     if (boosted) terms.push(layer.statistic("base_margin", [1], start));
     const y = terms.reduce((a, b) => t.add(a, b));
@@ -53,7 +53,7 @@ export const tensor = defineLayer({
     const [, n] = b.shape;
     const start = scaledUniform(m);
     const weight = t.reshape(layer.parameter("weight", [size, m, n], start), [size * m, n]);
-    const terms = t.mul(t.reshape(t.inner(b, weight), [rows, size, m]), t.reshape(a, [rows, 1, m]));
+    const terms = t.mul(t.reshape(t.matmulNT(b, weight), [rows, size, m]), t.reshape(a, [rows, 1, m]));
     const y = t.reshape(t.sum(terms, [2]), [rows, size]);
     return bias ? t.add(y, layer.parameter("bias", [size], start)) : y;
   },
@@ -67,7 +67,7 @@ export const factorizationMachine = defineLayer({
   build([input], layer, { factors }) {
     const x = flattenRows(input);
     const weight = layer.parameter("weight", [factors, x.shape[1]], scaledUniform(x.shape[1]));
-    const allPairs = t.sum(t.square(t.inner(x, weight)), [1]);
+    const allPairs = t.sum(t.square(t.matmulNT(x, weight)), [1]);
     const selfPairs = t.sum(t.mul(t.square(x), t.sum(t.square(weight), [0])), [1]);
     return t.mul(t.sub(allPairs, selfPairs), 0.5);
   },

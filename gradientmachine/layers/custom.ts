@@ -4,16 +4,10 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { defineLayer, filledWith, type Initializer, type LayerContext, nameSchema, scaledUniform } from "./layer.js";
 
-/** What the user's formula may ask for: a small part of `LayerContext`, since it can never change. */
+/** The part of `LayerContext` that a user's formula gets. api/definitions.ts documents it. */
 export interface CustomContext {
-  /** Whether this is the graph that trains, rather than one that tests or predicts. */
   readonly training: boolean;
-  /**
-   * A tensor that the optimizer trains, saved as LAYER.NAME. It starts as `start`, a number or a function that draws
-   * each element. By default it is uniform on ±1/√n, where n is the product of all its sizes but the first.
-   */
   parameter(name: string, shape: t.Shape, start?: number | Initializer): t.Tensor;
-  /** Uniform on [0, 1], new at each step, and the same for a row whichever trainer computes it. Rows come first. */
   noise(shape: t.Shape): t.Tensor;
 }
 

@@ -21,7 +21,7 @@ function geometryOf(
   x: t.Tensor,
   options: z.output<z.ZodObject<typeof filterOptions>>,
   layer: LayerContext,
-): Required<t.Sweep> & Record<"input" | "size" | "span", t.Pair> {
+): Required<t.ConvGeometry> & Record<"input" | "size" | "span", t.Pair> {
   const input = imageSize(x, layer);
   const { filters, groups } = options;
   if (x.shape[3] % groups !== 0 || filters % groups !== 0) {
@@ -101,7 +101,7 @@ function resample(x: t.Tensor, axis: number, size: number, alignCorners: boolean
   const shares = t.max(t.sub(1, t.abs(t.sub(t.clamp(source, 0, before - 1), t.toFloat(t.iota(before))))), 0);
   const others = x.shape.toSpliced(axis, 1);
   const lines = t.transpose(x, [...t.range(4).toSpliced(axis, 1), axis]);
-  const y = t.inner(t.reshape(lines, [t.product(others), before]), shares);
+  const y = t.matmulNT(t.reshape(lines, [t.product(others), before]), shares);
   return t.transpose(t.reshape(y, [...others, size]), t.range(3).toSpliced(axis, 0, 3));
 }
 

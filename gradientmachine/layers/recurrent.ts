@@ -72,7 +72,7 @@ function advance(
   const parameter = (name: string, ...shape: number[]): t.Tensor =>
     layer.parameter(name + suffix, shape, scaledUniform(size));
   const project = (from: t.Tensor, side: "ih" | "hh"): t.Tensor => {
-    const y = t.inner(from, parameter(`weight_${side}`, cell.gates * size, from.shape[1]));
+    const y = t.matmulNT(from, parameter(`weight_${side}`, cell.gates * size, from.shape[1]));
     return hasBias ? t.add(y, parameter(`bias_${side}`, cell.gates * size)) : y;
   };
   const gatesOf = (all: t.Tensor): t.Tensor[] => {

@@ -1,7 +1,7 @@
 // Starts the servers and trainers of one generation on this machine, relays their events, and waits for them all.
 
 import { listServers } from "../../checkpoint/index.js";
-import { host } from "../../collective/index.js";
+import { startRendezvous } from "../../collective/index.js";
 import { availableCores, range } from "../../compute/index.js";
 import { type Job, type ProcessInfo, type RunEvent, type RunEvents, serverCount } from "../../job/index.js";
 import { modes } from "../../pserver/index.js";
@@ -70,7 +70,7 @@ export async function runGeneration(
       launched: { recoveries },
     }),
   );
-  const hosted = modes[mode].connectsPeers ? await host(loopback, Infinity) : undefined;
+  const hosted = modes[mode].connectsPeers ? await startRendezvous(loopback, Infinity) : undefined;
   const rendezvous = hosted && { address: hosted.address, token: hosted.token };
   // The children load their code while the adapters are listed.
   const started = Promise.all([Promise.all(listening), placement]).then(([addresses, chosen]) => {

@@ -6,7 +6,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { blameFile, readBounded, UsageError } from "../../files/index.js";
 import type { Job } from "../../job/index.js";
-import { checkedCredentials, PreconditionError } from "../../rpc/index.js";
+import { PreconditionError, validateCredentials } from "../../rpc/index.js";
 import { flagArguments } from "./command-lines.js";
 import { runProgram } from "./programs.js";
 import { clusterTopology, type LaunchRequest } from "./request.js";
@@ -55,10 +55,10 @@ export async function loadCredentials({ credentials: source }: LaunchRequest, jo
 }
 
 /** Refuses now what the processes would refuse after their wait in the queue. */
-function check(credentials: Parameters<typeof checkedCredentials>[0]): void {
+function check(credentials: Parameters<typeof validateCredentials>[0]): void {
   const names = { cert: "--tls-cert", key: "--tls-key", ca: "--tls-ca", name: "--tls-name", token: "--token-file" };
   try {
-    checkedCredentials(credentials, { ...names, insecure: "--insecure" });
+    validateCredentials(credentials, { ...names, insecure: "--insecure" });
   } catch (error) {
     throw error instanceof PreconditionError ? new UsageError(error.message) : error;
   }

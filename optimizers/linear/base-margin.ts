@@ -1,6 +1,6 @@
 // What the labels of all the rows give before the first round: their total weight, and a base margin.
 
-import { type Sharing, sumOverSlices } from "../slices.js";
+import { type SliceGroup, sumOverSlices } from "../slices.js";
 import type { Examples, Loss, Problem } from "./problem.js";
 
 /** The margin that predicts `score`, which for `logistic` is a probability. It rounds where XGBoost does. */
@@ -11,9 +11,9 @@ export function marginOf(loss: Loss, score: number): number {
 }
 
 /** The rows' total weight, and XGBoost's estimate of the base margin, which goes by the first group alone. */
-export async function surveyLabels(
+export async function estimateBaseMargin(
   slices: readonly Examples[],
-  sharing: Sharing,
+  sharing: SliceGroup,
   { loss, groups }: Pick<Problem, "loss" | "groups">,
   positiveWeight: number,
 ): Promise<{ weight: number; base: number }> {

@@ -2,8 +2,8 @@
 
 import { setImmediate } from "node:timers/promises";
 import { byBackend, type Device, range } from "../../compute/index.js";
-import { addUp, type Sharing, sumOverSlices } from "../slices.js";
-import type { LinearOptions, Standing } from "../solvers.js";
+import { addUp, type SliceGroup, sumOverSlices } from "../slices.js";
+import type { LinearOptions, PassObjective } from "../solvers.js";
 import { WorkerPool } from "./cpu/worker-pool.js";
 import { planRounds, type RoundPlan } from "./plan.js";
 import { type Examples, GRAM_BLOCK, gramRow, newtonStep, type Partition, type Problem } from "./problem.js";
@@ -35,7 +35,7 @@ export interface BoosterSetup {
   readonly totalWeight: number;
   /** This trainer's slices, in order. */
   readonly slices: readonly Examples[];
-  readonly sharing: Sharing;
+  readonly sharing: SliceGroup;
   readonly seed: number;
   /** The rounds already done. */
   readonly rounds: number;
@@ -78,7 +78,7 @@ export class Booster {
     for (let round = 0; round < rounds; round++) this.#orders.next();
   }
 
-  get standing(): Standing {
+  get standing(): PassObjective {
     const { loss, features, groups, l1, l2 } = this.setup.problem;
     const { totalWeight } = this.setup;
     const { weights } = this;

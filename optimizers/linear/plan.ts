@@ -1,6 +1,6 @@
 // Chooses, from the options and all the rows, how a round goes through the features.
 import { ceilDiv } from "../../compute/index.js";
-import { type Sharing, sumOverSlices } from "../slices.js";
+import { type SliceGroup, sumOverSlices } from "../slices.js";
 import type { LinearOptions } from "../solvers.js";
 import type { Examples } from "./problem.js";
 
@@ -30,7 +30,7 @@ function sampleSizes({ starts, entries }: Examples, features: number): Uint32Arr
 export async function planRounds(
   { type, selector, topK }: LinearOptions,
   slices: readonly Examples[],
-  sharing: Sharing,
+  sharing: SliceGroup,
   features: number,
 ): Promise<RoundPlan> {
   if (selector === "greedy" || selector === "thrifty")

@@ -41,7 +41,7 @@ const isBias = (name: string): boolean => /\.bias[^.]*$/.test(name);
 /** One block's part of an operation. */
 type BlockWork = (from: number, to: number, l1: number, l2: number) => number | void;
 
-export class History {
+export class LbfgsHistory {
   /** The slots, "weight", and the "trial" weights of the pass under way with their "trialGradient". */
   readonly vectors: ReadonlyMap<string, Float32Array>;
   readonly #penalties: readonly { l1: number; l2: number }[];

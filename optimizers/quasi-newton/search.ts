@@ -42,7 +42,7 @@ const dot = (a: string, b: string): Operation => operation("DOT", [a, b]);
 const combine = (into: string, a: number, first: string, b = 0, second = first): Operation =>
   operation("COMBINE", [into, first, second], [a, b]);
 
-export class Search {
+export class LbfgsSearch {
   constructor(
     private readonly options: QuasiNewtonOptions,
     private readonly operate: Operate,
@@ -55,7 +55,7 @@ export class Search {
   }
 
   /** Takes the pass's mean cost, once its gradient is in place. The first pass is accepted if it is finite. */
-  async judge(cost: number): Promise<TrialResult> {
+  async evaluateTrial(cost: number): Promise<TrialResult> {
     const { objectives } = this.state;
     // The direction is needed again if the pass is rejected, so the move is measured from both its ends.
     const [penalty, squares, ahead, behind] = await this.operate([

@@ -7,13 +7,13 @@
 import { range } from "../../compute/index.js";
 import { pick, wordsOf } from "../../embedding/index.js";
 import type { SparseGradient } from "./gradient.js";
-import type { Store } from "./store.js";
+import type { RowStore } from "./store.js";
 
 export class Admission {
   /** `candidates` has an entry for each key that waits for a row in `rows`. */
   constructor(
-    private readonly rows: Store,
-    private readonly candidates: Store,
+    private readonly rows: RowStore,
+    private readonly candidates: RowStore,
     private readonly admitAfter: number,
   ) {}
 

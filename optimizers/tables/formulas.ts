@@ -3,10 +3,10 @@
 import * as t from "../../compute/index.js";
 import type { KeyBatch } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
-import { flushed, type Rule, ruleFor, settingsOf, softThreshold } from "../rules.js";
+import { createRule, flushed, type Rule, settingsOf, softThreshold } from "../rules.js";
 import { type Clock, rateAt, scheduleTime, TIME_ZERO } from "../schedules.js";
 import { isLazy, missedStepAt, type TableShape } from "./shape.js";
-import type { Store } from "./store.js";
+import type { RowStore } from "./store.js";
 
 const DEFAULT_INIT = { type: "normal", mean: 0, deviation: 0.05 } as const;
 
@@ -19,11 +19,11 @@ export class RowFormulas {
   constructor(
     private readonly table: TableShape,
     private readonly options: OptimizerOptions,
-    private readonly store: Store,
+    private readonly store: RowStore,
     private readonly seed: number,
     private readonly scheduleStart: Clock,
   ) {
-    this.#rule = ruleFor(options, [table]);
+    this.#rule = createRule(options, [table]);
     const names = Object.keys(this.scalarsAt(TIME_ZERO, 0));
     this.scalars = new t.Variable([names.length]);
     this.#named = Object.fromEntries(names.map((name, i) => [name, t.slice(this.scalars, 0, i, 1)]));

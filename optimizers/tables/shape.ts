@@ -2,11 +2,11 @@
 
 import { z } from "zod";
 import { ceilDiv, hashWords, type Variable } from "../../compute/index.js";
-import { BUCKET_SIZE, bucketsFor, MAX_CAPACITY, placeOf, SLOT_BYTES } from "../../embedding/index.js";
+import { BUCKET_SIZE, bucketsFor, hashKey, MAX_CAPACITY, SLOT_BYTES } from "../../embedding/index.js";
 import type { Buckets, KeyGroups } from "../../embedding/index.js";
 import { type OptimizerOptions, optimizerSchema } from "../options.js";
-import { distributionSchema, treatmentSchema } from "../param-options.js";
-import { ruleFor, settingsOf } from "../rules.js";
+import { distributionSchema, paramOptionsSchema } from "../param-options.js";
+import { createRule, settingsOf } from "../rules.js";
 import { type Clock, rateAt } from "../schedules.js";
 
 /** A row and its optimizer's state must fit in one message. */
@@ -36,14 +36,14 @@ export const tableShapeSchema = z.object({
   /** The distribution of a hash table's new rows. */
   first: distributionSchema.optional(),
   frozen: z.boolean().optional(),
-  treatment: treatmentSchema.optional(),
+  treatment: paramOptionsSchema.optional(),
   /** Replaces the job's optimizer. */
   optimizer: optimizerSchema.optional(),
 });
 export type TableShape = z.output<typeof tableShapeSchema>;
 
 /** The distinct keys of one use of a table in one slice, with buffers on the device for their rows. */
-export interface Lookup {
+export interface TableLookup {
   readonly table: string;
   /** The keys, of two words each, and how often each occurs. */
   keys: Uint32Array;
@@ -107,7 +107,9 @@ const CANDIDATE_VECTORS = new Map(["count", "recount", "pass"].map((name) => [na
 export function storesOf(table: TableShape, common: OptimizerOptions): StoreShape[] {
   const { name, size, rows, capacity, frozen, admitAfter = 1, expireAfter } = table;
   const options = optimizerOf(table, common);
-  const vectors = new Map(["weight", ...(frozen ? [] : ruleFor(options, [table]).slots)].map((part) => [part, size]));
+  const vectors = new Map(
+    ["weight", ...(frozen ? [] : createRule(options, [table]).slots)].map((part) => [part, size]),
+  );
   if (isLazy(table, options) || (expireAfter && !frozen)) vectors.set("lastStep", 1);
   const candidates = { name: `${name}.candidates`, capacity, vectors: CANDIDATE_VECTORS };
   return [{ name, rows, capacity, vectors }, ...(admitAfter > 1 && !frozen ? [candidates] : [])];
@@ -143,5 +145,5 @@ export function ownerOf(
 ): (low: number, high: number) => number {
   if (capacity === undefined) return (id) => (id + hashWords(0, Math.floor(id / shards))) % shards;
   const total = bucketsFor(capacity);
-  return (low, high) => Math.floor(((placeOf(low, high) % total) * shards) / total);
+  return (low, high) => Math.floor(((hashKey(low, high) % total) * shards) / total);
 }

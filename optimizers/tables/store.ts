@@ -13,27 +13,27 @@ const BATCH_VALUES = 2 ** 22;
 
 export const batchCapacity = (count: number): number => Math.max(256, nextPowerOfTwo(count));
 
-export interface Found {
+export interface FoundRows {
   readonly values: Float32Array;
   /** 1 for each key that has a row. */
   readonly found: Uint8Array;
 }
 
-export class Store {
+export class RowStore {
   readonly width: number;
   readonly #batches = new Map<number, KeyBatch>();
 
-  static async create(device: Device, shape: StoreShape, shard: ShardNumber): Promise<Store> {
+  static async create(device: Device, shape: StoreShape, shard: ShardNumber): Promise<RowStore> {
     const width = widthOf(shape);
     const label = `table ${shape.name}`;
     if (shape.capacity === undefined) {
       const rows = await allocateRows(device, ceilDiv(shape.rows!, shard.count), width, label);
-      return new Store(device, shape, shard, rows);
+      return new RowStore(device, shape, shard, rows);
     }
     const buckets = bucketsOf(shape.capacity, shard);
     // No key comes to a shard that has no buckets, but a device cannot allocate nothing.
     const table = await DeviceTable.create(device, { ...buckets, count: Math.max(1, buckets.count) }, width, label);
-    return new Store(device, shape, shard, table);
+    return new RowStore(device, shape, shard, table);
   }
 
   private constructor(
@@ -84,12 +84,12 @@ export class Store {
   }
 
   /** One vector of each key's row, or zeros. */
-  read(vector: string, keys: Uint32Array): Promise<Found> {
+  read(vector: string, keys: Uint32Array): Promise<FoundRows> {
     return this.readRows(keys, ...this.spanOf(vector));
   }
 
   /** `size` values from `start` on of each key's row, or zeros. */
-  async readRows(keys: Uint32Array, start = 0, size = this.width): Promise<Found> {
+  async readRows(keys: Uint32Array, start = 0, size = this.width): Promise<FoundRows> {
     const count = keys.length / 2;
     const values = new Float32Array(count * size);
     const found = new Uint8Array(count);

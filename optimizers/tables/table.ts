@@ -8,8 +8,8 @@ import type { Clock } from "../schedules.js";
 import { Admission } from "./admission.js";
 import { RowFormulas } from "./formulas.js";
 import type { SparseGradient } from "./gradient.js";
-import { type Lookup, optimizerOf, type ShardNumber, storesOf, type TableShape } from "./shape.js";
-import { batchCapacity, type Found, Store } from "./store.js";
+import { optimizerOf, type ShardNumber, storesOf, type TableLookup, type TableShape } from "./shape.js";
+import { batchCapacity, type FoundRows, RowStore } from "./store.js";
 
 /** What all the tables of a job have in common. */
 export interface TableSettings {
@@ -28,10 +28,10 @@ const SWEEPS = 4;
 export class SparseTable {
   readonly #formulas: RowFormulas;
   readonly #admission?: Admission;
-  readonly #programs = new WeakMap<Lookup, Map<string, t.Program>>();
+  readonly #programs = new WeakMap<TableLookup, Map<string, t.Program>>();
   /** Lookups for keys that come from the host, by capacity. */
-  readonly #lookups = new Map<number, Lookup>();
-  readonly #groupers = new WeakMap<Lookup, Grouper | undefined>();
+  readonly #lookups = new Map<number, TableLookup>();
+  readonly #groupers = new WeakMap<TableLookup, Grouper | undefined>();
   #clock?: Clock;
 
   static async create(
@@ -40,8 +40,8 @@ export class SparseTable {
     settings: TableSettings,
     shard: ShardNumber,
   ): Promise<SparseTable> {
-    const stores: Store[] = [];
-    for (const store of storesOf(shape, settings.optimizer)) stores.push(await Store.create(device, store, shard));
+    const stores: RowStore[] = [];
+    for (const store of storesOf(shape, settings.optimizer)) stores.push(await RowStore.create(device, store, shard));
     const table = new SparseTable(device, shape, settings, stores);
     await device.allocate([table.#formulas.scalars]);
     return table;
@@ -52,7 +52,7 @@ export class SparseTable {
     private readonly device: t.Device,
     readonly shape: TableShape,
     private readonly settings: TableSettings,
-    readonly stores: readonly Store[],
+    readonly stores: readonly RowStore[],
   ) {
     const { optimizer, seed, scheduleStart } = settings;
     this.#formulas = new RowFormulas(shape, optimizerOf(shape, optimizer), stores[0], seed, scheduleStart);
@@ -60,7 +60,7 @@ export class SparseTable {
   }
 
   /** Fills the lookup's rows. Outside training, it returns which keys have one. */
-  async pull(lookup: Lookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
+  async pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
     const batch = await this.#find(lookup, clock);
     const isNew = training && !this.#admission && !this.shape.frozen;
     await this.#run(lookup, `pull ${isNew}`, () => t.assign(lookup.rows, this.#formulas.weights(batch, isNew)));
@@ -68,19 +68,19 @@ export class SparseTable {
   }
 
   /** Pulls rows to the host. */
-  async read(keys: Uint32Array, clock: Clock, training: boolean): Promise<Found> {
+  async read(keys: Uint32Array, clock: Clock, training: boolean): Promise<FoundRows> {
     const lookup = await this.#prepareLookup(keys, new Uint32Array());
     const found = (await this.pull(lookup, clock, training)) ?? new Uint8Array();
     return { found, values: await this.device.read(lookup.rows, 0, (keys.length / 2) * this.shape.size) };
   }
 
   /** Puts the squared norm of the lookup's gradient into element `at` of `squares`. */
-  measure(lookup: Lookup, squares: t.Variable, at: number): Promise<void> {
+  measure(lookup: TableLookup, squares: t.Variable, at: number): Promise<void> {
     return this.#run(lookup, "measure", () => t.assign(squares, t.sum(t.square(lookup.gradient!)), at));
   }
 
   /** Takes the step of `clock`, with a whole batch's gradient: one from the host, or that of the last `pull`. */
-  async apply(gradient: Lookup | SparseGradient, clock: Clock, clipAndSkip: t.Variable): Promise<void> {
+  async apply(gradient: TableLookup | SparseGradient, clock: Clock, clipAndSkip: t.Variable): Promise<void> {
     const age = this.settings.earlierSteps + clock.step + 1;
     const lookup =
       "rows" in gradient
@@ -101,7 +101,7 @@ export class SparseTable {
     if (expireAfter && age % t.ceilDiv(expireAfter, SWEEPS) === 0) await this.#dropUnusedSince(age - expireAfter);
   }
 
-  async #find(lookup: Lookup, clock: Clock): Promise<KeyBatch> {
+  async #find(lookup: TableLookup, clock: Clock): Promise<KeyBatch> {
     const [store] = this.stores;
     const age = this.settings.earlierSteps + clock.step;
     if (clock.step !== this.#clock?.step || clock.pass !== this.#clock.pass) {
@@ -120,7 +120,7 @@ export class SparseTable {
     return batch;
   }
 
-  async #run(lookup: Lookup, name: string, build: () => t.Assignment): Promise<void> {
+  async #run(lookup: TableLookup, name: string, build: () => t.Assignment): Promise<void> {
     const programs = this.#programs.get(lookup) ?? new Map<string, t.Program>();
     this.#programs.set(lookup, programs);
     if (!programs.has(name))
@@ -128,7 +128,7 @@ export class SparseTable {
     await programs.get(name)!.run();
   }
 
-  async #prepareLookup(keys: Uint32Array, counts: Uint32Array): Promise<Lookup> {
+  async #prepareLookup(keys: Uint32Array, counts: Uint32Array): Promise<TableLookup> {
     const capacity = batchCapacity(keys.length / 2);
     const { name, size } = this.shape;
     if (!this.#lookups.has(capacity)) {
@@ -139,7 +139,7 @@ export class SparseTable {
     return Object.assign(this.#lookups.get(capacity)!, { keys, counts });
   }
 
-  async #upload({ keys, counts, values }: SparseGradient): Promise<Lookup> {
+  async #upload({ keys, counts, values }: SparseGradient): Promise<TableLookup> {
     const lookup = await this.#prepareLookup(keys, counts);
     this.device.write(lookup.gradient!, values);
     return lookup;

@@ -4,14 +4,14 @@ import { DeviceLostError, range } from "../../compute/index.js";
 import type { Leave, MembershipUpdate } from "../../proto/index.js";
 import {
   DEFAULT_LEASE_SECONDS,
-  Http2Carrier,
+  Http2Transport,
   PeerLostError,
   PreconditionError,
-  ThreadCarrier,
+  ThreadTransport,
   toBytes,
   toFloats,
 } from "../../rpc/index.js";
-import type { Address, Carrier } from "../../rpc/index.js";
+import type { Address, Transport } from "../../rpc/index.js";
 import { Deferred, FailureSignal, Phases, waitForPeers, type WaitOptions, withTimeout } from "../../util/index.js";
 import { decodeSharedPlan, encodePlan, type ServerPlan, type SharedPlan } from "../plan.js";
 import type { ProcessGroup } from "../updater.js";
@@ -58,7 +58,7 @@ export class ParameterClient implements ProcessGroup {
   plan!: SharedPlan;
   /** The step that the servers are at, which every request carries. */
   step = 0;
-  readonly #carriers: readonly Carrier[];
+  readonly #carriers: readonly Transport[];
   readonly #failure: FailureSignal;
   readonly #leaderLeft = new Deferred<void>();
   #allReduces = 0;
@@ -86,10 +86,10 @@ export class ParameterClient implements ProcessGroup {
     const { servers, job, rank: trainer, trainers, timeoutSeconds, generation = 0 } = options;
     const { leaseSeconds = DEFAULT_LEASE_SECONDS, failure = new FailureSignal(), phases = new Phases() } = options;
     this.#failure = failure;
-    const unary = new Http2Carrier();
-    const threads = range(Math.min(options.threads, servers.length)).map(() => new ThreadCarrier());
+    const unary = new Http2Transport();
+    const threads = range(Math.min(options.threads, servers.length)).map(() => new ThreadTransport());
     // Heartbeats have a thread of their own, so that a trainer which is busy is not taken for one which is lost.
-    const control = new ThreadCarrier({ leaseSeconds, busySeconds: timeoutSeconds });
+    const control = new ThreadTransport({ leaseSeconds, busySeconds: timeoutSeconds });
     this.#carriers = [control, unary, ...threads];
     const plan = options.plan && encodePlan(options.plan);
     const onUpdate = (update: MembershipUpdate): void =>

@@ -10,8 +10,8 @@ import type {
   SentJoin,
   SentMembershipRequest,
 } from "../../proto/index.js";
-import { complete, errorFrom, formatAddress, open } from "../../rpc/index.js";
-import type { Address, Carrier, Method, Stream } from "../../rpc/index.js";
+import { errorFrom, formatAddress, openStream, runCall } from "../../rpc/index.js";
+import type { Address, Method, Stream, Transport } from "../../rpc/index.js";
 import { Deferred, type FailureSignal, formatRanks, type Phases } from "../../util/index.js";
 
 type Name = keyof ParameterServerDefinition;
@@ -46,7 +46,7 @@ export class Connection {
   constructor(
     private readonly address: Address,
     private readonly join: SentJoin & { shard: number; timeoutSeconds: number },
-    private readonly carriers: { control: Carrier; unary: Carrier; bulk: Carrier },
+    private readonly carriers: { control: Transport; unary: Transport; bulk: Transport },
     private readonly context: ClientContext,
   ) {
     this.#name = `pserver ${join.shard} at ${formatAddress(address)}`;
@@ -74,8 +74,12 @@ export class Connection {
   ): Promise<void> {
     const { failure, phases } = this.context;
     const done = phases.during(BARRIERS.includes(name) ? "waiting" : "wire", () => {
-      const stream = open(carrier, this.address, services().ParameterServer[name] as Method<Request<N>, Reply<N>>);
-      return complete(stream, this.join.timeoutSeconds + GRACE_SECONDS, requests, receive);
+      const stream = openStream(
+        carrier,
+        this.address,
+        services().ParameterServer[name] as Method<Request<N>, Reply<N>>,
+      );
+      return runCall(stream, this.join.timeoutSeconds + GRACE_SECONDS, requests, receive);
     });
     return failure.guard(done.catch((error: unknown) => Promise.reject(failure.set(errorFrom(this.#name, error)))));
   }
@@ -94,8 +98,8 @@ export class Connection {
   async #runMembership(): Promise<void> {
     const { control } = this.carriers;
     try {
-      await control.reach(this.address);
-      const membership = open(control, this.address, services().ParameterServer.Connect);
+      await control.waitForReady(this.address);
+      const membership = openStream(control, this.address, services().ParameterServer.Connect);
       this.#membership = membership;
       void membership.write({ join: this.join });
       for (let update; (update = await membership.read());) {

@@ -1,6 +1,6 @@
 // Trainers that reach one another directly, with no server between them.
 
-import { exchange, gathered, type PeerMesh, type Peers } from "../../collective/index.js";
+import { allGatherNumbers, exchange, type PeerMesh, type Peers } from "../../collective/index.js";
 import { range } from "../../compute/index.js";
 import { toBytes } from "../../rpc/index.js";
 import type { Phases } from "../../util/index.js";
@@ -25,7 +25,7 @@ export class PeerGroup implements ProcessGroup {
 
   /** Adds in rank order. */
   async allReduce(terms: readonly number[]): Promise<number[]> {
-    const all = await this.collective("waiting", `sum(${terms.length})`, (peers) => gathered(peers, terms));
+    const all = await this.collective("waiting", `sum(${terms.length})`, (peers) => allGatherNumbers(peers, terms));
     return terms.map((_, i) => range(this.mesh.size).reduce((sum, rank) => sum + all[rank * terms.length + i], 0));
   }
 
@@ -46,7 +46,7 @@ export class PeerGroup implements ProcessGroup {
     const head = Buffer.from(own ? JSON.stringify([own.metadata, own.arrays.map(({ byteLength }) => byteLength)]) : "");
     const body = Buffer.concat([...(own?.arrays ?? []).map(toBytes), head]);
     return this.collective("wire", `share(${topic})`, async (peers) => {
-      const lengths = await gathered(peers, [body.length, head.length]);
+      const lengths = await allGatherNumbers(peers, [body.length, head.length]);
       const bodies = range(peers.size).map((rank) => Buffer.allocUnsafeSlow(lengths[2 * rank]));
       await exchange(
         peers,

@@ -4,7 +4,7 @@ import { joinArrays } from "../../compute/index.js";
 import { EXPONENTS, overlap, piecesOf, storesOf, totalOf } from "../../optimizers/index.js";
 import type {
   BlockVector,
-  Mirror,
+  HostView,
   Operation,
   OptimizerOptions,
   ParameterLayout,
@@ -83,7 +83,7 @@ export class RemoteParameters {
       to.write(piece.offset, await this.read(vector, piece));
   }
 
-  push(slice: number, gradients: Mirror): Push {
+  push(slice: number, gradients: HostView): Push {
     const { buckets } = this.layout;
     const { header } = this.#shards[0].server;
     const { wire } = this;

@@ -3,7 +3,7 @@
 import { ceilDiv, type Device, range } from "../../compute/index.js";
 import { type Entries, pick } from "../../embedding/index.js";
 import { ownerOf, widthOf } from "../../optimizers/index.js";
-import type { Clock, Found, Lookup, SparseGradient, StoreShape } from "../../optimizers/index.js";
+import type { Clock, FoundRows, SparseGradient, StoreShape, TableLookup } from "../../optimizers/index.js";
 import { PIECE_SIZE, toBytes, toFloats, toWords } from "../../rpc/index.js";
 import type { Tables, Usage, View } from "../tables.js";
 import type { Connection } from "./connection.js";
@@ -32,17 +32,17 @@ export class RemoteTables implements Tables {
     this.#stores = new Map(stores.map((store) => [store.name, store]));
   }
 
-  async pull({ table, keys, rows }: Lookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
+  async pull({ table, keys, rows }: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
     const { values, found } = await this.read(table, { clock, training }, keys);
     this.device.write(rows, values);
     return training ? undefined : found;
   }
 
-  async read(store: string, view: View, keys: Uint32Array): Promise<Found> {
+  async read(store: string, view: View, keys: Uint32Array): Promise<FoundRows> {
     const width = this.#stores.get(store)!.vectors.get("vector" in view ? view.vector : "weight")!;
     const count = keys.length / 2;
-    const empty = (): Found => ({ values: new Float32Array(count * width), found: new Uint8Array(count) });
-    let all: Found | undefined;
+    const empty = (): FoundRows => ({ values: new Float32Array(count * width), found: new Uint8Array(count) });
+    let all: FoundRows | undefined;
     const what = "vector" in view ? view : { training: view.training, pass: view.clock.pass };
     await this.#scatter(store, keys, width, async (server, chosen) => {
       const reply = await server.call("PullRows", {

@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { services } from "../../proto/index.js";
-import { type Address, errorFrom, formatAddress, open, PeerLostError, ThreadCarrier } from "../../rpc/index.js";
+import { type Address, errorFrom, formatAddress, openStream, PeerLostError, ThreadTransport } from "../../rpc/index.js";
 import { Deferred, type FailureSignal, formatRanks } from "../../util/index.js";
 
 /** Keeps a trainer from asking a dying server again and again. */
@@ -37,13 +37,13 @@ export class RendezvousClient {
   /** What keeps `assignment` from resolving. */
   missing: string;
   readonly #assigned = new Deferred<RankAssignment>();
-  readonly #carrier: ThreadCarrier;
+  readonly #carrier: ThreadTransport;
 
   /** `failure` is that of the generation, which the server may give up before the trainer has joined it. */
   constructor(server: Address, request: RankRequest, failure: FailureSignal) {
     const name = `pserver 0 at ${formatAddress(server)}`;
     this.missing = name;
-    this.#carrier = new ThreadCarrier({ leaseSeconds: request.leaseSeconds });
+    this.#carrier = new ThreadTransport({ leaseSeconds: request.leaseSeconds });
     this.assignment = failure.guard(this.#assigned.promise).catch(async (error: Error) => {
       if (error instanceof PeerLostError) await sleep(RETRY_MS);
       throw error;
@@ -56,10 +56,10 @@ export class RendezvousClient {
   }
 
   async #request(server: Address, request: RankRequest): Promise<void> {
-    await this.#carrier.reach(server);
-    const call = open(this.#carrier, server, services().ParameterServer.AssignRank);
+    await this.#carrier.waitForReady(server);
+    const call = openStream(this.#carrier, server, services().ParameterServer.AssignRank);
     await call.write(request);
-    call.exchange.end();
+    call.rawCall.end();
     this.missing = "its turn to join";
     for (let update; (update = await call.read());) {
       if (update.assignment) this.#assigned.resolve(update.assignment);

@@ -5,7 +5,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import type { ServerStatus, TrainerStatus } from "../../proto/index.js";
-import { type Address, blameAddress, type Listener } from "../../rpc/index.js";
+import { type Address, type Listener, listenFailed } from "../../rpc/index.js";
 import type { RunningServer } from "./serve.js";
 
 const MAX_CONNECTIONS = 256;
@@ -83,7 +83,7 @@ export async function serveMetrics(address: Address, server: RunningServer): Pro
     );
   });
   http.setTimeout(IDLE_MS).maxConnections = MAX_CONNECTIONS;
-  await once(http.listen(address.port, address.host), "listening").catch(blameAddress(address));
+  await once(http.listen(address.port, address.host), "listening").catch(listenFailed(address));
   return {
     address: { ...address, port: (http.address() as AddressInfo).port },
     close: () => http.close().closeAllConnections(),

@@ -1,27 +1,27 @@
 // Checks a request to join and trainer 0's plan in it, and estimates the memory, before any is allocated. The plan's
 // JSON is only data for the job's own schemas, and its names only label memory and errors.
 
-import type { ServerPlan } from "../plan.js";
 import { totalmem } from "node:os";
 import { z } from "zod";
 import { type Device, product } from "../../compute/index.js";
 import {
   bytesOf,
+  createRule,
   isQuasiNewton,
   MAX_ROW_SIZE,
   methodSchema,
   ParameterLayout,
-  ruleFor,
+  paramOptionsSchema,
   slotsOf,
   stepRuleOf,
   storesOf,
   tableShapeSchema,
-  treatmentSchema,
 } from "../../optimizers/index.js";
 import type { Method, TableShape } from "../../optimizers/index.js";
 import type { JobPlan, Join } from "../../proto/index.js";
 import { PreconditionError } from "../../rpc/index.js";
 import { formatBytes } from "../../util/index.js";
+import type { ServerPlan } from "../plan.js";
 import { expectWithin, MAX_SECONDS, MAX_TRAINERS } from "./limits.js";
 
 const MAX_PARAMETERS = 1 << 15;
@@ -55,7 +55,7 @@ function parse<Schema extends z.ZodType>(what: string, text: string, schema: Sch
 const parameterSchema = z.strictObject({
   name: z.string(),
   shape: z.array(z.unknown()),
-  treatment: treatmentSchema.default({}),
+  treatment: paramOptionsSchema.default({}),
 });
 
 function parseParameter(text: string, index: number): ServerPlan["parameters"][number] {
@@ -107,7 +107,7 @@ export function estimateFootprint({ plan, trainers, shard: index, shards: count 
   const rule = stepRuleOf(method);
   const vectorBytes = 4 * layout.shard(index, count).size;
   // The weights and the gradient; and beside a history, the accepted and trial weights and the trial's gradient.
-  const dense = vectorBytes * (2 + ruleFor(rule, layout.parameters).slots.length);
+  const dense = vectorBytes * (2 + createRule(rule, layout.parameters).slots.length);
   const host = vectorBytes * (plan!.lag ? trainers : isQuasiNewton(method) ? 3 + slotsOf(method).length : 0);
   const stores = layout.tables
     .flatMap((table) => storesOf(table, rule))

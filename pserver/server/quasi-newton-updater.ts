@@ -1,7 +1,7 @@
 // The updater that a server hosts for L-BFGS and OWL-QN. A step only leaves the trainers' gradient in its shard of the
 // history. All else is done by trainer 0's operations, and what trainers pull is the trial weights.
 
-import { History, OPERATIONS, overlap } from "../../optimizers/index.js";
+import { LbfgsHistory, OPERATIONS, overlap } from "../../optimizers/index.js";
 import type { Operation, QuasiNewtonOptions, Span } from "../../optimizers/index.js";
 import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
 import type { StatePiece } from "../updater.js";
@@ -10,12 +10,12 @@ import type { ShardState } from "./shard-state.js";
 import { SyncUpdater } from "./updaters.js";
 
 export class QuasiNewtonShardUpdater extends SyncUpdater {
-  readonly #history: History;
+  readonly #history: LbfgsHistory;
   #latest?: { sequence: number; results: number[][] };
 
   constructor(state: ShardState, options: QuasiNewtonOptions, trainers: number, wait: Wait) {
     super(state, trainers, wait);
-    this.#history = new History(options, state.layout, state.span);
+    this.#history = new LbfgsHistory(options, state.layout, state.span);
   }
 
   /** Each operation's result, block by block. Asking again with the same `sequence` only repeats the answer. */

@@ -2,7 +2,7 @@
 
 import type { Device } from "../../compute/index.js";
 import { definitionsIn, type ServerStatus, services } from "../../proto/index.js";
-import { type Address, blameAddress, health, listen, reflection, replying } from "../../rpc/index.js";
+import { type Address, health, listen, listenFailed, reflection, unary } from "../../rpc/index.js";
 import { Interceptor } from "./interceptor.js";
 import { Server, type ServerOptions } from "./server.js";
 import { stepHandlers } from "./service.js";
@@ -31,7 +31,7 @@ export async function serve(
       address,
       interceptor.wrapService(services().ParameterServer),
       { Connect: server.connect, AssignRank: server.assignRank },
-      interceptor.wrapHandlers({ ...stepHandlers(server.withShard), Status: replying(status) }),
+      interceptor.wrapHandlers({ ...stepHandlers(server.withShard), Status: unary(status) }),
       { ...options, open: healthService.entries, guarded: reflection(() => definitionsIn("parameter_server")) },
     );
     const done = server.run().finally(() => {
@@ -42,6 +42,6 @@ export async function serve(
     return { address: listener.address, device, done, stopIfIdle, stop, isTraining, hasFailed, status };
   } catch (error) {
     await server.close();
-    return blameAddress(address)(error as Error);
+    return listenFailed(address)(error as Error);
   }
 }

@@ -1,7 +1,7 @@
 // The handlers of a step's calls, each of which goes to the shard of the generation that its header names.
 
 import type { ParameterServerDefinition, RequestHeader } from "../../proto/index.js";
-import { type Handler, type Handlers, replying, requestOf, toBytes, toFloats } from "../../rpc/index.js";
+import { type Handler, type Handlers, readRequest, toBytes, toFloats, unary } from "../../rpc/index.js";
 import type { Shard } from "./shard.js";
 import type { TableRequests } from "./table-requests.js";
 
@@ -18,22 +18,22 @@ type StepHandlers = Handlers<Omit<ParameterServerDefinition, "Connect" | "Assign
 
 export function stepHandlers(serve: WithShard): StepHandlers {
   /** A unary handler. If `answer` returns nothing, the reply is empty. */
-  const unary = <Request extends WithHeader, Reply>(
+  const shardHandler = <Request extends WithHeader, Reply>(
     answer: (shard: Shard, request: Request) => Reply | void | Promise<Reply | void>,
   ): Handler<Request, Reply> =>
-    replying(async (request) => (await serve(request, (shard) => answer(shard, request))) ?? ({} as Reply));
+    unary(async (request) => (await serve(request, (shard) => answer(shard, request))) ?? ({} as Reply));
 
   const tableHandler = <Request extends WithHeader, Reply>(
     answer: (tables: TableRequests, request: Request, shard: Shard) => Promise<Reply>,
   ): Handler<Request, Reply> =>
-    unary(async (shard, request) => answer(await shard.tablesAt(request.header), request, shard));
+    shardHandler(async (shard, request) => answer(await shard.tablesAt(request.header), request, shard));
 
   return {
-    Write: unary((shard, { header, vector, offset, values }) =>
+    Write: shardHandler((shard, { header, vector, offset, values }) =>
       shard.write(header, { vector, offset, values: toFloats(values) }),
     ),
-    Start: unary((shard, { header, lossScale }) => shard.start(header, lossScale)),
-    Read: unary(async (shard, { header, vector, offset, size }) => ({
+    Start: shardHandler((shard, { header, lossScale }) => shard.start(header, lossScale)),
+    Read: shardHandler(async (shard, { header, vector, offset, size }) => ({
       offset,
       values: toBytes(await shard.read(header, vector, { offset, size })),
     })),
@@ -44,31 +44,31 @@ export function stepHandlers(serve: WithShard): StepHandlers {
         await serve(request, (shard) => shard.push(request));
       }
     },
-    FinishBatch: unary((shard, request) => shard.finishBatch(request)),
+    FinishBatch: shardHandler((shard, request) => shard.finishBatch(request)),
     async Pull(call) {
-      const request = await requestOf(call);
+      const request = await readRequest(call);
       await serve(request, async (shard) => {
         await call.write({ lossScale: await shard.advance(request) });
         if (!request.omitsWeights) for await (const piece of shard.weights()) await call.write(piece);
       });
     },
     PullRows: tableHandler((tables, request, shard) => tables.pull(request, shard.step)),
-    PushRows: unary((shard, request) => shard.pushRows(request)),
-    WriteRows: unary((shard, request) => shard.tablesToLoad(request.header).write(request)),
+    PushRows: shardHandler((shard, request) => shard.pushRows(request)),
+    WriteRows: shardHandler((shard, request) => shard.tablesToLoad(request.header).write(request)),
     ListRows: tableHandler((tables, request) => tables.list(request)),
     CountRows: tableHandler((tables, { store }) => tables.usage(store)),
-    RunVectorOps: unary(async (shard, request) => ({
+    RunVectorOps: shardHandler(async (shard, request) => ({
       results: (await shard.runVectorOps(request)).map((blocks) => ({ blocks })),
     })),
-    AllReduce: unary(async (shard, { header, sequence, terms }) => ({
+    AllReduce: shardHandler(async (shard, { header, sequence, terms }) => ({
       totals: await shard.group.allReduce.arrive(sequence, shard.step, shard.expect(header), terms),
     })),
-    Send: unary((shard, { header, destination, values }) =>
+    Send: shardHandler((shard, { header, destination, values }) =>
       shard.group.send(shard.expect(header), destination, values),
     ),
-    Recv: unary(async (shard, { header, source }) => ({
+    Recv: shardHandler(async (shard, { header, source }) => ({
       values: await shard.group.recv(source, shard.expect(header)),
     })),
-    Claim: unary((shard, request) => shard.claim(request)),
+    Claim: shardHandler((shard, request) => shard.claim(request)),
   };
 }

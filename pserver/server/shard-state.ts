@@ -1,7 +1,7 @@
 // What a server holds: a span of the dense weights with its optimizer, and a shard of each table.
 
 import type { Device, Precision } from "../../compute/index.js";
-import { BlockVector, LossScale, Mirror, Optimizer, stepRuleOf, TIME_ZERO } from "../../optimizers/index.js";
+import { BlockVector, HostView, LossScale, Optimizer, stepRuleOf, TIME_ZERO } from "../../optimizers/index.js";
 import type { Method, ParameterLayout, Span } from "../../optimizers/index.js";
 import type { Join } from "../../proto/index.js";
 import { LocalTables } from "../tables.js";
@@ -14,8 +14,8 @@ export interface ShardState {
   readonly span: Span;
   readonly slices: number;
   readonly wire: Wire;
-  readonly weights: Mirror;
-  readonly gradients: Mirror;
+  readonly weights: HostView;
+  readonly gradients: HostView;
   readonly lossScale: LossScale;
   readonly method: Method;
   readonly optimizer: Optimizer;
@@ -31,7 +31,7 @@ export async function allocateShard(device: Device, { plan, shard: index, shards
   const options = stepRuleOf(method);
   const precision: Precision = mixedPrecision ? "mixed" : "f32";
   const weights = await BlockVector.allocate(device, layout, span);
-  const gradients = await weights.twin();
+  const gradients = await weights.zerosLike();
   const lossScale = await LossScale.allocate(device, precision);
   return {
     device,
@@ -39,8 +39,8 @@ export async function allocateShard(device: Device, { plan, shard: index, shards
     span,
     slices,
     wire: new Wire(bf16 ? "bf16" : "f32"),
-    weights: new Mirror(weights),
-    gradients: new Mirror(gradients),
+    weights: new HostView(weights),
+    gradients: new HostView(gradients),
     lossScale,
     method,
     optimizer: await Optimizer.compile(options, { layout, weights, gradients, lossScale }, scheduleStart),

@@ -1,6 +1,6 @@
 // A server's answers to calls about tables. A device trusts its keys and sizes, so each is checked here first.
 
-import { ownerOf, type ShardNumber, type Store } from "../../optimizers/index.js";
+import { ownerOf, type RowStore, type ShardNumber } from "../../optimizers/index.js";
 import type {
   ListRowsReply,
   ListRowsRequest,
@@ -79,13 +79,13 @@ export class TableRequests {
     return (await this.tables.usage(this.#store(name).shape.name))[0];
   }
 
-  #store(name: string): Store {
+  #store(name: string): RowStore {
     const store = this.tables.storeOf(name);
     if (!store) throw new PreconditionError(`there is no table "${name}"`);
     return store;
   }
 
-  #keys({ shape }: Store, bytes: Uint8Array, width: number): Uint32Array {
+  #keys({ shape }: RowStore, bytes: Uint8Array, width: number): Uint32Array {
     const keys = toWords(bytes);
     const owner = ownerOf(shape, this.shard.count);
     if (keys.length % 2 !== 0 || keys.length / 2 > rowsInPiece(width))

@@ -68,8 +68,8 @@ export abstract class ShardUpdater extends ParameterUpdater {
       await optimizer.apply();
       await optimizer.check();
     }
-    if (clipAndSkip.length > 0) device.write(optimizer.verdict, Float32Array.from(clipAndSkip));
-    await tables.apply(sum.tables, this.#clock, optimizer.verdict);
+    if (clipAndSkip.length > 0) device.write(optimizer.clipAndSkip, Float32Array.from(clipAndSkip));
+    await tables.apply(sum.tables, this.#clock, optimizer.clipAndSkip);
   }
 
   read(vector: string, span: Span): Promise<Float32Array> {

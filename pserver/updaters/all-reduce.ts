@@ -1,9 +1,9 @@
 // Every trainer holds the whole optimizer, and gives it the sum of all gradients. Tables are on servers if there are any,
 // and otherwise each trainer has a copy.
 
-import { fanOutFor, gathered, treeBroadcast } from "../../collective/index.js";
+import { allGatherNumbers, fanOutFor, treeBroadcast } from "../../collective/index.js";
 import { ceilDiv, range } from "../../compute/index.js";
-import { Mirror, ParameterLayout } from "../../optimizers/index.js";
+import { HostView, ParameterLayout } from "../../optimizers/index.js";
 import { toBytes, toFloats, toWords } from "../../rpc/index.js";
 import { Deferred } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
@@ -47,7 +47,7 @@ export class AllReduceUpdater extends DeviceUpdater {
   ) {
     super(step, optimizer);
     const wire = new Wire(settings.wire, step.layout.size);
-    this.#reducer = new Reducer(new Mirror(step.gradients), wire, step.layout.size, settings.slices);
+    this.#reducer = new Reducer(new HostView(step.gradients), wire, step.layout.size, settings.slices);
     for (const [name, vector] of wire.rankState) this.rankState.set(name, vector);
     this.tables = tableHost instanceof RemoteParameters ? tableHost.tables : tableHost;
     if (tableHost instanceof LocalTables && group.mesh.rank === 0)
@@ -115,8 +115,8 @@ export class AllReduceUpdater extends DeviceUpdater {
     }
     const { action, tableSquares } = await tableHost.finishBatch({ pass: clock.pass, requested });
     await this.applyDense(tableSquares);
-    const verdict = await this.step.weights.device.read(this.optimizer.verdict);
-    await tableHost.pull({ clipAndSkip: [...verdict], omitsWeights: true }, clock.step + 1);
+    const clipAndSkip = await this.step.weights.device.read(this.optimizer.clipAndSkip);
+    await tableHost.pull({ clipAndSkip: [...clipAndSkip], omitsWeights: true }, clock.step + 1);
     return action;
   }
 
@@ -124,7 +124,7 @@ export class AllReduceUpdater extends DeviceUpdater {
   async #shareRows(requested: StepAction): Promise<StepAction> {
     if (this.step.layout.tables.length === 0) {
       const requests = await this.group.collective("waiting", "agree()", (peers) =>
-        gathered(peers, [stepActions.indexOf(requested)]),
+        allGatherNumbers(peers, [stepActions.indexOf(requested)]),
       );
       return stepActions[Math.max(...requests)];
     }

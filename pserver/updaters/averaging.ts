@@ -3,7 +3,7 @@
 // Tables stay on the servers, and take every step.
 
 import { add, assign, joinArrays, mul, type Program, sub } from "../../compute/index.js";
-import { Mirror, optimizerSchema, type Span, type SparseGradient } from "../../optimizers/index.js";
+import { HostView, optimizerSchema, type Span, type SparseGradient } from "../../optimizers/index.js";
 import { toBytes } from "../../rpc/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
@@ -22,7 +22,7 @@ interface Programs {
 
 export class AveragingUpdater extends DeviceUpdater {
   readonly tables: RemoteTables;
-  readonly #gradients: Mirror;
+  readonly #gradients: HostView;
   /** The trainer's own weights, while the centre is in their place. */
   #stashed?: Float32Array;
 
@@ -35,7 +35,7 @@ export class AveragingUpdater extends DeviceUpdater {
   ): Promise<AveragingUpdater> {
     const { weights, gradients } = step;
     const { trainers } = client.options;
-    const centre = await weights.twin();
+    const centre = await weights.zerosLike();
     const share = (elasticity ?? 1) / trainers;
     const pairs = pairsOf(weights, centre);
     const pull = pairs.flatMap(([own, middle], i) => {
@@ -61,7 +61,7 @@ export class AveragingUpdater extends DeviceUpdater {
   ) {
     super(step, optimizer);
     this.tables = servers.tables;
-    this.#gradients = new Mirror(step.gradients);
+    this.#gradients = new HostView(step.gradients);
     // The residual has a name of its own here, since a run may be resumed in a mode whose residual is a gradient, of another scale.
     for (const [name, vector] of servers.wire.rankState) this.rankState.set(`${name}Move`, vector);
     for (const [name, vector] of this.optimizer.vectors) {
@@ -127,7 +127,7 @@ export class AveragingUpdater extends DeviceUpdater {
   /** Each trainer has its own loss scale and its own norm to clip, so it sends what its own optimizer would apply. */
   async #pushRows(tables: readonly string[]): Promise<void> {
     const { rank, trainers } = this.servers.client.options;
-    const [factor, proceed] = await this.step.weights.device.read(this.optimizer.verdict);
+    const [factor, proceed] = await this.step.weights.device.read(this.optimizer.clipAndSkip);
     const scaled = (proceed ? tables : []).map((table) => {
       const sum = this.sparse.sums.get(table) as SparseGradient;
       const values = sum.values.map((value) => value * (factor / trainers));

@@ -19,7 +19,7 @@ export async function compileLocalOptimizer(
   slices: number,
   gain = 1,
 ): Promise<LocalOptimizer> {
-  const gradients = slices > 1 ? await step.gradients.twin() : step.gradients;
+  const gradients = slices > 1 ? await step.gradients.zerosLike() : step.gradients;
   const optimizer = await Optimizer.compile(options, { ...step, gradients, gain }, scheduleStart);
   return { optimizer, accumulate: slices > 1 ? await compileAccumulator(gradients, step.gradients) : undefined };
 }
@@ -124,7 +124,7 @@ export abstract class DeviceUpdater extends TrainerUpdater {
       }
     }
     await this.applyDense(tableSquares);
-    await tables.apply(this.sparse, this.clock, this.optimizer.verdict);
+    await tables.apply(this.sparse, this.clock, this.optimizer.clipAndSkip);
   }
 }
 

@@ -5,14 +5,14 @@ import { range } from "../../compute/index.js";
 import {
   broadcast,
   DivergenceError,
-  History,
-  Mirror,
+  HostView,
+  LbfgsHistory,
+  LbfgsSearch,
   piecesOf,
-  Search,
   stepRuleOf,
   sumOverSlices,
 } from "../../optimizers/index.js";
-import type { BlockVector, Operation, QuasiNewtonOptions, Sharing, Span } from "../../optimizers/index.js";
+import type { BlockVector, Operation, QuasiNewtonOptions, SliceGroup, Span } from "../../optimizers/index.js";
 import { addInto, PIECE_SIZE } from "../../rpc/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
@@ -28,14 +28,14 @@ export interface PassStep extends Step {
 
 export interface PassSettings {
   readonly options: QuasiNewtonOptions;
-  readonly sharing: Sharing;
+  readonly sharing: SliceGroup;
   readonly rows: number;
 }
 
 /** One slice's part of the pass so far. */
 interface SliceSum {
   readonly slice: number;
-  readonly gradient: Mirror;
+  readonly gradient: HostView;
   readonly accumulate: Accumulator;
   cost: number;
 }
@@ -49,10 +49,10 @@ export async function createQuasiNewtonUpdater(
   const { rank, trainers, slices } = settings.sharing;
   const sliceSums: SliceSum[] = [];
   for (const slice of range(slices).filter((any) => any % trainers === rank)) {
-    const sum = await step.gradients.twin();
+    const sum = await step.gradients.zerosLike();
     sliceSums.push({
       slice,
-      gradient: new Mirror(sum),
+      gradient: new HostView(sum),
       accumulate: await compileAccumulator(sum, step.gradients),
       cost: 0,
     });
@@ -74,7 +74,7 @@ interface SearchVectors {
 
 class QuasiNewtonUpdater extends TrainerUpdater {
   readonly tables = LocalTables.none();
-  readonly #search?: Search;
+  readonly #search?: LbfgsSearch;
 
   constructor(
     private readonly step: PassStep,
@@ -85,7 +85,7 @@ class QuasiNewtonUpdater extends TrainerUpdater {
   ) {
     super();
     if (settings.sharing.rank === 0)
-      this.#search = new Search(settings.options, (operations) => vectors.operate(operations), progress.search);
+      this.#search = new LbfgsSearch(settings.options, (operations) => vectors.operate(operations), progress.search);
   }
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {
@@ -119,7 +119,7 @@ class QuasiNewtonUpdater extends TrainerUpdater {
     const costs = this.sliceSums.map(({ cost }) => [cost / rows]);
     const [cost] = await sumOverSlices(sharing, costs, 1);
     const isFirst = search?.state.objectives.length === 0;
-    const own = await search?.judge(cost);
+    const own = await search?.evaluateTrial(cost);
     if (isFirst && !own!.isAccepted)
       throw new DivergenceError("the cost of the first weights", this.clock.step + 1, "scaling the inputs");
     const outcome = [own?.objective, own?.isAccepted, own?.isConverged].map((value) => Number(value ?? 0));
@@ -141,13 +141,13 @@ class QuasiNewtonUpdater extends TrainerUpdater {
 
 class LocalHistory implements SearchVectors {
   readonly #whole: Span;
-  readonly #history: History;
+  readonly #history: LbfgsHistory;
   readonly #weights: BlockVector;
 
   constructor({ layout, weights }: Step, options: QuasiNewtonOptions) {
     this.#whole = layout.shard(0, 1);
     this.#weights = weights;
-    this.#history = new History(options, layout, this.#whole);
+    this.#history = new LbfgsHistory(options, layout, this.#whole);
   }
 
   async load(state: AsyncIterable<StatePiece>): Promise<void> {

@@ -3,7 +3,7 @@
 
 import { otherRanks, type Peers } from "../../collective/index.js";
 import { ceilDiv } from "../../compute/index.js";
-import type { Mirror, Span } from "../../optimizers/index.js";
+import type { HostView, Span } from "../../optimizers/index.js";
 import { addInto } from "../../rpc/index.js";
 import type { Wire } from "../wire.js";
 
@@ -13,7 +13,7 @@ export class Reducer {
   readonly #encoded: Uint16Array;
 
   constructor(
-    private readonly gradients: Mirror,
+    private readonly gradients: HostView,
     private readonly wire: Wire,
     size: number,
     private readonly slices: number,

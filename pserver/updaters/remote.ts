@@ -1,7 +1,7 @@
 // The updaters of a trainer whose optimizer is on parameter servers: they push gradients and pull weights.
 
 import { joinArrays } from "../../compute/index.js";
-import { type Clock, Mirror, type OptimizerOptions, type Span } from "../../optimizers/index.js";
+import { type Clock, HostView, type OptimizerOptions, type Span } from "../../optimizers/index.js";
 import { toBytes } from "../../rpc/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { type GradientNorms, type Push, RemoteParameters } from "../client/remote-parameters.js";
@@ -21,7 +21,7 @@ export class RemoteUpdater extends TrainerUpdater {
   protected readonly servers: RemoteParameters;
   /** Whether this trainer's weights are the servers' own between batches. */
   protected isExact: boolean;
-  readonly #gradients: Mirror;
+  readonly #gradients: HostView;
   #push?: Push;
 
   constructor(
@@ -34,7 +34,7 @@ export class RemoteUpdater extends TrainerUpdater {
     this.tables = this.servers.tables;
     for (const [name, vector] of this.servers.wire.rankState) this.rankState.set(name, vector);
     this.isExact = settings.wire === "f32";
-    this.#gradients = new Mirror(step.gradients);
+    this.#gradients = new HostView(step.gradients);
   }
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {

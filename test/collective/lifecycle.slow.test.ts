@@ -5,10 +5,10 @@ import { Server, ServerCredentials } from "@grpc/grpc-js";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { CollectiveError, Communicator, createUniqueId } from "../../dist/collective/api.js";
 import { PeerMesh } from "../../dist/collective/index.js";
-import { meet, parseId } from "../../dist/collective/rendezvous.js";
+import { registerRank, parseId } from "../../dist/collective/rendezvous.js";
 import { range } from "../../dist/compute/index.js";
 import { services } from "../../dist/proto/index.js";
-import { connect, ThreadCarrier, toBytes, toFloats } from "../../dist/rpc/index.js";
+import { connect, ThreadTransport, toBytes, toFloats } from "../../dist/rpc/index.js";
 import { Deferred } from "../../dist/util/index.js";
 import { importing, startChild } from "../support/child.js";
 import { hasSignals } from "../support/cli.js";
@@ -45,7 +45,7 @@ describe("joining", () => {
   test("sends a rank to the rendezvous's machine by the name that it knows, not by that machine's own", async () => {
     const { address, token } = parseId(await createUniqueId())!;
     const meetings = ["127.0.0.1", "localhost"].map((host, rank) =>
-      meet(
+      registerRank(
         { address: { ...address, host }, token },
         { rank, size: 2, ports: [1] },
         { timeoutSeconds: 30, role: "rank" },
@@ -125,7 +125,7 @@ test("split ranks each colour by key, and leaves the parent usable", async () =>
 });
 
 test("communicators that are closed leave their threads' shared memory to the next", async () => {
-  const [all, taken] = [await ranksOf(2, { threads: 1 }), vi.spyOn(ThreadCarrier.prototype, "takeSlot")];
+  const [all, taken] = [await ranksOf(2, { threads: 1 }), vi.spyOn(ThreadTransport.prototype, "takeSlot")];
   onTestFinished(() => taken.mockRestore());
   await onEach(all, async (one) => {
     for (const _ of range(20)) {
@@ -306,7 +306,7 @@ test("a rank can be stock grpc-js, as client and as server", async () => {
   onTestFinished(() => server.forceShutdown());
   const [ours, [{ host, ports }]] = await Promise.all([
     Communicator.join(id, 0, 2, { threads: 0 }),
-    meet(parseId(id)!, { rank: 1, size: 2, ports: [port] }, { timeoutSeconds: 30, role: "rank" }),
+    registerRank(parseId(id)!, { rank: 1, size: 2, ports: [port] }, { timeoutSeconds: 30, role: "rank" }),
   ]);
   const client: any = connect({ host, port: ports[0] }, Rank);
   onTestFinished(() => (client.close(), ours.abort()));

@@ -13,7 +13,7 @@ async function expectOldValues(device: t.Device, variables: t.Variable[], assign
   for (const [variable, values] of before) device.write(variable, values);
   await program.run();
 
-  const results = t.judge(
+  const results = t.evaluateReference(
     assignments.map(({ value }) => value),
     before,
   );
@@ -39,11 +39,11 @@ const programs: Record<string, (a: t.Variable, b: t.Variable, c: t.Variable) => 
   "a shift along its own variable": (a) => [t.assign(a, t.slice(t.reshape(a, [a.size]), 0, 0, a.size - 1), 1)],
   "sums that overwrite what they add": (a, b) => [t.assign(a, t.sum(a, [1])), t.assign(b, t.sub(b, t.sum(b)))],
   "a product that overwrites its operands": (a, b) => {
-    const product = t.inner(a, b);
+    const product = t.matmulNT(a, b);
     return [t.assign(a, product), t.assign(b, t.add(b, product))];
   },
   "a product that adds to its target, which another reads": (a, b, c) => [
-    t.assign(c, t.add(c, t.inner(a, b))),
+    t.assign(c, t.add(c, t.matmulNT(a, b))),
     t.assign(a, t.transpose(c)),
   ],
 };
@@ -56,7 +56,7 @@ const steps: ((x: t.Tensor, y: t.Tensor) => t.Tensor)[] = [
   (x) => t.flip(x, 1),
   (x) => t.contiguous(x),
   (x, y) => t.sub(x, t.largest(y, [0])),
-  (x, y) => t.inner(t.less(x, 0), y),
+  (x, y) => t.matmulNT(t.less(x, 0), y),
 ];
 
 describeOnDevices("assignments", (device, kind) => {

@@ -10,7 +10,7 @@ afterEach(() => void (vi.unstubAllEnvs(), vi.restoreAllMocks()));
 
 function assignments() {
   const [x, w] = [t.labelled("x", () => new t.Variable([3, 5])), t.labelled("w", () => new t.Variable([40, 5]))];
-  const y = t.labelled("layer out", () => t.sum(t.exp(t.inner(x, w)), [1]));
+  const y = t.labelled("layer out", () => t.sum(t.exp(t.matmulNT(x, w)), [1]));
   return [t.assign(new t.Variable(y.shape), y)];
 }
 

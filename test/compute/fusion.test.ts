@@ -6,7 +6,7 @@ import { buffersOf, type Target } from "../../dist/compute/lowering/kernel.js";
 import { unrollLoops } from "../../dist/compute/lowering/launches.js";
 import { MemoryPlan } from "../../dist/compute/lowering/memory.js";
 import { lower } from "../../dist/compute/lowering/lower.js";
-import { optimizerSchema, ruleFor } from "../../dist/optimizers/index.js";
+import { optimizerSchema, createRule } from "../../dist/optimizers/index.js";
 
 /** WebGPU's least limit on buffers, and no split sums. */
 const target: Target = {
@@ -31,7 +31,7 @@ const temporariesOf = (kernels: ReturnType<typeof kernelsOf>) =>
   [...new Set(kernels.flatMap((kernel) => [...buffersOf(kernel)]))].filter((buffer) => !(buffer instanceof t.Variable));
 
 test("an fc with its bias and relu is one kernel, with no temporary", () => {
-  const kernels = kernelsOf(t.relu(t.add(t.inner(input(32, 100), input(50, 100)), input(50))));
+  const kernels = kernelsOf(t.relu(t.add(t.matmulNT(input(32, 100), input(50, 100)), input(50))));
   expect([kernels.map(({ kind }) => kind), temporariesOf(kernels)]).toEqual([["matmul"], []]);
 });
 
@@ -41,7 +41,7 @@ test("a chain of views and formulas is one kernel", () => {
 });
 
 test("an Adam update is one pass, in place", () => {
-  const rule = ruleFor(optimizerSchema.parse({ type: "adamW" }), [{ name: "w", shape: [4096] }]);
+  const rule = createRule(optimizerSchema.parse({ type: "adamW" }), [{ name: "w", shape: [4096] }]);
   const state = Object.fromEntries(["weight", ...rule.slots].map((name) => [name, input(4096)]));
   const all = input(3);
   const scalars = ["rate", ...Object.keys(rule.scalars(1))].map((name, i) => [name, t.slice(all, 0, i, 1)]);
@@ -64,7 +64,7 @@ test("a convolution and its gradients are three matmuls, and never copy out the 
 
 test("fusion stops at the limit on buffers", () => {
   const terms = t.range(30).map(() => input(6, 6));
-  const kernels = kernelsOf(terms.reduce((total, x) => t.add(total, x), t.inner(input(6, 9), input(6, 9))));
+  const kernels = kernelsOf(terms.reduce((total, x) => t.add(total, x), t.matmulNT(input(6, 9), input(6, 9))));
   expect(Math.max(...kernels.map((kernel) => buffersOf(kernel).size))).toBe(target.maxBuffersPerKernel);
 });
 
@@ -77,7 +77,7 @@ test("a very long chain of formulas is cut into kernels that a compiler can walk
 
 test("kernels share a launch unless one needs another", () => {
   const [x, w] = [input(8, 16), input(16, 16)];
-  const outputs = [t.inner(t.inner(x, w), w), t.inner(input(4, 16), w), t.exp(input(5))];
+  const outputs = [t.matmulNT(t.matmulNT(x, w), w), t.matmulNT(input(4, 16), w), t.exp(input(5))];
   const kinds = launchesOf(outputs, { canShare: () => true }).map((launch) => launch.map(({ kind }) => kind).join());
   expect(kinds).toEqual(["matmul,matmul,map", "matmul"]);
 });
@@ -86,7 +86,7 @@ test("a gated recurrent layer takes one launch for each step forward, and one fo
   const runs = (steps: number) => {
     const [x, w] = [input(steps * 8, 64), input(64, 32)];
     const [h] = t.recur({ steps, reverse: false }, [[steps * 8, 32]], ([last]) => {
-      const gates = t.add(x, t.inner(last, w));
+      const gates = t.add(x, t.matmulNT(last, w));
       return [t.mul(t.sigmoid(t.slice(gates, 1, 0, 32)), t.tanh(t.slice(gates, 1, 32, 32)))];
     });
     return unrollLoops(launchesOf(t.gradients(t.mul(h, input(...h.shape)), [x, w]))).length;

@@ -9,7 +9,7 @@ const PROGRAM = `
   const device = await t.openDevice("cpu", { threads: 2 });
   const [x, y] = [new t.Variable([8, 8]), new t.Variable([8, 8])];
   await device.allocate([x, y]);
-  await (await device.compile([t.assign(y, t.inner(t.exp(x), t.exp(x)))])).run();
+  await (await device.compile([t.assign(y, t.matmulNT(t.exp(x), t.exp(x)))])).run();
   console.log((await device.read(y))[0], cachedDataVersionTag() === digestOfFlags);
   await device.close();
 `;

@@ -16,7 +16,7 @@ function withGradients(y: t.Tensor, ...inputs: t.Tensor[]) {
 
 function matmul(m: number, n: number, k: number) {
   const [a, b] = [input(m, k), input(n, k)];
-  return withGradients(t.add(t.inner(a, b), input(n)), a, b);
+  return withGradients(t.add(t.matmulNT(a, b), input(n)), a, b);
 }
 
 function convolution([rows, height, width, channels], [filters, kh, kw], stride, padding) {
@@ -52,7 +52,7 @@ function formulas(size: number) {
 function recurrence(steps: number, rows: number, size: number, reverse: boolean) {
   const [x, w] = [input(steps * rows, size), input(size, size)];
   const [a, b] = t.recur({ steps, reverse }, [x.shape, x.shape], ([h, c]) => {
-    const cell = t.add(t.mul(c, 0.5), t.tanh(t.add(x, t.inner(h, t.mul(w, size ** -0.5)))));
+    const cell = t.add(t.mul(c, 0.5), t.tanh(t.add(x, t.matmulNT(h, t.mul(w, size ** -0.5)))));
     return [t.sub(cell, t.mean(cell, [1])), cell];
   });
   return withGradients(t.mul(a, b), x, w);
@@ -61,7 +61,7 @@ function recurrence(steps: number, rows: number, size: number, reverse: boolean)
 function gated(steps: number, rows: number, size: number) {
   const [x, w] = [input(steps * rows, 3 * size), input(3 * size, size)];
   const [h] = t.recur({ steps, reverse: false }, [[steps * rows, size]], ([last]) => {
-    const gates = t.add(x, t.inner(last, t.mul(w, size ** -0.5)));
+    const gates = t.add(x, t.matmulNT(last, t.mul(w, size ** -0.5)));
     const [keep, enter, value] = t.range(3).map((gate) => t.slice(gates, 1, gate * size, size));
     return [t.add(t.mul(t.sigmoid(keep), last), t.mul(t.sigmoid(enter), t.tanh(value)))];
   });
@@ -85,21 +85,25 @@ const matmuls = {
   "a matmul with a long, ragged depth": () => matmul(5, 3, 9001),
   "a batch of matmuls, each with a long depth": () => {
     const [a, b] = [input(3, 5, 2050), input(3, 7, 2050)];
-    return withGradients(t.inner(a, b), a, b);
+    return withGradients(t.matmulNT(a, b), a, b);
   },
   "a batch of matmuls between interleaved heads": () => {
     const x = input(36, 2, 3, 8);
     const heads = t.reshape(t.transpose(x, [1, 2, 0, 3]), [6, 36, 8]);
-    return withGradients(t.inner(heads, t.flip(heads, 0)), x);
+    return withGradients(t.matmulNT(heads, t.flip(heads, 0)), x);
   },
   "a matmul of a matmul": () => {
     const [x, w] = [input(9, 12), input(12, 12)];
-    return withGradients(t.inner(t.tanh(t.inner(t.mul(x, 0.1), w)), w), x, w);
+    return withGradients(t.matmulNT(t.tanh(t.matmulNT(t.mul(x, 0.1), w)), w), x, w);
   },
   "a matmul with itself, a broadcast and a reshape that no table can hold": () => {
     const x = input(6, 10);
     const tangled = t.reshape(t.transpose(x), [6, 10]);
-    return [t.inner(x, x), t.inner(t.broadcast(input(10), [4, 10]), tangled), ...t.gradients(t.inner(x, tangled), [x])];
+    return [
+      t.matmulNT(x, x),
+      t.matmulNT(t.broadcast(input(10), [4, 10]), tangled),
+      ...t.gradients(t.matmulNT(x, tangled), [x]),
+    ];
   },
   "a convolution of one pixel": () => convolution([1, 1, 1, 1], [1, 1, 1], [1, 1], [0, 0]),
   "a padded convolution": () => convolution([3, 9, 11, 3], [5, 3, 3], [1, 1], [1, 1]),
@@ -123,7 +127,7 @@ const others = {
   "a loop around a batch of matmuls": () => {
     const [x, w] = [input(3 * 2, 4, 5), input(3 * 2, 5, 5)];
     return withGradients(
-      t.recur({ steps: 3, reverse: false }, [x.shape], ([h]) => [t.tanh(t.add(x, t.inner(h, w)))])[0],
+      t.recur({ steps: 3, reverse: false }, [x.shape], ([h]) => [t.tanh(t.add(x, t.matmulNT(h, w)))])[0],
       x,
       w,
     );
@@ -165,7 +169,7 @@ const steps: ((x: t.Tensor, other: t.Tensor, i: number, j: number) => t.Tensor)[
   (x, _, i, j) => t.windows(x, i % x.shape.length, 1 + (j % Math.min(3, x.shape[i % x.shape.length])), 1 + (i % 3)),
   (x, _, i) => t.sub(x, t.mean(t.square(x), [i % x.shape.length])),
   (x, _, i) => t.sum(x, [i % x.shape.length]),
-  (x, _, i) => t.inner(t.reshape(x, [x.size / x.shape.at(-1)!, x.shape.at(-1)!]), input(1 + i, x.shape.at(-1)!)),
+  (x, _, i) => t.matmulNT(t.reshape(x, [x.size / x.shape.at(-1)!, x.shape.at(-1)!]), input(1 + i, x.shape.at(-1)!)),
 ];
 
 export function testKernels(device: () => t.Device, kind: Kind) {
@@ -190,7 +194,7 @@ export function testKernels(device: () => t.Device, kind: Kind) {
 
   test.for(Object.entries({ ...matmuls, ...others }))("%s", async ([, build]) => {
     if (kind === "webgpu") reschedule(() => ({ tiles: realTiles() }));
-    expect(await t.errorAgainstJudge(device(), build())).toBeLessThan(t.TOLERANCE.f32);
+    expect(await t.errorAgainstReference(device(), build())).toBeLessThan(t.TOLERANCE.f32);
   });
 
   if (kind === "webgpu") {
@@ -205,7 +209,7 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       "a batch of matmuls between interleaved heads",
     ])("%s, in mixed precision", async (name, { skip }) => {
       needsMixed(skip);
-      expect(await t.errorAgainstJudge(device(), matmuls[name](), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
+      expect(await t.errorAgainstReference(device(), matmuls[name](), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
     });
 
     // Only matmuls too large for the reference would choose most tiles by themselves. Those that do not fit the adapter are left out.
@@ -219,16 +223,16 @@ export function testKernels(device: () => t.Device, kind: Kind) {
         tiles: { ...all, [precision]: [all[precision][rank % all[precision].length]] },
       }));
       const outputs = [
-        t.inner(input(264, 72), input(137, 72)),
-        t.inner(t.transpose(input(141, 264)), t.transpose(input(141, 136))),
+        t.matmulNT(input(264, 72), input(137, 72)),
+        t.matmulNT(t.transpose(input(141, 264)), t.transpose(input(141, 136))),
       ];
-      expect(await t.errorAgainstJudge(device(), outputs, precision)).toBeLessThan(t.TOLERANCE[precision]);
+      expect(await t.errorAgainstReference(device(), outputs, precision)).toBeLessThan(t.TOLERANCE[precision]);
       expect(asked).toHaveBeenCalled();
     });
 
     test("a tile whose loops are written out, as they are for a real GPU", async () => {
       reschedule(() => ({ tiles: realTiles({ isSoftware: false }) }));
-      expect(await t.errorAgainstJudge(device(), [t.inner(input(70, 72), input(37, 72))])).toBeLessThan(
+      expect(await t.errorAgainstReference(device(), [t.matmulNT(input(70, 72), input(37, 72))])).toBeLessThan(
         t.TOLERANCE.f32,
       );
     });
@@ -236,7 +240,7 @@ export function testKernels(device: () => t.Device, kind: Kind) {
     test.for(["f32", "mixed"] as const)("temporaries that are made again, in %s", async (precision, { skip }) => {
       if (precision === "mixed") needsMixed(skip);
       reschedule(() => ({ minRecomputedBytes: 0 }) as any);
-      expect(await t.errorAgainstJudge(device(), stack(), precision)).toBeLessThan(t.TOLERANCE[precision]);
+      expect(await t.errorAgainstReference(device(), stack(), precision)).toBeLessThan(t.TOLERANCE[precision]);
     });
   } else {
     test("every kernel, and random graphs, when all that can be is made again", async () => {
@@ -244,7 +248,7 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       onTestFinished(() => void Object.assign(TARGET, before));
       Object.assign(TARGET, { minRecomputedBytes: 0 });
       for (const build of [stack, ...Object.values({ ...matmuls, ...others })])
-        expect(await t.errorAgainstJudge(device(), build())).toBeLessThan(t.TOLERANCE.f32);
+        expect(await t.errorAgainstReference(device(), build())).toBeLessThan(t.TOLERANCE.f32);
       await checkRandomGraphs(200);
     });
   }
@@ -267,7 +271,7 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       }
       // Adding noise keeps an output that cancels to nothing from making its rounding look large.
       const outputs = withGradients(made.at(-1)!, x).map((y) => t.add(y, input(...y.shape)));
-      expect(await t.errorAgainstJudge(device(), outputs)).toBeLessThan(t.TOLERANCE.f32);
+      expect(await t.errorAgainstReference(device(), outputs)).toBeLessThan(t.TOLERANCE.f32);
     });
     await fc.assert(property, { seed: 1, numRuns });
   }

@@ -44,23 +44,23 @@ describeWithWebGpu("WebGPU's limits", () => {
     const [x, w] = [new t.Variable([3 * 8, 8]), new t.Variable([8, 8])];
     const states = t.recur({ steps: 3, reverse: false }, [x.shape, x.shape], ([sum, h]) => [
       t.add(sum, x),
-      t.tanh(t.add(x, t.inner(h, w))),
+      t.tanh(t.add(x, t.matmulNT(h, w))),
     ]);
-    expect(await t.errorAgainstJudge(device, states)).toBeLessThan(t.TOLERANCE.f32);
+    expect(await t.errorAgainstReference(device, states)).toBeLessThan(t.TOLERANCE.f32);
   });
 
   test("more sums of one tensor than workgroup memory holds are taken in several kernels", async () => {
     const x = new t.Variable([5, 300]);
     const sums = t.range(40).map((i) => t.sum(t.max(x, i / 40), [1]));
     const total = sums.reduce((earlier, sum) => t.contiguous(t.add(earlier, sum)));
-    expect(await t.errorAgainstJudge(device, [total])).toBeLessThan(t.TOLERANCE.f32);
+    expect(await t.errorAgainstReference(device, [total])).toBeLessThan(t.TOLERANCE.f32);
   });
 
   /** Each makes a tensor from `x`, a row of ones. Its element i should be `at(i)`. */
   const kernels = {
     map: { ones: 257, rows: 65_283, build: (x, rows) => t.mul(counting(rows), x), at: (i) => Math.floor(i / 257) + 1 },
     reduce: { ones: 513, rows: 65_539, build: (x, rows) => t.largest(t.mul(counting(rows), x), [1]), at: (i) => i + 1 },
-    matmul: { ones: 1, rows: 2 ** 22 + 3, build: (x, rows) => t.inner(x, counting(rows)), at: (i) => i + 1 },
+    matmul: { ones: 1, rows: 2 ** 22 + 3, build: (x, rows) => t.matmulNT(x, counting(rows)), at: (i) => i + 1 },
   };
 
   test.for(Object.entries(kernels))(

@@ -15,11 +15,11 @@ const shapes = [
 /** Products that are tall, wide and deep; sums along, across and of everything; and maps of a ragged length. */
 function outputsOf([images, weight, a, b, deep]: t.Variable[]): t.Tensor[] {
   const convolved = t.tanh(t.convolve(images, weight, { stride: [1, 1], padding: [1, 1] }));
-  const logits = t.logSoftmax(t.inner(a, b), 1);
+  const logits = t.logSoftmax(t.matmulNT(a, b), 1);
   return [
     ...t.gradients(convolved, [images, weight]),
     ...t.gradients(t.square(logits), [a, b]),
-    t.inner(deep, deep),
+    t.matmulNT(deep, deep),
     ...[[0], [1], [0, 1]].flatMap((axes) => [t.sum(a, axes), t.sum(t.sigmoid(deep), axes)]),
   ];
 }

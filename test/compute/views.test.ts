@@ -29,7 +29,7 @@ function expectDirect(y: t.Tensor, shape: t.Shape, variables: t.Variable[], dire
   const inputs = variables.map((variable) => values.get(variable)!);
   const gradients = inputs.map((input) => input.map(() => 0));
   const output = positions(shape).map((position, i) => direct(position, inputs, values.get(slopes)![i], gradients));
-  const found = t.judge([y, ...t.gradients(t.mul(y, slopes), variables)], values);
+  const found = t.evaluateReference([y, ...t.gradients(t.mul(y, slopes), variables)], values);
   // As text, 0 and −0 are alike.
   expect(found.map(String)).toEqual([output, ...gradients].map(String));
 }

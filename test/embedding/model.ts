@@ -1,5 +1,5 @@
 // What a table must do, said as plainly as possible: a map, from which each overfull bucket drops its lowest entries.
-import { BUCKET_SIZE, placeOf, type Scoring } from "../../dist/embedding/index.js";
+import { BUCKET_SIZE, hashKey, type Scoring } from "../../dist/embedding/index.js";
 
 export interface Entry {
   key: bigint;
@@ -12,7 +12,7 @@ const least = (a: bigint, b: bigint) => (a < b ? a : b);
 const ascending = (a: bigint, b: bigint) => Number(a > b) - Number(a < b);
 
 export const byKey = (entries: Iterable<Entry>) => [...entries].sort((a, b) => ascending(a.key, b.key));
-export const bucketOf = (key: bigint, buckets: number) => placeOf(Number(key & WORD), Number(key >> 32n)) % buckets;
+export const bucketOf = (key: bigint, buckets: number) => hashKey(Number(key & WORD), Number(key >> 32n)) % buckets;
 
 export class Model {
   readonly entries = new Map<bigint, Entry>();

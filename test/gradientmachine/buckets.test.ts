@@ -2,7 +2,7 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { openDevice } from "../../dist/compute/index.js";
 import { GradientMachine } from "../../dist/gradientmachine/index.js";
-import { Mirror } from "../../dist/optimizers/index.js";
+import { HostView } from "../../dist/optimizers/index.js";
 import { describeWithWebGpu } from "../support/programs.js";
 import { dense, networkOf, normals, randomRows } from "./support.js";
 
@@ -21,7 +21,7 @@ function testBuckets(choice: "cpu" | "webgpu"): void {
     const step = await machine.compileTraining({ rows: 2, precision: "f32", seed: 0, inBuckets: true });
     const [whole, early] = [{ offset: 0, size: network.layout.size }, [] as Promise<Float32Array>[]];
     await step.run({ values: randomRows(network, 2), rows: 2 }, { step: 0, firstRow: 0, batchRows: 2 }, () => {
-      const mirror = new Mirror(step.gradients);
+      const mirror = new HostView(step.gradients);
       early.push(choice === "cpu" ? Promise.resolve(mirror.view(whole).slice()) : mirror.download(whole));
     });
     const [[atFirst, atSecond], final] = [await Promise.all(early), await step.gradients.read(whole)];

@@ -55,8 +55,8 @@ function exactly(network: Network, rows: number) {
   feed.write(recorder, { values: randomRows(network, rows), rows }, POSITION);
   return {
     weights,
-    cost: () => t.judge([cost], values)[0][0],
-    gradients: t.judge(gradients, values),
+    cost: () => t.evaluateReference([cost], values)[0][0],
+    gradients: t.evaluateReference(gradients, values),
   };
 }
 

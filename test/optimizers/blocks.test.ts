@@ -68,7 +68,7 @@ describeOnDevices("a vector in arenas", (device) => {
   test("lets a graph read and assign each parameter", async () => {
     const layout = layoutOf(3, 2 * BLOCK_SIZE + 1, LIMIT, 7, 9);
     const [from, values] = [await BlockVector.allocate(small(), layout), randomVector(layout)];
-    const to = await from.twin();
+    const to = await from.zerosLike();
     expect(to.arenas).toHaveLength(3);
     from.write(0, values);
     const program = await device().compile(layout.parameters.map((p) => to.assign(p, t.mul(from.view(p), 2))));

@@ -10,7 +10,7 @@ const recorded = JSON.parse(readFileSync(new URL("recorded.json", import.meta.ur
 async function descend(device: Device, options: object, start: number[], steps: number[][]) {
   const layout = new ParameterLayout([{ name: "w", shape: [start.length] }]);
   const weights = await BlockVector.allocate(device, layout);
-  const [gradients, lossScale] = [await weights.twin(), await LossScale.allocate(device, "f32")];
+  const [gradients, lossScale] = [await weights.zerosLike(), await LossScale.allocate(device, "f32")];
   const optimizer = await Optimizer.compile(optimizerSchema.parse(options), { layout, weights, gradients, lossScale });
   weights.write(0, Float32Array.from(start));
   for (const [step, gradient] of steps.entries()) {

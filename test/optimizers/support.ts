@@ -27,7 +27,7 @@ export async function optimizerOn(
   { span = layout.shard(0, 1), precision = "f32" as Precision } = {},
 ) {
   const weights = await BlockVector.allocate(device, layout, span);
-  const [gradients, lossScale] = [await weights.twin(), await LossScale.allocate(device, precision)];
+  const [gradients, lossScale] = [await weights.zerosLike(), await LossScale.allocate(device, precision)];
   const optimizer = await Optimizer.compile(optimizerSchema.parse(options), { layout, weights, gradients, lossScale });
   weights.write(0, randomVector(layout, "weights"));
 

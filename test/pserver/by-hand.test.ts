@@ -41,11 +41,11 @@ test.concurrent("a trainer of another job and a second of one rank are refused, 
   const { servers, connect } = await startServers(work, 1);
   const stranger = trainer(1, connect, "--set train.seed=7");
   const twins = [trainer(1, connect), trainer(1, connect)];
-  const refused = await Promise.race(twins.map((twin) => twin.ended.then(() => twin)));
+  const refused = await Promise.race(twins.map((zerosLike) => zerosLike.ended.then(() => zerosLike)));
   expect(await refused.fails(2)).toContain(`pserver 0 at ${connect} refused: it is serving a job that has a trainer 1`);
   await waitsFor(stranger, "trainer 0");
 
-  const members = [trainer(0, connect, "--out strays"), twins.find((twin) => twin !== refused)!, ...servers];
+  const members = [trainer(0, connect, "--out strays"), twins.find((zerosLike) => zerosLike !== refused)!, ...servers];
   expect(await stranger.fails(2)).toContain("trainer 0 has another job, other training data");
   await Promise.all(members.map((command) => command.succeeds()));
   expect(await areIdentical(work.path("strays"), work.path("two-slices"))).toBe(true);

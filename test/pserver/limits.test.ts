@@ -113,7 +113,7 @@ async function codeFor(kind: "cpu" | "webgpu", name: string): Promise<string> {
   await tables.read(name, { training: true, clock }, keys);
   gradients.add(name, 0, 0, { keys, counts: Uint32Array.of(1), values: Float32Array.of(1, 1) });
   gradients.measure(layout.tables[0]);
-  await tables.apply(gradients, clock, optimizer.verdict);
+  await tables.apply(gradients, clock, optimizer.clipAndSkip);
   if (kind === "webgpu") code.push(...spy.mock.calls.map(([descriptor]: any) => descriptor.code));
   spy.mockRestore();
   await device.close();

@@ -1,7 +1,7 @@
 // Trainers that are started with other flags than trainer 0, and that must be turned away before they can harm its job.
 import { expect, onTestFinished, test } from "vitest";
-import { host } from "../../dist/collective/index.js";
-import { meet } from "../../dist/collective/rendezvous.js";
+import { startRendezvous } from "../../dist/collective/index.js";
+import { registerRank } from "../../dist/collective/rendezvous.js";
 import { parseOverride } from "../../dist/job/index.js";
 import { runJob } from "../../dist/launch/index.js";
 import { Workspace } from "../support/cli.js";
@@ -22,8 +22,8 @@ test("a trainer that would time a job is refused by one that trains it", async (
 });
 
 test("a trainer that expects more of them is refused, even if it is the first to meet", async () => {
-  const rendezvous = await host({ host: "127.0.0.1", port: 0 }, 50, { size: 2 });
+  const rendezvous = await startRendezvous({ host: "127.0.0.1", port: 0 }, 50, { size: 2 });
   onTestFinished(rendezvous.close);
-  const meeting = meet(rendezvous, { rank: 1, size: 3, ports: [1] }, { timeoutSeconds: 20, role: "trainer" });
+  const meeting = registerRank(rendezvous, { rank: 1, size: 3, ports: [1] }, { timeoutSeconds: 20, role: "trainer" });
   await expect(meeting).rejects.toThrow("the others expect 2 ranks, not 3");
 });

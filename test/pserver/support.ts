@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { type AddressInfo, createServer } from "node:net";
 import { onTestFinished } from "vitest";
-import { host } from "../../dist/collective/index.js";
+import { startRendezvous } from "../../dist/collective/index.js";
 import { openDevice, range } from "../../dist/compute/index.js";
 import { serve } from "../../dist/pserver/index.js";
 import type { Command, Event, Workspace } from "../support/cli.js";
@@ -40,7 +40,7 @@ export async function trainTogether(
   options: Options = {},
 ): Promise<Event[]> {
   const running = await Promise.all(range(servers).map(() => serveHere()));
-  const rendezvous = mode === "allReduce" ? await host({ host: "127.0.0.1", port: 0 }, 50) : undefined;
+  const rendezvous = mode === "allReduce" ? await startRendezvous({ host: "127.0.0.1", port: 0 }, 50) : undefined;
   const set = [`cluster.mode=${mode}`, `cluster.trainers=${trainers}`, ...(options.set ?? [])];
   const runs = range(trainers).map((rank) => {
     const join = { rank, servers: running.map(({ address }) => address), rendezvous };

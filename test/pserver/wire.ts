@@ -1,7 +1,7 @@
 // Calls to a server as raw bytes, by either of the two ways into it.
 import { onTestFinished } from "vitest";
 import { services } from "../../dist/proto/index.js";
-import { type Address, connect, Http2Carrier } from "../../dist/rpc/index.js";
+import { type Address, connect, Http2Transport } from "../../dist/rpc/index.js";
 
 export const OK = 0;
 export const REFUSED = 9;
@@ -16,7 +16,7 @@ export interface Answer {
 
 /** The result sends one message, and gives the call up, with the code -1, if it is not over in time. */
 export function rawCaller(address: Address) {
-  const [client, carrier] = [connect(address, services().ParameterServer), new Http2Carrier()];
+  const [client, carrier] = [connect(address, services().ParameterServer), new Http2Transport()];
   onTestFinished(() => (client.close(), carrier.close()));
   const same = (bytes: Buffer) => bytes;
   return async (way: (typeof ways)[number], name: string, bytes: Uint8Array, patienceMs = 20_000): Promise<Answer> => {

@@ -7,7 +7,7 @@ import { credentials as channel, makeClientConstructor, Metadata } from "@grpc/g
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Communicator, createUniqueId } from "../../dist/collective/api.js";
 import { services } from "../../dist/proto/index.js";
-import { complete, connect, Http2Carrier, listen, replying, Stream, ThreadCarrier } from "../../dist/rpc/index.js";
+import { runCall, connect, Http2Transport, listen, unary, Stream, ThreadTransport } from "../../dist/rpc/index.js";
 import { credentials, job, other, token } from "../support/credentials.js";
 
 const { ParameterServer, Rendezvous } = services();
@@ -16,11 +16,17 @@ const UNAUTHENTICATED = 16;
 /** `begun` has an entry for each call that reached its handler. */
 async function serve(handshakeSeconds?: number) {
   const begun: unknown[] = [];
-  const echo = replying(async ({ terms }: any) => ({ totals: terms }));
+  const echo = unary(async ({ terms }: any) => ({ totals: terms }));
   const AllReduce = (call: any) => (begun.push(call), echo(call));
   const Register = (call: any) => call.write({ missing: [7] }, () => call.end());
   const options = { handshakeSeconds, open: [{ service: Rendezvous, control: { Register } }] };
-  const listener = await listen({ host: "127.0.0.1", port: 0, credentials }, ParameterServer, {}, { AllReduce }, options);
+  const listener = await listen(
+    { host: "127.0.0.1", port: 0, credentials },
+    ParameterServer,
+    {},
+    { AllReduce },
+    options,
+  );
   onTestFinished(() => listener.close());
   return { address: listener.address, begun };
 }
@@ -51,7 +57,7 @@ test.for([{ tls: credentials.tls }, undefined])("an open service needs no token,
   expect(await client.register({}).toArray()).toMatchObject([{ missing: [7] }]);
 });
 
-describe.for([Http2Carrier, ThreadCarrier])("transport %#", (Kind) => {
+describe.for([Http2Transport, ThreadTransport])("transport %#", (Kind) => {
   function transport() {
     const made = new Kind();
     onTestFinished(() => made.close());
@@ -61,7 +67,7 @@ describe.for([Http2Carrier, ThreadCarrier])("transport %#", (Kind) => {
     let totals;
     const { path, requestSerialize, responseDeserialize } = ParameterServer.AllReduce;
     const stream = new Stream(transport().call(address, path), requestSerialize, responseDeserialize);
-    await complete(stream, 30, [{ terms: [3] }], (reply) => (totals = reply.totals));
+    await runCall(stream, 30, [{ terms: [3] }], (reply) => (totals = reply.totals));
     return totals;
   }
   const strangers = [

@@ -8,7 +8,7 @@ import { Communicator, createUniqueId } from "../../dist/collective/api.js";
 import { Endpoint } from "../../dist/collective/endpoint.js";
 import { UsageError } from "../../dist/files/index.js";
 import { services } from "../../dist/proto/index.js";
-import { connect, formatAddress, Http2Carrier, open, ThreadCarrier } from "../../dist/rpc/index.js";
+import { connect, formatAddress, Http2Transport, openStream, ThreadTransport } from "../../dist/rpc/index.js";
 import { serveHere } from "../pserver/support.js";
 import { Workspace } from "../support/cli.js";
 import { heartFiles, trainHere } from "../support/runs.js";
@@ -53,7 +53,7 @@ test("a server refuses another version and unknown methods, serves status to all
 
   const path = "/scull.v1.ParameterServer/Unheard";
   expect(await callAs(undefined, target, path)).toMatchObject(unknown(path));
-  const bulk = new Http2Carrier();
+  const bulk = new Http2Transport();
   onTestFinished(() => bulk.close());
   await expect(bulk.call(server.address, path).read()).rejects.toMatchObject(unknown(path));
 
@@ -81,11 +81,11 @@ test("every kind of client sends its version", async () => {
   });
   const client: any = connect(address, Rendezvous);
   await once(client.register({}).resume(), "end").finally(() => client.close());
-  for (const transport of [new Http2Carrier(), new ThreadCarrier()]) {
+  for (const transport of [new Http2Transport(), new ThreadTransport()]) {
     onTestFinished(() => transport.close());
-    const stream = open(transport, address, Rendezvous.Register);
+    const stream = openStream(transport, address, Rendezvous.Register);
     await stream.write({});
-    stream.exchange.end();
+    stream.rawCall.end();
     await stream.read();
   }
   expect(seen).toEqual([version, version, version]);

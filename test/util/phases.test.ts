@@ -2,9 +2,8 @@
 import { expect, test } from "vitest";
 import { formatPhases, formatProfile } from "../../dist/cli/profile.js";
 import { formatTrace } from "../../dist/cli/trace.js";
-import type { Device } from "../../dist/compute/index.js";
+
 import { Deferred, type Phase, Phases } from "../../dist/util/index.js";
-import { meter } from "../../dist/trainer/metering.js";
 
 const NONE = { host: 0, wire: 0, device: 0, waiting: 0, checkpoint: 0, test: 0 };
 
@@ -33,25 +32,6 @@ test("overlapping waits count once, and one that fails ends too", async () => {
   await Promise.all([read(), checkpoint()]);
   expect(before).toEqual({ ...NONE, host: 1, device: 6, wire: 24 });
   expect(phases.since(before)).toEqual({ ...NONE, host: 32, checkpoint: 64 });
-});
-
-test("a program's encoding is the host's time, and the rest of its run the device's", async () => {
-  let [now, finishes] = [0, 0];
-  const phases = new Phases(() => now);
-  const run = async () => {
-    now += 3;
-    await Promise.resolve();
-    now += 10;
-  };
-  const device = {
-    kind: "cpu",
-    compile: async () => ({ run }),
-    read: run,
-    finish: async () => void finishes++,
-  } as unknown as Device;
-  meter(device, phases);
-  await (await device.compile([])).run();
-  expect([phases.read(), finishes]).toEqual([{ ...NONE, host: 3, device: 10 }, 0]);
 });
 
 const profile = {

@@ -1,13 +1,13 @@
 // Connects a trainer to its servers, to the other trainers, or to both.
 
-import { CollectiveError, host, PeerMesh } from "../../collective/index.js";
+import { CollectiveError, PeerMesh, startRendezvous } from "../../collective/index.js";
 import { availableCores } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import { fingerprint, minTrainersOf, slicesIn } from "../../job/index.js";
 import { isLinear, optimizerOf, stepRuleOf } from "../../optimizers/index.js";
 import { centreOptimizer, modes, ParameterClient, PeerGroup } from "../../pserver/index.js";
 import type { Connections, MembershipChange, ProcessGroup, ServerPlan } from "../../pserver/index.js";
-import { blameAddress, isLoopback, PeerLostError, PreconditionError, threadsFor } from "../../rpc/index.js";
+import { isLoopback, listenFailed, PeerLostError, PreconditionError, threadsFor } from "../../rpc/index.js";
 import type { WaitOptions } from "../../util/index.js";
 import { type RunStart, runStartOf } from "../context.js";
 import { isRecoverable } from "../failures.js";
@@ -98,7 +98,7 @@ async function joinPeers(
   const { address, token = options.job } = rendezvous!;
   const isHost = rank === 0 && !rendezvous!.token;
   const hosted = isHost
-    ? await host(address, options.timeoutSeconds, { token, size: trainers }).catch(blameAddress(address))
+    ? await startRendezvous(address, options.timeoutSeconds, { token, size: trainers }).catch(listenFailed(address))
     : undefined;
   let mesh: PeerMesh | undefined;
   async function abort(error: Error): Promise<Error> {
@@ -109,7 +109,7 @@ async function joinPeers(
     return isLoss && error instanceof CollectiveError ? new PeerLostError(error.message) : error;
   }
   try {
-    const meshOptions = { ...options, role: "trainer", meetingSeconds: options.joinSeconds, failure };
+    const meshOptions = { ...options, role: "trainer", joinSeconds: options.joinSeconds, failure };
     mesh = await PeerMesh.join({ address, token }, rank, trainers, meshOptions);
     const peers = new PeerGroup(mesh, replica.phases);
     const own = rank === 0 ? { metadata: { ...runStartOf(replica), canRegroup }, arrays: [] } : undefined;

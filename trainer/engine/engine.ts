@@ -108,7 +108,7 @@ export class Engine {
       const compiled: Optimizer[] = [];
       for (const { weights, layers } of trained) {
         const { layout } = layers;
-        const gradients = await weights.twin();
+        const gradients = await weights.zerosLike();
         const lossScale = await LossScale.allocate(this.#device, "f32");
         assignments.push(...layout.parameters.map((parameter) => gradients.assign(parameter, derivatives.shift()!)));
         compiled.push(await Optimizer.compile(rule, { layout, weights, gradients, lossScale }));

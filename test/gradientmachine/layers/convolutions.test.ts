@@ -78,6 +78,6 @@ test("a recurrence may convolve its state, but not in groups", async () => {
     const [y] = t.recur({ steps: 2, reverse: false }, [x.shape], step);
     return [y, ...t.gradients(t.square(y), [x, weight])];
   };
-  expect(await t.errorAgainstJudge(cpu, recurrence(1))).toBeLessThan(t.TOLERANCE.f32);
+  expect(await t.errorAgainstReference(cpu, recurrence(1))).toBeLessThan(t.TOLERANCE.f32);
   expect(() => recurrence(2)).toThrow(t.LoopError);
 });

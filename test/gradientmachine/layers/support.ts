@@ -42,7 +42,7 @@ export function layerOf(options: Options, rows: number, rowShapes: number[][], t
 
 /** The values of `outputs` on a device or, with none, on the judge. */
 export async function run(outputs: t.Tensor[], values: Values, device?: t.Device): Promise<number[][]> {
-  if (!device) return t.judge(outputs, values).map((result) => [...result]);
+  if (!device) return t.evaluateReference(outputs, values).map((result) => [...result]);
   const results = outputs.map(({ shape }) => new t.Variable(shape));
   const program = await device.compile(outputs.map((output, i) => t.assign(results[i], output)));
   await device.allocate([...values.keys()]);

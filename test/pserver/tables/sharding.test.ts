@@ -2,7 +2,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { range } from "../../../dist/compute/index.js";
-import { placeOf } from "../../../dist/embedding/index.js";
+import { hashKey } from "../../../dist/embedding/index.js";
 import { ownerOf, squaresOf, totalOf } from "../../../dist/optimizers/index.js";
 import { bucketsOf } from "../../../dist/optimizers/tables/shape.js";
 
@@ -15,7 +15,7 @@ test("a key goes to the server that holds its bucket", () => {
       count: held,
       total,
     } = bucketsOf(capacity, { index: ownerOf({ capacity }, count)(low, high), count });
-    const bucket = (placeOf(low, high) % total) - first;
+    const bucket = (hashKey(low, high) % total) - first;
     return bucket >= 0 && bucket < held;
   });
   fc.assert(property, { seed: 1, numRuns: 500 });
