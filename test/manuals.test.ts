@@ -1,6 +1,6 @@
 // The code in the manual, in a project that depends on the package.
 import { spawnSync } from "node:child_process";
-import { appendFileSync, mkdirSync, symlinkSync } from "node:fs";
+import { appendFileSync, existsSync, mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { MAIN } from "./support/cli.js";
@@ -126,4 +126,10 @@ test("collectives: the sample that shrinks passes on a fault that lost no rank",
     process.exit();`;
   const { stdout, stderr } = runNode({ "example.mjs": example }, "example.mjs");
   expect(stdout, stderr).toBe("CollectiveError,CollectiveError\n");
+});
+
+test("architecture: every file and folder that it names exists", () => {
+  const paths = [...read("docs/architecture.md").matchAll(/`([a-z]+\/[\w./-]*)`/g)].map(([, path]) => path);
+  expect(paths.length).toBeGreaterThan(50);
+  expect(paths.filter((path) => !existsSync(join(root, path)))).toEqual([]);
 });
