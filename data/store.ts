@@ -2,6 +2,7 @@
 
 import type { HostArray } from "../compute/index.js";
 import type { Sequences } from "../gradientmachine/index.js";
+import type { NumberArray } from "./cells.js";
 import { limits } from "./limits.js";
 
 export type Values = HostArray;
@@ -34,9 +35,15 @@ interface ArrayType<T extends Values> {
   readonly BYTES_PER_ELEMENT: number;
 }
 
+/** A copy of `array` with zeros after it. */
+export function resized<T extends NumberArray>(array: T, length: number): T {
+  const grown = new (array.constructor as new (length: number) => T)(length);
+  grown.set(array);
+  return grown;
+}
+
 export class FixedStore<T extends Values> implements Store {
   readonly bytesPerValue: number;
-  readonly #ArrayType: ArrayType<T>;
   #values: T;
   #length = 0;
 
@@ -45,7 +52,6 @@ export class FixedStore<T extends Values> implements Store {
     readonly rowSize: number,
   ) {
     this.bytesPerValue = ArrayType.BYTES_PER_ELEMENT;
-    this.#ArrayType = ArrayType;
     this.#values = new ArrayType(0);
   }
 
@@ -85,10 +91,7 @@ export class FixedStore<T extends Values> implements Store {
   }
 
   #grow(length: number): void {
-    if (length <= this.#values.length) return;
-    const grown = new this.#ArrayType(Math.max(length, 2 * this.#values.length));
-    grown.set(this.#values);
-    this.#values = grown;
+    if (length > this.#values.length) this.#values = resized(this.#values, Math.max(length, 2 * this.#values.length));
   }
 }
 

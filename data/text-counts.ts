@@ -1,96 +1,111 @@
-// Counts texts in typed arrays. A Map of millions of short strings would outgrow a small heap.
+// Numbers and counts distinct strings in typed arrays. A Map of millions of them is slow, and outgrows a small heap.
 
 import { hashWords } from "../compute/index.js";
+import { resized } from "./store.js";
 
-/** An entry's fields: its count, and where its UTF-16 code units end. They start where the last entry's end. */
+/** An entry's fields: its count, and where its UTF-16 code units end. They start where the previous entry's end. */
 const COUNT = 0;
 const END = 1;
 const FIELDS = 2;
 
-const FNV_PRIME = 0x01000193;
+/** With these, the table for `limits.distinctTokens` takes 64 MiB, and under half of its texts are ever moved. */
+const FIRST_SLOTS = 2 ** 7;
+const GROWTH = 4;
+const MAX_LOAD = 5 / 8;
+
+/** FNV-1a, with its bits mixed once more. */
+function hashOf(text: string): number {
+  let hash = 0x811c9dc5;
+  for (let i = 0; i < text.length; i++) hash = Math.imul(hash ^ text.charCodeAt(i), 0x01000193);
+  return hashWords(hash, text.length) | 0;
+}
 
 export class TextCounts {
   size = 0;
   /** Entry 0 is empty, so that every text has one before it. */
-  #entries = new Uint32Array(FIELDS * 512);
-  #units = new Uint16Array(4096);
-  /** Open addressing, at most half full: an entry's number, or 0, and its hash, so that a probe seldom reads the entry. */
-  #cells = new Uint32Array(2 * 1024);
+  #entries = new Uint32Array(FIELDS * FIRST_SLOTS);
+  #units = new Uint16Array(512);
+  /** Open addressing. A slot is an entry's number, or 0, and its hash, so that a probe seldom reads the entry. */
+  #slots = new Int32Array(2 * FIRST_SLOTS);
+  /** Only keeps the compiler from dropping the reads in `addAll`. */
+  prefetched = 0;
 
-  add(text: string): void {
-    let hash = 0x811c9dc5;
-    for (let i = 0; i < text.length; i++) hash = Math.imul(hash ^ text.charCodeAt(i), FNV_PRIME);
-    hash = hashWords(hash, text.length) >>> 0;
-    const entries = this.#entries;
-    const cells = this.#cells;
-    const mask = cells.length - 2;
-    let cell = hash & mask;
-    for (let entry = cells[cell]; entry > 0; entry = cells[(cell = (cell + 2) & mask)]) {
-      if (cells[cell + 1] !== hash || !this.#holds(entry, text)) continue;
-      // A count stops at the largest that its word holds.
-      if (entries[FIELDS * entry + COUNT] < 0xffffffff) entries[FIELDS * entry + COUNT]++;
-      return;
+  constructor(private readonly maxSize = Infinity) {}
+
+  /** Returns the text's number, from 0 in order of first appearance, or −1 if it is new and there are `maxSize`. */
+  add(text: string, times = 1, hash = hashOf(text)): number {
+    const slots = this.#slots;
+    const mask = slots.length - 2;
+    let slot = hash & mask;
+    for (let entry = slots[slot]; entry > 0; entry = slots[(slot = (slot + 2) & mask)]) {
+      if (slots[slot + 1] !== hash || !this.#matches(entry, text)) continue;
+      const at = FIELDS * entry + COUNT;
+      this.#entries[at] = Math.min(this.#entries[at] + times, 0xffffffff);
+      return entry - 1;
     }
-    this.#append(text, hash, cell);
+    if (this.size === this.maxSize) return -1;
+    slots[slot] = ++this.size;
+    slots[slot + 1] = hash;
+    this.#append(text, times);
+    return this.size - 1;
   }
 
-  /** How many texts have been counted `least` times or more. */
-  countFrequent(least: number): number {
+  /** Reads all the texts' slots first, so that their cache misses overlap, where those of `add` come one at a time. */
+  addAll(texts: readonly string[]): void {
+    const hashes = texts.map(hashOf);
+    const slots = this.#slots;
+    for (let i = 0; i < hashes.length; i++) this.prefetched |= slots[hashes[i] & (slots.length - 2)];
+    for (let i = 0; i < hashes.length; i++) this.add(texts[i], 1, hashes[i]);
+  }
+
+  /** How many texts have been counted `minCount` times or more. */
+  countFrequent(minCount: number): number {
     let found = 0;
-    for (let entry = 1; entry <= this.size; entry++) if (this.#entries[FIELDS * entry + COUNT] >= least) found++;
+    for (let entry = 1; entry <= this.size; entry++) if (this.#entries[FIELDS * entry + COUNT] >= minCount) found++;
     return found;
   }
 
-  /** Those texts, each with its count. */
-  *frequent(least: number): Generator<[string, number]> {
+  /** Each text that has been counted `minCount` times or more, with its count. */
+  *entries(minCount = 1): Generator<[string, number]> {
     const bytes = Buffer.from(this.#units.buffer);
     for (let entry = 1; entry <= this.size; entry++) {
       const count = this.#entries[FIELDS * entry + COUNT];
-      if (count >= least) yield [bytes.toString("utf16le", 2 * this.#endOf(entry - 1), 2 * this.#endOf(entry)), count];
+      if (count >= minCount) yield [bytes.toString("utf16le", 2 * this.#end(entry - 1), 2 * this.#end(entry)), count];
     }
   }
 
-  #endOf(entry: number): number {
+  #end(entry: number): number {
     return this.#entries[FIELDS * entry + END];
   }
 
-  #holds(entry: number, text: string): boolean {
-    const start = this.#endOf(entry - 1);
-    if (this.#endOf(entry) - start !== text.length) return false;
+  #matches(entry: number, text: string): boolean {
+    const start = this.#end(entry - 1);
+    if (this.#end(entry) - start !== text.length) return false;
     for (let i = 0; i < text.length; i++) if (this.#units[start + i] !== text.charCodeAt(i)) return false;
     return true;
   }
 
-  #append(text: string, hash: number, cell: number): void {
-    const start = this.#endOf(this.size);
-    if (start + text.length > this.#units.length) {
-      const units = new Uint16Array(2 * (start + text.length));
-      units.set(this.#units);
-      this.#units = units;
-    }
+  #append(text: string, count: number): void {
+    const start = this.#end(this.size - 1);
+    if (start + text.length > this.#units.length) this.#units = resized(this.#units, GROWTH * (start + text.length));
     for (let i = 0; i < text.length; i++) this.#units[start + i] = text.charCodeAt(i);
-    const at = FIELDS * (this.#cells[cell] = ++this.size);
-    this.#cells[cell + 1] = hash;
-    this.#entries[at + COUNT] = 1;
-    this.#entries[at + END] = start + text.length;
-    if (at + FIELDS === this.#entries.length) this.#grow();
+    this.#entries[FIELDS * this.size + COUNT] = count;
+    this.#entries[FIELDS * this.size + END] = start + text.length;
+    if (2 * this.size > MAX_LOAD * this.#slots.length) this.#grow();
   }
 
   #grow(): void {
-    const entries = new Uint32Array(2 * this.#entries.length);
-    const cells = new Uint32Array(2 * this.#cells.length);
-    const old = this.#cells;
-    const mask = cells.length - 2;
-    entries.set(this.#entries);
-    // In the order of the old cells, the new ones are written in two runs, which the cache can follow.
+    const old = this.#slots;
+    const slots = (this.#slots = new Int32Array(GROWTH * old.length));
+    const mask = slots.length - 2;
+    this.#entries = resized(this.#entries, GROWTH * this.#entries.length);
+    // In the order of the old slots, the new ones are written in a few runs, which the cache can follow.
     for (let from = 0; from < old.length; from += 2) {
       if (old[from] === 0) continue;
-      let cell = old[from + 1] & mask;
-      while (cells[cell] > 0) cell = (cell + 2) & mask;
-      cells[cell] = old[from];
-      cells[cell + 1] = old[from + 1];
+      let slot = old[from + 1] & mask;
+      while (slots[slot] > 0) slot = (slot + 2) & mask;
+      slots[slot] = old[from];
+      slots[slot + 1] = old[from + 1];
     }
-    this.#entries = entries;
-    this.#cells = cells;
   }
 }

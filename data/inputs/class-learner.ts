@@ -59,6 +59,12 @@ export class ClassLearner {
     this.#tally.add(label);
   }
 
+  /** Each label that has occurred only once suggests about one more in as many rows again (Good and Turing). */
+  mayGuess(): boolean {
+    const { spellings } = this.#tally;
+    return spellings.size - spellings.countFrequent(2) <= 100;
+  }
+
   addMissing(spelling: string): void {
     this.#missing ??= spelling || "(missing)";
   }

@@ -121,8 +121,7 @@ function learner(
       else classes.addMissing(Number.isNaN(cell) ? "" : (textIn(cell) ?? ""));
       return true;
     },
-    // The first rows mostly show every class.
-    mayGuess: () => true,
+    mayGuess: () => classes.mayGuess(),
     finish: () => classes.candidates()[0],
     alternatives: () => classes.candidates().slice(1),
   };
@@ -154,7 +153,10 @@ function encoder(binding: Binding<ClassOptions>, encoding: ClassEncoding): Encod
   const index = labelIndexOf(options, encoding);
   const isMissing = missingWordTest(encoding.missing);
   const tally = new Tally(column, encoding.match === "text" ? "text" : "value");
-  const numbers = new Map<string, number>();
+  /** The class of each of the tally's spellings. */
+  const numbers: number[] = [];
+  const classOf = (label: string): number | undefined =>
+    index.classOf(label) ?? (hasSides && !negatives ? 0 : undefined);
   const lengths = cutter(binding);
   const labelsIn = labelReader(binding, isMissing, lengths);
 
@@ -175,13 +177,10 @@ function encoder(binding: Binding<ClassOptions>, encoding: ClassEncoding): Encod
       if (missingClass === undefined) throw missingLabel(cell, column);
       return missingClass;
     }
-    const { key, text } = tally.add(cell);
-    if (!numbers.has(key)) {
-      const number = index.classOf(text) ?? (hasSides && !negatives ? 0 : undefined);
-      if (number === undefined) throw refuse(describe(text));
-      numbers.set(key, number);
-    }
-    return numbers.get(key)!;
+    const spelling = tally.add(cell);
+    const number = numbers[spelling] ?? classOf(textIn(cell)!);
+    if (number === undefined) throw refuse(describe(textIn(cell)));
+    return (numbers[spelling] = number);
   }
 
   return {
@@ -194,9 +193,9 @@ function encoder(binding: Binding<ClassOptions>, encoding: ClassEncoding): Encod
     },
     review(role) {
       const labels = tally.sorted();
-      const side = (key: string): string => (hasSides ? (numbers.get(key) ? " (positive)" : " (negative)") : "");
-      const counts = list(labels.map(({ key, text, count }) => `${describe(text)} × ${count}${side(key)}`));
-      if (role === "train" && new Set([...numbers.values(), ...[missingClass ?? []].flat()]).size < 2) {
+      const side = (text: string): string => (hasSides ? (classOf(text) ? " (positive)" : " (negative)") : "");
+      const counts = list(labels.map(({ text, count }) => `${describe(text)} × ${count}${side(text)}`));
+      if (role === "train" && new Set([numbers, missingClass ?? []].flat()).size < 2) {
         const rule = hasSides ? `; positive is ${list(textsOf(options.positive).map(describe))}` : "";
         const found = counts ? `only ${counts}` : "none";
         throw new UsageError(`${source}: expected two classes or more in input "${name}", found ${found}${rule}`);

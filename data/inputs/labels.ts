@@ -1,10 +1,11 @@
 // Labels as text: which spellings are one label, and how often each occurs.
 
 import { z } from "zod";
-import { type Cell, CellError, describe, detached, textIn } from "../cells.js";
+import { type Cell, CellError, describe, textIn } from "../cells.js";
 import { foldName } from "../formats/format.js";
 import { limits } from "../limits.js";
 import { parseNumber } from "../numerals.js";
+import { TextCounts } from "../text-counts.js";
 
 /** Spellings of one value share a key: "+1", "1" and "1.0"; "TRUE" and "true"; composed and decomposed accents. */
 export function keyOf(label: string): string {
@@ -91,10 +92,7 @@ const digitsOf = (numeral: string): string => numeral.replace(/^\+|^-(?=[0.]*$)|
 
 /** Counts the labels in a column. */
 export class Tally {
-  /** Only the spellings that are not their label's key and first text, as most are. */
-  readonly #byText = new Map<string, Label>();
-  readonly #byKey = new Map<string, Label>();
-  #spellings = 0;
+  readonly spellings = new TextCounts(limits.classes);
 
   /** Spellings that agree in what is to `match` are counted together. */
   constructor(
@@ -102,33 +100,28 @@ export class Tally {
     private readonly match: Match = "value",
   ) {}
 
-  add(cell: Cell, times = 1): Label {
+  /** Returns the number of the cell's spelling. Spellings are grouped into labels only by `sorted`. */
+  add(cell: Cell, times = 1): number {
     const text = textIn(cell);
     if (!text) throw new CellError(this.column, "a label", describe(cell));
-    const plain = this.#byKey.get(text);
-    const label = plain?.text === text ? plain : (this.#byText.get(text) ?? this.#register(detached(text)));
-    label.count += times;
-    return label;
+    const spelling = this.spellings.add(text, times);
+    if (spelling < 0) throw new CellError(this.column, `at most ${limits.classes} distinct labels`, "more");
+    return spelling;
   }
 
-  /** In order of value if all are numbers, and otherwise of text, whatever the locale. */
+  /** The labels in order of value if all are numbers, and otherwise of text, whatever the locale. */
   sorted(): Label[] {
-    const labels = [...this.#byKey.values()].toSorted((a, b) => (a.key < b.key ? -1 : 1));
-    const numeric = labels.every(({ key }) => Number.isFinite(parseNumber(key)));
-    return numeric ? labels.toSorted((a, b) => Number(a.key) - Number(b.key)) : labels;
-  }
-
-  #register(text: string): Label {
-    if (this.#spellings === limits.classes) {
-      throw new CellError(this.column, `at most ${limits.classes} distinct labels`, "more");
+    const byKey = new Map<string, Label>();
+    for (const [text, count] of this.spellings.entries()) {
+      const key = keyBy[this.match](text);
+      const label = byKey.get(key) ?? { key, text, count: 0 };
+      if (text !== label.text && Number.isFinite(parseNumber(key)) && digitsOf(text) !== digitsOf(label.text))
+        label.rival ??= text;
+      label.count += count;
+      byKey.set(key, label);
     }
-    const key = keyBy[this.match](text);
-    const label = this.#byKey.get(key) ?? { key, text, count: 0 };
-    if (text !== label.text && Number.isFinite(parseNumber(key)) && digitsOf(text) !== digitsOf(label.text))
-      label.rival ??= text;
-    this.#byKey.set(key, label);
-    if (key !== text || label.text !== text) this.#byText.set(text, label);
-    this.#spellings++;
-    return label;
+    const labels = [...byKey.values()].sort((a, b) => (a.key < b.key ? -1 : 1));
+    const isNumeric = labels.every(({ key }) => Number.isFinite(parseNumber(key)));
+    return isNumeric ? labels.sort((a, b) => Number(a.key) - Number(b.key)) : labels;
   }
 }

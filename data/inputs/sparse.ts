@@ -3,12 +3,13 @@
 import { resolve } from "node:path";
 import { z } from "zod";
 import { refuseUrl, UsageError } from "../../files/index.js";
-import { CellError, describe, detached } from "../cells.js";
+import { CellError, describe } from "../cells.js";
 import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
 import { decimalField, decimalsSchema } from "../decimal-marks.js";
 import { limits } from "../limits.js";
 import { missingField, missingNumbers, missingNumberTest } from "../missing.js";
 import { SparseStore } from "../store.js";
+import { TextCounts } from "../text-counts.js";
 import { cellReader, columnReader, type Features, isEncoded, isIndex } from "./entries.js";
 import { readFeatureNames } from "./feature-names.js";
 import { knowing, randomNeeds, roleNames, soleColumn } from "./input.js";
@@ -143,7 +144,8 @@ function learner(binding: Binding<Options>, earlier?: Encoding): Learner<Encodin
   const { name, options, source } = binding;
   const { indexFrom } = options;
   const column = soleColumn(binding);
-  const names = new Map(earlier?.names?.map((known, feature) => [known, feature]));
+  const names = new TextCounts(limits.featureNames);
+  names.addAll(earlier?.names ?? []);
   let isNamed = options.names === true || names.size > 0;
   let highest = (earlier?.size ?? 0) - 1;
 
@@ -161,9 +163,9 @@ function learner(binding: Binding<Options>, earlier?: Encoding): Learner<Encodin
       isNamed ||= highest < 0 && key === keys[0] && !keys.every(isIndex);
       if (!isNamed && !isIndex(key)) throw refuseMixture(column, key);
       if (!isNamed) return features.byIndex(Number(key));
-      if (names.has(key)) return names.get(key);
-      if (names.size === limits.featureNames) throw new CellError(column, `at most ${names.size} names`, "more");
-      return names.set(detached(key), names.size).size - 1;
+      const feature = names.add(key);
+      if (feature < 0) throw new CellError(column, `at most ${names.size} names`, "more");
+      return feature;
     },
   };
   const read = cellReader(binding, missingNumberTest(missingNumbers(options.missing)), features);
@@ -179,7 +181,7 @@ function learner(binding: Binding<Options>, earlier?: Encoding): Learner<Encodin
     mayGuess: () => !isNamed && highest >= 0,
     finish() {
       if (highest < 0) throw new UsageError(`${source}: no row has an entry for input "${name}"`);
-      return encodingOf(options, highest + 1, isNamed ? [...names.keys()].sort() : undefined);
+      return encodingOf(options, highest + 1, isNamed ? Array.from(names.entries(), ([key]) => key).sort() : undefined);
     },
   };
 }

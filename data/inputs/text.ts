@@ -115,7 +115,7 @@ function learner(
   const counts = new TextCounts();
   return {
     observe(row) {
-      for (const token of tokenize(row).tokens) counts.add(token);
+      counts.addAll(tokenize(row).tokens);
       if (counts.size <= limits.distinctTokens) return true;
       throw new CellError(columns[0], `at most ${limits.distinctTokens} distinct ${tokens} in the file`, "more");
     },
@@ -129,7 +129,7 @@ function learner(
         const expected = `a vocabulary of at most ${limits.vocabulary} ${tokens} in input "${name}"`;
         throw new UsageError(`${source}: expected ${expected}, found ${size}; set \`minCount\` or \`maxWords\``);
       }
-      const kept = [...counts.frequent(minCount)]
+      const kept = [...counts.entries(minCount)]
         .sort(([a, countA], [b, countB]) => countB - countA || (a < b ? -1 : 1))
         .slice(0, size)
         .map(([token]) => token);

@@ -9,6 +9,6 @@ test("texts are counted as a Map counts them, while the table grows", () => {
     counts.add(text);
     expected.set(text, (expected.get(text) ?? 0) + 1);
   }
-  expect([...counts.frequent(1)]).toEqual([...expected]);
+  expect([...counts.entries()]).toEqual([...expected]);
   expect(counts.countFrequent(3)).toBe([...expected.values()].filter((count) => count >= 3).length);
 });
