@@ -1,12 +1,13 @@
-// The encoding of a job whose training files are not at hand, for a model that was trained elsewhere.
+// The encoding of a job whose training files are absent, for a model that was trained elsewhere.
 
 import { isDeepStrictEqual } from "node:util";
 import { UsageError } from "../files/index.js";
 import { columnsOf, type Encoding, type InputEncoding, type InputOptions, typeOf } from "./inputs/index.js";
-import { checkExist, listFiles, resolveFiles } from "./paths.js";
+import { type Input, MissingOptionError } from "./inputs/input.js";
+import { checkExist, listFiles, resolveFiles } from "./io/paths.js";
 import type { DataSpec, InputUses } from "./spec.js";
 
-/** Nothing, if the training files are there to learn it from. `absence` says which is not. */
+/** Returns nothing if the training files exist. Otherwise `absence` says which is missing. */
 export async function encodingWithoutData(
   spec: DataSpec,
   { earlier }: InputUses,
@@ -23,9 +24,7 @@ export async function encodingWithoutData(
     if (before && !isDeepStrictEqual(columnsOf(name, before.options), columnsOf(name, given)))
       throw new UsageError(`${absence}. Without the training data, inputs.${name} must read the model's own columns`);
     const options = (await typeOf(given).complete?.(given, spec.data)) ?? given;
-    const need = needOf(options, spec);
-    if (need) throw new UsageError(`${absence}. Without the training data, inputs.${name} ${need}`);
-    encoding[name] = assumed(name, options);
+    encoding[name] = assume({ name, options }, spec, `${absence}. Without the training data, inputs.${name}`);
   }
   return { encoding, absence };
 }
@@ -45,29 +44,18 @@ async function absenceIn({ data }: DataSpec): Promise<string | undefined> {
   }
 }
 
-/** What the job must say of an input in place of what the data would show. */
-function needOf(options: InputOptions, { data }: DataSpec): string | false {
-  if (options.type === "text") return "has no vocabulary";
-  if ("sequence" in options && options.sequence && options.maxLength === undefined) return "needs a `maxLength`";
-  switch (options.type) {
-    case "dense":
-      if (options.standardize || options.fill === "mean") return "has no means";
-      if (data.format === "libsvm" && options.firstIndex === undefined) return "needs a `firstIndex`";
-      return !options.shape && "needs a `shape`";
-    case "class":
-      return options.classes === undefined && options.positive === undefined && "needs the number of `classes`";
-    case "ids":
-      return (options.below === undefined || !(options.sequence || options.shape)) && "needs `below`, and a `shape`";
-    case "sparse":
-      return options.size === undefined && options.names === undefined && "needs a `size`";
-    case "image":
-      return false;
+/** `subject` starts the message if the job says too little of the input. */
+function assume(input: Input<InputOptions>, { data }: DataSpec, subject: string): InputEncoding {
+  const { options } = input;
+  if (options.type === "text") throw new UsageError(`${subject} has no vocabulary`);
+  if (options.type === "dense") {
+    if (options.standardize || options.fill === "mean") throw new UsageError(`${subject} has no means`);
+    if (data.format === "libsvm" && options.firstIndex === undefined)
+      throw new UsageError(`${subject} needs a \`firstIndex\``);
   }
-}
-
-function assumed(name: string, options: InputOptions): InputEncoding {
-  const encoding = typeOf(options).assume({ name, options });
-  return options.type === "dense" && encoding.type === "dense"
-    ? { ...encoding, firstIndex: options.firstIndex }
-    : encoding;
+  try {
+    return { ...typeOf(options).assume(input), ...(options.type === "dense" && { firstIndex: options.firstIndex }) };
+  } catch (error) {
+    throw error instanceof MissingOptionError ? new UsageError(`${subject} needs ${error.option}`) : error;
+  }
 }

@@ -1,21 +1,21 @@
 // The decimal marks of a job's inputs during one reading of its files: from the job, from an encoding, or from the files.
 
-import { type Column, placesAmong } from "./columns.js";
-import { commonMark, type NumberColumn } from "./decimal-marks.js";
+import { type Column, placesAmong } from "./cells/columns.js";
+import { commonMark, type NumberColumn } from "./cells/decimal-marks.js";
 import { type Encoding, typeOf } from "./inputs/index.js";
 import type { DataSpec } from "./spec.js";
 
 export class ColumnMarks {
   readonly #byInput = new Map<string, NumberColumn[]>();
 
-  /** `known` gives the marks of the columns that it has. If it `isTraining`, the job can yet settle what is ambiguous. */
+  /** `known` gives the marks of the columns that it has. With `isTraining`, an ambiguous column may be refused. */
   constructor(
     private readonly spec: DataSpec,
     private readonly known: Encoding,
     readonly isTraining = false,
   ) {}
 
-  /** One for each of the `columns` of an input, or none if it reads no numbers. Every call gives the same ones. */
+  /** The state of each of an input's `columns`, or none if it reads no numbers. Every call gives the same objects. */
   of(name: string, columns: readonly Column[]): readonly NumberColumn[] {
     if (!this.#byInput.has(name)) this.#byInput.set(name, this.#create(name, columns));
     return this.#byInput.get(name)!;

@@ -1,55 +1,34 @@
 // Opens the files that cells name, such as photos, a few rows ahead of their encoding.
 
 import { dirname, resolve } from "node:path";
-import { CellError, describe, FileCell, type Row, textIn } from "./cells.js";
-import type { Chunk } from "./formats/format.js";
-import type { Fetcher } from "./inputs/input.js";
-import { type Origin, Stretch } from "./walk.js";
+import { CellError, describe, FileCell, type Row, textIn } from "./cells/cell.js";
+import { type Encoding, typeOf } from "./inputs/index.js";
+import type { Fetched, Fetcher } from "./inputs/input.js";
+import type { BoundChunk } from "./read.js";
 
-/** An input that opens files. `group` is the index of its columns in a stretch. */
-export interface Fetching {
-  name: string;
-  group: number;
-  fetcher: Fetcher;
-}
-
-/** By input name. It is a row's last cell. */
-type Fetched = Map<string, Uint8Array | CellError>;
-
-const STRETCH_BYTES = 2 ** 24;
+const CHUNK_BYTES = 2 ** 24;
 const OPEN_FILES = 8;
 
-/** Cuts `stretches` into shorter ones, whose rows carry what was fetched for them. */
-export async function* fetchFiles(
-  stretches: AsyncIterable<Stretch> | Iterable<Stretch>,
-  route: Origin,
-  inputs: readonly Fetching[],
-): AsyncGenerator<Stretch> {
-  const step = Math.ceil(STRETCH_BYTES / inputs.reduce((sum, { fetcher }) => sum + fetcher.bytes, 0));
-  for await (const { chunk, columns, file, offset } of stretches) {
-    const source = route.files[file];
-    const folder = typeof source === "string" ? dirname(source) : ".";
-    for (let start = 0; start < chunk.rows.length; start += step) {
-      const rows = chunk.rows.slice(start, start + step).map((row) => [...row, new Map()]);
-      const part: Chunk = {
-        table: chunk.table,
-        rows,
-        locate: (row, column, item) => chunk.locate(start + row, column, item),
-        text: (row, column) => chunk.text(start + row, column),
-      };
-      const stretch = new Stretch(route, part, columns, file, offset + start);
-      const queue = stretch.rows.values();
-      const work = async (): Promise<void> => {
-        for (const index of queue) {
-          const row = rows[index];
-          for (const { name, group, fetcher } of inputs) {
-            (row.at(-1) as Fetched).set(name, await fetchCell(row, columns[group][0], folder, fetcher));
-          }
-        }
-      };
-      await Promise.all(Array.from({ length: OPEN_FILES }, work));
-      yield stretch;
-    }
+/** Cuts a chunk into shorter ones, whose rows end in a `Fetched`. If no input opens files, it stays as it is. */
+export async function* fetchFiles(bound: BoundChunk, encoding: Encoding): AsyncGenerator<BoundChunk> {
+  const inputs = bound.layout.bindings.flatMap(({ name, options, columns: [column] }) => {
+    const fetcher = typeOf(options).createFetcher?.(options, encoding[name]);
+    return fetcher ? { name, column, fetcher } : [];
+  });
+  if (inputs.length === 0) return yield bound;
+  const step = Math.ceil(CHUNK_BYTES / inputs.reduce((sum, { fetcher }) => sum + fetcher.bytes, 0));
+  const folder = typeof bound.place.file === "string" ? dirname(bound.place.file) : ".";
+  for (let start = 0; start < bound.chunk.rows.length; start += step) {
+    const rows = bound.chunk.rows.slice(start, start + step).map((row) => [...row, new Map()]);
+    const part = bound.withRows(start, rows);
+    const queue = part.goodRows.values();
+    const work = async (): Promise<void> => {
+      for (const row of queue)
+        for (const { name, column, fetcher } of inputs)
+          (rows[row].at(-1) as Fetched).set(name, await fetchCell(rows[row], column, folder, fetcher));
+    };
+    await Promise.all(Array.from({ length: OPEN_FILES }, work));
+    yield part;
   }
 }
 
@@ -65,11 +44,4 @@ async function fetchCell(row: Row, column: number, folder: string, fetcher: Fetc
     if (error instanceof CellError) return error;
     throw error;
   }
-}
-
-/** What the fetcher of input `name` made of this row's file. Throws CellError. */
-export function fetchedIn(row: Row, name: string): Uint8Array {
-  const fetched = (row.at(-1) as Fetched).get(name)!;
-  if (fetched instanceof CellError) throw fetched;
-  return fetched;
 }

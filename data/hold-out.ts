@@ -2,15 +2,15 @@
 
 import { hashWords, randomKey } from "../compute/index.js";
 import type { DataOptions } from "./formats/index.js";
-import type { Stretch } from "./walk.js";
+import type { BoundChunk } from "./read.js";
 
-/** A row in the `gap` shares tokens with one that is held out, and so serves neither side. */
-export type Side = "train" | "validation" | "gap";
+/** A row in the `gap` shares tokens with one that is held out, and so is in neither split. */
+export type RowSplit = "train" | "validation" | "gap";
 
-/** Says on which side a row of a stretch is. */
-export type HoldOut = (stretch: Stretch) => (row: number) => Side;
+/** Assigns each row of a chunk to its split. */
+export type HoldOut = (bound: BoundChunk) => (row: number) => RowSplit;
 
-/** How many rows apart two rows must be to share nothing. It is above 1 only for windows that overlap. */
+/** How many rows apart two rows must be to share nothing. Only windows that overlap need more than 1. */
 export function rowSpanOf(data: DataOptions): number {
   return data.format === "text" && data.window && data.stride ? Math.ceil(data.window / data.stride) : 1;
 }
@@ -21,7 +21,7 @@ export function rowSpanOf(data: DataOptions): number {
  */
 export function holdOut(fraction: number, seed: number, span: number): HoldOut {
   const startOf = (run: number): number => Math.ceil(run / fraction);
-  return ({ file, offset }) => {
+  return ({ place: { index: file, offset } }) => {
     const key = randomKey(seed, "validation", file);
     const isHeld = (place: number): boolean => {
       let run = Math.floor(place * fraction);

@@ -52,3 +52,12 @@ export const limits = {
   /** Encoded bytes of random data, which is held in memory. */
   heldBytes: 2 ** 31,
 } as const;
+
+/** Refuses compressed data that grows far more than real data does. */
+export function checkExpansion(compressedBytes: number, bytes: number): void {
+  if (bytes <= Math.max(limits.expandedBytes, limits.expansion * compressedBytes)) return;
+  throw new Error(
+    `the data decompresses to more than ${limits.expandedBytes} bytes and ${limits.expansion} times its size; ` +
+      "if that is right, decompress it first",
+  );
+}

@@ -3,17 +3,16 @@
 import { Random } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
 import type { Constraint } from "../gradientmachine/index.js";
-import { breachesIn } from "./constraints.js";
+import { findViolations } from "./constraints.js";
+import { createStores } from "./encode.js";
 import { type Encoding, typeOf } from "./inputs/index.js";
 import { limits } from "./limits.js";
-import { storesFor } from "./read.js";
 import type { DataSpec } from "./spec.js";
 import { finishRows, rowBytesOf, type Rows } from "./store.js";
 
 export function assumeEncoding({ inputs }: DataSpec): Encoding {
-  return Object.fromEntries(
-    Object.entries(inputs).map(([name, options]) => [name, typeOf(options).assume({ name, options })]),
-  );
+  const entries = Object.entries(inputs).map(([name, options]) => [name, typeOf(options).assume({ name, options })]);
+  return Object.fromEntries(entries) as Encoding;
 }
 
 export function randomRows(
@@ -23,7 +22,7 @@ export function randomRows(
   seed: number,
   constraints: readonly Constraint[],
 ): Rows {
-  const stores = storesFor(spec, encoding, Object.keys(spec.inputs));
+  const stores = createStores(spec, encoding);
   const rowBytes = rowBytesOf(stores);
   if (count * rowBytes > limits.heldBytes) {
     throw new UsageError(
@@ -41,7 +40,7 @@ export function randomRows(
     }
   }
   const rows = finishRows(stores, count);
-  for (const { input, expected, found } of breachesIn(rows, constraints))
+  for (const { input, expected, found } of findViolations(rows, constraints))
     throw new UsageError(`inputs.${input}: the model expects ${expected}, but the random data has ${found}`);
   return rows;
 }

@@ -1,24 +1,23 @@
-// Joins the formats to the input types: encodes the rows of files by an encoding.
+// Reads several files as if all were laid out like the first, and binds each input to its columns.
 
 import { UsageError } from "../files/index.js";
 import type { Constraint } from "../gradientmachine/index.js";
-import { BadRows } from "./bad-rows.js";
-import { CellError } from "./cells.js";
-import { ColumnMarks } from "./column-marks.js";
-import { type Column, ColumnFinder, type Placement } from "./columns.js";
-import { breachesIn } from "./constraints.js";
-import type { NumberColumn } from "./decimal-marks.js";
-import { fetchFiles, type Fetching } from "./fetch.js";
-import type { Table } from "./formats/format.js";
-import type { Files, ReadOptions } from "./formats/index.js";
+import type { BadRows } from "./bad-rows.js";
+import { type Cell, CellError, type Row } from "./cells/cell.js";
+import { ColumnFinder, type Placement } from "./cells/columns.js";
+import { inferMarks, type NumberColumn, type NumberRows } from "./cells/decimal-marks.js";
+import type { ColumnMarks } from "./column-marks.js";
+import { fetchFiles } from "./fetch.js";
+import { type Chunk, locateCell, remapRows, type Table } from "./formats/format.js";
+import { type Files, readChunks, type ReadOptions } from "./formats/index.js";
 import { optionsForLater } from "./formats/later-files.js";
-import { columnsOf, type Encoding, type InputEncoding, type InputOptions, typeOf } from "./inputs/index.js";
-import type { Binding, Encoder, Role } from "./inputs/input.js";
-import { checkExist, type FileSet, listFiles, nameOf } from "./paths.js";
-import { owned } from "./rows.js";
+import { columnsOf, type Encoding, type InputOptions } from "./inputs/index.js";
+import type { Binding, Input } from "./inputs/input.js";
+import { areRereadable, nameOf } from "./io/paths.js";
 import type { DataSpec } from "./spec.js";
-import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
-import { noRowsIn, type OnRead, type Route, type Stretch, walk } from "./walk.js";
+
+/** Called many times a second with the number of a file's rows that have been read. */
+export type OnRead = (file: string, rows: number) => void;
 
 export interface Selection {
   /** The inputs to read. A file may lack the columns of the others. */
@@ -26,7 +25,7 @@ export interface Selection {
   /** Columns to return as text: names, or numbers from 0. */
   keep?: readonly string[];
   constraints?: readonly Constraint[];
-  /** Without it, a bad row is an error. */
+  /** Records the rows that are skipped. By default a bad row is an error. */
   badRows?: BadRows;
   onRead?: OnRead;
   /** After the last row, `readRows` adds lines for the user on what it ignored. */
@@ -35,214 +34,181 @@ export interface Selection {
   keepsEveryRow?: boolean;
 }
 
-/** One reading of some files, in which a column's decimal mark holds for all of them. */
-export interface Reading extends Selection {
+/** One reading of some files, in which a column has one decimal mark throughout. */
+export interface ReadContext extends Selection {
+  readonly spec: DataSpec;
+  /** Absent while the encoding is being fitted. */
+  readonly encoding?: Encoding;
+  readonly badRows: BadRows;
   readonly marks: ColumnMarks;
-  /** Whether they are other files than the training ones, and so may have another format. */
+  /** Whether the files are not the training ones, and so may have another format. */
   readonly isLater?: boolean;
+  /** Receives lines for the user on how each file was read. */
+  readonly notes?: string[];
 }
 
-export function laterReading(spec: DataSpec, encoding: Encoding, selection: Selection): Reading {
-  return { ...selection, marks: new ColumnMarks(spec, encoding), isLater: true };
+/** Where the first file has the columns that are read. The lists follow the order of `inputs` and `keep`. */
+export interface InputLayout {
+  readonly bindings: readonly Binding<InputOptions>[];
+  readonly placements: readonly Placement[];
+  readonly kept: readonly number[];
 }
 
-/** Encoded rows come in pieces of about this size at most, since a short sparse line can become a very long row. */
-const PIECE_BYTES = 2 ** 24;
+/** A chunk, with the inputs that read it and its place in the files. */
+export class BoundChunk {
+  /** The indices of the rows that are not known to be bad. */
+  readonly goodRows: readonly number[];
 
-/** The encoding of one of the job's inputs. */
-function encodingOf(spec: DataSpec, encoding: Encoding, name: string): InputEncoding {
-  if (Object.hasOwn(spec.inputs, name) && encoding[name]?.type === spec.inputs[name].type) return encoding[name];
-  throw new UsageError(`inputs.${name}: the model was not trained with an input of this name and type`);
-}
+  /** In `place`, `index` is the file's among those that are read, and `offset` counts its rows before the chunk. */
+  constructor(
+    readonly chunk: Chunk,
+    readonly layout: InputLayout,
+    readonly place: { readonly file: Files; readonly index: number; readonly offset: number },
+    private readonly badRows: BadRows,
+  ) {
+    const bad = badRows.in(nameOf(place.file));
+    const all = chunk.rows.map((_, row) => row);
+    this.goodRows = bad.size > 0 ? all.filter((row) => !bad.has(place.offset + row)) : all;
+  }
 
-/** An empty store for each of the `inputs`. */
-export function storesFor(spec: DataSpec, encoding: Encoding, inputs: readonly string[]): Stores {
-  return Object.fromEntries(
-    inputs.map((name) => {
-      const learned = encodingOf(spec, encoding, name);
-      return [name, typeOf(learned).store(spec.inputs[name], learned)];
-    }),
-  );
+  /** A chunk in which `rows` stand for the consecutive ones from `start`. */
+  withRows(start: number, rows: readonly Row[]): BoundChunk {
+    const chunk = remapRows(this.chunk, rows, (row) => start + row);
+    return new BoundChunk(chunk, this.layout, { ...this.place, offset: this.place.offset + start }, this.badRows);
+  }
+
+  /** Visits `rows`, rejects those for which `visit` throws CellError, and returns the others. */
+  visit(rows: readonly number[], visit: (row: Row, index: number) => void): readonly number[] {
+    const bad = new Set<number>();
+    for (const index of rows) {
+      try {
+        visit(this.chunk.rows[index], index);
+      } catch (error) {
+        if (!(error instanceof CellError)) throw error;
+        this.reject(index, error);
+        bad.add(index);
+      }
+    }
+    return bad.size > 0 ? rows.filter((index) => !bad.has(index)) : rows;
+  }
+
+  /** Records a bad row. Throws if the job allows no more. */
+  reject(row: number, { column, item, message }: CellError): void {
+    const { file, offset } = this.place;
+    this.badRows.add(nameOf(file), offset + row, `${locateCell(this.chunk, row, column, item)}: ${message}`);
+  }
 }
 
 /** `numbers` has an entry for each of the `columns`, if the input reads numbers. */
-export function bind(
-  name: string,
-  options: InputOptions,
+export function bindInput(
+  input: Input<InputOptions>,
   { names: header, source, isEndless }: Table,
   columns: readonly number[],
   numbers: readonly NumberColumn[] = [],
 ): Binding<InputOptions> {
   const marks: NumberColumn[] = [];
   numbers.forEach((column, at) => (marks[columns[at]] = column));
-  return { name, options, columns, header, source, marks, isEndless };
+  return { ...input, columns, header, source, marks, isEndless };
+}
+
+/** Binds the selected inputs to their `positions` in `table`. */
+export function createLayout(
+  { spec, inputs, marks }: ReadContext,
+  table: Table,
+  { positions, placements, kept }: Omit<InputLayout, "bindings"> & { positions: readonly number[][] },
+): InputLayout {
+  const bindings = inputs.map((name, i) =>
+    bindInput({ name, options: spec.inputs[name] }, table, positions[i], marks.of(name, placements[i].columns)),
+  );
+  return { bindings, placements, kept };
+}
+
+/** Yields the chunks of `files`, with their decimal marks inferred and any files that their cells name fetched. */
+export async function* readInputs(files: readonly Files[], context: ReadContext): AsyncGenerator<BoundChunk> {
+  const { encoding, marks } = context;
+  let columns: NumberRows["columns"] | undefined;
+  async function* again(): AsyncGenerator<NumberRows> {
+    for await (const { chunk } of readAligned(files, { ...context, notes: undefined }))
+      yield { chunk, columns: columns! };
+  }
+  const all = areRereadable(files) ? again : undefined;
+  for await (const bound of readAligned(files, context)) {
+    const { bindings, placements } = bound.layout;
+    columns ??= bindings.flatMap(({ name, columns: positions }, i) =>
+      marks.of(name, placements[i].columns).map((column, at) => [column, positions[at]] as const),
+    );
+    await inferMarks({ chunk: bound.chunk, columns }, marks.isTraining, all);
+    yield* encoding ? fetchFiles(bound, encoding) : [bound];
+  }
+}
+
+async function* readAligned(files: readonly Files[], context: ReadContext): AsyncGenerator<BoundChunk> {
+  const { spec, encoding, inputs, keep = [], badRows, notes } = context;
+  const wanted = inputs.flatMap((name) => encoding?.[name].placement?.columns ?? columnsOf(name, spec.inputs[name]));
+  const data = readOptionsOf(context);
+  let first: { table: Table; columns: number[]; layout: InputLayout } | undefined;
+  for (const [index, file] of files.entries()) {
+    const options = context.isLater ? await optionsForLater(file, data) : data;
+    let align: ((chunk: Chunk) => Chunk) | undefined;
+    let offset = 0;
+    for await (const chunk of readChunks(file, options, [...wanted, ...keep])) {
+      for (const message of chunk.errors ?? []) badRows.add(nameOf(file), message, message);
+      if (chunk.rows.length === 0) continue;
+      if (!align) {
+        const found = findColumns(chunk.table, context, first?.layout);
+        const columns = [...found.positions.flat(), ...found.kept];
+        const table = files.length > 1 ? { ...chunk.table, source: nameOf(files) } : chunk.table;
+        first ??= { table, columns, layout: createLayout(context, table, found) };
+        align = aligner({ ...first.table, delimiter: table.delimiter }, first.columns, columns);
+        notes?.push(...(table.notes ?? []));
+      }
+      yield new BoundChunk(align(chunk), first!.layout, { file, index, offset }, badRows);
+      offset += chunk.rows.length;
+      context.onRead?.(nameOf(file), offset);
+    }
+    // Programs that write a table in parts often leave some empty.
+    if (offset === 0) notes?.push(`${nameOf(file)}: the file has no rows`);
+  }
 }
 
 /** Windows of words count the words that the model's text inputs do. */
-function readOptionsOf({ data }: DataSpec, encoding: Encoding, keepsEveryRow?: boolean): ReadOptions {
+function readOptionsOf({ spec: { data }, encoding = {}, keepsEveryRow }: ReadContext): ReadOptions {
   const hasNoEmoji = Object.values(encoding).some((one) => one.type === "text" && one.rule === "alphanumerics");
   const isOfWords = data.format === "text" && data.tokens === "words";
   return { ...data, keepsEveryRow, ...(isOfWords && hasNoEmoji && { rule: "alphanumerics" }) };
 }
 
-/** Walks `files` with a group of columns for each input that is selected, and then one of the columns to keep. */
-export function walkEncoded(
-  spec: DataSpec,
-  encoding: Encoding,
-  files: readonly Files[],
-  { inputs, keep = [], badRows = new BadRows(), onRead, keepsEveryRow, marks, isLater }: Reading,
-  notes?: string[],
-): AsyncGenerator<Stretch> {
-  const named = inputs.flatMap(
-    (name): Column[] => encodingOf(spec, encoding, name).placement?.columns ?? columnsOf(name, spec.inputs[name]),
+/** An input is where training found it or, during fitting, where the `first` file has it. Otherwise the job says. */
+function findColumns(table: Table, { spec, encoding, inputs, keep = [] }: ReadContext, first?: InputLayout) {
+  const finder = new ColumnFinder(table);
+  const kept = keep.map((column) => finder.find(column));
+  const known = inputs.map((name, i) => (encoding ? encoding[name].placement : first?.placements[i]));
+  const read = known.filter((placement) => placement !== undefined);
+  const unread = Object.entries(encoding ?? {}).flatMap(
+    ([name, one]) => (!inputs.includes(name) && one.placement) || [],
   );
-  const placementsOf = (names: readonly string[]): Placement[] =>
-    names.flatMap((name) => encoding[name].placement ?? []);
-  const read = placementsOf(inputs);
-  const unread = placementsOf(Object.keys(encoding).filter((name) => !inputs.includes(name)));
-  let numberColumns: (readonly NumberColumn[])[] | undefined;
-  const columnsIn = (table: Table): number[][] => {
-    const finder = new ColumnFinder(table);
-    const kept = keep.map((column) => finder.find(column));
-    const groups = inputs.map((name) => {
-      const { placement } = encoding[name];
-      return placement ? finder.recall(placement, read, unread) : finder.expand(columnsOf(name, spec.inputs[name]));
-    });
-    numberColumns ??= inputs.map((name, group) => marks.of(name, encoding[name].placement?.columns ?? groups[group]));
-    return [...groups, kept];
-  };
-  const data = readOptionsOf(spec, encoding, keepsEveryRow);
-  const route: Route = {
-    data,
-    optionsFor: isLater ? (file) => optionsForLater(file, data) : undefined,
-    files,
-    badRows,
-    wanted: [...named, ...keep],
-    columnsIn,
-    numbers: { isTraining: marks.isTraining, columnsOf: (group) => numberColumns![group] ?? [] },
-    notes,
-    onRead,
-  };
-  const fetching = fetchingOf(spec, encoding, inputs);
-  return fetching.length > 0 ? fetchFiles(walk(route), route, fetching) : walk(route);
+  const positions = inputs.map((name, i) =>
+    known[i] ? finder.recall(known[i], read, unread) : finder.expand(columnsOf(name, spec.inputs[name])),
+  );
+  return { positions, placements: positions.map((own, i) => known[i] ?? finder.place(own)), kept };
 }
 
-/** Those of the `inputs` whose cells are files. */
-export function fetchingOf(spec: DataSpec, encoding: Encoding, inputs: readonly string[]): Fetching[] {
-  return inputs.flatMap((name, group) => {
-    const fetcher = typeOf(encoding[name]).fetcher?.(spec.inputs[name], encoding[name]);
-    return fetcher ? { name, group, fetcher } : [];
+export function noRowsIn(files: readonly Files[], badRows: BadRows): UsageError {
+  const besides = files.some((file) => badRows.in(nameOf(file)).size > 0)
+    ? ` but bad ones, such as\n${badRows.record.at(-1)}`
+    : "";
+  return new UsageError(`${nameOf(files)}: ${files.length > 1 ? "the files have" : "the file has"} no rows${besides}`);
+}
+
+/** Moves the cells at the positions `from` to the positions `to`, which they have in `table`. */
+function aligner(table: Table, to: readonly number[], from: readonly number[]): (chunk: Chunk) => Chunk {
+  if (to.every((column, at) => column === from[at])) return (chunk) => ({ ...chunk, table });
+  const sources = Array<number>(table.width).fill(from[0]);
+  to.forEach((column, at) => (sources[column] = from[at]));
+  return (chunk) => ({
+    table,
+    rows: chunk.rows.map((row) => sources.map((source): Cell => row[source])),
+    locate: (row, column, item) => chunk.locate(row, sources[column], item),
+    text: (row, column) => chunk.text(row, sources[column]),
   });
-}
-
-/** Encoded rows, and their indices in the chunk that they came from. Unless `owned`, they last as long as it does. */
-export interface Piece {
-  readonly rows: Rows;
-  readonly indices: readonly number[];
-  /** By row, the inputs that held a value which the encoding does not know. Rows that held none have no entry. */
-  readonly unknown: readonly (string[] | undefined)[];
-}
-
-/** Encodes rows of the stretches of one `walkEncoded`. */
-export class RowEncoder {
-  readonly #pieceRows: number;
-  /** Encoders count what they see, so where rows may be skipped, a second set tries each row first. */
-  readonly #scout?: RowEncoder;
-  #encoders?: Encoder[];
-
-  constructor(
-    private readonly spec: DataSpec,
-    private readonly encoding: Encoding,
-    private readonly selection: Reading,
-  ) {
-    this.#pieceRows = Math.ceil(PIECE_BYTES / Math.max(1, rowBytesOf(storesFor(spec, encoding, selection.inputs))));
-    if (selection.badRows?.limit) this.#scout = new RowEncoder(spec, encoding, { ...selection, badRows: undefined });
-  }
-
-  /** The good ones of `rows`, in pieces of bounded size. */
-  *encode(stretch: Stretch, rows: readonly number[]): Generator<Piece> {
-    for (let start = 0; start < rows.length; start += this.#pieceRows) {
-      const some = rows.slice(start, start + this.#pieceRows);
-      const piece = this.#encode(stretch, this.#scout ? this.#scout.#encode(stretch, some).indices : some);
-      if (piece.rows.count > 0) yield piece;
-    }
-  }
-
-  /** After the last row: lines for the user about them all. */
-  review(role: Role): string[] {
-    return this.#encoders?.flatMap((encoder) => encoder.review(role)) ?? [];
-  }
-
-  omissions(where: string): string[] {
-    return this.#encoders?.flatMap((encoder) => encoder.omissions?.(where) ?? []) ?? [];
-  }
-
-  /** The `ids` of the encoders that have them, by input. */
-  get ids(): Record<string, string[][]> {
-    return Object.fromEntries(
-      this.#encoders?.flatMap(({ ids }, i) => (ids ? [[this.selection.inputs[i], ids]] : [])) ?? [],
-    );
-  }
-
-  /** Starts again without any rows that prove bad, since they may have left part of themselves in the stores. */
-  #encode(stretch: Stretch, indices: readonly number[]): Piece {
-    const { spec, encoding } = this;
-    const { inputs, constraints = [], marks } = this.selection;
-    const encoders = (this.#encoders ??= inputs.map((name, i) => {
-      const numbers = marks.of(name, encoding[name].placement?.columns ?? stretch.columns[i]);
-      const binding = bind(name, spec.inputs[name], stretch.chunk.table, stretch.columns[i], numbers);
-      return typeOf(binding.options).encoder(binding, encoding[name]);
-    }));
-    const byName = storesFor(spec, encoding, inputs);
-    const stores = inputs.map((name) => byName[name]);
-    for (const store of stores) store.reserve(indices.length);
-    const unknown: string[][] = [];
-    let count = 0;
-    const good = stretch.visit(indices, (row) => {
-      for (let i = 0; i < encoders.length; i++)
-        if (encoders[i].encode(row, stores[i]) === true) (unknown[count] ??= []).push(inputs[i]);
-      count++;
-    });
-    if (good.length < indices.length) return this.#encode(stretch, good);
-
-    const rows = finishRows(byName, indices.length);
-    const breaching = new Set<number>();
-    for (const { row, input, offset, expected, found } of breachesIn(rows, constraints)) {
-      const columns = stretch.columns[inputs.indexOf(input)];
-      stretch.reject(indices[row], new CellError(columns.at(offset) ?? columns[0], expected, found));
-      breaching.add(row);
-    }
-    if (breaching.size === 0) return { rows, indices, unknown };
-    return this.#encode(
-      stretch,
-      indices.filter((_, row) => !breaching.has(row)),
-    );
-  }
-}
-
-/**
- * Streams files in order, in pieces of bounded size. `kept[row][i]` is the text of column `keep[i]`. For IDX,
- * a file is a path for each input, or just the path if one input is read.
- */
-export async function* readRows(
-  spec: DataSpec,
-  encoding: Encoding,
-  set: FileSet,
-  selection: Selection,
-): AsyncIterable<Rows & { kept: string[][]; unknown: Piece["unknown"] }> {
-  const files = await listFiles(set);
-  checkExist(files);
-  const reading = laterReading(spec, encoding, selection);
-  const encoder = new RowEncoder(spec, encoding, reading);
-  let isEmpty = true;
-  for await (const stretch of walkEncoded(spec, encoding, files, reading)) {
-    const keep = stretch.columns.at(-1)!;
-    for (const { rows, indices, unknown } of encoder.encode(stretch, stretch.rows)) {
-      isEmpty = false;
-      const kept = indices.map((row) => keep.map((column) => stretch.chunk.text(row, column)));
-      yield { ...owned(rows), kept, unknown };
-    }
-  }
-  if (isEmpty) throw noRowsIn(files, selection.badRows ?? new BadRows());
-  selection.omissions?.push(...encoder.omissions(nameOf(files)));
 }

@@ -4,19 +4,18 @@ import { UsageError } from "../files/index.js";
 import { isSequence } from "../gradientmachine/index.js";
 import { isMapping } from "../util/index.js";
 import { BadRows } from "./bad-rows.js";
-import { type Cell, describe, ExcerptCell, FileCell, type Row } from "./cells.js";
-import { type Column, ColumnFinder, type Placement } from "./columns.js";
-import { fetchFiles, type Fetching } from "./fetch.js";
+import { type Cell, describe, ExcerptCell, FileCell, type Row } from "./cells/cell.js";
+import { type Column, ColumnFinder, type Placement } from "./cells/columns.js";
+import { createStores, type EncodedRows, laterContext, RowEncoder } from "./encode.js";
+import { fetchFiles } from "./fetch.js";
 import type { Table } from "./formats/format.js";
 import { parseLine } from "./formats/libsvm.js";
-import { cellOf, textOf } from "./formats/values.js";
-import { columnsOf, type Encoding, type InputOptions } from "./inputs/index.js";
-import { specOf } from "./inputs/specs.js";
-import { fetchingOf, laterReading, type Piece, RowEncoder, type Selection, storesFor } from "./read.js";
+import { cellOf, createChunk } from "./formats/values.js";
+import { columnsOf, type Encoding, type InputOptions, specOf } from "./inputs/index.js";
+import { BoundChunk, createLayout, type InputLayout, type Selection } from "./read.js";
 import { joinRows } from "./rows.js";
 import type { DataSpec } from "./spec.js";
 import { blankRow, type Rows } from "./store.js";
-import { type Origin, Stretch } from "./walk.js";
 
 /** A column that is read, and how the first input that reads it does so. */
 export interface ColumnUse {
@@ -26,22 +25,18 @@ export interface ColumnUse {
 }
 
 /** `place` names the row, for a message. */
-type CellMaker = (value: unknown, place: string) => Cell;
+type CellConverter = (value: unknown, place: string) => Cell;
 
 /** Each row is read as the only row of a file would be, so none changes how another is read. */
 export class RecordEncoder {
   readonly columns: readonly ColumnUse[];
-  readonly #origin: Origin = { files: ["rows"], badRows: new BadRows() };
   /** Every row is laid out as `columns` are, so that the inputs' encoders are made only once. */
   readonly #table: Table & { names: string[] };
-  /** For each selected input, the positions of its columns in that table. */
-  readonly #groups: number[][];
-  readonly #makers: CellMaker[];
-  readonly #read: Placement[];
+  readonly #layout: InputLayout;
+  readonly #converters: CellConverter[];
   readonly #unread: Placement[];
-  /** By the length of an array, where it has each of `columns`. */
-  readonly #layouts = new Map<number, number[]>();
-  readonly #fetching: Fetching[];
+  /** The positions of `columns` in an array, by the array's length. */
+  readonly #positions = new Map<number, number[]>();
   readonly #encoder: RowEncoder;
 
   /** If `arePrompts`, the spaces at the ends of a text count. */
@@ -53,12 +48,12 @@ export class RecordEncoder {
   ) {
     const { inputs } = selection;
     const placements = placementsOf(spec, encoding);
-    this.#read = inputs.map((input) => placements.get(input)!);
+    const read = inputs.map((input) => placements.get(input)!);
     this.#unread = [...placements].flatMap(([input, placement]) => (inputs.includes(input) ? [] : placement));
 
     const readers = new Map<Column, { input: string; position: number }>();
-    this.#groups = inputs.map((input, i) =>
-      this.#read[i].columns.map((name) => {
+    const positions = inputs.map((input, i) =>
+      read[i].columns.map((name) => {
         if (!readers.has(name)) readers.set(name, { input, position: readers.size });
         return readers.get(name)!.position;
       }),
@@ -68,40 +63,36 @@ export class RecordEncoder {
       type: encoding[input].type,
       sequence: isSequence(specOf(spec.inputs[input], encoding[input])),
     }));
-    this.#makers = this.columns.map((column) => makerFor(column, spec, arePrompts));
+    this.#converters = this.columns.map((column) => createConverter(column, spec, arePrompts));
     const names = this.columns.map(({ name }) => String(name));
     this.#table = { source: "rows", names, width: names.length, isEndless: true };
-    this.#fetching = fetchingOf(spec, encoding, inputs);
-    this.#encoder = new RowEncoder(spec, encoding, laterReading(spec, encoding, selection));
+    const context = laterContext(spec, encoding, selection);
+    this.#layout = createLayout(context, this.#table, { positions, placements: read, kept: [] });
+    this.#encoder = new RowEncoder(context);
   }
 
   get blank(): Rows {
-    return blankRow(storesFor(this.spec, this.encoding, this.selection.inputs));
+    return blankRow(createStores(this.spec, this.encoding, this.selection.inputs));
   }
 
   /** `first` is the number of rows before these, for messages. Throws UsageError for a bad one. */
-  async encode(records: readonly object[], first: number): Promise<Rows & Pick<Piece, "unknown">> {
+  async encode(records: readonly object[], first: number): Promise<Rows & Pick<EncodedRows, "unknown">> {
     const locate = (row: number): string => `row ${first + row + 1}`;
     const rows = records.map((record, row) => this.#cellsOf(record, locate(row)));
-    const chunk = {
-      table: this.#table,
-      rows,
-      locate,
-      text: (row: number, column: number) => textOf(rows[row][column]),
-    };
-    const whole = [new Stretch(this.#origin, chunk, this.#groups, 0, first)];
-    const pieces: Piece[] = [];
-    for await (const stretch of this.#fetching.length > 0 ? fetchFiles(whole, this.#origin, this.#fetching) : whole)
-      pieces.push(...this.#encoder.encode(stretch, stretch.rows));
+    const place = { file: "rows", index: 0, offset: first };
+    const whole = new BoundChunk(createChunk(this.#table, rows, locate), this.#layout, place, new BadRows());
+    const pieces: EncodedRows[] = [];
+    for await (const bound of fetchFiles(whole, this.encoding)) pieces.push(...this.#encoder.encode(bound));
     const unknown = pieces.flatMap((piece) => piece.indices.map((_, row) => piece.unknown[row]));
-    return { ...joinRows(pieces.map((piece) => piece.rows)), unknown };
+    const { count, values } = joinRows(pieces);
+    return { count, values, unknown };
   }
 
   #cellsOf(record: object, place: string): Row {
     const keys = isMapping(record)
       ? this.#keysIn(record, place)
-      : this.#layoutOf((record as ArrayLike<unknown>).length, place);
-    return keys.map((key, i) => this.#makers[i]((record as Record<Column, unknown>)[key], place));
+      : this.#positionsIn((record as ArrayLike<unknown>).length, place);
+    return keys.map((key, i) => this.#converters[i]((record as Record<Column, unknown>)[key], place));
   }
 
   #keysIn(record: Record<string, unknown>, source: string): Column[] {
@@ -119,16 +110,16 @@ export class RecordEncoder {
     });
   }
 
-  #layoutOf(width: number, source: string): Column[] {
-    if (!this.#layouts.has(width)) {
+  #positionsIn(width: number, source: string): Column[] {
+    if (!this.#positions.has(width)) {
       const finder = new ColumnFinder({ source, width });
-      const layout: number[] = [];
-      for (const [i, placement] of this.#read.entries())
-        for (const [j, position] of finder.recall(placement, this.#read, this.#unread).entries())
-          layout[this.#groups[i][j]] = position;
-      this.#layouts.set(width, layout);
+      const { placements, bindings } = this.#layout;
+      const found: number[] = [];
+      for (const [i, placement] of placements.entries())
+        finder.recall(placement, placements, this.#unread).forEach((at, j) => (found[bindings[i].columns[j]] = at));
+      this.#positions.set(width, found);
     }
-    return this.#layouts.get(width)!;
+    return this.#positions.get(width)!;
   }
 }
 
@@ -142,22 +133,18 @@ function placementsOf({ inputs }: DataSpec, encoding: Encoding): Map<string, Pla
       [input, encoding[input].placement?.columns ?? columnsOf(input, options).flatMap(spellOut)] as const,
   );
   const all = [...new Set(named.flatMap(([, columns]) => columns))];
-  const width = all.reduce<number>(
-    (most, name) => (typeof name === "number" ? Math.max(most, name + 1) : most),
-    all.length,
-  );
+  const width = all.filter((name) => typeof name === "number").reduce((max, at) => Math.max(max, at + 1), all.length);
   return new Map(named.map(([input, columns]) => [input, encoding[input].placement ?? { columns, width }]));
 }
 
-function makerFor({ name, type }: ColumnUse, { data }: DataSpec, arePrompts: boolean): CellMaker {
+function createConverter({ name, type }: ColumnUse, { data }: DataSpec, arePrompts: boolean): CellConverter {
   // A path would let whoever sends a row choose the files that are opened.
   if (type === "image")
     return (value, place) => {
       if (value instanceof Uint8Array && value.length > 0) return new FileCell(value);
       const expected = "the bytes of an image's file, in a Buffer or Uint8Array";
-      throw new UsageError(
-        `${place}, column ${describe(name)}: expected ${expected}, found ${describe(cellOf(value))}`,
-      );
+      const found = describe(cellOf(value));
+      throw new UsageError(`${place}, column ${describe(name)}: expected ${expected}, found ${found}`);
     };
   if (type === "sparse")
     return (value) =>
@@ -168,7 +155,7 @@ function makerFor({ name, type }: ColumnUse, { data }: DataSpec, arePrompts: boo
   return (value) => (arePrompts && typeof value === "string" ? new ExcerptCell(value) : cellOf(value));
 }
 
-/** For a dense input that was trained on LIBSVM. With `groupBy`, its cell is a list of lines. */
+/** Makes the cell of a dense input that was trained on LIBSVM. With `groupBy`, that is a list of lines. */
 function pairsOrNumbers(value: unknown, place: string): Cell {
   if (Array.isArray(value)) return value.map((item) => pairsOrNumbers(item, place));
   return typeof value === "string" && value.includes(":") ? parseLine(value.trim(), place)[1] : cellOf(value);

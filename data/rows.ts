@@ -1,6 +1,7 @@
 // Orders, measures, cuts and joins encoded rows.
 
 import type { Random } from "../compute/index.js";
+import type { NumberArray } from "./cells/cell.js";
 import type { Rows, Sequences, Values } from "./store.js";
 
 /** The numbers below `count`: in order, or shuffled by `random`. */
@@ -19,23 +20,30 @@ export function arrayLike<T extends ArrayBufferView>(model: T, length: number): 
   return new (model.constructor as new (length: number) => T)(length);
 }
 
+/** A copy of `array` with zeros after it. */
+export function resized<T extends NumberArray>(array: T, length: number): T {
+  const grown = arrayLike(array, length);
+  grown.set(array);
+  return grown;
+}
+
 /** All the values of an input, whether its rows are sequences or not. */
-export const valuesIn = (held: Values | Sequences): Values => ("starts" in held ? held.values : held);
+export const valuesIn = (input: Values | Sequences): Values => ("starts" in input ? input.values : input);
 
 /** The bytes of the values, and four for the length of each sequence. */
 export function bytesOf({ count, values }: Rows): number {
   return Object.values(values).reduce(
-    (sum, held) => sum + ("starts" in held ? held.values.byteLength + 4 * count : held.byteLength),
+    (sum, input) => sum + ("starts" in input ? input.values.byteLength + 4 * count : input.byteLength),
     0,
   );
 }
 
-/** Rows that may be kept. Entries that lie in shared memory are copied, since a reader will fill it again. */
-export function owned(rows: Rows): Rows {
-  return mapInputs(rows, rows.count, (held) =>
-    "starts" in held && held.values.buffer instanceof SharedArrayBuffer
-      ? { ...held, values: held.values.slice() }
-      : held,
+/** Makes rows safe to keep: entries in shared memory are copied, since a reader will fill it again. */
+export function unshared(rows: Rows): Rows {
+  return mapInputs(rows, rows.count, (input) =>
+    "starts" in input && input.values.buffer instanceof SharedArrayBuffer
+      ? { ...input, values: input.values.slice() }
+      : input,
   );
 }
 
@@ -52,7 +60,11 @@ export function joinRows(pieces: readonly Rows[]): Rows {
 function joinValues(parts: readonly Values[]): Values {
   const length = parts.reduce((sum, part) => sum + part.length, 0);
   const joined = arrayLike(parts[0], length);
-  parts.reduce((offset, part) => (joined.set(part, offset), offset + part.length), 0);
+  let offset = 0;
+  for (const part of parts) {
+    joined.set(part, offset);
+    offset += part.length;
+  }
   return joined;
 }
 
@@ -139,10 +151,8 @@ export function* inSlices(rows: Rows, bytes: number): Generator<Rows> {
     yield sliceRows(rows, first, Math.min(first + step, rows.count));
 }
 
-function mapInputs(
-  { values }: Rows,
-  count: number,
-  map: (held: Values | Sequences, name: string) => Values | Sequences,
-): Rows {
-  return { count, values: Object.fromEntries(Object.entries(values).map(([name, held]) => [name, map(held, name)])) };
+type InputRows = Values | Sequences;
+
+function mapInputs({ values }: Rows, count: number, map: (input: InputRows, name: string) => InputRows): Rows {
+  return { count, values: Object.fromEntries(Object.entries(values).map(([name, input]) => [name, map(input, name)])) };
 }

@@ -9,12 +9,12 @@ export interface DataSpec {
   inputs: Record<string, InputOptions>;
 }
 
-/** What the model makes of its inputs, as far as that shapes their encodings. */
+/** How the model uses its inputs, as far as that shapes their encodings. */
 export interface InputUses {
   /** The inputs that costs predict. */
   readonly labels: readonly string[];
   /** The inputs that each hash table reads. */
   readonly tables: readonly (readonly string[])[];
-  /** By the job's names, the inputs of the model whose weights it starts from. */
+  /** The inputs of the model whose weights the job starts from, by the job's names. */
   readonly earlier?: Readonly<Record<string, EarlierInput<InputOptions, InputEncoding>>>;
 }

@@ -2,8 +2,8 @@
 
 import type { HostArray } from "../compute/index.js";
 import type { Sequences } from "../gradientmachine/index.js";
-import type { NumberArray } from "./cells.js";
 import { limits } from "./limits.js";
+import { resized } from "./rows.js";
 
 export type Values = HostArray;
 /** Only a sparse input has empty rows. */
@@ -11,12 +11,12 @@ export type { Sequences };
 
 export interface Rows {
   count: number;
-  /** By input name. Values are row-major: for a dense input, of its encoding's `dtype`; otherwise ids or class numbers. */
+  /** Each input's row-major values: of its encoding's `dtype` if it is dense, and otherwise ids or class numbers. */
   values: Record<string, Values | Sequences>;
 }
 
-/** The rows of one input. */
-export interface Store {
+/** Collects the encoded rows of one input. */
+export interface InputStore {
   /** The values in a row, or the most that a sequence may have. A sparse row may have more. */
   readonly rowSize: number;
   readonly bytesPerValue: number;
@@ -24,7 +24,7 @@ export interface Store {
   add(length?: number, count?: number): Values;
   /** Appends one row. For a short one this is several times as fast as `add`. */
   push(values: ArrayLike<number>): void;
-  /** The bytes in use once there are `count` rows, or as many of them as can be foreseen. */
+  /** The bytes in use once there are `count` rows, or a lower bound for sequences. */
   bytesAt(count: number): number;
   reserve(count: number): void;
   finish(): Values | Sequences;
@@ -35,14 +35,7 @@ interface ArrayType<T extends Values> {
   readonly BYTES_PER_ELEMENT: number;
 }
 
-/** A copy of `array` with zeros after it. */
-export function resized<T extends NumberArray>(array: T, length: number): T {
-  const grown = new (array.constructor as new (length: number) => T)(length);
-  grown.set(array);
-  return grown;
-}
-
-export class FixedStore<T extends Values> implements Store {
+export class FixedStore<T extends Values> implements InputStore {
   readonly bytesPerValue: number;
   #values: T;
   #length = 0;
@@ -59,7 +52,7 @@ export class FixedStore<T extends Values> implements Store {
     return this.#length;
   }
 
-  /** The values so far, where they lie. */
+  /** A view of the values so far. */
   get filled(): T {
     return this.#values.subarray(0, this.#length) as T;
   }
@@ -95,10 +88,10 @@ export class FixedStore<T extends Values> implements Store {
   }
 }
 
-/** The most values that room is made for on the strength of a first row. */
-const FORESEEN_VALUES = 2 ** 16;
+/** The most values that are reserved on the evidence of a first row. */
+const MAX_PRESIZED = 2 ** 16;
 
-export class SequenceStore implements Store {
+export class SequenceStore implements InputStore {
   readonly rowSize: number;
   readonly bytesPerValue: number;
   protected readonly values: FixedStore<Values>;
@@ -124,7 +117,7 @@ export class SequenceStore implements Store {
   }
 
   push(values: ArrayLike<number>): void {
-    this.foresee(values.length);
+    this.presize(values.length);
     this.values.push(values);
     this.starts.push([this.values.length / this.width]);
   }
@@ -142,10 +135,9 @@ export class SequenceStore implements Store {
     return { values: this.values.finish(), starts: this.starts.finish(), width: this.width };
   }
 
-  /** If there are no values yet, makes room for all the rows, supposing that each has `length`. */
-  protected foresee(length: number): void {
-    if (this.values.length === 0)
-      this.values.reserve(Math.min(Math.ceil(length) * this.#reservedRows, FORESEEN_VALUES));
+  /** If there are no values yet, reserves memory for all the rows, supposing that each has `length`. */
+  protected presize(length: number): void {
+    if (this.values.length === 0) this.values.reserve(Math.min(Math.ceil(length) * this.#reservedRows, MAX_PRESIZED));
   }
 }
 
@@ -160,7 +152,7 @@ export class SparseStore extends SequenceStore {
 
   /**
    * Appends a row of the entries `first` to `end` − 1 of `words`, which must not change before `finish`. Rows that lie
-   * end to end are copied together. If all do, `finish` gives them where they lie: see `owned`.
+   * end to end are copied together. If all do, `finish` returns a view of `words`: see `unshared`.
    */
   borrow(words: Uint32Array, first: number, end: number): void {
     if (this.#run?.words !== words || this.#run.end !== first) {
@@ -183,8 +175,8 @@ export class SparseStore extends SequenceStore {
 
   override finish(): Sequences {
     if (this.values.length > 0) this.#copyRun();
-    const held = super.finish();
-    return { ...held, values: this.#takeRun() ?? held.values, isSparse: true };
+    const input = super.finish();
+    return { ...input, values: this.#takeRun() ?? input.values, isSparse: true };
   }
 
   #takeRun(): Uint32Array | undefined {
@@ -196,12 +188,12 @@ export class SparseStore extends SequenceStore {
   #copyRun(): void {
     const words = this.#takeRun();
     if (!words) return;
-    this.foresee(words.length / (this.starts.length - 1));
+    this.presize(words.length / (this.starts.length - 1));
     this.values.push(words);
   }
 }
 
-export type Stores = Record<string, Store>;
+export type Stores = Record<string, InputStore>;
 
 /** The most bytes that one row of all the inputs can take. */
 export function rowBytesOf(stores: Stores): number {

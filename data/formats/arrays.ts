@@ -2,11 +2,12 @@
 
 import { product } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import { ArrayCell, type NumberArray } from "../cells.js";
-import { readBytes } from "../files.js";
+import { ArrayCell, type NumberArray } from "../cells/cell.js";
+import { ByteStream } from "../io/bytes.js";
 import { limits } from "../limits.js";
 import { arrayLike } from "../rows.js";
 import type { Chunk, Table } from "./format.js";
+import type { Files } from "./index.js";
 
 const BLOCK_BYTES = 2 ** 20;
 const MAX_CHUNK_ROWS = 4096;
@@ -17,10 +18,9 @@ export interface ElementType {
   decode(buffer: ArrayBuffer): NumberArray;
 }
 
-export function elementsOf(Elements: {
-  new (buffer: ArrayBuffer): NumberArray;
-  BYTES_PER_ELEMENT: number;
-}): ElementType {
+type ArrayType = { new (buffer: ArrayBuffer): NumberArray; BYTES_PER_ELEMENT: number };
+
+export function elementsOf(Elements: ArrayType): ElementType {
   return { bytes: Elements.BYTES_PER_ELEMENT, decode: (buffer) => new Elements(buffer) };
 }
 
@@ -33,18 +33,14 @@ export interface ArrayHeader {
   isColumnMajor?: boolean;
 }
 
-export interface ArrayFormat {
+interface ArrayFormat {
   /** What messages call a file, such as "an IDX file". */
   noun: string;
   /** Reads up to the first element. */
   readHeader(stream: ByteStream): Promise<ArrayHeader>;
 }
 
-export async function* readArrays(
-  files: string | Record<string, string>,
-  wanted: readonly string[],
-  format: ArrayFormat,
-): AsyncGenerator<Chunk> {
+export async function* readArrays(files: Files, wanted: readonly string[], format: ArrayFormat): AsyncGenerator<Chunk> {
   const paths = wanted.map((name) => pathOf(name, files, wanted, format));
   const streams = paths.map((path) => new ByteStream(path));
   try {
@@ -78,12 +74,7 @@ export async function* readArrays(
   }
 }
 
-function pathOf(
-  name: string,
-  files: string | Record<string, string>,
-  wanted: readonly string[],
-  { noun }: ArrayFormat,
-): string {
+function pathOf(name: string, files: Files, wanted: readonly string[], { noun }: ArrayFormat): string {
   if (typeof files === "string") {
     if (wanted.length === 1) return files;
     throw new UsageError(`${files}: ${noun} holds one input; give a file for each of ${wanted.join(", ")}`);
@@ -100,11 +91,8 @@ interface OpenArray {
 }
 
 function openArray(stream: ByteStream, header: ArrayHeader): OpenArray {
-  const {
-    shape: [count, ...shape],
-    element,
-    isColumnMajor,
-  } = header;
+  const { element, isColumnMajor } = header;
+  const [count, ...shape] = header.shape;
   const { path } = stream;
   const size = product(shape);
   if (!(size >= 1 && size <= limits.rowSize)) {
@@ -112,17 +100,17 @@ function openArray(stream: ByteStream, header: ArrayHeader): OpenArray {
   }
 
   const rowBytes = size * element.bytes;
-  async function numbersOf(rows: number): Promise<NumberArray> {
+  async function readNumbers(rows: number): Promise<NumberArray> {
     const bytes = await stream.read(rows * rowBytes);
     if (!bytes) throw new UsageError(`${path}: the file is cut short of the ${count} rows in its header`);
     return element.decode(toLittleEndian(bytes, header));
   }
   if (isColumnMajor) checkColumnMajor(path, count * rowBytes);
-  const next = isColumnMajor ? transposing(() => numbersOf(count), count, shape) : numbersOf;
+  const next = isColumnMajor ? transposing(() => readNumbers(count), count, shape) : readNumbers;
   return { count, rowBytes, read: async (rows) => new ArrayCell([rows, ...shape], await next(rows)).slices() };
 }
 
-/** In place. `bytes` are alone in their ArrayBuffer. */
+/** Swaps `bytes` in place. They must be alone in their ArrayBuffer. */
 export function toLittleEndian(bytes: Buffer<ArrayBuffer>, { element, isBigEndian }: ArrayHeader): ArrayBuffer {
   if (isBigEndian && element.bytes === 2) bytes.swap16();
   if (isBigEndian && element.bytes === 4) bytes.swap32();
@@ -136,17 +124,17 @@ export function checkColumnMajor(path: string, bytes: number): void {
   throw new UsageError(`${path}: ${cause}; save numpy.ascontiguousarray(array)`);
 }
 
-/** Gives the next rows of a column-major array, in row-major order. */
+/** Returns a function that reads the next rows of a column-major array, in row-major order. */
 export function transposing(
   readAll: () => Promise<NumberArray>,
   count: number,
   shape: readonly number[],
 ): (rows: number) => Promise<NumberArray> {
-  let held: { all: NumberArray; offsets: Uint32Array } | undefined;
+  let loaded: { all: NumberArray; offsets: Uint32Array } | undefined;
   let first = 0;
   return async (rows) => {
     // The read comes first, since it shows that the file holds as much as its shape says.
-    const { all, offsets } = (held ??= { all: await readAll(), offsets: offsetsInFirstRow(count, shape) });
+    const { all, offsets } = (loaded ??= { all: await readAll(), offsets: offsetsInFirstRow(count, shape) });
     const numbers = arrayLike(all, rows * offsets.length);
     for (let at = 0; at < offsets.length; at++)
       for (let row = 0; row < rows; row++) numbers[row * offsets.length + at] = all[offsets[at] + first + row];
@@ -165,34 +153,4 @@ function offsetsInFirstRow(count: number, shape: readonly number[]): Uint32Array
     for (let at = 0; at < offsets.length; at++) offsets[at] = outer[Math.floor(at / length)] + (at % length) * stride;
   }
   return offsets;
-}
-
-/** Hands out a file's bytes in pieces of any length. */
-export class ByteStream {
-  readonly #blocks: AsyncGenerator<Buffer, void>;
-  #block: Buffer = Buffer.alloc(0);
-
-  constructor(readonly path: string) {
-    this.#blocks = readBytes(path);
-  }
-
-  /** The next `length` bytes, alone in their ArrayBuffer, or nothing if fewer are left. */
-  async read(length: number): Promise<Buffer<ArrayBuffer> | undefined> {
-    const bytes = Buffer.allocUnsafeSlow(length);
-    for (let filled = 0; filled < length;) {
-      if (this.#block.length === 0) {
-        const next = await this.#blocks.next();
-        if (next.done) return undefined;
-        this.#block = next.value;
-      }
-      const copied = this.#block.copy(bytes, filled);
-      this.#block = this.#block.subarray(copied);
-      filled += copied;
-    }
-    return bytes;
-  }
-
-  async close(): Promise<void> {
-    await this.#blocks.return();
-  }
 }

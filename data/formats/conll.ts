@@ -2,8 +2,9 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { describe } from "../cells.js";
-import { type Chunk, encodingField, fileFields, parseEach, type Table } from "./format.js";
+import { describe } from "../cells/cell.js";
+import { encodingField, fileFields } from "./fields.js";
+import { type Chunk, parseEach, type Table } from "./format.js";
 import { type Paragraph, readParagraphs } from "./paragraphs.js";
 
 export const conllSchema = z.strictObject({
@@ -20,7 +21,7 @@ const notAWord = /^\d+[-.]\d+$/;
 /** A comment such as "# sent_id = 7", which may have as many cells as a token does. */
 const metadata = /^# *[^\s=][^\t=]* =(?: |$)/;
 
-interface Layout {
+interface ConllLayout {
   table: Table;
   separator: RegExp;
 }
@@ -32,19 +33,19 @@ interface Sentence {
 }
 
 export async function* readConll(path: string, { encoding }: z.output<typeof conllSchema>): AsyncGenerator<Chunk> {
-  let layout: Layout | undefined;
+  let layout: ConllLayout | undefined;
   const waiting: Paragraph[] = [];
   for await (const paragraphs of readParagraphs(path, "sentence", encoding)) {
     waiting.push(...paragraphs);
     const known = (layout ??= findLayout(path, paragraphs));
     if (!known) continue;
-    const { parsed, faults } = parseEach(waiting.splice(0), (paragraph) => parseSentence(paragraph, known));
+    const { parsed, errors } = parseEach(waiting.splice(0), (paragraph) => parseSentence(paragraph, known));
     const sentences = parsed.filter(({ tokens }) => tokens.length > 0);
     const rows = sentences.map(({ tokens }) => tokens[0].map((_, column) => tokens.map((cells) => cells[column])));
     yield {
       table: known.table,
       rows,
-      faults,
+      errors,
       locate: (row, _column, item = 0) => `${path}, line ${sentences[row].lines[item]}`,
       text: (row, column) => rows[row][column].join(" "),
     };
@@ -56,7 +57,7 @@ function isDocumentStart(text: string): boolean {
 }
 
 /** The first line that is surely a token shows the layout. */
-function findLayout(path: string, paragraphs: readonly Paragraph[]): Layout | undefined {
+function findLayout(path: string, paragraphs: readonly Paragraph[]): ConllLayout | undefined {
   const first = paragraphs.flatMap(({ texts }) => texts).find((text) => text[0] !== "#" && !isDocumentStart(text));
   if (first === undefined) return undefined;
   // Where tabs separate the columns, a word may hold spaces.
@@ -66,7 +67,7 @@ function findLayout(path: string, paragraphs: readonly Paragraph[]): Layout | un
   return { table: { source: path, width: cells.length, names: isUniversal ? universalNames : undefined }, separator };
 }
 
-function parseSentence({ line: firstLine, texts }: Paragraph, { table, separator }: Layout): Sentence {
+function parseSentence({ line: firstLine, texts }: Paragraph, { table, separator }: ConllLayout): Sentence {
   const { source, width } = table;
   const isUniversal = table.names !== undefined;
   const sentence: Sentence = { tokens: [], lines: [] };

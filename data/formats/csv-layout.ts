@@ -1,17 +1,17 @@
 // Works out from a CSV file's first rows how it was saved: its delimiter, title and header.
 
 import { UsageError } from "../../files/index.js";
-import { describe } from "../cells.js";
-import { parseNumber } from "../numerals.js";
-import { isBlank, type Numbered, splitRows } from "./csv-rows.js";
-import type { Field } from "./csv-simple.js";
+import { describe } from "../cells/cell.js";
+import { parseNumber } from "../cells/numerals.js";
+import { isBlank, type NumberedRows, splitRows } from "./csv-rows.js";
+import type { CsvCell } from "./csv-simple.js";
 import { foldName, type Table } from "./format.js";
 
 export const SAMPLE_LINES = 50;
 
 type Sample = readonly (readonly string[])[];
 
-export interface Layout {
+export interface CsvLayout {
   table: Table;
   /** The number of rows above the data. */
   firstRow: number;
@@ -31,13 +31,13 @@ export function chooseDelimiter(text: string, wanted: readonly string[]): string
   return best.delimiter;
 }
 
-/** If it `keepsEveryRow`, only what stands above a header that is known by its names can be a title. */
+/** With `keepsEveryRow`, only what stands above a header that is known by its names can be a title. */
 export function findLayout(
   source: string,
-  { rows, lines }: Numbered,
+  { rows, lines }: NumberedRows,
   options: { delimiter?: string; header?: boolean; keepsEveryRow?: boolean; unit?: "line" | "row" },
   wanted: readonly string[],
-): Layout {
+): CsvLayout {
   const { delimiter, header: isHeaded, keepsEveryRow, unit = "line" } = options;
   const sample = rows.slice(0, SAMPLE_LINES).map((row) => row.map(String));
   const hasHeader = isHeaded ?? true;
@@ -81,8 +81,8 @@ const isNumeral = (text: string): boolean => !Number.isNaN(parseNumber(text.repl
 /** Excel's `sep=;`. */
 const isSeparatorLine = (row: readonly string[]): boolean => row[0].startsWith("sep=") && countFilled(row) === 1;
 
-/** Of equally common widths, the first. */
-function commonestWidth(rows: readonly (readonly Field[])[]): { width: number; count: number } {
+/** The commonest width of `rows`; in a tie, the first. */
+function commonestWidth(rows: readonly (readonly CsvCell[])[]): { width: number; count: number } {
   const counts = new Map<number, number>();
   for (const { length } of rows) counts.set(length, (counts.get(length) ?? 0) + 1);
   let best = { width: 0, count: 0 };

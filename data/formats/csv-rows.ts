@@ -2,8 +2,8 @@
 
 import { createRequire } from "node:module";
 import type { Parser, ParseResult } from "papaparse";
-import { countLineBreaks } from "../files.js";
-import { type Field, splitSimple } from "./csv-simple.js";
+import { countLineBreaks } from "../io/lines.js";
+import { type CsvCell, splitSimple } from "./csv-simple.js";
 
 export interface Dialect {
   delimiter: string;
@@ -12,12 +12,12 @@ export interface Dialect {
 }
 
 /** Rows, and the line on which each starts. */
-export interface Numbered {
-  rows: Field[][];
+export interface NumberedRows {
+  rows: CsvCell[][];
   lines: number[];
 }
 
-export interface Split extends Numbered {
+export interface SplitResult extends NumberedRows {
   /** The text from the first row that is unfinished or misquoted, and its line. */
   rest: string;
   nextLine: number;
@@ -25,11 +25,11 @@ export interface Split extends Numbered {
   misquoted: boolean;
 }
 
-export function isBlank(cell: Field): boolean {
+export function isBlank(cell: CsvCell): boolean {
   return typeof cell === "string" && cell.trim() === "";
 }
 
-interface Extent {
+interface SplitOptions {
   /** Whether the file ends with this text. */
   last?: boolean;
   /** The rows after which it may stop. */
@@ -37,16 +37,18 @@ interface Extent {
 }
 
 /** Cuts whole lines, of which the first has the number `line`, into rows. */
-export function splitRows(text: string, dialect: Dialect, line: number, { last, enough }: Extent = {}): Split {
+export function splitRows(
+  text: string,
+  dialect: Dialect,
+  line: number,
+  { last, enough }: SplitOptions = {},
+): SplitResult {
   const { delimiter, quotes } = dialect;
   const hasQuotes = quotes !== false && text.includes('"');
   const isPaired = hasQuotes && quotes === "paired";
-  const simple = isPaired ? undefined : splitSimple(text, { delimiter, hasQuotes });
-  const { rows, misquoted = false } = simple
-    ? { rows: simple }
-    : isPaired
-      ? { rows: splitPaired(text, delimiter, last) }
-      : splitQuoted(text, delimiter, enough);
+  const simple = isPaired ? undefined : splitSimple(text, delimiter, hasQuotes);
+  const plain = isPaired ? splitPaired(text, delimiter, last) : simple;
+  const { rows, misquoted } = plain ? { rows: plain, misquoted: false } : splitQuoted(text, delimiter, enough);
 
   const isLineARow = simple !== undefined || rows.length === countLineBreaks(text);
   let nextLine = line;
@@ -59,8 +61,8 @@ export function splitRows(text: string, dialect: Dialect, line: number, { last, 
   return { rows, lines, rest, nextLine, misquoted };
 }
 
-/** Mostly all are kept, and then nothing is copied. */
-export function keepRows({ rows, lines }: Numbered, isKept: (row: Field[]) => boolean): Numbered {
+/** Filters rows with their lines. Nothing is copied if all are kept, as is usual. */
+export function keepRows({ rows, lines }: NumberedRows, isKept: (row: CsvCell[]) => boolean): NumberedRows {
   if (rows.every(isKept)) return { rows, lines };
   return { rows: rows.filter(isKept), lines: lines.filter((_, at) => isKept(rows[at])) };
 }
@@ -73,7 +75,7 @@ export function dropLines(text: string, count: number): string {
 
 let papa: { Parser: typeof Parser } | undefined;
 
-function splitQuoted(text: string, delimiter: string, enough?: number): { rows: Field[][]; misquoted?: boolean } {
+function splitQuoted(text: string, delimiter: string, enough?: number): { rows: CsvCell[][]; misquoted: boolean } {
   // `import` would load Papa Parse for every job, and first scan its source for exports.
   papa ??= createRequire(import.meta.url)("papaparse") as { Parser: typeof Parser };
   const parser = new papa.Parser({ delimiter, newline: "\n", preview: enough });

@@ -1,16 +1,10 @@
 // Cuts text whose quoting, if it has any, needs no rules: a row is a line, and a quoted cell holds no quote. Most large
 // files are such, and mostly numbers, so a number is read where it lies and never becomes a string.
 
-import { EXACT_DIGITS, powersOfTen } from "../numerals.js";
+import { EXACT_DIGITS, powersOfTen } from "../cells/numerals.js";
 
 /** A cell's text or, where `String` gives that text back, its number. */
-export type Field = string | number;
-
-export interface SimpleDialect {
-  delimiter: string;
-  /** Whether a quote that starts a cell opens it. */
-  hasQuotes: boolean;
-}
+export type CsvCell = string | number;
 
 const NEWLINE = 10;
 const QUOTE = 34;
@@ -21,19 +15,19 @@ const ZERO = 48;
 /** Reading a typed array takes half as long as `charCodeAt`. */
 let units = new Uint16Array(0);
 
-/** `text` is whole lines. Returns nothing if it is not simple. */
-export function splitSimple(text: string, { delimiter, hasQuotes }: SimpleDialect): Field[][] | undefined {
+/** `text` is whole lines. With `hasQuotes`, a quote that starts a cell opens it. Returns nothing if it is not simple. */
+export function splitSimple(text: string, delimiter: string, hasQuotes: boolean): CsvCell[][] | undefined {
   if (/[\d.-]/.test(delimiter) || (hasQuotes && text.includes(' "'))) return undefined;
   if (units.length < text.length) units = new Uint16Array(2 * text.length);
   Buffer.from(units.buffer).write(text, "utf16le");
   const codes = units;
   const mark = delimiter.charCodeAt(0);
 
-  const rows: Field[][] = [];
+  const rows: CsvCell[][] = [];
   // Making a row of the likely length is much faster than growing one.
   let likelyWidth = 1;
   for (let at = 0; at < text.length;) {
-    const row = Array<Field>(likelyWidth);
+    const row = Array<CsvCell>(likelyWidth);
     let width = 0;
     let code: number;
     do {
@@ -45,7 +39,7 @@ export function splitSimple(text: string, { delimiter, hasQuotes }: SimpleDialec
       for (code = codes[at]; (code - ZERO) >>> 0 < 10; code = codes[++at]) digits = digits * 10 + (code - ZERO);
       const wholes = at - start - minus;
       let places = 0;
-      // `String` writes no idle zero, before the digits or after them, and an exponent below 1e-6.
+      // `String` writes no redundant zero, before the digits or after them, and an exponent below 1e-6.
       let isNumber = wholes === 1 || (wholes > 1 && codes[start + minus] !== ZERO);
       if (code === POINT) {
         const point = at;

@@ -2,15 +2,15 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { decimalField } from "../decimal-marks.js";
-import { countLineBreaks, readText } from "../files.js";
+import { decimalField } from "../cells/decimal-marks.js";
+import { countLineBreaks, readText, withoutLastBlankLines } from "../io/lines.js";
 import { limits } from "../limits.js";
 import { chooseDelimiter, findLayout, SAMPLE_LINES } from "./csv-layout.js";
-import { type Dialect, dropLines, isBlank, keepRows, type Numbered, type Split, splitRows } from "./csv-rows.js";
-import type { Field } from "./csv-simple.js";
-import { type Chunk, encodingField, fileFields, type ReadMode, type Table } from "./format.js";
-import { groupByField } from "./groups.js";
-import { withoutLastBlankLines } from "./last-lines.js";
+import { dropLines, isBlank, keepRows, splitRows } from "./csv-rows.js";
+import type { Dialect, NumberedRows, SplitResult } from "./csv-rows.js";
+import type { CsvCell } from "./csv-simple.js";
+import { encodingField, fileFields, groupByField, headerField } from "./fields.js";
+import type { Chunk, ReadMode, Table } from "./format.js";
 import { skipField } from "./skip.js";
 
 const tableFields = {
@@ -18,7 +18,7 @@ const tableFields = {
   encoding: encodingField,
   groupBy: groupByField,
   skip: skipField,
-  header: z.boolean().optional().describe("Whether a row of column names comes first. By default one does."),
+  header: headerField,
   decimal: decimalField,
 };
 
@@ -72,8 +72,8 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
     const { delimiter } = dialect;
     for (let isCutShort = true; isCutShort;) {
       const split = splitRows(pending, dialect, line, { last });
-      const fault = quoteFault(path, split, last);
-      isCutShort = fault !== undefined;
+      const error = quoteError(path, split, last);
+      isCutShort = error !== undefined;
       pending = dropLines(split.rest, Number(isCutShort));
       line = split.nextLine + Number(isCutShort);
       unsplit = pending.length;
@@ -81,7 +81,7 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
       if (!table) {
         const filled = keepRows(split, keepsEveryRow ? isNoBlankLine : hasFilledCell);
         // What is broken may be the header, which cannot be skipped.
-        if (filled.rows.length === 0 && fault) throw new UsageError(fault);
+        if (filled.rows.length === 0 && error) throw new UsageError(error);
         if (filled.rows.length === 0) break;
         const layout = findLayout(path, filled, { ...options, delimiter }, wanted);
         table = layout.table;
@@ -91,13 +91,13 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
       const body =
         first < 0 ? { rows: [], lines: [] } : { rows: split.rows.slice(first), lines: split.lines.slice(first) };
       const chunk = chunkOf(table, body, dialect, keepsEveryRow);
-      yield fault ? { ...chunk, faults: [...chunk.faults, fault] } : chunk;
+      yield error ? { ...chunk, errors: [...chunk.errors!, error] } : chunk;
     }
   }
 }
 
 /** What is wrong with the row at which `split` stopped, unless more text may yet finish it. */
-function quoteFault(path: string, { misquoted, rest, nextLine }: Split, last: boolean): string | undefined {
+function quoteError(path: string, { misquoted, rest, nextLine }: SplitResult, last: boolean): string | undefined {
   if (!misquoted && !(rest && (last || rest.length > limits.lineLength))) return undefined;
   const cause = misquoted
     ? "text follows a closing quote"
@@ -105,45 +105,38 @@ function quoteFault(path: string, { misquoted, rest, nextLine }: Split, last: bo
   return `${path}, line ${nextLine}: ${cause}; inside a quoted cell, write a quote twice`;
 }
 
-const hasFilledCell = (row: Field[]): boolean => !row.every(isBlank);
-const isNoBlankLine = (row: Field[]): boolean => row.length > 1 || !isBlank(row[0]);
+const hasFilledCell = (row: CsvCell[]): boolean => !row.every(isBlank);
+const isNoBlankLine = (row: CsvCell[]): boolean => row.length > 1 || !isBlank(row[0]);
 
 /** Files that have been joined end to end have the header again in their midst, perhaps after a byte-order mark. */
-function headerTest({ names = [] }: Table): (row: Field[]) => boolean {
+function headerTest({ names = [] }: Table): (row: CsvCell[]) => boolean {
   const worded = names.findIndex((name) => /\p{L}/u.test(name));
   if (names.length < 2 || worded < 0) return () => false;
-  const spells = (cell: Field, name: string): boolean =>
+  const spells = (cell: CsvCell, name: string): boolean =>
     String(cell)
       .replace(/^\uFEFF"(.*)"$/, "$1")
       .trim() === name;
   return (row) => typeof row[worded] === "string" && names.every((name, at) => spells(row[at], name));
 }
 
-/** Rows of another width than the table's are its faults. Where it `keepsEveryRow`, so is a repeated header. */
-function chunkOf(
-  table: Table,
-  lined: Numbered,
-  { delimiter, quotes }: Dialect,
-  keepsEveryRow: boolean,
-): Chunk & { faults: string[] } {
+/** A row of another width than the table's is an error. With `keepsEveryRow`, so is a repeated header. */
+function chunkOf(table: Table, lined: NumberedRows, { delimiter, quotes }: Dialect, keepsEveryRow: boolean): Chunk {
   const isHeader = headerTest(table);
   const isRow = keepsEveryRow
-    ? (row: Field[]): boolean => table.width === 1 || isNoBlankLine(row)
-    : (row: Field[]): boolean => hasFilledCell(row) && !isHeader(row);
-  const isGood = (row: Field[]): boolean => row.length === table.width && !(keepsEveryRow && isHeader(row));
+    ? (row: CsvCell[]): boolean => table.width === 1 || isNoBlankLine(row)
+    : (row: CsvCell[]): boolean => hasFilledCell(row) && !isHeader(row);
+  const isGood = (row: CsvCell[]): boolean => row.length === table.width && !(keepsEveryRow && isHeader(row));
   const all = keepRows(lined, isRow);
   const { rows, lines } = keepRows(all, isGood);
   const odd = keepRows(all, (row) => !isGood(row));
   const expected = `${table.width} cells separated by ${JSON.stringify(delimiter)}`;
-  const faults = odd.rows.map((row, at) => {
-    if (row.length === table.width)
-      return `${table.source}, line ${odd.lines[at]}: expected a row, found the header again`;
-    const advice =
-      quotes === "paired" && /["\n]/.test(row.join())
-        ? "; set data.quotes to true if quoted cells hold tabs, or to false if no cell is quoted"
-        : "";
-    return `${table.source}, line ${odd.lines[at]}: expected ${expected}, found ${row.length}${advice}`;
+  const errors = odd.rows.map((row, at) => {
+    const place = `${table.source}, line ${odd.lines[at]}`;
+    if (row.length === table.width) return `${place}: expected a row, found the header again`;
+    const advice = "; set data.quotes to true if quoted cells hold tabs, or to false if no cell is quoted";
+    const mayBeQuotes = quotes === "paired" && /["\n]/.test(row.join());
+    return `${place}: expected ${expected}, found ${row.length}${mayBeQuotes ? advice : ""}`;
   });
   const locate = (row: number): string => `${table.source}, line ${lines[row]}`;
-  return { table, rows, faults, locate, text: (row, column) => String(rows[row][column]).trim() };
+  return { table, rows, errors, locate, text: (row, column) => String(rows[row][column]).trim() };
 }

@@ -1,19 +1,17 @@
 // What a format is: a stream of rows of cells that knows nothing of what the cells will become.
 
-import { z } from "zod";
-import { isUrl, NOT_A_URL, UsageError } from "../../files/index.js";
-import { describe, type Row } from "../cells.js";
-import { limits } from "../limits.js";
-import type { TokenRule } from "../tokens.js";
+import { UsageError } from "../../files/index.js";
+import { describe, type Row } from "../cells/cell.js";
+import type { TokenRule } from "../cells/tokens.js";
 
-/** What holds for every row of a file. */
+/** The columns of a file, and whatever else holds for all its rows. */
 export interface Table {
   /** The file's path, for messages. */
   source: string;
   /** The columns' names, if the file has them. */
   names?: readonly string[];
   width: number;
-  /** Set for delimited text, in which every cell was text: one that is a number is that which its text writes. */
+  /** Set for delimited text. A cell that is a number there was written just as `String` prints it. */
   delimiter?: string;
   /** Set if the rows come from a program, for as long as it runs. */
   isEndless?: boolean;
@@ -25,8 +23,8 @@ export interface Table {
 export interface Chunk {
   table: Table;
   rows: readonly Row[];
-  /** The place and cause of each row among these that could not be cut into cells, and is left out. */
-  faults?: readonly string[];
+  /** A message for each row that could not be split into cells, and is left out. */
+  errors?: readonly string[];
   /** Where a cell is, such as "train.csv, line 7", or one item of a cell that is a list. */
   locate(row: number, column: number, item?: number): string;
   /** A cell as the file wrote it. */
@@ -34,21 +32,27 @@ export interface Chunk {
 }
 
 /** Such as `train.csv, line 7, column "age"`. */
-export function placeOfCell(chunk: Chunk, row: number, column: number, item?: number): string {
+export function locateCell(chunk: Chunk, row: number, column: number, item?: number): string {
   const name = chunk.table.names?.[column];
   return `${chunk.locate(row, column, item)}, column ${name ? describe(name) : column}`;
 }
 
-/** What a format is told besides the job's options. */
+/** A chunk of `rows`, each of which stands for the row of `chunk` that `source` gives. */
+export function remapRows(chunk: Chunk, rows: readonly Row[], source: (row: number) => number): Chunk {
+  const locate: Chunk["locate"] = (row, column, item) => chunk.locate(source(row), column, item);
+  return { ...chunk, rows, locate, text: (row, column) => chunk.text(source(row), column) };
+}
+
+/** The options of a reading that do not come from the job. */
 export interface ReadMode {
   /** Set where each row must give a result. A row of empty cells is then a row, and nothing is guessed to be a title. */
   readonly keepsEveryRow?: boolean;
-  /** What cuts a text into windows, in place of the job's `tokens`. */
+  /** The token rule for windows of text, in place of the job's `tokens`. */
   readonly rule?: TokenRule;
 }
 
 /**
- * Streams `file` in order, in chunks of bounded size. A chunk is good until the next is asked for or, with `groupBy`,
+ * Streams `file` in order, in chunks of bounded size. A chunk is valid until the next is asked for or, with `groupBy`,
  * for ever. `wanted` holds the column names that the caller will look for; a format may use them to find its header.
  * `columns` are all that will be read, with numbers and ranges among them.
  */
@@ -59,91 +63,25 @@ export type Format<Options, File> = (
   columns: readonly (string | number)[],
 ) => AsyncIterable<Chunk>;
 
-/** What `parse` makes of each of `items`, and the message of each UsageError that it throws instead. */
+/** Parses each of `items`, and collects the messages of the UsageErrors that `parse` throws. */
 export function parseEach<Item, Result>(
   items: Iterable<Item>,
   parse: (item: Item) => Result,
-): { parsed: Result[]; faults: string[] } {
+): { parsed: Result[]; errors: string[] } {
   const parsed: Result[] = [];
-  const faults: string[] = [];
+  const errors: string[] = [];
   for (const item of items) {
     try {
       parsed.push(parse(item));
     } catch (error) {
       if (!(error instanceof UsageError)) throw error;
-      faults.push(error.message);
+      errors.push(error.message);
     }
   }
-  return { parsed, faults };
+  return { parsed, errors };
 }
 
 /** Names that differ only in letter case, Unicode form or the spaces around them fold to the same text. */
 export function foldName(name: string): string {
   return name.normalize("NFKC").trim().toLowerCase();
 }
-
-const pathSchema = z
-  .string()
-  .min(1)
-  .refine((path) => !isUrl(path), NOT_A_URL);
-
-export const dirField = pathSchema.default(".").describe("The folder of the data files, relative to the job file.");
-
-function isEncoding(label: string): boolean {
-  try {
-    return new TextDecoder(label).encoding !== "";
-  } catch {
-    return false;
-  }
-}
-
-export const encodingField = z
-  .string()
-  .refine(isEncoding, "expected the label of a text encoding, such as utf-8, utf-16le, windows-1252 or shift_jis")
-  .optional()
-  .describe("The encoding of the files' text, such as windows-1252, utf-16le or shift_jis. By default UTF-8.");
-
-export const MOST_BAD_ROWS = 1_000_000;
-
-const fractionSchema = z.number().gt(0).lt(1);
-
-/** The fields of a format that reads files, where `file` is what gives it one run of rows. */
-function fieldsFor<File extends z.ZodType>(file: File) {
-  const files = z.union([file, z.array(file).min(1)]);
-  return {
-    dir: dirField,
-    train: files.describe(
-      "The training files: a path or pattern, or a list. A .gz, .zip or .zst file is decompressed.",
-    ),
-    validation: z
-      .union([files, fractionSchema])
-      .optional()
-      .describe("The validation files, or the fraction of the training rows to hold out."),
-    test: files.optional().describe("The test files."),
-    split: z
-      .enum(["batches", "files"])
-      .default("batches")
-      .describe("What trainers divide: each batch, of data that all hold, or the training files."),
-    maxBadRows: z
-      .int()
-      .min(0)
-      .max(MOST_BAD_ROWS)
-      .default(0)
-      .describe("How many bad rows may be skipped, in the training, validation and test data together."),
-    memoryMiB: z
-      .number()
-      .min(0.001)
-      .max(limits.memoryMiB)
-      .default(256)
-      .describe("Larger training data, once encoded, streams from a scratch file. So does other data past a quarter."),
-    scratch: pathSchema
-      .optional()
-      .describe("The folder of that file, relative to the job file. By default the system's temporary folder."),
-  };
-}
-
-/** The fields of a format whose rows come from one path at a time. */
-export const fileFields = fieldsFor(pathSchema);
-
-/** The fields of a format that has a file for each input, by the input's name. */
-export const filePerInputFields = fieldsFor(z.record(z.string(), pathSchema));

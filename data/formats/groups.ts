@@ -2,15 +2,11 @@
 
 import { DistinctKeys } from "../../embedding/index.js";
 import { UsageError } from "../../files/index.js";
-import { describe } from "../cells.js";
-import { type Column, ColumnFinder, columnSchema } from "../columns.js";
-import { hashText } from "../hash-text.js";
+import { describe } from "../cells/cell.js";
+import { type Column, ColumnFinder } from "../cells/columns.js";
+import { hashText } from "../cells/hash-text.js";
 import { limits } from "../limits.js";
 import type { Chunk, Table } from "./format.js";
-
-export const groupByField = columnSchema
-  .optional()
-  .describe("Consecutive rows that agree in this column become one row, whose other columns are lists.");
 
 interface Group {
   key: string;
@@ -56,7 +52,7 @@ export async function* groupRows(chunks: AsyncIterable<Chunk>, by: Column): Asyn
         throw refuse(`the group ${describe(key)} has more than the limit of ${limits.groupRows} rows`);
       }
     }
-    yield layout ? { ...chunkOf(closed, layout.table, layout.keyColumn), faults: chunk.faults } : chunk;
+    yield layout ? { ...chunkOf(closed, layout.table, layout.keyColumn), errors: chunk.errors } : chunk;
   }
   if (open && layout) yield chunkOf([open], layout.table, layout.keyColumn);
 }

@@ -2,18 +2,21 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { type ArrayHeader, type ByteStream, elementsOf, type ElementType, readArrays } from "./arrays.js";
-import { filePerInputFields, type Format } from "./format.js";
+import type { ByteStream } from "../io/bytes.js";
+import { type ArrayHeader, elementsOf, type ElementType, readArrays } from "./arrays.js";
+import { filePerInputFields } from "./fields.js";
+import type { Format } from "./format.js";
+import type { Files } from "./index.js";
 
 export const idxSchema = z.strictObject({
   format: z.literal("idx").describe("The binary arrays of MNIST, with a file for each input."),
   ...filePerInputFields,
 });
 
-export const readIdx: Format<unknown, string | Record<string, string>> = (files, _options, wanted) =>
+export const readIdx: Format<unknown, Files> = (files, _options, wanted) =>
   readArrays(files, wanted, { noun: "an IDX file", readHeader });
 
-/** By the third byte of the file. */
+/** The element types, by the third byte of the file. */
 const elementTypes: Partial<Record<number, ElementType>> = {
   0x08: elementsOf(Uint8Array),
   0x09: elementsOf(Int8Array),

@@ -1,10 +1,11 @@
-// Reads a folder of photos, in which each class has a folder of its own. It gives paths, which an input then opens.
+// Reads a folder of photos, in which each class has a folder of its own. The cells are paths, which an input then opens.
 
 import { basename, dirname, relative, resolve } from "node:path";
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { listFolder } from "./folders.js";
-import { type Chunk, fileFields, type Table } from "./format.js";
+import { listFolder } from "../io/folders.js";
+import { fileFields } from "./fields.js";
+import type { Chunk, Table } from "./format.js";
 
 export const imagesSchema = z.strictObject({
   format: z

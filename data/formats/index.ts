@@ -2,14 +2,15 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { type Column, namesIn } from "../columns.js";
+import { type Column, namesIn } from "../cells/columns.js";
 import { conllSchema, readConll } from "./conll.js";
 import { csvSchema, readCsv, tsvSchema } from "./csv.js";
-import { type Chunk, dirField, type Format, type ReadMode } from "./format.js";
+import { dirField } from "./fields.js";
+import type { Chunk, Format, ReadMode } from "./format.js";
 import { groupRows } from "./groups.js";
 import { idxSchema, readIdx } from "./idx.js";
 import { imagesSchema, readImages } from "./images.js";
-import { jsonlSchema, jsonSchema, readJson } from "./jsonl.js";
+import { jsonlSchema, jsonSchema, readJson } from "./json.js";
 import { libsvmSchema, readLibsvm } from "./libsvm.js";
 import { npySchema, readNpy } from "./npy.js";
 import { parquetSchema, readParquet } from "./parquet.js";

@@ -2,12 +2,12 @@
 
 import { Tokenizer, TokenType } from "@streamparser/json";
 import { UsageError } from "../../files/index.js";
-import { describe } from "../cells.js";
-import { decode, type Line, placeError } from "../files.js";
+import { describe } from "../cells/cell.js";
+import { decode, type Line, locateError } from "../io/lines.js";
 import { limits } from "../limits.js";
 import { HOW_TO_SAVE } from "./json-text.js";
 
-/** As for lines, the first block is where columns are looked for. */
+/** Columns are looked for in the first block, so it has the size of a block of lines. */
 const BLOCK_BYTES = 2 ** 16;
 
 /** The tokenizer is asked only for the offsets of punctuation, so it sees spaces for all else, and decodes nothing. */
@@ -32,12 +32,12 @@ export async function* splitArray(reads: AsyncIterable<Buffer>, path: string): A
       }
     }
   } catch (error) {
-    throw placeError(error, path, splitter.row, "row");
+    throw locateError(error, path, splitter.row, "row");
   }
   splitter.end();
 }
 
-/** Its texts have a character for each byte of UTF-8, and its offsets count from the array's opening bracket. */
+/** The texts here have a character for each byte of UTF-8, and offsets count from the array's opening bracket. */
 class ArraySplitter {
   /** The number of the item being read. */
   row = 1;

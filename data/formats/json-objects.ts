@@ -1,7 +1,7 @@
 // Streams the objects of a JSON file, whose first character tells whether they are on lines or in an array.
 
 import { UsageError } from "../../files/index.js";
-import { type Line, LongLineError, placeError, readUtf8, splitLines } from "../files.js";
+import { type Line, locateError, LongLineError, readLines, readUtf8 } from "../io/lines.js";
 import { limits } from "../limits.js";
 import { parseEach } from "./format.js";
 import { HOW_TO_SAVE, isObject, type JsonObject, parseObject } from "./json-text.js";
@@ -13,9 +13,11 @@ export interface JsonOptions {
   keepsEveryRow?: boolean;
 }
 
-export interface Objects {
-  parsed: (Line & { object: JsonObject })[];
-  faults: string[];
+export type Parsed = (Line & { object: JsonObject })[];
+
+interface Objects {
+  parsed: Parsed;
+  errors: string[];
   /** What `line` counts. */
   unit: "line" | "row";
 }
@@ -36,7 +38,7 @@ export async function* readObjects(
     if (error instanceof UsageError && error.cause instanceof LongLineError) {
       throw new UsageError(`${error.message}; if it holds many rows, ${HOW_TO_SAVE}`);
     }
-    throw placeError(error, path, 1);
+    throw locateError(error, path, 1);
   } finally {
     await file.return();
   }
@@ -62,12 +64,12 @@ async function peek(file: AsyncGenerator<Buffer, void>): Promise<{ first?: strin
 
 function parseAll(texts: readonly Line[], path: string, unit: Objects["unit"]): Objects {
   const expected = unit === "line" ? "one JSON object on each line" : "an object";
-  const found = parseEach(texts, ({ text, line }) => ({
+  const parse = ({ text, line }: Line) => ({
     text,
     line,
     object: parseObject(text, `${path}, ${unit} ${line}`, expected),
-  }));
-  return { ...found, unit };
+  });
+  return { ...parseEach(texts, parse), unit };
 }
 
 async function* readLinesOfObjects(
@@ -77,20 +79,20 @@ async function* readLinesOfObjects(
 ): AsyncGenerator<Objects> {
   let isFirst = true;
   /** A first object that looks like a whole table, until a second shows it to be a row. */
-  let held: Objects | undefined;
-  for await (const lines of splitLines(reads, path)) {
+  let pending: Objects | undefined;
+  for await (const lines of readLines(path, "utf-8", reads)) {
     if (lines.length === 0) continue;
     const objects = parseAll(lines, path, "line");
     if (isFirst && lines[0].text === "{") {
       throw new UsageError(`${path}, line ${lines[0].line}: found an object that spans lines; ${HOW_TO_SAVE}`);
     }
-    if (held) yield held;
+    if (pending) yield pending;
     const isAlone: boolean = isFirst && lines.length === 1 && objects.parsed.length === 1;
-    held = isAlone && isWholeTable(objects.parsed[0].object) ? objects : undefined;
-    if (!held) yield objects;
+    pending = isAlone && isWholeTable(objects.parsed[0].object) ? objects : undefined;
+    if (!pending) yield objects;
     isFirst = false;
   }
-  if (held)
+  if (pending)
     throw new UsageError(`${path}: expected an object for each row, found one for the whole file; ${HOW_TO_SAVE}`);
 }
 

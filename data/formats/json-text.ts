@@ -1,7 +1,7 @@
 // Parses the text of one JSON object, as Python writes it too.
 
 import { UsageError } from "../../files/index.js";
-import { type Cell, describe } from "../cells.js";
+import { type Cell, describe } from "../cells/cell.js";
 
 export type JsonObject = Record<string, Cell>;
 
@@ -14,11 +14,7 @@ const STRING_OR_CONSTANT = new RegExp(String.raw`${STRING}?|(?<![\w.+-])(?:NaN|-
 const STRING_OR_PUNCTUATION = new RegExp(String.raw`${STRING}|[{}[\]:,]`, "g");
 
 /** JSON for the constants that Python writes bare. A number too large for a double parses as infinite. */
-const constants = new Map([
-  ["NaN", "null"],
-  ["Infinity", "1e999"],
-  ["-Infinity", "-1e999"],
-]);
+const constants: Record<string, string> = { NaN: "null", Infinity: "1e999", "-Infinity": "-1e999" };
 
 export function isObject(value: Cell): value is JsonObject {
   return typeof value === "object" && value !== null && !Array.isArray(value);
@@ -28,7 +24,9 @@ function parse(text: string): Cell {
   try {
     return JSON.parse(text) as Cell;
   } catch {
-    return JSON.parse(text.replace(STRING_OR_CONSTANT, (token) => constants.get(token) ?? token)) as Cell;
+    return JSON.parse(
+      text.replace(STRING_OR_CONSTANT, (token) => (token[0] === '"' ? token : constants[token])),
+    ) as Cell;
   }
 }
 

@@ -2,7 +2,7 @@
 
 import { basename, extname } from "node:path";
 import { UsageError } from "../../files/index.js";
-import { withoutCompression } from "../files.js";
+import { withoutCompression } from "../io/bytes.js";
 import type { Files, ReadOptions } from "./index.js";
 
 const FORMATS_BY_EXTENSION: Readonly<Record<string, "csv" | "tsv" | "xlsx" | "json" | "parquet">> = {
@@ -21,7 +21,7 @@ const FORMATS_BY_EXTENSION: Readonly<Record<string, "csv" | "tsv" | "xlsx" | "js
 /** The name that a file would have if it were not compressed. */
 export async function dataName(file: string): Promise<string> {
   if (!/\.zip$/i.test(file)) return withoutCompression(basename(file));
-  const { zippedName } = await import("../zip.js");
+  const { zippedName } = await import("../io/zip.js");
   return zippedName(file).catch((cause: Error) => {
     throw new UsageError(`${file}: ${cause.message}`, { cause });
   });

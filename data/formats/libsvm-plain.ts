@@ -1,9 +1,9 @@
 // Reads the LIBSVM lines that programs write, from their bytes straight into typed arrays. A plain line is ASCII, has
-// ascending indices, has values that fit a float32, and has no fault. Any other is left to the careful reader, which
-// alone refuses lines.
+// ascending indices, has values that fit a float32, and has no error. Any other is left to `parseLine`, which alone
+// refuses lines.
 
-import { type Pairs, type Row, SparseCell } from "../cells.js";
-import { EXACT_DIGITS, parseNumber, powersOfTen } from "../numerals.js";
+import { type Pairs, type Row, SparseCell } from "../cells/cell.js";
+import { EXACT_DIGITS, parseNumber, powersOfTen } from "../cells/numerals.js";
 
 const TAB = 9;
 const LINE_FEED = 10;
@@ -26,9 +26,9 @@ const END_ENTRY = 4;
 const RECORD = 5;
 
 /** Memory for each byte of text: itself, 28 for an entry in every four ("1:1 ") and a record in every two ("1\n"). */
-const ROOM = 1 + 28 / 4 + (4 * RECORD) / 2;
+const BYTES_PER_CHARACTER = 1 + 28 / 4 + (4 * RECORD) / 2;
 /** A read, and the part of a line that came before it. */
-const LEAST_TEXT_BYTES = 2 ** 20 + 2 ** 16;
+const MIN_TEXT_BYTES = 2 ** 20 + 2 ** 16;
 
 /** An int32 holds so many digits, and its arithmetic is faster than a double's. */
 const INT_DIGITS = 9;
@@ -73,7 +73,7 @@ export class ScannedBlock {
     private readonly skipped = 0,
   ) {}
 
-  /** −1 after the last. */
+  /** The offset of a plain line, or −1 after the last. */
   startOf(plain: number): number {
     return RECORD * plain < this.records.length ? this.records[RECORD * plain + START] : -1;
   }
@@ -98,7 +98,7 @@ export class ScannedBlock {
     return [label, new SparseCell(this.pairs, first, records[record + END_ENTRY] - skipped), qid];
   }
 
-  /** One that outlasts its scanner's next load. */
+  /** A copy, which stays valid after the scanner's next load. */
   copy(): ScannedBlock {
     const { bytes, records, pairs, skipped } = this;
     const [first, end] = [records.at(FIRST_ENTRY), records.at(END_ENTRY - RECORD)].map((at = skipped) => at - skipped);
@@ -121,16 +121,16 @@ export class PlainScanner {
   #lines = 0;
   #entries = 0;
 
-  /** `spare` if it can hold so much text, or else a new one. The system gives only the pages that are written. */
-  static withRoom(textBytes: number, spare?: PlainScanner): PlainScanner {
+  /** Returns `spare` if it can hold so much text, or else a new scanner. Unwritten pages cost nothing. */
+  static withCapacity(textBytes: number, spare?: PlainScanner): PlainScanner {
     if (spare && spare.#text.length >= textBytes) return spare;
     return new PlainScanner(
-      new SharedArrayBuffer(ROOM * LEAST_TEXT_BYTES * Math.ceil(textBytes / LEAST_TEXT_BYTES || 1)),
+      new SharedArrayBuffer(BYTES_PER_CHARACTER * MIN_TEXT_BYTES * Math.ceil(textBytes / MIN_TEXT_BYTES || 1)),
     );
   }
 
   constructor(readonly memory: SharedArrayBuffer) {
-    const size = memory.byteLength / ROOM;
+    const size = memory.byteLength / BYTES_PER_CHARACTER;
     this.#text = Buffer.from(memory, 0, size);
     this.#pairs = {
       indices: new Uint32Array(memory, size, size / 4),

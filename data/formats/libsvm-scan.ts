@@ -3,12 +3,13 @@
 import { stat } from "node:fs/promises";
 import { availableCores } from "../../compute/index.js";
 import { WorkerClient } from "../../util/index.js";
-import { mapAhead } from "../ahead.js";
-import { readLineBlocks, readUtf8, withoutCompression } from "../files.js";
+import { withoutCompression } from "../io/bytes.js";
+import { readLineBlocks, readUtf8 } from "../io/lines.js";
+import { mapAhead } from "../io/prefetch.js";
 import { PlainScanner, type ScannedBlock, type ScanRequest } from "./libsvm-plain.js";
 
-/** More would only wait for the main thread. */
-const MOST_THREADS = 8;
+/** More threads would only wait for the main thread. */
+const MAX_THREADS = 8;
 /** A thread takes about as long to start and warm up as to scan a quarter of this. */
 const BYTES_PER_THREAD = 2 ** 25;
 /** About what compression makes of LIBSVM text. */
@@ -16,29 +17,29 @@ const COMPRESSION_RATIO = 3;
 /** No thread starts before this, since a guess at the encoding reads no further. */
 const FIRST_BYTES = 3 * 2 ** 20;
 
-/** Kept for the next file, since the garbage collector does not count shared memory and is slow to free it. */
+/** Scanners are kept for the next file, since the garbage collector does not count shared memory and frees it late. */
 const spare: PlainScanner[] = [];
 
-/** The threads that a file repays. A pipe has no size, and so is never read ahead of its rows' use. */
-export async function threadsFor(path: string): Promise<number> {
+/** The number of threads worth starting. A pipe has no size, and so is never read ahead of its rows' use. */
+export async function chooseThreadCount(path: string): Promise<number> {
   // Reading says what is wrong with a path.
   const { size } = await stat(path).catch(() => ({ size: 0 }));
   const bytes = withoutCompression(path) === path ? size : COMPRESSION_RATIO * size;
   const cores = availableCores();
-  return cores > 1 ? Math.min(cores, MOST_THREADS, Math.floor(bytes / BYTES_PER_THREAD)) : 0;
+  return cores > 1 ? Math.min(cores, MAX_THREADS, Math.floor(bytes / BYTES_PER_THREAD)) : 0;
 }
 
-/** Yields the blocks of `readLineBlocks` with their plain lines scanned. They are good until the next are asked for. */
+/** Yields the blocks of `readLineBlocks` with their plain lines scanned. They are valid until the next are asked for. */
 export async function* scanFile(path: string, threadCount: number, encoding?: string): AsyncGenerator<ScannedBlock[]> {
   const threads: WorkerClient<ScanRequest, number[]>[] = [];
-  /** In the order of their reads. */
+  /** The scanners in use, in the order of their reads. */
   const busy: PlainScanner[] = [];
   let bytes = 0;
   let turn = 0;
 
   async function scan({ blocks }: { blocks: readonly Buffer[] }): Promise<ScannedBlock[]> {
     const length = blocks.reduce((sum, block) => sum + block.length, 0);
-    const scanner = PlainScanner.withRoom(length, spare.pop());
+    const scanner = PlainScanner.withCapacity(length, spare.pop());
     busy.push(scanner);
     const ends = scanner.load(blocks);
     if (threadCount === 0 || (bytes += length) <= FIRST_BYTES) return scanner.blocks(ends, scanner.scan(ends));

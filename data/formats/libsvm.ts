@@ -2,13 +2,13 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { describe, type Row, SparseCell } from "../cells.js";
-import { decode, placeError } from "../files.js";
-import { parseNumber } from "../numerals.js";
-import { type Chunk, encodingField, fileFields, parseEach, type Table } from "./format.js";
-import { groupByField } from "./groups.js";
+import { describe, type Row, SparseCell } from "../cells/cell.js";
+import { parseNumber } from "../cells/numerals.js";
+import { decode, locateError } from "../io/lines.js";
+import { encodingField, fileFields, groupByField } from "./fields.js";
+import { type Chunk, parseEach, type Table } from "./format.js";
 import { endOfLine, type ScannedBlock, startOfNextLine } from "./libsvm-plain.js";
-import { scanFile, threadsFor } from "./libsvm-scan.js";
+import { chooseThreadCount, scanFile } from "./libsvm-scan.js";
 
 export const libsvmSchema = z.strictObject({
   format: z
@@ -22,7 +22,7 @@ export const libsvmSchema = z.strictObject({
 type Options = z.output<typeof libsvmSchema>;
 
 export async function* readLibsvm(path: string, options: Options): AsyncGenerator<Chunk> {
-  yield* readOnThreads(path, options, await threadsFor(path));
+  yield* readOnThreads(path, options, await chooseThreadCount(path));
 }
 
 /** The chunks are the same for any number of `threads`, which may be 0. */
@@ -42,25 +42,26 @@ export async function* readOnThreads(
       }
     }
   } catch (error) {
-    throw placeError(error, path, line);
+    throw locateError(error, path, line);
   }
 }
 
-/** Takes the plain lines as they were scanned, and reads the others with care. */
+/** Takes the plain lines as they were scanned, and parses the others. */
 function chunkOf(block: ScannedBlock, table: Table, firstLine: number): { chunk: Chunk; nextLine: number } {
   const { bytes } = block;
   const path = table.source;
   const rows: Row[] = [];
-  const faults: string[] = [];
-  const [lines, starts]: number[][] = [[], []];
+  const errors: string[] = [];
+  const lines: number[] = [];
+  const starts: number[] = [];
   const textAt = (start: number): string =>
     decode(bytes.subarray(start, endOfLine(bytes, start)), path, firstLine).trim();
   function parse(start: number, line: number): Row | undefined {
     const text = textAt(start);
     if (text === "" || text.startsWith("#")) return undefined;
-    const careful = parseEach([text], () => parseLine(text, `${path}, line ${line}`));
-    faults.push(...careful.faults);
-    return careful.parsed.at(0);
+    const result = parseEach([text], () => parseLine(text, `${path}, line ${line}`));
+    errors.push(...result.errors);
+    return result.parsed.at(0);
   }
 
   let line = firstLine;
@@ -78,7 +79,7 @@ function chunkOf(block: ScannedBlock, table: Table, firstLine: number): { chunk:
   const locate = (row: number): string => `${path}, line ${lines[row]}`;
   const text = (row: number, column: number): string =>
     column === 1 ? splitLine(textAt(starts[row])).pairs.join(" ") : ((rows[row][column] as string | undefined) ?? "");
-  return { chunk: { table, rows, faults, locate, text }, nextLine: line };
+  return { chunk: { table, rows, errors, locate, text }, nextLine: line };
 }
 
 /** A line may lack its label, and the query id that a ranking file has. Its comment is dropped. */
@@ -89,10 +90,8 @@ function splitLine(text: string): { label?: string; pairs: string[]; qid?: strin
   return { label, pairs, qid };
 }
 
-export function parseLine(
-  text: string,
-  place: string,
-): [label: string | undefined, features: SparseCell, qid?: string] {
+/** Returns the label, features and query id. */
+export function parseLine(text: string, place: string): Row {
   const { label, pairs, qid } = splitLine(text);
   const refuse = (column: string, expected: string, found: string): UsageError =>
     new UsageError(`${place}, column "${column}": expected ${expected}, found ${describe(found)}`);

@@ -1,16 +1,20 @@
 // Reads NumPy's .npy: a header that is a Python dictionary, then one array.
 
+import { getFloat16 } from "@petamoriken/float16";
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { type ArrayHeader, type ByteStream, elementsOf, type ElementType, readArrays } from "./arrays.js";
-import { filePerInputFields, type Format } from "./format.js";
+import type { ByteStream } from "../io/bytes.js";
+import { type ArrayHeader, elementsOf, type ElementType, readArrays } from "./arrays.js";
+import { filePerInputFields } from "./fields.js";
+import type { Format } from "./format.js";
+import type { Files } from "./index.js";
 
 export const npySchema = z.strictObject({
   format: z.literal("npy").describe("NumPy's arrays, with a file for each input."),
   ...filePerInputFields,
 });
 
-export const readNpy: Format<unknown, string | Record<string, string>> = (files, _options, wanted) =>
+export const readNpy: Format<unknown, Files> = (files, _options, wanted) =>
   readArrays(files, wanted, { noun: "a .npy file", readHeader: readHeaderOfRows });
 
 async function readHeaderOfRows(stream: ByteStream): Promise<ArrayHeader> {
@@ -54,7 +58,7 @@ export async function readNpyHeader(stream: ByteStream): Promise<NpyHeader> {
 }
 
 function elementTypeOf(type: string, path: string): ElementType | undefined {
-  /** From the high and low word of each, since bigints are many times slower. */
+  /** 64-bit integers are read as two words, since bigints are many times slower. */
   const longs = (Words: typeof Int32Array | typeof Uint32Array): ElementType => ({
     bytes: 8,
     decode(buffer) {
@@ -88,14 +92,7 @@ function elementTypeOf(type: string, path: string): ElementType | undefined {
   ]).get(type);
 }
 
-/** The worth of a half's last bit, by its exponent. */
-const halfSteps = Array.from({ length: 31 }, (_, exponent) => 2 ** (Math.max(exponent, 1) - 25));
-
 export function fromHalves(buffer: ArrayBuffer): Float32Array {
-  return new Float32Array(new Uint16Array(buffer)).map((bits) => {
-    const exponent = (bits >> 10) & 31;
-    const fraction = bits & 1023;
-    const size = exponent === 31 ? (fraction ? NaN : Infinity) : (fraction + (exponent && 1024)) * halfSteps[exponent];
-    return bits >> 15 ? -size : size;
-  });
+  const halves = new DataView(buffer);
+  return new Float32Array(buffer.byteLength / 2).map((_, at) => getFloat16(halves, 2 * at, true));
 }

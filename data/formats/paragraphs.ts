@@ -1,7 +1,7 @@
 // Streams a text file as paragraphs: runs of lines with blank lines between them.
 
 import { UsageError } from "../../files/index.js";
-import { countLineBreaks, readText } from "../files.js";
+import { countLineBreaks, readText } from "../io/lines.js";
 import { limits } from "../limits.js";
 
 export interface Paragraph {
@@ -10,7 +10,7 @@ export interface Paragraph {
   texts: string[];
 }
 
-/** With its line break. */
+/** A blank line, with its line break. */
 const BLANK_LINE = /(?<=^|\n)[^\S\n]*(?:\n|$)/g;
 
 /** Yields one or more whole paragraphs at a time. `noun` is what a message calls one. */

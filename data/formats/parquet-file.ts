@@ -1,15 +1,16 @@
 // One Parquet file, read a row group at a time. Only a job that reads Parquet loads this file and its libraries.
 
+import { isUtf8 } from "node:buffer";
+import { crc32 } from "node:zlib";
 import { asyncBufferFromFile, parquetMetadataAsync, parquetRead, parquetSchema } from "hyparquet";
-import type { AsyncBuffer, ColumnMetaData, DecodedArray, FileMetaData } from "hyparquet";
+import type { AsyncBuffer, ColumnMetaData, DecodedArray, FileMetaData, SchemaTree } from "hyparquet";
 import { compressors } from "hyparquet-compressors";
+import { parquetHeader } from "hyparquet/src/column.js";
 import { UsageError } from "../../files/index.js";
 import { limits } from "../limits.js";
-import { holdsBytes, withBytesAsText } from "./parquet-bytes.js";
-import { verifyPages } from "./parquet-checksums.js";
 
 /** Consecutive rows. */
-export interface Run {
+interface ColumnBatch {
   /** The number of its first row in the file, from 0. */
   first: number;
   count: number;
@@ -37,18 +38,12 @@ function clamped(file: AsyncBuffer): AsyncBuffer {
 }
 
 /** Cuts `count` rows wherever a page of any column ends. Joining the pages would take longer than decoding them. */
-function* runsOf(first: number, count: number, columns: DecodedArray[][]): Generator<Run> {
+function* splitAtPages(first: number, count: number, columns: DecodedArray[][]): Generator<ColumnBatch> {
   const cursors = columns.map((pages) => ({ pages, offset: 0 }));
   for (let done = 0; done < count;) {
-    const length = cursors.reduce(
-      (least, { pages, offset }) => Math.min(least, pages[0].length - offset),
-      count - done,
-    );
-    yield {
-      first: first + done,
-      count: length,
-      values: cursors.map(({ pages, offset }) => pages[0].slice(offset, offset + length)),
-    };
+    const length = Math.min(count - done, ...cursors.map(({ pages, offset }) => pages[0].length - offset));
+    const values = cursors.map(({ pages, offset }) => pages[0].slice(offset, offset + length));
+    yield { first: first + done, count: length, values };
     done += length;
     for (const cursor of cursors) {
       cursor.offset = (cursor.offset + length) % cursor.pages[0].length;
@@ -79,7 +74,7 @@ export class ParquetFile {
     private readonly source: { file: AsyncBuffer; metadata: FileMetaData },
   ) {}
 
-  async *read(columns: readonly string[]): AsyncGenerator<Run> {
+  async *read(columns: readonly string[]): AsyncGenerator<ColumnBatch> {
     let first = 0;
     for (const group of this.source.metadata.row_groups) {
       const count = Number(group.num_rows);
@@ -95,7 +90,7 @@ export class ParquetFile {
       }
       const pages: DecodedArray[][] = [];
       for (const column of columns) pages.push(await this.#readPages(column, chunks, first, count));
-      yield* runsOf(first, count, pages);
+      yield* splitAtPages(first, count, pages);
       first += count;
     }
   }
@@ -127,9 +122,46 @@ export class ParquetFile {
         : filled;
     } catch (cause) {
       const place = `${this.path}, rows ${first + 1} to ${first + count}, column ${JSON.stringify(column)}`;
-      throw new UsageError(`${place}: the data is damaged, or of an unknown kind (${(cause as Error).message})`, {
-        cause,
-      });
+      const { message } = cause as Error;
+      throw new UsageError(`${place}: the data is damaged, or of an unknown kind (${message})`, { cause });
     }
   }
+}
+
+/** Throws if a page of the column chunk has a checksum that its bytes do not match. The library ignores them. */
+async function verifyPages(file: AsyncBuffer, chunk: ColumnMetaData): Promise<void> {
+  const start = Number(chunk.dictionary_page_offset || chunk.data_page_offset);
+  const bytes = await file.slice(start, start + Number(chunk.total_compressed_size));
+  const reader = { view: new DataView(bytes), offset: 0 };
+  for (let values = 0; values < chunk.num_values && reader.offset < bytes.byteLength;) {
+    const header = parquetHeader(reader);
+    const page = new Uint8Array(bytes, reader.offset, header.compressed_page_size);
+    // Thrift stores the checksum with a sign.
+    if (header.crc !== undefined && crc32(page) !== header.crc >>> 0) {
+      throw new Error("a page does not match its checksum");
+    }
+    reader.offset += page.length;
+    values += (header.data_page_header ?? header.data_page_header_v2)?.num_values ?? 0;
+  }
+}
+
+/** Whether a column, or a field within it, holds bytes that the library leaves as they are. */
+function holdsBytes({ element, children }: SchemaTree): boolean {
+  if (children.length > 0) return children.some(holdsBytes);
+  const annotation = element.converted_type ?? element.logical_type?.type;
+  const isBytes = element.type === "BYTE_ARRAY" || element.type === "FIXED_LEN_BYTE_ARRAY";
+  return isBytes && annotation !== "UTF8" && annotation !== "STRING" && annotation !== "DECIMAL";
+}
+
+/**
+ * Older writers store strings as plain bytes, so UTF-8 is text. Other bytes become hexadecimal. Each value decides for
+ * itself, so that it has the same text in every file.
+ */
+function withBytesAsText(value: unknown): unknown {
+  if (value instanceof Uint8Array) {
+    return Buffer.from(value.buffer, value.byteOffset, value.length).toString(isUtf8(value) ? "utf8" : "hex");
+  }
+  if (Array.isArray(value)) return value.map(withBytesAsText);
+  if (typeof value !== "object" || value === null || value instanceof Date || ArrayBuffer.isView(value)) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, field]) => [key, withBytesAsText(field)]));
 }

@@ -4,14 +4,14 @@ import { basename, dirname, resolve, sep } from "node:path";
 import { unescape } from "node:querystring";
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { ArrayCell, type Cell, describe } from "../cells.js";
-import { type Column, ColumnFinder } from "../columns.js";
+import { ArrayCell, type Cell, describe } from "../cells/cell.js";
+import { type Column, ColumnFinder } from "../cells/columns.js";
+import { listFolder } from "../io/folders.js";
 import { limits } from "../limits.js";
-import { listFolder } from "./folders.js";
-import { type Chunk, fileFields, type Table } from "./format.js";
-import { groupByField } from "./groups.js";
+import { fileFields, groupByField } from "./fields.js";
+import type { Chunk, Table } from "./format.js";
 import { skipField } from "./skip.js";
-import { cellOf, CHUNK_WEIGHT, textOf, weightOf } from "./values.js";
+import { cellOf, cellSize, CHUNK_VALUES, createChunk } from "./values.js";
 
 export const parquetSchema = z.strictObject({
   format: z.literal("parquet").describe("A Parquet file, or a folder of them, whose key=value folders are columns."),
@@ -19,12 +19,6 @@ export const parquetSchema = z.strictObject({
   groupBy: groupByField,
   skip: skipField,
 });
-
-/** The columns of a folder are those of its first file. */
-interface Layout {
-  table: Table;
-  wanted: { name: string; position: number }[];
-}
 
 export async function* readParquet(
   root: string,
@@ -41,46 +35,39 @@ export async function* readParquet(
   }
   if (files.length === 0) throw new UsageError(`${root}: the folder has no Parquet files`);
 
-  let layout: Layout | undefined;
+  // The columns of a folder are those of its first file.
+  let table: Table | undefined;
+  let positions: number[] | undefined;
   for (const { path } of files) {
     const file = await ParquetFile.open(path);
     const partition = partitionOf(path);
     const names = [...new Set([...file.names, ...partition.keys()])];
-    const { table, wanted } = (layout ??= layOut(root, names, columns));
+    const known = (table ??= { source: root, names, width: names.length }).names!;
+    positions ??= [...new Set(new ColumnFinder(table).expand(columns))];
+    const wanted = positions.map((position) => ({ name: known[position], position }));
     const absent = wanted.find(({ name }) => !names.includes(name));
     if (absent) throw new UsageError(`${path}: there is no column ${describe(absent.name)}, as ${files[0].path} has`);
 
     const stored = wanted.filter(({ name }) => file.names.includes(name));
-    const template = table.names!.map((name): Cell => partition.get(name));
+    const template = known.map((name): Cell => partition.get(name));
     for await (const { first, count, values } of file.read(stored.map(({ name }) => name))) {
       for (let next = 0; next < count;) {
         const start = first + next;
         const rows: Cell[][] = [];
-        for (let weight = 0; next < count && weight < CHUNK_WEIGHT; next++, weight += table.width) {
+        for (let size = 0; next < count && size < CHUNK_VALUES; next++, size += table.width) {
           const row = template.slice();
           for (let at = 0; at < stored.length; at++) {
             const value = values[at][next];
             const cell = typeof value === "number" ? value : isVector(value) ? arrayOf(value) : cellOf(value ?? null);
             row[stored[at].position] = cell;
-            if (typeof cell !== "number") weight += weightOf(cell);
+            if (typeof cell !== "number") size += cellSize(cell);
           }
           rows.push(row);
         }
-        yield {
-          table,
-          rows,
-          locate: (row) => `${path}, row ${start + row + 1}`,
-          text: (row, column) => textOf(rows[row][column]),
-        };
+        yield createChunk(table, rows, (row) => `${path}, row ${start + row + 1}`);
       }
     }
   }
-}
-
-function layOut(source: string, names: string[], columns: readonly Column[]): Layout {
-  const table = { source, names, width: names.length };
-  const positions = new Set(new ColumnFinder(table).expand(columns));
-  return { table, wanted: [...positions].map((position) => ({ name: names[position], position })) };
 }
 
 /** Checksums, and markers and work in progress such as _SUCCESS and _temporary. */

@@ -2,14 +2,17 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { type Cell, describe } from "../cells.js";
+import { Deferred } from "../../util/index.js";
+import { type Cell, describe } from "../cells/cell.js";
 import { limits } from "../limits.js";
-import { type Chunk, fileFields, type Table } from "./format.js";
-import { groupByField } from "./groups.js";
-import { readJson } from "./jsonl.js";
-import { cellOf, CHUNK_WEIGHT, textOf, weightOf } from "./values.js";
+import { fileFields, groupByField } from "./fields.js";
+import type { Chunk, Table } from "./format.js";
+import { readJson } from "./json.js";
+import { cellOf, cellSize, CHUNK_VALUES, createChunk } from "./values.js";
 
 type Reader = (file: string) => unknown;
+/** A row's cells by column name. */
+type ReaderRow = Map<string, Cell>;
 
 export const readerSchema = z.strictObject({
   format: z.literal("reader").describe("The rows that the job's own function yields."),
@@ -35,7 +38,7 @@ async function* readWithoutReader(path: string, options: Options, wanted: readon
     "a saved model runs no code, so give it JSON Lines of the reader's rows, or name the job with --module";
   try {
     for await (const chunk of readJson(path, options, wanted)) {
-      yield { ...chunk, faults: chunk.faults?.map((fault) => `${fault}; ${advice}`) };
+      yield { ...chunk, errors: chunk.errors?.map((message) => `${message}; ${advice}`) };
     }
   } catch (error) {
     throw error instanceof UsageError ? new UsageError(`${error.message}; ${advice}`, { cause: error }) : error;
@@ -45,7 +48,7 @@ async function* readWithoutReader(path: string, options: Options, wanted: readon
 async function* runReader(path: string, reader: Reader, wanted: readonly string[]): AsyncGenerator<Chunk> {
   let table: Table | undefined;
   let done = 0;
-  for await (const records of impatiently(recordsOf(path, reader), path)) {
+  for await (const records of batchRecords(readRecords(path, reader), path)) {
     const first = done + 1;
     done += records.length;
     const names = table?.names ?? [
@@ -53,17 +56,12 @@ async function* runReader(path: string, reader: Reader, wanted: readonly string[
     ];
     table ??= { source: path, names, width: names.length };
     const rows = records.map((record) => names.map((name) => record.get(name)));
-    yield {
-      table,
-      rows,
-      locate: (row) => `${path}, row ${first + row}`,
-      text: (row, column) => textOf(rows[row][column]),
-    };
+    yield createChunk(table, rows, (row) => `${path}, row ${first + row}`);
   }
 }
 
 /** Copies each row as it comes, since a reader may fill one object or array again and again. */
-async function* recordsOf(path: string, reader: Reader): AsyncGenerator<Map<string, Cell>> {
+async function* readRecords(path: string, reader: Reader): AsyncGenerator<ReaderRow> {
   let row = 1;
   try {
     for await (const value of (await reader(path)) as AsyncIterable<Cell>) {
@@ -84,28 +82,24 @@ async function* recordsOf(path: string, reader: Reader): AsyncGenerator<Map<stri
   }
 }
 
-/** Gathers records for a chunk at a time, and gives up on a reader that falls silent. */
-async function* impatiently(
-  records: AsyncGenerator<Map<string, Cell>>,
-  path: string,
-): AsyncGenerator<Map<string, Cell>[]> {
-  const gather = (): Promise<Map<string, Cell>[]> =>
-    new Promise((resolve, reject) => {
-      const silence = `${path}: data.reader has given no row for ${limits.readerSeconds} s`;
-      const timer = setTimeout(() => reject(new UsageError(silence)), limits.readerSeconds * 1000);
-      fill(() => timer.refresh())
-        .finally(() => clearTimeout(timer))
-        .then(resolve, reject);
-    });
+/** Groups records into those of a chunk each. The timeout starts anew with every record. */
+async function* batchRecords(records: AsyncGenerator<ReaderRow>, path: string): AsyncGenerator<ReaderRow[]> {
+  function gather(): Promise<ReaderRow[]> {
+    const batch = new Deferred<ReaderRow[]>();
+    const silence = `${path}: data.reader has given no row for ${limits.readerSeconds} s`;
+    const timer = setTimeout(() => batch.reject(new UsageError(silence)), limits.readerSeconds * 1000);
+    fill(timer).then(batch.resolve, batch.reject);
+    return batch.promise.finally(() => clearTimeout(timer));
+  }
 
-  async function fill(onRecord: () => void): Promise<Map<string, Cell>[]> {
-    const some: Map<string, Cell>[] = [];
-    for (let weight = 0; weight < CHUNK_WEIGHT; weight += 16) {
+  async function fill(timer: NodeJS.Timeout): Promise<ReaderRow[]> {
+    const some: ReaderRow[] = [];
+    for (let size = 0; size < CHUNK_VALUES; size += 16) {
       const next = await records.next();
       if (next.done) break;
-      onRecord();
+      timer.refresh();
       some.push(next.value);
-      for (const cell of next.value.values()) weight += weightOf(cell);
+      for (const cell of next.value.values()) size += cellSize(cell);
     }
     return some;
   }
@@ -113,7 +107,7 @@ async function* impatiently(
   try {
     for (let some = await gather(); some.length > 0; some = await gather()) yield some;
   } finally {
-    // Lets the reader close its files. A silent one would never answer, and no fault of its matters any more.
+    // Lets the reader close its files. One that has timed out would never answer, and its errors no longer matter.
     records.return(undefined).catch(() => {});
   }
 }

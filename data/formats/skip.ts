@@ -1,8 +1,8 @@
 // Leaves out rows that are no data, such as one of units or of totals, by what some of their cells hold.
 
 import { z } from "zod";
-import { type Row, textIn } from "../cells.js";
-import { type Chunk, foldName, type Table } from "./format.js";
+import { type Row, textIn } from "../cells/cell.js";
+import { type Chunk, foldName, remapRows, type Table } from "./format.js";
 
 const patternSchema = z
   .record(z.string(), z.union([z.string(), z.number()]))
@@ -30,11 +30,7 @@ export async function* skipRows(chunks: AsyncIterable<Chunk>, patterns: readonly
   for await (const chunk of chunks) {
     const tests = patterns.map((pattern) => testOf(pattern, chunk.table));
     const kept = [...chunk.rows.keys()].filter((row) => !tests.some((matches) => matches(chunk.rows[row])));
-    yield {
-      ...chunk,
-      rows: kept.map((row) => chunk.rows[row]),
-      locate: (row, column, item) => chunk.locate(kept[row], column, item),
-      text: (row, column) => chunk.text(kept[row], column),
-    };
+    const rows = kept.map((row) => chunk.rows[row]);
+    yield remapRows(chunk, rows, (row) => kept[row]);
   }
 }

@@ -3,12 +3,13 @@
 import { basename } from "node:path";
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { ExcerptCell, textIn } from "../cells.js";
-import { countLineBreaks, readLines, readText, withoutCompression } from "../files.js";
+import { ExcerptCell, textIn } from "../cells/cell.js";
+import { tokenKindSchema, tokenPatterns, type TokenRule } from "../cells/tokens.js";
+import { withoutCompression } from "../io/bytes.js";
+import { countLineBreaks, readLines, readText, withoutLastBlankLines } from "../io/lines.js";
 import { limits } from "../limits.js";
-import { tokenKindSchema, tokenPatterns, type TokenRule } from "../tokens.js";
-import { type Chunk, encodingField, fileFields, type ReadMode, type Table } from "./format.js";
-import { withoutLastBlankLines } from "./last-lines.js";
+import { encodingField, fileFields } from "./fields.js";
+import type { Chunk, ReadMode, Table } from "./format.js";
 import { readParagraphs } from "./paragraphs.js";
 
 const lengthSchema = z.int().positive().max(limits.rowSize);
@@ -49,12 +50,8 @@ export async function* readPlainText(path: string, options: Options): AsyncGener
   for await (const passages of readPassages(path, options)) {
     if (passages.length === 0) continue;
     const rows = passages.map(({ text }) => [text, file]);
-    yield {
-      table,
-      rows,
-      locate: (row) => `${path}, line ${passages[row].line}`,
-      text: (row, column) => textIn(rows[row][column])!,
-    };
+    const locate = (row: number): string => `${path}, line ${passages[row].line}`;
+    yield { table, rows, locate, text: (row, column) => textIn(rows[row][column])! };
   }
 }
 
@@ -99,7 +96,8 @@ async function* readWindows(
     // Line breaks that end the file are no part of its text, since editors add them unasked.
     let end = pending.length;
     while (pending[end - 1] === "\n") end--;
-    const [starts, ends]: number[][] = [[], []];
+    const starts: number[] = [];
+    const ends: number[] = [];
     for (const { 0: token, index } of pending.slice(0, end).matchAll(tokenPatterns[rule])) {
       starts.push(index);
       ends.push(index + token.length);
@@ -121,8 +119,8 @@ async function* readWindows(
     const passed = Math.min(next, starts.length);
     moveTo(starts[passed] ?? end);
     pending = pending.slice(offset);
-    next = next - passed;
-    reached = reached - passed;
+    next -= passed;
+    reached -= passed;
     needed = windows.length === 0 ? 2 * pending.length : 0;
     if (pending.length > limits.lineLength) {
       throw new UsageError(

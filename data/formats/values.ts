@@ -1,7 +1,8 @@
 // Turns the JavaScript values that a library or a job's own code gives into cells, and those into text.
 
-import { ArrayCell, type Cell, type NumberArray } from "../cells.js";
+import { ArrayCell, type Cell, type NumberArray, type Row } from "../cells/cell.js";
 import { limits } from "../limits.js";
+import type { Chunk, Table } from "./format.js";
 
 /** A cell that shares no list with `value`. Lists that are nested past the limit are cut off just beyond it. */
 export function cellOf(value: unknown, depth = 0): Cell {
@@ -27,12 +28,17 @@ export function textOf(cell: Cell): string {
   );
 }
 
-/** About how many values a row holds, for keeping chunks small. */
-export function weightOf(cell: Cell): number {
-  if (cell instanceof ArrayCell) return cell.values.length;
-  if (typeof cell === "string") return 1 + (cell.length >> 3);
-  return Array.isArray(cell) && cell.length > 0 ? cell.length * weightOf(cell[0] as Cell) : 1;
+/** A chunk of cells that were never text in a file. */
+export function createChunk(table: Table, rows: readonly Row[], locate: Chunk["locate"]): Chunk {
+  return { table, rows, locate, text: (row, column) => textOf(rows[row][column]) };
 }
 
-/** A chunk ends once its cells weigh this much. */
-export const CHUNK_WEIGHT = 2 ** 16;
+/** About how many values a cell holds, for keeping chunks small. */
+export function cellSize(cell: Cell): number {
+  if (cell instanceof ArrayCell) return cell.values.length;
+  if (typeof cell === "string") return 1 + (cell.length >> 3);
+  return Array.isArray(cell) && cell.length > 0 ? cell.length * cellSize(cell[0] as Cell) : 1;
+}
+
+/** A chunk ends once its cells hold about this many values. */
+export const CHUNK_VALUES = 2 ** 16;

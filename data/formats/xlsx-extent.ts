@@ -13,7 +13,7 @@ export class SheetExtents {
   #workbook = "";
   #relationships = "";
 
-  /** What takes the content of one part of the archive, piece by piece. */
+  /** Returns the function that takes the content of one part of the archive, piece by piece. */
   readerOf(part: string): (piece: Buffer) => void {
     if (part.endsWith("/workbook.xml")) return (piece) => void (this.#workbook += piece.toString("latin1"));
     if (part.endsWith("/workbook.xml.rels")) return (piece) => void (this.#relationships += piece.toString("latin1"));

@@ -4,21 +4,21 @@ import { stat } from "node:fs/promises";
 import { type CellValue, readXlsx, streamXlsxRows } from "hucre/xlsx";
 import type { Entry } from "yauzl";
 import { blameFile, UsageError } from "../../files/index.js";
-import { readBytes } from "../files.js";
+import { readBytes } from "../io/bytes.js";
+import { verifyArchive } from "../io/zip.js";
 import { limits } from "../limits.js";
-import { verifyArchive } from "../zip.js";
 import { SheetExtents } from "./xlsx-extent.js";
 
-export type Value = string | number | boolean | null;
+export type SheetValue = string | number | boolean | null;
 
 /** The rows that are not empty, each up to its last value, and their numbers from 1. */
 export interface Sheet {
-  rows: Value[][];
+  rows: SheetValue[][];
   lines: number[];
 }
 
-type Rows = ReturnType<typeof streamXlsxRows>;
-type RowSource = (sheet: number) => Rows;
+type RowStream = ReturnType<typeof streamXlsxRows>;
+type RowSource = (sheet: number) => RowStream;
 
 /** Starts both an .xls file and an encrypted workbook. */
 const COMPOUND_FILE_MAGIC = "d0cf11e0";
@@ -38,7 +38,7 @@ export async function readSheet(path: string, sheet?: string | number): Promise<
     };
     const names = await sheetNames(bytes);
     const index = sheet === undefined ? await findOnlySheet(path, rowsIn, names) : findSheet(path, sheet, names);
-    return await rowsOf(path, rowsIn(index));
+    return await collectRows(path, rowsIn(index));
   } catch (cause) {
     if (cause instanceof UsageError) throw cause;
     throw new UsageError(`${path}: cannot be read as an .xlsx workbook: ${(cause as Error).message}`, { cause });
@@ -61,9 +61,9 @@ async function readWhole(path: string): Promise<Buffer> {
 }
 
 function checkSizes(entries: readonly Entry[]): void {
-  const check = (what: string, parts: readonly Entry[], most: number): void => {
+  const check = (what: string, parts: readonly Entry[], max: number): void => {
     const size = parts.reduce((sum, part) => sum + part.uncompressedSize, 0);
-    if (size > most) throw new Error(`${what} take ${size} bytes, and the limit is ${most}; save it as CSV or Parquet`);
+    if (size > max) throw new Error(`${what} take ${size} bytes, and the limit is ${max}; save it as CSV or Parquet`);
   };
   check("its parts", entries, limits.workbookBytes);
   // The library parses these into trees, which take many times their size.
@@ -104,7 +104,7 @@ async function findOnlySheet(path: string, rowsIn: RowSource, names: readonly st
 
 const isFilled = (value: CellValue): boolean => value !== null && (typeof value !== "string" || value.trim() !== "");
 
-async function hasRows(rows: Rows): Promise<boolean> {
+async function hasRows(rows: RowStream): Promise<boolean> {
   try {
     for await (const { values } of rows) if (values.some(isFilled)) return true;
   } catch (error) {
@@ -115,7 +115,7 @@ async function hasRows(rows: Rows): Promise<boolean> {
 }
 
 /** The library parses ahead without bound, so its rows are taken as fast as they come. */
-async function rowsOf(path: string, rows: Rows): Promise<Sheet> {
+async function collectRows(path: string, rows: RowStream): Promise<Sheet> {
   const found: Sheet = { rows: [], lines: [] };
   let parsedCells = 0;
   let widest = 0;
@@ -134,12 +134,12 @@ async function rowsOf(path: string, rows: Rows): Promise<Sheet> {
 }
 
 function tooLarge(path: string): UsageError {
-  const most = `${limits.sheetRows} rows and ${limits.sheetCells} cells`;
-  return new UsageError(`${path}: the sheet is larger than the limit of ${most}; save it as CSV or Parquet`);
+  const max = `${limits.sheetRows} rows and ${limits.sheetCells} cells`;
+  return new UsageError(`${path}: the sheet is larger than the limit of ${max}; save it as CSV or Parquet`);
 }
 
 /** A workbook has one type for dates and timestamps, so midnight is taken for a date. */
-function valueOf(value: CellValue): Value {
+function valueOf(value: CellValue): SheetValue {
   if (!(value instanceof Date)) return isFilled(value) ? value : null;
   // A spreadsheet shows a number that is no possible date as hashes.
   return Number.isNaN(value.getTime()) ? "#####" : value.toISOString().replace("T00:00:00.000Z", "");

@@ -1,12 +1,13 @@
 // Reads a sheet of an Excel workbook as a table, whose title and header are found as in a CSV file.
 
 import { z } from "zod";
-import { findLayout, type Layout, SAMPLE_LINES } from "./csv-layout.js";
-import { type Chunk, fileFields, type ReadMode } from "./format.js";
-import { groupByField } from "./groups.js";
+import { range } from "../../compute/index.js";
+import { type CsvLayout, findLayout, SAMPLE_LINES } from "./csv-layout.js";
+import { fileFields, groupByField, headerField } from "./fields.js";
+import type { Chunk, ReadMode } from "./format.js";
 import { skipField } from "./skip.js";
-import { CHUNK_WEIGHT, textOf } from "./values.js";
-import type { Sheet, Value } from "./xlsx-file.js";
+import { CHUNK_VALUES, textOf } from "./values.js";
+import type { Sheet, SheetValue } from "./xlsx-file.js";
 
 export const xlsxSchema = z.strictObject({
   format: z.literal("xlsx").describe("A sheet of an Excel workbook."),
@@ -17,7 +18,7 @@ export const xlsxSchema = z.strictObject({
     .union([z.string().min(1), z.int().min(0)])
     .optional()
     .describe("The sheet's name, or its number from 0. By default the only sheet that has rows."),
-  header: z.boolean().optional().describe("Whether a row of column names comes first. By default one does."),
+  header: headerField,
 });
 
 type Options = z.output<typeof xlsxSchema> & ReadMode;
@@ -28,38 +29,29 @@ export async function* readXlsx(path: string, options: Options, wanted: readonly
   if (sheet.rows.length === 0) return;
   const { table, firstRow } = layOut(path, sheet, options, wanted);
 
-  const chunkOf = ({ rows, lines }: Sheet): Chunk => ({
-    table,
-    rows,
-    locate: (row) => `${path}, row ${lines[row]}`,
-    text: (row, column) => textOf(rows[row][column]).trim(),
-  });
-  let some: Sheet = { rows: [], lines: [] };
-  for (const [values, line] of bodyOf(sheet, firstRow, options.keepsEveryRow)) {
-    if (some.rows.length * table.width >= CHUNK_WEIGHT) {
-      yield chunkOf(some);
-      some = { rows: [], lines: [] };
-    }
-    some.rows.push(padded(values, table.width));
-    some.lines.push(line);
+  const { rows, lines } = options.keepsEveryRow ? withEmptyRows(sheet) : sheet;
+  const step = Math.ceil(CHUNK_VALUES / table.width);
+  for (let start = lines.indexOf(sheet.lines[firstRow - 1]) + 1; start < rows.length; start += step) {
+    const some = rows.slice(start, start + step).map((values) => padded(values, table.width));
+    const locate = (row: number): string => `${path}, row ${lines[start + row]}`;
+    yield { table, rows: some, locate, text: (row, column) => textOf(some[row][column]).trim() };
   }
-  yield chunkOf(some);
 }
 
-function padded(values: Value[], width: number): Value[] {
-  return values.length >= width ? values : values.concat(Array<Value>(width - values.length).fill(null));
+function padded(values: SheetValue[], width: number): SheetValue[] {
+  return values.length >= width ? values : values.concat(Array<SheetValue>(width - values.length).fill(null));
 }
 
-function* bodyOf({ rows, lines }: Sheet, firstRow: number, keepsEmpty = false): Generator<[Value[], number]> {
-  for (let at = firstRow; at < rows.length; at++) {
-    if (keepsEmpty && at > 0) for (let line = lines[at - 1] + 1; line < lines[at]; line++) yield [[], line];
-    yield [rows[at], lines[at]];
-  }
+/** Puts back the empty rows between the first and the last. */
+function withEmptyRows(sheet: Sheet): Sheet {
+  const lines = range(sheet.lines.at(-1)! - sheet.lines[0] + 1).map((offset) => sheet.lines[0] + offset);
+  let next = 0;
+  return { lines, rows: lines.map((line) => (line === sheet.lines[next] ? sheet.rows[next++] : [])) };
 }
 
 /** The layout is that of the CSV file that a spreadsheet would save, in which every row is as wide as the widest. */
-function layOut(source: string, { rows, lines }: Sheet, options: Options, wanted: readonly string[]): Layout {
-  const width = rows.reduce((most, { length }) => Math.max(most, length), 0);
+function layOut(source: string, { rows, lines }: Sheet, options: Options, wanted: readonly string[]): CsvLayout {
+  const width = rows.reduce((max, { length }) => Math.max(max, length), 0);
   const { header, keepsEveryRow } = options;
   const sample = rows.slice(0, SAMPLE_LINES).map((row) => padded(row, width).map(textOf));
   return findLayout(source, { rows: sample, lines }, { header, keepsEveryRow, unit: "row" }, wanted);

@@ -2,17 +2,22 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { type Cell, CellError, describe, mapItems, type Row, textIn } from "../cells.js";
-import { columnField, placementSchema } from "../columns.js";
+import { type Cell, CellError, describe, mapItems, textIn } from "../cells/cell.js";
+import { columnField, placementSchema } from "../cells/columns.js";
+import { missingField, missingWordTest } from "../cells/missing.js";
 import { limits } from "../limits.js";
-import { missingField, type MissingTest, missingWordTest } from "../missing.js";
 import { FixedStore, SequenceStore } from "../store.js";
-import { classesInJob, ClassLearner, textsOf } from "./class-learner.js";
-import { knowing, randomNeeds, roleNames, soleColumn } from "./input.js";
-import type { Binding, Encoder, InputType, Learner, LearningContext } from "./input.js";
-import { findLookalikes, LabelIndex, matchSchema, Tally } from "./labels.js";
-import { type Cutter, cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength } from "./length.js";
-import { listReader, SEPARATOR_AFTER_WORD, separatorField } from "./lists.js";
+import { classesInJob, ClassFitter, numbered, textsOf } from "./class-fitter.js";
+import { MissingOptionError, prefitted, roleNames, soleColumn } from "./input.js";
+import type { Binding, Encoder, InputType } from "./input.js";
+import { findLookalikes, LabelCounts, LabelIndex, labelReader, matchSchema, missingLabel } from "./labels.js";
+import {
+  createTruncator,
+  maxLengthField,
+  maxLengthNeedsSequence,
+  requireMaxLength,
+  separatorField,
+} from "./sequences.js";
 
 const labelSchema = z.union([z.string().min(1), z.number(), z.boolean()]);
 const labelsSchema = z.union([labelSchema, z.array(labelSchema).min(1)]);
@@ -67,7 +72,7 @@ export const classEncodingSchema = z.strictObject({
   type: z.literal("class"),
   /** The name of each class. With `positive`, the negative class comes first. */
   classes: z.array(z.string()).min(2),
-  /** With `positive`, the labels that are negative. If no one has listed them, all that are not positive are. */
+  /** With `positive`, the labels that are negative. Without this list, all that are not positive are. */
   negatives: z.array(z.string()).optional(),
   match: matchSchema,
   missing: z.array(z.string()),
@@ -78,15 +83,20 @@ export const classEncodingSchema = z.strictObject({
 export type ClassEncoding = z.output<typeof classEncodingSchema>;
 
 export const classInput: InputType<ClassOptions, ClassEncoding> = {
-  learner,
-  encoder,
+  createFitter(binding, context) {
+    const { classes, positive } = binding.options;
+    return classes && positive === undefined
+      ? prefitted(classesInJob(binding, context)!)
+      : new ClassFitter(binding, context);
+  },
+  createEncoder,
   assume(input) {
     requireMaxLength(input);
     const encoding = classesInJob(input);
-    if (!encoding) throw randomNeeds(input.name, "the number of `classes`");
+    if (!encoding) throw new MissingOptionError(input.name, "the number of `classes`");
     return encoding;
   },
-  store({ sequence, maxLength, multiple }, { classes }) {
+  createStore({ sequence, maxLength, multiple }, { classes }) {
     if (sequence) return new SequenceStore(maxLength);
     return multiple ? new FixedStore(Uint8Array, classes.length) : new FixedStore(Uint32Array, 1);
   },
@@ -101,67 +111,30 @@ export const classInput: InputType<ClassOptions, ClassEncoding> = {
   spelling: (_options, { classes }) => ({ names: classes, separator: " " }),
 };
 
-function learner(
-  binding: Binding<ClassOptions>,
-  context: LearningContext<ClassOptions, ClassEncoding>,
-): Learner<ClassEncoding> {
-  const { options } = binding;
-  if (options.classes && options.positive === undefined) return knowing(classesInJob(binding, context)!);
-
-  const column = soleColumn(binding);
-  const classes = new ClassLearner(binding, context);
-  const { isMissing } = classes;
-  const labelsIn = labelReader(binding, isMissing, cutter(binding));
-  return {
-    observe(row) {
-      const cell = row[column];
-      if (labelsIn) mapItems(labelsIn(row), (label) => classes.add(label));
-      else if (!isMissing(cell)) classes.add(cell);
-      else if (context.isLabel) throw missingLabel(cell, column);
-      else classes.addMissing(Number.isNaN(cell) ? "" : (textIn(cell) ?? ""));
-      return true;
-    },
-    mayGuess: () => classes.mayGuess(),
-    finish: () => classes.candidates()[0],
-    alternatives: () => classes.candidates().slice(1),
-  };
-}
-
-function missingLabel(cell: Cell, column: number): CellError {
-  if (typeof cell !== "string" || cell.trim() === "") return new CellError(column, "a label", describe(cell));
-  const advice = "skip such rows with data.maxBadRows or, if this is a class, leave it out of the input's `missing`";
-  return new CellError(column, "a label", `${describe(cell)}, which means that it is missing`, advice);
-}
-
 /** The class of each label that an input knows. */
 export function labelIndexOf({ positive }: ClassOptions, encoding: ClassEncoding): LabelIndex {
   const { classes, negatives = [], match } = encoding;
-  const numbered = (labels: readonly string[], number: number): [string, number][] =>
-    labels.map((label) => [label, number]);
-  const known =
-    positive === undefined
-      ? classes.map((label, number): [string, number] => [label, number])
-      : [...numbered(negatives, 0), ...numbered(textsOf(positive), 1)];
-  return new LabelIndex(known, match);
+  if (positive === undefined) return new LabelIndex(numbered(classes), match);
+  return new LabelIndex([...numbered(negatives, 0), ...numbered(textsOf(positive), 1)], match);
 }
 
-function encoder(binding: Binding<ClassOptions>, encoding: ClassEncoding): Encoder {
+function createEncoder(binding: Binding<ClassOptions>, encoding: ClassEncoding): Encoder {
   const { name, options, source } = binding;
   const { classes, negatives, missingClass } = encoding;
   const column = soleColumn(binding);
-  const hasSides = options.positive !== undefined;
+  const isBinary = options.positive !== undefined;
   const index = labelIndexOf(options, encoding);
   const isMissing = missingWordTest(encoding.missing);
-  const tally = new Tally(column, encoding.match === "text" ? "text" : "value");
+  const labelCounts = new LabelCounts(column, encoding.match === "text" ? "text" : "value");
   /** The class of each of the tally's spellings. */
   const numbers: number[] = [];
   const classOf = (label: string): number | undefined =>
-    index.classOf(label) ?? (hasSides && !negatives ? 0 : undefined);
-  const lengths = cutter(binding);
+    index.classOf(label) ?? (isBinary && !negatives ? 0 : undefined);
+  const lengths = createTruncator(binding);
   const labelsIn = labelReader(binding, isMissing, lengths);
 
   function refuse(found: string): CellError {
-    if (hasSides) {
+    if (isBinary) {
       const expected = `a positive label (${list(textsOf(options.positive).map(describe))}) or a negative one`;
       const advice = "name it in the input's `positive` or `negative`";
       return new CellError(column, `${expected} (${list(negatives!.map(describe))})`, found, advice);
@@ -177,7 +150,7 @@ function encoder(binding: Binding<ClassOptions>, encoding: ClassEncoding): Encod
       if (missingClass === undefined) throw missingLabel(cell, column);
       return missingClass;
     }
-    const spelling = tally.add(cell);
+    const spelling = labelCounts.add(cell);
     const number = numbers[spelling] ?? classOf(textIn(cell)!);
     if (number === undefined) throw refuse(describe(textIn(cell)));
     return (numbers[spelling] = number);
@@ -191,45 +164,26 @@ function encoder(binding: Binding<ClassOptions>, encoding: ClassEncoding): Encod
       const flags = store.add();
       for (const number of found) flags[number] = 1;
     },
-    review(role) {
-      const labels = tally.sorted();
-      const side = (text: string): string => (hasSides ? (classOf(text) ? " (positive)" : " (negative)") : "");
+    report(role) {
+      const labels = labelCounts.sorted();
+      const side = (text: string): string => (isBinary ? (classOf(text) ? " (positive)" : " (negative)") : "");
       const counts = list(labels.map(({ text, count }) => `${describe(text)} × ${count}${side(text)}`));
       if (role === "train" && new Set([numbers, missingClass ?? []].flat()).size < 2) {
-        const rule = hasSides ? `; positive is ${list(textsOf(options.positive).map(describe))}` : "";
+        const rule = isBinary ? `; positive is ${list(textsOf(options.positive).map(describe))}` : "";
         const found = counts ? `only ${counts}` : "none";
         throw new UsageError(`${source}: expected two classes or more in input "${name}", found ${found}${rule}`);
       }
-      const alike = role === "train" && !hasSides && !options.lookalikes ? findLookalikes(classes) : [];
+      const alike = role === "train" && !isBinary && !options.lookalikes ? findLookalikes(classes) : [];
       const pairs = list(alike.map((pair) => pair.map(describe).join(" and ")));
       return [
-        ...(hasSides || options.multiple ? [`${name} in the ${roleNames[role]}: ${counts || "no labels"}`] : []),
+        ...(isBinary || options.multiple ? [`${name} in the ${roleNames[role]}: ${counts || "no labels"}`] : []),
         ...(pairs ? [`${name}: these are separate classes, unless you give it \`lookalikes: merge\`: ${pairs}`] : []),
-        ...lengths.review(role),
+        ...lengths.report(role),
       ];
     },
   };
 }
 
-/** The labels of a row, each as a cell, for an input that may have several. */
-function labelReader(
-  binding: Binding<ClassOptions>,
-  isMissing: MissingTest,
-  { cut }: Cutter,
-): ((row: Row) => readonly Cell[]) | undefined {
-  const { sequence, multiple, separator } = binding.options;
-  if (!sequence && !multiple) return undefined;
-  const column = soleColumn(binding);
-  const itemsOf = listReader({ separator, otherSeparator: multiple ? /[,;|]/ : SEPARATOR_AFTER_WORD });
-  const listed = (cell: Cell): readonly Cell[] => (isMissing(cell) ? [] : itemsOf(cell, column));
-  if (multiple) return (row) => listed(row[column]);
-  return (row) => {
-    const labels = listed(row[column]);
-    if (labels.length === 0) throw new CellError(column, "one label or more", describe(row[column]));
-    return cut(labels);
-  };
-}
-
-function list(items: readonly string[], most = 20): string {
-  return items.slice(0, most).join(", ") + (items.length > most ? ` and ${items.length - most} more` : "");
+function list(items: readonly string[], max = 20): string {
+  return items.slice(0, max).join(", ") + (items.length > max ? ` and ${items.length - max} more` : "");
 }

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { product, type Random } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import { ArrayCell, type Cell, CellError, describe, mapItems, type Row, SparseCell } from "../cells.js";
+import { ArrayCell, type Cell, CellError, describe, mapItems, type Row, SparseCell } from "../cells/cell.js";
 import {
   areRenamed,
   columnExcludesColumns,
@@ -11,19 +11,27 @@ import {
   columnsField,
   placementSchema,
   placesAmong,
-} from "../columns.js";
-import { decimalField, decimalsSchema } from "../decimal-marks.js";
+} from "../cells/columns.js";
+import { decimalField, decimalsSchema } from "../cells/decimal-marks.js";
+import { parseLiteral } from "../cells/literals.js";
+import { missingField, missingNumbers } from "../cells/missing.js";
 import { limits } from "../limits.js";
-import { parseLiteral } from "../literals.js";
-import { missingField, missingNumbers } from "../missing.js";
 import { FixedStore, SequenceStore, type Values } from "../store.js";
-import { Filler, fillField } from "./fill.js";
-import { knowing, randomNeeds } from "./input.js";
-import type { Binding, Encoder, InputType, Learner, LearningContext } from "./input.js";
-import { type Cutter, cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength } from "./length.js";
-import { listReader, separatorField, separatorNeedsSequence } from "./lists.js";
+import { createImputer, fillField } from "./fill.js";
+import { MissingOptionError, prefitted } from "./input.js";
+import type { Binding, Encoder, FitterContext, InputFitter, InputType } from "./input.js";
 import { Moments } from "./moments.js";
-import { learnShape, numberChecker, type NumberReader, shapeSchema } from "./numbers.js";
+import { inferShape, numberChecker, type NumberReader, shapeSchema } from "./numbers.js";
+import {
+  createTruncator,
+  listReader,
+  maxLengthField,
+  maxLengthNeedsSequence,
+  requireMaxLength,
+  separatorField,
+  separatorNeedsSequence,
+} from "./sequences.js";
+import type { Truncator } from "./sequences.js";
 
 const dtypeSchema = z.enum(["float32", "uint8"]);
 const firstIndexSchema = z.literal([0, 1]);
@@ -68,7 +76,7 @@ export const denseSchema = z
     message: "expected a whole number from 0 to 255, which uint8 can hold",
   })
   .check(maxLengthNeedsSequence, separatorNeedsSequence);
-type Options = z.output<typeof denseSchema>;
+export type DenseOptions = z.output<typeof denseSchema>;
 
 export const denseEncodingSchema = z
   .strictObject({
@@ -91,15 +99,15 @@ export const denseEncodingSchema = z
   )
   .refine(({ shape, fill }) => !fill || fill.length === product(shape), "expected a fill for every feature");
 type Encoding = z.output<typeof denseEncodingSchema>;
-type Context = LearningContext<Options, Encoding>;
+type Context = FitterContext<DenseOptions, Encoding>;
 
-export const denseInput: InputType<Options, Encoding> = {
-  learner(binding, context) {
-    const framesOf = binding.options.sequence && frameReader(binding, cutter(binding));
-    let chosen: Learner<Encoding>;
+export const denseInput: InputType<DenseOptions, Encoding> = {
+  createFitter(binding, context) {
+    const framesOf = binding.options.sequence && frameReader(binding, createTruncator(binding));
+    let chosen: InputFitter<Encoding>;
     function observe(row: Row): boolean {
       const hasPairs = row[binding.columns[0]] instanceof SparseCell;
-      chosen ??= hasPairs ? pairLearner(binding, context) : arrayLearner(binding, context, row);
+      chosen ??= hasPairs ? createPairFitter(binding, context) : createArrayFitter(binding, context, row);
       return chosen.observe(row);
     }
     return {
@@ -109,19 +117,17 @@ export const denseInput: InputType<Options, Encoding> = {
   },
   numeralsIn: ({ sequence, separator }) =>
     sequence ? (text) => (parseLiteral(text) ? [] : text.split(separator ?? /\s+/)) : undefined,
-  encoder,
+  createEncoder,
   assume(input) {
     const { shape, dtype, missing } = input.options;
-    if (!shape) throw randomNeeds(input.name, "a `shape`");
+    if (!shape) throw new MissingOptionError(input.name, "a `shape`");
     requireMaxLength(input);
     return { type: "dense", shape, dtype, missing: missingNumbers(missing) };
   },
-  store({ sequence, maxLength }, { shape, dtype }) {
+  createStore({ sequence, maxLength }, { shape, dtype }) {
     const ArrayType = dtype === "uint8" ? Uint8Array : Float32Array;
     const size = product(shape);
-    return sequence
-      ? new SequenceStore(maxLength, ArrayType, size)
-      : new FixedStore<Uint8Array | Float32Array>(ArrayType, size);
+    return sequence ? new SequenceStore(maxLength, ArrayType, size) : new FixedStore<Values>(ArrayType, size);
   },
   randomize(values, { dtype }, random) {
     if (dtype === "uint8") randomBytes(values, random);
@@ -141,9 +147,9 @@ export function randomBytes(values: Values, random: Random): void {
 }
 
 /** Cuts a row into a row for each frame, so that a frame is read just as a whole row is. */
-function frameReader({ columns, options }: Binding<Options>, { cut }: Cutter): (row: Row) => Row[] {
+function frameReader({ columns, options }: Binding<DenseOptions>, { truncate }: Truncator): (row: Row) => Row[] {
   // A comma may be a decimal mark.
-  const itemsOf = listReader({ separator: options.separator, otherSeparator: /[;|]|,\s/ });
+  const itemsOf = listReader(options.separator, /[;|]|,\s/);
   return (row) => {
     const lists = columns.map((column) => itemsOf(row[column], column));
     const { length } = lists[0];
@@ -154,7 +160,7 @@ function frameReader({ columns, options }: Binding<Options>, { cut }: Cutter): (
     if (odd >= 0) {
       throw new CellError(columns[odd], `${length} numbers, as in the input's first column`, String(lists[odd].length));
     }
-    return cut(lists[0]).map((_, step) => {
+    return truncate(lists[0]).map((_, step) => {
       const frame: Cell[] = [];
       columns.forEach((column, at) => (frame[column] = lists[at][step]));
       return frame;
@@ -173,49 +179,49 @@ function earlierPlaces({ columns, earlier }: Context, size: number): number[] {
   return Array.from({ length: size }, (_, feature) => (places[0] === 0 && sizeBefore === size ? feature : -1));
 }
 
-/** The statistics that the job asks for: a feature's own from the earlier model, and otherwise those `learned`. */
-function statisticsOf(options: Options, context: Context, size: number, learned: Statistics = {}): Statistics {
+/** The statistics that the job asks for: a feature's own from the earlier model, and otherwise those `fitted`. */
+function statisticsOf(options: DenseOptions, context: Context, size: number, fitted: Statistics = {}): Statistics {
   const before: Statistics = context.earlier?.encoding ?? {};
   const places = earlierPlaces(context, size);
   const each = (earlier?: readonly number[], own?: readonly number[]): number[] =>
     places.map((place, feature) => earlier?.[place] ?? own?.[feature] ?? NaN);
   return {
-    ...(options.fill === "mean" && { fill: each(before.fill, learned.fill) }),
+    ...(options.fill === "mean" && { fill: each(before.fill, fitted.fill) }),
     ...(options.standardize && {
-      mean: each(before.mean, learned.mean),
-      deviation: each(before.deviation, learned.deviation),
+      mean: each(before.mean, fitted.mean),
+      deviation: each(before.deviation, fitted.deviation),
     }),
   };
 }
 
 /** By how many deviations a renamed column's mean may move, and by what factor its deviation. */
-const ALIKE = 5;
+const MAX_DRIFT = 5;
 
 /** Whether features with new names may be the earlier ones. If not, the earlier scalers would put them far out of range. */
-function areAlike({ mean = [], deviation = [] }: Statistics, before: Statistics): boolean {
+function areSimilar({ mean = [], deviation = [] }: Statistics, before: Statistics): boolean {
   return (before.deviation ?? []).every(
     (scale, i) =>
-      Math.abs(mean[i] - before.mean![i]) <= ALIKE * scale &&
-      Math.abs(Math.log(deviation[i] / scale)) <= Math.log(ALIKE),
+      Math.abs(mean[i] - before.mean![i]) <= MAX_DRIFT * scale &&
+      Math.abs(Math.log(deviation[i] / scale)) <= Math.log(MAX_DRIFT),
   );
 }
 
-/** Learns from columns, lists or arrays, whose first row shows the shape. */
-function arrayLearner(binding: Binding<Options>, context: Context, first: Row): Learner<Encoding> {
+/** Fits to columns, lists or arrays, whose first row shows the shape. */
+function createArrayFitter(binding: Binding<DenseOptions>, context: Context, first: Row): InputFitter<Encoding> {
   const { name, options, source, columns } = binding;
   const cell = first[columns[0]];
-  const shape = learnShape(name, options.shape, columns, first);
+  const shape = inferShape(name, options.shape, columns, first);
   const size = product(shape);
   const common = { type: "dense", shape, dtype: "float32", missing: missingNumbers(options.missing) } as const;
   if (!options.standardize && options.fill !== "mean") {
     const holdsBytes = columns.length === 1 && cell instanceof ArrayCell && cell.values instanceof Uint8Array;
-    return knowing({ ...common, dtype: holdsBytes && options.fill === undefined ? "uint8" : options.dtype });
+    return prefitted({ ...common, dtype: holdsBytes && options.fill === undefined ? "uint8" : options.dtype });
   }
   const inherited = statisticsOf(options, context, size);
   const isRenamed = areRenamed(context.columns, context.earlier?.encoding.placement?.columns ?? []);
-  if (!isRenamed && !Object.values(inherited).flat().some(Number.isNaN)) return knowing({ ...common, ...inherited });
+  if (!isRenamed && !Object.values(inherited).flat().some(Number.isNaN)) return prefitted({ ...common, ...inherited });
 
-  const { read } = new Filler(binding, common);
+  const { read } = createImputer(binding, common);
   const numbers = new Float64Array(size);
   const moments = new Moments();
   let rows = 0;
@@ -228,7 +234,7 @@ function arrayLearner(binding: Binding<Options>, context: Context, first: Row): 
     },
     finish() {
       const means = moments.means(size);
-      const isOther = isRenamed && !areAlike(moments.summarize(rows, 0, size, means), inherited);
+      const isOther = isRenamed && !areSimilar(moments.summarize(rows, 0, size, means), inherited);
       const known = isOther ? { ...context, earlier: undefined } : context;
       const { fill } = statisticsOf(options, known, size, { fill: means });
       const empty = fill?.findIndex(Number.isNaN) ?? -1;
@@ -236,19 +242,20 @@ function arrayLearner(binding: Binding<Options>, context: Context, first: Row): 
         const cause = `feature ${empty} of input "${name}" (counting from 0) is missing in every row`;
         throw new UsageError(`${source}: ${cause}, so it has no mean; leave it out, or give \`fill\` a number`);
       }
-      return {
-        ...common,
-        ...statisticsOf(options, known, size, { fill, ...moments.summarize(rows, 0, size, fill) }),
-      };
+      const own = { fill, ...moments.summarize(rows, 0, size, fill) };
+      return { ...common, ...statisticsOf(options, known, size, own) };
     },
   };
 }
 
-/** Learns from index:value pairs, where only the whole file shows the range of indices. */
-function pairLearner({ name, options, source, columns, marks }: Binding<Options>, context: Context): Learner<Encoding> {
+/** Fits to index:value pairs, where only the whole file shows the range of indices. */
+function createPairFitter(
+  { name, options, source, columns, marks }: Binding<DenseOptions>,
+  context: Context,
+): InputFitter<Encoding> {
   const before = context.earlier?.encoding;
   if (before?.firstIndex !== undefined && product(options.shape ?? before.shape) === product(before.shape))
-    return knowing({ ...before, shape: options.shape ?? before.shape });
+    return prefitted({ ...before, shape: options.shape ?? before.shape });
   const [column] = columns;
   const { dtype, standardize } = options;
   const check = numberChecker(dtype, marks);
@@ -272,7 +279,7 @@ function pairLearner({ name, options, source, columns, marks }: Binding<Options>
     },
     finish() {
       if (highest < 0) throw new UsageError(`${source}: no row has an index:value pair for input "${name}"`);
-      // Index i is position i whenever the job's shape has room for that.
+      // Index i is position i whenever the job's shape is large enough.
       const fitsAsWritten = options.shape !== undefined && highest < product(options.shape);
       const firstIndex = options.firstIndex ?? (lowest === 0 || fitsAsWritten ? 0 : 1);
       const shape = options.shape ?? [Math.max(1, highest + 1 - firstIndex)];
@@ -282,33 +289,33 @@ function pairLearner({ name, options, source, columns, marks }: Binding<Options>
   };
 }
 
-function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
+function createEncoder(binding: Binding<DenseOptions>, encoding: Encoding): Encoder {
   const { name, options, columns } = binding;
   const { shape, firstIndex } = encoding;
   const size = product(shape);
-  const filler = new Filler(binding, encoding);
-  const read = standardizing(filler.read, encoding, columns);
-  const lengths = cutter(binding);
-  const review: Encoder["review"] = (role) => [
+  const imputer = createImputer(binding, encoding);
+  const read = standardizing(imputer.read, encoding, columns);
+  const lengths = createTruncator(binding);
+  const report: Encoder["report"] = (role) => [
     ...(role === "train" && firstIndex !== undefined
       ? [`${name}: ${size} features, with the indices ${firstIndex} to ${firstIndex + size - 1}`]
       : []),
-    ...filler.review(role),
-    ...lengths.review(role),
+    ...imputer.report(role),
+    ...lengths.report(role),
   ];
-  if (!options.sequence) {
-    const numbers = encoding.dtype === "uint8" ? new Uint8Array(size) : new Float32Array(size);
-    return { encode: (row, store) => (read(row, numbers), store.push(numbers)), review };
-  }
-
-  const framesOf = frameReader(binding, lengths);
+  const framesOf = options.sequence && frameReader(binding, lengths);
+  const numbers = encoding.dtype === "uint8" ? new Uint8Array(size) : new Float32Array(size);
   return {
     encode(row, store) {
+      if (!framesOf) {
+        read(row, numbers);
+        return store.push(numbers);
+      }
       const frames = framesOf(row);
       const values = store.add(frames.length * size);
       mapItems(frames, (frame, step) => read(frame, values.subarray(step * size, (step + 1) * size)));
     },
-    review,
+    report,
   };
 }
 

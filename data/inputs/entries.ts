@@ -1,11 +1,11 @@
 // Takes the entries of a sparse input out of a row, whether they lie in pairs, an object, an array or columns.
 
-import { ArrayCell, type Cell, CellError, describe, itemsIn, numberIn, type Row, SparseCell } from "../cells.js";
-import { withLiteralRead } from "../literals.js";
-import type { MissingTest } from "../missing.js";
-import type { DecimalMark } from "../numerals.js";
+import { ArrayCell, type Cell, CellError, describe, itemsIn, numberIn, type Row, SparseCell } from "../cells/cell.js";
+import { parseIfLiteral } from "../cells/literals.js";
+import type { MissingTest } from "../cells/missing.js";
+import { resized } from "../rows.js";
 import { type Binding, soleColumn } from "./input.js";
-import { notANumber } from "./numbers.js";
+import { numberChecker } from "./numbers.js";
 
 /** One row's entries as `Rows` holds them: for each, its feature and then the bits of its float32 value. */
 class Entries {
@@ -28,7 +28,7 @@ class Entries {
     this.#floats[at + 1] = value;
   }
 
-  /** Puts them in order of feature, and returns a feature that occurs twice, if one does. */
+  /** Sorts the entries by feature, and returns a feature that occurs twice, if one does. */
   sort(): number | undefined {
     if (this.#firstOutOfOrder() === undefined) return undefined;
     const old = this.words.slice();
@@ -47,10 +47,8 @@ class Entries {
   }
 
   #grow(): void {
-    const grown = new Uint32Array(2 * this.#words.length);
-    grown.set(this.#words);
-    this.#words = grown;
-    this.#floats = new Float32Array(grown.buffer);
+    this.#words = resized(this.#words, 2 * this.#words.length);
+    this.#floats = new Float32Array(this.#words.buffer);
   }
 }
 
@@ -71,33 +69,34 @@ export function isEncoded(cell: Cell, { indexFrom, size }: Features): cell is Sp
   return first === end || (pairs.indices[first] >= indexFrom && pairs.indices[end - 1] - indexFrom < size);
 }
 
-/** The result is good until the next call. Throws CellError. */
-export type EntryReader = (row: Row) => Entries;
+/** The result is valid until the next call. Throws CellError. */
+type EntryReader = (row: Row) => Entries;
 
-/** Each column is a feature. */
+/** Reads rows in which each column is a feature. */
 export function columnReader({ columns, marks }: Binding<unknown>, isMissing: MissingTest): EntryReader {
   const entries = new Entries();
+  const check = numberChecker("float32", marks);
   return (row) => {
     entries.count = 0;
     for (let feature = 0; feature < columns.length; feature++) {
       const column = columns[feature];
       const cell = row[column];
-      const { decimal } = marks[column];
-      const value = cell === 0 || isMissing(cell, decimal) ? 0 : checked(cell, column, decimal);
+      const value = cell === 0 || isMissing(cell, marks[column].decimal) ? 0 : check(cell, column);
       if (value !== 0) entries.add(feature, value);
     }
     return entries;
   };
 }
 
-/** One cell holds all the entries. */
+/** Reads rows in which one cell holds all the entries. */
 export function cellReader(binding: Binding<unknown>, isMissing: MissingTest, features: Features): EntryReader {
   const column = soleColumn(binding);
   const mark = binding.marks[column];
   const entries = new Entries();
+  const check = numberChecker("float32", binding.marks);
   const { indexFrom } = features;
   const add = (feature: number | undefined, value: Cell): void => {
-    const number = checked(value, column, mark.decimal);
+    const number = check(value, column);
     if (feature !== undefined) entries.add(feature, number);
   };
 
@@ -129,7 +128,7 @@ export function cellReader(binding: Binding<unknown>, isMissing: MissingTest, fe
 
   return (row) => {
     entries.count = 0;
-    if (!isMissing(row[column])) addAll(withLiteralRead(row[column]));
+    if (!isMissing(row[column])) addAll(parseIfLiteral(row[column]));
     const repeat = entries.sort();
     if (repeat !== undefined) throw new CellError(column, `index ${repeat + indexFrom} only once`, "it twice");
     return entries;
@@ -141,10 +140,3 @@ export function isIndex(text: string): boolean {
 }
 
 const isAbsent = (value: number): boolean => value === 0 || Number.isNaN(value);
-
-function checked(cell: Cell, column: number, decimal?: DecimalMark): number {
-  const value = numberIn(cell, decimal);
-  if (Number.isFinite(Math.fround(value))) return value;
-  if (Number.isNaN(value)) throw notANumber(cell, column, decimal);
-  throw new CellError(column, "a number within float32's range, ±3.4e38", String(value));
-}

@@ -1,10 +1,10 @@
 // Reads a file of feature names: one on each line, or XGBoost's feature map.
 
 import { UsageError } from "../../files/index.js";
-import { describe, detached } from "../cells.js";
-import { readLines } from "../files.js";
+import { copyText, describe } from "../cells/cell.js";
+import { readLines } from "../io/lines.js";
+import { checkExist } from "../io/paths.js";
 import { limits } from "../limits.js";
-import { checkExist } from "../paths.js";
 
 /** A feature's number, its name, and whether it is an indicator, a quantity, a whole number or a category. */
 const mapLine = /^(\d+)\s+(.+?)\s+(?:i|q|int|float|c)$/;
@@ -27,7 +27,7 @@ export async function readFeatureNames(path: string, encoding?: string): Promise
       const name = isMap ? match![2] : text;
       if (lineOf.has(name)) throw refuse(`the name ${describe(name)} is on line ${lineOf.get(name)} too`);
       if (lineOf.size === limits.featureNames) throw refuse(`expected at most ${limits.featureNames} names`);
-      lineOf.set(detached(name), line);
+      lineOf.set(copyText(name), line);
     }
   }
   if (lineOf.size === 0) throw new UsageError(`${path}: expected the names of features, found none`);

@@ -3,18 +3,26 @@
 import { z } from "zod";
 import { product, range } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import { type Cell, CellError, describe, mapItems, numberIn, type Row, SparseCell } from "../cells.js";
-import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
+import { type Cell, CellError, describe, mapItems, numberIn, type Row, SparseCell } from "../cells/cell.js";
+import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../cells/columns.js";
+import { missingField } from "../cells/missing.js";
 import { limits } from "../limits.js";
-import { missingField } from "../missing.js";
 import { FixedStore, SequenceStore } from "../store.js";
-import { randomNeeds, soleColumn } from "./input.js";
-import type { Binding, Encoder, Input, InputType, Learner, LearningContext } from "./input.js";
+import { MissingOptionError, soleColumn } from "./input.js";
+import type { Binding, Encoder, FitterContext, Input, InputFitter, InputType } from "./input.js";
 import { keySpaceField } from "./key-spaces.js";
-import { keyEncoder, keyingOf, keyingSchema, keyShapeOf } from "./keys.js";
-import { cutter, maxLengthField, maxLengthNeedsSequence, requireMaxLength } from "./length.js";
-import { listReader, SEPARATOR_AFTER_WORD, separatorField, separatorNeedsSequence } from "./lists.js";
-import { learnShape, type NumberCheck, type NumberReader, numberReader, shapeSchema } from "./numbers.js";
+import { createKeyEncoder, keyingOf, keyingSchema } from "./keys.js";
+import { inferShape, type NumberCheck, numberReader, shapeSchema } from "./numbers.js";
+import {
+  createTruncator,
+  listReader,
+  maxLengthField,
+  maxLengthNeedsSequence,
+  requireMaxLength,
+  separatorField,
+  separatorNeedsSequence,
+} from "./sequences.js";
+import type { Truncator } from "./sequences.js";
 
 const belowSchema = z.int().positive().max(limits.ids);
 
@@ -56,7 +64,7 @@ export const idsSchema = z
     message: "give `sharedKeys` or `keySpace`, not both",
   })
   .check(maxLengthNeedsSequence, separatorNeedsSequence);
-type Options = z.output<typeof idsSchema>;
+export type IdsOptions = z.output<typeof idsSchema>;
 
 const encodingFields = {
   type: z.literal("ids"),
@@ -70,14 +78,13 @@ export const idsEncodingSchema = z.discriminatedUnion("sequence", [
   z.strictObject({ ...encodingFields, sequence: z.literal(true) }),
 ]);
 type Encoding = z.output<typeof idsEncodingSchema>;
-type Context = LearningContext<Options, Encoding>;
+export type IdsContext = FitterContext<IdsOptions, Encoding>;
 
-export const idsInput: InputType<Options, Encoding> = {
-  learner: (binding, context) =>
-    (binding.options.keys ? keyLearner : binding.options.sequence ? sequenceLearner : fixedLearner)(binding, context),
-  encoder,
+export const idsInput: InputType<IdsOptions, Encoding> = {
+  createFitter: (binding, context) => (binding.options.keys ? createKeyFitter : createFitter)(binding, context),
+  createEncoder,
   assume,
-  store: ({ maxLength }, encoding) =>
+  createStore: ({ maxLength }, encoding) =>
     encoding.sequence
       ? new SequenceStore(maxLength, Uint32Array, wordsIn(encoding))
       : new FixedStore(Uint32Array, wordsIn(encoding) * product(encoding.shape)),
@@ -95,110 +102,88 @@ export const idsInput: InputType<Options, Encoding> = {
 
 const wordsIn = ({ keys }: Encoding): number => (keys ? 2 : 1);
 
-function assume({ name, options }: Input<Options>): Encoding {
+function assume({ name, options }: Input<IdsOptions>): Encoding {
   const { sequence, shape, below } = options;
   const spaces = range(options.sharedKeys || !shape || options.columns === undefined ? 1 : product(shape));
   const keys = options.keys ? { ...keyingOf(options), spaces } : undefined;
-  if (below === undefined) throw randomNeeds(name, "`below`, the number of different ids");
+  if (below === undefined) throw new MissingOptionError(name, "`below`, the number of different ids");
   requireMaxLength({ name, options });
   if (sequence) return { type: "ids", sequence, below, keys };
   if (shape) return { type: "ids", shape, below, keys };
-  throw randomNeeds(name, "a `shape`");
+  throw new MissingOptionError(name, "a `shape`");
 }
 
-/** Keys have no range to learn. */
-function keyLearner({ name, options, columns }: Binding<Options>, context: Context): Learner<Encoding> {
+/** Keys have no range to fit. */
+function createKeyFitter({ name, options, columns }: Binding<IdsOptions>, context: IdsContext): InputFitter<Encoding> {
   if (options.below) throw new UsageError(`inputs.${name}.below: the keys of a hash table have no bound`);
   const common = { type: "ids", keys: keyingOf(options, context), below: limits.ids } as const;
   let shape: number[];
   return {
     observe(row) {
-      if (!options.sequence) shape = keyShapeOf({ name, options, columns }, common.keys, row);
+      if (options.sequence) return false;
+      const isOneId = !common.keys.readsLiterals && columns.length === 1 && typeof row[columns[0]] === "string";
+      shape = isOneId ? (options.shape ?? [1]) : inferShape(name, options.shape, columns, row);
       return false;
     },
     finish: () => (options.sequence ? { ...common, sequence: true } : { ...common, shape }),
   };
 }
 
-/** The largest id that the earlier model has a row for. */
-const largestIn = ({ earlier }: Context): number => (earlier?.encoding.below ?? 1) - 1;
-
-function fixedLearner(binding: Binding<Options>, context: Context): Learner<Encoding> {
+function createFitter(binding: Binding<IdsOptions>, { earlier }: IdsContext): InputFitter<Encoding> {
   const { name, options, columns } = binding;
-  let shape: number[];
-  let read: NumberReader;
-  let ids: Uint32Array;
-  let largest = largestIn(context);
+  let shape: number[] | undefined;
+  let read: IdReader | undefined;
+  // The earlier model's rows all stay.
+  let largest = (earlier?.encoding.below ?? 1) - 1;
   return {
     observe(row) {
-      shape ??= learnShape(name, options.shape, columns, row);
-      read ??= fixedReader(binding, shape);
-      read(row, (ids ??= new Uint32Array(product(shape))));
-      for (const id of ids) largest = Math.max(largest, id);
+      if (!options.sequence) shape ??= inferShape(name, options.shape, columns, row);
+      read ??= shape ? fixedReader(binding, shape) : sequenceReader(binding);
+      for (const id of read(row)) largest = Math.max(largest, id);
       return options.below === undefined;
     },
-    finish: () => ({ type: "ids", shape, below: options.below ?? largest + 1 }),
+    finish: () => ({ type: "ids", ...(shape ? { shape } : { sequence: true }), below: options.below ?? largest + 1 }),
   };
 }
 
-function sequenceLearner(binding: Binding<Options>, context: Context): Learner<Encoding> {
-  const { below } = binding.options;
-  const read = sequenceReader(binding);
-  let largest = largestIn(context);
-  return {
-    observe(row) {
-      for (const id of read(row)) largest = Math.max(largest, id);
-      return below === undefined;
-    },
-    finish: () => ({ type: "ids", sequence: true, below: below ?? largest + 1 }),
-  };
-}
-
-function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
-  if (encoding.keys) return keyEncoder(binding, encoding.keys, encoding.sequence ? undefined : encoding.shape);
-  const isUnseen = (id: number): boolean => id >= encoding.below;
-  if (!encoding.sequence) {
-    const read = fixedReader(binding, encoding.shape);
-    const ids = new Uint32Array(product(encoding.shape));
-    return {
-      encode(row, store) {
-        read(row, ids);
-        store.push(ids);
-        for (let at = 0; at < ids.length; at++) if (isUnseen(ids[at])) return true;
-        return false;
-      },
-      review: () => [],
-    };
-  }
-  const read = sequenceReader(binding);
-  const { cut, review } = cutter(binding);
+function createEncoder(binding: Binding<IdsOptions>, encoding: Encoding): Encoder {
+  const shape = encoding.sequence ? undefined : encoding.shape;
+  if (encoding.keys) return createKeyEncoder(binding, encoding.keys, shape);
+  const { truncate, report } = createTruncator(binding);
+  const read = shape ? fixedReader(binding, shape) : sequenceReader(binding, truncate);
   return {
     encode(row, store) {
-      const ids = cut(read(row));
+      const ids = read(row);
       store.push(ids);
-      return ids.some(isUnseen);
+      for (let at = 0; at < ids.length; at++) if (ids[at] >= encoding.below) return true;
+      return false;
     },
-    review,
+    report,
   };
 }
 
-function fixedReader(binding: Binding<Options>, shape: readonly number[]): NumberReader {
+/** The result is valid until the next call. Throws CellError. */
+type IdReader = (row: Row) => Uint32Array | readonly number[];
+
+function fixedReader(binding: Binding<IdsOptions>, shape: readonly number[]): IdReader {
   const [column] = binding.columns;
   const read = numberReader(binding.columns, idChecker(binding), { shape, checkBytes: true });
-  return (row, output) => {
+  const ids = new Uint32Array(product(shape));
+  return (row) => {
     if (row[column] instanceof SparseCell) throw new CellError(column, "ids", describe(row[column]));
-    read(row, output);
+    read(row, ids);
+    return ids;
   };
 }
 
-function sequenceReader(binding: Binding<Options>): (row: Row) => number[] {
+function sequenceReader(binding: Binding<IdsOptions>, truncate: Truncator["truncate"] = (ids) => ids): IdReader {
   const column = soleColumn(binding);
   const check = idChecker(binding);
-  const itemsOf = listReader({ separator: binding.options.separator, otherSeparator: SEPARATOR_AFTER_WORD });
+  const itemsOf = listReader(binding.options.separator);
   return (row) => {
     const items = itemsOf(row[column], column);
     if (items.length === 0) throw new CellError(column, "one id or more", describe(row[column]));
-    return mapItems(items, (item) => check(item, column));
+    return truncate(mapItems(items, (item) => check(item, column)));
   };
 }
 
@@ -210,26 +195,21 @@ function idIn(cell: Cell): number {
   return typeof cell === "boolean" ? NaN : numberIn(cell, ".");
 }
 
-function idChecker({ name, options }: Input<Options>): NumberCheck {
-  const { below, why } = options.below
-    ? { below: options.below, why: `inputs.${name}.below` }
-    : { below: limits.ids, why: "ids have 32 bits" };
+function idChecker({ name, options }: Input<IdsOptions>): NumberCheck {
+  const { below = limits.ids } = options;
+  const why = options.below ? `inputs.${name}.below` : "ids have 32 bits";
   return (cell, column) => {
     const id = idIn(cell);
-    if (!Number.isInteger(id) || id < 0) {
+    if (!Number.isInteger(id) || id < 0)
       throw new CellError(column, "an id, a whole number from 0", describe(cell), adviseOn(cell, options));
-    }
-    if (id >= below) throw new CellError(column, `an id below ${below} (${why})`, textOf(cell, id));
-    return id;
+    if (id < below) return id;
+    // Past 2⁵³ the digits of `id` are not those that were written.
+    const found = typeof cell === "string" && !Number.isSafeInteger(id) ? describe(cell) : String(id);
+    throw new CellError(column, `an id below ${below} (${why})`, found);
   };
 }
 
-/** The digits as written, which past 2⁵³ are not those of `id`. */
-function textOf(cell: Cell, id: number): string {
-  return typeof cell === "string" && !Number.isSafeInteger(id) ? describe(cell) : String(id);
-}
-
-function adviseOn(cell: Cell, { sequence }: Options): string | undefined {
+function adviseOn(cell: Cell, { sequence }: IdsOptions): string | undefined {
   if (typeof cell !== "string") return undefined;
   if (/^\s*\p{L}/u.test(cell)) return "for ids that are text, give their embedding a `capacity`";
   return !sequence && /\d\s+\d/.test(cell) ? "for a list of ids in a cell, set `sequence: true`" : undefined;

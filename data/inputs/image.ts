@@ -2,12 +2,12 @@
 
 import { z } from "zod";
 import { product } from "../../compute/index.js";
-import { columnField, placementSchema } from "../columns.js";
-import { fetchedIn } from "../fetch.js";
+import { CellError } from "../cells/cell.js";
+import { columnField, placementSchema } from "../cells/columns.js";
 import { limits } from "../limits.js";
 import { FixedStore } from "../store.js";
 import { randomBytes } from "./dense.js";
-import { type Input, type InputType, knowing, soleColumn } from "./input.js";
+import { type Fetched, type Input, type InputType, prefitted, soleColumn } from "./input.js";
 
 const sideSchema = z.int().positive();
 
@@ -55,17 +55,24 @@ export const imageEncodingSchema = z.strictObject({
 type Encoding = z.output<typeof imageEncodingSchema>;
 
 export const imageInput: InputType<Options, Encoding> = {
-  learner(binding) {
+  createFitter(binding) {
     soleColumn(binding);
-    return knowing(assume(binding));
+    return prefitted(assume(binding));
   },
   assume,
-  store: (_options, { shape }) => new FixedStore(Uint8Array, product(shape)),
-  fetcher: ({ fit }, { shape }) => ({
+  createStore: (_options, { shape }) => new FixedStore(Uint8Array, product(shape)),
+  createFetcher: ({ fit }, { shape }) => ({
     bytes: product(shape),
     fetch: async (file, column) => (await import("./pixels.js")).readPixels(file, column, shape, fit),
   }),
-  encoder: ({ name }) => ({ encode: (row, store) => store.push(fetchedIn(row, name)), review: () => [] }),
+  createEncoder: ({ name }) => ({
+    encode(row, store) {
+      const pixels = (row.at(-1) as Fetched).get(name)!;
+      if (pixels instanceof CellError) throw pixels;
+      store.push(pixels);
+    },
+    report: () => [],
+  }),
   randomize: (values, _encoding, random) => randomBytes(values, random),
   spec({ mean, deviation }, { shape }) {
     const each = (given: number | number[]): number[] =>

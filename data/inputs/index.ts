@@ -1,12 +1,13 @@
 // The table of input types, the entries of a job's `inputs`, and what training learns about them.
 
 import { z } from "zod";
-import type { Column } from "../columns.js";
+import type { InputSpec } from "../../gradientmachine/index.js";
+import type { Column } from "../cells/columns.js";
 import { classEncodingSchema, classInput, classSchema } from "./class.js";
 import { denseEncodingSchema, denseInput, denseSchema } from "./dense.js";
 import { idsEncodingSchema, idsInput, idsSchema } from "./ids.js";
 import { imageEncodingSchema, imageInput, imageSchema } from "./image.js";
-import type { InputType } from "./input.js";
+import type { InputType, Spelling } from "./input.js";
 import { sparseEncodingSchema, sparseInput, sparseSchema } from "./sparse.js";
 import { textEncodingSchema, textInput, textSchema } from "./text.js";
 
@@ -26,7 +27,7 @@ const inputEncodingSchema = z.discriminatedUnion("type", [
 export type InputEncoding = z.output<typeof inputEncodingSchema>;
 
 export const encodingSchema = z.record(z.string(), inputEncodingSchema);
-/** What training learned about each input. It is plain JSON, and enough, with the job, to read any later file. */
+/** What training learned about each input. This plain JSON is enough, with the job, to read any later file. */
 export type Encoding = z.output<typeof encodingSchema>;
 
 const inputTypes: {
@@ -41,4 +42,13 @@ export function typeOf({ type }: InputOptions | InputEncoding): InputType<InputO
 /** The columns that an input reads, which by default is the one of its own name. */
 export function columnsOf(name: string, options: InputOptions): Column[] {
   return [("columns" in options ? options.columns : undefined) ?? options.column ?? name].flat();
+}
+
+export function specOf(options: InputOptions, fitted: InputEncoding): InputSpec {
+  return typeOf(fitted).spec(options, fitted);
+}
+
+/** The text of an input's classes or tokens, if it has any. */
+export function spellingOf(options: InputOptions, fitted: InputEncoding): Spelling | undefined {
+  return typeOf(fitted).spelling?.(options, fitted);
 }

@@ -1,13 +1,13 @@
-// What an input type is: a way to learn an encoding from training rows, and to turn cells into numbers by it.
+// What an input type is: a way to fit an encoding to training rows, and to turn cells into numbers by it.
 
 import type { Random } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import type { InputSpec } from "../../gradientmachine/index.js";
-import type { Row } from "../cells.js";
-import type { Column } from "../columns.js";
-import type { NumberColumn } from "../decimal-marks.js";
+import type { CellError, Row } from "../cells/cell.js";
+import type { Column } from "../cells/columns.js";
+import type { NumberColumn } from "../cells/decimal-marks.js";
 import type { DataOptions } from "../formats/index.js";
-import type { Store, Values } from "../store.js";
+import type { InputStore, Values } from "../store.js";
 
 export const roleNames = {
   train: "training data",
@@ -15,7 +15,7 @@ export const roleNames = {
   validation: "validation data",
   test: "test data",
 };
-export type Role = keyof typeof roleNames;
+export type DataRole = keyof typeof roleNames;
 
 export interface Input<Options> {
   name: string;
@@ -29,7 +29,7 @@ export interface Binding<Options> extends Input<Options> {
   columns: readonly number[];
   /** The names of all the file's columns, if it has them. */
   header?: readonly string[];
-  /** For an input that reads numbers: by position, its columns, whose marks are settled as the rows arrive. */
+  /** For an input that reads numbers: by position, its columns, whose decimal marks are inferred as the rows arrive. */
   marks: readonly Pick<NumberColumn, "decimal">[];
   /** Set where rows never end, so that an encoder must keep nothing of them. */
   isEndless?: boolean;
@@ -41,8 +41,8 @@ export interface EarlierInput<Options, Encoding> {
   readonly encoding: Encoding;
 }
 
-/** What an input learns from besides the training rows. */
-export interface LearningContext<Options, Encoding> {
+/** What an input's fitter knows besides the training rows. */
+export interface FitterContext<Options, Encoding> {
   readonly format: DataOptions["format"];
   /** The input's columns, by name where the file has names. */
   readonly columns: readonly Column[];
@@ -51,7 +51,7 @@ export interface LearningContext<Options, Encoding> {
   readonly earlier?: EarlierInput<Options, Encoding>;
 }
 
-export interface Learner<Encoding> {
+export interface InputFitter<Encoding> {
   /** Takes in a training row, and says whether later rows still matter. Throws CellError. */
   observe(row: Row): boolean;
   /** Whether the encoding so far, once widened, is likely to serve for all later rows. */
@@ -61,30 +61,33 @@ export interface Learner<Encoding> {
   alternatives?(): Encoding[];
 }
 
-/** A learner that needs no rows. */
-export const knowing = <Encoding>(encoding: Encoding): Learner<Encoding> => ({
+/** A fitter that needs no rows. */
+export const prefitted = <Encoding>(encoding: Encoding): InputFitter<Encoding> => ({
   observe: () => false,
   finish: () => encoding,
 });
 
 export interface Encoder {
   /** Adds `row` to `store`. Returns true if it holds a value that the encoding does not know. Throws CellError. */
-  encode(row: Row, store: Store): boolean | void;
-  /** Once a file is encoded: lines for the user about it. Throws UsageError if the file cannot serve its role. */
-  review(role: Role): string[];
-  /** Lines for the user on what it has left out of the files, which are `where`. */
+  encode(row: Row, store: InputStore): boolean | void;
+  /** Lines for the user about the rows so far. Throws UsageError if the data cannot serve its role. */
+  report(role: DataRole): string[];
+  /** Lines for the user on the values that were ignored. `where` names the files. */
   omissions?(where: string): string[];
-  /** For keys: by column, the distinct ids so far that their keys do not spell. */
+  /** For keys: by column, the distinct ids so far that cannot be read back from their keys. */
   readonly ids?: string[][];
 }
 
 /** Reads the files that an input's cells name. */
 export interface Fetcher {
-  /** The size of what it makes of each. */
+  /** The size of each result. */
   readonly bytes: number;
   /** `file` is a path, or a file's contents. Throws CellError. */
   fetch(file: string | Uint8Array, column: number): Promise<Uint8Array>;
 }
+
+/** The results of a row's fetchers by input name, which are added to the row as its last cell. */
+export type Fetched = Map<string, Uint8Array | CellError>;
 
 export interface Spelling {
   /** The text of each class or token, by its number. */
@@ -94,20 +97,19 @@ export interface Spelling {
 }
 
 export interface InputType<Options, Encoding> {
-  /** The options with any file that they name, in `dir`, read in. `learner` and `assume` get these. */
+  /** The options with any file that they name, in `dir`, read in. `createFitter` and `assume` get these. */
   complete?(options: Options, data: { dir: string; encoding?: string }): Promise<Options>;
-  learner(binding: Binding<Options>, context: LearningContext<Options, Encoding>): Learner<Encoding>;
+  createFitter(binding: Binding<Options>, context: FitterContext<Options, Encoding>): InputFitter<Encoding>;
   /** For an input whose cells of text may each hold several numbers: a way to take those out. */
   numeralsIn?(options: Options): NumberColumn["split"];
-  /** An encoding that gives the same numbers as this one, and has room for what later training rows may add. */
+  /** An encoding that gives the same numbers as this one, and also accepts what later training rows may add. */
   widen?(options: Options, encoding: Encoding): Encoding;
-  /** The encoding that follows from the job alone, for random data. Throws UsageError if the job says too little. */
+  /** The encoding that follows from the job alone, without data. Throws UsageError if the job says too little. */
   assume(input: Input<Options>): Encoding;
-  /** An empty store for rows of the encoding. */
-  store(options: Options, encoding: Encoding): Store;
-  /** For an input whose cells are paths. Its encoder takes the result from `fetchedIn`. */
-  fetcher?(options: Options, encoding: Encoding): Fetcher;
-  encoder(binding: Binding<Options>, encoding: Encoding): Encoder;
+  createStore(options: Options, encoding: Encoding): InputStore;
+  /** Only an input whose cells are paths has a fetcher. */
+  createFetcher?(options: Options, encoding: Encoding): Fetcher;
+  createEncoder(binding: Binding<Options>, encoding: Encoding): Encoder;
   /** Fills `values` with rows that fit the encoding. */
   randomize(values: Values, encoding: Encoding, random: Random, input: Input<Options>): void;
   spec(options: Options, encoding: Encoding): InputSpec;
@@ -120,6 +122,12 @@ export function soleColumn({ name, columns }: Binding<unknown>): number {
   return columns[0];
 }
 
-/** For `assume`, where the job lacks `what` only data could otherwise tell. */
-export const randomNeeds = (name: string, what: string): UsageError =>
-  new UsageError(`inputs.${name}: random data needs ${what}`);
+/** Thrown by `assume` if the job lacks an option that only data could replace. */
+export class MissingOptionError extends UsageError {
+  constructor(
+    input: string,
+    readonly option: string,
+  ) {
+    super(`inputs.${input}: random data needs ${option}`);
+  }
+}

@@ -3,8 +3,8 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { describe } from "../cells.js";
-import type { Placement } from "../columns.js";
+import { describe } from "../cells/cell.js";
+import type { Placement } from "../cells/columns.js";
 import { foldName } from "../formats/format.js";
 import type { Keying } from "./keys.js";
 
@@ -20,7 +20,7 @@ export interface KeyedInput {
   readonly name: string;
   readonly options: { readonly sharedKeys?: boolean; readonly keySpace?: string | readonly string[] };
   readonly placement: Placement;
-  /** As the earlier model had it, if the job starts from one. */
+  /** The input's spaces in the earlier model, if the job starts from one. */
   readonly earlier?: Spaces;
 }
 
@@ -35,7 +35,7 @@ export const spacesOfArray = (placement?: Placement): Spaces => ({
 const isStated = ({ options }: KeyedInput): boolean => options.sharedKeys === true || options.keySpace !== undefined;
 
 /** The name of each column's key space. */
-export function spaceNamesOf({ name, options: { sharedKeys, keySpace }, placement }: KeyedInput): string[] {
+function spaceNamesOf({ name, options: { sharedKeys, keySpace }, placement }: KeyedInput): string[] {
   const { columns } = placement;
   if (Array.isArray(keySpace) && keySpace.length !== columns.length) {
     const expected = `a name for each of the ${columns.length} columns, or one for all`;
@@ -45,7 +45,7 @@ export function spaceNamesOf({ name, options: { sharedKeys, keySpace }, placemen
   return columns.map((column, at) => foldName(typeof common === "string" ? common : (common?.[at] ?? String(column))));
 }
 
-/** For `inputs` that share hash tables, in their order. */
+/** Numbers the key spaces of `inputs` that share hash tables. */
 export function assignKeySpaces(inputs: readonly KeyedInput[]): Spaces[] {
   const names = inputs.map(spaceNamesOf);
   // With one space each and nothing said of them, sharing a table can only mean sharing ids.
@@ -59,7 +59,7 @@ export function assignKeySpaces(inputs: readonly KeyedInput[]): Spaces[] {
     if (fits && !names[i].some((name) => numbers.has(name)) && new Set(names[i]).size === new Set(earlier.spaces).size)
       names[i].forEach((name, at) => numbers.set(name, earlier.spaces[at] ?? earlier.spaces[0]));
   }
-  let next = [...numbers.values()].reduce((most, number) => Math.max(most, number + 1), 0);
+  let next = [...numbers.values()].reduce((max, number) => Math.max(max, number + 1), 0);
   const first = names.flat().find((name) => numbers.has(name)) ?? names[0][0];
   for (const name of [first, ...names.flat()])
     if (!numbers.has(name)) numbers.set(name, isOneSpace && name !== first ? numbers.get(first)! : next++);

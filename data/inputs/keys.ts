@@ -1,39 +1,29 @@
 // Ids for a hash table. A whole number below 2⁶⁴ is its own key, and any other text is hashed to one. Each key space
-// after the first then has its own mask laid over it, which keeps their keys apart.
+// after the first is then XORed with its own mask, which keeps their keys apart.
 
 import { z } from "zod";
 import { hashWords, product } from "../../compute/index.js";
 import { DistinctKeys } from "../../embedding/index.js";
 import { UsageError } from "../../files/index.js";
-import { type Cell, CellError, describe, detached, itemsIn, mapItems, type Row, textIn } from "../cells.js";
-import { type Placement, placesAmong } from "../columns.js";
-import { hashText } from "../hash-text.js";
+import { type Cell, CellError, copyText, describe, itemsIn, mapItems, textIn } from "../cells/cell.js";
+import { placesAmong } from "../cells/columns.js";
+import { hashText } from "../cells/hash-text.js";
+import { parseIfLiteral } from "../cells/literals.js";
+import { isAbsent, missingWords } from "../cells/missing.js";
 import { limits } from "../limits.js";
-import { withLiteralRead } from "../literals.js";
-import { isAbsent, type MissingOption, missingWords } from "../missing.js";
-import { type Binding, type Encoder, type LearningContext, soleColumn } from "./input.js";
-import { cutter } from "./length.js";
-import { listReader, SEPARATOR_AFTER_WORD } from "./lists.js";
-import { learnShape } from "./numbers.js";
-
-interface Options {
-  shape?: number[];
-  sequence?: boolean;
-  maxLength?: number;
-  separator?: string;
-  missing?: MissingOption;
-  lookalikes?: "merge" | "separate";
-}
+import type { IdsContext, IdsOptions } from "./ids.js";
+import { type Binding, type Encoder, soleColumn } from "./input.js";
+import { createTruncator, listReader } from "./sequences.js";
 
 /** How an input's cells become keys. A list "by column" has an entry for each, or one for all. */
 export const keyingSchema = z.strictObject({
-  /** By column, the number of its key space. */
+  /** The number of each column's key space. */
   spaces: z.array(z.int().min(0)).min(1),
   /** The name and number of every key space that the input's tables hold, also of columns that are no longer read. */
   spaceNames: z.array(z.tuple([z.string(), z.int().min(0)])),
   /** By column: other spellings, each with the id that it stands for. The id of a missing value is "". */
   aliases: z.array(z.array(z.tuple([z.string(), z.string()]))).min(1),
-  /** Whether a cell of text may write a list as JSON or Python does. In format 1, only white space parted its ids. */
+  /** Whether a cell of text may write a list as JSON or Python does. In format 1, only white space separated ids. */
   readsLiterals: z.boolean(),
   /** Whether 0.50 is the id 0.5, which is all that a format with typed numbers can hold. */
   trimsZeros: z.boolean(),
@@ -49,11 +39,8 @@ export const BOOLEAN_SPELLINGS = [
   ["false", "False", "FALSE"],
 ];
 
-/** All is in key space 0 until `assignKeySpaces` has seen the job's other inputs. */
-export function keyingOf(
-  { missing, lookalikes }: Options,
-  context?: LearningContext<Options, { keys?: Keying; placement?: Placement }>,
-): Keying {
+/** Every column is in key space 0 until `assignKeySpaces` has seen the job's other inputs. */
+export function keyingOf({ missing, lookalikes }: IdsOptions, context?: IdsContext): Keying {
   const aliases: Aliases = [
     ...missingWords(missing, context?.format).map((spelling): Aliases[number] => [spelling, ""]),
     ...BOOLEAN_SPELLINGS.flatMap(([id, ...others]) => others.map((spelling): Aliases[number] => [spelling, id])),
@@ -69,26 +56,15 @@ export function keyingOf(
   return { ...keying, aliases: inherited, readsLiterals: before.readsLiterals };
 }
 
-/** The shape of a row that is no sequence. */
-export function keyShapeOf(
-  { name, options, columns }: Pick<Binding<Options>, "name" | "options" | "columns">,
-  { readsLiterals }: Keying,
-  first: Row,
-): number[] {
-  const cell = first[columns[0]];
-  const isOneId = !readsLiterals && columns.length === 1 && typeof cell === "string";
-  return isOneId ? (options.shape ?? [1]) : learnShape(name, options.shape, columns, first);
-}
-
-/** With no leading zero, since 007 may be another id than 7. Tables with gaps often turn 7 into 7.0. */
+/** A numeral has no leading zero, since 007 may be another id than 7. Tables with missing values often turn 7 into 7.0. */
 const NUMERAL = /^(0|[1-9]\d{0,19})(?:\.00?)?$/;
-/** The spellings of a whole number that are one id with their first group. */
+/** Matches a whole number with a fraction of zeros. The first group is its id. */
 export const WHOLE_NUMBER = /^(0|[1-9][0-9]{0,19}|-[1-9][0-9]*)\.00?$/;
-/** As `WHOLE_NUMBER`, and also a fraction that ends in zeros. */
+/** Matches what `WHOLE_NUMBER` does, and also a fraction that ends in zeros. */
 const ANY_NUMBER = /^((?:0|[1-9][0-9]{0,19}|-[1-9][0-9]*)(?=\.00?$)|-?(?:0|[1-9][0-9]*)\.[0-9]*[1-9](?=0+$))\.?0+$/;
 export const numberPatternOf = ({ trimsZeros }: Keying): RegExp => (trimsZeros ? ANY_NUMBER : WHOLE_NUMBER);
 const FRACTION = /^-?\d+\.\d*[1-9]$/;
-/** As spreadsheets and data frames write a long number that they hold as a float. */
+/** A long number as spreadsheets and data frames write it once they hold it as a float. */
 const ROUNDED = /^-?\d(?:[.,]\d+)?e\+\d+$/i;
 
 /** Writes the key of `id` in key space `space` at `words[at]`. Returns whether that key shows the id: a number below 2⁵³. */
@@ -112,25 +88,17 @@ export function writeKey(id: string | number, space: number, words: Uint32Array,
   return isNumber && space === 0 && high < 2 ** 21;
 }
 
+const lostDigits = (cell: Cell, column: number, advice: string): CellError =>
+  new CellError(column, "an id with all its digits", describe(cell), advice);
+
 /** A missing value is the id "". */
 function idIn(cell: Cell, column: number, numberPattern: RegExp): string | number {
   if (typeof cell === "number" && Math.abs(cell) > Number.MAX_SAFE_INTEGER)
-    throw new CellError(
-      column,
-      "an id with all its digits",
-      String(cell),
-      "past 2⁵³, store ids as text or, in Parquet, as 64-bit integers",
-    );
+    throw lostDigits(cell, column, "past 2⁵³, store ids as text or, in Parquet, as 64-bit integers");
   if (Number.isInteger(cell) && (cell as number) >= 0) return cell as number;
   const text = isAbsent(cell) ? "" : textIn(cell);
   if (text === undefined) throw new CellError(column, "an id, a number or text", describe(cell));
-  if (ROUNDED.test(text))
-    throw new CellError(
-      column,
-      "an id with all its digits",
-      describe(cell),
-      "a spreadsheet or a column of floats has rounded it",
-    );
+  if (ROUNDED.test(text)) throw lostDigits(cell, column, "a spreadsheet or a column of floats has rounded it");
   return numberPattern.exec(text)?.[1] ?? text.normalize();
 }
 
@@ -145,23 +113,23 @@ class FractionSpellings {
     const text = textIn(cell)!;
     const first = this.#first.get(key);
     if (first !== undefined && first !== text) this.pair = [first, text];
-    else if (first === undefined && this.#first.size < MOST_FRACTIONS) this.#first.set(detached(key), detached(text));
+    else if (first === undefined && this.#first.size < MAX_FRACTIONS) this.#first.set(copyText(key), copyText(text));
   }
 }
-const MOST_FRACTIONS = 1 << 16;
+const MAX_FRACTIONS = 1 << 16;
 
 /** `shape` is that of a row that is no sequence. */
-export function keyEncoder(binding: Binding<Options>, keying: Keying, shape?: readonly number[]): Encoder {
+export function createKeyEncoder(binding: Binding<IdsOptions>, keying: Keying, shape?: readonly number[]): Encoder {
   const { columns, options } = binding;
-  const mostTexts = binding.isEndless ? 0 : limits.keyTexts;
-  const seen = new DistinctKeys(mostTexts);
+  const maxTexts = binding.isEndless ? 0 : limits.keyTexts;
+  const seen = new DistinctKeys(maxTexts);
   const ids = columns.map((): string[] => []);
   const aliases = keying.aliases.map((pairs) => new Map(pairs));
   const hasNumberAlias = keying.aliases.flat().some(([spelling]) => /^\d/.test(spelling));
   const numberPattern = numberPatternOf(keying);
   const fractions =
     keying.trimsZeros && !options.lookalikes && !binding.isEndless ? new FractionSpellings() : undefined;
-  const refuseLookalikes: Encoder["review"] = (role) => {
+  const refuseLookalikes: Encoder["report"] = (role) => {
     if (!fractions?.pair || (role !== "train" && role !== "part")) return [];
     throw new UsageError(
       `${binding.source}: the ids ${fractions.pair.map(describe).join(" and ")} may be one number or two names; ` +
@@ -177,23 +145,22 @@ export function keyEncoder(binding: Binding<Options>, keying: Keying, shape?: re
       const id = (mayBeAlias ? byColumn(aliases, place).get(String(written)) : undefined) ?? written;
       const isPlain = writeKey(id, byColumn(keying.spaces, place), words, 2 * i);
       const known = seen.count;
-      if (!isPlain && known < mostTexts && seen.add(words[2 * i], words[2 * i + 1]) === known)
-        ids[place].push(detached(String(id)));
+      if (!isPlain && known < maxTexts && seen.add(words[2 * i], words[2 * i + 1]) === known)
+        ids[place].push(copyText(String(id)));
     });
     return words;
   };
 
   if (!shape) {
     const column = soleColumn(binding);
-    const { cut, review } = cutter(binding);
+    const { truncate, report } = createTruncator(binding);
     const { separator } = options;
-    const itemsOf =
-      keying.readsLiterals || separator ? listReader({ separator, otherSeparator: SEPARATOR_AFTER_WORD }) : itemsIn;
+    const itemsOf = keying.readsLiterals || separator ? listReader(separator) : itemsIn;
     return {
       ids,
-      review: (role) => [...refuseLookalikes(role), ...review(role)],
+      report: (role) => [...refuseLookalikes(role), ...report(role)],
       encode(row, store) {
-        const items = cut(itemsOf(row[column], column));
+        const items = truncate(itemsOf(row[column], column));
         store.push(keysOf(items.length > 0 ? items : [""], new Uint32Array(2 * Math.max(1, items.length))));
       },
     };
@@ -202,7 +169,7 @@ export function keyEncoder(binding: Binding<Options>, keying: Keying, shape?: re
   const words = new Uint32Array(2 * count);
   /** Where one id is expected, text such as "[18, 25]" is that id. */
   function idsInCell(cell: Cell): readonly Cell[] {
-    const value = keying.readsLiterals ? withLiteralRead(cell) : cell;
+    const value = keying.readsLiterals ? parseIfLiteral(cell) : cell;
     if (typeof value !== "object" || value === null) return [value];
     const items = itemsIn(value);
     const isOneId = value !== cell && count === 1 && !(Array.isArray(value) && items.length === 1);
@@ -210,7 +177,7 @@ export function keyEncoder(binding: Binding<Options>, keying: Keying, shape?: re
   }
   return {
     ids,
-    review: refuseLookalikes,
+    report: refuseLookalikes,
     encode(row, store) {
       const cell = row[columns[0]];
       const cells = columns.length === 1 ? idsInCell(cell) : columns.map((column) => row[column]);

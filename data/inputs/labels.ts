@@ -1,14 +1,44 @@
-// Labels as text: which spellings are one label, and how often each occurs.
+// Labels as text: how a row gives them, which spellings are one label, and how often each occurs.
 
 import { z } from "zod";
-import { type Cell, CellError, describe, textIn } from "../cells.js";
+import { type Cell, CellError, describe, type Row, textIn } from "../cells/cell.js";
+import type { MissingTest } from "../cells/missing.js";
+import { parseNumber } from "../cells/numerals.js";
+import { TextCounts } from "../cells/text-counts.js";
 import { foldName } from "../formats/format.js";
 import { limits } from "../limits.js";
-import { parseNumber } from "../numerals.js";
-import { TextCounts } from "../text-counts.js";
+import type { ClassOptions } from "./class.js";
+import { type Binding, soleColumn } from "./input.js";
+import { listReader, type Truncator } from "./sequences.js";
+
+export function missingLabel(cell: Cell, column: number): CellError {
+  if (typeof cell !== "string" || cell.trim() === "") return new CellError(column, "a label", describe(cell));
+  const advice = "skip such rows with data.maxBadRows or, if this is a class, leave it out of the input's `missing`";
+  return new CellError(column, "a label", `${describe(cell)}, which means that it is missing`, advice);
+}
+
+export type LabelReader = (row: Row) => readonly Cell[];
+
+/** Returns nothing for an input that has one label in each row. */
+export function labelReader(
+  binding: Binding<ClassOptions>,
+  isMissing: MissingTest,
+  { truncate }: Truncator,
+): LabelReader | undefined {
+  const { sequence, multiple, separator } = binding.options;
+  if (!sequence && !multiple) return undefined;
+  const column = soleColumn(binding);
+  const itemsOf = listReader(separator, multiple ? /[,;|]/ : undefined);
+  return (row) => {
+    const labels = isMissing(row[column]) ? [] : itemsOf(row[column], column);
+    if (multiple) return labels;
+    if (labels.length === 0) throw new CellError(column, "one label or more", describe(row[column]));
+    return truncate(labels);
+  };
+}
 
 /** Spellings of one value share a key: "+1", "1" and "1.0"; "TRUE" and "true"; composed and decomposed accents. */
-export function keyOf(label: string): string {
+function keyOf(label: string): string {
   // Whole numbers keep every digit.
   if (/^[+-]?\d+$/.test(label)) return label.replace(/^\+?(-?)0*/, "$1").replace(/^-?$/, "0");
   if (/^(?:true|false)$/i.test(label)) return label.toLowerCase();
@@ -16,23 +46,23 @@ export function keyOf(label: string): string {
   return Number.isFinite(number) ? String(number) : label.normalize();
 }
 
-/** The same for labels that also differ in letter case, width, invisible characters or a final full stop. */
-export const lookOf = (label: string): string => keyOf(foldName(label).replace(/\p{C}|(?<=.)\.$/gu, ""));
+/** A key that is also shared by labels that differ in letter case, width, invisible characters or a final full stop. */
+export const foldLabel = (label: string): string => keyOf(foldName(label).replace(/\p{C}|(?<=.)\.$/gu, ""));
 
-/** As `lookOf`, among the labels of one training column, where true and 1 also look alike. */
-const trainingLookOf = (label: string): string =>
-  lookOf(label)
+/** The `foldLabel` for the labels of one training column, where true and 1 also look alike. */
+const foldTrainingLabel = (label: string): string =>
+  foldLabel(label)
     .replace(/^true$/, "1")
     .replace(/^false$/, "0");
 
-/** What a label must share with a known one to be it. With `look`, a known label of the same value comes first. */
+/** How labels are compared: as written, by `keyOf`, or by `foldLabel`. With `look`, a known label of the same value comes first. */
 export const matchSchema = z.enum(["text", "value", "look"]);
 export type Match = z.output<typeof matchSchema>;
 
-export const keyBy: Record<Match, (label: string) => string> = {
+const keyBy: Record<Match, (label: string) => string> = {
   text: (label) => label.normalize(),
   value: keyOf,
-  look: trainingLookOf,
+  look: foldTrainingLabel,
 };
 
 const TRUTHS = new Map([
@@ -43,7 +73,7 @@ const TRUTHS = new Map([
 /** Finds the class of a label among those of the known ones. */
 export class LabelIndex {
   readonly byKey = new Map<string, number>();
-  /** The looks that only one class has. If all the labels are truth values, "true", "false", "1" and "0" are here too. */
+  /** The folded labels that only one class has. If all the labels are truth values, "true", "false", "1" and "0" are here too. */
   readonly byLook = new Map<string, number>();
   readonly #keyOf: (label: string) => string;
 
@@ -52,7 +82,7 @@ export class LabelIndex {
     for (const [label, number] of known) this.byKey.set(this.#keyOf(label), number);
     if (match !== "look") return;
 
-    const looks = known.map(([label, number]) => [lookOf(label), number] as const);
+    const looks = known.map(([label, number]) => [foldLabel(label), number] as const);
     if (looks.every(([look]) => TRUTHS.has(look))) {
       const spellingsOf = (look: string): string[] => (TRUTHS.get(look) === "true" ? ["true", "1"] : ["false", "0"]);
       looks.push(...looks.flatMap(([look, number]) => spellingsOf(look).map((other) => [other, number] as const)));
@@ -63,18 +93,18 @@ export class LabelIndex {
   }
 
   classOf(label: string): number | undefined {
-    return this.byKey.get(this.#keyOf(label)) ?? this.byLook.get(lookOf(label));
+    return this.byKey.get(this.#keyOf(label)) ?? this.byLook.get(foldLabel(label));
   }
 }
 
-/** Pairs of labels that have one look. */
+/** Pairs of labels that fold to the same key. */
 export function findLookalikes(labels: readonly string[]): [string, string][] {
   const seen = new Map<string, string>();
   return labels.flatMap((label): [string, string][] => {
-    const look = trainingLookOf(label);
-    const twin = seen.get(look);
+    const look = foldTrainingLabel(label);
+    const earlier = seen.get(look);
     seen.set(look, label);
-    return twin === undefined ? [] : [[twin, label]];
+    return earlier === undefined ? [] : [[earlier, label]];
   });
 }
 
@@ -84,17 +114,17 @@ export interface Label {
   text: string;
   count: number;
   /** A spelling of the same number that may be another code, as 01 may be beside 001, or 1.10 beside 1.1. */
-  rival?: string;
+  ambiguous?: string;
 }
 
 /** A numeral without what any program may add to it: a plus, and a fraction of zeros. */
 const digitsOf = (numeral: string): string => numeral.replace(/^\+|^-(?=[0.]*$)|\.0*$/g, "");
 
 /** Counts the labels in a column. */
-export class Tally {
+export class LabelCounts {
   readonly spellings = new TextCounts(limits.classes);
 
-  /** Spellings that agree in what is to `match` are counted together. */
+  /** Spellings that `match` are one label. */
   constructor(
     private readonly column: number,
     private readonly match: Match = "value",
@@ -116,7 +146,7 @@ export class Tally {
       const key = keyBy[this.match](text);
       const label = byKey.get(key) ?? { key, text, count: 0 };
       if (text !== label.text && Number.isFinite(parseNumber(key)) && digitsOf(text) !== digitsOf(label.text))
-        label.rival ??= text;
+        label.ambiguous ??= text;
       label.count += count;
       byKey.set(key, label);
     }

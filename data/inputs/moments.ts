@@ -1,5 +1,7 @@
 // The mean and standard deviation of each feature, in one pass, by Welford's method.
 
+import { resized } from "../rows.js";
+
 /**
  * Whether a feature varies by no more than rounding would make it: that of float64 at any size, or that of float32, as
  * between 0.3 and 0.30000001, where the steps are too small to be a count or a time.
@@ -11,6 +13,8 @@ export function variesByRounding(mean: number, deviation: number): boolean {
 /** What is left where numbers of everyday size should cancel, as in 0.1 + 0.2 − 0.3. A tiny quantity has more digits. */
 const isResidue = (value: number): boolean => Math.abs(value) < 1e-12 && Number.isInteger(value * 2 ** 62);
 
+type Summary = { mean: number[]; deviation: number[] };
+
 export class Moments {
   /** For each feature in turn: its count, its mean, and its sum of squared deviations. */
   #sums = new Float64Array(0);
@@ -20,23 +24,14 @@ export class Moments {
   add(index: number, value: number): void {
     const at = 3 * index;
     if (at >= this.#sums.length) {
-      const grown = new Float64Array(2 * at + 3);
-      grown.set(this.#sums);
-      this.#sums = grown;
-      const flags = new Uint8Array(grown.length / 3);
-      flags.set(this.#isNonzero);
-      this.#isNonzero = flags;
+      this.#sums = resized(this.#sums, 2 * at + 3);
+      this.#isNonzero = resized(this.#isNonzero, 2 * index + 1);
     }
     if (!this.#isNonzero[index] && !isResidue(value)) this.#isNonzero[index] = 1;
     const sums = this.#sums;
     const delta = value - sums[at + 1];
     sums[at + 1] += delta / ++sums[at];
     sums[at + 2] += delta * (value - sums[at + 1]);
-  }
-
-  /** Summed over all features. */
-  get squaredDeviations(): number {
-    return this.#sums.reduce((sum, value, at) => (at % 3 === 2 ? sum + value : sum), 0);
   }
 
   /** The mean of the values that each of the first `size` features was given, or NaN if it had none. */
@@ -48,13 +43,8 @@ export class Moments {
    * The statistics over `rows` rows of the `size` features from index `first`. Rows that did not give a feature count
    * as its `fill`, or zero. A feature that is constant, or would be but for rounding, gets a deviation of 1.
    */
-  summarize(
-    rows: number,
-    first: number,
-    size: number,
-    fill?: readonly number[],
-  ): { mean: number[]; deviation: number[] } {
-    const summary = { mean: [] as number[], deviation: [] as number[] };
+  summarize(rows: number, first: number, size: number, fill?: readonly number[]): Summary {
+    const summary: Summary = { mean: [], deviation: [] };
     for (let index = first; index < first + size; index++) {
       const [count = 0, mean = 0, squares = 0] = this.#sums.subarray(3 * index, 3 * index + 3);
       const share = count / rows;

@@ -3,11 +3,11 @@
 import { z } from "zod";
 import { product } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import { ArrayCell, type Cell, CellError, describe, numberIn, type Row, SparseCell } from "../cells.js";
+import { ArrayCell, type Cell, CellError, describe, numberIn, type Row, SparseCell } from "../cells/cell.js";
+import { parseIfLiteral } from "../cells/literals.js";
+import { isUsuallyMissing } from "../cells/missing.js";
+import { type DecimalMark, parseNumber } from "../cells/numerals.js";
 import { limits } from "../limits.js";
-import { withLiteralRead } from "../literals.js";
-import { isUsuallyMissing } from "../missing.js";
-import { type DecimalMark, parseNumber } from "../numerals.js";
 import type { Binding } from "./input.js";
 
 export const shapeSchema = z
@@ -33,13 +33,13 @@ export type NumberReader = (row: Row, output: Output) => void;
 export type NumberCheck = (cell: Cell, column: number) => number;
 
 /** The shape of an input's rows: the one that the job gives, or else that of the first row. */
-export function learnShape(
+export function inferShape(
   name: string,
   given: number[] | undefined,
   columns: readonly number[],
   first: Row,
 ): number[] {
-  const found = columns.length > 1 ? [columns.length] : shapeOf(withLiteralRead(first[columns[0]]), columns[0]);
+  const found = columns.length > 1 ? [columns.length] : shapeOf(parseIfLiteral(first[columns[0]]), columns[0]);
   const shape = given ?? (found.length > 0 ? [...found] : [1]);
   const size = product(shape);
   if (columns.length > 1 && size !== columns.length) {
@@ -75,7 +75,7 @@ export function numberChecker(dtype: "float32" | "uint8", marks: Binding<unknown
   };
 }
 
-export function notANumber(cell: Cell, column: number, decimal?: DecimalMark): CellError {
+function notANumber(cell: Cell, column: number, decimal?: DecimalMark): CellError {
   const refuse = (advice?: string): CellError => new CellError(column, "a number", describe(cell), advice);
   if (isUsuallyMissing(cell)) return refuse("to accept missing numbers, give the input a `fill`");
   if (typeof cell !== "string") return refuse();
@@ -122,7 +122,7 @@ export function numberReader(columns: readonly number[], check: NumberCheck, lay
 
   let accepted: readonly number[] | undefined;
   return (row, output) => {
-    const cell = withLiteralRead(row[column]);
+    const cell = parseIfLiteral(row[column]);
     if (cell instanceof SparseCell) return readPairs(cell, output);
     const found = shapeOf(cell, column);
     if (found !== accepted && !fits(found, shape)) {

@@ -3,7 +3,7 @@
 import { readFile } from "node:fs/promises";
 import sharp from "sharp";
 import { blameFile, regularFileSize } from "../../files/index.js";
-import { CellError } from "../cells.js";
+import { CellError } from "../cells/cell.js";
 import { limits } from "../limits.js";
 import { tiffGain } from "./tiff.js";
 
@@ -12,14 +12,12 @@ sharp.cache(false);
 
 const fits = { crop: "cover", pad: "contain", stretch: "fill" } as const;
 
-const unreadable =
-  (column: number) =>
-  (error: Error): never => {
-    throw new CellError(column, "an image", `a file that cannot be read: ${error.message.split("\n")[0]}`);
-  };
+function refuseFile(column: number, cause: string): never {
+  throw new CellError(column, "an image", `a file that cannot be read: ${cause.split("\n")[0]}`);
+}
 
-async function bytesAt(path: string, column: number): Promise<Uint8Array> {
-  const refuse = unreadable(column);
+async function readImageFile(path: string, column: number): Promise<Uint8Array> {
+  const refuse = ({ message }: Error): never => refuseFile(column, message);
   const size = await regularFileSize(path, "a file").catch(refuse);
   if (size > limits.imageBytes) throw new CellError(column, `at most ${limits.imageBytes} bytes`, `${size} in ${path}`);
   if (size === 0) throw new CellError(column, "an image", `an empty file, ${path}`);
@@ -33,25 +31,17 @@ export async function readPixels(
   [channels, height, width]: readonly number[],
   fit: keyof typeof fits,
 ): Promise<Uint8Array> {
-  const [bytes, name] = typeof file === "string" ? [await bytesAt(file, column), file] : [file, `${file.length} bytes`];
-  const broken = ({ message }: Error): never => unreadable(column)(new Error(`${name}: ${message}`));
+  const [bytes, name] =
+    typeof file === "string" ? [await readImageFile(file, column), file] : [file, `${file.length} bytes`];
+  const broken = ({ message }: Error): never => refuseFile(column, `${name}: ${message}`);
 
-  let gain = 1;
-  try {
-    gain = tiffGain(bytes);
-  } catch (error) {
-    broken(error as Error);
-  }
-
+  const gain = await Promise.resolve(bytes).then(tiffGain).catch(broken);
   // Cameras and editors write much that the decoder warns of and yet reads well.
   const image = sharp(bytes, { failOn: "error", autoOrient: true, limitInputPixels: false });
   const header = await image.metadata().catch(broken);
   if (header.width * header.height > limits.imagePixels) {
-    throw new CellError(
-      column,
-      `at most ${limits.imagePixels} pixels`,
-      `${header.width} × ${header.height} in ${name}`,
-    );
+    const found = `${header.width} × ${header.height} in ${name}`;
+    throw new CellError(column, `at most ${limits.imagePixels} pixels`, found);
   }
   if (gain !== 1) image.linear(gain, 0);
   const interleaved = await image

@@ -3,17 +3,18 @@
 import { resolve } from "node:path";
 import { z } from "zod";
 import { refuseUrl, UsageError } from "../../files/index.js";
-import { CellError, describe } from "../cells.js";
-import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../columns.js";
-import { decimalField, decimalsSchema } from "../decimal-marks.js";
+import { plural } from "../../util/index.js";
+import { CellError, describe } from "../cells/cell.js";
+import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../cells/columns.js";
+import { decimalField, decimalsSchema } from "../cells/decimal-marks.js";
+import { missingField, missingNumbers, missingNumberTest } from "../cells/missing.js";
+import { TextCounts } from "../cells/text-counts.js";
 import { limits } from "../limits.js";
-import { missingField, missingNumbers, missingNumberTest } from "../missing.js";
 import { SparseStore } from "../store.js";
-import { TextCounts } from "../text-counts.js";
 import { cellReader, columnReader, type Features, isEncoded, isIndex } from "./entries.js";
 import { readFeatureNames } from "./feature-names.js";
-import { knowing, randomNeeds, roleNames, soleColumn } from "./input.js";
-import type { Binding, Encoder, Input, InputType, Learner } from "./input.js";
+import { MissingOptionError, prefitted, roleNames, soleColumn } from "./input.js";
+import type { Binding, Encoder, Input, InputFitter, InputType } from "./input.js";
 
 /** The entries in a row of random data, if there are so many features. */
 const RANDOM_ENTRIES = 32;
@@ -74,22 +75,22 @@ export const sparseInput: InputType<Options, Encoding> = {
     refuseUrl(names);
     return { ...options, names: await readFeatureNames(resolve(dir, names), encoding) };
   },
-  learner(binding, { earlier }) {
+  createFitter(binding, { earlier }) {
     const known = binding.options.columns === undefined ? givenBy(binding) : ofColumns(binding);
-    return known ? knowing(known) : learner(binding, earlier?.encoding);
+    return known ? prefitted(known) : createFitter(binding, earlier?.encoding);
   },
   numeralsIn: ({ columns }) => (columns === undefined ? (text) => text.match(/(?<=\d:)\S+/g) ?? [] : undefined),
   widen: (options, encoding) =>
     isGiven(options) || options.columns !== undefined || encoding.names
       ? encoding
       : { ...encoding, size: limits.features },
-  encoder,
+  createEncoder,
   assume(input) {
     const given = givenBy(input);
-    if (!given) throw randomNeeds(input.name, "a `size`");
+    if (!given) throw new MissingOptionError(input.name, "a `size`");
     return given;
   },
-  store: (_options, { size }) => new SparseStore(Math.min(size, RANDOM_ENTRIES)),
+  createStore: (_options, { size }) => new SparseStore(Math.min(size, RANDOM_ENTRIES)),
   randomize(words, { size }, random) {
     // A row has one feature from each of as many even runs as it has entries.
     const runs = Math.min(size, RANDOM_ENTRIES);
@@ -139,8 +140,8 @@ function refuseMixture(column: number, found: number | string): CellError {
   return new CellError(column, "an index", describe(found), advice);
 }
 
-/** The first entry shows whether features go by index or by name. Those of an `earlier` model all stay. */
-function learner(binding: Binding<Options>, earlier?: Encoding): Learner<Encoding> {
+/** The first entry shows whether features go by index or by name. An `earlier` model's features all stay. */
+function createFitter(binding: Binding<Options>, earlier?: Encoding): InputFitter<Encoding> {
   const { name, options, source } = binding;
   const { indexFrom } = options;
   const column = soleColumn(binding);
@@ -186,7 +187,7 @@ function learner(binding: Binding<Options>, earlier?: Encoding): Learner<Encodin
   };
 }
 
-function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
+function createEncoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   const { name, options, columns } = binding;
   let ignored = 0;
   let first = "";
@@ -197,10 +198,9 @@ function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   const isMissing = missingNumberTest(encoding.missing);
   const read = features ? cellReader(binding, isMissing, features) : columnReader(binding, isMissing);
   const omissions = (where: string): string[] => {
-    const count = `${ignored} ${ignored === 1 ? "entry" : "entries"}`;
-    return ignored > 0
-      ? [`${name} in ${where}: ignored ${count} of features that the model lacks, such as ${first}`]
-      : [];
+    if (ignored === 0) return [];
+    const count = plural(ignored, "entry", "entries");
+    return [`${name} in ${where}: ignored ${count} of features that the model lacks, such as ${first}`];
   };
   return {
     encode(row, store: SparseStore) {
@@ -211,7 +211,7 @@ function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
       else store.push(read(row).words);
       return ignored > ignoredBefore;
     },
-    review: (role) => omissions(`the ${roleNames[role]}`),
+    report: (role) => omissions(`the ${roleNames[role]}`),
     omissions,
   };
 }

@@ -2,17 +2,17 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { type Cell, CellError, describe, mapItems, type Row, textIn } from "../cells.js";
-import { columnField, placementSchema } from "../columns.js";
+import { type Cell, CellError, describe, mapItems, type Row, textIn } from "../cells/cell.js";
+import { columnField, placementSchema } from "../cells/columns.js";
+import { parseLiteral } from "../cells/literals.js";
+import { isAbsent, missingField, missingWords, missingWordTest } from "../cells/missing.js";
+import { TextCounts } from "../cells/text-counts.js";
+import { tokenKindSchema, tokenNames, tokenPatterns, tokenRuleSchema } from "../cells/tokens.js";
 import { limits } from "../limits.js";
-import { parseLiteral } from "../literals.js";
-import { isAbsent, missingField, missingWords, missingWordTest } from "../missing.js";
 import { SequenceStore } from "../store.js";
-import { TextCounts } from "../text-counts.js";
-import { tokenKindSchema, tokenNames, tokenPatterns, tokenRuleSchema } from "../tokens.js";
-import { knowing, roleNames, soleColumn } from "./input.js";
-import type { Binding, Encoder, Input, InputType, Learner, LearningContext } from "./input.js";
-import { type Cutter, cutter, maxLengthField } from "./length.js";
+import { prefitted, roleNames, soleColumn } from "./input.js";
+import type { Binding, Encoder, FitterContext, Input, InputFitter, InputType } from "./input.js";
+import { createTruncator, maxLengthField, type Truncator } from "./sequences.js";
 
 export const textSchema = z.strictObject({
   type: z.literal("text").describe("Text, as a sequence of ids for an embedding to look up."),
@@ -48,19 +48,20 @@ export const textEncodingSchema = z.strictObject({
   placement: placementSchema.optional(),
 });
 type Encoding = z.output<typeof textEncodingSchema>;
-type Notation = Pick<Encoding, "rule" | "missing" | "readsLiterals">;
+type Context = FitterContext<Options, Encoding>;
+type TokenFormat = Pick<Encoding, "rule" | "missing" | "readsLiterals">;
 
 export const textInput: InputType<Options, Encoding> = {
-  learner,
-  encoder,
+  createFitter,
+  createEncoder,
   assume: refuseRandom,
-  store: ({ maxLength }) => new SequenceStore(maxLength),
+  createStore: ({ maxLength }) => new SequenceStore(maxLength),
   randomize: (_values, _encoding, _random, input) => refuseRandom(input),
   spec: (_options, { vocabulary, end }) => ({ type: "ids", below: vocabulary.length, end, isRanked: true }),
   spelling: ({ tokens }, { vocabulary }) => ({ names: vocabulary, separator: tokens === "characters" ? "" : " " }),
 };
 
-/** Only names: a text that spells one of them out gets an ordinary id for it. */
+/** These only name their ids: the same text in a row gets an ordinary id. */
 const UNKNOWN_TOKEN = "<unknown>";
 const END_TOKEN = "<end>";
 
@@ -71,8 +72,8 @@ function refuseRandom({ name }: Input<Options>): never {
 /** A row's tokens as they are kept. `ends` says whether the end token follows them. */
 function tokenizer(
   binding: Binding<Options>,
-  { rule, missing, readsLiterals }: Notation,
-  { cut }: Cutter,
+  { rule, missing, readsLiterals }: TokenFormat,
+  { truncate }: Truncator,
 ): (row: Row) => { tokens: readonly string[]; ends: boolean } {
   const { lowercase, end = false } = binding.options;
   const column = soleColumn(binding);
@@ -91,7 +92,7 @@ function tokenizer(
     const all: string[] = Array.isArray(cell)
       ? mapItems(cell as Cell[], (item) => (typeof item === "string" ? clean(item, item) : clean(item)))
       : (clean(cell).match(tokenPatterns[rule]) ?? []);
-    const kept = cut(end ? [...all, END_TOKEN] : all);
+    const kept = truncate(end ? [...all, END_TOKEN] : all);
     const ends = kept.length > all.length;
     return { tokens: ends ? all : kept, ends };
   };
@@ -100,18 +101,15 @@ function tokenizer(
 /** The options that decide what a vocabulary holds. */
 const VOCABULARY_OPTIONS = ["tokens", "lowercase", "end", "minCount", "maxWords"] as const;
 
-function learner(
-  binding: Binding<Options>,
-  { format, earlier }: LearningContext<Options, Encoding>,
-): Learner<Encoding> {
+function createFitter(binding: Binding<Options>, { format, earlier }: Context): InputFitter<Encoding> {
   const { name, options, source, columns } = binding;
   const missing = missingWords(options.missing, format);
   if (earlier && VOCABULARY_OPTIONS.every((key) => options[key] === earlier.options[key]))
-    return knowing({ ...earlier.encoding, ...(options.missing && { missing }) });
+    return prefitted({ ...earlier.encoding, ...(options.missing && { missing }) });
   const notation = { rule: options.tokens, missing, readsLiterals: options.tokens !== "characters" };
   const { minCount, maxWords } = options;
   const tokens = tokenNames[options.tokens];
-  const tokenize = tokenizer(binding, notation, cutter(binding));
+  const tokenize = tokenizer(binding, notation, createTruncator(binding));
   const counts = new TextCounts();
   return {
     observe(row) {
@@ -140,10 +138,10 @@ function learner(
   };
 }
 
-function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
+function createEncoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   const { name, options } = binding;
   const { vocabulary, end } = encoding;
-  const lengths = cutter(binding);
+  const lengths = createTruncator(binding);
   const tokenize = tokenizer(binding, encoding, lengths);
   const idOf = new Map(vocabulary.slice(1, end).map((token, at) => [token, at + 1]));
   const unit = tokenNames[options.tokens];
@@ -160,7 +158,7 @@ function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
       total += ids.length;
       return tokens.length > 0 && unknown > unknownBefore;
     },
-    review(role) {
+    report(role) {
       const size = `${name}: a vocabulary of ${idOf.size} ${unit}, and one id for all others`;
       const share = `${unknown} of ${total} ${unit} (${((100 * unknown) / total).toFixed(1)}%) are unknown`;
       return [
@@ -168,7 +166,7 @@ function encoder(binding: Binding<Options>, encoding: Encoding): Encoder {
         ...(role === "test" || role === "validation" || unknown > 0
           ? [`${name} in the ${roleNames[role]}: ${share}`]
           : []),
-        ...lengths.review(role),
+        ...lengths.report(role),
       ];
     },
   };

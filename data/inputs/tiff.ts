@@ -11,26 +11,17 @@ const tags = {
 } as const;
 
 /** The bytes of BYTE, SHORT and LONG, by their codes. */
-const integerBytes = new Map([
-  [1, 1],
-  [3, 2],
-  [4, 4],
-]);
+const integerBytes: Partial<Record<number, number>> = { 1: 1, 3: 2, 4: 4 };
 
 /** The bands of colour, by photometric interpretation: grey either way round, a palette and CMYK. Others have 3. */
-const colourBands = new Map([
-  [0, 1],
-  [1, 1],
-  [3, 1],
-  [5, 4],
-]);
+const colourBands: Partial<Record<number, number>> = { 0: 1, 1: 1, 3: 1, 5: 4 };
 
 const BLACK_IS_ZERO = 1;
 const RGB = 2;
 const BIG_TIFF = 43;
 
 /**
- * The factor that stretches the samples to their type's range, which is 1 for any file that is not TIFF. Throws if
+ * The factor that scales the samples to their type's range, which is 1 for any file that is not TIFF. Throws if
  * nothing says which values are black and white.
  */
 export function tiffGain(bytes: Uint8Array): number {
@@ -47,7 +38,7 @@ export function tiffGain(bytes: Uint8Array): number {
 
   const photometric = fields.get(tags.photometric) ?? BLACK_IS_ZERO;
   const bands = fields.get(tags.samplesPerPixel) ?? 1;
-  const extraBands = bands - (colourBands.get(photometric) ?? 3);
+  const extraBands = bands - (colourBands[photometric] ?? 3);
   if (extraBands > ([1, 2].includes(fields.get(tags.extraSamples) ?? 0) ? 1 : 0)) {
     throw new Error(`the TIFF has ${bands} bands, not all of them colour or alpha; save only the bands to be seen`);
   }
@@ -80,7 +71,7 @@ function readFields(bytes: Uint8Array): Map<number, number> | undefined {
     for (let index = 0; index < Math.min(read(directory, countBytes), 2 ** 16); index++) {
       // A field is a tag, a type, a count, and its values or their offset.
       const field = directory + countBytes + index * (4 + 2 * word);
-      const size = integerBytes.get(read(field + 2, 2));
+      const size = integerBytes[read(field + 2, 2)];
       const count = read(field + 4, word);
       if (!size || count === 0 || !Object.values<number>(tags).includes(read(field, 2))) continue;
       const values = field + 4 + word;

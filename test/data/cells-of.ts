@@ -1,6 +1,6 @@
 // Reads a file's cells as a format gives them, before any input sees them.
 
-import type { Row } from "../../dist/data/cells.js";
+import type { Row } from "../../dist/data/cells/cell.js";
 import { dataSchema, readChunks } from "../../dist/data/formats/index.js";
 
 export interface Cells {
@@ -9,7 +9,7 @@ export interface Cells {
   rows: Row[];
   /** The place of each row, without the file's path. */
   places: string[];
-  faults: string[];
+  errors: string[];
 }
 
 export async function cellsOf(
@@ -18,11 +18,11 @@ export async function cellsOf(
   wanted: string[] = [],
 ): Promise<Cells> {
   const options = { ...dataSchema.parse({ ...data, train: path }), keepsEveryRow };
-  const cells: Cells = { rows: [], places: [], faults: [] };
+  const cells: Cells = { rows: [], places: [], errors: [] };
   for await (const chunk of readChunks(path, options, wanted)) {
     cells.names = chunk.table.names;
     cells.notes = chunk.table.notes;
-    cells.faults.push(...(chunk.faults ?? []));
+    cells.errors.push(...(chunk.errors ?? []));
     for (const [at, row] of chunk.rows.entries()) {
       cells.rows.push(row);
       cells.places.push(chunk.locate(at, 0).replace(`${path}, `, ""));

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { readBytes, withoutCompression } from "../../dist/data/files.js";
-import { sourceOf } from "../../dist/tools/init/source.js";
+import { readBytes, withoutCompression } from "../../dist/data/io/bytes.js";
+import { detectFormat } from "../../dist/tools/init/detect-format.js";
 import { cellsOf } from "./cells-of.js";
 import { fixture, refusal, write } from "./support.js";
 
@@ -17,11 +17,11 @@ async function textOf(path: string): Promise<string> {
 
 test.each(["table.zip", "stored.csv.zip", "table.csv.zst"])("%s holds the table", async (name) => {
   expect(await textOf(archive(name))).toBe(table);
-  expect(await sourceOf(archive(name))).toMatchObject({ format: "csv", header: true });
+  expect(await detectFormat(archive(name))).toMatchObject({ format: "csv", header: true });
 });
 
 test("a zipped workbook is known by its entry's name", async () => {
-  expect(await sourceOf(archive("workbook.zip"))).toMatchObject({ format: "xlsx", header: true });
+  expect(await detectFormat(archive("workbook.zip"))).toMatchObject({ format: "xlsx", header: true });
 });
 
 test("long files are whole, even when read at once and after a reading that stopped early", async () => {

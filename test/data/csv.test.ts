@@ -3,7 +3,7 @@ import { gzipSync } from "node:zlib";
 import papa from "papaparse";
 import { describe, expect, test } from "vitest";
 import { splitSimple } from "../../dist/data/formats/csv-simple.js";
-import { parseNumber } from "../../dist/data/numerals.js";
+import { parseNumber } from "../../dist/data/cells/numerals.js";
 import { load, plain, refusal, reread, write, type Inputs, type Loaded } from "./support.js";
 
 const named = { x: { type: "dense", columns: ["width", "mass"] }, label: { type: "class", column: "kind" } };
@@ -174,13 +174,11 @@ test("any text and any float32 survive a round trip", async () => {
   await fc.assert(property, { seed: 1, numRuns: 60 });
 });
 
-const simple = { delimiter: ",", hasQuotes: true, hasPoints: true };
-
 test("text that passes for simple is cut as Papa Parse cuts it", () => {
   const piece = fc.constantFrom("1", "-", "é", "Ĭ", " ", ",", ",", "\n", '"', ',"a,b",');
   let simpleTexts = 0;
   const property = fc.property(fc.string({ unit: piece }), (text) => {
-    const rows = splitSimple(`${text}\n`, simple)?.map((row) => row.map(String));
+    const rows = splitSimple(`${text}\n`, ",", true)?.map((row) => row.map(String));
     if (!rows) return;
     simpleTexts++;
     const { data, errors } = papa.parse(`x\n${text}\n`, { delimiter: ",", newline: "\n" });
@@ -196,12 +194,12 @@ test("a number that is read in place is the one that its text writes, and gives 
     fc.string({ unit: fc.constantFrom(..."0019.-e ") }),
   );
   const property = fc.property(fc.array(cell, { minLength: 1 }), (cells) => {
-    const [row] = splitSimple(`${cells.join(",")}\n`, simple)!;
+    const [row] = splitSimple(`${cells.join(",")}\n`, ",", true)!;
     expect(row.map(String)).toEqual(cells);
     const numbers = cells.map((text) => (text.trim() === "" ? NaN : Number(text)));
     expect(cells.map((text) => parseNumber(text))).toEqual(numbers);
     expect(row.map((field) => (typeof field === "number" ? field : parseNumber(field)))).toEqual(numbers);
   });
   fc.assert(property, { seed: 1, numRuns: 300 });
-  expect(splitSimple("-12.5,0.000001,7\n", simple)).toEqual([[-12.5, 1e-6, 7]]);
+  expect(splitSimple("-12.5,0.000001,7\n", ",", true)).toEqual([[-12.5, 1e-6, 7]]);
 });

@@ -1,6 +1,6 @@
 import { gzipSync } from "node:zlib";
 import { expect, test } from "vitest";
-import { readText } from "../../dist/data/files.js";
+import { readText } from "../../dist/data/io/lines.js";
 import { dataSchema } from "../../dist/data/index.js";
 import { cellsOf } from "./cells-of.js";
 import { refusal, write } from "./support.js";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { sourceOf, tableOf } from "../../dist/tools/init/source.js";
+import { detectFormat, readColumns } from "../../dist/tools/init/detect-format.js";
 import { cellsOf } from "./cells-of.js";
 import { load, refusal, write } from "./support.js";
 
@@ -36,7 +36,7 @@ test("an array may be one line of any length, and a row may not", async () => {
       .fill(row(2 ** 20))
       .join()}]`,
   );
-  expect((await cellsOf(path, await sourceOf(path))).places.at(-1)).toBe("row 17");
+  expect((await cellsOf(path, await detectFormat(path))).places.at(-1)).toBe("row 17");
   expect(await refusal(json(`[${row(1)}, ${row(2 ** 24)}]`))).toContain("row 2: the row is longer than the limit");
 });
 
@@ -60,9 +60,9 @@ test.each(forms('{"x": 1}', '{"x": -Infinity}'))("an input refuses infinity in %
 });
 
 test("an item that is not a whole object is a bad row", async () => {
-  const { rows, faults } = await json('[{"a": 1}, 7, {"a" 3}, {"a": 4} {"a": 5}, {"a": 1NaN}, {"a": None}, {"a": 6}]');
+  const { rows, errors } = await json('[{"a": 1}, 7, {"a" 3}, {"a": 4} {"a": 5}, {"a": 1NaN}, {"a": None}, {"a": 6}]');
   expect(rows).toEqual([[1], [6]]);
-  expect(faults.map((fault) => /row \d: expected \w+/.exec(fault)?.[0])).toEqual([
+  expect(errors.map((fault) => /row \d: expected \w+/.exec(fault)?.[0])).toEqual([
     "row 2: expected an",
     "row 3: expected one",
     "row 4: expected one",
@@ -91,7 +91,7 @@ test.each([
 ])("the refusal of %s says how to save it", async (text) => {
   expect(await refusal(json(text, ["a"]))).toContain('orient="records"');
   const path = write(text, ".json");
-  expect(await refusal(tableOf(path, await sourceOf(path)))).toContain('orient="records"');
+  expect(await refusal(readColumns(path, await detectFormat(path)))).toContain('orient="records"');
 });
 
 test("rows of sparse vectors are not taken for an object of columns", async () => {
@@ -101,5 +101,5 @@ test("rows of sparse vectors are not taken for an object of columns", async () =
 });
 
 test("an empty array has no rows", async () => {
-  expect(await json(" [ ]\n")).toEqual({ rows: [], places: [], faults: [] });
+  expect(await json(" [ ]\n")).toEqual({ rows: [], places: [], errors: [] });
 });

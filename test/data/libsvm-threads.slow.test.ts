@@ -1,10 +1,10 @@
 import { gzipSync } from "node:zlib";
 import { expect, test, vi } from "vitest";
 import { Random } from "../../dist/compute/index.js";
-import { mapAhead } from "../../dist/data/ahead.js";
+import { mapAhead } from "../../dist/data/io/prefetch.js";
 import { groupRows } from "../../dist/data/formats/groups.js";
 import { readOnThreads } from "../../dist/data/formats/libsvm.js";
-import { threadsFor } from "../../dist/data/formats/libsvm-scan.js";
+import { chooseThreadCount } from "../../dist/data/formats/libsvm-scan.js";
 import { readRows } from "../../dist/data/index.js";
 import { limits } from "../../dist/data/limits.js";
 import { joinRows } from "../../dist/data/rows.js";
@@ -18,7 +18,7 @@ const values = ["1", "0.25", "-0.1", "16777217", "1e-3", "+2.", "0.1234567890123
 function generate(seed: number, bytes: number, { padding = 2000, indexFrom = 0 } = {}) {
   const random = new Random("libsvm", seed);
   const pick = <T>(items: readonly T[]): T => items[random.below(items.length)];
-  const [rows, faults] = [[] as { line: number; label: string; qid: string; pairs: number[][] }[], [] as number[]];
+  const [rows, errors] = [[] as { line: number; label: string; qid: string; pairs: number[][] }[], [] as number[]];
   let text = "";
   for (let line = 1; text.length < bytes; line++) {
     const kind = random.below(100);
@@ -30,14 +30,14 @@ function generate(seed: number, bytes: number, { padding = 2000, indexFrom = 0 }
     if (kind === 1) text += pick([" ", "# a comment"]);
     else if (kind === 2) {
       text += `${words} ${pick(["7", "99:x", "99:1 99:2"])}`;
-      faults.push(line);
+      errors.push(line);
     } else {
       text += `${words} #${kind === 3 ? "é" : ""}${"-".repeat(random.below(padding))}`;
       rows.push({ line, label, qid, pairs: pairs.map((pair) => pair.map(Number)) });
     }
     text += pick(["\n", "\r\n", "\r"]);
   }
-  return { text, rows, faults };
+  return { text, rows, errors };
 }
 
 const lineIn = (place: string): number => Number(/, line (\d+)/.exec(place)![1]);
@@ -55,7 +55,7 @@ async function read(path: string, threads: number) {
         qid,
         pairs: pairsIn(cell),
       }));
-      chunks.push({ rows, faults: chunk.faults, texts: rows.map((_, row) => chunk.text(row, 1)) });
+      chunks.push({ rows, errors: chunk.errors, texts: rows.map((_, row) => chunk.text(row, 1)) });
     }
     return { chunks };
   } catch (error) {
@@ -69,7 +69,7 @@ test.each([
   [1, ".txt"],
   [2, ".gz"],
 ])("threads give the same chunks, which hold what was written: seed %i, %s", async (seed, extension) => {
-  const { text, rows, faults } = generate(seed, 12 * MiB);
+  const { text, rows, errors } = generate(seed, 12 * MiB);
   const path = write(extension === ".gz" ? gzipSync(text, { level: 1 }) : text, extension);
   const threaded = await read(path, 3);
   // Where gzip's reads end depends on how fast they are taken.
@@ -77,7 +77,7 @@ test.each([
   expect(settled(threaded)).toEqual(settled(await read(path, 0)));
   expect(threaded.error).toBeUndefined();
   expect(threaded.chunks.flatMap((chunk) => chunk.rows)).toEqual(rows);
-  expect(threaded.chunks.flatMap((chunk) => chunk.faults.map(lineIn))).toEqual(faults);
+  expect(threaded.chunks.flatMap((chunk) => chunk.errors.map(lineIn))).toEqual(errors);
 });
 
 test.each([
@@ -126,17 +126,17 @@ test.each([
   [0, {}],
   [1, { memoryMiB: 0.05 }],
 ])("a large file gives a sparse input its entries, with indexFrom %i and %j", async (indexFrom, data) => {
-  const { text, rows, faults } = generate(5, 33 * MiB, { padding: 8000, indexFrom });
+  const { text, rows, errors } = generate(5, 33 * MiB, { padding: 8000, indexFrom });
   const inputs = { features: { type: "sparse", indexFrom } };
   const source = { format: "libsvm", train: write(text), ...data };
-  const { train, badRows } = await load({ ...source, maxBadRows: faults.length }, inputs);
+  const { train, badRows } = await load({ ...source, maxBadRows: errors.length }, inputs);
   const entries = rows.flatMap(({ pairs }) => pairs.toSorted(([a], [b]) => a - b));
   const bits = new Uint32Array(Float32Array.from(entries, ([, value]) => value).buffer);
   const { values: words, starts } = train.values.features;
   expect([...words]).toEqual(entries.flatMap(([index], at) => [index - indexFrom, bits[at]]));
   expect(rows.map((_, row) => starts[row + 1] - starts[row])).toEqual(rows.map(({ pairs }) => pairs.length));
-  expect(badRows.map(lineIn)).toEqual(faults);
-  expect(lineIn(await refusal(load(source, inputs)))).toBe(faults[0]);
+  expect(badRows.map(lineIn)).toEqual(errors);
+  expect(lineIn(await refusal(load(source, inputs)))).toBe(errors[0]);
 });
 
 test("rows that are all plain are kept, though their reader's memory is filled again", async () => {
@@ -154,7 +154,7 @@ test("rows that are all plain are kept, though their reader's memory is filled a
 });
 
 test("a small file starts no thread", async () => {
-  expect(await threadsFor(write("1 1:1\n".repeat(MiB)))).toBe(0);
+  expect(await chooseThreadCount(write("1 1:1\n".repeat(MiB)))).toBe(0);
 });
 
 test("a thread that fails refuses what it was asked, and all that follows", async () => {

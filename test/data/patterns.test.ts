@@ -1,6 +1,6 @@
 import { glob } from "tinyglobby";
 import { expect, test } from "vitest";
-import { findMatches } from "../../dist/data/patterns.js";
+import { findMatches } from "../../dist/data/io/patterns.js";
 import { scratchFolder } from "../support/scratch.js";
 
 const FILES = "a.csv ab.csv b-1-2.csv é1.csv (1).csv .h.csv d/a.csv d/e/a.csv d/e/b.txt d/.h/a.csv d2/3.csv".split(" ");

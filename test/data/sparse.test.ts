@@ -149,11 +149,11 @@ test("a plain line reads as it does when a comment sends it to the careful reade
   const lines = fc.sample(line, { seed: 1, numRuns: 3000 }).filter((text) => text.trim());
   const read = async (end: string) => {
     const { train, badRows } = await sparse("libsvm", lines.join(end) + end, { size: 24 }, { maxBadRows: 3000 });
-    return { rows: entriesOf(train), faults: badRows.map((fault) => fault.replace(/^.*?, line/, "")).toSorted() };
+    return { rows: entriesOf(train), errors: badRows.map((fault) => fault.replace(/^.*?, line/, "")).toSorted() };
   };
-  const careful = await read(" # é\n");
-  expect(Math.min(careful.rows.length, careful.faults.length)).toBeGreaterThan(500);
-  for (const end of ["\n", "\r\n", "\r", "#c\n"]) expect(await read(end)).toEqual(careful);
+  const result = await read(" # é\n");
+  expect(Math.min(result.rows.length, result.errors.length)).toBeGreaterThan(500);
+  for (const end of ["\n", "\r\n", "\r", "#c\n"]) expect(await read(end)).toEqual(result);
 });
 
 describe("a large file", () => {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { TextCounts } from "../../dist/data/text-counts.js";
+import { TextCounts } from "../../dist/data/cells/text-counts.js";
 
 test("texts are counted as a Map counts them, while the table grows", () => {
   const texts = Array.from({ length: 30_000 }, (_, i) => ["", "é", "\ud83d", "😀"][i % 4] + ((i * i) % 7001));

@@ -16,7 +16,7 @@ test.each(["kinds", "kinds-1904"])("cells keep their kinds in %s, whose other sh
       ["red plum", null, null, null, null],
     ],
     places: ["row 4", "row 5", "row 7"],
-    faults: [],
+    errors: [],
   });
 });
 

@@ -2,18 +2,18 @@
 
 import { describe, findLookalikes, foldName, type Label, USUAL_MISSING } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
-import type { Census } from "./census.js";
-import { type Field, objectionTo } from "./fields.js";
-import { LABEL_NAMES, namesClass } from "./forms.js";
-import { pictureIn } from "./picture.js";
-import { gapsAmongNumbers, gapsBut, isNumeric, valuesAmongGaps } from "./spellings.js";
+import type { ColumnProfile } from "./column-profile.js";
+import { type Field, whyUnusable } from "./fields.js";
+import { findImage } from "./image.js";
+import { falselyMissing, isNumeric, missingAmongNumbers, missingExcept } from "./missing-values.js";
 import { commonest } from "./statistics.js";
+import { LABEL_NAMES, namesClass } from "./text-patterns.js";
 
-export type Task =
+export type LabelTask =
   | { readonly type: "regression"; readonly rows: number }
   | {
       readonly type: "classes";
-      /** Those that have a label. */
+      /** The number of rows that have a label. */
       readonly rows: number;
       /** For two classes, the second is the positive one. */
       readonly classes: readonly Label[];
@@ -22,13 +22,13 @@ export type Task =
     };
 
 /** Whole numbers with more distinct values are a quantity, unless more shows them to be classes. */
-const MOST_NUMBERED_CLASSES = 20;
+const MAX_NUMBERED_CLASSES = 20;
 /** Rows of the commonest class for each of the rarest. */
 const IMBALANCE = 8;
 
 export function guessLabel(file: string, fields: readonly Field[]): { field: Field; why: string } {
   const candidates = fields.filter(
-    ({ kind, census }) => kind === "number" || (kind === "category" && census.texts.byText),
+    ({ kind, profile }) => kind === "number" || (kind === "category" && profile.texts.byText),
   );
   if (candidates.length === 0)
     throw new UsageError(`${file}: no column holds classes or numbers to predict, so there is no label`);
@@ -38,7 +38,7 @@ export function guessLabel(file: string, fields: readonly Field[]): { field: Fie
   }
   // Either end of a row may be the label. The other is then a corner, which is mostly of one shade.
   const ends = [candidates.at(-1)!, candidates[0]]
-    .filter((end) => pictureIn(fields.filter((field) => field !== end)) && !pictureIn(fields))
+    .filter((end) => findImage(fields.filter((field) => field !== end)) && !findImage(fields))
     .sort((a, b) => evennessOf(b) - evennessOf(a));
   if (ends.length > 0) return { field: ends[0], why: "as the column beside the pixels" };
   return { field: candidates.at(-1)!, why: "as the last column of classes or numbers" };
@@ -48,60 +48,59 @@ export function guessLabel(file: string, fields: readonly Field[]): { field: Fie
 const evennessOf = ({ texts }: Field): number => texts.length / new Set(texts).size / commonest(texts);
 
 /** `lookalikes` is what the user has set for the label. */
-export function taskOf(file: string, label: Field, ofPicture: boolean, lookalikes?: unknown): Task {
-  const { census, kind, title, name } = label;
+export function taskOf(file: string, label: Field, isOfImage: boolean, lookalikes?: unknown): LabelTask {
+  const { profile, kind, title, name } = label;
   const refuse = (why: string): UsageError => new UsageError(`${file}: ${title} cannot be the label, since it ${why}`);
-  if (kind === "constant") throw refuse("is the same in every row");
-  const hasNumbers = isNumeric(census) && ["number", "id", "category"].includes(kind);
-  const isHinted = ofPicture || namesClass(name) || kind === "category";
-  if (hasNumbers && !holdsClasses(census, isHinted)) return { type: "regression", rows: census.numbers };
+  const hasNumbers = isNumeric(profile) && ["number", "id", "category"].includes(kind);
+  const isHinted = isOfImage || namesClass(name) || kind === "category";
+  if (hasNumbers && !holdsClasses(profile, isHinted)) return { type: "regression", rows: profile.numbers };
   if (kind === "list")
     throw refuse("holds lists; a job can predict those with a `class` input that has `multiple: true`");
-  if (!hasNumbers && kind !== "category") throw refuse(objectionTo(label) ?? "holds neither classes nor one number");
+  if (!hasNumbers && kind !== "category") throw refuse(whyUnusable(label) ?? "holds neither classes nor one number");
 
-  const values = valuesAmongGaps(census);
-  const gaps = hasNumbers ? gapsAmongNumbers(census) : [];
-  const missing = values.length + gaps.length > 0 ? [...gapsBut(values, [census]), ...gaps] : undefined;
-  const spellings = census.labels("value", missing ?? USUAL_MISSING)?.map(({ text }) => text);
+  const values = falselyMissing(profile);
+  const missingTexts = hasNumbers ? missingAmongNumbers(profile) : [];
+  const missing =
+    values.length + missingTexts.length > 0 ? [...missingExcept(values, [profile]), ...missingTexts] : undefined;
+  const spellings = profile.labels("value", missing ?? USUAL_MISSING)?.map(({ text }) => text);
   if (!spellings) throw refuse("has too many distinct values to be classes");
   // Y and y are one answer, but among more classes A and a may be two letters.
   const pairs = findLookalikes(spellings);
   const isAlphabet = spellings.length - pairs.length > 2 && pairs.some(([one]) => one.length === 1);
   const merges = lookalikes === undefined ? pairs.length > 0 && !isAlphabet : lookalikes === "merge";
-  const classes = census.labels(merges ? "look" : lookalikes ? "text" : "value", missing ?? USUAL_MISSING)!;
+  const classes = profile.labels(merges ? "look" : lookalikes ? "text" : "value", missing ?? USUAL_MISSING)!;
   if (classes.length < 2) throw refuse("has one value, and is otherwise empty");
 
-  // `positive` makes the rare class that which AUC and F1 are about.
-  const isTurned = classes.length === 2 && classes[1].count >= IMBALANCE * classes[0].count;
+  // `positive` makes AUC and F1 refer to the rare class.
+  const isReversed = classes.length === 2 && classes[1].count >= IMBALANCE * classes[0].count;
   return {
     type: "classes",
     rows: classes.reduce((sum, { count }) => sum + count, 0),
-    classes: isTurned ? classes.toReversed() : classes,
-    options: { positive: isTurned ? classes[0].text : undefined, lookalikes: merges ? "merge" : undefined, missing },
+    classes: isReversed ? classes.toReversed() : classes,
+    options: { positive: isReversed ? classes[0].text : undefined, lookalikes: merges ? "merge" : undefined, missing },
   };
 }
 
-function holdsClasses(census: Census, isHinted: boolean): boolean {
-  const { numbers, wholeNumbers, least, most } = census;
-  const distinct = census.labels("value", [])?.filter(({ key }) => /^-?\d|^true$|^false$/.test(key)).length;
+function holdsClasses(profile: ColumnProfile, isHinted: boolean): boolean {
+  const { numbers, wholeNumbers, min, max } = profile;
+  const distinct = profile.labels("value", [])?.filter(({ key }) => /^-?\d|^true$|^false$/.test(key)).length;
   if (distinct === undefined) return false;
   if (distinct <= 2) return true;
   if (wholeNumbers < numbers || numbers < 3 * distinct) return false;
-  return isHinted || (distinct <= MOST_NUMBERED_CLASSES && most - least < 2 * distinct);
+  return isHinted || (distinct <= MAX_NUMBERED_CLASSES && max - min < 2 * distinct);
 }
 
 /** A warning, if some classes are far rarer than others. */
-export function imbalanceOf(task: Task): string | undefined {
+export function imbalanceOf(task: LabelTask): string | undefined {
   if (task.type !== "classes") return undefined;
   const sorted = task.classes.toSorted((a, b) => b.count - a.count);
-  const most = sorted[0];
-  const least = sorted.at(-1)!;
-  if (most.count < IMBALANCE * least.count) return undefined;
-  const { rows } = task;
+  const max = sorted[0];
+  const min = sorted.at(-1)!;
+  if (max.count < IMBALANCE * min.count) return undefined;
   const share = ({ text, count }: Label): string =>
-    `${describe(text)} has ${count} (${((100 * count) / rows).toFixed(1)}%)`;
+    `${describe(text)} has ${count} (${((100 * count) / task.rows).toFixed(1)}%)`;
   return (
-    `The classes are imbalanced: of ${rows} rows, ${share(most)} and ${share(least)}. ` +
+    `The classes are imbalanced: of ${task.rows} rows, ${share(max)} and ${share(min)}. ` +
     `Accuracy hides mistakes in rare classes, so judge by ${sorted.length === 2 ? "auc or f1" : "f1"}`
   );
 }

@@ -1,19 +1,19 @@
-// Looks at a data file, and settles what a job for it reads, predicts and leaves out.
+// Looks at a data file, and decides what a job for it reads, predicts and leaves out.
 
 import { range } from "../../compute/index.js";
 import { checkRereadable, ColumnFinder, describe, optionsForLater, type Table } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
 import type { Override } from "../../job/index.js";
-import { type Field, fieldsOf, objectionTo } from "./fields.js";
-import { guessLabel, imbalanceOf, type Task, taskOf } from "./label.js";
-import { copiesLabel, partsClasses } from "./leaks.js";
-import { type Picture, pictureIn } from "./picture.js";
-import { type Source, sourceOf, tableOf } from "./source.js";
-import { gapsAmongNumbers } from "./spellings.js";
+import { detectFormat, type FileOptions, readColumns } from "./detect-format.js";
+import { type Field, fieldsOf, whyUnusable } from "./fields.js";
+import { type FileProfile, profileFile } from "./file-profile.js";
+import { findImage, type ImageColumns } from "./image.js";
+import { guessLabel, imbalanceOf, type LabelTask, taskOf } from "./label.js";
+import { copiesLabel, separatesClasses } from "./leaks.js";
+import { missingAmongNumbers } from "./missing-values.js";
 import { summaryRowsIn } from "./summary-rows.js";
-import { type Survey, survey } from "./survey.js";
 
-export interface DraftRequest {
+export interface InitRequest {
   readonly file: string;
   /** A column's name or number. */
   readonly label?: string;
@@ -22,40 +22,40 @@ export interface DraftRequest {
   readonly overrides?: readonly Override[];
 }
 
-export interface Plan {
-  readonly source: Source;
+export interface JobPlan {
+  readonly source: FileOptions;
   readonly table: Table;
   readonly rows: number;
   readonly label: Field;
   /** How the label was chosen, unless the user named it. */
   readonly guess?: string;
-  readonly task: Task;
-  readonly picture?: Picture;
+  readonly task: LabelTask;
+  readonly image?: ImageColumns;
   /** The other columns that the model reads. */
   readonly features: readonly Field[];
-  /** The odd cells in the features that are numbers, which count as missing. */
-  readonly gaps: readonly string[];
-  /** By the part of the job that they are about. */
+  /** The non-numeric cells of the numeric features, which count as missing. */
+  readonly missingTexts: readonly string[];
+  /** Warnings, by the section of the job that they are about. */
   readonly warnings: Readonly<Record<"data" | "inputs" | "label", readonly string[]>>;
 }
 
-/** Of the warnings about single columns, so that a wide table cannot bury the job. */
-const MOST_WARNINGS = 20;
+/** Limits the warnings about single columns, so that a wide table cannot bury the job. */
+const MAX_WARNINGS = 20;
 
-/** As many as an input's `missing` takes. */
-const MOST_GAPS = 1000;
+/** The most spellings that an input's `missing` takes. */
+const MAX_GAPS = 1000;
 
-export async function planJob({ file, label: named, test, overrides = [] }: DraftRequest): Promise<Plan> {
+export async function planJob({ file, label: named, test, overrides = [] }: InitRequest): Promise<JobPlan> {
   if (test !== undefined) checkRereadable([test]);
-  let source = await sourceOf(file, named, overrides);
-  const { table, warnings: rare } = await tableOf(file, source, named);
+  let source = await detectFormat(file, named, overrides);
+  const { table, warnings: rare } = await readColumns(file, source, named);
   const given = named === undefined ? undefined : new ColumnFinder(table).find(named);
   const skipped: string[] = [];
-  /** Surveys again if there are rows to leave out, unless the user has said which. */
-  async function withoutSummaries(read: () => Promise<Survey>, rounds = 2): Promise<Survey> {
+  /** Profiles the file again if there are rows to leave out, unless the user has said which. */
+  async function withoutSummaries(read: () => Promise<FileProfile>, rounds = 2): Promise<FileProfile> {
     const whole = await read();
-    const isSaid = source.format === "libsvm" || overrides.some(({ path }) => path.join(".") === "data.skip");
-    const summaries = isSaid ? [] : summaryRowsIn(whole);
+    const isGiven = source.format === "libsvm" || overrides.some(({ path }) => path.join(".") === "data.skip");
+    const summaries = isGiven ? [] : summaryRowsIn(whole);
     if (summaries.length === 0) return whole;
     source = { ...source, skip: [...(source.skip ?? []), ...summaries.map(({ pattern }) => pattern)] };
     skipped.push(...summaries.map(({ warning }) => warning));
@@ -64,28 +64,30 @@ export async function planJob({ file, label: named, test, overrides = [] }: Draf
 
   const all = range(table.width);
   const { columns } = new ColumnFinder(table).place(all);
-  const train = await withoutSummaries(() => survey(file, source, columns, () => all));
+  const train = await withoutSummaries(() => profileFile(file, source, columns, () => all));
   const fields = fieldsOf(train, source.format === "libsvm");
   if (fields.length < 2)
     throw new UsageError(`${file}: expected a label and at least one more column, found one column`);
 
   const { field: label, why: guess } =
     given === undefined ? guessLabel(file, fields) : { field: fields[given] ?? fields[0], why: undefined };
-  const picture = pictureIn(fields.filter((field) => field !== label));
+  const image = findImage(fields.filter((field) => field !== label));
   const lookalikes = overrides.findLast(({ path }) => path.join(".") === "inputs.label.lookalikes")?.value;
-  const task = taskOf(file, label, picture !== undefined, lookalikes);
-  const pixels = new Set(picture?.fields);
+  const task = taskOf(file, label, image !== undefined, lookalikes);
+  const pixels = new Set(image?.fields);
   const others = fields.filter((field) => field !== label && !pixels.has(field));
   const { features, warnings } = chooseFeatures(others, label, task);
-  if (features.length === 0 && !picture)
+  if (features.length === 0 && !image)
     throw new UsageError([`${file}: no column is left from which to predict ${label.title}`, ...warnings].join("\n"));
 
   const used = [...features, label, ...pixels];
-  const tested = test === undefined ? undefined : await withoutSummaries(() => surveyTest(test, source, used, table));
-  const odd = features.flatMap(({ kind, census, title }, at) => {
-    const gaps = kind === "number" ? [census, tested?.columns[at] ?? []].flat().flatMap(gapsAmongNumbers) : [];
-    return gaps.length > 0
-      ? { gaps, warning: `In ${title}, a cell such as ${describe(gaps[0])} counts as missing` }
+  const tested =
+    test === undefined ? undefined : await withoutSummaries(() => profileTestFile(test, source, used, table));
+  const odd = features.flatMap(({ kind, profile, title }, at) => {
+    const missingTexts =
+      kind === "number" ? [profile, tested?.columns[at] ?? []].flat().flatMap(missingAmongNumbers) : [];
+    return missingTexts.length > 0
+      ? { missingTexts, warning: `In ${title}, a cell such as ${describe(missingTexts[0])} counts as missing` }
       : [];
   });
   return {
@@ -95,28 +97,34 @@ export async function planJob({ file, label: named, test, overrides = [] }: Draf
     label,
     guess,
     task,
-    picture,
+    image,
     features,
-    gaps: [...new Set(odd.flatMap(({ gaps }) => gaps))].slice(0, MOST_GAPS),
+    missingTexts: [...new Set(odd.flatMap(({ missingTexts }) => missingTexts))].slice(0, MAX_GAPS),
     warnings: {
-      data: skipped.slice(0, MOST_WARNINGS),
+      data: skipped.slice(0, MAX_WARNINGS),
       inputs: [...warnings, ...atMost(rare), ...atMost(odd.map(({ warning }) => warning))],
       label: [imbalanceOf(task) ?? []].flat(),
     },
   };
 }
 
-function chooseFeatures(fields: readonly Field[], label: Field, task: Task): { features: Field[]; warnings: string[] } {
+function chooseFeatures(
+  fields: readonly Field[],
+  label: Field,
+  task: LabelTask,
+): { features: Field[]; warnings: string[] } {
   const features: Field[] = [];
   const warnings: string[] = [];
   const constants: string[] = [];
   for (const field of fields) {
-    const objection = copiesLabel(field, label, task) ? "looks like a copy of the label" : objectionTo(field);
+    const reason = copiesLabel(field, label, task) ? "looks like a copy of the label" : whyUnusable(field);
     if (field.kind === "constant") constants.push(field.title);
-    else if (objection) warnings.push(`Left out ${field.title}: it ${objection}`);
+    else if (reason) warnings.push(`Left out ${field.title}: it ${reason}`);
     else features.push(field);
-    if (!objection && partsClasses(field, label, task))
-      warnings.push(`Kept ${field.title}, but it alone parts the classes. Take it out if the label was made from it`);
+    if (!reason && separatesClasses(field, label, task))
+      warnings.push(
+        `Kept ${field.title}, but it alone separates the classes. Take it out if the label was made from it`,
+      );
   }
   const more = constants.length > 5 ? ` and ${constants.length - 5} more` : "";
   const same =
@@ -125,15 +133,20 @@ function chooseFeatures(fields: readonly Field[], label: Field, task: Task): { f
 }
 
 function atMost(warnings: readonly string[]): string[] {
-  const more = warnings.length - MOST_WARNINGS;
-  return [...warnings.slice(0, MOST_WARNINGS), ...(more > 0 ? [`And so for ${more} more columns`] : [])];
+  const more = warnings.length - MAX_WARNINGS;
+  return [...warnings.slice(0, MAX_WARNINGS), ...(more > 0 ? [`And so for ${more} more columns`] : [])];
 }
 
 /** Finds the columns as training will. */
-async function surveyTest(file: string, source: Source, used: readonly Field[], { width }: Table): Promise<Survey> {
+async function profileTestFile(
+  file: string,
+  source: FileOptions,
+  used: readonly Field[],
+  { width }: Table,
+): Promise<FileProfile> {
   const placement = { columns: used.map(({ column }) => column), width };
-  const later = (await optionsForLater(file, source)) as Source;
-  return survey(file, later, placement.columns, (table) => {
+  const later = (await optionsForLater(file, source)) as FileOptions;
+  return profileFile(file, later, placement.columns, (table) => {
     try {
       return new ColumnFinder(table).recall(placement, [placement], []);
     } catch (error) {

@@ -3,7 +3,7 @@
 import { range } from "../../compute/index.js";
 import { Moments } from "../../data/index.js";
 
-export function momentsOf(numbers: readonly number[]): { mean: number; deviation: number } {
+function momentsOf(numbers: readonly number[]): { mean: number; deviation: number } {
   const known = numbers.filter(Number.isFinite);
   const moments = new Moments();
   for (const number of known) moments.add(0, number);
@@ -11,7 +11,7 @@ export function momentsOf(numbers: readonly number[]): { mean: number; deviation
   return { mean: mean[0], deviation: deviation[0] };
 }
 
-/** Pearson's, of numbers that are all known. It is 0 if either is constant. */
+/** Pearson's correlation of numbers that are all known, or 0 if either is constant. */
 export function correlation(xs: readonly number[], ys: readonly number[]): number {
   const x = momentsOf(xs);
   const y = momentsOf(ys);
@@ -19,7 +19,7 @@ export function correlation(xs: readonly number[], ys: readonly number[]): numbe
   return sum / xs.length / x.deviation / y.deviation;
 }
 
-/** Each number's place in order. Equal numbers share the first of theirs. */
+/** Each number's rank. Ties share the lowest. */
 export function ranksOf(numbers: readonly number[]): number[] {
   const order = range(numbers.length).sort((a, b) => numbers[a] - numbers[b]);
   const ranks = numbers.map(() => 0);
@@ -29,10 +29,10 @@ export function ranksOf(numbers: readonly number[]): number[] {
   return ranks;
 }
 
-/** How many of `items` are the commonest one. */
+/** How often the commonest of `items` occurs. */
 export function commonest(items: readonly string[]): number {
   const counts = new Map<string, number>();
-  let most = 0;
-  for (const item of items) most = Math.max(most, counts.set(item, (counts.get(item) ?? 0) + 1).get(item)!);
-  return most;
+  let max = 0;
+  for (const item of items) max = Math.max(max, counts.set(item, (counts.get(item) ?? 0) + 1).get(item)!);
+  return max;
 }

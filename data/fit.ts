@@ -1,0 +1,150 @@
+// Fits an encoding to the training files, as scikit-learn's `fit` does. encode.ts is the `transform`.
+
+import { UsageError } from "../files/index.js";
+import type { Constraint } from "../gradientmachine/index.js";
+import type { Files } from "./formats/index.js";
+import type { HoldOut } from "./hold-out.js";
+import { type Encoding, type InputEncoding, type InputOptions, typeOf } from "./inputs/index.js";
+import type { InputFitter } from "./inputs/input.js";
+import { assignKeySpaces, type KeyedInput, spacesOfArray } from "./inputs/key-spaces.js";
+import { type BoundChunk, type InputLayout, noRowsIn, type ReadContext, readInputs } from "./read.js";
+import type { DataSpec, InputUses } from "./spec.js";
+
+export interface FitContext extends ReadContext {
+  readonly files: readonly Files[];
+  readonly uses: InputUses;
+  readonly holdOut?: HoldOut;
+  /** What the model demands of rows in an encoding. Throws UsageError if the model cannot take that encoding. */
+  readonly constrain: (encoding: Encoding) => readonly Constraint[];
+}
+
+/** The most encodings that the model is tried with. Only labels that differ from an earlier model's make a choice. */
+const MAX_CANDIDATES = 81;
+
+/** Passes rows to the fitters of all the inputs. */
+export class EncodingFitter {
+  /** The training rows so far. */
+  count = 0;
+  /** Whether a row has proved bad, which some inputs may have counted before another refused it. */
+  sawBadRow = false;
+  readonly #inputs: { fitter: InputFitter<InputEncoding>; seesHeldOut: boolean; needsMoreRows: boolean }[];
+
+  constructor(
+    private readonly context: FitContext,
+    private readonly layout: InputLayout,
+  ) {
+    const { spec, uses } = context;
+    const { format } = spec.data;
+    this.#inputs = layout.bindings.map((binding, i) => {
+      const { name, options } = binding;
+      const { columns } = layout.placements[i];
+      const own = { format, columns, isLabel: uses.labels.includes(name), earlier: uses.earlier?.[name] };
+      const fitter = typeOf(options).createFitter(binding, own);
+      return { fitter, seesHeldOut: fitsOnlyRange(spec, options), needsMoreRows: true };
+    });
+  }
+
+  get needsMoreRows(): boolean {
+    return this.#inputs.some(({ needsMoreRows }) => needsMoreRows);
+  }
+
+  /** Whether all inputs expect the rows so far to have shown enough. */
+  get mayGuess(): boolean {
+    return this.#inputs.every(({ fitter, needsMoreRows }) => !needsMoreRows || fitter.mayGuess?.());
+  }
+
+  observe(bound: BoundChunk): void {
+    const splitOf = this.context.holdOut?.(bound);
+    const good = bound.visit(bound.goodRows, (row, index) => {
+      const isHeldOut = splitOf !== undefined && splitOf(index) !== "train";
+      for (const input of this.#inputs)
+        if (input.needsMoreRows && (!isHeldOut || input.seesHeldOut)) input.needsMoreRows = input.fitter.observe(row);
+      if (!isHeldOut) this.count++;
+    });
+    this.sawBadRow ||= good.length < bound.goodRows.length;
+  }
+
+  /** The encoding that the inputs prefer, among those that the model accepts. Decimal marks are added later. */
+  finish(): Encoding {
+    const { spec, inputs: names, uses, constrain } = this.context;
+    let candidates: Encoding[] = [{}];
+    for (const [i, { fitter }] of this.#inputs.entries()) {
+      const choices = [fitter.finish(), ...((uses.labels.includes(names[i]) && fitter.alternatives?.()) || [])];
+      const placed = choices.map((one) => ({ [names[i]]: { ...one, placement: this.layout.placements[i] } }));
+      candidates = candidates.flatMap((some) => placed.map((one) => ({ ...some, ...one }))).slice(0, MAX_CANDIDATES);
+    }
+    for (const candidate of candidates.length > 1 ? candidates : []) {
+      const encoding = withKeySpaces(candidate, spec, uses);
+      try {
+        constrain(encoding);
+        return encoding;
+      } catch (error) {
+        if (!(error instanceof UsageError)) throw error;
+      }
+    }
+    return withKeySpaces(candidates[0], spec, uses);
+  }
+}
+
+/** Inputs that share a hash table, directly or through others, have their key spaces numbered together. */
+function withKeySpaces(encoding: Encoding, { inputs }: DataSpec, { tables, earlier }: InputUses): Encoding {
+  const keyed = Object.entries(encoding).flatMap(([name, one]): KeyedInput[] => {
+    const options = inputs[name];
+    const before = earlier?.[name]?.encoding;
+    if (one.type !== "ids" || !one.keys || options.type !== "ids") return [];
+    const spaces = before?.type === "ids" ? (before.keys ?? spacesOfArray(before.placement)) : undefined;
+    return [{ name, options, placement: one.placement!, earlier: spaces }];
+  });
+  let groups = keyed.map((input) => [input]);
+  for (const readers of tables) {
+    const sharing = groups.filter((group) => group.some(({ name }) => readers.includes(name)));
+    const joined = keyed.filter((input) => sharing.flat().includes(input));
+    if (joined.length > 0) groups = [...groups.filter((group) => !sharing.includes(group)), joined];
+  }
+  const numbered = { ...encoding };
+  for (const group of groups) {
+    for (const [i, spaces] of assignKeySpaces(group).entries()) {
+      const one = encoding[group[i].name];
+      if (one.type === "ids") numbered[group[i].name] = { ...one, keys: { ...one.keys!, ...spaces } };
+    }
+  }
+  return numbered;
+}
+
+export interface FitResult {
+  readonly encoding: Encoding;
+  /** Lines for the user on how the files were read. */
+  readonly notes?: readonly string[];
+  /** The number of training rows that were read, unless the inputs stopped needing them. */
+  readonly count?: number;
+  /** Whether only the first rows were read, so that later ones may show the encoding to be wrong. */
+  readonly isGuess?: boolean;
+}
+
+/** About 2 MB of text. */
+const CHUNKS_BEFORE_GUESS = 32;
+
+/** Reads as much as the inputs need. With `mayGuess` it stops early if only classes and sparse sizes are left to fit. */
+export async function fitEncoding(context: FitContext, mayGuess = false): Promise<FitResult> {
+  const { files, badRows } = context;
+  const notes: string[] = [];
+  let fitter: EncodingFitter | undefined;
+  let chunks = 0;
+  let isGuess = false;
+  for await (const bound of readInputs(files, { ...context, notes })) {
+    fitter ??= new EncodingFitter(context, bound.layout);
+    fitter.observe(bound);
+    if (!fitter.needsMoreRows) break;
+    isGuess = mayGuess && ++chunks === CHUNKS_BEFORE_GUESS && badRows.record.length === 0 && fitter.mayGuess;
+    if (isGuess) break;
+  }
+  if (fitter?.sawBadRow) return fitEncoding(context, mayGuess);
+  if (!fitter?.count) throw noRowsIn(files, badRows);
+  return { encoding: fitter.finish(), notes, count: fitter.needsMoreRows ? fitter.count : undefined, isGuess };
+}
+
+/** Held-out rows shape no scaler or vocabulary. But a rare class, id or index must not be refused for being held out. */
+function fitsOnlyRange({ data }: DataSpec, options: InputOptions): boolean {
+  if (options.type === "dense") return data.format === "libsvm" && !options.standardize && options.fill !== "mean";
+  return options.type === "class" || options.type === "ids" || options.type === "sparse";
+}

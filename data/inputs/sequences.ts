@@ -1,0 +1,89 @@
+// Cells that hold a sequence: their items, however a file writes them, and the limit on their number.
+
+import { z } from "zod";
+import { type Cell, CellError, describe, itemsIn } from "../cells/cell.js";
+import { parseLiteral } from "../cells/literals.js";
+import { isAbsent } from "../cells/missing.js";
+import { limits } from "../limits.js";
+import { type Binding, type DataRole, type Input, MissingOptionError, roleNames } from "./input.js";
+
+export const maxLengthField = z
+  .int()
+  .positive()
+  .max(limits.rowSize)
+  .optional()
+  .describe(`Keeps this many tokens from the start of each row. Without it, a row may have ${limits.sequenceLength}.`);
+
+interface LengthOptions {
+  sequence?: boolean;
+  maxLength?: number;
+}
+
+export const maxLengthNeedsSequence = z.refine<LengthOptions>(
+  ({ sequence, maxLength }) => sequence || maxLength === undefined,
+  { path: ["maxLength"], message: "`maxLength` needs `sequence: true`" },
+);
+
+/** Every random sequence has the length `maxLength`. */
+export function requireMaxLength({ name, options }: Input<LengthOptions>): void {
+  if (options.sequence && !options.maxLength) throw new MissingOptionError(name, "a `maxLength`");
+}
+
+export interface Truncator {
+  /** The tokens of a row that are kept. Throws CellError. */
+  readonly truncate: <Token>(tokens: readonly Token[]) => readonly Token[];
+  readonly report: (role: DataRole) => string[];
+}
+
+export function createTruncator(binding: Binding<LengthOptions>): Truncator {
+  const { maxLength } = binding.options;
+  const [column] = binding.columns;
+  let rows = 0;
+  let cutRows = 0;
+  return {
+    truncate(tokens) {
+      rows++;
+      if (tokens.length <= (maxLength ?? limits.sequenceLength)) return tokens;
+      if (maxLength === undefined) {
+        const advice = "set `maxLength` to keep the start of each row, or to allow more";
+        throw new CellError(column, `at most ${limits.sequenceLength} tokens`, String(tokens.length), advice);
+      }
+      cutRows++;
+      return tokens.slice(0, maxLength);
+    },
+    report: (role) =>
+      cutRows > 0
+        ? [`${binding.name} in the ${roleNames[role]}: cut ${cutRows} of ${rows} rows to maxLength, ${maxLength}`]
+        : [],
+  };
+}
+
+export const separatorField = z
+  .string()
+  .min(1)
+  .optional()
+  .describe("What stands between the items in a cell of text that is no JSON or Python list. By default white space.");
+
+export const separatorNeedsSequence = z.refine<{ sequence?: boolean; separator?: string }>(
+  ({ sequence, separator }) => sequence || separator === undefined,
+  { path: ["separator"], message: "`separator` needs `sequence: true`" },
+);
+
+/** A comma may stand alone, as the tag of a comma does. */
+const SEPARATOR_AFTER_WORD = /[\p{L}\p{N}][,;|]/u;
+
+/** Returns a cell's items, of which an absent one has none. Throws CellError. */
+type ListReader = (cell: Cell, column: number) => readonly Cell[];
+
+/** Without a `separator`, text that matches `otherSeparator` is refused, so that the job names one. */
+export function listReader(separator?: string, otherSeparator = SEPARATOR_AFTER_WORD): ListReader {
+  return (cell, column) => {
+    if (typeof cell !== "string") return isAbsent(cell) ? [] : itemsIn(cell);
+    const literal = parseLiteral(cell);
+    if (literal) return itemsIn(literal);
+    if (separator) return cell.split(separator).filter((item) => item.trim() !== "");
+    if (!otherSeparator.test(cell)) return itemsIn(cell);
+    const advice = 'say what stands between them with `separator`, which is " " for spaces';
+    throw new CellError(column, "a list, or items with spaces between them", describe(cell), advice);
+  };
+}

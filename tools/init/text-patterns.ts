@@ -1,0 +1,46 @@
+// What the text of a cell, or the name of a column, looks like.
+
+const DAY = String.raw`\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)`;
+const MONTH = String.raw`(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?`;
+const SPELLED = String.raw`(?:[a-z]+,? )?(?:\d\d?[ -]${MONTH}[ -]|${MONTH} \d\d?,? )(?:\d{4}|\d\d)`;
+const TIME = String.raw`\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?))?`;
+const DATE = new RegExp(`^(?:(?:${DAY}|${SPELLED})(?:(?:t|,? )${TIME})?|${TIME})$`, "i");
+
+export const isDate = (text: string): boolean => DATE.test(text);
+
+const AMOUNT =
+  /^[\p{Sc} (+-]{0,3}(?:[A-Z]{3}\s)?\d[\d.,\s]{0,30}(?:[%\p{Sc})]|\s[\p{L}°/²³]{1,5}|(?<=[.,]\d+)\p{L}{1,3})?$/u;
+
+/** A number as people write it, such as "$12.50", "45%" or "23.4 kg", whether or not a dense input would take it. */
+export const isAmount = (text: string): boolean => AMOUNT.test(text);
+
+/** What people type, and spreadsheets show, in place of a number. */
+export const isPlaceholder = (text: string): boolean =>
+  /^(?:[-–—.*_?x/ ]+|#+|#.{1,15}[!?]|#nv|unknown|missing|undefined|nil|n\.[ad]\.?|n\/?d|not available|tbd|[+-]?inf(?:inity)?)$/i.test(
+    text,
+  );
+
+export const namesSummary = (text: string): boolean =>
+  /^(?:(?:grand |overall )?totals?|totale|sum|summe|suma|gesamt(?:summe|ergebnis)?|total g[eé]n[eé]ral|итого|合計|合计|average|mean):?$/i.test(
+    text,
+  );
+
+/** The group that a pivot table's row such as "North Total" would sum up. */
+export const subtotalGroup = (text: string): string | undefined =>
+  (/^(.+) (?:(?:sub-?)?total|ergebnis|summe)$/i.exec(text) ?? /^(?:(?:sub-?)?total|summe) (.+)$/i.exec(text))?.[1];
+
+/** The last word of "customerID", "created_at" or "Order No.", in lower case. */
+function lastWord(name: string): string {
+  const spaced = name.replaceAll(/(?<=\p{Ll})(?=\p{Lu})/gu, " ").toLowerCase();
+  return spaced.match(/[\p{L}\p{N}]+/gu)?.at(-1) ?? "";
+}
+
+export const namesId = (name: string): boolean =>
+  /^(?:id|uuid|guid|key|code|zip|zipcode|postcode)$/.test(lastWord(name));
+
+export const namesTime = (name: string): boolean => /^(?:date|time|datetime|timestamp|ts|at)$/.test(lastWord(name));
+
+export const namesClass = (name: string): boolean => /^(?:class|category|intent)$/.test(lastWord(name));
+
+/** The names that a label often has, the likeliest first. */
+export const LABEL_NAMES = ["label", "target", "class", "outcome", "survived", "churn", "click", "clicked", "rating"];
