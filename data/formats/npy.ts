@@ -1,7 +1,8 @@
 // Reads NumPy's .npy: a header that is a Python dictionary, then one array.
 
-import { getFloat16 } from "@petamoriken/float16";
+import { Float16Array } from "@petamoriken/float16";
 import { z } from "zod";
+import { range } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import type { ByteStream } from "../io/bytes.js";
 import { type ArrayHeader, elementsOf, type ElementType, readArrays } from "./arrays.js";
@@ -92,7 +93,10 @@ function elementTypeOf(type: string, path: string): ElementType | undefined {
   ]).get(type);
 }
 
+/** The value of each float16 by its bits, since the library takes about 50 times as long as a lookup. */
+let halves: Float32Array | undefined;
+
 export function fromHalves(buffer: ArrayBuffer): Float32Array {
-  const halves = new DataView(buffer);
-  return new Float32Array(buffer.byteLength / 2).map((_, at) => getFloat16(halves, 2 * at, true));
+  const table = (halves ??= Float32Array.from(new Float16Array(Uint16Array.from(range(2 ** 16)).buffer)));
+  return new Float32Array(new Uint16Array(buffer)).map((bits) => table[bits]);
 }

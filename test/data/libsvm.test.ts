@@ -51,7 +51,7 @@ test.each([
 
 test("data too wide to hold is refused", async () => {
   expect(await refusal(libsvm(write("1 4000000000:1\n")))).toContain("expected an index below 16777216");
-  expect(await refusal(libsvm(write("1 16000000:1\n".repeat(200_000))))).toContain("200000 rows take 12207033 MiB");
+  expect(await refusal(libsvm(write("1 16000000:1\n".repeat(200_000))))).toContain("200000 rows take 11.6 TiB");
 });
 
 test("wide rows stream in pieces of bounded size", async () => {
