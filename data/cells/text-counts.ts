@@ -3,14 +3,15 @@
 import { hashWords } from "../../compute/index.js";
 import { resized } from "../rows.js";
 
-/** An entry's fields: its count, and where its UTF-16 code units end. They start where the previous entry's end. */
+/** An entry's fields: its count, its hash, and where its UTF-16 code units end. They start where the previous end. */
 const COUNT = 0;
-const END = 1;
-const FIELDS = 2;
+const HASH = 1;
+const END = 2;
+const FIELDS = 3;
 
-/** These sizes reach `limits.distinctTokens` with 64 MiB of slots, and under half as many moves as there are texts. */
+/** Growing is most of the cost of millions of texts. These sizes reach `limits.distinctTokens` in four steps. */
 const FIRST_SLOTS = 2 ** 7;
-const GROWTH = 4;
+const GROWTH = 16;
 const MAX_LOAD = 5 / 8;
 
 /** FNV-1a, with its bits mixed once more. */
@@ -23,10 +24,10 @@ function hashOf(text: string): number {
 export class TextCounts {
   size = 0;
   /** Entry 0 is empty, so that every text has one before it. */
-  #entries = new Uint32Array(FIELDS * FIRST_SLOTS);
+  #entries = new Uint32Array(FIELDS * FIRST_SLOTS * MAX_LOAD);
   #units = new Uint16Array(512);
-  /** Open addressing. A slot is an entry's number, or 0, and its hash, so that a probe seldom reads the entry. */
-  #slots = new Int32Array(2 * FIRST_SLOTS);
+  /** Open addressing. A slot is 0, or an entry's number under the high bits of its hash, which spare most comparisons. */
+  #slots = new Int32Array(FIRST_SLOTS);
   /** This field only keeps the compiler from dropping the reads in `addAll`. */
   prefetched = 0;
 
@@ -35,18 +36,18 @@ export class TextCounts {
   /** Returns the text's number, from 0 in order of first appearance, or −1 if it is new and there are `maxSize`. */
   add(text: string, times = 1, hash = hashOf(text)): number {
     const slots = this.#slots;
-    const mask = slots.length - 2;
+    const mask = slots.length - 1;
     let slot = hash & mask;
-    for (let entry = slots[slot]; entry > 0; entry = slots[(slot = (slot + 2) & mask)]) {
-      if (slots[slot + 1] !== hash || !this.#matches(entry, text)) continue;
+    for (; slots[slot] !== 0; slot = (slot + 1) & mask) {
+      const entry = slots[slot] & mask;
+      if ((slots[slot] ^ hash) & ~mask || !this.#matches(entry, text)) continue;
       const at = FIELDS * entry + COUNT;
       this.#entries[at] = Math.min(this.#entries[at] + times, 0xffffffff);
       return entry - 1;
     }
     if (this.size === this.maxSize) return -1;
-    slots[slot] = ++this.size;
-    slots[slot + 1] = hash;
-    this.#append(text, times);
+    slots[slot] = (hash & ~mask) | ++this.size;
+    this.#append(text, hash, times);
     return this.size - 1;
   }
 
@@ -54,7 +55,9 @@ export class TextCounts {
   addAll(texts: readonly string[]): void {
     const hashes = texts.map(hashOf);
     const slots = this.#slots;
-    for (let i = 0; i < hashes.length; i++) this.prefetched |= slots[hashes[i] & (slots.length - 2)];
+    let touched = 0;
+    for (let i = 0; i < hashes.length; i++) touched |= slots[hashes[i] & (slots.length - 1)];
+    this.prefetched = touched;
     for (let i = 0; i < hashes.length; i++) this.add(texts[i], 1, hashes[i]);
   }
 
@@ -85,27 +88,27 @@ export class TextCounts {
     return true;
   }
 
-  #append(text: string, count: number): void {
+  #append(text: string, hash: number, count: number): void {
     const start = this.#end(this.size - 1);
-    if (start + text.length > this.#units.length) this.#units = resized(this.#units, GROWTH * (start + text.length));
+    if (start + text.length > this.#units.length) this.#units = resized(this.#units, 4 * (start + text.length));
     for (let i = 0; i < text.length; i++) this.#units[start + i] = text.charCodeAt(i);
-    this.#entries[FIELDS * this.size + COUNT] = count;
-    this.#entries[FIELDS * this.size + END] = start + text.length;
-    if (2 * this.size > MAX_LOAD * this.#slots.length) this.#grow();
+    const at = FIELDS * this.size;
+    if (at === this.#entries.length) this.#entries = resized(this.#entries, 4 * at);
+    this.#entries[at + COUNT] = count;
+    this.#entries[at + HASH] = hash;
+    this.#entries[at + END] = start + text.length;
+    if (this.size > MAX_LOAD * this.#slots.length) this.#grow();
   }
 
   #grow(): void {
-    const old = this.#slots;
-    const slots = (this.#slots = new Int32Array(GROWTH * old.length));
-    const mask = slots.length - 2;
-    this.#entries = resized(this.#entries, GROWTH * this.#entries.length);
-    // In the order of the old slots, the new ones are written in a few runs, which the cache can follow.
-    for (let from = 0; from < old.length; from += 2) {
-      if (old[from] === 0) continue;
-      let slot = old[from + 1] & mask;
-      while (slots[slot] > 0) slot = (slot + 2) & mask;
-      slots[slot] = old[from];
-      slots[slot + 1] = old[from + 1];
+    // A new page that is read before it is written takes two faults.
+    const slots = (this.#slots = new Int32Array(GROWTH * this.#slots.length).fill(0));
+    const mask = slots.length - 1;
+    for (let entry = 1; entry <= this.size; entry++) {
+      const hash = this.#entries[FIELDS * entry + HASH];
+      let slot = hash & mask;
+      while (slots[slot] !== 0) slot = (slot + 1) & mask;
+      slots[slot] = (hash & ~mask) | entry;
     }
   }
 }

@@ -166,7 +166,9 @@ function createFitter(binding: Binding<Options>, earlier?: Encoding): InputFitte
       if (!isNamed) return features.byIndex(Number(key));
       const feature = names.add(key);
       if (feature < 0) throw new CellError(column, `at most ${names.size} names`, "more");
-      return feature;
+      // Names get their final numbers in `finish`, so the row's entries need not be kept and sorted.
+      highest = Math.max(highest, feature);
+      return undefined;
     },
   };
   const read = cellReader(binding, missingNumberTest(missingNumbers(options.missing)), features);

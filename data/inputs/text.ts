@@ -110,7 +110,7 @@ function createFitter(binding: Binding<Options>, { format, earlier }: Context): 
   const { minCount, maxWords } = options;
   const tokens = tokenNames[options.tokens];
   const tokenize = tokenizer(binding, notation, createTruncator(binding));
-  const counts = new TextCounts();
+  const counts = new TextCounts(limits.distinctTokens + 1);
   return {
     observe(row) {
       counts.addAll(tokenize(row).tokens);
