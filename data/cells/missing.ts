@@ -40,8 +40,11 @@ export const isAbsent: MissingTest = (cell) => cell === undefined || cell === nu
 /** Tests for the spellings that `missingWords` gives. */
 export function missingWordTest(spellings: readonly string[]): MissingTest {
   const texts = new Set(["", ...spellings]);
+  // A lookup hashes all of a text, which most are too long to need.
+  const maxLength = Math.max(0, ...spellings.map(({ length }) => length));
+  const isListed = (text: string): boolean => text.length <= maxLength && texts.has(text);
   return (cell) => {
-    if (typeof cell === "string") return texts.has(cell.trim());
+    if (typeof cell === "string") return isListed(cell.trim());
     return isAbsent(cell) || (typeof cell === "number" && texts.has(String(cell)));
   };
 }

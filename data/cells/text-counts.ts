@@ -40,15 +40,19 @@ export class TextCounts {
     let slot = hash & mask;
     for (; slots[slot] !== 0; slot = (slot + 1) & mask) {
       const entry = slots[slot] & mask;
-      if ((slots[slot] ^ hash) & ~mask || !this.#matches(entry, text)) continue;
-      const at = FIELDS * entry + COUNT;
-      this.#entries[at] = Math.min(this.#entries[at] + times, 0xffffffff);
-      return entry - 1;
+      if (((slots[slot] ^ hash) & ~mask) === 0 && this.#matches(entry, text)) return this.increment(entry - 1, times);
     }
     if (this.size === this.maxSize) return -1;
     slots[slot] = (hash & ~mask) | ++this.size;
     this.#append(text, hash, times);
     return this.size - 1;
+  }
+
+  /** Adds to the count of the text with this number, up to 2³² − 1, and returns the number. */
+  increment(number: number, times: number): number {
+    const at = FIELDS * (number + 1) + COUNT;
+    this.#entries[at] = Math.min(this.#entries[at] + times, 0xffffffff);
+    return number;
   }
 
   /** Reads all the texts' slots first, so that their cache misses overlap, where those of `add` come one at a time. */

@@ -1,7 +1,7 @@
 // Labels as text: how a row gives them, which spellings are one label, and how often each occurs.
 
 import { z } from "zod";
-import { type Cell, CellError, describe, type Row, textIn } from "../cells/cell.js";
+import { type Cell, CellError, copyText, describe, type Row, textIn } from "../cells/cell.js";
 import type { MissingTest } from "../cells/missing.js";
 import { parseNumber } from "../cells/numerals.js";
 import { TextCounts } from "../cells/text-counts.js";
@@ -123,6 +123,8 @@ const digitsOf = (numeral: string): string => numeral.replace(/^\+|^-(?=[0.]*$)|
 /** Counts the labels in a column. */
 export class LabelCounts {
   readonly spellings = new TextCounts(limits.classes);
+  /** The numbers of the first spellings, which are mostly all. A small Map is faster, since V8 hashes natively. */
+  readonly #first = new Map<string, number>();
 
   /** Spellings that `match` are one label. */
   constructor(
@@ -134,8 +136,11 @@ export class LabelCounts {
   add(cell: Cell, times = 1): number {
     const text = textIn(cell);
     if (!text) throw new CellError(this.column, "a label", describe(cell));
+    const known = this.#first.get(text);
+    if (known !== undefined) return this.spellings.increment(known, times);
     const spelling = this.spellings.add(text, times);
     if (spelling < 0) throw new CellError(this.column, `at most ${limits.classes} distinct labels`, "more");
+    if (spelling < 1024) this.#first.set(copyText(text), spelling);
     return spelling;
   }
 

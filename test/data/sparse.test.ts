@@ -151,9 +151,9 @@ test("a plain line reads as it does when a comment sends it to the careful reade
     const { train, badRows } = await sparse("libsvm", lines.join(end) + end, { size: 24 }, { maxBadRows: 3000 });
     return { rows: entriesOf(train), errors: badRows.map((fault) => fault.replace(/^.*?, line/, "")).toSorted() };
   };
-  const result = await read(" # é\n");
-  expect(Math.min(result.rows.length, result.errors.length)).toBeGreaterThan(500);
-  for (const end of ["\n", "\r\n", "\r", "#c\n"]) expect(await read(end)).toEqual(result);
+  const careful = await read(" # é\n");
+  expect(Math.min(careful.rows.length, careful.errors.length)).toBeGreaterThan(500);
+  for (const end of ["\n", "\r\n", "\r", "#c\n"]) expect(await read(end)).toEqual(careful);
 });
 
 describe("a large file", () => {

@@ -12,3 +12,10 @@ test("texts are counted as a Map counts them, while the table grows", () => {
   expect([...counts.entries()]).toEqual([...expected]);
   expect(counts.countFrequent(3)).toBe([...expected.values()].filter((count) => count >= 3).length);
 });
+
+test("a full table refuses new texts, and still numbers and counts the known ones", () => {
+  const counts = new TextCounts(2);
+  counts.addAll(["a", "b", "a", "c"]);
+  expect(["b", "c", "a"].map((text) => counts.add(text, 10))).toEqual([1, -1, 0]);
+  expect(Object.fromEntries(counts.entries())).toEqual({ a: 12, b: 11 });
+});

@@ -17,7 +17,7 @@ const visits = (count: number, words: string[], moods = ["sad", "glad"]) =>
       item: random.below(9),
       seen: `${random.below(9)} ${random.below(9)}`,
       age: random.below(50) + count,
-      report: words[row % words.length],
+      review: words[row % words.length],
       mood: moods[row % moods.length],
     })),
   );
@@ -27,7 +27,7 @@ const job = {
   inputs: {
     slots: { type: "ids", columns: ["user", "item"] },
     age: { type: "dense", standardize: true },
-    report: { type: "text" },
+    review: { type: "text" },
     mood: { type: "class" },
   },
   layers: {

@@ -228,8 +228,8 @@ describe("categories", () => {
   });
 
   test("may be Parquet's bytes that are not UTF-8, and a column of such ids is left out", async () => {
-    const converters = [0xfc, 0xfd, 0xfe].map((byte) => Uint8Array.of(byte, 0xab));
-    const rows = rowsOf(converters, ["no", "yes", "no"]);
+    const makers = [0xfc, 0xfd, 0xfe].map((byte) => Uint8Array.of(byte, 0xab));
+    const rows = rowsOf(makers, ["no", "yes", "no"]);
     const columnData = [
       { name: "digest", type: "BYTE_ARRAY" as const, data: rows.map((_, row) => Uint8Array.of(0xff, row, 0xab)) },
       { name: "kind", type: "BYTE_ARRAY" as const, data: rows.map(({ kind }) => kind) },
