@@ -5,15 +5,7 @@
 
 import { z } from "zod";
 import { range } from "../compute/index.js";
-import {
-  BOOLEAN_SPELLINGS,
-  foldName,
-  missingNumbers,
-  missingWords,
-  SHARED_SPACE,
-  USUAL_MISSING,
-  variesByRounding,
-} from "../data/index.js";
+import { BOOLEAN_SPELLINGS, foldName, missingNumbers, missingWords, SHARED_SPACE, USUAL_MISSING, variesByRounding } from "../data/index.js";
 import type { InputOptions, Keying } from "../data/index.js";
 import { evaluatorOf } from "../gradientmachine/index.js";
 import { type Job, jobSchema } from "../job/index.js";

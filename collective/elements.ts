@@ -1,7 +1,7 @@
 // The types of a collective's elements, and the reductions on them.
 
-import { createRequire } from "node:module";
 import { addInto, bf16ToNumber, numberToBf16 } from "../rpc/index.js";
+import { type HalfCodec, loadF16Codec } from "../util/index.js";
 
 const ARRAYS = {
   i8: Int8Array,
@@ -45,35 +45,10 @@ const OPERATIONS: Record<Exclude<Reduction, "avg">, (a: number, b: number) => nu
   max: (a, b) => (a > b || Number.isNaN(a) ? a : b),
 };
 
-/** Converts a 16-bit float's bits to a number, and back. */
-interface HalfCodec {
-  widen(half: number): number;
-  narrow(value: number): number;
-}
-
 const bf16: HalfCodec = { widen: bf16ToNumber, narrow: numberToBf16 };
-let f16: HalfCodec | undefined;
-
-/** The library's accessors are slow in a loop, so they fill two tables. The top 19 bits of an f32 identify any f16. */
-function createF16Codec(): HalfCodec {
-  const library = createRequire(import.meta.url)("@petamoriken/float16") as typeof import("@petamoriken/float16");
-  const halves = new Uint16Array(1 << 16).map((_, half) => half);
-  const values = Float32Array.from(new library.Float16Array(halves.buffer));
-  const scalar = new Float32Array(1);
-  const bits = new Uint32Array(scalar.buffer);
-  const keyOf = (value: number): number => {
-    scalar[0] = value;
-    return bits[0] >>> 13;
-  };
-  // Every NaN becomes the one quiet NaN.
-  const byKey = new Uint16Array(1 << 19).fill(0x7e00);
-  for (const half of halves) if (!Number.isNaN(values[half])) byKey[keyOf(values[half])] = half;
-  const { f16round } = library;
-  return { widen: (half) => values[half], narrow: (value) => byKey[keyOf(f16round(value))] };
-}
 
 const halfCodec = (type: ElementType): HalfCodec | undefined =>
-  type === "f16" ? (f16 ??= createF16Codec()) : type === "bf16" ? bf16 : undefined;
+  type === "f16" ? loadF16Codec() : type === "bf16" ? bf16 : undefined;
 
 /** Integers wrap. */
 export function combiner(type: ElementType, reduction: Reduction): Combine {

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { blameFile, readRange, refuseUrl, regularFileSize, TensorFile, UsageError } from "../../files/index.js";
 import type { Dtype } from "../../files/index.js";
 import { fromBf16 } from "../../rpc/index.js";
+import { fromF16 } from "../../util/index.js";
 import { openNpy } from "./npy.js";
 import { isRecord, openPaddleArchive, openPaddleFiles } from "./paddle-files.js";
 import { LazyStateDict, lazyTensors, type StateDict } from "./state-dict.js";
@@ -42,21 +43,10 @@ async function openFile(file: string): Promise<StateDict> {
   return openSafetensors(file);
 }
 
-let f16Table: Promise<Float32Array> | undefined;
-
-/** The value of every f16, by its bits. The library converts one value at a time, and a lookup is many times faster. */
-async function loadF16Table(): Promise<Float32Array> {
-  const { Float16Array } = await import("@petamoriken/float16");
-  return Float32Array.from(new Float16Array(new Uint16Array(2 ** 16).map((_, bits) => bits).buffer));
-}
-
-const TO_F32: Partial<Record<Dtype, (bytes: ArrayBuffer) => Float32Array | Promise<Float32Array>>> = {
+const TO_F32: Partial<Record<Dtype, (bytes: ArrayBuffer) => Float32Array>> = {
   F64: (bytes) => new Float32Array(new Float64Array(bytes)),
   BF16: (bytes) => fromBf16(new Uint16Array(bytes), new Float32Array(bytes.byteLength / 2)),
-  async F16(bytes) {
-    const table = await (f16Table ??= loadF16Table());
-    return new Float32Array(new Uint16Array(bytes)).map((bits) => table[bits]);
-  },
+  F16: fromF16,
 };
 
 /** Floats of any width are read as F32. */

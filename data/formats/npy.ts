@@ -2,15 +2,19 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { type ArrayHeader, type ByteStream, elementsOf, type ElementType, readArrays } from "./arrays.js";
-import { filePerInputFields, type Format } from "./format.js";
+import { fromF16 } from "../../util/index.js";
+import type { ByteStream } from "../io/bytes.js";
+import { type ArrayHeader, elementsOf, type ElementType, readArrays } from "./arrays.js";
+import { filePerInputFields } from "./fields.js";
+import type { Format } from "./format.js";
+import type { Files } from "./index.js";
 
 export const npySchema = z.strictObject({
   format: z.literal("npy").describe("NumPy's arrays, with a file for each input."),
   ...filePerInputFields,
 });
 
-export const readNpy: Format<unknown, string | Record<string, string>> = (files, _options, wanted) =>
+export const readNpy: Format<unknown, Files> = (files, _options, wanted) =>
   readArrays(files, wanted, { noun: "a .npy file", readHeader: readHeaderOfRows });
 
 async function readHeaderOfRows(stream: ByteStream): Promise<ArrayHeader> {
@@ -54,7 +58,7 @@ export async function readNpyHeader(stream: ByteStream): Promise<NpyHeader> {
 }
 
 function elementTypeOf(type: string, path: string): ElementType | undefined {
-  /** From the high and low word of each, since bigints are many times slower. */
+  /** 64-bit integers are read as two words, since bigints are many times slower. */
   const longs = (Words: typeof Int32Array | typeof Uint32Array): ElementType => ({
     bytes: 8,
     decode(buffer) {
@@ -82,20 +86,9 @@ function elementTypeOf(type: string, path: string): ElementType | undefined {
     ["i2", elementsOf(Int16Array)],
     ["i4", elementsOf(Int32Array)],
     ["i8", longs(Int32Array)],
-    ["f2", { bytes: 2, decode: fromHalves }],
+    ["f2", { bytes: 2, decode: fromF16 }],
     ["f4", elementsOf(Float32Array)],
     ["f8", elementsOf(Float64Array)],
   ]).get(type);
 }
 
-/** The worth of a half's last bit, by its exponent. */
-const halfSteps = Array.from({ length: 31 }, (_, exponent) => 2 ** (Math.max(exponent, 1) - 25));
-
-export function fromHalves(buffer: ArrayBuffer): Float32Array {
-  return new Float32Array(new Uint16Array(buffer)).map((bits) => {
-    const exponent = (bits >> 10) & 31;
-    const fraction = bits & 1023;
-    const size = exponent === 31 ? (fraction ? NaN : Infinity) : (fraction + (exponent && 1024)) * halfSteps[exponent];
-    return bits >> 15 ? -size : size;
-  });
-}

@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { openDevice } from "../../dist/compute/index.js";
-import { Scratch } from "../../dist/data/scratch.js";
+import { Scratch } from "../../dist/data/datasets/scratch.js";
 import { checkJob } from "../../dist/tools/index.js";
 import { parseOverride } from "../../dist/job/index.js";
 import { heartFiles } from "../support/runs.js";
