@@ -103,7 +103,9 @@ export function defineCost<Options extends object = object>(
 ): Maker<Options, CostOptions> {
   const code: CostCode = (options) => ({
     loss: (output, label) => definition.loss(expectThisCopy(output), label, options as Options) as GraphTensor,
-    predict: definition.predict && ((output) => definition.predict!(expectThisCopy(output), options as Options) as GraphTensor),
+    predict:
+      definition.predict &&
+      ((output) => definition.predict!(expectThisCopy(output), options as Options) as GraphTensor),
   });
   return createMaker("cost", definition.type, (own) => ({ with: own, code }));
 }

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { deviceChoices } from "../compute/index.js";
 import { refuseUrl } from "../files/index.js";
-import { checked, copyOfJob, type RunEvent, type TrainEvent } from "../job/index.js";
+import { checkOptions, cloneJob, type RunEvent, type TrainEvent } from "../job/index.js";
 import { runJob } from "../launch/index.js";
 import type { Job } from "./job.js";
 
@@ -56,13 +56,13 @@ const optionsSchema = z
  * @throws `UsageError` for a wrong job, option or data file, and the signal's reason if that has stopped the run.
  */
 export async function train(job: Job | string, options: TrainOptions): Promise<TrainResult> {
-  const { out, resume, overwrite, set, signal, onEvent, ...rest } = checked("train", optionsSchema, options);
+  const { out, resume, overwrite, set, signal, onEvent, ...rest } = checkOptions("train", optionsSchema, options);
   refuseUrl(out);
   signal?.throwIfAborted();
   const overrides = Object.entries(set).flatMap(([name, value]) =>
     value === undefined ? [] : { path: name.split("."), value, flag: "set" },
   );
-  const source = typeof job === "string" ? { jobFile: job } : { jobFile: "job", job: copyOfJob(job) };
+  const source = typeof job === "string" ? { jobFile: job } : { jobFile: "job", job: cloneJob(job) };
   const reuse = resume ? "resume" : overwrite ? "overwrite" : "refuse";
 
   const listener = new AbortController();

@@ -3,18 +3,19 @@
 import { existsSync, rmdirSync } from "node:fs";
 import { link, mkdir, readdir, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { blameFile, readBounded, replaceFile, type TensorSource, UsageError, writeTensors } from "../files/index.js";
+import { readBounded, replaceFile, rethrowWithPath, UsageError, writeTensors } from "../files/index.js";
+import type { TensorSource } from "../files/index.js";
 import { type Job, jobSchema, type RunEvent, withoutPaths } from "../job/index.js";
-import { keyTextsFileOf } from "./key-texts.js";
+import { keyTextsPath } from "./key-texts.js";
 import { assertUnlocked, borrowLock, forceLockFolder, lockFolder, lockPath } from "./lock.js";
-import type { FolderLock, Holder } from "./lock.js";
-import { appendResult, isDoneIn, isResult, METRICS_FILE, readPassLines } from "./metrics.js";
+import type { FolderLock, LockHolder } from "./lock.js";
+import { appendResult, isResult, isRunDone, METRICS_FILE, readPassLines } from "./metrics.js";
 import { fileNameOf, isKeyTexts, openSaved, readMetadata, save, VERSION_METADATA } from "./saved.js";
-import type { Facts, Kind, Saved } from "./saved.js";
+import type { RunMetadata, SavedFile, SavedKind } from "./saved.js";
 import { SERVERS_FILE } from "./servers.js";
 
 /** What to do about an earlier run in the folder. */
-export type Reuse = "refuse" | "resume" | "overwrite";
+export type ReusePolicy = "refuse" | "resume" | "overwrite";
 
 const JOB_FILE = "resolved-job.json";
 const MAX_JOB_BYTES = 2 ** 26;
@@ -26,7 +27,7 @@ export class RunFolder {
 
   constructor(readonly path: string) {}
 
-  fileOf(kind: Kind): string {
+  pathOf(kind: SavedKind): string {
     return join(this.path, fileNameOf(kind));
   }
 
@@ -35,7 +36,7 @@ export class RunFolder {
   }
 
   get hasCheckpoint(): boolean {
-    return existsSync(this.fileOf("checkpoint"));
+    return existsSync(this.pathOf("checkpoint"));
   }
 
   get isLocked(): boolean {
@@ -52,8 +53,8 @@ export class RunFolder {
   }
 
   /** The id of the run that wrote the folder's checkpoints, if any can be read. Damage is left for resuming to report. */
-  async savedRun(): Promise<string | undefined> {
-    for (const { file } of [{ file: this.fileOf("checkpoint") }, ...(await this.olderCheckpoints())]) {
+  async savedRunId(): Promise<string | undefined> {
+    for (const { file } of [{ file: this.pathOf("checkpoint") }, ...(await this.olderCheckpoints())]) {
       const metadata = await readMetadata(file, "checkpoint").catch(() => undefined);
       if (metadata) return metadata.run;
     }
@@ -68,7 +69,7 @@ export class RunFolder {
 
   /** The run's job, if the run has saved and tested its model. */
   async finishedJob(): Promise<Job | undefined> {
-    const isDone = await isDoneIn(this.path).catch(() => false);
+    const isDone = await isRunDone(this.path).catch(() => false);
     const saved = isDone ? await this.openModel().catch(() => undefined) : undefined;
     await saved?.tensors.close();
     return saved && this.resolvedJob();
@@ -88,10 +89,10 @@ export class RunFolder {
   }
 
   /** The caller closes the result's tensors. */
-  async openModel(): Promise<Saved<"model">> {
+  async openModel(): Promise<SavedFile<"model">> {
     await this.#checkIsFolder();
-    const file = this.fileOf("model");
-    if (!existsSync(file) && existsSync(this.fileOf("checkpoint")))
+    const file = this.pathOf("model");
+    if (!existsSync(file) && existsSync(this.pathOf("checkpoint")))
       throw new UsageError(`${this.path} has no model, since its run has not finished. Give --resume to continue it`);
     return openSaved(file, "model");
   }
@@ -100,12 +101,12 @@ export class RunFolder {
    * Creates and locks the folder, until the lock is released or the process exits. A folder that is created here and
    * never written to is then removed. With `force`, any other holder loses the lock.
    */
-  async claim(reuse: Reuse, force = false): Promise<FolderLock> {
+  async claim(reuse: ReusePolicy, force = false): Promise<FolderLock> {
     await this.#checkIsFolder();
     // A run that is refused must not hold the lock even for a moment.
     if (!force) await assertUnlocked(this.path);
     this.#checkContents(reuse);
-    const made = await mkdir(this.path, { recursive: true }).catch(blameFile(this.path));
+    const made = await mkdir(this.path, { recursive: true }).catch(rethrowWithPath(this.path));
     const lock = await (force ? forceLockFolder : lockFolder)(this.path);
     const release = (): void => {
       process.off("exit", release);
@@ -117,13 +118,13 @@ export class RunFolder {
   }
 
   /** Like `claim`, under a lock that is already held: by a launcher, or by this process since an earlier generation. */
-  async borrow(holder: Holder, reuse: Reuse): Promise<void> {
+  async borrow(holder: LockHolder, reuse: ReusePolicy): Promise<void> {
     const lock = borrowLock(this.path, holder);
     if (!lock.isHeld()) throw new Error(`${this.path} has been removed, or another run has taken it over`);
     await this.#writeUnder(lock, reuse);
   }
 
-  async #writeUnder(lock: FolderLock, reuse: Reuse): Promise<FolderLock> {
+  async #writeUnder(lock: FolderLock, reuse: ReusePolicy): Promise<FolderLock> {
     this.#lock = lock;
     try {
       this.#checkContents(reuse);
@@ -138,16 +139,20 @@ export class RunFolder {
   }
 
   /** `replaced` is the step of the present checkpoint, if that is valid and from this run. It is kept as an older one. */
-  async saveCheckpoint(facts: Facts<"checkpoint">, tensors: readonly TensorSource[], replaced?: number): Promise<void> {
-    const file = this.fileOf("checkpoint");
-    const { keepCheckpoints } = facts.job.train;
-    const { step } = facts.position;
+  async saveCheckpoint(
+    metadata: RunMetadata<"checkpoint">,
+    tensors: readonly TensorSource[],
+    replaced?: number,
+  ): Promise<void> {
+    const file = this.pathOf("checkpoint");
+    const { keepCheckpoints } = metadata.job.train;
+    const { step } = metadata.position;
     this.#lock!.check();
-    if (replaced === undefined && (await this.savedRun()) !== facts.run) await this.pruneCheckpoints(0);
+    if (replaced === undefined && (await this.savedRunId()) !== metadata.run) await this.pruneCheckpoints(0);
     // Some file systems have no links, and then there are no older checkpoints.
     if (replaced !== undefined && replaced < step && keepCheckpoints > 1)
       await link(file, join(this.path, `checkpoint-${replaced}.safetensors`)).catch(() => {});
-    await save(file, "checkpoint", facts, tensors, this.#lock);
+    await save(file, "checkpoint", metadata, tensors, this.#lock);
     await this.pruneCheckpoints(keepCheckpoints - 1, step);
   }
 
@@ -160,13 +165,13 @@ export class RunFolder {
   }
 
   /** Keeps paths and the texts of ids out of the model's file, since people share it. */
-  async saveModel(facts: Facts<"model">, tensors: readonly TensorSource[]): Promise<void> {
-    const file = this.fileOf("model");
+  async saveModel(metadata: RunMetadata<"model">, tensors: readonly TensorSource[]): Promise<void> {
+    const file = this.pathOf("model");
     const texts = tensors.filter(isKeyTexts);
     const others = tensors.filter((tensor) => !isKeyTexts(tensor));
-    if (texts.length > 0) await writeTensors(keyTextsFileOf(file), texts, VERSION_METADATA, this.#lock);
-    await save(file, "model", { ...facts, job: withoutPaths(facts.job) }, others, this.#lock);
-    if (texts.length === 0) await rm(keyTextsFileOf(file), { force: true });
+    if (texts.length > 0) await writeTensors(keyTextsPath(file), texts, VERSION_METADATA, this.#lock);
+    await save(file, "model", { ...metadata, job: withoutPaths(metadata.job) }, others, this.#lock);
+    if (texts.length === 0) await rm(keyTextsPath(file), { force: true });
   }
 
   /** The `pass` events in the metrics, as JSON. */
@@ -209,7 +214,7 @@ export class RunFolder {
       throw new UsageError(`${this.path}: expected a run's folder, found a file`);
   }
 
-  #checkContents(reuse: Reuse): void {
+  #checkContents(reuse: ReusePolicy): void {
     const found = this.earlierFile;
     if (reuse === "refuse" && found) {
       throw new UsageError(

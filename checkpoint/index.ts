@@ -1,15 +1,31 @@
-export { type Reuse, RunFolder } from "./folder.js";
-export { KeyTexts, keyTextsFileOf, savedKeyTexts, withKeyTexts } from "./key-texts.js";
-export { assertUnlocked, type FolderLock, type Holder } from "./lock.js";
-export { isDoneIn, resultsIn } from "./metrics.js";
-export { withoutQuoting } from "./redaction.js";
-export { fitInitialState } from "./restore/adapt.js";
-export type { Inheritance } from "./restore/warm-start.js";
-export { FRESH, initFrom, type InitialState, resumeFrom } from "./restore/initial-state.js";
-export { type Best, type Facts, type Kind, type Position, readMetadata, type Saved, tensorName } from "./saved.js";
-export { listServers, serversOfRun } from "./servers.js";
-export { allFinite, currentState, firstState, gathered, loadTensors, type Source, valuesOf } from "./state.js";
-export { counting, isHashed, loadTable, rowsIn, serveTables, shapeIn, tableTensors } from "./tables.js";
-export { tensorsOf } from "./weights/match.js";
+export { type ReusePolicy, RunFolder } from "./folder.js";
+export { KeyTexts, keyTextsPath, readSavedKeyTexts, withKeyTexts } from "./key-texts.js";
+export { assertUnlocked, type FolderLock, type LockHolder } from "./lock.js";
+export { isRunDone, readResults } from "./metrics.js";
+export { redactErrors } from "./redaction.js";
+export { adaptInitialState } from "./restore/adapt.js";
+export type { WarmStart } from "./restore/warm-start.js";
+export { FRESH_STATE, initFrom, type InitialState, resumeFrom } from "./restore/initial-state.js";
+export {
+  type BestPass,
+  type RunMetadata,
+  type SavedKind,
+  type Position,
+  readMetadata,
+  type SavedFile,
+  tensorName,
+} from "./saved.js";
+export { writeServerList, readServerList } from "./servers.js";
+export {
+  allFinite,
+  currentState,
+  initialPieces,
+  concatChunks,
+  loadTensors,
+  type ValueSource,
+  initialValues,
+} from "./state.js";
+export { rowNumberKeys, isHashed, loadTable, countRows, serveTables, expectedShape, tableTensors } from "./tables.js";
+export { tensorSpecs } from "./weights/match.js";
 export { openWeights } from "./weights/open.js";
 export { describeShape } from "./weights/state-dict.js";

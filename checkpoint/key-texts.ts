@@ -17,14 +17,14 @@ const PAGE_BYTES = 1 << 20;
 
 const lineSchema = z.object({ key: z.string(), id: z.string() });
 
-export const keyTextsFileOf = (model: string): string => `${model.replace(/\.safetensors$/, "")}.ids.safetensors`;
+export const keyTextsPath = (model: string): string => `${model.replace(/\.safetensors$/, "")}.ids.safetensors`;
 
 /**
  * Adds the key texts in the file beside `file`, if there is one, to that model's tensors. Texts are looked up by key,
  * so another model's would do no harm. Closing the result closes `model`.
  */
 export async function withKeyTexts(file: string, model: StateDict): Promise<StateDict> {
-  const beside = keyTextsFileOf(file);
+  const beside = keyTextsPath(file);
   if (!existsSync(beside)) return model;
   const texts = await TensorFile.open(beside);
   try {
@@ -64,7 +64,7 @@ async function* savedLines(table: string, file?: TensorReader): AsyncGenerator<[
 }
 
 /** The lines that a file has for a table, by key. */
-export async function savedKeyTexts(table: string, file?: TensorReader): Promise<Map<bigint, string>> {
+export async function readSavedKeyTexts(table: string, file?: TensorReader): Promise<Map<bigint, string>> {
   const byKey = new Map<bigint, string>();
   for await (const lines of savedLines(table, file)) for (const [key, line] of lines) byKey.set(key, line);
   return byKey;

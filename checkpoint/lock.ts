@@ -6,7 +6,7 @@ import { hostname } from "node:os";
 import { dirname, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import { blameFile, type Fence, hasCode, replaceFile, UsageError } from "../files/index.js";
+import { type Fence, hasCode, replaceFile, rethrowWithPath, UsageError } from "../files/index.js";
 import { PeerLostError } from "../rpc/index.js";
 import { poll } from "../util/index.js";
 
@@ -17,9 +17,9 @@ const holderSchema = z.object({
   startedMs: z.number(),
   tag: z.string().optional(),
 });
-export type Holder = z.infer<typeof holderSchema>;
+export type LockHolder = z.infer<typeof holderSchema>;
 
-const self: Holder = { pid: process.pid, host: hostname(), startedMs: performance.timeOrigin };
+const self: LockHolder = { pid: process.pid, host: hostname(), startedMs: performance.timeOrigin };
 
 const ATTEMPTS = 20;
 const READ_RETRY_MS = 50;
@@ -27,7 +27,7 @@ const READ_TIMEOUT_MS = 1000;
 
 /** A lock on a folder. `check` throws once it is released, or another process has taken it over. */
 export interface FolderLock extends Fence {
-  readonly holder: Holder;
+  readonly holder: LockHolder;
   isHeld(): boolean;
   /** Safe to repeat, and synchronous so that it can run as the process exits. */
   release(): void;
@@ -47,13 +47,13 @@ export async function forceLockFolder(dir: string): Promise<FolderLock> {
 }
 
 /** Returns a lock for a process that writes on behalf of `holder`, and so must not release it. */
-export function borrowLock(dir: string, holder: Holder): FolderLock {
+export function borrowLock(dir: string, holder: LockHolder): FolderLock {
   return { ...createLock(lockPath(dir), holder), tag: newHolder().tag!, release() {} };
 }
 
-const newHolder = (): Holder => ({ ...self, tag: randomBytes(4).toString("hex") });
+const newHolder = (): LockHolder => ({ ...self, tag: randomBytes(4).toString("hex") });
 
-function createLock(file: string, holder: Holder): FolderLock {
+function createLock(file: string, holder: LockHolder): FolderLock {
   const isHeld = (): boolean => isHeldBy(file, holder);
   return {
     holder,
@@ -91,7 +91,7 @@ async function acquire(file: string): Promise<FolderLock> {
 }
 
 /** Creates the lock's file. Returns false if it exists. */
-async function createLockFile(file: string, holder: Holder): Promise<boolean> {
+async function createLockFile(file: string, holder: LockHolder): Promise<boolean> {
   try {
     await writeFile(file, `${JSON.stringify(holder)}\n`, { flag: "wx", flush: true });
     return true;
@@ -99,20 +99,20 @@ async function createLockFile(file: string, holder: Holder): Promise<boolean> {
     if (hasCode(error, "EEXIST")) return false;
     // A full disk must not leave an empty lock, which nobody could take over. If opening failed, the file is not ours.
     if ((error as NodeJS.ErrnoException).syscall !== "open") await rm(file, { force: true });
-    return blameFile(file)(error as Error);
+    return rethrowWithPath(file)(error as Error);
   }
 }
 
-function isHeldBy(file: string, holder: Holder): boolean {
+function isHeldBy(file: string, holder: LockHolder): boolean {
   try {
     return readFileSync(file, "utf8").trimEnd() === JSON.stringify(holder);
   } catch (error) {
-    return hasCode(error, "ENOENT") ? false : blameFile(file)(error as Error);
+    return hasCode(error, "ENOENT") ? false : rethrowWithPath(file)(error as Error);
   }
 }
 
 /** The process that left `file` behind, or nothing if there is no such file. Fails if its holder may be alive. */
-async function findDeadHolder(file: string): Promise<Holder | undefined> {
+async function findDeadHolder(file: string): Promise<LockHolder | undefined> {
   const holder = await readHolder(file);
   if (!holder) return undefined;
   const inUse = `${dirname(file)} is in use by process ${holder.pid} on ${holder.host}`;
@@ -126,8 +126,8 @@ async function findDeadHolder(file: string): Promise<Holder | undefined> {
 }
 
 /** Null if there is no lock. A lock's file is empty for a moment after it is created, so an unreadable one is retried. */
-async function readHolder(file: string): Promise<Holder | null> {
-  const read = (): Promise<Holder | null | undefined> =>
+async function readHolder(file: string): Promise<LockHolder | null> {
+  const read = (): Promise<LockHolder | null | undefined> =>
     readFile(file, "utf8")
       .then((text) => holderSchema.parse(JSON.parse(text)))
       .catch((error: unknown) => (hasCode(error, "ENOENT", "ENOTDIR") ? null : undefined));
@@ -136,7 +136,7 @@ async function readHolder(file: string): Promise<Holder | null> {
   throw new UsageError(`${dirname(file)} has a lock that cannot be read. If no run is using it, delete ${file}`);
 }
 
-async function isRunning({ pid, startedMs }: Holder): Promise<boolean> {
+async function isRunning({ pid, startedMs }: LockHolder): Promise<boolean> {
   if (pid === self.pid) return startedMs === self.startedMs;
   try {
     // Signal 0 sends nothing; it asks whether the process exists, on Windows too.

@@ -23,13 +23,13 @@ export function appendResult(folder: string, event: RunEvent): void {
 export const readPassLines = async (folder: string): Promise<string[]> =>
   (await readMetrics(folder)).match(/^\{"event":"pass".*\}\n/gm) ?? [];
 
-export const isDoneIn = async (folder: string): Promise<boolean> =>
+export const isRunDone = async (folder: string): Promise<boolean> =>
   /^\{"event":"done"/m.test(await readMetrics(folder));
 
 type Result<Name> = Extract<RunEvent, { event: Name }>;
 
 /** `done` is absent until the run has ended. */
-export async function resultsIn(folder: string): Promise<{ passes: Result<"pass">[]; done?: Result<"done"> }> {
+export async function readResults(folder: string): Promise<{ passes: Result<"pass">[]; done?: Result<"done"> }> {
   const done = /^\{"event":"done".*\}$/m.exec(await readMetrics(folder));
   try {
     const passes = (await readPassLines(folder)).map((line) => JSON.parse(line) as Result<"pass">);

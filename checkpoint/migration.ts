@@ -5,8 +5,16 @@
 
 import { z } from "zod";
 import { range } from "../compute/index.js";
-import { BOOLEAN_SPELLINGS, foldName, missingNumbers, missingWords, SHARED_SPACE, USUAL_MISSING, variesByRounding } from "../data/index.js";
-import type { InputOptions, Keying } from "../data/index.js";
+import {
+  BOOLEAN_SPELLINGS,
+  foldName,
+  missingNumbers,
+  missingWords,
+  SHARED_SPACE,
+  USUAL_MISSING,
+  variesByRounding,
+} from "../data/index.js";
+import type { InputOptions, KeyEncoding } from "../data/index.js";
 import { evaluatorOf } from "../gradientmachine/index.js";
 import { type Job, jobSchema } from "../job/index.js";
 
@@ -100,7 +108,11 @@ function format2ClassFields(
 }
 
 /** In format 1, a column's key space was its position. */
-function keyingOf({ placement, shape }: OldInput, options: InputOptions & { type: "ids" }, keyLines: KeyLines): Keying {
+function keyingOf(
+  { placement, shape }: OldInput,
+  options: InputOptions & { type: "ids" },
+  keyLines: KeyLines,
+): KeyEncoding {
   const unplaced = options.columns === undefined ? 1 : (shape ?? []).reduce((a, b) => a * b, 1);
   const columns = (placement?.columns ?? range(unplaced)).map(String);
   const spaces = columns.map((_, position) => (options.sharedKeys ? 0 : position));

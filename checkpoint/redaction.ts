@@ -6,7 +6,7 @@ import { checkRereadable, type FileSet, listFiles, nameOf } from "../data/index.
 import { UsageError } from "../files/index.js";
 
 /** Runs `read`, and replaces an error that could quote the files with one that only names them. */
-export async function withoutQuoting<T>(folder: string, files: FileSet, read: () => Promise<T>): Promise<T> {
+export async function redactErrors<T>(folder: string, files: FileSet, read: () => Promise<T>): Promise<T> {
   checkRereadable(await listFiles(files));
   try {
     return await read();

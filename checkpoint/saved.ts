@@ -3,7 +3,7 @@
 
 import { z } from "zod";
 import { encodingSchema } from "../data/index.js";
-import { describeExcess, limitPassedBy, TensorFile, UsageError, writeTensors } from "../files/index.js";
+import { describeExcess, exceededLimit, TensorFile, UsageError, writeTensors } from "../files/index.js";
 import type { Fence, JsonLimits, TensorReader, TensorSource } from "../files/index.js";
 import { jobSchema } from "../job/index.js";
 import { searchStateSchema } from "../optimizers/index.js";
@@ -35,10 +35,10 @@ const bestSchema = z.object({
   /** How many passes have been validated since. A solver's rejected passes are not. */
   waited: z.int().min(0),
 });
-export type Best = z.output<typeof bestSchema>;
+export type BestPass = z.output<typeof bestSchema>;
 
 /** The steps and passes done, and the batches done of the next pass. */
-export type Position = Readonly<Facts<"checkpoint">["position"]>;
+export type Position = Readonly<RunMetadata<"checkpoint">["position"]>;
 
 const checkpointSchema = modelSchema.extend({
   /** The run's id, which tells its checkpoints from those of an earlier run in the same folder. */
@@ -62,28 +62,28 @@ const checkpointSchema = modelSchema.extend({
 
 const schemas = { model: modelSchema, checkpoint: checkpointSchema };
 
-export type Kind = keyof typeof schemas;
-export type Facts<K extends Kind> = z.output<(typeof schemas)[K]>;
+export type SavedKind = keyof typeof schemas;
+export type RunMetadata<K extends SavedKind> = z.output<(typeof schemas)[K]>;
 
-export interface Saved<K extends Kind> {
-  readonly facts: Facts<K>;
+export interface SavedFile<K extends SavedKind> {
+  readonly metadata: RunMetadata<K>;
   readonly tensors: TensorFile;
 }
 
-export const fileNameOf = (kind: Kind): string => `${kind}.safetensors`;
+export const fileNameOf = (kind: SavedKind): string => `${kind}.safetensors`;
 
 /** The name under which a checkpoint keeps one of a tensor's vectors: a slot of the optimizer, or "best". */
 export const tensorName = (parameter: string, vector: string): string =>
   vector === "weight" ? parameter : `${parameter}.${vector}`;
 
-export function save<K extends Kind>(
+export function save<K extends SavedKind>(
   file: string,
   kind: K,
-  facts: Facts<K>,
+  metadata: RunMetadata<K>,
   tensors: readonly TensorSource[],
   fence?: Fence,
 ): Promise<void> {
-  return writeTensors(file, tensors, { ...VERSION_METADATA, [`scull.${kind}`]: JSON.stringify(facts) }, fence);
+  return writeTensors(file, tensors, { ...VERSION_METADATA, [`scull.${kind}`]: JSON.stringify(metadata) }, fence);
 }
 
 export const isKeyTexts = ({ name, dtype }: { name: string; dtype?: string }): boolean =>
@@ -101,11 +101,15 @@ export function checkVersion(file: string, { metadata }: TensorReader): void {
 }
 
 /** Whether a file is a model or a checkpoint, if it is either. */
-export const kindOf = ({ metadata }: TensorReader): Kind | undefined =>
+export const kindOf = ({ metadata }: TensorReader): SavedKind | undefined =>
   (["model", "checkpoint"] as const).find((kind) => `scull.${kind}` in metadata);
 
 /** Parses a file's metadata, and upgrades it to the present format. */
-export async function parseMetadata<K extends Kind>(file: string, tensors: TensorReader, kind: K): Promise<Facts<K>> {
+export async function parseMetadata<K extends SavedKind>(
+  file: string,
+  tensors: TensorReader,
+  kind: K,
+): Promise<RunMetadata<K>> {
   checkVersion(file, tensors);
   const refuse = (cause = ""): UsageError => new UsageError(`${file}: is not a scull ${kind}${cause}`);
   function parse<Schema extends z.ZodType>(schema: Schema, value: unknown): z.output<Schema> {
@@ -116,25 +120,25 @@ export async function parseMetadata<K extends Kind>(file: string, tensors: Tenso
   }
   const text = tensors.metadata[`scull.${kind}`];
   if (text === undefined) throw refuse();
-  const limit = limitPassedBy(Buffer.from(text), METADATA_LIMITS);
+  const limit = exceededLimit(Buffer.from(text), METADATA_LIMITS);
   if (limit) throw refuse(`: its metadata has ${describeExcess(limit, METADATA_LIMITS)}`);
-  let facts: unknown;
+  let metadata: unknown;
   try {
-    facts = JSON.parse(text);
+    metadata = JSON.parse(text);
   } catch (error) {
     throw refuse(`: its metadata is not JSON (${(error as Error).message})`);
   }
   if (tensors.metadata["scull.version"] === "1") {
     const texts = [...tensors.tensors].filter(([name, { dtype }]) => kind === "model" && isKeyTexts({ name, dtype }));
     const lines = await Promise.all(texts.map(([name]) => readKeyLines(tensors, name)));
-    const old = parse(format1Schema, facts);
+    const old = parse(format1Schema, metadata);
     try {
-      facts = migrate(old, kind === "model" ? lines.flat() : undefined);
+      metadata = migrate(old, kind === "model" ? lines.flat() : undefined);
     } catch (error) {
       throw refuse(`: the parts of its metadata do not fit together (${(error as Error).message})`);
     }
   }
-  const parsed = parse(schemas[kind], facts) as Facts<K>;
+  const parsed = parse(schemas[kind], metadata) as RunMetadata<K>;
   const { job, encoding } = parsed;
   const [odd] = Object.entries(job.inputs).find(([name]) => !Object.hasOwn(encoding, name)) ?? [];
   if (odd !== undefined) throw refuse(`: its metadata has no encoding for the input ${odd}`);
@@ -142,18 +146,18 @@ export async function parseMetadata<K extends Kind>(file: string, tensors: Tenso
 }
 
 /** Reads only the file's header, so the checksum is not verified. */
-export async function readMetadata<K extends Kind>(file: string, kind: K): Promise<Facts<K>> {
+export async function readMetadata<K extends SavedKind>(file: string, kind: K): Promise<RunMetadata<K>> {
   const tensors = await TensorFile.open(file);
   return parseMetadata(file, tensors, kind).finally(() => tensors.close());
 }
 
 /** Opens a file and checks all of it against its checksum. The caller closes `tensors`. */
-export async function openSaved<K extends Kind>(file: string, kind: K): Promise<Saved<K>> {
+export async function openSaved<K extends SavedKind>(file: string, kind: K): Promise<SavedFile<K>> {
   const tensors = await TensorFile.open(file);
   try {
     checkVersion(file, tensors);
     await tensors.verify();
-    return { facts: await parseMetadata(file, tensors, kind), tensors };
+    return { metadata: await parseMetadata(file, tensors, kind), tensors };
   } catch (error) {
     await tensors.close();
     throw error;

@@ -3,13 +3,13 @@
 
 import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { blameFile, hasCode, replaceFile, UsageError } from "../files/index.js";
+import { hasCode, replaceFile, rethrowWithPath, UsageError } from "../files/index.js";
 import { type Address, formatAddress, isLoopback, parseAddress } from "../rpc/index.js";
 
 export const SERVERS_FILE = "servers.txt";
 
 /** Writes the file, and returns a function that deletes it. A run does not need the file, so errors are ignored. */
-export function listServers(folder: string, addresses: readonly Address[]): () => Promise<void> {
+export function writeServerList(folder: string, addresses: readonly Address[]): () => Promise<void> {
   const file = join(folder, SERVERS_FILE);
   const text = `${addresses.map(formatAddress).join()}\n${addresses[0].credentials!.token}\n`;
   const written = replaceFile(file, (handle) => handle.writeFile(text), undefined, 0o600);
@@ -17,10 +17,10 @@ export function listServers(folder: string, addresses: readonly Address[]): () =
   return () => settled.then(() => rm(file, { force: true })).catch(() => {});
 }
 
-export async function serversOfRun(folder: string): Promise<Address[]> {
+export async function readServerList(folder: string): Promise<Address[]> {
   const file = join(folder, SERVERS_FILE);
   const text = await readFile(file, "utf8").catch((error: Error) => {
-    if (!hasCode(error, "ENOENT", "ENOTDIR")) return blameFile(file)(error);
+    if (!hasCode(error, "ENOENT", "ENOTDIR")) return rethrowWithPath(file)(error);
     throw new UsageError(
       `${folder} is neither a list of HOST:PORT nor the folder of a run that is training with servers`,
     );

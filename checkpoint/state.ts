@@ -12,7 +12,7 @@ import { applyPendingDecay, type PendingDecay } from "./pending-decay.js";
 import { tensorName } from "./saved.js";
 
 /** Where initial values come from: a file's tensors where it has them, and otherwise the layers' initializers. */
-export interface Source {
+export interface ValueSource {
   readonly tensors?: TensorReader;
   readonly pendingDecay?: PendingDecay;
   readonly seed: number;
@@ -24,9 +24,9 @@ export interface OptimizerSlots {
   readonly kept: readonly string[];
 }
 
-export async function* valuesOf(
+export async function* initialValues(
   { name, shape, initializer }: TensorSpec,
-  source: Source,
+  source: ValueSource,
 ): AsyncGenerator<Float32Array> {
   const { tensors, seed } = source;
   if (tensors?.tensors.has(name)) {
@@ -52,13 +52,13 @@ async function* initialVectors(
   spec: TensorSpec,
   share: number | undefined,
   slots: OptimizerSlots,
-  source: Source,
+  source: ValueSource,
 ): AsyncGenerator<[string, AsyncIterable<Float32Array> | Iterable<Float32Array>]> {
   const saved = slots.kept.filter((slot) => source.tensors?.tensors.has(tensorName(spec.name, slot)));
-  let weights: () => AsyncIterable<Float32Array> | Iterable<Float32Array> = () => valuesOf(spec, source);
+  let weights: () => AsyncIterable<Float32Array> | Iterable<Float32Array> = () => initialValues(spec, source);
   let pruned: Float32Array | undefined;
   if (share && !saved.includes("pruned")) {
-    const whole = await gathered(valuesOf(spec, source));
+    const whole = await concatChunks(initialValues(spec, source));
     pruned = prune(whole, share);
     yield ["pruned", inPieces(pruned)];
     weights = () => inPieces(whole);
@@ -67,14 +67,18 @@ async function* initialVectors(
     const values = source.tensors!.chunks(tensorName(spec.name, slot));
     // A saved average would only fade towards the pruned zeros, so it is pruned too.
     if (pruned && AVERAGES.some((average) => average === slot))
-      yield [slot, inPieces((await gathered(values)).map((value, i) => (pruned[i] ? 0 : value)))];
+      yield [slot, inPieces((await concatChunks(values)).map((value, i) => (pruned[i] ? 0 : value)))];
     else yield [slot, values];
   }
   const copies = AVERAGES.filter((slot) => slots.all.includes(slot) && !saved.includes(slot));
   for (const vector of ["weight", ...copies]) yield [vector, weights()];
 }
 
-export async function* firstState(network: Network, slots: OptimizerSlots, source: Source): AsyncGenerator<StatePiece> {
+export async function* initialPieces(
+  network: Network,
+  slots: OptimizerSlots,
+  source: ValueSource,
+): AsyncGenerator<StatePiece> {
   for (const [i, spec] of network.parameters.entries()) {
     const placed = network.layout.parameters[i];
     for await (const [vector, pieces] of initialVectors(spec, placed.treatment?.prune, slots, source)) {
@@ -91,12 +95,12 @@ export async function* firstState(network: Network, slots: OptimizerSlots, sourc
 export async function loadTensors(
   machine: GradientMachine,
   specs: readonly TensorSpec[],
-  source: Source,
+  source: ValueSource,
 ): Promise<number> {
   let checksum = 0;
   for (const spec of specs) {
     let done = 0;
-    for await (const values of valuesOf(spec, source)) {
+    for await (const values of initialValues(spec, source)) {
       machine.write(spec.name, values, done);
       done += values.length;
       checksum = crc32(values, checksum);
@@ -105,7 +109,9 @@ export async function loadTensors(
   return checksum;
 }
 
-export async function gathered(pieces: AsyncIterable<Float32Array> | Iterable<Float32Array>): Promise<Float32Array> {
+export async function concatChunks(
+  pieces: AsyncIterable<Float32Array> | Iterable<Float32Array>,
+): Promise<Float32Array> {
   const all: Float32Array[] = [];
   for await (const values of pieces) all.push(values);
   return joinArrays(all);

@@ -12,14 +12,14 @@ import { DivergenceError, piecesOf, stepRuleOf, storesOf, TIME_ZERO, widthOf } f
 import type { Clock, Span, StoreShape, TableShape } from "../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../pserver/index.js";
 import { applyPendingDecay } from "./pending-decay.js";
-import { type Kind, tensorName } from "./saved.js";
-import { allFinite, type Source } from "./state.js";
+import { type SavedKind, tensorName } from "./saved.js";
+import { allFinite, type ValueSource } from "./state.js";
 
 /** Eviction scores are named after their strategy, so that a run with another strategy does not load them. */
 const scoresOf = (table: TableShape, store: StoreShape): string => (store.name === table.name && table.evict) || "lru";
 
 /** The keys `offset` to `offset + size` − 1, which are an array table's row numbers. */
-export function counting({ offset, size }: Span): Entries {
+export function rowNumberKeys({ offset, size }: Span): Entries {
   const keys = new Uint32Array(2 * size);
   for (let i = 0; i < size; i++) keys[2 * i] = offset + i;
   return { keys, scores: new Uint32Array(2 * size) };
@@ -31,7 +31,7 @@ function partOf({ keys, scores }: Entries, { offset, size }: Span): Entries {
   return { keys: keys.subarray(start, end), scores: scores.subarray(start, end) };
 }
 
-export async function rowsIn(tables: Tables, store: string): Promise<number> {
+export async function countRows(tables: Tables, store: string): Promise<number> {
   return (await tables.usage(store)).reduce((sum, { rows }) => sum + rows, 0);
 }
 
@@ -40,15 +40,15 @@ export async function tableTensors(
   tables: Tables,
   table: TableShape,
   job: Job,
-  kind: Kind,
+  kind: SavedKind,
   clock: Clock,
 ): Promise<TensorSource[]> {
   const sources: TensorSource[] = [];
   for (const store of storesOf(kind === "model" ? { ...table, frozen: true } : table, stepRuleOf(job.optimizer))) {
-    const count = store.rows ?? (await rowsIn(tables, store.name));
+    const count = store.rows ?? (await countRows(tables, store.name));
     const spansOf = (size: number): Iterable<Span> => piecesOf({ offset: 0, size }, rowsInPiece(widthOf(store)));
     async function* pieces(): AsyncGenerator<Entries> {
-      if (!store.capacity) for (const span of spansOf(count)) yield counting(span);
+      if (!store.capacity) for (const span of spansOf(count)) yield rowNumberKeys(span);
       else
         for await (const page of tables.entries(store.name))
           yield* Array.from(spansOf(page.keys.length / 2), (span) => partOf(page, span));
@@ -81,12 +81,12 @@ export const isHashed = (spec: TensorSpec | TableSpec): boolean =>
   "storage" in spec && spec.storage.capacity !== undefined;
 
 /** The shape that a tensor must have in a file. A hash table has a row for each key. */
-export function shapeIn({ tensors }: TensorReader, spec: TensorSpec): Shape {
+export function expectedShape({ tensors }: TensorReader, spec: TensorSpec): Shape {
   const rows = (tensors.get(tensorName(spec.name, "keys")) ?? tensors.get(spec.name))?.shape[0];
   return isHashed(spec) ? spec.shape.with(0, rows ?? 0) : spec.shape;
 }
 
-interface TableSource extends Source {
+interface TableSource extends ValueSource {
   /** Whether the job may use the file's optimizer state. */
   readonly hasOptimizerState?: boolean;
   /** The steps that the tables have taken. */
@@ -130,7 +130,7 @@ export async function loadTable(
           for (let j = 0; j < size; j++) rows[row * width + start + j] = values[row * size + j];
         start += size;
       }
-      const entries = { ...counting(span) };
+      const entries = { ...rowNumberKeys(span) };
       if (has("keys")) entries.keys = new Uint32Array(await read("keys", "U64"));
       if (has(scoresOf(table, store))) entries.scores = new Uint32Array(await read(scoresOf(table, store), "U64"));
       await tables.write(store.name, entries, rows);
@@ -141,7 +141,12 @@ export async function loadTable(
 }
 
 /** Gives a machine local tables that only serve rows, from a model's file if there is one. */
-export async function serveTables(machine: GradientMachine, job: Job, source: Source, areFrozen = true): Promise<void> {
+export async function serveTables(
+  machine: GradientMachine,
+  job: Job,
+  source: ValueSource,
+  areFrozen = true,
+): Promise<void> {
   const { layout, tables: specs } = machine.network;
   const shapes = layout.tables.map((table) => (areFrozen ? { ...table, frozen: true } : table));
   const optimizer = stepRuleOf(job.optimizer);

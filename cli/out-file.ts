@@ -2,7 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { lstat, realpath, stat, writeFile } from "node:fs/promises";
-import { blameFile, replaceFile, unwritable, UsageError } from "../files/index.js";
+import { asDiskError, replaceFile, rethrowWithPath, UsageError } from "../files/index.js";
 import { pathFlag } from "./flags.js";
 import { isReaderGone } from "./standard-output.js";
 
@@ -34,7 +34,7 @@ export async function writeOutFile(path: string, text: Chunks): Promise<void> {
     .catch(() => undefined);
   if (found && !found.isFile())
     return writeFile(path, text).catch((error: Error) => {
-      if (!isReaderGone(error)) throw unwritable(path, error) ?? blameFile(path)(error);
+      if (!isReaderGone(error)) throw asDiskError(path, error) ?? rethrowWithPath(path)(error);
     });
   return replaceFile(found ? await realpath(path) : path, (handle) => writeFile(handle, text));
 }

@@ -3,9 +3,27 @@
 import { availableCores, range } from "../compute/index.js";
 import { type Credentials, isLoopback, MAX_THREADS, parseAddress, threadsFor } from "../rpc/index.js";
 import { Deferred, formatRanks } from "../util/index.js";
-import { allGatherNumbers, blocksOf, copy, exchange, reduceScatter, ringAllReduce, treeBroadcast, treeReduce } from "./algorithms.js";
+import {
+  allGatherNumbers,
+  blocksOf,
+  copy,
+  exchange,
+  reduceScatter,
+  ringAllReduce,
+  treeBroadcast,
+  treeReduce,
+} from "./algorithms.js";
 import type { Tree } from "./algorithms.js";
-import { assertInteger, checkOp, checkOperands, checkTimeout, oneOf, overlap, UNUSED, withCredentials } from "./arguments.js";
+import {
+  assertInteger,
+  checkOp,
+  checkOperands,
+  checkTimeout,
+  oneOf,
+  overlap,
+  UNUSED,
+  withCredentials,
+} from "./arguments.js";
 import { type Algorithm, algorithmFor, algorithms, fanOutFor } from "./cost-model.js";
 import { combiner, divide, type ElementType, type Reduction, widthOf } from "./elements.js";
 import { CollectiveError } from "./failure-detector.js";

@@ -3,7 +3,15 @@
 
 import { range } from "../compute/index.js";
 import { type Frame, type RankAddress, type Route, type SentFrame, services } from "../proto/index.js";
-import { Http2Transport, openStream, PreconditionError, statusOf, Stream, ThreadTransport, unknownMethod } from "../rpc/index.js";
+import {
+  Http2Transport,
+  openStream,
+  PreconditionError,
+  statusOf,
+  Stream,
+  ThreadTransport,
+  unknownMethod,
+} from "../rpc/index.js";
 import type { ListenerOptions, RawCall, Transport } from "../rpc/index.js";
 import { Deferred } from "../util/index.js";
 

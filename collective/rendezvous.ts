@@ -4,7 +4,19 @@ import { randomUUID } from "node:crypto";
 import type { ServerWritableStream } from "@grpc/grpc-js";
 import { range } from "../compute/index.js";
 import { type RankAddress, type RankRegistration, type SentRankDirectory, services } from "../proto/index.js";
-import { DEFAULT_LEASE_SECONDS, errorFrom, formatAddress, Http2Transport, isLoopback, listen, MAX_THREADS, openStream, parseAddress, PreconditionError, statusOf } from "../rpc/index.js";
+import {
+  DEFAULT_LEASE_SECONDS,
+  errorFrom,
+  formatAddress,
+  Http2Transport,
+  isLoopback,
+  listen,
+  MAX_THREADS,
+  openStream,
+  parseAddress,
+  PreconditionError,
+  statusOf,
+} from "../rpc/index.js";
 import type { Address } from "../rpc/index.js";
 import { type FailureSignal, formatRanks, waitForPeers, type WaitOptions } from "../util/index.js";
 

@@ -1,71 +1,71 @@
 // Makes a run's folder of a job and its weights, with no training and no device.
 
 import {
-  counting,
-  fitInitialState,
+  adaptInitialState,
+  expectedShape,
   initFrom,
+  initialValues,
   isHashed,
-  shapeIn,
+  rowNumberKeys,
   tensorName,
-  tensorsOf,
-  valuesOf,
+  tensorSpecs,
 } from "../checkpoint/index.js";
-import type { Inheritance, InitialState } from "../checkpoint/index.js";
+import type { InitialState, WarmStart } from "../checkpoint/index.js";
 import { type Encoding, encodingWithoutData, loadData } from "../data/index.js";
 import { type TensorSource, UsageError } from "../files/index.js";
 import type { Constraint, TensorSpec } from "../gradientmachine/index.js";
-import { checkedNetworkOf, type Job, type JobDocument, loadJob, refuseFaults, usesOf } from "../job/index.js";
+import { buildJobNetwork, inputRoles, type Job, type JobDocument, loadJob, refuseFaults } from "../job/index.js";
 import { type Imported, type ImportRequest, saveImported } from "./imported.js";
 
 export async function importWeights(jobFile: string, request: ImportRequest): Promise<Imported> {
   const document = await loadJob(jobFile, request.overrides);
   const job = document.value;
-  const origin = await initFrom(request.file, document);
+  const initial = await initFrom(request.file, document);
   try {
     // A checkpoint's weights may be neither the best nor the average, and its tables have weight decay pending.
-    if (origin.earlierTables)
-      throw new UsageError(`${origin.file}: is a checkpoint; give the model.safetensors of a finished run`);
-    const { encoding, longest, notes } = await learnInputs(document, origin.inheritance);
-    const network = checkedNetworkOf(document, encoding);
+    if (initial.earlierTables)
+      throw new UsageError(`${initial.file}: is a checkpoint; give the model.safetensors of a finished run`);
+    const { encoding, longest, notes } = await learnInputs(document, initial.warmStart);
+    const network = buildJobNetwork(document, encoding);
     refuseFaults(document, network);
-    const fitted = await fitInitialState({ ...origin, notes }, { job, encoding, network });
-    const tensors = tensorsOf(network).flatMap((spec) => savedFor(spec, fitted, job));
+    const fitted = await adaptInitialState({ ...initial, notes }, { job, encoding, network });
+    const tensors = tensorSpecs(network).flatMap((spec) => savedFor(spec, fitted, job));
     await saveImported(request, { job, encoding, longest, formulas: network.formulas }, tensors);
     return { notes: fitted.notes };
   } finally {
-    await origin.tensors?.close();
+    await initial.tensors?.close();
   }
 }
 
 /** What training would have learned of the inputs. */
 async function learnInputs(
   document: JobDocument<Job>,
-  inheritance?: Inheritance,
+  warmStart?: WarmStart,
 ): Promise<{ encoding: Encoding; longest: number; notes: readonly string[] }> {
   const { data, inputs, train } = document.value;
-  const uses = { ...usesOf(document.value), earlier: inheritance?.inputs };
+  const uses = { ...inputRoles(document.value), earlier: warmStart?.inputs };
   const assumed = await encodingWithoutData({ data, inputs }, uses);
   if (assumed) {
     const lengths = Object.values(inputs).map((input) => ("maxLength" in input && input.maxLength) || 0);
     const notes = [`${assumed.absence}, so the inputs are as the job and the weights describe them`];
-    return { encoding: assumed.encoding, longest: Math.max(inheritance?.model.longest ?? 0, ...lengths), notes };
+    return { encoding: assumed.encoding, longest: Math.max(warmStart?.model.longest ?? 0, ...lengths), notes };
   }
   // A fraction that is held out shapes the encoding. Files that only score do not.
   const training =
     data.format === "random"
       ? data
       : { ...data, test: undefined, validation: typeof data.validation === "number" ? data.validation : undefined };
-  const constrain = (encoding: Encoding): Constraint[] => checkedNetworkOf(document, encoding).constraints;
+  const constrain = (encoding: Encoding): Constraint[] => buildJobNetwork(document, encoding).constraints;
   const loaded = await loadData({ data: training, inputs }, { seed: train.seed, uses, constrain });
   await loaded.close();
   return { encoding: loaded.encoding, longest: loaded.train.longest, notes: loaded.notes };
 }
 
 /** A tensor's values and, for a hash table, its keys, which by default are the numbers of its rows. */
-function savedFor(spec: TensorSpec, origin: InitialState, { train: { seed } }: Job): TensorSource[] {
-  const tensors = origin.tensors!;
-  const shape = shapeIn(tensors, spec);
-  const values = { name: spec.name, shape, chunks: () => valuesOf({ ...spec, shape }, { tensors, seed }) };
+function savedFor(spec: TensorSpec, initial: InitialState, { train: { seed } }: Job): TensorSource[] {
+  const tensors = initial.tensors!;
+  const shape = expectedShape(tensors, spec);
+  const values = { name: spec.name, shape, chunks: () => initialValues({ ...spec, shape }, { tensors, seed }) };
   if (!isHashed(spec)) return [values];
   const copyOf = (name: string, dtype: "U64" | "U8"): TensorSource => ({
     name,
@@ -76,7 +76,7 @@ function savedFor(spec: TensorSpec, origin: InitialState, { train: { seed } }: J
     },
   });
   const [keys, ids] = ["keys", "ids"].map((part) => tensorName(spec.name, part));
-  const numbers = (): Uint32Array[] => [counting({ offset: 0, size: shape[0] }).keys];
+  const numbers = (): Uint32Array[] => [rowNumberKeys({ offset: 0, size: shape[0] }).keys];
   return [
     values,
     tensors.tensors.has(keys) ? copyOf(keys, "U64") : { name: keys, dtype: "U64", shape: [shape[0]], chunks: numbers },

@@ -1,7 +1,7 @@
 // The run's folder that an import makes: a model and its job, with no training behind them.
 
 import { rm } from "node:fs/promises";
-import { type Facts, RunFolder } from "../checkpoint/index.js";
+import { RunFolder, type RunMetadata } from "../checkpoint/index.js";
 import { type TensorSource, UsageError } from "../files/index.js";
 import type { Override } from "../job/index.js";
 
@@ -22,7 +22,7 @@ export interface Imported {
 
 export async function saveImported(
   { out, overwrite }: ImportRequest,
-  facts: Facts<"model">,
+  metadata: RunMetadata<"model">,
   tensors: readonly TensorSource[],
 ): Promise<void> {
   const folder = new RunFolder(out);
@@ -32,12 +32,12 @@ export async function saveImported(
       throw new UsageError(
         `${out} holds an earlier run (${folder.earlierFile}). Give --overwrite to replace it, or another --out`,
       );
-    await folder.saveModel(facts, tensors);
+    await folder.saveModel(metadata, tensors);
     // --init would take an earlier run's checkpoint in place of this model.
-    await rm(folder.fileOf("checkpoint"), { force: true });
+    await rm(folder.pathOf("checkpoint"), { force: true });
     await folder.pruneCheckpoints(0);
     await folder.recordBadRows([]);
-    await folder.begin(facts.job, 0);
+    await folder.begin(metadata.job, 0);
   } finally {
     lock.release();
   }

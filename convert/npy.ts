@@ -6,7 +6,7 @@ import { join, resolve } from "node:path";
 import { z } from "zod";
 import { RunFolder } from "../checkpoint/index.js";
 import { product, type Shape } from "../compute/index.js";
-import { blameFile, refuseUrl, replaceFile, replaceFolder, type TensorFile, UsageError } from "../files/index.js";
+import { refuseUrl, replaceFile, replaceFolder, rethrowWithPath, type TensorFile, UsageError } from "../files/index.js";
 
 const INDEX = "index.json";
 const indexSchema = z.object({
@@ -44,7 +44,7 @@ export async function writeNpyFolder(path: string, out: string): Promise<number>
 
 /** The folder behind any links, once it is known to hold nothing of the user's. */
 async function checkReplaceable(out: string): Promise<string> {
-  const held = await readdir(out).catch(blameFile(out));
+  const held = await readdir(out).catch(rethrowWithPath(out));
   const own = await readFile(join(out, INDEX), "utf8")
     .then((text) => new Set([INDEX, ...Object.values(indexSchema.parse(JSON.parse(text)).tensors)]))
     .catch(() => new Set<string>());

@@ -8,7 +8,7 @@ import { findViolations } from "./constraints.js";
 import { type Encoding, typeOf } from "./inputs/index.js";
 import type { DataRole, Encoder } from "./inputs/input.js";
 import { checkExist, type FileSet, listFiles, nameOf } from "./io/paths.js";
-import { type BoundChunk, noRowsIn, type ReadContext, readInputs, type Selection } from "./read.js";
+import { type BoundChunk, noRowsIn, type ReadContext, readInputs, type RowSelection } from "./read.js";
 import { unshared } from "./rows.js";
 import type { DataSpec } from "./spec.js";
 import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
@@ -16,7 +16,7 @@ import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
 type EncodeContext = ReadContext & { readonly encoding: Encoding };
 
 /** The context for rows that are not the training ones. */
-export function laterContext(spec: DataSpec, encoding: Encoding, selection: Selection): EncodeContext {
+export function laterContext(spec: DataSpec, encoding: Encoding, selection: RowSelection): EncodeContext {
   const { badRows = new BadRows() } = selection;
   return { ...selection, spec, encoding, badRows, marks: new ColumnMarks(spec, encoding), isLater: true };
 }
@@ -124,7 +124,7 @@ export async function* readRows(
   spec: DataSpec,
   encoding: Encoding,
   set: FileSet,
-  selection: Selection,
+  selection: RowSelection,
 ): AsyncIterable<Rows & { kept: string[][]; unknown: EncodedRows["unknown"] }> {
   const files = await listFiles(set);
   checkExist(files);

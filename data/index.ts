@@ -9,24 +9,31 @@ export { parseLiteral } from "./cells/literals.js";
 export { isAbsent, isUsuallyMissing, missingNumbers, missingWords, USUAL_MISSING } from "./cells/missing.js";
 export type { DecimalMark } from "./cells/numerals.js";
 export { tokenPatterns } from "./cells/tokens.js";
-export { type Dataset, digestOf, type Order, type Picked } from "./datasets/dataset.js";
-export { type Handover, handOver, takeOver } from "./datasets/shared.js";
+export { type Dataset, digestOf, type Order, type PickedRows } from "./datasets/dataset.js";
+export { type SharedData, shareData, openSharedData } from "./datasets/shared.js";
 export { readRows } from "./encode.js";
-export { checkColumnMajor, toLittleEndian, transposing } from "./formats/arrays.js";
+export { checkColumnMajor, toLittleEndian, columnMajorReader } from "./formats/arrays.js";
 export { encodingField, MAX_BAD_ROWS } from "./formats/fields.js";
 export { type Chunk, foldName, type Table } from "./formats/format.js";
 export { type DataOptions, dataSchema, readChunks } from "./formats/index.js";
 export { countKeys } from "./formats/json.js";
 export { dataName, optionsForLater } from "./formats/later-files.js";
-export {  readNpyHeader } from "./formats/npy.js";
+export { readNpyHeader } from "./formats/npy.js";
 export type { RowPattern } from "./formats/skip.js";
 export { cellSize } from "./formats/values.js";
 export { labelIndexOf } from "./inputs/class.js";
-export { columnsOf, encodingSchema, inputSchema, specOf, spellingOf, typeOf } from "./inputs/index.js";
+export { columnsOf, encodingSchema, inputSchema, specOf, tokenNamesOf, typeOf } from "./inputs/index.js";
 export type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
-export type { Spelling } from "./inputs/input.js";
+export type { TokenNames } from "./inputs/input.js";
 export { SHARED_SPACE } from "./inputs/key-spaces.js";
-export { BOOLEAN_SPELLINGS, byColumn, type Keying, numberPatternOf, WHOLE_NUMBER, writeKey } from "./inputs/keys.js";
+export {
+  BOOLEAN_SPELLINGS,
+  byColumn,
+  type KeyEncoding,
+  numberPatternOf,
+  WHOLE_NUMBER,
+  writeKey,
+} from "./inputs/keys.js";
 export { findLookalikes, type Label, LabelCounts, type Match } from "./inputs/labels.js";
 export { Moments, variesByRounding } from "./inputs/moments.js";
 export { ByteStream, readBytes } from "./io/bytes.js";
@@ -37,7 +44,7 @@ export { mapAhead } from "./io/prefetch.js";
 export { limits } from "./limits.js";
 export { loadData, type LoadedData } from "./load.js";
 export { encodePrompts } from "./prompts.js";
-export type { Selection } from "./read.js";
+export type { RowSelection } from "./read.js";
 export { type ColumnUse, RecordEncoder } from "./records.js";
 export { joinRows, rowOrder, sliceRows } from "./rows.js";
 export type { DataSpec, InputUses } from "./spec.js";

@@ -5,7 +5,7 @@ import { CellError, ExcerptCell } from "./cells/cell.js";
 import { findViolations } from "./constraints.js";
 import { createStores } from "./encode.js";
 import { type Encoding, typeOf } from "./inputs/index.js";
-import { bindInput, type Selection } from "./read.js";
+import { bindInput, type RowSelection } from "./read.js";
 import type { DataSpec } from "./spec.js";
 import { finishRows, type Rows } from "./store.js";
 
@@ -14,7 +14,7 @@ export function encodePrompts(
   spec: DataSpec,
   encoding: Encoding,
   prompts: readonly string[],
-  { inputs: [input], constraints = [] }: Selection,
+  { inputs: [input], constraints = [] }: RowSelection,
 ): Rows & { kept: string[][]; unknown: string[][] } {
   const refuse = (row: number, { message }: CellError): UsageError => new UsageError(`prompt ${row + 1}: ${message}`);
   const binding = bindInput({ name: input, options: spec.inputs[input] }, { source: "prompt", width: 1 }, [0]);

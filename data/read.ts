@@ -19,7 +19,7 @@ import type { DataSpec } from "./spec.js";
 /** Called many times a second with the number of a file's rows that have been read. */
 export type OnRead = (file: string, rows: number) => void;
 
-export interface Selection {
+export interface RowSelection {
   /** The inputs to read. A file may lack the columns of the others. */
   inputs: readonly string[];
   /** Columns to return as text: names, or numbers from 0. */
@@ -35,7 +35,7 @@ export interface Selection {
 }
 
 /** One reading of some files, in which a column has one decimal mark throughout. */
-export interface ReadContext extends Selection {
+export interface ReadContext extends RowSelection {
   readonly spec: DataSpec;
   /** Absent while the encoding is being fitted. */
   readonly encoding?: Encoding;

@@ -12,7 +12,7 @@ import type { Table } from "./formats/format.js";
 import { parseLine } from "./formats/libsvm.js";
 import { cellOf, createChunk } from "./formats/values.js";
 import { columnsOf, type Encoding, type InputOptions, specOf } from "./inputs/index.js";
-import { BoundChunk, createLayout, type InputLayout, type Selection } from "./read.js";
+import { BoundChunk, createLayout, type InputLayout, type RowSelection } from "./read.js";
 import { joinRows } from "./rows.js";
 import type { DataSpec } from "./spec.js";
 import { blankRow, type Rows } from "./store.js";
@@ -43,7 +43,7 @@ export class RecordEncoder {
   constructor(
     private readonly spec: DataSpec,
     private readonly encoding: Encoding,
-    private readonly selection: Selection,
+    private readonly selection: RowSelection,
     arePrompts: boolean,
   ) {
     const { inputs } = selection;

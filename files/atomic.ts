@@ -4,7 +4,7 @@ import { type FileHandle, mkdir, mkdtemp, open, readdir, rename, rm } from "node
 import { dirname, join } from "node:path";
 import { poll } from "../util/index.js";
 import { copyPermissions, settersForPath, statIfPresent } from "./permissions.js";
-import { blameFile, hasCode, unwritable } from "./system-errors.js";
+import { asDiskError, hasCode, rethrowWithPath } from "./system-errors.js";
 
 const RENAME_TIMEOUT_MS = 10_000;
 const RENAME_RETRY_MS = 50;
@@ -31,10 +31,10 @@ export async function replaceFile(
   const temporary = `${file}${fence ? `.${fence.tag}` : ""}.partial`;
   function rethrow(error: Error): never {
     fence?.check();
-    return blameFile(file)(error);
+    return rethrowWithPath(file)(error);
   }
-  await rm(temporary, { force: true }).catch(blameFile(file));
-  const old = await statIfPresent(file).catch(blameFile(file));
+  await rm(temporary, { force: true }).catch(rethrowWithPath(file));
+  const old = await statIfPresent(file).catch(rethrowWithPath(file));
   const handle = await open(temporary, "wx", old ? old.mode & 0o600 : firstMode).catch(rethrow);
   try {
     try {
@@ -48,7 +48,7 @@ export async function replaceFile(
     await renameWithRetries(temporary, file, fence).catch(rethrow);
   } catch (error) {
     await rm(temporary, { force: true });
-    throw unwritable(file, error) ?? error;
+    throw asDiskError(file, error) ?? error;
   }
   await syncFolder(dirname(file));
 }
@@ -59,18 +59,18 @@ export async function replaceFile(
  */
 export async function replaceFolder(folder: string, fill: (temporary: string) => Promise<void>): Promise<void> {
   // Only its owner can enter a folder from mkdtemp.
-  const staging = await mkdtemp(`${folder}.partial-`).catch(blameFile(folder));
+  const staging = await mkdtemp(`${folder}.partial-`).catch(rethrowWithPath(folder));
   const temporary = join(staging, "new");
   const old = join(staging, "old");
   try {
     await mkdir(temporary);
     await fill(temporary);
     for (const name of [...(await readdir(temporary)), "."]) {
-      const replaced = await statIfPresent(join(folder, name)).catch(blameFile(folder));
+      const replaced = await statIfPresent(join(folder, name)).catch(rethrowWithPath(folder));
       if (replaced) await copyPermissions(replaced, settersForPath(join(temporary, name)));
     }
-    if (existsSync(folder)) await renameWithRetries(folder, old).catch(blameFile(folder));
-    await renameWithRetries(temporary, folder).catch(blameFile(folder));
+    if (existsSync(folder)) await renameWithRetries(folder, old).catch(rethrowWithPath(folder));
+    await renameWithRetries(temporary, folder).catch(rethrowWithPath(folder));
   } finally {
     if (existsSync(old) && existsSync(temporary)) await renameWithRetries(old, folder);
     await rm(staging, { recursive: true, force: true });

@@ -14,7 +14,7 @@ export interface JsonLimits {
 const [QUOTE, BACKSLASH, COMMA, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('"\\,:[]{}');
 
 /** The first of the `limits` that this UTF-8 text exceeds, if any. The text need not be valid JSON. */
-export function limitPassedBy(json: Uint8Array, limits: JsonLimits): keyof JsonLimits | undefined {
+export function exceededLimit(json: Uint8Array, limits: JsonLimits): keyof JsonLimits | undefined {
   const left = { ...limits };
   for (let at = 0; at < json.length; at++) {
     const byte = json[at];

@@ -3,7 +3,7 @@ import { isAscii, transcode } from "node:buffer";
 import type { FileHandle } from "node:fs/promises";
 import { z } from "zod";
 import { UsageError } from "./errors.js";
-import { describeExcess, type JsonLimits, limitPassedBy } from "./json-size.js";
+import { describeExcess, exceededLimit, type JsonLimits } from "./json-size.js";
 import { refuseOnnx } from "./onnx-signature.js";
 import { readExactly } from "./read.js";
 
@@ -142,7 +142,7 @@ export async function readHeader(file: string, handle: FileHandle): Promise<Head
 }
 
 function parseObject(file: string, json: Buffer): Record<string, unknown> {
-  const limit = limitPassedBy(json, JSON_LIMITS);
+  const limit = exceededLimit(json, JSON_LIMITS);
   if (limit === "objects") throw new UsageError(`${file}: expected at most ${MAX_TENSORS} tensors, found more`);
   if (limit) throw malformed(file, `its header has ${describeExcess(limit, JSON_LIMITS)}`);
   try {

@@ -14,7 +14,7 @@ import {
   readHeader,
 } from "./safetensors-header.js";
 import type { Dtype, Header, TensorType } from "./safetensors-header.js";
-import { blameFile } from "./system-errors.js";
+import { rethrowWithPath } from "./system-errors.js";
 
 const CHUNK_BYTES = 1 << 20;
 
@@ -83,7 +83,7 @@ export class TensorFile {
   /** Reads and checks the header, and none of the data. */
   static async open(file: string): Promise<TensorFile> {
     await regularFileSize(file, "a safetensors file");
-    const handle = await open(file, "r").catch(blameFile(file));
+    const handle = await open(file, "r").catch(rethrowWithPath(file));
     try {
       return new TensorFile(file, handle, await readHeader(file, handle));
     } catch (error) {

@@ -1,16 +1,16 @@
 // A saved model, loaded on a device to test or to predict.
 
-import { loadTensors, RunFolder, serveTables, shapeIn, tensorsOf, withoutQuoting } from "../checkpoint/index.js";
-import type { Facts, Saved } from "../checkpoint/index.js";
+import { expectedShape, loadTensors, redactErrors, RunFolder, serveTables, tensorSpecs } from "../checkpoint/index.js";
+import type { RunMetadata, SavedFile } from "../checkpoint/index.js";
 import type { Device } from "../compute/index.js";
-import { BadRows, BatchBuffer, encodePrompts, nameOf, readRows, resolveFiles, spellingOf } from "../data/index.js";
+import { BadRows, BatchBuffer, encodePrompts, nameOf, readRows, resolveFiles, tokenNamesOf } from "../data/index.js";
 import type { Encoding, FileSet } from "../data/index.js";
 import { refuseUrl, type TensorFile, UsageError } from "../files/index.js";
 import { GradientMachine, isSequence, ModelError, scorer } from "../gradientmachine/index.js";
 import type { GenerationOptions, Network, Scores } from "../gradientmachine/index.js";
-import { checkFormulas, type Job, networkOf, type Override, withCodeIn, withReading } from "../job/index.js";
+import { buildNetwork, checkFormulas, type Job, loadCode, type Override, overrideFormat } from "../job/index.js";
 import type { OptionNamer } from "./generate.js";
-import { overflow, type Prediction, Predictor } from "./predictor.js";
+import { notFiniteError, type Prediction, Predictor } from "./predictor.js";
 
 /** A path or pattern, for IDX a path for each input, or a list of either. */
 export type DataFiles = FileSet;
@@ -38,22 +38,22 @@ export class Model {
 
   /** `module` is a job that gives the model back its code. `overrides` may change how files are read. */
   static load(path: string, device: Device, module?: string, overrides: readonly Override[] = []): Promise<Model> {
-    return withSavedModel(path, module, async ({ facts, tensors }, network) => {
-      const job = withReading(facts.job, overrides);
+    return withSavedModel(path, module, async ({ metadata, tensors }, network) => {
+      const job = overrideFormat(metadata.job, overrides);
       const machine = await GradientMachine.create(network, device);
-      await loadModel(machine, facts.job, tensors);
-      return new Model(new RunFolder(path), { ...facts, job }, machine);
+      await loadWeights(machine, metadata.job, tensors);
+      return new Model(new RunFolder(path), { ...metadata, job }, machine);
     });
   }
 
   private constructor(
     private readonly folder: RunFolder,
-    private readonly facts: Facts<"model">,
+    private readonly metadata: RunMetadata<"model">,
     private readonly machine: GradientMachine,
   ) {
-    const { inputs, train, cluster } = facts.job;
+    const { inputs, train, cluster } = metadata.job;
     const [{ options, label }] = machine.network.objectives;
-    const spelling = spellingOf(inputs[options.label], facts.encoding[options.label]);
+    const spelling = tokenNamesOf(inputs[options.label], metadata.encoding[options.label]);
     this.separator = spelling?.separator ?? " ";
     this.classes = isSequence(label) ? undefined : spelling?.names;
     this.#capacity = Math.min(MAX_BATCH, Math.ceil(train.batchSize / (cluster.slices ?? cluster.trainers)));
@@ -65,7 +65,7 @@ export class Model {
     const files = await this.#testFiles();
     const faults: string[] = [];
     const omissions: string[] = [];
-    const scores = await withoutQuoting(this.folder.path, files, () =>
+    const scores = await redactErrors(this.folder.path, files, () =>
       this.#score(files, omissions, (fault) => faults.push(fault)),
     );
     const advice = "name the file to see which";
@@ -75,19 +75,19 @@ export class Model {
   }
 
   async #score(files: DataFiles, omissions: string[], onSkip?: (fault: string) => void): Promise<Scores> {
-    const { job, encoding } = this.facts;
+    const { job, encoding } = this.metadata;
     const badRows = new BadRows("maxBadRows" in job.data ? job.data.maxBadRows : 0);
     const { scoredInputs: inputs, constraints } = this.machine.network;
     const pieces = readRows(job, encoding, files, { inputs, constraints, badRows, omissions });
     const scores = await scorer(this.machine, this.#capacity)(new BatchBuffer(this.#capacity).through(pieces));
     for (const fault of badRows.record) onSkip?.(fault);
-    if (!Number.isFinite(scores.cost)) throw overflow(files, "the cost");
+    if (!Number.isFinite(scores.cost)) throw notFiniteError(files, "the cost");
     return scores;
   }
 
   /** Paths in a model are never opened, so the test files come from the job in the run's folder. */
   async #testFiles(): Promise<DataFiles> {
-    const { data } = this.facts.job;
+    const { data } = this.metadata.job;
     const resolved = await this.folder.resolvedJob();
     if (!resolved) throw new UsageError(`${this.folder.path} has only the model, so name a file to test on`);
     const reader = data.format === "reader" ? data.reader : undefined;
@@ -106,7 +106,7 @@ export class Model {
 
   /** Creates a predictor of encoded rows, or of the output of `layer`. `nameOption` names the options in its errors. */
   predictor(layer: string | undefined, nameOption: OptionNamer): Predictor {
-    return new Predictor(this.machine, this.facts, this.#capacity, layer, nameOption);
+    return new Predictor(this.machine, this.metadata, this.#capacity, layer, nameOption);
   }
 
   /** A prediction for each row of `files`, in order, a batch at a time. The rows need no label. */
@@ -139,21 +139,21 @@ export async function loadPredictor(path: string, device: Device, module?: strin
 export async function withSavedModel<T>(
   path: string,
   module: string | undefined,
-  use: (saved: Saved<"model">, network: Network) => Promise<T>,
+  use: (saved: SavedFile<"model">, network: Network) => Promise<T>,
 ): Promise<T> {
   refuseUrl(path);
   const folder = new RunFolder(path);
-  const { facts, tensors } = await folder.openModel();
+  const { metadata, tensors } = await folder.openModel();
   try {
-    const job = await withCodeIn(module, facts.job);
-    const file = folder.fileOf("model");
-    const network = buildSavedNetwork(file, job, facts.encoding);
-    checkFormulas(facts.formulas, network);
-    const missing = tensorsOf(network).find(
-      (spec) => tensors.tensors.get(spec.name)?.shape.join() !== shapeIn(tensors, spec).join(),
+    const job = await loadCode(module, metadata.job);
+    const file = folder.pathOf("model");
+    const network = buildSavedNetwork(file, job, metadata.encoding);
+    checkFormulas(metadata.formulas, network);
+    const missing = tensorSpecs(network).find(
+      (spec) => tensors.tensors.get(spec.name)?.shape.join() !== expectedShape(tensors, spec).join(),
     );
     if (missing) throw new UsageError(`${file}: lacks ${missing.name}`);
-    return await use({ facts: { ...facts, job }, tensors }, network);
+    return await use({ metadata: { ...metadata, job }, tensors }, network);
   } finally {
     await tensors.close();
   }
@@ -161,7 +161,7 @@ export async function withSavedModel<T>(
 
 function buildSavedNetwork(file: string, job: Job, encoding: Encoding): Network {
   try {
-    return networkOf(job, encoding);
+    return buildNetwork(job, encoding);
   } catch (cause) {
     if (cause instanceof UsageError) throw cause;
     const context = cause instanceof ModelError ? `${cause.path.join(".")}: ` : "";
@@ -169,7 +169,7 @@ function buildSavedNetwork(file: string, job: Job, encoding: Encoding): Network 
   }
 }
 
-export async function loadModel(machine: GradientMachine, job: Job, tensors: TensorFile): Promise<void> {
+export async function loadWeights(machine: GradientMachine, job: Job, tensors: TensorFile): Promise<void> {
   const { parameters, statistics } = machine.network;
   const source = { tensors, seed: 0 };
   await loadTensors(machine, [...parameters, ...statistics], source);

@@ -1,8 +1,17 @@
 // Turns rows into predictions, whether they come from a file or from a program.
 
-import { allFinite, type Facts } from "../checkpoint/index.js";
-import { nameOf, RecordEncoder, sliceRows, spellingOf } from "../data/index.js";
-import type { ColumnUse, DataSpec, Encoding, FileSet, Rows, Selection, Sequences, Spelling } from "../data/index.js";
+import { allFinite, type RunMetadata } from "../checkpoint/index.js";
+import { nameOf, RecordEncoder, sliceRows, tokenNamesOf } from "../data/index.js";
+import type {
+  ColumnUse,
+  DataSpec,
+  Encoding,
+  FileSet,
+  Rows,
+  RowSelection,
+  Sequences,
+  TokenNames,
+} from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import { lengthsIn, predictor } from "../gradientmachine/index.js";
 import type { GenerationOptions, GradientMachine, RowOutput } from "../gradientmachine/index.js";
@@ -50,8 +59,8 @@ export class Predictor {
   // How its rows are to be read.
   readonly spec: DataSpec;
   readonly encoding: Encoding;
-  readonly selection: Selection;
-  readonly #spelling?: Spelling;
+  readonly selection: RowSelection;
+  readonly #spelling?: TokenNames;
   readonly #generator?: SequenceGenerator;
   readonly #batcher: LengthBatcher<ReturnType<typeof predictor>>;
   #encoder?: RecordEncoder;
@@ -59,20 +68,20 @@ export class Predictor {
   /** `capacity` is the most rows in a batch. With a `layer`, its output stands in for the prediction. */
   constructor(
     private readonly machine: GradientMachine,
-    private readonly facts: Facts<"model">,
+    private readonly metadata: RunMetadata<"model">,
     readonly capacity: number,
     private readonly layer: string | undefined,
     private readonly nameOption: OptionNamer,
   ) {
     const { network } = machine;
-    const { data, inputs } = facts.job;
+    const { data, inputs } = metadata.job;
     const { label } = network.objectives[0].options;
     if (layer !== undefined) checkLayer(layer, network.layers);
-    this.encoding = facts.encoding;
-    this.#spelling = spellingOf(inputs[label], facts.encoding[label]);
-    this.#batcher = new LengthBatcher(capacity, facts.longest, (size) => predictor(machine, size, layer));
+    this.encoding = metadata.encoding;
+    this.#spelling = tokenNamesOf(inputs[label], metadata.encoding[label]);
+    this.#batcher = new LengthBatcher(capacity, metadata.longest, (size) => predictor(machine, size, layer));
     if (layer !== undefined || !network.generates) {
-      this.spec = facts.job;
+      this.spec = metadata.job;
       this.selection = {
         inputs: network.featuresOf(layer === undefined ? undefined : [layer]),
         constraints: network.constraints,
@@ -80,7 +89,7 @@ export class Predictor {
       };
       return;
     }
-    const { conditions } = (this.#generator = new SequenceGenerator(machine, capacity, facts.longest));
+    const { conditions } = (this.#generator = new SequenceGenerator(machine, capacity, metadata.longest));
     // A prompt is read whole. A text is given an end, which is then dropped, so that an empty one has no unknown word.
     const whole = { ...inputs[label], maxLength: undefined, ...(inputs[label].type === "text" && { end: true }) };
     this.spec = { data, inputs: { ...inputs, [label]: whole } };
@@ -110,7 +119,7 @@ export class Predictor {
   settingsWith(changes: Partial<GenerationOptions>): GenerationOptions {
     const [option] = Object.keys(changes);
     const name = this.nameOption;
-    if (this.#generator || !option) return mergeGenerationOptions(this.facts.job.generate, changes, name);
+    if (this.#generator || !option) return mergeGenerationOptions(this.metadata.job.generate, changes, name);
     const why =
       this.layer === undefined
         ? "which needs a model that predicts the next token of its own input"
@@ -234,9 +243,9 @@ function checkLayer(layer: string, layers: readonly string[]): void {
 }
 
 const overflowAt = ({ source, first }: BatchContext, row: number): UsageError =>
-  overflow(source, `the prediction for row ${first + row + 1}`);
+  notFiniteError(source, `the prediction for row ${first + row + 1}`);
 
-export function overflow(files: FileSet, what: string): UsageError {
+export function notFiniteError(files: FileSet, what: string): UsageError {
   const advice = "look for values far larger than those of the training data";
   return new UsageError(`${nameOf(files)}: ${what} is not finite; ${advice}`);
 }

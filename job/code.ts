@@ -32,7 +32,7 @@ export const holdsCode = (job: Job): boolean => job.data.format === "reader" || 
 export const lacksReader = ({ data }: Job): boolean => data.format === "reader" && !data.reader;
 
 /** A copy of `saved`, with whatever code `source` has for it. */
-export function withCodeOf(source: Job, saved: Job): Job {
+export function withCodeFrom(source: Job, saved: Job): Job {
   const job = structuredClone(saved);
   const codes = new Map(findCustoms(source).map(({ title, entry }) => [title, entry.code]));
   for (const { title, entry } of findCustoms(job)) entry.code = codes.get(title);

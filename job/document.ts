@@ -16,7 +16,7 @@ export interface JobDocument<T> {
 }
 
 /** `source` is changed in place. */
-export function documentOf<T>(
+export function createDocument<T>(
   file: string,
   source: JobSource,
   overrides: readonly Override[],

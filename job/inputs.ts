@@ -20,7 +20,7 @@ export function inputColumns({ inputs }: Job, name: string): unknown[] {
 }
 
 /** Throws ModelError. */
-export function usesOf(job: Job): InputRoles {
+export function inputRoles(job: Job): InputRoles {
   const kinds = Object.entries(job.inputs).map(([name, options]) => [name, kindOf(options)] as const);
   return { ...readersOf(job, Object.fromEntries(kinds)), labels: [job.cost].flat().map(({ label }) => label) };
 }

@@ -2,28 +2,28 @@
 
 import { dirname, resolve } from "node:path";
 import { UsageError } from "../files/index.js";
-import { findCustoms, holdsCode, lacksReader, withCodeOf } from "./code.js";
-import { documentOf, type JobDocument } from "./document.js";
-import { usesOf } from "./inputs.js";
-import { blaming } from "./network.js";
-import { anchored, type Override } from "./overrides.js";
+import { findCustoms, holdsCode, lacksReader, withCodeFrom } from "./code.js";
+import { createDocument, type JobDocument } from "./document.js";
+import { inputRoles } from "./inputs.js";
+import { locateErrors } from "./network.js";
+import { type Override, resolveOverrides } from "./overrides.js";
 import { type Job, jobSchema } from "./schema.js";
-import { settleSolver } from "./solver.js";
-import { givenSource, readJobSource } from "./source.js";
+import { resolveSolver } from "./solver.js";
+import { objectSource, readJobSource } from "./source.js";
 
 /**
  * Makes `data.dir` and `data.scratch` absolute. A path in the file starts at the file; one on the command line, at the
  * current folder. If the job is `given`, `file` is only a name for it.
  */
 export async function loadJob(file: string, overrides: readonly Override[], given?: object): Promise<JobDocument<Job>> {
-  const source = given ? givenSource(file, given) : await readJobSource(file);
-  const document = documentOf(file, source, anchored(overrides), jobSchema);
+  const source = given ? objectSource(file, given) : await readJobSource(file);
+  const document = createDocument(file, source, resolveOverrides(overrides), jobSchema);
   const { data } = document.value;
   checkCode(document);
   data.dir = resolve(dirname(file), data.dir);
   if ("scratch" in data) data.scratch &&= resolve(dirname(file), data.scratch);
   resolveKeys(document);
-  settleSolver(document);
+  resolveSolver(document);
   return document;
 }
 
@@ -43,7 +43,7 @@ function checkCode(document: JobDocument<Job>): void {
 /** Sets `keys` on the `ids` inputs that hash tables read. The readers of data need that before there is a network. */
 function resolveKeys(document: JobDocument<Job>): void {
   const { inputs } = document.value;
-  const hashed = blaming(document, () => usesOf(document.value)).tables.flat();
+  const hashed = locateErrors(document, () => inputRoles(document.value)).tables.flat();
   for (const [name, options] of Object.entries(inputs)) {
     if (options.type !== "ids") continue;
     if (hashed.includes(name)) options.keys ??= true;
@@ -58,11 +58,11 @@ function resolveKeys(document: JobDocument<Job>): void {
 }
 
 /** Gives a saved job back its code, from the `module` that the user has named, if any. */
-export async function withCodeIn(module: string | undefined, saved: Job): Promise<Job> {
+export async function loadCode(module: string | undefined, saved: Job): Promise<Job> {
   if (module === undefined) return saved;
   if (!holdsCode(saved))
     throw new UsageError(`${module}: the model was trained on ${saved.data.format} data, with no reader or other code`);
-  const job = withCodeOf((await loadJob(module, [])).value, saved);
+  const job = withCodeFrom((await loadJob(module, [])).value, saved);
   if (lacksReader(job)) throw new UsageError(`${module}: the job has no data.reader`);
   return job;
 }
@@ -78,9 +78,9 @@ export interface JobSnapshot {
 
 /** Only a job that holds code reads its file again, and takes nothing else from it. */
 export async function restoreJob({ file, job }: JobSnapshot): Promise<JobDocument<Job>> {
-  const document = documentOf(file, givenSource(file, job), [], jobSchema);
+  const document = createDocument(file, objectSource(file, job), [], jobSchema);
   if (!holdsCode(document.value)) return document;
-  const value = withCodeOf((await readJobSource(file)).value as Job, document.value);
+  const value = withCodeFrom((await readJobSource(file)).value as Job, document.value);
   const lacking = lacksReader(value) ? "its reader" : findCustoms(value).find(({ entry }) => !entry.code)?.title;
   if (lacking) throw new UsageError(`${file} has lost the code of ${lacking} since the run began`);
   return { ...document, value };

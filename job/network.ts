@@ -11,7 +11,7 @@ import { inputColumns } from "./inputs.js";
 import type { Job } from "./schema.js";
 import { validate } from "./validate.js";
 
-export function networkOf(job: Job, encoding: Encoding, sliceRows?: number): Network {
+export function buildNetwork(job: Job, encoding: Encoding, sliceRows?: number): Network {
   expectCode(job);
   const inputs = Object.entries(job.inputs).map(([name, options]) => [name, specOf(options, encoding[name])] as const);
   return new Network(Object.fromEntries(inputs), job, sliceRows, (input) => copiesOf(job, input));
@@ -28,13 +28,13 @@ export function refuseFaults(document: JobDocument<unknown>, { faults }: Pick<Ne
   if (faults.length > 0) throw listFaults(faults.map(({ path, message }) => document.error(path, message)));
 }
 
-/** Like `networkOf`, with errors that name their line in the job's file. */
-export function checkedNetworkOf(document: JobDocument<Job>, encoding: Encoding, sliceRows?: number): Network {
-  return blaming(document, () => networkOf(document.value, encoding, sliceRows));
+/** Like `buildNetwork`, with errors that name their line in the job's file. */
+export function buildJobNetwork(document: JobDocument<Job>, encoding: Encoding, sliceRows?: number): Network {
+  return locateErrors(document, () => buildNetwork(document.value, encoding, sliceRows));
 }
 
 /** Runs `build`, and turns a ModelError into an error that names its line in the job's file. */
-export function blaming<T>(document: JobDocument<unknown>, build: () => T): T {
+export function locateErrors<T>(document: JobDocument<unknown>, build: () => T): T {
   try {
     return build();
   } catch (error) {

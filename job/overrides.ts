@@ -94,7 +94,7 @@ function childOf(parent: Container, key: string): unknown {
 }
 
 /** Makes the overrides' paths to data absolute, from the current folder, and rejoins tensors' names that hold dots. */
-export function anchored(overrides: readonly Override[]): Override[] {
+export function resolveOverrides(overrides: readonly Override[]): Override[] {
   const fromHere = (value: unknown): unknown => {
     if (Array.isArray(value)) return value.map(fromHere);
     if (isMapping(value)) return Object.fromEntries(Object.entries(value).map(([key, path]) => [key, fromHere(path)]));

@@ -3,10 +3,10 @@
 import { win32 } from "node:path";
 import type { FileSet } from "../data/index.js";
 import { UsageError } from "../files/index.js";
-import { documentOf } from "./document.js";
+import { createDocument } from "./document.js";
 import type { Override } from "./overrides.js";
 import { type Job, jobSchema } from "./schema.js";
-import { givenSource } from "./source.js";
+import { objectSource } from "./source.js";
 
 /** Windows' rule cuts at both kinds of slash. */
 const lastName = (path: string): string => win32.basename(path) || ".";
@@ -48,7 +48,7 @@ const FORMAT_KEYS: Record<string, readonly string[]> = {
 const FORMATS_WITH_HEADER = ["csv", "tsv", "xlsx"];
 
 /** Applies `--set` on `scull test` and `scull predict`. */
-export function withReading(job: Job, overrides: readonly Override[]): Job {
+export function overrideFormat(job: Job, overrides: readonly Override[]): Job {
   if (overrides.length === 0) return job;
   for (const { path, flag } of overrides) {
     const depth = path[0] === "inputs" ? 3 : 2;
@@ -67,6 +67,6 @@ export function withReading(job: Job, overrides: readonly Override[]): Job {
     "header" in job.data && FORMATS_WITH_HEADER.some((one) => one === format) ? { header: job.data.header } : {};
   const data = format === job.data.format ? job.data : { format, train: ".", groupBy, ...header };
   const name = "the saved job";
-  const { value } = documentOf(name, givenSource(name, { ...job, data }), overrides, jobSchema);
+  const { value } = createDocument(name, objectSource(name, { ...job, data }), overrides, jobSchema);
   return { ...job, data: value.data, inputs: value.inputs };
 }

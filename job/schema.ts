@@ -61,6 +61,6 @@ export const jobSchema = z.strictObject({
 export type Job = z.output<typeof jobSchema>;
 
 /** Whether `train.patience` has run out after `passes`, so that the run stops early. */
-export function hasStalled({ train }: Job, passes: number, best?: { waited: number }): boolean {
+export function isOutOfPatience({ train }: Job, passes: number, best?: { waited: number }): boolean {
   return (best?.waited ?? passes) >= (train.patience ?? Infinity);
 }

@@ -24,7 +24,7 @@ const refusing =
   };
 
 /** Refuses settings that the job's solver cannot train with, and marks a linear solver's layer `boosted`. */
-export function settleSolver(document: JobDocument<Job>): void {
+export function resolveSolver(document: JobDocument<Job>): void {
   const { optimizer, cluster, train, parameters } = document.value;
   const refuse = refusing(document);
   if (!isSolver(optimizer)) return;

@@ -29,10 +29,10 @@ export async function readJobSource(file: string): Promise<JobSource> {
 }
 
 /** The source of a job that a program gives as an object. `name` stands for it in errors. */
-export const givenSource = (name: string, value: unknown): JobSource =>
+export const objectSource = (name: string, value: unknown): JobSource =>
   toJobSource(name, { value, locate: () => undefined });
 
-export const copyOfJob = (job: unknown): object => givenSource("job", job).value;
+export const cloneJob = (job: unknown): object => objectSource("job", job).value;
 
 function toJobSource(file: string, { value, locate }: { value: unknown } & Pick<JobSource, "locate">): JobSource {
   const refuse = (fault: Fault): UsageError =>

@@ -41,7 +41,7 @@ const leaveEmpty: z.core.$ZodErrorMap = (issue) => {
 };
 
 /** Like `validate`, for the options that a function was called with. Throws UsageError. */
-export function checked<T>(caller: string, schema: z.ZodType<T>, options: unknown): T {
+export function checkOptions<T>(caller: string, schema: z.ZodType<T>, options: unknown): T {
   const result = validate(schema, options);
   if ("value" in result) return result.value;
   throw listFaults(result.faults.map((fault) => faultLine(caller, fault)));

@@ -3,7 +3,7 @@
 
 import { assertUnlocked, RunFolder } from "../checkpoint/index.js";
 import type { RunEvents } from "../job/index.js";
-import { drawPage, readSnapshot, type Snapshot } from "../report/index.js";
+import { drawPage, readSnapshot, type ReportSnapshot } from "../report/index.js";
 
 /** Returns the function to call when the run is over. */
 export function watchReport(events: RunEvents): (failure?: Error) => Promise<void> {
@@ -23,7 +23,7 @@ export function watchReport(events: RunEvents): (failure?: Error) => Promise<voi
   };
 }
 
-async function mark(folder: RunFolder, ending: Pick<Snapshot, "state" | "failure">): Promise<void> {
+async function mark(folder: RunFolder, ending: Pick<ReportSnapshot, "state" | "failure">): Promise<void> {
   await assertUnlocked(folder.path);
   const snapshot = await readSnapshot(folder.reportFile);
   if (snapshot?.state === "training") await folder.saveReport(drawPage({ ...snapshot, ...ending }));

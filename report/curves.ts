@@ -3,7 +3,7 @@
 import { autoAxis, drawChart, roundAxis, stepAxis } from "./chart.js";
 import { formatValue } from "./format.js";
 import { card, type Markup, markup } from "./markup.js";
-import type { Snapshot } from "./snapshot.js";
+import type { ReportSnapshot } from "./snapshot.js";
 
 const WIDTH = 270;
 const HEIGHT = 150;
@@ -26,7 +26,7 @@ function listMetrics(tags: readonly string[]): Metric[] {
   ];
 }
 
-export function drawCurves({ curves, step }: Snapshot): Markup[] {
+export function drawCurves({ curves, step }: ReportSnapshot): Markup[] {
   const firstStep = Math.min(...Object.values(curves).map((curve) => curve.at(0)?.[0] ?? step));
   return listMetrics(Object.keys(curves)).flatMap(({ title, tags, isFromZero }) => {
     const lines = Object.entries(tags).flatMap(([kind, tag]) =>

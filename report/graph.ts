@@ -4,7 +4,7 @@ import { formatShape } from "../gradientmachine/index.js";
 import { formatCount, plural } from "../util/index.js";
 import { shorten } from "./format.js";
 import { card, type Markup, markup, svg } from "./markup.js";
-import type { Snapshot } from "./snapshot.js";
+import type { ReportSnapshot } from "./snapshot.js";
 
 const WIDTH = 310;
 const HEIGHT = 36;
@@ -18,7 +18,7 @@ interface Edge {
   readonly to: number;
 }
 
-function edgesOf(layers: Snapshot["layers"]): Edge[] {
+function edgesOf(layers: ReportSnapshot["layers"]): Edge[] {
   const indices = new Map(layers.flatMap(({ name, role }, i) => (role === "cost" ? [] : [[name, i] as const])));
   // A further output, such as a recurrent layer's last state, is named after its layer.
   const indexOf = (name: string): number => indices.get(name) ?? indices.get(name.slice(0, name.lastIndexOf(".")))!;
@@ -37,7 +37,7 @@ function assignLanes(edges: readonly Edge[]): Edge[][] {
   return lanes;
 }
 
-export function drawGraph({ layers }: Snapshot): Markup {
+export function drawGraph({ layers }: ReportSnapshot): Markup {
   const edges = edgesOf(layers);
   const lanes = assignLanes(edges.filter(({ from, to }) => to !== from + 1));
   const left = 1 + (lanes.length > 0 ? 10 + LANE * lanes.length : 0);

@@ -1,7 +1,7 @@
 export { type Classification, classify } from "./classification.js";
 export { drawPage } from "./page.js";
 export {
-  extend,
+  addPoint,
   learningRateAt,
   type PassEvent,
   type Point,
@@ -9,5 +9,5 @@ export {
   scalarsOf,
   scalarsOfPass,
 } from "./scalars.js";
-export { readSnapshot, type Snapshot, VERSION } from "./snapshot.js";
+export { readSnapshot, type ReportSnapshot, SNAPSHOT_VERSION } from "./snapshot.js";
 export { EventFile } from "./tensorboard.js";

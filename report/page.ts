@@ -7,7 +7,7 @@ import { formatValue } from "./format.js";
 import { drawGraph } from "./graph.js";
 import { Markup, markup } from "./markup.js";
 import { drawClassification } from "./matrix.js";
-import { embed, type Snapshot } from "./snapshot.js";
+import { embed, type ReportSnapshot } from "./snapshot.js";
 import { STYLE } from "./style.js";
 import { drawTime } from "./time.js";
 
@@ -25,7 +25,7 @@ const POLICY = `default-src 'none'; style-src 'unsafe-inline'; script-src 'sha25
 
 type Score = readonly [name: string, score: number | null];
 
-function drawFigures({ test, curves, pass, passes, step, bestPass }: Snapshot): Markup[] {
+function drawFigures({ test, curves, pass, passes, step, bestPass }: ReportSnapshot): Markup[] {
   const latest = (start: string): Score[] =>
     Object.entries(curves).flatMap(([tag, curve]) =>
       curve.length > 0 && tag.startsWith(start) ? [[tag.replace("/", " "), curve.at(-1)![1]] as const] : [],
@@ -46,7 +46,7 @@ function drawFigures({ test, curves, pass, passes, step, bestPass }: Snapshot): 
   return figures.map(([name, value]) => markup`<div><dt>${name}</dt><dd>${value}</dd></div>`);
 }
 
-export function drawPage(snapshot: Snapshot): string {
+export function drawPage(snapshot: ReportSnapshot): string {
   const { name, state, failure, rows, optimizer, trainers, hardware, firstStep, writtenMs, classification } = snapshot;
   const setting = [
     plural(rows, "row"),

@@ -32,7 +32,7 @@ export function scalarsOfPass(
 const MAX_POINTS = 600;
 
 /** Adds a point. A curve that grows too long keeps its last point, and others that are evenly spread over its steps. */
-export function extend(curve: Point[], point: Point): Point[] {
+export function addPoint(curve: Point[], point: Point): Point[] {
   if (curve.length >= MAX_POINTS) {
     // A power of two, so that each thinning keeps some of the very points that the last one kept.
     const spacing = 2 ** Math.ceil(Math.log2((point[0] - curve[0][0]) / (MAX_POINTS / 2)));

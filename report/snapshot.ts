@@ -8,10 +8,10 @@ import type { Classification } from "./classification.js";
 import { Markup, markup } from "./markup.js";
 import type { Point } from "./scalars.js";
 
-export const VERSION = 1;
+export const SNAPSHOT_VERSION = 1;
 
-export interface Snapshot {
-  readonly version: typeof VERSION;
+export interface ReportSnapshot {
+  readonly version: typeof SNAPSHOT_VERSION;
   readonly run: string;
   readonly name: string;
   readonly state: "training" | "finished" | "stopped" | "failed";
@@ -38,19 +38,19 @@ export interface Snapshot {
 }
 
 /** Escapes `<`, so that no text can end the element. */
-export const embed = (snapshot: Snapshot): Markup =>
+export const embed = (snapshot: ReportSnapshot): Markup =>
   markup`<script type="application/json" id="snapshot">${new Markup(JSON.stringify(snapshot).replaceAll("<", "\\u003c"))}</script>`;
 
 const outline = z.looseObject({
-  version: z.literal(VERSION),
+  version: z.literal(SNAPSHOT_VERSION),
   curves: z.record(z.string(), z.array(z.tuple([z.number(), z.number()]))),
 });
 
 /** Undefined if the page is missing, of another version or damaged. The run then draws a new one. */
-export async function readSnapshot(file: string): Promise<Snapshot | undefined> {
+export async function readSnapshot(file: string): Promise<ReportSnapshot | undefined> {
   try {
     const [, json] = /id="snapshot">([^<]*)</.exec(await readFile(file, "utf8"))!;
-    return outline.parse(JSON.parse(json)) as unknown as Snapshot;
+    return outline.parse(JSON.parse(json)) as unknown as ReportSnapshot;
   } catch {
     return undefined;
   }

@@ -3,7 +3,7 @@
 import { type Phase, plural } from "../util/index.js";
 import { formatDuration, formatPercent } from "./format.js";
 import { card, type Markup, markup } from "./markup.js";
-import type { Snapshot } from "./snapshot.js";
+import type { ReportSnapshot } from "./snapshot.js";
 
 const MEANINGS: Readonly<Record<Phase, string>> = {
   device: "waiting for kernels",
@@ -14,7 +14,7 @@ const MEANINGS: Readonly<Record<Phase, string>> = {
   test: "scoring validation and test data",
 };
 
-export function drawTime({ phases, step, firstStep, trainers }: Snapshot): Markup | undefined {
+export function drawTime({ phases, step, firstStep, trainers }: ReportSnapshot): Markup | undefined {
   const steps = step - firstStep;
   if (steps === 0) return undefined;
   const taken = (Object.keys(MEANINGS) as Phase[]).filter((phase) => phases[phase] > 0);

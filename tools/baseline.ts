@@ -1,6 +1,6 @@
 // The score of the best constant answer, which a model must beat to have learned anything.
 
-import type { Facts } from "../checkpoint/index.js";
+import type { RunMetadata } from "../checkpoint/index.js";
 import { product } from "../compute/index.js";
 import { BadRows, type FileSet, readRows, type Sequences, specOf, type Values } from "../data/index.js";
 import { UsageError } from "../files/index.js";
@@ -13,7 +13,7 @@ export interface Baseline {
 
 /** The baseline for the first cost's label, over the rows or tokens of `files`. A multi-label one has none. */
 export async function computeBaseline(
-  { job, encoding }: Facts<"model">,
+  { job, encoding }: RunMetadata<"model">,
   files: FileSet,
 ): Promise<Baseline | undefined> {
   const [{ label, rowWeight }] = [job.cost].flat();

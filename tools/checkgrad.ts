@@ -11,11 +11,11 @@ export async function* checkJob(request: RunRequest, device: Device): AsyncGener
   const preparer = new Preparer(await loadJob(request.jobFile, request.overrides));
   let preparation: Preparation | undefined;
   try {
-    const { job, data, network, origin, slices } = (preparation = await preparer.prepare(request));
+    const { job, data, network, initial, slices } = (preparation = await preparer.prepare(request));
     const { seed, batchSize } = job.train;
     const machine = await GradientMachine.create(network, device);
-    await loadTensors(machine, [...network.parameters, ...network.statistics], { tensors: origin.tensors, seed });
-    await serveTables(machine, job, { tensors: origin.tensors, seed }, false);
+    await loadTensors(machine, [...network.parameters, ...network.statistics], { tensors: initial.tensors, seed });
+    await serveTables(machine, job, { tensors: initial.tensors, seed }, false);
     const count = sliceCapacity(data.train.count, batchSize, slices);
     const { source, rows } = await data.train.pick({ seed, pass: 0 }, 0, count);
     const batch = new BatchBuffer(count).fill(source, rows);
@@ -27,7 +27,7 @@ export async function* checkJob(request: RunRequest, device: Device): AsyncGener
       totals: network.totals(source.values, rows),
     });
   } finally {
-    await preparation?.origin.tensors?.close();
+    await preparation?.initial.tensors?.close();
     await preparer.close();
   }
 }

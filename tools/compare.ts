@@ -1,7 +1,7 @@
 // Compares runs: the settings in which they differ, and their results.
 
 import { existsSync } from "node:fs";
-import { type Facts, readMetadata, resultsIn, RunFolder, withoutQuoting } from "../checkpoint/index.js";
+import { readMetadata, readResults, redactErrors, RunFolder, type RunMetadata } from "../checkpoint/index.js";
 import { resolveFiles } from "../data/index.js";
 import { refuseUrl, UsageError } from "../files/index.js";
 import type { Scores } from "../gradientmachine/index.js";
@@ -23,7 +23,7 @@ export interface RunSummary {
   readonly baseline?: Baseline & { readonly rows: "test" | "validation" | "train" };
 }
 
-interface SavedRun extends Facts<"model"> {
+interface SavedRun extends RunMetadata<"model"> {
   /** Whether the job is the folder's own. Paths in a model or a checkpoint are never opened. */
   readonly isResolved: boolean;
 }
@@ -51,15 +51,15 @@ export async function compareRuns(paths: readonly string[]): Promise<{ runs: Run
 /** A checkpoint comes first, since a run that goes on from a finished one leaves the old model until it ends. */
 async function readRun(folder: RunFolder): Promise<SavedRun> {
   refuseUrl(folder.path);
-  const kind = (["checkpoint", "model"] as const).find((one) => existsSync(folder.fileOf(one)));
+  const kind = (["checkpoint", "model"] as const).find((one) => existsSync(folder.pathOf(one)));
   if (!kind) throw new UsageError(`${folder.path}: expected a run's folder, with a model or a checkpoint`);
-  const facts = await readMetadata(folder.fileOf(kind), kind);
+  const metadata = await readMetadata(folder.pathOf(kind), kind);
   const resolved = await folder.resolvedJob();
-  return { ...facts, job: resolved ?? facts.job, isResolved: resolved !== undefined };
+  return { ...metadata, job: resolved ?? metadata.job, isResolved: resolved !== undefined };
 }
 
 async function readOutcome(path: string): Promise<Omit<RunSummary, "path" | "settings">> {
-  const { passes, done } = await resultsIn(path);
+  const { passes, done } = await readResults(path);
   const kept = passes.find(({ pass }) => pass === done?.bestPass) ?? passes.at(-1);
   return {
     isFinished: done !== undefined,
@@ -73,15 +73,15 @@ async function readOutcome(path: string): Promise<Omit<RunSummary, "path" | "set
 }
 
 /** Validation rows that were held out are a sample of the training files. */
-async function findBaseline(path: string, facts: SavedRun): Promise<RunSummary["baseline"]> {
-  const { data } = facts.job;
+async function findBaseline(path: string, metadata: SavedRun): Promise<RunSummary["baseline"]> {
+  const { data } = metadata.job;
   if (data.format === "random" || data.format === "reader") return undefined;
-  if (!facts.isResolved) throw new UsageError("the folder has only the model, which does not say where the data is");
+  if (!metadata.isResolved) throw new UsageError("the folder has only the model, which does not say where the data is");
   for (const rows of ["test", "validation", "train"] as const) {
     const files = data[rows];
     if (files === undefined || typeof files === "number") continue;
     const paths = resolveFiles(data.dir, files);
-    const baseline = await withoutQuoting(path, paths, () => computeBaseline(facts, paths));
+    const baseline = await redactErrors(path, paths, () => computeBaseline(metadata, paths));
     return baseline && { ...baseline, rows };
   }
   return undefined;

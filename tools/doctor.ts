@@ -68,7 +68,7 @@ async function shareOfHiddenOverflows(device: t.Device): Promise<number> {
   return (await device.read(result)).filter(Number.isFinite).length / result.size;
 }
 
-export async function* examine(device: t.Device): AsyncGenerator<CheckResult> {
+export async function* checkDevice(device: t.Device): AsyncGenerator<CheckResult> {
   for (const precision of device.precisions) {
     if (precision === "mixed") {
       const error = await shareOfHiddenOverflows(device);

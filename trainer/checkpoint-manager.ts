@@ -1,10 +1,10 @@
 // What trainer 0 saves in the run's folder: checkpoints, the best pass, and at the end the tested model.
 
-import type { Facts, RunFolder } from "../checkpoint/index.js";
+import type { RunFolder, RunMetadata } from "../checkpoint/index.js";
 import type { Dataset } from "../data/index.js";
 import type { TensorSource } from "../files/index.js";
 import type { Scores } from "../gradientmachine/index.js";
-import { loadModel, overflow, testFilesOf } from "../inference/index.js";
+import { loadWeights, notFiniteError, testFilesOf } from "../inference/index.js";
 import { stepRuleOf } from "../optimizers/index.js";
 import { LocalTables } from "../pserver/index.js";
 import { AveragedStatistics } from "./averaged.js";
@@ -27,9 +27,9 @@ export class CheckpointManager {
     private readonly state: ModelState,
     private readonly score: (rows: Dataset) => Promise<Scores>,
   ) {
-    const { job, data, network, origin, machine, events } = replica;
-    const isLast = origin.run !== undefined && origin.file === folder.fileOf("checkpoint");
-    this.#writer = new CheckpointWriter(folder, events, isLast ? origin.position.step : undefined);
+    const { job, data, network, initial, machine, events } = replica;
+    const isLast = initial.run !== undefined && initial.file === folder.pathOf("checkpoint");
+    this.#writer = new CheckpointWriter(folder, events, isLast ? initial.position.step : undefined);
     this.validation = data.validation && new Validation(job, data.validation, network, score);
     if (stepRuleOf(job.optimizer).average && network.running.length > 0)
       this.#averaged = new AveragedStatistics(machine, data.train, steps.plan.capacity, job.train.seed);
@@ -61,7 +61,7 @@ export class CheckpointManager {
   /** Resolves when the tensors have been read, which may be before they are on disk. */
   async save(passCost: number, rankState: readonly TensorSource[]): Promise<void> {
     const { position, updater, plan } = this.steps;
-    const { earlierSteps, scheduleStart, rowSpan } = this.replica.origin;
+    const { earlierSteps, scheduleStart, rowSpan } = this.replica.initial;
     const metadata = {
       ...this.#metadata,
       run: this.replica.runId,
@@ -108,14 +108,14 @@ export class CheckpointManager {
     if (validation?.best && data.test) {
       if (updater.tables instanceof LocalTables) updater.tables.release();
       const { tensors } = await folder.openModel();
-      await loadModel(machine, job, tensors).finally(() => tensors.close());
+      await loadWeights(machine, job, tensors).finally(() => tensors.close());
     }
 
     machine.takeUnknown();
     const test = data.test && (await phases.during("test", () => this.score(data.test!)));
     if (test && !Number.isFinite(test.cost)) {
       events.note(`The model is saved in ${folder.path}, but could not be tested`);
-      throw overflow(testFilesOf(job), "the cost");
+      throw notFiniteError(testFilesOf(job), "the cost");
     }
     const unknown = machine.takeUnknown();
     events.emit({
@@ -128,7 +128,7 @@ export class CheckpointManager {
     });
   }
 
-  get #metadata(): Facts<"model"> {
+  get #metadata(): RunMetadata<"model"> {
     const { job, data, network, slices } = this.replica;
     const { encoding, train } = data;
     return {

@@ -1,6 +1,6 @@
 // Writes a run's checkpoints in the background, one at a time.
 
-import type { Facts, RunFolder } from "../checkpoint/index.js";
+import type { RunFolder, RunMetadata } from "../checkpoint/index.js";
 import { byteCount, type TensorSource } from "../files/index.js";
 import type { RunEvents } from "../job/index.js";
 import { toBytes } from "../rpc/index.js";
@@ -20,11 +20,11 @@ export class CheckpointWriter {
   ) {}
 
   /** Resolves when the tensors have been read. */
-  async write(facts: Facts<"checkpoint">, tensors: readonly TensorSource[]): Promise<void> {
+  async write(metadata: RunMetadata<"checkpoint">, tensors: readonly TensorSource[]): Promise<void> {
     await this.flush();
     const isCopied = tensors.reduce((bytes, tensor) => bytes + byteCount(tensor), 0) <= COPIED_BYTES;
     const sources = isCopied ? await copyTensors(tensors) : tensors;
-    this.#writing = this.#save(facts, sources).catch((error: Error) => void (this.#failure = error));
+    this.#writing = this.#save(metadata, sources).catch((error: Error) => void (this.#failure = error));
     if (!isCopied) await this.flush();
   }
 
@@ -39,9 +39,9 @@ export class CheckpointWriter {
     if (this.#failure) throw this.#failure;
   }
 
-  async #save(facts: Facts<"checkpoint">, tensors: readonly TensorSource[]): Promise<void> {
-    await this.folder.saveCheckpoint(facts, tensors, this.step);
-    this.step = facts.position.step;
+  async #save(metadata: RunMetadata<"checkpoint">, tensors: readonly TensorSource[]): Promise<void> {
+    await this.folder.saveCheckpoint(metadata, tensors, this.step);
+    this.step = metadata.position.step;
     this.events.emit({ event: "checkpoint", step: this.step });
   }
 }

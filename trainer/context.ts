@@ -22,7 +22,7 @@ export interface ClusterContext extends RunStart, Connections {
 const noOthers = (): Promise<never> => Promise.reject(new Error("there is no other trainer"));
 export const GROUP_OF_ONE: ProcessGroup = { allReduce: async (terms) => [...terms], send: noOthers, recv: noOthers };
 
-export function runStartOf({ slices, origin: { position, earlierSteps, scheduleStart } }: Preparation): RunStart {
+export function runStartOf({ slices, initial: { position, earlierSteps, scheduleStart } }: Preparation): RunStart {
   return { slices, position, earlierSteps, scheduleStart };
 }
 

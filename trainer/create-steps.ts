@@ -12,14 +12,14 @@ import { isSplit, planSplitPass } from "./split.js";
 import { Steps } from "./steps.js";
 
 export async function createSteps(replica: Replica, cluster: ClusterContext): Promise<Steps> {
-  const { job, data, origin, machine, rank } = replica;
+  const { job, data, initial, machine, rank } = replica;
   const { train, optimizer } = job;
   const { group, position, earlierSteps, scheduleStart } = cluster;
   const share = shareOf(job, rank, cluster.slices);
   const plan = isSplit(job)
     ? await planSplitPass(replica, share, group)
     : { ...sharedPlan(data.train.count, stepRowsOf(job), share), digest: data.digest };
-  const config = { plan, share, group, position, cost: rank === 0 ? origin.passCost : 0 };
+  const config = { plan, share, group, position, cost: rank === 0 ? initial.passCost : 0 };
   const sharing = { ...share, sum: (values: readonly number[]) => group.allReduce(values) };
   if (isLinear(optimizer))
     return new Steps(await createBoosterUpdater(replica, optimizer, cluster, plan, sharing), config);
@@ -33,13 +33,13 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     longest: data.train.longest,
     rows: plan.capacity,
   });
-  if (origin.lossScale) machine.device.write(step.lossScale.state, Float32Array.from(origin.lossScale));
+  if (initial.lossScale) machine.device.write(step.lossScale.state, Float32Array.from(initial.lossScale));
   if (isQuasiNewton(optimizer)) {
     const settings = { options: optimizer, sharing, rows: plan.rows };
     const updater = await createQuasiNewtonUpdater(
       step,
       settings,
-      origin.solver ?? { isConverged: false },
+      initial.solver ?? { isConverged: false },
       cluster.client,
     );
     return new FullBatchSteps(updater, config, replica, step);

@@ -2,7 +2,7 @@
 
 import type { Position } from "../checkpoint/index.js";
 import type { Variable } from "../compute/index.js";
-import { BatchBuffer, type Picked, rowOrder } from "../data/index.js";
+import { BatchBuffer, type PickedRows, rowOrder } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import type { SlicePosition, TrainingStep } from "../gradientmachine/index.js";
 import type { TrainerUpdater } from "../pserver/index.js";
@@ -64,7 +64,7 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
     return position;
   }
 
-  protected async denominatorsFor({ source, rows }: Picked, batchRows: number): Promise<Denominators> {
+  protected async denominatorsFor({ source, rows }: PickedRows, batchRows: number): Promise<Denominators> {
     const { network } = this.training;
     return {
       batchRows,

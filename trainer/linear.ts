@@ -1,7 +1,7 @@
 // Sets a job's linear solver up: its rows, its base margin and its penalties.
 
 import { UsageError } from "../files/index.js";
-import { examplesOf } from "../inference/index.js";
+import { collectExamples } from "../inference/index.js";
 import { LINEAR_LOSSES } from "../job/index.js";
 import { broadcast, estimateBaseMargin, type LinearOptions, marginOf, type SliceGroup } from "../optimizers/index.js";
 import { BoosterUpdater } from "../pserver/index.js";
@@ -11,7 +11,7 @@ import type { Replica } from "./process.js";
 
 /** `plan` has all the rows in one batch. */
 export async function createBoosterUpdater(
-  { job, data, network, origin, machine, phases }: Replica,
+  { job, data, network, initial, machine, phases }: Replica,
   options: LinearOptions,
   { client, position }: ClusterContext,
   plan: PassPlan,
@@ -21,12 +21,12 @@ export async function createBoosterUpdater(
   const [groups, features] = layout.parameters[0].shape;
   const shape = { loss: LINEAR_LOSSES[network.objectives[0].options.type]!, features, groups };
   const { l1, l2, learningRate, baseScore, positiveWeight = 1 } = options;
-  const slices = await examplesOf(job, network, data.train, plan.cut(0).slices);
+  const slices = await collectExamples(job, network, data.train, plan.cut(0).slices);
   const survey = await estimateBaseMargin(slices, sharing, shape, positiveWeight);
   if (survey.weight === 0) throw new UsageError("data.train: every row has a weight of 0");
 
   // Weights from a file were trained beside its base, or beside none, so only fresh ones get an estimate.
-  const isGiven = (name: string): boolean => origin.tensors?.tensors.has(name) ?? false;
+  const isGiven = (name: string): boolean => initial.tensors?.tensors.has(name) ?? false;
   const fallback = layout.parameters.some(({ name }) => isGiven(name)) ? 0 : survey.base;
   let base = 0;
   for (const [name, variable] of machine.statistics) {
@@ -49,7 +49,7 @@ export async function createBoosterUpdater(
   return new BoosterUpdater(
     { layout, weights: machine.weights },
     setup,
-    origin.solver ?? { isConverged: false },
+    initial.solver ?? { isConverged: false },
     phases,
     client,
   );

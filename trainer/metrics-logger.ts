@@ -7,17 +7,17 @@ import { type Decisions, outlineOf } from "../gradientmachine/index.js";
 import type { RunEvent } from "../job/index.js";
 import { isSolver, nameOfMethod } from "../optimizers/index.js";
 import {
+  addPoint,
   classify,
   drawPage,
   EventFile,
-  extend,
   learningRateAt,
   readSnapshot,
   scalarsOf,
   scalarsOfPass,
-  VERSION,
+  SNAPSHOT_VERSION,
 } from "../report/index.js";
-import type { Classification, PassEvent, Point, Scalars, Snapshot } from "../report/index.js";
+import type { Classification, PassEvent, Point, ReportSnapshot, Scalars } from "../report/index.js";
 import { type PhaseTimes, withTimeout } from "../util/index.js";
 import { WIND_DOWN_MS } from "./failures.js";
 import type { Replica } from "./process.js";
@@ -35,12 +35,12 @@ export class MetricsLogger {
   #events?: EventFile;
   #drawing?: Promise<void>;
   #hardware = "";
-  #ending?: Pick<Snapshot, "state" | "test" | "bestPass">;
+  #ending?: Pick<ReportSnapshot, "state" | "test" | "bestPass">;
   #decisions?: Decisions;
   #classification?: Classification;
   /** The summary may need a sort, so it waits until the page is drawn. */
   #classify?: () => Classification;
-  #layers?: Snapshot["layers"];
+  #layers?: ReportSnapshot["layers"];
   #hasWarned = false;
 
   /** The folder's metrics must have been cut back to the trainer's position. */
@@ -70,8 +70,8 @@ export class MetricsLogger {
       this.#drawing = this.#keepDrawing();
     } else if (event.event === "pass") {
       this.steps.takeRecentCost();
-      const { job, origin } = this.replica;
-      this.#log(event.step, [...scalarsOfPass(job.optimizer, event, origin.scheduleStart), ...this.#takeSpeed()]);
+      const { job, initial } = this.replica;
+      this.#log(event.step, [...scalarsOfPass(job.optimizer, event, initial.scheduleStart), ...this.#takeSpeed()]);
       this.#labelPredictions(`validation data, pass ${event.pass}`);
     } else if (event.event === "done") {
       this.#ending = { state: "finished", test: event.test, bestPass: event.bestPass };
@@ -92,7 +92,7 @@ export class MetricsLogger {
     const isDue =
       Math.floor(position.step / STEPS_BETWEEN_READS) > Math.floor(this.#speedMark.step / STEPS_BETWEEN_READS);
     if (!isDue || isPassOver || plan.batches < 2 * STEPS_BETWEEN_READS || isSolver(optimizer)) return;
-    const { scheduleStart } = this.replica.origin;
+    const { scheduleStart } = this.replica.initial;
     const learningRate = learningRateAt(optimizer, { ...position, step: position.step - 1 }, scheduleStart);
     const recent = scalarsOf("train", { recentCost: this.steps.takeRecentCost(), learningRate });
     this.#log(position.step, [...recent, ...this.#takeSpeed()]);
@@ -114,7 +114,7 @@ export class MetricsLogger {
     this.#events = await EventFile.open(this.folder.path, step, continues);
     for (const line of lines) {
       const event = JSON.parse(line) as PassEvent;
-      const scalars = scalarsOfPass(optimizer, event, this.replica.origin.scheduleStart);
+      const scalars = scalarsOfPass(optimizer, event, this.replica.initial.scheduleStart);
       this.#plot(event.step, scalars);
       if (this.#events.isFirst) this.#events.write(event.step, scalars);
     }
@@ -147,7 +147,7 @@ export class MetricsLogger {
   #plot(step: number, scalars: Scalars): void {
     for (const [tag, value] of scalars) {
       const curve = this.#curves.get(tag) ?? [];
-      if (step > (curve.at(-1)?.[0] ?? -1)) this.#curves.set(tag, extend(curve, [step, value]));
+      if (step > (curve.at(-1)?.[0] ?? -1)) this.#curves.set(tag, addPoint(curve, [step, value]));
     }
   }
 
@@ -178,13 +178,13 @@ export class MetricsLogger {
     return ms;
   }
 
-  #snapshot(): Snapshot {
+  #snapshot(): ReportSnapshot {
     const { job, network, phases } = this.replica;
     const { position, plan } = this.steps;
     this.#classification = this.#classify?.() ?? this.#classification;
     this.#classify = undefined;
     return {
-      version: VERSION,
+      version: SNAPSHOT_VERSION,
       run: this.replica.runId,
       name: basename(resolve(this.folder.path)),
       state: "training",

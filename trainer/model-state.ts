@@ -1,6 +1,7 @@
 // Trainer 0's view of all the run's tensors, wherever they live: it loads the first ones, and lists them for saving.
 
-import { currentState, firstState, KeyTexts, type Kind, loadTable, rowsIn, tableTensors } from "../checkpoint/index.js";
+import { countRows, currentState, initialPieces, KeyTexts, loadTable, tableTensors } from "../checkpoint/index.js";
+import type { SavedKind } from "../checkpoint/index.js";
 import type { TensorSource } from "../files/index.js";
 import { type Clock, createRule, isLinear, isQuasiNewton, slotsOf } from "../optimizers/index.js";
 import type { TrainerUpdater } from "../pserver/index.js";
@@ -26,27 +27,27 @@ export class ModelState {
 
   /** Starts the updater from the run's initial state. */
   async load(isResumed: boolean): Promise<void> {
-    const { job, network, origin, data } = this.replica;
+    const { job, network, initial, data } = this.replica;
     const { tables } = this.updater;
-    const source = { ...origin, seed: job.train.seed, age: origin.earlierSteps + origin.position.step };
+    const source = { ...initial, seed: job.train.seed, age: initial.earlierSteps + initial.position.step };
     for (const [i, table] of network.layout.tables.entries()) {
       await loadTable(tables, table, network.tables[i], job, source);
-      if (table.capacity) this.#texts.push(await KeyTexts.gather(network.tables[i], data, origin.tensors));
+      if (table.capacity) this.#texts.push(await KeyTexts.gather(network.tables[i], data, initial.tensors));
     }
     // A new run prunes anew, so that it may prune more than the one that it starts from.
-    const kept = this.#slots.filter((slot) => origin.hasOptimizerState && (slot !== "pruned" || isResumed));
-    await this.updater.start(firstState(network, { all: this.#slots, kept }, source));
+    const kept = this.#slots.filter((slot) => initial.hasOptimizerState && (slot !== "pruned" || isResumed));
+    await this.updater.start(initialPieces(network, { all: this.#slots, kept }, source));
 
     for (const { name } of network.layout.tables.filter(({ capacity }) => capacity)) {
-      const given = origin.tensors?.tensors.get(name)?.shape[0] ?? 0;
-      const held = await rowsIn(tables, name);
+      const given = initial.tensors?.tensors.get(name)?.shape[0] ?? 0;
+      const held = await countRows(tables, name);
       if (held < given)
-        this.replica.events.note(`${name} has room for only ${held} of the ${given} rows in ${origin.file}`);
+        this.replica.events.note(`${name} has room for only ${held} of the ${given} rows in ${initial.file}`);
     }
   }
 
   /** Lists the tensors that a file of this kind holds. They must be read before the next batch. */
-  async stateDict(kind: Kind, clock: Clock): Promise<TensorSource[]> {
+  async stateDict(kind: SavedKind, clock: Clock): Promise<TensorSource[]> {
     const { job, network } = this.replica;
     const { tables } = this.updater;
     const optimizer = { slots: this.#slots, read: this.updater.read.bind(this.updater) };

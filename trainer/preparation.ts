@@ -1,9 +1,10 @@
 // Everything that can be read and checked before a device is opened or a process started.
 
-import { fitInitialState, FRESH, initFrom, type InitialState, resumeFrom, RunFolder } from "../checkpoint/index.js";
-import { type Encoding, loadData, type LoadedData, takeOver } from "../data/index.js";
+import { adaptInitialState, FRESH_STATE, initFrom, resumeFrom, RunFolder } from "../checkpoint/index.js";
+import type { InitialState } from "../checkpoint/index.js";
+import { type Encoding, loadData, type LoadedData, openSharedData } from "../data/index.js";
 import type { Constraint, Network } from "../gradientmachine/index.js";
-import { checkedNetworkOf, checkFormulas, checkSolver, refuseFaults, slicesIn, usesOf } from "../job/index.js";
+import { buildJobNetwork, checkFormulas, checkSolver, inputRoles, refuseFaults, slicesIn } from "../job/index.js";
 import type { Job, JobDocument, RunEvents } from "../job/index.js";
 import { stepRuleOf } from "../optimizers/index.js";
 import { sliceCapacity } from "./pass-plan.js";
@@ -17,7 +18,7 @@ export interface Preparation {
   readonly network: Network;
   readonly slices: number;
   /** The caller closes its tensors. */
-  readonly origin: InitialState;
+  readonly initial: InitialState;
   readonly notes: readonly string[];
 }
 
@@ -38,15 +39,15 @@ export class Preparer {
   ): Promise<Preparation> {
     const { document } = this;
     const job = document.value;
-    const origin = await findInitialState(request, rank, document);
+    const initial = await findInitialState(request, rank, document);
     try {
-      checkSplit(document, origin);
-      const { slices = origin.slices ?? job.cluster.trainers } = job.cluster;
+      checkSplit(document, initial);
+      const { slices = initial.slices ?? job.cluster.trainers } = job.cluster;
       const { seed, batchSize, accumulate } = job.train;
       const cluster = { ...job.cluster, trainers };
       const part = isSplit(job) ? { rank, trainers } : undefined;
       const networkFor = (encoding: Encoding, rows = Infinity): Network =>
-        checkedNetworkOf(
+        buildJobNetwork(
           document,
           encoding,
           sliceCapacity(rows, batchSize * accumulate, slicesIn(cluster, slices) * accumulate),
@@ -54,31 +55,31 @@ export class Preparer {
       const constrain = (encoding: Encoding): Constraint[] => networkFor(encoding).constraints;
       const inherited = request.launcher?.data;
       const onRead = this.events && throttleReading(this.events);
-      const { encoding, rowSpan, inheritance } = origin;
-      const uses = { ...usesOf(job), earlier: inheritance?.inputs };
+      const { encoding, rowSpan, warmStart } = initial;
+      const uses = { ...inputRoles(job), earlier: warmStart?.inputs };
       const data = (this.#data ??= inherited
-        ? await takeOver(inherited.handover, inherited.fd)
+        ? await openSharedData(inherited.sharedData, inherited.fd)
         : await loadData(job, { seed, encoding, rowSpan, uses, constrain, part, onRead }));
-      if (!part) checkDigest(origin, data.digest);
+      if (!part) checkDigest(initial, data.digest);
       const network = networkFor(data.encoding, part ? undefined : data.train.count);
-      if (origin.run === undefined && request.out?.reuse !== "resume") refuseFaults(document, network);
-      checkFormulas(request.launcher?.formulas ?? origin.formulas ?? {}, network);
+      if (initial.run === undefined && request.out?.reuse !== "resume") refuseFaults(document, network);
+      checkFormulas(request.launcher?.formulas ?? initial.formulas ?? {}, network);
       checkSolver(document, network);
-      checkCriterion(document, network, origin, data.validation);
-      const fitted = await fitInitialState(origin, { job, encoding: data.encoding, network });
+      checkCriterion(document, network, initial, data.validation);
+      const fitted = await adaptInitialState(initial, { job, encoding: data.encoding, network });
       const unaveraged = stepRuleOf(job.optimizer).average
         ? network.tables.map(({ name }) => `${name} is sparse, so it is not averaged`)
         : [];
       const notes = [...data.notes, ...network.warnings, ...unaveraged, ...fitted.notes];
-      return { job: { ...job, cluster }, data, network, slices, origin: fitted, notes };
+      return { job: { ...job, cluster }, data, network, slices, initial: fitted, notes };
     } catch (error) {
-      await origin.tensors?.close();
+      await initial.tensors?.close();
       throw error;
     }
   }
 
   async loadData(request: TrainerRequest, rank = 0): Promise<LoadedData> {
-    if (!this.#data) await (await this.prepare(request, rank)).origin.tensors?.close();
+    if (!this.#data) await (await this.prepare(request, rank)).initial.tensors?.close();
     return this.#data!;
   }
 
@@ -108,10 +109,10 @@ async function findInitialState(
     const folder = new RunFolder(out.path);
     // Only trainer 0 needs the folder. The others, perhaps on other machines, get their state through the servers.
     if (rank === 0 || folder.hasCheckpoint) {
-      const origin = await resumeFrom(folder, document);
+      const initial = await resumeFrom(folder, document);
       const ignored = init === undefined ? [] : ["--init is ignored, since --resume continues from the checkpoint"];
-      return { ...origin, notes: [...ignored, ...origin.notes] };
+      return { ...initial, notes: [...ignored, ...initial.notes] };
     }
   }
-  return init === undefined ? FRESH : initFrom(init, document);
+  return init === undefined ? FRESH_STATE : initFrom(init, document);
 }

@@ -51,7 +51,7 @@ export class TrainerProcess {
     const folder = out && rank === 0 ? new RunFolder(out.path) : undefined;
     // Other ranks need no checkpoint, but take it in place of --init, whose file the run may have replaced by now.
     const readsFolder = out && this.runId !== undefined && (rank === 0 || asked.init !== undefined);
-    const isRecovery = readsFolder === true && (await new RunFolder(out.path).savedRun()) === this.runId;
+    const isRecovery = readsFolder === true && (await new RunFolder(out.path).savedRunId()) === this.runId;
     const request: TrainerRequest = isRecovery
       ? { ...asked, out: { ...out, reuse: "resume" }, init: undefined }
       : asked;
@@ -68,8 +68,8 @@ export class TrainerProcess {
     };
     try {
       const preparation = await this.preparer.prepare(request, rank, trainers);
-      const { job, data, network, origin } = preparation;
-      onClose(() => origin.tensors?.close());
+      const { job, data, network, initial } = preparation;
+      onClose(() => initial.tensors?.close());
       const phases = new Phases();
       const device = await openDevice(request.device, {
         ...request,
@@ -86,9 +86,9 @@ export class TrainerProcess {
       const listed = folder ? `, listed in ${folder.badRowsFile}` : "";
       if (data.badRows.length > 0)
         events.note(`Bad rows skipped: ${data.badRows.length}${listed}. The first: ${data.badRows[0]}`);
-      const runId = origin.run ?? this.runId ?? randomUUID();
+      const runId = initial.run ?? this.runId ?? randomUUID();
       if (folder) this.runId = runId;
-      const source = { ...origin, seed: job.train.seed };
+      const source = { ...initial, seed: job.train.seed };
       await loadTensors(machine, network.running, source);
       const frozenChecksum = await loadTensors(machine, network.frozen, source);
       return { ...preparation, request, events, runId, rank, machine, frozenChecksum, phases, folder, onClose, close };

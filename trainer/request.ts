@@ -1,8 +1,8 @@
 // What a trainer process is asked to do. It is plain data, so that a launcher can send it to its children.
 
-import { type Holder, type Reuse, RunFolder } from "../checkpoint/index.js";
+import { type LockHolder, type ReusePolicy, RunFolder } from "../checkpoint/index.js";
 import type { Adapter, DeviceChoice } from "../compute/index.js";
-import type { Handover } from "../data/index.js";
+import type { SharedData } from "../data/index.js";
 import type { Override } from "../job/index.js";
 import type { Address } from "../rpc/index.js";
 
@@ -35,7 +35,7 @@ export interface RunRequest {
   /** The device of the servers that a launcher starts. */
   readonly serverDevice?: DeviceChoice;
   /** The run's folder. Without it, steps are timed and nothing is saved. */
-  readonly out?: { readonly path: string; readonly reuse: Reuse };
+  readonly out?: { readonly path: string; readonly reuse: ReusePolicy };
   /** Whether a timing gives a `profile` event too. */
   readonly isProfiled?: boolean;
   /** A scheduler restarts this trainer: it resumes if it can, and a signal stops it alone rather than the job. */
@@ -51,9 +51,9 @@ export interface LauncherContext {
   readonly runId: string;
   /** The digests of the job's formulas when the run started. */
   readonly formulas: Record<string, string>;
-  readonly lock?: Holder;
+  readonly lock?: LockHolder;
   /** The data that the launcher has read, in a scratch file that the trainer inherits as `fd`. */
-  readonly data?: { readonly handover: Handover; readonly fd: number };
+  readonly data?: { readonly sharedData: SharedData; readonly fd: number };
 }
 
 export interface TrainerRequest extends RunRequest {

@@ -13,7 +13,7 @@ export function isSplit({ data, cluster }: Job): boolean {
 }
 
 /** A trainer's rows make its one slice, so the number of trainers decides what is in each batch. */
-export function checkSplit(document: JobDocument<Job>, origin: InitialState): void {
+export function checkSplit(document: JobDocument<Job>, initial: InitialState): void {
   const { data, cluster } = document.value;
   if (!splitsFiles(data)) return;
   const { trainers, slices = trainers } = cluster;
@@ -23,15 +23,15 @@ export function checkSplit(document: JobDocument<Job>, origin: InitialState): vo
     const message = `expected ${trainers}, a slice for each trainer, since data.split is files; found ${slices}`;
     throw document.error(["cluster", "slices"], message);
   }
-  if (origin.slices !== undefined && origin.slices !== trainers) {
-    const message = `--resume cannot change this from ${origin.slices} to ${trainers}, since data.split is files`;
+  if (initial.slices !== undefined && initial.slices !== trainers) {
+    const message = `--resume cannot change this from ${initial.slices} to ${trainers}, since data.split is files`;
     throw document.error(["cluster", "trainers"], message);
   }
 }
 
 /** Gathers every trainer's count of rows and checksum, which `digest` then stands for. */
 export async function planSplitPass(
-  replica: { job: Job; data: LoadedData; origin: InitialState; events: RunEvents },
+  replica: { job: Job; data: LoadedData; initial: InitialState; events: RunEvents },
   share: Share,
   group: ProcessGroup,
 ): Promise<PassPlan & { digest: string }> {
@@ -41,13 +41,13 @@ export async function planSplitPass(
   const counts = ranks.map((rank) => all[2 * rank]);
   if (counts.every((rows) => rows === 0)) throw new UsageError("data.train: the files have no rows");
   const digest = ranks.map((rank) => digestOf({ count: counts[rank], checksum: all[2 * rank + 1] })).join(" ");
-  checkDigest(replica.origin, digest);
+  checkDigest(replica.initial, digest);
   replica.events.note(`The trainers hold ${counts.join(", ")} rows`);
   return { ...splitPlan(counts, stepRowsOf(replica.job), share), digest };
 }
 
-export function checkDigest(origin: InitialState, digest: string): void {
-  if (origin.digest === undefined || origin.digest === digest) return;
+export function checkDigest(initial: InitialState, digest: string): void {
+  if (initial.digest === undefined || initial.digest === digest) return;
   throw new UsageError(
     "the training data has changed, so --resume cannot continue this run. To go on from it with new data, give its folder to --init",
   );

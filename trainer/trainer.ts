@@ -3,7 +3,7 @@
 import { product } from "../compute/index.js";
 import { BatchBuffer, type Dataset } from "../data/index.js";
 import { scorer, type Scores } from "../gradientmachine/index.js";
-import { hasStalled } from "../job/index.js";
+import { isOutOfPatience } from "../job/index.js";
 import type { StepAction } from "../pserver/index.js";
 import { withTimeout } from "../util/index.js";
 import { CheckpointManager } from "./checkpoint-manager.js";
@@ -141,7 +141,7 @@ export class Trainer {
     // Only trainer 0 knows the best pass, and tells the others.
     const validation = this.#checkpoints?.validation;
     const [stalled] = await group.allReduce([
-      Number(validation !== undefined && hasStalled(job, position.pass, validation.best)),
+      Number(validation !== undefined && isOutOfPatience(job, position.pass, validation.best)),
     ]);
     if (stalled) events.note(`Stopping early: none of the last ${patience} passes was the best`);
     return stalled > 0;
@@ -167,20 +167,20 @@ export class Trainer {
 
   async #loadState(): Promise<void> {
     const { replica, steps } = this;
-    const { machine, origin, folder, rank } = replica;
+    const { machine, initial, folder, rank } = replica;
     const isResumed = replica.request.out?.reuse === "resume";
     const state = rank === 0 ? new ModelState(replica, steps.updater) : undefined;
     if (folder) {
       const checkpoints = new CheckpointManager(folder, replica, steps, state!, this.#createScorer());
       this.#checkpoints = checkpoints;
-      await checkpoints.validation?.resume(origin);
+      await checkpoints.validation?.resume(initial);
       // The next attempt must find whatever checkpoint was complete on disk.
       replica.onClose(() => withTimeout(Promise.allSettled([checkpoints.flush()]), WIND_DOWN_MS));
     }
     await (state?.load(isResumed) ?? steps.updater.start());
-    await (rank === 0 ? this.#rankState.scatter(isResumed ? origin.tensors : undefined) : this.#rankState.receive());
+    await (rank === 0 ? this.#rankState.scatter(isResumed ? initial.tensors : undefined) : this.#rankState.receive());
     // Windows cannot replace a checkpoint that is still open.
-    await origin.tensors?.close();
+    await initial.tensors?.close();
     machine.pull = (lookup, training) => steps.updater.tables.pull(lookup, steps.position, training);
     await this.#checkpoints?.begin(isResumed);
     if (folder) this.#logger = await MetricsLogger.open(folder, replica, steps);

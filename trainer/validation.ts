@@ -1,6 +1,6 @@
 // Scores the validation data after each pass, and keeps the weights of the best one.
 
-import type { Best, InitialState } from "../checkpoint/index.js";
+import type { BestPass, InitialState } from "../checkpoint/index.js";
 import { product } from "../compute/index.js";
 import { type Dataset, digestOf } from "../data/index.js";
 import { type TensorSource, UsageError } from "../files/index.js";
@@ -31,7 +31,7 @@ function directionsOf({ evaluators }: Network): Map<string, number> {
 export function checkCriterion(
   document: JobDocument<Job>,
   network: Network,
-  origin: InitialState,
+  initial: InitialState,
   rows?: Dataset,
 ): void {
   const criterion = criterionOf(document.value);
@@ -45,7 +45,7 @@ export function checkCriterion(
     const expected = `expected one of the job's scores (${choices.join(", ")})`;
     throw document.error(path, `${expected}, found "${criterion}"${suggestion(criterion, choices)}`);
   }
-  if (origin.best && origin.best.digest !== digestOf(rows))
+  if (initial.best && initial.best.digest !== digestOf(rows))
     throw new UsageError(
       "the validation data has changed, so --resume could not compare new passes with the best so far",
     );
@@ -59,7 +59,7 @@ const hostTensor = ({ name, shape, dtype }: Omit<TensorSource, "chunks">, chunks
 });
 
 export class Validation {
-  best?: Best;
+  best?: BestPass;
   /** The best pass's model, but for what is frozen. */
   #kept: TensorSource[] = [];
 
@@ -87,7 +87,7 @@ export class Validation {
     const scores = await this.score(this.rows);
     const criterion = criterionOf(this.job);
     this.best &&= { ...this.best, waited: this.best.waited + 1 };
-const score = criterion === undefined ? null : scores[criterion];
+    const score = criterion === undefined ? null : scores[criterion];
     if (score === null || !Number.isFinite(score)) return scores;
     const before = this.best?.score ?? undefined;
     const gain = before === undefined ? Infinity : directionsOf(this.network).get(criterion!)! * (score - before);

@@ -30,4 +30,5 @@ export function loadF16Codec(): HalfCodec {
   return (codec = { widen: (half) => values[half], narrow: (value) => byKey[keyOf(f16round(value))] });
 }
 
-export const fromF16 = (bytes: ArrayBuffer): Float32Array => new Float32Array(new Uint16Array(bytes)).map(loadF16Codec().widen);
+export const fromF16 = (bytes: ArrayBuffer): Float32Array =>
+  new Float32Array(new Uint16Array(bytes)).map(loadF16Codec().widen);

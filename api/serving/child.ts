@@ -5,7 +5,7 @@ import { z } from "zod";
 import { type Device, deviceChoices, DeviceLostError, openDevice, OutOfMemoryError } from "../../compute/index.js";
 import { generationSchema } from "../../gradientmachine/index.js";
 import { loadPredictor, type Predictor } from "../../inference/index.js";
-import { checked } from "../../job/index.js";
+import { checkOptions } from "../../job/index.js";
 import { type CallMessage, SerialQueue } from "../../util/index.js";
 import { BusyError, UsageError } from "../errors.js";
 import { MemoryMonitor } from "./memory-monitor.js";
@@ -42,11 +42,10 @@ let timeoutMs: number;
 /** A message can only fail to be sent if the caller has gone. */
 const send = (message: CallMessage | typeof REPLACE_ME): void => void process.send!(message, () => {});
 
-const bytesInUse = (device: Device): number =>
-  process.memoryUsage.rss() + device.peakBytes;
+const bytesInUse = (device: Device): number => process.memoryUsage.rss() + device.peakBytes;
 
 async function load({ dir, options }: LoadRequest): Promise<ModelInfo> {
-  const settings = checked("loadModel", loadSchema, options);
+  const settings = checkOptions("loadModel", loadSchema, options);
   const { threads, layer, module, releaseAfterMs, maxWaitingCalls } = settings;
   const device = await openDevice(settings.device, { threads });
   model = await loadPredictor(dir, device, module, layer);
@@ -66,7 +65,7 @@ async function predict({ rows, first, options }: PredictRequest, deadline: numbe
     if (now() > deadline) throw timeoutError(timeoutMs);
   };
   checkDeadline();
-  const { generate } = checked("predict", predictSchema, options);
+  const { generate } = checkOptions("predict", predictSchema, options);
   const given = Object.fromEntries(Object.entries(generate).filter(([, value]) => value !== undefined));
   try {
     return await model.predictRecords(rows, first, given, (length) => {

@@ -3,13 +3,13 @@
 import { UsageError } from "../../files/index.js";
 import { optimizerOf, stepRuleOf } from "../../optimizers/index.js";
 import { findPendingDecay } from "../pending-decay.js";
-import { matchTensors, tensorsOf } from "../weights/match.js";
+import { matchTensors, tensorSpecs } from "../weights/match.js";
 import { NameMap } from "../weights/name-map.js";
 import { alignWeights, type WarmStartTarget } from "./alignment.js";
 import { type InitialState, withFreshOptimizer } from "./initial-state.js";
 
 /** Refuses the differences that the job's `init` does not allow, and adds notes on those that it does. */
-export async function fitInitialState(given: InitialState, target: WarmStartTarget): Promise<InitialState> {
+export async function adaptInitialState(given: InitialState, target: WarmStartTarget): Promise<InitialState> {
   const { job, network } = target;
   const initial = given.tensors ? await toModelLayout(given, target) : given;
   const { tensors, earlierTables } = initial;
@@ -37,16 +37,16 @@ export async function fitInitialState(given: InitialState, target: WarmStartTarg
 
 /** Converts the tensors to the network's names and layouts. */
 async function toModelLayout(initial: InitialState, target: WarmStartTarget): Promise<InitialState> {
-  const { earlierTables, frozen, inheritance } = initial;
+  const { earlierTables, frozen, warmStart } = initial;
   const { job, network } = target;
   const file = initial.file!;
   // The run's own checkpoint needs no `init.names`.
-  const names = inheritance?.names ?? new NameMap(initial.run === undefined ? job.init.names : {});
-  const aligned = inheritance && alignWeights(file, initial.tensors!, inheritance, target, earlierTables?.age ?? 0);
-  const { init } = inheritance ?? job;
+  const names = warmStart?.names ?? new NameMap(initial.run === undefined ? job.init.names : {});
+  const aligned = warmStart && alignWeights(file, initial.tensors!, warmStart, target, earlierTables?.age ?? 0);
+  const { init } = warmStart ?? job;
   const { tensors, notes } = await matchTensors(file, aligned?.tensors ?? initial.tensors!, network, init, names);
   const modelNames = (source: string): string[] =>
-    tensorsOf(network).flatMap(({ name }) => ((names.get(name) ?? name) === source ? name : []));
+    tensorSpecs(network).flatMap(({ name }) => ((names.get(name) ?? name) === source ? name : []));
   return {
     ...initial,
     tensors,

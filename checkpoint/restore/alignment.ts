@@ -5,15 +5,15 @@ import { product } from "../../compute/index.js";
 import type { Encoding } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
 import { type Axes, axesOf, isWithin, type Network, type TensorSpec } from "../../gradientmachine/index.js";
-import { type Job, networkOf, withCodeOf } from "../../job/index.js";
+import { buildNetwork, type Job, withCodeFrom } from "../../job/index.js";
 import { AVERAGES } from "../../optimizers/index.js";
-import { gathered, valuesOf } from "../state.js";
-import { tensorsOf } from "../weights/match.js";
+import { concatChunks, initialValues } from "../state.js";
+import { tensorSpecs } from "../weights/match.js";
 import { computedTensor, LazyStateDict, lazyTensors, readValues } from "../weights/state-dict.js";
 import type { LazyTensor, StateDict } from "../weights/state-dict.js";
 import { columnChange, isExtension, isUnchanged, segmentIndexMap, valueChange } from "./index-maps.js";
 import type { IndexMap, Reindexing } from "./index-maps.js";
-import { earlierLayer, type Inheritance } from "./warm-start.js";
+import { earlierLayer, type WarmStart } from "./warm-start.js";
 
 /** The job that is to take the weights, with the encoding and the network that its data gave it. */
 export interface WarmStartTarget {
@@ -34,12 +34,12 @@ type InputChanges = Record<"columns" | "values", Map<string, Reindexing>>;
 export function alignWeights(
   file: string,
   weights: StateDict,
-  inheritance: Inheritance,
+  warmStart: WarmStart,
   target: WarmStartTarget,
   age: number,
 ): { tensors: StateDict; notes: string[] } {
-  const { model, earlierInputs, names, reset } = inheritance;
-  const changes = findChanges(inheritance, target);
+  const { model, earlierInputs, names, reset } = warmStart;
+  const changes = findChanges(warmStart, target);
   const hasSameInputs = [target.encoding, model.encoding].every(
     (all) => Object.keys(all).length === earlierInputs.size,
   );
@@ -52,16 +52,16 @@ export function alignWeights(
 
   const axes = axesOf(target.network);
   checkPositional(axes, changes, target.job, file);
-  const earlier = axesOf(networkOf(withCodeOf(target.job, model.job), model.encoding));
+  const earlier = axesOf(buildNetwork(withCodeFrom(target.job, model.job), model.encoding));
   const notes: string[] = [];
-  for (const spec of tensorsOf(target.network)) {
+  for (const spec of tensorSpecs(target.network)) {
     const source = names.get(spec.name) ?? spec.name;
     const stored = tensors.get(source);
     if (stored?.shape.length !== spec.shape.length) continue;
-    const moves = findMoves(spec, source, stored, { axes, earlier, changes, inheritance });
+    const moves = findMoves(spec, source, stored, { axes, earlier, changes, warmStart });
     if (moves.length === 0 || movedShape(stored, moves).join() !== spec.shape.join()) continue;
 
-    const first = (): Promise<Float32Array> => gathered(valuesOf(spec, { seed: target.job.train.seed }));
+    const first = (): Promise<Float32Array> => concatChunks(initialValues(spec, { seed: target.job.train.seed }));
     for (const [name, held] of [...tensors].filter(([one]) => isWithin(one, source))) {
       const part = name.slice(source.length + 1);
       // An average of the weights restarts from the weights.
@@ -74,7 +74,7 @@ export function alignWeights(
   return { tensors: new LazyStateDict(file, tensors, weights), notes };
 }
 
-function findChanges({ model, earlierInputs, inputs }: Inheritance, { job, encoding }: WarmStartTarget): InputChanges {
+function findChanges({ model, earlierInputs, inputs }: WarmStart, { job, encoding }: WarmStartTarget): InputChanges {
   const changes: InputChanges = { columns: new Map(), values: new Map() };
   for (const [name, earlierName] of earlierInputs) {
     const now = encoding[name];
@@ -104,12 +104,12 @@ interface MoveContext {
   readonly axes: Axes;
   readonly earlier: Axes;
   readonly changes: InputChanges;
-  readonly inheritance: Inheritance;
+  readonly warmStart: WarmStart;
 }
 
 /** At most one move for each axis; a shared tensor follows its first layer. `source` is the tensor's earlier name. */
 function findMoves(spec: TensorSpec, source: string, stored: LazyTensor, context: MoveContext): AxisMove[] {
-  const { axes, earlier, changes, inheritance } = context;
+  const { axes, earlier, changes, warmStart } = context;
   const moves = new Map<number, AxisMove>();
   for (const { axis, input, offset } of axes.values.filter(({ tensor }) => tensor === spec.name)) {
     const change = changes.values.get(input);
@@ -130,7 +130,7 @@ function findMoves(spec: TensorSpec, source: string, stored: LazyTensor, context
   for (const { axis, segments } of axes.features.filter(({ tensor }) => tensor === spec.name)) {
     const before = earlier.features.find((other) => other.tensor === source && other.axis === axis);
     const indexMap = segmentIndexMap(segments, before?.segments ?? [], changes.columns, ({ source: name, isInput }) =>
-      isInput ? inheritance.earlierInputs.get(name) : earlierLayer(inheritance.names, name),
+      isInput ? warmStart.earlierInputs.get(name) : earlierLayer(warmStart.names, name),
     );
     if (indexMap && !moves.has(axis)) moves.set(axis, { axis, indexMap });
   }

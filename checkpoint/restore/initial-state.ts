@@ -2,20 +2,27 @@
 
 import { existsSync } from "node:fs";
 import { UsageError } from "../../files/index.js";
-import { changesBetween, hasStalled, listFaults, networkOf, withCodeOf, withoutPaths } from "../../job/index.js";
+import {
+  buildNetwork,
+  changesBetween,
+  isOutOfPatience,
+  listFaults,
+  withCodeFrom,
+  withoutPaths,
+} from "../../job/index.js";
 import type { Job, JobDocument } from "../../job/index.js";
 import { type Clock, nameOfMethod, scheduleTime, stepRuleOf } from "../../optimizers/index.js";
 import { RunFolder } from "../folder.js";
 import { withKeyTexts } from "../key-texts.js";
 import type { EarlierTables, PendingDecay } from "../pending-decay.js";
-import { type Facts, kindOf, openSaved, parseMetadata, type Position, type Saved } from "../saved.js";
+import { kindOf, openSaved, parseMetadata, type Position, type RunMetadata, type SavedFile } from "../saved.js";
 import { openWeights } from "../weights/open.js";
 import type { StateDict } from "../weights/state-dict.js";
 import { withModelWeights } from "./model-weights.js";
-import { changeError, type Inheritance, planWarmStart } from "./warm-start.js";
+import { changeError, planWarmStart, type WarmStart } from "./warm-start.js";
 
 /** A resumed run has all of its checkpoint's metadata. */
-export interface InitialState extends Readonly<Partial<Facts<"checkpoint">>> {
+export interface InitialState extends Readonly<Partial<RunMetadata<"checkpoint">>> {
   /** The open file that initial values come from, and its path. */
   readonly tensors?: StateDict;
   readonly file?: string;
@@ -27,7 +34,7 @@ export interface InitialState extends Readonly<Partial<Facts<"checkpoint">>> {
   readonly earlierTables?: EarlierTables;
   readonly pendingDecay?: PendingDecay;
   /** Present if scull saved the file, whose weights then bring their inputs' encodings. */
-  readonly inheritance?: Inheritance;
+  readonly warmStart?: WarmStart;
   readonly position: Position;
   readonly earlierSteps: number;
   readonly scheduleStart: Clock;
@@ -35,7 +42,7 @@ export interface InitialState extends Readonly<Partial<Facts<"checkpoint">>> {
   readonly notes: readonly string[];
 }
 
-export const FRESH: InitialState = {
+export const FRESH_STATE: InitialState = {
   position: { step: 0, pass: 0, batch: 0 },
   earlierSteps: 0,
   scheduleStart: { step: 0, pass: 0 },
@@ -44,10 +51,12 @@ export const FRESH: InitialState = {
 };
 
 export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>): Promise<InitialState> {
-  const { file, facts, tensors, notes } = await openLastValidCheckpoint(folder);
+  const { file, metadata, tensors, notes } = await openLastValidCheckpoint(folder);
   const { train, cluster } = document.value;
-  const faults = changesBetween(facts.job, document.value).map((change) => changeError(document, change, "--resume"));
-  const begun = facts.position.pass + Math.sign(facts.position.batch);
+  const faults = changesBetween(metadata.job, document.value).map((change) =>
+    changeError(document, change, "--resume"),
+  );
+  const begun = metadata.position.pass + Math.sign(metadata.position.batch);
   if (train.passes < begun)
     faults.push(document.error(["train", "passes"], `expected at least ${begun}, which the run has reached`));
   if (faults.length > 0) {
@@ -55,17 +64,17 @@ export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>):
     throw listFaults(faults);
   }
 
-  const { slices = facts.slices } = cluster;
-  const resliced = `cluster.slices changes from ${facts.slices} to ${slices}, so the bits will differ from an unbroken run's`;
-  if (slices !== facts.slices) notes.push(resliced);
-  return { ...facts, tensors, file, hasOptimizerState: true, notes };
+  const { slices = metadata.slices } = cluster;
+  const resliced = `cluster.slices changes from ${metadata.slices} to ${slices}, so the bits will differ from an unbroken run's`;
+  if (slices !== metadata.slices) notes.push(resliced);
+  return { ...metadata, tensors, file, hasOptimizerState: true, notes };
 }
 
 /** Falls back on older checkpoints. If none is valid, throws the newest one's error. */
 async function openLastValidCheckpoint(
   folder: RunFolder,
-): Promise<Saved<"checkpoint"> & { file: string; notes: string[] }> {
-  const last = folder.fileOf("checkpoint");
+): Promise<SavedFile<"checkpoint"> & { file: string; notes: string[] }> {
+  const last = folder.pathOf("checkpoint");
   try {
     return { ...(await openSaved(last, "checkpoint")), file: last, notes: [] };
   } catch (error) {
@@ -82,52 +91,52 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
   const folder = new RunFolder(path);
   const isRun = folder.earlierFile !== undefined;
   const newest = folder.hasCheckpoint ? "checkpoint" : "model";
-  const file = isRun ? folder.fileOf(newest) : path;
+  const file = isRun ? folder.pathOf(newest) : path;
   let tensors: StateDict = isRun ? (await openSaved(file, newest)).tensors : await openWeights(path);
   try {
     const kind = kindOf(tensors);
-    if (!kind) return { ...FRESH, tensors, file };
+    if (!kind) return { ...FRESH_STATE, tensors, file };
     if (kind === "model") {
-      const inheritance = planWarmStart(await parseMetadata(file, tensors, kind), document, path, true);
+      const warmStart = planWarmStart(await parseMetadata(file, tensors, kind), document, path, true);
       const notes = isRun ? [`${path} has no checkpoint, so the optimizer starts afresh`] : [];
-      return { ...FRESH, tensors: await withKeyTexts(file, tensors), file, inheritance, notes };
+      return { ...FRESH_STATE, tensors: await withKeyTexts(file, tensors), file, warmStart, notes };
     }
 
-    const facts = await parseMetadata(file, tensors, kind);
-    const network = networkOf(withCodeOf(document.value, facts.job), facts.encoding);
-    const { job, position, best, earlierSteps, scheduleStart } = facts;
+    const metadata = await parseMetadata(file, tensors, kind);
+    const network = buildNetwork(withCodeFrom(document.value, metadata.job), metadata.encoding);
+    const { job, position, best, earlierSteps, scheduleStart } = metadata;
     const { step } = position;
     const { tables } = network.layout;
     const optimizer = stepRuleOf(job.optimizer);
     const earlierTables = { tables, optimizer, clock: scheduleTime(position, scheduleStart), age: earlierSteps + step };
     if (!isRun) {
-      const inheritance = planWarmStart(facts, document, path);
-      const weights = { ...FRESH, tensors, file, inheritance, earlierTables };
+      const warmStart = planWarmStart(metadata, document, path);
+      const weights = { ...FRESH_STATE, tensors, file, warmStart, earlierTables };
       // A checkpoint's tables keep their age, since their scores and last steps count by it.
       return {
         ...weights,
         earlierSteps: earlierTables.age,
-        scheduleStart: scheduleStartAfter(facts, document.value, 0),
+        scheduleStart: scheduleStartAfter(metadata, document.value, 0),
       };
     }
 
-    const model = await openFinishedModel(folder, facts);
-    const modelFile = folder.fileOf("model");
+    const model = await openFinishedModel(folder, metadata);
+    const modelFile = folder.pathOf("model");
     const savedOtherWeights = (best && best.pass < position.pass) || optimizer.average;
     if (model && savedOtherWeights)
       tensors = await withModelWeights(modelFile, tensors, await withKeyTexts(modelFile, model.tensors), earlierTables);
     else await model?.tensors.close();
     const frozen = [...network.frozen, ...tables.filter((table) => table.frozen)].map(({ name }) => name);
     const initial = {
-      ...FRESH,
+      ...FRESH_STATE,
       tensors,
       file,
       earlierTables,
-      inheritance: planWarmStart(model?.facts ?? facts, document, path),
+      warmStart: planWarmStart(model?.metadata ?? metadata, document, path),
       hasOptimizerState: true,
       frozen,
-      position: { ...FRESH.position, step },
-      scheduleStart: scheduleStartAfter(facts, document.value, step),
+      position: { ...FRESH_STATE.position, step },
+      scheduleStart: scheduleStartAfter(metadata, document.value, step),
       earlierSteps,
       notes: model ? [] : [`${path} has no model; using its checkpoint of step ${step}`],
     };
@@ -141,20 +150,27 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
 }
 
 /** The start of the learning-rate schedules, for a new run that starts at `step` and pass 0. */
-function scheduleStartAfter({ position, scheduleStart }: Facts<"checkpoint">, { init }: Job, step: number): Clock {
+function scheduleStartAfter(
+  { position, scheduleStart }: RunMetadata<"checkpoint">,
+  { init }: Job,
+  step: number,
+): Clock {
   if (init.schedule !== "continue") return { step, pass: 0 };
   return { step: step - (position.step - scheduleStart.step), pass: scheduleStart.pass - position.pass };
 }
 
 /** The model that the checkpoint's run has saved, if it has finished. */
-async function openFinishedModel(folder: RunFolder, facts: Facts<"checkpoint">): Promise<Saved<"model"> | undefined> {
-  const { job, position, best, solver } = facts;
-  const checkpoint = folder.fileOf("checkpoint");
-  const model = folder.fileOf("model");
+async function openFinishedModel(
+  folder: RunFolder,
+  metadata: RunMetadata<"checkpoint">,
+): Promise<SavedFile<"model"> | undefined> {
+  const { job, position, best, solver } = metadata;
+  const checkpoint = folder.pathOf("checkpoint");
+  const model = folder.pathOf("model");
   if (!existsSync(model)) return undefined;
-  if (position.pass === job.train.passes || hasStalled(job, position.pass, best) || solver?.isConverged) {
+  if (position.pass === job.train.passes || isOutOfPatience(job, position.pass, best) || solver?.isConverged) {
     const saved = await folder.openModel();
-    if (changesBetween(withoutPaths(saved.facts.job), withoutPaths(job)).length === 0) return saved;
+    if (changesBetween(withoutPaths(saved.metadata.job), withoutPaths(job)).length === 0) return saved;
     await saved.tensors.close();
   }
   throw new UsageError(
@@ -169,5 +185,5 @@ export function withFreshOptimizer(initial: InitialState, reason: string): Initi
   const notes = [...initial.notes, `${reason}, so the optimizer starts afresh`];
   const earlierSteps = initial.earlierSteps + initial.position.step;
   const scheduleStart = { ...initial.scheduleStart, step: initial.scheduleStart.step - initial.position.step };
-  return { ...initial, hasOptimizerState: false, earlierSteps, position: FRESH.position, scheduleStart, notes };
+  return { ...initial, hasOptimizerState: false, earlierSteps, position: FRESH_STATE.position, scheduleStart, notes };
 }

@@ -5,12 +5,12 @@ import { isDeepStrictEqual } from "node:util";
 import { foldName, type InputOptions, type InputUses } from "../../data/index.js";
 import type { UsageError } from "../../files/index.js";
 import { isWithin } from "../../gradientmachine/index.js";
-import { type Change, inputColumns, type Job, type JobDocument, listFaults, usesOf } from "../../job/index.js";
-import type { Facts } from "../saved.js";
+import { type Change, inputColumns, inputRoles, type Job, type JobDocument, listFaults } from "../../job/index.js";
+import type { RunMetadata } from "../saved.js";
 import { NameMap } from "../weights/name-map.js";
 
-export interface Inheritance {
-  readonly model: Facts<"model">;
+export interface WarmStart {
+  readonly model: RunMetadata<"model">;
   /** What the earlier model calls the job's tensors. */
   readonly names: NameMap;
   /** For each of the job's inputs that the earlier model had, its name there. */
@@ -35,20 +35,20 @@ export const earlierLayer = (names: NameMap, layer: string): string =>
 
 /** `path` names the earlier model in messages. If only its weights are taken, an array's rows may fill a hash table. */
 export function planWarmStart(
-  model: Facts<"model">,
+  model: RunMetadata<"model">,
   document: JobDocument<Job>,
   path: string,
   takesOnlyWeights = false,
-): Inheritance {
+): WarmStart {
   const job = document.value;
   // A job that had the same `init.names` has the model's names already.
   const names = new NameMap(isDeepStrictEqual(model.job.init.names, job.init.names) ? {} : job.init.names);
   const earlierInputs = pairInputs(model.job, job, names);
-  const { layers } = usesOf(job);
+  const { layers } = inputRoles(job);
   const isListed = ({ init }: Job, layer: string): boolean =>
     init.fresh.some((entry) => isWithin(layer, entry) || isWithin(entry, layer));
 
-  const inputs: Record<string, Inheritance["inputs"][string]> = {};
+  const inputs: Record<string, WarmStart["inputs"][string]> = {};
   const reset: string[] = [];
   const faults: UsageError[] = [];
   for (const [name, earlierName] of earlierInputs) {
@@ -100,15 +100,17 @@ const readerOfColumns = (job: Job, name: string, other: Job): string | undefined
 /** The layers of `job` that read nothing but inputs whose columns the `other` job does not read. */
 function layersOnlyIn(job: Job, other: Job, paired: readonly string[]): string[] {
   const isOwn = (name: string): boolean => !paired.includes(name) && readerOfColumns(job, name, other) === undefined;
-  const readers = [...usesOf(job).layers];
-  const shared = [...readers.filter(([name]) => !isOwn(name)), ...usesOf(other).layers].flatMap(([, layers]) => layers);
+  const readers = [...inputRoles(job).layers];
+  const shared = [...readers.filter(([name]) => !isOwn(name)), ...inputRoles(other).layers].flatMap(
+    ([, layers]) => layers,
+  );
   return readers.flatMap(([, layers]) => layers.filter((layer) => !shared.includes(layer)));
 }
 
 /** Pairs an input with the earlier one that the same weights read, or the same cost predicts. Equal names come first. */
 function pairInputs(before: Job, job: Job, names: NameMap): Map<string, string> {
-  const earlier = usesOf(before);
-  const now = usesOf(job);
+  const earlier = inputRoles(before);
+  const now = inputRoles(job);
   const hasSameRole = (name: string, other: string): boolean =>
     now.layers.get(name)!.some((layer) => earlier.layers.get(other)!.includes(earlierLayer(names, layer))) ||
     now.labels.some(

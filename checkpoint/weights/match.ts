@@ -5,14 +5,14 @@ import { isWithin, type Network, type TensorSpec } from "../../gradientmachine/i
 import { type Job, listFaults } from "../../job/index.js";
 import { tensorName } from "../saved.js";
 import { allFinite } from "../state.js";
-import { isHashed, shapeIn } from "../tables.js";
+import { expectedShape, isHashed } from "../tables.js";
 import type { NameMap } from "./name-map.js";
 import { describeShape, LazyStateDict, lazyTensor, readChunks } from "./state-dict.js";
 import type { LazyTensor, StateDict, TensorMatch } from "./state-dict.js";
 
 const MAX_LISTED = 200;
 
-export const tensorsOf = ({ parameters, statistics, tables }: Network): TensorSpec[] => [
+export const tensorSpecs = ({ parameters, statistics, tables }: Network): TensorSpec[] => [
   ...parameters,
   ...statistics,
   ...tables,
@@ -29,7 +29,7 @@ export async function matchTensors(
   init: Job["init"],
   names: NameMap,
 ): Promise<{ tensors: TensorReader; notes: string[] }> {
-  const wanted = tensorsOf(network);
+  const wanted = tensorSpecs(network);
   names.check(wanted.map(({ name }) => name));
   const isAllowed = (key: "unused" | "fresh", name: string): boolean => init[key].some((one) => isWithin(name, one));
   const companions = findCompanions(weights);
@@ -92,7 +92,7 @@ function findTensor(weights: TensorReader, source: string, spec: TensorSpec): Te
   const sources = [source];
   if (!weights.tensors.has(source)) return { sources };
   const tensor = lazyTensor(weights, source);
-  const shape = shapeIn(weights, { ...spec, name: source });
+  const shape = expectedShape(weights, { ...spec, name: source });
   if (weights.tensors.has(tensorName(source, "keys")) && !isHashed(spec))
     return { sources, mismatch: "is a hash table, so its layer needs a `capacity`" };
   if (tensor.dtype !== "F32") return { sources, mismatch: `expected F32, F64, F16 or BF16, found ${tensor.dtype}` };

@@ -2,7 +2,7 @@
 
 import { basename } from "node:path";
 import { product } from "../../compute/index.js";
-import { ByteStream, checkColumnMajor, readNpyHeader, toLittleEndian, transposing } from "../../data/index.js";
+import { ByteStream, checkColumnMajor, columnMajorReader, readNpyHeader, toLittleEndian } from "../../data/index.js";
 import type { NumberArray } from "../../data/index.js";
 import { readRange, regularFileSize } from "../../files/index.js";
 import { checkLength, computedTensor, LazyStateDict, type LazyTensor, type StateDict } from "./state-dict.js";
@@ -37,5 +37,5 @@ async function openArray(file: string, name: string): Promise<LazyTensor> {
   checkColumnMajor(file, size - dataStart);
   const [rows, ...row] = shape;
   const readAll = (): Promise<NumberArray> => numbersAt(0, product(shape));
-  return computedTensor(shape, async () => new Float32Array(await transposing(readAll, rows, row)(rows)));
+  return computedTensor(shape, async () => new Float32Array(await columnMajorReader(readAll, rows, row)(rows)));
 }

@@ -2,7 +2,7 @@
 
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { blameFile, readRange, refuseUrl, regularFileSize, TensorFile, UsageError } from "../../files/index.js";
+import { readRange, refuseUrl, regularFileSize, rethrowWithPath, TensorFile, UsageError } from "../../files/index.js";
 import type { Dtype } from "../../files/index.js";
 import { fromBf16 } from "../../rpc/index.js";
 import { fromF16 } from "../../util/index.js";
@@ -21,7 +21,7 @@ const SAVE_SAFETENSORS =
 
 export async function openWeights(path: string): Promise<StateDict> {
   refuseUrl(path);
-  return (await stat(path).catch(blameFile(path))).isDirectory() ? openFolder(path) : openFile(path);
+  return (await stat(path).catch(rethrowWithPath(path))).isDirectory() ? openFolder(path) : openFile(path);
 }
 
 async function openFile(file: string): Promise<StateDict> {
@@ -62,15 +62,14 @@ async function openSafetensors(path: string): Promise<StateDict> {
   for (const [name, { dtype, shape, read }] of tensors) {
     const convert = TO_F32[dtype];
     if (!convert) continue;
-    const readF32: typeof read = async (first, count) =>
-      (await convert(await read(first, count))).buffer as ArrayBuffer;
+    const readF32: typeof read = async (first, count) => convert(await read(first, count)).buffer as ArrayBuffer;
     tensors.set(name, { dtype: "F32", shape, read: readF32 });
   }
   return new LazyStateDict(path, tensors, file);
 }
 
 async function openFolder(folder: string): Promise<StateDict> {
-  const names = (await readdir(folder).catch(blameFile(folder))).filter((name) => !name.startsWith(".")).sort();
+  const names = (await readdir(folder).catch(rethrowWithPath(folder))).filter((name) => !name.startsWith(".")).sort();
   if (names.length > MAX_FILES) throw new UsageError(`${folder}: expected at most ${MAX_FILES} files`);
   const paths = (some: readonly string[]): string[] => some.map((name) => join(folder, name));
   const arrays = names.filter((name) => /\.npy$/i.test(name));

@@ -5,7 +5,7 @@ import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { basename, posix } from "node:path";
 import type { ReadEntry } from "tar";
-import { blameFile, readRange, UsageError } from "../../files/index.js";
+import { readRange, rethrowWithPath, UsageError } from "../../files/index.js";
 import { convertFromPaddle } from "./paddle-layouts.js";
 import { checkLength, LazyStateDict, type LazyTensor, type StateDict } from "./state-dict.js";
 
@@ -33,7 +33,7 @@ export const isRecord = (head: Buffer): boolean =>
 export async function openPaddleFiles(path: string, files: readonly string[]): Promise<StateDict> {
   const members: PaddleFile[] = [];
   for (const file of files) {
-    const stats = await stat(file).catch(blameFile(file));
+    const stats = await stat(file).catch(rethrowWithPath(file));
     const read: PaddleFile["read"] = (start, length) => readRange(file, start, length);
     if (stats.isFile()) members.push({ name: basename(file), label: file, size: stats.size, read });
   }
@@ -76,7 +76,7 @@ async function unpack(file: string): Promise<PaddleFile[]> {
     parser.on("end", resolve);
     input.on("error", reject).pipe(parser);
   });
-  await reading.catch(blameFile(file)).finally(() => input.destroy());
+  await reading.catch(rethrowWithPath(file)).finally(() => input.destroy());
   return [...members.values()];
 }
 

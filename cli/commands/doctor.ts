@@ -2,7 +2,7 @@
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { describeAdapters, listAdapters } from "../../compute/index.js";
-import { examine } from "../../tools/index.js";
+import { checkDevice } from "../../tools/index.js";
 import { formatBytes } from "../../util/index.js";
 import { commonFlags, withDevice } from "../flags.js";
 import { nameDevice, printChecks, printEvent } from "../output.js";
@@ -26,7 +26,7 @@ export const doctor: CommandModule<object, InferredOptionTypes<typeof commonFlag
       ];
       const event = { event: "device", device: kind, hardware: description, ...limits, ...survey };
       printEvent(flags.json, event, lines.filter(Boolean).join("\n"));
-      const failed = await printChecks(flags.json, examine(device), ({ check, precision, error, tolerance }) => [
+      const failed = await printChecks(flags.json, checkDevice(device), ({ check, precision, error, tolerance }) => [
         `${check} (${precision})`,
         `error ${error.toExponential(1)}, limit ${tolerance.toExponential(0)}`,
       ]);

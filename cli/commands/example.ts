@@ -4,7 +4,7 @@ import { existsSync, readdirSync } from "node:fs";
 import { cp, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { CommandModule } from "yargs";
-import { blameFile, UsageError } from "../../files/index.js";
+import { rethrowWithPath, UsageError } from "../../files/index.js";
 import { alignColumns } from "../table.js";
 
 const ROOT = join(import.meta.dirname, "../../../examples");
@@ -33,7 +33,7 @@ export async function copyExample(name: string, dir: string): Promise<{ written:
     const folder = join(dir, each);
     if (existsSync(folder)) kept.push(folder);
     else {
-      await cp(join(ROOT, each), folder, { recursive: true, force: false }).catch(blameFile(folder));
+      await cp(join(ROOT, each), folder, { recursive: true, force: false }).catch(rethrowWithPath(folder));
       written.push(folder);
     }
   }

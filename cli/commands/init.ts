@@ -2,7 +2,7 @@
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { parseOverride } from "../../job/index.js";
-import { draftJob } from "../../tools/index.js";
+import { createJobTemplate } from "../../tools/index.js";
 import { jobFlags, pathFlag, textFlag } from "../flags.js";
 import { outFlags, refuseExisting, writeOutFile } from "../out-file.js";
 import { stripControls } from "../table.js";
@@ -26,7 +26,10 @@ export const init: CommandModule<object, InferredOptionTypes<typeof options> & {
       .example("$0 init train.csv --label price --test test.csv --out price.yaml", ""),
   async handler({ file, label, test, out = "job.yaml", set, overwrite }) {
     refuseExisting({ out, overwrite });
-    const { text, notes, warnings } = await draftJob({ file, label, test, overrides: set?.map(parseOverride) }, out);
+    const { text, notes, warnings } = await createJobTemplate(
+      { file, label, test, overrides: set?.map(parseOverride) },
+      out,
+    );
     await writeOutFile(out, [text]);
     for (const note of notes) console.log(stripControls(note));
     for (const warning of warnings) console.log(`Warning: ${stripControls(warning)}`);

@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
 import { UsageError } from "../../files/index.js";
 import { contributionsOf, type DataFiles, loadLinearModel, Model } from "../../inference/index.js";
-import { parseOverride, withReading } from "../../job/index.js";
+import { overrideFormat, parseOverride } from "../../job/index.js";
 import { commonFlags, countFlag, flag, jobFlags, moduleFlag, textFlag, withDevice } from "../flags.js";
 import { outFlags, refuseExisting, writeResult } from "../out-file.js";
 import { formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
@@ -93,7 +93,7 @@ type PredictFlags = ModelFlags & InferredOptionTypes<typeof predictFlags>;
 async function writeContributions(flags: PredictFlags, keep: readonly string[]): Promise<void> {
   const { dir, file, module, set = [], json, out } = flags;
   const saved = await loadLinearModel(dir, module);
-  const model = { ...saved, job: withReading(saved.job, set.map(parseOverride)) };
+  const model = { ...saved, job: overrideFormat(saved.job, set.map(parseOverride)) };
   const omissions: string[] = [];
   const rows = contributionsOf(model, parseDataFiles(file!), { keep, omissions });
   await writeResult(out, contributionsAs(json ? "json" : "csv", rows, model, keep));

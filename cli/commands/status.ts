@@ -1,7 +1,7 @@
 // `scull status`.
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { serversOfRun } from "../../checkpoint/index.js";
+import { readServerList } from "../../checkpoint/index.js";
 import { UsageError } from "../../files/index.js";
 import type { ServerStatus } from "../../proto/index.js";
 import { fetchStatus } from "../../pserver/index.js";
@@ -24,7 +24,7 @@ async function findServers({ servers, etcd: url }: Pick<StatusFlags, "servers" |
   if (url !== undefined && servers === undefined) return (await etcd()).listedServers(url);
   if (url !== undefined || !servers) throw new UsageError("give one of HOST:PORT,..., a run's folder, or --etcd");
   const addresses = servers.split(",").map((part) => parseAddress(part.trim()));
-  return addresses.every((address) => address !== undefined) ? addresses : serversOfRun(servers);
+  return addresses.every((address) => address !== undefined) ? addresses : readServerList(servers);
 }
 
 function toJsonFields({ state, tables, ...rest }: ServerStatus): object {

@@ -24,10 +24,10 @@ interface OnnxExport {
 
 /** `module` is a job that holds the code of the model's custom layers and costs. */
 export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
-  return withSavedModel(path, module, async ({ facts, tensors }, network) => {
+  return withSavedModel(path, module, async ({ metadata, tensors }, network) => {
     const fault = network.customs.find((use) => use.fault && !use.isLoss)?.fault;
     if (fault) throw new UsageError(`${path}: cannot be exported to ONNX: ${fault.message}`);
-    const saved = { facts, network, file: tensors, hashed: await HashedRows.read(tensors, network) };
+    const saved = { metadata, network, file: tensors, hashed: await HashedRows.read(tensors, network) };
     const { graph, along } = translate(saved, path);
     const model = await encodeModel(graph, path);
     const manifest = createManifest(saved, graph.output, along, model);
@@ -94,7 +94,7 @@ function emitLayer(g: Builder, model: SavedModel, node: Network["nodes"][number]
 }
 
 function translate(model: SavedModel, path: string): { graph: OnnxGraph; along?: string } {
-  const { network, facts } = model;
+  const { network, metadata } = model;
   const g = new Builder();
   const traces = chooseSizes(model).map((sizes) => trace(g, model, sizes));
   const refusals: string[] = [];
@@ -127,7 +127,7 @@ function translate(model: SavedModel, path: string): { graph: OnnxGraph; along?:
     throw new UsageError(`${path}: ${refusals.join("; ")}; --format npy writes any model's tensors`);
 
   const [{ output, along }] = traces;
-  const inputs = network.featuresOf().flatMap((name) => Object.values(portsOf(name, network.inputs[name], facts)));
+  const inputs = network.featuresOf().flatMap((name) => Object.values(portsOf(name, network.inputs[name], metadata)));
   const graph = g.finish(inputs, result, {
     name: Object.hasOwn(network.inputs, "output") ? "model.output" : "output",
     type: "float32",

@@ -2,9 +2,9 @@
 // numbered once, however many tables read it, and the graph turns those numbers into each table's rows.
 
 import { existsSync } from "node:fs";
-import { isHashed, keyTextsFileOf, savedKeyTexts, tensorName, withKeyTexts } from "../../checkpoint/index.js";
+import { isHashed, keyTextsPath, readSavedKeyTexts, tensorName, withKeyTexts } from "../../checkpoint/index.js";
 import { joinArrays } from "../../compute/index.js";
-import { byColumn, type Keying, limits, WHOLE_NUMBER, writeKey } from "../../data/index.js";
+import { byColumn, type KeyEncoding, limits, WHOLE_NUMBER, writeKey } from "../../data/index.js";
 import { longsOf } from "../../embedding/index.js";
 import { type TensorFile, type TensorReader, UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
@@ -64,7 +64,7 @@ export class HashedRows {
   ) {}
 
   /** For an input of keys: the number of each spelling of an id, by column or for all its columns. */
-  mapsOf(input: string, { spaces, spaceNames, aliases }: Keying): Record<string, number>[] {
+  mapsOf(input: string, { spaces, spaceNames, aliases }: KeyEncoding): Record<string, number>[] {
     const bySpace = this.#idsOf(input, new Set([0, ...spaces, ...spaceNames.map(([, space]) => space)]));
     const isAlike = new Set(spaces).size === 1 && new Set(aliases.map((pairs) => JSON.stringify(pairs))).size === 1;
     return Array.from({ length: isAlike ? 1 : Math.max(spaces.length, aliases.length) }, (_, column) => {
@@ -97,7 +97,7 @@ export class HashedRows {
   }
 
   #refuseTextless(input: string, count: number): UsageError {
-    const beside = keyTextsFileOf(this.file.path);
+    const beside = keyTextsPath(this.file.path);
     const cause = existsSync(beside)
       ? `a run keeps the texts of at most ${limits.keyTexts} ids for each table, and only of those in its own training files`
       : `a run writes them to ${beside}, which must lie beside the model`;
@@ -155,6 +155,6 @@ export class HashedRows {
 }
 
 async function readKeyTexts(file: TensorReader, table: string): Promise<Map<bigint, string>> {
-  const lines = await savedKeyTexts(table, file);
+  const lines = await readSavedKeyTexts(table, file);
   return new Map(Array.from(lines, ([key, line]) => [key, (JSON.parse(line) as { id: string }).id]));
 }

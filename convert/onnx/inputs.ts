@@ -1,6 +1,6 @@
 // The ONNX graph's inputs, and the feed through which a traced model reads them and its weights.
 
-import type { Facts } from "../../checkpoint/index.js";
+import type { RunMetadata } from "../../checkpoint/index.js";
 import * as t from "../../compute/index.js";
 import { Feed, type InputSpec, isSequence, perRow, type Value } from "../../gradientmachine/index.js";
 import type { Builder } from "./builder.js";
@@ -19,7 +19,7 @@ interface Ports {
   readonly indices?: Port;
 }
 
-export function portsOf(name: string, spec: InputSpec, { encoding }: Facts<"model">): Ports {
+export function portsOf(name: string, spec: InputSpec, { encoding }: RunMetadata<"model">): Ports {
   if (spec.type === "sparse") {
     const shape = ["batch", `${name}.entries`];
     return { tensor: { name, type: "float32", shape }, indices: { name: `${name}.indices`, type: "int64", shape } };
@@ -81,8 +81,8 @@ export class OnnxFeed extends Feed {
 
   override input(name: string): Value {
     const { g, exporter } = this;
-    const { facts, network } = this.model;
-    const { tensor: port, lengths, indices } = portsOf(name, network.inputs[name], facts);
+    const { metadata, network } = this.model;
+    const { tensor: port, lengths, indices } = portsOf(name, network.inputs[name], metadata);
     const value = super.input(name);
     if (indices) return { ...value, sparse: { linear: (weight) => this.#sparseLinear(name, indices.name, weight) } };
 
@@ -90,7 +90,7 @@ export class OnnxFeed extends Feed {
     const raw = value.raw!;
     if (sequence) exporter.bind(sequence.lengths, () => g.cast(lengths!.name, "float32"));
     exporter.bind(raw, () => {
-      const x = standardize(g, port, facts);
+      const x = standardize(g, port, metadata);
       const row = raw.shape.slice(1);
       if (!sequence) return value.ids ? g.rows(x, row) : x;
       const tokens = g.rows(g.transpose(x, [1, 0, ...t.range(port.shape.length).slice(2)]), row);
@@ -121,7 +121,7 @@ export class OnnxFeed extends Feed {
 }
 
 /** Fills and standardises a dense input as the data loader does, which gives float32. Other inputs stay as they are. */
-function standardize(g: Builder, { name, type }: Port, { job, encoding }: Facts<"model">): string {
+function standardize(g: Builder, { name, type }: Port, { job, encoding }: RunMetadata<"model">): string {
   const options = job.inputs[name];
   const learned = encoding[name];
   if (options.type !== "dense" || learned.type !== "dense") return name;

@@ -2,8 +2,8 @@
 // have written read it, so a change to what a field means needs a new version. docs/import-export.md has the fields.
 
 import { createHash } from "node:crypto";
-import type { Facts } from "../../checkpoint/index.js";
-import { columnsOf, labelIndexOf, numberPatternOf, spellingOf, tokenPatterns } from "../../data/index.js";
+import type { RunMetadata } from "../../checkpoint/index.js";
+import { columnsOf, labelIndexOf, numberPatternOf, tokenNamesOf, tokenPatterns } from "../../data/index.js";
 import type { Job } from "../../job/index.js";
 import type { HashedRows } from "./hashed-rows.js";
 import { portsOf } from "./inputs.js";
@@ -11,7 +11,7 @@ import type { Port } from "./protobuf.js";
 import type { SavedModel } from "./saved-model.js";
 
 type InputOptions = Job["inputs"][string];
-type Learned = Facts<"model">["encoding"][string];
+type Learned = RunMetadata<"model">["encoding"][string];
 
 type Rules = {
   readonly [Type in InputOptions["type"]]: (
@@ -82,9 +82,9 @@ const rules: Rules = {
 };
 
 export function createManifest(source: SavedModel, output: Port, along: string | undefined, model: Uint8Array): object {
-  const { facts, network } = source;
+  const { metadata, network } = source;
   const [{ options, cost }] = network.objectives;
-  const classes = spellingOf(facts.job.inputs[options.label], facts.encoding[options.label])?.names;
+  const classes = tokenNamesOf(metadata.job.inputs[options.label], metadata.encoding[options.label])?.names;
   return {
     format: "scull-onnx",
     version: 1,
@@ -99,17 +99,17 @@ export function createManifest(source: SavedModel, output: Port, along: string |
   };
 }
 
-function inputOf(name: string, { facts, network, hashed }: SavedModel): object {
-  const options = facts.job.inputs[name];
-  const learned = facts.encoding[name];
+function inputOf(name: string, { metadata, network, hashed }: SavedModel): object {
+  const options = metadata.job.inputs[name];
+  const learned = metadata.encoding[name];
   const columns = learned.placement?.columns ?? columnsOf(name, options);
   const constraints = network.constraints.filter(({ input }) => input === name);
   const min = (bounds: number[]): number | undefined => (bounds.length > 0 ? Math.min(...bounds) : undefined);
   const below = min(constraints.flatMap((constraint) => ("below" in constraint ? constraint.below : [])));
-  const rule = rules[options.type] as (...facts: [InputOptions, Learned, Parameters<Rules["ids"]>[2]]) => object;
+  const rule = rules[options.type] as (...metadata: [InputOptions, Learned, Parameters<Rules["ids"]>[2]]) => object;
   return {
     columns,
-    ...portsOf(name, network.inputs[name], facts),
+    ...portsOf(name, network.inputs[name], metadata),
     separator: "separator" in options ? options.separator : undefined,
     maxLength: "maxLength" in options ? options.maxLength : undefined,
     longest: min(constraints.flatMap((constraint) => ("longest" in constraint ? constraint.longest : []))),

@@ -1,7 +1,7 @@
 // The layers that ONNX has operators for, which are far faster than their formulas, or are the only way to write them.
 // Every other layer is exported from its formula.
 
-import { gathered } from "../../checkpoint/index.js";
+import { concatChunks } from "../../checkpoint/index.js";
 import * as t from "../../compute/index.js";
 import { byStep, channelsFirstOrder, eachAxis, flattenRows, pair, perRow } from "../../gradientmachine/index.js";
 import type { Network, Value } from "../../gradientmachine/index.js";
@@ -74,7 +74,7 @@ function recurrent(
   const { size, bidirectional, reverse, bias } = options;
   const suffixes = bidirectional ? ["_l0", "_l0_reverse"] : ["_l0"];
   const read = (part: string): Promise<Float32Array> =>
-    gathered(model.file.chunks(model.network.ownerOf(`${name}.${part}`)));
+    concatChunks(model.file.chunks(model.network.ownerOf(`${name}.${part}`)));
   /** The `parts` of each direction in turn, each with its gates in this `order`. */
   const stack = (parts: readonly string[], order: readonly number[], ...rest: number[]): string =>
     g.initializer({

@@ -1,13 +1,13 @@
 // The model that is being exported, and its tensors as initializers.
 
-import { type Facts, gathered } from "../../checkpoint/index.js";
+import { concatChunks, type RunMetadata } from "../../checkpoint/index.js";
 import type { TensorFile } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
 import type { Builder } from "./builder.js";
 import type { HashedRows } from "./hashed-rows.js";
 
 export interface SavedModel {
-  readonly facts: Facts<"model">;
+  readonly metadata: RunMetadata<"model">;
   readonly network: Network;
   readonly file: TensorFile;
   readonly hashed: HashedRows;
@@ -16,5 +16,5 @@ export interface SavedModel {
 /** Adds a saved tensor to the graph, under its own name. */
 export function addWeight(g: Builder, file: TensorFile, name: string): string {
   const { shape } = file.tensors.get(name)!;
-  return g.initializer({ name, type: "float32", shape, values: () => gathered(file.chunks(name)) });
+  return g.initializer({ name, type: "float32", shape, values: () => concatChunks(file.chunks(name)) });
 }

@@ -5,12 +5,12 @@ import { stringify } from "yaml";
 import { type Encoding, limits, typeOf } from "../../data/index.js";
 import { type TensorSource, UsageError } from "../../files/index.js";
 import {
-  anchored,
-  checkedNetworkOf,
-  documentOf,
+  buildJobNetwork,
+  createDocument,
   jobSchema,
   LINEAR_LOSSES,
-  settleSolver,
+  resolveOverrides,
+  resolveSolver,
   startsWith,
 } from "../../job/index.js";
 import type { Job, JobDocument, Override } from "../../job/index.js";
@@ -60,9 +60,9 @@ function applyOverrides(
   overrides: readonly Override[],
 ): JobDocument<Job> {
   const source = { value: draft, locate: () => undefined };
-  const document = documentOf(`the job for ${file}`, source, anchored(overrides), jobSchema);
+  const document = createDocument(`the job for ${file}`, source, resolveOverrides(overrides), jobSchema);
   document.value.data.dir = resolve(document.value.data.dir);
-  settleSolver(document);
+  resolveSolver(document);
   return document;
 }
 
@@ -113,7 +113,7 @@ async function importModel(
   Object.assign(job.layers.out, { boosted: true });
   const encoding = createEncoding(document, model, notes);
   // Building the network finds a label or an evaluator that does not fit it.
-  checkedNetworkOf(document, encoding, 1);
+  buildJobNetwork(document, encoding, 1);
 
   await saveImported(request, { job, encoding, longest: 0, formulas: {} }, tensorsOf(model));
   return { notes: [...notes, ...adviceOn(model, config, job)] };

@@ -10,7 +10,7 @@ import type { Rows } from "../store.js";
 export type Order = { readonly seed: number; readonly pass: number } | undefined;
 
 /** Some rows, as indices into rows that are in memory. */
-export interface Picked {
+export interface PickedRows {
   readonly source: Rows;
   readonly rows: Uint32Array;
 }
@@ -22,7 +22,7 @@ export interface Dataset {
   /** With `count`, tells whether two datasets give the same rows in the same orders. */
   readonly checksum: number;
   /** The rows at the places `first` to `end` − 1 of an order. They are valid until the next call. */
-  pick(order: Order, first: number, end: number): Promise<Picked>;
+  pick(order: Order, first: number, end: number): Promise<PickedRows>;
   /** All rows, in the order of the files. Each piece is valid until the next is asked for. */
   pieces(): AsyncIterable<Rows>;
   close(): Promise<void>;
@@ -59,7 +59,7 @@ export class MemoryDataset implements Dataset {
       .reduce<number>((checksum, part) => crc32(part, checksum), 0));
   }
 
-  async pick(order: Order, first: number, end: number): Promise<Picked> {
+  async pick(order: Order, first: number, end: number): Promise<PickedRows> {
     if (!this.#latest || !isSameOrder(this.#latest.order, order))
       this.#latest = { order, rows: rowOrder(this.count, order && new Random(order.seed, "shuffle", order.pass)) };
     return { source: this.source, rows: this.#latest.rows.subarray(first, end) };

@@ -6,7 +6,7 @@ import { statfs } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { blameFile, hasCode, UsageError } from "../../files/index.js";
+import { hasCode, rethrowWithPath, UsageError } from "../../files/index.js";
 import { formatBytes } from "../../util/index.js";
 
 const readv = promisify(fs.readv);
@@ -86,7 +86,7 @@ export class Scratch {
   }
 
   readonly #refuseFolder = (error: NodeJS.ErrnoException): never =>
-    blameFile(`data.scratch: cannot write to ${this.folder}`)(error);
+    rethrowWithPath(`data.scratch: cannot write to ${this.folder}`)(error);
 
   #create(): number {
     const path = join(this.folder, `scull-${randomUUID()}.rows`);

@@ -18,7 +18,7 @@ interface StoredDataset {
 }
 
 /** The plain JSON that, with the scratch file, holds all that `loadData` found. */
-export interface Handover extends Pick<LoadedData, "encoding" | "notes" | "ids" | "badRows" | "digest"> {
+export interface SharedData extends Pick<LoadedData, "encoding" | "notes" | "ids" | "badRows" | "digest"> {
   readonly folder: string;
   readonly train: StoredDataset;
   readonly validation?: StoredDataset;
@@ -26,14 +26,14 @@ export interface Handover extends Pick<LoadedData, "encoding" | "notes" | "ids" 
 }
 
 /** Puts all of `data` in its scratch file, so that the caller need keep only that. */
-export async function handOver(data: LoadedData): Promise<{ handover: Handover; scratch: Scratch } | undefined> {
+export async function shareData(data: LoadedData): Promise<{ sharedData: SharedData; scratch: Scratch } | undefined> {
   const { encoding, notes, ids, badRows, digest, scratch } = data;
   if (!scratch || data.train.count === 0) return undefined;
   const train = await store(data.train, scratch);
   const validation = data.validation && (await store(data.validation, scratch));
   const test = data.test && (await store(data.test, scratch));
-  const handover = { encoding, notes, ids, badRows, digest, folder: scratch.folder, train, validation, test };
-  return { handover, scratch };
+  const sharedData = { encoding, notes, ids, badRows, digest, folder: scratch.folder, train, validation, test };
+  return { sharedData, scratch };
 }
 
 async function store(dataset: Dataset, scratch: Scratch): Promise<StoredDataset> {
@@ -44,17 +44,17 @@ async function store(dataset: Dataset, scratch: Scratch): Promise<StoredDataset>
 }
 
 /** Opens the data in a process that has inherited the scratch file as `fd`. */
-export async function takeOver({ folder, ...handover }: Handover, fd: number): Promise<LoadedData> {
+export async function openSharedData({ folder, ...sharedData }: SharedData, fd: number): Promise<LoadedData> {
   const scratch = new Scratch(folder, fd);
   const open = async ({ index, windowBytes }: StoredDataset): Promise<Dataset> =>
     windowBytes === undefined
       ? new MemoryDataset(await readBlocks(scratch, index, range(index.counts.length)))
       : new StreamedDataset(scratch, index, windowBytes);
   return withClose({
-    ...handover,
-    train: await open(handover.train),
-    validation: handover.validation && (await open(handover.validation)),
-    test: handover.test && (await open(handover.test)),
+    ...sharedData,
+    train: await open(sharedData.train),
+    validation: sharedData.validation && (await open(sharedData.validation)),
+    test: sharedData.test && (await open(sharedData.test)),
     scratch,
   });
 }

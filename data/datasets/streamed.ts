@@ -10,7 +10,7 @@ import { inBackground, mapAhead } from "../io/prefetch.js";
 import { chooseRows, joinRows, rowOrder } from "../rows.js";
 import type { Rows } from "../store.js";
 import { type BlockIndex, readBlocks } from "./blocks.js";
-import { type Dataset, isSameOrder, type Order, type Picked } from "./dataset.js";
+import { type Dataset, isSameOrder, type Order, type PickedRows } from "./dataset.js";
 import type { Scratch } from "./scratch.js";
 
 /** The sizes that follow from the memory a dataset may take. Changing them changes the order of every streamed run. */
@@ -30,7 +30,7 @@ interface Window {
 interface WindowLoad {
   readonly order: Order;
   readonly window: number;
-  readonly picked: Promise<Picked>;
+  readonly picked: Promise<PickedRows>;
 }
 
 export class StreamedDataset implements Dataset {
@@ -55,9 +55,9 @@ export class StreamedDataset implements Dataset {
     this.checksum = (index.checksum ^ this.#windowCount) >>> 0;
   }
 
-  async pick(order: Order, first: number, end: number): Promise<Picked> {
+  async pick(order: Order, first: number, end: number): Promise<PickedRows> {
     const windows = this.#windowsOf(order);
-    const parts: Picked[] = [];
+    const parts: PickedRows[] = [];
     let at = this.#current && first >= windows[this.#current.window].first ? this.#current.window : 0;
     while (first >= windows[at].end && at + 1 < windows.length) at++;
     do {
@@ -80,7 +80,7 @@ export class StreamedDataset implements Dataset {
   }
 
   /** Makes a window the current one, and starts to read the one after it, which may be the next pass's first. */
-  #enter(order: Order, window: number): Promise<Picked> {
+  #enter(order: Order, window: number): Promise<PickedRows> {
     const isWanted = (loading?: WindowLoad): boolean => loading?.window === window && isSameOrder(loading.order, order);
     if (!isWanted(this.#current)) {
       this.#current = isWanted(this.#next) ? this.#next : this.#load(order, window);

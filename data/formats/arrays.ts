@@ -106,7 +106,7 @@ function openArray(stream: ByteStream, header: ArrayHeader): OpenArray {
     return element.decode(toLittleEndian(bytes, header));
   }
   if (isColumnMajor) checkColumnMajor(path, count * rowBytes);
-  const next = isColumnMajor ? transposing(() => readNumbers(count), count, shape) : readNumbers;
+  const next = isColumnMajor ? columnMajorReader(() => readNumbers(count), count, shape) : readNumbers;
   return { count, rowBytes, read: async (rows) => new ArrayCell([rows, ...shape], await next(rows)).slices() };
 }
 
@@ -125,7 +125,7 @@ export function checkColumnMajor(path: string, bytes: number): void {
 }
 
 /** Returns a function that reads the next rows of a column-major array, in row-major order. */
-export function transposing(
+export function columnMajorReader(
   readAll: () => Promise<NumberArray>,
   count: number,
   shape: readonly number[],

@@ -91,4 +91,3 @@ function elementTypeOf(type: string, path: string): ElementType | undefined {
     ["f8", elementsOf(Float64Array)],
   ]).get(type);
 }
-

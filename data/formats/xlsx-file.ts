@@ -3,7 +3,7 @@
 import { stat } from "node:fs/promises";
 import { type CellValue, readXlsx, streamXlsxRows } from "hucre/xlsx";
 import type { Entry } from "yauzl";
-import { blameFile, UsageError } from "../../files/index.js";
+import { rethrowWithPath, UsageError } from "../../files/index.js";
 import { readBytes } from "../io/bytes.js";
 import { verifyArchive } from "../io/zip.js";
 import { limits } from "../limits.js";
@@ -50,7 +50,7 @@ async function readWhole(path: string): Promise<Buffer> {
     if (bytes > limits.workbookBytes)
       throw new UsageError(`${path}: the workbook is larger than the limit of ${limits.workbookBytes} bytes`);
   };
-  check((await stat(path).catch(blameFile(path))).size);
+  check((await stat(path).catch(rethrowWithPath(path))).size);
   const blocks: Buffer[] = [];
   let size = 0;
   for await (const block of readBytes(path)) {

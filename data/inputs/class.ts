@@ -11,7 +11,13 @@ import { classesInJob, ClassFitter, numbered, textsOf } from "./class-fitter.js"
 import { MissingOptionError, prefitted, roleNames, soleColumn } from "./input.js";
 import type { Binding, Encoder, InputType } from "./input.js";
 import { findLookalikes, LabelCounts, LabelIndex, labelReader, matchSchema, missingLabel } from "./labels.js";
-import { createTruncator, maxLengthField, maxLengthNeedsSequence, requireMaxLength, separatorField } from "./sequences.js";
+import {
+  createTruncator,
+  maxLengthField,
+  maxLengthNeedsSequence,
+  requireMaxLength,
+  separatorField,
+} from "./sequences.js";
 
 const labelSchema = z.union([z.string().min(1), z.number(), z.boolean()]);
 const labelsSchema = z.union([labelSchema, z.array(labelSchema).min(1)]);

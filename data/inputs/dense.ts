@@ -4,7 +4,14 @@ import { z } from "zod";
 import { product, type Random } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import { ArrayCell, type Cell, CellError, describe, mapItems, type Row, SparseCell } from "../cells/cell.js";
-import { areRenamed, columnExcludesColumns, columnField, columnsField, placementSchema, placesAmong } from "../cells/columns.js";
+import {
+  areRenamed,
+  columnExcludesColumns,
+  columnField,
+  columnsField,
+  placementSchema,
+  placesAmong,
+} from "../cells/columns.js";
 import { decimalField, decimalsSchema } from "../cells/decimal-marks.js";
 import { parseLiteral } from "../cells/literals.js";
 import { missingField, missingNumbers } from "../cells/missing.js";
@@ -15,7 +22,15 @@ import { MissingOptionError, prefitted } from "./input.js";
 import type { Binding, Encoder, FitterContext, InputFitter, InputType } from "./input.js";
 import { Moments } from "./moments.js";
 import { inferShape, numberChecker, type NumberReader, shapeSchema } from "./numbers.js";
-import { createTruncator, listReader, maxLengthField, maxLengthNeedsSequence, requireMaxLength, separatorField, separatorNeedsSequence } from "./sequences.js";
+import {
+  createTruncator,
+  listReader,
+  maxLengthField,
+  maxLengthNeedsSequence,
+  requireMaxLength,
+  separatorField,
+  separatorNeedsSequence,
+} from "./sequences.js";
 import type { Truncator } from "./sequences.js";
 
 const dtypeSchema = z.enum(["float32", "uint8"]);

@@ -13,7 +13,15 @@ import type { Binding, Encoder, FitterContext, Input, InputFitter, InputType } f
 import { keySpaceField } from "./key-spaces.js";
 import { createKeyEncoder, keyingOf, keyingSchema } from "./keys.js";
 import { inferShape, type NumberCheck, numberReader, shapeSchema } from "./numbers.js";
-import { createTruncator, listReader, maxLengthField, maxLengthNeedsSequence, requireMaxLength, separatorField, separatorNeedsSequence } from "./sequences.js";
+import {
+  createTruncator,
+  listReader,
+  maxLengthField,
+  maxLengthNeedsSequence,
+  requireMaxLength,
+  separatorField,
+  separatorNeedsSequence,
+} from "./sequences.js";
 import type { Truncator } from "./sequences.js";
 
 const belowSchema = z.int().positive().max(limits.ids);

@@ -7,7 +7,7 @@ import { classEncodingSchema, classInput, classSchema } from "./class.js";
 import { denseEncodingSchema, denseInput, denseSchema } from "./dense.js";
 import { idsEncodingSchema, idsInput, idsSchema } from "./ids.js";
 import { imageEncodingSchema, imageInput, imageSchema } from "./image.js";
-import type { InputType, Spelling } from "./input.js";
+import type { InputType, TokenNames } from "./input.js";
 import { sparseEncodingSchema, sparseInput, sparseSchema } from "./sparse.js";
 import { textEncodingSchema, textInput, textSchema } from "./text.js";
 
@@ -49,6 +49,6 @@ export function specOf(options: InputOptions, fitted: InputEncoding): InputSpec 
 }
 
 /** The text of an input's classes or tokens, if it has any. */
-export function spellingOf(options: InputOptions, fitted: InputEncoding): Spelling | undefined {
+export function tokenNamesOf(options: InputOptions, fitted: InputEncoding): TokenNames | undefined {
   return typeOf(fitted).spelling?.(options, fitted);
 }

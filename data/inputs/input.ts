@@ -89,7 +89,7 @@ export interface Fetcher {
 /** The results of a row's fetchers by input name, which are added to the row as its last cell. */
 export type Fetched = Map<string, Uint8Array | CellError>;
 
-export interface Spelling {
+export interface TokenNames {
   /** The text of each class or token, by its number. */
   readonly names: readonly string[];
   /** What goes between the tokens of a sequence. */
@@ -113,7 +113,7 @@ export interface InputType<Options, Encoding> {
   /** Fills `values` with rows that fit the encoding. */
   randomize(values: Values, encoding: Encoding, random: Random, input: Input<Options>): void;
   spec(options: Options, encoding: Encoding): InputSpec;
-  spelling?(options: Options, encoding: Encoding): Spelling;
+  spelling?(options: Options, encoding: Encoding): TokenNames;
 }
 
 /** The column of an input that reads just one. */

@@ -6,7 +6,7 @@ import { UsageError } from "../../files/index.js";
 import { describe } from "../cells/cell.js";
 import type { Placement } from "../cells/columns.js";
 import { foldName } from "../formats/format.js";
-import type { Keying } from "./keys.js";
+import type { KeyEncoding } from "./keys.js";
 
 export const keySpaceField = z
   .union([z.string().min(1), z.array(z.string().min(1)).min(1)])
@@ -24,7 +24,7 @@ export interface KeyedInput {
   readonly earlier?: Spaces;
 }
 
-type Spaces = Pick<Keying, "spaces" | "spaceNames">;
+type Spaces = Pick<KeyEncoding, "spaces" | "spaceNames">;
 
 /** In an array, an id has the same row in every column. */
 export const spacesOfArray = (placement?: Placement): Spaces => ({

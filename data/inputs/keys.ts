@@ -28,8 +28,8 @@ export const keyingSchema = z.strictObject({
   /** Whether 0.50 is the id 0.5, which is all that a format with typed numbers can hold. */
   trimsZeros: z.boolean(),
 });
-export type Keying = z.output<typeof keyingSchema>;
-type Aliases = Keying["aliases"][number];
+export type KeyEncoding = z.output<typeof keyingSchema>;
+type Aliases = KeyEncoding["aliases"][number];
 
 export const byColumn = <Entry>(entries: readonly Entry[], column: number): Entry => entries[column % entries.length];
 
@@ -40,7 +40,7 @@ export const BOOLEAN_SPELLINGS = [
 ];
 
 /** Every column is in key space 0 until `assignKeySpaces` has seen the job's other inputs. */
-export function keyingOf({ missing, lookalikes }: IdsOptions, context?: IdsContext): Keying {
+export function keyingOf({ missing, lookalikes }: IdsOptions, context?: IdsContext): KeyEncoding {
   const aliases: Aliases = [
     ...missingWords(missing, context?.format).map((spelling): Aliases[number] => [spelling, ""]),
     ...BOOLEAN_SPELLINGS.flatMap(([id, ...others]) => others.map((spelling): Aliases[number] => [spelling, id])),
@@ -62,7 +62,7 @@ const NUMERAL = /^(0|[1-9]\d{0,19})(?:\.00?)?$/;
 export const WHOLE_NUMBER = /^(0|[1-9][0-9]{0,19}|-[1-9][0-9]*)\.00?$/;
 /** Matches what `WHOLE_NUMBER` does, and also a fraction that ends in zeros. */
 const ANY_NUMBER = /^((?:0|[1-9][0-9]{0,19}|-[1-9][0-9]*)(?=\.00?$)|-?(?:0|[1-9][0-9]*)\.[0-9]*[1-9](?=0+$))\.?0+$/;
-export const numberPatternOf = ({ trimsZeros }: Keying): RegExp => (trimsZeros ? ANY_NUMBER : WHOLE_NUMBER);
+export const numberPatternOf = ({ trimsZeros }: KeyEncoding): RegExp => (trimsZeros ? ANY_NUMBER : WHOLE_NUMBER);
 const FRACTION = /^-?\d+\.\d*[1-9]$/;
 /** A long number as spreadsheets and data frames write it once they hold it as a float. */
 const ROUNDED = /^-?\d(?:[.,]\d+)?e\+\d+$/i;
@@ -119,7 +119,11 @@ class FractionSpellings {
 const MAX_FRACTIONS = 1 << 16;
 
 /** `shape` is that of a row that is no sequence. */
-export function createKeyEncoder(binding: Binding<IdsOptions>, keying: Keying, shape?: readonly number[]): Encoder {
+export function createKeyEncoder(
+  binding: Binding<IdsOptions>,
+  keying: KeyEncoding,
+  shape?: readonly number[],
+): Encoder {
   const { columns, options } = binding;
   const maxTexts = binding.isEndless ? 0 : limits.keyTexts;
   const seen = new DistinctKeys(maxTexts);

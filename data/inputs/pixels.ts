@@ -2,7 +2,7 @@
 
 import { readFile } from "node:fs/promises";
 import sharp from "sharp";
-import { blameFile, regularFileSize } from "../../files/index.js";
+import { regularFileSize, rethrowWithPath } from "../../files/index.js";
 import { CellError } from "../cells/cell.js";
 import { limits } from "../limits.js";
 import { tiffGain } from "./tiff.js";
@@ -21,7 +21,7 @@ async function readImageFile(path: string, column: number): Promise<Uint8Array> 
   const size = await regularFileSize(path, "a file").catch(refuse);
   if (size > limits.imageBytes) throw new CellError(column, `at most ${limits.imageBytes} bytes`, `${size} in ${path}`);
   if (size === 0) throw new CellError(column, "an image", `an empty file, ${path}`);
-  return readFile(path).catch(blameFile(path)).catch(refuse);
+  return readFile(path).catch(rethrowWithPath(path)).catch(refuse);
 }
 
 /** The image upright and in sRGB, on white where it is transparent. `file` is a path or bytes. Throws CellError. */

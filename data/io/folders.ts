@@ -2,7 +2,7 @@
 
 import { readdir, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { blameFile, UsageError } from "../../files/index.js";
+import { rethrowWithPath, UsageError } from "../../files/index.js";
 import { limits } from "../limits.js";
 
 interface Listed {
@@ -27,20 +27,20 @@ export async function listFolder(root: string, isHidden: (name: string) => boole
       );
     }
     // macOS may give names with their accents decomposed.
-    const entries = (await readdir(folder, { withFileTypes: true }).catch(blameFile(folder)))
+    const entries = (await readdir(folder, { withFileTypes: true }).catch(rethrowWithPath(folder)))
       .map((entry) => ({ entry, name: entry.name.normalize() }))
       .toSorted((a, b) => (a.name < b.name ? -1 : 1));
     for (const { entry, name } of entries) {
       const path = join(folder, entry.name);
       const isWanted = !isHidden(name);
-      const kind = isWanted && entry.isSymbolicLink() ? await stat(path).catch(blameFile(path)) : entry;
+      const kind = isWanted && entry.isSymbolicLink() ? await stat(path).catch(rethrowWithPath(path)) : entry;
       if (isWanted && kind.isDirectory()) await walk(path, [...parents, name]);
       else if (isWanted && kind.isFile()) listing.files.push({ path, names: [...parents, name] });
       else listing.skipped.push(path);
     }
   }
 
-  const kind = await stat(root).catch(blameFile(root));
+  const kind = await stat(root).catch(rethrowWithPath(root));
   if (kind.isDirectory()) await walk(root, []);
   else if (kind.isFile()) listing.files.push({ path: root, names: [basename(root).normalize()] });
   else throw new UsageError(`${root}: expected a file or a folder, found a pipe or device`);

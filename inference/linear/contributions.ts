@@ -2,7 +2,7 @@
 
 import { allFinite } from "../../checkpoint/index.js";
 import { type FileSet, readRows, type Rows, type Sequences, type Values } from "../../data/index.js";
-import { overflow } from "../predictor.js";
+import { notFiniteError } from "../predictor.js";
 import type { FeatureRange, LinearModel } from "./model.js";
 
 export interface Contributions {
@@ -33,7 +33,7 @@ export async function* contributionsOf(
         features.forEach((feature, i) => (parts[i] = numbers[i] * weights[output * model.features + feature]));
         return parts;
       });
-      if (!values.every(allFinite)) throw overflow(files, `a contribution for row ${done + row + 1}`);
+      if (!values.every(allFinite)) throw notFiniteError(files, `a contribution for row ${done + row + 1}`);
       yield { features, values, kept: rows.kept[row] };
     }
     done += rows.count;

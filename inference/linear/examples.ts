@@ -19,7 +19,7 @@ export function inputsOf({ layers }: Job, network: Network): string[] {
 }
 
 /** The examples of each of `ranges` of rows, in the order of the files. Rows that are all in memory are not copied. */
-export async function examplesOf(
+export async function collectExamples(
   job: Job,
   network: Network,
   data: Dataset,

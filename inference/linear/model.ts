@@ -1,8 +1,8 @@
 // A saved model that is one fc layer, read on the host as a weight for each feature of the data as files hold it.
 
-import { type Facts, gathered } from "../../checkpoint/index.js";
+import { concatChunks, type RunMetadata } from "../../checkpoint/index.js";
 import { range } from "../../compute/index.js";
-import { spellingOf } from "../../data/index.js";
+import { tokenNamesOf } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
 import type { Network, Scaling } from "../../gradientmachine/index.js";
 import type { Job } from "../../job/index.js";
@@ -26,7 +26,7 @@ export interface FeatureRange {
  * Output k's margin is base + bias[k] + Σ x[j]·weights[k·features + j], where x is neither scaled nor centred. A
  * regression's margin is its prediction, in the label's own units.
  */
-export interface LinearModel extends Facts<"model"> {
+export interface LinearModel extends RunMetadata<"model"> {
   /** The run's folder, for messages. */
   readonly path: string;
   readonly cost: string;
@@ -45,14 +45,14 @@ export interface LinearModel extends Facts<"model"> {
 
 /** `module` is a job that gives the model back its code. */
 export function loadLinearModel(path: string, module?: string): Promise<LinearModel> {
-  return withSavedModel(path, module, async ({ facts, tensors }, network) => {
-    const reason = whyNotLinear(facts.job, network);
+  return withSavedModel(path, module, async ({ metadata, tensors }, network) => {
+    const reason = whyNotLinear(metadata.job, network);
     if (reason) throw new UsageError(`${path}: expected a linear model, one fc layer of numbers, but ${reason}`);
     const held = new Map<string, Float32Array>();
     for (const { name } of [...network.parameters, ...network.statistics])
-      held.set(name.split(".").at(-1)!, await gathered(tensors.chunks(name)));
+      held.set(name.split(".").at(-1)!, await concatChunks(tensors.chunks(name)));
     const [groups, features] = network.parameters[0].shape;
-    const runs = featureRanges(facts, network);
+    const runs = featureRanges(metadata, network);
     const weights = new Float64Array(held.get("weight")!);
     const bias = new Float64Array(groups);
     bias.set(held.get("bias") ?? []);
@@ -61,8 +61,8 @@ export function loadLinearModel(path: string, module?: string): Promise<LinearMo
     const { type: cost, label } = options;
     const margin = held.get("base_margin")?.[0] ?? 0;
     const base = outputScaling ? unscaleOutputs(weights, bias, margin, outputScaling) : margin;
-    const outputs = outputsOf(facts, label, groups);
-    return { ...facts, path, cost, runs, features, ...outputs, weights, bias, base, nameOf: namer(runs) };
+    const outputs = outputsOf(metadata, label, groups);
+    return { ...metadata, path, cost, runs, features, ...outputs, weights, bias, base, nameOf: namer(runs) };
   });
 }
 
@@ -84,16 +84,16 @@ function whyNotLinear(job: Job, network: Network): string | undefined {
 }
 
 /** The names of the columns that an input read in training, if it had a named one for each of its values. */
-function headerOf({ encoding }: Facts<"model">, input: string, size: number): string[] | undefined {
+function headerOf({ encoding }: RunMetadata<"model">, input: string, size: number): string[] | undefined {
   const columns = encoding[input].placement?.columns;
   return columns?.length === size && columns.every((column) => typeof column === "string") ? columns : undefined;
 }
 
-function featureRanges(facts: Facts<"model">, network: Network): FeatureRange[] {
+function featureRanges(metadata: RunMetadata<"model">, network: Network): FeatureRange[] {
   let end = 0;
-  return inputsOf(facts.job, network).map((input) => {
+  return inputsOf(metadata.job, network).map((input) => {
     const spec = network.inputs[input];
-    const learned = facts.encoding[input];
+    const learned = metadata.encoding[input];
     const first = end;
     const size = widthOf(spec);
     end += size;
@@ -101,7 +101,7 @@ function featureRanges(facts: Facts<"model">, network: Network): FeatureRange[] 
       return { input, first, size, firstIndex: learned.indexFrom, names: learned.names, scale: () => 1 };
     const { firstIndex, mean, deviation } = learned as typeof learned & { type: "dense" };
     const { divideBy } = spec as typeof spec & { type: "dense" };
-    const names = firstIndex === undefined ? headerOf(facts, input, size) : undefined;
+    const names = firstIndex === undefined ? headerOf(metadata, input, size) : undefined;
     return { input, first, size, firstIndex: firstIndex ?? 0, names, mean, scale: (j) => deviation?.[j] ?? divideBy };
   });
 }
@@ -129,10 +129,14 @@ function unscaleOutputs(weights: Float64Array, bias: Float64Array, base: number,
   return shared;
 }
 
-function outputsOf(facts: Facts<"model">, label: string, count: number): Pick<LinearModel, "outputs" | "classes"> {
-  const classes = spellingOf(facts.job.inputs[label], facts.encoding[label])?.names;
+function outputsOf(
+  metadata: RunMetadata<"model">,
+  label: string,
+  count: number,
+): Pick<LinearModel, "outputs" | "classes"> {
+  const classes = tokenNamesOf(metadata.job.inputs[label], metadata.encoding[label])?.names;
   // A lone logit is the second class's.
-  const names = classes ? classes.slice(-count) : headerOf(facts, label, count);
+  const names = classes ? classes.slice(-count) : headerOf(metadata, label, count);
   return { outputs: names?.length === count ? names : range(count).map(String), classes };
 }
 

@@ -1,6 +1,6 @@
 // Starts the servers and trainers of one generation on this machine, relays their events, and waits for them all.
 
-import { listServers } from "../../checkpoint/index.js";
+import { writeServerList } from "../../checkpoint/index.js";
 import { startRendezvous } from "../../collective/index.js";
 import { availableCores, range } from "../../compute/index.js";
 import { type Job, type ProcessInfo, type RunEvent, type RunEvents, serverCount } from "../../job/index.js";
@@ -41,7 +41,7 @@ export async function runGeneration(
   function relay(event: RunEvent): void {
     if (event.event !== "start") return events.emit(event);
     const { out } = request;
-    if (out && servers.length > 0) unlist ??= Promise.all(listening).then((all) => listServers(out.path, all));
+    if (out && servers.length > 0) unlist ??= Promise.all(listening).then((all) => writeServerList(out.path, all));
     for (const message of placed.notes) events.note(message);
     const describe = ({ info }: Child): ProcessInfo => {
       const adapter = info.role === "trainer" && placed.forRank(info.index).adapter;

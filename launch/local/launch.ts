@@ -3,7 +3,7 @@
 
 import { randomBytes, randomUUID } from "node:crypto";
 import { RunFolder } from "../../checkpoint/index.js";
-import { handOver } from "../../data/index.js";
+import { shareData } from "../../data/index.js";
 import { holdsCode, type Job, type JobDocument, type RunEvents } from "../../job/index.js";
 import { Preparer, RepeatedFailures, type RunRequest, Supervisor } from "../../trainer/index.js";
 import { Placement } from "../placement.js";
@@ -26,16 +26,16 @@ export async function launchCluster(
   placement.catch(() => {});
   // The launcher holds the lock through all generations, and trainer 0 writes under it.
   const lock = request.out && (await new RunFolder(request.out.path).claim(request.out.reuse, request.isSupervised));
-  let read: Awaited<ReturnType<typeof handOver>> | undefined;
+  let read: Awaited<ReturnType<typeof shareData>> | undefined;
   try {
     // Whatever the trainers would refuse is refused here, once, before any of them starts.
     const preparer = new Preparer(document, events);
     const formulas = await preparer
       .prepare(request)
-      .then(async ({ data, network, origin }) => {
-        await origin.tensors?.close();
+      .then(async ({ data, network, initial }) => {
+        await initial.tensors?.close();
         // The rows go to a scratch file, so the launcher keeps none in memory.
-        read = await handOver(data);
+        read = await shareData(data);
         return network.formulas;
       })
       .catch(async (error: unknown) => {
@@ -43,7 +43,7 @@ export async function launchCluster(
         throw error;
       });
     if (request.adapters) await placement;
-    const data = read && { handover: read.handover, fd: read.scratch.fd };
+    const data = read && { sharedData: read.sharedData, fd: read.scratch.fd };
     const launcher = { runId: randomUUID(), formulas, lock: lock?.holder, data };
     await supervise({ request, job, launcher, placement, token: randomBytes(32).toString("hex"), events }, signal);
   } finally {

@@ -4,7 +4,7 @@ import { randomBytes } from "node:crypto";
 import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { blameFile, readBounded, UsageError } from "../../files/index.js";
+import { readBounded, rethrowWithPath, UsageError } from "../../files/index.js";
 import type { Job } from "../../job/index.js";
 import { PreconditionError, validateCredentials } from "../../rpc/index.js";
 import { flagArguments } from "./command-lines.js";
@@ -28,7 +28,7 @@ export const secretFileNames = ({ files }: Credentials): string[] =>
 
 /** Writes a file that may hold secrets, and that only its owner can read. Fails if it exists. */
 export const createPrivateFile = (file: string, text: string): Promise<void> =>
-  writeFile(file, text, { flag: "wx", mode: 0o600 }).catch(blameFile(file));
+  writeFile(file, text, { flag: "wx", mode: 0o600 }).catch(rethrowWithPath(file));
 
 export async function loadCredentials({ credentials: source }: LaunchRequest, job: Job): Promise<Credentials> {
   if (clusterTopology(job).isAlone) return { files: {}, flags: () => [] };

@@ -58,10 +58,10 @@ export function loadLaunchedJob({ jobFile, set, trainers, pservers }: LaunchRequ
 export async function checkAgainstData(
   { jobFile }: LaunchRequest,
   document: JobDocument<Job>,
-  origin: Pick<RunRequest, "init" | "out"> = {},
+  initial: Pick<RunRequest, "init" | "out"> = {},
 ): Promise<void> {
   const preparer = new Preparer(document);
-  await preparer.loadData({ jobFile, overrides: [], device: "cpu", ...origin }).finally(() => preparer.close());
+  await preparer.loadData({ jobFile, overrides: [], device: "cpu", ...initial }).finally(() => preparer.close());
 }
 
 interface Topology {

@@ -95,9 +95,9 @@ export class LbfgsSearch {
     await this.operate([combine("weight", 1, "trial"), combine("gradient", 1, "trialGradient")]);
     const objectives = [...this.state.objectives, objective].slice(-WINDOW - 1);
     this.state = { ...this.state, objectives };
-    const hasStalled =
+    const isOutOfPatience =
       objectives.length > WINDOW && objectives[0] - objective < WINDOW * tolerance * Math.abs(objective);
-    return !(await this.#findDirection(pairs)) || hasStalled;
+    return !(await this.#findDirection(pairs)) || isOutOfPatience;
   }
 
   /** `expectedGain` is the share of the objective by which the trial should have lowered it. */

@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { defineLayer, openEngine } from "../../dist/api/index.js";
 import * as t from "../../dist/api/tensor.js";
 import { openSaved, save } from "../../dist/checkpoint/saved.js";
-import { gathered } from "../../dist/checkpoint/state.js";
+import { concatChunks } from "../../dist/checkpoint/state.js";
 import { Workspace } from "../support/cli.js";
 import { eventsOf, refusalOf, runHere } from "../support/here.js";
 import { root } from "../support/manual.js";
@@ -52,15 +52,15 @@ test("a saved run with a fault still predicts and resumes", async () => {
   await trainHere(work, "old", { job: "linear.yaml" });
   for (const kind of ["model", "checkpoint"] as const) {
     const file = work.path("old", `${kind}.safetensors`);
-    const { facts, tensors } = await openSaved(file, kind);
+    const { metadata, tensors } = await openSaved(file, kind);
     const sources = [];
     for (const [name, { shape }] of tensors.tensors) {
-      const values = await gathered(tensors.chunks(name));
+      const values = await concatChunks(tensors.chunks(name));
       sources.push({ name, shape, chunks: () => [values] });
     }
     await tensors.close();
-    facts.job.layers.out.activation = "sigmoid";
-    await save(file, kind, facts, sources);
+    metadata.job.layers.out.activation = "sigmoid";
+    await save(file, kind, metadata, sources);
   }
   expect((await eventsOf(work, "predict old heart_scale"))[0].output[1]).toBeGreaterThan(0.5);
   const set = ["layers.out.activation=sigmoid", "train.passes=3"];

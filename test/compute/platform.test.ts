@@ -6,7 +6,7 @@ import { cpuQuota } from "../../dist/compute/cores.js";
 import { openDevice } from "../../dist/compute/index.js";
 import { visibleShare } from "../../dist/compute/visible-devices.js";
 import { whyNoMatrices } from "../../dist/compute/webgpu/mixed.js";
-import { examine } from "../../dist/tools/doctor.js";
+import { checkDevice } from "../../dist/tools/doctor.js";
 import { describeOn } from "../support/devices.js";
 import { scratchFolder } from "../support/scratch.js";
 
@@ -100,7 +100,7 @@ describeOn("webgpu", "f16 overflow", (device) => {
     // Mixed comes first, which spares the checks in f32.
     (device().precisions as string[]).reverse();
     onTestFinished(() => void (device().precisions as string[]).reverse());
-    const { value } = await examine(device()).next();
+    const { value } = await checkDevice(device()).next();
     expect(value).toMatchObject({ check: "f16 overflow", error: 1, passed: false });
   });
 });

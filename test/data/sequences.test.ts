@@ -1,12 +1,12 @@
 import { expect, test } from "vitest";
-import { inputSchema, specOf, spellingOf } from "../../dist/data/index.js";
+import { inputSchema, specOf, tokenNamesOf } from "../../dist/data/index.js";
 import { load, plain, refusal, reread, sequences, write, type Loaded } from "./support.js";
 
 const file = (cells: unknown[]): string => write(cells.map((x) => JSON.stringify({ x })).join("\n"));
 const cells = (x: object, train: unknown[], later?: unknown[]): Promise<Loaded> =>
   load({ format: "jsonl", train: file(train), test: later && file(later) }, { x });
 const spec = ({ spec: { inputs }, encoding }: Loaded): unknown => specOf(inputs.x, encoding.x);
-const names = ({ spec: { inputs }, encoding }: Loaded): unknown => spellingOf(inputs.x, encoding.x)?.names;
+const names = ({ spec: { inputs }, encoding }: Loaded): unknown => tokenNamesOf(inputs.x, encoding.x)?.names;
 
 const tags = { type: "class", sequence: true };
 const multiple = { type: "class", multiple: true };

@@ -3,12 +3,12 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import {
   encodingSchema,
-  handOver,
+  shareData,
   loadData,
   readRows,
   type Rows,
   type Sequences,
-  takeOver,
+  openSharedData,
 } from "../../dist/data/index.js";
 import { joinRows } from "../../dist/data/rows.js";
 import { folder, load, type Loaded, refusal, specOf, write } from "./support.js";
@@ -165,8 +165,8 @@ describe("a large file", () => {
 
   test.for([256, 8.3, 1])("keeps its rows in %d MiB, and when handed over", async (memoryMiB) => {
     const data = await loadData(specOf({ format: "libsvm", train, memoryMiB }, inputs), { seed: 1 });
-    const { handover, scratch } = (await handOver(data))!;
-    const taken = await takeOver(JSON.parse(JSON.stringify(handover)), scratch.fd);
+    const { sharedData, scratch } = (await shareData(data))!;
+    const taken = await openSharedData(JSON.parse(JSON.stringify(sharedData)), scratch.fd);
     for (const { train } of [data, taken]) {
       const pieces = [];
       for await (const piece of train.pieces()) pieces.push(piece);

@@ -3,7 +3,7 @@ import { join, sep } from "node:path";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { UsageError } from "../../dist/files/index.js";
-import { documentOf, parseOverride } from "../../dist/job/index.js";
+import { createDocument, parseOverride } from "../../dist/job/index.js";
 import { readJobSource } from "../../dist/job/source.js";
 import { scratchFolder } from "../support/scratch.js";
 
@@ -39,7 +39,7 @@ const VALUE = {
 
 async function read(content: string | Uint8Array, sets: string[] = [], name = "job.yaml") {
   const file = join(scratchFolder({ [name]: content }), name);
-  return documentOf(file, await readJobSource(file), sets.map(parseOverride), schema);
+  return createDocument(file, await readJobSource(file), sets.map(parseOverride), schema);
 }
 
 /** The message of a UsageError, without the scratch folder. */

@@ -4,7 +4,7 @@ import { range } from "../../dist/compute/index.js";
 import { autoAxis, stepAxis } from "../../dist/report/chart.js";
 import { classify } from "../../dist/report/classification.js";
 import { drawClassification } from "../../dist/report/matrix.js";
-import { extend, type Point } from "../../dist/report/scalars.js";
+import { addPoint, type Point } from "../../dist/report/scalars.js";
 import { formatValue } from "../../dist/report/format.js";
 
 const decisions = (actual: number[], predicted: number[], margins?: number[]) => ({
@@ -42,7 +42,7 @@ test("thousands of classes make a small matrix that still counts every row", () 
 });
 
 test("a long curve keeps its ends, and points all along it", () => {
-  const curve = range(100_000).reduce((points: Point[], i) => extend(points, [i + 1, i]), []);
+  const curve = range(100_000).reduce((points: Point[], i) => addPoint(points, [i + 1, i]), []);
   expect(curve.length).toBeLessThanOrEqual(600);
   expect([curve[0][0], curve.at(-1)![0]]).toEqual([1, 100_000]);
   expect(Math.max(...curve.slice(1).map(([step], i) => step - curve[i][0]))).toBeLessThan(1000);

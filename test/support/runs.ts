@@ -6,8 +6,8 @@ import { parseOverride } from "../../dist/job/index.js";
 import { runJob } from "../../dist/launch/index.js";
 import type { RunRequest } from "../../dist/trainer/index.js";
 import { TensorFile } from "../../dist/files/index.js";
-import { type Kind, openSaved } from "../../dist/checkpoint/saved.js";
-import { gathered } from "../../dist/checkpoint/state.js";
+import { type SavedKind, openSaved } from "../../dist/checkpoint/saved.js";
+import { concatChunks } from "../../dist/checkpoint/state.js";
 import type { Event, Workspace } from "./cli.js";
 
 /** 50 steps with every kind of state: Adam's moments, decay, a schedule, clipping, dropout and a shuffle. */
@@ -81,35 +81,36 @@ export async function trainHere(workspace: Workspace, out: string, options: Opti
 }
 
 /** What a run's model or checkpoint says of itself, once its checksum has been checked. */
-export async function factsOf<K extends Kind>(folder: string, kind: K) {
-  const { facts, tensors } = await openSaved(join(folder, `${kind}.safetensors`), kind);
+export async function factsOf<K extends SavedKind>(folder: string, kind: K) {
+  const { metadata, tensors } = await openSaved(join(folder, `${kind}.safetensors`), kind);
   await tensors.close();
-  return facts;
+  return metadata;
 }
 
 /** The f32 tensors of a run's model or checkpoint, by name. */
-export async function tensorsOf(folder: string, kind: Kind = "model"): Promise<Record<string, Float32Array>> {
+export async function tensorsOf(folder: string, kind: SavedKind = "model"): Promise<Record<string, Float32Array>> {
   const file = await TensorFile.open(join(folder, `${kind}.safetensors`));
   const tensors: Record<string, Float32Array> = {};
-  for (const [name, { dtype }] of file.tensors) if (dtype === "F32") tensors[name] = await gathered(file.chunks(name));
+  for (const [name, { dtype }] of file.tensors)
+    if (dtype === "F32") tensors[name] = await concatChunks(file.chunks(name));
   await file.close();
   return tensors;
 }
 
-async function valuesOf(folder: string, kind: Kind): Promise<Buffer> {
+async function valuesOf(folder: string, kind: SavedKind): Promise<Buffer> {
   const bytes = await readFile(join(folder, `${kind}.safetensors`));
   return bytes.subarray(8 + Number(bytes.readBigUInt64LE()));
 }
 
 /** Whether two runs have the same bits in their weights and in their optimizers' state. */
 export async function areIdentical(first: string, second: string): Promise<boolean> {
-  const isSame = async (kind: Kind) => (await valuesOf(first, kind)).equals(await valuesOf(second, kind));
+  const isSame = async (kind: SavedKind) => (await valuesOf(first, kind)).equals(await valuesOf(second, kind));
   return (await isSame("model")) && (await isSame("checkpoint"));
 }
 
 /** The largest difference between two runs' weights. */
 export async function distance(first: string, second: string): Promise<number> {
-  const weightsOf = async (folder: string) => gathered(Object.values(await tensorsOf(folder)));
+  const weightsOf = async (folder: string) => concatChunks(Object.values(await tensorsOf(folder)));
   const [a, b] = await Promise.all([first, second].map(weightsOf));
   return a.length === b.length ? a.reduce((most, value, i) => Math.max(most, Math.abs(value - b[i])), 0) : Infinity;
 }

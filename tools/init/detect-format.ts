@@ -20,7 +20,7 @@ import {
 } from "../../data/index.js";
 import type { Chunk, Column, DataOptions, DecimalMark, RowPattern, Table } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
-import { documentOf, givenSource, type Override } from "../../job/index.js";
+import { createDocument, objectSource, type Override } from "../../job/index.js";
 import { FEW_ROWS } from "./fields.js";
 import { isDate } from "./text-patterns.js";
 
@@ -77,8 +77,8 @@ export async function detectFormat(
   const own = overrides.filter(({ path }) => path[0] === "data");
   const given = (key: string): unknown => own.findLast(({ path }) => path[1] === key)?.value;
   const format = given("format") ?? (await guessFormat(file, encodingField.catch(undefined).parse(given("encoding"))));
-  const job = givenSource(file, { data: { format, train: file } });
-  const source = documentOf(file, job, own, z.object({ data: dataSchema })).value.data as FileOptions;
+  const job = objectSource(file, { data: { format, train: file } });
+  const source = createDocument(file, job, own, z.object({ data: dataSchema })).value.data as FileOptions;
   if (source.header !== undefined || !["csv", "tsv", "xlsx"].includes(source.format)) return source;
   return { ...source, header: hasHeader(await firstChunk(file, { ...source, header: true }), label) };
 }

@@ -5,7 +5,7 @@ import { Document, isCollection, type Pair, type Scalar, YAMLMap } from "yaml";
 import { type Encoding, loadData, MAX_BAD_ROWS } from "../../data/index.js";
 import { refuseUrl, UsageError } from "../../files/index.js";
 import type { Constraint } from "../../gradientmachine/index.js";
-import { anchored, checkedNetworkOf, loadJob, type Override, usesOf } from "../../job/index.js";
+import { buildJobNetwork, inputRoles, loadJob, type Override, resolveOverrides } from "../../job/index.js";
 import { type JobEntry, labelSummary, modelOf, validationOf } from "./model.js";
 import { type InitRequest, type JobPlan, planJob } from "./plan.js";
 
@@ -25,7 +25,7 @@ interface DryRun {
 }
 
 /** The job's paths start at the folder of `jobFile`, which the caller writes. */
-export async function draftJob(request: InitRequest, jobFile: string): Promise<JobTemplate> {
+export async function createJobTemplate(request: InitRequest, jobFile: string): Promise<JobTemplate> {
   for (const path of [request.file, jobFile]) refuseUrl(path);
   const plan = await planJob(request);
   const { overrides = [] } = request;
@@ -40,7 +40,7 @@ export async function draftJob(request: InitRequest, jobFile: string): Promise<J
   });
 
   const document = documentOf(plan, request, jobFile, dryRun);
-  for (const { path, value } of anchored(overrides)) {
+  for (const { path, value } of resolveOverrides(overrides)) {
     if (value === null) document.deleteIn(path);
     else document.setIn(path, document.createNode(value, { flow: true }));
   }
@@ -111,10 +111,10 @@ function dataOf(plan: JobPlan, { file, test }: InitRequest, folder: string, dryR
 async function findBadRows(job: object, jobFile: string, overrides: readonly Override[]): Promise<readonly string[]> {
   const document = await loadJob(jobFile, overrides, job);
   const { data, inputs, train } = document.value;
-  const constrain = (encoding: Encoding): Constraint[] => checkedNetworkOf(document, encoding).constraints;
+  const constrain = (encoding: Encoding): Constraint[] => buildJobNetwork(document, encoding).constraints;
   const spec = { data: { ...data, maxBadRows: MAX_BAD_ROWS }, inputs };
   try {
-    const loaded = await loadData(spec, { seed: train.seed, uses: usesOf(document.value), constrain });
+    const loaded = await loadData(spec, { seed: train.seed, uses: inputRoles(document.value), constrain });
     await loaded.close();
     return loaded.badRows;
   } catch (error) {

@@ -111,7 +111,7 @@ export class RankFinder {
     const isRecovering = this.supervisor.lastFailure !== undefined;
     return {
       // The trainers of an all-reduce meet on the machine of slot 0, so no other can have rank 0.
-      saved: rendezvous && slot > 0 ? undefined : await new RunFolder(request.out!.path).savedRun(),
+      saved: rendezvous && slot > 0 ? undefined : await new RunFolder(request.out!.path).savedRunId(),
       job: fingerprint(job, await preparer.loadData(request, slot), 0, false),
       slot,
       trainers: job.cluster.trainers,

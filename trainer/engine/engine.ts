@@ -3,7 +3,7 @@
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import { checked } from "../../job/index.js";
+import { checkOptions } from "../../job/index.js";
 import { LossScale, Optimizer, optimizerSchema } from "../../optimizers/index.js";
 import { SerialQueue } from "../../util/index.js";
 import { DeviceNetwork } from "./network.js";
@@ -50,7 +50,7 @@ export class Engine {
   #closed?: Promise<void>;
 
   static async open(options: unknown): Promise<Engine> {
-    const { device, threads, seed } = checked("openEngine", engineSchema, options);
+    const { device, threads, seed } = checkOptions("openEngine", engineSchema, options);
     return new Engine(await t.openDevice(device, { threads }), seed);
   }
 
@@ -78,7 +78,7 @@ export class Engine {
   }
 
   async compile(inputs: unknown, formula: Formula): Promise<Call<Float32Array>> {
-    const trace = new Trace(checked("compile", shapesSchema, inputs), false);
+    const trace = new Trace(checkOptions("compile", shapesSchema, inputs), false);
     const value = this.#runFormula(trace, formula);
     const result = new t.Variable(value.shape);
     const program = await this.#enqueue(() => trace.compile(this.#device, [t.assign(result, value)]));
@@ -90,7 +90,7 @@ export class Engine {
 
   async minimize({ trains, ...options }: { trains: readonly object[] }, formula: Formula): Promise<Call<number>> {
     const trained = Array.from(new Set(trains), (handle) => this.#networks.get(handle)!);
-    const { inputs, optimizer: rule } = checked("minimize", stepSchema, options);
+    const { inputs, optimizer: rule } = checkOptions("minimize", stepSchema, options);
     const trace = new Trace(inputs, true);
     const value = this.#runFormula(trace, formula);
     if (value.size !== 1)

@@ -1,10 +1,10 @@
 // A network of an engine: its layers, and its tensors on the device.
 
-import { allFinite, describeShape, gathered, openWeights, valuesOf } from "../../checkpoint/index.js";
+import { allFinite, concatChunks, describeShape, initialValues, openWeights } from "../../checkpoint/index.js";
 import { type Device, labelled, type Tensor, Variable } from "../../compute/index.js";
 import { type TensorReader, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
 import { Subnetwork, subnetworkSchema, type TensorSpec } from "../../gradientmachine/index.js";
-import { blaming, documentOf, givenSource, refuseFaults } from "../../job/index.js";
+import { createDocument, locateErrors, objectSource, refuseFaults } from "../../job/index.js";
 import { BlockVector, type PlacedParameter } from "../../optimizers/index.js";
 
 export class DeviceNetwork {
@@ -12,10 +12,10 @@ export class DeviceNetwork {
 
   /** Checks the model at once. The returned function allocates and initializes it. */
   static prepare(model: unknown, seed: number): (device: Device) => Promise<DeviceNetwork> {
-    const document = documentOf("network", givenSource("network", model), [], subnetworkSchema);
-    const layers = blaming(document, () => new Subnetwork(document.value));
+    const document = createDocument("network", objectSource("network", model), [], subnetworkSchema);
+    const layers = locateErrors(document, () => new Subnetwork(document.value));
     refuseFaults(document, layers);
-    const apply: Subnetwork["apply"] = (...given) => blaming(document, () => layers.apply(...given));
+    const apply: Subnetwork["apply"] = (...given) => locateErrors(document, () => layers.apply(...given));
     return async (device) => {
       const statistics = layers.statistics.map(
         ({ name, shape }) => [name, labelled(name, () => new Variable(shape))] as const,
@@ -81,7 +81,7 @@ export class DeviceNetwork {
   async #upload(tensors?: TensorReader, source = "network"): Promise<void> {
     const all = new Map<string, Float32Array>();
     for (const spec of this.#specs) {
-      const values = await gathered(valuesOf(spec, { tensors, seed: this.seed }));
+      const values = await concatChunks(initialValues(spec, { tensors, seed: this.seed }));
       if (!allFinite(values)) throw new UsageError(`${source}: ${spec.name}: expected finite values`);
       all.set(spec.name, values);
     }

@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { mkdir, readdir, readFile, rm } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { RunFolder } from "../../../checkpoint/index.js";
-import { blameFile, hasCode, UsageError } from "../../../files/index.js";
+import { hasCode, rethrowWithPath, UsageError } from "../../../files/index.js";
 import { holdsCode } from "../../../job/index.js";
 import { shellQuote } from "../command-lines.js";
 import { createPrivateFile, loadCredentials } from "../credentials.js";
@@ -34,8 +34,8 @@ export async function planSlurm(given: SlurmRequest): Promise<LaunchPlan> {
 
   /** Creates the launch's folder, and removes it if `use` fails. */
   const withFolder = async <T>(use: () => Promise<T>): Promise<T> => {
-    await mkdir(request.out, { recursive: true }).catch(blameFile(out));
-    await mkdir(folder, { mode: 0o700 }).catch(blameFile(folder));
+    await mkdir(request.out, { recursive: true }).catch(rethrowWithPath(out));
+    await mkdir(folder, { mode: 0o700 }).catch(rethrowWithPath(folder));
     try {
       for (const [name, content] of Object.entries({ ...credentials.files, ...resolved }))
         await createPrivateFile(join(folder, name), content);
@@ -68,7 +68,9 @@ export async function planSlurm(given: SlurmRequest): Promise<LaunchPlan> {
 const launchFolder = (out: string, launch: number): string => join(out, `slurm-${launch}`);
 
 async function listLaunches(out: string): Promise<number[]> {
-  const names = await readdir(out).catch((error: Error) => (hasCode(error, "ENOENT") ? [] : blameFile(out)(error)));
+  const names = await readdir(out).catch((error: Error) =>
+    hasCode(error, "ENOENT") ? [] : rethrowWithPath(out)(error),
+  );
   return names.flatMap((name) => /^slurm-(\d+)$/.exec(name)?.slice(1).map(Number) ?? []);
 }
 
@@ -86,7 +88,7 @@ async function checkNoneIsQueued(out: string, launches: readonly number[]): Prom
 function checkEarlierRun({ out, resume }: SlurmRequest): boolean {
   const folder = new RunFolder(out);
   const { hasCheckpoint } = folder;
-  const hasModel = existsSync(folder.fileOf("model"));
+  const hasModel = existsSync(folder.pathOf("model"));
   if (resume && !hasCheckpoint) throw new UsageError(`${out} has no checkpoint to resume from`);
   if (!resume && (hasCheckpoint || hasModel))
     throw new UsageError(`${out} holds an earlier run. Give --resume to continue it, or another --out`);

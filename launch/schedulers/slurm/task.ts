@@ -6,7 +6,7 @@ import { once } from "node:events";
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
-import { isDoneIn } from "../../../checkpoint/index.js";
+import { isRunDone } from "../../../checkpoint/index.js";
 import { RunEvents } from "../../../job/index.js";
 import { PeerLostError } from "../../../rpc/index.js";
 import { Supervisor } from "../../../trainer/index.js";
@@ -95,7 +95,7 @@ async function train(): Promise<void> {
   if (place.length > 0) place.push(`--rank=${rank}`);
   await supervise(`trainer-${rank}`, [...trainerArgs, ...place]);
   // Whichever trainer leads records this last.
-  if (await isDoneIn(values.out)) store.set("finished", "");
+  if (await isRunDone(values.out)) store.set("finished", "");
 }
 
 /** srun kills all tasks when one ends badly, so none ends before the trainers have saved and the servers have followed. */

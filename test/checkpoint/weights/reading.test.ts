@@ -6,7 +6,7 @@ import fc from "fast-check";
 import { create, extract } from "tar";
 import { describe, expect, test } from "vitest";
 import { UsageError } from "../../../dist/files/index.js";
-import { gathered } from "../../../dist/checkpoint/state.js";
+import { concatChunks } from "../../../dist/checkpoint/state.js";
 import { openWeights } from "../../../dist/checkpoint/weights/open.js";
 import { factsOf, tensorsOf } from "../../support/runs.js";
 import { scratchFolder } from "../../support/scratch.js";
@@ -33,7 +33,7 @@ async function contentsOf(path: string): Promise<Record<string, { shape: number[
   const weights = await openWeights(path);
   const contents = [];
   for (const [name, { shape }] of weights.tensors)
-    contents.push([name, { shape, values: [...(await gathered(weights.chunks(name)))] }]);
+    contents.push([name, { shape, values: [...(await concatChunks(weights.chunks(name)))] }]);
   await weights.close();
   return Object.fromEntries(contents);
 }

@@ -8,7 +8,7 @@ import { expectClose } from "./support.js";
 const EACH = 60;
 
 /** Most entries are of the first few thousand features. */
-function examplesOf(rows: number, features: number) {
+function collectExamples(rows: number, features: number) {
   const random = new Random("large");
   const [entries, labels] = [new Uint32Array(2 * rows * EACH), new Float32Array(rows)];
   const values = new Float32Array(entries.buffer);
@@ -43,7 +43,7 @@ async function train(kind: "cpu" | "webgpu", threads: number, features: number, 
     sharing,
     hasBias: true,
     totalWeight: rows,
-    slices: [examplesOf(rows, features)],
+    slices: [collectExamples(rows, features)],
     seed: 0,
     rounds: 0,
   };

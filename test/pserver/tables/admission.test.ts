@@ -62,7 +62,7 @@ test("a checkpoint whose candidates have only a count resumes, and serves for --
   const ids = [1, 1, 2];
   await trainHere(work, "new", { set: over(ids, 1) });
   cpSync(work.path("new"), work.path("old"), { recursive: true });
-  const { facts, tensors } = await openSaved(work.path("new", "checkpoint.safetensors"), "checkpoint");
+  const { metadata, tensors } = await openSaved(work.path("new", "checkpoint.safetensors"), "checkpoint");
   const kept = [...tensors.tensors]
     .filter(([name]) => !/candidates\.(recount|pass)$/.test(name))
     .map(([name, { shape, dtype }]) => ({
@@ -74,10 +74,10 @@ test("a checkpoint whose candidates have only a count resumes, and serves for --
       },
     }));
   expect(kept).toHaveLength(tensors.tensors.size - 2);
-  await save(work.path("old", "checkpoint.safetensors"), "checkpoint", facts, kept);
+  await save(work.path("old", "checkpoint.safetensors"), "checkpoint", metadata, kept);
   await tensors.close();
 
   expect(await admitted("next", { set: over([1, 2], 2), init: "old" })).toEqual([1]);
-  const set = [...over(ids, 4), `data.train=${facts.job.data.train}`];
+  const set = [...over(ids, 4), `data.train=${metadata.job.data.train}`];
   expect(await admitted("old", { set, reuse: "resume" })).toEqual([]);
 });

@@ -74,7 +74,7 @@ test(
     }
     expect(1024 * process.resourceUsage().maxRSS, "the trainer's peak").toBeLessThan(0.2 * BYTES);
 
-    const { facts, tensors } = await openSaved(work.path("run/checkpoint.safetensors"), "checkpoint");
+    const { metadata, tensors } = await openSaved(work.path("run/checkpoint.safetensors"), "checkpoint");
     const keys = Array.from(new BigUint64Array(await tensors.slice("embed.weight.keys", "U64")), Number);
     const changed: number[] = [];
     for (const [i, key] of keys.entries()) {
@@ -82,7 +82,7 @@ test(
       if (key < ROWS && !found.equals(Buffer.from(rowOf(key, words).buffer))) changed.push(key);
     }
     await tensors.close();
-    expect(facts.position.step).toBe(1);
+    expect(metadata.position.step).toBe(1);
     expect(keys.toSorted((a, b) => a - b)).toEqual(Array.from({ length: ROWS + 2 }, (_, key) => key));
     expect(changed).toEqual([]);
   },
