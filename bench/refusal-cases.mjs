@@ -1,6 +1,8 @@
 // For each limit that the manual states, a small input that is past it. A case's `make` writes its files with `write`, and
 // returns the command's arguments. Those that are `large` need megabytes of valid data to reach their limit.
+import { execFileSync } from "node:child_process";
 import { crc32, deflateRawSync } from "node:zlib";
+import { here } from "./programs.mjs";
 
 const MiB = 2 ** 20;
 const join = (count, item, separator = "") => Array.from({ length: count }, (_, i) => item(i)).join(separator);
@@ -168,6 +170,13 @@ function tarHeader(size) {
 
 const words = (count) =>
   `x,y\n${join(Math.ceil(count / 1000), (row) => `${join(1000, (i) => (1000 * row + i).toString(36), " ")},${row % 2}\n`)}`;
+/** Trains and saves a model of just over 2 GiB, which takes half a minute. */
+function exportingLargeModel(write, cwd) {
+  const args = table({ rows: 2 ** 23 + 1, size: 64, sparse: true }, "cpu")(write);
+  execFileSync(process.execPath, [here("../dist/cli/main.js"), ...args], { cwd });
+  return ["export", "run", "--format", "onnx", "--out", "model.onnx"];
+}
+
 const STARS = `${"*a".repeat(14)}*b`;
 const TENSOR = '{"dtype":"F32","shape":[0],"data_offsets":[0,0]}';
 const SPARSE = { x: { type: "sparse" } };
@@ -211,6 +220,7 @@ export const cases = [
   { name: "weights: Paddle archive", says: /2147483648 bytes/, make: weights(() => tarHeader(2 ** 31 + 1)) },
   { name: "weights: files in a folder", says: /100000 files/, large: true, make: training({}, () => entries(100_001, (i) => [`many/${i}`, ""]), "--init", "many") },
   { name: "xgboost: bytes", says: /256 MiB/, make: (write) => (write("model.json", 256 * MiB + 1) ?? ["import", "model.json", "--out", "run"]) },
+  { name: "ONNX: bytes", says: /less than 2 GiB/, large: true, make: exportingLargeModel },
   { name: "token file", says: /1 MiB/, make: (write) => (write("token", MiB + 1) ?? ["pserver", "--listen", "127.0.0.1:0", "--token-file", "token"]) },
   { name: "npy: Fortran order", says: /1073741824 bytes/, make: arrays("65, 16777216", true) },
   { name: "npy: false shape", says: /cut short/, make: arrays("2, 4096, 4096", true) },

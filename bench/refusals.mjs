@@ -23,7 +23,7 @@ export function prepare({ make }, folder) {
     mkdirSync(dirname(file), { recursive: true });
     writeFileSync(file, typeof content === "number" ? "" : content);
     if (typeof content === "number") truncateSync(file, content);
-  });
+  }, folder);
 }
 
 /** On Linux a child's peak memory starts at its parent's, so another process makes the large files. */

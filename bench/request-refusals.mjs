@@ -107,7 +107,7 @@ try {
   const row = (value) => ({ [model.columns[0].name]: value });
   const large = row("a".repeat(60 * MiB));
   await measure("model: rows in a call", /65536 rows/, () => model.predictMany(Array(65_537).fill(row([]))));
-  await measure("model: a row's values", /64 MiB/, () => model.predict(row(new Float32Array(8 * MiB + 1))));
+  await measure("model: a row's values", /64 MiB/, () => model.predict(row(Array(8 * MiB + 1).fill(0))));
   await measure("model: a row's text", /64 MiB/, () => model.predict(row("a".repeat(64 * MiB + 1))));
   await measure("model: nesting", /8 deep/, () => model.predict(row(JSON.parse("[".repeat(1000) + "]".repeat(1000)))));
   await measure(

@@ -89,12 +89,12 @@ export class RunFolder {
   }
 
   /** The caller closes the result's tensors. */
-  async openModel(): Promise<SavedFile<"model">> {
+  async openModel(maxVerifiedBytes?: number): Promise<SavedFile<"model">> {
     await this.#checkIsFolder();
     const file = this.pathOf("model");
     if (!existsSync(file) && existsSync(this.pathOf("checkpoint")))
       throw new UsageError(`${this.path} has no model, since its run has not finished. Give --resume to continue it`);
-    return openSaved(file, "model");
+    return openSaved(file, "model", maxVerifiedBytes);
   }
 
   /**

@@ -151,12 +151,16 @@ export async function readMetadata<K extends SavedKind>(file: string, kind: K): 
   return parseMetadata(file, tensors, kind).finally(() => tensors.close());
 }
 
-/** Opens a file and checks all of it against its checksum. The caller closes `tensors`. */
-export async function openSaved<K extends SavedKind>(file: string, kind: K): Promise<SavedFile<K>> {
+/** Opens a file and verifies its checksum, which past `maxVerifiedBytes` is left to the caller. The caller closes `tensors`. */
+export async function openSaved<K extends SavedKind>(
+  file: string,
+  kind: K,
+  maxVerifiedBytes = Infinity,
+): Promise<SavedFile<K>> {
   const tensors = await TensorFile.open(file);
   try {
     checkVersion(file, tensors);
-    await tensors.verify();
+    if (tensors.byteLength <= maxVerifiedBytes) await tensors.verify();
     return { metadata: await parseMetadata(file, tensors, kind), tensors };
   } catch (error) {
     await tensors.close();

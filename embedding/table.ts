@@ -19,12 +19,15 @@ const createIndex = byBackend<[buckets: Buckets, label: string], KeyIndex | Prom
 
 /** Allocates rows of zeros. `label` names them if they do not fit. */
 export const allocateRows = byBackend<[count: number, width: number, label: string], Promise<Rows>>({
-  cpu: CpuRows.create,
-  webgpu: GpuRows.create,
+  cpu: (...args) => CpuRows.create(...args),
+  webgpu: (...args) => GpuRows.create(...args),
 });
 
 /** A batch's own values, as the slots from `FROM_BATCH` on. */
-const batchAsRows = byBackend<[KeyBatch], Rows>({ cpu: CpuRows.of, webgpu: GpuRows.of });
+const batchAsRows = byBackend<[KeyBatch], Rows>({
+  cpu: (...args) => CpuRows.of(...args),
+  webgpu: (...args) => GpuRows.of(...args),
+});
 
 /** Calls must not overlap, and their keys must belong to its buckets. Results are the same on every device. */
 export class DeviceTable {

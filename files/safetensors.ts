@@ -69,6 +69,7 @@ export class TensorFile {
   readonly tensors: Map<string, { dtype: Dtype; shape: number[] }>;
   /** Whether `verify` has anything to check; other programs write no checksum. */
   readonly hasChecksum: boolean;
+  #isVerified = false;
 
   private constructor(
     readonly path: string,
@@ -107,6 +108,7 @@ export class TensorFile {
 
   /** Reads the whole file, and fails unless it is what `writeTensors` wrote. */
   async verify(): Promise<void> {
+    if (this.#isVerified) return;
     if (!this.hasChecksum) throw new UsageError(`${this.path}: has no checksum: it is damaged, or not from scull`);
     let crc: number | undefined;
     for await (const bytes of this.#readChunks(0, this.header.size)) {
@@ -116,6 +118,11 @@ export class TensorFile {
     if (formatChecksum(crc ?? 0) !== this.header.checksum) {
       throw new UsageError(`${this.path}: is damaged: its contents do not match its checksum`);
     }
+    this.#isVerified = true;
+  }
+
+  get byteLength(): number {
+    return this.header.size;
   }
 
   close(): Promise<void> {

@@ -140,10 +140,11 @@ export async function withSavedModel<T>(
   path: string,
   module: string | undefined,
   use: (saved: SavedFile<"model">, network: Network) => Promise<T>,
+  maxVerifiedBytes?: number,
 ): Promise<T> {
   refuseUrl(path);
   const folder = new RunFolder(path);
-  const { metadata, tensors } = await folder.openModel();
+  const { metadata, tensors } = await folder.openModel(maxVerifiedBytes);
   try {
     const job = await loadCode(module, metadata.job);
     const file = folder.pathOf("model");

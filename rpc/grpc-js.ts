@@ -127,9 +127,9 @@ function checkingInterceptor(
 /** grpc-js has no catch-all handler, so this wraps the private method by which it finds one. */
 function refuseUnknownMethods(server: Grpc.Server): void {
   const internals = server as unknown as { _retrieveHandler(path: string): object | null };
-  const retrieve = internals._retrieveHandler;
+  const retrieve = internals._retrieveHandler.bind(server);
   internals._retrieveHandler = (path) => {
-    const known = retrieve.call(server, path);
+    const known = retrieve(path);
     if (known || !path.startsWith("/scull.")) return known;
     return { path, type: "bidi", func: toGrpcHandler(() => Promise.reject(unknownMethod(path))) };
   };

@@ -31,7 +31,9 @@ export function checkCall(
     if (!timingSafeEqual(digest(given), digest(token))) return unauthenticated("the token is wrong");
   }
   if (version === VERSION || path === STATUS_PATH) return undefined;
-  return statusOf(new PreconditionError(`it runs scull ${VERSION}, and the caller ${version}; ${VERSION_RULE}`));
+  return statusOf(
+    new PreconditionError(`it runs scull ${VERSION}, and the caller ${version as string}; ${VERSION_RULE}`),
+  );
 }
 
 /** A caller that sends no version would take UNIMPLEMENTED for a lost peer, and retry. */

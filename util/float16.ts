@@ -4,9 +4,9 @@ import { createRequire } from "node:module";
 
 export interface HalfCodec {
   /** The value of a 16-bit float's bits. */
-  widen(half: number): number;
+  readonly widen: (half: number) => number;
   /** The bits of the nearest 16-bit float. */
-  narrow(value: number): number;
+  readonly narrow: (value: number) => number;
 }
 
 let codec: HalfCodec | undefined;

@@ -1,6 +1,7 @@
 // Turns a saved model into an ONNX file that gives its predictions, and the JSON that goes beside it. The model's own
 // graph is traced twice, at different sizes. A layer is exported only if both traces give the same operators.
 
+import type { SavedFile } from "../../checkpoint/index.js";
 import * as t from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import { byStep, channelsFirstOrder, perRow, rowShapeOf } from "../../gradientmachine/index.js";
@@ -12,7 +13,7 @@ import { HashedRows } from "./hashed-rows.js";
 import { OnnxFeed, portsOf, type TraceSizes } from "./inputs.js";
 import { createManifest } from "./manifest.js";
 import { nativeLayers, type Rule } from "./native-layers.js";
-import { encodeModel, type OnnxGraph } from "./protobuf.js";
+import { encodeModel, MAX_BYTES, type OnnxGraph } from "./protobuf.js";
 import type { SavedModel } from "./saved-model.js";
 
 interface OnnxExport {
@@ -24,16 +25,19 @@ interface OnnxExport {
 
 /** `module` is a job that holds the code of the model's custom layers and costs. */
 export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
-  return withSavedModel(path, module, async ({ metadata, tensors }, network) => {
+  async function convert({ metadata, tensors }: SavedFile<"model">, network: Network): Promise<OnnxExport> {
     const fault = network.customs.find((use) => use.fault && !use.isLoss)?.fault;
     if (fault) throw new UsageError(`${path}: cannot be exported to ONNX: ${fault.message}`);
     const saved = { metadata, network, file: tensors, hashed: await HashedRows.read(tensors, network) };
     const { graph, along } = translate(saved, path);
     const model = await encodeModel(graph, path);
+    await tensors.verify();
     const manifest = createManifest(saved, graph.output, along, model);
     const generates = "The graph gives each token's probabilities, given those before it. It does not generate text";
     return { model, manifest, notes: network.generates ? [generates] : [] };
-  });
+  }
+  // A file that may be too large is verified last, so that refusing it does not take seconds.
+  return withSavedModel(path, module, convert, MAX_BYTES);
 }
 
 interface Trace {

@@ -50,7 +50,7 @@ const IR_VERSION = 8;
 const OPSET = 17;
 
 /** Protocol Buffers' limit on a message. */
-const MAX_BYTES = 2 ** 31 - 1;
+export const MAX_BYTES = 2 ** 31 - 1;
 
 export const elementTypes = {
   float32: { code: 1, bytes: 4 },

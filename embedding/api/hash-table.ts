@@ -232,7 +232,9 @@ export class HashTable {
 
   /** Frees the device once earlier calls are done. Later ones fail. */
   close(): Promise<void> {
-    return (this.#closed ??= this.#enqueue(async () => void (await Promise.all(this.#tiers.map(closeTier)))));
+    return (this.#closed ??= this.#enqueue(async () => {
+      await Promise.all(this.#tiers.map(closeTier));
+    }));
   }
 
   get #takesScores(): boolean {
