@@ -5,7 +5,7 @@ export { isRunDone, readResults } from "./metrics.js";
 export { redactErrors } from "./redaction.js";
 export { adaptInitialState } from "./restore/adapt.js";
 export type { WarmStart } from "./restore/warm-start.js";
-export { FRESH_STATE, initFrom, type InitialState, resumeFrom } from "./restore/initial-state.js";
+export { checkDigest, FRESH_STATE, initFrom, type InitialState, resumeFrom } from "./restore/initial-state.js";
 export {
   type BestPass,
   type RunMetadata,

@@ -2,7 +2,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { Argv, Options } from "yargs";
-import { chooseAdapters, type Device, type DeviceChoice, deviceChoices, openDevice } from "../compute/index.js";
+import { type DeviceChoice, deviceChoices } from "../compute/index.js";
 import { isUrl, NOT_A_URL, UsageError } from "../files/index.js";
 import { type Address, parseAddress } from "../rpc/index.js";
 
@@ -125,16 +125,3 @@ export const moduleFlag = pathFlag(
 
 export const withJob = (command: Argv): Argv<{ job: string }> =>
   command.positional("job", { type: "string", demandOption: true, describe: "A YAML, JSON or JavaScript file" });
-
-export async function withDevice(
-  { device: choice = "auto", adapter: index, threads }: { device?: DeviceChoice; adapter?: number; threads?: number },
-  use: (device: Device) => Promise<void>,
-): Promise<void> {
-  const [adapter] = index === undefined ? [] : await chooseAdapters(choice, [index]);
-  const device = await openDevice(choice, { threads, adapter });
-  try {
-    await use(device);
-  } finally {
-    await device.close();
-  }
-}

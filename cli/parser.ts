@@ -8,7 +8,7 @@ import { compare } from "./commands/compare.js";
 import { describe } from "./commands/describe.js";
 import { doctor } from "./commands/doctor.js";
 import { example } from "./commands/example.js";
-import { exportModel, importModel } from "./commands/exchange.js";
+import { exportModel, importModel } from "./commands/export-import.js";
 import { init } from "./commands/init.js";
 import { launch } from "./commands/launch.js";
 import { predict, test } from "./commands/predict.js";

@@ -2,8 +2,8 @@
 
 import type { InferredOptionTypes } from "yargs";
 import { readBounded, UsageError } from "../files/index.js";
-import { assertProtected, PreconditionError, validateCredentials } from "../rpc/index.js";
-import type { Address, SettingNames } from "../rpc/index.js";
+import { asUsageError } from "../pserver/index.js";
+import { type Address, assertProtected, type SettingNames, validateCredentials } from "../rpc/index.js";
 import { pathFlag, textFlag } from "./flags.js";
 
 const MAX_FILE_BYTES = 1 << 20;
@@ -42,10 +42,10 @@ export async function readSecurity(flags: SecurityFlags): Promise<Secure> {
     token: token && fileToken === undefined ? "SCULL_TOKEN" : describeFlag("token-file"),
     insecure: "--insecure",
   };
-  const credentials = asUsageError(() => validateCredentials({ tls, token }, names));
+  const credentials = refusing(() => validateCredentials({ tls, token }, names));
   return (address, use) => {
     const secured = { ...address, credentials };
-    asUsageError(() => assertProtected(secured, use, flags.insecure, names));
+    refusing(() => assertProtected(secured, use, flags.insecure, names));
     return secured;
   };
 }
@@ -66,10 +66,10 @@ async function readFlagFile(name: string, path: string | undefined): Promise<str
   }
 }
 
-function asUsageError<T>(check: () => T): T {
+function refusing<T>(check: () => T): T {
   try {
     return check();
   } catch (error) {
-    throw error instanceof PreconditionError ? new UsageError(error.message) : error;
+    throw asUsageError(error as Error);
   }
 }

@@ -2,4 +2,4 @@ export { exchange, allGatherNumbers, otherRanks, treeBroadcast } from "./algorit
 export { PeerMesh, type Peers } from "./peer-mesh.js";
 export { fanOutFor } from "./cost-model.js";
 export { CollectiveError } from "./failure-detector.js";
-export { MAX_RANKS, startRendezvous, type UniqueId } from "./rendezvous.js";
+export { MAX_RANKS, startRendezvous } from "./rendezvous.js";

@@ -7,7 +7,7 @@ export { type Change, changesBetween, differences, fingerprint } from "./identit
 export { inputColumns, inputRoles } from "./inputs.js";
 export { type JobSnapshot, loadJob, restoreJob, loadCode } from "./load.js";
 export { locateErrors, buildJobNetwork, buildNetwork, refuseFaults } from "./network.js";
-export { resolveOverrides, type Override, parseOverride } from "./overrides.js";
+export { resolveOverrides, type Override, parseOverride, parseOverrides } from "./overrides.js";
 export type { Profile, TimeSpan, Timeline } from "./profile.js";
 export { withoutPaths, overrideFormat } from "./saved-job.js";
 export { isOutOfPatience, type Job, jobSchema } from "./schema.js";

@@ -128,3 +128,12 @@ function joinParameterName(override: Override): Override {
   const end = nested > 0 ? nested : path.length - Number(!isEntry);
   return end > 2 ? { ...override, path: [path[0], path.slice(1, end).join("."), ...path.slice(end)] } : override;
 }
+
+/** The overrides of a command's `--set`, `--trainers` and `--pservers`. */
+export function parseOverrides(set: readonly string[], counts: { trainers?: number; pservers?: number }): Override[] {
+  const given = (["trainers", "pservers"] as const).filter((key) => counts[key] !== undefined);
+  return [
+    ...set.map(parseOverride),
+    ...given.map((key) => ({ path: ["cluster", key], value: counts[key], flag: `--${key} ${counts[key]}` })),
+  ];
+}

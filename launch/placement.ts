@@ -2,7 +2,7 @@
 
 import { type Adapter, chooseAdapters, defaultAdapters, describeAdapters, listAdapters } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
-import type { RunRequest, TrainerRequest } from "../trainer/index.js";
+import { isClusterMember, type RunRequest, type TrainerRequest } from "../trainer/index.js";
 
 export class Placement {
   /** Trainers take `adapters` in turn. With none, each opens `device` as it would alone. */
@@ -12,13 +12,14 @@ export class Placement {
     readonly notes: readonly string[] = [],
   ) {}
 
-  static async choose({ device, adapters: named, join, etcd }: RunRequest, trainers: number): Promise<Placement> {
+  static async choose(request: RunRequest, trainers: number): Promise<Placement> {
+    const { device, adapters: named } = request;
     if (named && named.length > trainers)
       throw new UsageError(`--adapter: expected at most one for each trainer (${trainers}), found ${named.length}`);
     if (named) return new Placement(device, await chooseAdapters(device, named));
     if (device === "cpu") return new Placement(device);
-    if (join || etcd || trainers === 1) {
-      // Opening the device needs the survey, which can run while the data is read.
+    if (isClusterMember(request) || trainers === 1) {
+      // Starts listing the adapters now, while the data is read.
       void listAdapters();
       return new Placement(device);
     }

@@ -1,12 +1,13 @@
 // Runs a job as its request says: here alone, as one trainer of a cluster, or as a whole cluster on this machine.
 
 import { loadJob, type RunEvent, RunEvents, serverCount } from "../job/index.js";
-import { resumeIfSupervised, type RunRequest, trainAlone, TrainerProcess, trainInCluster } from "../trainer/index.js";
+import { isClusterMember, resumeIfSupervised, trainAlone, TrainerProcess, trainInCluster } from "../trainer/index.js";
+import type { RunRequest } from "../trainer/index.js";
 import { watchReport } from "./final-report.js";
 import { launchCluster } from "./local/launch.js";
 import { Placement } from "./placement.js";
 
-export interface RunOptions {
+interface RunOptions {
   readonly onEvent: (event: RunEvent) => void;
   /** Asks for a stop, after a checkpoint of the step under way. */
   readonly signal?: AbortSignal;
@@ -20,18 +21,18 @@ export async function runJob(asked: RunRequest, { onEvent, signal }: RunOptions)
   events.subscribe(onEvent);
   // A supervised trainer's end is not its job's, so it leaves the report to those who go on.
   const finishReport = request.isSupervised ? undefined : watchReport(events);
-  const isInCluster = (request.join ?? request.etcd) !== undefined;
+  const isInCluster = isClusterMember(request);
   try {
     if (!isInCluster && cluster.trainers + serverCount(cluster) > 1)
       await launchCluster(request, document, events, signal);
     else {
       const placement = await Placement.choose(request, cluster.trainers);
-      const process = new TrainerProcess(
+      const trainerProcess = new TrainerProcess(
         { ...request, ...placement.forRank(request.join?.rank ?? 0) },
         document,
         events,
       );
-      await (isInCluster ? trainInCluster : trainAlone)(process, signal).finally(() => process.close());
+      await (isInCluster ? trainInCluster : trainAlone)(trainerProcess, signal).finally(() => trainerProcess.close());
     }
   } catch (error) {
     await finishReport?.(error as Error);

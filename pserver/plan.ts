@@ -12,7 +12,7 @@ export interface StartingPoint {
   readonly scheduleStart: Clock;
 }
 
-export interface RecoveryPolicy {
+interface RecoveryPolicy {
   /** A digest of the job, which a restarted trainer must match, and the id that its checkpoints carry. */
   readonly job: string;
   readonly run: string;

@@ -16,8 +16,8 @@ import type { WireType } from "./wire.js";
 export const stepActions = ["CONTINUE", "CHECKPOINT", "STOP"] as const;
 export type StepAction = (typeof stepActions)[number];
 
-export const strongestAction = (wishes: readonly StepAction[]): StepAction =>
-  stepActions.findLast((requested) => wishes.includes(requested))!;
+export const strongestAction = (requests: readonly StepAction[]): StepAction =>
+  stepActions.findLast((action) => requests.includes(action))!;
 
 /** Part of a vector: "weight", or one of the optimizer's slots. */
 export interface StatePiece {

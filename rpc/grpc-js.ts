@@ -34,7 +34,7 @@ const channelOptions = (leaseSeconds = DEFAULT_LEASE_SECONDS): Grpc.ChannelOptio
 /** A service, and its handlers in grpc-js's own style. */
 export interface ServiceEntry {
   readonly service: Grpc.ServiceDefinition;
-  readonly control: Grpc.UntypedServiceImplementation;
+  readonly grpcHandlers: Grpc.UntypedServiceImplementation;
 }
 
 interface ListenOptions {
@@ -46,11 +46,11 @@ interface ListenOptions {
   readonly guarded?: readonly ServiceEntry[];
 }
 
-/** `handlers` serve any client. Those of `control` are in grpc-js's own style, and are not for bulk connections. */
+/** `handlers` serve any client. Those of `grpcHandlers` are in grpc-js's own style, and are not for bulk connections. */
 export async function listen(
   address: Address,
   service: Grpc.ServiceDefinition,
-  control: Grpc.UntypedServiceImplementation,
+  grpcHandlers: Grpc.UntypedServiceImplementation,
   handlers: Readonly<Record<string, Handler<never, unknown>>> = {},
   { open = [], guarded = [], handshakeSeconds, leaseSeconds }: ListenOptions = {},
 ): Promise<Listener> {
@@ -58,17 +58,17 @@ export async function listen(
   // Failures are reported to the caller; the library would print them too.
   if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
   const { credentials } = address;
-  const main = { service: { ...service }, control: { ...control } };
+  const main = { service: { ...service }, grpcHandlers: { ...grpcHandlers } };
   for (const [name, handler] of Object.entries(handlers)) {
     // On the wire, every kind of call is a pair of streams.
     main.service[name] = { ...service[name], requestStream: true, responseStream: true };
-    main.control[name] = toGrpcHandler(handler);
+    main.grpcHandlers[name] = toGrpcHandler(handler);
   }
   const openPaths = new Set(open.flatMap((other) => Object.values(other.service).map(({ path }) => path)));
   const [plain, encrypted] = [false, true].map((isEncrypted) => {
     const interceptors = [checkingInterceptor(credentials, isEncrypted, openPaths)];
     const server = new Server({ ...channelOptions(leaseSeconds), interceptors });
-    for (const entry of [main, ...open, ...guarded]) server.addService(entry.service, entry.control);
+    for (const entry of [main, ...open, ...guarded]) server.addService(entry.service, entry.grpcHandlers);
     refuseUnknownMethods(server);
     // The listener has already terminated TLS.
     return { server, injector: server.createConnectionInjector(ServerCredentials.createInsecure()) };

@@ -10,7 +10,7 @@ const require = createRequire(import.meta.url);
 /** These libraries only add their services to a server, so they get a stand-in that records them. */
 function collectServices(library: { addToServer(server: Pick<Server, "addService">): void }): ServiceEntry[] {
   const entries: ServiceEntry[] = [];
-  library.addToServer({ addService: (service, control) => void entries.push({ service, control }) });
+  library.addToServer({ addService: (service, grpcHandlers) => void entries.push({ service, grpcHandlers }) });
   return entries;
 }
 
@@ -59,7 +59,7 @@ export function reflection(definitions: () => PackageDefinition): ServiceEntry[]
       responseSerialize: (reply) => method().responseSerialize(reply),
       responseDeserialize: (bytes) => method().responseDeserialize(bytes),
     };
-    const handle = (call: unknown): void => (real().control.ServerReflectionInfo as (call: unknown) => void)(call);
-    return { service: { ServerReflectionInfo }, control: { ServerReflectionInfo: handle as UntypedHandleCall } };
+    const handle = (call: unknown): void => (real().grpcHandlers.ServerReflectionInfo as (call: unknown) => void)(call);
+    return { service: { ServerReflectionInfo }, grpcHandlers: { ServerReflectionInfo: handle as UntypedHandleCall } };
   });
 }

@@ -4,7 +4,7 @@ import { openDevice, OutOfMemoryError, product, type Shape, Variable } from "../
 import { GradientMachine, type LayerOutline, outlineOf } from "../gradientmachine/index.js";
 import { loadJob, type Override } from "../job/index.js";
 import { bytesOf, isLinear, stepRuleOf, storesOf } from "../optimizers/index.js";
-import { type Preparation, Preparer, shareOf, sliceCapacity, slotsIn, stepRowsOf } from "../trainer/index.js";
+import { assignSlices, type Preparation, Preparer, sliceCapacity, slotsIn, stepRowsOf } from "../trainer/index.js";
 
 export interface Description {
   readonly layers: readonly LayerOutline[];
@@ -42,7 +42,7 @@ async function describe(preparation: Preparation): Promise<Description> {
   const layers = outlineOf(network);
   const notes = [...preparation.notes];
   const dense = bytesIn(network.parameters);
-  const sliceRows = sliceCapacity(data.train.count, stepRowsOf(job), shareOf(job, 0, slices).slices);
+  const sliceRows = sliceCapacity(data.train.count, stepRowsOf(job), assignSlices(job, 0, slices).slices);
   const stores = network.layout.tables.flatMap((table) => storesOf(table, stepRuleOf(job.optimizer)));
   for (const [name, { type }] of Object.entries(network.inputs))
     if (type === "sparse")

@@ -21,13 +21,12 @@ export class AsyncSteps extends GradientSteps<AsyncRemoteUpdater> {
     return task.roundEnd?.action ?? "CONTINUE";
   }
 
-  /** The other trainers work until trainer 0 ends the job. */
-  override async run(loop: () => Promise<boolean>, requestedAction: () => StepAction): Promise<boolean> {
-    if (this.replica.rank === 0) {
-      const isFinished = await loop();
-      await this.updater.claim({ ending: isFinished ? "FINISHED" : "STOPPED" });
-      return isFinished;
-    }
+  override async finish(isFinished: boolean): Promise<void> {
+    if (this.replica.rank === 0) await this.updater.claim({ ending: isFinished ? "FINISHED" : "STOPPED" });
+  }
+
+  /** For the other trainers: works until trainer 0 ends the job, and returns whether that is finished. */
+  async runAsWorker(requestedAction: () => StepAction): Promise<boolean> {
     let task = await this.updater.claim({});
     while (task.batch !== undefined) task = await this.#runTask(task, requestedAction());
     this.position = { ...this.position, step: task.step };

@@ -1,4 +1,4 @@
-// Batch-norm statistics for averaged weights. The running ones describe the last weights, whose activations are others.
+// Recomputes batch-norm statistics for averaged weights, as PyTorch's `update_bn` does.
 
 import { ceilDiv } from "../compute/index.js";
 import { BatchBuffer, type Dataset } from "../data/index.js";

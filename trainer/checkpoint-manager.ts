@@ -35,7 +35,7 @@ export class CheckpointManager {
       this.#averaged = new AveragedStatistics(machine, data.train, steps.plan.capacity, job.train.seed);
   }
 
-  /** From here on the folder always has a checkpoint of this run. No trainer differs from the first one yet. */
+  /** Writes a new run's first checkpoint. It needs no state of the ranks, since all start equal. */
   async begin(isResumed: boolean): Promise<void> {
     if (!isResumed) await this.save(0, []);
     await this.flush();

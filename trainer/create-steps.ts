@@ -6,7 +6,7 @@ import { AsyncSteps } from "./async-steps.js";
 import { type ClusterContext, GROUP_OF_ONE } from "./context.js";
 import { FullBatchSteps, GradientSteps } from "./gradient-steps.js";
 import { createBoosterUpdater } from "./linear.js";
-import { sharedPlan, shareOf, stepRowsOf } from "./pass-plan.js";
+import { assignSlices, sharedPlan, stepRowsOf } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 import { isSplit, planSplitPass } from "./split.js";
 import { Steps } from "./steps.js";
@@ -15,12 +15,12 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
   const { job, data, initial, machine, rank } = replica;
   const { train, optimizer } = job;
   const { group, position, earlierSteps, scheduleStart } = cluster;
-  const share = shareOf(job, rank, cluster.slices);
+  const assignment = assignSlices(job, rank, cluster.slices);
   const plan = isSplit(job)
-    ? await planSplitPass(replica, share, group)
-    : { ...sharedPlan(data.train.count, stepRowsOf(job), share), digest: data.digest };
-  const config = { plan, share, group, position, cost: rank === 0 ? initial.passCost : 0 };
-  const sharing = { ...share, sum: (values: readonly number[]) => group.allReduce(values) };
+    ? await planSplitPass(replica, assignment, group)
+    : { ...sharedPlan(data.train.count, stepRowsOf(job), assignment), digest: data.digest };
+  const config = { plan, assignment, group, position, cost: rank === 0 ? initial.passCost : 0 };
+  const sharing = { ...assignment, sum: (values: readonly number[]) => group.allReduce(values) };
   if (isLinear(optimizer))
     return new Steps(await createBoosterUpdater(replica, optimizer, cluster, plan, sharing), config);
 
@@ -28,7 +28,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
   const mode = modes[job.cluster.mode];
   const step = await machine.compileTraining({
     ...train,
-    isAlone: isAlone && share.slices === 1,
+    isAlone: isAlone && assignment.slices === 1,
     inBuckets: !isAlone && !mode.hasLocalWeights && !isQuasiNewton(optimizer),
     longest: data.train.longest,
     rows: plan.capacity,
@@ -54,7 +54,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     wire,
     period,
     elasticity,
-    slices: share.slices,
+    slices: assignment.slices,
   };
   const updater = await (isAlone ? LocalUpdater.create(step, settings) : mode.createUpdater(cluster, step, settings));
   return updater instanceof AsyncRemoteUpdater

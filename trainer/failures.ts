@@ -1,14 +1,9 @@
-// The failures that end an attempt at a job, and which of them another attempt could mend.
+// The failures that end an attempt at a job, and which of them another attempt could recover from.
 
-import { DeviceLostError } from "../compute/index.js";
 import type { RunEvent, RunEvents } from "../job/index.js";
-import { PeerLostError } from "../rpc/index.js";
 
-/** How long work that a failure has overtaken may take to notice it. */
-export const WIND_DOWN_MS = 30_000;
-
-export const isRecoverable = (error: Error): boolean =>
-  error instanceof PeerLostError || error instanceof DeviceLostError;
+/** How long to wait, after a failure, for steps and writes in flight to end. */
+export const DRAIN_TIMEOUT_MS = 30_000;
 
 /** The job has ended while this trainer was waiting to join it. */
 export class JobFinishedError extends Error {}

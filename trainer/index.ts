@@ -2,13 +2,19 @@ export { trainInCluster } from "./cluster/run.js";
 export { Engine } from "./engine/engine.js";
 export { RepeatedFailures, UnsavedStopError } from "./failures.js";
 export { slotsIn } from "./model-state.js";
-export { shareOf, sliceCapacity, stepRowsOf } from "./pass-plan.js";
+export { assignSlices, sliceCapacity, stepRowsOf } from "./pass-plan.js";
 export { type Preparation, Preparer } from "./preparation.js";
 export { TrainerProcess } from "./process.js";
-export { type LauncherContext, resumeIfSupervised, type RunRequest, type TrainerRequest } from "./request.js";
+export {
+  isClusterMember,
+  type LauncherContext,
+  resumeIfSupervised,
+  type RunRequest,
+  type TrainerRequest,
+} from "./request.js";
 export { trainAlone } from "./run.js";
 export { isSplit } from "./split.js";
 export { Supervisor } from "./supervisor.js";
 
 /** Loads etcd's client only when it is wanted. */
-export const etcd = (): Promise<typeof import("./cluster/etcd/discovery.js")> => import("./cluster/etcd/discovery.js");
+export const etcd = (): Promise<typeof import("./cluster/etcd/servers.js")> => import("./cluster/etcd/servers.js");

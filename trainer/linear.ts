@@ -22,25 +22,25 @@ export async function createBoosterUpdater(
   const shape = { loss: LINEAR_LOSSES[network.objectives[0].options.type]!, features, groups };
   const { l1, l2, learningRate, baseScore, positiveWeight = 1 } = options;
   const slices = await collectExamples(job, network, data.train, plan.cut(0).slices);
-  const survey = await estimateBaseMargin(slices, sharing, shape, positiveWeight);
-  if (survey.weight === 0) throw new UsageError("data.train: every row has a weight of 0");
+  const estimate = await estimateBaseMargin(slices, sharing, shape, positiveWeight);
+  if (estimate.weight === 0) throw new UsageError("data.train: every row has a weight of 0");
 
   // Weights from a file were trained beside its base, or beside none, so only fresh ones get an estimate.
   const isGiven = (name: string): boolean => initial.tensors?.tensors.has(name) ?? false;
-  const fallback = layout.parameters.some(({ name }) => isGiven(name)) ? 0 : survey.base;
+  const fallback = layout.parameters.some(({ name }) => isGiven(name)) ? 0 : estimate.base;
   let base = 0;
   for (const [name, variable] of machine.statistics) {
     const own = isGiven(name) ? (await machine.device.read(variable))[0] : fallback;
     [base] = await broadcast(sharing, [baseScore === undefined ? own : marginOf(shape.loss, baseScore)]);
     machine.write(name, Float32Array.of(base));
   }
-  const [totalL1, totalL2] = [l1, l2].map((penalty) => Math.fround(Math.fround(penalty) * survey.weight));
+  const [totalL1, totalL2] = [l1, l2].map((penalty) => Math.fround(Math.fround(penalty) * estimate.weight));
   const problem = { ...shape, base, l1: totalL1, l2: totalL2, rate: Math.fround(learningRate), positiveWeight };
   const setup = {
     options,
     problem,
     hasBias: layout.parameters.length > 1,
-    totalWeight: survey.weight,
+    totalWeight: estimate.weight,
     slices,
     sharing,
     seed: job.train.seed,

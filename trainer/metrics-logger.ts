@@ -19,7 +19,7 @@ import {
 } from "../report/index.js";
 import type { Classification, PassEvent, Point, ReportSnapshot, Scalars } from "../report/index.js";
 import { type PhaseTimes, withTimeout } from "../util/index.js";
-import { WIND_DOWN_MS } from "./failures.js";
+import { DRAIN_TIMEOUT_MS } from "./failures.js";
 import type { Replica } from "./process.js";
 import { type Steps, STEPS_BETWEEN_READS } from "./steps.js";
 
@@ -51,7 +51,7 @@ export class MetricsLogger {
     replica.onClose(async () => {
       unsubscribe();
       logger.#closing.abort();
-      await withTimeout(Promise.allSettled([logger.#drawing]), WIND_DOWN_MS);
+      await withTimeout(Promise.allSettled([logger.#drawing]), DRAIN_TIMEOUT_MS);
     });
     return logger;
   }

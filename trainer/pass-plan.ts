@@ -6,14 +6,14 @@ import { isLinear } from "../optimizers/index.js";
 import { modes } from "../pserver/index.js";
 
 /** This trainer computes slices rank, rank + trainers, and so on. Accumulation multiplies a batch's rows and its slices. */
-export interface Share {
+export interface SliceAssignment {
   readonly rank: number;
   readonly trainers: number;
   readonly slices: number;
 }
 
 /** One trainer's part in a batch. */
-export interface BatchCut {
+interface BatchCut {
   /** The positions to pick in the trainer's dataset: the whole batch, unless the data is split. */
   readonly first: number;
   readonly end: number;
@@ -38,7 +38,7 @@ export const sliceCapacity = (rows: number, batchSize: number, slices: number): 
   ceilDiv(Math.min(batchSize, rows), slices);
 
 /** In an asynchronous job, each trainer computes whole batches. */
-export function shareOf({ cluster, train }: Job, rank: number, slices: number): Share {
+export function assignSlices({ cluster, train }: Job, rank: number, slices: number): SliceAssignment {
   const own = modes[cluster.mode].isAsynchronous ? { rank: 0, trainers: 1 } : { rank, trainers: cluster.trainers };
   return { ...own, slices: slicesIn(cluster, slices) * train.accumulate };
 }
@@ -48,7 +48,7 @@ export const stepRowsOf = ({ optimizer, train }: Job): number =>
   isLinear(optimizer) ? Number.MAX_SAFE_INTEGER : train.batchSize * train.accumulate;
 
 /** For trainers that all hold the same `rows`. Slices differ in size by at most one, and slice 0 is never empty. */
-export function sharedPlan(rows: number, batchSize: number, { rank, trainers, slices }: Share): PassPlan {
+export function sharedPlan(rows: number, batchSize: number, { rank, trainers, slices }: SliceAssignment): PassPlan {
   const own = range(slices).filter((slice) => slice % trainers === rank);
   return {
     rows,
@@ -69,7 +69,11 @@ export function sharedPlan(rows: number, batchSize: number, { rank, trainers, sl
  * For trainers that each hold their own rows, `counts` by rank. All the rows go to the batches round-robin, one
  * trainer's after another's, so every batch and every trainer's part of it is within a row of its even share.
  */
-export function splitPlan(counts: readonly number[], batchSize: number, { rank, trainers, slices }: Share): PassPlan {
+export function splitPlan(
+  counts: readonly number[],
+  batchSize: number,
+  { rank, trainers, slices }: SliceAssignment,
+): PassPlan {
   const parts = slices / trainers;
   const rowsBefore = (trainer: number): number => counts.slice(0, trainer).reduce((a, b) => a + b, 0);
   const [start, stop, rows] = [rank, rank + 1, counts.length].map(rowsBefore);

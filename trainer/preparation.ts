@@ -1,6 +1,6 @@
 // Everything that can be read and checked before a device is opened or a process started.
 
-import { adaptInitialState, FRESH_STATE, initFrom, resumeFrom, RunFolder } from "../checkpoint/index.js";
+import { adaptInitialState, checkDigest, FRESH_STATE, initFrom, resumeFrom, RunFolder } from "../checkpoint/index.js";
 import type { InitialState } from "../checkpoint/index.js";
 import { type Encoding, loadData, type LoadedData, openSharedData } from "../data/index.js";
 import type { Constraint, Network } from "../gradientmachine/index.js";
@@ -9,7 +9,7 @@ import type { Job, JobDocument, RunEvents } from "../job/index.js";
 import { stepRuleOf } from "../optimizers/index.js";
 import { sliceCapacity } from "./pass-plan.js";
 import type { TrainerRequest } from "./request.js";
-import { checkDigest, checkSplit, isSplit } from "./split.js";
+import { checkSplit, isSplit } from "./split.js";
 import { checkCriterion } from "./validation.js";
 
 export interface Preparation {

@@ -8,7 +8,7 @@ import type { Job, JobDocument, RunEvents } from "../job/index.js";
 import type { RankAssignment } from "../pserver/index.js";
 import { Phases } from "../util/index.js";
 import { type Preparation, Preparer } from "./preparation.js";
-import { resumeIfSupervised, type TrainerRequest } from "./request.js";
+import { isClusterMember, resumeIfSupervised, type TrainerRequest } from "./request.js";
 
 /** The model on this trainer's device. It has its frozen tensors and statistics; the weights come from the updater. */
 export interface Replica extends Preparation {
@@ -61,7 +61,7 @@ export class TrainerProcess {
     if (folder) await this.#lockFolder(folder, request, isRecovery, recoveries);
     else this.#setLock(undefined);
 
-    const cleanUps: (() => unknown)[] = folder ? [events.subscribe((event) => folder.record(event))] : [];
+    const cleanUps: (() => unknown)[] = [];
     const onClose = (cleanUp: () => unknown): void => void cleanUps.unshift(cleanUp);
     const close = async (): Promise<void> => {
       for (const cleanUp of cleanUps.splice(0)) await cleanUp();
@@ -110,7 +110,7 @@ export class TrainerProcess {
     recoveries: number,
   ): Promise<void> {
     const { out, launcher, isSupervised } = request;
-    const isInCluster = (request.join ?? request.etcd) !== undefined;
+    const isInCluster = isClusterMember(request);
     // If this process has lost its lock, it may take it back only from another trainer of this very job.
     const wasReplaced = isInCluster && isRecovery && !this.#lock?.isHeld();
     const holder = launcher?.lock ?? (wasReplaced ? undefined : this.#lock?.holder);

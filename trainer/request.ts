@@ -61,6 +61,9 @@ export interface TrainerRequest extends RunRequest {
   readonly launcher?: LauncherContext;
 }
 
+/** Whether this process is one trainer of a cluster whose other processes are started elsewhere. */
+export const isClusterMember = ({ join, etcd }: RunRequest): boolean => (join ?? etcd) !== undefined;
+
 /** A supervised trainer resumes whatever checkpoint its folder has by now. */
 export function resumeIfSupervised<Request extends RunRequest>(request: Request): Request {
   const { isSupervised, out } = request;

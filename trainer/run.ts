@@ -6,8 +6,8 @@ import type { TrainerProcess } from "./process.js";
 import { Supervisor } from "./supervisor.js";
 import { Trainer } from "./trainer.js";
 
-export async function trainAlone(process: TrainerProcess, stop?: AbortSignal): Promise<void> {
-  const { request, document, events } = process;
+export async function trainAlone(trainerProcess: TrainerProcess, stop?: AbortSignal): Promise<void> {
+  const { request, document, events } = trainerProcess;
   const failures = new RepeatedFailures(events);
   const supervisor = new Supervisor(events, {
     restarts: request.out ? document.value.cluster.restarts : 0,
@@ -16,7 +16,7 @@ export async function trainAlone(process: TrainerProcess, stop?: AbortSignal): P
     onRecovery: (error, hasLostSteps) => hasLostSteps && failures.throwIfRepeated(error),
   });
   await supervisor.run(async () => {
-    const replica = await process.openReplica({
+    const replica = await trainerProcess.openReplica({
       generation: 0,
       rank: 0,
       trainers: 1,

@@ -1,12 +1,12 @@
 // `data.split: files`: trainers that each hold their own files, and what they must know of one another's.
 
-import type { InitialState } from "../checkpoint/index.js";
+import { checkDigest, type InitialState } from "../checkpoint/index.js";
 import { range } from "../compute/index.js";
 import { digestOf, type LoadedData } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import { type Job, type JobDocument, type RunEvents, splitsFiles } from "../job/index.js";
 import { modes, type ProcessGroup } from "../pserver/index.js";
-import { type PassPlan, type Share, splitPlan, stepRowsOf } from "./pass-plan.js";
+import { type PassPlan, type SliceAssignment, splitPlan, stepRowsOf } from "./pass-plan.js";
 
 export function isSplit({ data, cluster }: Job): boolean {
   return splitsFiles(data) && cluster.trainers > 1;
@@ -32,23 +32,16 @@ export function checkSplit(document: JobDocument<Job>, initial: InitialState): v
 /** Gathers every trainer's count of rows and checksum, which `digest` then stands for. */
 export async function planSplitPass(
   replica: { job: Job; data: LoadedData; initial: InitialState; events: RunEvents },
-  share: Share,
+  assignment: SliceAssignment,
   group: ProcessGroup,
 ): Promise<PassPlan & { digest: string }> {
   const { count, checksum } = replica.data.train;
-  const ranks = range(share.trainers);
-  const all = await group.allReduce(ranks.flatMap((rank) => (rank === share.rank ? [count, checksum] : [0, 0])));
+  const ranks = range(assignment.trainers);
+  const all = await group.allReduce(ranks.flatMap((rank) => (rank === assignment.rank ? [count, checksum] : [0, 0])));
   const counts = ranks.map((rank) => all[2 * rank]);
   if (counts.every((rows) => rows === 0)) throw new UsageError("data.train: the files have no rows");
   const digest = ranks.map((rank) => digestOf({ count: counts[rank], checksum: all[2 * rank + 1] })).join(" ");
   checkDigest(replica.initial, digest);
   replica.events.note(`The trainers hold ${counts.join(", ")} rows`);
-  return { ...splitPlan(counts, stepRowsOf(replica.job), share), digest };
-}
-
-export function checkDigest(initial: InitialState, digest: string): void {
-  if (initial.digest === undefined || initial.digest === digest) return;
-  throw new UsageError(
-    "the training data has changed, so --resume cannot continue this run. To go on from it with new data, give its folder to --init",
-  );
+  return { ...splitPlan(counts, stepRowsOf(replica.job), assignment), digest };
 }

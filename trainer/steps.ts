@@ -2,12 +2,12 @@
 
 import type { Position } from "../checkpoint/index.js";
 import type { ProcessGroup, StepAction, TrainerUpdater } from "../pserver/index.js";
-import type { PassPlan, Share } from "./pass-plan.js";
+import type { PassPlan, SliceAssignment } from "./pass-plan.js";
 
 export interface StepsConfig {
   /** Its `digest` stands for the training rows of all trainers. */
   readonly plan: PassPlan & { readonly digest: string };
-  readonly share: Share;
+  readonly assignment: SliceAssignment;
   /** The trainers that take these steps together. */
   readonly group: ProcessGroup;
   readonly position: Position;
@@ -21,7 +21,7 @@ export const STEPS_BETWEEN_READS = 128;
 /** This base class computes no gradient, which suits an updater that holds the rows itself. */
 export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
   readonly plan: StepsConfig["plan"];
-  readonly share: Share;
+  readonly assignment: SliceAssignment;
   readonly group: ProcessGroup;
   position: Position;
   protected cost: number;
@@ -31,7 +31,7 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
     config: StepsConfig,
   ) {
     this.plan = config.plan;
-    this.share = config.share;
+    this.assignment = config.assignment;
     this.group = config.group;
     this.position = config.position;
     this.cost = config.cost;
@@ -39,11 +39,6 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
 
   get isPassOver(): boolean {
     return this.position.batch === this.plan.batches;
-  }
-
-  /** Runs this trainer's part in the job, which is usually the pass `loop`, and returns whether the job is finished. */
-  run(loop: () => Promise<boolean>, _requestedAction: () => StepAction): Promise<boolean> {
-    return loop();
   }
 
   /** Trains on the next batch, and returns what all trainers have agreed should follow. */
@@ -86,6 +81,11 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
   /** For a checkpoint: the loss scale, and the steps since it changed. */
   async lossScale(): Promise<number[]> {
     return [1, 0];
+  }
+
+  /** Called when the pass loop has ended, with whether the job is finished or only stopped. */
+  async finish(_isFinished: boolean): Promise<void> {
+    this.updater.close();
   }
 
   /** Starts the updater's batch, and gives it this trainer's gradients. */

@@ -1,9 +1,11 @@
 // The restart loop: makes attempts at a job until one ends well, fails for good, or `cluster.restarts` are used up.
 
+import { UsageError } from "../files/index.js";
 import type { RunEvents } from "../job/index.js";
-import { isRecoverable, JobFinishedError, UnsavedStopError } from "./failures.js";
+import { isRecoverable } from "../pserver/index.js";
+import { JobFinishedError, UnsavedStopError } from "./failures.js";
 
-export interface RestartPolicy {
+interface RestartPolicy {
   readonly restarts: number;
   /** The run's folder, for the `stopped` event. */
   readonly out?: string;
@@ -20,8 +22,8 @@ export class Supervisor {
   recoveries = 0;
   /** What ended the last attempt. */
   lastFailure?: Error;
-  /** False for a trainer whose steps are safe without it. */
-  holdsSteps = true;
+  /** False for an async trainer other than 0, whose steps are already on the servers. */
+  hasUnsavedSteps = true;
   #state: "atCheckpoint" | "training" | "stopped" = "atCheckpoint";
   #savedStep?: number;
   /** The failure that kept a stop from saving. */
@@ -34,7 +36,7 @@ export class Supervisor {
     events.subscribe(({ event }) => {
       if (event === "stopped") this.#state = "stopped";
       if (event !== "start") return;
-      this.#state = this.holdsSteps ? "training" : "atCheckpoint";
+      this.#state = this.hasUnsavedSteps ? "training" : "atCheckpoint";
       this.#savedStep = undefined;
     });
   }
@@ -62,15 +64,15 @@ export class Supervisor {
   #recoverFrom(error: Error): boolean {
     const { restarts, out, stop, isLeaving = () => stop?.aborted, onRecovery } = this.policy;
     const hasLostSteps = this.#state === "training";
-    if (hasLostSteps && stop?.aborted) this.#unsaved ??= error;
+    if (hasLostSteps && stop?.aborted && out && !(error instanceof UsageError)) this.#unsaved ??= error;
     if (!isRecoverable(error) || restarts === 0) throw error;
     if (this.#state === "stopped") return false;
-    const isSpent = this.recoveries >= restarts;
-    if (isLeaving() || (isSpent && stop?.aborted)) {
+    const isOutOfRestarts = this.recoveries >= restarts;
+    if (isLeaving() || (isOutOfRestarts && stop?.aborted)) {
       if (!this.#unsaved) this.events.emit({ event: "stopped", step: this.#savedStep, out });
       return false;
     }
-    if (isSpent) throw new Error(`${error.message}, and the job has used its ${restarts} cluster.restarts`);
+    if (isOutOfRestarts) throw new Error(`${error.message}, and the job has used its ${restarts} cluster.restarts`);
     onRecovery?.(error, hasLostSteps);
     this.recoveries++;
     this.lastFailure = error;

@@ -6,10 +6,11 @@ import { scorer, type Scores } from "../gradientmachine/index.js";
 import { isOutOfPatience } from "../job/index.js";
 import type { StepAction } from "../pserver/index.js";
 import { withTimeout } from "../util/index.js";
+import { AsyncSteps } from "./async-steps.js";
 import { CheckpointManager } from "./checkpoint-manager.js";
 import type { ClusterContext } from "./context.js";
 import { createSteps } from "./create-steps.js";
-import { WIND_DOWN_MS } from "./failures.js";
+import { DRAIN_TIMEOUT_MS } from "./failures.js";
 import { MetricsLogger } from "./metrics-logger.js";
 import { ModelState } from "./model-state.js";
 import { sliceCapacity } from "./pass-plan.js";
@@ -52,10 +53,12 @@ export class Trainer {
     const { replica, steps } = this;
     const { events, request, folder } = replica;
     this.#emitStart();
-    const isFinished = await steps.run(
-      () => (request.out ? this.#train() : timeSteps(steps, replica).then(() => true)),
-      () => this.cluster.requestedAction(),
-    );
+    let isFinished = true;
+    if (steps instanceof AsyncSteps && replica.rank > 0)
+      isFinished = await steps.runAsWorker(() => this.cluster.requestedAction());
+    else if (request.out) isFinished = await this.#train();
+    else await timeSteps(steps, replica);
+    await steps.finish(isFinished);
     await this.#checkpoints?.flush();
     const { step } = steps.position;
     if (!isFinished) events.emit({ event: "stopped", step, out: folder?.path });
@@ -175,7 +178,7 @@ export class Trainer {
       this.#checkpoints = checkpoints;
       await checkpoints.validation?.resume(initial);
       // The next attempt must find whatever checkpoint was complete on disk.
-      replica.onClose(() => withTimeout(Promise.allSettled([checkpoints.flush()]), WIND_DOWN_MS));
+      replica.onClose(() => withTimeout(Promise.allSettled([checkpoints.flush()]), DRAIN_TIMEOUT_MS));
     }
     await (state?.load(isResumed) ?? steps.updater.start());
     await (rank === 0 ? this.#rankState.scatter(isResumed ? initial.tensors : undefined) : this.#rankState.receive());
@@ -183,15 +186,18 @@ export class Trainer {
     await initial.tensors?.close();
     machine.pull = (lookup, training) => steps.updater.tables.pull(lookup, steps.position, training);
     await this.#checkpoints?.begin(isResumed);
-    if (folder) this.#logger = await MetricsLogger.open(folder, replica, steps);
+    if (!folder) return;
+    this.#logger = await MetricsLogger.open(folder, replica, steps);
+    // As the newest subscriber, the folder records a result before anything else shows it.
+    replica.onClose(replica.events.subscribe((event) => folder.record(event)));
   }
 
   #createScorer(): (rows: Dataset) => Promise<Scores> {
     const { machine, job } = this.replica;
-    const { plan, share } = this.steps;
+    const { plan, assignment } = this.steps;
     const capacity = Math.min(
       plan.capacity,
-      sliceCapacity(Infinity, job.train.batchSize * job.train.accumulate, share.slices),
+      sliceCapacity(Infinity, job.train.batchSize * job.train.accumulate, assignment.slices),
     );
     const score = scorer(machine, capacity, (decisions) => this.#logger?.onPredictions(decisions));
     const buffer = new BatchBuffer(capacity);
@@ -207,10 +213,10 @@ export class Trainer {
 
   #emitStart(): void {
     const { job, network, machine, events, rank, request, folder } = this.replica;
-    const { position, plan, share } = this.steps;
-    if (share.slices < share.trainers)
+    const { position, plan, assignment } = this.steps;
+    if (assignment.slices < assignment.trainers)
       events.note(
-        `Only ${share.slices} of the ${share.trainers} trainers will have work, since the run's cluster.slices is ${share.slices / job.train.accumulate}`,
+        `Only ${assignment.slices} of the ${assignment.trainers} trainers will have work, since the run's cluster.slices is ${assignment.slices / job.train.accumulate}`,
       );
     const adapter = request.adapter && { adapter: request.adapter.index };
     events.emit({

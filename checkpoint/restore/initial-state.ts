@@ -187,3 +187,11 @@ export function withFreshOptimizer(initial: InitialState, reason: string): Initi
   const scheduleStart = { ...initial.scheduleStart, step: initial.scheduleStart.step - initial.position.step };
   return { ...initial, hasOptimizerState: false, earlierSteps, position: FRESH_STATE.position, scheduleStart, notes };
 }
+
+/** `digest` stands for the training rows. */
+export function checkDigest(initial: InitialState, digest: string): void {
+  if (initial.digest === undefined || initial.digest === digest) return;
+  throw new UsageError(
+    "the training data has changed, so --resume cannot continue this run. To go on from it with new data, give its folder to --init",
+  );
+}

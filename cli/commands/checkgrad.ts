@@ -3,7 +3,8 @@
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { parseOverride } from "../../job/index.js";
 import { checkJob } from "../../tools/index.js";
-import { commonFlags, jobFlags, withDevice, withJob } from "../flags.js";
+import { withDevice } from "../device.js";
+import { commonFlags, jobFlags, withJob } from "../flags.js";
 import { formatNumber, nameDevice, printChecks } from "../output.js";
 
 const options = { ...jobFlags, ...commonFlags } as const;

@@ -4,7 +4,8 @@ import type { CommandModule, InferredOptionTypes } from "yargs";
 import { describeAdapters, listAdapters } from "../../compute/index.js";
 import { checkDevice } from "../../tools/index.js";
 import { formatBytes } from "../../util/index.js";
-import { commonFlags, withDevice } from "../flags.js";
+import { withDevice } from "../device.js";
+import { commonFlags } from "../flags.js";
 import { nameDevice, printChecks, printEvent } from "../output.js";
 
 export const doctor: CommandModule<object, InferredOptionTypes<typeof commonFlags>> = {

@@ -2,10 +2,10 @@
 
 import { hostname } from "node:os";
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { chooseAdapters, openDevice } from "../../compute/index.js";
 import { serve, serveMetrics } from "../../pserver/index.js";
 import { DEFAULT_LEASE_SECONDS, formatAddress, parseAddress } from "../../rpc/index.js";
 import { etcd, UnsavedStopError } from "../../trainer/index.js";
+import { createOpener } from "../device.js";
 import { addressFlag, commonFlags, countFlag, deviceFlag, etcdFlag, flag } from "../flags.js";
 import { nameDevice, printEvent } from "../output.js";
 import { readSecurity, securityFlags } from "../security.js";
@@ -48,8 +48,7 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
     const listen = (await readSecurity(given))(given.listen, "listen");
     const { device = index === undefined ? "cpu" : "webgpu", lease: leaseSeconds = DEFAULT_LEASE_SECONDS } = given;
     const onWait = (message: string): void => printEvent(json, { event: "note", message }, message);
-    const [adapter] = index === undefined ? [] : await chooseAdapters(device, [index]);
-    const open = (): ReturnType<typeof openDevice> => openDevice(device, { threads, adapter });
+    const open = await createOpener({ device, adapter: index, threads });
     const server = await serve(listen, open, { timeoutSeconds: timeout, leaseSeconds, onWait });
     let isStopped = false;
     stopOnSignals(() => {
@@ -72,7 +71,7 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
         leaseSeconds,
         isTraining: server.isTraining,
         onDone: server.stopIfIdle,
-        onAway: ({ message }) => (message === lastMessage ? undefined : onWait((lastMessage = message))),
+        onUnreachable: ({ message }) => (message === lastMessage ? undefined : onWait((lastMessage = message))),
       });
     }
     try {

@@ -3,8 +3,7 @@
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { readServerList } from "../../checkpoint/index.js";
 import { UsageError } from "../../files/index.js";
-import type { ServerStatus } from "../../proto/index.js";
-import { fetchStatus } from "../../pserver/index.js";
+import { fetchStatus, type ServerStatus } from "../../pserver/index.js";
 import { type Address, formatAddress, parseAddress, PreconditionError } from "../../rpc/index.js";
 import { etcd } from "../../trainer/index.js";
 import { formatBytes, formatRanks, plural } from "../../util/index.js";

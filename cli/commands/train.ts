@@ -4,7 +4,7 @@ import { randomBytes } from "node:crypto";
 import { join, parse } from "node:path";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
 import { UsageError } from "../../files/index.js";
-import { type Override, parseOverride, type Profile, type RunEvent } from "../../job/index.js";
+import { parseOverrides, type Profile, type RunEvent } from "../../job/index.js";
 import { runJob } from "../../launch/index.js";
 import { MAX_TRAINERS } from "../../pserver/index.js";
 import { parseAddress } from "../../rpc/index.js";
@@ -112,12 +112,9 @@ async function readRequest(flags: RunFlags): Promise<RunRequest> {
   if (rank !== undefined && (flags.pservers ?? connect.length) !== connect.length) {
     throw new UsageError(`--pservers: expected the ${connect.length} of --connect, found ${flags.pservers}`);
   }
-  const counts = (["trainers", "pservers"] as const).flatMap((key): Override[] =>
-    flags[key] === undefined ? [] : [{ path: ["cluster", key], value: flags[key], flag: `--${key} ${flags[key]}` }],
-  );
   return {
     jobFile: flags.job,
-    overrides: [...(flags.set ?? []).map(parseOverride), ...counts],
+    overrides: parseOverrides(flags.set ?? [], flags),
     device: flags.device ?? "auto",
     adapters: flags.adapter,
     threads: flags.threads,

@@ -48,10 +48,9 @@ try {
   await (process.argv[2] === "pserver" ? runServer() : runTrainer());
   process.exit(0);
 } catch (error) {
-  const { name, message } = error as Error;
-  // Errors are told apart by name, so that the process loads no more than its role needs.
-  const cause =
-    error instanceof UsageError ? "usage" : name === "PeerLostError" || name === "DeviceLostError" ? "loss" : "other";
+  const { isRecoverable } = await import("../../pserver/index.js");
+  const { message } = error as Error;
+  const cause = error instanceof UsageError ? "usage" : isRecoverable(error as Error) ? "loss" : "other";
   await send({ kind: "failed", message, cause });
   process.exit(1);
 }

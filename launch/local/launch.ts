@@ -75,6 +75,6 @@ async function supervise(cluster: LocalCluster, signal?: AbortSignal): Promise<v
     isFrozen = failure?.kind === "freeze";
     if (failure && !ending) throw failure.error;
   });
-  // The run has saved, but whoever gave this command has not asked for a stop.
+  // A signal to a child alone saves the run, but the command still fails.
   if (ending !== "done" && !signal?.aborted) childSignalled.signal.throwIfAborted();
 }

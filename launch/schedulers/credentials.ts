@@ -4,15 +4,17 @@ import { randomBytes } from "node:crypto";
 import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { readBounded, rethrowWithPath, UsageError } from "../../files/index.js";
+import { readBounded, rethrowWithPath } from "../../files/index.js";
 import type { Job } from "../../job/index.js";
-import { PreconditionError, validateCredentials } from "../../rpc/index.js";
+import { asUsageError } from "../../pserver/index.js";
+import { validateCredentials } from "../../rpc/index.js";
 import { flagArguments } from "./command-lines.js";
 import { runProgram } from "./programs.js";
 import { clusterTopology, type LaunchRequest } from "./request.js";
 
 const SELF_SIGNED_NAME = "scull";
 const VALID_DAYS = 365;
+/** Four such files still fit the 1 MiB of a Kubernetes secret. */
 const MAX_FILE_BYTES = 1 << 18;
 
 export interface Credentials {
@@ -60,7 +62,7 @@ function check(credentials: Parameters<typeof validateCredentials>[0]): void {
   try {
     validateCredentials(credentials, { ...names, insecure: "--insecure" });
   } catch (error) {
-    throw error instanceof PreconditionError ? new UsageError(error.message) : error;
+    throw asUsageError(error as Error);
   }
 }
 

@@ -1,7 +1,7 @@
 // What a launch asks of any scheduler: a job, checked here, and its numbers of processes.
 
 import type { DeviceChoice } from "../../compute/index.js";
-import { type Job, type JobDocument, loadJob, parseOverride, serverCount } from "../../job/index.js";
+import { type Job, type JobDocument, loadJob, parseOverrides, serverCount } from "../../job/index.js";
 import { modes } from "../../pserver/index.js";
 import { Preparer, type RunRequest } from "../../trainer/index.js";
 
@@ -47,12 +47,8 @@ interface Submission {
   readonly cancel: string;
 }
 
-export function loadLaunchedJob({ jobFile, set, trainers, pservers }: LaunchRequest): Promise<JobDocument<Job>> {
-  const counts = Object.entries({ trainers, pservers }).flatMap(([key, value]) =>
-    value === undefined ? [] : { path: ["cluster", key], value, flag: `--${key} ${value}` },
-  );
-  return loadJob(jobFile, [...set.map(parseOverride), ...counts]);
-}
+export const loadLaunchedJob = (request: LaunchRequest): Promise<JobDocument<Job>> =>
+  loadJob(request.jobFile, parseOverrides(request.set, request));
 
 /** Reads the data and builds the network, so that a trainer's refusal does not come after a wait in the queue. */
 export async function checkAgainstData(

@@ -1,6 +1,6 @@
 // A trainer's membership of a job: its connections to all the servers, which succeed or fail as one.
 
-import { DeviceLostError, range } from "../../compute/index.js";
+import { range } from "../../compute/index.js";
 import type { Leave, MembershipUpdate } from "../../proto/index.js";
 import {
   DEFAULT_LEASE_SECONDS,
@@ -13,6 +13,7 @@ import {
 } from "../../rpc/index.js";
 import type { Address, Transport } from "../../rpc/index.js";
 import { Deferred, FailureSignal, Phases, waitForPeers, type WaitOptions, withTimeout } from "../../util/index.js";
+import { isRecoverable } from "../errors.js";
 import { decodeSharedPlan, encodePlan, type ServerPlan, type SharedPlan } from "../plan.js";
 import type { ProcessGroup } from "../updater.js";
 import { Connection } from "./connection.js";
@@ -27,7 +28,7 @@ export interface MembershipChange {
   readonly stopping: string;
 }
 
-export interface ConnectOptions extends WaitOptions {
+interface ConnectOptions extends WaitOptions {
   readonly servers: readonly Address[];
   /** A digest of the job and its data. */
   readonly job: string;
@@ -58,7 +59,7 @@ export class ParameterClient implements ProcessGroup {
   plan!: SharedPlan;
   /** The step that the servers are at, which every request carries. */
   step = 0;
-  readonly #carriers: readonly Transport[];
+  readonly #transports: readonly Transport[];
   readonly #failure: FailureSignal;
   readonly #leaderLeft = new Deferred<void>();
   #allReduces = 0;
@@ -90,7 +91,7 @@ export class ParameterClient implements ProcessGroup {
     const threads = range(Math.min(options.threads, servers.length)).map(() => new ThreadTransport());
     // Heartbeats have a thread of their own, so that a trainer which is busy is not taken for one which is lost.
     const control = new ThreadTransport({ leaseSeconds, busySeconds: timeoutSeconds });
-    this.#carriers = [control, unary, ...threads];
+    this.#transports = [control, unary, ...threads];
     const plan = options.plan && encodePlan(options.plan);
     const onUpdate = (update: MembershipUpdate): void =>
       update.isOver ? this.#leaderLeft.resolve() : options.onChange?.(update);
@@ -136,7 +137,7 @@ export class ParameterClient implements ProcessGroup {
     this.#failure.set(cause);
     await this.#close({
       failure,
-      isRecoverable: cause instanceof PeerLostError || cause instanceof DeviceLostError,
+      isRecoverable: isRecoverable(cause),
       isSaved,
     });
     return cause;
@@ -144,6 +145,6 @@ export class ParameterClient implements ProcessGroup {
 
   async #close(leave: Partial<Leave>): Promise<void> {
     await withTimeout(Promise.all(this.connections.map((connection) => connection.leave(leave))), LEAVE_TIMEOUT_MS);
-    for (const carrier of this.#carriers) carrier.close();
+    for (const transport of this.#transports) transport.close();
   }
 }

@@ -46,7 +46,7 @@ export class Connection {
   constructor(
     private readonly address: Address,
     private readonly join: SentJoin & { shard: number; timeoutSeconds: number },
-    private readonly carriers: { control: Transport; unary: Transport; bulk: Transport },
+    private readonly transports: { control: Transport; unary: Transport; bulk: Transport },
     private readonly context: ClientContext,
   ) {
     this.#name = `pserver ${join.shard} at ${formatAddress(address)}`;
@@ -61,7 +61,7 @@ export class Connection {
   /** Makes a unary call, whose request gets the header of the current step. */
   async call<N extends Name>(name: N, request: Request<N>): Promise<Reply<N>> {
     let only: Reply<N> | undefined;
-    await this.stream(name, [{ header: this.header, ...request }], (reply) => (only = reply), this.carriers.unary);
+    await this.stream(name, [{ header: this.header, ...request }], (reply) => (only = reply), this.transports.unary);
     return only!;
   }
 
@@ -70,12 +70,12 @@ export class Connection {
     name: N,
     requests: Requests<N>,
     receive: (reply: Reply<N>) => void = () => {},
-    carrier = this.carriers.bulk,
+    transport = this.transports.bulk,
   ): Promise<void> {
     const { failure, phases } = this.context;
     const done = phases.during(BARRIERS.includes(name) ? "waiting" : "wire", () => {
       const stream = openStream(
-        carrier,
+        transport,
         this.address,
         services().ParameterServer[name] as Method<Request<N>, Reply<N>>,
       );
@@ -96,7 +96,7 @@ export class Connection {
   }
 
   async #runMembership(): Promise<void> {
-    const { control } = this.carriers;
+    const { control } = this.transports;
     try {
       await control.waitForReady(this.address);
       const membership = openStream(control, this.address, services().ParameterServer.Connect);

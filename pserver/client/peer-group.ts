@@ -25,7 +25,9 @@ export class PeerGroup implements ProcessGroup {
 
   /** Adds in rank order. */
   async allReduce(terms: readonly number[]): Promise<number[]> {
-    const all = await this.collective("waiting", `sum(${terms.length})`, (peers) => allGatherNumbers(peers, terms));
+    const all = await this.collective("waiting", `allReduce(${terms.length})`, (peers) =>
+      allGatherNumbers(peers, terms),
+    );
     return terms.map((_, i) => range(this.mesh.size).reduce((sum, rank) => sum + all[rank * terms.length + i], 0));
   }
 
@@ -42,10 +44,10 @@ export class PeerGroup implements ProcessGroup {
   }
 
   /** Gives every trainer the messages of all that have one, in rank order. `topic` names the call in errors. */
-  share<Metadata>(topic: string, own?: Message<Metadata, ArrayBufferView>): Promise<Message<Metadata>[]> {
+  allGatherObject<Metadata>(topic: string, own?: Message<Metadata, ArrayBufferView>): Promise<Message<Metadata>[]> {
     const head = Buffer.from(own ? JSON.stringify([own.metadata, own.arrays.map(({ byteLength }) => byteLength)]) : "");
     const body = Buffer.concat([...(own?.arrays ?? []).map(toBytes), head]);
-    return this.collective("wire", `share(${topic})`, async (peers) => {
+    return this.collective("wire", `allGatherObject(${topic})`, async (peers) => {
       const lengths = await allGatherNumbers(peers, [body.length, head.length]);
       const bodies = range(peers.size).map((rank) => Buffer.allocUnsafeSlow(lengths[2 * rank]));
       await exchange(

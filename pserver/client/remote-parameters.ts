@@ -20,7 +20,7 @@ import type { ParameterClient } from "./client.js";
 import type { Connection } from "./connection.js";
 import { RemoteTables } from "./remote-tables.js";
 
-/** One slice's dense gradient on its way. */
+/** An upload, in progress, of one slice's dense gradient. */
 export interface Push {
   /** Sends one of the layout's buckets, which must be finished. They come in order. */
   offer(bucket: number): void;
@@ -144,7 +144,7 @@ export class RemoteParameters {
   }
 
   /** Runs operations on the servers' L-BFGS vectors, and adds up each one's results in the order of the blocks. */
-  async operate(operations: readonly Operation[]): Promise<number[]> {
+  async runVectorOps(operations: readonly Operation[]): Promise<number[]> {
     const request = { sequence: this.#vectorOps++, operations: [...operations] };
     const replies = await Promise.all(this.#shards.map(({ server }) => server.call("RunVectorOps", request)));
     return operations.map((_, i) => replies.flatMap(({ results }) => results[i].blocks).reduce((a, b) => a + b, 0));

@@ -37,13 +37,13 @@ export class RendezvousClient {
   /** What keeps `assignment` from resolving. */
   missing: string;
   readonly #assigned = new Deferred<RankAssignment>();
-  readonly #carrier: ThreadTransport;
+  readonly #transport: ThreadTransport;
 
   /** `failure` is that of the generation, which the server may give up before the trainer has joined it. */
   constructor(server: Address, request: RankRequest, failure: FailureSignal) {
     const name = `pserver 0 at ${formatAddress(server)}`;
     this.missing = name;
-    this.#carrier = new ThreadTransport({ leaseSeconds: request.leaseSeconds });
+    this.#transport = new ThreadTransport({ leaseSeconds: request.leaseSeconds });
     this.assignment = failure.guard(this.#assigned.promise).catch(async (error: Error) => {
       if (error instanceof PeerLostError) await sleep(RETRY_MS);
       throw error;
@@ -52,12 +52,12 @@ export class RendezvousClient {
   }
 
   close(): void {
-    this.#carrier.close();
+    this.#transport.close();
   }
 
   async #request(server: Address, request: RankRequest): Promise<void> {
-    await this.#carrier.waitForReady(server);
-    const call = openStream(this.#carrier, server, services().ParameterServer.AssignRank);
+    await this.#transport.waitForReady(server);
+    const call = openStream(this.#transport, server, services().ParameterServer.AssignRank);
     await call.write(request);
     call.rawCall.end();
     this.missing = "its turn to join";

@@ -3,6 +3,9 @@
 import { type ParameterServerClient, type ServerStatus, services } from "../../proto/index.js";
 import { type Address, connect, errorFrom, formatAddress, PeerLostError } from "../../rpc/index.js";
 
+/** The reply of `Status`, whose fields the manual shows. */
+export type { ServerStatus };
+
 const ANSWER_MS = 4000;
 
 /** Rejects within seconds, naming the server, if that does not answer. */

@@ -37,7 +37,7 @@ export class AsyncShard extends Shard {
 
   override async claim(request: ClaimRequest): Promise<SentTask> {
     if (!this.#taskQueue) return super.claim(request);
-    const trainer = this.expect(request.header);
+    const trainer = this.checkHeader(request.header);
     const startMs = performance.now();
     const task = await this.#taskQueue.claim(trainer, request);
     this.stats.waitsMs[trainer] += performance.now() - startMs;
@@ -45,7 +45,7 @@ export class AsyncShard extends Shard {
   }
 
   async finishBatch({ header, pass, cost }: FinishBatchRequest): Promise<SentFinishBatchReply> {
-    const trainer = this.expect(header);
+    const trainer = this.checkHeader(header);
     this.updater.sumFor(trainer).expectWhole();
     if (this.#taskQueue?.commit(trainer, cost) === false) return { isDiscarded: true };
     const { squares, tableSquares } = await this.#enqueue(() => this.updater.measure(trainer));
@@ -55,7 +55,7 @@ export class AsyncShard extends Shard {
 
   /** Applies the trainer's gradient, or drops it if the request has no norms. */
   advance({ header, squares, lossScale }: PullRequest): Promise<number[]> {
-    const norms = { trainer: this.expect(header), squares: toFloats(squares), clipAndSkip: [] };
+    const norms = { trainer: this.checkHeader(header), squares: toFloats(squares), clipAndSkip: [] };
     const { trainer } = norms;
     return this.#enqueue(async () => {
       const pass = this.#measured.get(trainer);
@@ -82,7 +82,7 @@ export class AsyncShard extends Shard {
     this.#taskQueue?.release(trainer);
   }
 
-  expect(header: RequestHeader | null): number {
+  checkHeader(header: RequestHeader | null): number {
     const trainer = this.rankOf(header);
     if (this.#removed.has(trainer)) throw new PreconditionError(`the job has gone on without trainer ${trainer}`);
     return trainer;

@@ -1,10 +1,11 @@
 // One attempt at a job, on one server: its trainers, its shard, and the failure that ends both. Nothing of a generation
 // outlives it, so the next starts empty, and late calls of this one are refused.
 
-import { type Device, DeviceLostError } from "../../compute/index.js";
+import type { Device } from "../../compute/index.js";
 import type { Join, Leave } from "../../proto/index.js";
 import { PeerLostError, PreconditionError } from "../../rpc/index.js";
 import { Deferred, FailureSignal, waitForPeers } from "../../util/index.js";
+import { isRecoverable } from "../errors.js";
 import { AsyncShard } from "./async-shard.js";
 import type { Wait } from "./barrier.js";
 import { type Member, Membership } from "./membership.js";
@@ -43,7 +44,7 @@ export class Generation {
   /** Allocates the shard and admits the trainers, once all have joined. */
   async run(leader: Join, device: Promise<Device>): Promise<void> {
     this.leader = leader;
-    // A trainer that answers pings and never comes is stuck, which another generation may mend.
+    // A trainer that answers pings and never comes is stuck, which another generation may recover from.
     const wait: Wait = (work, missing) => waitForPeers(this.#failure.guard(work), missing, leader, PeerLostError);
     try {
       const shard = device.then<Shard>((opened) =>
@@ -61,7 +62,7 @@ export class Generation {
   /** Returns the failure that stands. */
   fail(error: Error): Error {
     if (this.error) return this.error;
-    if (!(error instanceof PeerLostError || error instanceof DeviceLostError)) return this.#end(error);
+    if (!isRecoverable(error)) return this.#end(error);
     return this.#end(
       this.isRecoverable || this.isLaunched ? new PeerLostError(error.message) : new Error(error.message),
     );
@@ -89,13 +90,13 @@ export class Generation {
   }
 
   /** Removes a member that leaves, and returns whether its stream is still to be ended. */
-  leave(member: Member, { failure, isRecoverable, isSaved }: Leave): boolean {
+  leave(member: Member, { failure, isRecoverable: canRecover, isSaved }: Leave): boolean {
     const { membership } = this;
     const { trainer } = member.join;
     if (!membership.has(member)) return false;
     this.isSaved ||= isSaved;
-    if (failure && membership.leader && !this.#isOver && !(isRecoverable && this.#goesOnWithout(trainer))) {
-      this.fail(isRecoverable ? new PeerLostError(failure) : new Error(failure));
+    if (failure && membership.leader && !this.#isOver && !(canRecover && this.#goesOnWithout(trainer))) {
+      this.fail(canRecover ? new PeerLostError(failure) : new Error(failure));
       return false;
     }
     // Another server has refused the trainer, and its rank here can no longer be filled.

@@ -22,7 +22,7 @@ function metricsOf(status: ServerStatus): [name: string, help: string, readings:
   const one = (value: number): Reading[] => [[{}, value]];
   const ofTrainers = (read: (trainer: TrainerStatus) => number): Reading[] =>
     trainers.map((trainer) => [{ trainer: trainer.rank }, read(trainer)]);
-  const clipAndSkip = (key: "rows" | "bytes" | "evicted" | "refused"): Reading[] =>
+  const ofTables = (key: "rows" | "bytes" | "evicted" | "refused"): Reading[] =>
     tables.map((table) => [{ table: table.name }, table[key]]);
   const ofSlowest = (key: "secondsPerStep" | "stepsBehind", applies: boolean): Reading[] =>
     slowest && applies ? [[{ trainer: slowest.trainer }, slowest[key]]] : [];
@@ -41,10 +41,10 @@ function metricsOf(status: ServerStatus): [name: string, help: string, readings:
     ["held_bytes", "The memory set aside for the job", one(status.bytesHeld)],
     ["received_bytes_total", "The bytes of the messages taken", one(status.bytesIn)],
     ["sent_bytes_total", "The bytes of the messages sent", one(status.bytesOut)],
-    ["table_rows", "The rows in this shard of a table", clipAndSkip("rows")],
-    ["table_bytes", "The memory set aside for this shard of a table", clipAndSkip("bytes")],
-    ["table_evicted_total", "The rows that its full buckets have evicted", clipAndSkip("evicted")],
-    ["table_refused_total", "The new ids that its full buckets have not taken", clipAndSkip("refused")],
+    ["table_rows", "The rows in this shard of a table", ofTables("rows")],
+    ["table_bytes", "The memory set aside for this shard of a table", ofTables("bytes")],
+    ["table_evicted_total", "The rows that its full buckets have evicted", ofTables("evicted")],
+    ["table_refused_total", "The new ids that its full buckets have not taken", ofTables("refused")],
     ["trainer_steps_total", "A trainer's steps in this generation", ofTrainers(({ steps }) => steps)],
     ["trainer_wait_seconds_total", "Its time spent waiting for others", ofTrainers(({ waitSeconds }) => waitSeconds)],
     [

@@ -16,7 +16,7 @@ export interface Participant {
 }
 
 /** What the rendezvous needs of its server. */
-export interface RendezvousHost {
+interface RendezvousHost {
   /** The generation that is training, if any is. */
   running(): Generation | undefined;
   /** Creates a generation. */
@@ -161,7 +161,7 @@ export class Rendezvous {
     const awaited = this.#regrouping ?? new Set([...range(trainers), ...this.#formedSlots]);
     const run = this.#known?.run ?? "";
 
-    // Whoever can read the last checkpoint may lead. Failing that only slot 0 can, which has made none or lost them.
+    // Rank 0 goes to a trainer that can read the last checkpoint, or else to slot 0.
     const leader = present.find(({ request }) => run !== "" && request.saved === run) ?? bySlot.get(0);
     const missing = [...awaited].sort((a, b) => a - b).filter((slot) => !bySlot.has(slot));
     if (!leader || (missing.length > 0 && !(this.#isGraceOver && present.length >= minTrainers))) {

@@ -61,13 +61,13 @@ export function stepHandlers(serve: WithShard): StepHandlers {
       results: (await shard.runVectorOps(request)).map((blocks) => ({ blocks })),
     })),
     AllReduce: shardHandler(async (shard, { header, sequence, terms }) => ({
-      totals: await shard.group.allReduce.arrive(sequence, shard.step, shard.expect(header), terms),
+      totals: await shard.group.allReduce.arrive(sequence, shard.step, shard.checkHeader(header), terms),
     })),
     Send: shardHandler((shard, { header, destination, values }) =>
-      shard.group.send(shard.expect(header), destination, values),
+      shard.group.send(shard.checkHeader(header), destination, values),
     ),
     Recv: shardHandler(async (shard, { header, source }) => ({
-      values: await shard.group.recv(source, shard.expect(header)),
+      values: await shard.group.recv(source, shard.checkHeader(header)),
     })),
     Claim: shardHandler((shard, request) => shard.claim(request)),
   };

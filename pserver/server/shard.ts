@@ -80,12 +80,12 @@ export abstract class Shard {
   /** Resolves when the tables are those that the header's step starts from. */
   async tablesAt(header: RequestHeader | null): Promise<TableRequests> {
     await this.current;
-    this.expect(header);
+    this.checkHeader(header);
     return this.#tables;
   }
 
   start(header: RequestHeader | null, lossScale: readonly number[]): void {
-    this.expect(header);
+    this.checkHeader(header);
     if (this.hasStarted) return;
     this.setLossScale(lossScale);
     this.hasStarted = true;
@@ -94,14 +94,14 @@ export abstract class Shard {
   }
 
   async read(header: RequestHeader | null, vector: string, span: Span): Promise<Float32Array> {
-    this.expect(header);
+    this.checkHeader(header);
     await this.current;
     return this.updater.read(vector, span);
   }
 
   async push(request: PushRequest): Promise<void> {
     await this.current;
-    const trainer = this.expect(request.header);
+    const trainer = this.checkHeader(request.header);
     await this.updater.update({ ...request, trainer, onWaited: (ms) => (this.stats.waitsMs[trainer] += ms) });
   }
 
@@ -119,7 +119,7 @@ export abstract class Shard {
 
   async runVectorOps({ header, sequence, operations }: VectorOpsRequest): Promise<number[][]> {
     await this.current;
-    if (this.expect(header) === 0 && this.updater instanceof QuasiNewtonShardUpdater)
+    if (this.checkHeader(header) === 0 && this.updater instanceof QuasiNewtonShardUpdater)
       return this.updater.runVectorOps(sequence, operations);
     throw new PreconditionError("only trainer 0 of a job with lbfgs or owlqn may run vector operations");
   }
@@ -132,7 +132,7 @@ export abstract class Shard {
   }
 
   /** Returns the caller's rank, or refuses a call that the job cannot take now. */
-  abstract expect(header: RequestHeader | null): number;
+  abstract checkHeader(header: RequestHeader | null): number;
 
   protected async lossScale(): Promise<number[]> {
     const { device, lossScale } = this.state;
@@ -147,7 +147,7 @@ export abstract class Shard {
   }
 
   #expectLoading(header: RequestHeader | null): void {
-    this.expect(header);
+    this.checkHeader(header);
     if (this.hasStarted) throw new PreconditionError("training has started");
   }
 }

@@ -11,7 +11,7 @@ const COUNT_MS = 1000;
 
 const MAX_CAUSE_LENGTH = 2000;
 
-export interface ServerState {
+interface ServerState {
   readonly running?: Generation;
   /** The last generation that ran, if any has. */
   readonly last?: Generation;

@@ -48,7 +48,7 @@ export class SyncShard extends Shard {
 
   async finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply> {
     await this.current;
-    return this.#batchEnd.arrive(this.#sequence, this.step, this.expect(request.header), request);
+    return this.#batchEnd.arrive(this.#sequence, this.step, this.checkHeader(request.header), request);
   }
 
   async advance({ header, squares, clipAndSkip }: PullRequest): Promise<number[]> {
@@ -63,12 +63,12 @@ export class SyncShard extends Shard {
       this.#isMeasured = false;
       this.current = this.updater.finishBatch(norms);
     }
-    this.expect(header);
+    this.checkHeader(header);
     await this.current;
     return this.lossScale();
   }
 
-  expect(header: RequestHeader | null): number {
+  checkHeader(header: RequestHeader | null): number {
     const trainer = this.rankOf(header);
     if (header!.step === this.step) return trainer;
     throw new PreconditionError(`the call is for step ${header!.step + 1}, but the job is at step ${this.step + 1}`);

@@ -8,9 +8,9 @@ import { type GradientPiece, GradientSum } from "./gradient-sum.js";
 import type { ShardState } from "./shard-state.js";
 
 /** What all shards must agree on before any takes a step, so that they clip or skip alike. */
-export interface GlobalNorms {
+interface GlobalNorms {
   readonly trainer: number;
-  /** The squared norms of all the job's blocks and tables, from every shard's `measure`. None leaves the dense weights. */
+  /** The squared norms of all the job's blocks and tables, from every shard's `measure`. If empty, the dense weights stay. */
   readonly squares: Float32Array;
   /** If the trainers have decided that themselves: the tables' gradient's factor, and 1 to take the step or 0 to skip it. */
   readonly clipAndSkip: readonly number[];

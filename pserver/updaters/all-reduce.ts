@@ -52,13 +52,13 @@ export class AllReduceUpdater extends DeviceUpdater {
     this.tables = tableHost instanceof RemoteParameters ? tableHost.tables : tableHost;
     if (tableHost instanceof LocalTables && group.mesh.rank === 0)
       tableHost.onWrite = (store, { keys, scores }, rows) =>
-        group.share("rows", { metadata: store, arrays: [keys, scores, rows] });
+        group.allGatherObject("rows", { metadata: store, arrays: [keys, scores, rows] });
   }
 
   override async start(state?: AsyncIterable<StatePiece>): Promise<void> {
     const { group, tableHost, step } = this;
-    // Trainer 0 has shared its rows as it loaded them, and now shares none to say so.
-    for (let rows; (rows = (await group.share<string>("rows")).at(0));) {
+    // Receives the rows that trainer 0 sent while loading them. A round with no message ends them.
+    for (let rows; (rows = (await group.allGatherObject<string>("rows")).at(0));) {
       const [keys, scores] = rows.arrays.map(toWords);
       await this.tables.write(rows.metadata, { keys, scores }, toFloats(rows.arrays[2]));
     }
@@ -67,7 +67,7 @@ export class AllReduceUpdater extends DeviceUpdater {
     for (const vector of this.optimizer.vectors.keys()) await this.#broadcast(vector);
     const { device } = step.weights;
     const own = state && { metadata: null, arrays: [await device.read(step.lossScale.state)] };
-    device.write(step.lossScale.state, toFloats((await group.share("lossScale", own))[0].arrays[0]));
+    device.write(step.lossScale.state, toFloats((await group.allGatherObject("lossScale", own))[0].arrays[0]));
   }
 
   /** Broadcasts the weights, since unlike devices round differently and would otherwise drift apart for ever. */
@@ -128,7 +128,7 @@ export class AllReduceUpdater extends DeviceUpdater {
       );
       return stepActions[Math.max(...requests)];
     }
-    const messages = await this.group.share("gradients", {
+    const messages = await this.group.allGatherObject("gradients", {
       metadata: { requested, places: this.#rows.map(({ table, place }) => ({ table, place })) },
       arrays: this.#rows.flatMap(({ gradient: { keys, counts, values } }) => [keys, counts, values]),
     });

@@ -14,8 +14,8 @@ import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer, pairsOf } fr
 export const centreOptimizer = optimizerSchema.parse({ type: "sgd", learningRate: 1 });
 
 interface Programs {
-  /** Leaves this trainer's pull on the centre in the step's gradients. */
-  readonly pull: Program;
+  /** Moves the weights towards the centre, and leaves that move in the step's gradients. */
+  readonly move: Program;
   /** Makes the weights the centre. */
   readonly resetToCentre: Program;
 }
@@ -38,12 +38,12 @@ export class AveragingUpdater extends DeviceUpdater {
     const centre = await weights.zerosLike();
     const share = (elasticity ?? 1) / trainers;
     const pairs = pairsOf(weights, centre);
-    const pull = pairs.flatMap(([own, middle], i) => {
+    const moves = pairs.flatMap(([own, middle], i) => {
       const move = mul(sub(middle, own), share);
       return [assign(gradients.arenas[i].variable, move), assign(own, add(own, move))];
     });
     const programs = {
-      pull: await weights.device.compile(pull),
+      move: await weights.device.compile(moves),
       resetToCentre: await weights.device.compile(pairs.map(([own, middle]) => assign(own, middle))),
     };
     const optimizer = await compileLocalOptimizer(settings, step, settings.slices / trainers, trainers);
@@ -120,7 +120,7 @@ export class AveragingUpdater extends DeviceUpdater {
   }
 
   async #pushMove(): Promise<void> {
-    await this.programs.pull.run();
+    await this.programs.move.run();
     await this.servers.push(this.servers.client.options.rank, this.#gradients).finish();
   }
 

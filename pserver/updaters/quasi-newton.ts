@@ -22,11 +22,11 @@ import type { BatchClock, SolverProgress, StatePiece, Step, StepAction } from ".
 import { type Accumulator, compileAccumulator } from "./local.js";
 
 /** A step whose gradients and costs are shares of the whole pass's mean. */
-export interface PassStep extends Step {
+interface PassStep extends Step {
   takeCost(): Promise<number>;
 }
 
-export interface PassSettings {
+interface PassSettings {
   readonly options: QuasiNewtonOptions;
   readonly sharing: SliceGroup;
   readonly rows: number;
@@ -65,7 +65,7 @@ export async function createQuasiNewtonUpdater(
 interface SearchVectors {
   load(state: AsyncIterable<StatePiece>): Promise<void>;
   read(vector: string, span: Span): Promise<Float32Array>;
-  operate(operations: readonly Operation[]): Promise<number[]>;
+  runVectorOps(operations: readonly Operation[]): Promise<number[]>;
   /** Gives the device the trial weights. */
   fetch(): Promise<unknown>;
   /** Adds all trainers' sums into the trial gradient, and returns the action that they agree on. */
@@ -85,7 +85,11 @@ class QuasiNewtonUpdater extends TrainerUpdater {
   ) {
     super();
     if (settings.sharing.rank === 0)
-      this.#search = new LbfgsSearch(settings.options, (operations) => vectors.operate(operations), progress.search);
+      this.#search = new LbfgsSearch(
+        settings.options,
+        (operations) => vectors.runVectorOps(operations),
+        progress.search,
+      );
   }
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {
@@ -158,7 +162,7 @@ class LocalHistory implements SearchVectors {
     return this.#vector(vector).slice(offset, offset + size);
   }
 
-  async operate(operations: readonly Operation[]): Promise<number[]> {
+  async runVectorOps(operations: readonly Operation[]): Promise<number[]> {
     return operations.map((operation) => this.#history.run(operation).reduce((a, b) => a + b, 0));
   }
 
@@ -197,8 +201,8 @@ class RemoteHistory implements SearchVectors {
     return this.#servers.read(vector, span);
   }
 
-  operate(operations: readonly Operation[]): Promise<number[]> {
-    return this.#servers.operate(operations);
+  runVectorOps(operations: readonly Operation[]): Promise<number[]> {
+    return this.#servers.runVectorOps(operations);
   }
 
   fetch(): Promise<unknown> {

@@ -57,9 +57,9 @@ export class RemoteUpdater extends TrainerUpdater {
   }
 
   async finishBatch(requested: StepAction): Promise<StepAction> {
-    const measures = await this.servers.finishBatch({ pass: this.clock.pass, requested });
-    this.setLossScale(await this.servers.pull({ squares: squaresIn(measures) }, this.clock.step + 1));
-    return measures.action;
+    const norms = await this.servers.finishBatch({ pass: this.clock.pass, requested });
+    this.setLossScale(await this.servers.pull({ squares: squaresIn(norms) }, this.clock.step + 1));
+    return norms.action;
   }
 
   read(vector: string, span: Span): Promise<Float32Array> {
@@ -121,8 +121,8 @@ export class AsyncRemoteUpdater extends RemoteUpdater {
 
   /** Requests to save or stop travel with `claim`. */
   override async finishBatch(): Promise<StepAction> {
-    const measures = await this.servers.finishBatch({ pass: this.clock.pass, cost: this.cost });
-    const squares = measures.isDiscarded ? undefined : squaresIn(measures);
+    const norms = await this.servers.finishBatch({ pass: this.clock.pass, cost: this.cost });
+    const squares = norms.isDiscarded ? undefined : squaresIn(norms);
     const lossScale = await this.lossScale();
     this.setLossScale(await this.servers.pull({ squares, lossScale: [...lossScale], omitsWeights: true }));
     return "CONTINUE";

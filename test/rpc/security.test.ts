@@ -19,7 +19,7 @@ async function serve(handshakeSeconds?: number) {
   const echo = unary(async ({ terms }: any) => ({ totals: terms }));
   const AllReduce = (call: any) => (begun.push(call), echo(call));
   const Register = (call: any) => call.write({ missing: [7] }, () => call.end());
-  const options = { handshakeSeconds, open: [{ service: Rendezvous, control: { Register } }] };
+  const options = { handshakeSeconds, open: [{ service: Rendezvous, grpcHandlers: { Register } }] };
   const listener = await listen(
     { host: "127.0.0.1", port: 0, credentials },
     ParameterServer,

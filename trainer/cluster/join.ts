@@ -2,15 +2,20 @@
 
 import { CollectiveError, PeerMesh, startRendezvous } from "../../collective/index.js";
 import { availableCores } from "../../compute/index.js";
-import { UsageError } from "../../files/index.js";
 import { fingerprint, minTrainersOf, slicesIn } from "../../job/index.js";
 import { isLinear, optimizerOf, stepRuleOf } from "../../optimizers/index.js";
-import { centreOptimizer, modes, ParameterClient, PeerGroup } from "../../pserver/index.js";
+import {
+  asUsageError,
+  centreOptimizer,
+  isRecoverable,
+  modes,
+  ParameterClient,
+  PeerGroup,
+} from "../../pserver/index.js";
 import type { Connections, MembershipChange, ProcessGroup, ServerPlan } from "../../pserver/index.js";
-import { isLoopback, listenFailed, PeerLostError, PreconditionError, threadsFor } from "../../rpc/index.js";
+import { isLoopback, listenFailed, PeerLostError, threadsFor } from "../../rpc/index.js";
 import type { WaitOptions } from "../../util/index.js";
 import { type RunStart, runStartOf } from "../context.js";
-import { isRecoverable } from "../failures.js";
 import type { Replica } from "../process.js";
 import type { Generation } from "./rank.js";
 
@@ -36,9 +41,6 @@ interface JoinOptions extends WaitOptions {
 
 /** A smaller model's transfers are not worth a thread. */
 const THREADED_WEIGHTS = 1 << 19;
-
-const asUsageError = (error: Error): Error =>
-  error instanceof PreconditionError ? new UsageError(error.message) : error;
 
 /** Resolves once all the generation's trainers have joined. `restarts` are those that the job has left. */
 export async function joinCluster(
@@ -80,7 +82,7 @@ export async function joinCluster(
     }
     const { recovery, slices, ...start } = client!.plan;
     const { hasLocalWeights, isAsynchronous } = modes[cluster.mode];
-    // Where a mode has slices of its own, only trainer 0 has a use for the run's.
+    // With local weights or under async, the plan's `slices` are not the run's, which only trainer 0 then needs.
     const runSlices = hasLocalWeights || isAsynchronous ? replica.slices : slices / job.train.accumulate;
     const canRegroup = (recovery?.restarts ?? 0) > 0;
     return { ...start, ...shared, slices: runSlices, canRegroup, group: client!, leave: () => client!.leave(), abort };
@@ -109,11 +111,11 @@ async function joinPeers(
     return isLoss && error instanceof CollectiveError ? new PeerLostError(error.message) : error;
   }
   try {
-    const meshOptions = { ...options, role: "trainer", joinSeconds: options.joinSeconds, failure };
+    const meshOptions = { ...options, role: "trainer", failure };
     mesh = await PeerMesh.join({ address, token }, rank, trainers, meshOptions);
     const peers = new PeerGroup(mesh, replica.phases);
     const own = rank === 0 ? { metadata: { ...runStartOf(replica), canRegroup }, arrays: [] } : undefined;
-    const [{ metadata: start }] = await peers.share("start", own);
+    const [{ metadata: start }] = await peers.allGatherObject("start", own);
     const leave = async (): Promise<void> => {
       await peers.mesh.close();
       // Until trainer 0 has saved the model, its replacement needs the others.

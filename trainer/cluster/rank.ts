@@ -4,7 +4,7 @@
 import { RunFolder } from "../../checkpoint/index.js";
 import { UsageError } from "../../files/index.js";
 import { fingerprint, minTrainersOf } from "../../job/index.js";
-import { type RankAssignment, type RankRequest, RendezvousClient } from "../../pserver/index.js";
+import { asUsageError, type RankAssignment, type RankRequest, RendezvousClient } from "../../pserver/index.js";
 import { PeerLostError, PreconditionError } from "../../rpc/index.js";
 import { FailureSignal, waitForPeers } from "../../util/index.js";
 import { JobFinishedError } from "../failures.js";
@@ -21,7 +21,7 @@ export interface Generation extends RankAssignment, ClusterAddresses {
 }
 
 /** One request for a rank. */
-class Attempt {
+class PendingRequest {
   readonly failure = new FailureSignal();
   rendezvous?: RendezvousClient;
 
@@ -36,15 +36,15 @@ export class RankFinder {
   /** Whether this trainer has been stopped, and waits for no further generation. */
   isLeaving = false;
   /** The request for the next generation, until that starts to train. */
-  #pending?: Attempt;
+  #pending?: PendingRequest;
 
   constructor(
-    private readonly process: TrainerProcess,
+    private readonly trainerProcess: TrainerProcess,
     private readonly discovery: Discovery,
     private readonly supervisor: Supervisor,
     private readonly canRecover: boolean,
   ) {
-    process.events.subscribe(({ event }) => {
+    trainerProcess.events.subscribe(({ event }) => {
       if (event !== "start") return;
       this.#pending = undefined;
       discovery.onTrainingStarted();
@@ -59,7 +59,7 @@ export class RankFinder {
 
   /** The caller closes the generation. */
   async find(): Promise<Generation> {
-    const { document, events } = this.process;
+    const { document, events } = this.trainerProcess;
     const { cluster } = document.value;
     const { lastFailure } = this.supervisor;
     const timeoutSeconds = lastFailure ? cluster.recoveryTimeout : cluster.timeout;
@@ -69,34 +69,37 @@ export class RankFinder {
     } catch (error) {
       this.#pending?.close();
       this.#pending = undefined;
-      if (error instanceof PreconditionError) throw new UsageError(error.message);
-      if (!lastFailure || [PeerLostError, UsageError, JobFinishedError].some((kind) => error instanceof kind))
-        throw error;
+
+      if (
+        !lastFailure ||
+        [PeerLostError, PreconditionError, UsageError, JobFinishedError].some((kind) => error instanceof kind)
+      )
+        throw asUsageError(error as Error);
       throw new Error(`${lastFailure.message}, and then ${(error as Error).message}`);
     }
   }
 
   /** Asks again for as long as the process that it asks is lost. */
   async #request(): Promise<Generation> {
-    const { trainers } = this.process.document.value.cluster;
+    const { trainers } = this.trainerProcess.document.value.cluster;
     for (;;) {
-      const attempt = (this.#pending = new Attempt());
-      const { failure, close } = attempt;
+      const pending = (this.#pending = new PendingRequest());
+      const { failure, close } = pending;
       try {
         const addresses = await this.discovery.find(failure);
         const configured = { ...addresses, generation: 0, trainers, recoveries: this.supervisor.recoveries, run: "" };
         if (!this.#needsRendezvous(addresses)) return { ...configured, failure, close };
-        attempt.rendezvous = new RendezvousClient(addresses.servers[0], await this.#describe(addresses), failure);
-        return { ...addresses, ...(await attempt.rendezvous.assignment), failure, close };
+        pending.rendezvous = new RendezvousClient(addresses.servers[0], await this.#describe(addresses), failure);
+        return { ...addresses, ...(await pending.rendezvous.assignment), failure, close };
       } catch (error) {
-        attempt.rendezvous?.close();
-        if (!(error instanceof PeerLostError) || this.isLeaving || this.#pending !== attempt) throw error;
+        pending.rendezvous?.close();
+        if (!(error instanceof PeerLostError) || this.isLeaving || this.#pending !== pending) throw error;
       }
     }
   }
 
   #needsRendezvous({ rank, servers }: ClusterAddresses): boolean {
-    const { request, document } = this.process;
+    const { request, document } = this.trainerProcess;
     if (servers.length === 0 || !this.canRecover) return false;
     if (this.supervisor.lastFailure || rank >= document.value.cluster.trainers) return true;
     // Another trainer may have had rank 0 in the meantime, and would lose the folder to this one.
@@ -106,7 +109,7 @@ export class RankFinder {
   }
 
   async #describe({ rank: slot, rendezvous }: ClusterAddresses): Promise<RankRequest> {
-    const { request, document, preparer, runId } = this.process;
+    const { request, document, preparer, runId } = this.trainerProcess;
     const job = document.value;
     const isRecovering = this.supervisor.lastFailure !== undefined;
     return {

@@ -5,7 +5,7 @@ import { RunFolder } from "../../checkpoint/index.js";
 import { changesBetween } from "../../job/index.js";
 import { modes } from "../../pserver/index.js";
 import { withTimeout } from "../../util/index.js";
-import { JobFinishedError, RepeatedFailures, WIND_DOWN_MS } from "../failures.js";
+import { DRAIN_TIMEOUT_MS, JobFinishedError, RepeatedFailures } from "../failures.js";
 import type { Replica, TrainerProcess } from "../process.js";
 import { Supervisor } from "../supervisor.js";
 import { Trainer } from "../trainer.js";
@@ -14,10 +14,10 @@ import { joinCluster } from "./join.js";
 import { MembershipChanges } from "./membership.js";
 import { type Generation, RankFinder } from "./rank.js";
 
-export async function trainInCluster(process: TrainerProcess, signal?: AbortSignal): Promise<void> {
-  const discovery = await createDiscovery(process.request, process.document.value);
+export async function trainInCluster(trainerProcess: TrainerProcess, signal?: AbortSignal): Promise<void> {
+  const discovery = await createDiscovery(trainerProcess.request, trainerProcess.document.value);
   try {
-    await new ClusterRun(process, discovery).run(signal);
+    await new ClusterRun(trainerProcess, discovery).run(signal);
   } finally {
     await discovery.close();
   }
@@ -34,10 +34,10 @@ class ClusterRun {
   #repeatedFailure?: Error;
 
   constructor(
-    private readonly process: TrainerProcess,
+    private readonly trainerProcess: TrainerProcess,
     private readonly discovery: Discovery,
   ) {
-    const { request, document, events } = process;
+    const { request, document, events } = trainerProcess;
     const { launcher, out } = request;
     const failures = new RepeatedFailures(events);
     // A launcher supervises its own children, and a timing has nothing to recover.
@@ -51,11 +51,11 @@ class ClusterRun {
       onRecovery: (error, hasLostSteps) =>
         hasLostSteps && this.#rank === 0 && (this.#repeatedFailure = failures.add(error)),
     });
-    this.#ranks = new RankFinder(process, discovery, this.#supervisor, this.#restarts > 0);
+    this.#ranks = new RankFinder(trainerProcess, discovery, this.#supervisor, this.#restarts > 0);
   }
 
   async run(signal?: AbortSignal): Promise<void> {
-    const { request, document, events } = this.process;
+    const { request, document, events } = this.trainerProcess;
     let deadline: NodeJS.Timeout | undefined;
     // Stopping the job needs a running cluster. During a recovery, wait a lease for that, and then exit alone.
     this.#stop.signal.addEventListener("abort", () => {
@@ -83,10 +83,11 @@ class ClusterRun {
     const { rank, recoveries, run } = generation;
     this.#rank = rank;
     this.#supervisor.recoveries = recoveries;
-    this.#supervisor.holdsSteps = rank === 0 || !modes[this.process.document.value.cluster.mode].isAsynchronous;
-    if (run) this.process.runId = run;
+    this.#supervisor.hasUnsavedSteps =
+      rank === 0 || !modes[this.trainerProcess.document.value.cluster.mode].isAsynchronous;
+    if (run) this.trainerProcess.runId = run;
     try {
-      const replica = await this.process.openReplica(generation);
+      const replica = await this.trainerProcess.openReplica(generation);
       await this.#train(replica, generation).finally(() => replica.close());
       if (rank === 0) await this.discovery.announceFinished();
     } finally {
@@ -100,7 +101,7 @@ class ClusterRun {
     const restarts = this.#restarts - generation.recoveries;
     const changes = new MembershipChanges(replica, this.#stop, this.#supervisor);
     const connection = await joinCluster(replica, generation, restarts, changes.onChange);
-    this.process.runId = connection.runId ?? this.process.runId;
+    this.trainerProcess.runId = connection.runId ?? this.trainerProcess.runId;
     let training: Promise<void> | undefined;
     try {
       if (this.#repeatedFailure && replica.rank === 0) throw this.#repeatedFailure;
@@ -111,16 +112,16 @@ class ClusterRun {
       const cause = await connection.abort(error as Error, changes.isSaved);
       failure.set(cause);
       // The next generation must find the device idle.
-      if (restarts > 0) await withTimeout(Promise.allSettled([training]), WIND_DOWN_MS);
+      if (restarts > 0) await withTimeout(Promise.allSettled([training]), DRAIN_TIMEOUT_MS);
       throw cause;
     }
   }
 
   /** A scheduler may restart a trainer after the others have finished, and would count it a failure to find nobody. */
   async #isJobFinished(): Promise<boolean> {
-    const { isSupervised, launcher, out } = this.process.request;
+    const { isSupervised, launcher, out } = this.trainerProcess.request;
     if (!isSupervised || launcher) return false;
-    const job = this.process.document.value;
+    const job = this.trainerProcess.document.value;
     const finished = await new RunFolder(out!.path).finishedJob();
     return finished?.train.passes === job.train.passes && changesBetween(finished, job).length === 0;
   }

@@ -1,45 +1,18 @@
-// Membership through etcd: servers say where they are, and trainers claim slots and watch for changes. A job that is
-// training does not need etcd, and goes on if it is away.
+// A trainer's discovery through etcd: it claims a slot, and watches for the servers. A job that is training does not need
+// etcd, and goes on if it is away.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import { range } from "../../../compute/index.js";
 import { type Address, formatAddress, parseAddress, PeerLostError } from "../../../rpc/index.js";
 import { type FailureSignal, withTimeout } from "../../../util/index.js";
 import { JobFinishedError } from "../../failures.js";
 import type { ClusterAddresses, EtcdOptions } from "../../request.js";
 import type { Discovery } from "../discovery.js";
-import { type Entry, Registry, RETRY_MS } from "./registry.js";
+import { createDoneCheck, type Entry, Registry, watchEntries } from "./registry.js";
+import { serversIn } from "./servers.js";
 
 const ANNOUNCE_MS = 2000;
 
 const slotKey = (slot: number): string => `trainers/${slot}`;
-/** Padded, since etcd lists keys in order of their text. */
-const serverKey = (sequence: string): string => `pservers/${sequence.padStart(19, "0")}`;
-const serversIn = (entries: readonly Entry[]): Entry[] =>
-  entries.filter(({ key, value }) => key.startsWith("pservers/") && parseAddress(value));
-
-/** The entries now, and again after each change, until `isOver`. An etcd that is away is asked again. */
-async function* watchEntries(
-  registry: Registry,
-  isOver: () => boolean,
-  onAway: (error: Error) => void,
-): AsyncGenerator<Entry[]> {
-  while (!isOver()) {
-    const view = await registry.read().catch(onAway);
-    if (view && !isOver()) yield view.entries;
-    await (view?.changed ?? sleep(RETRY_MS));
-  }
-}
-
-/** Whether the job has ended since this process came. A mark that was there before is an earlier run's. */
-function createDoneCheck(): (entries: readonly Entry[]) => boolean {
-  let earlier: string | undefined;
-  return (entries) => {
-    const mark = entries.find(({ key }) => key === "done")?.value ?? "";
-    earlier ??= mark;
-    return mark !== "" && mark !== earlier;
-  };
-}
 
 export class EtcdDiscovery implements Discovery {
   missing: string;
@@ -115,48 +88,4 @@ export class EtcdDiscovery implements Discovery {
     if (servers.length < count || (rendezvous && !hosted)) return undefined;
     return { rank, servers, rendezvous: hosted && { address: secure(hosted, "listen") } };
   }
-}
-
-/** The servers that etcd lists now, the job's first and then any spares. */
-export async function listedServers(url: string): Promise<Address[]> {
-  const registry = new Registry(url, 0);
-  const { entries } = await registry.read().finally(() => registry.close());
-  const addresses = serversIn(entries).map(({ value }) => parseAddress(value)!);
-  if (addresses.length === 0) throw new Error(`${registry.name} lists no servers for ${url}`);
-  return addresses;
-}
-
-interface AdvertiseOptions {
-  readonly leaseSeconds: number;
-  readonly isTraining: () => boolean;
-  /** Is called when a job ends. */
-  readonly onDone: () => void;
-  readonly onAway: (error: Error) => void;
-}
-
-/** Keeps a server listed until the result is called. If its key expires, it takes its place back only if it is training. */
-export function advertise(
-  url: string,
-  address: Address,
-  { leaseSeconds, isTraining, onDone, onAway }: AdvertiseOptions,
-): () => Promise<void> {
-  const registry = new Registry(url, leaseSeconds);
-  const isDone = createDoneCheck();
-  let isClosed = false;
-  let sequence: string | undefined;
-  async function list(): Promise<void> {
-    if (sequence === undefined || !isTraining()) sequence = await registry.nextSequence();
-    await registry.claim(serverKey(sequence), formatAddress(address));
-  }
-  const keep = async (): Promise<void> => {
-    for await (const entries of watchEntries(registry, () => isClosed, onAway)) {
-      if (isDone(entries)) onDone();
-      if (!serversIn(entries).some(({ isOwn }) => isOwn)) await list().catch(onAway);
-    }
-  };
-  void keep();
-  return () => {
-    isClosed = true;
-    return registry.close();
-  };
 }

@@ -5,13 +5,14 @@
 //   done            for a moment, once the job is over
 
 import { randomInt } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Worker } from "node:worker_threads";
 import type { Etcd3, Namespace } from "etcd3";
 import { PeerLostError } from "../../../rpc/index.js";
 import { Deferred } from "../../../util/index.js";
 import { clientOf } from "./client.js";
 
-export const RETRY_MS = 500;
+const RETRY_MS = 500;
 
 /** etcd grants no shorter lease. */
 const MIN_LEASE_SECONDS = 2;
@@ -130,4 +131,27 @@ export class Registry {
       throw new PeerLostError(`${this.name} did not answer (${(error as Error).message})`);
     }
   }
+}
+
+/** The entries now, and again after each change, until `isOver`. An etcd that is away is asked again. */
+export async function* watchEntries(
+  registry: Registry,
+  isOver: () => boolean,
+  onUnreachable: (error: Error) => void,
+): AsyncGenerator<Entry[]> {
+  while (!isOver()) {
+    const view = await registry.read().catch(onUnreachable);
+    if (view && !isOver()) yield view.entries;
+    await (view?.changed ?? sleep(RETRY_MS));
+  }
+}
+
+/** Whether the job has ended since this process came. A mark that was there before is an earlier run's. */
+export function createDoneCheck(): (entries: readonly Entry[]) => boolean {
+  let earlier: string | undefined;
+  return (entries) => {
+    const mark = entries.find(({ key }) => key === "done")?.value ?? "";
+    earlier ??= mark;
+    return mark !== "" && mark !== earlier;
+  };
 }
