@@ -16,15 +16,7 @@ export {
   tensorName,
 } from "./saved.js";
 export { writeServerList, readServerList } from "./servers.js";
-export {
-  allFinite,
-  currentState,
-  initialPieces,
-  concatChunks,
-  loadTensors,
-  type ValueSource,
-  initialValues,
-} from "./state.js";
+export { allFinite, currentState, initialPieces, concatChunks, loadTensors, initialValues } from "./state.js";
 export { rowNumberKeys, isHashed, loadTable, countRows, serveTables, expectedShape, tableTensors } from "./tables.js";
 export { tensorSpecs } from "./weights/match.js";
 export { openWeights } from "./weights/open.js";

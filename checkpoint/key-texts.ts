@@ -3,7 +3,7 @@
 
 import { existsSync } from "node:fs";
 import { z } from "zod";
-import { byColumn, limits, type LoadedData, writeKey } from "../data/index.js";
+import { byColumn, limits, type LoadedData, resized, writeKey } from "../data/index.js";
 import { longsOf } from "../embedding/index.js";
 import { TensorFile, type TensorReader, type TensorSource, UsageError } from "../files/index.js";
 import type { TableSpec } from "../gradientmachine/index.js";
@@ -132,12 +132,8 @@ export class KeyTexts {
       this.#filled = 0;
     }
     if (this.#count === this.#keys.length) {
-      const keys = new BigUint64Array(2 * this.#count);
-      const locations = new Uint32Array(6 * this.#count);
-      keys.set(this.#keys);
-      locations.set(this.#locations);
-      this.#keys = keys;
-      this.#locations = locations;
+      this.#keys = resized(this.#keys, 2 * this.#count);
+      this.#locations = resized(this.#locations, 6 * this.#count);
     }
     this.#pages.at(-1)!.write(`${line}\n`, this.#filled);
     this.#locations.set([this.#pages.length - 1, this.#filled, length], 3 * this.#count);

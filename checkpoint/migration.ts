@@ -82,7 +82,7 @@ function format2Fields(name: string, input: OldInput, options: InputOptions, job
     case "class":
       return format2ClassFields(name, input.classes ?? [], options, job, isModel);
     case "ids":
-      return input.keys ? { keys: keyingOf(input, options, keyLines) } : {};
+      return input.keys ? { keys: keyEncodingOf(input, options, keyLines) } : {};
     case "image":
       return {};
   }
@@ -108,7 +108,7 @@ function format2ClassFields(
 }
 
 /** In format 1, a column's key space was its position. */
-function keyingOf(
+function keyEncodingOf(
   { placement, shape }: OldInput,
   options: InputOptions & { type: "ids" },
   keyLines: KeyLines,

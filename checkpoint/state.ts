@@ -19,7 +19,7 @@ export interface ValueSource {
 }
 
 /** The optimizer's slots, and those of them that are taken from the file if it has them. */
-export interface OptimizerSlots {
+interface OptimizerSlots {
   readonly all: readonly string[];
   readonly kept: readonly string[];
 }
@@ -50,16 +50,16 @@ export async function* initialValues(
 /** A parameter's initial weights and optimizer state, by vector. Vectors that are left out are zero. */
 async function* initialVectors(
   spec: TensorSpec,
-  share: number | undefined,
+  sparsity: number | undefined,
   slots: OptimizerSlots,
   source: ValueSource,
 ): AsyncGenerator<[string, AsyncIterable<Float32Array> | Iterable<Float32Array>]> {
   const saved = slots.kept.filter((slot) => source.tensors?.tensors.has(tensorName(spec.name, slot)));
   let weights: () => AsyncIterable<Float32Array> | Iterable<Float32Array> = () => initialValues(spec, source);
   let pruned: Float32Array | undefined;
-  if (share && !saved.includes("pruned")) {
+  if (sparsity && !saved.includes("pruned")) {
     const whole = await concatChunks(initialValues(spec, source));
-    pruned = prune(whole, share);
+    pruned = prune(whole, sparsity);
     yield ["pruned", inPieces(pruned)];
     weights = () => inPieces(whole);
   }

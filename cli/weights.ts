@@ -1,6 +1,6 @@
 // A linear model's weights, and its rows' contributions, as text. A line for each feature suits any number of them.
 
-import { type Contributions, type LinearModel, shortest } from "../inference/index.js";
+import { type Contributions, type LinearModel, shortestDecimal } from "../inference/index.js";
 import { loadCsvFormatter } from "./csv.js";
 
 const BIAS = "(bias)";
@@ -14,7 +14,7 @@ export async function* weightsAsCsv(model: LinearModel): AsyncGenerator<string> 
   const { outputs, features, weights, bias, base, nameOf } = model;
   const line = await loadCsvFormatter();
   const formatLines = (name: string, weightOf: (output: number) => number): string =>
-    outputs.map((output, k) => line([name, output], [shortest(Math.fround(weightOf(k)))])).join("");
+    outputs.map((output, k) => line([name, output], [shortestDecimal(Math.fround(weightOf(k)))])).join("");
   let text = line(["feature", outputColumn(model), "weight"]);
   for (let feature = 0; feature < features; feature++) {
     text += formatLines(nameOf(feature), (k) => weights[k * features + feature]);
@@ -37,7 +37,7 @@ export async function* contributionsAs(
   let row = 0;
   for await (const { features, values, kept } of rows) {
     const names = [...features.map(nameOf), BIAS];
-    const contributions = values.map((parts) => Array.from(parts, shortest));
+    const contributions = values.map((parts) => Array.from(parts, shortestDecimal));
     row++;
     if (format === "json") {
       const columns = keep.length > 0 ? Object.fromEntries(keep.map((name, i) => [name, kept[i]])) : undefined;

@@ -1,7 +1,7 @@
 // Copies a slice's rows out for the device.
 
 import type { Batch } from "../gradientmachine/index.js";
-import { arrayLike, chooseSequences, chooseValues, rowOrder } from "./rows.js";
+import { gatherSequences, gatherValues, rowOrder, zerosLike } from "./rows.js";
 import type { Rows, Sequences, Values } from "./store.js";
 
 /** Copies chosen rows into arrays of `capacity` rows, which it reuses for each batch. */
@@ -14,7 +14,7 @@ export class BatchBuffer {
     const values: Record<string, Values | Sequences> = {};
     for (const [name, from] of Object.entries(source.values)) {
       values[name] =
-        "starts" in from ? chooseSequences(from, rows) : this.#choose(name, from, from.length / source.count, rows);
+        "starts" in from ? gatherSequences(from, rows) : this.#gather(name, from, from.length / source.count, rows);
     }
     return { values, rows: rows.length };
   }
@@ -31,8 +31,8 @@ export class BatchBuffer {
     for await (const piece of pieces) yield* this.inOrder(piece);
   }
 
-  #choose(name: string, from: Values, width: number, rows: Uint32Array): Values {
-    const to = (this.#arrays[name] ??= arrayLike(from, this.capacity * width));
-    return chooseValues(from, width, rows, to).fill(0, rows.length * width);
+  #gather(name: string, from: Values, width: number, rows: Uint32Array): Values {
+    const to = (this.#arrays[name] ??= zerosLike(from, this.capacity * width));
+    return gatherValues(from, width, rows, to).fill(0, rows.length * width);
   }
 }

@@ -16,7 +16,7 @@ import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
 type EncodeContext = ReadContext & { readonly encoding: Encoding };
 
 /** The context for rows that are not the training ones. */
-export function laterContext(spec: DataSpec, encoding: Encoding, selection: RowSelection): EncodeContext {
+export function transformContext(spec: DataSpec, encoding: Encoding, selection: RowSelection): EncodeContext {
   const { badRows = new BadRows() } = selection;
   return { ...selection, spec, encoding, badRows, marks: new ColumnMarks(spec, encoding), isLater: true };
 }
@@ -128,7 +128,7 @@ export async function* readRows(
 ): AsyncIterable<Rows & { kept: string[][]; unknown: EncodedRows["unknown"] }> {
   const files = await listFiles(set);
   checkExist(files);
-  const context = laterContext(spec, encoding, selection);
+  const context = transformContext(spec, encoding, selection);
   const encoder = new RowEncoder(context);
   let isEmpty = true;
   for await (const bound of readInputs(files, context)) {

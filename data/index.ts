@@ -46,6 +46,6 @@ export { loadData, type LoadedData } from "./load.js";
 export { encodePrompts } from "./prompts.js";
 export type { RowSelection } from "./read.js";
 export { type ColumnUse, RecordEncoder } from "./records.js";
-export { joinRows, rowOrder, sliceRows } from "./rows.js";
+export { concatRows, resized, rowOrder, sliceRows } from "./rows.js";
 export type { DataSpec, InputUses } from "./spec.js";
 export type { Rows, Sequences, Values } from "./store.js";

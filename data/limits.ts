@@ -50,7 +50,7 @@ export const limits = {
   /** The wait for the next row from a job's own reader. */
   readerSeconds: 300,
   /** Encoded bytes of random data, which is held in memory. */
-  heldBytes: 2 ** 31,
+  randomDataBytes: 2 ** 31,
 } as const;
 
 /** Refuses compressed data that grows far more than real data does. */

@@ -4,11 +4,11 @@ import type { Constraint } from "../gradientmachine/index.js";
 import { formatBytes } from "../util/index.js";
 import { BadRows } from "./bad-rows.js";
 import { ColumnMarks } from "./column-marks.js";
-import { Collector, scoringBudget, type StorageBudget } from "./datasets/collector.js";
+import { DatasetBuilder, scoringBudget, type StorageBudget } from "./datasets/builder.js";
 import { type Dataset, digestOf, MemoryDataset } from "./datasets/dataset.js";
 import { Scratch } from "./datasets/scratch.js";
 import { StreamedDataset } from "./datasets/streamed.js";
-import { laterContext, RowEncoder } from "./encode.js";
+import { RowEncoder, transformContext } from "./encode.js";
 import type { DataOptions, Files } from "./formats/index.js";
 import { holdOut, rowSpanOf } from "./hold-out.js";
 import { type Encoding, typeOf } from "./inputs/index.js";
@@ -109,14 +109,14 @@ async function loadFiles(
   const { encoding, constraints, train, notes, ids } = training;
 
   async function read(some: readonly Files[], role: DataRole): Promise<Dataset> {
-    const later = { ...laterContext(spec, encoding, { inputs, constraints, badRows, onRead }), notes };
+    const later = { ...transformContext(spec, encoding, { inputs, constraints, badRows, onRead }), notes };
     const encoder = new RowEncoder(later);
-    const collector = new Collector(scoringBudget(budget));
+    const builder = new DatasetBuilder(scoringBudget(budget));
     for await (const bound of readInputs(some, later))
-      for (const rows of encoder.encode(bound)) await collector.add(rows);
-    if (collector.count === 0) throw noRowsIn(some, badRows);
+      for (const rows of encoder.encode(bound)) await builder.add(rows);
+    if (builder.count === 0) throw noRowsIn(some, badRows);
     notes.push(...encoder.report(role));
-    return collector.finish();
+    return builder.finish();
   }
   const validation = validationFiles.length > 0 ? await read(validationFiles, "validation") : training.validation;
   const test = testFiles.length > 0 ? await read(testFiles, "test") : undefined;

@@ -24,9 +24,9 @@ export function randomRows(
 ): Rows {
   const stores = createStores(spec, encoding);
   const rowBytes = rowBytesOf(stores);
-  if (count * rowBytes > limits.heldBytes) {
+  if (count * rowBytes > limits.randomDataBytes) {
     throw new UsageError(
-      `data.rows: ${count} rows of ${rowBytes} bytes exceed the limit of ${limits.heldBytes / 2 ** 30} GiB held in memory; ` +
+      `data.rows: ${count} rows of ${rowBytes} bytes exceed the limit of ${limits.randomDataBytes / 2 ** 30} GiB held in memory; ` +
         "use fewer rows or columns, dtype: uint8, or a lower maxLength",
     );
   }

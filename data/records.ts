@@ -6,14 +6,14 @@ import { isMapping } from "../util/index.js";
 import { BadRows } from "./bad-rows.js";
 import { type Cell, describe, ExcerptCell, FileCell, type Row } from "./cells/cell.js";
 import { type Column, ColumnFinder, type Placement } from "./cells/columns.js";
-import { createStores, type EncodedRows, laterContext, RowEncoder } from "./encode.js";
+import { createStores, type EncodedRows, transformContext, RowEncoder } from "./encode.js";
 import { fetchFiles } from "./fetch.js";
 import type { Table } from "./formats/format.js";
 import { parseLine } from "./formats/libsvm.js";
 import { cellOf, createChunk } from "./formats/values.js";
 import { columnsOf, type Encoding, type InputOptions, specOf } from "./inputs/index.js";
 import { BoundChunk, createLayout, type InputLayout, type RowSelection } from "./read.js";
-import { joinRows } from "./rows.js";
+import { concatRows } from "./rows.js";
 import type { DataSpec } from "./spec.js";
 import { blankRow, type Rows } from "./store.js";
 
@@ -66,7 +66,7 @@ export class RecordEncoder {
     this.#converters = this.columns.map((column) => createConverter(column, spec, arePrompts));
     const names = this.columns.map(({ name }) => String(name));
     this.#table = { source: "rows", names, width: names.length, isEndless: true };
-    const context = laterContext(spec, encoding, selection);
+    const context = transformContext(spec, encoding, selection);
     this.#layout = createLayout(context, this.#table, { positions, placements: read, kept: [] });
     this.#encoder = new RowEncoder(context);
   }
@@ -84,7 +84,7 @@ export class RecordEncoder {
     const pieces: EncodedRows[] = [];
     for await (const bound of fetchFiles(whole, this.encoding)) pieces.push(...this.#encoder.encode(bound));
     const unknown = pieces.flatMap((piece) => piece.indices.map((_, row) => piece.unknown[row]));
-    const { count, values } = joinRows(pieces);
+    const { count, values } = concatRows(pieces);
     return { count, values, unknown };
   }
 
@@ -100,7 +100,7 @@ export class RecordEncoder {
     let names: string[] | undefined;
     return this.#table.names.map((name) => {
       if (Object.hasOwn(record, name)) return name;
-      // The finder would count the keys, whose order means nothing.
+      // ColumnFinder would take a number for a position, but keys have no order.
       if (/^\d+$/.test(name))
         throw new UsageError(`${source}: there is no column ${name}; give an array, or an object that has this key`);
       names ??= Object.keys(record);

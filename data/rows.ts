@@ -1,7 +1,6 @@
 // Orders, measures, cuts and joins encoded rows.
 
 import type { Random } from "../compute/index.js";
-import type { NumberArray } from "./cells/cell.js";
 import type { Rows, Sequences, Values } from "./store.js";
 
 /** The numbers below `count`: in order, or shuffled by `random`. */
@@ -16,13 +15,13 @@ export function rowOrder(count: number, random?: Random): Uint32Array {
 }
 
 /** Zeros, of the same type as `model`. */
-export function arrayLike<T extends ArrayBufferView>(model: T, length: number): T {
+export function zerosLike<T extends ArrayBufferView>(model: T, length: number): T {
   return new (model.constructor as new (length: number) => T)(length);
 }
 
 /** A copy of `array` with zeros after it. */
-export function resized<T extends NumberArray>(array: T, length: number): T {
-  const grown = arrayLike(array, length);
+export function resized<T extends ArrayBufferView & { set(values: T): void }>(array: T, length: number): T {
+  const grown = zerosLike(array, length);
   grown.set(array);
   return grown;
 }
@@ -48,18 +47,18 @@ export function unshared(rows: Rows): Rows {
 }
 
 /** One or more pieces of the same inputs, end to end. */
-export function joinRows(pieces: readonly Rows[]): Rows {
+export function concatRows(pieces: readonly Rows[]): Rows {
   if (pieces.length === 1) return pieces[0];
   const count = pieces.reduce((sum, piece) => sum + piece.count, 0);
   return mapInputs(pieces[0], count, (first, name) => {
     const parts = pieces.map(({ values }) => values[name]);
-    return "starts" in first ? joinSequences(parts as Sequences[], count) : joinValues(parts as Values[]);
+    return "starts" in first ? concatSequences(parts as Sequences[], count) : concatValues(parts as Values[]);
   });
 }
 
-function joinValues(parts: readonly Values[]): Values {
+function concatValues(parts: readonly Values[]): Values {
   const length = parts.reduce((sum, part) => sum + part.length, 0);
-  const joined = arrayLike(parts[0], length);
+  const joined = zerosLike(parts[0], length);
   let offset = 0;
   for (const part of parts) {
     joined.set(part, offset);
@@ -68,21 +67,21 @@ function joinValues(parts: readonly Values[]): Values {
   return joined;
 }
 
-function joinSequences(parts: readonly Sequences[], count: number): Sequences {
+function concatSequences(parts: readonly Sequences[], count: number): Sequences {
   const starts = new Uint32Array(count + 1);
   let row = 0;
   for (const part of parts) {
     const offset = starts[row];
     for (let at = 1; at < part.starts.length; at++) starts[++row] = offset + part.starts[at];
   }
-  return { ...parts[0], values: joinValues(parts.map(({ values }) => values)), starts };
+  return { ...parts[0], values: concatValues(parts.map(({ values }) => values)), starts };
 }
 
-export function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
+export function gatherSequences(from: Sequences, rows: Uint32Array): Sequences {
   const starts = new Uint32Array(rows.length + 1);
   rows.forEach((row, i) => (starts[i + 1] = starts[i] + from.starts[row + 1] - from.starts[row]));
   const { width } = from;
-  const values = arrayLike(from.values, starts[rows.length] * width);
+  const values = zerosLike(from.values, starts[rows.length] * width);
   rows.forEach((row, i) =>
     values.set(from.values.subarray(from.starts[row] * width, from.starts[row + 1] * width), starts[i] * width),
   );
@@ -90,10 +89,10 @@ export function chooseSequences(from: Sequences, rows: Uint32Array): Sequences {
 }
 
 /** Copies `rows` of `width` values to the start of `to`. */
-export function chooseValues(from: Values, width: number, rows: Uint32Array, to: Values): Values {
+export function gatherValues(from: Values, width: number, rows: Uint32Array, to: Values): Values {
   const bytes = width * from.BYTES_PER_ELEMENT;
   if (bytes <= SHORT_ROW_BYTES && (bytes | from.byteOffset | to.byteOffset) % 4 === 0)
-    chooseWords(wordsOf(from), bytes / 4, rows, wordsOf(to));
+    gatherWords(wordsOf(from), bytes / 4, rows, wordsOf(to));
   else if (width === 1) rows.forEach((row, i) => (to[i] = from[row]));
   else rows.forEach((row, i) => to.set(from.subarray(row * width, (row + 1) * width), i * width));
   return to;
@@ -106,7 +105,7 @@ const wordsOf = ({ buffer, byteOffset, byteLength }: Values): Int32Array =>
   new Int32Array(buffer, byteOffset, Math.floor(byteLength / 4));
 
 /** A loop that sees only one type of array is several times as fast. */
-function chooseWords(from: Int32Array, width: number, rows: Uint32Array, to: Int32Array): void {
+function gatherWords(from: Int32Array, width: number, rows: Uint32Array, to: Int32Array): void {
   for (let i = 0, at = 0; i < rows.length; i++) {
     const end = at + width;
     let source = rows[i] * width;
@@ -122,11 +121,11 @@ function chooseWords(from: Int32Array, width: number, rows: Uint32Array, to: Int
 }
 
 /** A copy of some `rows`, in their order. */
-export function chooseRows(source: Rows, rows: Uint32Array): Rows {
+export function gatherRows(source: Rows, rows: Uint32Array): Rows {
   return mapInputs(source, rows.length, (from) => {
-    if ("starts" in from) return chooseSequences(from, rows);
+    if ("starts" in from) return gatherSequences(from, rows);
     const width = from.length / source.count;
-    return chooseValues(from, width, rows, arrayLike(from, rows.length * width));
+    return gatherValues(from, width, rows, zerosLike(from, rows.length * width));
   });
 }
 
@@ -145,7 +144,7 @@ export function sliceRows(source: Rows, first: number, end: number): Rows {
 }
 
 /** `rows` in slices of about `bytes`. */
-export function* inSlices(rows: Rows, bytes: number): Generator<Rows> {
+export function* splitByBytes(rows: Rows, bytes: number): Generator<Rows> {
   const step = Math.ceil((rows.count * bytes) / bytesOf(rows));
   for (let first = 0; first < rows.count; first += step)
     yield sliceRows(rows, first, Math.min(first + step, rows.count));

@@ -141,7 +141,7 @@ export class SequenceStore implements InputStore {
   }
 }
 
-/** A row's entries take no more memory than the cells that they come from, so only random data needs their number. */
+/** Holds rows of (feature, value) entries. `rowSize` is only for random data: real rows are bounded by their cells. */
 export class SparseStore extends SequenceStore {
   /** The last rows, if they have yet to be copied. */
   #run?: { words: Uint32Array; first: number; end: number };

@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import { UsageError } from "../files/index.js";
 import type { Constraint } from "../gradientmachine/index.js";
 import { BadRows } from "./bad-rows.js";
-import { Collector, scoringBudget, type StorageBudget } from "./datasets/collector.js";
+import { DatasetBuilder, scoringBudget, type StorageBudget } from "./datasets/builder.js";
 import { type Dataset, MemoryDataset } from "./datasets/dataset.js";
 import { createStores, RowEncoder } from "./encode.js";
 import { EncodingFitter, type FitContext, fitEncoding, type FitResult } from "./fit.js";
@@ -124,26 +124,24 @@ async function encode(
 
   const readsAll = readsAllFiles(context, fitted);
   const readFiles = readsAll ? files : files.filter((_, file) => isOwn(part, file));
-  const kept = { encoder: new RowEncoder(reading), collector: new Collector(budget) };
-  const heldOut = { encoder: new RowEncoder(reading), collector: new Collector(scoringBudget(budget)) };
+  const kept = { encoder: new RowEncoder(reading), builder: new DatasetBuilder(budget) };
+  const heldOut = { encoder: new RowEncoder(reading), builder: new DatasetBuilder(scoringBudget(budget)) };
   for await (const bound of readInputs(readFiles, reading)) {
     observe?.(bound);
     const splitOf = holdOut?.(bound);
     const rowsIn = (side: RowSplit): number[] => bound.goodRows.filter((row) => splitOf!(row) === side);
     for (const rows of kept.encoder.encode(bound, splitOf && rowsIn("train")))
-      if (!readsAll || isOwn(part, bound.place.index)) await kept.collector.add(rows);
+      if (!readsAll || isOwn(part, bound.place.index)) await kept.builder.add(rows);
     for (const rows of heldOut.encoder.encode(bound, splitOf ? rowsIn("validation") : []))
-      await heldOut.collector.add(rows);
+      await heldOut.builder.add(rows);
   }
 
-  if (trainers === 1 && kept.collector.count === 0) throw noRowsIn(files, badRows);
-  if (holdOut && heldOut.collector.count === 0)
+  if (trainers === 1 && kept.builder.count === 0) throw noRowsIn(files, badRows);
+  if (holdOut && heldOut.builder.count === 0)
     throw new UsageError(`data.validation: ${nameOf(files)} has too few rows for this fraction to hold any out`);
   notes.push(...kept.encoder.report(readsAll ? "train" : "part"), ...heldOut.encoder.report("validation"));
   const train =
-    kept.collector.count > 0
-      ? await kept.collector.finish()
-      : new MemoryDataset(blankRow(createStores(spec, encoding)), 0);
-  const validation = holdOut && (await heldOut.collector.finish());
+    kept.builder.count > 0 ? await kept.builder.finish() : new MemoryDataset(blankRow(createStores(spec, encoding)), 0);
+  const validation = holdOut && (await heldOut.builder.finish());
   return { encoding, constraints, train, validation, ids: kept.encoder.ids, notes: [...new Set(notes)] };
 }

@@ -64,6 +64,7 @@ export interface TensorType {
 }
 
 export const bytesPerElement = ({ dtype = "F32" }: { dtype?: Dtype }): number => BITS[dtype] / 8;
+export const byteCount = (tensor: TensorType): number => elementCount(tensor.shape) * bytesPerElement(tensor);
 
 /** All that comes before the data of these tensors, padded to a multiple of 8 bytes. */
 export function encodeHeader(tensors: readonly TensorType[], metadata: Record<string, string>): Buffer {
@@ -78,7 +79,7 @@ export function encodeHeader(tensors: readonly TensorType[], metadata: Record<st
   for (const { name, shape, dtype = "F32" } of tensors) {
     if (taken.has(name)) throw new Error(`the tensor name "${name}" is already taken`);
     taken.add(name);
-    const end = offset + elementCount(shape) * bytesPerElement({ dtype });
+    const end = offset + byteCount({ name, shape, dtype });
     json += member(name, { dtype, shape, data_offsets: [offset, end] });
     offset = end;
   }

@@ -56,8 +56,6 @@ export async function writeTensors(
   await replaceFile(file, write, fence);
 }
 
-export const byteCount = (tensor: TensorType): number => elementCount(tensor.shape) * bytesPerElement(tensor);
-
 /** Named tensors to read, in whatever format they are stored. */
 export type TensorReader = Pick<TensorFile, "metadata" | "tensors" | "chunks" | "slice" | "close">;
 

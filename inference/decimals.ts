@@ -5,7 +5,7 @@ const POWERS_OF_TEN = Array.from({ length: 60 }, (_, power) => Number(`1e${power
 const EXACT_POWER = 22;
 
 /** The shortest decimal that reads back as the same f32. Finding it with `toPrecision` would be most of `predict`'s time. */
-export function shortest(value: number): number {
+export function shortestDecimal(value: number): number {
   if (value === 0 || !Number.isFinite(value)) return value;
   const exponent = Math.floor(Math.log10(Math.abs(value)));
   for (let places = 5 - exponent; places < 9 - exponent; places++) {
@@ -21,6 +21,6 @@ export function shortest(value: number): number {
 /** Negative zero becomes 0, as it does in JSON. */
 export function decimalsOf(values: Float32Array): number[] {
   const decimals: number[] = [];
-  for (let i = 0; i < values.length; i++) decimals.push(shortest(values[i]) + 0);
+  for (let i = 0; i < values.length; i++) decimals.push(shortestDecimal(values[i]) + 0);
   return decimals;
 }

@@ -1,21 +1,17 @@
 // A saved model, loaded on a device to test or to predict.
 
-import { expectedShape, loadTensors, redactErrors, RunFolder, serveTables, tensorSpecs } from "../checkpoint/index.js";
-import type { RunMetadata, SavedFile } from "../checkpoint/index.js";
+import { redactErrors, RunFolder, type RunMetadata } from "../checkpoint/index.js";
 import type { Device } from "../compute/index.js";
 import { BadRows, BatchBuffer, encodePrompts, nameOf, readRows, resolveFiles, tokenNamesOf } from "../data/index.js";
-import type { Encoding, FileSet } from "../data/index.js";
-import { refuseUrl, type TensorFile, UsageError } from "../files/index.js";
-import { GradientMachine, isSequence, ModelError, scorer } from "../gradientmachine/index.js";
-import type { GenerationOptions, Network, Scores } from "../gradientmachine/index.js";
-import { buildNetwork, checkFormulas, type Job, loadCode, type Override, overrideFormat } from "../job/index.js";
+import type { FileSet } from "../data/index.js";
+import { UsageError } from "../files/index.js";
+import { type GenerationOptions, GradientMachine, isSequence, scorer, type Scores } from "../gradientmachine/index.js";
+import { type Job, type Override, overrideFormat } from "../job/index.js";
 import type { OptionNamer } from "./generate.js";
 import { notFiniteError, type Prediction, Predictor } from "./predictor.js";
+import { loadWeights, withSavedModel } from "./saved-model.js";
 
-/** A path or pattern, for IDX a path for each input, or a list of either. */
-export type DataFiles = FileSet;
-
-export interface PredictOptions {
+interface PredictOptions {
   readonly keep?: readonly string[];
   /** The layer whose output is wanted in place of the prediction. */
   readonly layer?: string;
@@ -53,14 +49,14 @@ export class Model {
   ) {
     const { inputs, train, cluster } = metadata.job;
     const [{ options, label }] = machine.network.objectives;
-    const spelling = tokenNamesOf(inputs[options.label], metadata.encoding[options.label]);
-    this.separator = spelling?.separator ?? " ";
-    this.classes = isSequence(label) ? undefined : spelling?.names;
+    const tokenNames = tokenNamesOf(inputs[options.label], metadata.encoding[options.label]);
+    this.separator = tokenNames?.separator ?? " ";
+    this.classes = isSequence(label) ? undefined : tokenNames?.names;
     this.#capacity = Math.min(MAX_BATCH, Math.ceil(train.batchSize / (cluster.slices ?? cluster.trainers)));
   }
 
   /** Scores the `given` files, or else the job's test data. `onSkip` gets the bad rows that the job allows. */
-  async test(given?: DataFiles, onSkip?: (fault: string) => void): Promise<Scores> {
+  async test(given?: FileSet, onSkip?: (fault: string) => void): Promise<Scores> {
     if (given) return this.#score(given, this.#omissions, onSkip);
     const files = await this.#testFiles();
     const faults: string[] = [];
@@ -74,7 +70,7 @@ export class Model {
     return scores;
   }
 
-  async #score(files: DataFiles, omissions: string[], onSkip?: (fault: string) => void): Promise<Scores> {
+  async #score(files: FileSet, omissions: string[], onSkip?: (fault: string) => void): Promise<Scores> {
     const { job, encoding } = this.metadata;
     const badRows = new BadRows("maxBadRows" in job.data ? job.data.maxBadRows : 0);
     const { scoredInputs: inputs, constraints } = this.machine.network;
@@ -86,7 +82,7 @@ export class Model {
   }
 
   /** Paths in a model are never opened, so the test files come from the job in the run's folder. */
-  async #testFiles(): Promise<DataFiles> {
+  async #testFiles(): Promise<FileSet> {
     const { data } = this.metadata.job;
     const resolved = await this.folder.resolvedJob();
     if (!resolved) throw new UsageError(`${this.folder.path} has only the model, so name a file to test on`);
@@ -110,7 +106,7 @@ export class Model {
   }
 
   /** A prediction for each row of `files`, in order, a batch at a time. The rows need no label. */
-  predict(files: DataFiles, { keep, layer, generate = {} }: PredictOptions = {}): AsyncIterable<Prediction[]> {
+  predict(files: FileSet, { keep, layer, generate = {} }: PredictOptions = {}): AsyncIterable<Prediction[]> {
     const predictor = this.predictor(layer, asFlag);
     const { spec, encoding, selection } = predictor;
     const pieces = readRows(spec, encoding, files, { ...selection, keep, omissions: this.#omissions });
@@ -135,49 +131,7 @@ export async function loadPredictor(path: string, device: Device, module?: strin
   return predictor;
 }
 
-/** Keeps the model of the run at `path` open for `use`. `module` is a job that gives the model back its code. */
-export async function withSavedModel<T>(
-  path: string,
-  module: string | undefined,
-  use: (saved: SavedFile<"model">, network: Network) => Promise<T>,
-  maxVerifiedBytes?: number,
-): Promise<T> {
-  refuseUrl(path);
-  const folder = new RunFolder(path);
-  const { metadata, tensors } = await folder.openModel(maxVerifiedBytes);
-  try {
-    const job = await loadCode(module, metadata.job);
-    const file = folder.pathOf("model");
-    const network = buildSavedNetwork(file, job, metadata.encoding);
-    checkFormulas(metadata.formulas, network);
-    const missing = tensorSpecs(network).find(
-      (spec) => tensors.tensors.get(spec.name)?.shape.join() !== expectedShape(tensors, spec).join(),
-    );
-    if (missing) throw new UsageError(`${file}: lacks ${missing.name}`);
-    return await use({ metadata: { ...metadata, job }, tensors }, network);
-  } finally {
-    await tensors.close();
-  }
-}
-
-function buildSavedNetwork(file: string, job: Job, encoding: Encoding): Network {
-  try {
-    return buildNetwork(job, encoding);
-  } catch (cause) {
-    if (cause instanceof UsageError) throw cause;
-    const context = cause instanceof ModelError ? `${cause.path.join(".")}: ` : "";
-    throw new UsageError(`${file}: its model cannot be built: ${context}${(cause as Error).message}`, { cause });
-  }
-}
-
-export async function loadWeights(machine: GradientMachine, job: Job, tensors: TensorFile): Promise<void> {
-  const { parameters, statistics } = machine.network;
-  const source = { tensors, seed: 0 };
-  await loadTensors(machine, [...parameters, ...statistics], source);
-  await serveTables(machine, job, source);
-}
-
-export function testFilesOf({ data }: Job): DataFiles {
+export function testFilesOf({ data }: Job): FileSet {
   if (data.format === "random" || data.test === undefined)
     throw new UsageError("the job has no data.test, so name a file to test on");
   if (data.format === "reader" && !data.reader)

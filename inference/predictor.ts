@@ -15,8 +15,8 @@ import type {
 import { UsageError } from "../files/index.js";
 import { lengthsIn, predictor } from "../gradientmachine/index.js";
 import type { GenerationOptions, GradientMachine, RowOutput } from "../gradientmachine/index.js";
-import { nearest } from "../util/index.js";
-import { decimalsOf, shortest } from "./decimals.js";
+import { suggestion } from "../util/index.js";
+import { decimalsOf, shortestDecimal } from "./decimals.js";
 import { type BatchContext, mergeGenerationOptions, type OptionNamer, SequenceGenerator } from "./generate.js";
 import { type Batching, LengthBatcher } from "./length-batcher.js";
 
@@ -43,7 +43,7 @@ export function plainPrediction({ output, label, tokens, logProbability, unknown
     output: Array.isArray(output) ? output.map(decimalsOf) : decimalsOf(output),
     ...(label !== undefined && { label }),
     ...(tokens && { tokens }),
-    ...(logProbability !== undefined && { logProbability: shortest(Math.fround(logProbability)) }),
+    ...(logProbability !== undefined && { logProbability: shortestDecimal(Math.fround(logProbability)) }),
     unknown,
   };
 }
@@ -60,7 +60,7 @@ export class Predictor {
   readonly spec: DataSpec;
   readonly encoding: Encoding;
   readonly selection: RowSelection;
-  readonly #spelling?: TokenNames;
+  readonly #tokenNames?: TokenNames;
   readonly #generator?: SequenceGenerator;
   readonly #batcher: LengthBatcher<ReturnType<typeof predictor>>;
   #encoder?: RecordEncoder;
@@ -78,7 +78,7 @@ export class Predictor {
     const { label } = network.objectives[0].options;
     if (layer !== undefined) checkLayer(layer, network.layers);
     this.encoding = metadata.encoding;
-    this.#spelling = tokenNamesOf(inputs[label], metadata.encoding[label]);
+    this.#tokenNames = tokenNamesOf(inputs[label], metadata.encoding[label]);
     this.#batcher = new LengthBatcher(capacity, metadata.longest, (size) => predictor(machine, size, layer));
     if (layer !== undefined || !network.generates) {
       this.spec = metadata.job;
@@ -107,7 +107,7 @@ export class Predictor {
 
   /** The names of the classes that the model chooses among, for rows or for tokens. */
   get classes(): readonly string[] | undefined {
-    return this.layer === undefined && !this.#generator ? this.#spelling?.names : undefined;
+    return this.layer === undefined && !this.#generator ? this.#tokenNames?.names : undefined;
   }
 
   /** The classes or values of the model's label. */
@@ -212,7 +212,7 @@ export class Predictor {
     return (await generator.run(rows, context, settings, promptOf)).map(({ tokens, logProbability }, row) => {
       if (!Number.isFinite(logProbability)) throw overflowAt(context, row);
       const ids = tokens.filter((id) => id !== end);
-      const label = ids.map((id) => this.#name(id)).join(this.#spelling?.separator ?? " ");
+      const label = ids.map((id) => this.#name(id)).join(this.#tokenNames?.separator ?? " ");
       const unknown = this.#unknownIn(rows, row);
       return { output: Float32Array.from(ids), label, logProbability, unknown, kept: rows.kept?.[row] ?? [] };
     });
@@ -223,7 +223,7 @@ export class Predictor {
   }
 
   #name(id: number): string {
-    return this.#spelling?.names[id] ?? String(id);
+    return this.#tokenNames?.names[id] ?? String(id);
   }
 
   #tokensOf(rows: Rows, row: number, input?: string): string[] | undefined {
@@ -236,9 +236,8 @@ export class Predictor {
 
 function checkLayer(layer: string, layers: readonly string[]): void {
   if (layers.includes(layer)) return;
-  const meant = nearest(layer, layers);
   throw new UsageError(
-    `the model has no layer "${layer}"; ${meant ? `did you mean "${meant}"?` : `it has ${layers.join(", ")}`}`,
+    `the model has no layer "${layer}"${suggestion(layer, layers) || `; it has ${layers.join(", ")}`}`,
   );
 }
 

@@ -89,7 +89,7 @@ export const needsAllTrainers = ({ cluster }: { cluster: Cluster }): boolean =>
 /** Whether each trainer is to hold its own files. */
 export const splitsFiles = (data: object): boolean => "split" in data && data.split === "files";
 
-/** The fewest trainers with which a job goes on. Those that hold their own files cannot do without one another. */
+/** The fewest trainers with which a job continues. If the files are split among them, all are needed. */
 export function minTrainersOf({ cluster, data }: { cluster: Cluster; data: object }): number {
   if (splitsFiles(data)) return cluster.trainers;
   return Math.min(cluster.trainers, cluster.minTrainers ?? (needsAllTrainers({ cluster }) ? Infinity : 1));

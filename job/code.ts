@@ -50,7 +50,7 @@ export function expectCode(job: Job): void {
 
 /** Refuses code that computes something else than it did when the `saved` digests were taken. */
 export function checkFormulas(saved: Readonly<Record<string, string>>, { customs, formulas }: Network): void {
-  // A loss that cannot run gives no wrong result: whatever needs it fails.
+  // A cost that cannot be traced is skipped: using it fails anyway.
   const compared = customs.filter(({ key, isLoss, traces }) => Object.hasOwn(saved, key) && (traces || !isLoss));
   const changed = compared.find(({ key }) => saved[key] !== formulas[key]);
   if (!changed) return;

@@ -16,7 +16,7 @@ export interface ProcessInfo {
 /** As `scull train --json` prints them. Later releases may add kinds of event, and fields. */
 export type TrainEvent =
   | { readonly event: "note"; readonly message: string }
-  /** Each second, if the data takes longer than two to read. `rows` start again with each reading of each file. */
+  /** Sent once a second after two seconds of reading. `rows` start again with each reading of each file. */
   | { readonly event: "reading"; readonly file: string; readonly rows: number }
   /** Just before the first step. `step` and `pass` count those done already, by a run that is resumed. */
   | {
@@ -24,7 +24,7 @@ export type TrainEvent =
       readonly device: "cpu" | "webgpu";
       readonly hardware: string;
       readonly processes: readonly ProcessInfo[];
-      /** Those of the whole job, which after a recovery may be others. */
+      /** The job's trainer count, which a recovery may change. */
       readonly trainers: number;
       readonly weights: number;
       readonly rows: number;
@@ -42,7 +42,7 @@ export type TrainEvent =
       readonly step: number;
     }
   /**
-   * `cost` is the mean over the pass's rows, as they were met. `discarded` counts an async job's late gradients. A solver
+   * `cost` is the mean of the training costs during the pass. `discarded` counts an async job's late gradients. A solver
    * gives its `objective`, which has the penalties, and whether the pass was `accepted`.
    */
   | {
@@ -59,7 +59,7 @@ export type TrainEvent =
   | { readonly event: "checkpoint"; readonly step: number }
   /** The job goes back to its last checkpoint. Another `start` follows. */
   | { readonly event: "recovery"; readonly cause: string }
-  /** `step` is that of the checkpoint. There is none if it was stopped while it recovered from a loss, or had nothing to save. */
+  /** `step` is the checkpoint's. It is absent if the run was stopped during a recovery, or had nothing to save. */
   | { readonly event: "stopped"; readonly step?: number; readonly out?: string }
   /** When training ends: a sparse table on each server, or in the one process. */
   | { readonly event: "table"; readonly name: string; readonly shards: readonly Usage[] }
@@ -89,7 +89,7 @@ export type RunEvent =
   /** Just before `time`, if it was asked for. */
   | ({ readonly event: "profile" } & Profile);
 
-/** Its subscribers are the terminal, the run's folder, its report and its supervisor. */
+/** A run's event emitter. The terminal, the run's folder, its report and its supervisor subscribe. */
 export class RunEvents {
   #listeners: readonly ((event: RunEvent) => void)[] = [];
 

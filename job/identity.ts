@@ -4,6 +4,7 @@ import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import type { LoadedData } from "../data/index.js";
 import { isMapping } from "../util/index.js";
+import { splitsFiles } from "./cluster.js";
 import type { Job } from "./schema.js";
 
 const CHANGEABLE_DATA_KEYS = ["dir", "train", "validation", "test", "maxBadRows", "decimal", "scratch"];
@@ -42,7 +43,7 @@ export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: 
     !job.train.checkpointEvery,
     job.cluster.restarts,
     // The digest of the rows shows that they were encoded alike, unless each trainer has rows of its own.
-    "split" in job.data && job.data.split === "files" && JSON.stringify(encoding, withSortedKeys),
+    splitsFiles(job.data) && JSON.stringify(encoding, withSortedKeys),
     digest,
     frozen,
     isTimed,

@@ -1,10 +1,10 @@
-export { type Cluster, minTrainersOf, needsAllTrainers, serverCount, slicesIn, splitsFiles } from "./cluster.js";
+export { minTrainersOf, needsAllTrainers, serverCount, slicesIn, splitsFiles } from "./cluster.js";
 export { checkFormulas, holdsCode, withCodeFrom } from "./code.js";
 export { createDocument, type JobDocument } from "./document.js";
 export { type ProcessInfo, type RunEvent, RunEvents, type TrainEvent } from "./events.js";
 export { faultLine, listFaults, show, startsWith } from "./fault.js";
 export { type Change, changesBetween, differences, fingerprint } from "./identity.js";
-export { inputColumns, inputRoles } from "./inputs.js";
+export { inputRoles } from "./inputs.js";
 export { type JobSnapshot, loadJob, restoreJob, loadCode } from "./load.js";
 export { locateErrors, buildJobNetwork, buildNetwork, refuseFaults } from "./network.js";
 export { resolveOverrides, type Override, parseOverride } from "./overrides.js";

@@ -1,9 +1,9 @@
-// What a job's inputs read, and which layers and costs use them. Loading data needs this before there is a network.
+// Which layers and costs use each of a job's inputs. Loading data needs this before there is a network.
 
 import { type InputKinds, type InputReaders, readersOf } from "../gradientmachine/index.js";
 import type { Job } from "./schema.js";
 
-export interface InputRoles extends InputReaders {
+interface InputRoles extends InputReaders {
   /** The label of each cost. */
   readonly labels: string[];
 }
@@ -11,12 +11,6 @@ export interface InputRoles extends InputReaders {
 function kindOf(options: Job["inputs"][string]): InputKinds[string] {
   if (options.type === "text") return { type: "ids", sequence: true };
   return options.type === "image" || (options.type === "class" && options.multiple) ? { type: "dense" } : options;
-}
-
-/** The columns that an input reads. One that names none reads the column of its own name. */
-export function inputColumns({ inputs }: Job, name: string): unknown[] {
-  const options = inputs[name];
-  return [("columns" in options ? options.columns : undefined) ?? options.column ?? name].flat();
 }
 
 /** Throws ModelError. */

@@ -1,13 +1,12 @@
 // Builds a job's network, and reports the model's errors at their lines in the job's file.
 
 import { isDeepStrictEqual } from "node:util";
-import { type Encoding, specOf } from "../data/index.js";
+import { columnsOf, type Encoding, specOf } from "../data/index.js";
 import { BlockSchemaError, ModelError, Network } from "../gradientmachine/index.js";
 import { suggestion } from "../util/index.js";
 import { expectCode } from "./code.js";
 import type { JobDocument } from "./document.js";
 import { listFaults } from "./fault.js";
-import { inputColumns } from "./inputs.js";
 import type { Job } from "./schema.js";
 import { validate } from "./validate.js";
 
@@ -18,9 +17,11 @@ export function buildNetwork(job: Job, encoding: Encoding, sliceRows?: number): 
 }
 
 /** The other inputs that read the same columns as `input`. */
-function copiesOf(job: Job, input: string): string[] {
-  const isCopy = (name: string): boolean => isDeepStrictEqual(inputColumns(job, name), inputColumns(job, input));
-  return Object.keys(job.inputs).filter((name) => name !== input && isCopy(name));
+function copiesOf({ inputs }: Job, input: string): string[] {
+  const columns = columnsOf(input, inputs[input]);
+  return Object.keys(inputs).filter(
+    (name) => name !== input && isDeepStrictEqual(columnsOf(name, inputs[name]), columns),
+  );
 }
 
 /** Refuses a model that can only give a wrong result. Callers skip this for one that is trained already, or resumed. */

@@ -1,4 +1,4 @@
-// Copies a job into a bounded tree of plain data, whatever aliases or a module's code made of it.
+// Copies a job into a bounded tree of plain data, expanding YAML aliases and shared objects.
 import { isMapping } from "../util/index.js";
 import { type Fault, type Path, show } from "./fault.js";
 

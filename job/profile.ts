@@ -8,17 +8,17 @@ export interface TimeSpan {
   readonly ms: number;
 }
 
-/** A few steps in a row, from the start of the first, and what the trainer was doing at each moment of them. */
+/** A few consecutive steps, timed from the first's start, and the phases within them. */
 export interface Timeline {
   readonly steps: readonly TimeSpan[];
   readonly stretches: readonly (TimeSpan & { readonly phase: Phase })[];
 }
 
 export type Profile = {
-  /** In a step. */
+  /** Time per step. */
   readonly phases: PhaseTimes;
   readonly timeline: Timeline;
-  /** Those of one step, and the most that the device can do. */
+  /** One step's kernels, and the device's peak rates. */
   readonly kernels: readonly KernelTiming[];
   readonly peak: Peak;
 };

@@ -20,7 +20,7 @@ export interface TextPosition {
   col: number;
 }
 
-export interface ParsedYaml {
+interface ParsedYaml {
   value: unknown;
   /** Where `path` is written, or else its nearest ancestor that is. */
   locate(path: Path): TextPosition;
@@ -104,7 +104,7 @@ function* parseSyntaxTrees(
       yield tree;
       if (tree.type === "error") return yield* parser.end();
     }
-    // The stack holds the document, the collections that are open, and the node in hand.
+    // The stack holds the document, the collections that are open, and the current node.
     const tooDeep = parser.stack.at(MAX_DEPTH + 2);
     if (tooDeep) throw refuse([{ offset: tooDeep.offset, message: TOO_DEEP }]);
   }

@@ -4,7 +4,7 @@ import { range } from "../compute/index.js";
 import { formatValue } from "./format.js";
 import { type Markup, markup, svg } from "./markup.js";
 
-export interface ChartLine {
+interface ChartLine {
   /** The line's class in the style sheet. */
   readonly kind: string;
   readonly points: readonly (readonly [x: number, y: number])[];
@@ -16,7 +16,7 @@ interface Axis {
   position(value: number): number;
 }
 
-export interface ChartFrame {
+interface ChartFrame {
   readonly label: string;
   readonly width: number;
   readonly height: number;

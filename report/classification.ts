@@ -27,7 +27,7 @@ interface Roc {
   readonly area: number;
 }
 
-export function classify(
+export function summarizeDecisions(
   source: string,
   decisions: Decisions,
   classes: number,

@@ -9,7 +9,7 @@ type Content = Markup | string | number | false | undefined | readonly Content[]
 function sourceOf(content: Content): string {
   if (content instanceof Markup) return content.source;
   if (Array.isArray(content)) return content.map(sourceOf).join("");
-  // A number is a length or a share, and this is finer than a screen.
+  // Numbers are pixels or fractions, for which two decimals are enough.
   if (typeof content === "number") return String(Math.round(100 * content) / 100);
   return typeof content === "string" ? content.replaceAll(/[&<>"']/g, (sign) => `&#${sign.charCodeAt(0)};`) : "";
 }

@@ -70,7 +70,7 @@ function drawMatrix({ names, cells, others }: Classification, isLarge: boolean):
     const share = count / totals[actual];
     const isMerged = others > 0 && actual === names.length - 1;
     const kind = actual !== predicted ? "wrong" : isMerged ? "mixed" : "right";
-    // The root keeps a rare mistake in sight.
+    // The square root keeps a rare mistake visible.
     const depth = 0.1 + 0.9 * Math.sqrt(share);
     const title = `${titles[actual]} as ${titles[predicted]}: ${formatWeight(count)} (${formatPercent(share)})`;
     const text = formatWeight(count).length * LETTER < size ? formatWeight(count) : `${Math.round(100 * share)}%`;

@@ -12,16 +12,16 @@ import { STYLE } from "./style.js";
 import { drawTime } from "./time.js";
 
 const RELOAD_MS = 3000;
-/** A run writes its page at least once a minute, and one that was killed cannot say so. */
-const SILENCE_MS = 180_000;
+/** A live run writes its page at least once a minute, so an older page suggests a killed one. */
+const STALE_MS = 180_000;
 
-const WHILE_TRAINING = `
+const RELOAD_SCRIPT = `
 const { writtenMs } = JSON.parse(document.getElementById("snapshot").textContent);
-document.getElementById("silence").hidden = Date.now() - writtenMs < ${SILENCE_MS};
+document.getElementById("silence").hidden = Date.now() - writtenMs < ${STALE_MS};
 setTimeout(() => location.reload(), ${RELOAD_MS});
 `;
 
-const POLICY = `default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-${createHash("sha256").update(WHILE_TRAINING).digest("base64")}'`;
+const POLICY = `default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-${createHash("sha256").update(RELOAD_SCRIPT).digest("base64")}'`;
 
 type Score = readonly [name: string, score: number | null];
 
@@ -30,12 +30,12 @@ function drawFigures({ test, curves, pass, passes, step, bestPass }: ReportSnaps
     Object.entries(curves).flatMap(([tag, curve]) =>
       curve.length > 0 && tag.startsWith(start) ? [[tag.replace("/", " "), curve.at(-1)![1]] as const] : [],
     );
-  const held = test
+  const scores = test
     ? Object.entries(test).map(([name, score]): Score => [`test ${name}`, score])
     : latest("validation/");
   // The first figure stands out, and an evaluator says more than the cost.
   const figures = [
-    ...[...held.slice(1), ...held.slice(0, 1), ...latest("train/cost")].map(([name, score]) => [
+    ...[...scores.slice(1), ...scores.slice(0, 1), ...latest("train/cost")].map(([name, score]) => [
       name,
       score === null ? "undefined" : formatValue(score),
     ]),
@@ -75,7 +75,7 @@ ${isLive && markup`<p class="alert" id="silence" hidden>No news since ${written}
 <div class="details">${classification && drawClassification(classification)}${drawGraph(snapshot)}${drawTime(snapshot)}</div>
 <footer><p>Curves are by step. Written by scull at ${written}.</p></footer>
 ${embed(snapshot)}
-${isLive && markup`<script>${new Markup(WHILE_TRAINING)}</script>`}
+${isLive && markup`<script>${new Markup(RELOAD_SCRIPT)}</script>`}
 </body>
 </html>
 `.source;

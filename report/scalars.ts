@@ -6,7 +6,6 @@ import { type Clock, isSolver, type Method, rateAt, scheduleTime } from "../opti
 
 export type Scalars = readonly (readonly [tag: string, value: number])[];
 export type PassEvent = RunEvent & { event: "pass" };
-export type Point = [step: number, value: number];
 
 /** Tags each of the `values` that is finite. */
 export const scalarsOf = (group: "train" | "validation" | "test", values: Partial<Scores> = {}): Scalars =>
@@ -27,18 +26,4 @@ export function scalarsOfPass(
   if (accepted === false) return [];
   const learningRate = learningRateAt(method, { step: step - 1, pass: pass - 1 }, scheduleStart);
   return [...scalarsOf("train", { cost, objective, learningRate }), ...scalarsOf("validation", validation)];
-}
-
-const MAX_POINTS = 600;
-
-/** Adds a point. A curve that grows too long keeps its last point, and others that are evenly spread over its steps. */
-export function addPoint(curve: Point[], point: Point): Point[] {
-  if (curve.length >= MAX_POINTS) {
-    // A power of two, so that each thinning keeps some of the very points that the last one kept.
-    const spacing = 2 ** Math.ceil(Math.log2((point[0] - curve[0][0]) / (MAX_POINTS / 2)));
-    const partOf = ([step]: Point): number => Math.floor(step / spacing);
-    curve = curve.filter((one, i, all) => i === 0 || partOf(one) > partOf(all[i - 1]));
-  }
-  curve.push(point);
-  return curve;
 }

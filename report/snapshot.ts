@@ -6,9 +6,10 @@ import type { LayerOutline, Scores } from "../gradientmachine/index.js";
 import type { PhaseTimes } from "../util/index.js";
 import type { Classification } from "./classification.js";
 import { Markup, markup } from "./markup.js";
-import type { Point } from "./scalars.js";
 
 export const SNAPSHOT_VERSION = 1;
+
+export type Point = [step: number, value: number];
 
 export interface ReportSnapshot {
   readonly version: typeof SNAPSHOT_VERSION;
@@ -35,6 +36,20 @@ export interface ReportSnapshot {
   readonly curves: Readonly<Record<string, Point[]>>;
   readonly classification?: Classification;
   readonly layers: readonly LayerOutline[];
+}
+
+const MAX_POINTS = 600;
+
+/** Adds a point. A curve that grows too long keeps its last point, and others that are evenly spread over its steps. */
+export function addPoint(curve: Point[], point: Point): Point[] {
+  if (curve.length >= MAX_POINTS) {
+    // A power of two, so that each thinning keeps some of the very points that the last one kept.
+    const spacing = 2 ** Math.ceil(Math.log2((point[0] - curve[0][0]) / (MAX_POINTS / 2)));
+    const partOf = ([step]: Point): number => Math.floor(step / spacing);
+    curve = curve.filter((one, i, all) => i === 0 || partOf(one) > partOf(all[i - 1]));
+  }
+  curve.push(point);
+  return curve;
 }
 
 /** Escapes `<`, so that no text can end the element. */

@@ -22,7 +22,7 @@ export async function computeBaseline(
   const spec = specOf(job.inputs[label], encoding[label]);
   if (spec.type === "dense" && job.inputs[label].type === "class") return undefined;
   const inputs = rowWeight === undefined ? [label] : [label, rowWeight];
-  const tally =
+  const scorer =
     spec.type === "dense"
       ? new MeanBaseline(product(spec.shape), spec.standardized?.deviation)
       : new MajorityBaseline();
@@ -30,17 +30,18 @@ export async function computeBaseline(
   for await (const { values, count } of readRows(job, encoding, files, { inputs, badRows })) {
     for (let row = 0; row < count; row++) {
       const weight = rowWeight === undefined ? 1 : (values[rowWeight] as Values)[row];
-      if (weight > 0) tally.add(rowIn(values[label], row, count), weight);
+      if (weight > 0) scorer.add(rowIn(values[label], row, count), weight);
     }
   }
-  return Number.isNaN(tally.baseline.score) ? undefined : tally.baseline;
+  return Number.isNaN(scorer.baseline.score) ? undefined : scorer.baseline;
 }
 
 /** A row's label, which for a sequence is all its tokens. */
-function rowIn(held: Values | Sequences, row: number, rows: number): Values {
-  if ("starts" in held) return held.values.subarray(held.starts[row] * held.width, held.starts[row + 1] * held.width);
-  const width = held.length / rows;
-  return held.subarray(row * width, (row + 1) * width);
+function rowIn(input: Values | Sequences, row: number, rows: number): Values {
+  if ("starts" in input)
+    return input.values.subarray(input.starts[row] * input.width, input.starts[row + 1] * input.width);
+  const width = input.length / rows;
+  return input.subarray(row * width, (row + 1) * width);
 }
 
 /** The share of the weight that the commonest class has. */
@@ -63,7 +64,7 @@ class MajorityBaseline {
   }
 }
 
-/** The root of the mean squared distance of each of a token's values from that value's mean, by West's update (1979). */
+/** The RMSE of predicting each output's weighted mean, by West's update (1979). */
 class MeanBaseline {
   readonly #means: Float64Array;
   readonly #squares: Float64Array;

@@ -2,7 +2,7 @@
 
 import * as t from "../compute/index.js";
 
-export interface CheckResult {
+interface CheckResult {
   readonly check: string;
   readonly precision: t.Precision;
   /** The error relative to the largest right value; for overflow, the share of results that hide it. */
@@ -18,7 +18,7 @@ const withGradients = (y: t.Tensor, ...inputs: t.Tensor[]): t.Tensor[] => [
   ...t.gradients(t.mul(y, input(...y.shape)), inputs),
 ];
 
-const SWEEP: t.ConvGeometry = { stride: [2, 1], padding: [1, 1] };
+const GEOMETRY: t.ConvGeometry = { stride: [2, 1], padding: [1, 1] };
 
 const matmuls: Record<string, () => t.Tensor[]> = {
   "matrix product"() {
@@ -29,14 +29,14 @@ const matmuls: Record<string, () => t.Tensor[]> = {
   convolution() {
     const images = input(3, 11, 9, 5);
     const weight = input(12, 5, 3, 3);
-    return withGradients(t.convolve(images, weight, SWEEP), images, weight);
+    return withGradients(t.convolve(images, weight, GEOMETRY), images, weight);
   },
 };
 
 const others: Record<string, () => t.Tensor[]> = {
   pooling() {
     const x = input(4, 17, 16, 16);
-    return withGradients(t.largest(t.patches(x, [3, 3], SWEEP, t.LOWEST), [3, 4]), x);
+    return withGradients(t.largest(t.patches(x, [3, 3], GEOMETRY, t.LOWEST), [3, 4]), x);
   },
   activations() {
     const x = input(1031);

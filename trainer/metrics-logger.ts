@@ -8,7 +8,7 @@ import type { RunEvent } from "../job/index.js";
 import { isSolver, nameOfMethod } from "../optimizers/index.js";
 import {
   addPoint,
-  classify,
+  summarizeDecisions,
   drawPage,
   EventFile,
   learningRateAt,
@@ -39,7 +39,7 @@ export class MetricsLogger {
   #decisions?: Decisions;
   #classification?: Classification;
   /** The summary may need a sort, so it waits until the page is drawn. */
-  #classify?: () => Classification;
+  #summarizeDecisions?: () => Classification;
   #layers?: ReportSnapshot["layers"];
   #hasWarned = false;
 
@@ -154,7 +154,7 @@ export class MetricsLogger {
   #labelPredictions(source: string): void {
     const decisions = this.#decisions;
     const [{ size, classNames }] = this.replica.network.objectives;
-    if (decisions) this.#classify = () => classify(source, decisions, size, classNames);
+    if (decisions) this.#summarizeDecisions = () => summarizeDecisions(source, decisions, size, classNames);
     this.#decisions = undefined;
   }
 
@@ -181,8 +181,8 @@ export class MetricsLogger {
   #snapshot(): ReportSnapshot {
     const { job, network, phases } = this.replica;
     const { position, plan } = this.steps;
-    this.#classification = this.#classify?.() ?? this.#classification;
-    this.#classify = undefined;
+    this.#classification = this.#summarizeDecisions?.() ?? this.#classification;
+    this.#summarizeDecisions = undefined;
     return {
       version: SNAPSHOT_VERSION,
       run: this.replica.runId,

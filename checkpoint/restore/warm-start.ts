@@ -2,10 +2,10 @@
 // pairs the earlier model's inputs with the job's, and decides which encodings are kept.
 
 import { isDeepStrictEqual } from "node:util";
-import { foldName, type InputOptions, type InputUses } from "../../data/index.js";
+import { columnsOf, foldName, type InputOptions, type InputUses } from "../../data/index.js";
 import type { UsageError } from "../../files/index.js";
 import { isWithin } from "../../gradientmachine/index.js";
-import { type Change, inputColumns, inputRoles, type Job, type JobDocument, listFaults } from "../../job/index.js";
+import { type Change, inputRoles, type Job, type JobDocument, listFaults } from "../../job/index.js";
 import type { RunMetadata } from "../saved.js";
 import { NameMap } from "../weights/name-map.js";
 
@@ -87,11 +87,11 @@ export function planWarmStart(
   return { model, names, earlierInputs, inputs, reset, init };
 }
 
-const columnsOf = (job: Job, name: string): string[] =>
-  inputColumns(job, name).map((column) => foldName(String(column)));
+const foldedColumns = (job: Job, name: string): string[] =>
+  columnsOf(name, job.inputs[name]).map((column) => foldName(String(column)));
 
 const sharesColumn = (job: Job, name: string, other: Job, otherName: string): boolean =>
-  columnsOf(job, name).some((column) => columnsOf(other, otherName).includes(column));
+  foldedColumns(job, name).some((column) => foldedColumns(other, otherName).includes(column));
 
 /** The input of the `other` job that reads a column of `name`'s, if any does. */
 const readerOfColumns = (job: Job, name: string, other: Job): string | undefined =>

@@ -1,6 +1,6 @@
 // Pairs the tensors of a model with those of a file.
 
-import { type TensorReader, UsageError } from "../../files/index.js";
+import { formatList, type TensorReader, UsageError } from "../../files/index.js";
 import { isWithin, type Network, type TensorSpec } from "../../gradientmachine/index.js";
 import { type Job, listFaults } from "../../job/index.js";
 import { tensorName } from "../saved.js";
@@ -69,8 +69,8 @@ export async function matchTensors(
     ["unused", "has tensors that the model lacks", new Map(unused.map((name) => [name, name]))],
     ["fresh", "lacks tensors of the model", missing],
   ] as const) {
-    const list = (some: readonly string[]): string =>
-      `${file} ${wording}: ${listed(some.map((name) => all.get(name)!))}`;
+    const labelOf = (name: string): string => all.get(name)!;
+    const list = (some: string[]): string => `${file} ${wording}: ${formatList(some.map(labelOf), MAX_LISTED)}`;
     const unexpected = [...all.keys()].filter((name) => !isAllowed(key, name));
     if (unexpected.length > 0) faults.push(`${list(unexpected)}. If that is meant, list them in the job's init.${key}`);
     else if (all.size > 0) notes.add(list([...all.keys()]));
@@ -111,9 +111,4 @@ function findCompanions({ tensors, metadata }: TensorReader): Map<string, string
     if (owner !== undefined) companions.set(owner, [...(companions.get(owner) ?? []), name]);
   }
   return companions;
-}
-
-function listed(names: readonly string[]): string {
-  const more = names.length - MAX_LISTED;
-  return names.slice(0, MAX_LISTED).join(", ") + (more > 0 ? ` and ${more} more` : "");
 }

@@ -2,7 +2,7 @@
 
 import { UsageError } from "../../files/index.js";
 import type { Job } from "../../job/index.js";
-import { nearest } from "../../util/index.js";
+import { suggestion } from "../../util/index.js";
 
 export class NameMap {
   readonly #rules: { key: string; pattern: RegExp; target: string }[];
@@ -35,8 +35,8 @@ export class NameMap {
     const unmatched = this.#rules.find(({ pattern }) => !tensors.some((name) => pattern.test(name)));
     if (!unmatched) return;
     const layers = tensors.map((name) => name.slice(0, name.lastIndexOf(".")));
-    const meant = nearest(unmatched.key, [...layers, ...tensors]);
-    const advice = meant ? `did you mean "${meant}"?` : "the model's name comes first, and then the file's";
-    throw new UsageError(`init.names.${unmatched.key}: the model has no such tensor, or layer with tensors; ${advice}`);
+    const advice =
+      suggestion(unmatched.key, [...layers, ...tensors]) || "; the model's name comes first, and then the file's";
+    throw new UsageError(`init.names.${unmatched.key}: the model has no such tensor, or layer with tensors${advice}`);
   }
 }

@@ -11,7 +11,7 @@ import { isRecord, openPaddleArchive, openPaddleFiles } from "./paddle-files.js"
 import { LazyStateDict, lazyTensors, type StateDict } from "./state-dict.js";
 
 const MAX_FILES = 100_000;
-/** A tar archive's signature lies furthest in. */
+/** Enough for tar's signature, at byte 257. */
 const HEAD_BYTES = 262;
 
 const SAVE_SAFETENSORS =

@@ -50,7 +50,7 @@ async function unpack(file: string): Promise<PaddleFile[]> {
   const { Parser } = await import("tar");
   const members = new Map<string, PaddleFile>();
   let total = 0;
-  // The limit on the total stands in for the ratio's, which a matrix of zeros would pass.
+  // A matrix of zeros would exceed any ratio, so only the total size is limited.
   const parser = new Parser({ strict: true, maxDecompressionRatio: Infinity });
   const input = createReadStream(file);
   const reading = new Promise<void>((resolve, reject) => {

@@ -7,7 +7,7 @@ import { isHashed } from "../tables.js";
 import type { NameMap } from "./name-map.js";
 import { computedTensor, describeShape, type LazyTensor, readValues, type TensorMatch } from "./state-dict.js";
 
-export interface PaddleParams {
+interface PaddleParams {
   readonly records: ReadonlyMap<string, LazyTensor>;
   /** The dimensions of the records that have a configuration. */
   readonly dims: ReadonlyMap<string, readonly number[]>;
@@ -25,7 +25,7 @@ interface TensorQuery extends PaddleParams {
   readonly options: Readonly<Record<string, unknown>>;
 }
 
-type Converter = (request: TensorQuery) => TensorMatch;
+type Converter = (query: TensorQuery) => TensorMatch;
 
 export function convertFromPaddle(
   params: PaddleParams,
@@ -48,8 +48,8 @@ const refusal =
 
 const byPart =
   (parts: Partial<Record<string, Converter>>): Converter =>
-  (request) =>
-    parts[request.part]?.(request) ?? { sources: [] };
+  (query) =>
+    parts[query.part]?.(query) ?? { sources: [] };
 
 const sourceOf = ({ named, layer }: TensorQuery, suffix: string): string => named ?? `${layer}.${suffix}`;
 
@@ -73,16 +73,16 @@ function fromMatrix(
 /** Converts values that are in our order already. */
 const unchanged =
   (suffix: string): Converter =>
-  (request) => {
-    const shape = [...request.spec.shape];
-    return fromMatrix(request, [sourceOf(request, suffix)], [1, product(shape)], ([record]) => ({ ...record, shape }));
+  (query) => {
+    const shape = [...query.spec.shape];
+    return fromMatrix(query, [sourceOf(query, suffix)], [1, product(shape)], ([record]) => ({ ...record, shape }));
   };
 
 /** The values of a record of `count` that start at `first`. */
-function partOf(request: TensorQuery, suffix: string, count: number, first: number): TensorMatch {
-  return fromMatrix({ ...request, dims: new Map() }, [sourceOf(request, suffix)], [1, count], ([record]) => ({
+function partOf(query: TensorQuery, suffix: string, count: number, first: number): TensorMatch {
+  return fromMatrix({ ...query, dims: new Map() }, [sourceOf(query, suffix)], [1, count], ([record]) => ({
     ...record,
-    shape: [...request.spec.shape],
+    shape: [...query.spec.shape],
     read: (from, size) => record.read(first + from, size),
   }));
 }
@@ -91,11 +91,11 @@ function partOf(request: TensorQuery, suffix: string, count: number, first: numb
  * Transposes Paddle's [in, out] to [out, in], or its row to a vector. The outputs are equal blocks, and our block i is
  * Paddle's `gates[i]`. A vector may be the start of a record that is `count` long.
  */
-function transposed(request: TensorQuery, sources: readonly string[], gates = [0], count?: number): TensorMatch {
-  const { shape } = request.spec;
+function transposed(query: TensorQuery, sources: readonly string[], gates = [0], count?: number): TensorMatch {
+  const { shape } = query.spec;
   const [outputs, inputs = 1] = shape;
   const size = outputs / gates.length;
-  return fromMatrix(request, sources, [inputs, count ?? outputs], (all) =>
+  return fromMatrix(query, sources, [inputs, count ?? outputs], (all) =>
     computedTensor(shape, async () => {
       const theirs = joinArrays(await Promise.all(all.map(readValues)));
       const ours = new Float32Array(outputs * inputs);
@@ -109,24 +109,24 @@ function transposed(request: TensorQuery, sources: readonly string[], gates = [0
 }
 
 /** Paddle has a weight for each input of the layer. */
-const fcWeight: Converter = (request) => {
-  const sources = [sourceOf(request, "w0")];
-  const next = (): string => `${request.layer}.w${sources.length}`;
-  while (request.named === undefined && request.records.has(next())) sources.push(next());
-  return transposed(request, sources);
+const fcWeight: Converter = (query) => {
+  const sources = [sourceOf(query, "w0")];
+  const next = (): string => `${query.layer}.w${sources.length}`;
+  while (query.named === undefined && query.records.has(next())) sources.push(next());
+  return transposed(query, sources);
 };
 
-const table: Converter = (request) => {
-  const { spec, records } = request;
-  const source = sourceOf(request, "w0");
+const table: Converter = (query) => {
+  const { spec, records } = query;
+  const source = sourceOf(query, "w0");
   const size = spec.shape[1];
   const shape = [isHashed(spec) ? Math.ceil((records.get(source)?.shape[0] ?? 0) / size) : spec.shape[0], size];
-  return fromMatrix(request, [source], shape, ([record]) => ({ ...record, shape }));
+  return fromMatrix(query, [source], shape, ([record]) => ({ ...record, shape }));
 };
 
-const filters: Converter = (request) => {
-  const found = unchanged("w0")(request);
-  if (!found.tensor || request.dims.has(found.sources[0])) return found;
+const filters: Converter = (query) => {
+  const found = unchanged("w0")(query);
+  if (!found.tensor || query.dims.has(found.sources[0])) return found;
   const note =
     "filters are read as [filters, channels, height, width], which is how cuDNN and the CPU of 2017 saved them. " +
     "A pass folder does not say if it is from the CPU of 2016, whose order differs, so test the model";
@@ -138,41 +138,41 @@ const filters: Converter = (request) => {
  * projects the input, and is the `projection` unless the job names another.
  */
 function recurrent(gates: number[], peepholes: readonly string[], projection?: (layer: string) => string): Converter {
-  return (request) => {
-    const { spec, part, layer, named, options } = request;
+  return (query) => {
+    const { spec, part, layer, named, options } = query;
     if (options.bidirectional)
-      return refusal("Paddle has a layer for each direction, so write two, one with `reverse`")(request);
+      return refusal("Paddle has a layer for each direction, so write two, one with `reverse`")(query);
     if (peepholes.length > 0 && !(options.peepholes && options.bias))
       return refusal("Paddle's LSTM has peepholes and a bias, so its layer needs `peepholes: true` and `bias: true`")(
-        request,
+        query,
       );
     const biasCount = (size: number): number => (gates.length + peepholes.length) * size;
     switch (part) {
       case "weight_ih_l0": {
         const source = named ?? projection?.(layer);
-        if (source !== undefined) return transposed(request, [source], gates);
+        if (source !== undefined) return transposed(query, [source], gates);
         return { sources: [], mismatch: "is the weight of the layer before it in Paddle, so name that in init.names" };
       }
       case "bias_ih_l0":
-        if (named !== undefined) return transposed(request, [named], gates);
+        if (named !== undefined) return transposed(query, [named], gates);
         return { sources: [], tensor: computedTensor(spec.shape, async () => new Float32Array(spec.shape[0])) };
       case "weight_hh_l0":
-        return transposed(request, [sourceOf(request, "w0")], gates);
+        return transposed(query, [sourceOf(query, "w0")], gates);
       case "bias_hh_l0":
-        return transposed(request, [sourceOf(request, "wbias")], gates, biasCount(spec.shape[0] / gates.length));
+        return transposed(query, [sourceOf(query, "wbias")], gates, biasCount(spec.shape[0] / gates.length));
       default: {
         const [size] = spec.shape;
-        return partOf(request, "wbias", biasCount(size), (gates.length + peepholes.indexOf(part)) * size);
+        return partOf(query, "wbias", biasCount(size), (gates.length + peepholes.indexOf(part)) * size);
       }
     }
   };
 }
 
 /** One matrix: the start's scores, the end's, and then the transitions. */
-const crf: Converter = (request) => {
-  const [classes] = request.spec.shape;
-  const row = ["start", "end", "transitions"].indexOf(request.part);
-  return partOf(request, "w0", (classes + 2) * classes, row * classes);
+const crf: Converter = (query) => {
+  const [classes] = query.spec.shape;
+  const row = ["start", "end", "transitions"].indexOf(query.part);
+  return partOf(query, "w0", (classes + 2) * classes, row * classes);
 };
 
 const weight = unchanged("w0");

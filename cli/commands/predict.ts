@@ -2,8 +2,9 @@
 
 import { existsSync } from "node:fs";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
+import type { FileSet } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
-import { contributionsOf, type DataFiles, loadLinearModel, Model } from "../../inference/index.js";
+import { contributionsOf, loadLinearModel, Model } from "../../inference/index.js";
 import { overrideFormat, parseOverride } from "../../job/index.js";
 import { commonFlags, countFlag, flag, jobFlags, moduleFlag, textFlag, withDevice } from "../flags.js";
 import { outFlags, refuseExisting, writeResult } from "../out-file.js";
@@ -30,14 +31,14 @@ const withModelFlags = (command: Argv): Argv<ModelFlags> =>
     .options(modelFlags);
 
 /** An argument is INPUT=FILE unless it exists, or looks like a path or pattern with a folder such as `day=1`. */
-function parseDataFiles(given: readonly string[]): DataFiles {
+function parseDataFiles(given: readonly string[]): FileSet {
   if (given.every((text) => existsSync(text) || !/^[^=./\\]+=[^*]+$/.test(text))) return given;
   const pairs = given.map((text) => {
     const [, input, file] = /^([^=]+)=(.+)$/.exec(text) ?? [];
     if (!file) throw new UsageError(`expected files, or INPUT=FILE for each input, found "${text}"`);
     return [input, file];
   });
-  return Object.fromEntries(pairs) as DataFiles;
+  return Object.fromEntries(pairs) as FileSet;
 }
 
 function withModel(flags: ModelFlags, use: (model: Model) => Promise<void>): Promise<void> {

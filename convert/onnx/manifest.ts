@@ -68,7 +68,7 @@ const rules: Rules = {
   }),
 
   class(options, learned) {
-    const { byKey, byLook } = labelIndexOf(options, learned);
+    const { byKey, byFolded } = labelIndexOf(options, learned);
     return {
       kind: options.multiple ? "classSet" : "class",
       unknown: options.positive !== undefined && !learned.negatives ? 0 : undefined,
@@ -76,7 +76,7 @@ const rules: Rules = {
       missingClass: learned.missingClass,
       isVerbatim: learned.match === "text" || undefined,
       classes: Object.fromEntries(byKey),
-      lookalikes: Object.fromEntries(byLook),
+      lookalikes: Object.fromEntries(byFolded),
     };
   },
 };

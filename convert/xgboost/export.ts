@@ -18,7 +18,7 @@ const REFUSED_SHARE = 1e-3;
 
 /** The file's text in pieces, and lines for the user. A model that XGBoost would compute otherwise is refused. */
 export function toXgboost(model: LinearModel, withNames: boolean): { text: Iterable<string>; notes: string[] } {
-  const { path, job, cost, runs, outputs, classes } = model;
+  const { path, job, cost, ranges, outputs, classes } = model;
   const loss = LINEAR_LOSSES[cost];
   if (!loss) {
     const costs = Object.keys(LINEAR_LOSSES).join(", ");
@@ -26,7 +26,8 @@ export function toXgboost(model: LinearModel, withNames: boolean): { text: Itera
   }
   checkInputs(model);
   const notes = checkCentring(model);
-  if (runs.length > 1) notes.push(`XGBoost's columns are those of ${runs.map(({ input }) => input).join(", then ")}`);
+  if (ranges.length > 1)
+    notes.push(`XGBoost's columns are those of ${ranges.map(({ input }) => input).join(", then ")}`);
   if (classes?.some((name, i) => name !== String(i)))
     notes.push(
       `XGBoost numbers the classes from 0: ${classes.slice(0, 20).map(show).join(", ")}${classes.length > 20 ? ", …" : ""}`,
@@ -79,11 +80,11 @@ function* textOf(learner: object, rounds: number, weights: Float32Array): Genera
 }
 
 /** [columns + 1, outputs], with the biases last. XGBoost takes indices as written, so one that no file has gets zeros. */
-function weightsOf({ runs, features, weights, bias }: LinearModel, shift: number): Float32Array {
-  const columns = runs.reduce((sum, { firstIndex, size }) => sum + firstIndex + size, 0);
+function weightsOf({ ranges, features, weights, bias }: LinearModel, shift: number): Float32Array {
+  const columns = ranges.reduce((sum, { firstIndex, size }) => sum + firstIndex + size, 0);
   const table = new Float32Array((columns + 1) * bias.length);
   let at = 0;
-  for (const { first, firstIndex, size } of runs) {
+  for (const { first, firstIndex, size } of ranges) {
     at += firstIndex * bias.length;
     for (let feature = first; feature < first + size; feature++)
       for (let output = 0; output < bias.length; output++) table[at++] = weights[output * features + feature];
@@ -92,10 +93,10 @@ function weightsOf({ runs, features, weights, bias }: LinearModel, shift: number
   return table;
 }
 
-function checkInputs({ path, job: { data, inputs }, runs }: LinearModel): void {
-  if (data.format === "libsvm" && runs.length > 1)
-    throw new UsageError(`${path}: its layer reads ${runs.length} inputs, and XGBoost reads a LIBSVM row as one`);
-  for (const { input } of runs) {
+function checkInputs({ path, job: { data, inputs }, ranges }: LinearModel): void {
+  if (data.format === "libsvm" && ranges.length > 1)
+    throw new UsageError(`${path}: its layer reads ${ranges.length} inputs, and XGBoost reads a LIBSVM row as one`);
+  for (const { input } of ranges) {
     const options = inputs[input];
     if (options.type !== "dense" || !options.fill || data.format === "libsvm") continue;
     throw new UsageError(
@@ -106,12 +107,12 @@ function checkInputs({ path, job: { data, inputs }, runs }: LinearModel): void {
 }
 
 /** XGBoost sums uncentred numbers in float32, which loses digits where a mean is far larger than its deviation. */
-function checkCentring({ path, runs, features, weights, bias }: LinearModel): string[] {
+function checkCentring({ path, ranges, features, weights, bias }: LinearModel): string[] {
   let worst = 0;
   for (let output = 0; output < bias.length; output++) {
     let error = 0;
     let spread = 0;
-    for (const { first, mean, scale } of runs) {
+    for (const { first, mean, scale } of ranges) {
       mean?.forEach((centre, j) => {
         const weight = Math.abs(weights[output * features + first + j]);
         error += weight * Math.abs(centre) * 2 ** -23;
@@ -131,9 +132,9 @@ function checkCentring({ path, runs, features, weights, bias }: LinearModel): st
 }
 
 /** A name for every column, or none. */
-function namesOf({ runs, nameOf }: LinearModel, notes: string[]): string[] {
-  if (!runs.some(({ names }) => names)) return [];
-  const names = runs.flatMap(({ input, first, firstIndex, size }) =>
+function namesOf({ ranges, nameOf }: LinearModel, notes: string[]): string[] {
+  if (!ranges.some(({ names }) => names)) return [];
+  const names = ranges.flatMap(({ input, first, firstIndex, size }) =>
     Array.from({ length: firstIndex + size }, (_, index) =>
       index < firstIndex ? `(unused ${input}.${index})` : nameOf(first + index - firstIndex),
     ),

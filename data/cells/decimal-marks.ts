@@ -23,7 +23,7 @@ export const decimalsSchema = z.array(decimalSchema.nullable()).optional();
 /** This many numerals with a decimal comma, and none with a point, decide a column's mark. */
 const MIN_COMMAS = 20;
 
-const LONGEST_NUMERAL = 64;
+const MAX_NUMERAL_LENGTH = 64;
 
 const other = (mark: DecimalMark): DecimalMark => (mark === "." ? "," : ".");
 
@@ -56,7 +56,7 @@ class MarkCounts {
       this.hasBare ||= /^\s*[+-]?\d+\s*$/.test(text);
       return;
     }
-    if (text.length > LONGEST_NUMERAL) return;
+    if (text.length > MAX_NUMERAL_LENGTH) return;
     const readings = [mark, other(mark)].filter((decimal) => !Number.isNaN(parseFormatted(text, decimal)));
     if (readings.length === 1) this.proofs[readings[0]]++;
     if (readings.length === 2) this.ambiguous[mark] ??= { text: copyText(text), place: locate() };
@@ -159,7 +159,7 @@ function defaultMark({ key }: NumberColumn, seen: MarkCounts, { table }: Chunk, 
   );
 }
 
-/** Delimited text is cut with its points read as decimal marks, which columns with decimal commas must take back. */
+/** The CSV splitter reads points as decimal marks, so columns with decimal commas get their text back. */
 function restoreText({ chunk, columns }: NumberRows): void {
   if (chunk.table.delimiter === undefined) return;
   const asText = (cell: Cell): Cell => {

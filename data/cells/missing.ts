@@ -18,7 +18,7 @@ export const missingField = z
   .describe("The values that mean no value, besides an empty cell and null. By default NA, NaN, None and the like.");
 type MissingOption = z.output<typeof missingField>;
 
-/** A line of prose, a token and a folder's name are always what they say. */
+/** In prose, tokens and folder names, "NA" and the like are ordinary text. */
 const FORMATS_WITHOUT_MISSING: readonly DataOptions["format"][] = ["text", "conll", "images"];
 
 /** The spellings of a missing category or text: those that the job lists, or else the usual ones. */
@@ -27,7 +27,7 @@ export function missingWords(listed: MissingOption, format?: DataOptions["format
   return format && FORMATS_WITHOUT_MISSING.includes(format) ? [] : [...USUAL_MISSING];
 }
 
-/** The spellings of a missing number, in lower case. The usual ones can be no number, so a job only adds to them. */
+/** The spellings of a missing number, in lower case. A job's list adds to the usual ones. */
 export function missingNumbers(listed: MissingOption): string[] {
   const spellings = [...USUAL_MISSING, ...missingWords(listed ?? [])];
   return [...new Set(spellings.map((spelling) => spelling.toLowerCase()))];

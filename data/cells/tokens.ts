@@ -23,4 +23,4 @@ export const tokenPatterns: Record<TokenRule, RegExp> = {
 };
 
 /** What messages call the tokens. */
-export const tokenNames: Record<TokenKind, string> = { words: "words", spaces: "words", characters: "characters" };
+export const tokenNouns: Record<TokenKind, string> = { words: "words", spaces: "words", characters: "characters" };

@@ -4,7 +4,7 @@
 import { crc32 } from "node:zlib";
 import { longestIn } from "../../gradientmachine/index.js";
 import { toBytes } from "../../rpc/index.js";
-import { bytesOf, joinRows, sliceRows } from "../rows.js";
+import { bytesOf, concatRows, sliceRows } from "../rows.js";
 import type { Rows, Sequences, Values } from "../store.js";
 import type { Scratch } from "./scratch.js";
 
@@ -59,7 +59,7 @@ export class BlockWriter {
   }
 
   async #write(isLast: boolean): Promise<void> {
-    const rows = joinRows(this.#waiting);
+    const rows = concatRows(this.#waiting);
     const index = this.#index;
     if (index.inputs.length === 0) index.inputs = describeInputs(rows);
     const parts: Uint8Array[] = [];

@@ -3,7 +3,7 @@
 
 import { range } from "../../compute/index.js";
 import { type LoadedData, withClose } from "../load.js";
-import { inSlices } from "../rows.js";
+import { splitByBytes } from "../rows.js";
 import { type BlockIndex, BlockWriter, readBlocks } from "./blocks.js";
 import { type Dataset, MemoryDataset } from "./dataset.js";
 import { Scratch } from "./scratch.js";
@@ -39,7 +39,8 @@ export async function shareData(data: LoadedData): Promise<{ sharedData: SharedD
 async function store(dataset: Dataset, scratch: Scratch): Promise<StoredDataset> {
   if (dataset instanceof StreamedDataset) return { index: dataset.index, windowBytes: dataset.windowBytes };
   const writer = new BlockWriter(scratch, BLOCK_BYTES);
-  for await (const rows of dataset.pieces()) for (const slice of inSlices(rows, BLOCK_BYTES)) await writer.add(slice);
+  for await (const rows of dataset.pieces())
+    for (const slice of splitByBytes(rows, BLOCK_BYTES)) await writer.add(slice);
   return { index: await writer.finish() };
 }
 

@@ -7,7 +7,7 @@
 
 import { ceilDiv, Random, range } from "../../compute/index.js";
 import { inBackground, mapAhead } from "../io/prefetch.js";
-import { chooseRows, joinRows, rowOrder } from "../rows.js";
+import { concatRows, gatherRows, rowOrder } from "../rows.js";
 import type { Rows } from "../store.js";
 import { type BlockIndex, readBlocks } from "./blocks.js";
 import { type Dataset, isSameOrder, type Order, type PickedRows } from "./dataset.js";
@@ -67,7 +67,7 @@ export class StreamedDataset implements Dataset {
     } while (end > windows[at++].end && at < windows.length);
     if (parts.length === 1) return parts[0];
     const filled = parts.filter(({ rows }) => rows.length > 0);
-    const source = joinRows(filled.map(({ source, rows }) => chooseRows(source, rows)));
+    const source = concatRows(filled.map(({ source, rows }) => gatherRows(source, rows)));
     return { source, rows: rowOrder(source.count) };
   }
 

@@ -5,7 +5,7 @@ import { UsageError } from "../../files/index.js";
 import { ArrayCell, type NumberArray } from "../cells/cell.js";
 import { ByteStream } from "../io/bytes.js";
 import { limits } from "../limits.js";
-import { arrayLike } from "../rows.js";
+import { zerosLike } from "../rows.js";
 import type { Chunk, Table } from "./format.js";
 import type { Files } from "./index.js";
 
@@ -135,7 +135,7 @@ export function columnMajorReader(
   return async (rows) => {
     // The read comes first, since it shows that the file holds as much as its shape says.
     const { all, offsets } = (loaded ??= { all: await readAll(), offsets: offsetsInFirstRow(count, shape) });
-    const numbers = arrayLike(all, rows * offsets.length);
+    const numbers = zerosLike(all, rows * offsets.length);
     for (let at = 0; at < offsets.length; at++)
       for (let row = 0; row < rows; row++) numbers[row * offsets.length + at] = all[offsets[at] + first + row];
     first += rows;

@@ -19,7 +19,7 @@ export interface CsvLayout {
 
 /** The delimiter that cuts the most rows to one width. Commas lose a tie to tabs and semicolons, as in `0,5;1,5`. */
 export function chooseDelimiter(text: string, wanted: readonly string[]): string {
-  // Under a header of one name, semicolons and bars are a text's own.
+  // If the whole header is one wanted name, semicolons and bars are part of the cells.
   if (countWanted(text.split("\n", 1), wanted) > 0) return ",";
   let best = { delimiter: ",", count: 0 };
   for (const delimiter of ["\t", ";", ",", "|"].filter((candidate) => text.includes(candidate))) {

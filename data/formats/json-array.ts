@@ -59,7 +59,7 @@ class ArraySplitter {
   push(more: string): Line[] {
     const text = this.#start === 0 && this.#text === "" ? more.replace(/^[^[]*/, "") : more;
     this.#text += text;
-    // No escape reaches across this cut.
+    // An escape sequence never spans this cut.
     const cut = Math.max(text.lastIndexOf(","), text.lastIndexOf("]")) + 1;
     if (cut > 0) {
       this.#tokenizer.write(punctuationOf(this.#unseen + text.slice(0, cut)));

@@ -22,7 +22,7 @@ const spare: PlainScanner[] = [];
 
 /** The number of threads worth starting. A pipe has no size, and so is never read ahead of its rows' use. */
 export async function chooseThreadCount(path: string): Promise<number> {
-  // Reading says what is wrong with a path.
+  // The read reports a bad path.
   const { size } = await stat(path).catch(() => ({ size: 0 }));
   const bytes = withoutCompression(path) === path ? size : COMPRESSION_RATIO * size;
   const cores = availableCores();

@@ -23,7 +23,7 @@ async function readHeaderOfRows(stream: ByteStream): Promise<ArrayHeader> {
   throw new UsageError(`${stream.path}: expected an array with an axis of rows, found a single number`);
 }
 
-export interface NpyHeader extends ArrayHeader {
+interface NpyHeader extends ArrayHeader {
   /** NumPy's code, such as "f4". */
   type: string;
   /** The bytes before the first element. */

@@ -71,7 +71,7 @@ function checkSizes(entries: readonly Entry[]): void {
   check("its texts and styles", shared, limits.workbookTextBytes);
 }
 
-/** The library names the sheets only to a filter. This one takes none, so that none is parsed. */
+/** The library gives sheet names only to a filter. This one rejects all, so none is parsed. */
 async function sheetNames(bytes: Buffer): Promise<string[]> {
   const names: string[] = [];
   await readXlsx(bytes, {

@@ -32,7 +32,7 @@ export function classesInJob({ options }: Input<ClassOptions>, context?: ClassCo
 function commonOf(options: ClassOptions, context?: ClassContext): Omit<ClassEncoding, "classes"> {
   const before = context?.earlier?.encoding;
   const classes = before?.classes.filter((_, number) => number !== before.missingClass) ?? [];
-  // What the job or the earlier model names as a class is one.
+  // A class that the job or the earlier model names never counts as missing.
   const named = new Set([...textsOf(options.positive), ...textsOf(options.negative), ...classes]);
   const missing = missingWords(options.missing, context?.format).filter((spelling) => !named.has(spelling));
   return { type: "class", match: options.lookalikes === "separate" ? "text" : "look", missing };
@@ -120,10 +120,10 @@ export class ClassFitter implements InputFitter<ClassEncoding> {
     const index = new LabelIndex([...named, ...numbered(textsOf(negative), 0)], this.#common.match);
     const exactly = new LabelIndex(named, "value");
     const isSpelled = (label: string): boolean => exactly.classOf(label) === 1;
-    // A truth value is only taken for another spelling of one in later files.
-    const looks = new Set(textsOf(positive).map(foldLabel));
+    // Booleans such as "yes" and "1" match each other only outside training.
+    const folded = new Set(textsOf(positive).map(foldLabel));
     const isPositive = (label: string): boolean =>
-      index.classOf(label) === 1 && (isSpelled(label) || looks.has(foldLabel(label)) || !labels.some(isSpelled));
+      index.classOf(label) === 1 && (isSpelled(label) || folded.has(foldLabel(label)) || !labels.some(isSpelled));
     const positives = labels.filter(isPositive);
 
     // Y and y are one answer, but A and a may be two letters.
@@ -151,10 +151,10 @@ export class ClassFitter implements InputFitter<ClassEncoding> {
   }
 }
 
-/** The names of the negative class and the positive one. Of the spellings of one label, the first serves. */
+/** The names of the negative class and the positive one. A label with several spellings takes its first. */
 function binaryClassNames(negatives: readonly string[], positives: readonly string[]): string[] {
-  const looks = positives.map(foldLabel);
-  const positive = positives.filter((_, at) => looks.indexOf(looks[at]) === at).join(" or ");
+  const folded = positives.map(foldLabel);
+  const positive = positives.filter((_, at) => folded.indexOf(folded[at]) === at).join(" or ");
   const isOne = new Set(negatives.map(foldLabel)).size === 1;
   return [isOne ? negatives[0] : `not ${positive}`, positive];
 }

@@ -1,7 +1,7 @@
 // The `class` input: a label for each row, a label for each token, or a set of labels for each row.
 
 import { z } from "zod";
-import { UsageError } from "../../files/index.js";
+import { formatList, UsageError } from "../../files/index.js";
 import { type Cell, CellError, describe, mapItems, textIn } from "../cells/cell.js";
 import { columnField, placementSchema } from "../cells/columns.js";
 import { missingField, missingWordTest } from "../cells/missing.js";
@@ -76,7 +76,7 @@ export const classEncodingSchema = z.strictObject({
   negatives: z.array(z.string()).optional(),
   match: matchSchema,
   missing: z.array(z.string()),
-  /** The class of a missing value. A label has none. */
+  /** The class of a missing value. Absent for a cost's label. */
   missingClass: z.int().min(0).optional(),
   placement: placementSchema.optional(),
 });
@@ -108,7 +108,7 @@ export const classInput: InputType<ClassOptions, ClassEncoding> = {
     multiple
       ? { type: "dense", shape: [classes.length], dtype: "uint8", divideBy: 1 }
       : { type: "class", classes: classes.length, names: classes, sequence },
-  spelling: (_options, { classes }) => ({ names: classes, separator: " " }),
+  tokenNames: (_options, { classes }) => ({ names: classes, separator: " " }),
 };
 
 /** The class of each label that an input knows. */
@@ -126,7 +126,7 @@ function createEncoder(binding: Binding<ClassOptions>, encoding: ClassEncoding):
   const index = labelIndexOf(options, encoding);
   const isMissing = missingWordTest(encoding.missing);
   const labelCounts = new LabelCounts(column, encoding.match === "text" ? "text" : "value");
-  /** The class of each of the tally's spellings. */
+  /** The class of each of the counted spellings. */
   const numbers: number[] = [];
   const classOf = (label: string): number | undefined =>
     index.classOf(label) ?? (isBinary && !negatives ? 0 : undefined);
@@ -135,12 +135,11 @@ function createEncoder(binding: Binding<ClassOptions>, encoding: ClassEncoding):
 
   function refuse(found: string): CellError {
     if (isBinary) {
-      const expected = `a positive label (${list(textsOf(options.positive).map(describe))}) or a negative one`;
+      const expected = `a positive label (${listLabels(textsOf(options.positive))}) or a negative one`;
       const advice = "name it in the input's `positive` or `negative`";
-      return new CellError(column, `${expected} (${list(negatives!.map(describe))})`, found, advice);
+      return new CellError(column, `${expected} (${listLabels(negatives!)})`, found, advice);
     }
-    if (!options.classes)
-      return new CellError(column, `a class of the training data (${list(classes.map(describe))})`, found);
+    if (!options.classes) return new CellError(column, `a class of the training data (${listLabels(classes)})`, found);
     const advice = "for other labels, leave out `classes`";
     return new CellError(column, `a class number from 0 to ${classes.length - 1}`, found, advice);
   }
@@ -167,14 +166,14 @@ function createEncoder(binding: Binding<ClassOptions>, encoding: ClassEncoding):
     report(role) {
       const labels = labelCounts.sorted();
       const side = (text: string): string => (isBinary ? (classOf(text) ? " (positive)" : " (negative)") : "");
-      const counts = list(labels.map(({ text, count }) => `${describe(text)} × ${count}${side(text)}`));
+      const counts = formatList(labels.map(({ text, count }) => `${describe(text)} × ${count}${side(text)}`));
       if (role === "train" && new Set([numbers, missingClass ?? []].flat()).size < 2) {
-        const rule = isBinary ? `; positive is ${list(textsOf(options.positive).map(describe))}` : "";
+        const rule = isBinary ? `; positive is ${listLabels(textsOf(options.positive))}` : "";
         const found = counts ? `only ${counts}` : "none";
         throw new UsageError(`${source}: expected two classes or more in input "${name}", found ${found}${rule}`);
       }
       const alike = role === "train" && !isBinary && !options.lookalikes ? findLookalikes(classes) : [];
-      const pairs = list(alike.map((pair) => pair.map(describe).join(" and ")));
+      const pairs = formatList(alike.map((pair) => pair.map(describe).join(" and ")));
       return [
         ...(isBinary || options.multiple ? [`${name} in the ${roleNames[role]}: ${counts || "no labels"}`] : []),
         ...(pairs ? [`${name}: these are separate classes, unless you give it \`lookalikes: merge\`: ${pairs}`] : []),
@@ -184,6 +183,4 @@ function createEncoder(binding: Binding<ClassOptions>, encoding: ClassEncoding):
   };
 }
 
-function list(items: readonly string[], max = 20): string {
-  return items.slice(0, max).join(", ") + (items.length > max ? ` and ${items.length - max} more` : "");
-}
+const listLabels = (labels: readonly string[]): string => formatList(labels.map(describe));

@@ -139,7 +139,7 @@ export const denseInput: InputType<DenseOptions, Encoding> = {
   },
 };
 
-/** Four bytes a draw: a batch of images has tens of millions. */
+/** Draws four bytes at a time, since a batch of images has tens of millions. */
 export function randomBytes(values: Values, random: Random): void {
   const words = new Uint32Array(values.buffer, values.byteOffset, Math.floor(values.length / 4));
   for (let index = 0; index < words.length; index++) words[index] = random.below(2 ** 32);

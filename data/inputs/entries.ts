@@ -115,7 +115,7 @@ export function cellReader(binding: Binding<unknown>, isMissing: MissingTest, fe
     } else if (Array.isArray(cell)) {
       for (const pair of cell as Cell[]) addPair(pair, "[index, number]", Array.isArray(pair) ? (pair as Cell[]) : []);
     } else if (cell instanceof ArrayCell && cell.shape.length === 1) {
-      cell.values.forEach((value, at) => isAbsent(value) || add(features.byIndex(at + indexFrom), value));
+      cell.values.forEach((value, at) => isZeroOrNaN(value) || add(features.byIndex(at + indexFrom), value));
     } else if (typeof cell === "object" && cell !== null && !(cell instanceof ArrayCell)) {
       const object = cell as Record<string, Cell>;
       const keys = Object.keys(object).filter((key) => !isMissing(object[key], mark.decimal));
@@ -139,4 +139,4 @@ export function isIndex(text: string): boolean {
   return /^\d+$/.test(text);
 }
 
-const isAbsent = (value: number): boolean => value === 0 || Number.isNaN(value);
+const isZeroOrNaN = (value: number): boolean => value === 0 || Number.isNaN(value);

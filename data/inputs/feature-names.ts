@@ -8,7 +8,7 @@ import { limits } from "../limits.js";
 
 /** A feature's number, its name, and whether it is an indicator, a quantity, a whole number or a category. */
 const mapLine = /^(\d+)\s+(.+?)\s+(?:i|q|int|float|c)$/;
-/** Such a line is no name, but part of a map that has a title or was saved in another way. */
+/** A line of a feature map that has a title or another delimiter. */
 const tableLine = /\t|^\d+[ ,;].+[ ,;](?:i|q|int|float|c)$/;
 
 export async function readFeatureNames(path: string, encoding?: string): Promise<string[]> {

@@ -11,7 +11,7 @@ import { FixedStore, SequenceStore } from "../store.js";
 import { MissingOptionError, soleColumn } from "./input.js";
 import type { Binding, Encoder, FitterContext, Input, InputFitter, InputType } from "./input.js";
 import { keySpaceField } from "./key-spaces.js";
-import { createKeyEncoder, keyingOf, keyingSchema } from "./keys.js";
+import { createKeyEncoder, keyEncodingOf, keyEncodingSchema } from "./keys.js";
 import { inferShape, type NumberCheck, numberReader, shapeSchema } from "./numbers.js";
 import {
   createTruncator,
@@ -70,7 +70,7 @@ const encodingFields = {
   type: z.literal("ids"),
   /** The job's `below`, or else one more than the largest training id, which does not limit later files. */
   below: belowSchema,
-  keys: keyingSchema.optional(),
+  keys: keyEncodingSchema.optional(),
   placement: placementSchema.optional(),
 };
 export const idsEncodingSchema = z.discriminatedUnion("sequence", [
@@ -105,7 +105,7 @@ const wordsIn = ({ keys }: Encoding): number => (keys ? 2 : 1);
 function assume({ name, options }: Input<IdsOptions>): Encoding {
   const { sequence, shape, below } = options;
   const spaces = range(options.sharedKeys || !shape || options.columns === undefined ? 1 : product(shape));
-  const keys = options.keys ? { ...keyingOf(options), spaces } : undefined;
+  const keys = options.keys ? { ...keyEncodingOf(options), spaces } : undefined;
   if (below === undefined) throw new MissingOptionError(name, "`below`, the number of different ids");
   requireMaxLength({ name, options });
   if (sequence) return { type: "ids", sequence, below, keys };
@@ -116,7 +116,7 @@ function assume({ name, options }: Input<IdsOptions>): Encoding {
 /** Keys have no range to fit. */
 function createKeyFitter({ name, options, columns }: Binding<IdsOptions>, context: IdsContext): InputFitter<Encoding> {
   if (options.below) throw new UsageError(`inputs.${name}.below: the keys of a hash table have no bound`);
-  const common = { type: "ids", keys: keyingOf(options, context), below: limits.ids } as const;
+  const common = { type: "ids", keys: keyEncodingOf(options, context), below: limits.ids } as const;
   let shape: number[];
   return {
     observe(row) {

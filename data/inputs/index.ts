@@ -50,5 +50,5 @@ export function specOf(options: InputOptions, fitted: InputEncoding): InputSpec 
 
 /** The text of an input's classes or tokens, if it has any. */
 export function tokenNamesOf(options: InputOptions, fitted: InputEncoding): TokenNames | undefined {
-  return typeOf(fitted).spelling?.(options, fitted);
+  return typeOf(fitted).tokenNames?.(options, fitted);
 }

@@ -113,7 +113,7 @@ export interface InputType<Options, Encoding> {
   /** Fills `values` with rows that fit the encoding. */
   randomize(values: Values, encoding: Encoding, random: Random, input: Input<Options>): void;
   spec(options: Options, encoding: Encoding): InputSpec;
-  spelling?(options: Options, encoding: Encoding): TokenNames;
+  tokenNames?(options: Options, encoding: Encoding): TokenNames;
 }
 
 /** The column of an input that reads just one. */

@@ -66,7 +66,7 @@ export function assignKeySpaces(inputs: readonly KeyedInput[]): Spaces[] {
   return names.map((own) => ({ spaces: own.map((name) => numbers.get(name)!), spaceNames: [...numbers] }));
 }
 
-/** Two inputs that each have a space which no other names may be meant to share it, and only the job can say. */
+/** Refuses two inputs whose key spaces have unmatched names: only the job can say if their ids are the same. */
 function checkSharing(inputs: readonly KeyedInput[], names: readonly string[][]): void {
   const unmatched = inputs
     .map((input, i) => ({

@@ -16,7 +16,7 @@ import { type Binding, type Encoder, soleColumn } from "./input.js";
 import { createTruncator, listReader } from "./sequences.js";
 
 /** How an input's cells become keys. A list "by column" has an entry for each, or one for all. */
-export const keyingSchema = z.strictObject({
+export const keyEncodingSchema = z.strictObject({
   /** The number of each column's key space. */
   spaces: z.array(z.int().min(0)).min(1),
   /** The name and number of every key space that the input's tables hold, also of columns that are no longer read. */
@@ -28,7 +28,7 @@ export const keyingSchema = z.strictObject({
   /** Whether 0.50 is the id 0.5, which is all that a format with typed numbers can hold. */
   trimsZeros: z.boolean(),
 });
-export type KeyEncoding = z.output<typeof keyingSchema>;
+export type KeyEncoding = z.output<typeof keyEncodingSchema>;
 type Aliases = KeyEncoding["aliases"][number];
 
 export const byColumn = <Entry>(entries: readonly Entry[], column: number): Entry => entries[column % entries.length];
@@ -40,20 +40,20 @@ export const BOOLEAN_SPELLINGS = [
 ];
 
 /** Every column is in key space 0 until `assignKeySpaces` has seen the job's other inputs. */
-export function keyingOf({ missing, lookalikes }: IdsOptions, context?: IdsContext): KeyEncoding {
+export function keyEncodingOf({ missing, lookalikes }: IdsOptions, context?: IdsContext): KeyEncoding {
   const aliases: Aliases = [
     ...missingWords(missing, context?.format).map((spelling): Aliases[number] => [spelling, ""]),
     ...BOOLEAN_SPELLINGS.flatMap(([id, ...others]) => others.map((spelling): Aliases[number] => [spelling, id])),
   ];
   const { keys: before, placement } = context?.earlier?.encoding ?? {};
   const trimsZeros = lookalikes ? lookalikes === "merge" : (before?.trimsZeros ?? true);
-  const keying = { spaces: [0], spaceNames: [], aliases: [aliases], readsLiterals: true, trimsZeros };
-  if (!before || missing) return keying;
+  const encoding = { spaces: [0], spaceNames: [], aliases: [aliases], readsLiterals: true, trimsZeros };
+  if (!before || missing) return encoding;
   const inherited =
     before.aliases.length === 1
       ? before.aliases
       : placesAmong(context!.columns, placement?.columns ?? []).map((place) => before.aliases[place] ?? aliases);
-  return { ...keying, aliases: inherited, readsLiterals: before.readsLiterals };
+  return { ...encoding, aliases: inherited, readsLiterals: before.readsLiterals };
 }
 
 /** A numeral has no leading zero, since 007 may be another id than 7. Tables with missing values often turn 7 into 7.0. */
@@ -121,18 +121,18 @@ const MAX_FRACTIONS = 1 << 16;
 /** `shape` is that of a row that is no sequence. */
 export function createKeyEncoder(
   binding: Binding<IdsOptions>,
-  keying: KeyEncoding,
+  encoding: KeyEncoding,
   shape?: readonly number[],
 ): Encoder {
   const { columns, options } = binding;
   const maxTexts = binding.isEndless ? 0 : limits.keyTexts;
   const seen = new DistinctKeys(maxTexts);
   const ids = columns.map((): string[] => []);
-  const aliases = keying.aliases.map((pairs) => new Map(pairs));
-  const hasNumberAlias = keying.aliases.flat().some(([spelling]) => /^\d/.test(spelling));
-  const numberPattern = numberPatternOf(keying);
+  const aliases = encoding.aliases.map((pairs) => new Map(pairs));
+  const hasNumberAlias = encoding.aliases.flat().some(([spelling]) => /^\d/.test(spelling));
+  const numberPattern = numberPatternOf(encoding);
   const fractions =
-    keying.trimsZeros && !options.lookalikes && !binding.isEndless ? new FractionSpellings() : undefined;
+    encoding.trimsZeros && !options.lookalikes && !binding.isEndless ? new FractionSpellings() : undefined;
   const refuseLookalikes: Encoder["report"] = (role) => {
     if (!fractions?.pair || (role !== "train" && role !== "part")) return [];
     throw new UsageError(
@@ -147,7 +147,7 @@ export function createKeyEncoder(
       if (typeof written === "string") fractions?.add(place, written, cell);
       const mayBeAlias = typeof written === "string" || hasNumberAlias;
       const id = (mayBeAlias ? byColumn(aliases, place).get(String(written)) : undefined) ?? written;
-      const isPlain = writeKey(id, byColumn(keying.spaces, place), words, 2 * i);
+      const isPlain = writeKey(id, byColumn(encoding.spaces, place), words, 2 * i);
       const known = seen.count;
       if (!isPlain && known < maxTexts && seen.add(words[2 * i], words[2 * i + 1]) === known)
         ids[place].push(copyText(String(id)));
@@ -159,7 +159,7 @@ export function createKeyEncoder(
     const column = soleColumn(binding);
     const { truncate, report } = createTruncator(binding);
     const { separator } = options;
-    const itemsOf = keying.readsLiterals || separator ? listReader(separator) : itemsIn;
+    const itemsOf = encoding.readsLiterals || separator ? listReader(separator) : itemsIn;
     return {
       ids,
       report: (role) => [...refuseLookalikes(role), ...report(role)],
@@ -173,7 +173,7 @@ export function createKeyEncoder(
   const words = new Uint32Array(2 * count);
   /** Where one id is expected, text such as "[18, 25]" is that id. */
   function idsInCell(cell: Cell): readonly Cell[] {
-    const value = keying.readsLiterals ? parseIfLiteral(cell) : cell;
+    const value = encoding.readsLiterals ? parseIfLiteral(cell) : cell;
     if (typeof value !== "object" || value === null) return [value];
     const items = itemsIn(value);
     const isOneId = value !== cell && count === 1 && !(Array.isArray(value) && items.length === 1);

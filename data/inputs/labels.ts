@@ -66,15 +66,15 @@ const keyBy: Record<Match, (label: string) => string> = {
 };
 
 const TRUTHS = new Map([
-  ...["true", "1", "yes", "y", "t"].map((look) => [look, "true"] as const),
-  ...["false", "0", "no", "n", "f"].map((look) => [look, "false"] as const),
+  ...["true", "1", "yes", "y", "t"].map((key) => [key, "true"] as const),
+  ...["false", "0", "no", "n", "f"].map((key) => [key, "false"] as const),
 ]);
 
 /** Finds the class of a label among those of the known ones. */
 export class LabelIndex {
   readonly byKey = new Map<string, number>();
   /** The folded labels that only one class has. If all the labels are truth values, "true", "false", "1" and "0" are here too. */
-  readonly byLook = new Map<string, number>();
+  readonly byFolded = new Map<string, number>();
   readonly #keyOf: (label: string) => string;
 
   constructor(known: readonly (readonly [label: string, number: number])[], match: Match) {
@@ -82,18 +82,18 @@ export class LabelIndex {
     for (const [label, number] of known) this.byKey.set(this.#keyOf(label), number);
     if (match !== "look") return;
 
-    const looks = known.map(([label, number]) => [foldLabel(label), number] as const);
-    if (looks.every(([look]) => TRUTHS.has(look))) {
-      const spellingsOf = (look: string): string[] => (TRUTHS.get(look) === "true" ? ["true", "1"] : ["false", "0"]);
-      looks.push(...looks.flatMap(([look, number]) => spellingsOf(look).map((other) => [other, number] as const)));
+    const folded = known.map(([label, number]) => [foldLabel(label), number] as const);
+    if (folded.every(([key]) => TRUTHS.has(key))) {
+      const spellingsOf = (key: string): string[] => (TRUTHS.get(key) === "true" ? ["true", "1"] : ["false", "0"]);
+      folded.push(...folded.flatMap(([key, number]) => spellingsOf(key).map((other) => [other, number] as const)));
     }
-    for (const [look, number] of looks) this.byLook.set(look, number);
-    const shared = looks.filter(([look, number]) => this.byLook.get(look) !== number);
-    for (const [look] of shared) this.byLook.delete(look);
+    for (const [key, number] of folded) this.byFolded.set(key, number);
+    const shared = folded.filter(([key, number]) => this.byFolded.get(key) !== number);
+    for (const [key] of shared) this.byFolded.delete(key);
   }
 
   classOf(label: string): number | undefined {
-    return this.byKey.get(this.#keyOf(label)) ?? this.byLook.get(foldLabel(label));
+    return this.byKey.get(this.#keyOf(label)) ?? this.byFolded.get(foldLabel(label));
   }
 }
 
@@ -101,16 +101,16 @@ export class LabelIndex {
 export function findLookalikes(labels: readonly string[]): [string, string][] {
   const seen = new Map<string, string>();
   return labels.flatMap((label): [string, string][] => {
-    const look = foldTrainingLabel(label);
-    const earlier = seen.get(look);
-    seen.set(look, label);
+    const key = foldTrainingLabel(label);
+    const earlier = seen.get(key);
+    seen.set(key, label);
     return earlier === undefined ? [] : [[earlier, label]];
   });
 }
 
 export interface Label {
   key: string;
-  /** The first spelling met. */
+  /** The first spelling seen. */
   text: string;
   count: number;
   /** A spelling of the same number that may be another code, as 01 may be beside 001, or 1.10 beside 1.1. */

@@ -10,7 +10,7 @@ export function variesByRounding(mean: number, deviation: number): boolean {
   return deviation <= 1e-14 * Math.abs(mean) || deviation <= Math.min(1e-4, 2 ** -23 * Math.abs(mean));
 }
 
-/** What is left where numbers of everyday size should cancel, as in 0.1 + 0.2 − 0.3. A tiny quantity has more digits. */
+/** Whether a value is a cancellation error, as 0.1 + 0.2 − 0.3 is. A real tiny value has more significant bits. */
 const isResidue = (value: number): boolean => Math.abs(value) < 1e-12 && Number.isInteger(value * 2 ** 62);
 
 type Summary = { mean: number[]; deviation: number[] };

@@ -76,7 +76,7 @@ export const sparseInput: InputType<Options, Encoding> = {
     return { ...options, names: await readFeatureNames(resolve(dir, names), encoding) };
   },
   createFitter(binding, { earlier }) {
-    const known = binding.options.columns === undefined ? givenBy(binding) : ofColumns(binding);
+    const known = binding.options.columns === undefined ? fromOptions(binding) : fromColumns(binding);
     return known ? prefitted(known) : createFitter(binding, earlier?.encoding);
   },
   numeralsIn: ({ columns }) => (columns === undefined ? (text) => text.match(/(?<=\d:)\S+/g) ?? [] : undefined),
@@ -86,7 +86,7 @@ export const sparseInput: InputType<Options, Encoding> = {
       : { ...encoding, size: limits.features },
   createEncoder,
   assume(input) {
-    const given = givenBy(input);
+    const given = fromOptions(input);
     if (!given) throw new MissingOptionError(input.name, "a `size`");
     return given;
   },
@@ -113,7 +113,7 @@ function encodingOf({ indexFrom, missing }: Options, size: number, names?: strin
   return { type: "sparse", size, indexFrom, missing: missingNumbers(missing), ...(names && { names }) };
 }
 
-function givenBy({ name, options }: Input<Options>): Encoding | undefined {
+function fromOptions({ name, options }: Input<Options>): Encoding | undefined {
   const { size, names } = options;
   if (!Array.isArray(names)) return size === undefined ? undefined : encodingOf(options, size);
   if (size !== undefined && size !== names.length)
@@ -121,9 +121,9 @@ function givenBy({ name, options }: Input<Options>): Encoding | undefined {
   return encodingOf(options, names.length, names);
 }
 
-function ofColumns(binding: Binding<Options>): Encoding {
+function fromColumns(binding: Binding<Options>): Encoding {
   const { name, columns, header } = binding;
-  const { size = columns.length, names = header && columns.map((at) => header[at]) } = givenBy(binding) ?? {};
+  const { size = columns.length, names = header && columns.map((at) => header[at]) } = fromOptions(binding) ?? {};
   if (size !== columns.length)
     throw new UsageError(`inputs.${name}: expected a column for each of ${size} features, found ${columns.length}`);
   return encodingOf(binding.options, size, names);

@@ -7,7 +7,7 @@ import { columnField, placementSchema } from "../cells/columns.js";
 import { parseLiteral } from "../cells/literals.js";
 import { isAbsent, missingField, missingWords, missingWordTest } from "../cells/missing.js";
 import { TextCounts } from "../cells/text-counts.js";
-import { tokenKindSchema, tokenNames, tokenPatterns, tokenRuleSchema } from "../cells/tokens.js";
+import { tokenKindSchema, tokenNouns, tokenPatterns, tokenRuleSchema } from "../cells/tokens.js";
 import { limits } from "../limits.js";
 import { SequenceStore } from "../store.js";
 import { prefitted, roleNames, soleColumn } from "./input.js";
@@ -58,10 +58,10 @@ export const textInput: InputType<Options, Encoding> = {
   createStore: ({ maxLength }) => new SequenceStore(maxLength),
   randomize: (_values, _encoding, _random, input) => refuseRandom(input),
   spec: (_options, { vocabulary, end }) => ({ type: "ids", below: vocabulary.length, end, isRanked: true }),
-  spelling: ({ tokens }, { vocabulary }) => ({ names: vocabulary, separator: tokens === "characters" ? "" : " " }),
+  tokenNames: ({ tokens }, { vocabulary }) => ({ names: vocabulary, separator: tokens === "characters" ? "" : " " }),
 };
 
-/** These only name their ids: the same text in a row gets an ordinary id. */
+/** Display names of the special ids. The same text in a row is an ordinary token. */
 const UNKNOWN_TOKEN = "<unknown>";
 const END_TOKEN = "<end>";
 
@@ -108,7 +108,7 @@ function createFitter(binding: Binding<Options>, { format, earlier }: Context): 
     return prefitted({ ...earlier.encoding, ...(options.missing && { missing }) });
   const notation = { rule: options.tokens, missing, readsLiterals: options.tokens !== "characters" };
   const { minCount, maxWords } = options;
-  const tokens = tokenNames[options.tokens];
+  const tokens = tokenNouns[options.tokens];
   const tokenize = tokenizer(binding, notation, createTruncator(binding));
   const counts = new TextCounts(limits.distinctTokens + 1);
   return {
@@ -144,7 +144,7 @@ function createEncoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   const lengths = createTruncator(binding);
   const tokenize = tokenizer(binding, encoding, lengths);
   const idOf = new Map(vocabulary.slice(1, end).map((token, at) => [token, at + 1]));
-  const unit = tokenNames[options.tokens];
+  const unit = tokenNouns[options.tokens];
   let total = 0;
   let unknown = 0;
   return {

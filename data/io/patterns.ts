@@ -64,7 +64,7 @@ function broadened(names: readonly string[]): string {
   return (deep < 0 ? broad : broad.slice(0, deep + 1)).join("/");
 }
 
-/** Follows every way through the pattern at once. No wildcard matches the dot that starts a name. */
+/** Simulates the pattern as an NFA. No wildcard matches the dot that starts a name. */
 function pathMatcher(parts: readonly string[]): (names: readonly string[]) => boolean {
   const expressions = parts.map(expressionOf);
   /** A set's iterator also visits what is added meanwhile. */
@@ -84,7 +84,7 @@ function pathMatcher(parts: readonly string[]): (names: readonly string[]) => bo
   };
 }
 
-/** Each run between two stars takes its first place for good: a lookahead that has matched is never tried again. */
+/** The text between two stars is matched in a lookahead, which acts as an atomic group and never backtracks. */
 function expressionOf(name: string): RegExp {
   const escaped = (text: string): string =>
     text.replace(/[^\w-]/gu, (one) => `\\u{${one.codePointAt(0)!.toString(16)}}`);

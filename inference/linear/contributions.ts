@@ -20,14 +20,14 @@ export async function* contributionsOf(
   files: FileSet,
   { keep, omissions }: { keep?: readonly string[]; omissions?: string[] },
 ): AsyncGenerator<Contributions> {
-  const { job, encoding, runs, weights, bias, base } = model;
-  const inputs = [...new Set(runs.map(({ input }) => input))];
+  const { job, encoding, ranges, weights, bias, base } = model;
+  const inputs = [...new Set(ranges.map(({ input }) => input))];
   let done = 0;
   for await (const rows of readRows(job, encoding, files, { inputs, keep, omissions, keepsEveryRow: true })) {
     for (let row = 0; row < rows.count; row++) {
       const features: number[] = [];
       const numbers: number[] = [];
-      for (const range of runs) collect(rows, row, range, features, numbers);
+      for (const range of ranges) collect(rows, row, range, features, numbers);
       const values = Array.from(bias, (own, output) => {
         const parts = new Float32Array(features.length + 1).fill(own + base, -1);
         features.forEach((feature, i) => (parts[i] = numbers[i] * weights[output * model.features + feature]));
@@ -55,8 +55,8 @@ function collect({ values }: Rows, row: number, range: FeatureRange, features: n
     return;
   }
   // A row is standardized as it is read, but divided only on the device.
-  (values[input] as Values).subarray(row * size, (row + 1) * size).forEach((held, j) => {
-    if (!mean) add(j, held);
-    else if (held !== Math.fround(-mean[j] / scale(j))) add(j, held * scale(j) + mean[j]);
+  (values[input] as Values).subarray(row * size, (row + 1) * size).forEach((value, j) => {
+    if (!mean) add(j, value);
+    else if (value !== Math.fround(-mean[j] / scale(j))) add(j, value * scale(j) + mean[j]);
   });
 }

@@ -1,7 +1,7 @@
 // A linear model's rows as its solver takes them: all its inputs as one sparse matrix, with labels and weights.
 
 import { product } from "../../compute/index.js";
-import { type Dataset, joinRows, type Rows, type Sequences, sliceRows, type Values } from "../../data/index.js";
+import { concatRows, type Dataset, type Rows, type Sequences, sliceRows, type Values } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
 import type { InputSpec, Network } from "../../gradientmachine/index.js";
 import type { Job } from "../../job/index.js";
@@ -42,15 +42,15 @@ export async function collectExamples(
   const none = { starts: Uint32Array.of(0), entries: words, labels: floats, rowWeights: floats };
   return taken.map((pieces) => {
     if (pieces.length === 0) return none;
-    const rows = joinRows(pieces.splice(0));
+    const rows = concatRows(pieces.splice(0));
     return { ...matrixOf(rows, inputsOf(job, network), network), ...targetsOf(rows, network) };
   });
 }
 
 function copyOf({ count, values }: Rows): Rows {
-  const copies = Object.entries(values).map(([name, held]) => [
+  const copies = Object.entries(values).map(([name, data]) => [
     name,
-    "starts" in held ? { ...held, values: held.values.slice() } : held.slice(),
+    "starts" in data ? { ...data, values: data.values.slice() } : data.slice(),
   ]);
   return { count, values: Object.fromEntries(copies) as Rows["values"] };
 }
@@ -71,15 +71,15 @@ function targetsOf(rows: Rows, network: Network): Pick<Examples, "labels" | "row
 
 function matrixOf(rows: Rows, names: readonly string[], network: Network): Pick<Examples, "starts" | "entries"> {
   const inputs = names.map((name) => {
-    const held = rows.values[name];
-    return { width: widthOf(network.inputs[name]), held: "starts" in held ? held : numbersOf(rows, name, network) };
+    const data = rows.values[name];
+    return { width: widthOf(network.inputs[name]), data: "starts" in data ? data : numbersOf(rows, name, network) };
   });
-  const entriesIn = (held: Sequences | Float32Array): number =>
-    "starts" in held ? held.starts[rows.count] : held.reduce((count, value) => count + Number(value !== 0), 0);
-  const count = inputs.reduce((sum, { held }) => sum + entriesIn(held), 0);
+  const entriesIn = (data: Sequences | Float32Array): number =>
+    "starts" in data ? data.starts[rows.count] : data.reduce((count, value) => count + Number(value !== 0), 0);
+  const count = inputs.reduce((sum, { data }) => sum + entriesIn(data), 0);
   if (count > MAX_ENTRIES)
     throw new UsageError(`a slice of the rows has ${count} entries, past ${MAX_ENTRIES}; raise cluster.slices`);
-  const [{ held: only }] = inputs;
+  const [{ data: only }] = inputs;
   if (inputs.length === 1 && "starts" in only) return { starts: only.starts, entries: only.values as Uint32Array };
 
   const starts = new Uint32Array(rows.count + 1);
@@ -87,17 +87,17 @@ function matrixOf(rows: Rows, names: readonly string[], network: Network): Pick<
   const values = new Float32Array(entries.buffer);
   for (let row = 0, at = 0; row < rows.count; starts[++row] = at / 2) {
     let first = 0;
-    for (const { width, held } of inputs) {
-      if ("starts" in held) {
-        for (let from = 2 * held.starts[row]; from < 2 * held.starts[row + 1]; from += 2) {
-          entries[at++] = first + held.values[from];
-          entries[at++] = held.values[from + 1];
+    for (const { width, data } of inputs) {
+      if ("starts" in data) {
+        for (let from = 2 * data.starts[row]; from < 2 * data.starts[row + 1]; from += 2) {
+          entries[at++] = first + data.values[from];
+          entries[at++] = data.values[from + 1];
         }
       } else {
         for (let j = 0; j < width; j++) {
-          if (held[row * width + j] === 0) continue;
+          if (data[row * width + j] === 0) continue;
           entries[at++] = first + j;
-          values[at++] = held[row * width + j];
+          values[at++] = data[row * width + j];
         }
       }
       first += width;

@@ -6,7 +6,7 @@ import { tokenNamesOf } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
 import type { Network, Scaling } from "../../gradientmachine/index.js";
 import type { Job } from "../../job/index.js";
-import { withSavedModel } from "../model.js";
+import { withSavedModel } from "../saved-model.js";
 import { inputsOf, widthOf } from "./examples.js";
 
 /** One input's range of the model's features. The layer sees feature j as (x − mean[j]) / scale(j). */
@@ -30,7 +30,7 @@ export interface LinearModel extends RunMetadata<"model"> {
   /** The run's folder, for messages. */
   readonly path: string;
   readonly cost: string;
-  readonly runs: readonly FeatureRange[];
+  readonly ranges: readonly FeatureRange[];
   readonly features: number;
   /** The class or the label's column that each output is for, or else its number. */
   readonly outputs: readonly string[];
@@ -48,21 +48,21 @@ export function loadLinearModel(path: string, module?: string): Promise<LinearMo
   return withSavedModel(path, module, async ({ metadata, tensors }, network) => {
     const reason = whyNotLinear(metadata.job, network);
     if (reason) throw new UsageError(`${path}: expected a linear model, one fc layer of numbers, but ${reason}`);
-    const held = new Map<string, Float32Array>();
+    const vectors = new Map<string, Float32Array>();
     for (const { name } of [...network.parameters, ...network.statistics])
-      held.set(name.split(".").at(-1)!, await concatChunks(tensors.chunks(name)));
+      vectors.set(name.split(".").at(-1)!, await concatChunks(tensors.chunks(name)));
     const [groups, features] = network.parameters[0].shape;
-    const runs = featureRanges(metadata, network);
-    const weights = new Float64Array(held.get("weight")!);
+    const ranges = featureRanges(metadata, network);
+    const weights = new Float64Array(vectors.get("weight")!);
     const bias = new Float64Array(groups);
-    bias.set(held.get("bias") ?? []);
-    unscale(weights, bias, runs);
+    bias.set(vectors.get("bias") ?? []);
+    unscale(weights, bias, ranges);
     const [{ options, outputScaling }] = network.objectives;
     const { type: cost, label } = options;
-    const margin = held.get("base_margin")?.[0] ?? 0;
+    const margin = vectors.get("base_margin")?.[0] ?? 0;
     const base = outputScaling ? unscaleOutputs(weights, bias, margin, outputScaling) : margin;
     const outputs = outputsOf(metadata, label, groups);
-    return { ...metadata, path, cost, runs, features, ...outputs, weights, bias, base, nameOf: namer(runs) };
+    return { ...metadata, path, cost, ranges, features, ...outputs, weights, bias, base, nameOf: namer(ranges) };
   });
 }
 
@@ -107,10 +107,10 @@ function featureRanges(metadata: RunMetadata<"model">, network: Network): Featur
 }
 
 /** w·(x − mean) / scale is (w / scale)·x, less a constant that joins the bias. */
-function unscale(weights: Float64Array, bias: Float64Array, runs: readonly FeatureRange[]): void {
+function unscale(weights: Float64Array, bias: Float64Array, ranges: readonly FeatureRange[]): void {
   let at = 0;
   for (let output = 0; output < bias.length; output++) {
-    for (const { size, mean, scale } of runs) {
+    for (const { size, mean, scale } of ranges) {
       for (let j = 0; j < size; j++, at++) {
         weights[at] /= scale(j);
         if (mean) bias[output] -= weights[at] * mean[j];
@@ -141,12 +141,12 @@ function outputsOf(
 }
 
 /** Where there are several inputs, an index, or a name that two of them have, comes after its input's name. */
-function namer(runs: readonly FeatureRange[]): LinearModel["nameOf"] {
-  const given = runs.length > 1 ? runs.flatMap(({ names }) => names ?? []) : [];
+function namer(ranges: readonly FeatureRange[]): LinearModel["nameOf"] {
+  const given = ranges.length > 1 ? ranges.flatMap(({ names }) => names ?? []) : [];
   const areDistinct = new Set(given).size === given.length;
   return (feature) => {
-    const { input, first, firstIndex, names } = runs.findLast((one) => one.first <= feature)!;
+    const { input, first, firstIndex, names } = ranges.findLast((one) => one.first <= feature)!;
     const name = names?.[feature - first] ?? String(firstIndex + feature - first);
-    return runs.length === 1 || (names && areDistinct) ? name : `${input}.${name}`;
+    return ranges.length === 1 || (names && areDistinct) ? name : `${input}.${name}`;
   };
 }

@@ -7,7 +7,7 @@ import { readOnThreads } from "../../dist/data/formats/libsvm.js";
 import { chooseThreadCount } from "../../dist/data/formats/libsvm-scan.js";
 import { readRows } from "../../dist/data/index.js";
 import { limits } from "../../dist/data/limits.js";
-import { joinRows } from "../../dist/data/rows.js";
+import { concatRows } from "../../dist/data/rows.js";
 import { WorkerClient } from "../../dist/util/worker-client.js";
 import { load, refusal, write } from "./support.js";
 
@@ -147,7 +147,7 @@ test("rows that are all plain are kept, though their reader's memory is filled a
   const pieces = [];
   for await (const piece of readRows(loaded.spec, loaded.encoding, train, { inputs: ["features"] })) pieces.push(piece);
   const expected = (at: number): number => (at % 2 ? 0x3f800000 : Math.floor(at / 200) + (at % 200) / 2);
-  for (const rows of [loaded.train, joinRows(pieces)]) {
+  for (const rows of [loaded.train, concatRows(pieces)]) {
     const words = rows.values.features.values;
     expect([words.length, words.findIndex((word, at) => word !== expected(at))]).toEqual([200 * count, -1]);
   }

@@ -10,7 +10,7 @@ import {
   type Sequences,
   openSharedData,
 } from "../../dist/data/index.js";
-import { joinRows } from "../../dist/data/rows.js";
+import { concatRows } from "../../dist/data/rows.js";
 import { folder, load, type Loaded, refusal, specOf, write } from "./support.js";
 
 /** Each row as its entries, in the order in which they are held. */
@@ -171,7 +171,7 @@ describe("a large file", () => {
       const pieces = [];
       for await (const piece of train.pieces()) pieces.push(piece);
       expect([pieces.length > 1, train.longest]).toEqual([memoryMiB < 9, 0]);
-      expect(entriesOf(joinRows(pieces)).join() === rows.join()).toBe(true);
+      expect(entriesOf(concatRows(pieces)).join() === rows.join()).toBe(true);
     }
     await data.close();
   });

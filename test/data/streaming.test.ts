@@ -4,7 +4,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { afterAll, describe, expect, test } from "vitest";
 import { type Dataset, loadData, type Order } from "../../dist/data/index.js";
-import { chooseRows } from "../../dist/data/rows.js";
+import { gatherRows } from "../../dist/data/rows.js";
 import { folder, load, plain, refusal, sequences, specOf, write } from "./support.js";
 
 const COUNT = 20_000;
@@ -28,7 +28,7 @@ afterAll(() => data.close());
 
 async function pick(dataset: Dataset, order: Order, first = 0, end = dataset.count) {
   const { source, rows } = await dataset.pick(order, first, end);
-  return chooseRows(source, rows);
+  return gatherRows(source, rows);
 }
 
 test("the rows are those that memory would hold, and the file has no name", async () => {

@@ -5,22 +5,11 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, expect } from "vitest";
-import { UsageError } from "../../dist/files/index.js";
-import {
-  dataSchema,
-  type Dataset,
-  type DataSpec,
-  encodingSchema,
-  type FileSet,
-  inputSchema,
-  loadData,
-  type LoadedData,
-  readRows,
-  type Rows,
-  type Sequences,
-} from "../../dist/data/index.js";
-import { joinRows } from "../../dist/data/rows.js";
+import { dataSchema, encodingSchema, inputSchema, loadData, readRows } from "../../dist/data/index.js";
+import type { Dataset, DataSpec, FileSet, LoadedData, Rows, Sequences } from "../../dist/data/index.js";
 import type { LoadOptions } from "../../dist/data/load.js";
+import { concatRows } from "../../dist/data/rows.js";
+import { UsageError } from "../../dist/files/index.js";
 
 export const heartScale = fileURLToPath(new URL("../fixtures/data/heart_scale", import.meta.url));
 
@@ -55,7 +44,7 @@ async function rowsOf(dataset?: Dataset): Promise<Rows | undefined> {
   if (!dataset) return undefined;
   const pieces: Rows[] = [];
   for await (const piece of dataset.pieces()) pieces.push(structuredClone(piece));
-  return pieces.length > 0 ? joinRows(pieces) : { count: 0, values: {} };
+  return pieces.length > 0 ? concatRows(pieces) : { count: 0, values: {} };
 }
 
 /** Loads data, and gathers each dataset's rows. */

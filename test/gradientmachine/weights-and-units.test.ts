@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { defineCost } from "../../dist/api/index.js";
 import * as t from "../../dist/compute/index.js";
 import { type Decisions, type InputSpec, scorer } from "../../dist/gradientmachine/index.js";
-import { classify } from "../../dist/report/classification.js";
+import { summarizeDecisions } from "../../dist/report/classification.js";
 import { describeOn } from "../support/devices.js";
 import { batchOf, classes, dense, directly, expectClose, frames, mean, outputsOf } from "./support.js";
 import { type Row, scoresOf, tags, trainingOn } from "./support.js";
@@ -106,7 +106,7 @@ describeOn("cpu", "rowWeight", (device) => {
       const { auc } = await scorer(machine, some.length, (decisions) => heard.push(decisions))([
         batchOf(machine.network, some),
       ]);
-      const summary = classify("test data", heard[0], 2);
+      const summary = summarizeDecisions("test data", heard[0], 2);
       expect(summary.roc!.area).toBeCloseTo(auc!, 12);
       return summary;
     };

@@ -2,9 +2,9 @@
 import { expect, test } from "vitest";
 import { range } from "../../dist/compute/index.js";
 import { autoAxis, stepAxis } from "../../dist/report/chart.js";
-import { classify } from "../../dist/report/classification.js";
+import { summarizeDecisions } from "../../dist/report/classification.js";
 import { drawClassification } from "../../dist/report/matrix.js";
-import { addPoint, type Point } from "../../dist/report/scalars.js";
+import { addPoint, type Point } from "../../dist/report/snapshot.js";
 import { formatValue } from "../../dist/report/format.js";
 
 const decisions = (actual: number[], predicted: number[], margins?: number[]) => ({
@@ -14,20 +14,26 @@ const decisions = (actual: number[], predicted: number[], margins?: number[]) =>
 });
 
 test("two classes get a ROC curve, in which tied rows count half", () => {
-  const { cells, mistakes, roc } = classify("", decisions([1, 1, 0, 0], [1, 1, 1, 0], [3, 1, 1, -2]), 2, ["no", "yes"]);
+  const { cells, mistakes, roc } = summarizeDecisions("", decisions([1, 1, 0, 0], [1, 1, 1, 0], [3, 1, 1, -2]), 2, [
+    "no",
+    "yes",
+  ]);
   expect(cells.map(String)).toEqual(["1,1,2", "0,1,1", "0,0,1"]);
   expect(mistakes).toEqual([["no", "yes", 1]]);
   expect([roc!.points.map(String), roc!.area]).toEqual([["0,0", "0,0.5", "0.5,1", "1,1"], 0.875]);
 });
 
 test("rows of one class, or with no finite output, have no ROC curve", () => {
-  expect(classify("", decisions([1, 1], [1, 0], [1, -1]), 2).roc).toBeUndefined();
-  expect(classify("", decisions([0, 1], [2, NaN], [NaN, NaN]), 2)).toMatchObject({ cells: [], roc: undefined });
+  expect(summarizeDecisions("", decisions([1, 1], [1, 0], [1, -1]), 2).roc).toBeUndefined();
+  expect(summarizeDecisions("", decisions([0, 1], [2, NaN], [NaN, NaN]), 2)).toMatchObject({
+    cells: [],
+    roc: undefined,
+  });
 });
 
 test("thousands of classes make a small matrix that still counts every row", () => {
   const actual = [...range(5000), ...range(1000).map((i) => 4900 + (i % 100)), 7];
-  const found = classify(
+  const found = summarizeDecisions(
     "",
     decisions(
       actual,

@@ -62,9 +62,9 @@ export class ColumnProfile implements NumberColumn {
   /** The length of the column's lists of numbers, or NaN if they differ or hold anything else. */
   vectorSize?: number;
 
-  constructor(mostValues: number) {
-    this.texts = new ValueCounts(mostValues);
-    this.items = new ValueCounts(mostValues);
+  constructor(maxDistinct: number) {
+    this.texts = new ValueCounts(maxDistinct);
+    this.items = new ValueCounts(maxDistinct);
   }
 
   /** The distinct values except the `missing` ones, as a `class` input orders them, unless there are too many to count. */

@@ -4,9 +4,9 @@ import { type Column, ColumnFinder, describe, isUsuallyMissing, numberIn, tokenP
 import type { ColumnProfile } from "./column-profile.js";
 import type { FileProfile } from "./file-profile.js";
 import { isNumeric } from "./missing-values.js";
-import { isAmount, isDate, namesId, namesTime } from "./text-patterns.js";
+import { isAmount, isDate, isIdName, isTimeName } from "./text-patterns.js";
 
-/** A model can read all but the last four. */
+/** A model can read all kinds but the last four. */
 export type FieldKind =
   | "number"
   | "category"
@@ -77,10 +77,10 @@ function kindOf(field: Omit<Field, "kind">, rows: number): FieldKind {
   const share = (test: (text: string) => boolean): number => texts.filter(test).length / texts.length;
   const distinct = new Set(texts).size;
   if (share(isDate) > 0.9) return "date";
-  if (share(isAmount) > 0.9 && distinct > 20 && !namesId(name)) return "unreadable";
+  if (share(isAmount) > 0.9 && distinct > 20 && !isIdName(name)) return "unreadable";
   const words = texts.reduce((sum, text) => sum + (text.match(tokenPatterns.words)?.length ?? 0), 0) / texts.length;
   const isVaried = distinct > texts.length / 2 || (distinct > 200 && words >= 5);
-  if (isVaried && !namesId(name)) {
+  if (isVaried && !isIdName(name)) {
     const isUnspaced = share((text) => UNSPACED_SCRIPT.test(text)) > 0.5;
     if (isUnspaced || (words >= 2 && share((text) => /\s/.test(text)) > 0.5)) return isUnspaced ? "characters" : "text";
   }
@@ -100,8 +100,8 @@ function separatorIn({ texts, profile }: Omit<Field, "kind">): string | undefine
 
 function kindOfLists({ profile, name }: Omit<Field, "kind">): FieldKind {
   if (profile.items.total === 0) return "constant";
-  const namesIds = namesId(name.replace(/s$/i, ""));
-  if (profile.vectorSize && (profile.hasFractionInList || !namesIds)) return "vector";
+  const isIdList = isIdName(name.replace(/s$/i, ""));
+  if (profile.vectorSize && (profile.hasFractionInList || !isIdList)) return "vector";
   return profile.hasFractionInList ? "unreadable" : "list";
 }
 
@@ -109,14 +109,14 @@ function kindOfNumbers({ profile, name, texts, ...field }: Omit<Field, "kind">):
   const { min, max } = profile;
   const isWhole = profile.wholeNumbers === profile.numbers;
   const isEpoch = [1, 1e3, 1e6, 1e9].some((unit) => min > 1e8 * unit && max < 5e9 * unit);
-  if (namesTime(name) && (isEpoch || (isWhole && min > 1900_0000 && max < 2100_0000))) return "date";
+  if (isTimeName(name) && (isEpoch || (isWhole && min > 1900_0000 && max < 2100_0000))) return "date";
 
   const numbers = field.numbers.filter((number) => !Number.isNaN(number));
   const numerals = texts.filter((_, row) => !Number.isNaN(field.numbers[row]));
   const distinct = new Set(numerals).size;
   // A leading zero, as in a postcode, shows a code rather than a quantity.
   const isCode = numerals.every((text) => /^\d+$/.test(text)) && numerals.some((text) => /^0\d{3}/.test(text));
-  if (isCode || (namesId(name) && numbers.every(Number.isInteger)))
+  if (isCode || (isIdName(name) && numbers.every(Number.isInteger)))
     return distinct > 0.9 * numbers.length ? "id" : isWhole || isCode ? "category" : "unreadable";
   const counts =
     isWhole &&

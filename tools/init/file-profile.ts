@@ -45,8 +45,8 @@ export async function profileFile(
 ): Promise<FileProfile> {
   if (wanted.length > MAX_COLUMNS)
     throw new UsageError(`${file}: expected at most ${MAX_COLUMNS} columns, found ${wanted.length}`);
-  const mostValues = Math.min(MAX_VALUES, Math.floor(ALL_VALUES / wanted.length));
-  const columns = wanted.map(() => Object.assign(new ColumnProfile(mostValues), { decimal: source.decimal }));
+  const maxDistinct = Math.min(MAX_VALUES, Math.floor(ALL_VALUES / wanted.length));
+  const columns = wanted.map(() => Object.assign(new ColumnProfile(maxDistinct), { decimal: source.decimal }));
   const sample = new Sample();
   let rows = 0;
   let broken = 0;

@@ -7,7 +7,7 @@ import { type Field, whyUnusable } from "./fields.js";
 import { findImage } from "./image.js";
 import { falselyMissing, isNumeric, missingAmongNumbers, missingExcept } from "./missing-values.js";
 import { commonest } from "./statistics.js";
-import { LABEL_NAMES, namesClass } from "./text-patterns.js";
+import { isClassName, LABEL_NAMES } from "./text-patterns.js";
 
 export type LabelTask =
   | { readonly type: "regression"; readonly rows: number }
@@ -36,7 +36,7 @@ export function guessLabel(file: string, fields: readonly Field[]): { field: Fie
     const field = candidates.find((candidate) => foldName(candidate.name) === name);
     if (field) return { field, why: "by its name" };
   }
-  // Either end of a row may be the label. The other is then a corner, which is mostly of one shade.
+  // The label may be the first or last column. The other is then a corner pixel, which hardly varies.
   const ends = [candidates.at(-1)!, candidates[0]]
     .filter((end) => findImage(fields.filter((field) => field !== end)) && !findImage(fields))
     .sort((a, b) => evennessOf(b) - evennessOf(a));
@@ -52,7 +52,7 @@ export function taskOf(file: string, label: Field, isOfImage: boolean, lookalike
   const { profile, kind, title, name } = label;
   const refuse = (why: string): UsageError => new UsageError(`${file}: ${title} cannot be the label, since it ${why}`);
   const hasNumbers = isNumeric(profile) && ["number", "id", "category"].includes(kind);
-  const isHinted = isOfImage || namesClass(name) || kind === "category";
+  const isHinted = isOfImage || isClassName(name) || kind === "category";
   if (hasNumbers && !holdsClasses(profile, isHinted)) return { type: "regression", rows: profile.numbers };
   if (kind === "list")
     throw refuse("holds lists; a job can predict those with a `class` input that has `multiple: true`");

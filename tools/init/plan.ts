@@ -2,7 +2,7 @@
 
 import { range } from "../../compute/index.js";
 import { checkRereadable, ColumnFinder, describe, optionsForLater, type Table } from "../../data/index.js";
-import { UsageError } from "../../files/index.js";
+import { formatList, UsageError } from "../../files/index.js";
 import type { Override } from "../../job/index.js";
 import { detectFormat, type FileOptions, readColumns } from "./detect-format.js";
 import { type Field, fieldsOf, whyUnusable } from "./fields.js";
@@ -43,7 +43,7 @@ export interface JobPlan {
 const MAX_WARNINGS = 20;
 
 /** The most spellings that an input's `missing` takes. */
-const MAX_GAPS = 1000;
+const MAX_MISSING_TEXTS = 1000;
 
 export async function planJob({ file, label: named, test, overrides = [] }: InitRequest): Promise<JobPlan> {
   if (test !== undefined) checkRereadable([test]);
@@ -99,7 +99,7 @@ export async function planJob({ file, label: named, test, overrides = [] }: Init
     task,
     image,
     features,
-    missingTexts: [...new Set(odd.flatMap(({ missingTexts }) => missingTexts))].slice(0, MAX_GAPS),
+    missingTexts: [...new Set(odd.flatMap(({ missingTexts }) => missingTexts))].slice(0, MAX_MISSING_TEXTS),
     warnings: {
       data: skipped.slice(0, MAX_WARNINGS),
       inputs: [...warnings, ...atMost(rare), ...atMost(odd.map(({ warning }) => warning))],
@@ -126,9 +126,7 @@ function chooseFeatures(
         `Kept ${field.title}, but it alone separates the classes. Take it out if the label was made from it`,
       );
   }
-  const more = constants.length > 5 ? ` and ${constants.length - 5} more` : "";
-  const same =
-    constants.length > 0 ? [`Left out ${constants.slice(0, 5).join(", ")}${more}: the same in every row`] : [];
+  const same = constants.length > 0 ? [`Left out ${formatList(constants, 5)}: the same in every row`] : [];
   return { features, warnings: [...atMost(warnings), ...same] };
 }
 

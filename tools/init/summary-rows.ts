@@ -4,7 +4,7 @@ import { range } from "../../compute/index.js";
 import { describe, numberIn, type RowPattern } from "../../data/index.js";
 import type { ColumnProfile } from "./column-profile.js";
 import type { FileProfile, Texts } from "./file-profile.js";
-import { isPlaceholder, namesSummary, subtotalGroup } from "./text-patterns.js";
+import { isPlaceholder, isSummaryName, subtotalGroup } from "./text-patterns.js";
 
 interface SummaryRow {
   readonly pattern: RowPattern;
@@ -32,7 +32,7 @@ export function summaryRowsIn(file: FileProfile): SummaryRow[] {
     const warning = `Left out the row of ${table.source} that has ${mark}: it looks like ${what}`;
     return [{ pattern: Object.fromEntries(cells), warning }];
   };
-  // Totals can be told by their sums only once the subtotals are out.
+  // Totals match the columns' sums only once subtotals are removed.
   const subtotals = subtotalsIn(file);
   if (subtotals.length > 0) return subtotals;
   return [
@@ -79,12 +79,12 @@ function totalsIn(row: Texts, later: readonly Texts[], file: FileProfile): numbe
     const others = [row, ...later].reduce((rest, texts) => rest - (numberAt(texts, at, file) || 0), sum);
     return nonzeros > 2 && (number === max || number === min) && Math.abs(number / others - 1) < SUM_ROUNDING;
   });
-  const marker = all.find((at) => namesSummary(row[at]) && (file.columns[at].texts.byText?.get(row[at]) ?? 1) === 1);
+  const marker = all.find((at) => isSummaryName(row[at]) && (file.columns[at].texts.byText?.get(row[at]) ?? 1) === 1);
   if (marker !== undefined && (sums.length > 0 || row.includes(""))) return [marker];
   // Where some columns have a sum and others a mean, the cells of text are blank.
   const hasNoText = all.every((at) => filled.includes(at) || row[at] === "");
   if (2 * sums.length <= filled.length && !(sums.length > 0 && hasNoText && row.includes(""))) return [];
-  // The next file's sums will be others, so a word or a blank that only this row has tells it better.
+  // Another file has other sums, so prefer a word or a blank that only this row has.
   const isOwn = (at: number): boolean => {
     const { texts, blanks } = file.columns[at];
     return !filled.includes(at) && (row[at] === "" ? blanks : texts.byText?.get(row[at])) === 1;

@@ -20,7 +20,7 @@ export const isPlaceholder = (text: string): boolean =>
     text,
   );
 
-export const namesSummary = (text: string): boolean =>
+export const isSummaryName = (text: string): boolean =>
   /^(?:(?:grand |overall )?totals?|totale|sum|summe|suma|gesamt(?:summe|ergebnis)?|total g[eé]n[eé]ral|итого|合計|合计|average|mean):?$/i.test(
     text,
   );
@@ -35,12 +35,12 @@ function lastWord(name: string): string {
   return spaced.match(/[\p{L}\p{N}]+/gu)?.at(-1) ?? "";
 }
 
-export const namesId = (name: string): boolean =>
+export const isIdName = (name: string): boolean =>
   /^(?:id|uuid|guid|key|code|zip|zipcode|postcode)$/.test(lastWord(name));
 
-export const namesTime = (name: string): boolean => /^(?:date|time|datetime|timestamp|ts|at)$/.test(lastWord(name));
+export const isTimeName = (name: string): boolean => /^(?:date|time|datetime|timestamp|ts|at)$/.test(lastWord(name));
 
-export const namesClass = (name: string): boolean => /^(?:class|category|intent)$/.test(lastWord(name));
+export const isClassName = (name: string): boolean => /^(?:class|category|intent)$/.test(lastWord(name));
 
 /** The names that a label often has, the likeliest first. */
 export const LABEL_NAMES = ["label", "target", "class", "outcome", "survived", "churn", "click", "clicked", "rating"];

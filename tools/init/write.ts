@@ -9,7 +9,7 @@ import { buildJobNetwork, inputRoles, loadJob, type Override, resolveOverrides }
 import { type JobEntry, labelSummary, modelOf, validationOf } from "./model.js";
 import { type InitRequest, type JobPlan, planJob } from "./plan.js";
 
-export interface JobTemplate {
+interface JobTemplate {
   readonly text: string;
   /** Lines for the user: what was found, and what to beware of. The text has them too. */
   readonly notes: readonly string[];

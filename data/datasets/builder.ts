@@ -1,6 +1,6 @@
 // Gathers pieces of encoded rows into a dataset: in memory while they fit, and otherwise in a scratch file.
 
-import { bytesOf, inSlices, joinRows, unshared, valuesIn } from "../rows.js";
+import { bytesOf, concatRows, splitByBytes, unshared, valuesIn } from "../rows.js";
 import { FixedStore, type Rows, type Sequences, type Values } from "../store.js";
 import { BlockWriter } from "./blocks.js";
 import { type Dataset, MemoryDataset } from "./dataset.js";
@@ -22,7 +22,7 @@ export function scoringBudget({ memoryBytes, scratch }: StorageBudget): StorageB
 const BUFFER_FROM_BYTES = 2 ** 23;
 const SLICE_BYTES = 2 ** 20;
 
-export class Collector {
+export class DatasetBuilder {
   count = 0;
   #bytes = 0;
   readonly #pieces: Rows[] = [];
@@ -40,10 +40,10 @@ export class Collector {
     this.#pieces.push(unshared(piece));
     if (fits) {
       if (this.#bytes < BUFFER_FROM_BYTES) return;
-      const rows = joinRows(this.#pieces.splice(0));
+      const rows = concatRows(this.#pieces.splice(0));
       return (this.#buffer = new RowBuffer(rows, memoryBytes)).add(rows);
     }
-    if (this.#buffer) this.#pieces.unshift(...inSlices(this.#buffer.rows, SLICE_BYTES));
+    if (this.#buffer) this.#pieces.unshift(...splitByBytes(this.#buffer.rows, SLICE_BYTES));
     this.#buffer = undefined;
     this.#writer ??= new BlockWriter(scratch, streamingSizes(memoryBytes).blockBytes);
     for (const rows of this.#pieces.splice(0)) await this.#writer.add(rows);
@@ -52,7 +52,7 @@ export class Collector {
   /** At least one row must have been added. */
   async finish(): Promise<Dataset> {
     const { memoryBytes, scratch } = this.budget;
-    if (!this.#writer) return new MemoryDataset(this.#buffer?.rows ?? joinRows(this.#pieces.splice(0)));
+    if (!this.#writer) return new MemoryDataset(this.#buffer?.rows ?? concatRows(this.#pieces.splice(0)));
     return new StreamedDataset(scratch, await this.#writer.finish(), streamingSizes(memoryBytes).windowBytes);
   }
 }
