@@ -3,7 +3,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { TensorReader } from "../files/index.js";
-import { lazinessOf, missedStepAt, optimizerOf } from "../optimizers/index.js";
+import { lazyDecayOf, missedStepAt, optimizerOf } from "../optimizers/index.js";
 import type { Clock, MissedStep, OptimizerOptions, TableShape } from "../optimizers/index.js";
 import { tensorName } from "./saved.js";
 
@@ -26,7 +26,7 @@ export type PendingDecay = ReadonlyMap<string, MissedStep & { readonly age: numb
 export function findPendingDecay(earlier: EarlierTables, now: JobTables, file: TensorReader): PendingDecay {
   const laziness = ({ tables, optimizer }: JobTables, name: string): object | undefined => {
     const table = tables.find((candidate) => candidate.name === name);
-    return table && lazinessOf(table, optimizerOf(table, optimizer));
+    return table && lazyDecayOf(table, optimizerOf(table, optimizer));
   };
   const changed = earlier.tables.filter(
     ({ name }) =>

@@ -81,7 +81,7 @@ export async function* initialPieces(
 ): AsyncGenerator<StatePiece> {
   for (const [i, spec] of network.parameters.entries()) {
     const placed = network.layout.parameters[i];
-    for await (const [vector, pieces] of initialVectors(spec, placed.treatment?.prune, slots, source)) {
+    for await (const [vector, pieces] of initialVectors(spec, placed.paramOptions?.prune, slots, source)) {
       let { offset } = placed;
       for await (const values of pieces) {
         yield { vector, offset, values };

@@ -1,4 +1,4 @@
-// What the rest of scull knows of a back end.
+// The interface of a back end.
 
 import type { Assignment, Variable } from "./graph/tensor.js";
 import type { Precision } from "./lowering/kernel.js";

@@ -3,7 +3,7 @@
 import { type Adapter, defaultAdapters } from "./adapters.js";
 import type { Device, DeviceChoice, DeviceKind } from "./device.js";
 
-export interface DeviceOptions {
+interface DeviceOptions {
   /** The CPU back end's threads; by default, one for each core. Results do not depend on it. */
   readonly threads?: number;
   /** The adapter to open, even a software one. There is then no fallback to the CPU. */

@@ -1,4 +1,4 @@
-// Reads CUDA_VISIBLE_DEVICES, with which people and schedulers share out NVIDIA's GPUs. Vulkan does not heed it.
+// Reads CUDA_VISIBLE_DEVICES, with which people and schedulers share out NVIDIA's GPUs. Vulkan ignores it.
 
 /**
  * Which of the `count` NVIDIA GPUs that Vulkan lists `value` allows. For `some`, there is no telling which: Vulkan's

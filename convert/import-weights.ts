@@ -50,7 +50,7 @@ async function learnInputs(
     const notes = [`${assumed.absence}, so the inputs are as the job and the weights describe them`];
     return { encoding: assumed.encoding, longest: Math.max(warmStart?.model.longest ?? 0, ...lengths), notes };
   }
-  // A fraction that is held out shapes the encoding. Files that only score do not.
+  // A validation fraction affects the encoding, but validation and test files do not.
   const training =
     data.format === "random"
       ? data

@@ -83,8 +83,8 @@ export interface KeyIndex {
   touch(batch: KeyBatch, scoring: Scoring, inserts: boolean): Promise<void>;
   /**
    * Stores the keys that `touch` missed, and gives only those that stay a slot. A bucket keeps its highest entries: by
-   * score, then newcomers before residents, then by key. That order is total, so the order of work changes nothing.
-   * Under `count`, a bucket that would take no newcomer takes its best one. `evicted` gets the entries that lose, in any
+   * score, then new keys before stored ones, then by key. That order is total, so the order of work changes nothing.
+   * Under `count`, a bucket that would take no new key takes its best one. `evicted` gets the dropped entries, in any
    * order, and as their slots the places of their values.
    */
   admit(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void>;

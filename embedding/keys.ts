@@ -25,7 +25,7 @@ export const bucketsFor = (capacity: number): number => ceilDiv(capacity, BUCKET
 export const hashKey = (low: number, high: number): number => hashWords(hashWords(0, high), low);
 
 /** A byte that rules out most other keys of the bucket. It is never 0, which marks a free slot, so no key is reserved. */
-export const digestOf = (place: number, high: number): number => 1 + (hashWords(place, high) % 255);
+export const digestOf = (hash: number, high: number): number => 1 + (hashWords(hash, high) % 255);
 
 export const wordsOf = (values: BigUint64Array): Uint32Array =>
   new Uint32Array(values.buffer, values.byteOffset, 2 * values.length);

@@ -1,5 +1,5 @@
-// Keeps what is laid over an augmented image in step with it: a mask that is the label, or another input that meets the
-// image in a later layer. Each gets the `augment` layer's own crop and flip, from that layer's draws.
+// Keeps masks and other inputs aligned with an augmented image. A label, or an input that a later layer joins with the
+// image, gets the same random crop and flip as the `augment` layer gives the image.
 
 import { isDeepStrictEqual } from "node:util";
 import * as t from "../compute/index.js";
@@ -9,13 +9,13 @@ import { alignedWith, type CropWindow, resized, windowOf } from "./layers/window
 import type { Value } from "./rows.js";
 import { type LayerNode, layerNodesIn, type Wiring } from "./wiring.js";
 
-/** A window, in the pixels of the image that it is cut from, and the layer whose draws place it. */
+/** A crop window, in its image's pixels, and the augment layer whose random numbers place it. */
 export interface Crop {
   readonly layer: string;
   readonly window: CropWindow;
 }
 
-/** An image, or a label read as one, that takes the crops and flips of some augment layers, in order. */
+/** An image or a mask that gets the crops and flips of these augment layers, in order. */
 export interface Follower {
   readonly image: t.Pair;
   readonly layers: readonly string[];
@@ -32,24 +32,24 @@ const isInProportion = (a: t.Pair, b: t.Pair): boolean => a[0] * b[1] === a[1] *
 const show = (size: t.Shape): string => size.join(" × ");
 
 export class Alignment {
-  /** The inputs that cannot follow a crop. They are left as they are, so that a saved model with such a fault still opens. */
+  /** The inputs that cannot be aligned. They are left uncropped, so that such a saved model still opens. */
   readonly faults: ModelError[] = [];
-  readonly #formulas: ReadonlyMap<string, LayerNode>;
-  /** By layer, the augment layers that have moved its pixels, in order. */
+  readonly #nodes: ReadonlyMap<string, LayerNode>;
+  /** By layer, the augment layers that its pixels have passed through, in order. */
   readonly #histories = new Map<string, readonly string[]>();
-  /** The layers that join images which were moved in different ways. */
+  /** The layers that join differently augmented images. */
   readonly #mixed = new Set<string>();
   /** The windows of the augment layers that something follows. */
   #windows = new Map<string, CropWindow>();
-  /** The followers, by layer and then by source. An augment layer that takes another's draws is its own source here. */
+  /** The followers, by reading layer and source. An augment layer that copies another is its own source. */
   #followers = new Map<string, ReadonlyMap<string, Follower>>();
 
   constructor(
     private readonly wiring: Wiring,
     private readonly probe: Probe,
   ) {
-    this.#formulas = new Map(wiring.nodes.flatMap(layerNodesIn).map((formula) => [formula.name, formula]));
-    for (const formula of this.#formulas.values()) this.#visit(formula);
+    this.#nodes = new Map(wiring.nodes.flatMap(layerNodesIn).map((node) => [node.name, node]));
+    for (const node of this.#nodes.values()) this.#visit(node);
   }
 
   /** The crops that `source` gets before `layer` reads it. */
@@ -57,7 +57,7 @@ export class Alignment {
     return this.cropsOf(this.#followers.get(layer)?.get(source));
   }
 
-  /** For an augment layer that is in step with something: the move that takes the place of its formula. */
+  /** The crop that replaces the formula of an aligned augment layer. */
   cropOf(layer: string): Crop | undefined {
     const window = this.#windows.get(layer);
     return this.cropsInto(layer, layer).at(0) ?? (window && { layer, window });
@@ -72,7 +72,7 @@ export class Alignment {
     });
   }
 
-  /** Makes a dense label of this `shape` follow the image that `output` is made from, if it lies over that. */
+  /** Makes a dense label follow the image behind `output`, if its `shape` shows it to be a mask. */
   alignLabel(label: string, shape: t.Shape, output: string): Follower | undefined {
     const layers = this.#historyOf(output);
     const image = layers.length > 0 ? this.#pixelsOf(label, shape, output, layers) : undefined;
@@ -81,7 +81,7 @@ export class Alignment {
       return this.#refuse(layers[0], label, `layer ${output} reads images that are augmented in different ways`);
     const earlier = new Map(this.#windows);
     const follower = { image, layers };
-    let reason = this.#admit(label, follower);
+    let reason = this.#fitWindows(label, follower);
     if (!reason) {
       const { size } = this.cropsOf(follower).at(-1)!.window;
       const { tensor } = this.probe(output, this);
@@ -93,7 +93,7 @@ export class Alignment {
     return this.#refuse(layers.at(-1)!, label, reason);
   }
 
-  /** A label's height and width, if its shape, or that of the `output` that predicts it, shows it to lie over the image. */
+  /** A mask's height and width, going by its shape and that of `output`. Undefined for any other label. */
   #pixelsOf(label: string, shape: t.Shape, output: string, layers: readonly string[]): t.Pair | undefined {
     const { image } = this.#windowOf(layers[0]);
     if (isDeepStrictEqual(shape, image)) return image;
@@ -112,74 +112,74 @@ export class Alignment {
   }
 
   #historyOf(name: string): readonly string[] {
-    const group = this.#formulas.has(name) ? undefined : this.wiring.nodes.find((node) => node.name === name);
+    const group = this.#nodes.has(name) ? undefined : this.wiring.nodes.find((node) => node.name === name);
     return group && "step" in group ? this.#historyOf(group.output) : (this.#histories.get(name) ?? []);
   }
 
-  #visit(formula: LayerNode): void {
-    const { name, sources, options } = formula;
+  #visit(node: LayerNode): void {
+    const { name, sources, options } = node;
     const [leader] = sources.toSorted((a, b) => this.#historyOf(b).length - this.#historyOf(a).length);
     for (const source of sources) {
       if (this.#mixed.has(source)) this.#mixed.add(name);
-      if (!isDeepStrictEqual(this.#historyOf(source), this.#historyOf(leader))) this.#join(formula, leader, source);
+      if (!isDeepStrictEqual(this.#historyOf(source), this.#historyOf(leader))) this.#join(node, leader, source);
     }
-    const moves = options.type === "augment" && !options.alone;
-    this.#histories.set(name, [...this.#historyOf(leader), ...(moves ? [name] : [])]);
+    const augments = options.type === "augment" && !options.alone;
+    this.#histories.set(name, [...this.#historyOf(leader), ...(augments ? [name] : [])]);
   }
 
-  /** Brings `source` into step with `leader`, where `meeting` reads both. */
-  #join(meeting: LayerNode, leader: string, source: string): void {
+  /** Aligns `source` with `leader`, where `consumer` reads both. */
+  #join(consumer: LayerNode, leader: string, source: string): void {
     const areImages = [leader, source].every((name) => sizeOf(this.probe(name, this)));
     for (const [i, layer] of this.#historyOf(leader).entries()) {
       const own = this.#historyOf(source).at(i);
       if (own === undefined) {
-        this.#moveBranch(meeting.name, source, layer, areImages);
+        this.#cropBranch(consumer.name, source, layer, areImages);
         for (const name of this.wiring.ancestry([source]))
-          if (this.#historyOf(name).length === i && this.#isMovedBy(name, layer))
+          if (this.#historyOf(name).length === i && this.#isCroppedBy(name, layer))
             this.#histories.set(name, [...this.#historyOf(name), layer]);
       } else if (own !== layer && !(areImages && this.#shareDraws(own, layer))) {
-        this.#mixed.add(meeting.name);
+        this.#mixed.add(consumer.name);
         return;
       }
     }
   }
 
-  #isMovedBy(name: string, layer: string): boolean {
+  #isCroppedBy(name: string, layer: string): boolean {
     return [...this.wiring.ancestry([name])].some((reader) =>
       [...(this.#followers.get(reader)?.values() ?? [])].some(({ layers }) => layers.includes(layer)),
     );
   }
 
-  /** The layers on the way to `source`, each with an input or a layer that it reads and that `layer` could move. */
-  #originsOf(meeting: string, source: string, layer: string): [reader: string, origin: string][] {
+  /** The edges on the way to `source` at which the crop of `layer` could be inserted. */
+  #originsOf(consumer: string, source: string, layer: string): [reader: string, origin: string][] {
     const shared = this.wiring.ancestry([layer]);
     // A flat input is an image from the layer that reshapes it on.
     const isOrigin = (name: string): boolean => {
-      const formula = this.#formulas.get(name);
-      const reshapes = formula?.options.type === "reshape" && !this.#formulas.has(formula.sources[0]);
-      return !formula || shared.has(name) || (reshapes && !sizeOf(this.probe(formula.sources[0], this)));
+      const node = this.#nodes.get(name);
+      const reshapes = node?.options.type === "reshape" && !this.#nodes.has(node.sources[0]);
+      return !node || shared.has(name) || (reshapes && !sizeOf(this.probe(node.sources[0], this)));
     };
-    const edges: [string, string][] = [[meeting, source]];
+    const edges: [string, string][] = [[consumer, source]];
     const walked = new Set<string>();
     for (const [, name] of edges) {
       if (isOrigin(name) || walked.has(name)) continue;
       walked.add(name);
-      for (const earlier of new Set(this.#formulas.get(name)!.sources)) edges.push([name, earlier]);
+      for (const earlier of new Set(this.#nodes.get(name)!.sources)) edges.push([name, earlier]);
     }
     return edges.filter(([, name]) => isOrigin(name));
   }
 
   /**
-   * Moves the images that `source` is made from as `layer` moves its own. All do where the two meet pixel by pixel. Where
-   * they are flattened to meet, other inputs of the same proportions do; and where no pixels are left, those that keep their size.
+   * Applies the crop of `layer` to the images behind `source`: to all if `consumer` joins pixel by pixel, to those
+   * of the same aspect ratio if it flattens, and to those of the same size if it reads vectors.
    */
-  #moveBranch(meeting: string, source: string, layer: string, areImages: boolean): void {
+  #cropBranch(consumer: string, source: string, layer: string, areImages: boolean): void {
     const shared = this.wiring.ancestry([layer]);
     const window = this.#windowOf(layer);
     const keepsSize = isDeepStrictEqual(window.image, window.size);
-    const before = this.#shapeOf(meeting);
+    const before = this.#shapeOf(consumer);
     const isPixelwise = areImages && before?.length !== 2;
-    const liesOver = (origin: string, image: t.Pair): boolean =>
+    const isAligned = (origin: string, image: t.Pair): boolean =>
       isPixelwise ||
       (!shared.has(origin) &&
         (areImages ? isInProportion(image, window.image) : keepsSize && isDeepStrictEqual(image, window.image)));
@@ -190,22 +190,23 @@ export class Alignment {
       this.#followers = earlier.followers;
       if (areImages) this.#refuse(layer, origin, reason);
     };
-    let moved: string | undefined;
-    for (const [reader, origin] of this.#originsOf(meeting, source, layer)) {
+    let aligned: string | undefined;
+    for (const [reader, origin] of this.#originsOf(consumer, source, layer)) {
       const image = sizeOf(this.probe(origin, this));
       const layers = this.#followers.get(reader)?.get(origin)?.layers ?? [];
-      if (!image || layers.includes(layer) || !liesOver(origin, image)) continue;
+      if (!image || layers.includes(layer) || !isAligned(origin, image)) continue;
       const follower = { image, layers: [...layers, layer] };
-      const reason = this.#admit(origin, follower);
+      const reason = this.#fitWindows(origin, follower);
       if (reason) return undo(origin, reason);
       this.#follow(reader, origin, follower);
-      moved = origin;
+      aligned = origin;
     }
     // A model that fits together without the crop may have been saved so, and its tensors must keep their shapes.
-    if (moved === undefined || !before || keepsSize) return;
+    if (aligned === undefined || !before || keepsSize) return;
     if (!isPixelwise)
-      undo(moved, `layer ${meeting} takes it whole; join them first, by concat with \`flatten: false\``);
-    else if (!isDeepStrictEqual(before, this.#shapeOf(meeting))) undo(moved, `its crop would not fit layer ${meeting}`);
+      undo(aligned, `layer ${consumer} takes it whole; join them first, by concat with \`flatten: false\``);
+    else if (!isDeepStrictEqual(before, this.#shapeOf(consumer)))
+      undo(aligned, `its crop would not fit layer ${consumer}`);
   }
 
   /** A layer's shape, or undefined if it cannot be built. */
@@ -218,7 +219,7 @@ export class Alignment {
     }
   }
 
-  /** Gives the augment layer `own` the draws of `layer`, unless the two are views of one input, which are meant to differ. */
+  /** Makes augment layer `own` copy `layer`, unless both augment one input, and so are meant to differ. */
   #shareDraws(own: string, layer: string): boolean {
     const shared = this.wiring.ancestry([layer]);
     if ([...this.wiring.ancestry([own])].some((name) => shared.has(name))) return false;
@@ -226,14 +227,14 @@ export class Alignment {
     const theirs = resized(alignedWith(this.#windowOf(layer), mine.image), mine.image);
     const isAlike = isDeepStrictEqual({ ...theirs, stride: mine.stride }, mine);
     const reason = isAlike
-      ? this.#admit(own, { image: mine.image, layers: [layer] })
+      ? this.#fitWindows(own, { image: mine.image, layers: [layer] })
       : "their `size`, `padding` or `flip` differ";
     if (reason) {
       this.#refuse(layer, `layer ${own}`, reason);
       return false;
     }
 
-    // Whatever has followed `own` follows `layer` from here on, and needs the places that it was drawn at.
+    // The followers of `own` now follow `layer`, which must therefore keep to the stride of `own`.
     const coarse = eachAxis((axis) => mine.image[axis] / t.gcd(mine.image[axis], mine.stride[axis]));
     this.#windows.set(layer, alignedWith(this.#windowOf(layer), coarse));
     this.#windows.delete(own);
@@ -252,7 +253,7 @@ export class Alignment {
   }
 
   /** Fits the windows of a follower's layers to it, or says why that cannot be done. */
-  #admit(name: string, { image, layers }: Follower): string | undefined {
+  #fitWindows(name: string, { image, layers }: Follower): string | undefined {
     const isOfTokens = (one: string): boolean => this.probe(one, this).items.sequence !== undefined;
     for (const layer of layers) {
       if (isOfTokens(layer) !== isOfTokens(name)) return "only one of the two is a sequence";
@@ -273,16 +274,16 @@ export class Alignment {
   /** An earlier layer after which the image is no longer the whole picture. */
   #reframingBefore(layer: string): string | undefined {
     return [...this.wiring.ancestry([layer])].find((name) => {
-      const formula = this.#formulas.get(name);
-      if (formula?.options.type !== "crop" && formula?.options.type !== "pad") return false;
-      return !isDeepStrictEqual(sizeOf(this.probe(name, this)), sizeOf(this.probe(formula.sources[0], this)));
+      const node = this.#nodes.get(name);
+      if (node?.options.type !== "crop" && node?.options.type !== "pad") return false;
+      return !isDeepStrictEqual(sizeOf(this.probe(name, this)), sizeOf(this.probe(node.sources[0], this)));
     });
   }
 
   #windowOf(layer: string): CropWindow {
     const known = this.#windows.get(layer);
     if (known) return known;
-    const { sources, options } = this.#formulas.get(layer) as LayerNode & { options: { type: "augment" } };
+    const { sources, options } = this.#nodes.get(layer) as LayerNode & { options: { type: "augment" } };
     // Building the layer refuses one that does not fit its input.
     this.probe(layer, this);
     const [, height, width] = this.probe(sources[0], this).tensor.shape;
@@ -291,7 +292,7 @@ export class Alignment {
 
   #refuse(layer: string, name: string, reason: string): undefined {
     const message = `${name} cannot take the same crop and flip, since ${reason}. If it does not lie over the image, give this layer \`alone: true\``;
-    this.faults.push(new ModelError(this.#formulas.get(layer)!.path, message));
+    this.faults.push(new ModelError(this.#nodes.get(layer)!.path, message));
     return undefined;
   }
 }

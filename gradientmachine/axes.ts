@@ -1,5 +1,5 @@
-// Which axes of a model's tensors have an entry for each column or each class of an input. Weights that were trained on
-// other columns or classes can then be moved to their new indices.
+// Finds the tensor axes that are indexed by an input's columns or classes, so that a warm start can reorder weights that
+// were trained on other columns or classes.
 
 import { product, type Shape } from "../compute/index.js";
 import type { Network } from "./network.js";
@@ -19,12 +19,12 @@ interface Axis {
   readonly axis: number;
 }
 
-/** An entry for each value that the layer reads. Axis 1 multiplies them, so zeros there leave the output as it was. */
+/** An axis over a layer's input features. Zeros along axis 1 leave the output unchanged. */
 type FeatureAxis = Axis & { readonly segments: readonly Segment[] };
 
 /**
- * An entry for each class, token or id of `input` from `offset` on, or for each column of a dense label. With no `offset`,
- * every entry depends on all of them.
+ * An axis over the classes, tokens or ids of `input` from `offset` on, or over a dense label's columns. With no
+ * `offset`, every entry depends on all of them.
  */
 type ValueAxis = Axis & { readonly input: string; readonly offset?: number };
 
@@ -65,8 +65,8 @@ export function axesOf(network: Network): Axes {
   const segmentsOf = (source: string): readonly Segment[] =>
     traced.get(source) ?? [{ source, isInput: Object.hasOwn(network.inputs, source), count: widthOf(source), unit: 1 }];
 
-  const formulas = network.nodes.flatMap(layerNodesIn);
-  for (const { name, sources, options } of formulas) {
+  const nodes = network.nodes.flatMap(layerNodesIn);
+  for (const { name, sources, options } of nodes) {
     const segments = sources.flatMap(segmentsOf);
     const own = tensors.filter((spec) => isWithin(spec.name, name));
     const keepsWidth = sources.length === 1 && rowOf(name).join() === String(widthOf(sources[0]));
@@ -98,9 +98,8 @@ export function axesOf(network: Network): Axes {
     const first = Number(cost.aligns ?? false);
     const width = widthOf(layers[0]);
     const offset = width === first + size ? first : undefined;
-    for (const { name: layer, sources, options: own } of headOf(formulas, layers[0])) {
-      const isFollowed =
-        own.type === "fc" || (keepsIndices(own) && sources.every((source) => isLayer(formulas, source)));
+    for (const { name: layer, sources, options: own } of headOf(nodes, layers[0])) {
+      const isFollowed = own.type === "fc" || (keepsIndices(own) && sources.every((source) => isLayer(nodes, source)));
       if (!isFollowed) axes.positional.push({ layer, input: options.label, of: "values" });
       else
         for (const tensor of tensorsByOutput(layer, own.type, width))
@@ -118,12 +117,12 @@ export function axesOf(network: Network): Axes {
   }
 }
 
-const isLayer = (formulas: readonly LayerNode[], name: string): boolean => formulas.some((node) => node.name === name);
+const isLayer = (nodes: readonly LayerNode[], name: string): boolean => nodes.some((node) => node.name === name);
 
 /** `layer`, and the layers before it whose outputs reach it with each value at the same index. */
-function headOf(formulas: readonly LayerNode[], layer: string): LayerNode[] {
-  const head = new Set(formulas.filter(({ name }) => name === layer));
+function headOf(nodes: readonly LayerNode[], layer: string): LayerNode[] {
+  const head = new Set(nodes.filter(({ name }) => name === layer));
   for (const { sources, options } of head)
-    if (keepsIndices(options)) for (const node of formulas) if (sources.includes(node.name)) head.add(node);
+    if (keepsIndices(options)) for (const node of nodes) if (sources.includes(node.name)) head.add(node);
   return [...head];
 }

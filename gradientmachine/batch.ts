@@ -1,6 +1,6 @@
 // A model's inputs, and a batch of them on the host.
 
-import type { HostArray, Shape } from "../compute/index.js";
+import { type HostArray, nextPowerOfTwo, type Shape } from "../compute/index.js";
 
 export type InputSpec =
   | {
@@ -32,7 +32,7 @@ export type InputSpec =
       readonly keyColumns?: readonly string[];
       /** The id that closes every sequence that was not cut short. */
       readonly end?: number;
-      /** Whether lower ids are commoner, as a vocabulary's are. */
+      /** Whether lower ids are more frequent, as a vocabulary's are. */
       readonly isRanked?: boolean;
     };
 
@@ -65,7 +65,7 @@ export interface Batch {
   readonly rowNumbers?: Uint32Array;
 }
 
-/** Where a slice stands in training: its step, its first row's index in the global batch, and that batch's size. */
+/** A slice's step, the index of its first row in the global batch, and that batch's size. */
 export interface SlicePosition {
   readonly step: number;
   readonly firstRow: number;
@@ -91,7 +91,7 @@ export function longestIn({ values }: Pick<Batch, "values">): number {
 const MIN_STEPS = 8;
 
 /** The time steps of the program that runs a sequence. They are a power of two, so that programs stay few. */
-export const paddedLength = (length: number): number => Math.max(MIN_STEPS, 2 ** Math.ceil(Math.log2(length)));
+export const paddedLength = (length: number): number => Math.max(MIN_STEPS, nextPowerOfTwo(length));
 
 /** For each row, the length of its longest sequence, or 0 if it has none. */
 export function lengthsIn(values: Batch["values"], rows: number): number[] {

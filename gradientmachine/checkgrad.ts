@@ -16,7 +16,7 @@ export interface GradientCheck {
 }
 
 const TOLERANCE = 0.01;
-/** How much a nudge should change the cost. Large ones meet curves and kinks and small ones rounding, so any may pass. */
+/** Relative changes of the cost to try. Large ones suffer from curvature and small ones from rounding. */
 const CHANGES = [1e-2, 3e-3, 1e-3, 3e-4, 1e-4];
 /** A change of the cost by this share of it is known to about the tolerance, in f32. */
 const RESOLUTION = 1e-4;

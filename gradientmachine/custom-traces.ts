@@ -1,16 +1,16 @@
-// The formulas of a user's own layers and costs, each traced apart from its model: for a digest that distinguishes it from other
-// code of the same name, and to see that it keeps rows apart.
+// Traces each custom layer and cost by itself, for a digest of its formula and to check that its rows are independent.
 
 import * as t from "../compute/index.js";
 import { ModelError, type Path } from "./errors.js";
 import type { Graph } from "./graph.js";
+import { rowSize } from "./layers/common.js";
 import { type LayerCode, runCustom } from "./layers/custom.js";
 import type { Objective } from "./objective.js";
 import { type LayerNode, layerNodesIn, type Node } from "./wiring.js";
 
 /** Saved digests are of formulas on this many rows, so it may never change. */
 const DIGEST_ROWS = 3;
-/** A formula may form groups of rows only where their number allows. */
+/** A second row count, which lets a formula that groups rows show it. */
 const EVEN_ROWS = 8;
 
 /** One run of a formula. The `sources` are what differs from row to row, with the inputs first. */
@@ -26,7 +26,7 @@ export interface CustomUse {
   /** The key of its digest in a saved model, such as "layer gate" or "the loss of cost 0". */
   readonly key: string;
   readonly definition: string;
-  /** Whether a prediction can do without it. */
+  /** A loss is not needed for prediction. */
   readonly isLoss?: boolean;
   /** The formula traced on a few rows, in training and then outside it. Undefined if tracing fails. */
   readonly traces?: readonly Trace[];
@@ -73,7 +73,7 @@ function traceLayer(
 export function customCostsIn(objectives: readonly Objective[], graph: Graph): CustomUse[] {
   return objectives.flatMap(({ options, path, layers, size }, i) => {
     if (options.type !== "custom") return [];
-    const width = t.product(graph.value(layers[0]).tensor.shape.slice(1));
+    const width = rowSize(graph.value(layers[0]).tensor);
     const tracerOf =
       (rows: number, isLoss: boolean): Tracer =>
       (run) => {

@@ -17,8 +17,6 @@ export function createSchema<Type extends string, Common extends z.ZodRawShape, 
   { type, description, options }: Declaration<Type, Options>,
   common: Common,
 ): Schema<Type, Common & Options> {
-  return z.strictObject({ type: z.literal(type), ...common, ...options }).describe(description) as Schema<
-    Type,
-    Common & Options
-  >;
+  const schema = z.strictObject({ type: z.literal(type), ...common, ...options }).describe(description);
+  return schema as Schema<Type, Common & Options>;
 }

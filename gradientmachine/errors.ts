@@ -4,7 +4,6 @@ import type { z } from "zod";
 
 export type Path = readonly (string | number)[];
 
-/** A model that cannot be built. `path` leads to the key of the job that is at fault. */
 export class ModelError extends Error {
   override readonly name = "ModelError";
 
@@ -31,7 +30,7 @@ export class BlockSchemaError extends ModelError {
 }
 
 /** Returns `found` if it is one of `choices`, and otherwise throws. `kind` describes the choices. */
-export function refer(path: Path, found: string, choices: readonly string[], kind: string): string {
+export function expectOneOf(path: Path, found: string, choices: readonly string[], kind: string): string {
   if (choices.includes(found)) return found;
   const listed = choices.length <= 20 ? ` (${choices.join(", ") || "there is none"})` : "";
   throw new ModelError(path, `expected ${kind}${listed}, found "${found}"`, { found, choices });
@@ -40,7 +39,7 @@ export function refer(path: Path, found: string, choices: readonly string[], kin
 /** Reports a fault in one of the options of the part that is being built. */
 export type Refuse = (option: string, message: string) => never;
 
-export function refusing(...path: Path): Refuse {
+export function refuseAt(...path: Path): Refuse {
   return (option, message) => {
     throw new ModelError([...path, option], message);
   };

@@ -11,7 +11,7 @@ import type { Objective } from "./objective.js";
 import { receptiveFieldOf } from "./receptive-field.js";
 import { layerNodesIn, type Node } from "./wiring.js";
 
-/** Finds an output that can see the token that it should predict. `copies` are the other inputs that hold the label's own data. */
+/** Finds an output that can see the token that it should predict. `copies` are inputs with the label's data. */
 export function labelLeakIn(
   { options, path, label, cost, size, layers }: Objective,
   nodes: readonly Node[],
@@ -73,12 +73,12 @@ export function secondActivationIn(
     if (own && SQUASHING.includes(own)) return { node, option: "type", activation: own };
     const kept = last
       ? node.sources.filter((_, i) => trace.sources[i] === last)
-      : (definition.passesOn?.(node.options, node.sources) ?? []);
+      : (definition.passthrough?.(node.options, node.sources) ?? []);
     const found = kept.map(squashingOf);
     return found.every(Boolean) ? found[0] : undefined;
   };
   const found = applies && squashingOf(layer);
-  // Logits from 0 to 1 can still tell classes apart, but after a sigmoid they all say yes.
+  // A softmax of sigmoids still ranks the classes, but a sigmoid of probabilities is always over 0.5.
   if (!found || (applies === "softmax" && found.activation !== applies)) return undefined;
   const { node, option, activation } = found;
   const name = options.type === "custom" ? options.definition : options.type;

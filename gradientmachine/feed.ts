@@ -17,7 +17,7 @@ type Contents<Array = t.HostArray> = (batch: Batch, position: SlicePosition) => 
 export class Feed {
   readonly #position = new t.Variable([4], "u32");
   readonly #values = new Map<string, Value>();
-  /** Each variable's contents for a batch. Later ones may use what earlier ones have worked out. */
+  /** Each variable's contents for a batch. They are computed in order, so one may use an earlier one's work. */
   readonly #uploads = new Map<t.Variable, Contents>();
   /** The variables that are the same for every batch, and have yet to be written. */
   readonly #constants = new Map<t.Variable, () => Float32Array>();
@@ -35,7 +35,7 @@ export class Feed {
     private readonly inputs: Readonly<Record<string, InputSpec>>,
     readonly capacity: number,
     private readonly steps = 1,
-    /** The tables whose whole gradient this one slice gives, on a GPU. */
+    /** The tables whose gradient comes from this slice alone, and so stays on the GPU. */
     private readonly whole: readonly TableShape[] = [],
     /** The capacity for the entries of a sparse input, in all the rows together. */
     private readonly entries = 1,
@@ -95,7 +95,7 @@ export class Feed {
     this.#values.set(name, { tensor: channelsLast(rows), items: this.rows });
   }
 
-  /** The whole batch's total for the cost of this number. Where that is zero so are the losses, and 1 will do. */
+  /** The divisor of cost number `cost`. Where that is 0 so are the losses, and 1 is used. */
   total(cost: number): t.Tensor {
     return this.#upload([1], "f32", (_, { totals }) => Float32Array.of(totals![cost] || 1));
   }

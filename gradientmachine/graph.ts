@@ -4,7 +4,7 @@ import * as t from "../compute/index.js";
 import { activations } from "./activations.js";
 import type { Alignment, Crop } from "./alignment.js";
 import type { Constraint } from "./batch.js";
-import { ModelError, type Path, type Refuse, refusing } from "./errors.js";
+import { ModelError, type Path, type Refuse, refuseAt } from "./errors.js";
 import type { Feed } from "./feed.js";
 import { definitionOf, type Initializer, type LayerContext } from "./layers/index.js";
 import type { Signature, StatisticUpdate, TableStorage } from "./layers/layer.js";
@@ -60,10 +60,10 @@ export class Graph {
     return this.#values.get(name) ?? this.feed.input(name);
   }
 
-  /** Images, cropped and flipped by the draws of augment layers. */
-  moved(images: Value, moves: readonly Crop[]): Value {
+  /** Crops and flips images with the random numbers of the augment layers. */
+  applyCrops(images: Value, crops: readonly Crop[]): Value {
     const { training, seed } = this.bindings;
-    return moves.reduce(({ tensor, items }, { layer, window }) => {
+    return crops.reduce(({ tensor, items }, { layer, window }) => {
       const noise = (shape: t.Shape): t.Tensor => items.noise(noiseKey(seed, layer), shape);
       return { tensor: cutWindow(tensor, window, training ? noise : undefined), items };
     }, images);
@@ -100,8 +100,8 @@ export class Graph {
     };
   }
 
-  /** Puts values on the same items: the tokens of the first sequence among them, if there is one. */
-  together(values: readonly Value[], why: string): Value[] {
+  /** Repeats per-row values for each token of the first sequence among `values`, if there is one. */
+  alignItems(values: readonly Value[], why: string): Value[] {
     const { items } = values.find((value) => value.items.sequence) ?? values[0];
     const { sequence } = items;
     return values.map((value) => {
@@ -126,15 +126,15 @@ export class Graph {
 
   #formula({ name, path, sources, options }: LayerNode): Value {
     const definition = definitionOf(options);
-    const given = sources.map((source) => this.moved(this.value(source), this.alignment.cropsInto(name, source)));
+    const given = sources.map((source) => this.applyCrops(this.value(source), this.alignment.cropsInto(name, source)));
     const refuse = createRefuse(name, path);
     const sparse = sources.find((_, i) => given[i].sparse);
     if (sparse !== undefined && !definition.takesSparse)
       refuse("input", `${options.type} cannot read the sparse input ${sparse}; put an fc between, or make it dense`);
     checkInputs(given, definition, refuse);
-    const inputs = definition.takes === "apart" ? given : this.together(given, `layer ${name} reads both`);
-    const move = this.alignment.cropOf(name);
-    if (move) return this.moved(inputs[0], [move]);
+    const inputs = definition.takes === "apart" ? given : this.alignItems(given, `layer ${name} reads both`);
+    const crop = this.alignment.cropOf(name);
+    if (crop) return this.applyCrops(inputs[0], [crop]);
     const tensors = inputs.map(({ tensor }) => tensor);
     const tensor = definition.build(tensors, this.createContext(name, path, inputs), options);
     this.calls.set(name, { inputs, result: tensor });
@@ -145,7 +145,7 @@ export class Graph {
   #group(group: GroupNode): Value {
     const { name, path, sources, options, step } = group;
     const given = sources.map((source) => this.value(source));
-    const [{ items }] = this.together(given, `layer ${name} reads both`);
+    const [{ items }] = this.alignItems(given, `layer ${name} reads both`);
     const { sequence } = items;
     if (!sequence) throw new ModelError([...path, "input"], "expected a sequence, found rows");
     const memories = group.memories.filter((memory) => this.wanted.has(memory.name));
@@ -179,7 +179,7 @@ export class Graph {
     const row = value.ids ? "ids" : value.sparse ? "a sparse input" : describeRow(value.tensor);
     const found = describe(value.items, row);
     if (wanted !== found) throw new ModelError([...memory.path, option], `expected ${wanted}, found ${found}`);
-    return this.together([{ ...value, items: expected }, value], `${memory.name} remembers it`)[1].tensor;
+    return this.alignItems([{ ...value, items: expected }, value], `${memory.name} remembers it`)[1].tensor;
   }
 }
 
@@ -187,7 +187,7 @@ const noiseKey = (seed: number, layer: string): number => t.randomKey(seed, "noi
 
 const placeholder = ({ shape }: TensorSpec): t.Tensor => new t.Variable(shape);
 
-/** A binding that gives placeholders, and lists the tensors that it is asked for. */
+/** A binding that returns placeholders, and appends their specs to `specs`. */
 export const collectInto =
   (specs: TensorSpec[]) =>
   (spec: TensorSpec): t.Tensor => {
@@ -205,10 +205,10 @@ export const PLACEHOLDERS: Bindings = {
   table: ({ name }) => name,
 };
 
-/** One line of a block stands for many layers, so its faults name the one. */
+/** A block's entry stands for many layers, so its errors name the layer. */
 function createRefuse(name: string, path: Path): Refuse {
   const where = path[0] === "blocks" ? ` (in layer ${name})` : "";
-  return (option, message) => refusing(...path)(option, message + where);
+  return (option, message) => refuseAt(...path)(option, message + where);
 }
 
 function checkInputs(inputs: readonly Value[], { takes, takesIds, inputs: names }: Signature, refuse: Refuse): void {

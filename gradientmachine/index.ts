@@ -15,7 +15,7 @@ export { checkGradients, type GradientCheck } from "./checkgrad.js";
 export type { CostCode } from "./costs/custom.js";
 export { BlockSchemaError, ModelError } from "./errors.js";
 export type { Graph, TableSpec, TensorSpec } from "./graph.js";
-export type { CustomContext, LayerCode } from "./layers/custom.js";
+export type { LayerCode } from "./layers/custom.js";
 export { nameSchema } from "./layers/layer.js";
 export { eachAxis, pair } from "./layers/common.js";
 export { Feed } from "./feed.js";

@@ -1,4 +1,4 @@
-// What a model's layers make of its inputs, as far as is known before any data is read.
+// Finds the hash tables and layers that read each input, before any data is loaded.
 
 import { definitionOf } from "./layers/index.js";
 import { type InputKinds, type ModelOptions, wire } from "./network.js";
@@ -13,22 +13,22 @@ export interface InputReaders {
 }
 
 export function readersOf(model: ModelOptions, inputs: InputKinds): InputReaders {
-  const formulas = wire(model, inputs).nodes.flatMap(layerNodesIn);
+  const nodes = wire(model, inputs).nodes.flatMap(layerNodesIn);
   const rules = new ParameterRules(model.parameters);
   const tables = new Map<string, string[]>();
-  for (const { name, sources, options } of formulas) {
+  for (const { name, sources, options } of nodes) {
     if (!("capacity" in options && options.capacity)) continue;
     const table = rules.ownerOf(`${name}.weight`);
     tables.set(table, [...(tables.get(table) ?? []), ...sources.filter((source) => Object.hasOwn(inputs, source))]);
   }
-  const layers = new Map(Object.keys(inputs).map((input) => [input, firstWeighted(formulas, input)]));
+  const layers = new Map(Object.keys(inputs).map((input) => [input, firstWeighted(nodes, input)]));
   return { tables: [...tables.values()], layers };
 }
 
-function firstWeighted(formulas: readonly LayerNode[], input: string): string[] {
+function firstWeighted(nodes: readonly LayerNode[], input: string): string[] {
   const passing = [input];
   const weighted: string[] = [];
-  for (const { name, sources, options } of formulas) {
+  for (const { name, sources, options } of nodes) {
     if (!sources.some((source) => passing.some((layer) => isWithin(source, layer)))) continue;
     const hasWeights = options.type === "custom" || (options.type !== "add" && definitionOf(options).tensors);
     (hasWeights ? weighted : passing).push(name);

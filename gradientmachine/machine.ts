@@ -21,7 +21,7 @@ export interface TrainingStep extends Trainable {
    * If the step was compiled `inBuckets`, `finished` is called with each of the layout's buckets as soon as it can be read.
    */
   run(slice: Batch, position: SlicePosition, finished?: (bucket: number) => void): Promise<void>;
-  /** The cost of each batch since the last call, times its rows, summed over these slices. This waits for the device. */
+  /** The summed loss of all slices since the last call. This waits for the device. */
   takeCost(): Promise<number>;
 }
 
@@ -75,7 +75,7 @@ export class GradientMachine {
     else this.weights.write(this.#placed.get(name)!.offset + first, values);
   }
 
-  /** `rows` is a slice's capacity, and `longest` the maximum length of a sequence. `isAlone` says that a step has no other slice and no server. */
+  /** `rows` and `longest` bound a slice. `isAlone` says that a step has no other slice and no server. */
   async compileTraining(options: {
     rows: number;
     longest?: number;
@@ -97,7 +97,7 @@ export class GradientMachine {
         .map(([{ variable, offset }, part]) => ({ buffer: variable, offset: part.offset - offset, size: part.size })),
     );
 
-    // The host must see the keys of a table that counts before it admits, or that several layers share.
+    // The host must see the keys of a table that has `admitAfter`, or that several layers share.
     const whole = layout.tables.filter(
       ({ admitAfter = 1 }, i) =>
         options.isAlone && !device.hostView && admitAfter === 1 && network.tables[i].inputs.length === 1,
@@ -109,7 +109,7 @@ export class GradientMachine {
         training: true,
         seed,
         find: (name) => views.get(name) ?? this.statistics.get(name)!,
-        refresh: (name, next) => {
+        update: (name, next) => {
           const old = this.statistics.get(name)!;
           const value = next(old);
           // Only slice 0 counts, so the result does not depend on how many slices this trainer computes.
@@ -131,7 +131,7 @@ export class GradientMachine {
       feed.skipUnreadUploads(program);
       return device.compile(program, precision, bucketRanges);
     });
-    // The largest comes first, so that too little memory shows at once, and the smaller ones can share its own.
+    // The largest is compiled first, so that too little memory shows at once and the others reuse its buffers.
     const [largest] = await getProgram(longest);
 
     const step = {
@@ -194,8 +194,8 @@ export class GradientMachine {
   }
 
   /**
-   * Returns a function that compiles a program for each sequence length and count of sparse entries, once. Both round up to a power of
-   * two, or a length to `maxSteps`, so programs stay few.
+   * Returns a function that compiles and caches a program for each sequence length and count of sparse entries. Both
+   * round up to a power of two, or a length to `maxSteps`.
    */
   cacheBySize<Compiled>(
     rows: number,
@@ -207,7 +207,7 @@ export class GradientMachine {
     const { inputs } = this.network;
     return async (length, batch) => {
       const steps = Math.min(Math.max(1, maxSteps), paddedLength(length));
-      const entries = Math.max(MIN_ENTRIES, 2 ** Math.ceil(Math.log2(batch ? maxEntriesIn(batch, inputs) : 0)));
+      const entries = Math.max(MIN_ENTRIES, t.nextPowerOfTwo(batch ? maxEntriesIn(batch, inputs) : 0));
       const key = `${steps} ${entries}`;
       if (!compiled.has(key)) {
         const feed = new Feed(inputs, rows, steps, whole, entries);

@@ -7,7 +7,7 @@ import { Alignment } from "./alignment.js";
 import { type Batch, type Constraint, type InputSpec, isSequence } from "./batch.js";
 import { costSchema } from "./costs/index.js";
 import { customCostsIn, customLayersIn, type CustomUse, digestsOf } from "./custom-traces.js";
-import { ModelError, type Path, refer } from "./errors.js";
+import { ModelError, type Path, expectOneOf } from "./errors.js";
 import { type Evaluator, evaluatorOf, evaluatorSchema } from "./evaluators/index.js";
 import { labelLeakIn, secondActivationIn } from "./faults.js";
 import { Feed } from "./feed.js";
@@ -36,7 +36,7 @@ interface TensorFinder {
   readonly seed: number;
   find(name: string): t.Tensor;
   /** Called with the update that a statistic gets after each batch. */
-  refresh?(name: string, next: StatisticUpdate): void;
+  update?(name: string, next: StatisticUpdate): void;
 }
 
 /** The fewest time steps that show whether a layer mixes them. */
@@ -98,7 +98,7 @@ export class Network {
     this.evaluators = model.evaluators.map(evaluatorOf).map((evaluator, i) => {
       const { cost } = evaluator.options;
       const path = ["evaluators", i, "cost"];
-      const chosen = cost === undefined ? 0 : names.indexOf(refer(path, cost, names, "the name of a cost"));
+      const chosen = cost === undefined ? 0 : names.indexOf(expectOneOf(path, cost, names, "the name of a cost"));
       if (cost !== undefined && names.lastIndexOf(cost) > chosen)
         throw new ModelError(path, `several costs are named ${cost}; give each its own \`name\``);
       return { ...evaluator, objective: this.objectives[chosen] };
@@ -120,7 +120,7 @@ export class Network {
     this.layout = new ParameterLayout(
       this.parameters.map((spec) => ({
         ...spec,
-        treatment: paramOptionsSchema.parse(this.#rules.optionsOf(spec.name)),
+        paramOptions: paramOptionsSchema.parse(this.#rules.optionsOf(spec.name)),
       })),
       tables.map((spec) => this.#rules.shapeOf(spec)),
     );
@@ -148,7 +148,7 @@ export class Network {
     return this.nodes.flatMap(layerNodesIn).find(({ name }) => isWithin(tensor, name));
   }
 
-  /** The layers in order, with blocks written out. */
+  /** The layers in order, with blocks expanded. */
   get nodes(): readonly Node[] {
     return this.#wiring.nodes;
   }
@@ -158,7 +158,7 @@ export class Network {
     return this.objectives.some((objective) => objective.weighsRows);
   }
 
-  /** What each cost of some `rows` of `values` is divided by. */
+  /** Each cost's divisor for these `rows`. */
   totals(values: Batch["values"], rows: Iterable<number>): number[] {
     return this.objectives.map((objective) => objective.total(values, rows));
   }
@@ -193,7 +193,7 @@ export class Network {
     const find = ({ name }: TensorSpec): t.Tensor => tensors.find(this.#rules.ownerOf(name));
     const statistic: Bindings["statistic"] = (spec, next) => {
       const changes = this.#rules.ownerOf(spec.name) === spec.name && !this.#rules.isFrozen(spec.name);
-      if (next && changes) tensors.refresh?.(spec.name, next);
+      if (next && changes) tensors.update?.(spec.name, next);
       return find(spec);
     };
     const table = ({ name }: TableSpec): string => this.#rules.ownerOf(name);
@@ -205,7 +205,7 @@ export class Network {
     return this.#graph(new Feed(this.inputs, 2, TRIAL_STEPS), PLACEHOLDERS);
   }
 
-  /** The slice's share of the batch's cost, times the batch's rows. */
+  /** The slice's summed loss. Divided by the batch's rows, it is the slice's part of the mean. */
   summedCost(graph: Graph): t.Tensor {
     const { feed } = graph;
     const parts = this.objectives.map((objective, i) => {
@@ -224,7 +224,7 @@ export class Network {
     return new Graph(this.nodes, this.#wiring.ancestry(layers), feed, { ...bindings, isFrozen }, this.alignment);
   }
 
-  /** Builds a graph that is never run, for its faults, its constraints and the tensors that it asks for. A batch norm needs 2 rows. */
+  /** Builds a graph only for its errors, constraints and tensors. A batch norm needs 2 rows. */
   #dryRun(
     rows: number | undefined,
   ): Record<"parameters" | "statistics", TensorSpec[]> & { tables: TableSpec[]; graph: Graph } {
@@ -276,15 +276,15 @@ export class Network {
       const path = ["evaluators", i];
       if (name === "cost" || this.evaluators.findIndex((other) => other.name === name) < i)
         throw new ModelError(path, `another score is named ${name} too; give this one a \`name\``);
-      const suits = definition.suits?.({ size: objective.size, names: objective.classNames }, options) ?? true;
+      const accepts = definition.accepts?.({ size: objective.size, names: objective.classNames }, options) ?? true;
       const hasItems = !definition.ofSequences || costOutput.items.sequence;
-      if (!suits || !hasItems || !definition.observe(costOutput, label, options))
+      if (!accepts || !hasItems || !definition.observe(costOutput, label, options))
         throw new ModelError(path, `${options.type} needs ${definition.needs}, but ${objective.summary}`);
       if (!("group" in options) || options.group === undefined) continue;
       if (costOutput.items.sequence)
         throw new ModelError([...path, "group"], "expected no group, since the tokens of each row are one already");
       const keys = Object.keys(this.inputs).filter((input) => isKey(this.inputs[input]));
-      refer([...path, "group"], options.group, keys, "an input of one class or id for each row");
+      expectOneOf([...path, "group"], options.group, keys, "an input of one class or id for each row");
     }
   }
 

@@ -1,12 +1,12 @@
-// One of a job's costs, tied to its layers and its label. It is a weighted sum divided by a total that the host knows
-// before backward, so that slices only have to add.
+// A cost bound to its layers and its label. It is a weighted sum divided by a total that the host knows before
+// backward, so that slices only have to add.
 
 import * as t from "../compute/index.js";
 import { plural } from "../util/index.js";
 import type { Alignment, Follower } from "./alignment.js";
 import { type Batch, type Constraint, type InputSpec, isSequence, type Sequences } from "./batch.js";
 import { type Cost, type CostContext, costOf, type CostOptions, type CostOutput, pick } from "./costs/index.js";
-import { ModelError, type Path, refer, type Refuse, refusing } from "./errors.js";
+import { ModelError, type Path, expectOneOf, type Refuse, refuseAt } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { centreOf } from "./layers/window.js";
 import { channelsLast, describeRow, flattenRows, type Items, perRow, type Value } from "./rows.js";
@@ -46,21 +46,21 @@ export class Objective {
     private readonly alignment: Alignment,
   ) {
     const { type, label, rowWeight, input = wiring.nodes.at(-1)!.name } = options;
-    const refuse: Refuse = (this.#refuse = refusing(...path));
+    const refuse: Refuse = (this.#refuse = refuseAt(...path));
     this.name = options.name ?? ("definition" in options ? options.definition : type);
     this.cost = costOf(options);
-    this.label = inputs[refer([...path, "label"], label, Object.keys(inputs), "an input")];
-    this.layers = [input].flat().map((name) => refer([...path, "input"], name, wiring.names, "a layer"));
+    this.label = inputs[expectOneOf([...path, "label"], label, Object.keys(inputs), "an input")];
+    this.layers = [input].flat().map((name) => expectOneOf([...path, "input"], name, wiring.names, "a layer"));
     const { inputs: roles = ["layer"] } = this.cost;
     if (this.layers.length !== roles.length)
       refuse("input", `expected [${roles.join(", ")}], found ${this.layers.length}`);
 
     const spec = this.label;
-    const misfit = `expected ${KINDS[this.cost.label]} for ${type}, found ${KINDS[spec.type]}`;
-    if (spec.type === "sparse") refuse("label", misfit);
+    const mismatch = `expected ${KINDS[this.cost.label]} for ${type}, found ${KINDS[spec.type]}`;
+    if (spec.type === "sparse") refuse("label", mismatch);
     const isClass = spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1 && !spec.keyColumns);
-    const suits = { class: isClass, dense: spec.type === "dense", either: isClass || spec.type === "dense" };
-    if (!suits[this.cost.label]) refuse("label", misfit);
+    const accepts = { class: isClass, dense: spec.type === "dense", either: isClass || spec.type === "dense" };
+    if (!accepts[this.cost.label]) refuse("label", mismatch);
     this.#follower = spec.type === "dense" ? alignment.alignLabel(label, spec.shape, this.layers[0]) : undefined;
     const windows = alignment.cropsOf(this.#follower).map(({ window }) => window);
     const whole = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
@@ -70,15 +70,15 @@ export class Objective {
       scale: windows.reduce(centreOf, scaling.scale),
       offset: windows.reduce(centreOf, scaling.offset),
     };
-    if (isClass && this.size < 2) refuse("label", `expected at least 2 classes, but ${this.#held}`);
+    if (isClass && this.size < 2) refuse("label", `expected at least 2 classes, but ${this.#labelText}`);
 
     this.#classWeights = "classWeights" in options ? options.classWeights : undefined;
     if (this.#classWeights && this.#classWeights.length !== this.size)
-      refuse("classWeights", `expected ${this.size}, since ${this.#held}, found ${this.#classWeights.length}`);
+      refuse("classWeights", `expected ${this.size}, since ${this.#labelText}, found ${this.#classWeights.length}`);
     const weights =
       rowWeight === undefined
         ? undefined
-        : inputs[refer([...path, "rowWeight"], rowWeight, Object.keys(inputs), "an input")];
+        : inputs[expectOneOf([...path, "rowWeight"], rowWeight, Object.keys(inputs), "an input")];
     if (weights && (weights.type !== "dense" || weights.sequence || t.product(weights.shape) !== 1))
       refuse("rowWeight", "expected a dense input of one value a row");
   }
@@ -105,14 +105,14 @@ export class Objective {
 
   /** The cost and its label, in words, for messages. */
   get summary(): string {
-    return `the cost is ${this.options.type}, and ${this.#held}`;
+    return `the cost is ${this.options.type}, and ${this.#labelText}`;
   }
 
   get #countsTokens(): boolean {
     return isSequence(this.label) && this.cost.perSequence !== "rows";
   }
 
-  get #held(): string {
+  get #labelText(): string {
     const size = this.label.type === "dense" ? plural(this.size, "value") : plural(this.size, "class", "classes");
     return `${this.options.label} has ${size}${this.#follower ? " in its crop" : ""}`;
   }
@@ -121,7 +121,7 @@ export class Objective {
   build(graph: Graph): ObjectiveOutput {
     const { type } = this.options;
     const given = this.layers.map((name) => graph.value(name));
-    const values = graph.together(given, `${type} compares them`);
+    const values = graph.alignItems(given, `${type} compares them`);
     const [{ items }] = values;
     this.#checkItems(items);
     return t.labelled(`the cost ${this.name}`, () => {
@@ -134,11 +134,11 @@ export class Objective {
         isRanked: this.label.type === "ids" && this.label.isRanked === true,
         draw: (count, draw) => graph.feed.draw(context.key, count, draw),
         expectLabelSize: (size) =>
-          size === this.size || this.#refuse("type", `${type} cannot be used here: ${this.#held}`),
+          size === this.size || this.#refuse("type", `${type} cannot be used here: ${this.#labelText}`),
         expectSize: (size, besides) => {
           const wrong = outputs.findIndex(({ shape }) => shape[1] !== size);
           if (wrong < 0) return;
-          const why = besides ? `${this.#held} besides ${besides}` : this.#held;
+          const why = besides ? `${this.#labelText} besides ${besides}` : this.#labelText;
           const message = `expected an output of [${size}] for ${type}, since ${why}, found ${describeRow(outputs[wrong])}`;
           const { path, options } = this.wiring.nodeOf(this.layers[wrong]);
           // Other layers have no `size`, or mean their window by it.
@@ -156,7 +156,7 @@ export class Objective {
     if (!this.#follower) return { ...label, tensor: flat };
     const { image } = this.#follower;
     const images = channelsLast(t.reshape(flat, [flat.shape[0], flat.shape[1] / t.product(image), ...image]));
-    const { tensor } = graph.moved({ ...label, tensor: images }, this.alignment.cropsOf(this.#follower));
+    const { tensor } = graph.applyCrops({ ...label, tensor: images }, this.alignment.cropsOf(this.#follower));
     return { ...label, tensor: flattenRows(tensor) };
   }
 
@@ -172,7 +172,7 @@ export class Objective {
         losses = t.mul(losses, pick(weights, label.tensor));
       }
       if (rowWeight !== undefined) {
-        const [, weights] = graph.together([{ tensor: losses, items }, graph.value(rowWeight)], "");
+        const [, weights] = graph.alignItems([{ tensor: losses, items }, graph.value(rowWeight)], "");
         losses = t.mul(losses, t.reshape(weights.tensor, losses.shape));
       }
       return t.where(perRow(items.present, losses), losses, 0);

@@ -1,4 +1,4 @@
-// A network as people picture it: what each layer reads, the shape that it gives, and the tensors that it owns.
+// A model summary: each layer's inputs, output shape and tensors.
 
 import * as t from "../compute/index.js";
 import type { TensorSpec } from "./graph.js";

@@ -10,7 +10,7 @@ import {
   spread,
 } from "../optimizers/index.js";
 import type { TableShape } from "../optimizers/index.js";
-import { ModelError, refer } from "./errors.js";
+import { ModelError, expectOneOf } from "./errors.js";
 import type { TableSpec, TensorSpec } from "./graph.js";
 import type { Initializer } from "./layers/index.js";
 import { NamePattern } from "./wildcards.js";
@@ -58,7 +58,7 @@ export class ParameterRules {
     return this.optionsOf(this.ownerOf(name)).frozen === true;
   }
 
-  /** The tensor that stands in for `name`, which is mostly itself. */
+  /** The tensor whose values `name` uses: itself, unless it has a `sameAs`. */
   ownerOf(name: string): string {
     const rule = this.#sharing(name);
     return rule ? rule.pattern.replaceIn(name, rule.options.sameAs!) : name;
@@ -94,9 +94,9 @@ export class ParameterRules {
     if (options.prune) refuse("prune", "which cannot be pruned");
     if (optimizer?.average) refuse("optimizer", "which cannot be averaged");
     if (optimizer?.clipNorm) refuse("optimizer", "whose norm is clipped with all others, by the job's optimizer");
-    const first = storage.capacity && initializer ? distributionSchema.safeParse(initializer) : undefined;
-    if (first?.error) refuse("initializer", "whose rows may be constant, normal or uniform");
-    return { name, ...storage, first: first?.data, frozen, treatment: paramOptionsSchema.parse(options), optimizer };
+    const init = storage.capacity && initializer ? distributionSchema.safeParse(initializer) : undefined;
+    if (init?.error) refuse("initializer", "whose rows may be constant, normal or uniform");
+    return { name, ...storage, init: init?.data, frozen, paramOptions: paramOptionsSchema.parse(options), optimizer };
   }
 
   /** Refuses an entry that names none of the model's tensors, shares what cannot be shared, or would change nothing. */
@@ -106,7 +106,7 @@ export class ParameterRules {
     const layers = new Set(names.map((name) => name.slice(0, name.lastIndexOf("."))));
     for (const { key, pattern } of this.#rules) {
       if (!names.some((name) => pattern.test(name)))
-        refer(["parameters", key], key, [...layers, ...names], "a tensor, or a layer that has one");
+        expectOneOf(["parameters", key], key, [...layers, ...names], "a tensor, or a layer that has one");
     }
     this.#checkSharing(parameters, "dense parameter");
     this.#checkSharing(statistics, "statistic");
@@ -148,7 +148,7 @@ export class ParameterRules {
       const owner = this.ownerOf(name);
       if (owner === name) continue;
       const path = ["parameters", this.#sharing(name)!.key, "sameAs"];
-      refer(path, owner, names, `a ${kind} for ${name}`);
+      expectOneOf(path, owner, names, `a ${kind} for ${name}`);
       if (this.ownerOf(owner) !== owner)
         throw new ModelError(
           path,

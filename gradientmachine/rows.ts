@@ -15,9 +15,9 @@ export interface Sequence {
   readonly isLast: Tensor;
 }
 
-/** What the first axis of a layer's tensors counts: rows, or tokens, time step by time step, as [steps · rows]. */
+/** The first axis of a layer's tensors: rows, or tokens in time-major order, [steps · rows]. */
 export interface Items {
-  /** 1 for each item that holds data and 0 for each that pads, and the number of the first kind. */
+  /** The mask, which is 1 for data and 0 for padding, and its sum. */
   readonly present: Tensor;
   readonly count: Tensor;
   /** Uniform on [0, 1], determined by the key, the training step and the row of the global batch, on any trainer. */
@@ -32,7 +32,7 @@ export interface Ids {
   readonly numbers: Tensor;
   /** The row of `table` for each, [items · count, width]. */
   readonly lookUp: (table: Tensor) => Tensor;
-  /** For each id, `count` others that follow from it. Undefined is no id. */
+  /** Maps each id to `count` others. Undefined is no id. */
   readonly derive: (count: number, from: (id: number, i: number) => number | undefined) => Ids;
 }
 

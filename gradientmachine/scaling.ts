@@ -23,7 +23,7 @@ export function scalingOf(spec: InputSpec): Scaling | undefined {
 
 export const largestScale = ({ scale }: Scaling): number => scale.reduce((a, b) => Math.max(a, b));
 
-/** The share of a number by which a few float32 operations may have moved it. */
+/** The relative error of a few float32 operations. */
 const ROUNDING = 2 ** -21;
 
 /** Rows of `scaled` values in their own units. A whole number comes back exactly, so that a 0 is still 0. */

@@ -55,9 +55,10 @@ export async function generate(
       search.live = chosen.filter(({ tokens }) => tokens.at(-1) !== end);
     }
   }
-  const merit = ({ logProbability, tokens }: Hypothesis): number => logProbability / tokens.length ** lengthPenalty;
+  const normalized = ({ logProbability, tokens }: Hypothesis): number =>
+    logProbability / tokens.length ** lengthPenalty;
   return searches.map(({ live, ended }) =>
-    [...ended, ...live].reduce((best, next) => (merit(next) > merit(best) ? next : best)),
+    [...ended, ...live].reduce((best, next) => (normalized(next) > normalized(best) ? next : best)),
   );
 }
 

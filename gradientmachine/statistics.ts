@@ -1,4 +1,4 @@
-// Running statistics that fit weights which training never ran, such as averaged ones.
+// Recomputes running statistics for weights that training never ran, such as averaged ones.
 
 import * as t from "../compute/index.js";
 import { type Batch, longestIn } from "./batch.js";
@@ -19,7 +19,7 @@ export function statisticsFitter(machine: GradientMachine, rows: number, seed: n
       training: true,
       seed,
       find: (name) => machine.tensor(name),
-      refresh(name, next) {
+      update(name, next) {
         const old = statistics.get(name)!;
         const value = next(old, share);
         updates.push(t.assign(old, t.where(t.isFinite(value), value, old)));

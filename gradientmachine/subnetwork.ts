@@ -35,7 +35,6 @@ export class Subnetwork {
   readonly #alignment: Alignment;
   readonly #inputs: Readonly<Record<string, t.Shape>>;
   readonly #wiring: Wiring;
-  /** The last layer. */
   readonly #output: string;
 
   constructor({ inputs, blocks, layers }: z.output<typeof subnetworkSchema>) {

@@ -1,6 +1,6 @@
-// Resolves what each layer reads, and writes blocks out, so that a model is a list of nodes with full names.
+// Resolves what each layer reads, and expands blocks, so that a model is a list of nodes with full names.
 
-import { BlockSchemaError, ModelError, type Path, refer } from "./errors.js";
+import { BlockSchemaError, ModelError, type Path, expectOneOf } from "./errors.js";
 import type { BlockDefinition, BlockOptions, GroupOptions } from "./layers/composites.js";
 import { definitionOf, type FormulaOptions, type Layers, layersSchema } from "./layers/index.js";
 
@@ -50,14 +50,14 @@ interface Scope {
 export const isWithin = (name: string, outer: string): boolean =>
   name.startsWith(outer) && (name.length === outer.length || name[outer.length] === ".");
 
-/** The time to compile a step grows with the square of their number. */
+/** The time to compile a step is quadratic in the layers. */
 const MAX_LAYERS = 2000;
 
 export class Wiring {
   readonly nodes: readonly Node[];
-  /** The names of all that a node gives, with the names that each directly depends on. */
+  /** For each layer, output and memory, the names that it directly depends on. */
   readonly #sources = new Map<string, readonly string[]>();
-  /** The keys of `#sources`, in order, so that those inside a layer are a run. */
+  /** The keys of `#sources`, in order, so that those inside a layer are adjacent. */
   readonly names: string[] = [];
   /** The nodes and memories, each of which must be read. */
   readonly #declared: Wired[] = [];
@@ -138,7 +138,7 @@ export class Wiring {
 
   #expand(wired: Wired, options: BlockOptions, outer: Scope): Node[] {
     const { path } = wired;
-    const block = refer([...path, "block"], options.block, Object.keys(this.blocks), "one of the job's blocks");
+    const block = expectOneOf([...path, "block"], options.block, Object.keys(this.blocks), "one of the job's blocks");
     if (!outer.blocks.includes(block)) {
       const message = `expected a block that is defined before this one, so that none holds itself, found "${block}"`;
       throw new ModelError([...path, "block"], message);
@@ -152,21 +152,21 @@ export class Wiring {
     const layers = instantiate(block, this.blocks[block], options.with, [...path, "with"]);
     const copies = options.repeat ? Array.from({ length: options.repeat }, (_, i) => `${i}.`) : [""];
 
-    let [flowing] = wired.sources;
+    let [current] = wired.sources;
     const nodes = copies.flatMap((copy) => {
       const scope = {
         prefix: `${wired.name}.${copy}`,
         path: ["blocks", block, "layers"],
-        names: new Map(inputs.map((input, i) => [input, i === 0 ? flowing : wired.sources[i]])),
+        names: new Map(inputs.map((input, i) => [input, i === 0 ? current : wired.sources[i]])),
         blocks: outer.blocks.slice(0, outer.blocks.indexOf(block)),
       };
-      const nested = this.#wire(layers, scope, flowing);
-      flowing = nested.at(-1)!.name;
+      const nested = this.#wire(layers, scope, current);
+      current = nested.at(-1)!.name;
       return nested;
     });
-    // The sum of one input carries the block's own name and activation.
+    // An identity node, an `add` of one input, carries the block's name and activation.
     const result = { type: "add", bias: false, activation: options.activation } as const;
-    return [...nodes, this.#formula({ ...wired, sources: [flowing] }, result)];
+    return [...nodes, this.#formula({ ...wired, sources: [current] }, result)];
   }
 
   #group(wired: Wired, options: GroupOptions<Layers>, outer: Scope): GroupNode {
@@ -181,7 +181,8 @@ export class Wiring {
     const before = this.names.length;
     const step = this.#wire(options.step, scope, wired.sources[0]);
     const stepLayers = [...scope.names.keys()].filter((other) => !known.has(other));
-    const inStep = (at: Path, name: string): string => prefix + refer(at, name, stepLayers, "a layer of the step");
+    const inStep = (at: Path, name: string): string =>
+      prefix + expectOneOf(at, name, stepLayers, "a layer of the step");
 
     const memories = Object.entries(options.memories).map(([own, { of, size, start }]): Memory => {
       const at = [...path, "memories", own];
@@ -209,7 +210,9 @@ export class Wiring {
 }
 
 function resolve(path: Path, name: string, { names }: Scope): string {
-  return names.get(name) ?? refer(path, name, [...names.keys()], "an input that is not a label, or an earlier layer");
+  return (
+    names.get(name) ?? expectOneOf(path, name, [...names.keys()], "an input that is not a label, or an earlier layer")
+  );
 }
 
 /** A block's layers, with each $NAME replaced by its argument. */
@@ -226,7 +229,7 @@ function instantiate(name: string, block: BlockDefinition, given: BlockOptions["
   };
   const layers = fill(block.layers);
   const expectArguments = (some: object, ...path: Path): void => {
-    for (const key of Object.keys(some)) refer([...path, key], key, [...used], `an argument of ${name}`);
+    for (const key of Object.keys(some)) expectOneOf([...path, key], key, [...used], `an argument of ${name}`);
   };
   expectArguments(block.defaults, "blocks", name, "defaults");
   expectArguments(given, ...at);

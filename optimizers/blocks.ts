@@ -20,7 +20,7 @@ export interface Span {
 export interface ParameterShape {
   readonly name: string;
   readonly shape: Shape;
-  readonly treatment?: ParamOptions;
+  readonly paramOptions?: ParamOptions;
 }
 
 export type PlacedParameter = ParameterShape & Span;
@@ -37,8 +37,8 @@ export class ParameterLayout {
     readonly tables: readonly TableShape[] = [],
   ) {
     const placed: PlacedParameter[] = [];
-    for (const { name, shape, treatment } of parameters) {
-      placed.push({ name, shape, treatment, offset: this.size, size: product(shape) });
+    for (const { name, shape, paramOptions } of parameters) {
+      placed.push({ name, shape, paramOptions, offset: this.size, size: product(shape) });
       this.size += wholeBlocks(product(shape));
     }
     this.parameters = placed;
@@ -80,7 +80,7 @@ export function* piecesOf(span: Span, size: number): Generator<Span> {
     yield { offset: span.offset + done, size: Math.min(size, span.size - done) };
 }
 
-export interface Arena extends Span {
+interface Arena extends Span {
   readonly variable: Variable;
 }
 

@@ -9,6 +9,7 @@ export { AVERAGES, createRule } from "./rules.js";
 export { type Clock, rateAt, scheduleTime, TIME_ZERO } from "./schedules.js";
 export { EXPONENTS, merge, type SparseGradient, squaresOf, totalOf } from "./tables/gradient.js";
 export * from "./tables/shape.js";
+export * from "./tables/sharding.js";
 export type { FoundRows, RowStore } from "./tables/store.js";
 export { SparseTable, type TableSettings } from "./tables/table.js";
 export { prune } from "./pruning.js";

@@ -8,7 +8,7 @@ import type { OptimizerOptions } from "./options.js";
 import { createRule, flushed, type Rule, type Settings, settingsOf } from "./rules.js";
 import { type Clock, rateAt, scheduleTime, TIME_ZERO } from "./schedules.js";
 
-/** Training has left the finite numbers. The weights are still those from before the step that is named. */
+/** A gradient or a cost is not finite. The weights are still those from before the named step. */
 export class DivergenceError extends Error {
   override readonly name = "DivergenceError";
 

@@ -3,22 +3,20 @@
 
 import { abs, add, div, less, max, min, mul, neg, sqrt, square, sub, type Tensor, where } from "../compute/index.js";
 import { trackWindows } from "./averaging.js";
+import type { ParameterShape } from "./blocks.js";
 import { customRule } from "./custom.js";
 import type { OptimizerOptions, OptionsOf } from "./options.js";
-import type { ParamOptions } from "./param-options.js";
 
-interface Parameter {
-  readonly treatment?: ParamOptions;
-}
+type Parameter = Pick<ParameterShape, "paramOptions">;
 
 /** The options that may differ from one parameter to the next. */
 export type Settings<Value = number> = Record<"learningRateScale" | "weightDecay" | "l1", Value>;
 
-export function settingsOf({ weightDecay, l1 }: OptimizerOptions, { treatment }: Parameter): Settings {
+export function settingsOf({ weightDecay, l1 }: OptimizerOptions, { paramOptions }: Parameter): Settings {
   return {
-    learningRateScale: treatment?.learningRateScale ?? 1,
-    weightDecay: treatment?.weightDecay ?? weightDecay,
-    l1: treatment?.l1 ?? l1,
+    learningRateScale: paramOptions?.learningRateScale ?? 1,
+    weightDecay: paramOptions?.weightDecay ?? weightDecay,
+    l1: paramOptions?.l1 ?? l1,
   };
 }
 
@@ -55,10 +53,10 @@ const clamp = (x: Tensor, limit: Tensor | number): Tensor => max(min(x, limit), 
 
 export const softThreshold = (x: Tensor, by: Tensor): Tensor => sub(x, clamp(x, by));
 
-/** State below this is stored as zero: an idle weight's would decay into the subnormals, where CPUs crawl. */
+/** State below this is stored as zero: an idle weight's would decay into the subnormals, which CPUs are slow at. */
 const NEGLIGIBLE = 1e-35;
 
-/** What is stored of a vector's new value. */
+/** Flushes negligible optimizer state to zero. */
 export const flushed = (vector: string, value: Tensor): Tensor =>
   vector === "weight" ? value : where(less(abs(value), NEGLIGIBLE), 0, value);
 
@@ -117,7 +115,7 @@ function averageWeights(options: NonNullable<OptimizerOptions["average"]>): Rule
   });
 }
 
-const gatherMomentum = (momentum: number, nesterov = false): Rule =>
+const addMomentum = (momentum: number, nesterov = false): Rule =>
   transform({
     slots: ["velocity"],
     update({ direction, velocity }) {
@@ -214,7 +212,7 @@ const rmsprop = ({ alpha, epsilon, centered }: OptionsOf<"rmsprop">): Rule =>
 function directionRule(options: Exclude<OptimizerOptions, { type: "ftrl" }>): Rule | false {
   switch (options.type) {
     case "sgd":
-      return options.momentum > 0 && gatherMomentum(options.momentum, options.nesterov);
+      return options.momentum > 0 && addMomentum(options.momentum, options.nesterov);
     case "adam":
     case "adamW":
       return adam(options);
@@ -227,7 +225,7 @@ function directionRule(options: Exclude<OptimizerOptions, { type: "ftrl" }>): Ru
     case "adadelta":
       return adadelta(options);
     case "rmsprop":
-      return chain(rmsprop(options), options.momentum > 0 && gatherMomentum(options.momentum));
+      return chain(rmsprop(options), options.momentum > 0 && addMomentum(options.momentum));
     case "custom":
       return customRule(options);
   }
@@ -247,7 +245,7 @@ export function createRule(options: OptimizerOptions, parameters: readonly Param
           descend,
           settings.some(({ l1 }) => l1 > 0) && threshold,
         ),
-    parameters.some(({ treatment }) => treatment?.prune) && holdPruned,
+    parameters.some(({ paramOptions }) => paramOptions?.prune) && holdPruned,
     average !== undefined && averageWeights(average),
   );
 }

@@ -28,22 +28,22 @@ export function addUpRows(terms: ArrayLike<number>, length: number): Float64Arra
 
 /** The total of a list from each slice, in slice order, so that it does not depend on who holds which. */
 export async function sumOverSlices(
-  sharing: SliceGroup,
+  group: SliceGroup,
   own: readonly ArrayLike<number>[],
   length: number,
 ): Promise<Float64Array> {
-  const { rank, trainers, slices } = sharing;
+  const { rank, trainers, slices } = group;
   if (trainers === 1) return addUp(own, length);
   // Where some trainer has several, each slice gets a place of its own, which the others leave zero.
   const places = slices > trainers ? slices : 1;
   const terms = new Float64Array(places * length);
   for (const [i, list] of own.entries()) terms.set(list, ((rank + i * trainers) % places) * length);
   for (const { offset, size } of piecesOf({ offset: 0, size: terms.length }, TERMS_IN_CALL))
-    terms.set(await sharing.sum(Array.from(terms.subarray(offset, offset + size))), offset);
+    terms.set(await group.sum(Array.from(terms.subarray(offset, offset + size))), offset);
   return addUpRows(terms, length);
 }
 
 /** Trainer 0's `values`. */
-export function broadcast(sharing: SliceGroup, values: ArrayLike<number>): Promise<Float64Array> {
-  return sumOverSlices({ ...sharing, slices: 1 }, sharing.rank === 0 ? [values] : [], values.length);
+export function broadcast(group: SliceGroup, values: ArrayLike<number>): Promise<Float64Array> {
+  return sumOverSlices({ ...group, slices: 1 }, group.rank === 0 ? [values] : [], values.length);
 }

@@ -32,7 +32,7 @@ export interface SharedPlan extends StartingPoint {
 
 /** What the servers are to hold, and how they are to update it. */
 export interface ServerPlan extends SharedPlan {
-  readonly parameters: readonly Pick<ParameterLayout["parameters"][number], "name" | "shape" | "treatment">[];
+  readonly parameters: readonly Pick<ParameterLayout["parameters"][number], "name" | "shape" | "paramOptions">[];
   readonly tables: readonly TableShape[];
   readonly optimizer: Method;
   readonly mixedPrecision: boolean;
@@ -45,7 +45,7 @@ export interface ServerPlan extends SharedPlan {
 export const encodePlan = ({ parameters, tables, optimizer, position, ...rest }: ServerPlan): SentJobPlan => ({
   ...rest,
   ...position,
-  parameters: parameters.map(({ name, shape, treatment }) => JSON.stringify({ name, shape, treatment })),
+  parameters: parameters.map(({ name, shape, paramOptions }) => JSON.stringify({ name, shape, paramOptions })),
   tables: tables.map((table) => JSON.stringify(table)),
   optimizer: JSON.stringify(optimizer),
 });

@@ -72,10 +72,10 @@ export interface BatchClock extends Clock {
   readonly isLast: boolean;
 }
 
-/** Where a solver stands, between passes. A checkpoint keeps all but the `standing`. */
+/** Where a solver stands, between passes. A checkpoint keeps all but the `losses`. */
 export interface SolverProgress {
   /** The cost and objective of the last pass's weights, accepted or not. */
-  readonly standing?: PassObjective;
+  readonly losses?: PassObjective;
   /** Whether more passes would gain nothing. All trainers agree on it. */
   readonly isConverged: boolean;
   readonly search?: SearchState;

@@ -20,9 +20,9 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     ? await planSplitPass(replica, share, group)
     : { ...sharedPlan(data.train.count, stepRowsOf(job), share), digest: data.digest };
   const config = { plan, share, group, position, cost: rank === 0 ? initial.passCost : 0 };
-  const sharing = { ...share, sum: (values: readonly number[]) => group.allReduce(values) };
+  const sliceGroup = { ...share, sum: (values: readonly number[]) => group.allReduce(values) };
   if (isLinear(optimizer))
-    return new Steps(await createBoosterUpdater(replica, optimizer, cluster, plan, sharing), config);
+    return new Steps(await createBoosterUpdater(replica, optimizer, cluster, plan, sliceGroup), config);
 
   const isAlone = group === GROUP_OF_ONE;
   const mode = modes[job.cluster.mode];
@@ -35,7 +35,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
   });
   if (initial.lossScale) machine.device.write(step.lossScale.state, Float32Array.from(initial.lossScale));
   if (isQuasiNewton(optimizer)) {
-    const settings = { options: optimizer, sharing, rows: plan.rows };
+    const settings = { options: optimizer, sliceGroup, rows: plan.rows };
     const updater = await createQuasiNewtonUpdater(
       step,
       settings,

@@ -15,14 +15,14 @@ export async function createBoosterUpdater(
   options: LinearOptions,
   { client, position }: ClusterContext,
   plan: PassPlan,
-  sharing: SliceGroup,
+  sliceGroup: SliceGroup,
 ): Promise<BoosterUpdater> {
   const { layout } = network;
   const [groups, features] = layout.parameters[0].shape;
   const shape = { loss: LINEAR_LOSSES[network.objectives[0].options.type]!, features, groups };
   const { l1, l2, learningRate, baseScore, positiveWeight = 1 } = options;
   const slices = await collectExamples(job, network, data.train, plan.cut(0).slices);
-  const survey = await estimateBaseMargin(slices, sharing, shape, positiveWeight);
+  const survey = await estimateBaseMargin(slices, sliceGroup, shape, positiveWeight);
   if (survey.weight === 0) throw new UsageError("data.train: every row has a weight of 0");
 
   // Weights from a file were trained beside its base, or beside none, so only fresh ones get an estimate.
@@ -31,7 +31,7 @@ export async function createBoosterUpdater(
   let base = 0;
   for (const [name, variable] of machine.statistics) {
     const own = isGiven(name) ? (await machine.device.read(variable))[0] : fallback;
-    [base] = await broadcast(sharing, [baseScore === undefined ? own : marginOf(shape.loss, baseScore)]);
+    [base] = await broadcast(sliceGroup, [baseScore === undefined ? own : marginOf(shape.loss, baseScore)]);
     machine.write(name, Float32Array.of(base));
   }
   const [totalL1, totalL2] = [l1, l2].map((penalty) => Math.fround(Math.fround(penalty) * survey.weight));
@@ -42,7 +42,7 @@ export async function createBoosterUpdater(
     hasBias: layout.parameters.length > 1,
     totalWeight: survey.weight,
     slices,
-    sharing,
+    sliceGroup,
     seed: job.train.seed,
     rounds: position.pass,
   };

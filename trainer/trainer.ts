@@ -113,7 +113,7 @@ export class Trainer {
   async #finishPass(startMs: number): Promise<boolean> {
     const { steps } = this;
     const isAccepted = await steps.finishPass();
-    const standing = steps.updater.progress?.standing;
+    const losses = steps.updater.progress?.losses;
     this.replica.events.emit({
       event: "pass",
       pass: steps.position.pass,
@@ -121,7 +121,7 @@ export class Trainer {
       step: steps.position.step,
       seconds: (performance.now() - startMs) / 1000,
       discarded: steps.takeDiscarded(),
-      ...(standing && { ...standing, accepted: isAccepted }),
+      ...(losses && { ...losses, accepted: isAccepted }),
       validation: isAccepted ? await this.#checkpoints?.validate() : undefined,
     });
     this.#passCost = 0;

@@ -1,7 +1,7 @@
 // Reverse-mode differentiation. A gradient is more graph, so it is fused and planned with everything else.
 
 import { add, div, equal, less, mul, neg, where } from "./elementwise.js";
-import { argmax, places } from "./functions.js";
+import { argmax, indices } from "./functions.js";
 import { recur } from "./loop.js";
 import type { Operation } from "./operations.js";
 import { constant, matmulNT } from "./primitives.js";
@@ -45,7 +45,7 @@ function backward(y: Tensor, gradient: Tensor): (Tensor | undefined)[] {
       return [matmulNT(gradient, transpose(b)), matmulNT(transpose(gradient), transpose(a))];
     case "reduce":
       if (primitive.reducer === "add") return [broadcast(gradient, a.shape)];
-      return [where(equal(places(a, primitive.axes), argmax(a, primitive.axes, y)), gradient, 0)];
+      return [where(equal(indices(a, primitive.axes), argmax(a, primitive.axes, y)), gradient, 0)];
     default:
       return [];
   }

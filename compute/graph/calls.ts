@@ -1,4 +1,4 @@
-// Which function made a tensor. A formula can then be read by the functions that it calls, whatever those are made of.
+// Records which function made a tensor, so that digests and exports can see `relu` in place of its primitives.
 
 import type { Tensor } from "./tensor.js";
 

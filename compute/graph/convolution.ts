@@ -69,14 +69,14 @@ function unfold(windowed: Tensor, groups: number): Tensor {
   return reshape(byGroup, [groups, count, windowed.size / (groups * count)]);
 }
 
-const only = (matrices: Tensor): Tensor => reshape(matrices, matrices.shape.slice(1));
+const squeeze = (matrices: Tensor): Tensor => reshape(matrices, matrices.shape.slice(1));
 
 function correlate(windowed: Tensor, taps: Tensor): Tensor {
   const [groups, height, width, channels, filters] = taps.shape;
   const matrices = contiguous(reshape(taps, [groups, height * width * channels, filters]));
   const a = unfold(windowed, groups);
   const b = transpose(matrices);
-  const y = groups === 1 ? matmulNT(only(a), only(b)) : transpose(matmulNT(a, b), [1, 0, 2]);
+  const y = groups === 1 ? matmulNT(squeeze(a), squeeze(b)) : transpose(matmulNT(a, b), [1, 0, 2]);
   return reshape(y, [...windowed.shape.slice(0, 3), groups * filters]);
 }
 
@@ -92,10 +92,8 @@ function depthwise(windowed: Tensor, weight: Tensor): Tensor {
   const [filters, , height, width] = weight.shape;
   const channels = windowed.shape[5];
   const taps = contiguous(reshape(transpose(weight, [2, 3, 1, 0]), [height, width, channels, filters / channels]));
-  return reshape(sum(mul(reshape(windowed, [...windowed.shape, 1]), taps), [3, 4]), [
-    ...windowed.shape.slice(0, 3),
-    filters,
-  ]);
+  const y = sum(mul(reshape(windowed, [...windowed.shape, 1]), taps), [3, 4]);
+  return reshape(y, [...windowed.shape.slice(0, 3), filters]);
 }
 
 /**
@@ -124,6 +122,6 @@ function scatter(x: Tensor, weight: Tensor, size: Pair, geometry: ConvGeometry):
   const windowed = patches(x, [down.span, across.span], { stride: ONES, padding: [0, 0], dilation });
   const phasedShape = [rows, down.count, across.count, groups, down.phases, across.phases, channels];
   const phased = transpose(reshape(correlate(windowed, taps), phasedShape), [0, 1, 4, 2, 5, 3, 6]);
-  const woven = reshape(phased, [rows, down.count * down.phases, across.count * across.phases, groups * channels]);
-  return slice(slice(woven, 1, down.skip, size[0]), 2, across.skip, size[1]);
+  const merged = reshape(phased, [rows, down.count * down.phases, across.count * across.phases, groups * channels]);
+  return slice(slice(merged, 1, down.skip, size[0]), 2, across.skip, size[1]);
 }

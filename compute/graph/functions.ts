@@ -149,14 +149,14 @@ export function norm(x: Tensor, axes: readonly number[]): Tensor {
 }
 
 /** Each element's row-major index among `axes`, shaped to broadcast against `x`. */
-export function places(x: Tensor, axes: readonly number[]): Tensor {
+export function indices(x: Tensor, axes: readonly number[]): Tensor {
   const shape = x.shape.map((size, axis) => (axes.includes(axis) ? size : 1));
   return reshape(toFloat(iota(product(shape))), shape);
 }
 
 /** The first index among `axes` that holds the largest value, which a caller that has it passes as `peak`. */
 export function argmax(x: Tensor, axes: readonly number[], peak: Tensor = largest(x, axes)): Tensor {
-  const first = neg(largest(where(equal(x, peak), neg(places(x, axes)), -x.size), axes));
+  const first = neg(largest(where(equal(x, peak), neg(indices(x, axes)), -x.size), axes));
   return recordCall("argmax", [x, ...axes], stopGradient(first));
 }
 

@@ -22,7 +22,7 @@ export interface Access {
 }
 
 /** A part of an address that is data: `row` (a u32, taken as `last` if it is more) times `stride`. */
-export interface RowLookup {
+interface RowLookup {
   readonly row: Expression;
   readonly last: number;
   readonly stride: number;

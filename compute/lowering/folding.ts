@@ -9,7 +9,7 @@ import type { Kernel, MatmulKernel, Store, Target } from "./kernel.js";
 
 const MAX_GATES = 4;
 const MAX_CLASSES = 16;
-/** The most elements of a kernel that is all launch and no work. */
+/** Up to this many elements, a kernel takes no longer than its launch. */
 const TINY = 1 << 15;
 
 /** The ways to see `kernel` as having as few elements as `small`. */

@@ -11,7 +11,7 @@ import {
   ELEMENT,
   mapStores,
   MAX_TOTALS,
-  operandsOf,
+  matricesIn,
   readsOf,
   reductionsOf,
   storesTo,
@@ -83,7 +83,7 @@ export function join(
 
 /** An epilogue may write to an operand's buffer only in another step's slot, which is bound apart. */
 export const preservesOperands = (kernel: Kernel): boolean =>
-  operandsOf(kernel).every((matrix) => isPreserved(matrix, kernel));
+  matricesIn(kernel).every((matrix) => isPreserved(matrix, kernel));
 
 function isPreserved(matrix: Matrix, kernel: Kernel): boolean {
   const { buffer } = matrix;
@@ -92,7 +92,7 @@ function isPreserved(matrix: Matrix, kernel: Kernel): boolean {
   const read = slotOf([accessTo(matrix)]);
   const written = slotOf(writes);
   const isApart = read && written && read.size === written.size && read.start.key !== written.start.key;
-  const others = [...loadsOf(valuesOf(kernel.stores)), ...operandsOf(kernel).filter((other) => other !== matrix)];
+  const others = [...loadsOf(valuesOf(kernel.stores)), ...matricesIn(kernel).filter((other) => other !== matrix)];
   return isApart === true && others.every((other) => other.buffer !== buffer);
 }
 

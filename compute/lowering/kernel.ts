@@ -101,7 +101,7 @@ export function reductionsOf(stores: readonly Store[]): Reduction[] {
 }
 
 export function readsOf(kernel: Kernel): Set<Buffer> {
-  return new Set([...operandsOf(kernel), ...loadsOf(valuesOf(kernel.stores))].map((access) => access.buffer));
+  return new Set([...matricesIn(kernel), ...loadsOf(valuesOf(kernel.stores))].map((access) => access.buffer));
 }
 
 export const storesTo = (buffer: Buffer, { stores }: Kernel): Store[] =>
@@ -119,7 +119,7 @@ export const accessTo = ({ buffer, start, row, depth }: Matrix): Access => ({
   index: start.plus(row).plus(depth),
 });
 
-export function operandsOf(kernel: Kernel): Matrix[] {
+export function matricesIn(kernel: Kernel): Matrix[] {
   switch (kernel.kind) {
     case "map":
     case "reduce":
@@ -130,13 +130,13 @@ export function operandsOf(kernel: Kernel): Matrix[] {
 }
 
 export function mapOperands(kernel: Kernel, change: (matrix: Matrix) => Matrix): Kernel {
-  const [a, b] = operandsOf(kernel).map(change);
+  const [a, b] = matricesIn(kernel).map(change);
   return { ...kernel, ...(a && { a, b }) };
 }
 
 /** A matmul's operands are bound apart from its epilogue's buffers, even where they are the same memory. */
 export const bindingsOf = (kernel: Kernel): number =>
-  buffersOf({ ...kernel, kind: "map" }).size + operandsOf(kernel).length;
+  buffersOf({ ...kernel, kind: "map" }).size + matricesIn(kernel).length;
 
 /** The same stores, with their values rebuilt by `replaceParts`. */
 export function mapStores(stores: readonly Store[], replace: (part: Expression) => Expression): Store[] {

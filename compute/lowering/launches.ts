@@ -43,7 +43,7 @@ const conflict = (a: Footprint, b: Footprint): boolean =>
   a.writes.some((write) => b.reads.has(write.buffer) || b.writes.some((other) => overlap(write, other))) ||
   b.writes.some(({ buffer }) => a.reads.has(buffer));
 
-/** Each run of a launch, in order, with loops written out. */
+/** Each run of a launch, in order, with loops unrolled. */
 export function unrollLoops(launches: readonly Launch[]): { launch: number; time: number }[] {
   const loops = launches.map(([{ loop }]) => loop);
   return loops.flatMap((loop, first) => {

@@ -90,7 +90,7 @@ function storeRepeatedWork(order: readonly Tensor[], stored: Set<Tensor>): Map<T
 }
 
 /** A tensor's formula, down to what is stored. */
-interface Formula {
+interface Inlined {
   readonly operations: ReadonlySet<Tensor>;
   /** The stored tensors, with how many elements of each it reads: a parameter is a small slice of a large variable. */
   readonly sources: ReadonlyMap<Tensor, number>;
@@ -107,7 +107,7 @@ function recomputeCheapWork(
   opsPerStore: number,
 ): void {
   const readers = readersOf(order, stored);
-  const formulas = new Map<Tensor, Formula>();
+  const formulas = new Map<Tensor, Inlined>();
   for (const tensor of order) {
     const parts = tensor.inputs.map((input) =>
       stored.has(input)
@@ -132,7 +132,7 @@ function recomputeCheapWork(
 }
 
 /** Whether `tensor` takes each element from the same place in its inputs, or has only small `sources`. */
-function readsInOrder(tensor: Tensor, sources: Formula["sources"]): boolean {
+function readsInOrder(tensor: Tensor, sources: Inlined["sources"]): boolean {
   const { primitive, inputs, shape, size } = tensor;
   if (primitive.kind !== "view") return ["elementwise", "constant", "iota"].includes(primitive.kind);
   // A parameter is a slice of a large variable.

@@ -1,5 +1,5 @@
 // A loop that starts with a map and ends with a matmul, as the gradient of a recurrent layer does, takes two launches
-// for each step. Cut at another place it takes one: each step's matmul has the next step's map as its epilogue.
+// for each step. Rotated, it takes one: each step's matmul has the next step's map as its epilogue.
 
 import { Index } from "../graph/indexing.js";
 import type { Timeline } from "../graph/tensor.js";

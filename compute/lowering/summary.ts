@@ -1,8 +1,8 @@
-// What a profile says of a kernel, apart from its time.
+// A kernel's description, FLOPs and memory traffic, for profiles.
 
 import { bytesPerElement } from "../graph/operations.js";
 import { byteLength, loadsOf } from "./expression.js";
-import { buffersOf, type Kernel, operandsOf, reductionsOf, valuesOf } from "./kernel.js";
+import { buffersOf, type Kernel, matricesIn, reductionsOf, valuesOf } from "./kernel.js";
 import type { Launch } from "./launches.js";
 
 export interface KernelSummary {
@@ -58,7 +58,7 @@ function summarizeKernel(kernel: Kernel): KernelSummary {
 /** Each buffer counts once if it is read and once if it is written, and for no more than its accesses can reach. */
 function trafficOf(kernel: Kernel, depth = 1, operandSizes: readonly number[] = []): number {
   const summed = new Set(loadsOf(reductionsOf(kernel.stores)));
-  const operands = operandsOf(kernel).map(({ buffer }, i) => ({ buffer, count: operandSizes[i] }));
+  const operands = matricesIn(kernel).map(({ buffer }, i) => ({ buffer, count: operandSizes[i] }));
   const loads = loadsOf(valuesOf(kernel.stores)).map((read) => {
     const region = read.lookup ? Infinity : read.index.max - read.index.min + 1;
     return { buffer: read.buffer, count: Math.min(region, kernel.size * (summed.has(read) ? depth : 1)) };

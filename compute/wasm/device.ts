@@ -35,7 +35,7 @@ export const TARGET: Target = {
 /** Allocations start on a cache line, and have a spare one after them for reads of whole vectors past their end. */
 const CACHE_LINE = 64;
 
-/** The fewest scalar operations that are worth handing to another thread. */
+/** The fewest scalar operations that are worth sending to another thread. */
 const MIN_TASK_WORK = 1 << 15;
 /** The most operations in one task, some milliseconds' worth. The event loop gets its turns between tasks. */
 const MAX_TASK_WORK = 1 << 24;

@@ -97,8 +97,8 @@ export class Scope {
     }
   }
 
-  #home(axes: ReadonlySet<string>): Scope {
-    return !this.parent || axes.has(this.axis) ? this : this.parent.#home(axes);
+  #owner(axes: ReadonlySet<string>): Scope {
+    return !this.parent || axes.has(this.axis) ? this : this.parent.#owner(axes);
   }
 
   #local(type: "i32" | "v128"): string {
@@ -118,13 +118,13 @@ export class Scope {
 
   #index(index: Index): string {
     if (index.isConstant) return int(index.offset);
-    const home = this.#home(index.axes);
-    const [moving, fixed] = index.partition(home.axis);
+    const owner = this.#owner(index.axes);
+    const [moving, fixed] = index.partition(owner.axis);
     const terms = moving.terms.map(({ atom, scale }) =>
-      scale === 1 ? home.#atom(atom) : `(i32.mul ${home.#atom(atom)} ${int(scale)})`,
+      scale === 1 ? owner.#atom(atom) : `(i32.mul ${owner.#atom(atom)} ${int(scale)})`,
     );
-    const code = terms.reduce((sum, term) => `(i32.add ${sum} ${term})`, home.#index(fixed));
-    return home.#name("i32", code);
+    const code = terms.reduce((sum, term) => `(i32.add ${sum} ${term})`, owner.#index(fixed));
+    return owner.#name("i32", code);
   }
 
   #atom(atom: Atom): string {
@@ -166,7 +166,7 @@ export class Scope {
       if (!lookup) return address;
       const row = `(i32x4.extract_lane 0 (i32x4.min_u ${this.#value(lookup.row)} ${splatWord(lookup.last)}))`;
       const bytes = `(i32.mul ${row} ${int(lookup.stride * bytesPerElement[buffer.storage])})`;
-      return `(i32.add ${address} ${this.#home(axesOf(lookup.row)).#name("i32", bytes)})`;
+      return `(i32.add ${address} ${this.#owner(axesOf(lookup.row)).#name("i32", bytes)})`;
     };
     const lanes = this.#byLane(index);
     const isRun = lanes.length === 4 && index.strideAlong(this.#lanes!) === 1;
@@ -179,9 +179,9 @@ export class Scope {
   }
 
   #value(expression: Expression): string {
-    const home = this.#home(axesOf(expression));
-    if (!home.#values.has(expression)) home.#values.set(expression, home.#name("v128", home.#write(expression)));
-    return home.#values.get(expression)!;
+    const owner = this.#owner(axesOf(expression));
+    if (!owner.#values.has(expression)) owner.#values.set(expression, owner.#name("v128", owner.#write(expression)));
+    return owner.#values.get(expression)!;
   }
 
   #write(expression: Expression): string {
@@ -216,15 +216,15 @@ export class Scope {
   }
 
   #mask(condition: Expression): string {
-    const home = this.#home(axesOf(condition));
+    const owner = this.#owner(axesOf(condition));
     if (condition.kind === "inside") {
-      return home.#name("v128", `(i32x4.lt_u ${home.#integers(condition.index)} ${splatWord(condition.size)})`);
+      return owner.#name("v128", `(i32x4.lt_u ${owner.#integers(condition.index)} ${splatWord(condition.size)})`);
     }
     if (condition.kind === "apply" && isCondition(condition.operation)) {
-      const [a, b] = condition.operands.map((operand) => home.#value(operand));
-      return home.#name("v128", conditions[condition.operation](a, b));
+      const [a, b] = condition.operands.map((operand) => owner.#value(operand));
+      return owner.#name("v128", conditions[condition.operation](a, b));
     }
-    return home.#name("v128", `(f32x4.ne ${home.#value(condition)} ${splat(0)})`);
+    return owner.#name("v128", `(f32x4.ne ${owner.#value(condition)} ${splat(0)})`);
   }
 
   #segment({ from, to, body }: Segment): string {

@@ -29,11 +29,11 @@ const ENABLED = [
 /** For a browser's sake, Dawn would round a profile's times to 65 µs. */
 const TOGGLES = [`enable-dawn-features=${ENABLED.join()}`, "disable-dawn-features=timestamp_quantization"];
 
-/** Mesa installs lavapipe beside its other drivers. Dawn warns of its limits on sight, and has no switch for warnings. */
+/** Mesa installs lavapipe beside its other drivers. Dawn warns of its limits, and has no switch for warnings. */
 const LAVAPIPE_MANIFESTS = "lvp_icd*";
 
 /** Narrows Dawn's search, which ends at the first adapter left. Dawn itself cannot tell two of one name apart. */
-export interface Selector {
+interface Selector {
   /** Any part of the adapter's name. */
   readonly name?: string;
   /** An address like 0000:3b:00.0. Mesa's device-select layer, if it is installed and finds a GPU there, hides all others. */

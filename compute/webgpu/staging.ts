@@ -37,7 +37,7 @@ export const slabsOf = (kernel: MatmulKernel, tile: Tile): [Slab, Slab] => [
 export type StoreQuad = (row: string, column: string, values: string) => string;
 
 /** How a routine multiplies the staged slabs, which start at `slab_a` and `slab_b` in `scratch`. */
-export interface Multiplication {
+interface Multiplication {
   readonly slabs: readonly Slab[];
   readonly threads: number;
   /** The vectors that a slab takes up, and where the one at (`line`, `vector`) goes. */
@@ -50,7 +50,7 @@ export interface Multiplication {
 }
 
 /** Rows of a tile, whose sums the teams have left in `scratch` as [splits, rows, stride] vectors. */
-export interface Strip {
+interface Strip {
   readonly rows: number;
   readonly stride: number;
   /** The tile's row for the strip's `row`. */

@@ -43,8 +43,8 @@ async function survey(): Promise<SurveyResult> {
   const isFoundByName = names.map((name, index) => names.findIndex((other) => other.includes(name)) === index);
   const located = isFoundByName.includes(false) ? await locateGpus() : [];
   const adapters = names.map((name, index): Adapter => {
-    const earlierNamesakes = names.slice(0, index).filter((other) => other === name).length;
-    const pci = located.filter((gpu) => gpu.name === name).at(earlierNamesakes)?.pci;
+    const duplicates = names.slice(0, index).filter((other) => other === name).length;
+    const pci = located.filter((gpu) => gpu.name === name).at(duplicates)?.pci;
     const { adapter, isSoftware: software } = found.get(name)!;
     return { index, name, vendor: adapter.info.vendor, pci, software, selectable: isFoundByName[index] || !!pci };
   });

@@ -45,8 +45,8 @@ export class Uploads {
     while (this.#free.reduce((bytes, { size }) => bytes + size, 0) > KEPT_BYTES) this.#free.shift()!.destroy();
   }
 
-  #openPage(min: number): Page {
-    const size = Math.max(PAGE_BYTES, nextPowerOfTwo(min));
+  #openPage(bytes: number): Page {
+    const size = Math.max(PAGE_BYTES, nextPowerOfTwo(bytes));
     const free = this.#free.findLastIndex((buffer) => buffer.size === size);
     const usage = GPUBufferUsage.MAP_WRITE | GPUBufferUsage.COPY_SRC;
     const buffer =

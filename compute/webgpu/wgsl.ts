@@ -4,7 +4,7 @@ import { range } from "../arithmetic.js";
 import type { Atom, Index } from "../graph/indexing.js";
 import type { Operation } from "../graph/operations.js";
 import { type Access, type Buffer, type Expression, type Load, loadsOf, type Segment } from "../lowering/expression.js";
-import { type Kernel, operandsOf, SEGMENT, type Store, storesAt, valuesOf } from "../lowering/kernel.js";
+import { type Kernel, matricesIn, SEGMENT, type Store, storesAt, valuesOf } from "../lowering/kernel.js";
 import { regionOf, slotOf } from "../lowering/region.js";
 import { floatLiteral } from "./raw-shader.js";
 import type { ShaderBuilder } from "./shader.js";
@@ -67,7 +67,7 @@ export function bindStores(
     const isWhole = writes.every(({ index }) => lanes.length === 4 && index.mod(4).offset === 0);
     const isVector = takesFour && isWhole && own(inLanes).every(isAligned);
     const type = buffer.storage === "u8" ? "u32" : isVector ? `vec4<${buffer.storage}>` : buffer.storage;
-    const region = writes.length > 0 && own(operandsOf(kernel)).length > 0 ? slotOf(own(all))! : regionOf(own(all));
+    const region = writes.length > 0 && own(matricesIn(kernel)).length > 0 ? slotOf(own(all))! : regionOf(own(all));
     const name = shader.bind(region, type, writes.length > 0);
     bindings.set(buffer, { name, width: isVector || buffer.storage === "u8" ? 4 : 1, shift: region.start.times(-1) });
   }

@@ -15,6 +15,9 @@ export class UnsupportedError extends Error {}
 /** Axis i of the ONNX tensor is axis `order[i]` of the traced one. */
 type Order = readonly number[];
 
+/** Past the end of any axis, for Slice. */
+const END = Number.MAX_SAFE_INTEGER;
+
 const inOrder = ({ shape }: t.Tensor): Order => [...shape.keys()];
 
 function unsupported(reason: string): never {
@@ -23,7 +26,7 @@ function unsupported(reason: string): never {
 
 type Elementwise = string | ((g: Builder, ...operands: string[]) => string);
 
-/** The operations that only make noise have no ONNX form. */
+/** The operations that only random numbers use have no ONNX form. */
 const OPERATIONS: Record<t.Operation, Elementwise | undefined> = {
   add: "Add",
   sub: "Sub",
@@ -152,7 +155,7 @@ export class FormulaExporter {
   /** A division by 1 is left out. A matmul and its bias become one operator, as do the two halves of a softmax. */
   #emitOperation(operation: t.Operation, x: t.Tensor, order: Order): string {
     const a = x.inputs[0];
-    const b = this.#beneath("broadcast", x.inputs.at(-1)!);
+    const b = this.#unwrap("broadcast", x.inputs.at(-1)!);
     if (operation === "div" && b.primitive.kind === "constant" && b.primitive.value === 1) return this.emit(a, order);
     const isMatmul = a.primitive.kind === "inner" && a.shape.length === 2 && !this.#bound.has(a);
     if (operation === "add" && isMatmul && b.shape.length === 1) return this.#emitGemm(a, order, b);
@@ -168,9 +171,9 @@ export class FormulaExporter {
   #emitWeightedSum(terms: t.Tensor, axes: readonly number[], order: Order): string | undefined {
     const { primitive, inputs, shape } = terms;
     if (primitive.kind !== "elementwise" || primitive.operation !== "mul" || this.#bound.has(terms)) return undefined;
-    const weights = this.#beneath("broadcast", inputs[0]);
+    const weights = this.#unwrap("broadcast", inputs[0]);
     const isColumn = weights.shape.join() === shape.with(-1, 1).join();
-    const vectors = this.#beneath("broadcast", inputs[1]);
+    const vectors = this.#unwrap("broadcast", inputs[1]);
     const isMatrix = vectors.shape.slice(-2).join() === shape.slice(-2).join();
     if (!isColumn || !isMatrix || axes.join() !== String(shape.length - 2)) return undefined;
     return this.g.transpose(this.g.op("MatMul", [this.emit(t.transpose(weights)), this.emit(vectors)]), order);
@@ -183,7 +186,7 @@ export class FormulaExporter {
 
   /** ONNX broadcasts by itself, so an operand is expanded only if the result would otherwise be smaller than `x`. */
   #emitElementwise(op: Elementwise, operands: readonly t.Operand[], x: t.Tensor, order: Order): string {
-    const inputs = operands.map((one) => (typeof one === "number" ? t.constant(one) : this.#beneath("broadcast", one)));
+    const inputs = operands.map((one) => (typeof one === "number" ? t.constant(one) : this.#unwrap("broadcast", one)));
     const isCovered = x.shape.every((size, axis) => inputs.some(({ shape }) => shape.at(axis - order.length) === size));
     if (!isCovered) inputs[0] = t.broadcast(inputs[0], x.shape);
     const names = inputs.map((input) => this.#emitUnexpanded(input, order));
@@ -210,7 +213,7 @@ export class FormulaExporter {
       case "reshape": {
         const free = x.shape.map((size) => (this.#isDynamic(size) ? -1 : size));
         const shape = free.indexOf(-1) === free.lastIndexOf(-1) ? free : this.#emitShape(x.shape);
-        return g.transpose(g.op("Reshape", [this.emit(this.#beneath("reshape", x)), shape]), order);
+        return g.transpose(g.op("Reshape", [this.emit(this.#unwrap("reshape", x)), shape]), order);
       }
       case "broadcast":
         return g.op("Expand", [
@@ -225,18 +228,11 @@ export class FormulaExporter {
         if (before > 0 || after > 0) y = g.op("Pad", [y, pads, fill || -0]);
         if (before >= 0 && after >= 0) return y;
         const start = Math.max(0, -before);
-        const end =
-          after >= 0 ? Number.MAX_SAFE_INTEGER : this.#isDynamic(x.shape[axis]) ? after : start + x.shape[axis];
+        const end = after >= 0 ? END : this.#isDynamic(x.shape[axis]) ? after : start + x.shape[axis];
         return g.op("Slice", [y, [start], [end], [order.indexOf(axis)]]);
       }
       case "flip":
-        return g.op("Slice", [
-          this.emit(input, order),
-          [-1],
-          [Number.MIN_SAFE_INTEGER],
-          [order.indexOf(view.axis)],
-          [-1],
-        ]);
+        return g.op("Slice", [this.emit(input, order), [-1], [-END], [order.indexOf(view.axis)], [-1]]);
       case "windows": {
         const { axis, stride } = view;
         const [count, size] = x.shape.slice(axis);
@@ -250,9 +246,9 @@ export class FormulaExporter {
   }
 
   /** What `x` is a view of, through any number of views of this kind. */
-  #beneath(kind: t.View["kind"], x: t.Tensor): t.Tensor {
+  #unwrap(kind: t.View["kind"], x: t.Tensor): t.Tensor {
     const isView = x.primitive.kind === "view" && x.primitive.view.kind === kind && !this.#bound.has(x);
-    return isView ? this.#beneath(kind, x.inputs[0]) : x;
+    return isView ? this.#unwrap(kind, x.inputs[0]) : x;
   }
 
   #isDynamic(size: number): boolean {

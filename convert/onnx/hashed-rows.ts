@@ -29,7 +29,7 @@ interface HashTable {
   readonly keys: BigUint64Array;
   /** The id behind each key that is not simply its id, as far as the model has kept them. */
   readonly texts: ReadonlyMap<bigint, string>;
-  /** Format 1 kept no text for 64-bit ids, so a table of its that has no text at all has only those. */
+  /** Format 1 kept no text for 64-bit ids, so in its files a table with no texts has only such ids. */
   readonly hasOnlyNumbers: boolean;
 }
 

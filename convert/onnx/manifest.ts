@@ -106,7 +106,7 @@ function inputOf(name: string, { metadata, network, hashed }: SavedModel): objec
   const constraints = network.constraints.filter(({ input }) => input === name);
   const min = (bounds: number[]): number | undefined => (bounds.length > 0 ? Math.min(...bounds) : undefined);
   const below = min(constraints.flatMap((constraint) => ("below" in constraint ? constraint.below : [])));
-  const rule = rules[options.type] as (...metadata: [InputOptions, Learned, Parameters<Rules["ids"]>[2]]) => object;
+  const rule = rules[options.type] as (...args: [InputOptions, Learned, Parameters<Rules["ids"]>[2]]) => object;
   return {
     columns,
     ...portsOf(name, network.inputs[name], metadata),

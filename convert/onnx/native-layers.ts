@@ -10,7 +10,7 @@ import type { FormulaExporter } from "./formulas.js";
 import type { Node } from "./protobuf.js";
 import { addWeight, type SavedModel } from "./saved-model.js";
 
-export type LayerOptions = Network["nodes"][number]["options"];
+type LayerOptions = Network["nodes"][number]["options"];
 type OptionsOf<Type extends LayerOptions["type"]> = Extract<LayerOptions, { type: Type }>;
 
 interface NativeLayer {
@@ -24,7 +24,7 @@ interface NativeLayer {
   readonly row: t.Shape;
 }
 
-/** From `x`, the layer's output before its activation. Both are [items, ...row], with channels first. */
+/** Maps the input `x` to the output before the activation. Both are [items, ...row], channels first. */
 export type Rule<Options = LayerOptions> = (x: string, layer: NativeLayer, options: Options) => string;
 
 function addWeights({ g, name, model }: NativeLayer, ...parts: (string | false)[]): string[] {

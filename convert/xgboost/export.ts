@@ -10,7 +10,7 @@ import { fewestDigits } from "./read.js";
 /** The release whose format this is. */
 const VERSION = [3, 4, 2];
 /** XGBoost's Python package refuses [, ] and <, and its JSON reader does not decode escaped control characters. */
-const UNFIT_NAME = /[[\]<\p{Cc}\p{Cs}]/u;
+const BAD_NAME = /[[\]<\p{Cc}\p{Cs}]/u;
 const WEIGHTS_IN_PIECE = 2 ** 14;
 /** The error in a margin that is worth a note, and the share of the margin's spread past which it is refused. */
 const NOTED_ERROR = 1e-6;
@@ -139,12 +139,12 @@ function namesOf({ runs, nameOf }: LinearModel, notes: string[]): string[] {
     ),
   );
   const seen = new Set<string>();
-  const unfit = names.find((name) => name === "" || UNFIT_NAME.test(name) || seen.size === seen.add(name).size);
+  const bad = names.find((name) => name === "" || BAD_NAME.test(name) || seen.size === seen.add(name).size);
   notes.push(
-    unfit === undefined
+    bad === undefined
       ? "The features have names, so XGBoost wants them on its data too. For a LIBSVM file or a plain array, " +
           "predict with validate_features=False, or export with --no-names"
-      : `The features' names are left out: XGBoost takes none that is repeated or holds [, ], < or a control character, as ${show(unfit)}`,
+      : `The features' names are left out: XGBoost takes none that is repeated or holds [, ], < or a control character, as ${show(bad)}`,
   );
-  return unfit === undefined ? names : [];
+  return bad === undefined ? names : [];
 }

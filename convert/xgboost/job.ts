@@ -16,7 +16,7 @@ const EVALUATORS: Record<Learner["cost"], Record<string, string | null>> = {
 };
 
 /** Parameters that are read from another place in the file, or have no bearing on a linear model. */
-const IMMATERIAL = new Set([
+const IGNORED = new Set([
   "booster",
   "objective",
   "multi_strategy",
@@ -108,7 +108,7 @@ function convertParameters(config: XgboostConfig, notes: string[]): { optimizer:
   };
   const seed = take("seed", "random_state") ?? 0;
 
-  const missed = [...left].filter(([name, value]) => !IMMATERIAL.has(name) && NEUTRAL[name] !== value);
+  const missed = [...left].filter(([name, value]) => !IGNORED.has(name) && NEUTRAL[name] !== value);
   if (missed.length > 0) {
     const list = missed.map(([name, value]) => `${name} ${show(value)}`).join(", ");
     const hasFlag = missed.some(([name]) => ["device", "gpu_id", "nthread", "n_jobs"].includes(name));

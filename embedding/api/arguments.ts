@@ -1,4 +1,4 @@
-// Checks what only types would otherwise hold, since a caller may be plain JavaScript.
+// Run-time type checks, since a caller may be plain JavaScript.
 
 import { UsageError } from "../../files/index.js";
 

@@ -19,7 +19,7 @@ const stateSchema = savedOptionsSchema.extend({
   epoch: epochSchema.optional(),
 });
 
-export type TableState = z.infer<typeof stateSchema>;
+type TableState = z.infer<typeof stateSchema>;
 
 const typesOf = (count: number, dim: number) =>
   [

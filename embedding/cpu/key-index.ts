@@ -42,9 +42,9 @@ export class CpuKeyIndex implements KeyIndex {
   #digestWords: Int32Array;
   #keys: Uint32Array;
   #scores: Uint32Array;
-  /** For each bucket, the first link to its newcomers. */
+  /** For each bucket, the first link to its new keys. */
   readonly #heads: Int32Array;
-  /** For each slot of the current bucket, the newcomer that holds it, or −1. */
+  /** For each slot of the current bucket, the new key that holds it, or −1. */
   readonly #holders = new Int32Array(BUCKET_SIZE);
   #merged?: Merged;
   #size = 0;
@@ -204,14 +204,14 @@ export class CpuKeyIndex implements KeyIndex {
     }
   }
 
-  #bucketOf(place: number): number {
-    return (place % this.buckets.total) - this.buckets.first;
+  #bucketOf(hash: number): number {
+    return (hash % this.buckets.total) - this.buckets.first;
   }
 
   #slotOf(low: number, high: number): number {
-    const place = hashKey(low, high);
-    const start = this.#bucketOf(place) * BUCKET_SIZE;
-    const digest = digestOf(place, high);
+    const hash = hashKey(low, high);
+    const start = this.#bucketOf(hash) * BUCKET_SIZE;
+    const digest = digestOf(hash, high);
     for (let slot = this.#seek(digest, start, start); slot !== NONE; slot = this.#seek(digest, start, slot + 1))
       if (this.#keys[2 * slot] === low && this.#keys[2 * slot + 1] === high) return slot;
     return NONE;

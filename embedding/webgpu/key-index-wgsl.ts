@@ -1,10 +1,10 @@
 // The GPU index's WGSL. WebGPU has no locks that work, so each bucket gets one writer, and the end of a dispatch is the
 // only barrier. An insert is these dispatches:
-//   claim    elects the last copy of each key, in a scratch table;
+//   claim    picks the last copy of each key, in a scratch table;
 //   touch    scores those that are present, and chains each of the others to its bucket;
-//   resolve  has one thread for each chain settle its bucket;
-//   confirm  clears the slots of newcomers that others displaced;
-//   pack     lists the losers, if they are wanted.
+//   resolve  has one thread for each chain update its bucket;
+//   confirm  clears the slots of new keys that others displaced;
+//   pack     lists the dropped entries, if they are wanted.
 // The scratch table and the chains' heads are left as zeros, so nothing has to clear them.
 
 import { lines } from "../../compute/index.js";
@@ -16,13 +16,13 @@ export type IndexKernel = Omit<BatchShader, "variables">;
 
 /** What all kernels share. The hashes are as in keys.ts, and the constants are indices into `heads`. */
 export const prelude = (buckets: Buckets): string => `
-fn placeOf(key: vec2u) -> u32 { return hash(hash(0u, key.y), key.x); }
-fn bucketOf(key: vec2u) -> u32 { return placeOf(key) % ${buckets.total}u - ${buckets.first}u; }
-fn digestOf(key: vec2u) -> u32 { return 1u + hash(placeOf(key), key.y) % 255u; }
+fn hashKey(key: vec2u) -> u32 { return hash(hash(0u, key.y), key.x); }
+fn bucketOf(key: vec2u) -> u32 { return hashKey(key) % ${buckets.total}u - ${buckets.first}u; }
+fn digestOf(key: vec2u) -> u32 { return 1u + hash(hashKey(key), key.y) % 255u; }
 const SIZE = ${buckets.count}u;
 const EVICTED = SIZE + 1u;
 const REFUSED = SIZE + 3u;
-// \`next\` is another newcomer of the bucket plus 1, 0 at the chain's end, or NONE for a key that is no newcomer.
+// \`next\` is another new key of the bucket plus 1, 0 at the chain's end, or NONE for a key that is not new.
 struct Link { next: u32, victimSlot: u32, score: vec2u }
 fn less(a: vec2u, b: vec2u) -> bool { return a.y < b.y || (a.y == b.y && a.x < b.x); }`;
 
@@ -79,8 +79,8 @@ fn weakestOf(bucket: u32) -> u32 {
     for (var bits = tied[word]; bits != 0u; bits &= bits - 1u) {
       let slot = start + word * 32u + firstTrailingBit(bits);
       if (weakest == NONE) { weakest = slot; continue; }
-      let isTie = isNewcomer(slot) == isNewcomer(weakest);
-      if (select(isNewcomer(weakest), less(residents[slot], residents[weakest]), isTie)) { weakest = slot; }
+      let isTie = isNew(slot) == isNew(weakest);
+      if (select(isNew(weakest), less(residents[slot], residents[weakest]), isTie)) { weakest = slot; }
     }
   }
   return weakest;
@@ -164,8 +164,8 @@ export function touch(cellCount: number, scoring: Scoring, inserts: boolean): In
 }
 
 /**
- * The newcomer at the end of a chain settles the bucket. `victims` gets the key and score of the resident that each
- * newcomer evicts. With `admitsBest`, at least one gets in.
+ * The new key at the end of a chain updates the bucket. `victims` gets the key and score of the resident that each
+ * new key evicts. With `admitsBest`, at least one gets in.
  */
 export const resolve = (admitsBest: boolean): IndexKernel => ({
   reads: { keys: "vec2u" },
@@ -179,8 +179,8 @@ export const resolve = (admitsBest: boolean): IndexKernel => ({
     heads: "atomic<u32>",
   },
   functions: `${MATCHES}
-      var<private> newcomers: vec4u;
-      fn isNewcomer(slot: u32) -> bool { return ((newcomers[slot / 32u % 4u] >> (slot % 32u)) & 1u) != 0u; }
+      var<private> inserted: vec4u;
+      fn isNew(slot: u32) -> bool { return ((inserted[slot / 32u % 4u] >> (slot % 32u)) & 1u) != 0u; }
 
       ${WEAKEST_OF}
 
@@ -193,7 +193,7 @@ export const resolve = (admitsBest: boolean): IndexKernel => ({
       }
 
       fn place(i: u32, slot: u32, isFree: bool) {
-        if (!isFree && !isNewcomer(slot)) {
+        if (!isFree && !isNew(slot)) {
           victims[i] = vec4u(residents[slot], scoreAt(slot));
           links[i].victimSlot = slot;
         }
@@ -203,7 +203,7 @@ export const resolve = (admitsBest: boolean): IndexKernel => ({
         residents[slot] = keys[i];
         scores[slot / 2u][slot % 2u * 2u] = links[i].score.x;
         scores[slot / 2u][slot % 2u * 2u + 1u] = links[i].score.y;
-        newcomers[slot / 32u % 4u] |= 1u << (slot % 32u);
+        inserted[slot / 32u % 4u] |= 1u << (slot % 32u);
         slots[i] = slot;
       }`,
   main: `if (links[i].next == NONE) { slots[i] = NONE; }
@@ -224,14 +224,14 @@ export const resolve = (admitsBest: boolean): IndexKernel => ({
           continue;
         }
         if (weakest == NONE) { weakest = weakestOf(bucket); }
-        if (outranks(j, scoreAt(weakest), residents[weakest], !isNewcomer(weakest))) {
+        if (outranks(j, scoreAt(weakest), residents[weakest], !isNew(weakest))) {
           place(j, weakest, false);
           weakest = NONE;
         }
       }
-      ${admitsBest ? "if (all(newcomers == vec4u())) { place(best, weakest, false); }" : ""}
+      ${admitsBest ? "if (all(inserted == vec4u())) { place(best, weakest, false); }" : ""}
       if (added != 0u) { atomicAdd(&heads[SIZE], added); }
-      let kept = dot(countOneBits(newcomers), vec4u(1u));
+      let kept = dot(countOneBits(inserted), vec4u(1u));
       addToCounter(EVICTED, kept - added);
       addToCounter(REFUSED, offered - kept);`,
 });

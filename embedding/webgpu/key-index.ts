@@ -10,7 +10,7 @@ import { Shaders } from "./shader.js";
 const OVERFLOW_WORDS = 4;
 
 export class GpuKeyIndex implements KeyIndex {
-  /** `heads` holds each bucket's first newcomer plus 1, the table's size, and the counts of evicted and refused keys. */
+  /** `heads` holds each bucket's first new key plus 1, the table's size, and the counts of evicted and refused keys. */
   readonly #buffers: Record<"residents" | "scores" | "digests" | "heads", Variable>;
   readonly #scratch = new Map<KeyBatch, Record<"cells" | "links" | "victims", Variable>>();
   readonly #shaders: Shaders;
@@ -77,7 +77,7 @@ export class GpuKeyIndex implements KeyIndex {
   }
 
   freeSlots(batch: KeyBatch): Promise<void> {
-    return this.#run(batch, "vacate", kernels.freeSlots);
+    return this.#run(batch, "free", kernels.freeSlots);
   }
 
   async read(first: number, count: number): Promise<Entries & { digests: Uint8Array }> {

@@ -1,4 +1,4 @@
-// What a cost is: a way to read a layer's output as a prediction, and a formula for how wrong that is.
+// The interface of a cost: a prediction made from a layer's output, and its loss.
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
@@ -7,7 +7,7 @@ import { createSchema, type Declaration, type Parsed, type Schema } from "../dec
 import type { LayerContext } from "../layers/index.js";
 import type { Ids, Value } from "../rows.js";
 
-/** What a cost makes of a layer's output. Each tensor has a row for each of the output's items; evaluators use what is there. */
+/** A cost's tensors, each with a row for each item. Evaluators use those that the cost defines. */
 export interface CostOutput {
   /** The prediction: probabilities, or the values themselves. */
   readonly output: t.Tensor;
@@ -32,9 +32,9 @@ export interface CostContext extends LayerContext {
   /** The label's classes, or its values. */
   readonly size: number;
   readonly isOfClasses: boolean;
-  /** Whether the label's lower classes are commoner. */
+  /** Whether the label's lower classes are more frequent. */
   readonly isRanked: boolean;
-  /** Refuses an output of another size. `besides` is what it holds that the label does not. */
+  /** Refuses an output of another size. `besides` names any extra output, such as CTC's blank. */
   expectSize(size: number, besides?: string): void;
   expectLabelSize(size: number): void;
   /** Draws ids at random, the same for every slice of a step. */
@@ -47,7 +47,7 @@ export interface CostSignature<Options = object> {
   readonly labelsUpTo?: number;
   /** The layers that the cost compares, if more than one. */
   readonly inputs?: readonly string[];
-  /** Needs sequences, and is then a mean over their `tokens` or `rows`. Others are a mean over the output's items. */
+  /** Set if it needs sequences: what its mean is over. Other costs average over the output's items. */
   readonly perSequence?: "tokens" | "rows";
   /** Whether the label may be shorter than the output. */
   readonly aligns?: boolean;
@@ -68,7 +68,7 @@ const common = {
   input: z
     .union([z.string(), z.array(z.string()).min(1)])
     .optional()
-    .describe("The layer that is judged. By default, the last."),
+    .describe("The layer that is scored. By default, the last."),
   weight: z.number().min(0).default(1).describe("Multiplies this cost in the sum of all."),
   rowWeight: z
     .string()
@@ -96,7 +96,7 @@ export function defineCost<const Type extends string, Options extends z.ZodRawSh
 
 /** Each item's value for its class, [items, 1], or 0 where `classes` names none. */
 export function pick(values: t.Tensor, classes: t.Tensor): t.Tensor {
-  return t.sum(t.where(t.equal(t.places(values, [1]), classes), values, 0), [1]);
+  return t.sum(t.where(t.equal(t.indices(values, [1]), classes), values, 0), [1]);
 }
 
 /** The output for a logit for each class, with cross entropy as its loss. */

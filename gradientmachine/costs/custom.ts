@@ -23,7 +23,7 @@ export const custom = defineCost({
       const result = runCustom(definition, items, cost, formula);
       return t.reshape(result, [items, result.size / items]);
     };
-    // Whatever the formula makes of a row that only pads, none of it may flow back.
+    // Padding rows get no gradient, whatever the formula makes of them.
     const gated = t.where(perRow(cost.present, output), output, t.stopGradient(output));
     const lossOf = (label: t.Tensor): t.Tensor => {
       const losses = run(() => formulas.loss(gated, label));
@@ -32,7 +32,7 @@ export const custom = defineCost({
     if (cost.isOfClasses) {
       cost.expectSize(cost.size);
       if (formulas.predict) cost.refuse("label", `expected a dense input, since ${definition} has its own prediction`);
-      return { ...fromLogits(output), loss: (label) => lossOf(t.equal(t.places(output, [1]), label.tensor)) };
+      return { ...fromLogits(output), loss: (label) => lossOf(t.equal(t.indices(output, [1]), label.tensor)) };
     }
     if (!formulas.predict) cost.expectSize(cost.size);
     const prediction = formulas.predict ? run(() => formulas.predict!(output)) : output;

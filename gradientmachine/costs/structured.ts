@@ -6,7 +6,7 @@ import { asTokens, byStep, overTime, type Sequence } from "../rows.js";
 import { defineCost, pick } from "./cost.js";
 
 /** The log of a chance of zero. Unlike LOWEST, it can be added to itself. */
-const NEVER = -1e30;
+const LOG_ZERO = -1e30;
 
 const small: Initializer = (random) => 0.2 * random.uniform() - 0.1;
 
@@ -41,15 +41,15 @@ export const crf = defineCost({
     const to = (x: t.Tensor): t.Tensor => t.reshape(x, [tokens, 1, size]);
     const flat = (x: t.Tensor): t.Tensor => t.reshape(x, [tokens, size]);
 
-    /** For each class, the paths that reach it at each token, `joined` into one score. */
-    const arrivals = (joined: (paths: t.Tensor) => t.Tensor): t.Tensor =>
+    /** The forward recursion: `reduce` combines the paths that reach each class at each token. */
+    const forward = (reduce: (paths: t.Tensor) => t.Tensor): t.Tensor =>
       scan(sequence, size, (before) =>
-        t.add(scores, t.where(isFirst, start, flat(joined(t.add(from(before), transitions))))),
+        t.add(scores, t.where(isFirst, start, flat(reduce(t.add(from(before), transitions))))),
       );
-    const all = arrivals((paths) => t.logSumExp(paths, 1));
-    const best = arrivals((paths) => t.largest(paths, [1]));
+    const alpha = forward((paths) => t.logSumExp(paths, 1));
+    const best = forward((paths) => t.largest(paths, [1]));
 
-    const classes = t.places(scores, [1]);
+    const classes = t.indices(scores, [1]);
     const backtrack = (later: t.Tensor): t.Tensor => {
       const onward = flat(t.sum(t.where(to(t.equal(classes, later)), transitions, 0), [2]));
       return t.argmax(t.add(best, t.where(isLast, end, onward)), [1]);
@@ -57,16 +57,16 @@ export const crf = defineCost({
     const backward = (later: t.Tensor): t.Tensor =>
       t.add(scores, t.where(isLast, end, flat(t.logSumExp(t.add(to(later), transitions), 2))));
     const choice = scan(sequence, 1, backtrack, true);
-    const departures = scan(sequence, size, backward, true);
+    const beta = scan(sequence, size, backward, true);
 
     return {
       choice,
-      output: t.softmax(t.sub(t.add(all, departures), scores), 1),
+      output: t.softmax(t.sub(t.add(alpha, beta), scores), 1),
       loss({ tensor: label }) {
         const earlier = asTokens(t.pad(byStep(label, sequence), 0, 1, -1));
         const onward = flat(t.sum(t.where(from(t.equal(classes, earlier)), transitions, 0), [1]));
         const own = pick(t.add(t.add(scores, t.where(isFirst, start, onward)), t.where(isLast, end, 0)), label);
-        return t.sub(t.where(isLast, t.logSumExp(t.add(all, end), 1), 0), own);
+        return t.sub(t.where(isLast, t.logSumExp(t.add(alpha, end), 1), 0), own);
       },
     };
   },
@@ -97,7 +97,7 @@ export const ctc = defineCost({
         const width = 2 * steps + 1;
         const labels = t.transpose(t.reshape(t.add(tensor, 1), [steps, rows]));
         const states = t.pad(t.interleave(labels, 1, 2), 1, 1, 0);
-        const back = (x: t.Tensor, by: number): t.Tensor => t.pad(x, 1, by, -by, NEVER);
+        const back = (x: t.Tensor, by: number): t.Tensor => t.pad(x, 1, by, -by, LOG_ZERO);
         const maySkip = overTime(t.where(t.equal(states, back(states, 2)), 0, 1), frames);
 
         const [tokens, symbols] = logits.shape;
@@ -105,16 +105,16 @@ export const ctc = defineCost({
         const emitted = t.sum(t.where(holds, t.reshape(logProbabilities, [tokens, 1, symbols]), 0), [2]);
         const state = t.toFloat(t.iota(width));
         const paths = scan(frames, width, (before) => {
-          const ways = [before, back(before, 1), t.where(maySkip, back(before, 2), NEVER)];
+          const ways = [before, back(before, 1), t.where(maySkip, back(before, 2), LOG_ZERO)];
           const peak = t.stopGradient(ways.reduce((a, b) => t.max(a, b)));
           const joined = t.add(peak, t.log(ways.map((way) => t.exp(t.sub(way, peak))).reduce((a, b) => t.add(a, b))));
-          const arrived = t.where(frames.isFirst, t.where(t.less(state, 2), 0, NEVER), joined);
+          const arrived = t.where(frames.isFirst, t.where(t.less(state, 2), 0, LOG_ZERO), joined);
           return t.add(arrived, t.reshape(emitted, [tokens, width]));
         });
 
         const length = overTime(t.reshape(lengths, [rows, 1]), frames);
         const mayEnd = t.less(t.abs(t.sub(state, t.sub(t.mul(length, 2), 0.5))), 1);
-        const total = t.logSumExp(t.where(mayEnd, paths, NEVER), 1);
+        const total = t.logSumExp(t.where(mayEnd, paths, LOG_ZERO), 1);
         return t.where(frames.isLast, t.div(t.neg(total), t.max(length, 1)), 0);
       },
     };

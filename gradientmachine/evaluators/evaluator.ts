@@ -1,5 +1,5 @@
-// What an evaluator is. A graph observes a few numbers for each row or token, and the score is worked out over all of
-// them at once, so it does not depend on how they were batched.
+// The interface of an evaluator. The device computes a few numbers for each row or token, and the host scores all of
+// them at once, so the score does not depend on the batching.
 
 import { z } from "zod";
 import type { Tensor } from "../../compute/index.js";
@@ -34,17 +34,17 @@ export interface EvaluatorInput {
 
 const common = {
   name: z.string().optional().describe("The name of its score. By default, the type."),
-  cost: z.string().optional().describe("The name of the cost whose output it judges. By default, the first."),
+  cost: z.string().optional().describe("The name of the cost whose output it scores. By default, the first."),
 };
 
 export interface BuiltInEvaluator<Options> {
-  /** What the cost must be, in words, if `observe` finds nothing or the label does not `suit`. */
+  /** What the cost must be, in words, if `observe` finds nothing or the label is not accepted. */
   readonly needs: string;
   readonly ofSequences?: boolean;
   /** Which scores are better, if that is a direction. */
   readonly better?: "higher" | "lower";
   /** False for a label that would give the same score to every model. */
-  suits?(label: Pick<EvaluatorInput, "size" | "names">, options: Options): boolean;
+  accepts?(label: Pick<EvaluatorInput, "size" | "names">, options: Options): boolean;
   /** The values to collect, [items, width], or undefined if the evaluator does not suit this cost. */
   observe(result: CostOutput, label: Tensor, options: Options): Tensor | undefined;
   /** The score, or undefined where it has no meaning. */
@@ -99,12 +99,11 @@ export function rowsOf({ values, starts, width }: Column): Float32Array[] {
   return Array.from(starts.subarray(1), (end, row) => values.subarray(starts[row] * width, end * width));
 }
 
-/** The counts of one class. */
 export interface ClassCounts {
-  right: number;
+  correct: number;
   predicted: number;
   actual: number;
 }
 
-export const f1Of = ({ right, predicted, actual }: ClassCounts): number | undefined =>
-  ratio(2 * right, predicted + actual);
+export const f1Of = ({ correct, predicted, actual }: ClassCounts): number | undefined =>
+  ratio(2 * correct, predicted + actual);

@@ -26,11 +26,11 @@ export const topK = defineEvaluator({
   needs: `${PROBABILITIES}, and more than k classes`,
   better: "higher",
   options: { k: count.default(5) },
-  suits: ({ size }, { k }) => k < size,
+  accepts: ({ size }, { k }) => k < size,
   observe({ logProbabilities: all }, label, { k }) {
     if (!all) return undefined;
     const own = pick(all, label);
-    return t.less(t.sum(t.where(t.equal(all, own), t.less(t.places(all, [1]), label), t.less(own, all)), [1]), k);
+    return t.less(t.sum(t.where(t.equal(all, own), t.less(t.indices(all, [1]), label), t.less(own, all)), [1]), k);
   },
   score: meanOf,
 });
@@ -85,7 +85,7 @@ export const rmse = defineEvaluator({
 });
 
 function counts({ observed, label, size, weights }: EvaluatorInput, isMultiple: boolean): ClassCounts[] {
-  const all = t.range(size).map(() => ({ right: 0, predicted: 0, actual: 0 }));
+  const all = t.range(size).map(() => ({ correct: 0, predicted: 0, actual: 0 }));
   const weightOf = itemWeightOf(observed, weights);
   observed.values.forEach((found, i) => {
     const expected = label.values[i];
@@ -93,13 +93,13 @@ function counts({ observed, label, size, weights }: EvaluatorInput, isMultiple: 
     if (!isMultiple) {
       all[found].predicted += weight;
       all[expected].actual += weight;
-      all[found].right += weight * Number(found === expected);
+      all[found].correct += weight * Number(found === expected);
     } else {
       const ofClass = all[i % size];
       const holds = Number(expected > 0.5);
       ofClass.predicted += weight * found;
       ofClass.actual += weight * holds;
-      ofClass.right += weight * found * holds;
+      ofClass.correct += weight * found * holds;
     }
   });
   return all;
@@ -130,8 +130,10 @@ function defineByCounts<const Type extends string>(
       const all = counts(data, isMultiple);
       if (!average && all.length === (isMultiple ? 1 : 2)) return measure(all.at(-1)!);
       const total = (count: (ofClass: ClassCounts) => number): number => sumOf(all.map(count));
-      const [right, predicted, actual] = (["right", "predicted", "actual"] as const).map((key) => total((a) => a[key]));
-      if (average === "micro") return measure({ right, predicted, actual });
+      const [correct, predicted, actual] = (["correct", "predicted", "actual"] as const).map((key) =>
+        total((a) => a[key]),
+      );
+      if (average === "micro") return measure({ correct, predicted, actual });
       const weight = (a: ClassCounts): number =>
         average === "weighted" ? a.actual : Math.sign(a.predicted + a.actual);
       const weighted = total((ofClass) => weight(ofClass) * (measure(ofClass) ?? 0));
@@ -141,9 +143,9 @@ function defineByCounts<const Type extends string>(
 }
 
 export const precision = defineByCounts("precision", "The share of a class's predictions that are right.", (a) =>
-  ratio(a.right, a.predicted),
+  ratio(a.correct, a.predicted),
 );
 export const recall = defineByCounts("recall", "The share of a class's rows that are found.", (a) =>
-  ratio(a.right, a.actual),
+  ratio(a.correct, a.actual),
 );
 export const f1 = defineByCounts("f1", "The harmonic mean of precision and recall.", f1Of);

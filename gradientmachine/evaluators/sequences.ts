@@ -33,17 +33,17 @@ export const chunkF1 = defineEvaluator({
   ofSequences: true,
   better: "higher",
   options: {},
-  suits: ({ names = [] }) => names.some((name) => TAG.test(name)),
+  accepts: ({ names = [] }) => names.some((name) => TAG.test(name)),
   observe: ({ choice }) => choice,
   score({ observed, label, weights, names = [] }) {
-    const ofClass = { right: 0, predicted: 0, actual: 0 };
+    const ofClass = { correct: 0, predicted: 0, actual: 0 };
     const [found, expected] = [observed, label].map((column) =>
       rowsOf(column).map((row) => chunksOf(Array.from(row, (tag) => names[tag]))),
     );
     for (const [row, chunks] of found.entries()) {
       const weight = weights?.[row] ?? 1;
       const actual = new Set(expected[row]);
-      ofClass.right += weight * chunks.filter((chunk) => actual.has(chunk)).length;
+      ofClass.correct += weight * chunks.filter((chunk) => actual.has(chunk)).length;
       ofClass.predicted += weight * chunks.length;
       ofClass.actual += weight * actual.size;
     }

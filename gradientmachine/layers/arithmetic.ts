@@ -24,7 +24,7 @@ export const add = defineLayer({
   takes: "several",
   tensors: "bias",
   options: { bias: z.boolean().default(false).describe("Whether to add a learned bias for each feature or channel.") },
-  passesOn: ({ bias }, sources) => (bias || sources.length > 1 ? [] : sources),
+  passthrough: ({ bias }, sources) => (bias || sources.length > 1 ? [] : sources),
   build(inputs, layer, { bias }) {
     expectOneShape(inputs, layer);
     const y = inputs.reduce((a, b) => t.add(a, b));
@@ -37,7 +37,7 @@ export const multiply = defineLayer({
   description: "The element-wise product of inputs of one shape.",
   takes: "several",
   options: {},
-  passesOn: allSources,
+  passthrough: allSources,
   build(inputs, layer) {
     expectOneShape(inputs, layer);
     return inputs.reduce((a, b) => t.mul(a, b));
@@ -48,7 +48,7 @@ export const slopeIntercept = defineLayer({
   type: "slopeIntercept",
   description: "slope·x + intercept.",
   options: { slope: z.number().default(1), intercept: z.number().default(0) },
-  passesOn: ({ slope, intercept }, sources) => (slope === 1 && intercept === 0 ? sources : []),
+  passthrough: ({ slope, intercept }, sources) => (slope === 1 && intercept === 0 ? sources : []),
   build: ([x], _, { slope, intercept }) => t.add(t.mul(x, slope), intercept),
 });
 
@@ -56,7 +56,7 @@ export const clip = defineLayer({
   type: "clip",
   description: "Each value limited to [min, max]. One of the two may be left out.",
   options: { min: z.number().optional(), max: z.number().optional() },
-  passesOn: allSources,
+  passthrough: allSources,
   build([x], layer, options) {
     if (options.min === undefined && options.max === undefined) layer.refuse("type", "expected a min, a max or both");
     const { min = t.LOWEST, max = -t.LOWEST } = options;
@@ -78,7 +78,7 @@ export const interpolation = defineLayer({
   description: "weight·a + (1 − weight)·b, with one weight in each row.",
   inputs: ["weight", "a", "b"],
   options: {},
-  passesOn: (_, sources) => sources.slice(1),
+  passthrough: (_, sources) => sources.slice(1),
   build([weight, a, b], layer) {
     expectOneShape([a, b], layer);
     return t.add(b, t.mul(scalar(weight, a, layer), t.sub(a, b)));
@@ -104,7 +104,7 @@ export const multiplex = defineLayer({
   takes: "several",
   takesIds: [0],
   options: {},
-  passesOn: (_, sources) => sources.slice(1),
+  passthrough: (_, sources) => sources.slice(1),
   build([selector, ...choices], layer) {
     if (choices.length < 2) {
       layer.refuse("input", `expected a selector and at least 2 inputs to choose from, found ${choices.length}`);
@@ -219,7 +219,7 @@ export const samplingId = defineLayer({
   options: {},
   build([input], layer) {
     const odds = flattenRows(input);
-    // Of independent exponential clocks, each rings first in proportion to its rate.
+    // The argmax of weight / Exp(1) is a draw in proportion to the weights.
     const waits = t.max(t.neg(t.log(t.max(layer.noise(odds.shape), 2 ** -32))), 2 ** -24);
     return t.argmax(t.div(odds, waits), [1]);
   },

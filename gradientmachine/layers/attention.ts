@@ -12,8 +12,8 @@ function stacked({ tensor, items: { sequence } }: Value): t.Tensor {
   return sequence ? byStep(x, sequence) : t.reshape(x, [1, ...x.shape]);
 }
 
-/** Whether each token of the sequence that is attended to is there, [rows, tokens]. */
-function visible({ tensor, items: { sequence, present } }: Value, layer: LayerContext): t.Tensor {
+/** The key padding mask, [rows, tokens]: 1 for each real token. */
+function keyMask({ tensor, items: { sequence, present } }: Value, layer: LayerContext): t.Tensor {
   if (!sequence) layer.refuse("input", `expected a sequence to attend to, found rows of ${describeRow(tensor)}`);
   return t.transpose(byStep(present, sequence));
 }
@@ -24,7 +24,7 @@ function project(x: t.Tensor, weight: t.Tensor, offset?: t.Tensor): t.Tensor {
   return t.reshape(offset ? t.add(y, offset) : y, x.shape.with(2, weight.shape[0]));
 }
 
-const attends = (_: object, input: number) => (input === 0 ? ([[0, 0]] as const) : EVERY_TOKEN);
+const attentionField = (_: object, input: number) => (input === 0 ? ([[0, 0]] as const) : EVERY_TOKEN);
 
 export const attention = defineLayer({
   type: "attention",
@@ -35,19 +35,19 @@ export const attention = defineLayer({
   inputs: ["query", "sequence"],
   tensors: "query_weight, key_weight, score_weight",
   options: { size: count.describe("The size of the hidden layer that scores a pair.") },
-  receptiveField: attends,
+  receptiveField: attentionField,
   build([query], layer, { size }) {
-    const mask = visible(layer.inputs[1], layer);
+    const mask = keyMask(layer.inputs[1], layer);
     const [queries, keys] = layer.inputs.map(stacked);
     const weight = (name: string, x: t.Tensor): t.Tensor =>
       layer.parameter(`${name}_weight`, [size, x.shape[2]], scaledUniform(x.shape[2]));
     // Pairs are [steps, rows, tokens, features]. They are formulas, not matmuls, since a step has one query a row.
     const byRow = (x: t.Tensor): t.Tensor => t.transpose(x, [1, 0, 2]);
-    const asked = t.reshape(project(queries, weight("query", queries)), [...queries.shape.slice(0, 2), 1, size]);
-    const hidden = t.tanh(t.add(asked, byRow(project(keys, weight("key", keys)))));
+    const projected = t.reshape(project(queries, weight("query", queries)), [...queries.shape.slice(0, 2), 1, size]);
+    const hidden = t.tanh(t.add(projected, byRow(project(keys, weight("key", keys)))));
     const scores = t.sum(t.mul(hidden, layer.parameter("score_weight", [size], scaledUniform(size))), [3]);
-    const shares = t.maskedSoftmax(scores, t.reshape(mask, [...mask.shape, 1]), 2);
-    return t.reshape(t.sum(t.mul(shares, byRow(keys)), [2]), [query.shape[0], keys.shape[2]]);
+    const probs = t.maskedSoftmax(scores, t.reshape(mask, [...mask.shape, 1]), 2);
+    return t.reshape(t.sum(t.mul(probs, byRow(keys)), [2]), [query.shape[0], keys.shape[2]]);
   },
 });
 
@@ -65,7 +65,7 @@ function multihead(
   layer: LayerContext,
 ): t.Tensor {
   const { heads, dropout } = options;
-  const mask = visible(source, layer);
+  const mask = keyMask(source, layer);
   const [queries, keys] = [query, source].map(stacked);
   const [steps, rows, width] = queries.shape;
   const [tokens] = keys.shape;
@@ -90,14 +90,16 @@ function multihead(
 
   const scores = t.reshape(t.mul(t.matmulNT(q, k), depth ** -0.5), [rows, heads, steps, tokens]);
   const present = t.reshape(mask, [rows, 1, 1, tokens]);
-  const allowed = options.causal ? t.where(t.less(t.places(scores, [2]), t.places(scores, [3])), 0, present) : present;
-  let shares = t.maskedSoftmax(scores, allowed, 3);
+  const allowed = options.causal
+    ? t.where(t.less(t.indices(scores, [2]), t.indices(scores, [3])), 0, present)
+    : present;
+  let probs = t.maskedSoftmax(scores, allowed, 3);
   if (layer.training && dropout > 0) {
     // With the tokens before the heads, a pair's noise does not depend on how far the batch is padded.
     const noise = t.reshape(layer.noise([steps * rows, tokens, heads]), [steps, rows, tokens, heads]);
-    shares = dropOut(shares, t.transpose(noise, [1, 3, 0, 2]), dropout);
+    probs = dropOut(probs, t.transpose(noise, [1, 3, 0, 2]), dropout);
   }
-  const mixed = t.matmulNT(t.reshape(shares, [rows * heads, steps, tokens]), t.transpose(v));
+  const mixed = t.matmulNT(t.reshape(probs, [rows * heads, steps, tokens]), t.transpose(v));
   const joined = t.reshape(t.transpose(t.reshape(mixed, [rows, heads, steps, depth]), [2, 0, 1, 3]), queries.shape);
   const outWeight = layer.parameter("out_proj.weight", [width, width], scaledUniform(width));
   return t.reshape(project(joined, outWeight, offset("out_proj.bias", width)), [steps * rows, width]);
@@ -122,6 +124,6 @@ export const crossAttention = defineLayer({
   inputs: ["query", "sequence"],
   tensors: HEAD_TENSORS,
   options: headOptions,
-  receptiveField: attends,
+  receptiveField: attentionField,
   build: (_, layer, options) => multihead(layer.inputs, options, layer),
 });

@@ -27,17 +27,17 @@ export const fc = defineLayer({
   },
   build(inputs, layer, { size, bias, boosted }) {
     const features = inputs.reduce((sum, x) => sum + rowSize(x), 0);
-    const start = boosted ? filledWith(0) : scaledUniform(features);
-    const weight = layer.parameter("weight", [size, features], start);
+    const init = boosted ? filledWith(0) : scaledUniform(features);
+    const weight = layer.parameter("weight", [size, features], init);
     let first = 0;
     const terms = inputs.map((x, i) => {
       const part = inputs.length === 1 ? weight : t.slice(weight, 1, first, rowSize(x));
       first += rowSize(x);
       return layer.inputs[i].sparse?.linear(part) ?? t.matmulNT(flattenRows(x), part);
     });
-    if (boosted) terms.push(layer.statistic("base_margin", [1], start));
+    if (boosted) terms.push(layer.statistic("base_margin", [1], init));
     const y = terms.reduce((a, b) => t.add(a, b));
-    return bias ? t.add(y, layer.parameter("bias", [size], start)) : y;
+    return bias ? t.add(y, layer.parameter("bias", [size], init)) : y;
   },
 });
 
@@ -51,11 +51,11 @@ export const tensor = defineLayer({
     const [a, b] = inputs.map(flattenRows);
     const [rows, m] = a.shape;
     const [, n] = b.shape;
-    const start = scaledUniform(m);
-    const weight = t.reshape(layer.parameter("weight", [size, m, n], start), [size * m, n]);
+    const init = scaledUniform(m);
+    const weight = t.reshape(layer.parameter("weight", [size, m, n], init), [size * m, n]);
     const terms = t.mul(t.reshape(t.matmulNT(b, weight), [rows, size, m]), t.reshape(a, [rows, 1, m]));
     const y = t.reshape(t.sum(terms, [2]), [rows, size]);
-    return bias ? t.add(y, layer.parameter("bias", [size], start)) : y;
+    return bias ? t.add(y, layer.parameter("bias", [size], init)) : y;
   },
 });
 
@@ -90,7 +90,7 @@ export const prelu = defineLayer({
   description: "x if positive, else x times a learned slope.",
   tensors: "weight",
   options: { perChannel, slope: z.number().default(0.25).describe("The slope's first value.") },
-  passesOn: allSources,
+  passthrough: allSources,
   build: ([x], layer, { perChannel, slope }) =>
     t.leakyRelu(x, layer.parameter("weight", perChannel ? x.shape.slice(-1) : [1], filledWith(slope))),
 });
@@ -99,7 +99,7 @@ export const maxout = defineLayer({
   type: "maxout",
   description: "The largest of each run of neighbouring features or channels.",
   options: { pieces: count.describe("The length of a run.") },
-  passesOn: allSources,
+  passthrough: allSources,
   build([x], layer, { pieces }) {
     const axis = channelAxis(x);
     const runs = x.shape[axis] / pieces;
@@ -115,6 +115,6 @@ export const dropout = defineLayer({
   type: "dropout",
   description: "In training, zeroes each value with probability `rate` and scales up the rest.",
   options: { rate: z.number().min(0).lt(1).default(0.5) },
-  passesOn: allSources,
+  passthrough: allSources,
   build: ([x], layer, { rate }) => (layer.training ? dropOut(x, layer.noise(x.shape), rate) : x),
 });

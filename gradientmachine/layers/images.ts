@@ -42,9 +42,9 @@ export const conv = defineLayer({
     const bounds = eachAxis((axis) => geometry.input[axis] + 2 * geometry.padding[axis]);
     expectToFit(geometry.span, bounds, layer);
     const filter = [x.shape[3] / geometry.groups, ...geometry.size];
-    const start = scaledUniform(t.product(filter));
-    const y = t.convolve(x, layer.parameter("weight", [options.filters, ...filter], start), geometry);
-    return options.bias ? t.add(y, layer.parameter("bias", [options.filters], start)) : y;
+    const init = scaledUniform(t.product(filter));
+    const y = t.convolve(x, layer.parameter("weight", [options.filters, ...filter], init), geometry);
+    return options.bias ? t.add(y, layer.parameter("bias", [options.filters], init)) : y;
   },
 });
 
@@ -70,9 +70,9 @@ export const convTranspose = defineLayer({
       layer.refuse("padding", `expected less than half of ${whole.join(" × ")}, found ${padding.join(" × ")}`);
     }
     const filter = [options.filters / geometry.groups, ...geometry.size];
-    const start = scaledUniform(t.product(filter));
-    const y = t.convolveTransposed(x, layer.parameter("weight", [x.shape[3], ...filter], start), size, geometry);
-    return options.bias ? t.add(y, layer.parameter("bias", [options.filters], start)) : y;
+    const init = scaledUniform(t.product(filter));
+    const y = t.convolveTransposed(x, layer.parameter("weight", [x.shape[3], ...filter], init), size, geometry);
+    return options.bias ? t.add(y, layer.parameter("bias", [options.filters], init)) : y;
   },
 });
 
@@ -83,7 +83,7 @@ export const bilinearResize = defineLayer({
     size: extent(count).describe("The output's size."),
     alignCorners: z.boolean().default(false).describe("Lines up the corner pixels' centres, not their outer edges."),
   },
-  passesOn: allSources,
+  passthrough: allSources,
   build([images], layer, { size, alignCorners }) {
     imageSize(images, layer);
     return pair(size).reduce((x, side, axis) => resample(x, 1 + axis, side, alignCorners), images);
@@ -111,7 +111,7 @@ export const pad = defineLayer({
   type: "pad",
   description: "Surrounds an image with a constant.",
   options: { channels: ends, height: ends, width: ends, value: z.number().default(0) },
-  passesOn: allSources,
+  passthrough: allSources,
   build([images], layer, { channels, height, width, value }) {
     imageSize(images, layer);
     return [height, width, channels].reduce((x, amounts, axis) => t.pad(x, 1 + axis, ...pair(amounts), value), images);
@@ -125,7 +125,7 @@ export const crop = defineLayer({
     size: windowSize,
     offset: extent(margin).optional().describe("Its top and left. By default it is centred, rounding down."),
   },
-  passesOn: allSources,
+  passthrough: allSources,
   build([x], layer, options) {
     const bounds = imageSize(x, layer);
     const size = pair(options.size);
@@ -150,7 +150,7 @@ export const augment = defineLayer({
     flip: z.boolean().default(true).describe("Whether half of the images are mirrored, left to right."),
     alone: z.boolean().optional().describe("Leaves labels and other inputs where they are."),
   },
-  passesOn: allSources,
+  passthrough: allSources,
   build([images], layer, options) {
     const window = windowOf(imageSize(images, layer), options);
     expectToFit(window.size, paddedSize(window), layer);

@@ -1,5 +1,5 @@
-// What a layer is: its options, their checks and its description in one declaration, and a formula. A layer names no
-// device and has no backward code.
+// The interface of a layer: one declaration of its options, description and formula. A layer names no device and has
+// no backward code.
 
 import { z } from "zod";
 import type { Random, Shape, Tensor } from "../../compute/index.js";
@@ -26,7 +26,7 @@ export const scaledUniform =
 
 export const standardNormal: Initializer = (random) => random.normal();
 
-/** A statistic's value after a batch. `share` is the batch's part in it, in place of the layer's own momentum. */
+/** A statistic's value after a batch. `share`, if given, replaces the layer's momentum. */
 export type StatisticUpdate = (old: Tensor, share?: Tensor) => Tensor;
 
 export type TableStorage = Pick<TableShape, "size" | "rows" | keyof typeof hashingShape>;
@@ -46,13 +46,12 @@ export interface LayerContext {
   statistic(name: string, shape: Shape, initializer: Initializer, next?: StatisticUpdate): Tensor;
   /** A row for each id of the first input, [items · count, size], from a sparse table named LAYER.NAME. */
   lookUp(name: string, storage: TableStorage, initializer: Initializer): Tensor;
-  /** Whether the job keeps this tensor of the layer as it starts. */
   isFrozen(name: string): boolean;
   /** Uniform on [0, 1], determined by the seed, the step, the layer and the row of the global batch, on any trainer. */
   noise(shape: Shape): Tensor;
-  /** Numbers that the host works out once. */
+  /** A tensor that the host computes once. */
   constant(shape: Shape, value: (i: number) => number): Tensor;
-  /** Gives one of the declared `outputs`. */
+  /** Sets one of the declared `outputs`. */
   output(name: string, value: Tensor): void;
   /** Adds a condition that the data loader checks for every row. */
   addConstraint(constraint: Constraint): void;
@@ -64,7 +63,7 @@ export const count = z
   .positive()
   .max(2 ** 31);
 
-/** JavaScript would move a key that is a whole number to the front, and a dot would blur LAYER.weight. */
+/** JavaScript would move a key that is a whole number to the front, and a dot makes LAYER.weight ambiguous. */
 export const nameSchema = z.string().regex(/^(?!\d+$)[^.]+$/, "expected a name that has no dot and is not a number");
 
 /** A layer's name may have dots, as the path of a PyTorch module has. YAML would read one of digits and a dot as a number. */
@@ -103,10 +102,10 @@ export interface Signature<Options = object> {
   readonly outputs?: readonly string[];
   /** For a layer that looks along a sequence: how far, in its input of this number. */
   receptiveField?(options: Options, input: number): ReceptiveField;
-  /** The activation that the layer amounts to. */
+  /** The activation that the layer is equivalent to. */
   readonly applies?: Activation;
   /** The sources whose values it only moves, picks or blends: if they are all probabilities, so is its output. */
-  passesOn?(options: Options, sources: readonly string[]): readonly string[];
+  passthrough?(options: Options, sources: readonly string[]): readonly string[];
 }
 
 export const allSources = (_: object, sources: readonly string[]): readonly string[] => sources;

@@ -93,7 +93,7 @@ export const sumToOneNorm = defineLayer({
   type: "sumToOneNorm",
   description: "Each row divided by its sum. A row whose sum is 0 stays as it is.",
   options: {},
-  passesOn: allSources,
+  passthrough: allSources,
   build([x]) {
     const total = t.sum(x, rowAxes(x));
     return t.div(x, t.where(total, total, 1));

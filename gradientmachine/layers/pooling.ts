@@ -38,7 +38,7 @@ function windowsOf(
   const padded = padding.reduce((x, margin, axis) => t.pad(x, 1 + axis, margin, margin + overhang[axis], fill), images);
   const windows = t.patches(padded, size, { stride, padding: [0, 0] });
   const [down, across] = size.map((side, axis) => {
-    const starts = t.mul(t.places(windows, [1 + axis]), stride[axis]);
+    const starts = t.mul(t.indices(windows, [1 + axis]), stride[axis]);
     return overhang[axis] > 0 ? t.min(t.sub(bounds[axis], starts), side) : side;
   });
   return { windows, areas: t.mul(down, across) };
@@ -50,7 +50,7 @@ export const maxPool = defineLayer({
   type: "maxPool",
   description: "The largest value in each window.",
   options: windowOptions,
-  passesOn: allSources,
+  passthrough: allSources,
   build: ([x], layer, options) => asImages(t.largest(windowsOf(x, options, t.LOWEST, layer).windows, [3, 4])),
 });
 
@@ -58,7 +58,7 @@ export const avgPool = defineLayer({
   type: "avgPool",
   description: "The mean of each window. Padding counts as zeros, and an overhang does not count.",
   options: windowOptions,
-  passesOn: allSources,
+  passthrough: allSources,
   build([x], layer, options) {
     const { windows, areas } = windowsOf(x, options, 0, layer);
     return asImages(t.div(t.sum(windows, [3, 4]), areas));
@@ -69,7 +69,7 @@ export const globalPool = defineLayer({
   type: "globalPool",
   description: "One value for each channel of an image.",
   options: { mode },
-  passesOn: allSources,
+  passthrough: allSources,
   build([x], layer, { mode }) {
     imageSize(x, layer);
     return t.reshape({ max: t.largest, mean: t.mean }[mode](x, [1, 2]), [x.shape[0], x.shape[3]]);
@@ -82,7 +82,7 @@ export const spp = defineLayer({
     "Spatial pyramid pooling: an image pooled to 1 × 1, 2 × 2, 4 × 4 and so on, each flattened, one after another. " +
     "The bins are those of PyTorch's adaptive pools.",
   options: { levels: count.max(8), mode: mode.default("max") },
-  passesOn: allSources,
+  passthrough: allSources,
   build([x], layer, { levels, mode }) {
     imageSize(x, layer);
     const pooled = t.range(levels).map((level) => poolBins(poolBins(x, 2, 2 ** level, mode), 1, 2 ** level, mode));
@@ -95,7 +95,7 @@ function poolBins(x: t.Tensor, axis: number, bins: number, how: z.output<typeof 
   const size = x.shape[axis];
   const copies = t.reshape(t.tile(x, axis, bins), x.shape.toSpliced(axis, 0, bins));
   // From a bin's start to a pixel's, in units of which a pixel has `bins` and a bin has `size`.
-  const gap = t.sub(t.mul(t.places(copies, [axis + 1]), bins), t.mul(t.places(copies, [axis]), size));
+  const gap = t.sub(t.mul(t.indices(copies, [axis + 1]), bins), t.mul(t.indices(copies, [axis]), size));
   const overlaps = t.mul(t.less(-bins, gap), t.less(gap, size));
   const pooled =
     how === "max"

@@ -47,7 +47,7 @@ export const delay = defineLayer({
   takes: "sequence",
   options: { by: count.default(1).describe("The number of places.") },
   receptiveField: ({ by }) => [[-by, -by]],
-  passesOn: allSources,
+  passthrough: allSources,
   build: ([x], layer, { by }) => shifted(masked(x, layer), -by),
 });
 
@@ -90,16 +90,14 @@ export const conv1d = defineLayer({
   build([tokens], layer, options) {
     const { filters, size, dilation } = options;
     const x = masked(tokens, layer);
-    const start = scaledUniform(x.shape[2] * size);
-    const weight = layer.parameter("weight", [filters, x.shape[2], size], start);
+    const init = scaledUniform(x.shape[2] * size);
+    const weight = layer.parameter("weight", [filters, x.shape[2], size], init);
     // Time is the height of one image, and the rows are its width.
     const image = t.pad(t.reshape(x, [1, ...x.shape]), 1, ...margins(options));
     const geometry = { stride: [1, 1], padding: [0, 0], dilation: [dilation, 1] } as const;
-    const y = t.reshape(t.convolve(image, t.reshape(weight, [...weight.shape, 1]), geometry), [
-      tokens.shape[0],
-      filters,
-    ]);
-    return options.bias ? t.add(y, layer.parameter("bias", [filters], start)) : y;
+    const convolved = t.convolve(image, t.reshape(weight, [...weight.shape, 1]), geometry);
+    const y = t.reshape(convolved, [tokens.shape[0], filters]);
+    return options.bias ? t.add(y, layer.parameter("bias", [filters], init)) : y;
   },
 });
 
@@ -120,7 +118,7 @@ export const sequencePool = defineLayer({
   takes: "sequence",
   pools: () => true,
   options: { mode: z.enum(["max", "mean", "sum", "first", "last"]) },
-  passesOn: ({ mode }, sources) => (mode === "sum" ? [] : sources),
+  passthrough: ({ mode }, sources) => (mode === "sum" ? [] : sources),
   build: ([tokens], layer, { mode }) => poolTokens(tokens, mode, layer),
 });
 
@@ -131,7 +129,7 @@ export const expand = defineLayer({
   takesIds: [1],
   options: {},
   receptiveField: (_, input) => (input === 0 ? EVERY_TOKEN : []),
-  passesOn: (_, [row]) => [row],
+  passthrough: (_, [row]) => [row],
   build([row, like], layer) {
     if (!layer.sequence)
       layer.refuse("input", `expected a sequence as the second input, found rows of ${describeRow(like)}`);

@@ -16,7 +16,7 @@ export const concat = defineLayer({
       .default(true)
       .describe("Whether each row is flattened first. If not, images of one size join along their channels."),
   },
-  passesOn: allSources,
+  passthrough: allSources,
   build(inputs, layer, { flatten }) {
     const parts = flatten ? inputs.map(flattenRows) : inputs;
     if (new Set(parts.map(({ shape }) => shape.slice(0, -1).join())).size > 1) {
@@ -34,7 +34,7 @@ export const slice = defineLayer({
     start: z.int().min(0).default(0).describe("The first, counted from 0."),
     size: count.optional().describe("How many. By default, all the rest."),
   },
-  passesOn: allSources,
+  passthrough: allSources,
   build([x], layer, { start, size }) {
     const width = x.shape.at(-1)!;
     if (start >= width) layer.refuse("start", `expected less than the ${width} features or channels, found ${start}`);
@@ -51,7 +51,7 @@ export const repeat = defineLayer({
     times: count,
     each: z.boolean().default(false).describe("Gives a, a, b, b in place of a, b, a, b."),
   },
-  passesOn: allSources,
+  passthrough: allSources,
   build([x], _, { times, each }) {
     const axis = channelAxis(x);
     if (!each) return t.tile(x, axis, times);
@@ -63,7 +63,7 @@ export const reshape = defineLayer({
   type: "reshape",
   description: "A row's values in another shape, in PyTorch's order.",
   options: { shape: z.array(count).min(1).describe("Such as [size] or [channels, height, width].") },
-  passesOn: allSources,
+  passthrough: allSources,
   build([x], layer, { shape }) {
     if (t.product(shape) !== rowSize(x)) {
       const found = `[${shape.join(", ")}] of ${t.product(shape)}`;
@@ -78,7 +78,7 @@ export const transpose = defineLayer({
   type: "transpose",
   description: "Swaps the last two axes of each row: [m, n] becomes [n, m], and an image's height its width.",
   options: {},
-  passesOn: allSources,
+  passthrough: allSources,
   build([x], layer) {
     const rank = x.shape.length;
     if (rank === 2) layer.refuse("input", `expected a matrix or an image, found ${describeRow(x)}; reshape it first`);

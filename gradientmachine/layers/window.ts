@@ -1,4 +1,4 @@
-// The crop and the flip that `augment` gives an image, and whatever is laid over the same pixels.
+// The crop and flip that `augment` applies to an image and its masks.
 
 import * as t from "../../compute/index.js";
 import { perRow } from "../rows.js";
@@ -33,7 +33,7 @@ export function windowOf(image: t.Pair, options: { size?: Extent; padding: Exten
   return { image, padding, size, centre, stride: [1, 1], flip: options.flip };
 }
 
-/** The same part of the picture in an image of another size, unless its edges would then fall inside pixels. */
+/** `window` scaled to an image of another size, or undefined if its edges would fall inside pixels. */
 export function resized(window: CropWindow, image: t.Pair): CropWindow | undefined {
   const scaled = (lengths: t.Pair): t.Pair => eachAxis((axis) => (lengths[axis] * image[axis]) / window.image[axis]);
   const [padding, size, centre, stride] = [window.padding, window.size, window.centre, window.stride].map(scaled);
@@ -41,7 +41,7 @@ export function resized(window: CropWindow, image: t.Pair): CropWindow | undefin
   return isWhole ? { image, padding, size, centre, stride, flip: window.flip } : undefined;
 }
 
-/** `window`, drawn only at offsets where a pixel of an image of this other size starts too. */
+/** `window`, with a stride that keeps its offsets on pixel boundaries of `image` too. */
 export function alignedWith(window: CropWindow, image: t.Pair): CropWindow {
   const stride = eachAxis((axis) => {
     const own = window.stride[axis];
@@ -50,7 +50,7 @@ export function alignedWith(window: CropWindow, image: t.Pair): CropWindow {
   return { ...window, stride };
 }
 
-/** Each image's window, at the centre or, given `noise`, where that puts it. */
+/** Crops each image: at random if given `noise`, and otherwise at the centre. */
 export function cutWindow(images: t.Tensor, window: CropWindow, noise?: (shape: t.Shape) => t.Tensor): t.Tensor {
   const padded = window.padding.reduce((x, amount, axis) => t.pad(x, 1 + axis, amount, amount), images);
   if (!noise) return cut(padded, window.centre, window.size);
@@ -66,12 +66,12 @@ function pickWindow(x: t.Tensor, axis: number, size: number, stride: number, dra
   const all = t.windows(x, axis, size, stride);
   const choices = all.shape[axis];
   const point = perRow(t.min(t.mul(draw, choices), choices - 0.5), all);
-  const place = t.places(all, [axis]);
+  const place = t.indices(all, [axis]);
   const isPicked = t.sub(t.less(point, t.add(place, 1)), t.less(point, place));
   return t.reshape(t.sum(t.where(isPicked, all, 0), [axis]), x.shape.with(axis, size));
 }
 
-/** For numbers that describe each value of an image, channels first: those of the centre window. Padding repeats the edge's. */
+/** The centre crop of per-pixel `values`, [C, H, W], with the edge repeated as padding. */
 export function centreOf(values: readonly number[], { image, padding, size, centre }: CropWindow): number[] {
   const channels = values.length / t.product(image);
   const [rows, columns] = [0, 1].map((axis) =>

@@ -1,4 +1,4 @@
-// What the labels of all the rows give before the first round: their total weight, and a base margin.
+// The rows' total weight and the base margin, which are computed before the first round.
 
 import { type SliceGroup, sumOverSlices } from "../slices.js";
 import type { Examples, Loss, Problem } from "./problem.js";
@@ -13,7 +13,7 @@ export function marginOf(loss: Loss, score: number): number {
 /** The rows' total weight, and XGBoost's estimate of the base margin, which goes by the first group alone. */
 export async function estimateBaseMargin(
   slices: readonly Examples[],
-  sharing: SliceGroup,
+  sliceGroup: SliceGroup,
   { loss, groups }: Pick<Problem, "loss" | "groups">,
   positiveWeight: number,
 ): Promise<{ weight: number; base: number }> {
@@ -31,7 +31,7 @@ export async function estimateBaseMargin(
     });
     return tally;
   });
-  const [weight, ...parts] = await sumOverSlices(sharing, tallies, length);
+  const [weight, ...parts] = await sumOverSlices(sliceGroup, tallies, length);
   if (loss === "softmax") {
     const logs = parts.map((part) => Math.log(part / weight + 1e-6));
     return { weight, base: Math.fround(logs[0] - logs.reduce((a, b) => a + b) / groups) };

@@ -35,7 +35,7 @@ export interface BoosterSetup {
   readonly totalWeight: number;
   /** This trainer's slices, in order. */
   readonly slices: readonly Examples[];
-  readonly sharing: SliceGroup;
+  readonly sliceGroup: SliceGroup;
   readonly seed: number;
   /** The rounds already done. */
   readonly rounds: number;
@@ -51,8 +51,8 @@ export class Booster {
 
   /** Rounds change `weights` in place. */
   static async open(device: Device, setup: BoosterSetup, weights: Float32Array): Promise<Booster> {
-    const { options, problem, slices, sharing } = setup;
-    const plan = await planRounds(options, slices, sharing, problem.features);
+    const { options, problem, slices, sliceGroup } = setup;
+    const plan = await planRounds(options, slices, sliceGroup, problem.features);
     const loader = createLoader(device);
     const parts = slices.map(async (slice) => (slice.rowWeights.length > 0 ? loader.load(slice, problem, plan) : []));
     const booster = new Booster(setup, plan, await Promise.all(parts), weights, loader);
@@ -78,7 +78,7 @@ export class Booster {
     for (let round = 0; round < rounds; round++) this.#orders.next();
   }
 
-  get standing(): PassObjective {
+  get losses(): PassObjective {
     const { loss, features, groups, l1, l2 } = this.setup.problem;
     const { totalWeight } = this.setup;
     const { weights } = this;
@@ -93,13 +93,13 @@ export class Booster {
   async round(): Promise<void> {
     const { weights } = this;
     const before = weights.slice();
-    const { objective } = this.standing;
+    const { objective } = this.losses;
     this.#sums = await this.#descend();
 
     let isUndone = false;
     // Each block lowers a quadratic model of the loss, which far from its centre can be wrong.
     for (let halvings = 0; this.plan.kind === "shotgun" && !isUndone; halvings++) {
-      if (this.standing.objective <= objective) break;
+      if (this.losses.objective <= objective) break;
       isUndone = halvings === MAX_HALVINGS;
       weights.set(isUndone ? before : weights.map((weight, i) => (weight + before[i]) / 2));
       this.#sums = await this.#measure();
@@ -115,7 +115,7 @@ export class Booster {
 
   /** The partition that has all the rows, if one does, and so needs no exchange. */
   get #only(): Partition | undefined {
-    const { trainers, slices } = this.setup.sharing;
+    const { trainers, slices } = this.setup.sliceGroup;
     return trainers === 1 && slices === 1 && this.parts[0].length === 1 ? this.parts[0][0] : undefined;
   }
 
@@ -239,7 +239,7 @@ export class Booster {
       this.#lastPause = performance.now();
     }
     const own = this.parts.map(async (parts) => addUp(await Promise.all(parts.map(compute)), length));
-    return sumOverSlices(this.setup.sharing, await Promise.all(own), length);
+    return sumOverSlices(this.setup.sliceGroup, await Promise.all(own), length);
   }
 
   #forEachPart(update: (part: Partition) => Promise<void>): Promise<unknown> {

@@ -1,4 +1,5 @@
 // Chooses, from the options and all the rows, how a round goes through the features.
+
 import { ceilDiv } from "../../compute/index.js";
 import { type SliceGroup, sumOverSlices } from "../slices.js";
 import type { LinearOptions } from "../solvers.js";
@@ -30,7 +31,7 @@ function sampleSizes({ starts, entries }: Examples, features: number): Uint32Arr
 export async function planRounds(
   { type, selector, topK }: LinearOptions,
   slices: readonly Examples[],
-  sharing: SliceGroup,
+  sliceGroup: SliceGroup,
   features: number,
 ): Promise<RoundPlan> {
   if (selector === "greedy" || selector === "thrifty")
@@ -38,8 +39,8 @@ export async function planRounds(
   if (type !== "shotgun") return { kind: "ordered" };
   const ownRows = slices.map(({ rowWeights }) => [rowWeights.length]);
   const ownSizes = slices.map((slice) => sampleSizes(slice, features));
-  const [rows] = await sumOverSlices(sharing, ownRows, 1);
-  const sizes = await sumOverSlices(sharing, ownSizes, features);
+  const [rows] = await sumOverSlices(sliceGroup, ownRows, 1);
+  const sizes = await sumOverSlices(sliceGroup, ownSizes, features);
   const entries = sizes.reduce((a, b) => a + b);
   const max = Math.max(ENTRIES_IN_BLOCK * rows, entries / MAX_BLOCKS);
   const edges = [0];

@@ -9,7 +9,6 @@ import type { QuasiNewtonOptions } from "../solvers.js";
 export const OPERATIONS = {
   /** first = a·second + b·third. */
   COMBINE: { vectors: 3, scalars: 2 },
-  /** The dot product. */
   DOT: { vectors: 2, scalars: 0 },
   /** Adds the L2 term to trialGradient, and gives the penalty of trial. */
   PENALIZE: { vectors: 0, scalars: 0 },
@@ -49,9 +48,9 @@ export class LbfgsHistory {
   constructor(options: QuasiNewtonOptions, layout: ParameterLayout, span: Span) {
     const names = ["weight", "trial", "trialGradient", ...slotsOf(options)];
     this.vectors = new Map(names.map((name) => [name, new Float32Array(span.size)]));
-    this.#penalties = layout.parameters.flatMap(({ name, treatment, ...place }) => {
+    this.#penalties = layout.parameters.flatMap(({ name, paramOptions, ...place }) => {
       const { l1, l2 } = isBias(name) ? { l1: 0, l2: 0 } : options;
-      const penalty = { l1: treatment?.l1 ?? l1, l2: treatment?.weightDecay ?? l2 };
+      const penalty = { l1: paramOptions?.l1 ?? l1, l2: paramOptions?.weightDecay ?? l2 };
       return range(ceilDiv(overlap(place, span).size, BLOCK_SIZE)).map(() => penalty);
     });
   }

@@ -19,9 +19,9 @@ export const searchStateSchema = z.object({
 export type SearchState = z.output<typeof searchStateSchema>;
 
 /** Runs operations in order on all shards, and returns the total of each. */
-export type Operate = (operations: readonly Operation[]) => Promise<number[]>;
+type Operate = (operations: readonly Operation[]) => Promise<number[]>;
 
-export interface TrialResult {
+interface TrialResult {
   readonly isAccepted: boolean;
   readonly isConverged: boolean;
   readonly objective: number;
@@ -95,9 +95,9 @@ export class LbfgsSearch {
     await this.operate([combine("weight", 1, "trial"), combine("gradient", 1, "trialGradient")]);
     const objectives = [...this.state.objectives, objective].slice(-WINDOW - 1);
     this.state = { ...this.state, objectives };
-    const isOutOfPatience =
+    const hasStalled =
       objectives.length > WINDOW && objectives[0] - objective < WINDOW * tolerance * Math.abs(objective);
-    return !(await this.#findDirection(pairs)) || isOutOfPatience;
+    return !(await this.#findDirection(pairs)) || hasStalled;
   }
 
   /** `expectedGain` is the share of the objective by which the trial should have lowered it. */
@@ -132,10 +132,10 @@ export class LbfgsSearch {
     }
     pending.push(operation("ALIGN"));
     const [slope] = await query(operation("SLOPE", ["direction"]));
-    const leadsDown = slope < 0 && Number.isFinite(slope);
-    if (!leadsDown && pairs.length > 0) return this.#findDirection([]);
+    const isDescent = slope < 0 && Number.isFinite(slope);
+    if (!isDescent && pairs.length > 0) return this.#findDirection([]);
     // With nothing known of the curvature, the first trial is of length 1.
-    this.state = { ...this.state, pairs, rejections: 0, step: !leadsDown ? 0 : newest ? 1 : 1 / Math.sqrt(-slope) };
-    return leadsDown;
+    this.state = { ...this.state, pairs, rejections: 0, step: !isDescent ? 0 : newest ? 1 : 1 / Math.sqrt(-slope) };
+    return isDescent;
   }
 }

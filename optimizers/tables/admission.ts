@@ -1,8 +1,8 @@
-// Decides which keys have occurred often enough to get a row. It counts rows of the data, not readings of them.
+// Decides which keys have occurred often enough to get a row. A row of the data counts once, however often it is read.
 //
-// A run's first pass meets each row once, and adds to a key's "count", which later runs take over. Every other pass
-// meets the same rows again, so it keeps a "recount" of its own, with its number as "pass". That is how a key that
-// has lost its row, or its count, earns one again. A file that lacks those two has them as zeros.
+// A run's first pass adds to a key's "count", which later runs inherit. Later passes read the same rows again, so each
+// keeps its own "recount", tagged with its number in "pass". That lets a key that has lost its row or its count be
+// admitted again. A file that lacks those two has them as zeros.
 
 import { range } from "../../compute/index.js";
 import { pick, wordsOf } from "../../embedding/index.js";
@@ -18,8 +18,8 @@ export class Admission {
   ) {}
 
   /**
-   * Returns the part of a step's gradient whose keys have a row or have now earned one, and counts the others. A key
-   * that is admitted brings along the occurrences that it had to wait for. `age` is the step's number for the table.
+   * Returns the gradient of the keys that have a row or are admitted now, and counts the others. An admitted key's
+   * count includes its earlier occurrences. `age` is the step's number for the table.
    */
   async admit({ keys, counts, values }: SparseGradient, pass: number, age: number): Promise<SparseGradient> {
     const { rows, candidates } = this;

@@ -36,7 +36,7 @@ export class RowFormulas {
     return { age, rate, ...missedStepAt(time, this.table, this.options), ...this.#rule.scalars(clock.step + 1) };
   }
 
-  /** The weights as they are now. A key with no row reads as its first row if `isNew`, and otherwise as zeros. */
+  /** The weights as they are now. A key with no row reads as its initial row if `isNew`, and otherwise as zeros. */
   weights(batch: KeyBatch, isNew: boolean): t.Tensor {
     let weight = this.#vector(batch, "weight");
     if (isLazy(this.table, this.options)) {
@@ -78,19 +78,19 @@ export class RowFormulas {
 
   /** Initial values follow from the seed, the table's name and the key, so a row need not exist to be read. */
   #initialRows({ keys }: KeyBatch): t.Operand {
-    const { name, size, first = DEFAULT_INIT } = this.table;
-    if (first.type === "constant") return first.value;
+    const { name, size, init = DEFAULT_INIT } = this.table;
+    if (init.type === "constant") return init.value;
     const uniform = (stream: number): t.Tensor => {
       const [low, high] = [0, 1].map((word) => t.slice(keys, 1, word, 1));
       const key = t.hash(t.hash(t.randomKey(this.seed, "initial", name, stream), high), low);
       return t.mul(t.add(t.toFloat(t.hash(key, t.iota(size))), 0.5), 2 ** -32);
     };
-    if (first.type === "uniform") return t.add(t.mul(uniform(0), first.high - first.low), first.low);
+    if (init.type === "uniform") return t.add(t.mul(uniform(0), init.high - init.low), init.low);
     // Box and Muller's transform, with the sine of a half turn as its Taylor series.
     const angle = t.mul(t.sub(uniform(1), 0.5), Math.PI);
     const horner = (tail: t.Operand, by: number): t.Operand => t.sub(1, t.mul(tail, t.div(t.square(angle), by)));
     const series = [72, 42, 20, 6].reduce(horner, 1);
     const radius = t.sqrt(t.abs(t.mul(t.log(uniform(0)), 2)));
-    return t.add(t.mul(t.mul(radius, t.mul(angle, series)), first.deviation), first.mean);
+    return t.add(t.mul(t.mul(radius, t.mul(angle, series)), init.deviation), init.mean);
   }
 }

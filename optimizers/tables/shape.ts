@@ -1,9 +1,8 @@
-// What a sparse table is, and how it is cut among servers. Neither its buckets nor their order depend on that cut.
+// A sparse table's options, and the vectors that its rows hold.
 
 import { z } from "zod";
-import { ceilDiv, hashWords, type Variable } from "../../compute/index.js";
-import { BUCKET_SIZE, bucketsFor, hashKey, MAX_CAPACITY, SLOT_BYTES } from "../../embedding/index.js";
-import type { Buckets, KeyGroups } from "../../embedding/index.js";
+import type { Variable } from "../../compute/index.js";
+import { type KeyGroups, MAX_CAPACITY } from "../../embedding/index.js";
 import { type OptimizerOptions, optimizerSchema } from "../options.js";
 import { distributionSchema, paramOptionsSchema } from "../param-options.js";
 import { createRule, settingsOf } from "../rules.js";
@@ -34,9 +33,9 @@ export const tableShapeSchema = z.object({
   rows: z.int().positive().optional(),
   ...hashingShape,
   /** The distribution of a hash table's new rows. */
-  first: distributionSchema.optional(),
+  init: distributionSchema.optional(),
   frozen: z.boolean().optional(),
-  treatment: paramOptionsSchema.optional(),
+  paramOptions: paramOptionsSchema.optional(),
   /** Replaces the job's optimizer. */
   optimizer: optimizerSchema.optional(),
 });
@@ -77,14 +76,14 @@ export const optimizerOf = (table: TableShape, common: OptimizerOptions): Optimi
   average: undefined,
 });
 
-/** The regularisation that rows get for the steps that they miss. FTRL needs no such thing. */
-export function lazinessOf(table: TableShape, options: OptimizerOptions): { weightDecay: number; l1: number } {
+/** The regularisation that is applied lazily, for the steps that a row misses. FTRL needs none. */
+export function lazyDecayOf(table: TableShape, options: OptimizerOptions): { weightDecay: number; l1: number } {
   const { weightDecay, l1 } = settingsOf(options, table);
   return table.frozen || options.type === "ftrl" ? { weightDecay: 0, l1: 0 } : { weightDecay, l1 };
 }
 
 export function isLazy(table: TableShape, options: OptimizerOptions): boolean {
-  const { weightDecay, l1 } = lazinessOf(table, options);
+  const { weightDecay, l1 } = lazyDecayOf(table, options);
   return weightDecay + l1 > 0;
 }
 
@@ -96,7 +95,7 @@ export interface MissedStep {
 
 /** `time` is a `scheduleTime`. */
 export function missedStepAt(time: Clock, table: TableShape, options: OptimizerOptions): MissedStep {
-  const { weightDecay, l1 } = lazinessOf(table, options);
+  const { weightDecay, l1 } = lazyDecayOf(table, options);
   const rate = rateAt(time, options) * settingsOf(options, table).learningRateScale;
   return { logKept: Math.log1p(-Math.min(rate * weightDecay, 1 - 1e-9)), shrinkage: rate * l1 };
 }
@@ -113,37 +112,4 @@ export function storesOf(table: TableShape, common: OptimizerOptions): StoreShap
   if (isLazy(table, options) || (expireAfter && !frozen)) vectors.set("lastStep", 1);
   const candidates = { name: `${name}.candidates`, capacity, vectors: CANDIDATE_VECTORS };
   return [{ name, rows, capacity, vectors }, ...(admitAfter > 1 && !frozen ? [candidates] : [])];
-}
-
-/** One of `count` servers. */
-export interface ShardNumber {
-  readonly index: number;
-  readonly count: number;
-}
-
-/** An even run of the buckets, which may be none. */
-export function bucketsOf(capacity: number, { index, count }: ShardNumber): Buckets {
-  const total = bucketsFor(capacity);
-  const edge = (shard: number): number => ceilDiv(total * shard, count);
-  return { first: edge(index), count: edge(index + 1) - edge(index), total };
-}
-
-/** The memory that one shard of a store sets aside. */
-export function bytesOf(store: StoreShape, shard: ShardNumber): number {
-  const rowBytes = 4 * widthOf(store);
-  if (store.capacity === undefined) return ceilDiv(store.rows!, shard.count) * rowBytes;
-  return Math.max(1, bucketsOf(store.capacity, shard).count) * BUCKET_SIZE * (SLOT_BYTES + rowBytes);
-}
-
-/**
- * Returns a key's shard. An array spreads each run of `shards` ids over all shards, from a hashed one on, so that no
- * pattern of ids favours any.
- */
-export function ownerOf(
-  { capacity }: Pick<StoreShape, "capacity">,
-  shards: number,
-): (low: number, high: number) => number {
-  if (capacity === undefined) return (id) => (id + hashWords(0, Math.floor(id / shards))) % shards;
-  const total = bucketsFor(capacity);
-  return (low, high) => Math.floor(((hashKey(low, high) % total) * shards) / total);
 }

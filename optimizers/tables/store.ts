@@ -3,7 +3,8 @@
 import { ceilDiv, type Device, nextPowerOfTwo } from "../../compute/index.js";
 import { allocateRows, DeviceTable, KeyBatch, NO_OVERFLOW, NONE, readWords } from "../../embedding/index.js";
 import type { Entries, Overflow, Rows, Scoring } from "../../embedding/index.js";
-import { bucketsOf, bytesOf, type ShardNumber, type StoreShape, widthOf } from "./shape.js";
+import { type StoreShape, widthOf } from "./shape.js";
+import { bucketsOf, bytesOf, type ShardNumber } from "./sharding.js";
 
 /** The buckets that are listed at a time. Their keys and scores take at most 1 MiB. */
 const PAGE_BUCKETS = 512;
@@ -46,11 +47,9 @@ export class RowStore {
   }
 
   async getBatch(capacity: number): Promise<KeyBatch> {
+    const label = `table ${this.shape.name}`;
     if (!this.#batches.has(capacity))
-      this.#batches.set(
-        capacity,
-        await KeyBatch.allocate(this.device, capacity, this.width, `table ${this.shape.name}`),
-      );
+      this.#batches.set(capacity, await KeyBatch.allocate(this.device, capacity, this.width, label));
     return this.#batches.get(capacity)!;
   }
 

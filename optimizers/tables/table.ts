@@ -8,7 +8,8 @@ import type { Clock } from "../schedules.js";
 import { Admission } from "./admission.js";
 import { RowFormulas } from "./formulas.js";
 import type { SparseGradient } from "./gradient.js";
-import { optimizerOf, type ShardNumber, storesOf, type TableLookup, type TableShape } from "./shape.js";
+import { optimizerOf, storesOf, type TableLookup, type TableShape } from "./shape.js";
+import type { ShardNumber } from "./sharding.js";
 import { batchCapacity, type FoundRows, RowStore } from "./store.js";
 
 /** What all the tables of a job have in common. */
@@ -21,7 +22,7 @@ export interface TableSettings {
   readonly scheduleStart: Clock;
 }
 
-/** Expired rows are looked for this many times in the span that a row may idle. */
+/** The scans for expired rows in each `expireAfter` steps. */
 const SWEEPS = 4;
 
 /** Calls must not overlap. */

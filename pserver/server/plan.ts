@@ -55,16 +55,16 @@ function parse<Schema extends z.ZodType>(what: string, text: string, schema: Sch
 const parameterSchema = z.strictObject({
   name: z.string(),
   shape: z.array(z.unknown()),
-  treatment: paramOptionsSchema.default({}),
+  paramOptions: paramOptionsSchema.default({}),
 });
 
 function parseParameter(text: string, index: number): ServerPlan["parameters"][number] {
-  const { name, shape: sizes, treatment } = parse(`parameters.${index}`, text, parameterSchema);
+  const { name, shape: sizes, paramOptions } = parse(`parameters.${index}`, text, parameterSchema);
   expectName(`parameters.${index}.name`, name);
   expectWithin(`the dimensions of ${name}`, sizes.length, 0, MAX_DIMENSIONS);
   const shape = sizes.map((size) => (Number.isInteger(size) ? (size as number) : NaN));
   for (const size of [...shape, product(shape)]) expectWithin(`the size of ${name}`, size, 1, MAX_WEIGHTS);
-  return { name, shape, treatment };
+  return { name, shape, paramOptions };
 }
 
 function parseTable(text: string, index: number): TableShape {

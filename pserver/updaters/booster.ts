@@ -33,7 +33,7 @@ export class BoosterUpdater extends TrainerUpdater {
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {
     const { layout, weights } = this.model;
-    const { problem, sharing, options } = this.setup;
+    const { problem, sliceGroup, options } = this.setup;
     for await (const { offset, values } of state ?? []) weights.write(offset, values);
     if (state && this.client) {
       const settings = { optimizer: stepRuleOf(options), wire: "f32" } as const;
@@ -42,15 +42,15 @@ export class BoosterUpdater extends TrainerUpdater {
     const own = new Float32Array(problem.groups * (problem.features + 1));
     for (const i of range(layout.parameters.length))
       own.set(await weights.read(layout.parameters[i]), i * problem.groups * problem.features);
-    this.#weights = Float32Array.from(await broadcast(sharing, own));
-    const [isConverged] = await broadcast(sharing, [Number(this.progress.isConverged)]);
+    this.#weights = Float32Array.from(await broadcast(sliceGroup, own));
+    const [isConverged] = await broadcast(sliceGroup, [Number(this.progress.isConverged)]);
     this.progress = { isConverged: isConverged > 0 };
   }
 
   async update(): Promise<void> {}
 
   async finishBatch(requested: StepAction): Promise<StepAction> {
-    const requests = await this.setup.sharing.sum(stepActions.map((action) => Number(action === requested)));
+    const requests = await this.setup.sliceGroup.sum(stepActions.map((action) => Number(action === requested)));
     return stepActions[requests.findLastIndex((count) => count > 0)];
   }
 
@@ -59,8 +59,8 @@ export class BoosterUpdater extends TrainerUpdater {
     const { groups, features } = this.setup.problem;
     const booster = (this.#booster ??= await Booster.open(weights.device, this.setup, this.#weights));
     await this.phases.during("device", () => booster.round());
-    const { standing, isConverged } = booster;
-    if (!Number.isFinite(standing.objective))
+    const { losses, isConverged } = booster;
+    if (!Number.isFinite(losses.objective))
       throw new DivergenceError(
         "the loss",
         this.clock.step + 1,
@@ -68,7 +68,7 @@ export class BoosterUpdater extends TrainerUpdater {
       );
     for (const [i, { offset, size }] of layout.parameters.entries())
       weights.write(offset, this.#weights.subarray(i * groups * features, i * groups * features + size));
-    this.progress = { standing, isConverged };
+    this.progress = { losses, isConverged };
     return true;
   }
 

@@ -28,7 +28,7 @@ export interface PassStep extends Step {
 
 export interface PassSettings {
   readonly options: QuasiNewtonOptions;
-  readonly sharing: SliceGroup;
+  readonly sliceGroup: SliceGroup;
   readonly rows: number;
 }
 
@@ -46,7 +46,7 @@ export async function createQuasiNewtonUpdater(
   progress: SolverProgress,
   client?: ParameterClient,
 ): Promise<TrainerUpdater> {
-  const { rank, trainers, slices } = settings.sharing;
+  const { rank, trainers, slices } = settings.sliceGroup;
   const sliceSums: SliceSum[] = [];
   for (const slice of range(slices).filter((any) => any % trainers === rank)) {
     const sum = await step.gradients.zerosLike();
@@ -84,19 +84,19 @@ class QuasiNewtonUpdater extends TrainerUpdater {
     private readonly vectors: SearchVectors,
   ) {
     super();
-    if (settings.sharing.rank === 0)
+    if (settings.sliceGroup.rank === 0)
       this.#search = new LbfgsSearch(settings.options, (operations) => vectors.operate(operations), progress.search);
   }
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {
     if (state) await this.vectors.load(state);
-    const [isConverged] = await broadcast(this.settings.sharing, [Number(this.progress.isConverged)]);
+    const [isConverged] = await broadcast(this.settings.sliceGroup, [Number(this.progress.isConverged)]);
     this.progress = { ...this.progress, isConverged: isConverged > 0 };
   }
 
   override async startPass(): Promise<void> {
     await this.#search?.propose();
-    await this.settings.sharing.sum([]);
+    await this.settings.sliceGroup.sum([]);
     await this.vectors.fetch();
     for (const sliceSum of this.sliceSums) sliceSum.cost = 0;
   }
@@ -114,17 +114,17 @@ class QuasiNewtonUpdater extends TrainerUpdater {
   }
 
   override async finishPass(): Promise<boolean> {
-    const { sharing, rows } = this.settings;
+    const { sliceGroup, rows } = this.settings;
     const search = this.#search;
     const costs = this.sliceSums.map(({ cost }) => [cost / rows]);
-    const [cost] = await sumOverSlices(sharing, costs, 1);
+    const [cost] = await sumOverSlices(sliceGroup, costs, 1);
     const isFirst = search?.state.objectives.length === 0;
     const own = await search?.evaluateTrial(cost);
     if (isFirst && !own!.isAccepted)
       throw new DivergenceError("the cost of the first weights", this.clock.step + 1, "scaling the inputs");
     const outcome = [own?.objective, own?.isAccepted, own?.isConverged].map((value) => Number(value ?? 0));
-    const [objective, isAccepted, isConverged] = await broadcast(sharing, outcome);
-    this.progress = { standing: { cost, objective }, isConverged: isConverged > 0, search: search?.state };
+    const [objective, isAccepted, isConverged] = await broadcast(sliceGroup, outcome);
+    this.progress = { losses: { cost, objective }, isConverged: isConverged > 0, search: search?.state };
     return isAccepted > 0;
   }
 

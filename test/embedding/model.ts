@@ -36,11 +36,11 @@ export class Model {
 
   /** Returns the entries that lose. */
   insert(batch: Entry[], scoring: Scoring, clock: bigint): Entry[] {
-    const newcomers = new Set(batch.map(({ key }) => key).filter((key) => !this.entries.has(key)));
-    for (const key of newcomers) this.entries.set(key, { key, score: 0n, value: [] });
+    const added = new Set(batch.map(({ key }) => key).filter((key) => !this.entries.has(key)));
+    for (const key of added) this.entries.set(key, { key, score: 0n, value: [] });
     this.assign(batch, scoring, clock);
 
-    const isNew = ({ key }: Entry) => newcomers.has(key);
+    const isNew = ({ key }: Entry) => added.has(key);
     const buckets: Entry[][] = Array.from({ length: this.buckets }, () => []);
     for (const entry of this.entries.values()) buckets[bucketOf(entry.key, this.buckets)].push(entry);
     const losers = buckets.flatMap((bucket) => {

@@ -38,7 +38,10 @@ const faults: [changes: object, reason: string][] = [
   [planned({ recovery: { restarts: 1 } }), "the recovery's timeout"],
   [planned({ parameters: Array(1_000_000).fill("") }), "the parameters: expected 0 to 32768"],
   [planned({ parameters: [json({ name: "x".repeat(2000), shape: [] })] }), "the length of parameters.0.name"],
-  [planned({ parameters: [json({ name: "w", shape: [], treatment: { prune: 2 } })] }), "parameters.0.treatment.prune"],
+  [
+    planned({ parameters: [json({ name: "w", shape: [], paramOptions: { prune: 2 } })] }),
+    "parameters.0.paramOptions.prune",
+  ],
   [planned({ parameters: Array(3).fill(json({ name: "w", shape: [2 ** 31] })) }), "the dense weights"],
   [shaped(0), "the size of w"],
   [shaped(1.5, 2), "the size of w"],
@@ -104,7 +107,7 @@ async function codeFor(kind: "cpu" | "webgpu", name: string): Promise<string> {
     plan: {
       ...plan,
       parameters: [json({ name, shape: [1024] })],
-      tables: [json({ name, size: 2, capacity: 256, first: { type: "constant", value: 1 } })],
+      tables: [json({ name, size: 2, capacity: 256, init: { type: "constant", value: 1 } })],
       seed: 0,
       earlierSteps: 0,
     },

@@ -137,7 +137,7 @@ function planForServers(replica: Replica, recoveries: number, restarts: number):
   const { maxLag = Math.floor(1.5 * cluster.trainers) } = cluster;
   return {
     ...runStartOf(replica),
-    parameters: hasLocalWeights ? dense.map((parameter) => ({ ...parameter, treatment: {} })) : dense,
+    parameters: hasLocalWeights ? dense.map((parameter) => ({ ...parameter, paramOptions: {} })) : dense,
     tables: network.layout.tables.map((table) => ({ ...table, optimizer: optimizerOf(table, stepRuleOf(optimizer)) })),
     optimizer: hasLocalWeights ? centreOptimizer : optimizer,
     mixedPrecision: train.precision === "mixed" && !hasLocalWeights,

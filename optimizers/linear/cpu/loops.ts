@@ -24,13 +24,13 @@ export interface Loops {
   advance(from: number, to: number, pairs: number, length: number, offset: number): void;
 }
 
-const { get } = wat;
-const plus = (name: string, by: number): string => `(local.tee $${name} (i32.add ${get(name)} (i32.const ${by})))`;
+const { get, int, set } = wat;
+const plus = (name: string, by: number): string => `(local.tee $${name} (i32.add ${get(name)} ${int(by)}))`;
 /** The address of element `index` of an array whose elements have 2^shift bytes. */
 const element = (array: string, index: string, shift: number): string =>
-  `(i32.add ${get(array)} (i32.shl ${index} (i32.const ${shift})))`;
+  `(i32.add ${get(array)} (i32.shl ${index} ${int(shift)}))`;
 const addTo = (type: string, address: string, term: string, adder = type): string =>
-  `(local.set $place ${address}) (${type}.store ${get("place")} (${adder}.add (${type}.load ${get("place")}) ${term}))`;
+  `${set("place", address)} (${type}.store ${get("place")} (${adder}.add (${type}.load ${get("place")}) ${term}))`;
 
 /** `body` for each `at` from its own value up to `to`. */
 const loop = (name: string, signature: string, stride: number, body: string, result = ""): string =>
@@ -54,11 +54,8 @@ const SCATTER = `(loop (if (i32.le_u (i32.load ${element("ends", get("row"), 2)}
   (i64.store offset=4 ${get("cell")} (i64.load ${get("at")}))
   (i32.store ${get("place")} ${plus("cell", CELL_BYTES)})
   (drop ${plus("entry", 1)})`;
-const MULTIPLY = addTo(
-  "f32",
-  element("sums", FIRST, 2),
-  `(f32.mul ${VALUE} (f32.load ${element("vector", SECOND, 2)}))`,
-);
+const SCALED = `(f32.mul ${VALUE} (f32.load ${element("vector", SECOND, 2)}))`;
+const MULTIPLY = addTo("f32", element("sums", FIRST, 2), SCALED);
 const UPDATE = addToGradient(element("pairs", FIRST, 3), `(f32.mul ${VALUE} ${get("change")})`);
 const MOMENTS = `(local.set $sum (f64x2.add ${get("sum")} (f64x2.promote_low_f32x4 (f32x4.mul (v128.load32_splat offset=4 ${get("pairs")})
   (f32x4.replace_lane 1 (f32x4.splat (f32.mul ${MOVE} ${MOVE})) ${MOVE}))))) (drop ${plus("pairs", 8)})`;
@@ -66,7 +63,7 @@ const ADVANCE = `${addToGradient(get("pairs"), `(f32.add (f32.mul ${MOVE} ${get(
 const STORE_SUM = `(v128.store ${get("sums")} ${get("sum")})`;
 
 const FUNCTIONS = [
-  loop("count", words("bins sizes"), 8, addTo("i32", ofBin("sizes"), `(i32.const ${CELL_BYTES})`)),
+  loop("count", words("bins sizes"), 8, addTo("i32", ofBin("sizes"), int(CELL_BYTES))),
   loop("scatter", `${words("bins next ends entry row")} (result i32) (local $cell i32)`, 8, SCATTER, get("row")),
   loop("multiply", words("vector sums"), CELL_BYTES, MULTIPLY),
   loop("slopes", words("pairs sums"), CELL_BYTES, addTo("v128", element("sums", SECOND, 4), TERMS, "f64x2")),

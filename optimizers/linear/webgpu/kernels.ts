@@ -117,7 +117,7 @@ const COLUMN_SUMS = `var own = vec2f();
 const UPDATE = `${eachCell("feature", "pairs[at].x += pairs[at].y * x * change;")}
   storageBarrier();`;
 
-/** Finds `i`, the first of `list` from `from` up to `to` whose first word is at bound `bound`. */
+/** Finds `i`, the first of `list` from `from` up to `to` whose first word is at least `bound`. */
 const search = (list: string, from: string, to: string, bound: string): string => `var i = ${from};
   for (var high = ${to}; i < high;) {
     let middle = (i + high) / 2u;

@@ -8,11 +8,11 @@ import type { Examples, Partition, Problem, RoundStart } from "../problem.js";
 import { createKernels, SWEEP_WORK, THREADS, toShader } from "./kernels.js";
 import type { BufferName, KernelName, Sizes, SolverKernel } from "./kernels.js";
 
-/** The sort counts each feature in each chunk of rows: in at top this many words, and a few rows at a time. */
+/** The sort counts each feature in each chunk of rows: in at most this many words, and a few rows at a time. */
 const SORT_WORDS = 1 << 24;
 const SORT_ROWS = 1 << 10;
 
-/** Small writes go through memory that Dawn uses again, where one large write would have as much set aside and pinned. */
+/** Dawn reuses its staging memory for small writes, but would pin a whole copy for one large one. */
 const UPLOAD_WORDS = 1 << 19;
 const UPLOADS_AT_ONCE = 4;
 
@@ -35,7 +35,7 @@ export class GpuPartition implements Partition {
   ): Promise<GpuPartition> {
     const part = labelled(SLICE_LABEL, () => new GpuPartition(device, examples, problem, plan));
     await device.allocate(Object.values(part.#buffers));
-    // The driver compiles on threads of its own while the rows go up.
+    // The driver compiles on threads of its own during the upload.
     const sources = part.#likelyKernels.map((name) => toShader(part.#kernels[name], problem, part.#sizes));
     await Promise.all([...sources.map((source) => device.precompile(source)), part.#load(examples)]);
     return part;

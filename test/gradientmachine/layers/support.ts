@@ -2,7 +2,7 @@
 import { expect } from "vitest";
 import * as t from "../../../dist/compute/index.js";
 import { activations } from "../../../dist/gradientmachine/activations.js";
-import { refusing } from "../../../dist/gradientmachine/errors.js";
+import { refuseAt } from "../../../dist/gradientmachine/errors.js";
 import * as arithmetic from "../../../dist/gradientmachine/layers/arithmetic.js";
 import * as basic from "../../../dist/gradientmachine/layers/basic.js";
 import * as images from "../../../dist/gradientmachine/layers/images.js";
@@ -32,7 +32,7 @@ export function layerOf(options: Options, rows: number, rowShapes: number[][], t
         training,
         parameter: (name: string, shape: t.Shape) => parameters.set(name, new t.Variable(shape)).get(name),
         noise: (shape: t.Shape) => (draws.push(new t.Variable(shape)), draws.at(-1)),
-        refuse: refusing(),
+        refuse: refuseAt(),
       },
       parsed,
     ),

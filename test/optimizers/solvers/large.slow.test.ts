@@ -36,11 +36,11 @@ async function train(kind: "cpu" | "webgpu", threads: number, features: number, 
     rate: options.learningRate,
     positiveWeight: 1,
   };
-  const sharing = { rank: 0, trainers: 1, slices: 1, sum: async (terms) => terms };
+  const sliceGroup = { rank: 0, trainers: 1, slices: 1, sum: async (terms) => terms };
   const setup = {
     options,
     problem,
-    sharing,
+    sliceGroup,
     hasBias: true,
     totalWeight: rows,
     slices: [collectExamples(rows, features)],
@@ -51,7 +51,7 @@ async function train(kind: "cpu" | "webgpu", threads: number, features: number, 
   const booster = await Booster.open(device, setup, weights);
   await booster.round();
   await booster.round();
-  expect(booster.standing.cost).toBeLessThan(0.6);
+  expect(booster.losses.cost).toBeLessThan(0.6);
   booster.close();
   await device.close();
   return weights;

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { range } from "../../../dist/compute/index.js";
 import { hashKey } from "../../../dist/embedding/index.js";
 import { ownerOf, squaresOf, totalOf } from "../../../dist/optimizers/index.js";
-import { bucketsOf } from "../../../dist/optimizers/tables/shape.js";
+import { bucketsOf } from "../../../dist/optimizers/tables/sharding.js";
 
 const [word, shards] = [fc.nat(2 ** 32 - 1), fc.integer({ min: 1, max: 9 })];
 
