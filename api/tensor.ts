@@ -106,16 +106,19 @@ export function reshape(x: Tensor, shape: Shape): Tensor {
 
 /** Axis i of the result is axis `order[i]` of `x`. By default, the last two change places. */
 export function transpose(x: Tensor, order: readonly number[] = [...x.shape.slice(2).keys(), -1, -2]): Tensor {
+  if (!Array.isArray(order))
+    throw new UsageError("transpose takes a list of all axes in their new order, such as [0, 2, 1]");
   const axes = normalizeAxes(x, order);
   if (axes.length !== x.shape.length || order.length !== axes.length)
     throw new UsageError(`expected each axis of ${formatShape(x.shape)} once, found ${formatShape(order)}`);
   return t.transpose(x, axes);
 }
 
+/** `size` elements from `start` on, as `torch.narrow` gives. */
 export function slice(x: Tensor, axis: number, start: number, size: number): Tensor {
   const along = normalizeAxis(x, axis);
   if (![start, size].every(Number.isInteger) || start < 0 || size < 1 || start + size > x.shape[along])
-    throw new UsageError(`axis ${axis} of ${formatShape(x.shape)} has no ${size} places from ${start} on`);
+    throw new UsageError(`axis ${axis} of ${formatShape(x.shape)} has no slice of size ${size} from ${start} on`);
   return t.slice(x, along, start, size);
 }
 

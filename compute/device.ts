@@ -16,9 +16,10 @@ export type DeviceChoice = (typeof deviceChoices)[number];
 export type HostArray = Float32Array | Uint32Array | Uint8Array;
 
 /** One array of all the values of `parts`, which is the part itself if there is only one. */
-export function joinArrays(parts: readonly Float32Array[]): Float32Array {
+export function joinArrays<T extends HostArray = Float32Array>(parts: readonly T[]): T {
   if (parts.length === 1) return parts[0];
-  const whole = new Float32Array(parts.reduce((length, part) => length + part.length, 0));
+  const Elements = (parts.at(0)?.constructor ?? Float32Array) as new (length: number) => T;
+  const whole = new Elements(parts.reduce((length, part) => length + part.length, 0));
   let start = 0;
   for (const part of parts) {
     whole.set(part, start);

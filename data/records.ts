@@ -6,7 +6,7 @@ import { isMapping } from "../util/index.js";
 import { BadRows } from "./bad-rows.js";
 import { type Cell, describe, ExcerptCell, FileCell, type Row } from "./cells/cell.js";
 import { type Column, ColumnFinder, type Placement } from "./cells/columns.js";
-import { createStores, type EncodedRows, transformContext, RowEncoder } from "./encode.js";
+import { createStores, type EncodedRows, RowEncoder, transformContext } from "./encode.js";
 import { fetchFiles } from "./fetch.js";
 import type { Table } from "./formats/format.js";
 import { parseLine } from "./formats/libsvm.js";

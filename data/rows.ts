@@ -1,6 +1,6 @@
 // Orders, measures, cuts and joins encoded rows.
 
-import type { Random } from "../compute/index.js";
+import { joinArrays, type Random } from "../compute/index.js";
 import type { Rows, Sequences, Values } from "./store.js";
 
 /** The numbers below `count`: in order, or shuffled by `random`. */
@@ -56,16 +56,8 @@ export function concatRows(pieces: readonly Rows[]): Rows {
   });
 }
 
-function concatValues(parts: readonly Values[]): Values {
-  const length = parts.reduce((sum, part) => sum + part.length, 0);
-  const joined = zerosLike(parts[0], length);
-  let offset = 0;
-  for (const part of parts) {
-    joined.set(part, offset);
-    offset += part.length;
-  }
-  return joined;
-}
+/** Always a copy, since the parts may lie in memory that is used again. */
+const concatValues = (parts: readonly Values[]): Values => (parts.length === 1 ? parts[0].slice() : joinArrays(parts));
 
 function concatSequences(parts: readonly Sequences[], count: number): Sequences {
   const starts = new Uint32Array(count + 1);

@@ -1,5 +1,5 @@
 export { type Fence, replaceFile, replaceFolder } from "./atomic.js";
-export { formatList, UsageError } from "./errors.js";
+export { UsageError } from "./errors.js";
 export { describeExcess, type JsonLimits, exceededLimit } from "./json-size.js";
 export { refuseOnnx } from "./onnx-signature.js";
 export { readBounded, readRange, regularFileSize } from "./read.js";

@@ -7,7 +7,7 @@ import { Alignment } from "./alignment.js";
 import { type Batch, type Constraint, type InputSpec, isSequence } from "./batch.js";
 import { costSchema } from "./costs/index.js";
 import { customCostsIn, customLayersIn, type CustomUse, digestsOf } from "./custom-traces.js";
-import { ModelError, type Path, expectOneOf } from "./errors.js";
+import { expectOneOf, ModelError, type Path } from "./errors.js";
 import { type Evaluator, evaluatorOf, evaluatorSchema } from "./evaluators/index.js";
 import { labelLeakIn, secondActivationIn } from "./faults.js";
 import { Feed } from "./feed.js";

@@ -6,7 +6,7 @@ import { plural } from "../util/index.js";
 import type { Alignment, Follower } from "./alignment.js";
 import { type Batch, type Constraint, type InputSpec, isSequence, type Sequences } from "./batch.js";
 import { type Cost, type CostContext, costOf, type CostOptions, type CostOutput, pick } from "./costs/index.js";
-import { ModelError, type Path, expectOneOf, type Refuse, refuseAt } from "./errors.js";
+import { expectOneOf, ModelError, type Path, type Refuse, refuseAt } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { centreOf } from "./layers/window.js";
 import { channelsLast, describeRow, flattenRows, type Items, perRow, type Value } from "./rows.js";

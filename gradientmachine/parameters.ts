@@ -10,7 +10,7 @@ import {
   spread,
 } from "../optimizers/index.js";
 import type { TableShape } from "../optimizers/index.js";
-import { ModelError, expectOneOf } from "./errors.js";
+import { expectOneOf, ModelError } from "./errors.js";
 import type { TableSpec, TensorSpec } from "./graph.js";
 import type { Initializer } from "./layers/index.js";
 import { NamePattern } from "./wildcards.js";

@@ -1,6 +1,6 @@
 // Resolves what each layer reads, and expands blocks, so that a model is a list of nodes with full names.
 
-import { BlockSchemaError, ModelError, type Path, expectOneOf } from "./errors.js";
+import { BlockSchemaError, expectOneOf, ModelError, type Path } from "./errors.js";
 import type { BlockDefinition, BlockOptions, GroupOptions } from "./layers/composites.js";
 import { definitionOf, type FormulaOptions, type Layers, layersSchema } from "./layers/index.js";
 

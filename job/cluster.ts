@@ -19,7 +19,9 @@ export const clusterSchema = z
       .describe("The parameter servers. Also `--pservers`. By default 1, or 0 for one trainer or for allReduce."),
     slices: count
       .optional()
-      .describe("Microbatches in a batch, for sync and allReduce. By default, the first `trainers`."),
+      .describe(
+        "Microbatches in a batch, for sync and allReduce. By default, as many as the run's first trainers. A resume keeps it.",
+      ),
     restarts: z.int().min(0).max(1e6).default(10).describe("The most recoveries from a lost process or device."),
     lease: seconds.default(10).describe("The seconds for which a process may answer nothing before it counts as lost."),
     replaceWithin: z

@@ -19,13 +19,17 @@ const trainSchema = z.strictObject({
   seed: z.int().default(0).describe("Seeds the initial weights, the order of rows and dropout."),
   precision: z.enum(["f32", "mixed"]).default("f32").describe("With `mixed`, matmuls read f16 and sum in f32."),
   checkpointEvery: z.int().positive().optional().describe("Steps between checkpoints. By default, one pass."),
-  checkpointSeconds: z.number().positive().optional().describe("The longest gap. 600 without `checkpointEvery`."),
+  checkpointSeconds: z
+    .number()
+    .positive()
+    .optional()
+    .describe("The most seconds between checkpoints. By default 600, unless `checkpointEvery` is set."),
   keepCheckpoints: z.int().positive().max(1000).default(2).describe("The latest checkpoints kept during a run."),
   best: z
     .string()
     .optional()
     .describe(
-      "Saves the pass that is best by this score on `data.validation`: an evaluator, or `cost` as `patience` implies.",
+      "Saves the pass that is best by this score on `data.validation`: an evaluator or `cost`. With `patience`, by default `cost`.",
     ),
   patience: z.int().positive().optional().describe("Stops after this many passes that are no better than the best."),
   minImprovement: z.number().min(0).default(0).describe("By how much a pass must beat the best."),

@@ -20,6 +20,8 @@ export interface JobSource {
 export const formatLocation = (file: string, at?: TextPosition): string => (at ? `${file}:${at.line}:${at.col}` : file);
 
 export async function readJobSource(file: string): Promise<JobSource> {
+  if (/\.[cm]?ts$/i.test(file))
+    throw new UsageError(`${file}: expected YAML, JSON or JavaScript; compile a job in TypeScript first`);
   const bytes = await readBounded(file, "a job file", MAX_FILE_BYTES);
   const source = MODULE_EXTENSIONS.includes(extname(file).toLowerCase())
     ? { value: await importDefault(file), locate: () => undefined }

@@ -50,13 +50,17 @@ export class EventFile {
     readonly isFirst: boolean,
   ) {}
 
+  /** Creates the file, unless `write` has. */
+  create(): void {
+    if (this.#eventType) return;
+    this.#eventType = (require("protobufjs") as typeof import("protobufjs")).parse(SCHEMA).root.lookupType("Event");
+    this.#append({ step: 0, fileVersion: "brain.Event:2" });
+    this.#append({ step: this.firstStep, sessionLog: { status: SESSION_START } });
+  }
+
   /** Synchronous, so that a checkpoint is never ahead of its run's events. */
   write(step: number, scalars: Scalars): void {
-    if (!this.#eventType) {
-      this.#eventType = (require("protobufjs") as typeof import("protobufjs")).parse(SCHEMA).root.lookupType("Event");
-      this.#append({ step: 0, fileVersion: "brain.Event:2" });
-      this.#append({ step: this.firstStep, sessionLog: { status: SESSION_START } });
-    }
+    this.create();
     this.#append({ step, summary: { value: scalars.map(([tag, simpleValue]) => ({ tag, simpleValue })) } });
   }
 

@@ -8,7 +8,6 @@ import type { RunEvent } from "../job/index.js";
 import { isSolver, nameOfMethod } from "../optimizers/index.js";
 import {
   addPoint,
-  summarizeDecisions,
   drawPage,
   EventFile,
   learningRateAt,
@@ -16,6 +15,7 @@ import {
   scalarsOf,
   scalarsOfPass,
   SNAPSHOT_VERSION,
+  summarizeDecisions,
 } from "../report/index.js";
 import type { Classification, PassEvent, Point, ReportSnapshot, Scalars } from "../report/index.js";
 import { type PhaseTimes, withTimeout } from "../util/index.js";
@@ -77,7 +77,10 @@ export class MetricsLogger {
       this.#ending = { state: "finished", test: event.test, bestPass: event.bestPass };
       this.#log(event.step, scalarsOf("test", event.test));
       this.#labelPredictions("test data");
-    } else if (event.event === "stopped") this.#ending = { state: "stopped" };
+    } else if (event.event === "stopped") {
+      this.#ending = { state: "stopped" };
+      this.#append((file) => file.create());
+    }
   }
 
   /** Takes the predictions of a validation or a test. The next event says which it was. */
@@ -135,8 +138,12 @@ export class MetricsLogger {
   #log(step: number, scalars: Scalars): void {
     if (this.#closing.signal.aborted || scalars.length === 0) return;
     this.#plot(step, scalars);
+    this.#append((file) => file.write(step, scalars));
+  }
+
+  #append(write: (file: EventFile) => void): void {
     try {
-      this.#events?.write(step, scalars);
+      if (this.#events) write(this.#events);
     } catch (error) {
       // Nothing that follows a torn record could be read.
       this.#events = undefined;

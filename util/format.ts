@@ -18,3 +18,7 @@ export function formatRanks(ranks: readonly number[], role = "trainer"): string 
   const distinct = [...new Set(ranks)].sort((a, b) => a - b);
   return distinct.map((rank) => `${role} ${rank}`).join(", ");
 }
+
+/** The first `max` of `items`, for a message: "a, b and 3 more". */
+export const formatList = (items: readonly string[], max = 20): string =>
+  items.slice(0, max).join(", ") + (items.length > max ? ` and ${items.length - max} more` : "");

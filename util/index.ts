@@ -1,6 +1,6 @@
 export { Deferred, FailureSignal, poll, SerialQueue, waitForPeers, type WaitOptions, withTimeout } from "./async.js";
 export { fromF16, type HalfCodec, loadF16Codec } from "./float16.js";
-export { formatBytes, formatCount, formatRanks, plural } from "./format.js";
+export { formatBytes, formatCount, formatList, formatRanks, plural } from "./format.js";
 export { isMapping } from "./mapping.js";
 export { nearest, suggestion } from "./nearest.js";
 export { type Phase, Phases, type PhaseTimes, timesOf } from "./phases.js";

@@ -1,8 +1,9 @@
 // Pairs the tensors of a model with those of a file.
 
-import { formatList, type TensorReader, UsageError } from "../../files/index.js";
+import { type TensorReader, UsageError } from "../../files/index.js";
 import { isWithin, type Network, type TensorSpec } from "../../gradientmachine/index.js";
 import { type Job, listFaults } from "../../job/index.js";
+import { formatList } from "../../util/index.js";
 import { tensorName } from "../saved.js";
 import { allFinite } from "../state.js";
 import { expectedShape, isHashed } from "../tables.js";

@@ -1,7 +1,8 @@
 // The `class` input: a label for each row, a label for each token, or a set of labels for each row.
 
 import { z } from "zod";
-import { formatList, UsageError } from "../../files/index.js";
+import { UsageError } from "../../files/index.js";
+import { formatList } from "../../util/index.js";
 import { type Cell, CellError, describe, mapItems, textIn } from "../cells/cell.js";
 import { columnField, placementSchema } from "../cells/columns.js";
 import { missingField, missingWordTest } from "../cells/missing.js";

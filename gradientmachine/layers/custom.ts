@@ -58,6 +58,8 @@ function createContext(layer: LayerContext, items: number): CustomContext {
     parameter(name, shape, start = scaledUniform(t.product(shape.slice(1)))) {
       if (!nameSchema.safeParse(name).success || taken.size === taken.add(name).size)
         throw new Error(`expected a new name for a parameter, with no dot, found "${name}"`);
+      if (typeof start !== "number" && typeof start !== "function")
+        throw new Error(`expected a number or a function to start the parameter ${name}`);
       return layer.parameter(name, shape, typeof start === "number" ? filledWith(start) : start);
     },
     noise(shape) {

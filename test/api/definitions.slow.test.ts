@@ -129,6 +129,8 @@ test.for([
   [() => 3, "to return a tensor"],
   [([x]) => t.sum(x), "rows as the first axis"],
   [([x]) => t.matmul(x, x), "cannot multiply"],
+  [([x]) => t.transpose(x, 1, 0), "a list of all axes"],
+  [(_, layer) => layer.parameter("w", [1], [0.5]), "a number or a function to start the parameter w"],
 ])("a layer whose formula is wrong is refused with its name: %#", async ([build, cause]) => {
   const job = small(defineLayer({ type: "faulty", build })());
   await expect(train(job, into("faulty"))).rejects.toThrow(new RegExp(`layers.out.*faulty.*${cause}`));

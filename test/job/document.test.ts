@@ -226,3 +226,8 @@ test("a fault found later names its line, its nearest ancestor's, or its flag", 
   expect(error("layers", "hidden", "size")).toBe("--set layers.hidden.size=9: layers.hidden.size: wrong");
   expect(error()).toBe("job.yaml:2:1: wrong");
 });
+
+test("a job in TypeScript is refused with the remedy", async () => {
+  const folder = scratchFolder({ "job.ts": "export default {};" });
+  await expect(readJobSource(join(folder, "job.ts"))).rejects.toThrow("compile a job in TypeScript first");
+});

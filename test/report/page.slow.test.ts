@@ -1,4 +1,5 @@
 // Reports of real runs, in a real browser.
+import { readdirSync } from "node:fs";
 import { mkdirSync, readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 import { type Browser, chromium, type Page } from "playwright-core";
@@ -142,6 +143,11 @@ describeWithChromium("a report", () => {
     await page.locator("#silence").waitFor();
     expect(await page.locator("#silence").textContent()).toContain("may have been killed");
   });
+});
+
+test("a run that is stopped before its first figure still has TensorBoard's file", async () => {
+  await trainHere(work, "early", { signal: AbortSignal.abort() });
+  expect(readdirSync(work.path("early"))).toContain("events.out.tfevents.000001.scull");
 });
 
 test("a stopped run's report goes on when it is resumed, even if the page is lost", async () => {

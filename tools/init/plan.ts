@@ -2,8 +2,9 @@
 
 import { range } from "../../compute/index.js";
 import { checkRereadable, ColumnFinder, describe, optionsForLater, type Table } from "../../data/index.js";
-import { formatList, UsageError } from "../../files/index.js";
+import { UsageError } from "../../files/index.js";
 import type { Override } from "../../job/index.js";
+import { formatList } from "../../util/index.js";
 import { detectFormat, type FileOptions, readColumns } from "./detect-format.js";
 import { type Field, fieldsOf, whyUnusable } from "./fields.js";
 import { type FileProfile, profileFile } from "./file-profile.js";
