@@ -2,7 +2,7 @@
 
 import yargs, { type Argv, type FallbackCompletionFunction } from "yargs";
 import { UsageError } from "../files/index.js";
-import { VERSION } from "../rpc/index.js";
+import { packageVersion } from "../rpc/index.js";
 import { checkgrad } from "./commands/checkgrad.js";
 import { compare } from "./commands/compare.js";
 import { describe } from "./commands/describe.js";
@@ -28,7 +28,7 @@ const completeWord: FallbackCompletionFunction = (current, _, completeByDefault,
 export function createParser(args: readonly string[]): Argv {
   const parser: Argv = yargs(args)
     .scriptName("scull")
-    .version(VERSION)
+    .version(packageVersion())
     .locale("en")
     .parserConfiguration({ "greedy-arrays": false, "parse-positional-numbers": false, "dot-notation": false })
     .middleware((parsed) => refuseContradictions(args, parsed))

@@ -12,4 +12,4 @@ export { health, reflection } from "./standard-services.js";
 export { Code, errorFrom, PeerLostError, PreconditionError, type Status, statusOf } from "./status.js";
 export { MAX_THREADS, threadsFor, ThreadTransport } from "./thread-transport.js";
 export { Http2Transport, type Transport } from "./transport.js";
-export { VERSION } from "./version.js";
+export { packageVersion } from "./version.js";

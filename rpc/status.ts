@@ -1,6 +1,6 @@
 // How errors cross the wire, as gRPC's statuses.
 
-import { VERSION, VERSION_RULE } from "./version.js";
+import { packageVersion, VERSION_RULE } from "./version.js";
 
 /** The gRPC status codes that scull uses. */
 export const Code = {
@@ -60,7 +60,7 @@ export function errorFrom(peer: string, error: unknown): Error {
   if (code === Code.UNAUTHENTICATED) return new PreconditionError(`cannot authenticate with ${peer}: ${details}`);
   if (code === Code.UNIMPLEMENTED)
     return new PreconditionError(
-      `${peer} refused: it does not answer as scull ${VERSION} does (${details}); ${VERSION_RULE}`,
+      `${peer} refused: it does not answer as scull ${packageVersion()} does (${details}); ${VERSION_RULE}`,
     );
   if (code === Code.ABORTED) return new Error(details);
   if (code === Code.DATA_LOSS) return new PeerLostError(details);
