@@ -32,6 +32,19 @@ export class Random {
     return Math.floor(this.uniform() * bound);
   }
 
+  /** An integer k below `bound`, with a chance proportional to (k + 1)^−exponent, by rejection-inversion (Hörmann and Derflinger, 1996). */
+  zipf(bound: number, exponent: number): number {
+    const power = 1 - exponent;
+    const integral = (x: number): number => (power === 0 ? Math.log(x) : Math.expm1(power * Math.log(x)) / power);
+    const start = integral(1.5) - 1;
+    const area = integral(bound + 0.5) - start;
+    for (;;) {
+      const y = start + this.uniform() * area;
+      const rank = Math.max(1, Math.min(bound, Math.round(Math.exp(power === 0 ? y : Math.log1p(power * y) / power))));
+      if (y >= integral(rank + 0.5) - rank ** -exponent) return rank - 1;
+    }
+  }
+
   /** Standard normal, by the Box–Muller transform. */
   normal(): number {
     return Math.sqrt(-2 * Math.log(1 - this.uniform())) * Math.cos(2 * Math.PI * this.uniform());

@@ -59,7 +59,7 @@ export async function loadData(job: DataSpec, options: LoadOptions): Promise<Loa
   const { data } = spec;
   if (data.format === "random") {
     const { seed, encoding = assumeEncoding(spec), constrain } = options;
-    const train = new MemoryDataset(randomRows(spec, encoding, data.rows, seed, constrain?.(encoding) ?? []));
+    const train = new MemoryDataset(randomRows(spec, encoding, data, seed, constrain?.(encoding) ?? []));
     return withClose({ encoding, train, notes: [], ids: {}, badRows: [], digest: digestOf(train) });
   }
   const budget = { memoryBytes: data.memoryMiB * 2 ** 20, scratch: new Scratch(data.scratch) };

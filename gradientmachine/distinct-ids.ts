@@ -1,13 +1,18 @@
 // The distinct ids of one input in a batch, which are all that a sparse table is asked for.
 
-import { DistinctKeys } from "../embedding/index.js";
+import { DistinctKeys, pick } from "../embedding/index.js";
 import type { TableLookup } from "../optimizers/index.js";
 
 /** For each column, how many ids were read outside training, and how many of those had no row. */
 export type UnknownCounts = Map<string, { seen: number; unknown: number }>;
 
+/** Gives the order, as indices, in which a table would like its keys. */
+export type Route = (table: string, keys: Uint32Array) => Uint32Array | undefined;
+
 export class DistinctIds {
   readonly lookups: TableLookup[] = [];
+  /** The first lookup's table chooses the order of the distinct ids. By default it is that of their first appearance. */
+  route?: Route;
   readonly #distinct: DistinctKeys;
   readonly #counts: Uint32Array;
   /** Each id's number among the distinct ones, in the batch's own order. */
@@ -37,9 +42,19 @@ export class DistinctIds {
       counts[numbers[i]]++;
     }
     this.#count = count;
+    let distinctKeys = distinct.keys.subarray(0, 2 * distinct.count);
+    let distinctCounts: Uint32Array = counts.subarray(0, distinct.count);
+    const order = this.route?.(this.lookups[0].table, distinctKeys);
+    if (order) {
+      distinctKeys = pick(distinctKeys, 2, order);
+      distinctCounts = pick(distinctCounts, 1, order);
+      const renumbered = new Uint32Array(order.length);
+      for (let i = 0; i < order.length; i++) renumbered[order[i]] = i;
+      for (let i = 0; i < count; i++) numbers[i] = renumbered[numbers[i]];
+    }
     for (const lookup of this.lookups) {
-      lookup.keys = distinct.keys.subarray(0, 2 * distinct.count);
-      lookup.counts = counts.subarray(0, distinct.count);
+      lookup.keys = distinctKeys;
+      lookup.counts = distinctCounts;
     }
     return numbers;
   }

@@ -4,7 +4,7 @@ import * as t from "../compute/index.js";
 import { BlockVector, LossScale } from "../optimizers/index.js";
 import type { PlacedParameter, TableLookup, TableShape, Trainable } from "../optimizers/index.js";
 import { type Batch, longestIn, maxEntriesIn, paddedLength, type SlicePosition } from "./batch.js";
-import type { UnknownCounts } from "./distinct-ids.js";
+import type { Route, UnknownCounts } from "./distinct-ids.js";
 import type { Column } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
 import type { Graph } from "./graph.js";
@@ -43,6 +43,8 @@ const MIN_ENTRIES = 1024;
 export class GradientMachine {
   /** Reads the network's sparse tables, wherever they are. It must be set before a network that has any runs. */
   pull!: Pull;
+  /** Orders the keys that training pulls, if the tables have a preference. */
+  route?: Route;
   #unknown: UnknownCounts = new Map();
   readonly #placed: ReadonlyMap<string, PlacedParameter>;
 
@@ -129,6 +131,7 @@ export class GradientMachine {
         t.assign(costs, t.add(costs, cost)),
       ];
       feed.skipUnreadUploads(program);
+      for (const selection of feed.selections) selection.route = (table, keys) => this.route?.(table, keys);
       return device.compile(program, precision, bucketRanges);
     });
     // The largest is compiled first, so that too little memory shows at once and the others reuse its buffers.

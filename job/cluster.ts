@@ -37,7 +37,7 @@ export const clusterSchema = z
       .default(60)
       .describe("The most seconds that a recovery waits for a process that it needs."),
     mode: z.enum(modeNames).default("sync").describe("How trainers cooperate."),
-    wire: z.enum(wires).default("f32").describe("How dense gradients and weights travel."),
+    wire: z.enum(wires).default("f32").describe("How gradients, weights and tables' rows travel."),
     wireThreads: z
       .int()
       .min(0)

@@ -9,6 +9,8 @@ const fraction = z.number().min(0).lt(1);
 const epsilon = (byDefault: number) => z.number().min(1e-30).default(byDefault);
 const moments = { beta1: fraction.default(0.9), beta2: fraction.default(0.999), epsilon: epsilon(1e-8) };
 
+const accumulated = { initialAccumulator: z.number().min(0).default(0), epsilon: epsilon(1e-10) };
+
 function optimizer<const Type extends string, Own extends z.ZodRawShape>(
   type: Type,
   rate: number,
@@ -40,7 +42,8 @@ export const optimizerSchema = z.discriminatedUnion("type", [
   optimizer("adam", 0.001, moments),
   optimizer("adamW", 0.001, moments, 0.01),
   optimizer("adamax", 0.002, moments),
-  optimizer("adagrad", 0.01, { initialAccumulator: z.number().min(0).default(0), epsilon: epsilon(1e-10) }),
+  optimizer("adagrad", 0.01, accumulated),
+  optimizer("rowwiseAdagrad", 0.01, accumulated),
   optimizer("ftrl", 0.01, { initialAccumulator: z.number().min(0).default(0), beta: epsilon(1e-10) }),
   optimizer("decayedAdagrad", 0.01, { rho: fraction.default(0.95), epsilon: epsilon(1e-6) }),
   optimizer("adadelta", 1, { rho: fraction.default(0.9), epsilon: epsilon(1e-6) }),

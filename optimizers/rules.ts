@@ -1,7 +1,26 @@
 // The update rules, with PyTorch's formulas. A rule is a chain of transforms, each a graph over one element, that turns
 // a gradient into a step. So the same rule runs in a lone trainer and on a server, on either device.
 
-import { abs, add, div, less, max, min, mul, neg, sqrt, square, sub, type Tensor, where } from "../compute/index.js";
+import {
+  abs,
+  add,
+  ceilDiv,
+  div,
+  less,
+  max,
+  min,
+  mul,
+  neg,
+  pad,
+  reshape,
+  roundUp,
+  sqrt,
+  square,
+  sub,
+  sum,
+  where,
+} from "../compute/index.js";
+import type { Tensor } from "../compute/index.js";
 import { trackWindows } from "./averaging.js";
 import type { ParameterShape } from "./blocks.js";
 import { customRule } from "./custom.js";
@@ -148,12 +167,35 @@ const adamax = ({ beta1, beta2, epsilon }: OptionsOf<"adamax">): Rule =>
   });
 
 /** Duchi, Hazan and Singer, 2011. */
-const adagrad = ({ initialAccumulator, epsilon }: OptionsOf<"adagrad">): Rule =>
+const adagrad = ({ initialAccumulator, epsilon }: OptionsOf<"adagrad" | "rowwiseAdagrad">): Rule =>
   transform({
     slots: ["squares"],
     update({ direction, squares }) {
       squares = add(squares, square(direction));
       return { squares, direction: div(direction, add(sqrt(add(squares, initialAccumulator)), epsilon)) };
+    },
+  });
+
+/** The one slot that has a value for each row of a table, rather than for each weight. */
+export const ROW_SLOT = "rowSquares";
+
+/** The longest sum whose order no device makes depend on the number of rows, and so on the number of servers. */
+const MAX_SUM = 1024;
+
+function rowMean(x: Tensor): Tensor {
+  const [rows, size] = x.shape;
+  const depth = Math.min(size, MAX_SUM);
+  const parts = sum(reshape(pad(x, 1, 0, roundUp(size, depth) - size), [rows, ceilDiv(size, depth), depth]), [2]);
+  return div(reshape(sum(reshape(parts, [rows, ceilDiv(size, depth)]), [1]), [rows, 1]), size);
+}
+
+/** Adagrad with one accumulator for each row, of the mean of its squares, as in FBGEMM and TorchRec. */
+const rowwiseAdagrad = ({ initialAccumulator, epsilon }: OptionsOf<"rowwiseAdagrad">): Rule =>
+  transform({
+    slots: [ROW_SLOT],
+    update({ direction, rowSquares }) {
+      rowSquares = add(rowSquares, rowMean(square(direction)));
+      return { rowSquares, direction: div(direction, add(sqrt(add(rowSquares, initialAccumulator)), epsilon)) };
     },
   });
 
@@ -166,7 +208,7 @@ const ftrl = ({ initialAccumulator, beta }: OptionsOf<"ftrl">): Rule =>
     slots: ["squares", "linear"],
     update({ weight, direction, rate, squares: old, linear }, { weightDecay, l1 }) {
       const squares = add(old, square(direction));
-      const [before, root] = [old, squares].map((sum) => add(sqrt(add(sum, initialAccumulator)), beta));
+      const [before, root] = [old, squares].map((total) => add(sqrt(add(total, initialAccumulator)), beta));
       // Until its first gradient, a weight is where it began, not at zero.
       linear = where(old, linear, neg(mul(before, weight)));
       linear = sub(add(linear, mul(rate, direction)), mul(sub(root, before), weight));
@@ -209,7 +251,7 @@ const rmsprop = ({ alpha, epsilon, centered }: OptionsOf<"rmsprop">): Rule =>
     },
   });
 
-function directionRule(options: Exclude<OptimizerOptions, { type: "ftrl" }>): Rule | false {
+function directionRule(options: Exclude<OptimizerOptions, { type: "ftrl" }>, hasRows: boolean): Rule | false {
   switch (options.type) {
     case "sgd":
       return options.momentum > 0 && addMomentum(options.momentum, options.nesterov);
@@ -220,6 +262,8 @@ function directionRule(options: Exclude<OptimizerOptions, { type: "ftrl" }>): Ru
       return adamax(options);
     case "adagrad":
       return adagrad(options);
+    case "rowwiseAdagrad":
+      return hasRows ? rowwiseAdagrad(options) : adagrad(options);
     case "decayedAdagrad":
       return decayedAdagrad(options);
     case "adadelta":
@@ -231,7 +275,8 @@ function directionRule(options: Exclude<OptimizerOptions, { type: "ftrl" }>): Ru
   }
 }
 
-export function createRule(options: OptimizerOptions, parameters: readonly Parameter[]): Rule {
+/** If it `hasRows`, the rule is for a table, and sees [rows, size]. Otherwise it sees a flat vector. */
+export function createRule(options: OptimizerOptions, parameters: readonly Parameter[], hasRows = false): Rule {
   const { type, clipValue, average } = options;
   const settings = parameters.map((parameter) => settingsOf(options, parameter));
   return chain(
@@ -241,7 +286,7 @@ export function createRule(options: OptimizerOptions, parameters: readonly Param
       ? ftrl(options)
       : chain(
           settings.some(({ weightDecay }) => weightDecay > 0) && (type === "adamW" ? shrinkWeights : addDecay),
-          directionRule(options),
+          directionRule(options, hasRows),
           descend,
           settings.some(({ l1 }) => l1 > 0) && threshold,
         ),

@@ -1,6 +1,6 @@
 // One step's gradients for a job's tables, on the host.
 
-import { merge, squaresOf, totalOf } from "../optimizers/index.js";
+import { concatenate, merge, squaresOf, totalOf } from "../optimizers/index.js";
 import type { SparseGradient, TableLookup, TableShape } from "../optimizers/index.js";
 import type { Step } from "./updater.js";
 
@@ -11,14 +11,19 @@ export interface PlacedGradient {
   readonly gradient: SparseGradient;
 }
 
-/** Reads the tables' gradients that a slice has just left on the device, but for any that can be applied there. */
-export function readTableGradients({ lookups, weights: { device } }: Step, slice: number): Promise<PlacedGradient[]> {
-  const copies = lookups.flatMap(({ table, keys, counts, gradient, isWhole }, use) => {
-    if (!gradient || isWhole) return [];
-    const place = slice * lookups.length + use;
+/** The lookups that a slice has just left a gradient in, but for any that can be applied on the device. */
+export function placedLookups({ lookups }: Step, slice: number): { lookup: TableLookup; place: number }[] {
+  return lookups.flatMap((lookup, use) =>
+    lookup.gradient && !lookup.isWhole ? { lookup, place: slice * lookups.length + use } : [],
+  );
+}
+
+/** Copies their gradients to the host. */
+export function readTableGradients(step: Step, slice: number): Promise<PlacedGradient[]> {
+  const copies = placedLookups(step, slice).map(async ({ lookup: { table, keys, counts, gradient }, place }) => {
     const own = { keys: keys.slice(), counts: counts.slice() };
-    const read = device.read(gradient, 0, counts.length * gradient.shape[1]);
-    return read.then((values) => ({ table, place, gradient: { ...own, values } }));
+    const values = await step.weights.device.read(gradient!, 0, counts.length * gradient!.shape[1]);
+    return { table, place, gradient: { ...own, values } };
   });
   return Promise.all(copies);
 }
@@ -42,8 +47,9 @@ export class TableGradients {
 
   /** Adds up what a table has been given, and returns its `squaresOf`. */
   measure({ name, size }: TableShape): Float64Array {
-    const parts = [...(this.#parts.get(name) ?? [])].sort(([a], [b]) => a - b).flatMap(([, pieces]) => pieces);
-    const sum = merge(parts, size);
+    const places = [...(this.#parts.get(name) ?? [])].sort(([a], [b]) => a - b);
+    const parts = places.flatMap(([, pieces]) => pieces);
+    const sum = places.length === 1 ? concatenate(parts) : merge(parts, size);
     this.sums.set(name, sum);
     return squaresOf(sum, size);
   }

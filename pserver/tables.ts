@@ -28,6 +28,8 @@ export interface Usage extends Overflow {
 
 /** A store is a table or its admission counts, named as in its `StoreShape`. */
 export interface Tables {
+  /** The order, as indices, in which `pull` is fastest to get these keys, if that matters. It changes no result. */
+  route?(table: string, keys: Uint32Array): Uint32Array | undefined;
   /** Fills the lookup's rows. Outside training, it returns which keys have one. */
   pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined>;
   read(store: string, view: View, keys: Uint32Array): Promise<FoundRows>;

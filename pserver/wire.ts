@@ -1,4 +1,4 @@
-// Dense values as the job's wire carries them: f32, or bf16.
+// Values as the job's wire carries them: f32, or bf16.
 
 import type { Span } from "../optimizers/index.js";
 import {
@@ -21,6 +21,21 @@ export function piecesIn({ offset, size }: Span): Span[] {
   for (let start = offset; start < offset + size; start += pieces.at(-1)!.size)
     pieces.push({ offset: start, size: Math.min(offset + size - start, PIECE_SIZE - (start % PIECE_SIZE)) });
   return pieces;
+}
+
+/** A table's rows are rounded without error feedback, which would need a residual for each id on each trainer. */
+export function encodeRows(type: WireType, values: Float32Array): Buffer {
+  return toBytes(type === "bf16" ? toBf16(values, new Uint16Array(values.length)) : values);
+}
+
+export function decodeRows(type: WireType, bytes: Uint8Array): Float32Array {
+  return type === "bf16" ? widen(bytes, new Float32Array(bytes.length >> 1)) : toFloats(bytes);
+}
+
+function widen(bytes: Uint8Array, into: Float32Array): Float32Array {
+  if (bytes.length % 2 !== 0) throw new PreconditionError(`${bytes.length} bytes are not a whole number of bf16`);
+  const { buffer, byteOffset } = bytes.byteOffset % 2 === 0 ? bytes : new Uint8Array(bytes);
+  return fromBf16(new Uint16Array(buffer, byteOffset, bytes.length / 2), into);
 }
 
 export class Wire {
@@ -74,7 +89,6 @@ export class Wire {
       into.set(toFloats(bytes));
       return into.subarray(0, count);
     }
-    const { buffer, byteOffset } = bytes.byteOffset % 2 === 0 ? bytes : new Uint8Array(bytes);
-    return fromBf16(new Uint16Array(buffer, byteOffset, count), into);
+    return widen(bytes, into);
   }
 }

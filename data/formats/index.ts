@@ -23,6 +23,14 @@ const randomSchema = z.strictObject({
   format: z.literal("random").describe("Seeded rows that fit the inputs, for timing and for trying a model."),
   dir: dirField,
   rows: z.int().positive().describe("The number of rows to make."),
+  skew: z
+    .number()
+    .positive()
+    .max(10)
+    .optional()
+    .describe(
+      "Draws id k with a chance proportional to 1 / (k + 1)^skew, as in real logs. By default ids are uniform.",
+    ),
 });
 
 export const dataSchema = z

@@ -88,9 +88,10 @@ export const idsInput: InputType<IdsOptions, Encoding> = {
     encoding.sequence
       ? new SequenceStore(maxLength, Uint32Array, wordsIn(encoding))
       : new FixedStore(Uint32Array, wordsIn(encoding) * product(encoding.shape)),
-  randomize(values, encoding, random, input) {
+  randomize(values, encoding, random, input, skew) {
     const { below } = assume(input);
-    for (let index = 0; index < values.length; index += wordsIn(encoding)) values[index] = random.below(below);
+    for (let index = 0; index < values.length; index += wordsIn(encoding))
+      values[index] = skew ? random.zipf(below, skew) : random.below(below);
   },
   spec: (_options, encoding) => ({
     type: "ids",

@@ -111,7 +111,7 @@ export interface InputType<Options, Encoding> {
   createFetcher?(options: Options, encoding: Encoding): Fetcher;
   createEncoder(binding: Binding<Options>, encoding: Encoding): Encoder;
   /** Fills `values` with rows that fit the encoding. */
-  randomize(values: Values, encoding: Encoding, random: Random, input: Input<Options>): void;
+  randomize(values: Values, encoding: Encoding, random: Random, input: Input<Options>, skew?: number): void;
   spec(options: Options, encoding: Encoding): InputSpec;
   tokenNames?(options: Options, encoding: Encoding): TokenNames;
 }

@@ -23,7 +23,7 @@ export class RowFormulas {
     private readonly seed: number,
     private readonly scheduleStart: Clock,
   ) {
-    this.#rule = createRule(options, [table]);
+    this.#rule = createRule(options, [table], true);
     const names = Object.keys(this.scalarsAt(TIME_ZERO, 0));
     this.scalars = new t.Variable([names.length]);
     this.#named = Object.fromEntries(names.map((name, i) => [name, t.slice(this.scalars, 0, i, 1)]));

@@ -1,5 +1,6 @@
 // A table's gradient on the host, in forms that no split among trainers or servers changes by a bit.
 
+import { joinArrays } from "../../compute/index.js";
 import { DistinctKeys } from "../../embedding/index.js";
 
 export interface SparseGradient {
@@ -8,6 +9,14 @@ export interface SparseGradient {
   /** How often each key occurred. */
   readonly counts: Uint32Array;
   readonly values: Float32Array;
+}
+
+/** Joins gradients that have no key in common. */
+export function concatenate(parts: readonly SparseGradient[]): SparseGradient {
+  const [keys, counts, values] = (["keys", "counts", "values"] as const).map((name) =>
+    joinArrays<Uint32Array | Float32Array>(parts.map((part) => part[name])),
+  );
+  return { keys, counts, values } as SparseGradient;
 }
 
 /** Adds up each key's rows and counts, in the order of `parts`. */
@@ -22,10 +31,8 @@ export function merge(parts: readonly SparseGradient[], size: number): SparseGra
       const row = distinct.add(part.keys[2 * i], part.keys[2 * i + 1]);
       const isFirst = counts[row] === 0;
       counts[row] += part.counts[i];
-      for (let j = 0; j < size; j++)
-        values[row * size + j] = isFirst
-          ? part.values[i * size + j]
-          : values[row * size + j] + part.values[i * size + j];
+      if (isFirst) for (let j = 0; j < size; j++) values[row * size + j] = part.values[i * size + j];
+      else for (let j = 0; j < size; j++) values[row * size + j] += part.values[i * size + j];
     }
   }
   const { count, keys } = distinct;

@@ -5,7 +5,7 @@ import type { Variable } from "../../compute/index.js";
 import { type KeyGroups, MAX_CAPACITY } from "../../embedding/index.js";
 import { type OptimizerOptions, optimizerSchema } from "../options.js";
 import { distributionSchema, paramOptionsSchema } from "../param-options.js";
-import { createRule, settingsOf } from "../rules.js";
+import { createRule, ROW_SLOT, settingsOf } from "../rules.js";
 import { type Clock, rateAt } from "../schedules.js";
 
 /** A row and its optimizer's state must fit in one message. */
@@ -107,7 +107,10 @@ export function storesOf(table: TableShape, common: OptimizerOptions): StoreShap
   const { name, size, rows, capacity, frozen, admitAfter = 1, expireAfter } = table;
   const options = optimizerOf(table, common);
   const vectors = new Map(
-    ["weight", ...(frozen ? [] : createRule(options, [table]).slots)].map((part) => [part, size]),
+    ["weight", ...(frozen ? [] : createRule(options, [table], true).slots)].map((part) => [
+      part,
+      part === ROW_SLOT ? 1 : size,
+    ]),
   );
   if (isLazy(table, options) || (expireAfter && !frozen)) vectors.set("lastStep", 1);
   const candidates = { name: `${name}.candidates`, capacity, vectors: CANDIDATE_VECTORS };

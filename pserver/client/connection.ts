@@ -42,7 +42,7 @@ export class Connection {
   readonly #closed: Promise<void>;
   #membership?: Stream<SentMembershipRequest, MembershipUpdate>;
 
-  /** `control` carries the membership stream, `unary` the other calls, and `bulk` those that stream a dense vector. */
+  /** `control` carries the membership stream, `unary` the other calls, and `bulk` large transfers. */
   constructor(
     private readonly address: Address,
     private readonly join: SentJoin & { shard: number; timeoutSeconds: number },
@@ -63,6 +63,16 @@ export class Connection {
     let only: Reply<N> | undefined;
     await this.stream(name, [{ header: this.header, ...request }], (reply) => (only = reply), this.transports.unary);
     return only!;
+  }
+
+  /** Makes a unary call that carries rows. Only a transfer that `isLarge` repays the way through a thread. */
+  callBulk<N extends Name>(
+    name: N,
+    request: Request<N>,
+    isLarge: boolean,
+    receive?: (reply: Reply<N>) => void,
+  ): Promise<void> {
+    return this.stream(name, [{ header: this.header, ...request }], receive, isLarge ? undefined : this.transports.unary);
   }
 
   /** Makes a streaming call. A reply's bytes are valid until `receive` returns. */

@@ -13,8 +13,8 @@ import type {
 import type { SentFinishBatchRequest, SentPullRequest, SentPushRequest } from "../../proto/index.js";
 import { PIECE_SIZE, toBytes, toFloats } from "../../rpc/index.js";
 import { Deferred } from "../../util/index.js";
-import type { PlacedGradient } from "../table-gradients.js";
-import type { StatePiece, StepAction } from "../updater.js";
+import { type PlacedGradient, placedLookups } from "../table-gradients.js";
+import type { StatePiece, Step, StepAction } from "../updater.js";
 import { piecesIn, Wire, type WireType } from "../wire.js";
 import type { ParameterClient } from "./client.js";
 import type { Connection } from "./connection.js";
@@ -56,7 +56,7 @@ export class RemoteParameters {
       buffer: this.wire.createBuffer(PIECE_SIZE),
     }));
     const stores = layout.tables.flatMap((table) => storesOf(table, optimizer));
-    this.tables = new RemoteTables(client.connections, stores, weights.device);
+    this.tables = new RemoteTables(client.connections, stores, weights.device, wire);
   }
 
   async write({ vector, offset, values }: StatePiece): Promise<void> {
@@ -109,6 +109,11 @@ export class RemoteParameters {
       return sent.promise;
     };
     return { offer, finish };
+  }
+
+  /** Pushes the tables' gradients that a slice has just left on the device. */
+  pushLookups(step: Step, slice: number): Promise<unknown> {
+    return Promise.all(placedLookups(step, slice).map(({ lookup, place }) => this.tables.pushLookup(lookup, place)));
   }
 
   pushRows(gradients: readonly PlacedGradient[]): Promise<unknown> {

@@ -46,7 +46,7 @@ export abstract class Shard {
   ) {
     this.step = leader.plan!.step;
     this.stats = new StepStats(leader.trainers);
-    this.#tables = new TableRequests(state.tables, { index: leader.shard, count: leader.shards });
+    this.#tables = new TableRequests(state.tables, { index: leader.shard, count: leader.shards }, state.wire.type);
     this.group = new GroupRelay(leader.trainers, wait, this.stats);
   }
 

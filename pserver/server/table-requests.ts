@@ -13,6 +13,7 @@ import { PreconditionError, toBytes, toFloats, toWords } from "../../rpc/index.j
 import { rowsInPiece } from "../client/remote-tables.js";
 import type { TableGradients } from "../table-gradients.js";
 import type { LocalTables, Usage } from "../tables.js";
+import { decodeRows, encodeRows, type WireType } from "../wire.js";
 import { expectWithin } from "./limits.js";
 
 const MAX_PIECES = 1 << 16;
@@ -26,6 +27,7 @@ export class TableRequests {
   constructor(
     private readonly tables: LocalTables,
     private readonly shard: ShardNumber,
+    private readonly wire: WireType,
   ) {}
 
   async pull(
@@ -37,7 +39,7 @@ export class TableRequests {
     if (width === undefined) throw new PreconditionError(`${name} has no "${vector || "weight"}"`);
     const view = vector ? { vector } : { training, clock: { step, pass } };
     const { values, found } = await this.tables.read(name, view, this.#keys(store, bytes, width));
-    return { values: toBytes(values), found: toBytes(found) };
+    return { values: encodeRows(training && !vector ? this.wire : "f32", values), found: toBytes(found) };
   }
 
   push({ table, place, piece, ...sent }: PushRowsRequest, into: TableGradients): void {
@@ -46,7 +48,7 @@ export class TableRequests {
       throw new PreconditionError(`there is no piece ${piece} of a table "${table}" to train`);
     const keys = this.#keys(this.#store(table), sent.keys, size!);
     const counts = toWords(sent.counts);
-    const values = toFloats(sent.values);
+    const values = decodeRows(this.wire, sent.values);
     if (2 * counts.length !== keys.length || values.length !== counts.length * size! || counts.includes(0))
       throw new PreconditionError(`each key of ${table} needs a count above 0 and ${size} values`);
     const bytes = Math.max(MIN_PIECE_BYTES, keys.byteLength + counts.byteLength + values.byteLength);

@@ -13,7 +13,7 @@ import { type PlacedGradient, readTableGradients } from "../table-gradients.js";
 import { LocalTables, type Tables } from "../tables.js";
 import { stepActions, strongestAction } from "../updater.js";
 import type { BatchClock, StatePiece, Step, StepAction, UpdaterSettings } from "../updater.js";
-import { Wire } from "../wire.js";
+import { decodeRows, encodeRows, Wire } from "../wire.js";
 import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./local.js";
 import { Reducer } from "./reducer.js";
 
@@ -97,9 +97,8 @@ export class AllReduceUpdater extends DeviceUpdater {
 
   override async update(slice: number): Promise<void> {
     this.onBucketReady(slice, Infinity);
-    const rows = await readTableGradients(this.step, slice);
-    if (this.tableHost instanceof RemoteParameters) await this.tableHost.pushRows(rows);
-    else this.#rows.push(...rows);
+    if (this.tableHost instanceof RemoteParameters) await this.tableHost.pushLookups(this.step, slice);
+    else this.#rows.push(...(await readTableGradients(this.step, slice)));
     await Promise.all(this.#sums.flat());
   }
 
@@ -130,12 +129,16 @@ export class AllReduceUpdater extends DeviceUpdater {
     }
     const messages = await this.group.allGatherObject("gradients", {
       metadata: { requested, places: this.#rows.map(({ table, place }) => ({ table, place })) },
-      arrays: this.#rows.flatMap(({ gradient: { keys, counts, values } }) => [keys, counts, values]),
+      arrays: this.#rows.flatMap(({ gradient: { keys, counts, values } }) => [
+        keys,
+        counts,
+        encodeRows(this.settings.wire, values),
+      ]),
     });
     for (const { metadata, arrays } of messages) {
       for (const [i, { table, place }] of metadata.places.entries()) {
         const [keys, counts] = arrays.slice(3 * i, 3 * i + 2).map(toWords);
-        this.sparse.add(table, place, 0, { keys, counts, values: toFloats(arrays[3 * i + 2]) });
+        this.sparse.add(table, place, 0, { keys, counts, values: decodeRows(this.settings.wire, arrays[3 * i + 2]) });
       }
     }
     return strongestAction(messages.map(({ metadata }) => metadata.requested));

@@ -6,7 +6,6 @@ import { toBytes } from "../../rpc/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { type GradientNorms, type Push, RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
-import { readTableGradients } from "../table-gradients.js";
 import { TrainerUpdater } from "../updater.js";
 import type { BatchClock, StatePiece, Step, StepAction, Vector } from "../updater.js";
 import type { WireType } from "../wire.js";
@@ -50,10 +49,7 @@ export class RemoteUpdater extends TrainerUpdater {
   async update(slice: number): Promise<void> {
     const dense = this.#push ?? this.servers.push(slice, this.#gradients);
     this.#push = undefined;
-    await Promise.all([
-      dense.finish(),
-      readTableGradients(this.step, slice).then((rows) => this.servers.pushRows(rows)),
-    ]);
+    await Promise.all([dense.finish(), this.servers.pushLookups(this.step, slice)]);
   }
 
   async finishBatch(requested: StepAction): Promise<StepAction> {

@@ -95,6 +95,16 @@ describe.each([false, true])("with sequence: %s", (sequence) => {
 describe("random ids", () => {
   const data = { format: "random", rows: 50 };
 
+  test.for([0.5, 1, 1.05, 3])("follow Zipf's law with a skew of %f", async (skew) => {
+    const { x } = plain(
+      (await load({ ...data, rows: 40_000, skew }, { x: { type: "ids", shape: [1], below: 6 } })).train,
+    );
+    const weights = [1, 2, 3, 4, 5, 6].map((rank) => rank ** -skew);
+    const total = weights.reduce((a, b) => a + b);
+    const shares = weights.map((_, id) => x.filter((drawn) => drawn === id).length / x.length);
+    expect(shares).toEqual(weights.map((weight) => expect.closeTo(weight / total, 2)));
+  });
+
   test("fill the shape or `maxLength`, below `below`", async () => {
     const inputs = {
       x: { type: "ids", shape: [3], below: 5 },

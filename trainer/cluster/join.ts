@@ -53,10 +53,10 @@ export async function joinCluster(
   const { cluster } = job;
   const { servers, rendezvous } = generation;
   const neighbours = isLoopback(rendezvous?.address ?? servers[0]) ? cluster.trainers : 1;
+  const isSmall = network.layout.size < THREADED_WEIGHTS && network.tables.length === 0;
   const options: JoinOptions = {
     job: fingerprint(job, data, replica.frozenChecksum, !replica.request.out),
-    threads:
-      cluster.wireThreads ?? (network.layout.size < THREADED_WEIGHTS ? 0 : threadsFor(neighbours, availableCores())),
+    threads: cluster.wireThreads ?? (isSmall ? 0 : threadsFor(neighbours, availableCores())),
     timeoutSeconds: cluster.timeout,
     joinSeconds: generation.recoveries > 0 || generation.generation > 0 ? cluster.recoveryTimeout : cluster.timeout,
     leaseSeconds: cluster.lease,
@@ -67,7 +67,7 @@ export async function joinCluster(
     asUsageError((await client?.abort(error, isSaved)) ?? error);
   try {
     const plan = rank === 0 ? planForServers(replica, generation.recoveries, restarts) : undefined;
-    const threads = rendezvous ? 0 : options.threads;
+    const threads = rendezvous && network.tables.length === 0 ? 0 : options.threads;
     if (servers.length > 0)
       client = await ParameterClient.connect({ ...options, ...generation, threads, plan, onChange, phases });
     const shared = { client, runId: client?.plan.recovery?.run };

@@ -349,3 +349,21 @@ test("a table's gradient that is not finite is named, and never saved", async ()
     "the gradient of embed.weight is not finite at step 1",
   );
 });
+
+test("rowwiseAdagrad keeps one sum a row, of the mean of its squared gradients", async () => {
+  const set = (optimizer: string) => [
+    `optimizer=${optimizer}`,
+    embed("sparse: true, rows: 3"),
+    ...over(twice([0, 1]), 2),
+  ];
+  const weightsAfter = async (optimizer: string) => (await tensorsOf(await train(set(optimizer))))["embed.weight"];
+  const before = await weightsAfter("{type: sgd, learningRate: 0}");
+  const gradient = (await weightsAfter("{type: sgd, learningRate: 1}")).map((after, i) => before[i] - after);
+  const sums = range(3).map((row) => gradient.subarray(4 * row, 4 * row + 4).reduce((sum, g) => sum + g * g, 0) / 4);
+  const saved = await tensorsOf(await train(set("{type: rowwiseAdagrad, learningRate: 0.1}")), "checkpoint");
+  expect([...saved["embed.weight.rowSquares"]].map(Math.sqrt)).toEqual(near(sums.map(Math.sqrt)));
+  expect([...saved["embed.weight"]]).toEqual(
+    near(before.map((w, i) => w - (0.1 * gradient[i]) / (Math.sqrt(sums[i >> 2]) + 1e-10))),
+  );
+  expect(saved["hidden.weight.squares"]).toHaveLength(saved["hidden.weight"].length);
+});
