@@ -72,7 +72,12 @@ export class Connection {
     isLarge: boolean,
     receive?: (reply: Reply<N>) => void,
   ): Promise<void> {
-    return this.stream(name, [{ header: this.header, ...request }], receive, isLarge ? undefined : this.transports.unary);
+    return this.stream(
+      name,
+      [{ header: this.header, ...request }],
+      receive,
+      isLarge ? undefined : this.transports.unary,
+    );
   }
 
   /** Makes a streaming call. A reply's bytes are valid until `receive` returns. */
