@@ -171,8 +171,8 @@ function tarHeader(size) {
 const words = (count) =>
   `x,y\n${join(Math.ceil(count / 1000), (row) => `${join(1000, (i) => (1000 * row + i).toString(36), " ")},${row % 2}\n`)}`;
 /** Trains and saves a model of just over 2 GiB, which takes half a minute. */
-function exportingLargeModel(write, cwd) {
-  const args = table({ rows: 2 ** 23 + 1, size: 64, sparse: true }, "cpu")(write);
+async function exportingLargeModel(write, cwd) {
+  const args = await table({ rows: 2 ** 23 + 1, size: 64, sparse: true }, "cpu")(write);
   execFileSync(process.execPath, [here("../dist/cli/main.js"), ...args], { cwd });
   return ["export", "run", "--format", "onnx", "--out", "model.onnx"];
 }
