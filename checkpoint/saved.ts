@@ -52,6 +52,8 @@ const checkpointSchema = modelSchema.extend({
   lossScale: z.array(z.number()).length(2),
   best: bestSchema.optional(),
   solver: z.object({ isConverged: z.boolean(), search: searchStateSchema.optional() }).optional(),
+  /** The steps that `cluster.outer` has taken. */
+  outerSteps: z.int().min(0).optional(),
   /** The steps that the tables had taken before step 0. */
   earlierSteps: z.int().min(0).default(0),
   /** How many rows apart validation rows are from training ones, if not as far as `data.window` asks. */

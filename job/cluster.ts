@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { MAX_RANKS } from "../collective/index.js";
-import { MAX_SECONDS, MAX_TRAINERS, modeNames, modes, wires } from "../pserver/index.js";
+import { MAX_SECONDS, MAX_TRAINERS, modeNames, modes, outerSchema, wires } from "../pserver/index.js";
 import { MAX_THREADS } from "../rpc/index.js";
 
 const count = z.int().positive().max(MAX_TRAINERS);
@@ -45,6 +45,11 @@ export const clusterSchema = z
       .optional()
       .describe("A trainer's threads for large transfers. By default up to 4, if there are cores to spare."),
     period: z.int().positive().default(8).describe("For localSgd and elastic: the steps between exchanges."),
+    outer: outerSchema
+      .optional()
+      .describe(
+        "For localSgd: an optimizer that the servers apply to the trainers' mean move. It needs a `learningRate`.",
+      ),
     elasticity: z
       .number()
       .positive()
@@ -70,6 +75,10 @@ export const clusterSchema = z
   .refine(({ trainers, mode }) => trainers <= MAX_RANKS || !modes[mode].connectsPeers, {
     path: ["trainers"],
     error: `expected at most ${MAX_RANKS} for allReduce`,
+  })
+  .refine(({ outer, mode }) => !outer || mode === "localSgd", {
+    path: ["outer"],
+    error: "expected only with `mode: localSgd`",
   });
 
 export type Cluster = z.output<typeof clusterSchema>;

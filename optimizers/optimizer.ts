@@ -70,10 +70,13 @@ export class Optimizer {
     this.#scalars = new t.Variable([1 + this.#scalarNames.length]);
   }
 
-  setClock(clock: Clock): void {
-    const count = clock.step + 1;
+  /** `count` is the number from 1 of this update, for an optimizer that does not update at every step. */
+  setClock(clock: Clock, count = clock.step + 1): void {
     const rate = rateAt(scheduleTime(clock, this.scheduleStart), this.options);
-    this.#device.write(this.#scalars, Float32Array.of(count, rate, ...Object.values(this.#rule.scalars(count))));
+    this.#device.write(
+      this.#scalars,
+      Float32Array.of(clock.step + 1, rate, ...Object.values(this.#rule.scalars(count))),
+    );
   }
 
   measure(): Promise<void> {

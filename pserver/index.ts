@@ -11,7 +11,7 @@ export { serveMetrics } from "./server/metrics.js";
 export { serve } from "./server/serve.js";
 export { LocalTables, type Tables, type Usage, type View } from "./tables.js";
 export type { ProcessGroup, StatePiece, StepAction, TrainerUpdater, Vector } from "./updater.js";
-export { centreOptimizer } from "./updaters/averaging.js";
+export { outerSchema, PLAIN_AVERAGING } from "./outer.js";
 export { BoosterUpdater } from "./updaters/booster.js";
 export { LocalUpdater } from "./updaters/local.js";
 export { createQuasiNewtonUpdater } from "./updaters/quasi-newton.js";

@@ -2,6 +2,7 @@
 
 import type {
   Clock,
+  OptimizerOptions,
   PassObjective,
   SearchState,
   Span,
@@ -88,6 +89,8 @@ export interface UpdaterSettings extends TableSettings {
   /** The job's `cluster.period` and `cluster.elasticity`. */
   readonly period: number;
   readonly elasticity: number;
+  /** Its `cluster.outer`, with the steps that this has taken. */
+  readonly outer?: { readonly options: OptimizerOptions; readonly steps: number };
 }
 
 /** What a trainer's pass loop holds, whether the optimizer is in its process or on servers. */
@@ -97,6 +100,8 @@ export abstract class TrainerUpdater extends ParameterUpdater {
   readonly rankState = new Map<string, Vector>();
   /** Only an updater that updates once a pass has this. */
   progress?: SolverProgress;
+  /** What a checkpoint keeps of an outer optimizer: more vectors to `read` and to `start` with, and its steps so far. */
+  outer?: { readonly slots: readonly string[]; steps: number };
   protected clock!: BatchClock;
 
   /** Brings the weights to their first values. Trainer 0 gives `state`, after any rows of tables; what it leaves out is zero. */

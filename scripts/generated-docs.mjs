@@ -27,6 +27,7 @@ export async function generatedFiles() {
     await declared("evaluators", evaluators),
   );
   shareCommonOptions(schema, layers);
+  shareOptimizer(schema);
   const files = { ...pages, "docs/layers.md": page, "job.schema.json": JSON.stringify(schema) };
   const style = await resolveConfig(import.meta.filename);
   return Promise.all(
@@ -64,6 +65,16 @@ function shareCommonOptions(job, layers) {
     for (const { properties } of layers) {
       if (isDeepStrictEqual(properties[name], option)) properties[name] = { $ref: `#/definitions/${name}` };
     }
+  }
+}
+
+/** A parameter's optimizer and the outer one have one long schema. */
+function shareOptimizer(job) {
+  const { parameters, cluster } = job.properties;
+  for (const option of [parameters.additionalProperties.properties.optimizer, cluster.properties.outer]) {
+    job.definitions.optimizer = { oneOf: option.oneOf };
+    delete option.oneOf;
+    option.allOf = [{ $ref: "#/definitions/optimizer" }];
   }
 }
 

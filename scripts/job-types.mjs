@@ -9,9 +9,9 @@ const CODE_TYPES = { reader: "(file: string) => unknown", code: "(...args: never
 
 /** The parts of the job's schema that become named types, each with its description. */
 function namedSchemas(job) {
-  const { data, inputs, layers, parameters, cost, evaluators, optimizer, blocks } = job.properties;
+  const { data, inputs, layers, cost, evaluators, optimizer, blocks } = job.properties;
   const resolve = ({ $ref }) => job.definitions[$ref.split("/").at(-1)];
-  const optimizers = parameters.additionalProperties.properties.optimizer.oneOf;
+  const optimizers = job.definitions.optimizer.oneOf;
   const solvers = optimizer.oneOf.slice(optimizers.length);
   return {
     Job: [job, "What a job file holds. docs/jobs.md describes each key."],

@@ -73,6 +73,7 @@ export class CheckpointManager {
       rowSpan,
       passCost,
       lossScale: await this.steps.lossScale(),
+      outerSteps: updater.outer?.steps,
       best: this.validation?.best,
       solver: updater.progress && { isConverged: updater.progress.isConverged, search: updater.progress.search },
     };

@@ -45,7 +45,8 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     return new FullBatchSteps(updater, config, replica, step);
   }
 
-  const { wire, period, elasticity } = job.cluster;
+  const { wire, period, outer, elasticity } = job.cluster;
+  const keepsOuterState = outer?.type === initial.job?.cluster.outer?.type;
   const settings = {
     optimizer,
     seed: train.seed,
@@ -53,6 +54,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     scheduleStart,
     wire,
     period,
+    outer: outer && { options: outer, steps: keepsOuterState ? (initial.outerSteps ?? 0) : 0 },
     elasticity,
     slices: assignment.slices,
   };

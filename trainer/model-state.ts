@@ -22,7 +22,7 @@ export class ModelState {
     private readonly replica: Replica,
     private readonly updater: TrainerUpdater,
   ) {
-    this.#slots = slotsIn(replica);
+    this.#slots = [...slotsIn(replica), ...(updater.outer?.slots ?? [])];
   }
 
   /** Starts the updater from the run's initial state. */
@@ -34,8 +34,9 @@ export class ModelState {
       await loadTable(tables, table, network.tables[i], job, source);
       if (table.capacity) this.#texts.push(await KeyTexts.gather(network.tables[i], data, initial.tensors));
     }
-    // A new run prunes anew, so that it may prune more than the one that it starts from.
-    const kept = this.#slots.filter((slot) => initial.hasOptimizerState && (slot !== "pruned" || isResumed));
+    // A new run prunes anew, so that it may prune more than the one that it starts from. Its outer optimizer is new too.
+    const renewed = isResumed ? [] : ["pruned", ...(this.updater.outer?.slots ?? [])];
+    const kept = this.#slots.filter((slot) => initial.hasOptimizerState && !renewed.includes(slot));
     await this.updater.start(initialPieces(network, { all: this.#slots, kept }, source));
 
     for (const { name } of network.layout.tables.filter(({ capacity }) => capacity)) {

@@ -28,7 +28,8 @@ export class SyncShard extends Shard {
   private constructor(leader: Join, updater: SyncUpdater, wait: Wait) {
     super(leader, updater.state, updater, wait);
     const measure = async (requests: FinishBatchRequest[]): Promise<SentFinishBatchReply> => {
-      await updater.startBatch({ step: this.step, pass: requests[0].pass });
+      const [{ pass, outerStep }] = requests;
+      await updater.startBatch({ step: this.step, pass }, outerStep || undefined);
       const { squares, tableSquares } = await updater.measure(0);
       this.#isMeasured = true;
       return {

@@ -28,9 +28,9 @@ export abstract class ShardUpdater extends ParameterUpdater {
   /** Forgets the sum that `sumFor` gave. */
   abstract drop(trainer: number): void;
 
-  async startBatch(clock: Clock): Promise<void> {
+  async startBatch(clock: Clock, count?: number): Promise<void> {
     this.#clock = clock;
-    this.state.optimizer.setClock(clock);
+    this.state.optimizer.setClock(clock, count);
   }
 
   /** Once this resolves, the piece's memory may be used again. */

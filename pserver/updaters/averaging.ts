@@ -1,17 +1,16 @@
 // Local SGD and elastic averaging. A trainer runs the optimizer on its own share of each batch, and every few steps
-// moves a centre that the servers hold. To them that move is a gradient, for plain SGD at a rate of 1.
+// moves a centre that the servers hold. To them that move is a gradient, for the outer optimizer.
 // Tables stay on the servers, and take every step.
 
 import { add, assign, joinArrays, mul, type Program, sub } from "../../compute/index.js";
-import { HostView, optimizerSchema, type Span, type SparseGradient } from "../../optimizers/index.js";
+import { HostView, type Span, type SparseGradient } from "../../optimizers/index.js";
 import { toBytes } from "../../rpc/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
+import { outerSlotsOf } from "../outer.js";
 import type { StatePiece, Step, StepAction, UpdaterSettings } from "../updater.js";
 import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer, pairsOf } from "./local.js";
-
-export const centreOptimizer = optimizerSchema.parse({ type: "sgd", learningRate: 1 });
 
 interface Programs {
   /** Moves the weights towards the centre, and leaves that move in the step's gradients. */
@@ -23,6 +22,8 @@ interface Programs {
 export class AveragingUpdater extends DeviceUpdater {
   readonly tables: RemoteTables;
   readonly #gradients: HostView;
+  /** The vectors that the servers hold, from their names here to their names there. */
+  readonly #remoteVectors = new Map([["weight", "weight"]]);
   /** The trainer's own weights, while the centre is in their place. */
   #stashed?: Float32Array;
 
@@ -62,6 +63,11 @@ export class AveragingUpdater extends DeviceUpdater {
     super(step, optimizer);
     this.tables = servers.tables;
     this.#gradients = new HostView(step.gradients);
+    if (settings.outer) {
+      const slots = outerSlotsOf(settings.outer.options);
+      for (const [name, slot] of slots) this.#remoteVectors.set(name, slot);
+      this.outer = { slots: [...slots.keys()], steps: settings.outer.steps };
+    }
     // The residual has a name of its own here, since a run may be resumed in a mode whose residual is a gradient, of another scale.
     for (const [name, vector] of servers.wire.rankState) this.rankState.set(`${name}Move`, vector);
     for (const [name, vector] of this.optimizer.vectors) {
@@ -72,7 +78,8 @@ export class AveragingUpdater extends DeviceUpdater {
 
   override async start(state?: AsyncIterable<StatePiece>): Promise<void> {
     for await (const piece of state ?? []) {
-      if (piece.vector === "weight") await this.servers.write(piece);
+      const vector = this.#remoteVectors.get(piece.vector);
+      if (vector) await this.servers.write({ ...piece, vector });
       else this.write(piece);
     }
     if (state) await this.servers.start();
@@ -92,8 +99,10 @@ export class AveragingUpdater extends DeviceUpdater {
     await this.check();
     const rows = trained.length > 0 ? this.#pushRows(trained.map(({ name }) => name)) : undefined;
     await Promise.all([rows, exchanges ? this.#pushMove() : undefined]);
+    if (exchanges && this.outer) this.outer.steps++;
     const { action, blockSquares } = await servers.finishBatch({
       pass: clock.pass,
+      outerStep: this.outer?.steps,
       requested: exchanges ? requested : "CONTINUE",
     });
     const squares = exchanges ? toBytes(joinArrays([blockSquares, new Float32Array(layout.tables.length)])) : undefined;
@@ -103,7 +112,8 @@ export class AveragingUpdater extends DeviceUpdater {
   }
 
   override read(vector: string, span: Span): Promise<Float32Array> {
-    return vector === "weight" ? this.servers.read(vector, span) : super.read(vector, span);
+    const remote = this.#remoteVectors.get(vector);
+    return remote ? this.servers.read(remote, span) : super.read(vector, span);
   }
 
   override async apply(): Promise<void> {

@@ -121,6 +121,53 @@ describe("averaging", () => {
   });
 });
 
+describe("an outer optimizer", () => {
+  const cluster = { mode: "localSgd", trainers: 2, servers: 2 };
+  const adam = "cluster.outer={type: adam, learningRate: 0.1}";
+  const weightIn = async ({ path }: { path: string }) => (await tensorsOf(path))["out.weight"][0];
+
+  test("with Nesterov momentum takes the steps worked out by hand", async () => {
+    const set = ["cluster.outer={type: sgd, learningRate: 0.5, momentum: 0.5, nesterov: true}"];
+    const result = await run(cluster, set, { job: "two.yaml" });
+    // From a centre c the trainers' mean goes to c / 2 + 1. The gradients are −1 and −0.625, and the centre is first 0.75.
+    expect(await weightIn(result)).toBe(0.75 + 0.5 * (0.625 + 0.5 * 1.125));
+    expect((await tensorsOf(result.path, "checkpoint"))["out.weight.outer.sgd.velocity"][0]).toBe(-1.125);
+  });
+
+  test("counts its own steps, and starts afresh under --init or with another type", async () => {
+    work.write("eight.csv", `x,y\n${"1,1\n1,3\n".repeat(4)}`);
+    const set = [`data.train=${work.path("eight.csv")}`, "cluster.period=4", "train.passes=1"];
+    // Adam's first step is as long as its rate, if it is corrected as a first step.
+    const first = await run(cluster, [...set, adam], { job: "two.yaml" });
+    expect(await weightIn(first)).toBeCloseTo(0.1, 6);
+    const later = await run(cluster, [...set, adam], { job: "two.yaml", init: first.out });
+    expect(await weightIn(later)).toBeCloseTo(0.2, 6);
+    const changed = [...set, "train.passes=2", "cluster.outer={type: adamax, learningRate: 0.5}"];
+    expect(await weightIn(await run(cluster, changed, { job: "two.yaml", reuse: "resume" }, first.out))).toBeCloseTo(
+      0.6,
+      6,
+    );
+  });
+
+  test.for<[string, Options]>([
+    ["a dense model", {}],
+    ["tables", TABLES],
+  ])("resumes %s with the bits of an unbroken run, on other servers", async ([, options]) => {
+    const set = [adam, "cluster.period=3"];
+    const { out, path } = await run(cluster, [...set, "train.passes=1"], options);
+    await run({ ...cluster, servers: 1 }, [...set, "train.passes=2"], { ...options, reuse: "resume" }, out);
+    expect(await areIdentical((await run(cluster, [...set, "train.passes=2"], options)).path, path)).toBe(true);
+  });
+
+  test.for([
+    ["localSgd", "{type: sgd}", "learningRate"],
+    ["localSgd", "{type: sgd, learningRate: 1, average: {decay: 0.9}}", "average"],
+    ["elastic", "{type: sgd, learningRate: 1}", "mode: localSgd"],
+  ])("is refused under %s as %s", async ([mode, outer, cause]) => {
+    await expect(run(undefined, [`cluster.mode=${mode}`, `cluster.outer=${outer}`])).rejects.toThrow(cause);
+  });
+});
+
 test.for([
   ["sync", "bf16"],
   ["allReduce", "bf16"],

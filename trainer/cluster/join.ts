@@ -6,11 +6,11 @@ import { fingerprint, minTrainersOf, slicesIn } from "../../job/index.js";
 import { isLinear, optimizerOf, stepRuleOf } from "../../optimizers/index.js";
 import {
   asUsageError,
-  centreOptimizer,
   isRecoverable,
   modes,
   ParameterClient,
   PeerGroup,
+  PLAIN_AVERAGING,
 } from "../../pserver/index.js";
 import type { Connections, MembershipChange, ProcessGroup, ServerPlan } from "../../pserver/index.js";
 import { isLoopback, listenFailed, PeerLostError, threadsFor } from "../../rpc/index.js";
@@ -141,7 +141,7 @@ function planForServers(replica: Replica, recoveries: number, restarts: number):
     ...runStartOf(replica),
     parameters: hasLocalWeights ? dense.map((parameter) => ({ ...parameter, paramOptions: {} })) : dense,
     tables: network.layout.tables.map((table) => ({ ...table, optimizer: optimizerOf(table, stepRuleOf(optimizer)) })),
-    optimizer: hasLocalWeights ? centreOptimizer : optimizer,
+    optimizer: hasLocalWeights ? (cluster.outer ?? PLAIN_AVERAGING) : optimizer,
     mixedPrecision: train.precision === "mixed" && !hasLocalWeights,
     slices: slicesIn(cluster, replica.slices) * (hasLocalWeights ? 1 : train.accumulate),
     seed: train.seed,
