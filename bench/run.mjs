@@ -1,5 +1,5 @@
 // Times scull beside its peers, where they are installed, in one run on one machine. docs/benchmarks.md has the flags.
-//   npm run bench -- [FLAG]... [matmul|data|table|collectives|linear|fashion|sync|growth|accuracy|models|MODEL]...
+//   npm run bench -- [FLAG]... [matmul|data|table|collectives|linear|fashion|sync|scaling|growth|accuracy|models|MODEL]...
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { parse } from "node:path";
@@ -8,6 +8,7 @@ import { measureAccuracy } from "./accuracy.mjs";
 import { compareFashion } from "./fashion.mjs";
 import { measureGrowth } from "./growth.mjs";
 import { here, jsonLines, printTable, script } from "./programs.mjs";
+import { measureScaling } from "./scaling.mjs";
 import { compareSteps } from "./steps.mjs";
 import { compareSync } from "./sync.mjs";
 
@@ -32,7 +33,18 @@ function choose(given, known) {
   return given.length > 0 ? given : known;
 }
 const models = readdirSync(here("jobs")).map((file) => parse(file).name);
-const sections = ["matmul", "data", "table", "collectives", "linear", "fashion", "sync", "growth", "accuracy"];
+const sections = [
+  "matmul",
+  "data",
+  "table",
+  "collectives",
+  "linear",
+  "fashion",
+  "sync",
+  "scaling",
+  "growth",
+  "accuracy",
+];
 const named = positionals.flatMap((name) => (name === "models" ? models : [name]));
 const chosen = choose(named, [...sections, ...models]);
 const modes = choose(flags.modes?.split(",") ?? [], [
@@ -132,5 +144,6 @@ const chosenModels = chosen.filter((name) => models.includes(name));
 if (chosenModels.length > 0) compareSteps(setup, chosenModels);
 if (chosen.includes("fashion") && flags.fashion) compareFashion(setup);
 if (chosen.includes("sync")) compareSync(setup);
+if (chosen.includes("scaling")) measureScaling(setup);
 if (chosen.includes("growth")) measureGrowth(setup);
 if (chosen.includes("accuracy")) measureAccuracy(setup);

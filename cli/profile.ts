@@ -1,7 +1,7 @@
 // A step's profile as tables for people.
 
 import type { KernelTiming, Peak } from "../compute/index.js";
-import type { Profile } from "../job/index.js";
+import type { Bottleneck, Profile } from "../job/index.js";
 import type { PhaseTimes } from "../util/index.js";
 import { formatNumber } from "./output.js";
 import { formatTable } from "./table.js";
@@ -21,6 +21,17 @@ export const formatPhases = (phases: PhaseTimes): string =>
   phaseShares(phases)
     .map(({ phase, share }) => `${phase} ${share}`)
     .join(", ");
+
+const ADVICE: Readonly<Record<Bottleneck["limit"], string>> = {
+  compute: "Computing limits it, so more trainers should pay if each has a device of its own",
+  wire: "The wire limits it; try a larger batch, or over a network wire: bf16 or mode: localSgd",
+  server: "A server limits it; try more servers, with cores of their own",
+};
+
+export function formatBottleneck({ limit, ...ms }: Bottleneck): string {
+  const parts = Object.entries(ms).map(([part, value]) => `${part} ${formatNumber(value)} ms`);
+  return `By cause: ${parts.join(", ")}. ${ADVICE[limit]}`;
+}
 
 /** The share of peak arithmetic or peak bandwidth, whichever is higher. A GPU's clock may be too coarse to give a short kernel any time. */
 function shareOfPeak({ flops, bytes, ms, runs }: KernelTotal, peak: Peak): string {

@@ -5,7 +5,7 @@ import type { SingleBar } from "cli-progress";
 import type { RunEvent } from "../job/index.js";
 import { formatBytes, plural } from "../util/index.js";
 import { formatNumber, formatScores, formatUnknown, nameDevice } from "./output.js";
-import { formatPhases, formatProfile } from "./profile.js";
+import { formatBottleneck, formatPhases, formatProfile } from "./profile.js";
 
 const PLAIN_PROGRESS_MS = 30_000;
 const ERASE_LINE = "\r\x1b[K";
@@ -108,7 +108,11 @@ export class RunDisplay {
       case "table":
         return formatTableUsage(event);
       case "time":
-        return `${formatNumber(event.msPerStep)} ms a step, ${plural(Math.round(event.rowsPerSecond), "row")} a second\nOf that time: ${formatPhases(event.phases)}`;
+        return [
+          `${formatNumber(event.msPerStep)} ms a step, ${plural(Math.round(event.rowsPerSecond), "row")} a second`,
+          `Of that time: ${formatPhases(event.phases)}`,
+          ...(event.bottleneck ? [formatBottleneck(event.bottleneck)] : []),
+        ].join("\n");
       case "profile":
         return `\n${formatProfile(event)}\n`;
       case "reading":

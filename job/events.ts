@@ -76,6 +76,14 @@ export type TrainEvent =
       readonly out?: string;
     };
 
+/** A cluster's step in milliseconds, by what they went to, and the largest of the three. */
+export interface Bottleneck {
+  readonly limit: "compute" | "wire" | "server";
+  readonly compute: number;
+  readonly wire: number;
+  readonly server: number;
+}
+
 export type RunEvent =
   | TrainEvent
   /** The `phases` add up to `msPerStep`. `peakBytes` is the most that trainer 0's tensors held of a GPU's memory. */
@@ -85,6 +93,7 @@ export type RunEvent =
       readonly rowsPerSecond: number;
       readonly phases: PhaseTimes;
       readonly peakBytes?: number;
+      readonly bottleneck?: Bottleneck;
     }
   /** Just before `time`, if it was asked for. */
   | ({ readonly event: "profile" } & Profile);

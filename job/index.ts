@@ -1,7 +1,7 @@
 export { minTrainersOf, needsAllTrainers, serverCount, slicesIn, splitsFiles } from "./cluster.js";
 export { checkFormulas, holdsCode, withCodeFrom } from "./code.js";
 export { createDocument, type JobDocument } from "./document.js";
-export { type ProcessInfo, type RunEvent, RunEvents, type TrainEvent } from "./events.js";
+export { type Bottleneck, type ProcessInfo, type RunEvent, RunEvents, type TrainEvent } from "./events.js";
 export { faultLine, listFaults, show, startsWith } from "./fault.js";
 export { type Change, changesBetween, differences, fingerprint } from "./identity.js";
 export { inputRoles } from "./inputs.js";

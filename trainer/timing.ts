@@ -2,8 +2,9 @@
 
 import { type Device, type KernelTiming, measurePeak, roundUp } from "../compute/index.js";
 import type { Timeline, TimeSpan } from "../job/index.js";
-import { modes, type StepAction } from "../pserver/index.js";
+import { type Connections, modes, type StepAction } from "../pserver/index.js";
 import { type Phases, type PhaseTimes, timesOf } from "../util/index.js";
+import { findBottleneck } from "./bottleneck.js";
 import type { Replica } from "./process.js";
 import type { Steps } from "./steps.js";
 
@@ -16,12 +17,15 @@ const PROFILED_STEPS = 20;
 interface Timing {
   readonly msPerStep: number;
   readonly phases: PhaseTimes;
+  /** The work of the busiest server. */
+  readonly serverMs: number;
 }
 
 /** Reports the median of several windows, each of whole periods of the mode. Trainers other than 0 only keep step. */
 export async function timeSteps(
   steps: Steps,
   { job, machine: { device }, phases: clock, events, request, rank }: Replica,
+  { client, peers }: Connections,
 ): Promise<void> {
   const period = modes[job.cluster.mode].hasLocalWeights ? job.cluster.period : 1;
   const step = async (requested: StepAction): Promise<StepAction> => {
@@ -37,12 +41,15 @@ export async function timeSteps(
 
   const time = async (count: number): Promise<Timing> => {
     const before = clock.read();
+    const busyBefore = client?.busyMs ?? [];
     const first = steps.position.step;
     while (steps.position.step < first + roundUp(count, period)) await step("CONTINUE");
     await device.finish();
     const spent = clock.since(before);
-    const phases = timesOf((phase) => spent[phase] / (steps.position.step - first));
-    return { msPerStep: Object.values(phases).reduce((a, b) => a + b), phases };
+    const taken = steps.position.step - first;
+    const phases = timesOf((phase) => spent[phase] / taken);
+    const serverMs = Math.max(0, ...busyBefore.map((ms, i) => client!.busyMs[i] - ms)) / taken;
+    return { msPerStep: Object.values(phases).reduce((a, b) => a + b), phases, serverMs };
   };
   let estimate = (await time(1)).msPerStep;
   for (const began = performance.now(); performance.now() - began < WARM_UP_MS[device.kind];)
@@ -60,10 +67,11 @@ export async function timeSteps(
   // A step that is skipped does less work, so a job that diverges has no time.
   await steps.updater.check();
   const peakBytes = device.peakBytes || undefined;
-  const { msPerStep, phases } = median;
+  const { msPerStep, phases, serverMs } = median;
+  const bottleneck = (client ?? peers) && findBottleneck(phases, serverMs);
   if (seen) events.emit({ event: "profile", phases, ...seen, peak: await measurePeak(device, job.train.precision) });
   const rowsPerSecond = (1000 * (steps.plan.rows / steps.plan.batches)) / msPerStep;
-  events.emit({ event: "time", msPerStep, rowsPerSecond, phases, peakBytes });
+  events.emit({ event: "time", msPerStep, rowsPerSecond, phases, peakBytes, bottleneck });
 }
 
 /** The kernels' times in the median of several steps. */

@@ -57,7 +57,7 @@ export class Trainer {
     if (steps instanceof AsyncSteps && replica.rank > 0)
       isFinished = await steps.runAsWorker(() => this.cluster.requestedAction());
     else if (request.out) isFinished = await this.#train();
-    else await timeSteps(steps, replica);
+    else await timeSteps(steps, replica, this.cluster);
     await steps.finish(isFinished);
     await this.#checkpoints?.flush();
     const { step } = steps.position;

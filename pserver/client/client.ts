@@ -59,6 +59,8 @@ export class ParameterClient implements ProcessGroup {
   plan!: SharedPlan;
   /** The step that the servers are at, which every request carries. */
   step = 0;
+  /** How long each server had worked, up to this trainer's last step. */
+  busyMs: readonly number[] = [];
   readonly #transports: readonly Transport[];
   readonly #failure: FailureSignal;
   readonly #leaderLeft = new Deferred<void>();

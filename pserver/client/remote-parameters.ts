@@ -122,6 +122,7 @@ export class RemoteParameters {
 
   async finishBatch(request: Omit<SentFinishBatchRequest, "header">): Promise<GradientNorms> {
     const replies = await Promise.all(this.#shards.map(({ server }) => server.call("FinishBatch", request)));
+    this.client.busyMs = replies.map(({ busyMs }) => busyMs);
     const { action, isDiscarded } = replies[0];
     const tableSums = replies.map((reply) => reply.tableSquares);
     return {

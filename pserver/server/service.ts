@@ -1,5 +1,6 @@
 // The handlers of a step's calls, each of which goes to the shard of the generation that its header names.
 
+import { performance } from "node:perf_hooks";
 import type { ParameterServerDefinition, RequestHeader } from "../../proto/index.js";
 import { type Handler, type Handlers, readRequest, toBytes, toFloats, unary } from "../../rpc/index.js";
 import type { Shard } from "./shard.js";
@@ -44,7 +45,10 @@ export function stepHandlers(serve: WithShard): StepHandlers {
         await serve(request, (shard) => shard.push(request));
       }
     },
-    FinishBatch: shardHandler((shard, request) => shard.finishBatch(request)),
+    FinishBatch: shardHandler(async (shard, request) => ({
+      ...(await shard.finishBatch(request)),
+      busyMs: performance.eventLoopUtilization().active,
+    })),
     async Pull(call) {
       const request = await readRequest(call);
       await serve(request, async (shard) => {

@@ -70,9 +70,13 @@ describe.concurrent("on the CPU", () => {
   test.each(["", "--trainers 2"])("time %s gives the time of a step", async (flags) => {
     const command = work.scull(`time job.yaml --json ${flags}`);
     await command.succeeds();
-    const { event, msPerStep, rowsPerSecond } = command.events.at(-1)!;
+    const { event, msPerStep, rowsPerSecond, bottleneck } = command.events.at(-1)!;
     expect(event).toBe("time");
     expect((rowsPerSecond * msPerStep) / 1000).toBeCloseTo(27);
+    if (flags) {
+      expect(bottleneck.server).toBeGreaterThan(0);
+      expect(bottleneck.compute + bottleneck.wire + bottleneck.server).toBeCloseTo(msPerStep);
+    } else expect(bottleneck).toBeUndefined();
     expect(await command.event("start")).not.toHaveProperty("out");
   });
 

@@ -1,0 +1,38 @@
+// What servers and more trainers do to a step, and what then limits it.
+import { availableParallelism } from "node:os";
+import { eventIn, here, printTable, setting } from "./programs.mjs";
+
+const SKEW = 1.05;
+const SERVERS = [0, 1, 2, 4];
+const TRAINERS = 4;
+
+export function measureScaling({ flags, device, precisions, scull }) {
+  const common = { "train.precision": precisions.at(-1), ...(flags.batch && { "train.batchSize": flags.batch }) };
+  function time(model, values, ...args) {
+    const events = scull("time", here(`jobs/${model}.yaml`), ...setting({ ...common, ...values }), ...args);
+    const { msPerStep: ms, rowsPerSecond, bottleneck } = eventIn(events, "time") ?? {};
+    return { ms, "rows/s": rowsPerSecond, ...bottleneck };
+  }
+
+  // The table of `clicks` is more than one process can hold on the CPU.
+  const models = device === "cpu" ? ["ctr"] : ["ctr", "clicks"];
+  for (const [ids, values] of Object.entries({ uniform: {}, [`Zipf (${SKEW})`]: { "data.skew": SKEW } })) {
+    const rows = models.flatMap((model) =>
+      SERVERS.map((count) => [`${model}, ${count} servers`, time(model, values, `--pservers=${count}`)]),
+    );
+    printTable(`One trainer, with ${ids} ids`, rows);
+  }
+
+  // Trainers that share a GPU gain nothing. On the CPU, each has as many threads whatever their number.
+  if (device !== "cpu") return;
+  const threads = `--threads=${Math.max(1, Math.floor((0.75 * availableParallelism()) / TRAINERS))}`;
+  const rows = ["smallnet", "ctr"].flatMap((model) => {
+    const one = time(model, {}, threads);
+    const many = time(model, {}, threads, `--trainers=${TRAINERS}`, "--pservers=2");
+    return [
+      [`${model}, 1 trainer`, one],
+      [`${model}, ${TRAINERS} trainers and 2 servers`, { ...many, "speed-up": one.ms / many.ms }],
+    ];
+  });
+  printTable(`Trainers with ${threads}`, rows);
+}
