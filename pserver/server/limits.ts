@@ -49,8 +49,9 @@ export const limits: { readonly [Name in MethodName]: Limits<Name> } = {
   Push: piece,
   FinishBatch: {
     ...small,
-    check({ pass, requested }) {
+    check({ header, pass, outerStep, requested }) {
       expectWithin("the pass", pass, 0);
+      expectWithin("the outer optimizer's step", outerStep, 0, (header?.step ?? 0) + 1);
       expectOneOf("the requested action", requested, stepActions);
     },
   },

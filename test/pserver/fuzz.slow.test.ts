@@ -56,7 +56,7 @@ function faultsOf(sent: Map<string, any>): [name: string, request: object][] {
     Start: [{}, { lossScale: [1] }, { lossScale: [NaN, 0] }, { lossScale: [0, 0] }],
     Read: [read, { size: 0 }, { size: HUGE }, { offset: 2 ** 63 }, { offset: 4 * BLOCK }, { vector: LONG }],
     Push: [push, { slice: 2 }, { slice: HUGE }, { offset: 1 }, { offset: 2 ** 63 }, { values: zeros(4) }],
-    FinishBatch: [{}, { requested: 77 }, { pass: 2 ** 63 }],
+    FinishBatch: [{}, { requested: 77 }, { pass: 2 ** 63 }, { outerStep: 2 ** 50 }],
     Pull: [{}, { clipAndSkip: [1] }, { clipAndSkip: Array(1000).fill(1) }, { lossScale: [1, 0, 0] }],
     PullRows: [
       sent.get("PullRows 0"),
