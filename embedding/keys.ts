@@ -42,7 +42,7 @@ export function pick<T extends Uint32Array | Float32Array>(from: T, width: numbe
 }
 
 /** The reverse of `pick`: puts each item of `from` at its index in `to`. */
-export function place(from: Float32Array, width: number, indices: Uint32Array, to: Float32Array): void {
+export function scatter(from: Float32Array, width: number, indices: Uint32Array, to: Float32Array): void {
   for (let i = 0; i < indices.length; i++)
     for (let j = 0; j < width; j++) to[indices[i] * width + j] = from[i * width + j];
 }

@@ -16,7 +16,9 @@ export const clusterSchema = z
       .min(0)
       .max(MAX_TRAINERS)
       .optional()
-      .describe("The parameter servers. Also `--pservers`. By default 1, or 0 for one trainer or for allReduce."),
+      .describe(
+        "The parameter servers. Also `--pservers`. By default 1, or 0 for allReduce, or for one trainer without `outer`.",
+      ),
     slices: count
       .optional()
       .describe(
@@ -79,12 +81,16 @@ export const clusterSchema = z
   .refine(({ outer, mode }) => !outer || mode === "localSgd", {
     path: ["outer"],
     error: "expected only with `mode: localSgd`",
+  })
+  .refine(({ outer, pservers }) => !outer || pservers !== 0, {
+    path: ["pservers"],
+    error: "expected at least 1, to run the `outer` optimizer",
   });
 
 export type Cluster = z.output<typeof clusterSchema>;
 
-export function serverCount({ pservers, trainers, mode }: Cluster): number {
-  return pservers ?? Number(trainers > 1 && !modes[mode].connectsPeers);
+export function serverCount({ pservers, trainers, mode, outer }: Cluster): number {
+  return pservers ?? Number(outer !== undefined || (trainers > 1 && !modes[mode].connectsPeers));
 }
 
 /** The parts into which a batch is cut, in a run of `slices`. */

@@ -5,6 +5,7 @@ import {
   abs,
   add,
   ceilDiv,
+  contiguous,
   div,
   less,
   max,
@@ -185,7 +186,9 @@ const MAX_SUM = 1024;
 function rowMean(x: Tensor): Tensor {
   const [rows, size] = x.shape;
   const depth = Math.min(size, MAX_SUM);
-  const parts = sum(reshape(pad(x, 1, 0, roundUp(size, depth) - size), [rows, ceilDiv(size, depth), depth]), [2]);
+  // A sum through padding that is not stored would be shared among threads by the number of rows.
+  const padded = size % depth === 0 ? x : contiguous(pad(x, 1, 0, roundUp(size, depth) - size));
+  const parts = sum(reshape(padded, [rows, ceilDiv(size, depth), depth]), [2]);
   return div(reshape(sum(reshape(parts, [rows, ceilDiv(size, depth)]), [1]), [rows, 1]), size);
 }
 

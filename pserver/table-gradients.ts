@@ -1,6 +1,6 @@
 // One step's gradients for a job's tables, on the host.
 
-import { concatenate, merge, squaresOf, totalOf } from "../optimizers/index.js";
+import { joinDisjoint, merge, squaresOf, totalOf } from "../optimizers/index.js";
 import type { SparseGradient, TableLookup, TableShape } from "../optimizers/index.js";
 import type { Step } from "./updater.js";
 
@@ -49,7 +49,7 @@ export class TableGradients {
   measure({ name, size }: TableShape): Float64Array {
     const places = [...(this.#parts.get(name) ?? [])].sort(([a], [b]) => a - b);
     const parts = places.flatMap(([, pieces]) => pieces);
-    const sum = places.length === 1 ? concatenate(parts) : merge(parts, size);
+    const sum = places.length === 1 ? joinDisjoint(parts) : merge(parts, size);
     this.sums.set(name, sum);
     return squaresOf(sum, size);
   }

@@ -47,6 +47,8 @@ const WHOLE: ShardNumber = { index: 0, count: 1 };
 export class LocalTables implements Tables {
   /** Gets each `write` too, to keep replicas of the tables. */
   onWrite?: (store: string, entries: Entries, rows: Float32Array) => Promise<unknown>;
+  /** Rounds the rows that training pulls, as the wire would if the tables were on servers. */
+  round?: (rows: Float32Array) => Float32Array;
   readonly #stores: ReadonlyMap<string, RowStore>;
   readonly #requests = new Map<string, number>();
   readonly #queue = new SerialQueue();
@@ -76,7 +78,12 @@ export class LocalTables implements Tables {
     return this.#stores.get(name);
   }
 
-  pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
+  async pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
+    if (training && this.round) {
+      const { values } = await this.read(lookup.table, { training, clock }, lookup.keys);
+      this.#stores.get(lookup.table)!.device.write(lookup.rows, this.round(values));
+      return undefined;
+    }
     this.count(lookup.table);
     return this.#queue.run(() => this.byName.get(lookup.table)!.pull(lookup, clock, training));
   }

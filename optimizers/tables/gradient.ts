@@ -12,7 +12,7 @@ export interface SparseGradient {
 }
 
 /** Joins gradients that have no key in common. */
-export function concatenate(parts: readonly SparseGradient[]): SparseGradient {
+export function joinDisjoint(parts: readonly SparseGradient[]): SparseGradient {
   const [keys, counts, values] = (["keys", "counts", "values"] as const).map((name) =>
     joinArrays<Uint32Array | Float32Array>(parts.map((part) => part[name])),
   );

@@ -38,7 +38,7 @@ export class RowStore {
   }
 
   private constructor(
-    private readonly device: Device,
+    readonly device: Device,
     readonly shape: StoreShape,
     private readonly shard: ShardNumber,
     private readonly storage: DeviceTable | Rows,

@@ -1,7 +1,7 @@
 // Tables on servers: each key goes to the one that owns it, in pieces, so the wire carries only the rows in use.
 
 import { ceilDiv, type Device, groupIds, range } from "../../compute/index.js";
-import { type Entries, pick, place } from "../../embedding/index.js";
+import { type Entries, pick, scatter } from "../../embedding/index.js";
 import { ownerOf, widthOf } from "../../optimizers/index.js";
 import type { Clock, FoundRows, SparseGradient, StoreShape, TableLookup } from "../../optimizers/index.js";
 import { PIECE_SIZE, toBytes, toWords } from "../../rpc/index.js";
@@ -18,9 +18,10 @@ const PIECES_IN_FLIGHT = 4;
 /** Some of a call's keys, all of one server. */
 interface Piece {
   readonly server: Connection;
-  /** Its number among the server's pieces, and whether there are others. */
+  /** Its number among the server's pieces. */
   readonly number: number;
-  readonly isOneOfMany: boolean;
+  /** Whether the server's keys fill more than one piece. */
+  readonly isLarge: boolean;
   /** The indices of its keys, in ascending order. */
   readonly indices: Uint32Array;
   /** Whether they are consecutive, as they are in keys that `route` has ordered. Its rows then need no gathering. */
@@ -68,7 +69,7 @@ export class RemoteTables implements Tables {
     const width = this.#stores.get(store)!.vectors.get("vector" in view ? view.vector : "weight")!;
     const all = { values: new Float32Array((keys.length / 2) * width), found: new Uint8Array(keys.length / 2) };
     await this.#pullPieces(store, view, keys, this.#cut(store, keys, width), ({ indices }, values, found) => {
-      place(values, width, indices, all.values);
+      scatter(values, width, indices, all.values);
       for (let i = 0; i < found.length; i++) all.found[indices[i]] = found[i];
     });
     return all;
@@ -90,16 +91,16 @@ export class RemoteTables implements Tables {
   }
 
   /** Pushes a gradient from the host. */
-  push(table: string, order: number, { values, ...entries }: SparseGradient): Promise<void> {
-    return this.#push(table, order, entries, (piece, size) => gather(values, size, piece));
+  push(table: string, place: number, { values, ...entries }: SparseGradient): Promise<void> {
+    return this.#push(table, place, entries, (piece, size) => gather(values, size, piece));
   }
 
   /** Pushes the gradient that a step has left on the device, and reads each run of it just before that is sent. */
-  pushLookup(lookup: TableLookup, order: number): Promise<void> {
+  pushLookup(lookup: TableLookup, place: number): Promise<void> {
     const read = (first: number, count: number): Promise<Float32Array> =>
       this.device.read(lookup.gradient!, first, count);
     let whole: Promise<Float32Array> | undefined;
-    return this.#push(lookup.table, order, lookup, async (piece, size) =>
+    return this.#push(lookup.table, place, lookup, async (piece, size) =>
       piece.isRun
         ? read(piece.indices[0] * size, piece.indices.length * size)
         : gather(await (whole ??= read(0, lookup.counts.length * size)), size, piece),
@@ -134,7 +135,7 @@ export class RemoteTables implements Tables {
       piece.server.callBulk(
         "PullRows",
         { store, keys: toBytes(gather(keys, 2, piece)), ...what },
-        piece.isOneOfMany,
+        piece.isLarge,
         (reply) => receive(piece, decodeRows(wire, reply.values), reply.found),
       ),
     );
@@ -142,7 +143,7 @@ export class RemoteTables implements Tables {
 
   #push(
     table: string,
-    order: number,
+    place: number,
     { keys, counts }: Omit<SparseGradient, "values">,
     valuesFor: (piece: Piece, size: number) => Float32Array | Promise<Float32Array>,
   ): Promise<void> {
@@ -150,11 +151,7 @@ export class RemoteTables implements Tables {
     return sendAll(this.#cut(table, keys, size), async (piece) => {
       const entries = { keys: toBytes(gather(keys, 2, piece)), counts: toBytes(gather(counts, 1, piece)) };
       const values = encodeRows(this.wire, await valuesFor(piece, size));
-      await piece.server.callBulk(
-        "PushRows",
-        { table, place: order, piece: piece.number, ...entries, values },
-        piece.isOneOfMany,
-      );
+      await piece.server.callBulk("PushRows", { table, place, piece: piece.number, ...entries, values }, piece.isLarge);
     });
   }
 
@@ -178,7 +175,7 @@ export class RemoteTables implements Tables {
         return {
           server,
           number,
-          isOneOfMany: own.length > max,
+          isLarge: own.length > max,
           indices,
           isRun: indices.at(-1)! - indices[0] < indices.length,
         };

@@ -50,6 +50,8 @@ export class AllReduceUpdater extends DeviceUpdater {
     this.#reducer = new Reducer(new HostView(step.gradients), wire, step.layout.size, settings.slices);
     for (const [name, vector] of wire.rankState) this.rankState.set(name, vector);
     this.tables = tableHost instanceof RemoteParameters ? tableHost.tables : tableHost;
+    if (tableHost instanceof LocalTables && wire.type !== "f32")
+      tableHost.round = (rows) => decodeRows(wire.type, encodeRows(wire.type, rows));
     if (tableHost instanceof LocalTables && group.mesh.rank === 0)
       tableHost.onWrite = (store, { keys, scores }, rows) =>
         group.allGatherObject("rows", { metadata: store, arrays: [keys, scores, rows] });

@@ -134,6 +134,13 @@ describe("an outer optimizer", () => {
     expect((await tensorsOf(result.path, "checkpoint"))["out.weight.outer.sgd.velocity"][0]).toBe(-1.125);
   });
 
+  test("gets a server even for one trainer", async () => {
+    const set = "--set cluster.mode=localSgd --set cluster.outer.type=sgd --set cluster.outer.learningRate=0.5";
+    await work.scull(`train two.yaml --out lone --set train.passes=1 ${set}`).succeeds();
+    expect(await weightIn({ path: work.path("lone") })).toBe(0.5);
+    expect(await work.scull(`train two.yaml --out none --pservers 0 ${set}`).fails(2)).toContain("`outer` optimizer");
+  });
+
   test("counts its own steps, and starts afresh under --init or with another type", async () => {
     work.write("eight.csv", `x,y\n${"1,1\n1,3\n".repeat(4)}`);
     const set = [`data.train=${work.path("eight.csv")}`, "cluster.period=4", "train.passes=1"];
@@ -195,6 +202,12 @@ test.for(["sync", "allReduce"])("under %s, a bf16 wire loses nothing of a gradie
   const [weight] = (await tensorsOf(exact.path))["out.weight"];
   const error = (await distance(exact.path, rounded.path)) / weight;
   expect([error > 0, error < 1e-4]).toEqual([true, true]);
+});
+
+test("under allReduce, a bf16 wire gives the same bits with tables on servers as without", async () => {
+  const set = [...evicting, "cluster.wire=bf16"];
+  const on = async (servers: number) => (await run({ mode: "allReduce", trainers: 2, servers }, set, TABLES)).path;
+  expect(await areIdentical(await on(0), await on(2))).toBe(true);
 });
 
 test("what a bf16 wire owes of a gradient is not paid as a move of the centre", async () => {
