@@ -6,7 +6,19 @@ const SKEW = 1.05;
 const SERVERS = [0, 1, 2, 4];
 const TRAINERS = 4;
 
-export function measureScaling({ flags, device, precisions, scull }) {
+/** A step that is nearly all table, with one thread for each process. */
+function compareRows({ scull, torch }) {
+  const [peer] = torch("torch_rows.py");
+  const rows = [0, 1].map((count) => {
+    const ms = eventIn(scull("time", here("rows.yaml"), "--threads=1", `--pservers=${count}`), "time")?.msPerStep;
+    return [`scull, ${count} servers`, { ms, "÷ PyTorch": ms / peer?.msPerStep }];
+  });
+  printTable("A step of rows.yaml on one thread", [...rows, ["PyTorch", { ms: peer?.msPerStep }]]);
+}
+
+export function measureScaling({ flags, device, precisions, scull, torch }) {
+  if (device === "cpu") compareRows({ scull, torch });
+
   const common = { "train.precision": precisions.at(-1), ...(flags.batch && { "train.batchSize": flags.batch }) };
   function time(model, values, ...args) {
     const events = scull("time", here(`jobs/${model}.yaml`), ...setting({ ...common, ...values }), ...args);
