@@ -63,7 +63,7 @@ export async function tableTensors(
     };
 
     for (const [vector, width] of store.vectors) {
-      const view: View = kind === "model" ? { training: false, clock } : { vector };
+      const view: View = kind === "model" ? { clock } : { vector };
       add(vector, { shape: [count, width] }, async ({ keys }) => {
         const { values } = await tables.read(store.name, view, keys);
         if (!allFinite(values)) throw new DivergenceError(tensorName(store.name, vector), clock.step);

@@ -4,7 +4,9 @@ import type { Assignment, Variable } from "./graph/tensor.js";
 import type { Precision } from "./lowering/kernel.js";
 import type { ReadyEvent } from "./lowering/launches.js";
 import type { KernelTiming } from "./lowering/summary.js";
-import type { RowCopy } from "./wasm/rows.js";
+import type { PagedRows } from "./wasm/paged-rows.js";
+import type { ThreadWork } from "./wasm/runner.js";
+import type { LoadedWork } from "./wasm/threads.js";
 import type { RawShader, ShaderSource } from "./webgpu/raw-shader.js";
 
 export const deviceChoices = ["auto", "webgpu", "cpu"] as const;
@@ -79,12 +81,12 @@ export interface Device {
 export interface HostDevice extends Device {
   readonly threads: number;
   hostView(variable: Variable): Uint32Array;
-  /** Zeroed pages of these sizes, outside the 4 GiB Wasm memory. The system commits them as they are written. */
-  allocatePages(words: readonly number[]): Uint32Array[];
-  /** Empties the list in place, since copies share it. No unfinished or later command may use its pages. */
-  releasePages(pages: Uint32Array[]): void;
-  /** Returns a command that makes the copy for the first `length` slots. */
-  compileCopy(copy: RowCopy): (length: number) => Promise<void>;
+  /** Zeroed rows of `width` words, outside the device's 4 GiB. The system commits them as they are written. */
+  allocateRows(count: number, width: number): PagedRows;
+  /** No later command may use them. */
+  releaseRows(rows: PagedRows): void;
+  /** Its runs are commands. `bytes` is the shared memory of `setup` that its release is to free. */
+  loadWork<Setup, Args>(work: ThreadWork<Setup, Args>, setup: Setup, bytes?: number): LoadedWork<Args>;
 }
 
 export interface ShaderDevice extends Device {

@@ -50,37 +50,50 @@ export function scatter(from: Float32Array, width: number, indices: Uint32Array,
 /** The size of an open-addressed table that `capacity` keys fill by half at most. */
 export const cellsFor = (capacity: number): number => nextPowerOfTwo(Math.max(2, 2 * capacity));
 
-/** Numbers the distinct keys among at most `capacity`, in order of first appearance. */
+/** Numbers the distinct keys among at most a given number, in order of first appearance. */
 export class DistinctKeys {
-  readonly keys: Uint32Array;
+  keys = new Uint32Array();
   count = 0;
-  /** Open addressing: a key's number plus 1, or 0. */
-  readonly #cells: Int32Array;
-  readonly #shift: number;
+  /** Open addressing: a key's number plus 1, or 0. Only the first 2 ** (32 − `#shift`) are in use. */
+  #cells = new Int32Array();
+  #shift = 0;
 
-  constructor(capacity: number) {
-    this.keys = new Uint32Array(2 * capacity);
-    this.#cells = new Int32Array(cellsFor(capacity));
-    this.#shift = Math.clz32(this.#cells.length - 1);
+  constructor(capacity = 0) {
+    this.clear(capacity);
   }
 
-  clear(): void {
+  /** Starts again, for at most `capacity` keys. Memory is reused. */
+  clear(capacity: number): void {
+    const cells = cellsFor(capacity);
+    if (cells > this.#cells.length) {
+      this.#cells = new Int32Array(cells);
+      this.keys = new Uint32Array(cells);
+    } else this.#cells.fill(0, 0, cells);
+    this.#shift = Math.clz32(cells - 1);
     this.count = 0;
-    this.#cells.fill(0);
   }
 
   add(low: number, high: number): number {
+    const cell = this.#cellOf(low, high);
+    if (this.#cells[cell] > 0) return this.#cells[cell] - 1;
+    this.keys[2 * this.count] = low;
+    this.keys[2 * this.count + 1] = high;
+    this.#cells[cell] = ++this.count;
+    return this.count - 1;
+  }
+
+  has(low: number, high: number): boolean {
+    return this.#cells[this.#cellOf(low, high)] > 0;
+  }
+
+  /** The cell that has the key, or else the free one where it belongs. */
+  #cellOf(low: number, high: number): number {
     const { keys } = this;
     const cells = this.#cells;
-    for (let cell = hashWords(high, low) >>> this.#shift; ; cell = (cell + 1) & (cells.length - 1)) {
+    const mask = -1 >>> this.#shift;
+    for (let cell = hashWords(high, low) >>> this.#shift; ; cell = (cell + 1) & mask) {
       const number = cells[cell] - 1;
-      if (number < 0) {
-        keys[2 * this.count] = low;
-        keys[2 * this.count + 1] = high;
-        cells[cell] = ++this.count;
-        return this.count - 1;
-      }
-      if (keys[2 * number] === low && keys[2 * number + 1] === high) return number;
+      if (number < 0 || (keys[2 * number] === low && keys[2 * number + 1] === high)) return cell;
     }
   }
 }

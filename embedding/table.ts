@@ -4,7 +4,7 @@ import { byBackend, type Device, range } from "../compute/index.js";
 import { KeyBatch, undoOnFailure } from "./backend.js";
 import type { Entries, KeyIndex, Overflow, Rows, Scoring } from "./backend.js";
 import { CpuKeyIndex } from "./cpu/key-index.js";
-import { CpuRows } from "./cpu/rows.js";
+import { batchAsCpuRows, CpuRows } from "./cpu/rows.js";
 import { BUCKET_SIZE, type Buckets, pick } from "./keys.js";
 import { GpuKeyIndex } from "./webgpu/key-index.js";
 import { GpuRows } from "./webgpu/rows.js";
@@ -24,15 +24,15 @@ export const allocateRows = byBackend<[count: number, width: number, label: stri
 });
 
 /** A batch's own values, as the slots from `FROM_BATCH` on. */
-const batchAsRows = byBackend<[KeyBatch], Rows>({
-  cpu: (...args) => CpuRows.of(...args),
+const batchAsRows = byBackend<[KeyBatch], Pick<Rows, "read">>({
+  cpu: batchAsCpuRows,
   webgpu: (...args) => GpuRows.of(...args),
 });
 
 /** Calls must not overlap, and their keys must belong to its buckets. Results are the same on every device. */
 export class DeviceTable {
   /** For each batch that has evicted: where the entries go, and its values as rows. */
-  readonly #spills = new Map<KeyBatch, { evicted: KeyBatch; refused: Rows; isOwn: boolean }>();
+  readonly #spills = new Map<KeyBatch, { evicted: KeyBatch; refused: Pick<Rows, "read">; isOwn: boolean }>();
 
   static async create(device: Device, buckets: Buckets, width: number, label: string): Promise<DeviceTable> {
     const index = await createIndex(device, buckets, label);
@@ -46,8 +46,8 @@ export class DeviceTable {
     private readonly device: Device,
     readonly buckets: Buckets,
     private readonly label: string,
-    private readonly index: KeyIndex,
-    private readonly rows: Rows,
+    readonly index: KeyIndex,
+    readonly rows: Rows,
   ) {}
 
   /** Sets each key's slot, which is NONE if it is absent. */

@@ -1,80 +1,112 @@
 // The distinct ids of one input in a batch, which are all that a sparse table is asked for.
 
-import { DistinctKeys, pick } from "../embedding/index.js";
 import type { TableLookup } from "../optimizers/index.js";
+import { asBytes, copyInto, WorkerClient } from "../util/index.js";
+import type { Batch } from "./batch.js";
+import { allocateNumbering, type Numbering, type NumberingTask, numberIds, sharedWords } from "./numbering.js";
 
 /** For each column, how many ids were read outside training, and how many of those had no row. */
 export type UnknownCounts = Map<string, { seen: number; unknown: number }>;
 
-/** Gives the order, as indices, in which a table would like its keys. */
-export type Route = (table: string, keys: Uint32Array) => Uint32Array | undefined;
+/** Fewer ids than this are numbered sooner than another thread would wake. */
+const MIN_THREADED_IDS = 1 << 13;
+
+/** Numbers ids beside the training thread. It starts when it first gets enough of them. */
+export class NumberingThread {
+  #worker?: WorkerClient<NumberingTask, number>;
+  #ids = sharedWords(0);
+
+  /** Calls must not overlap. */
+  async number(task: NumberingTask): Promise<number> {
+    const { length } = task.ids;
+    if (length < MIN_THREADED_IDS) return numberIds(task);
+    if (length > this.#ids.length) this.#ids = sharedWords(2 * length);
+    copyInto(asBytes(this.#ids), asBytes(task.ids));
+    this.#worker ??= new WorkerClient(new URL("./numbering-worker.js", import.meta.url), "the thread that numbers ids");
+    return this.#worker.call({ ...task, ids: this.#ids.subarray(0, length) });
+  }
+
+  async close(): Promise<void> {
+    await this.#worker?.close();
+  }
+}
+
+interface IdsShape {
+  /** A batch has at most this many ids: `width` in each row or token, which belong to the `columns` in turn. */
+  readonly ids: number;
+  readonly width: number;
+  readonly columns: readonly string[];
+  readonly isWide: boolean;
+  /** That of the lookups' tables, if they are hash tables. It decides which shard has a key. */
+  readonly capacity?: number;
+}
+
+interface Selected extends Numbering {
+  /** The batch's ids, repeats and all. */
+  readonly count: number;
+}
 
 export class DistinctIds {
   readonly lookups: TableLookup[] = [];
-  /** The first lookup's table chooses the order of the distinct ids. By default it is that of their first appearance. */
-  route?: Route;
-  readonly #distinct: DistinctKeys;
-  readonly #counts: Uint32Array;
-  /** Each id's number among the distinct ones, in the batch's own order. */
-  readonly #numbers: Uint32Array;
-  #count = 0;
+  /** That of the batch that was last selected. */
+  selected!: Selected;
+  /** One holds the batch in use, and the other any that has been prepared. */
+  readonly #arrays: Numbering[] = [];
+  #turn = 0;
+  readonly #prepared = new WeakMap<Batch, Selected>();
 
-  /** A batch has at most `capacity` ids, which belong to the `columns` in turn. */
   constructor(
     readonly input: string,
-    capacity: number,
-    private readonly columns: readonly string[],
-    private readonly isWide: boolean,
-  ) {
-    this.#distinct = new DistinctKeys(capacity);
-    this.#counts = new Uint32Array(capacity);
-    this.#numbers = new Uint32Array(capacity);
+    private readonly shape: IdsShape,
+  ) {}
+
+  /** Numbers a batch's ids before it is selected, and returns its lookups. It overwrites the last batch but one. */
+  async prepare(batch: Batch, shards: number, thread: NumberingThread): Promise<TableLookup[]> {
+    const task = this.#taskFor(batch, shards, (this.#turn ^= 1));
+    const { keys, counts } = this.#prepared.set(batch, resultOf(task, await thread.number(task))).get(batch)!;
+    return this.lookups.map((lookup) => ({ ...lookup, keys, counts }));
   }
 
-  /** Gives the lookups the distinct ones among `count` of the `ids`, and returns each id's number among those. */
-  select(ids: Uint32Array, count: number): Uint32Array {
-    const distinct = this.#distinct;
-    const counts = this.#counts.fill(0);
-    const numbers = this.#numbers;
-    distinct.clear();
-    for (let i = 0; i < count; i++) {
-      numbers[i] = this.isWide ? distinct.add(ids[2 * i], ids[2 * i + 1]) : distinct.add(ids[i], 0);
-      counts[numbers[i]]++;
-    }
-    this.#count = count;
-    let distinctKeys = distinct.keys.subarray(0, 2 * distinct.count);
-    let distinctCounts: Uint32Array = counts.subarray(0, distinct.count);
-    const order = this.route?.(this.lookups[0].table, distinctKeys);
-    if (order) {
-      distinctKeys = pick(distinctKeys, 2, order);
-      distinctCounts = pick(distinctCounts, 1, order);
-      const renumbered = new Uint32Array(order.length);
-      for (let i = 0; i < order.length; i++) renumbered[order[i]] = i;
-      for (let i = 0; i < count; i++) numbers[i] = renumbered[numbers[i]];
-    }
-    for (const lookup of this.lookups) {
-      lookup.keys = distinctKeys;
-      lookup.counts = distinctCounts;
-    }
-    return numbers;
+  /** Gives the lookups the batch's distinct ids, ordered by which of `shards` has them. */
+  select(batch: Batch, shards: number): void {
+    const task = this.#prepared.has(batch) ? undefined : this.#taskFor(batch, shards, 0);
+    const { keys, counts } = (this.selected = task ? resultOf(task, numberIds(task)) : this.#prepared.get(batch)!);
+    for (const lookup of this.lookups) Object.assign(lookup, { keys, counts });
   }
 
   /** The indices, among the batch's ids, of those that have no row. `found` says which of the distinct ids have one. */
   unknownIndices(found: Uint8Array): number[] {
+    const { numbers, count } = this.selected;
     const indices: number[] = [];
-    for (let i = 0; i < this.#count; i++) if (!found[this.#numbers[i]]) indices.push(i);
+    for (let i = 0; i < count; i++) if (!found[numbers[i]]) indices.push(i);
     return indices;
   }
 
   /** Counts each column's ids, and those that have no row. */
   tally(found: Uint8Array, into: UnknownCounts): void {
-    const counts = this.columns.map(
+    const { numbers, count } = this.selected;
+    const counts = this.shape.columns.map(
       (column) => into.get(column) ?? into.set(column, { seen: 0, unknown: 0 }).get(column)!,
     );
-    for (let i = 0; i < this.#count; i++) {
+    for (let i = 0; i < count; i++) {
       const tally = counts[i % counts.length];
       tally.seen++;
-      tally.unknown += 1 - found[this.#numbers[i]];
+      tally.unknown += 1 - found[numbers[i]];
     }
   }
+
+  #taskFor({ values, rows }: Batch, shards: number, turn: number): NumberingTask {
+    const { width, isWide, capacity } = this.shape;
+    const from = values[this.input];
+    const [all, count] = "starts" in from ? [from.values, from.starts[rows]] : [from, rows * width];
+    const ids = (all as Uint32Array).subarray(0, isWide ? 2 * count : count);
+    return { ids, isWide, capacity, shards, into: (this.#arrays[turn] ??= allocateNumbering(this.shape.ids)) };
+  }
 }
+
+const resultOf = ({ ids, isWide, into }: NumberingTask, distinct: number): Selected => ({
+  ...into,
+  keys: into.keys.subarray(0, 2 * distinct),
+  counts: into.counts.subarray(0, distinct),
+  count: isWide ? ids.length / 2 : ids.length,
+});

@@ -21,7 +21,7 @@ export class Feed {
   readonly #uploads = new Map<t.Variable, Contents>();
   /** The variables that are the same for every batch, and have yet to be written. */
   readonly #constants = new Map<t.Variable, () => Float32Array>();
-  /** By input: its distinct ids, and its ids as numbers among those. */
+  /** By input and table capacity, which decides their order: its distinct ids, and its ids as numbers among those. */
   readonly #selections = new Map<string, { selection: DistinctIds; ids: Ids }>();
   /** The lookups that take an input's ids as they are. */
   readonly #ungrouped = new Map<TableLookup, string>();
@@ -66,7 +66,7 @@ export class Feed {
   }
 
   /** A row of `table` for each id of `input`. The graph holds only the rows in use, which are pulled for each batch. */
-  lookUp(input: string, table: string, size: number, isTrained: boolean): t.Tensor {
+  lookUp(input: string, { name: table, size, capacity }: TableShape, isTrained: boolean): t.Tensor {
     const { tensor, items, ids: given } = this.input(input);
     const whole = this.whole.find(({ name }) => name === table);
     const none = new Uint32Array();
@@ -78,7 +78,9 @@ export class Feed {
       this.#ungrouped.set({ ...lookup, groups: { order, starts, ends } }, input);
       return t.gather(rows, t.iota(tensor.size), () => ({ order, starts, ends }));
     }
-    const { selection, ids } = this.#selections.get(input) ?? this.#select(input);
+    const key = `${input} ${capacity}`;
+    if (!this.#selections.has(key)) this.#selections.set(key, this.#select(input, capacity));
+    const { selection, ids } = this.#selections.get(key)!;
     selection.lookups.push(lookup);
     return ids.lookUp(rows);
   }
@@ -120,8 +122,9 @@ export class Feed {
     this.#unread = new Set([...this.#uploads.keys()].filter((variable) => !read.has(variable)));
   }
 
-  /** Uploads what the graph has asked for. */
-  write(device: t.Device, batch: Batch, position: SlicePosition): void {
+  /** Uploads what the graph has asked for, and gives the lookups their keys, in the order of a table's `shards`. */
+  write(device: t.Device, batch: Batch, position: SlicePosition, shards = 1): void {
+    for (const selection of this.selections) selection.select(batch, shards);
     device.write(this.#position, Uint32Array.of(batch.rows, position.step, position.firstRow, position.batchRows));
     for (const [variable, contents] of this.#uploads) {
       const values = contents(batch, position);
@@ -211,23 +214,32 @@ export class Feed {
     return tensor.shape[1] * (ids!.below === Infinity ? 2 : 1);
   }
 
-  #select(input: string): { selection: DistinctIds; ids: Ids } {
+  #select(input: string, capacity?: number): { selection: DistinctIds; ids: Ids } {
     const spec = this.inputs[input];
-    const { shape, size } = this.input(input).tensor;
+    const { tensor, items } = this.input(input);
+    const [count, width] = tensor.shape;
     const keyColumns = spec.type === "ids" ? spec.keyColumns : undefined;
-    const selection = new DistinctIds(input, size, keyColumns ?? [input], keyColumns !== undefined);
-    const ids = this.#ids(shape, (to, { values: { [input]: from }, rows }) => {
-      const numbered =
-        "starts" in from
-          ? { ...from, values: selection.select(from.values as Uint32Array, from.starts[rows]) }
-          : selection.select(from as Uint32Array, rows * shape[1]);
-      this.#place(to, shape[0], numbered, rows);
+    const columns = keyColumns ?? [input];
+    const selection = new DistinctIds(input, {
+      ids: tensor.size,
+      width,
+      columns,
+      isWide: Boolean(keyColumns),
+      capacity,
     });
-    this.#selections.set(input, { selection, ids });
-    return { selection, ids };
+    const place = (to: Uint32Array, { values: { [input]: from }, rows }: Batch): unknown => {
+      const { numbers } = selection.selected;
+      return this.#place(to, count, "starts" in from ? { ...from, values: numbers } : numbers, rows);
+    };
+    // Tokens are placed in another order than the one in which they were numbered and grouped.
+    return { selection, ids: this.#ids(tensor.shape, place, items.sequence ? t.groupIds : () => selection.selected) };
   }
 
-  #ids(shape: t.Shape, place: (ids: Uint32Array, batch: Batch, position: SlicePosition) => unknown): Ids {
+  #ids(
+    shape: t.Shape,
+    place: (ids: Uint32Array, batch: Batch, position: SlicePosition) => unknown,
+    group = t.groupIds,
+  ): Ids {
     const ids = new Uint32Array(t.product(shape));
     const words = this.#upload(shape, "u32", (batch, position) => {
       place(ids.fill(NO_ID), batch, position);
@@ -235,7 +247,7 @@ export class Feed {
     });
     const grouping = (rows: number): t.Grouping<t.Tensor> => {
       let grouped: ReturnType<typeof t.groupIds>;
-      const order = this.#upload([ids.length], "u32", () => (grouped = t.groupIds(ids, rows)).order);
+      const order = this.#upload([ids.length], "u32", () => (grouped = group(ids, rows)).order);
       const bounds = this.#upload([rows + 1], "u32", () => grouped.starts);
       return { order, starts: t.slice(bounds, 0, 0, rows), ends: t.slice(bounds, 0, 1, rows) };
     };

@@ -89,7 +89,7 @@ export class Graph {
         const shape = [storage.capacity ?? storage.rows!, storage.size];
         const { input } = inputs[0].ids!;
         const table = bindings.table({ name: named(part), shape, initializer, storage, inputs: [input] });
-        return feed.lookUp(input, table, storage.size, bindings.training && !bindings.isFrozen(table));
+        return feed.lookUp(input, { ...storage, name: table }, bindings.training && !bindings.isFrozen(table));
       },
       isFrozen: (part) => bindings.isFrozen(named(part)),
       noise: (shape) => items.noise(key, shape),

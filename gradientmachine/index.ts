@@ -31,3 +31,4 @@ export { generate, type GenerationOptions, generationSchema, type Hypothesis } f
 export { type StatisticsFitter, statisticsFitter } from "./statistics.js";
 export { Subnetwork, subnetworkSchema } from "./subnetwork.js";
 export { isWithin } from "./wiring.js";
+export { NumberingThread } from "./distinct-ids.js";

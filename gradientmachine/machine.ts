@@ -4,7 +4,7 @@ import * as t from "../compute/index.js";
 import { BlockVector, LossScale } from "../optimizers/index.js";
 import type { PlacedParameter, TableLookup, TableShape, Trainable } from "../optimizers/index.js";
 import { type Batch, longestIn, maxEntriesIn, paddedLength, type SlicePosition } from "./batch.js";
-import type { Route, UnknownCounts } from "./distinct-ids.js";
+import type { NumberingThread, UnknownCounts } from "./distinct-ids.js";
 import type { Column } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
 import type { Graph } from "./graph.js";
@@ -19,8 +19,14 @@ export interface TrainingStep extends Trainable {
   /**
    * Leaves in `gradients` and in the lookups the slice's share of the global batch's mean gradient, times the loss scale.
    * If the step was compiled `inBuckets`, `finished` is called with each of the layout's buckets as soon as it can be read.
+   * It pulls the lookups' rows, unless it `isPulled`.
    */
-  run(slice: Batch, position: SlicePosition, finished?: (bucket: number) => void): Promise<void>;
+  run(slice: Batch, position: SlicePosition, finished?: (bucket: number) => void, isPulled?: boolean): Promise<void>;
+  /**
+   * Numbers a later slice's ids, and returns the lookups that it will have. Then every slice must be prepared, in order,
+   * and none before the last but one has run and given up its gradient.
+   */
+  prepare(slice: Batch, thread: NumberingThread): Promise<TableLookup[]>;
   /** The summed loss of all slices since the last call. This waits for the device. */
   takeCost(): Promise<number>;
 }
@@ -43,8 +49,8 @@ const MIN_ENTRIES = 1024;
 export class GradientMachine {
   /** Reads the network's sparse tables, wherever they are. It must be set before a network that has any runs. */
   pull!: Pull;
-  /** Orders the keys that training pulls, if the tables have a preference. */
-  route?: Route;
+  /** The number of shards that those tables are cut into. */
+  shards = 1;
   #unknown: UnknownCounts = new Map();
   readonly #placed: ReadonlyMap<string, PlacedParameter>;
 
@@ -131,7 +137,6 @@ export class GradientMachine {
         t.assign(costs, t.add(costs, cost)),
       ];
       feed.skipUnreadUploads(program);
-      for (const selection of feed.selections) selection.route = (table, keys) => this.route?.(table, keys);
       return device.compile(program, precision, bucketRanges);
     });
     // The largest is compiled first, so that too little memory shows at once and the others reuse its buffers.
@@ -144,12 +149,18 @@ export class GradientMachine {
       weights,
       gradients,
       lossScale,
-      run: async (slice: Batch, position: SlicePosition, finished?: (bucket: number) => void) => {
+      run: async (slice: Batch, position: SlicePosition, finished?: (bucket: number) => void, isPulled = false) => {
         const [feed, program] = await getProgram(longestIn(slice), slice);
-        feed.write(device, slice, position);
+        feed.write(device, slice, position, this.shards);
         step.lookups = feed.lookups;
-        for (const lookup of step.lookups) await this.pull(lookup, true);
+        if (!isPulled) await Promise.all(feed.lookups.map((lookup) => this.pull(lookup, true)));
         await program.run(finished);
+      },
+      prepare: async (slice: Batch, thread: NumberingThread) => {
+        const [feed] = await getProgram(longestIn(slice), slice);
+        const lookups: TableLookup[] = [];
+        for (const selection of feed.selections) lookups.push(...(await selection.prepare(slice, this.shards, thread)));
+        return lookups;
       },
       async takeCost() {
         const [total] = await device.read(costs);
@@ -182,7 +193,7 @@ export class GradientMachine {
     });
     return async (batch, firstRow = 0, onUnknown) => {
       const [feed, { program, results }] = await getProgram(longestIn(batch), batch);
-      feed.write(device, batch, { step: 0, firstRow, batchRows: batch.rows });
+      feed.write(device, batch, { step: 0, firstRow, batchRows: batch.rows }, this.shards);
       for (const selection of feed.selections) {
         for (const lookup of selection.lookups) {
           const found = (await this.pull(lookup, false))!;

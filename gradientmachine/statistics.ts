@@ -32,7 +32,7 @@ export function statisticsFitter(machine: GradientMachine, rows: number, seed: n
     let step = 0;
     for await (const batch of batches) {
       const [feed, program] = await getProgram(longestIn(batch), batch);
-      feed.write(device, batch, { step, firstRow: 0, batchRows: batch.rows });
+      feed.write(device, batch, { step, firstRow: 0, batchRows: batch.rows }, machine.shards);
       device.write(share, Float32Array.of(1 / ++step));
       for (const lookup of feed.lookups) await machine.pull(lookup, false);
       await program.run();

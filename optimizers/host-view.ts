@@ -1,4 +1,5 @@
-// A vector as the host sees it. On the CPU that is the device's own memory, so nothing is copied.
+// A vector as the host sees it. On the CPU that is the device's own memory, so nothing is copied. It is always shared
+// memory, so that other threads can send it.
 
 import type { BlockVector, Span } from "./blocks.js";
 
@@ -10,7 +11,10 @@ export class HostView {
     const { device, arenas } = vector;
     const size = arenas.reduce((sum, arena) => sum + arena.size, 0);
     // A device that shares the host's memory holds a vector in one arena.
-    const words = device.hostView && size > 0 ? device.hostView(arenas[0].variable) : new Uint32Array(size);
+    const words =
+      device.hostView && size > 0
+        ? device.hostView(arenas[0].variable)
+        : new Uint32Array(new SharedArrayBuffer(4 * size));
     this.#values = new Float32Array(words.buffer, words.byteOffset, size);
     this.#first = arenas.at(0)?.offset ?? 0;
   }

@@ -7,7 +7,7 @@ export { HostView } from "./host-view.js";
 export { type OptimizerOptions, optimizerSchema } from "./options.js";
 export { AVERAGES, createRule } from "./rules.js";
 export { type Clock, rateAt, scheduleTime, TIME_ZERO } from "./schedules.js";
-export { joinDisjoint, EXPONENTS, merge, type SparseGradient, squaresOf, totalOf } from "./tables/gradient.js";
+export { addSquares, EXPONENTS, joinParts, mergeInPlace, type SparseGradient, totalOf } from "./tables/gradient.js";
 export * from "./tables/shape.js";
 export * from "./tables/sharding.js";
 export type { FoundRows, RowStore } from "./tables/store.js";

@@ -1,6 +1,5 @@
 export { type MembershipChange, ParameterClient } from "./client/client.js";
 export { PeerGroup } from "./client/peer-group.js";
-export { rowsInPiece } from "./client/remote-tables.js";
 export { type RankAssignment, type RankRequest, RendezvousClient } from "./client/rendezvous.js";
 export { fetchStatus, type ServerStatus } from "./client/status.js";
 export { asUsageError, isRecoverable } from "./errors.js";
@@ -16,4 +15,4 @@ export { BoosterUpdater } from "./updaters/booster.js";
 export { LocalUpdater } from "./updaters/local.js";
 export { createQuasiNewtonUpdater } from "./updaters/quasi-newton.js";
 export { AsyncRemoteUpdater, RemoteUpdater, type Task } from "./updaters/remote.js";
-export { wires } from "./wire.js";
+export { rowsInPiece, wires } from "./wire.js";

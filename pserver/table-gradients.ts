@@ -1,7 +1,9 @@
-// One step's gradients for a job's tables, on the host.
+// One step's gradients for a job's tables, on the host. Their memory is reused from step to step.
 
-import { joinDisjoint, merge, squaresOf, totalOf } from "../optimizers/index.js";
+import { DistinctKeys } from "../embedding/index.js";
+import { addSquares, EXPONENTS, mergeInPlace, totalOf } from "../optimizers/index.js";
 import type { SparseGradient, TableLookup, TableShape } from "../optimizers/index.js";
+import { ArrayPool } from "../util/index.js";
 import type { Step } from "./updater.js";
 
 export interface PlacedGradient {
@@ -18,40 +20,71 @@ export function placedLookups({ lookups }: Step, slice: number): { lookup: Table
   );
 }
 
-/** Copies their gradients to the host. */
-export function readTableGradients(step: Step, slice: number): Promise<PlacedGradient[]> {
-  const copies = placedLookups(step, slice).map(async ({ lookup: { table, keys, counts, gradient }, place }) => {
-    const own = { keys: keys.slice(), counts: counts.slice() };
-    const values = await step.weights.device.read(gradient!, 0, counts.length * gradient!.shape[1]);
-    return { table, place, gradient: { ...own, values } };
-  });
-  return Promise.all(copies);
-}
+const MIN_PIECE_BYTES = 1 << 12;
 
 export class TableGradients {
-  /** The summed gradient of each table that has been measured. A lookup stands for one that has stayed on the device. */
-  readonly sums = new Map<string, TableLookup | SparseGradient>();
+  /** The merged gradient of each table that has been measured. A lookup stands for one that has stayed on the device. */
+  readonly sums = new Map<string, TableLookup | readonly SparseGradient[]>();
+  /** The memory that `allocate` has given out. A small gradient counts for more, for its overhead. */
+  heldBytes = 0;
+  /** By table, then by place, then by piece. */
   readonly #parts = new Map<string, Map<number, SparseGradient[]>>();
+  readonly #pool = new ArrayPool();
+  readonly #held: (Uint32Array | Float32Array)[] = [];
+  readonly #distinct = new DistinctKeys();
 
-  /** The pieces of one place have no key in common. A repeated piece is ignored. */
-  add(table: string, place: number, piece: number, gradient: SparseGradient): void {
+  /** Starts another step. */
+  clear(): void {
+    this.sums.clear();
+    this.#parts.clear();
+    for (const array of this.#held.splice(0)) this.#pool.give(array);
+    this.heldBytes = 0;
+  }
+
+  /** A gradient with copies of these keys and counts, and room for `length` values. It is valid until `clear`. */
+  allocate({ keys, counts }: Omit<SparseGradient, "values">, length: number): SparseGradient {
+    const pool = this.#pool;
+    const gradient = { keys: pool.copyOf(keys), counts: pool.copyOf(counts), values: pool.take(Float32Array, length) };
+    this.#held.push(gradient.keys, gradient.counts, gradient.values);
+    this.heldBytes += Math.max(MIN_PIECE_BYTES, keys.byteLength + counts.byteLength + 4 * length);
+    return gradient;
+  }
+
+  /** Copies the gradients that a slice has just left on the device. The CPU's may instead be borrowed where they lie. */
+  read(step: Step, slice: number, isBorrowed = false): Promise<PlacedGradient[]> {
+    const { device } = step.weights;
+    const copies = placedLookups(step, slice).map(async ({ lookup, place }) => {
+      const length = lookup.counts.length * lookup.rows.shape[1];
+      const words = isBorrowed ? device.hostView?.(lookup.gradient!) : undefined;
+      const gradient = this.allocate(lookup, words ? 0 : length);
+      if (!words) await device.readInto(lookup.gradient!, 0, gradient.values);
+      const values = words ? new Float32Array(words.buffer, words.byteOffset, length) : gradient.values;
+      return { table: lookup.table, place, gradient: { ...gradient, values } };
+    });
+    return Promise.all(copies);
+  }
+
+  /** `measure` will change the gradient. The pieces of one place have no key in common. A repeated piece is ignored. */
+  add({ table, place, gradient }: PlacedGradient, piece = 0): void {
     const parts = this.#parts.get(table) ?? new Map<number, SparseGradient[]>();
     const pieces = parts.get(place) ?? [];
     pieces[piece] ??= gradient;
     this.#parts.set(table, parts.set(place, pieces));
   }
 
-  addAll(gradients: readonly PlacedGradient[]): void {
-    for (const { table, place, gradient } of gradients) this.add(table, place, 0, gradient);
-  }
-
-  /** Adds up what a table has been given, and returns its `squaresOf`. */
+  /** Adds up what a table has been given, and returns its squared norm as `addSquares` keeps it. */
   measure({ name, size }: TableShape): Float64Array {
     const places = [...(this.#parts.get(name) ?? [])].sort(([a], [b]) => a - b);
     const parts = places.flatMap(([, pieces]) => pieces);
-    const sum = places.length === 1 ? joinDisjoint(parts) : merge(parts, size);
-    this.sums.set(name, sum);
-    return squaresOf(sum, size);
+    if (places.length > 1) {
+      const firsts = this.#pool.take(Uint32Array, 2 * parts.reduce((sum, { counts }) => sum + counts.length, 0));
+      mergeInPlace(parts, size, this.#distinct, firsts);
+      this.#pool.give(firsts);
+    }
+    this.sums.set(name, parts);
+    const sums = new Float64Array(EXPONENTS);
+    for (const part of parts) addSquares(sums, part, size);
+    return sums;
   }
 
   /** Measures a table that has no other shards, and returns its gradient's squared norm. */

@@ -15,8 +15,8 @@ import type {
 import { SerialQueue } from "../util/index.js";
 import type { TableGradients } from "./table-gradients.js";
 
-/** A store's own vectors, or a table's weights as they read in training or in the model. */
-export type View = { readonly vector: string } | { readonly training: boolean; readonly clock: Clock };
+/** One of a store's own vectors, or a table's weights as they read in the model at a clock. */
+export type View = { readonly vector: string } | { readonly clock: Clock };
 
 /** The counts of overflow are those since the rows were loaded. */
 export interface Usage extends Overflow {
@@ -28,10 +28,12 @@ export interface Usage extends Overflow {
 
 /** A store is a table or its admission counts, named as in its `StoreShape`. */
 export interface Tables {
-  /** The order, as indices, in which `pull` is fastest to get these keys, if that matters. It changes no result. */
-  route?(table: string, keys: Uint32Array): Uint32Array | undefined;
+  /** A lookup's keys must be ordered by which of this many shards owns them. */
+  readonly shards: number;
   /** Fills the lookup's rows. Outside training, it returns which keys have one. */
   pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined>;
+  /** Does what `pull` does for training, at the clock of this step or the next. It may not end before this step does. */
+  prefetch?(lookup: TableLookup, clock: Clock): Promise<void>;
   read(store: string, view: View, keys: Uint32Array): Promise<FoundRows>;
   /** Sets whole rows, before training starts. */
   write(store: string, entries: Entries, rows: Float32Array): Promise<void>;
@@ -45,10 +47,11 @@ const WHOLE: ShardNumber = { index: 0, count: 1 };
 
 /** Calls may overlap, and run one after another. */
 export class LocalTables implements Tables {
+  readonly shards = 1;
   /** Gets each `write` too, to keep replicas of the tables. */
   onWrite?: (store: string, entries: Entries, rows: Float32Array) => Promise<unknown>;
   /** Rounds the rows that training pulls, as the wire would if the tables were on servers. */
-  round?: (rows: Float32Array) => Float32Array;
+  round?: (rows: Float32Array) => void;
   readonly #stores: ReadonlyMap<string, RowStore>;
   readonly #requests = new Map<string, number>();
   readonly #queue = new SerialQueue();
@@ -78,28 +81,37 @@ export class LocalTables implements Tables {
     return this.#stores.get(name);
   }
 
-  async pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
-    if (training && this.round) {
-      const { values } = await this.read(lookup.table, { training, clock }, lookup.keys);
-      this.#stores.get(lookup.table)!.device.write(lookup.rows, this.round(values));
-      return undefined;
-    }
+  /** Runs `work`, which may use the tables of `byName`, while no other call does. */
+  inTurn<T>(work: () => Promise<T>): Promise<T> {
+    return this.#queue.run(work);
+  }
+
+  pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
+    const table = this.byName.get(lookup.table)!;
     this.count(lookup.table);
-    return this.#queue.run(() => this.byName.get(lookup.table)!.pull(lookup, clock, training));
+    return this.inTurn(async () => {
+      if (!training || !this.round) return table.pull(lookup, clock, training);
+      const values = new Float32Array(lookup.counts.length * table.shape.size);
+      await table.read(lookup.keys, clock, training, values);
+      this.round(values);
+      return void table.stores[0].device.write(lookup.rows, values);
+    });
   }
 
   read(store: string, view: View, keys: Uint32Array): Promise<FoundRows> {
-    this.count(store);
-    return this.#queue.run(() =>
-      "vector" in view
-        ? this.#stores.get(store)!.read(view.vector, keys)
-        : this.byName.get(store)!.read(keys, view.clock, view.training),
-    );
+    return this.inTurn(async () => {
+      if ("vector" in view) return this.#stores.get(store)!.read(view.vector, keys);
+      const table = this.byName.get(store)!;
+      const found = new Uint8Array(keys.length / 2);
+      const values = new Float32Array(found.length * table.shape.size);
+      await table.read(keys, view.clock, false, values, found);
+      return { values, found };
+    });
   }
 
   async write(store: string, entries: Entries, rows: Float32Array): Promise<void> {
     await this.onWrite?.(store, entries, rows);
-    await this.#queue.run(async () => {
+    await this.inTurn(async () => {
       const target = this.#stores.get(store)!;
       await target.write(entries, rows);
       target.resetOverflow();
@@ -116,7 +128,7 @@ export class LocalTables implements Tables {
 
   /** Takes a step in each table that is not frozen. All must have been measured. */
   apply({ sums }: TableGradients, clock: Clock, clipAndSkip: Variable): Promise<void> {
-    return this.#queue.run(async () => {
+    return this.inTurn(async () => {
       for (const [name, table] of this.byName)
         if (!table.shape.frozen) await table.apply(sums.get(name)!, clock, clipAndSkip);
     });

@@ -10,6 +10,7 @@ import {
   toBytes,
   toFloats,
 } from "../rpc/index.js";
+import { asBytes, copyInto } from "../util/index.js";
 import type { Vector } from "./updater.js";
 
 export const wires = ["f32", "bf16"] as const;
@@ -23,13 +24,22 @@ export function piecesIn({ offset, size }: Span): Span[] {
   return pieces;
 }
 
+export const widthOfWire = (type: WireType): number => (type === "bf16" ? 2 : 4);
+
+/** With its key and its score or count, a row takes up to four more words. */
+export const rowsInPiece = (width: number): number => Math.floor(PIECE_SIZE / (width + 4));
+
+export const MAX_KEYS_IN_PULL = PIECE_SIZE / 2;
+
 /** A table's rows are rounded without error feedback, which would need a residual for each id on each trainer. */
-export function encodeRows(type: WireType, values: Float32Array): Buffer {
-  return toBytes(type === "bf16" ? toBf16(values, new Uint16Array(values.length)) : values);
+export function encodeRows(type: WireType, values: Float32Array, buffer?: Uint16Array): Buffer {
+  return toBytes(type === "bf16" ? toBf16(values, buffer ?? new Uint16Array(values.length)) : values);
 }
 
-export function decodeRows(type: WireType, bytes: Uint8Array): Float32Array {
-  return type === "bf16" ? widen(bytes, new Float32Array(bytes.length >> 1)) : toFloats(bytes);
+/** Fills the start of `into`. */
+export function decodeRowsInto(type: WireType, bytes: Uint8Array, into: Float32Array): void {
+  if (type === "bf16") widen(bytes, into);
+  else copyInto(asBytes(into), bytes);
 }
 
 function widen(bytes: Uint8Array, into: Float32Array): Float32Array {
@@ -51,7 +61,7 @@ export class Wire {
     readonly type: WireType,
     size = 0,
   ) {
-    this.width = type === "bf16" ? 2 : 4;
+    this.width = widthOfWire(type);
     const residual = (this.#residual = new Float32Array(type === "bf16" ? size : 0));
     if (residual.length === 0) return;
     this.rankState.set("residual", {
@@ -85,10 +95,7 @@ export class Wire {
     const count = bytes.length / this.width;
     if (!Number.isInteger(count) || count > into.length)
       throw new PreconditionError(`the bytes are no piece of ${this.type}`);
-    if (this.type === "f32") {
-      into.set(toFloats(bytes));
-      return into.subarray(0, count);
-    }
-    return widen(bytes, into);
+    decodeRowsInto(this.type, bytes, into);
+    return into.subarray(0, count);
   }
 }

@@ -1,7 +1,8 @@
 // Adds arrays of f32. In JavaScript that took half of an all-reduce, so it is done by Wasm SIMD, in cache-sized chunks.
 
 import compile from "watr/compile";
-import { copyInto, toBytes } from "./floats.js";
+import { copyInto } from "../util/index.js";
+import { toBytes } from "./floats.js";
 
 const CHUNK_BYTES = 1 << 15;
 

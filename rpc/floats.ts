@@ -20,9 +20,3 @@ export function toFloats(bytes: Uint8Array): Float32Array {
   const { buffer, byteOffset, length } = toWords(bytes);
   return new Float32Array(buffer, byteOffset, length);
 }
-
-/** Returns the end. `into.set` would go a byte at a time if either is shared memory and the two are not aligned alike. */
-export function copyInto(into: Uint8Array, bytes: Uint8Array, at: number): number {
-  if (bytes.length > 0) Buffer.prototype.fill.call(into, bytes, at, at + bytes.length);
-  return at + bytes.length;
-}

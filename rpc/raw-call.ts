@@ -3,7 +3,7 @@
 
 import { constants, type Http2Stream, type IncomingHttpHeaders, type ServerHttp2Stream } from "node:http2";
 import { unescape } from "node:querystring";
-import { copyInto } from "./floats.js";
+import { copyInto } from "../util/index.js";
 import { countReceived } from "./garbage.js";
 import { Code, type Status, StatusError } from "./status.js";
 import { tlsFailure } from "./tls.js";

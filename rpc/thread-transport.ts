@@ -1,9 +1,8 @@
 // A transport whose sockets are on a worker thread, which keeps up heartbeats however busy this thread is. Messages cross
-// in slots of shared memory, which leaves this thread one copy for each that it sends, and none for those that it gets.
+// in slots of shared memory, which leaves this thread at most one copy for each that it sends, and none for those that it gets.
 
-import { FailureSignal, WorkerClient } from "../util/index.js";
+import { copyInto, FailureSignal, isShared, WorkerClient } from "../util/index.js";
 import type { Address } from "./address.js";
-import { copyInto } from "./floats.js";
 import type { ListenerOptions } from "./listener.js";
 import type { RawCall } from "./raw-call.js";
 import { Code, type Status, StatusError } from "./status.js";
@@ -16,7 +15,8 @@ export type Command =
   | { readonly kind: "waitForReady"; readonly address: Address }
   | { readonly kind: "listen"; readonly options: ListenerOptions }
   | { readonly kind: "call"; readonly id: number; readonly address: Address; readonly path: string }
-  | { readonly kind: "write" | "read"; readonly id: number; readonly bytes: Uint8Array }
+  | { readonly kind: "write"; readonly id: number; readonly parts: readonly Uint8Array[] }
+  | { readonly kind: "read"; readonly id: number; readonly bytes: Uint8Array }
   | { readonly kind: "end" | "cancel"; readonly id: number; readonly status?: Status };
 
 export type Accepted = { readonly id: number; readonly path: string };
@@ -46,8 +46,11 @@ export class ThreadTransport implements Transport {
   readonly #closed = new FailureSignal();
   readonly #heartbeat?: NodeJS.Timeout;
   #lastId = 0;
+  /** Whether a tensor in shared memory is sent from there, uncopied. It must then not change until its call has ended. */
+  readonly sendsInPlace: boolean;
 
-  constructor(options: Omit<WorkerSetup, "heartbeats"> = {}) {
+  constructor({ sendsInPlace = false, ...options }: Omit<WorkerSetup, "heartbeats"> & { sendsInPlace?: boolean } = {}) {
+    this.sendsInPlace = sendsInPlace;
     const heartbeats = new Int32Array(new SharedArrayBuffer(4));
     const module = new URL("./transport-worker.js", import.meta.url);
     this.worker = new WorkerClient(module, "a network thread", { ...options, heartbeats });
@@ -112,10 +115,15 @@ class ThreadCall implements RawCall {
   write(parts: readonly Uint8Array[]): Promise<void> {
     const { transport, id } = this;
     const previous = this.#written;
+    const tensor = parts.at(-1)!;
+    if (transport.sendsInPlace && isShared(tensor)) {
+      void transport.worker.call({ kind: "write", id, parts: [Buffer.concat(parts.slice(0, -1)), tensor] });
+      return previous;
+    }
     const slot = transport.takeSlot(parts.reduce((sum, part) => sum + part.length, 0));
     const length = parts.reduce((at, part) => copyInto(slot, part, at), 0);
     const free = (): void => transport.returnSlot(slot);
-    this.#written = transport.request({ kind: "write", id, bytes: slot.subarray(0, length) }).then(free, free);
+    this.#written = transport.request({ kind: "write", id, parts: [slot.subarray(0, length)] }).then(free, free);
     return previous;
   }
 

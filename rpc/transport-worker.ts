@@ -44,7 +44,7 @@ serveCalls((command: Command): unknown => {
   if (!entry) return undefined;
   const { call, written = Promise.resolve() } = entry;
   if (command.kind === "read") return call.read(command.bytes);
-  if (command.kind === "write") return (entry.written = written.then(() => call.write([command.bytes])));
+  if (command.kind === "write") return (entry.written = written.then(() => call.write(command.parts)));
   if (command.kind === "end") return written.then(() => call.end(command.status));
   if (command.kind === "cancel" && calls.delete(command.id)) call.cancel(command.status);
   return undefined;

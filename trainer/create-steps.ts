@@ -1,13 +1,14 @@
 // Chooses a trainer's kind of step and its updater, by the job's optimizer and mode.
 
 import { isLinear, isQuasiNewton } from "../optimizers/index.js";
-import { AsyncRemoteUpdater, createQuasiNewtonUpdater, LocalUpdater, modes } from "../pserver/index.js";
+import { AsyncRemoteUpdater, createQuasiNewtonUpdater, LocalUpdater, modes, type Tables } from "../pserver/index.js";
 import { AsyncSteps } from "./async-steps.js";
 import { type ClusterContext, GROUP_OF_ONE } from "./context.js";
 import { FullBatchSteps, GradientSteps } from "./gradient-steps.js";
 import { createBoosterUpdater } from "./linear.js";
 import { assignSlices, sharedPlan, stepRowsOf } from "./pass-plan.js";
 import type { Replica } from "./process.js";
+import { PrefetchingLoader } from "./slice-loader.js";
 import { isSplit, planSplitPass } from "./split.js";
 import { Steps } from "./steps.js";
 
@@ -59,7 +60,10 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     slices: assignment.slices,
   };
   const updater = await (isAlone ? LocalUpdater.create(step, settings) : mode.createUpdater(cluster, step, settings));
-  return updater instanceof AsyncRemoteUpdater
-    ? new AsyncSteps(updater, { ...config, group: GROUP_OF_ONE }, replica, step)
-    : new GradientSteps(updater, config, replica, step);
+  if (updater instanceof AsyncRemoteUpdater)
+    return new AsyncSteps(updater, { ...config, group: GROUP_OF_ONE }, replica, step);
+  const tables: Tables = updater.tables;
+  const prefetches = tables.prefetch && step.lookups.length > 0 && plan.cut(0).slices.length > 0;
+  const loader = prefetches ? new PrefetchingLoader(replica, plan, step, tables) : undefined;
+  return new GradientSteps(updater, config, replica, step, loader);
 }

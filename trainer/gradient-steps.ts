@@ -2,18 +2,18 @@
 
 import type { Position } from "../checkpoint/index.js";
 import type { Variable } from "../compute/index.js";
-import { BatchBuffer, type PickedRows, rowOrder } from "../data/index.js";
+import { rowOrder } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import type { SlicePosition, TrainingStep } from "../gradientmachine/index.js";
-import type { TrainerUpdater } from "../pserver/index.js";
+import type { StepAction, TrainerUpdater } from "../pserver/index.js";
 import type { Replica } from "./process.js";
+import { type LoadedBatch, SliceLoader } from "./slice-loader.js";
 import { Steps, type StepsConfig } from "./steps.js";
 
 /** The denominators of the cost: the rows of the whole batch and, if rows are weighted, each cost's total weight. */
 type Denominators = Pick<SlicePosition, "batchRows" | "totals">;
 
 export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> extends Steps<Updater> {
-  readonly #buffer: BatchBuffer;
   #unreadRows = 0;
   #recent = { cost: 0, rows: 0 };
 
@@ -22,9 +22,16 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
     config: StepsConfig,
     protected readonly replica: Replica,
     protected readonly training: TrainingStep,
+    private readonly loader = new SliceLoader(replica, config.plan),
   ) {
     super(updater, config);
-    this.#buffer = new BatchBuffer(config.plan.capacity);
+  }
+
+  /** Nothing of the next step is left under way if something else may come first. */
+  override async step(requested: StepAction): Promise<StepAction> {
+    const action = await super.step(requested);
+    if (action !== "CONTINUE" || this.isPassOver) await this.loader.settle();
+    return action;
   }
 
   override async lossScale(): Promise<number[]> {
@@ -39,23 +46,18 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
   }
 
   protected override async computeGradients(position: Position): Promise<void> {
-    const { training, updater } = this;
-    const { train } = this.replica.job;
+    const { training, updater, loader } = this;
     const { step, pass } = this.rngStepAt(position);
-    const { first, end, batchRows, slices } = this.plan.cut(position.batch);
-    const picked = await this.replica.data.train.pick(
-      train.shuffle ? { seed: train.seed, pass } : undefined,
-      first,
-      end,
-    );
-    const denominators = await this.denominatorsFor(picked, batchRows);
+    const batch = await loader.load({ ...position, pass });
+    const denominators = await this.denominatorsFor(batch);
 
     await super.computeGradients(position);
-    for (const { slice, from, to, firstRow } of slices) {
-      const filled = this.#buffer.fill(picked.source, picked.rows.subarray(from, to));
-      await training.run(filled, { step, firstRow, ...denominators }, (bucket) => updater.onBucketReady(slice, bucket));
+    for await (const { slice, firstRow, rows, isPulled } of batch.slices) {
+      const onBucketReady = (bucket: number): void => updater.onBucketReady(slice, bucket);
+      await training.run(rows, { step, firstRow, ...denominators }, onBucketReady, isPulled);
+      loader.onSliceRun();
       await updater.update(slice);
-      this.#unreadRows += to - from;
+      this.#unreadRows += rows.rows;
     }
   }
 
@@ -64,12 +66,8 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
     return position;
   }
 
-  protected async denominatorsFor({ source, rows }: PickedRows, batchRows: number): Promise<Denominators> {
-    const { network } = this.training;
-    return {
-      batchRows,
-      totals: network.weighsRows ? await this.addOthersTotals(network.totals(source.values, rows)) : undefined,
-    };
+  protected async denominatorsFor({ batchRows, totals }: LoadedBatch): Promise<Denominators> {
+    return { batchRows, totals: totals && (await this.addOthersTotals(totals)) };
   }
 
   /** Adds the totals of the rows that only other trainers hold. */

@@ -185,7 +185,7 @@ export class Trainer {
     // Windows cannot replace a checkpoint that is still open.
     await initial.tensors?.close();
     machine.pull = (lookup, training) => steps.updater.tables.pull(lookup, steps.position, training);
-    machine.route = (table, keys) => steps.updater.tables.route?.(table, keys);
+    machine.shards = steps.updater.tables.shards;
     await this.#checkpoints?.begin(isResumed);
     if (!folder) return;
     this.#logger = await MetricsLogger.open(folder, replica, steps);

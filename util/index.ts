@@ -2,6 +2,7 @@ export { Deferred, FailureSignal, poll, SerialQueue, waitForPeers, type WaitOpti
 export { fromF16, type HalfCodec, loadF16Codec } from "./float16.js";
 export { formatBytes, formatCount, formatList, formatRanks, plural } from "./format.js";
 export { isMapping } from "./mapping.js";
+export { ArrayPool, asBytes, asWords, copyInto, isShared } from "./memory.js";
 export { nearest, suggestion } from "./nearest.js";
 export { type Phase, Phases, type PhaseTimes, timesOf } from "./phases.js";
 export { collectGarbage, withV8Flag } from "./v8.js";

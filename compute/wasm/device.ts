@@ -2,7 +2,7 @@
 
 import { totalmem } from "node:os";
 import { setImmediate } from "node:timers/promises";
-import { collectGarbage, formatBytes, plural } from "../../util/index.js";
+import { asBytes, collectGarbage, copyInto, formatBytes, plural } from "../../util/index.js";
 import { ceilDiv, range, roundUp } from "../arithmetic.js";
 import { BaseDevice, type Locate, type RunRange } from "../base-device.js";
 import { availableCores } from "../cores.js";
@@ -18,9 +18,9 @@ import { type KernelTiming, summarize } from "../lowering/summary.js";
 import { assembleInParts, MAX_PAGES, PAGE_BYTES } from "./assembler.js";
 import { reductionChunk, spansFunction } from "./elementwise.js";
 import { chooseBlock, matmulChunk, MICRO_COLUMNS, type Operand, SCRATCH_BYTES, taskCount } from "./matmul.js";
-import type { RowCopy } from "./rows.js";
-import type { Tasks } from "./runner.js";
-import { ThreadPool } from "./threads.js";
+import { PagedRows } from "./paged-rows.js";
+import type { Tasks, ThreadWork } from "./runner.js";
+import { type LoadedWork, ThreadPool } from "./threads.js";
 
 export const TARGET: Target = {
   maxBuffersPerKernel: 32,
@@ -43,10 +43,6 @@ const MAX_TASK_WORK = 1 << 24;
 /** V8 does not count shared memory, so dropped pages need a forced collection. Fewer bytes than this do not repay it. */
 const WORTH_FREEING_BYTES = 1 << 26;
 
-/** Empties lists of pages, and returns the bytes that they had. */
-const empty = (lists: readonly Uint32Array[][]): number =>
-  lists.flatMap((pages) => pages.splice(0)).reduce((bytes, page) => bytes + page.byteLength, 0);
-
 export class CpuDevice extends BaseDevice<number> implements HostDevice {
   readonly kind = "cpu";
   readonly description: string;
@@ -59,9 +55,11 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
   readonly #heap = new WebAssembly.Memory({ initial: 1, maximum: MAX_PAGES, shared: true });
   #used = 0;
   readonly #pool: ThreadPool;
-  /** The lists of pages that workers can reach. */
-  readonly #shared = new Set<Uint32Array[]>();
-  readonly #released: Uint32Array[][] = [];
+  /** The rows that have not been released. */
+  readonly #rows = new Set<PagedRows>();
+  /** The shared memory that has been dropped since the last collection. */
+  #droppedBytes = 0;
+  #lastDrop?: Promise<void>;
   #isClosed = false;
   /** The last program asked to run. Programs share temporaries, so each waits for the one before. */
   #running: Promise<void> = Promise.resolve();
@@ -83,14 +81,17 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
   release(): void {}
 
   write(variable: Variable, data: HostArray, offset = 0): void {
-    const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
     const size = data.BYTES_PER_ELEMENT;
-    new Uint8Array(this.#heap.buffer, this.memory.find(variable), variable.size * size).set(bytes, offset * size);
+    const bytes = new Uint8Array(this.#heap.buffer, this.memory.find(variable), variable.size * size);
+    copyInto(bytes, asBytes(data), offset * size);
   }
 
   readInto(variable: Variable, offset: number, values: Float32Array): Promise<void> {
     const copy = (): void =>
-      values.set(new Float32Array(this.#heap.buffer, this.memory.find(variable) + offset * 4, values.length));
+      void copyInto(
+        asBytes(values),
+        new Uint8Array(this.#heap.buffer, this.memory.find(variable) + offset * 4, values.byteLength),
+      );
     return this.onWait(this.#running.then(copy));
   }
 
@@ -98,31 +99,22 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
     return new Uint32Array(this.#heap.buffer, this.memory.find(variable), variable.size);
   }
 
-  allocatePages(words: readonly number[]): Uint32Array[] {
-    if (this.threads === 1) return words.map((size) => new Uint32Array(size));
-    const pages = words.map((size) => new Uint32Array(new SharedArrayBuffer(4 * size)));
-    this.#shared.add(pages);
-    return pages;
+  allocateRows(count: number, width: number, maxPageBytes?: number): PagedRows {
+    const rows = new PagedRows(this, TARGET, count, width, maxPageBytes);
+    this.#rows.add(rows);
+    return rows;
   }
 
-  /** A worker cannot be made to collect its garbage, so it lets go of shared pages only by ending. */
-  releasePages(pages: Uint32Array[]): void {
-    this.#shared.delete(pages);
-    this.#released.push(pages);
-    const freed = this.enqueue(async () => {
-      // The first of several releases in a row takes them all.
-      if (empty(this.#released.splice(0)) < WORTH_FREEING_BYTES || this.threads === 1) return;
-      await this.#pool.stopWorkers();
-      collectGarbage("major");
-      if (!this.#isClosed) this.#pool.startWorkers();
-    });
-    // The next command, if there is one, reports any failure.
-    freed.catch(() => {});
+  releaseRows(rows: PagedRows): void {
+    if (this.#rows.delete(rows)) this.#drop(rows.bytes, () => rows.release());
   }
 
-  compileCopy(copy: RowCopy): (length: number) => Promise<void> {
-    const run = this.#pool.loadCopy(copy);
-    return (length) => this.enqueue(() => run(length));
+  loadWork<Setup, Args>(work: ThreadWork<Setup, Args>, setup: Setup, bytes = 0): LoadedWork<Args> {
+    const loaded = this.#pool.loadWork(work, setup);
+    return {
+      run: (...args) => this.enqueue(() => loaded.run(...args)),
+      release: () => (bytes > 0 ? this.#drop(bytes, () => loaded.release()) : loaded.release()),
+    };
   }
 
   /** Long work on the host awaits this between its parts, so it also lets the event loop answer pings. */
@@ -142,7 +134,12 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
   async close(): Promise<void> {
     this.#isClosed = true;
     await this.#pool.stopWorkers();
-    if (empty([...this.#shared]) >= WORTH_FREEING_BYTES) collectGarbage("major");
+    for (const rows of this.#rows) {
+      rows.release();
+      this.#droppedBytes += rows.bytes;
+    }
+    this.#rows.clear();
+    if (this.#droppedBytes >= WORTH_FREEING_BYTES) collectGarbage("major");
   }
 
   /** Each launch is one kernel here. A matmul's code is its epilogue, since all share the microkernels. */
@@ -174,6 +171,23 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
   /** The listener needs a turn of the event loop to send the values that are ready. */
   protected override afterReady(): Promise<void> {
     return setImmediate();
+  }
+
+  /** A worker cannot be made to collect its garbage, so it lets go of shared memory only by ending. */
+  #drop(bytes: number, release: () => void): void {
+    const dropped = this.enqueue(async () => {
+      release();
+      this.#droppedBytes += bytes;
+      // The last of several releases in a row frees them all.
+      if (this.#droppedBytes < WORTH_FREEING_BYTES || this.#lastDrop !== dropped) return;
+      this.#droppedBytes = 0;
+      await this.#pool.stopWorkers();
+      collectGarbage("major");
+      if (!this.#isClosed) this.#pool.startWorkers();
+    });
+    this.#lastDrop = dropped;
+    // The next command, if there is one, reports any failure.
+    dropped.catch(() => {});
   }
 
   #plan(kernel: Kernel, addressOf: Locate<number>): (time: number) => Tasks {

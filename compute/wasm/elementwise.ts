@@ -2,7 +2,6 @@
 
 import { ceilDiv } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
-import type { Buffer } from "../lowering/expression.js";
 import { DEPTH, elementRun, type Kernel, reducesAlongMemory, storesAt, TIME } from "../lowering/kernel.js";
 import { type FunctionContext, INNER, lanesAgree, Scope } from "./scope.js";
 import { advance, declare, get, int, repeat, set } from "./wat.js";
@@ -28,7 +27,7 @@ export function reductionChunk(size: number, depth: number): number {
 }
 
 /** The text of a function of type `Spans`, exported as `name`. */
-export function spansFunction(name: string, kernel: Kernel, addressOf: (buffer: Buffer) => number): string {
+export function spansFunction(name: string, kernel: Kernel, addressOf: FunctionContext["addressOf"]): string {
   const run = elementRun(kernel);
   const element = Index.axis("outer", kernel.size / run)
     .times(run)

@@ -4,7 +4,6 @@
 import type { Spans } from "./elementwise.js";
 import { BlockMultiplier, type MatmulJob } from "./matmul.js";
 import type { Microkernels } from "./microkernels.js";
-import { copyRows, type RowCopy } from "./rows.js";
 
 /** A kernel's work, cut into tasks: blocks of a matmul, or spans of `grain` elements. */
 export type Tasks = { tasks: number } & ({ matmul: MatmulJob } | { size: number; grain: number });
@@ -18,22 +17,41 @@ export interface Kernels {
   readonly steps: readonly KernelRun[];
 }
 
-/** A program as threads exchange it. A copy is one step, of as many slots as the `LENGTH` field says. */
-export type Executable = Kernels | RowCopy;
+/** Work written in JavaScript. Each thread calls `create` once, which the module at `url` must export under its own name. */
+export interface ThreadWork<Setup, Args> {
+  readonly url: string;
+  readonly create: (setup: Setup, thread: number) => (args: Args, task: number) => void;
+}
+
+/** What workers are sent: the steps from `step` on, the end of one, or the arguments of the `ThreadWork` that runs next. */
+export type Message =
+  | { readonly kind: "kernels"; readonly step: number; readonly kernels: Kernels }
+  | {
+      readonly kind: "work";
+      readonly step: number;
+      readonly url: string;
+      readonly name: string;
+      readonly setup: unknown;
+    }
+  | { readonly kind: "drop"; readonly step: number }
+  | { readonly kind: "args"; readonly args: unknown };
 
 export interface RunnerSetup {
   readonly memory: WebAssembly.Memory;
   readonly microkernels: WebAssembly.Module;
   readonly control: Int32Array;
   readonly scratch: number;
+  /** 0 for the main thread. */
+  readonly thread: number;
 }
 
-// The control block's fields. The two counters have a cache line each.
+// The control block's fields. The two counters of tasks have a cache line each.
 export const UNCLAIMED = 0;
 export const UNFINISHED = 16;
 export const STEP = 32;
 export const FAILED = 33;
-export const LENGTH = 34;
+/** Changes with each `Message`. */
+export const POSTED = 34;
 export const CONTROL_BYTES = 192;
 
 /** Polls before a thread sleeps: about 0.1 ms, longer than the gap between steps and shorter than waking takes. */
@@ -47,7 +65,8 @@ export function awaitChange(control: Int32Array, field: number, value: number): 
 
 export class Runner {
   /** The steps of every program loaded so far, in order. */
-  readonly steps: ((task: number) => void)[] = [];
+  readonly steps: (((task: number) => void) | undefined)[] = [];
+  args: unknown;
   readonly #multiplier: BlockMultiplier;
 
   constructor(private readonly setup: RunnerSetup) {
@@ -55,45 +74,42 @@ export class Runner {
     this.#multiplier = new BlockMultiplier(micro, setup.scratch);
   }
 
-  load(executable: Executable): void {
-    if ("pages" in executable) {
-      this.steps.push((task) => copyRows(executable, this.setup.control[LENGTH], task));
-      return;
-    }
-    const exports = new Map(executable.modules.flatMap((module) => Object.entries(this.#instantiate(module))));
-    for (const step of executable.steps) {
+  loadKernels(first: number, { modules, steps }: Kernels): void {
+    const exports = new Map(modules.flatMap((module) => Object.entries(this.#instantiate(module))));
+    for (const [i, step] of steps.entries()) {
       const spans = exports.get(String(step.kernel)) as Spans;
-      this.steps.push(
+      this.steps[first + i] =
         "matmul" in step
           ? (task) => this.#multiplier.run(step.matmul, step.time, task, spans)
           : (task) =>
-              spans(step.time, task * step.grain, Math.min(step.grain, step.size - task * step.grain), 1, 0, 0, 0),
-      );
+              spans(step.time, task * step.grain, Math.min(step.grain, step.size - task * step.grain), 1, 0, 0, 0);
     }
   }
 
-  /**
-   * Works until no task is unclaimed, or returns false at the time `until`. `fetch` must load the next program that this
-   * runner lacks.
-   */
-  work({ fetch, until }: { fetch?: () => void; until?: number }): boolean {
+  loadWork<Setup, Args>(step: number, create: ThreadWork<Setup, Args>["create"], setup: Setup): void {
+    const run = create(setup, this.setup.thread);
+    this.steps[step] = (task) => run(this.args as Args, task);
+  }
+
+  /** Returns a task of the posted step, or −1 if all are taken. The step cannot change until the task is finished. */
+  claim(): number {
     const { control } = this.setup;
-    for (let left = Atomics.load(control, UNCLAIMED); left > 0; left = Atomics.load(control, UNCLAIMED)) {
-      if (until !== undefined && performance.now() > until) return false;
-      if (Atomics.compareExchange(control, UNCLAIMED, left, left - 1) !== left) continue;
-      try {
-        // Read only after the claim: the step cannot change while one of its tasks is unfinished.
-        const step = Atomics.load(control, STEP);
-        while (step >= this.steps.length) fetch!();
-        this.steps[step](left - 1);
-      } catch (error) {
-        Atomics.store(control, FAILED, 1);
-        throw error;
-      } finally {
-        if (Atomics.sub(control, UNFINISHED, 1) === 1) Atomics.notify(control, UNFINISHED);
-      }
+    for (let left = Atomics.load(control, UNCLAIMED); left > 0; left = Atomics.load(control, UNCLAIMED))
+      if (Atomics.compareExchange(control, UNCLAIMED, left, left - 1) === left) return left - 1;
+    return -1;
+  }
+
+  /** Runs a task that has been claimed. It counts as finished even if it fails. */
+  run(task: number): void {
+    const { control } = this.setup;
+    try {
+      this.steps[Atomics.load(control, STEP)]!(task);
+    } catch (error) {
+      Atomics.store(control, FAILED, 1);
+      throw error;
+    } finally {
+      if (Atomics.sub(control, UNFINISHED, 1) === 1) Atomics.notify(control, UNFINISHED);
     }
-    return true;
   }
 
   #instantiate(module: WebAssembly.Module): WebAssembly.Exports {

@@ -39,7 +39,7 @@ const isCondition = (operation: Operation): operation is keyof typeof conditions
 /** What all the scopes of one function share. */
 export interface FunctionContext {
   readonly locals: string[];
-  readonly addressOf: (buffer: Buffer) => number;
+  readonly addressOf: (buffer: Buffer) => number | Index;
   /** The length of the kernel's reductions, and whether their lanes lie along it rather than across elements. */
   readonly depth: number;
   readonly lanesAlongDepth: boolean;

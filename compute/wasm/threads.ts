@@ -2,12 +2,18 @@
 
 import { setImmediate } from "node:timers/promises";
 import { Worker } from "node:worker_threads";
-import { ceilDiv, range } from "../arithmetic.js";
+import { range } from "../arithmetic.js";
 import { SCRATCH_BYTES } from "./matmul.js";
 import { assembleMicrokernels } from "./microkernels.js";
-import { type RowCopy, ROWS_IN_TASK } from "./rows.js";
-import { awaitChange, CONTROL_BYTES, FAILED, LENGTH, Runner, STEP, UNCLAIMED, UNFINISHED } from "./runner.js";
-import type { Executable, Kernels, RunnerSetup } from "./runner.js";
+import { awaitChange, CONTROL_BYTES, FAILED, POSTED, Runner, STEP, UNCLAIMED, UNFINISHED } from "./runner.js";
+import type { Kernels, Message, RunnerSetup, ThreadWork } from "./runner.js";
+
+/** A `ThreadWork` that has been set up. */
+export interface LoadedWork<Args> {
+  /** Runs tasks 0 to `tasks` − 1. Other threads take part only if `isShared`. They get a copy of all but shared memory. */
+  run(args: Args, tasks: number, isShared: boolean): Promise<void>;
+  release(): void;
+}
 
 /** The longest that tasks follow one another before the event loop gets a turn, for pings and Ctrl-C. */
 const YIELD_MS = 25;
@@ -16,7 +22,8 @@ export class ThreadPool {
   readonly #control = new Int32Array(new SharedArrayBuffer(CONTROL_BYTES));
   readonly #setup: RunnerSetup;
   readonly #runner: Runner;
-  readonly #loaded: Executable[] = [];
+  /** What a new worker must be sent, by first step. */
+  readonly #loaded = new Map<number, Message>();
   #workers: Worker[] = [];
   /** When the event loop is next due a turn. */
   #yieldAt = 0;
@@ -29,14 +36,16 @@ export class ThreadPool {
     private readonly threads: number,
     scratch: number,
   ) {
-    this.#setup = { memory, microkernels: assembleMicrokernels(), control: this.#control, scratch };
+    this.#setup = { memory, microkernels: assembleMicrokernels(), control: this.#control, scratch, thread: 0 };
     this.#runner = new Runner(this.#setup);
     this.startWorkers();
   }
 
-  /** Returns a function that runs some of the steps. Calls to such functions, and to those of copies, must not overlap. */
+  /** Returns a function that runs some of the steps. Calls to such functions, and to `LoadedWork`, must not overlap. */
   load(kernels: Kernels): (start: number, end?: number) => Promise<void> {
-    const first = this.#send(kernels);
+    const first = this.#runner.steps.length;
+    this.#runner.loadKernels(first, kernels);
+    if (kernels.steps.length > 0) this.#send({ kind: "kernels", step: first, kernels });
     return async (start, end = kernels.steps.length) => {
       for (let i = start; i < end; i++) {
         if (!this.#start(first + i, kernels.steps[i].tasks)) await (this.#activeStep = this.#finishStep());
@@ -44,12 +53,29 @@ export class ThreadPool {
     };
   }
 
-  loadCopy(copy: RowCopy): (length: number) => Promise<void> {
-    const step = this.#send(copy);
-    return async (length) => {
-      Atomics.store(this.#control, LENGTH, length);
-      if (!this.#start(step, ceilDiv(length, ROWS_IN_TASK))) await (this.#activeStep = this.#finishStep());
+  loadWork<Setup, Args>({ url, create }: ThreadWork<Setup, Args>, setup: Setup | undefined): LoadedWork<Args> {
+    const runner = this.#runner;
+    const step = runner.steps.length;
+    runner.loadWork(step, create, setup!);
+    const run = async (args: Args, tasks: number, isShared: boolean): Promise<void> => {
+      runner.args = args;
+      if (tasks > 1 && this.threads > 1 && isShared) {
+        // Workers import the module only once there is enough for them to do.
+        if (!this.#loaded.has(step)) this.#send({ kind: "work", step, url, name: create.name, setup });
+        this.#send({ kind: "args", args });
+        if (!this.#start(step, tasks)) await (this.#activeStep = this.#finishStep());
+        return;
+      }
+      for (let task = 0; task < tasks; task++) {
+        runner.steps[step]!(task);
+        if (performance.now() >= this.#yieldAt) await this.yieldIfDue();
+      }
     };
+    const release = (): void => {
+      runner.steps[step] = setup = undefined;
+      if (this.#loaded.delete(step)) this.#send({ kind: "drop", step });
+    };
+    return { run, release };
   }
 
   /** Gives the event loop a turn, if one is due. */
@@ -61,11 +87,12 @@ export class ThreadPool {
 
   startWorkers(): void {
     this.#workers = range(this.threads - 1).map((i) => {
-      const workerData = { ...this.#setup, scratch: this.#setup.scratch + (i + 1) * SCRATCH_BYTES };
+      const scratch = this.#setup.scratch + (i + 1) * SCRATCH_BYTES;
+      const workerData: RunnerSetup = { ...this.#setup, scratch, thread: i + 1 };
       const worker = new Worker(new URL("./worker.js", import.meta.url), { workerData, execArgv: [] });
       // A worker that fails inside a task sets `FAILED`; one that fails elsewhere only leaves more for the others.
       worker.on("error", () => {}).unref();
-      for (const executable of this.#loaded) worker.postMessage(executable);
+      for (const message of this.#loaded.values()) worker.postMessage(message);
       return worker;
     });
   }
@@ -77,18 +104,15 @@ export class ThreadPool {
     await Promise.all(this.#workers.splice(0).map((worker) => worker.terminate()));
   }
 
-  /** Loads a program on every thread, and returns the number of its first step. */
-  #send(executable: Executable): number {
-    const first = this.#runner.steps.length;
-    this.#runner.load(executable);
-    this.#loaded.push(executable);
-    for (const worker of this.#workers) worker.postMessage(executable);
-    return first;
+  #send(message: Message): void {
+    if (message.kind === "kernels" || message.kind === "work") this.#loaded.set(message.step, message);
+    for (const worker of this.#workers) worker.postMessage(message);
+    Atomics.add(this.#control, POSTED, 1);
   }
 
   /** Returns whether the step is finished, with the event loop not yet due a turn. */
   #start(step: number, tasks: number): boolean {
-    if (tasks === 1) this.#runner.steps[step](0);
+    if (tasks === 1) this.#runner.steps[step]!(0);
     if (tasks <= 1) return performance.now() < this.#yieldAt;
     const control = this.#control;
     Atomics.store(control, STEP, step);
@@ -107,7 +131,11 @@ export class ThreadPool {
   /** Works on the posted step. Returns false if the event loop is due a turn first. */
   #work(): boolean {
     const control = this.#control;
-    if (!this.#runner.work({ until: this.#yieldAt })) return false;
+    while (Atomics.load(control, UNCLAIMED) > 0) {
+      if (performance.now() > this.#yieldAt) return false;
+      const task = this.#runner.claim();
+      if (task >= 0) this.#runner.run(task);
+    }
     for (let left = Atomics.load(control, UNFINISHED); left > 0; left = Atomics.load(control, UNFINISHED)) {
       awaitChange(control, UNFINISHED, left);
     }

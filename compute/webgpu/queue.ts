@@ -2,6 +2,7 @@
 // needed, and the host runs only a little ahead of the device. WebGPU reports faults late and apart from their cause;
 // here they throw.
 
+import { asBytes, copyInto } from "../../util/index.js";
 import { nextPowerOfTwo } from "../arithmetic.js";
 import { DeviceLostError } from "../device.js";
 import type { KernelSummary, KernelTiming } from "../lowering/summary.js";
@@ -62,7 +63,7 @@ export class Queue {
   }
 
   write(buffer: GPUBuffer, byteOffset: number, data: ArrayBufferView): void {
-    const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+    const bytes = asBytes(data);
     for (let done = 0; done < bytes.length; done += LARGEST_UPLOAD) {
       const { buffer: page, offset, size } = this.#uploads.put(bytes.subarray(done, done + LARGEST_UPLOAD));
       this.#betweenPasses().encoder.copyBufferToBuffer(page, offset, buffer, byteOffset + done, size);
@@ -77,7 +78,7 @@ export class Queue {
       this.#betweenPasses().encoder.copyBufferToBuffer(buffer, byteOffset + done, staging, 0, bytes);
       this.#submit();
       await staging.mapAsync(GPUMapMode.READ, 0, bytes).finally(() => this.#check());
-      into.set(new Uint8Array(staging.getMappedRange(0, bytes)), done);
+      copyInto(into, new Uint8Array(staging.getMappedRange(0, bytes)), done);
       staging.unmap();
     }
     this.#staging.push(staging);

@@ -1,6 +1,7 @@
 // Mapped memory through which data goes to the GPU. WebGPU's own `writeBuffer` would end the submission under way, and
 // allocates afresh for a large batch, which takes longer than the copy.
 
+import { copyInto } from "../../util/index.js";
 import { nextPowerOfTwo, roundUp } from "../arithmetic.js";
 
 /** Pages are no smaller, so that several small steps share one. */
@@ -26,7 +27,7 @@ export class Uploads {
     const size = roundUp(data.length, 4);
     const page = this.#open.find(({ bytes, used }) => used + size <= bytes.length) ?? this.#openPage(size);
     const offset = page.used;
-    page.bytes.set(data, offset);
+    copyInto(page.bytes, data, offset);
     page.bytes.fill(0, offset + data.length, offset + size);
     page.used = roundUp(offset + size, 64);
     return { buffer: page.buffer, offset, size };

@@ -3,6 +3,7 @@
 import type { RunMetadata } from "../../checkpoint/index.js";
 import * as t from "../../compute/index.js";
 import { Feed, type InputSpec, isSequence, perRow, type Value } from "../../gradientmachine/index.js";
+import type { TableShape } from "../../optimizers/index.js";
 import type { Builder } from "./builder.js";
 import { FormulaExporter } from "./formulas.js";
 import type { Port } from "./protobuf.js";
@@ -69,7 +70,7 @@ export class OnnxFeed extends Feed {
     return this.#define(shape, () => this.g.constant("float32", t.range(t.product(shape)).map(value), shape));
   }
 
-  override lookUp(input: string, table: string, size: number): t.Tensor {
+  override lookUp(input: string, { name: table, size }: TableShape): t.Tensor {
     const { g, exporter } = this;
     const { hashed, file } = this.model;
     const words = this.input(input).raw!;

@@ -1,9 +1,11 @@
 // The index in host memory.
 
-import type { HostDevice } from "../../compute/index.js";
+import { ceilDiv, type HostDevice, type LoadedWork } from "../../compute/index.js";
+import { isShared } from "../../util/index.js";
 import { FROM_BATCH, isCount, NO_OVERFLOW } from "../backend.js";
 import type { Entries, KeyBatch, KeyIndex, Overflow, Scoring } from "../backend.js";
 import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, hashKey, NONE, SLOT_BYTES, wordsOf } from "../keys.js";
+import { KEYS_IN_TASK, type Probe, probeKeys, Prober } from "./probe.js";
 import { allocateOnHost } from "./rows.js";
 
 const MAX_WORD = 2 ** 32 - 1;
@@ -29,6 +31,12 @@ function addCount(to: Uint32Array, i: number, from: Uint32Array, j: number, scor
   to[2 * i + 1] = Math.min(high, MAX_WORD);
 }
 
+/** A batch's arrays on the host, with as many slots as it has keys. */
+interface HostBatch extends Entries {
+  readonly slots: Uint32Array;
+  readonly clock: bigint;
+}
+
 /** The distinct keys of a batch, with the score and the last copy of each. */
 interface Merged extends Entries {
   readonly last: Int32Array;
@@ -38,8 +46,12 @@ interface Merged extends Entries {
 }
 
 export class CpuKeyIndex implements KeyIndex {
+  /** They grow with each key that gets a slot, and that loses one. So they tell whether slots found earlier still hold. */
+  insertions = 0;
+  removals = 0;
   #digests: Uint8Array;
-  #digestWords: Int32Array;
+  #prober: Prober;
+  readonly #probe: LoadedWork<Probe>;
   #keys: Uint32Array;
   #scores: Uint32Array;
   /** For each bucket, the first link to its new keys. */
@@ -47,7 +59,6 @@ export class CpuKeyIndex implements KeyIndex {
   /** For each slot of the current bucket, the new key that holds it, or −1. */
   readonly #holders = new Int32Array(BUCKET_SIZE);
   #merged?: Merged;
-  #size = 0;
   #evictedCount = 0;
   #overflow = { ...NO_OVERFLOW };
 
@@ -57,36 +68,71 @@ export class CpuKeyIndex implements KeyIndex {
     label: string,
   ) {
     const slots = buckets.count * BUCKET_SIZE;
-    [this.#digests, this.#keys, this.#scores] = allocateOnHost(
-      label,
-      SLOT_BYTES * slots,
-      () => [new Uint8Array(slots), new Uint32Array(2 * slots), new Uint32Array(2 * slots)] as const,
+    const [digests, keys, scores] = allocateOnHost(label, SLOT_BYTES * slots, () =>
+      [1, 8, 8].map((bytes) => new SharedArrayBuffer(bytes * slots)),
     );
-    this.#digestWords = new Int32Array(this.#digests.buffer);
+    this.#digests = new Uint8Array(digests);
+    this.#keys = new Uint32Array(keys);
+    this.#scores = new Uint32Array(scores);
     this.#heads = new Int32Array(buckets.count);
+    const arrays = { buckets, digests: this.#digests, keys: this.#keys };
+    this.#prober = new Prober(arrays);
+    const work = { url: new URL("./probe.js", import.meta.url).href, create: probeKeys };
+    this.#probe = device.loadWork(work, arrays, SLOT_BYTES * slots);
+  }
+
+  /** Sets each key's slot, on all threads. With `keepsFound`, only the keys whose slot is NONE are looked for. */
+  find(keys: Uint32Array, slots: Uint32Array, keepsFound = false): Promise<void> {
+    const tasks = ceilDiv(slots.length, KEYS_IN_TASK);
+    return this.#probe.run({ keys, slots, keepsFound }, tasks, isShared(keys) && isShared(slots));
   }
 
   async locate(batch: KeyBatch, withScores: boolean): Promise<void> {
     const { keys, scores, slots } = await this.#open(batch);
-    await this.#inSpans(batch.count, (start, end) => {
-      for (let i = start; i < end; i++) {
-        slots[i] = this.#slotOf(keys[2 * i], keys[2 * i + 1]);
-        if (withScores && slots[i] !== NONE) copyPair(scores, i, this.#scores, slots[i]);
-      }
-    });
+    await this.find(keys, slots);
+    if (withScores)
+      for (let i = 0; i < slots.length; i++) if (slots[i] !== NONE) copyPair(scores, i, this.#scores, slots[i]);
+  }
+
+  /** Scores the keys in some slots, as `touch` does under `clock`. */
+  setScores(slots: Uint32Array, clock: number): void {
+    const score = wordsOf(BigUint64Array.of(BigInt(clock)));
+    for (let i = 0; i < slots.length; i++) if (slots[i] !== NONE) copyPair(this.#scores, slots[i], score, 0);
+  }
+
+  /** The same under `count`. */
+  addCounts(slots: Uint32Array, counts: Uint32Array): void {
+    const count = new Uint32Array(2);
+    for (let i = 0; i < slots.length; i++) {
+      count[0] = counts[i];
+      if (slots[i] !== NONE) addCount(this.#scores, slots[i], count, 0, "count");
+    }
+  }
+
+  /** `touch` and then `admit`, for keys that are absent. */
+  async insert(batch: HostBatch, scoring: Scoring): Promise<void> {
+    await this.#touch(batch, scoring, true);
+    await this.#admit(batch, scoring);
   }
 
   async touch(batch: KeyBatch, scoring: Scoring, inserts: boolean): Promise<void> {
-    const { slots, ...given } = await this.#open(batch);
-    const merged = (this.#merged = merge(given, batch, scoring));
-    const { keys, scores, last, next, buckets } = merged;
-    slots.fill(NONE, 0, batch.count);
+    await this.#touch(await this.#open(batch), scoring, inserts);
+  }
+
+  async admit(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void> {
+    await this.#admit(await this.#open(batch), scoring, evicted && (await this.#open(evicted)));
+  }
+
+  async #touch(batch: HostBatch, scoring: Scoring, inserts: boolean): Promise<void> {
+    const { slots } = batch;
+    await this.find(batch.keys, slots);
+    const { keys, scores, last, next, buckets } = (this.#merged = merge(batch, scoring));
     await this.#inSpans(last.length, (start, end) => {
       for (let i = start; i < end; i++) {
-        const slot = (slots[last[i]] = this.#slotOf(keys[2 * i], keys[2 * i + 1]));
+        const slot = slots[last[i]];
         if (slot === NONE) {
           if (!inserts) continue;
-          const bucket = this.#bucketOf(hashKey(keys[2 * i], keys[2 * i + 1]));
+          const bucket = this.#prober.bucketOf(hashKey(keys[2 * i], keys[2 * i + 1]));
           if (this.#heads[bucket] === 0) buckets.push(bucket);
           next[i] = this.#heads[bucket];
           this.#heads[bucket] = i + 1;
@@ -96,9 +142,7 @@ export class CpuKeyIndex implements KeyIndex {
     });
   }
 
-  async admit(batch: KeyBatch, scoring: Scoring, evicted?: KeyBatch): Promise<void> {
-    const { slots } = await this.#open(batch);
-    const out = evicted && (await this.#open(evicted));
+  async #admit({ slots }: HostBatch, scoring: Scoring, out?: HostBatch): Promise<void> {
     const merged = this.#merged!;
     const { keys, scores, last, next } = merged;
     const holders = this.#holders;
@@ -113,8 +157,9 @@ export class CpuKeyIndex implements KeyIndex {
     const place = (i: number, slot: number): void => {
       const holder = holders[slot % BUCKET_SIZE];
       if (holder >= 0) slots[last[holder]] = NONE;
-      else if (this.#digests[slot] === 0) this.#size++;
-      else evict(residents, slot, slot);
+      else if (this.#digests[slot] !== 0) evict(residents, slot, slot);
+      this.insertions++;
+      if (this.#digests[slot] !== 0) this.removals++;
       this.#digests[slot] = digestOf(hashKey(keys[2 * i], keys[2 * i + 1]), keys[2 * i + 1]);
       copyPair(this.#keys, slot, keys, i);
       copyPair(this.#scores, slot, scores, i);
@@ -125,7 +170,7 @@ export class CpuKeyIndex implements KeyIndex {
       (compare(scores, i, this.#scores, slot) ||
         (holders[slot % BUCKET_SIZE] < 0 ? 1 : compare(keys, i, this.#keys, slot))) > 0;
 
-    slots.fill(NONE, 0, batch.count);
+    slots.fill(NONE);
     this.#evictedCount = 0;
     await this.#inSpans(merged.buckets.length, (start, end) => {
       for (const bucket of merged.buckets.slice(start, end)) {
@@ -163,10 +208,10 @@ export class CpuKeyIndex implements KeyIndex {
 
   async freeSlots(batch: KeyBatch): Promise<void> {
     const { slots } = await this.#open(batch);
-    for (const slot of slots.subarray(0, batch.count)) {
+    for (const slot of slots) {
       if (slot === NONE || this.#digests[slot] === 0) continue;
       this.#digests[slot] = 0;
-      this.#size--;
+      this.removals++;
     }
   }
 
@@ -177,24 +222,25 @@ export class CpuKeyIndex implements KeyIndex {
   }
 
   size(): Promise<number> {
-    return Promise.resolve(this.#size);
+    return Promise.resolve(this.insertions - this.removals);
   }
 
   clear(): void {
     this.#digests.fill(0);
-    this.#size = 0;
+    this.removals = this.insertions;
   }
 
   release(): void {
     this.#digests = new Uint8Array();
-    this.#digestWords = new Int32Array();
     this.#keys = this.#scores = new Uint32Array();
+    this.#prober = new Prober({ buckets: this.buckets, digests: this.#digests, keys: this.#keys });
+    this.#probe.release();
   }
 
-  async #open(batch: KeyBatch): Promise<Entries & { slots: Uint32Array }> {
+  async #open(batch: KeyBatch): Promise<HostBatch> {
     await this.device.finish();
     const [keys, scores, slots] = [batch.keys, batch.scores, batch.slots].map((part) => this.device.hostView(part));
-    return { keys, scores, slots };
+    return { keys, scores, slots: slots.subarray(0, batch.count), clock: batch.clock };
   }
 
   async #inSpans(count: number, work: (start: number, end: number) => void): Promise<void> {
@@ -204,36 +250,10 @@ export class CpuKeyIndex implements KeyIndex {
     }
   }
 
-  #bucketOf(hash: number): number {
-    return (hash % this.buckets.total) - this.buckets.first;
-  }
-
-  #slotOf(low: number, high: number): number {
-    const hash = hashKey(low, high);
-    const start = this.#bucketOf(hash) * BUCKET_SIZE;
-    const digest = digestOf(hash, high);
-    for (let slot = this.#seek(digest, start, start); slot !== NONE; slot = this.#seek(digest, start, slot + 1))
-      if (this.#keys[2 * slot] === low && this.#keys[2 * slot + 1] === high) return slot;
-    return NONE;
-  }
-
-  /** The first slot with `digest`, from `from` on in the bucket that begins at `start`. It looks at four at a time. */
-  #seek(digest: number, start: number, from: number): number {
-    const words = this.#digestWords;
-    const pattern = Math.imul(digest, 0x01010101);
-    for (let word = from >>> 2; word < (start + BUCKET_SIZE) >>> 2; word++) {
-      const differences = words[word] ^ pattern;
-      if (((differences - 0x01010101) & ~differences & 0x80808080) === 0) continue;
-      for (let slot = Math.max(from, 4 * word); slot < 4 * word + 4; slot++)
-        if (this.#digests[slot] === digest) return slot;
-    }
-    return NONE;
-  }
-
   /** A free slot, or else that of the lowest entry. */
   #weakestOf(bucket: number): number {
     const start = bucket * BUCKET_SIZE;
-    const free = this.#seek(0, start, start);
+    const free = this.#prober.seek(0, start, start);
     if (free !== NONE) return free;
     const keys = this.#keys;
     const scores = this.#scores;
@@ -250,13 +270,17 @@ export class CpuKeyIndex implements KeyIndex {
   }
 }
 
-function merge(given: Entries, { count, clock }: KeyBatch, scoring: Scoring): Merged {
+/** Of a key's copies, only the last keeps its slot. */
+function merge({ slots, clock, ...given }: HostBatch, scoring: Scoring): Merged {
+  const count = slots.length;
   const distinct = new DistinctKeys(count);
   const scores = new Uint32Array(2 * count);
   const last = new Int32Array(count);
   const own = wordsOf(BigUint64Array.of(clock));
   for (let copy = 0; copy < count; copy++) {
+    const known = distinct.count;
     const i = distinct.add(given.keys[2 * copy], given.keys[2 * copy + 1]);
+    if (i < known) slots[last[i]] = NONE;
     last[i] = copy;
     if (scoring === "epochCount") own[0] = given.scores[2 * copy];
     else if (scoring !== "clock") copyPair(own, 0, given.scores, copy);

@@ -1,9 +1,7 @@
-// Rows in host memory, in pages that the device's threads copy to and from.
+// Rows in host memory.
 
-import { ceilDiv, checkFitsHost, type HostDevice, OutOfMemoryError, range, type RowCopy } from "../../compute/index.js";
+import { checkFitsHost, type HostDevice, OutOfMemoryError, type PagedRows, Variable } from "../../compute/index.js";
 import { FROM_BATCH, type KeyBatch, type Rows } from "../backend.js";
-
-const PAGE_WORDS = 2 ** 28;
 
 /** Runs `allocate`, which takes `bytes` of host memory. */
 export function allocateOnHost<T>(label: string, bytes: number, allocate: () => T): T {
@@ -16,51 +14,56 @@ export function allocateOnHost<T>(label: string, bytes: number, allocate: () => 
   }
 }
 
-type Copies = Record<"read" | "write", (length: number) => Promise<void>>;
+type Direction = "read" | "write";
 
 export class CpuRows implements Rows {
-  readonly #copies = new Map<KeyBatch, Copies>();
+  readonly #copies: Partial<Record<Direction, ReturnType<PagedRows["compile"]>>> = {};
 
   static async create(device: HostDevice, count: number, width: number, label: string): Promise<CpuRows> {
-    const pageBits = Math.floor(Math.log2(PAGE_WORDS / width));
-    const pageRows = 2 ** pageBits;
-    const words = range(ceilDiv(count, pageRows)).map((page) => width * Math.min(pageRows, count - page * pageRows));
-    const pages = allocateOnHost(label, 4 * count * width, () => device.allocatePages(words));
-    return new CpuRows(device, { pages, pageBits, first: 0, count });
-  }
-
-  static of(device: HostDevice, { values, capacity }: KeyBatch): CpuRows {
-    const pageBits = Math.ceil(Math.log2(capacity));
-    return new CpuRows(device, { pages: [device.hostView(values)], pageBits, first: FROM_BATCH, count: capacity });
+    return new CpuRows(
+      device,
+      allocateOnHost(label, 4 * count * width, () => device.allocateRows(count, width)),
+    );
   }
 
   private constructor(
     private readonly device: HostDevice,
-    private readonly held: Pick<RowCopy, "pageBits" | "first" | "count"> & { pages: Uint32Array[] },
+    readonly paged: PagedRows,
   ) {}
 
   read(batch: KeyBatch): Promise<void> {
-    return this.#compileCopies(batch).read(batch.count);
+    return this.#copy(batch, "read");
   }
 
   write(batch: KeyBatch): Promise<void> {
-    return this.#compileCopies(batch).write(batch.count);
+    return this.#copy(batch, "write");
   }
 
   release(): void {
-    this.device.releasePages(this.held.pages);
+    this.device.releaseRows(this.paged);
   }
 
-  #compileCopies(batch: KeyBatch): Copies {
-    const { device, held } = this;
-    if (!this.#copies.has(batch)) {
-      const slots = device.hostView(batch.slots);
-      const values = device.hostView(batch.values);
-      const [read, write] = [false, true].map((writes) =>
-        device.compileCopy({ ...held, width: batch.width, slots, values, writes }),
-      );
-      this.#copies.set(batch, { read, write });
-    }
-    return this.#copies.get(batch)!;
+  async #copy({ slots, values, count, width }: KeyBatch, direction: Direction): Promise<void> {
+    const { device, paged } = this;
+    const tile = new Variable([paged.tileRows, width]);
+    const whole = new Map([[tile, 0]]);
+    const map = direction === "read" ? { loads: whole, outputs: [tile] } : { inputs: [tile], stores: whole };
+    const copy = await (this.#copies[direction] ??= paged.compile(map));
+    const arrays = { [direction === "read" ? "outputs" : "inputs"]: [device.hostView(values)] };
+    await copy({ slots: device.hostView(slots).subarray(0, count), ...arrays });
   }
+}
+
+/** A batch's own values, as the slots from `FROM_BATCH` on. */
+export function batchAsCpuRows(device: HostDevice, { values, capacity, width }: KeyBatch): Pick<Rows, "read"> {
+  return {
+    async read(into) {
+      await device.finish();
+      const [from, to, slots] = [values, into.values, into.slots].map((variable) => device.hostView(variable));
+      for (let i = 0; i < into.count; i++) {
+        const row = slots[i] - FROM_BATCH;
+        if (row >= 0 && row < capacity) to.set(from.subarray(row * width, (row + 1) * width), i * width);
+      }
+    },
+  };
 }

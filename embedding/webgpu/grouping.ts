@@ -1,6 +1,6 @@
 // Groups a batch's equal keys on the GPU, so that their gradients can be added in a fixed order with no work on the host.
 
-import { byBackend, type ShaderDevice, Variable } from "../../compute/index.js";
+import { type ShaderDevice, Variable } from "../../compute/index.js";
 import type { KeyBatch } from "../backend.js";
 import { cellsFor } from "../keys.js";
 import { claimCell, Shaders } from "./shader.js";
@@ -88,9 +88,3 @@ export class Grouper {
     }));
   }
 }
-
-/** On the CPU there is nothing to run, since the host groups the keys as it reads a batch. */
-export const createGrouper = byBackend<[KeyBatch, KeyGroups, bySlot: boolean], Grouper | undefined>({
-  cpu: () => undefined,
-  webgpu: (...args) => new Grouper(...args),
-});

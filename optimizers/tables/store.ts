@@ -1,8 +1,8 @@
 // One shard of a store on a device: a hash table, or an array whose keys are its rows' numbers.
 
-import { ceilDiv, type Device, nextPowerOfTwo } from "../../compute/index.js";
+import { ceilDiv, type Device, nextPowerOfTwo, type PagedRows } from "../../compute/index.js";
 import { allocateRows, DeviceTable, KeyBatch, NO_OVERFLOW, NONE, readWords } from "../../embedding/index.js";
-import type { Entries, Overflow, Rows, Scoring } from "../../embedding/index.js";
+import type { CpuKeyIndex, CpuRows, Entries, Overflow, Rows, Scoring } from "../../embedding/index.js";
 import { type StoreShape, widthOf } from "./shape.js";
 import { bucketsOf, bytesOf, type ShardNumber } from "./sharding.js";
 
@@ -155,6 +155,20 @@ export class RowStore {
     return [before.reduce((sum, size) => sum + size, 0), vectors.get(vector)!];
   }
 
+  /** The parts of a store on the CPU. An array has no index. */
+  onHost(): { rows: PagedRows; index?: CpuKeyIndex } {
+    const { rows, index } =
+      this.storage instanceof DeviceTable ? this.storage : { rows: this.storage, index: undefined };
+    return { rows: (rows as CpuRows).paged, index: index as CpuKeyIndex | undefined };
+  }
+
+  /** An array's rows go to its shards round-robin. */
+  arraySlots(keys: Uint32Array, slots: Uint32Array = new Uint32Array(keys.length / 2)): Uint32Array {
+    const shards = this.shard.count;
+    for (let i = 0; i < slots.length; i++) slots[i] = (keys[2 * i] / shards) >>> 0;
+    return slots;
+  }
+
   release(): void {
     this.storage.release();
   }
@@ -169,13 +183,6 @@ export class RowStore {
   #begin(batch: KeyBatch, keys: Uint32Array, clock = 0n): void {
     batch.begin(keys.length / 2, clock);
     if (this.storage instanceof DeviceTable) return this.device.write(batch.keys, keys);
-    this.device.write(batch.slots, slotsOf(keys, this.shard.count));
+    this.device.write(batch.slots, this.arraySlots(keys));
   }
-}
-
-/** An array's rows go to its shards round-robin. */
-function slotsOf(keys: Uint32Array, shards: number): Uint32Array {
-  const slots = new Uint32Array(keys.length / 2);
-  for (let i = 0; i < slots.length; i++) slots[i] = (keys[2 * i] / shards) >>> 0;
-  return slots;
 }

@@ -1,16 +1,19 @@
-// One shard of a table in training. Reading never changes it. A step finds its keys' rows, puts them through the rule
-// and inserts them again, so optimizer state lives beside its row, and a key that has no row starts with none.
+// One shard of a table in training. Reading never changes it. Optimizer state lives beside its row, and a key that has
+// no row starts with none.
 
 import * as t from "../../compute/index.js";
-import { createGrouper, type Grouper, type KeyBatch, pick } from "../../embedding/index.js";
+import { DistinctKeys, pick } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
 import type { Clock } from "../schedules.js";
 import { Admission } from "./admission.js";
+import { CpuTableKernels } from "./cpu-kernels.js";
 import { RowFormulas } from "./formulas.js";
-import type { SparseGradient } from "./gradient.js";
+import { GpuTableKernels } from "./gpu-kernels.js";
+import { joinParts, type SparseGradient } from "./gradient.js";
+import type { RowRead, TableKernels, TableTime } from "./kernels.js";
 import { optimizerOf, storesOf, type TableLookup, type TableShape } from "./shape.js";
 import type { ShardNumber } from "./sharding.js";
-import { batchCapacity, type FoundRows, RowStore } from "./store.js";
+import { RowStore } from "./store.js";
 
 /** What all the tables of a job have in common. */
 export interface TableSettings {
@@ -25,15 +28,22 @@ export interface TableSettings {
 /** The scans for expired rows in each `expireAfter` steps. */
 const SWEEPS = 4;
 
+const createKernels = t.byBackend<[TableShape, RowStore, RowFormulas], TableKernels>({
+  cpu: (...args) => new CpuTableKernels(...args),
+  webgpu: (...args) => new GpuTableKernels(...args),
+});
+
 /** Calls must not overlap. */
 export class SparseTable {
   readonly #formulas: RowFormulas;
+  readonly #kernels: TableKernels;
   readonly #admission?: Admission;
-  readonly #programs = new WeakMap<TableLookup, Map<string, t.Program>>();
-  /** Lookups for keys that come from the host, by capacity. */
-  readonly #lookups = new Map<number, TableLookup>();
-  readonly #groupers = new WeakMap<TableLookup, Grouper | undefined>();
-  #clock?: Clock;
+  readonly #measures = new WeakMap<TableLookup, t.Program>();
+  #time?: TableTime & { pass: number };
+  #steps = 0;
+  /** Whether rows have been read ahead of the next step. If they were of the last, `#updated` has that step's keys. */
+  #isReadAhead = false;
+  readonly #updated = new DistinctKeys();
 
   static async create(
     device: t.Device,
@@ -43,9 +53,7 @@ export class SparseTable {
   ): Promise<SparseTable> {
     const stores: RowStore[] = [];
     for (const store of storesOf(shape, settings.optimizer)) stores.push(await RowStore.create(device, store, shard));
-    const table = new SparseTable(device, shape, settings, stores);
-    await device.allocate([table.#formulas.scalars]);
-    return table;
+    return new SparseTable(device, shape, settings, stores);
   }
 
   /** The first of the `stores` holds the rows, and any second the counts of keys that have yet to be admitted. */
@@ -56,94 +64,83 @@ export class SparseTable {
     readonly stores: readonly RowStore[],
   ) {
     const { optimizer, seed, scheduleStart } = settings;
-    this.#formulas = new RowFormulas(shape, optimizerOf(shape, optimizer), stores[0], seed, scheduleStart);
+    this.#formulas = new RowFormulas(shape, optimizerOf(shape, optimizer), seed, scheduleStart);
+    this.#kernels = createKernels(device, shape, stores[0], this.#formulas);
     if (stores.length > 1) this.#admission = new Admission(stores[0], stores[1], shape.admitAfter!);
   }
 
   /** Fills the lookup's rows. Outside training, it returns which keys have one. */
   async pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
-    const batch = await this.#find(lookup, clock);
-    const isNew = training && !this.#admission && !this.shape.frozen;
-    await this.#run(lookup, `pull ${isNew}`, () => t.assign(lookup.rows, this.#formulas.weights(batch, isNew)));
-    return training ? undefined : this.stores[0].readFound(batch);
+    const found = training ? undefined : new Uint8Array(lookup.keys.length / 2);
+    await this.#kernels.pull(lookup, this.#readAt(clock, training, found));
+    return found;
   }
 
-  /** Pulls rows to the host. */
-  async read(keys: Uint32Array, clock: Clock, training: boolean): Promise<FoundRows> {
-    const lookup = await this.#prepareLookup(keys, new Uint32Array());
-    const found = (await this.pull(lookup, clock, training)) ?? new Uint8Array();
-    return { found, values: await this.device.read(lookup.rows, 0, (keys.length / 2) * this.shape.size) };
+  /** Pulls rows to the host. `found` gets a 1 for each key that has one. */
+  read(keys: Uint32Array, clock: Clock, training: boolean, into: Float32Array, found?: Uint8Array): Promise<void> {
+    return this.#kernels.read(keys, this.#readAt(clock, training, found), into);
+  }
+
+  /**
+   * Reads rows for training at `clock`, though the step before it may be yet to come. It returns a function to call
+   * between those two steps, with `keys` unchanged, which lists the indices of the rows that now read differently.
+   */
+  async readAhead(keys: Uint32Array, clock: Clock, into: Float32Array): Promise<() => Promise<Uint32Array>> {
+    const [before, after] = [0, 1].map(() => new Uint8Array(keys.length / 2));
+    const steps = this.#steps;
+    await this.read(keys, clock, true, into, before);
+    this.#isReadAhead = true;
+    return async () => {
+      if (this.#steps === steps) return new Uint32Array();
+      // A row changes by a gradient, or by being evicted or expiring.
+      await this.#kernels.read(keys, this.#readAt(clock, true, after));
+      const changed: number[] = [];
+      for (let i = 0; i < before.length; i++)
+        if (before[i] !== after[i] || this.#updated.has(keys[2 * i], keys[2 * i + 1])) changed.push(i);
+      return Uint32Array.from(changed);
+    };
   }
 
   /** Puts the squared norm of the lookup's gradient into element `at` of `squares`. */
-  measure(lookup: TableLookup, squares: t.Variable, at: number): Promise<void> {
-    return this.#run(lookup, "measure", () => t.assign(squares, t.sum(t.square(lookup.gradient!)), at));
+  async measure(lookup: TableLookup, squares: t.Variable, at: number): Promise<void> {
+    const build = (): t.Assignment => t.assign(squares, t.sum(t.square(lookup.gradient!)), at);
+    if (!this.#measures.has(lookup))
+      this.#measures.set(lookup, await this.device.compile([t.labelled(`table ${this.shape.name}`, build)]));
+    await this.#measures.get(lookup)!.run();
   }
 
-  /** Takes the step of `clock`, with a whole batch's gradient: one from the host, or that of the last `pull`. */
-  async apply(gradient: TableLookup | SparseGradient, clock: Clock, clipAndSkip: t.Variable): Promise<void> {
-    const age = this.settings.earlierSteps + clock.step + 1;
-    const lookup =
-      "rows" in gradient
-        ? gradient
-        : await this.#upload((await this.#admission?.admit(gradient, clock.pass, age)) ?? gradient);
-    if (lookup.keys.length > 0) {
-      const [store] = this.stores;
-      const batch = await (lookup === gradient ? store.getBatch(lookup.rows.shape[0]) : this.#find(lookup, clock));
-      await this.#run(lookup, "update", () =>
-        t.assign(batch.values, this.#formulas.updated(batch, lookup.gradient!, clipAndSkip)),
-      );
-      const isCounted = this.shape.evict === "lfu";
-      if (isCounted)
-        this.device.write(batch.scores, widened(lookup.groups ? new Uint32Array(batch.count).fill(1) : lookup.counts));
-      await store.insert(batch, isCounted ? "count" : "clock");
+  /** Takes the step of `clock`, with a whole batch's gradient: merged parts from the host, or that of the last `pull`. */
+  async apply(gradient: TableLookup | readonly SparseGradient[], clock: Clock, clipAndSkip: t.Variable): Promise<void> {
+    const time = this.#timeAt(clock);
+    const age = time.age + 1;
+    if (!("rows" in gradient)) {
+      if (this.#isReadAhead) this.#noteUpdated(gradient);
+      if (this.#admission)
+        gradient = [await this.#admission.admit(joinParts(gradient, this.shape.size), clock.pass, age)];
     }
+    await this.#kernels.update(gradient, time, clipAndSkip);
     const { expireAfter } = this.shape;
     if (expireAfter && age % t.ceilDiv(expireAfter, SWEEPS) === 0) await this.#dropUnusedSince(age - expireAfter);
+    this.#steps++;
+    this.#isReadAhead = false;
   }
 
-  async #find(lookup: TableLookup, clock: Clock): Promise<KeyBatch> {
-    const [store] = this.stores;
+  #noteUpdated(parts: readonly SparseGradient[]): void {
+    this.#updated.clear(parts.reduce((sum, { counts }) => sum + counts.length, 0));
+    for (const { keys } of parts) for (let i = 0; i < keys.length; i += 2) this.#updated.add(keys[i], keys[i + 1]);
+  }
+
+  #readAt(clock: Clock, training: boolean, found?: Uint8Array): RowRead {
+    const isTrained = training && !this.shape.frozen;
+    return { ...this.#timeAt(clock), initializes: isTrained && !this.#admission, isTrained, found };
+  }
+
+  #timeAt(clock: Clock): TableTime {
     const age = this.settings.earlierSteps + clock.step;
-    if (clock.step !== this.#clock?.step || clock.pass !== this.#clock.pass) {
-      const scalars = this.#formulas.scalarsAt(clock, age);
-      this.device.write(this.#formulas.scalars, Float32Array.from(Object.values(scalars)));
-      this.#clock = clock;
-    }
-    const { keys, groups } = lookup;
-    const batch = await store.getBatch(lookup.rows.shape[0]);
-    const isArray = this.shape.capacity === undefined;
-    await (groups && isArray ? store.findIds(batch, keys) : store.find(batch, keys, BigInt(age + 1)));
-    if (groups) {
-      if (!this.#groupers.has(lookup)) this.#groupers.set(lookup, createGrouper(this.device, batch, groups, isArray));
-      await this.#groupers.get(lookup)?.run();
-    }
-    return batch;
-  }
-
-  async #run(lookup: TableLookup, name: string, build: () => t.Assignment): Promise<void> {
-    const programs = this.#programs.get(lookup) ?? new Map<string, t.Program>();
-    this.#programs.set(lookup, programs);
-    if (!programs.has(name))
-      programs.set(name, await this.device.compile([t.labelled(`table ${this.shape.name}`, build)]));
-    await programs.get(name)!.run();
-  }
-
-  async #prepareLookup(keys: Uint32Array, counts: Uint32Array): Promise<TableLookup> {
-    const capacity = batchCapacity(keys.length / 2);
-    const { name, size } = this.shape;
-    if (!this.#lookups.has(capacity)) {
-      const [rows, gradient] = t.labelled(`table ${name}`, () => [0, 1].map(() => new t.Variable([capacity, size])));
-      await this.device.allocate([rows, gradient]);
-      this.#lookups.set(capacity, { table: name, keys, counts, rows, gradient });
-    }
-    return Object.assign(this.#lookups.get(capacity)!, { keys, counts });
-  }
-
-  async #upload({ keys, counts, values }: SparseGradient): Promise<TableLookup> {
-    const lookup = await this.#prepareLookup(keys, counts);
-    this.device.write(lookup.gradient!, values);
-    return lookup;
+    if (this.#time?.age === age && this.#time.pass === clock.pass) return this.#time;
+    const scalars = Float32Array.from(Object.values(this.#formulas.scalarsAt(clock, age)));
+    this.#time = { age, pass: clock.pass, scalars };
+    return this.#time;
   }
 
   async #dropUnusedSince(age: number): Promise<void> {
@@ -154,10 +151,4 @@ export class SparseTable {
       await store.erase(pick(keys, 2, expired));
     }
   }
-}
-
-function widened(counts: Uint32Array): Uint32Array {
-  const scores = new Uint32Array(2 * counts.length);
-  for (let i = 0; i < counts.length; i++) scores[2 * i] = counts[i];
-  return scores;
 }

@@ -36,7 +36,7 @@ interface ConnectOptions extends WaitOptions {
   readonly trainers: number;
   /** From trainer 0 only. */
   readonly plan?: ServerPlan;
-  /** The most worker threads that may carry dense vectors. */
+  /** The most worker threads that may carry large transfers. */
   readonly threads: number;
   readonly generation?: number;
   readonly leaseSeconds?: number;
@@ -90,7 +90,9 @@ export class ParameterClient implements ProcessGroup {
     const { leaseSeconds = DEFAULT_LEASE_SECONDS, failure = new FailureSignal(), phases = new Phases() } = options;
     this.#failure = failure;
     const unary = new Http2Transport();
-    const threads = range(Math.min(options.threads, servers.length)).map(() => new ThreadTransport());
+    const threads = range(Math.min(options.threads, servers.length)).map(
+      () => new ThreadTransport({ sendsInPlace: true }),
+    );
     // Heartbeats have a thread of their own, so that a trainer which is busy is not taken for one which is lost.
     const control = new ThreadTransport({ leaseSeconds, busySeconds: timeoutSeconds });
     this.#transports = [control, unary, ...threads];

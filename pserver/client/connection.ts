@@ -61,32 +61,21 @@ export class Connection {
   /** Makes a unary call, whose request gets the header of the current step. */
   async call<N extends Name>(name: N, request: Request<N>): Promise<Reply<N>> {
     let only: Reply<N> | undefined;
-    await this.stream(name, [{ header: this.header, ...request }], (reply) => (only = reply), this.transports.unary);
+    await this.stream(name, [{ header: this.header, ...request }], (reply) => (only = reply), { isSmall: true });
     return only!;
   }
 
-  /** Makes a unary call that carries rows. Only a transfer that `isLarge` repays the way through a thread. */
-  callBulk<N extends Name>(
-    name: N,
-    request: Request<N>,
-    isLarge: boolean,
-    receive?: (reply: Reply<N>) => void,
-  ): Promise<void> {
-    return this.stream(
-      name,
-      [{ header: this.header, ...request }],
-      receive,
-      isLarge ? undefined : this.transports.unary,
-    );
-  }
-
-  /** Makes a streaming call. A reply's bytes are valid until `receive` returns. */
+  /**
+   * Makes a streaming call, which may take as long as some number of the job's `timeouts`. A request's shared memory must
+   * not change until it ends. A reply's bytes are valid until `receive` returns.
+   */
   stream<N extends Name>(
     name: N,
     requests: Requests<N>,
     receive: (reply: Reply<N>) => void = () => {},
-    transport = this.transports.bulk,
+    { isSmall = false, timeouts = 1 } = {},
   ): Promise<void> {
+    const transport = isSmall ? this.transports.unary : this.transports.bulk;
     const { failure, phases } = this.context;
     const done = phases.during(BARRIERS.includes(name) ? "waiting" : "wire", () => {
       const stream = openStream(
@@ -94,7 +83,7 @@ export class Connection {
         this.address,
         services().ParameterServer[name] as Method<Request<N>, Reply<N>>,
       );
-      return runCall(stream, this.join.timeoutSeconds + GRACE_SECONDS, requests, receive);
+      return runCall(stream, timeouts * this.join.timeoutSeconds + GRACE_SECONDS, requests, receive);
     });
     return failure.guard(done.catch((error: unknown) => Promise.reject(failure.set(errorFrom(this.#name, error)))));
   }

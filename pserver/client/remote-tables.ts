@@ -1,41 +1,38 @@
-// Tables on servers: each key goes to the one that owns it, in pieces, so the wire carries only the rows in use.
+// Tables on servers. Each key goes to the one that owns it, and rows are streamed in pieces, so that a server, the wire
+// and the device all work at once.
 
-import { ceilDiv, type Device, groupIds, range } from "../../compute/index.js";
+import { type Device, groupIds, type Variable } from "../../compute/index.js";
 import { type Entries, pick, scatter } from "../../embedding/index.js";
-import { ownerOf, widthOf } from "../../optimizers/index.js";
-import type { Clock, FoundRows, SparseGradient, StoreShape, TableLookup } from "../../optimizers/index.js";
-import { PIECE_SIZE, toBytes, toWords } from "../../rpc/index.js";
+import { ownerOf, piecesOf, widthOf } from "../../optimizers/index.js";
+import type { Clock, FoundRows, Span, SparseGradient, StoreShape, TableLookup } from "../../optimizers/index.js";
+import type { PullRowsReply, SentPullRowsRequest, SentPushRowsRequest } from "../../proto/index.js";
+import { toBytes, toFloats, toWords } from "../../rpc/index.js";
+import { Deferred } from "../../util/index.js";
 import type { Tables, Usage, View } from "../tables.js";
-import { decodeRows, encodeRows, type WireType } from "../wire.js";
+import { encodeRows, MAX_KEYS_IN_PULL, rowsInPiece, widthOfWire, type WireType } from "../wire.js";
 import type { Connection } from "./connection.js";
+import { createRowTransfer, type Download, type RowTransfer } from "./row-transfer.js";
 
-/** With its key and its score or count, a row takes up to four more words. */
-export const rowsInPiece = (width: number): number => Math.floor(PIECE_SIZE / (width + 4));
+/** Fewer bytes than this do not repay the way through a network thread. */
+const MIN_THREADED_BYTES = 1 << 17;
 
-/** The calls under way to each server, so that it works on one piece while others are on the wire or on the device. */
-const PIECES_IN_FLIGHT = 4;
+/** The pieces of a gradient that are read from the device at a time, for each server. */
+const PIECES_IN_READ = 2;
 
-/** Some of a call's keys, all of one server. */
-interface Piece {
+/** One server's keys, in a list that is ordered by server. */
+interface Run extends Span {
   readonly server: Connection;
-  /** Its number among the server's pieces. */
-  readonly number: number;
-  /** Whether the server's keys fill more than one piece. */
-  readonly isLarge: boolean;
-  /** The indices of its keys, in ascending order. */
-  readonly indices: Uint32Array;
-  /** Whether they are consecutive, as they are in keys that `route` has ordered. Its rows then need no gathering. */
-  readonly isRun: boolean;
 }
 
-function gather<T extends Uint32Array | Float32Array>(from: T, width: number, { indices, isRun }: Piece): T {
-  return isRun
-    ? (from.subarray(indices[0] * width, (indices[0] + indices.length) * width) as T)
-    : pick(from, width, indices);
-}
+const partOf = <T extends Uint32Array | Float32Array>(array: T, width: number, { offset, size }: Span): T =>
+  array.subarray(offset * width, (offset + size) * width) as T;
 
+/** A lookup's keys must be ordered by server. */
 export class RemoteTables implements Tables {
+  readonly shards: number;
   readonly #stores: ReadonlyMap<string, StoreShape>;
+  /** By a lookup's rows. */
+  readonly #transfers = new WeakMap<Variable, RowTransfer>();
 
   constructor(
     private readonly servers: readonly Connection[],
@@ -43,68 +40,64 @@ export class RemoteTables implements Tables {
     private readonly device: Device,
     private readonly wire: WireType,
   ) {
+    this.shards = servers.length;
     this.#stores = new Map(stores.map((store) => [store.name, store]));
   }
 
-  route(table: string, keys: Uint32Array): Uint32Array | undefined {
-    return this.servers.length > 1 ? this.#partition(table, keys).order : undefined;
+  /** Only rows for training are rounded. */
+  async pull(lookup: TableLookup, { pass }: Clock, training: boolean): Promise<Uint8Array | undefined> {
+    const found = training ? undefined : new Uint8Array(lookup.keys.length / 2);
+    await this.#pullLookup(lookup, { training, pass }, found);
+    return found;
   }
 
-  /** Each run of rows is uploaded as it arrives. */
-  async pull({ table, keys, rows }: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
-    const [, width] = rows.shape;
-    const pieces = this.#cut(table, keys, width);
-    if (!training || !pieces.flat().every(({ isRun }) => isRun)) {
-      const { values, found } = await this.read(table, { clock, training }, keys);
-      this.device.write(rows, values);
-      return training ? undefined : found;
-    }
-    await this.#pullPieces(table, { clock, training }, keys, pieces, ({ indices }, values) =>
-      this.device.write(rows, values, indices[0] * width),
-    );
-    return undefined;
+  prefetch(lookup: TableLookup, { step, pass }: Clock): Promise<void> {
+    const header = { ...this.servers[0].header, step };
+    return this.#pullLookup(lookup, { header, training: true, pass, isEarly: true });
   }
 
   async read(store: string, view: View, keys: Uint32Array): Promise<FoundRows> {
     const width = this.#stores.get(store)!.vectors.get("vector" in view ? view.vector : "weight")!;
     const all = { values: new Float32Array((keys.length / 2) * width), found: new Uint8Array(keys.length / 2) };
-    await this.#pullPieces(store, view, keys, this.#cut(store, keys, width), ({ indices }, values, found) => {
-      scatter(values, width, indices, all.values);
+    const order = this.#orderOf(store, keys);
+    const what = "vector" in view ? view : { pass: view.clock.pass };
+    await this.#pull({ store, ...what }, pick(keys, 2, order), 4 * width, (first, { values, found }) => {
+      const indices = order.subarray(first, first + found.length);
+      scatter(toFloats(values), width, indices, all.values);
       for (let i = 0; i < found.length; i++) all.found[indices[i]] = found[i];
     });
     return all;
   }
 
   /** Which rows a full bucket keeps may depend on the order of the pieces, so they go one at a time. */
-  write(store: string, { keys, scores }: Entries, rows: Float32Array): Promise<void> {
+  async write(store: string, entries: Entries, rows: Float32Array): Promise<void> {
     const width = widthOf(this.#stores.get(store)!);
-    return sendAll(
-      this.#cut(store, keys, width),
-      (piece) =>
-        piece.server.call("WriteRows", {
+    const order = this.#orderOf(store, entries.keys);
+    const [keys, scores] = [entries.keys, entries.scores].map((pairs) => pick(pairs, 2, order));
+    const values = pick(rows, width, order);
+    await this.#across(store, keys, async (run) => {
+      for (const piece of piecesOf(run, rowsInPiece(width)))
+        await run.server.call("WriteRows", {
           store,
-          entries: { keys: toBytes(gather(keys, 2, piece)), scores: toBytes(gather(scores, 2, piece)) },
-          values: toBytes(gather(rows, width, piece)),
-        }),
-      1,
-    );
+          entries: { keys: toBytes(partOf(keys, 2, piece)), scores: toBytes(partOf(scores, 2, piece)) },
+          values: toBytes(partOf(values, width, piece)),
+        });
+    });
   }
 
-  /** Pushes a gradient from the host. */
-  push(table: string, place: number, { values, ...entries }: SparseGradient): Promise<void> {
-    return this.#push(table, place, entries, (piece, size) => gather(values, size, piece));
+  /** Pushes a gradient from the host, whose keys may be in any order. */
+  push(table: string, place: number, gradient: SparseGradient): Promise<void> {
+    const size = this.#stores.get(table)!.vectors.get("weight")!;
+    const order = this.#orderOf(table, gradient.keys);
+    const entries = { keys: pick(gradient.keys, 2, order), counts: pick(gradient.counts, 1, order) };
+    const values = pick(gradient.values, size, order);
+    return this.#push(table, place, entries, async (rows) => encodeRows(this.wire, partOf(values, size, rows)));
   }
 
-  /** Pushes the gradient that a step has left on the device, and reads each run of it just before that is sent. */
-  pushLookup(lookup: TableLookup, place: number): Promise<void> {
-    const read = (first: number, count: number): Promise<Float32Array> =>
-      this.device.read(lookup.gradient!, first, count);
-    let whole: Promise<Float32Array> | undefined;
-    return this.#push(lookup.table, place, lookup, async (piece, size) =>
-      piece.isRun
-        ? read(piece.indices[0] * size, piece.indices.length * size)
-        : gather(await (whole ??= read(0, lookup.counts.length * size)), size, piece),
-    );
+  /** Pushes the gradient that a step has left on the device. */
+  async pushLookup(lookup: TableLookup, place: number): Promise<void> {
+    const { table, keys, counts } = lookup;
+    await this.#push(table, place, { keys, counts }, await this.#transferOf(lookup, this.wire).download(counts.length));
   }
 
   async *entries(store: string): AsyncGenerator<Entries> {
@@ -121,80 +114,99 @@ export class RemoteTables implements Tables {
     return Promise.all(this.servers.map((server) => server.call("CountRows", { store })));
   }
 
-  /** What `receive` gets is valid until it returns. Only rows for training are rounded. */
-  #pullPieces(
-    store: string,
-    view: View,
+  /** A lookup is either in training or not, so it always has the same wire. */
+  #transferOf(lookup: TableLookup, wire: WireType): RowTransfer {
+    if (!this.#transfers.has(lookup.rows))
+      this.#transfers.set(lookup.rows, createRowTransfer(this.device, lookup, wire));
+    return this.#transfers.get(lookup.rows)!;
+  }
+
+  async #pullLookup(lookup: TableLookup, request: SentPullRowsRequest, found?: Uint8Array): Promise<void> {
+    const { table: store, keys, rows } = lookup;
+    const wire = request.training ? this.wire : "f32";
+    const upload = await this.#transferOf(lookup, wire).upload(keys.length / 2, request.isEarly ?? false);
+    await this.#pull({ store, ...request }, keys, rows.shape[1] * widthOfWire(wire), (first, reply) => {
+      if (reply.indices.length > 0) upload.correct(first, toWords(reply.indices), reply.values);
+      else upload.put(first, reply.values);
+      found?.set(reply.found, first);
+    });
+    await upload.finish();
+  }
+
+  /** `receive` gets each reply with the index of its first key, or of the key that its `indices` count from. */
+  #pull(
+    request: SentPullRowsRequest & { store: string },
     keys: Uint32Array,
-    pieces: readonly Piece[][],
-    receive: (piece: Piece, values: Float32Array, found: Uint8Array) => void,
+    rowBytes: number,
+    receive: (first: number, reply: PullRowsReply) => void,
   ): Promise<void> {
-    const what = "vector" in view ? view : { training: view.training, pass: view.clock.pass };
-    const wire = "training" in view && view.training ? this.wire : "f32";
-    return sendAll(pieces, (piece) =>
-      piece.server.callBulk(
-        "PullRows",
-        { store, keys: toBytes(gather(keys, 2, piece)), ...what },
-        piece.isLarge,
-        (reply) => receive(piece, decodeRows(wire, reply.values), reply.found),
-      ),
-    );
+    // A server finds a gradient's slots again only if its pieces are not those of the pull.
+    const pieceRows = rowsInPiece(this.#stores.get(request.store)!.vectors.get("weight") ?? 1);
+    const callRows = MAX_KEYS_IN_PULL - (MAX_KEYS_IN_PULL % pieceRows);
+    return this.#across(request.store, keys, ({ server, ...run }) => {
+      const calls = Array.from(piecesOf(run, callRows), (part) =>
+        server.stream(
+          "PullRows",
+          [{ header: server.header, ...request, keys: toBytes(partOf(keys, 2, part)) }],
+          (reply) => receive(part.offset + reply.first, reply),
+          // An early pull lasts until the step is over, which takes a push and a barrier.
+          { isSmall: part.size * rowBytes < MIN_THREADED_BYTES, timeouts: request.isEarly ? 3 : 1 },
+        ),
+      );
+      return Promise.all(calls);
+    });
   }
 
   #push(
     table: string,
     place: number,
     { keys, counts }: Omit<SparseGradient, "values">,
-    valuesFor: (piece: Piece, size: number) => Float32Array | Promise<Float32Array>,
+    download: Download,
   ): Promise<void> {
     const size = this.#stores.get(table)!.vectors.get("weight")!;
-    return sendAll(this.#cut(table, keys, size), async (piece) => {
-      const entries = { keys: toBytes(gather(keys, 2, piece)), counts: toBytes(gather(counts, 1, piece)) };
-      const values = encodeRows(this.wire, await valuesFor(piece, size));
-      await piece.server.callBulk("PushRows", { table, place, piece: piece.number, ...entries, values }, piece.isLarge);
-    });
+    const rowBytes = size * widthOfWire(this.wire);
+    const pieceRows = rowsInPiece(size);
+    async function* requests({ server: { header }, ...run }: Run): AsyncGenerator<SentPushRowsRequest> {
+      const reads = [...piecesOf(run, PIECES_IN_READ * pieceRows)];
+      const downloads = reads.map(() => new Deferred<Uint8Array>());
+      downloads[0].resolve(download(reads[0]));
+      for (const [i, read] of reads.entries()) {
+        downloads.at(i + 1)?.resolve(download(reads[i + 1]));
+        const bytes = await downloads[i].promise;
+        for (const rows of piecesOf(read, pieceRows)) {
+          const start = (rows.offset - read.offset) * rowBytes;
+          const entries = { keys: toBytes(partOf(keys, 2, rows)), counts: toBytes(partOf(counts, 1, rows)) };
+          const values = toBytes(bytes.subarray(start, start + rows.size * rowBytes));
+          yield { header, table, place, piece: (rows.offset - run.offset) / pieceRows, ...entries, values };
+        }
+      }
+    }
+    return this.#across(table, keys, (run) =>
+      run.server.stream("PushRows", requests(run), undefined, { isSmall: run.size * rowBytes < MIN_THREADED_BYTES }),
+    );
   }
 
-  /** A counting sort of the keys' indices by server. Server s has those from `starts[s]` to `starts[s + 1]`. */
-  #partition(store: string, keys: Uint32Array): { order: Uint32Array; starts: Uint32Array } {
-    const shards = this.servers.length;
-    const owner = ownerOf(this.#stores.get(store)!, shards);
+  /** The keys' indices, ordered by server. */
+  #orderOf(store: string, keys: Uint32Array): Uint32Array {
+    const owner = ownerOf(this.#stores.get(store)!, this.shards);
     const owners = new Uint32Array(keys.length / 2);
-    if (shards > 1) for (let i = 0; i < owners.length; i++) owners[i] = owner(keys[2 * i], keys[2 * i + 1]);
-    return groupIds(owners, shards);
+    for (let i = 0; i < owners.length; i++) owners[i] = owner(keys[2 * i], keys[2 * i + 1]);
+    return groupIds(owners, this.shards).order;
   }
 
-  /** Each server's pieces. */
-  #cut(store: string, keys: Uint32Array, width: number): Piece[][] {
-    const { order, starts } = this.#partition(store, keys);
-    const max = rowsInPiece(width);
-    return this.servers.map((server, shard) => {
-      const own = order.subarray(starts[shard], starts[shard + 1]);
-      return range(ceilDiv(own.length, max)).map((number) => {
-        const indices = own.subarray(number * max, (number + 1) * max);
-        return {
-          server,
-          number,
-          isLarge: own.length > max,
-          indices,
-          isRun: indices.at(-1)! - indices[0] < indices.length,
-        };
-      });
+  /** Calls each server that has any of the ordered `keys`, all at once. */
+  async #across(store: string, keys: Uint32Array, call: (run: Run) => Promise<unknown>): Promise<void> {
+    const owner = ownerOf(this.#stores.get(store)!, this.shards);
+    let end = 0;
+    const runs = this.servers.map((server, shard) => {
+      const offset = end;
+      for (let past = keys.length / 2; end < past;) {
+        const middle = (end + past) >>> 1;
+        if (owner(keys[2 * middle], keys[2 * middle + 1]) <= shard) end = middle + 1;
+        else past = middle;
+      }
+      return { server, offset, size: end - offset };
     });
+    await Promise.all(runs.filter(({ size }) => size > 0).map(call));
   }
-}
-
-/** Calls all servers at once, and each for several pieces at a time. */
-async function sendAll(
-  pieces: readonly Piece[][],
-  send: (piece: Piece) => Promise<unknown>,
-  inFlight = PIECES_IN_FLIGHT,
-): Promise<void> {
-  const senders = pieces.flatMap((own) => {
-    const unsent = own.values();
-    return own.slice(0, inFlight).map(async () => {
-      for (const piece of unsent) await send(piece);
-    });
-  });
-  await Promise.all(senders);
 }

@@ -3,7 +3,7 @@
 import type { Span } from "../../optimizers/index.js";
 import { addInto, PreconditionError } from "../../rpc/index.js";
 import { Deferred } from "../../util/index.js";
-import { TableGradients } from "../table-gradients.js";
+import type { TableGradients } from "../table-gradients.js";
 import { piecesIn, type Wire } from "../wire.js";
 
 /** The most bytes that are buffered of slices that arrive out of order. Past it, their senders wait. */
@@ -27,17 +27,18 @@ interface PartialSum {
 }
 
 export class GradientSum {
-  readonly tables = new TableGradients();
   readonly #pieces = new Map<number, PartialSum>();
   #earlyBytes = 0;
   #hasDense = false;
 
-  /** The sum is made in `values`. `waitFor` waits, with a timeout, for a missing slice. */
+  /** The sum is made in `values` and `tables`, whatever they held. `waitFor` waits, with a timeout, for a missing slice. */
   constructor(
     readonly values: Float32Array,
+    readonly tables: TableGradients,
     private readonly plan: { span: Span; slices: number; wire: Wire },
     private readonly waitFor: (work: Promise<void>, slice: number) => Promise<void>,
   ) {
+    tables.clear();
     for (const { offset, size } of piecesIn(plan.span)) {
       const start = offset - plan.span.offset;
       this.#pieces.set(offset, { sum: values.subarray(start, start + size), next: 0, early: new Map() });
@@ -72,7 +73,7 @@ export class GradientSum {
     partial.early.set(slice, slice === partial.next ? values : new Uint8Array(values));
     this.#earlyBytes += values.length;
     for (let next; (next = partial.early.get(partial.next)); partial.early.delete(partial.next++)) {
-      if (partial.next === 0) partial.sum.set(wire.decode(next));
+      if (partial.next === 0) wire.decodeInto(next, partial.sum);
       else addInto(partial.sum, wire.decode(next));
       this.#earlyBytes -= next.length;
       partial.advanced?.resolve();

@@ -25,9 +25,20 @@ export function stepHandlers(serve: WithShard): StepHandlers {
     unary(async (request) => (await serve(request, (shard) => answer(shard, request))) ?? ({} as Reply));
 
   const tableHandler = <Request extends WithHeader, Reply>(
-    answer: (tables: TableRequests, request: Request, shard: Shard) => Promise<Reply>,
+    answer: (tables: TableRequests, request: Request) => Promise<Reply>,
   ): Handler<Request, Reply> =>
-    shardHandler(async (shard, request) => answer(await shard.tablesAt(request.header), request, shard));
+    shardHandler(async (shard, request) => answer(await shard.tablesAt(request.header), request));
+
+  /** A handler that takes a stream of requests, and then replies once. */
+  const intakeHandler =
+    <Request extends WithHeader>(take: (shard: Shard, request: Request) => Promise<void>): Handler<Request, object> =>
+    async (call) => {
+      for (;;) {
+        const request = await call.read();
+        if (!request) return call.write({});
+        await serve(request, (shard) => take(shard, request));
+      }
+    };
 
   return {
     Write: shardHandler((shard, { header, vector, offset, values }) =>
@@ -38,13 +49,7 @@ export function stepHandlers(serve: WithShard): StepHandlers {
       offset,
       values: toBytes(await shard.read(header, vector, { offset, size })),
     })),
-    async Push(call) {
-      for (;;) {
-        const request = await call.read();
-        if (!request) return call.write({});
-        await serve(request, (shard) => shard.push(request));
-      }
-    },
+    Push: intakeHandler((shard, request) => shard.push(request)),
     FinishBatch: shardHandler(async (shard, request) => ({
       ...(await shard.finishBatch(request)),
       busyMs: performance.eventLoopUtilization().active,
@@ -56,8 +61,11 @@ export function stepHandlers(serve: WithShard): StepHandlers {
         if (!request.omitsWeights) for await (const piece of shard.weights()) await call.write(piece);
       });
     },
-    PullRows: tableHandler((tables, request, shard) => tables.pull(request, shard.step)),
-    PushRows: shardHandler((shard, request) => shard.pushRows(request)),
+    async PullRows(call) {
+      const request = await readRequest(call);
+      await serve(request, (shard) => shard.pullRows(request, (reply) => call.write(reply)));
+    },
+    PushRows: intakeHandler((shard, request) => shard.pushRows(request)),
     WriteRows: shardHandler((shard, request) => shard.tablesToLoad(request.header).write(request)),
     ListRows: tableHandler((tables, request) => tables.list(request)),
     CountRows: tableHandler((tables, { store }) => tables.usage(store)),

@@ -6,6 +6,7 @@ import type {
   FinishBatchRequest,
   Join,
   PullRequest,
+  PullRowsRequest,
   PushRequest,
   PushRowsRequest,
   RequestHeader,
@@ -24,7 +25,7 @@ import { GroupRelay } from "./group-relay.js";
 import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
 import type { ShardState } from "./shard-state.js";
 import { StepStats } from "./step-stats.js";
-import { TableRequests } from "./table-requests.js";
+import { type SendRows, TableRequests } from "./table-requests.js";
 import type { ShardUpdater } from "./updaters.js";
 
 export abstract class Shard {
@@ -36,7 +37,7 @@ export abstract class Shard {
   readonly #started = new Deferred<void>();
   /** Resolves when the weights are those that `step` starts from. */
   protected current: Promise<unknown> = this.#started.promise;
-  readonly #tables: TableRequests;
+  protected readonly tables: TableRequests;
 
   protected constructor(
     protected readonly leader: Join,
@@ -46,7 +47,7 @@ export abstract class Shard {
   ) {
     this.step = leader.plan!.step;
     this.stats = new StepStats(leader.trainers);
-    this.#tables = new TableRequests(state.tables, { index: leader.shard, count: leader.shards }, state.wire.type);
+    this.tables = new TableRequests(state.tables, { index: leader.shard, count: leader.shards }, state.wire.type);
     this.group = new GroupRelay(leader.trainers, wait, this.stats);
   }
 
@@ -56,7 +57,7 @@ export abstract class Shard {
   }
 
   usageOf(store: string): Promise<Usage> {
-    return this.#tables.usage(store);
+    return this.tables.usage(store);
   }
 
   abstract finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply>;
@@ -74,14 +75,14 @@ export abstract class Shard {
 
   tablesToLoad(header: RequestHeader | null): TableRequests {
     this.#expectLoading(header);
-    return this.#tables;
+    return this.tables;
   }
 
   /** Resolves when the tables are those that the header's step starts from. */
   async tablesAt(header: RequestHeader | null): Promise<TableRequests> {
     await this.current;
     this.checkHeader(header);
-    return this.#tables;
+    return this.tables;
   }
 
   start(header: RequestHeader | null, lossScale: readonly number[]): void {
@@ -103,6 +104,10 @@ export abstract class Shard {
     await this.current;
     const trainer = this.checkHeader(request.header);
     await this.updater.update({ ...request, trainer, onWaited: (ms) => (this.stats.waitsMs[trainer] += ms) });
+  }
+
+  async pullRows(request: PullRowsRequest, send: SendRows): Promise<void> {
+    await (await this.tablesAt(request.header)).pull(request, this.step, send);
   }
 
   async pushRows(request: PushRowsRequest): Promise<void> {

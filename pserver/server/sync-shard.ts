@@ -2,19 +2,30 @@
 
 import type { Device } from "../../compute/index.js";
 import { isQuasiNewton } from "../../optimizers/index.js";
-import type { FinishBatchRequest, Join, PullRequest, RequestHeader, SentFinishBatchReply } from "../../proto/index.js";
+import type {
+  FinishBatchRequest,
+  Join,
+  PullRequest,
+  PullRowsRequest,
+  RequestHeader,
+  SentFinishBatchReply,
+} from "../../proto/index.js";
 import { PreconditionError, toBytes, toFloats } from "../../rpc/index.js";
+import { Deferred } from "../../util/index.js";
 import { strongestAction } from "../updater.js";
 import { Barrier, type Wait } from "./barrier.js";
 import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
 import { Shard } from "./shard.js";
 import { allocateShard } from "./shard-state.js";
+import type { SendRows } from "./table-requests.js";
 import { SyncUpdater } from "./updaters.js";
 
 export class SyncShard extends Shard {
   #isMeasured = false;
   /** The number of times that `#batchEnd` has been passed. */
   #sequence = 0;
+  /** Resolves when the step under way has been applied. */
+  #applied = new Deferred<unknown>();
   readonly #batchEnd: Barrier<FinishBatchRequest, SentFinishBatchReply>;
 
   static async create(device: Device, leader: Join, wait: Wait): Promise<SyncShard> {
@@ -47,6 +58,14 @@ export class SyncShard extends Shard {
     return [...new Set([...super.overdue, ...this.#batchEnd.overdue])];
   }
 
+  override async pullRows(request: PullRowsRequest, send: SendRows): Promise<void> {
+    const { header, isEarly } = request;
+    await this.current;
+    if (!isEarly || header?.step !== this.step + 1) return super.pullRows(request, send);
+    this.rankOf(header);
+    await this.tables.pull(request, header.step, send, this.#applied.promise);
+  }
+
   async finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply> {
     await this.current;
     return this.#batchEnd.arrive(this.#sequence, this.step, this.checkHeader(request.header), request);
@@ -63,6 +82,8 @@ export class SyncShard extends Shard {
       this.#sequence++;
       this.#isMeasured = false;
       this.current = this.updater.finishBatch(norms);
+      this.#applied.resolve(this.current);
+      this.#applied = new Deferred();
     }
     this.checkHeader(header);
     await this.current;

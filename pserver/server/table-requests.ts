@@ -1,28 +1,35 @@
 // A server's answers to calls about tables. A device trusts its keys and sizes, so each is checked here first.
 
-import { ownerOf, type RowStore, type ShardNumber } from "../../optimizers/index.js";
+import { joinArrays } from "../../compute/index.js";
+import { pick } from "../../embedding/index.js";
+import { type Clock, ownerOf, piecesOf, type RowStore, type ShardNumber, type Span } from "../../optimizers/index.js";
 import type {
   ListRowsReply,
   ListRowsRequest,
-  PullRowsReply,
   PullRowsRequest,
   PushRowsRequest,
+  SentPullRowsReply,
   WriteRowsRequest,
 } from "../../proto/index.js";
 import { PreconditionError, toBytes, toFloats, toWords } from "../../rpc/index.js";
-import { rowsInPiece } from "../client/remote-tables.js";
+import { ArrayPool } from "../../util/index.js";
 import type { TableGradients } from "../table-gradients.js";
 import type { LocalTables, Usage } from "../tables.js";
-import { decodeRows, encodeRows, type WireType } from "../wire.js";
+import { decodeRowsInto, encodeRows, MAX_KEYS_IN_PULL, rowsInPiece, widthOfWire, type WireType } from "../wire.js";
 import { expectWithin } from "./limits.js";
 
 const MAX_PIECES = 1 << 16;
-/** The most bytes of the tables' gradients in one step. A small piece counts as `MIN_PIECE_BYTES`, for its overhead. */
+/** The most bytes of the tables' gradients in one step. */
 const MAX_HELD_BYTES = 2 ** 32;
-const MIN_PIECE_BYTES = 1 << 12;
+
+/** Sends a reply, and resolves when its memory may be reused. */
+export type SendRows = (reply: SentPullRowsReply) => Promise<void>;
+
+const keysIn = (keys: Uint32Array, { offset, size }: Span): Uint32Array =>
+  keys.subarray(2 * offset, 2 * (offset + size));
 
 export class TableRequests {
-  readonly #heldBytes = new WeakMap<TableGradients, number>();
+  readonly #pool = new ArrayPool();
 
   constructor(
     private readonly tables: LocalTables,
@@ -30,39 +37,48 @@ export class TableRequests {
     private readonly wire: WireType,
   ) {}
 
-  async pull(
-    { store: name, keys: bytes, vector, training, pass }: PullRowsRequest,
-    step: number,
-  ): Promise<PullRowsReply> {
+  /** Sends rows as they are before `step`. If the step before that is yet to be `applied`, it corrects them afterwards. */
+  async pull(request: PullRowsRequest, step: number, send: SendRows, applied?: Promise<unknown>): Promise<void> {
+    const { store: name, vector, training, pass } = request;
     const store = this.#store(name);
     const width = store.shape.vectors.get(vector || "weight");
     if (width === undefined) throw new PreconditionError(`${name} has no "${vector || "weight"}"`);
-    const view = vector ? { vector } : { training, clock: { step, pass } };
-    const { values, found } = await this.tables.read(name, view, this.#keys(store, bytes, width));
-    return { values: encodeRows(training && !vector ? this.wire : "f32", values), found: toBytes(found) };
+    if (applied && (vector || !training)) throw new PreconditionError("only rows for training may be pulled early");
+    const keys = this.#keys(store, request.keys, MAX_KEYS_IN_PULL);
+    const pieces = [...piecesOf({ offset: 0, size: keys.length / 2 }, rowsInPiece(width))];
+    const clock = { step, pass };
+    this.tables.count(name);
+    if (training && !vector) return this.#pullForTraining(name, keys, pieces, clock, send, applied);
+    for (const piece of pieces) {
+      const { values, found } = await this.tables.read(name, vector ? { vector } : { clock }, keysIn(keys, piece));
+      await send({ first: piece.offset, values: toBytes(values), found: toBytes(found) });
+    }
   }
 
   push({ table, place, piece, ...sent }: PushRowsRequest, into: TableGradients): void {
     const { size, frozen } = this.tables.byName.get(table)?.shape ?? { frozen: true };
     if (frozen || piece >= MAX_PIECES)
       throw new PreconditionError(`there is no piece ${piece} of a table "${table}" to train`);
-    const keys = this.#keys(this.#store(table), sent.keys, size!);
+    const keys = this.#keys(this.#store(table), sent.keys, rowsInPiece(size!));
     const counts = toWords(sent.counts);
-    const values = decodeRows(this.wire, sent.values);
-    if (2 * counts.length !== keys.length || values.length !== counts.length * size! || counts.includes(0))
+    const length = counts.length * size!;
+    if (
+      2 * counts.length !== keys.length ||
+      sent.values.length !== length * widthOfWire(this.wire) ||
+      counts.includes(0)
+    )
       throw new PreconditionError(`each key of ${table} needs a count above 0 and ${size} values`);
-    const bytes = Math.max(MIN_PIECE_BYTES, keys.byteLength + counts.byteLength + values.byteLength);
-    const held = (this.#heldBytes.get(into) ?? 0) + bytes;
-    expectWithin("the bytes of a step's rows", held, 0, MAX_HELD_BYTES);
-    this.#heldBytes.set(into, held);
+    expectWithin("the bytes of a step's rows", into.heldBytes, 0, MAX_HELD_BYTES);
+    const gradient = into.allocate({ keys, counts }, length);
+    decodeRowsInto(this.wire, sent.values, gradient.values);
     this.tables.count(table);
-    into.add(table, place, piece, { keys, counts, values });
+    into.add({ table, place, gradient }, piece);
   }
 
   write({ store: name, entries, values: bytes }: WriteRowsRequest): Promise<void> {
     const store = this.#store(name);
     if (!entries) throw new PreconditionError("the call has no entries");
-    const keys = this.#keys(store, entries.keys, store.width);
+    const keys = this.#keys(store, entries.keys, rowsInPiece(store.width));
     const scores = toWords(entries.scores);
     const rows = toFloats(bytes);
     if (scores.length !== keys.length || 2 * rows.length !== keys.length * store.width)
@@ -81,22 +97,69 @@ export class TableRequests {
     return (await this.tables.usage(this.#store(name).shape.name))[0];
   }
 
+  async #pullForTraining(
+    name: string,
+    keys: Uint32Array,
+    pieces: readonly Span[],
+    clock: Clock,
+    send: SendRows,
+    applied?: Promise<unknown>,
+  ): Promise<void> {
+    const { tables } = this;
+    const table = tables.byName.get(name)!;
+    const { size } = table.shape;
+    /** Lends `read` the memory for `count` rows, and sends them. */
+    const sendRows = <T>(
+      count: number,
+      reply: SentPullRowsReply,
+      read: (into: Float32Array) => Promise<T>,
+    ): Promise<T> =>
+      this.#pool.lend(Float32Array, count * size, async (values) => {
+        const result = await tables.inTurn(() => read(values));
+        // Rounding may overwrite the values that it has passed.
+        await send({ ...reply, values: encodeRows(this.wire, values, new Uint16Array(values.buffer)) });
+        return result;
+      });
+    const sendCurrent = (some: Uint32Array, reply: SentPullRowsReply): Promise<void> =>
+      sendRows(some.length / 2, reply, (into) => table.read(some, clock, true, into));
+
+    if (!applied) {
+      for (const piece of pieces) await sendCurrent(keysIn(keys, piece), { first: piece.offset });
+      return;
+    }
+    const checks: (() => Promise<Uint32Array>)[] = [];
+    for (const piece of pieces)
+      checks.push(
+        await sendRows(piece.size, { first: piece.offset }, (into) =>
+          table.readAhead(keysIn(keys, piece), clock, into),
+        ),
+      );
+    await applied;
+    const lists: Uint32Array[] = [];
+    for (const [i, check] of checks.entries())
+      lists.push((await tables.inTurn(check)).map((at) => at + pieces[i].offset));
+    const changed = joinArrays(lists);
+    for (const part of piecesOf({ offset: 0, size: changed.length }, rowsInPiece(size))) {
+      const indices = changed.subarray(part.offset, part.offset + part.size);
+      await sendCurrent(pick(keys, 2, indices), { indices: toBytes(indices) });
+    }
+  }
+
   #store(name: string): RowStore {
     const store = this.tables.storeOf(name);
     if (!store) throw new PreconditionError(`there is no table "${name}"`);
     return store;
   }
 
-  #keys({ shape }: RowStore, bytes: Uint8Array, width: number): Uint32Array {
+  #keys({ shape }: RowStore, bytes: Uint8Array, max: number): Uint32Array {
     const keys = toWords(bytes);
-    const owner = ownerOf(shape, this.shard.count);
-    if (keys.length % 2 !== 0 || keys.length / 2 > rowsInPiece(width))
-      throw new PreconditionError(
-        `expected at most ${rowsInPiece(width)} keys of 8 bytes, found ${bytes.length} bytes`,
-      );
+    const { index, count } = this.shard;
+    const owner = ownerOf(shape, count);
+    if (keys.length % 2 !== 0 || keys.length / 2 > max)
+      throw new PreconditionError(`expected at most ${max} keys of 8 bytes, found ${bytes.length} bytes`);
     for (let at = 0; at < keys.length; at += 2) {
       const exists = shape.capacity !== undefined || (keys[at] < shape.rows! && keys[at + 1] === 0);
-      if (!exists || owner(keys[at], keys[at + 1]) !== this.shard.index)
+      if (!exists || (count > 1 && owner(keys[at], keys[at + 1]) !== index))
         throw new PreconditionError(`a key is not in this shard of ${shape.name}`);
     }
     return keys;

@@ -2,6 +2,7 @@
 
 import { BLOCK_SIZE, BlockVector, type Clock, overlap, type Span } from "../../optimizers/index.js";
 import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
+import { TableGradients } from "../table-gradients.js";
 import { ParameterUpdater, type StatePiece } from "../updater.js";
 import type { Wait } from "./barrier.js";
 import { type GradientPiece, GradientSum } from "./gradient-sum.js";
@@ -38,7 +39,7 @@ export abstract class ShardUpdater extends ParameterUpdater {
     return this.sumFor(piece.trainer).add(piece);
   }
 
-  /** The squared norm of each of this shard's blocks, and each table's `squaresOf` end to end. */
+  /** The squared norm of each of this shard's blocks, and each table's sums of squares end to end. */
   async measure(trainer: number): Promise<{ squares: Float32Array; tableSquares: number[] }> {
     const { device, layout, span, optimizer } = this.state;
     const sum = this.sumFor(trainer);
@@ -62,7 +63,6 @@ export abstract class ShardUpdater extends ParameterUpdater {
   async finishBatch({ trainer, squares, clipAndSkip }: GlobalNorms): Promise<void> {
     const { device, optimizer, tables } = this.state;
     const sum = this.sumFor(trainer);
-    this.drop(trainer);
     if (squares.length > 0) {
       device.write(optimizer.squares, squares);
       await optimizer.apply();
@@ -70,6 +70,7 @@ export abstract class ShardUpdater extends ParameterUpdater {
     }
     if (clipAndSkip.length > 0) device.write(optimizer.clipAndSkip, Float32Array.from(clipAndSkip));
     await tables.apply(sum.tables, this.#clock, optimizer.clipAndSkip);
+    this.drop(trainer);
   }
 
   read(vector: string, span: Span): Promise<Float32Array> {
@@ -95,6 +96,7 @@ export abstract class ShardUpdater extends ParameterUpdater {
 /** Adds up all trainers' slices, and applies the optimizer once. */
 export class SyncUpdater extends ShardUpdater {
   #sum?: GradientSum;
+  readonly #tables = new TableGradients();
 
   constructor(
     state: ShardState,
@@ -106,7 +108,7 @@ export class SyncUpdater extends ShardUpdater {
 
   sumFor(): GradientSum {
     const { gradients, span } = this.state;
-    return (this.#sum ??= new GradientSum(gradients.view(span), this.state, (work, slice) =>
+    return (this.#sum ??= new GradientSum(gradients.view(span), this.#tables, this.state, (work, slice) =>
       this.wait(work, () => `the gradient of trainer ${slice % this.trainers}`),
     ));
   }
@@ -119,15 +121,15 @@ export class SyncUpdater extends ShardUpdater {
 /** Holds one gradient for each trainer, and applies each by itself. Only `update` may run beside another call. */
 export class AsyncUpdater extends ShardUpdater {
   readonly #sums = new Map<number, GradientSum>();
-  readonly #memory: Float32Array[] = [];
+  readonly #memory: [Float32Array, TableGradients][] = [];
   #staged?: GradientSum;
 
   sumFor(trainer: number): GradientSum {
     if (!this.#sums.has(trainer)) {
-      const values = (this.#memory[trainer] ??= new Float32Array(this.state.span.size));
+      const memory = (this.#memory[trainer] ??= [new Float32Array(this.state.span.size), new TableGradients()]);
       const outOfOrder = (): Promise<void> =>
         Promise.reject(new PreconditionError("a trainer's slices must come in order"));
-      this.#sums.set(trainer, new GradientSum(values, this.state, outOfOrder));
+      this.#sums.set(trainer, new GradientSum(...memory, this.state, outOfOrder));
     }
     return this.#sums.get(trainer)!;
   }

@@ -9,11 +9,11 @@ import { Deferred } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import type { PeerGroup } from "../client/peer-group.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
-import { type PlacedGradient, readTableGradients } from "../table-gradients.js";
+import type { PlacedGradient } from "../table-gradients.js";
 import { LocalTables, type Tables } from "../tables.js";
 import { stepActions, strongestAction } from "../updater.js";
 import type { BatchClock, StatePiece, Step, StepAction, UpdaterSettings } from "../updater.js";
-import { decodeRows, encodeRows, Wire } from "../wire.js";
+import { decodeRowsInto, encodeRows, widthOfWire, Wire } from "../wire.js";
 import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./local.js";
 import { Reducer } from "./reducer.js";
 
@@ -51,7 +51,7 @@ export class AllReduceUpdater extends DeviceUpdater {
     for (const [name, vector] of wire.rankState) this.rankState.set(name, vector);
     this.tables = tableHost instanceof RemoteParameters ? tableHost.tables : tableHost;
     if (tableHost instanceof LocalTables && wire.type !== "f32")
-      tableHost.round = (rows) => decodeRows(wire.type, encodeRows(wire.type, rows));
+      tableHost.round = (rows) => decodeRowsInto(wire.type, encodeRows(wire.type, rows), rows);
     if (tableHost instanceof LocalTables && group.mesh.rank === 0)
       tableHost.onWrite = (store, { keys, scores }, rows) =>
         group.allGatherObject("rows", { metadata: store, arrays: [keys, scores, rows] });
@@ -100,7 +100,7 @@ export class AllReduceUpdater extends DeviceUpdater {
   override async update(slice: number): Promise<void> {
     this.onBucketReady(slice, Infinity);
     if (this.tableHost instanceof RemoteParameters) await this.tableHost.pushLookups(this.step, slice);
-    else this.#rows.push(...(await readTableGradients(this.step, slice)));
+    else this.#rows.push(...(await this.sparse.read(this.step, slice)));
     await Promise.all(this.#sums.flat());
   }
 
@@ -129,18 +129,17 @@ export class AllReduceUpdater extends DeviceUpdater {
       );
       return stepActions[Math.max(...requests)];
     }
+    const { wire } = this.settings;
     const messages = await this.group.allGatherObject("gradients", {
       metadata: { requested, places: this.#rows.map(({ table, place }) => ({ table, place })) },
-      arrays: this.#rows.flatMap(({ gradient: { keys, counts, values } }) => [
-        keys,
-        counts,
-        encodeRows(this.settings.wire, values),
-      ]),
+      arrays: this.#rows.flatMap(({ gradient: { keys, counts, values } }) => [keys, counts, encodeRows(wire, values)]),
     });
     for (const { metadata, arrays } of messages) {
       for (const [i, { table, place }] of metadata.places.entries()) {
         const [keys, counts] = arrays.slice(3 * i, 3 * i + 2).map(toWords);
-        this.sparse.add(table, place, 0, { keys, counts, values: decodeRows(this.settings.wire, arrays[3 * i + 2]) });
+        const gradient = this.sparse.allocate({ keys, counts }, arrays[3 * i + 2].length / widthOfWire(wire));
+        decodeRowsInto(wire, arrays[3 * i + 2], gradient.values);
+        this.sparse.add({ table, place, gradient });
       }
     }
     return strongestAction(messages.map(({ metadata }) => metadata.requested));

@@ -3,7 +3,7 @@
 // Tables stay on the servers, and take every step.
 
 import { add, assign, joinArrays, mul, type Program, sub } from "../../compute/index.js";
-import { HostView, type Span, type SparseGradient } from "../../optimizers/index.js";
+import { HostView, joinParts, type Span, type SparseGradient, type TableShape } from "../../optimizers/index.js";
 import { toBytes } from "../../rpc/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
@@ -97,7 +97,7 @@ export class AveragingUpdater extends DeviceUpdater {
     if (!exchanges && layout.tables.length === 0) return "CONTINUE";
 
     await this.check();
-    const rows = trained.length > 0 ? this.#pushRows(trained.map(({ name }) => name)) : undefined;
+    const rows = trained.length > 0 ? this.#pushRows(trained) : undefined;
     await Promise.all([rows, exchanges ? this.#pushMove() : undefined]);
     if (exchanges && this.outer) this.outer.steps++;
     const { action, blockSquares } = await servers.finishBatch({
@@ -135,11 +135,11 @@ export class AveragingUpdater extends DeviceUpdater {
   }
 
   /** Each trainer has its own loss scale and its own norm to clip, so it sends what its own optimizer would apply. */
-  async #pushRows(tables: readonly string[]): Promise<void> {
+  async #pushRows(tables: readonly TableShape[]): Promise<void> {
     const { rank, trainers } = this.servers.client.options;
     const [factor, proceed] = await this.step.weights.device.read(this.optimizer.clipAndSkip);
-    const scaled = (proceed ? tables : []).map((table) => {
-      const sum = this.sparse.sums.get(table) as SparseGradient;
+    const scaled = (proceed ? tables : []).map(({ name: table, size }) => {
+      const sum = joinParts(this.sparse.sums.get(table) as SparseGradient[], size);
       const values = sum.values.map((value) => value * (factor / trainers));
       return { table, place: rank, gradient: { ...sum, values } };
     });

@@ -2,7 +2,7 @@
 
 import { add, assign, type Program, type Variable } from "../../compute/index.js";
 import { type BlockVector, Optimizer, type Span, type TableSettings } from "../../optimizers/index.js";
-import { readTableGradients, TableGradients } from "../table-gradients.js";
+import { TableGradients } from "../table-gradients.js";
 import { LocalTables } from "../tables.js";
 import { TrainerUpdater } from "../updater.js";
 import type { BatchClock, StatePiece, Step, StepAction, UpdaterSettings } from "../updater.js";
@@ -42,7 +42,7 @@ export function pairsOf(a: BlockVector, b: BlockVector): [Variable, Variable][] 
 
 export abstract class DeviceUpdater extends TrainerUpdater {
   protected readonly optimizer: Optimizer;
-  protected sparse = new TableGradients();
+  protected readonly sparse = new TableGradients();
   readonly #accumulate?: Accumulator;
   #slices = 0;
   #exchange?: Program;
@@ -62,14 +62,14 @@ export abstract class DeviceUpdater extends TrainerUpdater {
 
   override async startBatch(clock: BatchClock): Promise<void> {
     this.clock = clock;
-    this.sparse = new TableGradients();
+    this.sparse.clear();
     this.#slices = 0;
     this.optimizer.setClock(clock);
   }
 
   async update(slice: number): Promise<void> {
     await this.#accumulate?.[this.#slices++ === 0 ? 0 : 1].run();
-    this.sparse.addAll(await readTableGradients(this.step, slice));
+    for (const placed of await this.sparse.read(this.step, slice, !this.#accumulate)) this.sparse.add(placed);
   }
 
   read(vector: string, span: Span): Promise<Float32Array> {

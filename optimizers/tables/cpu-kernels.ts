@@ -1,0 +1,160 @@
+// A table's reads and steps on the CPU. All threads work on the rows in place, in one pass, straight from and to the
+// caller's arrays. A key's slot is found once for its pull and its gradient.
+
+import * as t from "../../compute/index.js";
+import { type CpuKeyIndex, NONE, pick } from "../../embedding/index.js";
+import { ArrayPool, asWords } from "../../util/index.js";
+import type { RowFormulas, RowVectors } from "./formulas.js";
+import type { SparseGradient } from "./gradient.js";
+import { type RowRead, type TableKernels, type TableTime, widened } from "./kernels.js";
+import type { TableLookup, TableShape } from "./shape.js";
+import { SlotCache } from "./slot-cache.js";
+import type { RowStore } from "./store.js";
+
+type ProgramName = "weights" | "initialWeights" | "zeros" | "initialize" | "update";
+
+export class CpuTableKernels implements TableKernels {
+  readonly #rows: t.PagedRows;
+  readonly #index?: CpuKeyIndex;
+  readonly #pool = new ArrayPool();
+  readonly #slots: SlotCache;
+  readonly #programs = new Map<ProgramName, (arrays: t.RowArrays) => Promise<void>>();
+  readonly #clipAndSkip = this.#pool.take(Float32Array, 2);
+
+  constructor(
+    private readonly device: t.HostDevice,
+    private readonly shape: TableShape,
+    private readonly store: RowStore,
+    private readonly formulas: RowFormulas,
+  ) {
+    ({ rows: this.#rows, index: this.#index } = store.onHost());
+    this.#slots = new SlotCache(store, this.#index, this.#pool);
+  }
+
+  pull({ keys, rows }: TableLookup, read: RowRead): Promise<void> {
+    return this.read(keys, read, this.device.hostView(rows));
+  }
+
+  async read(keys: Uint32Array, read: RowRead, into?: ArrayBufferView): Promise<void> {
+    const located = await this.#slots.locate(keys, read.isTrained ? read.age : undefined);
+    const { slots } = located;
+    if (read.found) for (let i = 0; i < slots.length; i++) read.found[i] = Number(slots[i] !== NONE);
+    if (!into) return;
+    const outputs = [asWords(into)];
+    await this.#run("weights", { slots, outputs, uniforms: [asWords(read.scalars)] });
+    if (!this.#index || !slots.includes(NONE)) return;
+    await this.#pool.lend(Uint32Array, slots.length, (missing) => {
+      // These programs touch no row, so any slot will select a key for them.
+      for (let i = 0; i < slots.length; i++) missing[i] = slots[i] === NONE ? 0 : NONE;
+      return this.#run(read.initializes ? "initialWeights" : "zeros", {
+        slots: missing,
+        inputs: [located.keys],
+        outputs,
+      });
+    });
+  }
+
+  /** Stored rows are updated and scored before any new key is inserted, as that may evict them. */
+  async update(parts: readonly SparseGradient[], time: TableTime, clipAndSkip: t.Variable): Promise<void> {
+    await this.device.readInto(clipAndSkip, 0, this.#clipAndSkip);
+    const newKeys: Uint32Array[] = [];
+    for (const { keys, counts, values } of parts) {
+      const { slots } = await this.#slots.locate(keys);
+      const missing: number[] = [];
+      await this.#pool.lend(Uint32Array, slots.length, async (own) => {
+        for (let i = 0; i < slots.length; i++) {
+          own[i] = counts[i] > 0 ? slots[i] : NONE;
+          if (counts[i] > 0 && slots[i] === NONE) missing.push(i);
+        }
+        await this.#step(own, values, time);
+        if (this.shape.evict === "lfu") this.#index?.addCounts(own, counts);
+        else this.#index?.setScores(own, time.age + 1);
+      });
+      newKeys.push(Uint32Array.from(missing));
+    }
+    if (newKeys.some(({ length }) => length > 0)) await this.#insert(parts, newKeys, time);
+    this.#slots.forgetUpTo(time.age);
+  }
+
+  /** Gives rows to those of each part's `newKeys`, as indices, that the table takes, and then takes their first step. */
+  async #insert(parts: readonly SparseGradient[], newKeys: readonly Uint32Array[], time: TableTime): Promise<void> {
+    const keys = t.joinArrays(parts.map((part, i) => pick(part.keys, 2, newKeys[i])));
+    const scores = widened(t.joinArrays(parts.map((part, i) => pick(part.counts, 1, newKeys[i]))));
+    const batch = { keys, scores, slots: new Uint32Array(keys.length / 2), clock: BigInt(time.age + 1) };
+    await this.#index!.insert(batch, this.shape.evict === "lfu" ? "count" : "clock");
+    let next = 0;
+    for (const [i, part] of parts.entries()) {
+      if (newKeys[i].length === 0) continue;
+      const sharedKeys = this.#pool.copyOf(part.keys);
+      await this.#pool.lend(Uint32Array, part.counts.length, async (slots) => {
+        slots.fill(NONE);
+        for (const at of newKeys[i]) slots[at] = batch.slots[next++];
+        await this.#run("initialize", { slots, inputs: [sharedKeys], uniforms: [asWords(time.scalars)] });
+        await this.#step(slots, part.values, time);
+      });
+      this.#pool.give(sharedKeys);
+    }
+  }
+
+  #step(slots: Uint32Array, gradient: Float32Array, { scalars }: TableTime): Promise<void> {
+    return this.#run("update", {
+      slots,
+      inputs: [asWords(gradient)],
+      uniforms: [scalars, this.#clipAndSkip].map(asWords),
+    });
+  }
+
+  async #run(name: ProgramName, arrays: t.RowArrays): Promise<void> {
+    if (!this.#programs.has(name))
+      this.#programs.set(name, await this.#rows.compile(t.labelled(`table ${this.shape.name}`, () => this.#map(name))));
+    await this.#programs.get(name)!(arrays);
+  }
+
+  #map(name: ProgramName): t.RowMap {
+    const { store, formulas } = this;
+    const { tileRows } = this.#rows;
+    const stored = Object.fromEntries(
+      Array.from(store.shape.vectors, ([vector, width]) => [vector, new t.Variable([tileRows, width])]),
+    );
+    const partsOf = (vectors: readonly string[]): Map<t.Variable, number> =>
+      new Map(vectors.map((vector) => [stored[vector], store.spanOf(vector)[0]]));
+    const all = partsOf(Object.keys(stored));
+    const assignAll = (next: RowVectors): t.Assignment[] =>
+      Object.entries(next).map(([vector, value]) => t.assign(stored[vector], value));
+    const { weight } = stored;
+    const keys = new t.Variable([tileRows, 2], "u32");
+
+    switch (name) {
+      case "weights":
+        return {
+          loads: partsOf(formulas.isLazy ? ["weight", "lastStep"] : ["weight"]),
+          uniforms: [formulas.scalars],
+          assignments: formulas.isLazy ? assignAll({ weight: formulas.weights(stored) }) : [],
+          outputs: [weight],
+        };
+      case "initialWeights":
+        return { inputs: [keys], assignments: assignAll(formulas.initial(keys, { weight })), outputs: [weight] };
+      case "zeros":
+        return { inputs: [keys], outputs: [weight] };
+      case "initialize":
+        return {
+          inputs: [keys],
+          uniforms: [formulas.scalars],
+          assignments: assignAll(formulas.initial(keys, stored)),
+          stores: all,
+        };
+      case "update": {
+        const gradient = new t.Variable(weight.shape);
+        const clipAndSkip = new t.Variable([2]);
+        const updated = formulas.updated({ ...stored, weight: formulas.weights(stored) }, gradient, clipAndSkip);
+        return {
+          loads: all,
+          inputs: [gradient],
+          uniforms: [formulas.scalars, clipAndSkip],
+          assignments: assignAll(updated),
+          stores: all,
+        };
+      }
+    }
+  }
+}

@@ -1,0 +1,39 @@
+// What a table needs of its device: to read rows, and to put them through a step. Results are the same on each.
+
+import type { Variable } from "../../compute/index.js";
+import type { SparseGradient } from "./gradient.js";
+import type { TableLookup } from "./shape.js";
+
+/** When a table is read or updated. */
+export interface TableTime {
+  /** The steps that the table has taken. */
+  readonly age: number;
+  /** The values of its formulas' `scalars`. They are the same array for as long as they are the same. */
+  readonly scalars: Float32Array;
+}
+
+export interface RowRead extends TableTime {
+  /** Whether a key that has no row reads as its initial row, rather than as zeros. */
+  readonly initializes: boolean;
+  /** Whether a gradient for these same keys is likely to follow. */
+  readonly isTrained: boolean;
+  /** If given, it gets a 1 for each key that has a row. */
+  readonly found?: Uint8Array;
+}
+
+/** Calls must not overlap. */
+export interface TableKernels {
+  /** Fills the lookup's rows. */
+  pull(lookup: TableLookup, read: RowRead): Promise<void>;
+  /** Fills an array on the host. Without one, it only sets `read.found`. */
+  read(keys: Uint32Array, read: RowRead, into?: Float32Array): Promise<void>;
+  /** Takes a step, with parts that have been through `mergeInPlace`, or with the gradient of the last `pull`. */
+  update(gradient: readonly SparseGradient[] | TableLookup, time: TableTime, clipAndSkip: Variable): Promise<void>;
+}
+
+/** Counts as eviction scores, of two words each. */
+export function widened(counts: Uint32Array): Uint32Array {
+  const scores = new Uint32Array(2 * counts.length);
+  for (let i = 0; i < counts.length; i++) scores[2 * i] = counts[i];
+  return scores;
+}

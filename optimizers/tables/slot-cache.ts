@@ -1,0 +1,84 @@
+// Remembers the slots of the keys that training has pulled, since their gradient comes with the same list of keys.
+
+import type { CpuKeyIndex } from "../../embedding/index.js";
+import { type ArrayPool, asBytes } from "../../util/index.js";
+import type { RowStore } from "./store.js";
+
+/** Both are in shared memory, and valid until the cache's next call. */
+interface Located {
+  readonly keys: Uint32Array;
+  readonly slots: Uint32Array;
+}
+
+interface Entry extends Located {
+  /** The table's age at the step that it is kept for. */
+  age: number;
+  /** The index's counters when the slots were found. */
+  insertions?: number;
+  removals?: number;
+}
+
+/** Past this, no more is remembered, and keys are found again. */
+const MAX_KEYS = 1 << 24;
+
+/** It tells nearly all lists apart. Where it does not, one displaces the other. */
+const digestOf = (keys: Uint32Array): string =>
+  [keys.length, keys[0], keys[keys.length >> 1], keys[keys.length - 2]].join();
+
+export class SlotCache {
+  readonly #entries = new Map<string, Entry>();
+  #keyCount = 0;
+  /** The last list that was not to be kept. */
+  #transient?: Entry;
+
+  /** An array has no index. */
+  constructor(
+    private readonly store: RowStore,
+    private readonly index: CpuKeyIndex | undefined,
+    private readonly pool: ArrayPool,
+  ) {}
+
+  /** With an `age`, the slots are kept until the table has taken that step. */
+  async locate(keys: Uint32Array, age?: number): Promise<Located> {
+    const { index } = this;
+    const entry = this.#entryFor(keys, age);
+    const { insertions = 0, removals = 0 } = index ?? {};
+    if (entry.insertions === insertions && entry.removals === removals) return entry;
+    if (index) await index.find(entry.keys, entry.slots, entry.removals === removals);
+    else this.store.arraySlots(keys, entry.slots);
+    return Object.assign(entry, { insertions, removals });
+  }
+
+  forgetUpTo(age: number): void {
+    for (const [digest, entry] of this.#entries) if (entry.age <= age) this.#forget(digest);
+  }
+
+  #entryFor(keys: Uint32Array, age?: number): Entry {
+    const { pool } = this;
+    const digest = digestOf(keys);
+    const known = this.#entries.get(digest);
+    if (known && Buffer.compare(asBytes(known.keys), asBytes(keys)) === 0) {
+      known.age = Math.max(known.age, age ?? 0);
+      return known;
+    }
+    if (this.#transient) pool.give(this.#transient.keys, this.#transient.slots);
+    const entry = { keys: pool.copyOf(keys), slots: pool.take(Uint32Array, keys.length / 2), age: age ?? 0 };
+    const isKept = age !== undefined && this.#keyCount + costOf(entry) <= MAX_KEYS;
+    this.#transient = isKept ? undefined : entry;
+    if (!isKept) return entry;
+    if (known) this.#forget(digest);
+    this.#entries.set(digest, entry);
+    this.#keyCount += costOf(entry);
+    return entry;
+  }
+
+  #forget(digest: string): void {
+    const entry = this.#entries.get(digest)!;
+    this.#entries.delete(digest);
+    this.#keyCount -= costOf(entry);
+    this.pool.give(entry.keys, entry.slots);
+  }
+}
+
+/** A short list counts for more, for its overhead. */
+const costOf = ({ slots }: Located): number => Math.max(256, slots.length);

@@ -1,0 +1,145 @@
+// Gathers the rows of a trainer's slices. With tables on servers, it also pulls each slice's rows of those while the
+// slice before is pushed and applied.
+
+import { setImmediate } from "node:timers/promises";
+import type { Position } from "../checkpoint/index.js";
+import { BatchBuffer, inBackground } from "../data/index.js";
+import { type Batch, NumberingThread, type TrainingStep } from "../gradientmachine/index.js";
+import type { TableLookup } from "../optimizers/index.js";
+import type { Tables } from "../pserver/index.js";
+import type { PassPlan } from "./pass-plan.js";
+import type { Replica } from "./process.js";
+
+export interface Slice {
+  /** Its number among the slices of all trainers, and its first row's in the whole batch. */
+  readonly slice: number;
+  readonly firstRow: number;
+  /** They are valid until the next slice is asked for. */
+  readonly rows: Batch;
+  /** Whether its lookups have their rows already. */
+  readonly isPulled?: boolean;
+}
+
+export interface LoadedBatch<Slices = Iterable<Slice> | AsyncIterable<Slice>> {
+  /** The rows of all trainers. */
+  readonly batchRows: number;
+  /** If rows are weighted: each cost's total weight, over the rows that this trainer holds. */
+  readonly totals?: number[];
+  readonly slices: Slices;
+}
+
+export class SliceLoader {
+  readonly #buffers: BatchBuffer[];
+  #filled = 0;
+
+  /** Slices take turns in `buffers`. */
+  constructor(
+    protected readonly replica: Replica,
+    protected readonly plan: PassPlan,
+    buffers = 1,
+  ) {
+    this.#buffers = Array.from({ length: buffers }, () => new BatchBuffer(plan.capacity));
+  }
+
+  /** The position's pass seeds the shuffle. */
+  load(position: Position): Promise<LoadedBatch> {
+    return this.pick(position);
+  }
+
+  /** To be called when a slice has run, and before its gradient is taken. */
+  onSliceRun(): void {}
+
+  /** Resolves when nothing is under way. */
+  async settle(): Promise<void> {}
+
+  protected async pick({ pass, batch }: Position): Promise<LoadedBatch<Iterable<Slice>>> {
+    const { job, data, network } = this.replica;
+    const { first, end, batchRows, slices } = this.plan.cut(batch);
+    const { source, rows } = await data.train.pick(
+      job.train.shuffle ? { seed: job.train.seed, pass } : undefined,
+      first,
+      end,
+    );
+    const fill = (from: number, to: number): Batch =>
+      this.#buffers[this.#filled++ % this.#buffers.length].fill(source, rows.subarray(from, to));
+    function* filled(): Generator<Slice> {
+      for (const { slice, firstRow, from, to } of slices) yield { slice, firstRow, rows: fill(from, to) };
+    }
+    return {
+      batchRows,
+      totals: network.weighsRows ? network.totals(source.values, rows) : undefined,
+      slices: filled(),
+    };
+  }
+}
+
+interface PreparedSlice extends Slice {
+  readonly position: Position;
+  readonly batch: LoadedBatch;
+  readonly lookups: readonly TableLookup[];
+}
+
+/** For a trainer that has slices, and takes every batch in order. A failure shows when its slice is needed. */
+export class PrefetchingLoader extends SliceLoader {
+  readonly #thread = new NumberingThread();
+  #source?: AsyncGenerator<PreparedSlice, never>;
+  /** The slice in use, or about to be, and the one after it. */
+  readonly #queue: Promise<PreparedSlice>[] = [];
+  #pulled?: Promise<unknown>;
+
+  constructor(
+    replica: Replica,
+    plan: PassPlan,
+    private readonly training: TrainingStep,
+    private readonly tables: Tables,
+  ) {
+    super(replica, plan, 2);
+    replica.onClose(() => this.#thread.close());
+  }
+
+  override async load(position: Position): Promise<LoadedBatch> {
+    this.#source ??= this.#prepareFrom(position);
+    this.#fillQueue();
+    const { batch } = await this.#queue[0];
+    return { ...batch, slices: this.#take(this.plan.cut(position.batch).slices.length) };
+  }
+
+  /** The slice that has run needs its lookups' rows no longer. */
+  override onSliceRun(): void {
+    const pull = ({ lookups, position }: PreparedSlice): Promise<unknown> =>
+      Promise.all(lookups.map((lookup) => this.tables.prefetch!(lookup, position)));
+    this.#pulled = inBackground(this.#queue[1].then(pull));
+  }
+
+  override async settle(): Promise<void> {
+    await Promise.allSettled([...this.#queue, this.#pulled]);
+  }
+
+  async *#take(count: number): AsyncGenerator<Slice> {
+    for (let taken = 0; taken < count; taken++) {
+      const isPulled = this.#pulled !== undefined;
+      const [slice] = await Promise.all([this.#queue[0], this.#pulled]);
+      yield { ...slice, isPulled };
+      void this.#queue.shift();
+      this.#fillQueue();
+    }
+  }
+
+  #fillQueue(): void {
+    while (this.#queue.length < 2) this.#queue.push(inBackground(this.#source!.next().then(({ value }) => value)));
+  }
+
+  async *#prepareFrom(position: Position): AsyncGenerator<PreparedSlice, never> {
+    for (;;) {
+      const batch = await this.pick(position);
+      for (const slice of batch.slices) {
+        yield { ...slice, position, batch, lookups: await this.training.prepare(slice.rows, this.#thread) };
+        // The step's own calls go out first.
+        await setImmediate();
+      }
+      const { step, pass } = position;
+      const isLast = position.batch + 1 === this.plan.batches;
+      position = { step: step + 1, pass: pass + Number(isLast), batch: isLast ? 0 : position.batch + 1 };
+    }
+  }
+}
