@@ -10,7 +10,7 @@ export function compareSync({ precisions, scull, torch }) {
   );
   const start = eventIn(runs.flat(), "start");
   const bare = start ? script("bare-step.mjs", ...cluster, `--weights=${start.weights}`) : [];
-  const [ddp] = torch("torch_ddp.py", TRAINERS);
+  const [ddp] = torch("torch_ddp.py", TRAINERS, "mlp", "f32");
   const floor = bare.map(({ msPerStep }) => msPerStep).sort((a, b) => a - b)[0];
   const row = (name, { msPerStep: ms, phases: { host, device, wire, waiting } = {} } = {}) => [
     name,

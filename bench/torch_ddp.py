@@ -1,6 +1,6 @@
-"""A step of torch_step.py's mlp under DistributedDataParallel over Gloo, whose ranks share the batch and the device.
+"""A step of one of torch_step.py's models under DistributedDataParallel over Gloo, whose ranks share the batch and the device.
 
-    python torch_ddp.py cuda|cpu RANKS
+    python torch_ddp.py cuda|cpu RANKS MODEL f32|mixed
 """
 import json
 import sys
@@ -16,22 +16,27 @@ from torch import nn
 from torch_step import MODELS, median_ms
 
 
-def be_rank(rank, ranks, device, meeting):
+def be_rank(rank, ranks, device, name, is_mixed, meeting):
     torch.set_num_threads(max(1, torch.get_num_threads() // ranks))
     dist.init_process_group("gloo", init_method=meeting, rank=rank, world_size=ranks, timeout=timedelta(seconds=60))
-    layers, whole, classes = MODELS["mlp"]()
+    layers, whole, classes = MODELS[name]()
     batch = whole.chunk(ranks)[rank]
     if device == "cuda":
         batch = batch.pin_memory()
     labels = torch.randint(classes, (len(batch),), device=device)
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers).to(device), gradient_as_bucket_view=True)
+    module = nn.Sequential(*layers).to(device)
+    if is_mixed and batch.dim() == 4:
+        module = module.to(memory_format=torch.channels_last)
+    model = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
 
     def run(steps):
         began = time.perf_counter()
         for _ in range(steps):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(batch.to(device, non_blocking=True)), labels).backward()
+            with torch.autocast(device, torch.float16, enabled=is_mixed):
+                cost = nn.functional.cross_entropy(model(batch.to(device, non_blocking=True)), labels)
+            cost.backward()
             optimizer.step()
         if device == "cuda":
             torch.cuda.synchronize()
@@ -49,4 +54,5 @@ def be_rank(rank, ranks, device, meeting):
 if __name__ == "__main__":
     count = int(sys.argv[2])
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(be_rank, (count, sys.argv[1], (Path(folder) / "meeting").as_uri()), count)
+        arguments = (count, sys.argv[1], sys.argv[3], sys.argv[4] == "mixed", (Path(folder) / "meeting").as_uri())
+        torch.multiprocessing.spawn(be_rank, arguments, count)

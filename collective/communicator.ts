@@ -1,7 +1,7 @@
 // The public API over a PeerMesh: NCCL's calls, with their arguments checked.
 
 import { availableCores, range } from "../compute/index.js";
-import { type Credentials, isLoopback, MAX_THREADS, parseAddress, threadsFor } from "../rpc/index.js";
+import { type Credentials, isLoopback, MAX_THREADS, parseAddress, wireThreadsFor } from "../rpc/index.js";
 import { Deferred, formatRanks } from "../util/index.js";
 import {
   allGatherNumbers,
@@ -87,7 +87,7 @@ export class Communicator {
     if (!parsed) throw new TypeError(`id: expected one from createUniqueId, found "${id}"`);
     assertInteger("size", size, 1, MAX_RANKS);
     assertInteger("rank", rank, 0, size - 1);
-    const { threads = threadsFor(isLoopback(parsed.address) ? size : 1, availableCores()) } = options;
+    const { threads = wireThreadsFor(isLoopback(parsed.address) ? size : 1, availableCores()) } = options;
     assertInteger("threads", threads, 0, MAX_THREADS);
     const uniqueId = { ...parsed, address: withCredentials(parsed.address, options) };
     const timeoutSeconds = checkTimeout(options);

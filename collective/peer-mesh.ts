@@ -5,7 +5,14 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { ceilDiv, range } from "../compute/index.js";
 import type { RankAddress } from "../proto/index.js";
 import { HANDSHAKE_SECONDS, isLoopback } from "../rpc/index.js";
-import { type FailureSignal, formatRanks, SerialQueue, type WaitOptions, withTimeout } from "../util/index.js";
+import {
+  copyInto,
+  type FailureSignal,
+  formatRanks,
+  SerialQueue,
+  type WaitOptions,
+  withTimeout,
+} from "../util/index.js";
 import type { Combine } from "./elements.js";
 import { Endpoint, type FrameStream } from "./endpoint.js";
 import { ANSWER_MS, FailureDetector } from "./failure-detector.js";
@@ -186,7 +193,7 @@ export class PeerMesh {
       size: this.size,
       send: (peer, bytes) =>
         this.#stripe(bytes.length, (lane, offsets) => this.#send(peer, call, lane, offsets, bytes)),
-      receive: (peer, into, combine = (part, frame) => part.set(frame)) =>
+      receive: (peer, into, combine = (part, frame) => void copyInto(part, frame)) =>
         receiveFrames(peer, into.length, (frame, at) => combine(into.subarray(at, at + frame.length), frame)),
       receiveFrames,
     };
@@ -207,6 +214,7 @@ export class PeerMesh {
     return this.#transfer("to", peer, call, lane, async () => {
       for (const at of offsets)
         await stream.write({ call: signature, sequence, values: bytes?.subarray(at, at + FRAME_BYTES) });
+      await stream.rawCall.flush?.();
     });
   }
 

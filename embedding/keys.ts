@@ -74,26 +74,18 @@ export class DistinctKeys {
   }
 
   add(low: number, high: number): number {
-    const cell = this.#cellOf(low, high);
-    if (this.#cells[cell] > 0) return this.#cells[cell] - 1;
-    this.keys[2 * this.count] = low;
-    this.keys[2 * this.count + 1] = high;
-    this.#cells[cell] = ++this.count;
-    return this.count - 1;
-  }
-
-  has(low: number, high: number): boolean {
-    return this.#cells[this.#cellOf(low, high)] > 0;
-  }
-
-  /** The cell that has the key, or else the free one where it belongs. */
-  #cellOf(low: number, high: number): number {
     const { keys } = this;
     const cells = this.#cells;
     const mask = -1 >>> this.#shift;
     for (let cell = hashWords(high, low) >>> this.#shift; ; cell = (cell + 1) & mask) {
       const number = cells[cell] - 1;
-      if (number < 0 || (keys[2 * number] === low && keys[2 * number + 1] === high)) return cell;
+      if (number < 0) {
+        keys[2 * this.count] = low;
+        keys[2 * this.count + 1] = high;
+        cells[cell] = ++this.count;
+        return this.count - 1;
+      }
+      if (keys[2 * number] === low && keys[2 * number + 1] === high) return number;
     }
   }
 }

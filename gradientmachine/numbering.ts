@@ -1,7 +1,7 @@
 // Numbers the distinct ids of a batch. It may run on any thread, since its arrays are in shared memory.
 
 import { DistinctKeys } from "../embedding/index.js";
-import { ownerOf } from "../optimizers/index.js";
+import { ownersOf } from "../optimizers/index.js";
 
 /** The arrays of a numbering of up to some number of ids. */
 export interface Numbering {
@@ -43,8 +43,9 @@ export function numberIds({ ids, isWide, capacity, shards, into }: NumberingTask
     numbers[i] = isWide ? distinct.add(ids[2 * i], ids[2 * i + 1]) : distinct.add(ids[i], 0);
 
   // `order` is free until the end, and first holds each key's final number.
-  const renumbered = order;
-  orderByShard(distinct, ownerOf({ capacity }, shards), shards, renumbered);
+  const renumbered = order.subarray(0, distinct.count);
+  ownersOf({ capacity }, shards, distinct.keys.subarray(0, 2 * distinct.count), renumbered);
+  replaceByPlaces(renumbered, shards);
   for (let i = 0; i < distinct.count; i++) {
     keys[2 * renumbered[i]] = distinct.keys[2 * i];
     keys[2 * renumbered[i] + 1] = distinct.keys[2 * i + 1];
@@ -58,15 +59,10 @@ export function numberIds({ ids, isWide, capacity, shards, into }: NumberingTask
   return distinct.count;
 }
 
-/** A counting sort, which gives each key its place. */
-function orderByShard(
-  { keys, count }: DistinctKeys,
-  owner: (low: number, high: number) => number,
-  shards: number,
-  places: Uint32Array,
-): void {
+/** Replaces each owner by the place that a stable sort would give it. */
+function replaceByPlaces(owners: Uint32Array, shards: number): void {
   const next = new Uint32Array(shards + 1);
-  for (let i = 0; i < count; i++) next[1 + (places[i] = shards > 1 ? owner(keys[2 * i], keys[2 * i + 1]) : 0)]++;
+  for (let i = 0; i < owners.length; i++) next[1 + owners[i]]++;
   for (let shard = 1; shard < shards; shard++) next[shard] += next[shard - 1];
-  for (let i = 0; i < count; i++) places[i] = next[places[i]]++;
+  for (let i = 0; i < owners.length; i++) owners[i] = next[owners[i]]++;
 }

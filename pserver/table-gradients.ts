@@ -20,6 +20,13 @@ export function placedLookups({ lookups }: Step, slice: number): { lookup: Table
   );
 }
 
+interface Parts {
+  /** Each place's pieces. */
+  readonly places: Map<number, SparseGradient[]>;
+  /** While there is only one place, its squares, which are added as each piece comes and is still in the cache. */
+  readonly squares: Float64Array;
+}
+
 const MIN_PIECE_BYTES = 1 << 12;
 
 export class TableGradients {
@@ -27,8 +34,7 @@ export class TableGradients {
   readonly sums = new Map<string, TableLookup | readonly SparseGradient[]>();
   /** The memory that `allocate` has given out. A small gradient counts for more, for its overhead. */
   heldBytes = 0;
-  /** By table, then by place, then by piece. */
-  readonly #parts = new Map<string, Map<number, SparseGradient[]>>();
+  readonly #parts = new Map<string, Parts>();
   readonly #pool = new ArrayPool();
   readonly #held: (Uint32Array | Float32Array)[] = [];
   readonly #distinct = new DistinctKeys();
@@ -66,29 +72,35 @@ export class TableGradients {
 
   /** `measure` will change the gradient. The pieces of one place have no key in common. A repeated piece is ignored. */
   add({ table, place, gradient }: PlacedGradient, piece = 0): void {
-    const parts = this.#parts.get(table) ?? new Map<number, SparseGradient[]>();
-    const pieces = parts.get(place) ?? [];
-    pieces[piece] ??= gradient;
-    this.#parts.set(table, parts.set(place, pieces));
+    const { places, squares } = this.#partsOf(table);
+    const pieces = places.get(place) ?? [];
+    if (pieces[piece]) return;
+    pieces[piece] = gradient;
+    if (places.set(place, pieces).size === 1)
+      addSquares(squares, gradient, gradient.values.length / gradient.counts.length);
   }
 
   /** Adds up what a table has been given, and returns its squared norm as `addSquares` keeps it. */
   measure({ name, size }: TableShape): Float64Array {
-    const places = [...(this.#parts.get(name) ?? [])].sort(([a], [b]) => a - b);
-    const parts = places.flatMap(([, pieces]) => pieces);
-    if (places.length > 1) {
-      const firsts = this.#pool.take(Uint32Array, 2 * parts.reduce((sum, { counts }) => sum + counts.length, 0));
-      mergeInPlace(parts, size, this.#distinct, firsts);
-      this.#pool.give(firsts);
-    }
+    const { places, squares } = this.#partsOf(name);
+    const parts = [...places].sort(([a], [b]) => a - b).flatMap(([, pieces]) => pieces);
     this.sums.set(name, parts);
-    const sums = new Float64Array(EXPONENTS);
-    for (const part of parts) addSquares(sums, part, size);
-    return sums;
+    if (places.size <= 1) return squares;
+    const firsts = this.#pool.take(Uint32Array, 2 * parts.reduce((sum, { counts }) => sum + counts.length, 0));
+    mergeInPlace(parts, size, this.#distinct, firsts);
+    this.#pool.give(firsts);
+    squares.fill(0);
+    for (const part of parts) addSquares(squares, part, size);
+    return squares;
   }
 
   /** Measures a table that has no other shards, and returns its gradient's squared norm. */
   total(table: TableShape): number {
     return totalOf([this.measure(table)]);
+  }
+
+  #partsOf(table: string): Parts {
+    if (!this.#parts.has(table)) this.#parts.set(table, { places: new Map(), squares: new Float64Array(EXPONENTS) });
+    return this.#parts.get(table)!;
   }
 }

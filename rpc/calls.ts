@@ -30,16 +30,22 @@ export type Handlers<Service> = {
     : never;
 };
 
-/** A message's tensor is always `bytes values = 15`. Fields may come in any order, so it goes last, uncopied. */
-const VALUES_TAG = (15 << 3) | 2;
+/** A message's large arrays are always `bytes` of these names and numbers. Fields may come in any order, so they go last, uncopied. */
+const ARRAY_FIELDS = { keys: 13, counts: 14, values: 15 };
+const LENGTH_DELIMITED = 2;
 
 function serializeParts<Message>(message: Message, serialize: (message: Message) => Buffer): Uint8Array[] {
-  const { values, ...rest } = message as { values?: unknown };
-  if (!(values instanceof Uint8Array)) return [serialize(message)];
-  const field = [VALUES_TAG];
-  let { length } = values;
-  for (; length > 127; length >>>= 7) field.push((length & 127) | 128);
-  return [serialize(rest as Message), Uint8Array.of(...field, length), values];
+  const rest = { ...message } as Record<string, unknown>;
+  const arrays = Object.entries(ARRAY_FIELDS).flatMap(([name, number]) => {
+    const bytes = rest[name];
+    if (!(bytes instanceof Uint8Array)) return [];
+    rest[name] = undefined;
+    const field = [(number << 3) | LENGTH_DELIMITED];
+    let { length } = bytes;
+    for (; length > 127; length >>>= 7) field.push((length & 127) | 128);
+    return [Uint8Array.of(...field, length), bytes];
+  });
+  return [serialize(rest as Message), ...arrays];
 }
 
 export class Stream<Sent, Received> {

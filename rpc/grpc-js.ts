@@ -1,4 +1,5 @@
 // Servers and clients on grpc-js. A server also takes bulk connections on its one port, which bypass grpc-js.
+// Node cannot hand a socket to another thread, so each of a server's network threads has a port of its own.
 
 import { createRequire } from "node:module";
 import type { Socket } from "node:net";
@@ -9,8 +10,9 @@ import { type Listener, MAX_STREAMS, openListener } from "./listener.js";
 import { callMetadata, checkCall, unknownMethod } from "./metadata.js";
 import { MAX_MESSAGE_BYTES, type RawCall } from "./raw-call.js";
 import { Code, StatusError, statusOf } from "./status.js";
+import { ThreadTransport } from "./thread-transport.js";
 import { tlsOptions } from "./tls.js";
-import { Http2Transport, WINDOW_BYTES } from "./transport.js";
+import { type Accept, Http2Transport, WINDOW_BYTES } from "./transport.js";
 
 /** grpc-js is loaded on first use: that takes a tenth of a second, and most trainers never need it. */
 const grpc = (): typeof Grpc => createRequire(import.meta.url)("@grpc/grpc-js");
@@ -40,6 +42,8 @@ export interface ServiceEntry {
 interface ListenOptions {
   readonly leaseSeconds?: number;
   readonly handshakeSeconds?: number;
+  /** More ports for the `handlers`, each served by a thread of its own. 0 takes a free one. */
+  readonly wirePorts?: readonly number[];
   /** More services that anyone may call: with no token, and with or without TLS. */
   readonly open?: readonly ServiceEntry[];
   /** More services that need the same credentials as the main one. */
@@ -52,8 +56,8 @@ export async function listen(
   service: Grpc.ServiceDefinition,
   grpcHandlers: Grpc.UntypedServiceImplementation,
   handlers: Readonly<Record<string, Handler<never, unknown>>> = {},
-  { open = [], guarded = [], handshakeSeconds, leaseSeconds }: ListenOptions = {},
-): Promise<Listener> {
+  { open = [], guarded = [], handshakeSeconds, leaseSeconds, wirePorts = [] }: ListenOptions = {},
+): Promise<Listener & { readonly wirePorts: readonly number[] }> {
   const { logVerbosity, Server, ServerCredentials, setLogVerbosity } = grpc();
   // Failures are reported to the caller; the library would print them too.
   if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
@@ -81,10 +85,10 @@ export async function listen(
     await handlers[name](new Stream(call, responseSerialize, requestDeserialize as () => never));
     call.end();
   }
+  const accept: Accept = (path, call) =>
+    void serveBulk(path, call).catch((error: unknown) => call.end(statusOf(error)));
   const transport = new Http2Transport();
-  const bulk = transport.createServer(credentials, (path, call) => {
-    serveBulk(path, call).catch((error: unknown) => call.end(statusOf(error)));
-  });
+  const bulk = transport.createServer(credentials, accept);
 
   const sockets = new Set<Socket>();
   const listener = await openListener({ ...address, handshakeSeconds }, (socket, { isBulk, isEncrypted }) => {
@@ -92,17 +96,23 @@ export async function listen(
     if (isBulk) bulk.emit("connection", socket);
     else (isEncrypted ? encrypted : plain).injector.injectConnection(socket);
   });
-  return {
-    address: listener.address,
-    close() {
-      listener.close();
-      transport.close();
-      setImmediate(() => {
-        for (const { server } of [plain, encrypted]) server.forceShutdown();
-        for (const socket of sockets) socket.destroy();
-      });
-    },
+  const threads = wirePorts.map(() => new ThreadTransport());
+  const close = (): void => {
+    for (const part of [listener, transport, ...threads]) part.close();
+    setImmediate(() => {
+      for (const { server } of [plain, encrypted]) server.forceShutdown();
+      for (const socket of sockets) socket.destroy();
+    });
   };
+  try {
+    const ports = threads.map((thread, i) =>
+      thread.listen({ ...address, port: wirePorts[i], handshakeSeconds }, accept),
+    );
+    return { address: listener.address, wirePorts: await Promise.all(ports), close };
+  } catch (error) {
+    close();
+    throw error;
+  }
 }
 
 /** A refused call reaches no handler, since grpc-js reads no message until the metadata has been passed on. */

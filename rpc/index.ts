@@ -1,6 +1,5 @@
-export { addInto } from "./adder.js";
 export { type Address, type Credentials, formatAddress, isLoopback, listenFailed, parseAddress } from "./address.js";
-export { bf16ToNumber, fromBf16, numberToBf16, toBf16, toBf16WithFeedback } from "./bf16.js";
+export { bf16ToNumber, numberToBf16 } from "./bf16.js";
 export { type Handler, type Handlers, type Method, openStream, readRequest, runCall, Stream, unary } from "./calls.js";
 export { assertProtected, type SettingNames, validateCredentials } from "./credentials.js";
 export { PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";
@@ -8,8 +7,9 @@ export { connect, DEFAULT_LEASE_SECONDS, listen } from "./grpc-js.js";
 export { HANDSHAKE_SECONDS, type Listener, type ListenerOptions } from "./listener.js";
 export { unknownMethod } from "./metadata.js";
 export { MAX_MESSAGE_BYTES, type RawCall } from "./raw-call.js";
+export { addInto, fromBf16, toBf16, toBf16WithFeedback } from "./simd.js";
 export { health, reflection } from "./standard-services.js";
 export { Code, errorFrom, PeerLostError, PreconditionError, type Status, statusOf } from "./status.js";
-export { MAX_THREADS, threadsFor, ThreadTransport } from "./thread-transport.js";
+export { MAX_THREADS, wireThreadsFor, ThreadTransport } from "./thread-transport.js";
 export { Http2Transport, type Transport } from "./transport.js";
 export { packageVersion } from "./version.js";

@@ -23,6 +23,8 @@ const OK: Status = { code: Code.OK, details: "" };
 export interface RawCall {
   /** Sends `parts` as one message, and resolves when their memory may be reused. A failure shows in `read`. */
   write(parts: readonly Uint8Array[]): Promise<void>;
+  /** Only on a transport that `sendsInPlace`, whose writes resolve early: resolves when their memory may be reused. */
+  flush?(): Promise<void>;
   /**
    * Returns the next message, or undefined after the last. It is valid until the next `read` or a `cancel`. It ends on a
    * multiple of 8 bytes, so a tensor that is its last field can be viewed in place.

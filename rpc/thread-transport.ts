@@ -35,7 +35,7 @@ export const MAX_THREADS = 16;
 const SLOT_BYTES = (1 << 20) + (1 << 12);
 
 /** One thread moves about 1 GB/s. Each of `processes` on this machine gets up to four, if it has the cores for two. */
-export function threadsFor(processes: number, cores: number): number {
+export function wireThreadsFor(processes: number, cores: number): number {
   const spare = Math.floor(cores / processes) - 1;
   return spare >= 2 ? Math.min(4, spare) : 0;
 }
@@ -46,7 +46,7 @@ export class ThreadTransport implements Transport {
   readonly #closed = new FailureSignal();
   readonly #heartbeat?: NodeJS.Timeout;
   #lastId = 0;
-  /** Whether a tensor in shared memory is sent from there, uncopied. It must then not change until its call has ended. */
+  /** Whether a tensor in shared memory is sent from there, uncopied. It must then stay until a `flush` or the end of its call. */
   readonly sendsInPlace: boolean;
 
   constructor({ sendsInPlace = false, ...options }: Omit<WorkerSetup, "heartbeats"> & { sendsInPlace?: boolean } = {}) {
@@ -103,6 +103,8 @@ type SlotRead = { readonly slot: Uint8Array; readonly message: Promise<Uint8Arra
 /** The worker is kept one message ahead in each direction. */
 class ThreadCall implements RawCall {
   #written: Promise<void> = Promise.resolve();
+  /** The last write that was in place. */
+  #sent?: Promise<unknown>;
   #prefetched?: SlotRead;
   /** The slot of the message that `read` last returned. */
   #current?: Uint8Array;
@@ -115,9 +117,10 @@ class ThreadCall implements RawCall {
   write(parts: readonly Uint8Array[]): Promise<void> {
     const { transport, id } = this;
     const previous = this.#written;
-    const tensor = parts.at(-1)!;
-    if (transport.sendsInPlace && isShared(tensor)) {
-      void transport.worker.call({ kind: "write", id, parts: [Buffer.concat(parts.slice(0, -1)), tensor] });
+    if (transport.sendsInPlace && isShared(parts.at(-1)!)) {
+      // Any other part is cloned, with all of its buffer.
+      const own = parts.map((part) => (isShared(part) ? part : new Uint8Array(part)));
+      this.#sent = transport.request({ kind: "write", id, parts: own }).catch(() => {});
       return previous;
     }
     const slot = transport.takeSlot(parts.reduce((sum, part) => sum + part.length, 0));
@@ -125,6 +128,10 @@ class ThreadCall implements RawCall {
     const free = (): void => transport.returnSlot(slot);
     this.#written = transport.request({ kind: "write", id, parts: [slot.subarray(0, length)] }).then(free, free);
     return previous;
+  }
+
+  async flush(): Promise<void> {
+    await this.#sent;
   }
 
   async read(): Promise<Uint8Array | undefined> {
@@ -139,10 +146,16 @@ class ThreadCall implements RawCall {
 
   end(status?: Status): void {
     void this.transport.worker.call({ kind: "end", id: this.id, status });
+    // A call is over once its server has ended it.
+    if (this.id < 0) this.#returnSlots();
   }
 
   cancel(status?: Status): void {
     void this.transport.worker.call({ kind: "cancel", id: this.id, status });
+    this.#returnSlots();
+  }
+
+  #returnSlots(): void {
     const prefetched = this.#advance();
     // Shared memory that is dropped stays until both threads have collected their garbage.
     const free = (): void => this.transport.returnSlot(prefetched?.slot);

@@ -8,7 +8,7 @@ import { Http2Transport } from "./transport.js";
 
 const { heartbeats, busySeconds, leaseSeconds } = workerData as WorkerSetup;
 const transport = new Http2Transport({ leaseSeconds });
-/** The calls that have not been cancelled, as each is in the end. `written` keeps a call's writes in order. */
+/** The calls that have not been cancelled or, on the server's side, ended. `written` keeps a call's writes in order. */
 const calls = new Map<number, { call: Http2Call; written?: Promise<void> }>();
 let lastAccepted = 0;
 
@@ -45,6 +45,7 @@ serveCalls((command: Command): unknown => {
   const { call, written = Promise.resolve() } = entry;
   if (command.kind === "read") return call.read(command.bytes);
   if (command.kind === "write") return (entry.written = written.then(() => call.write(command.parts)));
+  if (command.kind === "end" && command.id < 0) calls.delete(command.id);
   if (command.kind === "end") return written.then(() => call.end(command.status));
   if (command.kind === "cancel" && calls.delete(command.id)) call.cancel(command.status);
   return undefined;

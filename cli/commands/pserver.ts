@@ -3,7 +3,7 @@
 import { hostname } from "node:os";
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { serve, serveMetrics } from "../../pserver/index.js";
-import { DEFAULT_LEASE_SECONDS, formatAddress, parseAddress } from "../../rpc/index.js";
+import { DEFAULT_LEASE_SECONDS, formatAddress, MAX_THREADS, parseAddress } from "../../rpc/index.js";
 import { etcd, UnsavedStopError } from "../../trainer/index.js";
 import { createOpener } from "../device.js";
 import { addressFlag, commonFlags, countFlag, deviceFlag, etcdFlag, flag } from "../flags.js";
@@ -13,8 +13,19 @@ import { failWithoutEndingJob, signalExitCode, stopOnSignals } from "../signals.
 
 const DEFAULT_TIMEOUT_SECONDS = 600;
 
+function parsePorts(text: string): number[] | undefined {
+  const ports = text.split(",").map((port) => parseAddress(`localhost:${port.trim()}`)?.port);
+  return ports.length <= MAX_THREADS && ports.every((port) => port !== undefined) ? ports : undefined;
+}
+
 const flags = {
   listen: { ...addressFlag("listen", "HOST:PORT to listen on; port 0 takes a free one"), demandOption: true },
+  "wire-ports": flag(
+    "wire-ports",
+    "More ports, each with a thread that moves about 1 GB/s; 0 takes a free one",
+    `up to ${MAX_THREADS} ports, such as 7165,7166`,
+    parsePorts,
+  ),
   ...securityFlags,
   timeout: countFlag(
     "timeout",
@@ -49,7 +60,12 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
     const { device = index === undefined ? "cpu" : "webgpu", lease: leaseSeconds = DEFAULT_LEASE_SECONDS } = given;
     const onWait = (message: string): void => printEvent(json, { event: "note", message }, message);
     const open = await createOpener({ device, adapter: index, threads });
-    const server = await serve(listen, open, { timeoutSeconds: timeout, leaseSeconds, onWait });
+    const server = await serve(listen, open, {
+      timeoutSeconds: timeout,
+      leaseSeconds,
+      onWait,
+      wirePorts: given.wirePorts,
+    });
     let isStopped = false;
     stopOnSignals(() => {
       isStopped = true;

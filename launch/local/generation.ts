@@ -5,6 +5,7 @@ import { startRendezvous } from "../../collective/index.js";
 import { availableCores, range } from "../../compute/index.js";
 import { type Job, type ProcessInfo, type RunEvent, type RunEvents, serverCount } from "../../job/index.js";
 import { modes } from "../../pserver/index.js";
+import { wireThreadsFor } from "../../rpc/index.js";
 import { isSplit, type LauncherContext, type RunRequest } from "../../trainer/index.js";
 import { Deferred, withTimeout } from "../../util/index.js";
 import type { Placement } from "../placement.js";
@@ -65,6 +66,7 @@ export async function runGeneration(
       address: loopback,
       device: request.serverDevice ?? "cpu",
       threads: threadsFor(servers),
+      wirePorts: range(job.cluster.wireThreads ?? wireThreadsFor(children.length, availableCores())).map(() => 0),
       timeoutSeconds: timeout,
       leaseSeconds: lease,
       launched: { recoveries },

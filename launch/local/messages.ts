@@ -11,6 +11,7 @@ export type Command =
       readonly address: Address;
       readonly device: DeviceChoice;
       readonly threads: number;
+      readonly wirePorts: readonly number[];
       readonly timeoutSeconds: number;
       readonly leaseSeconds: number;
       readonly launched: { readonly recoveries: number };

@@ -38,14 +38,13 @@ export class CpuTableKernels implements TableKernels {
   async read(keys: Uint32Array, read: RowRead, into?: ArrayBufferView): Promise<void> {
     const located = await this.#slots.locate(keys, read.isTrained ? read.age : undefined);
     const { slots } = located;
-    if (read.found) for (let i = 0; i < slots.length; i++) read.found[i] = Number(slots[i] !== NONE);
+    if (read.found) markFound(slots, read.found);
     if (!into) return;
     const outputs = [asWords(into)];
     await this.#run("weights", { slots, outputs, uniforms: [asWords(read.scalars)] });
-    if (!this.#index || !slots.includes(NONE)) return;
+    if (!this.#index || !signed(slots).includes(-1)) return;
     await this.#pool.lend(Uint32Array, slots.length, (missing) => {
-      // These programs touch no row, so any slot will select a key for them.
-      for (let i = 0; i < slots.length; i++) missing[i] = slots[i] === NONE ? 0 : NONE;
+      selectMissing(slots, missing);
       return this.#run(read.initializes ? "initialWeights" : "zeros", {
         slots: missing,
         inputs: [located.keys],
@@ -60,17 +59,12 @@ export class CpuTableKernels implements TableKernels {
     const newKeys: Uint32Array[] = [];
     for (const { keys, counts, values } of parts) {
       const { slots } = await this.#slots.locate(keys);
-      const missing: number[] = [];
       await this.#pool.lend(Uint32Array, slots.length, async (own) => {
-        for (let i = 0; i < slots.length; i++) {
-          own[i] = counts[i] > 0 ? slots[i] : NONE;
-          if (counts[i] > 0 && slots[i] === NONE) missing.push(i);
-        }
+        newKeys.push(selectCounted(slots, counts, own));
         await this.#step(own, values, time);
         if (this.shape.evict === "lfu") this.#index?.addCounts(own, counts);
         else this.#index?.setScores(own, time.age + 1);
       });
-      newKeys.push(Uint32Array.from(missing));
     }
     if (newKeys.some(({ length }) => length > 0)) await this.#insert(parts, newKeys, time);
     this.#slots.forgetUpTo(time.age);
@@ -157,4 +151,27 @@ export class CpuTableKernels implements TableKernels {
       }
     }
   }
+}
+
+// V8 compiles these loops far better as functions of their own than within async ones, and with NONE as the integer −1.
+
+const signed = ({ buffer, byteOffset, length }: Uint32Array): Int32Array => new Int32Array(buffer, byteOffset, length);
+
+function markFound(slots: Uint32Array, found: Uint8Array): void {
+  for (let i = 0; i < slots.length; i++) found[i] = (slots[i] | 0) === -1 ? 0 : 1;
+}
+
+/** Gives only the keys that have no slot one, for a program that touches no row. */
+function selectMissing(slots: Uint32Array, into: Uint32Array): void {
+  for (let i = 0; i < slots.length; i++) into[i] = (slots[i] | 0) === -1 ? 0 : -1;
+}
+
+/** Copies the slots of the keys that count, and returns the indices of those among them that have none. */
+function selectCounted(slots: Uint32Array, counts: Uint32Array, into: Uint32Array): Uint32Array {
+  const missing: number[] = [];
+  for (let i = 0; i < slots.length; i++) {
+    into[i] = counts[i] > 0 ? slots[i] | 0 : -1;
+    if (counts[i] > 0 && (slots[i] | 0) === -1) missing.push(i);
+  }
+  return new Uint32Array(missing);
 }

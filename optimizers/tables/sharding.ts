@@ -25,14 +25,24 @@ export function bytesOf(store: StoreShape, shard: ShardNumber): number {
 }
 
 /**
- * Returns a key's shard. An array spreads each run of `shards` ids over all shards, from a hashed one on, so that no
+ * Finds each key's shard. An array spreads each run of `shards` ids over all shards, from a hashed one on, so that no
  * pattern of ids favours any.
  */
-export function ownerOf(
+export function ownersOf(
   { capacity }: Pick<StoreShape, "capacity">,
   shards: number,
-): (low: number, high: number) => number {
-  if (capacity === undefined) return (id) => (id + hashWords(0, Math.floor(id / shards))) % shards;
-  const total = bucketsFor(capacity);
-  return (low, high) => Math.floor(((hashKey(low, high) % total) * shards) / total);
+  keys: Uint32Array,
+  owners: Uint32Array = new Uint32Array(keys.length / 2),
+): Uint32Array {
+  const count = keys.length / 2;
+  const total = capacity === undefined ? 0 : bucketsFor(capacity) >>> 0;
+  shards >>>= 0;
+  if (shards === 1) return owners.fill(0, 0, count);
+  // V8 divides integers only where it can see that both are of 32 bits.
+  for (let i = 0; i < count; i++) {
+    const low = keys[2 * i];
+    if (total > 0) owners[i] = ((hashKey(low, keys[2 * i + 1]) % total) * shards) / total;
+    else owners[i] = (((low % shards) + (hashWords(0, (low / shards) >>> 0) % shards)) >>> 0) % shards;
+  }
+  return owners;
 }

@@ -2,7 +2,7 @@
 // no row starts with none.
 
 import * as t from "../../compute/index.js";
-import { DistinctKeys, pick } from "../../embedding/index.js";
+import { pick } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
 import type { Clock } from "../schedules.js";
 import { Admission } from "./admission.js";
@@ -11,6 +11,7 @@ import { RowFormulas } from "./formulas.js";
 import { GpuTableKernels } from "./gpu-kernels.js";
 import { joinParts, type SparseGradient } from "./gradient.js";
 import type { RowRead, TableKernels, TableTime } from "./kernels.js";
+import { KeyFilter } from "./key-filter.js";
 import { optimizerOf, storesOf, type TableLookup, type TableShape } from "./shape.js";
 import type { ShardNumber } from "./sharding.js";
 import { RowStore } from "./store.js";
@@ -43,7 +44,7 @@ export class SparseTable {
   #steps = 0;
   /** Whether rows have been read ahead of the next step. If they were of the last, `#updated` has that step's keys. */
   #isReadAhead = false;
-  readonly #updated = new DistinctKeys();
+  readonly #updated = new KeyFilter();
 
   static async create(
     device: t.Device,
@@ -83,21 +84,25 @@ export class SparseTable {
 
   /**
    * Reads rows for training at `clock`, though the step before it may be yet to come. It returns a function to call
-   * between those two steps, with `keys` unchanged, which lists the indices of the rows that now read differently.
+   * between those two steps, with `keys` unchanged, which lists the indices of all rows that now read differently,
+   * and of a few others.
    */
   async readAhead(keys: Uint32Array, clock: Clock, into: Float32Array): Promise<() => Promise<Uint32Array>> {
-    const [before, after] = [0, 1].map(() => new Uint8Array(keys.length / 2));
+    const count = keys.length / 2;
+    const hadRow = this.shape.capacity === undefined ? undefined : new Uint8Array(count);
     const steps = this.#steps;
-    await this.read(keys, clock, true, into, before);
+    await this.read(keys, clock, true, into, hadRow);
     this.#isReadAhead = true;
     return async () => {
       if (this.#steps === steps) return new Uint32Array();
-      // A row changes by a gradient, or by being evicted or expiring.
-      await this.#kernels.read(keys, this.#readAt(clock, true, after));
-      const changed: number[] = [];
-      for (let i = 0; i < before.length; i++)
-        if (before[i] !== after[i] || this.#updated.has(keys[2 * i], keys[2 * i + 1])) changed.push(i);
-      return Uint32Array.from(changed);
+      // A row changes by being evicted or expiring, or by a gradient.
+      const marks = new Uint8Array(count);
+      if (hadRow) {
+        await this.#kernels.read(keys, this.#readAt(clock, true, marks));
+        for (let i = 0; i < count; i++) marks[i] ^= hadRow[i];
+      }
+      this.#updated.mark(keys, marks);
+      return indicesOf(marks);
     };
   }
 
@@ -114,7 +119,7 @@ export class SparseTable {
     const time = this.#timeAt(clock);
     const age = time.age + 1;
     if (!("rows" in gradient)) {
-      if (this.#isReadAhead) this.#noteUpdated(gradient);
+      if (this.#isReadAhead) this.#updated.reset(gradient.map(({ keys }) => keys));
       if (this.#admission)
         gradient = [await this.#admission.admit(joinParts(gradient, this.shape.size), clock.pass, age)];
     }
@@ -123,11 +128,6 @@ export class SparseTable {
     if (expireAfter && age % t.ceilDiv(expireAfter, SWEEPS) === 0) await this.#dropUnusedSince(age - expireAfter);
     this.#steps++;
     this.#isReadAhead = false;
-  }
-
-  #noteUpdated(parts: readonly SparseGradient[]): void {
-    this.#updated.clear(parts.reduce((sum, { counts }) => sum + counts.length, 0));
-    for (const { keys } of parts) for (let i = 0; i < keys.length; i += 2) this.#updated.add(keys[i], keys[i + 1]);
   }
 
   #readAt(clock: Clock, training: boolean, found?: Uint8Array): RowRead {
@@ -151,4 +151,14 @@ export class SparseTable {
       await store.erase(pick(keys, 2, expired));
     }
   }
+}
+
+function indicesOf(marks: Uint8Array): Uint32Array {
+  const indices = new Uint32Array(marks.length);
+  let count = 0;
+  for (let i = 0; i < marks.length; i++) {
+    indices[count] = i;
+    count += marks[i];
+  }
+  return indices.subarray(0, count);
 }

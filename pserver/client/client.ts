@@ -61,10 +61,11 @@ export class ParameterClient implements ProcessGroup {
   step = 0;
   /** How long each server had worked, up to this trainer's last step. */
   busyMs: readonly number[] = [];
-  readonly #transports: readonly Transport[];
+  readonly #transports: Transport[];
   readonly #failure: FailureSignal;
   readonly #leaderLeft = new Deferred<void>();
   #allReduces = 0;
+  #isClosed = false;
 
   /** Joins the job, and resolves once all its trainers have. The caller ends with `leave` or `abort`. */
   static async connect(options: ConnectOptions): Promise<ParameterClient> {
@@ -90,19 +91,27 @@ export class ParameterClient implements ProcessGroup {
     const { leaseSeconds = DEFAULT_LEASE_SECONDS, failure = new FailureSignal(), phases = new Phases() } = options;
     this.#failure = failure;
     const unary = new Http2Transport();
-    const threads = range(Math.min(options.threads, servers.length)).map(
-      () => new ThreadTransport({ sendsInPlace: true }),
-    );
+    // A thread starts when it is first used.
+    const threads = range(options.threads).map(() => {
+      let thread: Transport | undefined;
+      return (): Transport => {
+        if (!thread && this.#isClosed) throw new Error("the connection closed");
+        if (!thread) this.#transports.push((thread = new ThreadTransport({ sendsInPlace: true })));
+        return thread;
+      };
+    });
     // Heartbeats have a thread of their own, so that a trainer which is busy is not taken for one which is lost.
     const control = new ThreadTransport({ leaseSeconds, busySeconds: timeoutSeconds });
-    this.#transports = [control, unary, ...threads];
+    this.#transports = [control, unary];
     const plan = options.plan && encodePlan(options.plan);
     const onUpdate = (update: MembershipUpdate): void =>
       update.isOver ? this.#leaderLeft.resolve() : options.onChange?.(update);
     const context = { failure, phases, onUpdate, header: () => ({ job, trainer, generation, step: this.step }) };
     this.connections = servers.map((address, shard) => {
       const join = { job, trainer, trainers, shard, shards: servers.length, timeoutSeconds, plan, generation };
-      return new Connection(address, join, { control, unary, bulk: threads[shard % threads.length] ?? unary }, context);
+      // Threads are dealt to the servers, or shared among them if there are fewer.
+      const bulk = threads.filter((_, i) => i % servers.length === shard % threads.length);
+      return new Connection(address, join, { control, unary, bulk: bulk.length > 0 ? bulk : [() => unary] }, context);
     });
   }
 
@@ -149,6 +158,7 @@ export class ParameterClient implements ProcessGroup {
 
   async #close(leave: Partial<Leave>): Promise<void> {
     await withTimeout(Promise.all(this.connections.map((connection) => connection.leave(leave))), LEAVE_TIMEOUT_MS);
+    this.#isClosed = true;
     for (const transport of this.#transports) transport.close();
   }
 }

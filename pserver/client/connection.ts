@@ -25,6 +25,9 @@ const GRACE_SECONDS = 10;
 /** The calls that carry little, and that a server answers when the other trainers have caught up. */
 const BARRIERS: readonly Name[] = ["FinishBatch", "AllReduce", "Claim"];
 
+/** Fewer bytes than this do not repay the way through network threads. */
+const MIN_THREADED_BYTES = 1 << 18;
+
 /** What all of a trainer's connections share. */
 interface ClientContext {
   readonly failure: FailureSignal;
@@ -40,13 +43,16 @@ export class Connection {
   missing: string[];
   readonly #name: string;
   readonly #closed: Promise<void>;
+  /** The server's ports for large transfers. */
+  #wirePorts: readonly number[] = [];
+  #transfers = 0;
   #membership?: Stream<SentMembershipRequest, MembershipUpdate>;
 
-  /** `control` carries the membership stream, `unary` the other calls, and `bulk` large transfers. */
+  /** `control` carries the membership stream, `unary` the other calls, and those of `bulk` large transfers, in turn. */
   constructor(
     private readonly address: Address,
     private readonly join: SentJoin & { shard: number; timeoutSeconds: number },
-    private readonly transports: { control: Transport; unary: Transport; bulk: Transport },
+    private readonly transports: { control: Transport; unary: Transport; bulk: readonly (() => Transport)[] },
     private readonly context: ClientContext,
   ) {
     this.#name = `pserver ${join.shard} at ${formatAddress(address)}`;
@@ -58,31 +64,32 @@ export class Connection {
     return this.context.header();
   }
 
+  /** How many calls at once move the most bytes. */
+  get lanes(): number {
+    return Math.max(1, Math.min(this.transports.bulk.length, this.#wirePorts.length));
+  }
+
   /** Makes a unary call, whose request gets the header of the current step. */
   async call<N extends Name>(name: N, request: Request<N>): Promise<Reply<N>> {
     let only: Reply<N> | undefined;
-    await this.stream(name, [{ header: this.header, ...request }], (reply) => (only = reply), { isSmall: true });
+    await this.stream(name, [{ header: this.header, ...request }], (reply) => (only = reply));
     return only!;
   }
 
   /**
-   * Makes a streaming call, which may take as long as some number of the job's `timeouts`. A request's shared memory must
+   * Makes a streaming call of about `bytes`, which may take as long as some number of the job's `timeouts`. A request's shared memory must
    * not change until it ends. A reply's bytes are valid until `receive` returns.
    */
-  stream<N extends Name>(
+  async stream<N extends Name>(
     name: N,
     requests: Requests<N>,
     receive: (reply: Reply<N>) => void = () => {},
-    { isSmall = false, timeouts = 1 } = {},
+    { bytes = 0, timeouts = 1 } = {},
   ): Promise<void> {
-    const transport = isSmall ? this.transports.unary : this.transports.bulk;
+    const [transport, address] = bytes < MIN_THREADED_BYTES ? [this.transports.unary, this.address] : this.#nextLane();
     const { failure, phases } = this.context;
     const done = phases.during(BARRIERS.includes(name) ? "waiting" : "wire", () => {
-      const stream = openStream(
-        transport,
-        this.address,
-        services().ParameterServer[name] as Method<Request<N>, Reply<N>>,
-      );
+      const stream = openStream(transport, address, services().ParameterServer[name] as Method<Request<N>, Reply<N>>);
       return runCall(stream, timeouts * this.join.timeoutSeconds + GRACE_SECONDS, requests, receive);
     });
     return failure.guard(done.catch((error: unknown) => Promise.reject(failure.set(errorFrom(this.#name, error)))));
@@ -99,6 +106,14 @@ export class Connection {
     await this.#closed;
   }
 
+  #nextLane(): [Transport, Address] {
+    const { address, transports, join } = this;
+    const lane = this.#transfers++ % this.lanes;
+    // Trainers spread their connections over the server's threads.
+    const port = this.#wirePorts.at((join.trainer! * this.lanes + lane) % this.#wirePorts.length) ?? address.port;
+    return [transports.bulk[lane](), { ...address, port }];
+  }
+
   async #runMembership(): Promise<void> {
     const { control } = this.transports;
     try {
@@ -108,6 +123,7 @@ export class Connection {
       void membership.write({ join: this.join });
       for (let update; (update = await membership.read());) {
         this.missing = update.missing.map((rank) => formatRanks([rank]));
+        this.#wirePorts = update.wirePorts;
         if (update.plan) this.joined.resolve(update.plan);
         this.context.onUpdate(update);
       }

@@ -1,6 +1,6 @@
 // The dense parameters on a job's servers, as one vector: each call goes to the shards that it concerns.
 
-import { joinArrays } from "../../compute/index.js";
+import { joinArrays, range } from "../../compute/index.js";
 import { EXPONENTS, overlap, piecesOf, storesOf, totalOf } from "../../optimizers/index.js";
 import type {
   BlockVector,
@@ -10,7 +10,7 @@ import type {
   ParameterLayout,
   Span,
 } from "../../optimizers/index.js";
-import type { SentFinishBatchRequest, SentPullRequest, SentPushRequest } from "../../proto/index.js";
+import type { PullReply, SentFinishBatchRequest, SentPullRequest, SentPushRequest } from "../../proto/index.js";
 import { PIECE_SIZE, toBytes, toFloats } from "../../rpc/index.js";
 import { Deferred } from "../../util/index.js";
 import { type PlacedGradient, placedLookups } from "../table-gradients.js";
@@ -39,7 +39,7 @@ export interface GradientNorms {
 export class RemoteParameters {
   readonly tables: RemoteTables;
   readonly wire: Wire;
-  readonly #shards: readonly { server: Connection; span: Span; buffer: Uint16Array }[];
+  readonly #shards: readonly { server: Connection; span: Span; buffers: Uint16Array[] }[];
   #vectorOps = 0;
 
   /** `layout` has the dense parameters that the servers hold, and `weights` takes those that they send. */
@@ -53,7 +53,7 @@ export class RemoteParameters {
     this.#shards = client.connections.map((server, i, all) => ({
       server,
       span: layout.shard(i, all.length),
-      buffer: this.wire.createBuffer(PIECE_SIZE),
+      buffers: range(server.lanes).map(() => this.wire.createBuffer(PIECE_SIZE)),
     }));
     const stores = layout.tables.flatMap((table) => storesOf(table, optimizer));
     this.tables = new RemoteTables(client.connections, stores, weights.device, wire);
@@ -88,18 +88,28 @@ export class RemoteParameters {
     const { header } = this.#shards[0].server;
     const { wire } = this;
     const downloads = buckets.map(() => new Deferred<unknown>());
-    async function* requests(shard: Span, buffer: Uint16Array): AsyncGenerator<SentPushRequest> {
-      for (const [i, bucket] of buckets.entries()) {
-        for (const piece of piecesIn(overlap(bucket, shard))) {
-          await downloads[i].promise;
-          const { offset } = piece;
-          yield { header, slice, offset, values: wire.encodeGradient(gradients.view(piece), offset, buffer) };
-        }
+    const piecesFor = (shard: Span): (Span & { bucket: number })[] =>
+      buckets.flatMap((bucket, i) => piecesIn(overlap(bucket, shard)).map((piece) => ({ ...piece, bucket: i })));
+    async function* requests(
+      pieces: ReturnType<typeof piecesFor>,
+      buffer: Uint16Array,
+    ): AsyncGenerator<SentPushRequest> {
+      for (const piece of pieces) {
+        await downloads[piece.bucket].promise;
+        const { offset } = piece;
+        yield { header, slice, offset, values: wire.encodeGradient(gradients.view(piece), offset, buffer) };
       }
     }
-    const owners = this.#shards.filter(({ span }) => span.size > 0);
+    const calls = this.#shards.flatMap(({ server, span, buffers }) => {
+      const pieces = piecesFor(span);
+      const lanes = this.#lanesFor(server, span);
+      return range(span.size > 0 ? lanes : 0).map((lane) => {
+        const own = pieces.filter((_, i) => i % lanes === lane);
+        return server.stream("Push", requests(own, buffers[lane]), undefined, { bytes: span.size * wire.width });
+      });
+    });
     const sent = new Deferred<unknown>();
-    sent.resolve(Promise.all(owners.map(({ server, span, buffer }) => server.stream("Push", requests(span, buffer)))));
+    sent.resolve(Promise.all(calls));
     let offered = 0;
     const offer = (last: number): void => {
       for (; offered <= last; offered++) downloads[offered].resolve(gradients.download(buckets[offered]));
@@ -139,12 +149,18 @@ export class RemoteParameters {
   async pull(request: Omit<SentPullRequest, "header"> = {}, step = this.client.step): Promise<Float32Array> {
     this.client.step = step;
     let lossScale: number[] = [];
-    const pulls = this.#shards.map(({ server }) =>
-      server.stream("Pull", [{ ...request, header: server.header }], (reply) => {
-        if (reply.lossScale.length > 0) ({ lossScale } = reply);
-        else this.weights.write(reply.offset, this.wire.decode(reply.values));
-      }),
-    );
+    const receive = (reply: PullReply): void => {
+      if (reply.lossScale.length > 0) ({ lossScale } = reply);
+      else this.weights.write(reply.offset, this.wire.decode(reply.values));
+    };
+    const pulls = this.#shards.flatMap(({ server, span }) => {
+      const [parts, bytes] = request.omitsWeights
+        ? [1, 0]
+        : [this.#lanesFor(server, span), span.size * this.wire.width];
+      return range(parts).map((part) =>
+        server.stream("Pull", [{ ...request, header: server.header, part, parts }], receive, { bytes }),
+      );
+    });
     await Promise.all(pulls);
     return Float32Array.from(lossScale);
   }
@@ -154,6 +170,11 @@ export class RemoteParameters {
     const request = { sequence: this.#vectorOps++, operations: [...operations] };
     const replies = await Promise.all(this.#shards.map(({ server }) => server.call("RunVectorOps", request)));
     return operations.map((_, i) => replies.flatMap(({ results }) => results[i].blocks).reduce((a, b) => a + b, 0));
+  }
+
+  /** The calls that a shard's transfer is shared among. Each should have a few pieces. */
+  #lanesFor(server: Connection, { size }: Span): number {
+    return Math.max(1, Math.min(server.lanes, Math.floor(size / (2 * PIECE_SIZE))));
   }
 
   /** Calls each server that owns part of `span`, all at once. */

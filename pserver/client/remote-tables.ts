@@ -3,7 +3,7 @@
 
 import { type Device, groupIds, type Variable } from "../../compute/index.js";
 import { type Entries, pick, scatter } from "../../embedding/index.js";
-import { ownerOf, piecesOf, widthOf } from "../../optimizers/index.js";
+import { ownersOf, piecesOf, widthOf } from "../../optimizers/index.js";
 import type { Clock, FoundRows, Span, SparseGradient, StoreShape, TableLookup } from "../../optimizers/index.js";
 import type { PullRowsReply, SentPullRowsRequest, SentPushRowsRequest } from "../../proto/index.js";
 import { toBytes, toFloats, toWords } from "../../rpc/index.js";
@@ -12,9 +12,6 @@ import type { Tables, Usage, View } from "../tables.js";
 import { encodeRows, MAX_KEYS_IN_PULL, rowsInPiece, widthOfWire, type WireType } from "../wire.js";
 import type { Connection } from "./connection.js";
 import { createRowTransfer, type Download, type RowTransfer } from "./row-transfer.js";
-
-/** Fewer bytes than this do not repay the way through a network thread. */
-const MIN_THREADED_BYTES = 1 << 17;
 
 /** The pieces of a gradient that are read from the device at a time, for each server. */
 const PIECES_IN_READ = 2;
@@ -150,7 +147,7 @@ export class RemoteTables implements Tables {
           [{ header: server.header, ...request, keys: toBytes(partOf(keys, 2, part)) }],
           (reply) => receive(part.offset + reply.first, reply),
           // An early pull lasts until the step is over, which takes a push and a barrier.
-          { isSmall: part.size * rowBytes < MIN_THREADED_BYTES, timeouts: request.isEarly ? 3 : 1 },
+          { bytes: part.size * rowBytes, timeouts: request.isEarly ? 3 : 1 },
         ),
       );
       return Promise.all(calls);
@@ -182,27 +179,25 @@ export class RemoteTables implements Tables {
       }
     }
     return this.#across(table, keys, (run) =>
-      run.server.stream("PushRows", requests(run), undefined, { isSmall: run.size * rowBytes < MIN_THREADED_BYTES }),
+      run.server.stream("PushRows", requests(run), undefined, { bytes: run.size * rowBytes }),
     );
   }
 
   /** The keys' indices, ordered by server. */
   #orderOf(store: string, keys: Uint32Array): Uint32Array {
-    const owner = ownerOf(this.#stores.get(store)!, this.shards);
-    const owners = new Uint32Array(keys.length / 2);
-    for (let i = 0; i < owners.length; i++) owners[i] = owner(keys[2 * i], keys[2 * i + 1]);
-    return groupIds(owners, this.shards).order;
+    return groupIds(ownersOf(this.#stores.get(store)!, this.shards, keys), this.shards).order;
   }
 
   /** Calls each server that has any of the ordered `keys`, all at once. */
   async #across(store: string, keys: Uint32Array, call: (run: Run) => Promise<unknown>): Promise<void> {
-    const owner = ownerOf(this.#stores.get(store)!, this.shards);
+    const ownerAt = (i: number): number =>
+      ownersOf(this.#stores.get(store)!, this.shards, keys.subarray(2 * i, 2 * i + 2))[0];
     let end = 0;
     const runs = this.servers.map((server, shard) => {
       const offset = end;
       for (let past = keys.length / 2; end < past;) {
         const middle = (end + past) >>> 1;
-        if (owner(keys[2 * middle], keys[2 * middle + 1]) <= shard) end = middle + 1;
+        if (ownerAt(middle) <= shard) end = middle + 1;
         else past = middle;
       }
       return { server, offset, size: end - offset };

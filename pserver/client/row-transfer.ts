@@ -9,9 +9,9 @@ import {
   type ShaderDevice,
   Variable,
 } from "../../compute/index.js";
-import { NONE } from "../../embedding/index.js";
+import { NONE, scatter } from "../../embedding/index.js";
 import type { Span, TableLookup } from "../../optimizers/index.js";
-import { decodeRowsInto, encodeRows, widthOfWire, type WireType } from "../wire.js";
+import { decodeRowsInto, encodeRows, widthOfWire, Wire, type WireType } from "../wire.js";
 
 /** Takes the rows of one pull. They may be used once `finish` has resolved. */
 export interface Upload {
@@ -34,24 +34,25 @@ export interface RowTransfer {
 const sharedBytes = (length: number): Uint8Array => new Uint8Array(new SharedArrayBuffer(length));
 
 class CpuRowTransfer implements RowTransfer {
+  readonly #decoder: Wire;
   #encoded?: Uint16Array;
 
   constructor(
     private readonly device: HostDevice,
     private readonly lookup: TableLookup,
     private readonly wire: WireType,
-  ) {}
+  ) {
+    this.#decoder = new Wire(wire);
+  }
 
   async upload(): Promise<Upload> {
     const { wire } = this;
     const rows = this.#floatsOf(this.lookup.rows);
     const [, size] = this.lookup.rows.shape;
-    const rowBytes = size * widthOfWire(wire);
-    const put = (first: number, bytes: Uint8Array): void => decodeRowsInto(wire, bytes, rows.subarray(first * size));
     return {
-      put,
+      put: (first, bytes) => decodeRowsInto(wire, bytes, rows.subarray(first * size)),
       correct: (first, indices, bytes) =>
-        indices.forEach((index, i) => put(first + index, bytes.subarray(i * rowBytes, (i + 1) * rowBytes))),
+        scatter(this.#decoder.decode(bytes), size, indices, rows.subarray(first * size)),
       finish: async () => {},
     };
   }

@@ -2,7 +2,7 @@
 
 import type { Span } from "../../optimizers/index.js";
 import { addInto, PreconditionError } from "../../rpc/index.js";
-import { Deferred } from "../../util/index.js";
+import { type ArrayPool, asBytes, asWords, copyInto, Deferred } from "../../util/index.js";
 import type { TableGradients } from "../table-gradients.js";
 import { piecesIn, type Wire } from "../wire.js";
 
@@ -35,7 +35,7 @@ export class GradientSum {
   constructor(
     readonly values: Float32Array,
     readonly tables: TableGradients,
-    private readonly plan: { span: Span; slices: number; wire: Wire },
+    private readonly plan: { span: Span; slices: number; wire: Wire; pool: ArrayPool },
     private readonly waitFor: (work: Promise<void>, slice: number) => Promise<void>,
   ) {
     tables.clear();
@@ -59,7 +59,7 @@ export class GradientSum {
   /** A piece that is here already is ignored. */
   async add({ slice, offset, values, onWaited }: GradientPiece): Promise<void> {
     const partial = this.#pieces.get(offset);
-    const { slices, wire } = this.plan;
+    const { slices, wire, pool } = this.plan;
     if (slice >= slices || partial?.sum.length !== values.length / wire.width)
       throw new PreconditionError(`slice ${slice} has no piece of ${values.length} bytes at ${offset} in this shard`);
     this.#hasDense = true;
@@ -70,11 +70,14 @@ export class GradientSum {
     }
     if (slice < partial.next || partial.early.has(slice)) return;
 
-    partial.early.set(slice, slice === partial.next ? values : new Uint8Array(values));
+    const held = slice === partial.next ? values : asBytes(pool.take(Uint32Array, values.length / 4));
+    if (held !== values) copyInto(held, values);
+    partial.early.set(slice, held);
     this.#earlyBytes += values.length;
     for (let next; (next = partial.early.get(partial.next)); partial.early.delete(partial.next++)) {
       if (partial.next === 0) wire.decodeInto(next, partial.sum);
       else addInto(partial.sum, wire.decode(next));
+      if (next !== values) pool.give(asWords(next));
       this.#earlyBytes -= next.length;
       partial.advanced?.resolve();
       partial.advanced = undefined;

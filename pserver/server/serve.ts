@@ -34,6 +34,7 @@ export async function serve(
       interceptor.wrapHandlers({ ...stepHandlers(server.withShard), Status: unary(status) }),
       { ...options, open: healthService.entries, guarded: reflection(() => definitionsIn("parameter_server")) },
     );
+    server.wirePorts = listener.wirePorts;
     const done = server.run().finally(() => {
       listener.close();
       return server.close();

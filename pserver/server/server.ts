@@ -25,6 +25,8 @@ import { describeServer } from "./status.js";
 export interface ServerOptions extends WaitOptions {
   /** A trainer that answers no ping for this long is lost. */
   readonly leaseSeconds?: number;
+  /** Ports for large transfers, each of which gets a thread. 0 takes a free one. */
+  readonly wirePorts?: readonly number[];
   /** Set by a launcher, which recovers by starting new servers, to the job's recoveries so far. */
   readonly launched?: { readonly recoveries: number };
 }
@@ -37,6 +39,8 @@ const MAX_ASSEMBLING = 16;
 const MAX_ENDED = 1024;
 
 export class Server {
+  /** The ports that trainers are told of, once they are open. */
+  wirePorts: readonly number[] = [];
   /** The generations that have not failed, by id. At most one has all its trainers, and is running. */
   readonly #generations = new Map<number, Generation>();
   readonly #ended = new Set<number>();
@@ -152,7 +156,9 @@ export class Server {
       if (!join) return reject(new PreconditionError("a trainer must join first"));
       const refusal = checkJoin(join, this.firstDevice) ?? this.#refusal(join);
       if (refusal) return reject(refusal);
-      const member: Member = { join, notify: (update) => void call.write(update), reject };
+      const notify = (update: SentMembershipUpdate): void =>
+        void call.write({ ...update, wirePorts: [...this.wirePorts] });
+      const member: Member = { join, notify, reject };
       joined = { member, generation: this.#generations.get(join.generation) ?? this.#open(join.generation) };
       joined.generation.membership.add(member);
     });

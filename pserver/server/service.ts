@@ -58,7 +58,8 @@ export function stepHandlers(serve: WithShard): StepHandlers {
       const request = await readRequest(call);
       await serve(request, async (shard) => {
         await call.write({ lossScale: await shard.advance(request) });
-        if (!request.omitsWeights) for await (const piece of shard.weights()) await call.write(piece);
+        if (request.omitsWeights) return;
+        for await (const piece of shard.weights(request.part, request.parts || 1)) await call.write(piece);
       });
     },
     async PullRows(call) {

@@ -4,6 +4,7 @@ import type { Device, Precision } from "../../compute/index.js";
 import { BlockVector, HostView, LossScale, Optimizer, stepRuleOf, TIME_ZERO } from "../../optimizers/index.js";
 import type { Method, ParameterLayout, Span } from "../../optimizers/index.js";
 import type { Join } from "../../proto/index.js";
+import { ArrayPool } from "../../util/index.js";
 import { LocalTables } from "../tables.js";
 import { Wire } from "../wire.js";
 import { readPlan } from "./plan.js";
@@ -14,6 +15,8 @@ export interface ShardState {
   readonly span: Span;
   readonly slices: number;
   readonly wire: Wire;
+  /** For pieces that wait for their turn. */
+  readonly pool: ArrayPool;
   readonly weights: HostView;
   readonly gradients: HostView;
   readonly lossScale: LossScale;
@@ -39,6 +42,7 @@ export async function allocateShard(device: Device, { plan, shard: index, shards
     span,
     slices,
     wire: new Wire(bf16 ? "bf16" : "f32"),
+    pool: new ArrayPool(),
     weights: new HostView(weights),
     gradients: new HostView(gradients),
     lossScale,

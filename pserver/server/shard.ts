@@ -114,11 +114,11 @@ export abstract class Shard {
     (await this.tablesAt(request.header)).push(request, this.updater.sumFor(request.header!.trainer).tables);
   }
 
-  /** Each piece is valid until the next is asked for. */
-  async *weights(): AsyncGenerator<SentPullReply> {
+  /** One of `parts` shares of the weights, first layers first. Each piece is valid until the next is asked for. */
+  async *weights(part: number, parts: number): AsyncGenerator<SentPullReply> {
     const { span, weights, wire } = this.state;
     const buffer = wire.createBuffer(Math.min(span.size, PIECE_SIZE));
-    for (const piece of piecesIn(span))
+    for (const piece of piecesIn(span).filter((_, i) => i % parts === part))
       yield { offset: piece.offset, values: wire.encodeWeights(await weights.download(piece), buffer) };
   }
 

@@ -2,7 +2,7 @@
 
 import { joinArrays } from "../../compute/index.js";
 import { pick } from "../../embedding/index.js";
-import { type Clock, ownerOf, piecesOf, type RowStore, type ShardNumber, type Span } from "../../optimizers/index.js";
+import { type Clock, ownersOf, piecesOf, type RowStore, type ShardNumber, type Span } from "../../optimizers/index.js";
 import type {
   ListRowsReply,
   ListRowsRequest,
@@ -30,6 +30,7 @@ const keysIn = (keys: Uint32Array, { offset, size }: Span): Uint32Array =>
 
 export class TableRequests {
   readonly #pool = new ArrayPool();
+  #owners?: Uint32Array;
 
   constructor(
     private readonly tables: LocalTables,
@@ -153,13 +154,13 @@ export class TableRequests {
 
   #keys({ shape }: RowStore, bytes: Uint8Array, max: number): Uint32Array {
     const keys = toWords(bytes);
-    const { index, count } = this.shard;
-    const owner = ownerOf(shape, count);
     if (keys.length % 2 !== 0 || keys.length / 2 > max)
       throw new PreconditionError(`expected at most ${max} keys of 8 bytes, found ${bytes.length} bytes`);
-    for (let at = 0; at < keys.length; at += 2) {
-      const exists = shape.capacity !== undefined || (keys[at] < shape.rows! && keys[at + 1] === 0);
-      if (!exists || (count > 1 && owner(keys[at], keys[at + 1]) !== index))
+    const { index, count } = this.shard;
+    const owners = ownersOf(shape, count, keys, (this.#owners ??= new Uint32Array(MAX_KEYS_IN_PULL)));
+    const rows = shape.capacity === undefined ? shape.rows! : undefined;
+    for (let i = 0; 2 * i < keys.length; i++) {
+      if (owners[i] !== index || (rows !== undefined && (keys[2 * i] >= rows || keys[2 * i + 1] !== 0)))
         throw new PreconditionError(`a key is not in this shard of ${shape.name}`);
     }
     return keys;

@@ -5,6 +5,7 @@ import { otherRanks, type Peers } from "../../collective/index.js";
 import { ceilDiv } from "../../compute/index.js";
 import type { HostView, Span } from "../../optimizers/index.js";
 import { addInto } from "../../rpc/index.js";
+import { asBytes, copyInto } from "../../util/index.js";
 import type { Wire } from "../wire.js";
 
 export class Reducer {
@@ -18,7 +19,7 @@ export class Reducer {
     size: number,
     private readonly slices: number,
   ) {
-    this.#sums = new Float32Array(size);
+    this.#sums = new Float32Array(new SharedArrayBuffer(4 * size));
     this.#encoded = wire.createBuffer(size);
   }
 
@@ -35,16 +36,18 @@ export class Reducer {
       const blockOf = (peer: number): Span => ({ offset: edge(peer), size: edge(peer + 1) - edge(peer) });
       const own = blockOf(rank);
       const senders = Math.min(size, this.slices - round * size);
-      const sum = this.#sums.subarray(own.offset, own.offset + own.size);
+      // The first two terms of a sum commute, so in a step of one round their trainers add to their own where it lies.
+      const isInPlace = this.slices <= size && rank < Math.min(2, senders);
+      const sum = isInPlace ? this.gradients.view(own) : this.#sums.subarray(own.offset, own.offset + own.size);
 
       await downloaded;
       const sent = (hasSlice ? otherRanks(peers) : []).map((peer) =>
         peers.send(peer, this.#encode(blockOf(peer), this.gradients.view(blockOf(peer)))),
       );
       for (let peer = 0; peer < senders; peer++) {
-        const combine = round === 0 && peer === 0 ? assignTo : addInto;
-        if (peer === rank) combine(sum, this.gradients.view(own));
-        else await this.#receive(peers, peer, sum, combine);
+        const combine = round === 0 && peer === 0 && !isInPlace ? assignTo : addInto;
+        if (peer !== rank) await this.#receive(peers, peer, sum, combine);
+        else if (!isInPlace) combine(sum, this.gradients.view(own));
       }
       await Promise.all(sent);
       if ((round + 1) * size < this.slices) return;
@@ -54,7 +57,7 @@ export class Reducer {
         peers.send(peer, total),
         this.#receive(peers, peer, this.gradients.view(blockOf(peer)), assignTo),
       ]);
-      this.wire.decodeInto(total, this.gradients.view(own));
+      if (!isInPlace || this.wire.type !== "f32") this.wire.decodeInto(total, this.gradients.view(own));
       await Promise.all(copies);
       this.gradients.upload(bucket);
     };
@@ -74,5 +77,5 @@ export class Reducer {
 }
 
 function assignTo(into: Float32Array, values: Float32Array): void {
-  into.set(values);
+  copyInto(asBytes(into), asBytes(values));
 }

@@ -13,7 +13,7 @@ import {
   PLAIN_AVERAGING,
 } from "../../pserver/index.js";
 import type { Connections, MembershipChange, ProcessGroup, ServerPlan } from "../../pserver/index.js";
-import { isLoopback, listenFailed, PeerLostError, threadsFor } from "../../rpc/index.js";
+import { isLoopback, listenFailed, PeerLostError, wireThreadsFor } from "../../rpc/index.js";
 import type { WaitOptions } from "../../util/index.js";
 import { type RunStart, runStartOf } from "../context.js";
 import type { Replica } from "../process.js";
@@ -56,7 +56,7 @@ export async function joinCluster(
   const isSmall = network.layout.size < THREADED_WEIGHTS && network.tables.length === 0;
   const options: JoinOptions = {
     job: fingerprint(job, data, replica.frozenChecksum, !replica.request.out),
-    threads: cluster.wireThreads ?? (isSmall ? 0 : threadsFor(neighbours, availableCores())),
+    threads: cluster.wireThreads ?? (isSmall ? 0 : wireThreadsFor(neighbours, availableCores())),
     timeoutSeconds: cluster.timeout,
     joinSeconds: generation.recoveries > 0 || generation.generation > 0 ? cluster.recoveryTimeout : cluster.timeout,
     leaseSeconds: cluster.lease,

@@ -1,0 +1,39 @@
+// A Bloom filter with one hash. It holds a step's keys in a few bytes each, and so answers from the cache.
+
+import { nextPowerOfTwo } from "../../compute/index.js";
+
+/** One in this many other keys, at most, is taken for one that it holds. */
+const BITS_PER_KEY = 128;
+const MAX_BITS = 2 ** 30;
+
+const mix = (low: number, high: number): number => Math.imul(low ^ Math.imul(high, 0x85ebca6b), 0x9e3779b1);
+
+export class KeyFilter {
+  #words = new Int32Array(1);
+  #shift = 27;
+
+  /** Makes it hold the keys of these lists, and no others. */
+  reset(lists: readonly Uint32Array[]): void {
+    const count = lists.reduce((sum, keys) => sum + keys.length / 2, 1);
+    const bits = Math.min(MAX_BITS, nextPowerOfTwo(BITS_PER_KEY * count));
+    if (32 * this.#words.length < bits) this.#words = new Int32Array(bits / 32);
+    const words = this.#words.fill(0, 0, bits / 32);
+    const shift = (this.#shift = Math.clz32(bits - 1));
+    for (const keys of lists) {
+      for (let at = 0; at < keys.length; at += 2) {
+        const bit = mix(keys[at], keys[at + 1]) >>> shift;
+        words[bit >>> 5] |= 1 << bit;
+      }
+    }
+  }
+
+  /** Sets the mark of each of the `keys` that it may hold. */
+  mark(keys: Uint32Array, marks: Uint8Array): void {
+    const words = this.#words;
+    const shift = this.#shift;
+    for (let i = 0; i < marks.length; i++) {
+      const bit = mix(keys[2 * i], keys[2 * i + 1]) >>> shift;
+      marks[i] |= (words[bit >>> 5] >>> bit) & 1;
+    }
+  }
+}
