@@ -3,9 +3,10 @@
 import { existsSync, rmdirSync } from "node:fs";
 import { link, mkdir, readdir, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { readBounded, replaceFile, rethrowWithPath, UsageError, writeTensors } from "../files/index.js";
+import { readBounded, replaceFile, rethrowWithPath, TensorFile, UsageError, writeTensors } from "../files/index.js";
 import type { TensorSource } from "../files/index.js";
 import { type Job, jobSchema, type RunEvent, withoutPaths } from "../job/index.js";
+import { isShardFileName } from "../pserver/index.js";
 import { keyTextsPath } from "./key-texts.js";
 import { assertUnlocked, borrowLock, forceLockFolder, lockFolder, lockPath } from "./lock.js";
 import type { FolderLock, LockHolder } from "./lock.js";
@@ -13,6 +14,7 @@ import { appendResult, isResult, isRunDone, METRICS_FILE, readPassLines } from "
 import { fileNameOf, isKeyTexts, openSaved, readMetadata, save, VERSION_METADATA } from "./saved.js";
 import type { RunMetadata, SavedFile, SavedKind } from "./saved.js";
 import { SERVERS_FILE } from "./servers.js";
+import { manifestOf, type ShardManifest } from "./shards.js";
 
 /** What to do about an earlier run in the folder. */
 export type ReusePolicy = "refuse" | "resume" | "overwrite";
@@ -41,6 +43,11 @@ export class RunFolder {
 
   get isLocked(): boolean {
     return existsSync(lockPath(this.path));
+  }
+
+  /** What the lock's file says while this process holds it. */
+  get lockText(): string {
+    return JSON.stringify(this.#lock!.holder);
   }
 
   /** The checkpoints before the last one, newest first. */
@@ -138,26 +145,53 @@ export class RunFolder {
     }
   }
 
-  /** `replaced` is the step of the present checkpoint, if that is valid and from this run. It is kept as an older one. */
+  /**
+   * `replaced` is the step of the present checkpoint, if that is valid and from this run. It is kept as an older one.
+   * Any `shards` must be on disk.
+   */
   async saveCheckpoint(
     metadata: RunMetadata<"checkpoint">,
     tensors: readonly TensorSource[],
     replaced?: number,
+    shards?: ShardManifest,
   ): Promise<void> {
     const file = this.pathOf("checkpoint");
     const { keepCheckpoints } = metadata.job.train;
     const { step } = metadata.position;
     this.#lock!.check();
-    if (replaced === undefined && (await this.savedRunId()) !== metadata.run) await this.pruneCheckpoints(0);
+    if (replaced === undefined && (await this.savedRunId()) !== metadata.run) await this.#pruneOlder(0);
     // Some file systems have no links, and then there are no older checkpoints.
     if (replaced !== undefined && replaced < step && keepCheckpoints > 1)
       await link(file, join(this.path, `checkpoint-${replaced}.safetensors`)).catch(() => {});
-    await save(file, "checkpoint", metadata, tensors, this.#lock);
+    await save(file, "checkpoint", metadata, tensors, this.#lock, shards);
     await this.pruneCheckpoints(keepCheckpoints - 1, step);
   }
 
-  /** Deletes the older checkpoints, except the newest `count` of those before `step`. */
-  async pruneCheckpoints(count: number, step = Infinity): Promise<void> {
+  /** Deletes the older checkpoints, except the newest `count` of those before `step`. No shards may be under way. */
+  async pruneCheckpoints(count: number, step?: number): Promise<void> {
+    await this.#pruneOlder(count, step);
+    await this.#pruneShards();
+  }
+
+  /** Deletes the shards that no checkpoint lists. While one cannot be read, it is not known which those are. */
+  async #pruneShards(): Promise<void> {
+    const unlisted = new Set((await readdir(this.path)).filter(isShardFileName));
+    if (unlisted.size === 0) return;
+    const older = (await this.olderCheckpoints()).map(({ file }) => file);
+    try {
+      for (const path of this.hasCheckpoint ? [this.pathOf("checkpoint"), ...older] : older) {
+        const file = await TensorFile.open(path);
+        await file.close();
+        for (const name of manifestOf(file)?.files ?? []) unlisted.delete(name);
+      }
+    } catch {
+      return;
+    }
+    this.#lock!.check();
+    for (const name of unlisted) await rm(join(this.path, name), { force: true });
+  }
+
+  async #pruneOlder(count: number, step = Infinity): Promise<void> {
     const older = await this.olderCheckpoints();
     const kept = older.filter((checkpoint) => checkpoint.step < step).slice(0, count);
     this.#lock!.check();

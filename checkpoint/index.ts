@@ -16,8 +16,18 @@ export {
   tensorName,
 } from "./saved.js";
 export { writeServerList, readServerList } from "./servers.js";
+export type { ShardManifest } from "./shards.js";
 export { allFinite, currentState, initialPieces, concatChunks, loadTensors, initialValues } from "./state.js";
-export { rowNumberKeys, isHashed, loadTable, countRows, serveTables, expectedShape, tableTensors } from "./tables.js";
+export {
+  rowNumberKeys,
+  isHashed,
+  loadTable,
+  countRows,
+  serveTables,
+  expectedShape,
+  shardedStoresOf,
+  tableTensors,
+} from "./tables.js";
 export { tensorSpecs } from "./weights/match.js";
 export { openWeights } from "./weights/open.js";
 export { describeShape } from "./weights/state-dict.js";

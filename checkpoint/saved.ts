@@ -8,6 +8,7 @@ import type { Fence, JsonLimits, TensorReader, TensorSource } from "../files/ind
 import { jobSchema } from "../job/index.js";
 import { searchStateSchema } from "../optimizers/index.js";
 import { format1Schema, migrate } from "./migration.js";
+import { manifestMetadata, type ShardManifest, withShards } from "./shards.js";
 
 const FORMAT_VERSION = 2;
 export const VERSION_METADATA = { "scull.version": String(FORMAT_VERSION) };
@@ -69,7 +70,8 @@ export type RunMetadata<K extends SavedKind> = z.output<(typeof schemas)[K]>;
 
 export interface SavedFile<K extends SavedKind> {
   readonly metadata: RunMetadata<K>;
-  readonly tensors: TensorFile;
+  /** A checkpoint's include those of its shards. */
+  readonly tensors: K extends "model" ? TensorFile : TensorReader;
 }
 
 export const fileNameOf = (kind: SavedKind): string => `${kind}.safetensors`;
@@ -84,8 +86,14 @@ export function save<K extends SavedKind>(
   metadata: RunMetadata<K>,
   tensors: readonly TensorSource[],
   fence?: Fence,
+  shards?: ShardManifest,
 ): Promise<void> {
-  return writeTensors(file, tensors, { ...VERSION_METADATA, [`scull.${kind}`]: JSON.stringify(metadata) }, fence);
+  return writeTensors(
+    file,
+    tensors,
+    { ...VERSION_METADATA, [`scull.${kind}`]: JSON.stringify(metadata), ...manifestMetadata(shards) },
+    fence,
+  );
 }
 
 export const isKeyTexts = ({ name, dtype }: { name: string; dtype?: string }): boolean =>
@@ -163,7 +171,8 @@ export async function openSaved<K extends SavedKind>(
   try {
     checkVersion(file, tensors);
     if (tensors.byteLength <= maxVerifiedBytes) await tensors.verify();
-    return { metadata: await parseMetadata(file, tensors, kind), tensors };
+    const metadata = await parseMetadata(file, tensors, kind);
+    return { metadata, tensors: kind === "model" ? tensors : await withShards(tensors) } as SavedFile<K>;
   } catch (error) {
     await tensors.close();
     throw error;

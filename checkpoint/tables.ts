@@ -8,11 +8,20 @@ import type { Entries } from "../embedding/index.js";
 import type { TensorReader, TensorSource } from "../files/index.js";
 import type { GradientMachine, TableSpec, TensorSpec } from "../gradientmachine/index.js";
 import type { Job } from "../job/index.js";
-import { DivergenceError, piecesOf, stepRuleOf, storesOf, TIME_ZERO, widthOf } from "../optimizers/index.js";
+import {
+  DivergenceError,
+  piecesOf,
+  RECORD_HEAD,
+  stepRuleOf,
+  storesOf,
+  TIME_ZERO,
+  widthOf,
+} from "../optimizers/index.js";
 import type { Clock, Span, StoreShape, TableShape } from "../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../pserver/index.js";
 import { applyPendingDecay } from "./pending-decay.js";
 import { type SavedKind, tensorName } from "./saved.js";
+import type { ShardedStore } from "./shards.js";
 import { allFinite, type ValueSource } from "./state.js";
 
 /** Eviction scores are named after their strategy, so that a run with another strategy does not load them. */
@@ -75,6 +84,21 @@ export async function tableTensors(
     if (store.capacity && kind === "checkpoint") add(scoresOf(table, store), longs, ({ scores }) => scores);
   }
   return sources;
+}
+
+/** Where a checkpoint's tensors of a table lie in the records that servers write. */
+export function shardedStoresOf(table: TableShape, job: Job): ShardedStore[] {
+  return storesOf(table, stepRuleOf(job.optimizer)).map((store) => {
+    const tensors: ShardedStore["tensors"] = [];
+    let start = RECORD_HEAD;
+    for (const [vector, words] of store.vectors) {
+      tensors.push({ name: tensorName(store.name, vector), dtype: "F32", start, words });
+      start += words;
+    }
+    for (const [i, vector] of (store.capacity ? ["keys", scoresOf(table, store)] : []).entries())
+      tensors.push({ name: tensorName(store.name, vector), dtype: "U64", start: 2 * i, words: 2 });
+    return { name: store.name, rows: store.capacity ? undefined : store.rows, recordWords: start, tensors };
+  });
 }
 
 export const isHashed = (spec: TensorSpec | TableSpec): boolean =>

@@ -96,9 +96,22 @@ const SHORT_ROW_BYTES = 256;
 const wordsOf = ({ buffer, byteOffset, byteLength }: Values): Int32Array =>
   new Int32Array(buffer, byteOffset, Math.floor(byteLength / 4));
 
+const AHEAD = 32;
+/** It is kept so that the compiler keeps the reads. */
+const touched = new Int32Array(1);
+
+/** Reads the first cache lines of some shuffled rows, so that their misses overlap. */
+function touchRows(from: Int32Array, width: number, rows: Uint32Array): void {
+  const span = Math.min(width, 64);
+  let seen = 0;
+  for (let i = 0; i < rows.length; i++) for (let at = 0; at < span; at += 16) seen |= from[rows[i] * width + at];
+  touched[0] = seen;
+}
+
 /** A loop that sees only one type of array is several times as fast. */
 function gatherWords(from: Int32Array, width: number, rows: Uint32Array, to: Int32Array): void {
   for (let i = 0, at = 0; i < rows.length; i++) {
+    if (i % AHEAD === 0 && width >= 4) touchRows(from, width, rows.subarray(i, i + AHEAD));
     const end = at + width;
     let source = rows[i] * width;
     // V8 checks both arrays anew at each turn of a loop, so a turn does four.

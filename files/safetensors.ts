@@ -31,6 +31,7 @@ export async function writeTensors(
   tensors: readonly TensorSource[],
   metadata: Record<string, string>,
   fence?: Fence,
+  firstMode?: number,
 ): Promise<void> {
   tensors = tensors.toSorted((a, b) => bytesPerElement(b) - bytesPerElement(a));
   const head = encodeHeader(tensors, metadata);
@@ -53,7 +54,7 @@ export async function writeTensors(
     }
     await handle.write(formatChecksum(crc), CHECKSUM_OFFSET);
   };
-  await replaceFile(file, write, fence);
+  await replaceFile(file, write, fence, firstMode);
 }
 
 /** Named tensors to read, in whatever format they are stored. */

@@ -51,7 +51,8 @@ export class GradientMachine {
   pull!: Pull;
   /** The number of shards that those tables are cut into. */
   shards = 1;
-  #unknown: UnknownCounts = new Map();
+  /** What hash tables have been asked for outside training, since `takeUnknown`. */
+  unknown: UnknownCounts = new Map();
   readonly #placed: ReadonlyMap<string, PlacedParameter>;
 
   static async create(network: Network, device: t.Device): Promise<GradientMachine> {
@@ -173,8 +174,8 @@ export class GradientMachine {
 
   /** For each column that a hash table has read outside training since the last call, the share of ids that it lacked. */
   takeUnknown(): Record<string, number> | undefined {
-    const shares = Array.from(this.#unknown, ([column, { seen, unknown }]) => [column, unknown / (seen || 1)] as const);
-    this.#unknown = new Map();
+    const shares = Array.from(this.unknown, ([column, { seen, unknown }]) => [column, unknown / (seen || 1)] as const);
+    this.unknown = new Map();
     return shares.length > 0 ? Object.fromEntries(shares) : undefined;
   }
 
@@ -198,7 +199,7 @@ export class GradientMachine {
         for (const lookup of selection.lookups) {
           const found = (await this.pull(lookup, false))!;
           if (!network.layout.tables.some(({ name, capacity }) => name === lookup.table && capacity)) continue;
-          selection.tally(found, this.#unknown);
+          selection.tally(found, this.unknown);
           onUnknown?.(selection.input, selection.unknownIndices(found));
         }
       }

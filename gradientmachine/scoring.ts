@@ -4,7 +4,6 @@ import * as t from "../compute/index.js";
 import { type Batch, isSequence } from "./batch.js";
 import { type Column, itemWeights, rowsOf, sumOf } from "./evaluators/index.js";
 import type { ForwardStep, GradientMachine } from "./machine.js";
-import type { Network } from "./network.js";
 import type { Value } from "./rows.js";
 
 /** The cost, as `cost`, and each evaluator's score. One that has no meaning on these rows is null. */
@@ -21,109 +20,137 @@ export interface Decisions {
   readonly weights?: Float64Array;
 }
 
-/**
- * Returns a function that scores all the rows of some batches, each of at most `rows`. If the first cost predicts a
- * `class` input, `onDecisions` gets its predictions each time.
- */
-export function scorer(
-  machine: GradientMachine,
-  rows: number,
-  onDecisions?: (decisions: Decisions) => void,
-): (batches: Batches) => Promise<Scores> {
-  const { objectives, evaluators } = machine.network;
-  // Each objective's losses, then for each evaluator what it observes and its label, then the decisions.
-  const forward = machine.forward(rows, undefined, (graph) => {
-    const costOutputs = objectives.map((objective) => objective.build(graph));
-    const data = evaluators.flatMap(({ objective, definition, options }): Value[] => {
-      const costOutput = costOutputs[objectives.indexOf(objective)];
-      const label = objective.labelIn(graph);
-      return [{ tensor: definition.observe(costOutput, label.tensor, options)!, items: costOutput.items }, label];
-    });
-    const [first] = objectives;
-    const [{ choice, score: margin, items }] = costOutputs;
-    const decisions =
-      onDecisions && choice && first.label.type === "class"
-        ? [first.labelIn(graph), ...[choice, margin].flatMap((tensor) => (tensor ? { tensor, items } : []))]
-        : [];
-    return [
-      ...costOutputs.map((costOutput, i) => ({
-        tensor: objectives[i].losses(graph, costOutput),
-        items: costOutput.items,
-      })),
-      ...data,
-      ...decisions,
-    ];
-  });
-  return (batches) => score(machine.network, forward, batches, onDecisions);
+/** What scoring needs of one batch. It can be cloned to another process. */
+export interface Observation {
+  /** The index of the batch's first row among all. */
+  readonly firstRow: number;
+  /** For each objective: the summed losses, their divisor, and the rows' weights if it has a `rowWeight`. */
+  readonly costs: readonly { sum: number; total: number; weights?: number[] }[];
+  /** For each evaluator: what it observes, its label, and each row's group if it has those. */
+  readonly evaluated: readonly { observed: Column; label: Column; groups: number[] }[];
+  /** The columns of `Decisions`, if any. */
+  readonly decided: readonly Column[];
 }
 
-async function score(
-  { inputs, objectives, evaluators }: Network,
-  forward: ForwardStep,
-  batches: Batches,
-  onDecisions?: (decisions: Decisions) => void,
-): Promise<Scores> {
-  const costs = objectives.map(() => ({ sum: 0, total: 0 }));
-  const rowWeights = objectives.map(({ options }): number[] | undefined =>
-    options.rowWeight === undefined ? undefined : [],
-  );
-  const seen = evaluators.map(() => ({ observed: [] as Column[], label: [] as Column[], groups: [] as number[] }));
-  const decided: Column[][] = [];
-  let done = 0;
-  for await (const batch of batches) {
-    const columns = await forward(batch, done);
-    for (const [i, cost] of costs.entries()) {
-      cost.sum += sumOf(columns[i].values);
-      cost.total += objectives[i].total(batch.values, t.range(batch.rows));
-      for (let row = 0; row < batch.rows; row++) rowWeights[i]?.push(objectives[i].weightOf(batch.values, row));
-    }
-    for (const [i, { options }] of evaluators.entries()) {
+export class Scorer {
+  readonly #forward: ForwardStep;
+
+  /** A batch has at most `rows`. If the first cost predicts a `class` input, `onDecisions` gets its predictions. */
+  constructor(
+    private readonly machine: GradientMachine,
+    rows: number,
+    private readonly onDecisions?: (decisions: Decisions) => void,
+  ) {
+    const { objectives, evaluators } = machine.network;
+    // Each objective's losses, then for each evaluator what it observes and its label, then the decisions.
+    this.#forward = machine.forward(rows, undefined, (graph) => {
+      const costOutputs = objectives.map((objective) => objective.build(graph));
+      const data = evaluators.flatMap(({ objective, definition, options }): Value[] => {
+        const costOutput = costOutputs[objectives.indexOf(objective)];
+        const label = objective.labelIn(graph);
+        return [{ tensor: definition.observe(costOutput, label.tensor, options)!, items: costOutput.items }, label];
+      });
+      const [first] = objectives;
+      const [{ choice, score: margin, items }] = costOutputs;
+      const decisions =
+        onDecisions && choice && first.label.type === "class"
+          ? [first.labelIn(graph), ...[choice, margin].flatMap((tensor) => (tensor ? { tensor, items } : []))]
+          : [];
+      return [
+        ...costOutputs.map((costOutput, i) => ({
+          tensor: objectives[i].losses(graph, costOutput),
+          items: costOutput.items,
+        })),
+        ...data,
+        ...decisions,
+      ];
+    });
+  }
+
+  async observe(batch: Batch, firstRow: number): Promise<Observation> {
+    const { inputs, objectives, evaluators } = this.machine.network;
+    const columns = await this.#forward(batch, firstRow);
+    const rows = t.range(batch.rows);
+    const costs = objectives.map((objective, i) => ({
+      sum: sumOf(columns[i].values),
+      total: objective.total(batch.values, rows),
+      weights:
+        objective.options.rowWeight === undefined
+          ? undefined
+          : rows.map((row) => objective.weightOf(batch.values, row)),
+    }));
+    const evaluated = evaluators.map(({ options }, i) => {
       const [observed, label] = columns.slice(costs.length + 2 * i);
-      seen[i].observed.push(observed);
-      seen[i].label.push(label);
       const group = "group" in options ? options.group : undefined;
-      if (group === undefined) continue;
+      if (group === undefined) return { observed, label, groups: [] };
       const spec = inputs[group];
       const ids = batch.values[group] as t.HostArray;
       // A number holds 53 of a key's bits, which is plenty to keep groups apart.
       const isKey = spec.type === "ids" && spec.keyColumns;
-      for (let row = 0; row < batch.rows; row++)
-        seen[i].groups.push(isKey ? ids[2 * row] + (t.hashWords(0, ids[2 * row + 1]) >>> 11) * 2 ** 32 : ids[row]);
-    }
-    for (const [i, column] of columns.slice(costs.length + 2 * evaluators.length).entries())
-      (decided[i] ??= []).push(column);
-    done += batch.rows;
-  }
-  if (decided.length > 0) {
-    const [weights] = rowWeights;
-    const [actual, predicted, margins] = decided.map((parts) => counted(joined(parts), weights));
-    onDecisions?.({
-      actual: actual.values,
-      predicted: predicted.values,
-      margins: margins?.values,
-      weights: weights && itemWeights(actual, weights.filter(Boolean)),
+      const groups = rows.map((row) =>
+        isKey ? ids[2 * row] + (t.hashWords(0, ids[2 * row + 1]) >>> 11) * 2 ** 32 : ids[row],
+      );
+      return { observed, label, groups };
     });
+    return { firstRow, costs, evaluated, decided: columns.slice(costs.length + 2 * evaluators.length) };
   }
 
-  const scores = evaluators.map(({ name, objective, definition, options }, i) => {
-    const weights = rowWeights[objectives.indexOf(objective)];
-    const { observed, label, groups } = seen[i];
-    const data = {
-      observed: counted(joined(observed), weights),
-      label: counted(joined(label), weights),
-      scaling: objective.scaling,
-      weights: weights?.filter(Boolean),
-      groups: groups.length > 0 ? groups.filter((_, row) => weights?.[row] !== 0) : undefined,
-      isOfTokens: isSequence(objective.label),
-      size: objective.size,
-      names: objective.classNames,
-      isAligned: objective.cost.aligns,
-    };
-    const value = definition.score(data, options);
-    return [name, value === undefined || Number.isNaN(value) ? null : value] as const;
-  });
-  const cost = sumOf(costs.map(({ sum, total }, i) => (objectives[i].options.weight * sum) / (total || 1)));
-  return { cost, ...Object.fromEntries(scores) };
+  async scoreAll(batches: Batches): Promise<Scores> {
+    const observations: Observation[] = [];
+    let firstRow = 0;
+    for await (const batch of batches) {
+      observations.push(await this.observe(batch, firstRow));
+      firstRow += batch.rows;
+    }
+    return this.score(observations);
+  }
+
+  /** The observations must be in the order of their rows. */
+  score(observations: readonly Observation[]): Scores {
+    const { objectives, evaluators } = this.machine.network;
+    const rowWeights = objectives.map(({ options }, i) =>
+      options.rowWeight === undefined ? undefined : observations.flatMap(({ costs }) => costs[i].weights!),
+    );
+    const columnOf = (part: (observation: Observation) => Column, weights?: readonly number[]): Column =>
+      counted(joined(observations.map(part)), weights);
+    if (observations.at(0)?.decided.length) {
+      const [weights] = rowWeights;
+      const [actual, predicted, margins] = observations[0].decided.map((_, i) =>
+        columnOf(({ decided }) => decided[i], weights),
+      );
+      this.onDecisions?.({
+        actual: actual.values,
+        predicted: predicted.values,
+        margins: margins?.values,
+        weights: weights && itemWeights(actual, weights.filter(Boolean)),
+      });
+    }
+
+    const scores = evaluators.map(({ name, objective, definition, options }, i) => {
+      const weights = rowWeights[objectives.indexOf(objective)];
+      const groups = observations.flatMap(({ evaluated }) => evaluated[i].groups);
+      const data = {
+        observed: columnOf(({ evaluated }) => evaluated[i].observed, weights),
+        label: columnOf(({ evaluated }) => evaluated[i].label, weights),
+        scaling: objective.scaling,
+        weights: weights?.filter(Boolean),
+        groups: groups.length > 0 ? groups.filter((_, row) => weights?.[row] !== 0) : undefined,
+        isOfTokens: isSequence(objective.label),
+        size: objective.size,
+        names: objective.classNames,
+        isAligned: objective.cost.aligns,
+      };
+      const value = definition.score(data, options);
+      return [name, value === undefined || Number.isNaN(value) ? null : value] as const;
+    });
+    const costs = objectives.map(({ options }, i) => {
+      const [sum, total] = (["sum", "total"] as const).map((part) =>
+        sumOf(observations.map(({ costs }) => costs[i][part])),
+      );
+      return (options.weight * sum) / (total || 1);
+    });
+    return { cost: sumOf(costs), ...Object.fromEntries(scores) };
+  }
 }
 
 function joined(parts: readonly Column[]): Column {

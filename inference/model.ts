@@ -5,7 +5,7 @@ import type { Device } from "../compute/index.js";
 import { BadRows, BatchBuffer, encodePrompts, nameOf, readRows, resolveFiles, tokenNamesOf } from "../data/index.js";
 import type { FileSet } from "../data/index.js";
 import { UsageError } from "../files/index.js";
-import { type GenerationOptions, GradientMachine, isSequence, scorer, type Scores } from "../gradientmachine/index.js";
+import { type GenerationOptions, GradientMachine, isSequence, Scorer, type Scores } from "../gradientmachine/index.js";
 import { type Job, type Override, overrideFormat } from "../job/index.js";
 import type { OptionNamer } from "./generate.js";
 import { notFiniteError, type Prediction, Predictor } from "./predictor.js";
@@ -75,7 +75,9 @@ export class Model {
     const badRows = new BadRows("maxBadRows" in job.data ? job.data.maxBadRows : 0);
     const { scoredInputs: inputs, constraints } = this.machine.network;
     const pieces = readRows(job, encoding, files, { inputs, constraints, badRows, omissions });
-    const scores = await scorer(this.machine, this.#capacity)(new BatchBuffer(this.#capacity).through(pieces));
+    const scores = await new Scorer(this.machine, this.#capacity).scoreAll(
+      new BatchBuffer(this.#capacity).through(pieces),
+    );
     for (const fault of badRows.record) onSkip?.(fault);
     if (!Number.isFinite(scores.cost)) throw notFiniteError(files, "the cost");
     return scores;

@@ -45,7 +45,13 @@ export const clusterSchema = z
       .min(0)
       .max(MAX_THREADS)
       .optional()
-      .describe("A trainer's threads for large transfers. By default up to 4, if there are cores to spare."),
+      .describe(
+        "The threads for large transfers of a trainer, and of a server that it launches. By default up to 4, if there are cores to spare.",
+      ),
+    shardCheckpoints: z
+      .boolean()
+      .optional()
+      .describe("Whether servers that reach the run's folder save the tables themselves. By default, past 256 MiB."),
     period: z.int().positive().default(8).describe("For localSgd and elastic: the steps between exchanges."),
     outer: outerSchema
       .optional()

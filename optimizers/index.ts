@@ -12,6 +12,7 @@ export { addSquares, EXPONENTS, totalOf } from "./tables/squares.js";
 export * from "./tables/shape.js";
 export * from "./tables/sharding.js";
 export type { FoundRows, RowStore } from "./tables/store.js";
+export { RECORD_HEAD, StoreSnapshot } from "./tables/snapshot.js";
 export { SparseTable, type TableSettings } from "./tables/table.js";
 export { prune } from "./pruning.js";
 export { distributionSchema, spread, paramOptionsSchema, paramOptionsShape } from "./param-options.js";

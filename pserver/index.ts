@@ -1,6 +1,7 @@
 export { type MembershipChange, ParameterClient } from "./client/client.js";
 export { PeerGroup } from "./client/peer-group.js";
 export { type RankAssignment, type RankRequest, RendezvousClient } from "./client/rendezvous.js";
+export type { ShardSave } from "./client/shard-save.js";
 export { fetchStatus, type ServerStatus } from "./client/status.js";
 export { asUsageError, isRecoverable } from "./errors.js";
 export { type Connections, modeNames, modes } from "./modes.js";
@@ -8,6 +9,7 @@ export type { ServerPlan, StartingPoint } from "./plan.js";
 export { MAX_SECONDS, MAX_TRAINERS } from "./server/limits.js";
 export { serveMetrics } from "./server/metrics.js";
 export { serve } from "./server/serve.js";
+export { isShardFileName, SHARD_VERSION } from "./shard-files.js";
 export { LocalTables, type Tables, type Usage, type View } from "./tables.js";
 export type { ProcessGroup, StatePiece, StepAction, TrainerUpdater, Vector } from "./updater.js";
 export { outerSchema, PLAIN_AVERAGING } from "./outer.js";

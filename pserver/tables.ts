@@ -13,6 +13,7 @@ import type {
   TableShape,
 } from "../optimizers/index.js";
 import { SerialQueue } from "../util/index.js";
+import type { ShardSave } from "./client/shard-save.js";
 import type { TableGradients } from "./table-gradients.js";
 
 /** One of a store's own vectors, or a table's weights as they read in the model at a clock. */
@@ -41,6 +42,8 @@ export interface Tables {
   entries(store: string): AsyncIterable<Entries>;
   /** One for each shard. */
   usage(store: string): Promise<Usage[]>;
+  /** Has servers begin to save the tables themselves, if they all can. `lock` is the text of the run folder's lock. */
+  saveShards?(lock: string): Promise<ShardSave | undefined>;
 }
 
 const WHOLE: ShardNumber = { index: 0, count: 1 };
@@ -52,6 +55,8 @@ export class LocalTables implements Tables {
   onWrite?: (store: string, entries: Entries, rows: Float32Array) => Promise<unknown>;
   /** Rounds the rows that training pulls, as the wire would if the tables were on servers. */
   round?: (rows: Float32Array) => void;
+  /** A step waits for this. */
+  beforeStep?: () => Promise<void>;
   readonly #stores: ReadonlyMap<string, RowStore>;
   readonly #requests = new Map<string, number>();
   readonly #queue = new SerialQueue();
@@ -75,6 +80,10 @@ export class LocalTables implements Tables {
     this.#stores = new Map(
       [...byName.values()].flatMap(({ stores }) => stores.map((store) => [store.shape.name, store])),
     );
+  }
+
+  get stores(): RowStore[] {
+    return [...this.#stores.values()];
   }
 
   storeOf(name: string): RowStore | undefined {
@@ -127,8 +136,9 @@ export class LocalTables implements Tables {
   }
 
   /** Takes a step in each table that is not frozen. All must have been measured. */
-  apply({ sums }: TableGradients, clock: Clock, clipAndSkip: Variable): Promise<void> {
-    return this.inTurn(async () => {
+  async apply({ sums }: TableGradients, clock: Clock, clipAndSkip: Variable): Promise<void> {
+    await this.beforeStep?.();
+    await this.inTurn(async () => {
       for (const [name, table] of this.byName)
         if (!table.shape.frozen) await table.apply(sums.get(name)!, clock, clipAndSkip);
     });

@@ -1,7 +1,6 @@
 // What trainer 0 saves in the run's folder: checkpoints, the best pass, and at the end the tested model.
 
 import type { RunFolder, RunMetadata } from "../checkpoint/index.js";
-import type { Dataset } from "../data/index.js";
 import type { TensorSource } from "../files/index.js";
 import type { Scores } from "../gradientmachine/index.js";
 import { loadWeights, notFiniteError, testFilesOf } from "../inference/index.js";
@@ -9,6 +8,7 @@ import { stepRuleOf } from "../optimizers/index.js";
 import { LocalTables } from "../pserver/index.js";
 import { AveragedStatistics } from "./averaged.js";
 import { CheckpointWriter } from "./checkpoint-writer.js";
+import type { Evaluation } from "./evaluation.js";
 import type { ModelState } from "./model-state.js";
 import type { Replica } from "./process.js";
 import type { Steps } from "./steps.js";
@@ -25,12 +25,13 @@ export class CheckpointManager {
     private readonly replica: Replica,
     private readonly steps: Steps,
     private readonly state: ModelState,
-    private readonly score: (rows: Dataset) => Promise<Scores>,
+    private readonly evaluation: Evaluation,
   ) {
     const { job, data, network, initial, machine, events } = replica;
     const isLast = initial.run !== undefined && initial.file === folder.pathOf("checkpoint");
     this.#writer = new CheckpointWriter(folder, events, isLast ? initial.position.step : undefined);
-    this.validation = data.validation && new Validation(job, data.validation, network, score);
+    this.validation =
+      data.validation && new Validation(job, data.validation, network, () => evaluation.score("validation"));
     if (stepRuleOf(job.optimizer).average && network.running.length > 0)
       this.#averaged = new AveragedStatistics(machine, data.train, steps.plan.capacity, job.train.seed);
   }
@@ -77,8 +78,10 @@ export class CheckpointManager {
       best: this.validation?.best,
       solver: updater.progress && { isConverged: updater.progress.isConverged, search: updater.progress.search },
     };
-    const tensors = await this.state.stateDict("checkpoint", position);
-    await this.#writer.write(metadata, [...tensors, ...rankState, ...(this.validation?.tensors ?? [])]);
+    await this.flush();
+    const shards = await this.state.saveShards(this.folder.lockText);
+    const tensors = await this.state.stateDict("checkpoint", position, shards !== undefined);
+    await this.#writer.write(metadata, [...tensors, ...rankState, ...(this.validation?.tensors ?? [])], shards);
   }
 
   /** Resolves when the last checkpoint is on disk. */
@@ -94,8 +97,32 @@ export class CheckpointManager {
   /** The servers must still be there, since they may hold tables. */
   async saveAndTestModel(): Promise<void> {
     const { folder, validation } = this;
+    const { job, data, machine, phases, events } = this.replica;
+    const { position } = this.steps;
+    await this.evaluation.beforeScoring("test", this.#saveModel());
+    const isLoaded = validation?.best !== undefined;
+    const test = data.test && (await phases.during("test", () => this.evaluation.score("test", isLoaded)));
+    if (test && !Number.isFinite(test.cost)) {
+      events.note(`The model is saved in ${folder.path}, but could not be tested`);
+      throw notFiniteError(testFilesOf(job), "the cost");
+    }
+    const unknown = test && machine.takeUnknown();
+    events.emit({
+      event: "done",
+      step: position.step,
+      bestPass: validation?.best?.pass,
+      test,
+      unknown,
+      out: folder.path,
+    });
+  }
+
+  /** Leaves the saved weights in the machine, if they are to be tested. */
+  async #saveModel(): Promise<void> {
+    const { folder, validation } = this;
     const { job, network, data, machine, phases, events } = this.replica;
     const { position, updater } = this.steps;
+    await this.flush();
     for (const { name } of network.tables)
       events.emit({ event: "table", name, shards: await updater.tables.usage(name) });
     for (const message of validation?.notes ?? []) events.note(message);
@@ -106,27 +133,10 @@ export class CheckpointManager {
       await folder.saveModel(this.#metadata, validation?.bestOf(last) ?? last);
     });
     await folder.pruneCheckpoints(0);
-    if (validation?.best && data.test) {
-      if (updater.tables instanceof LocalTables) updater.tables.release();
-      const { tensors } = await folder.openModel();
-      await loadWeights(machine, job, tensors).finally(() => tensors.close());
-    }
-
-    machine.takeUnknown();
-    const test = data.test && (await phases.during("test", () => this.score(data.test!)));
-    if (test && !Number.isFinite(test.cost)) {
-      events.note(`The model is saved in ${folder.path}, but could not be tested`);
-      throw notFiniteError(testFilesOf(job), "the cost");
-    }
-    const unknown = machine.takeUnknown();
-    events.emit({
-      event: "done",
-      step: position.step,
-      bestPass: validation?.best?.pass,
-      test,
-      unknown,
-      out: folder.path,
-    });
+    if (!validation?.best || !data.test) return;
+    if (updater.tables instanceof LocalTables) updater.tables.release();
+    const { tensors } = await folder.openModel();
+    await loadWeights(machine, job, tensors).finally(() => tensors.close());
   }
 
   get #metadata(): RunMetadata<"model"> {

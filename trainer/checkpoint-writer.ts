@@ -4,6 +4,7 @@ import type { RunFolder, RunMetadata } from "../checkpoint/index.js";
 import { byteCount, type TensorSource } from "../files/index.js";
 import type { RunEvents } from "../job/index.js";
 import { toBytes } from "../rpc/index.js";
+import type { PendingShards } from "./model-state.js";
 
 /** State of up to this size is copied, so that training need not wait for the disk. More is written from where it lies. */
 const COPIED_BYTES = 1 << 28;
@@ -19,12 +20,15 @@ export class CheckpointWriter {
     private step?: number,
   ) {}
 
-  /** Resolves when the tensors have been read. */
-  async write(metadata: RunMetadata<"checkpoint">, tensors: readonly TensorSource[]): Promise<void> {
-    await this.flush();
+  /** Resolves when the tensors have been read. The last checkpoint must have been flushed. */
+  async write(
+    metadata: RunMetadata<"checkpoint">,
+    tensors: readonly TensorSource[],
+    shards?: PendingShards,
+  ): Promise<void> {
     const isCopied = tensors.reduce((bytes, tensor) => bytes + byteCount(tensor), 0) <= COPIED_BYTES;
     const sources = isCopied ? await copyTensors(tensors) : tensors;
-    this.#writing = this.#save(metadata, sources).catch((error: Error) => void (this.#failure = error));
+    this.#writing = this.#save(metadata, sources, shards).catch((error: Error) => void (this.#failure = error));
     if (!isCopied) await this.flush();
   }
 
@@ -39,8 +43,13 @@ export class CheckpointWriter {
     if (this.#failure) throw this.#failure;
   }
 
-  async #save(metadata: RunMetadata<"checkpoint">, tensors: readonly TensorSource[]): Promise<void> {
-    await this.folder.saveCheckpoint(metadata, tensors, this.step);
+  async #save(
+    metadata: RunMetadata<"checkpoint">,
+    tensors: readonly TensorSource[],
+    shards?: PendingShards,
+  ): Promise<void> {
+    await shards?.written;
+    await this.folder.saveCheckpoint(metadata, tensors, this.step, shards?.manifest);
     this.step = metadata.position.step;
     this.events.emit({ event: "checkpoint", step: this.step });
   }

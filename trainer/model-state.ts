@@ -1,7 +1,15 @@
 // Trainer 0's view of all the run's tensors, wherever they live: it loads the first ones, and lists them for saving.
 
-import { countRows, currentState, initialPieces, KeyTexts, loadTable, tableTensors } from "../checkpoint/index.js";
-import type { SavedKind } from "../checkpoint/index.js";
+import {
+  countRows,
+  currentState,
+  initialPieces,
+  KeyTexts,
+  loadTable,
+  shardedStoresOf,
+  tableTensors,
+} from "../checkpoint/index.js";
+import type { SavedKind, ShardManifest } from "../checkpoint/index.js";
 import type { TensorSource } from "../files/index.js";
 import { type Clock, createRule, isLinear, isQuasiNewton, slotsOf } from "../optimizers/index.js";
 import type { TrainerUpdater } from "../pserver/index.js";
@@ -13,6 +21,15 @@ export function slotsIn({ job: { optimizer }, network }: Preparation): readonly 
   if (isLinear(optimizer)) return [];
   return isQuasiNewton(optimizer) ? slotsOf(optimizer) : createRule(optimizer, network.layout.parameters).slots;
 }
+
+/** Tables that servers are writing. */
+export interface PendingShards {
+  readonly manifest: ShardManifest;
+  readonly written: Promise<unknown>;
+}
+
+/** Smaller tables pass through trainer 0 in a moment, and leave the checkpoint one file. */
+const MIN_SHARDED_BYTES = 1 << 28;
 
 export class ModelState {
   readonly #texts: KeyTexts[] = [];
@@ -47,8 +64,22 @@ export class ModelState {
     }
   }
 
-  /** Lists the tensors that a file of this kind holds. They must be read before the next batch. */
-  async stateDict(kind: SavedKind, clock: Clock): Promise<TensorSource[]> {
+  /** Has the servers begin to save the tables, if they should and can. `lock` is the text of the folder's lock. */
+  async saveShards(lock: string): Promise<PendingShards | undefined> {
+    const { job, network } = this.replica;
+    const { tables } = this.updater;
+    const stores = network.layout.tables.flatMap((table) => shardedStoresOf(table, job));
+    if (!tables.saveShards || stores.length === 0) return undefined;
+    let bytes = 0;
+    for (const { name, rows, recordWords } of stores)
+      bytes += 4 * recordWords * (rows ?? (await countRows(tables, name)));
+    const save =
+      (job.cluster.shardCheckpoints ?? bytes > MIN_SHARDED_BYTES) ? await tables.saveShards(lock) : undefined;
+    return save && { manifest: { files: [...save.files], stores }, written: save.written };
+  }
+
+  /** Lists the tensors that a file of this kind holds, but for any in shards. They must be read before the next batch. */
+  async stateDict(kind: SavedKind, clock: Clock, hasShards = false): Promise<TensorSource[]> {
     const { job, network } = this.replica;
     const { tables } = this.updater;
     const optimizer = { slots: this.#slots, read: this.updater.read.bind(this.updater) };
@@ -57,7 +88,8 @@ export class ModelState {
       clock.step,
       kind === "checkpoint" ? optimizer : undefined,
     );
-    for (const table of network.layout.tables) sources.push(...(await tableTensors(tables, table, job, kind, clock)));
+    for (const table of hasShards ? [] : network.layout.tables)
+      sources.push(...(await tableTensors(tables, table, job, kind, clock)));
     for (const texts of this.#texts) sources.push(await texts.tensor(tables));
     return sources;
   }

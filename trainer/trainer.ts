@@ -1,8 +1,7 @@
-// The pass loop. All trainers of a job run it in step, and only trainer 0 validates and saves.
+// The pass loop. All trainers of a job run it in step, and only trainer 0 saves.
 
 import { product } from "../compute/index.js";
-import { BatchBuffer, type Dataset } from "../data/index.js";
-import { scorer, type Scores } from "../gradientmachine/index.js";
+import type { Scores } from "../gradientmachine/index.js";
 import { isOutOfPatience } from "../job/index.js";
 import type { StepAction } from "../pserver/index.js";
 import { withTimeout } from "../util/index.js";
@@ -10,10 +9,10 @@ import { AsyncSteps } from "./async-steps.js";
 import { CheckpointManager } from "./checkpoint-manager.js";
 import type { ClusterContext } from "./context.js";
 import { createSteps } from "./create-steps.js";
+import { Evaluation } from "./evaluation.js";
 import { DRAIN_TIMEOUT_MS } from "./failures.js";
 import { MetricsLogger } from "./metrics-logger.js";
 import { ModelState } from "./model-state.js";
-import { sliceCapacity } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 import { RankState } from "./rank-state.js";
 import type { Steps } from "./steps.js";
@@ -24,6 +23,8 @@ const PROGRESS_INTERVAL_MS = 100;
 
 export class Trainer {
   readonly #rankState: RankState;
+  /** A timing has none. */
+  #evaluation?: Evaluation;
   /** Only trainer 0 of a training run has these two. */
   #checkpoints?: CheckpointManager;
   #logger?: MetricsLogger;
@@ -59,11 +60,15 @@ export class Trainer {
     else if (request.out) isFinished = await this.#train();
     else await timeSteps(steps, replica, this.cluster);
     await steps.finish(isFinished);
-    await this.#checkpoints?.flush();
     const { step } = steps.position;
-    if (!isFinished) events.emit({ event: "stopped", step, out: folder?.path });
-    else if (this.#checkpoints) await this.#checkpoints.saveAndTestModel();
-    else if (request.out) events.emit({ event: "done", step });
+    if (!isFinished) {
+      await this.#checkpoints?.flush();
+      events.emit({ event: "stopped", step, out: folder?.path });
+    } else if (this.#checkpoints) await this.#checkpoints.saveAndTestModel();
+    else if (request.out) {
+      await this.#evaluation!.help("test");
+      events.emit({ event: "done", step });
+    }
   }
 
   /** Returns whether training is finished. Either way, the last step is on its way to a checkpoint. */
@@ -112,7 +117,7 @@ export class Trainer {
     return isDue ? "CHECKPOINT" : "CONTINUE";
   }
 
-  /** Validates and reports the pass, and returns whether it was accepted. The others wait for this at their next step. */
+  /** Validates and reports the pass, and returns whether it was accepted. */
   async #finishPass(startMs: number): Promise<boolean> {
     const { steps } = this;
     const isAccepted = await steps.finishPass();
@@ -125,10 +130,14 @@ export class Trainer {
       seconds: (performance.now() - startMs) / 1000,
       discarded: steps.takeDiscarded(),
       ...(losses && { ...losses, accepted: isAccepted }),
-      validation: isAccepted ? await this.#checkpoints?.validate() : undefined,
+      validation: isAccepted ? await this.#validate() : undefined,
     });
     this.#passCost = 0;
     return isAccepted;
+  }
+
+  async #validate(): Promise<Scores | undefined> {
+    return this.#checkpoints ? this.#checkpoints.validate() : void (await this.#evaluation!.help("validation"));
   }
 
   async #isFinished(): Promise<boolean> {
@@ -173,8 +182,9 @@ export class Trainer {
     const { machine, initial, folder, rank } = replica;
     const isResumed = replica.request.out?.reuse === "resume";
     const state = rank === 0 ? new ModelState(replica, steps.updater) : undefined;
+    if (replica.request.out) this.#evaluation = await Evaluation.create(replica, steps, () => this.#check());
     if (folder) {
-      const checkpoints = new CheckpointManager(folder, replica, steps, state!, this.#createScorer());
+      const checkpoints = new CheckpointManager(folder, replica, steps, state!, this.#evaluation!);
       this.#checkpoints = checkpoints;
       await checkpoints.validation?.resume(initial);
       // The next attempt must find whatever checkpoint was complete on disk.
@@ -188,28 +198,10 @@ export class Trainer {
     machine.shards = steps.updater.tables.shards;
     await this.#checkpoints?.begin(isResumed);
     if (!folder) return;
-    this.#logger = await MetricsLogger.open(folder, replica, steps);
+    const logger = (this.#logger = await MetricsLogger.open(folder, replica, steps));
+    this.#evaluation!.onDecisions = (decisions) => logger.onPredictions(decisions);
     // As the newest subscriber, the folder records a result before anything else shows it.
     replica.onClose(replica.events.subscribe((event) => folder.record(event)));
-  }
-
-  #createScorer(): (rows: Dataset) => Promise<Scores> {
-    const { machine, job } = this.replica;
-    const { plan, assignment } = this.steps;
-    const capacity = Math.min(
-      plan.capacity,
-      sliceCapacity(Infinity, job.train.batchSize * job.train.accumulate, assignment.slices),
-    );
-    const score = scorer(machine, capacity, (decisions) => this.#logger?.onPredictions(decisions));
-    const buffer = new BatchBuffer(capacity);
-    const check = (): void => this.#check();
-    async function* batchesOf(rows: Dataset): ReturnType<BatchBuffer["through"]> {
-      for await (const batch of buffer.through(rows.pieces())) {
-        check();
-        yield batch;
-      }
-    }
-    return (rows) => score(batchesOf(rows));
   }
 
   #emitStart(): void {

@@ -67,7 +67,7 @@ export class Validation {
     private readonly job: Job,
     private readonly rows: Dataset,
     private readonly network: Network,
-    private readonly score: (rows: Dataset) => Promise<Scores>,
+    private readonly score: () => Promise<Scores>,
   ) {}
 
   async resume({ best, tensors }: InitialState): Promise<void> {
@@ -84,7 +84,7 @@ export class Validation {
 
   /** Scores the machine's weights, which are those after `pass`, and which `model` gives. */
   async evaluate(pass: number, model: () => Promise<TensorSource[]>): Promise<Scores> {
-    const scores = await this.score(this.rows);
+    const scores = await this.score();
     const criterion = criterionOf(this.job);
     this.best &&= { ...this.best, waited: this.best.waited + 1 };
     const score = criterion === undefined ? null : scores[criterion];

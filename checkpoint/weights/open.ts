@@ -2,10 +2,19 @@
 
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { readRange, refuseUrl, regularFileSize, rethrowWithPath, TensorFile, UsageError } from "../../files/index.js";
+import {
+  readRange,
+  refuseUrl,
+  regularFileSize,
+  rethrowWithPath,
+  TensorFile,
+  type TensorReader,
+  UsageError,
+} from "../../files/index.js";
 import type { Dtype } from "../../files/index.js";
 import { fromBf16 } from "../../rpc/index.js";
 import { fromF16 } from "../../util/index.js";
+import { withShards } from "../shards.js";
 import { openNpy } from "./npy.js";
 import { isRecord, openPaddleArchive, openPaddleFiles } from "./paddle-files.js";
 import { LazyStateDict, lazyTensors, type StateDict } from "./state-dict.js";
@@ -51,11 +60,13 @@ const TO_F32: Partial<Record<Dtype, (bytes: ArrayBuffer) => Float32Array>> = {
 
 /** Floats of any width are read as F32. */
 async function openSafetensors(path: string): Promise<StateDict> {
-  const file = await TensorFile.open(path);
+  const opened = await TensorFile.open(path);
+  let file: TensorReader;
   try {
-    if (file.hasChecksum) await file.verify();
+    if (opened.hasChecksum) await opened.verify();
+    file = await withShards(opened);
   } catch (error) {
-    await file.close();
+    await opened.close();
     throw error;
   }
   const tensors = lazyTensors(file);

@@ -6,7 +6,7 @@ import { serve, serveMetrics } from "../../pserver/index.js";
 import { DEFAULT_LEASE_SECONDS, formatAddress, MAX_THREADS, parseAddress } from "../../rpc/index.js";
 import { etcd, UnsavedStopError } from "../../trainer/index.js";
 import { createOpener } from "../device.js";
-import { addressFlag, commonFlags, countFlag, deviceFlag, etcdFlag, flag } from "../flags.js";
+import { addressFlag, commonFlags, countFlag, deviceFlag, etcdFlag, flag, pathFlag } from "../flags.js";
 import { nameDevice, printEvent } from "../output.js";
 import { readSecurity, securityFlags } from "../security.js";
 import { failWithoutEndingJob, signalExitCode, stopOnSignals } from "../signals.js";
@@ -26,6 +26,7 @@ const flags = {
     `up to ${MAX_THREADS} ports, such as 7165,7166`,
     parsePorts,
   ),
+  out: pathFlag("out", "The run's folder, if this machine shares it, so that the server saves large tables itself"),
   ...securityFlags,
   timeout: countFlag(
     "timeout",
@@ -65,6 +66,7 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
       leaseSeconds,
       onWait,
       wirePorts: given.wirePorts,
+      folder: given.out,
     });
     let isStopped = false;
     stopOnSignals(() => {

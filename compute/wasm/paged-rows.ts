@@ -50,7 +50,7 @@ export class PagedRows {
   constructor(
     private readonly device: HostDevice,
     private readonly target: Target,
-    count: number,
+    readonly count: number,
     private readonly width: number,
     maxPageBytes = MAX_PAGE_BYTES,
   ) {
@@ -114,6 +114,11 @@ export class PagedRows {
       const large = [arrays.slots, ...(arrays.inputs ?? []), ...(arrays.outputs ?? [])];
       return program.run(arrays, ceilDiv(arrays.slots.length, TILES_IN_TASK * tileRows), large.every(isShared));
     };
+  }
+
+  /** Each page's rows. All pages but the last have equally many. */
+  hostViews(): Uint32Array[] {
+    return this.#pages.map(({ memory, rows }) => new Uint32Array(memory.buffer, 0, rows * this.width));
   }
 
   /** For the device, once no command uses the rows. */

@@ -49,6 +49,8 @@ export class CpuKeyIndex implements KeyIndex {
   /** They grow with each key that gets a slot, and that loses one. So they tell whether slots found earlier still hold. */
   insertions = 0;
   removals = 0;
+  /** Gets each slot before its entry, or after `touch` or `admit` its row, may change. */
+  beforeChange?: (slot: number) => void;
   #digests: Uint8Array;
   #prober: Prober;
   readonly #probe: LoadedWork<Probe>;
@@ -94,7 +96,19 @@ export class CpuKeyIndex implements KeyIndex {
       for (let i = 0; i < slots.length; i++) if (slots[i] !== NONE) copyPair(scores, i, this.#scores, slots[i]);
   }
 
-  /** Scores the keys in some slots, as `touch` does under `clock`. */
+  isFree(slot: number): boolean {
+    return this.#digests[slot] === 0;
+  }
+
+  /** Copies a slot's key, and then its score, to four words. */
+  copyEntry(slot: number, into: Uint32Array, at: number): void {
+    for (let word = 0; word < 2; word++) {
+      into[at + word] = this.#keys[2 * slot + word];
+      into[at + 2 + word] = this.#scores[2 * slot + word];
+    }
+  }
+
+  /** Scores the keys in some slots, as `touch` does under `clock`, but with no call of `beforeChange`. */
   setScores(slots: Uint32Array, clock: number): void {
     const score = wordsOf(BigUint64Array.of(BigInt(clock)));
     for (let i = 0; i < slots.length; i++) if (slots[i] !== NONE) copyPair(this.#scores, slots[i], score, 0);
@@ -130,6 +144,7 @@ export class CpuKeyIndex implements KeyIndex {
     await this.#inSpans(last.length, (start, end) => {
       for (let i = start; i < end; i++) {
         const slot = slots[last[i]];
+        if (slot !== NONE) this.beforeChange?.(slot);
         if (slot === NONE) {
           if (!inserts) continue;
           const bucket = this.#prober.bucketOf(hashKey(keys[2 * i], keys[2 * i + 1]));
@@ -155,6 +170,7 @@ export class CpuKeyIndex implements KeyIndex {
       out.slots[this.#evictedCount++] = source;
     };
     const place = (i: number, slot: number): void => {
+      this.beforeChange?.(slot);
       const holder = holders[slot % BUCKET_SIZE];
       if (holder >= 0) slots[last[holder]] = NONE;
       else if (this.#digests[slot] !== 0) evict(residents, slot, slot);
@@ -210,6 +226,7 @@ export class CpuKeyIndex implements KeyIndex {
     const { slots } = await this.#open(batch);
     for (const slot of slots) {
       if (slot === NONE || this.#digests[slot] === 0) continue;
+      this.beforeChange?.(slot);
       this.#digests[slot] = 0;
       this.removals++;
     }

@@ -67,6 +67,7 @@ export async function runGeneration(
       device: request.serverDevice ?? "cpu",
       threads: threadsFor(servers),
       wirePorts: range(job.cluster.wireThreads ?? wireThreadsFor(children.length, availableCores())).map(() => 0),
+      folder: request.out?.path,
       timeoutSeconds: timeout,
       leaseSeconds: lease,
       launched: { recoveries },

@@ -12,6 +12,7 @@ export type Command =
       readonly device: DeviceChoice;
       readonly threads: number;
       readonly wirePorts: readonly number[];
+      readonly folder?: string;
       readonly timeoutSeconds: number;
       readonly leaseSeconds: number;
       readonly launched: { readonly recoveries: number };

@@ -22,11 +22,11 @@ export function trainerArguments(request: LaunchRequest, job: Job, out: string):
   ];
 }
 
-/** A server's arguments, except the addresses. */
-export function serverArguments({ cpus: threads }: LaunchRequest, { cluster }: Job): string[] {
+/** A server's arguments, except the addresses. `out` is the run's folder, if the server sees it. */
+export function serverArguments({ cpus: threads }: LaunchRequest, { cluster }: Job, out?: string): string[] {
   return [
     "pserver",
-    ...flagArguments({ timeout: Math.ceil(cluster.timeout), lease: Math.ceil(cluster.lease), threads }),
+    ...flagArguments({ timeout: Math.ceil(cluster.timeout), lease: Math.ceil(cluster.lease), threads, out }),
   ];
 }
 

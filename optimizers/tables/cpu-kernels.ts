@@ -61,6 +61,8 @@ export class CpuTableKernels implements TableKernels {
       const { slots } = await this.#slots.locate(keys);
       await this.#pool.lend(Uint32Array, slots.length, async (own) => {
         newKeys.push(selectCounted(slots, counts, own));
+        const { beforeChange } = this.store;
+        if (beforeChange) for (const slot of own) if (slot !== NONE) beforeChange(slot);
         await this.#step(own, values, time);
         if (this.shape.evict === "lfu") this.#index?.addCounts(own, counts);
         else this.#index?.setScores(own, time.age + 1);

@@ -3,7 +3,7 @@
 import { nextPowerOfTwo } from "../../compute/index.js";
 
 /** One in this many other keys, at most, is taken for one that it holds. */
-const BITS_PER_KEY = 128;
+const BITS_PER_KEY = 64;
 const MAX_BITS = 2 ** 30;
 
 const mix = (low: number, high: number): number => Math.imul(low ^ Math.imul(high, 0x85ebca6b), 0x9e3779b1);

@@ -36,13 +36,23 @@ export function ownersOf(
 ): Uint32Array {
   const count = keys.length / 2;
   const total = capacity === undefined ? 0 : bucketsFor(capacity) >>> 0;
-  shards >>>= 0;
   if (shards === 1) return owners.fill(0, 0, count);
-  // V8 divides integers only where it can see that both are of 32 bits.
+  // Division would take most of the time. With a half added, these products round down as the quotients do.
+  const [perBucket, perShard] = [1 / total, 1 / shards];
   for (let i = 0; i < count; i++) {
     const low = keys[2 * i];
-    if (total > 0) owners[i] = ((hashKey(low, keys[2 * i + 1]) % total) * shards) / total;
-    else owners[i] = (((low % shards) + (hashWords(0, (low / shards) >>> 0) % shards)) >>> 0) % shards;
+    if (total > 0) owners[i] = ((hashKey(low, keys[2 * i + 1]) % total) * shards + 0.5) * perBucket;
+    else {
+      const run = ((low + 0.5) * perShard) >>> 0;
+      const owner = low - run * shards + firstOwnerOf(run, shards);
+      owners[i] = owner < shards ? owner : owner - shards;
+    }
   }
   return owners;
 }
+
+const firstOwnerOf = (run: number, shards: number): number => ((hashWords(0, run) >>> 16) * shards) >>> 16;
+
+/** The id that a shard of an array has in a slot, which is the number of its run. */
+export const idOf = (slot: number, { index, count }: ShardNumber): number =>
+  slot * count + ((index + count - firstOwnerOf(slot, count)) % count);

@@ -22,6 +22,8 @@ export interface FoundRows {
 
 export class RowStore {
   readonly width: number;
+  /** What `watch` was given. */
+  beforeChange?: (slot: number) => void;
   readonly #batches = new Map<number, KeyBatch>();
 
   static async create(device: Device, shape: StoreShape, shard: ShardNumber): Promise<RowStore> {
@@ -40,7 +42,7 @@ export class RowStore {
   private constructor(
     readonly device: Device,
     readonly shape: StoreShape,
-    private readonly shard: ShardNumber,
+    readonly shard: ShardNumber,
     private readonly storage: DeviceTable | Rows,
   ) {
     this.width = widthOf(shape);
@@ -160,6 +162,13 @@ export class RowStore {
     const { rows, index } =
       this.storage instanceof DeviceTable ? this.storage : { rows: this.storage, index: undefined };
     return { rows: (rows as CpuRows).paged, index: index as CpuKeyIndex | undefined };
+  }
+
+  /** On the CPU, gives `beforeChange` each slot before a step changes it. */
+  watch(beforeChange: RowStore["beforeChange"]): void {
+    const { index } = this.onHost();
+    this.beforeChange = beforeChange;
+    if (index) index.beforeChange = beforeChange;
   }
 
   /** An array's rows go to its shards round-robin. */

@@ -12,7 +12,7 @@ import type {
 } from "../../proto/index.js";
 import { errorFrom, formatAddress, openStream, runCall } from "../../rpc/index.js";
 import type { Address, Method, Stream, Transport } from "../../rpc/index.js";
-import { Deferred, type FailureSignal, formatRanks, type Phases } from "../../util/index.js";
+import { Deferred, type FailureSignal, formatRanks, type Phase, type Phases } from "../../util/index.js";
 
 type Name = keyof ParameterServerDefinition;
 type Request<N extends Name> = Parameters<ParameterServerDefinition[N]["requestSerialize"]>[0];
@@ -22,8 +22,13 @@ type Requests<N extends Name> = Iterable<Request<N>> | AsyncIterable<Request<N>>
 /** A call's deadline falls this long after the server's own, whose error can name who was missing. */
 const GRACE_SECONDS = 10;
 
-/** The calls that carry little, and that a server answers when the other trainers have caught up. */
-const BARRIERS: readonly Name[] = ["FinishBatch", "AllReduce", "Claim"];
+/** A call's time is the wire's, unless it waits for the other trainers or goes on beside training. */
+const PHASES: Partial<Record<Name, Phase>> = {
+  FinishBatch: "waiting",
+  AllReduce: "waiting",
+  Claim: "waiting",
+  SaveTables: "host",
+};
 
 /** Fewer bytes than this do not repay the way through network threads. */
 const MIN_THREADED_BYTES = 1 << 18;
@@ -41,7 +46,8 @@ export class Connection {
   readonly joined = new Deferred<JobPlan>();
   /** The processes that keep `joined` from resolving. */
   missing: string[];
-  readonly #name: string;
+  /** The server, in errors. */
+  readonly name: string;
   readonly #closed: Promise<void>;
   /** The server's ports for large transfers. */
   #wirePorts: readonly number[] = [];
@@ -55,13 +61,17 @@ export class Connection {
     private readonly transports: { control: Transport; unary: Transport; bulk: readonly (() => Transport)[] },
     private readonly context: ClientContext,
   ) {
-    this.#name = `pserver ${join.shard} at ${formatAddress(address)}`;
-    this.missing = [this.#name];
+    this.name = `pserver ${join.shard} at ${formatAddress(address)}`;
+    this.missing = [this.name];
     this.#closed = this.#runMembership();
   }
 
   get header(): RequestHeader {
     return this.context.header();
+  }
+
+  get timeoutSeconds(): number {
+    return this.join.timeoutSeconds;
   }
 
   /** How many calls at once move the most bytes. */
@@ -88,11 +98,11 @@ export class Connection {
   ): Promise<void> {
     const [transport, address] = bytes < MIN_THREADED_BYTES ? [this.transports.unary, this.address] : this.#nextLane();
     const { failure, phases } = this.context;
-    const done = phases.during(BARRIERS.includes(name) ? "waiting" : "wire", () => {
+    const done = phases.during(PHASES[name] ?? "wire", () => {
       const stream = openStream(transport, address, services().ParameterServer[name] as Method<Request<N>, Reply<N>>);
-      return runCall(stream, timeouts * this.join.timeoutSeconds + GRACE_SECONDS, requests, receive);
+      return runCall(stream, timeouts * this.timeoutSeconds + GRACE_SECONDS, requests, receive);
     });
-    return failure.guard(done.catch((error: unknown) => Promise.reject(failure.set(errorFrom(this.#name, error)))));
+    return failure.guard(done.catch((error: unknown) => Promise.reject(failure.set(errorFrom(this.name, error)))));
   }
 
   requestStop(): void {
@@ -128,7 +138,7 @@ export class Connection {
         this.context.onUpdate(update);
       }
     } catch (error) {
-      this.context.failure.set(errorFrom(this.#name, error));
+      this.context.failure.set(errorFrom(this.name, error));
     } finally {
       this.#membership = undefined;
     }

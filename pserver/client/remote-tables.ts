@@ -12,6 +12,7 @@ import type { Tables, Usage, View } from "../tables.js";
 import { encodeRows, MAX_KEYS_IN_PULL, rowsInPiece, widthOfWire, type WireType } from "../wire.js";
 import type { Connection } from "./connection.js";
 import { createRowTransfer, type Download, type RowTransfer } from "./row-transfer.js";
+import { saveShards, type ShardSave } from "./shard-save.js";
 
 /** The pieces of a gradient that are read from the device at a time, for each server. */
 const PIECES_IN_READ = 2;
@@ -109,6 +110,10 @@ export class RemoteTables implements Tables {
 
   usage(store: string): Promise<Usage[]> {
     return Promise.all(this.servers.map((server) => server.call("CountRows", { store })));
+  }
+
+  saveShards(lock: string): Promise<ShardSave | undefined> {
+    return saveShards(this.servers, lock);
   }
 
   /** A lookup is either in training or not, so it always has the same wire. */

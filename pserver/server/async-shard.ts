@@ -13,8 +13,7 @@ import type {
 } from "../../proto/index.js";
 import { PreconditionError, toBytes, toFloats } from "../../rpc/index.js";
 import { SerialQueue } from "../../util/index.js";
-import type { Wait } from "./barrier.js";
-import { Shard } from "./shard.js";
+import { Shard, type ShardContext } from "./shard.js";
 import { allocateShard } from "./shard-state.js";
 import { TaskQueue } from "./task-queue.js";
 import { AsyncUpdater } from "./updaters.js";
@@ -26,13 +25,13 @@ export class AsyncShard extends Shard {
   readonly #queue = new SerialQueue();
   readonly #removed = new Set<number>();
 
-  static async create(device: Device, leader: Join, wait: Wait): Promise<AsyncShard> {
-    return new AsyncShard(leader, new AsyncUpdater(await allocateShard(device, leader)), wait);
+  static async create(device: Device, leader: Join, context: ShardContext): Promise<AsyncShard> {
+    return new AsyncShard(leader, new AsyncUpdater(await allocateShard(device, leader)), context);
   }
 
-  private constructor(leader: Join, updater: AsyncUpdater, wait: Wait) {
-    super(leader, updater.state, updater, wait);
-    if (leader.shard === 0) this.#taskQueue = new TaskQueue(leader.plan!.lag!, this.step, wait);
+  private constructor(leader: Join, updater: AsyncUpdater, context: ShardContext) {
+    super(leader, updater.state, updater, context);
+    if (leader.shard === 0) this.#taskQueue = new TaskQueue(leader.plan!.lag!, this.step, context.wait);
   }
 
   override async claim(request: ClaimRequest): Promise<SentTask> {

@@ -42,13 +42,16 @@ export class Generation {
   }
 
   /** Allocates the shard and admits the trainers, once all have joined. */
-  async run(leader: Join, device: Promise<Device>): Promise<void> {
+  async run(leader: Join, device: Promise<Device>, folder?: string): Promise<void> {
     this.leader = leader;
     // A trainer that answers pings and never comes is stuck, which another generation may recover from.
     const wait: Wait = (work, missing) => waitForPeers(this.#failure.guard(work), missing, leader, PeerLostError);
+    const check = (): void => {
+      if (this.error) throw this.error;
+    };
     try {
       const shard = device.then<Shard>((opened) =>
-        (leader.plan!.lag ? AsyncShard : SyncShard).create(opened, leader, wait),
+        (leader.plan!.lag ? AsyncShard : SyncShard).create(opened, leader, { wait, check, folder }),
       );
       this.shard = await this.#failure.guard(shard);
       this.membership.notifyAll({ plan: leader.plan });

@@ -69,6 +69,12 @@ export const limits: { readonly [Name in MethodName]: Limits<Name> } = {
   WriteRows: piece,
   ListRows: small,
   CountRows: small,
+  SaveTables: {
+    ...small,
+    check({ tag }) {
+      if (!/^([\da-f]{8})?$/.test(tag)) throw new PreconditionError("a tag has 8 hex digits");
+    },
+  },
   RunVectorOps: {
     ...small,
     check: ({ operations }) => expectWithin("the operations", operations.length, 0, MAX_OPERATIONS),

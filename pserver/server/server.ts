@@ -27,6 +27,8 @@ export interface ServerOptions extends WaitOptions {
   readonly leaseSeconds?: number;
   /** Ports for large transfers, each of which gets a thread. 0 takes a free one. */
   readonly wirePorts?: readonly number[];
+  /** The run's folder, where the server may save its tables. */
+  readonly folder?: string;
   /** Set by a launcher, which recovers by starting new servers, to the job's recoveries so far. */
   readonly launched?: { readonly recoveries: number };
 }
@@ -217,7 +219,7 @@ export class Server {
     this.#running = generation;
     this.#last = generation;
     this.#isDeviceUsed = true;
-    void generation.run(leader, this.#device);
+    void generation.run(leader, this.#device, this.options.folder);
     this.#rendezvous.onStarted(generation);
     next.resolve(generation);
   }

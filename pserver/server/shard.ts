@@ -10,8 +10,10 @@ import type {
   PushRequest,
   PushRowsRequest,
   RequestHeader,
+  SaveTablesRequest,
   SentFinishBatchReply,
   SentPullReply,
+  SentSaveTablesReply,
   SentTask,
   VectorOpsRequest,
 } from "../../proto/index.js";
@@ -26,7 +28,17 @@ import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
 import type { ShardState } from "./shard-state.js";
 import { StepStats } from "./step-stats.js";
 import { type SendRows, TableRequests } from "./table-requests.js";
+import { TableSaver } from "./table-saver.js";
 import type { ShardUpdater } from "./updaters.js";
+
+/** What a shard has of its generation. */
+export interface ShardContext {
+  readonly wait: Wait;
+  /** Throws if the generation has failed. */
+  readonly check: () => void;
+  /** The run's folder, if the server has been given it. */
+  readonly folder?: string;
+}
 
 export abstract class Shard {
   /** The steps applied so far, or being applied. */
@@ -38,16 +50,18 @@ export abstract class Shard {
   /** Resolves when the weights are those that `step` starts from. */
   protected current: Promise<unknown> = this.#started.promise;
   protected readonly tables: TableRequests;
+  readonly #saver: TableSaver;
 
   protected constructor(
     protected readonly leader: Join,
     private readonly state: ShardState,
     protected readonly updater: ShardUpdater,
-    wait: Wait,
+    { wait, check, folder }: ShardContext,
   ) {
     this.step = leader.plan!.step;
     this.stats = new StepStats(leader.trainers);
     this.tables = new TableRequests(state.tables, { index: leader.shard, count: leader.shards }, state.wire.type);
+    this.#saver = new TableSaver(state.tables, leader.shard, folder, check);
     this.group = new GroupRelay(leader.trainers, wait, this.stats);
   }
 
@@ -112,6 +126,18 @@ export abstract class Shard {
 
   async pushRows(request: PushRowsRequest): Promise<void> {
     (await this.tablesAt(request.header)).push(request, this.updater.sumFor(request.header!.trainer).tables);
+  }
+
+  async saveTables(request: SaveTablesRequest): Promise<SentSaveTablesReply> {
+    const { header, lock, tag } = request;
+    const saver = this.#saver;
+    if (this.rankOf(header) !== 0) throw new PreconditionError("only trainer 0 may save the tables");
+    if (!tag) return { canSave: await saver.canSave(lock) };
+    const progress = await saver.poll(tag);
+    if (progress) return progress;
+    await this.tablesAt(header);
+    await saver.begin(request, header!.step);
+    return { canSave: true };
   }
 
   /** One of `parts` shares of the weights, first layers first. Each piece is valid until the next is asked for. */

@@ -13,9 +13,9 @@ import type {
 import { PreconditionError, toBytes, toFloats } from "../../rpc/index.js";
 import { Deferred } from "../../util/index.js";
 import { strongestAction } from "../updater.js";
-import { Barrier, type Wait } from "./barrier.js";
+import { Barrier } from "./barrier.js";
 import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
-import { Shard } from "./shard.js";
+import { Shard, type ShardContext } from "./shard.js";
 import { allocateShard } from "./shard-state.js";
 import type { SendRows } from "./table-requests.js";
 import { SyncUpdater } from "./updaters.js";
@@ -28,16 +28,17 @@ export class SyncShard extends Shard {
   #applied = new Deferred<unknown>();
   readonly #batchEnd: Barrier<FinishBatchRequest, SentFinishBatchReply>;
 
-  static async create(device: Device, leader: Join, wait: Wait): Promise<SyncShard> {
+  static async create(device: Device, leader: Join, context: ShardContext): Promise<SyncShard> {
+    const { wait } = context;
     const state = await allocateShard(device, leader);
     const updater = isQuasiNewton(state.method)
       ? new QuasiNewtonShardUpdater(state, state.method, leader.trainers, wait)
       : new SyncUpdater(state, leader.trainers, wait);
-    return new SyncShard(leader, updater, wait);
+    return new SyncShard(leader, updater, context);
   }
 
-  private constructor(leader: Join, updater: SyncUpdater, wait: Wait) {
-    super(leader, updater.state, updater, wait);
+  private constructor(leader: Join, updater: SyncUpdater, context: ShardContext) {
+    super(leader, updater.state, updater, context);
     const measure = async (requests: FinishBatchRequest[]): Promise<SentFinishBatchReply> => {
       const [{ pass, outerStep }] = requests;
       await updater.startBatch({ step: this.step, pass }, outerStep || undefined);
@@ -49,7 +50,7 @@ export class SyncShard extends Shard {
         tableSquares,
       };
     };
-    this.#batchEnd = new Barrier(leader.trainers, wait, this.stats, measure, (_, earlier) => {
+    this.#batchEnd = new Barrier(leader.trainers, context.wait, this.stats, measure, (_, earlier) => {
       if (earlier.length === leader.trainers - 1) updater.sumFor().expectWhole();
     });
   }

@@ -64,7 +64,7 @@ async function tableOn(threads: number, count: number, width: number, room: numb
 test.for([1, 3])(
   "%i threads copy rows to and from a table of several pages, also after another is freed",
   async (threads) => {
-    const [count, width, length] = [2 ** 26 + 77, 3, 5000];
+    const [count, width, length] = [Math.floor(2 ** 29 / 3) + 77, 3, 5000];
     const { copy, allocate } = await tableOn(threads, count, width, 8192);
     const [freed, kept] = [await allocate(), await allocate()];
     // They lie on both sides of the first page's end.

@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { auc } from "../../dist/gradientmachine/evaluators/ranking.js";
-import { scorer } from "../../dist/gradientmachine/index.js";
+import { Scorer } from "../../dist/gradientmachine/index.js";
 import { describeOnDevices } from "../support/devices.js";
 import { classes, dense, machineWith, networkOf, outputsOf, relativeError } from "./support.js";
 
@@ -70,7 +70,8 @@ test("AUC is undefined if a score is not a number", () => {
 });
 
 describeOnDevices("inference", (device) => {
-  const score = async (rows: Row[]) => scorer(await passThrough(device(), rows[0][0].length), BATCH)(batchesOf(rows));
+  const score = async (rows: Row[]) =>
+    new Scorer(await passThrough(device(), rows[0][0].length), BATCH).scoreAll(batchesOf(rows));
   const labels = [0, 1, 1, 0, 0, 1, 0, 0, 1, 0, 1];
 
   test.for(

@@ -11,7 +11,7 @@ import {
   modelShape,
   Network,
   predictor,
-  scorer,
+  Scorer,
 } from "../../dist/gradientmachine/index.js";
 
 export const dense = (...shape: number[]): InputSpec => ({ type: "dense", shape, dtype: "float32", divideBy: 1 });
@@ -86,7 +86,9 @@ export const sum = (values: number[]) => values.reduce((a, b) => a + b, 0);
 export const mean = (values: number[]) => sum(values) / values.length;
 
 export const scoresOf = (machine: GradientMachine, rows: Row[], batchSize = 2) =>
-  scorer(machine, batchSize)(chunks(rows, batchSize).map((some) => batchOf(machine.network, some, batchSize)));
+  new Scorer(machine, batchSize).scoreAll(
+    chunks(rows, batchSize).map((some) => batchOf(machine.network, some, batchSize)),
+  );
 
 /** The cost of one batch in training and its gradients by name, added up over slices of two rows. */
 export async function trainingOn(machine: GradientMachine, rows: Row[], step = 0) {

@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { defineCost } from "../../dist/api/index.js";
 import * as t from "../../dist/compute/index.js";
-import { type Decisions, type InputSpec, scorer } from "../../dist/gradientmachine/index.js";
+import { type Decisions, type InputSpec, Scorer } from "../../dist/gradientmachine/index.js";
 import { summarizeDecisions } from "../../dist/report/classification.js";
 import { describeOn } from "../support/devices.js";
 import { batchOf, classes, dense, directly, expectClose, frames, mean, outputsOf } from "./support.js";
@@ -103,7 +103,7 @@ describeOn("cpu", "rowWeight", (device) => {
     const summaryOf = async (some: Row[], rowWeight?: string) => {
       const machine = await machineOf(kind, rowWeight);
       const heard: Decisions[] = [];
-      const { auc } = await scorer(machine, some.length, (decisions) => heard.push(decisions))([
+      const { auc } = await new Scorer(machine, some.length, (decisions) => heard.push(decisions)).scoreAll([
         batchOf(machine.network, some),
       ]);
       const summary = summarizeDecisions("test data", heard[0], 2);

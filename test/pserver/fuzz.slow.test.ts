@@ -64,7 +64,7 @@ function faultsOf(sent: Map<string, any>): [name: string, request: object][] {
       { store: "__proto__" },
       { store: LONG.repeat(50) },
       { keys: zeros(12) },
-      { keys: zeros(2 ** 20) },
+      { keys: zeros(2 ** 20 + 8) },
       { vector: "constructor" },
       { pass: 2 ** 63 },
     ],
@@ -80,6 +80,7 @@ function faultsOf(sent: Map<string, any>): [name: string, request: object][] {
     WriteRows: [{ store: TABLE }, {}, { entries: { keys: zeros(8), scores: zeros(8) }, values: zeros(32) }],
     ListRows: [{ store: TABLE }, { page: HUGE }, { store: LONG }],
     CountRows: [{}, { store: "/" }],
+    SaveTables: [{ tag: "0000000a" }, {}, { tag: "/etc/abc" }, { lock: "" }],
     RunVectorOps: [{}, {}, { operations: Array(100).fill({}) }],
     AllReduce: [{}, { sequence: 2 ** 40 }, { sequence: 1e6, terms: [1] }, { terms: Array(2 ** 17 + 1).fill(0) }],
     Send: [
@@ -159,7 +160,7 @@ test(
     await trainTogether(work, "calm", { mode: "sync", trainers: 2 }, { set });
     const { servers, connect } = await startServers(work, 1);
     const [address, { sent, holdAt }] = [parseAddress(connect)!, intercept()];
-    const [beforeStep, beforeUpdate] = [holdAt("PullRows", STEP), holdAt("Pull", STEP + 1)];
+    const [beforeStep, beforeUpdate] = [holdAt("FinishBatch", STEP), holdAt("Pull", STEP + 1)];
     const runs = Promise.all(
       ["stormy", "elsewhere"].map((out, rank) => trainHere(work, out, { set, join: { rank, servers: [address] } })),
     );

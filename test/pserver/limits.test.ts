@@ -113,8 +113,12 @@ async function codeFor(kind: "cpu" | "webgpu", name: string): Promise<string> {
     },
   } as any);
   const [gradients, keys, clock] = [new TableGradients(), Uint32Array.of(1, 0), { step: 0, pass: 0 }];
-  await tables.read(name, { training: true, clock }, keys);
-  gradients.add(name, 0, 0, { keys, counts: Uint32Array.of(1), values: Float32Array.of(1, 1) });
+  await tables.byName.get(name)!.read(keys, clock, true, new Float32Array(2));
+  gradients.add({
+    table: name,
+    place: 0,
+    gradient: { keys, counts: Uint32Array.of(1), values: Float32Array.of(1, 1) },
+  });
   gradients.measure(layout.tables[0]);
   await tables.apply(gradients, clock, optimizer.clipAndSkip);
   if (kind === "webgpu") code.push(...spy.mock.calls.map(([descriptor]: any) => descriptor.code));
@@ -129,6 +133,8 @@ for (const [kind, group] of [
 ] as const)
   group(`on ${kind}`, () => {
     test("generated code is the same whatever a plan's names", async () => {
+      // Some code is generated once for the whole process.
+      if (kind === "cpu") await codeFor(kind, "first");
       const plain = await codeFor(kind, "w");
       expect(plain.length).toBeGreaterThan(1000);
       expect(await codeFor(kind, '*/ ;) ")\n../../fn main() {}')).toBe(plain);

@@ -43,7 +43,14 @@ async function dial() {
   return {
     done,
     join,
-    call: (method: string, request: object) => replyTo<any>((reply) => client[method](request, reply)),
+    /** For a method with a stream of either kind, it sends one request, and gives the first reply. */
+    async call(method: string, request: object) {
+      const { requestStream, responseStream } = client[method];
+      if (responseStream) return (await client[method](request).toArray())[0];
+      return replyTo<any>((reply) =>
+        requestStream ? client[method](reply).end(request) : client[method](request, reply),
+      );
+    },
     push: (header: object, slice: number, value: number) =>
       replyTo((reply) => client.push(reply).end({ header, slice, ...filled(value) })),
     /** The distinct values of the weights. */
@@ -200,7 +207,12 @@ test("a call about rows that do not fit a table is refused, and a repeated push 
     ["pushRows", { ...push, values: Buffer.alloc(8) }, "needs a count above 0 and 1 values"],
     ["pushRows", { ...push, header: at(1) }, "the job is at step 1"],
     ["pullRows", { ...pull, keys: keysOf(2n ** 32n) }, "not in this shard"],
-    ["pullRows", { ...pull, keys: Buffer.alloc(1 << 20) }, "expected at most"],
+    ["pullRows", { ...pull, keys: Buffer.alloc((1 << 20) + 8) }, "expected at most"],
+    ["pullRows", { ...pull, header: at(1) }, "the job is at step 1"],
+    ["pullRows", { ...pull, header: at(1), isEarly: true }, "only rows for training"],
+    ["pullRows", { ...pull, header: at(2), isEarly: true, training: true }, "the job is at step 1"],
+    ["saveTables", { header: at(0), tag: "../../.." }, "8 hex digits"],
+    ["saveTables", { header: at(0), tag: "00000000" }, "cannot save"],
     ["pullRows", { ...pull, vector: "mean" }, 'has no "mean"'],
     ["listRows", pull, "has no page 0"],
     ["writeRows", pull, "training has started"],

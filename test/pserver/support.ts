@@ -21,9 +21,15 @@ export async function startServers(
 }
 
 /** A server inside the test's own process. */
-export async function serveHere({ device = "cpu" as "cpu" | "webgpu", timeoutSeconds = 50, isLaunched = false } = {}) {
+export async function serveHere({
+  device = "cpu" as "cpu" | "webgpu",
+  timeoutSeconds = 50,
+  isLaunched = false,
+  ...more
+} = {}) {
   const open = () => openDevice(device, { threads: 1 });
   const server = await serve({ host: "127.0.0.1", port: 0 }, open, {
+    ...more,
     timeoutSeconds,
     launched: isLaunched ? { recoveries: 0 } : undefined,
   });
@@ -36,10 +42,15 @@ export async function serveHere({ device = "cpu" as "cpu" | "webgpu", timeoutSec
 export async function trainTogether(
   work: Workspace,
   out: string,
-  { mode, trainers, servers = Number(mode !== "allReduce") }: { mode: string; trainers: number; servers?: number },
+  {
+    mode,
+    trainers,
+    servers = Number(mode !== "allReduce"),
+    ...serverOptions
+  }: { mode: string; trainers: number; servers?: number; folder?: string; wirePorts?: number[] },
   options: Options = {},
 ): Promise<Event[]> {
-  const running = await Promise.all(range(servers).map(() => serveHere()));
+  const running = await Promise.all(range(servers).map(() => serveHere(serverOptions)));
   const rendezvous = mode === "allReduce" ? await startRendezvous({ host: "127.0.0.1", port: 0 }, 50) : undefined;
   const set = [`cluster.mode=${mode}`, `cluster.trainers=${trainers}`, ...(options.set ?? [])];
   const runs = range(trainers).map((rank) => {

@@ -46,7 +46,7 @@ cd ${shellQuote(process.cwd())} || exit 2
 folder=${shellQuote(folder)}
 task=${array([...task, ...flagArguments({ scull: request.scull, out: request.out, servers, restarts, timeout }), ...(hasRendezvous ? ["--rendezvous"] : [])])}
 trainer=${array([...trainerArguments(request, job, request.out), ...security])}
-server=${array([...serverArguments(request, job), ...security])}
+server=${array([...serverArguments(request, job, request.out), ...security])}
 
 # At SIGTERM the tasks save and end, which this script waits for.
 trap 'is_stopping=1' TERM

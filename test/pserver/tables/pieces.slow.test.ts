@@ -1,4 +1,4 @@
-// Steps whose rows take many messages: in routed runs, and gathered for a second table that routes the same ids otherwise.
+// Steps whose rows take many messages: for two tables that give the same ids to different servers.
 import { expect, test } from "vitest";
 import { Workspace } from "../../support/cli.js";
 import { areIdentical, distance, trainHere } from "../../support/runs.js";
@@ -22,10 +22,15 @@ train: { batchSize: 128 }
 test("rows give the bits of one process on any servers and threads, and nearly those in bf16", async () => {
   await trainHere(work, "alone");
   const onServers = async (out: string, servers: number, ...set: string[]) => {
-    await trainTogether(work, out, { mode: "sync", trainers: 1, servers }, { set });
+    await trainTogether(
+      work,
+      out,
+      { mode: "sync", trainers: 1, servers, wirePorts: servers === 3 ? [0, 0] : [] },
+      { set },
+    );
     return work.path(out);
   };
-  expect(await areIdentical(work.path("alone"), await onServers("three", 3, "cluster.wireThreads=1"))).toBe(true);
+  expect(await areIdentical(work.path("alone"), await onServers("three", 3, "cluster.wireThreads=6"))).toBe(true);
   const rounded = await onServers("rounded", 2, "cluster.wire=bf16", "parameters={out: {frozen: true}}");
   await trainHere(work, "frozen", { set: ["parameters={out: {frozen: true}}"] });
   const error = await distance(work.path("frozen"), rounded);

@@ -10,8 +10,10 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { isDeepStrictEqual } from "node:util";
 import { Random, range } from "../../../dist/compute/index.js";
 import { Deferred } from "../../../dist/util/index.js";
+import { checkpointValues } from "../../support/checkpoint-values.mjs";
 import { Link } from "./links.mjs";
 
 const MAIN = fileURLToPath(new URL("../../../dist/cli/main.js", import.meta.url));
@@ -31,10 +33,11 @@ function subsetOf(items, random) {
 
 const FIRST_LAYERS = {
   dense: `x: { type: dense, shape: [20] }\nlayers:\n  first: { type: fc, input: x, size: 100, activation: tanh }`,
-  sparse: `x: { type: ids, shape: [3], below: 5000 }\nlayers:\n  first: { type: embedding, input: x, size: 4, capacity: 1024 }`,
+  sparse: `x: { type: ids, shape: [3], below: 5000 }\nlayers:\n  first: { type: embedding, input: x, size: 4, capacity: 1024, admitAfter: 2 }`,
 };
 
-/** With every kind of state, and a checkpoint under way for much of the time. The sparse one evicts. */
+/** With every kind of state, and a checkpoint under way for much of the time. The sparse one prefetches, admits and
+ * evicts, and its servers save their own shards. */
 const jobOf = (kind) => `data: { format: random, rows: 600 }
 inputs:
   label: { type: class, classes: 3 }
@@ -45,7 +48,7 @@ inputs:
 cost: { type: crossEntropy, label: label }
 optimizer: { type: adam, learningRate: 0.01, clipNorm: 1, schedule: { type: step, every: 2, factor: 0.9 } }
 train: { batchSize: 30, checkpointEvery: 3 }
-cluster: { slices: ${TRAINERS}, restarts: 1000, lease: ${LEASE_MS / 1000}, replaceWithin: 1 }`;
+cluster: { slices: ${TRAINERS}, restarts: 1000, lease: ${LEASE_MS / 1000}, replaceWithin: 1, shardCheckpoints: true }`;
 
 class Process {
   stderr = "";
@@ -79,7 +82,7 @@ async function byHand(folder, train, onEvent, random) {
     })),
     ...ports.map((port, index) => ({
       name: `pserver ${index}`,
-      line: `pserver --listen 127.0.0.1:${port} --lease ${LEASE_MS / 1000}`,
+      line: `pserver --listen 127.0.0.1:${port} --lease ${LEASE_MS / 1000} --out broken`,
       links: links.map((own) => own[index]),
     })),
   ];
@@ -202,8 +205,8 @@ function launched(folder, train, onEvent, random) {
   };
 }
 
-function valuesOf(folder, name) {
-  const bytes = readFileSync(join(folder, `${name}.safetensors`));
+function modelValues(folder) {
+  const bytes = readFileSync(join(folder, "model.safetensors"));
   return bytes.subarray(8 + Number(bytes.readBigUInt64LE()));
 }
 
@@ -250,9 +253,9 @@ export async function survive({ job, cluster, faults, seed, passes = 4 * faults,
     await Promise.race([running.ended, watch()]).finally(() => ((isOver = true), running.close()));
     const unbroken = new Process(folder, `${train} --out unbroken --set train.checkpointEvery=1000000`);
     if (await unbroken.ended) throw new Error(unbroken.stderr);
-    for (const name of ["model", "checkpoint"]) {
-      const [expected, found] = ["unbroken", "broken"].map((run) => valuesOf(join(folder, run), name));
-      if (!expected.equals(found)) throw new Error(`the ${name} differs from the unbroken run's`);
+    for (const [name, valuesOf] of Object.entries({ model: modelValues, checkpoint: checkpointValues })) {
+      const [expected, found] = await Promise.all(["unbroken", "broken"].map((run) => valuesOf(join(folder, run))));
+      if (!isDeepStrictEqual(expected, found)) throw new Error(`the ${name} differs from the unbroken run's`);
     }
     return log;
   } catch (error) {

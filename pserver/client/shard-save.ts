@@ -1,0 +1,42 @@
+// Has the servers write their tables to the run's folder themselves.
+
+import { randomBytes } from "node:crypto";
+import { DivergenceError } from "../../optimizers/index.js";
+import { Deferred } from "../../util/index.js";
+import { shardFileName } from "../shard-files.js";
+import type { Connection } from "./connection.js";
+
+export interface ShardSave {
+  /** The names of the files, by server. */
+  readonly files: readonly string[];
+  /** Resolves when all are on disk. */
+  readonly written: Promise<unknown>;
+}
+
+/**
+ * Resolves, between two steps, when the next may begin, or to nothing if some server cannot save. `lock` is the text of
+ * the folder's lock.
+ */
+export async function saveShards(servers: readonly Connection[], lock: string): Promise<ShardSave | undefined> {
+  const answers = await Promise.all(servers.map((server) => server.call("SaveTables", { lock })));
+  if (!answers.every(({ canSave }) => canSave)) return undefined;
+  const tag = randomBytes(4).toString("hex");
+  const { step } = servers[0].header;
+  await Promise.all(servers.map((server) => server.call("SaveTables", { lock, tag })));
+  const written = new Deferred<unknown>();
+  written.resolve(Promise.all(servers.map((server) => awaitShard(server, tag, step))));
+  return { files: servers.map((_, shard) => shardFileName(step, tag, shard)), written: written.promise };
+}
+
+async function awaitShard(server: Connection, tag: string, step: number): Promise<void> {
+  const { name, timeoutSeconds } = server;
+  for (let progress = { bytes: -1, atMs: 0 }; ;) {
+    const { bytes, isDone, failure, notFinite } = await server.call("SaveTables", { tag });
+    if (notFinite) throw new DivergenceError(notFinite, step);
+    if (failure) throw new Error(`${name} could not save its tables: ${failure}`);
+    if (isDone) return;
+    if (bytes > progress.bytes) progress = { bytes, atMs: performance.now() };
+    if (performance.now() - progress.atMs > 1000 * timeoutSeconds)
+      throw new Error(`${name} has written nothing of its tables for ${timeoutSeconds} s`);
+  }
+}

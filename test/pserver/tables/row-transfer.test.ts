@@ -1,0 +1,53 @@
+// Rows between the wire and a device.
+import { describe, expect, onTestFinished, test } from "vitest";
+import { openDevice, range, Variable } from "../../../dist/compute/index.js";
+import { createRowTransfer } from "../../../dist/pserver/client/row-transfer.js";
+import { encodeRows } from "../../../dist/pserver/wire.js";
+import { bf16ToNumber, numberToBf16 } from "../../../dist/rpc/index.js";
+import { describeWithWebGpu } from "../../support/programs.js";
+
+// With an odd size, a row of bf16 may begin within a word.
+const [ROWS, SIZE] = [9, 3];
+const VALUES = Float32Array.from(
+  range(ROWS * SIZE),
+  (i) => [1.00390625, 1.01171875, -3.4e38, Infinity][i] ?? Math.tan(i),
+);
+const rowsOf = (first: number, count: number) => VALUES.subarray(first * SIZE, (first + count) * SIZE);
+
+for (const [kind, group] of [
+  ["cpu", describe],
+  ["webgpu", describeWithWebGpu],
+] as const)
+  group(`on ${kind}`, () => {
+    test.for(["f32", "bf16"] as const)(
+      "%s rows arrive in any order and with corrections, and leave in any pieces",
+      async (wire) => {
+        const device = await openDevice(kind, { threads: 1 });
+        onTestFinished(() => device.close());
+        const [rows, gradient] = [0, 1].map(() => new Variable([ROWS, SIZE]));
+        await device.allocate([rows, gradient]);
+        const transfer = createRowTransfer(device, { rows, gradient } as never, wire);
+
+        const upload = await transfer.upload(ROWS, true);
+        upload.put(3, encodeRows(wire, new Float32Array(6 * SIZE)));
+        upload.correct(3, Uint32Array.of(1, 2, 3, 4, 5), encodeRows(wire, rowsOf(4, 5)));
+        upload.put(0, encodeRows(wire, rowsOf(0, 3)));
+        upload.correct(3, Uint32Array.of(0), encodeRows(wire, rowsOf(3, 1)));
+        await upload.finish();
+        expect(await device.read(rows)).toEqual(
+          wire === "f32" ? VALUES : VALUES.map((value) => bf16ToNumber(numberToBf16(value))),
+        );
+
+        device.write(gradient, VALUES);
+        const download = await transfer.download(ROWS);
+        const pieces = await Promise.all(
+          [
+            [0, 1],
+            [1, 5],
+            [6, 3],
+          ].map(([offset, size]) => download({ offset, size })),
+        );
+        expect(Buffer.concat(pieces)).toEqual(encodeRows(wire, VALUES));
+      },
+    );
+  });
