@@ -1,6 +1,6 @@
 // What servers and more trainers do to a step, and what then limits it.
 import { availableParallelism } from "node:os";
-import { eventIn, here, printTable, setting } from "./programs.mjs";
+import { eventIn, here, printTable, script, setting } from "./programs.mjs";
 
 const SKEW = 1.05;
 const SERVERS = [0, 1, 2, 4];
@@ -29,14 +29,34 @@ export function measureScaling({ flags, device, precisions, scull, torch }) {
   // The table of `clicks` is more than one process can hold on the CPU.
   const models = device === "cpu" ? ["ctr"] : ["ctr", "clicks"];
   for (const [ids, values] of Object.entries({ uniform: {}, [`Zipf (${SKEW})`]: { "data.skew": SKEW } })) {
-    const rows = models.flatMap((model) =>
-      SERVERS.map((count) => [`${model}, ${count} servers`, time(model, values, `--pservers=${count}`)]),
-    );
+    const rows = models.flatMap((model) => [
+      ...SERVERS.map((count) => [`${model}, ${count} servers`, time(model, values, `--pservers=${count}`)]),
+      [`${model}, 4 servers, bf16`, time(model, { ...values, "cluster.wire": "bf16" }, "--pservers=4")],
+    ]);
     printTable(`One trainer, with ${ids} ids`, rows);
   }
+  const intake = script("intake.mjs").map(({ gradient, gigabytesPerSecond }) => [
+    gradient,
+    { "GB/s": gigabytesPerSecond },
+  ]);
+  printTable("Gradients into one server, from four senders", intake);
 
-  // Trainers that share a GPU gain nothing. On the CPU, each has as many threads whatever their number.
-  if (device !== "cpu") return;
+  if (device !== "cpu") {
+    const [ddp] = torch("torch_ddp.py", 2, "resnet", precisions.at(-1));
+    const clusters = {
+      allReduce: ["--set=cluster.mode=allReduce"],
+      "2 servers": ["--pservers=2"],
+      "4 servers": ["--pservers=4"],
+    };
+    const rows = Object.entries(clusters).map(([name, args]) => {
+      const figures = time("resnet", {}, "--trainers=2", ...args);
+      return [name, { ...figures, "÷ DDP": figures.ms / ddp?.msPerStep }];
+    });
+    // Trainers that share a GPU gain nothing, so this shows only the cost of their exchange.
+    return printTable("resnet on two trainers", [...rows, ["PyTorch DDP over Gloo", { ms: ddp?.msPerStep }]]);
+  }
+
+  // Each trainer has as many threads whatever their number.
   const threads = `--threads=${Math.max(1, Math.floor((0.75 * availableParallelism()) / TRAINERS))}`;
   const rows = ["smallnet", "ctr"].flatMap((model) => {
     const one = time(model, {}, threads);

@@ -29,6 +29,8 @@ export interface TrainingStep extends Trainable {
   prepare(slice: Batch, thread: NumberingThread): Promise<TableLookup[]>;
   /** The summed loss of all slices since the last call. This waits for the device. */
   takeCost(): Promise<number>;
+  /** The same, without starting the sum again. */
+  peekCost(): Promise<number>;
 }
 
 /**
@@ -163,6 +165,7 @@ export class GradientMachine {
         for (const selection of feed.selections) lookups.push(...(await selection.prepare(slice, this.shards, thread)));
         return lookups;
       },
+      peekCost: async () => (await device.read(costs))[0],
       async takeCost() {
         const [total] = await device.read(costs);
         device.write(costs, new Float32Array(1));

@@ -58,6 +58,13 @@ export const clusterSchema = z
       .describe(
         "For localSgd: an optimizer that the servers apply to the trainers' mean move. It needs a `learningRate`.",
       ),
+    fragments: z
+      .int()
+      .positive()
+      .optional()
+      .describe(
+        "For localSgd: exchanges the weights in this many parts, in turn, while the steps go on. It must divide `period`.",
+      ),
     elasticity: z
       .number()
       .positive()
@@ -87,6 +94,14 @@ export const clusterSchema = z
   .refine(({ outer, mode }) => !outer || mode === "localSgd", {
     path: ["outer"],
     error: "expected only with `mode: localSgd`",
+  })
+  .refine(({ fragments, mode }) => !fragments || mode === "localSgd", {
+    path: ["fragments"],
+    error: "expected only with `mode: localSgd`",
+  })
+  .refine(({ fragments = 1, period }) => period % fragments === 0, {
+    path: ["fragments"],
+    error: "expected a number that divides `period`",
   })
   .refine(({ outer, pservers }) => !outer || pservers !== 0, {
     path: ["pservers"],

@@ -36,10 +36,10 @@ const withSortedKeys = (_key: string, value: unknown): unknown =>
 
 /** A hash that is equal for trainers that may work together, wherever each keeps its copy of the data. */
 export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: number, isTimed: boolean): string {
-  const { mode, wire, period, outer, elasticity } = job.cluster;
+  const { mode, wire, period, fragments, outer, elasticity } = job.cluster;
   const identity = [
     { ...trainingSettings(job), data: undefined },
-    { mode, wire, period, outer, elasticity },
+    { mode, wire, period, fragments, outer, elasticity },
     !job.train.checkpointEvery,
     job.cluster.restarts,
     // The digest of the rows shows that they were encoded alike, unless each trainer has rows of its own.

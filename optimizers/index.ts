@@ -1,8 +1,9 @@
 export { BLOCK_SIZE, BlockVector, overlap, ParameterLayout, piecesOf } from "./blocks.js";
 export type { PlacedParameter, Span } from "./blocks.js";
+export { allBlocks } from "./block-views.js";
 export { traceRule } from "./custom.js";
 export { LossScale } from "./loss-scale.js";
-export { DivergenceError, Optimizer, type Trainable } from "./optimizer.js";
+export { DivergenceError, Optimizer, type Preview, type Trainable } from "./optimizer.js";
 export { HostView } from "./host-view.js";
 export { type OptimizerOptions, optimizerSchema } from "./options.js";
 export { AVERAGES, createRule } from "./rules.js";

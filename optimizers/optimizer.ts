@@ -2,6 +2,7 @@
 // A step is `measure` and then `apply`; between them, the owners of other spans may supply their blocks' norms.
 
 import * as t from "../compute/index.js";
+import { allBlocks, type BlockView, chosenBlocks } from "./block-views.js";
 import { BLOCK_SIZE, type BlockVector, type ParameterLayout, type Span } from "./blocks.js";
 import type { LossScale } from "./loss-scale.js";
 import type { OptimizerOptions } from "./options.js";
@@ -25,7 +26,12 @@ export interface Trainable {
   readonly lossScale: LossScale;
   /** Multiplies the gradient, to make one share of a batch's count as a whole batch's. */
   readonly gain?: number;
+  /** [blocks, 1]: if given, only the blocks that have a 1 here take the step. */
+  readonly mask?: t.Variable;
 }
+
+/** Computes what a step would make of some whole blocks' weights. */
+export type Preview = (span: Span, into: Float32Array) => Promise<void>;
 
 export class Optimizer {
   /** The squared norm of every part of the whole gradient. `measure` fills in this span's blocks. */
@@ -42,6 +48,8 @@ export class Optimizer {
   readonly #divergedStep = new t.Variable([1]);
   /** `squares`, as they were at that step. */
   readonly #divergedSquares: t.Variable;
+  /** A setting that differs among the parameters has a value for each block. */
+  #settings!: Settings<t.Tensor>;
   #measure!: t.Program;
   #apply!: t.Program;
 
@@ -53,8 +61,8 @@ export class Optimizer {
     const compile = (build: () => t.Assignment[]): Promise<t.Program> =>
       weights.device.compile(t.labelled("the optimizer", build));
     optimizer.#measure = await compile(() => optimizer.#measurement());
-    const settings = await optimizer.#settings();
-    optimizer.#apply = await compile(() => optimizer.#application(settings));
+    optimizer.#settings = await optimizer.#uploadSettings();
+    optimizer.#apply = await compile(() => optimizer.#application());
     return optimizer;
   }
 
@@ -87,6 +95,30 @@ export class Optimizer {
     return this.#apply.run();
   }
 
+  /**
+   * For spans of at most `size`, which need only their own gradient. They get the bits that `apply` will give, unless it
+   * skips the step. There is none if the step may be clipped, or on a GPU, where two kernels may round differently.
+   */
+  async compilePreview(size: number): Promise<Preview | undefined> {
+    const { weights, lossScale, gain = 1 } = this.trainable;
+    const device = this.#device;
+    if (this.options.clipNorm !== undefined || !device.hostView) return undefined;
+    const [arena] = weights.arenas;
+    const numbers = new t.Variable([size / BLOCK_SIZE], "u32");
+    const next = new t.Variable([size]);
+    const { weight } = this.#update(0, chosenBlocks(arena, numbers), t.div(gain, lossScale.scale)).updated;
+    const program = await device.compile([t.assign(next, weight!)]);
+    return async (span, into) => {
+      const first = (span.offset - arena.offset) / BLOCK_SIZE;
+      device.write(
+        numbers,
+        Uint32Array.from(t.range(numbers.size), (i) => first + i),
+      );
+      await program.run();
+      await device.readInto(next, 0, into.subarray(0, span.size));
+    };
+  }
+
   /** Throws a DivergenceError if any step so far was refused. This waits for the device. */
   async check(): Promise<void> {
     const [step] = await this.#device.read(this.#divergedStep);
@@ -101,45 +133,64 @@ export class Optimizer {
     return ["rate", ...Object.keys(this.#rule.scalars(1))];
   }
 
-  /** The settings of each weight of a span. One that all parameters share is a constant, and needs no memory. */
-  async #settings(): Promise<(span: Span) => Settings<t.Tensor>> {
+  /** One that all parameters share is a constant, and needs no memory. */
+  async #uploadSettings(): Promise<Settings<t.Tensor>> {
     const { layout } = this.trainable;
-    const setting = async (key: keyof Settings): Promise<(span: Span) => t.Tensor> => {
+    const setting = async (key: keyof Settings): Promise<t.Tensor> => {
       const values = layout.parameters.map((parameter) => settingsOf(this.options, parameter)[key]);
-      if (new Set(values).size <= 1) return () => t.constant(values[0]);
+      if (new Set(values).size <= 1) return t.constant(values[0]);
       const byBlock = new t.Variable([layout.blocks, 1]);
       const contents = new Float32Array(layout.blocks);
       for (const [i, { offset, size }] of layout.parameters.entries())
         contents.fill(values[i], offset / BLOCK_SIZE, t.ceilDiv(offset + size, BLOCK_SIZE));
       await this.#device.allocate([byBlock]);
       this.#device.write(byBlock, contents);
-      return ({ offset, size }) => {
-        const own = t.slice(byBlock, 0, offset / BLOCK_SIZE, size / BLOCK_SIZE);
-        return t.reshape(t.broadcast(own, [size / BLOCK_SIZE, BLOCK_SIZE]), [size]);
-      };
+      return byBlock;
     };
-    const scale = await setting("learningRateScale");
-    const decay = await setting("weightDecay");
-    const l1 = await setting("l1");
-    return (span) => ({ learningRateScale: scale(span), weightDecay: decay(span), l1: l1(span) });
+    return {
+      learningRateScale: await setting("learningRateScale"),
+      weightDecay: await setting("weightDecay"),
+      l1: await setting("l1"),
+    };
   }
 
-  /** One arena's gradient. That of a pruned weight counts for nothing, not even in the norm. */
-  #gradient(arena: number): t.Tensor {
-    const { variable } = this.trainable.gradients.arenas[arena];
+  /** Some of one arena's gradient. That of a pruned or masked weight counts for nothing, not even in the norm. */
+  #gradient(arena: number, view: BlockView): t.Tensor {
+    const { gradients, mask } = this.trainable;
     const pruned = this.vectors.get("pruned")?.arenas[arena].variable;
-    return pruned ? t.where(pruned, 0, variable) : variable;
+    const values = view.values(gradients.arenas[arena].variable);
+    const kept = pruned ? t.where(view.values(pruned), 0, values) : values;
+    return mask ? t.where(view.spread(mask), kept, 0) : kept;
+  }
+
+  /** Some of one arena's vectors, before and after the rule. `factor` multiplies the gradient. */
+  #update(
+    arena: number,
+    view: BlockView,
+    factor: t.Tensor,
+  ): { old: Record<string, t.Tensor>; updated: ReturnType<Rule["update"]> } {
+    const old = Object.fromEntries(
+      [...this.vectors].map(([name, { arenas }]) => [name, view.values(arenas[arena].variable)]),
+    );
+    const scalars = Object.fromEntries(this.#scalarNames.map((name, i) => [name, t.slice(this.#scalars, 0, i + 1, 1)]));
+    const settings = Object.entries(this.#settings).map(([key, value]) => [
+      key,
+      value instanceof t.Variable ? view.spread(value) : value,
+    ]);
+    const direction = t.mul(this.#gradient(arena, view), factor);
+    const now = { ...old, ...scalars, weight: old.weight, rate: scalars.rate, direction };
+    return { old, updated: this.#rule.update(now, Object.fromEntries(settings) as Settings<t.Tensor>) };
   }
 
   #measurement(): t.Assignment[] {
-    return this.trainable.gradients.arenas.map(({ offset, size }, i) => {
-      const blocks = t.reshape(this.#gradient(i), [size / BLOCK_SIZE, BLOCK_SIZE]);
-      return t.assign(this.squares, t.sum(t.square(blocks), [1]), offset / BLOCK_SIZE);
+    return this.trainable.gradients.arenas.map((arena, i) => {
+      const blocks = t.reshape(this.#gradient(i, allBlocks(arena)), [arena.size / BLOCK_SIZE, BLOCK_SIZE]);
+      return t.assign(this.squares, t.sum(t.square(blocks), [1]), arena.offset / BLOCK_SIZE);
     });
   }
 
-  #application(settingsIn: (span: Span) => Settings<t.Tensor>): t.Assignment[] {
-    const { lossScale, gradients, gain = 1 } = this.trainable;
+  #application(): t.Assignment[] {
+    const { lossScale, gradients, mask, gain = 1 } = this.trainable;
     const { clipNorm } = this.options;
     const at = (variable: t.Variable, i: number): t.Tensor => t.slice(variable, 0, i, 1);
     const total = t.sum(this.squares);
@@ -150,19 +201,17 @@ export class Optimizer {
     const clip = clipNorm === undefined ? 1 : t.min(t.div(clipNorm, t.add(t.mul(t.sqrt(total), unscale), 1e-6)), 1);
     // Both are stored, so that their sources can be overwritten without waiting for every weight.
     const [factor, proceed] = [t.mul(unscale, clip), t.mul(finite, isHealthy)].map(t.contiguous);
-    const scalars = Object.fromEntries(this.#scalarNames.map((name, i) => [name, at(this.#scalars, i + 1)]));
 
     const updates = gradients.arenas.flatMap((arena, i) =>
       t.labelled(arena.variable.label, () => {
-        const old = Object.fromEntries([...this.vectors].map(([name, vector]) => [name, vector.arenas[i].variable]));
-        const direction = t.mul(this.#gradient(i), factor);
-        const updated = this.#rule.update(
-          { ...old, ...scalars, weight: old.weight, rate: scalars.rate, direction },
-          settingsIn(arena),
-        );
-        return Object.keys(old)
-          .filter((name) => updated[name] !== old[name])
-          .map((name) => t.assign(old[name], t.where(proceed, flushed(name, updated[name]!), old[name])));
+        const view = allBlocks(arena);
+        const { old, updated } = this.#update(i, view, factor);
+        const takesStep = mask ? t.mul(proceed, view.spread(mask)) : proceed;
+        return [...this.vectors]
+          .filter(([name]) => updated[name] !== old[name])
+          .map(([name, { arenas }]) =>
+            t.assign(arenas[i].variable, t.where(takesStep, flushed(name, updated[name]!), old[name])),
+          );
       }),
     );
 

@@ -1,4 +1,5 @@
 export { type MembershipChange, ParameterClient } from "./client/client.js";
+export { fetchHeldState, type HeldState } from "./client/held-state.js";
 export { PeerGroup } from "./client/peer-group.js";
 export { type RankAssignment, type RankRequest, RendezvousClient } from "./client/rendezvous.js";
 export type { ShardSave } from "./client/shard-save.js";
@@ -11,7 +12,7 @@ export { serveMetrics } from "./server/metrics.js";
 export { serve } from "./server/serve.js";
 export { isShardFileName, SHARD_VERSION } from "./shard-files.js";
 export { LocalTables, type Tables, type Usage, type View } from "./tables.js";
-export type { ProcessGroup, StatePiece, StepAction, TrainerUpdater, Vector } from "./updater.js";
+export type { ProcessGroup, StatePiece, StepAction, StepProgress, TrainerUpdater, Vector } from "./updater.js";
 export { outerSchema, PLAIN_AVERAGING } from "./outer.js";
 export { BoosterUpdater } from "./updaters/booster.js";
 export { LocalUpdater } from "./updaters/local.js";

@@ -38,6 +38,9 @@ export interface ServerPlan extends SharedPlan {
   readonly mixedPrecision: boolean;
   readonly seed: number;
   readonly bf16: boolean;
+  readonly isFragmented?: boolean;
+  /** Set if the servers go on with the state that they hold: see `HeldState`. */
+  readonly heldSquares?: Uint8Array;
   /** For an asynchronous job: the most steps by which a gradient may be stale, and whether trainers wait to keep that. */
   readonly lag?: { readonly max: number; readonly waits: boolean };
 }

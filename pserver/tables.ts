@@ -103,7 +103,8 @@ export class LocalTables implements Tables {
       const values = new Float32Array(lookup.counts.length * table.shape.size);
       await table.read(lookup.keys, clock, training, values);
       this.round(values);
-      return void table.stores[0].device.write(lookup.rows, values);
+      table.stores[0].device.write(lookup.rows, values);
+      return undefined;
     });
   }
 

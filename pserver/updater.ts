@@ -10,6 +10,7 @@ import type {
   TableSettings,
   Trainable,
 } from "../optimizers/index.js";
+import type { SentProgress } from "../proto/index.js";
 import type { Tables } from "./tables.js";
 import type { WireType } from "./wire.js";
 
@@ -67,11 +68,16 @@ export interface Vector {
   write(offset: number, values: Float32Array): void;
 }
 
-/** A clock with the batch's number in its pass, and whether the batch is the last. */
+/** A clock with the batch's number in its pass, and the number of batches there. */
 export interface BatchClock extends Clock {
   readonly batch: number;
-  readonly isLast: boolean;
+  readonly batches: number;
 }
+
+export const isLastBatch = ({ batch, batches }: BatchClock): boolean => batch + 1 === batches;
+
+/** What only the trainers know of a step. */
+export type StepProgress = SentProgress;
 
 /** Where a solver stands, between passes. A checkpoint keeps all but the `losses`. */
 export interface SolverProgress {
@@ -86,8 +92,9 @@ export interface UpdaterSettings extends TableSettings {
   readonly wire: WireType;
   /** The slices of all trainers in a step. */
   readonly slices: number;
-  /** The job's `cluster.period` and `cluster.elasticity`. */
+  /** The job's `cluster.period`, `cluster.fragments` and `cluster.elasticity`. */
   readonly period: number;
+  readonly fragments?: number;
   readonly elasticity: number;
   /** Its `cluster.outer`, with the steps that this has taken. */
   readonly outer?: { readonly options: OptimizerOptions; readonly steps: number };
@@ -116,6 +123,9 @@ export abstract class TrainerUpdater extends ParameterUpdater {
 
   /** Takes the slice's gradient that the step has left on the device. Once this resolves, its memory may be used again. */
   abstract update(slice: number): Promise<void>;
+
+  /** Gets the step's progress after this trainer's last slice has run, if servers are to keep it. */
+  onProgress?(progress: Promise<StepProgress>): void;
 
   /** Resolves, with the action that all trainers have agreed on, when the weights are those of the next batch. */
   abstract finishBatch(requested: StepAction): Promise<StepAction>;

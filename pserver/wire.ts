@@ -1,6 +1,6 @@
 // Values as the job's wire carries them: f32, or bf16.
 
-import type { Span } from "../optimizers/index.js";
+import { BLOCK_SIZE, type Span } from "../optimizers/index.js";
 import {
   fromBf16,
   PIECE_SIZE,
@@ -23,6 +23,21 @@ export function piecesIn({ offset, size }: Span): Span[] {
     pieces.push({ offset: start, size: Math.min(offset + size - start, PIECE_SIZE - (start % PIECE_SIZE)) });
   return pieces;
 }
+
+/** Every `count`th piece of the grid, from number `index` on. */
+export interface Fragment {
+  readonly index: number;
+  readonly count: number;
+}
+
+export const ALL_PIECES: Fragment = { index: 0, count: 1 };
+
+export const isInFragment = (offset: number, { index, count }: Fragment): boolean =>
+  Math.floor(offset / PIECE_SIZE) % count === index;
+
+/** 1 for each block in the fragment. */
+export const fragmentMask = (blocks: number, fragment: Fragment): Float32Array =>
+  Float32Array.from({ length: blocks }, (_, block) => Number(isInFragment(block * BLOCK_SIZE, fragment)));
 
 export const widthOfWire = (type: WireType): number => (type === "bf16" ? 2 : 4);
 

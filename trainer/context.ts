@@ -1,12 +1,14 @@
 // What the pass loop needs of the other processes of its job, and the same for a trainer that has none.
 
-import type { Connections, ProcessGroup, StartingPoint, StepAction } from "../pserver/index.js";
+import type { Connections, HeldState, ProcessGroup, StartingPoint, StepAction } from "../pserver/index.js";
 import type { Preparation } from "./preparation.js";
 
 /** What trainer 0 decides for all. */
 export interface RunStart extends StartingPoint {
   /** The run's `cluster.slices`, which stay the same if its number of trainers changes. */
   readonly slices: number;
+  /** Only on trainer 0: the state that the servers have kept, if training goes on from that and not from a file. */
+  readonly held?: HeldState;
 }
 
 export interface ClusterContext extends RunStart, Connections {

@@ -8,6 +8,7 @@ import { FullBatchSteps, GradientSteps } from "./gradient-steps.js";
 import { createBoosterUpdater } from "./linear.js";
 import { assignSlices, sharedPlan, stepRowsOf } from "./pass-plan.js";
 import type { Replica } from "./process.js";
+import { ProgressReporter } from "./progress.js";
 import { PrefetchingLoader } from "./slice-loader.js";
 import { isSplit, planSplitPass } from "./split.js";
 import { Steps } from "./steps.js";
@@ -20,7 +21,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
   const plan = isSplit(job)
     ? await planSplitPass(replica, assignment, group)
     : { ...sharedPlan(data.train.count, stepRowsOf(job), assignment), digest: data.digest };
-  const config = { plan, assignment, group, position, cost: rank === 0 ? initial.passCost : 0 };
+  const config = { plan, assignment, group, position, cost: rank === 0 ? (cluster.held ?? initial).passCost : 0 };
   const sliceGroup = { ...assignment, sum: (values: readonly number[]) => group.allReduce(values) };
   if (isLinear(optimizer))
     return new Steps(await createBoosterUpdater(replica, optimizer, cluster, plan, sliceGroup), config);
@@ -46,7 +47,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     return new FullBatchSteps(updater, config, replica, step);
   }
 
-  const { wire, period, outer, elasticity } = job.cluster;
+  const { wire, period, fragments, outer, elasticity } = job.cluster;
   const keepsOuterState = outer?.type === initial.job?.cluster.outer?.type;
   const settings = {
     optimizer,
@@ -55,6 +56,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     scheduleStart,
     wire,
     period,
+    fragments,
     outer: outer && { options: outer, steps: keepsOuterState ? (initial.outerSteps ?? 0) : 0 },
     elasticity,
     slices: assignment.slices,
@@ -65,5 +67,5 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
   const tables: Tables = updater.tables;
   const prefetches = tables.prefetch && step.lookups.length > 0 && plan.cut(0).slices.length > 0;
   const loader = prefetches ? new PrefetchingLoader(replica, plan, step, tables) : undefined;
-  return new GradientSteps(updater, config, replica, step, loader);
+  return new GradientSteps(updater, config, replica, step, loader, updater.onProgress && ProgressReporter.of(replica));
 }

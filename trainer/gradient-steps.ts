@@ -2,11 +2,12 @@
 
 import type { Position } from "../checkpoint/index.js";
 import type { Variable } from "../compute/index.js";
-import { rowOrder } from "../data/index.js";
+import { inBackground, rowOrder } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import type { SlicePosition, TrainingStep } from "../gradientmachine/index.js";
 import type { StepAction, TrainerUpdater } from "../pserver/index.js";
 import type { Replica } from "./process.js";
+import type { ProgressReporter } from "./progress.js";
 import { type LoadedBatch, SliceLoader } from "./slice-loader.js";
 import { Steps, type StepsConfig } from "./steps.js";
 
@@ -23,6 +24,7 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
     protected readonly replica: Replica,
     protected readonly training: TrainingStep,
     private readonly loader = new SliceLoader(replica, config.plan),
+    private readonly reporter?: ProgressReporter,
   ) {
     super(updater, config);
   }
@@ -52,13 +54,22 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
     const denominators = await this.denominatorsFor(batch);
 
     await super.computeGradients(position);
+    const lastSlice = this.plan.cut(position.batch).slices.at(-1)?.slice;
+    if (lastSlice === undefined) this.#report(position);
     for await (const { slice, firstRow, rows, isPulled } of batch.slices) {
       const onBucketReady = (bucket: number): void => updater.onBucketReady(slice, bucket);
       await training.run(rows, { step, firstRow, ...denominators }, onBucketReady, isPulled);
       loader.onSliceRun();
+      if (slice === lastSlice) this.#report(position);
       await updater.update(slice);
       this.#unreadRows += rows.rows;
     }
+  }
+
+  #report(position: Position): void {
+    if (!this.reporter) return;
+    const cost = this.training.peekCost().then((unread) => this.takenCost + this.cost + unread);
+    this.updater.onProgress!(inBackground(this.reporter.report(position, cost)));
   }
 
   /** The step and pass that seed the shuffle and all noise. */

@@ -42,15 +42,16 @@ export class ModelState {
     this.#slots = [...slotsIn(replica), ...(updater.outer?.slots ?? [])];
   }
 
-  /** Starts the updater from the run's initial state. */
-  async load(isResumed: boolean): Promise<void> {
+  /** Starts the updater from the run's initial state, unless the servers' own `isHeld`. */
+  async load(isResumed: boolean, isHeld: boolean): Promise<void> {
     const { job, network, initial, data } = this.replica;
     const { tables } = this.updater;
     const source = { ...initial, seed: job.train.seed, age: initial.earlierSteps + initial.position.step };
     for (const [i, table] of network.layout.tables.entries()) {
-      await loadTable(tables, table, network.tables[i], job, source);
+      if (!isHeld) await loadTable(tables, table, network.tables[i], job, source);
       if (table.capacity) this.#texts.push(await KeyTexts.gather(network.tables[i], data, initial.tensors));
     }
+    if (isHeld) return this.updater.start();
     // A new run prunes anew, so that it may prune more than the one that it starts from. Its outer optimizer is new too.
     const renewed = isResumed ? [] : ["pruned", ...(this.updater.outer?.slots ?? [])];
     const kept = this.#slots.filter((slot) => initial.hasOptimizerState && !renewed.includes(slot));

@@ -65,6 +65,11 @@ export class Preparer {
       if (initial.run === undefined && request.out?.reuse !== "resume") refuseFaults(document, network);
       checkFormulas(request.launcher?.formulas ?? initial.formulas ?? {}, network);
       checkSolver(document, network);
+      if (job.cluster.fragments && network.tables.length > 0)
+        throw document.error(
+          ["cluster", "fragments"],
+          `${network.tables[0].name} is sparse, so every step waits for the servers`,
+        );
       checkCriterion(document, network, initial, data.validation);
       const fitted = await adaptInitialState(initial, { job, encoding: data.encoding, network });
       const unaveraged = stepRuleOf(job.optimizer).average

@@ -48,6 +48,8 @@ export interface RunRequest {
 
 /** What a launcher shares with its trainers. */
 export interface LauncherContext {
+  /** The job's recoveries so far. */
+  readonly recoveries?: number;
   readonly runId: string;
   /** The digests of the job's formulas when the run started. */
   readonly formulas: Record<string, string>;

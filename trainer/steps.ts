@@ -24,7 +24,9 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
   readonly assignment: SliceAssignment;
   readonly group: ProcessGroup;
   position: Position;
+  /** The summed cost of this trainer's rows in the pass: those since the last `takeCost`, and those before. */
   protected cost: number;
+  protected takenCost = 0;
 
   constructor(
     readonly updater: Updater,
@@ -56,6 +58,7 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
   async finishPass(): Promise<boolean> {
     const isAccepted = await this.updater.finishPass();
     this.position = { step: this.position.step, pass: this.position.pass + 1, batch: 0 };
+    this.takenCost = 0;
     return isAccepted;
   }
 
@@ -64,6 +67,7 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
     await this.readDevice();
     const own = this.cost;
     this.cost = 0;
+    this.takenCost += own;
     const [total] = await this.group.allReduce([own]);
     return total;
   }
@@ -90,7 +94,7 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
 
   /** Starts the updater's batch, and gives it this trainer's gradients. */
   protected computeGradients(position: Position): Promise<void> {
-    return this.updater.startBatch({ ...position, isLast: position.batch + 1 === this.plan.batches });
+    return this.updater.startBatch({ ...position, batches: this.plan.batches });
   }
 
   protected readDevice(): Promise<void> {

@@ -77,12 +77,14 @@ export class Trainer {
     const { job, events } = this.replica;
     let passStartMs = performance.now();
     let progressMs = 0;
-    this.#saved = { step: steps.position.step, atMs: passStartMs };
+    // A state that only the servers hold is saved at once.
+    this.#saved = { step: steps.position.step, atMs: cluster.held ? -Infinity : passStartMs };
     if (await this.#isFinished()) return true;
     await steps.updater.startPass();
     for (;;) {
       this.#check();
-      const action = await steps.step(this.#requestedAction());
+      // That state may be of a pass's last step, with the pass yet to be finished.
+      const action = steps.isPassOver ? "CONTINUE" : await steps.step(this.#requestedAction());
       const { step, pass, batch } = steps.position;
       if (performance.now() - progressMs > PROGRESS_INTERVAL_MS) {
         progressMs = performance.now();
@@ -113,7 +115,7 @@ export class Trainer {
       this.replica.job.train;
     const isDue =
       Math.floor((this.steps.position.step + 1) / every) > Math.floor(this.#saved.step / every) ||
-      performance.now() - this.#saved.atMs > 1000 * checkpointSeconds;
+      performance.now() - this.#saved.atMs >= 1000 * checkpointSeconds;
     return isDue ? "CHECKPOINT" : "CONTINUE";
   }
 
@@ -137,7 +139,9 @@ export class Trainer {
   }
 
   async #validate(): Promise<Scores | undefined> {
-    return this.#checkpoints ? this.#checkpoints.validate() : void (await this.#evaluation!.help("validation"));
+    if (this.#checkpoints) return this.#checkpoints.validate();
+    await this.#evaluation!.help("validation");
+    return undefined;
   }
 
   async #isFinished(): Promise<boolean> {
@@ -190,7 +194,7 @@ export class Trainer {
       // The next attempt must find whatever checkpoint was complete on disk.
       replica.onClose(() => withTimeout(Promise.allSettled([checkpoints.flush()]), DRAIN_TIMEOUT_MS));
     }
-    await (state?.load(isResumed) ?? steps.updater.start());
+    await (state?.load(isResumed, this.cluster.held !== undefined) ?? steps.updater.start());
     await (rank === 0 ? this.#rankState.scatter(isResumed ? initial.tensors : undefined) : this.#rankState.receive());
     // Windows cannot replace a checkpoint that is still open.
     await initial.tensors?.close();

@@ -14,7 +14,7 @@ import { suggestion } from "../util/index.js";
 const BEST = ".best";
 
 /** The name of the score that chooses the best pass, if the job asks for one. */
-function criterionOf({ train }: Job): string | undefined {
+export function criterionOf({ train }: Job): string | undefined {
   return train.best ?? (train.patience === undefined ? undefined : "cost");
 }
 

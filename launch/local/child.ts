@@ -36,6 +36,8 @@ export class Child {
   readonly #process: ChildProcess;
   readonly #listening = new Deferred<Address>();
   #failure?: ChildFailure;
+  #heartbeatsLeft = STARTING_LEASES * HEARTBEATS_IN_LEASE;
+  #hasEnded = false;
 
   /** The child inherits the open file `fd`. */
   constructor(
@@ -54,11 +56,10 @@ export class Child {
     this.#process = child;
     this.info = { role, index, pid: child.pid! };
     let stderr = "";
-    let heartbeatsLeft = STARTING_LEASES * HEARTBEATS_IN_LEASE;
     child.stderr!.setEncoding("utf8").on("data", (text: string) => (stderr = (stderr + text).slice(-STDERR_TAIL)));
-    child.stdout!.on("data", () => (heartbeatsLeft = HEARTBEATS_IN_LEASE));
+    child.stdout!.on("data", () => (this.#heartbeatsLeft = HEARTBEATS_IN_LEASE));
     const monitor = setInterval(() => {
-      if (heartbeatsLeft-- === 0) this.#giveUp(createFailure("freeze", `${name} was lost: it has frozen`));
+      if (this.#heartbeatsLeft-- === 0) this.#giveUp(createFailure("freeze", `${name} was lost: it has frozen`));
     }, heartbeatMs).unref();
 
     child.on("message", (message: ChildMessage) => {
@@ -76,7 +77,15 @@ export class Child {
         const output = signal === "SIGKILL" || signal === "SIGTERM" ? "" : stderr;
         resolve(createFailure("death", `${output}${name} died ${signal ? `of ${signal}` : `with exit code ${code}`}`));
       });
-    }).finally(() => clearInterval(monitor));
+    }).finally(() => {
+      clearInterval(monitor);
+      this.#hasEnded = true;
+    });
+  }
+
+  /** Whether it runs, has reported no failure, and has missed no heartbeat. */
+  get isSound(): boolean {
+    return !this.#hasEnded && !this.#failure && this.#heartbeatsLeft >= HEARTBEATS_IN_LEASE - 1;
   }
 
   /** A command to a child that is gone is dropped; `ended` reports that. */

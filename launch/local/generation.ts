@@ -1,15 +1,16 @@
-// Starts the servers and trainers of one generation on this machine, relays their events, and waits for them all.
+// Starts the processes of one generation on this machine, relays their events, and waits for its end.
 
 import { writeServerList } from "../../checkpoint/index.js";
 import { startRendezvous } from "../../collective/index.js";
-import { availableCores, range } from "../../compute/index.js";
-import { type Job, type ProcessInfo, type RunEvent, type RunEvents, serverCount } from "../../job/index.js";
+import { range } from "../../compute/index.js";
+import { type Job, type ProcessInfo, type RunEvent, type RunEvents } from "../../job/index.js";
 import { modes } from "../../pserver/index.js";
-import { wireThreadsFor } from "../../rpc/index.js";
+import type { Address } from "../../rpc/index.js";
 import { isSplit, type LauncherContext, type RunRequest } from "../../trainer/index.js";
 import { Deferred, withTimeout } from "../../util/index.js";
 import type { Placement } from "../placement.js";
 import { Child, type ChildFailure, FAILURE_KINDS } from "./child.js";
+import { type LocalServers, threadsFor } from "./servers.js";
 
 /** Once the generation is over, well or not, the children get this long to notice it and say why. */
 const GRACE_MS = 1500;
@@ -23,26 +24,27 @@ export interface LocalCluster {
   /** If the files are split, its data is only trainer 0's. */
   readonly launcher: LauncherContext;
   readonly placement: Promise<Placement>;
-  /** Every call between the children must present it, since other users of the machine can reach their ports. */
-  readonly token: string;
+  /** Where the children listen. Its credentials have a token, since other users of the machine can reach their ports. */
+  readonly loopback: Address;
+  readonly servers: LocalServers;
   readonly events: RunEvents;
 }
 
-/** Resolves when all the children are gone, with what went wrong if anything did. */
+/** Resolves when all the trainers are gone, with what went wrong if anything did. */
 export async function runGeneration(
-  { request, job, launcher, placement, token, events }: LocalCluster,
+  { request, job, launcher, placement, loopback, servers, events }: LocalCluster,
   recoveries: number,
   stop: AbortSignal,
   onChildSignalled: (error: Error) => void,
 ): Promise<ChildFailure | undefined> {
-  const loopback = { host: "127.0.0.1", port: 0, credentials: { token } };
-  const { lease, timeout, mode } = job.cluster;
+  const { lease, mode } = job.cluster;
+  await servers.start();
   let placed: Placement;
   let unlist: Promise<() => Promise<void>> | undefined;
   function relay(event: RunEvent): void {
     if (event.event !== "start") return events.emit(event);
     const { out } = request;
-    if (out && servers.length > 0) unlist ??= Promise.all(listening).then((all) => writeServerList(out.path, all));
+    if (out && servers.children.length > 0) unlist ??= servers.addresses.then((all) => writeServerList(out.path, all));
     for (const message of placed.notes) events.note(message);
     const describe = ({ info }: Child): ProcessInfo => {
       const adapter = info.role === "trainer" && placed.forRank(info.index).adapter;
@@ -51,41 +53,27 @@ export async function runGeneration(
     events.emit({ ...event, processes: children.map(describe) });
   }
   const dataFor = (rank: number): LauncherContext["data"] => (rank === 0 || !isSplit(job) ? launcher.data : undefined);
-  const servers = range(serverCount(job.cluster)).map((index) => new Child("pserver", index, lease));
   const trainers = range(job.cluster.trainers).map(
     (rank) => new Child("trainer", rank, lease, rank === 0 ? relay : undefined, dataFor(rank)?.fd),
   );
-  const children: Child[] = [...trainers, ...servers];
+  const children: Child[] = [...trainers, ...servers.children];
 
-  // Trainers compute while servers wait, and the reverse, so each group shares all the cores.
-  const threadsFor = (group: readonly Child[]): number =>
-    request.threads ?? Math.max(1, Math.floor(availableCores() / group.length));
-  const listening = servers.map((server) =>
-    server.serve({
-      kind: "serve",
-      address: loopback,
-      device: request.serverDevice ?? "cpu",
-      threads: threadsFor(servers),
-      wirePorts: range(job.cluster.wireThreads ?? wireThreadsFor(children.length, availableCores())).map(() => 0),
-      folder: request.out?.path,
-      timeoutSeconds: timeout,
-      leaseSeconds: lease,
-      launched: { recoveries },
-    }),
-  );
   const hosted = modes[mode].connectsPeers ? await startRendezvous(loopback, Infinity) : undefined;
   const rendezvous = hosted && { address: hosted.address, token: hosted.token };
   // The children load their code while the adapters are listed.
-  const started = Promise.all([Promise.all(listening), placement]).then(([addresses, chosen]) => {
+  const started = Promise.all([servers.addresses, placement]).then(([addresses, chosen]) => {
     placed = chosen;
     for (const [rank, trainer] of trainers.entries()) {
       const data = dataFor(rank);
       const own = {
         ...chosen.forRank(rank),
-        threads: threadsFor(trainers),
+        threads: threadsFor(request, trainers.length),
         join: { servers: addresses, rank, rendezvous },
       };
-      const shared = { job: undefined, launcher: { ...launcher, data: data && { ...data, fd: INHERITED_FD } } };
+      const shared = {
+        job: undefined,
+        launcher: { ...launcher, recoveries, data: data && { ...data, fd: INHERITED_FD } },
+      };
       trainer.send({
         kind: "train",
         snapshot: { file: request.jobFile, job },
@@ -103,7 +91,7 @@ export async function runGeneration(
   stop.addEventListener("abort", requestStop);
   for (const child of children) void child.signalled.then(onChildSignalled);
   try {
-    const failure = await waitForChildren(children, trainers[0]);
+    const failure = await waitForTrainers(trainers, servers.children);
     if (placementError) throw placementError;
     return failure;
   } finally {
@@ -113,21 +101,29 @@ export async function runGeneration(
   }
 }
 
-/** Resolves when `leader` has finished or any child has failed, and all are gone. Of several failures, it gives the root cause. */
-async function waitForChildren(children: readonly Child[], leader: Child): Promise<ChildFailure | undefined> {
+/** Resolves when trainer 0 has finished or any child has failed, and all trainers are gone. Of several failures, it gives the root cause. */
+async function waitForTrainers(
+  trainers: readonly Child[],
+  servers: readonly Child[],
+): Promise<ChildFailure | undefined> {
   const failures: ChildFailure[] = [];
   const over = new Deferred<void>();
-  const allEnded = Promise.all(
-    children.map(async (child) => {
-      const failure = await child.ended;
-      if (failure) failures.push(failure);
-      if (failure || child === leader) over.resolve();
-    }),
-  );
+  const watch = async (child: Child): Promise<void> => {
+    const failure = await child.ended;
+    if (failure) failures.push(failure);
+    if (failure || child === trainers[0]) over.resolve();
+  };
+  const serversEnded = Promise.all(servers.map(watch));
+  const trainersEnded = Promise.all(trainers.map(watch));
   await over.promise;
-  await withTimeout(allEnded, GRACE_MS);
+  // Once a process is known to be lost, the servers have nothing to add, and wait for the next generation.
+  const isLoss = (): boolean => failures.some(({ kind }) => kind === "death" || kind === "freeze");
+  await withTimeout(
+    trainersEnded.then(() => (isLoss() ? undefined : serversEnded)),
+    GRACE_MS,
+  );
   const [cause] = FAILURE_KINDS.flatMap((kind) => failures.filter((failure) => failure.kind === kind));
-  for (const child of children) child.kill();
-  await allEnded;
+  for (const trainer of trainers) trainer.kill();
+  await trainersEnded;
   return cause;
 }

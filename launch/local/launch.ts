@@ -1,5 +1,4 @@
-// Runs a whole cluster on this machine. When a process is lost it ends the rest, and starts a new generation from the last
-// checkpoint.
+// Runs a whole cluster on this machine. When a process is lost it ends the trainers, and starts a new generation.
 
 import { randomBytes, randomUUID } from "node:crypto";
 import { RunFolder } from "../../checkpoint/index.js";
@@ -8,6 +7,7 @@ import { holdsCode, type Job, type JobDocument, type RunEvents } from "../../job
 import { Preparer, RepeatedFailures, type RunRequest, Supervisor } from "../../trainer/index.js";
 import { Placement } from "../placement.js";
 import { type LocalCluster, runGeneration } from "./generation.js";
+import { LocalServers } from "./servers.js";
 
 export async function launchCluster(
   request: RunRequest,
@@ -45,7 +45,11 @@ export async function launchCluster(
     if (request.adapters) await placement;
     const data = read && { sharedData: read.sharedData, fd: read.scratch.fd };
     const launcher = { runId: randomUUID(), formulas, lock: lock?.holder, data };
-    await supervise({ request, job, launcher, placement, token: randomBytes(32).toString("hex"), events }, signal);
+    const loopback = { host: "127.0.0.1", port: 0, credentials: { token: randomBytes(32).toString("hex") } };
+    const servers = new LocalServers(request, job, loopback);
+    await supervise({ request, job, launcher, placement, loopback, servers, events }, signal).finally(() =>
+      servers.kill(),
+    );
   } finally {
     await read?.scratch.close();
     lock?.release();

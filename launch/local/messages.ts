@@ -15,7 +15,7 @@ export type Command =
       readonly folder?: string;
       readonly timeoutSeconds: number;
       readonly leaseSeconds: number;
-      readonly launched: { readonly recoveries: number };
+      readonly isLaunched: true;
     }
   | { readonly kind: "train"; readonly request: TrainerRequest; readonly snapshot: JobSnapshot }
   | { readonly kind: "stop" };

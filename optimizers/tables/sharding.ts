@@ -38,7 +38,8 @@ export function ownersOf(
   const total = capacity === undefined ? 0 : bucketsFor(capacity) >>> 0;
   if (shards === 1) return owners.fill(0, 0, count);
   // Division would take most of the time. With a half added, these products round down as the quotients do.
-  const [perBucket, perShard] = [1 / total, 1 / shards];
+  const perBucket = 1 / total;
+  const perShard = 1 / shards;
   for (let i = 0; i < count; i++) {
     const low = keys[2 * i];
     if (total > 0) owners[i] = ((hashKey(low, keys[2 * i + 1]) % total) * shards + 0.5) * perBucket;

@@ -65,6 +65,8 @@ export class ParameterClient implements ProcessGroup {
   readonly #failure: FailureSignal;
   readonly #leaderLeft = new Deferred<void>();
   #allReduces = 0;
+  readonly #phases: Phases;
+  #isInBackground = false;
   #isClosed = false;
 
   /** Joins the job, and resolves once all its trainers have. The caller ends with `leave` or `abort`. */
@@ -106,7 +108,9 @@ export class ParameterClient implements ProcessGroup {
     const plan = options.plan && encodePlan(options.plan);
     const onUpdate = (update: MembershipUpdate): void =>
       update.isOver ? this.#leaderLeft.resolve() : options.onChange?.(update);
-    const context = { failure, phases, onUpdate, header: () => ({ job, trainer, generation, step: this.step }) };
+    this.#phases = phases;
+    const during: Phases["during"] = (phase, work) => (this.#isInBackground ? work() : phases.during(phase, work));
+    const context = { failure, during, onUpdate, header: () => ({ job, trainer, generation, step: this.step }) };
     this.connections = servers.map((address, shard) => {
       const join = { job, trainer, trainers, shard, shards: servers.length, timeoutSeconds, plan, generation };
       // Threads are dealt to the servers, or shared among them if there are fewer.
@@ -125,6 +129,14 @@ export class ParameterClient implements ProcessGroup {
 
   async recv(source: number): Promise<Float32Array> {
     return toFloats((await this.connections[0].call("Recv", { source })).values);
+  }
+
+  /** Starts `work`, which makes the only calls for a while, and returns a wait for it. Only that counts as the wire's time. */
+  inBackground<T>(work: () => Promise<T>): () => Promise<T> {
+    const done = new Deferred<T>();
+    this.#isInBackground = true;
+    done.resolve(work().finally(() => (this.#isInBackground = false)));
+    return () => this.#phases.during("wire", () => done.promise);
   }
 
   /** Tells trainer 0 that this trainer wants to stop, and waits for a checkpoint. */

@@ -36,7 +36,8 @@ const MIN_THREADED_BYTES = 1 << 18;
 /** What all of a trainer's connections share. */
 interface ClientContext {
   readonly failure: FailureSignal;
-  readonly phases: Phases;
+  /** Accounts for a call's time. */
+  readonly during: Phases["during"];
   readonly header: () => RequestHeader;
   readonly onUpdate: (update: MembershipUpdate) => void;
 }
@@ -97,8 +98,8 @@ export class Connection {
     { bytes = 0, timeouts = 1 } = {},
   ): Promise<void> {
     const [transport, address] = bytes < MIN_THREADED_BYTES ? [this.transports.unary, this.address] : this.#nextLane();
-    const { failure, phases } = this.context;
-    const done = phases.during(PHASES[name] ?? "wire", () => {
+    const { failure, during } = this.context;
+    const done = during(PHASES[name] ?? "wire", () => {
       const stream = openStream(transport, address, services().ParameterServer[name] as Method<Request<N>, Reply<N>>);
       return runCall(stream, timeouts * this.timeoutSeconds + GRACE_SECONDS, requests, receive);
     });

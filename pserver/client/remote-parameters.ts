@@ -15,7 +15,7 @@ import { PIECE_SIZE, toBytes, toFloats } from "../../rpc/index.js";
 import { Deferred } from "../../util/index.js";
 import { type PlacedGradient, placedLookups } from "../table-gradients.js";
 import type { StatePiece, Step, StepAction } from "../updater.js";
-import { piecesIn, Wire, type WireType } from "../wire.js";
+import { ALL_PIECES, type Fragment, isInFragment, piecesIn, Wire, type WireType } from "../wire.js";
 import type { ParameterClient } from "./client.js";
 import type { Connection } from "./connection.js";
 import { RemoteTables } from "./remote-tables.js";
@@ -34,6 +34,14 @@ export interface GradientNorms {
   /** The squared norms of the blocks that were pushed, and of the tables. */
   readonly blockSquares: Float32Array;
   readonly tableSquares: Float32Array;
+}
+
+type PullOptions = Omit<SentPullRequest, "header" | "fragment"> & { readonly fragment?: Fragment };
+
+/** The loss scale after the last step, and whether that step was skipped. */
+export interface StepOutcome {
+  readonly lossScale: Float32Array;
+  readonly isSkipped: boolean;
 }
 
 export class RemoteParameters {
@@ -83,7 +91,7 @@ export class RemoteParameters {
       to.write(piece.offset, await this.read(vector, piece));
   }
 
-  push(slice: number, gradients: HostView): Push {
+  push(slice: number, gradients: HostView, fragment = ALL_PIECES): Push {
     const { buckets } = this.layout;
     const { header } = this.#shards[0].server;
     const { wire } = this;
@@ -101,9 +109,9 @@ export class RemoteParameters {
       }
     }
     const calls = this.#shards.flatMap(({ server, span, buffers }) => {
-      const pieces = piecesFor(span);
+      const pieces = piecesFor(span).filter(({ offset }) => isInFragment(offset, fragment));
       const lanes = this.#lanesFor(server, span);
-      return range(span.size > 0 ? lanes : 0).map((lane) => {
+      return range(Math.min(lanes, pieces.length)).map((lane) => {
         const own = pieces.filter((_, i) => i % lanes === lane);
         return server.stream("Push", requests(own, buffers[lane]), undefined, { bytes: span.size * wire.width });
       });
@@ -130,8 +138,12 @@ export class RemoteParameters {
     return Promise.all(gradients.map(({ table, place, gradient }) => this.tables.push(table, place, gradient)));
   }
 
-  async finishBatch(request: Omit<SentFinishBatchRequest, "header">): Promise<GradientNorms> {
-    const replies = await Promise.all(this.#shards.map(({ server }) => server.call("FinishBatch", request)));
+  async finishBatch({ progress, ...request }: Omit<SentFinishBatchRequest, "header">): Promise<GradientNorms> {
+    const replies = await Promise.all(
+      this.#shards.map(({ server }, i) =>
+        server.call("FinishBatch", { ...request, progress: i === 0 ? progress : undefined }),
+      ),
+    );
     this.client.busyMs = replies.map(({ busyMs }) => busyMs);
     const { action, isDiscarded } = replies[0];
     const tableSums = replies.map((reply) => reply.tableSquares);
@@ -145,24 +157,22 @@ export class RemoteParameters {
     };
   }
 
-  /** Moves the servers on to `step`, takes their weights unless the request omits them, and returns the loss scale. */
-  async pull(request: Omit<SentPullRequest, "header"> = {}, step = this.client.step): Promise<Float32Array> {
+  /** Moves the servers on to `step`, and takes their weights unless the request omits them. */
+  pull(request: PullOptions = {}, step = this.client.step): Promise<StepOutcome> {
     this.client.step = step;
-    let lossScale: number[] = [];
-    const receive = (reply: PullReply): void => {
-      if (reply.lossScale.length > 0) ({ lossScale } = reply);
-      else this.weights.write(reply.offset, this.wire.decode(reply.values));
-    };
-    const pulls = this.#shards.flatMap(({ server, span }) => {
-      const [parts, bytes] = request.omitsWeights
-        ? [1, 0]
-        : [this.#lanesFor(server, span), span.size * this.wire.width];
-      return range(parts).map((part) =>
-        server.stream("Pull", [{ ...request, header: server.header, part, parts }], receive, { bytes }),
-      );
-    });
-    await Promise.all(pulls);
-    return Float32Array.from(lossScale);
+    return this.#pull(request, step);
+  }
+
+  /** Whether the weights are enough for an early pull to save more time than its calls take. */
+  get isLarge(): boolean {
+    return this.#shards[0].span.size >= PIECE_SIZE;
+  }
+
+  /** Takes each of the weights as soon as the servers know what the step under way makes of it. They do not stand if it is skipped. */
+  pullEarly(pass: number): Promise<unknown> {
+    const done = new Deferred();
+    done.resolve(this.#pull({ isEarly: true, pass }, this.client.step + 1));
+    return done.promise;
   }
 
   /** Runs operations on the servers' L-BFGS vectors, and adds up each one's results in the order of the blocks. */
@@ -170,6 +180,27 @@ export class RemoteParameters {
     const request = { sequence: this.#vectorOps++, operations: [...operations] };
     const replies = await Promise.all(this.#shards.map(({ server }) => server.call("RunVectorOps", request)));
     return operations.map((_, i) => replies.flatMap(({ results }) => results[i].blocks).reduce((a, b) => a + b, 0));
+  }
+
+  async #pull({ fragment = ALL_PIECES, ...request }: PullOptions, step: number): Promise<StepOutcome> {
+    let outcome = { lossScale: new Float32Array(), isSkipped: false };
+    const receive = ({ lossScale, isSkipped, offset, values }: PullReply): void => {
+      if (lossScale.length > 0) outcome = { lossScale: Float32Array.from(lossScale), isSkipped };
+      else this.weights.write(offset, this.wire.decode(values));
+    };
+    const pulls = this.#shards.flatMap(({ server, span }) => {
+      const [lanes, bytes] = request.omitsWeights
+        ? [1, 0]
+        : [this.#lanesFor(server, span), span.size * this.wire.width];
+      return range(lanes).map((lane) => {
+        const share = { index: fragment.index + lane * fragment.count, count: lanes * fragment.count };
+        const own = { ...request, header: { ...server.header, step }, fragment: share };
+        // An early pull may last until the step is over, which takes a push and a barrier.
+        return server.stream("Pull", [own], receive, { bytes, timeouts: request.isEarly ? 3 : 1 });
+      });
+    });
+    await Promise.all(pulls);
+    return outcome;
   }
 
   /** The calls that a shard's transfer is shared among. Each should have a few pieces. */

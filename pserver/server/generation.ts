@@ -1,5 +1,5 @@
-// One attempt at a job, on one server: its trainers, its shard, and the failure that ends both. Nothing of a generation
-// outlives it, so the next starts empty, and late calls of this one are refused.
+// One attempt at a job, on one server: its trainers, its shard, and the failure that ends both. Only the shard's
+// state may outlive it, and late calls are refused.
 
 import type { Device } from "../../compute/index.js";
 import type { Join, Leave } from "../../proto/index.js";
@@ -41,8 +41,8 @@ export class Generation {
     return leader ? (leader.plan!.recovery?.restarts ?? 0) > 0 : this.id !== 0;
   }
 
-  /** Allocates the shard and admits the trainers, once all have joined. */
-  async run(leader: Join, device: Promise<Device>, folder?: string): Promise<void> {
+  /** Gets its shard, on a device or from an earlier generation, and admits the trainers, once all have joined. */
+  async run(leader: Join, source: Promise<Device> | SyncShard, folder?: string): Promise<void> {
     this.leader = leader;
     // A trainer that answers pings and never comes is stuck, which another generation may recover from.
     const wait: Wait = (work, missing) => waitForPeers(this.#failure.guard(work), missing, leader, PeerLostError);
@@ -50,9 +50,11 @@ export class Generation {
       if (this.error) throw this.error;
     };
     try {
-      const shard = device.then<Shard>((opened) =>
-        (leader.plan!.lag ? AsyncShard : SyncShard).create(opened, leader, { wait, check, folder }),
-      );
+      const context = { wait, check, folder };
+      const shard =
+        source instanceof SyncShard
+          ? source.handOver(leader, context)
+          : source.then<Shard>((device) => (leader.plan!.lag ? AsyncShard : SyncShard).create(device, leader, context));
       this.shard = await this.#failure.guard(shard);
       this.membership.notifyAll({ plan: leader.plan });
       await this.#failure.guard(this.membership.emptied.promise);

@@ -4,7 +4,7 @@ import type { Span } from "../../optimizers/index.js";
 import { addInto, PreconditionError } from "../../rpc/index.js";
 import { type ArrayPool, asBytes, asWords, copyInto, Deferred } from "../../util/index.js";
 import type { TableGradients } from "../table-gradients.js";
-import { piecesIn, type Wire } from "../wire.js";
+import { ALL_PIECES, type Fragment, isInFragment, piecesIn, type Wire } from "../wire.js";
 
 /** The most bytes that are buffered of slices that arrive out of order. Past it, their senders wait. */
 const EARLY_BYTES = 1 << 25;
@@ -27,6 +27,8 @@ interface PartialSum {
 }
 
 export class GradientSum {
+  /** The pieces that the step is of. */
+  fragment: Fragment = ALL_PIECES;
   readonly #pieces = new Map<number, PartialSum>();
   #earlyBytes = 0;
   #hasDense = false;
@@ -45,15 +47,26 @@ export class GradientSum {
     }
   }
 
-  /** Whether there is a dense gradient. Refuses if there is only part of one. */
+  /** Whether there is a dense gradient, if only an empty fragment. Refuses if there is only part of one. */
   get hasDense(): boolean {
     this.expectWhole();
-    return this.#hasDense;
+    return (
+      this.#hasDense ||
+      (this.fragment.count > 1 && ![...this.#pieces.keys()].some((offset) => isInFragment(offset, this.fragment)))
+    );
   }
 
-  expectWhole(): void {
-    if (this.#hasDense && [...this.#pieces.values()].some(({ next }) => next < this.plan.slices))
+  expectWhole(fragment = this.fragment): void {
+    const isMissing = ([offset, { next }]: [number, PartialSum]): boolean =>
+      next < this.plan.slices && isInFragment(offset, fragment);
+    if (this.#hasDense && [...this.#pieces].some(isMissing))
       throw new PreconditionError("the batch cannot be finished with a slice's gradient missing");
+  }
+
+  /** Resolves when the piece at `offset` has all its slices. */
+  async whenSummed(offset: number): Promise<void> {
+    const partial = this.#pieces.get(offset)!;
+    while (partial.next < this.plan.slices) await (partial.advanced ??= new Deferred()).promise;
   }
 
   /** A piece that is here already is ignored. */

@@ -2,7 +2,7 @@
 // before a handler sees them. docs/operations.md lists them all.
 
 import { TERMS_IN_CALL } from "../../optimizers/index.js";
-import type { ParameterServerDefinition } from "../../proto/index.js";
+import type { Fragment, ParameterServerDefinition } from "../../proto/index.js";
 import { MAX_MESSAGE_BYTES, PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
 import { stepActions } from "../updater.js";
 
@@ -32,6 +32,10 @@ function expectLossScale(values: readonly number[]): void {
     throw new PreconditionError("a loss scale has 2 numbers: a factor above 0, and a count of steps");
 }
 
+function expectFragment(fragment: Fragment | null): void {
+  if (fragment) expectWithin("the fragment", fragment.index, 0, fragment.count - 1);
+}
+
 interface Limits<Name extends MethodName> {
   readonly bytes: number;
   readonly check?: (request: Request<Name>) => void;
@@ -43,13 +47,16 @@ const piece = { bytes: PIECE_BYTES + SMALL_BYTES };
 export const limits: { readonly [Name in MethodName]: Limits<Name> } = {
   Connect: { bytes: 1 << 22 },
   AssignRank: small,
+  HeldState: small,
   Write: piece,
   Start: { ...small, check: ({ lossScale }) => expectLossScale(lossScale) },
   Read: { ...small, check: ({ size }) => expectWithin("the values to read", size, 1, PIECE_SIZE) },
   Push: piece,
   FinishBatch: {
-    ...small,
-    check({ header, pass, outerStep, requested }) {
+    ...piece,
+    check({ header, pass, outerStep, requested, fragment, progress }) {
+      expectFragment(fragment);
+      for (const key of ["pass", "batch"] as const) expectWithin(`the progress's ${key}`, progress?.[key] ?? 0, 0);
       expectWithin("the pass", pass, 0);
       expectWithin("the outer optimizer's step", outerStep, 0, (header?.step ?? 0) + 1);
       expectOneOf("the requested action", requested, stepActions);
@@ -57,7 +64,9 @@ export const limits: { readonly [Name in MethodName]: Limits<Name> } = {
   },
   Pull: {
     bytes: MAX_MESSAGE_BYTES,
-    check({ header, clipAndSkip, lossScale }) {
+    check({ header, clipAndSkip, lossScale, fragment, pass }) {
+      expectFragment(fragment);
+      expectWithin("the pass", pass, 0);
       expectWithin("the step", header?.step ?? 0, 0);
       if (clipAndSkip.length !== 0 && clipAndSkip.length !== 2)
         throw new PreconditionError("clip_and_skip has 2 numbers");

@@ -31,7 +31,11 @@ export async function serve(
       address,
       interceptor.wrapService(services().ParameterServer),
       { Connect: server.connect, AssignRank: server.assignRank },
-      interceptor.wrapHandlers({ ...stepHandlers(server.withShard), Status: unary(status) }),
+      interceptor.wrapHandlers({
+        ...stepHandlers(server.withShard),
+        HeldState: unary(server.heldState),
+        Status: unary(status),
+      }),
       { ...options, open: healthService.entries, guarded: reflection(() => definitionsIn("parameter_server")) },
     );
     server.wirePorts = listener.wirePorts;

@@ -4,10 +4,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { ServerDuplexStream, ServerWritableStream } from "@grpc/grpc-js";
 import type { Device } from "../../compute/index.js";
 import type {
+  HeldStateRequest,
   Join,
   Leave,
   MembershipRequest,
   RankRequest,
+  SentHeldStateReply,
   SentMembershipUpdate,
   SentRankUpdate,
   ServerStatus,
@@ -20,6 +22,7 @@ import { checkJoin } from "./plan.js";
 import { type Participant, Rendezvous } from "./rendezvous.js";
 import type { WithShard } from "./service.js";
 import { describeServer } from "./status.js";
+import { SyncShard } from "./sync-shard.js";
 
 /** The timeout is for the first trainers to join. After that, the job's own timeouts hold. */
 export interface ServerOptions extends WaitOptions {
@@ -29,8 +32,8 @@ export interface ServerOptions extends WaitOptions {
   readonly wirePorts?: readonly number[];
   /** The run's folder, where the server may save its tables. */
   readonly folder?: string;
-  /** Set by a launcher, which recovers by starting new servers, to the job's recoveries so far. */
-  readonly launched?: { readonly recoveries: number };
+  /** Whether a launcher brings the trainers of each generation, and ends the server if there is to be none. */
+  readonly isLaunched?: boolean;
 }
 
 /** A failed server goes on answering with the cause for this long, so that no trainer blames the server itself. */
@@ -79,7 +82,7 @@ export class Server {
         );
         if (!failure) break;
         const losesSteps = generation.shard?.hasStarted && !generation.isSaved;
-        if (this.options.launched || (this.#isStopping && losesSteps)) throw failure;
+        if (this.#isStopping && losesSteps) throw failure;
         // The trainers see the connections close, and wait for another server.
         if (this.#isStopping) return;
         this.options.onWait?.(`Recovering: ${failure.message}`);
@@ -118,7 +121,7 @@ export class Server {
   readonly hasFailed = (): boolean => this.#failure !== undefined;
 
   status({ bytesIn, bytesOut }: { bytesIn: number; bytesOut: number }): Promise<ServerStatus> {
-    const recoveries = this.#rendezvous.recoveries + (this.options.launched?.recoveries ?? 0);
+    const { recoveries } = this.#rendezvous;
     const generations = { running: this.#running, last: this.#last };
     return describeServer({
       ...generations,
@@ -129,6 +132,11 @@ export class Server {
       bytesOut,
     });
   }
+
+  readonly heldState = async ({ run }: HeldStateRequest): Promise<SentHeldStateReply> =>
+    (await this.#heldShard(run)
+      ?.describeHeld()
+      .catch(() => undefined)) ?? {};
 
   /** A request of another job or generation is refused before it waits for anything. */
   readonly withShard: WithShard = async ({ header }, handle) => {
@@ -198,7 +206,7 @@ export class Server {
   }
 
   #open(id: number): Generation {
-    const generation = new Generation(id, this.options.launched !== undefined);
+    const generation = new Generation(id, this.options.isLaunched);
     this.#generations.set(id, generation);
     void generation.membership.assembled.promise.then((leader) => this.#begin(generation, leader));
     generation.ended.promise.catch((error: Error) => this.#end(generation, error));
@@ -215,13 +223,24 @@ export class Server {
     for (const other of this.#generations.values())
       if (other !== generation) other.abandon("the job has gone on without this trainer");
     this.#markEnded(0);
-    if (this.#isDeviceUsed) this.#device = this.close().then(this.openDevice);
+    const { heldSquares, recovery } = leader.plan!;
+    const held = heldSquares && this.#heldShard(recovery?.run);
+    if (this.#isDeviceUsed && !held) this.#device = this.close().then(this.openDevice);
     this.#running = generation;
     this.#last = generation;
     this.#isDeviceUsed = true;
-    void generation.run(leader, this.#device, this.options.folder);
+    const lost = (): Promise<never> => Promise.reject(new PeerLostError("a server no longer holds the job's state"));
+    void generation.run(leader, held || (heldSquares ? lost() : this.#device), this.options.folder);
     this.#rendezvous.onStarted(generation);
     next.resolve(generation);
+  }
+
+  /** The shard of the last generation, if that was of this run and may be recovered from. */
+  #heldShard(run?: string): SyncShard | undefined {
+    const { shard, error } = this.#last ?? {};
+    const isHeld =
+      error instanceof PeerLostError && shard instanceof SyncShard && shard.leader.plan!.recovery?.run === run;
+    return isHeld ? shard : undefined;
   }
 
   #end(generation: Generation, error: Error): void {
@@ -241,6 +260,7 @@ export class Server {
   async #nextGeneration({ plan }: Join, failure: PeerLostError): Promise<Generation | undefined> {
     if (this.#running) return this.#running;
     const next = (this.#next = new Deferred());
+    if (this.options.isLaunched) return next.promise as Promise<Generation | undefined>;
     const seconds = plan!.recovery!.timeoutSeconds;
     const deadline = setInterval(() => {
       const hasMembers = [...this.#generations.values()].some(({ membership }) => membership.ranks.length > 0);

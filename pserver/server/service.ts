@@ -15,7 +15,7 @@ export type WithShard = <Reply>(
   handle: (shard: Shard) => Reply | Promise<Reply>,
 ) => Promise<Reply>;
 
-type StepHandlers = Handlers<Omit<ParameterServerDefinition, "Connect" | "AssignRank" | "Status">>;
+type StepHandlers = Handlers<Omit<ParameterServerDefinition, "Connect" | "AssignRank" | "HeldState" | "Status">>;
 
 export function stepHandlers(serve: WithShard): StepHandlers {
   /** A unary handler. If `answer` returns nothing, the reply is empty. */
@@ -56,11 +56,7 @@ export function stepHandlers(serve: WithShard): StepHandlers {
     })),
     async Pull(call) {
       const request = await readRequest(call);
-      await serve(request, async (shard) => {
-        await call.write({ lossScale: await shard.advance(request) });
-        if (request.omitsWeights) return;
-        for await (const piece of shard.weights(request.part, request.parts || 1)) await call.write(piece);
-      });
+      await serve(request, (shard) => shard.pull(request, (reply) => call.write(reply)));
     },
     async PullRows(call) {
       const request = await readRequest(call);

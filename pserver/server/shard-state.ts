@@ -1,6 +1,6 @@
 // What a server holds: a span of the dense weights with its optimizer, and a shard of each table.
 
-import type { Device, Precision } from "../../compute/index.js";
+import { type Device, type Precision, Variable } from "../../compute/index.js";
 import { BlockVector, HostView, LossScale, Optimizer, stepRuleOf, TIME_ZERO } from "../../optimizers/index.js";
 import type { Method, ParameterLayout, Span } from "../../optimizers/index.js";
 import type { Join } from "../../proto/index.js";
@@ -21,6 +21,8 @@ export interface ShardState {
   readonly gradients: HostView;
   readonly lossScale: LossScale;
   readonly method: Method;
+  /** For a plan that is fragmented: 1 for each block that takes the step. */
+  readonly mask?: Variable;
   readonly optimizer: Optimizer;
   readonly tables: LocalTables;
 }
@@ -36,6 +38,8 @@ export async function allocateShard(device: Device, { plan, shard: index, shards
   const weights = await BlockVector.allocate(device, layout, span);
   const gradients = await weights.zerosLike();
   const lossScale = await LossScale.allocate(device, precision);
+  const mask = plan!.isFragmented ? new Variable([Math.max(1, layout.blocks), 1]) : undefined;
+  if (mask) await device.allocate([mask]);
   return {
     device,
     layout,
@@ -47,7 +51,8 @@ export async function allocateShard(device: Device, { plan, shard: index, shards
     gradients: new HostView(gradients),
     lossScale,
     method,
-    optimizer: await Optimizer.compile(options, { layout, weights, gradients, lossScale }, scheduleStart),
+    mask,
+    optimizer: await Optimizer.compile(options, { layout, weights, gradients, lossScale, mask }, scheduleStart),
     tables: await LocalTables.create(
       device,
       layout.tables,

@@ -21,7 +21,7 @@ import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
 import { Deferred } from "../../util/index.js";
 import type { Usage } from "../tables.js";
 import type { StatePiece } from "../updater.js";
-import { piecesIn } from "../wire.js";
+import { ALL_PIECES, isInFragment, piecesIn } from "../wire.js";
 import type { Wait } from "./barrier.js";
 import { GroupRelay } from "./group-relay.js";
 import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
@@ -50,18 +50,18 @@ export abstract class Shard {
   /** Resolves when the weights are those that `step` starts from. */
   protected current: Promise<unknown> = this.#started.promise;
   protected readonly tables: TableRequests;
-  readonly #saver: TableSaver;
+  protected readonly saver: TableSaver;
 
   protected constructor(
-    protected readonly leader: Join,
-    private readonly state: ShardState,
+    readonly leader: Join,
+    protected readonly state: ShardState,
     protected readonly updater: ShardUpdater,
     { wait, check, folder }: ShardContext,
   ) {
     this.step = leader.plan!.step;
     this.stats = new StepStats(leader.trainers);
     this.tables = new TableRequests(state.tables, { index: leader.shard, count: leader.shards }, state.wire.type);
-    this.#saver = new TableSaver(state.tables, leader.shard, folder, check);
+    this.saver = new TableSaver(state.tables, leader.shard, folder, check);
     this.group = new GroupRelay(leader.trainers, wait, this.stats);
   }
 
@@ -103,9 +103,7 @@ export abstract class Shard {
     this.checkHeader(header);
     if (this.hasStarted) return;
     this.setLossScale(lossScale);
-    this.hasStarted = true;
-    this.stats.start();
-    this.#started.resolve();
+    this.begin();
   }
 
   async read(header: RequestHeader | null, vector: string, span: Span): Promise<Float32Array> {
@@ -130,7 +128,7 @@ export abstract class Shard {
 
   async saveTables(request: SaveTablesRequest): Promise<SentSaveTablesReply> {
     const { header, lock, tag } = request;
-    const saver = this.#saver;
+    const { saver } = this;
     if (this.rankOf(header) !== 0) throw new PreconditionError("only trainer 0 may save the tables");
     if (!tag) return { canSave: await saver.canSave(lock) };
     const progress = await saver.poll(tag);
@@ -140,12 +138,16 @@ export abstract class Shard {
     return { canSave: true };
   }
 
-  /** One of `parts` shares of the weights, first layers first. Each piece is valid until the next is asked for. */
-  async *weights(part: number, parts: number): AsyncGenerator<SentPullReply> {
-    const { span, weights, wire } = this.state;
-    const buffer = wire.createBuffer(Math.min(span.size, PIECE_SIZE));
-    for (const piece of piecesIn(span).filter((_, i) => i % parts === part))
-      yield { offset: piece.offset, values: wire.encodeWeights(await weights.download(piece), buffer) };
+  /** Applies any step that the request finishes, and sends the weights, first layers first. */
+  async pull(request: PullRequest, send: (reply: SentPullReply) => Promise<void>): Promise<void> {
+    if (request.isEarly) throw new PreconditionError("only a synchronous job's weights may be pulled early");
+    const { device, optimizer, weights, wire } = this.state;
+    const lossScale = await this.advance(request);
+    const [, isTaken] = await device.read(optimizer.clipAndSkip);
+    await send({ lossScale, isSkipped: isTaken === 0 });
+    const buffer = wire.createBuffer(Math.min(this.state.span.size, PIECE_SIZE));
+    for (const piece of request.omitsWeights ? [] : this.piecesFor(request))
+      await send({ offset: piece.offset, values: wire.encodeWeights(await weights.download(piece), buffer) });
   }
 
   async runVectorOps({ header, sequence, operations }: VectorOpsRequest): Promise<number[][]> {
@@ -164,6 +166,16 @@ export abstract class Shard {
 
   /** Returns the caller's rank, or refuses a call that the job cannot take now. */
   abstract checkHeader(header: RequestHeader | null): number;
+
+  protected begin(): void {
+    this.hasStarted = true;
+    this.stats.start();
+    this.#started.resolve();
+  }
+
+  protected piecesFor({ fragment }: PullRequest): Span[] {
+    return piecesIn(this.state.span).filter(({ offset }) => isInFragment(offset, fragment ?? ALL_PIECES));
+  }
 
   protected async lossScale(): Promise<number[]> {
     const { device, lossScale } = this.state;

@@ -34,9 +34,14 @@ export class TableSaver {
     private readonly check: () => void,
   ) {}
 
+  /** Resolves when no save is under way. */
+  get idle(): Promise<void> | undefined {
+    return this.#save?.done;
+  }
+
   /** Whether the folder is the one whose lock says `lock`. A GPU's tables cannot be read while they change. */
   async canSave(lock: string): Promise<boolean> {
-    if (this.folder === undefined || !this.tables.stores.every(({ device }) => device.hostView)) return false;
+    if (this.folder === undefined || !this.tables.stores.every(({ device }) => device.kind === "cpu")) return false;
     return (await readFile(join(this.folder, "lock"), "utf8").catch(() => undefined))?.trimEnd() === lock;
   }
 

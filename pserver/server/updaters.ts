@@ -1,9 +1,10 @@
 // The updaters that a server hosts, which apply the optimizer to its shard.
 
-import { BLOCK_SIZE, BlockVector, type Clock, overlap, type Span } from "../../optimizers/index.js";
+import { BLOCK_SIZE, BlockVector, type Clock, overlap, type Preview, type Span } from "../../optimizers/index.js";
 import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
 import { TableGradients } from "../table-gradients.js";
 import { ParameterUpdater, type StatePiece } from "../updater.js";
+import { fragmentMask } from "../wire.js";
 import type { Wait } from "./barrier.js";
 import { type GradientPiece, GradientSum } from "./gradient-sum.js";
 import type { ShardState } from "./shard-state.js";
@@ -41,11 +42,12 @@ export abstract class ShardUpdater extends ParameterUpdater {
 
   /** The squared norm of each of this shard's blocks, and each table's sums of squares end to end. */
   async measure(trainer: number): Promise<{ squares: Float32Array; tableSquares: number[] }> {
-    const { device, layout, span, optimizer } = this.state;
+    const { device, layout, span, optimizer, mask } = this.state;
     const sum = this.sumFor(trainer);
     const tableSquares = layout.tables.flatMap((table) => Array.from(sum.tables.measure(table)));
     if (!sum.hasDense) return { squares: new Float32Array(), tableSquares };
     this.stage(sum);
+    if (mask) device.write(mask, fragmentMask(layout.blocks, sum.fragment));
     await optimizer.measure();
     const squares = await device.read(optimizer.squares, span.offset / BLOCK_SIZE, span.size / BLOCK_SIZE);
     return { squares, tableSquares };
@@ -96,6 +98,7 @@ export abstract class ShardUpdater extends ParameterUpdater {
 /** Adds up all trainers' slices, and applies the optimizer once. */
 export class SyncUpdater extends ShardUpdater {
   #sum?: GradientSum;
+  #preview?: Promise<Preview | undefined>;
   readonly #tables = new TableGradients();
 
   constructor(
@@ -115,6 +118,11 @@ export class SyncUpdater extends ShardUpdater {
 
   drop(): void {
     this.#sum = undefined;
+  }
+
+  /** For pieces of the step under way, if their weights can be known before all its norms are. */
+  preview(): Promise<Preview | undefined> {
+    return (this.#preview ??= this.state.optimizer.compilePreview(Math.min(PIECE_SIZE, this.state.span.size)));
   }
 }
 

@@ -9,7 +9,15 @@ import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
 import { outerSlotsOf } from "../outer.js";
-import type { StatePiece, Step, StepAction, UpdaterSettings } from "../updater.js";
+import {
+  type BatchClock,
+  isLastBatch,
+  type StatePiece,
+  type Step,
+  type StepAction,
+  type UpdaterSettings,
+} from "../updater.js";
+import { type Exchange, FragmentExchange } from "./fragments.js";
 import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer, pairsOf } from "./local.js";
 
 interface Programs {
@@ -17,6 +25,7 @@ interface Programs {
   readonly move: Program;
   /** Makes the weights the centre. */
   readonly resetToCentre: Program;
+  readonly fragments?: FragmentExchange;
 }
 
 export class AveragingUpdater extends DeviceUpdater {
@@ -43,7 +52,11 @@ export class AveragingUpdater extends DeviceUpdater {
       const move = mul(sub(middle, own), share);
       return [assign(gradients.arenas[i].variable, move), assign(own, add(own, move))];
     });
+    const { fragments: count, period } = settings;
     const programs = {
+      fragments: count
+        ? await FragmentExchange.create(step, centre, share, { count, stride: period / count })
+        : undefined,
       move: await weights.device.compile(moves),
       resetToCentre: await weights.device.compile(pairs.map(([own, middle]) => assign(own, middle))),
     };
@@ -72,7 +85,7 @@ export class AveragingUpdater extends DeviceUpdater {
     for (const [name, vector] of servers.wire.rankState) this.rankState.set(`${name}Move`, vector);
     for (const [name, vector] of this.optimizer.vectors) {
       if (name !== "weight") this.rankState.set(name, vector);
-      else if (isElastic) this.rankState.set("local", vector);
+      else if (isElastic || programs.fragments) this.rankState.set("local", vector);
     }
   }
 
@@ -87,13 +100,20 @@ export class AveragingUpdater extends DeviceUpdater {
     await this.programs.resetToCentre.run();
   }
 
-  /** A request to save or stop takes effect only at an exchange, every `period` steps and at the end of a pass. */
+  override async startBatch(clock: BatchClock): Promise<void> {
+    await super.startBatch(clock);
+    await this.programs.fragments?.startBatch(clock, this.#exchangeFragment);
+  }
+
+  /** A request to save or stop takes effect only at an exchange: every `period` steps or in its turns, and at the end of a pass. */
   async finishBatch(requested: StepAction): Promise<StepAction> {
     const { servers, clock } = this;
     const { layout } = this.step;
     const trained = layout.tables.filter(({ frozen }) => !frozen);
     await this.applyDense(layout.tables.map((table) => this.sparse.total(table)));
-    const exchanges = clock.isLast || (clock.batch + 1) % this.settings.period === 0;
+    const { fragments } = this.programs;
+    if (fragments && !isLastBatch(clock)) return fragments.finishBatch(clock, requested);
+    const exchanges = isLastBatch(clock) || (clock.batch + 1) % this.settings.period === 0;
     if (!exchanges && layout.tables.length === 0) return "CONTINUE";
 
     await this.check();
@@ -128,6 +148,20 @@ export class AveragingUpdater extends DeviceUpdater {
     this.step.weights.write(0, this.#stashed);
     this.#stashed = undefined;
   }
+
+  /** The outer optimizer counts a step for each round of the fragments. */
+  readonly #exchangeFragment: Exchange = (fragment, moves, step, requested) => {
+    const { servers, outer } = this;
+    const { pass } = this.clock;
+    const outerStep = outer && outer.steps + 1;
+    if (outer && fragment.index === fragment.count - 1) outer.steps++;
+    return servers.client.inBackground(async () => {
+      await servers.push(servers.client.options.rank, moves, fragment).finish();
+      const { action, blockSquares } = await servers.finishBatch({ pass, outerStep, requested, fragment });
+      await servers.pull({ squares: toBytes(blockSquares), clipAndSkip: [1, 1], fragment }, step);
+      return action;
+    });
+  };
 
   async #pushMove(): Promise<void> {
     await this.programs.move.run();

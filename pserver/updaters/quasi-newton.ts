@@ -17,7 +17,7 @@ import { addInto, PIECE_SIZE } from "../../rpc/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import { LocalTables } from "../tables.js";
-import { TrainerUpdater } from "../updater.js";
+import { isLastBatch, TrainerUpdater } from "../updater.js";
 import type { BatchClock, SolverProgress, StatePiece, Step, StepAction } from "../updater.js";
 import { type Accumulator, compileAccumulator } from "./local.js";
 
@@ -114,7 +114,7 @@ class QuasiNewtonUpdater extends TrainerUpdater {
 
   /** A pass cannot be resumed in the middle, so a request to save or stop takes effect only at its end. */
   async finishBatch(requested: StepAction): Promise<StepAction> {
-    return this.clock.isLast ? this.vectors.pushGradient(this.sliceSums, this.clock, requested) : "CONTINUE";
+    return isLastBatch(this.clock) ? this.vectors.pushGradient(this.sliceSums, this.clock, requested) : "CONTINUE";
   }
 
   override async finishPass(): Promise<boolean> {

@@ -7,7 +7,7 @@ import type { ParameterClient } from "../client/client.js";
 import { type GradientNorms, type Push, RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
 import { TrainerUpdater } from "../updater.js";
-import type { BatchClock, StatePiece, Step, StepAction, Vector } from "../updater.js";
+import type { BatchClock, StatePiece, Step, StepAction, StepProgress, Vector } from "../updater.js";
 import type { WireType } from "../wire.js";
 
 const squaresIn = ({ blockSquares, tableSquares }: GradientNorms): Buffer =>
@@ -21,25 +21,30 @@ export class RemoteUpdater extends TrainerUpdater {
   /** Whether this trainer's weights are the servers' own between batches. */
   protected isExact: boolean;
   readonly #gradients: HostView;
+  /** Whether the weights come back while the gradient goes out. A step that may be clipped cannot be known in parts. */
+  protected pullsEarly: boolean;
   #push?: Push;
+  #earlyPull?: Promise<unknown>;
+  #progress?: Promise<StepProgress>;
 
   constructor(
     protected readonly client: ParameterClient,
     protected readonly step: Step,
-    private readonly settings: { optimizer: OptimizerOptions; wire: WireType },
+    private readonly settings: { optimizer: OptimizerOptions; wire: WireType; slices: number },
   ) {
     super();
     this.servers = new RemoteParameters(client, step.layout, step.weights, settings);
     this.tables = this.servers.tables;
     for (const [name, vector] of this.servers.wire.rankState) this.rankState.set(name, vector);
     this.isExact = settings.wire === "f32";
+    this.pullsEarly = settings.optimizer.clipNorm === undefined && this.servers.isLarge;
     this.#gradients = new HostView(step.gradients);
   }
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {
     for await (const piece of state ?? []) await this.servers.write(piece);
     if (state) await this.servers.start(await this.lossScale());
-    this.setLossScale(await this.servers.pull());
+    this.setLossScale((await this.servers.pull()).lossScale);
   }
 
   override onBucketReady(slice: number, bucket: number): void {
@@ -49,12 +54,25 @@ export class RemoteUpdater extends TrainerUpdater {
   async update(slice: number): Promise<void> {
     const dense = this.#push ?? this.servers.push(slice, this.#gradients);
     this.#push = undefined;
+    // Once its last slice has run, a trainer has no more use for its weights.
+    if (this.pullsEarly && slice + this.client.options.trainers >= this.settings.slices)
+      this.#earlyPull = this.servers.pullEarly(this.clock.pass);
     await Promise.all([dense.finish(), this.servers.pushLookups(this.step, slice)]);
   }
 
+  override onProgress(progress: Promise<StepProgress>): void {
+    this.#progress = progress;
+  }
+
   async finishBatch(requested: StepAction): Promise<StepAction> {
-    const norms = await this.servers.finishBatch({ pass: this.clock.pass, requested });
-    this.setLossScale(await this.servers.pull({ squares: squaresIn(norms) }, this.clock.step + 1));
+    const { servers, clock } = this;
+    const early = this.#earlyPull;
+    this.#earlyPull = undefined;
+    const norms = await servers.finishBatch({ pass: clock.pass, requested, progress: await this.#progress });
+    const pulled = servers.pull({ squares: squaresIn(norms), omitsWeights: early !== undefined }, clock.step + 1);
+    const [{ lossScale, isSkipped }] = await Promise.all([pulled, early]);
+    if (early && isSkipped) await servers.pull();
+    this.setLossScale(lossScale);
     return norms.action;
   }
 
@@ -99,6 +117,7 @@ interface Claim extends Pick<Task, "ending"> {
 export class AsyncRemoteUpdater extends RemoteUpdater {
   override readonly rankState = new Map<string, Vector>();
   protected override isExact = false;
+  protected override pullsEarly = false;
   /** The summed cost of the batch's rows, which must be set before `finishBatch`. */
   cost = 0;
 
@@ -120,7 +139,8 @@ export class AsyncRemoteUpdater extends RemoteUpdater {
     const norms = await this.servers.finishBatch({ pass: this.clock.pass, cost: this.cost });
     const squares = norms.isDiscarded ? undefined : squaresIn(norms);
     const lossScale = await this.lossScale();
-    this.setLossScale(await this.servers.pull({ squares, lossScale: [...lossScale], omitsWeights: true }));
+    const outcome = await this.servers.pull({ squares, lossScale: [...lossScale], omitsWeights: true });
+    this.setLossScale(outcome.lossScale);
     return "CONTINUE";
   }
 

@@ -175,6 +175,47 @@ describe("an outer optimizer", () => {
   });
 });
 
+describe("an exchange in fragments", () => {
+  const cluster = { mode: "localSgd", trainers: 2, servers: 2 };
+
+  test("puts the new centre in place of the weights that were sent, a turn later", async () => {
+    work.write("six.csv", `x,y\n${"1,1\n1,3\n".repeat(3)}`);
+    const set = [`data.train=${work.path("six.csv")}`, "cluster.period=1", "cluster.fragments=1", "train.passes=1"];
+    const outer = "cluster.outer={type: sgd, learningRate: 0.5}";
+    const { path } = await run(cluster, [...set, outer], { job: "two.yaml" });
+    // A step takes the trainers' mean m to m / 2 + 1. It is 1 when it is sent, which moves the centre to 0.5, and 1.5
+    // when that comes back. So the last step starts from 1 and ends at 1.5, and the centre goes half of the way there.
+    expect((await tensorsOf(path))["out.weight"][0]).toBe(1);
+  });
+
+  test("of several pieces stops within a pass, and resumes on other servers with the bits of an unbroken run", async () => {
+    const wide = "layers.hidden.size=44000";
+    const set = [
+      wide,
+      "cluster.period=4",
+      "cluster.fragments=2",
+      "train.passes=1",
+      "train.batchSize=24",
+      "optimizer.learningRate=1e-5",
+    ];
+    set.push("cluster.outer={type: adam, learningRate: 1e-5}");
+    const stop = new AbortController();
+    const watch = ({ event }: any) => event === "start" && stop.abort();
+    const { out, path } = await run(cluster, set, { watch, signal: stop.signal });
+    expect((await factsOf(path, "checkpoint")).position.batch).toBe(4);
+    await run({ ...cluster, servers: 1 }, set, { reuse: "resume" }, out);
+    expect(await areIdentical((await run({ ...cluster, servers: 3 }, set)).path, path)).toBe(true);
+  });
+
+  test.for<[string, string[], Options]>([
+    ["mode: localSgd", ["cluster.mode=elastic"], {}],
+    ["divides `period`", ["cluster.mode=localSgd", "cluster.period=3"], {}],
+    ["is sparse", ["cluster.mode=localSgd", ...evicting], TABLES],
+  ])("is refused with “%s”", async ([cause, set, options]) => {
+    await expect(run(undefined, [...set, "cluster.fragments=2"], options)).rejects.toThrow(cause);
+  });
+});
+
 test.for([
   ["sync", "bf16"],
   ["allReduce", "bf16"],

@@ -31,7 +31,7 @@ export async function serveHere({
   const server = await serve({ host: "127.0.0.1", port: 0 }, open, {
     ...more,
     timeoutSeconds,
-    launched: isLaunched ? { recoveries: 0 } : undefined,
+    isLaunched,
   });
   onTestFinished(() => server.stopIfIdle());
   server.done.catch(() => {});

@@ -12,11 +12,12 @@ import {
   PeerGroup,
   PLAIN_AVERAGING,
 } from "../../pserver/index.js";
-import type { Connections, MembershipChange, ProcessGroup, ServerPlan } from "../../pserver/index.js";
+import type { Connections, HeldState, MembershipChange, ProcessGroup, ServerPlan } from "../../pserver/index.js";
 import { isLoopback, listenFailed, PeerLostError, wireThreadsFor } from "../../rpc/index.js";
 import type { WaitOptions } from "../../util/index.js";
 import { type RunStart, runStartOf } from "../context.js";
 import type { Replica } from "../process.js";
+import { takeUpHeldState } from "../progress.js";
 import type { Generation } from "./rank.js";
 
 export interface ClusterConnection extends RunStart, Connections {
@@ -54,11 +55,12 @@ export async function joinCluster(
   const { servers, rendezvous } = generation;
   const neighbours = isLoopback(rendezvous?.address ?? servers[0]) ? cluster.trainers : 1;
   const isSmall = network.layout.size < THREADED_WEIGHTS && network.tables.length === 0;
+  const isRecovery = generation.recoveries > 0 || generation.generation > 0;
   const options: JoinOptions = {
     job: fingerprint(job, data, replica.frozenChecksum, !replica.request.out),
     threads: cluster.wireThreads ?? (isSmall ? 0 : wireThreadsFor(neighbours, availableCores())),
     timeoutSeconds: cluster.timeout,
-    joinSeconds: generation.recoveries > 0 || generation.generation > 0 ? cluster.recoveryTimeout : cluster.timeout,
+    joinSeconds: isRecovery && !replica.request.launcher ? cluster.recoveryTimeout : cluster.timeout,
     leaseSeconds: cluster.lease,
     onWait: replica.events.note,
   };
@@ -66,11 +68,12 @@ export async function joinCluster(
   const abort = async (error: Error, isSaved?: boolean): Promise<Error> =>
     asUsageError((await client?.abort(error, isSaved)) ?? error);
   try {
-    const plan = rank === 0 ? planForServers(replica, generation.recoveries, restarts) : undefined;
+    const held = rank === 0 && isRecovery ? await takeUpHeldState(replica, servers) : undefined;
+    const plan = rank === 0 ? planForServers(replica, generation.recoveries, restarts, held) : undefined;
     const threads = rendezvous && network.tables.length === 0 ? 0 : options.threads;
     if (servers.length > 0)
       client = await ParameterClient.connect({ ...options, ...generation, threads, plan, onChange, phases });
-    const shared = { client, runId: client?.plan.recovery?.run };
+    const shared = { client, held, runId: client?.plan.recovery?.run };
     if (rendezvous) {
       const peers = await joinPeers(replica, generation, options, restarts > 0);
       return {
@@ -131,7 +134,7 @@ async function joinPeers(
   }
 }
 
-function planForServers(replica: Replica, recoveries: number, restarts: number): ServerPlan {
+function planForServers(replica: Replica, recoveries: number, restarts: number, held?: HeldState): ServerPlan {
   const { job, data, network } = replica;
   const { cluster, optimizer, train } = job;
   const { hasLocalWeights, connectsPeers, isAsynchronous } = modes[cluster.mode];
@@ -139,6 +142,7 @@ function planForServers(replica: Replica, recoveries: number, restarts: number):
   const { maxLag = Math.floor(1.5 * cluster.trainers) } = cluster;
   return {
     ...runStartOf(replica),
+    ...(held && { position: held.position, heldSquares: held.squares }),
     parameters: hasLocalWeights ? dense.map((parameter) => ({ ...parameter, paramOptions: {} })) : dense,
     tables: network.layout.tables.map((table) => ({ ...table, optimizer: optimizerOf(table, stepRuleOf(optimizer)) })),
     optimizer: hasLocalWeights ? (cluster.outer ?? PLAIN_AVERAGING) : optimizer,
@@ -146,6 +150,7 @@ function planForServers(replica: Replica, recoveries: number, restarts: number):
     slices: slicesIn(cluster, replica.slices) * (hasLocalWeights ? 1 : train.accumulate),
     seed: train.seed,
     bf16: cluster.wire === "bf16",
+    isFragmented: cluster.fragments !== undefined,
     lag: isAsynchronous ? { max: maxLag, waits: cluster.lagged === "wait" } : undefined,
     recovery: {
       job: fingerprint(job, data, 0, false),

@@ -82,12 +82,15 @@ export class RankFinder {
   /** Asks again for as long as the process that it asks is lost. */
   async #request(): Promise<Generation> {
     const { trainers } = this.trainerProcess.document.value.cluster;
+    const { launcher } = this.trainerProcess.request;
     for (;;) {
       const pending = (this.#pending = new PendingRequest());
       const { failure, close } = pending;
       try {
         const addresses = await this.discovery.find(failure);
-        const configured = { ...addresses, generation: 0, trainers, recoveries: this.supervisor.recoveries, run: "" };
+        // A launcher numbers its generations by their recoveries.
+        const { recoveries = this.supervisor.recoveries } = launcher ?? {};
+        const configured = { ...addresses, generation: launcher ? recoveries : 0, trainers, recoveries, run: "" };
         if (!this.#needsRendezvous(addresses)) return { ...configured, failure, close };
         pending.rendezvous = new RendezvousClient(addresses.servers[0], await this.#describe(addresses), failure);
         return { ...addresses, ...(await pending.rendezvous.assignment), failure, close };

@@ -1,5 +1,6 @@
 // Trains as one trainer of a cluster, through all the generations of its job. When a process is lost, every trainer gives
-// its generation up, and those that ask for a rank in the next go on from the last checkpoint.
+// its generation up, and those that ask for a rank in the next go on: from the step that the servers still hold, or
+// else from the last checkpoint.
 
 import { RunFolder } from "../../checkpoint/index.js";
 import { changesBetween } from "../../job/index.js";
@@ -98,7 +99,7 @@ class ClusterRun {
 
   async #train(replica: Replica, generation: Generation): Promise<void> {
     const { failure } = generation;
-    const restarts = this.#restarts - generation.recoveries;
+    const restarts = Math.max(0, this.#restarts - generation.recoveries);
     const changes = new MembershipChanges(replica, this.#stop, this.#supervisor);
     const connection = await joinCluster(replica, generation, restarts, changes.onChange);
     this.trainerProcess.runId = connection.runId ?? this.trainerProcess.runId;

@@ -146,10 +146,8 @@ describeWithWebGpu("a GPU that is lost", () => {
       void (event === "pass" && opening.mock.results[0].value.then(({ device }) => device.destroy()));
     const join = { rank: 0, servers: [server.address] };
     const loss = { name: "PeerLostError", message: expect.stringContaining("the GPU was lost") };
-    await Promise.all([
-      expect(server.done).rejects.toMatchObject(loss),
-      expect(trainHere(work, "served", { join, watch, set: ["cluster.restarts=0"] })).rejects.toMatchObject(loss),
-    ]);
+    await expect(trainHere(work, "served", { join, watch, set: ["cluster.restarts=0"] })).rejects.toMatchObject(loss);
+    expect(await server.status()).toMatchObject({ state: "RECOVERING", cause: loss.message });
   });
 
   test("is named, if there are no restarts", async () => {

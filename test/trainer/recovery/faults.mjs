@@ -31,16 +31,32 @@ function subsetOf(items, random) {
   return items.filter((_, at) => at === sure || random.below(2));
 }
 
+/** The dense job's rows are in a file, so that the trainers share its validation and its test. */
+const DATA = {
+  dense: "{ format: csv, header: false, train: rows.csv, validation: 0.2, test: rows.csv }",
+  sparse: "{ format: random, rows: 600 }",
+};
+
+function writeRows(file) {
+  const random = new Random("rows");
+  writeFileSync(
+    file,
+    range(750)
+      .map(() => `${random.below(3)},${range(20).map(() => random.uniform())}\n`)
+      .join(""),
+  );
+}
+
 const FIRST_LAYERS = {
-  dense: `x: { type: dense, shape: [20] }\nlayers:\n  first: { type: fc, input: x, size: 100, activation: tanh }`,
+  dense: `x: { type: dense, columns: [1..20] }\nlayers:\n  first: { type: fc, input: x, size: 100, activation: tanh }`,
   sparse: `x: { type: ids, shape: [3], below: 5000 }\nlayers:\n  first: { type: embedding, input: x, size: 4, capacity: 1024, admitAfter: 2 }`,
 };
 
 /** With every kind of state, and a checkpoint under way for much of the time. The sparse one prefetches, admits and
  * evicts, and its servers save their own shards. */
-const jobOf = (kind) => `data: { format: random, rows: 600 }
+const jobOf = (kind) => `data: ${DATA[kind]}
 inputs:
-  label: { type: class, classes: 3 }
+  label: { type: class, classes: 3${kind === "dense" ? ", column: 0" : ""} }
   ${FIRST_LAYERS[kind]}
   drop: { type: dropout, rate: 0.2 }
   hidden: { type: fc, size: 30, activation: relu }
@@ -218,6 +234,7 @@ export async function survive({ job, cluster, faults, seed, passes = 4 * faults,
     [],
   ];
   writeFileSync(join(folder, "job.yaml"), jobOf(job));
+  writeRows(join(folder, "rows.csv"));
   const train = `train job.yaml --set train.passes=${passes}`;
   const began = performance.now();
   let [lastNews, isOver] = [began, false];
