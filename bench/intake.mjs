@@ -11,7 +11,7 @@ import { toBytes } from "../dist/rpc/index.js";
 
 const [ROWS, SIZE, STEPS, TIMEOUT_SECONDS] = [2 ** 18, 64, 9, 120];
 
-async function send({ address, rank, trainers }) {
+async function send({ address, rank, trainers, lanes }) {
   const parameters = [{ name: "weight", shape: [ROWS * SIZE] }];
   const tables = [{ name: "table", rows: trainers * ROWS, size: SIZE }];
   const optimizer = optimizerSchema.parse({ type: "sgd" });
@@ -28,7 +28,7 @@ async function send({ address, rank, trainers }) {
 
   const plan = rank === 0 ? { parameters, optimizer, tables, slices: trainers } : undefined;
   const place = { servers: [address], job: "intake", rank, trainers };
-  const client = await ParameterClient.connect({ ...place, plan, threads: 1, timeoutSeconds: TIMEOUT_SECONDS });
+  const client = await ParameterClient.connect({ ...place, plan, threads: lanes, timeoutSeconds: TIMEOUT_SECONDS });
   const servers = new RemoteParameters(client, layout, weights, { optimizer, wire: "f32" });
   if (rank === 0) await servers.start();
   const pushes = {
@@ -67,6 +67,6 @@ if (process.send) {
   const [trainers = 4, threads = 4] = process.argv.slice(2).map(Number);
   const options = { timeoutSeconds: TIMEOUT_SECONDS, wirePorts: range(threads).map(() => 0) };
   const { address, done } = await serve({ host: "127.0.0.1", port: 0 }, () => openDevice("cpu"), options);
-  for (const rank of range(trainers)) fork(process.argv[1]).send({ address, rank, trainers });
+  for (const rank of range(trainers)) fork(process.argv[1]).send({ address, rank, trainers, lanes: Math.ceil(threads / trainers) || 1 });
   await done;
 }

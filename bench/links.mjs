@@ -1,12 +1,12 @@
 // Measures the wire and the modes over links of 1 Gbit/s, and prints a JSON line for each figure. Each process gets a
 // network namespace that this script makes and removes, so it needs Linux, root and iproute2.
-//   node bench/links.mjs [wire|modes]...
+//   node bench/links.mjs [wire|modes|outer]...
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 
-const [HOSTS, TRAINERS, LINK_GBPS] = [6, 3, 0.125];
+const [HOSTS, TRAINERS, LINK_GBPS] = [7, 3, 0.125];
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 const spaceOf = (host) => `scull-${process.pid}-${host}`;
 const addressOf = (host) => `10.77.0.${host + 1}`;
@@ -54,18 +54,19 @@ const scull = (host, ...line) => on(host, "../dist/cli/main.js", [...line, "--de
 const serve = (host) => scull(host, "pserver", `--listen=${addressOf(host)}:7164`, "--insecure");
 const print = (figures) => console.log(JSON.stringify(figures));
 
-async function timeStep({ mode, wire, trainers, servers }) {
-  const hosts = Array.from({ length: servers }, (_, i) => TRAINERS + i);
+async function timeStep({ mode, wire, trainers, servers, rows = 4, set = [] }) {
+  const hosts = Array.from({ length: servers }, (_, i) => trainers + i);
   const place =
     mode === "allReduce"
       ? [`--rendezvous=${addressOf(0)}:7163`, "--insecure"]
       : `--connect=${hosts.map((host) => `${addressOf(host)}:7164`).join()}`;
-  const settings = [`cluster.mode=${mode}`, `cluster.wire=${wire}`, `train.batchSize=${4 * trainers}`];
+  const settings = [`cluster.mode=${mode}`, `cluster.wire=${wire}`, `train.batchSize=${rows * trainers}`, ...set];
   const job = ["time", here("jobs/mlp.yaml"), `--trainers=${trainers}`, ...settings.map((one) => `--set=${one}`)];
   const ranks = Array.from({ length: trainers }, (_, rank) => scull(rank, job, place, `--rank=${rank}`));
   const [events] = await Promise.all([...ranks, ...hosts.map(serve)]);
-  const { msPerStep } = events.find(({ event }) => event === "time");
-  print({ mode, wire, trainers, servers, weights: events.find(({ event }) => event === "start").weights, msPerStep });
+  const { msPerStep, phases } = events.find(({ event }) => event === "time");
+  const { weights } = events.find(({ event }) => event === "start");
+  print({ mode, wire, trainers, servers, set, weights, msPerStep, computing: (phases.host + phases.device) / msPerStep });
 }
 
 const measures = {
@@ -77,7 +78,15 @@ const measures = {
     }
     lines.push(...(await Promise.all([on(0, "push-pull.mjs", [`${addressOf(1)}:7164`]), serve(1)]))[0]);
     for (const line of lines) print({ ...line, shareOfLink: line.busbw / LINK_GBPS });
-    for (const wire of ["f32", "bf16"]) await timeStep({ mode: "sync", wire, trainers: 1, servers: 1 });
+    const pair = { mode: "sync", wire: "f32", trainers: 1, servers: 1 };
+    for (const change of [{ set: ["cluster.pullEarly=false"] }, {}, { wire: "bf16" }]) await timeStep({ ...pair, ...change });
+  },
+  async outer() {
+    const cluster = { wire: "f32", trainers: 4, servers: 1, rows: 64 };
+    await timeStep({ ...cluster, mode: "sync" });
+    const outer = ["data.rows=65536", "cluster.period=8", "cluster.outer={type: sgd, learningRate: 0.7, momentum: 0.5}"];
+    for (const more of [[], ["cluster.fragments=4"], ["cluster.period=32"], ["cluster.period=32", "cluster.fragments=4"]])
+      await timeStep({ ...cluster, mode: "localSgd", set: [...outer, ...more] });
   },
   async modes() {
     const clusters = { sync: [1, 3], allReduce: [0], async: [1, 3], localSgd: [3], elastic: [3] };
@@ -90,6 +99,6 @@ const measures = {
 
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(measures);
 const unknown = chosen.find((name) => !measures[name]);
-if (unknown) throw new Error(`expected wire or modes, found ${unknown}`);
+if (unknown) throw new Error(`expected wire, modes or outer, found ${unknown}`);
 wireUp();
 for (const name of chosen) await measures[name]();

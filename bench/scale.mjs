@@ -1,13 +1,15 @@
 // Trains a large hash table over four servers on the CPU, and prints a JSON line for each run.
-//   node bench/scale.mjs memory|wire [CAPACITY]
+//   node bench/scale.mjs memory|checkpoint|wire [CAPACITY]
 // No id occurs twice, and there are 50 million of them for each 2^26 of capacity. Files go in the temporary folder.
 //   memory  Resident memory, from reading the data to saving the model, and then through a --resume that loads the
 //           checkpoint: each role's summed peaks, and the most that all processes held in one second.
+//   checkpoint  What a checkpoint of the whole table costs the steps of a second pass, and the servers' memory: once written by
+//           the servers, and once through the trainer. It needs Linux.
 //   wire    The bytes of a step, both ways, through TCP proxies, late in the pass. It runs tables a hundredth and a
 //           tenth as large, and the first again with twice the batch.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
@@ -15,13 +17,13 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 
-const [SERVERS, SIZE, COLUMNS, BATCH] = [4, 16, 25, 1000];
+const [SERVERS, SIZE, COLUMNS, BATCH, STEPS_AFTER] = [4, 16, 25, 1000, 200];
 /** A key, a score, and Adagrad's sum beside each weight. */
 const ROW_BYTES = 8 + 8 + 2 * 4 * SIZE;
 
 const [mode, capacityText = 2 ** 26] = process.argv.slice(2);
 const fullCapacity = Number(capacityText);
-if (!["memory", "wire"].includes(mode)) throw new Error(`expected memory or wire, found ${mode}`);
+if (!["memory", "checkpoint", "wire"].includes(mode)) throw new Error(`expected memory, checkpoint or wire, found ${mode}`);
 if (!Number.isInteger(fullCapacity) || fullCapacity < 2 ** 22 || fullCapacity > 2 ** 30)
   throw new Error(`expected a capacity from 2^22 to 2^30, found ${capacityText}`);
 
@@ -49,11 +51,11 @@ async function scull(line, watch = () => {}) {
   const [events, began] = [[], performance.now()];
   createInterface(child.stdout).on("line", (text) => {
     events.push({ ...JSON.parse(text), at: (performance.now() - began) / 1000 });
-    watch(events.at(-1));
+    watch(events.at(-1), () => child.kill("SIGKILL"));
   });
   const [code] = await once(child, "close");
   running.delete(child);
-  if (code !== 0) throw new Error(`scull ${line} failed`);
+  if (code !== 0 && !child.killed) throw new Error(`scull ${line} failed`);
   return { events, pid: child.pid, last: (name) => events.findLast(({ event }) => event === name) };
 }
 
@@ -101,6 +103,9 @@ function mostAtOnce(logs) {
   return Math.max(...totals.values());
 }
 
+const checkpointBytes = () =>
+  sum(readdirSync(join(folder, "run")).map((name) => (name.startsWith("checkpoint") ? statSync(join(folder, "run", name)).size : 0)));
+
 async function memory(capacity) {
   const ids = await writeJob(capacity, BATCH);
   const logOf = ({ pid }) => JSON.parse(readFileSync(join(folder, String(pid)), "utf8"));
@@ -127,8 +132,40 @@ async function memory(capacity) {
         checkpoint: pass && run.last("checkpoint").at - pass.at,
         model: done.at - table.at,
       },
-      checkpointBytes: statSync(join(folder, "run/checkpoint.safetensors")).size,
+      checkpointBytes: checkpointBytes(),
     });
+  }
+}
+
+const residentBytes = (pid) => 1024 * Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1]);
+
+/** The time lost is that from the first pass's end to the checkpoint's, less what its steps take afterwards. */
+async function checkpoint(capacity) {
+  const ids = await writeJob(capacity, BATCH);
+  for (const isSharded of [true, false]) {
+    const marks = {};
+    const resident = () => sum(marks.start.processes.filter(({ role }) => role === "pserver").map(({ pid }) => residentBytes(pid)));
+    const watch = (event, stop) => {
+      if (event.event === "start") marks.start = event;
+      if (event.event === "pass") marks.pass ??= { ...event, before: resident() };
+      if (!marks.pass || marks.last) return;
+      marks.peak = Math.max(marks.peak ?? 0, resident());
+      if (event.event === "checkpoint") marks.saved ??= event;
+      if (event.event !== "progress") return;
+      marks.first ??= event;
+      if (marks.saved) marks.after ??= event;
+      if (!marks.after || marks.last || event.step < marks.after.step + STEPS_AFTER) return;
+      marks.last = event;
+      stop();
+    };
+    const set = `--set train.passes=9 --set cluster.shardCheckpoints=${isSharded}`;
+    await scull(`train job.json --out run-${isSharded} --pservers ${SERVERS} ${set}`, watch);
+    rmSync(join(folder, `run-${isSharded}`), { recursive: true, maxRetries: 10 });
+    const { pass, saved, first, after, last, peak } = marks;
+    const secondsPerStep = (last.at - after.at) / (last.step - after.step);
+    const stepsBeside = after.step - pass.step;
+    const seconds = { stopped: first.at - pass.at, saving: saved.at - pass.at, lost: after.at - pass.at - stepsBeside * secondsPerStep };
+    print({ isSharded, ids, seconds, stepsBeside, secondsPerStep, resident: { before: pass.before, peak } });
   }
 }
 
@@ -177,6 +214,7 @@ async function wire(capacity, batchSize) {
 }
 
 if (mode === "memory") await memory(fullCapacity);
+else if (mode === "checkpoint") await checkpoint(fullCapacity);
 else {
   const small = 128 * Math.round(fullCapacity / 100 / 128);
   await wire(small, BATCH / 4);

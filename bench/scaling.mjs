@@ -3,7 +3,7 @@ import { availableParallelism } from "node:os";
 import { eventIn, here, printTable, script, setting } from "./programs.mjs";
 
 const SKEW = 1.05;
-const SERVERS = [0, 1, 2, 4];
+const SERVERS = [0, 1, 4];
 const TRAINERS = 4;
 
 /** A step that is nearly all table, with one thread for each process. */
@@ -35,7 +35,7 @@ export function measureScaling({ flags, device, precisions, scull, torch }) {
     ]);
     printTable(`One trainer, with ${ids} ids`, rows);
   }
-  const intake = script("intake.mjs").map(({ gradient, gigabytesPerSecond }) => [
+  const intake = script("intake.mjs", "4", "8").map(({ gradient, gigabytesPerSecond }) => [
     gradient,
     { "GB/s": gigabytesPerSecond },
   ]);

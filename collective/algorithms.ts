@@ -1,7 +1,8 @@
-// The collectives, on bytes. Each result is finished on one rank and then copied, so all ranks get the same bits.
+// The collectives, on bytes. Each result is reduced in one order, so all ranks get the same bits.
 
 import { ceilDiv, range } from "../compute/index.js";
 import { toBytes } from "../rpc/index.js";
+import { ArrayPool, asBytes, copyInto } from "../util/index.js";
 import type { Combine } from "./elements.js";
 import { FRAME_BYTES, type Peers } from "./peer-mesh.js";
 
@@ -21,9 +22,29 @@ export function copy(from: Uint8Array, to: Uint8Array): void {
 /** The list starts at the next rank, so that not all ranks send to the same one first. */
 export const otherRanks = ({ rank, size }: Peers): number[] => range(size - 1).map((i) => (rank + 1 + i) % size);
 
+/** Past this, reducing all of the data on both ranks costs more than a second hop. */
+const MAX_PAIR_BYTES = 1 << 21;
+const pool = new ArrayPool();
+
+/** Two ranks swap all their data, which is as many bytes as a ring moves, in one hop. Both reduce in rank order. */
+function pairAllReduce(peers: Peers, data: Uint8Array, combine: Combine): Promise<void> {
+  const peer = 1 - peers.rank;
+  return pool.lend(Uint32Array, ceilDiv(data.length, 4), async (words) => {
+    const own = asBytes(words).subarray(0, data.length);
+    copyInto(own, data);
+    const received = peers.receiveFrames(peer, data.length, (frame, at) => {
+      const part = data.subarray(at, at + frame.length);
+      if (peer === 0) copyInto(part, frame);
+      combine(part, peer === 0 ? own.subarray(at, at + frame.length) : frame);
+    });
+    await Promise.all([peers.send(peer, own), received]);
+  });
+}
+
 /** Each block goes once round the ring to be summed, and once more to be copied. */
 export async function ringAllReduce(peers: Peers, data: Uint8Array, width: number, combine: Combine): Promise<void> {
   const { rank, size } = peers;
+  if (size === 2 && data.length <= MAX_PAIR_BYTES) return pairAllReduce(peers, data, combine);
   const block = (step: number): Uint8Array => blockOf(data, (rank + 2 * size - step) % size, size, width);
   for (const step of range(2 * (size - 1))) {
     await Promise.all([

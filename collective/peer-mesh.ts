@@ -2,7 +2,7 @@
 // next frame, so nothing that comes early is buffered here, and flow control holds the sender back.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { ceilDiv, range } from "../compute/index.js";
+import { ceilDiv, range, roundUp } from "../compute/index.js";
 import type { RankAddress } from "../proto/index.js";
 import { HANDSHAKE_SECONDS, isLoopback } from "../rpc/index.js";
 import {
@@ -19,6 +19,8 @@ import { ANSWER_MS, FailureDetector } from "./failure-detector.js";
 import { registerRank, type UniqueId } from "./rendezvous.js";
 
 export const FRAME_BYTES = 1 << 19;
+/** A transfer with too few frames for its threads has smaller ones, down to this. */
+const MIN_FRAME_BYTES = 1 << 17;
 /** A smaller transfer stays on this thread, since crossing to another would cost more than it saves. */
 const THREADED_BYTES = 1 << 18;
 
@@ -201,10 +203,16 @@ export class PeerMesh {
 
   /** Cuts a transfer into frames, and gives each lane the byte offsets of its own. */
   #stripe(byteLength: number, transfer: (lane: number, offsets: number[]) => Promise<void>): Promise<unknown> {
-    const offsets = range(ceilDiv(byteLength, FRAME_BYTES)).map((i) => i * FRAME_BYTES);
+    const frameBytes = this.#frameBytes(byteLength);
+    const offsets = range(ceilDiv(byteLength, frameBytes)).map((i) => i * frameBytes);
     const lanes = byteLength < THREADED_BYTES || this.#threads === 0 ? [0] : range(this.#threads).map((i) => i + 1);
     const shareOf = (i: number): number[] => offsets.filter((_, frame) => frame % lanes.length === i);
     return Promise.all(lanes.slice(0, offsets.length).map((lane, i) => transfer(lane, shareOf(i))));
+  }
+
+  #frameBytes(byteLength: number): number {
+    if (byteLength < THREADED_BYTES || this.#threads === 0) return FRAME_BYTES;
+    return Math.min(FRAME_BYTES, roundUp(ceilDiv(byteLength, this.#threads), MIN_FRAME_BYTES));
   }
 
   /** By default this sends one empty frame, by which the peer can check the call. */
@@ -213,7 +221,7 @@ export class PeerMesh {
     const stream = this.#dial(peer, channel, lane);
     return this.#transfer("to", peer, call, lane, async () => {
       for (const at of offsets)
-        await stream.write({ call: signature, sequence, values: bytes?.subarray(at, at + FRAME_BYTES) });
+        await stream.write({ call: signature, sequence, values: bytes?.subarray(at, at + this.#frameBytes(bytes.length)) });
       await stream.rawCall.flush?.();
     });
   }
@@ -224,7 +232,7 @@ export class PeerMesh {
     return this.#transfer("from", peer, call, lane, async () => {
       const stream = await accepted;
       for (const at of offsets) {
-        const frame = await this.#readFrame(stream, peer, call, Math.min(FRAME_BYTES, byteLength - at));
+        const frame = await this.#readFrame(stream, peer, call, Math.min(this.#frameBytes(byteLength), byteLength - at));
         onFrame?.(frame, at);
       }
     });

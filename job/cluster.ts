@@ -48,6 +48,10 @@ export const clusterSchema = z
       .describe(
         "The threads for large transfers of a trainer, and of a server that it launches. By default up to 4, if there are cores to spare.",
       ),
+    pullEarly: z
+      .boolean()
+      .optional()
+      .describe("For sync: whether weights come back while the gradient goes out. By default, if the servers are on other machines."),
     shardCheckpoints: z
       .boolean()
       .optional()

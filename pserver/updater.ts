@@ -90,6 +90,7 @@ export interface SolverProgress {
 
 export interface UpdaterSettings extends TableSettings {
   readonly wire: WireType;
+  readonly pullEarly?: boolean;
   /** The slices of all trainers in a step. */
   readonly slices: number;
   /** The job's `cluster.period`, `cluster.fragments` and `cluster.elasticity`. */

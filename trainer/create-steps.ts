@@ -47,7 +47,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     return new FullBatchSteps(updater, config, replica, step);
   }
 
-  const { wire, period, fragments, outer, elasticity } = job.cluster;
+  const { wire, pullEarly, period, fragments, outer, elasticity } = job.cluster;
   const keepsOuterState = outer?.type === initial.job?.cluster.outer?.type;
   const settings = {
     optimizer,
@@ -55,6 +55,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     earlierSteps,
     scheduleStart,
     wire,
+    pullEarly,
     period,
     fragments,
     outer: outer && { options: outer, steps: keepsOuterState ? (initial.outerSteps ?? 0) : 0 },

@@ -5,7 +5,7 @@ import { isShared } from "../../util/index.js";
 import { FROM_BATCH, isCount, NO_OVERFLOW } from "../backend.js";
 import type { Entries, KeyBatch, KeyIndex, Overflow, Scoring } from "../backend.js";
 import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, hashKey, NONE, SLOT_BYTES, wordsOf } from "../keys.js";
-import { KEYS_IN_TASK, type Probe, probeKeys, Prober } from "./probe.js";
+import { type IndexTask, KEYS_IN_TASK, Prober, runIndexTasks } from "./probe.js";
 import { allocateOnHost } from "./rows.js";
 
 const MAX_WORD = 2 ** 32 - 1;
@@ -53,7 +53,7 @@ export class CpuKeyIndex implements KeyIndex {
   beforeChange?: (slot: number) => void;
   #digests: Uint8Array;
   #prober: Prober;
-  readonly #probe: LoadedWork<Probe>;
+  readonly #tasks: LoadedWork<IndexTask>;
   #keys: Uint32Array;
   #scores: Uint32Array;
   /** For each bucket, the first link to its new keys. */
@@ -77,16 +77,16 @@ export class CpuKeyIndex implements KeyIndex {
     this.#keys = new Uint32Array(keys);
     this.#scores = new Uint32Array(scores);
     this.#heads = new Int32Array(buckets.count);
-    const arrays = { buckets, digests: this.#digests, keys: this.#keys };
+    const arrays = { buckets, digests: this.#digests, keys: this.#keys, scores: this.#scores };
     this.#prober = new Prober(arrays);
-    const work = { url: new URL("./probe.js", import.meta.url).href, create: probeKeys };
-    this.#probe = device.loadWork(work, arrays, SLOT_BYTES * slots);
+    const work = { url: new URL("./probe.js", import.meta.url).href, create: runIndexTasks };
+    this.#tasks = device.loadWork(work, arrays, SLOT_BYTES * slots);
   }
 
   /** Sets each key's slot, on all threads. With `keepsFound`, only the keys whose slot is NONE are looked for. */
   find(keys: Uint32Array, slots: Uint32Array, keepsFound = false): Promise<void> {
     const tasks = ceilDiv(slots.length, KEYS_IN_TASK);
-    return this.#probe.run({ keys, slots, keepsFound }, tasks, isShared(keys) && isShared(slots));
+    return this.#tasks.run({ keys, slots, keepsFound }, tasks, isShared(keys) && isShared(slots));
   }
 
   async locate(batch: KeyBatch, withScores: boolean): Promise<void> {
@@ -109,9 +109,9 @@ export class CpuKeyIndex implements KeyIndex {
   }
 
   /** Scores the keys in some slots, as `touch` does under `clock`, but with no call of `beforeChange`. */
-  setScores(slots: Uint32Array, clock: number): void {
+  setScores(slots: Uint32Array, clock: number): Promise<void> {
     const score = wordsOf(BigUint64Array.of(BigInt(clock)));
-    for (let i = 0; i < slots.length; i++) if (slots[i] !== NONE) copyPair(this.#scores, slots[i], score, 0);
+    return this.#tasks.run({ slots, score }, ceilDiv(slots.length, KEYS_IN_TASK), isShared(slots));
   }
 
   /** The same under `count`. */
@@ -250,8 +250,8 @@ export class CpuKeyIndex implements KeyIndex {
   release(): void {
     this.#digests = new Uint8Array();
     this.#keys = this.#scores = new Uint32Array();
-    this.#prober = new Prober({ buckets: this.buckets, digests: this.#digests, keys: this.#keys });
-    this.#probe.release();
+    this.#prober = new Prober({ buckets: this.buckets, digests: this.#digests, keys: this.#keys, scores: this.#scores });
+    this.#tasks.release();
   }
 
   async #open(batch: KeyBatch): Promise<HostBatch> {

@@ -1,20 +1,29 @@
-// Finds keys in an index that lies in shared memory. Any number of threads may do so at once.
+// Finds and scores keys in an index that lies in shared memory. Any number of threads may do so at once.
 
 import { BUCKET_SIZE, type Buckets, digestOf, hashKey, NONE } from "../keys.js";
 
-/** For each slot: a digest, which is 0 if it is free, and a key of two words. */
+/** For each slot: a digest, which is 0 if it is free, and a key and a score of two words each. */
 export interface IndexArrays {
   readonly buckets: Buckets;
   readonly digests: Uint8Array;
   readonly keys: Uint32Array;
+  readonly scores: Uint32Array;
 }
 
 /** Sets the slot of each key. With `keepsFound`, only the keys whose slot is NONE are looked for. */
-export interface Probe {
+interface Probe {
   readonly keys: Uint32Array;
   readonly slots: Uint32Array;
   readonly keepsFound: boolean;
 }
+
+/** Gives one score to each of some distinct slots. */
+interface Rescoring {
+  readonly slots: Uint32Array;
+  readonly score: Uint32Array;
+}
+
+export type IndexTask = Probe | Rescoring;
 
 export const KEYS_IN_TASK = 1024;
 
@@ -82,8 +91,20 @@ export class Prober {
   }
 }
 
-export function probeKeys(index: IndexArrays): (probe: Probe, task: number) => void {
+function rescore(scores: Uint32Array, { slots, score: [low, high] }: Rescoring, start: number, end: number): void {
+  for (let i = start; i < end; i++) {
+    if (slots[i] === NONE) continue;
+    scores[2 * slots[i]] = low;
+    scores[2 * slots[i] + 1] = high;
+  }
+}
+
+export function runIndexTasks(index: IndexArrays): (args: IndexTask, task: number) => void {
   const prober = new Prober(index);
-  return (probe, task) =>
-    prober.locate(probe, task * KEYS_IN_TASK, Math.min(probe.slots.length, (task + 1) * KEYS_IN_TASK));
+  return (args, task) => {
+    const start = task * KEYS_IN_TASK;
+    const end = Math.min(args.slots.length, start + KEYS_IN_TASK);
+    if ("keys" in args) prober.locate(args, start, end);
+    else rescore(index.scores, args, start, end);
+  };
 }

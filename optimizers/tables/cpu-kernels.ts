@@ -65,7 +65,7 @@ export class CpuTableKernels implements TableKernels {
         if (beforeChange) for (const slot of own) if (slot !== NONE) beforeChange(slot);
         await this.#step(own, values, time);
         if (this.shape.evict === "lfu") this.#index?.addCounts(own, counts);
-        else this.#index?.setScores(own, time.age + 1);
+        else await this.#index?.setScores(own, time.age + 1);
       });
     }
     if (newKeys.some(({ length }) => length > 0)) await this.#insert(parts, newKeys, time);

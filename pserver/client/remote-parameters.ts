@@ -163,11 +163,6 @@ export class RemoteParameters {
     return this.#pull(request, step);
   }
 
-  /** Whether the weights are enough for an early pull to save more time than its calls take. */
-  get isLarge(): boolean {
-    return this.#shards[0].span.size >= PIECE_SIZE;
-  }
-
   /** Takes each of the weights as soon as the servers know what the step under way makes of it. They do not stand if it is skipped. */
   pullEarly(pass: number): Promise<unknown> {
     const done = new Deferred();

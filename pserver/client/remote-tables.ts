@@ -1,7 +1,7 @@
 // Tables on servers. Each key goes to the one that owns it, and rows are streamed in pieces, so that a server, the wire
 // and the device all work at once.
 
-import { type Device, groupIds, type Variable } from "../../compute/index.js";
+import { ceilDiv, type Device, groupIds, roundUp, type Variable } from "../../compute/index.js";
 import { type Entries, pick, scatter } from "../../embedding/index.js";
 import { ownersOf, piecesOf, widthOf } from "../../optimizers/index.js";
 import type { Clock, FoundRows, Span, SparseGradient, StoreShape, TableLookup } from "../../optimizers/index.js";
@@ -24,6 +24,10 @@ interface Run extends Span {
 
 const partOf = <T extends Uint32Array | Float32Array>(array: T, width: number, { offset, size }: Span): T =>
   array.subarray(offset * width, (offset + size) * width) as T;
+
+/** The rows of each call, in whole pieces, when a run is shared among the server's lanes. */
+const rowsInCall = ({ lanes }: Connection, { size }: Span, pieceRows: number): number =>
+  roundUp(ceilDiv(size, lanes), PIECES_IN_READ * pieceRows);
 
 /** A lookup's keys must be ordered by server. */
 export class RemoteTables implements Tables {
@@ -144,8 +148,8 @@ export class RemoteTables implements Tables {
   ): Promise<void> {
     // A server finds a gradient's slots again only if its pieces are not those of the pull.
     const pieceRows = rowsInPiece(this.#stores.get(request.store)!.vectors.get("weight") ?? 1);
-    const callRows = MAX_KEYS_IN_PULL - (MAX_KEYS_IN_PULL % pieceRows);
     return this.#across(request.store, keys, ({ server, ...run }) => {
+      const callRows = Math.min(rowsInCall(server, run, pieceRows), MAX_KEYS_IN_PULL - (MAX_KEYS_IN_PULL % pieceRows));
       const calls = Array.from(piecesOf(run, callRows), (part) =>
         server.stream(
           "PullRows",
@@ -168,8 +172,8 @@ export class RemoteTables implements Tables {
     const size = this.#stores.get(table)!.vectors.get("weight")!;
     const rowBytes = size * widthOfWire(this.wire);
     const pieceRows = rowsInPiece(size);
-    async function* requests({ server: { header }, ...run }: Run): AsyncGenerator<SentPushRowsRequest> {
-      const reads = [...piecesOf(run, PIECES_IN_READ * pieceRows)];
+    async function* requests({ server: { header }, ...run }: Run, part: Span): AsyncGenerator<SentPushRowsRequest> {
+      const reads = [...piecesOf(part, PIECES_IN_READ * pieceRows)];
       const downloads = reads.map(() => new Deferred<Uint8Array>());
       downloads[0].resolve(download(reads[0]));
       for (const [i, read] of reads.entries()) {
@@ -183,9 +187,12 @@ export class RemoteTables implements Tables {
         }
       }
     }
-    return this.#across(table, keys, (run) =>
-      run.server.stream("PushRows", requests(run), undefined, { bytes: run.size * rowBytes }),
-    );
+    return this.#across(table, keys, (run) => {
+      const calls = Array.from(piecesOf(run, rowsInCall(run.server, run, pieceRows)), (part) =>
+        run.server.stream("PushRows", requests(run, part), undefined, { bytes: part.size * rowBytes }),
+      );
+      return Promise.all(calls);
+    });
   }
 
   /** The keys' indices, ordered by server. */

@@ -1,5 +1,6 @@
 // A shard whose trainers take each step together.
 
+import { setImmediate } from "node:timers/promises";
 import type { Device } from "../../compute/index.js";
 import { isQuasiNewton } from "../../optimizers/index.js";
 import type {
@@ -33,6 +34,8 @@ export class SyncShard extends Shard {
   #sequence = 0;
   /** Resolves when the step under way has been applied. */
   #applied = new Deferred<unknown>();
+  /** Resolves when the last step has been applied to the dense weights, which can then go out while the tables take it. */
+  #denseApplied?: Promise<unknown>;
   readonly #batchEnd: Barrier<FinishBatchRequest, SentFinishBatchReply>;
   /** Keeps the previews of a step apart from one another, and from the step itself. */
   readonly #optimizerQueue = new SerialQueue();
@@ -145,7 +148,7 @@ export class SyncShard extends Shard {
     if (this.#measured && header && header.step > this.step && header.step <= this.step + maxSteps)
       this.#apply(header.step, request);
     this.checkHeader(header);
-    await this.current;
+    await (this.#denseApplied ?? this.current);
     return this.lossScale();
   }
 
@@ -166,7 +169,14 @@ export class SyncShard extends Shard {
     this.#sequence++;
     this.#last = { ...this.#measured, squares };
     this.#measured = undefined;
-    this.current = this.#optimizerQueue.run(() => this.updater.finishBatch(norms));
+    const dense = new Deferred<void>();
+    const letWeightsOut = (): Promise<void> => {
+      dense.resolve();
+      return setImmediate();
+    };
+    this.current = this.#optimizerQueue.run(() => this.updater.finishBatch(norms, letWeightsOut));
+    this.#denseApplied = Promise.race([dense.promise, this.current]);
+    this.#denseApplied.catch(() => {});
     this.#applied.resolve(this.current);
     this.#applied = new Deferred();
   }

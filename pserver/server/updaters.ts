@@ -62,7 +62,8 @@ export abstract class ShardUpdater extends ParameterUpdater {
       throw new PreconditionError("norms are needed exactly when a dense gradient has been pushed");
   }
 
-  async finishBatch({ trainer, squares, clipAndSkip }: GlobalNorms): Promise<void> {
+  /** Calls `onDenseApplied` before it turns to the tables. */
+  async finishBatch({ trainer, squares, clipAndSkip }: GlobalNorms, onDenseApplied?: () => Promise<void>): Promise<void> {
     const { device, optimizer, tables } = this.state;
     const sum = this.sumFor(trainer);
     if (squares.length > 0) {
@@ -71,6 +72,7 @@ export abstract class ShardUpdater extends ParameterUpdater {
       await optimizer.check();
     }
     if (clipAndSkip.length > 0) device.write(optimizer.clipAndSkip, Float32Array.from(clipAndSkip));
+    if (tables.byName.size > 0) await onDenseApplied?.();
     await tables.apply(sum.tables, this.#clock, optimizer.clipAndSkip);
     this.drop(trainer);
   }

@@ -1,14 +1,13 @@
 // The updaters of a trainer whose optimizer is on parameter servers: they push gradients and pull weights.
 
 import { joinArrays } from "../../compute/index.js";
-import { type Clock, HostView, type OptimizerOptions, type Span } from "../../optimizers/index.js";
-import { toBytes } from "../../rpc/index.js";
+import { type Clock, HostView, type Span } from "../../optimizers/index.js";
+import { isLoopback, PIECE_SIZE, toBytes } from "../../rpc/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { type GradientNorms, type Push, RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
 import { TrainerUpdater } from "../updater.js";
-import type { BatchClock, StatePiece, Step, StepAction, StepProgress, Vector } from "../updater.js";
-import type { WireType } from "../wire.js";
+import type { BatchClock, StatePiece, Step, StepAction, StepProgress, UpdaterSettings, Vector } from "../updater.js";
 
 const squaresIn = ({ blockSquares, tableSquares }: GradientNorms): Buffer =>
   toBytes(joinArrays([blockSquares, tableSquares]));
@@ -30,14 +29,16 @@ export class RemoteUpdater extends TrainerUpdater {
   constructor(
     protected readonly client: ParameterClient,
     protected readonly step: Step,
-    private readonly settings: { optimizer: OptimizerOptions; wire: WireType; slices: number },
+    private readonly settings: Pick<UpdaterSettings, "optimizer" | "wire" | "slices" | "pullEarly">,
   ) {
     super();
     this.servers = new RemoteParameters(client, step.layout, step.weights, settings);
     this.tables = this.servers.tables;
     for (const [name, vector] of this.servers.wire.rankState) this.rankState.set(name, vector);
     this.isExact = settings.wire === "f32";
-    this.pullsEarly = settings.optimizer.clipNorm === undefined && this.servers.isLarge;
+    // It fills both directions of a link at once, but makes more calls, and more work for the servers.
+    const { pullEarly = step.layout.size >= PIECE_SIZE && !client.options.servers.every(isLoopback) } = settings;
+    this.pullsEarly = pullEarly && settings.optimizer.clipNorm === undefined;
     this.#gradients = new HostView(step.gradients);
   }
 

@@ -20,6 +20,7 @@ parameters:
   out: { weightDecay: 0.1 }
 optimizer: { type: adam, learningRate: 0.001, schedule: { type: step, every: 2, factor: 0.5 } }
 train: { batchSize: 8, passes: 2 }
+cluster: { pullEarly: true }
 `,
 });
 
@@ -42,11 +43,11 @@ test("they are those of one process, to the bit, also for a trainer with two sli
 
 describeWithWebGpu("in mixed precision", () => {
   test("a step that overflows leaves the weights as if none had been pulled early", async () => {
-    const set = ["train.precision=mixed", "train.passes=1", "inputs.x={type: dense, shape: [300], divideBy: 0.01}"];
+    const set = ["train.precision=mixed", "train.passes=1", "inputs.x={type: dense, shape: [4], divideBy: 0.001}", "layers.hidden.size=8"];
     const train = (out: string, ...more: string[]) =>
       trainTogether(work, out, { mode: "sync", trainers: 1 }, { device: "webgpu", set: [...set, ...more] });
     await train("early");
-    await train("late", "optimizer.clipNorm=1e30");
+    await train("late", "cluster.pullEarly=false");
     expect((await factsOf(work.path("early"), "checkpoint")).lossScale[0]).toBeLessThan(2 ** 16);
     expect(await areIdentical(work.path("early"), work.path("late"))).toBe(true);
   });
