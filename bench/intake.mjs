@@ -67,6 +67,7 @@ if (process.send) {
   const [trainers = 4, threads = 4] = process.argv.slice(2).map(Number);
   const options = { timeoutSeconds: TIMEOUT_SECONDS, wirePorts: range(threads).map(() => 0) };
   const { address, done } = await serve({ host: "127.0.0.1", port: 0 }, () => openDevice("cpu"), options);
-  for (const rank of range(trainers)) fork(process.argv[1]).send({ address, rank, trainers, lanes: Math.ceil(threads / trainers) || 1 });
+  for (const rank of range(trainers))
+    fork(process.argv[1]).send({ address, rank, trainers, lanes: Math.ceil(threads / trainers) || 1 });
   await done;
 }

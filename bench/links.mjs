@@ -66,7 +66,16 @@ async function timeStep({ mode, wire, trainers, servers, rows = 4, set = [] }) {
   const [events] = await Promise.all([...ranks, ...hosts.map(serve)]);
   const { msPerStep, phases } = events.find(({ event }) => event === "time");
   const { weights } = events.find(({ event }) => event === "start");
-  print({ mode, wire, trainers, servers, set, weights, msPerStep, computing: (phases.host + phases.device) / msPerStep });
+  print({
+    mode,
+    wire,
+    trainers,
+    servers,
+    set,
+    weights,
+    msPerStep,
+    computing: (phases.host + phases.device) / msPerStep,
+  });
 }
 
 const measures = {
@@ -79,13 +88,23 @@ const measures = {
     lines.push(...(await Promise.all([on(0, "push-pull.mjs", [`${addressOf(1)}:7164`]), serve(1)]))[0]);
     for (const line of lines) print({ ...line, shareOfLink: line.busbw / LINK_GBPS });
     const pair = { mode: "sync", wire: "f32", trainers: 1, servers: 1 };
-    for (const change of [{ set: ["cluster.pullEarly=false"] }, {}, { wire: "bf16" }]) await timeStep({ ...pair, ...change });
+    for (const change of [{ set: ["cluster.pullEarly=false"] }, {}, { wire: "bf16" }])
+      await timeStep({ ...pair, ...change });
   },
   async outer() {
     const cluster = { wire: "f32", trainers: 4, servers: 1, rows: 64 };
     await timeStep({ ...cluster, mode: "sync" });
-    const outer = ["data.rows=65536", "cluster.period=8", "cluster.outer={type: sgd, learningRate: 0.7, momentum: 0.5}"];
-    for (const more of [[], ["cluster.fragments=4"], ["cluster.period=32"], ["cluster.period=32", "cluster.fragments=4"]])
+    const outer = [
+      "data.rows=65536",
+      "cluster.period=8",
+      "cluster.outer={type: sgd, learningRate: 0.7, momentum: 0.5}",
+    ];
+    for (const more of [
+      [],
+      ["cluster.fragments=4"],
+      ["cluster.period=32"],
+      ["cluster.period=32", "cluster.fragments=4"],
+    ])
       await timeStep({ ...cluster, mode: "localSgd", set: [...outer, ...more] });
   },
   async modes() {

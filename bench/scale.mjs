@@ -23,7 +23,8 @@ const ROW_BYTES = 8 + 8 + 2 * 4 * SIZE;
 
 const [mode, capacityText = 2 ** 26] = process.argv.slice(2);
 const fullCapacity = Number(capacityText);
-if (!["memory", "checkpoint", "wire"].includes(mode)) throw new Error(`expected memory, checkpoint or wire, found ${mode}`);
+if (!["memory", "checkpoint", "wire"].includes(mode))
+  throw new Error(`expected memory, checkpoint or wire, found ${mode}`);
 if (!Number.isInteger(fullCapacity) || fullCapacity < 2 ** 22 || fullCapacity > 2 ** 30)
   throw new Error(`expected a capacity from 2^22 to 2^30, found ${capacityText}`);
 
@@ -104,7 +105,11 @@ function mostAtOnce(logs) {
 }
 
 const checkpointBytes = () =>
-  sum(readdirSync(join(folder, "run")).map((name) => (name.startsWith("checkpoint") ? statSync(join(folder, "run", name)).size : 0)));
+  sum(
+    readdirSync(join(folder, "run")).map((name) =>
+      name.startsWith("checkpoint") ? statSync(join(folder, "run", name)).size : 0,
+    ),
+  );
 
 async function memory(capacity) {
   const ids = await writeJob(capacity, BATCH);
@@ -144,7 +149,8 @@ async function checkpoint(capacity) {
   const ids = await writeJob(capacity, BATCH);
   for (const isSharded of [true, false]) {
     const marks = {};
-    const resident = () => sum(marks.start.processes.filter(({ role }) => role === "pserver").map(({ pid }) => residentBytes(pid)));
+    const resident = () =>
+      sum(marks.start.processes.filter(({ role }) => role === "pserver").map(({ pid }) => residentBytes(pid)));
     const watch = (event, stop) => {
       if (event.event === "start") marks.start = event;
       if (event.event === "pass") marks.pass ??= { ...event, before: resident() };
@@ -164,7 +170,11 @@ async function checkpoint(capacity) {
     const { pass, saved, first, after, last, peak } = marks;
     const secondsPerStep = (last.at - after.at) / (last.step - after.step);
     const stepsBeside = after.step - pass.step;
-    const seconds = { stopped: first.at - pass.at, saving: saved.at - pass.at, lost: after.at - pass.at - stepsBeside * secondsPerStep };
+    const seconds = {
+      stopped: first.at - pass.at,
+      saving: saved.at - pass.at,
+      lost: after.at - pass.at - stepsBeside * secondsPerStep,
+    };
     print({ isSharded, ids, seconds, stepsBeside, secondsPerStep, resident: { before: pass.before, peak } });
   }
 }

@@ -221,7 +221,11 @@ export class PeerMesh {
     const stream = this.#dial(peer, channel, lane);
     return this.#transfer("to", peer, call, lane, async () => {
       for (const at of offsets)
-        await stream.write({ call: signature, sequence, values: bytes?.subarray(at, at + this.#frameBytes(bytes.length)) });
+        await stream.write({
+          call: signature,
+          sequence,
+          values: bytes?.subarray(at, at + this.#frameBytes(bytes.length)),
+        });
       await stream.rawCall.flush?.();
     });
   }
@@ -232,7 +236,12 @@ export class PeerMesh {
     return this.#transfer("from", peer, call, lane, async () => {
       const stream = await accepted;
       for (const at of offsets) {
-        const frame = await this.#readFrame(stream, peer, call, Math.min(this.#frameBytes(byteLength), byteLength - at));
+        const frame = await this.#readFrame(
+          stream,
+          peer,
+          call,
+          Math.min(this.#frameBytes(byteLength), byteLength - at),
+        );
         onFrame?.(frame, at);
       }
     });

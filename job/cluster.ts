@@ -51,7 +51,9 @@ export const clusterSchema = z
     pullEarly: z
       .boolean()
       .optional()
-      .describe("For sync: whether weights come back while the gradient goes out. By default, if the servers are on other machines."),
+      .describe(
+        "For sync: whether weights come back while the gradient goes out. By default, if the servers are on other machines.",
+      ),
     shardCheckpoints: z
       .boolean()
       .optional()

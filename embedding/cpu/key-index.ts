@@ -250,7 +250,12 @@ export class CpuKeyIndex implements KeyIndex {
   release(): void {
     this.#digests = new Uint8Array();
     this.#keys = this.#scores = new Uint32Array();
-    this.#prober = new Prober({ buckets: this.buckets, digests: this.#digests, keys: this.#keys, scores: this.#scores });
+    this.#prober = new Prober({
+      buckets: this.buckets,
+      digests: this.#digests,
+      keys: this.#keys,
+      scores: this.#scores,
+    });
     this.#tasks.release();
   }
 

@@ -127,9 +127,11 @@ function expectMemory({ dense, host, stores, total }: Footprint, device: DeviceL
   };
   if (host > memory) refuse("its history or its trainers' gradients", host, "this machine", memory);
   if (!device.hostView) return;
-  if (dense > device.maxBufferBytes) refuse("its weights and their state", dense, "the CPU back end", device.maxBufferBytes);
+  if (dense > device.maxBufferBytes)
+    refuse("its weights and their state", dense, "the CPU back end", device.maxBufferBytes);
   const [largest] = stores.toSorted((a, b) => b.bytes - a.bytes);
-  if (total > memory) refuse(largest ? `its tables, the largest being ${largest.name}` : "its weights", total, "this machine", memory);
+  if (total > memory)
+    refuse(largest ? `its tables, the largest being ${largest.name}` : "its weights", total, "this machine", memory);
 }
 
 function expectValid(join: Join, device: DeviceLimits): void {

@@ -63,7 +63,10 @@ export abstract class ShardUpdater extends ParameterUpdater {
   }
 
   /** Calls `onDenseApplied` before it turns to the tables. */
-  async finishBatch({ trainer, squares, clipAndSkip }: GlobalNorms, onDenseApplied?: () => Promise<void>): Promise<void> {
+  async finishBatch(
+    { trainer, squares, clipAndSkip }: GlobalNorms,
+    onDenseApplied?: () => Promise<void>,
+  ): Promise<void> {
     const { device, optimizer, tables } = this.state;
     const sum = this.sumFor(trainer);
     if (squares.length > 0) {

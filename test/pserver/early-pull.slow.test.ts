@@ -43,7 +43,12 @@ test("they are those of one process, to the bit, also for a trainer with two sli
 
 describeWithWebGpu("in mixed precision", () => {
   test("a step that overflows leaves the weights as if none had been pulled early", async () => {
-    const set = ["train.precision=mixed", "train.passes=1", "inputs.x={type: dense, shape: [4], divideBy: 0.001}", "layers.hidden.size=8"];
+    const set = [
+      "train.precision=mixed",
+      "train.passes=1",
+      "inputs.x={type: dense, shape: [4], divideBy: 0.001}",
+      "layers.hidden.size=8",
+    ];
     const train = (out: string, ...more: string[]) =>
       trainTogether(work, out, { mode: "sync", trainers: 1 }, { device: "webgpu", set: [...set, ...more] });
     await train("early");
