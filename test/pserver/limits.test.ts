@@ -65,7 +65,7 @@ const faults: [changes: object, reason: string][] = [
   [tabled({ rows: 2 ** 40 }), "tables.0.rows"],
   [tabled({ rows: 1, size: 2 ** 20 }), "tables.0.size"],
   [tabled({ capacity: 2 ** 40 }), "tables.0.capacity"],
-  [tabled({ capacity: 2 ** 30 }), "the largest being table t"],
+  [tabled({ capacity: 2 ** 30, size: 2 ** 12 }), "its tables, the largest being t, but this machine has"],
   [tabled({ capacity: 1, admitAfter: 2 }, { name: "t.candidates", rows: 1 }), "two tables have one name"],
 ];
 
