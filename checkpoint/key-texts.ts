@@ -111,7 +111,7 @@ export class KeyTexts {
     for (let first = 0; first < this.#order.length; first += KEYS_AT_A_TIME) {
       const lines = this.#order.subarray(first, first + KEYS_AT_A_TIME);
       const keys = BigUint64Array.from(lines, (line) => this.#keys[line]);
-      const { found } = await tables.read(this.table, { vector: "weight" }, new Uint32Array(keys.buffer));
+      const found = await tables.contains(this.table, new Uint32Array(keys.buffer));
       for (let i = 0; i < lines.length && count < live.length; i++) if (found[i]) live[count++] = lines[i];
     }
     const lines = live.subarray(0, count);

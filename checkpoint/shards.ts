@@ -6,7 +6,7 @@ import { z } from "zod";
 import { ceilDiv } from "../compute/index.js";
 import { TensorFile, type TensorReader, UsageError } from "../files/index.js";
 import { RECORD_HEAD } from "../optimizers/index.js";
-import { isShardFileName, MAX_TRAINERS, SHARD_VERSION } from "../pserver/index.js";
+import { isShardFileName, MAX_TRAINERS, SHARD_VERSION, SHARD_VERSION_KEY } from "../pserver/index.js";
 import { LazyStateDict, type LazyTensor, lazyTensors } from "./weights/state-dict.js";
 
 const MANIFEST_KEY = "scull.shards";
@@ -68,8 +68,9 @@ export async function withShards(file: TensorFile): Promise<TensorReader> {
 }
 
 async function checkShard(shard: TensorFile, { files, stores }: ShardManifest): Promise<void> {
-  if (Number(shard.metadata["scull.shard"]) !== SHARD_VERSION)
-    throw new UsageError(`${shard.path}: is no shard that this scull can read`);
+  const version = shard.metadata[SHARD_VERSION_KEY] ?? "none";
+  if (Number(version) !== SHARD_VERSION)
+    throw new UsageError(`${shard.path}: expected a shard of format ${SHARD_VERSION}, found ${version}`);
   for (const { name, rows, recordWords, tensors } of stores) {
     const { dtype, shape = [] } = shard.tensors.get(name) ?? {};
     const fits =

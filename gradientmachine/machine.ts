@@ -74,6 +74,11 @@ export class GradientMachine {
     this.#placed = new Map(network.layout.parameters.map((parameter) => [parameter.name, parameter]));
   }
 
+  /** The variables of `network.running`, in its order. */
+  get runningStatistics(): t.Variable[] {
+    return this.network.running.map(({ name }) => this.statistics.get(name)!);
+  }
+
   /** A parameter or a statistic, for a graph. */
   tensor(name: string): t.Tensor {
     return this.statistics.get(name) ?? this.weights.view(this.#placed.get(name)!);

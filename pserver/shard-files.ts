@@ -1,7 +1,8 @@
 // The files in which servers save their shards of a checkpoint's tables. Each has a tensor of records for each store.
 
 export const SHARD_VERSION = 1;
-export const SHARD_METADATA = { "scull.shard": String(SHARD_VERSION) };
+export const SHARD_VERSION_KEY = "scull.shard";
+export const SHARD_METADATA = { [SHARD_VERSION_KEY]: String(SHARD_VERSION) };
 
 /** `tag` is 8 random hex digits, so that no attempt at a checkpoint replaces another's files. */
 export const shardFileName = (step: number, tag: string, shard: number): string =>

@@ -36,6 +36,8 @@ export interface Tables {
   /** Does what `pull` does for training, at the clock of this step or the next. It may not end before this step does. */
   prefetch?(lookup: TableLookup, clock: Clock): Promise<void>;
   read(store: string, view: View, keys: Uint32Array): Promise<FoundRows>;
+  /** 1 for each key that has a row. */
+  contains(store: string, keys: Uint32Array): Promise<Uint8Array>;
   /** Sets whole rows, before training starts. */
   write(store: string, entries: Entries, rows: Float32Array): Promise<void>;
   /** A hash table's keys and scores, in an order that depends on nothing but the keys. */
@@ -117,6 +119,10 @@ export class LocalTables implements Tables {
       await table.read(keys, view.clock, false, values, found);
       return { values, found };
     });
+  }
+
+  contains(store: string, keys: Uint32Array): Promise<Uint8Array> {
+    return this.inTurn(() => this.#stores.get(store)!.contains(keys));
   }
 
   async write(store: string, entries: Entries, rows: Float32Array): Promise<void> {

@@ -24,8 +24,7 @@ export class AveragedStatistics {
 
   /** Fits the statistics to the machine's weights after `passes`. The result puts training's own back. */
   async apply(passes: number): Promise<() => void> {
-    const { network, device, statistics } = this.machine;
-    const variables = network.running.map(({ name }) => statistics.get(name)!);
+    const { device, runningStatistics: variables } = this.machine;
     const own = await Promise.all(variables.map((variable) => device.read(variable)));
     await this.#fit(this.#sample(passes));
     return () => variables.forEach((variable, i) => device.write(variable, own[i]));

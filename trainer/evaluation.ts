@@ -1,14 +1,13 @@
 // Scores the validation or test data on all trainers together. They take its batches in turn, and trainer 0 scores what
 // all have seen in the order of the rows, so the scores do not depend on how many there are.
 
-import { deserialize, serialize } from "node:v8";
-import { ceilDiv, joinArrays, range } from "../compute/index.js";
+import { ceilDiv, range } from "../compute/index.js";
 import { BatchBuffer } from "../data/index.js";
 import { type Decisions, type Observation, Scorer, type Scores, type UnknownCounts } from "../gradientmachine/index.js";
 import { piecesOf, stepRuleOf } from "../optimizers/index.js";
-import { modes, type ProcessGroup } from "../pserver/index.js";
+import { modes, receiveObject, sendObject } from "../pserver/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
-import { asBytes, withTimeout } from "../util/index.js";
+import { withTimeout } from "../util/index.js";
 import { sliceCapacity } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 import type { Steps } from "./steps.js";
@@ -77,8 +76,8 @@ export class Evaluation {
     // Tables that have been loaded are in this process alone.
     const isAlone = areLoaded && network.tables.length > 0;
     const helpers = isAlone ? [] : this.sharers[split].slice(1);
-    const running = helpers.length > 0 ? network.running : [];
-    const statistics = await Promise.all(running.map(({ name }) => machine.device.read(machine.statistics.get(name)!)));
+    const running = helpers.length > 0 ? machine.runningStatistics : [];
+    const statistics = await Promise.all(running.map((variable) => machine.device.read(variable)));
     await this.#tell(split, isAlone ? { kind: "skip" } : { kind: "score", statistics, sendsWeights: areLoaded });
     for (const piece of areLoaded && helpers.length > 0 ? piecesOf(network.layout.shard(0, 1), PIECE_SIZE) : []) {
       const weights = await machine.weights.read(piece);
@@ -144,22 +143,4 @@ export class Evaluation {
     }
     return { observations, unknown: machine.unknown };
   }
-}
-
-/** A group passes pieces of f32, so the value goes as its length and then as its bytes, padded. */
-async function sendObject(group: ProcessGroup, destination: number, value: unknown): Promise<void> {
-  const bytes = serialize(value);
-  const words = new Float32Array(ceilDiv(bytes.length, 4));
-  asBytes(words).set(bytes);
-  await group.send(destination, new Float32Array(Float64Array.of(bytes.length).buffer));
-  for (const { offset, size } of piecesOf({ offset: 0, size: words.length }, PIECE_SIZE))
-    await group.send(destination, words.subarray(offset, offset + size));
-}
-
-async function receiveObject<T>(group: ProcessGroup, source: number): Promise<T> {
-  const length = Buffer.from(asBytes(await group.recv(source, 2))).readDoubleLE();
-  const pieces: Uint8Array[] = [];
-  for (const { size } of piecesOf({ offset: 0, size: ceilDiv(length, 4) }, PIECE_SIZE))
-    pieces.push(asBytes(await group.recv(source, size)));
-  return deserialize(joinArrays(pieces).subarray(0, length)) as T;
 }

@@ -1,7 +1,6 @@
 // Steps in which a trainer's slices of the batch go forward and backward, and their gradients go to the updater.
 
 import type { Position } from "../checkpoint/index.js";
-import type { Variable } from "../compute/index.js";
 import { inBackground, rowOrder } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import type { SlicePosition, TrainingStep } from "../gradientmachine/index.js";
@@ -107,16 +106,12 @@ export class FullBatchSteps extends GradientSteps {
   /** The running statistics as they were before this pass. */
   #earlier: Float32Array[] = [];
 
-  get #statistics(): Variable[] {
-    const { network, machine } = this.replica;
-    return network.running.map(({ name }) => machine.statistics.get(name)!);
-  }
-
   /** A rejected pass leaves no trace in the statistics, which are saved beside the accepted weights. */
   override async finishPass(): Promise<boolean> {
     const isAccepted = await super.finishPass();
     const { device } = this.training.weights;
-    if (!isAccepted) this.#statistics.forEach((variable, i) => device.write(variable, this.#earlier[i]));
+    if (!isAccepted)
+      this.replica.machine.runningStatistics.forEach((variable, i) => device.write(variable, this.#earlier[i]));
     return isAccepted;
   }
 
@@ -125,7 +120,9 @@ export class FullBatchSteps extends GradientSteps {
     this.#denominators ??= { batchRows: this.plan.rows, totals: await this.#totals() };
     const { device } = this.training.weights;
     if (position.batch === 0)
-      this.#earlier = await Promise.all(this.#statistics.map((variable) => device.read(variable)));
+      this.#earlier = await Promise.all(
+        this.replica.machine.runningStatistics.map((variable) => device.read(variable)),
+      );
     await super.computeGradients(position);
   }
 

@@ -5,18 +5,14 @@ import type { Position } from "../checkpoint/index.js";
 import { assign, type Program, Variable } from "../compute/index.js";
 import type { Job } from "../job/index.js";
 import { isSolver } from "../optimizers/index.js";
-import { fetchHeldState, type HeldState, type StepProgress } from "../pserver/index.js";
-import { type Address, PIECE_SIZE, toBytes } from "../rpc/index.js";
+import type { StepProgress } from "../pserver/index.js";
+import { PIECE_SIZE, toBytes } from "../rpc/index.js";
 import type { Replica } from "./process.js";
-import { criterionOf } from "./validation.js";
-
-const statisticsOf = ({ network, machine }: Replica): Variable[] =>
-  network.running.map(({ name }) => machine.statistics.get(name)!);
 
 const sizeOf = (variables: readonly Variable[]): number => variables.reduce((sum, { size }) => sum + size, 0);
 
 /** On a bf16 wire and in the other modes, each trainer has state that is lost with it. */
-function keepsAllOnServers({ cluster, optimizer }: Job): boolean {
+export function keepsAllOnServers({ cluster, optimizer }: Job): boolean {
   return cluster.mode === "sync" && cluster.wire === "f32" && !isSolver(optimizer) && cluster.restarts > 0;
 }
 
@@ -28,13 +24,13 @@ export class ProgressReporter {
   /** Returns nothing if the job would have no use for it. */
   static of(replica: Replica): ProgressReporter | undefined {
     const isUseful =
-      replica.request.out && keepsAllOnServers(replica.job) && sizeOf(statisticsOf(replica)) <= PIECE_SIZE;
+      replica.request.out && keepsAllOnServers(replica.job) && sizeOf(replica.machine.runningStatistics) <= PIECE_SIZE;
     return isUseful ? new ProgressReporter(replica) : undefined;
   }
 
   /** Only slice 0, which is trainer 0's, updates the running statistics. */
   private constructor(private readonly replica: Replica) {
-    this.#statistics = replica.rank === 0 ? statisticsOf(replica) : [];
+    this.#statistics = replica.rank === 0 ? replica.machine.runningStatistics : [];
     this.#packed = new Variable([Math.max(1, sizeOf(this.#statistics))]);
   }
 
@@ -55,18 +51,4 @@ export class ProgressReporter {
     await this.#pack.run();
     return device.read(this.#packed);
   }
-}
-
-/** For trainer 0 of a recovery: takes up the step that the servers still hold, if that is later than its checkpoint's. */
-export async function takeUpHeldState(replica: Replica, servers: readonly Address[]): Promise<HeldState | undefined> {
-  const { job, initial, machine, runId } = replica;
-  if (!keepsAllOnServers(job) || initial.run !== runId) return undefined;
-  const held = await fetchHeldState(servers, runId, job.cluster.lease);
-  if (!held || held.position.step <= initial.position.step) return undefined;
-  // A pass since the checkpoint may have been the best, and its weights were in trainer 0 alone.
-  if (criterionOf(job) !== undefined && held.position.pass > initial.position.pass) return undefined;
-  let offset = 0;
-  for (const variable of statisticsOf(replica))
-    machine.device.write(variable, held.statistics.subarray(offset, (offset += variable.size)));
-  return held;
 }

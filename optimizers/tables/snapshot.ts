@@ -36,7 +36,7 @@ export class StoreSnapshot {
   #next = 0;
 
   /** The store must be at rest. It is watched until `close`. */
-  constructor(private readonly store: RowStore) {
+  constructor(readonly store: RowStore) {
     const { rows, index } = store.onHost();
     this.#rows = rows.hostViews();
     this.#index = index;
@@ -47,6 +47,10 @@ export class StoreSnapshot {
     this.#blockRecords = ceilDiv(BLOCK_WORDS, this.recordWords);
     this.#isPreserved = new Int32Array(ceilDiv(rows.count, 32));
     store.watch((slot) => this.#preserve(slot));
+  }
+
+  get bytes(): number {
+    return 4 * this.records * this.recordWords;
   }
 
   /** An array's records come in the order of its slots, and a hash table's in any. Each page is valid until the next. */

@@ -84,6 +84,11 @@ export class RowStore {
     return found;
   }
 
+  /** 1 for each key that has a row. */
+  async contains(keys: Uint32Array): Promise<Uint8Array> {
+    return (await this.readRows(keys, 0, 0)).found;
+  }
+
   /** One vector of each key's row, or zeros. */
   read(vector: string, keys: Uint32Array): Promise<FoundRows> {
     return this.readRows(keys, ...this.spanOf(vector));

@@ -131,7 +131,7 @@ export class ParameterClient implements ProcessGroup {
     return toFloats((await this.connections[0].call("Recv", { source })).values);
   }
 
-  /** Starts `work`, which makes the only calls for a while, and returns a wait for it. Only that counts as the wire's time. */
+  /** Starts `work`, whose calls run beside the steps, and returns a wait for it. Only that wait counts as the wire's time. */
   inBackground<T>(work: () => Promise<T>): () => Promise<T> {
     const done = new Deferred<T>();
     this.#isInBackground = true;

@@ -71,6 +71,15 @@ export class RemoteTables implements Tables {
     return all;
   }
 
+  async contains(store: string, keys: Uint32Array): Promise<Uint8Array> {
+    const all = new Uint8Array(keys.length / 2);
+    const order = this.#orderOf(store, keys);
+    await this.#pull({ store, omitsValues: true }, pick(keys, 2, order), 1, (first, { found }) => {
+      for (let i = 0; i < found.length; i++) all[order[first + i]] = found[i];
+    });
+    return all;
+  }
+
   /** Which rows a full bucket keeps may depend on the order of the pieces, so they go one at a time. */
   async write(store: string, entries: Entries, rows: Float32Array): Promise<void> {
     const width = widthOf(this.#stores.get(store)!);
@@ -146,7 +155,7 @@ export class RemoteTables implements Tables {
     rowBytes: number,
     receive: (first: number, reply: PullRowsReply) => void,
   ): Promise<void> {
-    // A server finds a gradient's slots again only if its pieces are not those of the pull.
+    // These pieces match those of the push, so that the server reuses the slots that it has found.
     const pieceRows = rowsInPiece(this.#stores.get(request.store)!.vectors.get("weight") ?? 1);
     return this.#across(request.store, keys, ({ server, ...run }) => {
       const callRows = Math.min(rowsInCall(server, run, pieceRows), MAX_KEYS_IN_PULL - (MAX_KEYS_IN_PULL % pieceRows));

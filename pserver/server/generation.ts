@@ -25,7 +25,7 @@ export class Generation {
   /** Whether trainer 0 has left in good order, after which nothing can go wrong. */
   #isOver = false;
 
-  /** If it `isLaunched`, the launcher recovers from a loss, with new processes. */
+  /** If it `isLaunched`, the launcher recovers from a loss, and starts the trainers again. */
   constructor(
     readonly id: number,
     private readonly isLaunched = false,

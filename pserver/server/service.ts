@@ -70,8 +70,9 @@ export function stepHandlers(serve: WithShard): StepHandlers {
     RunVectorOps: shardHandler(async (shard, request) => ({
       results: (await shard.runVectorOps(request)).map((blocks) => ({ blocks })),
     })),
+    // `sequence` orders these, and not the header's step, which a fragment's exchange may advance at any moment.
     AllReduce: shardHandler(async (shard, { header, sequence, terms }) => ({
-      totals: await shard.group.allReduce.arrive(sequence, shard.step, shard.checkHeader(header), terms),
+      totals: await shard.group.allReduce.arrive(sequence, shard.step, shard.rankOf(header), terms),
     })),
     Send: shardHandler((shard, { header, destination, values }) =>
       shard.group.send(shard.checkHeader(header), destination, values),

@@ -49,6 +49,7 @@ export class TableRequests {
     const pieces = [...piecesOf({ offset: 0, size: keys.length / 2 }, rowsInPiece(width))];
     const clock = { step, pass };
     this.tables.count(name);
+    if (request.omitsValues) return send({ found: toBytes(await this.tables.contains(name, keys)) });
     if (training && !vector) return this.#pullForTraining(name, keys, pieces, clock, send, applied);
     for (const piece of pieces) {
       const { values, found } = await this.tables.read(name, vector ? { vector } : { clock }, keysIn(keys, piece));

@@ -1,6 +1,6 @@
 // Writes a server's tables to a file of the run's folder, as they were at one step, while training goes on.
 
-import { readFile, stat } from "node:fs/promises";
+import { access, constants, readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { type TensorSource, writeTensors } from "../../files/index.js";
@@ -39,10 +39,13 @@ export class TableSaver {
     return this.#save?.done;
   }
 
-  /** Whether the folder is the one whose lock says `lock`. A GPU's tables cannot be read while they change. */
+  /** Whether the folder is writable, and the one whose lock says `lock`. A GPU's tables cannot be read while they change. */
   async canSave(lock: string): Promise<boolean> {
     if (this.folder === undefined || !this.tables.stores.every(({ device }) => device.kind === "cpu")) return false;
-    return (await readFile(join(this.folder, "lock"), "utf8").catch(() => undefined))?.trimEnd() === lock;
+    return Promise.all([readFile(join(this.folder, "lock"), "utf8"), access(this.folder, constants.W_OK)]).then(
+      ([found]) => found.trimEnd() === lock,
+      () => false,
+    );
   }
 
   /** Says how the save with this tag is doing, after a short wait for its end, if it has begun. */
@@ -69,8 +72,9 @@ export class TableSaver {
   /** It takes its snapshots before it first waits. */
   async #write(name: string, tag: string, reply: Save["reply"]): Promise<void> {
     const { tables, check } = this;
-    const snapshots = tables.stores.map((store) => new StoreSnapshot(store));
-    const bytes = snapshots.reduce((sum, { records, recordWords }) => sum + 4 * records * recordWords, 0);
+    // Only the log of the store being written shrinks, so steps would wait longest if a large one came first.
+    const snapshots = tables.stores.map((store) => new StoreSnapshot(store)).sort((a, b) => a.bytes - b.bytes);
+    const bytes = snapshots.reduce((sum, { bytes }) => sum + bytes, 0);
     const isFull = (): boolean =>
       snapshots.reduce((sum, { loggedBytes }) => sum + loggedBytes, 0) >
       Math.max(MIN_LOGGED_BYTES, MAX_LOGGED_SHARE * bytes);
@@ -78,8 +82,8 @@ export class TableSaver {
     tables.beforeStep = async () => {
       while (isFull()) await (pageRead = new Deferred()).promise;
     };
-    const tensors = snapshots.map((snapshot, i): TensorSource => ({
-      name: tables.stores[i].shape.name,
+    const tensors = snapshots.map((snapshot): TensorSource => ({
+      name: snapshot.store.shape.name,
       dtype: "U32",
       shape: [snapshot.records, snapshot.recordWords],
       async *chunks() {

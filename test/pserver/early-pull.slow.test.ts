@@ -43,11 +43,13 @@ test("they are those of one process, to the bit, also for a trainer with two sli
 
 describeWithWebGpu("in mixed precision", () => {
   test("a step that overflows leaves the weights as if none had been pulled early", async () => {
+    // A row that is confidently wrong has a gradient of 1, which the first loss scale takes past f16.
     const set = [
       "train.precision=mixed",
       "train.passes=1",
       "inputs.x={type: dense, shape: [4], divideBy: 0.001}",
       "layers.hidden.size=8",
+      "train.batchSize=1",
     ];
     const train = (out: string, ...more: string[]) =>
       trainTogether(work, out, { mode: "sync", trainers: 1 }, { device: "webgpu", set: [...set, ...more] });

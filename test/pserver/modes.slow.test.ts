@@ -207,6 +207,14 @@ describe("an exchange in fragments", () => {
     expect(await areIdentical((await run({ ...cluster, servers: 3 }, set)).path, path)).toBe(true);
   });
 
+  test("goes on beside the sums of row weights that split files need", async () => {
+    for (const name of ["a", "b"]) work.write(`${name}.csv`, `x,y,w\n${"1,2,1\n1,2,3\n".repeat(100)}`);
+    const files = ["a.csv", "b.csv"].map((name) => work.path(name));
+    const set = [`data.train=${JSON.stringify(files)}`, "data.split=files", "inputs.w.type=dense", "cost.rowWeight=w"];
+    const { path } = await run(cluster, [...set, "cluster.period=4", "cluster.fragments=1"], { job: "two.yaml" });
+    expect((await tensorsOf(path))["out.weight"][0]).toBeCloseTo(2, 4);
+  });
+
   test.for<[string, string[], Options]>([
     ["mode: localSgd", ["cluster.mode=elastic"], {}],
     ["divides `period`", ["cluster.mode=localSgd", "cluster.period=3"], {}],

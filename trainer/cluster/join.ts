@@ -17,7 +17,7 @@ import { isLoopback, listenFailed, PeerLostError, wireThreadsFor } from "../../r
 import type { WaitOptions } from "../../util/index.js";
 import { type RunStart, runStartOf } from "../context.js";
 import type { Replica } from "../process.js";
-import { takeUpHeldState } from "../progress.js";
+import { takeUpHeldState } from "./held-state.js";
 import type { Generation } from "./rank.js";
 
 export interface ClusterConnection extends RunStart, Connections {
