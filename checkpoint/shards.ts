@@ -6,7 +6,7 @@ import { z } from "zod";
 import { ceilDiv } from "../compute/index.js";
 import { TensorFile, type TensorReader, UsageError } from "../files/index.js";
 import { RECORD_HEAD } from "../optimizers/index.js";
-import { isShardFileName, MAX_TRAINERS, SHARD_VERSION, SHARD_VERSION_KEY } from "../pserver/index.js";
+import { checkShardMetadata, isShardFileName, MAX_TRAINERS } from "../pserver/index.js";
 import { LazyStateDict, type LazyTensor, lazyTensors } from "./weights/state-dict.js";
 
 const MANIFEST_KEY = "scull.shards";
@@ -54,9 +54,7 @@ export async function withShards(file: TensorFile): Promise<TensorReader> {
   } catch (error) {
     await closeShards();
     if (!(error instanceof UsageError)) throw error;
-    throw new UsageError(`${file.path}: keeps its tables in the files beside it, but ${error.message}`, {
-      cause: error,
-    });
+    throw new UsageError(`${error.message}. It is a shard of ${file.path}`, { cause: error });
   }
   const tensors = lazyTensors(file);
   for (const store of manifest.stores) {
@@ -68,9 +66,7 @@ export async function withShards(file: TensorFile): Promise<TensorReader> {
 }
 
 async function checkShard(shard: TensorFile, { files, stores }: ShardManifest): Promise<void> {
-  const version = shard.metadata[SHARD_VERSION_KEY] ?? "none";
-  if (Number(version) !== SHARD_VERSION)
-    throw new UsageError(`${shard.path}: expected a shard of format ${SHARD_VERSION}, found ${version}`);
+  checkShardMetadata(shard);
   for (const { name, rows, recordWords, tensors } of stores) {
     const { dtype, shape = [] } = shard.tensors.get(name) ?? {};
     const fits =

@@ -24,13 +24,17 @@ export const formatPhases = (phases: PhaseTimes): string =>
 
 const ADVICE: Readonly<Record<Bottleneck["limit"], string>> = {
   compute: "Computing limits it, so more trainers should pay if each has a device of its own",
-  wire: "The wire limits it; try a larger batch, or over a network wire: bf16 or mode: localSgd",
+  wire: "Transfers limit it; try a larger batch. Over a network, wire: bf16 halves them, and for a model with no sparse table mode: localSgd makes them rare",
   server: "A server limits it; try more servers, with cores of their own",
 };
+const NO_ONE_CAUSE = "None takes half of the step, so more machines will gain little; try a larger batch";
 
+/** The phase `wire` includes the servers' work, so the cause that is left of it has another name here. */
 export function formatBottleneck({ limit, ...ms }: Bottleneck): string {
-  const parts = Object.entries(ms).map(([part, value]) => `${part} ${formatNumber(value)} ms`);
-  return `By cause: ${parts.join(", ")}. ${ADVICE[limit]}`;
+  const { compute, wire, server } = ms;
+  const parts = Object.entries({ computing: compute, transfers: wire, servers: server });
+  const advice = 2 * ms[limit] >= compute + wire + server ? ADVICE[limit] : NO_ONE_CAUSE;
+  return `By cause: ${parts.map(([part, value]) => `${part} ${formatNumber(value)} ms`).join(", ")}. ${advice}`;
 }
 
 /** The share of peak arithmetic or peak bandwidth, whichever is higher. A GPU's clock may be too coarse to give a short kernel any time. */

@@ -97,6 +97,10 @@ export const clusterSchema = z
     path: ["trainers"],
     error: `expected at most ${MAX_RANKS} for allReduce`,
   })
+  .refine(({ pullEarly, mode }) => !pullEarly || mode === "sync", {
+    path: ["pullEarly"],
+    error: "expected only with `mode: sync`",
+  })
   .refine(({ outer, mode }) => !outer || mode === "localSgd", {
     path: ["outer"],
     error: "expected only with `mode: localSgd`",

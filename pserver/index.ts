@@ -10,7 +10,7 @@ export type { ServerPlan, StartingPoint } from "./plan.js";
 export { MAX_SECONDS, MAX_TRAINERS } from "./server/limits.js";
 export { serveMetrics } from "./server/metrics.js";
 export { serve } from "./server/serve.js";
-export { isShardFileName, SHARD_VERSION, SHARD_VERSION_KEY } from "./shard-files.js";
+export { isShardFileName, checkShardMetadata } from "./shard-files.js";
 export { LocalTables, type Tables, type Usage, type View } from "./tables.js";
 export { receiveObject, sendObject } from "./object-messages.js";
 export type { ProcessGroup, StatePiece, StepAction, StepProgress, TrainerUpdater, Vector } from "./updater.js";

@@ -1,8 +1,24 @@
 // The files in which servers save their shards of a checkpoint's tables. Each has a tensor of records for each store.
 
-export const SHARD_VERSION = 1;
-export const SHARD_VERSION_KEY = "scull.shard";
-export const SHARD_METADATA = { [SHARD_VERSION_KEY]: String(SHARD_VERSION) };
+import { basename } from "node:path";
+import { type TensorFile, UsageError } from "../files/index.js";
+
+const VERSION = 1;
+const VERSION_KEY = "scull.shard";
+const NAME_KEY = "scull.shard.name";
+
+/** A shard holds its own name, so that one of another step or server cannot take its place. */
+export const shardMetadata = (name: string): Record<string, string> => ({
+  [VERSION_KEY]: String(VERSION),
+  [NAME_KEY]: name,
+});
+
+export function checkShardMetadata({ path, metadata }: TensorFile): void {
+  const { [VERSION_KEY]: version = "none", [NAME_KEY]: name } = metadata;
+  if (Number(version) !== VERSION)
+    throw new UsageError(`${path}: expected a shard of format ${VERSION}, found ${version}`);
+  if (name !== basename(path)) throw new UsageError(`${path}: is another shard, which was saved as ${name}`);
+}
 
 /** `tag` is 8 random hex digits, so that no attempt at a checkpoint replaces another's files. */
 export const shardFileName = (step: number, tag: string, shard: number): string =>

@@ -31,9 +31,14 @@ export interface PendingShards {
 /** Smaller tables pass through trainer 0 in a moment, and leave the checkpoint one file. */
 const MIN_SHARDED_BYTES = 1 << 28;
 
+const NO_SHARDS =
+  "Training waits while trainer 0 saves the tables. Servers save them instead if all are on the CPU, and may write " +
+  "to this run's folder, which `scull pserver --out` names";
+
 export class ModelState {
   readonly #texts: KeyTexts[] = [];
   readonly #slots: readonly string[];
+  #hasSavedTables = false;
 
   constructor(
     private readonly replica: Replica,
@@ -74,8 +79,10 @@ export class ModelState {
     let bytes = 0;
     for (const { name, rows, recordWords } of stores)
       bytes += 4 * recordWords * (rows ?? (await countRows(tables, name)));
-    const save =
-      (job.cluster.shardCheckpoints ?? bytes > MIN_SHARDED_BYTES) ? await tables.saveShards(lock) : undefined;
+    if (!(job.cluster.shardCheckpoints ?? bytes > MIN_SHARDED_BYTES)) return undefined;
+    const save = await tables.saveShards(lock);
+    if (!save && !this.#hasSavedTables) this.replica.events.note(NO_SHARDS);
+    this.#hasSavedTables = true;
     return save && { manifest: { files: [...save.files], stores }, written: save.written };
   }
 

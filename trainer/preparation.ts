@@ -68,7 +68,7 @@ export class Preparer {
       if (job.cluster.fragments && network.tables.length > 0)
         throw document.error(
           ["cluster", "fragments"],
-          `${network.tables[0].name} is sparse, so every step waits for the servers`,
+          `expected only with no sparse table, but ${network.tables[0].name} is sparse. Remove this key`,
         );
       checkCriterion(document, network, initial, data.validation);
       const fitted = await adaptInitialState(initial, { job, encoding: data.encoding, network });

@@ -92,7 +92,7 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
   const isRun = folder.earlierFile !== undefined;
   const newest = folder.hasCheckpoint ? "checkpoint" : "model";
   const file = isRun ? folder.pathOf(newest) : path;
-  let tensors: StateDict = isRun ? (await openSaved(file, newest)).tensors : await openWeights(path);
+  let tensors: StateDict = await (isRun ? openNewest(folder, newest) : openWeights(path));
   try {
     const kind = kindOf(tensors);
     if (!kind) return { ...FRESH_STATE, tensors, file };
@@ -146,6 +146,16 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
   } catch (error) {
     await tensors.close();
     throw error;
+  }
+}
+
+async function openNewest(folder: RunFolder, kind: "checkpoint" | "model"): Promise<StateDict> {
+  try {
+    return (await openSaved(folder.pathOf(kind), kind)).tensors;
+  } catch (error) {
+    const model = folder.pathOf("model");
+    if (!(error instanceof UsageError) || kind === "model" || !existsSync(model)) throw error;
+    throw new UsageError(`${error.message}. To start from the model alone, give --init ${model}`, { cause: error });
   }
 }
 

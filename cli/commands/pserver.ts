@@ -15,7 +15,8 @@ const DEFAULT_TIMEOUT_SECONDS = 600;
 
 function parsePorts(text: string): number[] | undefined {
   const ports = text.split(",").map((port) => parseAddress(`localhost:${port.trim()}`)?.port);
-  return ports.length <= MAX_THREADS && ports.every((port) => port !== undefined) ? ports : undefined;
+  const areDistinct = ports.every((port, i) => port === 0 || ports.indexOf(port) === i);
+  return ports.length <= MAX_THREADS && areDistinct && ports.every((port) => port !== undefined) ? ports : undefined;
 }
 
 const flags = {
@@ -23,7 +24,7 @@ const flags = {
   "wire-ports": flag(
     "wire-ports",
     "More ports, each with a thread that moves about 1 GB/s; 0 takes a free one",
-    `up to ${MAX_THREADS} ports, such as 7165,7166`,
+    `up to ${MAX_THREADS} different ports, such as 7165,7166`,
     parsePorts,
   ),
   out: pathFlag("out", "The run's folder, if this machine shares it, so that the server saves large tables itself"),

@@ -8,7 +8,7 @@ import { RECORD_HEAD, StoreSnapshot } from "../../optimizers/index.js";
 import type { SaveTablesRequest, SentSaveTablesReply } from "../../proto/index.js";
 import { PreconditionError } from "../../rpc/index.js";
 import { Deferred, withTimeout } from "../../util/index.js";
-import { SHARD_METADATA, shardFileName } from "../shard-files.js";
+import { shardFileName, shardMetadata } from "../shard-files.js";
 import type { LocalTables } from "../tables.js";
 
 /** Steps wait for the disk while the copies of changed rows take more than this share of the tables. */
@@ -103,7 +103,7 @@ export class TableSaver {
       const { mode = 0o666 } = await stat(join(this.folder!, "checkpoint.safetensors")).catch(() => ({
         mode: undefined,
       }));
-      await writeTensors(join(this.folder!, name), tensors, SHARD_METADATA, { tag, check }, mode & 0o777);
+      await writeTensors(join(this.folder!, name), tensors, shardMetadata(name), { tag, check }, mode & 0o777);
     } finally {
       for (const snapshot of snapshots) snapshot.close();
       tables.beforeStep = undefined;

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { formatBottleneck } from "../../dist/cli/profile.js";
 import { findBottleneck } from "../../dist/trainer/bottleneck.js";
 
 test.for([
@@ -28,4 +29,9 @@ test.for([
   ],
 ] as const)("a step is divided with %s", ([, phases, serverMs, expected]) => {
   expect(findBottleneck({ ...phases, checkpoint: 0, test: 0 }, serverMs)).toEqual(expected);
+});
+
+test("more trainers are advised only if computing takes half of the step", () => {
+  expect(formatBottleneck({ limit: "compute", compute: 5, wire: 2, server: 2 })).toContain("more trainers should pay");
+  expect(formatBottleneck({ limit: "compute", compute: 3, wire: 2, server: 2 })).toContain("will gain little");
 });

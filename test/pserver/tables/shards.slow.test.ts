@@ -1,5 +1,5 @@
 // Checkpoints whose tables the servers write themselves.
-import { chmodSync, mkdirSync, readdirSync, rmSync, statSync, truncateSync } from "node:fs";
+import { chmodSync, copyFileSync, mkdirSync, readdirSync, rmSync, statSync, truncateSync } from "node:fs";
 import { beforeAll, expect, test } from "vitest";
 import { checkpointValues } from "../../support/checkpoint-values.mjs";
 import { Workspace } from "../../support/cli.js";
@@ -60,7 +60,8 @@ test("they hold what one file would, resume on any servers or none, and leave no
 
 test("a server that has another folder writes nothing, and trainer 0 saves the tables", async () => {
   mkdirSync(work.path("other"));
-  await onServers("through", 1, {}, "other");
+  const events = await onServers("through", 1, {}, "other");
+  expect(events.filter(({ message }) => message?.includes("trainer 0 saves the tables"))).toHaveLength(1);
   expect([shardsIn("through"), readdirSync(work.path("other"))]).toEqual([[], []]);
   expect(await valuesOf("through")).toEqual(await valuesOf("alone"));
 });
@@ -79,7 +80,15 @@ test("a checkpoint with a damaged shard gives way to the one before, and with no
 
   await onServers("bare", 1, { set: ["train.passes=1"] });
   rmSync(work.path(`bare/${shardsIn("bare")[0]}`));
-  await expect(trainHere(work, "bare", { reuse: "resume" })).rejects.toThrow(
-    /keeps its tables in the files beside it.*shard-0/,
+  await expect(trainHere(work, "bare", { reuse: "resume" })).rejects.toThrow(/shard-0.*no such file.*is a shard of/);
+  await expect(trainHere(work, "new", { init: "bare" })).rejects.toThrow(/give --init .*model\.safetensors/);
+});
+
+test("a sound shard in another's place is refused", async () => {
+  await onServers("swapped", 2, { set: ["train.passes=1"] });
+  const [first, second] = shardsIn("swapped").sort();
+  copyFileSync(work.path(`swapped/${first}`), work.path(`swapped/${second}`));
+  await expect(trainHere(work, "swapped", { reuse: "resume" })).rejects.toThrow(
+    `${second}: is another shard, which was saved as ${first}`,
   );
 });
