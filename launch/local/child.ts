@@ -33,6 +33,8 @@ export class Child {
   readonly #signalled = new Deferred<Error>();
   /** Resolves, with an error that says so, if the process is sent a signal to stop. */
   readonly signalled = this.#signalled.promise;
+  /** Gets what a server reports of a generation that it has given up. It may come when a later one has begun. */
+  onLoss?: (generation: number, failure: ChildFailure) => void;
   readonly #process: ChildProcess;
   readonly #listening = new Deferred<Address>();
   #failure?: ChildFailure;
@@ -65,6 +67,7 @@ export class Child {
     child.on("message", (message: ChildMessage) => {
       if (message.kind === "event") onEvent?.(message.event);
       if (message.kind === "listening") this.#listening.resolve(message.address);
+      if (message.kind === "loss") this.onLoss?.(message.generation, createFailure("loss", message.message));
       if (message.kind === "signalled") this.#signalled.resolve(new Error(`${name} was sent ${message.signal}`));
       if (message.kind === "failed") this.#failure ??= createFailure(message.cause, message.message);
     });

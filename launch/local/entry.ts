@@ -25,7 +25,10 @@ async function runServer(): Promise<void> {
     import("../../pserver/index.js"),
   ]);
   const command = (await firstCommand) as Command & { kind: "serve" };
-  const { address, done } = await serve(command.address, () => openDevice(command.device, command), command);
+  const { address, done } = await serve(command.address, () => openDevice(command.device, command), {
+    ...command,
+    onLoss: (generation, { message }) => void send({ kind: "loss", generation, message }),
+  });
   await Promise.all([send({ kind: "listening", address }), done]);
 }
 

@@ -91,7 +91,7 @@ export async function runGeneration(
   stop.addEventListener("abort", requestStop);
   for (const child of children) void child.signalled.then(onChildSignalled);
   try {
-    const failure = await waitForTrainers(trainers, servers.children);
+    const failure = await waitForTrainers(trainers, servers.children, recoveries);
     if (placementError) throw placementError;
     return failure;
   } finally {
@@ -101,10 +101,11 @@ export async function runGeneration(
   }
 }
 
-/** Resolves when trainer 0 has finished or any child has failed, and all trainers are gone. Of several failures, it gives the root cause. */
+/** Resolves when trainer 0 has finished or any child has failed or is stuck, and all trainers are gone. Of several failures, it gives the root cause. */
 async function waitForTrainers(
   trainers: readonly Child[],
   servers: readonly Child[],
+  generation: number,
 ): Promise<ChildFailure | undefined> {
   const failures: ChildFailure[] = [];
   const over = new Deferred<void>();
@@ -113,6 +114,12 @@ async function waitForTrainers(
     if (failure) failures.push(failure);
     if (failure || child === trainers[0]) over.resolve();
   };
+  for (const server of servers)
+    server.onLoss = (lost, failure) => {
+      if (lost !== generation) return;
+      failures.push(failure);
+      over.resolve();
+    };
   const serversEnded = Promise.all(servers.map(watch));
   const trainersEnded = Promise.all(trainers.map(watch));
   await over.promise;

@@ -15,7 +15,6 @@ export type Command =
       readonly folder?: string;
       readonly timeoutSeconds: number;
       readonly leaseSeconds: number;
-      readonly isLaunched: true;
     }
   | { readonly kind: "train"; readonly request: TrainerRequest; readonly snapshot: JobSnapshot }
   | { readonly kind: "stop" };
@@ -23,5 +22,6 @@ export type Command =
 export type ChildMessage =
   | { readonly kind: "listening"; readonly address: Address }
   | { readonly kind: "event"; readonly event: RunEvent }
+  | { readonly kind: "loss"; readonly generation: number; readonly message: string }
   | { readonly kind: "signalled"; readonly signal: string }
   | { readonly kind: "failed"; readonly message: string; readonly cause: "usage" | "loss" | "other" };

@@ -40,7 +40,6 @@ export class LocalServers {
         folder: request.out?.path,
         timeoutSeconds: cluster.timeout,
         leaseSeconds: cluster.lease,
-        isLaunched: true,
       }),
     );
     this.addresses = Promise.all(listening);

@@ -24,7 +24,7 @@ import type { WithShard } from "./service.js";
 import { describeServer } from "./status.js";
 import { SyncShard } from "./sync-shard.js";
 
-/** The timeout is for the first trainers to join. After that, the job's own timeouts hold. */
+/** The timeout is for the first trainers to join, and for a launcher's next ones. After that, the job's own timeouts hold. */
 export interface ServerOptions extends WaitOptions {
   /** A trainer that answers no ping for this long is lost. */
   readonly leaseSeconds?: number;
@@ -32,8 +32,11 @@ export interface ServerOptions extends WaitOptions {
   readonly wirePorts?: readonly number[];
   /** The run's folder, where the server may save its tables. */
   readonly folder?: string;
-  /** Whether a launcher brings the trainers of each generation, and ends the server if there is to be none. */
-  readonly isLaunched?: boolean;
+  /**
+   * Tells a launcher that a generation has lost a process, which may be stuck rather than gone. The launcher then brings
+   * the trainers of the next, or ends the server.
+   */
+  readonly onLoss?: (generation: number, error: PeerLostError) => void;
 }
 
 /** A failed server goes on answering with the cause for this long, so that no trainer blames the server itself. */
@@ -75,7 +78,7 @@ export class Server {
 
   async run(): Promise<void> {
     try {
-      let generation = await waitForPeers(this.#next.promise, () => formatRanks(this.#missing), this.options);
+      let generation = await this.#waitForTrainers();
       while (generation) {
         const failure = await generation.ended.promise.catch((error: Error) =>
           error instanceof PeerLostError ? error : Promise.reject(error),
@@ -85,6 +88,7 @@ export class Server {
         if (this.#isStopping && losesSteps) throw failure;
         // The trainers see the connections close, and wait for another server.
         if (this.#isStopping) return;
+        if (!generation.isSaved) this.options.onLoss?.(generation.id, failure);
         this.options.onWait?.(`Recovering: ${failure.message}`);
         generation = await this.#nextGeneration(generation.leader!, failure);
       }
@@ -206,7 +210,7 @@ export class Server {
   }
 
   #open(id: number): Generation {
-    const generation = new Generation(id, this.options.isLaunched);
+    const generation = new Generation(id, this.options.onLoss !== undefined);
     this.#generations.set(id, generation);
     void generation.membership.assembled.promise.then((leader) => this.#begin(generation, leader));
     generation.ended.promise.catch((error: Error) => this.#end(generation, error));
@@ -256,11 +260,15 @@ export class Server {
     if (this.#ended.add(id).size > MAX_ENDED) this.#ended.delete([...this.#ended].find((other) => other !== 0)!);
   }
 
+  #waitForTrainers(): Promise<Generation | undefined> {
+    return waitForPeers(this.#next.promise, () => formatRanks(this.#missing), this.options);
+  }
+
   /** Waits for the next generation. Trainers keep their own deadlines, so this one holds only while none is here. */
   async #nextGeneration({ plan }: Join, failure: PeerLostError): Promise<Generation | undefined> {
     if (this.#running) return this.#running;
     const next = (this.#next = new Deferred());
-    if (this.options.isLaunched) return next.promise as Promise<Generation | undefined>;
+    if (this.options.onLoss) return this.#waitForTrainers();
     const seconds = plan!.recovery!.timeoutSeconds;
     const deadline = setInterval(() => {
       const hasMembers = [...this.#generations.values()].some(({ membership }) => membership.ranks.length > 0);

@@ -21,17 +21,11 @@ export async function startServers(
 }
 
 /** A server inside the test's own process. */
-export async function serveHere({
-  device = "cpu" as "cpu" | "webgpu",
-  timeoutSeconds = 50,
-  isLaunched = false,
-  ...more
-} = {}) {
+export async function serveHere({ device = "cpu" as "cpu" | "webgpu", timeoutSeconds = 50, ...more } = {}) {
   const open = () => openDevice(device, { threads: 1 });
   const server = await serve({ host: "127.0.0.1", port: 0 }, open, {
     ...more,
     timeoutSeconds,
-    isLaunched,
   });
   onTestFinished(() => server.stopIfIdle());
   server.done.catch(() => {});

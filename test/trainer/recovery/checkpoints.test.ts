@@ -141,13 +141,15 @@ describeWithWebGpu("a GPU that is lost", () => {
   test("is given to all as a loss by a launcher's server, so that the launcher recovers", async () => {
     const opening = vi.spyOn(WebGpuDevice, "open");
     onTestFinished(() => opening.mockRestore());
-    const server = await serveHere({ device: "webgpu", isLaunched: true });
+    const onLoss = vi.fn();
+    const server = await serveHere({ device: "webgpu", onLoss });
     const watch = ({ event }) =>
       void (event === "pass" && opening.mock.results[0].value.then(({ device }) => device.destroy()));
     const join = { rank: 0, servers: [server.address] };
     const loss = { name: "PeerLostError", message: expect.stringContaining("the GPU was lost") };
     await expect(trainHere(work, "served", { join, watch, set: ["cluster.restarts=0"] })).rejects.toMatchObject(loss);
     expect(await server.status()).toMatchObject({ state: "RECOVERING", cause: loss.message });
+    expect(onLoss).toHaveBeenCalledExactlyOnceWith(0, expect.objectContaining(loss));
   });
 
   test("is named, if there are no restarts", async () => {

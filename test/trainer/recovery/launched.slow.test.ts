@@ -18,7 +18,7 @@ async function strike(launcher: Command, name: string, signal: NodeJS.Signals) {
 }
 
 describe.runIf(hasSignals)("a launcher", { timeout: 180_000 }, () => {
-  test("goes on from the last checkpoint after a death or a freeze, with an unbroken run's bits and metrics", async () => {
+  test("goes on after a death or a freeze, with an unbroken run's bits and metrics", async () => {
     const launcher = work.scull(`${TRAIN} --trainers 3 --pservers 2 --out sync`);
     for (const [name, signal] of [
       ["pserver 1", "SIGKILL"],
@@ -29,10 +29,13 @@ describe.runIf(hasSignals)("a launcher", { timeout: 180_000 }, () => {
       const [recovery, start] = await Promise.all([next(launcher, "recovery"), next(launcher, "start")]);
       expect(recovery.cause).toContain(name);
       expect(start.step).toBeGreaterThanOrEqual(step);
-      expect(await survivors(processes)).toEqual([]);
+      // Servers stay for as long as all are sound.
+      const replaced = processes.filter(({ role }) => role === "trainer" || name.startsWith("pserver"));
+      expect(await survivors(replaced)).toEqual([]);
     }
     await advances(launcher);
     await stop([launcher]);
+    expect(await survivors(launcher.events.findLast(({ event }) => event === "start")!.processes)).toEqual([]);
     expect(await resumesAsUnbroken(work, "sync")).toBe(true);
     const [found, expected] = ["sync", "sync-unbroken"].map((run) => metricsOf(work.path(run)).slice(0, -1));
     expect(found.map(({ pass, cost }) => [pass, cost])).toEqual(
