@@ -43,6 +43,7 @@ export class BoosterUpdater extends TrainerUpdater {
     for (const i of range(layout.parameters.length))
       own.set(await weights.read(layout.parameters[i]), i * problem.groups * problem.features);
     this.#weights = Float32Array.from(await broadcast(sliceGroup, own));
+    this.#uploadWeights();
     const [isConverged] = await broadcast(sliceGroup, [Number(this.progress.isConverged)]);
     this.progress = { isConverged: isConverged > 0 };
   }
@@ -55,9 +56,7 @@ export class BoosterUpdater extends TrainerUpdater {
   }
 
   override async finishPass(): Promise<boolean> {
-    const { layout, weights } = this.model;
-    const { groups, features } = this.setup.problem;
-    const booster = (this.#booster ??= await Booster.open(weights.device, this.setup, this.#weights));
+    const booster = (this.#booster ??= await Booster.open(this.model.weights.device, this.setup, this.#weights));
     await this.phases.during("device", () => booster.round());
     const { losses, isConverged } = booster;
     if (!Number.isFinite(losses.objective))
@@ -66,8 +65,7 @@ export class BoosterUpdater extends TrainerUpdater {
         this.clock.step + 1,
         "shotgun, a lower learningRate, or scaling the inputs",
       );
-    for (const [i, { offset, size }] of layout.parameters.entries())
-      weights.write(offset, this.#weights.subarray(i * groups * features, i * groups * features + size));
+    this.#uploadWeights();
     this.progress = { losses, isConverged };
     return true;
   }
@@ -78,5 +76,13 @@ export class BoosterUpdater extends TrainerUpdater {
 
   override close(): void {
     this.#booster?.close();
+  }
+
+  /** Every trainer scores with the weights on its device, also if no pass is left to run. */
+  #uploadWeights(): void {
+    const { layout, weights } = this.model;
+    const { groups, features } = this.setup.problem;
+    for (const [i, { offset, size }] of layout.parameters.entries())
+      weights.write(offset, this.#weights.subarray(i * groups * features, i * groups * features + size));
   }
 }

@@ -64,3 +64,13 @@ test("a trainer that has other rows, or none, takes no part", async () => {
   expect(scoresIn((await Promise.all(runs))[0])).toEqual(scoresIn(alone));
   expect(counts()).toEqual([35, 5]);
 });
+
+test.for([
+  ["localSgd", "cluster.outer={type: sgd, learningRate: 0.5}"],
+  ["elastic", "cluster.period=2"],
+  ["sync", "cluster.wire=bf16"],
+])("under %s with %s, the trainers score the model that is saved, and not their own weights", async ([mode, more]) => {
+  const events = await trainTogether(work, mode, { mode, trainers: 3 }, { set: [...common(), more] });
+  const { stdout } = await work.scull(`test ${mode} held.csv --json`).succeeds();
+  expect(events.at(-1)!.test.cost).toBeCloseTo(JSON.parse(stdout).test.cost, 6);
+});

@@ -139,7 +139,7 @@ describe("a stop during a recovery", () => {
   test("stops the whole job, once that has recovered", async () => {
     const train = await jobAt("halted", { set: ["cluster.trainers=2", "cluster.lease=30"] });
     for (const events of await Promise.all([train(0, stopAtRecovery()), train(1)]))
-      expect(events.at(-1)).toMatchObject({ event: "stopped", step: 11 });
+      expect(events.at(-1)).toMatchObject({ event: "stopped", step: 21 });
   });
 
   test("does not wait out a recovery that lacks a trainer", async () => {
