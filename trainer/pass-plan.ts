@@ -13,7 +13,7 @@ export interface SliceAssignment {
 }
 
 /** One trainer's part in a batch. */
-interface BatchCut {
+export interface BatchCut {
   /** The positions to pick in the trainer's dataset: the whole batch, unless the data is split. */
   readonly first: number;
   readonly end: number;

@@ -3,11 +3,11 @@
 
 import { setImmediate } from "node:timers/promises";
 import type { Position } from "../checkpoint/index.js";
-import { BatchBuffer, inBackground } from "../data/index.js";
+import { BatchBuffer, inBackground, type Rows } from "../data/index.js";
 import { type Batch, NumberingThread, type TrainingStep } from "../gradientmachine/index.js";
 import type { TableLookup } from "../optimizers/index.js";
 import type { Tables } from "../pserver/index.js";
-import type { PassPlan } from "./pass-plan.js";
+import type { BatchCut, PassPlan } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 
 export interface Slice {
@@ -60,16 +60,18 @@ export class SliceLoader {
       first,
       end,
     );
-    const fill = (from: number, to: number): Batch =>
-      this.#buffers[this.#filled++ % this.#buffers.length].fill(source, rows.subarray(from, to));
-    function* filled(): Generator<Slice> {
-      for (const { slice, firstRow, from, to } of slices) yield { slice, firstRow, rows: fill(from, to) };
-    }
     return {
       batchRows,
       totals: network.weighsRows ? network.totals(source.values, rows) : undefined,
-      slices: filled(),
+      slices: this.#filledSlices(slices, source, rows),
     };
+  }
+
+  *#filledSlices(slices: BatchCut["slices"], source: Rows, rows: Uint32Array): Generator<Slice> {
+    for (const { slice, firstRow, from, to } of slices) {
+      const buffer = this.#buffers[this.#filled++ % this.#buffers.length];
+      yield { slice, firstRow, rows: buffer.fill(source, rows.subarray(from, to)) };
+    }
   }
 }
 
