@@ -40,7 +40,7 @@ export { ByteStream, readBytes } from "./io/bytes.js";
 export { listFolder } from "./io/folders.js";
 export { readLines } from "./io/lines.js";
 export { checkExist, checkRereadable, type FileSet, listFiles, nameOf, resolveFiles } from "./io/paths.js";
-export { inBackground, mapAhead } from "./io/prefetch.js";
+export { mapAhead } from "./io/prefetch.js";
 export { limits } from "./limits.js";
 export { loadData, type LoadedData } from "./load.js";
 export { encodePrompts } from "./prompts.js";

@@ -1,10 +1,11 @@
 // Steps in which a trainer's slices of the batch go forward and backward, and their gradients go to the updater.
 
 import type { Position } from "../checkpoint/index.js";
-import { inBackground, rowOrder } from "../data/index.js";
+import { rowOrder } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import type { SlicePosition, TrainingStep } from "../gradientmachine/index.js";
 import type { StepAction, TrainerUpdater } from "../pserver/index.js";
+import { inBackground } from "../util/index.js";
 import type { Replica } from "./process.js";
 import type { ProgressReporter } from "./progress.js";
 import { type LoadedBatch, SliceLoader } from "./slice-loader.js";

@@ -3,10 +3,11 @@
 
 import { setImmediate } from "node:timers/promises";
 import type { Position } from "../checkpoint/index.js";
-import { BatchBuffer, inBackground, type Rows } from "../data/index.js";
+import { BatchBuffer, type Rows } from "../data/index.js";
 import { type Batch, NumberingThread, type TrainingStep } from "../gradientmachine/index.js";
 import type { TableLookup } from "../optimizers/index.js";
 import type { Tables } from "../pserver/index.js";
+import { inBackground } from "../util/index.js";
 import type { BatchCut, PassPlan } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 

@@ -2,6 +2,12 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 
+/** Keeps the failure of work that may never be awaited from being an unhandled rejection. */
+export function inBackground<T>(work: Promise<T>): Promise<T> {
+  work.catch(() => {});
+  return work;
+}
+
 /** A promise with its own controls. Its rejection never counts as unhandled. */
 export class Deferred<T> {
   resolve!: (value: T | Promise<T>) => void;

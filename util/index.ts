@@ -1,4 +1,13 @@
-export { Deferred, FailureSignal, poll, SerialQueue, waitForPeers, type WaitOptions, withTimeout } from "./async.js";
+export {
+  Deferred,
+  FailureSignal,
+  inBackground,
+  poll,
+  SerialQueue,
+  waitForPeers,
+  type WaitOptions,
+  withTimeout,
+} from "./async.js";
 export { fromF16, type HalfCodec, loadF16Codec } from "./float16.js";
 export { formatBytes, formatCount, formatList, formatRanks, plural } from "./format.js";
 export { isMapping } from "./mapping.js";

@@ -6,7 +6,8 @@
 // the blocks stratified.
 
 import { ceilDiv, Random, range } from "../../compute/index.js";
-import { inBackground, mapAhead } from "../io/prefetch.js";
+import { inBackground } from "../../util/index.js";
+import { mapAhead } from "../io/prefetch.js";
 import { concatRows, gatherRows, rowOrder } from "../rows.js";
 import type { Rows } from "../store.js";
 import { type BlockIndex, readBlocks } from "./blocks.js";

@@ -1,10 +1,6 @@
 // Starts work before its result is wanted.
 
-/** Keeps the failure of work that may never be awaited from being an unhandled rejection. */
-export function inBackground<T>(work: Promise<T>): Promise<T> {
-  work.catch(() => {});
-  return work;
-}
+import { inBackground } from "../../util/index.js";
 
 /**
  * Yields what `start` makes of each item, in order, with up to `lead()` later ones under way.

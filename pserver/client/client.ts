@@ -12,7 +12,15 @@ import {
   toFloats,
 } from "../../rpc/index.js";
 import type { Address, Transport } from "../../rpc/index.js";
-import { Deferred, FailureSignal, Phases, waitForPeers, type WaitOptions, withTimeout } from "../../util/index.js";
+import {
+  Deferred,
+  FailureSignal,
+  inBackground,
+  Phases,
+  waitForPeers,
+  type WaitOptions,
+  withTimeout,
+} from "../../util/index.js";
 import { isRecoverable } from "../errors.js";
 import { decodeSharedPlan, encodePlan, type ServerPlan, type SharedPlan } from "../plan.js";
 import type { ProcessGroup } from "../updater.js";
@@ -133,10 +141,9 @@ export class ParameterClient implements ProcessGroup {
 
   /** Starts `work`, whose calls run beside the steps, and returns a wait for it. Only that wait counts as the wire's time. */
   inBackground<T>(work: () => Promise<T>): () => Promise<T> {
-    const done = new Deferred<T>();
     this.#isInBackground = true;
-    done.resolve(work().finally(() => (this.#isInBackground = false)));
-    return () => this.#phases.during("wire", () => done.promise);
+    const done = inBackground(work().finally(() => (this.#isInBackground = false)));
+    return () => this.#phases.during("wire", () => done);
   }
 
   /** Tells trainer 0 that this trainer wants to stop, and waits for a checkpoint. */

@@ -12,7 +12,7 @@ import type {
 } from "../../optimizers/index.js";
 import type { PullReply, SentFinishBatchRequest, SentPullRequest, SentPushRequest } from "../../proto/index.js";
 import { PIECE_SIZE, toBytes, toFloats } from "../../rpc/index.js";
-import { Deferred } from "../../util/index.js";
+import { Deferred, inBackground } from "../../util/index.js";
 import { type PlacedGradient, placedLookups } from "../table-gradients.js";
 import type { StatePiece, Step, StepAction } from "../updater.js";
 import { ALL_PIECES, type Fragment, isInFragment, piecesIn, Wire, type WireType } from "../wire.js";
@@ -165,9 +165,7 @@ export class RemoteParameters {
 
   /** Takes each of the weights as soon as the servers know what the step under way makes of it. They do not stand if it is skipped. */
   pullEarly(pass: number): Promise<unknown> {
-    const done = new Deferred();
-    done.resolve(this.#pull({ isEarly: true, pass }, this.client.step + 1));
-    return done.promise;
+    return inBackground(this.#pull({ isEarly: true, pass }, this.client.step + 1));
   }
 
   /** Runs operations on the servers' L-BFGS vectors, and adds up each one's results in the order of the blocks. */

@@ -2,7 +2,7 @@
 
 import { randomBytes } from "node:crypto";
 import { DivergenceError } from "../../optimizers/index.js";
-import { Deferred } from "../../util/index.js";
+import { inBackground } from "../../util/index.js";
 import { shardFileName } from "../shard-files.js";
 import type { Connection } from "./connection.js";
 
@@ -23,9 +23,8 @@ export async function saveShards(servers: readonly Connection[], lock: string): 
   const tag = randomBytes(4).toString("hex");
   const { step } = servers[0].header;
   await Promise.all(servers.map((server) => server.call("SaveTables", { lock, tag })));
-  const written = new Deferred<unknown>();
-  written.resolve(Promise.all(servers.map((server) => awaitShard(server, tag, step))));
-  return { files: servers.map((_, shard) => shardFileName(step, tag, shard)), written: written.promise };
+  const written = inBackground(Promise.all(servers.map((server) => awaitShard(server, tag, step))));
+  return { files: servers.map((_, shard) => shardFileName(step, tag, shard)), written };
 }
 
 async function awaitShard(server: Connection, tag: string, step: number): Promise<void> {

@@ -100,9 +100,7 @@ export class TableSaver {
     }));
     try {
       // A shard is as private as the checkpoint that it replaces.
-      const { mode = 0o666 } = await stat(join(this.folder!, "checkpoint.safetensors")).catch(() => ({
-        mode: undefined,
-      }));
+      const { mode } = await stat(join(this.folder!, "checkpoint.safetensors")).catch(() => ({ mode: 0o666 }));
       await writeTensors(join(this.folder!, name), tensors, shardMetadata(name), { tag, check }, mode & 0o777);
     } finally {
       for (const snapshot of snapshots) snapshot.close();
