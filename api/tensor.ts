@@ -3,6 +3,7 @@
 // counts from the end.
 
 import * as compute from "../compute/index.js";
+import { formatShape } from "../util/index.js";
 import { UsageError } from "./errors.js";
 
 /** A value of a graph, in f32. Only scull's functions can make one. */
@@ -59,8 +60,6 @@ export const sign = (x: Operand): Tensor => t.sub(t.less(0, x), t.less(x, 0));
 /** For a `base` above 0. */
 export const pow = (base: Operand, exponent: Operand): Tensor =>
   t.exp(t.mul(exponent, typeof base === "number" ? Math.log(base) : t.log(base)));
-
-const formatShape = (shape: Shape): string => `[${shape.join(", ")}]`;
 
 function normalizeAxis({ shape }: Tensor, axis: number): number {
   if (!Number.isInteger(axis) || axis < -shape.length || axis >= shape.length)

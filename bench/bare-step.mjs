@@ -7,17 +7,10 @@ import { once } from "node:events";
 import { parseArgs } from "node:util";
 import { range } from "../dist/compute/index.js";
 import { services } from "../dist/proto/index.js";
-import { piecesIn } from "../dist/pserver/wire.js";
-import {
-  runCall,
-  Http2Transport,
-  listen,
-  openStream,
-  readRequest,
-  ThreadTransport,
-  toBytes,
-} from "../dist/rpc/index.js";
+import { alignedPieces } from "../dist/pserver/pieces.js";
+import { runCall, Http2Transport, listen, openStream, readRequest, ThreadTransport } from "../dist/rpc/index.js";
 import { Deferred } from "../dist/util/index.js";
+import { asBytes } from "../dist/util/memory.js";
 
 const text = (value) => ({ type: "string", default: value });
 const { values: flags } = parseArgs({
@@ -30,9 +23,9 @@ const [WARM_UP_STEPS, WINDOW_STEPS, WINDOWS, TIMEOUT_SECONDS] = [60, 20, 5, 120]
 const shardSize = Math.ceil(weights / servers);
 const values = new Float32Array(servers * shardSize).fill(1);
 const piecesOf = (shard) =>
-  piecesIn({ offset: shard * shardSize, size: shardSize }).map(({ offset, size }) => ({
+  alignedPieces({ offset: shard * shardSize, size: shardSize }).map(({ offset, size }) => ({
     offset,
-    values: toBytes(values.subarray(offset, offset + size)),
+    values: asBytes(values.subarray(offset, offset + size)),
   }));
 
 function expectShard(bytes) {

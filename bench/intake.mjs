@@ -7,7 +7,7 @@ import { openDevice, range, Variable } from "../dist/compute/index.js";
 import { BlockVector, HostView, optimizerSchema, ParameterLayout } from "../dist/optimizers/index.js";
 import { RemoteParameters } from "../dist/pserver/client/remote-parameters.js";
 import { ParameterClient, serve } from "../dist/pserver/index.js";
-import { toBytes } from "../dist/rpc/index.js";
+import { asBytes } from "../dist/util/memory.js";
 
 const [ROWS, SIZE, STEPS, TIMEOUT_SECONDS] = [2 ** 18, 64, 9, 120];
 
@@ -44,11 +44,11 @@ async function send({ address, rank, trainers, lanes }) {
       await client.allReduce([]);
       times[name].push(performance.now() - began);
     }
-    const { blockSquares, tableSquares } = await servers.finishBatch({});
-    if (tableSquares[0] !== trainers * ROWS * SIZE || blockSquares[0] !== 1024 * trainers ** 2)
+    const { blockSquaredNorms, tableSquares } = await servers.finishBatch({});
+    if (tableSquares[0] !== trainers * ROWS * SIZE || blockSquaredNorms[0] !== 1024 * trainers ** 2)
       throw new Error("the server does not hold what was sent");
     await servers.pull(
-      { squares: toBytes(Float32Array.of(...blockSquares, ...tableSquares)), omitsWeights: true },
+      { squaredNorms: asBytes(Float32Array.of(...blockSquaredNorms, ...tableSquares)), omitsWeights: true },
       step + 1,
     );
   }

@@ -4,7 +4,8 @@ import { openDevice, range } from "../dist/compute/index.js";
 import { BlockVector, HostView, optimizerSchema, ParameterLayout } from "../dist/optimizers/index.js";
 import { ParameterClient } from "../dist/pserver/index.js";
 import { RemoteParameters } from "../dist/pserver/client/remote-parameters.js";
-import { parseAddress, toBytes } from "../dist/rpc/index.js";
+import { parseAddress } from "../dist/rpc/index.js";
+import { asBytes } from "../dist/util/memory.js";
 
 const [address, wire = "f32"] = process.argv.slice(2);
 const [parameters, optimizer] = [[{ name: "weight", shape: [2 ** 24] }], optimizerSchema.parse({ type: "sgd" })];
@@ -28,8 +29,8 @@ const servers = new RemoteParameters(client, layout, weights, { optimizer, wire 
 await servers.start();
 for (const step of range(7)) {
   await timed("push", () => servers.push(0, gradients).finish());
-  const { blockSquares } = await servers.finishBatch({});
-  await servers.pull({ squares: toBytes(blockSquares), omitsWeights: true }, step + 1);
+  const { blockSquaredNorms } = await servers.finishBatch({});
+  await servers.pull({ squaredNorms: asBytes(blockSquaredNorms), omitsWeights: true }, step + 1);
   await timed("pull", () => servers.pull());
 }
 const [last] = await weights.read({ offset: layout.size - 1, size: 1 });

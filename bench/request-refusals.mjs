@@ -51,7 +51,7 @@ const withPlan = (bytes) =>
 
 // prettier-ignore
 const requests = [
-  ["a message", /larger than max|RESOURCE_EXHAUSTED/, "Pull", () => ({ squares: Buffer.alloc(16 * MiB + 1) })],
+  ["a message", /larger than max|RESOURCE_EXHAUSTED/, "Pull", () => ({ squaredNorms: Buffer.alloc(16 * MiB + 1) })],
   ["a job's description", /INTERNAL/, "Connect", () => joining({ optimizer: " ".repeat(4 * MiB) })],
   ["values", /INTERNAL/, "Push", () => ({ values: Buffer.alloc(2 * MiB) })],
   ["other requests", /INTERNAL/, "Read", () => ({ vector: "a".repeat(2 ** 14) })],

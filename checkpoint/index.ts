@@ -4,8 +4,10 @@ export { assertUnlocked, type FolderLock, type LockHolder } from "./lock.js";
 export { isRunDone, readResults } from "./metrics.js";
 export { redactErrors } from "./redaction.js";
 export { adaptInitialState } from "./restore/adapt.js";
+export { initFrom } from "./restore/init.js";
+export { checkDigest, resumeFrom } from "./restore/resume.js";
 export type { WarmStart } from "./restore/warm-start.js";
-export { checkDigest, FRESH_STATE, initFrom, type InitialState, resumeFrom } from "./restore/initial-state.js";
+export { FRESH_STATE, type InitialState } from "./restore/initial-state.js";
 export {
   type BestPass,
   type RunMetadata,
@@ -17,17 +19,8 @@ export {
 } from "./saved.js";
 export { writeServerList, readServerList } from "./servers.js";
 export type { ShardManifest } from "./shards.js";
-export { allFinite, currentState, initialPieces, concatChunks, loadTensors, initialValues } from "./state.js";
-export {
-  rowNumberKeys,
-  isHashed,
-  loadTable,
-  countRows,
-  serveTables,
-  expectedShape,
-  shardedStoresOf,
-  tableTensors,
-} from "./tables.js";
+export { currentState, initialPieces, concatChunks, loadTensors, initialValues } from "./state.js";
+export { rowNumberKeys, loadTable, countRows, attachLocalTables, shardedStoresOf, tableTensors } from "./tables.js";
 export { tensorSpecs } from "./weights/match.js";
 export { openWeights } from "./weights/open.js";
-export { describeShape } from "./weights/state-dict.js";
+export { expectedShape, isHashed } from "./weights/specs.js";

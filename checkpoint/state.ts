@@ -2,12 +2,13 @@
 
 import { setImmediate } from "node:timers/promises";
 import { crc32 } from "node:zlib";
-import { joinArrays, product, Random, type Shape } from "../compute/index.js";
+import { product, Random, type Shape } from "../compute/index.js";
 import type { TensorReader, TensorSource } from "../files/index.js";
 import type { GradientMachine, Network, TensorSpec } from "../gradientmachine/index.js";
 import { AVERAGES, DivergenceError, piecesOf, prune, type Span } from "../optimizers/index.js";
 import type { StatePiece } from "../pserver/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
+import { allFinite, joinArrays } from "../util/index.js";
 import { applyPendingDecay, type PendingDecay } from "./pending-decay.js";
 import { tensorName } from "./saved.js";
 
@@ -150,13 +151,8 @@ export function currentState(
       source(tensorName(name, slot), shape, offset, (span) => optimizer!.read(slot, span)),
     ),
   ]);
-  const statistics = [...machine.statistics].map(([name, variable]) =>
+  const statistics = [...machine.buffers].map(([name, variable]) =>
     source(name, variable.shape, 0, ({ offset, size }) => machine.device.read(variable, offset, size)),
   );
   return [...parameters, ...statistics];
-}
-
-export function allFinite(values: Float32Array): boolean {
-  for (let i = 0; i < values.length; i++) if (!Number.isFinite(values[i])) return false;
-  return true;
 }

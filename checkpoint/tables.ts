@@ -2,11 +2,11 @@
 // each of its keys, in one order.
 
 import { setImmediate } from "node:timers/promises";
-import { Random, type Shape } from "../compute/index.js";
+import { Random } from "../compute/index.js";
 import { mapAhead } from "../data/index.js";
 import type { Entries } from "../embedding/index.js";
-import type { TensorReader, TensorSource } from "../files/index.js";
-import type { GradientMachine, TableSpec, TensorSpec } from "../gradientmachine/index.js";
+import type { TensorSource } from "../files/index.js";
+import type { GradientMachine, TableSpec } from "../gradientmachine/index.js";
 import type { Job } from "../job/index.js";
 import {
   DivergenceError,
@@ -14,30 +14,26 @@ import {
   RECORD_HEAD,
   stepRuleOf,
   storesOf,
+  subarrayOf,
   TIME_ZERO,
   widthOf,
 } from "../optimizers/index.js";
-import type { Clock, Span, StoreShape, TableShape } from "../optimizers/index.js";
+import type { Clock, Span, StoreShape, TableConfig } from "../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../pserver/index.js";
+import { allFinite } from "../util/index.js";
 import { applyPendingDecay } from "./pending-decay.js";
 import { type SavedKind, tensorName } from "./saved.js";
 import type { ShardedStore } from "./shards.js";
-import { allFinite, type ValueSource } from "./state.js";
+import { type ValueSource } from "./state.js";
 
 /** Eviction scores are named after their strategy, so that a run with another strategy does not load them. */
-const scoresOf = (table: TableShape, store: StoreShape): string => (store.name === table.name && table.evict) || "lru";
+const scoresOf = (table: TableConfig, store: StoreShape): string => (store.name === table.name && table.evict) || "lru";
 
 /** The keys `offset` to `offset + size` − 1, which are an array table's row numbers. */
 export function rowNumberKeys({ offset, size }: Span): Entries {
   const keys = new Uint32Array(2 * size);
   for (let i = 0; i < size; i++) keys[2 * i] = offset + i;
   return { keys, scores: new Uint32Array(2 * size) };
-}
-
-function partOf({ keys, scores }: Entries, { offset, size }: Span): Entries {
-  const start = 2 * offset;
-  const end = 2 * (offset + size);
-  return { keys: keys.subarray(start, end), scores: scores.subarray(start, end) };
 }
 
 export async function countRows(tables: Tables, store: string): Promise<number> {
@@ -47,7 +43,7 @@ export async function countRows(tables: Tables, store: string): Promise<number> 
 /** A table's tensors to save. A model gets the weights with their decay applied; a checkpoint, every vector as stored. */
 export async function tableTensors(
   tables: Tables,
-  table: TableShape,
+  table: TableConfig,
   job: Job,
   kind: SavedKind,
   clock: Clock,
@@ -59,8 +55,9 @@ export async function tableTensors(
     async function* pieces(): AsyncGenerator<Entries> {
       if (!store.capacity) for (const span of spansOf(count)) yield rowNumberKeys(span);
       else
-        for await (const page of tables.entries(store.name))
-          yield* Array.from(spansOf(page.keys.length / 2), (span) => partOf(page, span));
+        for await (const { keys, scores } of tables.entries(store.name))
+          for (const span of spansOf(keys.length / 2))
+            yield { keys: subarrayOf(keys, 2, span), scores: subarrayOf(scores, 2, span) };
     }
     const add = (
       vector: string,
@@ -87,7 +84,7 @@ export async function tableTensors(
 }
 
 /** Where a checkpoint's tensors of a table lie in the records that servers write. */
-export function shardedStoresOf(table: TableShape, job: Job): ShardedStore[] {
+export function shardedStoresOf(table: TableConfig, job: Job): ShardedStore[] {
   return storesOf(table, stepRuleOf(job.optimizer)).map((store) => {
     const tensors: ShardedStore["tensors"] = [];
     let start = RECORD_HEAD;
@@ -101,31 +98,22 @@ export function shardedStoresOf(table: TableShape, job: Job): ShardedStore[] {
   });
 }
 
-export const isHashed = (spec: TensorSpec | TableSpec): boolean =>
-  "storage" in spec && spec.storage.capacity !== undefined;
-
-/** The shape that a tensor must have in a file. A hash table has a row for each key. */
-export function expectedShape({ tensors }: TensorReader, spec: TensorSpec): Shape {
-  const rows = (tensors.get(tensorName(spec.name, "keys")) ?? tensors.get(spec.name))?.shape[0];
-  return isHashed(spec) ? spec.shape.with(0, rows ?? 0) : spec.shape;
-}
-
 interface TableSource extends ValueSource {
   /** Whether the job may use the file's optimizer state. */
   readonly hasOptimizerState?: boolean;
   /** The steps that the tables have taken. */
-  readonly age: number;
+  readonly tableStep: number;
 }
 
 /** A hash table gets the file's rows, keyed by default by their numbers. An array starts as a dense tensor does. */
 export async function loadTable(
   tables: Tables,
-  table: TableShape,
+  table: TableConfig,
   spec: TableSpec,
   job: Job,
   source: TableSource,
 ): Promise<void> {
-  const { tensors: file, age } = source;
+  const { tensors: file, tableStep } = source;
   const random = new Random(source.seed, "initial", table.name);
   for (const store of storesOf(table, stepRuleOf(job.optimizer))) {
     const vectors = [...store.vectors.keys()];
@@ -149,7 +137,7 @@ export async function loadTable(
           values = new Float32Array(await read(vector, "F32", size));
           if (vector === "weight") values = await applyPendingDecay(values, store.name, span.offset * size, source);
         } else if (vector === "weight") for (let i = 0; i < values.length; i++) values[i] = spec.initializer(random);
-        else if (vector === "lastStep") values.fill(age);
+        else if (vector === "lastStep") values.fill(tableStep);
         for (let row = 0; row < span.size; row++)
           for (let j = 0; j < size; j++) rows[row * width + start + j] = values[row * size + j];
         start += size;
@@ -165,7 +153,7 @@ export async function loadTable(
 }
 
 /** Gives a machine local tables that only serve rows, from a model's file if there is one. */
-export async function serveTables(
+export async function attachLocalTables(
   machine: GradientMachine,
   job: Job,
   source: ValueSource,
@@ -176,6 +164,6 @@ export async function serveTables(
   const optimizer = stepRuleOf(job.optimizer);
   const settings = { optimizer, seed: source.seed, earlierSteps: 0, scheduleStart: TIME_ZERO };
   const tables = await LocalTables.create(machine.device, shapes, settings);
-  for (const [i, table] of shapes.entries()) await loadTable(tables, table, specs[i], job, { ...source, age: 0 });
+  for (const [i, table] of shapes.entries()) await loadTable(tables, table, specs[i], job, { ...source, tableStep: 0 });
   machine.pull = (lookup, training) => tables.pull(lookup, TIME_ZERO, training);
 }

@@ -29,7 +29,7 @@ const ADVICE: Readonly<Record<Bottleneck["limit"], string>> = {
 };
 const NO_ONE_CAUSE = "None takes half of the step, so more machines will gain little; try a larger batch";
 
-/** The phase `wire` includes the servers' work, so the cause that is left of it has another name here. */
+/** A bottleneck's `wire` leaves out the servers' time, unlike the phase of that name, so it is printed as `transfers`. */
 export function formatBottleneck({ limit, ...ms }: Bottleneck): string {
   const { compute, wire, server } = ms;
   const parts = Object.entries({ computing: compute, transfers: wire, servers: server });

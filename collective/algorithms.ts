@@ -1,7 +1,6 @@
 // The collectives, on bytes. Each result is reduced in one order, so all ranks get the same bits.
 
 import { ceilDiv, range } from "../compute/index.js";
-import { toBytes } from "../rpc/index.js";
 import { ArrayPool, asBytes, copyInto } from "../util/index.js";
 import type { Combine } from "./elements.js";
 import { FRAME_BYTES, type Peers } from "./peer-mesh.js";
@@ -116,9 +115,9 @@ export function exchange(peers: Peers, outgoing: Blocks, incoming: Blocks): Prom
 
 /** Returns all ranks' numbers, in rank order. Each rank must give as many. */
 export async function allGatherNumbers(peers: Peers, own: readonly number[]): Promise<Float64Array> {
-  const bytes = toBytes(Float64Array.from(own));
+  const bytes = asBytes(Float64Array.from(own));
   const all = new Float64Array(peers.size * own.length);
-  await exchange(peers, () => bytes, blocksOf(toBytes(all), peers.size));
+  await exchange(peers, () => bytes, blocksOf(asBytes(all), peers.size));
   return all;
 }
 

@@ -1,7 +1,6 @@
 // The types of a collective's elements, and the reductions on them.
 
-import { addInto, bf16ToNumber, numberToBf16 } from "../rpc/index.js";
-import { type HalfCodec, loadF16Codec } from "../util/index.js";
+import { addInto, bf16ToNumber, type HalfCodec, loadF16Codec, numberToBf16 } from "../util/index.js";
 
 const ARRAYS = {
   i8: Int8Array,

@@ -55,7 +55,7 @@ export class Endpoint {
 
   /** Returns the stream that another rank dials, before or after this call. */
   accept(route: Route, lane: number): Promise<FrameStream> {
-    return (this.#findSlot(route, lane) ?? new Deferred<FrameStream>()).promise;
+    return (this.#pendingStream(route, lane) ?? new Deferred<FrameStream>()).promise;
   }
 
   /** The sockets stay open until every communicator that has retained them is released. */
@@ -74,7 +74,7 @@ export class Endpoint {
     for (const transport of [...this.#lanes, this.#control]) transport?.close();
   }
 
-  #findSlot({ communicator, sender, channel }: Route, lane: number): Deferred<FrameStream> | undefined {
+  #pendingStream({ communicator, sender, channel }: Route, lane: number): Deferred<FrameStream> | undefined {
     if (!this.#inboxes.has(communicator)) this.#inboxes.set(communicator, new Map());
     const inbox = this.#inboxes.get(communicator);
     const key = `${sender} ${channel} ${lane}`;
@@ -87,9 +87,9 @@ export class Endpoint {
     try {
       if (path !== this.#method.path) throw unknownMethod(path);
       const route = (await stream.read())?.route;
-      const slot = route?.communicator.split("/")[0] === this.token ? this.#findSlot(route, lane) : undefined;
-      if (!slot) throw new PreconditionError("the call is for no open communicator of this rank");
-      slot.resolve(stream);
+      const pending = route?.communicator.split("/")[0] === this.token ? this.#pendingStream(route, lane) : undefined;
+      if (!pending) throw new PreconditionError("the call is for no open communicator of this rank");
+      pending.resolve(stream);
     } catch (error) {
       call.end(statusOf(error));
     }

@@ -1,7 +1,7 @@
 // A collective's arguments: typed arrays, which are used in place, and GPU buffers, which cross to the host once
 // for each call.
 
-import { toBytes } from "../rpc/index.js";
+import { asBytes } from "../util/index.js";
 import { type ElementType, elementTypes, typesOf, widthOf } from "./elements.js";
 
 /** A `Uint16Array` holds the bits of f16 or bf16, as the call's `type` says. */
@@ -54,7 +54,7 @@ export class Operand {
     this.type = type ?? types[0];
     if (!isTensor) {
       this.count = data.length;
-      this.bytes = toBytes(data);
+      this.bytes = asBytes(data);
       return;
     }
     const width = widthOf(this.type);

@@ -1,4 +1,4 @@
-// The rendezvous, at which the ranks of a new communicator exchange addresses. It has no later part, so any rank may die.
+// The rendezvous, at which the ranks of a new communicator exchange addresses. It is used only at the start, so its host is no single point of failure.
 
 import { randomUUID } from "node:crypto";
 import type { ServerWritableStream } from "@grpc/grpc-js";

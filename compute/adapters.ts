@@ -26,49 +26,55 @@ interface AdapterList {
   readonly warnings: readonly string[];
 }
 
-/** The survey's process writes this as JSON after `SURVEY_MARK`, on standard error, where it follows all warnings. */
-export interface SurveyResult {
+/** The child process writes this as JSON after `RESULT_MARK`, on standard error, where it follows all warnings. */
+export interface ListingResult {
   readonly adapters: readonly Adapter[];
   readonly failure?: string;
 }
 
-const SURVEY_MARK = "scull-survey ";
-const SURVEY_SECONDS = 120;
+const RESULT_MARK = "scull-adapters ";
+const LIST_TIMEOUT_SECONDS = 120;
 
 const WHY_UNSELECTABLE =
   "An adapter with an earlier one's name can be chosen only on Linux, with Mesa's device-select layer " +
   "(in mesa-vulkan-drivers; 25.0 is new enough, 22.3 is not). If that is installed, one GPU may be listed twice";
 
 /** The cached list, which holds until the environment, which the drivers read, changes. */
-let latest: { readonly environment: string; readonly survey: Promise<AdapterList> } | undefined;
+let latest: { readonly environment: string; readonly list: Promise<AdapterList> } | undefined;
 
 /** Lists the adapters in a child process, which keeps Dawn's warnings and open GPU handles out of this one. */
 export function listAdapters(): Promise<AdapterList> {
   const environment = JSON.stringify(process.env);
   if (latest?.environment !== environment) {
-    latest = { environment, survey: runSurvey() };
-    latest.survey.catch(() => (latest = undefined));
+    latest = { environment, list: listInChildProcess() };
+    latest.list.catch(() => (latest = undefined));
   }
-  return latest.survey;
+  return latest.list;
 }
 
-function runSurvey(): Promise<AdapterList> {
-  const child = spawn(process.execPath, [fileURLToPath(new URL("./webgpu/survey.js", import.meta.url)), SURVEY_MARK], {
-    stdio: ["ignore", "ignore", "pipe"],
-    timeout: SURVEY_SECONDS * 1000,
-    killSignal: "SIGKILL",
-    windowsHide: true,
-  });
+function listInChildProcess(): Promise<AdapterList> {
+  const child = spawn(
+    process.execPath,
+    [fileURLToPath(new URL("./webgpu/list-adapters.js", import.meta.url)), RESULT_MARK],
+    {
+      stdio: ["ignore", "ignore", "pipe"],
+      timeout: LIST_TIMEOUT_SECONDS * 1000,
+      killSignal: "SIGKILL",
+      windowsHide: true,
+    },
+  );
   const lines: string[] = [];
   return new Promise((resolve, reject) => {
     // A driver is slow to shut down, so the child's exit is not awaited.
     createInterface(child.stderr).on("line", (line) => {
-      if (!line.startsWith(SURVEY_MARK)) return void lines.push(line);
-      const { adapters, failure } = JSON.parse(line.slice(SURVEY_MARK.length)) as SurveyResult;
+      if (!line.startsWith(RESULT_MARK)) return void lines.push(line);
+      const { adapters, failure } = JSON.parse(line.slice(RESULT_MARK.length)) as ListingResult;
       resolve({ adapters, warnings: failure ? [failure] : warningsIn(lines) });
     });
     child.on("error", reject).on("close", (code, signal) => {
-      const outcome = child.killed ? `took over ${SURVEY_SECONDS} s` : `ended with ${signal ?? `exit code ${code}`}`;
+      const outcome = child.killed
+        ? `took over ${LIST_TIMEOUT_SECONDS} s`
+        : `ended with ${signal ?? `exit code ${code}`}`;
       const message = `the search for adapters ${outcome}; check the GPU's driver, or use --device cpu`;
       reject(new Error([...lines, message].join("\n")));
     });

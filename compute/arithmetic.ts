@@ -11,3 +11,9 @@ export const lines = (count: number, line: (i: number) => string): string => ran
 /** The first of the options that cost least. */
 export const minBy = <T>(options: readonly T[], cost: (option: T) => number): T =>
   options.reduce((best, option) => (cost(option) < cost(best) ? option : best));
+
+export const sumOf = (values: Iterable<number>): number => {
+  let sum = 0;
+  for (const value of values) sum += value;
+  return sum;
+};

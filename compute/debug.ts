@@ -57,7 +57,7 @@ function describeOp({ primitive }: Tensor): string {
   if (primitive.kind === "elementwise") return primitive.operation;
   if (primitive.kind === "reduce") return `reduce<${primitive.reducer}, axes ${primitive.axes.join()}>`;
   if (primitive.kind === "constant") return `constant<${primitive.value}>`;
-  return primitive.kind === "inner" ? "matmulNT" : primitive.kind;
+  return primitive.kind;
 }
 
 /** Indents WGSL or WAT by its brackets, and drops blank lines. */

@@ -17,19 +17,6 @@ export type DeviceChoice = (typeof deviceChoices)[number];
 /** Host data for a variable, in the variable's own storage type. */
 export type HostArray = Float32Array | Uint32Array | Uint8Array;
 
-/** One array of all the values of `parts`, which is the part itself if there is only one. */
-export function joinArrays<T extends HostArray = Float32Array>(parts: readonly T[]): T {
-  if (parts.length === 1) return parts[0];
-  const Elements = (parts.at(0)?.constructor ?? Float32Array) as new (length: number) => T;
-  const whole = new Elements(parts.reduce((length, part) => length + part.length, 0));
-  let start = 0;
-  for (const part of parts) {
-    whole.set(part, start);
-    start += part.length;
-  }
-  return whole;
-}
-
 /** The driver has taken the device away, with all its memory. Another may be opened. */
 export class DeviceLostError extends Error {
   override readonly name = "DeviceLostError";
@@ -85,7 +72,7 @@ export interface HostDevice extends Device {
   allocateRows(count: number, width: number): PagedRows;
   /** No later command may use them. */
   releaseRows(rows: PagedRows): void;
-  /** Its runs are commands. `bytes` is the shared memory of `setup` that its release is to free. */
+  /** Loads `work` on the threads. Each run is queued as a command. `bytes` is the shared memory in `setup`, which `release` frees. */
   loadWork<Setup, Args>(work: ThreadWork<Setup, Args>, setup: Setup, bytes?: number): LoadedWork<Args>;
 }
 

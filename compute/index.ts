@@ -12,7 +12,7 @@ export { applyFormula, type Formula, traceFormula } from "./graph/formula.js";
 export * from "./graph/functions.js";
 export { keepsRowsApart } from "./graph/independence.js";
 export { gather, groupIds, type Grouping } from "./graph/lookup.js";
-export { LoopError, recur } from "./graph/loop.js";
+export { LoopError, scan } from "./graph/loop.js";
 export { LOWEST } from "./graph/operations.js";
 export * from "./graph/primitives.js";
 export { cutIntoRuns, emptySparseMatrix, type SparseMatrix, sparseMatmul } from "./graph/sparse.js";

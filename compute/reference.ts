@@ -78,7 +78,7 @@ function evaluate({ primitive, shape, inputs }: Tensor, operands: Float64Array[]
       return forEachPosition(shape, ({ 0: id, 1: column }, i) => {
         for (let j = c[id]; j < d[id]; j++) result[i] += a[b[j] * shape[1] + column];
       });
-    case "inner": {
+    case "matmul": {
       const [m, n] = shape.slice(-2);
       const depth = inputs[0].shape.at(-1)!;
       return result.forEach((_, i) => {

@@ -30,7 +30,7 @@ export async function importWeights(jobFile: string, request: ImportRequest): Pr
     refuseFaults(document, network);
     const fitted = await adaptInitialState({ ...initial, notes }, { job, encoding, network });
     const tensors = tensorSpecs(network).flatMap((spec) => savedFor(spec, fitted, job));
-    await saveImported(request, { job, encoding, longest, formulas: network.formulas }, tensors);
+    await saveImported(request, { job, encoding, longest, formulas: network.formulaDigests }, tensors);
     return { notes: fitted.notes };
   } finally {
     await initial.tensors?.close();
@@ -43,7 +43,7 @@ async function learnInputs(
   warmStart?: WarmStart,
 ): Promise<{ encoding: Encoding; longest: number; notes: readonly string[] }> {
   const { data, inputs, train } = document.value;
-  const uses = { ...inputRoles(document.value), earlier: warmStart?.inputs };
+  const uses = { ...inputRoles(document.value), pretrained: warmStart?.inputs };
   const assumed = await encodingWithoutData({ data, inputs }, uses);
   if (assumed) {
     const lengths = Object.values(inputs).map((input) => ("maxLength" in input && input.maxLength) || 0);

@@ -1,6 +1,7 @@
 // The decimal marks of a job's inputs during one reading of its files: from the job, from an encoding, or from the files.
 
-import { type Column, placesAmong } from "./cells/columns.js";
+import { indicesIn } from "./cells/column-matching.js";
+import { type Column } from "./cells/columns.js";
 import { commonMark, type NumberColumn } from "./cells/decimal-marks.js";
 import { type Encoding, typeOf } from "./inputs/index.js";
 import type { DataSpec } from "./spec.js";
@@ -41,7 +42,7 @@ export class ColumnMarks {
     const split = typeOf(options).numeralsIn?.(options);
     const known = this.known[name];
     const saved = (known && "decimals" in known && known.decimals) || [];
-    return placesAmong(columns, known?.placement?.columns ?? []).map((place) => ({
+    return indicesIn(columns, known?.placement?.columns ?? []).map((place) => ({
       decimal: given ?? saved[place] ?? undefined,
       split,
       key,

@@ -18,7 +18,7 @@ type EncodeContext = ReadContext & { readonly encoding: Encoding };
 /** The context for rows that are not the training ones. */
 export function transformContext(spec: DataSpec, encoding: Encoding, selection: RowSelection): EncodeContext {
   const { badRows = new BadRows() } = selection;
-  return { ...selection, spec, encoding, badRows, marks: new ColumnMarks(spec, encoding), isLater: true };
+  return { ...selection, spec, encoding, badRows, marks: new ColumnMarks(spec, encoding), isEvalData: true };
 }
 
 /** Encoded rows come in pieces of about this size at most, since a short sparse line can become a very long row. */

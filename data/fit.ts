@@ -38,9 +38,9 @@ export class EncodingFitter {
     this.#inputs = layout.bindings.map((binding, i) => {
       const { name, options } = binding;
       const { columns } = layout.placements[i];
-      const own = { format, columns, isLabel: uses.labels.includes(name), earlier: uses.earlier?.[name] };
+      const own = { format, columns, isLabel: uses.labels.includes(name), pretrained: uses.pretrained?.[name] };
       const fitter = typeOf(options).createFitter(binding, own);
-      return { fitter, seesHeldOut: fitsOnlyRange(spec, options), needsMoreRows: true };
+      return { fitter, seesHeldOut: fitsOnHeldOutRows(spec, options), needsMoreRows: true };
     });
   }
 
@@ -49,8 +49,8 @@ export class EncodingFitter {
   }
 
   /** Whether all inputs expect the rows so far to have shown enough. */
-  get mayGuess(): boolean {
-    return this.#inputs.every(({ fitter, needsMoreRows }) => !needsMoreRows || fitter.mayGuess?.());
+  get canSpeculate(): boolean {
+    return this.#inputs.every(({ fitter, needsMoreRows }) => !needsMoreRows || fitter.canSpeculate?.());
   }
 
   observe(bound: BoundChunk): void {
@@ -87,13 +87,13 @@ export class EncodingFitter {
 }
 
 /** Inputs that share a hash table, directly or through others, have their key spaces numbered together. */
-function withKeySpaces(encoding: Encoding, { inputs }: DataSpec, { tables, earlier }: InputUses): Encoding {
+function withKeySpaces(encoding: Encoding, { inputs }: DataSpec, { tables, pretrained }: InputUses): Encoding {
   const keyed = Object.entries(encoding).flatMap(([name, one]): KeyedInput[] => {
     const options = inputs[name];
-    const before = earlier?.[name]?.encoding;
+    const before = pretrained?.[name]?.encoding;
     if (one.type !== "ids" || !one.keys || options.type !== "ids") return [];
     const spaces = before?.type === "ids" ? (before.keys ?? spacesOfArray(before.placement)) : undefined;
-    return [{ name, options, placement: one.placement!, earlier: spaces }];
+    return [{ name, options, placement: one.placement!, pretrained: spaces }];
   });
   let groups = keyed.map((input) => [input]);
   for (const readers of tables) {
@@ -118,33 +118,34 @@ export interface FitResult {
   /** The number of training rows that were read, unless the inputs stopped needing them. */
   readonly count?: number;
   /** Whether only the first rows were read, so that later ones may show the encoding to be wrong. */
-  readonly isGuess?: boolean;
+  readonly isProvisional?: boolean;
 }
 
 /** About 2 MB of text. */
 const CHUNKS_BEFORE_GUESS = 32;
 
-/** Reads as much as the inputs need. With `mayGuess` it stops early if only classes and sparse sizes are left to fit. */
-export async function fitEncoding(context: FitContext, mayGuess = false): Promise<FitResult> {
+/** Reads as much as the inputs need. With `canSpeculate` it stops early if only classes and sparse sizes are left to fit. */
+export async function fitEncoding(context: FitContext, canSpeculate = false): Promise<FitResult> {
   const { files, badRows } = context;
   const notes: string[] = [];
   let fitter: EncodingFitter | undefined;
   let chunks = 0;
-  let isGuess = false;
+  let isProvisional = false;
   for await (const bound of readInputs(files, { ...context, notes })) {
     fitter ??= new EncodingFitter(context, bound.layout);
     fitter.observe(bound);
     if (!fitter.needsMoreRows) break;
-    isGuess = mayGuess && ++chunks === CHUNKS_BEFORE_GUESS && badRows.record.length === 0 && fitter.mayGuess;
-    if (isGuess) break;
+    isProvisional =
+      canSpeculate && ++chunks === CHUNKS_BEFORE_GUESS && badRows.record.length === 0 && fitter.canSpeculate;
+    if (isProvisional) break;
   }
-  if (fitter?.sawBadRow) return fitEncoding(context, mayGuess);
+  if (fitter?.sawBadRow) return fitEncoding(context, canSpeculate);
   if (!fitter?.count) throw noRowsIn(files, badRows);
-  return { encoding: fitter.finish(), notes, count: fitter.needsMoreRows ? fitter.count : undefined, isGuess };
+  return { encoding: fitter.finish(), notes, count: fitter.needsMoreRows ? fitter.count : undefined, isProvisional };
 }
 
 /** Held-out rows shape no scaler or vocabulary. But a rare class, id or index must not be refused for being held out. */
-function fitsOnlyRange({ data }: DataSpec, options: InputOptions): boolean {
+function fitsOnHeldOutRows({ data }: DataSpec, options: InputOptions): boolean {
   if (options.type === "dense") return data.format === "libsvm" && !options.standardize && options.fill !== "mean";
   return options.type === "class" || options.type === "ids" || options.type === "sparse";
 }

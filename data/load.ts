@@ -17,7 +17,7 @@ import { checkRereadable, type FileSet, listFiles, resolveFiles } from "./io/pat
 import { assumeEncoding, randomRows } from "./random.js";
 import { noRowsIn, type OnRead, readInputs } from "./read.js";
 import type { DataSpec, InputUses } from "./spec.js";
-import { type FileShard, isOwn, readTraining } from "./training.js";
+import { type FileShard, ownsFile, readTraining } from "./training.js";
 
 export interface LoadedData {
   encoding: Encoding;
@@ -50,7 +50,7 @@ export interface LoadOptions {
   /** What the model demands of rows in an encoding. Several encodings may be tried. */
   constrain?: (encoding: Encoding) => readonly Constraint[];
   /** By default, all the training files are this process's. */
-  part?: FileShard;
+  shard?: FileShard;
   onRead?: OnRead;
 }
 
@@ -74,13 +74,13 @@ export async function loadData(job: DataSpec, options: LoadOptions): Promise<Loa
 async function completeSpec({ data, inputs }: DataSpec): Promise<DataSpec> {
   const whole = { ...inputs };
   for (const [name, options] of Object.entries(inputs))
-    whole[name] = (await typeOf(options).complete?.(options, data)) ?? options;
+    whole[name] = (await typeOf(options).loadReferencedFiles?.(options, data)) ?? options;
   return { data, inputs: whole };
 }
 
 export function withClose(data: Omit<LoadedData, "close">): LoadedData {
   const close = async (): Promise<void> => {
-    for (const part of [data.train, data.validation, data.test, data.scratch]) await part?.close();
+    for (const shard of [data.train, data.validation, data.test, data.scratch]) await shard?.close();
   };
   return { ...data, close };
 }
@@ -91,20 +91,20 @@ async function loadFiles(
   budget: StorageBudget,
 ): Promise<LoadedData> {
   const { data } = spec;
-  const { seed, encoding: given, constrain = () => [], part = { rank: 0, trainers: 1 }, onRead } = options;
+  const { seed, encoding: given, constrain = () => [], shard = { rank: 0, trainers: 1 }, onRead } = options;
   const { uses = { labels: Object.keys(spec.inputs), tables: [] }, rowSpan = rowSpanOf(data) } = options;
   const list = (set: FileSet = []): Promise<Files[]> => listFiles(resolveFiles(data.dir, set));
   const files = await list(data.train);
   const validationFiles = typeof data.validation === "number" ? [] : await list(data.validation);
   const testFiles = await list(data.test);
-  checkRereadable([...files.filter((_, file) => isOwn(part, file)), ...validationFiles, ...testFiles]);
+  checkRereadable([...files.filter((_, file) => ownsFile(shard, file)), ...validationFiles, ...testFiles]);
 
   const badRows = new BadRows(data.maxBadRows);
   const fraction = typeof data.validation === "number" ? holdOut(data.validation, seed, rowSpan) : undefined;
   const inputs = Object.keys(spec.inputs);
-  const earlier = Object.entries(uses.earlier ?? {}).map(([name, { encoding }]) => [name, encoding] as const);
-  const marks = new ColumnMarks(spec, given ?? Object.fromEntries(earlier), !given);
-  const context = { spec, inputs, uses, files, part, holdOut: fraction, badRows, marks, budget, constrain, onRead };
+  const pretrained = Object.entries(uses.pretrained ?? {}).map(([name, { encoding }]) => [name, encoding] as const);
+  const marks = new ColumnMarks(spec, given ?? Object.fromEntries(pretrained), !given);
+  const context = { spec, inputs, uses, files, shard, holdOut: fraction, badRows, marks, budget, constrain, onRead };
   const training = await readTraining(context, given);
   const { encoding, constraints, train, notes, ids } = training;
 
@@ -127,6 +127,6 @@ async function loadFiles(
     const size = formatBytes(dataset.index.bytes);
     notes.push(`The ${roleNames[role as DataRole]} streams from ${size} of scratch space in ${scratch.folder}`);
   }
-  const digest = part.trainers > 1 ? `${files.length} files` : digestOf(train);
+  const digest = shard.trainers > 1 ? `${files.length} files` : digestOf(train);
   return withClose({ encoding, train, validation, test, notes, ids, badRows: badRows.record, digest, scratch });
 }

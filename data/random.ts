@@ -11,7 +11,10 @@ import type { DataSpec } from "./spec.js";
 import { finishRows, rowBytesOf, type Rows } from "./store.js";
 
 export function assumeEncoding({ inputs }: DataSpec): Encoding {
-  const entries = Object.entries(inputs).map(([name, options]) => [name, typeOf(options).assume({ name, options })]);
+  const entries = Object.entries(inputs).map(([name, options]) => [
+    name,
+    typeOf(options).encodingFromOptions({ name, options }),
+  ]);
   return Object.fromEntries(entries) as Encoding;
 }
 

@@ -4,13 +4,13 @@ import { UsageError } from "../files/index.js";
 import type { Constraint } from "../gradientmachine/index.js";
 import type { BadRows } from "./bad-rows.js";
 import { type Cell, CellError, type Row } from "./cells/cell.js";
-import { ColumnFinder, type Placement } from "./cells/columns.js";
+import { ColumnFinder, type SavedColumns } from "./cells/columns.js";
 import { inferMarks, type NumberColumn, type NumberRows } from "./cells/decimal-marks.js";
 import type { ColumnMarks } from "./column-marks.js";
 import { fetchFiles } from "./fetch.js";
 import { type Chunk, locateCell, remapRows, type Table } from "./formats/format.js";
 import { type Files, readChunks, type ReadOptions } from "./formats/index.js";
-import { optionsForLater } from "./formats/later-files.js";
+import { optionsForEvalFile } from "./formats/eval-files.js";
 import { columnsOf, type Encoding, type InputOptions } from "./inputs/index.js";
 import type { Binding, Input } from "./inputs/input.js";
 import { areRereadable, nameOf } from "./io/paths.js";
@@ -31,7 +31,7 @@ export interface RowSelection {
   /** After the last row, `readRows` adds lines for the user on what it ignored. */
   omissions?: string[];
   /** Whether each row must give a result, so that none may be taken for a title, or for a blank. */
-  keepsEveryRow?: boolean;
+  isForPrediction?: boolean;
 }
 
 /** One reading of some files, in which a column has one decimal mark throughout. */
@@ -42,7 +42,7 @@ export interface ReadContext extends RowSelection {
   readonly badRows: BadRows;
   readonly marks: ColumnMarks;
   /** Whether the files are not the training ones, and so may have another format. */
-  readonly isLater?: boolean;
+  readonly isEvalData?: boolean;
   /** Receives lines for the user on how each file was read. */
   readonly notes?: string[];
 }
@@ -50,7 +50,7 @@ export interface ReadContext extends RowSelection {
 /** Where the first file has the columns that are read. The lists follow the order of `inputs` and `keep`. */
 export interface InputLayout {
   readonly bindings: readonly Binding<InputOptions>[];
-  readonly placements: readonly Placement[];
+  readonly placements: readonly SavedColumns[];
   readonly kept: readonly number[];
 }
 
@@ -148,7 +148,7 @@ async function* readAligned(files: readonly Files[], context: ReadContext): Asyn
   const data = readOptionsOf(context);
   let first: { table: Table; columns: number[]; layout: InputLayout } | undefined;
   for (const [index, file] of files.entries()) {
-    const options = context.isLater ? await optionsForLater(file, data) : data;
+    const options = context.isEvalData ? await optionsForEvalFile(file, data) : data;
     let align: ((chunk: Chunk) => Chunk) | undefined;
     let offset = 0;
     for await (const chunk of readChunks(file, options, [...wanted, ...keep])) {
@@ -171,14 +171,14 @@ async function* readAligned(files: readonly Files[], context: ReadContext): Asyn
   }
 }
 
-/** Windows of words count the words that the model's text inputs do. */
-function readOptionsOf({ spec: { data }, encoding = {}, keepsEveryRow }: ReadContext): ReadOptions {
+/** Text windows use the saved model's token rule, so they count tokens as its text inputs do. */
+function readOptionsOf({ spec: { data }, encoding = {}, isForPrediction }: ReadContext): ReadOptions {
   const hasNoEmoji = Object.values(encoding).some((one) => one.type === "text" && one.rule === "alphanumerics");
   const isOfWords = data.format === "text" && data.tokens === "words";
-  return { ...data, keepsEveryRow, ...(isOfWords && hasNoEmoji && { rule: "alphanumerics" }) };
+  return { ...data, isForPrediction, ...(isOfWords && hasNoEmoji && { rule: "alphanumerics" }) };
 }
 
-/** An input is where training found it or, during fitting, where the `first` file has it. Otherwise the job says. */
+/** Resolves each input's columns from the saved encoding, else from the `first` training file, else from the job. */
 function findColumns(table: Table, { spec, encoding, inputs, keep = [] }: ReadContext, first?: InputLayout) {
   const finder = new ColumnFinder(table);
   const kept = keep.map((column) => finder.find(column));
@@ -188,9 +188,9 @@ function findColumns(table: Table, { spec, encoding, inputs, keep = [] }: ReadCo
     ([name, one]) => (!inputs.includes(name) && one.placement) || [],
   );
   const positions = inputs.map((name, i) =>
-    known[i] ? finder.recall(known[i], read, unread) : finder.expand(columnsOf(name, spec.inputs[name])),
+    known[i] ? finder.resolveSaved(known[i], read, unread) : finder.expand(columnsOf(name, spec.inputs[name])),
   );
-  return { positions, placements: positions.map((own, i) => known[i] ?? finder.place(own)), kept };
+  return { positions, placements: positions.map((own, i) => known[i] ?? finder.save(own)), kept };
 }
 
 export function noRowsIn(files: readonly Files[], badRows: BadRows): UsageError {

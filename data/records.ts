@@ -5,7 +5,7 @@ import { isSequence } from "../gradientmachine/index.js";
 import { isMapping } from "../util/index.js";
 import { BadRows } from "./bad-rows.js";
 import { type Cell, describe, ExcerptCell, FileCell, type Row } from "./cells/cell.js";
-import { type Column, ColumnFinder, type Placement } from "./cells/columns.js";
+import { type Column, ColumnFinder, type SavedColumns } from "./cells/columns.js";
 import { createStores, type EncodedRows, RowEncoder, transformContext } from "./encode.js";
 import { fetchFiles } from "./fetch.js";
 import type { Table } from "./formats/format.js";
@@ -34,7 +34,7 @@ export class RecordEncoder {
   readonly #table: Table & { names: string[] };
   readonly #layout: InputLayout;
   readonly #converters: CellConverter[];
-  readonly #unread: Placement[];
+  readonly #unread: SavedColumns[];
   /** The positions of `columns` in an array, by the array's length. */
   readonly #positions = new Map<number, number[]>();
   readonly #encoder: RowEncoder;
@@ -116,7 +116,9 @@ export class RecordEncoder {
       const { placements, bindings } = this.#layout;
       const found: number[] = [];
       for (const [i, placement] of placements.entries())
-        finder.recall(placement, placements, this.#unread).forEach((at, j) => (found[bindings[i].columns[j]] = at));
+        finder
+          .resolveSaved(placement, placements, this.#unread)
+          .forEach((at, j) => (found[bindings[i].columns[j]] = at));
       this.#positions.set(width, found);
     }
     return this.#positions.get(width)!;
@@ -124,7 +126,7 @@ export class RecordEncoder {
 }
 
 /** A model that was imported, or trained on random data, has seen no file. Its columns are those that its job names. */
-function placementsOf({ inputs }: DataSpec, encoding: Encoding): Map<string, Placement> {
+function placementsOf({ inputs }: DataSpec, encoding: Encoding): Map<string, SavedColumns> {
   const numbered = new ColumnFinder({ source: "the job", width: Infinity });
   const spellOut = (column: Column): Column[] =>
     /^\d+(\s*\.\.\s*\d+)?$/.test(String(column)) ? numbered.expand([column]) : [column];

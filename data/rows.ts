@@ -1,6 +1,7 @@
 // Orders, measures, cuts and joins encoded rows.
 
-import { joinArrays, type Random } from "../compute/index.js";
+import { type Random } from "../compute/index.js";
+import { joinArrays } from "../util/index.js";
 import type { Rows, Sequences, Values } from "./store.js";
 
 /** The numbers below `count`: in order, or shuffled by `random`. */
@@ -97,7 +98,7 @@ const wordsOf = ({ buffer, byteOffset, byteLength }: Values): Int32Array =>
   new Int32Array(buffer, byteOffset, Math.floor(byteLength / 4));
 
 const AHEAD = 32;
-/** It is kept so that the compiler keeps the reads. */
+/** A sink for `touchRows`, so that V8 does not remove its prefetching reads. */
 const touched = new Int32Array(1);
 
 /** Reads the first cache lines of some shuffled rows, so that their misses overlap. */

@@ -2,7 +2,7 @@
 
 import type { DataOptions } from "./formats/index.js";
 import type { InputEncoding, InputOptions } from "./inputs/index.js";
-import type { EarlierInput } from "./inputs/input.js";
+import type { PretrainedInput } from "./inputs/input.js";
 
 export interface DataSpec {
   data: DataOptions;
@@ -16,5 +16,5 @@ export interface InputUses {
   /** The inputs that each hash table reads. */
   readonly tables: readonly (readonly string[])[];
   /** The inputs of the model whose weights the job starts from, by the job's names. */
-  readonly earlier?: Readonly<Record<string, EarlierInput<InputOptions, InputEncoding>>>;
+  readonly pretrained?: Readonly<Record<string, PretrainedInput<InputOptions, InputEncoding>>>;
 }

@@ -21,12 +21,12 @@ export interface FileShard {
 }
 
 /** `file` is an index into the training files. */
-export function isOwn({ rank, trainers }: FileShard, file: number): boolean {
+export function ownsFile({ rank, trainers }: FileShard, file: number): boolean {
   return file % trainers === rank;
 }
 
 interface TrainingContext extends FitContext {
-  readonly part: FileShard;
+  readonly shard: FileShard;
   readonly budget: StorageBudget;
 }
 
@@ -40,8 +40,8 @@ interface TrainingData {
 }
 
 /** Every trainer must come to the same encoding, validation rows and bad rows, for which each may need all the files. */
-function readsAllFiles({ part, holdOut, badRows }: TrainingContext, { count }: FitResult): boolean {
-  return part.trainers === 1 || count !== undefined || holdOut !== undefined || badRows.limit > 0;
+function readsAllFiles({ shard, holdOut, badRows }: TrainingContext, { count }: FitResult): boolean {
+  return shard.trainers === 1 || count !== undefined || holdOut !== undefined || badRows.limit > 0;
 }
 
 /** Fits an encoding, unless one is `given`. */
@@ -49,8 +49,8 @@ export async function readTraining(context: TrainingContext, given?: Encoding): 
   const { badRows, budget, constrain, marks } = context;
   if (given) return encode(context, { encoding: given }, constrain(given));
   let fitted = await fitEncoding(context, true);
-  if (fitted.isGuess) {
-    const training = await tryGuess(context, fitted);
+  if (fitted.isProvisional) {
+    const training = await encodeSpeculatively(context, fitted);
     if (training) return { ...training, encoding: marks.savedIn(training.encoding) };
     await budget.scratch.close();
     fitted = await fitEncoding(context);
@@ -81,8 +81,11 @@ export async function readTraining(context: TrainingContext, given?: Encoding): 
   }
 }
 
-/** Encodes by the guess and fits in one reading. Any error may come from the guess, so it only makes this give up. */
-async function tryGuess(context: TrainingContext, guess: FitResult): Promise<TrainingData | undefined> {
+/** Encodes with the encoding of the first chunks, while it fits to all rows. Returns undefined if the two differ, or on a UsageError. */
+async function encodeSpeculatively(
+  context: TrainingContext,
+  provisional: FitResult,
+): Promise<TrainingData | undefined> {
   let fitter: EncodingFitter | undefined;
   const observe = (bound: BoundChunk): void => (fitter ??= new EncodingFitter(context, bound.layout)).observe(bound);
   const widen = (encoding: Encoding): Encoding =>
@@ -90,10 +93,10 @@ async function tryGuess(context: TrainingContext, guess: FitResult): Promise<Tra
       Object.entries(encoding).map(([name, one]) => [name, typeOf(one).widen?.(context.spec.inputs[name], one) ?? one]),
     );
   try {
-    const wide = widen(guess.encoding);
-    const constraints = context.constrain(guess.encoding);
+    const wide = widen(provisional.encoding);
+    const constraints = context.constrain(provisional.encoding);
     const strict = { ...context, badRows: new BadRows() };
-    const training = await encode(strict, { ...guess, encoding: wide }, constraints, observe);
+    const training = await encode(strict, { ...provisional, encoding: wide }, constraints, observe);
     const encoding = fitter!.finish();
     const holds =
       isDeepStrictEqual(widen(encoding), wide) && isDeepStrictEqual(context.constrain(encoding), constraints);
@@ -110,9 +113,9 @@ async function encode(
   constraints: readonly Constraint[],
   observe?: (bound: BoundChunk) => void,
 ): Promise<TrainingData> {
-  const { spec, files, part, holdOut, badRows, budget } = context;
+  const { spec, files, shard, holdOut, badRows, budget } = context;
   const { encoding, count } = fitted;
-  const { trainers } = part;
+  const { trainers } = shard;
   const notes = [...(fitted.notes ?? [])];
   const reading = { ...context, encoding, constraints, notes };
   if (trainers === 1 && count !== undefined) {
@@ -123,7 +126,7 @@ async function encode(
   }
 
   const readsAll = readsAllFiles(context, fitted);
-  const readFiles = readsAll ? files : files.filter((_, file) => isOwn(part, file));
+  const readFiles = readsAll ? files : files.filter((_, file) => ownsFile(shard, file));
   const kept = { encoder: new RowEncoder(reading), builder: new DatasetBuilder(budget) };
   const heldOut = { encoder: new RowEncoder(reading), builder: new DatasetBuilder(scoringBudget(budget)) };
   for await (const bound of readInputs(readFiles, reading)) {
@@ -131,7 +134,7 @@ async function encode(
     const splitOf = holdOut?.(bound);
     const rowsIn = (side: RowSplit): number[] => bound.goodRows.filter((row) => splitOf!(row) === side);
     for (const rows of kept.encoder.encode(bound, splitOf && rowsIn("train")))
-      if (!readsAll || isOwn(part, bound.place.index)) await kept.builder.add(rows);
+      if (!readsAll || ownsFile(shard, bound.place.index)) await kept.builder.add(rows);
     for (const rows of heldOut.encoder.encode(bound, splitOf ? rowsIn("validation") : []))
       await heldOut.builder.add(rows);
   }
@@ -139,7 +142,7 @@ async function encode(
   if (trainers === 1 && kept.builder.count === 0) throw noRowsIn(files, badRows);
   if (holdOut && heldOut.builder.count === 0)
     throw new UsageError(`data.validation: ${nameOf(files)} has too few rows for this fraction to hold any out`);
-  notes.push(...kept.encoder.report(readsAll ? "train" : "part"), ...heldOut.encoder.report("validation"));
+  notes.push(...kept.encoder.report(readsAll ? "train" : "shard"), ...heldOut.encoder.report("validation"));
   const train =
     kept.builder.count > 0 ? await kept.builder.finish() : new MemoryDataset(blankRow(createStores(spec, encoding)), 0);
   const validation = holdOut && (await heldOut.builder.finish());

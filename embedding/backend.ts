@@ -113,12 +113,3 @@ export interface Rows {
 export async function readWords(device: Device, from: Variable, first: number, count: number): Promise<Uint32Array> {
   return count === 0 ? new Uint32Array() : new Uint32Array((await device.read(from, first, count)).buffer);
 }
-
-export async function undoOnFailure<T>(attempt: Promise<T>, undo: () => void | Promise<void>): Promise<T> {
-  try {
-    return await attempt;
-  } catch (error) {
-    await undo();
-    throw error;
-  }
-}

@@ -34,7 +34,11 @@ export const longsOf = (words: Uint32Array): BigUint64Array =>
   new BigUint64Array(words.buffer, words.byteOffset, words.length / 2);
 
 /** The items `chosen` of an array whose items are `width` long. */
-export function pick<T extends Uint32Array | Float32Array>(from: T, width: number, chosen: ArrayLike<number>): T {
+export function gatherByIndex<T extends Uint32Array | Float32Array>(
+  from: T,
+  width: number,
+  chosen: ArrayLike<number>,
+): T {
   const to = new (from.constructor as new (length: number) => T)(chosen.length * width);
   for (let i = 0; i < chosen.length; i++)
     for (let j = 0; j < width; j++) to[i * width + j] = from[chosen[i] * width + j];
@@ -42,7 +46,7 @@ export function pick<T extends Uint32Array | Float32Array>(from: T, width: numbe
 }
 
 /** The reverse of `pick`: puts each item of `from` at its index in `to`. */
-export function scatter(from: Float32Array, width: number, indices: Uint32Array, to: Float32Array): void {
+export function scatterByIndex(from: Float32Array, width: number, indices: Uint32Array, to: Float32Array): void {
   for (let i = 0; i < indices.length; i++)
     for (let j = 0; j < width; j++) to[indices[i] * width + j] = from[i * width + j];
 }

@@ -1,11 +1,12 @@
 // A hash table of fixed capacity, or one shard of it, whose calls take batches that are on its device.
 
 import { byBackend, type Device, range } from "../compute/index.js";
-import { KeyBatch, undoOnFailure } from "./backend.js";
+import { undoOnFailure } from "../util/index.js";
+import { KeyBatch } from "./backend.js";
 import type { Entries, KeyIndex, Overflow, Rows, Scoring } from "./backend.js";
 import { CpuKeyIndex } from "./cpu/key-index.js";
 import { batchAsCpuRows, CpuRows } from "./cpu/rows.js";
-import { BUCKET_SIZE, type Buckets, pick } from "./keys.js";
+import { BUCKET_SIZE, type Buckets, gatherByIndex } from "./keys.js";
 import { GpuKeyIndex } from "./webgpu/key-index.js";
 import { GpuRows } from "./webgpu/rows.js";
 
@@ -128,7 +129,7 @@ export class DeviceTable {
       }
     }
     const slots = order.subarray(0, end);
-    return { keys: pick(keys, 2, slots), scores: pick(scores, 2, slots) };
+    return { keys: gatherByIndex(keys, 2, slots), scores: gatherByIndex(scores, 2, slots) };
   }
 
   size(): Promise<number> {

@@ -2,6 +2,7 @@
 import { isAscii, transcode } from "node:buffer";
 import type { FileHandle } from "node:fs/promises";
 import { z } from "zod";
+import { formatShape } from "../util/index.js";
 import { UsageError } from "./errors.js";
 import { describeExcess, exceededLimit, type JsonLimits } from "./json-size.js";
 import { refuseOnnx } from "./onnx-signature.js";
@@ -125,7 +126,7 @@ export async function readHeader(file: string, handle: FileHandle): Promise<Head
     const [start, end] = data_offsets;
     const bytes = (elementCount(shape) * BITS[dtype]) / 8;
     if (end - start !== bytes) {
-      throw malformed(file, `${name}: ${dtype} [${shape.join(", ")}] takes ${bytes} bytes, but it has ${end - start}`);
+      throw malformed(file, `${name}: ${dtype} ${formatShape(shape)} takes ${bytes} bytes, but it has ${end - start}`);
     }
     return [name, { dtype, shape, start, end }] as const;
   });

@@ -1,6 +1,7 @@
 // Writes and reads safetensors files a chunk at a time. Ours carry a CRC-32 of their header and data.
 import { type FileHandle, open } from "node:fs/promises";
 import { crc32 } from "node:zlib";
+import { asBytes } from "../util/index.js";
 import { type Fence, replaceFile } from "./atomic.js";
 import { UsageError } from "./errors.js";
 import { readExactly, regularFileSize } from "./read.js";
@@ -143,4 +144,15 @@ export class TensorFile {
   #read(start: number, end: number): Promise<Buffer<ArrayBuffer>> {
     return readExactly(this.handle, start, end - start, invalidFileLabel(this.path));
   }
+}
+
+/** Reads tensors into memory, in order, so that their sources may change. */
+export async function copyTensors(tensors: readonly TensorSource[]): Promise<TensorSource[]> {
+  const copies: TensorSource[] = [];
+  for (const tensor of tensors) {
+    const chunks: Uint8Array[] = [];
+    if (!tensor.isImmutable) for await (const chunk of tensor.chunks()) chunks.push(new Uint8Array(asBytes(chunk)));
+    copies.push(tensor.isImmutable ? tensor : { ...tensor, chunks: () => chunks, isImmutable: true });
+  }
+  return copies;
 }

@@ -60,7 +60,7 @@ export function axesOf(network: Network): Axes {
   const graph = network.shapeGraph();
   const rowOf = (name: string): Shape => rowShapeOf(graph.value(name).tensor);
   const widthOf = (name: string): number => product(rowOf(name));
-  const tensors = [...network.parameters, ...network.statistics, ...network.tables];
+  const tensors = [...network.parameters, ...network.buffers, ...network.tables];
   const traced = new Map<string, readonly Segment[]>();
   const segmentsOf = (source: string): readonly Segment[] =>
     traced.get(source) ?? [{ source, isInput: Object.hasOwn(network.inputs, source), count: widthOf(source), unit: 1 }];

@@ -3,7 +3,7 @@
 import { Random } from "../compute/index.js";
 import type { PlacedParameter } from "../optimizers/index.js";
 import type { Batch, SlicePosition } from "./batch.js";
-import type { TrainingStep } from "./machine.js";
+import type { TrainingStep } from "./training-step.js";
 
 export interface GradientCheck {
   readonly parameter: string;

@@ -37,7 +37,7 @@ interface IdsShape {
   readonly width: number;
   readonly columns: readonly string[];
   readonly isWide: boolean;
-  /** That of the lookups' tables, if they are hash tables. It decides which shard has a key. */
+  /** The capacity of the lookups' tables, if they are hash tables. It decides which shard has a key. */
   readonly capacity?: number;
 }
 
@@ -48,7 +48,7 @@ interface Selected extends Numbering {
 
 export class DistinctIds {
   readonly lookups: TableLookup[] = [];
-  /** That of the batch that was last selected. */
+  /** The numbering of the current batch. */
   selected!: Selected;
   /** One holds the batch in use, and the other any that has been prepared. */
   readonly #arrays: Numbering[] = [];
@@ -60,7 +60,7 @@ export class DistinctIds {
     private readonly shape: IdsShape,
   ) {}
 
-  /** Numbers a batch's ids before it is selected, and returns its lookups. It overwrites the last batch but one. */
+  /** Numbers a batch's ids before it is selected, and returns its lookups. It reuses the buffer of two calls ago. */
   async prepare(batch: Batch, shards: number, thread: NumberingThread): Promise<TableLookup[]> {
     const task = this.#taskFor(batch, shards, (this.#turn ^= 1));
     const { keys, counts } = this.#prepared.set(batch, resultOf(task, await thread.number(task))).get(batch)!;

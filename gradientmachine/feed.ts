@@ -2,48 +2,47 @@
 // sparse entries; a smaller batch fills the first of them, and the rest are masked.
 
 import * as t from "../compute/index.js";
-import type { TableLookup, TableShape } from "../optimizers/index.js";
+import type { TableConfig } from "../optimizers/index.js";
 import { type Batch, type InputSpec, isSequence, type Sequences, type SlicePosition } from "./batch.js";
-import { DistinctIds } from "./distinct-ids.js";
 import type { Column } from "./evaluators/index.js";
 import { channelsLast, type Ids, type Items, type Value } from "./rows.js";
 import { sparseRows } from "./sparse.js";
+import { TableLookups } from "./table-lookups.js";
 
 /** Marks a slot that holds no id. It reads some row, and gives it no gradient. */
 const NO_ID = 2 ** 32 - 1;
 
+const POSITION_FIELDS = ["rows", "step", "firstRow", "batchRows"] as const;
+
 type Contents<Array = t.HostArray> = (batch: Batch, position: SlicePosition) => Array;
 
 export class Feed {
-  readonly #position = new t.Variable([4], "u32");
+  readonly #position = new t.Variable([POSITION_FIELDS.length], "u32");
   readonly #values = new Map<string, Value>();
   /** Each variable's contents for a batch. They are computed in order, so one may use an earlier one's work. */
   readonly #uploads = new Map<t.Variable, Contents>();
   /** The variables that are the same for every batch, and have yet to be written. */
   readonly #constants = new Map<t.Variable, () => Float32Array>();
-  /** By input and table capacity, which decides their order: its distinct ids, and its ids as numbers among those. */
-  readonly #selections = new Map<string, { selection: DistinctIds; ids: Ids }>();
-  /** The lookups that take an input's ids as they are. */
-  readonly #ungrouped = new Map<TableLookup, string>();
   #rowNumbers?: t.Variable;
   #unread = new Set<t.Tensor>();
-  readonly batchRows = t.toFloat(this.#word(3));
-  readonly isFirstSlice = t.equal(t.toFloat(this.#word(2)), 0);
+  readonly batchRows = t.toFloat(this.#positionField("batchRows"));
+  readonly isFirstSlice = t.equal(t.toFloat(this.#positionField("firstRow")), 0);
   readonly rows: Items;
+  readonly tables: TableLookups;
 
   constructor(
-    private readonly inputs: Readonly<Record<string, InputSpec>>,
+    readonly inputs: Readonly<Record<string, InputSpec>>,
     readonly capacity: number,
     private readonly steps = 1,
-    /** The tables whose gradient comes from this slice alone, and so stays on the GPU. */
-    private readonly whole: readonly TableShape[] = [],
+    onDeviceTables: readonly TableConfig[] = [],
     /** The capacity for the entries of a sparse input, in all the rows together. */
     private readonly entries = 1,
   ) {
-    const count = t.toFloat(this.#word(0));
+    this.tables = new TableLookups(this, onDeviceTables);
+    const count = t.toFloat(this.#positionField("rows"));
     this.rows = {
       count,
-      present: t.less(t.toFloat(t.iota(capacity)), count),
+      validMask: t.less(t.toFloat(t.iota(capacity)), count),
       noise: (key, shape) => uniform(this.#rowKeys(key), shape),
     };
   }
@@ -53,36 +52,13 @@ export class Feed {
       this.#position,
       ...this.#uploads.keys(),
       ...this.#constants.keys(),
-      ...this.lookups.map(({ rows }) => rows),
+      ...this.tables.lookups.map(({ rows }) => rows),
     ];
   }
 
-  get selections(): DistinctIds[] {
-    return Array.from(this.#selections.values(), ({ selection }) => selection);
-  }
-
-  get lookups(): TableLookup[] {
-    return [...this.selections.flatMap(({ lookups }) => lookups), ...this.#ungrouped.keys()];
-  }
-
-  /** A row of `table` for each id of `input`. The graph holds only the rows in use, which are pulled for each batch. */
-  lookUp(input: string, { name: table, size, capacity }: TableShape, isTrained: boolean): t.Tensor {
-    const { tensor, items, ids: given } = this.input(input);
-    const whole = this.whole.find(({ name }) => name === table);
-    const none = new Uint32Array();
-    const rows = new t.Variable([tensor.size, size]);
-    const gradient = isTrained ? new t.Variable(rows.shape) : undefined;
-    const lookup = { table, keys: none, counts: none, rows, gradient, isWhole: Boolean(whole) };
-    if (whole && isTrained && !items.sequence && (given!.below === Infinity) === (whole.capacity !== undefined)) {
-      const [order, starts, ends] = [2, 1, 1].map((times) => new t.Variable([times * tensor.size], "u32"));
-      this.#ungrouped.set({ ...lookup, groups: { order, starts, ends } }, input);
-      return t.gather(rows, t.iota(tensor.size), () => ({ order, starts, ends }));
-    }
-    const key = `${input} ${capacity}`;
-    if (!this.#selections.has(key)) this.#selections.set(key, this.#select(input, capacity));
-    const { selection, ids } = this.#selections.get(key)!;
-    selection.lookups.push(lookup);
-    return ids.lookUp(rows);
+  /** A row of `table` for each id of `input`. */
+  lookUp(input: string, table: TableConfig, isTrained: boolean): t.Tensor {
+    return this.tables.add(input, table, isTrained);
   }
 
   /** An input's value. A dense one has its channels last, and classes count as ids. */
@@ -110,7 +86,7 @@ export class Feed {
 
   /** Ids [1, count] that are drawn anew for each step, and are the same for all its slices. */
   draw(key: number, count: number, draw: (random: t.Random) => number): Ids {
-    return this.#ids([1, count], (ids, _, { step }) => {
+    return this.uploadIds([1, count], (ids, _, { step }) => {
       const random = new t.Random(key, step);
       for (let i = 0; i < count; i++) ids[i] = draw(random);
     });
@@ -124,15 +100,12 @@ export class Feed {
 
   /** Uploads what the graph has asked for, and gives the lookups their keys, in the order of a table's `shards`. */
   write(device: t.Device, batch: Batch, position: SlicePosition, shards = 1): void {
-    for (const selection of this.selections) selection.select(batch, shards);
-    device.write(this.#position, Uint32Array.of(batch.rows, position.step, position.firstRow, position.batchRows));
+    this.tables.select(batch, shards);
+    const fields = { ...position, rows: batch.rows };
+    device.write(this.#position, Uint32Array.from(POSITION_FIELDS.map((field) => fields[field])));
     for (const [variable, contents] of this.#uploads) {
       const values = contents(batch, position);
       if (!this.#unread.has(variable)) device.write(variable, values);
-    }
-    for (const [lookup, input] of this.#ungrouped) {
-      const ids = batch.values[input] as Uint32Array;
-      lookup.keys = ids.subarray(0, batch.rows * this.#wordsInRow(input));
     }
     for (const [variable, contents] of this.#constants) device.write(variable, contents());
     this.#constants.clear();
@@ -168,9 +141,9 @@ export class Feed {
   #declare(name: string): Value {
     const spec = this.inputs[name];
     const items = isSequence(spec) ? this.#tokens(name) : this.rows;
-    const count = items.present.size;
+    const count = items.validMask.size;
     const place = (to: t.HostArray, batch: Batch): t.HostArray =>
-      this.#place(to, count, batch.values[name], batch.rows);
+      this.scatterToItems(to, count, batch.values[name], batch.rows);
 
     if (spec.type === "sparse") {
       const capacity = { rows: count, features: spec.size, entries: this.entries };
@@ -180,7 +153,7 @@ export class Feed {
     if (spec.type !== "dense") {
       const [below, width = 1] =
         spec.type === "class" ? [spec.classes] : [spec.keyColumns ? Infinity : spec.below, spec.count];
-      const ids = this.#ids([count, width], below === Infinity ? () => {} : place);
+      const ids = this.uploadIds([count, width], below === Infinity ? () => {} : place);
       return { tensor: ids.numbers, items, raw: ids.words, ids: { ...ids, input: name, below } };
     }
     const shape = [count, ...spec.shape];
@@ -199,7 +172,7 @@ export class Feed {
   }
 
   /** Copies the values of a batch's `rows` to their places among `count` items. */
-  #place(to: t.HostArray, count: number, from: t.HostArray | Sequences, rows: number): t.HostArray {
+  scatterToItems(to: t.HostArray, count: number, from: t.HostArray | Sequences, rows: number): t.HostArray {
     const width = to.length / count;
     if (!("starts" in from)) to.set(from.subarray(0, rows * width));
     else
@@ -209,33 +182,8 @@ export class Feed {
     return to;
   }
 
-  #wordsInRow(input: string): number {
-    const { tensor, ids } = this.input(input);
-    return tensor.shape[1] * (ids!.below === Infinity ? 2 : 1);
-  }
-
-  #select(input: string, capacity?: number): { selection: DistinctIds; ids: Ids } {
-    const spec = this.inputs[input];
-    const { tensor, items } = this.input(input);
-    const [count, width] = tensor.shape;
-    const keyColumns = spec.type === "ids" ? spec.keyColumns : undefined;
-    const columns = keyColumns ?? [input];
-    const selection = new DistinctIds(input, {
-      ids: tensor.size,
-      width,
-      columns,
-      isWide: Boolean(keyColumns),
-      capacity,
-    });
-    const place = (to: Uint32Array, { values: { [input]: from }, rows }: Batch): unknown => {
-      const { numbers } = selection.selected;
-      return this.#place(to, count, "starts" in from ? { ...from, values: numbers } : numbers, rows);
-    };
-    // Tokens are placed in another order than the one in which they were numbered and grouped.
-    return { selection, ids: this.#ids(tensor.shape, place, items.sequence ? t.groupIds : () => selection.selected) };
-  }
-
-  #ids(
+  /** Ids that `place` writes for each batch, and that `group` sorts for a gradient. */
+  uploadIds(
     shape: t.Shape,
     place: (ids: Uint32Array, batch: Batch, position: SlicePosition) => unknown,
     group = t.groupIds,
@@ -256,7 +204,7 @@ export class Feed {
       numbers: t.toFloat(words),
       lookUp: (table) => t.gather(table, words, () => grouping(table.shape[0])),
       derive: (count, from) =>
-        this.#ids([shape[0], shape[1] * count], (derived) =>
+        this.uploadIds([shape[0], shape[1] * count], (derived) =>
           ids.forEach((id, at) => {
             if (id !== NO_ID) for (let i = 0; i < count; i++) derived[at * count + i] = from(id, i) ?? NO_ID;
           }),
@@ -276,7 +224,7 @@ export class Feed {
     const [time, isFirst, isLast] = [step, t.equal(step, 0), t.equal(step, t.sub(lengths, 1))].map(column);
     return {
       count: t.sum(lengths),
-      present: t.reshape(t.less(step, lengths), [steps * capacity]),
+      validMask: t.reshape(t.less(step, lengths), [steps * capacity]),
       // A token's key does not depend on how far its batch is padded.
       noise: (key, shape) => uniform(t.hash(this.#rowKeys(key), t.reshape(t.iota(steps), [steps, 1])), shape),
       sequence: { input, steps, lengths, time, isFirst, isLast },
@@ -287,7 +235,10 @@ export class Feed {
     this.#rowNumbers ??= this.#upload([this.capacity], "u32", ({ rowNumbers }) =>
       new Uint32Array(this.capacity).map((_, row) => rowNumbers?.[row] ?? row),
     );
-    return t.hash(t.hash(key, this.#word(1)), t.addWords(this.#rowNumbers, this.#word(2)));
+    return t.hash(
+      t.hash(key, this.#positionField("step")),
+      t.addWords(this.#rowNumbers, this.#positionField("firstRow")),
+    );
   }
 
   #upload(shape: t.Shape, storage: "f32" | "u32" | "u8", contents: Contents): t.Variable {
@@ -296,8 +247,8 @@ export class Feed {
     return variable;
   }
 
-  #word(i: number): t.Tensor {
-    return t.slice(this.#position, 0, i, 1);
+  #positionField(field: (typeof POSITION_FIELDS)[number]): t.Tensor {
+    return t.slice(this.#position, 0, POSITION_FIELDS.indexOf(field), 1);
   }
 }
 

@@ -2,7 +2,7 @@
 
 import * as t from "../compute/index.js";
 import { activations } from "./activations.js";
-import type { Alignment, Crop } from "./alignment.js";
+import type { JointAugmentation, Crop } from "./joint-augmentation.js";
 import type { Constraint } from "./batch.js";
 import { ModelError, type Path, type Refuse, refuseAt } from "./errors.js";
 import type { Feed } from "./feed.js";
@@ -50,7 +50,7 @@ export class Graph {
     private readonly wanted: ReadonlySet<string>,
     readonly feed: Feed,
     private readonly bindings: Bindings,
-    private readonly alignment: Alignment,
+    private readonly augmentation: JointAugmentation,
   ) {
     this.#build(nodes);
   }
@@ -101,7 +101,7 @@ export class Graph {
   }
 
   /** Repeats per-row values for each token of the first sequence among `values`, if there is one. */
-  alignItems(values: readonly Value[], why: string): Value[] {
+  broadcastToTokens(values: readonly Value[], why: string): Value[] {
     const { items } = values.find((value) => value.items.sequence) ?? values[0];
     const { sequence } = items;
     return values.map((value) => {
@@ -126,14 +126,16 @@ export class Graph {
 
   #formula({ name, path, sources, options }: LayerNode): Value {
     const definition = definitionOf(options);
-    const given = sources.map((source) => this.applyCrops(this.value(source), this.alignment.cropsInto(name, source)));
+    const given = sources.map((source) =>
+      this.applyCrops(this.value(source), this.augmentation.cropsInto(name, source)),
+    );
     const refuse = createRefuse(name, path);
     const sparse = sources.find((_, i) => given[i].sparse);
     if (sparse !== undefined && !definition.takesSparse)
       refuse("input", `${options.type} cannot read the sparse input ${sparse}; put an fc between, or make it dense`);
     checkInputs(given, definition, refuse);
-    const inputs = definition.takes === "apart" ? given : this.alignItems(given, `layer ${name} reads both`);
-    const crop = this.alignment.cropOf(name);
+    const inputs = definition.takes === "apart" ? given : this.broadcastToTokens(given, `layer ${name} reads both`);
+    const crop = this.augmentation.cropOf(name);
     if (crop) return this.applyCrops(inputs[0], [crop]);
     const tensors = inputs.map(({ tensor }) => tensor);
     const tensor = definition.build(tensors, this.createContext(name, path, inputs), options);
@@ -145,7 +147,7 @@ export class Graph {
   #group(group: GroupNode): Value {
     const { name, path, sources, options, step } = group;
     const given = sources.map((source) => this.value(source));
-    const [{ items }] = this.alignItems(given, `layer ${name} reads both`);
+    const [{ items }] = this.broadcastToTokens(given, `layer ${name} reads both`);
     const { sequence } = items;
     if (!sequence) throw new ModelError([...path, "input"], "expected a sequence, found rows");
     const memories = group.memories.filter((memory) => this.wanted.has(memory.name));
@@ -158,12 +160,12 @@ export class Graph {
       }
       this.#build(step);
       const next = memories.map((memory) => this.#memoryValue(memory, "of", items));
-      return next.map((state) => t.where(perRow(items.present, state), state, 0));
+      return next.map((state) => t.where(perRow(items.validMask, state), state, 0));
     };
     try {
-      const shapes = memories.map(({ size }) => [items.present.size, size]);
+      const shapes = memories.map(({ size }) => [items.validMask.size, size]);
       if (memories.length === 0) advance([]);
-      else t.recur({ steps: sequence.steps, reverse: options.reverse }, shapes, advance);
+      else t.scan({ steps: sequence.steps, reverse: options.reverse }, shapes, advance);
     } catch (error) {
       if (!(error instanceof t.LoopError)) throw error;
       const offender = step.find((node) => `${error.label}.`.startsWith(`layer ${node.name}.`)) ?? group;
@@ -179,7 +181,7 @@ export class Graph {
     const row = value.ids ? "ids" : value.sparse ? "a sparse input" : describeRow(value.tensor);
     const found = describe(value.items, row);
     if (wanted !== found) throw new ModelError([...memory.path, option], `expected ${wanted}, found ${found}`);
-    return this.alignItems([{ ...value, items: expected }, value], `${memory.name} remembers it`)[1].tensor;
+    return this.broadcastToTokens([{ ...value, items: expected }, value], `${memory.name} remembers it`)[1].tensor;
   }
 }
 

@@ -1,7 +1,7 @@
 // Finds the hash tables and layers that read each input, before any data is loaded.
 
 import { definitionOf } from "./layers/index.js";
-import { type InputKinds, type ModelOptions, wire } from "./network.js";
+import { type InputKinds, type ModelOptions, wire } from "./model-options.js";
 import { ParameterRules } from "./parameters.js";
 import { isWithin, type LayerNode, layerNodesIn } from "./wiring.js";
 

@@ -1,34 +1,21 @@
 // A model: its layers, costs and evaluators. Making a Network checks them and finds their tensors, with no device.
 
-import { z } from "zod";
 import * as t from "../compute/index.js";
 import { ParameterLayout, paramOptionsSchema } from "../optimizers/index.js";
-import { Alignment } from "./alignment.js";
+import { JointAugmentation } from "./joint-augmentation.js";
 import { type Batch, type Constraint, type InputSpec, isSequence } from "./batch.js";
-import { costSchema } from "./costs/index.js";
 import { customCostsIn, customLayersIn, type CustomUse, digestsOf } from "./custom-traces.js";
 import { expectOneOf, ModelError, type Path } from "./errors.js";
-import { type Evaluator, evaluatorOf, evaluatorSchema } from "./evaluators/index.js";
+import { type Evaluator, evaluatorOf } from "./evaluators/index.js";
 import { labelLeakIn, secondActivationIn } from "./faults.js";
 import { Feed } from "./feed.js";
 import { type Bindings, collectInto, Graph, PLACEHOLDERS, type TableSpec, type TensorSpec } from "./graph.js";
-import { blockDefinitionSchema } from "./layers/composites.js";
-import { layersSchema } from "./layers/index.js";
-import { nameSchema, type StatisticUpdate } from "./layers/layer.js";
+import { type StatisticUpdate } from "./layers/layer.js";
+import { type ModelOptions, wire } from "./model-options.js";
 import { Objective, type ObjectiveOutput } from "./objective.js";
-import { ParameterRules, parametersSchema } from "./parameters.js";
+import { ParameterRules } from "./parameters.js";
 import { receptiveFieldOf } from "./receptive-field.js";
 import { isWithin, type LayerNode, layerNodesIn, type Node, Wiring } from "./wiring.js";
-
-/** The keys of a job that describe its model. */
-export const modelShape = {
-  blocks: z.record(nameSchema, blockDefinitionSchema).default({}),
-  layers: layersSchema,
-  parameters: parametersSchema,
-  cost: z.union([costSchema, z.array(costSchema).min(1)]),
-  evaluators: z.array(evaluatorSchema).default([]),
-};
-export type ModelOptions = z.output<z.ZodObject<typeof modelShape>>;
 
 /** Where a graph finds the model's tensors, by the name of the one that owns the values. */
 interface TensorFinder {
@@ -46,11 +33,11 @@ export class Network {
   /** The tensors that the optimizer trains, in the order of `layout`. */
   readonly parameters: readonly TensorSpec[];
   /** The tensors that each trainer keeps for itself: running statistics, and frozen parameters. */
-  readonly statistics: readonly TensorSpec[];
-  /** The `statistics` that never change. */
+  readonly buffers: readonly TensorSpec[];
+  /** The `buffers` that never change. */
   readonly frozen: readonly TensorSpec[];
-  /** The `statistics` that training updates. */
-  readonly running: readonly TensorSpec[];
+  /** The `buffers` that training updates. */
+  readonly runningStatistics: readonly TensorSpec[];
   /** The sparse tables, in the order of `layout`. */
   readonly tables: readonly TableSpec[];
   readonly layout: ParameterLayout;
@@ -63,10 +50,10 @@ export class Network {
   /** Mistakes that can only give a wrong result. They are not thrown, since a saved model may have them. */
   readonly faults: readonly ModelError[];
   /** The uses of a user's own layers and costs. */
-  readonly customs: readonly CustomUse[];
-  /** A digest of the formula of each of the `customs`, by its key. */
-  readonly formulas: Record<string, string>;
-  readonly alignment: Alignment;
+  readonly customUses: readonly CustomUse[];
+  /** A digest of the formula of each of the `customUses`, by its key. */
+  readonly formulaDigests: Record<string, string>;
+  readonly augmentation: JointAugmentation;
   /** Whether the first cost's label is an input too, of which the output sees only earlier tokens. */
   readonly generates: boolean;
   readonly #wiring: Wiring;
@@ -84,13 +71,13 @@ export class Network {
     const kinds = Object.entries(inputs).map(([name, spec]) => [name, { type: spec.type, sequence: isSequence(spec) }]);
     this.#wiring = wire(model, Object.fromEntries(kinds));
     this.#rules = new ParameterRules(model.parameters);
-    this.alignment = new Alignment(this.#wiring, (name, alignment) => {
+    this.augmentation = new JointAugmentation(this.#wiring, (name, augmentation) => {
       const feed = new Feed(inputs, 2, TRIAL_STEPS);
-      return new Graph(this.nodes, this.#wiring.ancestry([name]), feed, PLACEHOLDERS, alignment).value(name);
+      return new Graph(this.nodes, this.#wiring.ancestry([name]), feed, PLACEHOLDERS, augmentation).value(name);
     });
 
     const pathOf = (i: number): Path => (Array.isArray(model.cost) ? ["cost", i] : ["cost"]);
-    this.objectives = costs.map((cost, i) => new Objective(cost, pathOf(i), inputs, this.#wiring, this.alignment));
+    this.objectives = costs.map((cost, i) => new Objective(cost, pathOf(i), inputs, this.#wiring, this.augmentation));
     if (costs.every(({ weight }) => weight === 0))
       throw new ModelError([...this.objectives[0].path, "weight"], "expected a cost with a weight above 0");
     this.#wiring.checkUse(this.objectives.flatMap(({ layers }) => layers));
@@ -107,9 +94,9 @@ export class Network {
     const { graph, parameters, statistics, tables } = this.#dryRun(sliceRows);
     const isFrozen = ({ name }: TensorSpec): boolean => this.#rules.isFrozen(name);
     this.parameters = parameters.filter((spec) => !isFrozen(spec));
-    this.statistics = [...statistics, ...parameters.filter(isFrozen)];
-    this.frozen = this.statistics.filter(isFrozen);
-    this.running = this.statistics.filter((spec) => !isFrozen(spec));
+    this.buffers = [...statistics, ...parameters.filter(isFrozen)];
+    this.frozen = this.buffers.filter(isFrozen);
+    this.runningStatistics = this.buffers.filter((spec) => !isFrozen(spec));
     this.tables = tables;
     if (parameters.length + tables.length === 0)
       throw new ModelError(["layers"], "expected a layer with weights to train");
@@ -125,13 +112,13 @@ export class Network {
       tables.map((spec) => this.#rules.shapeOf(spec)),
     );
     this.generates = this.#seesOnlyEarlierTokens(this.objectives[0]);
-    this.customs = [...customLayersIn(this.nodes, graph), ...customCostsIn(this.objectives, graph)];
-    this.formulas = digestsOf(this.customs);
+    this.customUses = [...customLayersIn(this.nodes, graph), ...customCostsIn(this.objectives, graph)];
+    this.formulaDigests = digestsOf(this.customUses);
     this.faults = [
-      ...this.alignment.faults,
-      ...this.customs.map(({ fault }) => fault),
+      ...this.augmentation.faults,
+      ...this.customUses.map(({ fault }) => fault),
       ...this.objectives.flatMap((objective) => [
-        secondActivationIn(objective, this.nodes, this.customs),
+        secondActivationIn(objective, this.nodes, this.customUses),
         labelLeakIn(objective, this.nodes, graph, copiesOf(objective.options.label)),
       ]),
     ].filter((fault) => fault !== undefined);
@@ -221,7 +208,7 @@ export class Network {
     layers: readonly string[] = this.objectives.flatMap((objective) => objective.layers),
   ): Graph {
     const isFrozen = (tensor: string): boolean => this.#rules.isFrozen(tensor);
-    return new Graph(this.nodes, this.#wiring.ancestry(layers), feed, { ...bindings, isFrozen }, this.alignment);
+    return new Graph(this.nodes, this.#wiring.ancestry(layers), feed, { ...bindings, isFrozen }, this.augmentation);
   }
 
   /** Builds a graph only for its errors, constraints and tensors. A batch norm needs 2 rows. */
@@ -293,21 +280,6 @@ export class Network {
     const field = receptiveFieldOf(this.nodes, label, layer);
     return field.length > 0 && field.every(([, to]) => to < 0);
   }
-}
-
-/** What is known of each input before any data is read. */
-export type InputKinds = Readonly<Record<string, { type: InputSpec["type"]; sequence?: boolean }>>;
-
-export function wire(model: ModelOptions, inputs: InputKinds): Wiring {
-  const costs = [model.cost].flat();
-  const names = Object.keys(inputs);
-  const isLabel = (name: string): boolean => costs.some(({ label }) => label === name);
-  const readable = names.filter((name) => !isLabel(name) || inputs[name].type === "dense" || inputs[name].sequence);
-  // The first layer need not name its input if only one is likely. That is a label only if there is nothing else.
-  const others = names.filter((name) => !isLabel(name) && !costs.some(({ rowWeight }) => rowWeight === name));
-  const candidates = others.length > 0 ? others : readable.filter(isLabel);
-  const likely = candidates.filter((name) => inputs[name].type !== "class");
-  return new Wiring(model.layers, model.blocks, readable, likely.length === 1 ? likely[0] : undefined);
 }
 
 const isKey = (spec: InputSpec): boolean =>

@@ -3,7 +3,7 @@
 
 import * as t from "../compute/index.js";
 import { plural } from "../util/index.js";
-import type { Alignment, Follower } from "./alignment.js";
+import type { JointAugmentation, CropTarget } from "./joint-augmentation.js";
 import { type Batch, type Constraint, type InputSpec, isSequence, type Sequences } from "./batch.js";
 import { type Cost, type CostContext, costOf, type CostOptions, type CostOutput, pick } from "./costs/index.js";
 import { expectOneOf, ModelError, type Path, type Refuse, refuseAt } from "./errors.js";
@@ -36,14 +36,14 @@ export class Objective {
   readonly #classWeights?: readonly number[];
   readonly #refuse: Refuse;
   /** Set if the label moves with an augmented image. */
-  readonly #follower?: Follower;
+  readonly #follower?: CropTarget;
 
   constructor(
     readonly options: CostOptions,
     readonly path: Path,
     private readonly inputs: Readonly<Record<string, InputSpec>>,
     private readonly wiring: Wiring,
-    private readonly alignment: Alignment,
+    private readonly augmentation: JointAugmentation,
   ) {
     const { type, label, rowWeight, input = wiring.nodes.at(-1)!.name } = options;
     const refuse: Refuse = (this.#refuse = refuseAt(...path));
@@ -61,8 +61,8 @@ export class Objective {
     const isClass = spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1 && !spec.keyColumns);
     const accepts = { class: isClass, dense: spec.type === "dense", either: isClass || spec.type === "dense" };
     if (!accepts[this.cost.label]) refuse("label", mismatch);
-    this.#follower = spec.type === "dense" ? alignment.alignLabel(label, spec.shape, this.layers[0]) : undefined;
-    const windows = alignment.cropsOf(this.#follower).map(({ window }) => window);
+    this.#follower = spec.type === "dense" ? augmentation.alignLabel(label, spec.shape, this.layers[0]) : undefined;
+    const windows = augmentation.cropsOf(this.#follower).map(({ window }) => window);
     const whole = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
     this.size = windows.reduce((count, { image, size }) => (count / t.product(image)) * t.product(size), whole);
     const scaling = scalingOf(spec);
@@ -121,7 +121,7 @@ export class Objective {
   build(graph: Graph): ObjectiveOutput {
     const { type } = this.options;
     const given = this.layers.map((name) => graph.value(name));
-    const values = graph.alignItems(given, `${type} compares them`);
+    const values = graph.broadcastToTokens(given, `${type} compares them`);
     const [{ items }] = values;
     this.#checkItems(items);
     return t.labelled(`the cost ${this.name}`, () => {
@@ -156,7 +156,7 @@ export class Objective {
     if (!this.#follower) return { ...label, tensor: flat };
     const { image } = this.#follower;
     const images = channelsLast(t.reshape(flat, [flat.shape[0], flat.shape[1] / t.product(image), ...image]));
-    const { tensor } = graph.applyCrops({ ...label, tensor: images }, this.alignment.cropsOf(this.#follower));
+    const { tensor } = graph.applyCrops({ ...label, tensor: images }, this.augmentation.cropsOf(this.#follower));
     return { ...label, tensor: flattenRows(tensor) };
   }
 
@@ -172,10 +172,10 @@ export class Objective {
         losses = t.mul(losses, pick(weights, label.tensor));
       }
       if (rowWeight !== undefined) {
-        const [, weights] = graph.alignItems([{ tensor: losses, items }, graph.value(rowWeight)], "");
+        const [, weights] = graph.broadcastToTokens([{ tensor: losses, items }, graph.value(rowWeight)], "");
         losses = t.mul(losses, t.reshape(weights.tensor, losses.shape));
       }
-      return t.where(perRow(items.present, losses), losses, 0);
+      return t.where(perRow(items.validMask, losses), losses, 0);
     });
   }
 

@@ -71,5 +71,5 @@ export function outlineOf(network: Network): LayerOutline[] {
 }
 
 /** As in "32 × 8 × 8", or "tokens × 64". */
-export const formatShape = ({ shape = [], sequence }: Pick<LayerOutline, "shape" | "sequence">): string =>
+export const formatLayerShape = ({ shape = [], sequence }: Pick<LayerOutline, "shape" | "sequence">): string =>
   [...(sequence ? ["tokens"] : []), ...shape].join(" × ");

@@ -7,9 +7,9 @@ import {
   optimizerSchema,
   paramOptionsSchema,
   paramOptionsShape,
-  spread,
+  nonNegative,
 } from "../optimizers/index.js";
-import type { TableShape } from "../optimizers/index.js";
+import type { TableConfig } from "../optimizers/index.js";
 import { expectOneOf, ModelError } from "./errors.js";
 import type { TableSpec, TensorSpec } from "./graph.js";
 import type { Initializer } from "./layers/index.js";
@@ -18,10 +18,10 @@ import { NamePattern } from "./wildcards.js";
 const initializerSchema = z.discriminatedUnion("type", [
   ...distributionSchema.options,
   z
-    .strictObject({ type: z.literal("xavier"), gain: spread.default(1) })
+    .strictObject({ type: z.literal("xavier"), gain: nonNegative.default(1) })
     .describe("Uniform on ±gain·√(6 / (fanIn + fanOut)). It leaves vectors, such as biases, as they are."),
   z
-    .strictObject({ type: z.literal("kaiming"), gain: spread.default(Math.SQRT2) })
+    .strictObject({ type: z.literal("kaiming"), gain: nonNegative.default(Math.SQRT2) })
     .describe("Normal, with a deviation of gain / √fanIn. It leaves vectors, such as biases, as they are."),
 ]);
 
@@ -85,7 +85,7 @@ export class ParameterRules {
     }
   }
 
-  shapeOf({ name, storage }: TableSpec): TableShape {
+  shapeOf({ name, storage }: TableSpec): TableConfig {
     const { initializer, frozen, optimizer, ...options } = this.optionsOf(name);
     const refuse = (option: keyof Options, message: string): never => {
       const { key } = this.#rules.findLast((rule) => rule.pattern.test(name) && option in rule.options)!;

@@ -4,7 +4,7 @@
 import { broadcast, contiguous, range, reshape, type Shape, type Tensor, transpose } from "../compute/index.js";
 
 /** The time axis of a sequence input, which every layer that keeps its tokens shares. */
-export interface Sequence {
+export interface TimeAxis {
   readonly input: string;
   readonly steps: number;
   /** Each row's number of tokens, [rows]. */
@@ -17,12 +17,12 @@ export interface Sequence {
 
 /** The first axis of a layer's tensors: rows, or tokens in time-major order, [steps · rows]. */
 export interface Items {
-  /** The mask, which is 1 for data and 0 for padding, and its sum. */
-  readonly present: Tensor;
+  /** 1 for data and 0 for padding, and the sum of that. */
+  readonly validMask: Tensor;
   readonly count: Tensor;
   /** Uniform on [0, 1], determined by the key, the training step and the row of the global batch, on any trainer. */
   noise(key: number, shape: Shape): Tensor;
-  readonly sequence?: Sequence;
+  readonly sequence?: TimeAxis;
 }
 
 /** Whole numbers that the host knows, and so can group for the gradient of a table. */
@@ -49,12 +49,12 @@ export interface Value {
 }
 
 /** [rows, ...] → [steps · rows, ...], the same for every token of a row. */
-export function overTime(x: Tensor, { steps }: Sequence): Tensor {
+export function overTime(x: Tensor, { steps }: TimeAxis): Tensor {
   return reshape(broadcast(x, [steps, ...x.shape]), x.shape.with(0, steps * x.shape[0]));
 }
 
 /** [steps · rows, ...] → [steps, rows, ...]. */
-export function byStep(x: Tensor, { steps }: Sequence): Tensor {
+export function byStep(x: Tensor, { steps }: TimeAxis): Tensor {
   return reshape(x, x.shape.toSpliced(0, 1, steps, x.shape[0] / steps));
 }
 

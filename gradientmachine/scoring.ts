@@ -1,8 +1,10 @@
 // Scores a network on labelled rows: its cost, and each of its evaluators.
 
 import * as t from "../compute/index.js";
+import { sumOf } from "../compute/index.js";
+import { joinArrays } from "../util/index.js";
 import { type Batch, isSequence } from "./batch.js";
-import { type Column, itemWeights, rowsOf, sumOf } from "./evaluators/index.js";
+import { type Column, itemWeights, rowsOf } from "./evaluators/index.js";
 import type { ForwardStep, GradientMachine } from "./machine.js";
 import type { Value } from "./rows.js";
 
@@ -95,14 +97,20 @@ export class Scorer {
     return { firstRow, costs, evaluated, decided: columns.slice(costs.length + 2 * evaluators.length) };
   }
 
-  async scoreAll(batches: Batches): Promise<Scores> {
+  /** Observes those of the batches that `isOwn` chooses by number. */
+  async observeAll(batches: Batches, isOwn: (batch: number) => boolean = () => true): Promise<Observation[]> {
     const observations: Observation[] = [];
     let firstRow = 0;
+    let number = 0;
     for await (const batch of batches) {
-      observations.push(await this.observe(batch, firstRow));
+      if (isOwn(number++)) observations.push(await this.observe(batch, firstRow));
       firstRow += batch.rows;
     }
-    return this.score(observations);
+    return observations;
+  }
+
+  async scoreAll(batches: Batches): Promise<Scores> {
+    return this.score(await this.observeAll(batches));
   }
 
   /** The observations must be in the order of their rows. */
@@ -160,7 +168,7 @@ function joined(parts: readonly Column[]): Column {
     for (const end of part.starts.subarray(1)) starts.push(before + end);
   }
   return {
-    values: t.joinArrays(parts.map(({ values }) => values)),
+    values: joinArrays(parts.map(({ values }) => values)),
     starts: Uint32Array.from(starts),
     width: parts[0]?.width ?? 1,
   };
@@ -172,5 +180,5 @@ function counted(column: Column, weights?: readonly number[]): Column {
   const rows = rowsOf(column).filter((_, row) => weights[row] > 0);
   const starts = new Uint32Array(rows.length + 1);
   rows.forEach(({ length }, row) => (starts[row + 1] = starts[row] + length / column.width));
-  return { values: t.joinArrays(rows), starts, width: column.width };
+  return { values: joinArrays(rows), starts, width: column.width };
 }

@@ -11,7 +11,7 @@ export type StatisticsFitter = (batches: AsyncIterable<Batch>) => Promise<void>;
  * the plain mean of theirs. It changes nothing else.
  */
 export function statisticsFitter(machine: GradientMachine, rows: number, seed: number): StatisticsFitter {
-  const { network, device, statistics } = machine;
+  const { network, device, buffers } = machine;
   const share = new t.Variable([1]);
   const getProgram = machine.cacheBySize(rows, Infinity, [], async (feed) => {
     const updates: t.Assignment[] = [];
@@ -20,7 +20,7 @@ export function statisticsFitter(machine: GradientMachine, rows: number, seed: n
       seed,
       find: (name) => machine.tensor(name),
       update(name, next) {
-        const old = statistics.get(name)!;
+        const old = buffers.get(name)!;
         const value = next(old, share);
         updates.push(t.assign(old, t.where(t.isFinite(value), value, old)));
       },
@@ -34,7 +34,7 @@ export function statisticsFitter(machine: GradientMachine, rows: number, seed: n
       const [feed, program] = await getProgram(longestIn(batch), batch);
       feed.write(device, batch, { step, firstRow: 0, batchRows: batch.rows }, machine.shards);
       device.write(share, Float32Array.of(1 / ++step));
-      for (const lookup of feed.lookups) await machine.pull(lookup, false);
+      for (const lookup of feed.tables.lookups) await machine.pull(lookup, false);
       await program.run();
     }
   };

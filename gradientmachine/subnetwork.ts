@@ -3,13 +3,13 @@
 import { z } from "zod";
 import * as t from "../compute/index.js";
 import { ParameterLayout } from "../optimizers/index.js";
-import { Alignment } from "./alignment.js";
+import { JointAugmentation } from "./joint-augmentation.js";
 import { customLayersIn } from "./custom-traces.js";
 import { ModelError } from "./errors.js";
 import { Feed } from "./feed.js";
 import { type Bindings, collectInto, Graph, PLACEHOLDERS, type TensorSpec } from "./graph.js";
 import { count, nameSchema } from "./layers/layer.js";
-import { modelShape } from "./network.js";
+import { modelShape } from "./model-options.js";
 import { channelsFirst } from "./rows.js";
 import { Wiring } from "./wiring.js";
 
@@ -32,7 +32,7 @@ export class Subnetwork {
   readonly layout: ParameterLayout;
   /** Mistakes that can only give a wrong result. */
   readonly faults: readonly ModelError[];
-  readonly #alignment: Alignment;
+  readonly #augmentation: JointAugmentation;
   readonly #inputs: Readonly<Record<string, t.Shape>>;
   readonly #wiring: Wiring;
   readonly #output: string;
@@ -44,14 +44,14 @@ export class Subnetwork {
     this.#output = this.#wiring.nodes.at(-1)!.name;
     this.#wiring.checkUse([this.#output]);
     const trial = Object.fromEntries(names.map((name) => [name, new t.Variable([TRIAL_ROWS, ...inputs[name]])]));
-    this.#alignment = new Alignment(this.#wiring, (name, alignment) =>
-      this.#graph(name, trial, PLACEHOLDERS, alignment).value(name),
+    this.#augmentation = new JointAugmentation(this.#wiring, (name, augmentation) =>
+      this.#graph(name, trial, PLACEHOLDERS, augmentation).value(name),
     );
     const [parameter, statistic] = [this.parameters, this.statistics].map(collectInto);
     const tensors = { training: true, seed: 0, parameter, statistic };
-    const graph = this.#graph(this.#output, trial, tensors, this.#alignment);
+    const graph = this.#graph(this.#output, trial, tensors, this.#augmentation);
     const customs = customLayersIn(this.#wiring.nodes, graph);
-    this.faults = [...this.#alignment.faults, ...customs.flatMap(({ fault }) => fault ?? [])];
+    this.faults = [...this.#augmentation.faults, ...customs.flatMap(({ fault }) => fault ?? [])];
     if (this.parameters.length === 0) throw new ModelError(["layers"], "expected a layer with weights to train");
     this.layout = new ParameterLayout(this.parameters);
   }
@@ -67,7 +67,7 @@ export class Subnetwork {
           `expected [${rows ?? "rows"}, ${row.join(", ")}], found ${found === undefined ? "nothing" : `[${found}]`}`,
         );
     }
-    const graph = this.#graph(this.#output, given, tensors, this.#alignment);
+    const graph = this.#graph(this.#output, given, tensors, this.#augmentation);
     return { output: channelsFirst(graph.value(this.#output).tensor), feed: graph.feed };
   }
 
@@ -75,13 +75,13 @@ export class Subnetwork {
     layer: string,
     given: Readonly<Record<string, t.Tensor>>,
     tensors: TensorBindings,
-    alignment: Alignment,
+    augmentation: JointAugmentation,
   ): Graph {
     const names = Object.keys(this.#inputs);
     const feed = new Feed({}, given[names[0]].shape[0]);
     for (const name of names) feed.setInput(name, given[name]);
     // Only ids lead to a table, and these inputs are all numbers.
     const bindings = { ...PLACEHOLDERS, ...tensors };
-    return new Graph(this.#wiring.nodes, this.#wiring.ancestry([layer]), feed, bindings, alignment);
+    return new Graph(this.#wiring.nodes, this.#wiring.ancestry([layer]), feed, bindings, augmentation);
   }
 }

@@ -1,6 +1,6 @@
 export { decimalsOf, shortestDecimal } from "./decimals.js";
 export { type Contributions, contributionsOf } from "./linear/contributions.js";
-export { collectExamples } from "./linear/examples.js";
+export { inputsOf, inputWidthOf } from "./linear/inputs.js";
 export { type LinearModel, loadLinearModel } from "./linear/model.js";
 export { loadPredictor, Model, testFilesOf } from "./model.js";
 export { notFiniteError, plainPrediction, type Prediction, type Predictor } from "./predictor.js";

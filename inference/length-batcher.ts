@@ -1,7 +1,7 @@
 // Runs rows in batches of similar length. A batch is padded to its longest row, so one long row among short ones would
 // otherwise take the memory and time of a whole batch of long ones.
 
-import { range } from "../compute/index.js";
+import { nextPowerOfTwo, range } from "../compute/index.js";
 import { BatchBuffer } from "../data/index.js";
 import { paddedLength } from "../gradientmachine/index.js";
 
@@ -9,8 +9,6 @@ import { paddedLength } from "../gradientmachine/index.js";
 const MIN_BUDGET = 4096;
 /** Below this many tokens, padding costs less than compiling a program for fewer rows. */
 const SMALL_BATCH = 1024;
-
-const powerOfTwoFrom = (count: number): number => 2 ** Math.ceil(Math.log2(count));
 
 export interface Batching {
   /** The batch size to compile for, unless the rows are long. It is at least the number of rows given. */
@@ -31,7 +29,7 @@ export class LengthBatcher<Program> {
     longest: number,
     private readonly build: (rows: number) => Program,
   ) {
-    this.#budget = Math.max(MIN_BUDGET, powerOfTwoFrom(capacity) * paddedLength(longest));
+    this.#budget = Math.max(MIN_BUDGET, nextPowerOfTwo(capacity) * paddedLength(longest));
   }
 
   /** A result for each of the rows whose `lengths` are given, in their order. `run` gives those of the `chosen` rows. */
@@ -63,7 +61,7 @@ export class LengthBatcher<Program> {
   }
 
   #programFor(rows: number): [Program, BatchBuffer] {
-    const size = Math.min(this.capacity, powerOfTwoFrom(rows));
+    const size = Math.min(this.capacity, nextPowerOfTwo(rows));
     if (!this.#programs.has(size)) this.#programs.set(size, [this.build(size), new BatchBuffer(size)]);
     return this.#programs.get(size)!;
   }

@@ -32,7 +32,7 @@ export class Model {
   readonly #capacity: number;
   readonly #omissions: string[] = [];
 
-  /** `module` is a job that gives the model back its code. `overrides` may change how files are read. */
+  /** `module` is the job module that defines the model's custom code, which is not saved. `overrides` may change how files are read. */
   static load(path: string, device: Device, module?: string, overrides: readonly Override[] = []): Promise<Model> {
     return withSavedModel(path, module, async ({ metadata, tensors }, network) => {
       const job = overrideFormat(metadata.job, overrides);
@@ -126,7 +126,7 @@ export class Model {
   }
 }
 
-/** Loads a model for serving. `module` is a job that gives the model back its code. */
+/** Loads a model for serving. `module` is the job module that defines the model's custom code, which is not saved. */
 export async function loadPredictor(path: string, device: Device, module?: string, layer?: string): Promise<Predictor> {
   const predictor = (await Model.load(path, device, module)).predictor(layer, (option) => `"${option}"`);
   await predictor.warmUp();

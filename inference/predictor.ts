@@ -1,6 +1,6 @@
 // Turns rows into predictions, whether they come from a file or from a program.
 
-import { allFinite, type RunMetadata } from "../checkpoint/index.js";
+import { type RunMetadata } from "../checkpoint/index.js";
 import { nameOf, RecordEncoder, sliceRows, tokenNamesOf } from "../data/index.js";
 import type {
   ColumnUse,
@@ -15,7 +15,7 @@ import type {
 import { UsageError } from "../files/index.js";
 import { lengthsIn, predictor } from "../gradientmachine/index.js";
 import type { GenerationOptions, GradientMachine, RowOutput } from "../gradientmachine/index.js";
-import { suggestion } from "../util/index.js";
+import { allFinite, suggestion } from "../util/index.js";
 import { decimalsOf, shortestDecimal } from "./decimals.js";
 import { type BatchContext, mergeGenerationOptions, type OptionNamer, SequenceGenerator } from "./generate.js";
 import { type Batching, LengthBatcher } from "./length-batcher.js";
@@ -85,18 +85,18 @@ export class Predictor {
       this.selection = {
         inputs: network.featuresOf(layer === undefined ? undefined : [layer]),
         constraints: network.constraints,
-        keepsEveryRow: true,
+        isForPrediction: true,
       };
       return;
     }
     const { conditions } = (this.#generator = new SequenceGenerator(machine, capacity, metadata.longest));
-    // A prompt is read whole. A text is given an end, which is then dropped, so that an empty one has no unknown word.
+    // Prompts are not truncated. An end token is appended, and stripped in `#generate`, so that an empty one is not an unknown token.
     const whole = { ...inputs[label], maxLength: undefined, ...(inputs[label].type === "text" && { end: true }) };
     this.spec = { data, inputs: { ...inputs, [label]: whole } };
     this.selection = {
       inputs: conditions.length > 0 ? conditions : [label],
       constraints: network.constraints.filter((limit) => limit.input !== label || "below" in limit),
-      keepsEveryRow: true,
+      isForPrediction: true,
     };
   }
 

@@ -1,13 +1,14 @@
 // Opens a run's saved model: its job, its network and its weights.
 
-import { expectedShape, loadTensors, RunFolder, serveTables, tensorSpecs } from "../checkpoint/index.js";
+import { attachLocalTables, expectedShape, loadTensors, RunFolder, tensorSpecs } from "../checkpoint/index.js";
 import type { SavedFile } from "../checkpoint/index.js";
 import type { Encoding } from "../data/index.js";
 import { refuseUrl, type TensorFile, UsageError } from "../files/index.js";
 import { type GradientMachine, ModelError, type Network } from "../gradientmachine/index.js";
 import { buildNetwork, checkFormulas, type Job, loadCode } from "../job/index.js";
+import { formatShape } from "../util/index.js";
 
-/** Keeps the model of the run at `path` open for `use`. `module` is a job that gives the model back its code. */
+/** Keeps the model of the run at `path` open for `use`. `module` is the job module that defines the model's custom code, which is not saved. */
 export async function withSavedModel<T>(
   path: string,
   module: string | undefined,
@@ -25,7 +26,15 @@ export async function withSavedModel<T>(
     const missing = tensorSpecs(network).find(
       (spec) => tensors.tensors.get(spec.name)?.shape.join() !== expectedShape(tensors, spec).join(),
     );
-    if (missing) throw new UsageError(`${file}: lacks ${missing.name}`);
+    if (missing) {
+      const found = tensors.tensors.get(missing.name)?.shape;
+      const expected = formatShape(expectedShape(tensors, missing));
+      throw new UsageError(
+        found
+          ? `${file}: expected ${missing.name} to be ${expected}, found ${formatShape(found)}`
+          : `${file}: lacks ${missing.name}`,
+      );
+    }
     return await use({ metadata: { ...metadata, job }, tensors }, network);
   } finally {
     await tensors.close();
@@ -43,8 +52,8 @@ function buildSavedNetwork(file: string, job: Job, encoding: Encoding): Network 
 }
 
 export async function loadWeights(machine: GradientMachine, job: Job, tensors: TensorFile): Promise<void> {
-  const { parameters, statistics } = machine.network;
+  const { parameters, buffers } = machine.network;
   const source = { tensors, seed: 0 };
-  await loadTensors(machine, [...parameters, ...statistics], source);
-  await serveTables(machine, job, source);
+  await loadTensors(machine, [...parameters, ...buffers], source);
+  await attachLocalTables(machine, job, source);
 }

@@ -124,7 +124,7 @@ export function serverCount({ pservers, trainers, mode, outer }: Cluster): numbe
   return pservers ?? Number(outer !== undefined || (trainers > 1 && !modes[mode].connectsPeers));
 }
 
-/** The parts into which a batch is cut, in a run of `slices`. */
+/** The slices in a batch: 1 if it is asynchronous, one for each trainer with local weights, and otherwise `slices`. */
 export function slicesIn(cluster: Cluster, slices: number): number {
   const { isAsynchronous, hasLocalWeights } = modes[cluster.mode];
   return isAsynchronous ? 1 : hasLocalWeights ? cluster.trainers : slices;

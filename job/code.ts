@@ -49,10 +49,10 @@ export function expectCode(job: Job): void {
 }
 
 /** Refuses code that computes something else than it did when the `saved` digests were taken. */
-export function checkFormulas(saved: Readonly<Record<string, string>>, { customs, formulas }: Network): void {
+export function checkFormulas(saved: Readonly<Record<string, string>>, { customUses, formulaDigests }: Network): void {
   // A cost that cannot be traced is skipped: using it fails anyway.
-  const compared = customs.filter(({ key, isLoss, traces }) => Object.hasOwn(saved, key) && (traces || !isLoss));
-  const changed = compared.find(({ key }) => saved[key] !== formulas[key]);
+  const compared = customUses.filter(({ key, isLoss, traces }) => Object.hasOwn(saved, key) && (traces || !isLoss));
+  const changed = compared.find(({ key }) => saved[key] !== formulaDigests[key]);
   if (!changed) return;
   throw new UsageError(
     `${changed.key}: the definition ${changed.definition} has another formula than the one that was trained. ` +

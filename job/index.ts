@@ -5,12 +5,14 @@ export { type Bottleneck, type ProcessInfo, type RunEvent, RunEvents, type Train
 export { faultLine, listFaults, show, startsWith } from "./fault.js";
 export { type Change, changesBetween, differences, fingerprint } from "./identity.js";
 export { inputRoles } from "./inputs.js";
-export { type JobSnapshot, loadJob, restoreJob, loadCode } from "./load.js";
+export { loadJob } from "./load.js";
 export { locateErrors, buildJobNetwork, buildNetwork, refuseFaults } from "./network.js";
 export { resolveOverrides, type Override, parseOverride, parseOverrides } from "./overrides.js";
 export type { Profile, TimeSpan, Timeline } from "./profile.js";
+export { type JobSnapshot, loadCode } from "./restore.js";
 export { withoutPaths, overrideFormat } from "./saved-job.js";
 export { isOutOfPatience, type Job, jobSchema } from "./schema.js";
 export { checkSolver, LINEAR_LOSSES, resolveSolver } from "./solver.js";
 export { cloneJob, objectSource, readJobSource } from "./source.js";
 export { checkOptions, validate } from "./validate.js";
+export { restoreJob } from "./restore.js";

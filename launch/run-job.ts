@@ -19,7 +19,7 @@ export async function runJob(asked: RunRequest, { onEvent, signal }: RunOptions)
   const { cluster } = document.value;
   const events = new RunEvents();
   events.subscribe(onEvent);
-  // A supervised trainer's end is not its job's, so it leaves the report to those who go on.
+  // A supervised trainer may be restarted, so it does not mark the report as failed or stopped.
   const finishReport = request.isSupervised ? undefined : watchReport(events);
   const isInCluster = isClusterMember(request);
   try {

@@ -1,10 +1,11 @@
 // Dense parameters as one flat vector of blocks. A block belongs to one parameter and one server, and the cut depends
 // on neither the device nor the number of servers, so sums taken block by block are the same on any of them.
 
-import { assign, ceilDiv, joinArrays, labelled, product, reshape, slice, Variable } from "../compute/index.js";
+import { assign, ceilDiv, labelled, product, reshape, slice, Variable } from "../compute/index.js";
 import type { Assignment, Device, Shape, Tensor } from "../compute/index.js";
+import { joinArrays } from "../util/index.js";
 import type { ParamOptions } from "./param-options.js";
-import type { TableShape } from "./tables/shape.js";
+import type { TableConfig } from "./tables/config.js";
 
 export const BLOCK_SIZE = 1024;
 
@@ -34,7 +35,7 @@ export class ParameterLayout {
 
   constructor(
     parameters: readonly ParameterShape[],
-    readonly tables: readonly TableShape[] = [],
+    readonly tables: readonly TableConfig[] = [],
   ) {
     const placed: PlacedParameter[] = [];
     for (const { name, shape, paramOptions } of parameters) {
@@ -64,8 +65,8 @@ export class ParameterLayout {
 
   /** The blocks that one of `count` servers owns: an even share, which may be none. */
   shard(index: number, count: number): Span {
-    const edge = (i: number): number => ceilDiv(this.blocks * i, count) * BLOCK_SIZE;
-    return { offset: edge(index), size: edge(index + 1) - edge(index) };
+    const { offset, size } = evenShare({ offset: 0, size: this.blocks }, index, count);
+    return { offset: offset * BLOCK_SIZE, size: size * BLOCK_SIZE };
   }
 }
 
@@ -73,6 +74,16 @@ export function overlap(a: Span, b: Span): Span {
   const offset = Math.max(a.offset, b.offset);
   return { offset, size: Math.max(0, Math.min(a.offset + a.size, b.offset + b.size) - offset) };
 }
+
+/** Part `index` of a span that is cut into `count` parts whose sizes differ by at most one. */
+export function evenShare(span: Span, index: number, count: number): Span {
+  const start = ceilDiv(span.size * index, count);
+  return { offset: span.offset + start, size: ceilDiv(span.size * (index + 1), count) - start };
+}
+
+/** The rows of `span` in an array whose rows have `width` elements. */
+export const subarrayOf = <T extends Uint32Array | Float32Array>(array: T, width: number, { offset, size }: Span): T =>
+  array.subarray(offset * width, (offset + size) * width) as T;
 
 /** Cuts a span into pieces of `size`, the last of which may be shorter. */
 export function* piecesOf(span: Span, size: number): Generator<Span> {

@@ -8,19 +8,33 @@ const INITIAL_SCALE = 2 ** 16;
 const MAX_SCALE = 2 ** 24;
 const GROWTH_INTERVAL = 2000;
 
+/** The state of a loss scale that scales nothing. */
+export const UNSCALED: readonly number[] = [1, 0];
+
 export class LossScale {
   /** The scale, and the steps since it last changed. */
   readonly state = new Variable([2]);
   readonly scale: Tensor = slice(this.state, 0, 0, 1);
 
-  private constructor(private readonly precision: Precision) {}
+  private constructor(
+    private readonly device: Device,
+    private readonly precision: Precision,
+  ) {}
 
   /** In f32 the scale is 1 for ever. */
   static async allocate(device: Device, precision: Precision): Promise<LossScale> {
-    const created = new LossScale(precision);
+    const created = new LossScale(device, precision);
     await device.allocate([created.state]);
-    device.write(created.state, Float32Array.of(precision === "mixed" ? INITIAL_SCALE : 1, 0));
+    created.write(precision === "mixed" ? [INITIAL_SCALE, 0] : UNSCALED);
     return created;
+  }
+
+  async read(): Promise<number[]> {
+    return [...(await this.device.read(this.state))];
+  }
+
+  write(state: readonly number[]): void {
+    this.device.write(this.state, Float32Array.from(state));
   }
 
   /** Updates the scale after a step whose gradient was `finite` or not. */

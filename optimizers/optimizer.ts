@@ -1,5 +1,5 @@
 // Applies a rule to a span of the weights, with clipping, loss scaling and the refusal of gradients that are not finite.
-// A step is `measure` and then `apply`; between them, the owners of other spans may supply their blocks' norms.
+// A step is `computeSquaredNorms` and then `apply`; between them, the owners of other spans may supply their blocks' norms.
 
 import * as t from "../compute/index.js";
 import { allBlocks, type BlockView, chosenBlocks } from "./block-views.js";
@@ -24,20 +24,20 @@ export interface Trainable {
   readonly weights: BlockVector;
   readonly gradients: BlockVector;
   readonly lossScale: LossScale;
-  /** Multiplies the gradient, to make one share of a batch's count as a whole batch's. */
-  readonly gain?: number;
+  /** Scales the gradient of a part of a batch up to the whole batch's. */
+  readonly gradientScale?: number;
   /** [blocks, 1]: if given, only the blocks that have a 1 here take the step. */
   readonly mask?: t.Variable;
 }
 
 /** Computes what a step would make of some whole blocks' weights. */
-export type Preview = (span: Span, into: Float32Array) => Promise<void>;
+export type SpeculativeStep = (span: Span, into: Float32Array) => Promise<void>;
 
 export class Optimizer {
-  /** The squared norm of every part of the whole gradient. `measure` fills in this span's blocks. */
-  readonly squares: t.Variable;
-  /** For tables, after `apply`: what multiplies the gradient, and whether the step was taken. */
-  readonly clipAndSkip = new t.Variable([2]);
+  /** The squared norm of every part of the whole gradient. `computeSquaredNorms` fills in this span's blocks. */
+  readonly squaredNorms: t.Variable;
+  /** For tables, after `apply`: the gradient's multiplier, and 1 if the step was taken or 0 if it was skipped. */
+  readonly scaleAndProceed = new t.Variable([2]);
   /** The weights, as "weight", and each of the rule's slots. */
   readonly vectors = new Map<string, BlockVector>();
   readonly #device: t.Device;
@@ -46,11 +46,11 @@ export class Optimizer {
   readonly #scalars: t.Variable;
   /** The number of the first step that diverged, or 0. Once it is set, no weight changes. */
   readonly #divergedStep = new t.Variable([1]);
-  /** `squares`, as they were at that step. */
-  readonly #divergedSquares: t.Variable;
+  /** `squaredNorms`, as they were at that step. */
+  readonly #divergedSquaredNorms: t.Variable;
   /** A setting that differs among the parameters has a value for each block. */
   #settings!: Settings<t.Tensor>;
-  #measure!: t.Program;
+  #computeSquaredNorms!: t.Program;
   #apply!: t.Program;
 
   static async compile(options: OptimizerOptions, trainable: Trainable, scheduleStart = TIME_ZERO): Promise<Optimizer> {
@@ -60,9 +60,9 @@ export class Optimizer {
     for (const slot of optimizer.#rule.slots) optimizer.vectors.set(slot, await weights.zerosLike());
     const compile = (build: () => t.Assignment[]): Promise<t.Program> =>
       weights.device.compile(t.labelled("the optimizer", build));
-    optimizer.#measure = await compile(() => optimizer.#measurement());
+    optimizer.#computeSquaredNorms = await compile(() => optimizer.#normAssignments());
     optimizer.#settings = await optimizer.#uploadSettings();
-    optimizer.#apply = await compile(() => optimizer.#application());
+    optimizer.#apply = await compile(() => optimizer.#updateAssignments());
     return optimizer;
   }
 
@@ -73,8 +73,8 @@ export class Optimizer {
   ) {
     this.#device = trainable.weights.device;
     this.#rule = createRule(options, trainable.layout.parameters);
-    this.squares = new t.Variable([Math.max(1, trainable.layout.parts)]);
-    this.#divergedSquares = new t.Variable(this.squares.shape);
+    this.squaredNorms = new t.Variable([Math.max(1, trainable.layout.parts)]);
+    this.#divergedSquaredNorms = new t.Variable(this.squaredNorms.shape);
     this.#scalars = new t.Variable([1 + this.#scalarNames.length]);
   }
 
@@ -87,8 +87,8 @@ export class Optimizer {
     );
   }
 
-  measure(): Promise<void> {
-    return this.#measure.run();
+  computeSquaredNorms(): Promise<void> {
+    return this.#computeSquaredNorms.run();
   }
 
   apply(): Promise<void> {
@@ -96,17 +96,17 @@ export class Optimizer {
   }
 
   /**
-   * For spans of at most `size`, which need only their own gradient. They get the bits that `apply` will give, unless it
-   * skips the step. There is none if the step may be clipped, or on a GPU, where two kernels may round differently.
+   * Compiles a function that computes the next weights of a span of at most `size` without storing them, bit-identical to
+   * `apply`. Returns undefined with `clipNorm`, or on a GPU, where two kernels may round differently.
    */
-  async compilePreview(size: number): Promise<Preview | undefined> {
-    const { weights, lossScale, gain = 1 } = this.trainable;
+  async compileSpeculativeStep(size: number): Promise<SpeculativeStep | undefined> {
+    const { weights, lossScale, gradientScale = 1 } = this.trainable;
     const device = this.#device;
     if (this.options.clipNorm !== undefined || !device.hostView) return undefined;
     const [arena] = weights.arenas;
     const numbers = new t.Variable([size / BLOCK_SIZE], "u32");
     const next = new t.Variable([size]);
-    const { weight } = this.#update(0, chosenBlocks(arena, numbers), t.div(gain, lossScale.scale)).updated;
+    const { weight } = this.#update(0, chosenBlocks(arena, numbers), t.div(gradientScale, lossScale.scale)).updated;
     const program = await device.compile([t.assign(next, weight!)]);
     return async (span, into) => {
       const first = (span.offset - arena.offset) / BLOCK_SIZE;
@@ -123,9 +123,9 @@ export class Optimizer {
   async check(): Promise<void> {
     const [step] = await this.#device.read(this.#divergedStep);
     if (step === 0) return;
-    const divergedSquares = await this.#device.read(this.#divergedSquares);
-    const squares = divergedSquares.map((square) => (Number.isNaN(square) ? Infinity : square));
-    const worst = squares.reduce((best, square, part) => (square > squares[best] ? part : best), 0);
+    const divergedSquaredNorms = await this.#device.read(this.#divergedSquaredNorms);
+    const squaredNorms = divergedSquaredNorms.map((square) => (Number.isNaN(square) ? Infinity : square));
+    const worst = squaredNorms.reduce((best, square, part) => (square > squaredNorms[best] ? part : best), 0);
     throw new DivergenceError(`the gradient of ${this.trainable.layout.ownerOf(worst).name}`, step);
   }
 
@@ -133,7 +133,7 @@ export class Optimizer {
     return ["rate", ...Object.keys(this.#rule.scalars(1))];
   }
 
-  /** One that all parameters share is a constant, and needs no memory. */
+  /** Uploads each block's settings. A setting that all parameters share becomes a constant. */
   async #uploadSettings(): Promise<Settings<t.Tensor>> {
     const { layout } = this.trainable;
     const setting = async (key: keyof Settings): Promise<t.Tensor> => {
@@ -182,21 +182,21 @@ export class Optimizer {
     return { old, updated: this.#rule.update(now, Object.fromEntries(settings) as Settings<t.Tensor>) };
   }
 
-  #measurement(): t.Assignment[] {
+  #normAssignments(): t.Assignment[] {
     return this.trainable.gradients.arenas.map((arena, i) => {
       const blocks = t.reshape(this.#gradient(i, allBlocks(arena)), [arena.size / BLOCK_SIZE, BLOCK_SIZE]);
-      return t.assign(this.squares, t.sum(t.square(blocks), [1]), arena.offset / BLOCK_SIZE);
+      return t.assign(this.squaredNorms, t.sum(t.square(blocks), [1]), arena.offset / BLOCK_SIZE);
     });
   }
 
-  #application(): t.Assignment[] {
-    const { lossScale, gradients, mask, gain = 1 } = this.trainable;
+  #updateAssignments(): t.Assignment[] {
+    const { lossScale, gradients, mask, gradientScale = 1 } = this.trainable;
     const { clipNorm } = this.options;
     const at = (variable: t.Variable, i: number): t.Tensor => t.slice(variable, 0, i, 1);
-    const total = t.sum(this.squares);
+    const total = t.sum(this.squaredNorms);
     const finite = t.isFinite(total);
     const isHealthy = t.equal(this.#divergedStep, 0);
-    const unscale = t.div(gain, lossScale.scale);
+    const unscale = t.div(gradientScale, lossScale.scale);
     // The 1e-6 is PyTorch's.
     const clip = clipNorm === undefined ? 1 : t.min(t.div(clipNorm, t.add(t.mul(t.sqrt(total), unscale), 1e-6)), 1);
     // Both are stored, so that their sources can be overwritten without waiting for every weight.
@@ -219,9 +219,9 @@ export class Optimizer {
     const hasDiverged = t.contiguous(t.mul(isHealthy, t.where(finite, 0, t.equal(lossScale.scale, 1))));
     const record = [
       t.assign(this.#divergedStep, t.where(hasDiverged, at(this.#scalars, 0), this.#divergedStep)),
-      t.assign(this.#divergedSquares, t.where(hasDiverged, this.squares, this.#divergedSquares)),
+      t.assign(this.#divergedSquaredNorms, t.where(hasDiverged, this.squaredNorms, this.#divergedSquaredNorms)),
     ];
-    const clipAndSkip = [factor, proceed].map((value, i) => t.assign(this.clipAndSkip, value, i));
-    return [...updates, ...record, ...clipAndSkip, ...lossScale.adapt(finite)];
+    const scaleAndProceed = [factor, proceed].map((value, i) => t.assign(this.scaleAndProceed, value, i));
+    return [...updates, ...record, ...scaleAndProceed, ...lossScale.adapt(finite)];
   }
 }

@@ -6,6 +6,7 @@ export type { ShardSave } from "./client/shard-save.js";
 export { fetchStatus, type ServerStatus } from "./client/status.js";
 export { asUsageError, isRecoverable } from "./errors.js";
 export { type Connections, modeNames, modes } from "./modes.js";
+export { rowsInPiece } from "./pieces.js";
 export type { ServerPlan, StartingPoint } from "./plan.js";
 export { MAX_SECONDS, MAX_TRAINERS } from "./server/limits.js";
 export { serveMetrics } from "./server/metrics.js";
@@ -13,10 +14,18 @@ export { serve } from "./server/serve.js";
 export { isShardFileName, checkShardMetadata } from "./shard-files.js";
 export { LocalTables, type Tables, type Usage, type View } from "./tables.js";
 export { receiveObject, sendObject } from "./object-messages.js";
-export type { ProcessGroup, StatePiece, StepAction, StepProgress, TrainerUpdater, Vector } from "./updater.js";
-export { outerSchema, PLAIN_AVERAGING } from "./outer.js";
+export {
+  barrier,
+  type ProcessGroup,
+  type RecoveryState,
+  type StatePiece,
+  type StepAction,
+  type TrainerUpdater,
+  type Vector,
+} from "./updater.js";
+export { outerSchema, PLAIN_AVERAGING } from "./outer-optimizer.js";
 export { BoosterUpdater } from "./updaters/booster.js";
 export { LocalUpdater } from "./updaters/local.js";
 export { createQuasiNewtonUpdater } from "./updaters/quasi-newton.js";
 export { AsyncRemoteUpdater, RemoteUpdater, type Task } from "./updaters/remote.js";
-export { rowsInPiece, wires } from "./wire.js";
+export { wires } from "./wire.js";

@@ -1,10 +1,10 @@
 // Passes values of any size and shape from one trainer of a group to another.
 
 import { deserialize, serialize } from "node:v8";
-import { ceilDiv, joinArrays } from "../compute/index.js";
+import { ceilDiv } from "../compute/index.js";
 import { piecesOf } from "../optimizers/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
-import { asBytes } from "../util/index.js";
+import { asBytes, joinArrays } from "../util/index.js";
 import type { ProcessGroup } from "./updater.js";
 
 /** A group passes pieces of f32, so the value goes as its length and then as its bytes, padded. */

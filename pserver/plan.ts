@@ -1,6 +1,6 @@
 // What trainer 0 tells the servers, and through them the other trainers, and its form on the wire.
 
-import { type Clock, type Method, type ParameterLayout, type TableShape, TIME_ZERO } from "../optimizers/index.js";
+import { type Clock, type Method, type ParameterLayout, type TableConfig, TIME_ZERO } from "../optimizers/index.js";
 import type { JobPlan, SentJobPlan } from "../proto/index.js";
 
 /** Where training starts. Trainer 0 knows it from the checkpoint, which the others need not have. */
@@ -33,14 +33,14 @@ export interface SharedPlan extends StartingPoint {
 /** What the servers are to hold, and how they are to update it. */
 export interface ServerPlan extends SharedPlan {
   readonly parameters: readonly Pick<ParameterLayout["parameters"][number], "name" | "shape" | "paramOptions">[];
-  readonly tables: readonly TableShape[];
+  readonly tables: readonly TableConfig[];
   readonly optimizer: Method;
   readonly mixedPrecision: boolean;
   readonly seed: number;
   readonly bf16: boolean;
   readonly isFragmented?: boolean;
   /** Set if the servers go on with the state that they hold: see `HeldState`. */
-  readonly heldSquares?: Uint8Array;
+  readonly heldSquaredNorms?: Uint8Array;
   /** For an asynchronous job: the most steps by which a gradient may be stale, and whether trainers wait to keep that. */
   readonly lag?: { readonly max: number; readonly waits: boolean };
 }

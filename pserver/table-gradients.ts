@@ -1,36 +1,36 @@
 // One step's gradients for a job's tables, on the host. Their memory is reused from step to step.
 
 import { DistinctKeys } from "../embedding/index.js";
-import { addSquares, EXPONENTS, mergeInPlace, totalOf } from "../optimizers/index.js";
-import type { SparseGradient, TableLookup, TableShape } from "../optimizers/index.js";
-import { ArrayPool } from "../util/index.js";
+import { addSquares, EXPONENTS, mergeInPlace, squaredNormOf } from "../optimizers/index.js";
+import type { SparseGradient, TableConfig, TableLookup } from "../optimizers/index.js";
+import { ArrayPool, asFloats } from "../util/index.js";
 import type { Step } from "./updater.js";
 
-export interface PlacedGradient {
+export interface OrderedGradient {
   readonly table: string;
   /** Gradients are added in this order: by slice, and then by the table's uses in the model. */
-  readonly place: number;
+  readonly sumOrder: number;
   readonly gradient: SparseGradient;
 }
 
 /** The lookups that a slice has just left a gradient in, but for any that can be applied on the device. */
-export function placedLookups({ lookups }: Step, slice: number): { lookup: TableLookup; place: number }[] {
+export function gradientLookups({ lookups }: Step, slice: number): { lookup: TableLookup; sumOrder: number }[] {
   return lookups.flatMap((lookup, use) =>
-    lookup.gradient && !lookup.isWhole ? { lookup, place: slice * lookups.length + use } : [],
+    lookup.gradient && !lookup.staysOnDevice ? { lookup, sumOrder: slice * lookups.length + use } : [],
   );
 }
 
 interface Parts {
-  /** Each place's pieces. */
-  readonly places: Map<number, SparseGradient[]>;
-  /** While there is only one place, its squares, which are added as each piece comes and is still in the cache. */
-  readonly squares: Float64Array;
+  /** Each gradient's pieces, by its `sumOrder`. */
+  readonly byOrder: Map<number, SparseGradient[]>;
+  /** While there is only one gradient, its squared norms, which are added as each piece comes and is still in the cache. */
+  readonly squaredNorms: Float64Array;
 }
 
 const MIN_PIECE_BYTES = 1 << 12;
 
 export class TableGradients {
-  /** The merged gradient of each table that has been measured. A lookup stands for one that has stayed on the device. */
+  /** Each table's gradient, after `merge`. A lookup stands for one that has stayed on the device. */
   readonly sums = new Map<string, TableLookup | readonly SparseGradient[]>();
   /** The memory that `allocate` has given out. A small gradient counts for more, for its overhead. */
   heldBytes = 0;
@@ -57,50 +57,51 @@ export class TableGradients {
   }
 
   /** Copies the gradients that a slice has just left on the device. The CPU's may instead be borrowed where they lie. */
-  read(step: Step, slice: number, isBorrowed = false): Promise<PlacedGradient[]> {
+  read(step: Step, slice: number, isBorrowed = false): Promise<OrderedGradient[]> {
     const { device } = step.weights;
-    const copies = placedLookups(step, slice).map(async ({ lookup, place }) => {
+    const copies = gradientLookups(step, slice).map(async ({ lookup, sumOrder }) => {
       const length = lookup.counts.length * lookup.rows.shape[1];
       const words = isBorrowed ? device.hostView?.(lookup.gradient!) : undefined;
       const gradient = this.allocate(lookup, words ? 0 : length);
       if (!words) await device.readInto(lookup.gradient!, 0, gradient.values);
-      const values = words ? new Float32Array(words.buffer, words.byteOffset, length) : gradient.values;
-      return { table: lookup.table, place, gradient: { ...gradient, values } };
+      const values = words ? asFloats(words.subarray(0, length)) : gradient.values;
+      return { table: lookup.table, sumOrder, gradient: { ...gradient, values } };
     });
     return Promise.all(copies);
   }
 
-  /** `measure` will change the gradient. The pieces of one place have no key in common. A repeated piece is ignored. */
-  add({ table, place, gradient }: PlacedGradient, piece = 0): void {
-    const { places, squares } = this.#partsOf(table);
-    const pieces = places.get(place) ?? [];
+  /** `merge` will change the gradient. The pieces of one gradient have no key in common. A repeated piece is ignored. */
+  add({ table, sumOrder, gradient }: OrderedGradient, piece = 0): void {
+    const { byOrder, squaredNorms } = this.#partsOf(table);
+    const pieces = byOrder.get(sumOrder) ?? [];
     if (pieces[piece]) return;
     pieces[piece] = gradient;
-    if (places.set(place, pieces).size === 1)
-      addSquares(squares, gradient, gradient.values.length / gradient.counts.length);
+    if (byOrder.set(sumOrder, pieces).size === 1)
+      addSquares(squaredNorms, gradient, gradient.values.length / gradient.counts.length);
   }
 
   /** Adds up what a table has been given, and returns its squared norm as `addSquares` keeps it. */
-  measure({ name, size }: TableShape): Float64Array {
-    const { places, squares } = this.#partsOf(name);
-    const parts = [...places].sort(([a], [b]) => a - b).flatMap(([, pieces]) => pieces);
+  merge({ name, size }: TableConfig): Float64Array {
+    const { byOrder, squaredNorms } = this.#partsOf(name);
+    const parts = [...byOrder].sort(([a], [b]) => a - b).flatMap(([, pieces]) => pieces);
     this.sums.set(name, parts);
-    if (places.size <= 1) return squares;
+    if (byOrder.size <= 1) return squaredNorms;
     const firsts = this.#pool.take(Uint32Array, 2 * parts.reduce((sum, { counts }) => sum + counts.length, 0));
     mergeInPlace(parts, size, this.#distinct, firsts);
     this.#pool.give(firsts);
-    squares.fill(0);
-    for (const part of parts) addSquares(squares, part, size);
-    return squares;
+    squaredNorms.fill(0);
+    for (const part of parts) addSquares(squaredNorms, part, size);
+    return squaredNorms;
   }
 
-  /** Measures a table that has no other shards, and returns its gradient's squared norm. */
-  total(table: TableShape): number {
-    return totalOf([this.measure(table)]);
+  /** Merges the gradient of a table that has no other shards, and returns its squared norm. */
+  squaredNorm(table: TableConfig): number {
+    return squaredNormOf([this.merge(table)]);
   }
 
   #partsOf(table: string): Parts {
-    if (!this.#parts.has(table)) this.#parts.set(table, { places: new Map(), squares: new Float64Array(EXPONENTS) });
+    if (!this.#parts.has(table))
+      this.#parts.set(table, { byOrder: new Map(), squaredNorms: new Float64Array(EXPONENTS) });
     return this.#parts.get(table)!;
   }
 }

@@ -8,9 +8,9 @@ import type {
   FoundRows,
   RowStore,
   ShardNumber,
+  TableConfig,
   TableLookup,
   TableSettings,
-  TableShape,
 } from "../optimizers/index.js";
 import { SerialQueue } from "../util/index.js";
 import type { ShardSave } from "./client/shard-save.js";
@@ -56,7 +56,7 @@ export class LocalTables implements Tables {
   /** Gets each `write` too, to keep replicas of the tables. */
   onWrite?: (store: string, entries: Entries, rows: Float32Array) => Promise<unknown>;
   /** Rounds the rows that training pulls, as the wire would if the tables were on servers. */
-  round?: (rows: Float32Array) => void;
+  roundToWire?: (rows: Float32Array) => void;
   /** A step waits for this. */
   beforeStep?: () => Promise<void>;
   readonly #stores: ReadonlyMap<string, RowStore>;
@@ -65,7 +65,7 @@ export class LocalTables implements Tables {
 
   static async create(
     device: Device,
-    shapes: readonly TableShape[],
+    shapes: readonly TableConfig[],
     settings: TableSettings,
     shard = WHOLE,
   ): Promise<LocalTables> {
@@ -99,12 +99,12 @@ export class LocalTables implements Tables {
 
   pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
     const table = this.byName.get(lookup.table)!;
-    this.count(lookup.table);
+    this.recordRequest(lookup.table);
     return this.inTurn(async () => {
-      if (!training || !this.round) return table.pull(lookup, clock, training);
+      if (!training || !this.roundToWire) return table.pull(lookup, clock, training);
       const values = new Float32Array(lookup.counts.length * table.shape.size);
       await table.read(lookup.keys, clock, training, values);
-      this.round(values);
+      this.roundToWire(values);
       table.stores[0].device.write(lookup.rows, values);
       return undefined;
     });
@@ -142,12 +142,12 @@ export class LocalTables implements Tables {
     return [{ ...(await this.#stores.get(store)!.usage()), requests: this.#requests.get(store) ?? 0 }];
   }
 
-  /** Takes a step in each table that is not frozen. All must have been measured. */
-  async apply({ sums }: TableGradients, clock: Clock, clipAndSkip: Variable): Promise<void> {
+  /** Takes a step in each table that is not frozen. Their gradients must have been merged. */
+  async apply({ sums }: TableGradients, clock: Clock, scaleAndProceed: Variable): Promise<void> {
     await this.beforeStep?.();
     await this.inTurn(async () => {
       for (const [name, table] of this.byName)
-        if (!table.shape.frozen) await table.apply(sums.get(name)!, clock, clipAndSkip);
+        if (!table.shape.frozen) await table.apply(sums.get(name)!, clock, scaleAndProceed);
     });
   }
 
@@ -155,8 +155,7 @@ export class LocalTables implements Tables {
     for (const store of this.#stores.values()) store.release();
   }
 
-  /** Counts a request. */
-  count(store: string): void {
+  recordRequest(store: string): void {
     this.#requests.set(store, (this.#requests.get(store) ?? 0) + 1);
   }
 }

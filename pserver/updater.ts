@@ -10,7 +10,7 @@ import type {
   TableSettings,
   Trainable,
 } from "../optimizers/index.js";
-import type { SentProgress } from "../proto/index.js";
+import type { SentRecoveryState } from "../proto/index.js";
 import type { Tables } from "./tables.js";
 import type { WireType } from "./wire.js";
 
@@ -62,6 +62,9 @@ export interface ProcessGroup {
   recv(source: number, count: number): Promise<Float32Array>;
 }
 
+/** Resolves when all trainers have called it. */
+export const barrier = (group: ProcessGroup): Promise<unknown> => group.allReduce([0]);
+
 /** A vector with one value for each of the layout's. */
 export interface Vector {
   read(span: Span): Promise<Float32Array>;
@@ -76,11 +79,11 @@ export interface BatchClock extends Clock {
 
 export const isLastBatch = ({ batch, batches }: BatchClock): boolean => batch + 1 === batches;
 
-/** What only the trainers know of a step. */
-export type StepProgress = SentProgress;
+/** The data position, the pass's cost and the running statistics, which server 0 keeps so that a lost trainer costs only a step. */
+export type RecoveryState = SentRecoveryState;
 
 /** Where a solver stands, between passes. A checkpoint keeps all but the `losses`. */
-export interface SolverProgress {
+export interface SolverState {
   /** The cost and objective of the last pass's weights, accepted or not. */
   readonly losses?: PassObjective;
   /** Whether more passes would gain nothing. All trainers agree on it. */
@@ -107,7 +110,7 @@ export abstract class TrainerUpdater extends ParameterUpdater {
   /** The state in which this trainer differs from the others, by name. A checkpoint must gather it from all. */
   readonly rankState = new Map<string, Vector>();
   /** Only an updater that updates once a pass has this. */
-  progress?: SolverProgress;
+  solverState?: SolverState;
   /** What a checkpoint keeps of an outer optimizer: more vectors to `read` and to `start` with, and its steps so far. */
   outer?: { readonly slots: readonly string[]; steps: number };
   protected clock!: BatchClock;
@@ -125,8 +128,8 @@ export abstract class TrainerUpdater extends ParameterUpdater {
   /** Takes the slice's gradient that the step has left on the device. Once this resolves, its memory may be used again. */
   abstract update(slice: number): Promise<void>;
 
-  /** Gets the step's progress after this trainer's last slice has run, if servers are to keep it. */
-  onProgress?(progress: Promise<StepProgress>): void;
+  /** Gets the step's recovery state after this trainer's last slice has run, if servers are to keep it. */
+  onRecoveryState?(state: Promise<RecoveryState>): void;
 
   /** Resolves, with the action that all trainers have agreed on, when the weights are those of the next batch. */
   abstract finishBatch(requested: StepAction): Promise<StepAction>;

@@ -1,54 +1,17 @@
 // Values as the job's wire carries them: f32, or bf16.
 
-import { BLOCK_SIZE, type Span } from "../optimizers/index.js";
-import {
-  fromBf16,
-  PIECE_SIZE,
-  PreconditionError,
-  toBf16,
-  toBf16WithFeedback,
-  toBytes,
-  toFloats,
-} from "../rpc/index.js";
-import { asBytes, copyInto } from "../util/index.js";
+import { PIECE_SIZE, PreconditionError, toFloats } from "../rpc/index.js";
+import { asBytes, copyInto, fromBf16, toBf16, toBf16WithFeedback } from "../util/index.js";
 import type { Vector } from "./updater.js";
 
 export const wires = ["f32", "bf16"] as const;
 export type WireType = (typeof wires)[number];
 
-/** A span's pieces, cut on one grid so that every sender cuts alike. */
-export function piecesIn({ offset, size }: Span): Span[] {
-  const pieces: Span[] = [];
-  for (let start = offset; start < offset + size; start += pieces.at(-1)!.size)
-    pieces.push({ offset: start, size: Math.min(offset + size - start, PIECE_SIZE - (start % PIECE_SIZE)) });
-  return pieces;
-}
-
-/** Every `count`th piece of the grid, from number `index` on. */
-export interface Fragment {
-  readonly index: number;
-  readonly count: number;
-}
-
-export const ALL_PIECES: Fragment = { index: 0, count: 1 };
-
-export const isInFragment = (offset: number, { index, count }: Fragment): boolean =>
-  Math.floor(offset / PIECE_SIZE) % count === index;
-
-/** 1 for each block in the fragment. */
-export const fragmentMask = (blocks: number, fragment: Fragment): Float32Array =>
-  Float32Array.from({ length: blocks }, (_, block) => Number(isInFragment(block * BLOCK_SIZE, fragment)));
-
 export const widthOfWire = (type: WireType): number => (type === "bf16" ? 2 : 4);
-
-/** With its key and its score or count, a row takes up to four more words. */
-export const rowsInPiece = (width: number): number => Math.floor(PIECE_SIZE / (width + 4));
-
-export const MAX_KEYS_IN_PULL = PIECE_SIZE / 2;
 
 /** A table's rows are rounded without error feedback, which would need a residual for each id on each trainer. */
 export function encodeRows(type: WireType, values: Float32Array, buffer?: Uint16Array): Buffer {
-  return toBytes(type === "bf16" ? toBf16(values, buffer ?? new Uint16Array(values.length)) : values);
+  return asBytes(type === "bf16" ? toBf16(values, buffer ?? new Uint16Array(values.length)) : values);
 }
 
 /** Fills the start of `into`. */
@@ -91,13 +54,13 @@ export class Wire {
   }
 
   encodeWeights(values: Float32Array, buffer: Uint16Array): Buffer {
-    return toBytes(this.type === "bf16" ? toBf16(values, buffer) : values);
+    return asBytes(this.type === "bf16" ? toBf16(values, buffer) : values);
   }
 
   /** `values` start at `offset`. What rounding loses of them is added to the next gradient there. */
   encodeGradient(values: Float32Array, offset: number, buffer: Uint16Array): Buffer {
-    if (this.type === "f32") return toBytes(values);
-    return toBytes(toBf16WithFeedback(values, this.#residual.subarray(offset, offset + values.length), buffer));
+    if (this.type === "f32") return asBytes(values);
+    return asBytes(toBf16WithFeedback(values, this.#residual.subarray(offset, offset + values.length), buffer));
   }
 
   /** Decodes at most a piece. The result is valid until the next call. */

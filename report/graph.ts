@@ -1,6 +1,6 @@
 // A report's picture of the model: a box for each layer, top to bottom. An edge that skips boxes runs in a lane beside them.
 
-import { formatShape } from "../gradientmachine/index.js";
+import { formatLayerShape } from "../gradientmachine/index.js";
 import { formatCount, plural } from "../util/index.js";
 import { shorten } from "./format.js";
 import { card, type Markup, markup, svg } from "./markup.js";
@@ -63,7 +63,7 @@ export function drawGraph({ layers }: ReportSnapshot): Markup {
     const title = inputs.length > 0 ? `${name} reads ${inputs.join(", ")}` : name;
     return markup`<g class="node ${role}" transform="translate(0 ${i * PITCH})"><title>${title}</title><rect width="${WIDTH}" height="${HEIGHT}" rx="6"/>
 <text class="name" x="10" y="12">${shorten(name, 26)}</text><text class="tick" x="10" y="26">${kind}</text>
-<text class="shape end" x="${WIDTH - 10}" y="12">${formatShape(layer)}</text><text class="tick end" x="${WIDTH - 10}" y="26">${parameters > 0 && formatCount(parameters)}</text></g>`;
+<text class="shape end" x="${WIDTH - 10}" y="12">${formatLayerShape(layer)}</text><text class="tick end" x="${WIDTH - 10}" y="26">${parameters > 0 && formatCount(parameters)}</text></g>`;
   });
   const content = markup`<g transform="translate(${left} 1)">${direct}${skipping}${boxes}</g>`;
   const height = layers.length * PITCH - (PITCH - HEIGHT) + 2;

@@ -1,8 +1,8 @@
 // Calls of a .proto service, in typed messages, over any transport.
 
 import type { MethodDefinition } from "@grpc/proto-loader";
+import { asBytes } from "../util/index.js";
 import type { Address } from "./address.js";
-import { toBytes } from "./floats.js";
 import type { RawCall } from "./raw-call.js";
 import { Code, PreconditionError } from "./status.js";
 import type { Transport } from "./transport.js";
@@ -62,7 +62,7 @@ export class Stream<Sent, Received> {
   async read(): Promise<Received | undefined> {
     const bytes = await this.rawCall.read();
     try {
-      return bytes && this.deserialize(toBytes(bytes));
+      return bytes && this.deserialize(asBytes(bytes));
     } catch (error) {
       throw new PreconditionError(`a message is malformed: ${(error as Error).message}`);
     }
@@ -95,6 +95,17 @@ export async function runCall<Request, Reply>(
     clearTimeout(timer);
     rawCall.cancel();
   }
+}
+
+/** Makes a call of one request and one reply. The reply's bytes stay valid, since no later message reuses their memory. */
+export async function unaryCall<Request, Reply>(
+  stream: Stream<Request, Reply>,
+  seconds: number,
+  request: Request,
+): Promise<Reply> {
+  let only: Reply | undefined;
+  await runCall(stream, seconds, [request], (reply) => (only = reply));
+  return only!;
 }
 
 export async function readRequest<Request>(call: Messages<never, Request>): Promise<Request> {

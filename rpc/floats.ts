@@ -1,14 +1,10 @@
 // Tensors on the wire: raw f32 or 32-bit words, in pieces.
 
-import { copyInto } from "../util/index.js";
+import { asFloats, copyInto } from "../util/index.js";
 import { PreconditionError } from "./status.js";
 
 /** The maximum elements in one message. Loopback throughput peaks near 1 MiB. */
 export const PIECE_SIZE = 1 << 18;
-
-export function toBytes(values: ArrayBufferView): Buffer {
-  return Buffer.from(values.buffer, values.byteOffset, values.byteLength);
-}
 
 export function toWords(bytes: Uint8Array): Uint32Array {
   if (bytes.length % 4 !== 0)
@@ -18,7 +14,4 @@ export function toWords(bytes: Uint8Array): Uint32Array {
   return new Uint32Array(aligned.buffer, aligned.byteOffset, aligned.length / 4);
 }
 
-export function toFloats(bytes: Uint8Array): Float32Array {
-  const { buffer, byteOffset, length } = toWords(bytes);
-  return new Float32Array(buffer, byteOffset, length);
-}
+export const toFloats = (bytes: Uint8Array): Float32Array => asFloats(toWords(bytes));

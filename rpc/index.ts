@@ -1,13 +1,21 @@
 export { type Address, type Credentials, formatAddress, isLoopback, listenFailed, parseAddress } from "./address.js";
-export { bf16ToNumber, numberToBf16 } from "./bf16.js";
-export { type Handler, type Handlers, type Method, openStream, readRequest, runCall, Stream, unary } from "./calls.js";
+export {
+  type Handler,
+  type Handlers,
+  type Method,
+  openStream,
+  readRequest,
+  runCall,
+  Stream,
+  unary,
+  unaryCall,
+} from "./calls.js";
 export { assertProtected, type SettingNames, validateCredentials } from "./credentials.js";
-export { PIECE_SIZE, toBytes, toFloats, toWords } from "./floats.js";
+export { PIECE_SIZE, toFloats, toWords } from "./floats.js";
 export { connect, DEFAULT_LEASE_SECONDS, listen } from "./grpc-js.js";
 export { HANDSHAKE_SECONDS, type Listener, type ListenerOptions } from "./listener.js";
 export { unknownMethod } from "./metadata.js";
 export { MAX_MESSAGE_BYTES, type RawCall } from "./raw-call.js";
-export { addInto, fromBf16, toBf16, toBf16WithFeedback } from "./simd.js";
 export { health, reflection } from "./standard-services.js";
 export { Code, errorFrom, PeerLostError, PreconditionError, type Status, statusOf } from "./status.js";
 export { MAX_THREADS, wireThreadsFor, ThreadTransport } from "./thread-transport.js";

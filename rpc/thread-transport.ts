@@ -1,5 +1,5 @@
 // A transport whose sockets are on a worker thread, which keeps up heartbeats however busy this thread is. Messages cross
-// in slots of shared memory, which leaves this thread at most one copy for each that it sends, and none for those that it gets.
+// in buffers of shared memory, which leaves this thread at most one copy for each that it sends, and none for those that it gets.
 
 import { copyInto, FailureSignal, isShared, WorkerClient } from "../util/index.js";
 import type { Address } from "./address.js";
@@ -32,7 +32,7 @@ export interface WorkerSetup {
 export const HEARTBEAT_MS = 500;
 export const MAX_THREADS = 16;
 /** A piece of a tensor, and its message's other fields. */
-const SLOT_BYTES = (1 << 20) + (1 << 12);
+const BUFFER_BYTES = (1 << 20) + (1 << 12);
 
 /** One thread moves about 1 GB/s. Each of `processes` on this machine gets up to four, if it has the cores for two. */
 export function wireThreadsFor(processes: number, cores: number): number {
@@ -42,7 +42,7 @@ export function wireThreadsFor(processes: number, cores: number): number {
 
 export class ThreadTransport implements Transport {
   readonly worker: WorkerClient<Command, unknown, Accepted>;
-  readonly #slots: Uint8Array[] = [];
+  readonly #buffers: Uint8Array[] = [];
   readonly #closed = new FailureSignal();
   readonly #heartbeat?: NodeJS.Timeout;
   #lastId = 0;
@@ -88,25 +88,25 @@ export class ThreadTransport implements Transport {
     });
   }
 
-  takeSlot(bytes = SLOT_BYTES): Uint8Array {
-    const free = bytes <= SLOT_BYTES ? this.#slots.pop() : undefined;
-    return free ?? new Uint8Array(new SharedArrayBuffer(Math.max(bytes, SLOT_BYTES)));
+  takeBuffer(bytes = BUFFER_BYTES): Uint8Array {
+    const free = bytes <= BUFFER_BYTES ? this.#buffers.pop() : undefined;
+    return free ?? new Uint8Array(new SharedArrayBuffer(Math.max(bytes, BUFFER_BYTES)));
   }
 
-  returnSlot(slot?: Uint8Array): void {
-    if (slot?.length === SLOT_BYTES) this.#slots.push(slot);
+  returnBuffer(buffer?: Uint8Array): void {
+    if (buffer?.length === BUFFER_BYTES) this.#buffers.push(buffer);
   }
 }
 
-type SlotRead = { readonly slot: Uint8Array; readonly message: Promise<Uint8Array | undefined> };
+type BufferRead = { readonly buffer: Uint8Array; readonly message: Promise<Uint8Array | undefined> };
 
 /** The worker is kept one message ahead in each direction. */
 class ThreadCall implements RawCall {
   #written: Promise<void> = Promise.resolve();
   /** The last write that was in place. */
   #sent?: Promise<unknown>;
-  #prefetched?: SlotRead;
-  /** The slot of the message that `read` last returned. */
+  #prefetched?: BufferRead;
+  /** The buffer of the message that `read` last returned. */
   #current?: Uint8Array;
 
   constructor(
@@ -123,10 +123,10 @@ class ThreadCall implements RawCall {
       this.#sent = transport.request({ kind: "write", id, parts: own }).catch(() => {});
       return previous;
     }
-    const slot = transport.takeSlot(parts.reduce((sum, part) => sum + part.length, 0));
-    const length = parts.reduce((at, part) => copyInto(slot, part, at), 0);
-    const free = (): void => transport.returnSlot(slot);
-    this.#written = transport.request({ kind: "write", id, parts: [slot.subarray(0, length)] }).then(free, free);
+    const buffer = transport.takeBuffer(parts.reduce((sum, part) => sum + part.length, 0));
+    const length = parts.reduce((at, part) => copyInto(buffer, part, at), 0);
+    const free = (): void => transport.returnBuffer(buffer);
+    this.#written = transport.request({ kind: "write", id, parts: [buffer.subarray(0, length)] }).then(free, free);
     return previous;
   }
 
@@ -135,47 +135,47 @@ class ThreadCall implements RawCall {
   }
 
   async read(): Promise<Uint8Array | undefined> {
-    const { slot, message } = this.#advance() ?? this.#fetch();
+    const { buffer, message } = this.#advance() ?? this.#fetch();
     const bytes = await message;
     if (bytes) {
-      this.#current = slot;
+      this.#current = buffer;
       this.#prefetched = this.#fetch();
-    } else this.transport.returnSlot(slot);
+    } else this.transport.returnBuffer(buffer);
     return bytes;
   }
 
   end(status?: Status): void {
     void this.transport.worker.call({ kind: "end", id: this.id, status });
     // A call is over once its server has ended it.
-    if (this.id < 0) this.#returnSlots();
+    if (this.id < 0) this.#returnBuffers();
   }
 
   cancel(status?: Status): void {
     void this.transport.worker.call({ kind: "cancel", id: this.id, status });
-    this.#returnSlots();
+    this.#returnBuffers();
   }
 
-  #returnSlots(): void {
+  #returnBuffers(): void {
     const prefetched = this.#advance();
     // Shared memory that is dropped stays until both threads have collected their garbage.
-    const free = (): void => this.transport.returnSlot(prefetched?.slot);
+    const free = (): void => this.transport.returnBuffer(prefetched?.buffer);
     void prefetched?.message.then(free, free);
   }
 
-  /** Frees the last message's slot, and takes the prefetched read, if there is one. */
-  #advance(): SlotRead | undefined {
+  /** Frees the last message's buffer, and takes the prefetched read, if there is one. */
+  #advance(): BufferRead | undefined {
     const prefetched = this.#prefetched;
-    this.transport.returnSlot(this.#current);
+    this.transport.returnBuffer(this.#current);
     this.#current = undefined;
     this.#prefetched = undefined;
     return prefetched;
   }
 
-  #fetch(): SlotRead {
-    const slot = this.transport.takeSlot();
-    const message = this.transport.request<Uint8Array | undefined>({ kind: "read", id: this.id, bytes: slot });
+  #fetch(): BufferRead {
+    const buffer = this.transport.takeBuffer();
+    const message = this.transport.request<Uint8Array | undefined>({ kind: "read", id: this.id, bytes: buffer });
     // A prefetch may fail before anything awaits it.
     message.catch(() => {});
-    return { slot, message };
+    return { buffer, message };
   }
 }

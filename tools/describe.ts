@@ -1,7 +1,7 @@
 // A job's model and the memory that training it takes, found without a GPU and without a step.
 
-import { openDevice, OutOfMemoryError, product, type Shape, Variable } from "../compute/index.js";
-import { GradientMachine, type LayerOutline, outlineOf } from "../gradientmachine/index.js";
+import { openDevice, OutOfMemoryError, product, type Shape, sumOf, Variable } from "../compute/index.js";
+import { compileTraining, GradientMachine, type LayerOutline, outlineOf } from "../gradientmachine/index.js";
 import { loadJob, type Override } from "../job/index.js";
 import { bytesOf, isLinear, stepRuleOf, storesOf } from "../optimizers/index.js";
 import { assignSlices, type Preparation, Preparer, sliceCapacity, slotsIn, stepRowsOf } from "../trainer/index.js";
@@ -24,8 +24,7 @@ export interface Description {
   readonly notes: readonly string[];
 }
 
-const sum = (terms: readonly number[]): number => terms.reduce((a, b) => a + b, 0);
-const bytesIn = (tensors: readonly { shape: Shape }[]): number => 4 * sum(tensors.map(({ shape }) => product(shape)));
+const bytesIn = (tensors: readonly { shape: Shape }[]): number => 4 * sumOf(tensors.map(({ shape }) => product(shape)));
 
 /** The data is read, since classes and vocabularies come from it. */
 export async function describeJob(jobFile: string, overrides: readonly Override[]): Promise<Description> {
@@ -56,13 +55,13 @@ async function describe(preparation: Preparation): Promise<Description> {
     notes.push(`The step could not be planned: ${error.message}`);
   }
   const bytes = {
-    weights: dense + bytesIn(network.statistics),
+    weights: dense + bytesIn(network.buffers),
     gradients: isLinear(job.optimizer) ? 0 : dense,
     optimizerState: dense * slotsIn(preparation).length,
-    tables: sum(stores.map((store) => bytesOf(store, { index: 0, count: 1 }))),
+    tables: sumOf(stores.map((store) => bytesOf(store, { index: 0, count: 1 }))),
     step,
   };
-  return { layers, parameters: sum(layers.map(({ parameters }) => parameters)), sliceRows, bytes, notes };
+  return { layers, parameters: sumOf(layers.map(({ parameters }) => parameters)), sliceRows, bytes, notes };
 }
 
 /** Measures how far the CPU back end's bump allocator moves. A page costs nothing until it is written. */
@@ -76,7 +75,7 @@ async function planStep({ job, data, network }: Preparation, rows: number): Prom
   try {
     const machine = await GradientMachine.create(network, device);
     const before = await top();
-    await machine.compileTraining({ rows, longest: data.train.longest, precision: "f32", seed: job.train.seed });
+    await compileTraining(machine, { rows, longest: data.train.longest, precision: "f32", seed: job.train.seed });
     return (await top()) - before - 4 * network.layout.size;
   } finally {
     await device.close();

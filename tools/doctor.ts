@@ -49,7 +49,7 @@ const others: Record<string, () => t.Tensor[]> = {
   recurrence() {
     const x = input(5 * 6, 2 * 36);
     const weight = input(2 * 36, 36);
-    const [states] = t.recur({ steps: 5, reverse: false }, [[5 * 6, 36]], ([state]) => {
+    const [states] = t.scan({ steps: 5, reverse: false }, [[5 * 6, 36]], ([state]) => {
       const gates = t.add(x, t.mul(t.matmulNT(state, weight), 0.2));
       return [t.mul(t.sigmoid(t.slice(gates, 1, 0, 36)), t.tanh(t.slice(gates, 1, 36, 36)))];
     });

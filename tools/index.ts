@@ -1,4 +1,4 @@
-export { checkJob } from "./checkgrad.js";
+export { checkJobGradients } from "./checkgrad.js";
 export { compareRuns, type RunSummary } from "./compare.js";
 export { describeJob, type Description } from "./describe.js";
 export { checkDevice } from "./doctor.js";

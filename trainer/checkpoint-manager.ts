@@ -6,7 +6,7 @@ import type { Scores } from "../gradientmachine/index.js";
 import { loadWeights, notFiniteError, testFilesOf } from "../inference/index.js";
 import { stepRuleOf } from "../optimizers/index.js";
 import { LocalTables } from "../pserver/index.js";
-import { AveragedStatistics } from "./averaged.js";
+import { AveragedStatistics } from "./averaged-statistics.js";
 import { CheckpointWriter } from "./checkpoint-writer.js";
 import type { Evaluation } from "./evaluation.js";
 import type { ModelState } from "./model-state.js";
@@ -32,7 +32,7 @@ export class CheckpointManager {
     this.#writer = new CheckpointWriter(folder, events, isLast ? initial.position.step : undefined);
     this.validation =
       data.validation && new Validation(job, data.validation, network, () => evaluation.score("validation"));
-    if (stepRuleOf(job.optimizer).average && network.running.length > 0)
+    if (stepRuleOf(job.optimizer).average && network.runningStatistics.length > 0)
       this.#averaged = new AveragedStatistics(machine, data.train, steps.plan.capacity, job.train.seed);
   }
 
@@ -76,7 +76,10 @@ export class CheckpointManager {
       lossScale: await this.steps.lossScale(),
       outerSteps: updater.outer?.steps,
       best: this.validation?.best,
-      solver: updater.progress && { isConverged: updater.progress.isConverged, search: updater.progress.search },
+      solver: updater.solverState && {
+        isConverged: updater.solverState.isConverged,
+        search: updater.solverState.search,
+      },
     };
     await this.flush();
     const shards = await this.state.saveShards(this.folder.lockText);
@@ -99,7 +102,7 @@ export class CheckpointManager {
     const { folder, validation } = this;
     const { job, data, machine, phases, events } = this.replica;
     const { position } = this.steps;
-    await this.evaluation.beforeScoring("test", this.#saveModel());
+    await this.evaluation.keepWorkersWaiting("test", this.#saveModel());
     const isLoaded = validation?.best !== undefined;
     const test = data.test && (await phases.during("test", () => this.evaluation.score("test", isLoaded)));
     if (test && !Number.isFinite(test.cost)) {
@@ -146,7 +149,7 @@ export class CheckpointManager {
       job: { ...job, cluster: { ...job.cluster, slices } },
       encoding,
       longest: train.longest,
-      formulas: network.formulas,
+      formulas: network.formulaDigests,
     };
   }
 }

@@ -1,9 +1,8 @@
 // Writes a run's checkpoints in the background, one at a time.
 
 import type { RunFolder, RunMetadata } from "../checkpoint/index.js";
-import { byteCount, type TensorSource } from "../files/index.js";
+import { byteCount, copyTensors, type TensorSource } from "../files/index.js";
 import type { RunEvents } from "../job/index.js";
-import { toBytes } from "../rpc/index.js";
 import type { PendingShards } from "./model-state.js";
 
 /** State of up to this size is copied, so that training need not wait for the disk. More is written from where it lies. */
@@ -53,18 +52,4 @@ export class CheckpointWriter {
     this.step = metadata.position.step;
     this.events.emit({ event: "checkpoint", step: this.step });
   }
-}
-
-async function copyTensors(tensors: readonly TensorSource[]): Promise<TensorSource[]> {
-  const copies: TensorSource[] = [];
-  for (const tensor of tensors) {
-    if (tensor.isImmutable) {
-      copies.push(tensor);
-      continue;
-    }
-    const chunks: Uint8Array[] = [];
-    for await (const chunk of tensor.chunks()) chunks.push(new Uint8Array(toBytes(chunk)));
-    copies.push({ ...tensor, chunks: () => chunks });
-  }
-  return copies;
 }

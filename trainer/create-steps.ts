@@ -1,14 +1,15 @@
 // Chooses a trainer's kind of step and its updater, by the job's optimizer and mode.
 
+import { compileTraining } from "../gradientmachine/index.js";
 import { isLinear, isQuasiNewton } from "../optimizers/index.js";
 import { AsyncRemoteUpdater, createQuasiNewtonUpdater, LocalUpdater, modes, type Tables } from "../pserver/index.js";
 import { AsyncSteps } from "./async-steps.js";
 import { type ClusterContext, GROUP_OF_ONE } from "./context.js";
 import { FullBatchSteps, GradientSteps } from "./gradient-steps.js";
-import { createBoosterUpdater } from "./linear.js";
+import { createBoosterUpdater } from "./linear/updater.js";
 import { assignSlices, sharedPlan, stepRowsOf } from "./pass-plan.js";
 import type { Replica } from "./process.js";
-import { ProgressReporter } from "./progress.js";
+import { RecoveryReporter } from "./recovery-state.js";
 import { PrefetchingLoader } from "./slice-loader.js";
 import { isSplit, planSplitPass } from "./split.js";
 import { Steps } from "./steps.js";
@@ -28,14 +29,14 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
 
   const isAlone = group === GROUP_OF_ONE;
   const mode = modes[job.cluster.mode];
-  const step = await machine.compileTraining({
+  const step = await compileTraining(machine, {
     ...train,
     isAlone: isAlone && assignment.slices === 1,
     inBuckets: !isAlone && !mode.hasLocalWeights && !isQuasiNewton(optimizer),
     longest: data.train.longest,
     rows: plan.capacity,
   });
-  if (initial.lossScale) machine.device.write(step.lossScale.state, Float32Array.from(initial.lossScale));
+  if (initial.lossScale) step.lossScale.write(initial.lossScale);
   if (isQuasiNewton(optimizer)) {
     const settings = { options: optimizer, sliceGroup, rows: plan.rows };
     const updater = await createQuasiNewtonUpdater(
@@ -68,5 +69,12 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
   const tables: Tables = updater.tables;
   const prefetches = tables.prefetch && step.lookups.length > 0 && plan.cut(0).slices.length > 0;
   const loader = prefetches ? new PrefetchingLoader(replica, plan, step, tables) : undefined;
-  return new GradientSteps(updater, config, replica, step, loader, updater.onProgress && ProgressReporter.of(replica));
+  return new GradientSteps(
+    updater,
+    config,
+    replica,
+    step,
+    loader,
+    updater.onRecoveryState && RecoveryReporter.of(replica),
+  );
 }

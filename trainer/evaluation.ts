@@ -2,7 +2,7 @@
 // all have seen in the order of the rows, so the scores do not depend on how many there are.
 
 import { ceilDiv, range } from "../compute/index.js";
-import { BatchBuffer } from "../data/index.js";
+import { BatchBuffer, digestOf } from "../data/index.js";
 import { type Decisions, type Observation, Scorer, type Scores, type UnknownCounts } from "../gradientmachine/index.js";
 import { piecesOf, stepRuleOf } from "../optimizers/index.js";
 import { modes, receiveObject, sendObject } from "../pserver/index.js";
@@ -10,18 +10,19 @@ import { PIECE_SIZE } from "../rpc/index.js";
 import { withTimeout } from "../util/index.js";
 import { sliceCapacity } from "./pass-plan.js";
 import type { Replica } from "./process.js";
+import { gatherSummaries } from "./split.js";
 import type { Steps } from "./steps.js";
 
 const SPLITS = ["validation", "test"] as const;
 type Split = (typeof SPLITS)[number];
 
-/** What trainer 0 tells a trainer that waits to help. Only slice 0 updates the running statistics, so it sends those. */
-type Order =
+/** What trainer 0 tells a trainer that waits to evaluate. Only slice 0 updates the running statistics, so it sends those. */
+type Command =
   | { readonly kind: "wait" | "skip" }
   | { readonly kind: "score"; readonly statistics: readonly Float32Array[]; readonly sendsWeights: boolean };
 
 /** What one trainer has seen. */
-interface Share {
+interface PartialResult {
   readonly observations: readonly Observation[];
   readonly unknown: UnknownCounts;
 }
@@ -42,23 +43,20 @@ export class Evaluation {
     const mayShare =
       assignment.trainers > 1 && !(modes[job.cluster.mode].hasLocalWeights && stepRuleOf(job.optimizer).average);
     const ranks = range(assignment.trainers);
-    const sharers = { validation: [0], test: [0] };
+    const ranksBySplit = { validation: [0], test: [0] };
     for (const split of mayShare ? SPLITS : []) {
-      const { count = 0, checksum = 0 } = data[split] ?? {};
-      const all = await group.allReduce(
-        ranks.flatMap((rank) => (rank === assignment.rank ? [count, checksum] : [0, 0])),
-      );
-      const alike = ranks.filter((rank) => all[2 * rank] === all[0] && all[2 * rank + 1] === all[1]);
-      sharers[split] = alike.slice(0, Math.max(1, ceilDiv(all[0], capacity)));
+      const all = await gatherSummaries(group, assignment, data[split]);
+      const alike = ranks.filter((rank) => digestOf(all[rank]) === digestOf(all[0]));
+      ranksBySplit[split] = alike.slice(0, Math.max(1, ceilDiv(all[0].count, capacity)));
     }
-    return new Evaluation(replica, steps, sharers, capacity, check);
+    return new Evaluation(replica, steps, ranksBySplit, capacity, check);
   }
 
-  /** `sharers` are the ranks that hold the same rows as trainer 0, but no more than there are batches. */
+  /** `ranksBySplit` are the ranks that hold the same rows as trainer 0, but no more than there are batches. */
   private constructor(
     private readonly replica: Replica,
     private readonly steps: Steps,
-    private readonly sharers: Readonly<Record<Split, readonly number[]>>,
+    private readonly ranksBySplit: Readonly<Record<Split, readonly number[]>>,
     capacity: number,
     private readonly check: () => void,
   ) {
@@ -75,72 +73,68 @@ export class Evaluation {
     const { group } = this.steps;
     // Tables that have been loaded are in this process alone.
     const isAlone = areLoaded && network.tables.length > 0;
-    const helpers = isAlone ? [] : this.sharers[split].slice(1);
-    const running = helpers.length > 0 ? machine.runningStatistics : [];
-    const statistics = await Promise.all(running.map((variable) => machine.device.read(variable)));
-    await this.#tell(split, isAlone ? { kind: "skip" } : { kind: "score", statistics, sendsWeights: areLoaded });
-    for (const piece of areLoaded && helpers.length > 0 ? piecesOf(network.layout.shard(0, 1), PIECE_SIZE) : []) {
+    const workers = isAlone ? [] : this.ranksBySplit[split].slice(1);
+    const statistics = workers.length > 0 ? await machine.readRunningStatistics() : [];
+    await this.#sendCommand(split, isAlone ? { kind: "skip" } : { kind: "score", statistics, sendsWeights: areLoaded });
+    for (const piece of areLoaded && workers.length > 0 ? piecesOf(network.layout.shard(0, 1), PIECE_SIZE) : []) {
       const weights = await machine.weights.read(piece);
-      await Promise.all(helpers.map((rank) => group.send(rank, weights)));
+      await Promise.all(workers.map((rank) => group.send(rank, weights)));
     }
-    const shares = [await this.#observe(split, 0, 1 + helpers.length)];
-    for (const rank of helpers) shares.push(await receiveObject<Share>(group, rank));
-    for (const [column, { seen, unknown }] of shares.slice(1).flatMap((share) => [...share.unknown])) {
+    const results = [await this.#observe(split, 0, 1 + workers.length)];
+    for (const rank of workers) results.push(await receiveObject<PartialResult>(group, rank));
+    for (const [column, { seen, unknown }] of results.slice(1).flatMap((result) => [...result.unknown])) {
       const total = machine.unknown.get(column)!;
       total.seen += seen;
       total.unknown += unknown;
     }
     return this.#scorer.score(
-      shares.flatMap(({ observations }) => observations).sort((a, b) => a.firstRow - b.firstRow),
+      results.flatMap(({ observations }) => observations).sort((a, b) => a.firstRow - b.firstRow),
     );
   }
 
   /** For trainer 0: keeps the others from giving up while it does `work`, which may take longer than their timeout. */
-  async beforeScoring(split: Split, work: Promise<unknown>): Promise<void> {
+  async keepWorkersWaiting(split: Split, work: Promise<unknown>): Promise<void> {
     const done = work.then(() => true);
     while (!(await withTimeout(done, (1000 * this.replica.job.cluster.timeout) / 4)))
-      await this.#tell(split, { kind: "wait" });
+      await this.#sendCommand(split, { kind: "wait" });
   }
 
   /** For the other trainers, whenever trainer 0 validates or tests. */
-  async help(split: Split): Promise<void> {
+  async runAsWorker(split: Split): Promise<void> {
     const { machine, network, phases } = this.replica;
     const { updater, group, assignment } = this.steps;
-    const turn = this.sharers[split].indexOf(assignment.rank);
-    if (turn < 1) return;
-    let order: Order;
-    do order = await receiveObject<Order>(group, 0);
-    while (order.kind === "wait");
-    if (order.kind !== "score") return;
-    const { statistics, sendsWeights } = order;
+    const index = this.ranksBySplit[split].indexOf(assignment.rank);
+    if (index < 1) return;
+    let command: Command;
+    do command = await receiveObject<Command>(group, 0);
+    while (command.kind === "wait");
+    if (command.kind !== "score") return;
+    const { statistics, sendsWeights } = command;
     await phases.during("test", async () => {
-      network.running.forEach(({ name }, i) => machine.write(name, statistics[i]));
+      machine.writeRunningStatistics(statistics);
       if (!sendsWeights) await updater.apply();
       for (const piece of sendsWeights ? piecesOf(network.layout.shard(0, 1), PIECE_SIZE) : [])
         machine.weights.write(piece.offset, await group.recv(0, piece.size));
-      const share = await this.#observe(split, turn, this.sharers[split].length);
+      const result = await this.#observe(split, index, this.ranksBySplit[split].length);
       // Trainer 0 may change the servers' weights as soon as it has this.
       if (!sendsWeights) await updater.restore();
-      await sendObject(group, 0, share);
+      await sendObject(group, 0, result);
     });
   }
 
-  #tell(split: Split, order: Order): Promise<unknown> {
-    return Promise.all(this.sharers[split].slice(1).map((rank) => sendObject(this.steps.group, rank, order)));
+  #sendCommand(split: Split, command: Command): Promise<unknown> {
+    return Promise.all(this.ranksBySplit[split].slice(1).map((rank) => sendObject(this.steps.group, rank, command)));
   }
 
-  /** Runs every `turns`th batch, from number `turn` on. */
-  async #observe(split: Split, turn: number, turns: number): Promise<Share> {
+  /** Runs every `stride`th batch, from number `index` on. */
+  async #observe(split: Split, index: number, stride: number): Promise<PartialResult> {
     const { machine, data } = this.replica;
     machine.takeUnknown();
-    const observations: Observation[] = [];
-    let firstRow = 0;
-    let number = 0;
-    for await (const batch of this.#buffer.through(data[split]!.pieces())) {
+    const isOwn = (batch: number): boolean => {
       this.check();
-      if (number++ % turns === turn) observations.push(await this.#scorer.observe(batch, firstRow));
-      firstRow += batch.rows;
-    }
+      return batch % stride === index;
+    };
+    const observations = await this.#scorer.observeAll(this.#buffer.through(data[split]!.pieces()), isOwn);
     return { observations, unknown: machine.unknown };
   }
 }

@@ -7,7 +7,7 @@ import type { SlicePosition, TrainingStep } from "../gradientmachine/index.js";
 import type { StepAction, TrainerUpdater } from "../pserver/index.js";
 import { inBackground } from "../util/index.js";
 import type { Replica } from "./process.js";
-import type { ProgressReporter } from "./progress.js";
+import type { RecoveryReporter } from "./recovery-state.js";
 import { type LoadedBatch, SliceLoader } from "./slice-loader.js";
 import { Steps, type StepsConfig } from "./steps.js";
 
@@ -24,21 +24,20 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
     protected readonly replica: Replica,
     protected readonly training: TrainingStep,
     private readonly loader = new SliceLoader(replica, config.plan),
-    private readonly reporter?: ProgressReporter,
+    private readonly reporter?: RecoveryReporter,
   ) {
     super(updater, config);
   }
 
-  /** Nothing of the next step is left under way if something else may come first. */
+  /** Waits for any prefetching before a checkpoint, a stop or the end of a pass. */
   override async step(requested: StepAction): Promise<StepAction> {
     const action = await super.step(requested);
     if (action !== "CONTINUE" || this.isPassOver) await this.loader.settle();
     return action;
   }
 
-  override async lossScale(): Promise<number[]> {
-    const { weights, lossScale } = this.training;
-    return [...(await weights.device.read(lossScale.state))];
+  override lossScale(): Promise<number[]> {
+    return this.training.lossScale.read();
   }
 
   override takeRecentCost(): number {
@@ -69,7 +68,7 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
   #report(position: Position): void {
     if (!this.reporter) return;
     const cost = this.training.peekCost().then((unread) => this.takenCost + this.cost + unread);
-    this.updater.onProgress!(inBackground(this.reporter.report(position, cost)));
+    this.updater.onRecoveryState!(inBackground(this.reporter.report(position, cost)));
   }
 
   /** The step and pass that seed the shuffle and all noise. */
@@ -110,20 +109,14 @@ export class FullBatchSteps extends GradientSteps {
   /** A rejected pass leaves no trace in the statistics, which are saved beside the accepted weights. */
   override async finishPass(): Promise<boolean> {
     const isAccepted = await super.finishPass();
-    const { device } = this.training.weights;
-    if (!isAccepted)
-      this.replica.machine.runningStatistics.forEach((variable, i) => device.write(variable, this.#earlier[i]));
+    if (!isAccepted) this.replica.machine.writeRunningStatistics(this.#earlier);
     return isAccepted;
   }
 
   /** The totals are taken before any rows are picked, since reading all of a dataset invalidates those. */
   protected override async computeGradients(position: Position): Promise<void> {
     this.#denominators ??= { batchRows: this.plan.rows, totals: await this.#totals() };
-    const { device } = this.training.weights;
-    if (position.batch === 0)
-      this.#earlier = await Promise.all(
-        this.replica.machine.runningStatistics.map((variable) => device.read(variable)),
-      );
+    if (position.batch === 0) this.#earlier = await this.replica.machine.readRunningStatistics();
     await super.computeGradients(position);
   }
 

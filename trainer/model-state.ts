@@ -51,7 +51,7 @@ export class ModelState {
   async load(isResumed: boolean, isHeld: boolean): Promise<void> {
     const { job, network, initial, data } = this.replica;
     const { tables } = this.updater;
-    const source = { ...initial, seed: job.train.seed, age: initial.earlierSteps + initial.position.step };
+    const source = { ...initial, seed: job.train.seed, tableStep: initial.earlierSteps + initial.position.step };
     for (const [i, table] of network.layout.tables.entries()) {
       if (!isHeld) await loadTable(tables, table, network.tables[i], job, source);
       if (table.capacity) this.#texts.push(await KeyTexts.gather(network.tables[i], data, initial.tensors));

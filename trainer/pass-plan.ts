@@ -2,7 +2,7 @@
 
 import { ceilDiv, range } from "../compute/index.js";
 import { type Job, slicesIn } from "../job/index.js";
-import { isLinear } from "../optimizers/index.js";
+import { evenShare, isLinear, type Span } from "../optimizers/index.js";
 import { modes } from "../pserver/index.js";
 
 /** This trainer computes slices rank, rank + trainers, and so on. Accumulation multiplies a batch's rows and its slices. */
@@ -19,8 +19,8 @@ export interface BatchCut {
   readonly end: number;
   /** The rows in the batch, over all trainers. */
   readonly batchRows: number;
-  /** Each is the picked rows `from` to `to` − 1, and starts at row `firstRow` of the whole batch. */
-  readonly slices: readonly { slice: number; from: number; to: number; firstRow: number }[];
+  /** Each is a span of the picked `rows`, and starts at row `firstRow` of the whole batch. */
+  readonly slices: readonly { slice: number; rows: Span; firstRow: number }[];
 }
 
 export interface PassPlan {
@@ -58,8 +58,10 @@ export function sharedPlan(rows: number, batchSize: number, { rank, trainers, sl
     cut(batch) {
       const first = batch * batchSize;
       const batchRows = Math.min(batchSize, rows - first);
-      const edge = (slice: number): number => ceilDiv(slice * batchRows, slices);
-      const cuts = own.map((slice) => ({ slice, from: edge(slice), to: edge(slice + 1), firstRow: edge(slice) }));
+      const cuts = own.map((slice) => {
+        const rows = evenShare({ offset: 0, size: batchRows }, slice, slices);
+        return { slice, rows, firstRow: rows.offset };
+      });
       return { first, end: first + batchRows, batchRows, slices: cuts };
     },
   };
@@ -89,13 +91,10 @@ export function splitPlan(
     cut(batch) {
       const [first, end] = [batch, batch + 1].map((edge) => before(edge, stop) - before(edge, start));
       const [firstRow, batchRows] = [start, rows].map((count) => before(batch + 1, count) - before(batch, count));
-      const edge = (part: number): number => ceilDiv(part * (end - first), parts);
-      const cuts = range(parts).map((part) => ({
-        slice: rank + part * trainers,
-        from: edge(part),
-        to: edge(part + 1),
-        firstRow: firstRow + edge(part),
-      }));
+      const cuts = range(parts).map((part) => {
+        const rows = evenShare({ offset: 0, size: end - first }, part, parts);
+        return { slice: rank + part * trainers, rows, firstRow: firstRow + rows.offset };
+      });
       return { first, end, batchRows, slices: cuts };
     },
   };

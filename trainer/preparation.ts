@@ -45,7 +45,7 @@ export class Preparer {
       const { slices = initial.slices ?? job.cluster.trainers } = job.cluster;
       const { seed, batchSize, accumulate } = job.train;
       const cluster = { ...job.cluster, trainers };
-      const part = isSplit(job) ? { rank, trainers } : undefined;
+      const shard = isSplit(job) ? { rank, trainers } : undefined;
       const networkFor = (encoding: Encoding, rows = Infinity): Network =>
         buildJobNetwork(
           document,
@@ -56,12 +56,12 @@ export class Preparer {
       const inherited = request.launcher?.data;
       const onRead = this.events && throttleReading(this.events);
       const { encoding, rowSpan, warmStart } = initial;
-      const uses = { ...inputRoles(job), earlier: warmStart?.inputs };
+      const uses = { ...inputRoles(job), pretrained: warmStart?.inputs };
       const data = (this.#data ??= inherited
         ? await openSharedData(inherited.sharedData, inherited.fd)
-        : await loadData(job, { seed, encoding, rowSpan, uses, constrain, part, onRead }));
-      if (!part) checkDigest(initial, data.digest);
-      const network = networkFor(data.encoding, part ? undefined : data.train.count);
+        : await loadData(job, { seed, encoding, rowSpan, uses, constrain, shard, onRead }));
+      if (!shard) checkDigest(initial, data.digest);
+      const network = networkFor(data.encoding, shard ? undefined : data.train.count);
       if (initial.run === undefined && request.out?.reuse !== "resume") refuseFaults(document, network);
       checkFormulas(request.launcher?.formulas ?? initial.formulas ?? {}, network);
       checkSolver(document, network);

@@ -89,7 +89,7 @@ export class TrainerProcess {
       const runId = initial.run ?? this.runId ?? randomUUID();
       if (folder) this.runId = runId;
       const source = { ...initial, seed: job.train.seed };
-      await loadTensors(machine, network.running, source);
+      await loadTensors(machine, network.runningStatistics, source);
       const frozenChecksum = await loadTensors(machine, network.frozen, source);
       return { ...preparation, request, events, runId, rank, machine, frozenChecksum, phases, folder, onClose, close };
     } catch (error) {

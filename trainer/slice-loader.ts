@@ -5,7 +5,7 @@ import { setImmediate } from "node:timers/promises";
 import type { Position } from "../checkpoint/index.js";
 import { BatchBuffer, type Rows } from "../data/index.js";
 import { type Batch, NumberingThread, type TrainingStep } from "../gradientmachine/index.js";
-import type { TableLookup } from "../optimizers/index.js";
+import { subarrayOf, type TableLookup } from "../optimizers/index.js";
 import type { Tables } from "../pserver/index.js";
 import { inBackground } from "../util/index.js";
 import type { BatchCut, PassPlan } from "./pass-plan.js";
@@ -69,9 +69,9 @@ export class SliceLoader {
   }
 
   *#filledSlices(slices: BatchCut["slices"], source: Rows, rows: Uint32Array): Generator<Slice> {
-    for (const { slice, firstRow, from, to } of slices) {
+    for (const { slice, firstRow, rows: span } of slices) {
       const buffer = this.#buffers[this.#filled++ % this.#buffers.length];
-      yield { slice, firstRow, rows: buffer.fill(source, rows.subarray(from, to)) };
+      yield { slice, firstRow, rows: buffer.fill(source, subarrayOf(rows, 1, span)) };
     }
   }
 }

@@ -2,11 +2,13 @@
 
 import { checkDigest, type InitialState } from "../checkpoint/index.js";
 import { range } from "../compute/index.js";
-import { digestOf, type LoadedData } from "../data/index.js";
+import { type Dataset, digestOf, type LoadedData } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import { type Job, type JobDocument, type RunEvents, splitsFiles } from "../job/index.js";
 import { modes, type ProcessGroup } from "../pserver/index.js";
 import { type PassPlan, type SliceAssignment, splitPlan, stepRowsOf } from "./pass-plan.js";
+
+type DatasetSummary = Pick<Dataset, "count" | "checksum">;
 
 export function isSplit({ data, cluster }: Job): boolean {
   return splitsFiles(data) && cluster.trainers > 1;
@@ -35,13 +37,22 @@ export async function planSplitPass(
   assignment: SliceAssignment,
   group: ProcessGroup,
 ): Promise<PassPlan & { digest: string }> {
-  const { count, checksum } = replica.data.train;
-  const ranks = range(assignment.trainers);
-  const all = await group.allReduce(ranks.flatMap((rank) => (rank === assignment.rank ? [count, checksum] : [0, 0])));
-  const counts = ranks.map((rank) => all[2 * rank]);
+  const summaries = await gatherSummaries(group, assignment, replica.data.train);
+  const counts = summaries.map(({ count }) => count);
   if (counts.every((rows) => rows === 0)) throw new UsageError("data.train: the files have no rows");
-  const digest = ranks.map((rank) => digestOf({ count: counts[rank], checksum: all[2 * rank + 1] })).join(" ");
+  const digest = summaries.map(digestOf).join(" ");
   checkDigest(replica.initial, digest);
   replica.events.note(`The trainers hold ${counts.join(", ")} rows`);
   return { ...splitPlan(counts, stepRowsOf(replica.job), assignment), digest };
+}
+
+/** Every trainer's count of rows and checksum, by rank. */
+export async function gatherSummaries(
+  group: ProcessGroup,
+  { rank, trainers }: SliceAssignment,
+  own?: DatasetSummary,
+): Promise<DatasetSummary[]> {
+  const terms = range(trainers).flatMap((other) => (own && other === rank ? [own.count, own.checksum] : [0, 0]));
+  const all = await group.allReduce(terms);
+  return range(trainers).map((other) => ({ count: all[2 * other], checksum: all[2 * other + 1] }));
 }

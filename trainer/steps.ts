@@ -1,6 +1,7 @@
 // A trainer's position in its job, and its steps. Subclasses say what a step computes.
 
 import type { Position } from "../checkpoint/index.js";
+import { UNSCALED } from "../optimizers/index.js";
 import type { ProcessGroup, StepAction, TrainerUpdater } from "../pserver/index.js";
 import type { PassPlan, SliceAssignment } from "./pass-plan.js";
 
@@ -84,7 +85,7 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
 
   /** For a checkpoint: the loss scale, and the steps since it changed. */
   async lossScale(): Promise<number[]> {
-    return [1, 0];
+    return [...UNSCALED];
   }
 
   /** Called when the pass loop has ended, with whether the job is finished or only stopped. */

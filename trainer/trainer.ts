@@ -3,7 +3,7 @@
 import { product } from "../compute/index.js";
 import type { Scores } from "../gradientmachine/index.js";
 import { isOutOfPatience } from "../job/index.js";
-import type { StepAction } from "../pserver/index.js";
+import { barrier, type StepAction } from "../pserver/index.js";
 import { withTimeout } from "../util/index.js";
 import { AsyncSteps } from "./async-steps.js";
 import { CheckpointManager } from "./checkpoint-manager.js";
@@ -23,7 +23,7 @@ const PROGRESS_INTERVAL_MS = 100;
 
 export class Trainer {
   readonly #rankState: RankState;
-  /** A timing has none. */
+  /** Absent when steps are only being timed. */
   #evaluation?: Evaluation;
   /** Only trainer 0 of a training run has these two. */
   #checkpoints?: CheckpointManager;
@@ -66,7 +66,7 @@ export class Trainer {
       events.emit({ event: "stopped", step, out: folder?.path });
     } else if (this.#checkpoints) await this.#checkpoints.saveAndTestModel();
     else if (request.out) {
-      await this.#evaluation!.help("test");
+      await this.#evaluation!.runAsWorker("test");
       events.emit({ event: "done", step });
     }
   }
@@ -83,7 +83,7 @@ export class Trainer {
     await steps.updater.startPass();
     for (;;) {
       this.#check();
-      // That state may be of a pass's last step, with the pass yet to be finished.
+      // State that is recovered from the servers may be at a pass's last batch, before `finishPass` has run.
       const action = steps.isPassOver ? "CONTINUE" : await steps.step(this.#requestedAction());
       const { step, pass, batch } = steps.position;
       if (performance.now() - progressMs > PROGRESS_INTERVAL_MS) {
@@ -123,7 +123,7 @@ export class Trainer {
   async #finishPass(startMs: number): Promise<boolean> {
     const { steps } = this;
     const isAccepted = await steps.finishPass();
-    const losses = steps.updater.progress?.losses;
+    const losses = steps.updater.solverState?.losses;
     this.replica.events.emit({
       event: "pass",
       pass: steps.position.pass,
@@ -140,7 +140,7 @@ export class Trainer {
 
   async #validate(): Promise<Scores | undefined> {
     if (this.#checkpoints) return this.#checkpoints.validate();
-    await this.#evaluation!.help("validation");
+    await this.#evaluation!.runAsWorker("validation");
     return undefined;
   }
 
@@ -149,7 +149,7 @@ export class Trainer {
     const { passes, patience } = job.train;
     const { position, updater, group } = this.steps;
     if (position.pass === passes) return true;
-    if (updater.progress?.isConverged) {
+    if (updater.solverState?.isConverged) {
       events.note(`Stopping early: ${job.optimizer.type} makes no more progress`);
       return true;
     }
@@ -173,7 +173,7 @@ export class Trainer {
   /** Resolves, on every trainer, once trainer 0 has the checkpoint on disk. */
   async #awaitCheckpoint(): Promise<void> {
     await this.#checkpoints?.flush();
-    await this.steps.group.allReduce([0]);
+    await barrier(this.steps.group);
   }
 
   #check(): void {

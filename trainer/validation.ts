@@ -3,7 +3,7 @@
 import type { BestPass, InitialState } from "../checkpoint/index.js";
 import { product } from "../compute/index.js";
 import { type Dataset, digestOf } from "../data/index.js";
-import { type TensorSource, UsageError } from "../files/index.js";
+import { copyTensors, type TensorSource, UsageError } from "../files/index.js";
 import type { Network, Scores } from "../gradientmachine/index.js";
 import type { Job, JobDocument } from "../job/index.js";
 import { piecesOf } from "../optimizers/index.js";
@@ -51,13 +51,6 @@ export function checkCriterion(
     );
 }
 
-const hostTensor = ({ name, shape, dtype }: Omit<TensorSource, "chunks">, chunks: ArrayBufferView[]): TensorSource => ({
-  name,
-  shape,
-  dtype,
-  chunks: () => chunks,
-});
-
 export class Validation {
   best?: BestPass;
   /** The best pass's model, but for what is frozen. */
@@ -78,7 +71,7 @@ export class Validation {
       const chunks: ArrayBufferView[] = [];
       for (const { offset, size } of piecesOf({ offset: 0, size: product(shape) }, PIECE_SIZE))
         chunks.push(new Uint8Array(await tensors!.slice(saved, type.dtype, offset, size)));
-      this.#kept.push(hostTensor(type, chunks));
+      this.#kept.push({ ...type, chunks: () => chunks, isImmutable: true });
     }
   }
 
@@ -94,13 +87,10 @@ export class Validation {
     if (gain <= this.job.train.minImprovement) return scores;
 
     this.best = { pass, score, digest: digestOf(this.rows), waited: 0 };
+    // The earlier copy is dropped first, so that two are never held.
     this.#kept = [];
-    for (const tensor of await model()) {
-      if (this.network.frozen.some(({ name }) => name === tensor.name)) continue;
-      const chunks: ArrayBufferView[] = [];
-      for await (const chunk of tensor.chunks()) chunks.push(chunk);
-      this.#kept.push(hostTensor(tensor, chunks));
-    }
+    const isFrozen = (tensor: TensorSource): boolean => this.network.frozen.some(({ name }) => name === tensor.name);
+    this.#kept = await copyTensors((await model()).filter((tensor) => !isFrozen(tensor)));
     return scores;
   }
 

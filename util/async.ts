@@ -105,3 +105,12 @@ export function waitForPeers<T>(
   const giveUp = (): Error => new TimeoutError(`gave up after ${timeoutSeconds} s of waiting for ${missing()}`);
   return withTimeout(work, timeoutSeconds * 1000, giveUp).finally(() => clearTimeout(reminder));
 }
+
+export async function undoOnFailure<T>(attempt: Promise<T>, undo: () => void | Promise<void>): Promise<T> {
+  try {
+    return await attempt;
+  } catch (error) {
+    await undo();
+    throw error;
+  }
+}

@@ -22,3 +22,8 @@ export function formatRanks(ranks: readonly number[], role = "trainer"): string 
 /** The first `max` of `items`, for a message: "a, b and 3 more". */
 export const formatList = (items: readonly string[], max = 20): string =>
   items.slice(0, max).join(", ") + (items.length > max ? ` and ${items.length - max} more` : "");
+
+export const formatShape = (shape: readonly number[]): string => `[${shape.join(", ")}]`;
+
+/** The class of a value, such as "Float32Array", for a message. */
+export const typeName = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1);

@@ -4,15 +4,18 @@ export {
   inBackground,
   poll,
   SerialQueue,
+  undoOnFailure,
   waitForPeers,
   type WaitOptions,
   withTimeout,
 } from "./async.js";
+export { bf16ToNumber, numberToBf16 } from "./bfloat16.js";
 export { fromF16, type HalfCodec, loadF16Codec } from "./float16.js";
-export { formatBytes, formatCount, formatList, formatRanks, plural } from "./format.js";
+export { formatBytes, formatCount, formatList, formatRanks, formatShape, plural, typeName } from "./format.js";
 export { isMapping } from "./mapping.js";
-export { ArrayPool, asBytes, asWords, copyInto, isShared } from "./memory.js";
+export { allFinite, ArrayPool, asBytes, asFloats, asWords, copyInto, isShared, joinArrays } from "./memory.js";
 export { nearest, suggestion } from "./nearest.js";
 export { type Phase, Phases, type PhaseTimes, timesOf } from "./phases.js";
+export { addInto, fromBf16, toBf16, toBf16WithFeedback } from "./simd.js";
 export { collectGarbage, withV8Flag } from "./v8.js";
 export { type CallMessage, notify, PendingCalls, serveCalls, WorkerClient } from "./worker-client.js";

@@ -1,10 +1,13 @@
 // Memory that threads share: copying it quickly, and reusing it. Fresh memory costs a page fault for each 4 KiB.
 
-export const asBytes = (values: ArrayBufferView): Uint8Array =>
-  new Uint8Array(values.buffer, values.byteOffset, values.byteLength);
+export const asBytes = (values: ArrayBufferView): Buffer =>
+  Buffer.from(values.buffer, values.byteOffset, values.byteLength);
 
 export const asWords = (values: ArrayBufferView): Uint32Array =>
   new Uint32Array(values.buffer, values.byteOffset, values.byteLength / 4);
+
+export const asFloats = (values: ArrayBufferView): Float32Array =>
+  new Float32Array(values.buffer, values.byteOffset, values.byteLength / 4);
 
 export const isShared = (values: ArrayBufferView): boolean => values.buffer instanceof SharedArrayBuffer;
 
@@ -55,4 +58,22 @@ export class ArrayPool {
     this.give(array);
     return result;
   }
+}
+
+/** One array of all the values of `parts`, which is the part itself if there is only one. */
+export function joinArrays<T extends Words | Uint8Array = Float32Array>(parts: readonly T[]): T {
+  if (parts.length === 1) return parts[0];
+  const Elements = (parts.at(0)?.constructor ?? Float32Array) as new (length: number) => T;
+  const whole = new Elements(parts.reduce((length, part) => length + part.length, 0));
+  let start = 0;
+  for (const part of parts) {
+    whole.set(part, start);
+    start += part.length;
+  }
+  return whole;
+}
+
+export function allFinite(values: Float32Array): boolean {
+  for (let i = 0; i < values.length; i++) if (!Number.isFinite(values[i])) return false;
+  return true;
 }

@@ -3,8 +3,8 @@
 import { resolve } from "node:path";
 // oxlint-disable-next-line no-restricted-imports -- Through its index, the program would load zod.
 import { refuseUrl } from "../../files/urls.js";
+import { typeName } from "../../util/index.js";
 import { UsageError } from "../errors.js";
-import { typeName } from "./batch.js";
 
 /** The result is absolute, since the current folder may have changed by the time of a swap or a restart. */
 export function resolvePath(argument: string, expected: string, path: unknown): string {

@@ -1,6 +1,7 @@
 // Copies a batch of a caller's rows for sending: only the columns that are read, and only values that arrive unchanged.
 
 import { isDate, isTypedArray } from "node:util/types";
+import { typeName } from "../../util/index.js";
 import { UsageError } from "../errors.js";
 
 const MAX_ROW_BYTES = 2 ** 26;
@@ -27,9 +28,6 @@ export function copyBatch(all: readonly unknown[], first: number, maxRows: numbe
   }
   return { rows, bytes };
 }
-
-/** "Object" for plain objects and the instances of a program's own classes. */
-export const typeName = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1);
 
 class RowCopier {
   bytes = 0;

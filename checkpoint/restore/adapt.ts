@@ -42,7 +42,7 @@ async function toModelLayout(initial: InitialState, target: WarmStartTarget): Pr
   const file = initial.file!;
   // The run's own checkpoint needs no `init.names`.
   const names = warmStart?.names ?? new NameMap(initial.run === undefined ? job.init.names : {});
-  const aligned = warmStart && alignWeights(file, initial.tensors!, warmStart, target, earlierTables?.age ?? 0);
+  const aligned = warmStart && alignWeights(file, initial.tensors!, warmStart, target, earlierTables?.tableStep ?? 0);
   const { init } = warmStart ?? job;
   const { tensors, notes } = await matchTensors(file, aligned?.tensors ?? initial.tensors!, network, init, names);
   const modelNames = (source: string): string[] =>

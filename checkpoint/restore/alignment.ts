@@ -30,13 +30,13 @@ interface AxisMove {
 
 type InputChanges = Record<"columns" | "values", Map<string, Reindexing>>;
 
-/** `age` is the steps that the earlier model's tables had taken. Closing the result closes `weights`. */
+/** `tableStep` is the steps that the earlier model's tables had taken. Closing the result closes `weights`. */
 export function alignWeights(
   file: string,
   weights: StateDict,
   warmStart: WarmStart,
   target: WarmStartTarget,
-  age: number,
+  tableStep: number,
 ): { tensors: StateDict; notes: string[] } {
   const { model, earlierInputs, names, reset } = warmStart;
   const changes = findChanges(warmStart, target);
@@ -67,7 +67,7 @@ export function alignWeights(
       // An average of the weights restarts from the weights.
       if (AVERAGES.some((slot) => slot === part)) tensors.delete(name);
       else if (part === "") tensors.set(name, applyMoves(held, moves, first));
-      else if (held.dtype === "F32") tensors.set(name, applyMoves(held, moves, part === "lastStep" ? age : 0));
+      else if (held.dtype === "F32") tensors.set(name, applyMoves(held, moves, part === "lastStep" ? tableStep : 0));
     }
     notes.push(...moves.map((move) => describeMove(spec.name, move, stored.shape[move.axis])));
   }

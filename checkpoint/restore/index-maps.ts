@@ -2,7 +2,7 @@
 // entry, its index in the earlier model, or −1 if it is new.
 
 import { product } from "../../compute/index.js";
-import { type InputEncoding, placesAmong } from "../../data/index.js";
+import { indicesIn, type InputEncoding } from "../../data/index.js";
 import type { Segment } from "../../gradientmachine/index.js";
 
 export type IndexMap = Int32Array;
@@ -45,7 +45,7 @@ export function columnChange(now: InputEncoding, before: InputEncoding): Reindex
   const earlier = widthOf(before);
   const names = columnNames(now);
   const earlierNames = columnNames(before);
-  const byName = names && earlierNames && Int32Array.from(placesAmong(names, earlierNames));
+  const byName = names && earlierNames && Int32Array.from(indicesIn(names, earlierNames));
   const byIndex = now.type === "sparse" && !byName && now.size !== earlier ? identityMap(now.size, earlier) : undefined;
   const indexMap = byName?.some((earlierIndex) => earlierIndex >= 0) ? byName : byIndex;
   return indexMap && !isUnchanged(indexMap, earlier) ? { indexMap, earlier } : undefined;

@@ -16,7 +16,7 @@ export interface WarmStart {
   /** For each of the job's inputs that the earlier model had, its name there. */
   readonly earlierInputs: ReadonlyMap<string, string>;
   /** The paired inputs whose encodings are kept. */
-  readonly inputs: NonNullable<InputUses["earlier"]>;
+  readonly inputs: NonNullable<InputUses["pretrained"]>;
   /** The layers that are reinitialized even if their shapes match, since their inputs now mean something else. */
   readonly reset: readonly string[];
   /** The job's `init`, plus the layers of added columns as `fresh` and those of dropped ones as `unused`. */

@@ -3,19 +3,18 @@
 import { type TensorReader, UsageError } from "../../files/index.js";
 import { isWithin, type Network, type TensorSpec } from "../../gradientmachine/index.js";
 import { type Job, listFaults } from "../../job/index.js";
-import { formatList } from "../../util/index.js";
+import { allFinite, formatList, formatShape } from "../../util/index.js";
 import { tensorName } from "../saved.js";
-import { allFinite } from "../state.js";
-import { expectedShape, isHashed } from "../tables.js";
 import type { NameMap } from "./name-map.js";
-import { describeShape, LazyStateDict, lazyTensor, readChunks } from "./state-dict.js";
+import { expectedShape, isHashed } from "./specs.js";
+import { LazyStateDict, lazyTensor, readChunks } from "./state-dict.js";
 import type { LazyTensor, StateDict, TensorMatch } from "./state-dict.js";
 
 const MAX_LISTED = 200;
 
-export const tensorSpecs = ({ parameters, statistics, tables }: Network): TensorSpec[] => [
+export const tensorSpecs = ({ parameters, buffers, tables }: Network): TensorSpec[] => [
   ...parameters,
-  ...statistics,
+  ...buffers,
   ...tables,
 ];
 
@@ -99,8 +98,8 @@ function findTensor(weights: TensorReader, source: string, spec: TensorSpec): Te
   if (tensor.dtype !== "F32") return { sources, mismatch: `expected F32, F64, F16 or BF16, found ${tensor.dtype}` };
   if (tensor.shape.join() === shape.join()) return { sources, tensor };
   const isTransposed = tensor.shape.toReversed().join() === shape.join();
-  const found = describeShape(tensor.shape) + (isTransposed ? ", its transpose" : "");
-  return { sources, mismatch: `expected the shape ${describeShape(shape)}, found ${found}` };
+  const found = formatShape(tensor.shape) + (isTransposed ? ", its transpose" : "");
+  return { sources, mismatch: `expected the shape ${formatShape(shape)}, found ${found}` };
 }
 
 /** For each tensor, the others that go with it: a hash table's keys and, in our own files, the optimizer's state. */

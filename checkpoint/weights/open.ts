@@ -12,8 +12,7 @@ import {
   UsageError,
 } from "../../files/index.js";
 import type { Dtype } from "../../files/index.js";
-import { fromBf16 } from "../../rpc/index.js";
-import { fromF16 } from "../../util/index.js";
+import { fromBf16, fromF16 } from "../../util/index.js";
 import { withShards } from "../shards.js";
 import { openNpy } from "./npy.js";
 import { isRecord, openPaddleArchive, openPaddleFiles } from "./paddle-files.js";

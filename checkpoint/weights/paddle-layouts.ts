@@ -1,11 +1,12 @@
 // Makes a model's tensors from Paddle's parameters. A record is only a run of values, so the layer that a tensor belongs
 // to says which records it needs, and how they are laid out.
 
-import { joinArrays, product } from "../../compute/index.js";
+import { product } from "../../compute/index.js";
 import { isWithin, type Network, type TensorSpec } from "../../gradientmachine/index.js";
-import { isHashed } from "../tables.js";
+import { formatShape, joinArrays } from "../../util/index.js";
 import type { NameMap } from "./name-map.js";
-import { computedTensor, describeShape, type LazyTensor, readValues, type TensorMatch } from "./state-dict.js";
+import { isHashed } from "./specs.js";
+import { computedTensor, type LazyTensor, readValues, type TensorMatch } from "./state-dict.js";
 
 interface PaddleParams {
   readonly records: ReadonlyMap<string, LazyTensor>;
@@ -63,10 +64,10 @@ function fromMatrix(
   if (!records.has(sources[0])) return { sources };
   const all = sources.map((source) => records.get(source)!);
   const count = all.reduce((sum, { shape }) => sum + shape[0], 0);
-  const expected = `expected ${rows * columns} values, for Paddle's ${describeShape([rows, columns])}`;
+  const expected = `expected ${rows * columns} values, for Paddle's ${formatShape([rows, columns])}`;
   if (count !== rows * columns) return { sources, mismatch: `${expected}, found ${count}` };
   const odd = sources.map((source) => dims.get(source)).find((own) => own?.length === 2 && own[1] !== columns);
-  if (odd && spec.shape.length === 2) return { sources, mismatch: `${expected}, found ${describeShape(odd)}` };
+  if (odd && spec.shape.length === 2) return { sources, mismatch: `${expected}, found ${formatShape(odd)}` };
   return { sources, tensor: make(all) };
 }
 

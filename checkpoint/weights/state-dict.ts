@@ -98,5 +98,3 @@ export function checkLength(label: string, expected: number, found: number): voi
   if (found > expected)
     throw new UsageError(`${label}: ${found - expected} bytes follow its ${expected} bytes of data`);
 }
-
-export const describeShape = (shape: readonly number[]): string => `[${shape.join(", ")}]`;

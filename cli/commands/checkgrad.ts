@@ -2,7 +2,7 @@
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { parseOverride } from "../../job/index.js";
-import { checkJob } from "../../tools/index.js";
+import { checkJobGradients } from "../../tools/index.js";
 import { withDevice } from "../device.js";
 import { commonFlags, jobFlags, withJob } from "../flags.js";
 import { formatNumber, nameDevice, printChecks } from "../output.js";
@@ -17,7 +17,10 @@ export const checkgrad: CommandModule<object, InferredOptionTypes<typeof options
     withDevice(flags, async (device) => {
       console.error(`Using ${nameDevice(device)}`);
       const overrides = (flags.set ?? []).map(parseOverride);
-      const checks = checkJob({ jobFile: flags.job, overrides, init: flags.init, device: device.kind }, device);
+      const checks = checkJobGradients(
+        { jobFile: flags.job, overrides, init: flags.init, device: device.kind },
+        device,
+      );
       const failed = await printChecks(flags.json, checks, ({ parameter, backward, measured, error }) => [
         parameter,
         `error ${error.toExponential(1)} (backward ${formatNumber(backward)}, measured ${formatNumber(measured)})`,

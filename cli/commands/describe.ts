@@ -1,7 +1,7 @@
 // `scull describe`.
 
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { formatShape } from "../../gradientmachine/index.js";
+import { formatLayerShape } from "../../gradientmachine/index.js";
 import { parseOverride } from "../../job/index.js";
 import { describeJob, type Description } from "../../tools/index.js";
 import { formatBytes, plural } from "../../util/index.js";
@@ -26,7 +26,7 @@ function format({ layers, parameters, sliceRows, bytes }: Omit<Description, "not
   const rows = layers.map((layer) => [
     layer.name,
     [layer.role === "layer" ? layer.type : `${layer.type} ${layer.role}`, layer.activation ?? []].flat().join(", "),
-    formatShape(layer),
+    formatLayerShape(layer),
     layer.parameters || "",
     layer.inputs.join(", "),
   ]);

@@ -124,7 +124,7 @@ async function readRequest(flags: RunFlags): Promise<RunRequest> {
   };
 }
 
-/** Every trainer of an all-reduce listens, and beyond loopback if the rendezvous does. */
+/** The servers or the rendezvous to join. A rendezvous is checked as an address to listen on, since every trainer of an all-reduce listens. */
 async function readClusterFlags(flags: RunFlags): Promise<Pick<RunRequest, "join" | "etcd">> {
   const { connect = [], rank, etcd } = flags;
   if (rank === undefined && etcd === undefined) {

@@ -2,7 +2,7 @@
 
 import { add, div, equal, less, mul, neg, where } from "./elementwise.js";
 import { argmax, indices } from "./functions.js";
-import { recur } from "./loop.js";
+import { scan } from "./loop.js";
 import type { Operation } from "./operations.js";
 import { constant, matmulNT } from "./primitives.js";
 import { dependencyOrder, labelled, type Loop, type Tensor } from "./tensor.js";
@@ -41,7 +41,7 @@ function backward(y: Tensor, gradient: Tensor): (Tensor | undefined)[] {
       return derivatives[primitive.operation](gradient, y, ...y.inputs);
     case "contiguous":
       return [gradient];
-    case "inner":
+    case "matmul":
       return [matmulNT(gradient, transpose(b)), matmulNT(transpose(gradient), transpose(a))];
     case "reduce":
       if (primitive.reducer === "add") return [broadcast(gradient, a.shape)];
@@ -78,7 +78,7 @@ export function gradients(output: Tensor, parameters: readonly Tensor[]): Tensor
   // A loop's gradient is a loop the other way, whose states are the gradients of the first one's.
   const backpropagateLoop = ({ steps, reverse, previous, next, body }: Loop): void => {
     const shapes = previous.map((state) => state.shape);
-    recur({ steps, reverse: !reverse }, shapes, (fromLater) => {
+    scan({ steps, reverse: !reverse }, shapes, (fromLater) => {
       next.forEach((state, i) => accumulate(state, fromLater[i]));
       body.toReversed().forEach(backpropagate);
       return previous.map(gradientOf);

@@ -39,7 +39,7 @@ export function convolve(images: Tensor, weight: Tensor, geometry: ConvGeometry)
   const { groups = 1 } = geometry;
   if (groups > 1 && weight.shape[1] === 1) return depthwise(windowed, weight);
   return withGradient(correlate(windowed, tapsOf(weight, groups)), [images, weight], (gradient) => [
-    scatter(gradient, weight, [images.shape[1], images.shape[2]], geometry),
+    inputGradient(gradient, weight, [images.shape[1], images.shape[2]], geometry),
     weightGradient(windowed, gradient, weight.shape, groups),
   ]);
 }
@@ -47,7 +47,7 @@ export function convolve(images: Tensor, weight: Tensor, geometry: ConvGeometry)
 /** The adjoint of `convolve` on images of `size`: [N, OH, OW, F] → [N, H, W, C]. */
 export function convolveTransposed(x: Tensor, weight: Tensor, size: Pair, geometry: ConvGeometry): Tensor {
   const { groups = 1 } = geometry;
-  return withGradient(scatter(x, weight, size, geometry), [x, weight], (gradient) => {
+  return withGradient(inputGradient(x, weight, size, geometry), [x, weight], (gradient) => {
     const windowed = patches(gradient, windowOf(weight), geometry);
     return [correlate(windowed, tapsOf(weight, groups)), weightGradient(windowed, x, weight.shape, groups)];
   });
@@ -101,7 +101,7 @@ function depthwise(windowed: Tensor, weight: Tensor): Tensor {
  * convolution with the phases as extra output channels, so a stride costs no multiplications by zero. Dilated taps
  * do not fall into phases, so there the zeros are put in.
  */
-function scatter(x: Tensor, weight: Tensor, size: Pair, geometry: ConvGeometry): Tensor {
+function inputGradient(x: Tensor, weight: Tensor, size: Pair, geometry: ConvGeometry): Tensor {
   const { stride, padding, dilation = ONES, groups = 1 } = geometry;
   const rows = x.shape[0];
   const filters = weight.shape[0] / groups;

@@ -49,8 +49,10 @@ function describe(tensor: Tensor): [name: string, ...details: unknown[]] {
       });
       return ["view", primitive.fill, places];
     }
+    // These names are in saved digests.
+    case "matmul":
+      return ["inner"];
     default:
-      // The names of these kinds are in saved digests.
       return [primitive.kind];
   }
 }

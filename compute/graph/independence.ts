@@ -51,7 +51,7 @@ function follow({ primitive, inputs, shape, size }: Tensor, given: readonly Owne
         owners[to] = join(owners[to], owner);
       });
       return owners;
-    case "inner": {
+    case "matmul": {
       const depth = from.at(-1)!;
       const [left, right] = given.map((all) =>
         range(all.length / depth).map((line) => all.subarray(line * depth, (line + 1) * depth).reduce(join)),

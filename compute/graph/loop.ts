@@ -20,7 +20,7 @@ export class LoopError extends Error {
  * Each of `shapes` is a state, [steps · rows, ...]. `advance` gets every step's previous states, which are zeros for
  * the first step, and returns its new ones, as this does.
  */
-export function recur(
+export function scan(
   timeline: Timeline,
   shapes: readonly Shape[],
   advance: (previous: Tensor[]) => Tensor[],
@@ -57,7 +57,7 @@ export function keepsStepsApart({ primitive, inputs, shape, size }: Tensor, step
     }
     case "reduce":
       return product(shape.slice(0, primitive.axes[0])) % steps === 0;
-    case "inner":
+    case "matmul":
       return shape[0] % steps === 0 && (shape.length === 3 || !body.has(other));
     default:
       return true;

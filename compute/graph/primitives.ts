@@ -35,7 +35,7 @@ export function matmulNT(a: Tensor, b: Tensor): Tensor {
   if (![2, 3].includes(a.shape.length) || a.shape.length !== b.shape.length || left !== right) {
     throw new Error(`cannot matmul [${a.shape.join()}] by the transpose of [${b.shape.join()}]`);
   }
-  return new Tensor({ kind: "inner" }, [a, b], a.shape.with(-1, b.shape.at(-2)!), "f32");
+  return new Tensor({ kind: "matmul" }, [a, b], a.shape.with(-1, b.shape.at(-2)!), "f32");
 }
 
 /** Lays a view out in memory, for one that will be read many times in its new order. */

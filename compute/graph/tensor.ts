@@ -30,7 +30,7 @@ export type Primitive =
   /** The reduced axes stay, with size 1. */
   | { readonly kind: "reduce"; readonly reducer: Reducer; readonly axes: readonly number[] }
   /** Matmul: a [m, k] and b [n, k] give a·bᵀ [m, n], or a batch of those along one more axis in front. */
-  | { readonly kind: "inner" }
+  | { readonly kind: "matmul" }
   /** Rows of a table by id, and the sums of rows by id: see lookup.ts. */
   | { readonly kind: "gather" }
   | { readonly kind: "segmentSum" }

@@ -51,7 +51,7 @@ export type Expression =
   /** Whether 0 ≤ index < size. */
   | { readonly kind: "inside"; readonly index: Index; readonly size: number }
   | { readonly kind: "apply"; readonly operation: Operation; readonly operands: readonly Expression[] }
-  /** This element of the kernel's matmul, or one of its columns if the matmul is folded. */
+  /** This element of the kernel's matmul, or one of its columns if the matmul is coarsened. */
   | { readonly kind: "matmul"; readonly column?: number }
   | Load
   | Segment

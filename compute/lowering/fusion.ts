@@ -4,7 +4,7 @@
 import type { Index } from "../graph/indexing.js";
 import { Variable } from "../graph/tensor.js";
 import { type Access, type Buffer, loadsOf, nestingOf } from "./expression.js";
-import { foldsTo } from "./folding.js";
+import { coarsenTo } from "./coarsening.js";
 import {
   accessTo,
   bindingsOf,
@@ -65,8 +65,8 @@ export function join(
 ): Kernel | undefined {
   if (first.loop !== second.loop || second.kind === "matmul") return undefined;
   const reads = readsOf(second);
-  for (const anchor of foldsTo(second, first, target)) {
-    for (const follower of foldsTo(first, second, target).filter((candidate) => fits(candidate, anchor))) {
+  for (const anchor of coarsenTo(second, first, target)) {
+    for (const follower of coarsenTo(first, second, target).filter((candidate) => fits(candidate, anchor))) {
       const fed = anchor.stores.filter((store) => reads.has(store.buffer));
       if (!isElementwise(follower, fed) || !isElementwise(anchor, follower.stores)) continue;
       const kept = anchor.stores.filter(({ buffer }) => !isDead(buffer));

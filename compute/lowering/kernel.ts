@@ -63,11 +63,11 @@ export interface MatmulKernel extends Elements, MatmulShape {
   readonly precision: Precision;
   readonly a: Matrix;
   readonly b: Matrix;
-  /** Whether an element is FOLDED_COLUMNS neighbouring columns, rather than one. */
-  readonly isFolded?: boolean;
+  /** Whether an element is COARSENED_COLUMNS neighbouring columns, rather than one. */
+  readonly isCoarsened?: boolean;
 }
 
-export const FOLDED_COLUMNS = 4;
+export const COARSENED_COLUMNS = 4;
 
 export type Kernel = MapKernel | ReduceKernel | MatmulKernel;
 

@@ -2,7 +2,8 @@
 
 import { flatten, Index, unflatten } from "../graph/indexing.js";
 import type { Tensor } from "../graph/tensor.js";
-import { BATCH, DEPTH, ELEMENT, type Matrix, ROW, type Target, TIME } from "./kernel.js";
+import { ELEMENT, type Target } from "./kernel.js";
+import { matricesOf } from "./matrices.js";
 
 /** A reduction of at most this many values is written out as a formula, and so fuses like any other. */
 export const UNROLL_LIMIT = 16;
@@ -15,43 +16,8 @@ export function depthOf(tensor: Tensor): number {
   return tensor.primitive.kind === "reduce" ? tensor.inputs[0].size / tensor.size : 1;
 }
 
-type PlacedMatrix = Matrix & { readonly buffer: Tensor };
-
-/**
- * Follows a matrix's views down to the deepest tensor that still holds it as a sum of offsets, one for each axis, and
- * that `accepts` allows. Its first axis stacks `steps`.
- */
-function asMatrix(matrix: Tensor, steps: number, accepts?: (placed: PlacedMatrix) => boolean): PlacedMatrix {
-  const deepest = (tensor: Tensor, position: Index[]): PlacedMatrix | undefined => {
-    const { primitive } = tensor;
-    // A loop keeps its states itself, so there is nothing to see through one.
-    if (primitive.kind === "view" && primitive.fill === undefined && !tensor.loop?.next.includes(tensor)) {
-      const below = deepest(tensor.inputs[0], primitive.locate(position));
-      if (below) return below;
-    }
-    const [depth, rest] = flatten(position, tensor.shape).partition(DEPTH);
-    const [timed, untimed] = rest.partition(TIME);
-    const [batched, row] = untimed.partition(BATCH);
-    const placed = { buffer: tensor, start: timed.plus(batched), row, depth };
-    return depth.axes.size <= 1 && !placed.start.axes.has(ROW) && accepts?.(placed) !== false ? placed : undefined;
-  };
-  const shape = matrix.shape.with(0, matrix.shape[0] / steps);
-  const position = [BATCH, ROW, DEPTH].slice(-shape.length).map((axis, i) => Index.axis(axis, shape[i]));
-  return deepest(matrix, position.with(0, position[0].plus(Index.axis(TIME, steps).times(shape[0]))))!;
-}
-
-/** The inputs that `tensor` addresses as matrices, and that must therefore be in memory. They come first. */
-export function matricesOf({ primitive, inputs: [a, b], loop }: Tensor): PlacedMatrix[] {
-  if (primitive.kind === "gather" || primitive.kind === "segmentSum") {
-    return [asMatrix(a, 1, ({ row }) => (row.strideAlong(ROW) ?? -1) >= 0)];
-  }
-  if (primitive.kind !== "inner") return [];
-  if (a.shape.length === 3) return [a, b].map((operand) => asMatrix(operand, loop?.steps ?? 1));
-  return [asMatrix(a, loop?.steps ?? 1), asMatrix(b, 1)];
-}
-
 const mustBeStored = (tensor: Tensor): boolean =>
-  ["variable", "inner", "contiguous", "segmentSum", "previous"].includes(tensor.primitive.kind) ||
+  ["variable", "matmul", "contiguous", "segmentSum", "previous"].includes(tensor.primitive.kind) ||
   depthOf(tensor) > UNROLL_LIMIT ||
   (tensor.loop?.next.includes(tensor) ?? false);
 

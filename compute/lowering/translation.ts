@@ -8,7 +8,8 @@ import type { Loop, Tensor } from "../graph/tensor.js";
 import { apply, type Buffer, type Expression, indexValue, inside, literal, type Load, load } from "./expression.js";
 import { accessTo, DEPTH, ELEMENT, ROW, SEGMENT, TIME } from "./kernel.js";
 import type { Kernel, MapKernel, Matrix, Precision, Target } from "./kernel.js";
-import { depthOf, matricesOf, UNROLL_LIMIT } from "./placement.js";
+import { matricesOf } from "./matrices.js";
+import { depthOf, UNROLL_LIMIT } from "./placement.js";
 
 /** The value at `step` along the depth of the reduction that gives output `element`. */
 type Summand = (element: Index, step: Index) => Expression;
@@ -47,7 +48,7 @@ export class Translation {
     private readonly target: Target,
     private readonly precision: Precision,
   ) {
-    const matmuls = [...stored].filter(({ primitive }) => precision === "mixed" && primitive.kind === "inner");
+    const matmuls = [...stored].filter(({ primitive }) => precision === "mixed" && primitive.kind === "matmul");
     this.#readAsF16 = new Set(matmuls.flatMap(matricesOf).map(({ buffer }) => buffer));
   }
 
@@ -63,7 +64,7 @@ export class Translation {
     const place = (element: Index): Index[] => unflatten(first.plus(element), tensor.shape);
 
     this.#inlined.clear();
-    if (primitive.kind === "inner") this.#multiply(output, tensor);
+    if (primitive.kind === "matmul") this.#multiply(output, tensor);
     else if (primitive.kind !== "reduce") this.#map(output, (i) => this.#formula(tensor, place(i)));
     else
       this.#reduce(output, primitive.reducer, depthOf(tensor), (i, step) =>
@@ -214,7 +215,7 @@ export class Translation {
       }
       case "variable":
       case "previous":
-      case "inner":
+      case "matmul":
         throw new Error(`a ${primitive.kind} has no formula`);
     }
   }

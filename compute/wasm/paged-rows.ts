@@ -88,7 +88,7 @@ export class PagedRows {
     const partsOf = (starts: ReadonlyMap<Variable, number>): Part[] =>
       Array.from(starts, ([variable, start]) => ({ ...placeOf(variable), start }));
 
-    // A kernel has no loop here, so its time is free to say where the scratch area is.
+    // These kernels have no loop, so their `time` argument carries the scratch area's address.
     const scratch = Index.axis(TIME, 2 ** 32 / SCRATCH_UNIT).times(SCRATCH_UNIT);
     const module = assemble([
       ...launches.map(([kernel], i) => spansFunction(String(i), kernel, (buffer) => scratch.plus(offsetOf(buffer)))),

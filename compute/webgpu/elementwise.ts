@@ -1,4 +1,4 @@
-// Routines for maps and reductions.
+// WGSL for maps and reductions.
 
 import { ceilDiv, lines, nextPowerOfTwo, range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
@@ -6,7 +6,7 @@ import { identities } from "../graph/operations.js";
 import { apply, type Expression, partsOf, type Reduction, substitute } from "../lowering/expression.js";
 import { DEPTH, elementRun, mapStores, MAX_TOTALS, reducesAlongMemory, reductionsOf } from "../lowering/kernel.js";
 import type { MapKernel, ReduceKernel, Store } from "../lowering/kernel.js";
-import type { Routine, ShaderBuilder } from "./shader.js";
+import type { KernelCode, ShaderBuilder } from "./shader.js";
 import { bindStores, Block, formula, lanesAt } from "./wgsl.js";
 
 export const THREADS = 256;
@@ -14,7 +14,7 @@ export const THREADS = 256;
 /** Below this many values, a kernel gains more from having many threads than from wide loads. */
 const VECTOR_SIZE = { map: 1 << 14, reduce: 1 << 19 };
 
-export function mapRoutine(shader: ShaderBuilder, kernel: MapKernel): Routine {
+export function mapCode(shader: ShaderBuilder, kernel: MapKernel): KernelCode {
   const width = kernel.size >= VECTOR_SIZE.map && elementRun(kernel) % 4 === 0 ? 4 : 1;
   const count = kernel.size / width;
   const lanes = lanesAt(kernel.stores, Index.axis("item", count).times(width), width);
@@ -24,7 +24,7 @@ export function mapRoutine(shader: ShaderBuilder, kernel: MapKernel): Routine {
   return { workgroups: ceilDiv(count, THREADS), threads: THREADS, scratch: 0, body };
 }
 
-/** The longest sum that one team takes. */
+/** The longest sum that is not split into parts. */
 const MAX_DEPTH = 2048;
 
 /** Enough parts to give every multiprocessor work, each still long enough to repay its workgroup. */
@@ -47,11 +47,11 @@ const depthRun = ({ stores, depth }: ReduceKernel): number =>
   partsOf(reductionsOf(stores)).reduce((run, part) => ("index" in part ? part.index.runAlong(DEPTH, run) : run), depth);
 
 /**
- * A team of threads strides along each item's depth, then adds up in a tree. Neighbours read neighbouring memory, four
+ * Several threads stride along each item's depth, then add up in a tree. Neighbours read neighbouring memory, four
  * values at a time if they can: four steps of one element, or one step of four. A sum along memory has an order that
  * follows from its depth alone, so a block's norm is the same in a shard of any size.
  */
-export function reduceRoutine(shader: ShaderBuilder, kernel: ReduceKernel): Routine {
+export function reduceCode(shader: ShaderBuilder, kernel: ReduceKernel): KernelCode {
   const alongMemory = reducesAlongMemory(kernel);
   const isWide =
     kernel.size * kernel.depth >= VECTOR_SIZE.reduce && 4 * reductionsOf(kernel.stores).length <= MAX_TOTALS;
@@ -65,10 +65,10 @@ export function reduceRoutine(shader: ShaderBuilder, kernel: ReduceKernel): Rout
   const widest = alongMemory
     ? THREADS
     : THREADS / Math.min(count >= 1 << 14 ? 32 : count >= 1 << 11 ? 16 : 8, nextPowerOfTwo(count));
-  const team = Math.min(widest, nextPowerOfTwo(ceilDiv(depth, 4)));
-  const items = THREADS / team;
+  const threadsPerOutput = Math.min(widest, nextPowerOfTwo(ceilDiv(depth, 4)));
+  const items = THREADS / threadsPerOutput;
   const [member, place, neighbour] = alongMemory
-    ? [`thread % ${team}u`, `thread / ${team}u`, 1]
+    ? [`thread % ${threadsPerOutput}u`, `thread / ${threadsPerOutput}u`, 1]
     : [`thread / ${items}u`, `thread % ${items}u`, items];
 
   const reductions = reductionsOf(lanes.flat());
@@ -86,11 +86,11 @@ export function reduceRoutine(shader: ShaderBuilder, kernel: ReduceKernel): Rout
 let place = group * ${items}u + ${place};
 let item = min(place, ${count - 1}u);
 ${each((total, { reducer }) => `var ${total} = ${identities[reducer]}f;`)}
-for (var ${DEPTH} = member; ${DEPTH} < ${depth}u; ${DEPTH} += ${team}u) {
+for (var ${DEPTH} = member; ${DEPTH} < ${depth}u; ${DEPTH} += ${threadsPerOutput}u) {
 ${loop.toString()}
 ${steps}
 }
-for (var gap = ${team >> 1}u; gap > 0u; gap /= 2u) {
+for (var gap = ${threadsPerOutput >> 1}u; gap > 0u; gap /= 2u) {
   if (member >= gap && member < 2u * gap) { ${each((total, _, i) => `${partial(i, "thread")} = bitcast<u32>(${total});`)} }
   workgroupBarrier();
   if (member < gap) {

@@ -2,9 +2,9 @@
 
 import { lines } from "../arithmetic.js";
 import type { MatmulKernel } from "../lowering/kernel.js";
-import type { Routine, ShaderBuilder } from "./shader.js";
-import type { Slab } from "./slab.js";
-import { repeat, slabsOf, stagedRoutine, type StoreQuad, storeStrip, type Tile } from "./staging.js";
+import type { KernelCode, ShaderBuilder } from "./shader.js";
+import type { OperandTile } from "./operand-tile.js";
+import { repeat, operandTilesOf, tiledMatmulCode, type StoreQuad, storeStrip, type Tile } from "./tiled-matmul.js";
 
 export interface RegisterTile extends Tile {
   /** Blocks of 4 × 4 for each thread, down and across. */
@@ -12,23 +12,23 @@ export interface RegisterTile extends Tile {
 }
 
 /**
- * Four rows by four depths of a slab are four vectors, whichever way the slab lies. They are kept a `stride` apart, so
+ * Four rows by four depths of an operand tile are four vectors, whichever way the operand tile lies. They are kept a `stride` apart, so
  * that neighbouring threads read neighbouring vectors; the stride is odd, so that writes spread over the banks too.
  */
-function quadLayout(slab: Slab): { size: number; slot: string; at: (i: number) => string } {
-  const stride = slab.rows / 4 + 1;
-  const depthQuads = slab.depth / 4;
-  const size = slab.depth * stride;
-  if (!slab.alongDepth)
+function quadLayout(operand: OperandTile): { size: number; slot: string; at: (i: number) => string } {
+  const stride = operand.rows / 4 + 1;
+  const depthQuads = operand.depth / 4;
+  const size = operand.depth * stride;
+  if (!operand.alongDepth)
     return { size, slot: `line * ${stride}u + vector`, at: (i) => `(quad * 4u + ${i}u) * ${stride}u` };
   const slot = `(line % 4u * ${depthQuads}u + vector) * ${stride}u + line / 4u`;
   return { size, slot, at: (i) => `(quad + ${i * depthQuads}u) * ${stride}u` };
 }
 
-/** With one team, the sums go from registers straight to the epilogue. */
+/** Without split-K, the sums go from registers straight to the epilogue. */
 const storeScratchOf = ({ rows, columns, splits }: Tile): number => (splits > 1 ? (splits * rows * columns) / 4 : 0);
 
-export function registerNeeds(tile: RegisterTile): Pick<Routine, "threads" | "scratch"> {
+export function registerNeeds(tile: RegisterTile): Pick<KernelCode, "threads" | "scratch"> {
   const { rows, columns, depth, splits, blocks } = tile;
   return {
     threads: (splits * rows * columns) / (16 * blocks[0] * blocks[1]),
@@ -36,8 +36,8 @@ export function registerNeeds(tile: RegisterTile): Pick<Routine, "threads" | "sc
   };
 }
 
-export function registerRoutine(shader: ShaderBuilder, kernel: MatmulKernel, tile: RegisterTile): Routine {
-  const [a, b] = slabsOf(kernel, tile);
+export function registerCode(shader: ShaderBuilder, kernel: MatmulKernel, tile: RegisterTile): KernelCode {
+  const [a, b] = operandTilesOf(kernel, tile);
   const [blocksDown, blocksAcross] = tile.blocks;
   const down = tile.rows / 4 / blocksDown;
   const across = tile.columns / 4 / blocksAcross;
@@ -46,16 +46,16 @@ export function registerRoutine(shader: ShaderBuilder, kernel: MatmulKernel, til
   const eachSum = (line: (sum: string, y: number, row: number, x: number) => string): string =>
     lines(blocksDown * 4, (i) => lines(blocksAcross, (x) => line(`sum${i}_${x}`, i >> 2, i % 4, x)));
 
-  const read = (slab: Slab, blocks: number, thread: string, apart: number): string =>
+  const read = (operand: OperandTile, blocks: number, thread: string, apart: number): string =>
     lines(blocks * 4, (i) => {
-      const offset = `slab_${slab.name} + ${quadLayout(slab).at(i % 4)} + ${(i >> 2) * apart}u`;
-      return `let ${slab.name}${i} = bitcast<vec4f>(scratch[${offset} + ${thread}]);`;
+      const offset = `tile_${operand.name} + ${quadLayout(operand).at(i % 4)} + ${(i >> 2) * apart}u`;
+      return `let ${operand.name}${i} = bitcast<vec4f>(scratch[${offset} + ${thread}]);`;
     });
   const left = (y: number, row: number, step: number): string =>
     a.alongDepth ? `a${y * 4 + row}[${step}]` : `a${y * 4 + step}[${row}]`;
   const right = (x: number, step: number): string =>
     b.alongDepth ? `vec4f(${[0, 1, 2, 3].map((i) => `b${x * 4 + i}[${step}]`).join(", ")})` : `b${x * 4 + step}`;
-  const multiplyQuad = `let quad = team * ${quads}u + turn;
+  const multiplyQuad = `let quad = split * ${quads}u + turn;
 ${read(a, blocksDown, "y", down)}
 ${read(b, blocksAcross, "x", across)}
 ${lines(4, (step) => eachSum((sum, y, row, x) => `${sum} = fma(vec4f(${left(y, row, step)}), ${right(x, step)}, ${sum});`))}`;
@@ -70,15 +70,15 @@ ${repeat("i", blocksDown * 4 * blocksAcross, tile, `${place}\n${statement}`)}`;
   function storeTile(finish: StoreQuad): string {
     if (tile.splits === 1) return eachQuad(finish("row", "quad * 4u", "sums[i]"));
     const strip = { rows: tile.rows, stride: tile.columns / 4, place: "row" };
-    return `${eachQuad(`scratch[(team * ${strip.rows}u + row) * ${strip.stride}u + quad] = bitcast<vec4u>(sums[i]);`)}
+    return `${eachQuad(`scratch[(split * ${strip.rows}u + row) * ${strip.stride}u + quad] = bitcast<vec4u>(sums[i]);`)}
 ${storeStrip(strip, tile, threads, finish)}`;
   }
 
-  return stagedRoutine(shader, kernel, tile, {
-    slabs: [a, b],
+  return tiledMatmulCode(shader, kernel, tile, {
+    operands: [a, b],
     threads,
     layout: quadLayout,
-    setUp: `let team = ${tile.splits > 1 ? `thread / ${down * across}u` : "0u"};
+    setUp: `let split = ${tile.splits > 1 ? `thread / ${down * across}u` : "0u"};
 let y = thread / ${across}u % ${down}u; let x = thread % ${across}u;
 ${eachSum((sum) => `var ${sum} = vec4f();`)}`,
     accumulate: repeat("turn", quads, tile, multiplyQuad),

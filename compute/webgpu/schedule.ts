@@ -1,4 +1,4 @@
-// Chooses a routine for each kernel, and which kernels share a launch. A matmul's tile and its split along the depth
+// Chooses the schedule of each kernel, and which kernels share a launch. A matmul's tile and its split along the depth
 // come from its shape alone, by a cost model, so that the order of its sums never varies from run to run.
 
 import { ceilDiv, minBy, roundUp } from "../arithmetic.js";
@@ -7,24 +7,24 @@ import type { Kernel, MatmulKernel, MatmulShape, Precision, Target } from "../lo
 import type { Launch } from "../lowering/launches.js";
 import { summarize } from "../lowering/summary.js";
 import type { FoundAdapter, SubgroupMatrices } from "./adapter.js";
-import { mapRoutine, reduceRoutine, reductionChunk, THREADS } from "./elementwise.js";
-import { registerNeeds, registerRoutine } from "./matmul.js";
-import { type Routine, type Shader, ShaderBuilder } from "./shader.js";
-import type { Tile } from "./staging.js";
-import { subgroupNeeds, subgroupRoutine, type SubgroupTile } from "./subgroup-matmul.js";
+import { mapCode, reduceCode, reductionChunk, THREADS } from "./elementwise.js";
+import { registerNeeds, registerCode } from "./matmul.js";
+import { type KernelCode, type Shader, ShaderBuilder } from "./shader.js";
+import type { Tile } from "./tiled-matmul.js";
+import { subgroupNeeds, subgroupCode, type SubgroupTile } from "./subgroup-matmul.js";
 import { microseconds, REGISTER_TILES, SOFTWARE_TILE, type Speed, SUBGROUP_TILES } from "./tiles.js";
 
 /** A tile as this adapter runs it. */
-interface Candidate extends Tile, Speed, Pick<Routine, "threads" | "scratch"> {
-  routine(shader: ShaderBuilder, kernel: MatmulKernel): Routine;
+interface Candidate extends Tile, Speed, Pick<KernelCode, "threads" | "scratch"> {
+  generate(shader: ShaderBuilder, kernel: MatmulKernel): KernelCode;
 }
 
 /** SUBGROUP_TILES are for matrices of 16 × 16. With smaller ones, a tile shrinks to keep as many of them. */
 function subgroupCandidate(full: SubgroupTile & Speed, matrices: SubgroupMatrices): Candidate {
   const scale = matrices.side / 16;
   const tile = { ...full, rows: full.rows * scale, columns: full.columns * scale, depth: full.depth * scale };
-  const routine: Candidate["routine"] = (shader, kernel) => subgroupRoutine(shader, kernel, tile, matrices);
-  return { ...tile, ...subgroupNeeds(tile, matrices), routine };
+  const generate: Candidate["generate"] = (shader, kernel) => subgroupCode(shader, kernel, tile, matrices);
+  return { ...tile, ...subgroupNeeds(tile, matrices), generate };
 }
 
 const PART_COUNTS = [
@@ -53,7 +53,7 @@ export class Schedule implements Target {
     this.maxBuffersPerKernel = limits.maxStorageBuffersPerShaderStage;
     const f32 = registerTiles.map((known): Candidate => {
       const tile = { ...known, rolled };
-      return { ...tile, ...registerNeeds(tile), routine: (shader, kernel) => registerRoutine(shader, kernel, tile) };
+      return { ...tile, ...registerNeeds(tile), generate: (shader, kernel) => registerCode(shader, kernel, tile) };
     });
     const mixed = matrices ? SUBGROUP_TILES.map((tile) => subgroupCandidate({ ...tile, rolled }, matrices)) : [];
     const fits = ({ threads, scratch }: Candidate): boolean =>
@@ -86,18 +86,18 @@ export class Schedule implements Target {
   shader(launch: Launch): Shader {
     const shader = new ShaderBuilder();
     const choices = launch.map((kernel) => this.#choose(kernel)).sort((a, b) => Number(b.isTiled) - Number(a.isTiled));
-    return shader.build(choices.map(({ routine }) => routine(shader)));
+    return shader.build(choices.map(({ generate }) => generate(shader)));
   }
 
-  #choose(kernel: Kernel): { threads: number; isTiled: boolean; routine: (shader: ShaderBuilder) => Routine } {
+  #choose(kernel: Kernel): { threads: number; isTiled: boolean; generate: (shader: ShaderBuilder) => KernelCode } {
     switch (kernel.kind) {
       case "map":
-        return { threads: THREADS, isTiled: false, routine: (shader) => mapRoutine(shader, kernel) };
+        return { threads: THREADS, isTiled: false, generate: (shader) => mapCode(shader, kernel) };
       case "reduce":
-        return { threads: THREADS, isTiled: false, routine: (shader) => reduceRoutine(shader, kernel) };
+        return { threads: THREADS, isTiled: false, generate: (shader) => reduceCode(shader, kernel) };
       case "matmul": {
         const tile = minBy(this.tiles[kernel.precision], (one) => microseconds(kernel, one, kernel.chunk));
-        return { threads: tile.threads, isTiled: true, routine: (shader) => tile.routine(shader, kernel) };
+        return { threads: tile.threads, isTiled: true, generate: (shader) => tile.generate(shader, kernel) };
       }
     }
   }

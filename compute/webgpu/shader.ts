@@ -1,4 +1,4 @@
-// Puts the routines of a launch's kernels into one shader, with the buffers that they bind.
+// Puts the code of a launch's kernels into one shader, with the buffers that they bind.
 
 import { BATCH, TIME } from "../lowering/kernel.js";
 import type { Region } from "../lowering/region.js";
@@ -13,10 +13,10 @@ export interface Shader {
 }
 
 /** What the workgroups of one kernel do. */
-export interface Routine {
+export interface KernelCode {
   readonly workgroups: number;
   readonly threads: number;
-  /** The entries that the routine needs of `scratch`, an array of vec4u in workgroup memory. */
+  /** The entries that the kernel needs of `scratch`, an array of vec4u in workgroup memory. */
   readonly scratch: number;
   /** WGSL that sees `group` and `thread`, and a `zero` that no compiler can fold. */
   readonly body: string;
@@ -45,13 +45,13 @@ export class ShaderBuilder {
     return this.#functions.get(text)!;
   }
 
-  /** The routines must have the same number of threads. Each takes the next run of workgroups. */
-  build(routines: readonly Routine[]): Shader {
+  /** The kernels must have the same number of threads. Each takes the next run of workgroups. */
+  build(kernels: readonly KernelCode[]): Shader {
     let workgroups = 0;
-    const branches = routines.map((routine) => {
-      const name = this.define(`(group: u32, thread: u32, zero: u32) {\n${routine.body}\n}`);
+    const branches = kernels.map((kernel) => {
+      const name = this.define(`(group: u32, thread: u32, zero: u32) {\n${kernel.body}\n}`);
       const call = `${name}(group - ${workgroups}u, thread, grid.z);`;
-      workgroups += routine.workgroups;
+      workgroups += kernel.workgroups;
       return `if (group < ${workgroups}u) { ${call} }`;
     });
     // WebGPU lets a dispatch read a buffer or write it, but not both, even in parts that lie apart.
@@ -62,12 +62,12 @@ export class ShaderBuilder {
     const functions = Array.from(this.#functions, ([text, name]) => `fn ${name}${text}`).join("\n");
     const readsTime = new RegExp(`\\b${TIME}\\b`).test(functions);
     const code = assembleShader({
-      threads: routines[0].threads,
+      threads: kernels[0].threads,
       directives: [...this.#directives],
       reads: Object.fromEntries(reads.map(({ name, type }) => [name, type])),
       writes: Object.fromEntries(writes.map(({ name, type }) => [name, type])),
       uniforms: { [TIME]: readsTime && "u32" },
-      functions: `var<workgroup> scratch: array<vec4u, ${Math.max(1, ...routines.map(({ scratch }) => scratch))}>;
+      functions: `var<workgroup> scratch: array<vec4u, ${Math.max(1, ...kernels.map(({ scratch }) => scratch))}>;
 var<private> ${BATCH}: u32;
 ${functions}`,
       main: branches.join("\nelse "),

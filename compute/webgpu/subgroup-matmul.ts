@@ -3,39 +3,39 @@
 import { lines } from "../arithmetic.js";
 import type { MatmulKernel } from "../lowering/kernel.js";
 import type { SubgroupMatrices } from "./adapter.js";
-import type { Routine, ShaderBuilder } from "./shader.js";
-import type { Slab } from "./slab.js";
-import { slabsOf, stagedRoutine, type StoreQuad, storeStrip, type Tile } from "./staging.js";
+import type { KernelCode, ShaderBuilder } from "./shader.js";
+import type { OperandTile } from "./operand-tile.js";
+import { operandTilesOf, tiledMatmulCode, type StoreQuad, storeStrip, type Tile } from "./tiled-matmul.js";
 
 export interface SubgroupTile extends Tile {
-  /** Subgroups in each of its teams, down and across. */
+  /** Subgroups in each split-K group, down and across. */
   readonly subgroups: readonly [number, number];
 }
 
 /** A spare vector on each line moves the next one to other banks. */
-const strideOf = (slab: Slab): number => slab.lineLength + 1;
+const strideOf = (operand: OperandTile): number => operand.lineLength + 1;
 
 /** What a workgroup needs, whichever way its operands lie. */
 export function subgroupNeeds(
   tile: SubgroupTile,
   { side, subgroupSize }: SubgroupMatrices,
-): Pick<Routine, "threads" | "scratch"> {
+): Pick<KernelCode, "threads" | "scratch"> {
   const { rows, columns, depth, splits, subgroups } = tile;
-  const slab = (lineCount: number): number => (lineCount * depth) / 8 + Math.max(lineCount, depth);
+  const operand = (lineCount: number): number => (lineCount * depth) / 8 + Math.max(lineCount, depth);
   return {
     threads: splits * subgroups[0] * subgroups[1] * subgroupSize,
-    scratch: Math.max(slab(rows) + slab(columns), splits * subgroups[0] * side * (columns / 4 + 1)),
+    scratch: Math.max(operand(rows) + operand(columns), splits * subgroups[0] * side * (columns / 4 + 1)),
   };
 }
 
-export function subgroupRoutine(
+export function subgroupCode(
   shader: ShaderBuilder,
   kernel: MatmulKernel,
   tile: SubgroupTile,
   matrices: SubgroupMatrices,
-): Routine {
+): KernelCode {
   const { side, subgroupSize } = matrices;
-  const [a, b] = slabsOf(kernel, tile);
+  const [a, b] = operandTilesOf(kernel, tile);
   const [down, across] = tile.subgroups;
   const height = tile.rows / down;
   const width = tile.columns / across;
@@ -44,15 +44,15 @@ export function subgroupRoutine(
   const eachSum = (line: (sum: string, y: number, x: number) => string): string =>
     lines(height / side, (y) => lines(width / side, (x) => line(`sum${y}_${x}`, y, x)));
 
-  const read = (slab: Slab, i: number, step: number): string => {
-    const isLeft = slab.name === "a";
+  const read = (operand: OperandTile, i: number, step: number): string => {
+    const isLeft = operand.name === "a";
     const row = `(${isLeft ? "top" : "left"} + ${i * side}u)`;
-    const depth = `(team * ${share}u + ${step * side}u)`;
-    const [line, along] = slab.alongDepth ? [row, depth] : [depth, row];
+    const depth = `(split * ${share}u + ${step * side}u)`;
+    const [line, along] = operand.alongDepth ? [row, depth] : [depth, row];
     const type = `subgroup_matrix_${isLeft ? "left" : "right"}<f16, ${side}, ${side}>`;
-    const order = slab.alongDepth === isLeft ? "row_major" : "col_major";
-    const place = `slab_${slab.name} + ${line} * ${strideOf(slab)}u + ${along} / ${slab.width}u`;
-    return `let ${slab.name}${i} = subgroupMatrixLoad<${type}, ${order}>(&scratch, ${place}, ${strideOf(slab)}u);`;
+    const order = operand.alongDepth === isLeft ? "row_major" : "col_major";
+    const place = `tile_${operand.name} + ${line} * ${strideOf(operand)}u + ${along} / ${operand.width}u`;
+    return `let ${operand.name}${i} = subgroupMatrixLoad<${type}, ${order}>(&scratch, ${place}, ${strideOf(operand)}u);`;
   };
   const multiplyStep = (step: number): string => `{
 ${lines(height / side, (y) => read(a, y, step))}
@@ -74,12 +74,15 @@ ${storeStrip({ rows, stride, place }, tile, threads, finish)}`;
   for (const feature of ["f16", "subgroups", "chromium_experimental_subgroup_matrix"])
     shader.require(`enable ${feature};`);
   shader.require("diagnostic(off, chromium.subgroup_matrix_uniformity);");
-  return stagedRoutine(shader, kernel, tile, {
-    slabs: [a, b],
+  return tiledMatmulCode(shader, kernel, tile, {
+    operands: [a, b],
     threads,
-    layout: (slab) => ({ size: slab.lineCount * strideOf(slab), slot: `line * ${strideOf(slab)}u + vector` }),
+    layout: (operand) => ({
+      size: operand.lineCount * strideOf(operand),
+      slot: `line * ${strideOf(operand)}u + vector`,
+    }),
     setUp: `let subgroup = thread / ${subgroupSize}u;
-let team = ${tile.splits > 1 ? `subgroup / ${down * across}u` : "0u"};
+let split = ${tile.splits > 1 ? `subgroup / ${down * across}u` : "0u"};
 let top = subgroup / ${across}u % ${down}u * ${height}u;
 let left = subgroup % ${across}u * ${width}u;
 ${eachSum((sum) => `var ${sum} = subgroup_matrix_result<f32, ${side}, ${side}>();`)}`,

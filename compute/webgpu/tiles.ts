@@ -3,11 +3,11 @@
 import { ceilDiv } from "../arithmetic.js";
 import type { MatmulShape } from "../lowering/kernel.js";
 import type { RegisterTile } from "./matmul.js";
-import type { Tile } from "./staging.js";
+import type { Tile } from "./tiled-matmul.js";
 import type { SubgroupTile } from "./subgroup-matmul.js";
 
 /**
- * Microseconds on one multiprocessor: for a slab of its first workgroup, for a slab of each other, which hides some of
+ * Microseconds on one multiprocessor: for an operand tile of its first workgroup, for an operand tile of each other, which hides some of
  * the first's waiting, and for a workgroup's epilogue.
  */
 export interface Speed {

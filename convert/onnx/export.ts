@@ -26,7 +26,7 @@ interface OnnxExport {
 /** `module` is a job that holds the code of the model's custom layers and costs. */
 export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
   async function convert({ metadata, tensors }: SavedFile<"model">, network: Network): Promise<OnnxExport> {
-    const fault = network.customs.find((use) => use.fault && !use.isLoss)?.fault;
+    const fault = network.customUses.find((use) => use.fault && !use.isLoss)?.fault;
     if (fault) throw new UsageError(`${path}: cannot be exported to ONNX: ${fault.message}`);
     const saved = { metadata, network, file: tensors, hashed: await HashedRows.read(tensors, network) };
     const { graph, along } = translate(saved, path);
@@ -54,8 +54,8 @@ function trace(g: Builder, model: SavedModel, sizes: TraceSizes): Trace {
   const tensors = { training: false, seed: 0, find: (name: string) => feed.weight(name) };
   const graph = model.network.graph(feed, tensors, objective.layers);
   const { output, items } = objective.build(graph);
-  const { sequence, present } = items;
-  const padded = sequence && t.transpose(byStep(t.where(perRow(present, output), output, 0), sequence), [1, 0, 2]);
+  const { sequence, validMask } = items;
+  const padded = sequence && t.transpose(byStep(t.where(perRow(validMask, output), output, 0), sequence), [1, 0, 2]);
   return { graph, exporter: feed.exporter, output: padded ?? output, along: sequence?.input };
 }
 

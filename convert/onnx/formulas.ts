@@ -139,7 +139,7 @@ export class FormulaExporter {
         if (primitive.reducer === "max") return g.op("ReduceMax", [this.emit(a, order)], { axes });
         return this.#emitWeightedSum(a, primitive.axes, order) ?? g.op("ReduceSum", [this.emit(a, order), axes]);
       }
-      case "inner":
+      case "matmul":
         if (x.shape.length === 2) return this.#emitGemm(x, order);
         return g.transpose(g.op("MatMul", [this.emit(a), this.emit(b, [0, 2, 1])]), order);
       case "gather":
@@ -157,7 +157,7 @@ export class FormulaExporter {
     const a = x.inputs[0];
     const b = this.#unwrap("broadcast", x.inputs.at(-1)!);
     if (operation === "div" && b.primitive.kind === "constant" && b.primitive.value === 1) return this.emit(a, order);
-    const isMatmul = a.primitive.kind === "inner" && a.shape.length === 2 && !this.#bound.has(a);
+    const isMatmul = a.primitive.kind === "matmul" && a.shape.length === 2 && !this.#bound.has(a);
     if (operation === "add" && isMatmul && b.shape.length === 1) return this.#emitGemm(a, order, b);
     const call = t.callOf(a);
     if (operation === "exp" && call?.name === "logSoftmax") {

@@ -3,11 +3,11 @@
 
 import { existsSync } from "node:fs";
 import { isHashed, keyTextsPath, readSavedKeyTexts, tensorName, withKeyTexts } from "../../checkpoint/index.js";
-import { joinArrays } from "../../compute/index.js";
 import { byColumn, type KeyEncoding, limits, WHOLE_NUMBER, writeKey } from "../../data/index.js";
 import { longsOf } from "../../embedding/index.js";
 import { type TensorFile, type TensorReader, UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
+import { joinArrays } from "../../util/index.js";
 import type { Builder } from "./builder.js";
 
 /** With more ids than this, the JSON is too large to be built or parsed as one text. */

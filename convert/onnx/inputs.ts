@@ -3,7 +3,7 @@
 import type { RunMetadata } from "../../checkpoint/index.js";
 import * as t from "../../compute/index.js";
 import { Feed, type InputSpec, isSequence, perRow, type Value } from "../../gradientmachine/index.js";
-import type { TableShape } from "../../optimizers/index.js";
+import type { TableConfig } from "../../optimizers/index.js";
 import type { Builder } from "./builder.js";
 import { FormulaExporter } from "./formulas.js";
 import type { Port } from "./protobuf.js";
@@ -70,7 +70,7 @@ export class OnnxFeed extends Feed {
     return this.#define(shape, () => this.g.constant("float32", t.range(t.product(shape)).map(value), shape));
   }
 
-  override lookUp(input: string, { name: table, size }: TableShape): t.Tensor {
+  override lookUp(input: string, { name: table, size }: TableConfig): t.Tensor {
     const { g, exporter } = this;
     const { hashed, file } = this.model;
     const words = this.input(input).raw!;
@@ -87,7 +87,7 @@ export class OnnxFeed extends Feed {
     const value = super.input(name);
     if (indices) return { ...value, sparse: { linear: (weight) => this.#sparseLinear(name, indices.name, weight) } };
 
-    const { sequence, present } = value.items;
+    const { sequence, validMask } = value.items;
     const raw = value.raw!;
     if (sequence) exporter.bind(sequence.lengths, () => g.cast(lengths!.name, "float32"));
     exporter.bind(raw, () => {
@@ -96,7 +96,7 @@ export class OnnxFeed extends Feed {
       if (!sequence) return value.ids ? g.rows(x, row) : x;
       const tokens = g.rows(g.transpose(x, [1, 0, ...t.range(port.shape.length).slice(2)]), row);
       // Formulas expect padding to be zeros after it is standardised.
-      return value.ids ? tokens : g.op("Where", [g.cast(exporter.emit(perRow(present, raw)), "bool"), tokens, 0]);
+      return value.ids ? tokens : g.op("Where", [g.cast(exporter.emit(perRow(validMask, raw)), "bool"), tokens, 0]);
     });
     return value;
   }

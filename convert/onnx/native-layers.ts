@@ -5,6 +5,7 @@ import { concatChunks } from "../../checkpoint/index.js";
 import * as t from "../../compute/index.js";
 import { byStep, channelsFirstOrder, eachAxis, flattenRows, pair, perRow } from "../../gradientmachine/index.js";
 import type { Network, Value } from "../../gradientmachine/index.js";
+import { joinArrays } from "../../util/index.js";
 import type { Builder } from "./builder.js";
 import type { FormulaExporter } from "./formulas.js";
 import type { Node } from "./protobuf.js";
@@ -84,7 +85,7 @@ function recurrent(
       async values() {
         const saved = await Promise.all(suffixes.flatMap((suffix) => parts.map((part) => read(part + suffix))));
         const run = size * t.product(rest);
-        return t.joinArrays(saved.flatMap((all) => order.map((gate) => all.subarray(gate * run, (gate + 1) * run))));
+        return joinArrays(saved.flatMap((all) => order.map((gate) => all.subarray(gate * run, (gate + 1) * run))));
       },
     });
 
@@ -130,7 +131,7 @@ export const nativeLayers: { readonly [Type in LayerOptions["type"]]?: Rule<Opti
 
   conv1d(_, layer, { size, dilation, causal, bias }) {
     const { g, exporter, input, row } = layer;
-    const masked = t.where(perRow(input.items.present, input.tensor), input.tensor, 0);
+    const masked = t.where(perRow(input.items.validMask, input.tensor), input.tensor, 0);
     const x = exporter.emit(stepsOf({ ...input, tensor: masked }), [1, 2, 0]);
     const span = (size - 1) * dilation;
     const before = causal ? span : span >> 1;

@@ -1,10 +1,10 @@
 // Writes a linear model as the JSON model of XGBoost's gblinear.
 
-import { allFinite } from "../../checkpoint/index.js";
 import { UsageError } from "../../files/index.js";
 import type { LinearModel } from "../../inference/index.js";
 import { LINEAR_LOSSES, show } from "../../job/index.js";
 import { isLinear, marginOf } from "../../optimizers/index.js";
+import { allFinite } from "../../util/index.js";
 import { fewestDigits } from "./read.js";
 
 /** The release whose format this is. */
@@ -79,7 +79,7 @@ function* textOf(learner: object, rounds: number, weights: Float32Array): Genera
   yield `]}}},"version":${JSON.stringify(VERSION)}}\n`;
 }
 
-/** [columns + 1, outputs], with the biases last. XGBoost takes indices as written, so one that no file has gets zeros. */
+/** XGBoost does not shift indices that count from 1, so columns below `firstIndex` get weights of zero. */
 function weightsOf({ ranges, features, weights, bias }: LinearModel, shift: number): Float32Array {
   const columns = ranges.reduce((sum, { firstIndex, size }) => sum + firstIndex + size, 0);
   const table = new Float32Array((columns + 1) * bias.length);

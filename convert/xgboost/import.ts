@@ -144,7 +144,7 @@ function createEncoding(
   }
   const encodings = Object.entries(inputs).map(([name, options]) => {
     const whole = options.type === "dense" ? { ...options, shape: options.shape ?? [1] } : options;
-    return [name, typeOf(options).assume({ name, options: whole })];
+    return [name, typeOf(options).encodingFromOptions({ name, options: whole })];
   });
   const encoding = Object.fromEntries(encodings) as Encoding;
   if (isNamed) Object.assign(encoding.features, { names });

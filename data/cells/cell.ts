@@ -1,5 +1,6 @@
 // Cells, the values that formats pass to input types, and the reading of one as a number or as text.
 
+import { formatShape } from "../../util/index.js";
 import { type DecimalMark, parseFormatted, parseNumber } from "./numerals.js";
 
 export type NumberArray =
@@ -77,7 +78,7 @@ export function describe(cell: Cell): string {
     return text === "" ? "an empty cell" : JSON.stringify(text.length > 60 ? `${text.slice(0, 60)}…` : text);
   }
   if (cell === null || typeof cell !== "object") return String(cell);
-  if (cell instanceof ArrayCell) return `an array of shape [${cell.shape.join(", ")}]`;
+  if (cell instanceof ArrayCell) return `an array of shape ${formatShape(cell.shape)}`;
   if (cell instanceof ExcerptCell) return describe(cell.text);
   if (cell instanceof SparseCell) return "index:value pairs";
   return Array.isArray(cell) ? `a list of ${cell.length}` : "an object";

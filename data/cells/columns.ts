@@ -23,13 +23,13 @@ export const columnExcludesColumns = z.refine<{ column?: unknown; columns?: unkn
 );
 
 /** Where training found an input, so that later files are read alike. */
-export const placementSchema = z.strictObject({
+export const savedColumnsSchema = z.strictObject({
   /** Names where the training file had them, since a later file may order its columns in another way. */
   columns: z.array(columnSchema),
   /** The number of columns in the training file. */
   width: z.int().positive(),
 });
-export type Placement = z.output<typeof placementSchema>;
+export type SavedColumns = z.output<typeof savedColumnsSchema>;
 
 /** The names that `columns` may be asking for, with both ends of each range. */
 export function namesIn(columns: readonly Column[]): string[] {
@@ -78,7 +78,7 @@ export class ColumnFinder {
   }
 
   /** Records `positions` for later files. */
-  place(positions: readonly number[]): Placement {
+  save(positions: readonly number[]): SavedColumns {
     const { names, width } = this.#table;
     const columns = positions.map((at) => (names?.[at] && this.#named(names[at]).length === 1 ? names[at] : at));
     return { columns, width };
@@ -88,7 +88,7 @@ export class ColumnFinder {
    * The positions of an input that training found at `placement`. Numbered columns need a file as wide as the
    * training file, or one that lacks just the columns of the `unread` inputs. A lone nameless column is the one that is read.
    */
-  recall(placement: Placement, read: readonly Placement[], unread: readonly Placement[]): number[] {
+  resolveSaved(placement: SavedColumns, read: readonly SavedColumns[], unread: readonly SavedColumns[]): number[] {
     const { source, width, names } = this.#table;
     const needed = new Set(read.flatMap(({ columns }) => columns));
     if (!names && width === 1 && needed.size === 1) return placement.columns.map(() => 0);
@@ -135,23 +135,4 @@ function append(positions: Map<string, number[]>, name: string, position: number
   const known = positions.get(name);
   if (known) known.push(position);
   else positions.set(name, [position]);
-}
-
-/** For each of `columns`, its place among the `earlier` ones, or −1. Renamed columns keep their places. */
-export function placesAmong(columns: readonly Column[], earlier: readonly Column[]): number[] {
-  return areRenamed(columns, earlier) ? [...columns.keys()] : placesByName(columns, earlier);
-}
-
-/** Whether `columns` are as many as the `earlier` ones, and all have new names. */
-export const areRenamed = (columns: readonly Column[], earlier: readonly Column[]): boolean =>
-  columns.length === earlier.length && placesByName(columns, earlier).every((place) => place < 0);
-
-/** Names match as they do in a file. */
-function placesByName(columns: readonly Column[], earlier: readonly Column[]): number[] {
-  const placesBy = (keyOf: (column: Column) => string): Map<string, number> =>
-    new Map(earlier.map((column, place) => [keyOf(column), place]));
-  const folded = (column: Column): string => foldName(String(column));
-  const byText = placesBy(String);
-  const byFolded = placesBy(folded);
-  return columns.map((column) => byText.get(String(column)) ?? byFolded.get(folded(column)) ?? -1);
 }

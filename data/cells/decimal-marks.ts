@@ -30,19 +30,19 @@ const other = (mark: DecimalMark): DecimalMark => (mark === "." ? "," : ".");
 /** The decimal marks in some rows of one column. */
 class MarkCounts {
   /** The number of numerals that can be read only with each mark. */
-  readonly proofs = { ".": 0, ",": 0 };
+  readonly unambiguousCounts = { ".": 0, ",": 0 };
   /** The first numeral that can be read either way, and its location, by the mark that it holds. */
   readonly ambiguous: { [Mark in DecimalMark]?: { text: string; place: string } } = {};
   /** Whether a number has no mark, as one below 1,000 has none where thousands are grouped. */
-  hasBare = false;
+  hasPlainInteger = false;
 
   get proven(): DecimalMark | undefined {
-    const { ".": points, ",": commas } = this.proofs;
+    const { ".": points, ",": commas } = this.unambiguousCounts;
     return points + commas === 0 ? undefined : commas > points ? "," : ".";
   }
 
   get isDecisive(): boolean {
-    const { ".": points, ",": commas } = this.proofs;
+    const { ".": points, ",": commas } = this.unambiguousCounts;
     return commas === 0 ? points > 0 : points === 0 && commas >= MIN_COMMAS;
   }
 
@@ -53,12 +53,12 @@ class MarkCounts {
   add(text: string, locate: () => string): void {
     const mark = /[.,]/.exec(text)?.[0] as DecimalMark | undefined;
     if (!mark) {
-      this.hasBare ||= /^\s*[+-]?\d+\s*$/.test(text);
+      this.hasPlainInteger ||= /^\s*[+-]?\d+\s*$/.test(text);
       return;
     }
     if (text.length > MAX_NUMERAL_LENGTH) return;
     const readings = [mark, other(mark)].filter((decimal) => !Number.isNaN(parseFormatted(text, decimal)));
-    if (readings.length === 1) this.proofs[readings[0]]++;
+    if (readings.length === 1) this.unambiguousCounts[readings[0]]++;
     if (readings.length === 2) this.ambiguous[mark] ??= { text: copyText(text), place: locate() };
   }
 }
@@ -80,7 +80,7 @@ export interface NumberRows {
 
 /**
  * Sets the mark of every column that lacks one and has a mark in `rows`. `all` reads the files again, if they can be.
- * Training refuses some ambiguous columns that later files, for which there is no job to edit, read with points.
+ * An ambiguous column, such as of 1.250, may be an error in training. In test and prediction files its point is decimal.
  */
 export async function inferMarks(
   rows: NumberRows,
@@ -139,7 +139,7 @@ function gather({ chunk, columns }: NumberRows, into: Map<NumberColumn, MarkCoun
     const cells = chunk.rows[row];
     for (let at = 0; at < positions.length; at++) {
       const cell = cells[positions[at]];
-      if (Number.isInteger(cell)) evidence[at].hasBare = true;
+      if (Number.isInteger(cell)) evidence[at].hasPlainInteger = true;
       else add(cell, row, at);
     }
   }
@@ -149,7 +149,7 @@ function gather({ chunk, columns }: NumberRows, into: Map<NumberColumn, MarkCoun
 function defaultMark({ key }: NumberColumn, seen: MarkCounts, { table }: Chunk, isTraining: boolean): DecimalMark {
   const hasPointsOnly = seen.ambiguous[","] === undefined;
   if (key === undefined) return ".";
-  if (hasPointsOnly && table.delimiter !== ";" && !(isTraining && seen.hasBare)) return ".";
+  if (hasPointsOnly && table.delimiter !== ";" && !(isTraining && seen.hasPlainInteger)) return ".";
   const { text, place } = seen.ambiguous[","] ?? seen.ambiguous["."]!;
   const readings = [".", ","].map((mark) => `"${mark}" to read it as ${parseFormatted(text, mark as DecimalMark)}`);
   const setting = isTraining ? `set ${key}` : `give --set ${key}=MARK, or set it in the job,`;

@@ -3,7 +3,7 @@
 
 import { crc32 } from "node:zlib";
 import { longestIn } from "../../gradientmachine/index.js";
-import { toBytes } from "../../rpc/index.js";
+import { asBytes } from "../../util/index.js";
 import { bytesOf, concatRows, sliceRows } from "../rows.js";
 import type { Rows, Sequences, Values } from "../store.js";
 import type { Scratch } from "./scratch.js";
@@ -71,7 +71,7 @@ export class BlockWriter {
         const input = block.values[name];
         if ("starts" in input) tokens!.push(input.starts[block.count]);
         const arrays = "starts" in input ? [lengthsOf(input), input.values] : [input];
-        parts.push(...arrays.map(toBytes));
+        parts.push(...arrays.map(asBytes));
       }
       index.offsets.push(this.scratch.size + written);
       index.counts.push(block.count);

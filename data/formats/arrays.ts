@@ -2,6 +2,7 @@
 
 import { product } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
+import { formatShape } from "../../util/index.js";
 import { ArrayCell, type NumberArray } from "../cells/cell.js";
 import { ByteStream } from "../io/bytes.js";
 import { limits } from "../limits.js";
@@ -96,7 +97,7 @@ function openArray(stream: ByteStream, header: ArrayHeader): OpenArray {
   const { path } = stream;
   const size = product(shape);
   if (!(size >= 1 && size <= limits.rowSize)) {
-    throw new UsageError(`${path}: expected rows of 1 to ${limits.rowSize} numbers, found shape [${shape.join(", ")}]`);
+    throw new UsageError(`${path}: expected rows of 1 to ${limits.rowSize} numbers, found shape ${formatShape(shape)}`);
   }
 
   const rowBytes = size * element.bytes;

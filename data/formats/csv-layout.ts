@@ -31,19 +31,19 @@ export function chooseDelimiter(text: string, wanted: readonly string[]): string
   return best.delimiter;
 }
 
-/** With `keepsEveryRow`, only what stands above a header that is known by its names can be a title. */
+/** With `isForPrediction`, only what stands above a header that is known by its names can be a title. */
 export function findLayout(
   source: string,
   { rows, lines }: NumberedRows,
-  options: { delimiter?: string; header?: boolean; keepsEveryRow?: boolean; unit?: "line" | "row" },
+  options: { delimiter?: string; header?: boolean; isForPrediction?: boolean; unit?: "line" | "row" },
   wanted: readonly string[],
 ): CsvLayout {
-  const { delimiter, header: isHeaded, keepsEveryRow, unit = "line" } = options;
+  const { delimiter, header: isHeaded, isForPrediction, unit = "line" } = options;
   const sample = rows.slice(0, SAMPLE_LINES).map((row) => row.map(String));
   const hasHeader = isHeaded ?? true;
   const named = hasHeader ? findNamedHeader(sample, wanted) : undefined;
   const guessed = hasHeader ? findFilledRow(sample) : countTitles(sample);
-  const titles = named ?? (keepsEveryRow ? Number(isSeparatorLine(sample[0])) : guessed);
+  const titles = named ?? (isForPrediction ? Number(isSeparatorLine(sample[0])) : guessed);
   const firstRow = hasHeader ? titles + 1 : titles;
   const body = sample.slice(firstRow);
 
@@ -59,12 +59,12 @@ export function findLayout(
     const place = `${source}, ${unit} ${lines[titles]}`;
     const text = describe(header.join(delimiter ?? ","));
     const other = header.length === 1 ? /[\t;,|]/.exec(header[0])?.[0] : undefined;
-    if (keepsEveryRow && other && countWanted(header[0].split(other), wanted) > 0)
+    if (isForPrediction && other && countWanted(header[0].split(other), wanted) > 0)
       throw new UsageError(
         `${place}: expected ${JSON.stringify(delimiter)} between cells, found ${text}; data.delimiter changes that`,
       );
     const isAboveNumbers = body.length > 0 && body[0].some(isNumeral);
-    if (header.some(isNumeral) || (keepsEveryRow && !isAboveNumbers)) {
+    if (header.some(isNumeral) || (isForPrediction && !isAboveNumbers)) {
       throw new UsageError(
         `${place}: expected column names, found ${header.some(isNumeral) ? "numbers" : text}; ` +
           `set data.header to false if this ${unit} is data, or to true if it is the header`,

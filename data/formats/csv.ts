@@ -48,7 +48,7 @@ export const tsvSchema = z.strictObject({
 type Options = z.output<typeof csvSchema | typeof tsvSchema> & ReadMode;
 
 export async function* readCsv(path: string, options: Options, wanted: readonly string[]): AsyncGenerator<Chunk> {
-  const { keepsEveryRow = false } = options;
+  const { isForPrediction = false } = options;
   const blocks = readText(path, options.encoding);
   let dialect: Dialect | undefined;
   let table: Table | undefined;
@@ -58,7 +58,7 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
   let line = 1;
   let unsplit = 0;
 
-  for await (const { text, last } of keepsEveryRow ? withoutLastBlankLines(blocks) : blocks) {
+  for await (const { text, last } of isForPrediction ? withoutLastBlankLines(blocks) : blocks) {
     pending += text;
     const mayWait = !last && pending.length <= limits.lineLength;
     if (mayWait && !table && countLineBreaks(pending) < SAMPLE_LINES) continue;
@@ -79,7 +79,7 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
       unsplit = pending.length;
 
       if (!table) {
-        const filled = keepRows(split, keepsEveryRow ? isNoBlankLine : hasFilledCell);
+        const filled = keepRows(split, isForPrediction ? isNoBlankLine : hasFilledCell);
         // What is broken may be the header, which cannot be skipped.
         if (filled.rows.length === 0 && error) throw new UsageError(error);
         if (filled.rows.length === 0) break;
@@ -90,7 +90,7 @@ export async function* readCsv(path: string, options: Options, wanted: readonly 
       const first = split.lines.findIndex((number) => number > headLine);
       const body =
         first < 0 ? { rows: [], lines: [] } : { rows: split.rows.slice(first), lines: split.lines.slice(first) };
-      const chunk = chunkOf(table, body, dialect, keepsEveryRow);
+      const chunk = chunkOf(table, body, dialect, isForPrediction);
       yield error ? { ...chunk, errors: [...chunk.errors!, error] } : chunk;
     }
   }
@@ -119,13 +119,13 @@ function headerTest({ names = [] }: Table): (row: CsvCell[]) => boolean {
   return (row) => typeof row[worded] === "string" && names.every((name, at) => spells(row[at], name));
 }
 
-/** A row of another width than the table's is an error. With `keepsEveryRow`, so is a repeated header. */
-function chunkOf(table: Table, lined: NumberedRows, { delimiter, quotes }: Dialect, keepsEveryRow: boolean): Chunk {
+/** A row of another width than the table's is an error. With `isForPrediction`, so is a repeated header. */
+function chunkOf(table: Table, lined: NumberedRows, { delimiter, quotes }: Dialect, isForPrediction: boolean): Chunk {
   const isHeader = headerTest(table);
-  const isRow = keepsEveryRow
+  const isRow = isForPrediction
     ? (row: CsvCell[]): boolean => table.width === 1 || isNoBlankLine(row)
     : (row: CsvCell[]): boolean => hasFilledCell(row) && !isHeader(row);
-  const isGood = (row: CsvCell[]): boolean => row.length === table.width && !(keepsEveryRow && isHeader(row));
+  const isGood = (row: CsvCell[]): boolean => row.length === table.width && !(isForPrediction && isHeader(row));
   const all = keepRows(lined, isRow);
   const { rows, lines } = keepRows(all, isGood);
   const odd = keepRows(all, (row) => !isGood(row));

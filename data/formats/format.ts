@@ -46,7 +46,7 @@ export function remapRows(chunk: Chunk, rows: readonly Row[], source: (row: numb
 /** The options of a reading that do not come from the job. */
 export interface ReadMode {
   /** Set where each row must give a result. A row of empty cells is then a row, and nothing is guessed to be a title. */
-  readonly keepsEveryRow?: boolean;
+  readonly isForPrediction?: boolean;
   /** The token rule for windows of text, in place of the job's `tokens`. */
   readonly rule?: TokenRule;
 }

@@ -96,7 +96,7 @@ export function readChunks<Name extends keyof OptionsByFormat>(
   const format: Format<OptionsByFormat[Name], Files> = formats[options.format];
   const { groupBy, skip = [] } = options as { groupBy?: Column; skip?: RowPattern[] };
   const wanted = groupBy === undefined ? columns : [...columns, groupBy];
-  const patterns = options.keepsEveryRow ? [] : skip;
+  const patterns = options.isForPrediction ? [] : skip;
   const all = format(file, options, namesIn([...wanted, ...patterns.flatMap(Object.keys)]), wanted);
   const chunks = patterns.length > 0 ? skipRows(all, patterns) : all;
   return groupBy === undefined ? chunks : groupRows(chunks, groupBy);

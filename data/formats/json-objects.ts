@@ -10,7 +10,7 @@ export interface JsonOptions {
   format?: string;
   encoding?: string;
   /** Set for prediction, where a file may well have one row and no label. */
-  keepsEveryRow?: boolean;
+  isForPrediction?: boolean;
 }
 
 export type Parsed = (Line & { object: JsonObject })[];
@@ -97,11 +97,11 @@ async function* readLinesOfObjects(
 }
 
 /** Whether a file's only object holds the rows, rather than being one. */
-function isTable(object: JsonObject, { format, keepsEveryRow }: JsonOptions, wanted?: readonly string[]): boolean {
+function isTable(object: JsonObject, { format, isForPrediction }: JsonOptions, wanted?: readonly string[]): boolean {
   const values = Object.values(object);
   if (!values.some((value) => typeof value === "object" && value !== null)) return false;
   if (!wanted || (wanted.length > 0 && !wanted.some((name) => Object.hasOwn(object, name)))) return true;
   // A row of sparse vectors with no label can look like pandas' object of columns.
-  if (keepsEveryRow && format !== "json") return false;
+  if (isForPrediction && format !== "json") return false;
   return values.length > 1 && values.every(isObject) && new Set(values.map((v) => Object.keys(v).join())).size === 1;
 }

@@ -2,6 +2,7 @@
 // ascending indices, has values that fit a float32, and has no error. Any other is left to `parseLine`, which alone
 // refuses lines.
 
+import { copyInto } from "../../util/index.js";
 import { type Pairs, type Row, SparseCell } from "../cells/cell.js";
 import { EXACT_DIGITS, parseNumber, powersOfTen } from "../cells/numerals.js";
 
@@ -143,11 +144,7 @@ export class PlainScanner {
   /** Takes in blocks of whole lines, and returns where each ends. */
   load(blocks: readonly Buffer[]): number[] {
     let end = 0;
-    // Into shared memory, `set` goes a byte at a time unless both ends are aligned alike.
-    return blocks.map((block) => {
-      if (block.length > 0) this.#text.fill(block, end, (end += block.length));
-      return end;
-    });
+    return blocks.map((block) => (end = copyInto(this.#text, block, end)));
   }
 
   /** Returns the number of plain lines up to the end of each block. */

@@ -9,8 +9,8 @@ import { type Column, ColumnFinder } from "../cells/columns.js";
 import { listFolder } from "../io/folders.js";
 import { limits } from "../limits.js";
 import { fileFields, groupByField } from "./fields.js";
-import type { Chunk, Table } from "./format.js";
-import { skipField } from "./skip.js";
+import type { Chunk, ReadMode, Table } from "./format.js";
+import { columnsTestedBy, skipField } from "./skip.js";
 import { cellOf, cellSize, CHUNK_VALUES, createChunk } from "./values.js";
 
 export const parquetSchema = z.strictObject({
@@ -22,7 +22,7 @@ export const parquetSchema = z.strictObject({
 
 export async function* readParquet(
   root: string,
-  _options: unknown,
+  { skip = [], isForPrediction }: z.output<typeof parquetSchema> & ReadMode,
   _wanted: readonly string[],
   columns: readonly Column[],
 ): AsyncGenerator<Chunk> {
@@ -43,7 +43,9 @@ export async function* readParquet(
     const partition = partitionOf(path);
     const names = [...new Set([...file.names, ...partition.keys()])];
     const known = (table ??= { source: root, names, width: names.length }).names!;
-    positions ??= [...new Set(new ColumnFinder(table).expand(columns))];
+    positions ??= [
+      ...new Set([...new ColumnFinder(table).expand(columns), ...columnsTestedBy(isForPrediction ? [] : skip, table)]),
+    ];
     const wanted = positions.map((position) => ({ name: known[position], position }));
     const absent = wanted.find(({ name }) => !names.includes(name));
     if (absent) throw new UsageError(`${path}: there is no column ${describe(absent.name)}, as ${files[0].path} has`);

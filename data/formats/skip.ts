@@ -17,12 +17,25 @@ export const skipField = z
   .optional()
   .describe("Rows to leave out, such as totals, matched by the values of some columns: `[{ region: Total }]`.");
 
+/** −1 if the file lacks the column. */
+function positionOf(column: string, { names }: Table): number {
+  const named = names?.findIndex((name) => foldName(name) === foldName(column)) ?? -1;
+  return named < 0 && /^\d+$/.test(column) ? Number(column) : named;
+}
+
+/** The positions of a file's columns that `patterns` test, for a format that decodes only some. */
+export const columnsTestedBy = (patterns: readonly RowPattern[], table: Table): number[] =>
+  patterns
+    .flatMap(Object.keys)
+    .map((column) => positionOf(column, table))
+    .filter((position) => position >= 0 && position < table.width);
+
 /** No row matches in a file that lacks one of the columns. */
-function testOf(pattern: RowPattern, { names }: Table): (row: Row) => boolean {
-  const cells = Object.entries(pattern).map(([column, value]) => {
-    const named = names?.findIndex((name) => foldName(name) === foldName(column)) ?? -1;
-    return { position: named < 0 && /^\d+$/.test(column) ? Number(column) : named, text: String(value).trim() };
-  });
+function testOf(pattern: RowPattern, table: Table): (row: Row) => boolean {
+  const cells = Object.entries(pattern).map(([column, value]) => ({
+    position: positionOf(column, table),
+    text: String(value).trim(),
+  }));
   return (row) => cells.every(({ position, text }) => position >= 0 && textIn(row[position] ?? "") === text);
 }
 

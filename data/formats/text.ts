@@ -63,7 +63,7 @@ async function* readPassages(path: string, options: Options): AsyncGenerator<Pas
     for await (const paragraphs of readParagraphs(path, "paragraph", encoding)) {
       yield paragraphs.map(({ texts, line }) => ({ text: texts.join("\n"), line }));
     }
-  } else if (options.keepsEveryRow) {
+  } else if (options.isForPrediction) {
     for await (const { text, line } of withoutLastBlankLines(readText(path, encoding))) {
       const lines = text.split("\n").slice(0, -1);
       yield lines.map((whole, offset) => ({ text: whole.trim(), line: line + offset }));

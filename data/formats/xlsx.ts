@@ -29,7 +29,7 @@ export async function* readXlsx(path: string, options: Options, wanted: readonly
   if (sheet.rows.length === 0) return;
   const { table, firstRow } = layOut(path, sheet, options, wanted);
 
-  const { rows, lines } = options.keepsEveryRow ? withEmptyRows(sheet) : sheet;
+  const { rows, lines } = options.isForPrediction ? withEmptyRows(sheet) : sheet;
   const step = Math.ceil(CHUNK_VALUES / table.width);
   for (let start = lines.indexOf(sheet.lines[firstRow - 1]) + 1; start < rows.length; start += step) {
     const some = rows.slice(start, start + step).map((values) => padded(values, table.width));
@@ -52,7 +52,7 @@ function withEmptyRows(sheet: Sheet): Sheet {
 /** The layout is that of the CSV file that a spreadsheet would save, in which every row is as wide as the widest. */
 function layOut(source: string, { rows, lines }: Sheet, options: Options, wanted: readonly string[]): CsvLayout {
   const width = rows.reduce((max, { length }) => Math.max(max, length), 0);
-  const { header, keepsEveryRow } = options;
+  const { header, isForPrediction } = options;
   const sample = rows.slice(0, SAMPLE_LINES).map((row) => padded(row, width).map(textOf));
-  return findLayout(source, { rows: sample, lines }, { header, keepsEveryRow, unit: "row" }, wanted);
+  return findLayout(source, { rows: sample, lines }, { header, isForPrediction, unit: "row" }, wanted);
 }

@@ -30,7 +30,7 @@ export function classesInJob({ options }: Input<ClassOptions>, context?: ClassCo
 }
 
 function commonOf(options: ClassOptions, context?: ClassContext): Omit<ClassEncoding, "classes"> {
-  const before = context?.earlier?.encoding;
+  const before = context?.pretrained?.encoding;
   const classes = before?.classes.filter((_, number) => number !== before.missingClass) ?? [];
   // A class that the job or the earlier model names never counts as missing.
   const named = new Set([...textsOf(options.positive), ...textsOf(options.negative), ...classes]);
@@ -71,7 +71,7 @@ export class ClassFitter implements InputFitter<ClassEncoding> {
   }
 
   /** Each label that has occurred only once suggests about one more in as many rows again (Good and Turing). */
-  mayGuess(): boolean {
+  canSpeculate(): boolean {
     const { spellings } = this.#labelCounts;
     return spellings.size - spellings.countFrequent(2) <= 100;
   }
@@ -92,7 +92,7 @@ export class ClassFitter implements InputFitter<ClassEncoding> {
     const labels = this.#labels();
     if (this.binding.options.positive !== undefined) return [this.#binaryEncoding(labels)];
     const own = this.#encodingOf(labels, this.#missing);
-    const before = this.context.earlier?.encoding;
+    const before = this.context.pretrained?.encoding;
     if (!before || before.negatives) return [own];
 
     const index = new LabelIndex(numbered(before.classes), this.#common.match);
@@ -131,7 +131,7 @@ export class ClassFitter implements InputFitter<ClassEncoding> {
     const spelled = positives.find(isSpelled);
     if (letter && spelled && !lookalikes) throw this.#refuseLookalikes(spelled, letter);
 
-    const before = this.context.earlier;
+    const before = this.context.pretrained;
     const isSame = before && textsOf(before.options.positive).some(isPositive);
     const known = [...((isSame && before.encoding.negatives) || []), ...textsOf(negative)];
     const others = labels.filter((label) => !isPositive(label));

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { UsageError } from "../../files/index.js";
 import { formatList } from "../../util/index.js";
 import { type Cell, CellError, describe, mapItems, textIn } from "../cells/cell.js";
-import { columnField, placementSchema } from "../cells/columns.js";
+import { columnField, savedColumnsSchema } from "../cells/columns.js";
 import { missingField, missingWordTest } from "../cells/missing.js";
 import { limits } from "../limits.js";
 import { FixedStore, SequenceStore } from "../store.js";
@@ -79,7 +79,7 @@ export const classEncodingSchema = z.strictObject({
   missing: z.array(z.string()),
   /** The class of a missing value. Absent for a cost's label. */
   missingClass: z.int().min(0).optional(),
-  placement: placementSchema.optional(),
+  placement: savedColumnsSchema.optional(),
 });
 export type ClassEncoding = z.output<typeof classEncodingSchema>;
 
@@ -91,7 +91,7 @@ export const classInput: InputType<ClassOptions, ClassEncoding> = {
       : new ClassFitter(binding, context);
   },
   createEncoder,
-  assume(input) {
+  encodingFromOptions(input) {
     requireMaxLength(input);
     const encoding = classesInJob(input);
     if (!encoding) throw new MissingOptionError(input.name, "the number of `classes`");

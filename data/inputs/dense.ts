@@ -2,26 +2,17 @@
 
 import { z } from "zod";
 import { product, type Random } from "../../compute/index.js";
-import { UsageError } from "../../files/index.js";
-import { ArrayCell, type Cell, CellError, describe, mapItems, type Row, SparseCell } from "../cells/cell.js";
-import {
-  areRenamed,
-  columnExcludesColumns,
-  columnField,
-  columnsField,
-  placementSchema,
-  placesAmong,
-} from "../cells/columns.js";
+import { type Cell, CellError, describe, mapItems, type Row, SparseCell } from "../cells/cell.js";
+import { columnExcludesColumns, columnField, columnsField, savedColumnsSchema } from "../cells/columns.js";
 import { decimalField, decimalsSchema } from "../cells/decimal-marks.js";
 import { parseLiteral } from "../cells/literals.js";
 import { missingField, missingNumbers } from "../cells/missing.js";
-import { limits } from "../limits.js";
 import { FixedStore, SequenceStore, type Values } from "../store.js";
+import { createArrayFitter, createPairFitter } from "./dense-fitter.js";
 import { createImputer, fillField } from "./fill.js";
-import { MissingOptionError, prefitted } from "./input.js";
-import type { Binding, Encoder, FitterContext, InputFitter, InputType } from "./input.js";
-import { Moments } from "./moments.js";
-import { inferShape, numberChecker, type NumberReader, shapeSchema } from "./numbers.js";
+import { MissingOptionError } from "./input.js";
+import type { Binding, Encoder, InputFitter, InputType } from "./input.js";
+import { type NumberReader, shapeSchema } from "./numbers.js";
 import {
   createTruncator,
   listReader,
@@ -91,20 +82,19 @@ export const denseEncodingSchema = z
     deviation: z.array(z.number().positive()).optional(),
     missing: z.array(z.string()),
     decimals: decimalsSchema,
-    placement: placementSchema.optional(),
+    placement: savedColumnsSchema.optional(),
   })
   .refine(
     ({ shape, mean, deviation }) => mean?.length === deviation?.length && (!mean || mean.length === product(shape)),
     "expected a mean and a deviation for every feature, or for none",
   )
   .refine(({ shape, fill }) => !fill || fill.length === product(shape), "expected a fill for every feature");
-type Encoding = z.output<typeof denseEncodingSchema>;
-type Context = FitterContext<DenseOptions, Encoding>;
+export type DenseEncoding = z.output<typeof denseEncodingSchema>;
 
-export const denseInput: InputType<DenseOptions, Encoding> = {
+export const denseInput: InputType<DenseOptions, DenseEncoding> = {
   createFitter(binding, context) {
     const framesOf = binding.options.sequence && frameReader(binding, createTruncator(binding));
-    let chosen: InputFitter<Encoding>;
+    let chosen: InputFitter<DenseEncoding>;
     function observe(row: Row): boolean {
       const hasPairs = row[binding.columns[0]] instanceof SparseCell;
       chosen ??= hasPairs ? createPairFitter(binding, context) : createArrayFitter(binding, context, row);
@@ -118,7 +108,7 @@ export const denseInput: InputType<DenseOptions, Encoding> = {
   numeralsIn: ({ sequence, separator }) =>
     sequence ? (text) => (parseLiteral(text) ? [] : text.split(separator ?? /\s+/)) : undefined,
   createEncoder,
-  assume(input) {
+  encodingFromOptions(input) {
     const { shape, dtype, missing } = input.options;
     if (!shape) throw new MissingOptionError(input.name, "a `shape`");
     requireMaxLength(input);
@@ -168,128 +158,7 @@ function frameReader({ columns, options }: Binding<DenseOptions>, { truncate }: 
   };
 }
 
-type Statistics = Pick<Encoding, "fill" | "mean" | "deviation">;
-
-/** For each of `size` features, its place among those of the earlier model, or −1. */
-function earlierPlaces({ columns, earlier }: Context, size: number): number[] {
-  const before = earlier?.encoding;
-  const places = placesAmong(columns, before?.placement?.columns ?? []);
-  const sizeBefore = before ? product(before.shape) : 0;
-  if (columns.length === size && sizeBefore === before?.placement?.columns.length) return places;
-  return Array.from({ length: size }, (_, feature) => (places[0] === 0 && sizeBefore === size ? feature : -1));
-}
-
-/** The statistics that the job asks for: a feature's own from the earlier model, and otherwise those `fitted`. */
-function statisticsOf(options: DenseOptions, context: Context, size: number, fitted: Statistics = {}): Statistics {
-  const before: Statistics = context.earlier?.encoding ?? {};
-  const places = earlierPlaces(context, size);
-  const each = (earlier?: readonly number[], own?: readonly number[]): number[] =>
-    places.map((place, feature) => earlier?.[place] ?? own?.[feature] ?? NaN);
-  return {
-    ...(options.fill === "mean" && { fill: each(before.fill, fitted.fill) }),
-    ...(options.standardize && {
-      mean: each(before.mean, fitted.mean),
-      deviation: each(before.deviation, fitted.deviation),
-    }),
-  };
-}
-
-/** By how many deviations a renamed column's mean may move, and by what factor its deviation. */
-const MAX_DRIFT = 5;
-
-/** Whether features with new names may be the earlier ones. If not, the earlier scalers would put them far out of range. */
-function areSimilar({ mean = [], deviation = [] }: Statistics, before: Statistics): boolean {
-  return (before.deviation ?? []).every(
-    (scale, i) =>
-      Math.abs(mean[i] - before.mean![i]) <= MAX_DRIFT * scale &&
-      Math.abs(Math.log(deviation[i] / scale)) <= Math.log(MAX_DRIFT),
-  );
-}
-
-/** Fits to columns, lists or arrays, whose first row shows the shape. */
-function createArrayFitter(binding: Binding<DenseOptions>, context: Context, first: Row): InputFitter<Encoding> {
-  const { name, options, source, columns } = binding;
-  const cell = first[columns[0]];
-  const shape = inferShape(name, options.shape, columns, first);
-  const size = product(shape);
-  const common = { type: "dense", shape, dtype: "float32", missing: missingNumbers(options.missing) } as const;
-  if (!options.standardize && options.fill !== "mean") {
-    const holdsBytes = columns.length === 1 && cell instanceof ArrayCell && cell.values instanceof Uint8Array;
-    return prefitted({ ...common, dtype: holdsBytes && options.fill === undefined ? "uint8" : options.dtype });
-  }
-  const inherited = statisticsOf(options, context, size);
-  const isRenamed = areRenamed(context.columns, context.earlier?.encoding.placement?.columns ?? []);
-  if (!isRenamed && !Object.values(inherited).flat().some(Number.isNaN)) return prefitted({ ...common, ...inherited });
-
-  const { read } = createImputer(binding, common);
-  const numbers = new Float64Array(size);
-  const moments = new Moments();
-  let rows = 0;
-  return {
-    observe(row) {
-      read(row, numbers);
-      for (let index = 0; index < size; index++) if (!Number.isNaN(numbers[index])) moments.add(index, numbers[index]);
-      rows++;
-      return true;
-    },
-    finish() {
-      const means = moments.means(size);
-      const isOther = isRenamed && !areSimilar(moments.summarize(rows, 0, size, means), inherited);
-      const known = isOther ? { ...context, earlier: undefined } : context;
-      const { fill } = statisticsOf(options, known, size, { fill: means });
-      const empty = fill?.findIndex(Number.isNaN) ?? -1;
-      if (empty >= 0) {
-        const cause = `feature ${empty} of input "${name}" (counting from 0) is missing in every row`;
-        throw new UsageError(`${source}: ${cause}, so it has no mean; leave it out, or give \`fill\` a number`);
-      }
-      const own = { fill, ...moments.summarize(rows, 0, size, fill) };
-      return { ...common, ...statisticsOf(options, known, size, own) };
-    },
-  };
-}
-
-/** Fits to index:value pairs, where only the whole file shows the range of indices. */
-function createPairFitter(
-  { name, options, source, columns, marks }: Binding<DenseOptions>,
-  context: Context,
-): InputFitter<Encoding> {
-  const before = context.earlier?.encoding;
-  if (before?.firstIndex !== undefined && product(options.shape ?? before.shape) === product(before.shape))
-    return prefitted({ ...before, shape: options.shape ?? before.shape });
-  const [column] = columns;
-  const { dtype, standardize } = options;
-  const check = numberChecker(dtype, marks);
-  const moments = new Moments();
-  let rows = 0;
-  let lowest = Infinity;
-  let highest = -1;
-  return {
-    observe(row) {
-      const { pairs, first, end } = row[column] as SparseCell;
-      const { indices, values } = pairs;
-      for (let entry = first; entry < end; entry++) {
-        const index = indices[entry];
-        if (index >= limits.rowSize) throw new CellError(column, `an index below ${limits.rowSize}`, String(index));
-        lowest = Math.min(lowest, index);
-        highest = Math.max(highest, index);
-        if (standardize) moments.add(index, check(values[entry], column));
-      }
-      rows++;
-      return true;
-    },
-    finish() {
-      if (highest < 0) throw new UsageError(`${source}: no row has an index:value pair for input "${name}"`);
-      // Index i is position i whenever the job's shape is large enough.
-      const fitsAsWritten = options.shape !== undefined && highest < product(options.shape);
-      const firstIndex = options.firstIndex ?? (lowest === 0 || fitsAsWritten ? 0 : 1);
-      const shape = options.shape ?? [Math.max(1, highest + 1 - firstIndex)];
-      const statistics = standardize ? moments.summarize(rows, firstIndex, product(shape)) : {};
-      return { type: "dense", shape, dtype, firstIndex, missing: missingNumbers(options.missing), ...statistics };
-    },
-  };
-}
-
-function createEncoder(binding: Binding<DenseOptions>, encoding: Encoding): Encoder {
+function createEncoder(binding: Binding<DenseOptions>, encoding: DenseEncoding): Encoder {
   const { name, options, columns } = binding;
   const { shape, firstIndex } = encoding;
   const size = product(shape);
@@ -319,7 +188,11 @@ function createEncoder(binding: Binding<DenseOptions>, encoding: Encoding): Enco
   };
 }
 
-function standardizing(read: NumberReader, { mean, deviation }: Encoding, columns: readonly number[]): NumberReader {
+function standardizing(
+  read: NumberReader,
+  { mean, deviation }: DenseEncoding,
+  columns: readonly number[],
+): NumberReader {
   if (!mean || !deviation) return read;
   // Centring comes before rounding to float32, which would lose the differences between large numbers such as times.
   const numbers = new Float64Array(mean.length);

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { product, range } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import { type Cell, CellError, describe, mapItems, numberIn, type Row, SparseCell } from "../cells/cell.js";
-import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../cells/columns.js";
+import { columnExcludesColumns, columnField, columnsField, savedColumnsSchema } from "../cells/columns.js";
 import { missingField } from "../cells/missing.js";
 import { limits } from "../limits.js";
 import { FixedStore, SequenceStore } from "../store.js";
@@ -71,7 +71,7 @@ const encodingFields = {
   /** The job's `below`, or else one more than the largest training id, which does not limit later files. */
   below: belowSchema,
   keys: keyEncodingSchema.optional(),
-  placement: placementSchema.optional(),
+  placement: savedColumnsSchema.optional(),
 };
 export const idsEncodingSchema = z.discriminatedUnion("sequence", [
   z.strictObject({ ...encodingFields, sequence: z.literal(false).optional(), shape: shapeSchema }),
@@ -83,13 +83,13 @@ export type IdsContext = FitterContext<IdsOptions, Encoding>;
 export const idsInput: InputType<IdsOptions, Encoding> = {
   createFitter: (binding, context) => (binding.options.keys ? createKeyFitter : createFitter)(binding, context),
   createEncoder,
-  assume,
+  encodingFromOptions,
   createStore: ({ maxLength }, encoding) =>
     encoding.sequence
       ? new SequenceStore(maxLength, Uint32Array, wordsIn(encoding))
       : new FixedStore(Uint32Array, wordsIn(encoding) * product(encoding.shape)),
   randomize(values, encoding, random, input, skew) {
-    const { below } = assume(input);
+    const { below } = encodingFromOptions(input);
     for (let index = 0; index < values.length; index += wordsIn(encoding))
       values[index] = skew ? random.zipf(below, skew) : random.below(below);
   },
@@ -103,7 +103,7 @@ export const idsInput: InputType<IdsOptions, Encoding> = {
 
 const wordsIn = ({ keys }: Encoding): number => (keys ? 2 : 1);
 
-function assume({ name, options }: Input<IdsOptions>): Encoding {
+function encodingFromOptions({ name, options }: Input<IdsOptions>): Encoding {
   const { sequence, shape, below } = options;
   const spaces = range(options.sharedKeys || !shape || options.columns === undefined ? 1 : product(shape));
   const keys = options.keys ? { ...keyEncodingOf(options), spaces } : undefined;
@@ -130,12 +130,12 @@ function createKeyFitter({ name, options, columns }: Binding<IdsOptions>, contex
   };
 }
 
-function createFitter(binding: Binding<IdsOptions>, { earlier }: IdsContext): InputFitter<Encoding> {
+function createFitter(binding: Binding<IdsOptions>, { pretrained }: IdsContext): InputFitter<Encoding> {
   const { name, options, columns } = binding;
   let shape: number[] | undefined;
   let read: IdReader | undefined;
   // The earlier model's rows all stay.
-  let largest = (earlier?.encoding.below ?? 1) - 1;
+  let largest = (pretrained?.encoding.below ?? 1) - 1;
   return {
     observe(row) {
       if (!options.sequence) shape ??= inferShape(name, options.shape, columns, row);

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { product } from "../../compute/index.js";
 import { CellError } from "../cells/cell.js";
-import { columnField, placementSchema } from "../cells/columns.js";
+import { columnField, savedColumnsSchema } from "../cells/columns.js";
 import { limits } from "../limits.js";
 import { FixedStore } from "../store.js";
 import { randomBytes } from "./dense.js";
@@ -50,16 +50,16 @@ type Options = z.output<typeof imageSchema>;
 export const imageEncodingSchema = z.strictObject({
   type: z.literal("image"),
   shape: z.tuple([z.literal([1, 3]), sideSchema, sideSchema]),
-  placement: placementSchema.optional(),
+  placement: savedColumnsSchema.optional(),
 });
 type Encoding = z.output<typeof imageEncodingSchema>;
 
 export const imageInput: InputType<Options, Encoding> = {
   createFitter(binding) {
     soleColumn(binding);
-    return prefitted(assume(binding));
+    return prefitted(encodingFromOptions(binding));
   },
-  assume,
+  encodingFromOptions,
   createStore: (_options, { shape }) => new FixedStore(Uint8Array, product(shape)),
   createFetcher: ({ fit }, { shape }) => ({
     bytes: product(shape),
@@ -83,7 +83,7 @@ export const imageInput: InputType<Options, Encoding> = {
   },
 };
 
-function assume({ options }: Input<Options>): Encoding {
+function encodingFromOptions({ options }: Input<Options>): Encoding {
   return { type: "image", shape: shapeOf(options) };
 }
 

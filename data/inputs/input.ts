@@ -11,7 +11,7 @@ import type { InputStore, Values } from "../store.js";
 
 export const roleNames = {
   train: "training data",
-  part: "training files of this trainer",
+  shard: "training files of this trainer",
   validation: "validation data",
   test: "test data",
 };
@@ -36,7 +36,7 @@ export interface Binding<Options> extends Input<Options> {
 }
 
 /** An input as an earlier model had it, whose weights the job starts from. */
-export interface EarlierInput<Options, Encoding> {
+export interface PretrainedInput<Options, Encoding> {
   readonly options: Options;
   readonly encoding: Encoding;
 }
@@ -48,14 +48,14 @@ export interface FitterContext<Options, Encoding> {
   readonly columns: readonly Column[];
   /** Whether a cost predicts the input. */
   readonly isLabel: boolean;
-  readonly earlier?: EarlierInput<Options, Encoding>;
+  readonly pretrained?: PretrainedInput<Options, Encoding>;
 }
 
 export interface InputFitter<Encoding> {
   /** Takes in a training row, and says whether later rows still matter. Throws CellError. */
   observe(row: Row): boolean;
   /** Whether the encoding so far, once widened, is likely to serve for all later rows. */
-  mayGuess?(): boolean;
+  canSpeculate?(): boolean;
   finish(): Encoding;
   /** The encodings to try, in order, if the model does not fit the one that `finish` gives. */
   alternatives?(): Encoding[];
@@ -97,15 +97,15 @@ export interface TokenNames {
 }
 
 export interface InputType<Options, Encoding> {
-  /** The options with any file that they name, in `dir`, read in. `createFitter` and `assume` get these. */
-  complete?(options: Options, data: { dir: string; encoding?: string }): Promise<Options>;
+  /** The options with any file that they name, in `dir`, read in. `createFitter` and `encodingFromOptions` get these. */
+  loadReferencedFiles?(options: Options, data: { dir: string; encoding?: string }): Promise<Options>;
   createFitter(binding: Binding<Options>, context: FitterContext<Options, Encoding>): InputFitter<Encoding>;
   /** For an input whose cells of text may each hold several numbers: a way to take those out. */
   numeralsIn?(options: Options): NumberColumn["split"];
   /** An encoding that gives the same numbers as this one, and also accepts what later training rows may add. */
   widen?(options: Options, encoding: Encoding): Encoding;
   /** The encoding that follows from the job alone, without data. Throws UsageError if the job says too little. */
-  assume(input: Input<Options>): Encoding;
+  encodingFromOptions(input: Input<Options>): Encoding;
   createStore(options: Options, encoding: Encoding): InputStore;
   /** Only an input whose cells are paths has a fetcher. */
   createFetcher?(options: Options, encoding: Encoding): Fetcher;
@@ -122,7 +122,7 @@ export function soleColumn({ name, columns }: Binding<unknown>): number {
   return columns[0];
 }
 
-/** Thrown by `assume` if the job lacks an option that only data could replace. */
+/** Thrown by `encodingFromOptions` if the job lacks an option that only data could replace. */
 export class MissingOptionError extends UsageError {
   constructor(
     input: string,

@@ -4,7 +4,7 @@
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
 import { describe } from "../cells/cell.js";
-import type { Placement } from "../cells/columns.js";
+import type { SavedColumns } from "../cells/columns.js";
 import { foldName } from "../formats/format.js";
 import type { KeyEncoding } from "./keys.js";
 
@@ -19,15 +19,15 @@ export const SHARED_SPACE = "*";
 export interface KeyedInput {
   readonly name: string;
   readonly options: { readonly sharedKeys?: boolean; readonly keySpace?: string | readonly string[] };
-  readonly placement: Placement;
+  readonly placement: SavedColumns;
   /** The input's spaces in the earlier model, if the job starts from one. */
-  readonly earlier?: Spaces;
+  readonly pretrained?: Spaces;
 }
 
 type Spaces = Pick<KeyEncoding, "spaces" | "spaceNames">;
 
-/** In an array, an id has the same row in every column. */
-export const spacesOfArray = (placement?: Placement): Spaces => ({
+/** The key spaces of a plain embedding, in which all columns share one. */
+export const spacesOfArray = (placement?: SavedColumns): Spaces => ({
   spaces: [0],
   spaceNames: [SHARED_SPACE, ...(placement?.columns ?? [])].map((column) => [foldName(String(column)), 0]),
 });
@@ -52,12 +52,16 @@ export function assignKeySpaces(inputs: readonly KeyedInput[]): Spaces[] {
   const isOneSpace = inputs.every((input, i) => new Set(names[i]).size === 1 && input.options.keySpace === undefined);
   if (!isOneSpace) checkSharing(inputs, names);
 
-  const numbers = new Map(inputs.flatMap(({ earlier }) => earlier?.spaceNames ?? []));
-  for (const [i, { earlier }] of inputs.entries()) {
+  const numbers = new Map(inputs.flatMap(({ pretrained }) => pretrained?.spaceNames ?? []));
+  for (const [i, { pretrained }] of inputs.entries()) {
     // Columns that all have new names, and are as many as before, have been renamed.
-    const fits = earlier && [1, names[i].length].includes(earlier.spaces.length);
-    if (fits && !names[i].some((name) => numbers.has(name)) && new Set(names[i]).size === new Set(earlier.spaces).size)
-      names[i].forEach((name, at) => numbers.set(name, earlier.spaces[at] ?? earlier.spaces[0]));
+    const fits = pretrained && [1, names[i].length].includes(pretrained.spaces.length);
+    if (
+      fits &&
+      !names[i].some((name) => numbers.has(name)) &&
+      new Set(names[i]).size === new Set(pretrained.spaces).size
+    )
+      names[i].forEach((name, at) => numbers.set(name, pretrained.spaces[at] ?? pretrained.spaces[0]));
   }
   let next = [...numbers.values()].reduce((max, number) => Math.max(max, number + 1), 0);
   const first = names.flat().find((name) => numbers.has(name)) ?? names[0][0];

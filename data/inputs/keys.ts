@@ -6,7 +6,7 @@ import { hashWords, product } from "../../compute/index.js";
 import { DistinctKeys } from "../../embedding/index.js";
 import { UsageError } from "../../files/index.js";
 import { type Cell, CellError, copyText, describe, itemsIn, mapItems, textIn } from "../cells/cell.js";
-import { placesAmong } from "../cells/columns.js";
+import { indicesIn } from "../cells/column-matching.js";
 import { hashText } from "../cells/hash-text.js";
 import { parseIfLiteral } from "../cells/literals.js";
 import { isAbsent, missingWords } from "../cells/missing.js";
@@ -45,14 +45,14 @@ export function keyEncodingOf({ missing, lookalikes }: IdsOptions, context?: Ids
     ...missingWords(missing, context?.format).map((spelling): Aliases[number] => [spelling, ""]),
     ...BOOLEAN_SPELLINGS.flatMap(([id, ...others]) => others.map((spelling): Aliases[number] => [spelling, id])),
   ];
-  const { keys: before, placement } = context?.earlier?.encoding ?? {};
+  const { keys: before, placement } = context?.pretrained?.encoding ?? {};
   const trimsZeros = lookalikes ? lookalikes === "merge" : (before?.trimsZeros ?? true);
   const encoding = { spaces: [0], spaceNames: [], aliases: [aliases], readsLiterals: true, trimsZeros };
   if (!before || missing) return encoding;
   const inherited =
     before.aliases.length === 1
       ? before.aliases
-      : placesAmong(context!.columns, placement?.columns ?? []).map((place) => before.aliases[place] ?? aliases);
+      : indicesIn(context!.columns, placement?.columns ?? []).map((place) => before.aliases[place] ?? aliases);
   return { ...encoding, aliases: inherited, readsLiterals: before.readsLiterals };
 }
 
@@ -134,7 +134,7 @@ export function createKeyEncoder(
   const fractions =
     encoding.trimsZeros && !options.lookalikes && !binding.isEndless ? new FractionSpellings() : undefined;
   const refuseLookalikes: Encoder["report"] = (role) => {
-    if (!fractions?.pair || (role !== "train" && role !== "part")) return [];
+    if (!fractions?.pair || (role !== "train" && role !== "shard")) return [];
     throw new UsageError(
       `${binding.source}: the ids ${fractions.pair.map(describe).join(" and ")} may be one number or two names; ` +
         `set inputs.${binding.name}.lookalikes to merge or to separate`,

@@ -55,7 +55,7 @@ const foldTrainingLabel = (label: string): string =>
     .replace(/^true$/, "1")
     .replace(/^false$/, "0");
 
-/** How labels are compared: as written, by `keyOf`, or by `foldLabel`. With `look`, a known label of the same value comes first. */
+/** How labels are compared: `text` as written, `value` so that 1.0 is 1, and `look` so that Yes is yes too, unless both are known. */
 export const matchSchema = z.enum(["text", "value", "look"]);
 export type Match = z.output<typeof matchSchema>;
 
@@ -102,9 +102,9 @@ export function findLookalikes(labels: readonly string[]): [string, string][] {
   const seen = new Map<string, string>();
   return labels.flatMap((label): [string, string][] => {
     const key = foldTrainingLabel(label);
-    const earlier = seen.get(key);
+    const pretrained = seen.get(key);
     seen.set(key, label);
-    return earlier === undefined ? [] : [[earlier, label]];
+    return pretrained === undefined ? [] : [[pretrained, label]];
   });
 }
 

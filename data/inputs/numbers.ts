@@ -3,6 +3,7 @@
 import { z } from "zod";
 import { product } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
+import { formatShape } from "../../util/index.js";
 import { ArrayCell, type Cell, CellError, describe, numberIn, type Row, SparseCell } from "../cells/cell.js";
 import { parseIfLiteral } from "../cells/literals.js";
 import { isUsuallyMissing } from "../cells/missing.js";
@@ -43,7 +44,7 @@ export function inferShape(
   const shape = given ?? (found.length > 0 ? [...found] : [1]);
   const size = product(shape);
   if (columns.length > 1 && size !== columns.length) {
-    const expected = `${size} columns for shape [${shape.join(", ")}]`;
+    const expected = `${size} columns for shape ${formatShape(shape)}`;
     throw new UsageError(`inputs.${name}: expected ${expected}, found ${columns.length}`);
   }
   if (size > limits.rowSize) throw new CellError(columns[0], `at most ${limits.rowSize} numbers`, String(size));
@@ -127,8 +128,8 @@ export function numberReader(columns: readonly number[], check: NumberCheck, lay
     const found = shapeOf(cell, column);
     if (found !== accepted && !fits(found, shape)) {
       const description =
-        Array.isArray(cell) && found.length > 1 ? `lists of shape [${found.join(", ")}]` : describe(cell);
-      throw new CellError(column, `numbers of shape [${shape.join(", ")}]`, description);
+        Array.isArray(cell) && found.length > 1 ? `lists of shape ${formatShape(found)}` : describe(cell);
+      throw new CellError(column, `numbers of shape ${formatShape(shape)}`, description);
     }
     accepted = found;
     if (!(cell instanceof ArrayCell)) readLists(cell, found, 0, output, 0);

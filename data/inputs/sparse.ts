@@ -3,9 +3,9 @@
 import { resolve } from "node:path";
 import { z } from "zod";
 import { refuseUrl, UsageError } from "../../files/index.js";
-import { plural } from "../../util/index.js";
+import { asFloats, plural } from "../../util/index.js";
 import { CellError, describe } from "../cells/cell.js";
-import { columnExcludesColumns, columnField, columnsField, placementSchema } from "../cells/columns.js";
+import { columnExcludesColumns, columnField, columnsField, savedColumnsSchema } from "../cells/columns.js";
 import { decimalField, decimalsSchema } from "../cells/decimal-marks.js";
 import { missingField, missingNumbers, missingNumberTest } from "../cells/missing.js";
 import { TextCounts } from "../cells/text-counts.js";
@@ -63,21 +63,21 @@ export const sparseEncodingSchema = z
     names: z.array(z.string()).optional(),
     missing: z.array(z.string()),
     decimals: decimalsSchema,
-    placement: placementSchema.optional(),
+    placement: savedColumnsSchema.optional(),
   })
   .refine(({ size, names }) => !names || names.length === size, "expected a name for every feature, or for none");
 type Encoding = z.output<typeof sparseEncodingSchema>;
 
 export const sparseInput: InputType<Options, Encoding> = {
-  async complete(options, { dir, encoding }) {
+  async loadReferencedFiles(options, { dir, encoding }) {
     const { names } = options;
     if (typeof names !== "string") return options;
     refuseUrl(names);
     return { ...options, names: await readFeatureNames(resolve(dir, names), encoding) };
   },
-  createFitter(binding, { earlier }) {
+  createFitter(binding, { pretrained }) {
     const known = binding.options.columns === undefined ? fromOptions(binding) : fromColumns(binding);
-    return known ? prefitted(known) : createFitter(binding, earlier?.encoding);
+    return known ? prefitted(known) : createFitter(binding, pretrained?.encoding);
   },
   numeralsIn: ({ columns }) => (columns === undefined ? (text) => text.match(/(?<=\d:)\S+/g) ?? [] : undefined),
   widen: (options, encoding) =>
@@ -85,7 +85,7 @@ export const sparseInput: InputType<Options, Encoding> = {
       ? encoding
       : { ...encoding, size: limits.features },
   createEncoder,
-  assume(input) {
+  encodingFromOptions(input) {
     const given = fromOptions(input);
     if (!given) throw new MissingOptionError(input.name, "a `size`");
     return given;
@@ -94,7 +94,7 @@ export const sparseInput: InputType<Options, Encoding> = {
   randomize(words, { size }, random) {
     // A row has one feature from each of as many even runs as it has entries.
     const runs = Math.min(size, RANDOM_ENTRIES);
-    const floats = new Float32Array(words.buffer, words.byteOffset, words.length);
+    const floats = asFloats(words);
     for (let entry = 0; entry < words.length / 2; entry++) {
       const [first, end] = [0, 1].map((edge) => Math.floor((((entry % runs) + edge) * size) / runs));
       words[2 * entry] = first + random.below(end - first);
@@ -140,15 +140,15 @@ function refuseMixture(column: number, found: number | string): CellError {
   return new CellError(column, "an index", describe(found), advice);
 }
 
-/** The first entry shows whether features go by index or by name. An `earlier` model's features all stay. */
-function createFitter(binding: Binding<Options>, earlier?: Encoding): InputFitter<Encoding> {
+/** The first entry shows whether features go by index or by name. An `pretrained` model's features all stay. */
+function createFitter(binding: Binding<Options>, pretrained?: Encoding): InputFitter<Encoding> {
   const { name, options, source } = binding;
   const { indexFrom } = options;
   const column = soleColumn(binding);
   const names = new TextCounts(limits.featureNames);
-  names.addAll(earlier?.names ?? []);
+  names.addAll(pretrained?.names ?? []);
   let isNamed = options.names === true || names.size > 0;
-  let highest = (earlier?.size ?? 0) - 1;
+  let highest = (pretrained?.size ?? 0) - 1;
 
   const features: Features = {
     indexFrom,
@@ -181,7 +181,7 @@ function createFitter(binding: Binding<Options>, earlier?: Encoding): InputFitte
       } else if (cell.end > cell.first) highest = Math.max(highest, cell.pairs.indices[cell.end - 1] - indexFrom);
       return true;
     },
-    mayGuess: () => !isNamed && highest >= 0,
+    canSpeculate: () => !isNamed && highest >= 0,
     finish() {
       if (highest < 0) throw new UsageError(`${source}: no row has an entry for input "${name}"`);
       return encodingOf(options, highest + 1, isNamed ? Array.from(names.entries(), ([key]) => key).sort() : undefined);

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
 import { type Cell, CellError, describe, mapItems, type Row, textIn } from "../cells/cell.js";
-import { columnField, placementSchema } from "../cells/columns.js";
+import { columnField, savedColumnsSchema } from "../cells/columns.js";
 import { parseLiteral } from "../cells/literals.js";
 import { isAbsent, missingField, missingWords, missingWordTest } from "../cells/missing.js";
 import { TextCounts } from "../cells/text-counts.js";
@@ -45,7 +45,7 @@ export const textEncodingSchema = z.strictObject({
   missing: z.array(z.string()),
   /** Whether a cell that writes a list of quoted tokens, as JSON or Python does, is that list. */
   readsLiterals: z.boolean(),
-  placement: placementSchema.optional(),
+  placement: savedColumnsSchema.optional(),
 });
 type Encoding = z.output<typeof textEncodingSchema>;
 type Context = FitterContext<Options, Encoding>;
@@ -54,7 +54,7 @@ type TokenFormat = Pick<Encoding, "rule" | "missing" | "readsLiterals">;
 export const textInput: InputType<Options, Encoding> = {
   createFitter,
   createEncoder,
-  assume: refuseRandom,
+  encodingFromOptions: refuseRandom,
   createStore: ({ maxLength }) => new SequenceStore(maxLength),
   randomize: (_values, _encoding, _random, input) => refuseRandom(input),
   spec: (_options, { vocabulary, end }) => ({ type: "ids", below: vocabulary.length, end, isRanked: true }),
@@ -101,11 +101,11 @@ function tokenizer(
 /** The options that decide what a vocabulary holds. */
 const VOCABULARY_OPTIONS = ["tokens", "lowercase", "end", "minCount", "maxWords"] as const;
 
-function createFitter(binding: Binding<Options>, { format, earlier }: Context): InputFitter<Encoding> {
+function createFitter(binding: Binding<Options>, { format, pretrained }: Context): InputFitter<Encoding> {
   const { name, options, source, columns } = binding;
   const missing = missingWords(options.missing, format);
-  if (earlier && VOCABULARY_OPTIONS.every((key) => options[key] === earlier.options[key]))
-    return prefitted({ ...earlier.encoding, ...(options.missing && { missing }) });
+  if (pretrained && VOCABULARY_OPTIONS.every((key) => options[key] === pretrained.options[key]))
+    return prefitted({ ...pretrained.encoding, ...(options.missing && { missing }) });
   const notation = { rule: options.tokens, missing, readsLiterals: options.tokens !== "characters" };
   const { minCount, maxWords } = options;
   const tokens = tokenNouns[options.tokens];

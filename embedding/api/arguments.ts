@@ -1,12 +1,10 @@
 // Run-time type checks, since a caller may be plain JavaScript.
 
 import { UsageError } from "../../files/index.js";
-
-/** Unlike `instanceof`, this knows the arrays of another realm, such as a test runner's. */
-const typeOf = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1);
+import { typeName } from "../../util/index.js";
 
 export function checkType(name: string, value: unknown, type: string): void {
-  if (typeOf(value) !== type) throw new UsageError(`${name}: expected a ${type}, found ${typeOf(value)}`);
+  if (typeName(value) !== type) throw new UsageError(`${name}: expected a ${type}, found ${typeName(value)}`);
 }
 
 export function checkArray(name: string, array: ArrayLike<unknown>, type: string, keyCount?: number, each = 1): void {

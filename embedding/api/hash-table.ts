@@ -1,10 +1,9 @@
 // The table that users see. A call checks and copies its arguments at once, and then waits for its turn.
 
-import { type DeviceChoice, openDevice } from "../../compute/index.js";
+import { type DeviceChoice, openDevice, sumOf } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import { SerialQueue } from "../../util/index.js";
-import { undoOnFailure } from "../backend.js";
-import { longsOf, pick, wordsOf } from "../keys.js";
+import { SerialQueue, undoOnFailure } from "../../util/index.js";
+import { gatherByIndex, longsOf, wordsOf } from "../keys.js";
 import { checkArray, checkType } from "./arguments.js";
 import { GrowingTable } from "./growing-table.js";
 import { check, epochSchema, loadOptionsSchema, type Options, resolveOptions, STRATEGIES } from "./options.js";
@@ -99,7 +98,7 @@ export class HashTable {
 
   /** The number of entries, in both tiers. */
   size(): Promise<number> {
-    return this.#enqueue(async () => sum(await Promise.all(this.#tiers.map((tier) => tier.size()))));
+    return this.#enqueue(async () => sumOf(await Promise.all(this.#tiers.map((tier) => tier.size()))));
   }
 
   /** For each key, 1 if it is present, and else 0. */
@@ -176,7 +175,7 @@ export class HashTable {
       const old = await this.#store.find(given.keys);
       const agreeing = indicesWhere(flags.length, (i) => Math.sign(flags[i]) === old.found[i]);
       const items = pickItems(given, dim, agreeing);
-      const rows = pick(old.values, dim, agreeing);
+      const rows = gatherByIndex(old.values, dim, agreeing);
       for (const [i, last] of lastCopies(items.keys).entries()) {
         const from = agreeing[i] * dim;
         const adds = old.found[agreeing[i]];
@@ -198,7 +197,7 @@ export class HashTable {
     return this.#enqueue(async () => {
       const pages = await this.#keysWhere(filter);
       for (const keys of pages) await this.#store.erase(keys);
-      return sum(pages.map((keys) => countOf({ keys })));
+      return sumOf(pages.map((keys) => countOf({ keys })));
     });
   }
 
@@ -282,13 +281,13 @@ export class HashTable {
   /** Entries go back to their own tier, and to the other if they do not fit. */
   async #restore(file: string, saved: TableFile): Promise<void> {
     const [hot, cold] = this.#tiers;
-    await hot.reserve(cold ? saved.counts[0] : sum(saved.counts));
+    await hot.reserve(cold ? saved.counts[0] : sumOf(saved.counts));
     for (const tier of saved.counts.keys()) {
       for await (const page of saved.pages(tier, hot.pageKeys)) {
         const rest = tier > 0 && cold ? await cold.insertAndEvict(page, GIVEN_SCORES) : page;
         if (countOf(await this.#store.insertAndEvict(rest, GIVEN_SCORES)) === 0) continue;
         const limits = `a capacity of ${hot.capacity}${cold ? ` and a hostCapacity of ${cold.capacity}` : ""}`;
-        throw new UsageError(`${file}: ${limits} would lose some of its ${sum(saved.counts)} entries`);
+        throw new UsageError(`${file}: ${limits} would lose some of its ${sumOf(saved.counts)} entries`);
       }
     }
   }
@@ -323,8 +322,6 @@ export class HashTable {
     return wordsOf(scores).slice();
   }
 }
-
-const sum = (numbers: readonly number[]): number => numbers.reduce((a, b) => a + b, 0);
 
 const entriesOf = ({ keys, scores, values }: FullItems): Entries => ({
   keys: longsOf(keys),

@@ -2,7 +2,7 @@
 // Keys and scores are pairs of words, as in keys.ts.
 
 import type { Overflow, Scoring } from "../backend.js";
-import { DistinctKeys, pick } from "../keys.js";
+import { DistinctKeys, gatherByIndex } from "../keys.js";
 
 export interface Items {
   readonly keys: Uint32Array;
@@ -46,9 +46,9 @@ export function pickItems(items: FullItems, dim: number, indices: ArrayLike<numb
 export function pickItems(items: Items, dim: number, indices: ArrayLike<number>): Items;
 export function pickItems({ keys, scores, values }: Items, dim: number, indices: ArrayLike<number>): Items {
   return {
-    keys: pick(keys, 2, indices),
-    scores: scores && pick(scores, 2, indices),
-    values: values && pick(values, dim, indices),
+    keys: gatherByIndex(keys, 2, indices),
+    scores: scores && gatherByIndex(scores, 2, indices),
+    values: values && gatherByIndex(values, dim, indices),
   };
 }
 

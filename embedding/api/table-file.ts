@@ -2,6 +2,7 @@
 
 import { z } from "zod";
 import { TensorFile, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
+import { formatShape } from "../../util/index.js";
 import type { GrowingTable } from "./growing-table.js";
 import { check, epochSchema, savedOptionsSchema } from "./options.js";
 import type { FullItems } from "./store.js";
@@ -77,7 +78,7 @@ export class TableFile {
       for (const { part, dtype, shape } of typesOf(count, this.state.dim)) {
         const found = tensors.tensors.get(prefix + part);
         if (found?.dtype !== dtype || found.shape.join() !== shape.join())
-          throw new UsageError(`${file}: expected a tensor "${prefix + part}" of ${dtype} [${shape.join(", ")}]`);
+          throw new UsageError(`${file}: expected a tensor "${prefix + part}" of ${dtype} ${formatShape(shape)}`);
       }
       return count;
     });

@@ -1,7 +1,7 @@
 // Two tables as one. The cold tier takes what the hot one evicts or refuses, and a key is in only one of them.
 
 import { isCount, type Overflow } from "../backend.js";
-import { DistinctKeys, longsOf, pick } from "../keys.js";
+import { DistinctKeys, gatherByIndex, longsOf } from "../keys.js";
 import { countOf, GIVEN_SCORES, indicesWhere, lastCopies, pickItems } from "./store.js";
 import type { FindResult, FullItems, Items, KeyValueStore, ScoreRule } from "./store.js";
 
@@ -24,7 +24,7 @@ export class TieredTable implements KeyValueStore {
     const { dim } = this;
     const lookup = await this.hot.find(keys);
     const missed = indicesWhere(lookup.found.length, (i) => !lookup.found[i]);
-    const { found, scores, values } = await this.cold.find(pick(keys, 2, missed));
+    const { found, scores, values } = await this.cold.find(gatherByIndex(keys, 2, missed));
     for (const [i, index] of missed.entries()) {
       lookup.found[index] = found[i];
       lookup.scores.set(scores.subarray(2 * i, 2 * i + 2), 2 * index);
@@ -48,7 +48,7 @@ export class TieredTable implements KeyValueStore {
     const found = await this.contains(items.keys);
     const absent = indicesWhere(found.length, (i) => !found[i]);
     const lost = await this.insertAndEvict(items, rule);
-    const refused = countAmong(lost.keys, pick(items.keys, 2, absent));
+    const refused = countAmong(lost.keys, gatherByIndex(items.keys, 2, absent));
     return { evicted: countOf(lost) - refused, refused };
   }
 

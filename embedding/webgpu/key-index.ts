@@ -1,7 +1,8 @@
 // The index on a GPU: its buffers, and the order in which its shaders run.
 
 import { labelled, type ShaderDevice, Variable } from "../../compute/index.js";
-import { readWords, undoOnFailure } from "../backend.js";
+import { undoOnFailure } from "../../util/index.js";
+import { readWords } from "../backend.js";
 import type { Entries, KeyBatch, KeyIndex, Overflow, Scoring } from "../backend.js";
 import { BUCKET_SIZE, type Buckets, cellsFor, longsOf } from "../keys.js";
 import * as kernels from "./key-index-wgsl.js";

@@ -1,7 +1,8 @@
 // Rows on a GPU, over as many buffers as its limit on one requires.
 
 import { ceilDiv, checkFitsHost, labelled, range, type ShaderDevice, Variable } from "../../compute/index.js";
-import { FROM_BATCH, type KeyBatch, type Rows, undoOnFailure } from "../backend.js";
+import { undoOnFailure } from "../../util/index.js";
+import { FROM_BATCH, type KeyBatch, type Rows } from "../backend.js";
 import { type BatchShader, Shaders } from "./shader.js";
 
 /** Scattered reads over 16 GiB in one dispatch took an H200 ten times as long as in two dispatches of 8 GiB. */

@@ -24,7 +24,7 @@ export const custom = defineCost({
       return t.reshape(result, [items, result.size / items]);
     };
     // Padding rows get no gradient, whatever the formula makes of them.
-    const gated = t.where(perRow(cost.present, output), output, t.stopGradient(output));
+    const gated = t.where(perRow(cost.validMask, output), output, t.stopGradient(output));
     const lossOf = (label: t.Tensor): t.Tensor => {
       const losses = run(() => formulas.loss(gated, label));
       return t.mean(losses, [1]);

@@ -46,7 +46,7 @@ export const lambda = defineCost({
     // Pairs are [steps, steps, rows]: a document, and the other one.
     const own = (x: t.Tensor): t.Tensor => t.reshape(x, [steps, 1, x.size / steps]);
     const other = (x: t.Tensor): t.Tensor => t.reshape(x, [1, steps, x.size / steps]);
-    const isPair = t.mul(own(cost.present), other(cost.present));
+    const isPair = t.mul(own(cost.validMask), other(cost.validMask));
     const time = byStep(sequence.time, sequence);
 
     /** 1 / log₂(2 + place) in the order of `keys`, where the earlier of equals comes first. */
@@ -60,7 +60,7 @@ export const lambda = defineCost({
       score,
       output: score,
       loss({ tensor: relevance }) {
-        const gain = t.mul(own(cost.present), t.sub(t.exp(t.mul(own(relevance), Math.LN2)), 1));
+        const gain = t.mul(own(cost.validMask), t.sub(t.exp(t.mul(own(relevance), Math.LN2)), 1));
         const ideal = t.max(t.sum(t.mul(gain, discountsBy(relevance)), [0]), 1e-10);
         const discount = discountsBy(score);
         const change = t.div(t.mul(t.relu(t.sub(gain, other(gain))), t.abs(t.sub(discount, other(discount)))), ideal);

@@ -2,7 +2,7 @@
 
 import * as t from "../../compute/index.js";
 import type { Initializer } from "../layers/index.js";
-import { asTokens, byStep, overTime, type Sequence } from "../rows.js";
+import { asTokens, byStep, overTime, type TimeAxis } from "../rows.js";
 import { defineCost, pick } from "./cost.js";
 
 /** The log of a chance of zero. Unlike LOWEST, it can be added to itself. */
@@ -12,12 +12,12 @@ const small: Initializer = (random) => 0.2 * random.uniform() - 0.1;
 
 /** A loop of one state, [tokens, width]. */
 function scan(
-  { steps, time }: Sequence,
+  { steps, time }: TimeAxis,
   width: number,
   advance: (state: t.Tensor) => t.Tensor,
   reverse = false,
 ): t.Tensor {
-  return t.recur({ steps, reverse }, [[time.size, width]], ([state]) => [advance(state)])[0];
+  return t.scan({ steps, reverse }, [[time.size, width]], ([state]) => [advance(state)])[0];
 }
 
 export const crf = defineCost({

@@ -2,7 +2,7 @@
 // them at once, so the score does not depend on the batching.
 
 import { z } from "zod";
-import type { Tensor } from "../../compute/index.js";
+import { sumOf, type Tensor } from "../../compute/index.js";
 import type { CostOutput } from "../costs/index.js";
 import { createSchema, type Declaration, type Parsed, type Schema } from "../declaration.js";
 import type { Scaling } from "../scaling.js";
@@ -56,12 +56,6 @@ export function defineEvaluator<const Type extends string, Options extends z.Zod
 ): typeof definition & { readonly schema: Schema<Type, typeof common & Options> } {
   return { ...definition, schema: createSchema(definition, common) };
 }
-
-export const sumOf = (values: ArrayLike<number> & Iterable<number>): number => {
-  let sum = 0;
-  for (const value of values) sum += value;
-  return sum;
-};
 
 export const ratio = (part: number, whole: number): number | undefined => (whole > 0 ? part / whole : undefined);
 

@@ -6,7 +6,7 @@ import * as pointwise from "./pointwise.js";
 import * as ranking from "./ranking.js";
 import * as sequences from "./sequences.js";
 
-export { type Column, itemWeights, rowsOf, sumOf } from "./evaluator.js";
+export { type Column, itemWeights, rowsOf } from "./evaluator.js";
 
 const catalogue = { ...pointwise, ...ranking, ...sequences };
 const [first, ...others] = Object.values(catalogue).map((evaluator) => evaluator.schema);

@@ -2,10 +2,11 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
+import { sumOf } from "../../compute/index.js";
 import { type CostOutput, pick, softLogisticLoss } from "../costs/cost.js";
 import { count } from "../layers/layer.js";
 import { largestScale } from "../scaling.js";
-import { defineEvaluator, f1Of, itemWeightOf, meanOf, ratio, sumOf, weightedSum } from "./evaluator.js";
+import { defineEvaluator, f1Of, itemWeightOf, meanOf, ratio, weightedSum } from "./evaluator.js";
 import type { ClassCounts, EvaluatorInput } from "./evaluator.js";
 
 const PROBABILITIES = "a cost that gives each class a probability";

@@ -1,10 +1,10 @@
 // Evaluators of the order that a model puts rows or tokens in.
 
 import { z } from "zod";
-import { range } from "../../compute/index.js";
+import { range, sumOf } from "../../compute/index.js";
 import { count } from "../layers/layer.js";
 import { unscale } from "../scaling.js";
-import { defineEvaluator, itemWeightOf, ratio, sumOf, UNIT_WEIGHT } from "./evaluator.js";
+import { defineEvaluator, itemWeightOf, ratio, UNIT_WEIGHT } from "./evaluator.js";
 import type { EvaluatorInput, ItemWeight } from "./evaluator.js";
 
 const SCORES = "one score for each row or token";

@@ -1,8 +1,8 @@
 // Evaluators of whole sequences.
 
-import { range } from "../../compute/index.js";
+import { range, sumOf } from "../../compute/index.js";
 import { collapse } from "../costs/index.js";
-import { defineEvaluator, f1Of, ratio, rowsOf, sumOf, weightedCount } from "./evaluator.js";
+import { defineEvaluator, f1Of, ratio, rowsOf, weightedCount } from "./evaluator.js";
 
 /** A tag within a chunk: its place there, and the chunk's kind if it has one. */
 const TAG = /^([BIESLU])(?:[-_](.+))?$/;

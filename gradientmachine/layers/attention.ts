@@ -13,9 +13,9 @@ function stacked({ tensor, items: { sequence } }: Value): t.Tensor {
 }
 
 /** The key padding mask, [rows, tokens]: 1 for each real token. */
-function keyMask({ tensor, items: { sequence, present } }: Value, layer: LayerContext): t.Tensor {
+function keyMask({ tensor, items: { sequence, validMask } }: Value, layer: LayerContext): t.Tensor {
   if (!sequence) layer.refuse("input", `expected a sequence to attend to, found rows of ${describeRow(tensor)}`);
-  return t.transpose(byStep(present, sequence));
+  return t.transpose(byStep(validMask, sequence));
 }
 
 /** x·Wᵀ along the last of three axes. */
@@ -89,10 +89,10 @@ function multihead(
   const [q, k, v] = query === source ? split(queries, 0, 3) : [...split(queries, 0, 1), ...split(keys, 1, 2)];
 
   const scores = t.reshape(t.mul(t.matmulNT(q, k), depth ** -0.5), [rows, heads, steps, tokens]);
-  const present = t.reshape(mask, [rows, 1, 1, tokens]);
+  const validMask = t.reshape(mask, [rows, 1, 1, tokens]);
   const allowed = options.causal
-    ? t.where(t.less(t.indices(scores, [2]), t.indices(scores, [3])), 0, present)
-    : present;
+    ? t.where(t.less(t.indices(scores, [2]), t.indices(scores, [3])), 0, validMask)
+    : validMask;
   let probs = t.maskedSoftmax(scores, allowed, 3);
   if (layer.training && dropout > 0) {
     // With the tokens before the heads, a pair's noise does not depend on how far the batch is padded.

@@ -64,9 +64,9 @@ export function poolTokens(
   const lengths = perRow(sequence.lengths, { shape: x.shape.slice(1) });
   const pools = {
     // A row that only pads the batch has no tokens, and must still be finite.
-    max: () => t.where(lengths, t.largest(only(layer.present, t.LOWEST), [0]), 0),
-    mean: () => t.div(t.sum(only(layer.present), [0]), t.max(lengths, 1)),
-    sum: () => t.sum(only(layer.present), [0]),
+    max: () => t.where(lengths, t.largest(only(layer.validMask, t.LOWEST), [0]), 0),
+    mean: () => t.div(t.sum(only(layer.validMask), [0]), t.max(lengths, 1)),
+    sum: () => t.sum(only(layer.validMask), [0]),
     first: () => t.slice(x, 0, 0, 1),
     last: () => t.sum(only(sequence.isLast), [0]),
   };

@@ -2,6 +2,7 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
+import { formatShape } from "../../util/index.js";
 import { defineLayer, filledWith, type Initializer, type LayerContext, nameSchema, scaledUniform } from "./layer.js";
 
 /** The part of `LayerContext` that a user's formula gets. api/definitions.ts documents it. */
@@ -44,7 +45,7 @@ export function runCustom(
     refuse("type", `${definition} failed: ${error instanceof Error ? error.message : String(error)}`);
   }
   if (!(result instanceof t.Tensor)) return refuse("type", `expected ${definition} to return a tensor`);
-  const found = `[${result.shape.join(", ")}]`;
+  const found = formatShape(result.shape);
   if (result.shape[0] !== items)
     refuse("type", `expected ${definition} to keep its ${items} rows as the first axis, found ${found}`);
   return result.shape.length > 1 ? result : t.reshape(result, [items, 1]);

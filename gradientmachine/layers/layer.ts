@@ -3,7 +3,7 @@
 
 import { z } from "zod";
 import type { Random, Shape, Tensor } from "../../compute/index.js";
-import type { hashingShape, TableShape } from "../../optimizers/index.js";
+import type { hashingShape, TableConfig } from "../../optimizers/index.js";
 import { type Activation, activations } from "../activations.js";
 import type { Constraint } from "../batch.js";
 import { createSchema, type Declaration, type Parsed, type Schema } from "../declaration.js";
@@ -26,18 +26,18 @@ export const scaledUniform =
 
 export const standardNormal: Initializer = (random) => random.normal();
 
-/** A statistic's value after a batch. `share`, if given, replaces the layer's momentum. */
-export type StatisticUpdate = (old: Tensor, share?: Tensor) => Tensor;
+/** A statistic's value after a batch. `momentum`, if given, replaces the layer's own. */
+export type StatisticUpdate = (old: Tensor, momentum?: Tensor) => Tensor;
 
-export type TableStorage = Pick<TableShape, "size" | "rows" | keyof typeof hashingShape>;
+export type TableStorage = Pick<TableConfig, "size" | "rows" | keyof typeof hashingShape>;
 
 /** What a layer may ask of the network that it is part of. */
 export interface LayerContext {
   readonly name: string;
   readonly training: boolean;
   readonly inputs: readonly Value[];
-  /** `present`, `count` and `sequence` describe the first axis of the layer's first input. */
-  readonly present: Items["present"];
+  /** `validMask`, `count` and `sequence` describe the first axis of the layer's first input. */
+  readonly validMask: Items["validMask"];
   readonly count: Items["count"];
   readonly sequence: Items["sequence"];
   /** A tensor that the optimizer trains, named LAYER.NAME. */

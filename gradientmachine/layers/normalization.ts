@@ -27,10 +27,10 @@ export const batchNorm = defineLayer({
         "batchNorm needs more than one row in a slice; raise train.batchSize, lower train.accumulate, or use fewer trainers",
       );
     }
-    const present = perRow(layer.present, x);
+    const validMask = perRow(layer.validMask, x);
     const samples = t.mul(layer.count, t.product(x.shape.slice(1, -1)));
     const average = (values: t.Tensor): t.Tensor =>
-      t.div(t.reshape(t.sum(t.where(present, values, 0), t.range(x.shape.length - 1)), shape), t.max(samples, 1));
+      t.div(t.reshape(t.sum(t.where(validMask, values, 0), t.range(x.shape.length - 1)), shape), t.max(samples, 1));
     const batchMean = average(x);
     const batchVariance = average(t.square(t.sub(x, batchMean)));
     const unbiased = t.mul(batchVariance, t.div(samples, t.max(t.sub(samples, 1), 1)));
@@ -46,7 +46,7 @@ export const batchNorm = defineLayer({
     const runningVariance = layer.statistic("running_var", shape, filledWith(1), towards(unbiased));
     const [mean, variance] = learns ? [batchMean, batchVariance] : [runningMean, runningVariance];
     const gain = t.div(layer.parameter("weight", shape, filledWith(1)), t.sqrt(t.add(variance, epsilon)));
-    return t.where(present, t.add(t.mul(t.sub(x, mean), gain), layer.parameter("bias", shape, filledWith(0))), 0);
+    return t.where(validMask, t.add(t.mul(t.sub(x, mean), gain), layer.parameter("bias", shape, filledWith(0))), 0);
   },
 });
 

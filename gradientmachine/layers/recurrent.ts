@@ -107,12 +107,12 @@ function runOverTime(cell: Cell, x: t.Tensor, options: SequenceOptions, layer: L
   const { size, bidirectional } = options;
   if (bidirectional && options.reverse) layer.refuse("reverse", "a bidirectional layer reads both ways already");
   const [tokens] = x.shape;
-  const present = t.reshape(layer.present, [tokens, 1]);
+  const validMask = t.reshape(layer.validMask, [tokens, 1]);
   const shapes = t.range(cell.states).map(() => [tokens, size]);
   // Padding follows a sequence, so a state that is zero there is also the right start for reading in reverse.
   const direction = (reverse: boolean, suffix: string): t.Tensor =>
-    t.recur({ steps: layer.sequence!.steps, reverse }, shapes, (states) =>
-      advance(cell, [x, ...states], options.bias, layer, suffix).map((state) => t.where(present, state, 0)),
+    t.scan({ steps: layer.sequence!.steps, reverse }, shapes, (states) =>
+      advance(cell, [x, ...states], options.bias, layer, suffix).map((state) => t.where(validMask, state, 0)),
     )[0];
   if (!bidirectional) return direction(options.reverse, "_l0");
   const both = [direction(false, "_l0"), direction(true, "_l0_reverse")];

@@ -35,7 +35,7 @@ export const positions = defineLayer({
 /** [steps, rows, features], with zeros past the end of each sequence. */
 function masked(tokens: t.Tensor, layer: LayerContext): t.Tensor {
   const x = flattenRows(tokens);
-  return byStep(t.where(perRow(layer.present, x), x, 0), layer.sequence!);
+  return byStep(t.where(perRow(layer.validMask, x), x, 0), layer.sequence!);
 }
 
 /** Each token's neighbour `offset` positions on. */
@@ -109,7 +109,7 @@ export const sequenceSoftmax = defineLayer({
   applies: "softmax",
   receptiveField: () => EVERY_TOKEN,
   build: ([x], layer) =>
-    asTokens(t.maskedSoftmax(byStep(x, layer.sequence!), byStep(perRow(layer.present, x), layer.sequence!), 0)),
+    asTokens(t.maskedSoftmax(byStep(x, layer.sequence!), byStep(perRow(layer.validMask, x), layer.sequence!), 0)),
 });
 
 export const sequencePool = defineLayer({

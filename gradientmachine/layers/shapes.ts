@@ -2,6 +2,7 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
+import { formatShape } from "../../util/index.js";
 import { channelsLast, describeRow, flattenRows } from "../rows.js";
 import { channelAxis, rowSize } from "./common.js";
 import { allSources, count, defineLayer } from "./layer.js";
@@ -66,7 +67,7 @@ export const reshape = defineLayer({
   passthrough: allSources,
   build([x], layer, { shape }) {
     if (t.product(shape) !== rowSize(x)) {
-      const found = `[${shape.join(", ")}] of ${t.product(shape)}`;
+      const found = `${formatShape(shape)} of ${t.product(shape)}`;
       layer.refuse("shape", `expected a shape of ${rowSize(x)} values, as in ${describeRow(x)}, found ${found}`);
     }
     const y = channelsLast(t.reshape(flattenRows(x), [x.shape[0], ...shape]));

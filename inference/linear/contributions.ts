@@ -1,7 +1,7 @@
 // What each of a row's features adds to a linear model's margins.
 
-import { allFinite } from "../../checkpoint/index.js";
 import { type FileSet, readRows, type Rows, type Sequences, type Values } from "../../data/index.js";
+import { allFinite, asFloats } from "../../util/index.js";
 import { notFiniteError } from "../predictor.js";
 import type { FeatureRange, LinearModel } from "./model.js";
 
@@ -23,7 +23,7 @@ export async function* contributionsOf(
   const { job, encoding, ranges, weights, bias, base } = model;
   const inputs = [...new Set(ranges.map(({ input }) => input))];
   let done = 0;
-  for await (const rows of readRows(job, encoding, files, { inputs, keep, omissions, keepsEveryRow: true })) {
+  for await (const rows of readRows(job, encoding, files, { inputs, keep, omissions, isForPrediction: true })) {
     for (let row = 0; row < rows.count; row++) {
       const features: number[] = [];
       const numbers: number[] = [];
@@ -50,7 +50,7 @@ function collect({ values }: Rows, row: number, range: FeatureRange, features: n
   };
   if ("starts" in values[input]) {
     const { starts, values: words } = values[input] as Sequences;
-    const floats = new Float32Array(words.buffer, words.byteOffset, words.length);
+    const floats = asFloats(words);
     for (let at = 2 * starts[row]; at < 2 * starts[row + 1]; at += 2) add(words[at], floats[at + 1]);
     return;
   }

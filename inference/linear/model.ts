@@ -7,7 +7,7 @@ import { UsageError } from "../../files/index.js";
 import type { Network, Scaling } from "../../gradientmachine/index.js";
 import type { Job } from "../../job/index.js";
 import { withSavedModel } from "../saved-model.js";
-import { inputsOf, widthOf } from "./examples.js";
+import { inputsOf, inputWidthOf } from "./inputs.js";
 
 /** One input's range of the model's features. The layer sees feature j as (x − mean[j]) / scale(j). */
 export interface FeatureRange {
@@ -43,13 +43,13 @@ export interface LinearModel extends RunMetadata<"model"> {
   readonly nameOf: (feature: number) => string;
 }
 
-/** `module` is a job that gives the model back its code. */
+/** `module` is the job module that defines the model's custom code, which is not saved. */
 export function loadLinearModel(path: string, module?: string): Promise<LinearModel> {
   return withSavedModel(path, module, async ({ metadata, tensors }, network) => {
     const reason = whyNotLinear(metadata.job, network);
     if (reason) throw new UsageError(`${path}: expected a linear model, one fc layer of numbers, but ${reason}`);
     const vectors = new Map<string, Float32Array>();
-    for (const { name } of [...network.parameters, ...network.statistics])
+    for (const { name } of [...network.parameters, ...network.buffers])
       vectors.set(name.split(".").at(-1)!, await concatChunks(tensors.chunks(name)));
     const [groups, features] = network.parameters[0].shape;
     const ranges = featureRanges(metadata, network);
@@ -95,7 +95,7 @@ function featureRanges(metadata: RunMetadata<"model">, network: Network): Featur
     const spec = network.inputs[input];
     const learned = metadata.encoding[input];
     const first = end;
-    const size = widthOf(spec);
+    const size = inputWidthOf(spec);
     end += size;
     if (learned.type === "sparse")
       return { input, first, size, firstIndex: learned.indexFrom, names: learned.names, scale: () => 1 };

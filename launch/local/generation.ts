@@ -52,14 +52,14 @@ export async function runGeneration(
     };
     events.emit({ ...event, processes: children.map(describe) });
   }
+  const hosted = modes[mode].connectsPeers ? await startRendezvous(loopback, Infinity) : undefined;
+  const rendezvous = hosted && { address: hosted.address, token: hosted.token };
   const dataFor = (rank: number): LauncherContext["data"] => (rank === 0 || !isSplit(job) ? launcher.data : undefined);
   const trainers = range(job.cluster.trainers).map(
     (rank) => new Child("trainer", rank, lease, rank === 0 ? relay : undefined, dataFor(rank)?.fd),
   );
   const children: Child[] = [...trainers, ...servers.children];
 
-  const hosted = modes[mode].connectsPeers ? await startRendezvous(loopback, Infinity) : undefined;
-  const rendezvous = hosted && { address: hosted.address, token: hosted.token };
   // The children load their code while the adapters are listed.
   const started = Promise.all([servers.addresses, placement]).then(([addresses, chosen]) => {
     placed = chosen;

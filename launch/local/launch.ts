@@ -36,7 +36,7 @@ export async function launchCluster(
         await initial.tensors?.close();
         // The rows go to a scratch file, so the launcher keeps none in memory.
         read = await shareData(data);
-        return network.formulas;
+        return network.formulaDigests;
       })
       .catch(async (error: unknown) => {
         await preparer.close();

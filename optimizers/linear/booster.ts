@@ -3,8 +3,9 @@
 import { setImmediate } from "node:timers/promises";
 import { byBackend, type Device, range } from "../../compute/index.js";
 import { addUp, type SliceGroup, sumOverSlices } from "../slices.js";
-import type { LinearOptions, PassObjective } from "../solvers.js";
+import type { PassObjective } from "../method.js";
 import { WorkerPool } from "./cpu/worker-pool.js";
+import type { LinearOptions } from "./options.js";
 import { planRounds, type RoundPlan } from "./plan.js";
 import { type Examples, GRAM_BLOCK, gramRow, newtonStep, type Partition, type Problem } from "./problem.js";
 import { generateOrders } from "./selectors.js";
@@ -45,7 +46,7 @@ export class Booster {
   /** Whether the last round has ended the training. */
   isConverged = false;
   readonly #orders?: Generator<Uint32Array, never>;
-  /** The result of `measure` for the present weights. */
+  /** The result of `computeGradients` for the present weights. */
   #sums!: Float64Array;
   #lastPause = performance.now();
 
@@ -56,7 +57,7 @@ export class Booster {
     const loader = createLoader(device);
     const parts = slices.map(async (slice) => (slice.rowWeights.length > 0 ? loader.load(slice, problem, plan) : []));
     const booster = new Booster(setup, plan, await Promise.all(parts), weights, loader);
-    booster.#sums = await booster.#measure();
+    booster.#sums = await booster.#computeGradients();
     return booster;
   }
 
@@ -102,7 +103,7 @@ export class Booster {
       if (this.losses.objective <= objective) break;
       isUndone = halvings === MAX_HALVINGS;
       weights.set(isUndone ? before : weights.map((weight, i) => (weight + before[i]) / 2));
-      this.#sums = await this.#measure();
+      this.#sums = await this.#computeGradients();
     }
     const { tolerance } = this.setup.options;
     this.isConverged =
@@ -139,7 +140,7 @@ export class Booster {
       for (const block of order!) await this.#stepBlock(plan.edges[block], plan.edges[block + 1], totals);
     else if (plan.kind === "thrifty") await this.#sweep(await this.#largestSteps(plan.picks));
     else for (let pick = 0; pick < plan.picks; pick++) await this.#sweep(await this.#largestSteps(1));
-    return this.#measure();
+    return this.#computeGradients();
   }
 
   /** Steps each of `order` in turn. Since h is fixed, a block's cross terms tell exactly what each step does to the rest. */
@@ -178,19 +179,20 @@ export class Booster {
     const { groups, features, l1, l2, rate } = this.setup.problem;
     const { weights } = this;
     const count = end - first;
-    const { slopes, steps } = await this.#newtonSteps(first, end);
-    const moves = await this.#sum(2 * groups, (part) => part.project(first, steps));
+    const { featureGradHess, steps } = await this.#newtonSteps(first, end);
+    const marginDeltas = await this.#sum(2 * groups, (part) => part.project(first, steps));
     const lengths = new Float32Array(2 * groups);
     for (const group of range(groups)) {
-      const offset = totals[2 * group + 1] > 0 ? -moves[2 * group + 1] / totals[2 * group + 1] : 0;
-      let curvature = moves[2 * group] + offset * moves[2 * group + 1];
+      const offset = totals[2 * group + 1] > 0 ? -marginDeltas[2 * group + 1] / totals[2 * group + 1] : 0;
+      let curvature = marginDeltas[2 * group] + offset * marginDeltas[2 * group + 1];
       // The L1 penalty is convex, so on the way it falls by at least its share of the whole fall.
       let fall = -offset * totals[2 * group];
       for (let j = 0; j < count; j++) {
         const step = steps[group * count + j];
         const weight = weights[group * features + first + j];
         fall -=
-          (slopes[2 * (group * count + j)] + l2 * weight) * step + l1 * (Math.abs(weight + step) - Math.abs(weight));
+          (featureGradHess[2 * (group * count + j)] + l2 * weight) * step +
+          l1 * (Math.abs(weight + step) - Math.abs(weight));
         curvature += l2 * step * step;
       }
       const length = Math.fround(fall > 0 ? (fall < rate * curvature ? fall / curvature : rate) : 0);
@@ -217,20 +219,20 @@ export class Booster {
     return chosen;
   }
 
-  async #newtonSteps(first: number, end: number): Promise<{ slopes: Float64Array; steps: Float32Array }> {
+  async #newtonSteps(first: number, end: number): Promise<{ featureGradHess: Float64Array; steps: Float32Array }> {
     const { problem } = this.setup;
     const count = end - first;
-    const slopes = await this.#sum(2 * problem.groups * count, (part) => part.slopes(first, end));
+    const featureGradHess = await this.#sum(2 * problem.groups * count, (part) => part.featureGradHess(first, end));
     const steps = new Float32Array(problem.groups * count);
     for (let i = 0; i < steps.length; i++) {
       const weight = this.weights[Math.floor(i / count) * problem.features + first + (i % count)];
-      steps[i] = newtonStep(problem, slopes[2 * i], slopes[2 * i + 1], weight);
+      steps[i] = newtonStep(problem, featureGradHess[2 * i], featureGradHess[2 * i + 1], weight);
     }
-    return { slopes, steps };
+    return { featureGradHess, steps };
   }
 
-  #measure(): Promise<Float64Array> {
-    return this.#sum(1 + 2 * this.setup.problem.groups, (part) => part.measure(this.weights));
+  #computeGradients(): Promise<Float64Array> {
+    return this.#sum(1 + 2 * this.setup.problem.groups, (part) => part.computeGradients(this.weights));
   }
 
   async #sum(length: number, compute: (part: Partition) => Promise<Float64Array>): Promise<Float64Array> {

@@ -2,7 +2,7 @@
 
 import { ceilDiv } from "../../compute/index.js";
 import { type SliceGroup, sumOverSlices } from "../slices.js";
-import type { LinearOptions } from "../solvers.js";
+import type { LinearOptions } from "./options.js";
 import type { Examples } from "./problem.js";
 
 export type RoundPlan =

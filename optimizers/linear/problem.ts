@@ -42,15 +42,15 @@ export function newtonStep({ l1, l2 }: Problem, gradient: number, curvature: num
 }
 
 /**
- * Some rows on a device, with each one's gradient g and curvature h for each group. Within a round h stays as `measure`
+ * Some rows on a device, with each one's gradient g and curvature h for each group. Within a round h stays as `computeGradients`
  * left it, and g follows the weights along h, so the groups do not affect one another. Every result is a sum over the
  * rows. Lists of features, and of what belongs to them, hold the same number for each group, one group after another.
  */
 export interface Partition {
   /** Sets g and h. Returns the loss, and then Σg and Σh for each group. */
-  measure(weights: Float32Array): Promise<Float64Array>;
+  computeGradients(weights: Float32Array): Promise<Float64Array>;
   /** Σg·x and Σh·x² for each feature from `first` up to `end`. Under shotgun those are one of its blocks. */
-  slopes(first: number, end: number): Promise<Float64Array>;
+  featureGradHess(first: number, end: number): Promise<Float64Array>;
 
   /** For the j-th of each group's features: Σh·xⱼ·xₖ for each k up to j, and then Σg·xⱼ. See `gramRow`. */
   gram(features: Uint32Array): Promise<Float64Array>;
@@ -64,7 +64,7 @@ export interface Partition {
 
   /** For a partition that has all the rows: steps each of `order` in turn, in place. */
   sweep?(weights: Float32Array, order: Uint32Array): void;
-  /** For such a partition: a whole round, from the biases' step to `measure`. */
+  /** For such a partition: a whole round, from the biases' step to `computeGradients`. */
   round?(weights: Float32Array, start: RoundStart): Promise<Float64Array>;
 }
 

@@ -3,7 +3,7 @@
 
 import { ceilDiv, range } from "../../compute/index.js";
 import { BLOCK_SIZE, overlap, type ParameterLayout, type Span } from "../blocks.js";
-import type { QuasiNewtonOptions } from "../solvers.js";
+import type { QuasiNewtonOptions } from "./options.js";
 
 /** Each kind, with the vectors and the scalars that it takes. */
 export const OPERATIONS = {
@@ -13,13 +13,13 @@ export const OPERATIONS = {
   /** Adds the L2 term to trialGradient, and gives the penalty of trial. */
   PENALIZE: { vectors: 0, scalars: 0 },
   /** direction = the steepest descent from weight. */
-  STEEPEN: { vectors: 0, scalars: 0 },
+  STEEPEST_DESCENT: { vectors: 0, scalars: 0 },
   /** Keeps direction from taking a penalized weight off zero, unless the steepest descent does that too. */
-  ALIGN: { vectors: 0, scalars: 0 },
+  FIX_DIRECTION_SIGNS: { vectors: 0, scalars: 0 },
   /** trial = weight + a·direction, where a penalized weight that would cross zero stays there. */
-  PROPOSE: { vectors: 0, scalars: 1 },
+  TRIAL_STEP: { vectors: 0, scalars: 1 },
   /** The objective's slope from weight along the vector. */
-  SLOPE: { vectors: 1, scalars: 0 },
+  DIRECTIONAL_DERIVATIVE: { vectors: 1, scalars: 0 },
 } as const;
 
 export interface Operation {
@@ -67,7 +67,7 @@ export class LbfgsHistory {
     const [first, second, third] = vectors.map((name) => this.vectors.get(name)!);
     const { weight, gradient, direction, trial, trialGradient } = Object.fromEntries(this.vectors);
     /** The pseudo-gradient: at zero, the subgradient of smallest size (Andrew and Gao, 2007). */
-    const slopeAt = (i: number, l1: number): number =>
+    const pseudoGradient = (i: number, l1: number): number =>
       weight[i] === 0
         ? gradient[i] - Math.max(-l1, Math.min(l1, gradient[i]))
         : gradient[i] + l1 * Math.sign(weight[i]);
@@ -89,23 +89,23 @@ export class LbfgsHistory {
         }
         return sum;
       },
-      STEEPEN(from, to, l1) {
-        for (let i = from; i < to; i++) direction[i] = -slopeAt(i, l1);
+      STEEPEST_DESCENT(from, to, l1) {
+        for (let i = from; i < to; i++) direction[i] = -pseudoGradient(i, l1);
       },
       // The paper aligns every weight. On a9a, that takes over twice the passes.
-      ALIGN(from, to, l1) {
+      FIX_DIRECTION_SIGNS(from, to, l1) {
         for (let i = from; i < to && l1 > 0; i++)
-          if (weight[i] === 0 && direction[i] * slopeAt(i, l1) >= 0) direction[i] = 0;
+          if (weight[i] === 0 && direction[i] * pseudoGradient(i, l1) >= 0) direction[i] = 0;
       },
-      PROPOSE(from, to, l1) {
+      TRIAL_STEP(from, to, l1) {
         for (let i = from; i < to; i++) {
           const moved = a === 0 ? weight[i] : weight[i] + a * direction[i];
           trial[i] = l1 > 0 && moved * weight[i] < 0 ? 0 : moved;
         }
       },
-      SLOPE(from, to, l1) {
+      DIRECTIONAL_DERIVATIVE(from, to, l1) {
         let sum = 0;
-        for (let i = from; i < to; i++) sum += first[i] * slopeAt(i, l1);
+        for (let i = from; i < to; i++) sum += first[i] * pseudoGradient(i, l1);
         return sum;
       },
     };

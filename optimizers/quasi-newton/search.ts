@@ -3,8 +3,8 @@
 
 import { z } from "zod";
 import { range } from "../../compute/index.js";
-import type { QuasiNewtonOptions } from "../solvers.js";
 import type { Operation } from "./history.js";
+import type { QuasiNewtonOptions } from "./options.js";
 
 /** All that a search needs to resume, beside the history's slots. */
 export const searchStateSchema = z.object({
@@ -51,7 +51,7 @@ export class LbfgsSearch {
 
   /** Sets the weights of the next pass. */
   async propose(): Promise<void> {
-    await this.operate([operation("PROPOSE", [], [this.state.step])]);
+    await this.operate([operation("TRIAL_STEP", [], [this.state.step])]);
   }
 
   /** Takes the pass's mean cost, once its gradient is in place. The first pass is accepted if it is finite. */
@@ -61,8 +61,8 @@ export class LbfgsSearch {
     const [penalty, squares, ahead, behind] = await this.operate([
       operation("PENALIZE"),
       dot("trialGradient", "trialGradient"),
-      operation("SLOPE", ["trial"]),
-      operation("SLOPE", ["weight"]),
+      operation("DIRECTIONAL_DERIVATIVE", ["trial"]),
+      operation("DIRECTIONAL_DERIVATIVE", ["weight"]),
     ]);
     const objective = cost + penalty;
     const last = objectives.at(-1) ?? Infinity;
@@ -112,7 +112,7 @@ export class LbfgsSearch {
   /** The two-loop recursion. Returns whether it found a descent direction. */
   async #findDirection(pairs: number[]): Promise<boolean> {
     // An operation that changes the direction goes with the next one that reads it.
-    let pending = [operation("STEEPEN")];
+    let pending = [operation("STEEPEST_DESCENT")];
     const query = async (...queries: Operation[]): Promise<number[]> =>
       (await this.operate([...pending.splice(0), ...queries])).slice(-queries.length);
 
@@ -130,8 +130,8 @@ export class LbfgsSearch {
       const [along] = await query(dot(y, "direction"));
       pending = [combine("direction", 1, "direction", alpha - along / sy, s)];
     }
-    pending.push(operation("ALIGN"));
-    const [slope] = await query(operation("SLOPE", ["direction"]));
+    pending.push(operation("FIX_DIRECTION_SIGNS"));
+    const [slope] = await query(operation("DIRECTIONAL_DERIVATIVE", ["direction"]));
     const isDescent = slope < 0 && Number.isFinite(slope);
     if (!isDescent && pairs.length > 0) return this.#findDirection([]);
     // With nothing known of the curvature, the first trial is of length 1.

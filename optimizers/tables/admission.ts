@@ -5,7 +5,7 @@
 // admitted again. A file that lacks those two has them as zeros.
 
 import { range } from "../../compute/index.js";
-import { pick, wordsOf } from "../../embedding/index.js";
+import { gatherByIndex, wordsOf } from "../../embedding/index.js";
 import type { SparseGradient } from "./gradient.js";
 import type { RowStore } from "./store.js";
 
@@ -19,9 +19,9 @@ export class Admission {
 
   /**
    * Returns the gradient of the keys that have a row or are admitted now, and counts the others. An admitted key's
-   * count includes its earlier occurrences. `age` is the step's number for the table.
+   * count includes its earlier occurrences. `tableStep` is the step's number for the table.
    */
-  async admit({ keys, counts, values }: SparseGradient, pass: number, age: number): Promise<SparseGradient> {
+  async admit({ keys, counts, values }: SparseGradient, pass: number, tableStep: number): Promise<SparseGradient> {
     const { rows, candidates } = this;
     const { found: hasRow } = await rows.read("weight", keys);
     const { found: wasWaiting, values: tallies } = await candidates.readRows(keys);
@@ -33,11 +33,18 @@ export class Admission {
     const waiting = range(counts.length).filter((i) => !isIn(i));
     const promoted = taken.filter((i) => wasWaiting[i]);
 
-    await candidates.erase(pick(keys, 2, promoted));
-    const scores = wordsOf(new BigUint64Array(waiting.length).fill(BigInt(age)));
-    await candidates.write({ keys: pick(keys, 2, waiting), scores }, pick(tallies, candidates.width, waiting));
+    await candidates.erase(gatherByIndex(keys, 2, promoted));
+    const scores = wordsOf(new BigUint64Array(waiting.length).fill(BigInt(tableStep)));
+    await candidates.write(
+      { keys: gatherByIndex(keys, 2, waiting), scores },
+      gatherByIndex(tallies, candidates.width, waiting),
+    );
     const [, size] = rows.spanOf("weight");
-    return { keys: pick(keys, 2, taken), counts: pick(totals, 1, taken), values: pick(values, size, taken) };
+    return {
+      keys: gatherByIndex(keys, 2, taken),
+      counts: gatherByIndex(totals, 1, taken),
+      values: gatherByIndex(values, size, taken),
+    };
   }
 }
 

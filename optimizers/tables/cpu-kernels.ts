@@ -2,12 +2,12 @@
 // caller's arrays. A key's slot is found once for its pull and its gradient.
 
 import * as t from "../../compute/index.js";
-import { type CpuKeyIndex, NONE, pick } from "../../embedding/index.js";
-import { ArrayPool, asWords } from "../../util/index.js";
+import { type CpuKeyIndex, gatherByIndex, NONE } from "../../embedding/index.js";
+import { ArrayPool, asWords, joinArrays } from "../../util/index.js";
 import type { RowFormulas, RowVectors } from "./formulas.js";
 import type { SparseGradient } from "./gradient.js";
-import { type RowRead, type TableKernels, type TableTime, widened } from "./kernels.js";
-import type { TableLookup, TableShape } from "./shape.js";
+import { type RowRead, type TableKernels, type TableLookup, type TableTime, widened } from "./kernels.js";
+import type { TableConfig } from "./config.js";
 import { SlotCache } from "./slot-cache.js";
 import type { RowStore } from "./store.js";
 
@@ -19,11 +19,11 @@ export class CpuTableKernels implements TableKernels {
   readonly #pool = new ArrayPool();
   readonly #slots: SlotCache;
   readonly #programs = new Map<ProgramName, (arrays: t.RowArrays) => Promise<void>>();
-  readonly #clipAndSkip = this.#pool.take(Float32Array, 2);
+  readonly #scaleAndProceed = this.#pool.take(Float32Array, 2);
 
   constructor(
     private readonly device: t.HostDevice,
-    private readonly shape: TableShape,
+    private readonly shape: TableConfig,
     private readonly store: RowStore,
     private readonly formulas: RowFormulas,
   ) {
@@ -36,7 +36,7 @@ export class CpuTableKernels implements TableKernels {
   }
 
   async read(keys: Uint32Array, read: RowRead, into?: ArrayBufferView): Promise<void> {
-    const located = await this.#slots.locate(keys, read.isTrained ? read.age : undefined);
+    const located = await this.#slots.locate(keys, read.isTrained ? read.tableStep : undefined);
     const { slots } = located;
     if (read.found) markFound(slots, read.found);
     if (!into) return;
@@ -54,8 +54,8 @@ export class CpuTableKernels implements TableKernels {
   }
 
   /** Stored rows are updated and scored before any new key is inserted, as that may evict them. */
-  async update(parts: readonly SparseGradient[], time: TableTime, clipAndSkip: t.Variable): Promise<void> {
-    await this.device.readInto(clipAndSkip, 0, this.#clipAndSkip);
+  async update(parts: readonly SparseGradient[], time: TableTime, scaleAndProceed: t.Variable): Promise<void> {
+    await this.device.readInto(scaleAndProceed, 0, this.#scaleAndProceed);
     const newKeys: Uint32Array[] = [];
     for (const { keys, counts, values } of parts) {
       const { slots } = await this.#slots.locate(keys);
@@ -65,18 +65,18 @@ export class CpuTableKernels implements TableKernels {
         if (beforeChange) for (const slot of own) if (slot !== NONE) beforeChange(slot);
         await this.#step(own, values, time);
         if (this.shape.evict === "lfu") this.#index?.addCounts(own, counts);
-        else await this.#index?.setScores(own, time.age + 1);
+        else await this.#index?.setScores(own, time.tableStep + 1);
       });
     }
     if (newKeys.some(({ length }) => length > 0)) await this.#insert(parts, newKeys, time);
-    this.#slots.forgetUpTo(time.age);
+    this.#slots.forgetUpTo(time.tableStep);
   }
 
   /** Gives rows to those of each part's `newKeys`, as indices, that the table takes, and then takes their first step. */
   async #insert(parts: readonly SparseGradient[], newKeys: readonly Uint32Array[], time: TableTime): Promise<void> {
-    const keys = t.joinArrays(parts.map((part, i) => pick(part.keys, 2, newKeys[i])));
-    const scores = widened(t.joinArrays(parts.map((part, i) => pick(part.counts, 1, newKeys[i]))));
-    const batch = { keys, scores, slots: new Uint32Array(keys.length / 2), clock: BigInt(time.age + 1) };
+    const keys = joinArrays(parts.map((part, i) => gatherByIndex(part.keys, 2, newKeys[i])));
+    const scores = widened(joinArrays(parts.map((part, i) => gatherByIndex(part.counts, 1, newKeys[i]))));
+    const batch = { keys, scores, slots: new Uint32Array(keys.length / 2), clock: BigInt(time.tableStep + 1) };
     await this.#index!.insert(batch, this.shape.evict === "lfu" ? "count" : "clock");
     let next = 0;
     for (const [i, part] of parts.entries()) {
@@ -96,7 +96,7 @@ export class CpuTableKernels implements TableKernels {
     return this.#run("update", {
       slots,
       inputs: [asWords(gradient)],
-      uniforms: [scalars, this.#clipAndSkip].map(asWords),
+      uniforms: [scalars, this.#scaleAndProceed].map(asWords),
     });
   }
 
@@ -141,12 +141,12 @@ export class CpuTableKernels implements TableKernels {
         };
       case "update": {
         const gradient = new t.Variable(weight.shape);
-        const clipAndSkip = new t.Variable([2]);
-        const updated = formulas.updated({ ...stored, weight: formulas.weights(stored) }, gradient, clipAndSkip);
+        const scaleAndProceed = new t.Variable([2]);
+        const updated = formulas.updated({ ...stored, weight: formulas.weights(stored) }, gradient, scaleAndProceed);
         return {
           loads: all,
           inputs: [gradient],
-          uniforms: [formulas.scalars, clipAndSkip],
+          uniforms: [formulas.scalars, scaleAndProceed],
           assignments: assignAll(updated),
           stores: all,
         };
@@ -163,7 +163,7 @@ function markFound(slots: Uint32Array, found: Uint8Array): void {
   for (let i = 0; i < slots.length; i++) found[i] = (slots[i] | 0) === -1 ? 0 : 1;
 }
 
-/** Gives only the keys that have no slot one, for a program that touches no row. */
+/** Writes a slot for the missing keys and NONE for the rest, so that the program runs only on the missing ones. */
 function selectMissing(slots: Uint32Array, into: Uint32Array): void {
   for (let i = 0; i < slots.length; i++) into[i] = (slots[i] | 0) === -1 ? 0 : -1;
 }

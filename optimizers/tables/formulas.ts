@@ -4,7 +4,8 @@ import * as t from "../../compute/index.js";
 import type { OptimizerOptions } from "../options.js";
 import { createRule, flushed, type Rule, settingsOf, softThreshold } from "../rules.js";
 import { type Clock, rateAt, scheduleTime, TIME_ZERO } from "../schedules.js";
-import { isLazy, missedStepAt, type TableShape } from "./shape.js";
+import { type TableConfig } from "./config.js";
+import { isLazy, missedStepAt } from "./lazy-decay.js";
 
 const DEFAULT_INIT = { type: "normal", mean: 0, deviation: 0.05 } as const;
 
@@ -20,7 +21,7 @@ export class RowFormulas {
   readonly #named: Record<string, t.Tensor>;
 
   constructor(
-    private readonly table: TableShape,
+    private readonly table: TableConfig,
     private readonly options: OptimizerOptions,
     private readonly seed: number,
     private readonly scheduleStart: Clock,
@@ -32,41 +33,41 @@ export class RowFormulas {
     this.#named = Object.fromEntries(names.map((name, i) => [name, t.slice(this.scalars, 0, i, 1)]));
   }
 
-  /** `age` counts the table's steps so far. */
-  scalarsAt(clock: Clock, age: number): Record<string, number> {
+  /** `tableStep` counts the table's steps so far. */
+  scalarsAt(clock: Clock, tableStep: number): Record<string, number> {
     const time = scheduleTime(clock, this.scheduleStart);
     const rate = rateAt(time, this.options);
-    return { age, rate, ...missedStepAt(time, this.table, this.options), ...this.#rule.scalars(clock.step + 1) };
+    return { tableStep, rate, ...missedStepAt(time, this.table, this.options), ...this.#rule.scalars(clock.step + 1) };
   }
 
   /** The weights as they are now, with the regularisation of the steps that they have missed. */
   weights({ weight, lastStep }: RowVectors): t.Tensor {
     if (!this.isLazy) return weight;
-    const { age, logKept, shrinkage } = this.#named;
-    const missed = t.sub(age, lastStep);
-    return softThreshold(t.mul(weight, t.exp(t.mul(missed, logKept))), t.mul(missed, shrinkage));
+    const { tableStep, logDecayFactor, shrinkage } = this.#named;
+    const missed = t.sub(tableStep, lastStep);
+    return softThreshold(t.mul(weight, t.exp(t.mul(missed, logDecayFactor))), t.mul(missed, shrinkage));
   }
 
   /**
-   * The vectors after a step, from those before it, whose "weight" is as it is now. `clipAndSkip` is the gradient's
+   * The vectors after a step, from those before it, whose "weight" is as it is now. `scaleAndProceed` is the gradient's
    * factor, and whether the step is taken.
    */
-  updated(old: RowVectors, gradient: t.Tensor, clipAndSkip: t.Tensor): RowVectors {
-    const [factor, proceed] = [0, 1].map((i) => t.slice(clipAndSkip, 0, i, 1));
+  updated(old: RowVectors, gradient: t.Tensor, scaleAndProceed: t.Tensor): RowVectors {
+    const [factor, proceed] = [0, 1].map((i) => t.slice(scaleAndProceed, 0, i, 1));
     const { learningRateScale, weightDecay, l1 } = settingsOf(this.options, this.table);
     const next = this.#rule.update(
       { ...old, ...this.#named, weight: old.weight, rate: this.#named.rate, direction: t.mul(gradient, factor) },
       { learningRateScale: t.constant(learningRateScale), weightDecay: t.constant(weightDecay), l1: t.constant(l1) },
     );
     return mapVectors(old, (name, value) =>
-      name === "lastStep" ? t.add(this.#named.age, 1) : t.where(proceed, flushed(name, next[name]!), value),
+      name === "lastStep" ? t.add(this.#named.tableStep, 1) : t.where(proceed, flushed(name, next[name]!), value),
     );
   }
 
   /** The vectors of new rows, shaped `like` others. A row has no optimizer state at first, and has missed no step. */
   initial(keys: t.Tensor, like: RowVectors): RowVectors {
     return mapVectors(like, (name) =>
-      name === "weight" ? this.#initialWeights(keys) : name === "lastStep" ? this.#named.age : t.constant(0),
+      name === "weight" ? this.#initialWeights(keys) : name === "lastStep" ? this.#named.tableStep : t.constant(0),
     );
   }
 

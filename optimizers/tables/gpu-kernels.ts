@@ -5,8 +5,8 @@ import * as t from "../../compute/index.js";
 import { Grouper, type KeyBatch } from "../../embedding/index.js";
 import { mapVectors, type RowFormulas, type RowVectors } from "./formulas.js";
 import { joinParts, type SparseGradient } from "./gradient.js";
-import { type RowRead, type TableKernels, type TableTime, widened } from "./kernels.js";
-import type { TableLookup, TableShape } from "./shape.js";
+import { type RowRead, type TableKernels, type TableLookup, type TableTime, widened } from "./kernels.js";
+import type { TableConfig } from "./config.js";
 import { batchCapacity, type RowStore } from "./store.js";
 
 export class GpuTableKernels implements TableKernels {
@@ -18,7 +18,7 @@ export class GpuTableKernels implements TableKernels {
 
   constructor(
     private readonly device: t.ShaderDevice,
-    private readonly shape: TableShape,
+    private readonly shape: TableConfig,
     private readonly store: RowStore,
     private readonly formulas: RowFormulas,
   ) {}
@@ -41,14 +41,14 @@ export class GpuTableKernels implements TableKernels {
   async update(
     gradient: readonly SparseGradient[] | TableLookup,
     time: TableTime,
-    clipAndSkip: t.Variable,
+    scaleAndProceed: t.Variable,
   ): Promise<void> {
     const { store, formulas } = this;
     const lookup = "rows" in gradient ? gradient : await this.#upload(joinParts(gradient, this.shape.size));
     if (lookup.keys.length === 0) return;
     const batch = await (lookup === gradient ? store.getBatch(lookup.rows.shape[0]) : this.#find(lookup, time));
     await this.#run(lookup, "update", () => {
-      const updated = formulas.updated(this.#current(batch, true), lookup.gradient!, clipAndSkip);
+      const updated = formulas.updated(this.#current(batch, true), lookup.gradient!, scaleAndProceed);
       return t.assign(batch.values, t.concatenate(Object.values(updated), 1));
     });
     const isCounted = this.shape.evict === "lfu";
@@ -70,14 +70,14 @@ export class GpuTableKernels implements TableKernels {
     return mapVectors(current, (name, value) => t.where(isFound, value, initializes ? initial[name] : 0));
   }
 
-  async #find(lookup: TableLookup, { age, scalars }: TableTime): Promise<KeyBatch> {
+  async #find(lookup: TableLookup, { tableStep, scalars }: TableTime): Promise<KeyBatch> {
     const { device, store, formulas } = this;
     if (!this.#scalars) await device.allocate([formulas.scalars]);
     if (scalars !== this.#scalars) device.write(formulas.scalars, (this.#scalars = scalars));
     const { keys, groups } = lookup;
     const batch = await store.getBatch(lookup.rows.shape[0]);
     const isArray = this.shape.capacity === undefined;
-    await (groups && isArray ? store.findIds(batch, keys) : store.find(batch, keys, BigInt(age + 1)));
+    await (groups && isArray ? store.findIds(batch, keys) : store.find(batch, keys, BigInt(tableStep + 1)));
     if (groups) {
       if (!this.#groupers.has(lookup)) this.#groupers.set(lookup, new Grouper(device, batch, groups, isArray));
       await this.#groupers.get(lookup)!.run();

@@ -1,7 +1,7 @@
 // A table's gradient on the host, in forms that no split among trainers or servers changes by a bit.
 
-import { joinArrays } from "../../compute/index.js";
-import { type DistinctKeys, pick } from "../../embedding/index.js";
+import { type DistinctKeys, gatherByIndex } from "../../embedding/index.js";
+import { joinArrays } from "../../util/index.js";
 
 export interface SparseGradient {
   /** Distinct keys, of two words each. */
@@ -44,9 +44,9 @@ export function joinParts(parts: readonly SparseGradient[], size: number): Spars
     if (!part.counts.includes(0)) return part;
     const rows = part.counts.map((_, row) => row).filter((row) => part.counts[row] > 0);
     return {
-      keys: pick(part.keys, 2, rows),
-      counts: pick(part.counts, 1, rows),
-      values: pick(part.values, size, rows),
+      keys: gatherByIndex(part.keys, 2, rows),
+      counts: gatherByIndex(part.counts, 1, rows),
+      values: gatherByIndex(part.values, size, rows),
     };
   });
   const [keys, counts, values] = (["keys", "counts", "values"] as const).map((name) =>

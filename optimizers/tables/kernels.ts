@@ -1,13 +1,31 @@
 // What a table needs of its device: to read rows, and to put them through a step. Results are the same on each.
 
 import type { Variable } from "../../compute/index.js";
+import type { KeyGroups } from "../../embedding/index.js";
 import type { SparseGradient } from "./gradient.js";
-import type { TableLookup } from "./shape.js";
+
+/** The distinct keys of one use of a table in one slice, with buffers on the device for their rows. */
+export interface TableLookup {
+  readonly table: string;
+  /** The keys, of two words each, and how often each occurs. */
+  keys: Uint32Array;
+  counts: Uint32Array;
+  /** Both are [capacity, size]. Past the last key, the gradient is zero. */
+  readonly rows: Variable;
+  readonly gradient?: Variable;
+  /** Whether that is the table's whole gradient, which can therefore stay on the GPU. */
+  readonly staysOnDevice?: boolean;
+  /**
+   * If set, the keys are the batch's own ids, repeats and all, of one word each for an array. Each gets a row, the
+   * table groups them here, and the last copy of each gets the gradient of all.
+   */
+  readonly groups?: KeyGroups;
+}
 
 /** When a table is read or updated. */
 export interface TableTime {
   /** The steps that the table has taken. */
-  readonly age: number;
+  readonly tableStep: number;
   /** The values of its formulas' `scalars`. They are the same array for as long as they are the same. */
   readonly scalars: Float32Array;
 }
@@ -28,7 +46,7 @@ export interface TableKernels {
   /** Fills an array on the host. Without one, it only sets `read.found`. */
   read(keys: Uint32Array, read: RowRead, into?: Float32Array): Promise<void>;
   /** Takes a step, with parts that have been through `mergeInPlace`, or with the gradient of the last `pull`. */
-  update(gradient: readonly SparseGradient[] | TableLookup, time: TableTime, clipAndSkip: Variable): Promise<void>;
+  update(gradient: readonly SparseGradient[] | TableLookup, time: TableTime, scaleAndProceed: Variable): Promise<void>;
 }
 
 /** Counts as eviction scores, of two words each. */

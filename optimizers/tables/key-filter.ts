@@ -2,7 +2,7 @@
 
 import { nextPowerOfTwo } from "../../compute/index.js";
 
-/** One in this many other keys, at most, is taken for one that it holds. */
+/** The false-positive rate is at most 1 / BITS_PER_KEY. */
 const BITS_PER_KEY = 64;
 const MAX_BITS = 2 ** 30;
 

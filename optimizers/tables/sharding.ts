@@ -2,7 +2,8 @@
 
 import { ceilDiv, hashWords } from "../../compute/index.js";
 import { BUCKET_SIZE, type Buckets, bucketsFor, hashKey, SLOT_BYTES } from "../../embedding/index.js";
-import { type StoreShape, widthOf } from "./shape.js";
+import { evenShare } from "../blocks.js";
+import { type StoreShape, widthOf } from "./config.js";
 
 /** One of `count` servers. */
 export interface ShardNumber {
@@ -13,8 +14,8 @@ export interface ShardNumber {
 /** An even run of the buckets, which may be none. */
 export function bucketsOf(capacity: number, { index, count }: ShardNumber): Buckets {
   const total = bucketsFor(capacity);
-  const edge = (shard: number): number => ceilDiv(total * shard, count);
-  return { first: edge(index), count: edge(index + 1) - edge(index), total };
+  const { offset, size } = evenShare({ offset: 0, size: total }, index, count);
+  return { first: offset, count: size, total };
 }
 
 /** The memory that one shard of a store sets aside. */

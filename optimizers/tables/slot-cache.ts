@@ -11,8 +11,8 @@ interface Located {
 }
 
 interface Entry extends Located {
-  /** The table's age at the step that it is kept for. */
-  age: number;
+  /** The table's step that it is kept for. */
+  tableStep: number;
   /** The index's counters when the slots were found. */
   insertions?: number;
   removals?: number;
@@ -21,7 +21,7 @@ interface Entry extends Located {
 /** Past this, no more is remembered, and keys are found again. */
 const MAX_KEYS = 1 << 24;
 
-/** It tells nearly all lists apart. Where it does not, one displaces the other. */
+/** A cheap cache key for a list of keys. On a collision, the newer list replaces the older. */
 const digestOf = (keys: Uint32Array): string =>
   [keys.length, keys[0], keys[keys.length >> 1], keys[keys.length - 2]].join();
 
@@ -38,10 +38,10 @@ export class SlotCache {
     private readonly pool: ArrayPool,
   ) {}
 
-  /** With an `age`, the slots are kept until the table has taken that step. */
-  async locate(keys: Uint32Array, age?: number): Promise<Located> {
+  /** With a `tableStep`, the slots are kept until the table has taken that step. */
+  async locate(keys: Uint32Array, tableStep?: number): Promise<Located> {
     const { index } = this;
-    const entry = this.#entryFor(keys, age);
+    const entry = this.#entryFor(keys, tableStep);
     const { insertions = 0, removals = 0 } = index ?? {};
     if (entry.insertions === insertions && entry.removals === removals) return entry;
     if (index) await index.find(entry.keys, entry.slots, entry.removals === removals);
@@ -49,21 +49,25 @@ export class SlotCache {
     return Object.assign(entry, { insertions, removals });
   }
 
-  forgetUpTo(age: number): void {
-    for (const [digest, entry] of this.#entries) if (entry.age <= age) this.#forget(digest);
+  forgetUpTo(tableStep: number): void {
+    for (const [digest, entry] of this.#entries) if (entry.tableStep <= tableStep) this.#forget(digest);
   }
 
-  #entryFor(keys: Uint32Array, age?: number): Entry {
+  #entryFor(keys: Uint32Array, tableStep?: number): Entry {
     const { pool } = this;
     const digest = digestOf(keys);
     const known = this.#entries.get(digest);
     if (known && Buffer.compare(asBytes(known.keys), asBytes(keys)) === 0) {
-      known.age = Math.max(known.age, age ?? 0);
+      known.tableStep = Math.max(known.tableStep, tableStep ?? 0);
       return known;
     }
     if (this.#transient) pool.give(this.#transient.keys, this.#transient.slots);
-    const entry = { keys: pool.copyOf(keys), slots: pool.take(Uint32Array, keys.length / 2), age: age ?? 0 };
-    const isKept = age !== undefined && this.#keyCount + costOf(entry) <= MAX_KEYS;
+    const entry = {
+      keys: pool.copyOf(keys),
+      slots: pool.take(Uint32Array, keys.length / 2),
+      tableStep: tableStep ?? 0,
+    };
+    const isKept = tableStep !== undefined && this.#keyCount + costOf(entry) <= MAX_KEYS;
     this.#transient = isKept ? undefined : entry;
     if (!isKept) return entry;
     if (known) this.#forget(digest);

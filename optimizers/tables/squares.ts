@@ -57,7 +57,7 @@ export function addSquares(sums: Float64Array, { counts, values }: Omit<SparseGr
 }
 
 /** The squared norm, from each shard's sums. */
-export function totalOf(shards: readonly ArrayLike<number>[]): number {
+export function squaredNormOf(shards: readonly ArrayLike<number>[]): number {
   let total = 0;
   for (let exponent = 0; exponent < EXPONENTS; exponent++)
     total += shards.reduce((sum, sums) => sum + sums[exponent], 0);

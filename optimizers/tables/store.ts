@@ -3,7 +3,7 @@
 import { ceilDiv, type Device, nextPowerOfTwo, type PagedRows } from "../../compute/index.js";
 import { allocateRows, DeviceTable, KeyBatch, NO_OVERFLOW, NONE, readWords } from "../../embedding/index.js";
 import type { CpuKeyIndex, CpuRows, Entries, Overflow, Rows, Scoring } from "../../embedding/index.js";
-import { type StoreShape, widthOf } from "./shape.js";
+import { type StoreShape, widthOf } from "./config.js";
 import { bucketsOf, bytesOf, type ShardNumber } from "./sharding.js";
 
 /** The buckets that are listed at a time. Their keys and scores take at most 1 MiB. */

@@ -2,7 +2,7 @@
 // no row starts with none.
 
 import * as t from "../../compute/index.js";
-import { pick } from "../../embedding/index.js";
+import { gatherByIndex } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
 import type { Clock } from "../schedules.js";
 import { Admission } from "./admission.js";
@@ -10,9 +10,9 @@ import { CpuTableKernels } from "./cpu-kernels.js";
 import { RowFormulas } from "./formulas.js";
 import { GpuTableKernels } from "./gpu-kernels.js";
 import { joinParts, type SparseGradient } from "./gradient.js";
-import type { RowRead, TableKernels, TableTime } from "./kernels.js";
+import type { RowRead, TableKernels, TableLookup, TableTime } from "./kernels.js";
 import { KeyFilter } from "./key-filter.js";
-import { optimizerOf, storesOf, type TableLookup, type TableShape } from "./shape.js";
+import { optimizerOf, storesOf, type TableConfig } from "./config.js";
 import type { ShardNumber } from "./sharding.js";
 import { RowStore } from "./store.js";
 
@@ -29,7 +29,7 @@ export interface TableSettings {
 /** The scans for expired rows in each `expireAfter` steps. */
 const SWEEPS = 4;
 
-const createKernels = t.byBackend<[TableShape, RowStore, RowFormulas], TableKernels>({
+const createKernels = t.byBackend<[TableConfig, RowStore, RowFormulas], TableKernels>({
   cpu: (...args) => new CpuTableKernels(...args),
   webgpu: (...args) => new GpuTableKernels(...args),
 });
@@ -39,16 +39,16 @@ export class SparseTable {
   readonly #formulas: RowFormulas;
   readonly #kernels: TableKernels;
   readonly #admission?: Admission;
-  readonly #measures = new WeakMap<TableLookup, t.Program>();
+  readonly #normPrograms = new WeakMap<TableLookup, t.Program>();
   #time?: TableTime & { pass: number };
   #steps = 0;
-  /** Whether rows have been read ahead of the next step. If they were of the last, `#updated` has that step's keys. */
+  /** Whether `readAhead` has run since the last step. If so, `apply` records its keys in `#updated`. */
   #isReadAhead = false;
   readonly #updated = new KeyFilter();
 
   static async create(
     device: t.Device,
-    shape: TableShape,
+    shape: TableConfig,
     settings: TableSettings,
     shard: ShardNumber,
   ): Promise<SparseTable> {
@@ -60,7 +60,7 @@ export class SparseTable {
   /** The first of the `stores` holds the rows, and any second the counts of keys that have yet to be admitted. */
   private constructor(
     private readonly device: t.Device,
-    readonly shape: TableShape,
+    readonly shape: TableConfig,
     private readonly settings: TableSettings,
     readonly stores: readonly RowStore[],
   ) {
@@ -106,26 +106,31 @@ export class SparseTable {
     };
   }
 
-  /** Puts the squared norm of the lookup's gradient into element `at` of `squares`. */
-  async measure(lookup: TableLookup, squares: t.Variable, at: number): Promise<void> {
-    const build = (): t.Assignment => t.assign(squares, t.sum(t.square(lookup.gradient!)), at);
-    if (!this.#measures.has(lookup))
-      this.#measures.set(lookup, await this.device.compile([t.labelled(`table ${this.shape.name}`, build)]));
-    await this.#measures.get(lookup)!.run();
+  /** Puts the squared norm of the lookup's gradient into element `at` of `squaredNorms`. */
+  async computeSquaredNorm(lookup: TableLookup, squaredNorms: t.Variable, at: number): Promise<void> {
+    const build = (): t.Assignment => t.assign(squaredNorms, t.sum(t.square(lookup.gradient!)), at);
+    if (!this.#normPrograms.has(lookup))
+      this.#normPrograms.set(lookup, await this.device.compile([t.labelled(`table ${this.shape.name}`, build)]));
+    await this.#normPrograms.get(lookup)!.run();
   }
 
   /** Takes the step of `clock`, with a whole batch's gradient: merged parts from the host, or that of the last `pull`. */
-  async apply(gradient: TableLookup | readonly SparseGradient[], clock: Clock, clipAndSkip: t.Variable): Promise<void> {
+  async apply(
+    gradient: TableLookup | readonly SparseGradient[],
+    clock: Clock,
+    scaleAndProceed: t.Variable,
+  ): Promise<void> {
     const time = this.#timeAt(clock);
-    const age = time.age + 1;
+    const tableStep = time.tableStep + 1;
     if (!("rows" in gradient)) {
       if (this.#isReadAhead) this.#updated.reset(gradient.map(({ keys }) => keys));
       if (this.#admission)
-        gradient = [await this.#admission.admit(joinParts(gradient, this.shape.size), clock.pass, age)];
+        gradient = [await this.#admission.admit(joinParts(gradient, this.shape.size), clock.pass, tableStep)];
     }
-    await this.#kernels.update(gradient, time, clipAndSkip);
+    await this.#kernels.update(gradient, time, scaleAndProceed);
     const { expireAfter } = this.shape;
-    if (expireAfter && age % t.ceilDiv(expireAfter, SWEEPS) === 0) await this.#dropUnusedSince(age - expireAfter);
+    if (expireAfter && tableStep % t.ceilDiv(expireAfter, SWEEPS) === 0)
+      await this.#dropUnusedSince(tableStep - expireAfter);
     this.#steps++;
     this.#isReadAhead = false;
   }
@@ -136,19 +141,19 @@ export class SparseTable {
   }
 
   #timeAt(clock: Clock): TableTime {
-    const age = this.settings.earlierSteps + clock.step;
-    if (this.#time?.age === age && this.#time.pass === clock.pass) return this.#time;
-    const scalars = Float32Array.from(Object.values(this.#formulas.scalarsAt(clock, age)));
-    this.#time = { age, pass: clock.pass, scalars };
+    const tableStep = this.settings.earlierSteps + clock.step;
+    if (this.#time?.tableStep === tableStep && this.#time.pass === clock.pass) return this.#time;
+    const scalars = Float32Array.from(Object.values(this.#formulas.scalarsAt(clock, tableStep)));
+    this.#time = { tableStep, pass: clock.pass, scalars };
     return this.#time;
   }
 
-  async #dropUnusedSince(age: number): Promise<void> {
+  async #dropUnusedSince(tableStep: number): Promise<void> {
     const [store] = this.stores;
     for await (const { keys } of store.entries()) {
       const { values: lastSteps } = await store.read("lastStep", keys);
-      const expired = t.range(lastSteps.length).filter((i) => lastSteps[i] <= age);
-      await store.erase(pick(keys, 2, expired));
+      const expired = t.range(lastSteps.length).filter((i) => lastSteps[i] <= tableStep);
+      await store.erase(gatherByIndex(keys, 2, expired));
     }
   }
 }

@@ -8,11 +8,11 @@ import {
   PeerLostError,
   PreconditionError,
   ThreadTransport,
-  toBytes,
   toFloats,
 } from "../../rpc/index.js";
 import type { Address, Transport } from "../../rpc/index.js";
 import {
+  asBytes,
   Deferred,
   FailureSignal,
   inBackground,
@@ -28,7 +28,7 @@ import { Connection } from "./connection.js";
 
 /** What the servers tell trainer 0 of the job's other processes. */
 export interface MembershipChange {
-  /** The slots of trainers that are waiting to join. */
+  /** The initial ranks of trainers that are waiting to join. */
   readonly joining: readonly number[];
   /** The ranks that an asynchronous job has gone on without. */
   readonly lost: readonly number[];
@@ -74,7 +74,7 @@ export class ParameterClient implements ProcessGroup {
   readonly #leaderLeft = new Deferred<void>();
   #allReduces = 0;
   readonly #phases: Phases;
-  #isInBackground = false;
+  #isOverlapped = false;
   #isClosed = false;
 
   /** Joins the job, and resolves once all its trainers have. The caller ends with `leave` or `abort`. */
@@ -117,7 +117,7 @@ export class ParameterClient implements ProcessGroup {
     const onUpdate = (update: MembershipUpdate): void =>
       update.isOver ? this.#leaderLeft.resolve() : options.onChange?.(update);
     this.#phases = phases;
-    const during: Phases["during"] = (phase, work) => (this.#isInBackground ? work() : phases.during(phase, work));
+    const during: Phases["during"] = (phase, work) => (this.#isOverlapped ? work() : phases.during(phase, work));
     const context = { failure, during, onUpdate, header: () => ({ job, trainer, generation, step: this.step }) };
     this.connections = servers.map((address, shard) => {
       const join = { job, trainer, trainers, shard, shards: servers.length, timeoutSeconds, plan, generation };
@@ -132,7 +132,7 @@ export class ParameterClient implements ProcessGroup {
   }
 
   send(destination: number, values: Float32Array): Promise<unknown> {
-    return this.connections[0].call("Send", { destination, values: toBytes(values) });
+    return this.connections[0].call("Send", { destination, values: asBytes(values) });
   }
 
   async recv(source: number): Promise<Float32Array> {
@@ -140,9 +140,9 @@ export class ParameterClient implements ProcessGroup {
   }
 
   /** Starts `work`, whose calls run beside the steps, and returns a wait for it. Only that wait counts as the wire's time. */
-  inBackground<T>(work: () => Promise<T>): () => Promise<T> {
-    this.#isInBackground = true;
-    const done = inBackground(work().finally(() => (this.#isInBackground = false)));
+  startOverlapped<T>(work: () => Promise<T>): () => Promise<T> {
+    this.#isOverlapped = true;
+    const done = inBackground(work().finally(() => (this.#isOverlapped = false)));
     return () => this.#phases.during("wire", () => done);
   }
 
@@ -153,7 +153,7 @@ export class ParameterClient implements ProcessGroup {
 
   /** Leaves a job whose training is over. If this rejects, the caller must still `abort`. */
   async leave(): Promise<void> {
-    // Until trainer 0 has saved the model, losing it still calls for another generation, which needs the others.
+    // Other ranks stay until trainer 0 has saved the model, so that the job can restart if it is lost.
     if (this.plan.recovery?.restarts && this.options.rank > 0) await this.#failure.guard(this.#leaderLeft.promise);
     await this.#close({});
   }

@@ -10,7 +10,7 @@ import type {
   SentJoin,
   SentMembershipRequest,
 } from "../../proto/index.js";
-import { errorFrom, formatAddress, openStream, runCall } from "../../rpc/index.js";
+import { errorFrom, formatAddress, openStream, runCall, unaryCall } from "../../rpc/index.js";
 import type { Address, Method, Stream, Transport } from "../../rpc/index.js";
 import { Deferred, type FailureSignal, formatRanks, type Phase, type Phases } from "../../util/index.js";
 
@@ -81,29 +81,23 @@ export class Connection {
   }
 
   /** Makes a unary call, whose request gets the header of the current step. */
-  async call<N extends Name>(name: N, request: Request<N>): Promise<Reply<N>> {
-    let only: Reply<N> | undefined;
-    await this.stream(name, [{ header: this.header, ...request }], (reply) => (only = reply));
-    return only!;
+  call<N extends Name>(name: N, request: Request<N>): Promise<Reply<N>> {
+    const whole = { header: this.header, ...request };
+    return this.#run(name, 0, (stream) => unaryCall(stream, this.timeoutSeconds + GRACE_SECONDS, whole));
   }
 
   /**
    * Makes a streaming call of about `bytes`, which may take as long as some number of the job's `timeouts`. A request's shared memory must
    * not change until it ends. A reply's bytes are valid until `receive` returns.
    */
-  async stream<N extends Name>(
+  stream<N extends Name>(
     name: N,
     requests: Requests<N>,
     receive: (reply: Reply<N>) => void = () => {},
     { bytes = 0, timeouts = 1 } = {},
   ): Promise<void> {
-    const [transport, address] = bytes < MIN_THREADED_BYTES ? [this.transports.unary, this.address] : this.#nextLane();
-    const { failure, during } = this.context;
-    const done = during(PHASES[name] ?? "wire", () => {
-      const stream = openStream(transport, address, services().ParameterServer[name] as Method<Request<N>, Reply<N>>);
-      return runCall(stream, timeouts * this.timeoutSeconds + GRACE_SECONDS, requests, receive);
-    });
-    return failure.guard(done.catch((error: unknown) => Promise.reject(failure.set(errorFrom(this.name, error)))));
+    const seconds = timeouts * this.timeoutSeconds + GRACE_SECONDS;
+    return this.#run(name, bytes, (stream) => runCall(stream, seconds, requests, receive));
   }
 
   requestStop(): void {
@@ -115,6 +109,19 @@ export class Connection {
     if (!this.#membership) return;
     void this.#membership.write({ leave });
     await this.#closed;
+  }
+
+  /** Opens a call of about `bytes` for `use`, accounts for its time, and fails the job if it fails. */
+  async #run<N extends Name, Result>(
+    name: N,
+    bytes: number,
+    use: (stream: Stream<Request<N>, Reply<N>>) => Promise<Result>,
+  ): Promise<Result> {
+    const [transport, address] = bytes < MIN_THREADED_BYTES ? [this.transports.unary, this.address] : this.#nextLane();
+    const { failure, during } = this.context;
+    const method = services().ParameterServer[name] as Method<Request<N>, Reply<N>>;
+    const done = during(PHASES[name] ?? "wire", () => use(openStream(transport, address, method)));
+    return failure.guard(done.catch((error: unknown) => Promise.reject(failure.set(errorFrom(this.name, error)))));
   }
 
   #nextLane(): [Transport, Address] {

@@ -1,7 +1,7 @@
 // Asks a job's servers for the step that they still hold, after a generation has failed.
 
 import { type HeldStateReply, services } from "../../proto/index.js";
-import { type Address, Http2Transport, openStream, runCall, toFloats } from "../../rpc/index.js";
+import { type Address, Http2Transport, openStream, toFloats, unaryCall } from "../../rpc/index.js";
 import type { StartingPoint } from "../plan.js";
 
 export interface HeldState extends Pick<StartingPoint, "position"> {
@@ -9,7 +9,7 @@ export interface HeldState extends Pick<StartingPoint, "position"> {
   readonly passCost: number;
   readonly statistics: Float32Array;
   /** The norms of the last step, for any server that has its gradient but has not applied it. */
-  readonly squares: Uint8Array;
+  readonly squaredNorms: Uint8Array;
 }
 
 /** Resolves to nothing unless all answer within `seconds`, and have or can reach the same step. */
@@ -19,25 +19,18 @@ export async function fetchHeldState(
   seconds: number,
 ): Promise<HeldState | undefined> {
   const transport = new Http2Transport();
-  const ask = async (address: Address): Promise<HeldStateReply> => {
-    let only: HeldStateReply | undefined;
-    await runCall(
-      openStream(transport, address, services().ParameterServer.HeldState),
-      seconds,
-      [{ run }],
-      (reply) => (only = reply),
-    );
-    return only!;
-  };
+  const ask = (address: Address): Promise<HeldStateReply> =>
+    unaryCall(openStream(transport, address, services().ParameterServer.HeldState), seconds, { run });
   const replies = await Promise.all(servers.map(ask)).catch(() => []);
   transport.close();
   if (replies.length === 0 || replies.some(({ shard, shards }, i) => shard !== i || shards !== servers.length))
     return undefined;
-  const { step, squares } = replies.reduce((latest, reply) => (reply.step > latest.step ? reply : latest));
-  if (!replies.every((reply) => reply.step === step || (reply.step === step - 1 && reply.isMeasured))) return undefined;
+  const { step, squaredNorms } = replies.reduce((latest, reply) => (reply.step > latest.step ? reply : latest));
+  if (!replies.every((reply) => reply.step === step || (reply.step === step - 1 && reply.hasNextGradient)))
+    return undefined;
   const [first] = replies;
-  const progress = first.step === step ? first.progress : first.nextProgress;
-  if (!progress) return undefined;
-  const { pass, batch, cost, statistics } = progress;
-  return { position: { step, pass, batch }, passCost: cost, statistics: toFloats(statistics), squares };
+  const recoveryState = first.step === step ? first.recoveryState : first.nextRecoveryState;
+  if (!recoveryState) return undefined;
+  const { pass, batch, cost, statistics } = recoveryState;
+  return { position: { step, pass, batch }, passCost: cost, statistics: toFloats(statistics), squaredNorms };
 }

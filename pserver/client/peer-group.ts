@@ -2,8 +2,7 @@
 
 import { allGatherNumbers, exchange, type PeerMesh, type Peers } from "../../collective/index.js";
 import { range } from "../../compute/index.js";
-import { toBytes } from "../../rpc/index.js";
-import type { Phases } from "../../util/index.js";
+import { asBytes, type Phases } from "../../util/index.js";
 import type { ProcessGroup } from "../updater.js";
 
 /** Some JSON, and arrays, which arrive as their bytes. */
@@ -33,20 +32,20 @@ export class PeerGroup implements ProcessGroup {
 
   send(destination: number, values: Float32Array): Promise<unknown> {
     return this.mesh.direct("send", destination, `${values.length} f32`, (peers) =>
-      peers.send(destination, toBytes(values)),
+      peers.send(destination, asBytes(values)),
     );
   }
 
   async recv(source: number, count: number): Promise<Float32Array> {
     const values = new Float32Array(count);
-    await this.mesh.direct("recv", source, `${count} f32`, (peers) => peers.receive(source, toBytes(values)));
+    await this.mesh.direct("recv", source, `${count} f32`, (peers) => peers.receive(source, asBytes(values)));
     return values;
   }
 
   /** Gives every trainer the messages of all that have one, in rank order. `topic` names the call in errors. */
   allGatherObject<Metadata>(topic: string, own?: Message<Metadata, ArrayBufferView>): Promise<Message<Metadata>[]> {
     const head = Buffer.from(own ? JSON.stringify([own.metadata, own.arrays.map(({ byteLength }) => byteLength)]) : "");
-    const body = Buffer.concat([...(own?.arrays ?? []).map(toBytes), head]);
+    const body = Buffer.concat([...(own?.arrays ?? []).map(asBytes), head]);
     return this.collective("wire", `allGatherObject(${topic})`, async (peers) => {
       const lengths = await allGatherNumbers(peers, [body.length, head.length]);
       const bodies = range(peers.size).map((rank) => Buffer.allocUnsafeSlow(lengths[2 * rank]));

@@ -1,7 +1,7 @@
 // The dense parameters on a job's servers, as one vector: each call goes to the shards that it concerns.
 
-import { joinArrays, range } from "../../compute/index.js";
-import { EXPONENTS, overlap, piecesOf, storesOf, totalOf } from "../../optimizers/index.js";
+import { range } from "../../compute/index.js";
+import { EXPONENTS, overlap, piecesOf, squaredNormOf, storesOf, UNSCALED } from "../../optimizers/index.js";
 import type {
   BlockVector,
   HostView,
@@ -11,16 +11,17 @@ import type {
   Span,
 } from "../../optimizers/index.js";
 import type { PullReply, SentFinishBatchRequest, SentPullRequest, SentPushRequest } from "../../proto/index.js";
-import { PIECE_SIZE, toBytes, toFloats } from "../../rpc/index.js";
-import { Deferred, inBackground } from "../../util/index.js";
-import { type PlacedGradient, placedLookups } from "../table-gradients.js";
+import { PIECE_SIZE, toFloats } from "../../rpc/index.js";
+import { asBytes, Deferred, inBackground, joinArrays } from "../../util/index.js";
+import { alignedPieces, ALL_PIECES, type Fragment, isInFragment } from "../pieces.js";
+import { type OrderedGradient, gradientLookups } from "../table-gradients.js";
 import type { StatePiece, Step, StepAction } from "../updater.js";
-import { ALL_PIECES, type Fragment, isInFragment, piecesIn, Wire, type WireType } from "../wire.js";
+import { Wire, type WireType } from "../wire.js";
 import type { ParameterClient } from "./client.js";
 import type { Connection } from "./connection.js";
 import { RemoteTables } from "./remote-tables.js";
 
-/** An upload, in progress, of one slice's dense gradient. */
+/** An upload, in recoveryState, of one slice's dense gradient. */
 export interface Push {
   /** Sends one of the layout's buckets, which must be finished. They come in order. */
   offer(bucket: number): void;
@@ -32,7 +33,7 @@ export interface GradientNorms {
   readonly action: StepAction;
   readonly isDiscarded: boolean;
   /** The squared norms of the blocks that were pushed, and of the tables. */
-  readonly blockSquares: Float32Array;
+  readonly blockSquaredNorms: Float32Array;
   readonly tableSquares: Float32Array;
 }
 
@@ -40,7 +41,7 @@ type PullOptions = Omit<SentPullRequest, "header" | "fragment"> & { readonly fra
 
 /** The loss scale after the last step, and whether that step was skipped. */
 export interface StepOutcome {
-  readonly lossScale: Float32Array;
+  readonly lossScale: number[];
   readonly isSkipped: boolean;
 }
 
@@ -70,13 +71,13 @@ export class RemoteParameters {
   async write({ vector, offset, values }: StatePiece): Promise<void> {
     await this.#across({ offset, size: values.length }, (server, part) => {
       const own = values.subarray(part.offset - offset, part.offset - offset + part.size);
-      return server.call("Write", { vector, offset: part.offset, values: toBytes(own) });
+      return server.call("Write", { vector, offset: part.offset, values: asBytes(own) });
     });
   }
 
   /** Tells the servers that their first state is complete. */
-  async start(lossScale: ArrayLike<number> = [1, 0]): Promise<void> {
-    const request = { lossScale: Array.from(lossScale) };
+  async start(lossScale = UNSCALED): Promise<void> {
+    const request = { lossScale: [...lossScale] };
     await Promise.all(this.#shards.map(({ server }) => server.call("Start", request)));
   }
 
@@ -97,7 +98,7 @@ export class RemoteParameters {
     const { wire } = this;
     const downloads = buckets.map(() => new Deferred<unknown>());
     const piecesFor = (shard: Span): (Span & { bucket: number })[] =>
-      buckets.flatMap((bucket, i) => piecesIn(overlap(bucket, shard)).map((piece) => ({ ...piece, bucket: i })));
+      buckets.flatMap((bucket, i) => alignedPieces(overlap(bucket, shard)).map((piece) => ({ ...piece, bucket: i })));
     async function* requests(
       pieces: ReturnType<typeof piecesFor>,
       buffer: Uint16Array,
@@ -116,32 +117,33 @@ export class RemoteParameters {
         return server.stream("Push", requests(own, buffers[lane]), undefined, { bytes: span.size * wire.width });
       });
     });
-    const sent = new Deferred<unknown>();
-    sent.resolve(Promise.all(calls));
+    const sent = inBackground(Promise.all(calls));
     let offered = 0;
     const offer = (last: number): void => {
       for (; offered <= last; offered++) downloads[offered].resolve(gradients.download(buckets[offered]));
     };
     const finish = (): Promise<unknown> => {
       offer(buckets.length - 1);
-      return sent.promise;
+      return sent;
     };
     return { offer, finish };
   }
 
   /** Pushes the tables' gradients that a slice has just left on the device. */
   pushLookups(step: Step, slice: number): Promise<unknown> {
-    return Promise.all(placedLookups(step, slice).map(({ lookup, place }) => this.tables.pushLookup(lookup, place)));
+    return Promise.all(
+      gradientLookups(step, slice).map(({ lookup, sumOrder }) => this.tables.pushLookup(lookup, sumOrder)),
+    );
   }
 
-  pushRows(gradients: readonly PlacedGradient[]): Promise<unknown> {
-    return Promise.all(gradients.map(({ table, place, gradient }) => this.tables.push(table, place, gradient)));
+  pushRows(gradients: readonly OrderedGradient[]): Promise<unknown> {
+    return Promise.all(gradients.map(({ table, sumOrder, gradient }) => this.tables.push(table, sumOrder, gradient)));
   }
 
-  async finishBatch({ progress, ...request }: Omit<SentFinishBatchRequest, "header">): Promise<GradientNorms> {
+  async finishBatch({ recoveryState, ...request }: Omit<SentFinishBatchRequest, "header">): Promise<GradientNorms> {
     const replies = await Promise.all(
       this.#shards.map(({ server }, i) =>
-        server.call("FinishBatch", { ...request, progress: i === 0 ? progress : undefined }),
+        server.call("FinishBatch", { ...request, recoveryState: i === 0 ? recoveryState : undefined }),
       ),
     );
     this.client.busyMs = replies.map(({ busyMs }) => busyMs);
@@ -150,9 +152,9 @@ export class RemoteParameters {
     return {
       action,
       isDiscarded,
-      blockSquares: joinArrays(replies.map(({ squares }) => toFloats(squares))),
+      blockSquaredNorms: joinArrays(replies.map(({ squaredNorms }) => toFloats(squaredNorms))),
       tableSquares: Float32Array.from(this.layout.tables, (_, i) =>
-        totalOf(tableSums.map((sums) => sums.slice(i * EXPONENTS))),
+        squaredNormOf(tableSums.map((sums) => sums.slice(i * EXPONENTS))),
       ),
     };
   }
@@ -163,7 +165,7 @@ export class RemoteParameters {
     return this.#pull(request, step);
   }
 
-  /** Takes each of the weights as soon as the servers know what the step under way makes of it. They do not stand if it is skipped. */
+  /** Pulls each piece's next weights as soon as its gradient is summed. If the step is then skipped, they must be pulled again. */
   pullEarly(pass: number): Promise<unknown> {
     return inBackground(this.#pull({ isEarly: true, pass }, this.client.step + 1));
   }
@@ -176,9 +178,9 @@ export class RemoteParameters {
   }
 
   async #pull({ fragment = ALL_PIECES, ...request }: PullOptions, step: number): Promise<StepOutcome> {
-    let outcome = { lossScale: new Float32Array(), isSkipped: false };
+    let outcome: StepOutcome = { lossScale: [], isSkipped: false };
     const receive = ({ lossScale, isSkipped, offset, values }: PullReply): void => {
-      if (lossScale.length > 0) outcome = { lossScale: Float32Array.from(lossScale), isSkipped };
+      if (lossScale.length > 0) outcome = { lossScale, isSkipped };
       else this.weights.write(offset, this.wire.decode(values));
     };
     const pulls = this.#shards.flatMap(({ server, span }) => {

@@ -2,14 +2,15 @@
 // and the device all work at once.
 
 import { ceilDiv, type Device, groupIds, roundUp, type Variable } from "../../compute/index.js";
-import { type Entries, pick, scatter } from "../../embedding/index.js";
-import { ownersOf, piecesOf, widthOf } from "../../optimizers/index.js";
+import { type Entries, gatherByIndex, scatterByIndex } from "../../embedding/index.js";
+import { ownersOf, piecesOf, subarrayOf, widthOf } from "../../optimizers/index.js";
 import type { Clock, FoundRows, Span, SparseGradient, StoreShape, TableLookup } from "../../optimizers/index.js";
 import type { PullRowsReply, SentPullRowsRequest, SentPushRowsRequest } from "../../proto/index.js";
-import { toBytes, toFloats, toWords } from "../../rpc/index.js";
-import { Deferred } from "../../util/index.js";
+import { toFloats, toWords } from "../../rpc/index.js";
+import { asBytes, Deferred } from "../../util/index.js";
+import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
 import type { Tables, Usage, View } from "../tables.js";
-import { encodeRows, MAX_KEYS_IN_PULL, rowsInPiece, widthOfWire, type WireType } from "../wire.js";
+import { encodeRows, widthOfWire, type WireType } from "../wire.js";
 import type { Connection } from "./connection.js";
 import { createRowTransfer, type Download, type RowTransfer } from "./row-transfer.js";
 import { saveShards, type ShardSave } from "./shard-save.js";
@@ -21,9 +22,6 @@ const PIECES_IN_READ = 2;
 interface Run extends Span {
   readonly server: Connection;
 }
-
-const partOf = <T extends Uint32Array | Float32Array>(array: T, width: number, { offset, size }: Span): T =>
-  array.subarray(offset * width, (offset + size) * width) as T;
 
 /** The rows of each call, in whole pieces, when a run is shared among the server's lanes. */
 const rowsInCall = ({ lanes }: Connection, { size }: Span, pieceRows: number): number =>
@@ -63,9 +61,9 @@ export class RemoteTables implements Tables {
     const all = { values: new Float32Array((keys.length / 2) * width), found: new Uint8Array(keys.length / 2) };
     const order = this.#orderOf(store, keys);
     const what = "vector" in view ? view : { pass: view.clock.pass };
-    await this.#pull({ store, ...what }, pick(keys, 2, order), 4 * width, (first, { values, found }) => {
+    await this.#pull({ store, ...what }, gatherByIndex(keys, 2, order), 4 * width, (first, { values, found }) => {
       const indices = order.subarray(first, first + found.length);
-      scatter(toFloats(values), width, indices, all.values);
+      scatterByIndex(toFloats(values), width, indices, all.values);
       for (let i = 0; i < found.length; i++) all.found[indices[i]] = found[i];
     });
     return all;
@@ -74,7 +72,7 @@ export class RemoteTables implements Tables {
   async contains(store: string, keys: Uint32Array): Promise<Uint8Array> {
     const all = new Uint8Array(keys.length / 2);
     const order = this.#orderOf(store, keys);
-    await this.#pull({ store, omitsValues: true }, pick(keys, 2, order), 1, (first, { found }) => {
+    await this.#pull({ store, omitsValues: true }, gatherByIndex(keys, 2, order), 1, (first, { found }) => {
       for (let i = 0; i < found.length; i++) all[order[first + i]] = found[i];
     });
     return all;
@@ -84,31 +82,36 @@ export class RemoteTables implements Tables {
   async write(store: string, entries: Entries, rows: Float32Array): Promise<void> {
     const width = widthOf(this.#stores.get(store)!);
     const order = this.#orderOf(store, entries.keys);
-    const [keys, scores] = [entries.keys, entries.scores].map((pairs) => pick(pairs, 2, order));
-    const values = pick(rows, width, order);
+    const [keys, scores] = [entries.keys, entries.scores].map((pairs) => gatherByIndex(pairs, 2, order));
+    const values = gatherByIndex(rows, width, order);
     await this.#across(store, keys, async (run) => {
       for (const piece of piecesOf(run, rowsInPiece(width)))
         await run.server.call("WriteRows", {
           store,
-          entries: { keys: toBytes(partOf(keys, 2, piece)), scores: toBytes(partOf(scores, 2, piece)) },
-          values: toBytes(partOf(values, width, piece)),
+          entries: { keys: asBytes(subarrayOf(keys, 2, piece)), scores: asBytes(subarrayOf(scores, 2, piece)) },
+          values: asBytes(subarrayOf(values, width, piece)),
         });
     });
   }
 
   /** Pushes a gradient from the host, whose keys may be in any order. */
-  push(table: string, place: number, gradient: SparseGradient): Promise<void> {
+  push(table: string, sumOrder: number, gradient: SparseGradient): Promise<void> {
     const size = this.#stores.get(table)!.vectors.get("weight")!;
     const order = this.#orderOf(table, gradient.keys);
-    const entries = { keys: pick(gradient.keys, 2, order), counts: pick(gradient.counts, 1, order) };
-    const values = pick(gradient.values, size, order);
-    return this.#push(table, place, entries, async (rows) => encodeRows(this.wire, partOf(values, size, rows)));
+    const entries = { keys: gatherByIndex(gradient.keys, 2, order), counts: gatherByIndex(gradient.counts, 1, order) };
+    const values = gatherByIndex(gradient.values, size, order);
+    return this.#push(table, sumOrder, entries, async (rows) => encodeRows(this.wire, subarrayOf(values, size, rows)));
   }
 
   /** Pushes the gradient that a step has left on the device. */
-  async pushLookup(lookup: TableLookup, place: number): Promise<void> {
+  async pushLookup(lookup: TableLookup, sumOrder: number): Promise<void> {
     const { table, keys, counts } = lookup;
-    await this.#push(table, place, { keys, counts }, await this.#transferOf(lookup, this.wire).download(counts.length));
+    await this.#push(
+      table,
+      sumOrder,
+      { keys, counts },
+      await this.#transferOf(lookup, this.wire).download(counts.length),
+    );
   }
 
   async *entries(store: string): AsyncGenerator<Entries> {
@@ -162,7 +165,7 @@ export class RemoteTables implements Tables {
       const calls = Array.from(piecesOf(run, callRows), (part) =>
         server.stream(
           "PullRows",
-          [{ header: server.header, ...request, keys: toBytes(partOf(keys, 2, part)) }],
+          [{ header: server.header, ...request, keys: asBytes(subarrayOf(keys, 2, part)) }],
           (reply) => receive(part.offset + reply.first, reply),
           // An early pull lasts until the step is over, which takes a push and a barrier.
           { bytes: part.size * rowBytes, timeouts: request.isEarly ? 3 : 1 },
@@ -174,7 +177,7 @@ export class RemoteTables implements Tables {
 
   #push(
     table: string,
-    place: number,
+    sumOrder: number,
     { keys, counts }: Omit<SparseGradient, "values">,
     download: Download,
   ): Promise<void> {
@@ -190,9 +193,9 @@ export class RemoteTables implements Tables {
         const bytes = await downloads[i].promise;
         for (const rows of piecesOf(read, pieceRows)) {
           const start = (rows.offset - read.offset) * rowBytes;
-          const entries = { keys: toBytes(partOf(keys, 2, rows)), counts: toBytes(partOf(counts, 1, rows)) };
-          const values = toBytes(bytes.subarray(start, start + rows.size * rowBytes));
-          yield { header, table, place, piece: (rows.offset - run.offset) / pieceRows, ...entries, values };
+          const entries = { keys: asBytes(subarrayOf(keys, 2, rows)), counts: asBytes(subarrayOf(counts, 1, rows)) };
+          const values = asBytes(bytes.subarray(start, start + rows.size * rowBytes));
+          yield { header, table, sumOrder, piece: (rows.offset - run.offset) / pieceRows, ...entries, values };
         }
       }
     }

@@ -11,7 +11,7 @@ const RETRY_MS = 100;
 /** parameter_server.proto describes the fields of these two. */
 export interface RankRequest {
   readonly job: string;
-  readonly slot: number;
+  readonly initialRank: number;
   readonly trainers: number;
   readonly minTrainers: number;
   readonly replaceWithinSeconds: number;
@@ -19,7 +19,7 @@ export interface RankRequest {
   readonly isRecovering: boolean;
   readonly recoveries: number;
   readonly run?: string;
-  readonly saved?: string;
+  readonly checkpointRun?: string;
 }
 
 export interface RankAssignment {

@@ -9,8 +9,9 @@ import {
   type ShaderDevice,
   Variable,
 } from "../../compute/index.js";
-import { NONE, scatter } from "../../embedding/index.js";
+import { NONE, scatterByIndex } from "../../embedding/index.js";
 import type { Span, TableLookup } from "../../optimizers/index.js";
+import { asFloats } from "../../util/index.js";
 import { decodeRowsInto, encodeRows, widthOfWire, Wire, type WireType } from "../wire.js";
 
 /** Takes the rows of one pull. They may be used once `finish` has resolved. */
@@ -47,29 +48,24 @@ class CpuRowTransfer implements RowTransfer {
 
   async upload(): Promise<Upload> {
     const { wire } = this;
-    const rows = this.#floatsOf(this.lookup.rows);
+    const rows = asFloats(this.device.hostView(this.lookup.rows));
     const [, size] = this.lookup.rows.shape;
     return {
       put: (first, bytes) => decodeRowsInto(wire, bytes, rows.subarray(first * size)),
       correct: (first, indices, bytes) =>
-        scatter(this.#decoder.decode(bytes), size, indices, rows.subarray(first * size)),
+        scatterByIndex(this.#decoder.decode(bytes), size, indices, rows.subarray(first * size)),
       finish: async () => {},
     };
   }
 
   async download(): Promise<Download> {
-    const gradient = this.#floatsOf(this.lookup.gradient!);
+    const gradient = asFloats(this.device.hostView(this.lookup.gradient!));
     const [, size] = this.lookup.rows.shape;
     const encoded = (this.#encoded ??= new Uint16Array(
       sharedBytes(this.wire === "f32" ? 0 : 2 * gradient.length).buffer,
     ));
     return async ({ offset, size: count }) =>
       encodeRows(this.wire, gradient.subarray(offset * size, (offset + count) * size), encoded.subarray(offset * size));
-  }
-
-  #floatsOf(variable: Variable): Float32Array {
-    const { buffer, byteOffset, length } = this.device.hostView(variable);
-    return new Float32Array(buffer, byteOffset, length);
   }
 }
 

@@ -11,8 +11,8 @@ import type {
   SentFinishBatchReply,
   SentTask,
 } from "../../proto/index.js";
-import { PreconditionError, toBytes, toFloats } from "../../rpc/index.js";
-import { SerialQueue } from "../../util/index.js";
+import { PreconditionError, toFloats } from "../../rpc/index.js";
+import { asBytes, SerialQueue } from "../../util/index.js";
 import { Shard, type ShardContext } from "./shard.js";
 import { allocateShard } from "./shard-state.js";
 import { TaskQueue } from "./task-queue.js";
@@ -20,8 +20,8 @@ import { AsyncUpdater } from "./updaters.js";
 
 export class AsyncShard extends Shard {
   readonly #taskQueue?: TaskQueue;
-  /** For each trainer whose gradient has been measured, its pass. */
-  readonly #measured = new Map<number, number>();
+  /** For each trainer whose gradient is complete but not yet applied, its pass. */
+  readonly #pendingPasses = new Map<number, number>();
   readonly #queue = new SerialQueue();
   readonly #removed = new Set<number>();
 
@@ -47,36 +47,37 @@ export class AsyncShard extends Shard {
     const trainer = this.checkHeader(header);
     this.updater.sumFor(trainer).expectWhole();
     if (this.#taskQueue?.commit(trainer, cost) === false) return { isDiscarded: true };
-    const { squares, tableSquares } = await this.#enqueue(() => this.updater.measure(trainer));
-    this.#measured.set(trainer, pass);
-    return { squares: toBytes(squares), tableSquares };
+    const { squaredNorms, tableSquares } = await this.#enqueue(() => this.updater.computeSquaredNorms(trainer));
+    this.#pendingPasses.set(trainer, pass);
+    return { squaredNorms: asBytes(squaredNorms), tableSquares };
   }
 
   /** Applies the trainer's gradient, or drops it if the request has no norms. */
-  advance({ header, squares, lossScale }: PullRequest): Promise<number[]> {
-    const norms = { trainer: this.checkHeader(header), squares: toFloats(squares), clipAndSkip: [] };
+  advance({ header, squaredNorms, lossScale }: PullRequest): Promise<number[]> {
+    const norms = { trainer: this.checkHeader(header), squaredNorms: toFloats(squaredNorms), scaleAndProceed: [] };
     const { trainer } = norms;
     return this.#enqueue(async () => {
-      const pass = this.#measured.get(trainer);
-      if (norms.squares.length === 0) {
-        this.#measured.delete(trainer);
+      const pass = this.#pendingPasses.get(trainer);
+      if (norms.squaredNorms.length === 0) {
+        this.#pendingPasses.delete(trainer);
         this.updater.drop(trainer);
         return lossScale;
       }
       if (pass === undefined) throw new PreconditionError("the trainer has finished no batch");
+      if (lossScale.length === 0) throw new PreconditionError("a loss scale has 2 numbers");
       this.updater.expectNorms(norms);
-      this.setLossScale(lossScale);
+      this.state.lossScale.write(lossScale);
       await this.updater.startBatch({ step: this.step, pass });
       await this.updater.finishBatch(norms);
       this.step++;
       this.stats.stepped(1, trainer);
-      this.#measured.delete(trainer);
-      return this.lossScale();
+      this.#pendingPasses.delete(trainer);
+      return this.state.lossScale.read();
     });
   }
 
   /** Goes on without a trainer, and refuses whatever it sends later. */
-  reject(trainer: number): void {
+  removeTrainer(trainer: number): void {
     this.#removed.add(trainer);
     this.#taskQueue?.release(trainer);
   }
@@ -88,6 +89,6 @@ export class AsyncShard extends Shard {
   }
 
   #enqueue<T>(work: () => Promise<T>): Promise<T> {
-    return this.#queue.run(() => this.current.then(work));
+    return this.#queue.run(() => this.weightsReady.then(work));
   }
 }

@@ -1,10 +1,11 @@
 // The gradient of one step on one server. Its slices are added in order, whatever the order in which they arrive.
 
 import type { Span } from "../../optimizers/index.js";
-import { addInto, PreconditionError } from "../../rpc/index.js";
-import { type ArrayPool, asBytes, asWords, copyInto, Deferred } from "../../util/index.js";
+import { PreconditionError } from "../../rpc/index.js";
+import { addInto, type ArrayPool, asBytes, asWords, copyInto, Deferred } from "../../util/index.js";
+import { alignedPieces, ALL_PIECES, type Fragment, isInFragment } from "../pieces.js";
 import type { TableGradients } from "../table-gradients.js";
-import { ALL_PIECES, type Fragment, isInFragment, piecesIn, type Wire } from "../wire.js";
+import { type Wire } from "../wire.js";
 
 /** The most bytes that are buffered of slices that arrive out of order. Past it, their senders wait. */
 const EARLY_BYTES = 1 << 25;
@@ -41,7 +42,7 @@ export class GradientSum {
     private readonly waitFor: (work: Promise<void>, slice: number) => Promise<void>,
   ) {
     tables.clear();
-    for (const { offset, size } of piecesIn(plan.span)) {
+    for (const { offset, size } of alignedPieces(plan.span)) {
       const start = offset - plan.span.offset;
       this.#pieces.set(offset, { sum: values.subarray(start, start + size), next: 0, early: new Map() });
     }

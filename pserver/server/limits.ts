@@ -54,9 +54,10 @@ export const limits: { readonly [Name in MethodName]: Limits<Name> } = {
   Push: piece,
   FinishBatch: {
     ...piece,
-    check({ header, pass, outerStep, requested, fragment, progress }) {
+    check({ header, pass, outerStep, requested, fragment, recoveryState }) {
       expectFragment(fragment);
-      for (const key of ["pass", "batch"] as const) expectWithin(`the progress's ${key}`, progress?.[key] ?? 0, 0);
+      for (const key of ["pass", "batch"] as const)
+        expectWithin(`the recovery state's ${key}`, recoveryState?.[key] ?? 0, 0);
       expectWithin("the pass", pass, 0);
       expectWithin("the outer optimizer's step", outerStep, 0, (header?.step ?? 0) + 1);
       expectOneOf("the requested action", requested, stepActions);
@@ -64,17 +65,17 @@ export const limits: { readonly [Name in MethodName]: Limits<Name> } = {
   },
   Pull: {
     bytes: MAX_MESSAGE_BYTES,
-    check({ header, clipAndSkip, lossScale, fragment, pass }) {
+    check({ header, scaleAndProceed, lossScale, fragment, pass }) {
       expectFragment(fragment);
       expectWithin("the pass", pass, 0);
       expectWithin("the step", header?.step ?? 0, 0);
-      if (clipAndSkip.length !== 0 && clipAndSkip.length !== 2)
-        throw new PreconditionError("clip_and_skip has 2 numbers");
+      if (scaleAndProceed.length !== 0 && scaleAndProceed.length !== 2)
+        throw new PreconditionError("scale_and_proceed has 2 numbers");
       if (lossScale.length > 0) expectLossScale(lossScale);
     },
   },
   PullRows: { ...piece, check: ({ pass }) => expectWithin("the pass", pass, 0) },
-  PushRows: { ...piece, check: ({ place }) => expectWithin("the place", place, 0, 2 ** 32) },
+  PushRows: { ...piece, check: ({ sumOrder }) => expectWithin("the order of the sum", sumOrder, 0, 2 ** 32) },
   WriteRows: piece,
   ListRows: small,
   CountRows: small,

@@ -32,7 +32,7 @@ export class QuasiNewtonShardUpdater extends SyncUpdater {
         throw new PreconditionError(`there is no operation ${kind} on these vectors and scalars`);
     }
     this.#latest = { sequence, results: operations.map((operation) => this.#history.run(operation)) };
-    if (operations.some(({ kind }) => kind === "PROPOSE")) {
+    if (operations.some(({ kind }) => kind === "TRIAL_STEP")) {
       const { weights, span } = this.state;
       weights.view(span).set(this.#piece("trial", span, Infinity));
       weights.upload(span);
@@ -40,11 +40,11 @@ export class QuasiNewtonShardUpdater extends SyncUpdater {
     return this.#latest.results;
   }
 
-  override async measure(): Promise<{ squares: Float32Array; tableSquares: number[] }> {
+  override async computeSquaredNorms(): Promise<{ squaredNorms: Float32Array; tableSquares: number[] }> {
     const sum = this.sumFor();
     const { span } = this.state;
     if (sum.hasDense) this.#piece("trialGradient", span, Infinity).set(sum.values);
-    return { squares: new Float32Array(), tableSquares: [] };
+    return { squaredNorms: new Float32Array(), tableSquares: [] };
   }
 
   override expectNorms(): void {}

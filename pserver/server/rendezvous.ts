@@ -1,5 +1,5 @@
-// How server 0 decides which trainers make up a job's next generation. Each trainer has a slot, which is its rank at the
-// start, and gets a rank for each generation.
+// How server 0 decides which trainers make up a job's next generation. Each trainer is known by its rank at the
+// start, and gets a new rank for each generation.
 
 import { randomInt } from "node:crypto";
 import { range } from "../../compute/index.js";
@@ -27,13 +27,13 @@ interface RendezvousHost {
 
 const MAX_RECOVERIES = 2 ** 31;
 
-/** A trainer whose slot is taken waits this many leases for the holder to be found dead. */
+/** A trainer whose initial rank is taken waits this many leases for the holder to be found dead. */
 const STANDBY_LEASES = 1.5;
 
 export class Rendezvous {
   /** The recoveries so far. */
   recoveries = 0;
-  /** The slots that the next generation is waiting for. */
+  /** The initial ranks that the next generation is waiting for. */
   missing: number[] = [];
   readonly #waiting = new Map<Participant, NodeJS.Timeout>();
   /** The last generation that was formed here, and its trainers by rank. */
@@ -41,7 +41,7 @@ export class Rendezvous {
   /** What the generations so far have told of the job. */
   #known?: { job: string; run: string };
   #isBroken = false;
-  /** While the job regroups for a new trainer: the slots of the last generation, none of which is lost. */
+  /** While the job regroups for a new trainer: the initial ranks of the last generation, none of which is lost. */
   #regrouping?: number[];
   #grace?: NodeJS.Timeout;
   #isGraceOver = false;
@@ -59,9 +59,11 @@ export class Rendezvous {
     if (request.isRecovering) this.#known = { job: request.job, run: this.#known?.run || request.run };
     if (request.isRecovering && !this.#live) this.#isBroken = true;
     const giveUp = (): void => {
-      if (!this.#liveSlots.includes(request.slot)) return void this.#waiting.get(participant)?.refresh();
+      if (!this.#liveRanks.includes(request.initialRank)) return void this.#waiting.get(participant)?.refresh();
       this.remove(participant);
-      participant.reject(new PreconditionError(`it is serving a job that has a trainer ${request.slot} already`));
+      participant.reject(
+        new PreconditionError(`it is serving a job that has a trainer ${request.initialRank} already`),
+      );
     };
     this.#waiting.set(participant, setTimeout(giveUp, STANDBY_LEASES * request.leaseSeconds * 1000).unref());
     this.reconcile();
@@ -70,10 +72,10 @@ export class Rendezvous {
   remove(participant: Participant): void {
     clearTimeout(this.#waiting.get(participant));
     if (this.#waiting.delete(participant)) return this.reconcile();
-    // Once it has joined, its membership tells of its end.
+    // After a trainer has joined, its Connect stream reports its loss.
     const { generation, participants = [] } = this.#formed ?? {};
     if (participants.includes(participant) && !generation!.leader)
-      generation!.fail(new PeerLostError(`trainer ${participant.request.slot} was lost`));
+      generation!.fail(new PeerLostError(`trainer ${participant.request.initialRank} was lost`));
   }
 
   /** Called as each generation starts to train. */
@@ -107,16 +109,16 @@ export class Rendezvous {
     const waiting = [...this.#waiting.keys()];
     const live = this.#live;
     if (live) {
-      const newTrainer = waiting.find(({ request }) => !this.#liveSlots.includes(request.slot));
+      const newTrainer = waiting.find(({ request }) => !this.#liveRanks.includes(request.initialRank));
       if (!newTrainer || !live.leader || !live.isRecoverable) return;
-      this.#regrouping = this.#liveSlots;
-      return live.membership.notify(0, { joining: [newTrainer.request.slot] });
+      this.#regrouping = this.#liveRanks;
+      return live.membership.notify(0, { joining: [newTrainer.request.initialRank] });
     }
     if (this.#isBroken) return this.#formGeneration(waiting);
     // Nothing has happened yet, so the first generation takes the trainers that it starts with, as they are.
-    for (const participant of waiting.filter(({ request }) => request.slot < request.trainers)) {
-      const { slot, trainers } = participant.request;
-      this.#assign(participant, { generation: 0, rank: slot, trainers });
+    for (const participant of waiting.filter(({ request }) => request.initialRank < request.trainers)) {
+      const { initialRank, trainers } = participant.request;
+      this.#assign(participant, { generation: 0, rank: initialRank, trainers });
     }
   }
 
@@ -125,21 +127,28 @@ export class Rendezvous {
     return this.host.running() ?? (formed?.error ? undefined : formed);
   }
 
-  get #formedSlots(): number[] {
-    return this.#formed?.participants.map(({ request }) => request.slot) ?? [];
+  get #formedRanks(): number[] {
+    return this.#formed?.participants.map(({ request }) => request.initialRank) ?? [];
   }
 
-  get #liveSlots(): number[] {
+  get #liveRanks(): number[] {
     const live = this.#live;
-    const slots = this.#formedSlots;
+    const initialRanks = this.#formedRanks;
     if (live !== this.#formed?.generation) return live?.membership.ranks ?? [];
-    return live?.leader ? live.membership.ranks.map((rank) => slots[rank]) : slots;
+    return live?.leader ? live.membership.ranks.map((rank) => initialRanks[rank]) : initialRanks;
   }
 
-  #refusal({ job, slot, trainers, leaseSeconds, replaceWithinSeconds, ...counts }: RankRequest): string | undefined {
+  #refusal({
+    job,
+    initialRank,
+    trainers,
+    leaseSeconds,
+    replaceWithinSeconds,
+    ...counts
+  }: RankRequest): string | undefined {
     const isSane = [leaseSeconds, replaceWithinSeconds].every((seconds) => seconds >= 0 && seconds <= MAX_SECONDS);
     const isCounted = trainers > 0 && counts.minTrainers <= MAX_TRAINERS && counts.recoveries <= MAX_RECOVERIES;
-    if (slot >= MAX_TRAINERS || trainers > MAX_TRAINERS || !isSane || !isCounted || leaseSeconds === 0)
+    if (initialRank >= MAX_TRAINERS || trainers > MAX_TRAINERS || !isSane || !isCounted || leaseSeconds === 0)
       return "the request for a rank is malformed";
     if (this.#waiting.size >= MAX_TRAINERS) return "too many trainers are waiting";
     const isOther = this.#known ? this.#known.job !== job : this.host.running() !== undefined;
@@ -147,8 +156,10 @@ export class Rendezvous {
   }
 
   #formGeneration(waiting: readonly Participant[]): void {
-    const bySlot = new Map(waiting.toReversed().map((participant) => [participant.request.slot, participant]));
-    const present = [...bySlot.values()].sort((a, b) => a.request.slot - b.request.slot);
+    const byInitialRank = new Map(
+      waiting.toReversed().map((participant) => [participant.request.initialRank, participant]),
+    );
+    const present = [...byInitialRank.values()].sort((a, b) => a.request.initialRank - b.request.initialRank);
     if (present.length === 0) return;
     this.host.interrupt();
     const { trainers, minTrainers, replaceWithinSeconds, leaseSeconds } = present[0].request;
@@ -158,12 +169,12 @@ export class Rendezvous {
       this.#isGraceOver = true;
       this.reconcile();
     }, graceSeconds * 1000);
-    const awaited = this.#regrouping ?? new Set([...range(trainers), ...this.#formedSlots]);
+    const awaited = this.#regrouping ?? new Set([...range(trainers), ...this.#formedRanks]);
     const run = this.#known?.run ?? "";
 
-    // Rank 0 goes to a trainer that can read the last checkpoint, or else to slot 0.
-    const leader = present.find(({ request }) => run !== "" && request.saved === run) ?? bySlot.get(0);
-    const missing = [...awaited].sort((a, b) => a - b).filter((slot) => !bySlot.has(slot));
+    // Rank 0 goes to a trainer that can read the last checkpoint, or else to initial rank 0.
+    const leader = present.find(({ request }) => run !== "" && request.checkpointRun === run) ?? byInitialRank.get(0);
+    const missing = [...awaited].sort((a, b) => a - b).filter((initialRank) => !byInitialRank.has(initialRank));
     if (!leader || (missing.length > 0 && !(this.#isGraceOver && present.length >= minTrainers))) {
       this.missing = missing;
       for (const participant of waiting) participant.notify({ missing });

@@ -17,8 +17,8 @@ import type {
 import { PeerLostError, PreconditionError, statusOf } from "../../rpc/index.js";
 import { Deferred, formatRanks, waitForPeers, type WaitOptions } from "../../util/index.js";
 import { Generation } from "./generation.js";
+import { checkJoin } from "./join.js";
 import type { Member } from "./membership.js";
-import { checkJoin } from "./plan.js";
 import { type Participant, Rendezvous } from "./rendezvous.js";
 import type { WithShard } from "./service.js";
 import { describeServer } from "./status.js";
@@ -227,14 +227,14 @@ export class Server {
     for (const other of this.#generations.values())
       if (other !== generation) other.abandon("the job has gone on without this trainer");
     this.#markEnded(0);
-    const { heldSquares, recovery } = leader.plan!;
-    const held = heldSquares && this.#heldShard(recovery?.run);
+    const { heldSquaredNorms, recovery } = leader.plan!;
+    const held = heldSquaredNorms && this.#heldShard(recovery?.run);
     if (this.#isDeviceUsed && !held) this.#device = this.close().then(this.openDevice);
     this.#running = generation;
     this.#last = generation;
     this.#isDeviceUsed = true;
     const lost = (): Promise<never> => Promise.reject(new PeerLostError("a server no longer holds the job's state"));
-    void generation.run(leader, held || (heldSquares ? lost() : this.#device), this.options.folder);
+    void generation.run(leader, held || (heldSquaredNorms ? lost() : this.#device), this.options.folder);
     this.#rendezvous.onStarted(generation);
     next.resolve(generation);
   }

@@ -2,7 +2,8 @@
 
 import { performance } from "node:perf_hooks";
 import type { ParameterServerDefinition, RequestHeader } from "../../proto/index.js";
-import { type Handler, type Handlers, readRequest, toBytes, toFloats, unary } from "../../rpc/index.js";
+import { type Handler, type Handlers, readRequest, toFloats, unary } from "../../rpc/index.js";
+import { asBytes } from "../../util/index.js";
 import type { Shard } from "./shard.js";
 import type { TableRequests } from "./table-requests.js";
 
@@ -47,7 +48,7 @@ export function stepHandlers(serve: WithShard): StepHandlers {
     Start: shardHandler((shard, { header, lossScale }) => shard.start(header, lossScale)),
     Read: shardHandler(async (shard, { header, vector, offset, size }) => ({
       offset,
-      values: toBytes(await shard.read(header, vector, { offset, size })),
+      values: asBytes(await shard.read(header, vector, { offset, size })),
     })),
     Push: intakeHandler((shard, request) => shard.push(request)),
     FinishBatch: shardHandler(async (shard, request) => ({

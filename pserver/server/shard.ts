@@ -19,9 +19,9 @@ import type {
 } from "../../proto/index.js";
 import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
 import { Deferred } from "../../util/index.js";
+import { alignedPieces, ALL_PIECES, isInFragment } from "../pieces.js";
 import type { Usage } from "../tables.js";
 import type { StatePiece } from "../updater.js";
-import { ALL_PIECES, isInFragment, piecesIn } from "../wire.js";
 import type { Wait } from "./barrier.js";
 import { GroupRelay } from "./group-relay.js";
 import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
@@ -48,7 +48,7 @@ export abstract class Shard {
   readonly group: GroupRelay;
   readonly #started = new Deferred<void>();
   /** Resolves when the weights are those that `step` starts from. */
-  protected current: Promise<unknown> = this.#started.promise;
+  protected weightsReady: Promise<unknown> = this.#started.promise;
   protected readonly tables: TableRequests;
   protected readonly saver: TableSaver;
 
@@ -94,7 +94,7 @@ export abstract class Shard {
 
   /** Resolves when the tables are those that the header's step starts from. */
   async tablesAt(header: RequestHeader | null): Promise<TableRequests> {
-    await this.current;
+    await this.weightsReady;
     this.checkHeader(header);
     return this.tables;
   }
@@ -102,18 +102,18 @@ export abstract class Shard {
   start(header: RequestHeader | null, lossScale: readonly number[]): void {
     this.checkHeader(header);
     if (this.hasStarted) return;
-    this.setLossScale(lossScale);
+    this.state.lossScale.write(lossScale);
     this.begin();
   }
 
   async read(header: RequestHeader | null, vector: string, span: Span): Promise<Float32Array> {
     this.checkHeader(header);
-    await this.current;
+    await this.weightsReady;
     return this.updater.read(vector, span);
   }
 
   async push(request: PushRequest): Promise<void> {
-    await this.current;
+    await this.weightsReady;
     const trainer = this.checkHeader(request.header);
     await this.updater.update({ ...request, trainer, onWaited: (ms) => (this.stats.waitsMs[trainer] += ms) });
   }
@@ -143,7 +143,7 @@ export abstract class Shard {
     if (request.isEarly) throw new PreconditionError("only a synchronous job's weights may be pulled early");
     const { device, optimizer, weights, wire } = this.state;
     const lossScale = await this.advance(request);
-    const [, isTaken] = await device.read(optimizer.clipAndSkip);
+    const [, isTaken] = await device.read(optimizer.scaleAndProceed);
     await send({ lossScale, isSkipped: isTaken === 0 });
     const buffer = wire.createBuffer(Math.min(this.state.span.size, PIECE_SIZE));
     for (const piece of request.omitsWeights ? [] : this.piecesFor(request))
@@ -151,7 +151,7 @@ export abstract class Shard {
   }
 
   async runVectorOps({ header, sequence, operations }: VectorOpsRequest): Promise<number[][]> {
-    await this.current;
+    await this.weightsReady;
     if (this.checkHeader(header) === 0 && this.updater instanceof QuasiNewtonShardUpdater)
       return this.updater.runVectorOps(sequence, operations);
     throw new PreconditionError("only trainer 0 of a job with lbfgs or owlqn may run vector operations");
@@ -174,19 +174,7 @@ export abstract class Shard {
   }
 
   protected piecesFor({ fragment }: PullRequest): Span[] {
-    return piecesIn(this.state.span).filter(({ offset }) => isInFragment(offset, fragment ?? ALL_PIECES));
-  }
-
-  protected async lossScale(): Promise<number[]> {
-    const { device, lossScale } = this.state;
-    return [...(await device.read(lossScale.state))];
-  }
-
-  protected setLossScale(values: readonly number[]): void {
-    const { device, lossScale } = this.state;
-    if (values.length !== lossScale.state.size)
-      throw new PreconditionError(`a loss scale has ${lossScale.state.size} numbers`);
-    device.write(lossScale.state, Float32Array.from(values));
+    return alignedPieces(this.state.span).filter(({ offset }) => isInFragment(offset, fragment ?? ALL_PIECES));
   }
 
   #expectLoading(header: RequestHeader | null): void {

@@ -2,8 +2,8 @@
 
 import type { ServerStatus } from "../../proto/index.js";
 import { withTimeout } from "../../util/index.js";
+import { estimateFootprint, type Footprint } from "./footprint.js";
 import type { Generation } from "./generation.js";
-import { estimateFootprint, type Footprint } from "./plan.js";
 import type { Shard } from "./shard.js";
 
 /** How long a busy device is waited for, to count its rows. */

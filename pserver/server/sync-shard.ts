@@ -6,7 +6,7 @@ import { isQuasiNewton } from "../../optimizers/index.js";
 import type {
   FinishBatchRequest,
   Join,
-  Progress,
+  RecoveryState,
   PullRequest,
   PullRowsRequest,
   RequestHeader,
@@ -14,10 +14,10 @@ import type {
   SentHeldStateReply,
   SentPullReply,
 } from "../../proto/index.js";
-import { PeerLostError, PIECE_SIZE, PreconditionError, toBytes, toFloats } from "../../rpc/index.js";
-import { Deferred, SerialQueue } from "../../util/index.js";
+import { PeerLostError, PIECE_SIZE, PreconditionError, toFloats } from "../../rpc/index.js";
+import { asBytes, Deferred, inBackground, SerialQueue } from "../../util/index.js";
+import { ALL_PIECES } from "../pieces.js";
 import { strongestAction } from "../updater.js";
-import { ALL_PIECES } from "../wire.js";
 import { Barrier } from "./barrier.js";
 import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
 import { Shard, type ShardContext } from "./shard.js";
@@ -27,9 +27,9 @@ import { SyncUpdater } from "./updaters.js";
 
 export class SyncShard extends Shard {
   /** Set once the step under way has its whole gradient. */
-  #measured?: { progress?: Progress };
+  #pendingStep?: { recoveryState?: RecoveryState };
   /** Of the last step that has been applied. */
-  #last?: { progress?: Progress; squares: Uint8Array };
+  #last?: { recoveryState?: RecoveryState; squaredNorms: Uint8Array };
   /** The number of times that `#batchEnd` has been passed. */
   #sequence = 0;
   /** Resolves when the step under way has been applied. */
@@ -37,7 +37,7 @@ export class SyncShard extends Shard {
   /** Resolves when the last step has been applied to the dense weights, which can then go out while the tables take it. */
   #denseApplied?: Promise<unknown>;
   readonly #batchEnd: Barrier<FinishBatchRequest, SentFinishBatchReply>;
-  /** Keeps the previews of a step apart from one another, and from the step itself. */
+  /** Keeps the speculative updates of a step apart from one another, and from the step itself. */
   readonly #optimizerQueue = new SerialQueue();
 
   static async create(device: Device, leader: Join, context: ShardContext): Promise<SyncShard> {
@@ -54,16 +54,16 @@ export class SyncShard extends Shard {
       ? new QuasiNewtonShardUpdater(state, state.method, trainers, context.wait)
       : new SyncUpdater(state, trainers, context.wait);
     super(leader, state, updater, context);
-    const measure = async (requests: FinishBatchRequest[]): Promise<SentFinishBatchReply> => {
+    const computeNorms = async (requests: FinishBatchRequest[]): Promise<SentFinishBatchReply> => {
       const [{ pass, outerStep, fragment }] = requests;
       updater.sumFor().fragment = fragment ?? ALL_PIECES;
       await updater.startBatch({ step: this.step, pass }, outerStep || undefined);
-      const { squares, tableSquares } = await updater.measure(0);
-      this.#measured = { progress: joinProgress(requests) };
+      const { squaredNorms, tableSquares } = await updater.computeSquaredNorms(0);
+      this.#pendingStep = { recoveryState: joinRecoveryStates(requests) };
       const action = strongestAction(requests.map(({ requested }) => requested));
-      return { action, squares: toBytes(squares), tableSquares };
+      return { action, squaredNorms: asBytes(squaredNorms), tableSquares };
     };
-    this.#batchEnd = new Barrier(trainers, context.wait, this.stats, measure, ({ fragment }, earlier) => {
+    this.#batchEnd = new Barrier(trainers, context.wait, this.stats, computeNorms, ({ fragment }, earlier) => {
       if (fragment && !state.mask) throw new PreconditionError("the job's steps are not in fragments");
       if (earlier.length === trainers - 1) updater.sumFor().expectWhole(fragment ?? ALL_PIECES);
     });
@@ -76,21 +76,25 @@ export class SyncShard extends Shard {
   /** For a shard whose generation has failed. */
   async describeHeld(): Promise<SentHeldStateReply> {
     if (!this.hasStarted) return {};
-    await this.current;
+    await this.weightsReady;
     // This fails if the device has been lost.
-    await this.lossScale();
+    await this.state.lossScale.read();
     const { shard, shards } = this.leader;
-    const next = { isMeasured: this.#measured !== undefined, nextProgress: this.#measured?.progress };
+    const next = {
+      hasNextGradient: this.#pendingStep !== undefined,
+      nextRecoveryState: this.#pendingStep?.recoveryState,
+    };
     return { shard, shards, step: this.step, ...this.#last, ...next };
   }
 
   /** Hands the state of a generation that has failed to the next, at the step of its `leader`'s plan. */
   async handOver(leader: Join, context: ShardContext): Promise<SyncShard> {
-    const { step, slices, heldSquares } = leader.plan!;
+    const { step, slices, heldSquaredNorms } = leader.plan!;
     if (leader.job !== this.leader.job || slices !== this.state.slices) throw new PeerLostError("the job has changed");
-    if (this.#measured && step === this.step + 1) this.#apply(step, { squares: heldSquares!, clipAndSkip: [] });
+    if (this.#pendingStep && step === this.step + 1)
+      this.#apply(step, { squaredNorms: heldSquaredNorms!, scaleAndProceed: [] });
     if (step !== this.step || !this.hasStarted) throw new PeerLostError(`a server no longer holds step ${step}`);
-    await Promise.all([this.current, this.saver.idle, this.#optimizerQueue.idle]);
+    await Promise.all([this.weightsReady, this.saver.idle, this.#optimizerQueue.idle]);
     const next = new SyncShard(leader, this.state, context);
     next.#last = this.#last;
     next.begin();
@@ -99,7 +103,7 @@ export class SyncShard extends Shard {
 
   override async pullRows(request: PullRowsRequest, send: SendRows): Promise<void> {
     const { header, isEarly } = request;
-    await this.current;
+    await this.weightsReady;
     if (!isEarly || header?.step !== this.step + 1) return super.pullRows(request, send);
     this.rankOf(header);
     await this.tables.pull(request, header.step, send, this.#applied.promise);
@@ -111,25 +115,26 @@ export class SyncShard extends Shard {
     const { weights, wire, pool } = this.state;
     const updater = this.updater as SyncUpdater;
     const pieces = this.piecesFor(request).toReversed();
-    await this.current;
-    const preview = pieces.length > 0 ? await updater.preview() : undefined;
+    await this.weightsReady;
+    const speculativeStep = pieces.length > 0 ? await updater.speculativeStep() : undefined;
     const step = request.header!.step - 1;
     if (step !== this.step) this.checkHeader(request.header);
-    const [sum, applied] = step === this.step ? [updater.sumFor(), this.#applied.promise] : [undefined, this.current];
+    const [sum, applied] =
+      step === this.step ? [updater.sumFor(), this.#applied.promise] : [undefined, this.weightsReady];
     const buffer = wire.createBuffer(PIECE_SIZE);
-    await pool.lend(Float32Array, PIECE_SIZE, async (previewed) => {
+    await pool.lend(Float32Array, PIECE_SIZE, async (speculated) => {
       for (const piece of pieces) {
-        await (preview && sum ? Promise.race([sum.whenSummed(piece.offset), applied]) : applied);
-        const isPreviewed = await this.#optimizerQueue.run(async () => {
+        await (speculativeStep && sum ? Promise.race([sum.whenSummed(piece.offset), applied]) : applied);
+        const isSpeculated = await this.#optimizerQueue.run(async () => {
           // Another generation may have the optimizer by now.
           this.context.check();
           if (step !== this.step) return false;
           await updater.startBatch({ step, pass: request.pass });
-          await preview!(piece, previewed);
+          await speculativeStep!(piece, speculated);
           return true;
         });
-        const values = isPreviewed
-          ? previewed.subarray(0, piece.size)
+        const values = isSpeculated
+          ? speculated.subarray(0, piece.size)
           : await applied.then(() => weights.download(piece));
         await send({ offset: piece.offset, values: wire.encodeWeights(values, buffer) });
       }
@@ -137,19 +142,19 @@ export class SyncShard extends Shard {
   }
 
   async finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply> {
-    await this.current;
+    await this.weightsReady;
     return this.#batchEnd.arrive(this.#sequence, this.step, this.checkHeader(request.header), request);
   }
 
   async advance(request: PullRequest): Promise<number[]> {
-    const { header, clipAndSkip } = request;
+    const { header, scaleAndProceed } = request;
     // Trainers with an optimizer of their own, and L-BFGS, may advance by several steps at once. Sync SGD advances by one.
-    const maxSteps = clipAndSkip.length > 0 || this.updater instanceof QuasiNewtonShardUpdater ? Infinity : 1;
-    if (this.#measured && header && header.step > this.step && header.step <= this.step + maxSteps)
+    const maxSteps = scaleAndProceed.length > 0 || this.updater instanceof QuasiNewtonShardUpdater ? Infinity : 1;
+    if (this.#pendingStep && header && header.step > this.step && header.step <= this.step + maxSteps)
       this.#apply(header.step, request);
     this.checkHeader(header);
-    await (this.#denseApplied ?? this.current);
-    return this.lossScale();
+    await (this.#denseApplied ?? this.weightsReady);
+    return this.state.lossScale.read();
   }
 
   checkHeader(header: RequestHeader | null): number {
@@ -158,33 +163,32 @@ export class SyncShard extends Shard {
     throw new PreconditionError(`the call is for step ${header!.step + 1}, but the job is at step ${this.step + 1}`);
   }
 
-  /** Begins to apply the gradient that has been measured, which leads to `step`. */
-  #apply(step: number, request: Pick<PullRequest, "squares" | "clipAndSkip">): void {
+  /** Begins to apply the pending step's gradient, which leads to `step`. */
+  #apply(step: number, request: Pick<PullRequest, "squaredNorms" | "scaleAndProceed">): void {
     // The request's own memory may be reused before the step is over.
-    const squares = new Uint8Array(request.squares);
-    const norms = { trainer: 0, squares: toFloats(squares), clipAndSkip: request.clipAndSkip };
+    const squaredNorms = new Uint8Array(request.squaredNorms);
+    const norms = { trainer: 0, squaredNorms: toFloats(squaredNorms), scaleAndProceed: request.scaleAndProceed };
     this.updater.expectNorms(norms);
     this.stats.stepped(step - this.step);
     this.step = step;
     this.#sequence++;
-    this.#last = { ...this.#measured, squares };
-    this.#measured = undefined;
+    this.#last = { ...this.#pendingStep, squaredNorms };
+    this.#pendingStep = undefined;
     const dense = new Deferred<void>();
     const letWeightsOut = (): Promise<void> => {
       dense.resolve();
       return setImmediate();
     };
-    this.current = this.#optimizerQueue.run(() => this.updater.finishBatch(norms, letWeightsOut));
-    this.#denseApplied = Promise.race([dense.promise, this.current]);
-    this.#denseApplied.catch(() => {});
-    this.#applied.resolve(this.current);
+    this.weightsReady = this.#optimizerQueue.run(() => this.updater.finishBatch(norms, letWeightsOut));
+    this.#denseApplied = inBackground(Promise.race([dense.promise, this.weightsReady]));
+    this.#applied.resolve(this.weightsReady);
     this.#applied = new Deferred();
   }
 }
 
-/** Trainer 0's progress with the cost of all, if all have sent theirs. */
-function joinProgress(requests: readonly FinishBatchRequest[]): Progress | undefined {
-  const all = requests.flatMap(({ progress }) => progress ?? []);
+/** Trainer 0's state with the cost of all, if all have sent theirs. */
+function joinRecoveryStates(requests: readonly FinishBatchRequest[]): RecoveryState | undefined {
+  const all = requests.flatMap(({ recoveryState }) => recoveryState ?? []);
   if (all.length < requests.length) return undefined;
   return { ...all[0], statistics: Buffer.from(all[0].statistics), cost: all.reduce((sum, { cost }) => sum + cost, 0) };
 }

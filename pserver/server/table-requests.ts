@@ -1,8 +1,15 @@
 // A server's answers to calls about tables. A device trusts its keys and sizes, so each is checked here first.
 
-import { joinArrays } from "../../compute/index.js";
-import { pick } from "../../embedding/index.js";
-import { type Clock, ownersOf, piecesOf, type RowStore, type ShardNumber, type Span } from "../../optimizers/index.js";
+import { gatherByIndex } from "../../embedding/index.js";
+import {
+  type Clock,
+  ownersOf,
+  piecesOf,
+  type RowStore,
+  type ShardNumber,
+  type Span,
+  subarrayOf,
+} from "../../optimizers/index.js";
 import type {
   ListRowsReply,
   ListRowsRequest,
@@ -11,11 +18,12 @@ import type {
   SentPullRowsReply,
   WriteRowsRequest,
 } from "../../proto/index.js";
-import { PreconditionError, toBytes, toFloats, toWords } from "../../rpc/index.js";
-import { ArrayPool } from "../../util/index.js";
+import { PreconditionError, toFloats, toWords } from "../../rpc/index.js";
+import { ArrayPool, asBytes, joinArrays } from "../../util/index.js";
+import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
 import type { TableGradients } from "../table-gradients.js";
 import type { LocalTables, Usage } from "../tables.js";
-import { decodeRowsInto, encodeRows, MAX_KEYS_IN_PULL, rowsInPiece, widthOfWire, type WireType } from "../wire.js";
+import { decodeRowsInto, encodeRows, widthOfWire, type WireType } from "../wire.js";
 import { expectWithin } from "./limits.js";
 
 const MAX_PIECES = 1 << 16;
@@ -24,9 +32,6 @@ const MAX_HELD_BYTES = 2 ** 32;
 
 /** Sends a reply, and resolves when its memory may be reused. */
 export type SendRows = (reply: SentPullRowsReply) => Promise<void>;
-
-const keysIn = (keys: Uint32Array, { offset, size }: Span): Uint32Array =>
-  keys.subarray(2 * offset, 2 * (offset + size));
 
 export class TableRequests {
   readonly #pool = new ArrayPool();
@@ -48,16 +53,20 @@ export class TableRequests {
     const keys = this.#keys(store, request.keys, MAX_KEYS_IN_PULL);
     const pieces = [...piecesOf({ offset: 0, size: keys.length / 2 }, rowsInPiece(width))];
     const clock = { step, pass };
-    this.tables.count(name);
-    if (request.omitsValues) return send({ found: toBytes(await this.tables.contains(name, keys)) });
+    this.tables.recordRequest(name);
+    if (request.omitsValues) return send({ found: asBytes(await this.tables.contains(name, keys)) });
     if (training && !vector) return this.#pullForTraining(name, keys, pieces, clock, send, applied);
     for (const piece of pieces) {
-      const { values, found } = await this.tables.read(name, vector ? { vector } : { clock }, keysIn(keys, piece));
-      await send({ first: piece.offset, values: toBytes(values), found: toBytes(found) });
+      const { values, found } = await this.tables.read(
+        name,
+        vector ? { vector } : { clock },
+        subarrayOf(keys, 2, piece),
+      );
+      await send({ first: piece.offset, values: asBytes(values), found: asBytes(found) });
     }
   }
 
-  push({ table, place, piece, ...sent }: PushRowsRequest, into: TableGradients): void {
+  push({ table, sumOrder, piece, ...sent }: PushRowsRequest, into: TableGradients): void {
     const { size, frozen } = this.tables.byName.get(table)?.shape ?? { frozen: true };
     if (frozen || piece >= MAX_PIECES)
       throw new PreconditionError(`there is no piece ${piece} of a table "${table}" to train`);
@@ -70,11 +79,11 @@ export class TableRequests {
       counts.includes(0)
     )
       throw new PreconditionError(`each key of ${table} needs a count above 0 and ${size} values`);
-    expectWithin("the bytes of a step's rows", into.heldBytes, 0, MAX_HELD_BYTES);
+    expectWithin("the bytes of a step's rows", into.heldBytes + 4 * length, 0, MAX_HELD_BYTES);
     const gradient = into.allocate({ keys, counts }, length);
     decodeRowsInto(this.wire, sent.values, gradient.values);
-    this.tables.count(table);
-    into.add({ table, place, gradient }, piece);
+    this.tables.recordRequest(table);
+    into.add({ table, sumOrder, gradient }, piece);
   }
 
   write({ store: name, entries, values: bytes }: WriteRowsRequest): Promise<void> {
@@ -92,7 +101,7 @@ export class TableRequests {
     const store = this.#store(name);
     if (page >= store.pages) throw new PreconditionError(`${name} has no page ${page} of keys`);
     const { keys, scores } = await store.entriesOn(page);
-    return { entries: { keys: toBytes(keys), scores: toBytes(scores) }, isLast: page === store.pages - 1 };
+    return { entries: { keys: asBytes(keys), scores: asBytes(scores) }, isLast: page === store.pages - 1 };
   }
 
   async usage(name: string): Promise<Usage> {
@@ -126,14 +135,14 @@ export class TableRequests {
       sendRows(some.length / 2, reply, (into) => table.read(some, clock, true, into));
 
     if (!applied) {
-      for (const piece of pieces) await sendCurrent(keysIn(keys, piece), { first: piece.offset });
+      for (const piece of pieces) await sendCurrent(subarrayOf(keys, 2, piece), { first: piece.offset });
       return;
     }
     const checks: (() => Promise<Uint32Array>)[] = [];
     for (const piece of pieces)
       checks.push(
         await sendRows(piece.size, { first: piece.offset }, (into) =>
-          table.readAhead(keysIn(keys, piece), clock, into),
+          table.readAhead(subarrayOf(keys, 2, piece), clock, into),
         ),
       );
     await applied;
@@ -143,7 +152,7 @@ export class TableRequests {
     const changed = joinArrays(lists);
     for (const part of piecesOf({ offset: 0, size: changed.length }, rowsInPiece(size))) {
       const indices = changed.subarray(part.offset, part.offset + part.size);
-      await sendCurrent(pick(keys, 2, indices), { indices: toBytes(indices) });
+      await sendCurrent(gatherByIndex(keys, 2, indices), { indices: asBytes(indices) });
     }
   }
 

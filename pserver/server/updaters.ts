@@ -1,10 +1,17 @@
 // The updaters that a server hosts, which apply the optimizer to its shard.
 
-import { BLOCK_SIZE, BlockVector, type Clock, overlap, type Preview, type Span } from "../../optimizers/index.js";
+import {
+  BLOCK_SIZE,
+  BlockVector,
+  type Clock,
+  overlap,
+  type SpeculativeStep,
+  type Span,
+} from "../../optimizers/index.js";
 import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
+import { fragmentMask } from "../pieces.js";
 import { TableGradients } from "../table-gradients.js";
 import { ParameterUpdater, type StatePiece } from "../updater.js";
-import { fragmentMask } from "../wire.js";
 import type { Wait } from "./barrier.js";
 import { type GradientPiece, GradientSum } from "./gradient-sum.js";
 import type { ShardState } from "./shard-state.js";
@@ -12,10 +19,10 @@ import type { ShardState } from "./shard-state.js";
 /** What all shards must agree on before any takes a step, so that they clip or skip alike. */
 interface GlobalNorms {
   readonly trainer: number;
-  /** The squared norms of all the job's blocks and tables, from every shard's `measure`. If empty, the dense weights stay. */
-  readonly squares: Float32Array;
+  /** The squared norms of all the job's blocks and tables, from every shard's `computeSquaredNorms`. If empty, the dense weights stay. */
+  readonly squaredNorms: Float32Array;
   /** If the trainers have decided that themselves: the tables' gradient's factor, and 1 to take the step or 0 to skip it. */
-  readonly clipAndSkip: readonly number[];
+  readonly scaleAndProceed: readonly number[];
 }
 
 export abstract class ShardUpdater extends ParameterUpdater {
@@ -41,42 +48,42 @@ export abstract class ShardUpdater extends ParameterUpdater {
   }
 
   /** The squared norm of each of this shard's blocks, and each table's sums of squares end to end. */
-  async measure(trainer: number): Promise<{ squares: Float32Array; tableSquares: number[] }> {
+  async computeSquaredNorms(trainer: number): Promise<{ squaredNorms: Float32Array; tableSquares: number[] }> {
     const { device, layout, span, optimizer, mask } = this.state;
     const sum = this.sumFor(trainer);
-    const tableSquares = layout.tables.flatMap((table) => Array.from(sum.tables.measure(table)));
-    if (!sum.hasDense) return { squares: new Float32Array(), tableSquares };
+    const tableSquares = layout.tables.flatMap((table) => Array.from(sum.tables.merge(table)));
+    if (!sum.hasDense) return { squaredNorms: new Float32Array(), tableSquares };
     this.stage(sum);
     if (mask) device.write(mask, fragmentMask(layout.blocks, sum.fragment));
-    await optimizer.measure();
-    const squares = await device.read(optimizer.squares, span.offset / BLOCK_SIZE, span.size / BLOCK_SIZE);
-    return { squares, tableSquares };
+    await optimizer.computeSquaredNorms();
+    const squaredNorms = await device.read(optimizer.squaredNorms, span.offset / BLOCK_SIZE, span.size / BLOCK_SIZE);
+    return { squaredNorms, tableSquares };
   }
 
   /** Refuses norms that do not fit what has been pushed. */
-  expectNorms({ trainer, squares, clipAndSkip }: GlobalNorms): void {
+  expectNorms({ trainer, squaredNorms, scaleAndProceed }: GlobalNorms): void {
     const { layout, span } = this.state;
-    if (squares.length !== (squares.length === 0 && clipAndSkip.length > 0 ? 0 : layout.parts))
-      throw new PreconditionError("a norm is needed for every block and table, or clip_and_skip");
-    if (span.size > 0 && this.sumFor(trainer).hasDense !== squares.length > 0)
+    if (squaredNorms.length !== (squaredNorms.length === 0 && scaleAndProceed.length > 0 ? 0 : layout.parts))
+      throw new PreconditionError("a norm is needed for every block and table, or scale_and_proceed");
+    if (span.size > 0 && this.sumFor(trainer).hasDense !== squaredNorms.length > 0)
       throw new PreconditionError("norms are needed exactly when a dense gradient has been pushed");
   }
 
   /** Calls `onDenseApplied` before it turns to the tables. */
   async finishBatch(
-    { trainer, squares, clipAndSkip }: GlobalNorms,
+    { trainer, squaredNorms, scaleAndProceed }: GlobalNorms,
     onDenseApplied?: () => Promise<void>,
   ): Promise<void> {
     const { device, optimizer, tables } = this.state;
     const sum = this.sumFor(trainer);
-    if (squares.length > 0) {
-      device.write(optimizer.squares, squares);
+    if (squaredNorms.length > 0) {
+      device.write(optimizer.squaredNorms, squaredNorms);
       await optimizer.apply();
       await optimizer.check();
     }
-    if (clipAndSkip.length > 0) device.write(optimizer.clipAndSkip, Float32Array.from(clipAndSkip));
+    if (scaleAndProceed.length > 0) device.write(optimizer.scaleAndProceed, Float32Array.from(scaleAndProceed));
     if (tables.byName.size > 0) await onDenseApplied?.();
-    await tables.apply(sum.tables, this.#clock, optimizer.clipAndSkip);
+    await tables.apply(sum.tables, this.#clock, optimizer.scaleAndProceed);
     this.drop(trainer);
   }
 
@@ -103,7 +110,7 @@ export abstract class ShardUpdater extends ParameterUpdater {
 /** Adds up all trainers' slices, and applies the optimizer once. */
 export class SyncUpdater extends ShardUpdater {
   #sum?: GradientSum;
-  #preview?: Promise<Preview | undefined>;
+  #speculativeStep?: Promise<SpeculativeStep | undefined>;
   readonly #tables = new TableGradients();
 
   constructor(
@@ -126,8 +133,10 @@ export class SyncUpdater extends ShardUpdater {
   }
 
   /** For pieces of the step under way, if their weights can be known before all its norms are. */
-  preview(): Promise<Preview | undefined> {
-    return (this.#preview ??= this.state.optimizer.compilePreview(Math.min(PIECE_SIZE, this.state.span.size)));
+  speculativeStep(): Promise<SpeculativeStep | undefined> {
+    return (this.#speculativeStep ??= this.state.optimizer.compileSpeculativeStep(
+      Math.min(PIECE_SIZE, this.state.span.size),
+    ));
   }
 }
 

@@ -4,25 +4,25 @@
 import { allGatherNumbers, fanOutFor, treeBroadcast } from "../../collective/index.js";
 import { ceilDiv, range } from "../../compute/index.js";
 import { HostView, ParameterLayout } from "../../optimizers/index.js";
-import { toBytes, toFloats, toWords } from "../../rpc/index.js";
-import { Deferred } from "../../util/index.js";
+import { toFloats, toWords } from "../../rpc/index.js";
+import { asBytes, inBackground } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import type { PeerGroup } from "../client/peer-group.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
-import type { PlacedGradient } from "../table-gradients.js";
+import type { OrderedGradient } from "../table-gradients.js";
 import { LocalTables, type Tables } from "../tables.js";
 import { stepActions, strongestAction } from "../updater.js";
 import type { BatchClock, StatePiece, Step, StepAction, UpdaterSettings } from "../updater.js";
 import { decodeRowsInto, encodeRows, widthOfWire, Wire } from "../wire.js";
-import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./local.js";
+import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./device-updater.js";
 import { Reducer } from "./reducer.js";
 
 export class AllReduceUpdater extends DeviceUpdater {
   readonly tables: Tables;
   readonly #reducer: Reducer;
-  /** The sums that are under way, by round of slices and then by bucket. */
+  /** The sums that are under way, by microstep and then by bucket. */
   #sums: Promise<unknown>[][] = [];
-  #rows: PlacedGradient[] = [];
+  #rows: OrderedGradient[] = [];
 
   static async create(
     group: PeerGroup,
@@ -51,7 +51,7 @@ export class AllReduceUpdater extends DeviceUpdater {
     for (const [name, vector] of wire.rankState) this.rankState.set(name, vector);
     this.tables = tableHost instanceof RemoteParameters ? tableHost.tables : tableHost;
     if (tableHost instanceof LocalTables && wire.type !== "f32")
-      tableHost.round = (rows) => decodeRowsInto(wire.type, encodeRows(wire.type, rows), rows);
+      tableHost.roundToWire = (rows) => decodeRowsInto(wire.type, encodeRows(wire.type, rows), rows);
     if (tableHost instanceof LocalTables && group.mesh.rank === 0)
       tableHost.onWrite = (store, { keys, scores }, rows) =>
         group.allGatherObject("rows", { metadata: store, arrays: [keys, scores, rows] });
@@ -59,7 +59,7 @@ export class AllReduceUpdater extends DeviceUpdater {
 
   override async start(state?: AsyncIterable<StatePiece>): Promise<void> {
     const { group, tableHost, step } = this;
-    // Receives the rows that trainer 0 sent while loading them. A round with no message ends them.
+    // Receives the rows that trainer 0 sent while loading them. An all-gather with no message ends them.
     for (let rows; (rows = (await group.allGatherObject<string>("rows")).at(0));) {
       const [keys, scores] = rows.arrays.map(toWords);
       await this.tables.write(rows.metadata, { keys, scores }, toFloats(rows.arrays[2]));
@@ -67,12 +67,11 @@ export class AllReduceUpdater extends DeviceUpdater {
     await super.start(state);
     if (tableHost instanceof RemoteParameters && state) await tableHost.start();
     for (const vector of this.optimizer.vectors.keys()) await this.#broadcast(vector);
-    const { device } = step.weights;
-    const own = state && { metadata: null, arrays: [await device.read(step.lossScale.state)] };
-    device.write(step.lossScale.state, toFloats((await group.allGatherObject("lossScale", own))[0].arrays[0]));
+    const own = state && { metadata: await step.lossScale.read(), arrays: [] };
+    step.lossScale.write((await group.allGatherObject("lossScale", own))[0].metadata);
   }
 
-  /** Broadcasts the weights, since unlike devices round differently and would otherwise drift apart for ever. */
+  /** Broadcasts the weights, since unlike devices microstep differently and would otherwise drift apart for ever. */
   override startPass(): Promise<void> {
     return this.#broadcast("weight");
   }
@@ -86,14 +85,11 @@ export class AllReduceUpdater extends DeviceUpdater {
   override onBucketReady(slice: number, last: number): void {
     const { mesh } = this.group;
     const { buckets } = this.step.layout;
-    const round = Math.floor(slice / mesh.size);
-    for (const bucket of buckets.slice(this.#sums[round].length, last + 1)) {
+    const microstep = Math.floor(slice / mesh.size);
+    for (const bucket of buckets.slice(this.#sums[microstep].length, last + 1)) {
       const call = `allReduce(${bucket.size} at ${bucket.offset}, step ${this.clock.step + 1})`;
-      const sum = new Deferred();
-      sum.resolve(
-        this.group.collective("wire", call, this.#reducer.prepare(bucket, round, slice < this.settings.slices)),
-      );
-      this.#sums[round].push(sum.promise);
+      const sum = this.#reducer.prepare(bucket, microstep, slice < this.settings.slices);
+      this.#sums[microstep].push(inBackground(this.group.collective("wire", call, sum)));
     }
   }
 
@@ -106,7 +102,7 @@ export class AllReduceUpdater extends DeviceUpdater {
 
   async finishBatch(requested: StepAction): Promise<StepAction> {
     const { tableHost, clock, group } = this;
-    // A trainer with no slice in the last round still sums its blocks.
+    // A trainer with no slice in the last microstep still sums its blocks.
     this.onBucketReady((this.#sums.length - 1) * group.mesh.size + group.mesh.rank, Infinity);
     await Promise.all(this.#sums.flat());
     if (tableHost instanceof LocalTables) {
@@ -116,8 +112,8 @@ export class AllReduceUpdater extends DeviceUpdater {
     }
     const { action, tableSquares } = await tableHost.finishBatch({ pass: clock.pass, requested });
     await this.applyDense(tableSquares);
-    const clipAndSkip = await this.step.weights.device.read(this.optimizer.clipAndSkip);
-    await tableHost.pull({ clipAndSkip: [...clipAndSkip], omitsWeights: true }, clock.step + 1);
+    const scaleAndProceed = await this.step.weights.device.read(this.optimizer.scaleAndProceed);
+    await tableHost.pull({ scaleAndProceed: [...scaleAndProceed], omitsWeights: true }, clock.step + 1);
     return action;
   }
 
@@ -131,15 +127,15 @@ export class AllReduceUpdater extends DeviceUpdater {
     }
     const { wire } = this.settings;
     const messages = await this.group.allGatherObject("gradients", {
-      metadata: { requested, places: this.#rows.map(({ table, place }) => ({ table, place })) },
+      metadata: { requested, parts: this.#rows.map(({ table, sumOrder }) => ({ table, sumOrder })) },
       arrays: this.#rows.flatMap(({ gradient: { keys, counts, values } }) => [keys, counts, encodeRows(wire, values)]),
     });
     for (const { metadata, arrays } of messages) {
-      for (const [i, { table, place }] of metadata.places.entries()) {
+      for (const [i, { table, sumOrder }] of metadata.parts.entries()) {
         const [keys, counts] = arrays.slice(3 * i, 3 * i + 2).map(toWords);
         const gradient = this.sparse.allocate({ keys, counts }, arrays[3 * i + 2].length / widthOfWire(wire));
         decodeRowsInto(wire, arrays[3 * i + 2], gradient.values);
-        this.sparse.add({ table, place, gradient });
+        this.sparse.add({ table, sumOrder, gradient });
       }
     }
     return strongestAction(messages.map(({ metadata }) => metadata.requested));
@@ -152,7 +148,7 @@ export class AllReduceUpdater extends DeviceUpdater {
     for (const bucket of this.step.layout.buckets) {
       const values = mesh.rank === 0 ? await vector.read(bucket) : new Float32Array(bucket.size);
       const tree = { root: 0, fanOut: fanOutFor(values.byteLength, mesh.size) };
-      await this.group.collective("wire", `broadcast(${name})`, (peers) => treeBroadcast(peers, tree, toBytes(values)));
+      await this.group.collective("wire", `broadcast(${name})`, (peers) => treeBroadcast(peers, tree, asBytes(values)));
       if (mesh.rank > 0) vector.write(bucket.offset, values);
     }
   }

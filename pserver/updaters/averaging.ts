@@ -1,14 +1,14 @@
 // Local SGD and elastic averaging. A trainer runs the optimizer on its own share of each batch, and every few steps
-// moves a centre that the servers hold. To them that move is a gradient, for the outer optimizer.
+// moves a centre that the servers hold. Its delta from the centre is the outer optimizer's gradient.
 // Tables stay on the servers, and take every step.
 
-import { add, assign, joinArrays, mul, type Program, sub } from "../../compute/index.js";
-import { HostView, joinParts, type Span, type SparseGradient, type TableShape } from "../../optimizers/index.js";
-import { toBytes } from "../../rpc/index.js";
+import { add, assign, mul, type Program, sub } from "../../compute/index.js";
+import { HostView, joinParts, type Span, type SparseGradient, type TableConfig } from "../../optimizers/index.js";
+import { asBytes, joinArrays } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
-import { outerSlotsOf } from "../outer.js";
+import { outerSlotsOf } from "../outer-optimizer.js";
 import {
   type BatchClock,
   isLastBatch,
@@ -17,12 +17,13 @@ import {
   type StepAction,
   type UpdaterSettings,
 } from "../updater.js";
+import { pairsOf } from "./accumulator.js";
+import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./device-updater.js";
 import { type Exchange, FragmentExchange } from "./fragments.js";
-import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer, pairsOf } from "./local.js";
 
 interface Programs {
-  /** Moves the weights towards the centre, and leaves that move in the step's gradients. */
-  readonly move: Program;
+  /** Moves the weights towards the centre, and leaves that delta in the step's gradients. */
+  readonly applyDelta: Program;
   /** Makes the weights the centre. */
   readonly resetToCentre: Program;
   readonly fragments?: FragmentExchange;
@@ -48,17 +49,17 @@ export class AveragingUpdater extends DeviceUpdater {
     const centre = await weights.zerosLike();
     const share = (elasticity ?? 1) / trainers;
     const pairs = pairsOf(weights, centre);
-    const moves = pairs.flatMap(([own, middle], i) => {
-      const move = mul(sub(middle, own), share);
-      return [assign(gradients.arenas[i].variable, move), assign(own, add(own, move))];
+    const deltas = pairs.flatMap(([local, central], i) => {
+      const delta = mul(sub(central, local), share);
+      return [assign(gradients.arenas[i].variable, delta), assign(local, add(local, delta))];
     });
     const { fragments: count, period } = settings;
     const programs = {
       fragments: count
         ? await FragmentExchange.create(step, centre, share, { count, stride: period / count })
         : undefined,
-      move: await weights.device.compile(moves),
-      resetToCentre: await weights.device.compile(pairs.map(([own, middle]) => assign(own, middle))),
+      applyDelta: await weights.device.compile(deltas),
+      resetToCentre: await weights.device.compile(pairs.map(([local, central]) => assign(local, central))),
     };
     const optimizer = await compileLocalOptimizer(settings, step, settings.slices / trainers, trainers);
     const servers = new RemoteParameters(client, step.layout, centre, settings);
@@ -110,7 +111,7 @@ export class AveragingUpdater extends DeviceUpdater {
     const { servers, clock } = this;
     const { layout } = this.step;
     const trained = layout.tables.filter(({ frozen }) => !frozen);
-    await this.applyDense(layout.tables.map((table) => this.sparse.total(table)));
+    await this.applyDense(layout.tables.map((table) => this.sparse.squaredNorm(table)));
     const { fragments } = this.programs;
     if (fragments && !isLastBatch(clock)) return fragments.finishBatch(clock, requested);
     const exchanges = isLastBatch(clock) || (clock.batch + 1) % this.settings.period === 0;
@@ -118,15 +119,17 @@ export class AveragingUpdater extends DeviceUpdater {
 
     await this.check();
     const rows = trained.length > 0 ? this.#pushRows(trained) : undefined;
-    await Promise.all([rows, exchanges ? this.#pushMove() : undefined]);
+    await Promise.all([rows, exchanges ? this.#pushDelta() : undefined]);
     if (exchanges && this.outer) this.outer.steps++;
-    const { action, blockSquares } = await servers.finishBatch({
+    const { action, blockSquaredNorms } = await servers.finishBatch({
       pass: clock.pass,
       outerStep: this.outer?.steps,
       requested: exchanges ? requested : "CONTINUE",
     });
-    const squares = exchanges ? toBytes(joinArrays([blockSquares, new Float32Array(layout.tables.length)])) : undefined;
-    await servers.pull({ squares, clipAndSkip: [1, 1], omitsWeights: !exchanges }, clock.step + 1);
+    const squaredNorms = exchanges
+      ? asBytes(joinArrays([blockSquaredNorms, new Float32Array(layout.tables.length)]))
+      : undefined;
+    await servers.pull({ squaredNorms, scaleAndProceed: [1, 1], omitsWeights: !exchanges }, clock.step + 1);
     if (exchanges && !this.isElastic) await this.programs.resetToCentre.run();
     return action;
   }
@@ -150,32 +153,32 @@ export class AveragingUpdater extends DeviceUpdater {
   }
 
   /** The outer optimizer counts a step for each round of the fragments. */
-  readonly #exchangeFragment: Exchange = (fragment, moves, step, requested) => {
+  readonly #exchangeFragment: Exchange = (fragment, deltas, step, requested) => {
     const { servers, outer } = this;
     const { pass } = this.clock;
     const outerStep = outer && outer.steps + 1;
     if (outer && fragment.index === fragment.count - 1) outer.steps++;
-    return servers.client.inBackground(async () => {
-      await servers.push(servers.client.options.rank, moves, fragment).finish();
-      const { action, blockSquares } = await servers.finishBatch({ pass, outerStep, requested, fragment });
-      await servers.pull({ squares: toBytes(blockSquares), clipAndSkip: [1, 1], fragment }, step);
+    return servers.client.startOverlapped(async () => {
+      await servers.push(servers.client.options.rank, deltas, fragment).finish();
+      const { action, blockSquaredNorms } = await servers.finishBatch({ pass, outerStep, requested, fragment });
+      await servers.pull({ squaredNorms: asBytes(blockSquaredNorms), scaleAndProceed: [1, 1], fragment }, step);
       return action;
     });
   };
 
-  async #pushMove(): Promise<void> {
-    await this.programs.move.run();
+  async #pushDelta(): Promise<void> {
+    await this.programs.applyDelta.run();
     await this.servers.push(this.servers.client.options.rank, this.#gradients).finish();
   }
 
   /** Each trainer has its own loss scale and its own norm to clip, so it sends what its own optimizer would apply. */
-  async #pushRows(tables: readonly TableShape[]): Promise<void> {
+  async #pushRows(tables: readonly TableConfig[]): Promise<void> {
     const { rank, trainers } = this.servers.client.options;
-    const [factor, proceed] = await this.step.weights.device.read(this.optimizer.clipAndSkip);
+    const [factor, proceed] = await this.step.weights.device.read(this.optimizer.scaleAndProceed);
     const scaled = (proceed ? tables : []).map(({ name: table, size }) => {
       const sum = joinParts(this.sparse.sums.get(table) as SparseGradient[], size);
       const values = sum.values.map((value) => value * (factor / trainers));
-      return { table, place: rank, gradient: { ...sum, values } };
+      return { table, sumOrder: rank, gradient: { ...sum, values } };
     });
     await this.servers.pushRows(scaled);
   }

@@ -7,7 +7,7 @@ import type { Phases } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import { LocalTables } from "../tables.js";
-import { type SolverProgress, type StatePiece, type StepAction, stepActions, TrainerUpdater } from "../updater.js";
+import { type SolverState, type StatePiece, type StepAction, stepActions, TrainerUpdater } from "../updater.js";
 
 /** The model as it lies on the device: its weight and then any bias. */
 export interface LinearModel {
@@ -24,7 +24,7 @@ export class BoosterUpdater extends TrainerUpdater {
   constructor(
     private readonly model: LinearModel,
     private readonly setup: BoosterSetup,
-    override progress: SolverProgress,
+    override solverState: SolverState,
     private readonly phases: Phases,
     private readonly client?: ParameterClient,
   ) {
@@ -44,8 +44,8 @@ export class BoosterUpdater extends TrainerUpdater {
       own.set(await weights.read(layout.parameters[i]), i * problem.groups * problem.features);
     this.#weights = Float32Array.from(await broadcast(sliceGroup, own));
     this.#uploadWeights();
-    const [isConverged] = await broadcast(sliceGroup, [Number(this.progress.isConverged)]);
-    this.progress = { isConverged: isConverged > 0 };
+    const [isConverged] = await broadcast(sliceGroup, [Number(this.solverState.isConverged)]);
+    this.solverState = { isConverged: isConverged > 0 };
   }
 
   async update(): Promise<void> {}
@@ -66,7 +66,7 @@ export class BoosterUpdater extends TrainerUpdater {
         "shotgun, a lower learningRate, or scaling the inputs",
       );
     this.#uploadWeights();
-    this.progress = { losses, isConverged };
+    this.solverState = { losses, isConverged };
     return true;
   }
 

@@ -1,16 +1,16 @@
 // Local SGD's exchange in fragments, beside the steps (Streaming DiLoCo: Douillard and others, 2025). Each fragment has
-// its turn once a period. Its move travels while the trainer goes on, and when the next fragment's turn comes, the
+// its turn once a period. Its delta travels while the trainer goes on, and when the next fragment's turn comes, the
 // trainer puts the new centre in place of the weights that it had sent.
 
 import { add, assign, mul, type Program, sub, Variable, where } from "../../compute/index.js";
 import { allBlocks, type BlockVector, HostView } from "../../optimizers/index.js";
+import { type Fragment, fragmentMask } from "../pieces.js";
 import type { BatchClock, Step, StepAction } from "../updater.js";
-import { type Fragment, fragmentMask } from "../wire.js";
 
-/** Begins to exchange a fragment of the `moves` for that of the centre at `step`, and returns a wait for that. */
+/** Begins to exchange a fragment of the `deltas` for that of the centre at `step`, and returns a wait for that. */
 export type Exchange = (
   fragment: Fragment,
-  moves: HostView,
+  deltas: HostView,
   step: number,
   requested: StepAction,
 ) => () => Promise<StepAction>;
@@ -19,7 +19,7 @@ export class FragmentExchange {
   #underWay?: () => Promise<StepAction>;
   #requested: StepAction = "CONTINUE";
 
-  /** A fragment's turn lasts `stride` steps. A move is `share` of the way from the weights to the `centre`. */
+  /** A fragment's turn lasts `stride` steps. A delta is `share` of the way from the weights to the `centre`. */
   static async create(
     { weights, layout }: Step,
     centre: BlockVector,
@@ -27,44 +27,46 @@ export class FragmentExchange {
     { count, stride }: { count: number; stride: number },
   ): Promise<FragmentExchange> {
     const { device } = weights;
-    const moves = await weights.zerosLike();
+    const deltas = await weights.zerosLike();
     const sent = await weights.zerosLike();
     const mask = new Variable([layout.blocks, 1]);
     await device.allocate([mask]);
     const arenas = weights.arenas.map((arena, i) => {
-      const [own, middle, move, before] = [weights, centre, moves, sent].map((vector) => vector.arenas[i].variable);
-      return { own, middle, move, before, isChosen: allBlocks(arena).spread(mask) };
+      const [local, central, delta, before] = [weights, centre, deltas, sent].map(
+        (vector) => vector.arenas[i].variable,
+      );
+      return { local, central, delta, before, isChosen: allBlocks(arena).spread(mask) };
     });
-    const measure = await device.compile(
-      arenas.flatMap(({ own, middle, move, before }) => [
-        assign(move, mul(sub(middle, own), share)),
-        assign(before, own),
+    const computeDeltas = await device.compile(
+      arenas.flatMap(({ local, central, delta, before }) => [
+        assign(delta, mul(sub(central, local), share)),
+        assign(before, local),
       ]),
     );
     const merge = await device.compile(
-      arenas.map(({ own, middle, before, isChosen }) =>
-        assign(own, where(isChosen, add(middle, sub(own, before)), own)),
+      arenas.map(({ local, central, before, isChosen }) =>
+        assign(local, where(isChosen, add(central, sub(local, before)), local)),
       ),
     );
     const choose = (fragment: Fragment): void => device.write(mask, fragmentMask(layout.blocks, fragment));
-    return new FragmentExchange(count, stride, new HostView(moves), { choose, measure, merge });
+    return new FragmentExchange(count, stride, new HostView(deltas), { choose, computeDeltas, merge });
   }
 
   private constructor(
     private readonly count: number,
     private readonly stride: number,
-    private readonly moves: HostView,
-    private readonly programs: { choose(fragment: Fragment): void; measure: Program; merge: Program },
+    private readonly deltas: HostView,
+    private readonly programs: { choose(fragment: Fragment): void; computeDeltas: Program; merge: Program },
   ) {}
 
-  /** Begins a fragment's turn, if one is due before this batch. None would end with the pass, which exchanges all. */
+  /** Begins a fragment's turn, if one is due before this batch. None begins in a pass's last stride, since the end of a pass exchanges all weights. */
   async startBatch({ step, batch, batches }: BatchClock, exchange: Exchange): Promise<void> {
     const { count, stride, programs } = this;
     if (batch === 0 || batch % stride !== 0 || batch + stride >= batches) return;
     const fragment = { index: (batch / stride - 1) % count, count };
     programs.choose(fragment);
-    await programs.measure.run();
-    this.#underWay = exchange(fragment, this.moves, step + stride, this.#requested);
+    await programs.computeDeltas.run();
+    this.#underWay = exchange(fragment, this.deltas, step + stride, this.#requested);
   }
 
   /** Ends the turn that is due after this batch. Nothing is under way then, so the trainers may save or stop. */

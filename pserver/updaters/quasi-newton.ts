@@ -13,13 +13,14 @@ import {
   sumOverSlices,
 } from "../../optimizers/index.js";
 import type { BlockVector, Operation, QuasiNewtonOptions, SliceGroup, Span } from "../../optimizers/index.js";
-import { addInto, PIECE_SIZE } from "../../rpc/index.js";
+import { PIECE_SIZE } from "../../rpc/index.js";
+import { addInto } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import { LocalTables } from "../tables.js";
 import { isLastBatch, TrainerUpdater } from "../updater.js";
-import type { BatchClock, SolverProgress, StatePiece, Step, StepAction } from "../updater.js";
-import { type Accumulator, compileAccumulator } from "./local.js";
+import type { BatchClock, SolverState, StatePiece, Step, StepAction } from "../updater.js";
+import { type Accumulator, compileAccumulator } from "./accumulator.js";
 
 /** A step whose gradients and costs are shares of the whole pass's mean. */
 interface PassStep extends Step {
@@ -43,7 +44,7 @@ interface SliceSum {
 export async function createQuasiNewtonUpdater(
   step: PassStep,
   settings: PassSettings,
-  progress: SolverProgress,
+  solverState: SolverState,
   client?: ParameterClient,
 ): Promise<TrainerUpdater> {
   const { rank, trainers, slices } = settings.sliceGroup;
@@ -58,7 +59,7 @@ export async function createQuasiNewtonUpdater(
     });
   }
   const vectors = client ? new RemoteHistory(client, step, settings.options) : new LocalHistory(step, settings.options);
-  return new QuasiNewtonUpdater(step, settings, progress, sliceSums, vectors);
+  return new QuasiNewtonUpdater(step, settings, solverState, sliceSums, vectors);
 }
 
 /** Where the search's vectors are. Only trainer 0 loads, reads and operates on them. */
@@ -79,7 +80,7 @@ class QuasiNewtonUpdater extends TrainerUpdater {
   constructor(
     private readonly step: PassStep,
     private readonly settings: PassSettings,
-    override progress: SolverProgress,
+    override solverState: SolverState,
     private readonly sliceSums: readonly SliceSum[],
     private readonly vectors: SearchVectors,
   ) {
@@ -88,14 +89,14 @@ class QuasiNewtonUpdater extends TrainerUpdater {
       this.#search = new LbfgsSearch(
         settings.options,
         (operations) => vectors.runVectorOps(operations),
-        progress.search,
+        solverState.search,
       );
   }
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {
     if (state) await this.vectors.load(state);
-    const [isConverged] = await broadcast(this.settings.sliceGroup, [Number(this.progress.isConverged)]);
-    this.progress = { ...this.progress, isConverged: isConverged > 0 };
+    const [isConverged] = await broadcast(this.settings.sliceGroup, [Number(this.solverState.isConverged)]);
+    this.solverState = { ...this.solverState, isConverged: isConverged > 0 };
   }
 
   override async startPass(): Promise<void> {
@@ -128,7 +129,7 @@ class QuasiNewtonUpdater extends TrainerUpdater {
       throw new DivergenceError("the cost of the first weights", this.clock.step + 1, "scaling the inputs");
     const outcome = [own?.objective, own?.isAccepted, own?.isConverged].map((value) => Number(value ?? 0));
     const [objective, isAccepted, isConverged] = await broadcast(sliceGroup, outcome);
-    this.progress = { losses: { cost, objective }, isConverged: isConverged > 0, search: search?.state };
+    this.solverState = { losses: { cost, objective }, isConverged: isConverged > 0, search: search?.state };
     return isAccepted > 0;
   }
 

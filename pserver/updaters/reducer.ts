@@ -2,10 +2,8 @@
 // others. That moves as many bytes as a ring, in two hops, and gives the same bits that servers would.
 
 import { otherRanks, type Peers } from "../../collective/index.js";
-import { ceilDiv } from "../../compute/index.js";
-import type { HostView, Span } from "../../optimizers/index.js";
-import { addInto } from "../../rpc/index.js";
-import { asBytes, copyInto } from "../../util/index.js";
+import { evenShare, type HostView, type Span } from "../../optimizers/index.js";
+import { addInto, asBytes, copyInto, inBackground } from "../../util/index.js";
 import type { Wire } from "../wire.js";
 
 export class Reducer {
@@ -24,19 +22,17 @@ export class Reducer {
   }
 
   /**
-   * Starts to read a bucket, if this trainer `hasSlice` in the round, and returns the collective that adds that round's
-   * slices. After the last round, the sum is in every trainer's gradients.
+   * Starts to read a bucket, if this trainer `hasSlice` in the microstep, and returns the collective that adds that microstep's
+   * slices. After the last microstep, the sum is in every trainer's gradients.
    */
-  prepare(bucket: Span, round: number, hasSlice: boolean): (peers: Peers) => Promise<void> {
-    const downloaded = hasSlice ? this.gradients.download(bucket) : undefined;
-    downloaded?.catch(() => {});
+  prepare(bucket: Span, microstep: number, hasSlice: boolean): (peers: Peers) => Promise<void> {
+    const downloaded = hasSlice ? inBackground(this.gradients.download(bucket)) : undefined;
     return async (peers) => {
       const { rank, size } = peers;
-      const edge = (peer: number): number => bucket.offset + ceilDiv(bucket.size * peer, size);
-      const blockOf = (peer: number): Span => ({ offset: edge(peer), size: edge(peer + 1) - edge(peer) });
+      const blockOf = (peer: number): Span => evenShare(bucket, peer, size);
       const own = blockOf(rank);
-      const senders = Math.min(size, this.slices - round * size);
-      // The first two terms of a sum commute, so in a step of one round their trainers add to their own where it lies.
+      const senders = Math.min(size, this.slices - microstep * size);
+      // a + b equals b + a exactly, so with one microstep, ranks 0 and 1 can add to their own gradients and keep the bits.
       const isInPlace = this.slices <= size && rank < Math.min(2, senders);
       const sum = isInPlace ? this.gradients.view(own) : this.#sums.subarray(own.offset, own.offset + own.size);
 
@@ -45,12 +41,12 @@ export class Reducer {
         peers.send(peer, this.#encode(blockOf(peer), this.gradients.view(blockOf(peer)))),
       );
       for (let peer = 0; peer < senders; peer++) {
-        const combine = round === 0 && peer === 0 && !isInPlace ? assignTo : addInto;
+        const combine = microstep === 0 && peer === 0 && !isInPlace ? assignTo : addInto;
         if (peer !== rank) await this.#receive(peers, peer, sum, combine);
         else if (!isInPlace) combine(sum, this.gradients.view(own));
       }
       await Promise.all(sent);
-      if ((round + 1) * size < this.slices) return;
+      if ((microstep + 1) * size < this.slices) return;
 
       const total = this.#encode(own, sum);
       const copies = otherRanks(peers).flatMap((peer) => [

@@ -1,16 +1,16 @@
 // The updaters of a trainer whose optimizer is on parameter servers: they push gradients and pull weights.
 
-import { joinArrays } from "../../compute/index.js";
 import { type Clock, HostView, type Span } from "../../optimizers/index.js";
-import { isLoopback, PIECE_SIZE, toBytes } from "../../rpc/index.js";
+import { isLoopback, PIECE_SIZE } from "../../rpc/index.js";
+import { asBytes, joinArrays } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { type GradientNorms, type Push, RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
 import { TrainerUpdater } from "../updater.js";
-import type { BatchClock, StatePiece, Step, StepAction, StepProgress, UpdaterSettings, Vector } from "../updater.js";
+import type { BatchClock, StatePiece, Step, StepAction, RecoveryState, UpdaterSettings, Vector } from "../updater.js";
 
-const squaresIn = ({ blockSquares, tableSquares }: GradientNorms): Buffer =>
-  toBytes(joinArrays([blockSquares, tableSquares]));
+const squaredNormsIn = ({ blockSquaredNorms, tableSquares }: GradientNorms): Buffer =>
+  asBytes(joinArrays([blockSquaredNorms, tableSquares]));
 
 /** Takes each step together with the other trainers. */
 export class RemoteUpdater extends TrainerUpdater {
@@ -24,7 +24,7 @@ export class RemoteUpdater extends TrainerUpdater {
   protected pullsEarly: boolean;
   #push?: Push;
   #earlyPull?: Promise<unknown>;
-  #progress?: Promise<StepProgress>;
+  #recoveryState?: Promise<RecoveryState>;
 
   constructor(
     protected readonly client: ParameterClient,
@@ -44,8 +44,8 @@ export class RemoteUpdater extends TrainerUpdater {
 
   async start(state?: AsyncIterable<StatePiece>): Promise<void> {
     for await (const piece of state ?? []) await this.servers.write(piece);
-    if (state) await this.servers.start(await this.lossScale());
-    this.setLossScale((await this.servers.pull()).lossScale);
+    if (state) await this.servers.start(await this.step.lossScale.read());
+    this.step.lossScale.write((await this.servers.pull()).lossScale);
   }
 
   override onBucketReady(slice: number, bucket: number): void {
@@ -61,19 +61,22 @@ export class RemoteUpdater extends TrainerUpdater {
     await Promise.all([dense.finish(), this.servers.pushLookups(this.step, slice)]);
   }
 
-  override onProgress(progress: Promise<StepProgress>): void {
-    this.#progress = progress;
+  override onRecoveryState(recoveryState: Promise<RecoveryState>): void {
+    this.#recoveryState = recoveryState;
   }
 
   async finishBatch(requested: StepAction): Promise<StepAction> {
     const { servers, clock } = this;
     const early = this.#earlyPull;
     this.#earlyPull = undefined;
-    const norms = await servers.finishBatch({ pass: clock.pass, requested, progress: await this.#progress });
-    const pulled = servers.pull({ squares: squaresIn(norms), omitsWeights: early !== undefined }, clock.step + 1);
+    const norms = await servers.finishBatch({ pass: clock.pass, requested, recoveryState: await this.#recoveryState });
+    const pulled = servers.pull(
+      { squaredNorms: squaredNormsIn(norms), omitsWeights: early !== undefined },
+      clock.step + 1,
+    );
     const [{ lossScale, isSkipped }] = await Promise.all([pulled, early]);
     if (early && isSkipped) await servers.pull();
-    this.setLossScale(lossScale);
+    this.step.lossScale.write(lossScale);
     return norms.action;
   }
 
@@ -88,14 +91,6 @@ export class RemoteUpdater extends TrainerUpdater {
 
   override async restore(): Promise<void> {
     if (this.settings.optimizer.average || !this.isExact) await this.servers.pull();
-  }
-
-  protected lossScale(): Promise<Float32Array> {
-    return this.step.weights.device.read(this.step.lossScale.state);
-  }
-
-  protected setLossScale(values: Float32Array): void {
-    this.step.weights.device.write(this.step.lossScale.state, values);
   }
 }
 
@@ -138,10 +133,10 @@ export class AsyncRemoteUpdater extends RemoteUpdater {
   /** Requests to save or stop travel with `claim`. */
   override async finishBatch(): Promise<StepAction> {
     const norms = await this.servers.finishBatch({ pass: this.clock.pass, cost: this.cost });
-    const squares = norms.isDiscarded ? undefined : squaresIn(norms);
-    const lossScale = await this.lossScale();
-    const outcome = await this.servers.pull({ squares, lossScale: [...lossScale], omitsWeights: true });
-    this.setLossScale(outcome.lossScale);
+    const squaredNorms = norms.isDiscarded ? undefined : squaredNormsIn(norms);
+    const lossScale = await this.step.lossScale.read();
+    const outcome = await this.servers.pull({ squaredNorms, lossScale, omitsWeights: true });
+    this.step.lossScale.write(outcome.lossScale);
     return "CONTINUE";
   }
 

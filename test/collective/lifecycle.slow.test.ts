@@ -8,8 +8,9 @@ import { PeerMesh } from "../../dist/collective/index.js";
 import { registerRank, parseId } from "../../dist/collective/rendezvous.js";
 import { range } from "../../dist/compute/index.js";
 import { services } from "../../dist/proto/index.js";
-import { connect, ThreadTransport, toBytes, toFloats } from "../../dist/rpc/index.js";
+import { connect, ThreadTransport, toFloats } from "../../dist/rpc/index.js";
 import { Deferred } from "../../dist/util/index.js";
+import { asBytes } from "../../dist/util/memory.js";
 import { importing, startChild } from "../support/child.js";
 import { hasSignals } from "../support/cli.js";
 import { onEach, ranksOf } from "./support.js";
@@ -125,7 +126,7 @@ test("split ranks each colour by key, and leaves the parent usable", async () =>
 });
 
 test("communicators that are closed leave their threads' shared memory to the next", async () => {
-  const [all, taken] = [await ranksOf(2, { threads: 1 }), vi.spyOn(ThreadTransport.prototype, "takeSlot")];
+  const [all, taken] = [await ranksOf(2, { threads: 1 }), vi.spyOn(ThreadTransport.prototype, "takeBuffer")];
   onTestFinished(() => taken.mockRestore());
   await onEach(all, async (one) => {
     for (const _ of range(20)) {
@@ -315,7 +316,7 @@ test("a rank can be stock grpc-js, as client and as server", async () => {
   for (const frame of [
     { route: { communicator: token, sender: 1, channel: "direct" } },
     call,
-    { ...call, values: toBytes(values) },
+    { ...call, values: asBytes(values) },
   ])
     stream.write(frame);
   const echo = new Float32Array(values.length);

@@ -4,7 +4,7 @@ import { algorithmFor, fanOutFor } from "../../dist/collective/cost-model.js";
 import { combiner } from "../../dist/collective/elements.js";
 import { range } from "../../dist/compute/index.js";
 import { findAdapter } from "../../dist/compute/webgpu/adapter.js";
-import { toBytes } from "../../dist/rpc/index.js";
+import { asBytes } from "../../dist/util/memory.js";
 import { describeWithWebGpu } from "../support/programs.js";
 import { arrays, isSame, onEach, ranksOf } from "./support.js";
 
@@ -138,7 +138,7 @@ test("integers wrap and keep all their bits, their mean is truncated, and a NaN 
 describe("halves", () => {
   const combined = (type: "f16" | "bf16", op: "sum" | "prod", a: number[], b: number[]) => {
     const totals = Uint16Array.from(a);
-    combiner(type, op)(toBytes(totals), toBytes(Uint16Array.from(b)));
+    combiner(type, op)(asBytes(totals), asBytes(Uint16Array.from(b)));
     return [...totals];
   };
 

@@ -29,7 +29,7 @@ describeOnDevices("SCULL_DEBUG", (device, kind) => {
     expect(graph.split("## Graph\n")[1].trimEnd().split("\n")).toEqual([
       "%0 = variable(): f32[3, 5]  # x",
       "%1 = variable(): f32[40, 5]  # w",
-      "%2 = matmulNT(%0, %1): f32[3, 40]  # layer out",
+      "%2 = matmul(%0, %1): f32[3, 40]  # layer out",
       "%3 = exp(%2): f32[3, 40]  # layer out",
       "%4 = reduce<add, axes 1>(%3): f32[3, 1]  # layer out",
       "%5 = variable(): f32[3, 1]",

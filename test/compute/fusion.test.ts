@@ -85,7 +85,7 @@ test("kernels share a launch unless one needs another", () => {
 test("a gated recurrent layer takes one launch for each step forward, and one for each step back", () => {
   const runs = (steps: number) => {
     const [x, w] = [input(steps * 8, 64), input(64, 32)];
-    const [h] = t.recur({ steps, reverse: false }, [[steps * 8, 32]], ([last]) => {
+    const [h] = t.scan({ steps, reverse: false }, [[steps * 8, 32]], ([last]) => {
       const gates = t.add(x, t.matmulNT(last, w));
       return [t.mul(t.sigmoid(t.slice(gates, 1, 0, 32)), t.tanh(t.slice(gates, 1, 32, 32)))];
     });

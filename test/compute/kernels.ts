@@ -51,7 +51,7 @@ function formulas(size: number) {
 /** Two coupled states, one of them through a matmul, as in an LSTM. */
 function recurrence(steps: number, rows: number, size: number, reverse: boolean) {
   const [x, w] = [input(steps * rows, size), input(size, size)];
-  const [a, b] = t.recur({ steps, reverse }, [x.shape, x.shape], ([h, c]) => {
+  const [a, b] = t.scan({ steps, reverse }, [x.shape, x.shape], ([h, c]) => {
     const cell = t.add(t.mul(c, 0.5), t.tanh(t.add(x, t.matmulNT(h, t.mul(w, size ** -0.5)))));
     return [t.sub(cell, t.mean(cell, [1])), cell];
   });
@@ -60,7 +60,7 @@ function recurrence(steps: number, rows: number, size: number, reverse: boolean)
 
 function gated(steps: number, rows: number, size: number) {
   const [x, w] = [input(steps * rows, 3 * size), input(3 * size, size)];
-  const [h] = t.recur({ steps, reverse: false }, [[steps * rows, size]], ([last]) => {
+  const [h] = t.scan({ steps, reverse: false }, [[steps * rows, size]], ([last]) => {
     const gates = t.add(x, t.matmulNT(last, t.mul(w, size ** -0.5)));
     const [keep, enter, value] = t.range(3).map((gate) => t.slice(gates, 1, gate * size, size));
     return [t.add(t.mul(t.sigmoid(keep), last), t.mul(t.sigmoid(enter), t.tanh(value)))];
@@ -121,13 +121,13 @@ const others = {
   "a loop whose sums are split": () => recurrence(3, 4, 132, false),
   "a loop with a state that nothing reads, and one that feeds another loop": () => {
     const x = input(12, 5);
-    const [sums] = t.recur({ steps: 4, reverse: false }, [x.shape, x.shape], ([sum]) => [t.add(sum, x), x]);
-    return withGradients(t.recur({ steps: 4, reverse: true }, [x.shape], ([h]) => [t.tanh(t.add(h, sums))])[0], x);
+    const [sums] = t.scan({ steps: 4, reverse: false }, [x.shape, x.shape], ([sum]) => [t.add(sum, x), x]);
+    return withGradients(t.scan({ steps: 4, reverse: true }, [x.shape], ([h]) => [t.tanh(t.add(h, sums))])[0], x);
   },
   "a loop around a batch of matmuls": () => {
     const [x, w] = [input(3 * 2, 4, 5), input(3 * 2, 5, 5)];
     return withGradients(
-      t.recur({ steps: 3, reverse: false }, [x.shape], ([h]) => [t.tanh(t.add(x, t.matmulNT(h, w)))])[0],
+      t.scan({ steps: 3, reverse: false }, [x.shape], ([h]) => [t.tanh(t.add(x, t.matmulNT(h, w)))])[0],
       x,
       w,
     );

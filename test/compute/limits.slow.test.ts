@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { Schedule } from "../../dist/compute/webgpu/schedule.js";
 import { formatBytes } from "../../dist/util/index.js";
-import { GradientMachine } from "../../dist/gradientmachine/index.js";
+import { compileTraining, GradientMachine } from "../../dist/gradientmachine/index.js";
 import { dense, networkOf } from "../gradientmachine/support.js";
 import { describeWithWebGpu } from "../support/programs.js";
 
@@ -35,14 +35,14 @@ describeWithWebGpu("WebGPU's limits", () => {
     const machine = await GradientMachine.create(network, device);
     const rows = Math.floor(device.maxBufferBytes / 4 / size) + 1;
     const limit = formatBytes(device.maxBufferBytes);
-    await expect(machine.compileTraining({ rows, precision: "f32", seed: 0 })).rejects.toThrow(
+    await expect(compileTraining(machine, { rows, precision: "f32", seed: 0 })).rejects.toThrow(
       new RegExp(`^layer wide needs [\\d.]+ [MG]iB in one piece, but this adapter binds at most ${limit}`),
     );
   });
 
   test("a loop whose product writes beside its operand, after a map, binds the two apart at every step", async () => {
     const [x, w] = [new t.Variable([3 * 8, 8]), new t.Variable([8, 8])];
-    const states = t.recur({ steps: 3, reverse: false }, [x.shape, x.shape], ([sum, h]) => [
+    const states = t.scan({ steps: 3, reverse: false }, [x.shape, x.shape], ([sum, h]) => [
       t.add(sum, x),
       t.tanh(t.add(x, t.matmulNT(h, w))),
     ]);
@@ -59,7 +59,12 @@ describeWithWebGpu("WebGPU's limits", () => {
   /** Each makes a tensor from `x`, a row of ones. Its element i should be `at(i)`. */
   const kernels = {
     map: { ones: 257, rows: 65_283, build: (x, rows) => t.mul(counting(rows), x), at: (i) => Math.floor(i / 257) + 1 },
-    reduce: { ones: 513, rows: 65_539, build: (x, rows) => t.largest(t.mul(counting(rows), x), [1]), at: (i) => i + 1 },
+    reduce: {
+      ones: 513,
+      rows: 65_539,
+      build: (x, rows) => t.largest(t.mul(counting(rows), x), [1]),
+      at: (i) => i + 1,
+    },
     matmul: { ones: 1, rows: 2 ** 22 + 3, build: (x, rows) => t.matmulNT(x, counting(rows)), at: (i) => i + 1 },
   };
 

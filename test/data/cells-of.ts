@@ -14,10 +14,10 @@ export interface Cells {
 
 export async function cellsOf(
   path: string,
-  { keepsEveryRow, ...data }: Record<string, unknown>,
+  { isForPrediction, ...data }: Record<string, unknown>,
   wanted: string[] = [],
 ): Promise<Cells> {
-  const options = { ...dataSchema.parse({ ...data, train: path }), keepsEveryRow };
+  const options = { ...dataSchema.parse({ ...data, train: path }), isForPrediction };
   const cells: Cells = { rows: [], places: [], errors: [] };
   for await (const chunk of readChunks(path, options, wanted)) {
     cells.names = chunk.table.names;

@@ -43,3 +43,17 @@ test("a list may lack some numbers or all", async () => {
 test.each(["mean", -1, 0.5])("uint8 cannot be filled with %j", (fill) => {
   expect(inputSchema.safeParse({ type: "dense", dtype: "uint8", fill }).success).toBe(false);
 });
+
+test.each([{ fill: "mean" }, { fill: "mean", standardize: true }, { fill: 7, standardize: true }])(
+  "LIBSVM's missing numbers are read as a CSV's are, with %j",
+  async (options) => {
+    const dense = { type: "dense", missing: [-999], ...options };
+    const libsvm = write("0 1:2 2:-999\n1 1:-999 2:6\n0 2:3\n1 1:4\n");
+    const csv = write("a,b\n2,-999\n-999,6\n0,3\n4,0\n");
+    const found = await load({ format: "libsvm", train: libsvm }, { features: dense });
+    const expected = await load({ format: "csv", train: csv }, { features: { ...dense, columns: ["a", "b"] } });
+    expect(plain(found.train).features).toEqual(
+      plain(expected.train).features.map((value) => expect.closeTo(value, 6)),
+    );
+  },
+);

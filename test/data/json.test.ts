@@ -97,7 +97,7 @@ test.each([
 test("rows of sparse vectors are not taken for an object of columns", async () => {
   const row = '{"a": {"0": 1}, "b": {"0": 2}}\n';
   expect((await json(row + " ".repeat(2 ** 17) + row, ["a"])).rows).toHaveLength(2);
-  expect((await cellsOf(write(row), { format: "jsonl", keepsEveryRow: true }, ["a"])).rows).toHaveLength(1);
+  expect((await cellsOf(write(row), { format: "jsonl", isForPrediction: true }, ["a"])).rows).toHaveLength(1);
 });
 
 test("an empty array has no rows", async () => {

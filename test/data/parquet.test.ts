@@ -156,3 +156,15 @@ test.each([
 ])("refusal %#", async (path, column, message) => {
   expect(await refusal(parquet(path, x(column)))).toContain(message);
 });
+
+test("`skip` tests a column that no input reads", async () => {
+  const columnData = [
+    { name: "region", data: ["north", "Total", "south"] },
+    { name: "sales", data: [1, 3, 2] },
+  ];
+  const train = write(Buffer.from(parquetWriteBuffer({ columnData })));
+  const salesWith = async (region: string) =>
+    plain((await load({ format: "parquet", train, skip: [{ region }] }, x("sales"))).train).x;
+  expect(await salesWith("Total")).toEqual([1, 2]);
+  expect(await salesWith("")).toEqual([1, 3, 2]);
+});

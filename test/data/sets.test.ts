@@ -61,7 +61,7 @@ describe("several files", () => {
 
   test("are dealt to trainers, who share one encoding", async () => {
     const parts = await Promise.all(
-      [0, 1, 2].map((rank) => loadFrom(["B.csv", "a.csv"], { part: { rank, trainers: 3 } })),
+      [0, 1, 2].map((rank) => loadFrom(["B.csv", "a.csv"], { shard: { rank, trainers: 3 } })),
     );
     expect(parts.map(({ train }) => plain(train).label)).toEqual([[0], [1], undefined]);
     expect(new Set(parts.map(({ encoding, digest }) => JSON.stringify([encoding, digest]))).size).toBe(1);
@@ -69,7 +69,7 @@ describe("several files", () => {
 
   test("of other trainers are left unread if nothing is to be learned from them", async () => {
     const data = { format: "csv", dir, train: ["B.csv", "absent.csv", "a.csv"] };
-    const { train } = await load(data, { x: inputs.x }, { part: { rank: 0, trainers: 2 } });
+    const { train } = await load(data, { x: inputs.x }, { shard: { rank: 0, trainers: 2 } });
     expect(plain(train).x).toEqual([1, 2]);
   });
 });
@@ -118,7 +118,7 @@ describe("a validation fraction", () => {
   const data = { format: "csv", train: [file(numbers.slice(0, 50)), file(numbers.slice(50))], validation: 0.2 };
 
   test("is held out by the seed, whoever holds the files", async () => {
-    const options = [{}, { seed: 2 }, { part: { rank: 1, trainers: 2 } }];
+    const options = [{}, { seed: 2 }, { shard: { rank: 1, trainers: 2 } }];
     const [first, reseeded, part] = await Promise.all(options.map((option) => load(data, inputs, option)));
     const held = plain(first.validation!).x;
     expect(held).toHaveLength(20);

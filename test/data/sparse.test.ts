@@ -202,7 +202,7 @@ test("trainers with their own files learn one size", async () => {
   const data = { format: "libsvm", train: [write("1 1:1\n"), write("1 7:1\n0\n")], split: "files" };
   for (const [rank, rows] of [["1:1"], ["7:1", ""], []].entries()) {
     const part = { rank, trainers: 3 };
-    const { encoding, train } = await load(data, { features: { type: "sparse" } }, { part });
+    const { encoding, train } = await load(data, { features: { type: "sparse" } }, { shard: part });
     expect([encoding.features, train.count && entriesOf(train)]).toMatchObject([{ size: 8 }, rows.length && rows]);
   }
 });

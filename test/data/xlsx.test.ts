@@ -38,13 +38,13 @@ test("a sheet is chosen by name or number", async () => {
 
 test("prediction keeps the empty rows between others, and takes no row for a title", async () => {
   expect((await xlsx(book("headless"), { header: false })).places).toEqual(["row 2", "row 4"]);
-  expect((await xlsx(book("headless"), { header: false, keepsEveryRow: true })).rows).toEqual([
+  expect((await xlsx(book("headless"), { header: false, isForPrediction: true })).rows).toEqual([
     ["pear", null, null],
     ["plum", 1, 2],
     [null, null, null],
     ["fig", 3, 4],
   ]);
-  expect(await refusal(xlsx(book("kinds"), { keepsEveryRow: true }))).toContain('found "Stock in March');
+  expect(await refusal(xlsx(book("kinds"), { isForPrediction: true }))).toContain('found "Stock in March');
 });
 
 test("a bad cell is named by its row and column", async () => {

@@ -1,6 +1,7 @@
 // Batch normalisation's running statistics: what moves them, and that inference uses them.
 import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
+import { compileTraining } from "../../dist/gradientmachine/index.js";
 import { describeOnDevices } from "../support/devices.js";
 import {
   chunks,
@@ -33,9 +34,9 @@ const values = { x, label: new Float32Array(x.length) };
 describeOnDevices("batchNorm", (device) => {
   async function statisticsAfter(batch: { values: typeof values; rows: number }, firstRow: number) {
     const machine = await machineWith(network, device(), tensors);
-    const step = await machine.compileTraining({ rows: ROWS, precision: "f32", seed: 0 });
+    const step = await compileTraining(machine, { rows: ROWS, precision: "f32", seed: 0 });
     await step.run(batch, { step: 0, firstRow, batchRows: 2 * ROWS });
-    return Promise.all([...machine.statistics.values()].map(async (variable) => [...(await device().read(variable))]));
+    return Promise.all([...machine.buffers.values()].map(async (variable) => [...(await device().read(variable))]));
   }
 
   test.for([ROWS, 1])("moves towards the mean and unbiased variance of %i rows", async (rows) => {
@@ -68,7 +69,7 @@ describeOnDevices("batchNorm", (device) => {
       const rows = chunks([...x], CHANNELS * PLACES).map((row) => ({ x: row, label: row.map(() => 0) }));
       const { cost } = await trainingOn(machine, rows);
       expect(relativeError([cost], [(await scoresOf(machine, rows)).cost!])).toBeLessThan(1e-6);
-      expect([...(await device().read(machine.statistics.get("norm.running_mean")!))]).toEqual(first.running_mean);
+      expect([...(await device().read(machine.buffers.get("norm.running_mean")!))]).toEqual(first.running_mean);
     },
   );
 

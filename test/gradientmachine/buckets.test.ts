@@ -1,7 +1,7 @@
 // A gradient's buckets can be read while backward goes on.
 import { describe, expect, onTestFinished, test } from "vitest";
 import { openDevice } from "../../dist/compute/index.js";
-import { GradientMachine } from "../../dist/gradientmachine/index.js";
+import { compileTraining, GradientMachine } from "../../dist/gradientmachine/index.js";
 import { HostView } from "../../dist/optimizers/index.js";
 import { describeWithWebGpu } from "../support/programs.js";
 import { dense, networkOf, normals, randomRows } from "./support.js";
@@ -18,7 +18,7 @@ function testBuckets(choice: "cpu" | "webgpu"): void {
     });
     const machine = await GradientMachine.create(network, device);
     machine.weights.write(0, normals(network.layout.size, "weights"));
-    const step = await machine.compileTraining({ rows: 2, precision: "f32", seed: 0, inBuckets: true });
+    const step = await compileTraining(machine, { rows: 2, precision: "f32", seed: 0, inBuckets: true });
     const [whole, early] = [{ offset: 0, size: network.layout.size }, [] as Promise<Float32Array>[]];
     await step.run({ values: randomRows(network, 2), rows: 2 }, { step: 0, firstRow: 0, batchRows: 2 }, () => {
       const mirror = new HostView(step.gradients);

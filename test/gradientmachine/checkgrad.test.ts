@@ -1,6 +1,6 @@
 // The gradient check can fail: it finds a planted fault, and blames only that parameter.
 import { expect, test } from "vitest";
-import { checkGradients } from "../../dist/gradientmachine/index.js";
+import { checkGradients, compileTraining } from "../../dist/gradientmachine/index.js";
 import { describeOn } from "../support/devices.js";
 import { classes, dense, machineWith, networkOf, normals, randomRows } from "./support.js";
 
@@ -19,7 +19,7 @@ describeOn("cpu", "checking gradients", (device) => {
     ["missing half its elements", (value, i) => (i % 2) * value],
   ])("finds one that is %s", async ([, spoil]) => {
     const machine = await machineWith(network, device(), weights);
-    const step = await machine.compileTraining({ rows: 5, precision: "f32", seed: 0 });
+    const step = await compileTraining(machine, { rows: 5, precision: "f32", seed: 0 });
     const run: typeof step.run = async (...slice) => {
       await step.run(...slice);
       step.gradients.write(parameters[0].offset, (await step.gradients.read(parameters[0])).map(spoil));

@@ -2,6 +2,7 @@
 // that bias is 2·y²/WIDTH.
 import { beforeAll, expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
+import { compileTraining } from "../../dist/gradientmachine/index.js";
 import { describeOnDevices } from "../support/devices.js";
 import { dense, machineWith, networkOf, outputsOf, relativeError } from "./support.js";
 
@@ -23,7 +24,7 @@ describeOnDevices("dropout", (device) => {
 
   /** Returns a function that gives the sum of y² over a slice's rows. */
   async function compile(seed = 0, name?: string) {
-    const training = await (await machineOf(name)).compileTraining({ rows: ROWS, precision: "f32", seed });
+    const training = await compileTraining(await machineOf(name), { rows: ROWS, precision: "f32", seed });
     return async ({ step = 0, firstRow = 0, rows = 1 } = {}) => {
       await training.run({ values, rows }, { step, firstRow, batchRows: 1 });
       return (await training.gradients.read(training.layout.parameters[1])).map((slope) => (slope * WIDTH) / 2);

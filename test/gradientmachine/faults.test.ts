@@ -171,7 +171,7 @@ describe("rows that affect one another", () => {
 });
 
 describe("a formula's digest", () => {
-  const digestOf = (build: Build) => networkOf(around(build)).formulas["layer own"];
+  const digestOf = (build: Build) => networkOf(around(build)).formulaDigests["layer own"];
 
   test("differs wherever the result or the gradient does", () => {
     const builds: Build[] = [
@@ -200,7 +200,7 @@ describe("a formula's digest", () => {
     expect(new Set(builds.map(digestOf)).size).toBe(builds.length);
     const costs = [{}, { predict: (z: t.Tensor) => t.exp(z) }, { loss: (z: t.Tensor, y: t.Tensor) => t.sub(y, z) }];
     const digests = costs.map((change) =>
-      JSON.stringify(networkOf(judgedBy({ loss: (z, y) => t.sub(z, y), ...change })).formulas),
+      JSON.stringify(networkOf(judgedBy({ loss: (z, y) => t.sub(z, y), ...change })).formulaDigests),
     );
     expect(new Set(digests).size).toBe(costs.length);
   });

@@ -5,7 +5,7 @@ import * as t from "../../dist/compute/index.js";
 import { activations } from "../../dist/gradientmachine/activations.js";
 import { costSchema } from "../../dist/gradientmachine/costs/index.js";
 import { Feed } from "../../dist/gradientmachine/feed.js";
-import type { Network } from "../../dist/gradientmachine/index.js";
+import { compileTraining, type Network } from "../../dist/gradientmachine/index.js";
 import { layerSchema } from "../../dist/gradientmachine/layers/index.js";
 import type { Kind } from "../support/devices.js";
 import { models } from "./models/index.js";
@@ -35,7 +35,7 @@ const weightsOf = ({ parameters, frozen }: Network) =>
 function exactly(network: Network, rows: number) {
   const feed = new Feed(network.inputs, rows, Math.max(...LENGTHS.slice(0, rows)));
   const parameters = new Map(network.parameters.map(({ name, shape }) => [name, new t.Variable(shape)]));
-  const statistics = new Map(network.statistics.map(({ name, shape }) => [name, new t.Variable(shape)]));
+  const statistics = new Map(network.buffers.map(({ name, shape }) => [name, new t.Variable(shape)]));
   const graph = network.graph(feed, {
     training: true,
     seed: SEED,
@@ -97,7 +97,7 @@ export function testTable() {
 async function expectStepToMatch(device: t.Device, model: Model, precision: t.Precision) {
   const network = networkOf(model);
   const machine = await machineWith(network, device, weightsOf(network));
-  const step = await machine.compileTraining({ rows: ROWS, longest: 5, precision, seed: SEED });
+  const step = await compileTraining(machine, { rows: ROWS, longest: 5, precision, seed: SEED });
   const [scale] = await device.read(step.lossScale.state);
   // The rows that a short batch leaves over hold data too, which must count for nothing.
   const values = randomRows(network, ROWS);

@@ -9,8 +9,8 @@ const before = (layer: Model["layers"][string]) => ({ layers: { a: layer, out } 
 
 test("tensors have PyTorch's names, shapes and first values", () => {
   const layers = { conv: { type: "conv", filters: 6, size: [2, 4] }, norm: { type: "batchNorm" }, out };
-  const { parameters, statistics } = networkOf({ ...sound, layers });
-  const found = [...parameters, ...statistics].map(({ name, shape, initializer }) => {
+  const { parameters, buffers } = networkOf({ ...sound, layers });
+  const found = [...parameters, ...buffers].map(({ name, shape, initializer }) => {
     const random = new Random(name);
     const draws = Array.from({ length: 5000 }, () => initializer(random));
     return [name, shape, Math.min(...draws), Math.max(...draws)];

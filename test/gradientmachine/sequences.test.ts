@@ -1,5 +1,6 @@
 // Sequences of every length: how many programs they need, and that neither padding nor neighbours change a row.
 import { expect, test, vi } from "vitest";
+import { compileTraining } from "../../dist/gradientmachine/index.js";
 import { describeOnDevices } from "../support/devices.js";
 import { classes, dense, machineWith, networkOf, normals, outputsOf, relativeError } from "./support.js";
 
@@ -31,7 +32,7 @@ describeOnDevices("sequences", (device, kind) => {
     test("lengths from 1 to 200 need six programs", async () => {
       const machine = await machineWith(network, device(), weights);
       const compile = vi.spyOn(device(), "compile");
-      const step = await machine.compileTraining({ rows: 2, longest: 200, precision: "f32", seed: 0 });
+      const step = await compileTraining(machine, { rows: 2, longest: 200, precision: "f32", seed: 0 });
       for (let length = 1; length <= 200; length++)
         await step.run(batchOf(1, length), { step: length, firstRow: 0, batchRows: 2 });
       expect(compile).toHaveBeenCalledTimes(6);

@@ -1,7 +1,8 @@
 // An fc on a sparse input, against the same one on the dense equivalent.
 import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
-import { type Batch, type InputSpec, longestIn } from "../../dist/gradientmachine/index.js";
+import { type Batch, compileTraining, type InputSpec, longestIn } from "../../dist/gradientmachine/index.js";
+import { joinArrays } from "../../dist/util/index.js";
 import { describeOnDevices } from "../support/devices.js";
 import { classes, dense, expectClose, frames, machineWith, type Model } from "./support.js";
 import { networkOf, normals, outputsOf } from "./support.js";
@@ -66,14 +67,14 @@ describeOnDevices("sparse fc", (device) => {
     ]);
     const machine = await machineWith(network, device(), Object.fromEntries(tensors));
     const predict = outputsOf(machine, ROOM);
-    const step = await machine.compileTraining({ rows: ROOM, longest: 2, precision: "f32", seed: 0 });
+    const step = await compileTraining(machine, { rows: ROOM, longest: 2, precision: "f32", seed: 0 });
     const results = [];
     for (const rows of [1, ROOM, 7, 3]) {
       const batch = batchOf(x, rows);
       expect(longestIn(batch)).toBe(2);
       await step.run(batch, { step: 0, firstRow: 0, batchRows: rows });
       const gradients = await Promise.all(network.layout.parameters.map((placed) => step.gradients.read(placed)));
-      results.push(await predict(batch), t.joinArrays(gradients));
+      results.push(await predict(batch), joinArrays(gradients));
     }
     return results;
   }

@@ -4,6 +4,7 @@ import { z } from "zod";
 import * as t from "../../dist/compute/index.js";
 import {
   type Batch,
+  compileTraining,
   GradientMachine,
   type InputSpec,
   isSequence,
@@ -13,6 +14,7 @@ import {
   predictor,
   Scorer,
 } from "../../dist/gradientmachine/index.js";
+import { joinArrays } from "../../dist/util/index.js";
 
 export const dense = (...shape: number[]): InputSpec => ({ type: "dense", shape, dtype: "float32", divideBy: 1 });
 export const classes = (count: number): InputSpec => ({ type: "class", classes: count });
@@ -94,7 +96,7 @@ export const scoresOf = (machine: GradientMachine, rows: Row[], batchSize = 2) =
 export async function trainingOn(machine: GradientMachine, rows: Row[], step = 0) {
   const { network } = machine;
   const whole = batchOf(network, rows);
-  const compiled = await machine.compileTraining({ rows: 2, longest: longestIn(whole), precision: "f32", seed: 0 });
+  const compiled = await compileTraining(machine, { rows: 2, longest: longestIn(whole), precision: "f32", seed: 0 });
   const totals = network.totals(whole.values, t.range(rows.length));
   const gradients: Record<string, number[]> = {};
   for (const [i, slice] of chunks(rows, 2).entries()) {
@@ -114,14 +116,14 @@ export async function machineWith(network: Network, device: t.Device, tensors: R
   const machine = await GradientMachine.create(network, device);
   for (const { name, offset } of network.layout.parameters)
     machine.weights.write(offset, Float32Array.from(tensors[name]));
-  for (const [name, variable] of machine.statistics) device.write(variable, Float32Array.from(tensors[name] ?? []));
+  for (const [name, variable] of machine.buffers) device.write(variable, Float32Array.from(tensors[name] ?? []));
   return machine;
 }
 
 /** Returns a function that gives the outputs of a batch's rows, end to end. */
 export function outputsOf(machine: GradientMachine, rows: number, layer?: string) {
   const predict = predictor(machine, rows, layer);
-  return async (batch: Batch) => t.joinArrays((await predict(batch)).flatMap(({ output }) => output));
+  return async (batch: Batch) => joinArrays((await predict(batch)).flatMap(({ output }) => output));
 }
 
 /** The largest difference, relative to the largest expected value. NaN if either has one. */

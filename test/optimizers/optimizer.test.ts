@@ -3,6 +3,7 @@
 import { describe, expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { BLOCK_SIZE } from "../../dist/optimizers/index.js";
+import { joinArrays } from "../../dist/util/index.js";
 import { describeOnDevices } from "../support/devices.js";
 import { bitsOf, layoutOf, limited, optimizerOn, randomVector } from "./support.js";
 
@@ -22,15 +23,15 @@ describeOnDevices("the optimizer", (device) => {
       const squares: number[] = [];
       for (const { measure, optimizer, span } of shards.filter((shard) => shard.span.size > 0)) {
         await measure(step, gradient);
-        squares.push(...(await on.read(optimizer.squares, span.offset / BLOCK_SIZE, span.size / BLOCK_SIZE)));
+        squares.push(...(await on.read(optimizer.squaredNorms, span.offset / BLOCK_SIZE, span.size / BLOCK_SIZE)));
       }
       for (const { optimizer } of shards) {
-        on.write(optimizer.squares, Float32Array.from(squares));
+        on.write(optimizer.squaredNorms, Float32Array.from(squares));
         await optimizer.apply();
       }
     }
     const states = await Promise.all(shards.map((shard) => shard.state()));
-    return states[0].map((_, vector) => t.joinArrays(states.map((state) => state[vector])));
+    return states[0].map((_, vector) => joinArrays(states.map((state) => state[vector])));
   }
 
   describe.for(Object.entries(rules))("%s", ([, rule]) => {

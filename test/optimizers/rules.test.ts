@@ -16,7 +16,7 @@ async function descend(device: Device, options: object, start: number[], steps: 
   for (const [step, gradient] of steps.entries()) {
     optimizer.setClock({ step, pass: 0 });
     gradients.write(0, Float32Array.from(gradient));
-    await optimizer.measure();
+    await optimizer.computeSquaredNorms();
     await optimizer.apply();
   }
   const all = [...(await weights.read(layout.shard(0, 1)))];

@@ -34,7 +34,7 @@ export async function optimizerOn(
   async function measure(step: number, gradient: Float32Array) {
     gradients.write(0, gradient);
     optimizer.setClock({ step, pass: 0 });
-    await optimizer.measure();
+    await optimizer.computeSquaredNorms();
   }
 
   return {

@@ -4,7 +4,8 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { Random, range } from "../../dist/compute/index.js";
 import { Connection } from "../../dist/pserver/client/connection.js";
 import { Deferred } from "../../dist/util/index.js";
-import { parseAddress, toBytes } from "../../dist/rpc/index.js";
+import { parseAddress } from "../../dist/rpc/index.js";
+import { asBytes } from "../../dist/util/memory.js";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, trainHere } from "../support/runs.js";
 import { clicks, csv, embed, JOB } from "./tables/support.js";
@@ -57,7 +58,7 @@ function faultsOf(sent: Map<string, any>): [name: string, request: object][] {
     Read: [read, { size: 0 }, { size: HUGE }, { offset: 2 ** 63 }, { offset: 4 * BLOCK }, { vector: LONG }],
     Push: [push, { slice: 2 }, { slice: HUGE }, { offset: 1 }, { offset: 2 ** 63 }, { values: zeros(4) }],
     FinishBatch: [{}, { requested: 77 }, { pass: 2 ** 63 }, { outerStep: 2 ** 50 }],
-    Pull: [{}, { clipAndSkip: [1] }, { clipAndSkip: Array(1000).fill(1) }, { lossScale: [1, 0, 0] }],
+    Pull: [{}, { scaleAndProceed: [1] }, { scaleAndProceed: Array(1000).fill(1) }, { lossScale: [1, 0, 0] }],
     PullRows: [
       sent.get("PullRows 0"),
       { store: "../../model.safetensors" },
@@ -72,7 +73,7 @@ function faultsOf(sent: Map<string, any>): [name: string, request: object][] {
       rows,
       { table: "" },
       { piece: HUGE },
-      { place: 2 ** 63 },
+      { sumOrder: 2 ** 63 },
       { keys: zeros(7) },
       { counts: zeros(rows.counts.length) },
       { values: zeros(rows.values.length + 4) },
@@ -128,7 +129,7 @@ function seedsOf(sent: Map<string, any>): [name: string, bytes: Buffer][] {
     Send: { header: old, destination: 1, values: zeros(16) },
     Recv: { header: old, source: 1 },
     Connect: { join: { job: now.job, trainers: 2, shards: 1, timeoutSeconds: 50, plan } },
-    AssignRank: { job: "theirs", slot: 1, trainers: 2, leaseSeconds: 10, isRecovering: true },
+    AssignRank: { job: "theirs", initialRank: 1, trainers: 2, leaseSeconds: 10, isRecovering: true },
   };
   return Object.entries(seeds).map(([name, request]) => [name, methods[name].requestSerialize(request)]);
 }
@@ -202,9 +203,9 @@ test(
     await Promise.race([beforeUpdate.reached.promise, runs]);
     const update = sent.get(`Pull ${STEP + 1}`);
     for (const change of [
-      { squares: zeros(4) },
-      { squares: zeros(3) },
-      { squares: toBytes(new Float32Array(2 ** 20)) },
+      { squaredNorms: zeros(4) },
+      { squaredNorms: zeros(3) },
+      { squaredNorms: asBytes(new Float32Array(2 ** 20)) },
       { header: { ...update.header, step: STEP + 2 } },
     ])
       expect((await send("bulk", "Pull", methods.Pull.requestSerialize({ ...update, ...change }))).code).toBe(REFUSED);

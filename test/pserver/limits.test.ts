@@ -116,11 +116,11 @@ async function codeFor(kind: "cpu" | "webgpu", name: string): Promise<string> {
   await tables.byName.get(name)!.read(keys, clock, true, new Float32Array(2));
   gradients.add({
     table: name,
-    place: 0,
+    sumOrder: 0,
     gradient: { keys, counts: Uint32Array.of(1), values: Float32Array.of(1, 1) },
   });
-  gradients.measure(layout.tables[0]);
-  await tables.apply(gradients, clock, optimizer.clipAndSkip);
+  gradients.merge(layout.tables[0]);
+  await tables.apply(gradients, clock, optimizer.scaleAndProceed);
   if (kind === "webgpu") code.push(...spy.mock.calls.map(([descriptor]: any) => descriptor.code));
   spy.mockRestore();
   await device.close();

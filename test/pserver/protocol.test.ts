@@ -2,7 +2,8 @@
 import { on } from "node:events";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { services } from "../../dist/proto/index.js";
-import { connect, toBytes, toFloats } from "../../dist/rpc/index.js";
+import { connect, toFloats } from "../../dist/rpc/index.js";
+import { asBytes } from "../../dist/util/memory.js";
 import { serveHere } from "./support.js";
 import { REFUSED } from "./wire.js";
 
@@ -14,7 +15,7 @@ const plan = {
   slices: 2,
 };
 
-const filled = (value: number) => ({ offset: 0, values: toBytes(new Float32Array(SIZE).fill(value)) });
+const filled = (value: number) => ({ offset: 0, values: asBytes(new Float32Array(SIZE).fill(value)) });
 
 const replyTo = <Reply>(start: (done: (error: Error | null, reply: Reply) => void) => unknown) =>
   new Promise<Reply>((resolve, reject) => start((error, reply) => (error ? reject(error) : resolve(reply))));
@@ -54,8 +55,8 @@ async function dial() {
     push: (header: object, slice: number, value: number) =>
       replyTo((reply) => client.push(reply).end({ header, slice, ...filled(value) })),
     /** The distinct values of the weights. */
-    async pull(header: object, squares?: Buffer) {
-      const replies: any[] = await client.pull({ header, squares }).toArray();
+    async pull(header: object, squaredNorms?: Buffer) {
+      const replies: any[] = await client.pull({ header, squaredNorms }).toArray();
       return [...new Set(replies.flatMap(({ values }) => [...toFloats(Buffer.from(values))]))];
     },
   };
@@ -74,7 +75,7 @@ async function startJob() {
     ...server,
     async finishBatch(step: number): Promise<Buffer> {
       const replies = await Promise.all([0, 1].map((rank) => server.call("finishBatch", { header: at(step, rank) })));
-      return replies[0].squares;
+      return replies[0].squaredNorms;
     },
     async end() {
       for (const member of members) member.leave();
@@ -87,10 +88,10 @@ describe("in a running job", () => {
   test("a message that is repeated counts once", async () => {
     const job = await startJob();
     for (const slice of [1, 1, 0, 0, 1]) await job.push(at(0, slice), slice, slice === 0 ? 1 : 10);
-    const squares = await job.finishBatch(0);
+    const squaredNorms = await job.finishBatch(0);
     await job.push(at(0), 0, 1);
-    expect(await job.finishBatch(0)).toEqual(squares);
-    expect([await job.pull(at(1), squares), await job.pull(at(1), squares)]).toEqual([[89], [89]]);
+    expect(await job.finishBatch(0)).toEqual(squaredNorms);
+    expect([await job.pull(at(1), squaredNorms), await job.pull(at(1), squaredNorms)]).toEqual([[89], [89]]);
     await job.end();
   });
 
@@ -114,7 +115,7 @@ describe("in a running job", () => {
       () => job.call("finishBatch", { header, requested: "STOP" }),
       // Sums are ordered by their sequence numbers, and not by the step.
       ...(header.step === 1 ? [() => job.call("allReduce", { header, terms: [1] })] : []),
-      () => job.pull(header, toBytes(Float32Array.of(1))),
+      () => job.pull(header, asBytes(Float32Array.of(1))),
     ]) {
       await expect(call()).rejects.toMatchObject({ code: REFUSED, details });
     }
@@ -141,7 +142,7 @@ describe("in a running job", () => {
     await job.call("allReduce", { header: at(0, 1), terms: [2] });
     await job.push(at(0, 1), 1, 1);
     await job.call("finishBatch", { header: at(0, 1) });
-    expect([(await sum).totals, await job.pull(at(1), (await batch).squares)]).toEqual([[3], [98]]);
+    expect([(await sum).totals, await job.pull(at(1), (await batch).squaredNorms)]).toEqual([[3], [98]]);
     await job.end();
   });
 
@@ -192,13 +193,13 @@ test("a call about rows that do not fit a table is refused, and a repeated push 
   const tables = [JSON.stringify({ name: "table", size: 1, rows: 4 })];
   await server.join({ trainers: 1, plan: { ...plan, parameters: [], slices: 1, tables } }).admission();
   await server.call("start", { header: at(0), lossScale: [1, 0] });
-  const keysOf = (...ids: bigint[]) => toBytes(BigUint64Array.from(ids));
+  const keysOf = (...ids: bigint[]) => asBytes(BigUint64Array.from(ids));
   const push = {
     header: at(0),
     table: "table",
     keys: keysOf(3n),
-    counts: toBytes(Uint32Array.of(1)),
-    values: toBytes(Float32Array.of(5)),
+    counts: asBytes(Uint32Array.of(1)),
+    values: asBytes(Float32Array.of(5)),
   };
   const pull = { header: at(0), store: "table", keys: keysOf(3n, 0n) };
 
@@ -226,6 +227,6 @@ test("a call about rows that do not fit a table is refused, and a repeated push 
   await Promise.all([server.call("pushRows", push), server.call("pushRows", push)]);
   const { tableSquares } = await server.call("finishBatch", { header: at(0) });
   expect(tableSquares.filter(Boolean)).toEqual([25]);
-  await server.pull(at(1), toBytes(Float32Array.of(25)));
+  await server.pull(at(1), asBytes(Float32Array.of(25)));
   expect([...toFloats((await server.call("pullRows", { ...pull, header: at(1) })).values)]).toEqual([-5, 0]);
 });

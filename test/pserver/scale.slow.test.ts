@@ -4,7 +4,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
 import { range } from "../../dist/compute/index.js";
 import { ParameterClient } from "../../dist/pserver/index.js";
-import { parseAddress, PIECE_SIZE, toBytes, toFloats } from "../../dist/rpc/index.js";
+import { parseAddress, PIECE_SIZE, toFloats } from "../../dist/rpc/index.js";
+import { asBytes } from "../../dist/util/memory.js";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, distance, ENDLESS, heartFiles, metricsOf, trainHere } from "../support/runs.js";
 import { freeAddresses, startServers, survivors } from "./support.js";
@@ -84,7 +85,7 @@ test("trainers that push long before their turn are held back, and not in the se
   const parameters = [{ name: "weight", shape: [PIECES * PIECE_SIZE] }];
   const plan = { parameters, optimizer: { type: "sgd", learningRate: 1 }, tables: [], slices: TRAINERS };
   const common = { servers: [parseAddress(connect)!], job: "ours", trainers: TRAINERS, threads: 0, timeoutSeconds: 50 };
-  const values = toBytes(new Float32Array(PIECE_SIZE).fill(1));
+  const values = asBytes(new Float32Array(PIECE_SIZE).fill(1));
   let sent = 0;
 
   async function train(trainer: number) {
@@ -99,8 +100,8 @@ test("trainers that push long before their turn are held back, and not in the se
       for (let i = 0; i < PIECES; i++, sent++) yield { header, slice: trainer, offset: i * PIECE_SIZE, values };
     }
     await server.stream("Push", pieces());
-    const [{ squares }, next] = [await server.call("FinishBatch", { header }), { ...header, step: 1 }];
-    await server.stream("Pull", [{ header: next, squares, omitsWeights: true }]);
+    const [{ squaredNorms }, next] = [await server.call("FinishBatch", { header }), { ...header, step: 1 }];
+    await server.stream("Pull", [{ header: next, squaredNorms, omitsWeights: true }]);
     const read = await server.call("Read", { header: next, vector: "weight", size: 1 });
     await client.leave();
     return toFloats(read.values)[0];

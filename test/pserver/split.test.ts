@@ -41,7 +41,10 @@ test("every row is in one batch of a pass, and batches and shares are even", () 
       const cuts = plans.map((plan) => plan.cut(batch));
       let batchRows = 0;
       for (const [rank, { first, end, slices }] of cuts.entries()) {
-        expect([first, slices]).toEqual([done[rank], [{ slice: rank, from: 0, to: end - first, firstRow: batchRows }]]);
+        expect([first, slices]).toEqual([
+          done[rank],
+          [{ slice: rank, rows: { offset: 0, size: end - first }, firstRow: batchRows }],
+        ]);
         expect(Math.abs(end - first - all[rank] / batches) < 1 && end - first <= capacity).toBe(true);
         done[rank] = end;
         batchRows += end - first;

@@ -10,6 +10,7 @@ import {
   describe,
   encodingField,
   foldName,
+  formatOfName,
   isUsuallyMissing,
   listFolder,
   numberIn,
@@ -84,21 +85,19 @@ export async function detectFormat(
 }
 
 async function guessFormat(file: string, encoding?: string): Promise<FileOptions["format"]> {
-  const isParquet = (path: string): boolean => /\.(?:parquet|pq)$/i.test(path);
   if ((await stat(file)).isDirectory()) {
-    if ((await listFolder(file, () => false)).files.some(({ path }) => isParquet(path))) return "parquet";
+    if ((await listFolder(file, () => false)).files.some(({ path }) => formatOfName(path) === "parquet"))
+      return "parquet";
     throw new UsageError(`${file}: expected a file, or a folder of .parquet files; ${FORMATS}`);
   }
   const name = await dataName(file);
-  if (isParquet(name)) return "parquet";
-  if (/\.xls[xm]$/i.test(name)) return "xlsx";
+  const named = formatOfName(name);
+  if (named && named !== "json") return named;
   if (OTHER_FORMATS.test(name)) throw new UsageError(`${file}: ${FORMATS}, and by its name this is none of them`);
-  if (/\.(?:tsv|tab)$/i.test(name)) return "tsv";
-  if (/\.csv$/i.test(name)) return "csv";
   // An array may be one line of any length.
   const start = await readStart(file, encoding);
   if (/^\[\s*\{/.test(start)) return "json";
-  if (/\.(?:jsonl?|ndjson)$/i.test(name)) return start.startsWith("[") ? "json" : "jsonl";
+  if (named === "json") return start.startsWith("[") ? "json" : "jsonl";
   for await (const block of readLines(file, encoding)) {
     const lines = block.map(({ text }) => text).filter((text) => !text.startsWith("#"));
     if (lines.length === 0) continue;

@@ -43,7 +43,7 @@ export const FEW_ROWS = 20;
 const UNSPACED_SCRIPT = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}]{4}/u;
 
 export function fieldsOf({ table, columns, sample, rows }: FileProfile, isLibsvm: boolean): Field[] {
-  const placed = new ColumnFinder(table).place(columns.map((_, position) => position)).columns;
+  const placed = new ColumnFinder(table).save(columns.map((_, position) => position)).columns;
   const fields = columns.map((profile, position): Field => {
     const column = placed[position];
     const texts = sample.map((row) => row[position]);

@@ -6,7 +6,7 @@ import type { ColumnProfile } from "./column-profile.js";
 import { type Field, whyUnusable } from "./fields.js";
 import { findImage } from "./image.js";
 import { falselyMissing, isNumeric, missingAmongNumbers, missingExcept } from "./missing-values.js";
-import { commonest } from "./statistics.js";
+import { maxFrequency } from "./statistics.js";
 import { isClassName, LABEL_NAMES } from "./text-patterns.js";
 
 export type LabelTask =
@@ -45,7 +45,7 @@ export function guessLabel(file: string, fields: readonly Field[]): { field: Fie
 }
 
 /** The rarest value's rows over the commonest's, roughly. */
-const evennessOf = ({ texts }: Field): number => texts.length / new Set(texts).size / commonest(texts);
+const evennessOf = ({ texts }: Field): number => texts.length / new Set(texts).size / maxFrequency(texts);
 
 /** `lookalikes` is what the user has set for the label. */
 export function taskOf(file: string, label: Field, isOfImage: boolean, lookalikes?: unknown): LabelTask {

@@ -3,7 +3,7 @@
 import { range } from "../../compute/index.js";
 import { FEW_ROWS, type Field } from "./fields.js";
 import type { LabelTask } from "./label.js";
-import { commonest, correlation, ranksOf } from "./statistics.js";
+import { maxFrequency, correlation, ranksOf } from "./statistics.js";
 
 /** Whether `field` is the label again, recoded or rescaled, in all but a stray row. */
 export function copiesLabel(field: Field, label: Field, task: LabelTask): boolean {
@@ -24,7 +24,7 @@ export function copiesLabel(field: Field, label: Field, task: LabelTask): boolea
   // A column with far more values than the label may well determine it, as a city does its country, and be no copy.
   const classes = new Set(rows.map((row) => label.texts[row])).size;
   if (groups.size > Math.min(2 * classes, rows.length / 2)) return false;
-  const mistakes = (labels: readonly string[]): number => labels.length - commonest(labels);
+  const mistakes = (labels: readonly string[]): number => labels.length - maxFrequency(labels);
   const left = [...groups.values()].reduce((sum, labels) => sum + mistakes(labels), 0);
   const baseline = mistakes([...groups.values()].flat());
   return baseline >= 3 && left <= 0.01 * baseline;

@@ -1,7 +1,7 @@
 // Looks at a data file, and decides what a job for it reads, predicts and leaves out.
 
 import { range } from "../../compute/index.js";
-import { checkRereadable, ColumnFinder, describe, optionsForLater, type Table } from "../../data/index.js";
+import { checkRereadable, ColumnFinder, describe, optionsForEvalFile, type Table } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
 import type { Override } from "../../job/index.js";
 import { formatList } from "../../util/index.js";
@@ -64,7 +64,7 @@ export async function planJob({ file, label: named, test, overrides = [] }: Init
   }
 
   const all = range(table.width);
-  const { columns } = new ColumnFinder(table).place(all);
+  const { columns } = new ColumnFinder(table).save(all);
   const train = await withoutSummaries(() => profileFile(file, source, columns, () => all));
   const fields = fieldsOf(train, source.format === "libsvm");
   if (fields.length < 2)
@@ -144,10 +144,10 @@ async function profileTestFile(
   { width }: Table,
 ): Promise<FileProfile> {
   const placement = { columns: used.map(({ column }) => column), width };
-  const later = (await optionsForLater(file, source)) as FileOptions;
+  const later = (await optionsForEvalFile(file, source)) as FileOptions;
   return profileFile(file, later, placement.columns, (table) => {
     try {
-      return new ColumnFinder(table).recall(placement, [placement], []);
+      return new ColumnFinder(table).resolveSaved(placement, [placement], []);
     } catch (error) {
       if (error instanceof UsageError)
         error.message +=

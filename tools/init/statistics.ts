@@ -30,7 +30,7 @@ export function ranksOf(numbers: readonly number[]): number[] {
 }
 
 /** How often the commonest of `items` occurs. */
-export function commonest(items: readonly string[]): number {
+export function maxFrequency(items: readonly string[]): number {
   const counts = new Map<string, number>();
   let max = 0;
   for (const item of items) max = Math.max(max, counts.set(item, (counts.get(item) ?? 0) + 1).get(item)!);

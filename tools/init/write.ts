@@ -41,8 +41,8 @@ export async function createJobTemplate(request: InitRequest, jobFile: string): 
 
   const document = documentOf(plan, request, jobFile, dryRun);
   for (const { path, value } of resolveOverrides(overrides)) {
-    if (value === null) document.deleteIn(path);
-    else document.setIn(path, document.createNode(value, { flow: true }));
+    if (value !== null) document.setIn(path, document.createNode(value, { flow: true }));
+    else if (document.hasIn(path)) document.deleteIn(path);
   }
   return {
     text: document.toString({ lineWidth: WIDTH, flowCollectionPadding: true }),

@@ -1,4 +1,4 @@
-// Where a trainer finds its slot and its servers: in its flags, or in etcd.
+// Where a trainer finds its initial rank and its servers: in its flags, or in etcd.
 
 import { UsageError } from "../../files/index.js";
 import { type Job, needsAllTrainers, serverCount } from "../../job/index.js";
@@ -18,7 +18,7 @@ export interface Discovery {
 }
 
 /** Trainers past those that the job starts with may join it, if there is a slice for each and their number may change. */
-function slotCount(job: Job): number {
+function maxTrainersOf(job: Job): number {
   const { trainers, slices = 0, restarts, minTrainers } = job.cluster;
   return restarts > 0 && (minTrainers !== undefined || !needsAllTrainers(job)) ? Math.max(trainers, slices) : trainers;
 }
@@ -31,9 +31,12 @@ export async function createDiscovery({ join, etcd }: RunRequest, job: Job): Pro
       "a trainer with a --rank needs --rendezvous if cluster.mode is allReduce, and otherwise --connect alone",
     );
   const servers = join?.servers.length ?? Math.max(serverCount(cluster), Number(!connectsPeers));
-  const slots = servers > 0 ? slotCount(job) : cluster.trainers;
-  if (!join) return new (await import("./etcd/discovery.js")).EtcdDiscovery(etcd!, { slots, servers }, cluster.lease);
-  if (join.rank >= slots)
-    throw new UsageError(`--rank: expected a number below the ${cluster.trainers} of --trainers, found ${join.rank}`);
+  const maxTrainers = servers > 0 ? maxTrainersOf(job) : cluster.trainers;
+  if (!join)
+    return new (await import("./etcd/discovery.js")).EtcdDiscovery(etcd!, { maxTrainers, servers }, cluster.lease);
+  if (join.rank >= maxTrainers) {
+    const limit = maxTrainers > cluster.trainers ? "cluster.slices" : "--trainers";
+    throw new UsageError(`--rank: expected a number below the ${maxTrainers} of ${limit}, found ${join.rank}`);
+  }
   return { missing: "", find: async () => join, onTrainingStarted() {}, async announceFinished() {}, async close() {} };
 }

@@ -3,7 +3,7 @@
 import { fetchHeldState, type HeldState } from "../../pserver/index.js";
 import type { Address } from "../../rpc/index.js";
 import type { Replica } from "../process.js";
-import { keepsAllOnServers } from "../progress.js";
+import { keepsAllOnServers } from "../recovery-state.js";
 import { criterionOf } from "../validation.js";
 
 /** For trainer 0 of a recovery: takes up the step that the servers still hold, if that is later than its checkpoint's. */

@@ -142,7 +142,7 @@ function planForServers(replica: Replica, recoveries: number, restarts: number, 
   const { maxLag = Math.floor(1.5 * cluster.trainers) } = cluster;
   return {
     ...runStartOf(replica),
-    ...(held && { position: held.position, heldSquares: held.squares }),
+    ...(held && { position: held.position, heldSquaredNorms: held.squaredNorms }),
     parameters: hasLocalWeights ? dense.map((parameter) => ({ ...parameter, paramOptions: {} })) : dense,
     tables: network.layout.tables.map((table) => ({ ...table, optimizer: optimizerOf(table, stepRuleOf(optimizer)) })),
     optimizer: hasLocalWeights ? (cluster.outer ?? PLAIN_AVERAGING) : optimizer,

@@ -2,7 +2,7 @@
 // stops or regroups as a new generation.
 
 import { minTrainersOf } from "../../job/index.js";
-import { type MembershipChange, modes, type ProcessGroup, type StepAction } from "../../pserver/index.js";
+import { barrier, type MembershipChange, modes, type ProcessGroup, type StepAction } from "../../pserver/index.js";
 import { PeerLostError } from "../../rpc/index.js";
 import type { FailureSignal } from "../../util/index.js";
 import type { ClusterContext } from "../context.js";
@@ -13,7 +13,7 @@ import type { ClusterConnection } from "./join.js";
 export class MembershipChanges {
   /** Whether the generation is ending by choice, with its last step in a checkpoint. */
   isSaved = false;
-  /** The slot of a trainer that is waiting to join. */
+  /** The initial rank of a trainer that is waiting to join. */
   #joining?: number;
   /** Another process that has been asked to stop, and waits for a checkpoint. */
   #stopping?: string;
@@ -87,7 +87,7 @@ export class MembershipChanges {
     this.supervisor.markSaved(step);
     this.isSaved = true;
     // A trainer that leaves ends the generation for all, so none may until all have passed the lines above.
-    await group.allReduce([0]).catch(() => {});
+    await barrier(group).catch(() => {});
     throw new PeerLostError(reason ?? "a trainer is joining or leaving");
   }
 }

@@ -111,15 +111,15 @@ export class RankFinder {
     return rank === 0 && (folder.isLocked || (reuse !== "refuse" && folder.hasCheckpoint));
   }
 
-  async #describe({ rank: slot, rendezvous }: ClusterAddresses): Promise<RankRequest> {
+  async #describe({ rank: initialRank, rendezvous }: ClusterAddresses): Promise<RankRequest> {
     const { request, document, preparer, runId } = this.trainerProcess;
     const job = document.value;
     const isRecovering = this.supervisor.lastFailure !== undefined;
     return {
-      // The trainers of an all-reduce meet on the machine of slot 0, so no other can have rank 0.
-      saved: rendezvous && slot > 0 ? undefined : await new RunFolder(request.out!.path).savedRunId(),
-      job: fingerprint(job, await preparer.loadData(request, slot), 0, false),
-      slot,
+      // The trainers of an all-reduce meet on the machine of initial rank 0, so no other can have rank 0.
+      checkpointRun: rendezvous && initialRank > 0 ? undefined : await new RunFolder(request.out!.path).savedRunId(),
+      job: fingerprint(job, await preparer.loadData(request, initialRank), 0, false),
+      initialRank,
       trainers: job.cluster.trainers,
       minTrainers: minTrainersOf(job),
       replaceWithinSeconds: job.cluster.replaceWithin,

@@ -5,7 +5,7 @@ import * as t from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import { checkOptions } from "../../job/index.js";
 import { LossScale, Optimizer, optimizerSchema } from "../../optimizers/index.js";
-import { SerialQueue } from "../../util/index.js";
+import { formatShape, SerialQueue } from "../../util/index.js";
 import { DeviceNetwork } from "./network.js";
 import { type Named, Trace } from "./trace.js";
 
@@ -94,7 +94,7 @@ export class Engine {
     const trace = new Trace(inputs, true);
     const value = this.#runFormula(trace, formula);
     if (value.size !== 1)
-      throw new UsageError(`minimize: expected a cost of one value, found [${value.shape.join(", ")}]; take its mean`);
+      throw new UsageError(`minimize: expected a cost of one value, found ${formatShape(value.shape)}; take its mean`);
     if (trained.length === 0 || !trained.every((network) => trace.parameters.has(network)))
       throw new UsageError("minimize: trains: expected networks that the cost applies");
     const derivatives = t.gradients(
@@ -120,7 +120,7 @@ export class Engine {
       await program.run();
       for (const optimizer of optimizers) {
         optimizer.setClock({ step, pass: 0 });
-        await optimizer.measure();
+        await optimizer.computeSquaredNorms();
         await optimizer.apply();
       }
       step++;

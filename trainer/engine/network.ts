@@ -1,11 +1,12 @@
 // A network of an engine: its layers, and its tensors on the device.
 
-import { allFinite, concatChunks, describeShape, initialValues, openWeights } from "../../checkpoint/index.js";
+import { concatChunks, initialValues, openWeights } from "../../checkpoint/index.js";
 import { type Device, labelled, type Tensor, Variable } from "../../compute/index.js";
 import { type TensorReader, type TensorSource, UsageError, writeTensors } from "../../files/index.js";
 import { Subnetwork, subnetworkSchema, type TensorSpec } from "../../gradientmachine/index.js";
 import { createDocument, locateErrors, objectSource, refuseFaults } from "../../job/index.js";
 import { BlockVector, type PlacedParameter } from "../../optimizers/index.js";
+import { allFinite, formatShape } from "../../util/index.js";
 
 export class DeviceNetwork {
   readonly #placed: ReadonlyMap<string, PlacedParameter>;
@@ -60,7 +61,7 @@ export class DeviceNetwork {
         const found = tensors.tensors.get(name)?.shape;
         if (found?.join() !== shape.join())
           throw new UsageError(
-            `${file}: ${name}: expected ${describeShape(shape)}, found ${found ? describeShape(found) : "nothing"}`,
+            `${file}: ${name}: expected ${formatShape(shape)}, found ${found ? formatShape(found) : "nothing"}`,
           );
       }
       await this.#upload(tensors, file);

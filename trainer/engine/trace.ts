@@ -3,6 +3,7 @@
 import * as t from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import type { Subnetwork } from "../../gradientmachine/index.js";
+import { formatShape } from "../../util/index.js";
 import type { DeviceNetwork } from "./network.js";
 
 export type Named<Value> = Readonly<Record<string, Value>>;
@@ -60,7 +61,7 @@ export class Trace {
       const found = values[name]?.length;
       if (found !== variable.size)
         throw new UsageError(
-          `input ${name}: expected ${variable.size} numbers, for [${variable.shape.join(", ")}], found ${found ?? "none"}`,
+          `input ${name}: expected ${variable.size} numbers, for ${formatShape(variable.shape)}, found ${found ?? "none"}`,
         );
       const copy = new Float32Array(values[name]);
       const badIndex = copy.findIndex((value) => !Number.isFinite(value));

@@ -11,7 +11,7 @@ const POLL_MS = 500;
 export class FileStore {
   constructor(private readonly folder: string) {}
 
-  /** A key's first value stays. A reader sees all of a value or none. */
+  /** A key keeps its first value, or one of several that are set at once. A reader sees all of a value or none. */
   set(key: string, value: string): void {
     const temporary = join(this.folder, randomUUID());
     writeFileSync(temporary, value);

@@ -1,5 +1,5 @@
 // The CPU's inner loops, in WebAssembly, which runs them five times as fast as JavaScript does. Arguments are addresses
-// in bytes. A cell is 12 of them: its row, its feature and its value. A pair is a row's g and h.
+// in bytes. A cell is 12 of them: its row, its feature and its value. `gradHess` has each row's g and h.
 
 import { loadAssembler, wat } from "../../../compute/index.js";
 
@@ -13,15 +13,15 @@ export interface Loops {
   /** Adds each cell's value times vector[feature] to sums[row]. */
   multiply(from: number, to: number, vector: number, sums: number): void;
   /** Adds each cell's g·x and h·x² to the two f64 of sums[feature]. */
-  slopes(from: number, to: number, pairs: number, sums: number): void;
+  featureGradHess(from: number, to: number, gradHess: number, sums: number): void;
   /** Sets the two f64 at `sums` to Σg·x and Σh·x². */
-  column(from: number, to: number, pairs: number, sums: number): void;
+  column(from: number, to: number, gradHess: number, sums: number): void;
   /** g += h·x·change. */
-  update(from: number, to: number, pairs: number, change: number): void;
-  /** Over a list of moves u: sets the two f64 at `sums` to Σh·u² and Σh·u. */
-  moments(from: number, to: number, pairs: number, sums: number): void;
-  /** Over a list of moves u: g += h·(u·length + offset). */
-  advance(from: number, to: number, pairs: number, length: number, offset: number): void;
+  update(from: number, to: number, gradHess: number, change: number): void;
+  /** Over a list of margin deltas u: sets the two f64 at `sums` to Σh·u² and Σh·u. */
+  moments(from: number, to: number, gradHess: number, sums: number): void;
+  /** Over a list of margin deltas u: g += h·(u·length + offset). */
+  advance(from: number, to: number, gradHess: number, length: number, offset: number): void;
 }
 
 const { get, int, set } = wat;
@@ -43,7 +43,7 @@ const [FIRST, SECOND] = [0, 4].map((offset) => `(i32.load offset=${offset} ${get
 const VALUE = `(f32.load offset=8 ${get("at")})`;
 const MOVE = `(f32.load ${get("at")})`;
 const ofBin = (array: string): string => element(array, `(i32.load ${element("bins", FIRST, 2)})`, 2);
-const TERMS = `(f64x2.promote_low_f32x4 (f32x4.mul (v128.load64_zero ${element("pairs", FIRST, 3)})
+const TERMS = `(f64x2.promote_low_f32x4 (f32x4.mul (v128.load64_zero ${element("gradHess", FIRST, 3)})
   (f32x4.replace_lane 0 (f32x4.splat (f32.mul ${VALUE} ${VALUE})) ${VALUE})))`;
 const addToGradient = (pair: string, move: string): string =>
   addTo("f32", pair, `(f32.mul (f32.load offset=4 ${get("place")}) ${move})`);
@@ -56,21 +56,26 @@ const SCATTER = `(loop (if (i32.le_u (i32.load ${element("ends", get("row"), 2)}
   (drop ${plus("entry", 1)})`;
 const SCALED = `(f32.mul ${VALUE} (f32.load ${element("vector", SECOND, 2)}))`;
 const MULTIPLY = addTo("f32", element("sums", FIRST, 2), SCALED);
-const UPDATE = addToGradient(element("pairs", FIRST, 3), `(f32.mul ${VALUE} ${get("change")})`);
-const MOMENTS = `(local.set $sum (f64x2.add ${get("sum")} (f64x2.promote_low_f32x4 (f32x4.mul (v128.load32_splat offset=4 ${get("pairs")})
-  (f32x4.replace_lane 1 (f32x4.splat (f32.mul ${MOVE} ${MOVE})) ${MOVE}))))) (drop ${plus("pairs", 8)})`;
-const ADVANCE = `${addToGradient(get("pairs"), `(f32.add (f32.mul ${MOVE} ${get("length")}) ${get("offset")})`)} (drop ${plus("pairs", 8)})`;
+const UPDATE = addToGradient(element("gradHess", FIRST, 3), `(f32.mul ${VALUE} ${get("change")})`);
+const MOMENTS = `(local.set $sum (f64x2.add ${get("sum")} (f64x2.promote_low_f32x4 (f32x4.mul (v128.load32_splat offset=4 ${get("gradHess")})
+  (f32x4.replace_lane 1 (f32x4.splat (f32.mul ${MOVE} ${MOVE})) ${MOVE}))))) (drop ${plus("gradHess", 8)})`;
+const ADVANCE = `${addToGradient(get("gradHess"), `(f32.add (f32.mul ${MOVE} ${get("length")}) ${get("offset")})`)} (drop ${plus("gradHess", 8)})`;
 const STORE_SUM = `(v128.store ${get("sums")} ${get("sum")})`;
 
 const FUNCTIONS = [
   loop("count", words("bins sizes"), 8, addTo("i32", ofBin("sizes"), int(CELL_BYTES))),
   loop("scatter", `${words("bins next ends entry row")} (result i32) (local $cell i32)`, 8, SCATTER, get("row")),
   loop("multiply", words("vector sums"), CELL_BYTES, MULTIPLY),
-  loop("slopes", words("pairs sums"), CELL_BYTES, addTo("v128", element("sums", SECOND, 4), TERMS, "f64x2")),
-  loop("column", words("pairs sums"), CELL_BYTES, `(local.set $sum (f64x2.add ${get("sum")} ${TERMS}))`, STORE_SUM),
-  loop("update", `${words("pairs")} (param $change f32)`, CELL_BYTES, UPDATE),
-  loop("moments", words("pairs sums"), 4, MOMENTS, STORE_SUM),
-  loop("advance", `${words("pairs")} (param $length f32) (param $offset f32)`, 4, ADVANCE),
+  loop(
+    "featureGradHess",
+    words("gradHess sums"),
+    CELL_BYTES,
+    addTo("v128", element("sums", SECOND, 4), TERMS, "f64x2"),
+  ),
+  loop("column", words("gradHess sums"), CELL_BYTES, `(local.set $sum (f64x2.add ${get("sum")} ${TERMS}))`, STORE_SUM),
+  loop("update", `${words("gradHess")} (param $change f32)`, CELL_BYTES, UPDATE),
+  loop("moments", words("gradHess sums"), 4, MOMENTS, STORE_SUM),
+  loop("advance", `${words("gradHess")} (param $length f32) (param $offset f32)`, 4, ADVANCE),
 ];
 
 let module: WebAssembly.Module | undefined;

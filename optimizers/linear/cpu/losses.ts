@@ -2,12 +2,12 @@
 
 import { type Examples, MIN_ROW_CURVATURE, type Problem } from "../problem.js";
 
-/** Turns each group's `margins` into its `pairs`, which hold g and h for each row. Returns what `Partition.measure` does. */
+/** Turns each group's `margins` into its `gradHess`, which hold g and h for each row. Returns what `Partition.measure` does. */
 export function differentiate(
   { loss, groups, positiveWeight }: Problem,
   { labels, rowWeights }: Pick<Examples, "labels" | "rowWeights">,
   margins: readonly Float32Array[],
-  pairs: readonly Float32Array[],
+  gradHess: readonly Float32Array[],
 ): Float64Array {
   const sums = new Float64Array(1 + 2 * groups);
   const exponentials = new Float64Array(groups);
@@ -36,8 +36,8 @@ export function differentiate(
         // Twice the diagonal bounds the whole Hessian, so all groups may step at once.
         curvature = Math.max(2 * prediction * (1 - prediction) * weight, MIN_ROW_CURVATURE);
       }
-      sums[1 + 2 * group] += pairs[group][2 * row] = (prediction - label) * weight;
-      sums[2 + 2 * group] += pairs[group][2 * row + 1] = curvature;
+      sums[1 + 2 * group] += gradHess[group][2 * row] = (prediction - label) * weight;
+      sums[2 + 2 * group] += gradHess[group][2 * row + 1] = curvature;
     }
   }
   return sums;

@@ -38,7 +38,7 @@ export class CpuPartition implements Partition {
   readonly #starts: Uint32Array;
   readonly #targets: Pick<Examples, "labels" | "rowWeights">;
   /** For each group: g and h of each row, and a number for each row, which is its margin or its u. */
-  readonly #pairs: Float32Array[];
+  readonly #gradHess: Float32Array[];
   readonly #scratch: Float32Array[];
   /** By feature: what the loops multiply by, and the two sums that they give. */
   readonly #vector: Float32Array;
@@ -55,12 +55,12 @@ export class CpuPartition implements Partition {
     const { features, groups } = problem;
     const rows = rowWeights.length;
     const binCount = plan.kind === "shotgun" ? plan.edges.length - 1 : features;
-    const [memory, { staging, bins, next, ends, cells, pairs, scratch, vector, sums }] = allocate({
+    const [memory, { staging, bins, next, ends, cells, gradHess, scratch, vector, sums }] = allocate({
       staging: STAGING_WORDS,
       bins: features,
       next: binCount + 1,
       ends: rows,
-      pairs: 2 * groups * rows,
+      gradHess: 2 * groups * rows,
       scratch: groups * rows,
       vector: features,
       sums: 4 * features,
@@ -72,7 +72,7 @@ export class CpuPartition implements Partition {
     this.#loops = loops;
     this.#bins = bins;
     this.#targets = { labels, rowWeights };
-    this.#pairs = byGroup(pairs, 2 * rows);
+    this.#gradHess = byGroup(gradHess, 2 * rows);
     this.#scratch = byGroup(scratch, rows);
     this.#vector = floatsOf(vector);
     this.#sums = new Float64Array(sums.buffer, sums.byteOffset, 2 * features);
@@ -101,21 +101,21 @@ export class CpuPartition implements Partition {
     );
   }
 
-  async measure(weights: Float32Array): Promise<Float64Array> {
+  async computeGradients(weights: Float32Array): Promise<Float64Array> {
     const { features, groups, base } = this.problem;
     for (const [group, margins] of this.#scratch.entries()) {
       margins.fill(weights[groups * features + group] + base);
       this.#multiply(0, weights.subarray(group * features, (group + 1) * features), margins);
     }
-    return differentiate(this.problem, this.#targets, this.#scratch, this.#pairs);
+    return differentiate(this.problem, this.#targets, this.#scratch, this.#gradHess);
   }
 
-  async slopes(first: number, end: number): Promise<Float64Array> {
+  async featureGradHess(first: number, end: number): Promise<Float64Array> {
     const own = this.#sums.subarray(2 * first, 2 * end);
-    const all = new Float64Array(own.length * this.#pairs.length);
-    for (const [group, pairs] of this.#pairs.entries()) {
+    const all = new Float64Array(own.length * this.#gradHess.length);
+    for (const [group, gradHess] of this.#gradHess.entries()) {
       own.fill(0);
-      this.#loops.slopes(...this.#span(first, end), pairs.byteOffset, this.#sums.byteOffset);
+      this.#loops.featureGradHess(...this.#span(first, end), gradHess.byteOffset, this.#sums.byteOffset);
       all.set(own, group * own.length);
     }
     return all;
@@ -124,12 +124,12 @@ export class CpuPartition implements Partition {
   /** Each entry is linked to the block's earlier ones in its row, so only pairs that meet cost anything. */
   async gram(features: Uint32Array): Promise<Float64Array> {
     const { buffer } = this.#bins;
-    const count = features.length / this.#pairs.length;
+    const count = features.length / this.#gradHess.length;
     const words = new Uint32Array(buffer);
     const values = new Float32Array(buffer);
     const heads = (this.#heads ??= new Int32Array(this.#targets.rowWeights.length));
-    const sums = new Float64Array(this.#pairs.length * gramRow(count));
-    for (const [group, pairs] of this.#pairs.entries()) {
+    const sums = new Float64Array(this.#gradHess.length * gramRow(count));
+    for (const [group, gradHess] of this.#gradHess.entries()) {
       const spans = Array.from(features.subarray(group * count, (group + 1) * count), (j) => this.#span(j, j + 1));
       // A link is three words, as a cell is: the link before it, its place in the block, and its cell.
       const links = new Int32Array(spans.reduce((length, [from, to]) => length + (to - from) / 4, 3));
@@ -142,10 +142,10 @@ export class CpuPartition implements Partition {
           links[link + 1] = j;
           links[link + 2] = at;
           heads[row] = link;
-          const scaled = pairs[2 * row + 1] * values[at + 2];
+          const scaled = gradHess[2 * row + 1] * values[at + 2];
           for (let other = link; other > 0; other = links[other])
             sums[start + links[other + 1]] += scaled * values[links[other + 2] + 2];
-          sums[start + j + 1] += pairs[2 * row] * values[at + 2];
+          sums[start + j + 1] += gradHess[2 * row] * values[at + 2];
         }
       }
       for (link = 3; link < links.length; link += 3) heads[words[links[link + 2]]] = 0;
@@ -154,8 +154,8 @@ export class CpuPartition implements Partition {
   }
 
   async update(features: Uint32Array, changes: Float32Array): Promise<void> {
-    const count = features.length / this.#pairs.length;
-    features.forEach((feature, i) => this.#update(this.#pairs[Math.floor(i / count)], feature, changes[i]));
+    const count = features.length / this.#gradHess.length;
+    features.forEach((feature, i) => this.#update(this.#gradHess[Math.floor(i / count)], feature, changes[i]));
   }
 
   sweep(weights: Float32Array, order: Uint32Array): void {
@@ -166,28 +166,39 @@ export class CpuPartition implements Partition {
     order.forEach((feature, i) => {
       const group = Math.floor(i / count);
       const place = group * problem.features + feature;
-      this.#loops.column(starts[feature], starts[feature + 1], this.#pairs[group].byteOffset, sums.byteOffset);
+      this.#loops.column(starts[feature], starts[feature + 1], this.#gradHess[group].byteOffset, sums.byteOffset);
       const change = Math.fround(problem.rate * newtonStep(problem, sums[0], sums[1], weights[place]));
       weights[place] += change;
-      this.#update(this.#pairs[group], feature, change);
+      this.#update(this.#gradHess[group], feature, change);
     });
   }
 
   async project(first: number, direction: Float32Array): Promise<Float64Array> {
-    const count = direction.length / this.#pairs.length;
+    const count = direction.length / this.#gradHess.length;
     const all = new Float64Array(2 * this.#scratch.length);
-    for (const [group, moves] of this.#scratch.entries()) {
-      this.#multiply(first, direction.subarray(group * count, (group + 1) * count), moves.fill(0));
-      this.#loops.moments(moves.byteOffset, endOf(moves), this.#pairs[group].byteOffset, this.#sums.byteOffset);
+    for (const [group, marginDeltas] of this.#scratch.entries()) {
+      this.#multiply(first, direction.subarray(group * count, (group + 1) * count), marginDeltas.fill(0));
+      this.#loops.moments(
+        marginDeltas.byteOffset,
+        endOf(marginDeltas),
+        this.#gradHess[group].byteOffset,
+        this.#sums.byteOffset,
+      );
       all.set(this.#sums.subarray(0, 2), 2 * group);
     }
     return all;
   }
 
   async advance(lengths: Float32Array): Promise<void> {
-    for (const [group, moves] of this.#scratch.entries()) {
-      const pairs = this.#pairs[group].byteOffset;
-      this.#loops.advance(moves.byteOffset, endOf(moves), pairs, lengths[2 * group], lengths[2 * group + 1]);
+    for (const [group, marginDeltas] of this.#scratch.entries()) {
+      const gradHess = this.#gradHess[group].byteOffset;
+      this.#loops.advance(
+        marginDeltas.byteOffset,
+        endOf(marginDeltas),
+        gradHess,
+        lengths[2 * group],
+        lengths[2 * group + 1],
+      );
     }
   }
 
@@ -202,7 +213,7 @@ export class CpuPartition implements Partition {
     this.#loops.multiply(...this.#span(first, first + factors.length), this.#vector.byteOffset, sums.byteOffset);
   }
 
-  #update(pairs: Float32Array, feature: number, change: number): void {
-    if (change !== 0) this.#loops.update(this.#starts[feature], this.#starts[feature + 1], pairs.byteOffset, change);
+  #update(gradHess: Float32Array, feature: number, change: number): void {
+    if (change !== 0) this.#loops.update(this.#starts[feature], this.#starts[feature + 1], gradHess.byteOffset, change);
   }
 }

@@ -64,8 +64,8 @@ class BatchingWorker {
   /** Calls with no result are not awaited. They are sent with the next call, which reports their errors. */
   createProxy(id: number): Partition {
     return {
-      measure: (...args) => this.#call([id, "measure", ...args]),
-      slopes: (...args) => this.#call([id, "slopes", ...args]),
+      computeGradients: (...args) => this.#call([id, "computeGradients", ...args]),
+      featureGradHess: (...args) => this.#call([id, "featureGradHess", ...args]),
       gram: (...args) => this.#call([id, "gram", ...args]),
       project: (...args) => this.#call([id, "project", ...args]),
       update: async (...args) => void this.#unsent.push([id, "update", ...args]),

@@ -19,12 +19,12 @@ const BUFFERS = {
   targets: "f32",
   weights: "f32",
   /** [K, rows]: g and h, and shotgun's u. */
-  pairs: "vec2f",
-  moves: "f32",
+  gradHess: "vec2f",
+  marginDeltas: "f32",
   /** Each workgroup's sums over its rows. */
   partials: "f32",
   /** [K, the task's features]. A step's sign is dropped for greedy and thrifty, and thrifty marks those used with −1. */
-  slopes: "vec2f",
+  featureGradHess: "vec2f",
   steps: "f32",
   /** [K]. The first two are as in `Partition.advance` and `RoundStart`. */
   lengths: "vec2f",
@@ -110,11 +110,11 @@ const COLUMN_SUMS = `var own = vec2f();
   for (var i = columnStarts[feature] + thread; i < end; i += 4u * T) {
     ${lines(4, (n) => `let cell${n} = cells[min(i + ${n}u * T, end - 1u)];`)}
     ${lines(4, (n) => `let x${n} = select(0f, bitcast<f32>(cell${n}.y), i + ${n}u * T < end);`)}
-    ${lines(4, (n) => `own += pairs[k * ROWS + cell${n}.x] * vec2f(x${n}, x${n} * x${n});`)}
+    ${lines(4, (n) => `own += gradHess[k * ROWS + cell${n}.x] * vec2f(x${n}, x${n} * x${n});`)}
   }
   let sums = total(own);`;
 
-const UPDATE = `${eachCell("feature", "pairs[at].x += pairs[at].y * x * change;")}
+const UPDATE = `${eachCell("feature", "gradHess[at].x += gradHess[at].y * x * change;")}
   storageBarrier();`;
 
 /** Finds `i`, the first of `list` from `from` up to `to` whose first word is at least `bound`. */
@@ -153,9 +153,9 @@ export type KernelName =
   | "histogram"
   | "offsets"
   | "scatter"
-  | "measure"
+  | "computeGradients"
   | "advance"
-  | "slopes"
+  | "featureGradHess"
   | "sweep"
   | "gram"
   | "update"
@@ -195,16 +195,16 @@ export function createKernels({ loss }: Problem, { kind }: RoundPlan): Record<Ke
       }`,
     },
 
-    measure: {
+    computeGradients: {
       reads: ["starts", "entries", "targets", "weights"],
-      writes: ["pairs", "moves", "partials"],
+      writes: ["gradHess", "marginDeltas", "partials"],
       main: `${BY_ROW}
         var top = -3e38f;
         var spread = 0f;
         for (var k = 0u; k < K && isRow; k++) {
           var margin = weights[K * F + k] + BASE;
           for (var i = starts[row]; i < starts[row + 1u]; i++) { margin += bitcast<f32>(entries[i].y) * weights[k * F + entries[i].x]; }
-          moves[k * ROWS + row] = margin;
+          marginDeltas[k * ROWS + row] = margin;
           spread = spread * exp(top - max(top, margin)) + exp(margin - max(top, margin));
           top = max(top, margin);
         }
@@ -212,10 +212,10 @@ export function createKernels({ loss }: Problem, { kind }: RoundPlan): Record<Ke
         for (var k = 0u; k < K; k++) {
           var own = vec2f();
           if (isRow) {
-            let margin = moves[k * ROWS + row];
+            let margin = marginDeltas[k * ROWS + row];
             ${LOSSES[loss]}
             own = vec2f((prediction - label) * weight, curvature);
-            pairs[k * ROWS + row] = own;
+            gradHess[k * ROWS + row] = own;
             losses += weight * loss;
           }
           let sums = total(own);
@@ -225,30 +225,30 @@ export function createKernels({ loss }: Problem, { kind }: RoundPlan): Record<Ke
         if (thread == 0u) { partials[group * (2u * K + 1u)] = sums.x; }`,
     },
     advance: {
-      reads: ["moves", "lengths"],
-      writes: ["pairs"],
+      reads: ["marginDeltas", "lengths"],
+      writes: ["gradHess"],
       main: `${BY_ROW}
         for (var at = row; at < K * ROWS && isRow; at += ROWS) {
-          pairs[at].x += pairs[at].y * (moves[at] * lengths[at / ROWS].x + lengths[at / ROWS].y);
+          gradHess[at].x += gradHess[at].y * (marginDeltas[at] * lengths[at / ROWS].x + lengths[at / ROWS].y);
         }`,
     },
     /** A workgroup for each feature of each group. */
-    slopes: {
-      reads: ["columnStarts", "cells", "pairs", "weights"],
-      writes: ["slopes", "steps"],
+    featureGradHess: {
+      reads: ["columnStarts", "cells", "gradHess", "weights"],
+      writes: ["featureGradHess", "steps"],
       main: `if (group >= K * count) { return; }
         let k = group / count;
         let feature = first + group % count;
         ${COLUMN_SUMS}
         if (thread > 0u) { return; }
-        slopes[group] = sums;
+        featureGradHess[group] = sums;
         steps[group] = ${isRanked ? "abs" : ""}(newtonStep(sums, weights[k * F + feature]));`,
     },
 
     /** A workgroup for each group, which takes its `count` picks in turn and goes on where the last dispatch ended. */
     sweep: {
       reads: ["columnStarts", "cells", ...(isRanked ? [] : (["order"] as const))],
-      writes: ["pairs", "weights", "cursors", ...(isRanked ? (["steps"] as const) : [])],
+      writes: ["gradHess", "weights", "cursors", ...(isRanked ? (["steps"] as const) : [])],
       main: `let k = group;
         var pick = broadcast(vec2u(cursors[k])).x;
         for (var work = 0u; pick < count && work < ${kind === "greedy" ? 1 : SWEEP_WORK}u; pick++) {
@@ -274,7 +274,7 @@ export function createKernels({ loss }: Problem, { kind }: RoundPlan): Record<Ke
     },
     /** A workgroup for each pair of a group's `count` features. */
     gram: {
-      reads: ["columnStarts", "cells", "pairs", "order"],
+      reads: ["columnStarts", "cells", "gradHess", "order"],
       writes: ["gram"],
       main: `let k = group / count / count;
         let later = group / count % count;
@@ -288,7 +288,7 @@ export function createKernels({ loss }: Problem, { kind }: RoundPlan): Record<Ke
           "feature",
           `let row = cells[i].x;
           { ${search("cells", "columnStarts[other]", "end", "row")}
-            if (i < end && cells[i].x == row) { own += pairs[at] * vec2f(x, x * bitcast<f32>(cells[i].y)); } }`,
+            if (i < end && cells[i].x == row) { own += gradHess[at] * vec2f(x, x * bitcast<f32>(cells[i].y)); } }`,
         )}
         let sums = total(own);
         let start = (k * count * (count + 3u) + later * (later + 3u)) / 2u;
@@ -297,7 +297,7 @@ export function createKernels({ loss }: Problem, { kind }: RoundPlan): Record<Ke
     },
     update: {
       reads: ["columnStarts", "cells", "order", "changes"],
-      writes: ["pairs"],
+      writes: ["gradHess"],
       main: `let k = group;
         for (var pick = k * count; pick < (k + 1u) * count; pick++) {
           let feature = order[pick];
@@ -307,8 +307,8 @@ export function createKernels({ loss }: Problem, { kind }: RoundPlan): Record<Ke
     },
 
     project: {
-      reads: ["starts", "entries", "pairs", "steps"],
-      writes: ["moves", "partials"],
+      reads: ["starts", "entries", "gradHess", "steps"],
+      writes: ["marginDeltas", "partials"],
       main: `${BY_ROW}
         ${search("entries", "starts[row]", "starts[row + 1u]", "first")}
         for (var k = 0u; k < K; k++) {
@@ -316,14 +316,14 @@ export function createKernels({ loss }: Problem, { kind }: RoundPlan): Record<Ke
           for (var at = i; at < starts[row + 1u] && entries[at].x < first + count && isRow; at++) {
             u += bitcast<f32>(entries[at].y) * steps[k * count + entries[at].x - first];
           }
-          if (isRow) { moves[k * ROWS + row] = u; }
-          let sums = total(pairs[k * ROWS + row].y * vec2f(u * u, u));
+          if (isRow) { marginDeltas[k * ROWS + row] = u; }
+          let sums = total(gradHess[k * ROWS + row].y * vec2f(u * u, u));
           if (thread < 2u) { partials[(group * K + k) * 2u + thread] = sums[thread]; }
         }`,
     },
     /** A workgroup for each group finds the length of a block's steps, as the host does between slices, and takes them. */
     stepBlock: {
-      reads: ["slopes", "steps", "partials", "totals"],
+      reads: ["featureGradHess", "steps", "partials", "totals"],
       writes: ["weights", "lengths"],
       main: `let k = group;
         var own = vec2f();
@@ -334,7 +334,7 @@ export function createKernels({ loss }: Problem, { kind }: RoundPlan): Record<Ke
         for (var j = thread; j < count; j += T) {
           let step = steps[k * count + j];
           let weight = weights[k * F + first + j];
-          own.x -= (slopes[k * count + j].x + L2 * weight) * step + L1 * (abs(weight + step) - abs(weight));
+          own.x -= (featureGradHess[k * count + j].x + L2 * weight) * step + L1 * (abs(weight + step) - abs(weight));
           own.y += L2 * step * step;
         }
         let sums = total(own) + vec2f(-offset * totals[k].x, moved.x + offset * moved.y);

@@ -61,10 +61,10 @@ export class GpuPartition implements Partition {
       cells: entries.length,
       targets: labels.length + rows,
       weights: groups * (features + 1),
-      pairs: 2 * groups * rows,
-      moves: groups * rows,
+      gradHess: 2 * groups * rows,
+      marginDeltas: groups * rows,
       partials: this.#workgroups * (2 * groups + 1),
-      slopes: 2 * groups * features,
+      featureGradHess: 2 * groups * features,
       steps: groups * features,
       lengths: 2 * groups,
       totals: 2 * groups,
@@ -78,15 +78,17 @@ export class GpuPartition implements Partition {
     this.#buffers = Object.fromEntries(buffers) as Record<BufferName, Variable>;
   }
 
-  async measure(weights: Float32Array): Promise<Float64Array> {
+  async computeGradients(weights: Float32Array): Promise<Float64Array> {
     this.#write({ weights });
-    await this.#run("measure", this.#workgroups);
+    await this.#run("computeGradients", this.#workgroups);
     return this.#totals(1 + 2 * this.problem.groups);
   }
 
-  async slopes(first: number, end: number): Promise<Float64Array> {
-    await this.#slopes([first, end - first]);
-    return Float64Array.from(await this.device.read(this.#buffers.slopes, 0, 2 * this.problem.groups * (end - first)));
+  async featureGradHess(first: number, end: number): Promise<Float64Array> {
+    await this.#featureGradHess([first, end - first]);
+    return Float64Array.from(
+      await this.device.read(this.#buffers.featureGradHess, 0, 2 * this.problem.groups * (end - first)),
+    );
   }
 
   async gram(features: Uint32Array): Promise<Float64Array> {
@@ -121,7 +123,7 @@ export class GpuPartition implements Partition {
     if (plan.kind !== "shotgun") await this.#sweep(order);
     else
       for (const block of order!) await this.#stepBlock([plan.edges[block], plan.edges[block + 1] - plan.edges[block]]);
-    await this.#run("measure", this.#workgroups);
+    await this.#run("computeGradients", this.#workgroups);
     const download = this.device.readInto(this.#buffers.weights, 0, weights);
     const [sums] = await Promise.all([this.#totals(1 + 2 * groups), download]);
     return sums;
@@ -132,8 +134,8 @@ export class GpuPartition implements Partition {
   }
 
   get #likelyKernels(): KernelName[] {
-    const own: KernelName[] = this.plan.kind === "shotgun" ? ["slopes", "project", "stepBlock"] : ["sweep"];
-    return ["histogram", "offsets", "scatter", "measure", "advance", ...own];
+    const own: KernelName[] = this.plan.kind === "shotgun" ? ["featureGradHess", "project", "stepBlock"] : ["sweep"];
+    return ["histogram", "offsets", "scatter", "computeGradients", "advance", ...own];
   }
 
   async #load({ starts, entries, labels, rowWeights }: Examples): Promise<void> {
@@ -180,20 +182,20 @@ export class GpuPartition implements Partition {
       : starts[features] + picks * features;
     const dispatches = plan.kind === "greedy" ? picks : ceilDiv(work + picks * THREADS, SWEEP_WORK);
     for (let i = 0; i < dispatches; i++) {
-      if (plan.kind === "greedy" || (plan.kind === "thrifty" && i === 0)) await this.#slopes([0, features]);
+      if (plan.kind === "greedy" || (plan.kind === "thrifty" && i === 0)) await this.#featureGradHess([0, features]);
       await this.#run("sweep", groups, [0, picks]);
     }
   }
 
   async #stepBlock(block: Task): Promise<void> {
-    await this.#slopes(block);
+    await this.#featureGradHess(block);
     await this.#run("project", this.#workgroups, block);
     await this.#run("stepBlock", this.problem.groups, block);
     await this.#run("advance", this.#workgroups);
   }
 
-  #slopes(task: Task): Promise<void> {
-    return this.#run("slopes", this.problem.groups * task[1], task);
+  #featureGradHess(task: Task): Promise<void> {
+    return this.#run("featureGradHess", this.problem.groups * task[1], task);
   }
 
   /** Adds up `length` sums from each workgroup of rows. */

@@ -1,7 +1,7 @@
 // `scull predict` gives one result for each row of a file, in order, or refuses the file.
 import fc from "fast-check";
 import { beforeAll, expect, test } from "vitest";
-import { optionsForLater } from "../../../dist/data/formats/later-files.js";
+import { optionsForEvalFile } from "../../../dist/data/formats/eval-files.js";
 import { fixture } from "../support.js";
 import { Workspace } from "../../support/cli.js";
 import { eventsOf, refusalOf, runHere } from "../../support/here.js";
@@ -125,5 +125,5 @@ test("the job's delimiter is named where a file has another, and its lack of a h
 
 test("a zip archive's format is that of the file in it", async () => {
   const data = { format: "jsonl", train: "any.jsonl" } as const;
-  expect(await optionsForLater(fixture("saved/archives/table.zip"), data)).toMatchObject({ format: "csv" });
+  expect(await optionsForEvalFile(fixture("saved/archives/table.zip"), data)).toMatchObject({ format: "csv" });
 });

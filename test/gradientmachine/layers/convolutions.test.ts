@@ -75,7 +75,7 @@ test("a recurrence may convolve its state, but not in groups", async () => {
     const step = ([state]: t.Tensor[]) => [
       t.add(x, t.convolve(state, weight, { stride: [1, 1], padding: [0, 0], groups })),
     ];
-    const [y] = t.recur({ steps: 2, reverse: false }, [x.shape], step);
+    const [y] = t.scan({ steps: 2, reverse: false }, [x.shape], step);
     return [y, ...t.gradients(t.square(y), [x, weight])];
   };
   expect(await t.errorAgainstReference(cpu, recurrence(1))).toBeLessThan(t.TOLERANCE.f32);

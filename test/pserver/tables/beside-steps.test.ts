@@ -26,9 +26,9 @@ async function tableOn(kind: "cpu" | "webgpu", options: object, size: number) {
   const optimizer = optimizerSchema.parse({ type: "adagrad", learningRate: 0.1, weightDecay: 0.01 });
   const settings = { optimizer, seed: 1, earlierSteps: 0, scheduleStart: TIME_ZERO };
   const table = await SparseTable.create(device, shape, settings, SHARD);
-  const clipAndSkip = new Variable([2]);
-  await device.allocate([clipAndSkip]);
-  device.write(clipAndSkip, Float32Array.of(1, 1));
+  const scaleAndProceed = new Variable([2]);
+  await device.allocate([scaleAndProceed]);
+  device.write(scaleAndProceed, Float32Array.of(1, 1));
   const random = new Random("beside", size);
   const all = Uint32Array.from(range(3000).flatMap((id) => [id, 0]));
   const own = range(3000).filter(
@@ -40,7 +40,7 @@ async function tableOn(kind: "cpu" | "webgpu", options: object, size: number) {
     const keys = draw();
     const counts = new Uint32Array(keys.length / 2).fill(1);
     const values = new Float32Array(counts.length * size).map(() => random.uniform());
-    await table.apply([{ keys, counts, values }], { ...clock }, clipAndSkip);
+    await table.apply([{ keys, counts, values }], { ...clock }, scaleAndProceed);
     clock.step++;
   }
   return { table, draw, step, clock, own };

@@ -3,7 +3,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { openDevice, range, Variable } from "../../../dist/compute/index.js";
 import { createRowTransfer } from "../../../dist/pserver/client/row-transfer.js";
 import { encodeRows } from "../../../dist/pserver/wire.js";
-import { bf16ToNumber, numberToBf16 } from "../../../dist/rpc/index.js";
+import { bf16ToNumber, numberToBf16 } from "../../../dist/util/bfloat16.js";
 import { describeWithWebGpu } from "../../support/programs.js";
 
 // With an odd size, a row of bf16 may begin within a word.

@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { range } from "../../../dist/compute/index.js";
 import { hashKey } from "../../../dist/embedding/index.js";
-import { addSquares, EXPONENTS, ownersOf, totalOf } from "../../../dist/optimizers/index.js";
+import { addSquares, EXPONENTS, ownersOf, squaredNormOf } from "../../../dist/optimizers/index.js";
 import { bucketsOf, idOf } from "../../../dist/optimizers/tables/sharding.js";
 
 const [word, shards] = [fc.nat(2 ** 32 - 1), fc.integer({ min: 1, max: 9 })];
@@ -56,11 +56,11 @@ function squaresOf(values: number[], size = 1, counts = new Uint32Array(values.l
 test.for([2, 4, 7, 16_384])("rows of %i values add their squares, unless they have been merged", (size) => {
   const values = range(3 * size).map((i) => i % 5);
   const expected = values.reduce((sum, value, i) => (Math.floor(i / size) === 1 ? sum : sum + value ** 2), 0);
-  expect(totalOf([squaresOf(values, size, Uint32Array.of(1, 0, 9))])).toBe(expected);
+  expect(squaredNormOf([squaresOf(values, size, Uint32Array.of(1, 0, 9))])).toBe(expected);
 });
 
 test("a gradient's squared norm is the same number however its rows are dealt", () => {
-  const norm = (parts: number[][]) => totalOf(parts.map((part) => squaresOf(part)));
+  const norm = (parts: number[][]) => squaredNormOf(parts.map((part) => squaresOf(part)));
   const property = fc.property(
     fc.array(fc.float({ min: -1e9, max: 1e9, noNaN: true }), { maxLength: 200 }),
     shards,

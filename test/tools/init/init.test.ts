@@ -73,6 +73,11 @@ describe("scull init", () => {
     expect(job.data).toMatchObject({ format: "json" });
   });
 
+  test("lets --set remove a key whose parent the job lacks", async () => {
+    const { job } = await init("unset.json", JSON.stringify(rows), "--set cluster.trainers=null");
+    expect(job.cluster).toBeUndefined();
+  });
+
   test("solves a linear model of LIBSVM's pairs", async () => {
     await init("heart", heartFiles.heart_scale, "--test heart");
     expect((await trainHere(work, "solved", { job: "heart.yaml" })).at(-1)!.test.accuracy).toBeGreaterThan(0.8);

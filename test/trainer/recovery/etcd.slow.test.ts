@@ -131,7 +131,7 @@ describeWithEtcd("a job that finds its processes through etcd", () => {
     await advances(trainer);
     start();
     const spares = [serve(), train()];
-    await spares[1].event("note", ({ message }) => message.startsWith("Waiting for one of the 1 trainers' slots"));
+    await spares[1].event("note", ({ message }) => message.startsWith("Waiting for one of the 1 trainers' ranks"));
     await stop([trainer], [server]);
     await Promise.all(spares.map((spare) => spare.succeeds()));
     expect(trainer.events.map(({ event }) => event)).not.toContain("recovery");

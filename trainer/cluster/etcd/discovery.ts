@@ -1,4 +1,4 @@
-// A trainer's discovery through etcd: it claims a slot, and watches for the servers. A job that is training does not need
+// A trainer's discovery through etcd: it claims an initial rank, and watches for the servers. A job that is training does not need
 // etcd, and goes on if it is away.
 
 import { range } from "../../../compute/index.js";
@@ -12,7 +12,7 @@ import { serversIn } from "./servers.js";
 
 const ANNOUNCE_MS = 2000;
 
-const slotKey = (slot: number): string => `trainers/${slot}`;
+const rankKey = (initialRank: number): string => `trainers/${initialRank}`;
 
 export class EtcdDiscovery implements Discovery {
   missing: string;
@@ -20,12 +20,12 @@ export class EtcdDiscovery implements Discovery {
   readonly #isDone = createDoneCheck();
   #isClosed = false;
   #isTraining = false;
-  /** The slot that this trainer has had, and takes back if its key expires. */
-  #slot?: number;
+  /** The initial rank that this trainer has had, and takes back if its key expires. */
+  #initialRank?: number;
 
   constructor(
     private readonly options: EtcdOptions,
-    private readonly counts: { slots: number; servers: number },
+    private readonly counts: { maxTrainers: number; servers: number },
     leaseSeconds: number,
   ) {
     this.#registry = new Registry(options.url, leaseSeconds);
@@ -51,7 +51,7 @@ export class EtcdDiscovery implements Discovery {
     return this.#registry.close();
   }
 
-  /** Calls `found` once all addresses are known, and keeps the slot. Fails a generation whose addresses change before it trains. */
+  /** Calls `found` once all addresses are known, and keeps the initial rank. Fails a generation whose addresses change before it trains. */
   async #follow(failure: FailureSignal, found: (addresses: ClusterAddresses) => void): Promise<void> {
     const isOver = (): boolean => this.#isClosed || failure.error !== undefined;
     let given: ClusterAddresses | undefined;
@@ -65,21 +65,21 @@ export class EtcdDiscovery implements Discovery {
     }
   }
 
-  /** Claims a slot if this trainer has none, which causes another change. */
+  /** Claims an initial rank if this trainer has none, which causes another change. */
   async #readAddresses(entries: readonly Entry[]): Promise<ClusterAddresses | undefined> {
-    const { slots, servers: count } = this.counts;
+    const { maxTrainers, servers: count } = this.counts;
     const { rendezvous, secure = (address: Address) => address } = this.options;
-    const holders = range(slots).map((slot) => entries.find(({ key }) => key === slotKey(slot)));
+    const holders = range(maxTrainers).map((initialRank) => entries.find(({ key }) => key === rankKey(initialRank)));
     const rank = holders.findIndex((entry) => entry?.isOwn);
     if (rank < 0) {
-      this.missing = `one of the ${slots} trainers' slots in ${this.#registry.name}`;
+      this.missing = `one of the ${maxTrainers} trainers' ranks in ${this.#registry.name}`;
       const value = rendezvous ? formatAddress(rendezvous.address) : "";
-      const isOwnFree = this.#slot !== undefined && !holders[this.#slot];
-      const free = isOwnFree ? this.#slot! : this.#isTraining ? -1 : holders.indexOf(undefined);
-      if (free >= 0) await this.#registry.claim(slotKey(free), value).catch(() => {});
+      const isOwnFree = this.#initialRank !== undefined && !holders[this.#initialRank];
+      const free = isOwnFree ? this.#initialRank! : this.#isTraining ? -1 : holders.indexOf(undefined);
+      if (free >= 0) await this.#registry.claim(rankKey(free), value).catch(() => {});
       return undefined;
     }
-    this.#slot = rank;
+    this.#initialRank = rank;
     const servers = serversIn(entries)
       .slice(0, count)
       .map(({ value }) => secure(parseAddress(value)!, "call"));

@@ -10,21 +10,25 @@ import type { DataSpec, InputUses } from "./spec.js";
 /** Returns nothing if the training files exist. Otherwise `absence` says which is missing. */
 export async function encodingWithoutData(
   spec: DataSpec,
-  { earlier }: InputUses,
+  { pretrained }: InputUses,
 ): Promise<{ encoding: Encoding; absence: string } | undefined> {
   const absence = await absenceIn(spec);
   if (absence === undefined) return undefined;
   const encoding: Encoding = {};
   for (const [name, given] of Object.entries(spec.inputs)) {
-    const before = earlier?.[name];
+    const before = pretrained?.[name];
     if (before && isDeepStrictEqual(withoutFile(before.options), withoutFile(given))) {
       encoding[name] = before.encoding;
       continue;
     }
     if (before && !isDeepStrictEqual(columnsOf(name, before.options), columnsOf(name, given)))
       throw new UsageError(`${absence}. Without the training data, inputs.${name} must read the model's own columns`);
-    const options = (await typeOf(given).complete?.(given, spec.data)) ?? given;
-    encoding[name] = assume({ name, options }, spec, `${absence}. Without the training data, inputs.${name}`);
+    const options = (await typeOf(given).loadReferencedFiles?.(given, spec.data)) ?? given;
+    encoding[name] = encodingFromOptions(
+      { name, options },
+      spec,
+      `${absence}. Without the training data, inputs.${name}`,
+    );
   }
   return { encoding, absence };
 }
@@ -45,7 +49,7 @@ async function absenceIn({ data }: DataSpec): Promise<string | undefined> {
 }
 
 /** `subject` starts the message if the job says too little of the input. */
-function assume(input: Input<InputOptions>, { data }: DataSpec, subject: string): InputEncoding {
+function encodingFromOptions(input: Input<InputOptions>, { data }: DataSpec, subject: string): InputEncoding {
   const { options } = input;
   if (options.type === "text") throw new UsageError(`${subject} has no vocabulary`);
   if (options.type === "dense") {
@@ -54,7 +58,10 @@ function assume(input: Input<InputOptions>, { data }: DataSpec, subject: string)
       throw new UsageError(`${subject} needs a \`firstIndex\``);
   }
   try {
-    return { ...typeOf(options).assume(input), ...(options.type === "dense" && { firstIndex: options.firstIndex }) };
+    return {
+      ...typeOf(options).encodingFromOptions(input),
+      ...(options.type === "dense" && { firstIndex: options.firstIndex }),
+    };
   } catch (error) {
     throw error instanceof MissingOptionError ? new UsageError(`${subject} needs ${error.option}`) : error;
   }

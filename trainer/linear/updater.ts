@@ -1,13 +1,19 @@
 // Sets a job's linear solver up: its rows, its base margin and its penalties.
 
-import { UsageError } from "../files/index.js";
-import { collectExamples } from "../inference/index.js";
-import { LINEAR_LOSSES } from "../job/index.js";
-import { broadcast, estimateBaseMargin, type LinearOptions, marginOf, type SliceGroup } from "../optimizers/index.js";
-import { BoosterUpdater } from "../pserver/index.js";
-import type { ClusterContext } from "./context.js";
-import type { PassPlan } from "./pass-plan.js";
-import type { Replica } from "./process.js";
+import { UsageError } from "../../files/index.js";
+import { LINEAR_LOSSES } from "../../job/index.js";
+import {
+  broadcast,
+  estimateBaseMargin,
+  type LinearOptions,
+  marginOf,
+  type SliceGroup,
+} from "../../optimizers/index.js";
+import { BoosterUpdater } from "../../pserver/index.js";
+import type { ClusterContext } from "../context.js";
+import type { PassPlan } from "../pass-plan.js";
+import type { Replica } from "../process.js";
+import { collectExamples } from "./examples.js";
 
 /** `plan` has all the rows in one batch. */
 export async function createBoosterUpdater(
@@ -21,7 +27,12 @@ export async function createBoosterUpdater(
   const [groups, features] = layout.parameters[0].shape;
   const shape = { loss: LINEAR_LOSSES[network.objectives[0].options.type]!, features, groups };
   const { l1, l2, learningRate, baseScore, positiveWeight = 1 } = options;
-  const slices = await collectExamples(job, network, data.train, plan.cut(0).slices);
+  const slices = await collectExamples(
+    job,
+    network,
+    data.train,
+    plan.cut(0).slices.map(({ rows }) => rows),
+  );
   const estimate = await estimateBaseMargin(slices, sliceGroup, shape, positiveWeight);
   if (estimate.weight === 0) throw new UsageError("data.train: every row has a weight of 0");
 
@@ -29,7 +40,7 @@ export async function createBoosterUpdater(
   const isGiven = (name: string): boolean => initial.tensors?.tensors.has(name) ?? false;
   const fallback = layout.parameters.some(({ name }) => isGiven(name)) ? 0 : estimate.base;
   let base = 0;
-  for (const [name, variable] of machine.statistics) {
+  for (const [name, variable] of machine.buffers) {
     const own = isGiven(name) ? (await machine.device.read(variable))[0] : fallback;
     [base] = await broadcast(sliceGroup, [baseScore === undefined ? own : marginOf(shape.loss, baseScore)]);
     machine.write(name, Float32Array.of(base));

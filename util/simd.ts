@@ -2,7 +2,7 @@
 // Arrays pass through its memory in chunks that fit the first cache.
 
 import compile from "watr/compile";
-import { asBytes, copyInto } from "../util/index.js";
+import { asBytes, copyInto } from "./memory.js";
 
 const CHUNK = 1 << 12;
 /** Where a chunk of each array lies: two of f32, and one of bf16. */

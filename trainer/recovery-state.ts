@@ -1,12 +1,13 @@
-// What only the trainers know of a step. Under `sync` they tell the servers, which then hold all that the job needs to go
-// on from that step if a trainer is lost.
+// Under `sync`, trainers send the data position, the pass's cost and the running statistics with each step. The servers
+// then hold all that the job needs to go on from that step if a trainer is lost.
 
 import type { Position } from "../checkpoint/index.js";
 import { assign, type Program, Variable } from "../compute/index.js";
 import type { Job } from "../job/index.js";
 import { isSolver } from "../optimizers/index.js";
-import type { StepProgress } from "../pserver/index.js";
-import { PIECE_SIZE, toBytes } from "../rpc/index.js";
+import type { RecoveryState } from "../pserver/index.js";
+import { PIECE_SIZE } from "../rpc/index.js";
+import { asBytes } from "../util/index.js";
 import type { Replica } from "./process.js";
 
 const sizeOf = (variables: readonly Variable[]): number => variables.reduce((sum, { size }) => sum + size, 0);
@@ -16,16 +17,16 @@ export function keepsAllOnServers({ cluster, optimizer }: Job): boolean {
   return cluster.mode === "sync" && cluster.wire === "f32" && !isSolver(optimizer) && cluster.restarts > 0;
 }
 
-export class ProgressReporter {
+export class RecoveryReporter {
   readonly #statistics: Variable[];
   readonly #packed: Variable;
   #pack?: Program;
 
   /** Returns nothing if the job would have no use for it. */
-  static of(replica: Replica): ProgressReporter | undefined {
+  static of(replica: Replica): RecoveryReporter | undefined {
     const isUseful =
       replica.request.out && keepsAllOnServers(replica.job) && sizeOf(replica.machine.runningStatistics) <= PIECE_SIZE;
-    return isUseful ? new ProgressReporter(replica) : undefined;
+    return isUseful ? new RecoveryReporter(replica) : undefined;
   }
 
   /** Only slice 0, which is trainer 0's, updates the running statistics. */
@@ -35,9 +36,9 @@ export class ProgressReporter {
   }
 
   /** `cost` gives the summed cost of this trainer's rows in the pass, up to the batch at `position`. */
-  async report({ pass, batch }: Position, cost: Promise<number>): Promise<StepProgress> {
+  async report({ pass, batch }: Position, cost: Promise<number>): Promise<RecoveryState> {
     const [total, statistics] = await Promise.all([cost, this.#readStatistics()]);
-    return { pass, batch: batch + 1, cost: total, statistics: toBytes(statistics) };
+    return { pass, batch: batch + 1, cost: total, statistics: asBytes(statistics) };
   }
 
   /** A GPU takes about as long over each read, however small, so they are made one. */

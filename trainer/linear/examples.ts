@@ -1,36 +1,28 @@
 // A linear model's rows as its solver takes them: all its inputs as one sparse matrix, with labels and weights.
 
-import { product } from "../../compute/index.js";
 import { concatRows, type Dataset, type Rows, type Sequences, sliceRows, type Values } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
-import type { InputSpec, Network } from "../../gradientmachine/index.js";
+import type { Network } from "../../gradientmachine/index.js";
+import { inputsOf, inputWidthOf } from "../../inference/index.js";
 import type { Job } from "../../job/index.js";
-import type { Examples } from "../../optimizers/index.js";
+import type { Examples, Span } from "../../optimizers/index.js";
 
 /** An entry is two words of one array. */
 const MAX_ENTRIES = 2 ** 30;
-
-export const widthOf = (spec: InputSpec): number =>
-  spec.type === "sparse" ? spec.size : spec.type === "dense" ? product(spec.shape) : 1;
-
-/** The inputs of the job's one layer, in the order of its weight's columns. */
-export function inputsOf({ layers }: Job, network: Network): string[] {
-  return [Object.values(layers)[0].input ?? network.featuresOf()].flat();
-}
 
 /** The examples of each of `ranges` of rows, in the order of the files. Rows that are all in memory are not copied. */
 export async function collectExamples(
   job: Job,
   network: Network,
   data: Dataset,
-  ranges: readonly { from: number; to: number }[],
+  ranges: readonly Span[],
 ): Promise<Examples[]> {
   const taken = ranges.map((): Rows[] => []);
   let done = 0;
   for await (const piece of data.pieces()) {
-    for (const [i, { from, to }] of ranges.entries()) {
-      const first = Math.max(from - done, 0);
-      const end = Math.min(to - done, piece.count);
+    for (const [i, { offset, size }] of ranges.entries()) {
+      const first = Math.max(offset - done, 0);
+      const end = Math.min(offset + size - done, piece.count);
       if (first >= end) continue;
       const rows = sliceRows(piece, first, end);
       taken[i].push(piece.count === data.count ? rows : copyOf(rows));
@@ -72,7 +64,10 @@ function targetsOf(rows: Rows, network: Network): Pick<Examples, "labels" | "row
 function matrixOf(rows: Rows, names: readonly string[], network: Network): Pick<Examples, "starts" | "entries"> {
   const inputs = names.map((name) => {
     const data = rows.values[name];
-    return { width: widthOf(network.inputs[name]), data: "starts" in data ? data : numbersOf(rows, name, network) };
+    return {
+      width: inputWidthOf(network.inputs[name]),
+      data: "starts" in data ? data : numbersOf(rows, name, network),
+    };
   });
   const entriesIn = (data: Sequences | Float32Array): number =>
     "starts" in data ? data.starts[rows.count] : data.reduce((count, value) => count + Number(value !== 0), 0);

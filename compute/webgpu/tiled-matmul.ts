@@ -1,12 +1,12 @@
-// What both matmuls share: a workgroup walks along the depth, multiplying a slab of each operand in workgroup
+// What both matmuls share: a workgroup walks along the depth, multiplying an operand tile of each operand in workgroup
 // memory while the next is already on its way into registers, and ends in the kernel's fused epilogue.
 
 import { ceilDiv, lines, range, roundUp } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import type { Expression } from "../lowering/expression.js";
 import { BATCH, mapStores, type MatmulKernel } from "../lowering/kernel.js";
-import type { Routine, ShaderBuilder } from "./shader.js";
-import { Slab } from "./slab.js";
+import type { KernelCode, ShaderBuilder } from "./shader.js";
+import { OperandTile } from "./operand-tile.js";
 import { bindStores, Block, lanesAt } from "./wgsl.js";
 
 /** The part of the matmul that one workgroup computes, and how much depth it stages at a time. */
@@ -14,7 +14,7 @@ export interface Tile {
   readonly rows: number;
   readonly columns: number;
   readonly depth: number;
-  /** Split-K within a workgroup: this many teams of threads divide a slab's depth, so a small tile still has many. */
+  /** Split-K within a workgroup: this many groups of threads divide an operand tile's depth, so a small tile still has many. */
   readonly splits: number;
   /** Keeps loops from being unrolled, which takes a software driver seconds for each shader. */
   readonly rolled?: boolean;
@@ -28,20 +28,20 @@ export function repeat(counter: string, count: number, tile: Tile, body: string)
   return `for (var ${counter} = 0u; ${counter} < ${bound(count, tile)}; ${counter}++) {\n${body}\n}`;
 }
 
-export const slabsOf = (kernel: MatmulKernel, tile: Tile): [Slab, Slab] => [
-  new Slab("a", kernel, tile.rows, tile.depth),
-  new Slab("b", kernel, tile.columns, tile.depth),
+export const operandTilesOf = (kernel: MatmulKernel, tile: Tile): [OperandTile, OperandTile] => [
+  new OperandTile("a", kernel, tile.rows, tile.depth),
+  new OperandTile("b", kernel, tile.columns, tile.depth),
 ];
 
 /** A statement that runs the epilogue on four neighbouring columns of a row, counted from the tile's corner. */
 export type StoreQuad = (row: string, column: string, values: string) => string;
 
-/** How a routine multiplies the staged slabs, which start at `slab_a` and `slab_b` in `scratch`. */
+/** How a kernel multiplies the staged operand tiles, which start at `tile_a` and `tile_b` in `scratch`. */
 interface Multiplication {
-  readonly slabs: readonly Slab[];
+  readonly operands: readonly OperandTile[];
   readonly threads: number;
-  /** The vectors that a slab takes up, and where the one at (`line`, `vector`) goes. */
-  layout(slab: Slab): { size: number; slot: string };
+  /** The vectors that an operand tile takes up, and where the one at (`line`, `vector`) goes. */
+  layout(operand: OperandTile): { size: number; slot: string };
   readonly setUp: string;
   readonly accumulate: string;
   /** How much of `scratch` `storeTile` may use. */
@@ -49,7 +49,7 @@ interface Multiplication {
   storeTile(finish: StoreQuad): string;
 }
 
-/** Rows of a tile, whose sums the teams have left in `scratch` as [splits, rows, stride] vectors. */
+/** Rows of a tile, whose sums the split-K groups have left in `scratch` as [splits, rows, stride] vectors. */
 interface Strip {
   readonly rows: number;
   readonly stride: number;
@@ -57,7 +57,7 @@ interface Strip {
   readonly place: string;
 }
 
-/** Adds up the teams' sums of a strip, and stores it with neighbouring threads on neighbouring columns. */
+/** Adds up the split-K groups' sums of a strip, and stores it with neighbouring threads on neighbouring columns. */
 export function storeStrip({ rows, stride, place }: Strip, tile: Tile, threads: number, finish: StoreQuad): string {
   const across = tile.columns / 4;
   const count = (rows * tile.columns) / 4;
@@ -74,43 +74,51 @@ ${count % threads === 0 ? "" : `if (row < ${rows}u)`} { ${finish(place, "quad * 
 /** Tiles are taken down a band of this many before the next column's, so that those under way share cached operands. */
 const BAND = 8;
 
-export function stagedRoutine(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile, how: Multiplication): Routine {
-  const { slabs } = how;
+export function tiledMatmulCode(
+  shader: ShaderBuilder,
+  kernel: MatmulKernel,
+  tile: Tile,
+  how: Multiplication,
+): KernelCode {
+  const { operands } = how;
   const { batch, m, n, k, chunk } = kernel;
   const down = ceilDiv(m, tile.rows);
   const across = ceilDiv(n, tile.columns);
   const parts = ceilDiv(k, chunk);
-  const loaders = slabs.map((slab) => slab.loader(shader));
-  const sizes = slabs.map((slab) => how.layout(slab).size);
+  const loaders = operands.map((operand) => operand.loader(shader));
+  const sizes = operands.map((operand) => how.layout(operand).size);
 
   /** A statement for each vector that this thread moves, with `line` and `vector` in scope. Its pieces have `registers`. */
-  const eachVector = (statement: (slab: Slab, registers: string[], side: number) => string, isPlaced = true): string =>
-    lines(slabs.length, (side) => {
-      const slab = slabs[side];
-      const count = slab.lineCount * slab.lineLength;
+  const eachVector = (
+    statement: (operand: OperandTile, registers: string[], side: number) => string,
+    isPlaced = true,
+  ): string =>
+    lines(operands.length, (side) => {
+      const operand = operands[side];
+      const count = operand.lineCount * operand.lineLength;
       return lines(ceilDiv(count, how.threads), (i) => {
-        const registers = range(slab.pieces).map((piece) => `next_${slab.name}${i}_${piece}`);
-        const text = statement(slab, registers, side);
+        const registers = range(operand.pieces).map((piece) => `next_${operand.name}${i}_${piece}`);
+        const text = statement(operand, registers, side);
         const item = `(thread + ${i * how.threads}u)`;
         const guard = (i + 1) * how.threads > count ? `if (${item} < ${count}u) ` : "";
-        const place = `let line = ${item} / ${slab.lineLength}u; let vector = ${item} % ${slab.lineLength}u;`;
+        const place = `let line = ${item} / ${operand.lineLength}u; let vector = ${item} % ${operand.lineLength}u;`;
         return isPlaced ? `${guard}{ ${place}\n${text} }` : text;
       });
     });
   const fetch = (depth: string): string =>
-    eachVector((slab, registers, side) => {
+    eachVector((operand, registers, side) => {
       const corner = [["firstRow", "firstColumn"][side], `(start + ${depth})`];
-      const [line, along] = slab.alongDepth ? corner : corner.toReversed();
-      const first = `(${along} / ${slab.width}u + vector) * ${slab.pieces}u`;
-      return lines(slab.pieces, (i) => `${registers[i]} = ${loaders[side]}(${line} + line, ${first} + ${i}u);`);
+      const [line, along] = operand.alongDepth ? corner : corner.toReversed();
+      const first = `(${along} / ${operand.width}u + vector) * ${operand.pieces}u`;
+      return lines(operand.pieces, (i) => `${registers[i]} = ${loaders[side]}(${line} + line, ${first} + ${i}u);`);
     });
   const stage = eachVector(
-    (slab, registers, side) =>
-      `scratch[${side * sizes[0]}u + ${how.layout(slab).slot}] = ${slab.vectorOf(registers, "depth")};`,
+    (operand, registers, side) =>
+      `scratch[${side * sizes[0]}u + ${how.layout(operand).slot}] = ${operand.vectorOf(registers, "depth")};`,
   );
 
   // Every part takes the same number of turns: a loop whose bounds are constants ran 1.4 times as fast on an H200.
-  const lastSlab = roundUp(chunk, tile.depth) - tile.depth;
+  const lastDepth = roundUp(chunk, tile.depth) - tile.depth;
   const band = across > BAND && down % BAND === 0 ? BAND : 1;
   const body = `let plane = group / ${down * across}u;
 ${BATCH} = plane % ${batch}u;
@@ -118,13 +126,13 @@ let firstRow = (group % ${down * across}u / ${band * across}u * ${band}u + group
 let firstColumn = group / ${band}u % ${across}u * ${tile.columns}u;
 let start = ${parts > 1 ? `plane / ${batch}u * ${chunk}u` : "0u"};
 ${how.setUp}
-${eachVector((slab, registers) => registers.map((register) => `var ${register}: ${slab.pieceType};`).join(" "), false)}
+${eachVector((operand, registers) => registers.map((register) => `var ${register}: ${operand.pieceType};`).join(" "), false)}
 ${fetch("0u")}
-const slab_a = 0u; const slab_b = ${sizes[0]}u;
-for (var depth = 0u; depth <= ${bound(lastSlab, tile)}; depth += ${tile.depth}u) {
+const tile_a = 0u; const tile_b = ${sizes[0]}u;
+for (var depth = 0u; depth <= ${bound(lastDepth, tile)}; depth += ${tile.depth}u) {
 ${stage}
 workgroupBarrier();
-${lastSlab > 0 ? fetch(`min(depth + ${tile.depth}u, ${lastSlab}u)`) : ""}
+${lastDepth > 0 ? fetch(`min(depth + ${tile.depth}u, ${lastDepth}u)`) : ""}
 ${how.accumulate}
 workgroupBarrier();
 }
@@ -135,10 +143,10 @@ ${how.storeTile(epilogue(shader, kernel, tile, parts * batch))}`;
 
 /** The kernel's elements are `planes` of m rows: one for each part of each matmul. */
 function epilogue(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile, planes: number): StoreQuad {
-  const { m, n, stores, isFolded } = kernel;
-  // One call stores four columns, as four elements or as one that is folded, unless the rows are not whole fours.
+  const { m, n, stores, isCoarsened } = kernel;
+  // One call stores four columns, as four elements or as one that is coarsened, unless the rows are not whole fours.
   const columns = n % 4 === 0 ? 4 : 1;
-  const width = isFolded ? 1 : columns;
+  const width = isCoarsened ? 1 : columns;
   const item = Index.axis("row", planes * m)
     .times(n / columns)
     .plus(Index.axis("item", n / columns));

@@ -3,6 +3,7 @@
 import { ceilDiv } from "../compute/index.js";
 import { BatchBuffer, type Dataset } from "../data/index.js";
 import { type Batch, type GradientMachine, type StatisticsFitter, statisticsFitter } from "../gradientmachine/index.js";
+import { evenShare } from "../optimizers/index.js";
 
 /** The sample is as many slices or as many rows as these, whichever is more. */
 const SAMPLE = { slices: 32, rows: 8192 };
@@ -24,10 +25,9 @@ export class AveragedStatistics {
 
   /** Fits the statistics to the machine's weights after `passes`. The result puts training's own back. */
   async apply(passes: number): Promise<() => void> {
-    const { device, runningStatistics: variables } = this.machine;
-    const own = await Promise.all(variables.map((variable) => device.read(variable)));
+    const own = await this.machine.readRunningStatistics();
     await this.#fit(this.#sample(passes));
-    return () => variables.forEach((variable, i) => device.write(variable, own[i]));
+    return () => this.machine.writeRunningStatistics(own);
   }
 
   /** Slices of even size from the start of the next pass's shuffle, which streamed data has already read ahead. */
@@ -36,8 +36,8 @@ export class AveragedStatistics {
     const count = Math.min(this.data.count, Math.max(SAMPLE.rows, SAMPLE.slices * capacity));
     const slices = ceilDiv(count, capacity);
     for (let slice = 0; slice < slices; slice++) {
-      const [first, end] = [slice, slice + 1].map((edge) => ceilDiv(edge * count, slices));
-      const { source, rows } = await this.data.pick({ seed: this.seed, pass }, first, end);
+      const { offset, size } = evenShare({ offset: 0, size: count }, slice, slices);
+      const { source, rows } = await this.data.pick({ seed: this.seed, pass }, offset, offset + size);
       yield this.#buffer.fill(source, rows);
     }
   }

@@ -16,13 +16,13 @@ export interface Crop {
 }
 
 /** An image or a mask that gets the crops and flips of these augment layers, in order. */
-export interface Follower {
+export interface CropTarget {
   readonly image: t.Pair;
   readonly layers: readonly string[];
 }
 
 /** The value of a layer or an input in a graph that is never run. */
-type Probe = (name: string, alignment: Alignment) => Value;
+type Probe = (name: string, augmentation: JointAugmentation) => Value;
 
 const sizeOf = ({ tensor: { shape } }: Value): t.Pair | undefined =>
   shape.length === 4 && shape[1] * shape[2] > 1 ? [shape[1], shape[2]] : undefined;
@@ -31,18 +31,18 @@ const isInProportion = (a: t.Pair, b: t.Pair): boolean => a[0] * b[1] === a[1] *
 
 const show = (size: t.Shape): string => size.join(" × ");
 
-export class Alignment {
+export class JointAugmentation {
   /** The inputs that cannot be aligned. They are left uncropped, so that such a saved model still opens. */
   readonly faults: ModelError[] = [];
   readonly #nodes: ReadonlyMap<string, LayerNode>;
   /** By layer, the augment layers that its pixels have passed through, in order. */
-  readonly #histories = new Map<string, readonly string[]>();
+  readonly #augmentsApplied = new Map<string, readonly string[]>();
   /** The layers that join differently augmented images. */
   readonly #mixed = new Set<string>();
   /** The windows of the augment layers that something follows. */
   #windows = new Map<string, CropWindow>();
   /** The followers, by reading layer and source. An augment layer that copies another is its own source. */
-  #followers = new Map<string, ReadonlyMap<string, Follower>>();
+  #followers = new Map<string, ReadonlyMap<string, CropTarget>>();
 
   constructor(
     private readonly wiring: Wiring,
@@ -63,7 +63,7 @@ export class Alignment {
     return this.cropsInto(layer, layer).at(0) ?? (window && { layer, window });
   }
 
-  cropsOf(follower?: Follower): Crop[] {
+  cropsOf(follower?: CropTarget): Crop[] {
     let image = follower?.image;
     return (follower?.layers ?? []).map((layer) => {
       const window = resized(this.#windows.get(layer)!, image!)!;
@@ -73,7 +73,7 @@ export class Alignment {
   }
 
   /** Makes a dense label follow the image behind `output`, if its `shape` shows it to be a mask. */
-  alignLabel(label: string, shape: t.Shape, output: string): Follower | undefined {
+  alignLabel(label: string, shape: t.Shape, output: string): CropTarget | undefined {
     const layers = this.#historyOf(output);
     const image = layers.length > 0 ? this.#pixelsOf(label, shape, output, layers) : undefined;
     if (!image) return undefined;
@@ -113,7 +113,7 @@ export class Alignment {
 
   #historyOf(name: string): readonly string[] {
     const group = this.#nodes.has(name) ? undefined : this.wiring.nodes.find((node) => node.name === name);
-    return group && "step" in group ? this.#historyOf(group.output) : (this.#histories.get(name) ?? []);
+    return group && "step" in group ? this.#historyOf(group.output) : (this.#augmentsApplied.get(name) ?? []);
   }
 
   #visit(node: LayerNode): void {
@@ -124,7 +124,7 @@ export class Alignment {
       if (!isDeepStrictEqual(this.#historyOf(source), this.#historyOf(leader))) this.#join(node, leader, source);
     }
     const augments = options.type === "augment" && !options.alone;
-    this.#histories.set(name, [...this.#historyOf(leader), ...(augments ? [name] : [])]);
+    this.#augmentsApplied.set(name, [...this.#historyOf(leader), ...(augments ? [name] : [])]);
   }
 
   /** Aligns `source` with `leader`, where `consumer` reads both. */
@@ -136,7 +136,7 @@ export class Alignment {
         this.#cropBranch(consumer.name, source, layer, areImages);
         for (const name of this.wiring.ancestry([source]))
           if (this.#historyOf(name).length === i && this.#isCroppedBy(name, layer))
-            this.#histories.set(name, [...this.#historyOf(name), layer]);
+            this.#augmentsApplied.set(name, [...this.#historyOf(name), layer]);
       } else if (own !== layer && !(areImages && this.#shareDraws(own, layer))) {
         this.#mixed.add(consumer.name);
         return;
@@ -239,7 +239,7 @@ export class Alignment {
     this.#windows.set(layer, alignedWith(this.#windowOf(layer), coarse));
     this.#windows.delete(own);
     const renamed = (layers: readonly string[]): string[] => layers.map((name) => (name === own ? layer : name));
-    for (const [name, history] of this.#histories) this.#histories.set(name, renamed(history));
+    for (const [name, history] of this.#augmentsApplied) this.#augmentsApplied.set(name, renamed(history));
     for (const [reader, bySource] of this.#followers)
       for (const [source, { image, layers }] of bySource)
         this.#follow(reader, source, { image, layers: renamed(layers) });
@@ -248,12 +248,12 @@ export class Alignment {
   }
 
   /** The inner maps are replaced, never changed, so that a copy of the outer one can undo this. */
-  #follow(reader: string, source: string, follower: Follower): void {
+  #follow(reader: string, source: string, follower: CropTarget): void {
     this.#followers.set(reader, new Map(this.#followers.get(reader)).set(source, follower));
   }
 
   /** Fits the windows of a follower's layers to it, or says why that cannot be done. */
-  #fitWindows(name: string, { image, layers }: Follower): string | undefined {
+  #fitWindows(name: string, { image, layers }: CropTarget): string | undefined {
     const isOfTokens = (one: string): boolean => this.probe(one, this).items.sequence !== undefined;
     for (const layer of layers) {
       if (isOfTokens(layer) !== isOfTokens(name)) return "only one of the two is a sequence";

@@ -29,11 +29,16 @@ export async function dataName(file: string): Promise<string> {
 
 const extensionOf = (path: string): string => extname(withoutCompression(path)).toLowerCase();
 
-/** The job's format holds, unless the file's name ends as no training file's does, and as another format's do. */
-export async function optionsForLater(file: Files, data: ReadOptions): Promise<ReadOptions> {
+/** The format that a file's extension names, if any. */
+export const formatOfName = (name: string): (typeof FORMATS_BY_EXTENSION)[string] | undefined =>
+  FORMATS_BY_EXTENSION[extensionOf(name)];
+
+/** Uses the job's format, unless the file's extension names another format and no training file has that extension. */
+export async function optionsForEvalFile(file: Files, data: ReadOptions): Promise<ReadOptions> {
   if (typeof file !== "string" || (data.format === "reader" && data.reader)) return data;
-  const extension = extensionOf(await dataName(file));
-  const format = Object.hasOwn(FORMATS_BY_EXTENSION, extension) ? FORMATS_BY_EXTENSION[extension] : undefined;
+  const name = await dataName(file);
+  const extension = extensionOf(name);
+  const format = formatOfName(name);
   const trained = data.format === "random" ? [] : [data.train].flat();
   const isAsTrained = trained.some((path) => typeof path === "string" && extensionOf(path) === extension);
   if (!format || format === data.format || (isAsTrained && data.format !== "reader")) return data;

@@ -1,10 +1,10 @@
-// Reshapes a kernel to fewer, larger elements, so that it can join one of that size. A kernel over
+// Thread coarsening: reshapes a kernel to fewer, larger elements, so that it can join one of that size. A kernel over
 // [rows, gates, width] becomes one over [rows, width], in which each element computes all its gates: those of an LSTM's
 // cell, or a row's few classes. That leaves fewer threads, so it pays only where a launch costs more than the work.
 
 import { gcd, range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
-import { ELEMENT, elementRun, FOLDED_COLUMNS, mapStores, ROW, storesAt } from "./kernel.js";
+import { ELEMENT, elementRun, COARSENED_COLUMNS, mapStores, ROW, storesAt } from "./kernel.js";
 import type { Kernel, MatmulKernel, Store, Target } from "./kernel.js";
 
 const MAX_GATES = 4;
@@ -12,12 +12,12 @@ const MAX_CLASSES = 16;
 /** Up to this many elements, a kernel takes no longer than its launch. */
 const TINY = 1 << 15;
 
-/** The ways to see `kernel` as having as few elements as `small`. */
-export function foldsTo(small: Kernel, kernel: Kernel, { isLaunchBound }: Target): Kernel[] {
+/** The variants of `kernel` that compute several outputs in each element, so that it has as few elements as `small`. */
+export function coarsenTo(small: Kernel, kernel: Kernel, { isLaunchBound }: Target): Kernel[] {
   const gates = kernel.size / small.size;
   if (gates <= 1 || !Number.isInteger(gates)) return [kernel];
   const hasGates = kernel.loop !== undefined && gates <= MAX_GATES;
-  if (kernel.kind === "matmul") return isLaunchBound && hasGates ? foldMatmul(kernel, gates) : [];
+  if (kernel.kind === "matmul") return isLaunchBound && hasGates ? coarsenMatmul(kernel, gates) : [];
   if (kernel.kind !== "map") return [];
   // The CPU stores neighbouring elements side by side, so a width of 1 is not for it.
   const width = gcd(elementRun(small), elementRun(kernel));
@@ -38,16 +38,16 @@ function storesByGate({ size, stores }: Kernel, gates: number, width: number): S
 }
 
 /** Takes the columns in another order, in which an element's gates are neighbours. The last gate fills any gap. */
-function foldMatmul(kernel: MatmulKernel, gates: number): MatmulKernel[] {
+function coarsenMatmul(kernel: MatmulKernel, gates: number): MatmulKernel[] {
   const width = kernel.n / gates;
-  if (kernel.isFolded || kernel.chunk < kernel.k || !Number.isInteger(width)) return [];
-  const n = FOLDED_COLUMNS * width;
+  if (kernel.isCoarsened || kernel.chunk < kernel.k || !Number.isInteger(width)) return [];
+  const n = COARSENED_COLUMNS * width;
   const column = Index.axis(ROW, n);
-  const before = column.mod(FOLDED_COLUMNS).clamp(gates).times(width).plus(column.div(FOLDED_COLUMNS));
+  const before = column.mod(COARSENED_COLUMNS).clamp(gates).times(width).plus(column.div(COARSENED_COLUMNS));
   const stores = storesByGate(kernel, gates, width).flatMap((ofGate, gate) => {
     const matmul = { kind: "matmul", column: gate } as const;
     return mapStores(ofGate, (leaf) => (leaf.kind === "matmul" ? matmul : leaf));
   });
   const b = { ...kernel.b, row: kernel.b.row.substitute({ [ROW]: before }) };
-  return [{ ...kernel, size: kernel.size / gates, n, b, stores, isFolded: true }];
+  return [{ ...kernel, size: kernel.size / gates, n, b, stores, isCoarsened: true }];
 }

@@ -1,4 +1,4 @@
-// How a matmul's operand gets from its buffer into workgroup memory. A slab is a tile's rows by the tile's depth.
+// How a matmul's operand gets from its buffer into workgroup memory. An operand tile is a tile's rows by the tile's depth.
 
 import { ceilDiv, range, roundUp } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
@@ -15,10 +15,10 @@ const PIECE_TYPES: Record<string, Record<number, string>> = {
 };
 
 /**
- * A slab is `lineCount` lines of `lineLength` vectors of 16 bytes. The lines lie the way that the operand's memory does,
+ * An operand tile is `lineCount` lines of `lineLength` vectors of 16 bytes. The lines lie the way that the operand's memory does,
  * so that no load is scattered: they are rows if it lies along the depth, and otherwise depths.
  */
-export class Slab {
+export class OperandTile {
   readonly alongDepth: boolean;
   readonly lineCount: number;
   readonly lineLength: number;
@@ -30,7 +30,7 @@ export class Slab {
   readonly #matrix: Matrix;
   /** The operand's lines, and their length in elements. */
   readonly #extent: readonly [lines: number, length: number];
-  /** The lines and length that the workgroups sweep, which is whole slabs and whole parts. */
+  /** The lines and length that the workgroups sweep, which is whole operand tiles and whole parts. */
   readonly #swept: readonly [lines: number, length: number];
 
   constructor(
@@ -73,7 +73,7 @@ export class Slab {
   }
 
   /**
-   * The vec4u that loaded `pieces` make, as the vector at `line` and `vector` of the slab that starts `depth` into its
+   * The vec4u that loaded `pieces` make, as the vector at `line` and `vector` of the operand tile that starts `depth` into its
    * part, which starts at `start`. It has zeros past the end of the part.
    */
   vectorOf(pieces: readonly string[], depth: string): string {

@@ -2,7 +2,7 @@
 
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import type { Adapter, SurveyResult } from "../adapters.js";
+import type { Adapter, ListingResult } from "../adapters.js";
 import { findAdapter, type FoundAdapter, loadDawn } from "./adapter.js";
 
 const PCI_DEVICES = "/sys/bus/pci/devices";
@@ -34,7 +34,7 @@ async function locateGpus(): Promise<{ name: string; pci: string }[]> {
   return located;
 }
 
-async function survey(): Promise<SurveyResult> {
+async function list(): Promise<ListingResult> {
   const dawn = await loadDawn();
   if ("reason" in dawn) return { adapters: [], failure: dawn.reason };
   const names = await namesAt();
@@ -54,4 +54,4 @@ async function survey(): Promise<SurveyResult> {
 // A signal to all of a run's processes asks the run to stop, and must not pass for a driver's crash.
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => {});
 const [mark] = process.argv.slice(2);
-process.stderr.write(`\n${mark}${JSON.stringify(await survey())}\n`, () => process.exit(0));
+process.stderr.write(`\n${mark}${JSON.stringify(await list())}\n`, () => process.exit(0));

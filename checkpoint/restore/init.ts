@@ -1,0 +1,130 @@
+// The state of a new run that `--init` starts from a file of weights, or from an earlier run.
+
+import { existsSync } from "node:fs";
+import { UsageError } from "../../files/index.js";
+import {
+  buildNetwork,
+  changesBetween,
+  isOutOfPatience,
+  type Job,
+  type JobDocument,
+  withCodeFrom,
+  withoutPaths,
+} from "../../job/index.js";
+import { type Clock, nameOfMethod, scheduleTime, stepRuleOf } from "../../optimizers/index.js";
+import { RunFolder } from "../folder.js";
+import { withKeyTexts } from "../key-texts.js";
+import { kindOf, openSaved, parseMetadata, type RunMetadata, type SavedFile } from "../saved.js";
+import { openWeights } from "../weights/open.js";
+import type { StateDict } from "../weights/state-dict.js";
+import { FRESH_STATE, type InitialState, withFreshOptimizer } from "./initial-state.js";
+import { withModelWeights } from "./model-weights.js";
+import { planWarmStart } from "./warm-start.js";
+
+/** `path` holds weights, or is an earlier run's folder. */
+export async function initFrom(path: string, document: JobDocument<Job>): Promise<InitialState> {
+  const folder = new RunFolder(path);
+  const isRun = folder.earlierFile !== undefined;
+  const newest = folder.hasCheckpoint ? "checkpoint" : "model";
+  const file = isRun ? folder.pathOf(newest) : path;
+  let tensors: StateDict = await (isRun ? openNewest(folder, newest) : openWeights(path));
+  try {
+    const kind = kindOf(tensors);
+    if (!kind) return { ...FRESH_STATE, tensors, file };
+    if (kind === "model") {
+      const warmStart = planWarmStart(await parseMetadata(file, tensors, kind), document, path, true);
+      const notes = isRun ? [`${path} has no checkpoint, so the optimizer starts afresh`] : [];
+      return { ...FRESH_STATE, tensors: await withKeyTexts(file, tensors), file, warmStart, notes };
+    }
+
+    const metadata = await parseMetadata(file, tensors, kind);
+    const network = buildNetwork(withCodeFrom(document.value, metadata.job), metadata.encoding);
+    const { job, position, best, earlierSteps, scheduleStart } = metadata;
+    const { step } = position;
+    const { tables } = network.layout;
+    const optimizer = stepRuleOf(job.optimizer);
+    const earlierTables = {
+      tables,
+      optimizer,
+      clock: scheduleTime(position, scheduleStart),
+      tableStep: earlierSteps + step,
+    };
+    if (!isRun) {
+      const warmStart = planWarmStart(metadata, document, path);
+      const weights = { ...FRESH_STATE, tensors, file, warmStart, earlierTables };
+      // A checkpoint's tables keep their count of steps, since their scores and last steps count by it.
+      return {
+        ...weights,
+        earlierSteps: earlierTables.tableStep,
+        scheduleStart: scheduleStartAfter(metadata, document.value, 0),
+      };
+    }
+
+    const model = await openFinishedModel(folder, metadata);
+    const modelFile = folder.pathOf("model");
+    const savedOtherWeights = (best && best.pass < position.pass) || optimizer.average;
+    if (model && savedOtherWeights)
+      tensors = await withModelWeights(modelFile, tensors, await withKeyTexts(modelFile, model.tensors), earlierTables);
+    else await model?.tensors.close();
+    const frozen = [...network.frozen, ...tables.filter((table) => table.frozen)].map(({ name }) => name);
+    const initial = {
+      ...FRESH_STATE,
+      tensors,
+      file,
+      earlierTables,
+      warmStart: planWarmStart(model?.metadata ?? metadata, document, path),
+      hasOptimizerState: true,
+      frozen,
+      position: { ...FRESH_STATE.position, step },
+      scheduleStart: scheduleStartAfter(metadata, document.value, step),
+      earlierSteps,
+      notes: model ? [] : [`${path} has no model; using its checkpoint of step ${step}`],
+    };
+    const type = nameOfMethod(job.optimizer);
+    const isSameMethod = type === nameOfMethod(document.value.optimizer);
+    return isSameMethod ? initial : withFreshOptimizer(initial, `${path} was trained with ${type}`);
+  } catch (error) {
+    await tensors.close();
+    throw error;
+  }
+}
+
+async function openNewest(folder: RunFolder, kind: "checkpoint" | "model"): Promise<StateDict> {
+  try {
+    return (await openSaved(folder.pathOf(kind), kind)).tensors;
+  } catch (error) {
+    const model = folder.pathOf("model");
+    if (!(error instanceof UsageError) || kind === "model" || !existsSync(model)) throw error;
+    throw new UsageError(`${error.message}. To start from the model alone, give --init ${model}`, { cause: error });
+  }
+}
+
+/** The start of the learning-rate schedules, for a new run that starts at `step` and pass 0. */
+function scheduleStartAfter(
+  { position, scheduleStart }: RunMetadata<"checkpoint">,
+  { init }: Job,
+  step: number,
+): Clock {
+  if (init.schedule !== "continue") return { step, pass: 0 };
+  return { step: step - (position.step - scheduleStart.step), pass: scheduleStart.pass - position.pass };
+}
+
+/** The model that the checkpoint's run has saved, if it has finished. */
+async function openFinishedModel(
+  folder: RunFolder,
+  metadata: RunMetadata<"checkpoint">,
+): Promise<SavedFile<"model"> | undefined> {
+  const { job, position, best, solver } = metadata;
+  const checkpoint = folder.pathOf("checkpoint");
+  const model = folder.pathOf("model");
+  if (!existsSync(model)) return undefined;
+  if (position.pass === job.train.passes || isOutOfPatience(job, position.pass, best) || solver?.isConverged) {
+    const saved = await folder.openModel();
+    if (changesBetween(withoutPaths(saved.metadata.job), withoutPaths(job)).length === 0) return saved;
+    await saved.tensors.close();
+  }
+  throw new UsageError(
+    `${folder.path} holds both a finished model, ${model}, and a later run that ended early at step ${position.step}, ` +
+      `${checkpoint}. Give --init the file that you mean`,
+  );
+}

@@ -1,0 +1,36 @@
+// The keys of a job that describe its model, and how its layers connect.
+
+import { z } from "zod";
+import type { InputSpec } from "./batch.js";
+import { costSchema } from "./costs/index.js";
+import { evaluatorSchema } from "./evaluators/index.js";
+import { blockDefinitionSchema } from "./layers/composites.js";
+import { layersSchema } from "./layers/index.js";
+import { nameSchema } from "./layers/layer.js";
+import { parametersSchema } from "./parameters.js";
+import { Wiring } from "./wiring.js";
+
+/** The keys of a job that describe its model. */
+export const modelShape = {
+  blocks: z.record(nameSchema, blockDefinitionSchema).default({}),
+  layers: layersSchema,
+  parameters: parametersSchema,
+  cost: z.union([costSchema, z.array(costSchema).min(1)]),
+  evaluators: z.array(evaluatorSchema).default([]),
+};
+export type ModelOptions = z.output<z.ZodObject<typeof modelShape>>;
+
+/** What is known of each input before any data is read. */
+export type InputKinds = Readonly<Record<string, { type: InputSpec["type"]; sequence?: boolean }>>;
+
+export function wire(model: ModelOptions, inputs: InputKinds): Wiring {
+  const costs = [model.cost].flat();
+  const names = Object.keys(inputs);
+  const isLabel = (name: string): boolean => costs.some(({ label }) => label === name);
+  const readable = names.filter((name) => !isLabel(name) || inputs[name].type === "dense" || inputs[name].sequence);
+  // The first layer need not name its input if only one is likely. That is a label only if there is nothing else.
+  const others = names.filter((name) => !isLabel(name) && !costs.some(({ rowWeight }) => rowWeight === name));
+  const candidates = others.length > 0 ? others : readable.filter(isLabel);
+  const likely = candidates.filter((name) => inputs[name].type !== "class");
+  return new Wiring(model.layers, model.blocks, readable, likely.length === 1 ? likely[0] : undefined);
+}
