@@ -15,12 +15,11 @@ export {
   type Position,
   readMetadata,
   type SavedFile,
-  tensorName,
 } from "./saved.js";
 export { writeServerList, readServerList } from "./servers.js";
 export type { ShardManifest } from "./shards.js";
-export { currentState, initialPieces, concatChunks, loadTensors, initialValues } from "./state.js";
+export { concatChunks, currentBuffers, currentState, initialPieces, initialValues, loadTensors } from "./state.js";
 export { rowNumberKeys, loadTable, countRows, attachLocalTables, shardedStoresOf, tableTensors } from "./tables.js";
 export { tensorSpecs } from "./weights/match.js";
 export { openWeights } from "./weights/open.js";
-export { expectedShape, isHashed } from "./weights/specs.js";
+export { expectedShape, isHashed, tensorName } from "./weights/specs.js";

@@ -8,7 +8,8 @@ import { longsOf } from "../embedding/index.js";
 import { TensorFile, type TensorReader, type TensorSource, UsageError } from "../files/index.js";
 import type { TableSpec } from "../gradientmachine/index.js";
 import type { Tables } from "../pserver/index.js";
-import { checkVersion, isKeyTexts, tensorName } from "./saved.js";
+import { checkVersion, isKeyTexts } from "./saved.js";
+import { tensorName } from "./weights/specs.js";
 import { LazyStateDict, lazyTensors, type StateDict } from "./weights/state-dict.js";
 
 const KEYS_AT_A_TIME = 1 << 16;

@@ -5,7 +5,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { TensorReader } from "../files/index.js";
 import { lazyDecayOf, missedStepAt, optimizerOf } from "../optimizers/index.js";
 import type { Clock, MissedStep, OptimizerOptions, TableConfig } from "../optimizers/index.js";
-import { tensorName } from "./saved.js";
+import { tensorName } from "./weights/specs.js";
 
 /** A job's sparse tables, and the optimizer of those that have none of their own. */
 interface JobTables {

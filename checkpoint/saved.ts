@@ -76,10 +76,6 @@ export interface SavedFile<K extends SavedKind> {
 
 export const fileNameOf = (kind: SavedKind): string => `${kind}.safetensors`;
 
-/** The name under which a checkpoint keeps one of a tensor's vectors: a slot of the optimizer, or "best". */
-export const tensorName = (parameter: string, vector: string): string =>
-  vector === "weight" ? parameter : `${parameter}.${vector}`;
-
 export function save<K extends SavedKind>(
   file: string,
   kind: K,

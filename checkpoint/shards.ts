@@ -1,12 +1,13 @@
-// A checkpoint whose tables lie in the servers' own files, beside it. It lists them, so it is still complete or absent, and
+// A checkpoint whose tables and dense state lie in the servers' own files, beside it. It lists them, so it is still complete or absent, and
 // opened together they have the tensors of a checkpoint that is one file.
 
 import { dirname, join } from "node:path";
 import { z } from "zod";
-import { ceilDiv } from "../compute/index.js";
+import { ceilDiv, product, sumOf } from "../compute/index.js";
 import { TensorFile, type TensorReader, UsageError } from "../files/index.js";
-import { RECORD_HEAD } from "../optimizers/index.js";
-import { checkShardMetadata, isShardFileName, MAX_TRAINERS } from "../pserver/index.js";
+import { overlap, RECORD_HEAD, type Span } from "../optimizers/index.js";
+import { checkShardMetadata, denseTensorName, isShardFileName, MAX_TRAINERS } from "../pserver/index.js";
+import { tensorName } from "./weights/specs.js";
 import { LazyStateDict, type LazyTensor, lazyTensors } from "./weights/state-dict.js";
 
 const MANIFEST_KEY = "scull.shards";
@@ -28,6 +29,11 @@ export type ShardedStore = z.output<typeof storeSchema>;
 const manifestSchema = z.object({
   files: z.array(z.string().refine(isShardFileName)).min(1).max(MAX_TRAINERS),
   stores: z.array(storeSchema),
+  /** Each of the `vectors` is cut among the files, in order. A parameter has a tensor in each, from its `offset` on. */
+  dense: z.object({
+    vectors: z.array(z.string()),
+    parameters: z.array(z.object({ name: z.string(), shape: z.array(z.int().positive()), offset: z.int().min(0) })),
+  }),
 });
 export type ShardManifest = z.output<typeof manifestSchema>;
 
@@ -51,6 +57,7 @@ export async function withShards(file: TensorFile): Promise<TensorReader> {
   try {
     for (const name of manifest.files) shards.push(await TensorFile.open(join(dirname(file.path), name)));
     await Promise.all(shards.map((shard) => checkShard(shard, manifest)));
+    checkDense(shards, manifest);
   } catch (error) {
     await closeShards();
     if (!(error instanceof UsageError)) throw error;
@@ -60,6 +67,13 @@ export async function withShards(file: TensorFile): Promise<TensorReader> {
   for (const store of manifest.stores) {
     const records = new Records(store, shards);
     for (const tensor of store.tensors) tensors.set(tensor.name, columnOf(records, tensor));
+  }
+  for (const { name, shape, offset } of manifest.dense.parameters) {
+    for (const vector of manifest.dense.vectors) {
+      const read: LazyTensor["read"] = (first, count) =>
+        readDense(shards, vector, { offset: offset + first, size: count });
+      tensors.set(tensorName(name, vector), { dtype: "F32", shape, read });
+    }
   }
   const close = (): Promise<void> => closeShards().then(() => file.close());
   return new LazyStateDict(file.path, tensors, { metadata: file.metadata, close });
@@ -78,6 +92,30 @@ async function checkShard(shard: TensorFile, { files, stores }: ShardManifest): 
     if (!fits) throw new UsageError(`${shard.path}: does not hold ${name} as its checkpoint says`);
   }
   await shard.verify();
+}
+
+const denseSizeIn = (shard: TensorFile, vector: string): number =>
+  shard.tensors.get(denseTensorName(vector))?.shape[0] ?? 0;
+
+function checkDense(shards: readonly TensorFile[], { dense: { vectors, parameters } }: ShardManifest): void {
+  const size = parameters.reduce((end, { shape, offset }) => Math.max(end, offset + product(shape)), 0);
+  const short = vectors.find((vector) => sumOf(shards.map((shard) => denseSizeIn(shard, vector))) < size);
+  if (short) throw new UsageError(`${shards[0].path}: does not hold the dense "${short}" as its checkpoint says`);
+}
+
+async function readDense(shards: readonly TensorFile[], vector: string, span: Span): Promise<ArrayBuffer> {
+  const values = new Float32Array(span.size);
+  let start = 0;
+  for (const shard of shards) {
+    const { offset, size } = overlap(span, { offset: start, size: denseSizeIn(shard, vector) });
+    if (size > 0)
+      values.set(
+        new Float32Array(await shard.slice(denseTensorName(vector), "F32", offset - start, size)),
+        offset - span.offset,
+      );
+    start += denseSizeIn(shard, vector);
+  }
+  return values.buffer;
 }
 
 /** A store's records, from all shards: an array's by id, and a hash table's by shard. */

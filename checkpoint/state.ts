@@ -10,7 +10,7 @@ import type { StatePiece } from "../pserver/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
 import { allFinite, joinArrays } from "../util/index.js";
 import { applyPendingDecay, type PendingDecay } from "./pending-decay.js";
-import { tensorName } from "./saved.js";
+import { tensorName } from "./weights/specs.js";
 
 /** Where initial values come from: a file's tensors where it has them, and otherwise the layers' initializers. */
 export interface ValueSource {
@@ -124,17 +124,16 @@ function inPieces(values: Float32Array): Float32Array[] {
   );
 }
 
-/**
- * The dense tensors to save: the machine's statistics, and its weights or else the `optimizer`'s with their slots.
- * Reading a value that is not finite throws.
- */
-export function currentState(
-  machine: GradientMachine,
+type Read = (span: Span) => Promise<Float32Array>;
+
+function finiteSource(
   step: number,
-  optimizer?: { slots: readonly string[]; read(vector: string, span: Span): Promise<Float32Array> },
-): TensorSource<Float32Array>[] {
-  type Read = (span: Span) => Promise<Float32Array>;
-  const source = (name: string, shape: Shape, offset: number, read: Read): TensorSource<Float32Array> => ({
+  name: string,
+  shape: Shape,
+  offset: number,
+  read: Read,
+): TensorSource<Float32Array> {
+  return {
     name,
     shape,
     async *chunks() {
@@ -144,15 +143,29 @@ export function currentState(
         yield values;
       }
     },
-  });
+  };
+}
+
+/** The machine's buffers, to save. */
+export const currentBuffers = ({ buffers, device }: GradientMachine, step: number): TensorSource<Float32Array>[] =>
+  [...buffers].map(([name, variable]) =>
+    finiteSource(step, name, variable.shape, 0, ({ offset, size }) => device.read(variable, offset, size)),
+  );
+
+/**
+ * The dense tensors to save: the machine's buffers, and its weights or else the `optimizer`'s with their slots.
+ * Reading a value that is not finite throws.
+ */
+export function currentState(
+  machine: GradientMachine,
+  step: number,
+  optimizer?: { slots: readonly string[]; read(vector: string, span: Span): Promise<Float32Array> },
+): TensorSource<Float32Array>[] {
   const parameters = machine.network.layout.parameters.flatMap(({ name, shape, offset }) => [
-    source(name, shape, offset, (span) => optimizer?.read("weight", span) ?? machine.weights.read(span)),
+    finiteSource(step, name, shape, offset, (span) => optimizer?.read("weight", span) ?? machine.weights.read(span)),
     ...(optimizer?.slots ?? []).map((slot) =>
-      source(tensorName(name, slot), shape, offset, (span) => optimizer!.read(slot, span)),
+      finiteSource(step, tensorName(name, slot), shape, offset, (span) => optimizer!.read(slot, span)),
     ),
   ]);
-  const statistics = [...machine.buffers].map(([name, variable]) =>
-    source(name, variable.shape, 0, ({ offset, size }) => machine.device.read(variable, offset, size)),
-  );
-  return [...parameters, ...statistics];
+  return [...parameters, ...currentBuffers(machine, step)];
 }

@@ -22,9 +22,10 @@ import type { Clock, Span, StoreShape, TableConfig } from "../optimizers/index.j
 import { LocalTables, rowsInPiece, type Tables, type View } from "../pserver/index.js";
 import { allFinite } from "../util/index.js";
 import { applyPendingDecay } from "./pending-decay.js";
-import { type SavedKind, tensorName } from "./saved.js";
+import { type SavedKind } from "./saved.js";
 import type { ShardedStore } from "./shards.js";
 import { type ValueSource } from "./state.js";
+import { tensorName } from "./weights/specs.js";
 
 /** Eviction scores are named after their strategy, so that a run with another strategy does not load them. */
 const scoresOf = (table: TableConfig, store: StoreShape): string => (store.name === table.name && table.evict) || "lru";

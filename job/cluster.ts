@@ -57,7 +57,7 @@ export const clusterSchema = z
     shardCheckpoints: z
       .boolean()
       .optional()
-      .describe("Whether servers that reach the run's folder save the tables themselves. By default, past 256 MiB."),
+      .describe("Whether servers that reach the run's folder save their own state. By default, past 256 MiB."),
     period: z.int().positive().default(8).describe("For localSgd and elastic: the steps between exchanges."),
     outer: outerSchema
       .optional()

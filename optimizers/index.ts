@@ -17,7 +17,7 @@ export { addSquares, EXPONENTS, squaredNormOf } from "./tables/squares.js";
 export * from "./tables/config.js";
 export * from "./tables/sharding.js";
 export type { FoundRows, RowStore } from "./tables/store.js";
-export { RECORD_HEAD, StoreSnapshot } from "./tables/snapshot.js";
+export { RECORD_HEAD, type Snapshot, takeSnapshot } from "./tables/snapshot.js";
 export { SparseTable, type TableSettings } from "./tables/table.js";
 export { prune } from "./pruning.js";
 export { distributionSchema, nonNegative, paramOptionsSchema, paramOptionsShape } from "./param-options.js";

@@ -11,7 +11,7 @@ export type { ServerPlan, StartingPoint } from "./plan.js";
 export { MAX_SECONDS, MAX_TRAINERS } from "./server/limits.js";
 export { serveMetrics } from "./server/metrics.js";
 export { serve } from "./server/serve.js";
-export { isShardFileName, checkShardMetadata } from "./shard-files.js";
+export { checkShardMetadata, denseTensorName, isShardFileName } from "./shard-files.js";
 export { LocalTables, type Tables, type Usage, type View } from "./tables.js";
 export { receiveObject, sendObject } from "./object-messages.js";
 export {

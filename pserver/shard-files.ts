@@ -1,4 +1,5 @@
-// The files in which servers save their shards of a checkpoint's tables. Each has a tensor of records for each store.
+// The files in which servers save their shards of a checkpoint. Each has a tensor of records for each store, and
+// its server's span of each dense vector.
 
 import { basename } from "node:path";
 import { type TensorFile, UsageError } from "../files/index.js";
@@ -26,3 +27,6 @@ export const shardFileName = (step: number, tag: string, shard: number): string 
 
 export const isShardFileName = (name: string): boolean =>
   /^checkpoint-\d+\.[\da-f]{8}\.shard-\d+\.safetensors$/.test(name);
+
+/** No store's name ends like this. */
+export const denseTensorName = (vector: string): string => `${vector}:dense`;

@@ -44,8 +44,8 @@ export interface Tables {
   entries(store: string): AsyncIterable<Entries>;
   /** One for each shard. */
   usage(store: string): Promise<Usage[]>;
-  /** Has servers begin to save the tables themselves, if they all can. `lock` is the text of the run folder's lock. */
-  saveShards?(lock: string): Promise<ShardSave | undefined>;
+  /** Has servers begin to save the tables and some dense `vectors`, if they all can. `lock` is the text of the run folder's lock. */
+  saveShards?(lock: string, vectors: readonly string[]): Promise<ShardSave | undefined>;
 }
 
 const WHOLE: ShardNumber = { index: 0, count: 1 };

@@ -109,6 +109,8 @@ export abstract class TrainerUpdater extends ParameterUpdater {
   abstract readonly tables: Tables;
   /** The state in which this trainer differs from the others, by name. A checkpoint must gather it from all. */
   readonly rankState = new Map<string, Vector>();
+  /** Whether the servers hold the dense weights and all the optimizer's state, and so can save them. */
+  readonly isDenseOnServers: boolean = false;
   /** Only an updater that updates once a pass has this. */
   solverState?: SolverState;
   /** What a checkpoint keeps of an outer optimizer: more vectors to `read` and to `start` with, and its steps so far. */

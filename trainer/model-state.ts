@@ -2,6 +2,7 @@
 
 import {
   countRows,
+  currentBuffers,
   currentState,
   initialPieces,
   KeyTexts,
@@ -22,23 +23,23 @@ export function slotsIn({ job: { optimizer }, network }: Preparation): readonly 
   return isQuasiNewton(optimizer) ? slotsOf(optimizer) : createRule(optimizer, network.layout.parameters).slots;
 }
 
-/** Tables that servers are writing. */
+/** The shards that servers are writing. */
 export interface PendingShards {
   readonly manifest: ShardManifest;
   readonly written: Promise<unknown>;
 }
 
-/** Smaller tables pass through trainer 0 in a moment, and leave the checkpoint one file. */
+/** Less state than this passes through trainer 0 in a moment, and leaves the checkpoint one file. */
 const MIN_SHARDED_BYTES = 1 << 28;
 
 const NO_SHARDS =
-  "Training waits while trainer 0 saves the tables. Servers save them instead if all are on the CPU, and may write " +
-  "to this run's folder, which `scull pserver --out` names";
+  "Training waits while trainer 0 saves what the servers hold. They save it themselves if all may write to this " +
+  "run's folder, which `scull pserver --out` names";
 
 export class ModelState {
   readonly #texts: KeyTexts[] = [];
   readonly #slots: readonly string[];
-  #hasSavedTables = false;
+  #hasAskedServers = false;
 
   constructor(
     private readonly replica: Replica,
@@ -70,35 +71,44 @@ export class ModelState {
     }
   }
 
-  /** Has the servers begin to save the tables, if they should and can. `lock` is the text of the folder's lock. */
+  /** Has the servers begin to save what they hold, if they should and can. `lock` is the text of the folder's lock. */
   async saveShards(lock: string): Promise<PendingShards | undefined> {
     const { job, network } = this.replica;
-    const { tables } = this.updater;
+    const { tables, isDenseOnServers } = this.updater;
     const stores = network.layout.tables.flatMap((table) => shardedStoresOf(table, job));
-    if (!tables.saveShards || stores.length === 0) return undefined;
-    let bytes = 0;
-    for (const { name, rows, recordWords } of stores)
-      bytes += 4 * recordWords * (rows ?? (await countRows(tables, name)));
-    if (!(job.cluster.shardCheckpoints ?? bytes > MIN_SHARDED_BYTES)) return undefined;
-    const save = await tables.saveShards(lock);
-    if (!save && !this.#hasSavedTables) this.replica.events.note(NO_SHARDS);
-    this.#hasSavedTables = true;
-    return save && { manifest: { files: [...save.files], stores }, written: save.written };
+    const vectors = isDenseOnServers ? ["weight", ...this.#slots] : [];
+    if (!tables.saveShards || stores.length + vectors.length === 0) return undefined;
+    if (!(job.cluster.shardCheckpoints ?? (await this.#bytesIn(stores, vectors)) > MIN_SHARDED_BYTES)) return undefined;
+    const save = await tables.saveShards(lock, vectors);
+    if (!save && !this.#hasAskedServers) this.replica.events.note(NO_SHARDS);
+    this.#hasAskedServers = true;
+    const parameters = vectors.length > 0 ? network.layout.parameters : [];
+    const dense = {
+      vectors,
+      parameters: parameters.map(({ name, shape, offset }) => ({ name, shape: [...shape], offset })),
+    };
+    return save && { manifest: { files: [...save.files], stores, dense }, written: save.written };
   }
 
   /** Lists the tensors that a file of this kind holds, but for any in shards. They must be read before the next batch. */
   async stateDict(kind: SavedKind, clock: Clock, hasShards = false): Promise<TensorSource[]> {
-    const { job, network } = this.replica;
-    const { tables } = this.updater;
+    const { job, network, machine } = this.replica;
+    const { tables, isDenseOnServers } = this.updater;
     const optimizer = { slots: this.#slots, read: this.updater.read.bind(this.updater) };
-    const sources: TensorSource[] = currentState(
-      this.replica.machine,
-      clock.step,
-      kind === "checkpoint" ? optimizer : undefined,
-    );
+    const sources: TensorSource[] =
+      hasShards && isDenseOnServers
+        ? currentBuffers(machine, clock.step)
+        : currentState(machine, clock.step, kind === "checkpoint" ? optimizer : undefined);
     for (const table of hasShards ? [] : network.layout.tables)
       sources.push(...(await tableTensors(tables, table, job, kind, clock)));
     for (const texts of this.#texts) sources.push(await texts.tensor(tables));
     return sources;
+  }
+
+  async #bytesIn(stores: ShardManifest["stores"], vectors: readonly string[]): Promise<number> {
+    let words = vectors.length * this.replica.network.layout.size;
+    for (const { name, rows, recordWords } of stores)
+      words += recordWords * (rows ?? (await countRows(this.updater.tables, name)));
+    return 4 * words;
   }
 }

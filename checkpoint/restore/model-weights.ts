@@ -7,7 +7,7 @@ import type { TensorReader } from "../../files/index.js";
 import { isWithin } from "../../gradientmachine/index.js";
 import { AVERAGES, isLazy, optimizerOf } from "../../optimizers/index.js";
 import type { EarlierTables } from "../pending-decay.js";
-import { tensorName } from "../saved.js";
+import { tensorName } from "../weights/specs.js";
 import { computedTensor, LazyStateDict, lazyTensor, lazyTensors } from "../weights/state-dict.js";
 import type { LazyTensor, StateDict } from "../weights/state-dict.js";
 

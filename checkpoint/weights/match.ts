@@ -4,9 +4,8 @@ import { type TensorReader, UsageError } from "../../files/index.js";
 import { isWithin, type Network, type TensorSpec } from "../../gradientmachine/index.js";
 import { type Job, listFaults } from "../../job/index.js";
 import { allFinite, formatList, formatShape } from "../../util/index.js";
-import { tensorName } from "../saved.js";
 import type { NameMap } from "./name-map.js";
-import { expectedShape, isHashed } from "./specs.js";
+import { expectedShape, isHashed, tensorName } from "./specs.js";
 import { LazyStateDict, lazyTensor, readChunks } from "./state-dict.js";
 import type { LazyTensor, StateDict, TensorMatch } from "./state-dict.js";
 

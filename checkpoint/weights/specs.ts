@@ -3,7 +3,10 @@
 import type { Shape } from "../../compute/index.js";
 import type { TensorReader } from "../../files/index.js";
 import type { TableSpec, TensorSpec } from "../../gradientmachine/index.js";
-import { tensorName } from "../saved.js";
+
+/** The name under which a checkpoint keeps one of a tensor's vectors: a slot of the optimizer, or "best". */
+export const tensorName = (parameter: string, vector: string): string =>
+  vector === "weight" ? parameter : `${parameter}.${vector}`;
 
 export const isHashed = (spec: TensorSpec | TableSpec): boolean =>
   "storage" in spec && spec.storage.capacity !== undefined;

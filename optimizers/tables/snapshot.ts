@@ -1,8 +1,9 @@
-// A CPU store as it was at one moment, to be read a page at a time while training goes on. An entry that is about to
-// change before its page has been read is first copied to that page's log.
+// A store as it was at one moment, to be read a page at a time.
 
-import { ceilDiv } from "../../compute/index.js";
-import type { CpuKeyIndex } from "../../embedding/index.js";
+import { byBackend, ceilDiv } from "../../compute/index.js";
+import type { CpuKeyIndex, Entries } from "../../embedding/index.js";
+import { asWords } from "../../util/index.js";
+import { piecesOf } from "../blocks.js";
 import { idOf } from "./sharding.js";
 import type { RowStore } from "./store.js";
 
@@ -12,16 +13,65 @@ export const RECORD_HEAD = 4;
 const PAGE_WORDS = 1 << 18;
 const BLOCK_WORDS = 1 << 12;
 
+export interface Snapshot {
+  readonly store: RowStore;
+  readonly records: number;
+  readonly recordWords: number;
+  /** The memory that it holds so that the store can change. It is infinite while the store must not. */
+  readonly loggedBytes: number;
+  /** An array's records come in the order of its slots, and a hash table's in any. Each page is valid until the next. */
+  pages(): Generator<Uint32Array> | AsyncGenerator<Uint32Array>;
+  close(): void;
+}
+
+/** The store must be at rest. */
+export const takeSnapshot = byBackend<[RowStore], Promise<Snapshot>>({
+  cpu: async (_, store) => new CopyOnWriteSnapshot(store),
+  webgpu: (_, store) => readInPlace(store),
+});
+
+/** A GPU cannot tell the host before a row changes, so steps wait until its store has been read. */
+async function readInPlace(store: RowStore): Promise<Snapshot> {
+  const { rows: records } = await store.usage();
+  const { shape, shard, width } = store;
+  const recordWords = RECORD_HEAD + width;
+  function* arrayEntries(): Generator<Entries> {
+    for (const { offset, size } of piecesOf({ offset: 0, size: records }, ceilDiv(PAGE_WORDS, recordWords))) {
+      const keys = Uint32Array.from({ length: 2 * size }, (_, word) => (word % 2 ? 0 : idOf(offset + word / 2, shard)));
+      yield { keys, scores: new Uint32Array(2 * size) };
+    }
+  }
+  const snapshot = {
+    store,
+    records,
+    recordWords,
+    loggedBytes: Infinity,
+    async *pages() {
+      for await (const { keys, scores } of shape.capacity === undefined ? arrayEntries() : store.entries()) {
+        const rows = asWords((await store.readRows(keys)).values);
+        const page = new Uint32Array((keys.length / 2) * recordWords);
+        for (let i = 0; 2 * i < keys.length; i++) {
+          page.set([keys[2 * i], keys[2 * i + 1], scores[2 * i], scores[2 * i + 1]], i * recordWords);
+          page.set(rows.subarray(i * width, (i + 1) * width), i * recordWords + RECORD_HEAD);
+        }
+        yield page;
+      }
+    },
+    close: () => void (snapshot.loggedBytes = 0),
+  };
+  return snapshot;
+}
+
 /** Blocks of records, of which all but the last are full. */
 interface Log {
   readonly blocks: Uint32Array[];
   records: number;
 }
 
-export class StoreSnapshot {
+/** Training goes on meanwhile: an entry that is about to change before its page has been read is first copied to that page's log. */
+export class CopyOnWriteSnapshot implements Snapshot {
   readonly records: number;
   readonly recordWords: number;
-  /** The memory that the logs have in use. */
   loggedBytes = 0;
   readonly #rows: readonly Uint32Array[];
   readonly #index?: CpuKeyIndex;
@@ -49,11 +99,6 @@ export class StoreSnapshot {
     store.watch((slot) => this.#preserve(slot));
   }
 
-  get bytes(): number {
-    return 4 * this.records * this.recordWords;
-  }
-
-  /** An array's records come in the order of its slots, and a hash table's in any. Each page is valid until the next. */
   *pages(): Generator<Uint32Array> {
     const page = new Uint32Array(this.#pageSlots * this.recordWords);
     while (this.#next < this.#slots) yield page.subarray(0, this.#readPage(page) * this.recordWords);

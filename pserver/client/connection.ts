@@ -27,7 +27,7 @@ const PHASES: Partial<Record<Name, Phase>> = {
   FinishBatch: "waiting",
   AllReduce: "waiting",
   Claim: "waiting",
-  SaveTables: "host",
+  SaveShard: "host",
 };
 
 /** Fewer bytes than this do not repay the way through network threads. */

@@ -128,8 +128,8 @@ export class RemoteTables implements Tables {
     return Promise.all(this.servers.map((server) => server.call("CountRows", { store })));
   }
 
-  saveShards(lock: string): Promise<ShardSave | undefined> {
-    return saveShards(this.servers, lock);
+  saveShards(lock: string, vectors: readonly string[]): Promise<ShardSave | undefined> {
+    return saveShards(this.servers, lock, vectors);
   }
 
   /** A lookup is either in training or not, so it always has the same wire. */

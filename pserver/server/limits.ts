@@ -79,7 +79,7 @@ export const limits: { readonly [Name in MethodName]: Limits<Name> } = {
   WriteRows: piece,
   ListRows: small,
   CountRows: small,
-  SaveTables: {
+  SaveShard: {
     ...small,
     check({ tag }) {
       if (!/^([\da-f]{8})?$/.test(tag)) throw new PreconditionError("a tag has 8 hex digits");

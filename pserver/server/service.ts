@@ -67,7 +67,7 @@ export function stepHandlers(serve: WithShard): StepHandlers {
     WriteRows: shardHandler((shard, request) => shard.tablesToLoad(request.header).write(request)),
     ListRows: tableHandler((tables, request) => tables.list(request)),
     CountRows: tableHandler((tables, { store }) => tables.usage(store)),
-    SaveTables: shardHandler((shard, request) => shard.saveTables(request)),
+    SaveShard: shardHandler((shard, request) => shard.saveShard(request)),
     RunVectorOps: shardHandler(async (shard, request) => ({
       results: (await shard.runVectorOps(request)).map((blocks) => ({ blocks })),
     })),

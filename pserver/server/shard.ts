@@ -1,5 +1,6 @@
 // One server's part of a running job: the calls that synchronous and asynchronous jobs have in common.
 
+import { copyTensors, type TensorSource } from "../../files/index.js";
 import type { Span } from "../../optimizers/index.js";
 import type {
   ClaimRequest,
@@ -10,16 +11,17 @@ import type {
   PushRequest,
   PushRowsRequest,
   RequestHeader,
-  SaveTablesRequest,
+  SaveShardRequest,
   SentFinishBatchReply,
   SentPullReply,
-  SentSaveTablesReply,
+  SentSaveShardReply,
   SentTask,
   VectorOpsRequest,
 } from "../../proto/index.js";
 import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
 import { Deferred } from "../../util/index.js";
 import { alignedPieces, ALL_PIECES, isInFragment } from "../pieces.js";
+import { denseTensorName } from "../shard-files.js";
 import type { Usage } from "../tables.js";
 import type { StatePiece } from "../updater.js";
 import type { Wait } from "./barrier.js";
@@ -28,7 +30,7 @@ import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
 import type { ShardState } from "./shard-state.js";
 import { StepStats } from "./step-stats.js";
 import { type SendRows, TableRequests } from "./table-requests.js";
-import { TableSaver } from "./table-saver.js";
+import { ShardWriter } from "./shard-writer.js";
 import type { ShardUpdater } from "./updaters.js";
 
 /** What a shard has of its generation. */
@@ -50,7 +52,7 @@ export abstract class Shard {
   /** Resolves when the weights are those that `step` starts from. */
   protected weightsReady: Promise<unknown> = this.#started.promise;
   protected readonly tables: TableRequests;
-  protected readonly saver: TableSaver;
+  protected readonly writer: ShardWriter;
 
   protected constructor(
     readonly leader: Join,
@@ -61,7 +63,7 @@ export abstract class Shard {
     this.step = leader.plan!.step;
     this.stats = new StepStats(leader.trainers);
     this.tables = new TableRequests(state.tables, { index: leader.shard, count: leader.shards }, state.wire.type);
-    this.saver = new TableSaver(state.tables, leader.shard, folder, check);
+    this.writer = new ShardWriter(state.tables, leader.shard, folder, check);
     this.group = new GroupRelay(leader.trainers, wait, this.stats);
   }
 
@@ -126,15 +128,16 @@ export abstract class Shard {
     (await this.tablesAt(request.header)).push(request, this.updater.sumFor(request.header!.trainer).tables);
   }
 
-  async saveTables(request: SaveTablesRequest): Promise<SentSaveTablesReply> {
+  async saveShard(request: SaveShardRequest): Promise<SentSaveShardReply> {
     const { header, lock, tag } = request;
-    const { saver } = this;
-    if (this.rankOf(header) !== 0) throw new PreconditionError("only trainer 0 may save the tables");
-    if (!tag) return { canSave: await saver.canSave(lock) };
-    const progress = await saver.poll(tag);
+    const { writer } = this;
+    if (this.rankOf(header) !== 0) throw new PreconditionError("only trainer 0 may save the shard");
+    if (!tag) return { canSave: await writer.canSave(lock) };
+    const progress = await writer.poll(tag);
     if (progress) return progress;
     await this.tablesAt(header);
-    await saver.begin(request, header!.step);
+    const dense = [...new Set(request.vectors)].map((vector) => this.#denseTensor(vector));
+    await writer.begin(request, header!.step, () => copyTensors(dense));
     return { canSave: true };
   }
 
@@ -175,6 +178,17 @@ export abstract class Shard {
 
   protected piecesFor({ fragment }: PullRequest): Span[] {
     return alignedPieces(this.state.span).filter(({ offset }) => isInFragment(offset, fragment ?? ALL_PIECES));
+  }
+
+  #denseTensor(vector: string): TensorSource {
+    const { state, updater } = this;
+    return {
+      name: denseTensorName(vector),
+      shape: [state.span.size],
+      async *chunks() {
+        for (const piece of alignedPieces(state.span)) yield await updater.read(vector, piece);
+      },
+    };
   }
 
   #expectLoading(header: RequestHeader | null): void {

@@ -94,7 +94,7 @@ export class SyncShard extends Shard {
     if (this.#pendingStep && step === this.step + 1)
       this.#apply(step, { squaredNorms: heldSquaredNorms!, scaleAndProceed: [] });
     if (step !== this.step || !this.hasStarted) throw new PeerLostError(`a server no longer holds step ${step}`);
-    await Promise.all([this.weightsReady, this.saver.idle, this.#optimizerQueue.idle]);
+    await Promise.all([this.weightsReady, this.writer.idle, this.#optimizerQueue.idle]);
     const next = new SyncShard(leader, this.state, context);
     next.#last = this.#last;
     next.begin();

@@ -15,6 +15,7 @@ const squaredNormsIn = ({ blockSquaredNorms, tableSquares }: GradientNorms): Buf
 /** Takes each step together with the other trainers. */
 export class RemoteUpdater extends TrainerUpdater {
   readonly tables: RemoteTables;
+  override readonly isDenseOnServers = true;
 
   protected readonly servers: RemoteParameters;
   /** Whether this trainer's weights are the servers' own between batches. */

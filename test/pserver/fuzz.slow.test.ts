@@ -32,7 +32,11 @@ function intercept() {
     if (hold && ++hold.count === 2) hold.reached.resolve();
     await hold?.released.promise;
   };
-  const { stream } = Connection.prototype as any;
+  const { call, stream } = Connection.prototype as any;
+  vi.spyOn(Connection.prototype, "call").mockImplementation(async function (this: Connection, name, request) {
+    await note(name, { header: this.header, ...request });
+    return call.call(this, name, request);
+  });
   vi.spyOn(Connection.prototype, "stream").mockImplementation(function (this: unknown, name, requests, ...rest) {
     async function* noted() {
       for await (const request of requests) yield (await note(name, request), request);
@@ -81,7 +85,7 @@ function faultsOf(sent: Map<string, any>): [name: string, request: object][] {
     WriteRows: [{ store: TABLE }, {}, { entries: { keys: zeros(8), scores: zeros(8) }, values: zeros(32) }],
     ListRows: [{ store: TABLE }, { page: HUGE }, { store: LONG }],
     CountRows: [{}, { store: "/" }],
-    SaveTables: [{ tag: "0000000a" }, {}, { tag: "/etc/abc" }, { lock: "" }],
+    SaveShard: [{ tag: "0000000a" }, {}, { tag: "/etc/abc" }, { tag: "0000000b", vectors: ["none"] }, { lock: "" }],
     RunVectorOps: [{}, {}, { operations: Array(100).fill({}) }],
     AllReduce: [{}, { sequence: 2 ** 40 }, { sequence: 1e6, terms: [1] }, { terms: Array(2 ** 17 + 1).fill(0) }],
     Send: [

@@ -41,7 +41,7 @@ export async function trainTogether(
     trainers,
     servers = Number(mode !== "allReduce"),
     ...serverOptions
-  }: { mode: string; trainers: number; servers?: number; folder?: string; wirePorts?: number[] },
+  }: { mode: string; trainers: number; servers?: number; folder?: string; device?: "webgpu"; wirePorts?: number[] },
   options: Options = {},
 ): Promise<Event[]> {
   const running = await Promise.all(range(servers).map(() => serveHere(serverOptions)));

@@ -1,14 +1,8 @@
 // What reads a table while steps change it: early pulls, and snapshots.
 import { describe, expect, onTestFinished, test } from "vitest";
 import { openDevice, Random, range, Variable } from "../../../dist/compute/index.js";
-import {
-  optimizerSchema,
-  ownersOf,
-  RECORD_HEAD,
-  SparseTable,
-  StoreSnapshot,
-  TIME_ZERO,
-} from "../../../dist/optimizers/index.js";
+import { optimizerSchema, ownersOf, RECORD_HEAD, SparseTable, TIME_ZERO } from "../../../dist/optimizers/index.js";
+import { CopyOnWriteSnapshot } from "../../../dist/optimizers/tables/snapshot.js";
 import { describeWithWebGpu } from "../../support/programs.js";
 
 const SHARD = { index: 1, count: 3 };
@@ -77,7 +71,7 @@ test.for(Object.entries(SHAPES))("a snapshot of %s holds one step, however many 
   const recordsIn = (page: Uint32Array, words: number) =>
     range(page.length / words).map((i) => page.slice(i * words, (i + 1) * words));
   const expected = table.stores.map((store) => {
-    const atRest = new StoreSnapshot(store);
+    const atRest = new CopyOnWriteSnapshot(store);
     const records = Array.from(atRest.pages(), (page) => recordsIn(page, atRest.recordWords)).flat();
     atRest.close();
     return records;
@@ -91,7 +85,7 @@ test.for(Object.entries(SHAPES))("a snapshot of %s holds one step, however many 
   ).toBe(true);
   if ("rows" in options) expect(rows.map(([id]) => id)).toEqual(own);
 
-  const snapshots = table.stores.map((store) => new StoreSnapshot(store));
+  const snapshots = table.stores.map((store) => new CopyOnWriteSnapshot(store));
   for (const [i, snapshot] of snapshots.entries()) {
     const found: Uint32Array[] = [];
     await step();

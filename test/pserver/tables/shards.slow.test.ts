@@ -1,8 +1,10 @@
-// Checkpoints whose tables the servers write themselves.
+// Checkpoints whose shards the servers write themselves.
 import { chmodSync, copyFileSync, mkdirSync, readdirSync, rmSync, statSync, truncateSync } from "node:fs";
 import { beforeAll, expect, test } from "vitest";
+import { TensorFile } from "../../../dist/files/index.js";
 import { checkpointValues } from "../../support/checkpoint-values.mjs";
 import { Workspace } from "../../support/cli.js";
+import { describeOn } from "../../support/devices.js";
 import { distance, trainHere } from "../../support/runs.js";
 import { trainTogether } from "../support.js";
 
@@ -58,10 +60,33 @@ test("they hold what one file would, resume on any servers or none, and leave no
   expect(shardsIn("three")).toEqual([]);
 });
 
+test("a dense model's weights and optimizer state lie in the shards alone", async () => {
+  const set = ["layers.hashed.capacity=null", "layers.hashed.rows=401", "layers.array.sparse=null"];
+  set.push(...["evict", "admitAfter", "expireAfter"].map((key) => `layers.hashed.${key}=null`));
+  await trainHere(work, "dense-alone", { set });
+  await onServers("dense", 3, { set: [...set, "train.passes=1"] });
+  const file = await TensorFile.open(work.path("dense/checkpoint.safetensors"));
+  expect([[...file.tensors.keys()], shardsIn("dense").length]).toEqual([[], 3]);
+  await file.close();
+  await onServers("dense", 2, { set, reuse: "resume" });
+  expect(await valuesOf("dense")).toEqual(await valuesOf("dense-alone"));
+});
+
+describeOn("webgpu", "servers on a GPU", () => {
+  test("write shards that hold what trainer 0 would have read from them", async () => {
+    const set = ["train.passes=1"];
+    const cluster = { mode: "sync", trainers: 2, servers: 2, device: "webgpu" as const };
+    await trainTogether(work, "gpu-shards", { ...cluster, folder: work.path("gpu-shards") }, { set });
+    await trainTogether(work, "gpu-file", cluster, { set });
+    expect([shardsIn("gpu-shards").length, shardsIn("gpu-file").length]).toEqual([2, 0]);
+    expect(await valuesOf("gpu-shards")).toEqual(await valuesOf("gpu-file"));
+  });
+});
+
 test("a server that has another folder writes nothing, and trainer 0 saves the tables", async () => {
   mkdirSync(work.path("other"));
   const events = await onServers("through", 1, {}, "other");
-  expect(events.filter(({ message }) => message?.includes("trainer 0 saves the tables"))).toHaveLength(1);
+  expect(events.filter(({ message }) => message?.includes("trainer 0 saves what the servers hold"))).toHaveLength(1);
   expect([shardsIn("through"), readdirSync(work.path("other"))]).toEqual([[], []]);
   expect(await valuesOf("through")).toEqual(await valuesOf("alone"));
 });

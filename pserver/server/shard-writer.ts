@@ -1,13 +1,14 @@
-// Writes a server's tables to a file of the run's folder, as they were at one step, while training goes on.
+// Writes a server's shard to a file of the run's folder, as it was at one step, while training goes on.
 
 import { access, constants, readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
+import { sumOf } from "../../compute/index.js";
 import { type TensorSource, writeTensors } from "../../files/index.js";
-import { RECORD_HEAD, StoreSnapshot } from "../../optimizers/index.js";
-import type { SaveTablesRequest, SentSaveTablesReply } from "../../proto/index.js";
+import { RECORD_HEAD, type Snapshot, takeSnapshot } from "../../optimizers/index.js";
+import type { SaveShardRequest, SentSaveShardReply } from "../../proto/index.js";
 import { PreconditionError } from "../../rpc/index.js";
-import { Deferred, withTimeout } from "../../util/index.js";
+import { allFinite, asFloats, asWords, Deferred, withTimeout } from "../../util/index.js";
 import { shardFileName, shardMetadata } from "../shard-files.js";
 import type { LocalTables } from "../tables.js";
 
@@ -23,7 +24,9 @@ interface Save {
   readonly done: Promise<void>;
 }
 
-export class TableSaver {
+const bytesIn = ({ records, recordWords }: Snapshot): number => 4 * records * recordWords;
+
+export class ShardWriter {
   #save?: Save;
 
   /** A server writes only to the `folder` that it was started with. `check` throws once the job has failed. */
@@ -39,9 +42,9 @@ export class TableSaver {
     return this.#save?.done;
   }
 
-  /** Whether the folder is writable, and the one whose lock says `lock`. A GPU's tables cannot be read while they change. */
+  /** Whether the folder is writable, and the one whose lock says `lock`. */
   async canSave(lock: string): Promise<boolean> {
-    if (this.folder === undefined || !this.tables.stores.every(({ device }) => device.kind === "cpu")) return false;
+    if (this.folder === undefined) return false;
     return Promise.all([readFile(join(this.folder, "lock"), "utf8"), access(this.folder, constants.W_OK)]).then(
       ([found]) => found.trimEnd() === lock,
       () => false,
@@ -49,55 +52,72 @@ export class TableSaver {
   }
 
   /** Says how the save with this tag is doing, after a short wait for its end, if it has begun. */
-  async poll(tag: string): Promise<SentSaveTablesReply | undefined> {
+  async poll(tag: string): Promise<SentSaveShardReply | undefined> {
     const save = this.#save;
     if (save?.tag !== tag) return undefined;
     await withTimeout(save.done, POLL_MS);
     return { canSave: true, ...save.reply };
   }
 
-  /** Resolves when the tables may change again. */
-  async begin({ tag, lock }: SaveTablesRequest, step: number): Promise<void> {
+  /** Resolves when the next step may begin. `copyDense` reads the dense vectors into memory. */
+  async begin({ tag, lock }: SaveShardRequest, step: number, copyDense: () => Promise<TensorSource[]>): Promise<void> {
     if (!(await this.canSave(lock))) throw new PreconditionError("this server cannot save to the run's folder");
     await this.tables.inTurn(async () => {
       if (this.#save?.reply.isDone === false) throw new PreconditionError("another save is under way");
+      const dense = await copyDense();
+      const snapshots = await Promise.all(this.tables.stores.map((store) => takeSnapshot(store.device, store)));
       const reply: Save["reply"] = { bytes: 0, isDone: false };
-      const done = this.#write(shardFileName(step, tag, this.shard), tag, reply)
+      const done = this.#write(shardFileName(step, tag, this.shard), tag, dense, snapshots, reply)
         .catch(({ message }: Error) => void (reply.failure = message))
         .then(() => void (reply.isDone = true));
       this.#save = { tag, reply, done };
     });
   }
 
-  /** It takes its snapshots before it first waits. */
-  async #write(name: string, tag: string, reply: Save["reply"]): Promise<void> {
+  async #write(
+    name: string,
+    tag: string,
+    dense: TensorSource[],
+    snapshots: Snapshot[],
+    reply: Save["reply"],
+  ): Promise<void> {
     const { tables, check } = this;
-    // Only the log of the store being written shrinks, so steps would wait longest if a large one came first.
-    const snapshots = tables.stores.map((store) => new StoreSnapshot(store)).sort((a, b) => a.bytes - b.bytes);
-    const bytes = snapshots.reduce((sum, { bytes }) => sum + bytes, 0);
-    const isFull = (): boolean =>
-      snapshots.reduce((sum, { loggedBytes }) => sum + loggedBytes, 0) >
-      Math.max(MIN_LOGGED_BYTES, MAX_LOGGED_SHARE * bytes);
+    const maxLoggedBytes = Math.max(MIN_LOGGED_BYTES, MAX_LOGGED_SHARE * sumOf(snapshots.map(bytesIn)));
     let pageRead = new Deferred<void>();
     tables.beforeStep = async () => {
-      while (isFull()) await (pageRead = new Deferred()).promise;
+      while (sumOf(snapshots.map(({ loggedBytes }) => loggedBytes)) > maxLoggedBytes)
+        await (pageRead = new Deferred()).promise;
     };
-    const tensors = snapshots.map((snapshot): TensorSource => ({
-      name: snapshot.store.shape.name,
-      dtype: "U32",
-      shape: [snapshot.records, snapshot.recordWords],
+    const watched = (tensor: TensorSource, isFinite: (page: ArrayBufferView) => boolean): TensorSource => ({
+      ...tensor,
       async *chunks() {
-        for (const page of snapshot.pages()) {
+        for await (const page of tensor.chunks()) {
           check();
           pageRead.resolve();
-          if (!hasFiniteRows(page, snapshot.recordWords)) throw new Error((reply.notFinite = this.name));
+          if (!isFinite(page)) throw new Error((reply.notFinite = tensor.name));
           // An empty page is not written, so nothing else would let the event loop turn.
-          if (page.length === 0) await setImmediate();
+          if (page.byteLength === 0) await setImmediate();
           reply.bytes += Math.max(1, page.byteLength);
           yield page;
         }
       },
-    }));
+    });
+    /** A GPU reads rows through the same buffers as pulls do, so a page takes its turn with those. */
+    async function* pagesOf(snapshot: Snapshot): AsyncGenerator<Uint32Array> {
+      const pages = snapshot.pages();
+      for (let page; !(page = await tables.inTurn(async () => pages.next())).done;) yield page.value;
+    }
+    // Only the log of the store being written shrinks, so steps would wait longest if anything large came first.
+    const stores = snapshots
+      .toSorted((a, b) => bytesIn(a) - bytesIn(b))
+      .map((snapshot) => {
+        const { store, records, recordWords } = snapshot;
+        const tensor = { name: store.shape.name, dtype: "U32", shape: [records, recordWords] } as const;
+        return watched({ ...tensor, chunks: () => pagesOf(snapshot) }, (page) =>
+          hasFiniteRows(asWords(page), recordWords),
+        );
+      });
+    const tensors = [...stores, ...dense.map((tensor) => watched(tensor, (page) => allFinite(asFloats(page))))];
     try {
       // A shard is as private as the checkpoint that it replaces.
       const { mode } = await stat(join(this.folder!, "checkpoint.safetensors")).catch(() => ({ mode: 0o666 }));
