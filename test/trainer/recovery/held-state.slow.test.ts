@@ -26,16 +26,18 @@ const startsIn = (events: Event[]) => events.filter(({ event }) => event === "st
 
 /** Fails the first of trainer 0's calls that `isChosen`, and holds back those that `isWithheld` until then. */
 function failAt(isChosen: (call: any) => boolean, isWithheld = (_call: any) => false) {
-  const { stream } = Connection.prototype as any;
   let hasFailed = false;
-  vi.spyOn(Connection.prototype, "stream").mockImplementation(async function (this: any, name, ...rest) {
-    const call = { name, step: this.header.step, shard: this.join.shard, trainer: this.join.trainer };
-    if (!hasFailed && isWithheld(call)) return new Promise(() => {});
-    if (hasFailed || call.trainer > 0 || !isChosen(call)) return stream.call(this, name, ...rest);
-    if (name === "Pull") await stream.call(this, name, ...rest);
-    hasFailed = true;
-    throw new PeerLostError("a link broke");
-  });
+  for (const method of ["call", "stream"] as const) {
+    const original = Connection.prototype[method] as any;
+    vi.spyOn(Connection.prototype, method).mockImplementation(async function (this: any, name, ...rest) {
+      const call = { name, step: this.header.step, shard: this.join.shard, trainer: this.join.trainer };
+      if (!hasFailed && isWithheld(call)) return new Promise(() => {});
+      if (hasFailed || call.trainer > 0 || !isChosen(call)) return original.call(this, name, ...rest);
+      if (name === "Pull") await original.call(this, name, ...rest);
+      hasFailed = true;
+      throw new PeerLostError("a link broke");
+    });
+  }
 }
 afterEach(() => void vi.restoreAllMocks());
 
