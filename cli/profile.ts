@@ -46,13 +46,15 @@ function shareOfPeak({ flops, bytes, ms, runs }: KernelTotal, peak: Peak): strin
   return `${percent((1000 * runs * Math.max(arithmetic, memory)) / ms)} ${arithmetic > memory ? "arithmetic" : "memory"}`;
 }
 
-/** A recurrent layer runs the same kernels for each token. Equal kernels become one row, with their total time. */
+/** Equal kernels become one row, with their total time: those of each token, and those of each repeat of a block. */
 function sumByKernel(kernels: readonly KernelTiming[]): KernelTotal[] {
   const totals = new Map<string, KernelTotal>();
   for (const kernel of kernels) {
-    const key = JSON.stringify([kernel.layer, kernel.kind, kernel.description, kernel.bytes]);
+    // A repeat's number is a whole part of a layer's name, as in `stack.3.attend`.
+    const layer = [...new Set(kernel.layer.replaceAll(/(?<=\.)\d+(?=\.)/g, "*").split(", "))].join(", ");
+    const key = JSON.stringify([layer, kernel.isBackward, kernel.kind, kernel.description, kernel.bytes, kernel.flops]);
     const { runs, ms } = totals.get(key) ?? { runs: 0, ms: 0 };
-    totals.set(key, { ...kernel, runs: runs + 1, ms: ms + kernel.ms });
+    totals.set(key, { ...kernel, layer, runs: runs + 1, ms: ms + kernel.ms });
   }
   return [...totals.values()];
 }
@@ -63,7 +65,15 @@ export function formatProfile({ phases, kernels, peak }: Omit<Profile, "timeline
     .sort((a, b) => b.ms - a.ms)
     .map((kernel) => {
       const { layer, kind, description, runs, ms } = kernel;
-      return [layer, kind, runs, formatNumber(ms), percent(ms / (total || 1)), shareOfPeak(kernel, peak), description];
+      return [
+        layer,
+        kernel.isBackward ? `${kind}, backward` : kind,
+        runs,
+        formatNumber(ms),
+        percent(ms / (total || 1)),
+        shareOfPeak(kernel, peak),
+        description,
+      ];
     });
   return [
     formatTable(["Layer", "Kernel", "Runs", "ms", "Share", "Of peak", "Computes"], rows) ||

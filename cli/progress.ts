@@ -82,7 +82,7 @@ export class RunDisplay {
         const adapters = event.processes.flatMap(({ adapter }) => adapter ?? []);
         const spread =
           new Set(adapters).size > 1 ? ` for trainer 0. The trainers have adapters ${adapters.join(", ")}` : "";
-        return `Training ${plural(event.weights, "weight")} on ${plural(event.rows, "row")}${cluster}${from}\nUsing ${device}${spread}`;
+        return `Training ${plural(event.weights, "weight")} on ${plural(event.rows, "row")}${cluster}${from}\nUsing ${device}${event.precision === "mixed" ? ", in mixed precision" : ""}${spread}`;
       }
       case "pass": {
         const { pass, cost, objective, seconds, discarded, accepted, validation } = event;

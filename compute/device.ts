@@ -63,6 +63,10 @@ export interface Device {
   close(): Promise<void>;
 }
 
+/** `auto` is `mixed` on a device that has it. */
+export const precisionOn = ({ precisions }: Device, setting: Precision | "auto"): Precision =>
+  setting === "auto" ? (precisions.includes("mixed") ? "mixed" : "f32") : setting;
+
 // The rest is for the few kernels that no graph can express, such as a hash table's.
 
 export interface HostDevice extends Device {

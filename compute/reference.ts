@@ -78,18 +78,37 @@ function evaluate({ primitive, shape, inputs }: Tensor, operands: Float64Array[]
       return forEachPosition(shape, ({ 0: id, 1: column }, i) => {
         for (let j = c[id]; j < d[id]; j++) result[i] += a[b[j] * shape[1] + column];
       });
-    case "matmul": {
-      const [m, n] = shape.slice(-2);
-      const depth = inputs[0].shape.at(-1)!;
+    case "matmul":
+      return multiply(a, b, inputs[1].shape, result);
+    case "fusedMatmul": {
+      const [count] = shape;
+      const size = result.length / count;
+      for (let i = 0; i < count; i++)
+        multiply(operands[count + i], operands[i], inputs[i].shape, result.subarray(i * size, (i + 1) * size));
+      return;
+    }
+    case "fusedLogSumExp": {
+      const length = a.length / result.length;
       return result.forEach((_, i) => {
-        const row = Math.floor(i / n);
-        const column = Math.floor(row / m) * n + (i % n);
-        let total = 0;
-        for (let k = 0; k < depth; k++) total += a[row * depth + k] * b[column * depth + k];
-        result[i] = total;
+        const row = a.subarray(i * length, (i + 1) * length);
+        const peak = row.reduce((largest, value) => Math.max(largest, value));
+        result[i] = peak + Math.log(row.reduce((total, value) => total + Math.exp(value - peak), 0));
       });
     }
   }
+}
+
+/** a·bᵀ, or a batch of those. */
+function multiply(a: Float64Array, b: Float64Array, shapeOfB: Shape, result: Float64Array): void {
+  const [n, depth] = shapeOfB.slice(-2);
+  const m = a.length / depth / (b.length / (n * depth));
+  result.forEach((_, i) => {
+    const row = Math.floor(i / n);
+    const column = Math.floor(row / m) * n + (i % n);
+    let total = 0;
+    for (let k = 0; k < depth; k++) total += a[row * depth + k] * b[column * depth + k];
+    result[i] = total;
+  });
 }
 
 function forEachPosition(shape: Shape, visit: (position: Record<string, number>, flat: number) => void): void {

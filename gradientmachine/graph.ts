@@ -1,7 +1,7 @@
 // One graph of a model: each layer's formula, applied to the values of a feed and the tensors of some bindings.
 
 import * as t from "../compute/index.js";
-import { activations } from "./activations.js";
+import { Autocast } from "./autocast.js";
 import type { JointAugmentation, Crop } from "./joint-augmentation.js";
 import type { Constraint } from "./batch.js";
 import { ModelError, type Path, type Refuse, refuseAt } from "./errors.js";
@@ -30,6 +30,8 @@ export interface TableSpec extends TensorSpec {
 export interface Bindings {
   readonly training: boolean;
   readonly seed: number;
+  /** By default f32. */
+  readonly precision?: t.Precision;
   isFrozen(tensor: string): boolean;
   parameter(spec: TensorSpec): t.Tensor;
   /** The name of the table that holds its rows. */
@@ -40,6 +42,7 @@ export interface Bindings {
 export class Graph {
   /** The conditions that the layers built so far put on the data. */
   readonly constraints: Constraint[] = [];
+  readonly #autocast: Autocast;
   readonly #values = new Map<string, Value>();
   /** By layer: the inputs of its formula, and the result before any activation. */
   readonly calls = new Map<string, { inputs: readonly Value[]; result: t.Tensor }>();
@@ -52,6 +55,7 @@ export class Graph {
     private readonly bindings: Bindings,
     private readonly augmentation: JointAugmentation,
   ) {
+    this.#autocast = new Autocast(bindings.precision === "mixed" ? nodes.filter(({ name }) => wanted.has(name)) : []);
     this.#build(nodes);
   }
 
@@ -82,6 +86,7 @@ export class Graph {
       inputs,
       sequence: items.sequence,
       training: bindings.training,
+      precision: bindings.precision ?? "f32",
       parameter: (part, shape, initializer) => bindings.parameter({ name: named(part), shape, initializer }),
       statistic: (part, shape, initializer, next) =>
         bindings.statistic({ name: named(part), shape, initializer }, next),
@@ -118,8 +123,8 @@ export class Graph {
     for (const node of nodes.filter(({ name }) => this.wanted.has(name))) {
       t.labelled(`layer ${node.name}`, () => {
         const { tensor, items } = "step" in node ? this.#group(node) : this.#formula(node);
-        const { activation } = node.options;
-        this.#values.set(node.name, { tensor: activation ? activations[activation](tensor) : tensor, items });
+        const inputs = this.calls.get(node.name)?.inputs ?? [];
+        this.#values.set(node.name, { tensor: this.#autocast.activate(node, inputs, tensor), items });
       });
     }
   }

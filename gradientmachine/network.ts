@@ -21,6 +21,7 @@ import { isWithin, type LayerNode, layerNodesIn, type Node, Wiring } from "./wir
 interface TensorFinder {
   readonly training: boolean;
   readonly seed: number;
+  readonly precision?: t.Precision;
   find(name: string): t.Tensor;
   /** Called with the update that a statistic gets after each batch. */
   update?(name: string, next: StatisticUpdate): void;
@@ -176,7 +177,7 @@ export class Network {
 
   /** A graph of `layers`, which by default are those that the costs read. */
   graph(feed: Feed, tensors: TensorFinder, layers?: readonly string[]): Graph {
-    const { training, seed } = tensors;
+    const { training, seed, precision } = tensors;
     const find = ({ name }: TensorSpec): t.Tensor => tensors.find(this.#rules.ownerOf(name));
     const statistic: Bindings["statistic"] = (spec, next) => {
       const changes = this.#rules.ownerOf(spec.name) === spec.name && !this.#rules.isFrozen(spec.name);
@@ -184,7 +185,7 @@ export class Network {
       return find(spec);
     };
     const table = ({ name }: TableSpec): string => this.#rules.ownerOf(name);
-    return this.#graph(feed, { training, seed, parameter: find, statistic, table }, layers);
+    return this.#graph(feed, { training, seed, precision, parameter: find, statistic, table }, layers);
   }
 
   /** A graph of the layers that the costs read, outside training, which is built only for its shapes. */

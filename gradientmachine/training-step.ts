@@ -10,6 +10,7 @@ import { Network } from "./network.js";
 /** Forward and backward over one slice of a batch. */
 export interface TrainingStep extends Trainable {
   readonly network: Network;
+  readonly precision: t.Precision;
   /** The table lookups of the slice that ran last. */
   readonly lookups: readonly TableLookup[];
   /**
@@ -35,7 +36,7 @@ export async function compileTraining(
   options: {
     rows: number;
     longest?: number;
-    precision: t.Precision;
+    precision: t.Precision | "auto";
     seed: number;
     isAlone?: boolean;
     inBuckets?: boolean;
@@ -43,9 +44,11 @@ export async function compileTraining(
 ): Promise<TrainingStep> {
   const { network, device, weights } = machine;
   const { layout } = network;
-  const { rows, longest = 0, precision, seed } = options;
+  const { rows, longest = 0, seed } = options;
+  const precision = t.precisionOn(device, options.precision);
   const gradients = await weights.zerosLike();
-  const lossScale = await LossScale.allocate(device, precision);
+  // Under `auto` the loss is scaled on any device, so that unlike ones can share servers and checkpoints.
+  const lossScale = await LossScale.allocate(device, options.precision === "f32" ? "f32" : "mixed");
   const costs = new t.Variable([1]);
 
   const bucketRanges = (options.inBuckets ? layout.buckets : []).map((bucket) =>
@@ -64,6 +67,7 @@ export async function compileTraining(
     const updates: t.Assignment[] = [];
     const graph = network.graph(feed, {
       training: true,
+      precision,
       seed,
       find: (name) => views.get(name) ?? machine.buffers.get(name)!,
       update: (name, next) => {
@@ -93,6 +97,7 @@ export async function compileTraining(
 
   const step = {
     network,
+    precision,
     lookups: largest.tables.lookups,
     layout,
     weights,

@@ -23,6 +23,8 @@ export type TrainEvent =
       readonly event: "start";
       readonly device: "cpu" | "webgpu";
       readonly hardware: string;
+      /** Trainer 0's, with `auto` resolved. */
+      readonly precision: "f32" | "mixed";
       readonly processes: readonly ProcessInfo[];
       /** The job's trainer count, which a recovery may change. */
       readonly trainers: number;

@@ -17,7 +17,10 @@ const trainSchema = z.strictObject({
   accumulate: z.int().positive().max(1024).default(1).describe("The batches whose gradients make one step."),
   shuffle: z.boolean().default(true).describe("Gives each pass a new order of rows."),
   seed: z.int().default(0).describe("Seeds the initial weights, the order of rows and dropout."),
-  precision: z.enum(["f32", "mixed"]).default("f32").describe("With `mixed`, matmuls read f16 and sum in f32."),
+  precision: z
+    .enum(["f32", "mixed", "auto"])
+    .default("f32")
+    .describe("`mixed` has f16 activations, with f32 sums and weights. `auto` is `mixed` where the device has it."),
   checkpointEvery: z.int().positive().optional().describe("Steps between checkpoints. By default, one pass."),
   checkpointSeconds: z
     .number()

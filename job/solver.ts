@@ -32,7 +32,8 @@ export function resolveSolver(document: JobDocument<Job>): void {
   if (!modes.includes(cluster.mode))
     refuse(["cluster", "mode"], `adds up every trainer's rows in each pass, so it needs ${modes.join(" or ")}`);
   if (cluster.wire !== "f32") refuse(["cluster", "wire"], "needs exact sums, so expected f32");
-  if (train.precision !== "f32") refuse(["train", "precision"], "needs exact sums, so expected f32");
+  if (train.precision === "mixed") refuse(["train", "precision"], "needs exact sums, so expected f32");
+  train.precision = "f32";
   const supported = isLinear(optimizer) ? ["initializer"] : ["initializer", "frozen", "sameAs", "l1", "weightDecay"];
   for (const [name, options] of Object.entries(parameters)) {
     const option = Object.keys(options).find((key) => !supported.includes(key));

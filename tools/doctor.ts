@@ -31,6 +31,11 @@ const matmuls: Record<string, () => t.Tensor[]> = {
     const weight = input(12, 5, 3, 3);
     return withGradients(t.convolve(images, weight, GEOMETRY), images, weight);
   },
+  attention() {
+    const [q, k, v] = t.range(3).map(() => input(2, 72, 24));
+    const keyMask = t.less(-1, input(2, 1, 72));
+    return withGradients(t.fusedAttention(q, k, v, { keyMask, isCausal: true }), q, k, v);
+  },
 };
 
 const others: Record<string, () => t.Tensor[]> = {

@@ -76,7 +76,7 @@ export class TrainerProcess {
         onWait: (wait) => phases.during("device", () => wait),
       });
       onClose(() => device.close());
-      if (!device.precisions.includes(job.train.precision)) {
+      if (job.train.precision === "mixed" && !device.precisions.includes("mixed")) {
         const message = `mixed cannot be used, since ${device.whyNotMixed}; the device is ${device.description}`;
         throw this.document.error(["train", "precision"], message);
       }

@@ -1,6 +1,6 @@
 // Times steps of the real training path: each gathers and uploads a batch, and the clock stops when the device has.
 
-import { type Device, type KernelTiming, measurePeak, roundUp } from "../compute/index.js";
+import { type Device, type KernelTiming, measurePeak, precisionOn, roundUp } from "../compute/index.js";
 import type { Timeline, TimeSpan } from "../job/index.js";
 import { type Connections, modes, type StepAction } from "../pserver/index.js";
 import { type Phases, type PhaseTimes, timesOf } from "../util/index.js";
@@ -69,7 +69,13 @@ export async function timeSteps(
   const peakBytes = device.peakBytes || undefined;
   const { msPerStep, phases, serverMs } = median;
   const bottleneck = (client ?? peers) && findBottleneck(phases, serverMs);
-  if (seen) events.emit({ event: "profile", phases, ...seen, peak: await measurePeak(device, job.train.precision) });
+  if (seen)
+    events.emit({
+      event: "profile",
+      phases,
+      ...seen,
+      peak: await measurePeak(device, precisionOn(device, job.train.precision)),
+    });
   const rowsPerSecond = (1000 * (steps.plan.rows / steps.plan.batches)) / msPerStep;
   events.emit({ event: "time", msPerStep, rowsPerSecond, phases, peakBytes, bottleneck });
 }

@@ -1,6 +1,6 @@
 // The pass loop. All trainers of a job run it in step, and only trainer 0 saves.
 
-import { product } from "../compute/index.js";
+import { HeapFullError, precisionOn, product } from "../compute/index.js";
 import type { Scores } from "../gradientmachine/index.js";
 import { isOutOfPatience } from "../job/index.js";
 import { barrier, type StepAction } from "../pserver/index.js";
@@ -15,6 +15,7 @@ import { MetricsLogger } from "./metrics-logger.js";
 import { ModelState } from "./model-state.js";
 import type { Replica } from "./process.js";
 import { RankState } from "./rank-state.js";
+import { adviceToFitCpu } from "./step-plan.js";
 import type { Steps } from "./steps.js";
 import { timeSteps } from "./timing.js";
 
@@ -34,7 +35,10 @@ export class Trainer {
 
   /** Compiles the step, and brings the weights and the optimizer to their first state. */
   static async create(replica: Replica, cluster: ClusterContext): Promise<Trainer> {
-    const steps = await createSteps(replica, cluster);
+    const steps = await createSteps(replica, cluster).catch(async (error: Error) => {
+      if (error instanceof HeapFullError) error.message += `. ${await adviceToFitCpu(replica)}`;
+      throw error;
+    });
     replica.onClose(() => steps.updater.close());
     const trainer = new Trainer(replica, cluster, steps);
     await trainer.#loadState();
@@ -221,6 +225,7 @@ export class Trainer {
       trainers: job.cluster.trainers,
       device: machine.device.kind,
       hardware: machine.device.description,
+      precision: precisionOn(machine.device, job.train.precision),
       processes: [{ role: "trainer", index: rank, pid: process.pid, ...adapter }],
       weights: [...network.parameters, ...network.tables].reduce((count, { shape }) => count + product(shape), 0),
       rows: plan.rows,

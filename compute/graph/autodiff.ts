@@ -24,6 +24,7 @@ const derivatives: Record<Operation, Derivative> = {
   log: (g, _, x) => [div(g, x)],
   sqrt: (g, y) => [div(g, mul(y, 2))],
   where: (g, _, condition) => [undefined, where(condition, g, 0), where(condition, 0, g)],
+  toHalf: (g) => [g],
   less: none,
   equal: none,
   isFinite: none,
@@ -50,6 +51,9 @@ function backward(y: Tensor, gradient: Tensor): (Tensor | undefined)[] {
       return [];
   }
 }
+
+/** A gradient's label is that of its tensor, and this. */
+export const BACKWARD = " (backward)";
 
 const sourcesOf = (tensor: Tensor): readonly Tensor[] => tensor.adjoint?.sources ?? tensor.inputs;
 
@@ -87,8 +91,9 @@ export function gradients(output: Tensor, parameters: readonly Tensor[]): Tensor
 
   for (const tensor of order.toReversed()) {
     const { loop } = tensor;
-    if (!loop) labelled(tensor.label, () => backpropagate(tensor));
-    else if (tensor === loop.body.at(-1) && wanted.has(tensor)) labelled(tensor.label, () => backpropagateLoop(loop));
+    const label = tensor.label && tensor.label + BACKWARD;
+    if (!loop) labelled(label, () => backpropagate(tensor));
+    else if (tensor === loop.body.at(-1) && wanted.has(tensor)) labelled(label, () => backpropagateLoop(loop));
   }
   return parameters.map(gradientOf);
 }

@@ -59,6 +59,9 @@ export function keepsStepsApart({ primitive, inputs, shape, size }: Tensor, step
       return product(shape.slice(0, primitive.axes[0])) % steps === 0;
     case "matmul":
       return shape[0] % steps === 0 && (shape.length === 3 || !body.has(other));
+    case "fusedMatmul":
+    case "fusedLogSumExp":
+      return false;
     default:
       return true;
   }

@@ -1,6 +1,7 @@
 // The scalar operations that every formula is made of, with their meaning in float64. Each back end has a table with
 // the same keys, so one that lacks an operation does not compile.
 
+import { loadF16Codec } from "../../util/index.js";
 import { hashWords } from "../random.js";
 
 /** The type of a value. Conditions are f32, with 0 for false and 1 for true. */
@@ -39,6 +40,8 @@ export const operations = {
   less: real((a, b) => Number(a < b)),
   equal: real((a, b) => Number(a === b)),
   isFinite: real((a) => Number(Number.isFinite(Math.fround(a)))),
+  /** The nearest f16. */
+  toHalf: real((a) => loadF16Codec().widen(loadF16Codec().narrow(a))),
   where: real((condition, a, b) => (condition === 0 ? b : a)),
   addWords: { takes: "u32", gives: "u32", evaluate: (a, b) => (a + b) >>> 0 },
   hash: { takes: "u32", gives: "u32", evaluate: hashWords },

@@ -17,6 +17,9 @@ export type View =
 
 export type Locate = (position: readonly Index[]) => Index[];
 
+/** The part of a square of weights, with its diagonal, outside which they count for nothing and may be skipped. */
+export type Triangle = "lower" | "upper";
+
 export type Primitive =
   | { readonly kind: "variable" }
   | { readonly kind: "constant"; readonly value: number }
@@ -31,6 +34,13 @@ export type Primitive =
   | { readonly kind: "reduce"; readonly reducer: Reducer; readonly axes: readonly number[] }
   /** Matmul: a [m, k] and b [n, k] give a·bᵀ [m, n], or a batch of those along one more axis in front. */
   | { readonly kind: "matmul" }
+  /**
+   * For inputs [...values, ...weights]: the matmul of each of the weights [batch, m, n] and its values [batch, width, n],
+   * stacked as [values, batch, m, width]. The weights are a formula of matmuls, and nothing of their size is ever stored.
+   */
+  | { readonly kind: "fusedMatmul"; readonly triangle?: Triangle }
+  /** log Σ exp along the last axis of such weights. */
+  | { readonly kind: "fusedLogSumExp"; readonly triangle?: Triangle }
   /** Rows of a table by id, and the sums of rows by id: see lookup.ts. */
   | { readonly kind: "gather" }
   | { readonly kind: "segmentSum" }
@@ -72,6 +82,8 @@ export function labelled<T>(label: string, build: () => T): T {
 export class Tensor {
   readonly size: number;
   readonly label = currentLabel;
+  /** Whether every value has been rounded to f16, so that storing it in 16 bits loses nothing. */
+  readonly isHalf: boolean;
   /** The loop whose body this is part of. It is set once, when that loop is closed. */
   loop?: Loop;
 
@@ -84,12 +96,28 @@ export class Tensor {
   ) {
     if (!shape.every((size) => Number.isInteger(size) && size > 0)) throw new Error(`[${shape.join()}] is not a shape`);
     this.size = product(shape);
+    this.isHalf = keepsHalves(primitive, inputs);
   }
 
   get storage(): Storage {
     return this.dtype;
   }
 }
+
+function keepsHalves(primitive: Primitive, inputs: readonly Tensor[]): boolean {
+  if (primitive.kind === "view") return !primitive.fill && inputs[0].isHalf;
+  if (primitive.kind === "contiguous") return inputs[0].isHalf;
+  if (primitive.kind !== "elementwise") return false;
+  const { operation } = primitive;
+  if (operation !== "max" && operation !== "where") return operation === "toHalf";
+  const choices = inputs.slice(-2);
+  return choices.some(({ isHalf }) => isHalf) && choices.every((choice) => choice.isHalf || isZero(choice));
+}
+
+const isZero = ({ primitive, inputs }: Tensor): boolean =>
+  primitive.kind === "view"
+    ? !primitive.fill && isZero(inputs[0])
+    : primitive.kind === "constant" && primitive.value === 0;
 
 /** Memory that outlives a program: weights, optimizer state, a batch. It starts as zeros on each device. */
 export class Variable extends Tensor {

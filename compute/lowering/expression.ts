@@ -51,7 +51,7 @@ export type Expression =
   /** Whether 0 ≤ index < size. */
   | { readonly kind: "inside"; readonly index: Index; readonly size: number }
   | { readonly kind: "apply"; readonly operation: Operation; readonly operands: readonly Expression[] }
-  /** This element of the kernel's matmul, or one of its columns if the matmul is coarsened. */
+  /** This element of the kernel's matmul. `column` picks one of a coarsened matmul's, or one of an attention's scores. */
   | { readonly kind: "matmul"; readonly column?: number }
   | Load
   | Segment

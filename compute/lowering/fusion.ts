@@ -63,7 +63,8 @@ export function join(
   target: Target,
   isDead: (buffer: Buffer) => boolean = () => false,
 ): Kernel | undefined {
-  if (first.loop !== second.loop || second.kind === "matmul") return undefined;
+  if (first.loop !== second.loop || matricesIn(second).length > 0) return undefined;
+  if (first.kind === "attention" && second.stores.some(({ buffer }) => readsOf(first).has(buffer))) return undefined;
   const reads = readsOf(second);
   for (const anchor of coarsenTo(second, first, target)) {
     for (const follower of coarsenTo(first, second, target).filter((candidate) => fits(candidate, anchor))) {

@@ -1,7 +1,7 @@
-// The three kinds of kernel: all that a back end sees of the graph, and what lowering asks of it in return.
+// The four kinds of kernel: all that a back end sees of the graph, and what lowering asks of it in return.
 
 import { Index } from "../graph/indexing.js";
-import type { Timeline } from "../graph/tensor.js";
+import type { Timeline, Triangle } from "../graph/tensor.js";
 import { loadsOf, partsOf, replaceParts, substitute } from "./expression.js";
 import type { Access, Buffer, Expression, Reduction } from "./expression.js";
 
@@ -11,6 +11,8 @@ export const ELEMENT = "element";
 export const DEPTH = "depth";
 /** The other axis of a matrix operand. */
 export const ROW = "row";
+/** The axis along a row of attention weights. */
+export const COLUMN = "column";
 /** The axis over the matmuls of a batch. */
 export const BATCH = "batch";
 /** The axis along a segment, whose bounds are data. */
@@ -69,9 +71,26 @@ export interface MatmulKernel extends Elements, MatmulShape {
 
 export const COARSENED_COLUMNS = 4;
 
-export type Kernel = MapKernel | ReduceKernel | MatmulKernel;
+/**
+ * Two matmuls back to back, a tile at a time. The `scores` are [batch, m, n], and each of the `weights` is a formula of
+ * BATCH, ROW, COLUMN and those. The elements are each weights' matmul with its `values`, as [values, batch, m, width].
+ * With no values, they are the log-sum-exp of each row of the one weights, and the width is 1.
+ */
+export interface AttentionKernel extends Elements, MatmulShape {
+  readonly kind: "attention";
+  readonly precision: Precision;
+  readonly width: number;
+  readonly triangle?: Triangle;
+  /** The operands of the scores, [m, k] and [n, k]. */
+  readonly scores: readonly { readonly a: Matrix; readonly b: Matrix }[];
+  readonly weights: readonly Expression[];
+  /** Each is [width, n]. */
+  readonly values: readonly Matrix[];
+}
 
-/** `mixed` rounds the operands of matmuls to f16. Sums and everything else stay f32. */
+export type Kernel = MapKernel | ReduceKernel | MatmulKernel | AttentionKernel;
+
+/** `mixed` rounds the operands of matmuls to f16, and stores in f16 what the graph has rounded. Sums stay f32. */
 export type Precision = "f32" | "mixed";
 
 /** A back end's limits and preferences. They fix the order of sums, so they may depend on shapes but not on timing. */
@@ -100,8 +119,14 @@ export function reductionsOf(stores: readonly Store[]): Reduction[] {
   return partsOf(valuesOf(stores)).filter((part) => part.kind === "reduction");
 }
 
+export const weightsOf = (kernel: Kernel): readonly Expression[] => (kernel.kind === "attention" ? kernel.weights : []);
+
 export function readsOf(kernel: Kernel): Set<Buffer> {
-  return new Set([...matricesIn(kernel), ...loadsOf(valuesOf(kernel.stores))].map((access) => access.buffer));
+  return new Set(
+    [...matricesIn(kernel), ...loadsOf([...valuesOf(kernel.stores), ...weightsOf(kernel)])].map(
+      (access) => access.buffer,
+    ),
+  );
 }
 
 export const storesTo = (buffer: Buffer, { stores }: Kernel): Store[] =>
@@ -126,17 +151,26 @@ export function matricesIn(kernel: Kernel): Matrix[] {
       return [];
     case "matmul":
       return [kernel.a, kernel.b];
+    case "attention":
+      return [...kernel.scores.flatMap(({ a, b }) => [a, b]), ...kernel.values];
   }
 }
 
 export function mapOperands(kernel: Kernel, change: (matrix: Matrix) => Matrix): Kernel {
-  const [a, b] = matricesIn(kernel).map(change);
-  return { ...kernel, ...(a && { a, b }) };
+  if (kernel.kind === "matmul") return { ...kernel, a: change(kernel.a), b: change(kernel.b) };
+  if (kernel.kind !== "attention") return kernel;
+  return {
+    ...kernel,
+    scores: kernel.scores.map(({ a, b }) => ({ a: change(a), b: change(b) })),
+    values: kernel.values.map(change),
+  };
 }
 
-/** A matmul's operands are bound apart from its epilogue's buffers, even where they are the same memory. */
+/** Operands are bound apart from the weights' and the epilogue's buffers, even where they are the same memory. */
 export const bindingsOf = (kernel: Kernel): number =>
-  buffersOf({ ...kernel, kind: "map" }).size + matricesIn(kernel).length;
+  buffersOf({ ...kernel, kind: "map" }).size +
+  matricesIn(kernel).length +
+  new Set(loadsOf(weightsOf(kernel)).map(({ buffer }) => buffer)).size;
 
 /** The same stores, with their values rebuilt by `replaceParts`. */
 export function mapStores(stores: readonly Store[], replace: (part: Expression) => Expression): Store[] {

@@ -20,7 +20,7 @@ export function lower(assignments: readonly Assignment[], target: Target, precis
   );
   const order = dependencyOrder(results);
   const stored = placeInMemory(order, results, target);
-  const translation = new Translation(stored, target, precision);
+  const translation = new Translation(order, stored, target, precision);
   for (const tensor of order) if (stored.has(tensor)) translation.add(tensor);
   assignments.forEach(({ target: variable, offset }, i) => translation.copy(results[i], variable, offset));
   const kernels = recomputeIdle(fuse(translation.kernels, target), target);

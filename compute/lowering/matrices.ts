@@ -1,7 +1,7 @@
 // Resolves the views of a matmul's or a lookup's operands to offsets in a tensor that is in memory.
 
 import { flatten, Index } from "../graph/indexing.js";
-import { Tensor } from "../graph/tensor.js";
+import type { Tensor } from "../graph/tensor.js";
 import { BATCH, DEPTH, type Matrix, ROW, TIME } from "./kernel.js";
 
 type PlacedMatrix = Matrix & { readonly buffer: Tensor };
@@ -30,7 +30,9 @@ function asMatrix(matrix: Tensor, steps: number, accepts?: (placed: PlacedMatrix
 }
 
 /** The inputs that `tensor` addresses as matrices, and that must therefore be in memory. They come first. */
-export function matricesOf({ primitive, inputs: [a, b], loop }: Tensor): PlacedMatrix[] {
+export function matricesOf({ primitive, inputs, shape, loop }: Tensor): PlacedMatrix[] {
+  const [a, b] = inputs;
+  if (primitive.kind === "fusedMatmul") return inputs.slice(0, shape[0]).map((values) => asMatrix(values, 1));
   if (primitive.kind === "gather" || primitive.kind === "segmentSum") {
     return [asMatrix(a, 1, ({ row }) => (row.strideAlong(ROW) ?? -1) >= 0)];
   }

@@ -19,6 +19,9 @@ export class OutOfMemoryError extends UsageError {
   }
 }
 
+/** The CPU back end's one memory is full. Sparse tables lie outside it. */
+export class HeapFullError extends OutOfMemoryError {}
+
 /** Refuses more than the machine has, or than its container may use. Untouched pages would hide that until too late. */
 export function checkFitsHost(label: string, bytes: number): void {
   const max = Math.min(totalmem(), process.constrainedMemory() || Infinity);

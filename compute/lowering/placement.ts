@@ -16,8 +16,15 @@ export function depthOf(tensor: Tensor): number {
   return tensor.primitive.kind === "reduce" ? tensor.inputs[0].size / tensor.size : 1;
 }
 
+export const isFused = ({ primitive }: Tensor): boolean =>
+  primitive.kind === "fusedMatmul" || primitive.kind === "fusedLogSumExp";
+
+/** The weights of a fused primitive. */
+export const weightsIn = (tensor: Tensor): readonly Tensor[] => tensor.inputs.slice(matricesOf(tensor).length);
+
 const mustBeStored = (tensor: Tensor): boolean =>
   ["variable", "matmul", "contiguous", "segmentSum", "previous"].includes(tensor.primitive.kind) ||
+  isFused(tensor) ||
   depthOf(tensor) > UNROLL_LIMIT ||
   (tensor.loop?.next.includes(tensor) ?? false);
 
@@ -28,7 +35,21 @@ export function placeInMemory(order: readonly Tensor[], results: readonly Tensor
   recomputeCheapWork(order, stored, storeRepeatedWork(order, stored), target.opsPerStore);
   limitNesting(order, stored);
   limitReads(order, stored, target.maxBuffersPerKernel - 1);
+  for (const weights of order.filter(isFused).flatMap(weightsIn)) inlineWeights(weights, stored);
   return stored;
+}
+
+/** Stores none of a fused primitive's weights, but all that they read for each row or column, which many pairs share. */
+function inlineWeights(weights: Tensor, stored: Set<Tensor>): void {
+  const parts = new Set([weights]);
+  for (const part of parts) {
+    const { kind } = part.primitive;
+    if (kind === "constant" || kind === "iota" || kind === "variable") continue;
+    if (kind !== "view" && (part.size < weights.size || (kind !== "matmul" && kind !== "elementwise")))
+      stored.add(part);
+    else if (kind !== "view") stored.delete(part);
+    if (kind !== "matmul" && !stored.has(part)) for (const input of part.inputs) parts.add(input);
+  }
 }
 
 /** Stores whatever would otherwise be computed at least twice over, and returns how many times that would be. */

@@ -2,9 +2,9 @@
 // rounded copy that forward leaves for backward, is dropped, and made again from buffers that are kept anyway.
 
 import { Variable } from "../graph/tensor.js";
-import { type Buffer, byteLength, load, partsOf, replaceParts } from "./expression.js";
+import { type Buffer, byteLength, type Expression, load, partsOf, replaceParts } from "./expression.js";
 import { withoutDeadKernels } from "./fusion.js";
-import { bindingsOf, buffersOf, isWrittenBy, mapOperands, mapStores, readsOf, storesTo } from "./kernel.js";
+import { bindingsOf, buffersOf, isWrittenBy, mapOperands, mapStores, readsOf, storesTo, weightsOf } from "./kernel.js";
 import type { Kernel, Store, Target } from "./kernel.js";
 
 /** For each buffer, the indices of the kernels that touch it. */
@@ -60,8 +60,8 @@ function findPeak(uses: Uses, count: number): number {
 
 /** A map that fills a new buffer as `store` of `kernel` did. It reads back what the kernel's other stores wrote. */
 function createRecompute(store: Store, kernel: Kernel, isAvailable: (buffer: Buffer) => boolean): Kernel | undefined {
-  const exact = kernel.stores.filter(({ buffer }) => buffer.storage === "f32" && isAvailable(buffer));
-  const readBack = new Map(exact.map(({ buffer, index, value }) => [value, load(buffer, index)]));
+  const kept = kernel.stores.filter(({ buffer }) => isAvailable(buffer));
+  const readBack = new Map(kept.map(({ buffer, index, value }) => [value, load(buffer, index)]));
   const [value] = replaceParts([store.value], (part) => part, readBack);
   const isUnchanged = (buffer: Buffer): boolean => isAvailable(buffer) && !isWrittenBy(buffer, kernel);
   const isPossible = partsOf([value]).every((part) =>
@@ -77,6 +77,8 @@ function createRecompute(store: Store, kernel: Kernel, isAvailable: (buffer: Buf
 /** `kernel`, reading `buffer` in place of `old`. */
 function redirectReads(buffer: Buffer, old: Buffer, kernel: Kernel): Kernel {
   const moved = <T extends { buffer: Buffer }>(read: T): T => (read.buffer === old ? { ...read, buffer } : read);
-  const stores = mapStores(kernel.stores, (part) => (part.kind === "load" ? moved(part) : part));
-  return mapOperands({ ...kernel, stores }, moved);
+  const movedLoad = (part: Expression): Expression => (part.kind === "load" ? moved(part) : part);
+  const stores = mapStores(kernel.stores, movedLoad);
+  const weights = replaceParts(weightsOf(kernel), movedLoad);
+  return mapOperands(kernel.kind === "attention" ? { ...kernel, stores, weights } : { ...kernel, stores }, moved);
 }

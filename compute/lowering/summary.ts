@@ -1,5 +1,6 @@
 // A kernel's description, FLOPs and memory traffic, for profiles.
 
+import { BACKWARD } from "../graph/autodiff.js";
 import { bytesPerElement } from "../graph/operations.js";
 import { byteLength, loadsOf } from "./expression.js";
 import { buffersOf, type Kernel, matricesIn, reductionsOf, valuesOf } from "./kernel.js";
@@ -8,6 +9,7 @@ import type { Launch } from "./launches.js";
 export interface KernelSummary {
   /** The label of what it writes, which is mostly a layer's name. */
   readonly layer: string;
+  readonly isBackward: boolean;
   readonly kind: string;
   readonly description: string;
   /** Only matmuls count. */
@@ -24,33 +26,50 @@ export interface KernelTiming extends KernelSummary {
 
 /** Kernels that are started together have one time, and so one summary. */
 export function summarize(launch: Launch): KernelSummary {
-  const parts = launch.map(summarizeKernel);
+  const parts = launch.map((kernel) => ({
+    layer: kernel.label.replace(BACKWARD, ""),
+    kind: kernel.kind,
+    ...workOf(kernel),
+  }));
+  const isBackward = launch.some(({ label }) => label.endsWith(BACKWARD));
   const listed = (key: "layer" | "kind"): string =>
     [...new Set(parts.map((part) => part[key]))].filter(Boolean).join(", ");
   const summed = (key: "flops" | "bytes"): number => parts.reduce((sum, part) => sum + part[key], 0);
   const description = parts.map((part) => part.description).join("; ");
-  return { layer: listed("layer"), kind: listed("kind"), description, flops: summed("flops"), bytes: summed("bytes") };
+  return {
+    layer: listed("layer"),
+    isBackward,
+    kind: listed("kind"),
+    description,
+    flops: summed("flops"),
+    bytes: summed("bytes"),
+  };
 }
 
-function summarizeKernel(kernel: Kernel): KernelSummary {
-  const { kind, size, label: layer } = kernel;
+function workOf(kernel: Kernel): Pick<KernelSummary, "description" | "flops" | "bytes"> {
+  const { kind, size } = kernel;
   switch (kind) {
     case "map":
-      return { layer, kind, description: `${size}`, flops: 0, bytes: trafficOf(kernel) };
+      return { description: `${size}`, flops: 0, bytes: trafficOf(kernel) };
     case "reduce":
-      return {
-        layer,
-        kind,
-        description: `${size} of ${kernel.depth}`,
-        flops: 0,
-        bytes: trafficOf(kernel, kernel.depth),
-      };
+      return { description: `${size} of ${kernel.depth}`, flops: 0, bytes: trafficOf(kernel, kernel.depth) };
     case "matmul": {
       const { batch, m, n, k, chunk } = kernel;
       const parts = chunk < k ? ` in ${Math.ceil(k / chunk)} parts` : "";
       const description = `${batch > 1 ? `${batch} of ` : ""}${m} × ${n} × ${k}${parts}`;
       const bytes = trafficOf(kernel, 1, [batch * m * k, batch * n * k]);
-      return { layer, kind, description, flops: 2 * batch * m * n * k, bytes };
+      return { description, flops: 2 * batch * m * n * k, bytes };
+    }
+    case "attention": {
+      const { batch, m, n, k, width, scores, values, triangle } = kernel;
+      const description = `${batch} of ${m} × ${n} × ${k}${triangle ? ", causal" : ""}`;
+      const flops = (triangle ? 1 : 2) * batch * m * n * (scores.length * k + values.length * width);
+      const operandSizes = [
+        ...scores.flatMap(() => [batch * m * k, batch * n * k]),
+        ...values.map(() => batch * n * width),
+      ];
+      const bytes = trafficOf(kernel, 1, operandSizes);
+      return { description, flops, bytes };
     }
   }
 }

@@ -4,12 +4,12 @@
 import { ceilDiv, range, roundUp } from "../arithmetic.js";
 import { flatten, Index, unflatten } from "../graph/indexing.js";
 import { identities, type Reducer } from "../graph/operations.js";
-import type { Loop, Tensor } from "../graph/tensor.js";
+import type { Loop, Tensor, Triangle } from "../graph/tensor.js";
 import { apply, type Buffer, type Expression, indexValue, inside, literal, type Load, load } from "./expression.js";
-import { accessTo, DEPTH, ELEMENT, ROW, SEGMENT, TIME } from "./kernel.js";
+import { accessTo, BATCH, COLUMN, DEPTH, ELEMENT, ROW, SEGMENT, TIME } from "./kernel.js";
 import type { Kernel, MapKernel, Matrix, Precision, Target } from "./kernel.js";
 import { matricesOf } from "./matrices.js";
-import { depthOf, UNROLL_LIMIT } from "./placement.js";
+import { depthOf, UNROLL_LIMIT, weightsIn } from "./placement.js";
 
 /** The value at `step` along the depth of the reduction that gives output `element`. */
 type Summand = (element: Index, step: Index) => Expression;
@@ -24,7 +24,7 @@ interface Output {
 
 const whole = (buffer: Buffer, loop?: Loop): Output => ({ buffer, start: Index.constant(0), size: buffer.size, loop });
 
-const createF16Copy = ({ size, label, isCarried }: Buffer): Buffer => ({ size, storage: "f16", label, isCarried });
+const inF16 = ({ size, label, isCarried }: Buffer): Buffer => ({ size, storage: "f16", label, isCarried });
 
 /** A matmul with more rows than this reads its other operand so often that an f16 copy of a variable repays itself. */
 const FEW_ROWS = 256;
@@ -39,16 +39,21 @@ export class Translation {
   readonly #f16Copies = new Map<Buffer, Buffer>();
   /** Ranges of variables, converted to the type that matmuls multiply. */
   readonly #copies: { of: Buffer; from: number; copy: Buffer }[] = [];
-  /** Where the states of loops lie. Any other stored tensor is its own buffer. */
-  readonly #stateLocations = new Map<Tensor, { buffer: Buffer; offset: number }>();
+  /** Where the states of loops and the tensors in f16 lie. Any other stored tensor is its own buffer. */
+  readonly #locations = new Map<Tensor, { buffer: Buffer; offset: number }>();
+  /** The matmuls that the weights of the current attention kernel have read. */
+  #scores: Tensor[] = [];
   readonly #inlined = new Map<Tensor, Map<string, Expression>>();
 
   constructor(
+    order: readonly Tensor[],
     private readonly stored: ReadonlySet<Tensor>,
     private readonly target: Target,
     private readonly precision: Precision,
   ) {
-    const matmuls = [...stored].filter(({ primitive }) => precision === "mixed" && primitive.kind === "matmul");
+    const matmuls = order.filter(
+      ({ primitive: { kind } }) => precision === "mixed" && (kind === "matmul" || kind === "fusedMatmul"),
+    );
     this.#readAsF16 = new Set(matmuls.flatMap(matricesOf).map(({ buffer }) => buffer));
   }
 
@@ -57,6 +62,8 @@ export class Translation {
     const { primitive, loop } = tensor;
     if (primitive.kind === "variable") return;
     if (primitive.kind === "previous") return this.#beginState(tensor, loop!);
+    if (tensor.isHalf && this.precision === "mixed" && !this.#locations.has(tensor))
+      this.#locations.set(tensor, { buffer: inF16(tensor), offset: 0 });
     const size = tensor.size / (loop?.steps ?? 1);
     const first = Index.axis(TIME, loop?.steps ?? 1).times(size);
     const { buffer, offset } = this.#locate(tensor);
@@ -65,15 +72,18 @@ export class Translation {
 
     this.#inlined.clear();
     if (primitive.kind === "matmul") this.#multiply(output, tensor);
+    else if (primitive.kind === "fusedMatmul" || primitive.kind === "fusedLogSumExp")
+      this.#attend(output, tensor, primitive.triangle);
     else if (primitive.kind !== "reduce") this.#map(output, (i) => this.#formula(tensor, place(i)));
     else
       this.#reduce(output, primitive.reducer, depthOf(tensor), (i, step) =>
         this.#summand(tensor, primitive.axes, place(i), step),
       );
 
-    if (this.#readAsF16.has(tensor) && !this.#f16Copies.has(buffer)) this.#f16Copies.set(buffer, createF16Copy(buffer));
+    if (this.#readAsF16.has(tensor) && buffer.storage !== "f16" && !this.#f16Copies.has(buffer))
+      this.#f16Copies.set(buffer, inF16(buffer));
     const f16Copy = this.#f16Copies.get(buffer);
-    if (f16Copy) this.#map({ ...output, buffer: f16Copy }, (i) => load(buffer, output.start.plus(i)));
+    if (f16Copy) this.#map({ ...output, buffer: f16Copy }, (i) => apply("toHalf", load(buffer, output.start.plus(i))));
   }
 
   /** Appends a kernel that copies all of a stored tensor into `destination` from `offset` on. */
@@ -85,17 +95,17 @@ export class Translation {
   #beginState(state: Tensor, { steps, reverse, previous, next }: Loop): void {
     const size = state.size / steps;
     const buffer: Buffer = { size: state.size + size, storage: "f32", label: state.label, isCarried: true };
-    this.#stateLocations.set(state, { buffer, offset: reverse ? size : 0 });
+    this.#locations.set(state, { buffer, offset: reverse ? size : 0 });
     const successor = next[previous.indexOf(state)];
-    this.#stateLocations.set(successor, { buffer, offset: reverse ? 0 : size });
-    const f16Copies = this.#readAsF16.has(state) || this.#readAsF16.has(successor) ? [createF16Copy(buffer)] : [];
+    this.#locations.set(successor, { buffer, offset: reverse ? 0 : size });
+    const f16Copies = this.#readAsF16.has(state) || this.#readAsF16.has(successor) ? [inF16(buffer)] : [];
     for (const f16Copy of f16Copies) this.#f16Copies.set(buffer, f16Copy);
     for (const zeroed of [buffer, ...f16Copies])
       this.#map({ buffer: zeroed, start: Index.constant(reverse ? state.size : 0), size }, () => literal(0));
   }
 
   #locate(tensor: Tensor): { buffer: Buffer; offset: number } {
-    return this.#stateLocations.get(tensor) ?? { buffer: tensor, offset: 0 };
+    return this.#locations.get(tensor) ?? { buffer: tensor, offset: 0 };
   }
 
   #load(tensor: Tensor, index: Index): Load {
@@ -133,6 +143,19 @@ export class Translation {
     });
   }
 
+  #attend(output: Output, tensor: Tensor, triangle?: Triangle): void {
+    const [batch, m, n] = tensor.inputs.at(-1)!.shape;
+    const position = [Index.axis(BATCH, batch), Index.axis(ROW, m), Index.axis(COLUMN, n)];
+    this.#scores = [];
+    const weights = weightsIn(tensor).map((one) => this.#read(one, position));
+    const operandsOf = (matmul: Tensor): Matrix[] =>
+      matricesOf(matmul).map((matrix) => this.#operand(matrix, Infinity));
+    const scores = this.#scores.map(operandsOf).map(([a, b]) => ({ a, b }));
+    const shape = { batch, m, n, k: this.#scores[0].inputs[0].shape[2], width: tensor.shape.at(-1)! };
+    const parts = { scores, weights, values: operandsOf(tensor), triangle, precision: this.precision };
+    this.kernels.push({ kind: "attention", ...shape, ...parts, ...fill(output, () => ({ kind: "matmul" })) });
+  }
+
   /** Has `kernelFor` fill [count, output.size], and reduces that to `output`. */
   #inParts(output: Output, reducer: Reducer, count: number, kernelFor: (parts: Output) => Kernel): void {
     if (count === 1) return void this.kernels.push(kernelFor(output));
@@ -155,7 +178,10 @@ export class Translation {
       const from = min - (min % VECTOR);
       const size = Math.min(roundUp(max + 1, VECTOR), buffer.size) - from;
       this.#copies.push((known = { of: buffer, from, copy: { size, storage, label: matrix.buffer.label } }));
-      const kernel = fill(whole(known.copy), (i) => load(buffer, i.plus(from)));
+      const kernel = fill(whole(known.copy), (i) => {
+        const value = load(buffer, i.plus(from));
+        return storage === "f16" ? apply("toHalf", value) : value;
+      });
       const before = this.kernels.findLastIndex((earlier) => !loop || earlier.loop !== loop);
       this.kernels.splice(before + 1, 0, { kind: "map", ...kernel });
     }
@@ -213,9 +239,12 @@ export class Translation {
         const row = this.#read(order, [Index.axis(SEGMENT, order.size)]);
         return { kind: "segment", from, to, body: this.#lookUp(tensor, row, position[1]) };
       }
+      case "matmul":
+        return { kind: "matmul", column: this.#scores.push(tensor) - 1 };
       case "variable":
       case "previous":
-      case "matmul":
+      case "fusedMatmul":
+      case "fusedLogSumExp":
         throw new Error(`a ${primitive.kind} has no formula`);
     }
   }

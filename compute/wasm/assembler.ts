@@ -49,6 +49,13 @@ const FUNCTIONS = {
       (f32x4.sub (f32x4.sqrt ${x}) (f32x4.div ${splat(1)} (f32x4.abs ${x})))
       (v128.and (f32x4.gt ${x} ${splat(0)}) (f32x4.lt ${x} ${splatWord(0x7f800000)}))))`,
 
+  // Adding 2^13 times |x|'s power of two leaves the 11 bits of an f16. Scaling up and down makes an overflow infinite.
+  toHalf: `(func $toHalf (param $x v128) (result v128) (local $n v128)
+    ${set("n", `(f32x4.pmin (f32x4.pmax (v128.and ${x} ${splatWord(0x7f800000)}) ${splat(2 ** -14)}) ${splat(2 ** 16)})`)}
+    ${set("n", `(f32x4.mul ${n} ${splat(2 ** 13)})`)}
+    (v128.or (v128.and ${x} ${splatWord(0x80000000)})
+      (f32x4.mul (f32x4.mul (f32x4.sub (f32x4.add (f32x4.abs ${x}) ${n}) ${n}) ${splat(2 ** 112)}) ${splat(2 ** -112)})))`,
+
   hash: `(func $hash (param $x v128) (param $n v128) (result v128)
     ${set("x", `(v128.xor ${x} (i32x4.mul (i32x4.add ${n} ${splatWord(1)}) ${splatWord(0x9e3779b9)}))`)}
     ${mixWord(16, 0x7feb352d)}

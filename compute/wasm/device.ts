@@ -13,9 +13,10 @@ import { partsOf } from "../lowering/expression.js";
 import { BATCH, contiguousRun, DEPTH, ROW, TIME, valuesOf } from "../lowering/kernel.js";
 import type { Kernel, Matrix, Target } from "../lowering/kernel.js";
 import { type Launch, unrollLoops } from "../lowering/launches.js";
-import { MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
+import { HeapFullError, MemoryPlan } from "../lowering/memory.js";
 import { type KernelTiming, summarize } from "../lowering/summary.js";
 import { assembleInParts, MAX_PAGES, PAGE_BYTES } from "./assembler.js";
+import { attentionTaskCount, weighFunction } from "./attention.js";
 import { reductionChunk, spansFunction } from "./elementwise.js";
 import { chooseBlock, matmulChunk, MICRO_COLUMNS, type Operand, SCRATCH_BYTES, taskCount } from "./matmul.js";
 import { PagedRows } from "./paged-rows.js";
@@ -144,7 +145,8 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
 
   /** Each launch is one kernel here. A matmul's code is its epilogue, since all share the microkernels. */
   protected generate([kernel]: Launch, index: number, addressOf: Locate<number>): string {
-    return spansFunction(String(index), kernel, addressOf);
+    const weigh = kernel.kind === "attention" ? weighFunction(`weigh ${index}`, kernel, addressOf) : "";
+    return spansFunction(String(index), kernel, addressOf) + weigh;
   }
 
   protected load(launches: readonly Launch[], addressOf: Locate<number>): RunRange {
@@ -208,6 +210,17 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
         const shape = { batch, m, n, k, chunk, block: chooseBlock(kernel, this.threads) };
         return (time) => ({ tasks: taskCount(shape), matmul: { ...shape, a: a(time), b: b(time) } });
       }
+      case "attention": {
+        const { batch, m, n, k, width, triangle } = kernel;
+        const operand = (matrix: Matrix, ...shape: number[]): Operand =>
+          this.#operand(matrix, [batch, ...shape], addressOf)(0);
+        const scores = kernel.scores.map(({ a, b }) => ({ a: operand(a, m, k), b: operand(b, n, k) }));
+        const values = kernel.values.map((matrix) => operand(matrix, width, n));
+        return () => ({
+          tasks: attentionTaskCount(kernel),
+          attention: { batch, m, n, k, width, triangle, scores, values },
+        });
+      }
     }
   }
 
@@ -241,7 +254,7 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
     const end = address + roundUp(bytes, CACHE_LINE) + CACHE_LINE;
     if (end > this.maxBufferBytes) {
       const left = `${formatBytes(this.maxBufferBytes - address)} of its ${formatBytes(this.maxBufferBytes)}`;
-      throw new OutOfMemoryError(label, bytes, `the CPU back end has only ${left} left`);
+      throw new HeapFullError(label, bytes, `the CPU back end has only ${left} left`);
     }
     this.#heap.grow(ceilDiv(end, PAGE_BYTES) - this.#heap.buffer.byteLength / PAGE_BYTES);
     this.#used = end;

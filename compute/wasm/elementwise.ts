@@ -2,7 +2,7 @@
 
 import { ceilDiv } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
-import { DEPTH, elementRun, type Kernel, reducesAlongMemory, storesAt, TIME } from "../lowering/kernel.js";
+import { DEPTH, elementRun, type Kernel, matricesIn, reducesAlongMemory, storesAt, TIME } from "../lowering/kernel.js";
 import { type FunctionContext, INNER, lanesAgree, Scope } from "./scope.js";
 import { advance, declare, get, int, repeat, set } from "./wat.js";
 
@@ -41,12 +41,13 @@ export function spansFunction(name: string, kernel: Kernel, addressOf: FunctionC
   const alongRun = (width: 1 | 4): string => {
     const scope = new Scope(context, perRun, INNER, width);
     scope.store(stores);
-    const next = advance(INNER, int(width)) + (kernel.kind === "matmul" ? advance("sum", int(4 * width)) : "");
+    const next = advance(INNER, int(width)) + (matricesIn(kernel).length > 0 ? advance("sum", int(4 * width)) : "");
     return repeat(`(i32.le_u (i32.add ${get(INNER)} ${int(width)}) ${get("stop")})`, `${scope.toString()} ${next}`);
   };
   const inFours = run >= 4 && !lanesAlongDepth && lanesAgree(stores, INNER);
   // Tasks start at multiples of four, as do a matmul's rows if their length is one.
-  const hasRemainders = run % 4 !== 0 || (kernel.kind === "matmul" && kernel.n % 4 !== 0);
+  const rowLength = kernel.kind === "attention" ? kernel.width : kernel.kind === "matmul" ? kernel.n : 0;
+  const hasRemainders = run % 4 !== 0 || rowLength % 4 !== 0;
   const loops = [inFours ? alongRun(4) : "", !inFours || hasRemainders ? alongRun(1) : ""];
 
   return `(func (export "${name}") ${declare("param", "time start length rows stride sums sumStride")}

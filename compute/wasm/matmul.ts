@@ -2,6 +2,7 @@
 // tables of offsets, so a convolution's patches are copied straight from the image, a strip at a time.
 
 import { ceilDiv, minBy, roundUp } from "../arithmetic.js";
+import { MAX_FUSED_DEPTH } from "../graph/attention.js";
 import type { MatmulShape } from "../lowering/kernel.js";
 import type { Spans } from "./elementwise.js";
 import type { Microkernels } from "./microkernels.js";
@@ -23,12 +24,15 @@ export const DEPTH_LINE_BYTES = STRIP_ROWS * 4 + 16;
 export const PANEL_BYTES = BLOCK_DEPTH * MICRO_COLUMNS * 4;
 
 const BLOCK_ROWS = 256;
-const BLOCK_COLUMNS = 128;
+export const BLOCK_COLUMNS = 128;
 
 const STRIP_BYTES = Math.max(STRIP_ROWS * ROW_LINE_BYTES, BLOCK_DEPTH * DEPTH_LINE_BYTES);
 const PANELS_BYTES = (BLOCK_COLUMNS / MICRO_COLUMNS) * PANEL_BYTES;
-/** Each thread's own memory: a strip of A, a block of B, and a block of sums. */
-export const SCRATCH_BYTES = STRIP_BYTES + PANELS_BYTES + BLOCK_ROWS * (BLOCK_COLUMNS * 4 + 16);
+export const SUMS_BYTES = BLOCK_ROWS * (BLOCK_COLUMNS * 4 + 16);
+/** A row of attention's results: two matmuls of the greatest depth, and a spare vector. */
+export const RESULT_LINE_BYTES = 2 * MAX_FUSED_DEPTH * 4 + 16;
+/** Each thread's own memory: a strip of A, a block of B, a block of sums, and a block of attention's results. */
+export const SCRATCH_BYTES = STRIP_BYTES + PANELS_BYTES + SUMS_BYTES + BLOCK_COLUMNS * RESULT_LINE_BYTES;
 
 /** An operand's address in each matmul, its tables of byte offsets, and how many neighbours along each axis are adjacent. */
 export interface Operand {
@@ -80,48 +84,84 @@ export function chooseBlock(shape: MatmulShape & { chunk: number }, threads: num
   return minBy(blocks, cost);
 }
 
+/** A block of one of a batch's matmuls, and the address of its sums, whose rows are `stride` bytes apart. */
+interface Tile extends Block {
+  readonly member: number;
+  readonly top: number;
+  readonly left: number;
+  readonly sums: number;
+  readonly stride: number;
+}
+
 /** One thread's matmuls. `scratch` is the address of its SCRATCH_BYTES. */
 export class BlockMultiplier {
+  /** The address of this thread's block of sums. */
+  readonly sums: number;
+  readonly #panels: number;
+
   constructor(
     private readonly micro: Microkernels,
     private readonly scratch: number,
-  ) {}
+  ) {
+    this.#panels = scratch + STRIP_BYTES;
+    this.sums = this.#panels + PANELS_BYTES;
+  }
 
   run(matmul: MatmulJob, time: number, task: number, epilogue: Spans): void {
-    const { micro, scratch } = this;
     const { batch, m, n, k, chunk, block, a, b } = matmul;
     const down = ceilDiv(m, block.rows);
     const across = ceilDiv(n, block.columns);
     const plane = Math.floor(task / (down * across));
     const part = Math.floor(plane / batch);
-    const member = plane % batch;
     const top = (Math.floor(task / across) % down) * block.rows;
     const left = (task % across) * block.columns;
     const rows = Math.min(block.rows, m - top);
     const columns = Math.min(block.columns, n - left);
-    const panels = scratch + STRIP_BYTES;
-    const sums = panels + PANELS_BYTES;
-    const sumStride = block.columns * 4 + 16;
-    const panelCount = ceilDiv(columns, MICRO_COLUMNS);
-    const multiply = linesAreRows(a) ? micro.multiplyRows : micro.multiplyDepths;
+    const stride = block.columns * 4 + 16;
+    const tile = { member: plane % batch, top, rows, left, columns, sums: this.sums, stride };
+    this.multiply(a, b, tile, part * chunk, Math.min(k, (part + 1) * chunk));
+    epilogue(time, (plane * m + top) * n + left, columns, rows, n, this.sums, stride);
+  }
 
-    const start = part * chunk;
-    const end = Math.min(k, (part + 1) * chunk);
+  /** Sets the tile's sums to those of a·bᵀ over the depths from `start` up to `end`. */
+  multiply(a: Operand, b: Operand, tile: Tile, start: number, end: number): void {
+    const { micro, scratch } = this;
+    const { member, top, rows, sums, stride } = tile;
+    const multiply = linesAreRows(a) ? micro.multiplyRows : micro.multiplyDepths;
     for (let first = start; first < end; first += BLOCK_DEPTH) {
       const depth = Math.min(BLOCK_DEPTH, end - first);
-      for (let i = 0; i < panelCount; i++) {
-        const column = left + i * MICRO_COLUMNS;
-        const isAdjacent = (column % b.rowRun) + Math.min(MICRO_COLUMNS, n - column) <= b.rowRun;
-        const fill = isAdjacent ? micro.copyPanel : b.depthRun % 4 === 0 ? micro.transposePanel : micro.gatherPanel;
-        fill(panels + i * PANEL_BYTES, b.addresses[member], b.depthTable + 4 * first, depth, b.rowTable + 4 * column);
-      }
+      const panelCount = this.#fillPanels(b, tile, first, depth);
       for (let row = 0; row < rows; row += STRIP_ROWS) {
         const count = Math.min(STRIP_ROWS, rows - row);
         this.#fillStrip(a, a.addresses[member], top + row, count, first, depth);
-        multiply(sums + row * sumStride, sumStride, scratch, count, panels, panelCount, depth, Number(first > start));
+        multiply(sums + row * stride, stride, scratch, count, this.#panels, panelCount, depth, Number(first > start));
       }
     }
-    epilogue(time, (plane * m + top) * n + left, columns, rows, n, sums, sumStride);
+  }
+
+  /** The same for one block of depths, whose rows of A lie at `strip` already, ROW_LINE_BYTES apart. */
+  multiplyStrip(strip: number, b: Operand, tile: Tile, first: number, depth: number, resumes: boolean): void {
+    const panelCount = this.#fillPanels(b, tile, first, depth);
+    this.micro.multiplyRows(tile.sums, tile.stride, strip, tile.rows, this.#panels, panelCount, depth, Number(resumes));
+  }
+
+  /** Returns the number of panels. */
+  #fillPanels(b: Operand, { member, left, columns }: Tile, first: number, depth: number): number {
+    const { micro } = this;
+    const count = ceilDiv(columns, MICRO_COLUMNS);
+    for (let i = 0; i < count; i++) {
+      const column = left + i * MICRO_COLUMNS;
+      const isAdjacent = (column % b.rowRun) + Math.min(MICRO_COLUMNS, left + columns - column) <= b.rowRun;
+      const fill = isAdjacent ? micro.copyPanel : b.depthRun % 4 === 0 ? micro.transposePanel : micro.gatherPanel;
+      fill(
+        this.#panels + i * PANEL_BYTES,
+        b.addresses[member],
+        b.depthTable + 4 * first,
+        depth,
+        b.rowTable + 4 * column,
+      );
+    }
+    return count;
   }
 
   #fillStrip(a: Operand, from: number, row: number, rows: number, first: number, depth: number): void {

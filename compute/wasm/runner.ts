@@ -1,12 +1,15 @@
 // One thread's share of the work. The main thread posts a step in a shared control block, and every thread, the main
 // one too, claims its tasks until none is left. Which thread computes a task changes no bit of the result.
 
+import { type AttentionJob, runAttention, type Weigh } from "./attention.js";
 import type { Spans } from "./elementwise.js";
 import { BlockMultiplier, type MatmulJob } from "./matmul.js";
 import type { Microkernels } from "./microkernels.js";
 
-/** A kernel's work, cut into tasks: blocks of a matmul, or spans of `grain` elements. */
-export type Tasks = { tasks: number } & ({ matmul: MatmulJob } | { size: number; grain: number });
+/** A kernel's work, cut into tasks: blocks of a matmul or of attention, or spans of `grain` elements. */
+export type Tasks = { tasks: number } & (
+  { matmul: MatmulJob } | { attention: AttentionJob } | { size: number; grain: number }
+);
 
 /** One run of a kernel. */
 type KernelRun = Readonly<Tasks & { kernel: number; time: number }>;
@@ -78,11 +81,14 @@ export class Runner {
     const exports = new Map(modules.flatMap((module) => Object.entries(this.#instantiate(module))));
     for (const [i, step] of steps.entries()) {
       const spans = exports.get(String(step.kernel)) as Spans;
-      this.steps[first + i] =
-        "matmul" in step
-          ? (task) => this.#multiplier.run(step.matmul, step.time, task, spans)
-          : (task) =>
-              spans(step.time, task * step.grain, Math.min(step.grain, step.size - task * step.grain), 1, 0, 0, 0);
+      const weigh = exports.get(`weigh ${step.kernel}`) as Weigh;
+      const multiplier = this.#multiplier;
+      if ("matmul" in step) this.steps[first + i] = (task) => multiplier.run(step.matmul, step.time, task, spans);
+      else if ("attention" in step)
+        this.steps[first + i] = (task) => runAttention(step.attention, task, multiplier, weigh, spans);
+      else
+        this.steps[first + i] = (task) =>
+          spans(step.time, task * step.grain, Math.min(step.grain, step.size - task * step.grain), 1, 0, 0, 0);
     }
   }
 

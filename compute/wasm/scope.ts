@@ -29,6 +29,7 @@ const formulas: Record<Exclude<Operation, keyof typeof conditions | "where">, (a
   exp: (a) => `(call $exp ${a})`,
   log: (a) => `(call $log ${a})`,
   sqrt: (a) => `(f32x4.sqrt ${a})`,
+  toHalf: (a) => `(call $toHalf ${a})`,
   addWords: (a, b) => `(i32x4.add ${a} ${b})`,
   hash: (key, counter) => `(call $hash ${key} ${counter})`,
   toFloat: (a) => `(f32x4.convert_i32x4_u ${a})`,
@@ -43,6 +44,8 @@ export interface FunctionContext {
   /** The length of the kernel's reductions, and whether their lanes lie along it rather than across elements. */
   readonly depth: number;
   readonly lanesAlongDepth: boolean;
+  /** In an attention kernel, the bytes from one of its scores to the next. */
+  readonly scoreBytes?: number;
 }
 
 const axesCache = new WeakMap<Expression, ReadonlySet<string>>();
@@ -90,11 +93,24 @@ export class Scope {
 
   /** Evaluates every value before writing any, since a kernel may overwrite what it reads. */
   store(stores: readonly Store[]): void {
-    const values = stores.map(({ value }) => this.#value(value));
-    for (const [i, store] of stores.entries()) {
-      const instruction = this.#lanes ? "v128.store" : "v128.store32_lane 0";
-      this.#lines.push(`(${instruction} ${this.#address(store)} ${values[i]})`);
+    this.#write(valuesOf(stores), (i) => this.#address(stores[i]));
+  }
+
+  /** Writes an attention kernel's weights in place of its scores. */
+  replaceScores(weights: readonly Expression[]): void {
+    this.#write(weights, (i) => this.#scoreAddress(i));
+  }
+
+  #write(expressions: readonly Expression[], addressOf: (i: number) => string): void {
+    const values = expressions.map((expression) => this.#value(expression));
+    for (const [i, value] of values.entries()) {
+      const address = addressOf(i);
+      this.#lines.push(this.#lanes ? `(v128.store ${address} ${value})` : `(v128.store32_lane 0 ${address} ${value})`);
     }
+  }
+
+  #scoreAddress(score = 0): string {
+    return score === 0 ? get("sum") : `(i32.add ${get("sum")} ${int(score * this.context.scoreBytes!)})`;
   }
 
   #owner(axes: ReadonlySet<string>): Scope {
@@ -180,11 +196,11 @@ export class Scope {
 
   #value(expression: Expression): string {
     const owner = this.#owner(axesOf(expression));
-    if (!owner.#values.has(expression)) owner.#values.set(expression, owner.#name("v128", owner.#write(expression)));
+    if (!owner.#values.has(expression)) owner.#values.set(expression, owner.#name("v128", owner.#print(expression)));
     return owner.#values.get(expression)!;
   }
 
-  #write(expression: Expression): string {
+  #print(expression: Expression): string {
     switch (expression.kind) {
       case "constant":
         return expression.dtype === "u32" ? splatWord(expression.value) : splat(expression.value);
@@ -193,7 +209,7 @@ export class Scope {
       case "load":
         return this.#load(expression);
       case "matmul":
-        return `(v128.load ${get("sum")})`;
+        return `(v128.load ${this.#scoreAddress(expression.column)})`;
       case "reduction":
         return this.#reduce(expression);
       case "segment":

@@ -137,7 +137,14 @@ export class WebGpuDevice extends BaseDevice<GPUBuffer> implements ShaderDevice 
       const buffers = bindingNames(shader).map((name) => ({ buffer: this.memory.find(shader.variables[name]) }));
       this.#rawShaders.set(shader, { pipeline, bindings: this.#bind(pipeline, buffers) });
     }
-    const summary = { layer: "", kind: "shader", description: `${workgroups} workgroups`, flops: 0, bytes: 0 };
+    const summary = {
+      layer: "",
+      isBackward: false,
+      kind: "shader",
+      description: `${workgroups} workgroups`,
+      flops: 0,
+      bytes: 0,
+    };
     await this.#queue.dispatch([{ ...this.#rawShaders.get(shader)!, grid: gridOf(workgroups), summary }]);
   }
 

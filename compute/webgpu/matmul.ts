@@ -2,9 +2,9 @@
 
 import { lines } from "../arithmetic.js";
 import type { MatmulKernel } from "../lowering/kernel.js";
-import type { KernelCode, ShaderBuilder } from "./shader.js";
+import type { KernelCode } from "./shader.js";
 import type { OperandTile } from "./operand-tile.js";
-import { repeat, operandTilesOf, tiledMatmulCode, type StoreQuad, storeStrip, type Tile } from "./tiled-matmul.js";
+import { type Multiplication, operandTilesOf, repeat, type StoreQuad, storeStrip, type Tile } from "./tiled-matmul.js";
 
 export interface RegisterTile extends Tile {
   /** Blocks of 4 × 4 for each thread, down and across. */
@@ -36,7 +36,7 @@ export function registerNeeds(tile: RegisterTile): Pick<KernelCode, "threads" | 
   };
 }
 
-export function registerCode(shader: ShaderBuilder, kernel: MatmulKernel, tile: RegisterTile): KernelCode {
+export function multiplyInRegisters(kernel: MatmulKernel, tile: RegisterTile, sums = "sum"): Multiplication {
   const [a, b] = operandTilesOf(kernel, tile);
   const [blocksDown, blocksAcross] = tile.blocks;
   const down = tile.rows / 4 / blocksDown;
@@ -44,7 +44,7 @@ export function registerCode(shader: ShaderBuilder, kernel: MatmulKernel, tile: 
   const { threads } = registerNeeds(tile);
   const quads = tile.depth / 4 / tile.splits;
   const eachSum = (line: (sum: string, y: number, row: number, x: number) => string): string =>
-    lines(blocksDown * 4, (i) => lines(blocksAcross, (x) => line(`sum${i}_${x}`, i >> 2, i % 4, x)));
+    lines(blocksDown * 4, (i) => lines(blocksAcross, (x) => line(`${sums}${i}_${x}`, i >> 2, i % 4, x)));
 
   const read = (operand: OperandTile, blocks: number, thread: string, apart: number): string =>
     lines(blocks * 4, (i) => {
@@ -74,15 +74,16 @@ ${repeat("i", blocksDown * 4 * blocksAcross, tile, `${place}\n${statement}`)}`;
 ${storeStrip(strip, tile, threads, finish)}`;
   }
 
-  return tiledMatmulCode(shader, kernel, tile, {
+  return {
     operands: [a, b],
     threads,
     layout: quadLayout,
     setUp: `let split = ${tile.splits > 1 ? `thread / ${down * across}u` : "0u"};
-let y = thread / ${across}u % ${down}u; let x = thread % ${across}u;
-${eachSum((sum) => `var ${sum} = vec4f();`)}`,
+let y = thread / ${across}u % ${down}u; let x = thread % ${across}u;`,
+    declareSums: eachSum((sum) => `var ${sum} = vec4f();`),
+    spill: (stride) => eachQuad(`scratch[row * ${stride}u + quad] = bitcast<vec4u>(sums[i]);`),
     accumulate: repeat("turn", quads, tile, multiplyQuad),
     storeScratch: storeScratchOf(tile),
     storeTile,
-  });
+  };
 }

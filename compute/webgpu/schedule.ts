@@ -3,28 +3,41 @@
 
 import { ceilDiv, minBy, roundUp } from "../arithmetic.js";
 import { bindingsOf } from "../lowering/kernel.js";
-import type { Kernel, MatmulKernel, MatmulShape, Precision, Target } from "../lowering/kernel.js";
+import type { Kernel, MatmulShape, Precision, Target } from "../lowering/kernel.js";
 import type { Launch } from "../lowering/launches.js";
 import { summarize } from "../lowering/summary.js";
 import type { FoundAdapter, SubgroupMatrices } from "./adapter.js";
+import { attentionCode, scoresScratch } from "./attention.js";
 import { mapCode, reduceCode, reductionChunk, THREADS } from "./elementwise.js";
-import { registerNeeds, registerCode } from "./matmul.js";
+import { multiplyInRegisters, registerNeeds, type RegisterTile } from "./matmul.js";
 import { type KernelCode, type Shader, ShaderBuilder } from "./shader.js";
-import type { Tile } from "./tiled-matmul.js";
-import { subgroupNeeds, subgroupCode, type SubgroupTile } from "./subgroup-matmul.js";
-import { microseconds, REGISTER_TILES, SOFTWARE_TILE, type Speed, SUBGROUP_TILES } from "./tiles.js";
+import { type Multiplier, type Tile, tiledMatmulCode } from "./tiled-matmul.js";
+import { multiplyOnSubgroups, subgroupNeeds, type SubgroupTile } from "./subgroup-matmul.js";
+import {
+  ATTENTION_REGISTER_TILES,
+  ATTENTION_SUBGROUP_TILES,
+  microseconds,
+  REGISTER_TILES,
+  SOFTWARE_TILE,
+  type Speed,
+  SUBGROUP_TILES,
+} from "./tiles.js";
 
 /** A tile as this adapter runs it. */
-interface Candidate extends Tile, Speed, Pick<KernelCode, "threads" | "scratch"> {
-  generate(shader: ShaderBuilder, kernel: MatmulKernel): KernelCode;
+type Candidate<Known = object> = Known &
+  Tile &
+  Pick<KernelCode, "threads" | "scratch"> & { readonly multiplier: Multiplier };
+
+function registerCandidate<Known extends RegisterTile>(tile: Known): Candidate<Known> {
+  return { ...tile, ...registerNeeds(tile), multiplier: (_, kernel, sums) => multiplyInRegisters(kernel, tile, sums) };
 }
 
-/** SUBGROUP_TILES are for matrices of 16 × 16. With smaller ones, a tile shrinks to keep as many of them. */
-function subgroupCandidate(full: SubgroupTile & Speed, matrices: SubgroupMatrices): Candidate {
+/** Subgroup tiles are given for matrices of 16 × 16. With smaller ones, a tile shrinks to keep as many of them. */
+function subgroupCandidate<Known extends SubgroupTile>(full: Known, matrices: SubgroupMatrices): Candidate<Known> {
   const scale = matrices.side / 16;
   const tile = { ...full, rows: full.rows * scale, columns: full.columns * scale, depth: full.depth * scale };
-  const generate: Candidate["generate"] = (shader, kernel) => subgroupCode(shader, kernel, tile, matrices);
-  return { ...tile, ...subgroupNeeds(tile, matrices), generate };
+  const multiplier: Multiplier = (shader, kernel, sums) => multiplyOnSubgroups(shader, kernel, tile, matrices, sums);
+  return { ...tile, ...subgroupNeeds(tile, matrices), multiplier };
 }
 
 const PART_COUNTS = [
@@ -34,8 +47,16 @@ const PART_COUNTS = [
 /** A large kernel shares its launch only with small maps and reductions, which take no registers from its threads. */
 function isLarge(kernel: Kernel): boolean {
   const { flops, bytes } = summarize([kernel]);
-  return flops > 4e9 || bytes > 1 << 25;
+  return kernel.kind === "attention" || flops > 4e9 || bytes > 1 << 25;
 }
+
+type Limits = Pick<
+  GPUSupportedLimits,
+  | "maxStorageBuffersPerShaderStage"
+  | "maxComputeWorkgroupStorageSize"
+  | "maxComputeWorkgroupSizeX"
+  | "maxComputeInvocationsPerWorkgroup"
+>;
 
 export class Schedule implements Target {
   readonly isLaunchBound = true;
@@ -43,23 +64,30 @@ export class Schedule implements Target {
   readonly minRecomputedBytes = 1 << 23;
   readonly reductionChunk = reductionChunk;
   readonly maxBuffersPerKernel: number;
-  readonly tiles: Record<Precision, Candidate[]>;
+  readonly tiles: Record<Precision, Candidate<Speed>[]>;
+  readonly #attentionTiles: Record<Precision, Candidate | undefined>;
 
   constructor(
-    limits: GPUSupportedLimits,
-    { matrices, isSoftware: rolled }: FoundAdapter,
+    limits: Limits,
+    { matrices, isSoftware: rolled }: Pick<FoundAdapter, "matrices" | "isSoftware">,
     registerTiles = rolled ? [SOFTWARE_TILE] : REGISTER_TILES,
   ) {
     this.maxBuffersPerKernel = limits.maxStorageBuffersPerShaderStage;
-    const f32 = registerTiles.map((known): Candidate => {
-      const tile = { ...known, rolled };
-      return { ...tile, ...registerNeeds(tile), generate: (shader, kernel) => registerCode(shader, kernel, tile) };
-    });
+    const f32 = registerTiles.map((tile) => registerCandidate({ ...tile, rolled }));
     const mixed = matrices ? SUBGROUP_TILES.map((tile) => subgroupCandidate({ ...tile, rolled }, matrices)) : [];
     const fits = ({ threads, scratch }: Candidate): boolean =>
       16 * scratch <= limits.maxComputeWorkgroupStorageSize &&
       threads <= Math.min(limits.maxComputeWorkgroupSizeX, limits.maxComputeInvocationsPerWorkgroup);
     this.tiles = { f32: f32.filter(fits), mixed: mixed.filter(fits) };
+    const squares = ATTENTION_REGISTER_TILES.map((tile) => registerCandidate({ ...tile, rolled }));
+    this.#attentionTiles = {
+      f32: (rolled ? squares.toReversed() : squares).find(fits),
+      mixed:
+        matrices &&
+        ATTENTION_SUBGROUP_TILES.map((tile) => subgroupCandidate({ ...tile, rolled }, matrices)).find((tile) =>
+          fits({ ...tile, scratch: Math.max(tile.scratch, scoresScratch(tile)) }),
+        ),
+    };
   }
 
   matmulChunk(shape: MatmulShape, precision: Precision): number {
@@ -97,7 +125,19 @@ export class Schedule implements Target {
         return { threads: THREADS, isTiled: false, generate: (shader) => reduceCode(shader, kernel) };
       case "matmul": {
         const tile = minBy(this.tiles[kernel.precision], (one) => microseconds(kernel, one, kernel.chunk));
-        return { threads: tile.threads, isTiled: true, generate: (shader) => tile.generate(shader, kernel) };
+        return {
+          threads: tile.threads,
+          isTiled: true,
+          generate: (shader) => tiledMatmulCode(shader, kernel, tile, tile.multiplier(shader, kernel)),
+        };
+      }
+      case "attention": {
+        const tile = this.#attentionTiles[kernel.precision]!;
+        return {
+          threads: tile.threads,
+          isTiled: true,
+          generate: (shader) => attentionCode(shader, kernel, tile, tile.multiplier),
+        };
       }
     }
   }

@@ -29,7 +29,12 @@ export class ShaderBuilder {
 
   /** Binds part of a buffer as an array of `type`, and returns its name. */
   bind(region: Region, type: string, isWritten = false): string {
-    if (type.includes("f16")) this.require("enable f16;");
+    const isSame = ({ buffer, start, size }: Region): boolean =>
+      buffer === region.buffer && start.key === region.start.key && size === region.size;
+    const known = this.#bindings.find(
+      (other) => !isWritten && !other.isWritten && other.type === type && isSame(other.region),
+    );
+    if (known) return known.name;
     const name = `buffer${this.#bindings.length}`;
     this.#bindings.push({ name, region, type, isWritten });
     return name;
@@ -60,6 +65,7 @@ export class ShaderBuilder {
       this.#bindings.filter(({ region }) => written.has(region.buffer) === isWritten),
     );
     const functions = Array.from(this.#functions, ([text, name]) => `fn ${name}${text}`).join("\n");
+    if (/\bf16\b/.test(functions + this.#bindings.map(({ type }) => type).join())) this.require("enable f16;");
     const readsTime = new RegExp(`\\b${TIME}\\b`).test(functions);
     const code = assembleShader({
       threads: kernels[0].threads,

@@ -5,7 +5,7 @@ import type { MatmulKernel } from "../lowering/kernel.js";
 import type { SubgroupMatrices } from "./adapter.js";
 import type { KernelCode, ShaderBuilder } from "./shader.js";
 import type { OperandTile } from "./operand-tile.js";
-import { operandTilesOf, tiledMatmulCode, type StoreQuad, storeStrip, type Tile } from "./tiled-matmul.js";
+import { type Multiplication, operandTilesOf, type StoreQuad, storeStrip, type Tile } from "./tiled-matmul.js";
 
 export interface SubgroupTile extends Tile {
   /** Subgroups in each split-K group, down and across. */
@@ -28,12 +28,13 @@ export function subgroupNeeds(
   };
 }
 
-export function subgroupCode(
+export function multiplyOnSubgroups(
   shader: ShaderBuilder,
   kernel: MatmulKernel,
   tile: SubgroupTile,
   matrices: SubgroupMatrices,
-): KernelCode {
+  sums = "sum",
+): Multiplication {
   const { side, subgroupSize } = matrices;
   const [a, b] = operandTilesOf(kernel, tile);
   const [down, across] = tile.subgroups;
@@ -42,7 +43,7 @@ export function subgroupCode(
   const share = tile.depth / tile.splits;
   const { threads } = subgroupNeeds(tile, matrices);
   const eachSum = (line: (sum: string, y: number, x: number) => string): string =>
-    lines(height / side, (y) => lines(width / side, (x) => line(`sum${y}_${x}`, y, x)));
+    lines(height / side, (y) => lines(width / side, (x) => line(`${sums}${y}_${x}`, y, x)));
 
   const read = (operand: OperandTile, i: number, step: number): string => {
     const isLeft = operand.name === "a";
@@ -67,14 +68,14 @@ ${eachSum((sum, y, x) => `${sum} = subgroupMatrixMultiplyAccumulate(a${y}, b${x}
     const corner = (x: number): string => `subgroup / ${across}u * ${side * stride}u + left / 4u + ${(x * side) / 4}u`;
     const place = `row / ${side}u * ${height}u + ${y * side}u + row % ${side}u`;
     return `${y > 0 ? "workgroupBarrier();" : ""}
-${lines(width / side, (x) => `subgroupMatrixStore<row_major>(&scratch, ${corner(x)}, sum${y}_${x}, ${stride}u);`)}
+${lines(width / side, (x) => `subgroupMatrixStore<row_major>(&scratch, ${corner(x)}, ${sums}${y}_${x}, ${stride}u);`)}
 ${storeStrip({ rows, stride, place }, tile, threads, finish)}`;
   };
 
   for (const feature of ["f16", "subgroups", "chromium_experimental_subgroup_matrix"])
     shader.require(`enable ${feature};`);
   shader.require("diagnostic(off, chromium.subgroup_matrix_uniformity);");
-  return tiledMatmulCode(shader, kernel, tile, {
+  return {
     operands: [a, b],
     threads,
     layout: (operand) => ({
@@ -84,10 +85,15 @@ ${storeStrip({ rows, stride, place }, tile, threads, finish)}`;
     setUp: `let subgroup = thread / ${subgroupSize}u;
 let split = ${tile.splits > 1 ? `subgroup / ${down * across}u` : "0u"};
 let top = subgroup / ${across}u % ${down}u * ${height}u;
-let left = subgroup % ${across}u * ${width}u;
-${eachSum((sum) => `var ${sum} = subgroup_matrix_result<f32, ${side}, ${side}>();`)}`,
+let left = subgroup % ${across}u * ${width}u;`,
+    declareSums: eachSum((sum) => `var ${sum} = subgroup_matrix_result<f32, ${side}, ${side}>();`),
+    spill: (apart) =>
+      eachSum(
+        (sum, y, x) =>
+          `subgroupMatrixStore<row_major>(&scratch, (top + ${y * side}u) * ${apart}u + (left + ${x * side}u) / 4u, ${sum}, ${apart}u);`,
+      ),
     accumulate: lines(share / side, multiplyStep),
     storeScratch: tile.splits * rows * stride,
     storeTile: (finish) => lines(height / side, (y) => unload(y, finish)),
-  });
+  };
 }

@@ -36,18 +36,25 @@ export const operandTilesOf = (kernel: MatmulKernel, tile: Tile): [OperandTile, 
 /** A statement that runs the epilogue on four neighbouring columns of a row, counted from the tile's corner. */
 export type StoreQuad = (row: string, column: string, values: string) => string;
 
-/** How a kernel multiplies the staged operand tiles, which start at `tile_a` and `tile_b` in `scratch`. */
-interface Multiplication {
+/** How a workgroup multiplies the staged operand tiles, which start at `tile_a` and `tile_b` in `scratch`, into its sums. */
+export interface Multiplication {
   readonly operands: readonly OperandTile[];
   readonly threads: number;
   /** The vectors that an operand tile takes up, and where the one at (`line`, `vector`) goes. */
   layout(operand: OperandTile): { size: number; slot: string };
+  /** Finds the thread's place in the tile. It serves all multiplications of one tile. */
   readonly setUp: string;
+  readonly declareSums: string;
   readonly accumulate: string;
+  /** For a tile with no split-K: writes the sums to `scratch`, in rows that are `stride` vectors apart. */
+  spill(stride: number): string;
   /** How much of `scratch` `storeTile` may use. */
   readonly storeScratch: number;
   storeTile(finish: StoreQuad): string;
 }
+
+/** Makes the multiplication of a kernel's operands. The names of its sums start with `sums`. */
+export type Multiplier = (shader: ShaderBuilder, kernel: MatmulKernel, sums?: string) => Multiplication;
 
 /** Rows of a tile, whose sums the split-K groups have left in `scratch` as [splits, rows, stride] vectors. */
 interface Strip {
@@ -71,6 +78,57 @@ ${count % threads === 0 ? "" : `if (row < ${rows}u)`} { ${finish(place, "quad * 
 }`;
 }
 
+/** `statement` for each vector of an operand tile that this thread moves, with `line` and `vector` in scope. */
+export function eachVector(
+  { lineCount, lineLength }: OperandTile,
+  threads: number,
+  statement: (i: number) => string,
+): string {
+  const count = lineCount * lineLength;
+  return lines(ceilDiv(count, threads), (i) => {
+    const item = `(thread + ${i * threads}u)`;
+    const guard = (i + 1) * threads > count ? `if (${item} < ${count}u) ` : "";
+    return `${guard}{ let line = ${item} / ${lineLength}u; let vector = ${item} % ${lineLength}u;\n${statement(i)} }`;
+  });
+}
+
+interface OperandTransfer {
+  readonly declare: string;
+  fetch(row: string, depth: string): string;
+  stage(depth: string): string;
+}
+
+/** Moves an operand's tiles from its buffer, through registers, to `scratch`. Depths count from `start`. */
+export function operandTransfer(shader: ShaderBuilder, how: Multiplication, side: 0 | 1): OperandTransfer {
+  const operand = how.operands[side];
+  const loader = operand.loader(shader);
+  const registersOf = (i: number): string[] =>
+    range(operand.pieces).map((piece) => `next_${operand.name}${i}_${piece}`);
+  const declare = lines(ceilDiv(operand.lineCount * operand.lineLength, how.threads), (i) =>
+    registersOf(i)
+      .map((register) => `var ${register}: ${operand.pieceType};`)
+      .join(" "),
+  );
+  function fetch(row: string, depth: string): string {
+    const corner = [row, `(start + ${depth})`];
+    const [line, along] = operand.alongDepth ? corner : corner.toReversed();
+    const first = `(${along} / ${operand.width}u + vector) * ${operand.pieces}u`;
+    return eachVector(operand, how.threads, (i) =>
+      lines(operand.pieces, (piece) => `${registersOf(i)[piece]} = ${loader}(${line} + line, ${first} + ${piece}u);`),
+    );
+  }
+  const stage = (depth: string): string =>
+    eachVector(
+      operand,
+      how.threads,
+      (i) =>
+        `scratch[tile_${operand.name} + ${how.layout(operand).slot}] = ${operand.vectorOf(registersOf(i), depth)};`,
+    );
+  return { declare, fetch, stage };
+}
+
+export const operandSizes = (how: Multiplication): number[] => how.operands.map((operand) => how.layout(operand).size);
+
 /** Tiles are taken down a band of this many before the next column's, so that those under way share cached operands. */
 const BAND = 8;
 
@@ -80,42 +138,14 @@ export function tiledMatmulCode(
   tile: Tile,
   how: Multiplication,
 ): KernelCode {
-  const { operands } = how;
   const { batch, m, n, k, chunk } = kernel;
   const down = ceilDiv(m, tile.rows);
   const across = ceilDiv(n, tile.columns);
   const parts = ceilDiv(k, chunk);
-  const loaders = operands.map((operand) => operand.loader(shader));
-  const sizes = operands.map((operand) => how.layout(operand).size);
-
-  /** A statement for each vector that this thread moves, with `line` and `vector` in scope. Its pieces have `registers`. */
-  const eachVector = (
-    statement: (operand: OperandTile, registers: string[], side: number) => string,
-    isPlaced = true,
-  ): string =>
-    lines(operands.length, (side) => {
-      const operand = operands[side];
-      const count = operand.lineCount * operand.lineLength;
-      return lines(ceilDiv(count, how.threads), (i) => {
-        const registers = range(operand.pieces).map((piece) => `next_${operand.name}${i}_${piece}`);
-        const text = statement(operand, registers, side);
-        const item = `(thread + ${i * how.threads}u)`;
-        const guard = (i + 1) * how.threads > count ? `if (${item} < ${count}u) ` : "";
-        const place = `let line = ${item} / ${operand.lineLength}u; let vector = ${item} % ${operand.lineLength}u;`;
-        return isPlaced ? `${guard}{ ${place}\n${text} }` : text;
-      });
-    });
-  const fetch = (depth: string): string =>
-    eachVector((operand, registers, side) => {
-      const corner = [["firstRow", "firstColumn"][side], `(start + ${depth})`];
-      const [line, along] = operand.alongDepth ? corner : corner.toReversed();
-      const first = `(${along} / ${operand.width}u + vector) * ${operand.pieces}u`;
-      return lines(operand.pieces, (i) => `${registers[i]} = ${loaders[side]}(${line} + line, ${first} + ${i}u);`);
-    });
-  const stage = eachVector(
-    (operand, registers, side) =>
-      `scratch[${side * sizes[0]}u + ${how.layout(operand).slot}] = ${operand.vectorOf(registers, "depth")};`,
-  );
+  const a = operandTransfer(shader, how, 0);
+  const b = operandTransfer(shader, how, 1);
+  const sizes = operandSizes(how);
+  const fetch = (depth: string): string => `${a.fetch("firstRow", depth)}\n${b.fetch("firstColumn", depth)}`;
 
   // Every part takes the same number of turns: a loop whose bounds are constants ran 1.4 times as fast on an H200.
   const lastDepth = roundUp(chunk, tile.depth) - tile.depth;
@@ -126,11 +156,14 @@ let firstRow = (group % ${down * across}u / ${band * across}u * ${band}u + group
 let firstColumn = group / ${band}u % ${across}u * ${tile.columns}u;
 let start = ${parts > 1 ? `plane / ${batch}u * ${chunk}u` : "0u"};
 ${how.setUp}
-${eachVector((operand, registers) => registers.map((register) => `var ${register}: ${operand.pieceType};`).join(" "), false)}
+${how.declareSums}
+${a.declare}
+${b.declare}
 ${fetch("0u")}
 const tile_a = 0u; const tile_b = ${sizes[0]}u;
 for (var depth = 0u; depth <= ${bound(lastDepth, tile)}; depth += ${tile.depth}u) {
-${stage}
+${a.stage("depth")}
+${b.stage("depth")}
 workgroupBarrier();
 ${lastDepth > 0 ? fetch(`min(depth + ${tile.depth}u, ${lastDepth}u)`) : ""}
 ${how.accumulate}
@@ -142,7 +175,7 @@ ${how.storeTile(epilogue(shader, kernel, tile, parts * batch))}`;
 }
 
 /** The kernel's elements are `planes` of m rows: one for each part of each matmul. */
-function epilogue(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile, planes: number): StoreQuad {
+export function epilogue(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile, planes: number): StoreQuad {
   const { m, n, stores, isCoarsened } = kernel;
   // One call stores four columns, as four elements or as one that is coarsened, unless the rows are not whole fours.
   const columns = n % 4 === 0 ? 4 : 1;

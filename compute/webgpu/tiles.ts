@@ -49,6 +49,17 @@ export const SUBGROUP_TILES: readonly (SubgroupTile & Speed)[] = [
   { rows: 16, columns: 16, depth: 256, subgroups: [1, 1], splits: 8, times: [0.65, 0.31, 0.5] },
 ];
 
+// Attention takes the first of these that fits. They have not been timed. Many threads keep each one's sums few.
+const square = (side: number): Tile => ({ rows: side, columns: side, depth: side, splits: 1 });
+export const ATTENTION_REGISTER_TILES: readonly RegisterTile[] = [64, 32].map((side) => ({
+  ...square(side),
+  blocks: [1, 1],
+}));
+export const ATTENTION_SUBGROUP_TILES: readonly SubgroupTile[] = [
+  { ...square(64), subgroups: [4, 2] },
+  { ...square(32), subgroups: [2, 1] },
+];
+
 const MULTIPROCESSORS = 132;
 /** What adding up parts costs: a dispatch, and each partial sum's trip to memory and back. */
 const SPLIT_MICROSECONDS = 6;

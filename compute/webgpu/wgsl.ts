@@ -23,6 +23,7 @@ const formulas: Record<Operation, (a: string, b: string, c: string) => string> =
   equal: (a, b) => `f32(${a} == ${b})`,
   // By the exponent's bits, because a shader compiler may assume that comparisons never meet a NaN.
   isFinite: (a) => `f32((bitcast<u32>(${a}) & 0x7f800000u) != 0x7f800000u)`,
+  toHalf: (a) => `toHalf(${a})`,
   where: (condition, a, b) => `select(${b}, ${a}, ${condition} != 0f)`,
   addWords: (a, b) => `${a} + ${b}`,
   hash: (key, counter) => `hash(${key}, ${counter})`,
@@ -72,6 +73,24 @@ export function bindStores(
     bindings.set(buffer, { name, width: isVector || buffer.storage === "u8" ? 4 : 1, shift: region.start.times(-1) });
   }
   return bindings;
+}
+
+/** Binds the buffers that some formulas read, a value at a time. */
+export function bindLoads(shader: ShaderBuilder, values: readonly Expression[]): Bindings {
+  const loads = loadsOf(values);
+  const entries = [...new Set(loads.map(({ buffer }) => buffer))].map((buffer): [Buffer, Binding] => {
+    const region = regionOf(loads.filter((load) => load.buffer === buffer));
+    const isBytes = buffer.storage === "u8";
+    return [
+      buffer,
+      {
+        name: shader.bind(region, isBytes ? "u32" : buffer.storage),
+        width: isBytes ? 4 : 1,
+        shift: region.start.times(-1),
+      },
+    ];
+  });
+  return new Map(entries);
 }
 
 /** The stores of the `count` neighbouring elements that start at `first`. */

@@ -26,7 +26,7 @@ function unsupported(reason: string): never {
 
 type Elementwise = string | ((g: Builder, ...operands: string[]) => string);
 
-/** The operations that only random numbers use have no ONNX form. */
+/** The operations that only training uses have no ONNX form. */
 const OPERATIONS: Record<t.Operation, Elementwise | undefined> = {
   add: "Add",
   sub: "Sub",
@@ -42,6 +42,7 @@ const OPERATIONS: Record<t.Operation, Elementwise | undefined> = {
   isFinite: (g, x) => g.cast(g.op("Less", [g.op("Abs", [x]), Infinity]), "float32"),
   where: (g, condition, a, b) => g.op("Where", [g.cast(condition, "bool"), a, b]),
   toFloat: (g, x) => g.cast(x, "float32"),
+  toHalf: undefined,
   addWords: undefined,
   hash: undefined,
 };
@@ -110,6 +111,8 @@ export class FormulaExporter {
       case "maskedSoftmax":
         // The two differ only where nothing is allowed, and an export's sequences are never empty.
         return this.emit(t.softmax(t.where(rest[0], first, t.LOWEST), axis), order);
+      case "fused":
+        return this.emit(first, order);
       case "concatenate": {
         const parts = [first, ...rest.slice(0, -1)].map((part) => this.emit(part, order));
         return g.op("Concat", parts, { axis: order.indexOf(axis) });
@@ -148,6 +151,8 @@ export class FormulaExporter {
         return unsupported("loops over time");
       case "variable":
       case "segmentSum":
+      case "fusedMatmul":
+      case "fusedLogSumExp":
         return unsupported("reads data that only training has");
     }
   }

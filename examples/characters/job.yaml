@@ -28,5 +28,5 @@ layers:
 cost: { type: crossEntropy, label: text }
 evaluators: [perplexity]
 optimizer: { type: adamW, learningRate: 0.01, clipNorm: 1, schedule: { type: cosine, over: 4, warmup: 100 } }
-train: { passes: 4, batchSize: 32, best: perplexity }
+train: { passes: 4, batchSize: 32, precision: auto, best: perplexity }
 generate: { temperature: 0.7, maxLength: 200 }

@@ -34,4 +34,4 @@ optimizer:
   momentum: 0.9
   weightDecay: 0.0005
   schedule: { type: cosine, over: 20 }
-train: { passes: 20, batchSize: 64 }
+train: { passes: 20, batchSize: 64, precision: auto }

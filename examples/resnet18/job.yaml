@@ -36,4 +36,4 @@ layers:
 cost: { type: crossEntropy, label: label }
 evaluators: [accuracy]
 optimizer: { type: sgd, learningRate: 0.001, momentum: 0.9 }
-train: { passes: 10, batchSize: 16 }
+train: { passes: 10, batchSize: 16, precision: auto }

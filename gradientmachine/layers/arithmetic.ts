@@ -20,6 +20,7 @@ function alike(inputs: readonly t.Tensor[], layer: LayerContext): t.Tensor[] {
 
 export const add = defineLayer({
   type: "add",
+  autocast: "promote",
   description: "The sum of inputs of one shape.",
   takes: "several",
   tensors: "bias",

@@ -19,9 +19,9 @@ function keyMask({ tensor, items: { sequence, validMask } }: Value, layer: Layer
 }
 
 /** x·Wᵀ along the last of three axes. */
-function project(x: t.Tensor, weight: t.Tensor, offset?: t.Tensor): t.Tensor {
+function project(x: t.Tensor, weight: t.Tensor, bias?: t.Tensor): t.Tensor {
   const y = t.matmulNT(t.reshape(x, [x.shape[0] * x.shape[1], x.shape[2]]), weight);
-  return t.reshape(offset ? t.add(y, offset) : y, x.shape.with(2, weight.shape[0]));
+  return t.reshape(bias ? t.add(y, bias) : y, x.shape.with(2, weight.shape[0]));
 }
 
 const attentionField = (_: object, input: number) => (input === 0 ? ([[0, 0]] as const) : EVERY_TOKEN);
@@ -53,6 +53,11 @@ export const attention = defineLayer({
 
 const headOptions = {
   heads: count.default(1).describe("It must divide the number of features."),
+  keyHeads: count
+    .optional()
+    .describe(
+      "Fewer heads of keys and values, each shared by a run of `heads` (Ainslie and others, 2023). It must divide `heads`.",
+    ),
   dropout: z.number().min(0).lt(1).default(0).describe("In training, the share of attention weights that are zeroed."),
   bias,
 };
@@ -64,7 +69,7 @@ function multihead(
   options: z.output<z.ZodObject<typeof headOptions>> & { causal?: boolean },
   layer: LayerContext,
 ): t.Tensor {
-  const { heads, dropout } = options;
+  const { heads, keyHeads = heads, dropout } = options;
   const mask = keyMask(source, layer);
   const [queries, keys] = [query, source].map(stacked);
   const [steps, rows, width] = queries.shape;
@@ -72,41 +77,53 @@ function multihead(
   if (keys.shape[2] !== width)
     layer.refuse("input", `expected inputs of one size, found ${width} and ${keys.shape[2]}`);
   if (width % heads !== 0) layer.refuse("heads", `expected a divisor of the ${width} features, found ${heads}`);
+  if (heads % keyHeads !== 0) layer.refuse("keyHeads", `expected a divisor of the ${heads} heads, found ${keyHeads}`);
   const depth = width / heads;
+  const projected = (heads + 2 * keyHeads) * depth;
 
   // Xavier's bound, √(6 / (fanIn + fanOut)).
-  const weight = layer.parameter("in_proj_weight", [3 * width, width], scaledUniform((4 * width) / 6));
-  const offset = (name: string, size: number): t.Tensor | undefined =>
+  const weight = layer.parameter("in_proj_weight", [projected, width], scaledUniform((width + projected) / 6));
+  const biasOf = (name: string, size: number): t.Tensor | undefined =>
     options.bias ? layer.parameter(name, [size], filledWith(0)) : undefined;
-  const offsets = offset("in_proj_bias", 3 * width);
-  /** `parts` of the three projections, from `first` on, each [rows · heads, tokens, depth]. */
-  const split = (x: t.Tensor, first: number, parts: number): t.Tensor[] => {
-    const part = (whole: t.Tensor): t.Tensor => t.slice(whole, 0, first * width, parts * width);
-    const all = t.reshape(project(x, part(weight), offsets && part(offsets)), [x.shape[0], rows, parts, heads, depth]);
-    const byHead = (i: number): t.Tensor => t.transpose(t.slice(all, 2, i, 1), [2, 1, 3, 0, 4]);
-    return t.range(parts).map((i) => t.reshape(byHead(i), [rows * heads, x.shape[0], depth]));
+  const inBias = biasOf("in_proj_bias", projected);
+  /** Projections of `x` that have these `counts` of heads, from head `first` on. Each is [rows · heads, tokens, depth]. */
+  const split = (x: t.Tensor, first: number, counts: readonly number[]): t.Tensor[] => {
+    const [length] = x.shape;
+    const total = t.sumOf(counts);
+    const part = (whole: t.Tensor): t.Tensor => t.slice(whole, 0, first * depth, total * depth);
+    const all = t.reshape(project(x, part(weight), inBias && part(inBias)), [length, rows, total, 1, depth]);
+    return counts.map((count, i) => {
+      const own = t.transpose(t.slice(all, 2, t.sumOf(counts.slice(0, i)), count), [1, 2, 3, 0, 4]);
+      return t.reshape(t.broadcast(own, own.shape.with(2, heads / count)), [rows * heads, length, depth]);
+    });
   };
-  const [q, k, v] = query === source ? split(queries, 0, 3) : [...split(queries, 0, 1), ...split(keys, 1, 2)];
+  const [q, k, v] =
+    query === source
+      ? split(queries, 0, [heads, keyHeads, keyHeads])
+      : [...split(queries, 0, [heads]), ...split(keys, heads, [keyHeads, keyHeads])];
 
-  const scores = t.reshape(t.mul(t.matmulNT(q, k), depth ** -0.5), [rows, heads, steps, tokens]);
-  const validMask = t.reshape(mask, [rows, 1, 1, tokens]);
-  const allowed = options.causal
-    ? t.where(t.less(t.indices(scores, [2]), t.indices(scores, [3])), 0, validMask)
-    : validMask;
-  let probs = t.maskedSoftmax(scores, allowed, 3);
-  if (layer.training && dropout > 0) {
+  const dropoutFactors = (): t.Tensor => {
     // With the tokens before the heads, a pair's noise does not depend on how far the batch is padded.
     const noise = t.reshape(layer.noise([steps * rows, tokens, heads]), [steps, rows, tokens, heads]);
-    probs = dropOut(probs, t.transpose(noise, [1, 3, 0, 2]), dropout);
-  }
-  const mixed = t.matmulNT(t.reshape(probs, [rows * heads, steps, tokens]), t.transpose(v));
+    return dropOut(t.constant(1), t.reshape(t.transpose(noise, [1, 3, 0, 2]), [rows * heads, steps, tokens]), dropout);
+  };
+  const mixed = t.attend(q, k, v, {
+    keyMask: t.reshape(t.broadcast(t.reshape(mask, [rows, 1, tokens]), [rows, heads, tokens]), [
+      rows * heads,
+      1,
+      tokens,
+    ]),
+    isCausal: options.causal,
+    dropout: layer.training && dropout > 0 ? dropoutFactors() : undefined,
+  });
   const joined = t.reshape(t.transpose(t.reshape(mixed, [rows, heads, steps, depth]), [2, 0, 1, 3]), queries.shape);
   const outWeight = layer.parameter("out_proj.weight", [width, width], scaledUniform(width));
-  return t.reshape(project(joined, outWeight, offset("out_proj.bias", width)), [steps * rows, width]);
+  return t.reshape(project(joined, outWeight, biasOf("out_proj.bias", width)), [steps * rows, width]);
 }
 
 export const selfAttention = defineLayer({
   type: "selfAttention",
+  autocast: "f16",
   description: "Multi-head attention of each token to those of its own sequence (Vaswani and others, 2017).",
   takes: "sequence",
   tensors: HEAD_TENSORS,
@@ -117,6 +134,7 @@ export const selfAttention = defineLayer({
 
 export const crossAttention = defineLayer({
   type: "crossAttention",
+  autocast: "f16",
   description:
     "Multi-head attention of a row, or of each token of a sequence, to another sequence. For the memory of a " +
     "recurrent group, use `attention`.",

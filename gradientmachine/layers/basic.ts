@@ -9,8 +9,16 @@ import { allSources, count, defineLayer, filledWith, scaledUniform } from "./lay
 const outputs = count.describe("The number of outputs.");
 const perChannel = z.boolean().default(false).describe("Learns one for each feature or channel, not one for all.");
 
+/** A GPU loads f16 in eights only from rows whose length is a multiple of that. A large weight repays being padded. */
+function alignedMatmul(x: t.Tensor, weight: t.Tensor): t.Tensor {
+  const [size] = weight.shape;
+  const padding = size < 1024 ? 0 : t.roundUp(size, 8) - size;
+  return t.slice(t.matmulNT(x, t.pad(weight, 0, 0, padding)), 1, 0, size);
+}
+
 export const fc = defineLayer({
   type: "fc",
+  autocast: "f16",
   description:
     "Fully connected: x·Wᵀ + b, on each row flattened. Several inputs count as one after another, and any may be " +
     "[sparse](data.md#sparse).",
@@ -33,7 +41,10 @@ export const fc = defineLayer({
     const terms = inputs.map((x, i) => {
       const part = inputs.length === 1 ? weight : t.slice(weight, 1, first, rowSize(x));
       first += rowSize(x);
-      return layer.inputs[i].sparse?.linear(part) ?? t.matmulNT(flattenRows(x), part);
+      return (
+        layer.inputs[i].sparse?.linear(part) ??
+        (layer.precision === "mixed" ? alignedMatmul : t.matmulNT)(flattenRows(x), part)
+      );
     });
     if (boosted) terms.push(layer.statistic("base_margin", [1], init));
     const y = terms.reduce((a, b) => t.add(a, b));
@@ -87,6 +98,7 @@ export const scaleShift = defineLayer({
 
 export const prelu = defineLayer({
   type: "prelu",
+  autocast: "promote",
   description: "x if positive, else x times a learned slope.",
   tensors: "weight",
   options: { perChannel, slope: z.number().default(0.25).describe("The slope's first value.") },
@@ -97,6 +109,7 @@ export const prelu = defineLayer({
 
 export const maxout = defineLayer({
   type: "maxout",
+  autocast: "promote",
   description: "The largest of each run of neighbouring features or channels.",
   options: { pieces: count.describe("The length of a run.") },
   passthrough: allSources,
@@ -113,6 +126,7 @@ export const maxout = defineLayer({
 
 export const dropout = defineLayer({
   type: "dropout",
+  autocast: "promote",
   description: "In training, zeroes each value with probability `rate` and scales up the rest.",
   options: { rate: z.number().min(0).lt(1).default(0.5) },
   passthrough: allSources,

@@ -34,6 +34,7 @@ function geometryOf(
 
 export const conv = defineLayer({
   type: "conv",
+  autocast: "f16",
   description: "Two-dimensional convolution.",
   tensors: "weight, bias",
   options: filterOptions,
@@ -50,6 +51,7 @@ export const conv = defineLayer({
 
 export const convTranspose = defineLayer({
   type: "convTranspose",
+  autocast: "f16",
   description: "Transposed convolution: from the shape of a `conv`'s output back to that of its input.",
   tensors: "weight, bias",
   options: {

@@ -2,7 +2,7 @@
 // no backward code.
 
 import { z } from "zod";
-import type { Random, Shape, Tensor } from "../../compute/index.js";
+import type { Precision, Random, Shape, Tensor } from "../../compute/index.js";
 import type { hashingShape, TableConfig } from "../../optimizers/index.js";
 import { type Activation, activations } from "../activations.js";
 import type { Constraint } from "../batch.js";
@@ -35,6 +35,7 @@ export type TableStorage = Pick<TableConfig, "size" | "rows" | keyof typeof hash
 export interface LayerContext {
   readonly name: string;
   readonly training: boolean;
+  readonly precision: Precision;
   readonly inputs: readonly Value[];
   /** `validMask`, `count` and `sequence` describe the first axis of the layer's first input. */
   readonly validMask: Items["validMask"];
@@ -102,6 +103,8 @@ export interface Signature<Options = object> {
   readonly outputs?: readonly string[];
   /** For a layer that looks along a sequence: how far, in its input of this number. */
   receptiveField?(options: Options, input: number): ReceptiveField;
+  /** In mixed precision: `f16` rounds the output, and `promote` does so if all inputs are rounded. Otherwise it is f32. */
+  readonly autocast?: "f16" | "promote";
   /** The activation that the layer is equivalent to. */
   readonly applies?: Activation;
   /** The sources whose values it only moves, picks or blends: if they are all probabilities, so is its output. */

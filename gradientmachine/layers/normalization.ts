@@ -10,6 +10,7 @@ const epsilon = z.number().positive().default(1e-5).describe("Added to the varia
 
 export const batchNorm = defineLayer({
   type: "batchNorm",
+  autocast: "promote",
   description:
     "Normalises each feature or channel: by the batch in training, and by running averages otherwise. " +
     "It needs more than one value for each channel in a slice.",
@@ -52,6 +53,7 @@ export const batchNorm = defineLayer({
 
 export const layerNorm = defineLayer({
   type: "layerNorm",
+  autocast: "f16",
   description: "Normalises a row's features, or the channels at each place of an image.",
   tensors: "weight, bias",
   options: { epsilon, bias },

@@ -48,6 +48,7 @@ const asImages = (pooled: t.Tensor): t.Tensor => t.reshape(pooled, pooled.shape.
 
 export const maxPool = defineLayer({
   type: "maxPool",
+  autocast: "promote",
   description: "The largest value in each window.",
   options: windowOptions,
   passthrough: allSources,
@@ -56,6 +57,7 @@ export const maxPool = defineLayer({
 
 export const avgPool = defineLayer({
   type: "avgPool",
+  autocast: "promote",
   description: "The mean of each window. Padding counts as zeros, and an overhang does not count.",
   options: windowOptions,
   passthrough: allSources,

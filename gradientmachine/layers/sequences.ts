@@ -72,6 +72,7 @@ function margins(options: { size: number; dilation: number; causal: boolean }): 
 
 export const conv1d = defineLayer({
   type: "conv1d",
+  autocast: "f16",
   description: 'Convolution along a sequence, which keeps its length, as padding "same" does.',
   takes: "sequence",
   tensors: "weight, bias",

@@ -9,6 +9,7 @@ import { allSources, count, defineLayer } from "./layer.js";
 
 export const concat = defineLayer({
   type: "concat",
+  autocast: "promote",
   description: "Its inputs one after another.",
   takes: "several",
   options: {

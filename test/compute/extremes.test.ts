@@ -1,6 +1,7 @@
 // The transcendental functions over the whole range of f32, where a comparison on normal samples never goes.
 import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
+import { loadF16Codec } from "../../dist/util/index.js";
 import { describeOnDevices } from "../support/devices.js";
 
 const ULP = 2 ** -23;
@@ -31,6 +32,13 @@ describeOnDevices("extremes", (device, kind) => {
   test("exp, from the least normal result to the largest", async () => {
     const ulps = (x: number) => (kind === "cpu" ? 2 : 3 + 2 * Math.abs(x));
     expect(await misses(t.exp, Math.exp, evenly(-87.3, 88), (x, y) => ulps(x) * ULP * y)).toEqual([]);
+  });
+
+  test("rounding to f16 takes the nearest, a tie to the even one, and overflows to infinity", async () => {
+    const { narrow, widen } = loadF16Codec();
+    const ties = [2049, 2051, 65519, 65520, -65520, 2 ** -25, 3 * 2 ** -25];
+    const values = [...everywhere, ...ties];
+    expect(await mapped(t.roundToHalf, values)).toEqual(values.map((x) => widen(narrow(x))));
   });
 
   test("exp vanishes below that", async () => {

@@ -82,6 +82,21 @@ test("a kernel that runs for each token has one line", () => {
   ]);
 });
 
+test("the repeats of a block share a line, and backward has its own", () => {
+  const [norm] = profile.kernels;
+  const forward = ["layer stack.0.norm", "layer stack.11.norm"].map((layer) => ({ ...norm, layer }));
+  const kernels = [...forward, { ...forward[0], isBackward: true, ms: 3 }];
+  expect(
+    formatProfile({ ...profile, kernels })
+      .split("\n")
+      .slice(1, 4),
+  ).toEqual([
+    "layer stack.*.norm  map, backward  1     3.000  75.0%  1.7% memory   [4096]",
+    "layer stack.*.norm  map            2     1.000  25.0%  10.0% memory  [4096]",
+    "",
+  ]);
+});
+
 test("a profile of a GPU with no clock says why it has no kernels", () => {
   const [note, peak, phases] = formatProfile({ ...profile, kernels: [] }).split("\n\n");
   expect(note).toContain("timestamp queries");

@@ -206,9 +206,9 @@ function adamEntries({ task, features, image }: JobPlan, isValidated: boolean): 
   const isText = !image && features.every(({ kind }) => kind === "text" || kind === "characters");
   const optimizer: JobEntry = ["optimizer", { type: "adam", learningRate: isText ? 0.01 : 0.003 }];
   const [passes, patience] = rows > 200_000 ? [10, 2] : rows < 2000 ? [100, 20] : [30, 5];
-  if (!isValidated) return [optimizer, ["train", { passes, batchSize }]];
+  if (!isValidated) return [optimizer, ["train", { passes, batchSize, precision: "auto" }]];
   const best = task.type === "regression" ? "rmse" : "cost";
   const comment =
     "Saves the pass that is best on the validation rows, and stops after `patience` passes with no new best.";
-  return [optimizer, ["train", { passes, batchSize, best, patience }, comment]];
+  return [optimizer, ["train", { passes, batchSize, precision: "auto", best, patience }, comment]];
 }

@@ -242,6 +242,7 @@ const cases: Record<string, Case> = {
     layers: each("x", [
       { type: "selfAttention", heads: 2, dropout: 0.2 },
       { type: "selfAttention", causal: true, bias: false },
+      { type: "selfAttention", heads: 2, keyHeads: 1 },
       ...["x", "row"].flatMap((query) => [
         { type: "crossAttention", input: [query, "other"], heads: 2 },
         { type: "attention", input: [query, "other"], size: 3 },

@@ -1,0 +1,17 @@
+// A software driver takes ten seconds to compile each of these, so they are few.
+import { expect, test } from "vitest";
+import { fusedAttention } from "../../dist/compute/graph/attention.js";
+import * as t from "../../dist/compute/index.js";
+import { describeOn } from "../support/devices.js";
+import { attentions, cases } from "./attention.js";
+
+describeOn("webgpu", "fused attention in mixed precision", (device) => {
+  test.for(["lengths and a depth that are primes", "a causal square, one past its tiles, with dropout"])(
+    "is right for %s",
+    async (name, { skip }) => {
+      skip(!process.env.CI && !device().precisions.includes("mixed"), "needs f16 subgroup matrices");
+      const [outputs] = attentions(cases[name], fusedAttention);
+      expect(await t.errorAgainstReference(device(), outputs, "mixed")).toBeLessThan(t.TOLERANCE.mixed);
+    },
+  );
+});

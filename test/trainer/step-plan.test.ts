@@ -1,0 +1,43 @@
+// What a step will take, from the plan alone.
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { parseOverride } from "../../dist/job/index.js";
+import { describeJob } from "../../dist/tools/index.js";
+
+const TRANSFORMER = join(import.meta.dirname, "../../bench/jobs/transformer.yaml");
+
+function described(kind: "cpu" | "webgpu", length: number, ...set: string[]) {
+  const lengths = ["inputs.tokens.maxLength", "inputs.label.maxLength", "layers.places.learned"].map(
+    (key) => `${key}=${length}`,
+  );
+  const small = ["data.rows=64", "layers.stack.repeat=1", "train.batchSize=2"];
+  return describeJob(TRANSFORMER, [...lengths, ...small, ...set].map(parseOverride), kind);
+}
+
+test.for([
+  ["cpu", "f32"],
+  ["webgpu", "f32"],
+  ["webgpu", "mixed"],
+] as const)("attention's memory follows the length on %s in %s, with dropout too", async ([kind, precision]) => {
+  const set = [`train.precision=${precision}`, "blocks.transformer.layers.attend.dropout=0.1"];
+  const [short, long] = [await described(kind, 1024, ...set), await described(kind, 8192, ...set)];
+  expect(long.plan!.bytes / short.plan!.bytes).toBeLessThan(8.5);
+});
+
+test("auto is mixed where the back end has it, which holds and moves fewer bytes for the same arithmetic", async () => {
+  const planOn = async (kind, precision) => (await described(kind, 1024, `train.precision=${precision}`)).plan!;
+  const [f32, auto] = [await planOn("webgpu", "f32"), await planOn("webgpu", "auto")];
+  expect([f32.precision, auto.precision, (await planOn("cpu", "auto")).precision]).toEqual(["f32", "mixed", "f32"]);
+  expect(auto.flops).toBe(f32.flops);
+  expect(auto.bytes).toBeLessThan(0.8 * f32.bytes);
+  expect(auto.bytesMoved).toBeLessThan(0.8 * f32.bytesMoved);
+});
+
+test("a step that passes the CPU's memory gets the slices with which it fits", async () => {
+  const { notes } = await described("cpu", 8192, "train.batchSize=64");
+  const [, slices] = /--set cluster\.slices=(\d+)$/.exec(notes.at(-1)!)!;
+  const notesWith = async (count: number) =>
+    (await described("cpu", 8192, "train.batchSize=64", `cluster.slices=${count}`)).notes;
+  expect(await notesWith(Number(slices))).toEqual([]);
+  expect(await notesWith(Number(slices) / 2)).toHaveLength(1);
+});

@@ -1,0 +1,68 @@
+// What forward and backward over one slice will take, found from the compiler's plan alone.
+
+import { ceilDiv, type DeviceKind, DryRunDevice, type Precision, sumOf } from "../compute/index.js";
+import { compileTraining, GradientMachine } from "../gradientmachine/index.js";
+import { splitsFiles } from "../job/index.js";
+import { modes } from "../pserver/index.js";
+import { plural } from "../util/index.js";
+import { slotsIn } from "./model-state.js";
+import { assignSlices, sliceCapacity, stepRowsOf } from "./pass-plan.js";
+import type { Preparation } from "./preparation.js";
+
+export interface StepPlan {
+  readonly precision: Precision;
+  /** The slice's inputs, activations and temporaries. */
+  readonly bytes: number;
+  readonly launches: number;
+  /** The least memory traffic of all launches, and the arithmetic of their matmuls. */
+  readonly bytesMoved: number;
+  readonly flops: number;
+}
+
+/** Plans a slice of `rows` at the longest sequence. A precision that the back end lacks is planned as f32. */
+export async function planStep({ job, data, network }: Preparation, rows: number, kind: DeviceKind): Promise<StepPlan> {
+  const device = await DryRunDevice.open(kind);
+  const machine = await GradientMachine.create(network, device);
+  const weightBytes = device.peakBytes;
+  const setting = job.train.precision === "f32" ? "f32" : "auto";
+  const { precision } = await compileTraining(machine, {
+    ...job.train,
+    precision: setting,
+    rows,
+    longest: data.train.longest,
+  });
+  const { launches, peakBytes } = device;
+  return {
+    precision,
+    bytes: peakBytes - weightBytes - 4 * network.layout.size,
+    launches: launches.length,
+    bytesMoved: sumOf(launches.map(({ bytes }) => bytes)),
+    flops: sumOf(launches.map(({ flops }) => flops)),
+  };
+}
+
+/** The CPU back end has 4 GiB. It also needs offset tables, scratch memory and the programs that score, which no plan of a step has. */
+const USABLE_CPU_BYTES = 0.95 * 2 ** 32;
+
+export function fitsCpu(preparation: Preparation, { bytes }: Pick<StepPlan, "bytes">): boolean {
+  // Weights, their gradient, its sum over the slices, and the optimizer's state.
+  const copies = 3 + slotsIn(preparation).length;
+  return 4 * preparation.network.layout.size * copies + bytes <= USABLE_CPU_BYTES;
+}
+
+/** Says which setting would let a step of the same batch fit the CPU back end. */
+export async function adviceToFitCpu(preparation: Preparation): Promise<string> {
+  const { job, data, slices } = preparation;
+  const { isAsynchronous, hasLocalWeights } = modes[job.cluster.mode];
+  const canSlice = !isAsynchronous && !hasLocalWeights && !splitsFiles(job.data);
+  for (let parts = 2, rows = Infinity; rows > 1 && fitsCpu(preparation, { bytes: 0 }); parts *= 2) {
+    rows = sliceCapacity(data.train.count, stepRowsOf(job), parts * assignSlices(job, 0, slices).slices);
+    if (!fitsCpu(preparation, await planStep(preparation, rows, "cpu"))) continue;
+    const { batchSize, accumulate } = job.train;
+    const flags = canSlice
+      ? `--set cluster.slices=${parts * slices}`
+      : `--set train.batchSize=${ceilDiv(batchSize, parts)} --set train.accumulate=${parts * accumulate}`;
+    return `A step fits if it is accumulated in slices of ${plural(rows, "row")}: ${flags}`;
+  }
+  return "Not even one row fits beside the model; use a GPU, a smaller model or shorter sequences";
+}
