@@ -119,7 +119,8 @@ function crossEntropyInOnePass(logits: t.Tensor, label: t.Tensor): t.Tensor {
   const loss = column(t.sub(logTotal, t.sub(t.sum(picks, [2]), peak)));
   return t.withGradient(loss, [logits], (gradient) => {
     const probabilities = t.exp(t.sub(t.sub(logits, column(peak)), column(logTotal)));
-    return [t.mul(gradient, t.sub(probabilities, t.equal(t.indices(logits, [1]), label)))];
+    // Tensors are computed in the order of their use. With the label first, `picks` can join the kernel of `peaks`.
+    return [t.mul(t.neg(gradient), t.sub(t.equal(t.indices(logits, [1]), label), probabilities))];
   });
 }
 

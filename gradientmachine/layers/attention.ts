@@ -85,13 +85,14 @@ function multihead(
   const weight = layer.parameter("in_proj_weight", [projected, width], scaledUniform((width + projected) / 6));
   const biasOf = (name: string, size: number): t.Tensor | undefined =>
     options.bias ? layer.parameter(name, [size], filledWith(0)) : undefined;
+  const rounded = (x: t.Tensor): t.Tensor => (layer.precision === "mixed" ? t.roundToHalf(x) : x);
   const inBias = biasOf("in_proj_bias", projected);
   /** Projections of `x` that have these `counts` of heads, from head `first` on. Each is [rows · heads, tokens, depth]. */
   const split = (x: t.Tensor, first: number, counts: readonly number[]): t.Tensor[] => {
     const [length] = x.shape;
     const total = t.sumOf(counts);
     const part = (whole: t.Tensor): t.Tensor => t.slice(whole, 0, first * depth, total * depth);
-    const all = t.reshape(project(x, part(weight), inBias && part(inBias)), [length, rows, total, 1, depth]);
+    const all = t.reshape(rounded(project(x, part(weight), inBias && part(inBias))), [length, rows, total, 1, depth]);
     return counts.map((count, i) => {
       const own = t.transpose(t.slice(all, 2, t.sumOf(counts.slice(0, i)), count), [1, 2, 3, 0, 4]);
       return t.reshape(t.broadcast(own, own.shape.with(2, heads / count)), [rows * heads, length, depth]);
@@ -107,18 +108,15 @@ function multihead(
     const noise = t.reshape(layer.noise([steps * rows, tokens, heads]), [steps, rows, tokens, heads]);
     return dropOut(t.constant(1), t.reshape(t.transpose(noise, [1, 3, 0, 2]), [rows * heads, steps, tokens]), dropout);
   };
-  const mixed = t.attend(q, k, v, {
-    keyMask: t.reshape(t.broadcast(t.reshape(mask, [rows, 1, tokens]), [rows, heads, tokens]), [
-      rows * heads,
-      1,
-      tokens,
-    ]),
+  const maskByHead = t.broadcast(t.reshape(mask, [rows, 1, tokens]), [rows, heads, tokens]);
+  const attended = t.attend(q, k, v, {
+    keyMask: t.reshape(maskByHead, [rows * heads, 1, tokens]),
     isCausal: options.causal,
     dropout: layer.training && dropout > 0 ? dropoutFactors() : undefined,
   });
-  const joined = t.reshape(t.transpose(t.reshape(mixed, [rows, heads, steps, depth]), [2, 0, 1, 3]), queries.shape);
+  const joined = t.reshape(t.transpose(t.reshape(attended, [rows, heads, steps, depth]), [2, 0, 1, 3]), queries.shape);
   const outWeight = layer.parameter("out_proj.weight", [width, width], scaledUniform(width));
-  return t.reshape(project(joined, outWeight, biasOf("out_proj.bias", width)), [steps * rows, width]);
+  return t.reshape(project(rounded(joined), outWeight, biasOf("out_proj.bias", width)), [steps * rows, width]);
 }
 
 export const selfAttention = defineLayer({

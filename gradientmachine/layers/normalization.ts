@@ -30,8 +30,9 @@ export const batchNorm = defineLayer({
     }
     const validMask = perRow(layer.validMask, x);
     const samples = t.mul(layer.count, t.product(x.shape.slice(1, -1)));
-    const average = (values: t.Tensor): t.Tensor =>
-      t.div(t.reshape(t.sum(t.where(validMask, values, 0), t.range(x.shape.length - 1)), shape), t.max(samples, 1));
+    const total = (values: t.Tensor): t.Tensor =>
+      t.reshape(t.sum(t.where(validMask, values, 0), t.range(x.shape.length - 1)), shape);
+    const average = (values: t.Tensor): t.Tensor => t.div(total(values), t.max(samples, 1));
     const batchMean = average(x);
     const batchVariance = average(t.square(t.sub(x, batchMean)));
     const unbiased = t.mul(batchVariance, t.div(samples, t.max(t.sub(samples, 1), 1)));
@@ -46,8 +47,20 @@ export const batchNorm = defineLayer({
     const runningMean = layer.statistic("running_mean", shape, filledWith(0), towards(batchMean));
     const runningVariance = layer.statistic("running_var", shape, filledWith(1), towards(unbiased));
     const [mean, variance] = learns ? [batchMean, batchVariance] : [runningMean, runningVariance];
-    const gain = t.div(layer.parameter("weight", shape, filledWith(1)), t.sqrt(t.add(variance, epsilon)));
-    return t.where(validMask, t.add(t.mul(t.sub(x, mean), gain), layer.parameter("bias", shape, filledWith(0))), 0);
+    const weight = layer.parameter("weight", shape, filledWith(1));
+    const bias = layer.parameter("bias", shape, filledWith(0));
+    const centred = t.sub(x, mean);
+    const deviation = t.sqrt(t.add(variance, epsilon));
+    const gain = t.div(weight, deviation);
+    const y = t.add(t.mul(centred, gain), bias);
+    // Two sums in one pass. Differentiating the statistics would take four, in two passes.
+    const backward = (gradient: t.Tensor): t.Tensor[] => {
+      const ofBias = total(gradient);
+      const ofWeight = t.div(total(t.mul(gradient, centred)), deviation);
+      const ofStatistics = t.div(t.add(ofBias, t.mul(centred, t.div(ofWeight, deviation))), t.max(samples, 1));
+      return [t.where(validMask, t.mul(t.sub(gradient, ofStatistics), gain), 0), ofWeight, ofBias];
+    };
+    return t.where(validMask, learns ? t.withGradient(y, [x, weight, bias], backward) : y, 0);
   },
 });
 
@@ -61,8 +74,14 @@ export const layerNorm = defineLayer({
     const axes = [channelAxis(x)];
     const shape = x.shape.slice(-1);
     const centred = t.sub(x, t.mean(x, axes));
-    const precision = t.div(1, t.sqrt(t.add(t.mean(t.square(centred), axes), epsilon)));
-    const y = t.mul(t.mul(centred, precision), layer.parameter("weight", shape, filledWith(1)));
+    const scale = t.div(1, t.sqrt(t.add(t.mean(t.square(centred), axes), epsilon)));
+    const normalized = t.mul(centred, scale);
+    // Both means take one pass. Differentiating the statistics would take two.
+    const backward = (gradient: t.Tensor): t.Tensor[] => {
+      const ofStatistics = t.add(t.mean(gradient, axes), t.mul(normalized, t.mean(t.mul(gradient, normalized), axes)));
+      return [t.mul(t.sub(gradient, ofStatistics), scale)];
+    };
+    const y = t.mul(t.withGradient(normalized, [x], backward), layer.parameter("weight", shape, filledWith(1)));
     return bias ? t.add(y, layer.parameter("bias", shape, filledWith(0))) : y;
   },
 });

@@ -33,6 +33,14 @@ test("auto is mixed where the back end has it, which holds and moves fewer bytes
   expect(auto.bytesMoved).toBeLessThan(0.8 * f32.bytesMoved);
 });
 
+test("the logits of many classes are written once, and read once each way", async () => {
+  const movedWith = async (classes: number) =>
+    (await described("webgpu", 4096, `inputs.label.classes=${classes}`, `layers.out.size=${classes}`)).plan!.bytesMoved;
+  const passes = ((await movedWith(8192)) - (await movedWith(4096))) / (4 * 2 * 4096 * 4096);
+  // Their gradient is written once, and read by two matmuls and the bias's sum. The rest is the weight's and the blocks'.
+  expect(Math.floor(passes)).toBe(3 + 4);
+});
+
 test("a step that passes the CPU's memory gets the slices with which it fits", async () => {
   const { notes } = await described("cpu", 8192, "train.batchSize=64");
   const [, slices] = /--set cluster\.slices=(\d+)$/.exec(notes.at(-1)!)!;
