@@ -27,8 +27,10 @@ export class DryRunDevice extends BaseDevice<object> implements Device {
   /** The launches of the last program that was compiled, with loops unrolled. */
   launches: KernelSummary[] = [];
   peakBytes = 0;
-  protected readonly memory = new MemoryPlan((bytes) => {
+  largest = { label: "", bytes: 0 };
+  protected readonly memory = new MemoryPlan((bytes, label) => {
     this.peakBytes += bytes;
+    if (bytes > this.largest.bytes) this.largest = { label, bytes };
     return {};
   });
 

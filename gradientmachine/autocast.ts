@@ -1,5 +1,5 @@
-// Which activations mixed precision rounds to f16, with their gradients. As in PyTorch's autocast, rounding starts at the
-// layers that multiply matrices, and passes through those that only add, pick or normalise.
+// Which activations mixed precision rounds to f16, with their gradients. Rounding starts at the
+// layers that multiply matrices and at layer norm, which feeds them, and passes through those that only add, pick or rescale.
 
 import * as t from "../compute/index.js";
 import { type Activation, activations } from "./activations.js";

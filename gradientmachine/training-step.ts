@@ -10,7 +10,6 @@ import { Network } from "./network.js";
 /** Forward and backward over one slice of a batch. */
 export interface TrainingStep extends Trainable {
   readonly network: Network;
-  readonly precision: t.Precision;
   /** The table lookups of the slice that ran last. */
   readonly lookups: readonly TableLookup[];
   /**
@@ -36,7 +35,7 @@ export async function compileTraining(
   options: {
     rows: number;
     longest?: number;
-    precision: t.Precision | "auto";
+    precision: t.Precision;
     seed: number;
     isAlone?: boolean;
     inBuckets?: boolean;
@@ -44,11 +43,9 @@ export async function compileTraining(
 ): Promise<TrainingStep> {
   const { network, device, weights } = machine;
   const { layout } = network;
-  const { rows, longest = 0, seed } = options;
-  const precision = t.precisionOn(device, options.precision);
+  const { rows, longest = 0, precision, seed } = options;
   const gradients = await weights.zerosLike();
-  // Under `auto` the loss is scaled on any device, so that unlike ones can share servers and checkpoints.
-  const lossScale = await LossScale.allocate(device, options.precision === "f32" ? "f32" : "mixed");
+  const lossScale = await LossScale.allocate(device, precision);
   const costs = new t.Variable([1]);
 
   const bucketRanges = (options.inBuckets ? layout.buckets : []).map((bucket) =>
@@ -97,7 +94,6 @@ export async function compileTraining(
 
   const step = {
     network,
-    precision,
     lookups: largest.tables.lookups,
     layout,
     weights,

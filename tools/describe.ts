@@ -16,6 +16,7 @@ import {
   type StepPlan,
   stepRowsOf,
 } from "../trainer/index.js";
+import { formatBytes } from "../util/index.js";
 
 export interface Description {
   readonly layers: readonly LayerOutline[];
@@ -71,6 +72,10 @@ async function describe(preparation: Preparation, kind: DeviceKind): Promise<Des
     tables: sumOf(stores.map((store) => bytesOf(store, { index: 0, count: 1 }))),
     step: plan?.bytes ?? null,
   };
+  if (plan?.oversized && kind === "webgpu")
+    notes.push(
+      `${plan.oversized.label} needs ${formatBytes(plan.oversized.bytes)}, more than a GPU binds as one buffer`,
+    );
   if (plan && kind === "cpu" && !fitsCpu(preparation, plan))
     notes.push(`This is too much for the CPU's 4 GiB. ${await adviceToFitCpu(preparation)}`);
   return { layers, parameters: sumOf(layers.map(({ parameters }) => parameters)), sliceRows, bytes, plan, notes };

@@ -1,5 +1,7 @@
 // Chooses a trainer's kind of step and its updater, by the job's optimizer and mode.
 
+import { isDeepStrictEqual } from "node:util";
+import { UNSCALED } from "../optimizers/index.js";
 import { compileTraining } from "../gradientmachine/index.js";
 import { isLinear, isQuasiNewton } from "../optimizers/index.js";
 import { AsyncRemoteUpdater, createQuasiNewtonUpdater, LocalUpdater, modes, type Tables } from "../pserver/index.js";
@@ -30,13 +32,17 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
   const isAlone = group === GROUP_OF_ONE;
   const mode = modes[job.cluster.mode];
   const step = await compileTraining(machine, {
-    ...train,
+    seed: train.seed,
+    precision: replica.precision,
     isAlone: isAlone && assignment.slices === 1,
     inBuckets: !isAlone && !mode.hasLocalWeights && !isQuasiNewton(optimizer),
     longest: data.train.longest,
     rows: plan.capacity,
   });
-  if (initial.lossScale) step.lossScale.write(initial.lossScale);
+  // Under `auto`, a run may go on in the other precision, to which its loss scale means nothing.
+  const isScaleKept =
+    train.precision !== "auto" || (replica.precision === "mixed" && !isDeepStrictEqual(initial.lossScale, UNSCALED));
+  if (initial.lossScale && isScaleKept) step.lossScale.write(initial.lossScale);
   if (isQuasiNewton(optimizer)) {
     const settings = { options: optimizer, sliceGroup, rows: plan.rows };
     const updater = await createQuasiNewtonUpdater(

@@ -2,7 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import { type FolderLock, loadTensors, RunFolder } from "../checkpoint/index.js";
-import { openDevice } from "../compute/index.js";
+import { type Precision, precisionOn, openDevice } from "../compute/index.js";
 import { GradientMachine } from "../gradientmachine/index.js";
 import type { Job, JobDocument, RunEvents } from "../job/index.js";
 import type { RankAssignment } from "../pserver/index.js";
@@ -17,6 +17,8 @@ export interface Replica extends Preparation {
   readonly runId: string;
   readonly rank: number;
   readonly machine: GradientMachine;
+  /** `train.precision`, with `auto` resolved for this device. */
+  readonly precision: Precision;
   /** A checksum of the frozen tensors, which every trainer loads by itself. */
   readonly frozenChecksum: number;
   readonly phases: Phases;
@@ -76,7 +78,8 @@ export class TrainerProcess {
         onWait: (wait) => phases.during("device", () => wait),
       });
       onClose(() => device.close());
-      if (job.train.precision === "mixed" && !device.precisions.includes("mixed")) {
+      const precision = precisionOn(device, job.train.precision);
+      if (!device.precisions.includes(precision)) {
         const message = `mixed cannot be used, since ${device.whyNotMixed}; the device is ${device.description}`;
         throw this.document.error(["train", "precision"], message);
       }
@@ -91,7 +94,20 @@ export class TrainerProcess {
       const source = { ...initial, seed: job.train.seed };
       await loadTensors(machine, network.runningStatistics, source);
       const frozenChecksum = await loadTensors(machine, network.frozen, source);
-      return { ...preparation, request, events, runId, rank, machine, frozenChecksum, phases, folder, onClose, close };
+      return {
+        ...preparation,
+        request,
+        events,
+        runId,
+        rank,
+        machine,
+        precision,
+        frozenChecksum,
+        phases,
+        folder,
+        onClose,
+        close,
+      };
     } catch (error) {
       await close();
       throw error;

@@ -1,7 +1,7 @@
 // What forward and backward over one slice will take, found from the compiler's plan alone.
 
-import { ceilDiv, type DeviceKind, DryRunDevice, type Precision, sumOf } from "../compute/index.js";
-import { compileTraining, GradientMachine } from "../gradientmachine/index.js";
+import { ceilDiv, type DeviceKind, DryRunDevice, type Precision, precisionOn, sumOf } from "../compute/index.js";
+import { compileTraining, GradientMachine, ModelError } from "../gradientmachine/index.js";
 import { splitsFiles } from "../job/index.js";
 import { modes } from "../pserver/index.js";
 import { plural } from "../util/index.js";
@@ -13,6 +13,8 @@ export interface StepPlan {
   readonly precision: Precision;
   /** The slice's inputs, activations and temporaries. */
   readonly bytes: number;
+  /** The largest buffer of the model or of the step, if it is more than the back end can have. */
+  readonly oversized?: { readonly label: string; readonly bytes: number };
   readonly launches: number;
   /** The least memory traffic of all launches, and the arithmetic of their matmuls. */
   readonly bytesMoved: number;
@@ -24,17 +26,13 @@ export async function planStep({ job, data, network }: Preparation, rows: number
   const device = await DryRunDevice.open(kind);
   const machine = await GradientMachine.create(network, device);
   const weightBytes = device.peakBytes;
-  const setting = job.train.precision === "f32" ? "f32" : "auto";
-  const { precision } = await compileTraining(machine, {
-    ...job.train,
-    precision: setting,
-    rows,
-    longest: data.train.longest,
-  });
-  const { launches, peakBytes } = device;
+  const precision = precisionOn(device, job.train.precision === "f32" ? "f32" : "auto");
+  await compileTraining(machine, { rows, longest: data.train.longest, precision, seed: job.train.seed });
+  const { launches, peakBytes, largest } = device;
   return {
     precision,
     bytes: peakBytes - weightBytes - 4 * network.layout.size,
+    oversized: largest.bytes > device.maxBufferBytes ? largest : undefined,
     launches: launches.length,
     bytesMoved: sumOf(launches.map(({ bytes }) => bytes)),
     flops: sumOf(launches.map(({ flops }) => flops)),
@@ -50,19 +48,27 @@ export function fitsCpu(preparation: Preparation, { bytes }: Pick<StepPlan, "byt
   return 4 * preparation.network.layout.size * copies + bytes <= USABLE_CPU_BYTES;
 }
 
+/** The most that `cluster.slices` and `train.accumulate` may be. */
+const MAX_PARTS = 1024;
+
 /** Says which setting would let a step of the same batch fit the CPU back end. */
 export async function adviceToFitCpu(preparation: Preparation): Promise<string> {
   const { job, data, slices } = preparation;
   const { isAsynchronous, hasLocalWeights } = modes[job.cluster.mode];
   const canSlice = !isAsynchronous && !hasLocalWeights && !splitsFiles(job.data);
-  for (let parts = 2, rows = Infinity; rows > 1 && fitsCpu(preparation, { bytes: 0 }); parts *= 2) {
+  const { batchSize, accumulate } = job.train;
+  const count = canSlice ? slices : accumulate;
+  for (let parts = 2, rows = Infinity; rows > 1 && parts * count <= MAX_PARTS; parts *= 2) {
     rows = sliceCapacity(data.train.count, stepRowsOf(job), parts * assignSlices(job, 0, slices).slices);
-    if (!fitsCpu(preparation, await planStep(preparation, rows, "cpu"))) continue;
-    const { batchSize, accumulate } = job.train;
+    const plan = await planStep(preparation, rows, "cpu").catch((error) => {
+      // A batch norm refuses a slice of one row.
+      if (!(error instanceof ModelError)) throw error;
+    });
+    if (!plan || !fitsCpu(preparation, plan)) continue;
     const flags = canSlice
       ? `--set cluster.slices=${parts * slices}`
       : `--set train.batchSize=${ceilDiv(batchSize, parts)} --set train.accumulate=${parts * accumulate}`;
     return `A step fits if it is accumulated in slices of ${plural(rows, "row")}: ${flags}`;
   }
-  return "Not even one row fits beside the model; use a GPU, a smaller model or shorter sequences";
+  return "Not even the smallest slice fits beside the model; use a GPU, a smaller batch or model, or shorter sequences";
 }

@@ -1,6 +1,6 @@
 // Times steps of the real training path: each gathers and uploads a batch, and the clock stops when the device has.
 
-import { type Device, type KernelTiming, measurePeak, precisionOn, roundUp } from "../compute/index.js";
+import { type Device, type KernelTiming, measurePeak, roundUp } from "../compute/index.js";
 import type { Timeline, TimeSpan } from "../job/index.js";
 import { type Connections, modes, type StepAction } from "../pserver/index.js";
 import { type Phases, type PhaseTimes, timesOf } from "../util/index.js";
@@ -24,7 +24,7 @@ interface Timing {
 /** Reports the median of several windows, each of whole periods of the mode. Trainers other than 0 only keep step. */
 export async function timeSteps(
   steps: Steps,
-  { job, machine: { device }, phases: clock, events, request, rank }: Replica,
+  { job, precision, machine: { device }, phases: clock, events, request, rank }: Replica,
   { client, peers }: Connections,
 ): Promise<void> {
   const period = modes[job.cluster.mode].hasLocalWeights ? job.cluster.period : 1;
@@ -74,7 +74,7 @@ export async function timeSteps(
       event: "profile",
       phases,
       ...seen,
-      peak: await measurePeak(device, precisionOn(device, job.train.precision)),
+      peak: await measurePeak(device, precision),
     });
   const rowsPerSecond = (1000 * (steps.plan.rows / steps.plan.batches)) / msPerStep;
   events.emit({ event: "time", msPerStep, rowsPerSecond, phases, peakBytes, bottleneck });

@@ -1,8 +1,9 @@
 // The pass loop. All trainers of a job run it in step, and only trainer 0 saves.
 
-import { HeapFullError, precisionOn, product } from "../compute/index.js";
+import { HeapFullError, product } from "../compute/index.js";
 import type { Scores } from "../gradientmachine/index.js";
 import { isOutOfPatience } from "../job/index.js";
+import { DivergenceError } from "../optimizers/index.js";
 import { barrier, type StepAction } from "../pserver/index.js";
 import { withTimeout } from "../util/index.js";
 import { AsyncSteps } from "./async-steps.js";
@@ -97,7 +98,7 @@ export class Trainer {
       this.#logger?.onStep();
 
       const { isPassOver } = steps;
-      if (isPassOver || action !== "CONTINUE") this.#passCost += await steps.takeCost();
+      if (isPassOver || action !== "CONTINUE") await this.#takeCost();
       const isAccepted = isPassOver && (await this.#finishPass(passStartMs));
       if (isPassOver) passStartMs = performance.now();
       const isFinished = await this.#isFinished();
@@ -109,6 +110,15 @@ export class Trainer {
       }
       if (action === "CHECKPOINT") await cluster.regroupIfWanted?.(steps.group, step, () => this.#awaitCheckpoint());
       if (steps.position.batch === 0) await steps.updater.startPass();
+    }
+  }
+
+  async #takeCost(): Promise<void> {
+    this.#passCost += await this.steps.takeCost();
+    // Such steps have been skipped as overflows of the gradient are, but no loss scale can mend an overflow in forward.
+    if (this.replica.precision === "mixed" && !Number.isFinite(this.#passCost)) {
+      const advice = "scaling the inputs, a lower learningRate, or train.precision: f32, since f16 ends at 65,504";
+      throw new DivergenceError("the pass's cost", this.steps.position.step, advice);
     }
   }
 
@@ -225,7 +235,7 @@ export class Trainer {
       trainers: job.cluster.trainers,
       device: machine.device.kind,
       hardware: machine.device.description,
-      precision: precisionOn(machine.device, job.train.precision),
+      precision: this.replica.precision,
       processes: [{ role: "trainer", index: rank, pid: process.pid, ...adapter }],
       weights: [...network.parameters, ...network.tables].reduce((count, { shape }) => count + product(shape), 0),
       rows: plan.rows,

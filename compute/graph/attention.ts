@@ -14,7 +14,10 @@ export interface AttentionOptions {
   readonly keyMask: Tensor;
   /** Hides from query i the keys after number i. */
   readonly isCausal?: boolean;
-  /** Multiplies the probabilities, [batch, queries, keys]. It must be a formula of positions, such as a hash. */
+  /**
+   * Multiplies the probabilities, [batch, queries, keys]. It must be a formula of positions and at most one tensor,
+   * such as a hash: backward binds seven other buffers, and WebGPU promises only eight.
+   */
   readonly dropout?: Tensor;
 }
 

@@ -166,7 +166,7 @@ export function mapOperands(kernel: Kernel, change: (matrix: Matrix) => Matrix):
   };
 }
 
-/** Operands are bound apart from the weights' and the epilogue's buffers, even where they are the same memory. */
+/** The most that a kernel binds: each operand counts apart, even where it is the same memory as another buffer. */
 export const bindingsOf = (kernel: Kernel): number =>
   buffersOf({ ...kernel, kind: "map" }).size +
   matricesIn(kernel).length +

@@ -106,7 +106,8 @@ function multihead(
   const dropoutFactors = (): t.Tensor => {
     // With the tokens before the heads, a pair's noise does not depend on how far the batch is padded.
     const noise = t.reshape(layer.noise([steps * rows, tokens, heads]), [steps, rows, tokens, heads]);
-    return dropOut(t.constant(1), t.reshape(t.transpose(noise, [1, 3, 0, 2]), [rows * heads, steps, tokens]), dropout);
+    const byHead = t.reshape(t.transpose(noise, [1, 3, 0, 2]), [rows * heads, steps, tokens]);
+    return dropOut(t.broadcast(t.constant(1), byHead.shape), byHead, dropout);
   };
   const maskByHead = t.broadcast(t.reshape(mask, [rows, 1, tokens]), [rows, heads, tokens]);
   const attended = t.attend(q, k, v, {

@@ -108,5 +108,5 @@ function disagreement(join: Join, leader: Join): string | undefined {
   if (join.shard !== leader.shard || join.shards !== leader.shards)
     return "trainer 0 lists the servers in another order or number";
   if (join.job === leader.job) return undefined;
-  return "trainer 0 has another job, other training data or other frozen weights, or another mode, wire or command";
+  return "trainer 0 has another job, other training data or other frozen weights, or another precision, mode, wire or command";
 }

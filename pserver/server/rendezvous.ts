@@ -152,7 +152,9 @@ export class Rendezvous {
       return "the request for a rank is malformed";
     if (this.#waiting.size >= MAX_TRAINERS) return "too many trainers are waiting";
     const isOther = this.#known ? this.#known.job !== job : this.host.running() !== undefined;
-    return isOther ? "it is serving another job, other training data, or another mode, wire or command" : undefined;
+    return isOther
+      ? "it is serving another job, other training data, or another precision, mode, wire or command"
+      : undefined;
   }
 
   #formGeneration(waiting: readonly Participant[]): void {

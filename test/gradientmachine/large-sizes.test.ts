@@ -1,6 +1,8 @@
 // The formulas that layers change to at large sizes, against the plain definitions.
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import * as t from "../../dist/compute/index.js";
+import { ShaderBuilder } from "../../dist/compute/webgpu/shader.js";
+import { compileTraining, GradientMachine } from "../../dist/gradientmachine/index.js";
 import { describeOn, describeOnDevices } from "../support/devices.js";
 import {
   batchOf,
@@ -38,6 +40,22 @@ describeOnDevices("cross entropy", (device) => {
     });
     expectClose([cost], [sum(exact.map(({ loss }) => loss)) / 3]);
     expectClose(gradients["out.weight"], [sum(exact.map(({ slope }) => slope)) / 3]);
+  });
+});
+
+describeOn("webgpu", "fused attention", (device) => {
+  test("binds no more than the eight buffers that WebGPU promises, with a mask and dropout", async () => {
+    const bind = vi.spyOn(ShaderBuilder.prototype, "bind");
+    const { target } = device() as any;
+    const before = { ...target };
+    onTestFinished(() => (bind.mockRestore(), void Object.assign(target, before)));
+    target.maxBuffersPerKernel = 8;
+    const layers = { attend: { type: "selfAttention", heads: 2, causal: true, dropout: 0.1 } };
+    const network = networkOf({ inputs: { x: frames(32), label: frames(32) }, layers, cost: "squaredError" });
+    const machine = await GradientMachine.create(network, device());
+    await compileTraining(machine, { rows: 2, longest: 256, precision: "f32", seed: 0 });
+    // A shader's bindings are named buffer0, buffer1 and so on.
+    expect(new Set(bind.mock.results.map(({ value }) => value)).size).toBe(8);
   });
 });
 

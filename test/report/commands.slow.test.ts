@@ -56,7 +56,7 @@ test("a step's memory follows the batch, and one too large for the CPU is named"
   expect(large.bytes.step! - small.bytes.step!).toBeGreaterThan(960 * 32 * 8 * 8 * 4);
   const vast = await described("digits", "layers.hidden.size=4000000");
   expect(vast.parameters).toBe(320 + 523 * 4e6 + 10);
-  expect(vast.notes.at(-1)).toMatch(/too much for the CPU.* Not even one row fits/);
+  expect(vast.notes.at(-1)).toMatch(/too much for the CPU.* Not even the smallest slice fits/);
 });
 
 test("an outline has a recurrent group's memory and step, and a cost's own weights", async () => {

@@ -41,6 +41,29 @@ test("the logits of many classes are written once, and read once each way", asyn
   expect(Math.floor(passes)).toBe(3 + 4);
 });
 
+test("a tensor that a GPU cannot bind is named", async () => {
+  const { notes } = await described("webgpu", 8192, "train.batchSize=64");
+  expect(notes).toEqual([expect.stringMatching(/^layer stack.0.\w+.* needs 3\S* GiB, more than a GPU binds/)]);
+});
+
+test.for([
+  [
+    "a batch norm refuses one row",
+    "layers={wide: {type: fc, size: 300000000, input: x, bias: false}, norm: {type: batchNorm}, out: {type: fc, size: 2}}",
+    4,
+  ],
+  [
+    "the batch needs more slices than a job may have",
+    "layers={wide: {type: fc, size: 20000000, input: x}, out: {type: fc, size: 2}}",
+    65536,
+  ],
+] as const)("no setting is advised where %s", async ([, layers, rows]) => {
+  const inputs = "inputs={x: {type: dense, shape: [1]}, label: {type: class, classes: 2}}";
+  const set = [inputs, layers, `data.rows=${rows}`, `train.batchSize=${rows}`];
+  const { notes } = await describeJob(join(TRANSFORMER, "../mlp.yaml"), set.map(parseOverride));
+  expect(notes.at(-1)).toContain("Not even the smallest slice fits");
+});
+
 test("a step that passes the CPU's memory gets the slices with which it fits", async () => {
   const { notes } = await described("cpu", 8192, "train.batchSize=64");
   const [, slices] = /--set cluster\.slices=(\d+)$/.exec(notes.at(-1)!)!;

@@ -57,7 +57,12 @@ export async function joinCluster(
   const isSmall = network.layout.size < THREADED_WEIGHTS && network.tables.length === 0;
   const isRecovery = generation.recoveries > 0 || generation.generation > 0;
   const options: JoinOptions = {
-    job: fingerprint(job, data, replica.frozenChecksum, !replica.request.out),
+    job: fingerprint(
+      { ...job, train: { ...job.train, precision: replica.precision } },
+      data,
+      replica.frozenChecksum,
+      !replica.request.out,
+    ),
     threads: cluster.wireThreads ?? (isSmall ? 0 : wireThreadsFor(neighbours, availableCores())),
     timeoutSeconds: cluster.timeout,
     joinSeconds: isRecovery && !replica.request.launcher ? cluster.recoveryTimeout : cluster.timeout,
@@ -146,7 +151,7 @@ function planForServers(replica: Replica, recoveries: number, restarts: number, 
     parameters: hasLocalWeights ? dense.map((parameter) => ({ ...parameter, paramOptions: {} })) : dense,
     tables: network.layout.tables.map((table) => ({ ...table, optimizer: optimizerOf(table, stepRuleOf(optimizer)) })),
     optimizer: hasLocalWeights ? (cluster.outer ?? PLAIN_AVERAGING) : optimizer,
-    mixedPrecision: train.precision !== "f32" && !hasLocalWeights,
+    mixedPrecision: replica.precision === "mixed" && !hasLocalWeights,
     slices: slicesIn(cluster, replica.slices) * (hasLocalWeights ? 1 : train.accumulate),
     seed: train.seed,
     bf16: cluster.wire === "bf16",
